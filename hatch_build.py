@@ -1,0 +1,51 @@
+"""Tell the installer where the five packages are, since no index has them.
+
+uv reads `[tool.uv.sources]`, and a built wheel must hold no path, so both get `name==version`.
+pip reads neither and would ask an index, so it gets the address of each package.
+"""
+
+import os
+import subprocess
+import tomllib
+from pathlib import Path
+from typing import Any
+from urllib.parse import urlsplit
+
+from hatchling.metadata.plugin.interface import MetadataHookInterface
+
+
+class Members(MetadataHookInterface):
+    def update(self, metadata: dict[str, Any]) -> None:
+        folders = sorted(path.parent for path in Path(self.root).glob("packages/*/pyproject.toml"))
+        metadata["dependencies"] = [_requirement(folder) for folder in folders]
+
+
+def _requirement(folder: Path) -> str:
+    project = tomllib.loads((folder / "pyproject.toml").read_text("utf-8"))["project"]
+    if "PIP_BUILD_TRACKER" not in os.environ:
+        return f"{project['name']}=={project['version']}"
+    root = folder.parents[1]
+    if _is_pips_clone(root):
+        # pip caches this wheel and deletes its clone, so a path into the clone would go dead.
+        commit = _git(root, "rev-parse", "HEAD")
+        return f"{project['name']} @ git+{_origin(root)}@{commit}#subdirectory=packages/{folder.name}"
+    return f"{project['name']} @ {folder.as_uri()}"
+
+
+def _is_pips_clone(root: Path) -> bool:
+    temporary = ("pip-req-build-", "pip-install-", "pip-wheel-", "pip-download-")
+    return (root / ".git").exists() and any(
+        folder.name.startswith(temporary) for folder in (root, root.parent)
+    )
+
+
+def _origin(root: Path) -> str:
+    """The address that pip cloned, without a password or token."""
+    url = urlsplit(_git(root, "config", "remote.origin.url"))
+    host = url.netloc.rpartition("@")[2]
+    login = f"{url.username}@" if url.scheme == "ssh" and url.username else ""
+    return f"{url.scheme or 'file'}://{login}{host}{url.path}"
+
+
+def _git(root: Path, *arguments: str) -> str:
+    return subprocess.check_output(["git", *arguments], cwd=root, text=True).strip()

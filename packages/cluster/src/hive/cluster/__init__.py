@@ -1,0 +1,1 @@
+"""Launch machines and run commands on them."""

@@ -1,0 +1,63 @@
+"""Flags that mean the same in every command."""
+
+import os
+from typing import Annotated
+
+import typer
+
+from hive.core.errors import HiveError, InputError
+from hive.core.launch.program import Program
+
+
+def _complete_selector(incomplete: str) -> list[str]:
+    from hive.core.inventory.catalog import load_inventory
+
+    try:
+        inventory = load_inventory()
+    except HiveError:
+        return []
+    done, comma, last = incomplete.rpartition(",")
+    words = ["all", *(f"@{group}" for group in inventory.groups), *(n.name for n in inventory)]
+    return [done + comma + word for word in words if word.startswith(last)]
+
+
+def _selector(*flags: str, summary: str) -> object:
+    return typer.Option(*flags, metavar="SELECTOR", autocompletion=_complete_selector, help=summary)
+
+
+On = Annotated[
+    list[str] | None,
+    _selector("--on", "-w", summary="Such as gpu[01-04], @a100, gpu01/0, booking:12 or all."),
+]
+Except = Annotated[list[str] | None, _selector("--except", "-x", summary="Leave these out.")]
+Json = Annotated[bool, typer.Option("--json", help="Print one JSON document.")]
+Yes = Annotated[bool, typer.Option("--yes", "-y", help="Do not ask first.")]
+Words = Annotated[
+    list[str],
+    typer.Argument(
+        metavar="-- COMMAND...",
+        help="Several words reach the program as typed. One word is a shell line.",
+    ),
+]
+Env = Annotated[
+    list[str] | None,
+    typer.Option("--env", metavar="NAME[=VALUE]", help="Set a variable, or pass on your own."),
+]
+Cwd = Annotated[str | None, typer.Option("--cwd", metavar="DIR", help="The folder to run in.")]
+Setup = Annotated[
+    str | None,
+    typer.Option("--setup", metavar="LINE", help="Run this first, such as 'conda activate x'."),
+]
+
+
+def program_from(
+    words: list[str], *, env: list[str] | None, cwd: str | None, setup: str | None
+) -> Program:
+    """The program that `Words`, `Env`, `Cwd` and `Setup` describe."""
+    variables = {}
+    for item in env or ():
+        name, equals, value = item.partition("=")
+        if not equals and name not in os.environ:
+            raise InputError(f"--env {name}: it is not set here.", remedy=f"Use --env {name}=VALUE.")
+        variables[name] = value if equals else os.environ[name]
+    return Program(words[0] if len(words) == 1 else words, env=variables, cwd=cwd, setup=setup)

@@ -1,0 +1,39 @@
+"""Asking before something is lost."""
+
+import sys
+from collections.abc import Sequence
+
+import typer
+
+from hive.core.cli.output import printable, warn
+from hive.core.errors import HiveError, InputError
+from hive.core.hooks import Claim
+from hive.core.inventory.node import Node
+from hive.core.inventory.ranges import fold_names
+from hive.core.plugins import claims_on
+from hive.core.units import format_time
+
+
+def confirm(question: str, *, yes: bool) -> None:
+    """Return if the user agrees or passed `--yes`, and raise otherwise."""
+    if yes:
+        return
+    if not (sys.stdin and sys.stdin.isatty()):
+        raise InputError(f"{question} There is no terminal to ask on.", remedy="Pass --yes.")
+    if not typer.confirm(printable(question), err=True):
+        raise HiveError("Nothing was changed.")
+
+
+def confirm_claims(nodes: Sequence[Node], question: str, *, yes: bool) -> list[Claim]:
+    """Name whoever holds these nodes and, if anyone does, ask `question`. Returns the claims."""
+    claims = claims_on(nodes)
+    same: dict[tuple[str, str], list[Claim]] = {}
+    for claim in claims:
+        same.setdefault((claim.what, claim.holder), []).append(claim)
+    for (what, holder), held in same.items():
+        where = fold_names(claim.node for claim in held)
+        until = max((claim.until for claim in held if claim.until), default=None)
+        warn(f"{holder} holds {where} with {what}{f' until {format_time(until)}' if until else ''}.")
+    if claims:
+        confirm(question, yes=yes)
+    return claims

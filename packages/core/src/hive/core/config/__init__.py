@@ -1,0 +1,1 @@
+"""Layered settings: reading, checking and editing them."""

@@ -1,0 +1,1 @@
+"""From the output of vendors' tools to typed readings."""

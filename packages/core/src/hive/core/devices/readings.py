@@ -1,0 +1,95 @@
+"""What a probe saw. None always means unknown, which is neither zero nor free."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+from datetime import datetime
+from typing import Literal
+
+from hive.core.errors import HiveError, InputError
+from hive.core.inventory.node import Node
+
+SIMULATED_MODEL_PREFIX = "Simulated"
+
+
+@dataclass(frozen=True, kw_only=True)
+class DeviceProcess:
+    pid: int
+    user: str | None = None
+    memory_mib: int | None = None
+    command: str | None = None
+    start_ticks: int | None = None
+    """When it started, in clock ticks since boot. With the pid, it names one process for good."""
+    container: bool = False
+    run: str | None = None
+    """The run that it belongs to, where its environment can be read."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class Device:
+    """A GPU, or a MIG slice of one."""
+
+    id: str
+    """What history keys on: the UUID, or for a card that has none, its node and bus address."""
+    index: int
+    """The GPU's number on its node, which a reboot can change. A slice has its parent's."""
+    vendor: Literal["nvidia", "amd"]
+    uuid: str | None = None
+    model: str | None = None
+    bus_id: str | None = None
+    parent: str | None = None
+    """For a MIG slice, the id of its GPU."""
+    mig_index: int | None = None
+    mig_enabled: bool = False
+    """Whether this GPU is split, so that only its slices can be used."""
+    memory_total_mib: int | None = None
+    memory_used_mib: int | None = None
+    utilization_pct: int | None = None
+    temperature_c: float | None = None
+    power_w: float | None = None
+    processes: tuple[DeviceProcess, ...] | None = None
+    error: str | None = None
+
+    @property
+    def name(self) -> str:
+        """What follows the slash in a selector: `3`, or `3:1` for a MIG slice."""
+        return str(self.index) if self.mig_index is None else f"{self.index}:{self.mig_index}"
+
+    @property
+    def simulated(self) -> bool:
+        return (self.model or "").startswith(SIMULATED_MODEL_PREFIX)
+
+
+@dataclass(frozen=True, kw_only=True)
+class NodeReading:
+    """One look at a node. With an `error`, `devices` may lack some that the node has."""
+
+    node: Node
+    taken_at: datetime
+    error: str | None = None
+    devices: tuple[Device, ...] = ()
+    login: str | None = None
+    """The account that the probe ran as."""
+    boot_id: str | None = None
+    cpus: int | None = None
+    load: float | None = None
+    """The load average over one minute."""
+    memory_total_mib: int | None = None
+    memory_used_mib: int | None = None
+    disk_total_mib: int | None = None
+    """Of the file system that holds the home folder."""
+    disk_used_mib: int | None = None
+
+    def pick(self, references: Iterable[str] | None) -> tuple[Device, ...]:
+        """The devices that a target names, each once. None picks them all."""
+        if references is None:
+            return self.devices
+        return tuple(dict.fromkeys(self._find(reference) for reference in references))
+
+    def _find(self, reference: str) -> Device:
+        for device in self.devices:
+            if reference.lower() in (device.name, device.id.lower()):
+                return device
+        if self.error:
+            raise HiveError(f"Cannot read device {reference} of {self.node.name}: {self.error}")
+        names = ", ".join(device.name for device in self.devices) or "none"
+        raise InputError(f"{self.node.name} has no device {reference}. It has {names}.")

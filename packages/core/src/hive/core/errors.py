@@ -1,0 +1,58 @@
+"""The one exception tree. Each class has a code for `--json` and an exit status."""
+
+import difflib
+from collections.abc import Iterable
+
+
+class HiveError(Exception):
+    """Something failed. `message` names the cause, and `remedy` says what to do about it."""
+
+    code = "failed"
+    exit_code = 1
+
+    def __init__(self, message: str, *, remedy: str | None = None) -> None:
+        super().__init__(message)
+        self.message = message
+        self.remedy = remedy
+
+    def __str__(self) -> str:
+        return f"{self.message}\n{self.remedy}" if self.remedy else self.message
+
+
+class InputError(HiveError):
+    """An argument, a setting or a file is wrong."""
+
+    code = "bad-input"
+    exit_code = 2
+
+
+class RefusedError(HiveError):
+    """Nothing is free, or a rule forbids the request."""
+
+    code = "refused"
+    exit_code = 3
+
+
+class NodeError(HiveError):
+    """A node cannot be reached, refused the login, or was lost."""
+
+    code = "unreachable"
+
+
+class HostKeyError(NodeError):
+    """A node's host key is not the one that was pinned."""
+
+    code = "host-key"
+
+
+class TimedOutError(HiveError):
+    """A command passed its time limit and was ended."""
+
+    code = "timeout"
+
+
+def did_you_mean(word: str, choices: Iterable[str]) -> str | None:
+    """A remedy that names the choice nearest to `word`, if any is near."""
+    by_lower_case = {choice.lower(): choice for choice in choices}
+    nearest = difflib.get_close_matches(word.lower(), by_lower_case, n=1)
+    return f"Did you mean '{by_lower_case[nearest[0]]}'?" if nearest else None

@@ -1,0 +1,1 @@
+"""The nodes that hive knows, and the selectors that pick among them."""

@@ -1,0 +1,1 @@
+"""Runs: the one way in which hive starts a user's program."""

@@ -1,0 +1,33 @@
+"""Where hive keeps things on this machine."""
+
+import os
+from pathlib import Path
+
+import platformdirs
+
+
+def state_dir() -> Path:
+    """The folder for what hive must remember. It may not exist yet."""
+    home = _hive_home()
+    return home / "state" if home else platformdirs.user_state_path("hive")
+
+
+def cache_dir() -> Path:
+    """The folder for what hive can make again. It may not exist yet."""
+    home = _hive_home()
+    return home / "cache" if home else platformdirs.user_cache_path("hive")
+
+
+def user_config_file() -> Path:
+    if named := os.environ.get("HIVE_CONFIG"):
+        return Path(named).expanduser().absolute()
+    return (_hive_home() or platformdirs.user_config_path("hive")) / "hive.toml"
+
+
+def system_config_file() -> Path:
+    return Path(os.environ.get("HIVE_SYSTEM_CONFIG") or "/etc/hive/hive.toml")
+
+
+def _hive_home() -> Path | None:
+    home = os.environ.get("HIVE_HOME")
+    return Path(home).expanduser().absolute() if home else None

@@ -1,0 +1,37 @@
+"""Core's own commands, settings, selectors and checks, given as any plugin gives them."""
+
+from hive.core.hooks import Check, Command, ConfigSection, SelectorKind, hookimpl
+
+
+@hookimpl
+def hive_commands() -> list[Command]:
+    return [
+        Command("nodes", "List, probe, add and remove nodes.", "hive.core.cli.nodes:app"),
+        Command("config", "Show and change settings.", "hive.core.cli.config:app"),
+        Command("doctor", "Check the setup, and say how to mend it.", "hive.core.cli.doctor:app"),
+    ]
+
+
+@hookimpl
+def hive_settings() -> list[ConfigSection]:
+    return [
+        ConfigSection("ssh", "hive.core.config.sections:SshSettings"),
+        ConfigSection("run", "hive.core.config.sections:RunSettings"),
+    ]
+
+
+@hookimpl
+def hive_selectors() -> list[SelectorKind]:
+    return [SelectorKind("run", "hive.core.launch.records:select_run")]
+
+
+@hookimpl
+def hive_checks() -> list[Check]:
+    from hive.core import checks
+
+    return [
+        Check("plugins", checks.plugins),
+        Check("config", checks.config),
+        Check("state", checks.state),
+        Check("nodes", checks.nodes),
+    ]

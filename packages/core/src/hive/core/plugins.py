@@ -1,0 +1,148 @@
+"""Loads plugins and calls each on its own, so that a broken one fails alone and is named."""
+
+from __future__ import annotations
+
+import functools
+import importlib
+import logging
+import threading
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from importlib import metadata
+from typing import TYPE_CHECKING, Any, TypeVar
+
+import pluggy
+
+from hive.core import plugin as builtin
+from hive.core.errors import HiveError
+from hive.core.hooks import Claim, Hooks
+
+if TYPE_CHECKING:
+    from hive.core.inventory.node import Node
+
+T = TypeVar("T")
+
+CLAIMS_TIMEOUT_S = 10.0
+FIRST_PARTY = {
+    "cluster": "hivectl-cluster",
+    "reserve": "hivectl-reserve",
+    "ml": "hivectl-gpu-ml",
+    "profile": "hivectl-profiler",
+}
+"""The distribution behind each of hive's own commands and config sections."""
+
+log = logging.getLogger("hive")
+log.addHandler(logging.NullHandler())
+
+
+class Plugins:
+    """The installed plugins. `failures` says what went wrong with each that failed."""
+
+    def __init__(self) -> None:
+        self.failures: dict[str, str] = {}
+        self.distributions: dict[str, metadata.Distribution] = {}
+        self._manager = pluggy.PluginManager("hive")
+        self._manager.add_hookspecs(Hooks)
+        self._manager.register(builtin, "core")
+        for entry in sorted(metadata.entry_points(group="hive"), key=lambda entry: entry.name):
+            if entry.dist:
+                self.distributions[entry.name] = entry.dist
+            with self._isolated(entry.name, "loading"):
+                self._register(entry.name, entry.load())
+
+    def _register(self, name: str, plugin: object) -> None:
+        if self._manager.has_plugin(name):
+            raise HiveError("Another plugin has the same name.")
+        try:
+            self._manager.register(plugin, name)
+            self._manager.check_pending()
+        except Exception:
+            self._manager.unregister(name=name)
+            raise
+
+    def collect(
+        self, hook: str, kind: type[T], *, timeout: float | None = None, **arguments: object
+    ) -> list[tuple[str, T]]:
+        """What every plugin gives for `hook`, each item with the name of its plugin."""
+        found: list[tuple[str, T]] = []
+        for implementation in getattr(self._manager.hook, hook).get_hookimpls():
+            name = implementation.plugin_name
+            with self._isolated(name, hook):
+                wanted = [arguments[argument] for argument in implementation.argnames]
+                call = functools.partial(_items, kind, implementation.function, *wanted)
+                found += [(name, item) for item in (_within(timeout, call) if timeout else call())]
+        return found
+
+    @contextmanager
+    def _isolated(self, name: str, during: str) -> Iterator[None]:
+        try:
+            yield
+        except (Exception, SystemExit) as error:
+            failure = f"The plugin '{name}' failed in {during}: {describe(error)}"
+            if self.failures.get(name) != failure:
+                log.warning("%s", failure, exc_info=True)
+            self.failures[name] = failure
+
+
+@functools.cache
+def installed() -> Plugins:
+    return Plugins()
+
+
+def load(plugin: str, reference: str) -> Any:
+    """Import what a plugin named as "module:attribute"."""
+    module, _, attribute = reference.partition(":")
+    try:
+        return getattr(importlib.import_module(module), attribute)
+    except (Exception, SystemExit) as error:
+        raise HiveError(
+            f"The plugin '{plugin}' failed in loading {reference}: {describe(error)}",
+            remedy="Reinstall or remove it.",
+        ) from error
+
+
+def claims_on(nodes: Sequence[Node]) -> list[Claim]:
+    """Who holds these nodes. A plugin that fails or hangs is logged and left out."""
+    found = installed().collect("hive_claims", Claim, timeout=CLAIMS_TIMEOUT_S, nodes=nodes)
+    return [claim for _, claim in found]
+
+
+def announce_nodes(*, added: Sequence[Node] = (), removed: Sequence[Node] = ()) -> None:
+    """Tell every plugin that nodes were added or removed on purpose."""
+    if added or removed:
+        installed().collect("hive_nodes_changed", object, added=added, removed=removed)
+
+
+def describe(error: BaseException) -> str:
+    return str(error) if isinstance(error, HiveError) else f"{type(error).__name__}: {error}"
+
+
+def _items(kind: type[T], function: Callable[..., Any], *arguments: object) -> list[T]:
+    result = function(*arguments)
+    if result is None:
+        return []
+    items = [result] if isinstance(result, kind) else list(result)
+    for item in items:
+        if not isinstance(item, kind):
+            raise TypeError(f"it gave {item!r}, which is not a {kind.__name__}")
+    return items
+
+
+def _within(timeout: float, call: Callable[[], T]) -> T:
+    """Call in a daemon thread, since an executor's hung thread would keep hive from exiting."""
+    from concurrent.futures import Future
+
+    outcome: Future[T] = Future()
+
+    def work() -> None:
+        try:
+            outcome.set_result(call())
+        except BaseException as error:  # noqa: BLE001 - raised again in the caller's thread
+            outcome.set_exception(error)
+
+    thread = threading.Thread(target=work, daemon=True)
+    thread.start()
+    thread.join(timeout)
+    if thread.is_alive():
+        raise HiveError(f"It gave no answer within {timeout:g} s.")
+    return outcome.result()

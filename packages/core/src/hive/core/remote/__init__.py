@@ -1,0 +1,1 @@
+"""Run, stream, copy and tunnel: the same on this machine and over SSH."""

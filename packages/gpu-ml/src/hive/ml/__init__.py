@@ -1,0 +1,1 @@
+"""Fit models across cores and machines on Dask."""

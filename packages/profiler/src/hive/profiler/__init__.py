@@ -1,0 +1,1 @@
+"""Capture traces from running jobs and say why they are slow."""

@@ -1,0 +1,1 @@
+"""Book GPUs and run programs on them."""

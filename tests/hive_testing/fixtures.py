@@ -1,0 +1,62 @@
+"""Fixtures for every package. Each test gets its own home, config, state and working folder."""
+
+import os
+import runpy
+import sys
+from pathlib import Path
+
+import hypothesis
+import pytest
+
+from hive_testing.processes import Hive
+
+GUARD = Path(__file__).with_name("guard")
+NO_CLOUD_METADATA = {
+    "AWS_EC2_METADATA_DISABLED": "true",
+    "NO_GCE_CHECK": "true",
+    "TPU_SKIP_MDS_QUERY": "1",
+    "JAX_PLATFORMS": "cpu",
+}
+
+hypothesis.settings.register_profile("hive", derandomize=True, deadline=None, database=None)
+hypothesis.settings.load_profile("hive")
+
+
+def pytest_configure():
+    runpy.run_path(str(GUARD / "sitecustomize.py"))
+    for name in list(os.environ):
+        ours = name.startswith("HIVE_") and not name.startswith("HIVE_TEST_")
+        if ours or name.startswith(("XDG_", "SSH_")) or name.lower().endswith("_proxy"):
+            del os.environ[name]
+    os.environ.update(NO_CLOUD_METADATA, PYTHONPATH=str(GUARD))
+    os.environ["PATH"] = f"{Path(sys.executable).parent}:{os.environ['PATH']}"
+
+
+@pytest.fixture(autouse=True)
+def hive_home(tmp_path_factory, tmp_path, monkeypatch):
+    """HIVE_HOME, whose hive.toml is the user's config. The working folder is `tmp_path`."""
+    root = tmp_path_factory.mktemp("user")
+    for folder in ("home", "hive"):
+        (root / folder).mkdir()
+    monkeypatch.setenv("HOME", str(root / "home"))
+    monkeypatch.setenv("HIVE_HOME", str(root / "hive"))
+    monkeypatch.setenv("HIVE_SYSTEM_CONFIG", str(root / "system.toml"))
+    monkeypatch.chdir(tmp_path)
+    return root / "hive"
+
+
+@pytest.fixture
+def hive(hive_home):
+    """The installed `hive` command."""
+    command = Hive()
+    yield command
+    command.close()
+
+
+@pytest.fixture
+def sandbox(hive, hive_home):
+    """The default sandbox: sandbox-0 and sandbox-1, each with four simulated GPUs."""
+    hive("cluster", "up", cwd=hive_home)
+    yield
+    if any(cluster["name"] == "sandbox" for cluster in hive.json("cluster", "ls")):
+        hive("cluster", "down", "sandbox", "--yes")

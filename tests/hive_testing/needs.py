@@ -1,0 +1,35 @@
+"""What a test needs from outside. Its absence skips the test, or under CI fails it."""
+
+import importlib.util
+import os
+import shutil
+from pathlib import Path
+
+import pytest
+
+REPOSITORY = Path(__file__).parents[2]
+
+
+def need(condition, why):
+    if condition:
+        return
+    if os.environ.get("HIVE_TEST_NO_SKIPS"):
+        pytest.fail(why)
+    pytest.skip(why)
+
+
+def program(name):
+    path = shutil.which(name, path=f"{os.environ['PATH']}:/usr/sbin")
+    need(path, f"{name} is not installed")
+    return path
+
+
+def module(name):
+    need(importlib.util.find_spec(name), f"{name} is not installed; see `nox -s frameworks`")
+
+
+def shared(relative):
+    """A path under ../shared, which holds other projects' data and is not in the repository."""
+    path = REPOSITORY.parent / "shared" / relative
+    need(path.exists(), f"../shared/{relative} is missing")
+    return path

@@ -1,0 +1,69 @@
+"""Running `hive` as a user does, and watching processes."""
+
+import json
+import socket
+import subprocess
+import sys
+import time
+from pathlib import Path
+
+import psutil
+
+HIVE = str(Path(sys.executable).with_name("hive"))
+
+
+class Hive:
+    def __init__(self):
+        self._started = []
+
+    def __call__(self, *arguments, status=0, **options):
+        """Run to the end, and check the exit status unless `status` is None."""
+        if "input" not in options:
+            options.setdefault("stdin", subprocess.DEVNULL)
+        options.setdefault("text", True)
+        done = subprocess.run(
+            [HIVE, *map(str, arguments)], capture_output=True, timeout=150, check=False, **options
+        )
+        assert status in (None, done.returncode), f"{done.returncode}\n{done.stdout}{done.stderr}"
+        assert "Traceback" not in str(done.stderr) or "--debug" in arguments, done.stderr
+        return done
+
+    def json(self, *arguments, **options):
+        at = arguments.index("--") if "--" in arguments else len(arguments)
+        return json.loads(self(*arguments[:at], "--json", *arguments[at:], **options).stdout)
+
+    def start(self, *arguments, **options):
+        """Start in the background. Whatever still runs when the test ends is killed."""
+        pipes = {"stdin": subprocess.DEVNULL, "stdout": subprocess.PIPE, "stderr": subprocess.PIPE}
+        process = subprocess.Popen(
+            [HIVE, *map(str, arguments)], text=True, start_new_session=True, **pipes | options
+        )
+        self._started.append(process)
+        return process
+
+    def close(self):
+        for process in self._started:
+            with process:
+                process.kill()
+
+
+def eventually(condition, timeout=30):
+    """Wait until `condition()` is true, and return its value."""
+    deadline = time.monotonic() + timeout
+    while not (value := condition()):
+        assert time.monotonic() < deadline, f"still false after {timeout} s"
+        time.sleep(0.05)
+    return value
+
+
+def is_alive(pid):
+    try:
+        return psutil.Process(int(pid)).status() != psutil.STATUS_ZOMBIE
+    except psutil.NoSuchProcess:
+        return False
+
+
+def free_port():
+    with socket.socket() as listener:
+        listener.bind(("127.0.0.1", 0))
+        return listener.getsockname()[1]
