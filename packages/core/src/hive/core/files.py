@@ -1,6 +1,7 @@
 """Reading the files that people edit, and writing files that are never left half done."""
 
 import codecs
+import hashlib
 import os
 import secrets
 import shutil
@@ -8,9 +9,11 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
+from hive.core import paths
 from hive.core.errors import HiveError, InputError
 
 MAX_TEXT_BYTES = 16 * 1024**2
+LOCK_TIMEOUT_S = 30
 
 
 def read_text(path: Path) -> str:
@@ -65,3 +68,23 @@ def replacing(path: Path, *, private: bool = False) -> Iterator[Path]:
             draft.unlink(missing_ok=True)
     except OSError as error:
         raise HiveError(f"Cannot write {path}: {error.strerror or error}.") from error
+
+
+@contextmanager
+def locked(path: Path) -> Iterator[None]:
+    """Keep other hive processes from changing `path` meanwhile."""
+    import filelock
+
+    # The lock lives apart from the file, so that nothing is left in ~/.ssh or a dotfiles folder.
+    name = hashlib.sha256(os.fsencode(path.resolve())).hexdigest()[:16]
+    lock = filelock.FileLock(paths.cache_dir() / "locks" / name, timeout=LOCK_TIMEOUT_S)
+    try:
+        lock.acquire()
+    except filelock.Timeout:
+        raise HiveError(f"Another hive process is still changing {path}.") from None
+    except OSError as error:
+        raise HiveError(f"Cannot write {error.filename}: {error.strerror}.") from error
+    try:
+        yield
+    finally:
+        lock.release()

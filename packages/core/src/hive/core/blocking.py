@@ -1,0 +1,63 @@
+"""The bridge from blocking code to the async code that does all remote work."""
+
+import asyncio
+import contextlib
+import functools
+import os
+import threading
+from collections.abc import Coroutine
+from concurrent.futures import Future
+from typing import Any, TypeVar
+
+T = TypeVar("T")
+
+
+def block(coroutine: Coroutine[Any, Any, T]) -> T:
+    """Run a coroutine to its end, from a script or a notebook, in any thread.
+
+    All calls share one background loop, so what one call opens a later one can use. Ctrl-C cancels
+    the coroutine and waits for its clean-up; a second Ctrl-C stops waiting.
+    """
+    loop, thread = background_loop()
+    if threading.current_thread() is thread:
+        coroutine.close()
+        raise RuntimeError("A blocking hive call was made from hive's own event loop. Await it.")
+    outcome: Future[T] = Future()
+    tasks: list[asyncio.Task[None]] = []
+
+    async def work() -> None:
+        try:
+            outcome.set_result(await coroutine)
+        except BaseException as error:  # noqa: BLE001 - raised again in the caller's thread
+            outcome.set_exception(error)
+
+    def cancel() -> None:
+        # A second turn of the loop lets the task begin, so that it is there to see the cancellation.
+        loop.call_soon(tasks[0].cancel)
+
+    loop.call_soon_threadsafe(lambda: tasks.append(loop.create_task(work())))
+    try:
+        return outcome.result()
+    except BaseException:
+        if not outcome.done():
+            loop.call_soon_threadsafe(cancel)
+            with contextlib.suppress(Exception, asyncio.CancelledError):
+                outcome.result()
+        raise
+
+
+def background_loop() -> tuple[asyncio.AbstractEventLoop, threading.Thread]:
+    with _starting:
+        return _start_loop(os.getpid())
+
+
+_starting = threading.Lock()
+
+
+@functools.cache
+def _start_loop(pid: int) -> tuple[asyncio.AbstractEventLoop, threading.Thread]:
+    """One for each process, since a fork copies the loop but not its thread."""
+    loop = asyncio.new_event_loop()
+    thread = threading.Thread(target=loop.run_forever, name=f"hive-{pid}", daemon=True)
+    thread.start()
+    return loop, thread

@@ -1,0 +1,88 @@
+"""The sections of the config that core owns."""
+
+import re
+from datetime import timedelta
+from typing import Annotated
+
+from pydantic import AfterValidator, BeforeValidator, Field
+
+from hive.core.config.validation import Settings
+from hive.core.errors import InputError
+from hive.core.units import parse_duration
+
+
+def _duration(value: object) -> timedelta:
+    try:
+        return parse_duration(value if isinstance(value, timedelta) else str(value))
+    except InputError:
+        raise ValueError("it should be a duration such as 30s or 5m") from None
+
+
+def _one_word(text: str) -> str:
+    # These reach ProxyCommand lines and `ssh -W`, where anything else would be syntax.
+    if not re.fullmatch(r"[\w.:%\[][\w.:%@,\\\[\]/+-]*\$?", text):
+        raise ValueError("it should be one word, with no space, quote or leading dash")
+    return text
+
+
+def _address(text: str) -> str:
+    if "@" in text or "/" in text or text.count(":") == 1:
+        raise ValueError("it should be a host name or IP address; `user` and `port` are other keys")
+    return text
+
+
+def _label(text: str) -> str:
+    if not re.fullmatch(r"\w[\w.-]*", text):
+        raise ValueError("a label has only letters, digits, '.', '_' and '-'")
+    return text
+
+
+def _listed(value: object) -> object:
+    return [word.strip() for word in value.split(",")] if isinstance(value, str) else value
+
+
+def _text(value: object) -> object:
+    if isinstance(value, bool):
+        return str(value).lower()
+    return str(value) if isinstance(value, int | float) else value
+
+
+def _not_boolean(value: object) -> object:
+    if isinstance(value, bool):
+        raise ValueError("it should be a number")
+    return value
+
+
+Duration = Annotated[timedelta, BeforeValidator(_duration)]
+Word = Annotated[str, AfterValidator(_one_word)]
+Address = Annotated[Word, AfterValidator(_address)]
+Port = Annotated[int, Field(ge=1, le=65535), BeforeValidator(_not_boolean)]
+Labels = Annotated[tuple[Annotated[str, AfterValidator(_label)], ...], BeforeValidator(_listed)]
+
+
+class SshSettings(Settings):
+    user: Word | None = None
+    port: Port | None = None
+    key: str | None = None
+    known_hosts: str | None = None
+    connect_timeout: Duration | None = None
+    system_jump: bool = False
+
+
+class RunSettings(Settings):
+    env: dict[str, Annotated[str, BeforeValidator(_text)]] = Field(default_factory=dict)
+    cwd: str | None = None
+    setup: str | None = None
+    grace: Duration = timedelta(seconds=10)
+
+
+class NodeSettings(Settings):
+    address: Address | None = None
+    port: Port | None = None
+    user: Word | None = None
+    jump: Word | None = None
+    key: str | None = None
+    peer_address: Address | None = None
+    labels: Labels = ()
+    hourly_price: Annotated[float, Field(ge=0, allow_inf_nan=False)] | None = None
+    shared_login: bool = False
