@@ -1,0 +1,32 @@
+"""This package's part of `hive doctor`."""
+
+from collections.abc import Iterator
+
+from hive.cluster.cluster import Cluster, list_clusters
+from hive.cluster.plan import RUNNING
+from hive.cluster.providers.registry import installed
+from hive.core import Diagnosis, HiveError, fold_names
+
+
+def clusters() -> Iterator[Diagnosis]:
+    for failure in installed().failures:
+        yield Diagnosis("failed", failure, remedy="Reinstall or remove it.")
+    found = list_clusters()
+    if not found:
+        yield Diagnosis("ok", "No cluster is up.")
+    yield from map(_diagnose, found)
+
+
+def _diagnose(cluster: Cluster) -> Diagnosis:
+    try:
+        nodes = cluster.refresh()
+    except HiveError as error:
+        return Diagnosis("failed", f"{cluster.name}: {error.message}", remedy=error.remedy)
+    ailing = fold_names(node.name for node in nodes if node.state != RUNNING)
+    if nodes and not ailing:
+        return Diagnosis("ok", f"{cluster.name} is running.")
+    return Diagnosis(
+        "warning",
+        f"{ailing or cluster.name}: not running.",
+        remedy=f"Run `hive cluster up` again, or `hive cluster down {cluster.name}`.",
+    )

@@ -1,0 +1,8 @@
+"""The sandbox: nodes that are real SSH servers on this machine's loopback address."""
+
+from hive.cluster.hooks import ProviderKind, hookimpl
+
+
+@hookimpl
+def hive_cluster_providers() -> list[ProviderKind]:
+    return [ProviderKind("local", "hive.cluster.providers.local.provider:LocalProvider")]

@@ -1,0 +1,98 @@
+"""Finds and ends a sandbox's servers, and whatever was started on its nodes."""
+
+import fcntl
+import os
+import signal
+import time
+from collections.abc import Collection, Iterable
+from contextlib import suppress
+
+import psutil
+
+from hive.cluster.providers.local.environment import MARKER
+from hive.cluster.providers.local.folders import NodeFolder
+from hive.core import HiveError
+
+GRACE_S = 3.0
+GIVE_UP_S = 20.0
+POLL_S = 0.02
+
+
+def is_serving(folder: NodeFolder) -> bool:
+    try:
+        with folder.pid_file.open() as file:
+            fcntl.flock(file, fcntl.LOCK_SH | fcntl.LOCK_NB)
+    except BlockingIOError:
+        return True
+    except FileNotFoundError:
+        pass
+    return False
+
+
+def stop_servers(folders: Collection[NodeFolder]) -> None:
+    deadline = time.monotonic() + GIVE_UP_S
+    while folders := [folder for folder in folders if is_serving(folder)]:
+        if time.monotonic() > deadline:
+            raise HiveError(f"The server of {folders[0].name} does not end.")
+        _signal(_servers(folders), signal.SIGKILL)
+        time.sleep(POLL_S)
+
+
+def end_everything(folders: Collection[NodeFolder]) -> None:
+    """End these nodes' servers and processes, with a short while to clean up after themselves."""
+    servers = _servers(folders)
+    left = _family(servers | _marked(folders)) - servers
+    stop_servers(folders)
+    _signal(left, signal.SIGTERM)
+    started = time.monotonic()
+    while left := _family(set(filter(_is_alive, left)) | _marked(folders)):
+        if time.monotonic() > started + GIVE_UP_S:
+            pids = ", ".join(str(process.pid) for process in left)
+            raise HiveError(f"Cannot end the processes {pids}.", remedy="End them, and try again.")
+        if time.monotonic() > started + GRACE_S:
+            _signal(left, signal.SIGKILL)
+        time.sleep(POLL_S)
+
+
+def _servers(folders: Iterable[NodeFolder]) -> set[psutil.Process]:
+    servers = set()
+    for folder in folders:
+        # The file is empty while its server starts.
+        with suppress(OSError, ValueError, psutil.Error):
+            server = psutil.Process(int(folder.pid_file.read_text()))
+            if is_serving(folder):
+                servers.add(server)
+    return servers
+
+
+def _marked(folders: Iterable[NodeFolder]) -> set[psutil.Process]:
+    marks = {str(folder.path) for folder in folders}
+    found = set()
+    for pid in psutil.pids():
+        with suppress(psutil.Error, OSError):
+            process = psutil.Process(pid)
+            if process.environ().get(MARKER) in marks:
+                found.add(process)
+    return found
+
+
+def _family(processes: set[psutil.Process]) -> set[psutil.Process]:
+    """These and their descendants, which may have cleared their environment. Never ourselves."""
+    family = set(processes)
+    for process in processes:
+        with suppress(psutil.Error):
+            family.update(process.children(recursive=True))
+    return {process for process in family if process.pid != os.getpid() and _is_alive(process)}
+
+
+def _is_alive(process: psutil.Process) -> bool:
+    with suppress(psutil.Error):
+        return process.is_running() and process.status() != psutil.STATUS_ZOMBIE
+    return False
+
+
+def _signal(processes: Iterable[psutil.Process], number: signal.Signals) -> None:
+    for process in processes:
+        # psutil compares start times first, so a pid that was reused meanwhile is spared.
+        with suppress(psutil.Error):
+            process.send_signal(number)

@@ -1,0 +1,61 @@
+"""Forks one server for each FOLDER SOCKET PID_FILE in the arguments, and ends.
+
+Forking shares the cost of importing asyncssh, in time and in memory. With a process of its own,
+a node can be added, removed or lost without the others noticing.
+"""
+
+import asyncio
+import gc
+import os
+import signal
+import socket
+import sys
+from pathlib import Path
+
+from hive.cluster.providers.local.folders import NodeFolder
+from hive.cluster.providers.local.sshd.server import serve
+
+
+def main(arguments: list[str]) -> None:
+    _reset_signals()
+    # The collector would otherwise touch, and so copy, every shared page.
+    gc.freeze()
+    nodes = list(
+        zip(arguments[::3], map(int, arguments[1::3]), map(int, arguments[2::3]), strict=True)
+    )
+    while nodes:
+        path, listener, pid_file = nodes.pop()
+        if os.fork() == 0:
+            for _, *descriptors in nodes:
+                _close(*descriptors)
+            _become_server(NodeFolder(Path(path)), listener, pid_file)
+            return
+        _close(listener, pid_file)
+
+
+def _reset_signals() -> None:
+    """What `nohup` or `&` made our caller ignore must not be ignored on the nodes."""
+    signal.pthread_sigmask(signal.SIG_SETMASK, [])
+    # Python ignores these two for itself, and subprocess restores them for a child.
+    for number in signal.valid_signals() - {signal.SIGPIPE, signal.SIGXFSZ}:
+        if signal.getsignal(number) == signal.SIG_IGN:
+            signal.signal(number, signal.SIG_DFL)
+
+
+def _become_server(folder: NodeFolder, listener: int, pid_descriptor: int) -> None:
+    os.setsid()
+    with os.fdopen(pid_descriptor, "w") as pid_file:
+        pid_file.write(f"{os.getpid()}\n")
+        pid_file.flush()
+        # SFTP's relative paths start here.
+        os.chdir(folder.home)
+        asyncio.run(serve(folder, socket.socket(fileno=listener), pid_file))
+
+
+def _close(*descriptors: int) -> None:
+    for descriptor in descriptors:
+        os.close(descriptor)
+
+
+if __name__ == "__main__":
+    main(sys.argv[1:])

@@ -1,0 +1,78 @@
+"""Who may log in to a node, and where it forwards to."""
+
+import asyncio
+import ipaddress
+import socket
+from typing import IO
+
+import asyncssh
+
+from hive.cluster.locks import is_at
+from hive.cluster.providers.local import environment
+from hive.cluster.providers.local.folders import NodeFolder
+from hive.cluster.providers.local.sshd.session import Session
+
+ORPHAN_CHECK_S = 2.0
+
+
+async def serve(folder: NodeFolder, listener: socket.socket, pid_file: IO[str]) -> None:
+    """Serve until the node's folder is removed, after which nothing could find us to end us."""
+    await asyncssh.listen(
+        sock=listener,
+        backlog=socket.SOMAXCONN,
+        server_factory=lambda: Server(folder),
+        server_host_keys=[folder.host_key],
+        config=None,
+        encoding=None,
+        line_editor=False,
+        agent_forwarding=False,
+        gss_host=None,
+        x509_trusted_certs=None,
+    )
+    while is_at(pid_file, folder.pid_file):  # noqa: ASYNC110 - nothing tells of a file's removal
+        await asyncio.sleep(ORPHAN_CHECK_S)
+
+
+class Server(asyncssh.SSHServer):
+    """One client's connection."""
+
+    def __init__(self, folder: NodeFolder) -> None:
+        self._folder = folder
+
+    def connection_made(self, conn: asyncssh.SSHServerConnection) -> None:
+        self._connection = conn
+
+    def public_key_auth_supported(self) -> bool:
+        return True
+
+    def validate_public_key(self, username: str, key: asyncssh.SSHKey) -> bool:
+        allowed = asyncssh.read_public_key(self._folder.login_key.with_suffix(".pub"))
+        return username == environment.login_name() and key == allowed
+
+    def session_requested(self) -> Session:
+        client = "{} {}".format(*self._connection.get_extra_info("peername"))
+        address, port = self._connection.get_extra_info("sockname")
+        variables = environment.for_sessions(self._folder) | {
+            "SSH_CONNECTION": f"{client} {address} {port}",
+            "SSH_CLIENT": f"{client} {port}",
+        }
+        return Session(self._folder, variables)
+
+    def connection_requested(
+        self, dest_host: str, dest_port: int, orig_host: str, orig_port: int
+    ) -> bool:
+        if not _is_loopback(dest_host):
+            raise asyncssh.ChannelOpenError(
+                asyncssh.OPEN_ADMINISTRATIVELY_PROHIBITED, "A sandbox forwards to loopback only"
+            )
+        return True
+
+    def unix_connection_requested(self, dest_path: str) -> bool:
+        return True
+
+
+def _is_loopback(host: str) -> bool:
+    try:
+        return ipaddress.ip_address(host).is_loopback
+    except ValueError:
+        return host == "localhost"

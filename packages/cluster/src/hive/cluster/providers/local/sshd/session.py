@@ -1,0 +1,104 @@
+"""One command or shell on a node."""
+
+import asyncio
+import os
+import signal
+from contextlib import closing, suppress
+
+import asyncssh
+
+from hive.cluster.providers.local.environment import SHELL
+from hive.cluster.providers.local.folders import NodeFolder
+from hive.cluster.providers.local.sshd.stdio import End, Stdio, Terminal
+
+SFTP_VERSION = 3
+# asyncssh reopens the whole window at each read, so a smaller one would let its backlog grow.
+WHOLE_BACKLOG = 2**26
+
+
+class Session(asyncssh.SSHServerProcess[bytes]):
+    def __init__(self, folder: NodeFolder, variables: dict[str, str]) -> None:
+        super().__init__(lambda _: self._run(), asyncssh.SFTPServer, SFTP_VERSION, allow_scp=False)
+        self._folder = folder
+        self._variables = variables
+        self._stdio: Stdio | None = None
+        self._child: asyncio.subprocess.Process | None = None
+
+    def subsystem_requested(self, subsystem: str) -> bool:
+        return subsystem == "sftp"
+
+    def signal_received(self, name: str) -> None:
+        if self._child and self._child.returncode is None:
+            with suppress(KeyError, OSError):
+                os.killpg(self._child.pid, signal.Signals[f"SIG{name}"])
+
+    def break_received(self, msec: int) -> bool:
+        return False
+
+    def terminal_size_changed(self, width: int, height: int, pixwidth: int, pixheight: int) -> None:
+        if isinstance(self._stdio, Terminal):
+            self._stdio.resize(width, height)
+
+    async def _run(self) -> None:
+        """Serve the command until it ends or the client goes, which only closes its streams."""
+        try:
+            with closing(self._open_stdio()) as stdio:
+                command = [SHELL] if self.command is None else [SHELL, "-c", self.command]
+                self._child = await stdio.spawn(command, self._variables)
+                await self._attend(self._child, stdio)
+        except (OSError, ValueError) as error:
+            with suppress(BrokenPipeError):
+                self.stderr.write(os.fsencode(f"{self._folder.name}: {error}\n"))
+            self.exit(1)
+        finally:
+            self._stdio = None
+
+    def _open_stdio(self) -> Stdio:
+        if self.term_type is None:
+            self._stdio = Stdio()
+        else:
+            self._stdio = Terminal(self.term_modes)
+            self._stdio.resize(*self.term_size[:2])
+            self._variables |= {"TERM": self.term_type, "PS1": f"{self._folder.name} $ "}
+        return self._stdio
+
+    async def _attend(self, child: asyncio.subprocess.Process, stdio: Stdio) -> None:
+        async with asyncio.TaskGroup() as group:
+            tasks = [
+                group.create_task(self._feed(stdio.stdin)),
+                group.create_task(self._report(child, stdio)),
+            ]
+            await self.channel.wait_closed()
+            for task in tasks:
+                task.cancel()
+
+    async def _feed(self, stdin: End) -> None:
+        with closing(stdin), suppress(OSError, asyncssh.Error):
+            while data := await self.stdin.read(WHOLE_BACKLOG):
+                await stdin.write(data)
+
+    async def _report(self, child: asyncio.subprocess.Process, stdio: Stdio) -> None:
+        async with asyncio.TaskGroup() as group:
+            for output, writer in zip(stdio.outputs, (self.stdout, self.stderr), strict=False):
+                group.create_task(_relay(output, writer))
+            status = await child.wait()
+            stdio.program_ended()
+        self.channel.write_eof()
+        if status >= 0:
+            self.exit(status)
+        else:
+            self.exit_with_signal(_signal_name(-status))
+
+
+async def _relay(output: End, writer: asyncssh.SSHWriter[bytes]) -> None:
+    with suppress(OSError, asyncssh.Error):
+        while data := await output.read():
+            writer.write(data)
+            await writer.drain()
+
+
+def _signal_name(number: int) -> str:
+    try:
+        return signal.Signals(number).name.removeprefix("SIG")
+    except ValueError:
+        return "SIG@openssh.com"

@@ -1,0 +1,60 @@
+"""Reads a spec from YAML, and checks it against its provider's keys."""
+
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+from ruamel.yaml import YAML
+from ruamel.yaml.error import MarkedYAMLError, YAMLError
+
+from hive.cluster.providers.registry import installed
+from hive.cluster.spec import Spec
+from hive.core import InputError, did_you_mean, read_text, validate
+
+MAX_CHARACTERS = 100_000
+MAX_VALUES = 100_000
+
+_NULLS = ("", "~", "null")
+_EXAMPLE = "A spec has lines such as `name: lab`, `provider: local` and `nodes: 2`."
+
+
+def read_spec(path: Path) -> Spec:
+    values = _load(path)
+    if not isinstance(values, dict):
+        raise InputError(f"{path} has no keys and values.", remedy=_EXAMPLE)
+    given = {str(key): value for key, value in values.items() if value not in _NULLS}
+    return parse_spec(given, source=path)
+
+
+def parse_spec(values: Mapping[str, Any], *, source: str | Path) -> Spec:
+    # Until the provider is known, only the common keys and their misspellings can be judged.
+    if not isinstance(values.get("provider"), str):
+        common = {key: values[key] for key in values if did_you_mean(key, Spec.model_fields)}
+        validate(Spec, common, source=source)
+    provider = installed().load(values["provider"], source=source)
+    return validate(provider.spec_model, values, source=source)
+
+
+def _load(path: Path) -> object:
+    text = read_text(path)
+    if len(text) > MAX_CHARACTERS:
+        raise InputError(f"{path} is longer than the limit of {MAX_CHARACTERS:,} characters.")
+    try:
+        # Every scalar stays text until its key's type is known, so `name: 007` is not 7.
+        values = YAML(typ="base", pure=True).load(text)
+    except MarkedYAMLError as error:
+        line = error.problem_mark.line + 1
+        raise InputError(f"{path}, line {line}: {error.problem}.", remedy=_EXAMPLE) from error
+    except (YAMLError, RecursionError, TypeError) as error:
+        raise InputError(f"{path} cannot be read as YAML.", remedy=_EXAMPLE) from error
+    _refuse_runaway_aliases(values, path)
+    return values
+
+
+def _refuse_runaway_aliases(values: object, path: Path) -> None:
+    seen = [values]
+    for value in seen:
+        if isinstance(value, dict | list):
+            seen.extend(value.values() if isinstance(value, dict) else value)
+        if len(seen) > MAX_VALUES:
+            raise InputError(f"{path} expands to more than the limit of {MAX_VALUES:,} values.")
