@@ -1,0 +1,1 @@
+"""The files that hive.ml reads and writes: tables and models."""

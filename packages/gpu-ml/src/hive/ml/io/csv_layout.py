@@ -1,0 +1,217 @@
+"""Works out from its first lines how a CSV file was saved."""
+
+import codecs
+import csv
+import re
+from collections import Counter
+from collections.abc import Generator, Iterator, Sequence
+from contextlib import closing
+from dataclasses import dataclass
+from itertools import dropwhile
+from pathlib import Path
+from typing import NamedTuple
+
+from hive.core import InputError
+from hive.ml.io import numerals
+
+SAMPLE_ROWS = 200
+SAMPLE_CELLS = 20_000
+LONGEST_LINE = 2**24
+
+# Of equally good delimiters the first wins: commas and spaces also turn up inside numbers.
+DELIMITERS = "\t;|, "
+
+
+class Row(NamedTuple):
+    line: int
+    """Of the file, counted from 1."""
+    cells: list[str]
+
+    def at(self, columns: Sequence[int]) -> list[str]:
+        """The cells in these columns, with an empty one wherever the row is too short."""
+        return [self.cells[at] if at < len(self.cells) else "" for at in columns]
+
+
+@dataclass(frozen=True, kw_only=True)
+class Hints:
+    """What the user says of a file that could be read in two ways."""
+
+    header: bool | None = None
+    decimal: str | None = None
+
+
+@dataclass(frozen=True)
+class Layout:
+    path: Path
+    encoding: str
+    delimiter: str
+    header: Row | None
+    names: list[str]
+    """One for each column. Where the file gives none, it is `column1`, `column2` and so on."""
+    unnamed: list[str]
+    """Of `names`, a first column of row labels and the empty columns after the last."""
+    sample: list[Row]
+    """The first rows of data."""
+
+    def rows(self) -> Iterator[Row]:
+        rows = _rows(self.path, self.encoding, self.delimiter)
+        return (row for row in rows if row.line >= self.sample[0].line)
+
+
+def find_layout(path: Path, *, header: bool | None) -> Layout:
+    encoding = _encoding(path)
+    samples = {delimiter: _sample(path, encoding, delimiter) for delimiter in DELIMITERS}
+    delimiter = max(samples, key=lambda delimiter: _fitness(samples[delimiter]))
+    if not any(_fitness(samples[delimiter])):
+        delimiter = ","
+    rows = samples[delimiter] or _sample(path, encoding, delimiter, lenient=False)
+    head, body = _split(path, rows, header)
+    if not body:
+        raise InputError(f"{path} has no rows.")
+    names, unnamed = _names(path, head, body)
+    return Layout(path, encoding, delimiter, head, names, unnamed, body)
+
+
+def _encoding(path: Path) -> str:
+    with path.open("rb") as file:
+        start = file.read(2**20)
+    if start.startswith((codecs.BOM_UTF32_LE, codecs.BOM_UTF32_BE)):
+        return "utf-32"
+    if start.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
+        return "utf-16"
+    if start.count(0) > len(start) / 4:
+        return "utf-16-le" if start[1::2].count(0) > start[::2].count(0) else "utf-16-be"
+    try:
+        codecs.getincrementaldecoder("utf-8")().decode(start)
+    except UnicodeDecodeError:
+        return "cp1252"
+    return "utf-8"
+
+
+def _lines(path: Path, encoding: str) -> Iterator[str]:
+    with path.open(encoding=encoding, errors="replace") as file:
+        while line := file.readline(LONGEST_LINE):
+            if "\0" in line:
+                raise InputError(f"{path} is not a text file.", remedy="Save it as CSV or Parquet.")
+            if len(line) == LONGEST_LINE:
+                raise InputError(
+                    f"{path} has a line past the limit of {LONGEST_LINE:,} characters."
+                )
+            yield line.lstrip("\ufeff").rstrip(" \n\x1a") + "\n"
+
+
+def _rows(path: Path, encoding: str, delimiter: str) -> Generator[Row]:
+    """Every row that has anything in it."""
+    reader = csv.reader(_lines(path, encoding), delimiter=delimiter, skipinitialspace=True)
+    line = 1
+    try:
+        for cells in reader:
+            if any(cell.strip() for cell in cells):
+                yield Row(line, cells)
+            line = reader.line_num + 1
+    except csv.Error as error:
+        raise InputError(
+            f"{path}, line {line}: {error}.", remedy="Look there for a quote that is never closed."
+        ) from error
+
+
+def _sample(path: Path, encoding: str, delimiter: str, *, lenient: bool = True) -> list[Row]:
+    """With `lenient`, a delimiter that the file cannot be read with just gives no rows."""
+    rows: list[Row] = []
+    cells = 0
+    try:
+        with closing(_rows(path, encoding, delimiter)) as every:
+            for row in every:
+                rows.append(row)
+                cells += len(row.cells)
+                if len(rows) == SAMPLE_ROWS or (cells > SAMPLE_CELLS and len(rows) > 10):
+                    break
+    except InputError:
+        if not lenient:
+            raise
+        return []
+    return rows
+
+
+def _fitness(rows: Sequence[Row]) -> tuple[bool, int]:
+    """Whether a delimiter cuts numbers out of most rows, and how many rows it cuts alike."""
+    width = _usual_width(rows)
+    alike = [row for row in rows if len(row.cells) == width > 1]
+    with_numbers = sum(any(map(numerals.is_number, row.cells)) for row in alike)
+    return with_numbers * 2 >= len(alike) > 0, with_numbers or len(alike)
+
+
+def _usual_width(rows: Sequence[Row]) -> int:
+    widths = Counter(len(row.cells) for row in reversed(rows))
+    return max(widths, key=lambda width: widths[width] * width**0.5, default=0)
+
+
+def _split(path: Path, rows: list[Row], header: bool | None) -> tuple[Row | None, list[Row]]:
+    """The header and the data. Whatever stands above them is a title."""
+    rows = [row for row in rows if not re.fullmatch("sep=.?", "".join(row.cells))]
+    numeric = _numeric_columns(rows)
+    if header is False:
+        return None, list(dropwhile(lambda row: numeric and not _numbers(row, numeric), rows))
+    if not numeric:
+        return (rows[0], rows[1:]) if rows else (None, [])
+    start = next((at for at, row in enumerate(rows) if _is_data(row, numeric)), len(rows) - 1)
+    if wordy := [row for row in rows[:start] if _could_be_header(row, numeric)]:
+        head = max(reversed(wordy), key=lambda row: _words(row, numeric))
+        return head, rows[rows.index(head) + 1 :]
+    if header or _counts_columns(rows[start]):
+        return rows[start], rows[start + 1 :]
+    if start:
+        raise InputError(
+            f"{path}, line {rows[start - 1].line}: this is neither a whole header nor a whole row.",
+            remedy="Mend it. If it is a title, add --header (names follow it) or --no-header.",
+        )
+    return None, rows
+
+
+def _numeric_columns(rows: Sequence[Row]) -> list[int]:
+    """Judged by the later rows, which are clear of titles."""
+    width = _usual_width(rows)
+    alike = [row.cells for row in rows if len(row.cells) == width]
+    later = alike[len(alike) // 2 :][-20:]
+    counts = [sum(map(numerals.is_number, column)) for column in zip(*later, strict=True)]
+    return [at for at, count in enumerate(counts) if count * 2 > len(later)]
+
+
+def _numbers(row: Row, columns: Sequence[int]) -> int:
+    return sum(map(numerals.is_number, row.at(columns)))
+
+
+def _words(row: Row, columns: Sequence[int]) -> int:
+    return sum(map(numerals.is_text, row.at(columns)))
+
+
+def _is_data(row: Row, numeric: Sequence[int]) -> bool:
+    return _numbers(row, numeric) * 2 > len(numeric) and not _words(row, numeric)
+
+
+def _could_be_header(row: Row, numeric: Sequence[int]) -> bool:
+    filled = sum(bool(cell.strip()) for cell in row.cells)
+    has_row_labels = not row.cells[0]
+    return (filled + has_row_labels) * 2 > len(numeric) and _words(row, numeric) > 0
+
+
+def _counts_columns(row: Row) -> bool:
+    """pandas writes 0, 1, 2 and so on over columns that have no names."""
+    cells = row.cells[1:] if not row.cells[0] else row.cells
+    return len(cells) > 1 and cells == [str(at) for at in range(len(cells))]
+
+
+def _names(path: Path, header: Row | None, body: Sequence[Row]) -> tuple[list[str], list[str]]:
+    width = _usual_width(body)
+    filled = (at for row in body for at, cell in enumerate(row.cells[:width]) if cell.strip())
+    used = max(filled, default=0) + 1
+    given = [cell.strip() for cell in header.cells] if header else []
+    if header and len(given) < used:
+        raise InputError(
+            f"{path}, line {header.line}: the header has {len(given)} names for {used} columns.",
+            remedy="Name every column, and quote any number that has the delimiter in it.",
+        )
+    given += [""] * (width - len(given))
+    names = [name or f"column{at + 1}" for at, name in enumerate(given)]
+    blank = [at for at, name in enumerate(given) if not name]
+    return names, [names[at] for at in blank if at >= used or (header and at == 0)]

@@ -1,0 +1,87 @@
+"""The blocks that algorithms work on: rows with their weights, held for many passes."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from itertools import accumulate
+from typing import Any, TypeVar
+
+import numpy as np
+from dask.delayed import Delayed, delayed
+
+from hive.ml import engine
+from hive.ml.arrays import Floats
+from hive.ml.errors import BadValueError
+from hive.ml.partitions.sources import Source, is_dask
+from hive.ml.partitions.values import Place, as_weights
+
+T = TypeVar("T")
+
+
+@dataclass(frozen=True)
+class Block:
+    """At least one row. `start` is the number of its first row in the whole of the data."""
+
+    X: Floats
+    weights: Floats
+    start: int
+
+    def __sizeof__(self) -> int:
+        """Dask's workers decide by this what to spill and what to move."""
+        return self.X.nbytes + self.weights.nbytes
+
+    def uniform(self, seed: int) -> Floats:
+        """A random number in (0, 1] for each row, the same however the data is partitioned."""
+        stream = np.random.PCG64(seed).advance(self.start)
+        return 1 - np.random.Generator(stream).random(len(self.X))
+
+
+@dataclass(frozen=True)
+class Partitions:
+    blocks: Sequence[Delayed]
+    rows: int
+
+    def map_reduce(self, function: Callable[[Block], T], combine: Callable[[T, T], T]) -> T:
+        return engine.map_reduce(function, self.blocks, combine)
+
+
+def partition(source: Source, *, weights: Any = None) -> Partitions:
+    """Read and check the data once. Weights may be partitioned in any way, or not at all."""
+    matrices = engine.hold(source.matrices())
+    lengths = engine.gather(len, matrices)
+    if not any(lengths):
+        raise BadValueError("X has no rows.")
+    matrices = [matrix for matrix, length in zip(matrices, lengths, strict=True) if length]
+    lengths = [length for length in lengths if length]
+    starts = [0, *accumulate(lengths[:-1])]
+    parts = (
+        [None] * len(lengths) if weights is None else _aligned(weights, "sample_weight", lengths)
+    )
+    blocks = [delayed(_block)(*each) for each in zip(matrices, parts, starts, strict=True)]
+    return Partitions(engine.hold(blocks), sum(lengths))
+
+
+def _block(X: Floats, weights: Any, start: int) -> Block:
+    checked = np.ones(len(X)) if weights is None else as_weights(weights, Place(start=start))
+    return Block(X, checked, start)
+
+
+def _aligned(column: Any, name: str, lengths: Sequence[int]) -> Sequence[Delayed | None]:
+    """One value for each row, cut where X is cut. Rows pair by position, never by index."""
+    column = _with_known_length(column, sum(lengths))
+    if column.shape != (sum(lengths),):
+        raise BadValueError(
+            f"{name} has the shape {column.shape}, but X has {sum(lengths)} rows.",
+            remedy="Give one value for each row.",
+        )
+    if isinstance(column, np.ndarray):
+        return [engine.constant(part) for part in np.split(column, np.cumsum(lengths[:-1]))]
+    return list(column.rechunk((tuple(lengths),)).to_delayed())
+
+
+def _with_known_length(column: Any, rows: int) -> Any:
+    if is_dask(column, "dataframe", "Series"):
+        return column.to_dask_array(lengths=True)
+    if is_dask(column, "array", "Array"):
+        return column.copy().compute_chunk_sizes() if np.isnan(column.size) else column
+    column = np.asarray(column)
+    return np.full(rows, column) if column.ndim == 0 else column
