@@ -40,7 +40,7 @@ def read_all(*, warn: bool = True) -> list[Entry]:
             entries.append(stored.read(path, VERSION, _parse))
         except stored.DamagedFileError as error:
             if warn:
-                log.warning("%s `hive cluster ls` writes it anew if its cluster exists.", error)
+                log.warning("%s Run `hive cluster ls` to write it anew, or delete it.", error)
         except HiveError as error:
             log.warning("%s", error)
     return [entry for entry in entries if entry]
@@ -77,9 +77,7 @@ def _parse(fields: dict[str, Any]) -> Entry:
 
 
 def _node(fields: dict[str, Any]) -> Node:
-    known = {field.name: fields[field.name] for field in _NODE_FIELDS if field.name in fields}
-    expires_at = fields["expires_at"] and datetime.fromisoformat(fields["expires_at"])
-    return Node(**known | {"expires_at": expires_at})
-
-
-_NODE_FIELDS = dataclasses.fields(Node)
+    names = {field.name for field in dataclasses.fields(Node)}
+    known = {name: fields[name] for name in names if name in fields}
+    known["expires_at"] = fields["expires_at"] and datetime.fromisoformat(fields["expires_at"])
+    return Node(**known)

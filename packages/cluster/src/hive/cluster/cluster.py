@@ -61,8 +61,8 @@ class Cluster:
         try:
             with locked(self.name, wait=False):
                 nodes = self._look()
-                entry = self._entry()
-                if nodes and nodes != self.nodes:
+                if nodes != self.nodes:
+                    entry = self._entry()
                     cache.write(entry.spec if entry else self.spec.model_dump(mode="json"), nodes)
                 return nodes
         except BlockingIOError:
@@ -116,9 +116,7 @@ class Cluster:
             if ours and ours == nodes:
                 self._destroy(nodes)
             elif ours:
-                self._provider.remove([node for node in ours if node.state != LOST])
-                self._remember(_without(nodes, ours))
-                core.announce_nodes(removed=ours)
+                self._shrink(to=_without(nodes, ours), losing=ours)
 
     def _grow(self, plan: Plan, *, wait: bool) -> None:
         with ExitStack() as undo:
@@ -152,6 +150,11 @@ class Cluster:
         cache.forget(self.name)
         core.announce_nodes(removed=nodes)
         return nodes
+
+    def _shrink(self, *, to: list[Node], losing: list[Node]) -> None:
+        self._provider.remove([node for node in losing if node.state != LOST])
+        cache.write(self.spec.model_dump(mode="json") | {"nodes": len(to)}, to)
+        core.announce_nodes(removed=losing)
 
     def _refuse_to_remove(self, nodes: list[Node]) -> None:
         if nodes:

@@ -102,7 +102,7 @@ def _sandbox() -> Cluster:
         existing = library.Cluster.named(SANDBOX)
     except InputError:
         existing = None
-    if existing and existing.spec.provider == "local" and existing.nodes:
+    if existing and existing.spec.provider == "local" and existing.refresh():
         return existing
     return library.Cluster.from_dict(
         {"name": SANDBOX, "provider": "local", "nodes": 2, "simulated_gpus": 4}

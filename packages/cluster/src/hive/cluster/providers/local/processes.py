@@ -4,7 +4,8 @@ import fcntl
 import os
 import signal
 import time
-from collections.abc import Collection, Iterable
+from collections import defaultdict
+from collections.abc import Collection, Iterable, Iterator
 from contextlib import suppress
 
 import psutil
@@ -45,7 +46,7 @@ def end_everything(folders: Collection[NodeFolder]) -> None:
     stop_servers(folders)
     _signal(left, signal.SIGTERM)
     started = time.monotonic()
-    while left := _family(set(filter(_is_alive, left)) | _marked(folders)):
+    while left := _family(left | _marked(folders)):
         if time.monotonic() > started + GIVE_UP_S:
             pids = ", ".join(str(process.pid) for process in left)
             raise HiveError(f"Cannot end the processes {pids}.", remedy="End them, and try again.")
@@ -68,9 +69,8 @@ def _servers(folders: Iterable[NodeFolder]) -> set[psutil.Process]:
 def _marked(folders: Iterable[NodeFolder]) -> set[psutil.Process]:
     marks = {str(folder.path) for folder in folders}
     found = set()
-    for pid in psutil.pids():
+    for process in _all_processes():
         with suppress(psutil.Error, OSError):
-            process = psutil.Process(pid)
             if process.environ().get(MARKER) in marks:
                 found.add(process)
     return found
@@ -78,11 +78,21 @@ def _marked(folders: Iterable[NodeFolder]) -> set[psutil.Process]:
 
 def _family(processes: set[psutil.Process]) -> set[psutil.Process]:
     """These and their descendants, which may have cleared their environment. Never ourselves."""
-    family = set(processes)
-    for process in processes:
+    children = defaultdict(list)
+    for process in _all_processes():
         with suppress(psutil.Error):
-            family.update(process.children(recursive=True))
+            children[process.ppid()].append(process)
+    family = list(filter(_is_alive, processes))
+    for parent in family:
+        family += children.pop(parent.pid, [])
     return {process for process in family if process.pid != os.getpid() and _is_alive(process)}
+
+
+def _all_processes() -> Iterator[psutil.Process]:
+    """Not `process_iter`, whose cache can hold an earlier owner of a pid."""
+    for pid in psutil.pids():
+        with suppress(psutil.Error):
+            yield psutil.Process(pid)
 
 
 def _is_alive(process: psutil.Process) -> bool:

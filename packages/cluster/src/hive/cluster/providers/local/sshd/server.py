@@ -2,6 +2,7 @@
 
 import asyncio
 import ipaddress
+import logging
 import socket
 from typing import IO
 
@@ -41,6 +42,10 @@ class Server(asyncssh.SSHServer):
 
     def connection_made(self, conn: asyncssh.SSHServerConnection) -> None:
         self._connection = conn
+
+    def connection_lost(self, exc: Exception | None) -> None:
+        if exc and not isinstance(exc, asyncssh.Error | ConnectionError):
+            logging.getLogger("hive").error("%s dropped a client", self._folder.name, exc_info=exc)
 
     def public_key_auth_supported(self) -> bool:
         return True

@@ -16,9 +16,15 @@ SFTP_VERSION = 3
 WHOLE_BACKLOG = 2**26
 
 
+class Sftp(asyncssh.SFTPServer):
+    def exit(self) -> None:
+        """scp takes a missing exit status for a failure."""
+        self.channel.exit(0)
+
+
 class Session(asyncssh.SSHServerProcess[bytes]):
     def __init__(self, folder: NodeFolder, variables: dict[str, str]) -> None:
-        super().__init__(lambda _: self._run(), asyncssh.SFTPServer, SFTP_VERSION, allow_scp=False)
+        super().__init__(lambda _: self._run(), lambda _: Sftp(self.channel), SFTP_VERSION, False)
         self._folder = folder
         self._variables = variables
         self._stdio: Stdio | None = None
@@ -50,8 +56,6 @@ class Session(asyncssh.SSHServerProcess[bytes]):
             with suppress(BrokenPipeError):
                 self.stderr.write(os.fsencode(f"{self._folder.name}: {error}\n"))
             self.exit(1)
-        finally:
-            self._stdio = None
 
     def _open_stdio(self) -> Stdio:
         if self.term_type is None:
@@ -79,22 +83,26 @@ class Session(asyncssh.SSHServerProcess[bytes]):
 
     async def _report(self, child: asyncio.subprocess.Process, stdio: Stdio) -> None:
         async with asyncio.TaskGroup() as group:
-            for output, writer in zip(stdio.outputs, (self.stdout, self.stderr), strict=False):
-                group.create_task(_relay(output, writer))
+            group.create_task(self._relay_outputs(stdio))
             status = await child.wait()
             stdio.program_ended()
-        self.channel.write_eof()
         if status >= 0:
             self.exit(status)
         else:
             self.exit_with_signal(_signal_name(-status))
 
+    async def _relay_outputs(self, stdio: Stdio) -> None:
+        await asyncio.gather(*map(_relay, stdio.outputs, (self.stdout, self.stderr)))
+        self.channel.write_eof()
+
 
 async def _relay(output: End, writer: asyncssh.SSHWriter[bytes]) -> None:
-    with suppress(OSError, asyncssh.Error):
+    try:
         while data := await output.read():
             writer.write(data)
             await writer.drain()
+    except (OSError, asyncssh.Error):
+        output.close()
 
 
 def _signal_name(number: int) -> str:

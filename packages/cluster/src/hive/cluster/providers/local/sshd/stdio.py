@@ -16,7 +16,7 @@ _FLAGS = {
     1: "OCRNL ONLCR OPOST",
     3: "ECHO ECHOCTL ECHOE ECHOK ECHONL ICANON IEXTEN ISIG TOSTOP",
 }
-_KEYS = "VEOF VERASE VINTR VKILL VQUIT VSTART VSTOP VSUSP VWERASE"
+_KEYS = "VEOF VERASE VINTR VKILL VQUIT VSTART VSTOP VSUSP"
 _KEY_DISABLED = 255
 
 
@@ -31,19 +31,26 @@ class End:
         self._more_may_come = True
 
     async def read(self) -> bytes:
-        while (data := self.file.read(CHUNK)) is None and self._more_may_come:
-            await self._wait(self._loop.add_reader)
+        try:
+            while (data := self.file.read(CHUNK)) is None and self._more_may_come:
+                await self._wait(self._loop.add_reader)
+        except OSError:
+            # This is how Linux tells that a terminal's other end was closed.
+            return b""
         # Reading may never block, and the other sessions need their turn.
         await asyncio.sleep(0)
         return data or b""
 
     async def write(self, data: bytes) -> None:
+        """Write it all, or as much as the program takes before it closes its end."""
         left = memoryview(data)
         while left and not self.file.closed:
             try:
                 left = left[os.write(self.file.fileno(), left) :]
             except BlockingIOError:
                 await self._wait(self._loop.add_writer)
+            except OSError:
+                return
 
     def stop_waiting(self) -> None:
         """Let `read` end once it has given what is already there."""
@@ -114,7 +121,8 @@ class Terminal(Stdio):
         self.outputs = [End(ours)]
 
     def resize(self, width: int, height: int) -> None:
-        termios.tcsetwinsize(self.outputs[0].file, (min(height, 0xFFFF), min(width, 0xFFFF)))
+        if not (file := self.outputs[0].file).closed:
+            termios.tcsetwinsize(file, (min(height, 0xFFFF), min(width, 0xFFFF)))
 
     def program_ended(self) -> None:
         """As in OpenSSH, what it left in the background is not waited for."""
