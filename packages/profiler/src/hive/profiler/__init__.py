@@ -1,1 +1,8 @@
-"""Capture traces from running jobs and say why they are slow."""
+"""Capture traces from running jobs, read them, and total them.
+
+The public names are listed in `__init__.pyi`, and each is imported on first use.
+"""
+
+import lazy_loader
+
+__getattr__, __dir__, __all__ = lazy_loader.attach_stub(__name__, __file__)

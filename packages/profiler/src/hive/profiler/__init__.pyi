@@ -1,0 +1,9 @@
+from .analysis.totals import DeviceTotals as DeviceTotals
+from .analysis.totals import OpTotals as OpTotals
+from .analysis.totals import Report as Report
+from .analysis.totals import Step as Step
+from .analysis.totals import analyze as analyze
+from .capturing.live import capture as capture
+from .capturing.logdir import Capture as Capture
+from .formats.files import read as read
+from .trace import Profile as Profile

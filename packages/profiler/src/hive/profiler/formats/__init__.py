@@ -1,0 +1,1 @@
+"""Readers. Each gives the same columnar trace."""

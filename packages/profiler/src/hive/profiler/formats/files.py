@@ -1,0 +1,92 @@
+"""From the files and folders that a user names to a profile."""
+
+import os
+import re
+from collections.abc import Iterator
+from dataclasses import replace
+from pathlib import Path
+
+from hive.core import InputError
+from hive.profiler.formats.contents import read_file
+from hive.profiler.formats.errors import NotATraceError
+from hive.profiler.trace import Profile, Trace
+
+_SUFFIXES = (".json", ".json.gz", ".xplane.pb", ".xplane.pb.gz")
+
+
+def read(*paths: str | os.PathLike[str]) -> Profile:
+    """Read Kineto, XSpace and sampled traces, gzipped or not, from files and folders.
+
+    A file that is named must be readable. One that is found in a folder is skipped with a warning
+    if it is not. Of several captures in one log directory, the newest is read.
+    """
+    if not paths:
+        raise InputError("There is nothing to read.", remedy="Name a trace file or a folder.")
+    traces: dict[Path, Trace] = {}
+    warnings: list[str] = []
+    for path in map(Path, paths):
+        for trace in _read_folder(path, warnings) if path.is_dir() else [read_file(path)]:
+            traces.setdefault(trace.file.resolve(), trace)
+    ranked = sorted(_ranked(list(traces.values())), key=lambda trace: trace.rank or 0)
+    return Profile(tuple(ranked), tuple(dict.fromkeys(warnings)))
+
+
+def _read_folder(folder: Path, warnings: list[str]) -> list[Trace]:
+    traces, errors = [], []
+    for file in _newest_capture(list(_candidates(folder)), warnings):
+        try:
+            traces.append(read_file(file))
+        except InputError as error:
+            errors.append(error)
+    if not traces:
+        raise next((e for e in errors if not isinstance(e, NotATraceError)), _no_trace(folder))
+    warnings += [f"{error.message} It was skipped." for error in errors]
+    return traces
+
+
+def _no_trace(folder: Path) -> InputError:
+    return InputError(
+        f"There is no trace in {folder}.",
+        remedy="Traces are named *.json, *.json.gz or *.xplane.pb. `hive profile` makes them.",
+    )
+
+
+def _candidates(folder: Path) -> Iterator[Path]:
+    for parent, subfolders, names in os.walk(folder):
+        subfolders[:] = sorted((name for name in subfolders if name[0] != "."), key=_naturally)
+        for name in sorted(names, key=_naturally):
+            file = Path(parent, name)
+            if name[0] != "." and name.lower().endswith(_SUFFIXES) and _is_original(file):
+                yield file
+
+
+def _is_original(file: Path) -> bool:
+    """JAX and XProf write a shortened JSON copy beside each XSpace."""
+    xspace = file.with_name(file.name.replace(".trace.json.gz", ".xplane.pb"))
+    return file.is_file() and (xspace == file or not xspace.exists())
+
+
+def _naturally(name: str) -> list[str]:
+    """Puts node-2 before node-10."""
+    return [part.zfill(20) if part.isdigit() else part for part in re.split(r"(\d+)", name)]
+
+
+def _newest_capture(files: list[Path], warnings: list[str]) -> list[Path]:
+    captures = {file.parent for file in files if file.parts[-4:-2] == ("plugins", "profile")}
+    if len(captures) < 2:
+        return files
+    newest = max(captures, key=lambda folder: (_written_at(folder, files), folder))
+    warnings.append(f"Of {len(captures)} captures, only the newest was read: {newest}")
+    return [file for file in files if file.parent == newest]
+
+
+def _written_at(folder: Path, files: list[Path]) -> float:
+    """By its traces, since a viewer's caches make a folder look new."""
+    return max(file.stat().st_mtime for file in files if file.parent == folder)
+
+
+def _ranked(traces: list[Trace]) -> Iterator[Trace]:
+    """An XSpace records no rank, so it takes its place among the others as one."""
+    yield from (trace for trace in traces if trace.rank is not None)
+    for rank, trace in enumerate(trace for trace in traces if trace.rank is None):
+        yield replace(trace, rank=rank)

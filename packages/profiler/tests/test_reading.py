@@ -1,0 +1,186 @@
+import contextlib
+import gzip
+import json
+import os
+from pathlib import Path
+
+import pytest
+from hypothesis import HealthCheck, given, settings
+from hypothesis import strategies as st
+
+from hive.core import InputError
+from hive.profiler import analyze, protos, read, trace
+from hive.profiler.formats import chunks, contents
+
+KERNEL = ("kernel", "gemm", 10, 5)
+AWKWARD = 'a"b\\ }, {"ph": "X"}] é \\'
+reusing_the_folder = settings(suppress_health_check=[HealthCheck.function_scoped_fixture])
+
+
+def totals(*paths):
+    return {op.name: op.total_us for op in analyze(read(*paths)).top_ops}
+
+
+def xspace(plane, line, *ops):
+    """Ops are (name, start, duration), in microseconds."""
+    events = [
+        {"type": key, "offset_ps": start * 10**6, "duration_ps": duration * 10**6}
+        for key, (_, start, duration) in enumerate(ops)
+    ]
+    types = [{"key": key, "value": {"name": op[0].encode()}} for key, op in enumerate(ops)]
+    lines = [protos.encode("Line", name=line, events=events)]
+    planes = [protos.encode("Plane", name=plane, lines=lines, event_types=types)]
+    return protos.encode("Space", planes=planes)
+
+
+GPU_XSPACE = xspace("/device:GPU:0", "Stream #1", ("gemm", 10, 5))
+
+
+@pytest.mark.parametrize(
+    "save",
+    [
+        lambda text: gzip.compress(text.encode()),
+        lambda text: text.encode("utf-8-sig"),
+        lambda text: text.encode("utf-16"),
+        lambda text: text.encode("cp1252"),
+        lambda text: f"\n\n{text}\n".replace("\n", "\r\n").encode(),
+        lambda text: json.dumps(json.loads(text)["traceEvents"]).encode(),
+        lambda text: text.replace('"ts": 10', '"ts": "10"').encode(),
+    ],
+    ids=["gzip", "bom", "utf-16", "cp1252", "crlf", "bare-list", "quoted-number"],
+)
+def test_a_trace_reads_the_same_however_it_was_saved(trace_file, save):
+    document = json.loads(trace_file(KERNEL, ("cpu_op", "é", 1, 1)).read_text())
+    Path("saved").write_bytes(save(json.dumps(document, indent=2, ensure_ascii=False)))
+    assert totals("saved") == {"gemm": 5}
+
+
+@reusing_the_folder
+@given(
+    names=st.lists(
+        st.text('{}[]",:\\ a\n', max_size=8) | st.just(AWKWARD), unique=True, max_size=6
+    ),
+    chunk=st.integers(1, 200),
+    indent=st.sampled_from([None, 1]),
+)
+def test_a_chunk_may_end_anywhere(monkeypatch, names, chunk, indent):
+    monkeypatch.setattr(chunks, "CHUNK_BYTES", chunk)
+    monkeypatch.setattr(contents, "_HEAD_BYTES", 16)
+    events = [
+        {"ph": "X", "cat": "kernel", "name": name, "ts": 1, "dur": 2, "args": {"a": [{}, {}]}}
+        for name in names
+    ]
+    document = {"x": {"traceEvents": [1]}, "traceEvents": events, "distributedInfo": {"rank": 3}}
+    Path("t.json").write_text(json.dumps(document, indent=indent))
+    assert totals("t.json") == dict.fromkeys(names, 2)
+    assert read("t.json").traces[0].rank == 3
+
+
+@reusing_the_folder
+@given(data=st.data(), is_json=st.booleans())
+def test_a_mangled_trace_gives_a_report_or_an_input_error(trace_file, data, is_json):
+    whole = trace_file(KERNEL, ("cpu_op", "mm", 1, 2)).read_bytes() if is_json else GPU_XSPACE
+    place = data.draw(st.integers(0, len(whole)))
+    patch = data.draw(st.binary(max_size=3) | st.sampled_from([b"e400", b"9" * 30, b"]", b"null"]))
+    Path("mangled").write_bytes(
+        whole[:place] + patch + whole[place + data.draw(st.integers(0, 3)) :]
+    )
+    with contextlib.suppress(InputError):
+        assert all(0 <= d.idle_us <= d.span_us for d in analyze(read("mangled")).devices)
+
+
+@pytest.mark.parametrize(
+    ("content", "cause"),
+    [
+        (b"", "it is empty"),
+        (b"step,loss\n1,0.5\n", "not a trace"),
+        (b"\nsome notes\n", "is not a trace"),
+        (b'{"lr": 0.1}', "without a list of traceEvents"),
+        (b'[{"label": 1}]', "without trace events"),
+        (b'{"traceEvents": [{"ph": "X"}, {"ph"', "cut off"),
+        (b'{"traceEvents": [{"name": "C:\\Users"}]}', "not valid JSON near .*Users"),
+        (b'{"traceEvents": [{"ts": []}]}', "not that of a trace"),
+        (b'{"traceEvents": [{"args": ' + b"[" * 10**5, "deeper than the limit"),
+        (b'{"traceEvents": [], "hiveSampled": {"version": 2}}', "newer hive"),
+        (gzip.compress(b'{"traceEvents": []}')[:-9], "gzip data is cut off"),
+        (GPU_XSPACE[:-4], "protobuf data is cut off"),
+    ],
+    ids=lambda value: value if isinstance(value, str) else "",
+)
+def test_a_bad_file_is_named_with_the_cause(content, cause):
+    Path("bad").write_bytes(content)
+    with pytest.raises(InputError, match=f"^Cannot read bad: .*{cause}"):
+        read("bad")
+
+
+def test_a_missing_file_and_an_empty_folder_are_errors():
+    with pytest.raises(InputError, match="Cannot read nowhere: No such file"):
+        read("nowhere")
+    with pytest.raises(InputError, match="no trace in"):
+        read(".")
+
+
+def test_a_huge_file_is_refused_unread():
+    Path("huge").write_bytes(GPU_XSPACE)
+    os.truncate("huge", contents.MAX_XSPACE_BYTES + 1)
+    with pytest.raises(InputError, match="limit of 2 GiB"):
+        read("huge")
+
+
+@pytest.mark.parametrize(
+    ("module", "limit"),
+    [(contents, "MAX_JSON_BYTES"), (chunks, "MAX_PIECE_BYTES"), (trace, "MAX_EVENTS")],
+)
+def test_a_small_file_cannot_unpack_past_a_limit(trace_file, monkeypatch, module, limit):
+    monkeypatch.setattr(module, limit, 5000)
+    file = trace_file(*[KERNEL] * 5001, path="bomb.json.gz", padding=" " * 20_000)
+    assert file.stat().st_size < 5000
+    with pytest.raises(InputError, match="the limit of"):
+        read(file)
+
+
+def test_events_without_a_valid_time_are_left_out_with_a_warning(trace_file):
+    now = 1_700_000_000_000_000
+    lost, backwards, absurd = (
+        ("kernel", "a", 0, 1),
+        ("kernel", "b", now, -1),
+        ("kernel", "c", 1e300, 1),
+    )
+    report = analyze(read(trace_file(("kernel", "gemm", now, 5), lost, backwards, absurd)))
+    assert report.devices[0].span_us == 5
+    assert report.warnings == ("trace.json: Events without a valid time were left out: 3.",)
+
+
+def test_other_files_in_a_folder_are_skipped_with_a_warning(trace_file):
+    trace_file(KERNEL, path="runs/a/rank0.json.gz")
+    Path("runs/config.json").write_text('{"lr": 0.1}')
+    Path("runs/._rank0.json.gz").write_bytes(b"\0\5\26\7")
+    (warning,) = analyze(read("runs")).warnings
+    assert "config.json" in warning
+    assert totals("runs", "runs/a/rank0.json.gz") == {"gemm": 5}
+
+
+def test_only_the_newest_capture_of_a_logdir_is_read(trace_file):
+    old = trace_file(("kernel", "old", 1, 1), path="runs/plugins/profile/z/host.json")
+    trace_file(KERNEL, path="runs/plugins/profile/a/host.json")
+    os.utime(old, (0, 0))
+    assert totals("runs") == {"gemm": 5}
+    assert "only the newest" in read("runs").warnings[0]
+    assert totals(old.parent) == {"old": 1}
+
+
+def test_xspaces_are_ranked_by_name_and_their_json_copies_ignored(trace_file):
+    trace_file(KERNEL, path="runs/node-2.trace.json.gz")
+    Path("runs/node-2.xplane.pb").write_bytes(GPU_XSPACE)
+    Path("runs/node-10.xplane.pb.gz").write_bytes(gzip.compress(GPU_XSPACE))
+    assert [(device.rank, device.file.name) for device in analyze(read("runs")).devices] == [
+        (0, "node-2.xplane.pb"),
+        (1, "node-10.xplane.pb.gz"),
+    ]
+
+
+def test_a_tpu_loop_is_not_compute_that_hides_the_communication_in_it():
+    ops = ("while", 0, 10), ("fusion", 0, 4), ("all-reduce", 5, 5)
+    Path("tpu").write_bytes(xspace("/device:TPU:0", "XLA Ops", *ops))
+    (device,) = analyze(read("tpu")).devices
+    assert (device.compute_us, device.comm_us, device.idle_us, device.overlap_pct) == (4, 5, 0, 0)
