@@ -1,0 +1,1 @@
+"""Getting traces out of running jobs."""

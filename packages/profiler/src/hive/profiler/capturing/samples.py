@@ -1,0 +1,129 @@
+"""Turns the hook's logs into Chrome trace JSON, in which equal stacks in a row are one event.
+
+A log has tab-separated lines:
+
+    hive-samples VERSION PID MAIN_THREAD
+    f NAME FILE LINE      the next function; they are numbered from 0
+    s THREAD NUMBERS      its stack, outermost first, from the last `t` on
+    t MICROSECONDS        a sample was taken
+    full                  the log reached its limit
+
+A sample stands for the time before it. A call that holds the GIL delays the sampler until it
+returns, and so the function that made the call gets the time.
+"""
+
+import gzip
+import re
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+from typing import NamedTuple
+
+import msgspec
+
+from hive.core import HiveError, replacing
+from hive.profiler.capturing import injection
+from hive.profiler.formats.kineto import SAMPLED_VERSION
+
+_LIBRARY_ROOT = re.compile(r".*/(site-packages|dist-packages|python3\.\d+t?)/")
+_MACHINERY = re.compile(r"<frozen (importlib|runpy|site)|runpy\.py|.*/profile/hook/")
+_PARKED = re.compile(
+    r"(\w+\.)?(wait|_wait_for_tstate_lock|join|select|_worker) "
+    r"\((threading|selectors|concurrent/futures/thread)\.py:"
+)
+
+Event = dict[str, object]
+
+
+def write_trace(logs: Sequence[Path], file: Path, *, rank: int) -> None:
+    warnings: list[str] = []
+    with replacing(file) as draft, gzip.open(draft, "wb", compresslevel=3) as out:
+        out.write(b'{"traceEvents": [')
+        events = (event for log in logs for event in _Log(warnings).events(log))
+        for count, event in enumerate(events):
+            out.write((b",\n" if count else b"\n") + msgspec.json.encode(event))
+        header = {
+            "distributedInfo": {"rank": rank},
+            "hiveSampled": {"version": SAMPLED_VERSION, "warnings": warnings},
+        }
+        out.write(b"\n]," + msgspec.json.encode(header).removeprefix(b"{") + b"\n")
+
+
+class _Open(NamedTuple):
+    function: str
+    since: int
+
+
+class _Log:
+    def __init__(self, warnings: list[str]) -> None:
+        self._warnings = warnings
+        self._functions: list[str | None] = []
+        self._stacks: dict[str, list[_Open]] = {}
+        self._threads: dict[str, int] = {}
+        self._pid, self._main, self._now = 0, "", 0
+
+    def events(self, log: Path) -> Iterator[Event]:
+        with log.open(encoding="utf-8", errors="replace", newline="\n") as lines:
+            try:
+                # A last line without its end was being written when the log was copied.
+                for line in filter(lambda line: line.endswith("\n"), lines):
+                    yield from self._take(line[:-1].split("\t"))
+            except (ValueError, IndexError):
+                self._warnings.append(f"The later samples of process {self._pid} are damaged.")
+        for thread in self._stacks:
+            yield from self._change(thread, [])
+
+    def _take(self, fields: list[str]) -> Iterator[Event]:
+        match fields:
+            case ["t", time]:
+                self._now = int(time)
+            case ["s", thread, numbers]:
+                yield from self._change(thread, self._stack(thread, numbers))
+            case ["f", name, file, line]:
+                self._functions.append(_label(name, file, line))
+            case ["hive-samples", injection.VERSION, pid, main]:
+                self._pid, self._main = int(pid), main
+            case ["hive-samples", *_]:
+                raise HiveError("A newer hive took these samples.", remedy="Upgrade it here too.")
+            case ["full"]:
+                self._warnings.append(
+                    f"Process {self._pid} filled its log, so sampling ended early."
+                )
+            case _:
+                raise ValueError(fields)
+
+    def _stack(self, thread: str, numbers: str) -> list[str]:
+        stack = [name for number in numbers.split() if (name := self._functions[int(number)])]
+        # Pools and monitors wait all their life, and would top every report.
+        is_parked = thread != self._main and stack and _PARKED.match(stack[-1])
+        return [] if is_parked else stack
+
+    def _change(self, thread: str, new: list[str]) -> Iterator[Event]:
+        stack = self._stacks.setdefault(thread, [])
+        kept = 0
+        while kept < min(len(stack), len(new)) and stack[kept].function == new[kept]:
+            kept += 1
+        # Events that start and end together are written outermost first, which keeps their order.
+        for function, since in stack[kept:]:
+            if since < self._now:
+                yield self._event(thread, function, since)
+        stack[kept:] = [_Open(function, self._now) for function in new[kept:]]
+
+    def _event(self, thread: str, function: str, since: int) -> Event:
+        return {
+            "ph": "X",
+            "cat": "python_function",
+            "name": function,
+            "pid": self._pid,
+            "tid": self._threads.setdefault(thread, len(self._threads) + 1),
+            "ts": since,
+            "dur": self._now - since,
+        }
+
+
+def _label(name: str, file: str, line: str) -> str | None:
+    """Without the folders, which differ from node to node. None for what only starts imports."""
+    library = _LIBRARY_ROOT.match(file)
+    short = file[library.end() :] if library else file.rpartition("/")[2]
+    if _MACHINERY.match(short) or _MACHINERY.match(file):
+        return None
+    return f"{name} ({short}:{line})"

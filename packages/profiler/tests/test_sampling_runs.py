@@ -1,0 +1,119 @@
+import json
+import signal
+import sys
+from pathlib import Path
+
+import pytest
+
+from hive.core import HiveError, recent_runs
+from hive.profiler import analyze, capture, read
+from hive_testing.processes import eventually
+
+TRAIN = """
+import os, pathlib, sys, time
+def load_batch():
+    time.sleep(0.05)
+started = pathlib.Path(sys.argv[1], "started-" + os.environ["HIVE_RANK"])
+started.write_text(os.environ["HIVE_RUN_DIR"])
+for _ in range(int(sys.argv[2])):
+    load_batch()
+print("trained")
+sys.exit(int(os.environ.get("STATUS", 0)))
+"""
+
+
+@pytest.fixture
+def train(tmp_path):
+    (tmp_path / "train.py").write_text(TRAIN)
+    return lambda steps: ["--", sys.executable, tmp_path / "train.py", tmp_path, steps]
+
+
+def run_folder_of(rank):
+    started = Path(f"started-{rank}")
+    return Path(eventually(lambda: started.exists() and started.read_text()))
+
+
+def slowest(report):
+    return report.host_ops[0].name
+
+
+def test_a_whole_run_gives_its_status_a_trace_and_the_next_command(hive, train):
+    done = hive("profile", "run", "--env", "STATUS=7", *train(10), status=7)
+    assert done.stdout == "trained\n"
+    command = done.stderr.rpartition("Next: hive ")[2].split()
+    by_self_time = hive(*command).stdout.partition("Sampled functions by self time")[2]
+    assert "load_batch (train.py:3)" in by_self_time.splitlines()[2]
+    assert not list(run_folder_of(0).glob("profile/captures/*"))
+
+
+def test_a_program_that_is_not_python_keeps_its_status_and_leaves_no_folder(hive):
+    done = hive("profile", "run", "--json", "--", "echo hi; exit 3", status=3)
+    document = json.loads(done.stdout)
+    assert (document["capture"], document["ranks"][0]["stdout"]) == (None, "hi\n")
+    assert "No Python process was sampled" in done.stderr
+    assert not Path("profiles").exists()
+
+
+def test_ctrl_c_keeps_the_samples(hive, train):
+    process = hive.start("profile", "run", *train(10**4))
+    logs = run_folder_of(0) / "profile/captures/whole-run"
+    eventually(lambda: any(b"load_batch" in log.read_bytes() for log in logs.glob("*.samples")))
+    process.send_signal(signal.SIGINT)
+    assert process.wait(60) == 130
+    assert "load_batch (train.py:3)" in [op.name for op in analyze(read("profiles")).host_ops]
+
+
+def test_a_bad_logdir_is_refused_before_the_program_starts(hive, train):
+    done = hive("profile", "run", "--logdir", "train.py", *train(1), status=2)
+    assert "Cannot write in train.py" in done.stderr
+    assert not Path("started-0").exists()
+
+
+def test_the_config_switches_the_hook_off(hive, hive_home):
+    (hive_home / "hive.toml").write_text("[profile]\nhook = false\n")
+    assert "switched off" in hive("profile", "run", "--", "true", status=2).stderr
+    hive.start("cluster", "run", "--", 'echo "$PYTHONPATH" > path; exec sleep 100')
+    assert "hook" not in eventually(
+        lambda: Path("path").exists() and Path("path").read_text()
+    ).split("/")
+    with pytest.raises(HiveError, match="no profiling hook"):
+        capture(f"run:{recent_runs()[0].id}")
+
+
+def test_a_live_run_is_listed_and_sampled_on_every_rank(hive, sandbox, train):
+    job = hive.start("profile", "run", "--on", "@sandbox", *train(10**4))
+    folders = [run_folder_of(rank) for rank in (0, 1)]
+    assert all(folder.stat().st_mode & 0o077 == 0 for folder in folders)
+    (listed,) = hive.json("profile")
+    assert listed["nodes"] == ["sandbox-0", "sandbox-1"]
+
+    captured = hive.json(
+        "profile", f"run:{listed['id']}", "--duration", "300ms", "--logdir", "live"
+    )
+    profile = read(captured["folder"])
+    assert [trace.rank for trace in profile.traces] == [0, 1]
+    assert slowest(analyze(profile)) == "load_batch (train.py:3)"
+    assert job.poll() is None
+
+    (folders[1] / "profile/version").write_text("2")
+    partial = capture(f"run:{listed['id']}", duration="100ms", logdir="live")
+    assert len(partial.files) == 1
+    assert "newer hive" in partial.missing[f"rank 1 of run:{listed['id']} on sandbox-1"]
+
+    job.send_signal(signal.SIGINT)
+    job.wait(60)
+    assert len(read("profiles").traces) == 2
+
+
+def test_a_run_without_python_says_so(hive, monkeypatch):
+    monkeypatch.setattr("hive.profiler.capturing.sampling._ANSWER_S", 1)
+    hive.start("cluster", "run", "--", 'echo "$HIVE_RUN_DIR" > started-0; exec sleep 100')
+    run_folder_of(0)
+    with pytest.raises(HiveError, match="No Python process answered"):
+        capture(f"run:{recent_runs()[0].id}", duration="1h")
+
+
+def test_with_nothing_running_the_bare_command_says_how_to_start(hive):
+    done = hive("profile")
+    assert "No run" in done.stdout
+    assert "hive profile run -- python train.py" in done.stderr
