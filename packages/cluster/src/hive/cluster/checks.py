@@ -28,5 +28,5 @@ def _diagnose(cluster: Cluster) -> Diagnosis:
     return Diagnosis(
         "warning",
         f"{ailing or cluster.name}: not running.",
-        remedy=f"Run `hive cluster up` again, or `hive cluster down {cluster.name}`.",
+        remedy=f"Run `hive cluster up` with its spec, or `hive cluster down {cluster.name}`.",
     )

@@ -3,8 +3,7 @@
 from collections.abc import Iterable, Mapping, Sequence
 from datetime import timedelta
 
-from hive import core
-from hive.core import Program, RunResult, Target, parse_duration
+from hive.core import Program, RunResult, Target, parse_duration, run
 
 
 class Shell:
@@ -25,7 +24,7 @@ class Shell:
         distributed: bool = False,
     ) -> RunResult:
         """Run a shell line, or a list of exact words. The result's `ranks` are in node order."""
-        return core.run(
+        return run(
             self.targets,
             Program(command, env=env or {}, cwd=cwd, setup=setup),
             distributed=distributed,

@@ -1,5 +1,6 @@
 """Reads a spec from YAML, and checks it against its provider's keys."""
 
+import re
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
@@ -41,7 +42,7 @@ def _load(path: Path) -> object:
         raise InputError(f"{path} is longer than the limit of {MAX_CHARACTERS:,} characters.")
     try:
         # Every scalar stays text until its key's type is known, so `name: 007` is not 7.
-        values = YAML(typ="base", pure=True).load(text)
+        values = YAML(typ="base", pure=True).load(_with_plain_spaces(text))
     except MarkedYAMLError as error:
         line = error.problem_mark.line + 1
         raise InputError(f"{path}, line {line}: {error.problem}.", remedy=_EXAMPLE) from error
@@ -49,6 +50,15 @@ def _load(path: Path) -> object:
         raise InputError(f"{path} cannot be read as YAML.", remedy=_EXAMPLE) from error
     _refuse_runaway_aliases(values, path)
     return values
+
+
+def _with_plain_spaces(text: str) -> str:
+    """Tabs and pasted no-break spaces around a top-level value. Indented text is left alone."""
+
+    def tidy(line: re.Match[str]) -> str:
+        return f"{line[1]}: {line[2].strip()}"
+
+    return re.sub(r"(?m)^([\w-]+):[^\S\n](.*)$", tidy, text)
 
 
 def _refuse_runaway_aliases(values: object, path: Path) -> None:

@@ -48,7 +48,8 @@ def up(
         return
     cli.print_line(summarize(cluster, done))
     if done.launch:
-        cli.note(f"Try `hive cluster run -w @{cluster.name} -- nvidia-smi -L`.")
+        example = "nvidia-smi -L" if getattr(cluster.spec, "simulated_gpus", 0) else "hostname"
+        cli.note(f"Try `hive cluster run -w @{cluster.name} -- {example}`.")
         cli.note(f"Remove it with `hive cluster down {cluster.name}`.")
 
 

@@ -42,7 +42,7 @@ def print_clusters(clusters: Sequence[dict[str, Any]]) -> None:
         if cluster["error"]:
             cli.warn(f"{cluster['name']}: {cluster['error']}")
         elif cluster["state"] != "running":
-            cli.note(f"To bring {cluster['name']} back, run `hive cluster up` again.")
+            cli.note(f"To bring {cluster['name']} back, run `hive cluster up` with its spec.")
 
 
 def summarize(cluster: Cluster, done: Plan) -> str:

@@ -25,7 +25,10 @@ def main(arguments: list[str]) -> None:
     )
     while nodes:
         path, listener, pid_file = nodes.pop()
-        if os.fork() == 0:
+        server = os.fork()
+        # Both write it: we may be killed now, and the server may be slower than our caller.
+        os.pwrite(pid_file, f"{server or os.getpid()}\n".encode(), 0)
+        if not server:
             for _, *descriptors in nodes:
                 _close(*descriptors)
             _become_server(NodeFolder(Path(path)), listener, pid_file)
@@ -45,8 +48,6 @@ def _reset_signals() -> None:
 def _become_server(folder: NodeFolder, listener: int, pid_descriptor: int) -> None:
     os.setsid()
     with os.fdopen(pid_descriptor, "w") as pid_file:
-        pid_file.write(f"{os.getpid()}\n")
-        pid_file.flush()
         # SFTP's relative paths start here.
         os.chdir(folder.home)
         asyncio.run(serve(folder, socket.socket(fileno=listener), pid_file))

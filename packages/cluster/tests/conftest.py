@@ -1,0 +1,116 @@
+import json
+import os
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+from hive.cluster import Cluster, list_clusters
+from hive.core import Node
+from hive_testing import needs
+
+
+@pytest.fixture(autouse=True)
+def _take_down_what_is_left(hive_home):
+    yield
+    for cluster in list_clusters():
+        cluster.down()
+
+
+@pytest.fixture
+def lab():
+    """Gives a sandbox named lab, not yet up, with any keys of the spec."""
+    return lambda **keys: Cluster.from_dict({"name": "lab", "provider": "local", **keys})
+
+
+@pytest.fixture
+def spec_file():
+    def write(name="cluster.yaml", **keys):
+        keys = {"name": "lab", "provider": "local", **keys}
+        Path(name).write_text("".join(f"{key}: {value}\n" for key, value in keys.items()))
+        return name
+
+    return write
+
+
+class OpenSsh:
+    """OpenSSH's own clients, set up for some nodes."""
+
+    def __init__(self, nodes, folder):
+        self.config = folder / "ssh_config"
+        known_hosts = folder / "known_hosts"
+        known_hosts.write_text("".join(f"{node.name} {node.host_key}\n" for node in nodes))
+        self.config.write_text(
+            f"BatchMode yes\nIdentitiesOnly yes\nUserKnownHostsFile {known_hosts}\n"
+            + "".join(
+                f"Host {node.name}\nHostName {node.address}\nPort {node.port}\nUser {node.user}\n"
+                f"IdentityFile {node.key}\nHostKeyAlias {node.name}\n"
+                for node in nodes
+            )
+        )
+
+    def line(self, *words, program="ssh"):
+        return [needs.program(program), "-F", str(self.config), *map(str, words)]
+
+    def __call__(self, *words, program="ssh", stdin=b"", status=0):
+        line = self.line(*words, program=program)
+        done = subprocess.run(line, input=stdin, capture_output=True, timeout=60, check=False)
+        assert done.returncode == status, done.stderr
+        return done
+
+    def text(self, *words):
+        return self(*words).stdout.decode().strip()
+
+
+@pytest.fixture(scope="session")
+def ssh_to(tmp_path_factory):
+    return lambda nodes: OpenSsh(nodes, tmp_path_factory.mktemp("ssh"))
+
+
+@pytest.fixture(scope="session")
+def nodes(tmp_path_factory):
+    """Two nodes with two GPUs each, shared by the tests that do not change the cluster.
+
+    They are started as a careless caller would: with a secret set, and signals ignored.
+    """
+    folder = tmp_path_factory.mktemp("shared")
+    (folder / "cluster.yaml").write_text("name: n\nprovider: local\nnodes: 2\nsimulated_gpus: 2\n")
+    variables = {"HIVE_HOME": str(folder), "API_TOKEN": "secret", "LC_TIME": "C"}
+
+    def hive(arguments):
+        line = ["sh", "-c", f'trap "" INT HUP QUIT; exec "$0" cluster {arguments} --json']
+        program = Path(sys.executable).with_name("hive")
+        output = subprocess.check_output([*line, program], cwd=folder, env=os.environ | variables)
+        return json.loads(output)
+
+    yield [Node(**fields) for fields in hive("up")["nodes"]]
+    hive("down --yes")
+
+
+@pytest.fixture(scope="session")
+def ssh(nodes, ssh_to):
+    return ssh_to(nodes)
+
+
+@pytest.fixture
+def plugin(tmp_path, monkeypatch):
+    """Installs a module as a plugin of the `hive` commands that the test runs."""
+    site = tmp_path / "site"
+    monkeypatch.setenv("PYTHONPATH", f"{os.environ['PYTHONPATH']}:{site}")
+
+    def install(name, source, *, group="hive"):
+        info = site / f"{name}-1.0.dist-info"
+        info.mkdir(parents=True)
+        (info / "METADATA").write_text(f"Metadata-Version: 2.1\nName: {name}\nVersion: 1.0\n")
+        (info / "entry_points.txt").write_text(f"[{group}]\n{name} = {name}\n")
+        (site / f"{name}.py").write_text(source)
+
+    return install
+
+
+@pytest.fixture
+def files_left(hive_home):
+    """The files of this package's that are in the state and cache folders."""
+    folders = ["state/sandboxes", "state/locks", "cache/clusters"]
+    return lambda: [path for folder in folders for path in (hive_home / folder).rglob("*")]
