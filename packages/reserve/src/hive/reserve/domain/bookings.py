@@ -1,0 +1,113 @@
+"""Bookings, and the ways in which they end. Every period includes its start and not its end."""
+
+from collections.abc import Collection
+from dataclasses import dataclass, replace
+from datetime import datetime, timedelta
+from typing import Literal
+
+from hive.reserve.domain.devices import Gpu
+
+LEASE = timedelta(minutes=3)
+"""How long a leased booking outlives the last word from the command that holds it."""
+
+State = Literal["upcoming", "active", "ended", "cancelled"]
+
+
+@dataclass(frozen=True, kw_only=True)
+class Hold:
+    """One GPU of a booking, and its period."""
+
+    gpu: Gpu
+    start: datetime
+    end: datetime
+    cancelled: bool = False
+    """Whether it was given back before it began, and so never held its GPU."""
+
+    def outlasts(self, moment: datetime) -> bool:
+        return not self.cancelled and self.end > moment
+
+    def overlaps(self, start: datetime, end: datetime) -> bool:
+        return self.outlasts(start) and self.start < end
+
+
+@dataclass(frozen=True, kw_only=True)
+class Booking:
+    """GPUs held by a user for a time, as the calendar had them at the moment `as_of`."""
+
+    id: int
+    user: str
+    title: str | None
+    holds: tuple[Hold, ...]
+    as_of: datetime
+    cancelled_at: datetime | None = None
+    lease_end: datetime | None = None
+    """For a booking that lives only as long as a command does: when it ends unless renewed."""
+
+    @property
+    def start(self) -> datetime:
+        return min(hold.start for hold in self._effective_holds)
+
+    @property
+    def end(self) -> datetime:
+        return max(hold.end for hold in self._effective_holds)
+
+    @property
+    def state(self) -> State:
+        if self.cancelled_at or all(hold.cancelled for hold in self.holds):
+            return "cancelled"
+        if self.as_of < self.start:
+            return "upcoming"
+        return "active" if self.as_of < self.end else "ended"
+
+    @property
+    def _effective_holds(self) -> tuple[Hold, ...]:
+        return tuple(hold for hold in self.holds if not hold.cancelled) or self.holds
+
+
+def remaining(booking: Booking) -> list[Hold]:
+    """The holds that are in force or still to come."""
+    return [hold for hold in booking.holds if hold.outlasts(booking.as_of)]
+
+
+def holds_by_node(booking: Booking) -> dict[str, list[Hold]]:
+    """The remaining holds, by their node's id."""
+    nodes: dict[str, list[Hold]] = {}
+    for hold in remaining(booking):
+        nodes.setdefault(hold.gpu.node_id, []).append(hold)
+    return nodes
+
+
+def released(booking: Booking, at: datetime) -> Booking:
+    """The booking with every GPU given back at this moment. What was used stays on record."""
+    return replace(booking, holds=tuple(_cut(hold, at) for hold in booking.holds), lease_end=None)
+
+
+def cancelled(booking: Booking) -> Booking:
+    return replace(released(booking, booking.as_of), cancelled_at=booking.as_of)
+
+
+def without_nodes(booking: Booking, node_ids: Collection[str]) -> Booking:
+    holds = (_cut(h, booking.as_of) if h.gpu.node_id in node_ids else h for h in booking.holds)
+    return replace(booking, holds=tuple(holds))
+
+
+def needs_renewal(booking: Booking, now: datetime) -> bool:
+    """Whether half of its lease is used up."""
+    return booking.lease_end is not None and booking.lease_end - now < LEASE / 2
+
+
+def renewed(booking: Booking) -> Booking:
+    return replace(booking, lease_end=booking.as_of + LEASE) if booking.lease_end else booking
+
+
+def settled(booking: Booking) -> Booking:
+    """The booking, released at the end of its lease if that has passed."""
+    if booking.lease_end and booking.lease_end <= booking.as_of:
+        return released(booking, booking.lease_end)
+    return booking
+
+
+def _cut(hold: Hold, at: datetime) -> Hold:
+    if not hold.outlasts(at):
+        return hold
+    return replace(hold, end=at) if hold.start < at else replace(hold, cancelled=True)

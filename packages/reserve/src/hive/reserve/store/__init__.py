@@ -1,0 +1,1 @@
+"""The calendar's database. No other room imports SQLAlchemy or Alembic."""

@@ -1,0 +1,1 @@
+"""Alembic's scripts. Each new one is also added to `schema.REVISIONS`."""
