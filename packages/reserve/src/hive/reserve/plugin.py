@@ -1,1 +1,47 @@
-"""What this package adds to hive."""
+"""What reserve adds to hive. Every command imports this, so the work is in `hooks`."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import TYPE_CHECKING
+
+from hive.core import Check, Claim, Command, ConfigSection, SelectorKind, hookimpl
+
+if TYPE_CHECKING:
+    from hive.core import Node
+
+
+@hookimpl
+def hive_commands() -> list[Command]:
+    return [Command("reserve", "Book GPUs, and run programs on them.", "hive.reserve.cli.app:app")]
+
+
+@hookimpl
+def hive_settings() -> list[ConfigSection]:
+    return [ConfigSection("reserve", "hive.reserve.settings:ReserveSettings")]
+
+
+@hookimpl
+def hive_selectors() -> list[SelectorKind]:
+    return [SelectorKind("booking", "hive.reserve.hooks:select_booking")]
+
+
+@hookimpl
+def hive_claims(nodes: Sequence[Node]) -> list[Claim]:
+    from hive.reserve import hooks
+
+    return hooks.claims(nodes)
+
+
+@hookimpl
+def hive_nodes_changed(added: Sequence[Node], removed: Sequence[Node]) -> None:
+    from hive.reserve import hooks
+
+    hooks.nodes_changed(added, removed)
+
+
+@hookimpl
+def hive_checks() -> list[Check]:
+    from hive.reserve import hooks
+
+    return [Check("calendar", hooks.examine_calendar)]

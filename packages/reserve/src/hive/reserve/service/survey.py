@@ -1,0 +1,121 @@
+"""One look at the nodes that a request is about, taken before its transaction begins."""
+
+import re
+from collections.abc import Callable, Collection, Iterable, Sequence
+from dataclasses import dataclass, replace
+
+from hive.core import Inventory, Node, NodeReading, Target, load_inventory, probe, select
+from hive.reserve.domain.devices import Gpu, Sighting
+from hive.reserve.domain.placement import Scope
+from hive.reserve.service.sightings import sightings_of
+
+_ALL = re.compile(r"(?<![^\s,])all(?![^\s,])")
+
+
+@dataclass(frozen=True, kw_only=True)
+class Survey:
+    readings: list[NodeReading]
+    seen: list[Sighting]
+    targets: list[Target]
+    named: list[Target]
+    """What was selected by something other than `all`."""
+
+    @property
+    def nodes(self) -> dict[str, str]:
+        """Names by id."""
+        return {reading.node.id: reading.node.name for reading in self.readings}
+
+    @property
+    def unread(self) -> dict[str, str]:
+        """Errors by name."""
+        return {reading.node.name: reading.error for reading in self.readings if reading.error}
+
+    def missing(self, known: Iterable[Gpu]) -> tuple[list[Gpu], list[Gpu]]:
+        """The known GPUs that did not show up: those that are gone, and those that may not be."""
+        seen = {sighting.gpu.id for sighting in self.seen}
+        unsure = {reading.node.id: _is_partial(reading) for reading in self.readings}
+        absent = [gpu for gpu in known if gpu.id not in seen and gpu.node_id in unsure]
+        gone = [gpu for gpu in absent if not unsure[gpu.node_id]]
+        return gone, [gpu for gpu in absent if unsure[gpu.node_id]]
+
+    def sightings(self, unseen: Iterable[Gpu]) -> list[Sighting]:
+        """Every GPU, in the order of the inventory. The unseen ones are in an unknown state."""
+        found = {sighting.gpu.id: sighting for sighting in self.seen}
+        # A GPU that has fallen off the bus cannot tell its UUID, so it is known by its place.
+        lost = {one.gpu.name: one.gpu.id for one in self.seen if one.error and not one.gpu.uuid}
+        for gpu in unseen:
+            if gpu.name in lost:
+                found[gpu.id] = replace(found.pop(lost.pop(gpu.name)), gpu=gpu)
+            else:
+                found[gpu.id] = Sighting(gpu=gpu, condition="unknown")
+        order = {node_id: place for place, node_id in enumerate(self.nodes)}
+        return sorted(found.values(), key=lambda one: (order[one.gpu.node_id], one.gpu.position))
+
+    def scope(self, gpus: Sequence[Gpu]) -> Scope:
+        return Scope(
+            selected=_matching(gpus, self.targets),
+            on_named_nodes=_matching(gpus, self.named),
+            named=_matching(gpus, [target for target in self.named if target.devices]),
+            real_gpus_exist=not all(gpu.simulated for gpu in gpus),
+        )
+
+
+@dataclass(frozen=True, kw_only=True)
+class Fleet:
+    """The nodes, and how to read them."""
+
+    ignored_processes: Collection[str] = ()
+    inventory: Callable[[], Inventory] = load_inventory
+    read: Callable[[Sequence[Node]], list[NodeReading]] = probe
+
+    def survey(self, user: str, on: Sequence[str] = (), exclude: Sequence[str] = ()) -> Survey:
+        inventory = self.inventory()
+        targets = select(on or "all", exclude=exclude, inventory=inventory)
+        names = [rest for selector in on if (rest := _ALL.sub("", selector)).strip(", \t\n")]
+        only_names = bool(on) and names == list(on)
+        readings = self._read_targets(targets)
+        if not only_names and _only_simulated(readings):
+            # Leaving the real GPUs out with --except is not a way to ask for simulated ones.
+            selected = {target.node.id for target in targets}
+            readings += self.read([node for node in inventory if node.id not in selected])
+        if only_names and not exclude:
+            named = targets
+        else:
+            named = select(names, inventory=inventory) if names else []
+        seen = self._sightings(readings, user)
+        return Survey(readings=readings, seen=seen, targets=targets, named=named)
+
+    def _read_targets(self, targets: Sequence[Target]) -> list[NodeReading]:
+        nodes = {target.node.id: target.node for target in targets}
+        readings = {reading.node.id: reading for reading in self.read(list(nodes.values()))}
+        for target in targets:
+            if not (reading := readings[target.node.id]).error:
+                reading.pick(target.devices)  # This refuses a device that the node does not have.
+        return list(readings.values())
+
+    def _sightings(self, readings: Iterable[NodeReading], user: str) -> list[Sighting]:
+        """A machine that is in the inventory under two names counts once."""
+        found: dict[str, Sighting] = {}
+        for reading in readings:
+            for sighting in sightings_of(reading, user=user, ignored=self.ignored_processes):
+                found.setdefault(sighting.gpu.id, sighting)
+        return list(found.values())
+
+
+def _is_partial(reading: NodeReading) -> bool:
+    return bool(reading.error) or any(device.error for device in reading.devices)
+
+
+def _only_simulated(readings: Iterable[NodeReading]) -> bool:
+    return {device.simulated for reading in readings for device in reading.devices} == {True}
+
+
+def _matching(gpus: Iterable[Gpu], targets: Sequence[Target]) -> frozenset[str]:
+    whole = {target.node.id for target in targets if target.devices is None}
+    parts = {(target.node.id, name.lower()) for target in targets for name in target.devices or ()}
+    return frozenset(
+        gpu.id
+        for gpu in gpus
+        if gpu.node_id in whole
+        or parts & {(gpu.node_id, gpu.number), (gpu.node_id, gpu.id.lower())}
+    )

@@ -1,0 +1,51 @@
+"""`[reserve]` in the config."""
+
+from pathlib import Path
+
+from pydantic import field_validator
+
+from hive.core import Settings, load_settings, state_dir
+
+_SQLITE_URL_STARTS = ("sqlite:///", "sqlite+pysqlite:///")
+
+
+class ReserveSettings(Settings):
+    database: str | None = None
+    """An SQLite file, as a path or a URL. By default a private one in the state folder."""
+    ignored_processes: tuple[str, ...] = ("X", "Xorg", "Xwayland", "gnome-shell", "kwin_wayland")
+    """Programs that do not make a GPU busy."""
+
+    @field_validator("database")
+    @classmethod
+    def _names_an_sqlite_file(cls, database: str | None) -> str | None:
+        if database is not None:
+            _path_of(database)
+        return database
+
+    @property
+    def path(self) -> Path:
+        return _path_of(self.database) if self.database else state_dir() / "reserve.db"
+
+
+def reserve_settings() -> ReserveSettings:
+    return load_settings("reserve", ReserveSettings)
+
+
+def _path_of(database: str) -> Path:
+    text = database.strip()
+    if text.startswith(_SQLITE_URL_STARTS):
+        text = text.partition(":///")[2]
+        if "?" in text:
+            raise ValueError("an SQLite URL cannot have options")
+    elif "://" in text:
+        raise ValueError("only SQLite is supported, as /path/file.db or sqlite:////path/file.db")
+    try:
+        path = Path(text).expanduser()
+    except RuntimeError:
+        raise ValueError("there is no such home folder") from None
+    # A relative path would mean another calendar in every working folder.
+    if not path.is_absolute() or "\0" in text:
+        raise ValueError("it should be a full path, as /path/file.db or sqlite:////path/file.db")
+    if path.is_dir():
+        raise ValueError(f"it is a folder; name a file in it, such as {path / 'reserve.db'}")
+    return path

@@ -1,0 +1,35 @@
+"""The one place that puts a calendar together. The database's libraries load only when it opens."""
+
+from __future__ import annotations
+
+import getpass
+import os
+from typing import TYPE_CHECKING
+
+from hive.reserve.settings import ReserveSettings, reserve_settings
+
+if TYPE_CHECKING:
+    from hive.reserve.service.calendar import Calendar
+
+
+def open_calendar(settings: ReserveSettings | None = None) -> Calendar:
+    from hive.reserve.service.calendar import Calendar
+    from hive.reserve.service.survey import Fleet
+    from hive.reserve.store.database import Database
+
+    settings = settings or reserve_settings()
+    database = Database(settings.path, private=settings.database is None)
+    return Calendar(database, Fleet(ignored_processes=settings.ignored_processes))
+
+
+def existing_calendar(settings: ReserveSettings | None = None) -> Calendar | None:
+    """For callers that must not leave a database behind where there was none."""
+    settings = settings or reserve_settings()
+    return open_calendar(settings) if settings.path.exists() else None
+
+
+def current_user() -> str:
+    try:
+        return getpass.getuser()
+    except (KeyError, OSError):  # Containers often run under an id that has no name.
+        return str(os.getuid())

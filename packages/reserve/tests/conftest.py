@@ -1,0 +1,134 @@
+"""A lab whose GPUs and clock are made up, on a real calendar; and GPUs for this machine."""
+
+import os
+from dataclasses import replace
+from datetime import UTC, datetime, timedelta
+
+import pytest
+
+import hive.reserve
+from hive.core import Device, DeviceProcess, Inventory, Node, NodeReading, parse_duration
+from hive.reserve.domain.devices import fold_gpus
+from hive.reserve.service.calendar import Calendar
+from hive.reserve.service.survey import Fleet
+from hive.reserve.service.values import Request
+from hive.reserve.settings import ReserveSettings
+from hive.reserve.store.database import Database
+
+
+class Lab:
+    """Every user logs in to its nodes as `me`."""
+
+    def __init__(self, path):
+        self.path = path
+        self.now = datetime(2030, 5, 1, 12, tzinfo=UTC)
+        self.readings = {}
+        fleet = Fleet(
+            ignored_processes=ReserveSettings().ignored_processes,
+            inventory=lambda: Inventory(reading.node for reading in self.readings.values()),
+            read=lambda nodes: [self.readings[node.name] for node in nodes],
+        )
+        self.database = Database(path, clock=lambda: self.now)
+        self.calendar = Calendar(self.database, fleet)
+
+    def add(self, name, gpus, *, model="NVIDIA A100", **node):
+        devices = [
+            Device(id=f"GPU-{name}-{i}", index=i, vendor="nvidia", model=model, processes=())
+            for i in range(gpus)
+        ]
+        self.readings[name] = NodeReading(
+            node=Node(name=name, **node), taken_at=self.now, devices=tuple(devices), login="me"
+        )
+
+    def add_sandbox(self):
+        for rank in range(2):
+            self.add(f"sandbox-{rank}", 4, model="Simulated GPU", cluster="sandbox")
+
+    def change(self, name, **fields):
+        self.readings[name] = replace(self.readings[name], **fields)
+
+    def change_gpu(self, name, number, **fields):
+        devices = self.readings[name].devices
+        changed = (replace(d, **fields) if d.name == str(number) else d for d in devices)
+        self.change(name, devices=tuple(changed))
+
+    def start_process(self, name, number, **process):
+        self.change_gpu(name, number, processes=(DeviceProcess(pid=4242, **process),))
+
+    def split(self, name, index, slices):
+        whole = self.readings[name].devices[index]
+        parts = [
+            replace(whole, id=f"MIG-{whole.id}-{i}", parent=whole.id, mig_index=i)
+            for i in range(slices)
+        ]
+        self.change_gpu(name, index, mig_enabled=True)
+        self.change(name, devices=(*self.readings[name].devices, *parts))
+
+    def unplug(self, name):
+        self.change(name, devices=(), error="connection refused")
+
+    def wait(self, duration):
+        self.now += duration if isinstance(duration, timedelta) else parse_duration(duration)
+
+    def book(self, count, duration="1h", *, user="ann", on=None, exclude=None, **options):
+        request = Request(
+            count=count,
+            duration=parse_duration(duration),
+            on=(on,) if on else (),
+            exclude=(exclude,) if exclude else (),
+            **options,
+        )
+        return self.calendar.book(user, request)
+
+    def place(self, count, **options):
+        """Book, and give the GPUs as a selector."""
+        return fold_gpus(hold.gpu for hold in self.book(count, **options).holds)
+
+    def reread(self, booking):
+        return self.calendar.booking("ann", booking.id)
+
+    def states(self, user="ann"):
+        return {one.gpu.name: one.status for one in self.calendar.overview(user).gpus}
+
+
+@pytest.fixture
+def lab(tmp_path):
+    lab = Lab(tmp_path / "lab.db")
+    yield lab
+    lab.calendar.close()
+
+
+NVIDIA_SMI = r"""#!/bin/sh
+fields=$(printf '%s\n' "$@" | sed -n 's/^--query-[a-z-]*=//p')
+uuid=GPU-00000000-0000-0000-0000-00000000000
+case "$*" in *noheader*) ;; *--query-*) echo "$fields" | sed 's/,/, /g' ;; esac
+for i in 0 1; do
+    case "$*" in
+    -L) echo "GPU $i: NVIDIA T4 (UUID: $uuid$i)" ;;
+    *--query-gpu=*) echo "$fields" | sed "s/,/, /g; s/index/$i/; s/uuid/$uuid$i/; s/name/NVIDIA T4/
+        s/pci.bus_id/00000000:0$i:00.0/; s/memory.total/15360/; s/[a-z]*\.[a-z._]*/0/g" ;;
+    esac
+done
+"""
+
+
+@pytest.fixture
+def nvidia_smi(tmp_path_factory, monkeypatch):
+    """Where to put this machine's nvidia-smi."""
+    folder = tmp_path_factory.mktemp("bin")
+    monkeypatch.setenv("PATH", f"{folder}:{os.environ['PATH']}")
+    monkeypatch.setenv("LOGNAME", "ann")
+    return folder / "nvidia-smi"
+
+
+@pytest.fixture
+def two_t4s(nvidia_smi):
+    """This machine has two idle GPUs, and the user is ann."""
+    nvidia_smi.write_text(NVIDIA_SMI)
+    nvidia_smi.chmod(0o755)
+
+
+@pytest.fixture
+def client(two_t4s):
+    with hive.reserve.connect() as client:
+        yield client
