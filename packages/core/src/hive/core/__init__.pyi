@@ -29,10 +29,12 @@ from .inventory.node import Node as Node
 from .inventory.node import Target as Target
 from .inventory.ranges import fold_names as fold_names
 from .inventory.selectors import select as select
+from .inventory.selectors import selector_kinds as selector_kinds
 from .launch.folder import run_folder as run_folder
 from .launch.program import Program as Program
 from .launch.program import RankResult as RankResult
 from .launch.program import RunResult as RunResult
+from .launch.records import RunRecord as RunRecord
 from .launch.records import recent_runs as recent_runs
 from .launch.runs import Run as Run
 from .launch.runs import run as run

@@ -18,6 +18,10 @@ class HiveError(Exception):
     def __str__(self) -> str:
         return f"{self.message}\n{self.remedy}" if self.remedy else self.message
 
+    @property
+    def one_line(self) -> str:
+        return " ".join(str(self).splitlines())
+
 
 class InputError(HiveError):
     """An argument, a setting or a file is wrong."""
@@ -49,6 +53,13 @@ class TimedOutError(HiveError):
     """A command passed its time limit and was ended."""
 
     code = "timeout"
+
+
+class NotStartedError(HiveError):
+    """A run could not be started on any of its targets."""
+
+    code = "not-started"
+    exit_code = 125
 
 
 def did_you_mean(word: str, choices: Iterable[str]) -> str | None:

@@ -46,11 +46,11 @@ def decode(data: bytes, path: Path) -> str:
 
 
 @contextmanager
-def replacing(path: Path, *, private: bool = False) -> Iterator[Path]:
+def replacing(path: Path, *, private: bool = False, durable: bool = True) -> Iterator[Path]:
     """Give a draft to write, which takes the place of `path` only if the block ends well.
 
     A symbolic link is followed, and an existing file keeps its permissions. A new file is for its
-    owner alone if `private`.
+    owner alone if `private`. Unless `durable`, a power cut may lose it, and it is much quicker.
     """
     real = path.resolve()
     draft = real.with_name(f".{secrets.token_hex(6)}.tmp")
@@ -61,8 +61,9 @@ def replacing(path: Path, *, private: bool = False) -> Iterator[Path]:
             if real.is_file():
                 shutil.copymode(real, draft)
             yield draft
-            with draft.open("rb") as file:
-                os.fsync(file.fileno())
+            if durable:
+                with draft.open("rb") as file:
+                    os.fsync(file.fileno())
             draft.replace(real)
         finally:
             draft.unlink(missing_ok=True)

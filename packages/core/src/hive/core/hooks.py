@@ -81,6 +81,15 @@ class Preparation:
     prepend: Mapping[str, str] = field(default_factory=dict)
     """A folder to put first in each named search path, after `setup`: `{"PYTHONPATH": "hook"}`."""
 
+    def __post_init__(self) -> None:
+        # Checked here, inside the plugin's hook, so that a mistake fails that plugin and no run.
+        for path, data in self.files.items():
+            if not isinstance(data, bytes) or {"", ".."} & set(path.split("/")):
+                raise ValueError(f"{path!r} should be a relative path, with bytes as its content")
+        for name, value in (*self.env.items(), *self.prepend.items()):
+            if not (name.isascii() and name.isidentifier() and isinstance(value, str)):
+                raise ValueError(f"{name!r} should be a variable's name, with text as its value")
+
 
 class Hooks(Protocol):
     """A plugin implements any of these, and takes only the arguments that it needs."""

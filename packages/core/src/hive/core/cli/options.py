@@ -58,6 +58,8 @@ def program_from(
     for item in env or ():
         name, equals, value = item.partition("=")
         if not equals and name not in os.environ:
-            raise InputError(f"--env {name}: it is not set here.", remedy=f"Use --env {name}=VALUE.")
+            raise InputError(
+                f"--env {name}: it is not set here.", remedy=f"Use --env {name}=VALUE."
+            )
         variables[name] = value if equals else os.environ[name]
     return Program(words[0] if len(words) == 1 else words, env=variables, cwd=cwd, setup=setup)

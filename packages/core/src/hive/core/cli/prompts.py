@@ -33,7 +33,9 @@ def confirm_claims(nodes: Sequence[Node], question: str, *, yes: bool) -> list[C
     for (what, holder), held in same.items():
         where = fold_names(claim.node for claim in held)
         until = max((claim.until for claim in held if claim.until), default=None)
-        warn(f"{holder} holds {where} with {what}{f' until {format_time(until)}' if until else ''}.")
+        warn(
+            f"{holder} holds {where} with {what}{f' until {format_time(until)}' if until else ''}."
+        )
     if claims:
         confirm(question, yes=yes)
     return claims

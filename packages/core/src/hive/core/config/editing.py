@@ -1,13 +1,16 @@
 """Changes the user's file: comments and line endings stay, and a bad edit changes nothing."""
 
 import codecs
+import difflib
+import re
 import tomllib
-from collections.abc import Callable, Iterator, MutableMapping
+from collections.abc import Callable, Iterable, Iterator, Mapping, MutableMapping
 from contextlib import contextmanager
 from typing import Any
 
 import tomlkit
 from tomlkit.exceptions import TOMLKitError
+from tomlkit.items import InlineTable
 
 from hive.core import paths
 from hive.core.config import layers
@@ -16,11 +19,72 @@ from hive.core.config.validation import Key, dotted
 from hive.core.errors import InputError
 from hive.core.files import decode, locked, read_bytes, replacing
 
-Table = MutableMapping[str, Any]
+
+class Draft:
+    """The text of the user's file, as it is being changed."""
+
+    def __init__(self, text: str) -> None:
+        self.text = text
+
+    @property
+    def values(self) -> Mapping[str, Any]:
+        return layers.parse_layer(self.text, paths.user_config_file()).values
+
+    @property
+    def config(self) -> Config:
+        """The config that saving would give, apart from the environment."""
+        own = layers.Layer(str(paths.user_config_file()), self.values)
+        return Config([*layers.system_layers(), own])
+
+    def set(self, values: Mapping[Key, object]) -> None:
+        document = tomlkit.parse(self.text)
+        for key, value in values.items():
+            _table_for(document, key)[key[-1]] = value
+        self.text = tomlkit.dumps(document)
+
+    def remove(self, keys: Iterable[Key]) -> None:
+        document = tomlkit.parse(self.text)
+        for key in keys:
+            del _table_for(document, key)[key[-1]]
+        self.text = _with_comments_of(self.text, tomlkit.dumps(document))
+
+    def rename(self, key: Key, name: str) -> None:
+        """Rename a quoted key where it stands, which tomlkit cannot do."""
+        quoted = f"""(?m)^([^#=\n]*?)(["']){re.escape(key[-1])}\\2"""
+        self.text, count = re.subn(quoted, lambda found: f'{found[1]}"{name}"', self.text)
+        if not count:
+            raise TOMLKitError(f"'{dotted(key)}' is written in a way that hive cannot change")
+
+
+def _table_for(document: MutableMapping[str, Any], key: Key) -> MutableMapping[str, Any]:
+    table = document
+    for depth, name in enumerate(key[:-1], start=1):
+        if name not in table:
+            inline = isinstance(table, InlineTable)
+            holds_tables = depth < len(key) - 1 or key[:depth] == ("nodes",)
+            table[name] = tomlkit.inline_table() if inline else tomlkit.table(holds_tables)
+        table = table[name]
+        if not isinstance(table, MutableMapping):
+            raise InputError(f"'{dotted(key[:depth])}' is a value, so it has no keys.")
+    return table
+
+
+def _with_comments_of(before: str, after: str) -> str:
+    """tomlkit drops the comments in a removed table, though the last of them head the next one."""
+    old, new = before.splitlines(keepends=True), after.splitlines(keepends=True)
+    lines: list[str] = []
+    for change, old_start, old_end, start, end in difflib.SequenceMatcher(
+        None, old, new
+    ).get_opcodes():
+        lines += new[start:end]
+        if change != "equal":
+            lines += [line for line in old[old_start:old_end] if line.lstrip().startswith("#")]
+    kept = "".join(lines)
+    return kept if tomllib.loads(kept) == tomllib.loads(after) else after
 
 
 @contextmanager
-def editing(check: Callable[[Config], object]) -> Iterator[Table]:
+def editing(check: Callable[[Config], object]) -> Iterator[Draft]:
     """Give the user's file to change. It is saved if `check` accepts the config that results."""
     path = paths.user_config_file()
     with locked(path):
@@ -29,16 +93,17 @@ def editing(check: Callable[[Config], object]) -> Iterator[Table]:
         newline = "\r\n" if "\r\n" in text else "\n"
         text = text.replace("\r\n", "\n").replace("\r", "\n")
         layers.parse_layer(text, path)
+        draft = Draft(text)
         try:
-            document = tomlkit.parse(text)
-            yield document
-            text = tomlkit.dumps(document)
+            yield draft
         except TOMLKitError as error:
             raise InputError(f"Cannot edit {path}: {error}.", remedy="Edit it by hand.") from error
-        check(Config([*layers.system_layers(), layers.parse_layer(text, path)]))
+        if draft.text == text:
+            return
+        check(draft.config)
         bom = codecs.BOM_UTF8 if before.startswith(codecs.BOM_UTF8) else b""
-        with replacing(path, private=True) as draft:
-            draft.write_bytes(bom + text.replace("\n", newline).encode(errors="replace"))
+        with replacing(path, private=True) as file:
+            file.write_bytes(bom + draft.text.replace("\n", newline).encode(errors="replace"))
 
 
 def parse_key(text: str) -> Key:
@@ -56,27 +121,3 @@ def parse_key(text: str) -> Key:
         name, table = table.popitem()
         key.append(name)
     return tuple(key)
-
-
-def set_value(document: Table, key: Key, value: object) -> None:
-    table = document
-    for depth, name in enumerate(key[:-1], start=1):
-        if name not in table:
-            inline = isinstance(table, tomlkit.items.InlineTable)
-            table[name] = tomlkit.inline_table() if inline else {}
-        table = table[name]
-        if not isinstance(table, MutableMapping):
-            raise InputError(f"'{dotted(key[:depth])}' is a value, so it has no keys.")
-    table[key[-1]] = value
-
-
-def remove_value(document: Table, key: Key) -> bool:
-    """Returns whether it was there. Comments in a removed table stay, since they often head the
-    table that follows it."""
-    table: Any = document
-    for name in key[:-1]:
-        table = table.get(name) if isinstance(table, MutableMapping) else None
-    if not isinstance(table, MutableMapping) or key[-1] not in table:
-        return False
-    del table[key[-1]]
-    return True

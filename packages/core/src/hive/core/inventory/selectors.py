@@ -40,6 +40,12 @@ def select(
     return targets
 
 
+def selector_kinds() -> list[str]:
+    """The words that may stand before a colon in a selector, also those of a missing package."""
+    offers = plugins.installed().collect("hive_selectors", SelectorKind)
+    return sorted({*(kind.name for _, kind in offers), *_KIND_HOMES})
+
+
 class _Selection:
     def __init__(self, inventory: Inventory) -> None:
         self._inventory = inventory
@@ -121,7 +127,8 @@ class _Selection:
                     return Target(reading.node, devices=(device.id,))
         unread = fold_names(reading.node.name for reading in readings if reading.error)
         raise InputError(
-            f"No node has the device {uuid}" + (f"; {unread} could not be read." if unread else "."),
+            f"No node has the device {uuid}"
+            + (f"; {unread} could not be read." if unread else "."),
             remedy="`hive nodes --probe --json` lists the UUIDs.",
         )
 

@@ -2,9 +2,8 @@
 
 import re
 import shlex
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass, field
-from typing import Literal
 
 from hive.core.errors import InputError
 from hive.core.inventory.node import Target
@@ -13,8 +12,6 @@ TIMED_OUT = 124
 NEVER_STARTED = 125
 NOT_FOUND = 127
 LOST = 255
-
-Stream = Literal["stdout", "stderr"]
 
 
 @dataclass(frozen=True)
@@ -62,7 +59,18 @@ class RankResult:
 
 @dataclass(frozen=True, kw_only=True)
 class RunResult:
+    """Iterating over it, or indexing it, gives its ranks."""
+
     id: str
     exit_code: int
     """The first failure of a distributed run, and the highest status of any other."""
     ranks: tuple[RankResult, ...]
+
+    def __iter__(self) -> Iterator[RankResult]:
+        return iter(self.ranks)
+
+    def __len__(self) -> int:
+        return len(self.ranks)
+
+    def __getitem__(self, rank: int) -> RankResult:
+        return self.ranks[rank]

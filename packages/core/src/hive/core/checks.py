@@ -1,0 +1,106 @@
+"""Core's part of `hive doctor`."""
+
+import asyncio
+import tempfile
+from collections.abc import Iterator
+from typing import Any
+
+from hive.core import paths
+from hive.core.blocking import block
+from hive.core.config import layers
+from hive.core.config.layers import Config
+from hive.core.devices.probing import read_node
+from hive.core.errors import HiveError
+from hive.core.hooks import Command, Diagnosis
+from hive.core.inventory.catalog import configured_nodes, load_inventory
+from hive.core.inventory.node import Node
+from hive.core.inventory.ranges import fold_names
+from hive.core.launch import logind
+from hive.core.plugins import installed, load
+from hive.core.remote.pool import Connections
+
+_NODES_AT_ONCE = 256
+_DRIVER_REMEDY = "Check the driver there. After a driver upgrade, a node needs a reboot."
+
+
+def plugins() -> Iterator[Diagnosis]:
+    installed().collect("hive_nodes", Node)
+    for plugin, command in installed().collect("hive_commands", Command):
+        try:
+            load(plugin, command.app)
+        except HiveError as error:
+            installed().failures[plugin] = error.message
+    for failure in installed().failures.values():
+        yield Diagnosis("failed", failure, remedy="Reinstall or remove it.")
+    if working := [name for name in installed().distributions if name not in installed().failures]:
+        yield Diagnosis("ok", f"Loaded {', '.join(working)}.")
+
+
+def config() -> Iterator[Diagnosis]:
+    loaded = layers.load_config()
+    for section in loaded.values:
+        check_section(section, loaded)
+    sources = ", ".join(layer.source for layer in loaded.layers)
+    yield Diagnosis("ok", f"Read {sources}." if sources else "Nothing is set, and defaults apply.")
+
+
+def check_section(section: str, loaded: Config) -> dict[str, Any] | None:
+    """Its values with their defaults, or None if the package that reads it is not installed."""
+    loaded.check_sections()
+    if section == "nodes":
+        return configured_nodes(loaded) | loaded.values.get("nodes", {})
+    if section in layers.declared_sections():
+        return loaded.section(section, layers.model_of(section)).model_dump()
+    return None
+
+
+def state() -> Iterator[Diagnosis]:
+    folder = paths.state_dir()
+    try:
+        folder.mkdir(parents=True, exist_ok=True)
+        tempfile.TemporaryFile(dir=folder).close()
+    except OSError as error:
+        message = f"Cannot write in {folder}: {error.strerror}."
+        yield Diagnosis("failed", message, remedy="Set HIVE_HOME to a folder that you can write.")
+    else:
+        yield Diagnosis("ok", f"Kept in {folder}.")
+
+
+def nodes() -> Iterator[Diagnosis]:
+    inventory = list(load_inventory())
+    names: dict[Diagnosis, list[str]] = {}
+    for node, diagnoses in zip(inventory, block(_examine_all(inventory)), strict=True):
+        for diagnosis in diagnoses:
+            names.setdefault(diagnosis, []).append(node.name)
+    for found, alike in names.items():
+        yield Diagnosis(found.status, f"{fold_names(alike)}: {found.message}", remedy=found.remedy)
+
+
+async def _examine_all(inventory: list[Node]) -> list[list[Diagnosis]]:
+    slots = asyncio.Semaphore(_NODES_AT_ONCE)
+
+    async def examine(node: Node) -> list[Diagnosis]:
+        async with slots:
+            try:
+                return await _examine(connections, node)
+            except HiveError as error:
+                remedy = error.remedy or "Check that it is up, and that `ssh` reaches it."
+                return [Diagnosis("failed", error.message, remedy=remedy)]
+
+    async with Connections() as connections:
+        return await asyncio.gather(*map(examine, inventory))
+
+
+async def _examine(connections: Connections, node: Node) -> list[Diagnosis]:
+    connection = await connections.to(node)
+    reading = await read_node(connection)
+    faults = [reading.error, *(f"GPU {d.name}: {d.error}" for d in reading.devices if d.error)]
+    found = [Diagnosis("failed", fault, remedy=_DRIVER_REMEDY) for fault in faults if fault]
+    if not found:
+        gpus = [device for device in reading.devices if not device.parent]
+        kind = "simulated " if any(gpu.simulated for gpu in gpus) else ""
+        plural = "" if len(gpus) == 1 else "s"
+        found.append(Diagnosis("ok", f"reached, with {len(gpus) or 'no'} {kind}GPU{plural}."))
+    if risk := await logind.logout_risk(connection):
+        found.append(Diagnosis("warning", risk, remedy=logind.REMEDY))
+    return found

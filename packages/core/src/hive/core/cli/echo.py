@@ -1,0 +1,54 @@
+"""Passes the output of ranks to this command's own, byte for byte."""
+
+import re
+import sys
+from collections.abc import Callable, Sequence
+
+from hive.core.inventory.node import Target
+from hive.core.remote.process import Stream
+
+_LONGEST_LINE = 64 * 1024
+_LINE_END = re.compile(rb"\r\n|\n|\r(?=.)", re.DOTALL)
+
+
+class Echo:
+    """With several targets, lines are kept whole and each starts with its node's name."""
+
+    def __init__(self, targets: Sequence[Target], *, on_closed: Callable[[], object]) -> None:
+        self.closed = False
+        self._on_closed = on_closed
+        self._prefixed = len(targets) > 1
+        self._shares_nodes = len({target.node.name for target in targets}) < len(targets)
+        self._unfinished: dict[tuple[Target, Stream], bytes] = {}
+
+    def write(self, target: Target, stream: Stream, chunk: bytes) -> None:
+        if not self._prefixed:
+            self._emit(stream, chunk)
+            return
+        *lines, rest = _LINE_END.split(self._unfinished.pop((target, stream), b"") + chunk)
+        if len(rest) > _LONGEST_LINE:
+            lines.append(rest)
+        elif rest:
+            self._unfinished[target, stream] = rest
+        self._emit_lines(target, stream, lines)
+
+    def finish(self) -> None:
+        for (target, stream), rest in self._unfinished.items():
+            self._emit_lines(target, stream, [rest.rstrip(b"\r")])
+
+    def _emit_lines(self, target: Target, stream: Stream, lines: list[bytes]) -> None:
+        name = f"{target.node.name}#{target.rank}" if self._shares_nodes else target.node.name
+        prefix = f"{name}: ".encode()
+        if lines:
+            self._emit(stream, prefix + (b"\n" + prefix).join(lines) + b"\n")
+
+    def _emit(self, stream: Stream, data: bytes) -> None:
+        if self.closed:
+            return
+        try:
+            file = getattr(sys, stream).buffer
+            file.write(data)
+            file.flush()
+        except OSError:
+            self.closed = True
+            self._on_closed()

@@ -1,0 +1,57 @@
+"""Reads what the node itself says: CPU, memory, disk, and who owns each process."""
+
+import re
+from dataclasses import replace
+from typing import Any
+
+from hive.core.devices.readings import Device, DeviceProcess
+from hive.core.devices.transcript import Transcript, number, whole
+
+
+def read_host(transcript: Transcript) -> dict[str, Any]:
+    """Fields of a `NodeReading`."""
+    facts = dict(line.partition(" ")[::2] for line in _lines(transcript, "host"))
+    total = whole(facts.get("MemTotal:"), per=1024)
+    available = whole(facts.get("MemAvailable:"), per=1024)
+    disk = re.search(r" (\d+) +(\d+) +\d+ +\d+% ", facts.get("disk", ""))
+    return {
+        "login": facts.get("login"),
+        "boot_id": facts.get("boot"),
+        "cpus": whole(facts.get("cpus")),
+        "load": number(facts.get("load")),
+        "memory_total_mib": total,
+        "memory_used_mib": None if total is None or available is None else total - available,
+        "disk_total_mib": whole(disk[1], per=1024) if disk else None,
+        "disk_used_mib": whole(disk[2], per=1024) if disk else None,
+    }
+
+
+def with_owners(devices: tuple[Device, ...], transcript: Transcript) -> tuple[Device, ...]:
+    known: dict[int, dict[str, Any]] = {}
+    for line in _lines(transcript, "owners"):
+        if found := re.fullmatch(r"(\d+) (\d+) (\d+) (\d+) (.+)", line, re.ASCII):
+            container = found[3] != "0"
+            # Docker runs everyone's work as root, which says nothing about whose it is.
+            user = None if container and found[4] == "0" else found[5]
+            known[int(found[1])] = {
+                "start_ticks": int(found[2]),
+                "container": container,
+                "user": user,
+            }
+    for line in _lines(transcript, "commands"):
+        if found := re.fullmatch(r"(\d+) (?:-|(\w+)) (.*)", line, re.ASCII):
+            known.setdefault(int(found[1]), {}).update(
+                run=found[2], command=found[3].strip() or None
+            )
+
+    def described(process: DeviceProcess) -> DeviceProcess:
+        return replace(process, **known.get(process.pid, {}))
+
+    return tuple(
+        replace(device, processes=device.processes and tuple(map(described, device.processes)))
+        for device in devices
+    )
+
+
+def _lines(transcript: Transcript, name: str) -> list[str]:
+    return transcript[name].text.split("\n") if name in transcript else []

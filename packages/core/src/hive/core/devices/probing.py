@@ -1,0 +1,75 @@
+"""Reads nodes, with one command each. No node's trouble is raised, or holds up another."""
+
+import asyncio
+from collections.abc import Iterable
+from contextlib import suppress
+from datetime import UTC, datetime
+
+from hive.core.blocking import block
+from hive.core.devices.amd import read_amd
+from hive.core.devices.host import read_host, with_owners
+from hive.core.devices.nvidia import read_nvidia
+from hive.core.devices.readings import NodeReading
+from hive.core.devices.transcript import Transcript, parse_transcript
+from hive.core.errors import HiveError
+from hive.core.inventory.node import Node
+from hive.core.remote import shell
+from hive.core.remote.connection import Connection
+from hive.core.remote.pool import Connections
+
+TIMEOUT_S = 20.0
+_NODES_AT_ONCE = 256
+_MAX_OUTPUT_BYTES = 8 * 1024**2
+_TOOLS = {"nvidia": "nvidia-smi", "rocm": "rocm-smi", "amd": "amd-smi", "host": "The node"}
+
+
+def probe(nodes: Iterable[Node], *, timeout: float = TIMEOUT_S) -> list[NodeReading]:
+    """One reading for each node, in order. `timeout` is in seconds, from the login."""
+    return block(_probe_all(list(nodes), timeout))
+
+
+async def _probe_all(nodes: list[Node], timeout: float) -> list[NodeReading]:
+    slots = asyncio.Semaphore(_NODES_AT_ONCE)
+
+    async def probe_one(node: Node) -> NodeReading:
+        async with slots:
+            try:
+                return await read_node(await connections.to(node), timeout)
+            except HiveError as error:
+                return NodeReading(node=node, taken_at=datetime.now(UTC), error=error.one_line)
+
+    async with Connections() as connections:
+        return await asyncio.gather(*map(probe_one, nodes))
+
+
+async def read_node(connection: Connection, timeout: float = TIMEOUT_S) -> NodeReading:
+    output = bytearray()
+    # The deadline is ours, since nvidia-smi can hang where no signal on the node reaches it.
+    with suppress(TimeoutError):
+        async with asyncio.timeout(timeout):
+            async with connection.stream(shell.script(__package__, "probe.sh")) as process:
+                async for stream, chunk in process:
+                    output += chunk if stream == "stdout" else b""
+                    if len(output) > _MAX_OUTPUT_BYTES:
+                        raise HiveError("The probe printed more than the limit of 8 MiB.")
+    return _reading(connection.node, parse_transcript(bytes(output)), timeout)
+
+
+def _reading(node: Node, transcript: Transcript, timeout: float) -> NodeReading:
+    findings = [read(transcript, node.id) for read in (read_nvidia, read_amd)]
+    errors = [_hang(transcript, timeout), *(finding.error for finding in findings)]
+    return NodeReading(
+        node=node,
+        taken_at=datetime.now(UTC),
+        error=" ".join(filter(None, errors)) or None,
+        devices=with_owners(sum((finding.devices for finding in findings), ()), transcript),
+        **read_host(transcript),
+    )
+
+
+def _hang(transcript: Transcript, timeout: float) -> str | None:
+    unfinished = [name for name, section in transcript.items() if section.status is None]
+    for name in unfinished if transcript else ["host"]:
+        if tool := _TOOLS.get(name.partition("-")[0]):
+            return f"{tool} did not answer within {timeout:g} s."
+    return None

@@ -1,0 +1,20 @@
+# Runs $hive_supervisor apart from this session, and returns once it has started the program.
+# shellcheck disable=SC2154
+
+# The first setsid makes a session leader, and the second must therefore fork. Unlike &, that leaves
+# SIGINT alone.
+hive_apart() {
+    if command -v setsid >/dev/null; then
+        setsid setsid sh
+    else
+        perl -MPOSIX -e 'exit if fork; setsid; exec "sh"'
+    fi
+}
+
+export HIVE_RUN_DIR="$hive_dir"
+printf '{\nexec </dev/null\n%s\n}\n' "$hive_supervisor" | hive_apart >/dev/null 2>&1
+hive_waited=0
+until [ -s "$hive_dir/pid" ]; do
+    [ $((hive_waited += 1)) -lt 500 ] || hive_fail "The program did not start apart from the session."
+    sleep 0.02
+done

@@ -1,0 +1,143 @@
+"""The variables that tell a program its devices and its peers."""
+
+import ipaddress
+import json
+import random
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from hive.core.devices.readings import Device, NodeReading
+from hive.core.errors import HiveError
+from hive.core.inventory.node import Target
+
+DEVICE_VARIABLES = ("CUDA_VISIBLE_DEVICES", "HIP_VISIBLE_DEVICES", "ROCR_VISIBLE_DEVICES")
+
+_PORTS = range(20_000, 32_000)  # Below the ports that Linux hands to outgoing connections.
+_PORTS_OFFERED = 8
+
+
+def device_variables(reading: NodeReading, references: Sequence[str]) -> dict[str, str | None]:
+    """Show a program these devices and no others. None unsets a variable."""
+    devices = reading.pick(references)
+    for device in devices:
+        where = f"{reading.node.name}/{device.name}"
+        if device.error:
+            raise HiveError(f"{where} is broken: {device.error}")
+        if device.mig_enabled:
+            raise HiveError(
+                f"{where} is split by MIG.", remedy=f"Select a slice, such as {where}:0."
+            )
+    variables: dict[str, str | None] = dict.fromkeys(DEVICE_VARIABLES)
+    variables["CUDA_DEVICE_ORDER"] = "PCI_BUS_ID"
+    if amd := [device for device in devices if device.vendor == "amd"]:
+        # HIP numbers the cards that ROCr lets through, in an order that is not rocm-smi's.
+        variables["ROCR_VISIBLE_DEVICES"] = ",".join(map(_rocr_name, amd))
+        variables["CUDA_VISIBLE_DEVICES"] = ",".join(map(str, range(len(amd))))
+        return variables
+    # Some programs crash on a UUID, so indices are better where they are sure to be CUDA's own. A
+    # simulated GPU's index would be a real GPU's too, but its UUID matches nothing.
+    by_uuid = any(d.simulated or d.mig_enabled or d.error for d in reading.devices)
+    variables["CUDA_VISIBLE_DEVICES"] = ",".join(d.id if by_uuid else str(d.index) for d in devices)
+    if any(device.simulated for device in devices) or not devices:
+        variables["ROCR_VISIBLE_DEVICES"] = "-1"
+    return variables
+
+
+def _rocr_name(device: Device) -> str:
+    return f"GPU-{device.id.removeprefix('0x').zfill(16)}" if device.uuid else str(device.index)
+
+
+def offered_ports(run_id: str, rank: int) -> str:
+    """Ports to try, in the hexadecimal of /proc/net/tcp. Ranks that share a host get other ones."""
+    first = random.Random(run_id).randrange(len(_PORTS)) + rank * _PORTS_OFFERED
+    return " ".join(f"{_PORTS[(first + i) % len(_PORTS)]:04X}" for i in range(_PORTS_OFFERED))
+
+
+@dataclass(frozen=True)
+class Peer:
+    """What a rank that is ready said about its place in the network."""
+
+    target: Target
+    client_address: str | None
+    own_address: str | None
+    host_name: str
+    has_gpus: bool
+    ports: list[int]
+
+    @classmethod
+    def parse(cls, target: Target, facts: str) -> "Peer":
+        client, own, host_name, has_gpus, *ports = facts.split()
+        if len(ports) < 3:
+            raise HiveError(f"{target.node.name} has no free port between 20000 and 32000.")
+        # This machine's SSH_CONNECTION is the user's own login to it, which says nothing.
+        over_ssh = not target.node.local and client != "-"
+        addresses = (client, own) if over_ssh else (None, None)
+        return cls(target, *addresses, host_name, has_gpus == "yes", [int(p, 16) for p in ports])
+
+
+def rank_variables(peers: Sequence[Peer]) -> list[dict[str, str]]:
+    """For each rank, what torchrun, `torch.distributed`, JAX and TensorFlow read."""
+    addresses = _addresses(peers)
+    _, torch_port, jax_port = peers[0].ports[:3]
+    workers = [
+        _joined(address, peer.ports[0]) for address, peer in zip(addresses, peers, strict=True)
+    ]
+    variables = []
+    for rank, peer in enumerate(peers):
+        # torchrun reads only the names that start with PET_, and would silently run alone.
+        torch = {
+            "MASTER_ADDR": addresses[0],
+            "MASTER_PORT": torch_port,
+            "NNODES": len(peers),
+            "NODE_RANK": rank,
+            "NPROC_PER_NODE": _processes_per_node(peer),
+        }
+        tensorflow = {"cluster": {"worker": workers}, "task": {"type": "worker", "index": rank}}
+        values = {
+            **torch,
+            **{f"PET_{name}": value for name, value in torch.items()},
+            "RANK": rank,
+            "WORLD_SIZE": len(peers),
+            "LOCAL_RANK": 0,
+            "JAX_COORDINATOR_ADDRESS": _joined(addresses[0], jax_port),
+            "JAX_NUM_PROCESSES": len(peers),
+            "JAX_PROCESS_ID": rank,
+            "TF_CONFIG": json.dumps(tensorflow),
+        }
+        variables.append({name: str(value) for name, value in values.items()})
+    return variables
+
+
+def _processes_per_node(peer: Peer) -> int | str:
+    if peer.target.devices is not None:
+        return len(set(peer.target.devices)) or 1
+    return "gpu" if peer.has_gpus else 1
+
+
+def _addresses(peers: Sequence[Peer]) -> list[str]:
+    """The address at which SSH arrived is the node's own, also behind a jump host or a cloud's NAT."""
+    one_host = not any(_routable(peer.own_address) for peer in peers) and (
+        len({peer.host_name for peer in peers}) == 1
+    )
+    direct = (peer.client_address for peer in peers if not peer.target.node.jump)
+    this_machine = next(filter(_routable, direct), None)
+
+    def address(peer: Peer) -> str:
+        seen = this_machine if peer.target.node.local else peer.own_address
+        if one_host:
+            return peer.own_address or "127.0.0.1"
+        return seen if seen and _routable(seen) else peer.host_name
+
+    return [peer.target.node.peer_address or address(peer) for peer in peers]
+
+
+def _routable(address: str | None) -> bool:
+    try:
+        parsed = ipaddress.ip_address(address or "")
+    except ValueError:
+        return False
+    return not (parsed.is_loopback or parsed.is_link_local)
+
+
+def _joined(address: str, port: int) -> str:
+    return f"[{address}]:{port}" if ":" in address else f"{address}:{port}"

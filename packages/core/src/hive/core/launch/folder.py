@@ -1,0 +1,58 @@
+"""The folder that each rank keeps on its node."""
+
+import shlex
+
+from hive.core import paths
+from hive.core.errors import InputError
+from hive.core.inventory.node import Target
+from hive.core.launch.program import LOST, NEVER_STARTED, RankResult
+from hive.core.remote import shell
+
+FORMAT_VERSION = 1
+
+_REASONS = {
+    "timeout": "It passed its time limit.",
+    "peer": "It was ended because another rank failed.",
+    "stopped": "It was stopped.",
+    "client": "It was ended because its client was gone.",
+    "setup": "The setup line failed.",
+}
+
+
+def run_folder(target: Target) -> str:
+    """The folder of a run's target, `$HIVE_RUN_DIR`, as a path for that node's `Connection`."""
+    if target.run is None or target.rank is None:
+        raise InputError(f"The target {target.node.name} is not part of a run.")
+    runs = paths.state_dir() / "runs" if target.node.local else ".local/state/hive/runs"
+    return f"{runs}/{target.run}/{target.rank}"
+
+
+def functions_for(target: Target, folder: str | None = None) -> str:
+    """A script's opening, after which the functions of folder.sh act on this rank."""
+    # The id is in the variable's name, so that a run inside a run carries both marks.
+    marker = shlex.quote(f"HIVE_RUN_{target.run}_{target.rank}")
+    return (
+        f"hive_dir={folder or shell.quote_path(run_folder(target))}\nhive_marker={marker}\n"
+        + shell.script(__package__, "folder.sh")
+    )
+
+
+def parse_state(target: Target, line: bytes) -> RankResult | None:
+    """Read what `hive_state` printed. None means that the rank is still running."""
+    code, *rest = line.decode(errors="replace").split() or ["lost"]
+    if code == "running":
+        return None
+    if not code.isdecimal():
+        error = "It left no status: the node rebooted, or its supervisor was killed."
+        return RankResult(target=target, exit_code=LOST, error=error)
+    if not rest:
+        return RankResult(target=target, exit_code=NEVER_STARTED, error="It never started.")
+    reason, *survivors = rest
+    errors = [_REASONS.get(reason), survivors_message(survivors) if survivors else None]
+    return RankResult(
+        target=target, exit_code=int(code), error=" ".join(filter(None, errors)) or None
+    )
+
+
+def survivors_message(pids: list[str]) -> str:
+    return f"Could not end process {', '.join(pids)}: another user's, or stuck in a driver."

@@ -1,0 +1,168 @@
+"""Turns a program into the scripts that start one rank."""
+
+import json
+import os
+import shlex
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+from datetime import timedelta
+from pathlib import Path, PurePosixPath
+
+from hive.core import plugins
+from hive.core.config.sections import RunSettings
+from hive.core.errors import InputError
+from hive.core.hooks import Preparation
+from hive.core.inventory.node import Target
+from hive.core.launch import environment, folder
+from hive.core.launch.program import Program
+from hive.core.launch.records import RunRecord
+from hive.core.remote import shell
+
+MAX_PROGRAM_BYTES = 100_000  # Linux takes 128 KiB in one variable, and hive adds its own lines.
+
+Variables = Mapping[str, str | None]
+
+
+@dataclass(frozen=True, kw_only=True)
+class Plan:
+    """What all ranks of a run have in common."""
+
+    record: RunRecord
+    program: Program
+    preparations: list[Preparation]
+    grace: timedelta
+    timeout: timedelta | None
+    takes_input: bool
+
+    def prepare_script(self, target: Target) -> str:
+        ports = environment.offered_ports(self.record.id, target.rank or 0)
+        return (
+            folder.functions_for(target)
+            + f"hive_cwd={self._cwd(target)}\n"
+            + f"hive_write_files() {{\n{self._write_files(target)}\n}}\n"
+            + shell.assign(
+                takes_input=self.takes_input,
+                ports=self.record.distributed and ports,
+                tidy=self.record.id.endswith("0"),  # One run in sixteen clears out old folders.
+            )
+            + shell.script(__package__, "prepare.sh")
+        )
+
+    def start_script(self, target: Target, peers: Variables, devices: Variables) -> str:
+        supervisor = shell.assign(
+            program=self._program_script(target, peers, devices),
+            attached=not self.record.detached,
+            grace=tenths(self.grace),
+            timeout=self.timeout and f"{self.timeout.total_seconds():.3f}",
+        ) + shell.script(__package__, "supervise.sh")
+        if not self.record.detached:
+            return supervisor
+        functions = shell.script("hive.core.remote", "processes.sh")
+        functions += folder.functions_for(target, '"$HIVE_RUN_DIR"')
+        return shell.assign(supervisor=functions + supervisor) + shell.script(
+            __package__, "detach.sh"
+        )
+
+    def _cwd(self, target: Target) -> str:
+        cwd = self.program.cwd or ""
+        here = target.node.local and not cwd.startswith("~")
+        return shell.quote_path(str(Path(cwd).absolute()) if here else cwd)
+
+    def _write_files(self, target: Target) -> str:
+        record = self.record
+        description = {
+            "version": folder.FORMAT_VERSION,
+            "id": record.id,
+            "command": record.command,
+            "started_at": record.started_at.isoformat(timespec="seconds"),
+            "detached": record.detached,
+            "distributed": record.distributed,
+            "ranks": len(record.targets),
+            "rank": target.rank,
+            "node": target.node.name,
+            "devices": target.devices,
+        }
+        files = {name: data for each in self.preparations for name, data in each.files.items()}
+        files["run.json"] = json.dumps(description).encode()
+        folders = sorted({str(PurePosixPath(name).parent) for name in files} - {"."})
+        writes = (
+            f"printf %b {shlex.quote(shell.escaped(data).decode())} >{_in_folder(name)}"
+            for name, data in files.items()
+        )
+        make = " ".join(['mkdir -p -m 700 "$hive_dir"', *map(_in_folder, folders)])
+        return " &&\n".join([make, *writes])
+
+    def _program_script(self, target: Target, peers: Variables, devices: Variables) -> str:
+        program = self.program
+        defaults = {"PYTHONUNBUFFERED": "1", **peers}
+        for preparation in self.preparations:
+            defaults.update(preparation.env)
+        own = {
+            "HIVE_RUN_ID": target.run,
+            "HIVE_RANK": str(target.rank),
+            "HIVE_NODE": target.node.name,
+        }
+        steps = _exports({**defaults, **program.env, **own, **devices})
+        if "conda" in f"{program.setup} {program.line}":
+            steps.append(f"eval {shlex.quote(shell.script(__package__, 'conda.sh'))}")
+        if program.setup:
+            failed = '{ echo setup >"$HIVE_RUN_DIR/reason"; exit 125; }'
+            steps += [f"eval {shlex.quote(program.setup)} || {failed}", *_exports(devices)]
+        steps += [
+            f'export {name}="$HIVE_RUN_DIR"/{shlex.quote(path)}"${{{name}:+:${name}}}"'
+            for preparation in self.preparations
+            for name, path in preparation.prepend.items()
+        ]
+        return "; ".join([*steps, _command(program)])
+
+
+def tenths(duration: timedelta) -> int:
+    return round(duration.total_seconds() * 10)
+
+
+def with_defaults(program: Program, settings: RunSettings, targets: list[Target]) -> Program:
+    fixed = {*environment.DEVICE_VARIABLES, "CUDA_DEVICE_ORDER"} & program.env.keys()
+    if fixed and any(target.devices is not None for target in targets):
+        raise InputError(
+            f"{min(fixed)} cannot be set on a run that has devices, since hive sets it.",
+            remedy="Select the devices that you want instead.",
+        )
+    program = replace(
+        program,
+        env={**settings.env, **program.env},
+        cwd=settings.cwd if program.cwd is None else program.cwd,
+        setup=settings.setup if program.setup is None else program.setup,
+    )
+    whole = [_command(program), shlex.quote(program.setup or ""), *_exports(program.env)]
+    if len(os.fsencode("".join(whole))) > MAX_PROGRAM_BYTES:
+        raise InputError(
+            f"The command, setup and variables are over the limit of {MAX_PROGRAM_BYTES:,} bytes.",
+            remedy="Put them in a script.",
+        )
+    return program
+
+
+def preparations_for(run_id: str, program: Program) -> list[Preparation]:
+    found = plugins.installed().collect(
+        "hive_prepare_launch", Preparation, run_id=run_id, program=program
+    )
+    return [preparation for _, preparation in found]
+
+
+def _in_folder(name: str) -> str:
+    return f'"$hive_dir"/{shlex.quote(name)}'
+
+
+def _exports(variables: Variables) -> list[str]:
+    return [
+        f"unset {name}" if value is None else f"export {name}={shlex.quote(value)}"
+        for name, value in variables.items()
+    ]
+
+
+def _command(program: Program) -> str:
+    if isinstance(program.command, str):
+        return f"eval {shlex.quote(program.command)}"
+    # A program replaces the shell, so that it gets its signals itself. A function cannot.
+    is_program = '[ -z "${BASH_VERSION-}" ] || type -P -- "$1" >/dev/null'
+    return f'set -- {program.line}; if {is_program}; then exec "$@"; fi; "$@"'

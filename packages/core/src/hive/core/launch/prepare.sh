@@ -1,0 +1,38 @@
+# The first half of starting a rank: everything that can fail, and nothing that starts the program.
+# It prints "ready FACTS", and then runs the next line of stdin, which comes when all ranks are ready.
+# shellcheck disable=SC2154
+
+hive_fail() {
+    echo "$1" >&2
+    echo 125 >"$hive_dir/status"
+    exit 125
+}
+
+hive_write_files || exit 125
+cd "$hive_cwd" 2>/dev/null || hive_fail "The folder $hive_cwd does not exist, or is not open to you."
+[ -z "$hive_takes_input" ] || mkfifo "$hive_dir/stdin" || hive_fail ""
+
+if [ -n "$hive_tidy" ]; then
+    find "${hive_dir%/*/*}" -maxdepth 3 -name expendable -mtime +6 | while read -r hive_old; do
+        rm -rf "${hive_old%/*}" && rmdir "${hive_old%/*/*}"
+    done 2>/dev/null
+fi
+
+# For a distributed run: both ends of this SSH connection, the host's name, whether it has GPUs,
+# and those of the offered ports that are free.
+hive_facts=
+if [ -n "$hive_ports" ]; then
+    # shellcheck disable=SC2086
+    set -- ${SSH_CONNECTION:-- - -}
+    hive_gpus=no
+    { [ -e /dev/nvidia0 ] || [ -e /dev/kfd ]; } && [ -n "${CUDA_VISIBLE_DEVICES-all}" ] && hive_gpus=yes
+    hive_facts="$1 $3 $(uname -n) $hive_gpus"
+    for hive_port in $hive_ports; do
+        grep -qs ":$hive_port " /proc/net/tcp /proc/net/tcp6 || hive_facts="$hive_facts $hive_port"
+    done
+    set --
+fi
+echo "ready $hive_facts"
+
+IFS= read -r hive_line || hive_fail ""
+eval "$(printf %b "$hive_line")"

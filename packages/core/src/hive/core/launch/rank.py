@@ -1,0 +1,152 @@
+"""One rank: starting it, giving it orders, and learning how it ended."""
+
+import asyncio
+from collections.abc import Awaitable, Callable
+from contextlib import suppress
+from datetime import timedelta
+
+from hive.core.devices.probing import read_node
+from hive.core.errors import HiveError, NodeError
+from hive.core.inventory.node import Target
+from hive.core.launch import attached, environment, folder
+from hive.core.launch.attached import Output, Readable
+from hive.core.launch.plan import Plan, Variables, tenths
+from hive.core.launch.program import RankResult
+from hive.core.remote import shell
+from hive.core.remote.connection import Connection
+from hive.core.remote.pool import Connections
+from hive.core.remote.process import Process
+
+RECONNECTS = 35  # With their pauses, about ten minutes.
+_LONGEST_PAUSE_S = 30
+_UNTIL_ENDED = 'while [ "$(hive_state)" = running ]; do sleep 0.5; done; hive_state'
+
+Rendezvous = Callable[[Target, str], Awaitable[Variables]]
+"""Takes the facts of a rank that is ready, and gives its variables once it may start."""
+
+
+class Rank:
+    def __init__(self, connections: Connections, target: Target) -> None:
+        self.target = target
+        self.result: RankResult | None = None
+        self.started = False
+        self._connections = connections
+        self._supervisor: Process | None = None
+
+    async def connection(self) -> Connection:
+        return await self._connections.to(self.target.node, login=self.target.login)
+
+    async def launch(
+        self, plan: Plan, rendezvous: Rendezvous, output: Output, stdin: bytes | Readable | None
+    ) -> RankResult | None:
+        """Start the program. For an attached run, stay with it and give its result."""
+        connection = await self.connection()
+        devices: Variables = {}
+        if self.target.devices is not None:
+            devices = environment.device_variables(await read_node(connection), self.target.devices)
+        async with connection.stream(plan.prepare_script(self.target), stdin=True) as process:
+            facts = await _ready(process)
+            try:
+                peers = await rendezvous(self.target, facts)
+            except HiveError:
+                process.close_stdin()
+                await _complaint(process)
+                raise
+            self.started = True
+            self._supervisor = None if plan.record.detached else process
+            await process.write(shell.as_line(plan.start_script(self.target, peers, devices)))
+            if not plan.record.detached:
+                return await self._attend(connection, process, output, stdin)
+            complaint = await _complaint(process)
+        if process.exit_code:
+            raise HiveError(complaint)
+        return None
+
+    async def _attend(
+        self,
+        connection: Connection,
+        process: Process,
+        output: Output,
+        stdin: bytes | Readable | None,
+    ) -> RankResult:
+        ended = asyncio.Event()
+        feeding = asyncio.create_task(self._feed(connection, stdin, ended))
+        try:
+            async for stream, chunk in process:
+                await output.add(stream, chunk)
+        finally:
+            self._supervisor = None
+            ended.set()
+            await feeding
+        result = RankResult(target=self.target, exit_code=process.exit_code or 0)
+        with suppress(HiveError):
+            if result.exit_code:
+                result = await self.state() or result
+            await output.trim_log(connection, self.target)
+        return result
+
+    async def _feed(
+        self, connection: Connection, stdin: bytes | Readable | None, ended: asyncio.Event
+    ) -> None:
+        if stdin is None:
+            return
+        try:
+            await attached.feed(connection, self.target, stdin, ended)
+        except HiveError:
+            if self._supervisor:  # It would wait for its input for ever.
+                await self.stop("stopped", timedelta())
+
+    async def state(self) -> RankResult | None:
+        """How it ended, or None while it runs."""
+        return folder.parse_state(self.target, await self._call("hive_state"))
+
+    async def wait(self) -> RankResult:
+        """Wait for a detached rank. It outlives a lost connection, so that is tried again."""
+        failures = 0
+        while True:
+            try:
+                result = await self.state()
+                failures = 0
+                result = result or folder.parse_state(self.target, await self._call(_UNTIL_ENDED))
+                if result:
+                    return result
+            except NodeError:
+                failures += 1
+                if failures > RECONNECTS:
+                    raise
+                await asyncio.sleep(min(failures, _LONGEST_PAUSE_S))
+
+    async def interrupt(self) -> None:
+        if self._supervisor:
+            await self._supervisor.write(b"interrupt\n")
+        else:
+            await self._call("hive_interrupt")
+
+    async def stop(self, reason: str, grace: timedelta) -> None:
+        if self._supervisor:
+            await self._supervisor.write(f"{reason} {tenths(grace)}\n".encode())
+            return
+        left = await self._call(f"hive_stop {reason} {tenths(grace)} || echo $hive_left")
+        if pids := left.decode(errors="replace").split():
+            raise HiveError(f"{self.target.node.name}: {folder.survivors_message(pids)}")
+
+    async def _call(self, script: str) -> bytes:
+        connection = await self.connection()
+        return (await connection.run(folder.functions_for(self.target) + script)).stdout
+
+
+async def _ready(process: Process) -> str:
+    said = {"stdout": b"", "stderr": b""}
+    async for stream, chunk in process:
+        said[stream] += chunk
+        if said["stdout"].endswith(b"\n"):
+            return said["stdout"].decode(errors="replace").removeprefix("ready")
+    raise HiveError(_first_line(said["stderr"]))
+
+
+async def _complaint(process: Process) -> str:
+    return _first_line(b"".join([chunk async for _, chunk in process]))
+
+
+def _first_line(said: bytes) -> str:
+    return said.decode(errors="replace").strip().partition("\n")[0] or "It could not be prepared."

@@ -1,0 +1,123 @@
+"""What this machine remembers of the runs that it started, so that `run:ID` finds their nodes."""
+
+import json
+import logging
+import os
+import re
+import time
+from contextlib import suppress
+from dataclasses import asdict, dataclass, fields, replace
+from datetime import datetime
+from pathlib import Path
+from typing import Any
+
+from hive.core import paths
+from hive.core.errors import HiveError, InputError, did_you_mean
+from hive.core.files import replacing
+from hive.core.inventory.catalog import Inventory
+from hive.core.inventory.node import Node, Target
+
+FORMAT_VERSION = 1
+_KEPT_S = 30 * 86400
+
+log = logging.getLogger("hive")
+
+
+@dataclass(frozen=True, kw_only=True)
+class RunRecord:
+    id: str
+    command: str
+    started_at: datetime
+    detached: bool
+    distributed: bool
+    targets: tuple[Target, ...]
+
+
+def recent_runs() -> list[RunRecord]:
+    """The runs started from this machine that have not been seen to end, newest first."""
+    records = []
+    for path in _folder().glob("*.json"):
+        with suppress(HiveError):
+            record, client = _read(path)
+            if record.detached or _exists(client):
+                records.append(record)
+            else:
+                mark_ended(record.id)
+    return sorted(records, key=lambda record: record.started_at, reverse=True)
+
+
+def select_run(run_id: str, inventory: Inventory) -> list[Target]:
+    targets = []
+    for target in find(run_id).targets:
+        if not (node := inventory.by_id(target.node.id)):
+            raise InputError(f"run:{run_id} was on {target.node.name}, which is no longer a node.")
+        targets.append(replace(target, node=node))
+    return targets
+
+
+def find(run_id: str) -> RunRecord:
+    if re.fullmatch(r"[0-9a-f]{1,32}", run_id):
+        for folder in (_folder(), _folder() / "ended"):
+            if (folder / f"{run_id}.json").exists():
+                return _read(folder / f"{run_id}.json")[0]
+    raise InputError(
+        f"No run '{run_id}' was started from this machine.",
+        remedy=did_you_mean(f"run:{run_id}", (f"run:{record.id}" for record in recent_runs())),
+    )
+
+
+def save(record: RunRecord) -> None:
+    """A run goes ahead without its record, since a full disk here is no reason to stop it."""
+    document = {"version": FORMAT_VERSION, "client": os.getpid(), **asdict(record)}
+    try:
+        with replacing(_folder() / f"{record.id}.json", private=True, durable=False) as draft:
+            draft.write_text(json.dumps(document, default=datetime.isoformat))
+    except HiveError as error:
+        log.warning("run:%s will not work as a selector. %s", record.id, error)
+
+
+def mark_ended(run_id: str) -> None:
+    ended = _folder() / "ended"
+    with suppress(OSError):
+        ended.mkdir(exist_ok=True)
+        (_folder() / f"{run_id}.json").rename(ended / f"{run_id}.json").touch()
+        for path in ended.iterdir() if run_id.endswith("0") else ():
+            if path.stat().st_mtime < time.time() - _KEPT_S:
+                path.unlink()
+
+
+def _folder() -> Path:
+    return paths.state_dir() / "launched"
+
+
+def _read(path: Path) -> tuple[RunRecord, int]:
+    try:
+        document = json.loads(path.read_text())
+        if document["version"] != FORMAT_VERSION:
+            raise HiveError(f"{path} is from a newer hive.", remedy="Upgrade hive.")
+        targets = tuple(
+            _build(Target, target, node=_build(Node, target["node"]))
+            for target in document["targets"]
+        )
+        return _build(RunRecord, document, targets=targets), int(document["client"])
+    except (OSError, ValueError, KeyError, TypeError) as error:
+        raise HiveError(f"Cannot read {path}: {error}") from error
+
+
+def _build(kind: type[Any], stored: dict[str, Any], **parts: object) -> Any:
+    """Keys that a later release added are passed over."""
+    values = {field.name: stored[field.name] for field in fields(kind) if field.name in stored}
+    for name, value in values.items():
+        if name.endswith("_at") and value:
+            values[name] = datetime.fromisoformat(value)
+        elif isinstance(value, list):
+            values[name] = tuple(value)
+    return kind(**values | parts)
+
+
+def _exists(pid: int) -> bool:
+    try:
+        os.kill(pid, 0)
+    except OSError:
+        return False
+    return True

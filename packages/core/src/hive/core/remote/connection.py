@@ -1,0 +1,138 @@
+"""What can be done on a node, written once for every way of reaching it."""
+
+import abc
+import asyncio
+import shlex
+from collections.abc import AsyncIterator, Sequence
+from contextlib import asynccontextmanager, suppress
+from dataclasses import dataclass
+from datetime import timedelta
+from pathlib import Path
+
+from hive.core.errors import HiveError, TimedOutError
+from hive.core.inventory.node import Node
+from hive.core.remote import copying, tunnels
+from hive.core.remote.process import Channel, Process
+from hive.core.units import format_duration
+
+MAX_OUTPUT_BYTES = 256 * 1024**2
+_ENDING_TIMEOUT_S = 10
+
+
+@dataclass(frozen=True, kw_only=True)
+class CommandResult:
+    exit_code: int
+    """The command's status, or 128 plus the signal that ended it."""
+    stdout: bytes
+    stderr: bytes
+
+
+class Connection(abc.ABC):
+    """One account on one node, from `Connections.to`.
+
+    A command is a POSIX `sh` script, or a list of words that reach the program as they are. It
+    starts in the home folder, as do relative paths. A user's own program belongs in a `Run`.
+    """
+
+    def __init__(self, node: Node) -> None:
+        self.node = node
+
+    @abc.abstractmethod
+    async def _open_channel(self) -> Channel: ...
+
+    @abc.abstractmethod
+    async def _open_socket(self, host: str, port_or_path: int | str) -> tunnels.Socket: ...
+
+    async def run(
+        self,
+        command: str | Sequence[str],
+        *,
+        stdin: bytes | None = None,
+        timeout: timedelta | None = None,
+        check: bool = False,
+    ) -> CommandResult:
+        """Run to the end. At `timeout` its processes are ended and `TimedOutError` is raised.
+
+        With `check`, any status but 0 is an error.
+        """
+        try:
+            async with asyncio.timeout(timeout.total_seconds() if timeout else None):
+                async with self.stream(command, stdin=stdin is not None) as process:
+                    result = await self._collect(process, stdin)
+        except TimeoutError:
+            limit = format_duration(timeout or timedelta())
+            raise TimedOutError(f"A command on {self.node.name} took over {limit}.") from None
+        if check and result.exit_code:
+            said = result.stderr.decode(errors="replace").strip().rpartition("\n")[2]
+            raise HiveError(f"{self.node.name}: {said or f'exit status {result.exit_code}'}")
+        return result
+
+    async def _collect(self, process: Process, stdin: bytes | None) -> CommandResult:
+        async def feed(data: bytes) -> None:
+            await process.write(data)
+            process.close_stdin()
+
+        feeding = asyncio.create_task(feed(stdin)) if stdin is not None else None
+        output = {"stdout": bytearray(), "stderr": bytearray()}
+        try:
+            async for stream, chunk in process:
+                output[stream] += chunk
+                if len(output[stream]) > MAX_OUTPUT_BYTES:
+                    limit = MAX_OUTPUT_BYTES // 1024**2
+                    raise HiveError(f"A command on {self.node.name} printed over {limit} MiB.")
+        finally:
+            if feeding:
+                feeding.cancel()
+        assert process.exit_code is not None
+        stdout, stderr = map(bytes, output.values())
+        return CommandResult(exit_code=process.exit_code, stdout=stdout, stderr=stderr)
+
+    @asynccontextmanager
+    async def stream(
+        self, command: str | Sequence[str], *, stdin: bool = False
+    ) -> AsyncIterator[Process]:
+        """Start a command. If it still runs when the block is left, its processes are ended.
+
+        If this client dies, a command that takes `stdin` sees the end of its input, and any other
+        is ended. A lost connection raises `NodeError`.
+        """
+        process = Process(await self._open_channel(), self.node.name)
+        try:
+            script = command if isinstance(command, str) else f"exec {shlex.join(command)}"
+            await process._begin(script, takes_input=stdin)
+            yield process
+        finally:
+            try:
+                await self._end(process)
+            finally:
+                await process._close()
+
+    async def _end(self, process: Process) -> None:
+        """End it from a second command: SSH's own signals reach one process, or none for root."""
+        if not (script := process._ending_script()):
+            return
+        with suppress(HiveError, TimeoutError):
+            async with asyncio.timeout(_ENDING_TIMEOUT_S):
+                killer = Process(await self._open_channel(), self.node.name)
+                try:
+                    await killer._begin(script, takes_input=True)
+                    await self._collect(killer, None)
+                finally:
+                    await killer._close()
+
+    async def put(self, local: Path, remote: str) -> None:
+        """Copy a file or a tree to exactly the path `remote`, keeping modes and times."""
+        await copying.put(self, Path(local), remote)
+
+    async def get(self, remote: str, local: Path) -> None:
+        """Copy a file or a tree to exactly the path `local`. Nothing is written outside it."""
+        await copying.get(self, remote, Path(local))
+
+    @asynccontextmanager
+    async def tunnel(self, to: int | str, *, host: str = "127.0.0.1") -> AsyncIterator[int]:
+        """Give a loopback port that leads to a port, or a Unix socket's path, as the node sees it.
+
+        Any user of this machine can connect to it while the block lasts.
+        """
+        async with tunnels.forwarding(lambda: self._open_socket(host, to)) as port:
+            yield port

@@ -1,0 +1,59 @@
+"""Opens connections to nodes, shares them, and closes them."""
+
+from __future__ import annotations
+
+import os
+import pwd
+from typing import TYPE_CHECKING, Self
+
+from hive.core.errors import NodeError
+from hive.core.inventory.node import Node
+from hive.core.remote.connection import Connection
+from hive.core.remote.local import LocalConnection
+
+if TYPE_CHECKING:
+    from hive.core.remote.ssh.connection import SshConnection
+    from hive.core.remote.ssh.dialing import Dialer
+
+
+class Connections:
+    """Use it with `async with`. Keys, known hosts and jump hosts are loaded once for all nodes."""
+
+    def __init__(self) -> None:
+        self._dialer: Dialer | None = None
+        self._open: dict[tuple[Node, str | None], SshConnection] = {}
+
+    async def __aenter__(self) -> Self:
+        return self
+
+    async def __aexit__(self, *_: object) -> None:
+        self._open.clear()
+        if self._dialer:
+            await self._dialer.close()
+
+    async def to(self, node: Node, *, login: str | None = None) -> Connection:
+        """Connect as `login`, or as the node's own user. A dropped connection is made again."""
+        if node.local:
+            if login not in (None, own_login()):
+                raise NodeError(
+                    f"Cannot act as {login} on this machine without SSH.",
+                    remedy=f"Give [nodes.{node.name}] an address.",
+                )
+            return LocalConnection(node)
+        # asyncssh takes a third of a second to import, which work on this machine need not pay.
+        from hive.core.remote.ssh.connection import SshConnection
+        from hive.core.remote.ssh.dialing import Dialer
+
+        self._dialer = self._dialer or Dialer()
+        if (node, login) not in self._open:
+            self._open[node, login] = SshConnection(node, login, self._dialer)
+        connection = self._open[node, login]
+        await connection.link()
+        return connection
+
+
+def own_login() -> str:
+    try:
+        return pwd.getpwuid(os.getuid()).pw_name
+    except KeyError:
+        return os.environ.get("USER") or str(os.getuid())

@@ -1,0 +1,133 @@
+"""A command that is running on a node."""
+
+import asyncio
+import secrets
+from collections.abc import AsyncIterator
+from typing import Literal, Protocol
+
+from hive.core.errors import NodeError
+from hive.core.remote import shell
+
+Stream = Literal["stdout", "stderr"]
+STREAMS: tuple[Stream, ...] = ("stdout", "stderr")
+
+_CHATTER_KEPT = 300
+
+
+class Channel(Protocol):
+    """The three pipes of a shell that is running `shell.BOOTSTRAP`."""
+
+    async def read(self, stream: Stream) -> bytes:
+        """The next bytes, or none at the end, however it came."""
+
+    async def write(self, data: bytes) -> bool:
+        """Returns whether the other end is still there."""
+
+    def close_stdin(self) -> None: ...
+
+    async def close(self) -> None: ...
+
+
+class Process:
+    """Iterate over it for `(stream, bytes)` as they come; then `exit_code` is set.
+
+    Unread output holds the command back, so memory stays flat however much it prints.
+    """
+
+    def __init__(self, channel: Channel, node: str) -> None:
+        self.exit_code: int | None = None
+        self._channel = channel
+        self._node = node
+        self._mark = f"HIVE_COMMAND_{secrets.token_hex(8)}"
+        self._pid: int | None = None
+        self._chatter = b""
+        self._output: asyncio.Queue[tuple[Stream, bytes] | None] = asyncio.Queue(4)
+        self._open_streams = len(STREAMS)
+        self._pumps = [asyncio.create_task(self._pump(stream)) for stream in STREAMS]
+
+    async def write(self, data: bytes) -> bool:
+        """Send input. Returns False once the command no longer takes any."""
+        return await self._channel.write(data)
+
+    def close_stdin(self) -> None:
+        self._channel.close_stdin()
+
+    def __aiter__(self) -> AsyncIterator[tuple[Stream, bytes]]:
+        return self
+
+    async def __anext__(self) -> tuple[Stream, bytes]:
+        while self._open_streams:
+            if item := await self._output.get():
+                return item
+            self._open_streams -= 1
+        if self.exit_code is not None:
+            raise StopAsyncIteration
+        if self._pid is None and (said := " ".join(self._chatter.decode(errors="replace").split())):
+            raise NodeError(f"{self._node} did not start the command. It said: {said}")
+        raise NodeError(f"The connection to {self._node} was lost.")
+
+    async def _begin(self, script: str, *, takes_input: bool) -> None:
+        await self._channel.write(
+            shell.as_line(
+                shell.assign(mark=self._mark, lifeline=not takes_input, script=script)
+                + shell.script(__package__, "processes.sh")
+                + shell.script(__package__, "command.sh")
+            )
+        )
+
+    def _ending_script(self) -> str | None:
+        """What another command must run to end this one, if it may still be running."""
+        if self.exit_code is not None or not self._open_streams:
+            return None
+        return f"hive_end_tree {self._mark} '{self._pid or ''}' '' 10"
+
+    async def _close(self) -> None:
+        for pump in self._pumps:
+            pump.cancel()
+        await self._channel.close()
+
+    async def _pump(self, stream: Stream) -> None:
+        marked = _MarkedStream(self._channel, stream, f"\x1e{self._mark} ".encode())
+        async for chatter in marked.until_mark():
+            self._chatter = (self._chatter + chatter)[-_CHATTER_KEPT:]
+        if marked.number is not None:
+            self._pid = marked.number
+            async for chunk in marked.until_mark():
+                await self._output.put((stream, chunk))
+            if marked.number is not None:
+                self.exit_code = marked.number
+        await self._output.put(None)
+
+
+class _MarkedStream:
+    """A stream that is divided by lines of a mark and a number."""
+
+    def __init__(self, channel: Channel, stream: Stream, mark: bytes) -> None:
+        self.number: int | None = None
+        self._channel = channel
+        self._stream = stream
+        self._mark = mark
+        self._held = b""
+
+    async def until_mark(self) -> AsyncIterator[bytes]:
+        """The bytes before the next mark. `number` is then the mark's, or None at the end."""
+        self.number = None
+        while True:
+            start = self._possible_start()
+            ready, self._held = self._held[:start], self._held[start:]
+            if ready:
+                yield ready
+            line, newline, rest = self._held.partition(b"\n")
+            if newline:
+                digits = line.removeprefix(self._mark)
+                self.number, self._held = int(digits) if digits.isdigit() else None, rest
+                return
+            if not (more := await self._channel.read(self._stream)):
+                return
+            self._held += more
+
+    def _possible_start(self) -> int:
+        if (whole := self._held.find(self._mark)) >= 0:
+            return whole
+        last = self._held.rfind(self._mark[:1], -len(self._mark))
+        return last if last >= 0 and self._mark.startswith(self._held[last:]) else len(self._held)

@@ -1,0 +1,69 @@
+# Finding and ending process trees. Every name starts with hive_, so that no variable which the
+# user exported is overwritten. The branches without /proc are for a macOS client's own node.
+
+# hive_identity PID|self: prints "pid start boot", which no later process can share.
+hive_identity() {
+    if [ -d /proc/self ]; then
+        read -r hive_stat <"/proc/$1/stat" || return
+        read -r hive_boot </proc/sys/kernel/random/boot_id
+        # shellcheck disable=SC2086
+        set -- "${hive_stat%% *}" ${hive_stat##*) }
+        [ "$2" != Z ] && echo "$1 ${21} $hive_boot"
+    else
+        [ "$1" = self ] && set -- "$(exec sh -c 'echo $PPID')"
+        hive_stat=$(LC_ALL=C TZ=UTC ps -o lstart= -p "$1") && echo "$1 $hive_stat"
+    fi
+} 2>/dev/null
+
+# Prints "/proc/PID/environ" for each process that has the variable $1, then a line of
+# "/proc/PID/stat:... (name) state parent group session" for every process.
+hive_processes() {
+    if [ -d /proc/self ]; then
+        LC_ALL=C grep -ls "$1=" /proc/[0-9]*/environ
+        LC_ALL=C grep -as '' /proc/[0-9]*/stat
+    else
+        ps -axEww -o pid=,state=,ppid=,pgid=,command= | awk -v marker="$1" '
+            index($0, marker "=") { print "/proc/" $1 "/environ" }
+            { print "/proc/" $1 "/stat:) " substr($2, 1, 1), $3, $4, $4 }'
+    fi
+}
+
+# hive_tree MARKER ROOTS SPARE: the pids that carry the variable MARKER, or are one of ROOTS or in
+# its group or session, with their descendants; but not SPARE or its descendants. Groups alone
+# would miss torchrun's workers, and the marker alone a program that clears its environment.
+hive_tree() {
+    hive_processes "$1" | LC_ALL=C awk -v roots="$2" -v spare="$3" '
+        BEGIN { for (i = split(roots, pids); i; i--) root[pids[i]] }
+        { split($0, path, "/"); pid = path[3] }
+        path[4] == "environ" { found[pid]; next }
+        { sub(/.*\) /, "") }
+        $1 != "Z" { parent[pid] = $2; if (pid in root || $3 in root || $4 in root) found[pid] }
+        END {
+            for (pid in parent) {
+                hit = depth = 0
+                for (up = pid; up in parent && up != spare && depth++ < 999; up = parent[up])
+                    if (up in found) hit = 1
+                if (hit && up != spare) printf "%s ", pid
+            }
+        }'
+}
+
+# hive_end_tree MARKER ROOT SPARE TENTHS [ASKED]: SIGTERM, unless they were ASKED already, then
+# SIGKILL after TENTHS of a second. Fails, with the pids in $hive_left, if some outlive that: they
+# are another user's, or stuck in a driver.
+# shellcheck disable=SC2086
+hive_end_tree() {
+    hive_left=
+    hive_waited=0
+    while hive_left=$(hive_tree "$1" "$2 $hive_left" "$3") && [ -n "$hive_left" ]; do
+        if [ "$hive_waited" -ge "$4" ]; then
+            [ "$hive_waited" -lt $(($4 + 20)) ] || return 1
+            kill -KILL $hive_left
+        elif [ "$hive_waited${5-}" = 0 ]; then
+            kill -TERM $hive_left
+            kill -CONT $hive_left
+        fi
+        hive_waited=$((hive_waited + 1))
+        sleep 0.1
+    done
+} 2>/dev/null

@@ -1,0 +1,102 @@
+"""A node that is reached over SSH."""
+
+import asyncio
+from dataclasses import dataclass
+
+import asyncssh
+
+from hive.core.errors import NodeError
+from hive.core.inventory.node import Node
+from hive.core.remote import shell, tunnels
+from hive.core.remote.connection import Connection
+from hive.core.remote.process import Channel, Stream
+from hive.core.remote.ssh.dialing import Dialer
+
+# sshd's default MaxSessions is 10, and it frees a session a moment after we do.
+_SESSIONS_PER_LINK = 8
+_CHUNK_BYTES = 256 * 1024
+_BROKEN = (asyncssh.Error, OSError)
+
+
+@dataclass
+class Link:
+    ssh: asyncssh.SSHClientConnection
+    room: int = _SESSIONS_PER_LINK
+    used: bool = False
+
+
+class SshConnection(Connection):
+    """It opens a further link when one is full, since the command that would end the others must
+    never wait for them."""
+
+    def __init__(self, node: Node, login: str | None, dialer: Dialer) -> None:
+        super().__init__(node)
+        self._dialer = dialer
+        self._route = dialer.router.route(node, login)
+        self._links: list[Link] = []
+        self._dialing = asyncio.Lock()
+
+    async def link(self) -> Link:
+        async with self._dialing:
+            self._links = [link for link in self._links if not link.ssh.is_closed()]
+            if not any(link.room > 0 for link in self._links):
+                self._links.append(Link(await self._dialer.dial(self._route)))
+            return next(link for link in self._links if link.room > 0)
+
+    async def _open_channel(self) -> Channel:
+        while True:
+            link = await self.link()
+            link.room -= 1
+            fresh, link.used = not link.used, True
+            try:
+                process = await link.ssh.create_process(
+                    f"exec sh -c '{shell.BOOTSTRAP}'", encoding=None, request_pty=False
+                )
+            except _BROKEN as error:
+                # A used link may have gone stale, or met a lower MaxSessions: it keeps less room.
+                if fresh or not isinstance(error, asyncssh.ChannelOpenError):
+                    raise NodeError(f"{self.node.name} refused a session: {error}.") from error
+            else:
+                return _SshChannel(process, link)
+
+    async def _open_socket(self, host: str, port_or_path: int | str) -> tunnels.Socket:
+        ssh = (await self.link()).ssh
+        try:
+            if isinstance(port_or_path, int):
+                return await ssh.open_connection(host, port_or_path)
+            return await ssh.open_unix_connection(await self._absolute(port_or_path))
+        except _BROKEN as error:
+            raise NodeError(f"{self.node.name} cannot reach {port_or_path}: {error}.") from error
+
+    async def _absolute(self, path: str) -> str:
+        if path.startswith("/"):
+            return path
+        return (await self.run(f"printf %s {shell.quote_path(path)}")).stdout.decode()
+
+
+class _SshChannel:
+    def __init__(self, process: asyncssh.SSHClientProcess[bytes], link: Link) -> None:
+        self._process = process
+        self._link = link
+
+    async def read(self, stream: Stream) -> bytes:
+        reader: asyncssh.SSHReader[bytes] = getattr(self._process, stream)
+        try:
+            return await reader.read(_CHUNK_BYTES)
+        except _BROKEN:
+            return b""
+
+    async def write(self, data: bytes) -> bool:
+        try:
+            self._process.stdin.write(data)
+            await self._process.stdin.drain()
+        except _BROKEN:
+            return False
+        return True
+
+    def close_stdin(self) -> None:
+        self._process.stdin.write_eof()
+
+    async def close(self) -> None:
+        self._process.close()
+        self._link.room += 1

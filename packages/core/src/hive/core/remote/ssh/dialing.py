@@ -1,0 +1,210 @@
+"""Makes SSH connections, hop by hop, so that every hop's host key is checked."""
+
+import asyncio
+import os
+import random
+import resource
+import socket
+from collections import defaultdict
+from contextlib import suppress
+from dataclasses import replace
+from typing import Any
+
+import asyncssh
+from asyncssh import SSHClientConnection, SSHKey, SSHKeyPair
+
+from hive.core.errors import NodeError
+from hive.core.remote.ssh.host_keys import HostKeys
+from hive.core.remote.ssh.keyring import Keyring
+from hive.core.remote.ssh.routes import Route, Router
+
+# sshd's default MaxStartups drops some logins once ten are under way.
+_LOGINS_AT_ONCE = 8
+_TRIES_WHEN_DROPPED = 4
+_SECOND_FACTOR_TIMEOUT_S = 120
+_OPEN_FILES = 10_240
+
+
+class _Client(asyncssh.SSHClient):
+    def __init__(self, *, accept_unknown: bool) -> None:
+        self.unknown_key: SSHKey | None = None
+        self._accept_unknown = accept_unknown
+
+    def validate_host_public_key(self, host: str, addr: str, port: int, key: SSHKey) -> bool:
+        # A later key exchange on the same connection must bring the same key.
+        self.unknown_key = self.unknown_key or key
+        return self._accept_unknown and key == self.unknown_key
+
+
+class Dialer:
+    def __init__(self) -> None:
+        self.router = Router()
+        self._host_keys = HostKeys()
+        self._keyring = Keyring()
+        self._logins = defaultdict[object, asyncio.Semaphore](
+            lambda: asyncio.Semaphore(_LOGINS_AT_ONCE)
+        )
+        self._jump_hosts: dict[Route, asyncio.Task[SSHClientConnection]] = {}
+        self._first_system_jumps: dict[str, asyncio.Event] = {}
+        self._links: list[SSHClientConnection] = []
+        self._proxies: list[asyncio.subprocess.Process] = []
+        _allow_many_sockets()
+
+    async def dial(self, route: Route) -> SSHClientConnection:
+        if not route.system_jump:
+            return await self._dial(route)
+        # The first login may ask for a code. The others wait for it, and ssh can then share it.
+        if first := self._first_system_jumps.get(route.system_jump):
+            await first.wait()
+            return await self._dial(route)
+        first = self._first_system_jumps[route.system_jump] = asyncio.Event()
+        try:
+            return await self._dial(replace(route, timeout_s=_SECOND_FACTOR_TIMEOUT_S))
+        finally:
+            first.set()
+
+    async def _dial(self, route: Route) -> SSHClientConnection:
+        via = await self._jump_host(route.via, route) if route.via else None
+        keys = await self._keyring.keys(route.identity)
+        refused: list[SSHKeyPair] = []
+        while True:
+            try:
+                async with self._logins[route.system_jump or (route.via, route.host, route.port)]:
+                    return await self._log_in_patiently(route, via, keys)
+            except (asyncssh.Error, OSError, ValueError) as error:
+                if not _is_refusal(error):
+                    raise _unreachable(route, error) from error
+                refused += keys
+                if not (keys := await self._keyring.unlock(route.identity, refused)):
+                    raise self._refusal(route, error) from error
+
+    async def _jump_host(self, route: Route, destination: Route) -> SSHClientConnection:
+        """One connection serves every node behind a jump host."""
+        task = self._jump_hosts.get(route)
+        if task is None or (task.done() and (task.exception() or task.result().is_closed())):
+            task = self._jump_hosts[route] = asyncio.create_task(self.dial(route))
+        try:
+            return await asyncio.shield(task)
+        except NodeError as error:
+            message = f"Cannot reach {destination.name} through its jump host. {error.message}"
+            raise type(error)(message, remedy=error.remedy) from error
+
+    async def _log_in_patiently(
+        self, route: Route, via: SSHClientConnection | None, keys: list[SSHKeyPair]
+    ) -> SSHClientConnection:
+        """Other clients may fill MaxStartups too, and the server then hangs up without a word."""
+        async with asyncio.timeout(route.timeout_s):
+            for attempt in range(0 if route.proxy else _TRIES_WHEN_DROPPED - 1):
+                with suppress(asyncssh.ConnectionLost, ConnectionResetError, BrokenPipeError):
+                    return await self._log_in(route, via, keys)
+                await asyncio.sleep(random.uniform(0.05, 0.2) * 2**attempt)
+            return await self._log_in(route, via, keys)
+
+    async def _log_in(
+        self, route: Route, via: SSHClientConnection | None, keys: list[SSHKeyPair]
+    ) -> SSHClientConnection:
+        known = self._host_keys.known(route.trust)
+        client = _Client(accept_unknown=route.trust.pin_new and not known.keys)
+        try:
+            link = await asyncssh.connect(
+                route.host,
+                route.port,
+                tunnel=via,
+                sock=await self._start_proxy(route.proxy) if route.proxy else None,
+                client_factory=lambda: client,
+                client_keys=keys or None,
+                known_hosts=known,
+                server_host_key_algs=known.algorithms(),
+                **_options(route),
+            )
+        except asyncssh.HostKeyNotVerifiable as error:
+            raise self._host_keys.refusal(route, client.unknown_key) from error
+        self._links = [*(kept for kept in self._links if not kept.is_closed()), link]
+        if client.unknown_key:
+            self._host_keys.pin(route, client.unknown_key)
+        return link
+
+    async def _start_proxy(self, command: tuple[str, ...]) -> socket.socket:
+        """asyncssh's own proxy would take what the command says on stderr for SSH traffic."""
+        near, far = socket.socketpair()
+        with far:
+            self._proxies.append(
+                await asyncio.create_subprocess_exec(*command, stdin=far, stdout=far)
+            )
+        return near
+
+    def _refusal(self, route: Route, error: Exception) -> NodeError:
+        remedy = "Authorise your public key there, or set `user` and `key` under [ssh]."
+        if not isinstance(error, asyncssh.PermissionDenied):
+            remedy = "Your agent has more keys than the server will try. Set `key` under [ssh]."
+        return NodeError(
+            f"{route.name} refused the login of {route.user}.",
+            remedy=self._keyring.trouble(route.identity) or remedy,
+        )
+
+    async def close(self) -> None:
+        for task in self._jump_hosts.values():
+            task.cancel()
+        await asyncio.gather(*self._jump_hosts.values(), return_exceptions=True)
+        for link in reversed(self._links):
+            link.close()
+        await asyncio.gather(*map(_closed, self._links), *map(_ended, self._proxies))
+        self._keyring.close()
+
+
+def _options(route: Route) -> dict[str, Any]:
+    agent = route.identity.agent
+    return {
+        "username": route.user,
+        "config": None,
+        "agent_path": None,
+        "agent_forwarding": agent if agent and route.forward_agent else False,
+        "preferred_auth": "publickey",
+        "gss_host": None,
+        "x509_trusted_certs": None,
+        "keepalive_interval": route.keepalive_s,
+        "keepalive_count_max": route.keepalive_count,
+        "login_timeout": 0,
+        "kex_algs": "^curve25519-sha256",
+        "encryption_algs": "^aes128-gcm@openssh.com,aes256-gcm@openssh.com",
+        "compression_algs": "none",
+    }
+
+
+def _is_refusal(error: Exception) -> bool:
+    return isinstance(error, asyncssh.PermissionDenied) or "Too many authentication" in str(error)
+
+
+def _unreachable(route: Route, error: Exception) -> NodeError:
+    if isinstance(error, TimeoutError):
+        reason = f"no answer within {route.timeout_s:g} s"
+    elif isinstance(error, socket.gaierror):
+        reason = "no such host name"
+    elif isinstance(error, OSError) and error.errno:
+        reason = f"{error.filename}: " * bool(error.filename) + os.strerror(error.errno).lower()
+    else:
+        reason = str(error).rstrip(".") or "the server hung up"
+    return NodeError(f"Cannot reach {route.name} ({route.host} port {route.port}): {reason}.")
+
+
+async def _closed(link: SSHClientConnection) -> None:
+    try:
+        await asyncio.wait_for(link.wait_closed(), 1)
+    except TimeoutError:
+        link.abort()
+
+
+async def _ended(proxy: asyncio.subprocess.Process) -> None:
+    try:
+        await asyncio.wait_for(proxy.wait(), 1)
+    except TimeoutError:
+        proxy.kill()
+        await proxy.wait()
+
+
+def _allow_many_sockets() -> None:
+    """A run holds a socket for each node, and macOS allows 256 files unless asked."""
+    soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
+    wanted = _OPEN_FILES if hard == resource.RLIM_INFINITY else min(hard, _OPEN_FILES)
+    if 0 <= soft < wanted:
+        resource.setrlimit(resource.RLIMIT_NOFILE, (wanted, hard))

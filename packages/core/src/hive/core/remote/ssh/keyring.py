@@ -1,0 +1,131 @@
+"""The user's keys: each file is read once, and a passphrase is asked for only when needed."""
+
+import asyncio
+import functools
+from collections.abc import Sequence
+from contextlib import suppress
+from pathlib import Path
+
+import asyncssh
+from asyncssh import SSHKeyPair
+
+from hive.core.remote.ssh.routes import Identity
+from hive.core.terminal import ask_secret
+
+_USUAL_FILES = ("id_ed25519", "id_ecdsa", "id_rsa")
+_PASSPHRASE_TRIES = 3
+_AGENT_TIMEOUT_S = 5
+_UNREADABLE = (OSError, asyncssh.KeyImportError, asyncssh.KeyEncryptionError)
+
+
+class _KeyFile:
+    def __init__(self, path: Path, certificates: Sequence[Path]) -> None:
+        self.path = path
+        self.pairs: Sequence[SSHKeyPair] = ()
+        self.problem: str | None = None
+        self.encrypted = False
+        self.asked = False
+        self._certificates = [file for file in certificates if file.is_file()]
+        self.load(None)
+
+    def load(self, passphrase: str | None) -> None:
+        try:
+            self.pairs = asyncssh.load_keypairs(
+                [self.path], passphrase, self._certificates, unsafe_skip_rsa_key_validation=True
+            )
+            self.problem = None
+        except _UNREADABLE as error:
+            self.encrypted = self.encrypted or "passphrase" in str(error).lower()
+            reason = error.strerror if isinstance(error, OSError) else "it is not a private key"
+            self.problem = "it is encrypted; add it with ssh-add" if self.encrypted else reason
+
+    @functools.cached_property
+    def public_data(self) -> bytes | None:
+        if self.pairs:
+            return self.pairs[0].key_public_data
+        for path in (self.path, Path(f"{self.path}.pub")):
+            with suppress(*_UNREADABLE):
+                return asyncssh.read_public_key(path).public_data
+        return None
+
+    def ask(self) -> None:
+        for _ in range(_PASSPHRASE_TRIES):
+            if self.pairs or not (passphrase := ask_secret(f"Passphrase for {self.path}: ")):
+                break
+            self.load(passphrase)
+        self.asked = True
+
+
+@functools.cache
+def _key_file(path: Path, certificates: tuple[Path, ...], changed_at: int | None) -> _KeyFile:
+    """Kept for the whole process, so that one command asks for a passphrase once."""
+    return _KeyFile(path, certificates)
+
+
+def _changed_at(path: Path) -> int | None:
+    try:
+        return path.stat().st_mtime_ns
+    except OSError:
+        return None
+
+
+class Keyring:
+    def __init__(self) -> None:
+        self._agents: list[asyncssh.SSHAgentClient] = []
+        self._agent_keys: dict[str, asyncio.Task[Sequence[SSHKeyPair]]] = {}
+        self._asking = asyncio.Lock()
+
+    async def keys(self, identity: Identity) -> list[SSHKeyPair]:
+        """Named keys come before the agent's others, since a server allows only a few tries."""
+        in_agent = await self._in_agent(identity.agent)
+        from_files = [
+            pair
+            for file in self._files(identity)
+            for pair in file.pairs or [p for p in in_agent if p.key_public_data == file.public_data]
+        ]
+        others = [] if identity.named_keys_only else list(in_agent)
+        ordered = from_files + others if identity.key_files else others + from_files
+        return list({pair.public_data: pair for pair in ordered}.values())
+
+    async def unlock(self, identity: Identity, refused: list[SSHKeyPair]) -> list[SSHKeyPair]:
+        """Ask for passphrases until there is a key that was not refused yet."""
+        tried = {pair.key_public_data for pair in refused}
+        async with self._asking:
+            for file in self._files(identity):
+                if file.encrypted and file.public_data not in tried:
+                    if not file.asked:
+                        await asyncio.to_thread(file.ask)
+                    if fresh := [pair for pair in file.pairs if pair.key_public_data not in tried]:
+                        return fresh
+        return []
+
+    def trouble(self, identity: Identity) -> str | None:
+        """Why a key that should have been offered was not."""
+        unusable = (file for file in self._files(identity) if file.problem)
+        return next(
+            (f"The key {file.path} was not used: {file.problem}." for file in unusable), None
+        )
+
+    def _files(self, identity: Identity) -> list[_KeyFile]:
+        usual = (Path.home() / ".ssh" / name for name in _USUAL_FILES)
+        paths = identity.key_files or [path for path in usual if _changed_at(path) is not None]
+        return [_key_file(path, identity.certificate_files, _changed_at(path)) for path in paths]
+
+    async def _in_agent(self, path: str | None) -> Sequence[SSHKeyPair]:
+        if not path:
+            return ()
+        if path not in self._agent_keys:
+            self._agent_keys[path] = asyncio.create_task(self._ask_agent(path))
+        return await asyncio.shield(self._agent_keys[path])
+
+    async def _ask_agent(self, path: str) -> Sequence[SSHKeyPair]:
+        agent = asyncssh.SSHAgentClient(path)
+        self._agents.append(agent)
+        try:
+            return await asyncio.wait_for(agent.get_keys(), _AGENT_TIMEOUT_S)
+        except (OSError, ValueError):  # A stale SSH_AUTH_SOCK is common, in tmux above all.
+            return ()
+
+    def close(self) -> None:
+        for agent in self._agents:
+            agent.close()

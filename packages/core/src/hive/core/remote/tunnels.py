@@ -1,0 +1,60 @@
+"""Forwards a loopback port to wherever a function connects."""
+
+import asyncio
+from collections.abc import AsyncIterator, Awaitable, Callable
+from contextlib import asynccontextmanager, closing, suppress
+from typing import Protocol
+
+from hive.core.errors import HiveError
+
+_CHUNK_BYTES = 256 * 1024
+
+
+class Reader(Protocol):
+    async def read(self, n: int, /) -> bytes: ...
+
+
+class Writer(Protocol):
+    def write(self, data: bytes, /) -> None: ...
+    async def drain(self) -> None: ...
+    def write_eof(self) -> None: ...
+    def close(self) -> None: ...
+
+
+Socket = tuple[Reader, Writer]
+
+
+@asynccontextmanager
+async def forwarding(connect: Callable[[], Awaitable[Socket]]) -> AsyncIterator[int]:
+    """A client whose far end cannot be reached has its connection closed."""
+    clients: set[asyncio.Task[None]] = set()
+
+    async def serve(near_reader: Reader, near_writer: Writer) -> None:
+        with closing(near_writer), suppress(HiveError, OSError):
+            far_reader, far_writer = await connect()
+            with closing(far_writer):
+                await asyncio.gather(_pour(near_reader, far_writer), _pour(far_reader, near_writer))
+
+    def accept(reader: Reader, writer: Writer) -> None:
+        task = asyncio.create_task(serve(reader, writer))
+        clients.add(task)
+        task.add_done_callback(clients.discard)
+
+    server = await asyncio.start_server(accept, "127.0.0.1", 0)
+    try:
+        yield server.sockets[0].getsockname()[1]
+    finally:
+        server.close()
+        for client in clients:
+            client.cancel()
+        await asyncio.gather(*clients, return_exceptions=True)
+
+
+async def _pour(reader: Reader, writer: Writer) -> None:
+    try:
+        while chunk := await reader.read(_CHUNK_BYTES):
+            writer.write(chunk)
+            await writer.drain()
+        writer.write_eof()
+    except Exception:  # noqa: BLE001 - however one side broke, the other learns it by the close
+        writer.close()
