@@ -14,7 +14,7 @@ from sklearn.utils._param_validation import Interval, StrOptions
 from hive.ml.arrays import Floats
 from hive.ml.base import Estimator
 from hive.ml.cluster import lloyd, seeding
-from hive.ml.errors import BadValueError, as_bad_value
+from hive.ml.errors import BadValueError
 from hive.ml.moments import Moments, moments
 from hive.ml.partitions import Partitions, RowFunction, Source, partition, source_of
 
@@ -85,27 +85,24 @@ class KMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin, Es
     def fit(self, X: Any, y: object = None, sample_weight: Any = None) -> Self:
         """Find the centres. `y` is ignored."""
         self._check_parameters()
-        source = source_of(X)
-        data = partition(source, weights=sample_weight)
+        data = partition(source_of(X), weights=sample_weight)
         spread = moments(data)
-        self._check_data(source, spread)
-        fits = (
-            self._refine(data, start, spread, source) for start in self._starts(X, data, source)
-        )
+        self._check_data(data.source, spread)
+        fits = (self._refine(data, start, spread) for start in self._starts(X, data))
         best = min(fits, key=lambda fit: fit.inertia)
         if best.clusters_with_rows < self.n_clusters:
             log.warning(
                 "Only %d of the %d clusters have rows. The data may have too few distinct rows.",
                 *(best.clusters_with_rows, self.n_clusters),
             )
-        self._remember_columns(source)
+        self._remember_columns(data.source)
         self.cluster_centers_, self.inertia_, self.n_iter_, _ = best
-        self.labels_ = self._labels(source)
+        self.labels_ = data.map_rows(self._labelling())
         return self
 
     def predict(self, X: Any) -> Any:
         """The number of each row's nearest centre."""
-        return self._labels(self._fitted_columns_of(X))
+        return self._fitted_columns_of(X).map_rows(self._labelling())
 
     def transform(self, X: Any) -> Any:
         """The distance from each row to each centre."""
@@ -134,8 +131,8 @@ class KMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin, Es
     def _n_features_out(self) -> int:
         return len(self.cluster_centers_)
 
-    def _labels(self, source: Source) -> Any:
-        return source.map_rows(RowFunction(partial(lloyd.label, self.cluster_centers_), np.int32))
+    def _labelling(self) -> RowFunction:
+        return RowFunction(partial(lloyd.label, self.cluster_centers_), np.int32)
 
     def _check_data(self, source: Source, spread: Moments) -> None:
         if spread.rows < self.n_clusters:
@@ -152,9 +149,9 @@ class KMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin, Es
                 f"Column {column} has values too large to square.", remedy="Scale it down."
             )
 
-    def _starts(self, X: Any, data: Partitions, source: Source) -> Iterator[Floats]:
+    def _starts(self, X: Any, data: Partitions) -> Iterator[Floats]:
         random = check_random_state(self.random_state)
-        init = self.init
+        init, source = self.init, data.source
         if not (callable(init) or isinstance(init, str)):
             yield self._checked_centres(init, source)
             return
@@ -168,8 +165,12 @@ class KMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin, Es
                 yield seeding.spread_centres(data, self.n_clusters, random)
 
     def _checked_centres(self, given: Any, source: Source) -> Floats:
-        with as_bad_value():
-            centres: Floats = check_array(given, dtype=np.float64, input_name="init")
+        try:
+            centres: Floats = check_array(given, dtype=np.float64)
+        except (TypeError, ValueError) as error:
+            raise BadValueError(
+                "init must give one row of finite numbers for each cluster."
+            ) from error
         if centres.shape != (self.n_clusters, source.width):
             raise BadValueError(
                 f"init has the shape {centres.shape}, but there are {self.n_clusters} clusters "
@@ -177,7 +178,7 @@ class KMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin, Es
             )
         return centres
 
-    def _refine(self, data: Partitions, start: Floats, spread: Moments, source: Source) -> _Fit:
+    def _refine(self, data: Partitions, start: Floats, spread: Moments) -> _Fit:
         tolerance = self.tol * spread.variance.mean()
         steps = lloyd.iterate(data, start, spread.mean)
         for count in range(1, self.max_iter + 1):
@@ -186,6 +187,6 @@ class KMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin, Es
                 log.info("Iteration %d moved the centres by %.6g.", count, move)
             if move <= tolerance:
                 break
-        centres = centres.astype(source.dtype)
+        centres = centres.astype(data.source.dtype)
         inertia, weights = lloyd.inertia_by_cluster(data, centres)
         return _Fit(centres, float(inertia.sum()), count, int(np.count_nonzero(weights)))

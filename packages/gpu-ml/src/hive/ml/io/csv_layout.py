@@ -7,7 +7,8 @@ from collections import Counter
 from collections.abc import Generator, Iterator, Sequence
 from contextlib import closing
 from dataclasses import dataclass
-from itertools import dropwhile
+from functools import partial
+from itertools import dropwhile, islice, tee
 from pathlib import Path
 from typing import NamedTuple
 
@@ -57,14 +58,21 @@ class Layout:
         rows = _rows(self.path, self.encoding, self.delimiter)
         return (row for row in rows if row.line >= self.sample[0].line)
 
+    def count_lines(self) -> int:
+        """Those from the first row of data on, but for empty ones."""
+        lines = islice(_lines(self.path, self.encoding), self.sample[0].line - 1, None)
+        return sum(line != "\n" for line in lines)
+
 
 def find_layout(path: Path, *, header: bool | None) -> Layout:
     encoding = _encoding(path)
-    samples = {delimiter: _sample(path, encoding, delimiter) for delimiter in DELIMITERS}
+    samples = {delimiter: _sample(path, encoding, delimiter)[0] for delimiter in DELIMITERS}
     delimiter = max(samples, key=lambda delimiter: _fitness(samples[delimiter]))
     if not any(_fitness(samples[delimiter])):
         delimiter = ","
-    rows = samples[delimiter] or _sample(path, encoding, delimiter, lenient=False)
+    rows, fault = _sample(path, encoding, delimiter)
+    if fault:
+        raise fault
     head, body = _split(path, rows, header)
     if not body:
         raise InputError(f"{path} has no rows.")
@@ -102,35 +110,38 @@ def _lines(path: Path, encoding: str) -> Iterator[str]:
 
 def _rows(path: Path, encoding: str, delimiter: str) -> Generator[Row]:
     """Every row that has anything in it."""
-    reader = csv.reader(_lines(path, encoding), delimiter=delimiter, skipinitialspace=True)
-    line = 1
+    parse = partial(csv.reader, delimiter=delimiter, skipinitialspace=True)
+    lines, again = tee(_lines(path, encoding))
+    reader, line = parse(lines), 1
     try:
         for cells in reader:
+            text = list(islice(again, reader.line_num + 1 - line))
+            if len(text) > 1:
+                # A stray quote swallows the rows after it, which only a strict reading notices.
+                next(parse(text, strict=True))
             if any(cell.strip() for cell in cells):
                 yield Row(line, cells)
-            line = reader.line_num + 1
+            line += len(text)
     except csv.Error as error:
         raise InputError(
-            f"{path}, line {line}: {error}.", remedy="Look there for a quote that is never closed."
+            f"{path}, line {line}: a quote is never closed, or a cell is too long ({error})."
         ) from error
 
 
-def _sample(path: Path, encoding: str, delimiter: str, *, lenient: bool = True) -> list[Row]:
-    """With `lenient`, a delimiter that the file cannot be read with just gives no rows."""
+def _sample(path: Path, encoding: str, delimiter: str) -> tuple[list[Row], InputError | None]:
+    """The first rows, and any fault that cut them short, which a wrong delimiter may cause."""
     rows: list[Row] = []
     cells = 0
     try:
         with closing(_rows(path, encoding, delimiter)) as every:
-            for row in every:
+            for row in islice(every, SAMPLE_ROWS):
                 rows.append(row)
                 cells += len(row.cells)
-                if len(rows) == SAMPLE_ROWS or (cells > SAMPLE_CELLS and len(rows) > 10):
+                if cells > SAMPLE_CELLS and len(rows) > 10:
                     break
-    except InputError:
-        if not lenient:
-            raise
-        return []
-    return rows
+    except InputError as fault:
+        return rows, fault
+    return rows, None
 
 
 def _fitness(rows: Sequence[Row]) -> tuple[bool, int]:

@@ -55,7 +55,7 @@ def _cells(rows: Iterable[Row], columns: Sequence[int]) -> Iterator[str]:
 
 
 def _read_regular(layout: Layout, columns: Sequence[int], mark: str) -> Floats | None:
-    """None unless every row is whole, every chosen cell a plain number, and no row a total."""
+    """None unless each line is a whole row, of plain numbers where chosen, and none is a total."""
     types = {"0": pa.string()} | {str(at): pa.float64() for at in columns}
     try:
         with layout.path.open("rb") as file:
@@ -73,7 +73,7 @@ def _read_regular(layout: Layout, columns: Sequence[int], mark: str) -> Floats |
             )
     except (pa.ArrowInvalid, UnicodeError):
         return None
-    if not len(table) or _is_total(str(table["0"][-1])):
+    if len(table) != layout.count_lines() or _is_total(str(table["0"][-1])):
         return None
     values = np.array([table[str(at)].to_numpy() for at in columns]).T
     return values if np.isfinite(values).all() else None

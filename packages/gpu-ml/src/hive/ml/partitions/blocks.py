@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from functools import partial
 from itertools import accumulate
 from typing import Any, TypeVar
 
@@ -11,7 +12,7 @@ from dask.delayed import Delayed, delayed
 from hive.ml import engine
 from hive.ml.arrays import Floats
 from hive.ml.errors import BadValueError
-from hive.ml.partitions.sources import Source, is_dask
+from hive.ml.partitions.sources import RowFunction, Source, is_dask
 from hive.ml.partitions.values import Place, as_weights
 
 T = TypeVar("T")
@@ -37,11 +38,17 @@ class Block:
 
 @dataclass(frozen=True)
 class Partitions:
+    source: Source
     blocks: Sequence[Delayed]
-    rows: int
 
     def map_reduce(self, function: Callable[[Block], T], combine: Callable[[T, T], T]) -> T:
         return engine.map_reduce(function, self.blocks, combine)
+
+    def map_rows(self, function: RowFunction) -> Any:
+        """A lazy result is built on the source, so that it does not keep the blocks in memory."""
+        if self.source.lazy:
+            return self.source.map_rows(function)
+        return np.concatenate(engine.gather(partial(_on_rows, function), self.blocks))
 
 
 def partition(source: Source, *, weights: Any = None) -> Partitions:
@@ -57,7 +64,11 @@ def partition(source: Source, *, weights: Any = None) -> Partitions:
         [None] * len(lengths) if weights is None else _aligned(weights, "sample_weight", lengths)
     )
     blocks = [delayed(_block)(*each) for each in zip(matrices, parts, starts, strict=True)]
-    return Partitions(engine.hold(blocks), sum(lengths))
+    return Partitions(source, engine.hold(blocks))
+
+
+def _on_rows(function: RowFunction, block: Block) -> Any:
+    return function(block.X)
 
 
 def _block(X: Floats, weights: Any, start: int) -> Block:

@@ -32,6 +32,12 @@ class RowFunction:
     dtype: DTypeLike
     columns: Sequence[str] | None = None
 
+    def __call__(self, X: Floats) -> NDArray[Any]:
+        return self.apply(X).astype(self.dtype, copy=False)
+
+    def empty(self) -> NDArray[Any]:
+        return np.empty((0,) if self.columns is None else (0, len(self.columns)), self.dtype)
+
 
 class Source(ABC):
     """A table whose shape and column types are checked. Its values are checked as they are read."""
@@ -71,7 +77,7 @@ class _InMemory(Source):
     lazy = False
 
     def map_rows(self, function: RowFunction) -> Any:
-        return np.concatenate(engine.gather(function.apply, self.matrices()), dtype=function.dtype)
+        return np.concatenate(engine.gather(function, self.matrices()))
 
     def _pieces(self) -> list[tuple[Delayed, Place]]:
         rows = getattr(self._data, "iloc", self._data)
@@ -92,21 +98,20 @@ class _DaskArray(Source):
         super().__init__(data.rechunk({1: -1}))
 
     def map_rows(self, function: RowFunction) -> Any:
-        tail = () if function.columns is None else (len(function.columns),)
+        empty = function.empty()
         return self._data.map_blocks(
             partial(_on_array_block, function, self.dtype),
-            chunks=(self._data.chunks[0], *tail),
-            drop_axis=() if tail else 1,
-            meta=np.empty((0, *tail), function.dtype),
+            chunks=(self._data.chunks[0], *empty.shape[1:]),
+            drop_axis=1 if empty.ndim == 1 else (),
+            meta=empty,
         )
 
 
 class _DaskFrame(Source):
     def map_rows(self, function: RowFunction) -> Any:
-        empty = np.empty((0,) if function.columns is None else (0, len(function.columns)))
         return self._data.map_partitions(
             partial(_on_frame_partition, function, self.dtype),
-            meta=_framed(function, empty, self._data._meta.index),
+            meta=_framed(function, function.empty(), self._data._meta.index),
         )
 
 
@@ -161,7 +166,7 @@ def _on_array_block(
     function: RowFunction, dtype: np.dtype[Any], piece: Any, block_id: tuple[int, ...] = (0,)
 ) -> NDArray[Any]:
     matrix = as_matrix(piece, dtype, Place(partition=block_id[0]))
-    return engine.run_task(function.apply, matrix).astype(function.dtype, copy=False)
+    return engine.run_task(function, matrix)
 
 
 def _on_frame_partition(
@@ -172,7 +177,6 @@ def _on_frame_partition(
 
 
 def _framed(function: RowFunction, values: NDArray[Any], index: Any) -> Any:
-    values = values.astype(function.dtype, copy=False)
     if function.columns is None:
         return pd.Series(values, index=index)
     return pd.DataFrame(values, index=index, columns=list(function.columns))

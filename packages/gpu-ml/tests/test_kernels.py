@@ -1,0 +1,98 @@
+import os
+import runpy
+
+import numba
+import numpy as np
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+from numpy.testing import assert_allclose, assert_array_equal
+
+from hive.ml.kernels import cpu
+
+
+def exact_distances(X, centres):
+    return np.square(X.astype(np.float64)[:, None] - centres).sum(axis=2)
+
+
+@settings(max_examples=60)
+@given(
+    rows=st.sampled_from([1, 255, 256, 257, 700]),
+    columns=st.integers(1, 40),
+    count=st.integers(1, 20),
+    dtype=st.sampled_from([np.float32, np.float64]),
+    offset=st.sampled_from([0, 1e3, 1e6]),
+    gap=st.sampled_from([0, 1e4]),
+    scale=st.sampled_from([1, 1e-25, 1e25]),
+)
+def test_the_nearest_centre_is_exact_at_any_offset_spread_and_scale(
+    rows, columns, count, dtype, offset, gap, scale
+):
+    random = np.random.default_rng(rows + columns)
+    size = rows + count
+    points = random.normal(size=(size, columns)) + offset + gap * random.choice([-1, 1], (size, 1))
+    X, centres = np.split((points * scale).astype(dtype), [rows])
+    exact = exact_distances(X, centres)
+    labels, distances = cpu.nearest(X, centres)
+    assert_array_equal(labels, exact.argmin(axis=1))
+    assert_allclose(distances, exact.min(axis=1), rtol=1e-12)
+
+
+def test_a_tie_goes_to_the_first_centre():
+    random = np.random.default_rng(0)
+    X, centres = (random.integers(3, size=(rows, 3)).astype(np.float32) for rows in (500, 9))
+    assert_array_equal(cpu.nearest(X, centres)[0], exact_distances(X, centres).argmin(axis=1))
+
+
+def test_float32_rows_are_summed_in_float64():
+    X = np.full((100_000, 1), 0.1, np.float32)
+    sums, weights = cpu.cluster_sums(X, np.full(len(X), 2.0), X[:1], np.zeros(1))
+    assert sums[0, 0] == pytest.approx(200_000 * float(X[0, 0]), rel=1e-10)
+    assert weights[0] == 200_000
+
+
+@pytest.fixture
+def compile_a_loop(tmp_path, monkeypatch):
+    """Blocks the named folders with a file, which stops root too, and gives the cache's place."""
+    for folder in ("install", "home", "hive", "temporary"):
+        (tmp_path / folder).mkdir()
+    source = tmp_path / "install/loop.py"
+    source.write_text(
+        "from hive.ml.kernels.compiling import compiled\n@compiled\ndef double(x): return 2 * x\n"
+    )
+    monkeypatch.setenv("HOME", str(tmp_path / "home"))
+    monkeypatch.setenv("HIVE_HOME", str(tmp_path / "hive"))
+    monkeypatch.setattr("tempfile.tempdir", str(tmp_path / "temporary"))
+    monkeypatch.setattr(numba.config, "CACHE_DIR", "")
+
+    def run(*blocked):
+        for name in blocked:
+            (tmp_path / name).touch()
+        assert runpy.run_path(str(source))["double"](4) == 8
+        assert numba.config.CACHE_DIR == ""
+        return [index.relative_to(tmp_path).parts[0] for index in tmp_path.rglob("*.nbi")]
+
+    return run
+
+
+INSTALL, HOME, HIVE = ["install/__pycache__"], ["home/.cache", "home/Library"], ["hive/cache"]
+
+
+@pytest.mark.parametrize(
+    ("blocked", "place"),
+    [
+        (HOME + HIVE, "install"),
+        (INSTALL, "home"),
+        (INSTALL + HOME, "hive"),
+        (INSTALL + HOME + HIVE, "temporary"),
+    ],
+)
+def test_compiled_code_is_kept_in_the_first_writable_place(compile_a_loop, blocked, place):
+    assert compile_a_loop(*blocked) == [place]
+
+
+def test_a_temporary_folder_that_others_can_write_is_not_used(compile_a_loop, tmp_path):
+    shared = tmp_path / f"temporary/hive-numba-{os.getuid()}"
+    shared.mkdir()
+    shared.chmod(0o777)
+    assert compile_a_loop(*INSTALL, *HOME, *HIVE) == []

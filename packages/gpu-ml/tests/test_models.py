@@ -1,0 +1,100 @@
+import json
+from pathlib import Path
+
+import numpy as np
+import pytest
+import sklearn.cluster
+from numpy.testing import assert_array_equal
+
+from hive.core import HiveError, InputError
+from hive.ml import KMeans, load_model, save_model
+
+
+@pytest.fixture
+def saved(digits):
+    model = KMeans(np.int64(3), random_state=0, tol=0.01).fit(digits.astype(np.float32))
+    save_model(model, "model.npz")
+    return model
+
+
+def rewrite(header=(), **arrays):
+    with np.load("model.npz") as archive:
+        contents = dict(archive)
+    contents["header"] = json.dumps(json.loads(contents["header"].item()) | dict(header))
+    np.savez("model.npz", **contents | arrays)
+
+
+def test_a_loaded_model_is_the_one_that_was_saved(saved, digits):
+    loaded = load_model("model.npz")
+    assert loaded.get_params() == saved.get_params()
+    for name in ("cluster_centers_", "feature_names_in_", "inertia_", "n_iter_", "n_features_in_"):
+        assert_array_equal(getattr(loaded, name), getattr(saved, name), strict=True)
+    assert_array_equal(loaded.predict(digits), saved.labels_)
+
+
+def test_numpy_alone_reads_the_file_without_pickle(saved):
+    with np.load("model.npz", allow_pickle=False) as archive:
+        contents = dict(archive)
+    assert json.loads(contents["header"].item())["version"] == 1
+    assert_array_equal(contents["cluster_centers_"], saved.cluster_centers_)
+    assert list(contents["feature_names_in_"]) == list(saved.feature_names_in_)
+
+
+def test_given_centres_are_kept_and_a_generator_is_not(blobs):
+    model = KMeans(5, init=blobs[:5], random_state=np.random.RandomState(0)).fit(blobs)
+    save_model(model, "any name")
+    loaded = load_model("any name")
+    assert_array_equal(loaded.init, blobs[:5])
+    assert loaded.random_state is None
+    assert not hasattr(loaded, "feature_names_in_")
+
+
+@pytest.mark.parametrize(
+    ("change", "cause"),
+    [
+        ({"header": {"version": 2}}, "version 2.*\nUpgrade"),
+        ({"header": {"estimator": "Oracle"}}, "unknown estimator Oracle"),
+        ({"header": {"parameters": {"magic": 1}}}, "unknown parameter magic"),
+        ({"header": {"format": "other"}}, "not a hive model"),
+        ({"cluster_centers_": np.zeros((3, 2))}, "damaged.*cluster_centers_"),
+        ({"cluster_centers_": np.full((3, 64), np.nan)}, "damaged.*cluster_centers_"),
+        ({"feature_names_in_": np.array(["a"] * 64, object)}, "damaged"),
+    ],
+)
+def test_a_newer_or_altered_file_is_refused(saved, change, cause):
+    rewrite(**change)
+    with pytest.raises(InputError, match=cause):
+        load_model("model.npz")
+
+
+@pytest.mark.parametrize("length", [0, 3, 500, -20])
+def test_a_truncated_file_is_refused(saved, length):
+    path = Path("model.npz")
+    path.write_bytes(path.read_bytes()[:length])
+    with pytest.raises(InputError, match="not a hive model, or is damaged"):
+        load_model(path)
+
+
+def test_a_missing_file_is_named():
+    with pytest.raises(InputError, match=r"Cannot read gone\.npz: No such file"):
+        load_model("gone.npz")
+
+
+def test_a_failed_save_leaves_the_old_file_and_nothing_else(saved, monkeypatch, tmp_path):
+    def fill_the_disk(file, **_):
+        file.write(b"half")
+        raise OSError(28, "No space left on device")
+
+    before = Path("model.npz").read_bytes()
+    monkeypatch.setattr(np, "savez", fill_the_disk)
+    with pytest.raises(HiveError, match="No space left"):
+        save_model(saved, "model.npz")
+    assert [path.read_bytes() for path in tmp_path.iterdir()] == [before]
+
+
+def test_a_model_that_could_not_be_loaded_is_not_saved(saved):
+    with pytest.raises(InputError, match="changed after its fit"):
+        save_model(saved.set_params(n_clusters=4), "other.npz")
+    with pytest.raises(InputError, match="Cannot save a sklearn"):
+        save_model(sklearn.cluster.KMeans(), "other.npz")
+    assert not Path("other.npz").exists()

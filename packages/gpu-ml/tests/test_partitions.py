@@ -1,0 +1,160 @@
+import dask
+import dask.array as da
+import dask.dataframe as dd
+import numpy as np
+import pandas as pd
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+from numpy.testing import assert_allclose, assert_array_equal
+from sklearn.pipeline import make_pipeline
+
+from hive.core import InputError
+from hive.ml import KMeans
+
+
+def frame(X):
+    return pd.DataFrame(X, columns=list("abc"), index=np.arange(len(X)) + 1000)
+
+
+def with_unknown_chunks(X):
+    padded = da.from_array(np.vstack([np.full((60, 3), 1e9), X]), chunks=(50, 2))
+    return padded[padded[:, 0] < 1e9]
+
+
+def with_empty_partitions(X):
+    lazy = dd.from_pandas(frame(np.vstack([X, np.full((200, 3), 1e9)])), npartitions=7)
+    return lazy[lazy.a < 1e9]
+
+
+KINDS = {
+    "lists": np.ndarray.tolist,
+    "column order": np.asfortranarray,
+    "big-endian": lambda X: X.astype(">f8"),
+    "objects": lambda X: X.astype(object),
+    "frame": frame,
+    "nullable frame": lambda X: frame(X).astype({"a": "Float64", "b": "float64[pyarrow]"}),
+    "column chunks": lambda X: da.from_array(X, chunks=(100, 1)),
+    "empty chunks": lambda X: da.from_array(X, chunks=((0, 150, 0, 150, 0), 3)),
+    "fewer rows in a chunk than clusters": lambda X: da.from_array(X, chunks=(6, 3)),
+    "unknown chunks": with_unknown_chunks,
+    "unknown column chunks": lambda X: da.from_array(X, chunks=100)[:, da.ones(3, dtype=bool)],
+    "dask frame": lambda X: dd.from_pandas(frame(X), npartitions=3),
+    "empty partitions": with_empty_partitions,
+}
+
+
+@pytest.mark.parametrize("kind", KINDS)
+def test_every_kind_of_input_gives_the_same_model(blobs, kind):
+    X = KINDS[kind](blobs)
+    expected, model = (KMeans(7, random_state=1).fit(data) for data in (blobs, X))
+    assert_allclose(model.cluster_centers_, expected.cluster_centers_)
+    assert_array_equal(np.asarray(model.labels_), expected.labels_)
+    assert_allclose(np.asarray(model.transform(X)), expected.transform(blobs))
+    assert model.score(X) == pytest.approx(-expected.inertia_)
+
+
+def test_a_large_array_is_cut_into_blocks_without_changing_the_model():
+    X = np.random.default_rng(0).normal(size=(25, 200_000)).astype(np.float32)
+    X[::2] += 1
+    model = KMeans(2, init=X[:2]).fit(X)
+    assert_array_equal(model.labels_, np.arange(25) % 2)
+    assert_allclose(model.cluster_centers_[0], X[::2].mean(axis=0), atol=1e-5)
+
+
+def test_lazy_data_gives_lazy_results_of_its_kind_and_computes_nothing(blobs):
+    model = KMeans(5).fit(blobs)
+    array, table = da.from_array(blobs, chunks=(100, 2)), dd.from_pandas(frame(blobs), 3)
+    with dask.config.set(scheduler=lambda *_, **__: pytest.fail("computed")):
+        labels, distances = model.predict(array), model.transform(array)
+        series, columns = model.predict(table), model.transform(table)
+    assert (type(labels), labels.shape, labels.dtype) == (da.Array, (300,), np.int32)
+    assert (type(distances), distances.shape) == (da.Array, (300, 5))
+    assert (type(series), type(columns)) == (dd.Series, dd.DataFrame)
+    assert_array_equal(table.assign(label=series).compute().label, model.labels_)
+    assert_array_equal(columns.compute().index, frame(blobs).index)
+
+
+def test_two_models_lazy_results_do_not_mix(blobs):
+    models = [KMeans(count, random_state=0).fit(blobs) for count in (2, 5)]
+    for X in (da.from_array(blobs, chunks=100), dd.from_pandas(frame(blobs), 3)):
+        results = dask.compute(*(model.predict(X) for model in models))
+        assert [len(set(labels)) for labels in results] == [2, 5]
+
+
+def test_data_stays_lazy_through_a_pipeline(blobs):
+    X = da.from_array(blobs, chunks=100)
+    pipeline = make_pipeline(KMeans(5, random_state=0), KMeans(2, random_state=0)).fit(X)
+    assert isinstance(pipeline.predict(X), da.Array)
+    assert set(pipeline.predict(X).compute()) == {0, 1}
+
+
+cuts = st.lists(st.integers(0, 40), max_size=4).map(
+    lambda inner: tuple(np.diff([0, *sorted(inner), 40]).tolist())
+)
+
+
+@settings(max_examples=20)
+@given(rows=cuts, weight_rows=cuts)
+def test_weights_follow_their_rows_however_each_is_cut(rows, weight_rows):
+    X, weights = np.arange(40.0)[:, None], np.arange(40.0) ** 2
+    model = KMeans(1, init=[[0]]).fit(
+        da.from_array(X, chunks=(rows, 1)),
+        sample_weight=da.from_array(weights, chunks=(weight_rows,)),
+    )
+    assert model.cluster_centers_[0, 0] == pytest.approx(np.average(X[:, 0], weights=weights))
+
+
+def test_weights_can_be_a_column_of_a_filtered_dask_frame(blobs):
+    lazy = with_empty_partitions(np.abs(blobs))
+    model = KMeans(1).fit(lazy[["a", "b"]], sample_weight=lazy.c)
+    expected = np.average(np.abs(blobs[:, :2]), weights=np.abs(blobs[:, 2]), axis=0)
+    assert_allclose(model.cluster_centers_[0], expected)
+
+
+def spoil(X, value):
+    X = X.copy()
+    X[150, 1] = value
+    return X
+
+
+BAD_DATA = {
+    r"Column 1 has a missing value \(NaN\) in row 150\.": lambda X: spoil(X, np.nan),
+    "Column 'b' has an infinite value in row 150": lambda X: frame(spoil(X, np.inf)),
+    "Column 'b' has a missing value": lambda X: frame(spoil(X, np.nan)).astype("Float64"),
+    "Column 1 has a missing value": lambda X: np.ma.masked_equal(spoil(X, 0), 0),
+    "Column 1 .* row 50 of partition 1": lambda X: da.from_array(spoil(X, np.nan), chunks=100),
+    "Column 'b' .* of partition 1": lambda X: dd.from_pandas(frame(spoil(X, np.nan)), 3),
+    "Column 1 holds text": lambda X: spoil(X.astype(object), "many"),
+    "Column 'city' holds": lambda X: frame(X).assign(city="Oslo"),
+    "Column 'town' holds": lambda X: dd.from_pandas(frame(X).assign(town="Oslo"), 3),
+    "Column 'day' holds datetime": lambda X: frame(X).assign(day=pd.Timestamp("2020-01-01")),
+    "Column 'kind' holds category": lambda X: frame(X).assign(kind=pd.Categorical([1] * 300)),
+    "Column 'b' has values too large": lambda X: frame(spoil(X, 1e200)),
+    "2 columns named 'a'": lambda X: frame(X).rename(columns={"b": "a"}),
+    "two dimensions": lambda X: da.from_array(X[:, 0]),
+    "Reshape your data": lambda X: dd.from_pandas(frame(X), 3).a,
+    "no rows": lambda X: with_empty_partitions(X[:0]),
+    "no columns": lambda X: frame(X)[[]],
+}
+
+
+@pytest.mark.parametrize("cause", BAD_DATA)
+def test_bad_data_is_refused_with_its_place(blobs, cause):
+    with pytest.raises(InputError, match=cause):
+        KMeans(2).fit(BAD_DATA[cause](blobs))
+
+
+@pytest.mark.parametrize(
+    ("weights", "cause"),
+    [
+        (np.ones(299), "shape .299,., but X has 300 rows"),
+        (da.ones(301, chunks=50), "shape .301,., but X has 300 rows"),
+        ([1] * 299 + [-1], "negative in row 299"),
+        ([1] * 299 + [np.nan], "'sample_weight' has a missing value"),
+        (np.zeros(300), "weight is zero"),
+    ],
+)
+def test_bad_weights_are_refused(blobs, weights, cause):
+    with pytest.raises(InputError, match=cause):
+        KMeans(2).fit(da.from_array(blobs, chunks=100), sample_weight=weights)
