@@ -26,7 +26,6 @@ class Cluster:
     """A spec and its machines. A `with` block brings it up, and removes only what that created."""
 
     def __init__(self, spec: Spec) -> None:
-        self.spec = spec
         self.name = spec.name
         self._provider = installed().load(spec.provider, source=spec.name)(spec)
         self._created: set[str] = set()
@@ -49,6 +48,12 @@ class Cluster:
             remedy = did_you_mean(name, specs) or "`hive cluster ls` lists them."
             raise InputError(f"There is no cluster named '{name}'.", remedy=remedy)
         return cls(specs[name])
+
+    @property
+    def spec(self) -> Spec:
+        """The spec, with whatever its provider has filled in."""
+        spec: Spec = self._provider.spec
+        return spec
 
     @property
     def nodes(self) -> list[Node]:
