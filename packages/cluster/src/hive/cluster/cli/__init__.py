@@ -5,7 +5,7 @@ from hive.core.cli import new_app
 
 app = new_app(
     "Launch machines and run commands on them.\n\n"
-    "Example: hive cluster up && hive cluster run -- nvidia-smi -L"
+    "Example: hive cluster up && hive cluster run -w @sandbox -- nvidia-smi -L"
 )
 app.command()(lifecycle.up)
 app.command()(lifecycle.ls)
