@@ -123,6 +123,18 @@ subprocess.run([sys.executable, "-c", "pass"], check=True)
     assert "in_child" in run.functions()
 
 
+def test_a_job_with_a_subinterpreter_is_unharmed(run):
+    script = """
+module = __import__("_interpreters" if sys.version_info >= (3, 13) else "_xxsubinterpreters")
+other = module.create()
+module.run_string(other, "import time; time.sleep(0.1)")
+module.destroy(other)
+work()
+"""
+    run(script)
+    assert "work" in run.functions()
+
+
 def test_a_signal_that_the_job_waits_for_reaches_it(run):
     script = """
 import signal

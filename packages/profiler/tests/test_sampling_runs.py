@@ -54,6 +54,17 @@ def test_a_program_that_is_not_python_keeps_its_status_and_leaves_no_folder(hive
     assert not Path("profiles").exists()
 
 
+def test_a_client_that_is_interrupted_takes_back_its_request(hive, train):
+    job = hive.start("cluster", "run", *train(10**4))
+    captures = run_folder_of(0) / "profile/captures"
+    client = hive.start("profile", f"run:{recent_runs()[0].id}", "--duration", "1h")
+    eventually(lambda: list(captures.glob("*/*.samples")))
+    client.send_signal(signal.SIGINT)
+    assert client.wait(60) == 130
+    assert not list(captures.iterdir())
+    assert job.poll() is None
+
+
 def test_ctrl_c_keeps_the_samples(hive, train):
     process = hive.start("profile", "run", *train(10**4))
     logs = run_folder_of(0) / "profile/captures/whole-run"

@@ -27,9 +27,10 @@ from hive.profiler.formats.kineto import SAMPLED_VERSION
 _LIBRARY_ROOT = re.compile(r".*/(site-packages|dist-packages|python3\.\d+t?)/")
 _MACHINERY = re.compile(r"<frozen (importlib|runpy|site)|runpy\.py|.*/profile/hook/")
 _PARKED = re.compile(
-    r"(\w+\.)?(wait|_wait_for_tstate_lock|join|select|_worker) "
-    r"\((threading|selectors|concurrent/futures/thread)\.py:"
+    r"(\w+\.)?(wait|_wait_for_tstate_lock|join|select|accept|_worker) "
+    r"\((threading|selectors|socket|concurrent/futures/thread)\.py:"
 )
+_TORCHRUN_WAITING = re.compile(r"(\w+\.)?_invoke_run \(torch/distributed/elastic/")
 
 Event = dict[str, object]
 
@@ -39,8 +40,11 @@ def write_trace(logs: Sequence[Path], file: Path, *, rank: int) -> None:
     with replacing(file) as draft, gzip.open(draft, "wb", compresslevel=3) as out:
         out.write(b'{"traceEvents": [')
         events = (event for log in logs for event in _Log(warnings).events(log))
-        for count, event in enumerate(events):
-            out.write((b",\n" if count else b"\n") + msgspec.json.encode(event))
+        count = 0
+        for count, event in enumerate(events, 1):
+            out.write((b",\n" if count > 1 else b"\n") + msgspec.json.encode(event))
+        if not count:
+            warnings.append("No sample was taken. The program may have ended too soon.")
         header = {
             "distributedInfo": {"rank": rank},
             "hiveSampled": {"version": SAMPLED_VERSION, "warnings": warnings},
@@ -93,9 +97,9 @@ class _Log:
 
     def _stack(self, thread: str, numbers: str) -> list[str]:
         stack = [name for number in numbers.split() if (name := self._functions[int(number)])]
-        # Pools and monitors wait all their life, and would top every report.
-        is_parked = thread != self._main and stack and _PARKED.match(stack[-1])
-        return [] if is_parked else stack
+        # Pools, monitors and launchers wait all their life, and would top every report.
+        waiting = _TORCHRUN_WAITING if thread == self._main else _PARKED
+        return [] if stack and waiting.match(stack[-1]) else stack
 
     def _change(self, thread: str, new: list[str]) -> Iterator[Event]:
         stack = self._stacks.setdefault(thread, [])

@@ -69,7 +69,7 @@ def run(
     logdir: Logdir = "profiles",
     as_json: Json = False,
 ) -> None:
-    """Run a Python program, here unless --on is given, and sample it all.
+    """Sample a whole Python program. It runs here, or --on nodes.
 
     Example: hive profile run -- python train.py
     """

@@ -14,6 +14,8 @@ from hive.profiler.capturing.logdir import Capture, capture_folder
 from hive.profiler.capturing.sampling import collect_whole_run
 from hive.profiler.cli.output import capture_document, show_next_step
 
+_NEVER_STARTED = 125
+
 
 def targets_for(on: list[str] | None, exclude: list[str] | None) -> list[Target]:
     if on or exclude:
@@ -43,9 +45,14 @@ def run_sampled(
 
 
 def _collect(result: RunResult, folder: Path) -> Capture | None:
+    started = [
+        rank.target for rank in result.ranks if rank.exit_code != _NEVER_STARTED or not rank.error
+    ]
+    if not started:
+        return None
     try:
         with progress("Fetching the samples"):
-            capture = block(collect_whole_run([rank.target for rank in result.ranks], folder))
+            capture = block(collect_whole_run(started, folder))
     except HiveError as error:
         warn(str(error))
         return None

@@ -131,6 +131,10 @@ class Watcher:
 
 
 def _stacks() -> dict[int, list[Function]]:
+    # Taking the frames of another interpreter corrupts its heap.
+    interpreters = sys.modules.get("_interpreters") or sys.modules.get("_xxsubinterpreters")
+    if interpreters and len(interpreters.list_all()) > 1:
+        return {}
     # Before Python 3.12, a collection that begins inside this call can deadlock the process.
     pause = sys.version_info < (3, 12) and gc.isenabled()
     if pause:
