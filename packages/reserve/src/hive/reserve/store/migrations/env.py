@@ -1,4 +1,7 @@
-"""Alembic runs this file. The connection is already inside the upgrade's transaction."""
+"""Alembic runs this file, inside the upgrade's transaction.
+
+Each new script in `versions` is also added to `schema.REVISIONS`.
+"""
 
 from alembic import context
 

@@ -1,1 +1,0 @@
-"""Alembic's scripts. Each new one is also added to `schema.REVISIONS`."""
