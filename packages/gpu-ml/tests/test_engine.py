@@ -3,6 +3,7 @@ import signal
 
 import dask
 import dask.array as da
+import dask.dataframe as dd
 import numpy as np
 import pytest
 import threadpoolctl
@@ -13,8 +14,8 @@ from hive.core import InputError
 from hive.ml import KMeans, engine
 
 
-def fit(X):
-    return KMeans(10, random_state=3, max_iter=4).fit(X)
+def fit(X, weights=None):
+    return KMeans(10, random_state=3, max_iter=4).fit(X, sample_weight=weights)
 
 
 @pytest.fixture
@@ -52,6 +53,13 @@ def test_the_current_client_does_the_work_and_gives_the_same_bits(chunked, clust
     assert all(after[worker] > before[worker] for worker in before)
     assert_array_equal(model.cluster_centers_, expected.cluster_centers_)
     assert model.inertia_ == expected.inertia_
+
+
+def test_a_dask_frame_with_lazy_weights_fits_on_a_client(digits, cluster):
+    table, weights = dd.from_pandas(digits, 3), dd.from_pandas(digits.pixel_4_4 + 1, 4)
+    expected = fit(table, weights)
+    with cluster.as_current():
+        assert_array_equal(fit(table, weights).cluster_centers_, expected.cluster_centers_)
 
 
 def test_an_error_on_a_worker_arrives_whole(digits, cluster):

@@ -112,6 +112,22 @@ def test_weights_can_be_a_column_of_a_filtered_dask_frame(blobs):
     assert_allclose(model.cluster_centers_[0], expected)
 
 
+def test_one_number_weighs_every_row(blobs):
+    model = KMeans(5).fit(blobs)
+    assert model.score(blobs, sample_weight=2) == pytest.approx(2 * model.score(blobs))
+
+
+def test_weights_and_labels_line_up_with_a_parquet_file_whose_partitions_dask_merges(digits):
+    digits.to_parquet("digits.parquet", row_group_size=300)
+    lazy, names = dd.read_parquet("digits.parquet", split_row_groups=True), list(digits)[20:30]
+    model, expected = (
+        KMeans(3, random_state=0).fit(table[names], sample_weight=table.pixel_4_4 + 1)
+        for table in (lazy, digits)
+    )
+    assert_allclose(model.cluster_centers_, expected.cluster_centers_, atol=1e-9)
+    assert_array_equal(lazy.assign(label=model.labels_).compute().label, expected.labels_)
+
+
 def spoil(X, value):
     X = X.copy()
     X[150, 1] = value
@@ -148,10 +164,11 @@ def test_bad_data_is_refused_with_its_place(blobs, cause):
 @pytest.mark.parametrize(
     ("weights", "cause"),
     [
-        (np.ones(299), "shape .299,., but X has 300 rows"),
-        (da.ones(301, chunks=50), "shape .301,., but X has 300 rows"),
+        (np.ones(299), "has 299 values, but X has 300 rows"),
+        (da.ones(301, chunks=50), "has 301 values, but X has 300 rows"),
         ([1] * 299 + [-1], "negative in row 299"),
         ([1] * 299 + [np.nan], "'sample_weight' has a missing value"),
+        (np.ones((300, 2)), "one dimension"),
         (np.zeros(300), "weight is zero"),
     ],
 )

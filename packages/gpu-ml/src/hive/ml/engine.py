@@ -42,7 +42,10 @@ def gather(function: Callable[[Any], T], blocks: Sequence[Delayed]) -> list[T]:
 
 
 def hold(blocks: Sequence[Delayed]) -> list[Delayed]:
-    """Keep blocks in memory for many passes. Those that do not fit are made again in each."""
+    """Keep blocks in memory for many passes. Those that do not fit are made again in each.
+
+    Keep the result until work on it is submitted: a task built on it may not keep it alive.
+    """
     if client := _client():
         return list(client.persist(list(blocks)))
     held = gather(_if_there_is_room, blocks)

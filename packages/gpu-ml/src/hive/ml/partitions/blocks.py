@@ -12,7 +12,8 @@ from dask.delayed import Delayed, delayed
 from hive.ml import engine
 from hive.ml.arrays import Floats
 from hive.ml.errors import BadValueError
-from hive.ml.partitions.sources import RowFunction, Source, is_dask
+from hive.ml.partitions.alignment import aligned
+from hive.ml.partitions.sources import RowFunction, Source
 from hive.ml.partitions.values import Place, as_weights
 
 T = TypeVar("T")
@@ -60,9 +61,9 @@ def partition(source: Source, *, weights: Any = None) -> Partitions:
     matrices = [matrix for matrix, length in zip(matrices, lengths, strict=True) if length]
     lengths = [length for length in lengths if length]
     starts = [0, *accumulate(lengths[:-1])]
-    parts = (
-        [None] * len(lengths) if weights is None else _aligned(weights, "sample_weight", lengths)
-    )
+    parts: Sequence[Delayed | None] = [None] * len(lengths)
+    if weights is not None:
+        parts = aligned(weights, "sample_weight", lengths)
     blocks = [delayed(_block)(*each) for each in zip(matrices, parts, starts, strict=True)]
     return Partitions(source, engine.hold(blocks))
 
@@ -74,25 +75,3 @@ def _on_rows(function: RowFunction, block: Block) -> Any:
 def _block(X: Floats, weights: Any, start: int) -> Block:
     checked = np.ones(len(X)) if weights is None else as_weights(weights, Place(start=start))
     return Block(X, checked, start)
-
-
-def _aligned(column: Any, name: str, lengths: Sequence[int]) -> Sequence[Delayed | None]:
-    """One value for each row, cut where X is cut. Rows pair by position, never by index."""
-    column = _with_known_length(column, sum(lengths))
-    if column.shape != (sum(lengths),):
-        raise BadValueError(
-            f"{name} has the shape {column.shape}, but X has {sum(lengths)} rows.",
-            remedy="Give one value for each row.",
-        )
-    if isinstance(column, np.ndarray):
-        return [engine.constant(part) for part in np.split(column, np.cumsum(lengths[:-1]))]
-    return list(column.rechunk((tuple(lengths),)).to_delayed())
-
-
-def _with_known_length(column: Any, rows: int) -> Any:
-    if is_dask(column, "dataframe", "Series"):
-        return column.to_dask_array(lengths=True)
-    if is_dask(column, "array", "Array"):
-        return column.copy().compute_chunk_sizes() if np.isnan(column.size) else column
-    column = np.asarray(column)
-    return np.full(rows, column) if column.ndim == 0 else column
