@@ -8,6 +8,7 @@ from pathlib import Path
 import hypothesis
 import pytest
 
+from hive_testing.openssh import OpenSsh
 from hive_testing.processes import Hive
 
 GUARD = Path(__file__).with_name("guard")
@@ -60,3 +61,17 @@ def sandbox(hive, hive_home):
     yield
     if any(cluster["name"] == "sandbox" for cluster in hive.json("cluster", "ls")):
         hive("cluster", "down", "sandbox", "--yes")
+
+
+@pytest.fixture
+def openssh(tmp_path_factory):
+    """Starts OpenSSH servers, each with any sshd_config lines given."""
+    servers = []
+
+    def start(*settings, **options):
+        servers.append(OpenSsh(tmp_path_factory.mktemp("sshd"), *settings, **options))
+        return servers[-1]
+
+    yield start
+    for server in servers:
+        server.stop()

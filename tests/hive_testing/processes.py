@@ -9,6 +9,8 @@ from pathlib import Path
 
 import psutil
 
+from hive_testing.terminal import Terminal
+
 HIVE = str(Path(sys.executable).with_name("hive"))
 
 
@@ -40,6 +42,9 @@ class Hive:
         )
         self._started.append(process)
         return process
+
+    def in_terminal(self, *arguments):
+        return Terminal([HIVE, *map(str, arguments)])
 
     def close(self):
         for process in self._started:

@@ -25,7 +25,9 @@ def audit(event, arguments):
         sock, address = arguments
         host = address[0] if sock.family in (socket.AF_INET, socket.AF_INET6) else None
     elif event in ("socket.getaddrinfo", "socket.gethostbyname"):
-        host = None if arguments[0] == socket.gethostname() else arguments[0]
+        # AI_NUMERICHOST only parses an address, and asks nobody. The event leaves the flags out.
+        parsing = sys._getframe(1).f_locals.get("flags") == socket.AI_NUMERICHOST
+        host = None if parsing or arguments[0] == socket.gethostname() else arguments[0]
     else:
         return
     if not is_loopback(host):

@@ -32,7 +32,7 @@ def block(coroutine: Coroutine[Any, Any, T]) -> T:
             outcome.set_exception(error)
 
     def cancel() -> None:
-        # A second turn of the loop lets the task begin, so that it is there to see the cancellation.
+        # One more turn of the loop lets the task begin, so that it sees the cancellation.
         loop.call_soon(tasks[0].cancel)
 
     loop.call_soon_threadsafe(lambda: tasks.append(loop.create_task(work())))

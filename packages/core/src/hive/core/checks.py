@@ -48,7 +48,7 @@ def check_section(section: str, loaded: Config) -> dict[str, Any] | None:
     """Its values with their defaults, or None if the package that reads it is not installed."""
     loaded.check_sections()
     if section == "nodes":
-        return configured_nodes(loaded) | loaded.values.get("nodes", {})
+        return {**configured_nodes(loaded), **loaded.values.get("nodes", {})}
     if section in layers.declared_sections():
         return loaded.section(section, layers.model_of(section)).model_dump()
     return None

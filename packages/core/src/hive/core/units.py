@@ -47,7 +47,7 @@ def format_duration(duration: timedelta) -> str:
     if timedelta(0) < duration < timedelta(seconds=1):
         return f"{duration.total_seconds() * 1000:.0f}ms"
     left = max(round(duration.total_seconds()), 0)
-    parts = []
+    parts: list[str] = []
     for unit in "dhms":
         count, left = divmod(left, int(_SECONDS[unit]))
         if count or parts:

@@ -153,7 +153,7 @@ def _listed_slices(listing: Section, index: int) -> Iterator[tuple[str, str, str
 
 
 def _slice_processes(gpu: Device, mig: _Entry, details: _Entry) -> tuple[DeviceProcess, ...] | None:
-    """The CSV gives a process the parent's UUID; only its instance ids tell which slice it is on."""
+    """The CSV gives a process the parent's UUID, so only instance ids tell its slice."""
     if gpu.processes == ():
         return ()
     places: dict[int | None, tuple[str, str]] = {}

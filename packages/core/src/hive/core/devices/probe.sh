@@ -1,5 +1,6 @@
 # Prints one section for each thing asked, as it is learnt, so that a tool which hangs loses only
 # what comes after it. A section is "\036NAME", its output, and "\036=STATUS".
+# shellcheck disable=SC2317 # Most functions are called through `section`.
 
 PATH=$PATH:/opt/rocm/bin:/usr/lib/wsl/lib
 export LC_ALL=C
@@ -35,7 +36,7 @@ host() {
 # Utilisation comes last, where `nvidia` looks for the N/A that MIG gives.
 nvidia_gpus() {
     fields=index,uuid,pci.bus_id,name,memory.total,memory.used,temperature.gpu,power.draw
-    nvidia-smi "$@" --query-gpu=$fields,utilization.gpu --format=csv,noheader,nounits
+    nvidia-smi "$@" --query-gpu="$fields,utilization.gpu" --format=csv,noheader,nounits
 }
 
 nvidia_apps() {

@@ -71,8 +71,8 @@ class Peer:
             raise HiveError(f"{target.node.name} has no free port between 20000 and 32000.")
         # This machine's SSH_CONNECTION is the user's own login to it, which says nothing.
         over_ssh = not target.node.local and client != "-"
-        addresses = (client, own) if over_ssh else (None, None)
-        return cls(target, *addresses, host_name, has_gpus == "yes", [int(p, 16) for p in ports])
+        near, far = (client, own) if over_ssh else (None, None)
+        return cls(target, near, far, host_name, has_gpus == "yes", [int(p, 16) for p in ports])
 
 
 def rank_variables(peers: Sequence[Peer]) -> list[dict[str, str]]:
@@ -115,7 +115,7 @@ def _processes_per_node(peer: Peer) -> int | str:
 
 
 def _addresses(peers: Sequence[Peer]) -> list[str]:
-    """The address at which SSH arrived is the node's own, also behind a jump host or a cloud's NAT."""
+    """The address at which SSH arrived is the node's own, also behind a jump host or NAT."""
     one_host = not any(_routable(peer.own_address) for peer in peers) and (
         len({peer.host_name for peer in peers}) == 1
     )

@@ -49,7 +49,7 @@ def recent_runs() -> list[RunRecord]:
 def select_run(run_id: str, inventory: Inventory) -> list[Target]:
     targets = []
     for target in find(run_id).targets:
-        if not (node := inventory.by_id(target.node.id)):
+        if not (node := inventory.by_id(target.node.id) or (target.node.local and target.node)):
             raise InputError(f"run:{run_id} was on {target.node.name}, which is no longer a node.")
         targets.append(replace(target, node=node))
     return targets

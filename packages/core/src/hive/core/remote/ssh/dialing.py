@@ -129,7 +129,9 @@ class Dialer:
         near, far = socket.socketpair()
         with far:
             self._proxies.append(
-                await asyncio.create_subprocess_exec(*command, stdin=far, stdout=far)
+                await asyncio.create_subprocess_exec(
+                    *command, stdin=far.fileno(), stdout=far.fileno()
+                )
             )
         return near
 

@@ -30,7 +30,7 @@ class Known(NamedTuple):
     revoked: list[SSHKey]
 
     def algorithms(self) -> list[str]:
-        """The pinned kinds first. The rest follow, so that a changed kind shows as a changed key."""
+        """The pinned kinds first. The rest follow, so that another kind shows as a change."""
         pinned = {name.decode() for key in self.keys for name in key.sig_algorithms}
         certified = [f"{name}-cert-v01@openssh.com" for name in _ALGORITHMS if self.authorities]
         return certified + sorted(_ALGORITHMS, key=lambda name: name not in pinned)

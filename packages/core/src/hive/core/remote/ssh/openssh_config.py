@@ -6,7 +6,7 @@ import re
 import tempfile
 from collections.abc import Iterator
 from pathlib import Path
-from typing import Any, ClassVar, NoReturn
+from typing import Any, NoReturn
 
 from asyncssh.config import ConfigParseError, SSHClientConfig
 
@@ -123,7 +123,7 @@ class _Parser(SSHClientConfig):
         args.clear()
 
     _percent_expand = SSHClientConfig._percent_expand | {"UserKnownHostsFile"}
-    _handlers: ClassVar = SSHClientConfig._handlers | {  # type: ignore[misc]
+    _handlers: dict[str, tuple[str, Any]] = SSHClientConfig._handlers | {
         "include": ("Include", _include_in_order),
         "stricthostkeychecking": ("StrictHostKeyChecking", SSHClientConfig._set_string),
     }

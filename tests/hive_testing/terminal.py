@@ -1,0 +1,43 @@
+"""A command in a pseudo-terminal, as a person would run it."""
+
+import os
+import select
+import subprocess
+import sys
+import time
+
+_TAKE_TERMINAL = "import os, sys; os.login_tty(0); os.execv(sys.argv[1], sys.argv[1:])"
+
+
+class Terminal:
+    def __init__(self, command):
+        self.screen = ""
+        self._master, slave = os.openpty()
+        self._process = subprocess.Popen(
+            [sys.executable, "-c", _TAKE_TERMINAL, *command], stdin=slave
+        )
+        os.close(slave)
+
+    def __enter__(self):
+        return self
+
+    def __exit__(self, *_):
+        self._process.kill()
+        self._process.wait()
+        os.close(self._master)
+
+    def expect(self, text, timeout=30):
+        deadline = time.monotonic() + timeout
+        while text not in self.screen:
+            assert time.monotonic() < deadline, f"no {text!r} in {self.screen!r}"
+            if select.select([self._master], [], [], 0.1)[0]:
+                try:
+                    self.screen += os.read(self._master, 65536).decode(errors="replace")
+                except OSError:
+                    raise AssertionError(f"it ended without {text!r}: {self.screen!r}") from None
+
+    def type(self, text):
+        os.write(self._master, text.encode())
+
+    def wait(self):
+        return self._process.wait(30)
