@@ -1,0 +1,142 @@
+"""OpenSSH hosts on loopback addresses, and the timing of whole commands against them."""
+
+import getpass
+import os
+import shutil
+import socket
+import subprocess
+import sys
+import tempfile
+import time
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+
+HIVE = str(Path(sys.executable).with_name("hive"))
+ADDRESSES_PER_DAEMON = 16  # sshd listens on no more.
+
+
+@dataclass(frozen=True)
+class Timing:
+    seconds: float
+    cpu_seconds: float
+    """Of the command and its children, without the servers."""
+    peak_mb: float
+    """Of its largest process."""
+    output: str
+
+
+@dataclass(frozen=True)
+class Hosts:
+    """hive knows them as node1, node2 and so on. The other tools take their addresses."""
+
+    folder: Path
+    addresses: list[str]
+    port: int
+
+    @property
+    def ssh_config(self) -> Path:
+        return self.folder / "ssh_config"
+
+    @property
+    def home(self) -> Path:
+        return self.folder / "home"
+
+    def time(self, command: Sequence[str | Path], **variables: str) -> Timing:
+        """Run a command from start to exit. It must succeed."""
+        own = {"HOME": str(self.folder / "client"), "HIVE_HOME": str(self.folder)}
+        environment = {"PATH": os.environ["PATH"], **own, **variables}
+        with tempfile.TemporaryFile("w+") as output:
+            started = time.perf_counter()
+            process = subprocess.Popen(
+                command, stdin=subprocess.DEVNULL, stdout=output, stderr=output, env=environment
+            )
+            _, status, usage = os.wait4(process.pid, 0)
+            seconds = time.perf_counter() - started
+            process.returncode = os.waitstatus_to_exitcode(status)
+            output.seek(0)
+            said = output.read()
+        if process.returncode:
+            sys.exit(f"{command[0]} exited with status {process.returncode}:\n{said[-2000:]}")
+        return Timing(seconds, usage.ru_utime + usage.ru_stime, usage.ru_maxrss * 1024 / 1e6, said)
+
+
+def program(name: str) -> str:
+    return shutil.which(name, path=f"{os.environ['PATH']}:/usr/sbin") or sys.exit(
+        f"{name} is not installed."
+    )
+
+
+@contextmanager
+def loopback_hosts(count: int) -> Iterator[Hosts]:
+    with tempfile.TemporaryDirectory(prefix="hive-hosts-") as folder, ExitStack() as daemons:
+        addresses = [f"127.1.{number // 250}.{number % 250 + 1}" for number in range(count)]
+        hosts = Hosts(Path(folder), addresses, _free_port())
+        _make_keys(hosts)
+        _configure_clients(hosts)
+        for first in range(0, count, ADDRESSES_PER_DAEMON):
+            daemon = _serve(hosts, addresses[first : first + ADDRESSES_PER_DAEMON])
+            daemons.callback(daemon.wait)
+            daemons.callback(daemon.terminate)
+        for address in addresses[::ADDRESSES_PER_DAEMON]:
+            _wait_for(address, hosts.port)
+        yield hosts
+
+
+def _free_port() -> int:
+    with socket.create_server(("127.0.0.1", 0)) as listener:
+        return int(listener.getsockname()[1])
+
+
+def _make_keys(hosts: Hosts) -> None:
+    for name in ("key", "host_key"):
+        keygen = [program("ssh-keygen"), "-q", "-t", "ed25519", "-N", "", "-f"]
+        subprocess.run([*keygen, hosts.folder / name], check=True)
+    host_key = (hosts.folder / "host_key.pub").read_text()
+    pins = (f"[{address}]:{hosts.port} {host_key}" for address in hosts.addresses)
+    (hosts.folder / "known_hosts").write_text("".join(pins))
+
+
+def _configure_clients(hosts: Hosts) -> None:
+    """OpenSSH gets the algorithms that hive uses. Its default key exchange is four times slower."""
+    folder = hosts.folder
+    hosts.home.mkdir()
+    (folder / "client").mkdir()
+    hosts.ssh_config.write_text(
+        f"Port {hosts.port}\nIdentityFile {folder}/key\nUserKnownHostsFile {folder}/known_hosts\n"
+        "IdentitiesOnly yes\nBatchMode yes\nCheckHostIP no\nUpdateHostKeys no\n"
+        "PreferredAuthentications publickey\n"
+        "KexAlgorithms curve25519-sha256\nCiphers aes128-gcm@openssh.com\n"
+    )
+    nodes = (
+        f'[nodes.node{number}]\naddress = "{address}"\n'
+        for number, address in enumerate(hosts.addresses, 1)
+    )
+    (folder / "hive.toml").write_text(
+        f'[ssh]\nuser = "{getpass.getuser()}"\nport = {hosts.port}\nkey = "{folder}/key"\n'
+        f'known_hosts = "{folder}/known_hosts"\n{"".join(nodes)}'
+    )
+
+
+def _serve(hosts: Hosts, addresses: Sequence[str]) -> subprocess.Popen[bytes]:
+    if os.getuid() == 0:
+        Path("/run/sshd").mkdir(exist_ok=True)
+    config = hosts.folder / f"sshd-{addresses[0]}"
+    config.write_text(
+        "".join(f"ListenAddress {address}:{hosts.port}\n" for address in addresses)
+        + f"HostKey {hosts.folder}/host_key\nAuthorizedKeysFile {hosts.folder}/key.pub\n"
+        + f"SetEnv HOME={hosts.home}\nSubsystem sftp internal-sftp\n"
+        # One daemon stands for sixteen machines, which would each admit ten logins at once.
+        + "MaxStartups 160\nUsePAM no\nStrictModes no\nPidFile none\nPasswordAuthentication no\n"
+    )
+    return subprocess.Popen([program("sshd"), "-D", "-f", config, "-E", f"{config}.log"])
+
+
+def _wait_for(address: str, port: int) -> None:
+    for _ in range(200):
+        with socket.socket() as client:
+            if client.connect_ex((address, port)) == 0:
+                return
+        time.sleep(0.05)
+    sys.exit(f"sshd did not start on {address}.")
