@@ -4,6 +4,7 @@ import os
 import select
 import subprocess
 import sys
+import termios
 import time
 
 _TAKE_TERMINAL = "import os, sys; os.login_tty(0); os.execv(sys.argv[1], sys.argv[1:])"
@@ -30,14 +31,31 @@ class Terminal:
         deadline = time.monotonic() + timeout
         while text not in self.screen:
             assert time.monotonic() < deadline, f"no {text!r} in {self.screen!r}"
-            if select.select([self._master], [], [], 0.1)[0]:
-                try:
-                    self.screen += os.read(self._master, 65536).decode(errors="replace")
-                except OSError:
-                    raise AssertionError(f"it ended without {text!r}: {self.screen!r}") from None
+            assert self._read(), f"it ended without {text!r}: {self.screen!r}"
 
     def type(self, text):
         os.write(self._master, text.encode())
 
     def wait(self):
-        return self._process.wait(30)
+        deadline = time.monotonic() + 30
+        while self._process.poll() is None:
+            assert time.monotonic() < deadline, f"it still runs, after {self.screen!r}"
+            self._read()
+        return self._process.returncode
+
+    def resize(self, *, columns, lines):
+        termios.tcsetwinsize(self._master, (lines, columns))
+
+    @property
+    def is_cooked(self):
+        return bool(termios.tcgetattr(self._master)[3] & termios.ICANON)
+
+    def _read(self):
+        """Returns whether the terminal is still open."""
+        try:
+            if select.select([self._master], [], [], 0.1)[0]:
+                self.screen += os.read(self._master, 65536).decode(errors="replace")
+        except OSError:
+            time.sleep(0.01)
+            return False
+        return True

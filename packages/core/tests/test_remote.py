@@ -95,7 +95,7 @@ def test_a_command_ends_when_its_client_is_killed(machine, tmp_path):
 from hive.core import *
 async def main():
     connection = await Connections().to({machine.node!r})
-    await connection.run("sleep 300 & echo $! >{tmp_path}/new; mv {tmp_path}/new {tmp_path}/pid; wait")
+    await connection.run("cd {tmp_path}; sleep 300 & echo $! >new; mv new pid; wait")
 block(main())"""
     with subprocess.Popen([sys.executable, "-c", client]) as process:
         eventually((tmp_path / "pid").exists)

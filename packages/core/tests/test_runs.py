@@ -23,6 +23,8 @@ from hive.core import (
     Run,
     Target,
     block,
+    find_runs,
+    load_inventory,
     recent_runs,
     run,
     run_folder,
@@ -30,6 +32,7 @@ from hive.core import (
 )
 from hive.core.launch.environment import Peer, rank_variables
 from hive_testing.processes import eventually, free_port, is_alive
+from hive_testing.terminal import Terminal
 
 PYTHON = shlex.quote(sys.executable)
 
@@ -240,8 +243,20 @@ def test_a_detached_run_keeps_its_time_limit(connections, machine):
     assert block(block(starting).wait()).exit_code == 124
 
 
+@pytest.mark.parametrize("detach", [False, True])
+def test_a_time_limit_can_be_moved(connections, machine, tmp_path, detach):
+    program = Program(f"touch {tmp_path}/up; sleep 300")
+    hour = timedelta(hours=1)
+    started = block(Run.start(connections, [machine.target], program, detach=detach, timeout=hour))
+    eventually((tmp_path / "up").exists)
+    block(started.set_timeout(2 * hour))
+    assert block(started.poll()) == [None]
+    block(started.set_timeout(timedelta(seconds=0.1)))
+    assert block(started.wait()).exit_code == 124
+
+
 def test_a_detached_run_that_starts_nowhere_is_an_error(connections, dead):
-    with pytest.raises(HiveError, match="did not start. dead: Cannot reach") as error:
+    with pytest.raises(HiveError, match=r"did not start\. dead: Cannot reach") as error:
         block(Run.start(connections, [dead], Program("true"), detach=True))
     assert error.value.exit_code == 125
 
@@ -396,7 +411,7 @@ def test_old_folders_of_attached_runs_are_cleared_and_no_others(
 def test_a_run_is_a_selector(local_machine):
     result = run([local_machine.target] * 2, Program("true"))
     assert select(f"run:{result.id}") == [rank.target for rank in result]
-    with pytest.raises(InputError, match="No run '../x'"):
+    with pytest.raises(InputError, match="No node has a run"):
         select("run:../x")
 
 
@@ -437,3 +452,65 @@ def test_simulated_devices_are_named_so_that_no_real_gpu_matches(sandbox_machine
 def test_a_program_that_cannot_be_run_is_refused(build, complaint):
     with pytest.raises(InputError, match=complaint):
         build()
+
+
+def test_every_rank_gets_all_of_a_piped_input_even_when_it_starts_late(machine):
+    data = bytes(range(256)) * 3000
+    result = run([machine.target] * 3, Program("cat"), stdin=io.BytesIO(data), fanout=2)
+    assert [rank.stdout == data for rank in result] == [True] * 3
+
+
+def in_terminal(machine, statement):
+    opening = f"from hive.core import *; from hive.core.cli import *; target = {machine.target!r}"
+    return Terminal([sys.executable, "-c", f"{opening}\n{statement}"])
+
+
+def test_a_run_can_take_over_the_terminal(machine, sleepers):
+    program = Program(["bash", "--norc", "-i"], env={"PS1": "ready> ", "X": "mine"}, cwd="/usr")
+    statement = f"raise SystemExit(run_attached([target], {program!r}, terminal=True).exit_code)"
+    with in_terminal(machine, statement) as terminal:
+        terminal.expect("ready> ")
+        terminal.type("echo $X in $PWD; sh -c 'echo asl''eep; exec sleep 300'\n")
+        terminal.expect("mine in /usr")
+        terminal.expect("asleep")
+        terminal.resize(columns=91, lines=33)
+        terminal.type("\x03")
+        terminal.expect("^C")
+        terminal.type("until stty size | grep 3.*9; do sleep 0.1; done\n")
+        terminal.expect("33 91")
+        terminal.type(f"{sleepers.line}; exit 6\n")
+        assert terminal.wait() == 6
+        assert terminal.is_cooked
+    assert sleepers.alive() == []
+
+
+def test_a_run_in_a_terminal_ends_with_its_client(machine, sleepers):
+    program = Program(f"trap '' HUP; {sleepers.line}; sleep 300")
+    with in_terminal(machine, f"run_attached([target], {program!r}, terminal=True)"):
+        eventually(sleepers.started)
+    eventually(lambda: sleepers.alive() == [])
+
+
+def test_a_connection_gives_a_login_shell_in_the_terminal(machine):
+    statement = "raise SystemExit(block(block(Connections().to(target.node)).terminal()))"
+    with in_terminal(machine, statement) as terminal:
+        terminal.type("tty; exit 4\n")
+        terminal.expect("/dev/")
+        assert terminal.wait() == 4
+
+
+def test_another_machine_finds_a_run_although_nodes_share_a_home(
+    connections, openssh, config, tmp_path, monkeypatch
+):
+    server = openssh()
+    config.write_text(server.config("a") + server.config("b") + server.config("c"))
+    program = Program('[ "$HIVE_NODE" = b ] || exit 3; sleep 300')
+    started = block(Run.start(connections, select("a,b"), program, detach=True))
+    monkeypatch.setenv("HIVE_CONFIG", str(config))
+    monkeypatch.setenv("HIVE_HOME", str(tmp_path / "laptop"))
+    (found,) = eventually(lambda: [r for r in find_runs(load_inventory()) if r.results[0]])
+    assert (found.record.id, found.record.command, found.size) == (started.id, program.line, 2)
+    assert [result and result.exit_code for result in found.results] == [3, None]
+    assert select(f"run:{started.id}") == list(started.targets)
+    block(Run.open(connections, started.id).stop())
+    assert block(started.wait())[1].exit_code == 143

@@ -1,5 +1,6 @@
 from .blocking import block as block
 from .config.layers import load_settings as load_settings
+from .config.sections import RunSettings as RunSettings
 from .config.validation import Settings as Settings
 from .config.validation import validate as validate
 from .devices.probing import probe as probe
@@ -25,11 +26,15 @@ from .hooks import SelectorKind as SelectorKind
 from .hooks import hookimpl as hookimpl
 from .inventory.catalog import Inventory as Inventory
 from .inventory.catalog import load_inventory as load_inventory
+from .inventory.changes import add_nodes as add_nodes
+from .inventory.importing import read_hosts as read_hosts
 from .inventory.node import Node as Node
 from .inventory.node import Target as Target
 from .inventory.ranges import fold_names as fold_names
 from .inventory.selectors import select as select
 from .inventory.selectors import selector_kinds as selector_kinds
+from .launch.discovery import FoundRun as FoundRun
+from .launch.discovery import find_runs as find_runs
 from .launch.folder import run_folder as run_folder
 from .launch.program import Program as Program
 from .launch.program import RankResult as RankResult
@@ -45,6 +50,7 @@ from .plugins import claims_on as claims_on
 from .remote.connection import CommandResult as CommandResult
 from .remote.connection import Connection as Connection
 from .remote.pool import Connections as Connections
+from .remote.shell import quote_path as quote_path
 from .units import format_duration as format_duration
 from .units import format_memory as format_memory
 from .units import format_time as format_time

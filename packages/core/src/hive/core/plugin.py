@@ -22,7 +22,7 @@ def hive_settings() -> list[ConfigSection]:
 
 @hookimpl
 def hive_selectors() -> list[SelectorKind]:
-    return [SelectorKind("run", "hive.core.launch.records:select_run")]
+    return [SelectorKind("run", "hive.core.launch.discovery:select_run")]
 
 
 @hookimpl

@@ -1,4 +1,4 @@
-"""Asking the user for a secret, in the one case where the library must."""
+"""The user's terminal, in the few cases where the library must use it."""
 
 import getpass
 import os
@@ -7,6 +7,9 @@ import threading
 
 terminal = threading.Lock()
 """Held while a question is on the screen, so that nothing draws over it."""
+
+is_raw = threading.Event()
+"""Set during an interactive session, when a newline does not return the cursor by itself."""
 
 
 def ask_secret(prompt: str) -> str | None:

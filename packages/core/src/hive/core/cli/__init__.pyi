@@ -1,5 +1,6 @@
 from .apps import new_app as new_app
 from .attach import run_attached as run_attached
+from .echo import Echo as Echo
 from .options import Cwd as Cwd
 from .options import Env as Env
 from .options import Except as Except
@@ -13,6 +14,7 @@ from .output import note as note
 from .output import print_json as print_json
 from .output import print_line as print_line
 from .output import print_table as print_table
+from .output import printable as printable
 from .output import progress as progress
 from .output import warn as warn
 from .prompts import confirm as confirm

@@ -16,6 +16,7 @@ from hive.core.inventory.node import Target
 from hive.core.inventory.ranges import fold_names
 from hive.core.launch.program import NOT_FOUND, Program, RankResult, RunResult
 from hive.core.launch.runs import FANOUT, Run
+from hive.core.launch.streams import OnOutput
 from hive.core.remote.pool import Connections
 from hive.core.terminal import in_foreground
 
@@ -35,12 +36,15 @@ def run_attached(
     timeout: timedelta | None = None,
     fanout: int = FANOUT,
     as_json: bool = False,
+    terminal: bool = False,
     on_start: Callable[[Run], object] | None = None,
+    on_output: OnOutput | None = None,
 ) -> RunResult:
     """Show the output as it comes, or as JSON at the end, and say what went wrong on each node.
 
-    One target gets this command's stdin. Ctrl-C is passed on; a second one, SIGTERM or SIGHUP
-    stops the run, and a third kills it. `on_start` is called in the calling thread.
+    Piped stdin goes to every target, and typed stdin to a single one. Ctrl-C is passed on; a second
+    one, SIGTERM or SIGHUP stops the run, and a third kills it. `on_start` is called in the calling
+    thread. For `terminal` and `on_output`, see `Run.start`.
     """
     targets = list(targets)
     connections = Connections()
@@ -53,8 +57,9 @@ def run_attached(
         distributed=distributed,
         timeout=timeout,
         fanout=fanout,
-        stdin=_Stdin() if len(targets) == 1 and _has_input() else None,
-        on_output=None if as_json else echo.write,
+        stdin=_Stdin() if not terminal and _has_input(typed=len(targets) == 1) else None,
+        terminal=terminal,
+        on_output=None if as_json else on_output or echo.write,
     )
     try:
         with signals.caught():
@@ -72,7 +77,7 @@ def run_attached(
     echo.finish()
     if as_json:
         print_json([_as_json(rank) for rank in result.ranks])
-    elif not echo.closed:
+    elif not echo.closed and (result[0].error or not terminal):
         _explain(result)
     return result
 
@@ -122,10 +127,10 @@ class _Stdin:
         return os.read(0, size)
 
 
-def _has_input() -> bool:
+def _has_input(*, typed: bool) -> bool:
     try:
         if os.isatty(0):
-            return in_foreground(0)
+            return typed and in_foreground(0)
         return not os.path.samestat(os.fstat(0), os.stat(os.devnull))  # noqa: PTH116
     except OSError:
         return False

@@ -13,7 +13,7 @@ from contextlib import contextmanager
 from datetime import datetime
 
 from hive.core.errors import HiveError
-from hive.core.terminal import terminal
+from hive.core.terminal import is_raw, terminal
 
 PROGRESS_DELAY_S = 1.0
 
@@ -47,7 +47,8 @@ def _write(text: str, *, error: bool) -> None:
     stream = sys.stderr if error else sys.stdout
     encoding = stream.encoding or "utf-8"
     line = printable(text).encode(encoding, "backslashreplace").decode(encoding)
-    stream.write(f"{_ERASE_LINE if _spinning.is_set() and stream.isatty() else ''}{line}\n")
+    line = f"{_ERASE_LINE if _spinning.is_set() and stream.isatty() else ''}{line}\n"
+    stream.write(f"\n{line}".replace("\n", "\r\n") if is_raw.is_set() else line)
     stream.flush()
 
 

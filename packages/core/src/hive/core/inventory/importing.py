@@ -30,14 +30,14 @@ class HostsFormat(enum.StrEnum):
     TENSORHIVE = "tensorhive"
 
 
-def read_hosts(path: Path, kind: HostsFormat | None = None) -> Entries:
-    """Without `kind`, the content decides."""
+def read_hosts(path: Path, kind: str | None = None) -> Entries:
+    """`kind` is "ssh", "hostfile" or "tensorhive". Without it, the content decides."""
     text = read_text(path)
     reader = {
         HostsFormat.SSH: _ssh_config,
         HostsFormat.HOSTFILE: _hostfile,
         HostsFormat.TENSORHIVE: _tensorhive,
-    }[kind or _guess(text)]
+    }[HostsFormat(kind or _guess(text))]
     entries: dict[str, dict[str, Any]] = {}
     for host, fields, where in reader(path, text):
         for name, table in _checked(host, fields, where):

@@ -1,14 +1,16 @@
 """The folder that each rank keeps on its node."""
 
 import shlex
+from datetime import timedelta
 
 from hive.core import paths
 from hive.core.errors import InputError
-from hive.core.inventory.node import Target
+from hive.core.inventory.node import Node, Target
 from hive.core.launch.program import LOST, NEVER_STARTED, RankResult
 from hive.core.remote import shell
 
 FORMAT_VERSION = 1
+COMMAND_TIMEOUT = timedelta(seconds=30)
 
 _REASONS = {
     "timeout": "It passed its time limit.",
@@ -23,8 +25,11 @@ def run_folder(target: Target) -> str:
     """The folder of a run's target, `$HIVE_RUN_DIR`, as a path for that node's `Connection`."""
     if target.run is None or target.rank is None:
         raise InputError(f"The target {target.node.name} is not part of a run.")
-    runs = paths.state_dir() / "runs" if target.node.local else ".local/state/hive/runs"
-    return f"{runs}/{target.run}/{target.rank}"
+    return f"{runs_folder(target.node)}/{target.run}/{target.rank}"
+
+
+def runs_folder(node: Node) -> str:
+    return str(paths.state_dir() / "runs") if node.local else ".local/state/hive/runs"
 
 
 def functions_for(target: Target, folder: str | None = None) -> str:
@@ -37,8 +42,13 @@ def functions_for(target: Target, folder: str | None = None) -> str:
     )
 
 
+def in_folder(target: Target, name: str) -> str:
+    """A file of the rank, as a shell word."""
+    return shell.quote_path(f"{run_folder(target)}/{name}")
+
+
 def parse_state(target: Target, line: bytes) -> RankResult | None:
-    """Read what `hive_state` printed. None means that the rank is still running."""
+    """Read what `hive_find_state` found. None means that the rank is still running."""
     code, *rest = line.decode(errors="replace").split() or ["lost"]
     if code == "running":
         return None

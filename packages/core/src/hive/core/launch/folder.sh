@@ -28,10 +28,19 @@ hive_interrupt() {
     fi
 } 2>/dev/null
 
-# Prints the status line, or "running" or "lost".
-hive_state() {
-    hive_state=lost
-    hive_alive supervisor && hive_state=running
-    read -r hive_status <"$hive_dir/status" && hive_state=$hive_status
-    echo "$hive_state"
+# hive_set_limit SECONDS: start the rank's timer again. Fails if it runs and has none.
+hive_set_limit() {
+    [ ! -s "$hive_dir/status" ] || return 0
+    [ -e "$hive_dir/limit" ] || [ ! -s "$hive_dir/pid" ] || return
+    echo "$1" >"$hive_dir/limit.new" && mv "$hive_dir/limit.new" "$hive_dir/limit" || return
+    ! hive_alive timer || kill -s USR1 "$hive_pid"
+} 2>/dev/null
+
+# Sets $hive_state to the status line, or to "running" or "lost".
+hive_find_state() {
+    read -r hive_state <"$hive_dir/status" && return
+    hive_state=running
+    hive_alive supervisor && return
+    # It may have written its status and gone since we looked.
+    read -r hive_state <"$hive_dir/status" || hive_state=lost
 } 2>/dev/null

@@ -7,6 +7,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from datetime import timedelta
 from pathlib import Path, PurePosixPath
+from typing import Literal
 
 from hive.core import plugins
 from hive.core.config.sections import RunSettings
@@ -32,7 +33,8 @@ class Plan:
     preparations: list[Preparation]
     grace: timedelta
     timeout: timedelta | None
-    takes_input: bool
+    input: Literal["stdin", "terminal"] | None
+    """Also the name of the pipe in the rank's folder through which that is set up."""
 
     def prepare_script(self, target: Target) -> str:
         ports = environment.offered_ports(self.record.id, target.rank or 0)
@@ -41,7 +43,7 @@ class Plan:
             + f"hive_cwd={self._cwd(target)}\n"
             + f"hive_write_files() {{\n{self._write_files(target)}\n}}\n"
             + shell.assign(
-                takes_input=self.takes_input,
+                input=self.input,
                 ports=self.record.distributed and ports,
                 tidy=self.record.id.endswith("0"),  # One run in sixteen clears out old folders.
             )
@@ -49,15 +51,24 @@ class Plan:
         )
 
     def start_script(self, target: Target, peers: Variables, devices: Variables) -> str:
-        supervisor = shell.assign(
-            program=self._program_script(target, peers, devices),
-            attached=not self.record.detached,
-            grace=tenths(self.grace),
-            timeout=self.timeout and f"{self.timeout.total_seconds():.3f}",
-        ) + shell.script(__package__, "supervise.sh")
+        functions = shell.script("hive.core.remote", "processes.sh")
+        become = shell.assign(program=self._program_script(target, peers, devices))
+        become += shell.script(__package__, "become.sh")
+        if self.input == "terminal":
+            # It runs in the terminal's session, which has none of what this one has set up.
+            alone = f"{functions}{folder.functions_for(target)}cd {self._cwd(target)}\n{become}"
+            become = shell.assign(in_terminal=f"{alone}hive_become_program")
+        supervisor = (
+            become
+            + shell.assign(
+                attached=not self.record.detached,
+                grace=tenths(self.grace),
+                timeout=self.timeout and f"{self.timeout.total_seconds():.3f}",
+            )
+            + shell.script(__package__, "supervise.sh")
+        )
         if not self.record.detached:
             return supervisor
-        functions = shell.script("hive.core.remote", "processes.sh")
         functions += folder.functions_for(target, '"$HIVE_RUN_DIR"')
         return shell.assign(supervisor=functions + supervisor) + shell.script(
             __package__, "detach.sh"
@@ -80,6 +91,7 @@ class Plan:
             "ranks": len(record.targets),
             "rank": target.rank,
             "node": target.node.name,
+            "node_id": target.node.id,
             "devices": target.devices,
         }
         files = {name: data for each in self.preparations for name, data in each.files.items()}

@@ -10,7 +10,7 @@ hive_fail() {
 
 hive_write_files || exit 125
 cd "$hive_cwd" 2>/dev/null || hive_fail "The folder $hive_cwd does not exist, or is not open to you."
-[ -z "$hive_takes_input" ] || mkfifo "$hive_dir/stdin" || hive_fail ""
+[ -z "$hive_input" ] || mkfifo "$hive_dir/$hive_input" || hive_fail ""
 
 if [ -n "$hive_tidy" ]; then
     find "${hive_dir%/*/*}" -maxdepth 3 -name expendable -mtime +6 | while read -r hive_old; do

@@ -1,17 +1,18 @@
 """One rank: starting it, giving it orders, and learning how it ended."""
 
 import asyncio
-from collections.abc import Awaitable, Callable
+import functools
+from collections.abc import AsyncIterator, Awaitable, Callable
 from contextlib import suppress
 from datetime import timedelta
 
 from hive.core.devices.probing import read_node
 from hive.core.errors import HiveError, NodeError
 from hive.core.inventory.node import Target
-from hive.core.launch import attached, environment, folder
-from hive.core.launch.attached import Output, Readable
+from hive.core.launch import environment, folder
 from hive.core.launch.plan import Plan, Variables, tenths
 from hive.core.launch.program import RankResult
+from hive.core.launch.streams import Input, Output
 from hive.core.remote import shell
 from hive.core.remote.connection import Connection
 from hive.core.remote.pool import Connections
@@ -19,7 +20,9 @@ from hive.core.remote.process import Process
 
 RECONNECTS = 35  # With their pauses, about ten minutes.
 _LONGEST_PAUSE_S = 30
-_UNTIL_ENDED = 'while [ "$(hive_state)" = running ]; do sleep 0.5; done; hive_state'
+_LOG_KEPT_BYTES = 8 * 1024**2
+_STATE = 'hive_find_state; echo "$hive_state"'
+_UNTIL_ENDED = f'while hive_find_state; [ "$hive_state" = running ]; do sleep 0.5; done; {_STATE}'
 
 Rendezvous = Callable[[Target, str], Awaitable[Variables]]
 """Takes the facts of a rank that is ready, and gives its variables once it may start."""
@@ -37,7 +40,7 @@ class Rank:
         return await self._connections.to(self.target.node, login=self.target.login)
 
     async def launch(
-        self, plan: Plan, rendezvous: Rendezvous, output: Output, stdin: bytes | Readable | None
+        self, plan: Plan, rendezvous: Rendezvous, output: Output, stdin: Input | None
     ) -> RankResult | None:
         """Start the program. For an attached run, stay with it and give its result."""
         connection = await self.connection()
@@ -56,49 +59,66 @@ class Rank:
             self._supervisor = None if plan.record.detached else process
             await process.write(shell.as_line(plan.start_script(self.target, peers, devices)))
             if not plan.record.detached:
-                return await self._attend(connection, process, output, stdin)
+                if plan.input == "terminal":
+                    side = self._use_terminal(connection, process)
+                else:
+                    side = self._feed(connection, process, stdin)
+                return await self._attend(process, output, side)
             complaint = await _complaint(process)
         if process.exit_code:
             raise HiveError(complaint)
         return None
 
-    async def _attend(
-        self,
-        connection: Connection,
-        process: Process,
-        output: Output,
-        stdin: bytes | Readable | None,
-    ) -> RankResult:
-        ended = asyncio.Event()
-        feeding = asyncio.create_task(self._feed(connection, stdin, ended))
+    async def _attend(self, process: Process, output: Output, side: Awaitable[None]) -> RankResult:
+        """`side` is the work that needs a session of its own: input, or the terminal."""
+        beside = asyncio.ensure_future(side)
+        beside.add_done_callback(functools.partial(_on_failure, process))
         try:
             async for stream, chunk in process:
                 await output.add(stream, chunk)
         finally:
             self._supervisor = None
-            ended.set()
-            await feeding
+            beside.cancel()
+            await asyncio.wait([beside])
+        if not beside.cancelled():
+            beside.result()
         result = RankResult(target=self.target, exit_code=process.exit_code or 0)
         with suppress(HiveError):
             if result.exit_code:
                 result = await self.state() or result
-            await output.trim_log(connection, self.target)
+            if output.total_bytes > _LOG_KEPT_BYTES:  # The client has seen it all.
+                trim = f"tail -c {_LOG_KEPT_BYTES} log >log.end && mv log.end log"
+                await self._call(f'cd "$hive_dir" && {trim}')
         return result
 
-    async def _feed(
-        self, connection: Connection, stdin: bytes | Readable | None, ended: asyncio.Event
-    ) -> None:
+    async def _feed(self, connection: Connection, supervisor: Process, stdin: Input | None) -> None:
+        """The supervisor's own stdin must stay open, to show that the client lives."""
         if stdin is None:
             return
-        try:
-            await attached.feed(connection, self.target, stdin, ended)
-        except HiveError:
-            if self._supervisor:  # It would wait for its input for ever.
-                await self.stop("stopped", timedelta())
+        chunks = stdin.chunks()
+        if chunk := await anext(chunks, b""):
+            # Opening it to read as well keeps this from waiting for a program that has ended.
+            pipe = folder.in_folder(self.target, "stdin")
+            script = f"[ -p {pipe} ] && exec cat 3<>{pipe} >{pipe} 3<&-"
+            async with connection.stream(script, stdin=True) as feeder:
+                pouring = asyncio.create_task(_pour(chunk, chunks, feeder))
+                try:
+                    await _complaint(feeder)
+                finally:
+                    pouring.cancel()
+                    await asyncio.wait([pouring])
+                if not pouring.cancelled():
+                    pouring.result()
+        await supervisor.write(b"eof\n")
+
+    async def _use_terminal(self, connection: Connection, supervisor: Process) -> None:
+        pipe = folder.in_folder(self.target, "terminal")
+        code = await connection.terminal(["sh", "-c", f'eval "$(cat {pipe})"'])
+        await supervisor.write(b"ended %d\n" % code)
 
     async def state(self) -> RankResult | None:
         """How it ended, or None while it runs."""
-        return folder.parse_state(self.target, await self._call("hive_state"))
+        return folder.parse_state(self.target, await self._call(_STATE))
 
     async def wait(self) -> RankResult:
         """Wait for a detached rank. It outlives a lost connection, so that is tried again."""
@@ -130,9 +150,27 @@ class Rank:
         if pids := left.decode(errors="replace").split():
             raise HiveError(f"{self.target.node.name}: {folder.survivors_message(pids)}")
 
+    async def set_timeout(self, timeout: timedelta) -> None:
+        if await self._call(f"hive_set_limit {timeout.total_seconds():.3f} || echo failed"):
+            raise HiveError(f"The run on {self.target.node.name} has no time limit to move.")
+
     async def _call(self, script: str) -> bytes:
         connection = await self.connection()
         return (await connection.run(folder.functions_for(self.target) + script)).stdout
+
+
+def _on_failure(supervisor: Process, side: asyncio.Future[None]) -> None:
+    if not side.cancelled() and side.exception():
+        supervisor.close_stdin()  # The program would wait for its input for ever.
+
+
+async def _pour(first: bytes, rest: AsyncIterator[bytes], feeder: Process) -> None:
+    try:
+        chunk = first
+        while chunk and await feeder.write(chunk):
+            chunk = await anext(rest, b"")
+    finally:
+        feeder.close_stdin()
 
 
 async def _ready(process: Process) -> str:

@@ -6,15 +6,14 @@ import os
 import re
 import time
 from contextlib import suppress
-from dataclasses import asdict, dataclass, fields, replace
+from dataclasses import asdict, dataclass, fields
 from datetime import datetime
 from pathlib import Path
 from typing import Any
 
 from hive.core import paths
-from hive.core.errors import HiveError, InputError, did_you_mean
+from hive.core.errors import HiveError
 from hive.core.files import replacing
-from hive.core.inventory.catalog import Inventory
 from hive.core.inventory.node import Node, Target
 
 FORMAT_VERSION = 1
@@ -46,31 +45,25 @@ def recent_runs() -> list[RunRecord]:
     return sorted(records, key=lambda record: record.started_at, reverse=True)
 
 
-def select_run(run_id: str, inventory: Inventory) -> list[Target]:
-    targets = []
-    for target in find(run_id).targets:
-        if not (node := inventory.by_id(target.node.id) or (target.node.local and target.node)):
-            raise InputError(f"run:{run_id} was on {target.node.name}, which is no longer a node.")
-        targets.append(replace(target, node=node))
-    return targets
+def is_id(text: str) -> bool:
+    return bool(re.fullmatch(r"[0-9a-f]{1,32}", text))
 
 
-def find(run_id: str) -> RunRecord:
-    if re.fullmatch(r"[0-9a-f]{1,32}", run_id):
-        for folder in (_folder(), _folder() / "ended"):
-            if (folder / f"{run_id}.json").exists():
-                return _read(folder / f"{run_id}.json")[0]
-    raise InputError(
-        f"No run '{run_id}' was started from this machine.",
-        remedy=did_you_mean(f"run:{run_id}", (f"run:{record.id}" for record in recent_runs())),
-    )
+def find(run_id: str, *, partial: bool = False) -> RunRecord | None:
+    """With `partial`, a record that lacks some ranks will do."""
+    folders = (".", "ended", "partial") if partial else (".", "ended")
+    for folder in folders if is_id(run_id) else ():
+        if (path := _folder() / folder / f"{run_id}.json").exists():
+            return _read(path)[0]
+    return None
 
 
-def save(record: RunRecord) -> None:
+def save(record: RunRecord, *, complete: bool = True) -> None:
     """A run goes ahead without its record, since a full disk here is no reason to stop it."""
     document = {"version": FORMAT_VERSION, "client": os.getpid(), **asdict(record)}
+    path = _folder() / ("." if complete else "partial") / f"{record.id}.json"
     try:
-        with replacing(_folder() / f"{record.id}.json", private=True, durable=False) as draft:
+        with replacing(path, private=True, durable=False) as draft:
             draft.write_text(json.dumps(document, default=datetime.isoformat))
     except HiveError as error:
         log.warning("run:%s will not work as a selector. %s", record.id, error)

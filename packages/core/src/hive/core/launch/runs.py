@@ -7,7 +7,6 @@ import secrets
 import subprocess
 import sys
 from collections.abc import Awaitable, Callable, Iterable, Sequence
-from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from dataclasses import replace
 from datetime import UTC, datetime, timedelta
@@ -20,17 +19,16 @@ from hive.core.errors import HiveError, InputError, NodeError, NotStartedError
 from hive.core.inventory.catalog import load_inventory
 from hive.core.inventory.node import Target
 from hive.core.launch import logind, records
-from hive.core.launch.attached import OnOutput, Output, Readable
 from hive.core.launch.gate import Gate
 from hive.core.launch.plan import Plan, preparations_for, with_defaults
 from hive.core.launch.program import LOST, NEVER_STARTED, Program, RankResult, RunResult
 from hive.core.launch.rank import Rank
 from hive.core.launch.records import RunRecord
+from hive.core.launch.streams import Input, OnOutput, Output, Readable, outputs_for
+from hive.core.remote import interactive
 from hive.core.remote.pool import Connections
 
 FANOUT = 64
-_KEPT_IN_ALL = 64 * 1024**2
-_KEPT_AT_MOST = 16 * 1024**2
 
 log = logging.getLogger("hive")
 
@@ -80,8 +78,10 @@ class Run:
 
     @classmethod
     def open(cls, connections: Connections, run_id: str) -> Self:
-        """A run that was started from this machine."""
-        record, inventory = records.find(run_id), load_inventory()
+        """A run that was started from this machine, or that `select("run:ID")` has found."""
+        if not (record := records.find(run_id, partial=True)):
+            raise InputError(f"No run '{run_id}' is known on this machine.")
+        inventory = load_inventory()
         targets = (replace(t, node=inventory.by_id(t.node.id) or t.node) for t in record.targets)
         record = replace(record, targets=tuple(targets))
         return cls(connections, record, load_settings("run", RunSettings).grace)
@@ -99,16 +99,18 @@ class Run:
         fanout: int = FANOUT,
         stdin: bytes | Readable | None = None,
         on_output: OnOutput | None = None,
+        terminal: bool = False,
     ) -> Self:
         """Start `program` on every target. An attached run ends with this process.
 
         The ranks of a `distributed` run start together or not at all, get each other's addresses,
         and are ended when one fails. Those of any other run go on alone, `fanout` at a time.
         `on_output(target, "stdout" or "stderr", bytes)` is called from one thread; without it, the
-        results hold the output. `stdin` may be a file only if there is one target.
+        results hold the output. Every rank gets all of `stdin`. With `terminal`, the program of a
+        single target takes over this process's terminal, and nothing is logged.
         """
         targets = list(targets)
-        _check(targets, detach=detach, fanout=fanout, stdin=stdin, on_output=on_output)
+        _check(targets, detach, fanout, stdin, on_output, terminal)
         settings = load_settings("run", RunSettings)
         program = with_defaults(program, settings, targets)
         run_id = secrets.token_hex(5)
@@ -126,14 +128,15 @@ class Run:
             preparations=preparations_for(run_id, program),
             grace=settings.grace,
             timeout=timeout,
-            takes_input=stdin is not None,
+            input="terminal" if terminal else None if stdin is None else "stdin",
         )
         records.save(record)
         self = cls(connections, record, settings.grace)
         slots = asyncio.Semaphore(len(targets) if distributed else fanout)
-        outputs = _outputs(record.targets, on_output)
+        outputs = outputs_for(record.targets, on_output)
+        source = None if stdin is None else Input(stdin, ranks=len(targets))
         self._attending = asyncio.gather(
-            *map(functools.partial(self._launch, plan, slots, stdin), self._ranks, outputs)
+            *map(functools.partial(self._launch, plan, slots, source), self._ranks, outputs)
         )
         if detach:
             await self._leave()
@@ -143,7 +146,7 @@ class Run:
         self,
         plan: Plan,
         slots: asyncio.Semaphore,
-        stdin: bytes | Readable | None,
+        stdin: Input | None,
         rank: Rank,
         output: Output,
     ) -> None:
@@ -238,6 +241,12 @@ class Run:
             raise errors[0]
         records.mark_ended(self.id)
 
+    async def set_timeout(self, timeout: timedelta) -> None:
+        """Move the time limit of the running ranks to `timeout` from now. They must have one."""
+        left = max(timeout, timedelta())
+        if errors := await self._tell_live_ranks(lambda rank: rank.set_timeout(left)):
+            raise errors[0]
+
     async def _tell_live_ranks(self, order: Callable[[Rank], Awaitable[None]]) -> list[HiveError]:
         async def tell(rank: Rank) -> HiveError | None:
             try:
@@ -251,7 +260,12 @@ class Run:
 
 
 def _check(
-    targets: Sequence[Target], *, detach: bool, fanout: int, stdin: object, on_output: object
+    targets: Sequence[Target],
+    detach: bool,
+    fanout: int,
+    stdin: object,
+    on_output: object,
+    terminal: bool,
 ) -> None:
     if not targets:
         raise InputError("A run needs at least one target.")
@@ -259,21 +273,15 @@ def _check(
         raise InputError(f"The fan-out must be at least 1, not {fanout}.")
     if detach and (stdin is not None or on_output):
         raise InputError("A detached run takes no input, and its output goes to its log.")
-    if len(targets) > 1 and not isinstance(stdin, bytes | None):
-        raise InputError("Several ranks cannot read one file as their input.", remedy="Pass bytes.")
+    if terminal and (len(targets) > 1 or detach or stdin is not None):
+        raise InputError("A terminal is for one attached target, and is its only input.")
+    if terminal:
+        interactive.own_size()
 
 
 def _failed(target: Target, error: HiveError) -> RankResult:
     code = LOST if isinstance(error, NodeError) else NEVER_STARTED
     return RankResult(target=target, exit_code=code, error=error.one_line)
-
-
-def _outputs(targets: Sequence[Target], on_output: OnOutput | None) -> list[Output]:
-    if not on_output:
-        return [Output(None, min(_KEPT_AT_MOST, _KEPT_IN_ALL // len(targets))) for _ in targets]
-    # Not in the loop's thread: a terminal stopped with Ctrl-S would stall every connection.
-    deliver = functools.partial(asyncio.get_running_loop().run_in_executor, ThreadPoolExecutor(1))
-    return [Output(functools.partial(deliver, on_output, target), 0) for target in targets]
 
 
 async def _warn_of_logout(rank: Rank) -> None:

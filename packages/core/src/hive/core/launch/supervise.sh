@@ -1,80 +1,97 @@
-# The second half of starting a rank: runs $hive_program, and sees it and its children to the end.
+# The second half of starting a rank: runs the program, and sees it and its children to the end.
+# Descriptors: 4 is the client's orders, 6 the program's stderr, 7 and 8 the two ends of its stdin.
 # shellcheck disable=SC2154
 
 # The program stays in the foreground, since a shell makes what it starts with & ignore SIGINT.
-# It travels in a variable, where `ps` does not show its secrets.
-hive_become_program() {
-    hive_identity self >"$hive_dir/pid"
-    [ ! -e "$hive_dir/reason" ] || exit 125
-    [ -z "$hive_takes_input" ] || exec <"$hive_dir/stdin"
-    set -- sh
-    command -v bash >/dev/null && set -- bash --norc
+hive_supervise() {
+    set --
     if command -v setsid >/dev/null; then
-        set -- setsid "$@"
+        set -- setsid
     elif command -v perl >/dev/null; then
-        set -- perl -MPOSIX -e 'setsid; exec @ARGV' "$@"
+        set -- perl -MPOSIX -e 'setsid; exec @ARGV'
     fi
-    export "$hive_marker=1" HIVE_RUN_DIR="$hive_dir" HIVE_PROGRAM="$hive_program"
-    # shellcheck disable=SC2016
-    exec "$@" -c 'eval "unset HIVE_PROGRAM; $HIVE_PROGRAM"' hive 2>&6 6>&-
-}
+    (hive_become_program "$@" <&8 2>&6 6>&- 8<&-)
+    hive_conclude $?
+} 6>&2 2>/dev/null
 
 # The status is written last, so that whoever reads it knows that the devices are free.
-hive_supervise() {
-    (hive_become_program) </dev/null
-    hive_code=$?
-    read -r hive_pid _ <"$hive_dir/pid"
+hive_conclude() {
+    hive_code=$1
+    read -r hive_pid _ <"$hive_dir/pid" || hive_pid=
     read -r hive_reason <"$hive_dir/reason" || hive_reason=
     hive_end_tree "$hive_marker" "$hive_pid" "" "$hive_grace" ${hive_reason:+yes}
     [ "$hive_reason" != timeout ] || hive_code=124
     echo "$hive_code ${hive_reason:--} $hive_left" >"$hive_dir/status"
     # A process that could not be ended holds the pipes open, so the client must not wait for that.
     if [ -n "$hive_left" ] && [ -n "$hive_attached" ]; then
-        hive_put_mark $hive_code
-        hive_put_mark $hive_code >&6
+        hive_put_mark "$hive_code"
+        hive_put_mark "$hive_code" >&6
     fi
-    return $hive_code
-} 6>&2 2>/dev/null
+}
 
 hive_follow_orders() {
-    while read -r hive_order hive_tenths; do
-        if [ "$hive_order" = interrupt ]; then
-            hive_interrupt
-        else
-            hive_stop "$hive_order" "$hive_tenths" &
-        fi
+    while read -r hive_order hive_number; do
+        case $hive_order in
+        interrupt) hive_interrupt ;;
+        eof) exec 7>&- ;;
+        ended) return "$hive_number" ;;
+        *) hive_stop "$hive_order" "$hive_number" & ;;
+        esac
     done
     hive_stop client "$hive_grace"
+    return 129
 }
 
 hive_keep_time() {
     trap 'kill $!; exit' TERM
-    sleep "$hive_timeout" &
-    wait $! && trap - TERM && hive_stop timeout "$hive_grace"
+    trap 'kill $!' USR1
+    hive_identity self >"$hive_dir/timer"
+    until
+        read -r hive_timeout <"$hive_dir/limit" || exit
+        sleep "$hive_timeout" &
+        wait $!
+    do
+        [ $? -gt 128 ] || exit
+    done
+    trap - TERM
+    trap '' USR1
+    hive_stop timeout "$hive_grace"
 }
 
 # With the client gone, the program's last words still reach the log.
 hive_log() {
     trap '' PIPE
-    exec tee -a "$hive_dir/log" 2>/dev/null
+    exec tee -a "$hive_dir/log" 2>/dev/null 8<&-
 }
 
 hive_identity self >"$hive_dir/supervisor"
 hive_helpers=
 if [ -n "$hive_timeout" ]; then
+    [ -e "$hive_dir/limit" ] || echo "$hive_timeout" >"$hive_dir/limit"
     hive_keep_time >/dev/null 2>&1 &
     hive_helpers=$!
 fi
-if [ -n "$hive_attached" ]; then
-    exec 4<&0
-    hive_follow_orders <&4 >/dev/null 2>&1 &
-    hive_helpers="$hive_helpers $!"
-    exec 4<&-
-    { hive_supervise 2>&1 >&5 5>&- | hive_log >&2 5>&-; } 5>&1 | hive_log
-    : >"$hive_dir/expendable"
-else
+exec 8</dev/null
+if [ -z "$hive_attached" ]; then
     hive_supervise >>"$hive_dir/log" 2>&1
+elif [ "$hive_input" = terminal ]; then
+    # The session that has the terminal fetches the program from this pipe, and the client then
+    # tells us how it ended.
+    { printf '%s\n' "$hive_in_terminal" >"$hive_dir/terminal"; } >/dev/null 2>&1 &
+    hive_helpers="$hive_helpers $!"
+    hive_follow_orders >/dev/null 2>&1
+    hive_conclude $? 6>&2 2>/dev/null
+else
+    # Opened both ways first, so that neither end waits for the other.
+    # shellcheck disable=SC2094
+    [ -z "$hive_input" ] || exec 9<>"$hive_dir/stdin" 8<"$hive_dir/stdin" 7>"$hive_dir/stdin" 9<&-
+    exec 4<&0
+    (exec <&4 >/dev/null 2>&1 8<&- && hive_follow_orders) &
+    hive_helpers="$hive_helpers $!"
+    exec 4<&- 7>&-
+    { hive_supervise 2>&1 >&5 5>&- | hive_log >&2 5>&-; } 5>&1 | hive_log
 fi
+[ -z "$hive_attached" ] || : >"$hive_dir/expendable"
 # shellcheck disable=SC2086
 [ -z "$hive_helpers" ] || kill $hive_helpers 2>/dev/null
 read -r hive_code _ <"$hive_dir/status"

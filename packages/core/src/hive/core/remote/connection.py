@@ -2,6 +2,7 @@
 
 import abc
 import asyncio
+import os
 import shlex
 from collections.abc import AsyncIterator, Sequence
 from contextlib import asynccontextmanager, suppress
@@ -11,7 +12,7 @@ from pathlib import Path
 
 from hive.core.errors import HiveError, TimedOutError
 from hive.core.inventory.node import Node
-from hive.core.remote import copying, tunnels
+from hive.core.remote import copying, interactive, tunnels
 from hive.core.remote.process import Channel, Process
 from hive.core.units import format_duration
 
@@ -42,6 +43,11 @@ class Connection(abc.ABC):
 
     @abc.abstractmethod
     async def _open_socket(self, host: str, port_or_path: int | str) -> tunnels.Socket: ...
+
+    @abc.abstractmethod
+    async def _open_terminal(
+        self, line: str | None, size: os.terminal_size
+    ) -> interactive.FarTerminal: ...
 
     async def run(
         self,
@@ -129,10 +135,20 @@ class Connection(abc.ABC):
         await copying.get(self, remote, Path(local))
 
     @asynccontextmanager
-    async def tunnel(self, to: int | str, *, host: str = "127.0.0.1") -> AsyncIterator[int]:
+    async def tunnel(
+        self, to: int | str, *, host: str = "127.0.0.1", port: int = 0
+    ) -> AsyncIterator[int]:
         """Give a loopback port that leads to a port, or a Unix socket's path, as the node sees it.
 
-        Any user of this machine can connect to it while the block lasts.
+        `port` picks it; by default any free one. Any user of this machine can connect to it.
         """
-        async with tunnels.forwarding(lambda: self._open_socket(host, to)) as port:
-            yield port
+        async with tunnels.forwarding(lambda: self._open_socket(host, to), port) as bound:
+            yield bound
+
+    async def terminal(self, command: str | Sequence[str] | None = None) -> int:
+        """Use this process's terminal for a command, or a login shell, and give its status.
+
+        As with `ssh -t`, the account's own shell reads the command.
+        """
+        line = command if isinstance(command, str | None) else f"exec {shlex.join(command)}"
+        return await interactive.join(await self._open_terminal(line, interactive.own_size()))

@@ -1,6 +1,7 @@
 """Forwards a loopback port to wherever a function connects."""
 
 import asyncio
+import os
 from collections.abc import AsyncIterator, Awaitable, Callable
 from contextlib import asynccontextmanager, closing, suppress
 from typing import Protocol
@@ -25,7 +26,7 @@ Socket = tuple[Reader, Writer]
 
 
 @asynccontextmanager
-async def forwarding(connect: Callable[[], Awaitable[Socket]]) -> AsyncIterator[int]:
+async def forwarding(connect: Callable[[], Awaitable[Socket]], port: int) -> AsyncIterator[int]:
     """A client whose far end cannot be reached has its connection closed."""
     clients: set[asyncio.Task[None]] = set()
 
@@ -40,7 +41,11 @@ async def forwarding(connect: Callable[[], Awaitable[Socket]]) -> AsyncIterator[
         clients.add(task)
         task.add_done_callback(clients.discard)
 
-    server = await asyncio.start_server(accept, "127.0.0.1", 0)
+    try:
+        server = await asyncio.start_server(accept, "127.0.0.1", port)
+    except OSError as error:
+        reason = os.strerror(error.errno or 0).lower()
+        raise HiveError(f"Cannot listen on port {port} of this machine: {reason}.") from error
     try:
         yield server.sockets[0].getsockname()[1]
     finally:

@@ -1,7 +1,10 @@
 """A node that is reached over SSH."""
 
 import asyncio
+import os
+from contextlib import suppress
 from dataclasses import dataclass
+from typing import Any
 
 import asyncssh
 
@@ -9,6 +12,7 @@ from hive.core.errors import NodeError
 from hive.core.inventory.node import Node
 from hive.core.remote import shell, tunnels
 from hive.core.remote.connection import Connection
+from hive.core.remote.interactive import FarTerminal
 from hive.core.remote.process import Channel, Stream
 from hive.core.remote.ssh.dialing import Dialer
 
@@ -16,6 +20,8 @@ from hive.core.remote.ssh.dialing import Dialer
 _SESSIONS_PER_LINK = 8
 _CHUNK_BYTES = 256 * 1024
 _BROKEN = (asyncssh.Error, OSError)
+
+SshProcess = asyncssh.SSHClientProcess[bytes]
 
 
 @dataclass
@@ -44,20 +50,24 @@ class SshConnection(Connection):
             return next(link for link in self._links if link.room > 0)
 
     async def _open_channel(self) -> Channel:
+        return _SshChannel(*await self._start(f"exec sh -c '{shell.BOOTSTRAP}'", request_pty=False))
+
+    async def _open_terminal(self, line: str | None, size: os.terminal_size) -> FarTerminal:
+        kind = os.environ.get("TERM") or "xterm"
+        process, link = await self._start(line, request_pty="force", term_type=kind, term_size=size)
+        return _SshTerminal(process, link, self.node.name)
+
+    async def _start(self, line: str | None, **options: Any) -> tuple[SshProcess, Link]:
         while True:
             link = await self.link()
             link.room -= 1
             fresh, link.used = not link.used, True
             try:
-                process = await link.ssh.create_process(
-                    f"exec sh -c '{shell.BOOTSTRAP}'", encoding=None, request_pty=False
-                )
+                return await link.ssh.create_process(line, encoding=None, **options), link
             except _BROKEN as error:
                 # A used link may have gone stale, or met a lower MaxSessions: it keeps less room.
                 if fresh or not isinstance(error, asyncssh.ChannelOpenError):
                     raise NodeError(f"{self.node.name} refused a session: {error}.") from error
-            else:
-                return _SshChannel(process, link)
 
     async def _open_socket(self, host: str, port_or_path: int | str) -> tunnels.Socket:
         ssh = (await self.link()).ssh
@@ -75,7 +85,7 @@ class SshConnection(Connection):
 
 
 class _SshChannel:
-    def __init__(self, process: asyncssh.SSHClientProcess[bytes], link: Link) -> None:
+    def __init__(self, process: SshProcess, link: Link) -> None:
         self._process = process
         self._link = link
 
@@ -100,3 +110,35 @@ class _SshChannel:
     async def close(self) -> None:
         self._process.close()
         self._link.room += 1
+
+
+class _SshTerminal:
+    def __init__(self, process: SshProcess, link: Link, node: str) -> None:
+        self._process = process
+        self._link: Link | None = link
+        self._node = node
+
+    async def read(self) -> bytes:
+        try:
+            return await self._process.stdout.read(_CHUNK_BYTES)
+        except _BROKEN:
+            return b""
+
+    def write(self, data: bytes) -> None:
+        with suppress(*_BROKEN):
+            self._process.stdin.write(data)
+
+    def resize(self, size: os.terminal_size) -> None:
+        self._process.change_terminal_size(*size)
+
+    async def wait(self) -> int:
+        await self._process.wait_closed()
+        if (code := self._process.returncode) is None:
+            raise NodeError(f"The connection to {self._node} was lost.")
+        return 128 - code if code < 0 else code
+
+    def close(self) -> None:
+        self._process.close()
+        if self._link:
+            self._link.room += 1
+            self._link = None
