@@ -35,6 +35,7 @@ from .inventory.selectors import select as select
 from .inventory.selectors import selector_kinds as selector_kinds
 from .launch.discovery import FoundRun as FoundRun
 from .launch.discovery import find_runs as find_runs
+from .launch.environment import device_variables as device_variables
 from .launch.folder import run_folder as run_folder
 from .launch.program import Program as Program
 from .launch.program import RankResult as RankResult
@@ -49,6 +50,7 @@ from .plugins import announce_nodes as announce_nodes
 from .plugins import claims_on as claims_on
 from .remote.connection import CommandResult as CommandResult
 from .remote.connection import Connection as Connection
+from .remote.copying.entries import Copied as Copied
 from .remote.pool import Connections as Connections
 from .remote.shell import quote_path as quote_path
 from .units import format_duration as format_duration

@@ -26,9 +26,16 @@ def new_app(summary: str, *, default: str | None = None) -> typer.Typer:
             return super().parse_args(ctx, args)
 
         def _is_for_default(self, args: list[str]) -> bool:
-            own = {*HELP_FLAGS, *(flag for option in self.params for flag in option.opts)}
-            words = [word for word in args if word.partition("=")[0] not in own]
-            return bool(words) and args[0] not in HELP_FLAGS and words[0] not in self.commands
+            """Whether anything but a command follows the group's own options."""
+            own = {flag: option for option in self.params for flag in option.opts}
+            words = iter(args)
+            for word in words:
+                flag, equals, _ = word.partition("=")
+                if flag not in own:
+                    return word not in (*HELP_FLAGS, *self.commands)
+                if not equals and not getattr(own[flag], "is_flag", False):
+                    next(words, None)
+            return False
 
         def _refuse_typo(self, path: str, word: str) -> None:
             if word.isalpha() and (remedy := did_you_mean(word, self.commands)):

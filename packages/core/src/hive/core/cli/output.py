@@ -52,7 +52,7 @@ def _write(text: str, *, error: bool) -> None:
     stream.flush()
 
 
-def print_json(document: object) -> None:
+def print_json(document: object, *, one_line: bool = False) -> None:
     """Print one JSON document. Times become ISO 8601, paths text, and NaN or infinity null."""
     import json
 
@@ -67,7 +67,7 @@ def print_json(document: object) -> None:
             return value.astimezone().isoformat(timespec="seconds")
         return value
 
-    print_line(json.dumps(plain(document), indent=2, default=os.fspath))
+    print_line(json.dumps(plain(document), indent=None if one_line else 2, default=os.fspath))
 
 
 def print_table(

@@ -4,8 +4,8 @@ import codecs
 import difflib
 import re
 import tomllib
-from collections.abc import Callable, Iterable, Iterator, Mapping, MutableMapping
-from contextlib import contextmanager
+from collections.abc import Callable, Iterator, Mapping, MutableMapping, Sequence
+from contextlib import contextmanager, suppress
 from typing import Any
 
 import tomlkit
@@ -18,6 +18,8 @@ from hive.core.config.layers import Config
 from hive.core.config.validation import Key, dotted
 from hive.core.errors import InputError
 from hive.core.files import decode, locked, read_bytes, replacing
+
+Table = MutableMapping[str, Any]
 
 
 class Draft:
@@ -37,16 +39,32 @@ class Draft:
         return Config([*layers.system_layers(), own])
 
     def set(self, values: Mapping[Key, object]) -> None:
-        document = tomlkit.parse(self.text)
-        for key, value in values.items():
-            _table_for(document, key)[key[-1]] = value
-        self.text = tomlkit.dumps(document)
+        def change(document: Table) -> Table:
+            for key, value in values.items():
+                _table_for(document, key)[key[-1]] = value
+            return document
 
-    def remove(self, keys: Iterable[Key]) -> None:
-        document = tomlkit.parse(self.text)
-        for key in keys:
-            del _table_for(document, key)[key[-1]]
-        self.text = _with_comments_of(self.text, tomlkit.dumps(document))
+        edited = tomlkit.dumps(change(tomlkit.parse(self.text)))
+        appended = f"{self.text.rstrip()}\n\n{tomlkit.dumps(change(tomlkit.document()))}"
+        self._accept(change(tomllib.loads(self.text)), edited, appended)
+
+    def remove(self, keys: Sequence[Key]) -> None:
+        def change(document: Table) -> Table:
+            for key in keys:
+                del _table_for(document, key)[key[-1]]
+            return document
+
+        edited = tomlkit.dumps(change(tomlkit.parse(self.text)))
+        self._accept(change(tomllib.loads(self.text)), _with_comments_of(self.text, edited), edited)
+
+    def _accept(self, meant: Table, *texts: str) -> None:
+        """Take the first text that means the right thing. tomlkit can misplace a dotted key."""
+        for text in texts:
+            with suppress(tomllib.TOMLDecodeError):
+                if _meaning(tomllib.loads(text)) == _meaning(meant):
+                    self.text = text
+                    return
+        raise TOMLKitError("it is written in a way that hive cannot change safely")
 
     def rename(self, key: Key, name: str) -> None:
         """Rename a quoted key where it stands, which tomlkit cannot do."""
@@ -56,7 +74,13 @@ class Draft:
             raise TOMLKitError(f"'{dotted(key)}' is written in a way that hive cannot change")
 
 
-def _table_for(document: MutableMapping[str, Any], key: Key) -> MutableMapping[str, Any]:
+def _meaning(table: Mapping[str, Any]) -> dict[Key, object]:
+    """An empty section is the same as none, but a node's empty table names that node."""
+    leaves = Config([layers.Layer("", table)]).leaves()
+    return {key: value for key, value in leaves if value != {} or key[:-1] == ("nodes",)}
+
+
+def _table_for(document: Table, key: Key) -> Table:
     table = document
     for depth, name in enumerate(key[:-1], start=1):
         if name not in table:
@@ -79,8 +103,7 @@ def _with_comments_of(before: str, after: str) -> str:
         lines += new[start:end]
         if change != "equal":
             lines += [line for line in old[old_start:old_end] if line.lstrip().startswith("#")]
-    kept = "".join(lines)
-    return kept if tomllib.loads(kept) == tomllib.loads(after) else after
+    return "".join(lines)
 
 
 @contextmanager

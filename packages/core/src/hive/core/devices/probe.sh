@@ -46,7 +46,7 @@ nvidia_apps() {
 }
 
 lost() {
-    case $out in *"Unable to determine the device handle"* | *"GPU is lost"*) return ;; esac
+    case $out in *"Unable to determine the device handle"* | *"GPU is lost"*) return 0 ;; esac
     return 1
 }
 
