@@ -27,7 +27,7 @@ def pytest_configure():
     runpy.run_path(str(GUARD / "sitecustomize.py"))
     for name in list(os.environ):
         ours = name.startswith("HIVE_") and not name.startswith("HIVE_TEST_")
-        if ours or name.startswith(("XDG_", "SSH_")) or name.lower().endswith("_proxy"):
+        if ours or name.startswith(("XDG_", "SSH_", "AWS_")) or name.lower().endswith("_proxy"):
             del os.environ[name]
     os.environ.update(NO_CLOUD_METADATA, PYTHONPATH=str(GUARD))
     os.environ["PATH"] = f"{Path(sys.executable).parent}:{os.environ['PATH']}"

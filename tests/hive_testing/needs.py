@@ -8,6 +8,8 @@ from pathlib import Path
 import pytest
 
 REPOSITORY = Path(__file__).parents[2]
+OUTSIDE = dict(os.environ)
+"""The environment as it was before the fixtures confined it."""
 
 
 def need(condition, why):
@@ -31,5 +33,7 @@ def module(name):
 def shared(relative):
     """A path under ../shared, which holds other projects' data and is not in the repository."""
     path = REPOSITORY.parent / "shared" / relative
+    if not path.exists() and os.environ.get("HIVE_TEST_NO_SKIPS") == "except-shared":
+        pytest.skip(f"../shared/{relative} is missing")
     need(path.exists(), f"../shared/{relative} is missing")
     return path

@@ -1,0 +1,27 @@
+name: CI
+
+on:
+  push:
+    branches: [main]
+  pull_request:
+
+permissions:
+  contents: read
+
+jobs:
+  checks:
+    runs-on: ubuntu-24.04
+    timeout-minutes: 30
+    steps:
+      - uses: actions/checkout@v4
+        with:
+          fetch-depth: 0 # The install checks clone this repository.
+      - uses: actions/setup-python@v5
+        with:
+          python-version: "3.11"
+      - name: Let tests make a network namespace
+        run: sudo sysctl kernel.apparmor_restrict_unprivileged_userns=0
+      - run: .ci/run
+        env:
+          # ../shared holds other projects' data and is not in the repository, so its tests skip.
+          HIVE_TEST_NO_SKIPS: except-shared
