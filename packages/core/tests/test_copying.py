@@ -1,21 +1,51 @@
 """Copying behaves alike on this machine, on OpenSSH and in the sandbox."""
 
+import asyncio
 import io
 import os
 import tarfile
 
 import pytest
 
-from hive.core import HiveError, InputError, block
+from hive.core import Copied, HiveError, InputError, block
+from hive.core.remote.copying import sending
+from hive_testing.processes import eventually
 
 
 def listing(root):
     return {
         str(path.relative_to(root)): path.readlink()
         if path.is_symlink()
-        else path.is_dir() or (path.read_bytes(), path.stat().st_mode, int(path.stat().st_mtime))
+        else path.is_dir() or (path.read_bytes(), path.stat().st_mode, path.stat().st_mtime_ns)
         for path in root.rglob("*")
     }
+
+
+def write(root, files):
+    for name, text in files.items():
+        (root / name).parent.mkdir(parents=True, exist_ok=True)
+        (root / name).write_text(text)
+    return root
+
+
+def texts(root):
+    return {str(p.relative_to(root)): p.read_text() for p in root.rglob("*") if p.is_file()}
+
+
+@pytest.fixture
+def here(connections, local_machine):
+    """For what does not depend on the way to the node."""
+    return block(connections.to(local_machine.node))
+
+
+@pytest.fixture(params=["put", "get"])
+def copy(request, here):
+    def either(source, destination, **options):
+        if request.param == "put":
+            return block(here.put(source, str(destination), **options))
+        return block(here.get(str(source), destination, **options))
+
+    return either
 
 
 def test_a_tree_goes_and_comes_back_the_same(connection, machine, tmp_path):
@@ -26,6 +56,7 @@ def test_a_tree_goes_and_comes_back_the_same(connection, machine, tmp_path):
     (tree / "tool").write_text("#!/bin/sh\n")
     (tree / "tool").chmod(0o750)
     os.utime(tree / "tool", (1e9, 1e9))
+    write(tree, {"back\\tslash": "", ".hidden": "", "..dots": "", "*": "", "bad\udcff": ""})
     (tree / "link").symlink_to("tool")
     (tree / "twin").hardlink_to(tree / "tool")
     block(connection.put(tree, "~/it's a/tree"))
@@ -55,6 +86,164 @@ def test_a_copy_that_cannot_be_made_says_why_and_leaves_nothing(connection, tmp_
     assert [path.name for path in tmp_path.iterdir()] == ["big"]
 
 
+def test_only_what_changed_is_copied_again(copy, tmp_path):
+    tree = write(tmp_path / "tree", {"same": "1", "a/b/edited": "old", "a/mode": "", "a/gone": ""})
+    (tree / "link").symlink_to("same")
+    os.utime(tree / "a/b/edited", (1e9, 1e9 + 0.25))
+    assert copy(tree, tmp_path / "copy") == Copied(files=5, bytes=4)
+    assert copy(tree, tmp_path / "copy") == Copied(skipped=5)
+    write(tree, {"a/b/edited": "new", "a/new/.file": "22"})
+    os.utime(tree / "a/b/edited", (1e9, 1e9 + 0.5))
+    (tree / "a/mode").chmod(0o700)
+    (tmp_path / "copy/a/gone").unlink()
+    assert copy(tree, tmp_path / "copy") == Copied(files=4, bytes=5, skipped=2)
+    assert listing(tmp_path / "copy") == listing(tree)
+
+
+def test_a_copy_adds_to_what_is_there(copy, tmp_path):
+    many = {f"a/{number}": "" for number in range(450)}
+    write(tmp_path / "copy", {"a/kept": "kept"})
+    copy(write(tmp_path / "tree", many), tmp_path / "copy")
+    assert texts(tmp_path / "copy") == many | {"a/kept": "kept"}
+
+
+def test_a_file_system_that_keeps_whole_seconds_is_not_copied_to_again(copy, tmp_path):
+    write(tmp_path, {"a": "1", "b": "1"})
+    os.utime(tmp_path / "a", (1e9, 1e9 + 0.5))
+    os.utime(tmp_path / "b", (1e9, 1e9))
+    assert copy(tmp_path / "a", tmp_path / "b") == Copied(skipped=1)
+
+
+def test_progress_counts_up_to_the_total(copy, tmp_path):
+    seen = []
+    tree = write(tmp_path / "tree", {"big": "x" * 3_000_000, "small": "x"})
+    copy(tree, tmp_path / "copy", on_progress=lambda *counts: seen.append(counts))
+    assert len(seen) > 3
+    assert seen == sorted(seen)
+    assert (seen[0], seen[-1]) == ((0, 3_000_001), (3_000_001, 3_000_001))
+
+
+def test_a_link_that_is_named_is_followed_and_pipes_are_left_out(copy, tmp_path):
+    os.mkfifo(write(tmp_path / "tree", {"a": "1"}) / "pipe")
+    (tmp_path / "latest").symlink_to("tree")
+    copy(tmp_path / "latest", tmp_path / "copy")
+    assert [path.name for path in (tmp_path / "copy").iterdir()] == ["a"]
+
+
+def test_an_empty_folder_is_made(copy, tmp_path):
+    (tmp_path / "empty").mkdir()
+    assert copy(tmp_path / "empty", tmp_path / "copy") == Copied()
+    assert list((tmp_path / "copy").iterdir()) == []
+
+
+@pytest.mark.parametrize(("source", "destination"), [("a", "b"), ("b", "a"), ("a", "c")])
+def test_a_file_replaces_no_folder_or_pipe_and_a_folder_no_file(
+    copy, tmp_path, source, destination
+):
+    write(tmp_path, {"a/x": "file", "b/x/inner": "folder", "c/other": ""})
+    os.mkfifo(tmp_path / "c/x")
+    before = texts(tmp_path)
+    with pytest.raises(HiveError, match="/x"):
+        copy(tmp_path / source, tmp_path / destination)
+    assert texts(tmp_path) == before
+
+
+def test_without_gnu_tools_everything_is_copied_each_time(copy, script, tmp_path):
+    script("stat", "exit 1")
+    script("find", "exit 1")
+    tree = write(tmp_path / "tree", {"a/b": "1", "c": "2"})
+    (tree / "twin").hardlink_to(tree / "c")
+    for _ in range(2):
+        assert copy(tree, tmp_path / "copy").files == 3
+    assert texts(tmp_path / "copy") == texts(tree)
+
+
+def test_put_takes_only_the_paths_asked_for(here, tmp_path):
+    tree = write(tmp_path / "tree", {"a/1": "1", "a/2": "2", "b/c/3": "3", "d": "4"})
+    block(here.put(tree, str(tmp_path / "copy"), only=["a/1", "b", "b/c/3"]))
+    assert texts(tmp_path / "copy") == {"a/1": "1", "b/c/3": "3"}
+    with pytest.raises(InputError, match="not inside"):
+        block(here.put(tree / "a", str(tmp_path / "copy"), only=["../d"]))
+
+
+def test_put_goes_through_a_link_to_a_folder_on_the_node(here, tmp_path):
+    write(tmp_path, {"tree/data/new": "1", "scratch/old": "2", "copy/other": "3"})
+    (tmp_path / "copy/data").symlink_to(tmp_path / "scratch")
+    block(here.put(tmp_path / "tree", str(tmp_path / "copy")))
+    assert texts(tmp_path / "scratch") == {"new": "1", "old": "2"}
+
+
+def test_a_put_that_breaks_off_leaves_whole_files_and_is_resumed(here, tmp_path, monkeypatch):
+    monkeypatch.setattr(sending, "BATCH_BYTES", 1000)
+    tree = write(tmp_path / "tree", {"1": "x" * 1000, "2": "x" * 5_000_000})
+    write(tmp_path / "copy", {"2": "old"})
+
+    def shrink(done, _):
+        if done > 2_000_000:
+            (tree / "2").write_text("new")
+
+    with pytest.raises(HiveError, match="shrank"):
+        block(here.put(tree, str(tmp_path / "copy"), on_progress=shrink))
+    assert texts(tmp_path / "copy") == {"1": "x" * 1000, "2": "old"}
+    assert block(here.put(tree, str(tmp_path / "copy"))) == Copied(files=1, bytes=3, skipped=1)
+    assert listing(tmp_path / "copy") == listing(tree)
+
+
+def test_a_cancelled_put_leaves_no_draft(connection, tmp_path):
+    (tmp_path / "big").write_bytes(bytes(30_000_000))
+
+    async def cancel_midway():
+        loop, task = asyncio.get_running_loop(), asyncio.current_task()
+        cancels = iter([task.cancel])
+
+        def cancel(done, _):
+            if done > 10_000_000 and (once := next(cancels, None)):
+                loop.call_soon_threadsafe(once)
+
+        await connection.put(tmp_path / "big", f"{tmp_path}/copy/big", on_progress=cancel)
+
+    with pytest.raises(asyncio.CancelledError):
+        block(cancel_midway())
+    eventually(lambda: not list((tmp_path / "copy").iterdir()))
+
+
+def test_puts_at_once_into_one_folder_all_succeed(here, tmp_path):
+    tree = write(tmp_path / "tree", {f"{n % 5}/{n % 3}/{n}": "x" * n * 1000 for n in range(60)})
+
+    async def together():
+        await asyncio.gather(*(here.put(tree, str(tmp_path / "copy")) for _ in range(8)))
+
+    block(together())
+    assert listing(tmp_path / "copy") == listing(tree)
+
+
+@pytest.mark.parametrize(
+    ("remote", "expected"),
+    [
+        ("runs/a", ["a/.rc", "a/x.log"]),
+        ("runs/a/", ["a/.rc", "a/x.log"]),
+        ("runs/a/.", [".rc", "x.log"]),
+        ("~/runs/a/*.log", ["x.log"]),
+        ("runs/*/x.log", ["a/x.log", "b c/x.log"]),
+        ("runs/b c/?.log", ["x.log"]),
+        ("runs/a/.*", [".rc"]),
+        ("runs/[a]", ["[a]"]),
+    ],
+)
+def test_get_into_a_folder_keeps_paths_from_the_first_wildcard_on(
+    here, local_machine, tmp_path, remote, expected
+):
+    write(local_machine.home / "runs", dict.fromkeys(["a/x.log", "a/.rc", "b c/x.log", "[a]"], ""))
+    block(here.get(remote, tmp_path / "got", into=True))
+    assert sorted(texts(tmp_path / "got")) == expected
+
+
+def test_a_glob_is_never_a_command(here, local_machine, tmp_path):
+    with pytest.raises(HiveError, match="nothing matches"):
+        block(here.get("*$(touch ran); touch ran", tmp_path / "got", into=True))
+    assert not (local_machine.home / "ran").exists()
+
+
 @pytest.mark.parametrize(
     "members",
     [
@@ -62,20 +251,34 @@ def test_a_copy_that_cannot_be_made_says_why_and_leaves_nothing(connection, tmp_
         [("{outside}", None)],
         [("door", ".."), ("door/outside", None)],
         [("door", "{outside}"), ("door", None), ("../outside", None)],
+        [(".", ".."), ("outside", None)],
     ],
 )
+@pytest.mark.parametrize("told_by", ["tar", "find"])
 def test_get_writes_nothing_outside_its_destination(
-    connections, local_machine, script, tmp_path, members
+    here, local_machine, script, tmp_path, members, told_by
 ):
-    with tarfile.open(tmp_path / "sent.tar", "w") as archive:
-        archive.add(tmp_path / "bin", ".")
+    write(local_machine.home, {"file": ""})
+    with tarfile.open(tmp_path / "tar", "w") as archive, (tmp_path / "find").open("w") as found:
         for name, link in members:
             member = tarfile.TarInfo(name.format(outside=tmp_path / "outside"))
             if link:
                 member.type = tarfile.SYMTYPE
                 member.linkname = link.format(outside=tmp_path / "outside")
             archive.addfile(member, io.BytesIO())
-    script("tar", f"cat {tmp_path}/sent.tar")
+            found.write(f"{'l' if link else 'd'} 777 0 0 {member.name}\0{member.linkname}\0")
+    script(told_by, f"cat {tmp_path / told_by}")
     with pytest.raises(HiveError, match="outside"):
-        block(block(connections.to(local_machine.node)).get("~", tmp_path / "destination"))
+        block(here.get("~", tmp_path / "destination"))
     assert not (tmp_path / "outside").exists()
+
+
+def test_get_replaces_a_link_that_an_earlier_get_left(here, tmp_path):
+    write(tmp_path, {"private/key": "mine", "second/file": "theirs", "second/folder/key": "theirs"})
+    (tmp_path / "first").mkdir()
+    (tmp_path / "first/file").symlink_to(tmp_path / "private/key")
+    (tmp_path / "first/folder").symlink_to(tmp_path / "private")
+    for source in ("first", "second"):
+        block(here.get(str(tmp_path / source), tmp_path / "got"))
+    assert texts(tmp_path / "private") == {"key": "mine"}
+    assert listing(tmp_path / "got") == listing(tmp_path / "second")

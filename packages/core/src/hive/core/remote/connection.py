@@ -4,7 +4,7 @@ import abc
 import asyncio
 import os
 import shlex
-from collections.abc import AsyncIterator, Sequence
+from collections.abc import AsyncIterator, Iterable, Sequence
 from contextlib import asynccontextmanager, suppress
 from dataclasses import dataclass
 from datetime import timedelta
@@ -12,7 +12,8 @@ from pathlib import Path
 
 from hive.core.errors import HiveError, TimedOutError
 from hive.core.inventory.node import Node
-from hive.core.remote import copying, interactive, tunnels
+from hive.core.remote import interactive, tunnels
+from hive.core.remote.copying.entries import Copied, OnProgress
 from hive.core.remote.process import Channel, Process
 from hive.core.units import format_duration
 
@@ -126,13 +127,39 @@ class Connection(abc.ABC):
                 finally:
                     await killer._close()
 
-    async def put(self, local: Path, remote: str) -> None:
-        """Copy a file or a tree to exactly the path `remote`, keeping modes and times."""
-        await copying.put(self, Path(local), remote)
+    async def put(
+        self,
+        local: Path,
+        remote: str,
+        *,
+        only: Iterable[str] | None = None,
+        on_progress: OnProgress | None = None,
+    ) -> Copied:
+        """Copy a file or a tree to exactly the path `remote`, keeping modes and times.
 
-    async def get(self, remote: str, local: Path) -> None:
-        """Copy a file or a tree to exactly the path `local`. Nothing is written outside it."""
-        await copying.get(self, remote, Path(local))
+        Of a tree, `only` these relative paths if they are given. Unchanged files are skipped, and
+        none is ever left half written. `on_progress` gets the bytes copied, and the bytes in all.
+        """
+        from hive.core.remote.copying import sending
+
+        return await sending.put(self, Path(local), remote, only, on_progress)
+
+    async def get(
+        self,
+        remote: str,
+        local: Path,
+        *,
+        into: bool = False,
+        on_progress: OnProgress | None = None,
+    ) -> Copied:
+        """Like `put`, to exactly the path `local`. Nothing is written outside it.
+
+        With `into`, `local` is a folder that takes `remote` under its own name. `remote` may then
+        be a glob, whose matches keep their path from the first wildcard on.
+        """
+        from hive.core.remote.copying import fetching
+
+        return await fetching.get(self, remote, Path(local), into, on_progress)
 
     @asynccontextmanager
     async def tunnel(
