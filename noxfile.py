@@ -1,5 +1,8 @@
 """Every check. Bare `nox` runs those for each change, and `nox -t ci` adds the rest."""
 
+import shutil
+import sys
+import tempfile
 from pathlib import Path
 
 import nox
@@ -61,12 +64,45 @@ def frameworks(session: nox.Session) -> None:
 
 @nox.session(tags=["ci"], default=False, name="install")
 def installs(session: nox.Session) -> None:
-    """Every documented way to install the committed tree, each followed by the quickstart."""
-    session.install(*PINNED, "uv", "--editable", "packages/core")
-    session.install(*PINNED, *nox.project.dependency_groups(PYPROJECT, "test"))
+    """Install the last commit in every documented way, delete the source, and use each."""
+    install(session, "test")
+    session.install("uv")
+    pins = str(Path("constraints.txt").resolve())
+    with tempfile.TemporaryDirectory() as folder:
+        root = Path(folder)
+        session.run("git", "clone", "--quiet", ".", root / "the source", external=True)
+        session.env.update(PIP_CONSTRAINT=pins, UV_CONSTRAINT=pins)
+        with session.chdir(root):
+            install_every_way(session, root / "the source")
+        shutil.rmtree(root / "the source")
+        session.env["HIVE_TEST_INSTALLS"] = folder
+        pytest(session, "install")
+
+
+def install_every_way(session: nox.Session, source: Path) -> None:
+    """Each into a folder of its own, in the current one."""
+    address = f"git+{source.as_uri()}"
     session.run(
-        "pytest", "-m", "install", "--numprocesses=2", "tests/test_install.py", *session.posargs
+        "uv",
+        "build",
+        "--quiet",
+        "--all-packages",
+        "--project",
+        source,
+        "--out-dir",
+        source.with_name("dist"),
     )
+    wheels = sorted(map(str, Path("dist").glob("*.whl")))
+    for way, wanted in {"folder": [str(source)], "git": [address], "wheels": wheels}.items():
+        session.run("python", "-m", "venv", way)
+        session.run(f"{way}/bin/pip", "install", "--quiet", "--no-compile", *wanted, external=True)
+    tool = {"UV_TOOL_DIR": "tool", "UV_TOOL_BIN_DIR": "tool-programs/bin"}
+    session.run("uv", "tool", "install", "--quiet", "--python", sys.executable, address, env=tool)
+    for package in (Path(folder).name for folder in PACKAGES):
+        own = (f"hivectl_{package.replace('-', '_')}-", "hivectl_core-")
+        wanted = [wheel for wheel in wheels if Path(wheel).name.startswith(own)]
+        session.run("uv", "venv", "--quiet", "--python", sys.executable, package)
+        session.run("uv", "pip", "install", "--quiet", "--python", f"{package}/bin/python", *wanted)
 
 
 @nox.session(default=False)

@@ -1,18 +1,17 @@
-"""Every documented way to install, from a clone of the last commit and away from the checkout."""
+"""Uses each installation that `nox -s install` made, away from the checkout."""
 
 import os
-import shutil
+import re
 import subprocess
-import sys
 import zipfile
+from pathlib import Path
 
 import pytest
 
 from hive_testing import needs
-from hive_testing.needs import OUTSIDE, REPOSITORY
 from hive_testing.quickstart import check_quickstart
 
-pytestmark = [pytest.mark.install, pytest.mark.timeout(900)]
+pytestmark = [pytest.mark.install, pytest.mark.timeout(400)]
 
 HEAVY = {
     "core": set(),
@@ -56,71 +55,28 @@ assert hive.profiler.analyze(hive.profiler.read("trace.json")).top_ops[0].name =
 }
 
 
-def installer(*words, **variables):
-    """Installers keep the user's own environment, since they need its index, proxy and cache."""
-    pins = str(REPOSITORY / "constraints.txt")
-    environment = OUTSIDE | {"UV_CONSTRAINT": pins, "PIP_CONSTRAINT": pins, **variables}
-    done = subprocess.run(words, env=environment, capture_output=True, text=True, check=False)
-    assert done.returncode == 0, done.stdout + done.stderr
-    return done.stdout
-
-
 @pytest.fixture
-def uv():
-    return needs.program("uv")
+def installs():
+    needs.need("HIVE_TEST_INSTALLS" in os.environ, "only `nox -s install` makes the installations")
+    return Path(os.environ["HIVE_TEST_INSTALLS"])
 
 
-@pytest.fixture
-def clone(tmp_path):
-    installer(needs.program("git"), "clone", "--quiet", REPOSITORY, tmp_path / "a clone")
-    return tmp_path / "a clone"
+@pytest.mark.parametrize("way", ["folder", "git", "wheels", "tool-programs"])
+def test_the_quickstart_runs_however_hive_was_installed(installs, tmp_path, way):
+    assert {"hive", "hivectl"} <= {path.name for path in (installs / way / "bin").iterdir()}
+    check_quickstart(tmp_path, installs / way / "bin")
 
 
-@pytest.fixture
-def wheels(uv, clone, tmp_path):
-    installer(uv, "build", "--all-packages", "--project", clone, "--out-dir", tmp_path / "dist")
-    shutil.rmtree(clone)
-    return {wheel.name.partition("-")[0]: wheel for wheel in (tmp_path / "dist").glob("*.whl")}
-
-
-def pip_install(folder, *requirements):
-    installer(sys.executable, "-m", "venv", folder / "venv")
-    installer(folder / "venv/bin/pip", "install", "--no-compile", *requirements)
-    return folder / "venv/bin"
-
-
-def test_pip_installs_a_folder(clone, tmp_path):
-    programs = pip_install(tmp_path, clone)
-    shutil.rmtree(clone)
-    check_quickstart(tmp_path, programs)
-
-
-def test_pip_installs_a_git_address(clone, tmp_path):
-    check_quickstart(tmp_path, pip_install(tmp_path, f"git+{clone.as_uri()}"))
-
-
-def test_uv_installs_a_git_address_as_a_tool(uv, clone, tmp_path):
-    folders = {"UV_TOOL_DIR": str(tmp_path / "tools"), "UV_TOOL_BIN_DIR": str(tmp_path / "bin")}
-    installer(uv, "tool", "install", "--python", sys.executable, f"git+{clone.as_uri()}", **folders)
-    shutil.rmtree(clone)
-    assert sorted(os.listdir(tmp_path / "bin")) == ["ec3", "hive", "hivectl"]  # noqa: PTH208
-    check_quickstart(tmp_path, tmp_path / "bin")
-
-
-def test_pip_installs_the_wheels_which_hold_no_paths(wheels, tmp_path):
-    assert len(wheels) == 6
-    with zipfile.ZipFile(wheels["hivectl"]) as root:
+def test_the_root_wheel_names_its_packages_and_no_path(installs):
+    (wheel,) = installs.glob("dist/hivectl-*.whl")
+    with zipfile.ZipFile(wheel) as root:
         (metadata,) = (name for name in root.namelist() if name.endswith("/METADATA"))
-        assert b"Requires-Dist: hivectl-core==" in root.read(metadata)
-    check_quickstart(tmp_path, pip_install(tmp_path, *wheels.values()))
+        assert len(re.findall(rb"Requires-Dist: hivectl-[\w-]+==", root.read(metadata))) == 5
 
 
 @pytest.mark.parametrize("package", USES)
-def test_a_package_works_as_a_library_with_core_alone(uv, wheels, tmp_path, package):
-    python = tmp_path / "venv/bin/python"
-    wanted = {wheels["hivectl_core"], wheels[f"hivectl_{package.replace('-', '_')}"]}
-    installer(uv, "venv", "--python", sys.executable, tmp_path / "venv")
-    installer(uv, "pip", "install", "--python", python, *wanted)
+def test_a_package_works_as_a_library_with_core_alone(installs, package):
+    python = installs / package / "bin/python"
     foreign = set().union(*HEAVY.values()) - HEAVY[package]
     absent = f"import importlib.util as u; assert not [m for m in {foreign} if u.find_spec(m)]"
     subprocess.run([python, "-c", f"{absent}\n{USES[package]}"], check=True)

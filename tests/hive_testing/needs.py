@@ -8,8 +8,6 @@ from pathlib import Path
 import pytest
 
 REPOSITORY = Path(__file__).parents[2]
-OUTSIDE = dict(os.environ)
-"""The environment as it was before the fixtures confined it."""
 
 
 def need(condition, why):
