@@ -1,12 +1,30 @@
 """`[reserve]` in the config."""
 
+from collections.abc import Callable
+from datetime import timedelta
 from pathlib import Path
+from typing import Annotated
 
-from pydantic import field_validator
+from pydantic import BeforeValidator, field_validator
 
-from hive.core import Settings, load_settings, state_dir
+from hive.core import InputError, Settings, load_settings, parse_duration, state_dir
+from hive.reserve.domain.sizes import parse_memory
 
 _SQLITE_URL_STARTS = ("sqlite:///", "sqlite+pysqlite:///")
+
+
+def _read_with(parse: Callable[[str], object], expected: str) -> BeforeValidator:
+    def read(value: object) -> object:
+        try:
+            return parse(str(value))
+        except InputError:
+            raise ValueError(f"it should be {expected}") from None
+
+    return BeforeValidator(read)
+
+
+_Duration = Annotated[timedelta, _read_with(parse_duration, "a duration such as 5m")]
+_Mib = Annotated[int, _read_with(parse_memory, "a size such as 500M or 2G")]
 
 
 class ReserveSettings(Settings):
@@ -14,6 +32,11 @@ class ReserveSettings(Settings):
     """An SQLite file, as a path or a URL. By default a private one in the state folder."""
     ignored_processes: tuple[str, ...] = ("X", "Xorg", "Xwayland", "gnome-shell", "kwin_wayland")
     """Programs that do not make a GPU busy."""
+    end_warning: _Duration = timedelta(minutes=5)
+    """How long before its booking ends a run is extended, or else warned."""
+    extension: _Duration = timedelta(minutes=30)
+    """How much is added at a time."""
+    snapshot_limit: _Mib = 200
 
     @field_validator("database")
     @classmethod
