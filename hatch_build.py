@@ -9,7 +9,7 @@ import subprocess
 import tomllib
 from pathlib import Path
 from typing import Any
-from urllib.parse import urlsplit
+from urllib.parse import quote, unquote, urlsplit
 
 from hatchling.metadata.plugin.interface import MetadataHookInterface
 
@@ -44,7 +44,7 @@ def _origin(root: Path) -> str:
     url = urlsplit(_git(root, "config", "remote.origin.url"))
     host = url.netloc.rpartition("@")[2]
     login = f"{url.username}@" if url.scheme == "ssh" and url.username else ""
-    return f"{url.scheme or 'file'}://{login}{host}{url.path}"
+    return f"{url.scheme or 'file'}://{login}{host}{quote(unquote(url.path))}"
 
 
 def _git(root: Path, *arguments: str) -> str:
