@@ -45,6 +45,7 @@ done | xargs -0r sh -c 'exec find -H "$@" -printf "%y %m %s %T@ %p\0%l\0"' sh
 # Status 1 is for a file that changed meanwhile, as a live log does.
 _SEND_LISTED = """
 cd "$root" || exit
+export TAR_OPTIONS=-b128
 tar -chf - --hard-dereference --warning=no-file-changed --no-recursion --no-unquote --null -T -
 [ $? -le 1 ]
 """

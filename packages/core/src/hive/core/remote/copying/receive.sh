@@ -25,7 +25,8 @@ merge() {
 draft=$(mktemp -d "$root/.hive-XXXXXX") || exit
 trap 'rm -rf "$draft"' EXIT
 trap 'exit 1' HUP INT PIPE TERM
-cd "$draft" && tar -xpof - || exit
+# GNU tar then moves 64 KiB at a time, not 10. Other tars ignore the variable.
+cd "$draft" && TAR_OPTIONS=-b128 tar -xpof - || exit
 # tar takes input that breaks off between two files for a whole archive.
 [ -e complete ] || { echo "the copy broke off" >&2; exit 1; }
 [ -d files ] || exit 0
