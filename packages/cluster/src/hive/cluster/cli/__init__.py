@@ -1,6 +1,6 @@
 """`hive cluster`. Each command imports the library only when it runs, which keeps help quick."""
 
-from hive.cluster.cli import fleet, lifecycle
+from hive.cluster.cli import files, fleet, lifecycle, login, runs
 from hive.core.cli import new_app
 
 app = new_app(
@@ -10,4 +10,11 @@ app = new_app(
 app.command()(lifecycle.up)
 app.command()(lifecycle.ls)
 app.command()(fleet.run)
+app.command()(login.ssh)
+app.command()(files.put)
+app.command()(files.get)
+app.command()(runs.runs)
+app.command()(runs.logs)
+app.command()(runs.kill)
+app.command()(fleet.hostfile)
 app.command()(lifecycle.down)

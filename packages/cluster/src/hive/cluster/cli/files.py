@@ -1,0 +1,126 @@
+"""`put` and `get`."""
+
+from __future__ import annotations
+
+import threading
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, NoReturn
+
+import typer
+
+from hive import cluster as library
+from hive import core
+from hive.core import cli
+from hive.core.cli import Except, Json, On
+
+if TYPE_CHECKING:
+    from hive.cluster import Transfer
+    from hive.core import Node
+
+Fanout = Annotated[
+    int, typer.Option(metavar="N", min=1, help="Copy with at most this many nodes at a time.")
+]
+
+
+def put(
+    sources: Annotated[
+        list[str], typer.Argument(metavar="SOURCE...", help="Files, folders or globs here.")
+    ],
+    destination: Annotated[
+        str,
+        typer.Argument(
+            metavar="DEST",
+            help="The copy's path, from the node's home folder. End it with / to copy into it.",
+        ),
+    ],
+    on: On = None,
+    exclude: Except = None,
+    fanout: Fanout = 16,
+    as_json: Json = False,
+) -> None:
+    """Copy files and folders to the nodes, skipping what is unchanged.
+
+    Example: hive cluster put -w @train src train.py project/
+    """
+    shell = library.Shell(core.select(on, exclude=exclude))
+    with _meter("Sending") as show:
+        done = shell.put(sources, destination, fanout=fanout, check=False, on_progress=show)
+    _finish(done, "to", [destination], as_json=as_json)
+
+
+def get(
+    sources: Annotated[
+        list[str],
+        typer.Argument(metavar="SOURCE...", help="Files, folders or quoted globs on the nodes."),
+    ],
+    destination: Annotated[
+        str,
+        typer.Argument(metavar="DEST", help="Each node's files go to DEST/0, DEST/1 and so on."),
+    ],
+    on: On = None,
+    exclude: Except = None,
+    flat: Annotated[
+        bool, typer.Option("--flat", help="From one node, straight into DEST.")
+    ] = False,
+    fanout: Fanout = 16,
+    as_json: Json = False,
+) -> None:
+    """Copy files and folders from the nodes, skipping what is unchanged.
+
+    Example: hive cluster get -w @train 'runs/*/metrics.json' results
+    """
+    shell = library.Shell(core.select(on, exclude=exclude))
+    with _meter("Fetching") as show:
+        done = shell.get(
+            sources, destination, flat=flat, fanout=fanout, check=False, on_progress=show
+        )
+    _finish(done, "into", sources, as_json=as_json)
+
+
+@contextmanager
+def _meter(verb: str) -> Iterator[Callable[[Node, int, int], None]]:
+    counts: dict[str, tuple[int, int]] = {}
+    counting = threading.Lock()
+
+    def show(node: Node, done: int, total: int) -> None:
+        with counting:
+            counts[node.name] = done, total
+            done, total = map(sum, zip(*counts.values(), strict=True))
+        if total:
+            update(f"{verb}: {_size(done)} of {_size(total)} ({done / total:.0%})")
+
+    with cli.progress(verb) as update:
+        yield show
+
+
+def _finish(
+    transfers: Sequence[Transfer], preposition: str, remote_paths: Sequence[str], *, as_json: bool
+) -> NoReturn:
+    errors = dict.fromkeys(transfer.error for transfer in transfers if transfer.error)
+    if as_json:
+        cli.print_json([vars(each) | {"node": each.node.name} for each in transfers])
+    else:
+        _summarize([each for each in transfers if not each.error], preposition)
+    for error in errors:
+        cli.note(f"Error: {error}")
+    if errors and any(Path(path).is_relative_to(Path.home()) for path in remote_paths):
+        cli.note("Your shell turns ~ into this machine's home. Quote it to mean the node's.")
+    raise typer.Exit(1 if errors else 0)
+
+
+def _summarize(transfers: Sequence[Transfer], preposition: str) -> None:
+    alike: dict[str, list[str]] = {}
+    for each in transfers:
+        copied = f"{each.files:,} {'file' if each.files == 1 else 'files'} ({_size(each.bytes)})"
+        skipped = f", {each.skipped:,} unchanged" if each.skipped else ""
+        alike.setdefault(f"{copied} {preposition} {each.path}{skipped}", []).append(each.node.name)
+    for summary, names in alike.items():
+        cli.print_line(f"{core.fold_names(names)}: {summary}")
+
+
+def _size(count: int) -> str:
+    if count >= 1024**2:
+        return core.format_memory(count / 1024**2)
+    return f"{count / 1024:.0f} KiB" if count >= 1024 else f"{count} B"

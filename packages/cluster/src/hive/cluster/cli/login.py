@@ -1,0 +1,125 @@
+"""`ssh`: a terminal on one node, and forwarded ports."""
+
+from __future__ import annotations
+
+import os
+import re
+import threading
+from collections.abc import Sequence
+from contextlib import AsyncExitStack
+from typing import TYPE_CHECKING, Annotated, NamedTuple
+
+import typer
+
+from hive import core
+from hive.core import InputError, cli
+from hive.core.cli import Cwd, Env, On, Setup
+
+if TYPE_CHECKING:
+    from hive.core import Connection, Target
+
+_LOGIN_SHELL = 'exec "${SHELL:-sh}" -l'
+_FORWARD = re.compile(
+    r"(?:(?:localhost|127\.0\.0\.1):)?(?P<near>[0-9]{1,5})"
+    r"(?::(?:(?P<socket>[/~].*)|(?:(?P<host>[\w.-]+|\[[\w:.%]+\]):)?(?P<far>[0-9]{1,5})))?"
+)
+
+
+class _Forward(NamedTuple):
+    port: int
+    host: str
+    to: int | str
+
+
+def ssh(
+    words: Annotated[
+        list[str] | None,
+        typer.Argument(
+            metavar="[NODE] [-- COMMAND...]",
+            help="A node, or a cluster for its first node. Without a command, a login shell.",
+        ),
+    ] = None,
+    on: On = None,
+    forwards: Annotated[
+        list[str] | None,
+        typer.Option(
+            "--forward",
+            "-L",
+            metavar="PORT[:[HOST:]PORT]",
+            help="Lead a port of this machine to one that the node can reach.",
+        ),
+    ] = None,
+    no_shell: Annotated[
+        bool, typer.Option("--no-shell", "-N", help="Only forward the ports, until Ctrl-C.")
+    ] = False,
+    env: Env = None,
+    cwd: Cwd = None,
+    setup: Setup = None,
+) -> None:
+    """Log in to a node, and forward ports to it.
+
+    Example: hive cluster ssh train-0 -L 8888
+    """
+    wanted = [_parse_forward(text) for text in forwards or ()]
+    command = list(words or ())
+    target = _one_target(on or (_selector(command.pop(0)) if command else None))
+    if no_shell and (command or not wanted):
+        raise InputError("-N only forwards ports.", remedy="Give it -L PORT, and no command.")
+    program = cli.program_from(command or [_LOGIN_SHELL], env=env, cwd=cwd, setup=setup)
+    terminal = os.isatty(0) and (os.isatty(1) or not command)
+    plain = terminal and target.devices is None and not (env or cwd or setup)
+    stack = AsyncExitStack()
+    try:
+        if wanted or plain:
+            connection = core.block(_connect(stack, target, wanted))
+        if no_shell or (wanted and not command and not terminal):
+            cli.note("Press Ctrl-C to end this.")
+            threading.Event().wait()
+        if plain:  # Not a run, so that tmux and nohup outlive it as they do with ssh.
+            raise typer.Exit(core.block(connection.terminal(program.command if command else None)))
+        raise typer.Exit(cli.run_attached([target], program, terminal=terminal).exit_code)
+    finally:
+        core.block(stack.aclose())
+
+
+def _parse_forward(text: str) -> _Forward:
+    if found := _FORWARD.fullmatch(text):
+        port, far = int(found["near"]), int(found["far"] or found["near"])
+        if max(port, far) <= 65535 and (far or found["socket"]):
+            host = (found["host"] or "localhost").strip("[]")
+            return _Forward(port, host, found["socket"] or far)
+    raise InputError(
+        f"'{text}' is not a port to forward.",
+        remedy="Write 8888, 9000:8888 or 9000:HOST:8888. It always listens on loopback.",
+    )
+
+
+def _selector(word: str) -> list[str]:
+    inventory = core.load_inventory()
+    return [f"@{word}" if word in inventory.groups and not inventory.get(word) else word]
+
+
+def _one_target(selectors: list[str] | None) -> Target:
+    first, *others = targets = core.select(selectors)
+    wholes = {target.run or target.node.cluster for target in targets}
+    if others and (len(wholes) > 1 or None in wholes):
+        names = core.fold_names(target.node.name for target in targets)
+        raise InputError(
+            f"A login is to one node, and {names} are {len(targets)}.",
+            remedy=f"Name one, as in `hive cluster ssh {first.node.name}`.",
+        )
+    if others:
+        cli.note(f"Logging in to {first.node.name}.")
+    return first
+
+
+async def _connect(
+    stack: AsyncExitStack, target: Target, forwards: Sequence[_Forward]
+) -> Connection:
+    connections = await stack.enter_async_context(core.Connections())
+    connection = await connections.to(target.node, login=target.login)
+    for port, host, to in forwards:
+        bound = await stack.enter_async_context(connection.tunnel(to, host=host, port=port))
+        far = to if isinstance(to, str) else f"{host}:{to}"
+        cli.note(f"Forwarding 127.0.0.1:{bound} to {far} on {target.node.name}.")
+    return connection

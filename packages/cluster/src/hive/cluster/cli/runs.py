@@ -1,0 +1,210 @@
+"""`runs`, `logs` and `kill`. They ask the nodes, so they work from any machine."""
+
+from __future__ import annotations
+
+import signal
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, Annotated, Any
+
+import typer
+
+from hive import core
+from hive.core import HiveError, InputError, cli
+from hive.core.cli import Except, Json, On
+
+if TYPE_CHECKING:
+    from hive.core import FoundRun, RankResult, RunResult, Target
+
+_STATES = {
+    0: "succeeded",
+    124: "timed-out",
+    255: "lost",
+    **{128 + number: "killed" for number in (signal.SIGINT, signal.SIGKILL, signal.SIGTERM)},
+}
+_COMMAND_WIDTH = 60
+
+
+def runs(
+    on: On = None,
+    exclude: Except = None,
+    everything: Annotated[
+        bool, typer.Option("--all", "-a", help="Also the attached runs that have ended.")
+    ] = False,
+    as_json: Json = False,
+) -> None:
+    """List the detached runs and whatever is running, newest first.
+
+    Example: hive cluster runs -w @train
+    """
+    found = [_describe(run) for run in _find(on, exclude) if everything or _is_of_interest(run)]
+    if as_json:
+        cli.print_json(found)
+    elif found:
+        columns = ["ID", "STATE", "EXIT", "STARTED", "NODES", "COMMAND"]
+        cli.print_table(columns, map(_row, found), right=["EXIT"])
+    else:
+        cli.note("There are no runs. `hive cluster run --detach -- COMMAND` starts one.")
+
+
+def logs(
+    run_id: Annotated[
+        str | None, typer.Argument(metavar="[ID]", help="By default the newest that `runs` lists.")
+    ] = None,
+    on: On = None,
+    exclude: Except = None,
+    follow: Annotated[
+        bool, typer.Option("--follow", "-f", help="Go on until the run ends. Ctrl-C leaves it be.")
+    ] = False,
+    tail: Annotated[
+        int | None, typer.Option("--tail", "-n", metavar="N", min=0, help="Only the last N lines.")
+    ] = None,
+    as_json: Json = False,
+) -> None:
+    """Show what a run has printed.
+
+    Example: hive cluster logs -f 3f9a1c07be
+    """
+    from hive.cluster.cli import log_views
+    from hive.cluster.shell import detached, logs
+
+    nodes = [t.node for t in core.select(on or "all", exclude=exclude)] if on or exclude else None
+    run_id = _newest(on, exclude) if run_id is None else run_id
+    with cli.progress("Looking for the run"):
+        ranks = detached.ranks_of(run_id, nodes)
+    view = log_views.view_for(ranks, follow=follow, as_json=as_json)
+    if follow:
+        result = core.block(logs.follow(ranks, view.write, tail=tail))
+        view.finish({})
+        _tell_how_it_ended(result)
+        return
+    errors = core.block(logs.read(ranks, view.write, tail=tail))
+    view.finish(errors)
+    for error in dict.fromkeys(errors.values()):
+        cli.note(f"Error: {error}")
+    raise typer.Exit(1 if errors else 0)
+
+
+def kill(
+    run_ids: Annotated[list[str], typer.Argument(metavar="ID...", help="As `runs` lists them.")],
+    on: Annotated[
+        list[str] | None,
+        typer.Option("--on", "-w", metavar="SELECTOR", help="Refuse a run that is not on these."),
+    ] = None,
+    grace: Annotated[
+        str | None,
+        typer.Option(metavar="DURATION", help="From SIGTERM to SIGKILL. By default [run] grace."),
+    ] = None,
+    as_json: Json = False,
+) -> None:
+    """End runs, with every process that they started on any node.
+
+    Example: hive cluster kill 3f9a1c07be
+    """
+    from hive.cluster.shell import detached
+
+    patience = None if grace is None else core.parse_duration(grace)
+    nodes = [target.node for target in core.select(on)] if on else None
+    outcomes: list[dict[str, Any]] = []
+    with cli.progress("Ending"):
+        for run_id in [detached.ranks_of(each, nodes)[0].run or each for each in run_ids]:
+            try:
+                was_running, error = core.block(detached.kill(run_id, patience)), None
+            except HiveError as failure:
+                was_running, error = None, failure.one_line
+            outcomes.append({"id": run_id, "was_running": was_running, "error": error})
+    _report_kills(outcomes, as_json=as_json)
+    raise typer.Exit(1 if any(outcome["error"] for outcome in outcomes) else 0)
+
+
+def _report_kills(outcomes: Sequence[dict[str, Any]], *, as_json: bool) -> None:
+    if as_json:
+        cli.print_json(outcomes)
+    for outcome in outcomes:
+        name = f"run:{outcome['id']}"
+        if outcome["error"]:
+            cli.note(f"Error: {name} may still be running. {outcome['error']}")
+        elif not as_json:
+            cli.print_line(f"Ended {name}." if outcome["was_running"] else f"{name} had ended.")
+
+
+def _find(on: list[str] | None, exclude: list[str] | None) -> list[FoundRun]:
+    nodes = dict.fromkeys(target.node for target in core.select(on or "all", exclude=exclude))
+    if stopped := [node.name for node in nodes if node.state == "stopped"]:
+        cli.note(f"Not looking at {core.fold_names(stopped)}: stopped.")
+    with cli.progress("Looking for runs"):
+        return core.find_runs(node for node in nodes if node.state != "stopped")
+
+
+def _is_of_interest(run: FoundRun) -> bool:
+    return run.record.detached or None in run.results
+
+
+def _newest(on: list[str] | None, exclude: list[str] | None) -> str:
+    if not (run := next(filter(_is_of_interest, _find(on, exclude)), None)):
+        raise InputError("There is no run to show.", remedy="See `hive cluster runs --all`.")
+    cli.note(f"run:{run.record.id}: {_shortened(run.record.command)}")
+    return run.record.id
+
+
+def _describe(run: FoundRun) -> dict[str, Any]:
+    record, ended = run.record, [result for result in run.results if result]
+    running = len(ended) < len(run.results)
+    exit_code = None if running else _exit_code(ended)
+    if exit_code == 0 and len(ended) < run.size:  # The ranks that were not seen may have failed.
+        exit_code = None
+    return {
+        "id": record.id,
+        "state": "running" if running else _state(exit_code),
+        "exit_code": exit_code,
+        "command": record.command,
+        "started_at": record.started_at,
+        "detached": record.detached,
+        "distributed": record.distributed,
+        "size": run.size,
+        "ranks": list(map(_describe_rank, record.targets, run.results)),
+    }
+
+
+def _describe_rank(target: Target, result: RankResult | None) -> dict[str, object]:
+    return {
+        "node": target.node.name,
+        "rank": target.rank,
+        "state": _state(result.exit_code) if result else "running",
+        "exit_code": result and result.exit_code,
+        "error": result and result.error,
+    }
+
+
+def _exit_code(results: Sequence[RankResult]) -> int:
+    """A rank that failed by itself says more than those that were ended because of it."""
+    codes = [result.exit_code for result in results if result.exit_code]
+    own = [result.exit_code for result in results if result.exit_code and not result.error]
+    return max(own or codes, default=0)
+
+
+def _state(exit_code: int | None) -> str:
+    return "unknown" if exit_code is None else _STATES.get(exit_code, "failed")
+
+
+def _row(run: dict[str, Any]) -> list[object]:
+    nodes = core.fold_names(rank["node"] for rank in run["ranks"])
+    if len(run["ranks"]) < run["size"]:
+        nodes += f" ({len(run['ranks'])} of {run['size']})"
+    started = core.format_time(run["started_at"])
+    return [run["id"], run["state"], run["exit_code"], started, nodes, _shortened(run["command"])]
+
+
+def _shortened(command: str) -> str:
+    line = " ".join(command.split())
+    return line if len(line) <= _COMMAND_WIDTH else f"{line[: _COMMAND_WIDTH - 3]}..."
+
+
+def _tell_how_it_ended(result: RunResult) -> None:
+    nodes_by_error: dict[str, list[str]] = {}
+    for rank in result:
+        if rank.error:
+            nodes_by_error.setdefault(rank.error, []).append(rank.target.node.name)
+    for error, names in nodes_by_error.items():
+        cli.note(f"{core.fold_names(names)}: {error}")
+    exit_code = _exit_code(result.ranks)
+    cli.note(f"run:{result.id}: {_state(exit_code)}, with status {exit_code}.")

@@ -1,0 +1,2 @@
+from .scripting import Shell as Shell
+from .transfers import Transfer as Transfer
