@@ -26,12 +26,16 @@ paramiko.Transport._preferred_kex = ("curve25519-sha256@libssh.org",)
 paramiko.Transport._preferred_ciphers = ("aes128-gcm@openssh.com",)
 login = dict(pkey=paramiko.Ed25519Key(filename=key), look_for_keys=False, allow_agent=False)
 config = fabric.Config(lazy=True)
+hosts = [
+    fabric.Connection(address, port=int(port), config=config.clone(), connect_kwargs=login)
+    for address in addresses
+]
 
-def run(address):
-    with fabric.Connection(address, port=int(port), config=config, connect_kwargs=login) as host:
+def run(host):
+    with host:
         return host.run("hostname", hide=True, in_stream=False).stdout
 
-print(*ThreadPoolExecutor({FANOUT}).map(run, addresses), sep="")
+print(*ThreadPoolExecutor({FANOUT}).map(run, hosts), sep="")
 """
 
 
