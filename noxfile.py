@@ -110,7 +110,7 @@ def benchmarks(session: nox.Session) -> None:
     """One benchmark by its name and flags, or all. Run it on an idle machine."""
     install(session, "benchmarks")
     scripts = (path for path in Path("benchmarks").glob("*.py") if "__main__" in path.read_text())
-    name, *flags = session.posargs or [None]
+    name, *flags = session.posargs or [""]
     for script in [f"benchmarks/{name}.py"] if name else sorted(map(str, scripts)):
         session.run("python", script, *flags)
 

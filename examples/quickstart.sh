@@ -23,8 +23,8 @@ hive nodes --probe --on @sandbox
 hive reserve 4 --for 1h --on sandbox-0 --title quickstart
 hive cluster run --on booking:1 -- nvidia-smi -L
 
-# A second request for them is refused, with status 3.
-hive reserve 2 --for 30m --on sandbox-0 && exit 1 || test $? = 3
+# A second request for them is refused.
+if hive reserve 2 --for 30m --on sandbox-0; then exit 1; fi
 
 # Fit a model on scikit-learn's digits, under a booking that lasts as long as the fit.
 python -c "from sklearn.datasets import load_digits

@@ -90,6 +90,21 @@ def test_a_stream_is_a_conversation_and_leaving_it_ends_the_command(connection):
     assert not is_alive(heard["stdout"])
 
 
+def test_a_slow_reader_holds_the_command_back(connection, tmp_path):
+    endless = f"while head -c 1000000 /dev/zero; do echo >>{tmp_path}/megabytes; done"
+
+    async def read_slowly():
+        taken = 0
+        async with connection.stream(endless) as process:
+            for _ in range(25):
+                taken += len((await anext(process))[1])
+                await asyncio.sleep(0.05)
+        return taken
+
+    taken = block(read_slowly())
+    assert len((tmp_path / "megabytes").read_text()) - taken / 1e6 < 25
+
+
 def test_a_command_ends_when_its_client_is_killed(machine, tmp_path):
     client = f"""
 from hive.core import *

@@ -1,6 +1,6 @@
 # Prints one section for each thing asked, as it is learnt, so that a tool which hangs loses only
 # what comes after it. A section is "\036NAME", its output, and "\036=STATUS".
-# shellcheck disable=SC2317 # Most functions are called through `section`.
+# shellcheck disable=SC2317,SC2329 # Most functions are called through `section`.
 
 PATH=$PATH:/opt/rocm/bin:/usr/lib/wsl/lib
 export LC_ALL=C

@@ -1,6 +1,6 @@
 # A rank's folder, $hive_dir. docs/runs.md describes its files. Every process of the rank has the
 # variable that $hive_marker names.
-# shellcheck disable=SC2154
+# shellcheck disable=SC2154,SC2034
 
 # hive_alive FILE: whether the process recorded there still runs. Leaves its pid in $hive_pid.
 hive_alive() {

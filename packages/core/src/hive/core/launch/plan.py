@@ -36,7 +36,11 @@ class Plan:
     input: Literal["stdin", "terminal"] | None
     """Also the name of the pipe in the rank's folder through which that is set up."""
 
-    def prepare_script(self, target: Target) -> str:
+    def script(self, target: Target, devices: Variables) -> str:
+        """It prepares the rank, and starts it once it is sent `go_line`."""
+        return self._prepare_script(target) + self._start_script(target, devices)
+
+    def _prepare_script(self, target: Target) -> str:
         ports = environment.offered_ports(self.record.id, target.rank or 0)
         return (
             folder.functions_for(target)
@@ -50,9 +54,9 @@ class Plan:
             + shell.script(__package__, "prepare.sh")
         )
 
-    def start_script(self, target: Target, peers: Variables, devices: Variables) -> str:
+    def _start_script(self, target: Target, devices: Variables) -> str:
         functions = shell.script("hive.core.remote", "processes.sh")
-        become = shell.assign(program=self._program_script(target, peers, devices))
+        become = shell.assign(program=self._program_script(target, devices))
         become += shell.script(__package__, "become.sh")
         if self.input == "terminal":
             # It runs in the terminal's session, which has none of what this one has set up.
@@ -97,16 +101,13 @@ class Plan:
         files = {name: data for each in self.preparations for name, data in each.files.items()}
         files["run.json"] = json.dumps(description).encode()
         folders = sorted({str(PurePosixPath(name).parent) for name in files} - {"."})
-        writes = (
-            f"printf %b {shlex.quote(shell.escaped(data).decode())} >{_in_folder(name)}"
-            for name, data in files.items()
-        )
+        writes = (f"{shell.print_bytes(data)} >{_in_folder(name)}" for name, data in files.items())
         make = " ".join(['mkdir -p -m 700 "$hive_dir"', *map(_in_folder, folders)])
         return " &&\n".join([make, *writes])
 
-    def _program_script(self, target: Target, peers: Variables, devices: Variables) -> str:
+    def _program_script(self, target: Target, devices: Variables) -> str:
         program = self.program
-        defaults = {"PYTHONUNBUFFERED": "1", **peers}
+        defaults = {"PYTHONUNBUFFERED": "1"}
         for preparation in self.preparations:
             defaults.update(preparation.env)
         own = {
@@ -126,6 +127,10 @@ class Plan:
             for name, path in preparation.prepend.items()
         ]
         return "; ".join([*steps, _command(program)])
+
+
+def go_line(peers: Variables) -> bytes:
+    return os.fsencode("; ".join(_exports(peers)) + "\n")
 
 
 def tenths(duration: timedelta) -> int:

@@ -1,5 +1,5 @@
 # The first half of starting a rank: everything that can fail, and nothing that starts the program.
-# It prints "ready FACTS", and then runs the next line of stdin, which comes when all ranks are ready.
+# It prints "ready FACTS", and waits for a line that exports the variables which lead to its peers.
 # shellcheck disable=SC2154
 
 hive_fail() {
@@ -34,5 +34,5 @@ if [ -n "$hive_ports" ]; then
 fi
 echo "ready $hive_facts"
 
-IFS= read -r hive_line || hive_fail ""
-eval "$(printf %b "$hive_line")"
+IFS= read -r hive_peers || hive_fail ""
+eval "$hive_peers"

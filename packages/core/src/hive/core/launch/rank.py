@@ -10,10 +10,9 @@ from hive.core.devices.probing import read_node
 from hive.core.errors import HiveError, NodeError
 from hive.core.inventory.node import Target
 from hive.core.launch import environment, folder
-from hive.core.launch.plan import Plan, Variables, tenths
+from hive.core.launch.plan import Plan, Variables, go_line, tenths
 from hive.core.launch.program import RankResult
 from hive.core.launch.streams import Input, Output
-from hive.core.remote import shell
 from hive.core.remote.connection import Connection
 from hive.core.remote.pool import Connections
 from hive.core.remote.process import Process
@@ -47,7 +46,7 @@ class Rank:
         devices: Variables = {}
         if self.target.devices is not None:
             devices = environment.device_variables(await read_node(connection), self.target.devices)
-        async with connection.stream(plan.prepare_script(self.target), stdin=True) as process:
+        async with connection.stream(plan.script(self.target, devices), stdin=True) as process:
             facts = await _ready(process)
             try:
                 peers = await rendezvous(self.target, facts)
@@ -57,7 +56,7 @@ class Rank:
                 raise
             self.started = True
             self._supervisor = None if plan.record.detached else process
-            await process.write(shell.as_line(plan.start_script(self.target, peers, devices)))
+            await process.write(go_line(peers))
             if not plan.record.detached:
                 if plan.input == "terminal":
                     side = self._use_terminal(connection, process)

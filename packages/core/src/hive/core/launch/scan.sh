@@ -1,5 +1,5 @@
 # Prints "state<TAB>started since boot?<TAB>run.json" for each rank's folder under $hive_runs.
-# shellcheck disable=SC2154
+# shellcheck disable=SC2154,SC2231
 
 hive_self=$(hive_identity self)
 for hive_dir in "$hive_runs"/${hive_wanted:-*}/*; do

@@ -14,12 +14,40 @@ hive_supervise() {
     hive_conclude $?
 } 6>&2 2>/dev/null
 
+# Reading all of /proc can take longer than a brief program did. What it left behind was adopted by
+# one of our ancestors, though never by sshd, so it is enough that none has a child younger than us.
+hive_left_no_orphan() {
+    awk -v pid=$$ '
+        function read(path,  got) { line = ""; got = getline line <path; close(path); return got >= 0 }
+        function look_at(pid) {
+            read("/proc/" pid "/stat")
+            is_sshd = line ~ /^[0-9]+ \(sshd(-session)?\) /
+            sub(/.*\) /, "", line)
+            return split(line, stat) >= 20
+        }
+        BEGIN {
+            if (!look_at(pid) || !read("/proc/uptime") || line * 100 > (born = stat[20]) + 500) exit 1
+            for (parent = stat[2]; parent > 0; parent = above) {
+                if (!look_at(parent)) exit 1
+                above = stat[2]
+                if (!is_sshd || parent == 1) {
+                    if (!read("/proc/" parent "/task/" parent "/children")) exit 1
+                    for (n = split(line, child); n; n--)
+                        if (child[n] != pid && look_at(child[n]) && stat[20] >= born && stat[1] != "Z")
+                            exit 1
+                }
+                pid = parent
+            }
+        }'
+}
+
 # The status is written last, so that whoever reads it knows that the devices are free.
 hive_conclude() {
     hive_code=$1
     read -r hive_pid _ <"$hive_dir/pid" || hive_pid=
     read -r hive_reason <"$hive_dir/reason" || hive_reason=
-    hive_end_tree "$hive_marker" "$hive_pid" "" "$hive_grace" ${hive_reason:+yes}
+    hive_left=
+    hive_left_no_orphan || hive_end_tree "$hive_marker" "$hive_pid" "" "$hive_grace" ${hive_reason:+yes}
     [ "$hive_reason" != timeout ] || hive_code=124
     echo "$hive_code ${hive_reason:--} $hive_left" >"$hive_dir/status"
     # A process that could not be ended holds the pipes open, so the client must not wait for that.
@@ -77,7 +105,7 @@ if [ -z "$hive_attached" ]; then
 elif [ "$hive_input" = terminal ]; then
     # The session that has the terminal fetches the program from this pipe, and the client then
     # tells us how it ended.
-    { printf '%s\n' "$hive_in_terminal" >"$hive_dir/terminal"; } >/dev/null 2>&1 &
+    { printf '%s\n' "$hive_peers" "$hive_in_terminal" >"$hive_dir/terminal"; } >/dev/null 2>&1 &
     hive_helpers="$hive_helpers $!"
     hive_follow_orders >/dev/null 2>&1
     hive_conclude $? 6>&2 2>/dev/null
@@ -93,6 +121,6 @@ else
 fi
 [ -z "$hive_attached" ] || : >"$hive_dir/expendable"
 # shellcheck disable=SC2086
-[ -z "$hive_helpers" ] || kill $hive_helpers 2>/dev/null
+[ -z "$hive_helpers" ] || { kill $hive_helpers; wait $hive_helpers; } 2>/dev/null
 read -r hive_code _ <"$hive_dir/status"
 exit "${hive_code:-255}"

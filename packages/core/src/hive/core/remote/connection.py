@@ -14,7 +14,7 @@ from hive.core.errors import HiveError, TimedOutError
 from hive.core.inventory.node import Node
 from hive.core.remote import interactive, tunnels
 from hive.core.remote.copying.entries import Copied, OnProgress
-from hive.core.remote.process import Channel, Process
+from hive.core.remote.process import Channel, Process, start
 from hive.core.units import format_duration
 
 MAX_OUTPUT_BYTES = 256 * 1024**2
@@ -40,7 +40,8 @@ class Connection(abc.ABC):
         self.node = node
 
     @abc.abstractmethod
-    async def _open_channel(self) -> Channel: ...
+    async def _open_channel(self, line: str) -> Channel:
+        """Start `sh -c line`, where `line` has no single quote."""
 
     @abc.abstractmethod
     async def _open_socket(self, host: str, port_or_path: int | str) -> tunnels.Socket: ...
@@ -103,10 +104,9 @@ class Connection(abc.ABC):
         If this client dies, a command that takes `stdin` sees the end of its input, and any other
         is ended. A lost connection raises `NodeError`.
         """
-        process = Process(await self._open_channel(), self.node.name)
+        script = command if isinstance(command, str) else f"exec {shlex.join(command)}"
+        process = await start(self._open_channel, self.node.name, script, takes_input=stdin)
         try:
-            script = command if isinstance(command, str) else f"exec {shlex.join(command)}"
-            await process._begin(script, takes_input=stdin)
             yield process
         finally:
             try:
@@ -120,9 +120,8 @@ class Connection(abc.ABC):
             return
         with suppress(HiveError, TimeoutError):
             async with asyncio.timeout(_ENDING_TIMEOUT_S):
-                killer = Process(await self._open_channel(), self.node.name)
+                killer = await start(self._open_channel, self.node.name, script, takes_input=True)
                 try:
-                    await killer._begin(script, takes_input=True)
                     await self._collect(killer, None)
                 finally:
                     await killer._close()

@@ -9,7 +9,7 @@ from contextlib import suppress
 from pathlib import Path
 
 from hive.core.errors import NodeError
-from hive.core.remote import shell, tunnels
+from hive.core.remote import tunnels
 from hive.core.remote.connection import Connection
 from hive.core.remote.interactive import FarTerminal
 from hive.core.remote.process import Channel, Stream
@@ -24,13 +24,13 @@ os.execvp(sys.argv[1], sys.argv[1:])"""
 
 
 class LocalConnection(Connection):
-    async def _open_channel(self) -> Channel:
+    async def _open_channel(self, line: str) -> Channel:
         loop = asyncio.get_running_loop()
         try:
             # Its own session, as sshd gives, so that Ctrl-C reaches it only through hive.
             transport, protocol = await loop.subprocess_exec(
                 lambda: SubprocessStreamProtocol(_CHUNK_BYTES, loop),
-                *("/bin/sh", "-c", shell.BOOTSTRAP),
+                *("/bin/sh", "-c", line),
                 stdin=PIPE,
                 stdout=PIPE,
                 stderr=PIPE,

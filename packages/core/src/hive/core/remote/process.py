@@ -1,8 +1,9 @@
 """A command that is running on a node."""
 
 import asyncio
+import os
 import secrets
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Awaitable, Callable
 from typing import Literal, Protocol
 
 from hive.core.errors import NodeError
@@ -15,7 +16,7 @@ _CHATTER_KEPT = 300
 
 
 class Channel(Protocol):
-    """The three pipes of a shell that is running `shell.BOOTSTRAP`."""
+    """The three pipes of a shell that is running `shell.bootstrap`."""
 
     async def read(self, stream: Stream) -> bytes:
         """The next bytes, or none at the end, however it came."""
@@ -34,19 +35,21 @@ class Process:
     Unread output holds the command back, so memory stays flat however much it prints.
     """
 
-    def __init__(self, channel: Channel, node: str) -> None:
+    def __init__(self, channel: Channel, node: str, mark: str) -> None:
         self.exit_code: int | None = None
         self._channel = channel
         self._node = node
-        self._mark = f"HIVE_COMMAND_{secrets.token_hex(8)}"
+        self._mark = mark
+        self._begun = asyncio.Event()
         self._pid: int | None = None
         self._chatter = b""
-        self._output: asyncio.Queue[tuple[Stream, bytes] | None] = asyncio.Queue(4)
+        self._output: asyncio.Queue[tuple[Stream, bytes] | None] = asyncio.Queue(1)
         self._open_streams = len(STREAMS)
         self._pumps = [asyncio.create_task(self._pump(stream)) for stream in STREAMS]
 
     async def write(self, data: bytes) -> bool:
         """Send input. Returns False once the command no longer takes any."""
+        await self._begun.wait()
         return await self._channel.write(data)
 
     def close_stdin(self) -> None:
@@ -66,15 +69,6 @@ class Process:
             raise NodeError(f"{self._node} did not start the command. It said: {said}")
         raise NodeError(f"The connection to {self._node} was lost.")
 
-    async def _begin(self, script: str, *, takes_input: bool) -> None:
-        await self._channel.write(
-            shell.as_line(
-                shell.assign(mark=self._mark, lifeline=not takes_input, script=script)
-                + shell.script(__package__, "processes.sh")
-                + shell.script(__package__, "command.sh")
-            )
-        )
-
     def _ending_script(self) -> str | None:
         """What another command must run to end this one, if it may still be running."""
         if self.exit_code is not None or not self._open_streams:
@@ -90,6 +84,7 @@ class Process:
         marked = _MarkedStream(self._channel, stream, f"\x1e{self._mark} ".encode())
         async for chatter in marked.until_mark():
             self._chatter = (self._chatter + chatter)[-_CHATTER_KEPT:]
+        self._begun.set()
         if marked.number is not None:
             self._pid = marked.number
             async for chunk in marked.until_mark():
@@ -97,6 +92,26 @@ class Process:
             if marked.number is not None:
                 self.exit_code = marked.number
         await self._output.put(None)
+
+
+async def start(
+    open_channel: Callable[[str], Awaitable[Channel]], node: str, script: str, *, takes_input: bool
+) -> Process:
+    mark = f"HIVE_COMMAND_{secrets.token_hex(8)}"
+    # In braces, a script that is cut off on its way is a syntax error, and none of it runs.
+    whole = os.fsencode(
+        f"{{ {shell.assign(mark=mark, lifeline=not takes_input)}"
+        f"{shell.script(__package__, 'processes.sh')}{shell.assign(script=script)}"
+        f"{shell.script(__package__, 'command.sh')}}}"
+    )
+    channel = await open_channel(shell.bootstrap(len(whole)))
+    process = Process(channel, node, mark)
+    try:
+        await channel.write(whole)
+    except BaseException:
+        await process._close()
+        raise
+    return process
 
 
 class _MarkedStream:

@@ -1,28 +1,27 @@
 """Writing the POSIX shell that runs on nodes."""
 
 import functools
-import os
 import re
 import shlex
 from importlib import resources
 
-# The login shell may be csh or fish, and `ps` shows a command line to everyone. So the line that
-# SSH carries is always this one, and the real script follows on stdin. `read` takes no more than
-# one line from a pipe, which leaves the rest of stdin to the script.
-BOOTSTRAP = 'IFS= read -r hive_line && eval "$(printf %b "$hive_line")"'
-
-_NOT_PLAIN = re.compile(rb"[^ -\[\]-~]")
+_NOT_PLAIN = re.compile(rb"[^\n -\[\]-~]")
 
 
-def as_line(script: str) -> bytes:
-    """A script as the one line of ASCII that `BOOTSTRAP` reads."""
-    return escaped(os.fsencode(script)) + b"\n"
+def bootstrap(size: int) -> str:
+    """The line that runs the `size` bytes of script that follow on stdin.
+
+    The script itself is no argument, since the login shell may be csh or fish, and `ps` shows
+    arguments to everyone. Nothing more may be sent until it has begun: `head` can read ahead.
+    """
+    return f'eval "$(head -c {size})"'
 
 
-def escaped(data: bytes) -> bytes:
-    """The ASCII that `printf %b` turns back into `data`."""
-    short = {b"\n": b"\\n", b"\\": b"\\\\"}
-    return _NOT_PLAIN.sub(lambda found: short.get(found[0]) or b"\\0%03o" % found[0][0], data)
+@functools.lru_cache(maxsize=16)
+def print_bytes(data: bytes) -> str:
+    """A command that prints exactly `data`."""
+    text = _NOT_PLAIN.sub(lambda found: b"\\0%03o" % found[0][0], data).decode()
+    return f"printf %b {shlex.quote(text)}"
 
 
 def assign(**values: object) -> str:

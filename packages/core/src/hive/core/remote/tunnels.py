@@ -8,7 +8,7 @@ from typing import Protocol
 
 from hive.core.errors import HiveError
 
-_CHUNK_BYTES = 256 * 1024
+_CHUNK_BYTES = 8 * 1024**2  # More than an SSH channel ever holds; see ssh/connection.py.
 
 
 class Reader(Protocol):

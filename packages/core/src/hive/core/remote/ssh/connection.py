@@ -18,7 +18,12 @@ from hive.core.remote.ssh.dialing import Dialer
 
 # sshd's default MaxSessions is 10, and it frees a session a moment after we do.
 _SESSIONS_PER_LINK = 8
-_CHUNK_BYTES = 256 * 1024
+# asyncssh reopens a channel's whole window whenever it hands anything over. Only a read that takes
+# all that has come, which is two windows at most, holds the sender back.
+_LARGEST_WINDOW = 2 * 1024**2
+_CHUNK_BYTES = 4 * _LARGEST_WINDOW
+_SMALLEST_WINDOW = 128 * 1024
+_WINDOWS_IN_ALL = 8 * 1024**2
 _BROKEN = (asyncssh.Error, OSError)
 
 SshProcess = asyncssh.SSHClientProcess[bytes]
@@ -49,8 +54,8 @@ class SshConnection(Connection):
                 self._links.append(Link(await self._dialer.dial(self._route)))
             return next(link for link in self._links if link.room > 0)
 
-    async def _open_channel(self) -> Channel:
-        return _SshChannel(*await self._start(f"exec sh -c '{shell.BOOTSTRAP}'", request_pty=False))
+    async def _open_channel(self, line: str) -> Channel:
+        return _SshChannel(*await self._start(f"exec sh -c '{line}'", request_pty=False))
 
     async def _open_terminal(self, line: str | None, size: os.terminal_size) -> FarTerminal:
         kind = os.environ.get("TERM") or "xterm"
@@ -62,6 +67,8 @@ class SshConnection(Connection):
             link = await self.link()
             link.room -= 1
             fresh, link.used = not link.used, True
+            share = _WINDOWS_IN_ALL // self._dialer.link_count
+            options["window"] = min(max(share, _SMALLEST_WINDOW), _LARGEST_WINDOW)
             try:
                 return await link.ssh.create_process(line, encoding=None, **options), link
             except _BROKEN as error:

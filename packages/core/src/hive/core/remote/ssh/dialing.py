@@ -50,6 +50,10 @@ class Dialer:
         self._proxies: list[asyncio.subprocess.Process] = []
         _allow_many_sockets()
 
+    @property
+    def link_count(self) -> int:
+        return max(len(self._links), 1)
+
     async def dial(self, route: Route) -> SSHClientConnection:
         if not route.system_jump:
             return await self._dial(route)

@@ -15,6 +15,12 @@ from hive.core.files import read_text
 from hive.core.remote.pool import own_login
 
 _MAX_INCLUDE_DEPTH = 16
+_APPLIED = {
+    *("host", "match", "include", "tag", "hostname", "user", "port", "proxyjump", "proxycommand"),
+    *("identityfile", "certificatefile", "identitiesonly", "identityagent", "forwardagent"),
+    *("hostkeyalias", "userknownhostsfile", "globalknownhostsfile", "stricthostkeychecking"),
+    *("connecttimeout", "serveraliveinterval", "serveralivecountmax"),
+}
 _LINE = re.compile(r"\s*(\w+)[\s=]*(.*)")
 _BEFORE_COMMENT = re.compile(r"""(?:"[^"]*"|'[^']*'|(?<=\S)#|[^#])*""")
 
@@ -93,7 +99,7 @@ class _CleanCopies:
             self._folder = self._folder or tempfile.TemporaryDirectory(prefix="hive-")
             copy = Path(self._folder.name, str(len(self._made)))
             lines = (
-                f"{keyword} {value}" if keyword in _Parser._handlers else ""
+                f"{keyword} {value}" if keyword in _APPLIED else ""
                 for keyword, value in _directives(path)
             )
             copy.write_text("\n".join(lines))
