@@ -1,35 +1,54 @@
 """A lab whose GPUs and clock are made up, on a real calendar; and GPUs for this machine."""
 
+import itertools
+import json
+import logging
 import os
+import sqlite3
+import shlex
+import sys
+from contextlib import ExitStack
 from dataclasses import replace
 from datetime import UTC, datetime, timedelta
 
+import psycopg
 import pytest
 
 import hive.reserve
-from hive.core import Device, DeviceProcess, Inventory, Node, NodeReading, parse_duration
+from hive.core import (
+    Device,
+    DeviceProcess,
+    Inventory,
+    Node,
+    NodeReading,
+    RefusedError,
+    parse_duration,
+)
+from hive.core.cli.main import main
+from hive.reserve.cli import session
 from hive.reserve.domain.devices import fold_gpus
 from hive.reserve.service.calendar import Calendar
 from hive.reserve.service.survey import Fleet
 from hive.reserve.service.values import Request
 from hive.reserve.settings import ReserveSettings
 from hive.reserve.store.database import Database
+from hive_testing.postgres import Postgres
 
 
 class Lab:
     """Every user logs in to its nodes as `me`."""
 
-    def __init__(self, path):
-        self.path = path
-        self.now = datetime(2030, 5, 1, 12, tzinfo=UTC)
+    def __init__(self, place):
+        self.location = place
+        self.now = datetime(2030, 5, 1, 12, tzinfo=UTC)  # A Wednesday.
         self.readings = {}
-        fleet = Fleet(
+        self.fleet = Fleet(
             ignored_processes=ReserveSettings().ignored_processes,
             inventory=lambda: Inventory(reading.node for reading in self.readings.values()),
             read=lambda nodes: [self.readings[node.name] for node in nodes],
         )
-        self.database = Database(path, clock=lambda: self.now)
-        self.calendar = Calendar(self.database, fleet)
+        self.database = Database(place, clock=lambda: self.now)
+        self.calendar = Calendar(self.database, self.fleet)
 
     def add(self, name, gpus, *, model="NVIDIA A100", **node):
         devices = [
@@ -70,15 +89,33 @@ class Lab:
     def wait(self, duration):
         self.now += duration if isinstance(duration, timedelta) else parse_duration(duration)
 
-    def book(self, count, duration="1h", *, user="ann", on=None, exclude=None, **options):
-        request = Request(
+    def later(self, duration):
+        return self.now + parse_duration(duration)
+
+    def request(self, count, duration="1h", *, on=None, exclude=None, after=None, **options):
+        """`after` is how long from now it starts."""
+        if after:
+            options["start"] = self.later(after)
+        return Request(
             count=count,
-            duration=parse_duration(duration),
+            duration=parse_duration(duration) if duration else None,
             on=(on,) if on else (),
             exclude=(exclude,) if exclude else (),
             **options,
         )
-        return self.calendar.book(user, request)
+
+    def book(self, count, duration="1h", *, user="ann", **options):
+        return self.calendar.book(user, self.request(count, duration, **options))
+
+    def refusal(self, count, duration="1h", **options):
+        with pytest.raises(RefusedError) as caught:
+            self.book(count, duration, **options)
+        assert len(str(caught.value).splitlines()) == 2
+        return caught.value
+
+    def rule(self, rule, **options):
+        """Saved by root, who thereby becomes the admin."""
+        return self.calendar.save_rule("root", rule, **options)
 
     def place(self, count, **options):
         """Book, and give the GPUs as a selector."""
@@ -91,11 +128,53 @@ class Lab:
         return {one.gpu.name: one.status for one in self.calendar.overview(user).gpus}
 
 
+@pytest.fixture(scope="session")
+def postgres():
+    server = Postgres("fsync=off")
+    yield server
+    server.close()
+
+
+@pytest.fixture(params=["sqlite", pytest.param("postgresql", marks=pytest.mark.slow)])
+def new_place(request, tmp_path):
+    """Gives places for new calendars. A test that uses it runs on each kind of database."""
+    if request.param == "postgresql":
+        return request.getfixturevalue("postgres").create
+    paths = (tmp_path / f"lab{number}.db" for number in itertools.count())
+    return lambda: next(paths)
+
+
 @pytest.fixture
-def lab(tmp_path):
-    lab = Lab(tmp_path / "lab.db")
-    yield lab
-    lab.calendar.close()
+def open_lab():
+    with ExitStack() as calendars:
+
+        def open_lab(place):
+            lab = Lab(place)
+            calendars.callback(lab.calendar.close)
+            return lab
+
+        yield open_lab
+
+
+@pytest.fixture
+def lab(open_lab, new_place):
+    return open_lab(new_place())
+
+
+@pytest.fixture
+def connect_plainly():
+    """Gives connections that are not hive's, which commit each statement."""
+    with ExitStack() as connections:
+
+        def connect(place):
+            if isinstance(place, str):
+                connection = psycopg.connect(place, autocommit=True)
+            else:
+                connection = sqlite3.connect(place, isolation_level=None, check_same_thread=False)
+            connections.callback(connection.close)
+            return connection
+
+        yield connect
 
 
 NVIDIA_SMI = r"""#!/bin/sh
@@ -132,3 +211,32 @@ def two_t4s(nvidia_smi):
 def client(two_t4s):
     with hive.reserve.connect() as client:
         yield client
+
+
+class Reserve:
+    """`hive reserve` in this process, which spares each command a second of imports."""
+
+    def __init__(self, monkeypatch, capsys):
+        self._monkeypatch, self._capsys = monkeypatch, capsys
+
+    def __call__(self, line="", *words, status=0, user="ann"):
+        with self._monkeypatch.context() as patch:
+            patch.setattr(sys, "argv", ["hive", "reserve", *shlex.split(line), *map(str, words)])
+            patch.setattr(logging.getLogger("hive"), "handlers", [])
+            patch.setenv("LOGNAME", user)
+            with pytest.raises(SystemExit) as ended:
+                main()
+        if session.opened.cache_info().currsize:
+            session.opened()[0].close()
+        session.opened.cache_clear()
+        output = self._capsys.readouterr()
+        assert ended.value.code == status, output
+        return output
+
+    def json(self, line="", *words, **options):
+        return json.loads(self(line, *words, "--json", **options).out)
+
+
+@pytest.fixture
+def reserve(two_t4s, monkeypatch, capsys):
+    return Reserve(monkeypatch, capsys)

@@ -22,7 +22,10 @@ from hive_testing import needs
 
 def test_the_public_names_are_few_and_all_there():
     names = {name for name in hive.reserve.__all__ if getattr(hive.reserve, name)}
-    assert names == {"Booking", "Client", "Gpu", "HeldBooking", "Hold", "connect"}
+    assert names == {
+        *("Booking", "Client", "Gpu", "HeldBooking", "Hold", "NoRoomError", "connect"),
+        *("Audience", "Grant", "Group", "Limit", "Quota", "User", "WeeklyHours"),
+    }
 
 
 def test_a_with_block_releases_its_booking_even_after_an_error(client):
@@ -106,8 +109,8 @@ def test_the_database_is_a_path_or_a_url(tmp_path, monkeypatch, spelling):
 @pytest.mark.parametrize(
     ("database", "reason"),
     [
-        ("postgresql://ann:hunter2@db.invalid/hive", "only SQLite is supported"),
-        ("sqlite://", "only SQLite is supported"),
+        ("mysql://ann:hunter2@localhost/hive", "or postgresql://HOST/NAME"),
+        ("sqlite://", "should be an SQLite file"),
         ("sqlite:///:memory:", "full path"),
         ("team.db", "full path"),
         ("", "full path"),

@@ -4,3 +4,11 @@ from .client import connect as connect
 from .domain.bookings import Booking as Booking
 from .domain.bookings import Hold as Hold
 from .domain.devices import Gpu as Gpu
+from .domain.rules import Audience as Audience
+from .domain.rules import Grant as Grant
+from .domain.rules import Group as Group
+from .domain.rules import Limit as Limit
+from .domain.rules import Quota as Quota
+from .domain.rules import User as User
+from .domain.rules import WeeklyHours as WeeklyHours
+from .service.values import NoRoomError as NoRoomError

@@ -1,15 +1,26 @@
 """The calendar as a library."""
 
-from collections.abc import Sequence
+import os
+from collections.abc import Collection, Sequence
 from dataclasses import fields
-from datetime import timedelta
-from typing import Self
+from datetime import datetime, timedelta
+from typing import Literal, Self
 
 from hive.core import parse_duration
+from hive.reserve.clock import read_time
+from hive.reserve.domain.audit import AuditEntry
 from hive.reserve.domain.bookings import Booking
+from hive.reserve.domain.devices import Gpu
+from hive.reserve.domain.rules import Group, Hardware, Rule, RuleKind, Rules, User
+from hive.reserve.domain.sizes import parse_memory
 from hive.reserve.service.calendar import Calendar
-from hive.reserve.service.values import Request
+from hive.reserve.service.values import Blockage, Change, Outcome, Request
+from hive.reserve.service.waiting import wait_for
 from hive.reserve.wiring import current_user, open_calendar
+
+Time = str | datetime
+Duration = str | timedelta
+Selectors = str | Sequence[str]
 
 
 def connect() -> "Client":
@@ -23,40 +34,91 @@ class Client:
     def __init__(self, calendar: Calendar, user: str) -> None:
         self._calendar = calendar
         self.user = user
+        self.admin = Admin(calendar, user)
 
     def book(
         self,
-        count: int,
+        count: int | None = None,
         *,
-        duration: str | timedelta,
-        on: str | Sequence[str] | None = None,
-        exclude: str | Sequence[str] | None = None,
+        duration: Duration | None = None,
+        at: Time | None = None,
+        until: Time | None = None,
+        nodes: int = 1,
+        on: Selectors | None = None,
+        exclude: Selectors | None = None,
+        gpu_model: str | None = None,
+        min_memory: str | int | None = None,
+        earliest: bool = False,
+        wait: bool = False,
         title: str | None = None,
+        holder: str | None = None,
     ) -> "HeldBooking":
-        """Book `count` GPUs of one node from now, or raise `RefusedError` and book none."""
+        """Book `count` GPUs on each of `nodes` nodes, or raise `RefusedError` and book none.
+
+        Without `count` it books exactly what `on` selects.
+        """
+        start = _time(at)
         request = Request(
             count=count,
-            duration=parse_duration(duration),
+            nodes=nodes,
+            start=start,
+            duration=_duration(duration),
+            end=_time(until, after=start),
+            earliest=earliest,
             on=_selectors(on),
             exclude=_selectors(exclude),
+            model=gpu_model,
+            min_memory_mib=None if min_memory is None else parse_memory(min_memory),
             title=title,
+            holder=holder,
         )
+        if wait:
+            return HeldBooking(wait_for(self._calendar, self.user, request), self)
         return HeldBooking(self._calendar.book(self.user, request), self)
 
     def booking(self, booking_id: int) -> Booking:
         """Anyone's booking, as it is now."""
         return self._calendar.booking(self.user, booking_id)
 
-    def bookings(self, *, everyone: bool = False, past: bool = False) -> list[Booking]:
-        """Your active and upcoming bookings. `past` adds the ended and the cancelled."""
-        return self._calendar.bookings(self.user, everyone=everyone, past=past)
+    def bookings(
+        self,
+        *,
+        everyone: bool = False,
+        past: bool = False,
+        start: Time | None = None,
+        end: Time | None = None,
+    ) -> list[Booking]:
+        """Yours from `start`, or now, until `end`. `past` adds the ended and the cancelled."""
+        first = _time(start)
+        return self._calendar.bookings(
+            self.user, everyone=everyone, past=past, start=first, end=_time(end, after=first)
+        )
+
+    def gpus(self) -> list[Gpu]:
+        """Those that the calendar has seen."""
+        return self._calendar.gpus(self.user)
+
+    def extend(
+        self, booking_id: int, *, by: Duration | None = None, until: Time | None = None
+    ) -> Booking:
+        end = _time(until, after=self.booking(booking_id).start) if until else None
+        return self._change(booking_id, Change(extend_by=_duration(by), end=end))
+
+    def move(self, booking_id: int, *, at: Time, duration: Duration | None = None) -> Booking:
+        """Give an upcoming booking another start, on the same GPUs."""
+        return self._change(booking_id, Change(start=_time(at), duration=_duration(duration)))
+
+    def retitle(self, booking_id: int, title: str) -> Booking:
+        return self._change(booking_id, Change(title=title))
 
     def cancel(self, booking_id: int) -> Booking:
         return self._calendar.cancel(self.user, booking_id)
 
-    def release(self, booking_id: int) -> Booking:
-        """End a booking now, unless it is already over."""
-        return self._calendar.release(self.user, booking_id)
+    def release(
+        self, booking_id: int, *, on: Selectors | None = None, count: int | None = None
+    ) -> Booking:
+        """Give back the GPUs that `on` selects, `count` of them, or else whatever is left."""
+        return self._calendar.release(self.user, booking_id, on=_selectors(on), count=count)
 
     def close(self) -> None:
         """Close the connections. Bookings stay as they are."""
@@ -67,6 +129,70 @@ class Client:
 
     def __exit__(self, *_: object) -> None:
         self.close()
+
+    def _change(self, booking_id: int, change: Change) -> Booking:
+        return self._calendar.change(self.user, booking_id, change)
+
+
+class Admin:
+    """A calendar's rules. A change that would cancel bookings needs their ids as `cancel`."""
+
+    def __init__(self, calendar: Calendar, user: str) -> None:
+        self._calendar = calendar
+        self._user = user
+
+    def rules(self) -> Rules:
+        return self._calendar.rules(self._user)
+
+    def save(self, thing: User | Group | Rule, *, cancel: Collection[int] = ()) -> Outcome:
+        """Add it, or replace the one of its kind and name."""
+        if isinstance(thing, User):
+            return self._calendar.save_user(self._user, thing, cancel=cancel)
+        if isinstance(thing, Group):
+            return self._calendar.save_group(self._user, thing, cancel=cancel)
+        return self._calendar.save_rule(self._user, thing, cancel=cancel)
+
+    def remove(
+        self, kind: Literal["user", "group"] | RuleKind, name: str, *, cancel: Collection[int] = ()
+    ) -> Outcome:
+        if kind == "user":
+            return self._calendar.remove_user(self._user, name, cancel=cancel)
+        if kind == "group":
+            return self._calendar.remove_group(self._user, name, cancel=cancel)
+        return self._calendar.remove_rule(self._user, kind, name, cancel=cancel)
+
+    def hardware(self, on: Selectors, *, exclude: Selectors | None = None) -> Hardware:
+        """What the selectors mean now, as ids that last, for a grant."""
+        return self._calendar.hardware(self._user, _selectors(on), _selectors(exclude))
+
+    def block(
+        self,
+        on: Selectors,
+        *,
+        at: Time | None = None,
+        until: Time | None = None,
+        reason: str | None = None,
+        cancel: bool = False,
+    ) -> Blockage:
+        """Keep GPUs for maintenance. The bookings that it hits stay, unless `cancel` is given."""
+        start = _time(at)
+        end = _time(until, after=start)
+        return self._calendar.block(
+            self._user, self.hardware(on), start=start, end=end, reason=reason, cancel=cancel
+        )
+
+    def unblock(self, maintenance_id: int) -> None:
+        self._calendar.unblock(self._user, maintenance_id)
+
+    def maintenance(self) -> list[Blockage]:
+        return self._calendar.maintenance(self._user)
+
+    def audit(self, *, subject: str | None = None, limit: int = 100) -> list[AuditEntry]:
+        """The newest entries, oldest first."""
+        return self._calendar.audit(self._user, subject=subject, limit=limit)
+
+    def backup(self, path: str | os.PathLike[str]) -> None:
+        self._calendar.backup(self._user, os.fspath(path))
 
 
 class HeldBooking(Booking):
@@ -83,5 +209,13 @@ class HeldBooking(Booking):
         self._client.release(self.id)
 
 
-def _selectors(given: str | Sequence[str] | None) -> tuple[str, ...]:
+def _selectors(given: Selectors | None) -> tuple[str, ...]:
     return (given,) if isinstance(given, str) else tuple(given or ())
+
+
+def _time(given: Time | None, *, after: datetime | None = None) -> datetime | None:
+    return None if given is None else read_time(given, after=after)
+
+
+def _duration(given: Duration | None) -> timedelta | None:
+    return None if given is None else parse_duration(given)

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from contextlib import closing
+from pathlib import Path
 
 from hive.core import Claim, Diagnosis, Inventory, Node, Target
 from hive.reserve.domain.bookings import holds_by_node
@@ -52,14 +53,15 @@ def nodes_changed(added: Sequence[Node], removed: Sequence[Node]) -> None:
 def examine_calendar() -> Iterator[Diagnosis]:
     settings = reserve_settings()
     if not (calendar := existing_calendar(settings)):
-        yield Diagnosis("ok", f"{settings.path} will be created on first use.")
+        yield Diagnosis("ok", f"{settings.place} will be created on first use.")
         return
     with closing(calendar):
         name = calendar.name()
         live = calendar.bookings(current_user(), everyone=True)
     kind = "private" if name.private else "shared"
     yield Diagnosis("ok", f"{name.location} is {kind}. Active and upcoming bookings: {len(live)}.")
-    if settings.database and not name.private and not settings.path.stat().st_mode & 0o022:
+    place = settings.place
+    if isinstance(place, Path) and not name.private and not place.stat().st_mode & 0o022:
         yield Diagnosis(
             "warning",
             f"Only the owner of {name.location} can book in it.",

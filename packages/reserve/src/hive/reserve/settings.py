@@ -1,5 +1,6 @@
 """`[reserve]` in the config."""
 
+import re
 from collections.abc import Callable
 from datetime import timedelta
 from pathlib import Path
@@ -11,6 +12,7 @@ from hive.core import InputError, Settings, load_settings, parse_duration, state
 from hive.reserve.domain.sizes import parse_memory
 
 _SQLITE_URL_STARTS = ("sqlite:///", "sqlite+pysqlite:///")
+_POSTGRESQL_URL = re.compile(r"postgres(ql)?(\+\w+)?://")
 
 
 def _read_with(parse: Callable[[str], object], expected: str) -> BeforeValidator:
@@ -29,7 +31,7 @@ _Mib = Annotated[int, _read_with(parse_memory, "a size such as 500M or 2G")]
 
 class ReserveSettings(Settings):
     database: str | None = None
-    """An SQLite file, as a path or a URL. By default a private one in the state folder."""
+    """An SQLite file or a PostgreSQL URL. By default a private file in the state folder."""
     ignored_processes: tuple[str, ...] = ("X", "Xorg", "Xwayland", "gnome-shell", "kwin_wayland")
     """Programs that do not make a GPU busy."""
     end_warning: _Duration = timedelta(minutes=5)
@@ -40,28 +42,33 @@ class ReserveSettings(Settings):
 
     @field_validator("database")
     @classmethod
-    def _names_an_sqlite_file(cls, database: str | None) -> str | None:
+    def _names_a_database(cls, database: str | None) -> str | None:
         if database is not None:
-            _path_of(database)
+            _place_of(database)
         return database
 
     @property
-    def path(self) -> Path:
-        return _path_of(self.database) if self.database else state_dir() / "reserve.db"
+    def place(self) -> Path | str:
+        """An SQLite file, or a PostgreSQL URL, which may hold a password."""
+        return _place_of(self.database) if self.database else state_dir() / "reserve.db"
 
 
 def reserve_settings() -> ReserveSettings:
     return load_settings("reserve", ReserveSettings)
 
 
-def _path_of(database: str) -> Path:
+def _place_of(database: str) -> Path | str:
     text = database.strip()
+    return text if _POSTGRESQL_URL.match(text) else _path_of(text)
+
+
+def _path_of(text: str) -> Path:
     if text.startswith(_SQLITE_URL_STARTS):
         text = text.partition(":///")[2]
         if "?" in text:
             raise ValueError("an SQLite URL cannot have options")
     elif "://" in text:
-        raise ValueError("only SQLite is supported, as /path/file.db or sqlite:////path/file.db")
+        raise ValueError("it should be an SQLite file, as /path/file.db, or postgresql://HOST/NAME")
     try:
         path = Path(text).expanduser()
     except RuntimeError:

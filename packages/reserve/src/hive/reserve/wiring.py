@@ -18,14 +18,15 @@ def open_calendar(settings: ReserveSettings | None = None) -> Calendar:
     from hive.reserve.store.database import Database
 
     settings = settings or reserve_settings()
-    database = Database(settings.path, private=settings.database is None)
+    database = Database(settings.place, private=settings.database is None)
     return Calendar(database, Fleet(ignored_processes=settings.ignored_processes))
 
 
 def existing_calendar(settings: ReserveSettings | None = None) -> Calendar | None:
-    """For callers that must not leave a database behind where there was none."""
+    """For callers that must not leave a file behind where there was none."""
     settings = settings or reserve_settings()
-    return open_calendar(settings) if settings.path.exists() else None
+    place = settings.place
+    return open_calendar(settings) if isinstance(place, str) or place.exists() else None
 
 
 def current_user() -> str:

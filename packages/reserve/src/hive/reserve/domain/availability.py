@@ -1,15 +1,15 @@
-"""Which GPUs a user could have: what is on them now, joined with what the calendar says."""
+"""How each GPU stands: what is on it now, joined with what the calendar says."""
 
-from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from datetime import datetime
 from typing import Literal
 
-from hive.reserve.domain.bookings import Booking, Hold
 from hive.reserve.domain.devices import Gpu, Sighting
+from hive.reserve.domain.rules import Maintenance
+from hive.reserve.domain.spans import NEVER, Span, clipped, merged, moment, span
 
-Status = Literal["free", "booked", "busy", "split", "broken", "unknown"]
+Status = Literal["free", "booked", "busy", "maintenance", "split", "broken", "unknown"]
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -24,12 +24,17 @@ class Holder:
 
 @dataclass(frozen=True, kw_only=True)
 class Availability:
-    """How one GPU stands for one user and one period."""
+    """How one GPU stands now, for one user."""
 
     sighting: Sighting
     status: Status
     holder: Holder | None = None
-    """The first booking in the period of this GPU, its parent or one of its slices."""
+    """The active booking of this GPU, its parent or one of its slices."""
+    maintenance: Maintenance | None = None
+    free_at: datetime | None = None
+    """When the bookings and maintenance that follow each other from now end, if they do."""
+    free_until: datetime | None = None
+    """When the next booking or maintenance after that begins."""
 
     @property
     def gpu(self) -> Gpu:
@@ -37,47 +42,34 @@ class Availability:
 
 
 def assess(
-    sightings: Sequence[Sighting],
-    bookings: Iterable[Booking],
+    sighting: Sighting,
     *,
+    holder: Holder | None,
+    held: Iterable[Span],
+    maintenance: Sequence[Maintenance],
     user: str,
-    start: datetime,
-    end: datetime,
-) -> list[Availability]:
-    holds = _holds_by_card(bookings, start, end)
-    found = []
-    for sighting in sightings:
-        holder = _first_holder(sighting.gpu, holds[_card(sighting.gpu)])
-        status = _status(sighting, holder, user)
-        found.append(Availability(sighting=sighting, status=status, holder=holder))
-    return found
-
-
-def _card(gpu: Gpu) -> str:
-    return gpu.parent or gpu.id
-
-
-def _holds_by_card(
-    bookings: Iterable[Booking], start: datetime, end: datetime
-) -> defaultdict[str, list[tuple[Booking, Hold]]]:
-    holds = defaultdict(list)
-    for booking in bookings:
-        for hold in booking.holds:
-            if hold.overlaps(start, end):
-                holds[_card(hold.gpu)].append((booking, hold))
-    return holds
-
-
-def _first_holder(gpu: Gpu, holds_on_card: list[tuple[Booking, Hold]]) -> Holder | None:
-    holders = (
-        Holder(booking=booking.id, user=booking.user, start=hold.start, end=hold.end)
-        for booking, hold in holds_on_card
-        if gpu.parent is None or hold.gpu.id in (gpu.id, gpu.parent)
+    now: int,
+) -> Availability:
+    """`held` and `maintenance` are this GPU's, from now on."""
+    blocks = [(span(block.start, block.end), block) for block in maintenance]
+    current = next((block for (start, end), block in blocks if start <= now < end), None)
+    closed = clipped(merged([*held, *(when for when, _ in blocks)]), (now, NEVER))
+    free_at = closed.pop(0)[1] if closed and closed[0][0] == now else NEVER
+    return Availability(
+        sighting=sighting,
+        status=_status(sighting, holder, current, user),
+        holder=holder,
+        maintenance=current,
+        free_at=None if free_at == NEVER else moment(free_at),
+        free_until=moment(closed[0][0]) if closed else None,
     )
-    return min(holders, key=lambda holder: holder.start, default=None)
 
 
-def _status(sighting: Sighting, holder: Holder | None, user: str) -> Status:
+def _status(
+    sighting: Sighting, holder: Holder | None, maintenance: Maintenance | None, user: str
+) -> Status:
+    if maintenance:
+        return "maintenance"
     if sighting.condition != "ready":
         return sighting.condition
     if holder:

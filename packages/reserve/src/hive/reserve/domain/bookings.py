@@ -1,6 +1,6 @@
 """Bookings, and the ways in which they end. Every period includes its start and not its end."""
 
-from collections.abc import Collection
+from collections.abc import Collection, Iterable
 from dataclasses import dataclass, replace
 from datetime import datetime, timedelta
 from typing import Literal
@@ -39,6 +39,8 @@ class Booking:
     title: str | None
     holds: tuple[Hold, ...]
     as_of: datetime
+    created_at: datetime
+    description: str | None = None
     cancelled_at: datetime | None = None
     lease_end: datetime | None = None
     """For a booking that lives only as long as a command does: when it ends unless renewed."""
@@ -64,6 +66,10 @@ class Booking:
         return tuple(hold for hold in self.holds if not hold.cancelled) or self.holds
 
 
+def in_order(holds: Iterable[Hold]) -> tuple[Hold, ...]:
+    return tuple(sorted(holds, key=lambda hold: (hold.gpu.node, hold.gpu.position)))
+
+
 def remaining(booking: Booking) -> list[Hold]:
     """The holds that are in force or still to come."""
     return [hold for hold in booking.holds if hold.outlasts(booking.as_of)]
@@ -86,8 +92,16 @@ def cancelled(booking: Booking) -> Booking:
     return replace(released(booking, booking.as_of), cancelled_at=booking.as_of)
 
 
-def without_nodes(booking: Booking, node_ids: Collection[str]) -> Booking:
-    holds = (_cut(h, booking.as_of) if h.gpu.node_id in node_ids else h for h in booking.holds)
+def without(booking: Booking, gpu_ids: Collection[str]) -> Booking:
+    """The booking with these GPUs given back."""
+    holds = (_cut(h, booking.as_of) if h.gpu.id in gpu_ids else h for h in booking.holds)
+    return replace(booking, holds=tuple(holds))
+
+
+def moved(booking: Booking, start: datetime, end: datetime) -> Booking:
+    """The booking with a new period for the GPUs that it still has."""
+    now = booking.as_of
+    holds = (replace(h, start=start, end=end) if h.outlasts(now) else h for h in booking.holds)
     return replace(booking, holds=tuple(holds))
 
 

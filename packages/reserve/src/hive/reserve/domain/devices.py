@@ -1,12 +1,14 @@
 """GPUs as the calendar knows them, and what the latest look at them showed."""
 
 from collections.abc import Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Literal
 
 from hive.core import fold_names
 
 UNKNOWN_USER = "an unknown user"
+OWN_LOGIN = "your login"
+"""Stands for whoever is asking, so that one look at a node serves every user."""
 
 Condition = Literal["ready", "split", "broken", "unknown"]
 
@@ -54,6 +56,12 @@ class Sighting:
     """Whose processes are on it."""
     utilization_pct: int | None = None
     memory_used_mib: int | None = None
+
+    def seen_by(self, user: str) -> "Sighting":
+        if OWN_LOGIN not in self.users:
+            return self
+        names = (user if name == OWN_LOGIN else name for name in self.users)
+        return replace(self, users=tuple(dict.fromkeys(names)))
 
 
 def fold_gpus(gpus: Iterable[Gpu]) -> str:

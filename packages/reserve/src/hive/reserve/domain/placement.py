@@ -1,68 +1,66 @@
-"""Which GPUs a request may get, and which of them it does."""
+"""Which of the GPUs that are free in a period a request gets."""
 
-from collections.abc import Iterable, Sequence
+from collections import defaultdict
+from collections.abc import Set as AbstractSet
 from dataclasses import dataclass
 
-from hive.reserve.domain.availability import Availability
 from hive.reserve.domain.devices import Gpu
+from hive.reserve.domain.pool import Pool, PoolNode
 
 
 @dataclass(frozen=True, kw_only=True)
-class Scope:
-    """What `--on` and `--except` came to, as ids."""
+class Shape:
+    count: int | None
+    """On each node. None is every GPU of the pool."""
+    nodes: int = 1
 
-    selected: frozenset[str]
-    on_named_nodes: frozenset[str] = frozenset()
-    """Selected by something other than `all`."""
-    named: frozenset[str] = frozenset()
-    """Selected one by one, as with `gpu01/0`."""
-    real_gpus_exist: bool = False
-    """Anywhere in the inventory, selected or not."""
-
-
-def candidates(gpus: Iterable[Availability], scope: Scope) -> list[Availability]:
-    """The selected GPUs, less those that must not stand in unasked for a real, whole one."""
-    found = [
-        one
-        for one in gpus
-        if one.gpu.id in scope.selected
-        and not (
-            one.gpu.simulated and scope.real_gpus_exist and one.gpu.id not in scope.on_named_nodes
-        )
-    ]
-    if any(one.gpu.parent is None and one.status != "split" for one in found):
-        return [one for one in found if one.gpu.parent is None or one.gpu.id in scope.named]
-    return found
+    def total(self, pool: Pool) -> int:
+        return len(pool.sightings) if self.count is None else self.count * self.nodes
 
 
 def place(
-    count: int, gpus: Sequence[Availability], scope: Scope, *, prefer_node: str | None = None
+    shape: Shape,
+    pool: Pool,
+    *,
+    unusable: AbstractSet[str],
+    last_resort: AbstractSet[str] = frozenset(),
+    prefer_node: str | None = None,
 ) -> list[Gpu] | None:
-    """`count` free GPUs of one node, or None if no node has that many."""
-    nodes = by_node(gpus)
-    offers = {
-        node: sorted(free, key=lambda one: (one.gpu.simulated, bool(one.sighting.users)))[:count]
-        for node, free in by_node(c for c in candidates(gpus, scope) if c.status == "free").items()
-        if len(free) >= count
-    }
+    """All that the shape asks for, or None."""
+    if (count := shape.count) is None:
+        every = [one.gpu for one in pool.sightings.values()]
+        return every if unusable.isdisjoint(pool.sightings) else None
+    occupied = unusable | last_resort
 
-    def cost(node: str) -> tuple[int, ...]:
-        idle = sum(one.status == "free" and not one.sighting.users for one in nodes[node])
+    def cost(node: PoolNode) -> tuple[int, ...]:
+        idle = len(node.whole - occupied)
         return (
-            any(one.gpu.simulated for one in offers[node]),
-            node != prefer_node,
-            sum(bool(one.sighting.users) for one in offers[node]),
-            idle == len(nodes[node]) > count,  # It would break into a node that is wholly free.
+            node.simulated,
+            node.id != prefer_node,
+            max(count - len(node.offered - occupied), 0) if last_resort else 0,
+            idle == len(node.whole) > count,  # It would break into a node that is wholly free.
             idle,
         )
 
-    return [one.gpu for one in offers[min(offers, key=cost)]] if offers else None
+    roomy = sorted((node for node in pool.nodes if len(node.offered - unusable) >= count), key=cost)
+    if len(roomy) < shape.nodes:
+        return None
+    chosen = _alike(roomy, shape.nodes)
+    return [gpu for node in chosen for gpu in _best_first(pool, node.offered - unusable)[:count]]
 
 
-def by_node(gpus: Iterable[Availability]) -> dict[str, list[Availability]]:
-    """The GPUs and slices of each node. A split GPU counts only through its slices."""
-    nodes: dict[str, list[Availability]] = {}
-    for one in gpus:
-        if one.status != "split":
-            nodes.setdefault(one.gpu.node_id, []).append(one)
-    return nodes
+def _alike(best_first: list[PoolNode], count: int) -> list[PoolNode]:
+    """Nodes of one model if there are enough, since a job runs at the pace of its slowest."""
+    by_model = defaultdict(list)
+    for node in best_first:
+        if node.simulated == best_first[0].simulated:
+            by_model[node.model].append(node)
+            if len(by_model[node.model]) == count:
+                return by_model[node.model]
+    return best_first[:count]
+
+
+def _best_first(pool: Pool, ids: AbstractSet[str]) -> list[Gpu]:
+    found = [pool.sightings[gpu_id] for gpu_id in ids]
+    found.sort(key=lambda one: (one.condition != "ready", bool(one.users), one.gpu.position))
+    return [one.gpu for one in found]

@@ -1,139 +1,280 @@
 """Everything that can be done with a calendar."""
 
-from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
-from datetime import timedelta
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from contextlib import AbstractContextManager, contextmanager
+from datetime import datetime
+from functools import partial
+from pathlib import Path
+from typing import TypeVar
 
-from hive.core import InputError, RefusedError
-from hive.reserve.domain.availability import assess
-from hive.reserve.domain.bookings import (
-    LEASE,
-    Booking,
-    Hold,
-    cancelled,
-    released,
-    remaining,
-    renewed,
-    settled,
-    without_nodes,
+from hive.core import InputError, RefusedError, select
+from hive.reserve.domain import passwords
+from hive.reserve.domain.audit import AuditEntry
+from hive.reserve.domain.bookings import Booking, renewed, settled
+from hive.reserve.domain.checks import check_count, check_period, check_text, check_times
+from hive.reserve.domain.devices import Gpu
+from hive.reserve.domain.rules import (
+    EVERYTHING,
+    Group,
+    Hardware,
+    Maintenance,
+    Rule,
+    RuleKind,
+    Rules,
+    User,
 )
-from hive.reserve.domain.devices import Sighting
-from hive.reserve.domain.placement import place
-from hive.reserve.service.refusal import refusal
-from hive.reserve.service.survey import Fleet, Survey
-from hive.reserve.service.values import CalendarName, Overview, Request, no_such_booking
+from hive.reserve.service import (
+    administration,
+    booking,
+    changing,
+    importing,
+    maintenance,
+    permissions,
+    viewing,
+)
+from hive.reserve.service.archive import Archive, ImportReport
+from hive.reserve.service.stock import Stock, take_stock
+from hive.reserve.service.survey import Fleet, Survey, expiries
+from hive.reserve.service.values import Blockage, CalendarName, Change, Outcome, Overview, Request
+from hive.reserve.store import backups
 from hive.reserve.store.database import Database, Transaction
+
+T = TypeVar("T")
+
+_LONGEST_FILTER = 200
 
 
 class Calendar:
-    """Everyone may see every booking and book every GPU. Only its holder may change a booking."""
+    """Every call takes the acting user. Everyone may see every booking and every rule."""
 
     def __init__(self, database: Database, fleet: Fleet) -> None:
         self._database = database
         self._fleet = fleet
 
     def name(self) -> CalendarName:
-        return CalendarName(location=self._database.location, private=self._database.private)
+        backend = self._database.backend
+        return CalendarName(location=backend.location, private=backend.private)
 
-    def overview(self, user: str) -> Overview:
-        survey = self._fleet.survey(user)
-        with self._changing() as tx:
-            live = tx.bookings.find()
-            sightings = _record(tx, survey)
-        gpus = assess(sightings, live, user=user, start=tx.now, end=tx.now + timedelta.resolution)
-        mine = tuple(booking for booking in live if booking.user == user)
-        return Overview(gpus=tuple(gpus), unread=survey.unread, bookings=mine)
+    def overview(
+        self, user: str, *, on: Sequence[str] = (), exclude: Sequence[str] = ()
+    ) -> Overview:
+        stock = self._with_stock(self._fleet.survey(on, exclude), lambda _, stock: stock)
+        with self._reading() as tx:
+            return viewing.overview(tx, user, stock)
 
-    def book(self, user: str, request: Request) -> Booking:
-        survey = self._fleet.survey(user, request.on, request.exclude)
-        with self._changing() as tx:
-            start, end = tx.now, tx.now + request.duration
-            gpus = assess(_record(tx, survey), tx.bookings.find(), user=user, start=start, end=end)
-            scope = survey.scope([one.gpu for one in gpus])
-            if chosen := place(request.count, gpus, scope, prefer_node=request.prefer_node):
-                return tx.bookings.add(
-                    user=user,
-                    title=request.title or None,
-                    held=[Hold(gpu=gpu, start=start, end=end) for gpu in chosen],
-                    lease_end=start + LEASE if request.leased else None,
-                )
-        # Raised outside the transaction, which keeps what the survey found.
-        raise refusal(request.count, gpus, scope, survey)
+    def gpus(self, user: str) -> list[Gpu]:
+        """Those that the calendar has seen. No node is read."""
+        with self._reading() as tx:
+            return list(tx.registry.catalog().present)
 
     def booking(self, user: str, booking_id: int) -> Booking:
-        with self._database.transaction(write=False) as tx:
-            return settled(_get(tx, booking_id))
+        with self._reading() as tx:
+            return settled(permissions.any_booking(tx, booking_id))
 
-    def bookings(self, user: str, *, everyone: bool = False, past: bool = False) -> list[Booking]:
-        with self._database.transaction(write=False) as tx:
-            found = tx.bookings.find(user=None if everyone else user, past=past)
-        return [one for one in map(settled, found) if past or remaining(one)]
+    def bookings(
+        self,
+        user: str,
+        *,
+        everyone: bool = False,
+        holder: str | None = None,
+        past: bool = False,
+        start: datetime | None = None,
+        end: datetime | None = None,
+    ) -> list[Booking]:
+        """Those that hold a GPU between `start`, or now, and `end`. `past` adds all the others."""
+        check_period(start, end, "period")
+        check_text(holder, "user's name", _LONGEST_FILTER)
+        whose = holder or (None if everyone else user)
+        with self._reading() as tx:
+            return viewing.bookings(tx, whose, past=past, start=start, end=end)
+
+    def book(self, user: str, request: Request) -> Booking:
+        """All that was asked for, or else a `RefusedError` and nothing."""
+        survey = self._fleet.survey(request.on, request.exclude)
+        return self._with_stock(survey, lambda tx, stock: booking.book(tx, user, request, stock))
+
+    def rebook(self, user: str, booking_id: int, request: Request) -> Booking:
+        """Give an upcoming booking whatever the request gets. If refused, it stays as it is."""
+        return self._with_stock(
+            self._fleet.survey(request.on, request.exclude),
+            lambda tx, stock: booking.rebook(tx, user, booking_id, request, stock),
+        )
+
+    def change(self, user: str, booking_id: int, wanted: Change) -> Booking:
+        ends = expiries(self._fleet.inventory())
+
+        def apply(tx: Transaction, stock: Stock | None) -> Booking:
+            return changing.change(tx, user, booking_id, wanted, expiries=ends, stock=stock)
+
+        if wanted.start:
+            nodes = {hold.gpu.node_id for hold in self.booking(user, booking_id).holds}
+            return self._with_stock(self._fleet.survey_nodes(nodes), apply)
+        with self._changing() as tx:
+            return apply(tx, None)
 
     def cancel(self, user: str, booking_id: int) -> Booking:
         """Cancelling twice is harmless, so that a call can be retried."""
         with self._changing() as tx:
-            booking = _get_own(tx, user, booking_id)
-            if booking.state == "ended":
-                raise InputError(f"Booking {booking_id} has already ended.")
-            return booking if booking.cancelled_at else _save(tx, cancelled(booking))
+            return changing.cancel(tx, user, booking_id)
 
-    def release(self, user: str, booking_id: int) -> Booking:
-        """End it now, unless it is already over."""
+    def release(
+        self, user: str, booking_id: int, *, on: Sequence[str] = (), count: int | None = None
+    ) -> Booking:
+        """Give back the selected GPUs, the last `count` of them, or else whatever is left."""
+        check_count(count, "GPUs")
+        if on and count:
+            raise InputError("Say either how many GPUs to release, or which.")
+        pick: Callable[[Booking], list[Gpu]] = changing.every_gpu
+        if on:
+            pick = partial(changing.selected_gpus, select(on, inventory=self._fleet.inventory()))
+        elif count:
+            pick = partial(changing.last_gpus, count)
         with self._changing() as tx:
-            return _save(tx, released(_get_own(tx, user, booking_id), tx.now))
+            return changing.release(tx, user, booking_id, pick)
 
     def renew(self, user: str, booking_id: int) -> Booking:
         """Keep a leased booking. A late call is in time as long as nothing else was changed."""
         with self._database.transaction(write=True) as tx:
-            return _save(tx, renewed(_get_own(tx, user, booking_id)))
+            found = permissions.own_booking(tx, user, booking_id)
+            return tx.bookings.save(renewed(found)) if found.lease_end else found
 
     def change_nodes(self, user: str, *, added: Mapping[str, str], removed: frozenset[str]) -> None:
         """`added` has names by id. Whatever is held on the `removed` ids ends now."""
         with self._changing() as tx:
-            for booking in tx.bookings.find():
-                if (left := without_nodes(booking, removed)) != booking:
-                    tx.bookings.save(left)
-            tx.registry.retire_nodes(removed)
-            tx.registry.register_nodes(added)
+            changing.change_nodes(tx, user, added, removed)
+
+    def rules(self, user: str) -> Rules:
+        with self._reading() as tx:
+            return viewing.rules(tx, user)
+
+    def save_user(self, user: str, account: User, *, cancel: Collection[int] = ()) -> Outcome:
+        """Add or replace one. A new one also joins the default groups."""
+        return self._amend(user, partial(administration.save_user, account), cancel)
+
+    def remove_user(self, user: str, name: str, *, cancel: Collection[int] = ()) -> Outcome:
+        return self._amend(user, partial(administration.remove_user, name), cancel)
+
+    def save_group(self, user: str, group: Group, *, cancel: Collection[int] = ()) -> Outcome:
+        return self._amend(user, partial(administration.save_group, group), cancel)
+
+    def remove_group(self, user: str, name: str, *, cancel: Collection[int] = ()) -> Outcome:
+        return self._amend(user, partial(administration.remove_group, name), cancel)
+
+    def save_rule(self, user: str, rule: Rule, *, cancel: Collection[int] = ()) -> Outcome:
+        return self._amend(user, partial(administration.save_rule, rule), cancel)
+
+    def remove_rule(
+        self, user: str, kind: RuleKind, name: str, *, cancel: Collection[int] = ()
+    ) -> Outcome:
+        return self._amend(user, partial(administration.remove_rule, kind, name), cancel)
+
+    def check_password(self, name: str, password: str) -> bool:
+        check_text(name, "user's name", _LONGEST_FILTER)
+        with self._reading() as tx:
+            stored = tx.rules.password_hash(name)
+        return stored is not None and passwords.matches(password, stored)
+
+    def hardware(self, user: str, on: Sequence[str], exclude: Sequence[str] = ()) -> Hardware:
+        """What the selectors mean now, as ids. Only nodes whose devices are named are read."""
+        if [selector.strip() for selector in on] == ["all"] and not exclude:
+            return EVERYTHING
+        targets = select(on, exclude=exclude, inventory=self._fleet.inventory())
+        survey = self._fleet.survey_nodes({t.node.id for t in targets if t.devices})
+        return self._with_stock(survey, lambda tx, _: maintenance.hardware_of(tx, targets))
+
+    def maintenance(self, user: str) -> list[Blockage]:
+        """Current and coming."""
+        with self._reading() as tx:
+            return [maintenance.blockage(tx, one) for one in tx.rules.maintenance()]
+
+    def block(
+        self,
+        user: str,
+        hardware: Hardware,
+        *,
+        start: datetime | None = None,
+        end: datetime | None = None,
+        reason: str | None = None,
+        cancel: bool = False,
+        dry_run: bool = False,
+    ) -> Blockage:
+        """The bookings that it hits stay, unless `cancel` is given."""
+        check_times(start, end)
+        with self._changing() as tx:
+            start = maintenance.start_of(start, end, tx.now)
+            draft = Maintenance(id=0, hardware=hardware, start=start, end=end, reason=reason)
+            found = maintenance.block(tx, user, draft, cancel=cancel and not dry_run)
+            if dry_run:
+                tx.discard()
+            return found
+
+    def unblock(self, user: str, maintenance_id: int) -> Maintenance:
+        with self._changing() as tx:
+            return maintenance.unblock(tx, user, maintenance_id)
+
+    def audit(
+        self,
+        user: str,
+        *,
+        subject: str | None = None,
+        actor: str | None = None,
+        since: datetime | None = None,
+        limit: int = 100,
+    ) -> list[AuditEntry]:
+        """The newest entries, oldest first. Only admins see those that are not about bookings."""
+        check_count(limit, "entries")
+        check_times(since)
+        check_text(subject, "subject", _LONGEST_FILTER)
+        check_text(actor, "user's name", _LONGEST_FILTER)
+        with self._reading() as tx:
+            restricted = not permissions.may_administer(tx, user)
+            return tx.audit.newest(
+                limit, subject=subject, actor=actor, since=since, only_bookings=restricted
+            )
+
+    def import_archive(self, user: str, archive: Archive, *, dry_run: bool = False) -> ImportReport:
+        with self._changing() as tx:
+            return importing.import_archive(tx, user, archive, dry_run=dry_run)
+
+    def backup(self, user: str, path: str) -> None:
+        """Write a new SQLite file, which holds password hashes too."""
+        with self._reading() as tx:
+            permissions.require_admin(tx, user, "make a backup")
+        backups.back_up(self._database, Path(path).absolute())
+
+    def restore(self, user: str, path: str) -> None:
+        """Fill an empty calendar from a backup."""
+        with self._changing() as tx:
+            permissions.require_admin(tx, user, "restore a backup")
+            backups.restore(tx, self._database.backend, Path(path).absolute())
+            tx.audit.add(user, "restore", "calendar", f"from {path!a}")
 
     def close(self) -> None:
         self._database.close()
 
+    def _reading(self) -> AbstractContextManager[Transaction]:
+        return self._database.transaction(write=False)
+
     @contextmanager
     def _changing(self) -> Iterator[Transaction]:
         with self._database.transaction(write=True) as tx:
-            for booking in tx.bookings.lapsed():
-                tx.bookings.save(settled(booking))
+            changing.end_lapsed(tx)
             yield tx
 
+    def _with_stock(self, survey: Survey, act: Callable[[Transaction, Stock], T]) -> T:
+        """What the survey found is kept even after a refusal, so `act` refuses before it writes."""
+        with self._changing() as tx:
+            try:
+                return act(tx, take_stock(tx, survey))
+            except RefusedError as error:
+                refusal = error
+        raise refusal
 
-def _record(tx: Transaction, survey: Survey) -> list[Sighting]:
-    """Remember what the survey saw, and add the GPUs that it could not see."""
-    known = set(tx.registry.gpus())
-    gone, unseen = survey.missing(known)
-    # A broken GPU says too little about itself to be remembered by.
-    news = [one.gpu for one in survey.seen if not one.error and one.gpu not in known]
-    tx.registry.register_nodes(survey.nodes)
-    tx.registry.register_gpus(news)
-    tx.registry.retire_gpus(gpu.id for gpu in gone)
-    return survey.sightings(unseen)
-
-
-def _get(tx: Transaction, booking_id: int) -> Booking:
-    if booking := tx.bookings.get(booking_id):
-        return booking
-    raise no_such_booking(booking_id)
-
-
-def _get_own(tx: Transaction, user: str, booking_id: int) -> Booking:
-    booking = _get(tx, booking_id)
-    if booking.user != user:
-        raise RefusedError(
-            f"Booking {booking_id} is {booking.user}'s.", remedy="Only its holder can change it."
-        )
-    return booking
-
-
-def _save(tx: Transaction, booking: Booking) -> Booking:
-    tx.bookings.save(booking)
-    return booking
+    def _amend(
+        self,
+        user: str,
+        edit: Callable[[Transaction], administration.Entry],
+        cancel: Collection[int],
+    ) -> Outcome:
+        with self._changing() as tx:
+            return administration.amend(tx, user, edit, cancel)

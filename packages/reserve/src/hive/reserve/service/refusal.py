@@ -1,82 +1,143 @@
-"""Why a request does not fit, in words."""
+"""Why a request does not fit, and when it would."""
 
-from collections.abc import Iterable, Mapping, Sequence
+from datetime import datetime, timedelta
 
-from hive.core import RefusedError, fold_names, format_time
-from hive.reserve.domain.availability import Availability
-from hive.reserve.domain.devices import Gpu, fold_gpus
-from hive.reserve.domain.placement import Scope, by_node, candidates
-from hive.reserve.service.survey import Survey
+from hive.core import RefusedError, fold_names, format_memory, format_time
+from hive.reserve.domain.devices import Gpu
+from hive.reserve.domain.placement import Shape
+from hive.reserve.domain.pool import Pool, candidates
+from hive.reserve.domain.spans import moment
+from hive.reserve.service.obstacles import (
+    MAX_REASONS,
+    obstacles,
+    over_quota,
+    sentence,
+    too_far_ahead,
+    unread_nodes,
+)
+from hive.reserve.service.planning import Planner
+from hive.reserve.service.stock import Stock
+from hive.reserve.service.values import NoRoomError, Request
+from hive.reserve.service.wording import plural
 
-MAX_REASONS = 6
 HOW_TO_GET_GPUS = (
     "Add your GPU machines with `hive nodes add`, or start a simulated sandbox with "
     "`hive cluster up`."
 )
+SEE_EVERY_GPU = "`hive reserve` shows every GPU."
 
 
-def refusal(count: int, gpus: Sequence[Availability], scope: Scope, survey: Survey) -> RefusedError:
-    considered = candidates(gpus, scope)
-    sizes = {node: len(own) for node, own in by_node(considered).items()}
-    if not considered:
-        lack = f"No GPU to book was found on {fold_names(t.node.name for t in survey.targets)}"
-        reasons, remedy = [], HOW_TO_GET_GPUS
-    elif sizes and count > max(sizes.values()):
-        lack = f"No node has {count} GPUs to book"
-        reasons = [f"the most is {max(sizes.values())}"]
-        remedy = "A booking is on one node. `hive reserve` shows every GPU."
+def require_enough(request: Request, stock: Stock, pool: Pool) -> None:
+    """Refuse what would not fit in an empty calendar either."""
+    count = request.count or 1
+    if sum(len(node.offered) >= count for node in pool.nodes) >= request.nodes:
+        return
+    if pool.nodes:
+        lack, reasons, remedy = _too_few(request, count, pool)
+    elif pool.sightings:
+        return  # Only split GPUs were named, which the obstacles will say.
     else:
-        lack = "No GPU is free" if count == 1 else f"No node has {count} free GPUs"
-        reasons = _obstacles(c for c in considered if sizes.get(c.gpu.node_id, count) >= count)
-        remedy = "Ask for fewer or try later. `hive reserve` shows every GPU."
-    passed_over = _passed_over(gpus, considered, scope)
-    return RefusedError(
-        _sentence(lack, reasons + _unread(survey.unread)),
-        remedy=_how_to_name(passed_over) if passed_over else remedy,
+        lack, reasons, remedy = _none(request, stock)
+    unread = stock.survey.unread
+    message = sentence(lack, reasons + unread_nodes(unread))
+    remedy = _how_to_name(stock) or remedy
+    raise (NoRoomError if unread else RefusedError)(message, remedy=remedy)
+
+
+def refusal(planner: Planner, stock: Stock | None, *, fits: int | None) -> RefusedError:
+    """`fits` is the earliest start. Without `stock` it is about moving a booking."""
+    message = _message(planner, stock)
+    by_name = _how_to_name(stock) if stock else None
+    if fits is not None:
+        remedy = _when(planner, fits, hint=stock is not None)
+        return NoRoomError(message, remedy=_both(remedy, by_name), fits_at=moment(fits))
+    if planner.doubtful and planner.earliest(hopeful=True) is not None:
+        remedy = "It can fit once those GPUs are idle and can be read: --wait waits for that."
+        return NoRoomError(message, remedy=_both(remedy, by_name))
+    remedy = "It would not fit within a year. Ask for fewer GPUs or less time, or ask an admin."
+    return RefusedError(message, remedy=by_name or remedy)
+
+
+def _message(planner: Planner, stock: Stock | None) -> str:
+    wish = planner.wish
+    if excess := planner.excess(wish.span):
+        return over_quota(excess, wish.holder)
+    small = (
+        node.offered for node in wish.pool.nodes if len(node.offered) < (wish.shape.count or 1)
+    )
+    no_use = frozenset().union(*small)
+    gpus = [one for one in wish.pool.sightings.values() if one.gpu.id not in no_use]
+    when = f" at {format_time(moment(wish.start))}" if wish.start > planner.now else ""
+    unread = unread_nodes(stock.survey.unread) if stock and planner.for_now else []
+    return sentence(_lack(wish.shape) + when, obstacles(planner, wish.span, gpus) + unread)
+
+
+def _lack(shape: Shape) -> str:
+    if shape.count is None:
+        return "Not all of those GPUs are free"
+    if shape.nodes > 1:
+        return f"No {shape.nodes} nodes have {plural(shape.count, 'free GPU')} each"
+    return "No GPU is free" if shape.count == 1 else f"No node has {shape.count} free GPUs"
+
+
+def _when(planner: Planner, fits: int, *, hint: bool) -> str:
+    opening = f"It would fit from {format_time(_whole_minute(moment(fits)))}"
+    if limit := too_far_ahead(planner, fits):
+        return f"{opening}, but the {limit}."
+    return f"{opening}: --earliest books that, and --wait waits for it." if hint else f"{opening}."
+
+
+def _whole_minute(when: datetime) -> datetime:
+    """Rounded up, so that the time shown is not one at which the GPUs are still held."""
+    whole = when.replace(second=0, microsecond=0)
+    return whole if whole == when else whole + timedelta(minutes=1)
+
+
+def _too_few(request: Request, count: int, pool: Pool) -> tuple[str, list[str], str]:
+    sizes = [len(node.offered) for node in pool.nodes]
+    gpus = plural(count, "GPU") + _criteria(request)
+    if count > max(sizes):
+        several = len(sizes) > 1 and request.nodes == 1
+        remedy = "--nodes 2 books that many on each of two nodes. " if several else ""
+        return f"No node has {gpus} to book", [f"the most is {max(sizes)}"], remedy + SEE_EVERY_GPU
+    enough = sum(size >= count for size in sizes)
+    reason = f"only {enough} {'does' if enough == 1 else 'do'}"
+    return f"No {request.nodes} nodes have {gpus} each", [reason], SEE_EVERY_GPU
+
+
+def _none(request: Request, stock: Stock) -> tuple[str, list[str], str]:
+    nodes = fold_names(target.node.name for target in stock.survey.targets)
+    others = sorted({_kind(one.gpu) for one in candidates(stock.sightings, stock.scope)})
+    if others and (criteria := _criteria(request)):
+        return f"No GPU{criteria} is on {nodes}", [], f"There is {', '.join(others[:MAX_REASONS])}."
+    return f"No GPU to book was found on {nodes}", [], HOW_TO_GET_GPUS
+
+
+def _criteria(request: Request) -> str:
+    memory = request.min_memory_mib
+    return (f" of the model '{request.model}'" if request.model else "") + (
+        f" with {format_memory(memory)}" if memory else ""
     )
 
 
-def _sentence(opening: str, reasons: list[str]) -> str:
-    if len(reasons) > MAX_REASONS:
-        reasons = [*reasons[:MAX_REASONS], f"and {len(reasons) - MAX_REASONS} more"]
-    return f"{opening}: {'; '.join(reasons)}." if reasons else f"{opening}."
+def _kind(gpu: Gpu) -> str:
+    memory = f" ({format_memory(gpu.memory_total_mib)})" if gpu.memory_total_mib else ""
+    return f"{gpu.model or 'an unknown model'}{memory}"
 
 
-def _obstacles(gpus: Iterable[Availability]) -> list[str]:
-    """Each reason with its GPUs, starting with the bookings that end first."""
-    taken = [one for one in gpus if one.status != "free"]
-    taken.sort(key=lambda one: (0, one.holder.end) if one.holder else (1,))
-    groups: dict[str, list[Gpu]] = {}
-    for one in taken:
-        groups.setdefault(_obstacle(one), []).append(one.gpu)
-    return [f"{fold_gpus(own)} {reason}" for reason, own in groups.items()]
-
-
-def _obstacle(one: Availability) -> str:
-    if one.status == "booked" and (holder := one.holder):
-        return f"held by {holder.user} until {format_time(holder.end)} (booking {holder.booking})"
-    if one.status == "busy":
-        return f"in use by {', '.join(one.sighting.users)}"
-    if one.sighting.error:
-        return f"broken ({one.sighting.error.rstrip('.')})"
-    return "split into MIG slices" if one.status == "split" else "in an unknown state"
-
-
-def _unread(unread: Mapping[str, str]) -> list[str]:
-    if len(unread) > 1:
-        return [f"{fold_names(unread)} could not be read"]
-    return [f"{node} could not be read ({error.rstrip('.')})" for node, error in unread.items()]
-
-
-def _passed_over(
-    gpus: Sequence[Availability], considered: list[Availability], scope: Scope
-) -> list[Gpu]:
-    left_out = scope.selected - {one.gpu.id for one in considered}
-    return [one.gpu for one in gpus if one.status == "free" and one.gpu.id in left_out]
-
-
-def _how_to_name(passed_over: list[Gpu]) -> str:
-    if slices := [gpu for gpu in passed_over if gpu.parent]:
+def _how_to_name(stock: Stock) -> str | None:
+    """How to get the selected GPUs that are not booked unasked."""
+    left_out = stock.scope.selected - {
+        one.gpu.id for one in candidates(stock.sightings, stock.scope)
+    }
+    gpus = [
+        one.gpu for one in stock.sightings if one.gpu.id in left_out and one.condition == "ready"
+    ]
+    if slices := [gpu for gpu in gpus if gpu.parent]:
         return f"MIG slices are booked only by name, such as --on {slices[0].name}."
-    nodes = fold_names(gpu.node for gpu in passed_over)
-    return f"Simulated GPUs are booked only by name: --on '{nodes}'."
+    nodes = fold_names(gpu.node for gpu in gpus)
+    return f"Simulated GPUs are booked only by name: --on '{nodes}'." if gpus else None
+
+
+def _both(remedy: str, other: str | None) -> str:
+    return f"{remedy} {other}" if other else remedy

@@ -2,17 +2,21 @@
 
 import re
 from collections.abc import Callable, Collection, Iterable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
+from datetime import datetime
+from itertools import chain
 
 from hive.core import Inventory, Node, NodeReading, Target, load_inventory, probe, select
 from hive.reserve.domain.devices import Gpu, Sighting
-from hive.reserve.domain.placement import Scope
+from hive.reserve.domain.pool import Scope
 from hive.reserve.service.sightings import sightings_of
+
+KEPT_SURVEYS = 16
 
 _ALL = re.compile(r"(?<![^\s,])all(?![^\s,])")
 
 
-@dataclass(frozen=True, kw_only=True)
+@dataclass(frozen=True, kw_only=True, eq=False)
 class Survey:
     readings: list[NodeReading]
     seen: list[Sighting]
@@ -29,6 +33,10 @@ class Survey:
     def unread(self) -> dict[str, str]:
         """Errors by name."""
         return {reading.node.name: reading.error for reading in self.readings if reading.error}
+
+    @property
+    def expiries(self) -> dict[str, datetime]:
+        return expiries(target.node for target in self.targets)
 
     def missing(self, known: Iterable[Gpu]) -> tuple[list[Gpu], list[Gpu]]:
         """The known GPUs that did not show up: those that are gone, and those that may not be."""
@@ -53,9 +61,9 @@ class Survey:
 
     def scope(self, gpus: Sequence[Gpu]) -> Scope:
         return Scope(
-            selected=_matching(gpus, self.targets),
-            on_named_nodes=_matching(gpus, self.named),
-            named=_matching(gpus, [target for target in self.named if target.devices]),
+            selected=matching(gpus, self.targets),
+            on_named_nodes=matching(gpus, self.named),
+            named=matching(gpus, [target for target in self.named if target.devices]),
             real_gpus_exist=not all(gpu.simulated for gpu in gpus),
         )
 
@@ -67,8 +75,9 @@ class Fleet:
     ignored_processes: Collection[str] = ()
     inventory: Callable[[], Inventory] = load_inventory
     read: Callable[[Sequence[Node]], list[NodeReading]] = probe
+    _latest: dict[object, Survey] = field(default_factory=dict)
 
-    def survey(self, user: str, on: Sequence[str] = (), exclude: Sequence[str] = ()) -> Survey:
+    def survey(self, on: Sequence[str] = (), exclude: Sequence[str] = ()) -> Survey:
         inventory = self.inventory()
         targets = select(on or "all", exclude=exclude, inventory=inventory)
         names = [rest for selector in on if (rest := _ALL.sub("", selector)).strip(", \t\n")]
@@ -82,24 +91,46 @@ class Fleet:
             named = targets
         else:
             named = select(names, inventory=inventory) if names else []
-        seen = self._sightings(readings, user)
-        return Survey(readings=readings, seen=seen, targets=targets, named=named)
+        return self._survey((tuple(on), tuple(exclude)), readings, targets, named)
+
+    def survey_nodes(self, node_ids: Collection[str]) -> Survey:
+        """Those of them that are in the inventory."""
+        targets = [Target(node) for node in self.inventory() if node.id in node_ids]
+        return self._survey(frozenset(node_ids), self._read_targets(targets), targets, targets)
+
+    def _survey(
+        self, key: object, readings: list[NodeReading], targets: list[Target], named: list[Target]
+    ) -> Survey:
+        """The same readings give the very same survey, so what was worked out from it is reused."""
+        last = self._latest.get(key)
+        if last and (last.readings, last.targets, last.named) == (readings, targets, named):
+            return last
+        if len(self._latest) >= KEPT_SURVEYS:
+            self._latest.clear()
+        seen = self._sightings(readings)
+        survey = Survey(readings=readings, seen=seen, targets=targets, named=named)
+        self._latest[key] = survey
+        return survey
 
     def _read_targets(self, targets: Sequence[Target]) -> list[NodeReading]:
         nodes = {target.node.id: target.node for target in targets}
         readings = {reading.node.id: reading for reading in self.read(list(nodes.values()))}
         for target in targets:
-            if not (reading := readings[target.node.id]).error:
+            if target.devices and not (reading := readings[target.node.id]).error:
                 reading.pick(target.devices)  # This refuses a device that the node does not have.
         return list(readings.values())
 
-    def _sightings(self, readings: Iterable[NodeReading], user: str) -> list[Sighting]:
+    def _sightings(self, readings: Iterable[NodeReading]) -> list[Sighting]:
         """A machine that is in the inventory under two names counts once."""
         found: dict[str, Sighting] = {}
         for reading in readings:
-            for sighting in sightings_of(reading, user=user, ignored=self.ignored_processes):
+            for sighting in sightings_of(reading, ignored=self.ignored_processes):
                 found.setdefault(sighting.gpu.id, sighting)
         return list(found.values())
+
+
+def expiries(nodes: Iterable[Node]) -> dict[str, datetime]:
+    return {node.id: node.expires_at for node in nodes if node.expires_at}
 
 
 def _is_partial(reading: NodeReading) -> bool:
@@ -107,10 +138,13 @@ def _is_partial(reading: NodeReading) -> bool:
 
 
 def _only_simulated(readings: Iterable[NodeReading]) -> bool:
-    return {device.simulated for reading in readings for device in reading.devices} == {True}
+    devices = (device for reading in readings for device in reading.devices)
+    return (first := next(devices, None)) is not None and all(
+        device.simulated for device in chain([first], devices)
+    )
 
 
-def _matching(gpus: Iterable[Gpu], targets: Sequence[Target]) -> frozenset[str]:
+def matching(gpus: Iterable[Gpu], targets: Sequence[Target]) -> frozenset[str]:
     whole = {target.node.id for target in targets if target.devices is None}
     parts = {(target.node.id, name.lower()) for target in targets for name in target.devices or ()}
     return frozenset(

@@ -1,108 +1,134 @@
 """Bookings to and from their rows."""
 
-from collections.abc import Sequence
-from datetime import datetime
+from collections.abc import Iterable, Mapping
+from dataclasses import replace
 from itertools import groupby
 
 import sqlalchemy as sa
 
-from hive.reserve.domain.bookings import Booking, Hold
-from hive.reserve.store.registry import GPU_COLUMNS, Row, gpu_from
-from hive.reserve.store.schema import bookings, devices, holds, nodes
-
-_LARGEST_ID = 2**31 - 1
+from hive.reserve.domain.bookings import Booking, Hold, in_order
+from hive.reserve.domain.catalog import Catalog
+from hive.reserve.domain.spans import Span, moment, tick
+from hive.reserve.store.holds import live_holds, parameters
+from hive.reserve.store.registry import Registry
+from hive.reserve.store.schema import bookings, holds
+from hive.reserve.store.session import LARGEST_ID, Row, Session, new_id
 
 _ROWS = (
     sa.select(
-        *(
-            bookings.c.user_name,
-            bookings.c.title,
-            bookings.c.cancelled_at,
-            bookings.c.lease_ends_at,
-        ),
-        *(holds.c.booking_id, holds.c.starts_at, holds.c.ends_at),
-        holds.c.cancelled_at.label("hold_cancelled_at"),
-        *GPU_COLUMNS,
+        bookings,
+        *(holds.c.device_id, holds.c.node_id, holds.c.starts_at, holds.c.ends_at),
+        holds.c.cancelled_at.is_not(None).label("hold_cancelled"),
     )
-    .select_from(bookings.join(holds).join(devices).join(nodes, nodes.c.id == holds.c.node_id))
-    .order_by(bookings.c.id, nodes.c.name, devices.c.gpu_index, devices.c.mig_index)
+    .join_from(bookings, holds)
+    .order_by(bookings.c.id)
 )
+_LIVE = live_holds(holds.c.booking_id).subquery()
+_LAPSED = sa.select(bookings.c.id).where(bookings.c.lease_ends_at <= sa.bindparam("now"))
+_ADD_BOOKING, _ADD_HOLDS = bookings.insert(), holds.insert()
 
 
 class BookingRecords:
     """Every list is in the order in which the bookings were made."""
 
-    def __init__(self, connection: sa.Connection, now: datetime) -> None:
-        self._connection = connection
-        self._now = now
+    def __init__(self, session: Session, registry: Registry) -> None:
+        self._session = session
+        self._connection = session.connection
+        self._registry = registry
 
     def get(self, booking_id: int) -> Booking | None:
-        found = self._load(bookings.c.id == booking_id) if 0 < booking_id <= _LARGEST_ID else []
+        found = self._load([bookings.c.id == booking_id]) if 0 < booking_id <= LARGEST_ID else []
         return found[0] if found else None
 
-    def find(self, *, user: str | None = None, past: bool = False) -> list[Booking]:
-        """Those with a hold that is not over yet, or with `past` all there ever were."""
-        live = sa.select(holds.c.booking_id).where(
-            holds.c.ends_at > self._now, holds.c.cancelled_at.is_(None)
-        )
-        return self._load(
-            sa.true() if past else bookings.c.id.in_(live.correlate(None)),
-            sa.true() if user is None else bookings.c.user_name == user,
-        )
+    def find(
+        self, within: Span, *, user: str | None = None, cancelled: bool = False
+    ) -> list[Booking]:
+        """Those that hold a GPU in the span, or with `cancelled` also those that would have."""
+        ids = sa.select(_LIVE.c.booking_id)
+        if cancelled:
+            overlaps = holds.c.ends_at > within[0], holds.c.starts_at < within[1]
+            ids = sa.select(holds.c.booking_id).where(*overlaps).correlate(None)
+        own = [] if user is None else [bookings.c.user_name == user]
+        return self._load([bookings.c.id.in_(ids), *own], parameters(self._session, within))
 
     def lapsed(self) -> list[Booking]:
         """Those whose lease has run out."""
-        lapsed = sa.select(bookings.c.id).where(bookings.c.lease_ends_at <= self._now)
-        return self._load(bookings.c.id.in_(lapsed.correlate(None)))
+        ids = self._connection.execute(_LAPSED, {"now": self._session.now}).all()
+        return [booking for (number,) in ids if (booking := self.get(number))]
 
-    def add(
-        self, *, user: str, title: str | None, held: Sequence[Hold], lease_end: datetime | None
-    ) -> Booking:
-        insert = bookings.insert().values(
-            user_name=user, title=title, created_at=self._now, lease_ends_at=lease_end
-        )
-        booking_id = self._connection.execute(insert).lastrowid
-        rows = [
-            {"booking_id": booking_id, "device_id": hold.gpu.id, "node_id": hold.gpu.node_id}
-            | _period_of(hold)
-            for hold in held
-        ]
-        self._connection.execute(holds.insert(), rows)
-        return self._load(bookings.c.id == booking_id)[0]
+    def add(self, draft: Booking) -> Booking:
+        """Store it under a new id."""
+        values = {"user_name": draft.user, "created_at": draft.created_at} | _changeable(draft)
+        booking = replace(draft, id=new_id(self._connection.execute(_ADD_BOOKING, values)))
+        self._add_holds(booking)
+        return booking
 
-    def save(self, booking: Booking) -> None:
-        update = bookings.update().where(bookings.c.id == booking.id)
-        self._connection.execute(
-            update.values(cancelled_at=booking.cancelled_at, lease_ends_at=booking.lease_end)
-        )
+    def save(self, booking: Booking) -> Booking:
+        which = bookings.c.id == booking.id
+        self._connection.execute(bookings.update().where(which).values(_changeable(booking)))
         live = holds.update().where(
             holds.c.booking_id == booking.id, holds.c.cancelled_at.is_(None)
         )
         for hold in booking.holds:
-            values = {"cancelled_at": self._now} if hold.cancelled else _period_of(hold)
-            self._connection.execute(live.where(holds.c.device_id == hold.gpu.id).values(values))
+            update = live.where(holds.c.device_id == hold.gpu.id)
+            self._connection.execute(update.values(self._period_of(hold)))
+        return booking
 
-    def _load(self, *conditions: sa.ColumnElement[bool]) -> list[Booking]:
-        rows = self._connection.execute(_ROWS.where(*conditions))
-        return [self._booking(list(own)) for _, own in groupby(rows, lambda row: row.booking_id)]
+    def save_with_other_gpus(self, booking: Booking) -> Booking:
+        self._connection.execute(holds.delete().where(holds.c.booking_id == booking.id))
+        self._add_holds(booking)
+        return self.save(booking)
 
-    def _booking(self, rows: list[Row]) -> Booking:
+    def _add_holds(self, booking: Booking) -> None:
+        shared = {"booking_id": booking.id, "user_name": booking.user}
+        rows = [
+            shared | {"device_id": hold.gpu.id, "node_id": hold.gpu.node_id} | self._period_of(hold)
+            for hold in booking.holds
+        ]
+        self._connection.execute(_ADD_HOLDS, rows)
+
+    def _period_of(self, hold: Hold) -> dict[str, object]:
+        return {
+            "starts_at": tick(hold.start),
+            "ends_at": tick(hold.end),
+            "cancelled_at": self._session.now if hold.cancelled else None,
+        }
+
+    def _load(
+        self, conditions: Iterable[sa.ColumnElement[bool]], values: Mapping[str, object] = {}
+    ) -> list[Booking]:
+        catalog = self._registry.catalog()
+        rows = self._connection.execute(_ROWS.where(*conditions), values).all()
+        return [self._booking(list(own), catalog) for _, own in groupby(rows, lambda row: row.id)]
+
+    def _booking(self, rows: list[Row], catalog: Catalog) -> Booking:
         first = rows[0]
         return Booking(
-            id=first.booking_id,
+            id=first.id,
             user=first.user_name,
             title=first.title,
-            holds=tuple(map(_hold_from, rows)),
-            as_of=self._now,
+            description=first.description,
+            holds=in_order(_hold_from(row, catalog) for row in rows),
+            as_of=self._session.now,
+            created_at=first.created_at,
             cancelled_at=first.cancelled_at,
             lease_end=first.lease_ends_at,
         )
 
 
-def _hold_from(row: Row) -> Hold:
-    cancelled = row.hold_cancelled_at is not None
-    return Hold(gpu=gpu_from(row), start=row.starts_at, end=row.ends_at, cancelled=cancelled)
+def _hold_from(row: Row, catalog: Catalog) -> Hold:
+    return Hold(
+        gpu=catalog.gpu_on(row.device_id, row.node_id),
+        start=moment(row.starts_at),
+        end=moment(row.ends_at),
+        cancelled=row.hold_cancelled,
+    )
 
 
-def _period_of(hold: Hold) -> dict[str, datetime]:
-    return {"starts_at": hold.start, "ends_at": hold.end}
+def _changeable(booking: Booking) -> dict[str, object]:
+    return {
+        "title": booking.title,
+        "description": booking.description,
+        "cancelled_at": booking.cancelled_at,
+        "lease_ends_at": booking.lease_end,
+    }

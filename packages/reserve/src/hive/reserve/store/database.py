@@ -3,61 +3,76 @@
 import weakref
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass
-from datetime import UTC, datetime
-from functools import partial
+from datetime import datetime
 from pathlib import Path
 
-from hive.reserve.store import sqlite
+import sqlalchemy as sa
+
+from hive.reserve.store.audit import AuditLog
+from hive.reserve.store.backend import Backend
 from hive.reserve.store.bookings import BookingRecords
+from hive.reserve.store.holds import HoldRecords
+from hive.reserve.store.postgresql import Postgresql
 from hive.reserve.store.registry import Registry
-from hive.reserve.store.upgrade import make_current
+from hive.reserve.store.rules import RuleRecords
+from hive.reserve.store.session import Edition, Session
+from hive.reserve.store.sqlite import Sqlite
+from hive.reserve.store.upgrade import make_current, refuse_newer
 
 Clock = Callable[[], datetime]
 
-system_clock: Clock = partial(datetime.now, UTC)
 
-
-@dataclass(frozen=True)
 class Transaction:
-    now: datetime
-    """For a writer, read under the lock, so that no earlier writer saw a later time."""
-    bookings: BookingRecords
-    registry: Registry
+    def __init__(self, session: Session) -> None:
+        self.session = session
+        self.now = session.now
+        """For a writer, read under the lock, so that no earlier writer saw a later time."""
+        self.registry = Registry(session)
+        self.bookings = BookingRecords(session, self.registry)
+        self.holds = HoldRecords(session)
+        self.rules = RuleRecords(session)
+        self.audit = AuditLog(session)
+
+    def discard(self) -> None:
+        """Undo everything. Nothing more can be done in this transaction."""
+        self.session.connection.rollback()
 
 
 class Database:
-    """Opening creates or upgrades the file. Threads may share one."""
+    """Opening creates or upgrades it. Threads may share one."""
 
-    def __init__(self, path: Path, *, private: bool = False, clock: Clock = system_clock) -> None:
-        self._path = path
+    def __init__(
+        self, place: Path | str, *, private: bool = False, clock: Clock | None = None
+    ) -> None:
+        """`place` is an SQLite file or a PostgreSQL URL. The time is by default the database's."""
+        self.backend: Backend = (
+            Sqlite(place, private=private) if isinstance(place, Path) else Postgresql(place)
+        )
         self._clock = clock
-        sqlite.create_file(path, private=private)
-        self._engine = sqlite.create_engine(path)
-        weakref.finalize(self, self._engine.dispose)
-        with sqlite.translated_errors(path), self._engine.connect() as connection:
-            make_current(connection, path)
-            sqlite.choose_journal(connection, path)
-
-    @property
-    def location(self) -> str:
-        return str(self._path)
-
-    @property
-    def private(self) -> bool:
-        """Whether only its owner can open it."""
-        return not self._path.stat().st_mode & 0o066
+        self._edition = Edition("")
+        weakref.finalize(self, self.backend.engine.dispose)
+        with self._connection() as connection:
+            make_current(self.backend, connection)
+            self.backend.after_opening(connection)
 
     @contextmanager
     def transaction(self, *, write: bool) -> Iterator[Transaction]:
-        """Commits if the block ends well, and otherwise leaves no trace."""
-        with (
-            sqlite.translated_errors(self._path),
-            self._engine.connect() as connection,
-            sqlite.transaction(connection, write=write),
-        ):
-            now = self._clock()
-            yield Transaction(now, BookingRecords(connection, now), Registry(connection, now))
+        """Commits if the block ends well, and otherwise leaves no trace. Writers take turns."""
+        with self._connection() as connection, self.backend.transaction(connection, write=write):
+            stamp = self.backend.stamp(connection, write=write)
+            refuse_newer(self.backend, stamp.revision)
+            if (edition := self._edition).name != stamp.edition:
+                edition = self._edition = Edition(stamp.edition)
+            now = self._clock() if self._clock else stamp.now
+            yield Transaction(Session(connection, now, edition))
 
     def close(self) -> None:
-        self._engine.dispose()
+        self.backend.engine.dispose()
+
+    @contextmanager
+    def _connection(self) -> Iterator[sa.Connection]:
+        try:
+            with self.backend.engine.connect() as connection:
+                yield connection
+        except sa.exc.DBAPIError as error:
+            raise self.backend.explain(error) from error

@@ -1,14 +1,20 @@
 """The tables as they are after the last migration."""
 
-from datetime import UTC, datetime, timedelta
+from datetime import datetime
 
 import sqlalchemy as sa
+
+from hive.reserve.domain.spans import DAY, moment, tick
 
 REVISIONS = ("0001",)
 """Every migration, in order. Listed here so that a current database opens without Alembic."""
 
-_EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
-_MICROSECOND = timedelta(microseconds=1)
+SHORT = DAY
+"""Holds up to this long have an index of their own, in which a period has both of its bounds."""
+
+LIVE = "cancelled_at IS NULL"
+LIVE_AND_SHORT = f"{LIVE} AND ends_at - starts_at <= {SHORT}"
+LIVE_AND_LONG = f"{LIVE} AND ends_at - starts_at > {SHORT}"
 
 
 class Moment(sa.TypeDecorator[datetime]):
@@ -18,13 +24,24 @@ class Moment(sa.TypeDecorator[datetime]):
     cache_ok = True
 
     def process_bind_param(self, value: datetime | None, dialect: sa.Dialect) -> int | None:
-        return None if value is None else (value - _EPOCH) // _MICROSECOND
+        return None if value is None else tick(value)
 
     def process_result_value(self, value: int | None, dialect: sa.Dialect) -> datetime | None:
-        return None if value is None else _EPOCH + value * _MICROSECOND
+        return None if value is None else moment(value)
+
+
+def _partial_index(name: str, *columns: str, where: str) -> sa.Index:
+    return sa.Index(name, *columns, sqlite_where=sa.text(where), postgresql_where=sa.text(where))
 
 
 metadata = sa.MetaData()
+
+calendar = sa.Table(
+    "calendar",
+    metadata,
+    # One row, which changes whenever something other than a booking or the audit log does.
+    sa.Column("edition", sa.Text, nullable=False),
+)
 
 nodes = sa.Table(
     "nodes",
@@ -57,12 +74,16 @@ bookings = sa.Table(
     sa.Column("id", sa.Integer, primary_key=True),
     sa.Column("user_name", sa.Text, nullable=False),
     sa.Column("title", sa.Text),
+    sa.Column("description", sa.Text),
     sa.Column("created_at", Moment, nullable=False),
     sa.Column("cancelled_at", Moment),
     sa.Column("lease_ends_at", Moment),
-    sa.Index("bookings_by_lease", "lease_ends_at"),
+    _partial_index("leased_bookings", "lease_ends_at", where="lease_ends_at IS NOT NULL"),
     sqlite_autoincrement=True,
 )
+
+# SQLite reads an index alone only if it has every column of the query, those of its WHERE too.
+_PERIOD_FIRST = ("ends_at", "starts_at", "device_id", "booking_id", "cancelled_at")
 
 holds = sa.Table(
     "holds",
@@ -72,14 +93,75 @@ holds = sa.Table(
     sa.Column("device_id", sa.ForeignKey("devices.id", name="hold_device"), nullable=False),
     # A card can move to another node, and its history must not move with it.
     sa.Column("node_id", sa.ForeignKey("nodes.id", name="hold_node"), nullable=False),
-    sa.Column("starts_at", Moment, nullable=False),
-    sa.Column("ends_at", Moment, nullable=False),
+    # The booking's, repeated so that one index finds a user's week in any amount of history.
+    sa.Column("user_name", sa.Text, nullable=False),
+    sa.Column("starts_at", sa.BigInteger, nullable=False),
+    sa.Column("ends_at", sa.BigInteger, nullable=False),
     sa.Column("cancelled_at", Moment),
     sa.UniqueConstraint("booking_id", "device_id", name="one_hold_per_device"),
-    sa.Index("holds_by_end", "ends_at"),
-    sa.Index(
-        "live_holds",
-        *("device_id", "starts_at", "ends_at"),
-        sqlite_where=sa.text("cancelled_at IS NULL"),
-    ),
+    sa.Index("holds_by_user", "user_name", "ends_at", "starts_at", "cancelled_at", "booking_id"),
+    _partial_index("live_holds", "device_id", "starts_at", "ends_at", where=LIVE),
+    _partial_index("short_holds", *_PERIOD_FIRST, where=LIVE_AND_SHORT),
+    _partial_index("long_holds", *_PERIOD_FIRST, where=LIVE_AND_LONG),
+)
+
+users = sa.Table(
+    "users",
+    metadata,
+    sa.Column("name", sa.Text, primary_key=True),
+    sa.Column("role", sa.Text, nullable=False),
+    sa.Column("email", sa.Text),
+    sa.Column("password_hash", sa.Text),
+)
+
+groups = sa.Table(
+    "user_groups",
+    metadata,
+    sa.Column("name", sa.Text, primary_key=True),
+    sa.Column("is_default", sa.Boolean, nullable=False),
+)
+
+memberships = sa.Table(
+    "memberships",
+    metadata,
+    sa.Column("user_name", sa.ForeignKey("users.name", name="member"), primary_key=True),
+    sa.Column("group_name", sa.ForeignKey("user_groups.name", name="member_of"), primary_key=True),
+)
+
+rules = sa.Table(
+    "rules",
+    metadata,
+    sa.Column("kind", sa.Text, primary_key=True),
+    sa.Column("name", sa.Text, primary_key=True),
+    sa.Column("definition", sa.Text, nullable=False),
+)
+
+maintenance = sa.Table(
+    "maintenance",
+    metadata,
+    sa.Column("id", sa.Integer, primary_key=True),
+    sa.Column("hardware", sa.Text, nullable=False),
+    sa.Column("starts_at", Moment, nullable=False),
+    sa.Column("ends_at", Moment),
+    sa.Column("reason", sa.Text),
+    sqlite_autoincrement=True,
+)
+
+audit = sa.Table(
+    "audit",
+    metadata,
+    sa.Column("id", sa.Integer, primary_key=True),
+    sa.Column("at", Moment, nullable=False),
+    sa.Column("user_name", sa.Text, nullable=False),
+    sa.Column("action", sa.Text, nullable=False),
+    sa.Column("subject", sa.Text, nullable=False),
+    sa.Column("detail", sa.Text, nullable=False),
+    sa.Index("audit_by_subject", "subject"),
+)
+
+imported = sa.Table(
+    "imported",
+    metadata,
+    sa.Column("kind", sa.Text, primary_key=True),
+    sa.Column("key", sa.Text, primary_key=True),
 )

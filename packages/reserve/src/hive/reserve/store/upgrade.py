@@ -1,4 +1,8 @@
-"""Brings a database to the current schema, once, however many processes open it together."""
+"""Brings a database to the current schema, once, however many processes open it together.
+
+The rule against overlaps belongs to no migration. Alembic drops an SQLite table's triggers silently
+when it rebuilds the table, so the rule is taken off before every upgrade and put back after it.
+"""
 
 import logging
 import threading
@@ -7,7 +11,7 @@ from pathlib import Path
 import sqlalchemy as sa
 
 from hive.core import HiveError
-from hive.reserve.store import no_overlap, sqlite
+from hive.reserve.store.backend import Backend
 from hive.reserve.store.schema import REVISIONS
 
 MIGRATIONS = Path(__file__).with_name("migrations")
@@ -16,56 +20,59 @@ _log = logging.getLogger("hive")
 _alembic_in_use = threading.Lock()  # Alembic keeps the running migration in module globals.
 
 
-def make_current(connection: sa.Connection, path: Path) -> None:
-    with sqlite.transaction(connection, write=False):
-        if _is_current(connection, path):
+def make_current(backend: Backend, connection: sa.Connection) -> None:
+    with backend.transaction(connection, write=False):
+        if _is_current(backend, connection):
             return
-    # Rebuilding a table needs foreign keys off, which cannot be done inside a transaction. The
-    # connection leaves the pool so that nothing else gets it in that state.
-    connection.detach()
-    with connection.begin():
-        connection.exec_driver_sql("PRAGMA foreign_keys = OFF")
-    with sqlite.transaction(connection, write=True):
-        if not _is_current(connection, path):
-            _upgrade(connection, path)
+    with backend.upgrading(connection):
+        if not _is_current(backend, connection):
+            _upgrade(backend, connection)
 
 
-def _is_current(connection: sa.Connection, path: Path) -> bool:
-    return _revision(connection, path) == REVISIONS[-1] and no_overlap.is_enforced(connection)
+def refuse_newer(backend: Backend, revision: str) -> None:
+    if revision not in REVISIONS:
+        raise HiveError(
+            f"The calendar {backend.location} is from a newer hive: its format is {revision}, "
+            f"and this one reads up to {REVISIONS[-1]}.",
+            remedy="Upgrade hivectl-reserve.",
+        )
 
 
-def _revision(connection: sa.Connection, path: Path) -> str | None:
+def _is_current(backend: Backend, connection: sa.Connection) -> bool:
+    return _revision(backend, connection) == REVISIONS[-1] and backend.refuses_overlaps(connection)
+
+
+def _revision(backend: Backend, connection: sa.Connection) -> str | None:
     """None for an empty database. One that this release must not touch is refused."""
     tables = set(sa.inspect(connection).get_table_names())
     if not tables:
         return None
-    if not {"alembic_version", "bookings"} <= tables:
+    if not {"alembic_version", "calendar"} <= tables:
         raise HiveError(
-            f"{path} is another program's database, not a hive calendar.",
-            remedy="Point `[reserve] database` at a new file.",
+            f"{backend.location} is another program's database, not a hive calendar.",
+            remedy="Give the calendar a new database in `[reserve] database`.",
         )
     revision: str = connection.scalar(sa.text("SELECT version_num FROM alembic_version"))
-    if revision not in REVISIONS:
-        raise HiveError(
-            f"The calendar {path} is from a newer hive: its format is {revision}, and this one "
-            f"reads up to {REVISIONS[-1]}.",
-            remedy="Upgrade hivectl-reserve.",
-        )
+    refuse_newer(backend, revision)
     return revision
 
 
-def _upgrade(connection: sa.Connection, path: Path) -> None:
-    no_overlap.suspend(connection)
-    if _revision(connection, path) == REVISIONS[-1]:
-        _log.warning("The calendar %s had lost its rule against overlaps. Restoring it.", path)
-    else:
-        _migrate(connection)
+def _upgrade(backend: Backend, connection: sa.Connection) -> None:
+    revision = _revision(backend, connection)
+    if revision == REVISIONS[-1]:
+        message = "The calendar %s had lost its rule against overlaps. Restoring it."
+        _log.warning(message, backend.location)
+    elif revision:
+        backend.before_migrating(revision)
+    backend.allow_overlaps(connection)
+    _migrate(connection)
     try:
-        no_overlap.enforce(connection)
+        backend.refuse_overlaps(connection)
     except sa.exc.IntegrityError as error:
         raise HiveError(
-            f"The calendar {path} has overlapping bookings, so something else has changed it.",
-            remedy="Restore it from a copy, or delete the overlapping rows of its table `holds`.",
+            f"The calendar {backend.location} has overlapping bookings, so something else has "
+            "changed it.",
+            remedy="Restore it from a backup, or delete the overlapping rows of its table `holds`.",
         ) from error
 
 

@@ -1,0 +1,64 @@
+"""The nodes and GPUs that a calendar has seen."""
+
+from collections import defaultdict
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+from typing import TypeVar
+
+from hive.reserve.domain.devices import Gpu
+from hive.reserve.domain.rules import Hardware
+
+T = TypeVar("T")
+
+
+@dataclass(frozen=True, kw_only=True, eq=False)
+class Catalog:
+    """It is shared by transactions until it changes, so what is worked out from it is kept."""
+
+    nodes: Mapping[str, str]
+    """Names by id."""
+    gpus: Mapping[str, Gpu]
+    retired_nodes: frozenset[str] = frozenset()
+    retired_gpus: frozenset[str] = frozenset()
+    _touched: dict[Hardware, frozenset[str]] = field(default_factory=dict)
+
+    @cached_property
+    def present(self) -> list[Gpu]:
+        """Those that their node had when it was last read."""
+        found = (gpu for gpu in self.gpus.values() if gpu.id not in self.retired_gpus)
+        return sorted(found, key=lambda gpu: (gpu.node, gpu.position))
+
+    def gpu_on(self, gpu_id: str, node_id: str) -> Gpu:
+        """A card can move to another node, and its history does not move with it."""
+        gpu = self.gpus[gpu_id]
+        if gpu.node_id == node_id:
+            return gpu
+        return replace(gpu, node_id=node_id, node=self.nodes[node_id])
+
+    def with_relatives(self, ids: Iterable[str]) -> set[str]:
+        """What holding these GPUs keeps from others: also their slices, or their parents."""
+        held = set(ids)
+        return held.union(*(self._relatives[one] for one in self._relatives.keys() & held))
+
+    def touched_by(self, hardware: Hardware) -> frozenset[str]:
+        if hardware not in self._touched:
+            ids = (gpu.id for gpu in self.gpus.values() if hardware.includes(gpu))
+            self._touched[hardware] = frozenset(self.with_relatives(ids))
+        return self._touched[hardware]
+
+    def shared_with_relatives(self, own: Mapping[str, list[T]]) -> dict[str, list[T]]:
+        """Each GPU's own items, followed by those of its parent or its slices."""
+        return dict(own) | {
+            gpu_id: [item for member in (gpu_id, *relatives) for item in own.get(member, ())]
+            for gpu_id, relatives in self._relatives.items()
+        }
+
+    @cached_property
+    def _relatives(self) -> dict[str, list[str]]:
+        relatives = defaultdict(list)
+        for gpu in self.gpus.values():
+            if gpu.parent:
+                relatives[gpu.id].append(gpu.parent)
+                relatives[gpu.parent].append(gpu.id)
+        return dict(relatives)

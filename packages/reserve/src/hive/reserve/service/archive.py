@@ -1,0 +1,59 @@
+"""What another system's records look like on their way into a calendar."""
+
+from dataclasses import dataclass
+from datetime import datetime
+from typing import Literal
+
+from hive.reserve.domain.devices import Gpu
+from hive.reserve.domain.rules import Grant, Group, User
+
+Kind = Literal["gpu", "group", "user", "grant", "booking"]
+
+
+@dataclass(frozen=True, kw_only=True)
+class ArchivedUser:
+    user: User
+    password_hash: str | None = None
+    """As passlib writes it: `$pbkdf2-sha256$ROUNDS$SALT$DIGEST`."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class ArchivedBooking:
+    key: str
+    """The same in every import of this booking, and different for any other."""
+    user: str
+    gpus: tuple[str, ...]
+    """Ids of GPUs that the archive or the calendar has."""
+    start: datetime
+    end: datetime
+    title: str | None = None
+    description: str | None = None
+    created_at: datetime | None = None
+    cancelled: bool = False
+
+
+@dataclass(frozen=True, kw_only=True)
+class Archive:
+    source: str
+    """For the audit log."""
+    gpus: tuple[Gpu, ...] = ()
+    groups: tuple[Group, ...] = ()
+    users: tuple[ArchivedUser, ...] = ()
+    grants: tuple[Grant, ...] = ()
+    bookings: tuple[ArchivedBooking, ...] = ()
+    """Of two that overlap, the first is kept."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class Skipped:
+    kind: Kind
+    name: str
+    reason: str
+
+
+@dataclass(frozen=True, kw_only=True)
+class ImportReport:
+    added: dict[Kind, int]
+    present: dict[Kind, int]
+    """Those that were there already, or that an earlier import brought."""
+    skipped: tuple[Skipped, ...]

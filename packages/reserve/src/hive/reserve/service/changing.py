@@ -1,0 +1,209 @@
+"""Changing a booking, and giving it back."""
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
+from datetime import datetime, timedelta
+
+from hive.core import InputError, RefusedError, Target, fold_names, format_time
+from hive.reserve.domain.bookings import (
+    Booking,
+    cancelled,
+    moved,
+    released,
+    remaining,
+    settled,
+    without,
+)
+from hive.reserve.domain.devices import Gpu, Sighting, fold_gpus
+from hive.reserve.domain.placement import Shape
+from hive.reserve.domain.pool import Pool
+from hive.reserve.domain.spans import NEVER, Span, moment, tick, ticks
+from hive.reserve.service import wording
+from hive.reserve.service.booking import (
+    length_until,
+    not_past,
+    require_live,
+    require_upcoming,
+    reworded,
+    settle,
+)
+from hive.reserve.service.obstacles import check_length, obstacles, over_quota, sentence
+from hive.reserve.service.permissions import may_administer, own_booking
+from hive.reserve.service.planning import Planner, Wish
+from hive.reserve.service.stock import Stock
+from hive.reserve.service.survey import matching
+from hive.reserve.service.values import Change
+from hive.reserve.store.database import Transaction
+
+
+def change(
+    tx: Transaction,
+    user: str,
+    booking_id: int,
+    wanted: Change,
+    *,
+    expiries: Mapping[str, datetime],
+    stock: Stock | None,
+) -> Booking:
+    """`stock` is a look at its nodes, which only a move needs."""
+    old = own_booking(tx, user, booking_id)
+    new = reworded(old, wanted.title, wanted.description)
+    if wanted.start or wanted.end or wanted.duration or wanted.extend_by:
+        wish = _wish(tx, user, old, wanted, _pool(old, stock, expiries))
+        _check(Planner(tx, wish), old)
+        new = moved(new, *map(moment, wish.span))
+    if new != old:
+        tx.audit.add(user, _verb(old, new), f"booking:{new.id}", wording.booking(new))
+    return tx.bookings.save(new)
+
+
+def cancel(tx: Transaction, user: str, booking_id: int) -> Booking:
+    booking = own_booking(tx, user, booking_id)
+    if booking.cancelled_at or booking.state == "cancelled":
+        return booking
+    require_live(booking)
+    return revoke(tx, user, booking)
+
+
+def revoke(tx: Transaction, user: str, booking: Booking, *, why: str | None = None) -> Booking:
+    detail = wording.booking(booking) + (f"; {why}" if why else "")
+    tx.audit.add(user, "cancel", f"booking:{booking.id}", detail)
+    return tx.bookings.save(cancelled(booking))
+
+
+def release(
+    tx: Transaction, user: str, booking_id: int, pick: Callable[[Booking], Sequence[Gpu]]
+) -> Booking:
+    booking = own_booking(tx, user, booking_id)
+    return _give_back(tx, user, booking, pick(booking))
+
+
+def every_gpu(booking: Booking) -> list[Gpu]:
+    return [hold.gpu for hold in remaining(booking)]
+
+
+def last_gpus(count: int, booking: Booking) -> list[Gpu]:
+    require_live(booking)
+    if count > len(held := every_gpu(booking)):
+        raise InputError(f"Booking {booking.id} has only {fold_gpus(held)}.")
+    return held[-count:]
+
+
+def selected_gpus(targets: Sequence[Target], booking: Booking) -> list[Gpu]:
+    require_live(booking)
+    held = every_gpu(booking)
+    for target in targets:
+        for name in target.devices or ():
+            if not matching(held, [replace(target, devices=(name,))]):
+                raise _not_held(booking, f"{target.node.name}/{name}")
+    if not (ids := matching(held, targets)):
+        raise _not_held(booking, f"a GPU of {fold_names(t.node.name for t in targets)}")
+    return [gpu for gpu in held if gpu.id in ids]
+
+
+def end_lapsed(tx: Transaction) -> None:
+    for booking in tx.bookings.lapsed():
+        tx.bookings.save(settled(booking))
+        if any(hold.outlasts(booking.lease_end or tx.now) for hold in booking.holds):
+            tx.audit.add(booking.user, "lapse", f"booking:{booking.id}", "its command was gone")
+
+
+def change_nodes(
+    tx: Transaction, user: str, added: Mapping[str, str], removed: frozenset[str]
+) -> None:
+    """Taking a node out of one's own inventory ends others' bookings only for an admin."""
+    for_all = may_administer(tx, user)
+    own = tx.bookings.find((tick(tx.now), NEVER), user=None if for_all else user) if removed else []
+    for booking in own:
+        gone = [gpu for gpu in every_gpu(booking) if gpu.node_id in removed]
+        _give_back(tx, user, booking, gone, why="; its node was removed")
+    known = tx.registry.catalog().nodes
+    for node_id in sorted(removed & known.keys()) if for_all else ():
+        tx.registry.retire_nodes([node_id])
+        tx.audit.add(user, "remove", f"node:{known[node_id]}")
+    tx.registry.register_nodes(added)
+    for name in added.values():
+        tx.audit.add(user, "add", f"node:{name}")
+
+
+def _give_back(
+    tx: Transaction, user: str, booking: Booking, gpus: Sequence[Gpu], *, why: str = ""
+) -> Booking:
+    if not gpus:
+        return booking
+    tx.audit.add(user, "release", f"booking:{booking.id}", fold_gpus(gpus) + why)
+    left = without(booking, {gpu.id for gpu in gpus})
+    return tx.bookings.save(left if remaining(left) else released(left, tx.now))
+
+
+def _not_held(booking: Booking, what: str) -> InputError:
+    return InputError(
+        f"Booking {booking.id} does not hold {what}.",
+        remedy=f"It holds {fold_gpus(every_gpu(booking))}.",
+    )
+
+
+def _pool(booking: Booking, stock: Stock | None, expiries: Mapping[str, datetime]) -> Pool:
+    """What is on its GPUs is no reason to refuse a booking more time on them."""
+    require_live(booking)
+    if stock is None:
+        return Pool([Sighting(gpu=gpu) for gpu in every_gpu(booking)], expiries=expiries)
+    seen = {one.gpu.id: one for one in stock.sightings}
+    own = [seen.get(gpu.id) or Sighting(gpu=gpu, condition="unknown") for gpu in every_gpu(booking)]
+    return Pool(own, expiries=expiries)
+
+
+def _wish(tx: Transaction, user: str, old: Booking, wanted: Change, pool: Pool) -> Wish:
+    if wanted.start:
+        require_upcoming(old)
+    start = not_past(wanted.start, tx.now) if wanted.start else tick(old.start)
+    duration = (wanted.duration or old.end - old.start) + (wanted.extend_by or timedelta())
+    return Wish(
+        asker=user,
+        holder=old.user,
+        pool=pool,
+        shape=Shape(count=None),
+        start=start,
+        length=length_until(wanted.end or moment(start + ticks(duration)), start, tx.now),
+        made_at=tick(old.created_at),
+        replaces=old.id,
+    )
+
+
+def _check(planner: Planner, old: Booking) -> None:
+    """Shortening is always allowed, and an extension is judged by the time that it adds."""
+    wish = planner.wish
+    if wish.start != tick(old.start):
+        settle(planner, None, earliest=False)
+    elif (added := (tick(old.end), wish.span[1]))[0] < added[1]:
+        check_length(planner)
+        if not planner.place(added):
+            raise _no_extension(planner, old, added)
+        if excess := planner.excess(wish.span):
+            raise RefusedError(over_quota(excess, wish.holder))
+
+
+def _no_extension(planner: Planner, old: Booking, added: Span) -> RefusedError:
+    own = planner.wish.pool.sightings
+    held = [
+        tick(holder.start) for gpu_id, holder in planner.holders(added).items() if gpu_id in own
+    ]
+    closed = [c.spans[0][0] for c in planner.closures(added) if not c.gpus.isdisjoint(own)]
+    most = min(held + closed)
+    return RefusedError(
+        sentence(
+            f"Booking {old.id} cannot last until {format_time(moment(added[1]))}",
+            obstacles(planner, added, list(own.values())),
+        ),
+        remedy=f"It can last until {format_time(moment(most))}."
+        if most > added[0]
+        else "Book other GPUs for the time after it.",
+    )
+
+
+def _verb(old: Booking, new: Booking) -> str:
+    if new.start != old.start:
+        return "move"
+    if new.end != old.end:
+        return "extend" if new.end > old.end else "shorten"
+    return "retitle"

@@ -1,0 +1,169 @@
+"""Bringing another system's records in, as often as needed and each only once."""
+
+from collections import Counter
+from collections.abc import Callable, Collection
+from dataclasses import replace
+from functools import partial
+from typing import get_args
+
+from hive.core import InputError, format_time
+from hive.reserve.domain import passwords
+from hive.reserve.domain.bookings import Booking, Hold, in_order
+from hive.reserve.domain.checks import check_period, check_times, check_user_name
+from hive.reserve.domain.devices import Gpu
+from hive.reserve.domain.rules import Grant, Group
+from hive.reserve.domain.spans import span
+from hive.reserve.service import wording
+from hive.reserve.service.administration import require_groups
+from hive.reserve.service.archive import (
+    Archive,
+    ArchivedBooking,
+    ArchivedUser,
+    ImportReport,
+    Kind,
+    Skipped,
+)
+from hive.reserve.service.permissions import any_booking, make_first_admin, require_admin
+from hive.reserve.service.values import check_wording
+from hive.reserve.store.database import Transaction
+
+
+def import_archive(tx: Transaction, user: str, archive: Archive, *, dry_run: bool) -> ImportReport:
+    """Rules do not apply to what is imported, and what the calendar has is never overwritten."""
+    require_admin(tx, user, "import")
+    had_admin = bool(tx.rules.policy().admins)
+    report = _Import(tx, user).run(archive)
+    if dry_run:
+        tx.discard()
+    elif any(report.added.values()):
+        counts = ", ".join(wording.plural(count, kind) for kind, count in report.added.items())
+        tx.audit.add(user, "import", "calendar", f"{counts} from {archive.source}")
+        if not had_admin and tx.rules.policy().admins:
+            make_first_admin(tx, user)
+    return report
+
+
+class _Import:
+    def __init__(self, tx: Transaction, user: str) -> None:
+        self._tx = tx
+        self._user = user
+        self._earlier = tx.audit.imported()
+        self._added: Counter[Kind] = Counter()
+        self._present: Counter[Kind] = Counter()
+        self._skipped: list[Skipped] = []
+
+    def run(self, archive: Archive) -> ImportReport:
+        rules, catalog = self._tx.rules.policy().rules, self._tx.registry.catalog()
+        for gpu in archive.gpus:
+            self._bring("gpu", gpu.id, partial(self._add_gpu, gpu, catalog.nodes), catalog.gpus)
+        groups, users = {g.name for g in rules.groups}, {u.name for u in rules.users}
+        for group in archive.groups:
+            self._bring("group", group.name, partial(self._add_group, group), groups)
+        self._rules = self._tx.rules.policy().rules
+        for one in archive.users:
+            self._bring("user", one.user.name, partial(self._add_user, one), users)
+        self._catalog = self._tx.registry.catalog()
+        for grant in archive.grants:
+            self._bring("grant", grant.name, partial(self._add_grant, grant))
+        for old in archive.bookings:
+            self._bring("booking", old.key, partial(self._add_booking, old), name=_name(old))
+        return ImportReport(
+            added={kind: self._added[kind] for kind in get_args(Kind)},
+            present={kind: self._present[kind] for kind in get_args(Kind)},
+            skipped=tuple(self._skipped),
+        )
+
+    def _bring(
+        self,
+        kind: Kind,
+        key: str,
+        add: Callable[[], None],
+        existing: Collection[str] = (),
+        *,
+        name: str | None = None,
+    ) -> None:
+        """`add` checks before it writes. What was imported and then removed does not return."""
+        if (kind, key) in self._earlier or key in existing:
+            self._present[kind] += 1
+            return
+        try:
+            add()
+        except InputError as error:
+            self._skipped.append(Skipped(kind=kind, name=name or key, reason=error.message))
+            return
+        self._tx.audit.mark_imported(kind, key)
+        self._earlier.add((kind, key))
+        self._added[kind] += 1
+
+    def _add_gpu(self, gpu: Gpu, known_nodes: Collection[str]) -> None:
+        if gpu.node_id not in known_nodes:
+            self._tx.registry.register_nodes({gpu.node_id: gpu.node})
+        self._tx.registry.register_gpus([gpu])
+
+    def _add_group(self, group: Group) -> None:
+        self._tx.rules.save_group(group)
+        self._log(f"group:{group.name}", "default" if group.default else "")
+
+    def _add_user(self, one: ArchivedUser) -> None:
+        account, groups = one.user, {group.name for group in self._rules.groups}
+        account = replace(account, groups=tuple(name for name in account.groups if name in groups))
+        self._tx.rules.save_user(account)
+        self._log(f"user:{account.name}", wording.user(account))
+        if one.password_hash and passwords.is_readable(one.password_hash):
+            self._tx.rules.save_password_hash(account.name, one.password_hash)
+        elif one.password_hash:
+            reason = "The user came without their password, whose hash is of an unknown kind."
+            self._skipped.append(Skipped(kind="user", name=account.name, reason=reason))
+
+    def _add_grant(self, grant: Grant) -> None:
+        if any(other.name == grant.name for other in self._rules.grants):
+            raise InputError("The calendar has another grant of this name.")
+        require_groups(self._rules, grant.audience.groups)
+        self._tx.rules.save_rule(grant)
+        self._log(f"grant:{grant.name}", wording.rule(grant, self._catalog))
+
+    def _add_booking(self, old: ArchivedBooking) -> None:
+        draft = self._draft(old)
+        if not old.cancelled:
+            self._require_free(draft)
+        booking = self._tx.bookings.add(draft)
+        self._log(f"booking:{booking.id}", wording.booking(booking))
+
+    def _draft(self, old: ArchivedBooking) -> Booking:
+        check_user_name(old.user)
+        check_period(old.start, old.end, "booking")
+        check_times(old.created_at)
+        check_wording(old.title, old.description)
+        if unknown := [gpu_id for gpu_id in old.gpus if gpu_id not in self._catalog.gpus]:
+            raise InputError(f"No node is known to have {unknown[0]}.")
+        if not old.gpus:
+            raise InputError("It has no GPU.")
+        hold = partial(Hold, start=old.start, end=old.end, cancelled=old.cancelled)
+        return Booking(
+            id=0,
+            user=old.user,
+            title=old.title or None,
+            description=old.description or None,
+            holds=in_order(hold(gpu=self._catalog.gpus[gpu_id]) for gpu_id in set(old.gpus)),
+            as_of=self._tx.now,
+            created_at=old.created_at or self._tx.now,
+            cancelled_at=self._tx.now if old.cancelled else None,
+        )
+
+    def _require_free(self, draft: Booking) -> None:
+        for hold in draft.holds:
+            for gpu_id in self._catalog.with_relatives([hold.gpu.id]):
+                if number := self._tx.holds.booking_on(gpu_id, span(hold.start, hold.end)):
+                    rival = any_booking(self._tx, number)
+                    raise InputError(
+                        f"It overlaps {rival.user}'s booking of {hold.gpu.name} from "
+                        f"{format_time(rival.start)} until {format_time(rival.end)}."
+                    )
+
+    def _log(self, subject: str, detail: str) -> None:
+        self._tx.audit.add(self._user, "import", subject, detail)
+
+
+def _name(old: ArchivedBooking) -> str:
+    title = f" '{old.title[:60]}'" if old.title else ""
+    return f"{old.user}'s{title} at {old.start.isoformat(' ', 'minutes')}"

@@ -1,0 +1,74 @@
+"""Blocking GPUs for maintenance."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from datetime import datetime
+
+from hive.core import InputError, Target, format_time
+from hive.reserve.domain.bookings import remaining
+from hive.reserve.domain.rules import Hardware, Maintenance
+from hive.reserve.domain.spans import overlap, span
+from hive.reserve.service import wording
+from hive.reserve.service.changing import revoke
+from hive.reserve.service.permissions import require_admin
+from hive.reserve.service.survey import matching
+from hive.reserve.service.values import Blockage
+from hive.reserve.store.database import Transaction
+
+
+def hardware_of(tx: Transaction, targets: Sequence[Target]) -> Hardware:
+    known = tx.registry.catalog().present
+    devices: set[str] = set()
+    for target in targets:
+        for name in target.devices or ():
+            if not (found := matching(known, [replace(target, devices=(name,))])):
+                raise InputError(
+                    f"The calendar has never seen {target.node.name}/{name} working.",
+                    remedy="Name its whole node, or try again when it can be read.",
+                )
+            devices |= found
+    nodes = tuple(dict.fromkeys(target.node.id for target in targets if target.devices is None))
+    return Hardware(nodes=nodes, devices=tuple(sorted(devices)))
+
+
+def block(tx: Transaction, user: str, draft: Maintenance, *, cancel: bool) -> Blockage:
+    require_admin(tx, user, "block GPUs")
+    catalog = tx.registry.catalog()
+    found = blockage(tx, tx.rules.add_maintenance(draft))
+    subject = f"maintenance:{found.maintenance.id}"
+    tx.audit.add(user, "add", subject, wording.maintenance(draft, catalog))
+    if not cancel:
+        return found
+    hits = tuple(revoke(tx, user, booking, why=f"hit by {subject}") for booking in found.hits)
+    return replace(found, hits=hits)
+
+
+def start_of(start: datetime | None, end: datetime | None, now: datetime) -> datetime:
+    if end and end <= now:
+        raise InputError(f"The end, {format_time(end)}, is in the past.")
+    return max(start or now, now)
+
+
+def unblock(tx: Transaction, user: str, maintenance_id: int) -> Maintenance:
+    require_admin(tx, user, "end maintenance")
+    for one in tx.rules.maintenance():
+        if one.id == maintenance_id:
+            detail = wording.maintenance(one, tx.registry.catalog())
+            tx.rules.end_maintenance(one)
+            tx.audit.add(user, "remove", f"maintenance:{one.id}", detail)
+            return one
+    raise InputError(f"There is no current or coming maintenance {maintenance_id}.")
+
+
+def blockage(tx: Transaction, one: Maintenance) -> Blockage:
+    during = span(max(one.start, tx.now), one.end)
+    blocked = tx.registry.catalog().touched_by(one.hardware)
+    hits = (
+        booking
+        for booking in tx.bookings.find(during)
+        if any(
+            hold.gpu.id in blocked and overlap(span(hold.start, hold.end), during)
+            for hold in remaining(booking)
+        )
+    )
+    return Blockage(maintenance=one, hits=tuple(hits))

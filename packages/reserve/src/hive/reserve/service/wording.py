@@ -1,0 +1,101 @@
+"""Bookings and rules in words, for refusals and the audit log."""
+
+from collections.abc import Iterable
+from datetime import UTC, datetime
+
+from hive.core import fold_names, format_duration
+from hive.reserve.domain.bookings import Booking, remaining
+from hive.reserve.domain.catalog import Catalog
+from hive.reserve.domain.devices import fold_gpus
+from hive.reserve.domain.rules import (
+    Audience,
+    Grant,
+    Hardware,
+    Limit,
+    Maintenance,
+    Quota,
+    Rule,
+    User,
+    WeeklyHours,
+)
+from hive.reserve.domain.times import format_weekly
+
+
+def plural(count: float, noun: str) -> str:
+    return f"{round(count, 2):,.10g} {noun}{'' if count == 1 else 's'}"
+
+
+def period(start: datetime | None, end: datetime | None) -> str:
+    """In UTC, since the log is read by others, and elsewhere."""
+    ends = (("from", start), ("until", end))
+    return _joined((f"{word} {_utc(when)}" for word, when in ends if when), " ")
+
+
+def booking(one: Booking) -> str:
+    gpus = fold_gpus(hold.gpu for hold in remaining(one) or one.holds)
+    title = f"'{one.title}'" if one.title else None
+    return _joined([f"{gpus} for {one.user} {period(one.start, one.end)}", title])
+
+
+def user(one: User) -> str:
+    return _joined([one.role, one.email, f"in {', '.join(one.groups)}" if one.groups else None])
+
+
+def rule(one: Rule, catalog: Catalog) -> str:
+    if isinstance(one, Grant):
+        terms = [hardware(one.hardware, catalog), period(one.start, one.end), hours(one.hours)]
+    else:
+        terms = _limit(one) if isinstance(one, Limit) else _quota(one)
+    return f"for {_audience(one.audience)}: {_joined(terms)}"
+
+
+def maintenance(block: Maintenance, catalog: Catalog) -> str:
+    where = hardware(block.hardware, catalog)
+    return _joined([f"{where} {period(block.start, block.end)}", block.reason])
+
+
+def hardware(which: Hardware, catalog: Catalog) -> str:
+    if which.everything:
+        return "every GPU"
+    nodes = fold_names(catalog.nodes.get(node_id, node_id) for node_id in which.nodes)
+    known = fold_gpus(catalog.gpus[gpu_id] for gpu_id in which.devices if gpu_id in catalog.gpus)
+    unknown = (gpu_id for gpu_id in which.devices if gpu_id not in catalog.gpus)
+    return _joined([nodes, known, *unknown], ",") or "no GPU"
+
+
+def hours(all_hours: Iterable[WeeklyHours]) -> str:
+    return _joined((f"{_weekly(one)} {one.zone}" for one in all_hours), " and ")
+
+
+def _weekly(one: WeeklyHours) -> str:
+    start, end = (clock.hour * 60 + clock.minute for clock in (one.start, one.end))
+    return format_weekly(frozenset(day - 1 for day in one.days), start, end or 24 * 60)
+
+
+def _limit(one: Limit) -> list[str]:
+    bounds = (("long", one.max_duration), ("ahead", one.max_ahead))
+    return [f"at most {format_duration(bound)} {word}" for word, bound in bounds if bound]
+
+
+def _quota(one: Quota) -> list[str]:
+    return [
+        "" if one.gpus is None else f"{plural(one.gpus, 'GPU')} at once",
+        "" if one.gpu_hours is None else f"{plural(one.gpu_hours, 'GPU-hour')} a week",
+        "pooled" if one.pooled else "",
+        "same-day bookings exempt" if one.exempt_same_day else "",
+        one.zone,
+    ]
+
+
+def _audience(whom: Audience) -> str:
+    if whom.everyone:
+        return "everyone"
+    return _joined([*whom.users, *(f"group {name}" for name in whom.groups)]) or "nobody"
+
+
+def _utc(when: datetime) -> str:
+    return when.astimezone(UTC).strftime("%Y-%m-%dT%H:%M:%SZ")
+
+
+def _joined(parts: Iterable[str | None], separator: str = ", ") -> str:
+    return separator.join(filter(None, parts))

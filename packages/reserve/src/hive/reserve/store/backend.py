@@ -1,0 +1,55 @@
+"""What differs between SQLite and PostgreSQL."""
+
+from contextlib import AbstractContextManager
+from datetime import datetime
+from typing import NamedTuple, Protocol
+
+import sqlalchemy as sa
+
+from hive.core import HiveError
+
+
+class Stamp(NamedTuple):
+    """What every transaction reads first."""
+
+    revision: str
+    edition: str
+    now: datetime
+
+
+class Backend(Protocol):
+    engine: sa.Engine
+    location: str
+    """Fit to show, so without a password."""
+
+    @property
+    def private(self) -> bool:
+        """Whether only its owner can open it."""
+
+    def transaction(
+        self, connection: sa.Connection, *, write: bool
+    ) -> AbstractContextManager[None]:
+        """A reader sees one moment of the calendar, and holds nobody up."""
+
+    def stamp(self, connection: sa.Connection, *, write: bool) -> Stamp:
+        """When this returns to a writer, it is the only one."""
+
+    def upgrading(self, connection: sa.Connection) -> AbstractContextManager[None]:
+        """A transaction that may change the schema, which perhaps does not exist yet."""
+
+    def before_migrating(self, revision: str) -> None:
+        """Keep what is needed to go back to this revision."""
+
+    def after_opening(self, connection: sa.Connection) -> None: ...
+
+    def refuses_overlaps(self, connection: sa.Connection) -> bool: ...
+
+    def allow_overlaps(self, connection: sa.Connection) -> None: ...
+
+    def refuse_overlaps(self, connection: sa.Connection) -> None:
+        """Raises IntegrityError if there is one already."""
+
+    def after_copying(self, connection: sa.Connection, table: sa.Table) -> None:
+        """Make the next id of a table follow the rows that were put in with their own."""
+
+    def explain(self, error: sa.exc.DBAPIError) -> HiveError: ...

@@ -1,0 +1,103 @@
+"""Who holds which GPU in a span of time. No query here reads history, or makes a `Booking`."""
+
+from collections import defaultdict
+from collections.abc import Iterable, Sequence
+from typing import Any
+
+import sqlalchemy as sa
+
+from hive.reserve.domain.availability import Holder
+from hive.reserve.domain.quotas import Use
+from hive.reserve.domain.spans import Span, moment, tick
+from hive.reserve.store.schema import LIVE, LIVE_AND_LONG, LIVE_AND_SHORT, SHORT, bookings, holds
+from hive.reserve.store.session import Row, Session
+
+_START, _END, _NOW = (sa.bindparam(name, type_=sa.BigInteger) for name in ("start", "end", "now"))
+_OVERLAPS = sa.and_(holds.c.ends_at > _START, holds.c.starts_at < _END)
+_NOT_IGNORED = sa.or_(holds.c.booking_id != sa.bindparam("ignoring"), holds.c.ends_at <= _NOW)
+
+
+def live_holds(*columns: sa.ColumnElement[Any]) -> "sa.CompoundSelect[*tuple[Any, ...]]":
+    """Those that overlap the span. A short one ends soon after it, which bounds the index scan."""
+    overlapping = sa.select(*columns).where(_OVERLAPS, _NOT_IGNORED)
+    return sa.union_all(
+        overlapping.where(sa.text(LIVE_AND_SHORT), holds.c.ends_at < _END + SHORT),
+        overlapping.where(sa.text(LIVE_AND_LONG)),
+    )
+
+
+def parameters(session: Session, within: Span, ignoring: int = 0) -> dict[str, object]:
+    return {"start": within[0], "end": within[1], "now": tick(session.now), "ignoring": ignoring}
+
+
+_PERIOD = holds.c.starts_at, holds.c.ends_at
+_TAKEN = live_holds(holds.c.device_id)
+_SPANS = live_holds(holds.c.device_id, *_PERIOD)
+_HOLDERS = live_holds(holds.c.device_id, holds.c.booking_id, holds.c.user_name, *_PERIOD)
+_MADE_AT = (
+    sa.select(sa.type_coerce(bookings.c.created_at, sa.BigInteger))
+    .where(bookings.c.id == holds.c.booking_id)
+    .scalar_subquery()
+)
+_ALL_USES = live_holds(holds.c.user_name, *_PERIOD, _MADE_AT)
+_OWN_USES = sa.select(*_PERIOD, _MADE_AT).where(
+    holds.c.user_name == sa.bindparam("user"),
+    holds.c.cancelled_at.is_(None),
+    _OVERLAPS,
+    _NOT_IGNORED,
+)
+_USERS = live_holds(holds.c.user_name)
+# A GPU's holds never overlap, so only the last that starts before a span's end can reach into it.
+_LAST_BEFORE_END = (
+    sa.select(holds.c.booking_id, holds.c.ends_at)
+    .where(holds.c.device_id == sa.bindparam("gpu"), holds.c.starts_at < _END, sa.text(LIVE))
+    .order_by(holds.c.starts_at.desc())
+    .limit(1)
+)
+
+
+class HoldRecords:
+    """`ignoring` is a booking that is being changed, of which only what is over still counts."""
+
+    def __init__(self, session: Session) -> None:
+        self._session = session
+
+    def taken(self, within: Span, *, ignoring: int = 0) -> list[str]:
+        return [device for (device,) in self._rows(_TAKEN, within, ignoring)]
+
+    def spans(self, within: Span, *, ignoring: int = 0) -> dict[str, list[Span]]:
+        spans = defaultdict(list)
+        for device, start, end in self._rows(_SPANS, within, ignoring):
+            spans[device].append((start, end))
+        return spans
+
+    def first_holders(self, within: Span, *, ignoring: int = 0) -> dict[str, list[Holder]]:
+        """For each GPU, a list of one."""
+        rows = sorted(self._rows(_HOLDERS, within, ignoring), key=lambda row: -row[3])
+        return {
+            device: [Holder(booking=booking, user=user, start=moment(start), end=moment(end))]
+            for device, booking, user, start, end in {row[0]: row for row in rows}.values()
+        }
+
+    def holders(self, within: Span) -> set[str]:
+        return {user for (user,) in self._rows(_USERS, within, 0)}
+
+    def booking_on(self, gpu_id: str, within: Span) -> int | None:
+        rows = self._rows(_LAST_BEFORE_END, within, 0, gpu=gpu_id)
+        return next((booking for booking, end in rows if end > within[0]), None)
+
+    def uses(self, user: str, within: Span, *, ignoring: int = 0) -> Iterable[Use]:
+        rows = self._rows(_OWN_USES, within, ignoring, user=user)
+        return [(start, end, made_at) for start, end, made_at in rows]
+
+    def uses_by_user(self, within: Span, *, ignoring: int = 0) -> dict[str, list[Use]]:
+        uses = defaultdict(list)
+        for user, start, end, made_at in self._rows(_ALL_USES, within, ignoring):
+            uses[user].append((start, end, made_at))
+        return uses
+
+    def _rows(
+        self, query: sa.Executable, within: Span, ignoring: int, **others: str
+    ) -> Sequence[Row]:
+        values = parameters(self._session, within, ignoring) | others
+        return self._session.connection.execute(query, values).all()

@@ -1,0 +1,190 @@
+"""A PostgreSQL database, in which writers take turns as they do in SQLite.
+
+A constraint can keep two holds apart, but not a user within a quota, and bookings of several GPUs
+deadlock on it. One lock settles all of that, and is held for a few milliseconds at a time.
+"""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from datetime import UTC
+from typing import Any
+
+import sqlalchemy as sa
+
+from hive.core import HiveError, InputError
+from hive.reserve.store.backend import Stamp
+
+CONNECT_TIMEOUT_S = 10
+LOCK_TIMEOUT_S = 30
+IDLE_TIMEOUT_S = 25
+"""A client that is suspended or cut off loses the lock before the others give up waiting."""
+
+_UPGRADE_LOCK = int.from_bytes(b"hive")
+_REMEDIES = {
+    "42501": "Ask its owner for the right to create tables in it, and to read and change them.",
+    "55P03": "Another program keeps it locked. Close that program and try again.",
+    "0A000": "Install PostgreSQL's contrib modules, for the extension btree_gist.",
+}
+
+# The clock is read outside the subquery, and so after the wait for the lock.
+_STAMP = """
+SELECT version_num, edition, clock_timestamp()
+FROM alembic_version, (SELECT edition FROM calendar {}) AS calendar"""
+
+_CONSTRAINT = """
+ALTER TABLE holds ADD CONSTRAINT no_overlap
+EXCLUDE USING gist (int8range(starts_at, ends_at) WITH &&, device_id WITH =)
+WHERE (cancelled_at IS NULL)"""
+
+# The constraint cannot see that a MIG slice is part of its GPU. Locking the GPU's row makes the
+# second of two racing inserts wait, and then see the first.
+_FUNCTION = """
+CREATE OR REPLACE FUNCTION no_overlap_with_relatives() RETURNS trigger LANGUAGE plpgsql AS $$
+DECLARE
+    relative record;
+BEGIN
+    FOR relative IN
+        SELECT parent_id AS id, parent_id AS card FROM devices
+        WHERE id = NEW.device_id AND parent_id IS NOT NULL
+        UNION ALL SELECT id, parent_id FROM devices WHERE parent_id = NEW.device_id
+    LOOP
+        PERFORM FROM devices WHERE id = relative.card FOR NO KEY UPDATE;
+        IF NEW.starts_at < (
+            SELECT ends_at FROM holds
+            WHERE device_id = relative.id AND cancelled_at IS NULL AND starts_at < NEW.ends_at
+            ORDER BY starts_at DESC LIMIT 1
+        ) THEN
+            RAISE exclusion_violation
+            USING MESSAGE = 'no_overlap: the device is already booked at that time';
+        END IF;
+    END LOOP;
+    RETURN NULL;
+END $$"""
+
+_TRIGGER = """
+CREATE TRIGGER no_overlap_with_relatives AFTER INSERT OR UPDATE ON holds
+FOR EACH ROW WHEN (NEW.cancelled_at IS NULL) EXECUTE FUNCTION no_overlap_with_relatives()"""
+
+_IS_ENFORCED = """
+SELECT EXISTS (
+    SELECT FROM pg_constraint WHERE conrelid = to_regclass('holds') AND conname = 'no_overlap'
+) AND EXISTS (
+    SELECT FROM pg_trigger
+    WHERE tgrelid = to_regclass('holds') AND tgname = 'no_overlap_with_relatives'
+        AND tgenabled != 'D'
+)"""
+
+
+class Postgresql:
+    private = False
+
+    def __init__(self, url: str) -> None:
+        address = _parse(url)
+        self.location = _without_secrets(address)
+        self.engine = _create_engine(address)
+
+    @contextmanager
+    def transaction(self, connection: sa.Connection, *, write: bool) -> Iterator[None]:
+        level = "READ COMMITTED" if write else "REPEATABLE READ READ ONLY"
+        with connection.begin():
+            connection.exec_driver_sql(f"BEGIN ISOLATION LEVEL {level}")
+            yield
+
+    def stamp(self, connection: sa.Connection, *, write: bool) -> Stamp:
+        query = _STAMP.format("FOR UPDATE" if write else "")
+        revision, edition, now = connection.exec_driver_sql(query).one()
+        return Stamp(revision, edition, now.astimezone(UTC))
+
+    @contextmanager
+    def upgrading(self, connection: sa.Connection) -> Iterator[None]:
+        with self.transaction(connection, write=True):
+            connection.exec_driver_sql(f"SELECT pg_advisory_xact_lock({_UPGRADE_LOCK})")
+            yield
+
+    def before_migrating(self, revision: str) -> None:
+        """Backups of a server are its admin's, and a migration that fails is rolled back."""
+
+    def after_opening(self, connection: sa.Connection) -> None:
+        """Its sessions are set up as they connect."""
+
+    def refuses_overlaps(self, connection: sa.Connection) -> bool:
+        return bool(connection.exec_driver_sql(_IS_ENFORCED).scalar())
+
+    def allow_overlaps(self, connection: sa.Connection) -> None:
+        connection.exec_driver_sql(
+            "ALTER TABLE IF EXISTS holds DROP CONSTRAINT IF EXISTS no_overlap"
+        )
+        connection.exec_driver_sql("DROP FUNCTION IF EXISTS no_overlap_with_relatives CASCADE")
+
+    def refuse_overlaps(self, connection: sa.Connection) -> None:
+        for statement in (
+            "CREATE EXTENSION IF NOT EXISTS btree_gist",
+            _CONSTRAINT,
+            _FUNCTION,
+            _TRIGGER,
+            "UPDATE holds SET ends_at = ends_at FROM devices "
+            "WHERE devices.id = device_id AND parent_id IS NOT NULL",
+        ):
+            connection.exec_driver_sql(statement)
+
+    def after_copying(self, connection: sa.Connection, table: sa.Table) -> None:
+        if (column := table.autoincrement_column) is not None:
+            sequence = sa.func.pg_get_serial_sequence(table.name, column.name)
+            connection.execute(sa.select(sa.func.setval(sequence, sa.func.max(column))))
+
+    def explain(self, error: sa.exc.DBAPIError) -> HiveError:
+        cause = str(error.orig).partition("\n")[0].rstrip(".")
+        state = getattr(error.orig, "sqlstate", None)
+        unreachable = "Check that the server is running, and `[reserve] database`."
+        return HiveError(
+            f"Cannot use the calendar {self.location}: {cause}.",
+            remedy=_REMEDIES.get(state) if state else unreachable,
+        )
+
+
+def _parse(url: str) -> sa.URL:
+    try:
+        address = sa.make_url(url)
+    except (sa.exc.ArgumentError, ValueError):
+        address = None
+    # An unescaped @ would leave the rest of the password in the host's name, and so in messages.
+    if address is None or "@" in (address.host or ""):
+        raise InputError(
+            "`[reserve] database` is not a PostgreSQL URL.",
+            remedy="Write postgresql://USER:PASSWORD@HOST:PORT/NAME, with %40 for @ in a password.",
+        )
+    return address
+
+
+def _without_secrets(address: sa.URL) -> str:
+    place = {key: value for key, value in address.query.items() if key in ("host", "port")}
+    shown = sa.URL.create(
+        "postgresql", address.username, None, address.host, address.port, address.database, place
+    )
+    return shown.render_as_string()
+
+
+def _create_engine(address: sa.URL) -> sa.Engine:
+    query = {"connect_timeout": str(CONNECT_TIMEOUT_S), **address.query}
+    try:
+        engine = sa.create_engine(
+            address.set(drivername="postgresql+psycopg", query=query),
+            connect_args={"autocommit": True, "client_encoding": "utf8"},
+            pool_pre_ping=True,
+            max_overflow=-1,
+            use_native_hstore=False,
+        )
+    except ImportError as error:
+        raise HiveError(
+            "PostgreSQL's driver is not installed.",
+            remedy="Run `pip install 'hivectl-reserve[postgresql]'`.",
+        ) from error
+    sa.event.listen(engine, "connect", _set_up_session)
+    return engine
+
+
+def _set_up_session(connection: Any, _: object) -> None:
+    connection.execute(
+        f"SET lock_timeout = {LOCK_TIMEOUT_S * 1000:.0f};"
+        f"SET idle_in_transaction_session_timeout = {IDLE_TIMEOUT_S * 1000:.0f}"
+    )

@@ -1,0 +1,141 @@
+"""Users, groups, rules and maintenance to and from their rows. A rule is kept as JSON."""
+
+from collections import defaultdict
+from dataclasses import replace
+from functools import cache
+from operator import attrgetter
+from typing import Annotated
+
+import sqlalchemy as sa
+from pydantic import Field, TypeAdapter
+
+from hive.reserve.domain.policy import Policy
+from hive.reserve.domain.rules import (
+    Grant,
+    Group,
+    Hardware,
+    Limit,
+    Maintenance,
+    Quota,
+    Rule,
+    Rules,
+    User,
+)
+from hive.reserve.store.schema import groups, maintenance, memberships, rules, users
+from hive.reserve.store.session import Session, new_id
+
+_BY_NAME = attrgetter("name")
+
+
+class RuleRecords:
+    def __init__(self, session: Session) -> None:
+        self._session = session
+
+    def policy(self) -> Policy:
+        return self._session.kept(_read_policy)
+
+    def save_user(self, user: User) -> None:
+        self._session.put(users, {"name": user.name}, {"role": user.role, "email": user.email})
+        self._session.revise(memberships.delete().where(memberships.c.user_name == user.name))
+        for group in set(user.groups):
+            self._session.revise(memberships.insert().values(user_name=user.name, group_name=group))
+
+    def remove_user(self, name: str) -> None:
+        self._session.revise(memberships.delete().where(memberships.c.user_name == name))
+        self._session.revise(users.delete().where(users.c.name == name))
+
+    def password_hash(self, name: str) -> str | None:
+        query = sa.select(users.c.password_hash).where(users.c.name == name)
+        found: str | None = self._session.connection.scalar(query)
+        return found
+
+    def save_password_hash(self, name: str, password_hash: str) -> None:
+        update = users.update().where(users.c.name == name).values(password_hash=password_hash)
+        self._session.connection.execute(update)
+
+    def save_group(self, group: Group) -> None:
+        self._session.put(groups, {"name": group.name}, {"is_default": group.default})
+
+    def remove_group(self, name: str) -> None:
+        self._session.revise(memberships.delete().where(memberships.c.group_name == name))
+        self._session.revise(groups.delete().where(groups.c.name == name))
+
+    def save_rule(self, rule: Rule) -> None:
+        definition = _rule_format().dump_json(rule).decode()
+        self._session.put(rules, {"kind": rule.kind, "name": rule.name}, {"definition": definition})
+
+    def remove_rule(self, rule: Rule) -> None:
+        which = rules.c.kind == rule.kind, rules.c.name == rule.name
+        self._session.revise(rules.delete().where(*which))
+
+    def maintenance(self) -> list[Maintenance]:
+        """Current and coming, by their start."""
+        blocks = self._session.kept(_read_maintenance)
+        return [block for block in blocks if not block.end or block.end > self._session.now]
+
+    def add_maintenance(self, draft: Maintenance) -> Maintenance:
+        """Store it under a new id."""
+        insert = maintenance.insert().values(
+            hardware=_hardware_format().dump_json(draft.hardware).decode(),
+            starts_at=draft.start,
+            ends_at=draft.end,
+            reason=draft.reason,
+        )
+        return replace(draft, id=new_id(self._session.revise(insert)))
+
+    def end_maintenance(self, block: Maintenance) -> None:
+        """What has passed of it stays on record."""
+        which, now = maintenance.c.id == block.id, self._session.now
+        if block.start < now:
+            self._session.revise(maintenance.update().where(which).values(ends_at=now))
+        else:
+            self._session.revise(maintenance.delete().where(which))
+
+
+def _read_policy(connection: sa.Connection) -> Policy:
+    definitions = connection.scalars(sa.select(rules.c.definition))
+    found = sorted((_rule_format().validate_json(text) for text in definitions), key=_BY_NAME)
+    teams = (Group(name=name, default=flag) for name, flag in connection.execute(groups.select()))
+    return Policy(
+        Rules(
+            groups=tuple(sorted(teams, key=_BY_NAME)),
+            users=tuple(sorted(_read_users(connection), key=_BY_NAME)),
+            grants=tuple(rule for rule in found if isinstance(rule, Grant)),
+            limits=tuple(rule for rule in found if isinstance(rule, Limit)),
+            quotas=tuple(rule for rule in found if isinstance(rule, Quota)),
+        )
+    )
+
+
+def _read_users(connection: sa.Connection) -> list[User]:
+    joined = defaultdict(list)
+    for user, group in connection.execute(memberships.select()):
+        joined[user].append(group)
+    return [
+        User(name=row.name, role=row.role, email=row.email, groups=tuple(sorted(joined[row.name])))
+        for row in connection.execute(users.select())
+    ]
+
+
+def _read_maintenance(connection: sa.Connection) -> list[Maintenance]:
+    query = maintenance.select().order_by(maintenance.c.starts_at, maintenance.c.id)
+    return [
+        Maintenance(
+            id=row.id,
+            hardware=_hardware_format().validate_json(row.hardware),
+            start=row.starts_at,
+            end=row.ends_at,
+            reason=row.reason,
+        )
+        for row in connection.execute(query)
+    ]
+
+
+@cache
+def _rule_format() -> TypeAdapter[Rule]:
+    return TypeAdapter(Annotated[Rule, Field(discriminator="kind")])
+
+
+@cache
+def _hardware_format() -> TypeAdapter[Hardware]:
+    return TypeAdapter(Hardware)
