@@ -31,6 +31,8 @@ from hive.core import (
     select,
 )
 from hive.core.launch.environment import Peer, rank_variables
+from hive_testing import needs
+from hive_testing.fixtures import NO_CLOUD_METADATA
 from hive_testing.processes import eventually, free_port, is_alive
 from hive_testing.terminal import Terminal
 
@@ -514,3 +516,20 @@ def test_another_machine_finds_a_run_although_nodes_share_a_home(
     assert select(f"run:{started.id}") == list(started.targets)
     block(Run.open(connections, started.id).stop())
     assert block(started.wait())[1].exit_code == 143
+
+
+@pytest.mark.frameworks
+def test_jax_processes_join_through_their_variables(local_machine, openssh_machine):
+    needs.module("jax")
+    join = """
+import os, jax
+e = os.environ
+jax.distributed.initialize(
+    num_processes=int(e["JAX_NUM_PROCESSES"]),
+    process_id=int(e["JAX_PROCESS_ID"]),
+    coordinator_bind_address=e["JAX_COORDINATOR_ADDRESS"],  # Loopback only.
+)
+print("joined", jax.process_index(), "of", jax.process_count())"""
+    program = Program([sys.executable, "-c", join], env=NO_CLOUD_METADATA)
+    result = run([local_machine.target, openssh_machine.target], program, distributed=True)
+    assert [rank.stdout.splitlines()[-1] for rank in result] == [b"joined 0 of 2", b"joined 1 of 2"]
