@@ -27,7 +27,7 @@ paramiko.Transport._preferred_ciphers = ("aes128-gcm@openssh.com",)
 login = dict(pkey=paramiko.Ed25519Key(filename=key), look_for_keys=False, allow_agent=False)
 config = fabric.Config(lazy=True)
 hosts = [
-    fabric.Connection(address, port=int(port), config=config.clone(), connect_kwargs=login)
+    fabric.Connection(address, port=int(port), config=config, connect_kwargs=login)
     for address in addresses
 ]
 
