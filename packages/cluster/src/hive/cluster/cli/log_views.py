@@ -1,7 +1,6 @@
 """A run's logs as text, as one JSON document, or as JSON Lines."""
 
 import codecs
-import json
 import os
 import signal
 import sys
@@ -76,7 +75,7 @@ class _Lines:
     def write(self, rank: Target, chunk: bytes) -> None:
         try:
             if text := self._decoders[rank].decode(chunk, final=not chunk):
-                cli.print_line(json.dumps(_record(rank, text)))
+                cli.print_json(_record(rank, text), one_line=True)
         except BrokenPipeError:
             _leave()
 
