@@ -81,7 +81,7 @@ async def get(
             await _fetch(connection, opening + _SEND_LISTED, name_list(wanted.files), receiver)
         if listing.exit_code:  # What could be read has been fetched by now.
             raise tarfile.TarError(first_line(listing.stderr))
-    except tarfile.TarError as error:
+    except (tarfile.TarError, ValueError, OverflowError) as error:  # Such as a NUL in a name.
         raise HiveError(f"Cannot copy from {connection.node.name}: {error}") from error
     return wanted.done + receiver.copied
 
