@@ -12,7 +12,7 @@ import typer
 
 from hive import cluster as library
 from hive import core
-from hive.core import cli
+from hive.core import InputError, cli
 from hive.core.cli import Except, Json, On
 
 if TYPE_CHECKING:
@@ -25,14 +25,12 @@ Fanout = Annotated[
 
 
 def put(
-    sources: Annotated[
-        list[str], typer.Argument(metavar="SOURCE...", help="Files, folders or globs here.")
-    ],
-    destination: Annotated[
-        str,
+    paths: Annotated[
+        list[str],
         typer.Argument(
-            metavar="DEST",
-            help="The copy's path, from the node's home folder. End it with / to copy into it.",
+            metavar="SOURCE... DEST",
+            help="Files, folders or globs here, then the copy's path from the node's home folder. "
+            "End DEST with / to copy into it.",
         ),
     ],
     on: On = None,
@@ -44,6 +42,7 @@ def put(
 
     Example: hive cluster put -w @train src train.py project/
     """
+    sources, destination = _split(paths)
     shell = library.Shell(core.select(on, exclude=exclude))
     with _meter("Sending") as show:
         done = shell.put(sources, destination, fanout=fanout, check=False, on_progress=show)
@@ -51,13 +50,13 @@ def put(
 
 
 def get(
-    sources: Annotated[
+    paths: Annotated[
         list[str],
-        typer.Argument(metavar="SOURCE...", help="Files, folders or quoted globs on the nodes."),
-    ],
-    destination: Annotated[
-        str,
-        typer.Argument(metavar="DEST", help="Each node's files go to DEST/0, DEST/1 and so on."),
+        typer.Argument(
+            metavar="SOURCE... DEST",
+            help="Files, folders or quoted globs on the nodes, then a folder here. Each node's "
+            "files go to DEST/0, DEST/1 and so on.",
+        ),
     ],
     on: On = None,
     exclude: Except = None,
@@ -71,12 +70,20 @@ def get(
 
     Example: hive cluster get -w @train 'runs/*/metrics.json' results
     """
+    sources, destination = _split(paths)
     shell = library.Shell(core.select(on, exclude=exclude))
     with _meter("Fetching") as show:
         done = shell.get(
             sources, destination, flat=flat, fanout=fanout, check=False, on_progress=show
         )
     _finish(done, "into", sources, as_json=as_json)
+
+
+def _split(paths: Sequence[str]) -> tuple[list[str], str]:
+    *sources, destination = paths
+    if not sources:
+        raise InputError("The destination is missing.", remedy="Add it last, such as a plain `.`.")
+    return sources, destination
 
 
 @contextmanager
