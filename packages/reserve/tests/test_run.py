@@ -14,10 +14,10 @@ def states(client):
     return [booking.state for booking in client.bookings(past=True)]
 
 
-def start_sleeper(hive, duration="1h", **options):
+def start_sleeper(hive, duration="1h", *flags):
     """The `hive` process, and the pid of its program."""
     line = "echo $$; exec sleep 300"
-    process = hive.start("reserve", "run", 2, "--for", duration, "--", line, **options)
+    process = hive.start("reserve", "run", 2, "--for", duration, *flags, "--", line)
     return process, int(process.stdout.readline())
 
 
@@ -50,10 +50,74 @@ def test_a_program_that_cannot_start_releases_its_booking(hive, client):
     assert states(client) == ["ended"]
 
 
-def test_a_program_is_ended_when_its_time_is_up(hive, client):
-    process, pid = start_sleeper(hive, "4s")
-    assert process.wait(60) == 124
+@pytest.mark.slow
+def test_when_time_is_up_a_program_is_warned_then_terminated_then_killed(hive, client, monkeypatch):
+    monkeypatch.setenv("HIVE_RUN__GRACE", "1s")
+    line = "trap 'echo asked' TERM; echo $$; while :; do sleep 0.1; done"
+    done = hive("reserve", "run", 1, "--for", "8s", "--no-extend", "--", line, status=124)
+    pid, asked = done.stdout.split()
+    assert "Warning: Booking 1 ends in" in done.stderr
+    assert asked == "asked"
     assert not is_alive(pid)
+    assert states(client) == ["ended"]
+
+
+@pytest.mark.slow
+def test_a_program_outlasts_its_first_end_if_the_booking_can_be_extended(hive, client):
+    done = hive("reserve", "run", 1, "--for", "10s", "--", "sleep 12; echo done")
+    assert (done.stdout, states(client)) == ("done\n", ["ended"])
+    assert "is extended until" in done.stderr
+
+
+@pytest.mark.slow
+def test_a_suspended_client_does_not_let_its_program_overstay(hive, client):
+    process, pid = start_sleeper(hive, "8s", "--no-extend")
+    process.send_signal(signal.SIGSTOP)
+    eventually(lambda: not is_alive(pid))
+    process.send_signal(signal.SIGCONT)
+    assert process.wait(60) == 124
+
+
+def test_a_named_booking_is_used_in_part_and_kept(hive, client, monkeypatch):
+    client.book(2, duration="1h")
+    line = "echo $CUDA_VISIBLE_DEVICES $HIVE_BOOKING"
+    assert hive("reserve", "run", "booking:1", "--on", "local/1", "--", line).stdout == "1 1\n"
+    assert states(client) == ["active"]
+    monkeypatch.setenv("LOGNAME", "bob")
+    assert "is ann's" in hive("reserve", "run", "booking:1", "--", "true", status=3).stderr
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("flag", ["--wait", "--at=in 1h"])
+def test_a_run_for_later_starts_when_its_booking_does(hive, client, flag):
+    blocker = client.book(2, duration="1h" if flag == "--wait" else "30m")
+    process = hive.start("reserve", "run", 2, "--for", "1h", flag, "--", "echo", "ran")
+    eventually(lambda: "Waiting" in process.stderr.readline())
+    assert states(client) == ["active", "upcoming"]
+    client.release(blocker.id)
+    if flag != "--wait":
+        hive("reserve", "move", 2, "--at", "now")
+    assert (process.stdout.read(), process.wait(60)) == ("ran\n", 0)
+    assert states(client) == ["ended", "ended"]
+
+
+@pytest.mark.slow
+def test_a_shell_sees_only_its_gpus_and_is_entered_again(hive, client, monkeypatch):
+    monkeypatch.setenv("SHELL", "/bin/sh")
+    client.book(1, duration="1h")
+    for arguments in ["1", "--for", "1h"], ["booking:2"]:
+        with hive.in_terminal("reserve", "shell", *arguments) as terminal:
+            terminal.type('echo "sees [$CUDA_VISIBLE_DEVICES]"; exit 4\n')
+            terminal.expect("sees [1]")
+            terminal.expect("hive reserve shell booking:2")
+            assert terminal.wait() == 4
+    assert states(client) == ["active", "active"]
+
+
+@pytest.mark.slow
+def test_a_shell_that_cannot_start_keeps_no_booking(hive, client):
+    with hive.in_terminal("reserve", "shell", "1", "--for", "1h", "--cwd", "/no/such") as terminal:
+        assert terminal.wait() == 125
     assert states(client) == ["ended"]
 
 
@@ -93,6 +157,6 @@ def test_the_keeper_renews_a_lease_while_its_command_lives(lab):
         f"import sys, {keeper.__name__} as keeper; keeper.RENEWAL_INTERVAL_S = 0.05;"
         "keeper._keep(sys.argv[1], 'ann', 1)"
     )
-    with subprocess.Popen([sys.executable, "-c", script, lab.path], stdin=subprocess.PIPE):
+    with subprocess.Popen([sys.executable, "-c", script, str(lab.location)], stdin=subprocess.PIPE):
         eventually(lambda: lab.reread(booking).lease_end > booking.lease_end)
     assert lab.reread(booking).end < booking.end

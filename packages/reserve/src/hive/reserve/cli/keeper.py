@@ -5,6 +5,7 @@ does even after SIGKILL. Until then it renews the lease, also while the command 
 both die, say with their machine, the lease runs out.
 """
 
+import os
 import select
 import subprocess
 import sys
@@ -14,14 +15,17 @@ from contextlib import contextmanager, suppress
 from hive.core import HiveError
 
 RENEWAL_INTERVAL_S = 30.0
+_DATABASE = "HIVE_KEPT_DATABASE"
 
 
 @contextmanager
-def keeping(database: str, user: str, booking_id: int) -> Iterator[None]:
+def keeping(database: str | None, user: str, booking_id: int) -> Iterator[None]:
+    """`database` is the setting as it is now, since the config may change under a long run."""
     # -P keeps the modules of the user's working folder from shadowing ours.
-    command = [sys.executable, "-P", "-m", __name__, database, user, str(booking_id)]
+    command = [sys.executable, "-P", "-m", __name__, user, str(booking_id)]
     with subprocess.Popen(
         command,
+        env={**os.environ, _DATABASE: database or ""},  # `ps` would show a password in an argument.
         stdin=subprocess.PIPE,
         stdout=subprocess.DEVNULL,
         stderr=subprocess.DEVNULL,
@@ -33,7 +37,7 @@ def keeping(database: str, user: str, booking_id: int) -> Iterator[None]:
             keeper.kill()
 
 
-def _keep(database: str, user: str, booking_id: int) -> None:
+def _keep(database: str | None, user: str, booking_id: int) -> None:
     while True:
         orphaned = bool(select.select([sys.stdin], [], [], RENEWAL_INTERVAL_S)[0])
         # Imported this late so that a short run never pays for it.
@@ -49,4 +53,4 @@ def _keep(database: str, user: str, booking_id: int) -> None:
 
 
 if __name__ == "__main__":
-    _keep(sys.argv[1], sys.argv[2], int(sys.argv[3]))
+    _keep(os.environ[_DATABASE] or None, sys.argv[1], int(sys.argv[2]))

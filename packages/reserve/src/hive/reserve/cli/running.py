@@ -1,94 +1,165 @@
-"""`hive reserve run`: a program and a booking, of which neither outlives the other."""
+"""`hive reserve run` and `shell`: a program on booked GPUs, which does not outlive the booking."""
 
-import signal
-import threading
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager, suppress
-from dataclasses import replace
-from datetime import UTC, datetime
+import os
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
+from dataclasses import KW_ONLY, dataclass, replace
 
-from hive.core import HiveError, Program, Run, block, load_inventory
-from hive.core.cli import note, progress, run_attached, warn
-from hive.reserve.cli import views
+from hive.core import (
+    HiveError,
+    InputError,
+    NodeError,
+    Program,
+    RefusedError,
+    Target,
+    format_time,
+    load_inventory,
+    select,
+)
+from hive.core.cli import note, run_attached, warn
+from hive.reserve.cli import wording
+from hive.reserve.cli.attendant import Attendant
 from hive.reserve.cli.keeper import keeping
-from hive.reserve.domain.bookings import Booking, needs_renewal
-from hive.reserve.service.calendar import Calendar
+from hive.reserve.cli.options import Wish
+from hive.reserve.cli.session import opened
+from hive.reserve.cli.visit import Visit, visiting
+from hive.reserve.cli.waiting import obtain, started, unwind_on_signals
+from hive.reserve.domain.bookings import Booking, holds_by_node
+from hive.reserve.service.survey import matching
 from hive.reserve.service.values import MIN_DURATION, Request
+from hive.reserve.settings import reserve_settings
 from hive.reserve.targets import targets_of
-from hive.reserve.wiring import current_user, open_calendar
 
-WATCH_INTERVAL_S = 1.0
-
-
-def run_booked(request: Request, program: Program, *, as_json: bool) -> int:
-    """Returns the program's exit status."""
-    calendar, inventory = open_calendar(), load_inventory()
-    here = inventory.get("local")
-    request = replace(request, prefer_node=here.id if here else None, leased=True)
-    _unwind_on_signals()
-    with _booked(calendar, request) as booking, _watching(calendar, booking) as watch:
-        note(views.confirmation(booking))
-        result = run_attached(
-            targets_of(booking, inventory),
-            program,
-            timeout=max(booking.end - datetime.now(UTC), MIN_DURATION),
-            as_json=as_json,
-            on_start=watch,
-        )
-    return result.exit_code
+SHELL = 'exec "${SHELL:-sh}"'
+NEVER_STARTED = 125
 
 
-def _unwind_on_signals() -> None:
-    """By default these end Python without any clean-up. Under nohup, SIGHUP stays ignored."""
+@dataclass(frozen=True)
+class Launch:
+    """Its methods take what to book, or a booking's id, and give the program's exit status."""
 
-    def unwind(number: int, _: object) -> None:
-        raise SystemExit(128 + number)
+    program: Program
+    wish: Wish
+    _: KW_ONLY
+    ports: Mapping[int, int]
+    extend: bool
+    as_json: bool = False
 
-    for number in (signal.SIGTERM, signal.SIGHUP):
-        if signal.getsignal(number) == signal.SIG_DFL:
-            signal.signal(number, unwind)
-
-
-@contextmanager
-def _booked(calendar: Calendar, request: Request) -> Iterator[Booking]:
-    with progress("Reading the GPUs"):
-        booking = calendar.book(current_user(), request)
-    try:
-        with keeping(calendar.name().location, booking.user, booking.id):
-            yield booking
-    finally:
+    def run(self, source: Request | int) -> int:
+        unwind_on_signals()
+        if isinstance(source, int):
+            return self._run(started(_own(source)), self.wish.on)
+        booking = self._book(replace(source, leased=True))
         try:
-            calendar.release(booking.user, booking.id)
-        except HiveError as error:  # The program's status matters more.
-            warn(f"{error.message} Booking {booking.id} will lapse within minutes.")
+            with keeping(reserve_settings().database, booking.user, booking.id):
+                return self._run(started(booking), None)
+        finally:
+            _release(booking)
 
+    def shell(self, source: Request | int) -> int:
+        if not os.isatty(0):
+            raise InputError("A shell needs a terminal.", remedy="Use `hive reserve run`.")
+        unwind_on_signals()
+        is_new = isinstance(source, Request)
+        booking = _own(source) if isinstance(source, int) else self._book(source, copies=False)
+        try:
+            status = self._shell(started(booking), None if is_new else self.wish.on)
+        except (HiveError, KeyboardInterrupt, SystemExit):  # Not the OSError of a lost terminal.
+            if is_new:
+                _release(booking)
+            raise
+        if is_new and status == NEVER_STARTED:
+            _release(booking)
+        _say_what_is_kept(booking)
+        return status
 
-@contextmanager
-def _watching(calendar: Calendar, booking: Booking) -> Iterator[Callable[[Run], None]]:
-    """Gives a function that takes the run, which is then stopped if the booking is cut short."""
-    finished = threading.Event()
-
-    def watch(run: Run) -> None:
-        latest = booking
-        # The node itself ends the program at the planned end.
-        while latest.end >= booking.end and not finished.wait(WATCH_INTERVAL_S):
-            latest = _reread(calendar, latest)
-        if not finished.is_set():
-            how = "was cancelled" if latest.state == "cancelled" else "ended early"
-            note(f"Booking {booking.id} {how}, so its program is being ended.")
-            with suppress(HiveError):  # The run's result says what became of its node.
-                block(run.stop())
-
-    try:
-        yield lambda run: threading.Thread(target=watch, args=[run], daemon=True).start()
-    finally:
-        finished.set()
-
-
-def _reread(calendar: Calendar, booking: Booking) -> Booking:
-    """Seldom writes: a command that is suspended in mid-write would lock everyone out."""
-    read = calendar.renew if needs_renewal(booking, datetime.now(UTC)) else calendar.booking
-    try:
-        return read(booking.user, booking.id)
-    except HiveError:  # A calendar that is out of reach for now is no reason to end anyone's work.
+    def _book(self, request: Request, *, copies: bool = True) -> Booking:
+        here = load_inventory().get("local")
+        request = replace(request, prefer_node=here.id if here else None)
+        check = self._check_folder if copies else None
+        booking = obtain(request, wait=self.wish.wait or self.wish.earliest, on_booked=check)
+        note(wording.confirmation(booking))
         return booking
+
+    def _check_folder(self, booking: Booking) -> None:
+        """Nobody should wait for hours to learn that their folder is too large."""
+        nodes = filter(None, map(load_inventory().by_id, holds_by_node(booking)))
+        with suppress(NodeError), visiting([Target(node) for node in nodes]) as visit:
+            visit.check_folder(self.program)
+
+    def _run(self, booking: Booking, on: Sequence[str] | None) -> int:
+        targets = _targets(booking, on)
+        with visiting(targets) as visit, visit.in_my_folder(self.program) as program:
+            return self._attach(booking, visit, program, terminal=False)
+
+    def _shell(self, booking: Booking, on: Sequence[str] | None) -> int:
+        first, *others = _targets(booking, on)
+        if others:
+            note(f"This is {first.node.name}. For another of its nodes, add --on NODE.")
+        # A login would undo a setup line, and on this machine the user's own environment.
+        login = "" if first.node.local or self.program.setup else " -l"
+        with visiting([first]) as visit:
+            program = visit.in_shared_folder(replace(self.program, command=SHELL + login))
+            return self._attach(booking, visit, program, terminal=True)
+
+    def _attach(self, booking: Booking, visit: Visit, program: Program, *, terminal: bool) -> int:
+        visit.forward(self.ports)
+        settings = reserve_settings()
+        attendant = Attendant(
+            opened()[0],
+            booking,
+            [target.node.id for target in visit.targets],
+            warning=settings.end_warning,
+            extension=settings.extension if self.extend else None,
+            only_in_use=terminal,
+        )
+        attendant.look()
+        if attendant.time_left.total_seconds() <= 0:
+            raise RefusedError(f"Booking {booking.id} was over before its program could start.")
+        with attendant.attending() as attend:
+            return run_attached(
+                visit.targets,
+                replace(program, env={"HIVE_BOOKING": str(booking.id), **program.env}),
+                distributed=len(visit.targets) > 1,
+                timeout=max(attendant.time_left, MIN_DURATION),
+                as_json=self.as_json,
+                terminal=terminal,
+                on_start=attend,
+            ).exit_code
+
+
+def _own(booking_id: int) -> Booking:
+    calendar, user = opened()
+    booking = calendar.booking(user, booking_id)
+    if booking.user != user:
+        raise RefusedError(
+            f"Booking {booking_id} is {booking.user}'s.", remedy="`hive reserve list` shows yours."
+        )
+    return booking
+
+
+def _targets(booking: Booking, on: Sequence[str] | None) -> list[Target]:
+    targets = targets_of(booking, load_inventory())
+    if not on:
+        return targets
+    if not (ids := matching(wording.held_gpus(booking), select(on))):
+        raise InputError(f"Booking {booking.id} holds only {wording.gpus_of(booking)}.")
+    parts = (replace(t, devices=tuple(d for d in t.devices or () if d in ids)) for t in targets)
+    return [part for part in parts if part.devices]
+
+
+def _release(booking: Booking) -> None:
+    try:
+        opened()[0].release(booking.user, booking.id)
+    except HiveError as error:  # The program's status matters more.
+        warn(f"Booking {booking.id} could not be released. {error.message}")
+
+
+def _say_what_is_kept(booking: Booking) -> None:
+    with suppress(HiveError, OSError):
+        if (kept := _own(booking.id)).state == "active":
+            note(
+                f"Booking {kept.id} is still yours, until {format_time(kept.end)}.\n"
+                f"  Enter it again: hive reserve shell booking:{kept.id}\n"
+                f"  Give it back:   hive reserve release {kept.id}"
+            )

@@ -1,0 +1,208 @@
+"""Making a booking, and changing it."""
+
+from collections import Counter
+from dataclasses import replace
+from datetime import timedelta
+from typing import Annotated
+
+import typer
+
+from hive.core import InputError, parse_duration
+from hive.core.cli import Except, Json, On, note, print_json, print_line, progress
+from hive.reserve.cli import documents, wording
+from hive.reserve.cli.options import (
+    At,
+    BookingId,
+    Description,
+    Earliest,
+    For,
+    Memory,
+    Model,
+    Until,
+    Wish,
+    argument,
+    end_from,
+    option,
+    takes_wish,
+    time_from,
+)
+from hive.reserve.cli.session import name_calendar, opened
+from hive.reserve.domain.bookings import Booking, remaining
+from hive.reserve.domain.devices import fold_gpus
+from hive.reserve.service.values import Change, Request, parse_booking_id
+
+app = typer.Typer()
+
+
+@app.command()
+@takes_wish
+def book(
+    wish: Wish,
+    count: Annotated[
+        int | None, argument("[N]", "How many GPUs of one node. Without it, all that --on names.")
+    ] = None,
+    holder: Annotated[str | None, option("--user", "NAME", "For admins: whom it is for.")] = None,
+    as_json: Json = False,
+) -> None:
+    """Book GPUs. The word `book` may be left out.
+
+    Example: hive reserve 2 --for 4h --at "tomorrow 9:00" --gpu-model a100
+    """
+    from hive.reserve.cli.waiting import obtain
+
+    booking = obtain(replace(wish.request(count), holder=holder), wait=wish.wait)
+    _report(booking, wording.confirmation(booking), as_json=as_json)
+    if not as_json:
+        name_calendar()
+        note(
+            f"Use it with `hive reserve shell booking:{booking.id}`, "
+            f"and give it back with `hive reserve release {booking.id}`."
+        )
+
+
+@app.command()
+def extend(
+    booking: BookingId,
+    duration: Annotated[str | None, option("--by --for", "DURATION", "How much longer.")] = None,
+    until: Annotated[str | None, option("--until", "TIME", "The new end.")] = None,
+    as_json: Json = False,
+) -> None:
+    """Keep a booking's GPUs for longer.
+
+    Example: hive reserve extend 12 --by 2h
+    """
+    if (duration is None) == (until is None):
+        raise InputError("Give either --by or --until.", remedy="For example, --by 2h.")
+    change = Change(extend_by=_duration(duration))
+    before = _read(booking)
+    if end := end_from(until, before.end):
+        if end < before.end:
+            raise InputError(
+                f"Booking {before.id} already lasts {wording.period(None, before.end)}.",
+                remedy=f"To shorten it, use `hive reserve move {before.id} --until TIME`.",
+            )
+        change = Change(end=end)
+    after = _change(before.id, change)
+    _report(after, f"Extended booking {after.id}: {wording.holding(after)}.", as_json=as_json)
+
+
+@app.command()
+def move(
+    booking: BookingId,
+    at: At = None,
+    duration: For = None,
+    until: Until = None,
+    earliest: Earliest = False,
+    model: Model = None,
+    min_memory: Memory = None,
+    on: On = None,
+    exclude: Except = None,
+    as_json: Json = False,
+) -> None:
+    """Give a booking other times or other GPUs.
+
+    It keeps its GPUs unless you pass --earliest or say which to take. Once it has started, only
+    its end can move.
+
+    Example: hive reserve move 12 --at "fri 14:00"
+    """
+    wish = Wish(earliest=earliest, model=model, min_memory=min_memory, on=on, exclude=exclude)
+    if wish == Wish() and (at, duration, until) == (None, None, None):
+        raise InputError("Say where to move it.", remedy="Give --at, --for, --until or --on.")
+    before, start = _read(booking), time_from(at)
+    end = end_from(until, start or max(before.start, before.as_of))
+    change = Change(start=start, duration=_duration(duration), end=end)
+    if wish == Wish():
+        after = _change(before.id, change)
+    else:
+        calendar, user = opened()
+        with progress("Reading the GPUs"):
+            after = calendar.rebook(user, before.id, _in_place_of(before, wish, change))
+    _report(after, f"Moved booking {after.id}: {wording.holding(after)}.", as_json=as_json)
+
+
+def _in_place_of(before: Booking, wish: Wish, change: Change) -> Request:
+    """As many GPUs for as long, and of the same model unless others are asked for."""
+    gpus = wording.held_gpus(before)
+    per_node, models = Counter(gpu.node_id for gpu in gpus), {gpu.model for gpu in gpus}
+    keeps_model = len(models) == 1 and not (wish.on or wish.model or wish.min_memory)
+    request = replace(wish, duration="1h").request(max(per_node.values()))
+    return replace(
+        request,
+        nodes=len(per_node),
+        model=models.pop() if keeps_model else request.model,
+        start=change.start or (None if wish.earliest else before.start),
+        duration=None if change.end else change.duration or before.end - before.start,
+        end=change.end,
+    )
+
+
+@app.command()
+def retitle(
+    booking: BookingId,
+    title: Annotated[str | None, argument("[TITLE]", "An empty one removes it.")] = None,
+    description: Description = None,
+    as_json: Json = False,
+) -> None:
+    """Change a booking's title or description.
+
+    Example: hive reserve retitle 12 "second ablation"
+    """
+    if title is None and description is None:
+        raise InputError("Give the new title, or --description.")
+    after = _change(parse_booking_id(booking), Change(title=title, description=description))
+    _report(after, f"Changed {wording.one_line(after)}.", as_json=as_json)
+
+
+@app.command()
+def release(
+    booking: BookingId,
+    on: Annotated[list[str] | None, option("--on -w", "SELECTOR", "Only these GPUs.")] = None,
+    count: Annotated[int | None, option("--gpus", "COUNT", "Only so many of them.")] = None,
+    as_json: Json = False,
+) -> None:
+    """Give back a booking's GPUs now, or some of them.
+
+    Example: hive reserve release 12 --on gpu01/3
+    """
+    before = _read(booking)
+    calendar, user = opened()
+    after = calendar.release(user, before.id, on=tuple(on or ()), count=count)
+    kept = {hold.gpu.id for hold in remaining(after)}
+    given = fold_gpus(hold.gpu for hold in remaining(before) if hold.gpu.id not in kept)
+    left = f"keeps {wording.holding(after)}" if kept else "is over"
+    _report(after, f"Released {given or 'nothing'}. Booking {after.id} {left}.", as_json=as_json)
+
+
+@app.command()
+def cancel(booking: BookingId, as_json: Json = False) -> None:
+    """Cancel a booking, and free its GPUs.
+
+    Example: hive reserve cancel 12
+    """
+    booking_id = parse_booking_id(booking)
+    calendar, user = opened()
+    after = calendar.cancel(user, booking_id)
+    _report(after, f"Cancelled booking {after.id}: {wording.gpus_of(after)}.", as_json=as_json)
+
+
+def _duration(text: str | None) -> timedelta | None:
+    return None if text is None else parse_duration(text)
+
+
+def _read(booking: str) -> Booking:
+    booking_id = parse_booking_id(booking)
+    calendar, user = opened()
+    return calendar.booking(user, booking_id)
+
+
+def _change(booking_id: int, change: Change) -> Booking:
+    calendar, user = opened()
+    return calendar.change(user, booking_id, change)
+
+
+def _report(booking: Booking, sentence: str, *, as_json: bool) -> None:
+    if as_json:
+        print_json(documents.booking(booking))
+    else:
+        print_line(sentence)

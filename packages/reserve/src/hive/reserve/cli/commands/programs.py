@@ -1,0 +1,156 @@
+"""Using booked GPUs: a program, a terminal, or this shell."""
+
+import re
+import shlex
+import socket
+from typing import Annotated
+
+import typer
+
+from hive.core import InputError, Node, RefusedError
+from hive.core.cli import Cwd, Env, Json, Setup, Words, note, print_json, print_line, program_from
+from hive.reserve.cli.options import Wish, argument, option, takes_wish
+from hive.reserve.cli.session import opened
+from hive.reserve.domain.bookings import Booking, remaining
+from hive.reserve.service.values import Request, parse_booking_id
+
+app = typer.Typer()
+
+What = Annotated[str, argument("N|booking:ID", "How many GPUs to book, or a booking of yours.")]
+Extend = Annotated[
+    bool, option("--extend/--no-extend", None, "Whether to extend the booking when time runs out.")
+]
+Ports = Annotated[
+    list[str] | None,
+    option("-L --forward", "[LOCAL:]PORT", "Reach the node's port on this machine's localhost."),
+]
+
+
+@app.command()
+@takes_wish
+def run(
+    what: What,
+    words: Words,
+    wish: Wish,
+    ports: Ports = None,
+    extend: Extend = True,
+    env: Env = None,
+    cwd: Cwd = None,
+    setup: Setup = None,
+    as_json: Json = False,
+) -> None:
+    """Book GPUs, run a program on them, and release them.
+
+    It runs in this folder, or in a snapshot of it on a node that does not share it. Its exit
+    status becomes this command's. A booking that you name is not released.
+
+    Example: hive reserve run 2 --for 4h -- python train.py
+    """
+    from hive.reserve.cli.running import Launch
+
+    program = program_from(words, env=env, cwd=cwd, setup=setup)
+    source = _source(what, wish)
+    launch = Launch(program, wish, ports=_ports(ports), extend=extend, as_json=as_json)
+    raise typer.Exit(launch.run(source))
+
+
+@app.command()
+@takes_wish
+def shell(
+    what: What,
+    wish: Wish,
+    ports: Ports = None,
+    extend: Extend = True,
+    env: Env = None,
+    cwd: Cwd = None,
+    setup: Setup = None,
+) -> None:
+    """Open a terminal that sees only your booked GPUs.
+
+    The booking outlasts the terminal, and `shell booking:ID` enters it again.
+
+    Example: hive reserve shell 2 --for 4h -L 8888
+    """
+    from hive.reserve.cli.running import SHELL, Launch
+
+    program = program_from([SHELL], env=env, cwd=cwd, setup=setup)
+    source = _source(what, wish)
+    launch = Launch(program, wish, ports=_ports(ports), extend=extend)
+    raise typer.Exit(launch.shell(source))
+
+
+def _source(what: str, wish: Wish) -> Request | int:
+    """What to book, or the id of the booking to use."""
+    if re.fullmatch(r"[0-9]{1,9}", what):
+        return wish.request(int(what))
+    if not what.startswith("booking:"):
+        raise InputError(
+            f"'{what[:80]}' is neither a number of GPUs nor a booking.",
+            remedy="Put one such as 2 or booking:12 first.",
+        )
+    if wish != Wish(on=wish.on, wait=wish.wait):
+        raise InputError(
+            f"{what} is booked already, so only --on can say which part of it to use.",
+            remedy="Change it with `hive reserve extend` or `hive reserve move`.",
+        )
+    return parse_booking_id(what)
+
+
+def _ports(forwards: list[str] | None) -> dict[int, int]:
+    """The node's port for each of this machine's."""
+    ports = {}
+    for text in forwards or ():
+        found = re.fullmatch(r"(?:([0-9]{1,5}):(?:localhost:|127\.0\.0\.1:)?)?([0-9]{1,5})", text)
+        pair = (int(found[1] or found[2]), int(found[2])) if found else (0, 0)
+        if not all(0 < port < 2**16 for port in pair):
+            raise InputError(f"'{text}' is not a port.", remedy="Write -L 8888, or -L 9999:8888.")
+        ports[pair[0]] = pair[1]
+    return ports
+
+
+@app.command("env")
+def print_environment(
+    booking: Annotated[str | None, argument("[ID]", "Only this booking's GPUs.")] = None,
+    as_json: Json = False,
+) -> None:
+    """Print the exports for the GPUs that you hold now on this machine.
+
+    If there are none, the exports hide every GPU, and the exit status is 3.
+
+    Example: eval "$(hive reserve env)"
+    """
+    from hive.core import device_variables, load_inventory, probe
+
+    held = _held_now(None if booking is None else parse_booking_id(booking))
+    # By the devices themselves, since the inventory may know this machine as a node to log in to.
+    name = socket.gethostname().partition(".")[0]
+    (reading,) = probe([load_inventory().get("local") or Node(name=name, local=True)])
+    here = [device.id for device in reading.devices if device.id in held]
+    variables = device_variables(reading, here)
+    if not as_json:
+        print_line("\n".join(map(_export, variables, variables.values())))
+    if not here:
+        raise _none_here(held, reading.error)
+    if as_json:
+        print_json(variables)
+    elif len({held[device].end for device in here}) > 1:
+        note("These GPUs are of bookings that end at different times.")
+
+
+def _held_now(booking_id: int | None) -> dict[str, Booking]:
+    """The booking of each GPU, by the GPU's id."""
+    calendar, user = opened()
+    found = calendar.bookings(user) if booking_id is None else [calendar.booking(user, booking_id)]
+    mine = (one for one in found if one.user == user and one.state == "active")
+    return {hold.gpu.id: one for one in mine for hold in remaining(one)}
+
+
+def _export(name: str, value: str | None) -> str:
+    return f"unset {name};" if value is None else f"export {name}={shlex.quote(value)};"
+
+
+def _none_here(held: dict[str, Booking], unread: str | None) -> RefusedError:
+    remedy = "Book some with `hive reserve 1 --for 4h`."
+    if elsewhere := next(iter(held.values()), None):
+        remedy = f"`hive reserve shell booking:{elsewhere.id}` takes you to the ones that you hold."
+    return RefusedError("You hold no GPU on this machine now.", remedy=unread or remedy)

@@ -1,0 +1,275 @@
+"""Grants, limits and quotas. `add` and `set` take the same flags, and so share a function."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from datetime import UTC, datetime, time
+from typing import Annotated, Any, TypeVar
+
+import typer
+
+from hive.core import InputError, format_duration, parse_duration
+from hive.core.cli import Except, Json, On, Yes, note, print_json, progress
+from hive.reserve.cli import documents, wording
+from hive.reserve.cli.commands.administering import (
+    agreed,
+    check_new,
+    current_rules,
+    existing,
+    group_listing,
+    print_listing,
+    report,
+)
+from hive.reserve.cli.options import argument, option
+from hive.reserve.cli.session import opened
+from hive.reserve.clock import local_zone_name, read_time
+from hive.reserve.domain.devices import Gpu
+from hive.reserve.domain.rules import Audience, Grant, Limit, Quota, Rule, RuleKind, WeeklyHours
+from hive.reserve.domain.times import parse_weekly, parse_zone
+from hive.reserve.service.wording import hours as hours_in_words
+
+Name = Annotated[str, argument("NAME", "What refusals call it.")]
+Users = Annotated[list[str] | None, option("--user", "NAME", "A user whom it is for.")]
+Groups = Annotated[list[str] | None, option("--group", "NAME", "A group that it is for.")]
+Everyone = Annotated[bool, option("--everyone", None, "It is for all, as it is by default.")]
+Zone = Annotated[str | None, option("--zone", "NAME", "Such as Europe/Warsaw. By default yours.")]
+
+Fields = dict[str, Any]
+F = TypeVar("F", bound=Callable[..., None])
+
+_COLUMNS = {
+    "grant": "GRANT, FOR, GPUS, VALID, HOURS",
+    "limit": "LIMIT, FOR, LONGEST, AHEAD",
+    "quota": "QUOTA, FOR, GPUS, GPU-HOURS A WEEK, SAME DAY, ZONE",
+}
+
+
+def _commands_for(kind: RuleKind, summary: str, *, if_none: str) -> typer.Typer:
+    def show(as_json: bool) -> None:
+        found = _all(kind)
+        if as_json:
+            print_json([documents.rule(rule) for rule in found])
+        else:
+            print_listing(_COLUMNS[kind], _rows(found), if_none=if_none)
+
+    app = group_listing(f"{summary}\n\nExample: hive reserve {kind}s --json", show)
+
+    @app.command(help=f"Remove a {kind}.\n\nExample: hive reserve {kind}s remove students")
+    def remove(name: Name, yes: Yes = False, as_json: Json = False) -> None:
+        rule = existing(kind, name, _all(kind))
+        calendar, user = opened()
+        cancelled = agreed(lambda ids: calendar.remove_rule(user, kind, name, cancel=ids), yes=yes)
+        report(f"Removed the {kind} {name}.", documents.rule(rule), cancelled, as_json=as_json)
+        if not as_json and not _all(kind):
+            note(if_none)
+
+    return app
+
+
+def _add_and_set(app: typer.Typer, kind: RuleKind, *, add: str, change: str) -> Callable[[F], F]:
+    """`add` and `change` are the arguments of each command's example."""
+    example = f"\n\nExample: hive reserve {kind}s"
+    adding = app.command("add", help=f"Add a {kind}.{example} add {add}")
+    changing = f"Change a {kind}.\n\nWhat you leave out stays, and `none` clears a value."
+    setting = app.command("set", help=f"{changing}{example} set {change}")
+    return lambda command: setting(adding(command))
+
+
+grants = _commands_for(
+    "grant",
+    "Say who may book which GPUs, and when.",
+    if_none="There are no grants, so everyone may book every GPU.",
+)
+limits = _commands_for(
+    "limit", "Limit how long and how far ahead people book.", if_none="There are no limits."
+)
+quotas = _commands_for(
+    "quota", "Limit GPUs at once, and GPU-hours a week.", if_none="There are no quotas."
+)
+
+
+@_add_and_set(
+    grants,
+    "grant",
+    add="nights --group students --on @a100 --hours 'mon-fri 18:00-08:00'",
+    change="nights --until 2031-06-30",
+)
+def save_grant(
+    context: typer.Context,
+    name: Name,
+    users: Users = None,
+    groups: Groups = None,
+    everyone: Everyone = False,
+    on: On = None,
+    exclude: Except = None,
+    start: Annotated[str | None, option("--from --at", "TIME", "When it becomes valid.")] = None,
+    until: Annotated[str | None, option("--until", "TIME", "When it stops being valid.")] = None,
+    hours: Annotated[
+        list[str] | None, option("--hours", "TEXT", "Such as 'mon-fri 18:00-08:00' or 'sat,sun'.")
+    ] = None,
+    zone: Zone = None,
+    yes: Yes = False,
+    as_json: Json = False,
+) -> None:
+    fields = _audience(users, groups, everyone) | _given(read_time, start=start)
+    after = fields.get("start") or datetime.now(UTC)
+    fields |= _given(lambda text: read_time(text, after=after), end=until)
+    before = _before(context, "grant", name) or Grant(name=name)
+    assert isinstance(before, Grant)
+    if hours or zone:
+        fields["hours"] = _hours(hours, zone, before.hours)
+    if on or exclude:
+        calendar, user = opened()
+        with progress("Reading the GPUs"):
+            fields["hardware"] = calendar.hardware(user, tuple(on or ["all"]), tuple(exclude or ()))
+    is_first = not _all("grant")
+    _save(context, replace(before, **fields), yes=yes, as_json=as_json)
+    if is_first:
+        note("This is the first grant: from now on, only what a grant allows can be booked.")
+
+
+@_add_and_set(
+    limits, "limit", add="fair --max-duration 3d --max-ahead 2w", change="fair --max-ahead none"
+)
+def save_limit(
+    context: typer.Context,
+    name: Name,
+    users: Users = None,
+    groups: Groups = None,
+    everyone: Everyone = False,
+    longest: Annotated[str | None, option("--max-duration", "DURATION", "Of one booking.")] = None,
+    ahead: Annotated[str | None, option("--max-ahead", "DURATION", "Until its start.")] = None,
+    yes: Yes = False,
+    as_json: Json = False,
+) -> None:
+    fields = _audience(users, groups, everyone)
+    fields |= _given(parse_duration, max_duration=longest, max_ahead=ahead)
+    before = _before(context, "limit", name)
+    rule = replace(before, **fields) if before else Limit(name=name, **fields)
+    _save(context, rule, yes=yes, as_json=as_json)
+
+
+@_add_and_set(
+    quotas,
+    "quota",
+    add="students --group students --gpus 4 --gpu-hours 200 --exempt-same-day",
+    change="students --gpus 8",
+)
+def save_quota(
+    context: typer.Context,
+    name: Name,
+    users: Users = None,
+    groups: Groups = None,
+    everyone: Everyone = False,
+    gpus: Annotated[str | None, option("--gpus", "COUNT", "GPUs at once.")] = None,
+    gpu_hours: Annotated[str | None, option("--gpu-hours", "NUMBER", "In each week.")] = None,
+    pooled: Annotated[
+        bool | None, option("--pooled/--each", None, "One allowance for all, or one each.")
+    ] = None,
+    exempt: Annotated[
+        bool | None,
+        option("--exempt-same-day/--count-same-day", None, "Of short bookings for the same day."),
+    ] = None,
+    zone: Zone = None,
+    yes: Yes = False,
+    as_json: Json = False,
+) -> None:
+    fields = _audience(users, groups, everyone) | _given(_number, gpus=gpus, gpu_hours=gpu_hours)
+    switches = {"pooled": pooled, "exempt_same_day": exempt}
+    fields |= {key: value for key, value in switches.items() if value is not None}
+    before = _before(context, "quota", name)
+    if zone or not before:
+        fields["zone"] = _zone(zone)
+    rule = replace(before, **fields) if before else Quota(name=name, **fields)
+    _save(context, rule, yes=yes, as_json=as_json)
+
+
+def _all(kind: RuleKind) -> Sequence[Rule]:
+    rules = current_rules()
+    return rules.grants if kind == "grant" else rules.limits if kind == "limit" else rules.quotas
+
+
+def _before(context: typer.Context, kind: RuleKind, name: str) -> Rule | None:
+    """The rule that `set` changes, or None for `add`."""
+    if context.info_name == "set":
+        return existing(kind, name, _all(kind))
+    check_new(kind, name, _all(kind))
+    return None
+
+
+def _save(context: typer.Context, rule: Rule, *, yes: bool, as_json: bool) -> None:
+    calendar, user = opened()
+    cancelled = agreed(lambda ids: calendar.save_rule(user, rule, cancel=ids), yes=yes)
+    verb = "Changed" if context.info_name == "set" else "Added"
+    ((_, whom, *terms),) = _rows([rule])
+    columns = _COLUMNS[rule.kind].lower().replace("gpu", "GPU").split(", ")[2:]
+    said = "".join(f"\n  {c}: {term}" for c, term in zip(columns, terms, strict=True) if term)
+    sentence = f"{verb} the {rule.kind} {rule.name}, for {whom}.{said}"
+    report(sentence, documents.rule(rule), cancelled, as_json=as_json)
+
+
+def _given(read: Callable[[str], object], **flags: str | None) -> Fields:
+    texts = {key: text for key, text in flags.items() if text is not None}
+    return {key: None if text.lower() == "none" else read(text) for key, text in texts.items()}
+
+
+def _audience(users: list[str] | None, groups: list[str] | None, everyone: bool) -> Fields:
+    if everyone and (users or groups):
+        raise InputError("--everyone leaves nobody to name with --user or --group.")
+    whom = Audience(everyone=everyone, users=tuple(users or ()), groups=tuple(groups or ()))
+    return {"audience": whom} if whom != Audience() else {}
+
+
+def _number(text: str) -> float:
+    try:
+        number = float(text)
+    except ValueError:
+        raise InputError(f"'{text[:80]}' is not a number.") from None
+    return int(number) if number.is_integer() else number
+
+
+def _zone(name: str | None) -> str:
+    if found := parse_zone(name).key if name else local_zone_name():
+        return found
+    raise InputError("This machine's time zone has no name.", remedy="Pass --zone.")
+
+
+def _hours(
+    texts: list[str] | None, zone: str | None, before: tuple[WeeklyHours, ...]
+) -> tuple[WeeklyHours, ...]:
+    if texts == ["none"]:
+        return ()
+    if not (texts or before):
+        raise InputError("--zone is the zone of weekly hours.", remedy="Give --hours too.")
+    zone = before[0].zone if before and not zone else _zone(zone)
+    if not texts:
+        return tuple(replace(each, zone=zone) for each in before)
+    return tuple(_weekly(text, zone) for text in texts)
+
+
+def _weekly(text: str, zone: str) -> WeeklyHours:
+    days, *minutes = parse_weekly(text)
+    start, end = (time(minute // 60 % 24, minute % 60) for minute in minutes)
+    return WeeklyHours(days=tuple(sorted(day + 1 for day in days)), start=start, end=end, zone=zone)
+
+
+def _rows(rules: Sequence[Rule]) -> list[list[str | None]]:
+    calendar, user = opened()
+    known = calendar.gpus(user)
+    return [[rule.name, *_terms(rule, known)] for rule in rules]
+
+
+def _terms(rule: Rule, known: Sequence[Gpu]) -> list[str | None]:
+    whom = wording.audience(rule.audience)
+    if isinstance(rule, Grant):
+        valid = wording.period(rule.start, rule.end) or "always"
+        hours = hours_in_words(rule.hours) or "any"
+        return [whom, wording.hardware(rule.hardware, known), valid, hours]
+    if isinstance(rule, Limit):
+        bounds = (rule.max_duration, rule.max_ahead)
+        return [whom, *(format_duration(bound) if bound else None for bound in bounds)]
+    return [
+        f"{whom} ({'together' if rule.pooled else 'each'})",
+        *(None if most is None else f"{most:,.10g}" for most in (rule.gpus, rule.gpu_hours)),
+        "exempt" if rule.exempt_same_day else "counted",
+        rule.zone,
+    ]

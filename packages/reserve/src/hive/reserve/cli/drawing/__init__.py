@@ -1,0 +1,1 @@
+"""The screen and the timeline: pure functions from values to lines of coloured text."""

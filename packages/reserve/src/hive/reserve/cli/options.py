@@ -1,0 +1,103 @@
+"""Flags that several commands share, and their way to typed values."""
+
+import functools
+import inspect
+from collections.abc import Callable
+from dataclasses import dataclass
+from datetime import datetime
+from typing import Annotated, Any
+
+import typer
+
+from hive.core import InputError, parse_duration
+from hive.core.cli import Except, On
+from hive.reserve.clock import read_time
+from hive.reserve.domain.sizes import parse_memory
+from hive.reserve.service.values import Request
+
+
+def option(flags: str, metavar: str | None, summary: str) -> Any:
+    return typer.Option(*flags.split(), metavar=metavar, help=summary, show_default=False)
+
+
+def argument(metavar: str, summary: str) -> Any:
+    return typer.Argument(metavar=metavar, help=summary, show_default=False)
+
+
+BookingId = Annotated[str, argument("ID", "The booking's number.")]
+For = Annotated[str | None, option("--for", "DURATION", "Such as 90m, 1h30m or 2d.")]
+At = Annotated[str | None, option("--at", "TIME", 'The start: 9am, "fri 14:00", or ISO 8601.')]
+Until = Annotated[str | None, option("--until", "TIME", "The end, in place of --for.")]
+Earliest = Annotated[bool, option("--earliest", None, "Take the first window in which it fits.")]
+Model = Annotated[str | None, option("--gpu-model", "TEXT", 'Such as a100 or "rtx 4090".')]
+Memory = Annotated[str | None, option("--min-memory", "SIZE", "Of each GPU, such as 40G.")]
+Description = Annotated[str | None, option("--description", "TEXT", "More than a title holds.")]
+Unfolded = Annotated[bool, option("--all -a", None, "Give every GPU a row, however many.")]
+DryRun = Annotated[bool, option("--dry-run", None, "Only show what would happen.")]
+
+
+@dataclass(frozen=True, kw_only=True)
+class Wish:
+    """The flags that say what to book."""
+
+    duration: For = None
+    at: At = None
+    until: Until = None
+    earliest: Earliest = False
+    wait: Annotated[bool, option("--wait", None, "Book that window, and wait for it.")] = False
+    nodes: Annotated[int, option("--nodes", "COUNT", "Book N GPUs on each of so many.")] = 1
+    model: Model = None
+    min_memory: Memory = None
+    on: On = None
+    exclude: Except = None
+    title: Annotated[str | None, option("--title", "TEXT", "What it is for.")] = None
+    description: Description = None
+
+    def request(self, count: int | None) -> Request:
+        if self.duration is None and self.until is None:
+            raise InputError("Say how long to book for.", remedy="Add --for 4h or --until 18:00.")
+        if self.duration is not None and self.until is not None:
+            raise InputError("--for and --until both set the end.", remedy="Give one of them.")
+        if self.until and self.earliest:
+            raise InputError("--earliest needs --for, since the start is not known yet.")
+        start = time_from(self.at)
+        return Request(
+            count=count,
+            nodes=self.nodes,
+            start=start,
+            duration=None if self.duration is None else parse_duration(self.duration),
+            end=end_from(self.until, start),
+            earliest=self.earliest,
+            on=tuple(self.on or ()),
+            exclude=tuple(self.exclude or ()),
+            model=self.model,
+            min_memory_mib=None if self.min_memory is None else parse_memory(self.min_memory),
+            title=self.title,
+            description=self.description,
+        )
+
+
+def takes_wish(command: Callable[..., None]) -> Callable[..., None]:
+    """Give a command all the flags of `Wish`, which reach it as its parameter `wish`."""
+    flags = inspect.signature(Wish).parameters
+
+    @functools.wraps(command)
+    def with_flags(**given: Any) -> None:
+        command(wish=Wish(**{name: given.pop(name) for name in flags}), **given)
+
+    parameters = [
+        each.replace(kind=inspect.Parameter.KEYWORD_ONLY)
+        for name, own in inspect.signature(command).parameters.items()
+        for each in (flags.values() if name == "wish" else [own])
+    ]
+    vars(with_flags)["__signature__"] = inspect.Signature(parameters)
+    with_flags.__annotations__ = {each.name: each.annotation for each in parameters}
+    return with_flags
+
+
+def time_from(text: str | None) -> datetime | None:
+    return None if text is None else read_time(text)
+
+
+def end_from(text: str | None, start: datetime | None) -> datetime | None:
+    return None if text is None else read_time(text, after=start or read_time("now"))

@@ -1,0 +1,60 @@
+"""Booking, and waiting for a booking to start."""
+
+import signal
+import time
+from collections.abc import Callable
+from contextlib import suppress
+
+from hive.core import HiveError, format_time
+from hive.core.cli import note, progress
+from hive.reserve.cli import wording
+from hive.reserve.cli.session import opened
+from hive.reserve.domain.bookings import Booking
+from hive.reserve.service.values import Request
+from hive.reserve.service.waiting import wait_for
+
+POLL_S = 5.0
+
+
+def obtain(
+    request: Request, *, wait: bool, on_booked: Callable[[Booking], object] | None = None
+) -> Booking:
+    """`on_booked` gets each booking that is then waited for."""
+    calendar, user = opened()
+    if not wait:
+        with progress("Reading the GPUs"):
+            return calendar.book(user, request)
+
+    def announce(booking: Booking | None) -> None:
+        if not booking:
+            note("Waiting for GPUs that are in use without a booking. Ctrl-C gives up.")
+            return
+        note(f"Waiting for booking {booking.id}: {wording.holding(booking)}. Ctrl-C cancels it.")
+        if on_booked:
+            on_booked(booking)
+
+    unwind_on_signals()
+    return wait_for(calendar, user, request, on_wait=announce)
+
+
+def started(booking: Booking) -> Booking:
+    """The booking once it is no longer upcoming, wherever it was moved meanwhile."""
+    calendar, user = opened()
+    if booking.state == "upcoming":
+        note(f"Waiting until booking {booking.id} starts at {format_time(booking.start)}.")
+    while booking.state == "upcoming":
+        time.sleep(min(POLL_S, (booking.start - booking.as_of).total_seconds()))
+        with suppress(HiveError):  # A calendar that is out of reach for now is worth waiting for.
+            booking = calendar.booking(user, booking.id)
+    return booking
+
+
+def unwind_on_signals() -> None:
+    """By default these end Python without any clean-up. Under nohup, SIGHUP stays ignored."""
+
+    def unwind(number: int, _: object) -> None:
+        raise SystemExit(128 + number)
+
+    for number in (signal.SIGTERM, signal.SIGHUP):
+        if signal.getsignal(number) == signal.SIG_DFL:
+            signal.signal(number, unwind)

@@ -1,0 +1,85 @@
+"""Bookings, times and rules in words."""
+
+from collections.abc import Sequence
+from datetime import datetime
+
+from hive.core import fold_names, format_time
+from hive.core.cli import print_table
+from hive.reserve.domain.bookings import Booking, remaining
+from hive.reserve.domain.devices import Gpu, fold_gpus
+from hive.reserve.domain.rules import Audience, Hardware
+from hive.reserve.service.values import CalendarName
+
+NO_BOOKINGS = "You have no bookings. Make one with `hive reserve 1 --for 4h`."
+
+
+def print_bookings(bookings: Sequence[Booking]) -> None:
+    rows = (
+        [b.id, b.user, b.state, gpus_of(b), format_time(b.start), format_time(b.end), b.title]
+        for b in bookings
+    )
+    print_table(["ID", "USER", "STATE", "GPUS", "START", "END", "TITLE"], rows, right=["ID"])
+
+
+def confirmation(booking: Booking) -> str:
+    return f"Booked {holding(booking)} as booking:{booking.id}"
+
+
+def holding(booking: Booking) -> str:
+    start = booking.start if booking.state == "upcoming" else None
+    return f"{gpus_of(booking)} {period(start, booking.end)}"
+
+
+def one_line(booking: Booking) -> str:
+    title = f" ({' '.join(booking.title.split())})" if booking.title else ""
+    return f"booking {booking.id}{title} of {booking.user}: {holding(booking)}"
+
+
+def held_gpus(booking: Booking) -> list[Gpu]:
+    """What it still holds or, once it is over, all that it had."""
+    used = [hold for hold in booking.holds if not hold.cancelled]
+    return [hold.gpu for hold in remaining(booking) or used or booking.holds]
+
+
+def gpus_of(booking: Booking) -> str:
+    gpus = held_gpus(booking)
+    return fold_gpus(gpus) + (" (simulated)" if any(gpu.simulated for gpu in gpus) else "")
+
+
+def period(start: datetime | None, end: datetime | None) -> str:
+    ends = {"from": start, "until": end}
+    return " ".join(f"{word} {format_time(moment)}" for word, moment in ends.items() if moment)
+
+
+def brief_time(moment: datetime, now: datetime) -> str:
+    """For narrow columns: `18:30` today, `Sat 09:00` within the week, and else the date."""
+    local = moment.astimezone()
+    days = (local.date() - now.astimezone().date()).days
+    return local.strftime("%H:%M" if days == 0 else "%a %H:%M" if 0 < days < 7 else "%Y-%m-%d")
+
+
+def calendar_name(calendar: CalendarName) -> str:
+    if not calendar.private:
+        return f"Calendar: {calendar.location}"
+    return (
+        f"Calendar: {calendar.location}\n"
+        "It is private: others cannot see it. To share one, set `[reserve] database`."
+    )
+
+
+def audience(whom: Audience) -> str:
+    names = [*whom.users, *(f"group {group}" for group in whom.groups)]
+    return "everyone" if whom.everyone else ", ".join(names) or "nobody"
+
+
+def hardware(what: Hardware, known: Sequence[Gpu]) -> str:
+    """As a selector. What the calendar no longer knows is shown by its id."""
+    if what.everything:
+        return "all"
+    node_names, gpus = {gpu.node_id: gpu.node for gpu in known}, {gpu.id: gpu for gpu in known}
+    parts = [
+        fold_names(node_names.get(node, node) for node in what.nodes),
+        fold_gpus(gpus[device] for device in what.devices if device in gpus),
+        *(device for device in what.devices if device not in gpus),
+    ]
+    return ",".join(filter(None, parts)) or "nothing"

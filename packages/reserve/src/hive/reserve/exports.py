@@ -1,0 +1,98 @@
+"""Bookings as iCalendar and CSV."""
+
+import csv
+import hashlib
+import io
+import re
+from collections.abc import Iterable
+from datetime import UTC, datetime, timedelta
+
+import icalendar
+
+from hive.reserve.domain.bookings import Booking, Hold
+from hive.reserve.domain.devices import fold_gpus
+from hive.reserve.service.values import CalendarName
+
+CSV_COLUMNS = (
+    *("id", "user", "state", "start", "end", "gpus", "gpu_hours", "devices", "simulated"),
+    *("title", "description"),
+)
+
+_CONTROLS = re.compile("[\0-\b\v-\x1f\x7f-\x9f]")
+# What a spreadsheet takes for the start of a formula, also in the full-width forms.
+_FORMULA = re.compile("\\s*[=+@\uff1d\uff0b\uff0d\uff20-]|[\t\n]")
+
+
+def as_csv(bookings: Iterable[Booking]) -> str:
+    text = io.StringIO()
+    # All quoted, so that a spreadsheet that splits at semicolons or tabs finds no cell in a title.
+    writer = csv.writer(text, quoting=csv.QUOTE_NONNUMERIC)
+    writer.writerow(CSV_COLUMNS)
+    writer.writerows(map(_row, bookings))
+    return text.getvalue()
+
+
+def as_icalendar(bookings: Iterable[Booking], name: CalendarName) -> str:
+    calendar = icalendar.Calendar(version="2.0", prodid="-//hive//reserve//EN")
+    calendar.add("x-wr-calname", "GPU bookings")
+    origin = hashlib.sha256(name.location.encode(errors="replace")).hexdigest()[:16]
+    for booking in bookings:
+        calendar.add_component(_event(booking, origin))
+    return str(calendar.to_ical().decode())
+
+
+def _row(booking: Booking) -> list[object]:
+    holds = _holds(booking)
+    used = sum((hold.end - hold.start for hold in holds if not hold.cancelled), timedelta())
+    return [
+        booking.id,
+        _cell(booking.user),
+        booking.state,
+        *(t.astimezone().isoformat(timespec="seconds") for t in (booking.start, booking.end)),
+        len(holds),
+        round(used / timedelta(hours=1), 3),
+        _cell(fold_gpus(hold.gpu for hold in holds)),
+        "yes" if any(hold.gpu.simulated for hold in holds) else "no",
+        _cell(booking.title),
+        _cell(booking.description),
+    ]
+
+
+def _event(booking: Booking, origin: str) -> icalendar.Event:
+    """Its UID stays the same, so that importing it again updates the event."""
+    gpus = [hold.gpu for hold in _holds(booking)]
+    place = fold_gpus(gpus) + (" (simulated)" if any(gpu.simulated for gpu in gpus) else "")
+    about = [f"Booking {booking.id} of {booking.user}", booking.description]
+    start = _to_second(booking.start)
+    event = icalendar.Event()
+    for key, value in {
+        "uid": f"booking-{booking.id}-{origin}@hive",
+        "dtstamp": _to_second(booking.as_of),
+        "dtstart": start,
+        "dtend": max(_to_second(booking.end), start + timedelta(seconds=1)),
+        "summary": _text(f"{booking.user}: {booking.title or place}"),
+        "location": _text(place),
+        "description": _text("\n".join(filter(None, about))),
+        "status": "CANCELLED" if booking.state == "cancelled" else "CONFIRMED",
+        "transp": "TRANSPARENT",  # A busy GPU does not make its holder busy.
+    }.items():
+        event.add(key, value)
+    return event
+
+
+def _holds(booking: Booking) -> list[Hold]:
+    return [hold for hold in booking.holds if not hold.cancelled] or list(booking.holds)
+
+
+def _to_second(moment: datetime) -> datetime:
+    return moment.astimezone(UTC).replace(microsecond=0)
+
+
+def _text(text: str) -> str:
+    """Without what either format forbids, or a terminal would act on."""
+    return _CONTROLS.sub("\ufffd", re.sub("\r\n?", "\n", text))
+
+
+def _cell(text: str | None) -> str:
+    cell = _text(text or "")
+    return f"'{cell}" if _FORMULA.match(cell) else cell

@@ -1,0 +1,75 @@
+"""Which of TensorHive's hosts the inventory has, and which GPUs each host has."""
+
+import itertools
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from hive.core import Inventory, Node, NodeReading, read_hosts
+from hive.reserve.domain.devices import Gpu
+from hive.reserve.importers.tensorhive_files import Row
+
+
+@dataclass(frozen=True)
+class Hosts:
+    nodes: dict[str, Node]
+    """By TensorHive's name, whether or not the inventory has them yet."""
+    new: dict[str, Mapping[str, Any]]
+    """The settings of those that it lacks."""
+
+
+def match_hosts(file: Path, inventory: Inventory) -> Hosts:
+    """A host is a node of the inventory if it has that node's name, or its address and port."""
+    listed = [node for node in inventory if node.source != "local"]
+    by_address = {(node.address, node.port or 22): node for node in listed}
+    nodes, new = {node.name: node for node in listed}, {}
+    hosts = {}
+    for name, table in (read_hosts(file, "tensorhive") if file.is_file() else {}).items():
+        node = nodes.get(name) or by_address.get((name, table.get("port") or 22))
+        if not node:
+            new[name] = table
+        hosts[name] = node or Node(name=name, source="config", **table)
+    return Hosts(hosts, new)
+
+
+def locate_gpus(
+    resources: Sequence[Row],
+    nodes: Mapping[str, Node],
+    readings: Iterable[NodeReading],
+    known: Iterable[Gpu],
+) -> dict[str, Gpu]:
+    """By UUID. What a node says counts most, then the calendar, and last TensorHive's records."""
+    gpus = {gpu.id: gpu for gpu in known} | {gpu.id: gpu for r in readings for gpu in _seen(r)}
+    taken = {(gpu.node_id, gpu.index) for gpu in gpus.values()}
+    for row in resources:
+        if row["id"] not in gpus and (node := nodes.get(row.get("hostname") or "")):
+            # TensorHive keeps no numbers. The first reading of the node corrects this one.
+            index = next(i for i in itertools.count() if (node.id, i) not in taken)
+            taken.add((node.id, index))
+            gpus[row["id"]] = Gpu(
+                id=row["id"],
+                uuid=row["id"],
+                index=index,
+                model=row.get("name"),
+                node_id=node.id,
+                node=node.name,
+            )
+    return gpus
+
+
+def _seen(reading: NodeReading) -> list[Gpu]:
+    return [
+        Gpu(
+            id=device.id,
+            uuid=device.uuid,
+            node_id=reading.node.id,
+            node=reading.node.name,
+            index=device.index,
+            model=device.model,
+            memory_total_mib=device.memory_total_mib,
+            simulated=device.simulated,
+        )
+        for device in reading.devices
+        if not (device.error or device.parent)
+    ]

@@ -1,0 +1,77 @@
+"""What happens as a run's booking nears its end."""
+
+from datetime import timedelta
+
+import pytest
+
+from hive.reserve.cli.attendant import Attendant
+from hive.reserve.domain.rules import Limit
+from hive.reserve.service.values import Change
+
+MINUTE = timedelta(minutes=1)
+
+
+@pytest.fixture
+def attend(lab):
+    lab.add("a", 1)
+    booking = lab.book(1, "1h")
+
+    def attend(**options):
+        options = {"warning": 5 * MINUTE, "extension": 30 * MINUTE} | options
+        return Attendant(lab.calendar, booking, ["a"], **options)
+
+    return attend
+
+
+def minutes_left(lab, attendant, after):
+    lab.wait(after)
+    attendant.look()
+    return attendant.time_left / MINUTE
+
+
+def test_a_booking_is_extended_only_near_its_end(lab, attend, capsys):
+    attendant = attend()
+    assert minutes_left(lab, attendant, "54m") == 6
+    assert capsys.readouterr().err == ""
+    assert minutes_left(lab, attendant, "1m") == 35
+    assert "is extended until" in capsys.readouterr().err
+
+
+def test_it_is_extended_up_to_the_next_booking_and_then_warned_once(lab, attend, capsys):
+    attendant = attend()
+    lab.book(1, user="bob", start=lab.now + 80 * MINUTE)
+    assert 23 < minutes_left(lab, attendant, "55m") <= 25
+    assert minutes_left(lab, attendant, "21m") > minutes_left(lab, attendant, "1m")
+    (warning,) = capsys.readouterr().err.split("Warning: ")[1:]
+    assert "SIGTERM" in warning
+    assert "bob" in warning
+
+
+def test_a_rule_that_forbids_more_is_named(lab, attend, capsys):
+    lab.calendar.save_rule("ann", Limit(name="an-hour", max_duration=60 * MINUTE))
+    assert minutes_left(lab, attend(), "56m") == 4
+    assert "an-hour" in capsys.readouterr().err
+
+
+def test_it_is_extended_after_all_if_the_way_clears(lab, attend):
+    attendant = attend()
+    in_the_way = lab.book(1, user="bob", start=lab.now + 60 * MINUTE)
+    assert minutes_left(lab, attendant, "56m") == 4
+    lab.calendar.cancel("bob", in_the_way.id)
+    assert minutes_left(lab, attendant, "1m") == 33
+
+
+def test_without_extensions_the_holders_own_changes_still_count(lab, attend, capsys):
+    attendant = attend(extension=None)
+    assert minutes_left(lab, attendant, "56m") == 4
+    assert "hive reserve extend 1" in capsys.readouterr().err
+    lab.calendar.change("ann", 1, Change(extend_by=60 * MINUTE))
+    assert minutes_left(lab, attendant, "1m") == 63
+
+
+def test_a_shell_is_extended_only_while_something_uses_its_gpus(lab, attend, capsys):
+    attendant = attend(only_in_use=True)
+    assert minutes_left(lab, attendant, "56m") == 4
+    assert "Nothing is using its GPUs" in capsys.readouterr().err
+    lab.start_process("a", 0, user="me")
+    assert minutes_left(lab, attendant, "1m") == 33

@@ -1,0 +1,204 @@
+import shutil
+import sqlite3
+from contextlib import closing
+from datetime import UTC, datetime
+
+import pytest
+
+from hive.core import load_inventory
+from hive.reserve.wiring import open_calendar
+from hive_testing import needs
+from hive_testing.openssh import USER
+
+T4 = "GPU-00000000-0000-0000-0000-00000000000"
+OLD_SCHEMA = """
+CREATE TABLE users (id INTEGER PRIMARY KEY, username, created_at, _hashed_password);
+CREATE TABLE roles (id INTEGER PRIMARY KEY, name, user_id);
+CREATE TABLE reservations (id INTEGER PRIMARY KEY, user_id, title, description,
+    protected_resource_id, _starts_at, _ends_at, created_at);
+CREATE TABLE tasks (id INTEGER PRIMARY KEY, user_id, host, pid, status, command);
+INSERT INTO users VALUES (1, 'old', NULL, '$pbkdf2-sha256$29000$c2FsdA$aGFzaA');
+INSERT INTO roles VALUES (1, 'admin', 1);
+INSERT INTO tasks VALUES (1, 1, 'a', NULL, 'not_running', 'python old.py');
+"""
+
+
+@pytest.fixture
+def folder(tmp_path):
+    copy = tmp_path / "TensorHive"
+    copy.mkdir()
+    for name in ("database.sqlite", "hosts_config.ini"):
+        shutil.copyfile(needs.shared(f"data/tensorhive/{name}"), copy / name)
+    return copy
+
+
+@pytest.fixture
+def bring(reserve, folder):
+    """The sample's host is not one of these tests' servers, so it is never logged in to."""
+    return lambda *flags, **options: reserve.json(
+        "import tensorhive --no-probe", folder, *flags, **{"user": "alice"} | options
+    )
+
+
+def execute(folder, script):
+    with closing(sqlite3.connect(folder / "database.sqlite")) as database:
+        database.executescript(script)
+
+
+def reservation(number, user, gpu, start, end, title="more"):
+    uuid = f"GPU-0000000{gpu}-aaaa-bbbb-cccc-00000000000{gpu}"
+    return (
+        "INSERT INTO reservations (id, user_id, title, resource_id, _start, _end) "
+        f"VALUES ({number}, {user}, '{title}', '{uuid}', '{start}', '{end}');"
+    )
+
+
+def reasons(report, kind):
+    return [f"{one['name']}: {one['reason']}" for one in report["left_out"] if one["kind"] == kind]
+
+
+def test_a_real_installation_comes_over_whole(bring, reserve):
+    report = bring()
+    counts = {"hosts": 1, "gpus": 4, "groups": 2, "users": 4, "grants": 2, "bookings": 5}
+    assert report["added"] == counts
+    assert [one["kind"] for one in report["left_out"]] == ["job", "job"]
+
+    (node,) = load_inventory()
+    assert (node.name, node.user, node.port) == ("127.0.0.1", "root", 42222)
+    assert [(user["name"], user["role"], user["groups"]) for user in reserve.json("users")] == [
+        ("alice", "admin", ["users"]),
+        ("bob", "user", ["users"]),
+        ("carol", "user", ["users"]),
+        ("dmitri", "user", ["students"]),
+    ]
+    assert [group["name"] for group in reserve.json("groups") if group["default"]] == ["users"]
+    with closing(open_calendar()) as calendar:
+        assert calendar.check_password("alice", "correct-horse-1")
+        assert not calendar.check_password("alice", "correct-horse-2")
+
+    always, nights = reserve.json("grants")
+    assert (always["hardware"]["everything"], always["audience"]["groups"]) == (True, ["users"])
+    assert nights["audience"] == {"everyone": False, "users": ["carol"], "groups": ["students"]}
+    assert nights["hardware"]["devices"] == ["GPU-00000003-aaaa-bbbb-cccc-000000000003"]
+    assert nights["hours"] == [
+        {"days": [1, 2, 3, 4, 5], "start": "18:00", "end": "08:00", "zone": "UTC"}
+    ]
+
+    bookings = {booking["title"]: booking for booking in reserve.json("list --all")}
+    assert sum(len(booking["devices"]) for booking in bookings.values()) == 7
+    bert = bookings["BERT fine-tune"]
+    assert (bert["user"], bert["description"], len(bert["devices"])) == ("bob", "two-GPU run", 2)
+    assert datetime.fromisoformat(bert["start"]) == datetime(2026, 12, 26, 8, tzinfo=UTC)
+    assert bookings["will be cancelled"]["state"] == "cancelled"
+    assert bookings["eval: zażółć 模型"]["user"] == "alice"
+    assert "42% load, 17% memory" in bookings["ablation"]["description"]
+
+
+def test_a_dry_run_reports_the_same_and_changes_nothing(bring, reserve, hive_home):
+    planned = bring("--dry-run")
+    assert reserve.json("list --all") == reserve.json("users") == reserve.json("audit") == []
+    assert not (hive_home / "hive.toml").exists()
+    assert bring() == planned | {"dry_run": False}
+
+
+def test_importing_again_adds_only_what_is_new_and_never_touches_the_source(bring, folder):
+    def files():
+        return {file: (file.read_bytes(), file.stat().st_mtime_ns) for file in folder.iterdir()}
+
+    execute(folder, "PRAGMA journal_mode = WAL")
+    before, first, second = files(), bring(), bring()
+    assert (second["present"], set(second["added"].values())) == (first["added"], {0})
+    assert files() == before
+    execute(folder, "UPDATE reservations SET title = 'renamed' WHERE id = 5")
+    execute(folder, reservation(8, 2, 0, "2027-01-01 08:00:00", "2027-01-01 09:00:00"))
+    assert bring()["added"] == second["added"] | {"bookings": 1}
+
+
+def test_rows_that_cannot_come_are_listed_and_the_rest_still_do(bring, folder):
+    day = ("2027-01-01 08:00:00", "2027-01-01 09:00:00")
+    execute(
+        folder,
+        reservation(8, 3, 0, "2026-12-26 09:00:00", "2026-12-26 10:00:00", "overlap")
+        + reservation(9, 99, 0, *day, "orphan")
+        + reservation(10, 2, 9, *day, "sold GPU")
+        + reservation(11, 2, 1, *reversed(day), "backwards")
+        + reservation(12, 2, 2, "soon", day[1], "garbled")
+        + "UPDATE restriction_schedules SET hour_end = hour_start;",
+    )
+    report = bring()
+    assert (report["added"]["bookings"], report["added"]["grants"]) == (5, 1)
+    assert len(reasons(report, "booking")) == 5
+    for title in ("overlap", "orphan", "sold GPU", "backwards", "garbled"):
+        assert title in str(reasons(report, "booking"))
+    assert "allow no time" in reasons(report, "grant")[0]
+
+
+def test_tensorhives_own_conventions_are_understood(bring, reserve, folder):
+    execute(
+        folder,
+        """UPDATE users SET email = '<email_missing>'; UPDATE groups SET name = 'lab';
+        UPDATE restrictions SET name = NULL; UPDATE reservations SET gpu_util_avg = -1;
+        UPDATE restriction_schedules SET hour_end = '23:59:00.000000';
+        UPDATE reservations SET is_cancelled = 1 WHERE id = 2;""",
+    )
+    assert bring()["added"]["bookings"] == 6
+    assert {user["email"] for user in reserve.json("users")} == {None}
+    assert [group["members"] for group in reserve.json("groups")][1] == ["dmitri"]
+    assert reserve.json("grants")[1]["hours"][0]["end"] == "00:00"
+    assert "% load" not in str(reserve.json("list --all"))
+
+
+def test_a_host_that_the_inventory_has_under_another_name_is_not_added(bring, reserve, hive_home):
+    (hive_home / "hive.toml").write_text('[nodes.big]\naddress = "127.0.0.1"\nport = 42222')
+    assert bring()["present"]["hosts"] == 1
+    assert {gpu["node"] for b in reserve.json("list --all") for gpu in b["devices"]} == {"big"}
+
+
+def test_the_main_config_says_where_the_files_are(bring, folder):
+    (folder / "database.sqlite").rename(folder / "lab.db")
+    config = "[database]\r\n  path = ~/.config/TensorHive/lab.db\r\n[auth]\r\nsecret_key = 5%x\r\n"
+    (folder / "main_config.ini").write_text(config, encoding="utf-16")
+    report = bring()
+    assert report["added"]["bookings"] == 5
+    assert reasons(report, "file") == ["main_config.ini: hive has its own settings."]
+
+
+def test_only_an_admin_imports(bring, reserve, hive_home):
+    reserve("users add ann --admin")
+    bring(user="bob", status=3)
+    assert not (hive_home / "hive.toml").exists()
+
+
+def test_release_0_3_has_its_gpus_found_by_reading_its_hosts(reserve, openssh, hive_home, tmp_path):
+    server = openssh()
+    (hive_home / "hive.toml").write_text(f'[ssh]\nkey = "{server.key}"')
+    (tmp_path / "hosts_config.ini").write_text(f"[127.0.0.1]\nuser = {USER}\nport = {server.port}")
+    times = "'2019-05-01 08:00:00.000000', '2019-05-01 09:00:00.000000', NULL"
+    rows = (
+        f"INSERT INTO reservations VALUES ({i}, 1, 'a', '', '{T4}{i}', {times});" for i in (0, 1)
+    )
+    execute(tmp_path, OLD_SCHEMA + "".join(rows))
+
+    assert "No host that could be read" in reserve("import tensorhive . --no-probe --dry-run").out
+    assert "task 'python old.py'" in reserve("import tensorhive .").out
+    (booking,) = reserve.json("list --all")
+    assert [(gpu["node"], gpu["index"]) for gpu in booking["devices"]] == [
+        ("127.0.0.1", 0),
+        ("127.0.0.1", 1),
+    ]
+
+
+@pytest.mark.parametrize(
+    ("name", "content", "message"),
+    [
+        ("notes.txt", "", "database is not at"),
+        ("database.sqlite", "", "it has no table users"),
+        ("database.sqlite", "user,title\n" * 50, "not a database"),
+        ("main_config.ini", "[auth]\nsecret-without-a-key", "line 2 is not"),
+    ],
+)
+def test_a_folder_that_is_not_tensorhives_is_refused(reserve, tmp_path, name, content, message):
+    (tmp_path / name).write_text(content)
+    error = reserve("import tensorhive .", status=2).err
+    assert message in error
+    assert "secret" not in error
