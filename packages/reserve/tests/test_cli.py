@@ -229,6 +229,7 @@ def test_with_no_gpu_the_way_to_get_some_is_shown(reserve, nvidia_smi):
         ("retitle 1", "new title"),
         ("run 1 --for 1h", "Missing argument"),
         ("run --for 1h -- python train.py", "neither a number of GPUs nor a booking"),
+        ("run 1 --for 1h --at fri 9:00 -- true", "Quote a time"),
         ("run booking:1 --for 1h -- true", "booked already"),
         ("shell 1 --for 1h -L 99999", "not a port"),
         ("shell 1 --for 1h", "needs a terminal"),

@@ -8,6 +8,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from hive.reserve.cli.drawing.canvas import Room
+from hive.reserve.cli.drawing.listing import draw_bookings
 from hive.reserve.cli.drawing.screen import draw_screen, faults
 from hive.reserve.cli.drawing.timeline import Schedule, draw_timeline
 from hive.reserve.domain.availability import Availability, Holder
@@ -129,6 +130,15 @@ def test_any_title_or_name_stays_text_within_its_line(text):
         assert not re.search("[\0-\t\v-\x1f\x7f-\x9f\u202e]", drawn)
 
 
+def test_a_list_is_shortened_only_on_a_terminal_that_it_does_not_fit():
+    gpus = [replace(gpu, simulated=True) for gpu in fleet(1, 2)]
+    bookings = [booking(1, "bob", gpus, NOW + 24 * HOUR, NOW + 240 * HOUR, title="a long title")]
+    full = "gpu000/[0-1] (simulated)  2030-05-02 12:00  2030-05-11 12:00  a long title"
+    assert draw_bookings(bookings, Room(80, 1, clips=False))[1].plain.endswith(full)
+    short = text_of(draw_bookings(bookings, ROOM), ROOM)
+    assert "*gpu000/[0-1]  Thu 12:00  11 May 12:00  a long title\n* Simulated." in short
+
+
 def test_a_timeline_has_bookings_and_maintenance_at_their_hours():
     gpus = fleet(4, 2)
     bookings = [
@@ -152,7 +162,7 @@ def test_a_timeline_follows_the_local_clock_across_a_change(day, hours):
     midnight, gpus = datetime.fromisoformat(day).astimezone(UTC), fleet(1, 1)
     monday = booking(1, "bob", gpus, midnight + hours * HOUR, midnight + (hours + 12) * HOUR)
     days, _, lane, *_ = timeline(gpus, [monday], start=midnight).splitlines()
-    assert lane.index("bob━━━·") == days.index("Mon")
+    assert lane.index("bob" + 9 * "━" + "·") == days.index("Mon")
 
 
 @given(st.integers(0, 999), st.integers(1, 10**8), st.integers(40, 200))
@@ -171,5 +181,5 @@ def test_a_timeline_of_a_thousand_gpus_shows_the_share_that_is_taken():
         for i, gpu in enumerate(gpus[:400])
     ]
     h100, a100 = timeline(gpus, bookings).splitlines()[2:4]
-    assert h100.split()[1].startswith("█▄··")
+    assert h100.split()[1].startswith("██▄▄··")
     assert set(a100.split()[1]) == set("·╎")

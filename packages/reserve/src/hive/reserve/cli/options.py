@@ -4,7 +4,7 @@ import functools
 import inspect
 from collections.abc import Callable
 from dataclasses import dataclass
-from datetime import datetime
+from datetime import datetime, timedelta
 from typing import Annotated, Any
 
 import typer
@@ -13,7 +13,7 @@ from hive.core import InputError, parse_duration
 from hive.core.cli import Except, On
 from hive.reserve.clock import read_time
 from hive.reserve.domain.sizes import parse_memory
-from hive.reserve.service.values import Request
+from hive.reserve.service.values import Change, Request
 
 
 def option(flags: str, metavar: str | None, summary: str) -> Any:
@@ -37,7 +37,7 @@ DryRun = Annotated[bool, option("--dry-run", None, "Only show what would happen.
 
 
 @dataclass(frozen=True, kw_only=True)
-class Wish:
+class BookingFlags:
     """The flags that say what to book."""
 
     duration: For = None
@@ -56,17 +56,22 @@ class Wish:
     def request(self, count: int | None) -> Request:
         if self.duration is None and self.until is None:
             raise InputError("Say how long to book for.", remedy="Add --for 4h or --until 18:00.")
-        if self.duration is not None and self.until is not None:
-            raise InputError("--for and --until both set the end.", remedy="Give one of them.")
+        check_one_end(self.duration, self.until)
         if self.until and self.earliest:
             raise InputError("--earliest needs --for, since the start is not known yet.")
         start = time_from(self.at)
+        change = Change(
+            start=start, duration=duration_from(self.duration), end=end_from(self.until, start)
+        )
+        return self.request_for(count, change)
+
+    def request_for(self, count: int | None, period: Change) -> Request:
         return Request(
             count=count,
             nodes=self.nodes,
-            start=start,
-            duration=None if self.duration is None else parse_duration(self.duration),
-            end=end_from(self.until, start),
+            start=period.start,
+            duration=period.duration,
+            end=period.end,
             earliest=self.earliest,
             on=tuple(self.on or ()),
             exclude=tuple(self.exclude or ()),
@@ -77,22 +82,31 @@ class Wish:
         )
 
 
-def takes_wish(command: Callable[..., None]) -> Callable[..., None]:
-    """Give a command all the flags of `Wish`, which reach it as its parameter `wish`."""
-    flags = inspect.signature(Wish).parameters
+def with_booking_flags(command: Callable[..., None]) -> Callable[..., None]:
+    """Give a command all the flags of `BookingFlags`, which reach it as its parameter `flags`."""
+    fields = inspect.signature(BookingFlags).parameters
 
     @functools.wraps(command)
     def with_flags(**given: Any) -> None:
-        command(wish=Wish(**{name: given.pop(name) for name in flags}), **given)
+        command(flags=BookingFlags(**{name: given.pop(name) for name in fields}), **given)
 
     parameters = [
         each.replace(kind=inspect.Parameter.KEYWORD_ONLY)
         for name, own in inspect.signature(command).parameters.items()
-        for each in (flags.values() if name == "wish" else [own])
+        for each in (fields.values() if name == "flags" else [own])
     ]
     vars(with_flags)["__signature__"] = inspect.Signature(parameters)
     with_flags.__annotations__ = {each.name: each.annotation for each in parameters}
     return with_flags
+
+
+def check_one_end(duration: str | None, until: str | None) -> None:
+    if duration is not None and until is not None:
+        raise InputError("--for and --until both set the end.", remedy="Give one of them.")
+
+
+def duration_from(text: str | None) -> timedelta | None:
+    return None if text is None else parse_duration(text)
 
 
 def time_from(text: str | None) -> datetime | None:

@@ -20,7 +20,7 @@ from hive.core.cli import note, run_attached, warn
 from hive.reserve.cli import wording
 from hive.reserve.cli.attendant import Attendant
 from hive.reserve.cli.keeper import keeping
-from hive.reserve.cli.options import Wish
+from hive.reserve.cli.options import BookingFlags
 from hive.reserve.cli.session import opened
 from hive.reserve.cli.visit import Visit, visiting
 from hive.reserve.cli.waiting import obtain, started, unwind_on_signals
@@ -39,7 +39,7 @@ class Launch:
     """Its methods take what to book, or a booking's id, and give the program's exit status."""
 
     program: Program
-    wish: Wish
+    flags: BookingFlags
     _: KW_ONLY
     ports: Mapping[int, int]
     extend: bool
@@ -48,7 +48,7 @@ class Launch:
     def run(self, source: Request | int) -> int:
         unwind_on_signals()
         if isinstance(source, int):
-            return self._run(started(_own(source)), self.wish.on)
+            return self._run(started(_own(source)), self.flags.on)
         booking = self._book(replace(source, leased=True))
         try:
             with keeping(reserve_settings().database, booking.user, booking.id):
@@ -63,7 +63,7 @@ class Launch:
         is_new = isinstance(source, Request)
         booking = _own(source) if isinstance(source, int) else self._book(source, copies=False)
         try:
-            status = self._shell(started(booking), None if is_new else self.wish.on)
+            status = self._shell(started(booking), None if is_new else self.flags.on)
         except (HiveError, KeyboardInterrupt, SystemExit):  # Not the OSError of a lost terminal.
             if is_new:
                 _release(booking)
@@ -77,7 +77,7 @@ class Launch:
         here = load_inventory().get("local")
         request = replace(request, prefer_node=here.id if here else None)
         check = self._check_folder if copies else None
-        booking = obtain(request, wait=self.wish.wait or self.wish.earliest, on_booked=check)
+        booking = obtain(request, wait=self.flags.wait or self.flags.earliest, on_booked=check)
         note(wording.confirmation(booking))
         return booking
 

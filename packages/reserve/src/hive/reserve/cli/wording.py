@@ -4,21 +4,12 @@ from collections.abc import Sequence
 from datetime import datetime
 
 from hive.core import fold_names, format_time
-from hive.core.cli import print_table
 from hive.reserve.domain.bookings import Booking, remaining
 from hive.reserve.domain.devices import Gpu, fold_gpus
 from hive.reserve.domain.rules import Audience, Hardware
 from hive.reserve.service.values import CalendarName
 
 NO_BOOKINGS = "You have no bookings. Make one with `hive reserve 1 --for 4h`."
-
-
-def print_bookings(bookings: Sequence[Booking]) -> None:
-    rows = (
-        [b.id, b.user, b.state, gpus_of(b), format_time(b.start), format_time(b.end), b.title]
-        for b in bookings
-    )
-    print_table(["ID", "USER", "STATE", "GPUS", "START", "END", "TITLE"], rows, right=["ID"])
 
 
 def confirmation(booking: Booking) -> str:

@@ -2,16 +2,16 @@
 
 from collections import Counter
 from dataclasses import replace
-from datetime import timedelta
 from typing import Annotated
 
 import typer
 
-from hive.core import InputError, parse_duration
+from hive.core import InputError
 from hive.core.cli import Except, Json, On, note, print_json, print_line, progress
 from hive.reserve.cli import documents, wording
 from hive.reserve.cli.options import (
     At,
+    BookingFlags,
     BookingId,
     Description,
     Earliest,
@@ -19,12 +19,13 @@ from hive.reserve.cli.options import (
     Memory,
     Model,
     Until,
-    Wish,
     argument,
+    check_one_end,
+    duration_from,
     end_from,
     option,
-    takes_wish,
     time_from,
+    with_booking_flags,
 )
 from hive.reserve.cli.session import name_calendar, opened
 from hive.reserve.domain.bookings import Booking, remaining
@@ -35,9 +36,9 @@ app = typer.Typer()
 
 
 @app.command()
-@takes_wish
+@with_booking_flags
 def book(
-    wish: Wish,
+    flags: BookingFlags,
     count: Annotated[
         int | None, argument("[N]", "How many GPUs of one node. Without it, all that --on names.")
     ] = None,
@@ -50,13 +51,14 @@ def book(
     """
     from hive.reserve.cli.waiting import obtain
 
-    booking = obtain(replace(wish.request(count), holder=holder), wait=wish.wait)
+    booking = obtain(replace(flags.request(count), holder=holder), wait=flags.wait)
     _report(booking, wording.confirmation(booking), as_json=as_json)
     if not as_json:
         name_calendar()
+        name = f"booking:{booking.id}"
         note(
-            f"Use it with `hive reserve shell booking:{booking.id}`, "
-            f"and give it back with `hive reserve release {booking.id}`."
+            f"Use it with `hive reserve shell {name}`, or `--on {name}`.\n"
+            f"Give it back with `hive reserve release {booking.id}`."
         )
 
 
@@ -73,7 +75,7 @@ def extend(
     """
     if (duration is None) == (until is None):
         raise InputError("Give either --by or --until.", remedy="For example, --by 2h.")
-    change = Change(extend_by=_duration(duration))
+    change = Change(extend_by=duration_from(duration))
     before = _read(booking)
     if end := end_from(until, before.end):
         if end < before.end:
@@ -106,35 +108,36 @@ def move(
 
     Example: hive reserve move 12 --at "fri 14:00"
     """
-    wish = Wish(earliest=earliest, model=model, min_memory=min_memory, on=on, exclude=exclude)
-    if wish == Wish() and (at, duration, until) == (None, None, None):
+    flags = BookingFlags(
+        earliest=earliest, model=model, min_memory=min_memory, on=on, exclude=exclude
+    )
+    if flags == BookingFlags() and (at, duration, until) == (None, None, None):
         raise InputError("Say where to move it.", remedy="Give --at, --for, --until or --on.")
+    check_one_end(duration, until)
     before, start = _read(booking), time_from(at)
     end = end_from(until, start or max(before.start, before.as_of))
-    change = Change(start=start, duration=_duration(duration), end=end)
-    if wish == Wish():
+    change = Change(start=start, duration=duration_from(duration), end=end)
+    if flags == BookingFlags():
         after = _change(before.id, change)
     else:
         calendar, user = opened()
         with progress("Reading the GPUs"):
-            after = calendar.rebook(user, before.id, _in_place_of(before, wish, change))
+            after = calendar.rebook(user, before.id, _in_place_of(before, flags, change))
     _report(after, f"Moved booking {after.id}: {wording.holding(after)}.", as_json=as_json)
 
 
-def _in_place_of(before: Booking, wish: Wish, change: Change) -> Request:
+def _in_place_of(before: Booking, flags: BookingFlags, change: Change) -> Request:
     """As many GPUs for as long, and of the same model unless others are asked for."""
     gpus = wording.held_gpus(before)
     per_node, models = Counter(gpu.node_id for gpu in gpus), {gpu.model for gpu in gpus}
-    keeps_model = len(models) == 1 and not (wish.on or wish.model or wish.min_memory)
-    request = replace(wish, duration="1h").request(max(per_node.values()))
-    return replace(
-        request,
-        nodes=len(per_node),
-        model=models.pop() if keeps_model else request.model,
-        start=change.start or (None if wish.earliest else before.start),
+    keeps_model = len(models) == 1 and not (flags.on or flags.model or flags.min_memory)
+    period = replace(
+        change,
+        start=change.start or (None if flags.earliest else before.start),
         duration=None if change.end else change.duration or before.end - before.start,
-        end=change.end,
     )
+    flags = replace(flags, nodes=len(per_node), model=models.pop() if keeps_model else flags.model)
+    return flags.request_for(max(per_node.values()), period)
 
 
 @app.command()
@@ -184,10 +187,6 @@ def cancel(booking: BookingId, as_json: Json = False) -> None:
     calendar, user = opened()
     after = calendar.cancel(user, booking_id)
     _report(after, f"Cancelled booking {after.id}: {wording.gpus_of(after)}.", as_json=as_json)
-
-
-def _duration(text: str | None) -> timedelta | None:
-    return None if text is None else parse_duration(text)
 
 
 def _read(booking: str) -> Booking:

@@ -7,10 +7,19 @@ from typing import Annotated
 
 import typer
 
-from hive.core import InputError, format_time, parse_duration, replacing
+from hive.core import InputError, format_time, replacing
 from hive.core.cli import Except, Json, On, note, print_json, print_line, print_table
 from hive.reserve.cli import documents, wording
-from hive.reserve.cli.options import At, BookingId, Unfolded, argument, end_from, option, time_from
+from hive.reserve.cli.options import (
+    At,
+    BookingId,
+    Unfolded,
+    argument,
+    duration_from,
+    end_from,
+    option,
+    time_from,
+)
 from hive.reserve.cli.session import name_calendar, opened
 from hive.reserve.clock import read_past_time
 from hive.reserve.domain.bookings import Booking, Hold
@@ -47,7 +56,9 @@ def list_bookings(
         print_json([documents.booking(booking) for booking in bookings])
         return
     if bookings:
-        wording.print_bookings(bookings)
+        from hive.reserve.cli.drawing.listing import print_bookings
+
+        print_bookings(bookings)
     else:
         note("No booking matches." if holder or since or until else wording.NO_BOOKINGS)
     name_calendar()
@@ -93,7 +104,7 @@ def draw_calendar(
     """
     from hive.reserve.cli.schedule import show_schedule
 
-    length = None if duration is None else parse_duration(duration)
+    length = duration_from(duration)
     show_schedule(time_from(at), length, on, exclude, unfolded=unfolded, as_json=as_json)
 
 

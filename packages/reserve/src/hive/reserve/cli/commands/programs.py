@@ -9,7 +9,7 @@ import typer
 
 from hive.core import InputError, Node, RefusedError
 from hive.core.cli import Cwd, Env, Json, Setup, Words, note, print_json, print_line, program_from
-from hive.reserve.cli.options import Wish, argument, option, takes_wish
+from hive.reserve.cli.options import BookingFlags, argument, option, with_booking_flags
 from hive.reserve.cli.session import opened
 from hive.reserve.domain.bookings import Booking, remaining
 from hive.reserve.service.values import Request, parse_booking_id
@@ -18,7 +18,7 @@ app = typer.Typer()
 
 What = Annotated[str, argument("N|booking:ID", "How many GPUs to book, or a booking of yours.")]
 Extend = Annotated[
-    bool, option("--extend/--no-extend", None, "Whether to extend the booking when time runs out.")
+    bool, option("--extend/--no-extend", None, "Extend the booking as it ends; the default.")
 ]
 Ports = Annotated[
     list[str] | None,
@@ -27,11 +27,11 @@ Ports = Annotated[
 
 
 @app.command()
-@takes_wish
+@with_booking_flags
 def run(
     what: What,
     words: Words,
-    wish: Wish,
+    flags: BookingFlags,
     ports: Ports = None,
     extend: Extend = True,
     env: Env = None,
@@ -48,17 +48,19 @@ def run(
     """
     from hive.reserve.cli.running import Launch
 
+    if (flags.at or flags.until) and re.fullmatch(r"[0-9][0-9:]*([ap]m)?", words[0].lower()):
+        raise InputError(f"'{words[0]}' would be the program.", remedy='Quote a time: "fri 9:00".')
     program = program_from(words, env=env, cwd=cwd, setup=setup)
-    source = _source(what, wish)
-    launch = Launch(program, wish, ports=_ports(ports), extend=extend, as_json=as_json)
+    source = _source(what, flags)
+    launch = Launch(program, flags, ports=_ports(ports), extend=extend, as_json=as_json)
     raise typer.Exit(launch.run(source))
 
 
 @app.command()
-@takes_wish
+@with_booking_flags
 def shell(
     what: What,
-    wish: Wish,
+    flags: BookingFlags,
     ports: Ports = None,
     extend: Extend = True,
     env: Env = None,
@@ -74,21 +76,21 @@ def shell(
     from hive.reserve.cli.running import SHELL, Launch
 
     program = program_from([SHELL], env=env, cwd=cwd, setup=setup)
-    source = _source(what, wish)
-    launch = Launch(program, wish, ports=_ports(ports), extend=extend)
+    source = _source(what, flags)
+    launch = Launch(program, flags, ports=_ports(ports), extend=extend)
     raise typer.Exit(launch.shell(source))
 
 
-def _source(what: str, wish: Wish) -> Request | int:
+def _source(what: str, flags: BookingFlags) -> Request | int:
     """What to book, or the id of the booking to use."""
     if re.fullmatch(r"[0-9]{1,9}", what):
-        return wish.request(int(what))
+        return flags.request(int(what))
     if not what.startswith("booking:"):
         raise InputError(
             f"'{what[:80]}' is neither a number of GPUs nor a booking.",
             remedy="Put one such as 2 or booking:12 first.",
         )
-    if wish != Wish(on=wish.on, wait=wish.wait):
+    if flags != BookingFlags(on=flags.on, wait=flags.wait):
         raise InputError(
             f"{what} is booked already, so only --on can say which part of it to use.",
             remedy="Change it with `hive reserve extend` or `hive reserve move`.",
@@ -113,9 +115,9 @@ def print_environment(
     booking: Annotated[str | None, argument("[ID]", "Only this booking's GPUs.")] = None,
     as_json: Json = False,
 ) -> None:
-    """Print the exports for the GPUs that you hold now on this machine.
+    """Print exports for your GPUs on this machine.
 
-    If there are none, the exports hide every GPU, and the exit status is 3.
+    If you hold none now, the exports hide every GPU, and the exit status is 3.
 
     Example: eval "$(hive reserve env)"
     """

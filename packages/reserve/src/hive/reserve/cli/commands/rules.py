@@ -121,10 +121,10 @@ def save_grant(
         calendar, user = opened()
         with progress("Reading the GPUs"):
             fields["hardware"] = calendar.hardware(user, tuple(on or ["all"]), tuple(exclude or ()))
-    is_first = not _all("grant")
-    _save(context, replace(before, **fields), yes=yes, as_json=as_json)
-    if is_first:
-        note("This is the first grant: from now on, only what a grant allows can be booked.")
+    grant = replace(before, **fields)
+    if not _all("grant"):
+        note("This is the first grant. With it, only what a grant allows can be booked.")
+    _save(context, grant, yes=yes, as_json=as_json)
 
 
 @_add_and_set(

@@ -22,7 +22,17 @@ from hive.core.cli import (
 )
 from hive.reserve.cli import documents, wording
 from hive.reserve.cli.commands.administering import group_listing, note_bookings, print_listing
-from hive.reserve.cli.options import At, DryRun, For, Until, argument, end_from, option, time_from
+from hive.reserve.cli.options import (
+    At,
+    DryRun,
+    For,
+    Until,
+    argument,
+    check_one_end,
+    end_from,
+    option,
+    time_from,
+)
 from hive.reserve.cli.session import opened
 from hive.reserve.clock import read_past_time
 from hive.reserve.domain.rules import Maintenance
@@ -100,11 +110,10 @@ def add_maintenance(
 def _period(
     at: str | None, duration: str | None, until: str | None
 ) -> tuple[datetime | None, datetime | None]:
+    check_one_end(duration, until)
     start = time_from(at)
     if duration is None:
         return start, end_from(until, start)
-    if until is not None:
-        raise InputError("--for and --until both set the end.", remedy="Give one of them.")
     return start, (start or datetime.now(UTC)) + parse_duration(duration)
 
 

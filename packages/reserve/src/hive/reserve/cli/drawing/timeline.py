@@ -25,10 +25,9 @@ from hive.reserve.domain.bookings import Booking
 from hive.reserve.domain.devices import Gpu, fold_gpus
 from hive.reserve.domain.rules import Maintenance
 
-USUAL_STEP = timedelta(hours=2)
-
 _DAY = timedelta(days=1)
 _STEPS = [timedelta(minutes=m) for m in (1, 2, 5, 10, 15, 20, 30, 60, 120, 180, 240, 360, 480, 720)]
+_USUAL_STEPS = [timedelta(hours=hours) for hours in (1, 2, 3)]
 _STROKES = {"booked": "━", "yours": "═", "maintenance": "░"}
 _SHARES = "▂▄▆█"
 
@@ -58,13 +57,13 @@ Lane = tuple[_Bar | None, ...]
 
 def horizon(start: datetime, room: Room) -> datetime:
     """No timeline without an end goes past this."""
-    return start + room.width * USUAL_STEP
+    return start + room.width * _USUAL_STEPS[-1]
 
 
 def draw_timeline(schedule: Schedule, user: str, room: Room) -> list[Text]:
     bars, margin = _bars(schedule, user), 0
     while True:  # What the labels are depends on the columns, which get what the labels leave.
-        axis = _Axis(schedule.start, schedule.end, room.width - margin - 1)
+        axis = _Axis(schedule, room.width - margin - 1)
         lanes = {gpu: axis.lane(bars[gpu.id]) for gpu in schedule.gpus}
         rows, key = _rows(lanes, axis, room)
         needed = min(max(len(name) for name, _ in rows) + 1, room.width // 3)
@@ -97,8 +96,9 @@ def _bars(schedule: Schedule, user: str) -> defaultdict[str, list[_Bar]]:
 class _Axis:
     """Every day gets as many columns, also one of 23 or 25 hours."""
 
-    def __init__(self, start: datetime, end: datetime | None, columns: int) -> None:
-        self.step = _step(end - start, columns) if end else USUAL_STEP
+    def __init__(self, schedule: Schedule, columns: int) -> None:
+        start, end = schedule.start, schedule.end
+        self.step = _step(schedule, columns)
         wall = start.astimezone().replace(tzinfo=None)
         first = wall - (wall - datetime.combine(wall, time())) % min(self.step, _DAY)
         walls = (first + count * self.step for count in range(columns + 1))
@@ -159,8 +159,12 @@ class _Axis:
         return line
 
 
-def _step(length: timedelta, columns: int) -> timedelta:
-    least = length / (columns - 1)
+def _step(schedule: Schedule, columns: int) -> timedelta:
+    """Without an end, a few days: the fewer, the sooner the bookings are over."""
+    ends = [one.end for one in schedule.bookings] + [one.start for one in schedule.maintenance]
+    least = ((schedule.end or max(ends, default=schedule.start)) - schedule.start) / (columns - 1)
+    if not schedule.end:
+        return next((step for step in _USUAL_STEPS if step >= least), _USUAL_STEPS[-1])
     return next((step for step in _STEPS if step >= least), math.ceil(least / _DAY) * _DAY)
 
 
