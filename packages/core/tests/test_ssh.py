@@ -235,6 +235,12 @@ def test_a_jump_hosts_changed_key_is_refused(openssh, config):
         ask(box.node(jump="gate"))
 
 
+def test_a_jump_host_is_offered_the_key_of_the_node_behind_it(openssh):
+    gate, box = openssh(), openssh()
+    gate.authorize(box.key)
+    assert ask(box.node(jump=f"{USER}@127.0.0.1:{gate.port}")) == "in"
+
+
 def test_the_sandbox_can_be_a_jump_host(openssh, sandbox):
     assert ask(openssh().node(jump="sandbox-1")) == "in"
 

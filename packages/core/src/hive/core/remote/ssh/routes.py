@@ -30,6 +30,8 @@ class Identity:
     certificate_files: tuple[Path, ...]
     agent: str | None
     named_keys_only: bool
+    spare_key_files: tuple[Path, ...] = ()
+    """Tried last. A jump host often takes the key of the node behind it."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -96,7 +98,10 @@ class Router:
         hop = replace(hop, jump=",".join(earlier) or hop.jump)
         if self._settings.system_jump:
             return replace(route, proxy=_system_ssh(hop, route), system_jump=jump)
-        return replace(route, via=self._route(hop, (*beyond, node.name)))
+        via = self._route(hop, (*beyond, node.name))
+        if node.key and not via.identity.key_files:
+            via = replace(via, identity=replace(via.identity, spare_key_files=_files(node.key)))
+        return replace(route, via=via)
 
     def _hop(self, text: str) -> Node:
         if not (found := _HOP.fullmatch(text.strip())):
