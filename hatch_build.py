@@ -42,7 +42,7 @@ def _is_pips_clone(root: Path) -> bool:
 def _origin(root: Path) -> str:
     """The address that pip cloned, without a password or token."""
     url = urlsplit(_git(root, "config", "remote.origin.url"))
-    host = url.netloc.rpartition("@")[2]
+    host = url.netloc.rpartition("@")[2] or "localhost"  # pip 23 refuses git+file:/// here.
     login = f"{url.username}@" if url.scheme == "ssh" and url.username else ""
     return f"{url.scheme or 'file'}://{login}{host}{quote(unquote(url.path))}"
 

@@ -93,8 +93,13 @@ def install_every_way(session: nox.Session, source: Path) -> None:
         source.with_name("dist"),
     )
     wheels = sorted(map(str, Path("dist").glob("*.whl")))
+    names = [Path(wheel).name.partition("-")[0] for wheel in wheels]
     for way, wanted in {"folder": [str(source)], "git": [address], "wheels": wheels}.items():
         session.run("python", "-m", "venv", way)
+        # pip would take minutes over other projects' packages, so uv puts those in beforehand.
+        into = ("--quiet", "--python", f"{way}/bin/python")
+        session.run("uv", "pip", "install", *into, *wheels)
+        session.run("uv", "pip", "uninstall", *into, *names)
         session.run(f"{way}/bin/pip", "install", "--quiet", "--no-compile", *wanted, external=True)
     tool = {"UV_TOOL_DIR": "tool", "UV_TOOL_BIN_DIR": "tool-programs/bin"}
     session.run("uv", "tool", "install", "--quiet", "--python", sys.executable, address, env=tool)
