@@ -1,13 +1,13 @@
 """How each GPU stands: what is on it now, joined with what the calendar says."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from datetime import datetime
 from typing import Literal
 
 from hive.reserve.domain.devices import Gpu, Sighting
 from hive.reserve.domain.rules import Maintenance
-from hive.reserve.domain.spans import NEVER, Span, clipped, merged, moment, span
+from hive.reserve.domain.spans import NEVER, Edges, clipped, merged, moment, paired, span
 
 Status = Literal["free", "booked", "busy", "maintenance", "split", "broken", "unknown"]
 
@@ -45,7 +45,7 @@ def assess(
     sighting: Sighting,
     *,
     holder: Holder | None,
-    held: Iterable[Span],
+    held: Edges,
     maintenance: Sequence[Maintenance],
     user: str,
     now: int,
@@ -53,7 +53,7 @@ def assess(
     """`held` and `maintenance` are this GPU's, from now on."""
     blocks = [(span(block.start, block.end), block) for block in maintenance]
     current = next((block for (start, end), block in blocks if start <= now < end), None)
-    closed = clipped(merged([*held, *(when for when, _ in blocks)]), (now, NEVER))
+    closed = clipped(merged([*paired(held), *(when for when, _ in blocks)]), (now, NEVER))
     free_at = closed.pop(0)[1] if closed and closed[0][0] == now else NEVER
     return Availability(
         sighting=sighting,

@@ -42,10 +42,10 @@ def place(
             idle,
         )
 
-    roomy = sorted((node for node in pool.nodes if len(node.offered - unusable) >= count), key=cost)
+    roomy = [node for node in pool.nodes if len(node.offered - unusable) >= count]
     if len(roomy) < shape.nodes:
         return None
-    chosen = _alike(roomy, shape.nodes)
+    chosen = _alike(sorted(roomy, key=cost), shape.nodes)
     return [gpu for node in chosen for gpu in _best_first(pool, node.offered - unusable)[:count]]
 
 

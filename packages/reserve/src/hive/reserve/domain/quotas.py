@@ -7,7 +7,7 @@ from zoneinfo import ZoneInfo
 
 from hive.reserve.domain.rules import Quota
 from hive.reserve.domain.search import avoiding
-from hive.reserve.domain.spans import DAY, HOUR, NEVER, Span, moment, overlap, tick
+from hive.reserve.domain.spans import DAY, HOUR, NEVER, Span, edges, moment, overlap, tick
 
 Use = tuple[int, int, int]
 """One GPU's start and end, and when its booking was made."""
@@ -65,7 +65,7 @@ class Allowance:
         crowded = [part for part, level in levels if level > room]
         if room >= 0 and not crowded:
             return None
-        retry_at = NEVER if room < 0 else avoiding(crowded, self._demand.length)(wanted[0])
+        retry_at = NEVER if room < 0 else avoiding(edges(crowded), self._demand.length)(wanted[0])
         used = max((level for _, level in levels), default=0)
         return Excess(quota=self._quota, week=None, used=used, asked=asked, retry_at=retry_at)
 
@@ -126,9 +126,9 @@ def _total_within(spans: Iterable[Span], week: Span) -> int:
 
 def _levels(spans: Sequence[Span]) -> Iterator[tuple[Span, int]]:
     """How many of the spans cover each stretch between two of their edges."""
-    edges = sorted([(start, 1) for start, _ in spans] + [(end, -1) for _, end in spans])
+    steps = sorted([(start, 1) for start, _ in spans] + [(end, -1) for _, end in spans])
     level = previous = 0
-    for at, step in edges:
+    for at, step in steps:
         if level and previous < at:
             yield (previous, at), level
         level, previous = level + step, at

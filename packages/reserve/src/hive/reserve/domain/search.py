@@ -1,22 +1,26 @@
 """The earliest start that suits many GPUs, nodes and rules at once."""
 
-from bisect import bisect_right
-from collections.abc import Callable, Iterable, Sequence
+from bisect import bisect_left
+from collections.abc import Callable, Sequence
 
-from hive.reserve.domain.spans import NEVER, Span, merged
+from hive.reserve.domain.spans import NEVER, Edges
 
 Fit = Callable[[int], int]
 """Gives back a start that suits. For any other it gives a later one, and skips none that suits."""
 
 
-def avoiding(spans: Iterable[Span], length: int) -> Fit:
-    """Suits the starts from which `length` passes without touching any of the spans."""
-    barred = merged([(start - length + 1, end) for start, end in spans])
-    firsts = [first for first, _ in barred]
+def avoiding(taken: Edges, length: int) -> Fit:
+    """Suits the starts from which `length` passes without touching any of the spans.
+
+    With the starts and the ends each in order, a gap lies between the n-th end and the next start,
+    even if the spans overlap.
+    """
+    between = zip([0, *sorted(taken[1::2])], [*sorted(taken[::2]), NEVER], strict=True)
+    windows = [(closes - length, opens) for opens, closes in between if closes - opens >= length]
 
     def fit(start: int) -> int:
-        before = bisect_right(firsts, start)
-        return max(start, barred[before - 1][1]) if before else start
+        following = bisect_left(windows, (start,))
+        return max(start, windows[following][1]) if following < len(windows) else NEVER
 
     return fit
 

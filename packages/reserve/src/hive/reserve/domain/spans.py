@@ -8,6 +8,8 @@ from collections.abc import Iterable
 from datetime import UTC, datetime, timedelta
 
 Span = tuple[int, int]
+Edges = list[int]
+"""Many spans as one flat list, of a start and an end for each, in no particular order."""
 
 _EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
 _TICK = timedelta(microseconds=1)
@@ -38,6 +40,14 @@ def overlap(one: Span, other: Span) -> int:
     return max(0, min(one[1], other[1]) - max(one[0], other[0]))
 
 
+def edges(spans: Iterable[Span]) -> Edges:
+    return [edge for one in spans for edge in one]
+
+
+def paired(flat: Edges) -> list[Span]:
+    return list(zip(flat[::2], flat[1::2], strict=True))
+
+
 def merged(spans: Iterable[Span]) -> list[Span]:
     """Their union, as spans that are in order and do not touch."""
     union: list[Span] = []
@@ -56,5 +66,5 @@ def clipped(spans: Iterable[Span], within: Span) -> list[Span]:
 
 def gaps(spans: Iterable[Span], within: Span) -> list[Span]:
     """The parts of `within` that none of the spans covers."""
-    edges = [within[0], *(edge for s in merged(clipped(spans, within)) for edge in s), within[1]]
-    return [(start, end) for start, end in zip(edges[::2], edges[1::2], strict=True) if start < end]
+    between = paired([within[0], *edges(merged(clipped(spans, within))), within[1]])
+    return [(start, end) for start, end in between if start < end]

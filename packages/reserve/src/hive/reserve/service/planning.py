@@ -13,11 +13,12 @@ from hive.reserve.domain.pool import Pool
 from hive.reserve.domain.quotas import Allowance, Demand, Excess, Use, counted_span
 from hive.reserve.domain.rules import Quota
 from hive.reserve.domain.search import Fit, all_of, at_least, avoiding
-from hive.reserve.domain.spans import DAY, HOUR, Span, tick
+from hive.reserve.domain.spans import DAY, HOUR, Span, edges, tick
 from hive.reserve.store.database import Transaction
 
 SOON = HOUR // 12
 """What is on a GPU now is expected to be there still for a booking that starts within this."""
+FIRST_SLICE = DAY
 SEARCH_REACH = 366 * DAY
 
 
@@ -76,13 +77,13 @@ class Planner:
         beyond a slice can only make it later, so the next slice begins where this one pointed.
         """
         left_out = self.wish.pool.broken | (frozenset() if hopeful else self.doubtful)
-        start, reach, last = self.wish.start, DAY, self.wish.start + SEARCH_REACH
+        start, reach, last = self.wish.start, FIRST_SLICE, self.wish.start + SEARCH_REACH
         while start <= last:
             latest = min(start + reach, last)
             start = self._fit((start, latest + self.wish.length), left_out, latest)(start)
             if start <= latest:
                 return start
-            reach *= 4
+            reach *= 8
         return None
 
     @cached_property
@@ -127,15 +128,15 @@ class Planner:
 
     def _gpu_fits(self, within: Span, left_out: frozenset[str], latest: int) -> dict[str, Fit]:
         length = self.wish.length
-        own = self._tx.holds.spans(within, ignoring=self.wish.replaces)
+        own = self._tx.holds.edges(within, ignoring=self.wish.replaces)
         held = self._catalog.shared_with_relatives(own)
         closed = defaultdict(list)
         for closure in self.closures(within):
-            fit = avoiding(closure.spans, length)
+            fit = avoiding(edges(closure.spans), length)
             for gpu_id in closure.gpus:
                 closed[gpu_id].append(fit)
         return {
-            gpu_id: all_of([avoiding(held.get(gpu_id, ()), length), *closed[gpu_id]], latest=latest)
+            gpu_id: all_of([avoiding(held.get(gpu_id, []), length), *closed[gpu_id]], latest=latest)
             for gpu_id in self.wish.pool.sightings.keys() - left_out
         }
 

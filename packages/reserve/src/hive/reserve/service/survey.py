@@ -4,6 +4,7 @@ import re
 from collections.abc import Callable, Collection, Iterable, Sequence
 from dataclasses import dataclass, field, replace
 from datetime import datetime
+from functools import lru_cache
 from itertools import chain
 
 from hive.core import Inventory, Node, NodeReading, Target, load_inventory, probe, select
@@ -79,7 +80,10 @@ class Fleet:
 
     def survey(self, on: Sequence[str] = (), exclude: Sequence[str] = ()) -> Survey:
         inventory = self.inventory()
-        targets = select(on or "all", exclude=exclude, inventory=inventory)
+        if on or exclude:
+            targets = select(on or "all", exclude=exclude, inventory=inventory)
+        else:
+            targets = _every_node(inventory)
         names = [rest for selector in on if (rest := _ALL.sub("", selector)).strip(", \t\n")]
         only_names = bool(on) and names == list(on)
         readings = self._read_targets(targets)
@@ -131,6 +135,11 @@ class Fleet:
 
 def expiries(nodes: Iterable[Node]) -> dict[str, datetime]:
     return {node.id: node.expires_at for node in nodes if node.expires_at}
+
+
+@lru_cache(1)
+def _every_node(inventory: Inventory) -> list[Target]:
+    return select("all", inventory=inventory)
 
 
 def _is_partial(reading: NodeReading) -> bool:

@@ -17,13 +17,13 @@ from hive.reserve.store.database import Transaction
 def overview(tx: Transaction, user: str, stock: Stock) -> Overview:
     now, catalog = tick(tx.now), tx.registry.catalog()
     holders = first_holders(tx, (now, now + 1))
-    held = catalog.shared_with_relatives(tx.holds.spans((now, NEVER)))
+    held = catalog.shared_with_relatives(tx.holds.edges((now, NEVER)))
     blocks = [(block, catalog.touched_by(block.hardware)) for block in tx.rules.maintenance()]
     gpus = (
         assess(
             one.seen_by(user),
             holder=holders.get(one.gpu.id),
-            held=held.get(one.gpu.id, ()),
+            held=held.get(one.gpu.id, []),
             maintenance=[block for block, blocked in blocks if one.gpu.id in blocked],
             user=user,
             now=now,

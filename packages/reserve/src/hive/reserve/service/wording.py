@@ -46,7 +46,7 @@ def rule(one: Rule, catalog: Catalog) -> str:
         terms = [hardware(one.hardware, catalog), period(one.start, one.end), hours(one.hours)]
     else:
         terms = _limit(one) if isinstance(one, Limit) else _quota(one)
-    return f"for {_audience(one.audience)}: {_joined(terms)}"
+    return f"for {audience(one.audience)}: {_joined(terms)}"
 
 
 def maintenance(block: Maintenance, catalog: Catalog) -> str:
@@ -87,7 +87,7 @@ def _quota(one: Quota) -> list[str]:
     ]
 
 
-def _audience(whom: Audience) -> str:
+def audience(whom: Audience) -> str:
     if whom.everyone:
         return "everyone"
     return _joined([*whom.users, *(f"group {name}" for name in whom.groups)]) or "nobody"

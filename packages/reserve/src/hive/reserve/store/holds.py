@@ -1,5 +1,6 @@
 """Who holds which GPU in a span of time. No query here reads history, or makes a `Booking`."""
 
+import json
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from typing import Any
@@ -8,8 +9,16 @@ import sqlalchemy as sa
 
 from hive.reserve.domain.availability import Holder
 from hive.reserve.domain.quotas import Use
-from hive.reserve.domain.spans import Span, moment, tick
-from hive.reserve.store.schema import LIVE, LIVE_AND_LONG, LIVE_AND_SHORT, SHORT, bookings, holds
+from hive.reserve.domain.spans import Edges, Span, moment, tick
+from hive.reserve.store.schema import (
+    LIVE,
+    LIVE_AND_LONG,
+    LIVE_AND_SHORT,
+    SHORT,
+    bookings,
+    devices,
+    holds,
+)
 from hive.reserve.store.session import Row, Session
 
 _START, _END, _NOW = (sa.bindparam(name, type_=sa.BigInteger) for name in ("start", "end", "now"))
@@ -31,7 +40,17 @@ def parameters(session: Session, within: Span, ignoring: int = 0) -> dict[str, o
 
 
 _PERIOD = holds.c.starts_at, holds.c.ends_at
-_TAKEN = live_holds(holds.c.device_id)
+# A row costs a microsecond or two to fetch, so these two return their many values as joined text.
+_TAKEN = sa.select(
+    sa.func.aggregate_strings(live_holds(holds.c.device_id).subquery().c.device_id, "\n")
+)
+_EDGES_OF_STARTING = sa.select(
+    devices.c.id,
+    sa.select(sa.func.aggregate_strings(sa.literal_column("starts_at || ',' || ends_at"), ","))
+    .where(holds.c.device_id == devices.c.id, sa.text(LIVE), _NOT_IGNORED)
+    .where(holds.c.starts_at > _START, holds.c.starts_at < _END)
+    .scalar_subquery(),
+)
 _SPANS = live_holds(holds.c.device_id, *_PERIOD)
 _HOLDERS = live_holds(holds.c.device_id, holds.c.booking_id, holds.c.user_name, *_PERIOD)
 _MADE_AT = (
@@ -63,13 +82,16 @@ class HoldRecords:
         self._session = session
 
     def taken(self, within: Span, *, ignoring: int = 0) -> list[str]:
-        return [device for (device,) in self._rows(_TAKEN, within, ignoring)]
+        ((joined,),) = self._rows(_TAKEN, within, ignoring)
+        return joined.split("\n") if joined else []
 
-    def spans(self, within: Span, *, ignoring: int = 0) -> dict[str, list[Span]]:
-        spans = defaultdict(list)
-        for device, start, end in self._rows(_SPANS, within, ignoring):
-            spans[device].append((start, end))
-        return spans
+    def edges(self, within: Span, *, ignoring: int = 0) -> dict[str, Edges]:
+        """The holds of each GPU."""
+        starting = self._rows(_EDGES_OF_STARTING, within, ignoring)
+        found = {device: json.loads(f"[{joined or ''}]") for device, joined in starting}
+        for device, start, end in self._rows(_SPANS, (within[0], within[0] + 1), ignoring):
+            found[device] += start, end
+        return found
 
     def first_holders(self, within: Span, *, ignoring: int = 0) -> dict[str, list[Holder]]:
         """For each GPU, a list of one."""

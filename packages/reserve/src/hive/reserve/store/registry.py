@@ -9,6 +9,11 @@ from hive.reserve.domain.devices import Gpu
 from hive.reserve.store.schema import devices, nodes
 from hive.reserve.store.session import Row, Session
 
+_GPUS = sa.select(
+    *devices.c["id", "node_id", "parent_id", "gpu_index", "mig_index"],
+    *devices.c["uuid", "model", "memory_total_mib", "simulated"],
+)
+
 
 class Registry:
     def __init__(self, session: Session) -> None:
@@ -43,28 +48,30 @@ class Registry:
 
 def _read_catalog(connection: sa.Connection) -> Catalog:
     node_rows = connection.execute(nodes.select()).all()
-    device_rows = connection.execute(devices.select()).all()
     names = {row.id: row.name for row in node_rows}
+    gpus = connection.execute(_GPUS).all()
+    retired = connection.scalars(sa.select(devices.c.id).where(devices.c.retired_at.is_not(None)))
     return Catalog(
         nodes=names,
-        gpus={row.id: _gpu_from(row, names) for row in device_rows},
+        gpus={row[0]: _gpu_from(row, names) for row in gpus},
         retired_nodes=frozenset(row.id for row in node_rows if row.retired_at),
-        retired_gpus=frozenset(row.id for row in device_rows if row.retired_at),
+        retired_gpus=frozenset(retired),
     )
 
 
 def _gpu_from(row: Row, names: Mapping[str, str]) -> Gpu:
+    gpu_id, node_id, parent, index, mig_index, uuid, model, memory, simulated = row
     return Gpu(
-        id=row.id,
-        node_id=row.node_id,
-        node=names[row.node_id],
-        index=row.gpu_index,
-        mig_index=row.mig_index,
-        parent=row.parent_id,
-        uuid=row.uuid,
-        model=row.model,
-        memory_total_mib=row.memory_total_mib,
-        simulated=row.simulated,
+        id=gpu_id,
+        node_id=node_id,
+        node=names[node_id],
+        index=index,
+        mig_index=mig_index,
+        parent=parent,
+        uuid=uuid,
+        model=model,
+        memory_total_mib=memory,
+        simulated=simulated,
     )
 
 

@@ -83,6 +83,7 @@ bookings = sa.Table(
 )
 
 # SQLite reads an index alone only if it has every column of the query, those of its WHERE too.
+_DEVICE_FIRST = ("device_id", "starts_at", "ends_at", "booking_id", "cancelled_at")
 _PERIOD_FIRST = ("ends_at", "starts_at", "device_id", "booking_id", "cancelled_at")
 
 holds = sa.Table(
@@ -100,7 +101,7 @@ holds = sa.Table(
     sa.Column("cancelled_at", Moment),
     sa.UniqueConstraint("booking_id", "device_id", name="one_hold_per_device"),
     sa.Index("holds_by_user", "user_name", "ends_at", "starts_at", "cancelled_at", "booking_id"),
-    _partial_index("live_holds", "device_id", "starts_at", "ends_at", where=LIVE),
+    _partial_index("live_holds", *_DEVICE_FIRST, where=LIVE),
     _partial_index("short_holds", *_PERIOD_FIRST, where=LIVE_AND_SHORT),
     _partial_index("long_holds", *_PERIOD_FIRST, where=LIVE_AND_LONG),
 )

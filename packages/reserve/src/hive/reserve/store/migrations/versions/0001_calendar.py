@@ -82,10 +82,11 @@ def _create_holds() -> None:
 
 def _index_holds() -> None:
     user_first = ["user_name", "ends_at", "starts_at", "cancelled_at", "booking_id"]
+    device_first = ["device_id", "starts_at", "ends_at", "booking_id", "cancelled_at"]
     period_first = ["ends_at", "starts_at", "device_id", "booking_id", "cancelled_at"]
     live = "cancelled_at IS NULL"
     op.create_index("holds_by_user", "holds", user_first)
-    _partial_index("live_holds", "holds", ["device_id", "starts_at", "ends_at"], live)
+    _partial_index("live_holds", "holds", device_first, live)
     _partial_index("short_holds", "holds", period_first, f"{live} AND ends_at - starts_at <= {DAY}")
     _partial_index("long_holds", "holds", period_first, f"{live} AND ends_at - starts_at > {DAY}")
 
