@@ -20,6 +20,7 @@ def test_a_login_is_a_shell_in_a_terminal_and_gives_its_status(hive, fleet):
         assert terminal.wait() == 7
 
 
+@pytest.mark.slow
 def test_what_a_login_leaves_in_the_background_lives_on(hive, fleet):
     line = "trap '' HUP; sleep 60 >/dev/null 2>&1 & echo $! >~/pid; echo started"
     with hive.in_terminal("cluster", "ssh", "gpu1", "--", line) as terminal:
@@ -30,6 +31,7 @@ def test_what_a_login_leaves_in_the_background_lives_on(hive, fleet):
     os.kill(pid, signal.SIGKILL)
 
 
+@pytest.mark.slow
 def test_a_login_takes_a_folder_and_variables(hive, fleet, tmp_path):
     flags = ["-w", "gpu1", "--cwd", tmp_path, "--env", "WHO=me"]
     with hive.in_terminal("cluster", "ssh", *flags) as terminal:

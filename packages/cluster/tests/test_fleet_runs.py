@@ -58,6 +58,7 @@ def test_grouping_holds_little_of_a_long_output_in_memory(hive, fleet):
     assert peak < 150e6
 
 
+@pytest.mark.slow
 def test_stdin_reaches_every_node_unless_it_is_kept_back(hive, fleet):
     assert hive("cluster", "run", "-b", "--", "cat", input="hi\n").stdout == "gpu[1-3]: hi\n"
     assert hive("cluster", "run", "-n", "--", "cat", input="hi\n").stdout == ""
@@ -82,6 +83,7 @@ def test_flags_that_contradict_start_nothing(hive, flags):
     assert not Path("ran").exists()
 
 
+@pytest.mark.slow
 def test_another_machine_lists_reads_and_kills_a_detached_run(hive, fleet, tmp_path):
     line = "setsid sleep 600 & echo $! >pid; echo rank $HIVE_RANK; wait"
     run_id = hive("cluster", "run", "--detach", "--", line).stdout.strip()
@@ -95,6 +97,7 @@ def test_another_machine_lists_reads_and_kills_a_detached_run(hive, fleet, tmp_p
     assert hive("cluster", "runs").stdout.split()[6:9] == [run_id, "killed", "143"]
 
 
+@pytest.mark.slow
 def test_a_detached_run_that_missed_a_node_says_so_and_goes_on(hive, fleet):
     fleet.add_dead_node()
     started = hive.json("cluster", "run", "-d", "--", "echo", "hi", status=255)
@@ -130,6 +133,7 @@ def test_a_wrong_id_is_bad_input(run_id):
         Shell(select("local")).kill(run_id)
 
 
+@pytest.mark.slow
 def test_following_loses_and_repeats_nothing_when_the_connection_drops(hive, fleet):
     run_id = fleet.shell("gpu1").start(UNTIL_TOLD)
     following = hive.start("cluster", "logs", "-f", run_id, errors="replace")
@@ -141,6 +145,7 @@ def test_following_loses_and_repeats_nothing_when_the_connection_drops(hive, fle
     assert "succeeded" in following.stderr.read()
 
 
+@pytest.mark.slow
 def test_ctrl_c_ends_following_and_not_the_run(hive, fleet):
     run_id = fleet.shell("gpu1").start(UNTIL_TOLD)
     following = hive.start("cluster", "logs", "-f", "--json", run_id)
@@ -151,6 +156,7 @@ def test_ctrl_c_ends_following_and_not_the_run(hive, fleet):
     assert fleet.shell().wait(run_id).exit_code == 0
 
 
+@pytest.mark.slow
 def test_following_ends_quietly_when_nobody_reads(hive, fleet):
     run_id = fleet.shell("gpu1").start("while sleep 0.05; do echo more; done", timeout="2m")
     following = hive.start("cluster", "logs", "-f", run_id)
@@ -159,6 +165,7 @@ def test_following_ends_quietly_when_nobody_reads(hive, fleet):
     fleet.shell().kill(run_id)
 
 
+@pytest.mark.slow
 def test_a_hostfile_has_a_slot_for_each_selected_gpu(nodes):
     first, second = (replace(node, peer_address=f"10.0.0.{node.rank}") for node in nodes)
     shell = Shell([Target(first), Target(second, devices=("1",))])
@@ -194,3 +201,20 @@ def test_kill_leaves_no_worker_of_torchrun_alive(hive, fleet, torchrun):
     assert [is_alive(pid) for pid in pids] == [True] * 4
     hive("cluster", "kill", run_id)
     assert not any(map(is_alive, pids))
+
+
+@pytest.mark.slow
+def test_then_stop_stops_the_cluster_after_the_run_and_not_before(hive, sandbox):
+    def state():
+        return hive.json("cluster", "ls")[0]["state"]
+
+    line = f"cd {Path.cwd()}; {UNTIL_TOLD}"
+    started = hive.json("cluster", "run", "-w", "sandbox-1", "-d", "--then", "stop", "--", line)
+    assert (started["then_stops"], state()) == (["sandbox"], "running")
+    Path("go").touch()
+    eventually(lambda: time.sleep(2) or state() == "stopped", timeout=90)
+
+
+def test_then_stop_outside_a_cluster_starts_nothing(hive):
+    hive("cluster", "run", "-d", "--then", "stop", "--", "touch", "ran", status=2)
+    assert not Path("ran").exists()
