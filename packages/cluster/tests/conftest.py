@@ -9,13 +9,15 @@ import pytest
 from hive.cluster import Cluster, list_clusters
 from hive.core import Node
 from hive_testing import needs
+from hive_testing.ec2.fixture import ec2  # noqa: F401
 
 
 @pytest.fixture(autouse=True)
 def _take_down_what_is_left(hive_home):
     yield
     for cluster in list_clusters():
-        cluster.down()
+        if cluster.spec.provider != "ec2":
+            cluster.down()
 
 
 @pytest.fixture
@@ -114,3 +116,20 @@ def files_left(hive_home):
     """The files of this package's that are in the state and cache folders."""
     folders = ["state/sandboxes", "state/locks", "cache/clusters"]
     return lambda: [path for folder in folders for path in (hive_home / folder).rglob("*")]
+
+
+@pytest.fixture
+def without_ssh(ec2):  # noqa: F811
+    ec2.boots = False
+
+
+@pytest.fixture
+def train(ec2):  # noqa: F811
+    """Brings up an EC2 cluster named train, with any keys of the spec, and does not log in."""
+
+    def up(**keys):
+        cluster = Cluster.from_dict(ec2.values(**keys))
+        cluster.up(wait=False)
+        return cluster
+
+    return up

@@ -3,6 +3,9 @@ from .cluster import list_clusters as list_clusters
 from .hooks import ProviderKind as ProviderKind
 from .hooks import hookimpl as hookimpl
 from .plan import Plan as Plan
+from .plan import Quote as Quote
+from .plan import Status as Status
 from .providers.interface import Provider as Provider
 from .shell import Shell as Shell
+from .shell import Transfer as Transfer
 from .spec import Spec as Spec

@@ -1,53 +1,54 @@
 """Brings what exists in line with a spec, whichever provider has the machines."""
 
 import dataclasses
-import logging
 import os
-from collections.abc import Iterable, Iterator
-from contextlib import ExitStack
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from contextlib import ExitStack, contextmanager, suppress
+from datetime import UTC, datetime, timedelta
 from pathlib import Path
 from typing import Self
 
 from hive import core
-from hive.cluster import cache
+from hive.cluster import cache, finding, provisioning
 from hive.cluster.locks import locked
-from hive.cluster.plan import LOST, Plan, plan_for
+from hive.cluster.memory import Memory, as_remembered
+from hive.cluster.plan import LOST, RUNNING, STOPPED, Plan, Quote, Status, is_off, plan_for
 from hive.cluster.providers.registry import installed
 from hive.cluster.readiness import wait_for_ssh
 from hive.cluster.shell import Shell
-from hive.cluster.spec import NAME, Spec
+from hive.cluster.spec import Spec, parse_limit
 from hive.cluster.specfile import parse_spec, read_spec
-from hive.core import HiveError, InputError, Node, RefusedError, Target, did_you_mean, fold_names
+from hive.core import HiveError, InputError, Node, RefusedError, Target, fold_names
 
-log = logging.getLogger("hive")
+OnProgress = Callable[[str], None] | None
 
 
 class Cluster:
-    """A spec and its machines. A `with` block brings it up, and removes only what that created."""
+    """A spec and its machines. A `with` block brings it up, and removes only what that created.
+
+    A change to a colleague's cluster is refused unless `any_owner` is passed.
+    """
 
     def __init__(self, spec: Spec) -> None:
         self.name = spec.name
-        self._provider = installed().load(spec.provider, source=spec.name)(spec)
+        self._provider = installed().load(spec.provider, source=spec.name)(as_remembered(spec))
+        self._memory = Memory(self._provider)
         self._created: set[str] = set()
 
     @classmethod
-    def from_file(cls, path: str | os.PathLike[str]) -> Self:
-        return cls(read_spec(Path(path).expanduser()))
+    def from_file(
+        cls, path: str | os.PathLike[str], *, overrides: Mapping[str, object] | None = None
+    ) -> Self:
+        return cls(read_spec(Path(path).expanduser(), overrides))
 
     @classmethod
-    def from_dict(cls, values: dict[str, object]) -> Self:
+    def from_dict(cls, values: Mapping[str, object]) -> Self:
         return cls(parse_spec(values, source="The spec"))
 
     @classmethod
-    def named(cls, name: str) -> Self:
-        """A cluster that exists."""
-        if NAME.fullmatch(name) and (entry := cache.read(name)):
-            return cls(_spec_of(entry))
-        specs = _known_specs()
-        if name not in specs:
-            remedy = did_you_mean(name, specs) or "`hive cluster ls` lists them."
-            raise InputError(f"There is no cluster named '{name}'.", remedy=remedy)
-        return cls(specs[name])
+    def named(cls, name: str, *, provider: str | None = None, region: str | None = None) -> Self:
+        """A cluster that exists, whichever machine launched it."""
+        return cls(finding.spec_named(name, provider=provider, region=region))
 
     @property
     def spec(self) -> Spec:
@@ -58,50 +59,110 @@ class Cluster:
     @property
     def nodes(self) -> list[Node]:
         """The nodes as last seen, in rank order."""
-        entry = self._entry()
+        entry = self._memory.entry
         return entry.nodes if entry else []
 
     def refresh(self) -> list[Node]:
         """Ask the provider for the nodes, and update the inventory."""
         try:
             with locked(self.name, wait=False):
-                nodes = self._look()
-                if nodes != self.nodes:
-                    entry = self._entry()
-                    cache.write(entry.spec if entry else self.spec.model_dump(mode="json"), nodes)
-                return nodes
+                return self._refresh()
         except BlockingIOError:
             return self._look()
 
+    def status(self) -> Status:
+        return self._provider.status()
+
     def plan(self) -> Plan:
         """What `up` would do now."""
+        self._memory.refuse_namesake()
+        provisioning.check_files(self.spec)
         self._provider.check()
         return plan_for(self.spec.nodes, self._look())
 
-    def up(self, *, wait: bool = True, removing: Iterable[Node] = ()) -> Plan:
+    def quote(self, plan: Plan | None = None) -> Quote | None:
+        """What the cluster would cost after `plan`, by default that of `up`. None if it is free."""
+        return self._provider.quote(self.plan() if plan is None else plan)
+
+    def up(
+        self,
+        *,
+        wait: bool = True,
+        removing: Iterable[Node] = (),
+        any_owner: bool = False,
+        on_progress: OnProgress = None,
+    ) -> Plan:
         """Make the cluster match its spec, or else undo every step. Returns what was done.
 
         Shrinking is refused unless `removing` has the nodes that it costs, as `plan().remove` does.
         """
-        with locked(self.name):
+        with self._changing(any_owner, on_progress):
             before = self.nodes
             plan = self.plan()
-            self._refuse_to_remove(_without(plan.remove, removing))
+            _refuse_to_remove(self.name, _without(plan.remove, removing))
             self._grow(plan, wait=wait)
             if plan.remove:
                 self._provider.remove(plan.remove)
             after = self._provider.nodes()
-            self._remember(after)
+            self._memory.keep(after)
             core.announce_nodes(
                 added=_without(after, _without(before, plan.start)),
                 removed=_without([*before, *plan.remove], after),
             )
             return plan
 
-    def down(self) -> list[Node]:
+    def stop_warnings(self) -> list[str]:
+        """What `stop` would lose. Raises if the nodes cannot be stopped."""
+        return self._provider.check_stop(self._provider.nodes())
+
+    def stop(self, *, any_owner: bool = False, on_progress: OnProgress = None) -> list[Node]:
+        """Stop the nodes, and keep their disks. Returns those that were not stopped already."""
+        with self._changing(any_owner, on_progress):
+            if nodes := [node for node in self._existing() if node.state != STOPPED]:
+                self._provider.check_stop(nodes)
+                self._provider.stop(nodes)
+            self._refresh()
+            return nodes
+
+    def start(self, *, any_owner: bool = False, on_progress: OnProgress = None) -> list[Node]:
+        """Start the stopped nodes, for a new `max_lifetime`. Returns those that it started."""
+        with self._changing(any_owner, on_progress), ExitStack() as undo:
+            self._memory.refuse_namesake()
+            undo.callback(self._refresh)
+            if stopped := list(filter(is_off, self._existing())):
+                self._provider.start(stopped, undo)
+            self._make_ready([node for node in self._refresh() if node.state != LOST])
+            undo.pop_all()
+            started = [node for node in self._refresh() if not _without([node], stopped)]
+            core.announce_nodes(added=started)
+            return started
+
+    def extend(
+        self,
+        *,
+        by: str | timedelta | None = None,
+        lifetime: str | timedelta | None = None,
+        any_owner: bool = False,
+    ) -> datetime | None:
+        """Move the deadline `by` so much, or to `lifetime` from now, or "none". Returns it."""
+        if (by is None) == (lifetime is None):
+            raise InputError("Give either how much to extend by, or the lifetime from now.")
+        span = parse_limit(lifetime) if by is None else core.parse_duration(by)
+        with self._changing(any_owner, None), ExitStack() as afterwards:
+            self._memory.refuse_namesake()
+            nodes = [node for node in self._existing() if node.state == RUNNING]
+            deadline = _deadline(self.name, nodes, span, from_now=by is None)
+            afterwards.callback(self._refresh)
+            self._provider.extend(_as_configured(nodes), deadline)
+            return deadline
+
+    def down(self, *, any_owner: bool = False, on_progress: OnProgress = None) -> list[Node]:
         """Remove the cluster, and everything on it. Returns the nodes that it had."""
-        with locked(self.name):
-            return self._destroy(self._look())
+        with self._changing(any_owner, on_progress):
+            nodes, namesake = self._look(), self._memory.namesake
+            if not nodes and namesake and namesake.provider != self.spec.provider:
+                self._memory.refuse_namesake()
+            return self._destroy(nodes)
 
     def shell(self) -> Shell:
         nodes = self.nodes or self.refresh()
@@ -123,100 +184,117 @@ class Cluster:
             elif ours:
                 self._shrink(to=_without(nodes, ours), losing=ours)
 
+    @contextmanager
+    def _changing(self, any_owner: bool, on_progress: OnProgress) -> Iterator[None]:
+        with locked(self.name):
+            if not any_owner:
+                self.status().refuse_anothers(self.name)
+            self._provider.report = on_progress or (lambda _: None)
+            yield
+
     def _grow(self, plan: Plan, *, wait: bool) -> None:
         with ExitStack() as undo:
             self._note_the_attempt(undo)
             if plan.start:
                 self._provider.start(plan.start, undo)
             launched = self._provider.launch(plan.launch, undo) if plan.launch else []
-            if wait:
-                nodes = _without(self._provider.nodes(), plan.remove)
-                self._remember(nodes + list(plan.remove))
-                core.block(wait_for_ssh(_as_configured(nodes), self._provider.boot_timeout))
+            self._provider.settle(undo)
+            nodes = _without(self._provider.nodes(), plan.remove)
+            if len(nodes) < self.spec.nodes:
+                raise HiveError(f"{self.name} lost a node while it came up.", remedy="Try again.")
+            self._memory.keep([*nodes, *plan.remove])
+            # A node that was started has yet to learn its new deadline.
+            if wait or plan.start:
+                self._make_ready(nodes)
+                provisioning.provision(self.spec, _as_configured(nodes), self._provider.report)
             self._created.update(node.id for node in launched)
             undo.pop_all()
 
+    def _make_ready(self, nodes: Sequence[Node]) -> None:
+        nodes = _as_configured(nodes)
+        core.block(wait_for_ssh(nodes, self._provider.boot_timeout, self._provider.report))
+        self._provider.prepare(nodes)
+
     def _note_the_attempt(self, undo: ExitStack) -> None:
         """Write the spec down first, so that `down` finds the cluster even if we are killed."""
-        if entry := self._entry():
+        if entry := self._memory.entry:
             undo.callback(cache.write, entry.spec, entry.nodes)
         else:
             undo.callback(self._forget_if_empty)
-            self._remember([])
+            self._memory.keep([])
 
     def _forget_if_empty(self) -> None:
-        if nodes := self._provider.nodes():
-            self._remember(nodes)
-        else:
-            cache.forget(self.name)
+        # If the provider cannot be asked, the entry stays, and the first error is the one to tell.
+        with suppress(HiveError):
+            if nodes := self._provider.nodes():
+                self._memory.keep(nodes)
+            else:
+                self._memory.forget()
 
     def _destroy(self, nodes: list[Node]) -> list[Node]:
         self._provider.destroy()
-        cache.forget(self.name)
+        self._memory.forget()
         core.announce_nodes(removed=nodes)
         return nodes
 
     def _shrink(self, *, to: list[Node], losing: list[Node]) -> None:
         self._provider.remove([node for node in losing if node.state != LOST])
-        cache.write(self.spec.model_dump(mode="json") | {"nodes": len(to)}, to)
+        self._memory.keep(to, nodes=len(to))
         core.announce_nodes(removed=losing)
 
-    def _refuse_to_remove(self, nodes: list[Node]) -> None:
-        if nodes:
-            raise RefusedError(
-                f"Shrinking {self.name} would remove {fold_names(node.name for node in nodes)}.",
-                remedy="Agree to it in `hive cluster up`, or with up(removing=plan().remove).",
-            )
+    def _existing(self) -> list[Node]:
+        if not (nodes := [node for node in self._refresh() if node.state != LOST]):
+            raise HiveError(f"{self.name} has no nodes.", remedy="Run `hive cluster up`.")
+        return nodes
+
+    def _refresh(self) -> list[Node]:
+        nodes = self._look()
+        if nodes != self.nodes:
+            self._memory.keep_nodes(nodes)
+        return nodes
 
     def _look(self) -> list[Node]:
         """The provider's nodes. One that has vanished stays as lost, until `up` or `down`."""
+        found = self._provider.nodes()
         lost = [dataclasses.replace(node, state=LOST) for node in self.nodes]
-        return _by_rank({node.rank: node for node in [*lost, *self._provider.nodes()]}.values())
-
-    def _entry(self) -> cache.Entry | None:
-        entry = cache.read(self.name)
-        if entry and (entry.name, entry.provider) != (self.name, self.spec.provider):
-            raise InputError(
-                f"There is already a cluster {entry.name}, from the provider '{entry.provider}'.",
-                remedy=f"Choose another name, or run `hive cluster down {entry.name}`.",
-            )
-        return entry
-
-    def _remember(self, nodes: list[Node]) -> None:
-        cache.write(self.spec.model_dump(mode="json"), _by_rank(nodes))
+        by_rank = {node.rank or 0: node for node in [*lost, *found]}
+        return [by_rank[rank] for rank in sorted(by_rank)]
 
 
-def list_clusters() -> list[Cluster]:
-    """The clusters that this machine knows of or that a provider finds, by name."""
-    return [Cluster(spec) for _, spec in sorted(_known_specs().items())]
+def list_clusters(*, region: str | None = None) -> list[Cluster]:
+    """The clusters that this machine knows of or that a provider finds, by name.
+
+    Providers search their default region, or `region`, which may be "all".
+    """
+    return [Cluster(spec) for spec in finding.known_specs(region=region)]
 
 
-def _known_specs() -> dict[str, Spec]:
-    return {spec.name: spec for spec in [*installed().discover(), *_cached_specs()]}
+def _refuse_to_remove(name: str, nodes: list[Node]) -> None:
+    if nodes:
+        raise RefusedError(
+            f"Shrinking {name} would remove {fold_names(node.name for node in nodes)}.",
+            remedy="Agree to it in `hive cluster up`, or with up(removing=plan().remove).",
+        )
 
 
-def _cached_specs() -> Iterator[Spec]:
-    for entry in cache.read_all(warn=False):
-        try:
-            yield _spec_of(entry)
-        except HiveError as error:
-            log.warning("%s", error)
+def _deadline(
+    name: str, nodes: Sequence[Node], span: timedelta | None, *, from_now: bool
+) -> datetime | None:
+    if not nodes:
+        raise HiveError(f"{name} is not running.", remedy=f"Run `hive cluster start {name}`.")
+    now = datetime.now(UTC)
+    deadlines = [] if from_now else [node.expires_at for node in nodes if node.expires_at]
+    if not from_now and not deadlines:
+        raise InputError(f"{name} has no deadline to move.", remedy="Give it one with --for.")
+    return (max([now, *deadlines]) + span).replace(microsecond=0) if span else None
 
 
-def _spec_of(entry: cache.Entry) -> Spec:
-    return parse_spec(entry.spec, source=f"The cluster {entry.name}")
-
-
-def _as_configured(nodes: list[Node]) -> list[Node]:
+def _as_configured(nodes: Sequence[Node]) -> list[Node]:
     """These nodes with what the config overrides, such as a jump host."""
     inventory = core.load_inventory()
-    return [inventory.get(node.name) or node for node in nodes]
+    return [inventory.by_id(node.id) or node for node in nodes]
 
 
 def _without(nodes: Iterable[Node], others: Iterable[Node]) -> list[Node]:
     ids = {node.id for node in others}
     return list({node.id: node for node in nodes if node.id not in ids}.values())
-
-
-def _by_rank(nodes: Iterable[Node]) -> list[Node]:
-    return sorted(nodes, key=lambda node: node.rank or 0)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING
 
-from hive.core import Check, Command, hookimpl
+from hive.core import Check, Command, ConfigSection, hookimpl
 
 if TYPE_CHECKING:
     from hive.core import Node
@@ -13,6 +13,11 @@ if TYPE_CHECKING:
 @hookimpl
 def hive_commands() -> list[Command]:
     return [Command("cluster", "Launch machines and run commands on them.", "hive.cluster.cli:app")]
+
+
+@hookimpl
+def hive_settings() -> list[ConfigSection]:
+    return [ConfigSection("cluster", "hive.cluster.providers.ec2.settings:ClusterSettings")]
 
 
 @hookimpl

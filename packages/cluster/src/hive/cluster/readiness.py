@@ -1,21 +1,42 @@
-"""Waiting until nodes take a login."""
+"""Waiting until nodes take a login, and doing the same on each."""
 
 import asyncio
 import time
-from collections.abc import Sequence
+from collections.abc import Awaitable, Callable, Mapping, Sequence
 from datetime import timedelta
 
-from hive.core import Connections, HostKeyError, Node, NodeError, format_duration
+from hive.core import (
+    Connection,
+    Connections,
+    HiveError,
+    HostKeyError,
+    Node,
+    NodeError,
+    block,
+    fold_names,
+    format_duration,
+)
 
 RETRY_S = 1.0
 
 
-async def wait_for_ssh(nodes: Sequence[Node], timeout: timedelta) -> None:
+async def wait_for_ssh(
+    nodes: Sequence[Node], timeout: timedelta, report: Callable[[str], None]
+) -> None:
+    waiting = [node.name for node in nodes]
+
+    async def log_in(node: Node) -> None:
+        await _log_in(connections, node, timeout)
+        waiting.remove(node.name)
+        if waiting:
+            report(f"{fold_names(waiting)}: waiting for SSH")
+
+    report(f"{fold_names(waiting)}: waiting for SSH")
     async with Connections() as connections:
         try:
             async with asyncio.TaskGroup() as logins:
                 for node in nodes:
-                    logins.create_task(_log_in(connections, node, timeout))
+                    logins.create_task(log_in(node))
         except ExceptionGroup as failures:
             raise failures.exceptions[0] from None
 
@@ -25,9 +46,10 @@ async def _log_in(connections: Connections, node: Node, timeout: timedelta) -> N
     while True:
         try:
             await connections.to(node)
-        except HostKeyError:
-            raise
         except NodeError as error:
+            # A booting node may answer before it has been given its key.
+            if isinstance(error, HostKeyError) and not node.host_key:
+                raise
             if time.monotonic() >= deadline:
                 raise NodeError(
                     f"{node.name} took no login within {format_duration(timeout)}: {error.message}",
@@ -36,3 +58,29 @@ async def _log_in(connections: Connections, node: Node, timeout: timedelta) -> N
             await asyncio.sleep(RETRY_S)
         else:
             return
+
+
+def on_each(
+    nodes: Sequence[Node], work: Callable[[Connection], Awaitable[None]]
+) -> dict[Node, HiveError]:
+    """Returns the failures. One node's does not keep the work from the others."""
+    failures = {}
+
+    async def attempt(connections: Connections, node: Node) -> None:
+        try:
+            await work(await connections.to(node))
+        except HiveError as error:
+            failures[node] = error
+
+    async def everywhere() -> None:
+        async with Connections() as connections:
+            await asyncio.gather(*(attempt(connections, node) for node in nodes))
+
+    block(everywhere())
+    return {node: failures[node] for node in nodes if node in failures}
+
+
+def raise_failures(what: str, failures: Mapping[Node, HiveError]) -> None:
+    if first := next(iter(failures.values()), None):
+        where = fold_names(node.name for node in failures)
+        raise HiveError(f"{what} on {where}. {first.message}", remedy=first.remedy) from first

@@ -1,20 +1,73 @@
 """What a cluster should be."""
 
 import re
+from datetime import timedelta
+from typing import Annotated, ClassVar
 
-from pydantic import Field, field_validator
+from pydantic import BeforeValidator, Field, PlainSerializer, field_validator
 
-from hive.core import Settings
+from hive.core import InputError, Settings, format_duration, parse_duration
 
 NAME = re.compile(r"[A-Za-z0-9][A-Za-z0-9_-]{0,62}")
+NO_LIMIT = "none"
+
+
+def name_from(text: str) -> str:
+    """The nearest thing to `text` that can name a cluster."""
+    return re.sub(r"[^A-Za-z0-9_-]", "-", text)[-63:].lstrip("_-")
+
+
+def parse_limit(value: str | timedelta | None) -> timedelta | None:
+    return None if value is None or str(value).lower() == NO_LIMIT else parse_duration(value)
+
+
+def format_limit(limit: timedelta | None) -> str:
+    """In a form that reads back as the same."""
+    if limit is None:
+        return NO_LIMIT
+    short = format_duration(limit)
+    return short if parse_duration(short) == limit else f"{limit.total_seconds():.3f}s"
+
+
+def listed(value: object) -> object:
+    """One value, or several with commas between them, stand for a list."""
+    if not isinstance(value, str):
+        return value
+    return [] if value.lower() == NO_LIMIT else [word.strip() for word in value.split(",")]
+
+
+def _limit(value: str | timedelta | None) -> timedelta | None:
+    try:
+        return parse_limit(value)
+    except InputError:
+        raise ValueError("it should be a duration such as 90m or 8h, or none") from None
+
+
+def _lines(value: object) -> object:
+    return [value] if isinstance(value, str) else value
+
+
+Duration = Annotated[timedelta, BeforeValidator(_limit)]
+Limit = Annotated[
+    timedelta | None, BeforeValidator(_limit), PlainSerializer(format_limit, when_used="json")
+]
+_Text = Annotated[str, Field(min_length=1, pattern=r"^[^\x00]*$")]
 
 
 class Spec(Settings):
     """The keys that every provider takes. A provider adds its own in a subclass."""
 
+    place: ClassVar[tuple[str, ...]] = ()
+    """The keys that tell two clusters of one name apart, such as the region."""
+    remembered: ClassVar[tuple[str, ...]] = ()
+    """The keys that, if left out, stay as they were when the cluster came up."""
+
     name: str
     provider: str
     nodes: int = Field(default=1, ge=1)
+    files: dict[_Text, _Text] = Field(default_factory=dict)
+    """For each path on the nodes, the file or folder of this machine to copy there."""
+    setup: Annotated[tuple[_Text, ...], BeforeValidator(_lines)] = ()
 
     @field_validator("name")
     @classmethod

@@ -8,6 +8,7 @@ from typing import Any
 from ruamel.yaml import YAML
 from ruamel.yaml.error import MarkedYAMLError, YAMLError
 
+from hive.cluster.compat import spec as compat
 from hive.cluster.providers.registry import installed
 from hive.cluster.spec import Spec
 from hive.core import InputError, did_you_mean, read_text, validate
@@ -19,15 +20,35 @@ _NULLS = ("", "~", "null")
 _EXAMPLE = "A spec has lines such as `name: lab`, `provider: local` and `nodes: 2`."
 
 
-def read_spec(path: Path) -> Spec:
-    values = _load(path)
+def read_spec(path: Path, overrides: Mapping[str, Any] | None = None) -> Spec:
+    spec = parse_spec(read_values(path), source=path, overrides=overrides)
+    files = {
+        to: str(path.parent.absolute() / Path(at).expanduser()) for to, at in spec.files.items()
+    }
+    return spec.model_copy(update={"files": files})
+
+
+def read_values(path: Path) -> dict[str, Any]:
+    """The keys of a spec file, with every scalar as text."""
+    values = _load(read_text(path), path)
     if not isinstance(values, dict):
         raise InputError(f"{path} has no keys and values.", remedy=_EXAMPLE)
-    given = {str(key): value for key, value in values.items() if value not in _NULLS}
-    return parse_spec(given, source=path)
+    return {str(key): value for key, value in values.items() if value not in _NULLS}
 
 
-def parse_spec(values: Mapping[str, Any], *, source: str | Path) -> Spec:
+def parse_flag(key: str, text: str) -> object:
+    """A flag's value is text, unless it is written as a YAML list or table."""
+    return _load(text, f"--{key}") if text.startswith(("[", "{")) else text
+
+
+def parse_spec(
+    values: Mapping[str, Any], *, source: str | Path, overrides: Mapping[str, Any] | None = None
+) -> Spec:
+    source = f"{source}, with its flags" if overrides else source
+    values = {**values, **(overrides or {})}
+    if compat.is_legacy(values):
+        own = {key: value for key, value in (overrides or {}).items() if key not in compat.KEYS}
+        values = compat.translate(values, source=source) | own
     # Until the provider is known, only the common keys and their misspellings can be judged.
     if not isinstance(values.get("provider"), str):
         common = {key: values[key] for key in values if did_you_mean(key, Spec.model_fields)}
@@ -36,8 +57,7 @@ def parse_spec(values: Mapping[str, Any], *, source: str | Path) -> Spec:
     return validate(provider.spec_model, values, source=source)
 
 
-def _load(path: Path) -> object:
-    text = read_text(path)
+def _load(text: str, path: str | Path) -> object:
     if len(text) > MAX_CHARACTERS:
         raise InputError(f"{path} is longer than the limit of {MAX_CHARACTERS:,} characters.")
     try:
@@ -61,7 +81,7 @@ def _with_plain_spaces(text: str) -> str:
     return re.sub(r"(?m)^([\w-]+):[^\S\n](.*)$", tidy, text)
 
 
-def _refuse_runaway_aliases(values: object, path: Path) -> None:
+def _refuse_runaway_aliases(values: object, path: str | Path) -> None:
     seen = [values]
     for value in seen:
         if isinstance(value, dict | list):

@@ -1,16 +1,16 @@
-"""The commands that bring clusters up, list them and take them down."""
+"""The commands that list clusters, stop and start them, and take them down."""
 
 from __future__ import annotations
 
-import signal
-from collections.abc import Sequence
-from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
 import typer
 
 from hive import cluster as library
-from hive.cluster.cli.views import describe, names_of, print_clusters, summarize
+from hive import core
+from hive.cluster.cli import choosing
+from hive.cluster.cli.choosing import AnyOwner, Region, Which
+from hive.cluster.cli.views import describe, names_of, print_clusters
 from hive.core import HiveError, InputError, cli
 from hive.core.cli import Json, Yes
 
@@ -18,125 +18,137 @@ if TYPE_CHECKING:
     from hive.cluster import Cluster
     from hive.core import Node
 
-DEFAULT_FILE = Path("cluster.yaml")
-SANDBOX = "sandbox"
 
-
-def up(
-    file: Annotated[
-        Path | None,
-        typer.Argument(metavar="[FILE]", help="By default ./cluster.yaml, or else the sandbox."),
-    ] = None,
-    yes: Yes = False,
-    no_wait: Annotated[bool, typer.Option("--no-wait", help="Do not wait for SSH.")] = False,
+def ls(
+    region: Region = None,
+    all_regions: Annotated[
+        bool, typer.Option("--all-regions", help="Look in every region, for forgotten clusters.")
+    ] = False,
     as_json: Json = False,
 ) -> None:
-    """Launch a cluster, or bring it in line with its spec.
+    """List the clusters, with their state and their cost so far.
 
-    Example: hive cluster up train.yaml
-    """
-    file = file or _default_file()
-    cluster = library.Cluster.from_file(file) if file else _sandbox()
-    surplus = cluster.plan().remove
-    if surplus:
-        _confirm_removal(surplus, f"Shrink {cluster.name}, and remove {names_of(surplus)}", yes=yes)
-    _roll_back_on_termination()
-    with cli.progress(f"Bringing up {cluster.name}"):
-        done = cluster.up(wait=not no_wait, removing=surplus)
-    if as_json:
-        cli.print_json(describe(cluster, cluster.nodes))
-        return
-    cli.print_line(summarize(cluster, done))
-    if done.launch:
-        example = "nvidia-smi -L" if getattr(cluster.spec, "simulated_gpus", 0) else "hostname"
-        cli.note(f"Try `hive cluster run -w @{cluster.name} -- {example}`.")
-        cli.note(f"Remove it with `hive cluster down {cluster.name}`.")
-
-
-def ls(as_json: Json = False) -> None:
-    """List the clusters, with their state as it is now.
-
-    Example: hive cluster ls --json
+    Example: hive cluster ls --all-regions
     """
     with cli.progress("Looking for clusters"):
-        clusters = [_look_at(cluster) for cluster in library.list_clusters()]
+        found = library.list_clusters(region="all" if all_regions else region)
+        clusters = [_look_at(cluster) for cluster in found]
     if as_json:
         cli.print_json(clusters)
     else:
         print_clusters(clusters)
 
 
-def down(
-    which: Annotated[
-        str | None,
-        typer.Argument(
-            metavar="[NAME|FILE]", help="By default ./cluster.yaml, or else the sandbox."
-        ),
-    ] = None,
+def stop(
+    which: Which = None,
+    region: Region = None,
     yes: Yes = False,
+    any_owner: AnyOwner = False,
+    as_json: Json = False,
+) -> None:
+    """Stop a cluster's nodes, and keep their disks.
+
+    Example: hive cluster stop train
+    """
+    cluster = choosing.find(which, region, any_owner=any_owner)
+    if nodes := [node for node in cluster.refresh() if node.state not in ("stopped", "lost")]:
+        for warning in cluster.stop_warnings():
+            cli.warn(warning)
+        choosing.confirm_loss(nodes, f"Stop {names_of(nodes)}, with all processes?", yes=yes)
+    with choosing.progress(cluster, f"Stopping {cluster.name}") as tell:
+        stopped = cluster.stop(any_owner=any_owner, on_progress=tell)
+    _tell_of(cluster, "stopped", stopped, as_json=as_json)
+    cli.note(f"It keeps its disks until `hive cluster down {cluster.name}`; `start` resumes it.")
+
+
+def start(
+    which: Which = None,
+    region: Region = None,
+    yes: Yes = False,
+    any_owner: AnyOwner = False,
+    as_json: Json = False,
+) -> None:
+    """Start a stopped cluster, for a new max_lifetime.
+
+    Example: hive cluster start train
+    """
+    cluster = choosing.find(which, region, any_owner=any_owner)
+    off = [node for node in cluster.refresh() if node.state in ("stopping", "stopped")]
+    plan = library.Plan(start=tuple(off))
+    if plan and (quote := cluster.quote(plan)):
+        choosing.show_plan(cluster, plan, quote, cli.note)
+        cli.confirm("Go ahead?", yes=yes)
+    choosing.roll_back_on_termination()
+    with choosing.progress(cluster, f"Starting {cluster.name}") as tell:
+        started = cluster.start(any_owner=any_owner, on_progress=tell)
+    _tell_of(cluster, "started", started, as_json=as_json)
+
+
+def extend(
+    which: Which = None,
+    by: Annotated[
+        str | None, typer.Option(metavar="DURATION", help="Add this to its deadline.")
+    ] = None,
+    lifetime: Annotated[
+        str | None,
+        typer.Option("--for", metavar="DURATION", help="Stop this long from now, or `none`."),
+    ] = None,
+    region: Region = None,
+    any_owner: AnyOwner = False,
+    as_json: Json = False,
+) -> None:
+    """Move the time at which a cluster stops itself.
+
+    Example: hive cluster extend train --by 4h
+    """
+    if (by is None) == (lifetime is None):
+        raise InputError("`extend` takes one of --by and --for.", remedy="For example: --by 4h.")
+    cluster = choosing.find(which, region, any_owner=any_owner)
+    with cli.progress(f"Extending {cluster.name}"):
+        deadline = cluster.extend(by=by, lifetime=lifetime, any_owner=any_owner)
+    if as_json:
+        cli.print_json({"name": cluster.name, "expires_at": deadline})
+    else:
+        until = core.format_time(deadline) if deadline else "you stop it"
+        cli.print_line(f"{cluster.name} now runs until {until}.")
+
+
+def down(
+    which: Which = None,
+    region: Region = None,
+    yes: Yes = False,
+    any_owner: AnyOwner = False,
     as_json: Json = False,
 ) -> None:
     """Remove a cluster, with its files and its processes.
 
     Example: hive cluster down sandbox --yes
     """
-    cluster = _find(str(_default_file() or SANDBOX) if which is None else which)
+    cluster = choosing.find(which, region, any_owner=any_owner)
     if nodes := cluster.refresh():
-        _confirm_removal(nodes, f"Take down {cluster.name}, and remove {names_of(nodes)}", yes=yes)
-    with cli.progress(f"Taking down {cluster.name}"):
-        removed = cluster.down()
+        losing = f"remove {names_of(nodes)} with all files and processes"
+        choosing.confirm_loss(nodes, f"Take down {cluster.name}, and {losing}?", yes=yes)
+    with choosing.progress(cluster, f"Taking down {cluster.name}") as tell:
+        removed = cluster.down(any_owner=any_owner, on_progress=tell)
     if as_json:
         cli.print_json({"name": cluster.name, "removed": [node.name for node in removed]})
     elif removed:
         cli.print_line(f"{cluster.name} is down: removed {names_of(removed)}.")
     else:
-        cli.print_line(f"{cluster.name} has no nodes, and nothing of it is left.")
-
-
-def _default_file() -> Path | None:
-    return DEFAULT_FILE if DEFAULT_FILE.exists() or DEFAULT_FILE.is_symlink() else None
-
-
-def _sandbox() -> Cluster:
-    """The sandbox that there is, whatever its size, or else the usual one."""
-    try:
-        existing = library.Cluster.named(SANDBOX)
-    except InputError:
-        existing = None
-    if existing and existing.spec.provider == "local" and existing.refresh():
-        return existing
-    return library.Cluster.from_dict(
-        {"name": SANDBOX, "provider": "local", "nodes": 2, "simulated_gpus": 4}
-    )
-
-
-def _find(which: str) -> Cluster:
-    """A cluster's name has no dot or slash, and wins over a file of the same name."""
-    if "." in which or "/" in which:
-        return library.Cluster.from_file(which)
-    try:
-        return library.Cluster.named(which)
-    except InputError:
-        if not Path(which).is_file():
-            raise
-    return library.Cluster.from_file(which)
+        where = f" in {region}" if (region := getattr(cluster.spec, "region", None)) else ""
+        cli.print_line(f"{cluster.name} has no nodes{where}, and nothing of it is left.")
 
 
 def _look_at(cluster: Cluster) -> dict[str, object]:
     try:
-        return describe(cluster, cluster.refresh())
+        return describe(cluster, cluster.refresh(), cluster.status())
     except HiveError as error:
-        return describe(cluster, None, error=str(error))
+        return describe(cluster, None, None, error=str(error))
 
 
-def _confirm_removal(nodes: Sequence[Node], action: str, *, yes: bool) -> None:
-    question = f"{action} with all files and processes?"
-    if not cli.confirm_claims(nodes, question, yes=yes):
-        cli.confirm(question, yes=yes)
-
-
-def _roll_back_on_termination() -> None:
-    """Treat `kill` and a closed terminal as Ctrl-C, unless our caller ignores them."""
-    for number in (signal.SIGTERM, signal.SIGHUP):
-        if signal.getsignal(number) == signal.SIG_DFL:
-            signal.signal(number, signal.default_int_handler)
+def _tell_of(cluster: Cluster, verb: str, nodes: list[Node], *, as_json: bool) -> None:
+    if as_json:
+        cli.print_json({"name": cluster.name, verb: [node.name for node in nodes]})
+    else:
+        told = f"{verb} {names_of(nodes)}" if nodes else "nothing changed"
+        cli.print_line(f"{cluster.name}: {told}.")

@@ -2,18 +2,23 @@
 
 from __future__ import annotations
 
+import re
 from collections import Counter
 from collections.abc import Iterable, Sequence
+from datetime import UTC, datetime
 from typing import TYPE_CHECKING, Any
 
 from hive import core
 from hive.core import cli
 
 if TYPE_CHECKING:
-    from hive.cluster import Cluster, Plan
+    from hive.cluster import Cluster, Plan, Quote, Status
     from hive.core import Node
 
-_NODE_KEYS = ("name", "id", "rank", "state", "address", "port", "user", "key", "host_key")
+_NODE_KEYS = (
+    *("name", "id", "rank", "state", "address", "port", "user", "key", "host_key"),
+    *("peer_address", "jump", "expires_at", "hourly_price"),
+)
 
 
 def names_of(nodes: Iterable[Node]) -> str:
@@ -21,28 +26,94 @@ def names_of(nodes: Iterable[Node]) -> str:
 
 
 def describe(
-    cluster: Cluster, nodes: Sequence[Node] | None, *, error: str | None = None
+    cluster: Cluster,
+    nodes: Sequence[Node] | None,
+    status: Status | None,
+    *,
+    error: str | None = None,
 ) -> dict[str, Any]:
+    running = [node for node in nodes or () if node.state in ("pending", "running")]
+    prices = [node.hourly_price for node in running]
     return {
         "name": cluster.name,
         "provider": cluster.spec.provider,
+        "region": getattr(cluster.spec, "region", None),
         "state": None if nodes is None else _state(nodes),
+        **{key: getattr(status, key, None) for key in ("owner", "created_at", "cost")},
+        "hourly_price": None if nodes is None or None in prices else sum(filter(None, prices)),
+        "expires_at": min(filter(None, (node.expires_at for node in running)), default=None),
         "nodes": nodes and [{key: getattr(node, key) for key in _NODE_KEYS} for node in nodes],
         "spec": cluster.spec.model_dump(mode="json"),
         "error": error,
     }
 
 
+def describe_plan(cluster: Cluster, plan: Plan, quote: Quote | None) -> dict[str, Any]:
+    lifetime = quote and quote.lifetime
+    return {
+        "name": cluster.name,
+        "launch": _new_names(cluster, plan),
+        "start": [node.name for node in plan.start],
+        "remove": [node.name for node in plan.remove],
+        "details": dict(quote.details) if quote else {},
+        "hourly_price": quote.hourly_price if quote else 0,
+        "lifetime_s": round(lifetime.total_seconds()) if lifetime else None,
+        "worst_case": quote.worst_case if quote else 0,
+        "warnings": quote.warnings if quote else [],
+    }
+
+
+def plan_lines(cluster: Cluster, plan: Plan, quote: Quote | None) -> list[str]:
+    steps = {
+        "launch": core.fold_names(_new_names(cluster, plan)),
+        "start": names_of(plan.start),
+        "remove": names_of(plan.remove),
+    }
+    told = "; ".join(f"{verb} {names}" for verb, names in steps.items() if names)
+    rows = {**quote.details, **_costs(quote)} if quote else {}
+    return [
+        f"Plan for {cluster.name}: {told or 'nothing to do'}.",
+        *(f"  {subject:<11} {text}" for subject, text in rows.items()),
+    ]
+
+
+def _new_names(cluster: Cluster, plan: Plan) -> list[str]:
+    return [f"{cluster.name}-{rank}" for rank in plan.launch]
+
+
+def _costs(quote: Quote) -> dict[str, str]:
+    hourly = "unknown" if quote.hourly_price is None else f"{dollars(quote.hourly_price)} an hour"
+    worst = "no limit"
+    if quote.lifetime:
+        worst = "unknown" if quote.worst_case is None else dollars(quote.worst_case)
+    return {"price": f"{hourly}, without disks and traffic", "worst case": worst}
+
+
+def dollars(amount: float) -> str:
+    return f"${amount:,.3f}" if 0 < amount < 0.1 else f"${amount:,.2f}"
+
+
 def print_clusters(clusters: Sequence[dict[str, Any]]) -> None:
     if not clusters:
         cli.note("There are no clusters. `hive cluster up` starts a free sandbox on this machine.")
         return
-    cli.print_table(["NAME", "PROVIDER", "STATE", "NODES", "GPUS"], map(_row, clusters))
+    rows = [_row(cluster) for cluster in clusters]
+    columns = [column for column in rows[0] if any(row[column] for row in rows)]
+    cells = ([row[column] for column in columns] for row in rows)
+    cli.print_table(columns, cells, right=("HOURLY", "COST"))
     for cluster in clusters:
         if cluster["error"]:
             cli.warn(f"{cluster['name']}: {cluster['error']}")
-        elif cluster["state"] != "running":
-            cli.note(f"To bring {cluster['name']} back, run `hive cluster up` with its spec.")
+        elif hint := _hint(cluster["name"], cluster["state"]):
+            cli.note(hint)
+
+
+def _hint(name: str, state: str) -> str | None:
+    if state in ("running", "pending", "stopping"):
+        return None
+    if state == "stopped":
+        return f"{name} keeps its disks until `hive cluster down {name}`; `start` resumes it."
+    return f"To bring {name} back, run `hive cluster up` with its spec; `down {name}` removes it."
 
 
 def summarize(cluster: Cluster, done: Plan) -> str:
@@ -61,13 +132,27 @@ def _state(nodes: Sequence[Node]) -> str | None:
     return states.pop() if len(states) == 1 else "mixed" if states else "empty"
 
 
-def _row(cluster: dict[str, Any]) -> list[str | None]:
-    nodes, state = cluster["nodes"] or [], cluster["state"]
+def _row(cluster: dict[str, Any]) -> dict[str, str | None]:
+    nodes, state, created_at = cluster["nodes"] or [], cluster["state"], cluster["created_at"]
     if state == "mixed":
         counts = Counter(node["state"] for node in nodes)
         state = ", ".join(f"{count} {name}" for name, count in counts.items())
-    names = core.fold_names(node["name"] for node in nodes) or None
-    return [cluster["name"], cluster["provider"], state or "unknown", names, _gpus(cluster["spec"])]
+    return {
+        "NAME": cluster["name"],
+        "PROVIDER": " ".join(filter(None, (cluster["provider"], cluster["region"]))),
+        "STATE": state or "unknown",
+        "NODES": core.fold_names(node["name"] for node in nodes) or None,
+        "GPUS": _gpus(cluster["spec"]),
+        "OWNER": cluster["owner"] and re.split("[:/]", cluster["owner"])[-1],
+        "AGE": created_at and core.format_duration(datetime.now(UTC) - created_at),
+        "STOPS": cluster["expires_at"] and core.format_time(cluster["expires_at"]),
+        "HOURLY": _money(cluster["hourly_price"]) if created_at else None,
+        "COST": _money(cluster["cost"]) if created_at else None,
+    }
+
+
+def _money(amount: float | None) -> str:
+    return "unknown" if amount is None else dollars(amount)
 
 
 def _gpus(spec: dict[str, Any]) -> str | None:

@@ -12,7 +12,7 @@ from typing import Any
 import pluggy
 
 from hive.cluster.hooks import GROUP, Hooks
-from hive.cluster.providers import local
+from hive.cluster.providers import ec2, local
 from hive.cluster.providers.interface import Provider
 from hive.cluster.spec import Spec
 from hive.core import HiveError, InputError, did_you_mean
@@ -27,6 +27,7 @@ class Providers:
         manager = pluggy.PluginManager(GROUP)
         manager.add_hookspecs(Hooks)
         manager.register(local, "local")
+        manager.register(ec2, "ec2")
         for entry in metadata.entry_points(group=GROUP):
             with self._isolated(f"The plugin '{entry.name}'"):
                 manager.register(entry.load(), entry.name)
@@ -54,11 +55,11 @@ class Providers:
             ) from error
         return provider
 
-    def discover(self) -> list[Spec]:
+    def discover(self, *, provider: str | None, region: str | None) -> list[Spec]:
         specs: list[Spec] = []
-        for name in self._references:
+        for name in [provider] if provider else self._references:
             with self._isolated(f"The provider '{name}'"):
-                specs += self.load(name, source=name).discover()
+                specs += self.load(name, source=name).discover(region)
         return specs
 
     @contextmanager

@@ -25,12 +25,12 @@ def install_gpu_tools(folder: Path, uuids: Sequence[str], *, node: str = "") -> 
         f"sys.exit(nvidia_smi.main(sys.argv[1:], {list(uuids)!a}, {MARKER!a}, {node!a}))"
     )
     python = shlex.join([sys.executable, "-I", "-S", "-c", code])
-    _write_script(folder / "nvidia-smi", f'exec {python} "$@"')
+    write_script(folder / "nvidia-smi", f'exec {python} "$@"')
     for tool in ("rocm-smi", "amd-smi"):
-        _write_script(folder / tool, "exit 0")
+        write_script(folder / tool, "exit 0")
 
 
-def _write_script(path: Path, line: str) -> None:
+def write_script(path: Path, line: str) -> None:
     with replacing(path) as draft:
         draft.write_text(f"#!/bin/sh\n{line}\n", encoding="utf-8", errors="surrogateescape")
         draft.chmod(0o755)

@@ -3,8 +3,10 @@
 import logging
 import os
 import secrets
+import shlex
 import shutil
 import stat
+import sys
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import ExitStack, suppress
 from datetime import timedelta
@@ -13,12 +15,12 @@ from pathlib import Path
 from pydantic import BaseModel, Field
 
 from hive.cluster import stored
+from hive.cluster.keys import write_key_pair
 from hive.cluster.plan import RUNNING, STOPPED
 from hive.cluster.providers.interface import Provider
-from hive.cluster.providers.local import gpus, processes, servers
+from hive.cluster.providers.local import clients, gpus, processes, servers
 from hive.cluster.providers.local.environment import login_name
 from hive.cluster.providers.local.folders import NodeFolder
-from hive.cluster.providers.local.keys import write_key_pair
 from hive.cluster.spec import NAME, Spec
 from hive.core import HiveError, InputError, Node, state_dir
 
@@ -46,13 +48,14 @@ class Record(BaseModel):
 class LocalProvider(Provider[LocalSpec]):
     spec_model = LocalSpec
     boot_timeout = timedelta(seconds=10)
+    shutdown = shlex.join([sys.executable, "-P", "-m", f"{__package__}.shutdown"])
 
     def __init__(self, spec: LocalSpec) -> None:
         super().__init__(spec)
         self._path = _sandboxes() / spec.name
 
     @classmethod
-    def discover(cls) -> Iterator[LocalSpec]:
+    def discover(cls, region: str | None = None) -> Iterator[LocalSpec]:
         for path in _sandboxes().glob("*/"):
             if NAME.fullmatch(path.name):
                 try:
@@ -91,6 +94,16 @@ class LocalProvider(Provider[LocalSpec]):
     def start(self, nodes: Sequence[Node], undo: ExitStack) -> None:
         records = _records(self._path)
         _serve({folder: records[folder] for folder in self._folders_of(nodes)}, undo)
+
+    def settle(self, undo: ExitStack) -> None:
+        nodes = self.nodes()
+        clients.install_ssh_clients(nodes, self._folders_of(nodes))
+
+    def prepare(self, nodes: Sequence[Node]) -> None:
+        self.settle(ExitStack())
+
+    def stop(self, nodes: Sequence[Node]) -> None:
+        processes.end_everything(self._folders_of(nodes))
 
     def remove(self, nodes: Sequence[Node]) -> None:
         _remove(self._folders_of(nodes))

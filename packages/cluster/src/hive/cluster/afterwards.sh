@@ -1,0 +1,55 @@
+# The watcher that afterwards.py leaves on each node, whose name is $self.
+# shellcheck disable=SC2154
+
+pause=${HIVE_WATCH_SECONDS:-10}
+# Unreachable is not dead. But a node that is gone for good must not keep the others running.
+patience=$((60 * pause))
+
+# on NODE LINE: runs a shell line there. 255 means that the node did not answer.
+on() {
+    if [ "$1" = "$self" ]; then
+        (cd && sh -c "$2")
+    else
+        printf '%s\n' "$2" | ssh -o BatchMode=yes -o ConnectTimeout=10 -o ServerAliveInterval=10 \
+            "$1" 'cd && sh'
+    fi
+}
+
+# has_ended NODE FOLDER: the rank has left its status, or its supervisor is gone without one.
+has_ended() {
+    on "$1" "[ -s '$2/status' ] || ! read -r pid _ boot <'$2/supervisor' || ! kill -0 \$pid ||
+        { read -r now </proc/sys/kernel/random/boot_id && [ \$now != \"\$boot\" ]; }"
+}
+
+# state_of [NODE FOLDER]...: prints "running", "ended", or "silent" if only silent ranks are left.
+state_of() {
+    state=ended
+    while [ $# -gt 0 ]; do
+        has_ended "$1" "$2" >/dev/null
+        case $? in
+            0) ;;
+            255) state=silent ;;
+            *) state=running && break ;;
+        esac
+        shift 2
+    done
+    echo "$state"
+}
+
+# watch SHUTDOWN NODES [NODE FOLDER]...: whichever node first sees the end stops them all.
+watch() {
+    # With a delay, so that no node goes down while it is still telling the others.
+    shutdown="(trap '' HUP; sleep $pause; exec $1) </dev/null >/dev/null 2>&1 &"
+    nodes=$2
+    shift 2
+    heard=$(date +%s)
+    while state=$(state_of "$@") && [ "$state" != ended ]; do
+        [ "$state" = silent ] || heard=$(date +%s)
+        [ $(($(date +%s) - heard)) -lt "$patience" ] || break
+        sleep "$pause"
+    done
+    for node in $nodes; do
+        on "$node" "$shutdown" &
+    done
+    wait
+}

@@ -1,0 +1,137 @@
+"""The commands that write a spec and bring it up."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from hive import cluster as library
+from hive import core
+from hive.cluster.cli import choosing
+from hive.cluster.cli.choosing import DEFAULT_FILE, AnyOwner
+from hive.cluster.cli.views import describe, describe_plan, names_of, summarize
+from hive.core import InputError, cli
+from hive.core.cli import Json, Yes
+
+if TYPE_CHECKING:
+    from hive.cluster import Cluster, Plan, Quote
+
+
+def init(
+    file: Annotated[Path, typer.Argument(metavar="[FILE]", help="Where to write.")] = DEFAULT_FILE,
+    name: Annotated[str, typer.Option("--name", metavar="NAME")] = "train",
+    nodes: Annotated[int, typer.Option(metavar="N")] = 1,
+    instance_type: Annotated[str, typer.Option(metavar="TYPE")] = "g5.xlarge",
+) -> None:
+    """Write a commented spec for an EC2 cluster.
+
+    Example: hive cluster init --nodes 2 --instance-type p4d.24xlarge
+    """
+    from importlib import resources
+
+    values = {"name": name, "nodes": nodes, "instance_type": instance_type}
+    library.Cluster.from_dict({**values, "provider": "ec2"})
+    if file.exists() or file.is_symlink():
+        raise InputError(f"{file} exists already.", remedy="Name another file.")
+    template = (resources.files(__package__) / "cluster.yaml").read_text()
+    with core.replacing(file) as draft:
+        draft.write_text(template.format_map(values))
+    cli.print_line(f"Wrote {file}.")
+    argument = "" if file == DEFAULT_FILE else f" {file}"
+    cli.note(f"See what it would cost with `hive cluster up{argument} --dry-run`.")
+
+
+def up(
+    words: Annotated[
+        list[str] | None,
+        typer.Argument(
+            metavar="[FILE] [--KEY VALUE]...",
+            help="By default ./cluster.yaml, or else the sandbox. A flag overrides any key of it.",
+        ),
+    ] = None,
+    yes: Yes = False,
+    dry_run: Annotated[bool, typer.Option("--dry-run", help="Only show the plan.")] = False,
+    no_wait: Annotated[bool, typer.Option("--no-wait", help="Do not wait for SSH.")] = False,
+    any_owner: AnyOwner = False,
+    as_json: Json = False,
+) -> None:
+    """Launch a cluster, or bring it in line with its spec.
+
+    Example: hive cluster up train.yaml --nodes 4 --max-lifetime 2h
+    """
+    cluster = _cluster_from(words or [])
+    with cli.progress(f"Planning {cluster.name}"):
+        if not any_owner and not dry_run:
+            cluster.status().refuse_anothers(cluster.name)
+        plan = cluster.plan()
+        quote = cluster.quote(plan) if plan or dry_run else None
+    if dry_run and as_json:
+        return cli.print_json(describe_plan(cluster, plan, quote))
+    if dry_run:
+        return choosing.show_plan(cluster, plan, quote, cli.print_line)
+    _agree(cluster, plan, quote, yes=yes)
+    choosing.roll_back_on_termination()
+    with choosing.progress(cluster, f"Bringing up {cluster.name}") as tell:
+        done = cluster.up(
+            wait=not no_wait, removing=plan.remove, any_owner=any_owner, on_progress=tell
+        )
+    if as_json:
+        return cli.print_json(describe(cluster, cluster.nodes, cluster.status()))
+    return _tell_of(cluster, done, waited=not no_wait)
+
+
+def _cluster_from(words: Sequence[str]) -> Cluster:
+    files, overrides = _split(words)
+    if len(files) > 1:
+        raise InputError(
+            f"`up` takes one file, not both '{files[0]}' and '{files[1]}'.",
+            remedy="See `hive cluster up --help`.",
+        )
+    if file := files[0] if files else choosing.default_file():
+        return library.Cluster.from_file(file, overrides=overrides)
+    if overrides.get("provider", "local") == "local":
+        return choosing.sandbox(overrides)
+    return library.Cluster.from_dict(overrides)
+
+
+def _split(words: Sequence[str]) -> tuple[list[str], dict[str, object]]:
+    """The files, and the keys from `--key VALUE`, `--key=VALUE` and a bare `--key` for true."""
+    from hive.cluster.specfile import parse_flag
+
+    files, overrides, left = [], {}, list(words)
+    while left:
+        word = left.pop(0)
+        if not word.startswith("--"):
+            files.append(word)
+            continue
+        flag, equals, value = word.removeprefix("--").partition("=")
+        if not equals:
+            value = left.pop(0) if left and not left[0].startswith("--") else "true"
+        overrides[flag.replace("-", "_")] = parse_flag(flag, value)
+    return files, overrides
+
+
+def _agree(cluster: Cluster, plan: Plan, quote: Quote | None, *, yes: bool) -> None:
+    if quote:
+        choosing.show_plan(cluster, plan, quote, cli.note)
+    if plan.remove:
+        losing = f"remove {names_of(plan.remove)} with all files and processes"
+        choosing.confirm_loss(plan.remove, f"Shrink {cluster.name}, and {losing}?", yes=yes)
+    elif quote:
+        cli.confirm("Go ahead?", yes=yes)
+
+
+def _tell_of(cluster: Cluster, done: Plan, *, waited: bool) -> None:
+    cli.print_line(summarize(cluster, done))
+    if deadline := min(filter(None, (node.expires_at for node in cluster.nodes)), default=None):
+        later = f"hive cluster extend {cluster.name} --by 2h"
+        cli.note(f"Its lifetime ends at {core.format_time(deadline)}; `{later}` moves that.")
+    if done.launch and not waited and (cluster.spec.setup or cluster.spec.files):
+        cli.note("Its files and setup are left for an `up` without --no-wait.")
+    if done.launch:
+        example = "nvidia-smi -L" if getattr(cluster.spec, "simulated_gpus", 0) else "hostname"
+        cli.note(f"Try `hive cluster run -w @{cluster.name} -- {example}`.")
+        cli.note(f"Remove it with `hive cluster down {cluster.name}`.")

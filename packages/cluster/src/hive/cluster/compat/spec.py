@@ -1,0 +1,89 @@
+"""Turns ec2-cluster's cluster.yaml into a spec."""
+
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Annotated, Any
+
+from pydantic import BeforeValidator, Field
+
+from hive.cluster.spec import NO_LIMIT, listed, name_from
+from hive.core import Settings, validate
+
+_PASSED_ON = ("max_lifetime", "profile", "ssh_from", "jump")
+"""hive's own keys that such a file may gain. Any other is ignored, as ec2-cluster ignores it."""
+
+
+def _unless_none(value: object) -> object:
+    return None if str(value).lower() in ("none", "null", "") else value
+
+
+_OrNone = BeforeValidator(_unless_none)
+
+
+class _Tag(Settings, coerce_numbers_to_str=True):
+    Key: str
+    Value: str
+
+
+class LegacyFile(Settings, extra="ignore", coerce_numbers_to_str=True):
+    cluster_template_name: str
+    cluster_id: int = Field(ge=0)
+    node_count: int = Field(ge=1)
+    region: str
+    vpc_id: str | None = None
+    subnet_id: str
+    ami_id: str
+    ebs_snapshot_id: str | None = None
+    username: str
+    instance_type: str
+    volume_type: str
+    volume_gbs: int
+    iops: Annotated[int | None, _OrNone] = None
+    ebs_optimized: bool = True
+    iam_ec2_role_name: Annotated[str | None, _OrNone] = None
+    key_name: str
+    security_group_ids: Annotated[list[str] | None, BeforeValidator(listed)] = None
+    cluster_create_timeout_secs: Annotated[float | None, _OrNone] = None
+    additional_tags: Annotated[list[_Tag] | None, _OrNone] = None
+    placement_group: bool = False
+
+
+KEYS = tuple(LegacyFile.model_fields)
+
+
+def is_legacy(values: Mapping[str, Any]) -> bool:
+    return "cluster_template_name" in values or (
+        "provider" not in values and "node_count" in values
+    )
+
+
+def translate(values: Mapping[str, Any], *, source: str | Path) -> dict[str, Any]:
+    old = validate(LegacyFile, values, source=source)
+    name = f"{old.cluster_template_name}-{old.node_count}node-cluster{old.cluster_id}"
+    timeout = old.cluster_create_timeout_secs
+    return {
+        "name": name_from(name),
+        "ec2_cluster": name,
+        "provider": "ec2",
+        "nodes": old.node_count,
+        "instance_type": old.instance_type,
+        "max_lifetime": NO_LIMIT,
+        "timeout": NO_LIMIT if timeout is None else f"{max(timeout, 0.001):f}s",
+        "region": old.region,
+        "vpc": old.vpc_id,
+        "subnets": [old.subnet_id],
+        "security_groups": old.security_group_ids or [],
+        # Its users' own groups already say who may log in.
+        "ssh_from": [] if old.security_group_ids else None,
+        "placement_group": old.placement_group,
+        "efa": False,
+        "ami": old.ami_id,
+        "user": old.username,
+        "key_name": old.key_name,
+        "instance_profile": old.iam_ec2_role_name,
+        "disk_gb": old.volume_gbs,
+        "disk_type": old.volume_type,
+        "disk_iops": old.iops if old.volume_type.startswith("io") else None,
+        "ebs_optimized": old.ebs_optimized,
+        "tags": {tag.Key: tag.Value for tag in old.additional_tags or ()},
+    } | {key: values[key] for key in _PASSED_ON if key in values}

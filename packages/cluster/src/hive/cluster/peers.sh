@@ -1,0 +1,43 @@
+# The node's side of peers.py. Each file is replaced in one step, since nodes may share a home.
+set -e
+umask 077
+folder=$HOME/.ssh/hive
+mkdir -p "$folder"
+
+# replace FILE: with stdin.
+replace() {
+    draft=$(mktemp "$folder/.XXXXXX")
+    cat >"$draft"
+    mv "$draft" "$1"
+}
+
+# Prints the cluster's key. The one on stdin becomes that, unless there is one already.
+keep_key() {
+    draft=$(mktemp "$folder/.XXXXXX")
+    cat >"$draft"
+    ln "$draft" "$folder/key" 2>/dev/null || true
+    rm "$draft"
+    cat "$folder/key"
+}
+
+# join PUBLIC_KEY CONFIG KNOWN_HOSTS, with the private key on stdin.
+join() {
+    replace "$folder/key"
+    # OpenSSH takes ~ from the account and not from HOME, which some sites move.
+    printf %s "$2" | awk '{
+        at = index($0, "\"~/")
+        print at ? substr($0, 1, at) ENVIRON["HOME"] substr($0, at + 2) : $0
+    }' | replace "$folder/config"
+    touch "$folder/known_hosts" "$HOME/.ssh/authorized_keys" "$HOME/.ssh/config"
+    { cat "$folder/known_hosts" && printf %s "$3"; } | sort -u | replace "$folder/known_hosts"
+
+    keys=$HOME/.ssh/authorized_keys
+    if ! grep -qxF "$1 hive-cluster" "$keys"; then
+        { awk '$NF != "hive-cluster"' "$keys" && echo "$1 hive-cluster"; } | replace "$keys"
+    fi
+    # It goes first, where no Host line of the user's narrows it.
+    include="Include \"$folder/config\""
+    if ! grep -qxF "$include" "$HOME/.ssh/config"; then
+        { printf '%s\n' "$include" && cat "$HOME/.ssh/config"; } | replace "$HOME/.ssh/config"
+    fi
+}

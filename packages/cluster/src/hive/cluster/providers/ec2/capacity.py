@@ -1,0 +1,52 @@
+"""Trying again while EC2 has no room."""
+
+import time
+from collections.abc import Callable
+from datetime import timedelta
+
+from hive.cluster.providers.ec2.aws import CAPACITY, AwsError, remedy_for
+from hive.cluster.providers.ec2.instances import Instance
+from hive.cluster.providers.ec2.waiting import pause
+from hive.core import RefusedError, format_duration
+
+_POLLS_BETWEEN_ROUNDS = 3
+_PASSING = (*CAPACITY, "InternalError", "SpotInstanceTermination")
+
+
+class Patience:
+    """Counts from the first refusal. With no `timeout` it never runs out."""
+
+    def __init__(self, timeout: timedelta | None, report: Callable[[str], None]) -> None:
+        self._timeout = timeout
+        self._report = report
+        self._since: float | None = None
+
+    def wait(self, what: str, refusal: AwsError) -> None:
+        """Pause before another round, or raise if time is up."""
+        self._since = self._since or time.monotonic()
+        if self._timeout and time.monotonic() - self._since >= self._timeout.total_seconds():
+            raise RefusedError(
+                f"EC2 had no room for {what} within {format_duration(self._timeout)}"
+                f" ({refusal.reason}).",
+                remedy="Try later, or allow more instance types or zones, or a longer `timeout`.",
+            ) from refusal
+        self._report(f"No room for {what} yet; trying again")
+        pause(_POLLS_BETWEEN_ROUNDS)
+
+
+def is_lack_of_room(error: AwsError) -> bool:
+    return error.reason in CAPACITY
+
+
+def cause_of_death(instance: Instance) -> AwsError:
+    """Why an instance that EC2 had accepted did not come up."""
+    said = instance.fields.get("StateReason", {}).get("Message") or "EC2 gave no reason."
+    source, _, reason = instance.state_reason.rpartition(".")
+    if source == "Server" and reason in _PASSING:
+        reason = "InsufficientInstanceCapacity"
+    return AwsError(
+        f"{instance.id} ended while it was starting: {said}",
+        reason=reason,
+        refused=True,
+        remedy=remedy_for(reason, "ec2:RunInstances"),
+    )

@@ -1,0 +1,172 @@
+"""The cluster's security group: anything among its nodes, and SSH from a few addresses."""
+
+import functools
+import hashlib
+import ipaddress
+import os
+import socket
+import urllib.request
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass
+from http.client import HTTPException
+
+from hive.cluster.providers.ec2 import tags
+from hive.cluster.providers.ec2.attempt import Attempt
+from hive.cluster.providers.ec2.aws import Aws, AwsError, Json
+from hive.cluster.providers.ec2.instances import Instance
+from hive.cluster.providers.ec2.resources import Resources
+from hive.cluster.providers.ec2.settings import settings
+from hive.cluster.providers.ec2.spec import Ec2Spec
+from hive.cluster.providers.ec2.subnets import networks_of
+from hive.cluster.providers.ec2.waiting import TO_SHOW, patiently, polls
+from hive.core import HiveError, InputError
+
+_PREFIX = "hive: "
+_FROM_SPEC = f"{_PREFIX}ssh_from"
+_FROM_MACHINE = f"{_PREFIX}machine"
+_RANGES = {4: ("IpRanges", "CidrIp"), 6: ("Ipv6Ranges", "CidrIpv6")}
+_DIRECTIONS = {
+    "IpPermissions": "ec2:AuthorizeSecurityGroupIngress",
+    "IpPermissionsEgress": "ec2:AuthorizeSecurityGroupEgress",
+}
+_ALREADY_SO = ("InvalidPermission.Duplicate", "InvalidPermission.NotFound")
+_CHECK_IP_TIMEOUT_S = 10
+
+
+def _this_machine() -> str:
+    """Describes the rule for this machine's address, so that its next address replaces it."""
+    digest = hashlib.sha256(f"{os.getuid()}@{socket.gethostname()}".encode()).hexdigest()
+    return f"{_FROM_MACHINE} {digest[:8]}"
+
+
+def _public_address() -> str:
+    url = settings().check_ip_url
+    try:
+        with urllib.request.urlopen(url, timeout=_CHECK_IP_TIMEOUT_S) as answer:
+            address = ipaddress.ip_address(answer.read(64).decode().strip())
+    except (OSError, HTTPException, ValueError) as error:
+        reason = "its answer is no address" if isinstance(error, ValueError) else error
+        raise HiveError(
+            f"Cannot learn this machine's public address from {url}: {reason}.",
+            remedy="Set `ssh_from` in the spec to your address or network.",
+        ) from error
+    return str(ipaddress.ip_network(address))
+
+
+def own_group(groups: Iterable[Json]) -> Json | None:
+    return next((group for group in groups if tags.CLUSTER in tags.of(group)), None)
+
+
+def create_group(attempt: Attempt, vpc: str) -> Json:
+    """Its name is unique in the VPC, so two launchers end up with the same group."""
+    resources = attempt.resources
+    try:
+        made = attempt.make(
+            "ec2:CreateSecurityGroup",
+            GroupName=resources.group_name,
+            Description=f"The hive cluster {resources.cluster}",
+            VpcId=vpc,
+            TagSpecifications=[attempt.tags_for("security-group")],
+        )
+    except AwsError as error:
+        if error.reason != "InvalidGroup.Duplicate":
+            raise
+    else:
+        return {"GroupId": made["GroupId"], "VpcId": vpc}
+    for _ in polls(TO_SHOW):
+        if group := own_group(resources.security_groups()):
+            return group
+    raise InputError(
+        f"{vpc} has a security group {resources.group_name} that is not this cluster's.",
+        remedy="Give the cluster another name.",
+    )
+
+
+def open_among_nodes(aws: Aws, group: Json) -> None:
+    """EFA needs the rule in both directions, even though all outbound traffic is allowed."""
+    itself = {"IpProtocol": "-1", "UserIdGroupPairs": [{"GroupId": group["GroupId"]}]}
+    for key, action in _DIRECTIONS.items():
+        pairs = (pair for rule in group.get(key, ()) for pair in rule.get("UserIdGroupPairs", ()))
+        if not any(pair["GroupId"] == group["GroupId"] for pair in pairs):
+            _change(aws, action, group, itself)
+
+
+@dataclass
+class SshAccess:
+    resources: Resources
+    spec: Ec2Spec
+
+    def networks(self, *, reach: str | None, vpc: str) -> Sequence[str]:
+        """By default this machine's public address, or the VPC for nodes that have none."""
+        if self.spec.ssh_from is not None:
+            return self.spec.ssh_from
+        if self._is_by_machine(reach):
+            return [self._own_address]
+        return networks_of(self.resources.aws, vpc)
+
+    def apply(self, node: Instance) -> None:
+        """Bring hive's rules in line with the spec. Other machines keep their addresses."""
+        for _ in polls(TO_SHOW if tags.CLUSTER in node.tags else 0):
+            if group := own_group(self.resources.security_groups()):
+                networks = self.networks(reach=node.reach, vpc=group["VpcId"])
+                own = _this_machine() if self._is_by_machine(node.reach) else _FROM_SPEC
+                replaced = (_PREFIX,) if own == _FROM_SPEC else (own, _FROM_SPEC)
+                return self._open(group, networks, own, replacing=replaced)
+        return None
+
+    def let_this_machine_in(self) -> None:
+        """Its address may have changed since `up`. A list that the spec gave is left alone."""
+        group = own_group(self.resources.security_groups())
+        if group and listed_networks(group) is None:
+            self._open(group, [self._own_address], _this_machine(), replacing=(_this_machine(),))
+
+    def _is_by_machine(self, reach: str | None) -> bool:
+        return self.spec.ssh_from is None and reach != tags.PRIVATE and not self.spec.jump
+
+    @functools.cached_property
+    def _own_address(self) -> str:
+        return _public_address()
+
+    def _open(
+        self, group: Json, networks: Sequence[str], description: str, *, replacing: tuple[str, ...]
+    ) -> None:
+        aws, port = self.resources.aws, settings().ssh_port
+        present = dict(_ssh_rules(group, port))
+        for network in networks:
+            if network not in present:
+                rule = _ssh_rule(port, network, Description=description)
+                _change(aws, "ec2:AuthorizeSecurityGroupIngress", group, rule)
+        for network, described in present.items():
+            if network not in networks and described.startswith(replacing):
+                _change(aws, "ec2:RevokeSecurityGroupIngress", group, _ssh_rule(port, network))
+
+
+def listed_networks(group: Json) -> list[str] | None:
+    """The `ssh_from` that the group's rules stand for: None if they follow machines."""
+    rules = dict(_ssh_rules(group, settings().ssh_port))
+    if any(described.startswith(_FROM_MACHINE) for described in rules.values()):
+        return None
+    return [network for network, described in rules.items() if described == _FROM_SPEC]
+
+
+def _ssh_rules(group: Json, port: int) -> Iterator[tuple[str, str]]:
+    for rule in group.get("IpPermissions", ()):
+        if rule.get("FromPort") == port:
+            for ranges, key in _RANGES.values():
+                yield from ((r[key], r.get("Description", "")) for r in rule.get(ranges, ()))
+
+
+def _ssh_rule(port: int, network: str, **more: str) -> Json:
+    ranges, key = _RANGES[ipaddress.ip_network(network).version]
+    return {"IpProtocol": "tcp", "FromPort": port, "ToPort": port, ranges: [{key: network, **more}]}
+
+
+def _change(aws: Aws, action: str, group: Json, rule: Json) -> None:
+    def call() -> None:
+        try:
+            aws.call(action, GroupId=group["GroupId"], IpPermissions=[rule])
+        except AwsError as error:
+            if error.reason not in _ALREADY_SO:
+                raise
+
+    patiently(call, group["GroupId"])

@@ -1,0 +1,180 @@
+"""Fills a cluster's empty ranks, all in one call or not at all.
+
+Another `up` may be doing the same from another machine, or may have been killed a moment ago, and
+a search by tag shows its instances only after a while. Two things keep that from doubling the bill:
+
+- The client token is a digest of the instances that the launcher saw. EC2 lets one request have
+  it, and tells the second launcher so, who then waits for the first one's instances to show.
+- A token counts within one zone only. So a launcher looks again, and gives up its own instances if
+  earlier ones hold their ranks.
+"""
+
+import hashlib
+import secrets
+import time
+from collections.abc import Callable, Collection, Sequence
+from dataclasses import dataclass, field
+from datetime import datetime
+
+from hive.cluster.plan import RUNNING
+from hive.cluster.providers.ec2 import addresses, capacity, firewall, tags
+from hive.cluster.providers.ec2.attempt import Attempt
+from hive.cluster.providers.ec2.aws import AwsError, Json
+from hive.cluster.providers.ec2.instances import Instance, by_rank, duplicates
+from hive.cluster.providers.ec2.lifetime import deadline_for
+from hive.cluster.providers.ec2.logins import Login
+from hive.cluster.providers.ec2.offers import Market, Offer
+from hive.cluster.providers.ec2.prices import Prices
+from hive.cluster.providers.ec2.request import Request
+from hive.cluster.providers.ec2.reservations import wait_until_active
+from hive.cluster.providers.ec2.settings import settings
+from hive.cluster.providers.ec2.spec import Ec2Spec
+from hive.cluster.providers.ec2.states import States
+from hive.cluster.providers.ec2.waiting import TO_SHOW, patiently, polls
+from hive.core import InputError, RefusedError
+
+_TOKEN_TAKEN = ("IdempotentParameterMismatch", "IdempotentInstanceTerminated")
+
+
+@dataclass(kw_only=True)
+class Launcher:
+    spec: Ec2Spec
+    attempt: Attempt
+    market: Market
+    prices: Prices
+    login: Login
+    states: States
+    report: Callable[[str], None]
+    _groups: list[Json] = field(default_factory=list)
+    _salt: str = ""
+
+    def fill(self, ranks: Sequence[int]) -> None:
+        patience = capacity.Patience(self.spec.timeout, self.report)
+        refused: list[Offer] = []
+        while True:
+            seen = self.attempt.resources.instances()
+            holders = by_rank(seen)
+            if not (missing := [rank for rank in ranks if rank not in holders]):
+                return
+            offers = self.market.offers(next(iter(holders.values()), None))
+            offer = next((each for each in offers if each not in refused), offers[0])
+            try:
+                self._launch(offer, missing, seen, rivals=len({o.zone for o in offers}) > 1)
+            except AwsError as error:
+                if not capacity.is_lack_of_room(error):
+                    raise
+                self.report(f"No room for {len(missing)} of {offer}")
+                refused.append(offer)
+                if all(each in refused for each in offers):
+                    patience.wait(self.spec.name, error)
+                    refused.clear()
+
+    def _launch(
+        self, offer: Offer, ranks: Sequence[int], seen: list[Instance], *, rivals: bool
+    ) -> None:
+        if offer.reservation:
+            wait_until_active(self.market.aws, offer.reservation, self.report)
+        self._prepare_for(offer)
+        self.report(f"Asking for {len(ranks)} of {offer}")
+        try:
+            ids = self._run_instances(offer, ranks, seen)
+        except AwsError as error:
+            if error.reason not in _TOKEN_TAKEN:
+                raise
+            self._wait_for_other_launcher({each.id for each in seen})
+        else:
+            self._see_through(ids, watch_s=TO_SHOW * _poll_s() if rivals else 0)
+
+    def _run_instances(self, offer: Offer, ranks: Sequence[int], seen: list[Instance]) -> set[str]:
+        own_groups = [group["GroupId"] for group in self._groups]
+        parameters = Request(
+            spec=self.spec,
+            offer=offer,
+            ranks=ranks,
+            groups=list(dict.fromkeys([*own_groups, *self.spec.security_groups])),
+            attempt=self.attempt,
+            login=self.login,
+            deadline=self._deadline(offer, seen),
+            hourly_price=self.prices.of(offer),
+        ).parameters()
+        state = " ".join([self._salt, *sorted(own_groups), *sorted(each.id for each in seen)])
+        token = hashlib.sha256(state.encode()).hexdigest()
+        answer = patiently(
+            lambda: self.attempt.make("ec2:RunInstances", ClientToken=token, **parameters),
+            *own_groups,
+            self.attempt.resources.group_name,
+        )
+        return {each["InstanceId"] for each in answer["Instances"]}
+
+    def _deadline(self, offer: Offer, seen: list[Instance]) -> datetime | None:
+        own = deadline_for(self.spec.max_lifetime, by_rank(seen).values())
+        latest = offer.reservation.nodes_end_at if offer.reservation else None
+        return min(filter(None, (own, latest)), default=None)
+
+    def _wait_for_other_launcher(self, known: set[str]) -> None:
+        self.report(f"Another `up` of {self.spec.name} came first; waiting for its nodes")
+        for _ in polls(TO_SHOW):
+            if any(each.id not in known for each in self.attempt.resources.instances()):
+                return
+        # A token outlasts the sight of its instances by a day, so these ended long ago.
+        self._salt = secrets.token_hex(8)
+
+    def _see_through(self, ids: Collection[str], *, watch_s: float) -> None:
+        """Wait until they all run, or else end them all."""
+        watch_until = time.monotonic() + watch_s
+        seen = self.states.wait(ids, lambda each: each.state == RUNNING, unless=_has_ended)
+        if (left := watch_until - time.monotonic()) > 0:
+            time.sleep(left)
+            seen = self.attempt.resources.instances()
+        ours = [each for each in seen if each.id in ids]
+        dead = [each for each in ours if not each.is_live]
+        if not dead and not any(each.id in ids for each in duplicates(seen)):
+            return
+        self.states.terminate(ids)
+        if causes := [each for each in dead if each.rank not in by_rank(seen)]:
+            raise capacity.cause_of_death(causes[0])
+
+    def _prepare_for(self, offer: Offer) -> None:
+        vpc = offer.subnet["VpcId"]
+        self._groups = self._groups or self._security_groups(vpc)
+        if elsewhere := [each["VpcId"] for each in self._groups if each["VpcId"] != vpc]:
+            raise InputError(
+                f"{self.spec.name} has a security group in {elsewhere[0]}, not in {vpc}.",
+                remedy=f"Run `hive cluster down {self.spec.name}` first.",
+            )
+        if offer.placement_group == self.attempt.resources.group_name:
+            self._create_placement_group(offer.placement_group)
+        if offer.needs_elastic_ip:
+            addresses.allocate(self.attempt)
+
+    def _security_groups(self, vpc: str) -> list[Json]:
+        groups = self.attempt.resources.security_groups()
+        if not (own := firewall.own_group(groups)):
+            groups.append(own := firewall.create_group(self.attempt, vpc))
+        if (owner := tags.of(own).get(tags.OWNER, self.attempt.owner)) != self.attempt.owner:
+            message = f"{owner} has just made a cluster named {self.spec.name}."
+            raise RefusedError(message, remedy="Choose another name.")
+        firewall.open_among_nodes(self.market.aws, own)
+        return groups
+
+    def _create_placement_group(self, name: str) -> None:
+        if name in self.attempt.made:
+            return
+        try:
+            self.attempt.make(
+                "ec2:CreatePlacementGroup",
+                GroupName=name,
+                Strategy="cluster",
+                TagSpecifications=[self.attempt.tags_for("placement-group")],
+            )
+        except AwsError as error:
+            if error.reason != "InvalidPlacementGroup.Duplicate":
+                raise
+
+
+def _has_ended(instance: Instance) -> bool:
+    return not instance.is_live
+
+
+def _poll_s() -> float:
+    return settings().poll_interval.total_seconds()

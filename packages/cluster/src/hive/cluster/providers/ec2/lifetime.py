@@ -1,0 +1,84 @@
+"""The timer with which a node stops itself, set at its first boot and later over SSH."""
+
+import logging
+import shlex
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from datetime import UTC, datetime, timedelta
+from importlib import resources
+
+from hive.cluster.plan import RUNNING
+from hive.cluster.providers.ec2 import tags
+from hive.cluster.providers.ec2.instances import Instance
+from hive.cluster.providers.ec2.states import States
+from hive.cluster.readiness import on_each, raise_failures
+from hive.cluster.spec import format_limit
+from hive.core import Connection, HiveError, Node
+
+# cloud-init sets the first deadline late in the boot, and must not overwrite a newer one.
+_AFTER_BOOT = "! command -v cloud-init >/dev/null || cloud-init status --wait >/dev/null 2>&1"
+_TIMEOUT = timedelta(minutes=15)
+_FAILED = "The max_lifetime timer cannot be set"
+
+log = logging.getLogger("hive")
+
+
+def deadline_for(lifetime: timedelta | None, siblings: Iterable[Instance] = ()) -> datetime | None:
+    """When new nodes stop: with their running siblings, or else a whole lifetime from now."""
+    now = datetime.now(UTC).replace(microsecond=0)
+    theirs = [each.expires_at for each in siblings if each.state == RUNNING and each.expires_at]
+    own = now + lifetime if lifetime else None
+    return max((moment for moment in theirs if moment > now), default=own)
+
+
+def timer_command(deadline: datetime | None) -> list[str]:
+    script = (resources.files(__package__) / "lifetime.sh").read_text()
+    return ["sh", "-c", script, "hive", str(int(deadline.timestamp())) if deadline else tags.NEVER]
+
+
+@dataclass(frozen=True)
+class Timers:
+    """A node's timer is what counts, and its tag mirrors that for `ls` and for other machines."""
+
+    states: States
+    lifetime: timedelta | None
+
+    def confirm(self, nodes: Sequence[Node], *, renew: bool) -> None:
+        """Set each timer again, which proves that it is there, and move any that has run out."""
+        deadlines = {node.expires_at for node in nodes if node.expires_at}
+        renewed = deadline_for(self.lifetime)
+        if not renew and all(deadline > datetime.now(UTC) for deadline in deadlines):
+            for deadline in deadlines:
+                alike = [node for node in nodes if node.expires_at == deadline]
+                raise_failures(_FAILED, _set_on(alike, deadline))
+        elif renewed or deadlines:
+            self.move(nodes, renewed and max([renewed, *deadlines]))
+
+    def move(self, nodes: Sequence[Node], deadline: datetime | None) -> None:
+        """The node comes first, so that the tag never promises what the node will not do."""
+        failures = _set_on(nodes, deadline)
+        if ids := [node.id for node in nodes if node not in failures]:
+            moment = tags.format_moment(deadline)
+            self.states.tag(ids, {tags.EXPIRES_AT: moment})
+            self.states.wait(ids, lambda each: each.tags.get(tags.EXPIRES_AT) == moment)
+        raise_failures(_FAILED, failures)
+
+    def note_lifetime(self, instances: Iterable[Instance]) -> None:
+        """Record a changed `max_lifetime`, for a `start` from any machine."""
+        wanted = format_limit(self.lifetime)
+        changed = [i.id for i in instances if i.tags.get(tags.LIFETIME, tags.NEVER) != wanted]
+        if changed:
+            self.states.tag(changed, {tags.LIFETIME: wanted})
+            log.warning(
+                "The new max_lifetime counts from the next start. To apply it now, run "
+                "`hive cluster extend %s --for %s`.",
+                *(self.states.resources.cluster, wanted),
+            )
+
+
+def _set_on(nodes: Sequence[Node], deadline: datetime | None) -> dict[Node, HiveError]:
+    async def set_timer(connection: Connection) -> None:
+        line = f"{_AFTER_BOOT}\nsudo -n {shlex.join(timer_command(deadline))}"
+        await connection.run(line, timeout=_TIMEOUT, check=True)
+
+    return on_each(nodes, set_timer)

@@ -1,0 +1,62 @@
+"""Capacity reservations and Capacity Blocks."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from datetime import UTC, datetime, timedelta
+
+from hive.cluster.providers.ec2.aws import Aws, Json
+from hive.cluster.providers.ec2.waiting import TO_SHOW, pause
+from hive.core import InputError, format_time
+
+_COMING = ("scheduled", "pending", "payment-pending", "assessing", "delayed")
+_BLOCK_ENDS_EARLY_BY = timedelta(minutes=30)
+
+
+@dataclass(frozen=True)
+class Reservation:
+    fields: Json
+
+    @property
+    def id(self) -> str:
+        return str(self.fields["CapacityReservationId"])
+
+    @property
+    def is_block(self) -> bool:
+        return self.fields.get("ReservationType") == "capacity-block"
+
+    @property
+    def starts_at(self) -> datetime | None:
+        """None once it is active."""
+        if self.fields["State"] == "active":
+            return None
+        return self.fields.get("StartDate") or datetime.now(UTC)
+
+    @property
+    def nodes_end_at(self) -> datetime | None:
+        """When EC2 begins to terminate the nodes of a Capacity Block."""
+        return self.fields["EndDate"] - _BLOCK_ENDS_EARLY_BY if self.is_block else None
+
+    @property
+    def placement_group(self) -> str | None:
+        return self.fields.get("PlacementGroupArn", "").rpartition("/")[2] or None
+
+
+def find_reservation(aws: Aws, reservation_id: str) -> Reservation:
+    [fields] = aws.every(
+        "ec2:DescribeCapacityReservations",
+        "CapacityReservations",
+        CapacityReservationIds=[reservation_id],
+    )
+    if fields["State"] not in ("active", *_COMING):
+        raise InputError(
+            f"The reservation {reservation_id} is {fields['State']}.",
+            remedy="Name another, or leave `capacity_reservation` out.",
+        )
+    return Reservation(fields)
+
+
+def wait_until_active(aws: Aws, reservation: Reservation, report: Callable[[str], None]) -> None:
+    while starts_at := reservation.starts_at:
+        report(f"Waiting for {reservation.id}, which starts at {format_time(starts_at)}")
+        pause(TO_SHOW)
+        reservation = find_reservation(aws, reservation.id)

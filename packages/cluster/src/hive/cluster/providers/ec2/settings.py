@@ -1,0 +1,18 @@
+"""`[cluster]` in the config."""
+
+from datetime import timedelta
+
+from pydantic import Field
+
+from hive.cluster.spec import Duration
+from hive.core import Settings, load_settings
+
+
+class ClusterSettings(Settings):
+    check_ip_url: str = Field(default="https://checkip.amazonaws.com", pattern=r"^https?://")
+    ssh_port: int = Field(default=22, ge=1, le=65535)
+    poll_interval: Duration = timedelta(seconds=5)
+
+
+def settings() -> ClusterSettings:
+    return load_settings("cluster", ClusterSettings)

@@ -1,0 +1,11 @@
+"""Run on a sandbox node, it stops that node."""
+
+import os
+from pathlib import Path
+
+from hive.cluster.providers.local.environment import MARKER
+from hive.cluster.providers.local.folders import NodeFolder
+from hive.cluster.providers.local.processes import end_everything
+
+if __name__ == "__main__":
+    end_everything([NodeFolder(Path(os.environ[MARKER]))])
