@@ -48,7 +48,8 @@ class Terminal:
 
     @property
     def is_cooked(self):
-        return bool(termios.tcgetattr(self._master)[3] & termios.ICANON)
+        usual = termios.ICANON | termios.ECHO
+        return termios.tcgetattr(self._master)[3] & usual == usual
 
     def _read(self):
         """Returns whether the terminal is still open."""

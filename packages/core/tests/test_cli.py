@@ -7,12 +7,14 @@ import signal
 import subprocess
 import sys
 import textwrap
+from pathlib import Path
 
 import pytest
 
 from hive import core
 from hive.core import Claim, cli, hookimpl, plugins
 from hive.core.cli import print_json, print_table
+from hive_testing import needs
 from hive_testing.processes import HIVE, eventually, is_alive
 
 HEAVY = ("boto3", "dask", "sqlalchemy", "grpc", "asyncssh", "numpy", "pydantic", "rich", "asyncio")
@@ -205,6 +207,25 @@ def test_a_closed_pipe_ends_the_run_quietly(tmp_path):
     )
     assert (done.stdout, done.stderr) == (b"y\n", b"")
     assert not is_alive((tmp_path / "pid").read_text())
+
+
+@pytest.mark.parametrize("command", ["cluster run -- echo hi", "nodes"])
+def test_output_that_cannot_be_written_is_an_error_but_none_wanted_is_not(command):
+    needs.need(Path("/dev/full").exists(), "there is no /dev/full")
+    full, closed = (
+        subprocess.run(f"{HIVE} {command} <&- {to}", shell=True, capture_output=True, check=False)
+        for to in (">/dev/full", ">&-")
+    )
+    assert (full.returncode, closed.returncode) == (1, 0)
+    assert full.stderr.endswith(b"No space left on device.\n")
+
+
+def test_sigterm_ends_a_client_whose_output_nobody_reads(hive, monkeypatch):
+    monkeypatch.setenv("HIVE_RUN__GRACE", "100ms")
+    process = hive.start("cluster", "run", "--", "yes")
+    process.stdout.readline()
+    process.terminate()
+    assert process.wait(60) == 143
 
 
 def test_a_missing_command_gets_a_hint(hive):

@@ -118,6 +118,7 @@ def test_an_edit_keeps_comments_line_endings_bom_mode_and_link(hive, config, tmp
     ("key", "typed", "stored"),
     [
         ("ssh.port", "2222", 2222),
+        ("run.env.START", "2024-01-01", "2024-01-01"),
         ("run.env.VERSION", "1.10", "1.10"),
         (
             "run.setup",
@@ -163,10 +164,15 @@ def test_edits_at_the_same_time_all_land():
 
 
 def test_the_listing_gives_sources_and_hides_passwords(hive, system, monkeypatch):
-    system.write_text('[run.env]\nDB = "postgresql://me:s3cr@t@db/x"')
+    system.write_text('[run.env]\nDB = "postgresql://me:s3cr@t@db/x?password=y"\nHF_TOKEN = "z"')
     monkeypatch.setenv("HIVE_SSH__USER", "me")
     assert hive.json("config") == [
-        {"key": "run.env.DB", "value": "postgresql://me:***@db/x", "source": str(system)},
+        {
+            "key": "run.env.DB",
+            "value": "postgresql://me:***@db/x?password=***",
+            "source": str(system),
+        },
+        {"key": "run.env.HF_TOKEN", "value": "***", "source": str(system)},
         {"key": "ssh.user", "value": "me", "source": "$HIVE_SSH__USER"},
     ]
 

@@ -107,6 +107,12 @@ def test_nodes_are_added_as_ranges_and_keep_their_padding(hive, config):
     )
 
 
+def test_one_node_of_a_range_can_be_changed(hive, lab):
+    hive("config", "set", "nodes.gpu03.port", "2222")
+    changed = {node.name: (node.port, node.labels) for node in load_inventory() if node.port}
+    assert (changed, len(names())) == ({"gpu03": (2222, ("a100",))}, 5)
+
+
 def test_a_range_is_one_table(config):
     add_nodes({f"gpu0{n}": {"port": 2} for n in range(1, 9)})
     assert config.read_text() == 'version = 1\n\n[nodes."gpu[01-08]"]\nport = 2\n'

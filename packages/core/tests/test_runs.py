@@ -6,6 +6,7 @@ import json
 import os
 import shlex
 import signal
+import socket
 import subprocess
 import sys
 import time
@@ -329,6 +330,46 @@ def test_the_first_failure_ends_the_other_ranks_and_is_the_status(machine, sleep
     assert (result.exit_code, result[0].exit_code) == (5, 143)
     assert "another rank failed" in result[0].error
     assert sleepers.alive() == []
+
+
+@pytest.mark.parametrize("detach", [False, True])
+def test_the_first_failure_counts_even_if_its_rank_is_slow_to_clear_up(
+    connections, local_machine, monkeypatch, detach
+):
+    monkeypatch.setenv("HIVE_RUN__GRACE", "1h")
+    lingers = (
+        "(trap '' TERM; touch up; until [ -s $HIVE_RUN_DIR/../0/status ]; do sleep 0.1; done) &"
+    )
+    line = f"[ $RANK = 1 ] || sleep 300; {lingers} until [ -e up ]; do sleep 0.1; done; exit 7"
+    targets = [local_machine.target] * 2
+    started = block(Run.start(connections, targets, Program(line), detach=detach, distributed=True))
+    result = block(started.wait())
+    assert (result.exit_code, result[0].exit_code) == (7, 143)
+
+
+def test_an_interrupt_gives_up_on_a_node_that_does_not_answer(connections, config):
+    config.write_text('[ssh]\nconnect_timeout = "1h"\n')
+    with socket.create_server(("127.0.0.1", 0)) as silent:
+        node = Node(name="box", address="127.0.0.1", port=silent.getsockname()[1])
+        started = block(Run.start(connections, [Target(node)], Program("true")))
+        with silent.accept()[0]:
+            block(started.interrupt())
+            assert block(started.wait())[0].error == "It was interrupted before it started."
+
+
+def test_a_run_that_is_detached_inside_another_outlives_it(connections, local_machine):
+    inner = """from hive.core import *
+print(block(Run.start(Connections(), select("local"), Program("sleep 300"), detach=True)).id)"""
+    later = Run.open(
+        connections, one(local_machine, [sys.executable, "-c", inner]).stdout.decode().strip()
+    )
+    assert block(later.poll()) == [None]
+    block(later.stop())
+
+
+def test_a_status_that_cannot_be_stored_still_arrives(machine):
+    result = one(machine, 'ln -s /no/such/place "$HIVE_RUN_DIR/status"; exit 3')
+    assert result.exit_code == 3
 
 
 def test_a_detached_distributed_run_is_ended_at_its_first_failure_too(connections, machine):

@@ -11,7 +11,19 @@ from pathlib import Path
 
 import pytest
 
-from hive.core import Connections, HostKeyError, InputError, Node, NodeError, block
+from hive.core import (
+    Connections,
+    HostKeyError,
+    InputError,
+    Node,
+    NodeError,
+    Program,
+    Run,
+    Target,
+    block,
+    probe,
+)
+from hive.core.remote.ssh.openssh_config import OpenSshConfig
 from hive_testing import needs
 from hive_testing.openssh import USER, make_key
 from hive_testing.processes import eventually, free_port
@@ -196,6 +208,67 @@ def test_an_encrypted_key_is_asked_for_on_the_terminal(openssh, config, hive):
         terminal.expect("Passphrase for")
         terminal.type("secret\n")
         terminal.expect('"error": null')
+    with hive.in_terminal("cluster", "run", "--", "true") as terminal:
+        terminal.expect("Passphrase for")
+        terminal.type("\x03")
+        assert terminal.wait() == 125
+        assert terminal.is_cooked
+
+
+def test_the_watcher_of_a_detached_run_can_use_an_unlocked_key(
+    openssh, connections, script, monkeypatch
+):
+    server = openssh()
+    subprocess.run(["ssh-keygen", "-qp", "-N", "secret", "-f", server.key], check=True)
+    monkeypatch.setenv("SSH_ASKPASS", str(script("askpass", 'rm "$0"; echo secret')))
+    monkeypatch.setenv("SSH_ASKPASS_REQUIRE", "force")
+    targets, program = [Target(server.node())] * 2, Program('[ "$RANK" = 0 ] && sleep 300')
+    started = block(Run.start(connections, targets, program, detach=True, distributed=True))
+    assert eventually(lambda: block(started.poll())[0]).exit_code == 143
+
+
+def test_a_key_is_pinned_although_hives_own_folder_cannot_be_written(openssh, dot_ssh, monkeypatch):
+    monkeypatch.setenv("HIVE_HOME", "/dev/null/hive")
+    ask(openssh().node())
+    assert "ssh-ed25519" in (dot_ssh / "known_hosts").read_text()
+
+
+def test_slow_name_lookups_do_not_hold_up_a_live_node(openssh, config, monkeypatch):
+    config.write_text('[ssh]\nconnect_timeout = "1h"\n')
+    server, real = openssh(), socket.getaddrinfo
+
+    def look_up(host, *arguments, **options):
+        if host.startswith("slow") and not options:
+            eventually(lambda: server.logins)
+            raise socket.gaierror
+        return real(host, *arguments, **options)
+
+    monkeypatch.setattr(socket, "getaddrinfo", look_up)
+    *slow, live = probe(
+        [*(Node(name=f"slow{n}") for n in range(40)), server.node(address="localhost")]
+    )
+    assert (live.error, "no such host name" in slow[0].error) == (None, True)
+
+
+def test_options_mean_what_they_mean_to_openssh(dot_ssh):
+    (dot_ssh / "config").write_text(r"""Host box
+  ProxyJump gate
+  User LAB\me
+  ServerAliveInterval 1m30s
+  ConnectTimeout none
+  UserKnownHostsFile /pins/%k
+Host *
+  ProxyCommand nc %h ${PORT:-22}
+""")
+    config = OpenSshConfig([dot_ssh / "config"])
+    assert config.options_for("box", None, None) == {
+        "ProxyJump": "gate",
+        "User": r"LAB\me",
+        "ServerAliveInterval": 90,
+        "ConnectTimeout": 0,
+        "UserKnownHostsFile": ["/pins/box"],
+    }
+    assert config.options_for("gate", None, None) == {"ProxyCommand": "nc gate ${PORT:-22}"}
 
 
 def test_a_refused_login_names_the_key_that_was_missing(openssh):

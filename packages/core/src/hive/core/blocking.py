@@ -5,11 +5,13 @@ import contextlib
 import functools
 import os
 import threading
-from collections.abc import Coroutine
-from concurrent.futures import Future
+from collections.abc import Callable, Coroutine
+from concurrent.futures import Future, ThreadPoolExecutor
 from typing import Any, TypeVar
 
 T = TypeVar("T")
+
+_THREADS_AT_MOST = 1024
 
 
 def block(coroutine: Coroutine[Any, Any, T]) -> T:
@@ -46,6 +48,21 @@ def block(coroutine: Coroutine[Any, Any, T]) -> T:
         raise
 
 
+def in_daemon_thread(call: Callable[[], T]) -> Future[T]:
+    """For a call that may never return. An executor's thread would keep hive from exiting."""
+    outcome: Future[T] = Future()
+    outcome.set_running_or_notify_cancel()
+
+    def work() -> None:
+        try:
+            outcome.set_result(call())
+        except BaseException as error:  # noqa: BLE001 - raised again in whoever waits
+            outcome.set_exception(error)
+
+    threading.Thread(target=work, daemon=True).start()
+    return outcome
+
+
 def background_loop() -> tuple[asyncio.AbstractEventLoop, threading.Thread]:
     with _starting:
         return _start_loop(os.getpid())
@@ -58,6 +75,8 @@ _starting = threading.Lock()
 def _start_loop(pid: int) -> tuple[asyncio.AbstractEventLoop, threading.Thread]:
     """One for each process, since a fork copies the loop but not its thread."""
     loop = asyncio.new_event_loop()
+    # Host names are looked up in this pool, and slow ones must not keep the rest waiting.
+    loop.set_default_executor(ThreadPoolExecutor(_THREADS_AT_MOST))
     thread = threading.Thread(target=loop.run_forever, name=f"hive-{pid}", daemon=True)
     thread.start()
     return loop, thread

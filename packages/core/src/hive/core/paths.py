@@ -20,7 +20,7 @@ def cache_dir() -> Path:
 
 def user_config_file() -> Path:
     if named := os.environ.get("HIVE_CONFIG"):
-        return Path(named).expanduser().absolute()
+        return expanded(named)
     return (_hive_home() or platformdirs.user_config_path("hive")) / "hive.toml"
 
 
@@ -28,6 +28,11 @@ def system_config_file() -> Path:
     return Path(os.environ.get("HIVE_SYSTEM_CONFIG") or "/etc/hive/hive.toml")
 
 
+def expanded(path: str | Path) -> Path:
+    """Absolute, with `~` filled in. `Path.expanduser` would raise on an unknown user."""
+    return Path(os.path.expanduser(path)).absolute()  # noqa: PTH111
+
+
 def _hive_home() -> Path | None:
     home = os.environ.get("HIVE_HOME")
-    return Path(home).expanduser().absolute() if home else None
+    return expanded(home) if home else None

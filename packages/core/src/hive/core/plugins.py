@@ -5,7 +5,6 @@ from __future__ import annotations
 import functools
 import importlib
 import logging
-import threading
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from importlib import metadata
@@ -129,20 +128,9 @@ def _items(kind: type[T], function: Callable[..., Any], *arguments: object) -> l
 
 
 def _within(timeout: float, call: Callable[[], T]) -> T:
-    """Call in a daemon thread, since an executor's hung thread would keep hive from exiting."""
-    from concurrent.futures import Future
+    from hive.core.blocking import in_daemon_thread
 
-    outcome: Future[T] = Future()
-
-    def work() -> None:
-        try:
-            outcome.set_result(call())
-        except BaseException as error:  # noqa: BLE001 - raised again in the caller's thread
-            outcome.set_exception(error)
-
-    thread = threading.Thread(target=work, daemon=True)
-    thread.start()
-    thread.join(timeout)
-    if thread.is_alive():
-        raise HiveError(f"It gave no answer within {timeout:g} s.")
-    return outcome.result()
+    try:
+        return in_daemon_thread(call).result(timeout)
+    except TimeoutError:
+        raise HiveError(f"It gave no answer within {timeout:g} s.") from None

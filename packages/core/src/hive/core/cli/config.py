@@ -2,6 +2,7 @@
 
 import functools
 import json
+import re
 from collections.abc import Mapping
 from datetime import timedelta
 from typing import Annotated, Any
@@ -18,6 +19,7 @@ from hive.core.config.editing import editing, parse_key
 from hive.core.config.layers import Config
 from hive.core.config.validation import Key, dotted, mask_passwords, unknown_key_remedy
 from hive.core.errors import InputError
+from hive.core.inventory.changes import give_own_table
 from hive.core.plugins import FIRST_PARTY
 from hive.core.units import format_duration
 
@@ -33,7 +35,9 @@ def show(context: typer.Context, as_json: Json = False) -> None:
     config = layers.load_config()
     for section in config.values:
         check_section(section, config)
-    rows = [(dotted(key), _masked(value), config.source_of(key)) for key, value in config.leaves()]
+    rows = [
+        (dotted(key), _masked(key, value), config.source_of(key)) for key, value in config.leaves()
+    ]
     if as_json:
         print_json([dict(zip(("key", "value", "source"), row, strict=True)) for row in rows])
     elif rows:
@@ -103,7 +107,7 @@ def set_value(
         raise InputError(f"No installed package has settings under [{parts[0]}].")
     typed = layers.parse_value(value)
     # `1000` is a number as a port but text as a user, and `1.10` must stay as it was typed.
-    exact = isinstance(typed, list | dict) or json.dumps(typed) == value
+    exact = isinstance(typed, list | dict) or json.dumps(typed, default=str) == value
     try:
         _set(parts, typed if exact and parts[-2:-1] != ("env",) else value)
     except InputError:
@@ -117,6 +121,7 @@ def set_value(
 
 def _set(key: Key, value: object) -> None:
     with editing(functools.partial(check_section, key[0])) as draft:
+        give_own_table(draft, key)
         draft.set({key: value})
 
 
@@ -129,6 +134,7 @@ def unset(key: KeyArgument) -> None:
     parts = parse_key(key)
     # Nothing is checked, since removing a wrong key is how a file with two of them gets mended.
     with editing(lambda _: None) as draft:
+        give_own_table(draft, parts)
         own = Config([layers.Layer("", draft.values)])
         keys = [key for key, _ in own.leaves()]
         if not any(key[: len(parts)] == parts for key in keys):
@@ -139,7 +145,9 @@ def unset(key: KeyArgument) -> None:
         draft.remove([parts])
 
 
-def _masked(value: object) -> object:
+def _masked(key: Key, value: object) -> object:
+    if re.search(r"(?i)password|token|secret", key[-1]) and key[:-1] != ("nodes",):
+        return "***"
     return mask_passwords(value) if isinstance(value, str) else value
 
 

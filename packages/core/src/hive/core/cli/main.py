@@ -92,13 +92,16 @@ def hive(
     Example: hive cluster up && hive reserve run 2 --for 1h -- nvidia-smi
     """
     if config:
-        os.environ["HIVE_CONFIG"] = str(config.expanduser().absolute())
+        from hive.core import paths
+
+        os.environ["HIVE_CONFIG"] = str(paths.expanded(config))
 
 
 def main() -> NoReturn:
     # Imports make many objects and little garbage. Collecting less often saves a tenth of the time.
     gc.set_threshold(50_000)
     atexit.register(gc.freeze)
+    _reopen_closed_streams()
     own = _own_arguments()
     debug = "--debug" in own
     plugins.log.addHandler(WarningHandler(tracebacks=debug))
@@ -114,7 +117,18 @@ def main() -> NoReturn:
         failure = _as_hive_error(error)
         print_error(failure, as_json="--json" in own, traceback_of=error if debug else None)
         status = failure.exit_code
+    try:
+        sys.stdout.flush()
+    except OSError:  # It has been reported, and Python would report it again at exit.
+        os.dup2(os.open(os.devnull, os.O_WRONLY), 1)
     sys.exit(status if isinstance(status, int) else 0)
+
+
+def _reopen_closed_streams() -> None:
+    """After `>&-`, the next file to be opened would get the output."""
+    for name, mode in (("stdin", "r"), ("stdout", "w"), ("stderr", "w")):
+        if getattr(sys, name) is None:
+            setattr(sys, name, Path(os.devnull).open(mode))  # noqa: SIM115 - open for good
 
 
 def _own_arguments() -> list[str]:
@@ -131,7 +145,7 @@ def _as_hive_error(error: Exception) -> HiveError:
         command = context.command_path if context else "hive"
         return InputError(error.format_message(), remedy=f"See `{command} --help`.")
     if isinstance(error, OSError) and error.strerror:
-        return HiveError(f"{error.filename}: {error.strerror}." if error.filename else str(error))
+        return HiveError(f"{error.filename}: " * bool(error.filename) + f"{error.strerror}.")
     return HiveError(
         f"Unexpected {plugins.describe(error)}",
         remedy="This is a bug. Please report it, with the traceback that --debug adds.",

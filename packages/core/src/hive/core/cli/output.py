@@ -11,9 +11,10 @@ import threading
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from datetime import datetime
+from typing import Literal
 
 from hive.core.errors import HiveError
-from hive.core.terminal import is_raw, terminal
+from hive.core.terminal import asking, is_raw
 
 PROGRESS_DELAY_S = 1.0
 
@@ -77,25 +78,32 @@ def print_table(
 
     On a terminal long cells wrap; in a pipe each row stays one line.
     """
+    body = [[_cell(value) for value in row] for row in rows]
+    if not sys.stdout.isatty():
+        _print_aligned([list(map(_cell, columns)), *body], [column in right for column in columns])
+        return
     from rich.console import Console
     from rich.table import Table
     from rich.text import Text
 
     table = Table(box=None, pad_edge=False, header_style="bold")
     for column in columns:
-        table.add_column(
-            Text(printable(column)), justify="right" if column in right else "left", overflow="fold"
-        )
-    for row in rows:
-        cells = ("-" if cell is None else re.sub("[\n\t]+", " ", str(cell)) for cell in row)
-        table.add_row(*(Text(printable(cell)) for cell in cells))
-    if sys.stdout.isatty():
-        Console().print(table)
-        return
-    console = Console(width=1_000_000, color_system=None)
-    with console.capture() as capture:
-        console.print(table)
-    print_line("\n".join(line.rstrip() for line in capture.get().splitlines()))
+        justify: Literal["left", "right"] = "right" if column in right else "left"
+        table.add_column(Text(_cell(column)), justify=justify, overflow="fold")
+    for row in body:
+        table.add_row(*map(Text, row))
+    Console().print(table)
+
+
+def _cell(value: object) -> str:
+    return "-" if value is None else printable(re.sub("[\n\t]+", " ", str(value)))
+
+
+def _print_aligned(rows: list[list[str]], to_right: list[bool]) -> None:
+    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
+    pads = [str.rjust if right else str.ljust for right in to_right]
+    lines = (zip(pads, row, widths, strict=True) for row in rows)
+    print_line("\n".join("  ".join(pad(c, w) for pad, c, w in line).rstrip() for line in lines))
 
 
 @contextmanager
@@ -116,7 +124,7 @@ def progress(message: str) -> Iterator[Callable[[str], None]]:
         _spinning.set()
         for frame in itertools.cycle("|/-\\"):
             line = printable(f"{frame} {message}")[: shutil.get_terminal_size().columns - 1]
-            with terminal:
+            if not asking.is_set():
                 sys.stderr.write(f"{_ERASE_LINE}{line}\r")
             if finished.wait(0.1):
                 break

@@ -5,6 +5,7 @@ from dataclasses import asdict, replace
 
 from hive.core.cli.output import note, print_json, print_line, print_table
 from hive.core.devices.readings import Device, NodeReading
+from hive.core.errors import InputError
 from hive.core.inventory.node import Target
 from hive.core.units import format_memory
 
@@ -13,7 +14,7 @@ def show(readings: list[NodeReading], targets: list[Target], *, as_json: bool) -
     wanted: dict[str, list[Target]] = {}
     for target in targets:
         wanted.setdefault(target.node.name, []).append(target)
-    readings = [_narrowed(reading, wanted[reading.node.name]) for reading in readings]
+    readings = [_narrowed(r, wanted[r.node.name], alone=len(wanted) == 1) for r in readings]
     if as_json:
         print_json([_as_json(reading) for reading in readings])
         return
@@ -26,10 +27,15 @@ def show(readings: list[NodeReading], targets: list[Target], *, as_json: bool) -
             note(f"{reading.node.name}: {reading.error}")
 
 
-def _narrowed(reading: NodeReading, targets: list[Target]) -> NodeReading:
+def _narrowed(reading: NodeReading, targets: list[Target], *, alone: bool) -> NodeReading:
     if reading.error:
         return reading
-    picked = {device.id for target in targets for device in reading.pick(target.devices)}
+    try:
+        picked = {device.id for target in targets for device in reading.pick(target.devices)}
+    except InputError as error:
+        if alone:
+            raise
+        return replace(reading, devices=(), error=error.message)
     return replace(reading, devices=tuple(d for d in reading.devices if picked & {d.id, d.parent}))
 
 

@@ -85,6 +85,7 @@ def _explain(model: type[BaseModel], problem: ErrorDetails, key: str) -> tuple[s
 
 def mask_passwords(text: str) -> str:
     """Hide the password in any URL."""
+    text = re.sub(r"(?i)([?&](?:password|token|secret)=)[^&\s]*", r"\1***", text)
     return re.sub(r"(://[^/:@\s]*:)[^\s]*@", r"\1***@", text)
 
 

@@ -6,8 +6,9 @@ from typing import Any
 
 from hive.core import paths
 from hive.core.config import layers
-from hive.core.config.editing import editing
+from hive.core.config.editing import Draft, editing
 from hive.core.config.layers import Config
+from hive.core.config.validation import Key
 from hive.core.errors import InputError
 from hive.core.inventory import catalog
 from hive.core.inventory.node import Node
@@ -39,6 +40,18 @@ def _as_ranges(entries: Entries) -> Iterator[tuple[str, Mapping[str, Any]]]:
         folded = fold_names(names)
         for pattern in split_list(folded) if expand_names(folded) == names else names:
             yield pattern, table
+
+
+def give_own_table(draft: Draft, key: Key) -> None:
+    """If `key` is a setting of one node of a range, take that node out of the range."""
+    tables = draft.values.get("nodes")
+    if len(key) != 3 or key[0] != "nodes" or not isinstance(tables, dict) or key[1] in tables:
+        return
+    for pattern, table in tables.items():
+        names = expand_names(pattern)
+        if key[1] in names and len(names) > 1:
+            draft.rename(("nodes", pattern), fold_names(n for n in names if n != key[1]))
+            draft.set({key[:2]: table})
 
 
 def check_removable(nodes: Sequence[Node]) -> None:

@@ -119,7 +119,9 @@ def _tensorhive_proxy(parser: configparser.ConfigParser) -> str | None:
         return None
     user = parser.get("proxy_tunneling", "proxy_user", fallback="")
     port = parser.getint("proxy_tunneling", "proxy_port", fallback=22)
-    return f"{user}@{parser.get('proxy_tunneling', 'proxy_host')}:{port}".removeprefix("@")
+    if not (host := parser.get("proxy_tunneling", "proxy_host", fallback="")):
+        raise ValueError("[proxy_tunneling] is enabled, but has no proxy_host.")
+    return f"{user}@{host}:{port}".removeprefix("@")
 
 
 def _ssh_config(path: Path, text: str) -> Iterator[Host]:

@@ -1,11 +1,14 @@
 """Where ranks wait until they may start."""
 
 import asyncio
-from collections.abc import Sequence
+from collections.abc import Awaitable, Callable, Sequence
+from typing import Any, TypeVar
 
 from hive.core.errors import HiveError
 from hive.core.inventory.node import Target
 from hive.core.launch.environment import Peer, rank_variables
+
+T = TypeVar("T")
 
 
 class Gate:
@@ -16,15 +19,30 @@ class Gate:
         self._peers: dict[int, Peer] = {}
         self._variables: list[dict[str, str]] = []
         self._settled = asyncio.Event()
-        self._closed_because: str | None = None
+        self._closed: asyncio.Future[str] = asyncio.get_running_loop().create_future()
 
     def close(self, why: str) -> None:
-        self._closed_because = self._closed_because or why
+        if not self._closed.done():
+            self._closed.set_result(why)
         self._settled.set()
 
     def check(self) -> None:
-        if self._closed_because:
-            raise HiveError(self._closed_because)
+        if self._closed.done():
+            raise HiveError(self._closed.result())
+
+    async def unless_closed(self, work: Callable[[], Awaitable[T]]) -> T:
+        """Do what comes before the gate, such as connecting, and give it up if the gate closes."""
+        self.check()
+        task = asyncio.ensure_future(work())
+        either: list[asyncio.Future[Any]] = [task, self._closed]
+        try:
+            await asyncio.wait(either, return_when=asyncio.FIRST_COMPLETED)
+        finally:
+            task.cancel()
+            await asyncio.wait([task])
+        if task.cancelled():
+            self.check()
+        return task.result()
 
     async def pass_through(self, target: Target, facts: str) -> dict[str, str]:
         """Gives the variables with which the rank finds its peers."""

@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import shlex
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
@@ -74,9 +75,9 @@ class Plan:
         if not self.record.detached:
             return supervisor
         functions += folder.functions_for(target, '"$HIVE_RUN_DIR"')
-        return shell.assign(supervisor=functions + supervisor) + shell.script(
-            __package__, "detach.sh"
-        )
+        leave = "".join(f"unset {mark}\n" for mark in inherited_marks() if target.node.local)
+        leave += shell.assign(supervisor=functions + supervisor)
+        return leave + shell.script(__package__, "detach.sh")
 
     def _cwd(self, target: Target) -> str:
         cwd = self.program.cwd or ""
@@ -127,6 +128,11 @@ class Plan:
             for name, path in preparation.prepend.items()
         ]
         return "; ".join([*steps, _command(program)])
+
+
+def inherited_marks() -> list[str]:
+    """The variables by which a run that hive is itself in would end what we start here."""
+    return [name for name in os.environ if re.fullmatch(r"HIVE_(RUN|COMMAND)_[0-9a-f_]+", name)]
 
 
 def go_line(peers: Variables) -> bytes:

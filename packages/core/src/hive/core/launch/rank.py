@@ -10,6 +10,7 @@ from hive.core.devices.probing import read_node
 from hive.core.errors import HiveError, NodeError
 from hive.core.inventory.node import Target
 from hive.core.launch import environment, folder
+from hive.core.launch.gate import Gate
 from hive.core.launch.plan import Plan, Variables, go_line, tenths
 from hive.core.launch.program import RankResult
 from hive.core.launch.streams import Input, Output
@@ -19,16 +20,22 @@ from hive.core.remote.process import Process
 
 RECONNECTS = 35  # With their pauses, about ten minutes.
 _LONGEST_PAUSE_S = 30
-_LOG_KEPT_BYTES = 8 * 1024**2
 _STATE = 'hive_find_state; echo "$hive_state"'
-_UNTIL_ENDED = f'while hive_find_state; [ "$hive_state" = running ]; do sleep 0.5; done; {_STATE}'
-
-Rendezvous = Callable[[Target, str], Awaitable[Variables]]
-"""Takes the facts of a rank that is ready, and gives its variables once it may start."""
+_UNTIL_ENDED = f"""
+while hive_find_state; [ "$hive_state" = running ]; do
+    {{ read -r hive_code <"$hive_dir/failed" && hive_put_mark "-$hive_code"; }} 2>/dev/null
+    sleep 0.5
+done
+{_STATE}"""
 
 
 class Rank:
-    def __init__(self, connections: Connections, target: Target) -> None:
+    """`on_failing` is called as soon as its program has failed, before its result is known."""
+
+    def __init__(
+        self, connections: Connections, target: Target, on_failing: Callable[["Rank"], object]
+    ) -> None:
+        self._on_failing = on_failing
         self.target = target
         self.result: RankResult | None = None
         self.started = False
@@ -39,17 +46,19 @@ class Rank:
         return await self._connections.to(self.target.node, login=self.target.login)
 
     async def launch(
-        self, plan: Plan, rendezvous: Rendezvous, output: Output, stdin: Input | None
+        self, plan: Plan, gate: Gate, output: Output, stdin: Input | None
     ) -> RankResult | None:
         """Start the program. For an attached run, stay with it and give its result."""
-        connection = await self.connection()
+        connection = await gate.unless_closed(self.connection)
         devices: Variables = {}
         if self.target.devices is not None:
-            devices = environment.device_variables(await read_node(connection), self.target.devices)
+            reading = await gate.unless_closed(lambda: read_node(connection))
+            devices = environment.device_variables(reading, self.target.devices)
         async with connection.stream(plan.script(self.target, devices), stdin=True) as process:
+            process._on_notice = lambda _: self._on_failing(self)
             facts = await _ready(process)
             try:
-                peers = await rendezvous(self.target, facts)
+                peers = await gate.pass_through(self.target, facts)
             except HiveError:
                 process.close_stdin()
                 await _complaint(process)
@@ -74,7 +83,7 @@ class Rank:
         beside.add_done_callback(functools.partial(_on_failure, process))
         try:
             async for stream, chunk in process:
-                await output.add(stream, chunk)
+                await output.add(self.target, stream, chunk)
         finally:
             self._supervisor = None
             beside.cancel()
@@ -83,11 +92,9 @@ class Rank:
             beside.result()
         result = RankResult(target=self.target, exit_code=process.exit_code or 0)
         with suppress(HiveError):
-            if result.exit_code:
-                result = await self.state() or result
-            if output.total_bytes > _LOG_KEPT_BYTES:  # The client has seen it all.
-                trim = f"tail -c {_LOG_KEPT_BYTES} log >log.end && mv log.end log"
-                await self._call(f'cd "$hive_dir" && {trim}')
+            recorded = await self.state() if result.exit_code else None
+            if recorded and recorded.exit_code == result.exit_code:
+                return recorded
         return result
 
     async def _feed(self, connection: Connection, supervisor: Process, stdin: Input | None) -> None:
@@ -126,7 +133,7 @@ class Rank:
             try:
                 result = await self.state()
                 failures = 0
-                result = result or folder.parse_state(self.target, await self._call(_UNTIL_ENDED))
+                result = result or folder.parse_state(self.target, await self._until_ended())
                 if result:
                     return result
             except NodeError:
@@ -134,6 +141,12 @@ class Rank:
                 if failures > RECONNECTS:
                     raise
                 await asyncio.sleep(min(failures, _LONGEST_PAUSE_S))
+
+    async def _until_ended(self) -> bytes:
+        connection = await self.connection()
+        async with connection.stream(folder.functions_for(self.target) + _UNTIL_ENDED) as process:
+            process._on_notice = lambda _: self._on_failing(self)
+            return b"".join([chunk async for stream, chunk in process if stream == "stdout"])
 
     async def interrupt(self) -> None:
         if self._supervisor:

@@ -4,8 +4,6 @@ import asyncio
 import functools
 import logging
 import secrets
-import subprocess
-import sys
 from collections.abc import Awaitable, Callable, Iterable, Sequence
 from contextlib import suppress
 from dataclasses import replace
@@ -18,17 +16,18 @@ from hive.core.config.sections import RunSettings
 from hive.core.errors import HiveError, InputError, NodeError, NotStartedError
 from hive.core.inventory.catalog import load_inventory
 from hive.core.inventory.node import Target
-from hive.core.launch import logind, records
+from hive.core.launch import logind, records, watcher
 from hive.core.launch.gate import Gate
-from hive.core.launch.plan import Plan, preparations_for, with_defaults
+from hive.core.launch.plan import Plan, inherited_marks, preparations_for, with_defaults
 from hive.core.launch.program import LOST, NEVER_STARTED, Program, RankResult, RunResult
 from hive.core.launch.rank import Rank
 from hive.core.launch.records import RunRecord
-from hive.core.launch.streams import Input, OnOutput, Output, Readable, outputs_for
+from hive.core.launch.streams import Input, OnOutput, Output, Readable
 from hive.core.remote import interactive
 from hive.core.remote.pool import Connections
 
 FANOUT = 64
+_DRAIN_S = 3
 
 log = logging.getLogger("hive")
 
@@ -70,10 +69,12 @@ class Run:
         self.targets = record.targets
         self._record = record
         self._grace = grace
-        self._ranks = [Rank(connections, target) for target in record.targets]
-        self._gate = Gate(record.targets if record.distributed else ())
+        self._ranks = [Rank(connections, target, self._failing) for target in record.targets]
+        self._gate: Gate | None = None
+        self._output: Output | None = None
         self._attending: asyncio.Future[list[None]] | None = None
-        self._first_failure: RankResult | None = None
+        self._first_failed: Rank | None = None
+        self._stopping_peers: asyncio.Task[object] | None = None
         self._interrupted = False
 
     @classmethod
@@ -105,9 +106,9 @@ class Run:
 
         The ranks of a `distributed` run start together or not at all, get each other's addresses,
         and are ended when one fails. Those of any other run go on alone, `fanout` at a time.
-        `on_output(target, "stdout" or "stderr", bytes)` is called from one thread; without it, the
-        results hold the output. Every rank gets all of `stdin`. With `terminal`, the program of a
-        single target takes over this process's terminal, and nothing is logged.
+        `on_output(target, "stdout" or "stderr", bytes)` is called for one chunk at a time; without
+        it, the results hold the output. Every rank gets all of `stdin`. With `terminal`, the
+        program of a single target takes over this process's terminal, and nothing is logged.
         """
         targets = list(targets)
         _check(targets, detach, fanout, stdin, on_output, terminal)
@@ -133,10 +134,11 @@ class Run:
         records.save(record)
         self = cls(connections, record, settings.grace)
         slots = asyncio.Semaphore(len(targets) if distributed else fanout)
-        outputs = outputs_for(record.targets, on_output)
+        gate = self._gate = Gate(record.targets if distributed else ())
+        output = self._output = Output(on_output, ranks=len(targets))
         source = None if stdin is None else Input(stdin, ranks=len(targets))
         self._attending = asyncio.gather(
-            *map(functools.partial(self._launch, plan, slots, source), self._ranks, outputs)
+            *(self._launch(rank, plan, slots, gate, source, output) for rank in self._ranks)
         )
         if detach:
             await self._leave()
@@ -144,44 +146,59 @@ class Run:
 
     async def _launch(
         self,
+        rank: Rank,
         plan: Plan,
         slots: asyncio.Semaphore,
+        gate: Gate,
         stdin: Input | None,
-        rank: Rank,
         output: Output,
     ) -> None:
         async with slots:
             try:
-                self._gate.check()
-                result = await rank.launch(plan, self._gate.pass_through, output, stdin)
+                result = await rank.launch(plan, gate, output, stdin)
             except HiveError as error:
                 result = _failed(rank.target, error)
         if result:
-            stdout, stderr = map(bytes, output.kept.values())
-            result = replace(result, stdout=stdout, stderr=stderr, truncated=output.truncated)
-            await self._ended(rank, result)
+            self._ended(rank, output.added_to(result))
 
-    async def _ended(self, rank: Rank, result: RankResult) -> None:
+    def _ended(self, rank: Rank, result: RankResult) -> None:
         rank.result = result
-        if result.exit_code and self._record.distributed and not self._first_failure:
-            self._first_failure = result
-            self._gate.close(f"It was not started, because {rank.target.node.name} failed.")
-            if not self._interrupted:  # They all got the same Ctrl-C, and may be saving their work.
-                await self._tell_live_ranks(lambda other: other.stop("peer", self._grace))
+        if result.exit_code:
+            self._failing(rank)
+
+    def _failing(self, rank: Rank) -> None:
+        if self._first_failed or not self._record.distributed:
+            return
+        self._first_failed = rank
+        self._close_gate(f"It was not started, because {rank.target.node.name} failed.")
+        if not self._interrupted:  # They all got the same Ctrl-C, and may be saving their work.
+            stop = functools.partial(Rank.stop, reason="peer", grace=self._grace)
+            self._stopping_peers = asyncio.create_task(self._tell_live_ranks(stop, but=rank))
+
+    @property
+    def _first_failure(self) -> RankResult | None:
+        return self._first_failed.result if self._first_failed else None
+
+    def _close_gate(self, why: str) -> None:
+        if self._gate:
+            self._gate.close(why)
 
     async def _leave(self) -> None:
         await self._attend()
+        if self._stopping_peers:
+            await self._stopping_peers
         self._attending = None
         failed = [rank.result for rank in self._ranks if rank.result]
         problems = [f"{result.target.node.name}: {result.error}" for result in failed]
-        if first := self._first_failure or (failed[0] if len(failed) == len(self._ranks) else None):
+        if self._first_failed or len(failed) == len(self._ranks):
+            first = self._first_failure or failed[0]
             records.mark_ended(self.id)
             raise NotStartedError(f"The run did not start. {first.target.node.name}: {first.error}")
         for problem in problems:
             log.warning("The run did not start on %s", problem)
         await self._tell_live_ranks(_warn_of_logout)
         if self._record.distributed and len(self._ranks) > 1:
-            _start_watcher(self.id)
+            watcher.start(self.id, inherited_marks())
 
     async def _attend(self) -> None:
         assert self._attending
@@ -198,6 +215,8 @@ class Run:
             await self._attend()
         else:
             await asyncio.gather(*(self._follow(rank) for rank in self._ranks if not rank.result))
+        if self._stopping_peers:
+            await self._stopping_peers
         results = tuple(rank.result for rank in self._ranks if rank.result)
         if self._attending or all(result.exit_code != LOST for result in results):
             records.mark_ended(self.id)
@@ -206,7 +225,7 @@ class Run:
 
     async def _follow(self, rank: Rank) -> None:
         try:
-            await self._ended(rank, await rank.wait())
+            self._ended(rank, await rank.wait())
         except NodeError as error:  # Unreachable is not dead, so the others go on.
             rank.result = _failed(rank.target, error)
 
@@ -227,15 +246,17 @@ class Run:
     async def interrupt(self) -> None:
         """Do what Ctrl-C does in a terminal. Ranks that are still waiting never start."""
         self._interrupted = True
-        self._gate.close("It was interrupted before it started.")
+        self._close_gate("It was interrupted before it started.")
         await self._tell_live_ranks(Rank.interrupt)
 
     async def stop(self, *, grace: timedelta | None = None) -> None:
         """End every process of the run: SIGTERM, and SIGKILL after `grace`. Waits for that."""
-        self._gate.close("It was stopped before it started.")
+        self._close_gate("It was stopped before it started.")
         grace = self._grace if grace is None else grace
         errors = await self._tell_live_ranks(lambda rank: rank.stop("stopped", grace))
-        if self._attending:
+        if self._attending and self._output:
+            await asyncio.wait([self._attending], timeout=grace.total_seconds() + _DRAIN_S)
+            self._output.abandon()
             await asyncio.wait([self._attending])
         if errors:
             raise errors[0]
@@ -247,7 +268,9 @@ class Run:
         if errors := await self._tell_live_ranks(lambda rank: rank.set_timeout(left)):
             raise errors[0]
 
-    async def _tell_live_ranks(self, order: Callable[[Rank], Awaitable[None]]) -> list[HiveError]:
+    async def _tell_live_ranks(
+        self, order: Callable[[Rank], Awaitable[None]], but: Rank | None = None
+    ) -> list[HiveError]:
         async def tell(rank: Rank) -> HiveError | None:
             try:
                 await order(rank)
@@ -255,7 +278,8 @@ class Run:
                 return error
             return None
 
-        live = (r for r in self._ranks if not r.result and (r.started or not self._attending))
+        unfinished = (rank for rank in self._ranks if not rank.result and rank is not but)
+        live = (rank for rank in unfinished if rank.started or not self._attending)
         return [error for error in await asyncio.gather(*map(tell, live)) if error]
 
 
@@ -287,9 +311,3 @@ def _failed(target: Target, error: HiveError) -> RankResult:
 async def _warn_of_logout(rank: Rank) -> None:
     if risk := await logind.logout_risk(await rank.connection()):
         log.warning("On %s, %s %s", rank.target.node.name, risk, logind.REMEDY)
-
-
-def _start_watcher(run_id: str) -> None:
-    quiet = subprocess.DEVNULL
-    watcher = [sys.executable, "-P", "-m", "hive.core.launch.watcher", run_id]
-    subprocess.run(watcher, stdin=quiet, stdout=quiet, stderr=quiet, cwd="/", check=False)

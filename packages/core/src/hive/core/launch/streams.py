@@ -4,14 +4,15 @@ import asyncio
 import functools
 import os
 import tempfile
-import threading
 import weakref
-from collections.abc import AsyncIterator, Awaitable, Callable, Sequence
-from concurrent.futures import ThreadPoolExecutor
-from contextlib import suppress
+from collections import defaultdict
+from collections.abc import AsyncIterator, Callable
+from dataclasses import replace
 from typing import IO, Protocol
 
+from hive.core.blocking import in_daemon_thread
 from hive.core.inventory.node import Target
+from hive.core.launch.program import RankResult
 from hive.core.remote.process import STREAMS, Stream
 
 OnOutput = Callable[[Target, Stream, bytes], object]
@@ -26,34 +27,44 @@ class Readable(Protocol):
 
 
 class Output:
-    """Hands a rank's output on as it comes or, with nowhere to hand it, keeps the end of it."""
+    """Hands the ranks' output on as it comes or, with nowhere to hand it, keeps the end of each."""
 
-    def __init__(
-        self, deliver: Callable[[Stream, bytes], Awaitable[object]] | None, keep: int
-    ) -> None:
-        self.kept = {stream: bytearray() for stream in STREAMS}
-        self.truncated = False
-        self.total_bytes = 0
-        self._deliver = deliver
-        self._keep = keep
+    def __init__(self, on_output: OnOutput | None, *, ranks: int) -> None:
+        self._on_output = on_output
+        self._keep = min(_KEPT_AT_MOST, _KEPT_IN_ALL // ranks)
+        self._kept = defaultdict[tuple[int | None, Stream], bytearray](bytearray)
+        self._truncated: set[int | None] = set()
+        self._one_at_a_time = asyncio.Lock()
+        self._abandoned = asyncio.get_running_loop().create_future()
 
-    async def add(self, stream: Stream, chunk: bytes) -> None:
-        self.total_bytes += len(chunk)
-        if self._deliver:
-            await self._deliver(stream, chunk)
+    async def add(self, target: Target, stream: Stream, chunk: bytes) -> None:
+        if self._on_output:
+            await self._deliver(functools.partial(self._on_output, target, stream, chunk))
             return
-        self.kept[stream] += chunk
-        if len(self.kept[stream]) > self._keep:
-            del self.kept[stream][: -self._keep]
-            self.truncated = True
+        kept = self._kept[target.rank, stream]
+        kept += chunk
+        if len(kept) > self._keep:
+            del kept[: -self._keep]
+            self._truncated.add(target.rank)
 
+    async def _deliver(self, call: Callable[[], object]) -> None:
+        """Not in the loop's thread: a terminal stopped with Ctrl-S would stall every connection."""
+        async with self._one_at_a_time:
+            if not self._abandoned.done():
+                delivery = asyncio.wrap_future(in_daemon_thread(call))
+                await asyncio.wait([delivery, self._abandoned], return_when=asyncio.FIRST_COMPLETED)
+                if delivery.done():
+                    delivery.result()
 
-def outputs_for(targets: Sequence[Target], on_output: OnOutput | None) -> list[Output]:
-    if not on_output:
-        return [Output(None, min(_KEPT_AT_MOST, _KEPT_IN_ALL // len(targets))) for _ in targets]
-    # Not in the loop's thread: a terminal stopped with Ctrl-S would stall every connection.
-    deliver = functools.partial(asyncio.get_running_loop().run_in_executor, ThreadPoolExecutor(1))
-    return [Output(functools.partial(deliver, on_output, target), 0) for target in targets]
+    def abandon(self) -> None:
+        """Stop waiting for whoever takes the output."""
+        if not self._abandoned.done():
+            self._abandoned.set_result(None)
+
+    def added_to(self, result: RankResult) -> RankResult:
+        rank = result.target.rank
+        stdout, stderr = (bytes(self._kept.pop((rank, stream), b"")) for stream in STREAMS)
+        return replace(result, stdout=stdout, stderr=stderr, truncated=rank in self._truncated)
 
 
 class Input:
@@ -96,16 +107,8 @@ class Input:
 
 
 async def _read(source: Readable) -> bytes:
-    """In a daemon thread, since a terminal's read may never return."""
-    loop = asyncio.get_running_loop()
-    chunks: asyncio.Queue[bytes] = asyncio.Queue()
-
-    def read() -> None:
-        chunk = b""
-        with suppress(OSError, ValueError):
-            chunk = getattr(source, "read1", source.read)(_CHUNK_BYTES)
-        with suppress(RuntimeError):
-            loop.call_soon_threadsafe(chunks.put_nowait, chunk)
-
-    threading.Thread(target=read, daemon=True).start()
-    return await chunks.get()
+    read = functools.partial(getattr(source, "read1", source.read), _CHUNK_BYTES)
+    try:
+        return await asyncio.wrap_future(in_daemon_thread(read))
+    except (OSError, ValueError):
+        return b""

@@ -1,5 +1,6 @@
 # The second half of starting a rank: runs the program, and sees it and its children to the end.
-# Descriptors: 4 is the client's orders, 6 the program's stderr, 7 and 8 the two ends of its stdin.
+# Descriptors: 3 leads to the client past the log, 4 is its orders,
+# 6 the program's stderr, 7 and 8 the two ends of its stdin.
 # shellcheck disable=SC2154
 
 # The program stays in the foreground, since a shell makes what it starts with & ignore SIGINT.
@@ -10,7 +11,7 @@ hive_supervise() {
     elif command -v perl >/dev/null; then
         set -- perl -MPOSIX -e 'setsid; exec @ARGV'
     fi
-    (hive_become_program "$@" <&8 2>&6 6>&- 8<&-)
+    (hive_become_program "$@" <&8 2>&6 3>&- 6>&- 8<&-)
     hive_conclude $?
 } 6>&2 2>/dev/null
 
@@ -43,15 +44,22 @@ hive_left_no_orphan() {
 
 # The status is written last, so that whoever reads it knows that the devices are free.
 hive_conclude() {
+    trap '' PIPE # The client may be gone.
     hive_code=$1
     read -r hive_pid _ <"$hive_dir/pid" || hive_pid=
     read -r hive_reason <"$hive_dir/reason" || hive_reason=
+    # The other ranks should not wait while what this one left behind is ended.
+    if [ "$hive_code" != 0 ]; then
+        echo "$hive_code" >"$hive_dir/failed"
+        [ -z "$hive_attached" ] || hive_put_mark "-$hive_code" >&3
+    fi
     hive_left=
     hive_left_no_orphan || hive_end_tree "$hive_marker" "$hive_pid" "" "$hive_grace" ${hive_reason:+yes}
     [ "$hive_reason" != timeout ] || hive_code=124
     echo "$hive_code ${hive_reason:--} $hive_left" >"$hive_dir/status"
     # A process that could not be ended holds the pipes open, so the client must not wait for that.
-    if [ -n "$hive_left" ] && [ -n "$hive_attached" ]; then
+    # Nor can the status reach it through the folder if the disk is full.
+    if [ -n "$hive_attached" ] && { [ -n "$hive_left" ] || [ ! -s "$hive_dir/status" ]; }; then
         hive_put_mark "$hive_code"
         hive_put_mark "$hive_code" >&6
     fi
@@ -86,9 +94,11 @@ hive_keep_time() {
     hive_stop timeout "$hive_grace"
 }
 
-# With the client gone, the program's last words still reach the log.
+# With the client gone, the program's last words still reach the log. The client sees all of the
+# output, so the node keeps only the first 8 MiB, and tee goes on when it can write no more.
 hive_log() {
-    trap '' PIPE
+    trap '' PIPE XFSZ
+    ulimit -f 16384 2>/dev/null
     exec tee -a "$hive_dir/log" 2>/dev/null 8<&-
 }
 
@@ -96,10 +106,10 @@ hive_identity self >"$hive_dir/supervisor"
 hive_helpers=
 if [ -n "$hive_timeout" ]; then
     [ -e "$hive_dir/limit" ] || echo "$hive_timeout" >"$hive_dir/limit"
-    hive_keep_time >/dev/null 2>&1 &
+    hive_keep_time >/dev/null 2>&1 3>&- &
     hive_helpers=$!
 fi
-exec 8</dev/null
+exec 3>&1 8</dev/null
 if [ -z "$hive_attached" ]; then
     hive_supervise >>"$hive_dir/log" 2>&1
 elif [ "$hive_input" = terminal ]; then
@@ -119,7 +129,7 @@ else
     exec 4<&- 7>&-
     { hive_supervise 2>&1 >&5 5>&- | hive_log >&2 5>&-; } 5>&1 | hive_log
 fi
-[ -z "$hive_attached" ] || : >"$hive_dir/expendable"
+[ -z "$hive_attached" ] || true >"$hive_dir/expendable"
 # shellcheck disable=SC2086
 [ -z "$hive_helpers" ] || { kill $hive_helpers; wait $hive_helpers; } 2>/dev/null
 read -r hive_code _ <"$hive_dir/status"

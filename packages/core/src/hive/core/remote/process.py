@@ -42,6 +42,8 @@ class Process:
         self._mark = mark
         self._begun = asyncio.Event()
         self._pid: int | None = None
+        self._on_notice: Callable[[int], object] = lambda _: None
+        """Gets the N of a `hive_put_mark -N`, with which a script says something to its client."""
         self._chatter = b""
         self._output: asyncio.Queue[tuple[Stream, bytes] | None] = asyncio.Queue(1)
         self._open_streams = len(STREAMS)
@@ -87,8 +89,12 @@ class Process:
         self._begun.set()
         if marked.number is not None:
             self._pid = marked.number
-            async for chunk in marked.until_mark():
-                await self._output.put((stream, chunk))
+            while True:
+                async for chunk in marked.until_mark():
+                    await self._output.put((stream, chunk))
+                if marked.number is None or marked.number >= 0:
+                    break
+                self._on_notice(-marked.number)
             if marked.number is not None:
                 self.exit_code = marked.number
         await self._output.put(None)
@@ -135,7 +141,10 @@ class _MarkedStream:
             line, newline, rest = self._held.partition(b"\n")
             if newline:
                 digits = line.removeprefix(self._mark)
-                self.number, self._held = int(digits) if digits.isdigit() else None, rest
+                self.number, self._held = (
+                    int(digits) if digits.removeprefix(b"-").isdigit() else None,
+                    rest,
+                )
                 return
             if not (more := await self._channel.read(self._stream)):
                 return

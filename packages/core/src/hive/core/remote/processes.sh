@@ -31,6 +31,7 @@ hive_processes() {
 # hive_tree MARKER ROOTS SPARE: the pids that carry the variable MARKER, or are one of ROOTS or in
 # its group or session, with their descendants; but not SPARE or its descendants. Groups alone
 # would miss torchrun's workers, and the marker alone a program that clears its environment.
+# Parents come first, or a shell could see its child die and start its next command.
 hive_tree() {
     hive_processes "$1" | LC_ALL=C awk -v roots="$2" -v spare="$3" '
         BEGIN { for (i = split(roots, pids); i; i--) root[pids[i]] }
@@ -43,8 +44,9 @@ hive_tree() {
                 hit = depth = 0
                 for (up = pid; up in parent && up != spare && depth++ < 999; up = parent[up])
                     if (up in found) hit = 1
-                if (hit && up != spare) printf "%s ", pid
+                if (hit && up != spare) at[depth] = at[depth] pid " "
             }
+            for (depth = 0; depth < 1001; depth++) printf "%s", at[depth]
         }'
 }
 

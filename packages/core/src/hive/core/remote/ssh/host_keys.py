@@ -1,17 +1,17 @@
 """Pins a host's key on first use, and refuses any other afterwards."""
 
+import fcntl
 import logging
-import os
 import shlex
-from contextlib import suppress
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from pathlib import Path
-from typing import NamedTuple
+from typing import NamedTuple, TextIO
 
 import asyncssh
 from asyncssh import SSHKey
 
-from hive.core.errors import HiveError, HostKeyError
-from hive.core.files import locked
+from hive.core.errors import HostKeyError
 from hive.core.remote.ssh.routes import Route, Trust
 
 log = logging.getLogger("hive")
@@ -57,10 +57,16 @@ class _File:
                 self.entries.load(line)
         self.text = text
 
-    def append(self, line: str) -> None:
+    @contextmanager
+    def appending(self) -> Iterator[TextIO]:
+        """The lock is on the file itself, so that pinning needs no other place to write."""
         self.path.parent.mkdir(0o700, parents=True, exist_ok=True)
         with self.path.open("a") as file:
-            file.write(line if self.text[-1:] in ("", "\n") else f"\n{line}")
+            with suppress(OSError):  # Some network file systems have no locks.
+                fcntl.flock(file, fcntl.LOCK_EX)
+            self.reload()
+            yield file
+        self.reload()
 
 
 class HostKeys:
@@ -86,15 +92,14 @@ class HostKeys:
         file = self._file(route.trust.files[0])
         pinned: list[SSHKey] = []
         try:
-            with locked(file.path):
-                file.reload()
+            with file.appending() as out:
                 if not (pinned := self.known(route.trust).keys):
                     kind, data = key.export_public_key().decode().split()[:2]
-                    file.append(f"{route.trust.name} {kind} {data}\n")
-                    file.reload()
-        except (OSError, HiveError) as error:
-            reason = os.strerror(error.errno or 0) if isinstance(error, OSError) else error
-            log.warning("The host key of %s is not pinned in %s: %s", route.name, file.path, reason)
+                    out.write("" if file.text[-1:] in ("", "\n") else "\n")
+                    out.write(f"{route.trust.name} {kind} {data}\n")
+        except OSError as error:
+            where = f"{file.path}: {error.strerror}"
+            log.warning("The host key of %s could not be pinned in %s.", route.name, where)
         if pinned and key not in pinned:
             raise self.refusal(route, key)
 

@@ -9,8 +9,9 @@ from pathlib import Path
 import asyncssh
 from asyncssh import SSHKeyPair
 
+from hive.core.remote.ssh.asking import ask_secret
 from hive.core.remote.ssh.routes import Identity
-from hive.core.terminal import ask_secret
+from hive.core.terminal import passphrases
 
 _USUAL_FILES = ("id_ed25519", "id_ecdsa", "id_rsa")
 _PASSPHRASE_TRIES = 3
@@ -48,11 +49,15 @@ class _KeyFile:
                 return asyncssh.read_public_key(path).public_data
         return None
 
-    def ask(self) -> None:
+    async def ask(self) -> None:
         for _ in range(_PASSPHRASE_TRIES):
-            if self.pairs or not (passphrase := ask_secret(f"Passphrase for {self.path}: ")):
+            known = passphrases.pop(str(self.path), None)
+            if not (passphrase := known or await ask_secret(f"Passphrase for {self.path}: ")):
                 break
-            self.load(passphrase)
+            await asyncio.to_thread(self.load, passphrase)
+            if self.pairs:
+                passphrases[str(self.path)] = passphrase
+                break
         self.asked = True
 
 
@@ -94,7 +99,7 @@ class Keyring:
             for file in self._files(identity):
                 if file.encrypted and file.public_data not in tried:
                     if not file.asked:
-                        await asyncio.to_thread(file.ask)
+                        await file.ask()
                     if fresh := [pair for pair in file.pairs if pair.key_public_data not in tried]:
                         return fresh
         return []

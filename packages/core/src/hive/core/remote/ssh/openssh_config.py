@@ -15,6 +15,7 @@ from hive.core.files import read_text
 from hive.core.remote.pool import own_login
 
 _MAX_INCLUDE_DEPTH = 16
+_SECONDS = {"": 1, "s": 1, "m": 60, "h": 3600, "d": 86400, "w": 604800}
 _APPLIED = {
     *("host", "match", "include", "tag", "hostname", "user", "port", "proxyjump", "proxycommand"),
     *("identityfile", "certificatefile", "identitiesonly", "identityagent", "forwardagent"),
@@ -43,7 +44,7 @@ class OpenSshConfig:
         options = self._load(host, user, port, final=False)
         if options.has_match_final():
             options = self._load(host, user, port, final=True)
-        return options.get_options(False)
+        return options.finished()
 
     def _load(self, host: str, user: str | None, port: int | None, *, final: bool) -> "_Parser":
         parser = _Parser(self._copies, final, own_login(), user or (), host, port or ())
@@ -99,12 +100,19 @@ class _CleanCopies:
             self._folder = self._folder or tempfile.TemporaryDirectory(prefix="hive-")
             copy = Path(self._folder.name, str(len(self._made)))
             lines = (
-                f"{keyword} {value}" if keyword in _APPLIED else ""
+                f"{keyword} {_for_shlex(keyword, value)}" if keyword in _APPLIED else ""
                 for keyword, value in _directives(path)
             )
             copy.write_text("\n".join(lines))
             self._made[path] = copy
         return self._made[path]
+
+
+def _for_shlex(keyword: str, value: str) -> str:
+    """OpenSSH keeps a backslash that escapes nothing, as in `User LAB\\me`."""
+    if keyword == "proxycommand":
+        return value
+    return re.sub(r"""(\\[\\"' ])|\\""", lambda found: found[1] or r"\\", value)
 
 
 class _Parser(SSHClientConfig):
@@ -128,8 +136,32 @@ class _Parser(SSHClientConfig):
         self._line_no, self._matching = line, True
         args.clear()
 
-    _percent_expand = SSHClientConfig._percent_expand | {"UserKnownHostsFile"}
+    def _set_seconds(self, option: str, args: list[str]) -> None:
+        value = args.pop(0).lower()
+        if not re.fullmatch(r"none|([0-9]+[smhdw]?)+", value):
+            self._error(f"Invalid {option} time: {value}")
+        parts = re.findall(r"([0-9]+)([smhdw]?)", value)
+        self._options.setdefault(option, sum(int(count) * _SECONDS[unit] for count, unit in parts))
+
+    def _set_tokens(self) -> None:
+        super()._set_tokens()
+        self._tokens["k"] = str(self._options.get("HostKeyAlias") or self._orig_host)
+        self._tokens["j"] = str(self._options.get("ProxyJump") or "")
+
+    def finished(self) -> dict[str, Any]:
+        """Of ProxyJump and ProxyCommand the first counts, and variables are for the shell."""
+        options = self.get_options(False)
+        for later in [name for name in options if name in ("ProxyJump", "ProxyCommand")][1:]:
+            del options[later]
+        if command := options.get("ProxyCommand"):
+            tokens = self._tokens
+            options["ProxyCommand"] = re.sub("%(.)", lambda t: tokens.get(t[1], t[0]), str(command))
+        return options
+
+    _percent_expand = SSHClientConfig._percent_expand - {"ProxyCommand"} | {"UserKnownHostsFile"}
     _handlers: dict[str, tuple[str, Any]] = SSHClientConfig._handlers | {
+        "connecttimeout": ("ConnectTimeout", _set_seconds),
+        "serveraliveinterval": ("ServerAliveInterval", _set_seconds),
         "include": ("Include", _include_in_order),
         "stricthostkeychecking": ("StrictHostKeyChecking", SSHClientConfig._set_string),
     }

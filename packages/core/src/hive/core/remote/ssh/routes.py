@@ -154,8 +154,7 @@ class Router:
 
 
 def _files(*names: str | Path | None) -> tuple[Path, ...]:
-    # Path.expanduser would raise on an unknown ~user, where a missing file is the better answer.
-    return tuple(dict.fromkeys(Path(os.path.expanduser(name)) for name in names if name))  # noqa: PTH111
+    return tuple(dict.fromkeys(paths.expanded(name) for name in names if name))
 
 
 def _system_ssh(hop: Node, destination: Route) -> tuple[str, ...]:
