@@ -1,5 +1,6 @@
 """Every check. Bare `nox` runs those for each change, and `nox -t ci` adds the rest."""
 
+import os
 import shutil
 import sys
 import tempfile
@@ -24,7 +25,10 @@ def install(session: nox.Session, *groups: str) -> None:
 
 
 def pytest(session: nox.Session, marks: str) -> None:
-    session.run("pytest", "-m", marks, "--numprocesses=auto", "--maxprocesses=8", *session.posargs)
+    workers = min(2 * (os.cpu_count() or 1), 8)  # Many tests spend their time waiting.
+    session.run(
+        "pytest", "-m", marks, f"--numprocesses={workers}", "--dist=worksteal", *session.posargs
+    )
 
 
 @nox.session(tags=["ci"])
