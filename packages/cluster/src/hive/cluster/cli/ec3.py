@@ -1,0 +1,162 @@
+"""The `ec3` command. It reads its arguments with argparse, as ec2-cluster's did."""
+
+from __future__ import annotations
+
+import argparse
+import logging
+import shlex
+import signal
+import sys
+from collections.abc import Callable
+from pathlib import Path
+from typing import TYPE_CHECKING, NoReturn
+
+from hive.cluster import compat
+from hive.cluster.compat.spec import KEYS
+from hive.core import HiveError, InputError, cli
+
+if TYPE_CHECKING:
+    from hive.cluster.compat.infra import ConfigCluster
+
+
+def create(cluster: ConfigCluster, asked: argparse.Namespace) -> None:
+    """Launch the cluster."""
+    _key_path(asked.ssh_key)
+    if asked.clean_create:
+        _terminate(cluster, asked)
+    cluster.launch(verbose=True)
+    cli.print_line(f"{cluster.cluster_name} is launched.")
+    if asked.horovod:
+        setup_horovod(cluster, asked)
+
+
+def delete(cluster: ConfigCluster, asked: argparse.Namespace) -> None:
+    """Remove the cluster, with its files."""
+    if not _terminate(cluster, asked):
+        raise HiveError(f"The cluster {cluster.cluster_name} does not exist.")
+    cli.print_line(f"{cluster.cluster_name} is deleted.")
+
+
+def describe(cluster: ConfigCluster, asked: argparse.Namespace) -> None:
+    """Print the nodes' addresses."""
+    ips = cluster.ips if cluster._existing() else None
+    if asked.json:
+        cli.print_json(ips)
+    else:
+        cli.print_line(str(ips or "Cluster does not exist"))
+
+
+def ssh_cmd(cluster: ConfigCluster, asked: argparse.Namespace) -> None:
+    """Print the command that logs in to the master."""
+    address = cluster.ips["master_private_ip" if asked.ssh_to_private_ip else "master_public_ip"]
+    if not address:
+        raise HiveError("The master has no public address.", remedy="Pass --ssh_to_private_ip.")
+    cli.print_line(shlex.join(["ssh", "-A", f"{cluster.config.username}@{address}"]))
+
+
+def setup_horovod(cluster: ConfigCluster, asked: argparse.Namespace) -> None:
+    """Let the nodes log in to each other, and write ~/hostfile on the master."""
+    with cli.progress("Setting up SSH between the nodes"):
+        shell = cluster.get_shell(
+            _key_path(asked.ssh_key),
+            use_public_ips=not asked.ssh_to_private_ip,
+            wait_for_ssh_timeout=600,
+        )
+        compat.orch.set_up_passwordless_ssh_from_master_to_workers(shell)
+        compat.orch.generate_hostfile(cluster, shell, asked.slots)
+    cli.print_line("The nodes can log in to each other, and the master has ~/hostfile.")
+
+
+_ACTIONS: dict[str, Callable[[ConfigCluster, argparse.Namespace], None]] = {
+    action.__name__.replace("_", "-"): action
+    for action in (create, delete, describe, ssh_cmd, setup_horovod)
+}
+_SWITCHES = {
+    "--clean_create": "create: delete the cluster first, if it exists",
+    "--horovod": "create: do setup-horovod afterwards",
+    "--ssh_to_private_ip": "use the private addresses, as from inside the VPC",
+    "--any-owner": "delete a colleague's cluster",
+    "--yes": "delete it even if someone has booked its GPUs",
+    "--json": "describe: print JSON",
+    "--verbose": "say which settings are used",
+}
+
+
+def main() -> NoReturn:
+    parser = _parser()
+    if sys.argv[1:2] in ([], ["help"]):
+        parser.print_help()
+        sys.exit(0)
+    asked = parser.parse_args()
+    logging.getLogger("hive").addHandler(_Warnings(logging.WARNING))
+    for number in (signal.SIGTERM, signal.SIGHUP):  # Like Ctrl-C, they roll a launch back.
+        if signal.getsignal(number) == signal.SIG_DFL:
+            signal.signal(number, signal.default_int_handler)
+    try:
+        _ACTIONS[asked.action](_cluster(asked), asked)
+    except HiveError as error:
+        cli.note(f"Error: {error}")
+        sys.exit(error.exit_code)
+    except KeyboardInterrupt:
+        sys.exit(128 + signal.SIGINT)
+    sys.exit(0)
+
+
+def _parser() -> argparse.ArgumentParser:
+    actions = "".join(f"\n  {name:15}{action.__doc__}" for name, action in _ACTIONS.items())
+    parser = argparse.ArgumentParser(
+        prog="ec3",
+        usage="ec3 ACTION CONFIG [FLAGS]",
+        description=f"ec2-cluster's commands, done by hive.\n{actions}",
+        epilog="Example: ec3 create cluster.yaml --node_count 4 --horovod",
+        formatter_class=argparse.RawDescriptionHelpFormatter,
+    )
+    parser.add_argument("action", choices=_ACTIONS, metavar="ACTION")
+    parser.add_argument("config", metavar="CONFIG", help="ec2-cluster's cluster.yaml")
+    for flag, summary in _SWITCHES.items():
+        parser.add_argument(flag, action="store_true", help=summary)
+    parser.add_argument("--ssh_key", metavar="KEY", help="a path, or the NAME of ~/.ssh/NAME.pem")
+    parser.add_argument("--slots", type=_slots, default=8, metavar="N", help="per node; default 8")
+    keys = parser.add_argument_group("to override the file")
+    for key in KEYS:
+        keys.add_argument(f"--{key}", metavar="VALUE")
+    return parser
+
+
+def _slots(text: str) -> int:
+    if not text.isdecimal() or not int(text):
+        raise argparse.ArgumentTypeError("it should be a whole number above zero")
+    return int(text)
+
+
+def _cluster(asked: argparse.Namespace) -> ConfigCluster:
+    from hive.cluster.specfile import parse_flag
+
+    flags = {key: text for key in KEYS if (text := getattr(asked, key)) is not None}
+    overrides = {key: parse_flag(key, text) for key, text in flags.items()}
+    cluster = compat.infra.ConfigCluster(asked.config, overrides)
+    if asked.verbose:
+        cli.note(f"Settings: {cluster.config}")
+    return cluster
+
+
+def _key_path(key: str | None) -> Path | None:
+    if key is None:
+        return None
+    path = Path(key if "/" in key else f"~/.ssh/{key.removesuffix('.pem')}.pem").expanduser()
+    if not path.is_file():
+        raise InputError(f"There is no SSH key at {path}.")
+    return path
+
+
+def _terminate(cluster: ConfigCluster, asked: argparse.Namespace) -> bool:
+    """Returns whether it had nodes. Without any, its groups may still be there to remove."""
+    nodes = cluster._existing()
+    cli.confirm_claims(nodes, f"Delete {cluster.cluster_name}?", yes=asked.yes)
+    cluster.terminate(verbose=True, any_owner=asked.any_owner)
+    return bool(nodes)
+
+
+class _Warnings(logging.Handler):
+    def emit(self, record: logging.LogRecord) -> None:
+        cli.warn(record.getMessage())

@@ -1,0 +1,3 @@
+from . import control as control
+from . import infra as infra
+from . import orch as orch
