@@ -1,5 +1,7 @@
 """Bookings on the sandbox's nodes, over SSH."""
 
+import pytest
+
 import hive.reserve as reserve
 from hive_testing import needs
 from hive_testing.processes import eventually, is_alive
@@ -42,3 +44,17 @@ def test_a_real_gpu_keeps_simulated_ones_from_being_picked_unasked(
     assert hive.json("reserve", 1, "--for", "1h")["devices"][0]["model"] == "NVIDIA H200"
     assert "only by name" in hive("reserve", 1, "--for", "1h", "--on", "all", status=3).stderr
     assert hive.json("reserve", 1, "--for", "1h", "--on", "@sandbox")["devices"][0]["simulated"]
+
+
+@pytest.mark.slow
+def test_one_booking_of_two_nodes_serves_a_run_and_a_shell(hive, sandbox):
+    booking = hive.json("reserve", 2, "--nodes", 2, "--for", "1h", "--on", "@sandbox")
+    uuids = [",".join(gpu["uuid"] for gpu in booking["devices"][at : at + 2]) for at in (0, 2)]
+    ranks = hive.json("reserve", "run", "booking:1", "--", "echo $RANK $CUDA_VISIBLE_DEVICES")
+    assert [rank["stdout"].split() for rank in ranks] == [["0", uuids[0]], ["1", uuids[1]]]
+
+    with hive.in_terminal("reserve", "shell", "booking:1", "--on", "sandbox-1") as terminal:
+        terminal.type("echo $CUDA_VISIBLE_DEVICES; nvidia-smi -L; exit\n")
+        terminal.expect(uuids[1])
+        terminal.expect("GPU 3: Simulated")
+        assert terminal.wait() == 0

@@ -23,6 +23,7 @@ def indices(booking):
     return [device["index"] for device in booking["devices"]]
 
 
+@pytest.mark.slow
 def test_a_booking_is_made_listed_refused_to_others_and_cancelled(hive, client, monkeypatch):
     made = hive.json("reserve", 2, "--for", "1h30m", "--title", "fit")
     start, end = period(made)
@@ -181,6 +182,7 @@ def test_watch_follows_the_calendar_on_a_terminal_and_as_json_lines(hive, client
     assert stream.wait(60) == 0
 
 
+@pytest.mark.slow
 def test_a_terminal_without_unicode_gets_ascii(client):
     client.book(1, duration="1d")
     environment = {**os.environ, "PYTHONIOENCODING": "ascii"}

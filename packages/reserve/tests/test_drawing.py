@@ -109,7 +109,7 @@ def test_of_too_many_nodes_the_free_ones_are_shown():
     gpus = [idle(gpu) if gpu.node == "gpu987" else held(gpu, "bob") for gpu in fleet(1000, 1)]
     text = screen(gpus, Room(80, 10))
     assert "gpu987 ·" in text
-    assert f"{1000 - text.count('gpu')} fuller nodes are left out" in text
+    assert f"the {text.count('gpu')} freest of 1,000 nodes" in text
 
 
 def test_nodes_with_the_same_fault_are_told_of_once():

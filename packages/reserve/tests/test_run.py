@@ -45,6 +45,7 @@ def test_a_refused_program_never_starts(hive, client, tmp_path):
     assert not (tmp_path / "started").exists()
 
 
+@pytest.mark.slow
 def test_a_program_that_cannot_start_releases_its_booking(hive, client):
     hive("reserve", "run", 1, "--for", "1h", "--cwd", "/no/such/dir", "--", "true", status=125)
     assert states(client) == ["ended"]
@@ -78,6 +79,7 @@ def test_a_suspended_client_does_not_let_its_program_overstay(hive, client):
     assert process.wait(60) == 124
 
 
+@pytest.mark.slow
 def test_a_named_booking_is_used_in_part_and_kept(hive, client, monkeypatch):
     client.book(2, duration="1h")
     line = "echo $CUDA_VISIBLE_DEVICES $HIVE_BOOKING"
@@ -102,15 +104,17 @@ def test_a_run_for_later_starts_when_its_booking_does(hive, client, flag):
 
 
 @pytest.mark.slow
-def test_a_shell_sees_only_its_gpus_and_is_entered_again(hive, client, monkeypatch):
+def test_a_shell_sees_only_its_gpus_and_is_entered_again(hive, client, tmp_path, monkeypatch):
     monkeypatch.setenv("SHELL", "/bin/sh")
     client.book(1, duration="1h")
     for arguments in ["1", "--for", "1h"], ["booking:2"]:
         with hive.in_terminal("reserve", "shell", *arguments) as terminal:
+            terminal.type("nohup sleep 300 >/dev/null 2>&1 & echo $! >pid\n")
             terminal.type('echo "sees [$CUDA_VISIBLE_DEVICES]"; exit 4\n')
             terminal.expect("sees [1]")
             terminal.expect("hive reserve shell booking:2")
             assert terminal.wait() == 4
+        assert not is_alive((tmp_path / "pid").read_text())
     assert states(client) == ["active", "active"]
 
 
@@ -130,6 +134,7 @@ def test_a_program_is_ended_when_its_booking_is_cancelled(hive, client):
     assert states(client) == ["cancelled"]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("name", "status"), [("SIGINT", 130), ("SIGTERM", 143), ("SIGHUP", 143)])
 def test_a_signal_ends_the_program_and_releases_the_booking(hive, client, name, status):
     process, pid = start_sleeper(hive)
@@ -141,6 +146,7 @@ def test_a_signal_ends_the_program_and_releases_the_booking(hive, client, name, 
     eventually(lambda: not any(is_alive(child.pid) for child in children))
 
 
+@pytest.mark.slow
 def test_killing_the_client_ends_the_program_and_releases_the_booking(hive, client):
     process, pid = start_sleeper(hive)
     assert client.booking(1).lease_end
@@ -149,6 +155,7 @@ def test_killing_the_client_ends_the_program_and_releases_the_booking(hive, clie
     eventually(lambda: states(client) == ["ended"])
 
 
+@pytest.mark.slow
 def test_the_keeper_renews_a_lease_while_its_command_lives(lab):
     lab.add("a", 1)
     lab.now = datetime.now(UTC) - timedelta(minutes=2)

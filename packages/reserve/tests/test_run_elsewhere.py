@@ -49,6 +49,7 @@ def test_a_node_that_shares_my_folder_runs_in_it(hive, add_node, tmp_path):
     assert not (server.home / folders.COPIES).exists()
 
 
+@pytest.mark.slow
 def test_any_other_gets_a_snapshot_which_stays_only_if_it_holds_results(hive, add_node):
     copies = add_node(shares=False).home / folders.COPIES
     assert run(hive, "ls -A; sh train.sh").stdout.split() == [".gitignore", "train.sh", "trained"]
@@ -105,7 +106,8 @@ def test_nodes_that_share_a_home_folder_share_one_copy(add_node, tmp_path):
 
 @pytest.mark.slow
 @pytest.mark.parametrize("same_port", [False, True])
-def test_a_shell_on_a_node_has_its_port_forwarded(hive, add_node, tmp_path, same_port):
+def test_a_shell_on_a_node_has_its_port_forwarded(hive, add_node, monkeypatch, same_port):
+    monkeypatch.setenv("HIVE_RUN__GRACE", "1s")
     add_node(shares=True)
     far = free_port()
     near = far if same_port else free_port()

@@ -61,7 +61,7 @@ def test_a_real_installation_comes_over_whole(bring, reserve):
     report = bring()
     counts = {"hosts": 1, "gpus": 4, "groups": 2, "users": 4, "grants": 2, "bookings": 5}
     assert report["added"] == counts
-    assert [one["kind"] for one in report["left_out"]] == ["job", "job"]
+    assert [one["name"] for one in report["left_out"]] == ["'ddp' (2 tasks)", "'nightly' (1 task)"]
 
     (node,) = load_inventory()
     assert (node.name, node.user, node.port) == ("127.0.0.1", "root", 42222)
@@ -152,6 +152,13 @@ def test_a_host_that_the_inventory_has_under_another_name_is_not_added(bring, re
     (hive_home / "hive.toml").write_text('[nodes.big]\naddress = "127.0.0.1"\nport = 42222')
     assert bring()["present"]["hosts"] == 1
     assert {gpu["node"] for b in reserve.json("list --all") for gpu in b["devices"]} == {"big"}
+
+
+def test_without_a_hosts_file_the_inventory_says_where_the_gpus_are(bring, folder, hive_home):
+    (folder / "hosts_config.ini").unlink()
+    assert len(reasons(bring(), "gpu")) == 4
+    (hive_home / "hive.toml").write_text('[nodes.big]\naddress = "127.0.0.1"')
+    assert bring()["added"]["bookings"] == 5
 
 
 def test_the_main_config_says_where_the_files_are(bring, folder):

@@ -3,7 +3,7 @@
 import threading
 from collections.abc import Callable, Collection, Iterator
 from contextlib import contextmanager, suppress
-from datetime import datetime, timedelta
+from datetime import UTC, datetime, timedelta
 
 from hive.core import HiveError, InputError, RefusedError, Run, block, format_duration, format_time
 from hive.core.cli import note, warn
@@ -57,7 +57,7 @@ class Attendant:
         """Catch up with the calendar, and act if the end is near."""
         booking = self._booking
         # Seldom a write: a command that is suspended in mid-write would lock everyone out.
-        renews = needs_renewal(booking, booking.as_of)
+        renews = needs_renewal(booking, max(booking.as_of, datetime.now(UTC)))
         read = self._calendar.renew if renews else self._calendar.booking
         self._booking = booking = read(booking.user, booking.id)
         notice = min(self._warning, (self.end - booking.start) / 2)

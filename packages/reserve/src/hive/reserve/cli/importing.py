@@ -10,7 +10,7 @@ from hive.core.cli import note, print_json, print_line, print_table, progress, w
 from hive.reserve.cli.session import name_calendar, opened
 from hive.reserve.importers.tensorhive import LeftOut, translate
 from hive.reserve.importers.tensorhive_files import find_installation, read_tables
-from hive.reserve.importers.tensorhive_hosts import match_hosts
+from hive.reserve.importers.tensorhive_hosts import locate_gpus, match_hosts
 from hive.reserve.service.archive import Kind
 
 
@@ -19,12 +19,13 @@ def import_tensorhive(folder: Path, *, probe: bool, dry_run: bool, as_json: bool
     tables = read_tables(installation.database)
     hosts = match_hosts(installation.hosts, load_inventory())
     with progress("Reading TensorHive's hosts"):
-        readings = read_nodes(hosts.nodes.values()) if probe else []
+        readings = read_nodes(hosts.nodes) if probe else []
     for reading in readings:
         if reading.error:
             warn(f"{reading.node.name} could not be read: {reading.error}")
     calendar, user = opened()
-    archive, left_out = translate(installation, tables, hosts.nodes, readings, calendar.gpus(user))
+    gpus = locate_gpus(tables["resources"], hosts.by_hostname, readings, calendar.gpus(user))
+    archive, left_out = translate(installation, tables, gpus)
     # The calendar goes first, since it is what may refuse.
     report = calendar.import_archive(user, archive, dry_run=dry_run)
     if hosts.new and not dry_run:
@@ -37,6 +38,8 @@ def import_tensorhive(folder: Path, *, probe: bool, dry_run: bool, as_json: bool
         print_json({"dry_run": dry_run, "added": added, "present": present, "left_out": listed})
     else:
         _print_report(added, present, left_out, dry_run=dry_run)
+    if not archive.grants and not calendar.rules(user).grants:
+        note("There are no grants, so everyone may book every GPU.")
 
 
 def _counts(hosts: int, others: dict[Kind, int]) -> dict[str, int]:

@@ -94,10 +94,12 @@ class Launch:
 
     def _shell(self, booking: Booking, on: Sequence[str] | None) -> int:
         first, *others = _targets(booking, on)
-        if others:
-            note(f"This is {first.node.name}. For another of its nodes, add --on NODE.")
-        # A login would undo a setup line, and on this machine the user's own environment.
-        login = "" if first.node.local or self.program.setup else " -l"
+        hint = " Add --on NODE for another of its nodes." if others else ""
+        note(f"Entering booking {booking.id} on {first.node.name}.{hint}")
+        # A login resets PATH, which would undo a setup line, the user's own environment on this
+        # machine, and the sandbox's nvidia-smi.
+        keeps_path = self.program.setup or first.node.local or booking.holds[0].gpu.simulated
+        login = "" if keeps_path else " -l"
         with visiting([first]) as visit:
             program = visit.in_shared_folder(replace(self.program, command=SHELL + login))
             return self._attach(booking, visit, program, terminal=True)

@@ -6,7 +6,7 @@ from datetime import datetime
 from hive.core import fold_names, format_time
 from hive.reserve.domain.bookings import Booking, remaining
 from hive.reserve.domain.devices import Gpu, fold_gpus
-from hive.reserve.domain.rules import Audience, Hardware
+from hive.reserve.domain.rules import Hardware
 from hive.reserve.service.values import CalendarName
 
 NO_BOOKINGS = "You have no bookings. Make one with `hive reserve 1 --for 4h`."
@@ -56,11 +56,6 @@ def calendar_name(calendar: CalendarName) -> str:
         f"Calendar: {calendar.location}\n"
         "It is private: others cannot see it. To share one, set `[reserve] database`."
     )
-
-
-def audience(whom: Audience) -> str:
-    names = [*whom.users, *(f"group {group}" for group in whom.groups)]
-    return "everyone" if whom.everyone else ", ".join(names) or "nobody"
 
 
 def hardware(what: Hardware, known: Sequence[Gpu]) -> str:

@@ -2,19 +2,19 @@
 
 import hashlib
 import json
-from collections import defaultdict
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections import Counter, defaultdict
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
 from datetime import UTC, datetime, time
 from typing import TypeVar
 
-from hive.core import InputError, Node, NodeReading
+from hive.core import InputError
 from hive.reserve.domain.checks import check_times
 from hive.reserve.domain.devices import Gpu
 from hive.reserve.domain.rules import Audience, Grant, Group, Hardware, User, WeeklyHours
 from hive.reserve.importers.tensorhive_files import Installation, Row, Tables
-from hive.reserve.importers.tensorhive_hosts import locate_gpus
 from hive.reserve.service.archive import Archive, ArchivedBooking, ArchivedUser
+from hive.reserve.service.wording import plural
 
 T = TypeVar("T")
 
@@ -27,13 +27,9 @@ class LeftOut:
 
 
 def translate(
-    installation: Installation,
-    tables: Tables,
-    nodes: Mapping[str, Node],
-    readings: Sequence[NodeReading],
-    known: Iterable[Gpu],
+    installation: Installation, tables: Tables, gpus: Mapping[str, Gpu]
 ) -> tuple[Archive, list[LeftOut]]:
-    gpus = locate_gpus(tables["resources"], nodes, readings, known)
+    """`gpus` are those whose node is known, by UUID."""
     translation = _Translation(tables, gpus)
     used = {row["id"] for row in tables["resources"]}
     used |= {row["resource_id"] for row in tables["reservations"]}
@@ -204,7 +200,11 @@ def _weekly(row: Row) -> WeeklyHours | None:
 def _without_a_place(installation: Installation, tables: Tables) -> list[LeftOut]:
     """What a calendar does not keep."""
     why = "A calendar keeps no programs."
-    left_out = [LeftOut("job", f"'{row.get('name')}'", why) for row in tables["jobs"]]
+    tasks = Counter(row.get("job_id") for row in tables["tasks"])
+    left_out = [
+        LeftOut("job", f"'{row.get('name')}' ({plural(tasks[row['id']], 'task')})", why)
+        for row in tables["jobs"]
+    ]
     loose = (row for row in tables["tasks"] if not row.get("job_id"))
     left_out += [LeftOut("task", f"'{row.get('command')}'", why) for row in loose]
     left_out += [

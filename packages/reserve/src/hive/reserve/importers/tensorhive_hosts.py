@@ -13,24 +13,27 @@ from hive.reserve.importers.tensorhive_files import Row
 
 @dataclass(frozen=True)
 class Hosts:
-    nodes: dict[str, Node]
-    """By TensorHive's name, whether or not the inventory has them yet."""
+    nodes: list[Node]
+    """Whether or not the inventory has them yet."""
     new: dict[str, Mapping[str, Any]]
     """The settings of those that it lacks."""
+    by_hostname: dict[str, Node]
+    """With the rest of the inventory, since the database may name hosts that the file does not."""
 
 
 def match_hosts(file: Path, inventory: Inventory) -> Hosts:
     """A host is a node of the inventory if it has that node's name, or its address and port."""
     listed = [node for node in inventory if node.source != "local"]
     by_address = {(node.address, node.port or 22): node for node in listed}
-    nodes, new = {node.name: node for node in listed}, {}
-    hosts = {}
+    by_name = {node.name: node for node in listed}
+    nodes, new = {}, {}
     for name, table in (read_hosts(file, "tensorhive") if file.is_file() else {}).items():
-        node = nodes.get(name) or by_address.get((name, table.get("port") or 22))
+        node = by_name.get(name) or by_address.get((name, table.get("port") or 22))
         if not node:
             new[name] = table
-        hosts[name] = node or Node(name=name, source="config", **table)
-    return Hosts(hosts, new)
+        nodes[name] = node or Node(name=name, source="config", **table)
+    addressed = {node.address: node for node in (*listed, *nodes.values()) if node.address}
+    return Hosts(list(nodes.values()), new, addressed | by_name | nodes)
 
 
 def locate_gpus(

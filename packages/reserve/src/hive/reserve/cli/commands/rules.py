@@ -25,7 +25,7 @@ from hive.reserve.clock import local_zone_name, read_time
 from hive.reserve.domain.devices import Gpu
 from hive.reserve.domain.rules import Audience, Grant, Limit, Quota, Rule, RuleKind, WeeklyHours
 from hive.reserve.domain.times import parse_weekly, parse_zone
-from hive.reserve.service.wording import hours as hours_in_words
+from hive.reserve.service import wording as in_words
 
 Name = Annotated[str, argument("NAME", "What refusals call it.")]
 Users = Annotated[list[str] | None, option("--user", "NAME", "A user whom it is for.")]
@@ -259,10 +259,10 @@ def _rows(rules: Sequence[Rule]) -> list[list[str | None]]:
 
 
 def _terms(rule: Rule, known: Sequence[Gpu]) -> list[str | None]:
-    whom = wording.audience(rule.audience)
+    whom = in_words.audience(rule.audience)
     if isinstance(rule, Grant):
         valid = wording.period(rule.start, rule.end) or "always"
-        hours = hours_in_words(rule.hours) or "any"
+        hours = in_words.hours(rule.hours) or "any"
         return [whom, wording.hardware(rule.hardware, known), valid, hours]
     if isinstance(rule, Limit):
         bounds = (rule.max_duration, rule.max_ahead)

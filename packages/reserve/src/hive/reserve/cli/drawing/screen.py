@@ -81,13 +81,14 @@ class _Screen:
 
     def bookings(self) -> list[Text]:
         mine = sorted(self._overview.bookings, key=lambda booking: booking.start)
+        shown = min(max(self._room.rows // 6, 2), MOST_BOOKINGS)
         rows = [
             [str(b.id), wording.gpus_of(b), self._start(b.start), self._time(b.end), b.title]
-            for b in mine[:MOST_BOOKINGS]
+            for b in mine[:shown]
         ]
         lines = table(">YOURS, ~GPUS, START, END, ~TITLE", rows, self._room) if rows else []
         more = len(mine) - len(rows)
-        return lines + [plain(f"{more} more are in `hive reserve list`.", "dim")] * bool(more)
+        return lines + [plain(f"{more} more in `hive reserve list`.", "dim")] * bool(more)
 
     def _gpu_row(self, one: Availability) -> list[Cell]:
         used, total = one.sighting.memory_used_mib, one.gpu.memory_total_mib
@@ -132,7 +133,7 @@ class _Screen:
         if len(names) > rows * across:
             by_room = sorted(names, key=lambda name: -_count_free(self._nodes[name]))
             shown = set(by_room[: max(rows - 1, 1) * across])
-            ending = [plain(f"{len(names) - len(shown):,} fuller nodes are left out.", "dim")]
+            ending = [plain(f"These are the {len(shown):,} freest of {len(names):,} nodes.", "dim")]
             names = [name for name in names if name in shown]
         cells = [
             fitted(Text.assemble(fitted(plain(name), name_width), " ", strips[name]), width)
