@@ -24,10 +24,16 @@ def install(session: nox.Session, *groups: str) -> None:
     session.install(*PINNED, *compiled, *editable, *tools)
 
 
-def pytest(session: nox.Session, marks: str) -> None:
+def pytest(session: nox.Session, marks: str, *paths: str) -> None:
     workers = min(2 * (os.cpu_count() or 1), 8)  # Many tests spend their time waiting.
     session.run(
-        "pytest", "-m", marks, f"--numprocesses={workers}", "--dist=worksteal", *session.posargs
+        "pytest",
+        "-m",
+        marks,
+        f"--numprocesses={workers}",
+        "--dist=worksteal",
+        *paths,
+        *session.posargs,
     )
 
 
@@ -80,7 +86,7 @@ def installs(session: nox.Session) -> None:
             install_every_way(session, root / "the source")
         shutil.rmtree(root / "the source")
         session.env["HIVE_TEST_INSTALLS"] = folder
-        pytest(session, "install")
+        pytest(session, "install", "tests/test_install.py")
 
 
 def install_every_way(session: nox.Session, source: Path) -> None:
