@@ -23,6 +23,7 @@ from hive.core import (
     Program,
     Run,
     Target,
+    announce_nodes,
     block,
     find_runs,
     load_inventory,
@@ -449,6 +450,13 @@ def test_old_folders_of_attached_runs_are_cleared_and_no_others(
     monkeypatch.setattr("secrets.token_hex", lambda size: os.urandom(size).hex()[:-1] + "0")
     one(local_machine, "true")
     assert [folder.parent.exists() for folder in folders] == [False, True, True]
+
+
+def test_a_run_is_no_longer_recent_once_its_nodes_are_removed(connections, openssh_machine):
+    block(Run.start(connections, [openssh_machine.target], Program("true"), detach=True))
+    assert len(recent_runs()) == 1
+    announce_nodes(removed=[openssh_machine.node])
+    assert recent_runs() == []
 
 
 def test_a_run_is_a_selector(local_machine):

@@ -1,6 +1,14 @@
 """Core's own commands, settings, selectors and checks, given as any plugin gives them."""
 
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import TYPE_CHECKING
+
 from hive.core.hooks import Check, Command, ConfigSection, SelectorKind, hookimpl
+
+if TYPE_CHECKING:
+    from hive.core.inventory.node import Node
 
 
 @hookimpl
@@ -23,6 +31,16 @@ def hive_settings() -> list[ConfigSection]:
 @hookimpl
 def hive_selectors() -> list[SelectorKind]:
     return [SelectorKind("run", "hive.core.launch.discovery:select_run")]
+
+
+@hookimpl
+def hive_nodes_changed(removed: Sequence[Node]) -> None:
+    from hive.core.launch import records
+
+    gone = {node.id for node in removed}
+    for record in records.recent_runs() if gone else ():
+        if all(target.node.id in gone for target in record.targets):
+            records.mark_ended(record.id)
 
 
 @hookimpl
