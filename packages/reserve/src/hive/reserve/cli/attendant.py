@@ -1,5 +1,6 @@
 """Keeps a run and its booking in step: warns, extends, and ends the run with the booking."""
 
+import itertools
 import threading
 from collections.abc import Callable, Collection, Iterator
 from contextlib import contextmanager, suppress
@@ -14,6 +15,8 @@ from hive.reserve.service.values import MIN_DURATION, Change
 WATCH_INTERVAL_S = 1.0
 RETRY_INTERVAL = timedelta(seconds=30)
 SHORTEST_EXTENSION = timedelta(minutes=1)
+
+_LOOKS_BETWEEN_REMINDERS = 60
 
 
 class Attendant:
@@ -78,18 +81,19 @@ class Attendant:
             finished.set()
 
     def _attend(self, run: Run, limit: datetime, finished: threading.Event) -> None:
+        looks = itertools.count(1)
         while not finished.wait(WATCH_INTERVAL_S):
-            # Neither a calendar that is out of reach nor a closed stderr ends anyone's work.
+            # An unreachable calendar or node, or a closed stderr, must not end anyone's work.
             with suppress(HiveError, OSError):
                 self.look()
-            if self.end == limit or finished.is_set():
-                continue
-            if self.time_left <= timedelta():
+                # Also now and then, for a rank that started late or had not when it was last told.
+                is_due = self.end != limit or next(looks) % _LOOKS_BETWEEN_REMINDERS == 0
+                if is_due and self.time_left > timedelta():
+                    block(run.set_timeout(self.time_left))
+                    limit = self.end
+            if self.end < limit and self.time_left <= timedelta() and not finished.is_set():
                 self._stop(run)
                 return
-            with suppress(HiveError):
-                block(run.set_timeout(self.time_left))
-                limit = self.end
 
     def _stop(self, run: Run) -> None:
         how = "was cancelled" if self._booking.state == "cancelled" else "ended early"

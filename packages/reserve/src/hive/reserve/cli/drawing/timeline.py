@@ -126,7 +126,8 @@ class _Axis:
     def headings(self) -> list[Text]:
         columns = range(len(self._walls))
         if self.step >= _DAY:
-            dates = {c: f"{self._walls[c].day} {self._walls[c]:%b}" for c in columns[::7]}
+            form = "{0.day} {0:%b}" if self.step < 7 * _DAY else "{0:%b %Y}"
+            dates = {column: form.format(self._walls[column]) for column in columns[::7]}
             return [Text(self._ruler(dates), "bold")]
         days = {c: f"{self._walls[c]:%a} {self._walls[c].day}" for c in columns}
         days = {c: name for c, name in days.items() if c == 0 or self._starts_day(c)}
