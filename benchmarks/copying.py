@@ -1,8 +1,8 @@
 """`put` against rsync for 2,000 small files and against scp for 200 MB, on OpenSSH loopback hosts.
 
 Each figure is the median of copies into an empty folder, which take turns and include the login.
-`put` is the library's call, which the targets are for. `command` is the whole `hive cluster put`
-process, which adds the start of Python. Needs Linux, and Debian's openssh-server and rsync.
+`command` is the whole `hive cluster put` process, which the targets are for. `put` is the library's
+call, without the start of Python. Needs Linux, and Debian's openssh-server and rsync.
 """
 
 import argparse
@@ -81,7 +81,7 @@ def check_and_remove(source: Path, copy: Path) -> None:
 
 
 def compare(hosts: Hosts, case: str, rounds: int) -> bool:
-    """Print the figures, and return whether `put` met its target."""
+    """Print the figures, and return whether the command met its target."""
     title, make, peer = CASES[case]
     source, copy = hosts.folder / case, hosts.home / "copies" / case
     make(source)
@@ -94,8 +94,10 @@ def compare(hosts: Hosts, case: str, rounds: int) -> bool:
     print(f"{title}: median s, fastest s, times {peer.__name__}")
     for tool, median in medians.items():
         figures = f"{median:7.2f}{min(seconds[tool]):7.2f}{median / medians[peer]:7.2f}"
-        print(f"  {tool.__name__:8}{figures}", f"(target: at most {TARGET_RATIO})" * (tool is put))
-    return medians[put] <= TARGET_RATIO * medians[peer]
+        print(
+            f"  {tool.__name__:8}{figures}", f"(target: at most {TARGET_RATIO})" * (tool is command)
+        )
+    return medians[command] <= TARGET_RATIO * medians[peer]
 
 
 def main() -> int:
