@@ -3,6 +3,7 @@
 import json
 import os
 import signal
+import threading
 from pathlib import Path
 
 import pytest
@@ -51,6 +52,23 @@ def test_a_cluster_is_launched_used_stopped_and_removed_from_two_machines(hive, 
     assert row.split()[:6] == ["train", "ec2", "us-east-1", "running", "train-[0-1]", "ada"]
     hive("cluster", "down", "--yes")
     assert ec2.leftovers() == []
+
+
+@pytest.mark.slow
+def test_two_up_commands_at_once_share_one_cluster_one_key_and_one_setup(hive, ec2, tmp_path):
+    make_key(Path.home() / ".ssh" / "id_ed25519")
+    ec2.spec(nodes=2, setup="sleep 1; echo once >>log")
+    launching = threading.Barrier(2)
+    ec2.before = lambda call: call.action == "ec2:RunInstances" and launching.wait(120)
+
+    both = [hive.start("cluster", "up", "-y", "--json", env=elsewhere(tmp_path, n)) for n in "ab"]
+    first, second = (json.loads(process.communicate()[0]) for process in both)
+
+    assert first["nodes"] == second["nodes"]
+    assert [node["id"] for node in first["nodes"]] == list(ec2.instances())
+    homes = [each.machine.home for each in ec2.instances().values()]
+    assert [(home / "log").read_text() for home in homes] == ["once\n"] * 2
+    assert len({(home / ".ssh/hive/key").read_text() for home in homes}) == 1
 
 
 def test_up_shows_the_plan_and_its_cost_and_makes_nothing_unasked(hive, ec2):

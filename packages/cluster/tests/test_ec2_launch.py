@@ -179,6 +179,15 @@ def test_any_other_refusal_stops_at_once_with_its_remedy_and_leaves_nothing(
     assert (len(ec2.requests(RUN)), ec2.leftovers()) == (1, [])
 
 
+def test_what_no_zone_supports_is_not_waited_for(ec2, train):
+    ec2.fail(RUN, "Unsupported")
+
+    with pytest.raises(HiveError, match="Correct the spec"):
+        train(timeout="none")
+
+    assert len(ec2.requests(RUN)) == 2
+
+
 @pytest.mark.slow
 def test_throttling_and_a_lost_answer_are_retried_without_launching_twice(ec2, train):
     ec2.fail("ec2:DescribeSubnets", "RequestLimitExceeded", status=503, times=1)
@@ -310,6 +319,33 @@ def test_a_spec_that_cannot_be_met_is_refused_before_anything_is_made(ec2, train
         train(**keys)
 
     assert ec2.changes == []
+
+
+@pytest.mark.parametrize(
+    ("keys", "message"),
+    [
+        ({"ssh_from": "0.0.0.0/0"}, "does not open SSH to the world"),
+        ({"ssh_from": ["0.0.0.0/1", "128.0.0.0/1"]}, "does not open SSH to the world"),
+        ({"ssh_from": "::/0"}, "does not open SSH to the world"),
+        ({"ssh_from": "office"}, "an address or a range"),
+        ({"max_lifetime": "8"}, "a duration such as 90m or 8h, or none"),
+        ({"instance_type": "g5*"}, "look like g5.xlarge"),
+        ({"instance_type": []}, "at least 1 item"),
+        ({"region": "us-east-1a"}, "look like us-east-1"),
+        ({"nodes": 257}, "less than or equal to 256"),
+        ({"spot": "maybe"}, "true, false or prefer"),
+        ({"spot": True, "capacity_reservation": "cr-1"}, "exclude each other"),
+        ({"disk_type": "io1"}, "needs 'disk_iops'"),
+        ({"tags": {"hive:cluster": "x"}}, "are taken"),
+        ({"authorized_keys": "~/.ssh/id_rsa.pub"}, "look like ssh-ed25519"),
+    ],
+    ids=str,
+)
+def test_a_wrong_key_is_refused_with_the_cause(keys, message):
+    spec = {"name": "a", "provider": "ec2", "instance_type": "g5.xlarge"} | keys
+
+    with pytest.raises(InputError, match=re.escape(message)):
+        Cluster.from_dict(spec)
 
 
 def test_ssh_is_never_opened_on_a_guess(ec2, train):

@@ -10,11 +10,13 @@ import pytest
 
 from hive.cluster import Cluster, list_clusters
 from hive.core import HiveError, InputError, RefusedError
+from hive_testing import needs
 from hive_testing.ec2 import launcher
 
 pytestmark = pytest.mark.usefixtures("without_ssh")
 
 
+@pytest.mark.slow
 def test_down_of_train_never_touches_train_2(ec2, train):
     others = train(name="train-2", nodes=2, instance_type="p4d.24xlarge").nodes
     theirs = sorted(ec2.leftovers())
@@ -54,6 +56,17 @@ def test_what_cannot_be_removed_is_named_and_stays_listed(ec2, train):
     assert [each.name for each in list_clusters()] == ["train"]
     ec2.in_region().protected.clear()
     cluster.down()
+    assert ec2.leftovers() == []
+
+
+@pytest.mark.slow
+def test_a_kind_that_may_not_be_searched_is_named_and_the_rest_goes(ec2, train):
+    cluster = train(nodes=2)
+    ec2.fail("ec2:DescribeVolumes", "UnauthorizedOperation")
+
+    with pytest.raises(HiveError, match="its volumes may be left"):
+        cluster.down()
+
     assert ec2.leftovers() == []
 
 
@@ -114,9 +127,26 @@ def test_a_cluster_of_a_newer_hive_is_left_alone(ec2, train):
     assert len(ec2.instances()) == 1
 
 
+@pytest.mark.slow
+def test_up_ends_a_double_that_a_killed_up_left_but_not_a_copy_made_by_hand(ec2, train, caplog):
+    [node] = train().nodes
+    [request] = ec2.requests("ec2:RunInstances")
+    _, copy = (
+        ec2.in_region().run_instances(request | {"ClientToken": token})["Instances"][0]
+        for token in ("hive-other", "console")
+    )
+
+    assert train().nodes == [node]
+
+    assert list(ec2.instances()) == [node.id, copy["InstanceId"]]
+    assert copy["InstanceId"] in caplog.text
+
+
 @pytest.fixture
-def start_up():
+def start_up(monkeypatch):
     """Runs `up` in a process of its own, forked from one that has done its imports."""
+    # Older Pythons preload without our sys.path, and say nothing when that fails.
+    monkeypatch.setenv("PYTHONPATH", str(needs.REPOSITORY / "tests"), prepend=os.pathsep)
     context = multiprocessing.get_context("forkserver")
     context.set_forkserver_preload([launcher.__name__])
     started = []
@@ -160,7 +190,7 @@ def kill_at(ec2, moment, number, start):
 def test_up_killed_at_each_aws_call_is_finished_by_the_next_and_removed_by_down(
     ec2, train, start_up, hive_home, moment
 ):
-    keys = {"nodes": 2, "instance_type": "p4d.24xlarge"}
+    keys = {"nodes": 2, "instance_type": "p4d.24xlarge", "zones": "us-east-1a"}
     ec2.lag, ec2.slowness = 1, 0
     number = 0
     while kill_at(ec2, moment, number, lambda: start_up(ec2.values(**keys), hive_home)):

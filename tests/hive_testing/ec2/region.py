@@ -325,6 +325,7 @@ class Region:
         gone = state == "terminated"
         return fields | {
             "State": {"Name": state},
+            "ClientToken": instance.request["ClientToken"],
             "StateReason": instance.state_reason,
             "LaunchTime": instance.started_at,
             "InstanceLifecycle": market,
@@ -385,6 +386,7 @@ class Region:
     def notice_shutdowns(self):
         for instance_id, instance in self.launched.items():
             if instance.state == "running" and instance.machine and instance.machine.has_shut_down:
+                instance.passing_through.clear()
                 if instance.request.get("InstanceInitiatedShutdownBehavior") == "terminate":
                     self.end(instance_id, "Client.InstanceInitiatedShutdown")
                 else:

@@ -129,11 +129,15 @@ class Cluster:
         with self._changing(any_owner, on_progress), ExitStack() as undo:
             self._memory.refuse_namesake()
             undo.callback(self._refresh)
-            if stopped := list(filter(is_off, self._existing())):
+            nodes = self._existing()
+            if stopped := list(filter(is_off, nodes)):
                 self._provider.start(stopped, undo)
-            self._make_ready([node for node in self._refresh() if node.state != LOST])
+            # A `start` that was killed leaves nodes that run past their deadline.
+            if stopped or any(map(_is_overdue, nodes)):
+                self._make_ready(self._existing())
             undo.pop_all()
-            started = [node for node in self._refresh() if not _without([node], stopped)]
+            ids = {node.id for node in stopped}
+            started = [node for node in self._refresh() if node.id in ids]
             core.announce_nodes(added=started)
             return started
 
@@ -275,6 +279,10 @@ def _refuse_to_remove(name: str, nodes: list[Node]) -> None:
             f"Shrinking {name} would remove {fold_names(node.name for node in nodes)}.",
             remedy="Agree to it in `hive cluster up`, or with up(removing=plan().remove).",
         )
+
+
+def _is_overdue(node: Node) -> bool:
+    return bool(node.expires_at and node.expires_at <= datetime.now(UTC))
 
 
 def _deadline(

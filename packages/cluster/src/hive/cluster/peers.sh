@@ -23,8 +23,11 @@ keep_key() {
 # join PUBLIC_KEY CONFIG KNOWN_HOSTS, with the private key on stdin.
 join() {
     replace "$folder/key"
+    # Before 7.6, OpenSSH would refuse the whole file over `accept-new`.
+    new=accept-new
+    ssh -G -o StrictHostKeyChecking=$new 127.0.0.1 >/dev/null 2>&1 || new=no
     # OpenSSH takes ~ from the account and not from HOME, which some sites move.
-    printf %s "$2" | awk '{
+    printf %s "$2" | sed "s/ accept-new\$/ $new/" | awk '{
         at = index($0, "\"~/")
         print at ? substr($0, 1, at) ENVIRON["HOME"] substr($0, at + 2) : $0
     }' | replace "$folder/config"

@@ -16,7 +16,7 @@ _LOG_KEPT = 1024**2
 
 def check_files(spec: Spec) -> None:
     for source in spec.files.values():
-        if not Path(source).expanduser().exists():
+        if not Path(source).exists():
             raise InputError(
                 f"{source}, in the `files` of {spec.name}, does not exist.",
                 remedy="Each line there is `PATH_ON_NODES: PATH_HERE`.",
@@ -28,7 +28,6 @@ def provision(spec: Spec, nodes: Sequence[Node], report: Callable[[str], None]) 
     if not spec.files and not spec.setup:
         return
     steps = hashlib.sha256(json.dumps([sorted(spec.files), spec.setup]).encode()).hexdigest()
-    files = {destination: Path(source).expanduser() for destination, source in spec.files.items()}
     busy: list[str] = []
 
     async def apply(connection: Connection) -> None:
@@ -37,8 +36,8 @@ def provision(spec: Spec, nodes: Sequence[Node], report: Callable[[str], None]) 
         if (await connection.run(f"test -e {done}")).exit_code:
             busy.append(node.name)
             report(f"{fold_names(sorted(busy))}: setting up")
-            for destination, source in files.items():
-                await connection.put(source, destination)
+            for destination, source in spec.files.items():
+                await connection.put(Path(source), destination)
             await _set_up(connection, spec.setup, done)
 
     raise_failures("The setup failed", on_each(nodes, apply))

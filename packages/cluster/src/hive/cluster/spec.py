@@ -2,9 +2,10 @@
 
 import re
 from datetime import timedelta
+from pathlib import Path
 from typing import Annotated, ClassVar
 
-from pydantic import BeforeValidator, Field, PlainSerializer, field_validator
+from pydantic import AfterValidator, BeforeValidator, Field, PlainSerializer, field_validator
 
 from hive.core import InputError, Settings, format_duration, parse_duration
 
@@ -43,6 +44,13 @@ def _limit(value: str | timedelta | None) -> timedelta | None:
         raise ValueError("it should be a duration such as 90m or 8h, or none") from None
 
 
+def _expanded(path: str) -> str:
+    try:
+        return str(Path(path).expanduser())
+    except RuntimeError:
+        raise ValueError("there is no such user") from None
+
+
 def _lines(value: object) -> object:
     return [value] if isinstance(value, str) else value
 
@@ -65,7 +73,7 @@ class Spec(Settings):
     name: str
     provider: str
     nodes: int = Field(default=1, ge=1)
-    files: dict[_Text, _Text] = Field(default_factory=dict)
+    files: dict[_Text, Annotated[_Text, AfterValidator(_expanded)]] = Field(default_factory=dict)
     """For each path on the nodes, the file or folder of this machine to copy there."""
     setup: Annotated[tuple[_Text, ...], BeforeValidator(_lines)] = ()
 

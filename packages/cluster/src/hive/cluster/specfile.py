@@ -22,9 +22,7 @@ _EXAMPLE = "A spec has lines such as `name: lab`, `provider: local` and `nodes: 
 
 def read_spec(path: Path, overrides: Mapping[str, Any] | None = None) -> Spec:
     spec = parse_spec(read_values(path), source=path, overrides=overrides)
-    files = {
-        to: str(path.parent.absolute() / Path(at).expanduser()) for to, at in spec.files.items()
-    }
+    files = {to: str(path.parent.absolute() / at) for to, at in spec.files.items()}
     return spec.model_copy(update={"files": files})
 
 

@@ -48,7 +48,7 @@ def up(
     words: Annotated[
         list[str] | None,
         typer.Argument(
-            metavar="[FILE] [--KEY VALUE]...",
+            metavar="FILE | --KEY VALUE",
             help="By default ./cluster.yaml, or else the sandbox. A flag overrides any key of it.",
         ),
     ] = None,

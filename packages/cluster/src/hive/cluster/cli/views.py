@@ -104,13 +104,16 @@ def print_clusters(clusters: Sequence[dict[str, Any]]) -> None:
     for cluster in clusters:
         if cluster["error"]:
             cli.warn(f"{cluster['name']}: {cluster['error']}")
-        elif hint := _hint(cluster["name"], cluster["state"]):
+        elif hint := _hint(cluster["name"], cluster["state"], cluster["region"]):
             cli.note(hint)
 
 
-def _hint(name: str, state: str) -> str | None:
+def _hint(name: str, state: str, region: str | None) -> str | None:
     if state in ("running", "pending", "stopping"):
         return None
+    if state == "empty":
+        where = f" --region {region}" if region else ""
+        return f"`hive cluster down {name}{where}` removes what is left of {name}."
     if state == "stopped":
         return f"{name} keeps its disks until `hive cluster down {name}`; `start` resumes it."
     return f"To bring {name} back, run `hive cluster up` with its spec; `down {name}` removes it."

@@ -171,6 +171,6 @@ def remedy_for(reason: str, action: str) -> str | None:
         return _SIGN_IN
     if reason == "OptInRequired":
         return "Enable the region, or accept the AMI's terms, in the AWS console."
-    if reason.startswith("Invalid"):
+    if reason.startswith(("Invalid", "Unsupported")):
         return "Correct the spec, and check its region."
     return None

@@ -1,7 +1,7 @@
 """Trying again while EC2 has no room."""
 
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from datetime import timedelta
 
 from hive.cluster.providers.ec2.aws import CAPACITY, AwsError, remedy_for
@@ -21,8 +21,11 @@ class Patience:
         self._report = report
         self._since: float | None = None
 
-    def wait(self, what: str, refusal: AwsError) -> None:
-        """Pause before another round, or raise if time is up."""
+    def wait(self, what: str, refusals: Sequence[AwsError]) -> None:
+        """Pause before another round, or raise if time is up or would not help."""
+        refusal = refusals[-1]
+        if all(each.reason == "Unsupported" for each in refusals):
+            raise refusal
         self._since = self._since or time.monotonic()
         if self._timeout and time.monotonic() - self._since >= self._timeout.total_seconds():
             raise RefusedError(

@@ -132,13 +132,15 @@ class SshAccess:
     ) -> None:
         aws, port = self.resources.aws, settings().ssh_port
         present = dict(_ssh_rules(group, port))
+        for network, described in list(present.items()):
+            wanted = network in networks and described == description
+            if not wanted and described.startswith(replacing):
+                _change(aws, "ec2:RevokeSecurityGroupIngress", group, _ssh_rule(port, network))
+                del present[network]
         for network in networks:
             if network not in present:
                 rule = _ssh_rule(port, network, Description=description)
                 _change(aws, "ec2:AuthorizeSecurityGroupIngress", group, rule)
-        for network, described in present.items():
-            if network not in networks and described.startswith(replacing):
-                _change(aws, "ec2:RevokeSecurityGroupIngress", group, _ssh_rule(port, network))
 
 
 def listed_networks(group: Json) -> list[str] | None:

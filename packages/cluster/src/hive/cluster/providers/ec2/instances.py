@@ -9,6 +9,7 @@ from hive.cluster.providers.ec2 import tags
 from hive.cluster.providers.ec2.aws import Json
 
 EC2_CLUSTER_NODE = re.compile(r"(?P<cluster>.+-(?P<size>\d+)node-cluster\d+)-node(?P<n>[1-9]\d*)")
+TOKEN_PREFIX = "hive-"
 TERMINATED = "terminated"
 
 
@@ -34,6 +35,11 @@ class Instance:
     @property
     def is_live(self) -> bool:
         return self.state not in ("shutting-down", TERMINATED)
+
+    @property
+    def is_from_up(self) -> bool:
+        """A copy that someone made in the console has the same tags, but not such a token."""
+        return str(self.fields.get("ClientToken")).startswith(TOKEN_PREFIX)
 
     @property
     def ec2_cluster_name(self) -> re.Match[str] | None:

@@ -20,7 +20,7 @@ from hive.cluster.plan import RUNNING
 from hive.cluster.providers.ec2 import addresses, capacity, firewall, tags
 from hive.cluster.providers.ec2.attempt import Attempt
 from hive.cluster.providers.ec2.aws import AwsError, Json
-from hive.cluster.providers.ec2.instances import Instance, by_rank, duplicates
+from hive.cluster.providers.ec2.instances import TOKEN_PREFIX, Instance, by_rank, duplicates
 from hive.cluster.providers.ec2.lifetime import deadline_for
 from hive.cluster.providers.ec2.logins import Login
 from hive.cluster.providers.ec2.offers import Market, Offer
@@ -50,23 +50,23 @@ class Launcher:
 
     def fill(self, ranks: Sequence[int]) -> None:
         patience = capacity.Patience(self.spec.timeout, self.report)
-        refused: list[Offer] = []
+        refused: list[tuple[Offer, AwsError]] = []
         while True:
             seen = self.attempt.resources.instances()
             holders = by_rank(seen)
             if not (missing := [rank for rank in ranks if rank not in holders]):
                 return
             offers = self.market.offers(next(iter(holders.values()), None))
-            offer = next((each for each in offers if each not in refused), offers[0])
+            offer = next((each for each in offers if not _among(each, refused)), offers[0])
             try:
                 self._launch(offer, missing, seen, rivals=len({o.zone for o in offers}) > 1)
             except AwsError as error:
                 if not capacity.is_lack_of_room(error):
                     raise
                 self.report(f"No room for {len(missing)} of {offer}")
-                refused.append(offer)
-                if all(each in refused for each in offers):
-                    patience.wait(self.spec.name, error)
+                refused.append((offer, error))
+                if all(_among(each, refused) for each in offers):
+                    patience.wait(self.spec.name, [why for _, why in refused])
                     refused.clear()
 
     def _launch(
@@ -98,7 +98,7 @@ class Launcher:
             hourly_price=self.prices.of(offer),
         ).parameters()
         state = " ".join([self._salt, *sorted(own_groups), *sorted(each.id for each in seen)])
-        token = hashlib.sha256(state.encode()).hexdigest()
+        token = TOKEN_PREFIX + hashlib.sha256(state.encode()).hexdigest()[:48]
         answer = patiently(
             lambda: self.attempt.make("ec2:RunInstances", ClientToken=token, **parameters),
             *own_groups,
@@ -170,6 +170,10 @@ class Launcher:
         except AwsError as error:
             if error.reason != "InvalidPlacementGroup.Duplicate":
                 raise
+
+
+def _among(offer: Offer, refused: Sequence[tuple[Offer, AwsError]]) -> bool:
+    return any(offer == other for other, _ in refused)
 
 
 def _has_ended(instance: Instance) -> bool:

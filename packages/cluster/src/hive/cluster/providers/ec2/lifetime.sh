@@ -50,4 +50,3 @@ UNIT
 systemctl daemon-reload
 systemctl enable hive-lifetime.timer
 systemctl start hive-lifetime.timer
-sync

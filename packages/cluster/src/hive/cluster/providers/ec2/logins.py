@@ -2,6 +2,7 @@
 
 import base64
 import hashlib
+import logging
 from collections.abc import Iterator
 from pathlib import Path
 from typing import NamedTuple
@@ -12,6 +13,8 @@ from hive.cluster.locks import locked
 from hive.core import InputError
 
 _USUAL_FILES = ("id_ed25519", "id_ecdsa", "id_rsa")
+
+log = logging.getLogger("hive")
 
 
 class Login(NamedTuple):
@@ -32,7 +35,10 @@ def login_for_new_nodes() -> Login:
             remedy=f"Make it with: ssh-keygen -y -f {path} > {path}.pub",
         )
     with locked(".login-key"):
-        return next(_logins(), None) or Login(_own(), keys.write_key_pair(_own()))
+        if login := next(_logins(), None):
+            return login
+        log.warning("You have no SSH key in ~/.ssh, so hive made %s. Keep it.", _own())
+        return Login(_own(), keys.write_key_pair(_own()))
 
 
 def find_key(fingerprint: str | None, key_name: str | None) -> str | None:

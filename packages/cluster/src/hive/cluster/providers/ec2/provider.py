@@ -200,7 +200,11 @@ class Ec2Provider(Provider[Ec2Spec]):
     def _only_holders(self) -> dict[int, Instance]:
         """The holder of each rank once none is pending, after ending any second one."""
         seen = self._resources.instances()
-        if surplus := [each.id for each in duplicates(seen) if tags.CLUSTER in each.tags]:
+        if copies := [each.id for each in duplicates(seen) if not each.is_from_up]:
+            log.warning(
+                "%s: tagged as a node of %s, but not one.", ", ".join(copies), self.spec.name
+            )
+        if surplus := [each.id for each in duplicates(seen) if each.is_from_up]:
             log.warning("Ending %s, which another `up` launched twice over.", ", ".join(surplus))
             self._states.terminate(surplus)
         if pending := [each.id for each in by_rank(seen).values() if each.state == PENDING]:

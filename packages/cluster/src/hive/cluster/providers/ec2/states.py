@@ -74,7 +74,7 @@ class States:
                 if not capacity.is_lack_of_room(error):
                     raise
                 self.stop(ids)
-                patience.wait(self.resources.cluster, error)
+                patience.wait(self.resources.cluster, [error])
 
     def _start_once(self, ids: Collection[str]) -> None:
         seen = self.wait(ids, lambda each: each.state != STOPPING)

@@ -49,8 +49,8 @@ def refuse_newer(resources: Iterable[Json]) -> None:
 
 
 def owner_name(arn: str) -> str:
-    """boto3 names each session of a role anew, which says nothing of who has it."""
-    return re.sub(r"/botocore-session-\d+$", "", arn)[:256]
+    """Some tools name each session of a role after the time, which says nothing of who has it."""
+    return re.sub(r"(:assumed-role/[^/]+)/(botocore-session-)?\d+$", r"\1", arn)[:256]
 
 
 def format_moment(moment: datetime | None) -> str:

@@ -1,5 +1,6 @@
 """Removes a cluster's resources: all of them, or those that one `up` made."""
 
+import logging
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
@@ -12,6 +13,8 @@ from hive.cluster.providers.ec2.waiting import TO_CHANGE, TO_SHOW, polls
 from hive.core import HiveError
 
 _IN_USE = ("DependencyViolation", "InUse")
+
+log = logging.getLogger("hive")
 
 
 class Leftover(NamedTuple):
@@ -43,6 +46,7 @@ class Teardown:
     patient: bool = False
     """Whether there may be more that nobody knows of, and that has yet to show."""
     _failures: dict[str, AwsError] = field(default_factory=dict)
+    _unsearched: dict[str, AwsError] = field(default_factory=dict)
     _removed: set[str] = field(default_factory=set)
 
     def run(self) -> None:
@@ -115,11 +119,24 @@ class Teardown:
             kinds.append((find.placement_groups, "ec2:DeletePlacementGroup", "GroupName"))
             kinds.append((find.security_groups, "ec2:DeleteSecurityGroup", "GroupId"))
         for search, action, parameter in kinds:
-            for resource in filter(self._is_doomed, search()):
+            for resource in filter(self._is_doomed, self._found_by(search)):
                 if not (in_use and _is_attached(resource)):
                     yield Leftover(resource[parameter], action, parameter)
 
+    def _found_by(self, search: Callable[[], list[Json]]) -> list[Json]:
+        """One kind that cannot be searched does not keep the others from going."""
+        if search.__name__ not in self._unsearched:
+            try:
+                return search()
+            except AwsError as error:
+                self._unsearched[search.__name__] = error
+        return []
+
     def _raise_failures(self) -> None:
+        if error := self._unsearched.pop("placement_groups", None):
+            log.warning("A placement group may be left, which costs nothing. %s", error.message)
+        for kind, error in self._unsearched.items():
+            raise self._error(f"its {kind.replace('_', ' ')} may be left. {error.message}")
         if self._failures:
             first = next(iter(self._failures.values()))
             raise self._error(f"{', '.join(self._failures)} could not be removed. {first.message}")
