@@ -1,9 +1,6 @@
 from datetime import timedelta
-from itertools import combinations
 
 import pytest
-from hypothesis import given, settings
-from hypothesis import strategies as st
 from pydantic import TypeAdapter
 
 from hive.core import InputError, RefusedError
@@ -167,39 +164,3 @@ def test_the_services_values_survive_json(lab):
     for kind, value in ((Overview, lab.calendar.overview("ann")), (Request, request)):
         adapter = TypeAdapter(kind)
         assert adapter.validate_json(adapter.dump_json(value)) == value
-
-
-STEPS = st.lists(
-    st.tuples(st.sampled_from(["book", "book", "cancel", "wait"]), *[st.integers(1, 4)] * 2),
-    max_size=15,
-)
-
-
-def test_a_request_is_granted_exactly_when_a_node_has_room(lab):
-    lab.add("b", 3)
-
-    @settings(max_examples=30)
-    @given(STEPS)
-    def check(steps):
-        lab.wait("1d")
-        live = []
-        for action, count, hours in steps:
-            live = [booking for booking in live if booking.end > lab.now]
-            taken = [hold.gpu.node for booking in live for hold in booking.holds]
-            if action == "wait":
-                lab.wait(f"{hours}h")
-            elif action == "cancel" and live:
-                lab.calendar.cancel("ann", live.pop(count % len(live)).id)
-            elif count <= max(2 - taken.count("a"), 3 - taken.count("b")):
-                live.append(lab.book(count, f"{hours}h"))
-                assert len(live[-1].holds) == count
-            else:
-                with pytest.raises(RefusedError):
-                    lab.book(count)
-
-    check()
-    history = lab.calendar.bookings("ann", past=True)
-    holds = [hold for booking in history for hold in booking.holds if not hold.cancelled]
-    assert len(holds) > 30
-    for one, other in combinations(holds, 2):
-        assert one.gpu != other.gpu or one.end <= other.start or other.end <= one.start

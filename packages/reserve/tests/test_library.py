@@ -1,6 +1,6 @@
 """`hive.reserve` and its hooks, on this machine's GPUs."""
 
-from datetime import timedelta
+from datetime import UTC, datetime, timedelta
 
 import pytest
 
@@ -44,6 +44,48 @@ def test_a_booking_that_was_cancelled_in_its_block_stays_cancelled(client):
         assert booking.holds[0].gpu.index == 1
         client.cancel(booking.id)
     assert client.booking(booking.id).state == "cancelled"
+
+
+def test_a_booking_is_made_and_changed_with_times_as_people_type_them(client):
+    booking = client.book(2, at="tomorrow 9:00", until="11:00", gpu_model="t4", min_memory="16G")
+    assert (booking.state, booking.start.astimezone().hour) == ("upcoming", 9)
+    with pytest.raises(hive.reserve.NoRoomError) as caught:
+        client.book(on="local/1", at=booking.start, duration="1h")
+    assert caught.value.fits_at == booking.end
+    client.move(booking.id, at="tomorrow 13:00")
+    client.retitle(booking.id, "later")
+    client.release(booking.id, on="local/0")
+    after = client.extend(booking.id, by="1h")
+    assert (after.title, after.end.astimezone().hour) == ("later", 16)
+    assert [hold.cancelled for hold in after.holds] == [True, False]
+    assert client.bookings(start="tomorrow 12:00", end="14:00")[0].id == booking.id
+    assert client.book(1, duration="1m", wait=True).state == "active"
+
+
+def test_rules_are_set_from_the_library(client, tmp_path):
+    admin = client.admin
+    admin.save(hive.reserve.Group(name="team"))
+    admin.save(hive.reserve.User(name="bob", groups=("team",)))
+    admin.save(hive.reserve.Grant(name="second", hardware=admin.hardware("local/1")))
+    booking = client.book(1, duration="1h", holder="bob")
+    assert (booking.user, booking.holds[0].gpu) == ("bob", client.gpus()[1])
+    (hit,) = admin.block("local", until="in 2h").hits
+    assert hit.id == booking.id
+    admin.unblock(admin.maintenance()[0].maintenance.id)
+    for kind, name in (("grant", "second"), ("user", "bob"), ("group", "team")):
+        admin.remove(kind, name)
+    assert [user.name for user in admin.rules().users] == ["ann"]
+    assert [entry.action for entry in admin.audit(subject="user:bob")] == ["add", "remove"]
+    admin.backup(tmp_path / "copy.db")
+    assert (tmp_path / "copy.db").read_bytes().startswith(b"SQLite")
+
+
+def test_the_configured_database_serves_the_library_and_the_hooks(two_t4s, new_place, monkeypatch):
+    monkeypatch.setenv("HIVE_RESERVE__DATABASE", str(new_place()))
+    with hive.reserve.connect() as client, client.book(1, duration="1h") as booking:
+        assert abs(booking.start - datetime.now(UTC)) < timedelta(minutes=1)
+        assert select(f"booking:{booking.id}")[0].expires_at == booking.end
+    assert next(examine_calendar()).status == "ok"
 
 
 def test_a_booking_selects_its_gpus_and_expires_with_them(client):

@@ -1,7 +1,7 @@
 """When grants let their audience book."""
 
 from bisect import bisect_left
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from datetime import time, timedelta
 from zoneinfo import ZoneInfo
 
@@ -11,8 +11,10 @@ from hive.reserve.domain.spans import DAY, Span, clipped, gaps, moment, span, ti
 _WEEKDAY_OF_EPOCH = 3  # 1970 began on a Thursday.
 
 
-def not_granted(grants: Iterable[Grant], within: Span) -> list[Span]:
+def not_granted(grants: Sequence[Grant], within: Span) -> list[Span]:
     """The parts of `within` that lie outside the union of the grants."""
+    if any(not (grant.hours or grant.start or grant.end) for grant in grants):
+        return []
     return gaps([part for grant in grants for part in _granted(grant, within)], within)
 
 

@@ -1,11 +1,14 @@
 """Which of the GPUs that are free in a period a request gets."""
 
 from collections import defaultdict
+from collections.abc import Callable, Iterable
 from collections.abc import Set as AbstractSet
 from dataclasses import dataclass
 
 from hive.reserve.domain.devices import Gpu
 from hive.reserve.domain.pool import Pool, PoolNode
+
+Cost = tuple[int, ...]
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -32,21 +35,38 @@ def place(
         return every if unusable.isdisjoint(pool.sightings) else None
     occupied = unusable | last_resort
 
-    def cost(node: PoolNode) -> tuple[int, ...]:
+    def cost(node: PoolNode) -> Cost:
         idle = len(node.whole - occupied)
         return (
             node.simulated,
-            node.id != prefer_node,
+            prefer_node not in (None, node.id),
             max(count - len(node.offered - occupied), 0) if last_resort else 0,
             idle == len(node.whole) > count,  # It would break into a node that is wholly free.
             idle,
         )
 
-    roomy = [node for node in pool.nodes if len(node.offered - unusable) >= count]
-    if len(roomy) < shape.nodes:
+    roomy = (node for node in pool.nodes if len(node.offered - unusable) >= count)
+    if shape.nodes == 1:
+        chosen = _cheapest(roomy, cost, unbeatable=(False, False, 0, False, count))
+    else:
+        chosen = _alike(sorted(roomy, key=cost), shape.nodes)
+    if len(chosen) < shape.nodes:
         return None
-    chosen = _alike(sorted(roomy, key=cost), shape.nodes)
     return [gpu for node in chosen for gpu in _best_first(pool, node.offered - unusable)[:count]]
+
+
+def _cheapest(
+    nodes: Iterable[PoolNode], cost: Callable[[PoolNode], Cost], *, unbeatable: Cost
+) -> list[PoolNode]:
+    """One node, or none. A busy lab usually has an exact fit among its first few."""
+    best: list[PoolNode] = []
+    lowest = None
+    for node in nodes:
+        if (price := cost(node)) <= unbeatable:
+            return [node]
+        if lowest is None or price < lowest:
+            best, lowest = [node], price
+    return best
 
 
 def _alike(best_first: list[PoolNode], count: int) -> list[PoolNode]:

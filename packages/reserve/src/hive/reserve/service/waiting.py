@@ -4,6 +4,7 @@ import time
 from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import replace
+from datetime import UTC, datetime
 
 from hive.core import HiveError, InputError, RefusedError
 from hive.reserve.domain.bookings import Booking
@@ -39,11 +40,9 @@ def wait_for(
             calendar.cancel(user, booking.id)
         raise
     if booking.state != "active":
-        raise RefusedError(f"Booking {booking.id} {_FATES[booking.state]} during the wait.")
+        how = "was cancelled" if booking.state == "cancelled" else "ended"
+        raise RefusedError(f"Booking {booking.id} {how} during the wait.")
     return booking
-
-
-_FATES = {"cancelled": "was cancelled", "ended": "ended"}
 
 
 def _first_window(
@@ -65,6 +64,8 @@ def _first_window(
             on_wait(None)
             told = True
         sleep(POLL_INTERVAL_S)
+        if request.start and request.start <= datetime.now(UTC):
+            request = replace(request, start=None)
 
 
 def _sooner(calendar: Calendar, user: str, booking: Booking, request: Request) -> Booking:

@@ -5,10 +5,11 @@ from datetime import datetime
 import sqlalchemy as sa
 
 from hive.reserve.domain.audit import AuditEntry
+from hive.reserve.store.prepared import Prepared
 from hive.reserve.store.schema import audit, imported
 from hive.reserve.store.session import LARGEST_ID, Session
 
-_ADD = audit.insert()
+_ADD = Prepared(audit.insert())
 
 
 class AuditLog:
@@ -18,7 +19,7 @@ class AuditLog:
 
     def add(self, user: str, action: str, subject: str, detail: str = "") -> None:
         entry = {"user_name": user, "action": action, "subject": subject, "detail": detail}
-        self._connection.execute(_ADD, entry | {"at": self._now})
+        _ADD.insert(self._connection, entry | {"at": self._now})
 
     def newest(
         self,

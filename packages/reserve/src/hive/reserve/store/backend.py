@@ -52,4 +52,5 @@ class Backend(Protocol):
     def after_copying(self, connection: sa.Connection, table: sa.Table) -> None:
         """Make the next id of a table follow the rows that were put in with their own."""
 
-    def explain(self, error: sa.exc.DBAPIError) -> HiveError: ...
+    def explain(self, error: BaseException) -> HiveError:
+        """From the driver's error."""

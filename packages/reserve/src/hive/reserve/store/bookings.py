@@ -10,9 +10,10 @@ from hive.reserve.domain.bookings import Booking, Hold, in_order
 from hive.reserve.domain.catalog import Catalog
 from hive.reserve.domain.spans import Span, moment, tick
 from hive.reserve.store.holds import live_holds, parameters
+from hive.reserve.store.prepared import Prepared
 from hive.reserve.store.registry import Registry
 from hive.reserve.store.schema import bookings, holds
-from hive.reserve.store.session import LARGEST_ID, Row, Session, new_id
+from hive.reserve.store.session import LARGEST_ID, Row, Session
 
 _ROWS = (
     sa.select(
@@ -24,8 +25,8 @@ _ROWS = (
     .order_by(bookings.c.id)
 )
 _LIVE = live_holds(holds.c.booking_id).subquery()
-_LAPSED = sa.select(bookings.c.id).where(bookings.c.lease_ends_at <= sa.bindparam("now"))
-_ADD_BOOKING, _ADD_HOLDS = bookings.insert(), holds.insert()
+_LAPSED = Prepared(sa.select(bookings.c.id).where(bookings.c.lease_ends_at <= sa.bindparam("now")))
+_ADD_BOOKING, _ADD_HOLD = Prepared(bookings.insert()), Prepared(holds.insert())
 
 
 class BookingRecords:
@@ -53,13 +54,13 @@ class BookingRecords:
 
     def lapsed(self) -> list[Booking]:
         """Those whose lease has run out."""
-        ids = self._connection.execute(_LAPSED, {"now": self._session.now}).all()
+        ids = _LAPSED.run(self._connection, {"now": tick(self._session.now)})
         return [booking for (number,) in ids if (booking := self.get(number))]
 
     def add(self, draft: Booking) -> Booking:
         """Store it under a new id."""
         values = {"user_name": draft.user, "created_at": draft.created_at} | _changeable(draft)
-        booking = replace(draft, id=new_id(self._connection.execute(_ADD_BOOKING, values)))
+        booking = replace(draft, id=_ADD_BOOKING.insert(self._connection, values))
         self._add_holds(booking)
         return booking
 
@@ -81,11 +82,9 @@ class BookingRecords:
 
     def _add_holds(self, booking: Booking) -> None:
         shared = {"booking_id": booking.id, "user_name": booking.user}
-        rows = [
-            shared | {"device_id": hold.gpu.id, "node_id": hold.gpu.node_id} | self._period_of(hold)
-            for hold in booking.holds
-        ]
-        self._connection.execute(_ADD_HOLDS, rows)
+        for hold in booking.holds:
+            own = {"device_id": hold.gpu.id, "node_id": hold.gpu.node_id} | self._period_of(hold)
+            _ADD_HOLD.insert(self._connection, shared | own)
 
     def _period_of(self, hold: Hold) -> dict[str, object]:
         return {

@@ -75,4 +75,6 @@ class Database:
             with self.backend.engine.connect() as connection:
                 yield connection
         except sa.exc.DBAPIError as error:
+            raise self.backend.explain(error.orig or error) from error
+        except self.backend.engine.dialect.loaded_dbapi.Error as error:
             raise self.backend.explain(error) from error

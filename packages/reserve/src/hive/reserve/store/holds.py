@@ -10,6 +10,7 @@ import sqlalchemy as sa
 from hive.reserve.domain.availability import Holder
 from hive.reserve.domain.quotas import Use
 from hive.reserve.domain.spans import Edges, Span, moment, tick
+from hive.reserve.store.prepared import Joined, Prepared
 from hive.reserve.store.schema import (
     LIVE,
     LIVE_AND_LONG,
@@ -19,7 +20,7 @@ from hive.reserve.store.schema import (
     devices,
     holds,
 )
-from hive.reserve.store.session import Row, Session
+from hive.reserve.store.session import Session
 
 _START, _END, _NOW = (sa.bindparam(name, type_=sa.BigInteger) for name in ("start", "end", "now"))
 _OVERLAPS = sa.and_(holds.c.ends_at > _START, holds.c.starts_at < _END)
@@ -30,7 +31,9 @@ def live_holds(*columns: sa.ColumnElement[Any]) -> "sa.CompoundSelect[*tuple[Any
     """Those that overlap the span. A short one ends soon after it, which bounds the index scan."""
     overlapping = sa.select(*columns).where(_OVERLAPS, _NOT_IGNORED)
     return sa.union_all(
-        overlapping.where(sa.text(LIVE_AND_SHORT), holds.c.ends_at < _END + SHORT),
+        overlapping.where(
+            sa.text(LIVE_AND_SHORT), holds.c.ends_at < _END + sa.literal_column(str(SHORT))
+        ),
         overlapping.where(sa.text(LIVE_AND_LONG)),
     )
 
@@ -41,33 +44,35 @@ def parameters(session: Session, within: Span, ignoring: int = 0) -> dict[str, o
 
 _PERIOD = holds.c.starts_at, holds.c.ends_at
 # A row costs a microsecond or two to fetch, so these two return their many values as joined text.
-_TAKEN = sa.select(
-    sa.func.aggregate_strings(live_holds(holds.c.device_id).subquery().c.device_id, "\n")
+_TAKEN = Prepared(sa.select(Joined(live_holds(holds.c.device_id).subquery().c.device_id)))
+_EDGES_OF_STARTING = Prepared(
+    sa.select(
+        devices.c.id,
+        sa.select(Joined(holds.c.starts_at).concat(",").concat(Joined(holds.c.ends_at)))
+        .where(holds.c.device_id == devices.c.id, sa.text(LIVE), _NOT_IGNORED)
+        .where(holds.c.starts_at > _START, holds.c.starts_at < _END)
+        .scalar_subquery(),
+    )
 )
-_EDGES_OF_STARTING = sa.select(
-    devices.c.id,
-    sa.select(sa.func.aggregate_strings(sa.literal_column("starts_at || ',' || ends_at"), ","))
-    .where(holds.c.device_id == devices.c.id, sa.text(LIVE), _NOT_IGNORED)
-    .where(holds.c.starts_at > _START, holds.c.starts_at < _END)
-    .scalar_subquery(),
-)
-_SPANS = live_holds(holds.c.device_id, *_PERIOD)
-_HOLDERS = live_holds(holds.c.device_id, holds.c.booking_id, holds.c.user_name, *_PERIOD)
+_SPANS = Prepared(live_holds(holds.c.device_id, *_PERIOD))
+_HOLDERS = Prepared(live_holds(holds.c.device_id, holds.c.booking_id, holds.c.user_name, *_PERIOD))
 _MADE_AT = (
     sa.select(sa.type_coerce(bookings.c.created_at, sa.BigInteger))
     .where(bookings.c.id == holds.c.booking_id)
     .scalar_subquery()
 )
-_ALL_USES = live_holds(holds.c.user_name, *_PERIOD, _MADE_AT)
-_OWN_USES = sa.select(*_PERIOD, _MADE_AT).where(
-    holds.c.user_name == sa.bindparam("user"),
-    holds.c.cancelled_at.is_(None),
-    _OVERLAPS,
-    _NOT_IGNORED,
+_ALL_USES = Prepared(live_holds(holds.c.user_name, *_PERIOD, _MADE_AT))
+_OWN_USES = Prepared(
+    sa.select(*_PERIOD, _MADE_AT).where(
+        holds.c.user_name == sa.bindparam("user"),
+        holds.c.cancelled_at.is_(None),
+        _OVERLAPS,
+        _NOT_IGNORED,
+    )
 )
-_USERS = live_holds(holds.c.user_name)
+_USERS = Prepared(live_holds(holds.c.user_name))
 # A GPU's holds never overlap, so only the last that starts before a span's end can reach into it.
-_LAST_BEFORE_END = (
+_LAST_BEFORE_END = Prepared(
     sa.select(holds.c.booking_id, holds.c.ends_at)
     .where(holds.c.device_id == sa.bindparam("gpu"), holds.c.starts_at < _END, sa.text(LIVE))
     .order_by(holds.c.starts_at.desc())
@@ -83,14 +88,16 @@ class HoldRecords:
 
     def taken(self, within: Span, *, ignoring: int = 0) -> list[str]:
         ((joined,),) = self._rows(_TAKEN, within, ignoring)
-        return joined.split("\n") if joined else []
+        return joined.split(",") if joined else []
 
     def edges(self, within: Span, *, ignoring: int = 0) -> dict[str, Edges]:
         """The holds of each GPU."""
         starting = self._rows(_EDGES_OF_STARTING, within, ignoring)
-        found = {device: json.loads(f"[{joined or ''}]") for device, joined in starting}
+        # GPUs that were booked together have the same text.
+        parsed = {joined: _edges_from(joined) for joined in {joined for _, joined in starting}}
+        found = {device: parsed[joined] for device, joined in starting}
         for device, start, end in self._rows(_SPANS, (within[0], within[0] + 1), ignoring):
-            found[device] += start, end
+            found[device] = [start, end, *found[device]]
         return found
 
     def first_holders(self, within: Span, *, ignoring: int = 0) -> dict[str, list[Holder]]:
@@ -109,8 +116,7 @@ class HoldRecords:
         return next((booking for booking, end in rows if end > within[0]), None)
 
     def uses(self, user: str, within: Span, *, ignoring: int = 0) -> Iterable[Use]:
-        rows = self._rows(_OWN_USES, within, ignoring, user=user)
-        return [(start, end, made_at) for start, end, made_at in rows]
+        return self._rows(_OWN_USES, within, ignoring, user=user)
 
     def uses_by_user(self, within: Span, *, ignoring: int = 0) -> dict[str, list[Use]]:
         uses = defaultdict(list)
@@ -118,8 +124,11 @@ class HoldRecords:
             uses[user].append((start, end, made_at))
         return uses
 
-    def _rows(
-        self, query: sa.Executable, within: Span, ignoring: int, **others: str
-    ) -> Sequence[Row]:
+    def _rows(self, query: Prepared, within: Span, ignoring: int, **others: str) -> Sequence[Any]:
         values = parameters(self._session, within, ignoring) | others
-        return self._session.connection.execute(query, values).all()
+        return query.run(self._session.connection, values)
+
+
+def _edges_from(joined: str | None) -> Edges:
+    """One GPU's holds never overlap, so sorting puts each end after its own start."""
+    return sorted(json.loads(f"[{joined or ''}]"))

@@ -132,9 +132,9 @@ class Postgresql:
             sequence = sa.func.pg_get_serial_sequence(table.name, column.name)
             connection.execute(sa.select(sa.func.setval(sequence, sa.func.max(column))))
 
-    def explain(self, error: sa.exc.DBAPIError) -> HiveError:
-        cause = str(error.orig).partition("\n")[0].rstrip(".")
-        state = getattr(error.orig, "sqlstate", None)
+    def explain(self, error: BaseException) -> HiveError:
+        cause = str(error).partition("\n")[0].rstrip(".")
+        state = getattr(error, "sqlstate", None)
         unreachable = "Check that the server is running, and `[reserve] database`."
         return HiveError(
             f"Cannot use the calendar {self.location}: {cause}.",

@@ -4,7 +4,7 @@ from collections import defaultdict
 from dataclasses import replace
 from functools import cache
 from operator import attrgetter
-from typing import Annotated
+from typing import Annotated, cast
 
 import sqlalchemy as sa
 from pydantic import Field, TypeAdapter
@@ -22,7 +22,7 @@ from hive.reserve.domain.rules import (
     User,
 )
 from hive.reserve.store.schema import groups, maintenance, memberships, rules, users
-from hive.reserve.store.session import Session, new_id
+from hive.reserve.store.session import Session
 
 _BY_NAME = attrgetter("name")
 
@@ -81,7 +81,8 @@ class RuleRecords:
             ends_at=draft.end,
             reason=draft.reason,
         )
-        return replace(draft, id=new_id(self._session.revise(insert)))
+        key = cast(tuple[int], self._session.revise(insert).inserted_primary_key)
+        return replace(draft, id=key[0])
 
     def end_maintenance(self, block: Maintenance) -> None:
         """What has passed of it stays on record."""

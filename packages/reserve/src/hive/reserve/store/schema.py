@@ -79,7 +79,6 @@ bookings = sa.Table(
     sa.Column("cancelled_at", Moment),
     sa.Column("lease_ends_at", Moment),
     _partial_index("leased_bookings", "lease_ends_at", where="lease_ends_at IS NOT NULL"),
-    sqlite_autoincrement=True,
 )
 
 # SQLite reads an index alone only if it has every column of the query, those of its WHERE too.
@@ -157,7 +156,6 @@ audit = sa.Table(
     sa.Column("action", sa.Text, nullable=False),
     sa.Column("subject", sa.Text, nullable=False),
     sa.Column("detail", sa.Text, nullable=False),
-    sa.Index("audit_by_subject", "subject"),
 )
 
 imported = sa.Table(

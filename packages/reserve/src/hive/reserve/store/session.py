@@ -50,7 +50,3 @@ class Session:
         update = table.update().where(*(table.c[name] == part for name, part in key.items()))
         if not self.revise(update.values(**values)).rowcount:
             self.revise(table.insert().values(**key, **values))
-
-
-def new_id(result: "sa.CursorResult[*tuple[Any, ...]]") -> int:
-    return cast(tuple[int], result.inserted_primary_key)[0]

@@ -15,6 +15,7 @@ from hive.core import HiveError, replacing
 from hive.reserve.store.backend import Stamp
 
 BUSY_TIMEOUT_S = 30.0
+CACHE_KIB = 32 * 1024
 
 # WAL needs memory that all users of the file share, so an unknown file system goes without it.
 _LOCAL_FILE_SYSTEMS = frozenset(
@@ -60,7 +61,11 @@ class Sqlite:
         self._path = path
         self.location = str(path)
         self.engine = sa.create_engine(
-            "sqlite://", creator=lambda: _connect(path), poolclass=sa.QueuePool, max_overflow=-1
+            "sqlite://",
+            creator=lambda: _connect(path),
+            poolclass=sa.QueuePool,
+            max_overflow=-1,
+            paramstyle="named",
         )
 
     @property
@@ -105,7 +110,7 @@ class Sqlite:
                 return
             except sa.exc.OperationalError as error:
                 # The busy timeout does not cover a change of journal.
-                if _result_code(error) != sqlite3.SQLITE_BUSY or time.monotonic() > deadline:
+                if _result_code(error.orig) != sqlite3.SQLITE_BUSY or time.monotonic() > deadline:
                     raise
                 time.sleep(0.02)
 
@@ -125,9 +130,9 @@ class Sqlite:
     def after_copying(self, connection: sa.Connection, table: sa.Table) -> None:
         """SQLite goes on from the largest id by itself."""
 
-    def explain(self, error: sa.exc.DBAPIError) -> HiveError:
+    def explain(self, error: BaseException) -> HiveError:
         return HiveError(
-            f"Cannot use the calendar {self._path}: {error.orig}.",
+            f"Cannot use the calendar {self._path}: {error}.",
             remedy=_REMEDIES.get(_result_code(error)),
         )
 
@@ -169,9 +174,10 @@ def _connect(path: Path) -> sqlite3.Connection:
     )
     connection.execute("PRAGMA foreign_keys = ON")
     connection.execute("PRAGMA synchronous = FULL")
+    connection.execute(f"PRAGMA cache_size = -{CACHE_KIB}")
     return connection
 
 
-def _result_code(error: sa.exc.DBAPIError) -> int:
+def _result_code(error: BaseException | None) -> int:
     """The primary code, which is the low byte of the extended one."""
-    return getattr(error.orig, "sqlite_errorcode", 0) & 0xFF
+    return getattr(error, "sqlite_errorcode", 0) & 0xFF

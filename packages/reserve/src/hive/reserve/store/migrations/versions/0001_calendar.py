@@ -56,7 +56,6 @@ def _create_bookings() -> None:
         sa.Column("created_at", sa.BigInteger, nullable=False),
         sa.Column("cancelled_at", sa.BigInteger),
         sa.Column("lease_ends_at", sa.BigInteger),
-        sqlite_autoincrement=True,
     )
     _partial_index("leased_bookings", "bookings", ["lease_ends_at"], "lease_ends_at IS NOT NULL")
 
@@ -140,7 +139,6 @@ def _create_records() -> None:
         sa.Column("subject", sa.Text, nullable=False),
         sa.Column("detail", sa.Text, nullable=False),
     )
-    op.create_index("audit_by_subject", "audit", ["subject"])
     op.create_table(
         "imported",
         sa.Column("kind", sa.Text, primary_key=True),
