@@ -18,10 +18,9 @@ PINNED = ("--constraint", "constraints.txt")
 
 def install(session: nox.Session, *groups: str) -> None:
     editable = (word for package in PACKAGES for word in ("--editable", package))
-    # Compiled, since the tests start hundreds of Pythons and some cannot write the cache.
-    compiled = ["--compile-bytecode"] if session.venv_backend == "uv" else []
+    session.env["PYTHONDONTWRITEBYTECODE"] = ""  # The tests start hundreds of Pythons.
     tools = nox.project.dependency_groups(PYPROJECT, *groups)
-    session.install(*PINNED, *compiled, *editable, *tools)
+    session.install(*PINNED, *editable, *tools)
 
 
 def pytest(session: nox.Session, marks: str, *paths: str) -> None:
