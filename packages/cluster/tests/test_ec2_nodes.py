@@ -191,6 +191,19 @@ def test_the_whole_cluster_stops_when_the_last_rank_has_ended_and_no_sooner(ec2)
 
 
 @pytest.mark.slow
+def test_a_node_that_is_gone_for_good_does_not_keep_the_others_running(ec2):
+    cluster = Cluster.from_dict(ec2.values(nodes=2))
+    cluster.up()
+    hurried_clock = "echo >>~/ticks; echo $(($(wc -l <~/ticks) * 30))"
+    ec2.machine(cluster.nodes[0].id).install("date", hurried_clock)
+    stop_after(detach(core.select("train-1"), "sleep 600"))
+
+    ec2.in_region().end(cluster.nodes[1].id)
+
+    eventually(lambda: ec2.states() == ["stopped"])
+
+
+@pytest.mark.slow
 def test_stopping_afterwards_is_refused_where_it_would_lose_files_or_not_work(ec2):
     cluster = Cluster.from_dict(ec2.values(nodes=2, spot=True))
     cluster.up()

@@ -68,6 +68,8 @@ def _cluster_of(targets: Sequence[Target]) -> _Stoppable:
             "Only a run within one cluster can stop it afterwards.",
             remedy="Choose nodes of a cluster that `hive cluster ls` lists.",
         )
+    if any(target.login not in (None, target.node.user) for target in targets):
+        raise InputError("Only a run under the nodes' own login can stop them afterwards.")
     provider = installed().load(entry.provider, source=entry.name)
     if not provider.shutdown:
         raise InputError(f"Nodes of the provider '{entry.provider}' cannot stop themselves.")
