@@ -4,8 +4,8 @@ import itertools
 import json
 import logging
 import os
-import sqlite3
 import shlex
+import sqlite3
 import sys
 from contextlib import ExitStack
 from dataclasses import replace
