@@ -273,6 +273,23 @@ def test_get_writes_nothing_outside_its_destination(
     assert not (tmp_path / "outside").exists()
 
 
+@pytest.mark.parametrize("now", ["run1", "run2"])
+def test_a_glob_is_neither_compared_nor_written_through_an_earlier_link(here, tmp_path, now):
+    out, got = write(tmp_path / "out", {"run1/best.pt": "one"}), tmp_path / "got"
+    (out / "latest").symlink_to("run1")
+    block(here.get(str(out), got))
+    write(out, {"run2/best.pt": "second"})
+    (out / "latest").unlink()
+    (out / "latest").symlink_to(now)
+
+    block(here.get(f"{out}/*/best.pt", got, into=True))
+
+    assert not (got / "latest").is_symlink()
+    assert texts(got) == {
+        f"{run}/best.pt": (out / run / "best.pt").read_text() for run in ("run1", "run2", "latest")
+    }
+
+
 def test_get_replaces_a_link_that_an_earlier_get_left(here, tmp_path):
     write(tmp_path, {"private/key": "mine", "second/file": "theirs", "second/folder/key": "theirs"})
     (tmp_path / "first").mkdir()

@@ -20,6 +20,7 @@ class Destination:
         """`root` takes the place of the node's file or folder `stands_for`."""
         self._root = root.resolve()
         self._top = PurePosixPath(stands_for)
+        self._links: set[Path] = set()
 
     def has(self, name: str, entry: Entry, link: str) -> bool:
         path = self._path(name)
@@ -38,8 +39,10 @@ class Destination:
             path.mkdir(mode & 0o777 | 0o700, parents=True, exist_ok=True)
 
     def make_link(self, name: str, link: str) -> None:
-        with _replacing(self._below_root(name)) as draft:
+        path = self._below_root(name)
+        with _replacing(path) as draft:
             draft.symlink_to(link)
+        self._links.add(path)
 
     def make_twin(self, name: str, original: str) -> None:
         with _replacing(self._below_root(name)) as draft:
@@ -57,12 +60,12 @@ class Destination:
         sent = PurePosixPath(name)
         if sent.is_absolute() or ".." in sent.parts or not sent.is_relative_to(self._top):
             raise self._outside(name)
-        path = self._root / sent.relative_to(self._top)
-        if path != self._root and not Path(os.path.realpath(path.parent)).is_relative_to(
-            self._root
-        ):
-            raise self._outside(name)
-        return path
+        below = sent.relative_to(self._top)
+        for parent in reversed(below.parents[:-1]):
+            if (folder := self._root / parent) in self._links:
+                raise self._outside(name)
+            _turn_link_into_folder(folder)
+        return self._root / below
 
     def _below_root(self, name: str) -> Path:
         """If the root itself became a link, the next copy would follow it."""
@@ -72,6 +75,14 @@ class Destination:
 
     def _outside(self, name: str) -> tarfile.TarError:
         return tarfile.TarError(f"it sent {shlex.quote(name)}, which leads outside {self._root}")
+
+
+def _turn_link_into_folder(path: Path) -> None:
+    """An earlier copy may have left a link where this one has a folder."""
+    with _writing(path):
+        if path.is_symlink():
+            path.unlink()
+            path.mkdir()
 
 
 @contextmanager
