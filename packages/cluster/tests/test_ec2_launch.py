@@ -142,11 +142,57 @@ def test_lack_of_capacity_is_retried_until_the_timeout_and_leaves_nothing(ec2, t
 
 @pytest.mark.slow
 def test_if_one_node_dies_while_pending_all_move_to_the_next_zone(ec2, train):
-    ec2.stillborn = ["Server.InsufficientInstanceCapacity"]
+    ec2.stillborn, ec2.slowness = ["Server.InsufficientInstanceCapacity"], 8
 
     train(nodes=3)
 
     assert [each.zone for each in ec2.instances().values()] == ["us-east-1b"] * 3
+    assert len(ec2.requests(RUN)) == 2
+
+
+@pytest.mark.slow
+def test_a_placement_group_is_waited_for_while_nodes_end_in_another_zone(ec2, train):
+    old = train(nodes=2, zones="us-east-1b").nodes
+    ec2.slowness = 40
+    for node in old:
+        ec2.in_region().end(node.id)
+    ec2.slowness = 1
+
+    train(nodes=2)
+
+    assert [zone for _, zone, _ in tried(ec2)] == ["b", "a", "a"]
+    assert len(ec2.instances()) == 2
+
+
+@pytest.mark.slow
+def test_a_placement_group_that_stays_in_use_elsewhere_is_given_up_on(ec2, train):
+    ec2.fail(RUN, "InvalidPlacementGroup.InUse")
+
+    with pytest.raises(RefusedError, match="hive-train is in use outside us-east-1a"):
+        train(nodes=2, timeout="none")
+
+    assert ec2.leftovers() == []
+
+
+@pytest.mark.slow
+def test_a_launch_after_a_refusal_gives_way_to_a_rival_with_another_token(ec2, train, caplog):
+    ec2.full, ec2.slowness = {"g5.xlarge"}, 0
+    rivals = []
+
+    def come_first(call):
+        if call.action == RUN and call.request["InstanceType"] == "g6.xlarge":
+            ec2.lag = 1
+            answer = ec2.in_region().run_instances(call.request | {"ClientToken": "hive-rival"})
+            rivals.append(answer["Instances"][0]["InstanceId"])
+            ec2.lag = 0
+
+    ec2.before = come_first
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("HIVE_CLUSTER__POLL_INTERVAL", "200ms")
+        train(instance_type="g5.xlarge,g6.xlarge", zones="us-east-1a")
+
+    assert list(ec2.instances()) == rivals
+    assert "twice over" not in caplog.text
 
 
 @pytest.mark.slow

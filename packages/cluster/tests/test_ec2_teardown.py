@@ -233,8 +233,17 @@ def test_down_straight_after_a_kill_waits_for_what_has_yet_to_show(
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("zones", [("us-east-1a", "us-east-1a"), ("us-east-1a", "us-east-1b")])
-def test_two_ups_at_once_on_two_machines_make_one_cluster(ec2, start_up, tmp_path, zones):
+@pytest.mark.parametrize(
+    ("zones", "grouped", "launches"),
+    [
+        (("us-east-1a", "us-east-1a"), True, 1),
+        (("us-east-1a", "us-east-1b"), True, 1),
+        (("us-east-1a", "us-east-1b"), False, 2),
+    ],
+)
+def test_two_ups_at_once_on_two_machines_make_one_cluster(
+    ec2, start_up, tmp_path, zones, grouped, launches
+):
     """Both have seen an empty account by the time either makes each thing."""
     making = ("CreateSecurityGroup", "CreatePlacementGroup", "AllocateAddress", "RunInstances")
     meetings = {f"ec2:{action}": threading.Barrier(2) for action in making}
@@ -246,7 +255,7 @@ def test_two_ups_at_once_on_two_machines_make_one_cluster(ec2, start_up, tmp_pat
                 meetings.pop(call.action, None)
 
     ec2.lag, ec2.before = 4, meet
-    keys = {"nodes": 3, "instance_type": "p4d.24xlarge"}
+    keys = {"nodes": 3, "instance_type": "p4d.24xlarge", "placement_group": grouped}
     orders = [list(dict.fromkeys(order)) for order in (zones, zones[::-1])]
     both = [
         start_up(ec2.values(**keys, zones=order), tmp_path / str(n))
@@ -257,7 +266,7 @@ def test_two_ups_at_once_on_two_machines_make_one_cluster(ec2, start_up, tmp_pat
 
     assert [process.exitcode for process in both] == [0, 0]
     assert len(ec2.instances()) == 3
-    assert len(ec2.in_region().launched) == 3 * len(set(zones))
+    assert len(ec2.in_region().launched) == 3 * launches
     for number in range(2):
         cached = (tmp_path / f"{number}/cache/clusters/train.json").read_text()
         assert all(instance in cached for instance in ec2.instances())

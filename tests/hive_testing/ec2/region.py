@@ -171,9 +171,7 @@ class Region:
 
     def delete_placement_group(self, request):
         name = request["GroupName"]
-        if any(
-            each.request.get("Placement", {}).get("GroupName") == name for each in self._present()
-        ):
+        if self._placed_in(name):
             raise ApiError("InvalidPlacementGroup.InUse", name)
         if not self.placement_groups.pop(name, None):
             raise ApiError("InvalidPlacementGroup.Unknown", name)
@@ -220,12 +218,13 @@ class Region:
             request.get("SubnetId") or request["NetworkInterfaces"][0]["SubnetId"]
         ]
         token = request["ClientToken"], subnet["AvailabilityZone"]
-        if token in self._tokens:
-            earlier, ids = self._tokens[token]
-            if earlier != request:
-                raise ApiError("IdempotentParameterMismatch")
-        else:
+        earlier, ids = self._tokens.get(token, (request, None))
+        if earlier != request:
+            raise ApiError("IdempotentParameterMismatch")
+        if not ids:
             self._check_launch(request)
+            self._tokens[token] = request, None  # From here on, even a refusal uses it up.
+            self._check_placement(request, subnet["AvailabilityZone"])
             self._check_room(request, subnet["AvailabilityZone"])
             ids = self._launch(request, subnet)
             self._tokens[token] = request, ids
@@ -251,6 +250,11 @@ class Region:
         groups = {group for each in interfaces for group in each["Groups"]}
         self._forward("DescribeSecurityGroups", {"GroupIds": sorted(groups)})
         self._require("InvalidGroup.NotFound", *groups)
+
+    def _check_placement(self, request, zone):
+        group = request.get("Placement", {}).get("GroupName")
+        if group and any(each.zone != zone for each in self._placed_in(group)):
+            raise ApiError("InvalidPlacementGroup.InUse", f"{group} is in use in another zone")
 
     def _check_room(self, request, zone):
         market = request.get("InstanceMarketOptions", {}).get("MarketType", "on-demand")
@@ -391,6 +395,10 @@ class Region:
                     self.end(instance_id, "Client.InstanceInitiatedShutdown")
                 else:
                     self.stop_instances({"InstanceIds": [instance_id]})
+
+    def _placed_in(self, group):
+        present = self._present()
+        return [e for e in present if e.request.get("Placement", {}).get("GroupName") == group]
 
     def _present(self):
         return [each for each in self.launched.values() if not each.is_gone]

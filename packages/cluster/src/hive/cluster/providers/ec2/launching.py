@@ -7,6 +7,9 @@ a search by tag shows its instances only after a while. Two things keep that fro
   it, and tells the second launcher so, who then waits for the first one's instances to show.
 - A token counts within one zone only. So a launcher looks again, and gives up its own instances if
   earlier ones hold their ranks.
+
+A refused request uses its token up too. The next one is derived from it, and since a rival may
+then hold another, the launcher looks again in that case as well.
 """
 
 import hashlib
@@ -20,7 +23,7 @@ from hive.cluster.plan import RUNNING
 from hive.cluster.providers.ec2 import addresses, capacity, firewall, tags
 from hive.cluster.providers.ec2.attempt import Attempt
 from hive.cluster.providers.ec2.aws import AwsError, Json
-from hive.cluster.providers.ec2.instances import TOKEN_PREFIX, Instance, by_rank, duplicates
+from hive.cluster.providers.ec2.instances import TERMINATED, TOKEN_PREFIX, Instance, by_rank, duplicates
 from hive.cluster.providers.ec2.lifetime import deadline_for
 from hive.cluster.providers.ec2.logins import Login
 from hive.cluster.providers.ec2.offers import Market, Offer
@@ -30,10 +33,11 @@ from hive.cluster.providers.ec2.reservations import wait_until_active
 from hive.cluster.providers.ec2.settings import settings
 from hive.cluster.providers.ec2.spec import Ec2Spec
 from hive.cluster.providers.ec2.states import States
-from hive.cluster.providers.ec2.waiting import TO_SHOW, patiently, polls
+from hive.cluster.providers.ec2.waiting import TO_SHOW, patiently, pause, polls
 from hive.core import InputError, RefusedError
 
 _TOKEN_TAKEN = ("IdempotentParameterMismatch", "IdempotentInstanceTerminated")
+_GROUP_ELSEWHERE = "InvalidPlacementGroup.InUse"
 
 
 @dataclass(kw_only=True)
@@ -47,6 +51,7 @@ class Launcher:
     report: Callable[[str], None]
     _groups: list[Json] = field(default_factory=list)
     _salt: str = ""
+    _waits_for_group: int = 0
 
     def fill(self, ranks: Sequence[int]) -> None:
         patience = capacity.Patience(self.spec.timeout, self.report)
@@ -76,16 +81,28 @@ class Launcher:
             wait_until_active(self.market.aws, offer.reservation, self.report)
         self._prepare_for(offer)
         self.report(f"Asking for {len(ranks)} of {offer}")
+        token = self._token(seen)
         try:
-            ids = self._run_instances(offer, ranks, seen)
+            ids = self._run_instances(offer, ranks, seen, token)
         except AwsError as error:
-            if error.reason not in _TOKEN_TAKEN:
+            if error.reason in _TOKEN_TAKEN:
+                self._wait_for_other_launcher({each.id for each in seen})
+                return
+            self._salt = token
+            if error.reason != _GROUP_ELSEWHERE:
                 raise
-            self._wait_for_other_launcher({each.id for each in seen})
+            self._wait_for_placement_group(offer, seen)
         else:
-            self._see_through(ids, watch_s=TO_SHOW * _poll_s() if rivals else 0)
+            self._see_through(ids, watch_s=TO_SHOW * _poll_s() if rivals or self._salt else 0)
 
-    def _run_instances(self, offer: Offer, ranks: Sequence[int], seen: list[Instance]) -> set[str]:
+    def _token(self, seen: list[Instance]) -> str:
+        groups = sorted(group["GroupId"] for group in self._groups)
+        state = " ".join([self._salt, *groups, *sorted(each.id for each in seen)])
+        return TOKEN_PREFIX + hashlib.sha256(state.encode()).hexdigest()[:48]
+
+    def _run_instances(
+        self, offer: Offer, ranks: Sequence[int], seen: list[Instance], token: str
+    ) -> set[str]:
         own_groups = [group["GroupId"] for group in self._groups]
         parameters = Request(
             spec=self.spec,
@@ -97,8 +114,6 @@ class Launcher:
             deadline=self._deadline(offer, seen),
             hourly_price=self.prices.of(offer),
         ).parameters()
-        state = " ".join([self._salt, *sorted(own_groups), *sorted(each.id for each in seen)])
-        token = TOKEN_PREFIX + hashlib.sha256(state.encode()).hexdigest()[:48]
         answer = patiently(
             lambda: self.attempt.make("ec2:RunInstances", ClientToken=token, **parameters),
             *own_groups,
@@ -112,12 +127,23 @@ class Launcher:
         return min(filter(None, (own, latest)), default=None)
 
     def _wait_for_other_launcher(self, known: set[str]) -> None:
-        self.report(f"Another `up` of {self.spec.name} came first; waiting for its nodes")
+        self.report(f"Another `up` of {self.spec.name} may have come first; looking for its nodes")
         for _ in polls(TO_SHOW):
             if any(each.id not in known for each in self.attempt.resources.instances()):
                 return
-        # A token outlasts the sight of its instances by a day, so these ended long ago.
+        # A token outlasts the sight of its instances by a day, so these ended or never began.
         self._salt = secrets.token_hex(8)
+
+    def _wait_for_placement_group(self, offer: Offer, seen: list[Instance]) -> None:
+        """Instances tie it to their zone: ours until they have ended, or a rival's yet to show."""
+        busy = f"The placement group {offer.placement_group} is in use outside {offer.zone}"
+        self._waits_for_group += 1
+        if self._waits_for_group > TO_SHOW:
+            remedy = "End the instances that are in it, or set `placement_group: false`."
+            raise RefusedError(f"{busy}.", remedy=remedy)
+        self.report(f"{busy}; waiting")
+        self.states.wait([each.id for each in seen if _is_ending(each)], _is_gone)
+        pause()
 
     def _see_through(self, ids: Collection[str], *, watch_s: float) -> None:
         """Wait until they all run, or else end them all."""
@@ -132,7 +158,11 @@ class Launcher:
             return
         self.states.terminate(ids)
         if causes := [each for each in dead if each.rank not in by_rank(seen)]:
-            raise capacity.cause_of_death(causes[0])
+            error = capacity.cause_of_death(causes[0])
+            if capacity.is_lack_of_room(error):
+                # Until then they tie the placement group to their zone.
+                self.states.wait(ids, _is_gone)
+            raise error
 
     def _prepare_for(self, offer: Offer) -> None:
         vpc = offer.subnet["VpcId"]
@@ -178,6 +208,14 @@ def _among(offer: Offer, refused: Sequence[tuple[Offer, AwsError]]) -> bool:
 
 def _has_ended(instance: Instance) -> bool:
     return not instance.is_live
+
+
+def _is_gone(instance: Instance) -> bool:
+    return instance.state == TERMINATED
+
+
+def _is_ending(instance: Instance) -> bool:
+    return _has_ended(instance) and not _is_gone(instance)
 
 
 def _poll_s() -> float:
