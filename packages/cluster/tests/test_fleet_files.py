@@ -1,5 +1,6 @@
 """put and get, on OpenSSH nodes."""
 
+import dataclasses
 import shutil
 from pathlib import Path
 
@@ -113,6 +114,27 @@ def test_get_does_not_overwrite_what_came_from_another_node(fleet, tmp_path):
     write(tmp_path, "out/0/ip.txt", text="127.0.0.9")
     with pytest.raises(InputError, match="files of other, not of gpu2"):
         fleet.shell("gpu2").get("log", "out")
+
+
+def test_a_folder_is_its_clusters_whatever_the_addresses_and_ids_are_now(fleet, tmp_path):
+    write(fleet.homes[0], "log", text="first")
+    write(fleet.homes[1], "log", text="second")
+    ours = fleet.servers[0].node("a-0", cluster="a", rank=0)
+    theirs = fleet.servers[1].node("b-0", cluster="b", rank=0)
+    Shell([Target(ours)]).get("log", "out")
+
+    with pytest.raises(InputError, match="files of a-0, not of b-0"):
+        Shell([Target(theirs)]).get("log", "out")
+    assert (tmp_path / "out/0/log").read_text() == "first"
+
+    replaced = fleet.servers[1].node("a-0", cluster="a", rank=0, id="new")
+    Shell([Target(dataclasses.replace(replaced, address="localhost"))]).get("log", "out")
+    assert (tmp_path / "out/0/log").read_text() == "second"
+    assert files(tmp_path / "out") == ["0/ip.txt", "0/log"]
+
+    shutil.rmtree(tmp_path / "out")
+    Shell([Target(theirs)]).get("log", "out")
+    assert (tmp_path / "out/0/ip.txt").read_text() == "127.0.0.1"
 
 
 def test_a_link_named_ip_txt_is_not_written_through(fleet, tmp_path):

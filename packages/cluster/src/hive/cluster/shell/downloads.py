@@ -3,12 +3,9 @@
 from collections.abc import Iterable, Sequence
 from pathlib import Path
 
-from hive.cluster.shell import transfers
+from hive.cluster.shell import origins, transfers
 from hive.cluster.shell.transfers import OnProgress, Tally, Transfer
-from hive.core import Connection, HiveError, InputError, Node, Target, load_inventory
-
-_LABEL = "ip.txt"
-_LONGEST_ADDRESS = 300
+from hive.core import Connection, HiveError, InputError, Node, Target
 
 
 async def get(
@@ -52,42 +49,17 @@ def _folders(targets: Sequence[Target], destination: Path, *, flat: bool) -> dic
         return dict.fromkeys(targets, destination)
     ranks = {target.node.rank for target in targets} - {None}
     if len(ranks) == len(targets) and len({target.node.cluster for target in targets}) == 1:
-        return {target: destination / str(target.node.rank) for target in targets}
-    folders = {target: destination / str(place) for place, target in enumerate(targets)}
-    _refuse_to_mix(folders)
+        folders = {target: destination / str(target.node.rank) for target in targets}
+    else:
+        folders = {target: destination / str(place) for place, target in enumerate(targets)}
+    origins.refuse_to_mix({folder: target.node for target, folder in folders.items()})
     return folders
-
-
-def _refuse_to_mix(folders: dict[Target, Path]) -> None:
-    labels = {target: _label_of(folder) for target, folder in folders.items()}
-    foreign = {t: label for t, label in labels.items() if label not in (None, _address(t.node))}
-    owners = {_address(node): node.name for node in load_inventory()} if foreign else {}
-    for target, label in foreign.items():
-        if label in owners:
-            raise InputError(
-                f"{folders[target]} has the files of {owners[label]}, not of {target.node.name}.",
-                remedy="Choose another destination, or the same nodes as before.",
-            )
-
-
-def _label_of(folder: Path) -> str | None:
-    label = folder / _LABEL
-    if label.is_symlink() or not label.is_file():
-        return None
-    with label.open(errors="replace") as file:
-        return file.read(_LONGEST_ADDRESS)
-
-
-def _address(node: Node) -> str:
-    return node.address or node.name
 
 
 def _prepare(folder: Path, node: Node | None) -> None:
     try:
         folder.mkdir(parents=True, exist_ok=True)
         if node:
-            # The node may have sent a link of this name last time.
-            (folder / _LABEL).unlink(missing_ok=True)
-            (folder / _LABEL).write_text(_address(node))
+            origins.note(folder, node)
     except OSError as error:
         raise HiveError(f"Cannot write {error.filename}: {error.strerror}.") from error
