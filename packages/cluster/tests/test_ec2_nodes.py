@@ -103,6 +103,46 @@ def test_extend_and_start_move_the_deadline_on_the_nodes_and_in_the_tags(ec2, tr
 
 
 @pytest.mark.slow
+def test_start_and_its_quote_keep_the_lifetime_that_a_flag_gave(ec2, hive):
+    ec2.spec(max_lifetime="none")
+    hive("cluster", "up", "--yes", "--no-wait", "--max-lifetime", "2h")
+    Cluster.named("train").stop()
+
+    assert "2h, and then it stops itself" in hive("cluster", "start", "--yes").stderr
+
+    [node] = Cluster.named("train").refresh()
+    assert 110 * MINUTE < node.expires_at - datetime.now(UTC) <= 120 * MINUTE
+    assert ec2.machine(node.id).deadline == node.expires_at.timestamp()
+
+
+@pytest.mark.slow
+def test_an_up_that_starts_nodes_gives_them_its_own_lifetime(ec2, train):
+    train(max_lifetime="1h").stop()
+    assert Cluster.from_dict(ec2.values(max_lifetime="5h")).quote().lifetime == 300 * MINUTE
+
+    [node] = train(max_lifetime="5h").nodes
+
+    assert node.expires_at - datetime.now(UTC) > 290 * MINUTE
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("lifetime", ["3d", "none"])
+def test_up_keeps_the_deadline_of_a_node_and_corrects_its_tag(ec2, train, lifetime):
+    cluster = train()
+    machine = ec2.machine(cluster.nodes[0].id)
+    before = machine.deadline
+    ec2.fail("ec2:CreateTags", "RequestExpired", times=1)
+    with pytest.raises(HiveError, match="CreateTags"):
+        cluster.extend(lifetime=lifetime)
+    extended = machine.deadline
+
+    cluster.up()
+
+    tagged = cluster.nodes[0].expires_at
+    assert before != extended == machine.deadline == (tagged and tagged.timestamp())
+
+
+@pytest.mark.slow
 def test_a_node_that_misses_an_extension_is_named_and_its_tag_stays_true(ec2, train):
     cluster = train(nodes=2)
     before = cluster.nodes[1].expires_at

@@ -25,6 +25,8 @@ class Plan:
     start: tuple[Node, ...] = ()
     remove: tuple[Node, ...] = ()
     """The nodes beyond the spec's size."""
+    applies_spec: bool = True
+    """False for `start`, whose nodes keep what the last `up` gave them."""
 
     def __bool__(self) -> bool:
         return bool(self.launch or self.start or self.remove)

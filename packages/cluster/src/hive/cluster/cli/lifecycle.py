@@ -74,7 +74,7 @@ def start(
     """
     cluster = choosing.find(which, region, any_owner=any_owner)
     off = [node for node in cluster.refresh() if node.state in ("stopping", "stopped")]
-    plan = library.Plan(start=tuple(off))
+    plan = library.Plan(start=tuple(off), applies_spec=False)
     if plan and (quote := cluster.quote(plan)):
         choosing.show_plan(cluster, plan, quote, cli.note)
         cli.confirm("Go ahead?", yes=yes)

@@ -14,7 +14,7 @@ from hive.cluster.providers.ec2.aws import Aws
 from hive.cluster.providers.ec2.hardware import find_hardware
 from hive.cluster.providers.ec2.instances import Instance, by_rank, duplicates
 from hive.cluster.providers.ec2.launching import Launcher
-from hive.cluster.providers.ec2.lifetime import Timers
+from hive.cluster.providers.ec2.lifetime import Timers, noted_lifetime
 from hive.cluster.providers.ec2.logins import login_for_new_nodes
 from hive.cluster.providers.ec2.nodes import as_nodes
 from hive.cluster.providers.ec2.offers import Market
@@ -112,12 +112,13 @@ class Ec2Provider(Provider[Ec2Spec]):
         for rank, instance in holders.items():
             if instance.tags.get("Name") == self.spec.name:
                 self._states.tag([instance.id], {"Name": f"{self.spec.name}-{rank}"})
-        self._timers.note_lifetime(holders.values())
+        self._timers.note_lifetime(holders.values(), self.spec.max_lifetime)
         self._attempt = None
 
     def prepare(self, nodes: Sequence[Node]) -> None:
         started, self._started = self._started, False
-        self._timers.confirm(nodes, renew=started)
+        lifetime = noted_lifetime(self._holders().values(), otherwise=self.spec.max_lifetime)
+        self._timers.confirm(nodes, lifetime, renew=started)
         super().prepare(nodes)
 
     def extend(self, nodes: Sequence[Node], deadline: datetime | None) -> None:
@@ -185,7 +186,7 @@ class Ec2Provider(Provider[Ec2Spec]):
 
     @property
     def _timers(self) -> Timers:
-        return Timers(self._states, self.spec.max_lifetime)
+        return Timers(self._states)
 
     @property
     def _me(self) -> str:

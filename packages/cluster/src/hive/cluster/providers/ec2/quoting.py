@@ -7,7 +7,7 @@ from datetime import UTC, datetime, timedelta
 from hive.cluster.plan import Plan, Quote
 from hive.cluster.providers.ec2.hardware import Hardware, find_hardware
 from hive.cluster.providers.ec2.instances import Instance
-from hive.cluster.providers.ec2.lifetime import deadline_for
+from hive.cluster.providers.ec2.lifetime import deadline_for, noted_lifetime
 from hive.cluster.providers.ec2.offers import Market, Offer
 from hive.cluster.providers.ec2.prices import Prices
 from hive.cluster.providers.ec2.spec import Ec2Spec
@@ -57,6 +57,8 @@ class Estimate:
         deadline = deadline_for(None, self.holders.values())
         left = deadline - datetime.now(UTC) if deadline else None
         own = self.spec.max_lifetime
+        if not self.plan.applies_spec:
+            own = noted_lifetime(self.holders.values(), otherwise=own)
         return max(left, own) if left and own and self.plan.start else left or own
 
     def _price_of(self, instance: Instance) -> float | None:
