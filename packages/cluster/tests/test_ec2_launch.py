@@ -2,6 +2,7 @@
 
 import base64
 import re
+import socket
 from datetime import UTC, datetime, timedelta
 from pathlib import Path
 
@@ -341,6 +342,22 @@ def test_ssh_follows_this_machines_address_or_else_exactly_the_spec(ec2, train):
     assert ssh_rules(ec2) == ["192.0.2.1/32", "198.51.100.0/24"]
     train(ssh_from="192.0.2.1")
     assert ssh_rules(ec2) == ["192.0.2.1/32"]
+
+
+@pytest.mark.slow
+def test_an_address_stays_open_until_the_last_machine_behind_it_has_moved(ec2, train, monkeypatch):
+    office, home = "203.0.113.7", "203.0.113.8"
+
+    def rules_after_up(machine, address):
+        monkeypatch.setattr(socket, "gethostname", lambda: machine)
+        ec2.my_address = address
+        train()
+        return [rule.removesuffix("/32") for rule in ssh_rules(ec2)]
+
+    assert rules_after_up("laptop", office) == rules_after_up("desk", office) == [office]
+    assert rules_after_up("laptop", home) == [office, home]
+    assert rules_after_up("desk", home) == [home]
+    assert rules_after_up("desk", office) == [office, home]
 
 
 @pytest.mark.parametrize(

@@ -6,7 +6,7 @@ import ipaddress
 import os
 import socket
 import urllib.request
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from http.client import HTTPException
 
@@ -31,12 +31,12 @@ _DIRECTIONS = {
 }
 _ALREADY_SO = ("InvalidPermission.Duplicate", "InvalidPermission.NotFound")
 _CHECK_IP_TIMEOUT_S = 10
+_MACHINES_IN_A_RULE = 26  # As many as fit in the 255 characters of a description.
 
 
 def _this_machine() -> str:
-    """Describes the rule for this machine's address, so that its next address replaces it."""
-    digest = hashlib.sha256(f"{os.getuid()}@{socket.gethostname()}".encode()).hexdigest()
-    return f"{_FROM_MACHINE} {digest[:8]}"
+    """Stands for this machine in the rule for its address, so that it can leave that rule."""
+    return hashlib.sha256(f"{os.getuid()}@{socket.gethostname()}".encode()).hexdigest()[:8]
 
 
 def _public_address() -> str:
@@ -108,17 +108,17 @@ class SshAccess:
         """Bring hive's rules in line with the spec. Other machines keep their addresses."""
         for _ in polls(TO_SHOW if tags.CLUSTER in node.tags else 0):
             if group := own_group(self.resources.security_groups()):
+                if self._is_by_machine(node.reach):
+                    return self._set_rules(group, _with_this_machine_at(self._own_address, group))
                 networks = self.networks(reach=node.reach, vpc=group["VpcId"])
-                own = _this_machine() if self._is_by_machine(node.reach) else _FROM_SPEC
-                replaced = (_PREFIX,) if own == _FROM_SPEC else (own, _FROM_SPEC)
-                return self._open(group, networks, own, replacing=replaced)
+                return self._set_rules(group, dict.fromkeys(networks, _FROM_SPEC))
         return None
 
     def let_this_machine_in(self) -> None:
         """Its address may have changed since `up`. A list that the spec gave is left alone."""
         group = own_group(self.resources.security_groups())
         if group and listed_networks(group) is None:
-            self._open(group, [self._own_address], _this_machine(), replacing=(_this_machine(),))
+            self._set_rules(group, _with_this_machine_at(self._own_address, group))
 
     def _is_by_machine(self, reach: str | None) -> bool:
         return self.spec.ssh_from is None and reach != tags.PRIVATE and not self.spec.jump
@@ -127,20 +127,38 @@ class SshAccess:
     def _own_address(self) -> str:
         return _public_address()
 
-    def _open(
-        self, group: Json, networks: Sequence[str], description: str, *, replacing: tuple[str, ...]
-    ) -> None:
+    def _set_rules(self, group: Json, wanted: Mapping[str, str]) -> None:
+        """Make hive's rules the `wanted` networks with their descriptions, and leave all others."""
         aws, port = self.resources.aws, settings().ssh_port
         present = dict(_ssh_rules(group, port))
-        for network, described in list(present.items()):
-            wanted = network in networks and described == description
-            if not wanted and described.startswith(replacing):
+        for network, described in present.items():
+            if described.startswith(_PREFIX) and network not in wanted:
                 _change(aws, "ec2:RevokeSecurityGroupIngress", group, _ssh_rule(port, network))
-                del present[network]
-        for network in networks:
+        for network, description in wanted.items():
+            rule = _ssh_rule(port, network, Description=description)
             if network not in present:
-                rule = _ssh_rule(port, network, Description=description)
                 _change(aws, "ec2:AuthorizeSecurityGroupIngress", group, rule)
+            elif present[network].startswith(_PREFIX) and present[network] != description:
+                _change(aws, "ec2:UpdateSecurityGroupRuleDescriptionsIngress", group, rule)
+
+
+def _with_this_machine_at(address: str, group: Json) -> dict[str, str]:
+    """Machines may share an address, so its rule names them all, and goes with the last."""
+    me = _this_machine()
+    users = {
+        network: described.removeprefix(_FROM_MACHINE).split()
+        for network, described in _ssh_rules(group, settings().ssh_port)
+        if described.startswith(_FROM_MACHINE)
+    }
+    if me not in users.setdefault(address, []):
+        users[address].append(me)
+    for network in users.keys() - {address}:
+        users[network] = [machine for machine in users[network] if machine != me]
+    return {
+        network: " ".join([_FROM_MACHINE, *machines[-_MACHINES_IN_A_RULE:]])
+        for network, machines in users.items()
+        if machines
+    }
 
 
 def listed_networks(group: Json) -> list[str] | None:
