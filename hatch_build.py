@@ -28,7 +28,9 @@ def _requirement(folder: Path) -> str:
     if _is_pips_clone(root):
         # pip caches this wheel and deletes its clone, so a path into the clone would go dead.
         commit = _git(root, "rev-parse", "HEAD")
-        return f"{project['name']} @ git+{_origin(root)}@{commit}#subdirectory=packages/{folder.name}"
+        return (
+            f"{project['name']} @ git+{_origin(root)}@{commit}#subdirectory=packages/{folder.name}"
+        )
     return f"{project['name']} @ {folder.as_uri()}"
 
 

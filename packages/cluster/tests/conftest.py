@@ -128,6 +128,8 @@ def train(ec2):  # noqa: F811
     """Brings up an EC2 cluster named train, with any keys of the spec, and does not log in."""
 
     def up(**keys):
+        if ec2.boots:  # A skip must come from the test's own thread, not from the server's.
+            needs.program("sshd")
         cluster = Cluster.from_dict(ec2.values(**keys))
         cluster.up(wait=False)
         return cluster

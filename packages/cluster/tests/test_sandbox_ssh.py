@@ -13,8 +13,8 @@ import asyncssh
 import psutil
 import pytest
 
+from hive.cluster.keys import write_key_pair
 from hive.cluster.providers.local.folders import NodeFolder
-from hive.cluster.providers.local.keys import write_key_pair
 from hive.cluster.providers.local.sshd.server import Server
 from hive_testing.processes import eventually, is_alive
 
