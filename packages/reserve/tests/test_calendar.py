@@ -4,6 +4,7 @@ import pytest
 from pydantic import TypeAdapter
 
 from hive.core import InputError, RefusedError
+from hive.reserve import User
 from hive.reserve.domain.bookings import LEASE
 from hive.reserve.service.values import Overview, Request
 
@@ -110,6 +111,7 @@ def test_removing_a_node_ends_its_bookings_and_keeps_their_history(lab):
     lab.add("b", 1)
     gone, kept = lab.book(2, on="a", user="bob"), lab.book(1, on="b")
     lab.wait("10m")
+    lab.calendar.save_user("ann", User(name="ann", role="admin"))
     lab.calendar.change_nodes("ann", added={}, removed=frozenset({"a"}))
     after = lab.reread(gone)
     assert (after.state, after.end, after.holds[0].gpu.name) == ("ended", lab.now, "a/0")

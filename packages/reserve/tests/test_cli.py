@@ -104,6 +104,15 @@ def test_a_booking_is_extended_moved_and_retitled(reserve):
     assert "Booking 1 of ann, active\nfit\non new data\n" in reserve("show booking:1").out
 
 
+def test_a_booking_with_unequal_nodes_is_not_placed_anew(reserve, lab, monkeypatch):
+    lab.add("a", 2)
+    lab.add("b", 2)
+    booking = lab.book(None, on="a,b/0", after="1h")
+    monkeypatch.setattr("hive.reserve.wiring.open_calendar", lambda: lab.calendar)
+    assert "move 1 --at" in reserve("move 1 --earliest", status=2).err
+    assert lab.reread(booking) == booking
+
+
 def test_a_booking_is_released_in_part_and_then_whole(reserve):
     reserve("2 --for 1h")
     assert "/1. Booking 1 keeps" in reserve("release 1 --on local/1").out
@@ -220,6 +229,7 @@ def test_with_no_gpu_the_way_to_get_some_is_shown(reserve, nvidia_smi):
         ("0 --for 1h", "number of GPUs"),
         ("2 --for 4", "not a duration"),
         ("2 --for 1h --until 9am", "Give one of them"),
+        ("2 --until 9am --wait", "--wait needs --for"),
         ("2 --until 9am --earliest", "needs --for"),
         ("2 --for 1h --at 03/04", "3 April or 4 March"),
         ("2 --for 1h --min-memory 40", "not a size"),

@@ -2,6 +2,8 @@
 
 import pytest
 
+from hive.core import select
+from hive.reserve.cli.commands import upkeep
 from hive.reserve.cli.commands.administering import agreed
 from hive.reserve.domain.rules import Audience, Grant
 
@@ -50,6 +52,14 @@ def test_a_grant_allows_its_gpus_in_its_hours_and_zone(reserve):
     assert hours[0] == {"days": [6, 7], "start": "00:00", "end": "00:00", "zone": "Asia/Tokyo"}
     assert reserve.json("grants set nights --hours none")["hours"] == []
     assert "everyone may book" in reserve("grants remove nights").err
+
+
+def test_except_alone_never_widens_a_grant(reserve):
+    reserve("grants add some")
+    narrowed = reserve.json("grants set some --except local/0")["hardware"]
+    assert len(narrowed["devices"]) == 1
+    assert "needs --on" in reserve("grants set some --except local/1", status=2).err
+    assert reserve.json("grants")[0]["hardware"] == narrowed
 
 
 def test_narrowing_a_grant_shows_what_it_cancels_and_needs_a_yes(reserve):
@@ -118,6 +128,32 @@ def test_maintenance_names_the_bookings_that_it_hits(reserve):
     assert states(reserve) == ["active", "active"]
     reserve("maintenance add --on local/0 --at 'in 1h' --for 1h --cancel --yes")
     assert states(reserve) == ["cancelled", "active"]
+
+
+def test_maintenance_asks_again_about_a_booking_made_during_its_question(
+    reserve, client, monkeypatch
+):
+    questions = []
+
+    def agree(question, *, yes):
+        if not questions:
+            client.book(1, duration="1h")
+        questions.append(question)
+
+    monkeypatch.setattr(upkeep, "confirm", agree)
+    reserve("1 --for 1h", user="bob")
+    reserve("maintenance add --on local --cancel")
+    assert questions == ["Cancel 1 booking?", "Cancel 2 bookings?"]
+    assert (states(reserve), len(reserve.json("maintenance"))) == (["cancelled"] * 2, 1)
+
+
+@pytest.mark.parametrize("has_gpus", [True, False])
+def test_a_node_that_was_never_read_is_shown_by_its_name(reserve, nvidia_smi, has_gpus):
+    if not has_gpus:
+        nvidia_smi.write_text("#!/bin/sh\nexit 9")
+    (node,) = select("local")
+    assert f"Blocked {node.node.name} from" in reserve("maintenance add --on local").out
+    assert f"GPUs: {node.node.name}\n" in reserve("grants add here --on local").out
 
 
 def test_the_audit_log_says_who_did_what(reserve):

@@ -4,7 +4,7 @@ from datetime import timedelta
 
 import pytest
 
-from hive.core import InputError, RefusedError, format_time
+from hive.core import HiveError, InputError, RefusedError, format_time
 from hive.reserve import NoRoomError
 from hive.reserve.domain.bookings import remaining
 from hive.reserve.domain.devices import fold_gpus
@@ -198,6 +198,66 @@ def test_waiting_takes_gpus_that_are_given_back_or_fall_idle(lab):
     lab.start_process("a", 3, user="bob")
     booking = wait(lab, lab.request(None, on="a/3"), lambda: lab.add("a", 4))
     assert (booking.state, held(booking)) == ("active", "a/3")
+
+
+def test_a_wait_that_ends_sooner_keeps_a_new_title(lab):
+    other = lab.book(4, "9h", user="bob")
+
+    def retitle():
+        lab.calendar.change("ann", other.id + 1, Change(title="new"))
+        lab.calendar.release("bob", other.id)
+
+    booking = wait(lab, lab.request(2, title="old"), retitle)
+    assert (booking.title, booking.start) == ("new", lab.now)
+    assert booking.start < other.end
+
+
+@pytest.mark.parametrize("how", ["extend", "move", "release"])
+def test_waiting_leaves_a_booking_as_it_was_changed_meanwhile(lab, how):
+    other, changed = lab.book(4, "1m", user="bob"), []
+    edit = {
+        "extend": lambda id_: lab.calendar.change("ann", id_, Change(extend_by=HOUR)),
+        "move": lambda id_: lab.calendar.change("ann", id_, Change(start=lab.later("2m"))),
+        "release": lambda id_: lab.calendar.release("ann", id_, count=1),
+    }[how]
+
+    def meanwhile():
+        if not changed:
+            changed.append(edit(other.id + 1))
+            lab.calendar.release("bob", other.id)
+
+    assert wait(lab, lab.request(2), meanwhile).holds == changed[0].holds
+
+
+def test_a_change_made_while_the_nodes_are_read_is_not_undone(lab):
+    placed = lab.book(2, after="1h")
+    change(lab, placed, extend_by=HOUR)
+    with pytest.raises(RefusedError, match="changed meanwhile"):
+        lab.calendar.rebook("ann", placed.id, lab.request(2), placed=placed)
+
+
+@pytest.mark.parametrize("obstacle", ["booking", "process"])
+def test_waiting_outlasts_an_outage_of_the_calendar(lab, monkeypatch, caplog, obstacle):
+    def unreachable(*, write):
+        raise HiveError("Cannot use the calendar.")
+
+    def meanwhile():
+        lab.add("a", 4)
+        monkeypatch.setattr(lab.database, "transaction", next(outage, working))
+
+    working, outage = lab.database.transaction, iter([unreachable] * 2)
+    if obstacle == "booking":
+        lab.book(4, "1m", user="bob")
+    else:
+        lab.start_process("a", 0, user="bob")
+    assert wait(lab, lab.request(4), meanwhile).state == "active"
+    assert "Still waiting" in caplog.text
+
+
+def test_moving_to_the_same_start_for_longer_is_an_extension(lab):
+    booking = lab.book(4, after="1h")
+    lab.change_gpu("a", 0, error="fell off the bus")
+    assert change(lab, booking, start=booking.start, duration=2 * HOUR).end == booking.end + HOUR
 
 
 def test_an_interrupted_wait_cancels_its_booking_and_a_hopeless_one_never_begins(lab):

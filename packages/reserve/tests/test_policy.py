@@ -9,7 +9,7 @@ from zoneinfo import ZoneInfo
 import pytest
 from pydantic import TypeAdapter
 
-from hive.core import InputError, RefusedError
+from hive.core import InputError, Node, RefusedError
 from hive.reserve import Audience, Grant, Group, Limit, Quota, User, WeeklyHours
 from hive.reserve.domain.devices import Gpu
 from hive.reserve.domain.rules import Hardware
@@ -184,8 +184,20 @@ def test_maintenance_shows_whom_it_hits_and_keeps_others_out_until_it_is_ended(l
     assert calendar.bookings("ann") == []
 
 
-def test_a_member_who_removes_a_node_ends_only_their_own_bookings(lab, calendar):
-    calendar.save_user("root", User(name="ann"))
+def test_rules_for_a_node_hold_under_another_name_for_it(lab, calendar):
+    lab.readings["alias"] = replace(lab.readings["a"], node=Node(name="alias"))
+    hit = lab.book(1, on="alias")
+    hardware = calendar.hardware("root", ["a"])
+    assert lab.rule(Grant(name="a", hardware=hardware)).applied
+    assert lab.place(1, on="alias") == "alias/1"
+    assert calendar.block("root", hardware).hits[0].id == hit.id
+    assert "in maintenance" in str(lab.refusal(1, on="alias"))
+
+
+@pytest.mark.parametrize("has_admin", [True, False])
+def test_a_member_who_removes_a_node_ends_only_their_own_bookings(lab, calendar, has_admin):
+    if has_admin:
+        calendar.save_user("root", User(name="ann"))
     lab.book(1)
     other = lab.book(1, user="bob")
     calendar.change_nodes("ann", added={}, removed=frozenset("a"))
@@ -217,7 +229,8 @@ def test_every_change_is_logged_with_who_and_when(lab, calendar):
 def archive(lab):
     def booking(key, gpus, first, last, **more):
         start, end = lab.now + first * HOUR, lab.now + last * HOUR
-        return ArchivedBooking(key=key, user="alice", gpus=gpus, start=start, end=end, **more)
+        records = {f"{key} {gpu}": gpu for gpu in gpus}
+        return ArchivedBooking(user="alice", gpus=records, start=start, end=end, **more)
 
     return Archive(
         source="old",

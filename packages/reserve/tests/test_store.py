@@ -419,7 +419,7 @@ def test_a_malformed_url_is_refused_without_showing_its_password(rest):
     assert "hunter2" not in str(caught.value)
 
 
-def test_a_missing_driver_names_the_extra(monkeypatch, tmp_path):
+def test_a_missing_driver_says_how_to_install_it(monkeypatch, tmp_path):
     monkeypatch.setitem(sys.modules, "psycopg", None)
-    with pytest.raises(HiveError, match=r"hivectl-reserve\[postgresql\]"):
+    with pytest.raises(HiveError, match=r"pip install 'psycopg\[binary\]'"):
         Database(f"postgresql:///hive?host={tmp_path}")

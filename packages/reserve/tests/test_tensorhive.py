@@ -114,6 +114,31 @@ def test_importing_again_adds_only_what_is_new_and_never_touches_the_source(brin
     assert bring()["added"] == second["added"] | {"bookings": 1}
 
 
+def test_a_gpu_added_to_an_imported_booking_comes_once(bring, reserve, folder):
+    day = ("2027-01-01 08:00:00", "2027-01-01 09:00:00")
+    for number, gpu in ((8, 0), (9, 1)):
+        execute(folder, reservation(number, 2, gpu, *day))
+        assert reasons(bring(), "booking") == []
+    assert bring()["added"]["bookings"] == 0
+    more = [booking for booking in reserve.json("list --all") if booking["title"] == "more"]
+    assert [gpu["index"] for booking in more for gpu in booking["devices"]] == [0, 1]
+
+
+def test_a_user_who_was_added_by_hand_gets_what_they_lack_once(bring, reserve, folder):
+    execute(folder, "UPDATE users SET email = username || '@old.example'")
+    reserve("users add alice --admin", user="alice")
+    reserve("users add bob --email bob@new.example", user="alice")
+    assert bring()["present"]["users"] == 2
+    alice, bob, *_ = reserve.json("users", user="alice")
+    assert alice["email"] == "alice@old.example"
+    assert (alice["groups"], bob["email"]) == (["users"], "bob@new.example")
+    with closing(open_calendar()) as calendar:
+        assert calendar.check_password("alice", "correct-horse-1")
+    reserve("users set alice --leave users --yes", user="alice")
+    bring()
+    assert reserve.json("users")[0]["groups"] == []
+
+
 def test_rows_that_cannot_come_are_listed_and_the_rest_still_do(bring, folder):
     day = ("2027-01-01 08:00:00", "2027-01-01 09:00:00")
     execute(

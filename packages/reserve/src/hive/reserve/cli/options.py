@@ -57,8 +57,9 @@ class BookingFlags:
         if self.duration is None and self.until is None:
             raise InputError("Say how long to book for.", remedy="Add --for 4h or --until 18:00.")
         check_one_end(self.duration, self.until)
-        if self.until and self.earliest:
-            raise InputError("--earliest needs --for, since the start is not known yet.")
+        if self.until and (self.earliest or self.wait):
+            flag = "--earliest" if self.earliest else "--wait"
+            raise InputError(f"{flag} needs --for, since the start is not known yet.")
         start = time_from(self.at)
         change = Change(
             start=start, duration=duration_from(self.duration), end=end_from(self.until, start)

@@ -52,7 +52,8 @@ def _gpus(on: tuple[str, ...], exclude: tuple[str, ...]) -> list[Gpu]:
         known = [one.gpu for one in calendar.overview(user).gpus]
     split = {gpu.parent for gpu in known}
     if on or exclude:
-        known = list(filter(calendar.hardware(user, on or ("all",), exclude).includes, known))
+        selected = calendar.hardware(user, on or ("all",), exclude, quick=True)
+        known = list(filter(selected.includes, known))
     usable = (gpu for gpu in known if gpu.id not in split)
     return sorted(usable, key=lambda gpu: (places.get(gpu.node_id, 0), gpu.position))
 

@@ -1,6 +1,6 @@
 """Bookings, times and rules in words."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from datetime import datetime
 
 from hive.core import fold_names, format_time
@@ -58,14 +58,14 @@ def calendar_name(calendar: CalendarName) -> str:
     )
 
 
-def hardware(what: Hardware, known: Sequence[Gpu]) -> str:
+def hardware(what: Hardware, known: Sequence[Gpu], nodes: Mapping[str, str]) -> str:
     """As a selector. What the calendar no longer knows is shown by its id."""
     if what.everything:
         return "all"
-    node_names, gpus = {gpu.node_id: gpu.node for gpu in known}, {gpu.id: gpu for gpu in known}
+    gpus = {gpu.id: gpu for gpu in known}
     parts = [
-        fold_names(node_names.get(node, node) for node in what.nodes),
-        fold_gpus(gpus[device] for device in what.devices if device in gpus),
+        fold_names(nodes.get(node, node) for node in what.nodes),
+        fold_gpus(what.beyond_its_nodes(gpus)),
         *(device for device in what.devices if device not in gpus),
     ]
     return ",".join(filter(None, parts)) or "nothing"

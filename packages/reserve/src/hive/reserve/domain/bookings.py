@@ -75,6 +75,12 @@ def remaining(booking: Booking) -> list[Hold]:
     return [hold for hold in booking.holds if hold.outlasts(booking.as_of)]
 
 
+def holds_the_same(one: Booking, other: Booking) -> bool:
+    """Whether they have the same GPUs for the same times, however those are named now."""
+    first, second = ({(h.gpu.id, h.start, h.end) for h in remaining(b)} for b in (one, other))
+    return first == second
+
+
 def holds_by_node(booking: Booking) -> dict[str, list[Hold]]:
     """The remaining holds, by their node's id."""
     nodes: dict[str, list[Hold]] = {}

@@ -1,6 +1,6 @@
 """What admins set: users, groups, grants, limits, quotas and maintenance."""
 
-from collections.abc import Collection
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass
 from datetime import datetime, time, timedelta
 from typing import Literal
@@ -82,6 +82,11 @@ class Hardware:
             or gpu.id in self.devices
             or gpu.parent in self.devices
         )
+
+    def beyond_its_nodes(self, known: Mapping[str, Gpu]) -> list[Gpu]:
+        """Its known devices that naming its nodes does not already name."""
+        gpus = (known[device] for device in self.devices if device in known)
+        return [gpu for gpu in gpus if gpu.node_id not in self.nodes]
 
 
 EVERYTHING = Hardware(everything=True)

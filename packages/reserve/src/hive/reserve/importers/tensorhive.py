@@ -142,16 +142,15 @@ class _Translation:
         if not (holder := self.users.get(first["user_id"])):
             raise InputError("Its user was deleted, or could not be brought over.")
         start, end = _moment(first["_start"]), _moment(first["_end"])
-        uuids = list(dict.fromkeys(str(row["resource_id"]) for row in first["rows"]))
-        unknown = ", ".join(uuid for uuid in uuids if uuid not in self._gpus)
+        uuids = {_key(row, holder.user.name): str(row["resource_id"]) for row in first["rows"]}
+        unknown = ", ".join(sorted(set(uuids.values()) - self._gpus.keys()))
         if unknown:
             raise InputError(f"No host that could be read has {unknown}.")
         notes = [str(row.get("description") or "") for row in first["rows"]]
         descriptions = dict.fromkeys([*notes, *map(_usage, first["rows"])])
         return ArchivedBooking(
-            key=_key(first, holder.user.name),
             user=holder.user.name,
-            gpus=tuple(uuids),
+            gpus=uuids,
             start=start,
             end=end,
             title=str(first["title"] or "") or None,

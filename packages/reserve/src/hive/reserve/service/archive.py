@@ -19,11 +19,12 @@ class ArchivedUser:
 
 @dataclass(frozen=True, kw_only=True)
 class ArchivedBooking:
-    key: str
-    """The same in every import of this booking, and different for any other."""
     user: str
-    gpus: tuple[str, ...]
-    """Ids of GPUs that the archive or the calendar has."""
+    gpus: dict[str, str]
+    """Ids of GPUs that the archive or the calendar has, each by the key of its record.
+
+    A key is the same in every import of that record, and different for any other.
+    """
     start: datetime
     end: datetime
     title: str | None = None

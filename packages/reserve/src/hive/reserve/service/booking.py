@@ -4,7 +4,7 @@ from dataclasses import replace
 from datetime import datetime, timedelta
 
 from hive.core import InputError, RefusedError, format_time
-from hive.reserve.domain.bookings import LEASE, Booking, Hold, in_order
+from hive.reserve.domain.bookings import LEASE, Booking, Hold, holds_the_same, in_order
 from hive.reserve.domain.devices import Gpu
 from hive.reserve.domain.placement import Shape
 from hive.reserve.domain.spans import moment, tick, ticks
@@ -40,9 +40,19 @@ def book(tx: Transaction, user: str, request: Request, stock: Stock) -> Booking:
     return booking
 
 
-def rebook(tx: Transaction, user: str, booking_id: int, request: Request, stock: Stock) -> Booking:
+def rebook(
+    tx: Transaction,
+    user: str,
+    booking_id: int,
+    request: Request,
+    stock: Stock,
+    *,
+    placed: Booking | None,
+) -> Booking:
     old = own_booking(tx, user, booking_id)
     require_upcoming(old)
+    if placed and not holds_the_same(old, placed):
+        raise RefusedError(f"Booking {old.id} was changed meanwhile.")
     draft = reworded(old, request.title, request.description)
     booking = tx.bookings.save_with_other_gpus(_placed(tx, user, draft, request, stock))
     tx.audit.add(user, "move", f"booking:{booking.id}", wording.booking(booking))

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, contextmanager
+from dataclasses import replace
 from datetime import datetime
 from functools import partial
 from pathlib import Path
@@ -67,6 +68,11 @@ class Calendar:
         with self._reading() as tx:
             return list(tx.registry.catalog().present)
 
+    def nodes(self, user: str) -> dict[str, str]:
+        """Names by id, also of those that have never answered."""
+        with self._reading() as tx:
+            return dict(tx.registry.catalog().nodes)
+
     def booking(self, user: str, booking_id: int) -> Booking:
         with self._reading() as tx:
             return settled(permissions.any_booking(tx, booking_id))
@@ -93,11 +99,16 @@ class Calendar:
         survey = self._fleet.survey(request.on, request.exclude)
         return self._with_stock(survey, lambda tx, stock: booking.book(tx, user, request, stock))
 
-    def rebook(self, user: str, booking_id: int, request: Request) -> Booking:
-        """Give an upcoming booking whatever the request gets. If refused, it stays as it is."""
+    def rebook(
+        self, user: str, booking_id: int, request: Request, *, placed: Booking | None = None
+    ) -> Booking:
+        """Give an upcoming booking whatever the request gets. If refused, it stays as it is.
+
+        With `placed`, it is refused unless it still has those GPUs and times.
+        """
         return self._with_stock(
             self._fleet.survey(request.on, request.exclude),
-            lambda tx, stock: booking.rebook(tx, user, booking_id, request, stock),
+            lambda tx, stock: booking.rebook(tx, user, booking_id, request, stock, placed=placed),
         )
 
     def change(self, user: str, booking_id: int, wanted: Change) -> Booking:
@@ -139,9 +150,10 @@ class Calendar:
             return tx.bookings.save(renewed(found)) if found.lease_end else found
 
     def change_nodes(self, user: str, *, added: Mapping[str, str], removed: frozenset[str]) -> None:
-        """`added` has names by id. Whatever is held on the `removed` ids ends now."""
+        """`added` has names by id. What the user may end on the `removed` ids ends now."""
         with self._changing() as tx:
-            changing.change_nodes(tx, user, added, removed)
+            for_all = self.name().private or permissions.is_admin(tx, user)
+            changing.change_nodes(tx, user, added, removed, for_all=for_all)
 
     def rules(self, user: str) -> Rules:
         with self._reading() as tx:
@@ -174,12 +186,14 @@ class Calendar:
             stored = tx.rules.password_hash(name)
         return stored is not None and passwords.matches(password, stored)
 
-    def hardware(self, user: str, on: Sequence[str], exclude: Sequence[str] = ()) -> Hardware:
-        """What the selectors mean now, as ids. Only nodes whose devices are named are read."""
+    def hardware(
+        self, user: str, on: Sequence[str], exclude: Sequence[str] = (), *, quick: bool = False
+    ) -> Hardware:
+        """What the selectors mean now, as ids. `quick` reads only nodes whose devices are named."""
         if [selector.strip() for selector in on] == ["all"] and not exclude:
             return EVERYTHING
         targets = select(on, exclude=exclude, inventory=self._fleet.inventory())
-        survey = self._fleet.survey_nodes({t.node.id for t in targets if t.devices})
+        survey = self._fleet.survey_nodes({t.node.id for t in targets if t.devices or not quick})
         return self._with_stock(survey, lambda tx, _: maintenance.hardware_of(tx, targets))
 
     def maintenance(self, user: str) -> list[Blockage]:
@@ -196,17 +210,23 @@ class Calendar:
         end: datetime | None = None,
         reason: str | None = None,
         cancel: bool = False,
+        agreed: Collection[int] | None = None,
         dry_run: bool = False,
     ) -> Blockage:
-        """The bookings that it hits stay, unless `cancel` is given."""
+        """The bookings that it hits stay, unless `cancel` is given.
+
+        With `agreed`, nothing is done if it would cancel a booking whose id is not among those.
+        """
         check_times(start, end)
         with self._changing() as tx:
             start = maintenance.start_of(start, end, tx.now)
             draft = Maintenance(id=0, hardware=hardware, start=start, end=end, reason=reason)
-            found = maintenance.block(tx, user, draft, cancel=cancel and not dry_run)
-            if dry_run:
+            found = maintenance.block(tx, user, draft)
+            unagreed = cancel and agreed is not None and {b.id for b in found.hits} - set(agreed)
+            if dry_run or unagreed:
                 tx.discard()
-            return found
+                return replace(found, applied=False)
+            return maintenance.cancel_hits(tx, user, found) if cancel else found
 
     def unblock(self, user: str, maintenance_id: int) -> Maintenance:
         with self._changing() as tx:

@@ -28,7 +28,7 @@ from hive.reserve.service.booking import (
     settle,
 )
 from hive.reserve.service.obstacles import check_length, obstacles, over_quota, sentence
-from hive.reserve.service.permissions import may_administer, own_booking
+from hive.reserve.service.permissions import own_booking
 from hive.reserve.service.planning import Planner, Wish
 from hive.reserve.service.stock import Stock
 from hive.reserve.service.survey import matching
@@ -49,7 +49,8 @@ def change(
     old = own_booking(tx, user, booking_id)
     new = reworded(old, wanted.title, wanted.description)
     if wanted.start or wanted.end or wanted.duration or wanted.extend_by:
-        wish = _wish(tx, user, old, wanted, _pool(old, stock, expiries))
+        pool = _pool(old, None if wanted.start == old.start else stock, expiries)
+        wish = _wish(tx, user, old, wanted, pool)
         _check(Planner(tx, wish), old)
         new = moved(new, *map(moment, wish.span))
     if new != old:
@@ -109,10 +110,9 @@ def end_lapsed(tx: Transaction) -> None:
 
 
 def change_nodes(
-    tx: Transaction, user: str, added: Mapping[str, str], removed: frozenset[str]
+    tx: Transaction, user: str, added: Mapping[str, str], removed: frozenset[str], *, for_all: bool
 ) -> None:
-    """Taking a node out of one's own inventory ends others' bookings only for an admin."""
-    for_all = may_administer(tx, user)
+    """Unless it is `for_all`, a node leaves only the user's inventory, and others keep it."""
     own = tx.bookings.find((tick(tx.now), NEVER), user=None if for_all else user) if removed else []
     for booking in own:
         gone = [gpu for gpu in every_gpu(booking) if gpu.node_id in removed]

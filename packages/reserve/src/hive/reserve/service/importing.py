@@ -1,7 +1,7 @@
 """Bringing another system's records in, as often as needed and each only once."""
 
 from collections import Counter
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Collection, Sequence
 from dataclasses import replace
 from functools import partial
 from typing import get_args
@@ -11,7 +11,7 @@ from hive.reserve.domain import passwords
 from hive.reserve.domain.bookings import Booking, Hold, in_order
 from hive.reserve.domain.checks import check_period, check_times, check_user_name
 from hive.reserve.domain.devices import Gpu
-from hive.reserve.domain.rules import Grant, Group
+from hive.reserve.domain.rules import Grant, Group, User
 from hive.reserve.domain.spans import span
 from hive.reserve.service import wording
 from hive.reserve.service.administration import require_groups
@@ -55,18 +55,20 @@ class _Import:
     def run(self, archive: Archive) -> ImportReport:
         rules, catalog = self._tx.rules.policy().rules, self._tx.registry.catalog()
         for gpu in archive.gpus:
-            self._bring("gpu", gpu.id, partial(self._add_gpu, gpu, catalog.nodes), catalog.gpus)
-        groups, users = {g.name for g in rules.groups}, {u.name for u in rules.users}
+            self._bring("gpu", [gpu.id], partial(self._add_gpu, gpu, catalog.nodes), catalog.gpus)
+        groups, users = {g.name for g in rules.groups}, {u.name: u for u in rules.users}
         for group in archive.groups:
-            self._bring("group", group.name, partial(self._add_group, group), groups)
+            self._bring("group", [group.name], partial(self._add_group, group), groups)
         self._rules = self._tx.rules.policy().rules
         for one in archive.users:
-            self._bring("user", one.user.name, partial(self._add_user, one), users)
+            if known := users.get(one.user.name):
+                self._complete_user(known, one)
+            self._bring("user", [one.user.name], partial(self._save_user, one), users)
         self._catalog = self._tx.registry.catalog()
         for grant in archive.grants:
-            self._bring("grant", grant.name, partial(self._add_grant, grant))
+            self._bring("grant", [grant.name], partial(self._add_grant, grant))
         for old in archive.bookings:
-            self._bring("booking", old.key, partial(self._add_booking, old), name=_name(old))
+            self._bring("booking", list(old.gpus), partial(self._add_booking, old), name=_name(old))
         return ImportReport(
             added={kind: self._added[kind] for kind in get_args(Kind)},
             present={kind: self._present[kind] for kind in get_args(Kind)},
@@ -76,24 +78,29 @@ class _Import:
     def _bring(
         self,
         kind: Kind,
-        key: str,
+        keys: Sequence[str],
         add: Callable[[], None],
         existing: Collection[str] = (),
         *,
         name: str | None = None,
     ) -> None:
         """`add` checks before it writes. What was imported and then removed does not return."""
-        if (kind, key) in self._earlier or key in existing:
+        new = [key for key in keys if (kind, key) not in self._earlier and key not in existing]
+        if keys and not new:
             self._present[kind] += 1
             return
         try:
             add()
         except InputError as error:
-            self._skipped.append(Skipped(kind=kind, name=name or key, reason=error.message))
+            self._skipped.append(Skipped(kind=kind, name=name or keys[0], reason=error.message))
             return
+        for key in new:
+            self._remember(kind, key)
+        self._added[kind] += 1
+
+    def _remember(self, kind: Kind, key: str) -> None:
         self._tx.audit.mark_imported(kind, key)
         self._earlier.add((kind, key))
-        self._added[kind] += 1
 
     def _add_gpu(self, gpu: Gpu, known_nodes: Collection[str]) -> None:
         if gpu.node_id not in known_nodes:
@@ -104,7 +111,17 @@ class _Import:
         self._tx.rules.save_group(group)
         self._log(f"group:{group.name}", "default" if group.default else "")
 
-    def _add_user(self, one: ArchivedUser) -> None:
+    def _complete_user(self, known: User, one: ArchivedUser) -> None:
+        """Someone who was added by hand gets what they lack, once."""
+        if ("user", known.name) in self._earlier:
+            return
+        groups = tuple(sorted({*known.groups, *one.user.groups}))
+        account = replace(known, email=known.email or one.user.email, groups=groups)
+        password_hash = None if self._tx.rules.password_hash(known.name) else one.password_hash
+        self._save_user(ArchivedUser(user=account, password_hash=password_hash))
+        self._remember("user", known.name)
+
+    def _save_user(self, one: ArchivedUser) -> None:
         account, groups = one.user, {group.name for group in self._rules.groups}
         account = replace(account, groups=tuple(name for name in account.groups if name in groups))
         self._tx.rules.save_user(account)
@@ -123,20 +140,22 @@ class _Import:
         self._log(f"grant:{grant.name}", wording.rule(grant, self._catalog))
 
     def _add_booking(self, old: ArchivedBooking) -> None:
-        draft = self._draft(old)
+        """GPUs that joined it after an earlier import become a booking of their own."""
+        new = {key: gpu for key, gpu in old.gpus.items() if ("booking", key) not in self._earlier}
+        draft = self._draft(old, list(dict.fromkeys(new.values())))
         if not old.cancelled:
             self._require_free(draft)
         booking = self._tx.bookings.add(draft)
         self._log(f"booking:{booking.id}", wording.booking(booking))
 
-    def _draft(self, old: ArchivedBooking) -> Booking:
+    def _draft(self, old: ArchivedBooking, gpus: Sequence[str]) -> Booking:
         check_user_name(old.user)
         check_period(old.start, old.end, "booking")
         check_times(old.created_at)
         check_wording(old.title, old.description)
-        if unknown := [gpu_id for gpu_id in old.gpus if gpu_id not in self._catalog.gpus]:
+        if unknown := [gpu_id for gpu_id in gpus if gpu_id not in self._catalog.gpus]:
             raise InputError(f"No node is known to have {unknown[0]}.")
-        if not old.gpus:
+        if not gpus:
             raise InputError("It has no GPU.")
         hold = partial(Hold, start=old.start, end=old.end, cancelled=old.cancelled)
         return Booking(
@@ -144,7 +163,7 @@ class _Import:
             user=old.user,
             title=old.title or None,
             description=old.description or None,
-            holds=in_order(hold(gpu=self._catalog.gpus[gpu_id]) for gpu_id in set(old.gpus)),
+            holds=in_order(hold(gpu=self._catalog.gpus[gpu_id]) for gpu_id in gpus),
             as_of=self._tx.now,
             created_at=old.created_at or self._tx.now,
             cancelled_at=self._tx.now if old.cancelled else None,

@@ -17,6 +17,7 @@ from hive.reserve.store.database import Transaction
 
 
 def hardware_of(tx: Transaction, targets: Sequence[Target]) -> Hardware:
+    """A node brings its GPUs' ids too, since others may know the machine under another name."""
     known = tx.registry.catalog().present
     devices: set[str] = set()
     for target in targets:
@@ -28,19 +29,22 @@ def hardware_of(tx: Transaction, targets: Sequence[Target]) -> Hardware:
                 )
             devices |= found
     nodes = tuple(dict.fromkeys(target.node.id for target in targets if target.devices is None))
+    devices |= {gpu.id for gpu in known if gpu.node_id in nodes and not gpu.parent}
     return Hardware(nodes=nodes, devices=tuple(sorted(devices)))
 
 
-def block(tx: Transaction, user: str, draft: Maintenance, *, cancel: bool) -> Blockage:
+def block(tx: Transaction, user: str, draft: Maintenance) -> Blockage:
     require_admin(tx, user, "block GPUs")
     catalog = tx.registry.catalog()
     found = blockage(tx, tx.rules.add_maintenance(draft))
     subject = f"maintenance:{found.maintenance.id}"
     tx.audit.add(user, "add", subject, wording.maintenance(draft, catalog))
-    if not cancel:
-        return found
-    hits = tuple(revoke(tx, user, booking, why=f"hit by {subject}") for booking in found.hits)
-    return replace(found, hits=hits)
+    return found
+
+
+def cancel_hits(tx: Transaction, user: str, found: Blockage) -> Blockage:
+    why = f"hit by maintenance:{found.maintenance.id}"
+    return replace(found, hits=tuple(revoke(tx, user, hit, why=why) for hit in found.hits))
 
 
 def start_of(start: datetime | None, end: datetime | None, now: datetime) -> datetime:

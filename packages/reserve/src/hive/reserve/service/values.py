@@ -131,6 +131,8 @@ class Blockage:
     maintenance: Maintenance
     hits: tuple[Booking, ...]
     """The active and upcoming bookings that hold one of its GPUs meanwhile."""
+    applied: bool = True
+    """If not, nothing has changed: it was a dry run, or would cancel more than was agreed."""
 
 
 def check_wording(title: str | None, description: str | None) -> None:

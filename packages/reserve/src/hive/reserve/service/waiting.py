@@ -1,13 +1,14 @@
 """Waiting for GPUs. This runs on the caller's side, so no call to a calendar ever blocks."""
 
+import logging
 import time
-from collections.abc import Callable
-from contextlib import suppress
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
 from dataclasses import replace
 from datetime import UTC, datetime
 
 from hive.core import HiveError, InputError, RefusedError
-from hive.reserve.domain.bookings import Booking
+from hive.reserve.domain.bookings import Booking, holds_the_same
 from hive.reserve.service.calendar import Calendar
 from hive.reserve.service.values import NoRoomError, Request
 
@@ -28,13 +29,16 @@ def wait_for(
 
     `on_wait` is told the booking that it waits for, or None while no window can be foreseen.
     """
-    booking = _first_window(calendar, user, request, on_wait, sleep)
+    booking = placed = _first_window(calendar, user, request, on_wait, sleep)
     try:
         if booking.state == "upcoming":
             on_wait(booking)
         while booking.state == "upcoming":
             sleep(min(POLL_INTERVAL_S, (booking.start - booking.as_of).total_seconds()))
-            booking = _sooner(calendar, user, calendar.renew(user, booking.id), request)
+            with _outlasting_an_outage():
+                booking = calendar.renew(user, booking.id)
+                if booking.state == "upcoming" and holds_the_same(booking, placed):
+                    booking = _sooner(calendar, user, booking, request)
     except BaseException:
         with suppress(HiveError):  # What stopped the wait matters more.
             calendar.cancel(user, booking.id)
@@ -52,27 +56,35 @@ def _first_window(
     on_wait: OnWait,
     sleep: Callable[[float], object],
 ) -> Booking:
-    """A request with an end has no length to look for a window of, so it only tries again."""
-    request, told = replace(request, earliest=request.end is None), False
+    request = replace(request, earliest=True)
+    with suppress(NoRoomError):
+        return calendar.book(user, request)
+    on_wait(None)
     while True:
-        try:
-            return calendar.book(user, request)
-        except NoRoomError:
-            if request.start and request.end:
-                raise
-        if not told:
-            on_wait(None)
-            told = True
         sleep(POLL_INTERVAL_S)
         if request.start and request.start <= datetime.now(UTC):
             request = replace(request, start=None)
+        with suppress(NoRoomError), _outlasting_an_outage():
+            return calendar.book(user, request)
 
 
 def _sooner(calendar: Calendar, user: str, booking: Booking, request: Request) -> Booking:
-    """Take GPUs that were given back early."""
-    if booking.state != "upcoming" or (request.start and request.start > booking.as_of):
+    """Take GPUs that were given back early. Its texts stay, since they may have been changed."""
+    if request.start and request.start > booking.as_of:
         return booking
+    now = replace(request, start=None, earliest=False, title=None, description=None)
     try:
-        return calendar.rebook(user, booking.id, replace(request, start=None, earliest=False))
-    except (RefusedError, InputError):  # There is no room yet, or it has started just now.
+        return calendar.rebook(user, booking.id, now, placed=booking)
+    except (RefusedError, InputError):  # There is no room yet, or it has just started or changed.
         return calendar.booking(user, booking.id)
+
+
+@contextmanager
+def _outlasting_an_outage() -> Iterator[None]:
+    """A calendar that is out of reach for now is worth waiting for. One that says no is not."""
+    try:
+        yield
+    except (RefusedError, InputError):
+        raise
+    except HiveError as error:
+        logging.getLogger("hive").warning("%s Still waiting.", error.message)

@@ -58,7 +58,7 @@ def hardware(which: Hardware, catalog: Catalog) -> str:
     if which.everything:
         return "every GPU"
     nodes = fold_names(catalog.nodes.get(node_id, node_id) for node_id in which.nodes)
-    known = fold_gpus(catalog.gpus[gpu_id] for gpu_id in which.devices if gpu_id in catalog.gpus)
+    known = fold_gpus(which.beyond_its_nodes(catalog.gpus))
     unknown = (gpu_id for gpu_id in which.devices if gpu_id not in catalog.gpus)
     return _joined([nodes, known, *unknown], ",") or "no GPU"
 

@@ -177,7 +177,7 @@ def _create_engine(address: sa.URL) -> sa.Engine:
     except ImportError as error:
         raise HiveError(
             "PostgreSQL's driver is not installed.",
-            remedy="Run `pip install 'hivectl-reserve[postgresql]'`.",
+            remedy="Run `pip install 'psycopg[binary]'`.",
         ) from error
     sa.event.listen(engine, "connect", _set_up_session)
     return engine

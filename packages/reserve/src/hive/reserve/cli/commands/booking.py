@@ -130,6 +130,12 @@ def _in_place_of(before: Booking, flags: BookingFlags, change: Change) -> Reques
     """As many GPUs for as long, and of the same model unless others are asked for."""
     gpus = wording.held_gpus(before)
     per_node, models = Counter(gpu.node_id for gpu in gpus), {gpu.model for gpu in gpus}
+    if len(set(per_node.values())) > 1:
+        raise InputError(
+            f"Booking {before.id} cannot be placed anew, since its nodes have unequal numbers "
+            f"of GPUs: {fold_gpus(gpus)}.",
+            remedy=f"`hive reserve move {before.id} --at TIME` moves it on the same GPUs.",
+        )
     keeps_model = len(models) == 1 and not (flags.on or flags.model or flags.min_memory)
     period = replace(
         change,

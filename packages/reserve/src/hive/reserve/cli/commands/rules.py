@@ -1,6 +1,6 @@
 """Grants, limits and quotas. `add` and `set` take the same flags, and so share a function."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from datetime import UTC, datetime, time
 from typing import Annotated, Any, TypeVar
@@ -117,6 +117,11 @@ def save_grant(
     assert isinstance(before, Grant)
     if hours or zone:
         fields["hours"] = _hours(hours, zone, before.hours)
+    if exclude and not on and not before.hardware.everything:
+        raise InputError(
+            f"--except needs --on here, since the grant {name} is not for every GPU.",
+            remedy="Give --on too. `hive reserve grants` shows what it is for now.",
+        )
     if on or exclude:
         calendar, user = opened()
         with progress("Reading the GPUs"):
@@ -254,16 +259,16 @@ def _weekly(text: str, zone: str) -> WeeklyHours:
 
 def _rows(rules: Sequence[Rule]) -> list[list[str | None]]:
     calendar, user = opened()
-    known = calendar.gpus(user)
-    return [[rule.name, *_terms(rule, known)] for rule in rules]
+    known, nodes = calendar.gpus(user), calendar.nodes(user)
+    return [[rule.name, *_terms(rule, known, nodes)] for rule in rules]
 
 
-def _terms(rule: Rule, known: Sequence[Gpu]) -> list[str | None]:
+def _terms(rule: Rule, known: Sequence[Gpu], nodes: Mapping[str, str]) -> list[str | None]:
     whom = in_words.audience(rule.audience)
     if isinstance(rule, Grant):
         valid = wording.period(rule.start, rule.end) or "always"
         hours = in_words.hours(rule.hours) or "any"
-        return [whom, wording.hardware(rule.hardware, known), valid, hours]
+        return [whom, wording.hardware(rule.hardware, known, nodes), valid, hours]
     if isinstance(rule, Limit):
         bounds = (rule.max_duration, rule.max_ahead)
         return [whom, *(format_duration(bound) if bound else None for bound in bounds)]

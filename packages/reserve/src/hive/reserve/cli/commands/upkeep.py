@@ -2,6 +2,7 @@
 
 from dataclasses import asdict
 from datetime import UTC, datetime
+from functools import partial
 from pathlib import Path
 from typing import Annotated
 
@@ -44,14 +45,14 @@ app = typer.Typer()
 
 def _list_maintenance(as_json: bool) -> None:
     calendar, user = opened()
-    found, known = calendar.maintenance(user), calendar.gpus(user)
+    found, known, nodes = calendar.maintenance(user), calendar.gpus(user), calendar.nodes(user)
     if as_json:
         print_json([documents.blockage(one) for one in found])
         return
     rows = [
         [
             one.maintenance.id,
-            wording.hardware(one.maintenance.hardware, known),
+            wording.hardware(one.maintenance.hardware, known, nodes),
             wording.period(one.maintenance.start, one.maintenance.end),
             ", ".join(f"{hit.id} ({hit.user})" for hit in one.hits) or None,
             one.maintenance.reason,
@@ -92,15 +93,12 @@ def add_maintenance(
     with progress("Reading the GPUs"):
         hardware = calendar.hardware(user, tuple(on), tuple(exclude or ()))
 
-    def block(*, dry_run: bool) -> Blockage:
-        return calendar.block(
-            user, hardware, start=start, end=end, reason=reason, cancel=cancel, dry_run=dry_run
-        )
-
-    if cancel and not (dry_run or yes) and (hits := block(dry_run=True).hits):
-        note_bookings(hits)
-        confirm(f"Cancel {plural(len(hits), 'booking')}?", yes=yes)
-    blockage = block(dry_run=dry_run)
+    block = partial(calendar.block, user, hardware, start=start, end=end, reason=reason)
+    blockage = block(cancel=cancel, agreed=None if yes else (), dry_run=dry_run)
+    while not (blockage.applied or dry_run):
+        note_bookings(blockage.hits)
+        confirm(f"Cancel {plural(len(blockage.hits), 'booking')}?", yes=yes)
+        blockage = block(cancel=True, agreed=[hit.id for hit in blockage.hits])
     if as_json:
         print_json(documents.blockage(blockage) | ({"id": None} if dry_run else {}))
     else:
@@ -132,7 +130,7 @@ def _print_blockage(blockage: Blockage, *, cancel: bool, dry_run: bool) -> None:
 
 def _described(one: Maintenance) -> str:
     calendar, user = opened()
-    gpus = wording.hardware(one.hardware, calendar.gpus(user))
+    gpus = wording.hardware(one.hardware, calendar.gpus(user), calendar.nodes(user))
     return f"{gpus} {wording.period(one.start, one.end)}"
 
 
@@ -149,7 +147,7 @@ def end_maintenance(
     if as_json:
         print_json(asdict(ended))
     else:
-        gpus = wording.hardware(ended.hardware, calendar.gpus(user))
+        gpus = wording.hardware(ended.hardware, calendar.gpus(user), calendar.nodes(user))
         print_line(f"Ended maintenance {ended.id} of {gpus}.")
 
 
