@@ -63,11 +63,14 @@ def slow(session: nox.Session) -> None:
     pytest(session, "slow and not frameworks")
 
 
-# By pip, which honours a configured CPU build of PyTorch where uv would take the CUDA one.
-@nox.session(tags=["ci"], default=False, venv_backend="venv")
+@nox.session(tags=["ci"], default=False)
 def frameworks(session: nox.Session) -> None:
     """The tests against real PyTorch and JAX."""
-    install(session, "test", "frameworks")
+    install(session, "test")
+    # By pip, which honours a configured CPU build of PyTorch where uv would take the CUDA one.
+    session.install("pip")
+    wanted = nox.project.dependency_groups(PYPROJECT, "frameworks")
+    session.run("python", "-m", "pip", "install", "--quiet", "--no-compile", *PINNED, *wanted)
     pytest(session, "frameworks")
 
 
