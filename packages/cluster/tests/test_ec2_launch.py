@@ -185,12 +185,11 @@ def test_a_launch_after_a_refusal_gives_way_to_a_rival_with_another_token(ec2, t
             ec2.lag = 1
             answer = ec2.in_region().run_instances(call.request | {"ClientToken": "hive-rival"})
             rivals.append(answer["Instances"][0]["InstanceId"])
+            ec2.instances()[rivals[0]].created_at -= timedelta(seconds=1)
             ec2.lag = 0
 
     ec2.before = come_first
-    with pytest.MonkeyPatch.context() as patch:
-        patch.setenv("HIVE_CLUSTER__POLL_INTERVAL", "200ms")
-        train(instance_type="g5.xlarge,g6.xlarge", zones="us-east-1a")
+    train(instance_type="g5.xlarge,g6.xlarge", zones="us-east-1a")
 
     assert list(ec2.instances()) == rivals
     assert "twice over" not in caplog.text

@@ -23,7 +23,7 @@ from hive.cluster.plan import RUNNING
 from hive.cluster.providers.ec2 import addresses, capacity, firewall, tags
 from hive.cluster.providers.ec2.attempt import Attempt
 from hive.cluster.providers.ec2.aws import AwsError, Json
-from hive.cluster.providers.ec2.instances import TERMINATED, TOKEN_PREFIX, Instance, by_rank, duplicates
+from hive.cluster.providers.ec2.instances import TOKEN_PREFIX, Instance, by_rank, duplicates
 from hive.cluster.providers.ec2.lifetime import deadline_for
 from hive.cluster.providers.ec2.logins import Login
 from hive.cluster.providers.ec2.offers import Market, Offer
@@ -142,15 +142,15 @@ class Launcher:
             remedy = "End the instances that are in it, or set `placement_group: false`."
             raise RefusedError(f"{busy}.", remedy=remedy)
         self.report(f"{busy}; waiting")
-        self.states.wait([each.id for each in seen if _is_ending(each)], _is_gone)
+        self.states.wait_until_terminated([each.id for each in seen if not each.is_live])
         pause()
 
     def _see_through(self, ids: Collection[str], *, watch_s: float) -> None:
         """Wait until they all run, or else end them all."""
         watch_until = time.monotonic() + watch_s
         seen = self.states.wait(ids, lambda each: each.state == RUNNING, unless=_has_ended)
-        if (left := watch_until - time.monotonic()) > 0:
-            time.sleep(left)
+        if watch_s:
+            time.sleep(max(watch_until - time.monotonic(), 0))
             seen = self.attempt.resources.instances()
         ours = [each for each in seen if each.id in ids]
         dead = [each for each in ours if not each.is_live]
@@ -161,7 +161,7 @@ class Launcher:
             error = capacity.cause_of_death(causes[0])
             if capacity.is_lack_of_room(error):
                 # Until then they tie the placement group to their zone.
-                self.states.wait(ids, _is_gone)
+                self.states.wait_until_terminated(ids)
             raise error
 
     def _prepare_for(self, offer: Offer) -> None:
@@ -208,14 +208,6 @@ def _among(offer: Offer, refused: Sequence[tuple[Offer, AwsError]]) -> bool:
 
 def _has_ended(instance: Instance) -> bool:
     return not instance.is_live
-
-
-def _is_gone(instance: Instance) -> bool:
-    return instance.state == TERMINATED
-
-
-def _is_ending(instance: Instance) -> bool:
-    return _has_ended(instance) and not _is_gone(instance)
 
 
 def _poll_s() -> float:

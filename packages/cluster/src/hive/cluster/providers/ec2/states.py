@@ -8,7 +8,7 @@ from datetime import timedelta
 from hive.cluster.plan import PENDING, RUNNING, STOPPED, STOPPING
 from hive.cluster.providers.ec2 import capacity, tags, teardown
 from hive.cluster.providers.ec2.aws import AwsError
-from hive.cluster.providers.ec2.instances import Instance
+from hive.cluster.providers.ec2.instances import TERMINATED, Instance
 from hive.cluster.providers.ec2.resources import Resources
 from hive.cluster.providers.ec2.waiting import TO_CHANGE, TO_SHOW, patiently, polls
 from hive.core import TimedOutError, fold_names
@@ -31,10 +31,16 @@ class States:
             self._tell_of(watched)
             if sum(map(done, watched)) == len(ids) or (unless and any(map(unless, watched))):
                 return seen
-        raise TimedOutError(
-            f"EC2 is still busy with {', '.join(sorted(ids))}.",
-            remedy="See `hive cluster ls` for how they fare.",
-        )
+        raise _still_busy(ids)
+
+    def wait_until_terminated(self, ids: Collection[str]) -> None:
+        """For instances that have shown, and are ending. One that shows no more has ended."""
+        for _ in polls(TO_CHANGE):
+            watched = [each for each in self.resources.instances() if each.id in ids]
+            if not (ending := [each for each in watched if each.state != TERMINATED]):
+                return
+            self._tell_of(ending)
+        raise _still_busy(ids)
 
     def _tell_of(self, instances: Sequence[Instance]) -> None:
         names = defaultdict(list)
@@ -96,3 +102,10 @@ class States:
                 self.tag([instance.id], {tags.EARLIER_HOURS: f"{instance.hours_run:.4f}"})
         if failed := [each for each in seen if each.id in before and has_failed(each)]:
             raise capacity.cause_of_death(failed[0])
+
+
+def _still_busy(ids: Collection[str]) -> TimedOutError:
+    return TimedOutError(
+        f"EC2 is still busy with {', '.join(sorted(ids))}.",
+        remedy="See `hive cluster ls` for how they fare.",
+    )
