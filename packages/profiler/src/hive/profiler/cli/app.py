@@ -1,11 +1,11 @@
 """The commands. Each imports what it needs when it runs, so that help stays quick."""
 
-from pathlib import Path
 from typing import Annotated
 
 import typer
 
 from hive.core.cli import Cwd, Env, Except, Json, On, Setup, Words, new_app, program_from, progress
+from hive.profiler.cli import reports
 
 app = new_app(
     """Capture traces, and see where time goes. Alone, it lists what can be profiled now.
@@ -82,21 +82,4 @@ def run(
     )
 
 
-@app.command()
-def report(
-    paths: Annotated[
-        list[Path], typer.Argument(metavar="PATH...", help="Trace files, or folders of them.")
-    ],
-    top: Annotated[int, typer.Option(metavar="N", min=1, help="The most ops to list.")] = 15,
-    as_json: Json = False,
-) -> None:
-    """Total PyTorch, JAX, TensorFlow and sampled traces.
-
-    Example: hive profile report runs
-    """
-    from hive import profiler
-    from hive.profiler.cli.output import show_report
-
-    with progress("Reading"):
-        totals = profiler.analyze(profiler.read(*paths), top=top)
-    show_report(totals, as_json=as_json)
+app.add_typer(reports.commands)

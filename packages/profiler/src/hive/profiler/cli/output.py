@@ -11,7 +11,7 @@ from hive.core.cli import note, print_json, print_line, print_table, warn
 
 if TYPE_CHECKING:
     from hive.core import RunRecord
-    from hive.profiler import Capture, Report
+    from hive.profiler import Capture
 
 _WAYS_TO_START = """\
 hive profile run -- python train.py   sample a Python program from start to end
@@ -59,17 +59,3 @@ def show_next_step(capture: Capture) -> None:
     for source, why in capture.missing.items():
         warn(why if source in why else f"{source}: {why}")
     note(f"Next: hive profile report {shlex.quote(str(capture.folder))}")
-
-
-def show_report(report: Report, *, as_json: bool) -> None:
-    from hive.profiler.report.document import as_document
-    from hive.profiler.report.tables import tables_of
-
-    if as_json:
-        print_json(as_document(report))
-        return
-    for place, table in enumerate(tables_of(report)):
-        print_line(f"\n{table.title}" if place else table.title)
-        print_table(table.columns, table.rows, right=table.numbers)
-    for warning in report.warnings:
-        warn(warning)
