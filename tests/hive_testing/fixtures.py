@@ -2,6 +2,7 @@
 
 import os
 import runpy
+import signal
 import sys
 from pathlib import Path
 
@@ -31,6 +32,9 @@ def pytest_configure():
             del os.environ[name]
     os.environ.update(NO_CLOUD_METADATA, PYTHONPATH=str(GUARD))
     os.environ["PATH"] = f"{Path(sys.executable).parent}:{os.environ['PATH']}"
+    # Under nohup or a script's `&` these are ignored, which every program here would inherit.
+    signal.signal(signal.SIGINT, signal.default_int_handler)
+    signal.signal(signal.SIGHUP, signal.SIG_DFL)
 
 
 @pytest.fixture(autouse=True)
