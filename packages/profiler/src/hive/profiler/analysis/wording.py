@@ -1,0 +1,25 @@
+"""Times and activities in words, the same in findings, tables and the page."""
+
+ACTIVITIES = {
+    "input": "waiting for the data loader",
+    "compile": "compiling",
+    "sync": "waiting for a device",
+    "communication": "communicating with other ranks",
+    "ops": "running or launching ops",
+    "other": "in Python or other marked code",
+    "untraced": "in code that was not traced",
+    "queued": "ahead: the next kernel was queued",
+}
+
+
+def time_text(microseconds: float) -> str:
+    size = abs(microseconds)
+    if size >= 1e6:
+        return f"{microseconds / 1e6:.2f} s"
+    return f"{microseconds / 1e3:.1f} ms" if size >= 1e3 else f"{microseconds:.0f} us"
+
+
+def shortened(name: str, width: int = 100) -> str:
+    """On one line, since a kernel's name can fill a screen."""
+    name = " ".join(name.split())
+    return name if len(name) <= width else f"{name[: width - 3]}..."
