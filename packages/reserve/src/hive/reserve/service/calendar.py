@@ -1,14 +1,12 @@
 """Everything that can be done with a calendar."""
 
-from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
-from contextlib import AbstractContextManager, contextmanager
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import replace
 from datetime import datetime
 from functools import partial
 from pathlib import Path
-from typing import TypeVar
 
-from hive.core import InputError, RefusedError, select
+from hive.core import InputError, select
 from hive.reserve.domain import passwords
 from hive.reserve.domain.audit import AuditEntry
 from hive.reserve.domain.bookings import Booking, renewed, settled
@@ -34,13 +32,12 @@ from hive.reserve.service import (
     viewing,
 )
 from hive.reserve.service.archive import Archive, ImportReport
-from hive.reserve.service.stock import Stock, take_stock
-from hive.reserve.service.survey import Fleet, Survey, expiries
+from hive.reserve.service.desk import Desk
+from hive.reserve.service.stock import Stock
+from hive.reserve.service.survey import Fleet, expiries
 from hive.reserve.service.values import Blockage, CalendarName, Change, Outcome, Overview, Request
 from hive.reserve.store import backups
 from hive.reserve.store.database import Database, Transaction
-
-T = TypeVar("T")
 
 _LONGEST_FILTER = 200
 
@@ -51,6 +48,7 @@ class Calendar:
     def __init__(self, database: Database, fleet: Fleet) -> None:
         self._database = database
         self._fleet = fleet
+        self._desk = Desk(database, fleet)
 
     def name(self) -> CalendarName:
         backend = self._database.backend
@@ -59,22 +57,22 @@ class Calendar:
     def overview(
         self, user: str, *, on: Sequence[str] = (), exclude: Sequence[str] = ()
     ) -> Overview:
-        stock = self._with_stock(self._fleet.survey(on, exclude), lambda _, stock: stock)
-        with self._reading() as tx:
+        stock = self._desk.with_stock(self._fleet.survey(on, exclude), lambda _, stock: stock)
+        with self._desk.reading() as tx:
             return viewing.overview(tx, user, stock)
 
     def gpus(self, user: str) -> list[Gpu]:
         """Those that the calendar has seen. No node is read."""
-        with self._reading() as tx:
+        with self._desk.reading() as tx:
             return list(tx.registry.catalog().present)
 
     def nodes(self, user: str) -> dict[str, str]:
         """Names by id, also of those that have never answered."""
-        with self._reading() as tx:
+        with self._desk.reading() as tx:
             return dict(tx.registry.catalog().nodes)
 
     def booking(self, user: str, booking_id: int) -> Booking:
-        with self._reading() as tx:
+        with self._desk.reading() as tx:
             return settled(permissions.any_booking(tx, booking_id))
 
     def bookings(
@@ -91,13 +89,15 @@ class Calendar:
         check_period(start, end, "period")
         check_text(holder, "user's name", _LONGEST_FILTER)
         whose = holder or (None if everyone else user)
-        with self._reading() as tx:
+        with self._desk.reading() as tx:
             return viewing.bookings(tx, whose, past=past, start=start, end=end)
 
     def book(self, user: str, request: Request) -> Booking:
         """All that was asked for, or else a `RefusedError` and nothing."""
         survey = self._fleet.survey(request.on, request.exclude)
-        return self._with_stock(survey, lambda tx, stock: booking.book(tx, user, request, stock))
+        return self._desk.with_stock(
+            survey, lambda tx, stock: booking.book(tx, user, request, stock)
+        )
 
     def rebook(
         self, user: str, booking_id: int, request: Request, *, placed: Booking | None = None
@@ -106,7 +106,7 @@ class Calendar:
 
         With `placed`, it is refused unless it still has those GPUs and times.
         """
-        return self._with_stock(
+        return self._desk.with_stock(
             self._fleet.survey(request.on, request.exclude),
             lambda tx, stock: booking.rebook(tx, user, booking_id, request, stock, placed=placed),
         )
@@ -119,13 +119,13 @@ class Calendar:
 
         if wanted.start:
             nodes = {hold.gpu.node_id for hold in self.booking(user, booking_id).holds}
-            return self._with_stock(self._fleet.survey_nodes(nodes), apply)
-        with self._changing() as tx:
+            return self._desk.with_stock(self._fleet.survey_nodes(nodes), apply)
+        with self._desk.changing() as tx:
             return apply(tx, None)
 
     def cancel(self, user: str, booking_id: int) -> Booking:
         """Cancelling twice is harmless, so that a call can be retried."""
-        with self._changing() as tx:
+        with self._desk.changing() as tx:
             return changing.cancel(tx, user, booking_id)
 
     def release(
@@ -140,7 +140,7 @@ class Calendar:
             pick = partial(changing.selected_gpus, select(on, inventory=self._fleet.inventory()))
         elif count:
             pick = partial(changing.last_gpus, count)
-        with self._changing() as tx:
+        with self._desk.changing() as tx:
             return changing.release(tx, user, booking_id, pick)
 
     def renew(self, user: str, booking_id: int) -> Booking:
@@ -151,12 +151,12 @@ class Calendar:
 
     def change_nodes(self, user: str, *, added: Mapping[str, str], removed: frozenset[str]) -> None:
         """`added` has names by id. What the user may end on the `removed` ids ends now."""
-        with self._changing() as tx:
+        with self._desk.changing() as tx:
             for_all = self.name().private or permissions.is_admin(tx, user)
             changing.change_nodes(tx, user, added, removed, for_all=for_all)
 
     def rules(self, user: str) -> Rules:
-        with self._reading() as tx:
+        with self._desk.reading() as tx:
             return viewing.rules(tx, user)
 
     def save_user(self, user: str, account: User, *, cancel: Collection[int] = ()) -> Outcome:
@@ -182,7 +182,7 @@ class Calendar:
 
     def check_password(self, name: str, password: str) -> bool:
         check_text(name, "user's name", _LONGEST_FILTER)
-        with self._reading() as tx:
+        with self._desk.reading() as tx:
             stored = tx.rules.password_hash(name)
         return stored is not None and passwords.matches(password, stored)
 
@@ -194,11 +194,11 @@ class Calendar:
             return EVERYTHING
         targets = select(on, exclude=exclude, inventory=self._fleet.inventory())
         survey = self._fleet.survey_nodes({t.node.id for t in targets if t.devices or not quick})
-        return self._with_stock(survey, lambda tx, _: maintenance.hardware_of(tx, targets))
+        return self._desk.with_stock(survey, lambda tx, _: maintenance.hardware_of(tx, targets))
 
     def maintenance(self, user: str) -> list[Blockage]:
         """Current and coming."""
-        with self._reading() as tx:
+        with self._desk.reading() as tx:
             return [maintenance.blockage(tx, one) for one in tx.rules.maintenance()]
 
     def block(
@@ -218,7 +218,7 @@ class Calendar:
         With `agreed`, nothing is done if it would cancel a booking whose id is not among those.
         """
         check_times(start, end)
-        with self._changing() as tx:
+        with self._desk.changing() as tx:
             start = maintenance.start_of(start, end, tx.now)
             draft = Maintenance(id=0, hardware=hardware, start=start, end=end, reason=reason)
             found = maintenance.block(tx, user, draft)
@@ -229,7 +229,7 @@ class Calendar:
             return maintenance.cancel_hits(tx, user, found) if cancel else found
 
     def unblock(self, user: str, maintenance_id: int) -> Maintenance:
-        with self._changing() as tx:
+        with self._desk.changing() as tx:
             return maintenance.unblock(tx, user, maintenance_id)
 
     def audit(
@@ -246,25 +246,25 @@ class Calendar:
         check_times(since)
         check_text(subject, "subject", _LONGEST_FILTER)
         check_text(actor, "user's name", _LONGEST_FILTER)
-        with self._reading() as tx:
+        with self._desk.reading() as tx:
             restricted = not permissions.may_administer(tx, user)
             return tx.audit.newest(
                 limit, subject=subject, actor=actor, since=since, only_bookings=restricted
             )
 
     def import_archive(self, user: str, archive: Archive, *, dry_run: bool = False) -> ImportReport:
-        with self._changing() as tx:
+        with self._desk.changing() as tx:
             return importing.import_archive(tx, user, archive, dry_run=dry_run)
 
     def backup(self, user: str, path: str) -> None:
         """Write a new SQLite file, which holds password hashes too."""
-        with self._reading() as tx:
+        with self._desk.reading() as tx:
             permissions.require_admin(tx, user, "make a backup")
         backups.back_up(self._database, Path(path).absolute())
 
     def restore(self, user: str, path: str) -> None:
         """Fill an empty calendar from a backup."""
-        with self._changing() as tx:
+        with self._desk.changing() as tx:
             permissions.require_admin(tx, user, "restore a backup")
             backups.restore(tx, self._database.backend, Path(path).absolute())
             tx.audit.add(user, "restore", "calendar", f"from {path!a}")
@@ -272,29 +272,11 @@ class Calendar:
     def close(self) -> None:
         self._database.close()
 
-    def _reading(self) -> AbstractContextManager[Transaction]:
-        return self._database.transaction(write=False)
-
-    @contextmanager
-    def _changing(self) -> Iterator[Transaction]:
-        with self._database.transaction(write=True) as tx:
-            changing.end_lapsed(tx)
-            yield tx
-
-    def _with_stock(self, survey: Survey, act: Callable[[Transaction, Stock], T]) -> T:
-        """What the survey found is kept even after a refusal, so `act` refuses before it writes."""
-        with self._changing() as tx:
-            try:
-                return act(tx, take_stock(tx, survey))
-            except RefusedError as error:
-                refusal = error
-        raise refusal
-
     def _amend(
         self,
         user: str,
         edit: Callable[[Transaction], administration.Entry],
         cancel: Collection[int],
     ) -> Outcome:
-        with self._changing() as tx:
+        with self._desk.changing() as tx:
             return administration.amend(tx, user, edit, cancel)
