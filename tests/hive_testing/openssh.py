@@ -23,9 +23,10 @@ def make_key(path, *, kind="ed25519", passphrase=""):
 
 
 class OpenSsh:
-    """One server with its own host key, home and `bin` folder. `settings` are sshd_config lines."""
+    """One server with its own host key, home and `bin` folder. `settings` are sshd_config lines,
+    and `matches` are those that must come last."""
 
-    def __init__(self, folder, *settings, port=None, host_key_kind="ed25519"):
+    def __init__(self, folder, *settings, port=None, host_key_kind="ed25519", matches=()):
         sshd = needs.program("sshd")
         if os.getuid() == 0:
             os.makedirs("/run/sshd", exist_ok=True)  # noqa: PTH103
@@ -45,6 +46,7 @@ class OpenSsh:
             f'SetEnv HOME={self.home} "PATH={self.bin}:{os.environ["PATH"]}"',
             *("UsePAM no", "StrictModes no", "PidFile none", "PasswordAuthentication no"),
             "Subsystem sftp internal-sftp",
+            *matches,
         ]
         (folder / "sshd_config").write_text("\n".join(lines) + "\n")
         self._process = subprocess.Popen([sshd, "-D", "-f", folder / "sshd_config", "-E", self.log])

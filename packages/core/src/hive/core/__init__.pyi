@@ -4,6 +4,7 @@ from .config.sections import RunSettings as RunSettings
 from .config.validation import Settings as Settings
 from .config.validation import validate as validate
 from .devices.probing import probe as probe
+from .devices.probing import read_node as read_node
 from .devices.readings import Device as Device
 from .devices.readings import DeviceProcess as DeviceProcess
 from .devices.readings import NodeReading as NodeReading
@@ -37,6 +38,8 @@ from .launch.discovery import FoundRun as FoundRun
 from .launch.discovery import find_runs as find_runs
 from .launch.environment import device_variables as device_variables
 from .launch.folder import run_folder as run_folder
+from .launch.named import NamedRun as NamedRun
+from .launch.named import RankState as RankState
 from .launch.program import Program as Program
 from .launch.program import RankResult as RankResult
 from .launch.program import RunResult as RunResult

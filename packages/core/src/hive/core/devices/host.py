@@ -19,6 +19,7 @@ def read_host(transcript: Transcript) -> dict[str, Any]:
         "boot_id": facts.get("boot"),
         "cpus": whole(facts.get("cpus")),
         "load": number(facts.get("load")),
+        "cpu_ticks": _cpu_ticks(facts.get("cpu", "")),
         "memory_total_mib": total,
         "memory_used_mib": None if total is None or available is None else total - available,
         "disk_total_mib": whole(disk[1], per=1024) if disk else None,
@@ -26,10 +27,16 @@ def read_host(transcript: Transcript) -> dict[str, Any]:
     }
 
 
+def _cpu_ticks(line: str) -> tuple[int, int] | None:
+    """The fourth and fifth are idle and waiting. Those after the eighth are in the first two."""
+    ticks = [int(word) for word in line.split()[:8] if word.isdecimal()]
+    return (sum(ticks) - sum(ticks[3:5]), sum(ticks)) if len(ticks) >= 5 else None
+
+
 def with_owners(devices: tuple[Device, ...], transcript: Transcript) -> tuple[Device, ...]:
     known: dict[int, dict[str, Any]] = {}
     for line in _lines(transcript, "owners"):
-        if found := re.fullmatch(r"(\d+) (\d+) (\d+) (\d+) (.+)", line, re.ASCII):
+        if found := re.fullmatch(r"(\d+) (\d+) (\w+) (\d+) (.+)", line, re.ASCII):
             container = found[3] != "0"
             # Docker runs everyone's work as root, which says nothing about whose it is.
             user = None if container and found[4] == "0" else found[5]
@@ -39,10 +46,13 @@ def with_owners(devices: tuple[Device, ...], transcript: Transcript) -> tuple[De
                 "user": user,
             }
     for line in _lines(transcript, "commands"):
-        if found := re.fullmatch(r"(\d+) (?:-|(\w+)) (.*)", line, re.ASCII):
+        if found := re.fullmatch(r"(\d+) (?:-|(\w+)) (?:-|(\S+)) (.*)", line, re.ASCII):
             known.setdefault(int(found[1]), {}).update(
-                run=found[2], command=found[3].strip() or None
+                run=found[2], holder=found[3], command=found[4].strip() or None
             )
+    for line in _lines(transcript, "labels"):
+        if found := re.fullmatch(r"(\d+) (\S{1,100})", line, re.ASCII):
+            known.setdefault(int(found[1]), {})["holder"] = found[2]
 
     def described(process: DeviceProcess) -> DeviceProcess:
         return replace(process, **known.get(process.pid, {}))

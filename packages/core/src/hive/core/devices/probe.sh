@@ -26,6 +26,7 @@ host() {
     if [ -d /proc/self ]; then
         read -r value </proc/sys/kernel/random/boot_id && echo "boot $value"
         read -r value _ </proc/loadavg && echo "load $value"
+        read -r value </proc/stat && echo "$value"
         grep -E '^Mem(Total|Available):' /proc/meminfo
     else
         echo "MemTotal: $(($(sysctl -n hw.memsize) / 1024))"
@@ -87,35 +88,76 @@ amd() {
     fi
 }
 
-# "pid start container uid user" for each. A container's process sits in a cgroup that we do not.
+# "pid start container uid user" for each. A container's process sits in a cgroup that we do not,
+# and is listed with the container's id, or else 1.
 owners() {
-    containers='docker|containerd|kubepods|libpod|lxc'
-    grep -Eq "$containers" /proc/self/cgroup && containers='^never'
+    awk '
+        function read(pid, name,  path, line, text) {
+            path = "/proc/" pid "/" name
+            while ((getline line <path) > 0) text = text " " line
+            close(path)
+            return text
+        }
+        BEGIN {
+            containers = "docker|containerd|kubepods|libpod|lxc"
+            if (read("self", "cgroup") ~ containers) containers = "^never"
+            for (i = 1; i < ARGC; i++) {
+                pid = ARGV[i]
+                status = read(pid, "status"); stat = read(pid, "stat"); cgroup = read(pid, "cgroup")
+                if (!sub(/.* Uid:/, "", status) || !sub(/.*\) /, "", stat)) continue
+                if (split(stat, fields) < 20 || fields[1] == "Z" || !split(status, uids)) continue
+                container = cgroup ~ containers
+                if (container && match(cgroup, /docker[-\/][0-9a-f]+/))
+                    container = substr(cgroup, RSTART + 7, RLENGTH - 7)
+                print pid, fields[20], container, uids[1]
+            }
+        }' "$@" | while read -r pid start container uid; do
+        [ "$uid" = "${named-}" ] || user=$(id -nu "$uid") || user=$uid
+        named=$uid
+        echo "$pid $start $container $uid $user"
+    done
+} 2>/dev/null
+
+# "pid run holder command" for each. Reading these can block on a process that is stuck in the driver.
+commands() {
     for pid; do
-        uid=$(awk '/^Uid:/ { print $2 }' "/proc/$pid/status") || continue
-        start=$(hive_identity "$pid") || continue
-        start=${start#* }
-        container=$(grep -Ec "$containers" "/proc/$pid/cgroup")
-        echo "$pid ${start% *} ${container:-0} $uid $(id -nu "$uid" || echo "$uid")"
+        printf '%s ' "$pid"
+        { tr '\000-\040' '\n[_*]' <"/proc/$pid/environ"; } | awk '
+            BEGIN { run = holder = "-" }
+            /^HIVE_RUN_ID=[0-9a-f]+$/ { run = substr($0, 13) }
+            /^HIVE_HOLDER=./ { holder = substr($0, 13, 100) }
+            END { printf "%s %s ", run, holder }'
+        head -c 300 "/proc/$pid/cmdline" | tr '\000-\037' ' '
+        echo
     done 2>/dev/null
 }
 
-# "pid run command" for each. Reading these can block on a process that is stuck in the driver.
-commands() {
-    for pid; do
-        run=$(tr '\n\0' ' \n' <"/proc/$pid/environ" | sed -n 's/^HIVE_RUN_ID=\([0-9a-f]*\)$/\1/p')
-        command=$(head -c 300 "/proc/$pid/cmdline" | tr '\000-\037' ' ')
-        printf '%s %s %s\n' "$pid" "${run:--}" "$command"
-    done 2>/dev/null
-}
+# "pid holder" for each line of $owners that is in a Docker container with that label.
+labels() {
+    has timeout && set -- timeout 2
+    echo "$owners" | while read -r pid _ container _; do
+        [ ${#container} = 64 ] || continue
+        if [ "$container" != "${asked-}" ]; then
+            asked=$container
+            holder=$("$@" docker inspect --format '{{index .Config.Labels "hive.holder"}}' "$asked") ||
+                [ $? != 124 ] || return
+            case $holder in *[[:cntrl:]]*) holder= ;; esac
+        fi
+        echo "$pid $holder"
+    done
+} 2>/dev/null
 
 section host host
 has nvidia-smi && nvidia
 amd
-# shellcheck disable=SC2086
-set -- $pids
+set --
+for pid in $pids; do
+    case " $* " in *" $pid "*) ;; *) set -- "$@" "$pid" ;; esac
+done
 if [ $# -gt 0 ]; then
     section owners owners "$@"
+    owners=$out
     section commands commands "$@"
+    has docker && section labels labels
 fi
 exit 0

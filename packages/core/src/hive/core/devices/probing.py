@@ -43,6 +43,7 @@ async def _probe_all(nodes: list[Node], timeout: float) -> list[NodeReading]:
 
 
 async def read_node(connection: Connection, timeout: float = TIMEOUT_S) -> NodeReading:
+    """Like `probe`, over a connection that is kept. Losing it raises `NodeError`."""
     output = bytearray()
     # The deadline is ours, since nvidia-smi can hang where no signal on the node reaches it.
     with suppress(TimeoutError):

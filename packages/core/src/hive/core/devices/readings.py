@@ -22,6 +22,8 @@ class DeviceProcess:
     container: bool = False
     run: str | None = None
     """The run that it belongs to, where its environment can be read."""
+    holder: str | None = None
+    """Whose work it says that it is: by its run's booking, or by its container's label."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -73,6 +75,8 @@ class NodeReading:
     cpus: int | None = None
     load: float | None = None
     """The load average over one minute."""
+    cpu_ticks: tuple[int, int] | None = None
+    """Clock ticks since boot, busy and in all. Two readings give the load between them."""
     memory_total_mib: int | None = None
     memory_used_mib: int | None = None
     disk_total_mib: int | None = None

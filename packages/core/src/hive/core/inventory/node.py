@@ -50,6 +50,8 @@ class Target:
     """Each a device's `id` or `name`. None is the whole node."""
     login: str | None = None
     """The account to act as, in place of the node's own."""
+    holder: str | None = None
+    """Whom the devices are booked for. A run's processes count as theirs, whatever the login."""
     expires_at: datetime | None = None
     run: str | None = None
     rank: int | None = None

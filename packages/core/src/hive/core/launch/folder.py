@@ -8,10 +8,12 @@ from hive.core.errors import InputError
 from hive.core.inventory.node import Node, Target
 from hive.core.launch.program import LOST, NEVER_STARTED, RankResult
 from hive.core.remote import shell
+from hive.core.remote.pool import own_login
 
 FORMAT_VERSION = 1
 COMMAND_TIMEOUT = timedelta(seconds=30)
 
+_IN_HOME = ".local/state/hive/runs"
 _REASONS = {
     "timeout": "It passed its time limit.",
     "peer": "It was ended because another rank failed.",
@@ -25,11 +27,12 @@ def run_folder(target: Target) -> str:
     """The folder of a run's target, `$HIVE_RUN_DIR`, as a path for that node's `Connection`."""
     if target.run is None or target.rank is None:
         raise InputError(f"The target {target.node.name} is not part of a run.")
-    return f"{runs_folder(target.node)}/{target.run}/{target.rank}"
+    own = target.login in (None, own_login())
+    return f"{runs_folder(target.node) if own else _IN_HOME}/{target.run}/{target.rank}"
 
 
 def runs_folder(node: Node) -> str:
-    return str(paths.state_dir() / "runs") if node.local else ".local/state/hive/runs"
+    return str(paths.state_dir() / "runs") if node.local else _IN_HOME
 
 
 def functions_for(target: Target, folder: str | None = None) -> str:

@@ -36,6 +36,8 @@ class Plan:
     timeout: timedelta | None
     input: Literal["stdin", "terminal"] | None
     """Also the name of the pipe in the rank's folder through which that is set up."""
+    named: bool = False
+    """Whether the caller chose its id."""
 
     def script(self, target: Target, devices: Variables) -> str:
         """It prepares the rank, and starts it once it is sent `go_line`."""
@@ -49,6 +51,7 @@ class Plan:
             + f"hive_write_files() {{\n{self._write_files(target)}\n}}\n"
             + shell.assign(
                 input=self.input,
+                named=self.named,
                 ports=self.record.distributed and ports,
                 tidy=self.record.id.endswith("0"),  # One run in sixteen clears out old folders.
             )
@@ -115,6 +118,7 @@ class Plan:
             "HIVE_RUN_ID": target.run,
             "HIVE_RANK": str(target.rank),
             "HIVE_NODE": target.node.name,
+            **({"HIVE_HOLDER": target.holder} if target.holder else {}),
         }
         steps = _exports({**defaults, **program.env, **own, **devices})
         if "conda" in f"{program.setup} {program.line}":

@@ -51,6 +51,12 @@ class Connection(abc.ABC):
         self, line: str | None, size: os.terminal_size
     ) -> interactive.FarTerminal: ...
 
+    def through_sudo(self, account: str) -> "Connection":
+        """The same node as another account, if `sudo` allows that without a password."""
+        from hive.core.remote.sudo import SudoConnection
+
+        return SudoConnection(self, account)
+
     async def run(
         self,
         command: str | Sequence[str],

@@ -51,6 +51,10 @@ class Connections:
         await connection.link()
         return connection
 
+    def close_idle(self) -> None:
+        """For a server to call now and then: hang up where nothing was done since its last call."""
+        self._open = {key: one for key, one in self._open.items() if not one.close_if_idle()}
+
 
 def own_login() -> str:
     try:

@@ -46,8 +46,19 @@ class SshConnection(Connection):
         self._route = dialer.router.route(node, login)
         self._links: list[Link] = []
         self._dialing = asyncio.Lock()
+        self._idle = False
+
+    def close_if_idle(self) -> bool:
+        """Idle is without a session, and not asked for a link since the last call."""
+        was_idle, self._idle = self._idle, True
+        if not was_idle or any(link.room < _SESSIONS_PER_LINK for link in self._links):
+            return False
+        for link in self._links:
+            link.ssh.close()
+        return True
 
     async def link(self) -> Link:
+        self._idle = False
         async with self._dialing:
             self._links = [link for link in self._links if not link.ssh.is_closed()]
             if not any(link.room > 0 for link in self._links):
