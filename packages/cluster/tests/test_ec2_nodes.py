@@ -1,5 +1,7 @@
 """What happens on the nodes: logins, the lifetime timer, setup, and stopping after a run."""
 
+import os
+import subprocess
 from datetime import UTC, datetime, timedelta
 from pathlib import Path
 
@@ -8,6 +10,7 @@ import pytest
 from hive import core
 from hive.cluster import Cluster
 from hive.cluster.afterwards import check_stop_after, stop_after
+from hive.cluster.providers.ec2.lifetime import timer_command
 from hive.core import HiveError, InputError, RefusedError
 from hive_testing.openssh import make_key
 from hive_testing.processes import eventually
@@ -256,3 +259,14 @@ def test_stopping_afterwards_is_refused_where_it_would_lose_files_or_not_work(ec
     ec2.machine(cluster.nodes[1].id).install("sudo", "exit 1")
     with pytest.raises(HiveError, match="could not stop itself"):
         check_stop_after(targets, terminate_spot=True)
+
+
+def test_many_may_set_a_timer_at_once(tmp_path):
+    (tmp_path / "systemctl").symlink_to("/bin/true")
+    variables = {"HIVE_ROOT": str(tmp_path), "PATH": f"{tmp_path}:{os.environ['PATH']}"}
+    deadline = datetime(2030, 1, 1, tzinfo=UTC)
+
+    setters = [subprocess.Popen(timer_command(deadline), env=variables) for _ in range(30)]
+
+    assert {setter.wait() for setter in setters} == {0}
+    assert int((tmp_path / "var/lib/hive/deadline").read_text()) == deadline.timestamp()

@@ -11,6 +11,9 @@ if [ "$1" = none ]; then
 fi
 
 mkdir -p "$state" "$units" "$root/run"
+# Two machines may do this at once.
+exec 9>"$root/run/hive-lifetime.lock"
+flock 9
 echo "$1" >"$state/deadline.new"
 mv "$state/deadline.new" "$state/deadline"
 : >"$root/run/hive-deadline-set"
