@@ -105,7 +105,8 @@ def test_a_signal_from_the_client_arrives_after_the_end_of_input(nodes):
 
 
 def test_when_the_client_vanishes_the_program_lives_on_with_closed_pipes(ssh, tmp_path):
-    script = f"echo $$; cat; (echo lost); echo $? > {tmp_path}/status; exec sleep 60"
+    writing = "(while echo lost; do :; done)"
+    script = f"echo $$; cat; {writing}; echo $? > {tmp_path}/status; exec sleep 60"
     pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
     with subprocess.Popen(ssh.line("n-0", script), **pipes) as client:
         pid = int(client.stdout.readline())
