@@ -1,4 +1,5 @@
 from .blocking import block as block
+from .cells import csv_cell as csv_cell
 from .config.layers import load_settings as load_settings
 from .config.sections import RunSettings as RunSettings
 from .config.validation import Settings as Settings
