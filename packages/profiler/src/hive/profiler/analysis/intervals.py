@@ -1,40 +1,97 @@
-"""Arithmetic on time intervals, given as arrays of starts and ends."""
+"""Sets of instants, as sorted intervals that do not touch."""
 
-from array import array
+from collections.abc import Iterable
+from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 
-from hive.profiler.trace import Integers
+from hive.profiler.trace import Integers, Mask
+
+_FOREVER = np.iinfo(np.int64).max
 
 
-def covered(start: Integers, end: Integers) -> int:
-    """The length of the intervals' union."""
-    order = np.argsort(start, kind="stable")
-    start, reach = start[order], np.maximum.accumulate(end[order])
-    start[1:] = np.maximum(start[1:], reach[:-1])
-    return int((reach - start).sum())
+@dataclass(frozen=True, eq=False)
+class Spans:
+    start: Integers
+    end: Integers
 
+    @classmethod
+    def covering(cls, start: Integers, end: Integers) -> "Spans":
+        """The union of any intervals."""
+        if not (lasting := start < end).all():
+            start, end = start[lasting], end[lasting]
+        if (start[1:] < start[:-1]).any():
+            # A union does not depend on which end belongs to which start.
+            start, end = np.sort(start, kind="stable"), np.sort(end, kind="stable")
+        reach = np.maximum.accumulate(end)
+        breaks = np.flatnonzero(start[1:] > reach[:-1])
+        return cls(np.append(start[:1], start[breaks + 1]), np.append(reach[breaks], reach[-1:]))
 
-def nested_times(name: Integers, start: Integers, end: Integers) -> tuple[Integers, Integers]:
-    """For each event of one thread: its total time, and that less the time of those inside it.
+    @classmethod
+    def between(cls, start: int, end: int) -> "Spans":
+        return cls.covering(np.array([start]), np.array([end]))
 
-    An event inside another of its own name has no total, so that recursion counts once.
-    """
-    order = np.lexsort((-end, start))
-    total, own = array("q"), array("q")
-    stack: list[tuple[int, int]] = []
-    name_ends: dict[int, int] = {}
-    columns = (column[order].data for column in (name, start, end))
-    for label, begins, ends in zip(*columns, strict=True):
-        while stack and stack[-1][1] <= begins:
-            stack.pop()
-        if stack:
-            parent, parent_ends = stack[-1]
-            own[parent] -= min(ends, parent_ends) - begins
-        stack.append((len(own), ends))
-        own.append(ends - begins)
-        counted_until = max(name_ends.get(label, begins), begins)
-        name_ends[label] = max(ends, counted_until)
-        total.append(name_ends[label] - counted_until)
-    restore = np.argsort(order)
-    return np.asarray(total)[restore], np.asarray(own)[restore]
+    @classmethod
+    def union(cls, sets: Iterable["Spans"]) -> "Spans":
+        filled = [spans for spans in sets if len(spans)]
+        if len(filled) < 2:
+            return filled[0] if filled else cls.between(0, 0)
+        return cls.covering(
+            np.concatenate([spans.start for spans in filled]),
+            np.concatenate([spans.end for spans in filled]),
+        )
+
+    def __len__(self) -> int:
+        return len(self.start)
+
+    def __getitem__(self, chosen: Mask) -> "Spans":
+        return Spans(self.start[chosen], self.end[chosen])
+
+    def __or__(self, other: "Spans") -> "Spans":
+        return Spans.union([self, other])
+
+    def __and__(self, other: "Spans") -> "Spans":
+        few, many = sorted([self, other], key=len)
+        first = np.searchsorted(many.end, few.start, side="right")
+        counts = np.searchsorted(many.start, few.end) - first
+        ours = np.repeat(np.arange(len(few)), counts)
+        theirs = np.arange(len(ours)) + (first - np.cumsum(counts) + counts)[ours]
+        return Spans(
+            np.maximum(few.start[ours], many.start[theirs]),
+            np.minimum(few.end[ours], many.end[theirs]),
+        )
+
+    def __sub__(self, other: "Spans") -> "Spans":
+        if not len(self) or not len(other):
+            return self
+        return self & Spans(np.append(-_FOREVER, other.end), np.append(other.start, _FOREVER))
+
+    @property
+    def lengths(self) -> Integers:
+        return self.end - self.start
+
+    @cached_property
+    def total(self) -> int:
+        return int(self.lengths.sum())
+
+    def gaps(self) -> "Spans":
+        return Spans(self.end[:-1], self.start[1:])
+
+    def within(self, start: Integers, end: Integers) -> Integers:
+        """How much of this lies in each of some intervals."""
+        return self._before(end) - self._before(start) if len(self) else np.zeros_like(start)
+
+    def shared_with(self, other: "Spans") -> int:
+        few, many = sorted([self, other], key=len)
+        return int(many.within(few.start, few.end).sum()) if len(few) else 0
+
+    @cached_property
+    def _running_total(self) -> Integers:
+        return np.cumsum(self.lengths)
+
+    def _before(self, times: Integers) -> Integers:
+        times = np.maximum(times, self.start[0])
+        last = np.searchsorted(self.start, times, side="right") - 1
+        before: Integers = self._running_total[last] - np.maximum(self.end[last] - times, 0)
+        return before

@@ -116,6 +116,8 @@ class Report:
     """By total time over all devices, or over the host if there are none."""
     host_ops: tuple[OpTotals, ...]
     """By self time over the host."""
+    idle_ops: tuple[OpTotals, ...]
+    """As `host_ops`, but only the time in which every device of the trace was idle."""
     memory: tuple[PeakMemory, ...]
     sampled: bool
     """Whether any of the times are estimates from stack samples."""

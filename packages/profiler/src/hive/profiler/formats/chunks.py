@@ -1,60 +1,144 @@
-"""Cuts trace JSON into batches of whole events, whatever its layout, in bounded memory."""
+"""Decodes trace JSON a chunk at a time, whatever its layout and as far as it goes.
 
+A chunk is first cut where an event seems to begin. That costs nothing, and a wrong guess cannot
+decode. Then brackets are counted, which is exact for valid JSON. What still fails is damaged, and
+is taken apart into single events.
+"""
+
+import itertools
 import re
 from collections.abc import Callable, Iterator
+from typing import Generic, TypeVar
 
+import msgspec
 import numpy as np
 
-from hive.core import InputError
-from hive.profiler.formats.errors import NotATraceError
+from hive.profiler.formats.errors import LimitError, NotATraceError
+from hive.profiler.formats.repairs import repairs_of
 from hive.profiler.trace import Integers
 
 CHUNK_BYTES = 1024**2
 MAX_PIECE_BYTES = 64 * 1024**2
 MAX_DEPTH = 100
+MAX_LOST = 100_000
 
 _EVENTS_KEY = re.compile(rb'"traceEvents"\s*:\s*\[')
+_FIRST_KEY = re.compile(rb'\s*\{\s*("\w+")')
+_LIST_END = re.compile(rb'\}[\s,]*(\])\s*(?:,\s*"|\}\s*\Z|\Z)')
+_SEPARATORS = b", \t\r\n"
+_MOST_GUESSES = 20
+
+T = TypeVar("T")
 
 
-class EventBatches:
-    """Gives the events as JSON arrays. Afterwards, `header` is the document without them."""
+def decoded(text: bytes | str, shape: type[T]) -> T | None:
+    try:
+        return msgspec.json.decode(text, type=shape, strict=False)
+    except (msgspec.DecodeError, UnicodeError):
+        return None
+    except RecursionError:
+        raise _too_deep() from None
 
-    def __init__(self, read: Callable[[int], bytes]) -> None:
+
+def repaired(text: bytes, shape: type[T]) -> T | None:
+    attempts = (decoded(repair, shape) for repair in repairs_of(text))
+    return next((found for found in attempts if found is not None), None)
+
+
+class EventBatches(Generic[T]):
+    """Gives lists of events. Afterwards, `header` is the document without them."""
+
+    def __init__(self, read: Callable[[int], bytes], event: type[T]) -> None:
         self.header = b""
-        self._read = read
+        self.repaired = self.lost = 0
+        self.cut_off = False
+        self._read, self._event = read, event
+        self._events: type[list[T]] = list[event]  # type: ignore[valid-type]
         self._buffer = b""
+        self._before = self._take(self._find_events())
+        self.is_bare_list = self._before.lstrip().startswith(b"[")
+        while b":" not in self._buffer and self._fill():
+            pass
+        first = _FIRST_KEY.match(self._buffer)
+        self._opening = re.compile(rb"\{\s*" + (first[1] if first else b'"ph"'))
+        self._between = re.compile(rb"\}\s*,\s*" + self._opening.pattern)
 
-    def __iter__(self) -> Iterator[bytes]:
-        before = self._take(self._find_events())
-        yield from self._batches()
+    def __iter__(self) -> Iterator[list[T]]:
+        while not self._buffer.lstrip(_SEPARATORS).startswith(b"]"):
+            more = self._fill()
+            _check_depth(self._buffer)
+            guess = self._guessed_end()
+            if (events := self._whole(guess)) or (events := self._whole(self._counted_end())):
+                yield events
+            elif guess:
+                yield self._salvaged(self._take(guess))
+            elif not more:
+                yield self._last_events()
         while self._fill():
             pass
-        self.header = before + self._buffer
+        self.header = self._before + self._buffer.lstrip(_SEPARATORS)
+        _check_depth(self.header)
 
     def _find_events(self) -> int:
         while self._fill():
-            places, depths = _brackets(self._buffer)
             if self._buffer.lstrip().startswith(b"["):
-                return int(places[0]) + 1
-            members = set(places[depths == 2].tolist())
-            for key in _EVENTS_KEY.finditer(self._buffer):
-                if key.end() - 1 in members:
+                return self._buffer.index(b"[") + 1
+            for key in itertools.islice(_EVENTS_KEY.finditer(self._buffer), _MOST_GUESSES):
+                before = self._buffer[: key.start()]
+                if any(_brackets(before, exact=exact)[1][-1] == 1 for exact in (False, True)):
                     return key.end()
+        _check_depth(self._buffer)
         raise NotATraceError("it is JSON without a list of traceEvents")
 
-    def _batches(self) -> Iterator[bytes]:
-        while True:
-            places, depths = _brackets(self._buffer)
-            if (past_the_list := places[depths < 0]).size:
-                yield self._batch(past_the_list[0])
-                return
-            if (event_ends := places[depths == 0]).size:
-                yield self._batch(event_ends[-1] + 1)
-            if not self._fill():
-                raise InputError("it is cut off, or a name in it holds an unescaped quote")
+    def _guessed_end(self) -> int:
+        for start in (max(len(self._buffer) - 8192, 0), 0):
+            if ends := [found.start() + 1 for found in self._between.finditer(self._buffer, start)]:
+                return ends[-1]
+        return 0
 
-    def _batch(self, size: int) -> bytes:
-        return b"[%b]" % self._take(size).lstrip().removeprefix(b",")
+    def _counted_end(self) -> int:
+        places, depths = _brackets(self._buffer, exact=True)
+        in_the_list = np.minimum.accumulate(depths) >= 0
+        return int(places[in_the_list & (depths == 0)].max(initial=-1)) + 1
+
+    def _whole(self, size: int) -> list[T] | None:
+        events = decoded(b"[%b]" % self._buffer[:size].lstrip(_SEPARATORS), self._events)
+        if events:
+            self._take(size)
+        return events
+
+    def _last_events(self) -> list[T]:
+        """What is left is damaged, or the file ends within the list."""
+        if end := _LIST_END.search(self._buffer):
+            return self._salvaged(self._take(end.start(1)))
+        # Chrome's format lets a bare list stay open.
+        self.cut_off = not self.is_bare_list or bool(self._buffer.strip(_SEPARATORS))
+        *whole, _ = self._pieces(self._take(len(self._buffer)))
+        self._buffer = b"]}"
+        return self._salvaged(b"".join(whole))
+
+    def _salvaged(self, text: bytes) -> list[T]:
+        events = []
+        for piece in filter(None, (piece.strip(_SEPARATORS) for piece in self._pieces(text))):
+            if (event := decoded(piece, self._event)) is None:
+                event = repaired(piece[: piece.rfind(b"}") + 1], self._event)
+                self.repaired += event is not None
+            if event is None:
+                self._lose_one()
+            else:
+                events.append(event)
+        return events
+
+    def _lose_one(self) -> None:
+        self.lost += 1
+        if self.lost > MAX_LOST:
+            raise NotATraceError(f"more than the limit of {MAX_LOST:,} events are beyond repair")
+
+    def _pieces(self, text: bytes) -> list[bytes]:
+        openings = (found.start() for found in self._opening.finditer(text))
+        # An object that follows a colon is a value within an event.
+        starts = [at for at in openings if not text[max(at - 8, 0) : at].rstrip().endswith(b":")]
+        return [text[start:end] for start, end in itertools.pairwise([0, *starts, len(text)])]
 
     def _take(self, size: int) -> bytes:
         taken, self._buffer = self._buffer[:size], self._buffer[size:]
@@ -63,7 +147,7 @@ class EventBatches:
     def _fill(self) -> bool:
         held = len(self._buffer)
         if held >= MAX_PIECE_BYTES:
-            raise InputError(
+            raise LimitError(
                 f"an event or the header is larger than the limit of {MAX_PIECE_BYTES >> 20} MiB"
             )
         # Doubling keeps the rescans of a long piece linear.
@@ -72,16 +156,24 @@ class EventBatches:
         return bool(more)
 
 
-def _brackets(text: bytes) -> tuple[Integers, Integers]:
-    """The place of each bracket outside a string, and the depth of nesting after it."""
-    if b"\\" in text:
+def _check_depth(text: bytes) -> None:
+    # The quick count takes in the brackets within names, so it can only raise a suspicion.
+    if all(_brackets(text, exact=exact)[1].max(initial=0) > MAX_DEPTH for exact in (False, True)):
+        raise _too_deep()
+
+
+def _too_deep() -> NotATraceError:
+    return NotATraceError(f"it is nested deeper than the limit of {MAX_DEPTH} levels")
+
+
+def _brackets(text: bytes, *, exact: bool) -> tuple[Integers, Integers]:
+    """The place of each bracket, and the depth of nesting after it. `exact` skips strings."""
+    if exact and b"\\" in text:
         text = text.replace(b"\\\\", b"  ").replace(b'\\"', b"  ")
     codes = np.frombuffer(text, np.uint8)
     folded = codes | 0x20  # Square and curly brackets differ in this one bit.
     places = np.flatnonzero((folded == ord("{")) | (folded == ord("}")))
-    quotes_before = np.searchsorted(np.flatnonzero(codes == ord('"')), places)
-    places = places[quotes_before % 2 == 0]
-    depths = np.cumsum(np.where(folded[places] == ord("{"), 1, -1))
-    if depths.max(initial=0) > MAX_DEPTH:
-        raise InputError(f"it is nested deeper than the limit of {MAX_DEPTH} levels")
-    return places, depths
+    if exact:
+        quotes_before = np.searchsorted(np.flatnonzero(codes == ord('"')), places)
+        places = places[quotes_before % 2 == 0]
+    return places, np.cumsum(np.where(folded[places] == ord("{"), np.int8(1), np.int8(-1)))

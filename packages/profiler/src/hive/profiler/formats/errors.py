@@ -1,4 +1,4 @@
-"""A reader's message is a clause, such as "it is empty". `files` puts the path before it."""
+"""A reader's message is a clause, such as "it is empty". `contents` puts the path before it."""
 
 from hive.core import InputError
 
@@ -10,3 +10,10 @@ class NotATraceError(InputError):
         super().__init__(
             message, remedy="Give a PyTorch trace (.json, .json.gz) or an XSpace (.xplane.pb)."
         )
+
+
+class LimitError(InputError):
+    """More than hive reads, as opposed to damage that it can step over."""
+
+    def __init__(self, message: str) -> None:
+        super().__init__(message, remedy="Capture for a shorter time.")

@@ -1,5 +1,6 @@
 """From the files and folders that a user names to a profile."""
 
+import itertools
 import os
 import re
 from collections.abc import Iterator
@@ -12,6 +13,8 @@ from hive.profiler.formats.errors import NotATraceError
 from hive.profiler.trace import Profile, Trace
 
 _SUFFIXES = (".json", ".json.gz", ".xplane.pb", ".xplane.pb.gz")
+# A URL that has been through Path has lost a slash.
+_URL = re.compile(r"[a-z][a-z0-9+]+:/")
 
 
 def read(*paths: str | os.PathLike[str]) -> Profile:
@@ -24,11 +27,31 @@ def read(*paths: str | os.PathLike[str]) -> Profile:
         raise InputError("There is nothing to read.", remedy="Name a trace file or a folder.")
     traces: dict[Path, Trace] = {}
     warnings: list[str] = []
-    for path in map(Path, paths):
+    for path in map(_local, paths):
         for trace in _read_folder(path, warnings) if path.is_dir() else [read_file(path)]:
             traces.setdefault(trace.file.resolve(), trace)
     ranked = sorted(_ranked(list(traces.values())), key=lambda trace: trace.rank or 0)
+    warnings += _absent_ranks(ranked)
     return Profile(tuple(ranked), tuple(dict.fromkeys(warnings)))
+
+
+def _local(path: str | os.PathLike[str]) -> Path:
+    if _URL.match(os.fspath(path)) and not Path(path).exists():
+        raise InputError(
+            f"{os.fspath(path)} is not on this machine.", remedy="Copy it to a local folder first."
+        )
+    return Path(os.path.expanduser(path))  # noqa: PTH111 - Path's own raises for an unknown user.
+
+
+def _absent_ranks(traces: list[Trace]) -> Iterator[str]:
+    world_size = max(trace.world_size or 0 for trace in traces)
+    present = sorted({trace.rank or 0 for trace in traces if (trace.rank or 0) < world_size})
+    gaps = [(low + 1, high - 1) for low, high in itertools.pairwise([-1, *present, world_size])]
+    if absent := [f"{a}-{b}" if a < b else str(a) for a, b in gaps if a <= b]:
+        yield (
+            f"The job has {world_size} ranks, and there is no trace of {', '.join(absent)}. "
+            "The slowest may be among those."
+        )
 
 
 def _read_folder(folder: Path, warnings: list[str]) -> list[Trace]:

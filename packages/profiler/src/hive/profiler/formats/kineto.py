@@ -1,41 +1,59 @@
 """Chrome trace JSON, as PyTorch's profiler (Kineto) and hive's sampler write it."""
 
-import functools
-import re
+import math
 from collections.abc import Callable
+from operator import attrgetter
 from pathlib import Path
-from typing import TypeVar
+from typing import Annotated
 
 import msgspec
+import numpy as np
 
 from hive.core import InputError
-from hive.profiler.formats.chunks import EventBatches
+from hive.profiler.formats.allocations import Allocations
+from hive.profiler.formats.building import MAX_NS, NO_ID, Batch, TraceBuilder
+from hive.profiler.formats.chunks import EventBatches, decoded, repaired
 from hive.profiler.formats.errors import NotATraceError
-from hive.profiler.trace import Kind, Trace, TraceBuilder
+from hive.profiler.formats.kinds import device_kind, host_kind
+from hive.profiler.trace import Kind, Trace, Track
 
 SAMPLED_VERSION = 1
 
-_MAX_US = 2.0**62
-_NCCL = re.compile("nccl.*Kernel")
+_VIEWER_LIMIT = 1_000_000
 _COPIES = {"gpu_memcpy", "gpu_memset", "memcpy", "memset"}
+_OPS = {"cpu_op", "operator", "cuda_runtime", "cuda_driver", "runtime"}
 # These repeat time that other events hold, or span the whole recording.
 _NOT_WORK = {"gpu_user_annotation", "cuda_sync", "cuda_profiler_range", "overhead", "trace"}
+_SKIPPED = -1
 
-T = TypeVar("T")
+_Id = int | float | str | None
+_Identity = tuple[str | None, str | None, _Id, _Id]
+
+
+class _Arguments(msgspec.Struct, gc=False, frozen=True):
+    correlation: Annotated[int, msgspec.Meta(ge=NO_ID, le=2**63 - 1)] = NO_ID
+    name: object = None
+    device_type: _Id = msgspec.field(name="Device Type", default=None)
+    device_id: _Id = msgspec.field(name="Device Id", default=None)
+    change: float = msgspec.field(name="Bytes", default=0)
+    allocated: float | None = msgspec.field(name="Total Allocated", default=None)
+    reserved: float = msgspec.field(name="Total Reserved", default=0)
 
 
 class _Event(msgspec.Struct, gc=False):
     ph: str | None = None
     cat: str | None = None
     name: str | None = None
-    pid: int | float | str | None = None
-    tid: int | float | str | None = None
+    pid: _Id = None
+    tid: _Id = None
     ts: float | None = None
     dur: float | None = None
+    args: _Arguments | None = None
 
 
 class _Distributed(msgspec.Struct):
-    rank: int | None = None
+    rank: Annotated[int, msgspec.Meta(ge=-1, lt=2**31)] | None = None
+    world_size: Annotated[int, msgspec.Meta(ge=-1, lt=2**31)] | None = None
 
 
 class _Sampled(msgspec.Struct):
@@ -46,94 +64,165 @@ class _Sampled(msgspec.Struct):
 class _Header(msgspec.Struct, rename="camel"):
     distributed_info: _Distributed | None = None
     hive_sampled: _Sampled | None = None
+    base_time_nanoseconds: int = 0
 
 
 def read_kineto(read: Callable[[int], bytes], file: Path) -> Trace:
-    batches, events = EventBatches(read), _Events(file)
+    trace, batches = TraceBuilder(file), EventBatches(read, _Event)
+    events = _Events(trace)
     for batch in batches:
-        events.extend(_decode(batch, list[_Event]))
-    is_bare_list = batches.header.lstrip().startswith(b"[")
-    if is_bare_list and not events.found:
-        raise NotATraceError("it is a JSON list without trace events")
-    return events.finish(_Header() if is_bare_list else _decode(batches.header, _Header))
+        if batches.is_bare_list and not trace.events and not any(event.ph for event in batch):
+            break
+        events.add(batch)
+    _report_damage(batches, trace)
+    events.finish()
+    header = _Header() if batches.is_bare_list else _header(batches.header, trace)
+    if sampled := header.hive_sampled:
+        if sampled.version > SAMPLED_VERSION:
+            raise InputError("a newer hive wrote it", remedy="Upgrade hivectl-profiler.")
+        trace.warnings += sampled.warnings
+    trace.origin_ns += header.base_time_nanoseconds
+    job = header.distributed_info or _Distributed()
+    return trace.finish(
+        rank=max(job.rank or 0, 0), world_size=job.world_size, sampled=bool(sampled)
+    )
+
+
+def _report_damage(batches: EventBatches[_Event], trace: TraceBuilder) -> None:
+    if not trace.events:
+        if batches.is_bare_list:
+            raise NotATraceError("it is a JSON list without trace events")
+        if batches.cut_off or batches.lost:
+            raise InputError(
+                "it is cut off or damaged, and holds no whole event", remedy="Capture again."
+            )
+    if batches.cut_off:
+        trace.warnings.append(
+            "It is cut off, and was read as far as it goes. Whole threads or devices may be "
+            "missing, so that totals and findings can mislead."
+        )
+    trace.count(
+        "Events with invalid JSON, such as a quote, a backslash or a stray byte in a name, "
+        "were repaired",
+        batches.repaired,
+    )
+    trace.count("Events that were damaged beyond repair were left out", batches.lost)
+
+
+def _header(text: bytes, trace: TraceBuilder) -> _Header:
+    if header := decoded(text, _Header):
+        return header
+    if header := repaired(text, _Header):
+        trace.warnings.append("The fields around its events held invalid JSON, and were repaired.")
+        return header
+    trace.warnings.append("The fields around its events are cut off or damaged.")
+    return decoded(text.partition(b'"traceEvents"')[0] + b'"":0}', _Header) or _Header()
+
+
+class _Identities(dict[_Identity, int]):
+    """Numbers what events share, so that each costs one look-up and no Python call."""
+
+    def __init__(self, trace: TraceBuilder) -> None:
+        self.table = np.empty((1024, 3), np.int64)
+        """The name, track and kind of each."""
+        self.threads: dict[str, int] = {}
+        self._trace = trace
+
+    def __missing__(self, identity: _Identity) -> int:
+        category, name, process, thread = identity
+        number = self[identity] = len(self)
+        if number == len(self.table):
+            self.table = np.concatenate([self.table, self.table])
+        if (kind := _kind_of((category or "").lower(), name or "")) is None:
+            self.table[number] = _SKIPPED
+        else:
+            track = self._track(str(process), str(thread), kind)
+            self.table[number] = self._trace.name(name or ""), track, kind
+        return number
+
+    def _track(self, process: str, thread: str, kind: Kind) -> int:
+        if kind >= Kind.COMPUTE:
+            track = Track(f"stream {thread.removeprefix('stream ')}", f"GPU {process}")
+            return self._trace.track(track, track)
+        key = f"{process}/{thread}"
+        self.threads[key] = self._trace.track(key, Track(key, main=process == thread))
+        return self.threads[key]
 
 
 class _Events:
-    def __init__(self, file: Path) -> None:
-        self.found = False
-        self._trace = TraceBuilder(file)
-        self._track = functools.cache(self._new_track)
-        self._kind = functools.lru_cache(maxsize=2**16)(_kind_of)
-        self._origin_us = 0.0
-        self._has_categories = False
+    def __init__(self, trace: TraceBuilder) -> None:
+        self._trace = trace
+        self._identities = _Identities(trace)
+        self._allocations = Allocations()
+        self._thread_names: dict[str, str] = {}
+        self._origin_us: float | None = None
 
-    def extend(self, events: list[_Event]) -> None:
-        for event in events:
-            if event.ph == "X" and (kind := self._kind(event.cat, event.name)) is not None:
-                self._add(event, kind)
+    def add(self, events: list[_Event]) -> None:
+        if self._origin_us is None:
+            self._choose_origin(events)
+        self._add_spans([event for event in events if event.ph == "X"])
+        for event in [event for event in events if event.ph != "X" and event.args]:
+            self._add_remark(event)
 
-    def _add(self, event: _Event, kind: Kind) -> None:
-        start, duration, on_device = event.ts, event.dur, kind > Kind.STEP
-        if start is None or duration is None or not abs(start) + abs(duration) < _MAX_US:
-            self._trace.skip_untimed()
-            return
-        # CUPTI gives a kernel the time 0 when it has lost the real one.
-        if on_device and start == 0 and self._origin_us > 1e9:
-            self._trace.skip_untimed()
-            return
-        if not self.found:
-            # Microseconds since 1970 leave a float no room for a fraction.
-            self.found, self._origin_us = True, start
-        self._has_categories |= bool(event.cat)
-        track = self._track(event.pid, event.tid, on_device)
-        start_ns = round((start - self._origin_us) * 1000)
-        self._trace.add(event.name or "", track, kind, start_ns, round(duration * 1000))
+    def _choose_origin(self, events: list[_Event]) -> None:
+        """Nanoseconds since 1970 are more than a float can count."""
+        times = (event.ts for event in events if event.ts and abs(event.ts) < MAX_NS / 1000)
+        if (first := next(times, None)) is not None and not self._trace.events:
+            self._origin_us = math.floor(first)
+            self._trace.origin_ns = math.floor(first) * 1000
+            self._trace.zero_ns = -self._trace.origin_ns
 
-    def _new_track(self, process: object, thread: object, on_device: bool) -> int:
-        if on_device:
-            return self._trace.track(str(thread), f"GPU {process}")
-        return self._trace.track(f"{process}/{thread}")
+    def _add_spans(self, events: list[_Event]) -> None:
+        identities = map(attrgetter("cat", "name", "pid", "tid"), events)
+        numbers = np.fromiter(map(self._identities.__getitem__, identities), np.intp, len(events))
+        name, track, kind = self._identities.table[numbers].T
+        start = np.array([event.ts for event in events], float)
+        duration = np.array([event.dur for event in events], float)
+        correlation = np.array(
+            [event.args.correlation if event.args else NO_ID for event in events], np.int64
+        )
+        timed = (abs(start) < MAX_NS / 1000) & (abs(duration) < MAX_NS / 1000)
+        times = np.where(timed, [start - (self._origin_us or 0), duration], 0)
+        start_ns, duration_ns = np.rint(times * 1000).astype(np.int64)
+        start_ns[start == 0] = self._trace.zero_ns
+        work = kind != _SKIPPED
+        columns = (name, track, kind, start_ns, duration_ns, correlation)
+        self._trace.add(Batch(*(column[work] for column in columns)), timed[work])
 
-    def finish(self, header: _Header) -> Trace:
-        if sampled := header.hive_sampled:
-            if sampled.version > SAMPLED_VERSION:
-                raise InputError("a newer hive wrote it", remedy="Upgrade hivectl-profiler.")
-            self._trace.warnings += sampled.warnings
-        if self.found and not self._has_categories:
-            self._trace.warnings.append(
+    def _add_remark(self, event: _Event) -> None:
+        about = event.args or _Arguments()
+        if event.name == "[memory]" and event.ts is not None:
+            device = "CPU" if about.device_type == 0 else f"GPU {about.device_id}"
+            time_ns = (event.ts - (self._origin_us or 0)) * 1000
+            if about.allocated is None:
+                self._allocations.add(device, time_ns, about.change, change=True)
+            else:
+                self._allocations.add(device, time_ns, about.allocated, about.reserved)
+        elif event.name == "thread_name" and isinstance(about.name, str):
+            self._thread_names[f"{event.pid}/{event.tid}"] = about.name
+
+    def finish(self) -> None:
+        trace = self._trace
+        trace.memory += self._allocations.by_device()
+        for key, number in self._identities.threads.items():
+            if name := self._thread_names.get(key):
+                main = trace.tracks[number].main or "MainThread" in name
+                trace.tracks[number] = Track(name, main=main)
+        if trace.events and not any(category for category, *_ in self._identities):
+            trace.warnings.append(
                 "Its events have no categories, so all count as the host's. "
                 "For JAX or TensorFlow, read the .xplane.pb file."
             )
-        rank = header.distributed_info.rank if header.distributed_info else None
-        return self._trace.finish(rank=rank or 0, sampled=bool(sampled))
+            if trace.events == _VIEWER_LIMIT:
+                trace.warnings.append("It ends at a million events, where a viewer's export stops.")
 
 
-def _kind_of(category: str | None, name: str | None) -> Kind | None:
-    category, name = (category or "").lower(), name or ""
+def _kind_of(category: str, name: str) -> Kind | None:
     if category == "kernel":
-        return Kind.COMMUNICATION if _NCCL.match(name) else Kind.COMPUTE
+        is_collective = "ccl" in name and device_kind(name) == Kind.COMMUNICATION
+        return Kind.COMMUNICATION if is_collective else Kind.COMPUTE
     if category in _COPIES:
         return Kind.COPY
     if category in _NOT_WORK:
         return None
-    return Kind.STEP if name.startswith("ProfilerStep#") else Kind.HOST
-
-
-def _decode(text: bytes, shape: type[T]) -> T:
-    if not text.isascii():
-        text = text.decode(errors="replace").encode()
-    try:
-        return msgspec.json.decode(text, type=shape, strict=False)
-    except msgspec.ValidationError as error:
-        problem = str(error).partition(" - at ")[0]
-        raise InputError(f"it is JSON, but not that of a trace ({problem})") from error
-    except msgspec.DecodeError as error:
-        raise InputError(f"it is not valid JSON{_near(text, error)}") from error
-
-
-def _near(text: bytes, error: Exception) -> str:
-    if not (found := re.search(r"\(byte (\d+)\)", str(error))):
-        return ""
-    place = int(found[1])
-    excerpt = text[max(place - 30, 0) : place + 30].decode(errors="replace")
-    return f" near `{' '.join(excerpt.split())}`"
+    return host_kind(name, otherwise=Kind.OP if category in _OPS else Kind.HOST)

@@ -1,137 +1,190 @@
 """XSpace, as JAX, TensorFlow and PyTorch/XLA write it."""
 
 import re
-from collections.abc import Iterator
-from functools import cached_property
+from collections.abc import Callable
 from pathlib import Path
-from typing import Any
 
-from hive.profiler.protos import decode
-from hive.profiler.trace import Kind, Trace, TraceBuilder
+import numpy as np
+
+from hive.core import InputError
+from hive.profiler.formats.allocations import Allocations
+from hive.profiler.formats.building import MAX_NS, NO_ID, Batch, TraceBuilder
+from hive.profiler.formats.kinds import device_kind, host_kind
+from hive.profiler.formats.planes import ABSENT, Events, EventType, Line, Plane, Space
+from hive.profiler.formats.wire import PADDING, Wire
+from hive.profiler.trace import Integers, Kind, Mask, Trace, Track
 
 _DEVICE = re.compile(r"/device:(GPU|TPU):")
-# By a GPU kernel's name, or a TPU op's category. Whatever matches none is compute.
-_KINDS = {
-    Kind.COMMUNICATION: re.compile(
-        r"(void )?[nr]ccl.*Kernel|(ragged-)?all-(reduce|gather|to-all)|reduce-scatter|collective-"
-        r"|(send|recv)(-done)?$"
-    ),
-    Kind.COPY: re.compile(r"Mem(cpy|set)|__amd_rocclr_(copy|fill)|copy(-start|-done)?$|\w+feed$"),
-    Kind.CONTROL: re.compile(r"(while|conditional|call)$"),
-}
+_MAIN_THREAD = re.compile(r"(python[\d.]*|main|MainThread)(/|$)")
+_DISPATCH = re.compile(r"PjitFunction\(|EagerExecute|FunctionRun|ExecutorState::Process")
+_GPU_ALLOCATOR = re.compile(r"GPU_(\d+)_bfc")
+_HOST_STATS = (
+    *("correlation_id", "hlo_op", "step_num", "_r"),
+    *("bytes_allocated", "allocator_name", "index_on_host"),
+)
+
+_Describe = Callable[[EventType], tuple[str, Kind]]
 
 
-def read_xspace(data: bytes, file: Path) -> Trace:
-    space, trace = decode("Space", data), TraceBuilder(file)
-    trace.warnings += [*space.errors, *space.warnings]
-    planes = [_Plane(plane, trace) for plane in space.planes]
-    devices = [plane for plane in planes if _DEVICE.match(plane.name)]
-    for device in devices:
-        device.add_device_work()
-    steps = sum(plane.add_host_work() for plane in planes if plane.name.startswith("/host:"))
-    # Every device repeats the steps, so one source is enough.
-    for device in devices:
-        steps = steps or device.add_device_steps()
+def read_xspace(read: Callable[[int], bytes], file: Path) -> Trace:
+    trace = TraceBuilder(file)
+    # In a function of its own, so that the file's bytes are freed before the events are sorted.
+    _add_space(Space(_load(read)), trace)
     return trace.finish()
 
 
-class _Plane:
-    def __init__(self, data: bytes, trace: TraceBuilder) -> None:
-        self._plane = decode("Plane", data)
-        self._trace = trace
-        self.name: str = self._plane.name
+def _load(read: Callable[[int], bytes]) -> Wire:
+    data = bytearray()
+    while more := read(2**22):
+        data += more
+    data += bytes(PADDING)
+    return Wire(data)
+
+
+def _add_space(space: Space, trace: TraceBuilder) -> None:
+    trace.warnings += space.remarks
+    allocations = Allocations()
+    devices = [_Reader(plane, trace) for plane in space.planes if _DEVICE.match(plane.name)]
+    for device in devices:
+        device.add_device_work()
+    hosts = (_Reader(plane, trace) for plane in space.planes if plane.name.startswith("/host:"))
+    steps = sum(host.add_host_work(allocations) for host in hosts)
+    # Every device repeats the steps, so one source is enough.
+    for device in devices:
+        steps = steps or device.add_device_steps()
+    trace.memory += allocations.by_device()
+    trace.origin_ns = max((plane.number("profile_start_time") for plane in space.planes), default=0)
+    if space.wire.damaged:
+        if not trace.events:
+            raise InputError(
+                "it is cut off or damaged, and holds no whole event", remedy="Capture again."
+            )
+        trace.warnings.append(
+            "It is cut off or damaged, and was read as far as it goes. Whole threads or devices, "
+            "and the names of ops, may be missing, so that totals and findings can mislead."
+        )
+
+
+class _Names(dict[int, tuple[int, Kind]]):
+    """The name and kind of each type of event, worked out when it is first met."""
+
+    def __init__(self, plane: Plane, trace: TraceBuilder, describe: _Describe) -> None:
+        self.types = plane.event_types()
+        self._space, self._trace, self._describe = plane.space, trace, describe
+
+    def __missing__(self, key: int) -> tuple[int, Kind]:
+        if key not in self.types:
+            self._space.spend(1)
+        name, kind = self._describe(self.types.get(key) or EventType(f"unnamed op {key}"))
+        self[key] = self._trace.name(name), kind
+        return self[key]
+
+    def of(self, events: Events) -> tuple[Integers, Integers]:
+        keys, places = np.unique(events.type, return_inverse=True)
+        name, kind = np.array([self[key] for key in keys.tolist()], np.int64).T
+        return name[places], kind[places]
+
+
+class _Reader:
+    def __init__(self, plane: Plane, trace: TraceBuilder) -> None:
+        self._plane, self._trace = plane, trace
 
     def add_device_work(self) -> None:
         """Only streams and XLA ops are read. The other lines show the same time again."""
-        for line in self._lines():
-            if line.name.startswith("Stream #"):
-                self._add_kernels(line)
-            elif line.name == "XLA Ops" and "TPU" in self.name:
-                self._add_tpu_ops(line)
-
-    def add_host_work(self) -> int:
-        """Returns the number of steps among it."""
-        steps, has_steps = 0, "step_num" in self._stat_names.values()
-        for index, line in enumerate(self._lines()):
-            track = self._trace.track(f"{self.name} {index} {line.name}")
-            for event in line.events:
-                name, kind = self._names.get(event.type, ""), Kind.HOST
-                stats = self._stats(event) if has_steps else {}
-                if "step_num" in stats and stats.get("_r"):
-                    name, kind, steps = f"{name}#{stats['step_num']}", Kind.STEP, steps + 1
-                self._trace.add(name, track, kind, *_timing(line, event))
-        return steps
+        on_tpu = "TPU" in self._plane.name
+        names = _Names(self._plane, self._trace, _tpu_op if on_tpu else _kernel)
+        for line in self._plane.lines():
+            if line.name.startswith("Stream #") or (on_tpu and line.name == "XLA Ops"):
+                track = Track(line.name, self._plane.name)
+                stats = ("correlation_id", "device_offset_ps", "device_duration_ps")
+                for events in line.events(stats):
+                    self._add(line, track, events, *names.of(events))
 
     def add_device_steps(self) -> int:
-        steps = 0
-        for line in self._lines():
-            for event in line.events if line.name == "Steps" else ():
-                track = self._trace.track(line.name, self.name)
-                name = self._names.get(event.type, "")
-                self._trace.add(name, track, Kind.STEP, *_timing(line, event))
-                steps += 1
+        before = self._trace.events
+        for line in self._plane.lines():
+            if line.name == "Steps":
+                names = _Names(self._plane, self._trace, lambda step: (step.name, Kind.STEP))
+                for events in line.events(()):
+                    self._add(line, Track(line.name, self._plane.name), events, *names.of(events))
+                break
+        return self._trace.events - before
+
+    def add_host_work(self, allocations: Allocations) -> int:
+        """Returns the number of steps among it."""
+        steps, names = 0, _Names(self._plane, self._trace, _host_event)
+        for line in self._plane.lines():
+            track = Track(line.name, main=bool(_MAIN_THREAD.match(line.name)))
+            for events in line.events(_HOST_STATS):
+                name, kind = names.of(events)
+                is_op = _has(events, "correlation_id") | _has(events, "hlo_op")
+                kind[is_op & (kind == Kind.HOST)] = Kind.OP
+                self._mark_steps(events, names, name, kind)
+                steps += int((kind == Kind.STEP).sum())
+                self._add(line, track, events, name, kind)
+                self._add_allocations(line, events, allocations)
         return steps
 
-    def _add_kernels(self, line: Any) -> None:
-        track = self._trace.track(line.name, self.name)
-        for event in line.events:
-            name, kind = self._names.get(event.type, ""), self._kinds.get(event.type, Kind.COMPUTE)
-            self._trace.add(name, track, kind, *_timing(line, event))
+    def _mark_steps(self, events: Events, names: _Names, name: Integers, kind: Integers) -> None:
+        for row in np.flatnonzero(_has(events, "step_num") & (_stat(events, "_r") > 0)):
+            self._plane.space.spend(1)
+            label = names.types.get(int(events.type[row]), EventType("step")).name
+            name[row] = self._trace.name(f"{label}#{events.stats['step_num'][row]}")
+            kind[row] = Kind.STEP
 
-    def _add_tpu_ops(self, line: Any) -> None:
-        track = self._trace.track(line.name, self.name)
-        for event in line.events:
-            name, kind = self._labels.get(event.type, ""), self._kinds.get(event.type, Kind.COMPUTE)
-            # These are on the TPU's own clock, which XProf's totals use too.
-            match self._stats(event):
-                case {"device_offset_ps": int(start), "device_duration_ps": int(duration)}:
-                    self._trace.add(name, track, kind, *_nanoseconds(start, duration))
-                case _:
-                    self._trace.add(name, track, kind, *_timing(line, event))
+    def _add_allocations(self, line: Line, events: Events, allocations: Allocations) -> None:
+        rows = np.flatnonzero(_has(events, "bytes_allocated"))
+        times = line.timestamp_ns + events.offset_ps[rows] / 1000
+        sizes, allocators, indexes = (
+            _stat(events, stat)[rows]
+            for stat in ("bytes_allocated", "allocator_name", "index_on_host")
+        )
+        owners = np.where(indexes == ABSENT, allocators, indexes)
+        for owner in np.unique(owners).tolist():
+            these = owners == owner
+            on_tpu = indexes[these][0] != ABSENT
+            device = f"/device:TPU:{owner}" if on_tpu else self._allocator(owner)
+            allocations.extend(device, times[these], sizes[these])
 
-    def _lines(self) -> Iterator[Any]:
-        return (decode("Line", line) for line in self._plane.lines)
+    def _allocator(self, key: int) -> str:
+        self._plane.space.spend(10)
+        name = self._plane.texts.get(key, "unnamed allocator")
+        return f"/device:GPU:{gpu[1]}" if (gpu := _GPU_ALLOCATOR.fullmatch(name)) else name
 
-    def _stats(self, owner: Any) -> dict[str, int | str]:
-        return {self._stat_names.get(stat.type, ""): self._value(stat) for stat in owner.stats}
-
-    def _value(self, stat: Any) -> int | str:
-        if stat.reference:
-            return self._stat_names.get(stat.reference, "")
-        return _text(stat.text) or int(stat.signed or stat.unsigned)
-
-    @cached_property
-    def _stat_names(self) -> dict[int, str]:
-        return {entry.key: _text(entry.value.name) for entry in self._plane.stat_types}
-
-    @cached_property
-    def _names(self) -> dict[int, str]:
-        return {entry.key: _text(entry.value.name) for entry in self._plane.event_types}
-
-    @cached_property
-    def _labels(self) -> dict[int, str]:
-        """A TPU op's name is its whole HLO text, and its display name the short one."""
-        types = self._plane.event_types
-        return {entry.key: _text(entry.value.display_name or entry.value.name) for entry in types}
-
-    @cached_property
-    def _kinds(self) -> dict[int, Kind]:
-        return {entry.key: self._kind_of(entry.value) for entry in self._plane.event_types}
-
-    def _kind_of(self, event_type: Any) -> Kind:
-        what = str(self._stats(event_type).get("hlo_category") or _text(event_type.name))
-        return next((kind for kind, names in _KINDS.items() if names.match(what)), Kind.COMPUTE)
+    def _add(
+        self, line: Line, track: Track, events: Events, name: Integers, kind: Integers
+    ) -> None:
+        # These are on the TPU's own clock, which XProf's totals use too.
+        own_clock = _has(events, "device_offset_ps") & _has(events, "device_duration_ps")
+        offset = np.where(own_clock, _stat(events, "device_offset_ps"), events.offset_ps)
+        duration = np.where(own_clock, _stat(events, "device_duration_ps"), events.duration_ps)
+        # Both ends are rounded, so that events which touch or nest still do.
+        start, end = (offset + 500) // 1000, (offset + duration + 500) // 1000
+        base = np.where(own_clock, 0, min(max(line.timestamp_ns, -2 * MAX_NS), 2 * MAX_NS))
+        number = np.full_like(start, self._trace.track(line, track))
+        correlation = np.maximum(_stat(events, "correlation_id"), NO_ID)
+        batch = Batch(name, number, kind, base + start, end - start, correlation)
+        self._trace.add(batch, events.occurrences == 0)
 
 
-def _timing(line: Any, event: Any) -> tuple[int, int]:
-    return _nanoseconds(line.timestamp_ns * 1000 + event.offset_ps, event.duration_ps)
+def _stat(events: Events, name: str) -> Integers:
+    return events.stats[name] if name in events.stats else np.full_like(events.type, ABSENT)
 
 
-def _nanoseconds(start_ps: int, duration_ps: int) -> tuple[int, int]:
-    """Both ends are rounded, so that events which touch or nest still do."""
-    start = (start_ps + 500) // 1000
-    return start, (start_ps + duration_ps + 500) // 1000 - start
+def _has(events: Events, name: str) -> Mask:
+    found: Mask = _stat(events, name) != ABSENT
+    return found
 
 
-def _text(data: bytes) -> str:
-    return data.decode(errors="replace")
+def _kernel(kernel: EventType) -> tuple[str, Kind]:
+    return kernel.name, device_kind(kernel.name)
+
+
+def _tpu_op(op: EventType) -> tuple[str, Kind]:
+    """Its name is its whole HLO text, and its display name the short one."""
+    return op.display_name or op.name, device_kind(op.category or op.name)
+
+
+def _host_event(event: EventType) -> tuple[str, Kind]:
+    otherwise = Kind.OP if _DISPATCH.match(event.name) else Kind.HOST
+    return event.name, host_kind(event.name, otherwise=otherwise)

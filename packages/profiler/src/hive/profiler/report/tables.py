@@ -1,12 +1,15 @@
-"""A report as tables of text."""
+"""A report and a comparison as tables of text."""
 
-import statistics
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import NamedTuple
 
-from hive.profiler.analysis.totals import DeviceTotals, OpTotals, Report, Step
+from hive.core import format_memory
+from hive.profiler.analysis.comparison import Change, Comparison
+from hive.profiler.analysis.results import Activity, DeviceTotals, OpTotals, PeakMemory, Report
+from hive.profiler.analysis.wording import ACTIVITIES, shortened, time_text
 
-_NAME_WIDTH = 100
+_WORDS = {"DEVICE", "FILE", "NAME", "THE HOST WAS", "TIME SPENT"}
+_MOST_IDLE_OPS = 5
 
 
 class Table(NamedTuple):
@@ -16,60 +19,126 @@ class Table(NamedTuple):
 
     @property
     def numbers(self) -> list[str]:
-        return [name for name in self.columns if name not in ("Device", "File", "Name")]
+        return [name for name in self.columns if name not in _WORDS]
 
 
-def tables_of(report: Report) -> Iterator[Table]:
+def report_tables(report: Report) -> Iterator[Table]:
     host = "Sampled functions" if report.sampled else "Host ops"
-    if report.devices:
-        yield _devices(report.devices)
-    if report.steps:
-        yield _steps(report.steps)
-    if report.top_ops:
-        yield _ops(f"{'Device ops' if report.devices else host} by total time", report.top_ops)
-    if report.host_ops:
-        yield _ops(f"{host} by self time", report.host_ops)
+    tables = [
+        _steps(report),
+        _ranks(report),
+        _devices(report.devices),
+        _activities(report),
+        _ops(f"{host} while every device was idle", report.idle_ops[:_MOST_IDLE_OPS]),
+        _ops(f"{'Device ops' if report.devices else host} by total time", report.top_ops),
+        _ops(f"{host} by self time", report.host_ops),
+        _memory(report.memory),
+    ]
+    return (table for table in tables if table.rows)
+
+
+def comparison_tables(comparison: Comparison) -> Iterator[Table]:
+    each = ", for each step" if comparison.per_step else ""
+    tables = [
+        _changes(f"Devices{each}", "TIME SPENT", comparison.devices),
+        _changes(f"The host{each}", "THE HOST WAS", comparison.activities, ACTIVITIES),
+        _changes(f"Device ops{each}", "NAME", comparison.device_ops),
+        _changes(f"Host ops by self time{each}", "NAME", comparison.host_ops),
+    ]
+    return (table for table in tables if table.rows)
+
+
+def _steps(report: Report) -> Table:
+    rows = []
+    for rank in report.ranks:
+        if steps := rank.steps:
+            times = (steps.min_us, steps.median_us, steps.p95_us, steps.max_us, steps.stdev_us)
+            rows.append([rank.rank, steps.count, *map(time_text, times)])
+    return Table("Steps", ["RANK", "COUNT", "SHORTEST", "MEDIAN", "P95", "LONGEST", "STDEV"], rows)
+
+
+def _ranks(report: Report) -> Table:
+    rows = [
+        [rank.rank, time_text(rank.own_us), time_text(rank.waiting_us)] for rank in report.ranks
+    ]
+    unit = ", in a median step" if all(rank.steps for rank in report.ranks) else ""
+    title = f"Ranks{unit}: the slowest is {report.slowest_rank}"
+    return Table(title, ["RANK", "OWN TIME", "EXPOSED COMMUNICATION"], rows if rows[1:] else [])
 
 
 def _devices(devices: Sequence[DeviceTotals]) -> Table:
-    columns = ["Rank", "Device", "Span", "Compute", "Communication", "Copies", "Idle", "Overlap"]
+    columns = ["RANK", "DEVICE", "SPAN", "COMPUTE", "COMMUNICATION", "COPIES", "IDLE", "OVERLAP"]
     rows = [_device_row(device) for device in devices]
     if len({(device.rank, device.name) for device in devices}) < len(devices):
-        columns.append("File")
+        columns.append("FILE")
         rows = [[*row, device.file] for row, device in zip(rows, devices, strict=True)]
     return Table("Devices", columns, rows)
 
 
 def _device_row(device: DeviceTotals) -> list[object]:
     parts = (device.compute_us, device.comm_us, device.copy_us, device.idle_us)
-    shares = (f"{_time(part)} ({part / (device.span_us or 1):.0%})" for part in parts)
+    shares = (f"{time_text(part)} ({part / (device.span_us or 1):.0%})" for part in parts)
     overlap = None if device.overlap_pct is None else f"{device.overlap_pct:.0f}%"
-    return [device.rank, device.name, _time(device.span_us), *shares, overlap]
+    return [device.rank, shortened(device.name), time_text(device.span_us), *shares, overlap]
 
 
-def _steps(steps: Sequence[Step]) -> Table:
-    by_rank: dict[int | None, list[float]] = {}
-    for step in steps:
-        by_rank.setdefault(step.rank, []).append(step.duration_us)
-    rows = [
-        [rank, len(times), *(_time(pick(times)) for pick in (min, statistics.median, max))]
-        for rank, times in by_rank.items()
-    ]
-    return Table("Steps", ["Rank", "Count", "Shortest", "Median", "Longest"], rows)
+def _activities(report: Report) -> Table:
+    if report.devices:
+        return _summed("Idle time of the devices", [d.idle_activities for d in report.devices])
+    return _summed("Time of the main thread", [host.activities for host in report.hosts])
+
+
+def _summed(title: str, groups: Sequence[Sequence[Activity]]) -> Table:
+    times = {
+        label: sum(part.time_us for group in groups for part in group if part.name == name)
+        for name, label in ACTIVITIES.items()
+    }
+    whole = sum(times.values())
+    ranked = sorted(times.items(), key=lambda item: -item[1])
+    rows = [[time_text(time), f"{time / whole:.0%}", label] for label, time in ranked if time]
+    return Table(
+        f"{title}, summed" if groups[1:] else title, ["TIME", "SHARE", "THE HOST WAS"], rows
+    )
 
 
 def _ops(title: str, ops: Sequence[OpTotals]) -> Table:
-    rows = [[_time(op.total_us), _time(op.self_us), op.calls, _short(op.name)] for op in ops]
+    rows = [
+        [time_text(op.total_us), time_text(op.self_us), op.calls, shortened(op.name)] for op in ops
+    ]
     if all(op.calls is None for op in ops):
-        return Table(title, ["Total", "Self", "Name"], [[*row[:2], row[3]] for row in rows])
-    return Table(title, ["Total", "Self", "Calls", "Name"], rows)
+        return Table(title, ["TOTAL", "SELF", "NAME"], [[*row[:2], row[3]] for row in rows])
+    return Table(title, ["TOTAL", "SELF", "CALLS", "NAME"], rows)
 
 
-def _short(name: str) -> str:
-    return name if len(name) <= _NAME_WIDTH else f"{name[: _NAME_WIDTH - 3]}..."
+def _memory(peaks: Sequence[PeakMemory]) -> Table:
+    rows = [
+        [
+            peak.rank,
+            shortened(peak.device),
+            f"{'+' if peak.growth_only else ''}{_size(peak.allocated_bytes)}",
+            peak.reserved_bytes and _size(peak.reserved_bytes),
+        ]
+        for peak in peaks
+    ]
+    note = " (+ is growth during the recording)" if any(p.growth_only for p in peaks) else ""
+    return Table(f"Peak memory{note}", ["RANK", "DEVICE", "ALLOCATED", "RESERVED"], rows)
 
 
-def _time(microseconds: float) -> str:
-    if microseconds >= 1e6:
-        return f"{microseconds / 1e6:.2f} s"
-    return f"{microseconds / 1e3:.1f} ms" if microseconds >= 1e3 else f"{microseconds:.0f} us"
+def _size(size: int) -> str:
+    return format_memory(size / 2**20) if size >= 2**20 else f"{size / 1024:.1f} KiB"
+
+
+def _changes(
+    title: str, subject: str, changes: Sequence[Change], labels: Mapping[str, str] = {}
+) -> Table:
+    rows = [
+        [
+            time_text(change.before_us),
+            time_text(change.after_us),
+            f"{'+' if change.change_us > 0 else ''}{time_text(change.change_us)}",
+            "new" if change.change_pct is None else f"{change.change_pct:+.0f}%",
+            labels.get(change.name) or shortened(change.name),
+        ]
+        for change in changes
+    ]
+    return Table(title, ["BEFORE", "AFTER", "CHANGE", "BY", subject], rows)

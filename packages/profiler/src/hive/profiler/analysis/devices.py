@@ -1,0 +1,69 @@
+"""When each device of one trace was busy, and with what."""
+
+from collections import defaultdict
+
+import numpy as np
+
+from hive.profiler.analysis.host import Host, listed
+from hive.profiler.analysis.intervals import Spans
+from hive.profiler.analysis.results import DeviceTotals
+from hive.profiler.trace import Integers, Kind, Mask, Trace
+
+
+class Device:
+    def __init__(self, trace: Trace, name: str, rows: Integers) -> None:
+        self.name, self._trace, self._events = name, trace, len(rows)
+        kind, start, end = trace.kind[rows], trace.start_ns[rows], trace.end_ns[rows]
+        self.span = Spans.between(int(start.min()), int(end.max()))
+        self.busy = Spans.covering(start, end)
+        compute, comm, copy = (
+            Spans.covering(start[kind == one], end[kind == one])
+            for one in (Kind.COMPUTE, Kind.COMMUNICATION, Kind.COPY)
+        )
+        self.compute_ns, self.comm_ns, self._copy_ns = compute.total, comm.total, copy.total
+        self.exposed = comm - compute
+        """Communication that no compute hid."""
+        kernels = (end - start)[kind == Kind.COMPUTE]
+        self.median_kernel_ns = float(np.median(kernels)) if len(kernels) else 0.0
+        idle = self.span - self.busy
+        queued = _ends_with_queued_work(idle, start, trace.launched_ns[rows])
+        self.starved = idle[~queued]
+        """Idle with nothing queued, as far as the trace tells."""
+        self._queued_ns = idle.total - self.starved.total
+
+    def totals(self, host: Host) -> DeviceTotals:
+        hidden = self.comm_ns - self.exposed.total
+        return DeviceTotals(
+            name=self.name,
+            rank=self._trace.rank,
+            file=self._trace.file,
+            events=self._events,
+            span_us=self.span.total / 1000,
+            idle_us=(self.span.total - self.busy.total) / 1000,
+            compute_us=self.compute_ns / 1000,
+            comm_us=self.comm_ns / 1000,
+            exposed_comm_us=self.exposed.total / 1000,
+            copy_us=self._copy_ns / 1000,
+            overlap_pct=100 * hidden / self.comm_ns if self.comm_ns else None,
+            idle_activities=listed(host.during(self.starved) | {"queued": self._queued_ns}),
+        )
+
+
+def devices_of(trace: Trace) -> list[Device]:
+    streams: dict[str, list[Integers]] = defaultdict(list)
+    for track, rows in trace.by_track():
+        if track.device and len(work := np.flatnonzero(trace.kind[rows] != Kind.STEP)):
+            streams[track.device].append(work + rows.start)
+    names = sorted(streams, key=lambda name: (len(name), name))
+    return [Device(trace, name, np.concatenate(streams.pop(name))) for name in names]
+
+
+def _ends_with_queued_work(idle: Spans, start: Integers, launched: Integers) -> Mask:
+    """Whether the event that ends each gap had been launched before the gap began."""
+    queued = np.zeros(len(idle), bool)
+    if len(idle):
+        known = np.flatnonzero(launched < start)
+        start, launched = start[known], launched[known]
+        gap = np.minimum(np.searchsorted(idle.end, start), len(idle) - 1)
+        queued[gap[(idle.end[gap] == start) & (launched <= idle.start[gap])]] = True
+    return queued

@@ -1,0 +1,118 @@
+"""Faults in which the host leaves the devices without work."""
+
+import numpy as np
+
+from hive.profiler.analysis.devices import Device
+from hive.profiler.analysis.findings.cases import (
+    Case,
+    counted,
+    duration,
+    longest,
+    mean,
+    part,
+    stalled_by,
+    working_devices,
+)
+from hive.profiler.analysis.intervals import Spans
+from hive.profiler.analysis.timeline import Timeline
+from hive.profiler.trace import Kind
+
+_SHORT_GAP_NS = 1_000_000
+_FEWEST_GAPS = 20
+
+
+def input_bound(timeline: Timeline) -> Case | None:
+    waits, whole = timeline.host.activities["input"], timeline.window.total
+    if not (lost := stalled_by(waits, timeline)):
+        return None
+    name, cost = longest(timeline.trace, Kind.INPUT)
+    who = "The device sat idle while the host" if timeline.devices else "The job"
+    evidence = [f"{who} waited for batches for {part(lost, whole)}.", cost]
+    advice = [
+        "Decode and augment less for each sample, or do it once beforehand.",
+        "Keep the data on a local disk or in memory.",
+    ]
+    if "_SingleProcess" in name:
+        evidence.append("The DataLoader has no workers, so it loads in the training process.")
+        advice.insert(0, "Give the DataLoader num_workers=4 or more, and persistent_workers=True.")
+    elif "Loader" in name:
+        advice.insert(0, "Raise the DataLoader's num_workers, as far as there are free cores.")
+    else:
+        advice.insert(0, "Load the next batches in parallel while this one runs (prefetch).")
+    message = "The job waits for its data: the loader is slower than the model."
+    return Case(timeline.trace.rank, lost, whole, message, evidence, advice)
+
+
+def host_sync(timeline: Timeline) -> Case | None:
+    syncs, whole = timeline.host.syncs, timeline.window.total
+    if not len(syncs):
+        return None
+    if not (lost := mean(_lost_to_syncs(device, timeline) for device in working_devices(timeline))):
+        return None
+    return Case(
+        timeline.trace.rank,
+        lost,
+        whole,
+        "The host keeps stopping to wait for the device, which then runs out of queued work.",
+        [
+            f"The host waited {counted(len(syncs), 'time')}, for {duration(syncs.total)} in all.",
+            f"Had it run ahead instead, it could have filled {part(lost, whole)} of idle time.",
+            longest(timeline.trace, Kind.SYNC)[1],
+        ],
+        [
+            "Keep .item(), .cpu(), .tolist(), nonzero() and printing of tensors out of the step; "
+            "sum metrics on the device and fetch them every so many steps.",
+            "Copy from pinned memory, with non_blocking=True.",
+            "torch.cuda.set_sync_debug_mode('warn') names the lines. In JAX, look for "
+            "block_until_ready(), float() and np.asarray().",
+        ],
+    )
+
+
+def _lost_to_syncs(device: Device, timeline: Timeline) -> float:
+    """Without a wait the host would be that far ahead, until the next wait."""
+    syncs = timeline.host.syncs
+    idle = device.starved - _explained(timeline)
+    following = idle.within(syncs.end, np.append(syncs.start[1:], device.span.end[-1]))
+    return float(np.minimum(syncs.lengths, np.maximum(following, 0)).sum())
+
+
+def launch_bound(timeline: Timeline) -> Case | None:
+    devices, whole = working_devices(timeline), timeline.window.total
+    if not devices or not len(timeline.host.activities["ops"]):
+        return None
+    gaps = [_launch_gaps(device, timeline) for device in devices]
+    device, most = max(zip(devices, gaps, strict=True), key=lambda pair: pair[1].total)
+    if len(most) < _FEWEST_GAPS:
+        return None
+    lost = mean(spans.total for spans in gaps)
+    return Case(
+        timeline.trace.rank,
+        lost,
+        whole,
+        "The device finishes its kernels faster than the host can launch them.",
+        [
+            f"It waited for the next launch for {part(lost, whole)}, in gaps of under 1 ms.",
+            f"On {device.name}, the median of {counted(len(most), 'such gap')} is "
+            f"{duration(float(np.median(most.lengths)))}, and the median kernel takes "
+            f"{duration(device.median_kernel_ns)}.",
+        ],
+        [
+            "Launch fewer, larger kernels: a larger batch, torch.compile or jax.jit, "
+            "and a fused optimizer.",
+            "Replay the step as a CUDA graph, as torch.compile(mode='reduce-overhead') does.",
+            "Recording slows the host. If steps are much faster without it, record no stacks "
+            "or shapes.",
+        ],
+    )
+
+
+def _launch_gaps(device: Device, timeline: Timeline) -> Spans:
+    short = device.starved[device.starved.lengths < _SHORT_GAP_NS]
+    other_causes = _explained(timeline) | timeline.host.syncs
+    return short[other_causes.within(short.start, short.end) == 0]
+
+
+def _explained(timeline: Timeline) -> Spans:
+    activities = timeline.host.activities
+    return Spans.union(activities[name] for name in ("input", "compile", "communication"))

@@ -1,0 +1,101 @@
+"""The time of each op, by name, summed over traces."""
+
+from collections.abc import Iterable
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+
+from hive.profiler.analysis.intervals import Spans
+from hive.profiler.analysis.nesting import outermost_of_their_name, parents, self_times
+from hive.profiler.analysis.results import OpTotals
+from hive.profiler.analysis.timeline import Timeline
+from hive.profiler.trace import Integers, Kind, Trace
+
+# A row each for the total time, the self time and the calls, and a column for each name.
+_Sums = NDArray[np.float64]
+
+
+class OpTable:
+    def __init__(self) -> None:
+        self._sums: dict[str, list[float]] = {}
+        self._sampled: set[str] = set()
+
+    def __len__(self) -> int:
+        return len(self._sums)
+
+    def add(self, trace: Trace, sums: _Sums) -> None:
+        used = np.flatnonzero(sums[2])
+        names = [trace.names[name] for name in used.tolist()]
+        for name, values in zip(names, sums.T[used].tolist(), strict=True):
+            if earlier := self._sums.get(name):
+                values = [a + b for a, b in zip(earlier, values, strict=True)]
+            self._sums[name] = values
+        self._sampled.update(names if trace.sampled else ())
+
+    def by_total(self, top: int | None) -> tuple[OpTotals, ...]:
+        return self._largest(top, first=0, then=1)
+
+    def by_self(self, top: int | None) -> tuple[OpTotals, ...]:
+        return self._largest(top, first=1, then=0)
+
+    def _largest(self, top: int | None, first: int, then: int) -> tuple[OpTotals, ...]:
+        ranked = sorted(self._sums.items(), key=lambda op: (-op[1][first], -op[1][then]))
+        return tuple(
+            OpTotals(
+                name=name,
+                total_us=total / 1000,
+                self_us=own / 1000,
+                calls=None if name in self._sampled else int(calls),
+            )
+            for name, (total, own, calls) in ranked[:top]
+        )
+
+
+class OpTables(NamedTuple):
+    device: OpTable
+    host: OpTable
+    idle: OpTable
+
+
+def ops_of(timelines: Iterable[Timeline]) -> OpTables:
+    tables = OpTables(OpTable(), OpTable(), OpTable())
+    for timeline in timelines:
+        trace, all_idle = timeline.trace, timeline.all_idle()
+        device, host, idle = sums = np.zeros((3, 3, len(trace.names)))
+        for track, rows in trace.by_track():
+            if not (work := trace.kind[rows] != Kind.STEP).any():
+                continue
+            events = _Events(*(c[rows][work] for c in (trace.name, trace.start_ns, trace.end_ns)))
+            if track.device:
+                _add_stream(events, device, nested=trace.kind[rows].max() == Kind.CONTROL)
+            else:
+                _add_thread(events, host, idle, all_idle)
+        for table, values in zip(tables, sums, strict=True):
+            table.add(trace, values)
+    return tables
+
+
+class _Events(NamedTuple):
+    name: Integers
+    start: Integers
+    end: Integers
+
+
+def _add_stream(events: _Events, sums: _Sums, *, nested: bool) -> None:
+    total = events.end - events.start
+    _add(sums, events.name, total, self_times(total, parents(events.end)) if nested else total, 1)
+
+
+def _add_thread(events: _Events, sums: _Sums, idle_sums: _Sums, idle: Spans) -> None:
+    name, start, end = events
+    parent, outermost = parents(end), outermost_of_their_name(name, end)
+    _add(sums, name, (end - start) * outermost, self_times(end - start, parent), 1)
+    if len(idle):
+        time = idle.within(start, end)
+        _add(idle_sums, name, time * outermost, self_times(time, parent), time > 0)
+
+
+def _add(sums: _Sums, name: Integers, *columns: ArrayLike) -> None:
+    for row, values in zip(sums, columns, strict=True):
+        np.add.at(row, name, np.asarray(values, float))

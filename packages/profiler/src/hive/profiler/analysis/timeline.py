@@ -1,0 +1,74 @@
+"""One trace, as the times in which its host and devices did each thing."""
+
+import numpy as np
+from numpy.typing import NDArray
+
+from hive.profiler.analysis.devices import devices_of
+from hive.profiler.analysis.host import Host, listed
+from hive.profiler.analysis.intervals import Spans
+from hive.profiler.analysis.results import HostTotals, PeakMemory, Step
+from hive.profiler.trace import Integers, Kind, Trace
+
+
+class Timeline:
+    def __init__(self, trace: Trace) -> None:
+        self.trace = trace
+        self.devices = devices_of(trace)
+        self.host = Host(trace, has_devices=bool(self.devices))
+        steps = np.flatnonzero(trace.kind == Kind.STEP)
+        self._steps = steps[np.argsort(trace.start_ns[steps], kind="stable")]
+        self.step_start, self.step_end = trace.start_ns[self._steps], trace.end_ns[self._steps]
+        self.window = self._window()
+        """The time that findings are a share of."""
+
+    def _window(self) -> Spans:
+        parts = [device.span for device in self.devices]
+        parts.append(Spans.covering(self.step_start, self.step_end))
+        whole = Spans.union(parts)
+        return Spans(whole.start[:1], whole.end[-1:]) if len(whole) else self.host.span
+
+    def all_idle(self) -> Spans:
+        """The time in which no device worked. None of it, if there are no devices."""
+        if not self.devices:
+            return Spans.between(0, 0)
+        return self.window - Spans.union(device.busy for device in self.devices)
+
+    def exposed_communication(self) -> list[Spans]:
+        """That of each device, or of the host if there are none."""
+        on_host = self.host.activities["communication"] & self.window
+        return [
+            device.exposed | (on_host - device.busy if len(on_host) else on_host)
+            for device in self.devices
+        ] or [on_host]
+
+    def waiting(self, start: Integers, end: Integers) -> NDArray[np.float64]:
+        """The exposed communication in each interval, as a mean over the devices."""
+        parts = [spans.within(start, end) for spans in self.exposed_communication()]
+        return np.asarray(np.mean(parts, axis=0))
+
+    def steps(self) -> list[Step]:
+        trace, durations = self.trace, (self.step_end - self.step_start).tolist()
+        return [
+            Step(rank=trace.rank, name=trace.names[name], duration_us=duration / 1000)
+            for name, duration in zip(trace.name[self._steps].tolist(), durations, strict=True)
+        ]
+
+    def host_totals(self) -> HostTotals:
+        return HostTotals(
+            rank=self.trace.rank,
+            file=self.trace.file,
+            span_us=self.window.total / 1000,
+            activities=listed(self.host.during(self.window)),
+        )
+
+    def peaks(self) -> list[PeakMemory]:
+        return [
+            PeakMemory(
+                rank=self.trace.rank,
+                device=use.device,
+                allocated_bytes=int(use.allocated_bytes.max(initial=0)),
+                reserved_bytes=use.reserved_bytes,
+                growth_only=use.growth_only,
+            )
+            for use in self.trace.memory
+        ]

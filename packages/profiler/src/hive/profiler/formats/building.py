@@ -1,0 +1,169 @@
+"""Gathers batches of events into a trace, and mends what does not depend on the format."""
+
+import itertools
+import re
+from collections import Counter
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from hive.profiler.formats.errors import LimitError
+from hive.profiler.trace import UNKNOWN_TIME, Integers, Kind, Mask, MemoryUse, Trace, Track
+
+MAX_EVENTS = 50_000_000
+MAX_TRACKS = 50_000
+# Over seventy years, and small enough that no sum or difference of two times overflows.
+MAX_NS = 2**61
+NO_ID = -1
+
+_KERNEL_LAUNCH = re.compile(r"(cuda|hip|cu)\w*(LaunchKernel|GraphLaunch)")
+_COLUMNS = {
+    "name": np.int32,
+    "track": np.int32,
+    "kind": np.int8,
+    "start_ns": np.int64,
+    "end_ns": np.int64,
+    "correlation": np.int64,
+}
+
+Columns = dict[str, NDArray[Any]]
+
+
+class Batch(NamedTuple):
+    name: Integers
+    track: Integers
+    kind: Integers
+    start_ns: Integers
+    duration_ns: Integers
+    correlation: Integers
+    """The number that a device's event shares with the call that queued it, or NO_ID."""
+
+
+class TraceBuilder:
+    def __init__(self, file: Path) -> None:
+        self.warnings: list[str] = []
+        self.memory: list[MemoryUse] = []
+        self.origin_ns = 0
+        self.zero_ns = 0
+        """What the file's own time 0 is in the batches."""
+        self.events = 0
+        self._file = file
+        self._names: dict[str, int] = {}
+        self._track_numbers: dict[object, int] = {}
+        self.tracks: list[Track] = []
+        self._parts = {column: [np.empty(0, kind)] for column, kind in _COLUMNS.items()}
+        self._counted: Counter[str] = Counter()
+
+    def name(self, text: str) -> int:
+        return self._names.setdefault(text, len(self._names))
+
+    def track(self, key: object, track: Track) -> int:
+        """The number of the track with this key, since threads may share a name."""
+        if key not in self._track_numbers:
+            if len(self.tracks) == MAX_TRACKS:
+                raise LimitError(f"it has more than the limit of {MAX_TRACKS:,} threads")
+            self._track_numbers[key] = len(self.tracks)
+            self.tracks.append(track)
+        return self._track_numbers[key]
+
+    def count(self, warning: str, times: int = 1) -> None:
+        """Warn once, with the number of cases."""
+        self._counted[warning] += int(times)
+
+    def add(self, batch: Batch, timed: Mask) -> None:
+        start, duration = batch.start_ns, batch.duration_ns
+        valid = timed & (start > -MAX_NS) & (start < MAX_NS) & (duration >= 0) & (duration < MAX_NS)
+        if not valid.all():
+            self.count("Events without a valid time were left out", (~valid).sum())
+            batch = Batch(*(column[valid] for column in batch))
+        self.events += len(batch.name)
+        if self.events > MAX_EVENTS:
+            raise LimitError(f"it has more than the limit of {MAX_EVENTS:,} events")
+        columns = (*batch[:4], batch.start_ns + batch.duration_ns, batch.correlation)
+        for (column, kind), values in zip(_COLUMNS.items(), columns, strict=True):
+            self._parts[column].append(values.astype(kind, copy=False))
+
+    def finish(
+        self, *, rank: int | None = None, world_size: int | None = None, sampled: bool = False
+    ) -> Trace:
+        columns = {column: np.concatenate(self._parts.pop(column)) for column in _COLUMNS}
+        self._drop_lost_kernels(columns)
+        _sort(columns)
+        first = int(columns["start_ns"].min()) if len(columns["name"]) else 0
+        for times in (columns["start_ns"], columns["end_ns"], *(m.time_ns for m in self.memory)):
+            times -= first
+        columns["launched_ns"] = self._launch_times(columns, columns.pop("correlation"))
+        self._check_for_events(columns)
+        counted = (f"{warning}: {n:,}." for warning, n in self._counted.items() if n)
+        return Trace(
+            file=self._file,
+            rank=rank,
+            world_size=world_size,
+            sampled=sampled,
+            origin_ns=self.origin_ns + first,
+            names=tuple(self._names),
+            tracks=tuple(self.tracks),
+            memory=tuple(self.memory),
+            warnings=(*self.warnings, *counted),
+            **columns,
+        )
+
+    def _drop_lost_kernels(self, columns: Columns) -> None:
+        """CUPTI gives a kernel the time 0 when it has lost the real one."""
+        start = columns["start_ns"]
+        lost = (columns["kind"] >= Kind.COMPUTE) & (start == self.zero_ns)
+        if not lost.any() or lost.all():
+            return
+        first, last = int(start[~lost].min()), int(columns["end_ns"][~lost].max())
+        if first - int(columns["end_ns"][lost].max()) > max(last - first, 10**6):
+            self.count("Kernels with the timestamp 0 were left out", lost.sum())
+            for column, values in columns.items():
+                columns[column] = values[~lost]
+
+    def _launch_times(self, columns: Columns, correlation: Integers) -> Integers:
+        on_device, known = columns["kind"] >= Kind.COMPUTE, correlation != NO_ID
+        calls, work = np.flatnonzero(known & ~on_device), np.flatnonzero(known & on_device)
+        launched = np.full(len(correlation), UNKNOWN_TIME)
+        calls = calls[np.argsort(correlation[calls], kind="stable")]
+        found = np.zeros(len(work), bool)
+        if len(calls):
+            call = calls.take(np.searchsorted(correlation[calls], correlation[work]), mode="clip")
+            found = correlation[call] == correlation[work]
+            launched[work[found]] = columns["end_ns"][call[found]]
+            self._mark_blocking_copies(columns, call[found], work[found])
+        self.count(
+            "Device events that lack their launch call were counted all the same", (~found).sum()
+        )
+        return launched
+
+    def _mark_blocking_copies(self, columns: Columns, call: Integers, work: Integers) -> None:
+        """An "async" copy to or from pageable memory waits for all that is queued before it."""
+        pageable = np.array(["Pageable" in name for name in self._names])
+        waited = columns["end_ns"][call] > columns["start_ns"][work]
+        columns["kind"][call[waited & pageable[columns["name"][work]]]] = Kind.SYNC
+
+    def _check_for_events(self, columns: Columns) -> None:
+        kind = columns["kind"]
+        has_kernels = ((kind == Kind.COMPUTE) | (kind == Kind.COMMUNICATION)).any()
+        if not len(kind):
+            self.warnings.append("It holds no events.")
+        elif not has_kernels and any(map(_KERNEL_LAUNCH.match, self._names)):
+            self.warnings.append(
+                "The host launched kernels, but none was recorded. "
+                "Check that the job may use CUPTI, and that no other profiler was on."
+            )
+
+
+def _sort(columns: Columns) -> None:
+    track, start, end = columns["track"], columns["start_ns"], columns["end_ns"]
+    # Sixteen bits get NumPy's radix sort.
+    order = np.argsort(track.astype(np.uint16), kind="stable")
+    bounds = [0, *np.cumsum(np.bincount(track)).tolist()]
+    for first, last in itertools.pairwise(bounds):
+        rows = order[first:last]
+        rows[:] = rows[np.lexsort((-end[rows], start[rows]))]
+    del track, start, end
+    for column, values in columns.items():
+        columns[column] = values[order]

@@ -1,0 +1,150 @@
+"""Protobuf's wire format, read in place.
+
+The protobuf library copies what it parses, makes an object of each event and refuses data that is
+cut off. Here the few outer messages are walked in Python, and the many events in NumPy.
+"""
+
+from collections.abc import Iterator
+from typing import NamedTuple
+
+import numpy as np
+
+from hive.profiler.trace import Integers
+
+VARINT, FIXED64, SIZED, FIXED32 = 0, 1, 2, 5
+PADDING = 32
+"""Zero bytes after the data, so that a read past its end needs no check."""
+
+_MOST_FIELDS = 100
+_HIGH_BITS = np.uint64(0x8080808080808080)
+
+
+def tag(number: int, wire_type: int) -> int:
+    return number << 3 | wire_type
+
+
+class Field(NamedTuple):
+    tag: int
+    value: int
+    """A number, or where the content of a sized field starts."""
+    end: int
+
+
+class Fields(NamedTuple):
+    """One field from each of many messages, as `Field` has it."""
+
+    rows: Integers
+    tag: Integers
+    value: Integers
+    end: Integers
+
+
+class Wire:
+    def __init__(self, padded: bytearray) -> None:
+        self.size = len(padded) - PADDING
+        self.damaged = False
+        self._data = padded
+        self._bytes = np.frombuffer(padded, np.uint8)
+        self._words = np.ndarray((len(padded) - 7,), "<u8", padded, strides=(1,))
+
+    def content(self, start: int, end: int) -> bytes:
+        return bytes(self._data[start:end])
+
+    def text(self, start: int, end: int) -> str:
+        return self._data[start:end].decode(errors="replace")
+
+    def fields(self, start: int, end: int) -> Iterator[Field]:
+        while start < end and (field := self.field(start, end)):
+            yield field
+            start = field.end
+
+    def field(self, start: int, end: int) -> Field | None:
+        """A sized field that runs past `end` is given as far as it goes."""
+        kind, start = self._varint(start)
+        value, after = self._varint(start)
+        if kind & 7 == SIZED:
+            value, after = after, after + value % 2**64
+        elif kind & 7 in (FIXED64, FIXED32):
+            after = start + (8 if kind & 7 == FIXED64 else 4)
+        elif kind & 7 != VARINT:
+            kind = 0
+        if kind >= 8 and after <= end:
+            return Field(kind, value, after)
+        self.damaged = True
+        return Field(kind, value, end) if kind >= 8 and kind & 7 == SIZED and value <= end else None
+
+    def series(self, start: int, end: int, most: int) -> tuple[Integers, Integers]:
+        """The contents of up to `most` whole sized fields in a row, which share a short tag."""
+        data, kind, edges = self._data, self._data[start], [start]
+        for _ in range(most):
+            if start >= end or data[start] != kind:
+                break
+            size = data[start + 1]
+            if size < 128:
+                start += size + 2
+            else:
+                size, start = self._varint(start + 1)
+                start = min(start + size % 2**64, end + 1)
+            edges.append(start)
+        places = np.array(edges[:-1] if start > end else edges)
+        return self.varints(places[:-1] + 1)[1], places[1:]
+
+    def columns(self, start: Integers, end: Integers) -> Iterator[Fields]:
+        """The first field of each message, then the second of those that have one, and so on."""
+        rows = np.arange(len(start))
+        for _ in range(_MOST_FIELDS):
+            if not (left := start < end).all():
+                rows, start, end = rows[left], start[left], end[left]
+            if not len(rows):
+                return
+            kind, value, start = self.next_fields(start)
+            if not (whole := start <= end).all():
+                self.damaged = True
+                kind = np.where(whole, kind, 0)
+            yield Fields(rows, kind, value, start)
+
+    def next_fields(self, start: Integers) -> tuple[Integers, Integers, Integers]:
+        kind, start = self.varints(start)
+        value, after = self.varints(start)
+        wire_type = kind & 7
+        if not wire_type.any():
+            return kind, value, after
+        # As unsigned, a negative size is too large like any other that is wrong.
+        sized_end = after + np.minimum(value.view(np.uint64), self.size).view(np.int64)
+        if (sized := wire_type == SIZED).all():
+            return kind, after, sized_end
+        fixed_end = start + np.where(wire_type == FIXED64, 8, 4)
+        end = np.where(sized, sized_end, np.where(wire_type == VARINT, after, fixed_end))
+        return kind, np.where(sized, after, value), end
+
+    def varints(self, start: Integers) -> tuple[Integers, Integers]:
+        """The number at each place, and the place after it."""
+        first = self._bytes.take(start)
+        if first.max(initial=0) < 128:
+            return first.astype(np.int64), start + 1
+        word = self._words[start]
+        stops = ~word & _HIGH_BITS
+        own_bits = stops ^ (stops - np.uint64(1))
+        value, end = _packed(word & own_bits), start + (np.bitwise_count(own_bits) >> 3)
+        if len(longer := np.flatnonzero(stops == 0)):
+            ninth, tenth = (self._bytes[end[longer] + n].astype(np.int64) for n in (0, 1))
+            value[longer] |= (ninth & 127) << 56 | (tenth & ninth >> 7) << 63
+            end[longer] += 1 + (ninth >> 7)
+        return value, end
+
+    def _varint(self, start: int) -> tuple[int, int]:
+        value = 0
+        for shift in range(0, 70, 7):
+            byte = self._data[start]
+            value, start = value | (byte & 127) << shift, start + 1
+            if byte < 128:
+                break
+        return (value + 2**63) % 2**64 - 2**63, start
+
+
+def _packed(word: np.ndarray) -> Integers:
+    """Closes up the seven low bits of each of eight bytes."""
+    bits = word.view(np.int64)
+    bits = bits & 0x007F007F007F007F | (bits & 0x7F007F007F007F00) >> 1
+    bits = bits & 0x00003FFF00003FFF | (bits & 0x3FFF00003FFF0000) >> 2
+    return bits & 0x000000000FFFFFFF | (bits & 0x0FFFFFFF00000000) >> 4
