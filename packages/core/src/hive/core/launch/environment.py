@@ -75,37 +75,48 @@ class Peer:
         return cls(target, near, far, host_name, has_gpus == "yes", [int(p, 16) for p in ports])
 
 
-def rank_variables(peers: Sequence[Peer]) -> list[dict[str, str]]:
-    """For each rank, what torchrun, `torch.distributed`, JAX and TensorFlow read."""
-    addresses = _addresses(peers)
-    _, torch_port, jax_port = peers[0].ports[:3]
+def rank_variables(peers: Sequence[Peer], parameter_servers: int = 0) -> list[dict[str, str]]:
+    """For each rank, what torchrun, `torch.distributed`, JAX and TensorFlow read.
+
+    The last ranks are the parameter servers, which only TensorFlow knows of.
+    """
+    addresses, size = _addresses(peers), len(peers) - parameter_servers
+    ends = [_joined(address, p.ports[0]) for address, p in zip(addresses, peers, strict=True)]
+    cluster = {"worker": ends[:size]} | ({"ps": ends[size:]} if parameter_servers else {})
+
+    def tensorflow(role: str, index: int) -> dict[str, str]:
+        return {
+            "TF_CONFIG": json.dumps({"cluster": cluster, "task": {"type": role, "index": index}})
+        }
+
     workers = [
-        _joined(address, peer.ports[0]) for address, peer in zip(addresses, peers, strict=True)
+        _worker_variables(peers[:size], rank, addresses[0]) | tensorflow("worker", rank)
+        for rank in range(size)
     ]
-    variables = []
-    for rank, peer in enumerate(peers):
-        # torchrun reads only the names that start with PET_, and would silently run alone.
-        torch = {
-            "MASTER_ADDR": addresses[0],
-            "MASTER_PORT": torch_port,
-            "NNODES": len(peers),
-            "NODE_RANK": rank,
-            "NPROC_PER_NODE": _processes_per_node(peer),
-        }
-        tensorflow = {"cluster": {"worker": workers}, "task": {"type": "worker", "index": rank}}
-        values = {
-            **torch,
-            **{f"PET_{name}": value for name, value in torch.items()},
-            "RANK": rank,
-            "WORLD_SIZE": len(peers),
-            "LOCAL_RANK": 0,
-            "JAX_COORDINATOR_ADDRESS": _joined(addresses[0], jax_port),
-            "JAX_NUM_PROCESSES": len(peers),
-            "JAX_PROCESS_ID": rank,
-            "TF_CONFIG": json.dumps(tensorflow),
-        }
-        variables.append({name: str(value) for name, value in values.items()})
-    return variables
+    return workers + [tensorflow("ps", index) for index in range(parameter_servers)]
+
+
+def _worker_variables(workers: Sequence[Peer], rank: int, first_address: str) -> dict[str, str]:
+    _, torch_port, jax_port = workers[0].ports[:3]
+    # torchrun reads only the names that start with PET_, and would silently run alone.
+    torch = {
+        "MASTER_ADDR": first_address,
+        "MASTER_PORT": torch_port,
+        "NNODES": len(workers),
+        "NODE_RANK": rank,
+        "NPROC_PER_NODE": _processes_per_node(workers[rank]),
+    }
+    values = {
+        **torch,
+        **{f"PET_{name}": value for name, value in torch.items()},
+        "RANK": rank,
+        "WORLD_SIZE": len(workers),
+        "LOCAL_RANK": 0,
+        "JAX_COORDINATOR_ADDRESS": _joined(first_address, jax_port),
+        "JAX_NUM_PROCESSES": len(workers),
+        "JAX_PROCESS_ID": rank,
+    }
+    return {name: str(value) for name, value in values.items()}
 
 
 def _processes_per_node(peer: Peer) -> int | str:

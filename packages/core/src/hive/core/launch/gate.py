@@ -14,7 +14,8 @@ T = TypeVar("T")
 class Gate:
     """It opens when all of `together` are ready, and so at once if that is empty."""
 
-    def __init__(self, together: Sequence[Target]) -> None:
+    def __init__(self, together: Sequence[Target], parameter_servers: int = 0) -> None:
+        self._parameter_servers = parameter_servers
         self._count = len(together)
         self._peers: dict[int, Peer] = {}
         self._variables: list[dict[str, str]] = []
@@ -52,7 +53,8 @@ class Gate:
         assert target.rank is not None
         self._peers[target.rank] = Peer.parse(target, facts)
         if len(self._peers) == self._count:
-            self._variables = rank_variables([self._peers[rank] for rank in range(self._count)])
+            peers = [self._peers[rank] for rank in range(self._count)]
+            self._variables = rank_variables(peers, self._parameter_servers)
             self._settled.set()
         await self._settled.wait()
         self.check()

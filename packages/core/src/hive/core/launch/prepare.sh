@@ -4,12 +4,15 @@
 
 hive_fail() {
     echo "$1" >&2
-    echo 125 >"$hive_dir/status"
+    [ -n "$hive_named" ] || echo 125 >"$hive_dir/status" # A named run may be started again.
     exit 125
 }
 
-hive_write_files || exit 125
-cd "$hive_cwd" 2>/dev/null || hive_fail "The folder $hive_cwd does not exist, or is not open to you."
+if [ ! -e "$hive_dir/supervisor" ]; then
+    hive_write_files || exit 125
+    cd "$hive_cwd" 2>/dev/null ||
+        hive_fail "The folder $hive_cwd does not exist, or is not open to you."
+fi
 [ -z "$hive_input" ] || mkfifo "$hive_dir/$hive_input" || hive_fail ""
 
 if [ -n "$hive_tidy" ]; then
@@ -31,6 +34,11 @@ if [ -n "$hive_ports" ]; then
         grep -qs ":$hive_port " /proc/net/tcp /proc/net/tcp6 || hive_facts="$hive_facts $hive_port"
     done
     set --
+    # Ranks of an earlier start may be running, and count on the ports that were offered then.
+    if [ -n "$hive_named" ]; then
+        [ -s "$hive_dir/facts" ] || echo "$hive_facts" >"$hive_dir/facts"
+        read -r hive_facts <"$hive_dir/facts"
+    fi
 fi
 echo "ready $hive_facts"
 

@@ -158,7 +158,9 @@ class Rank:
         if self._supervisor:
             await self._supervisor.write(f"{reason} {tenths(grace)}\n".encode())
             return
-        left = await self._call(f"hive_stop {reason} {tenths(grace)} || echo $hive_left")
+        # The reason, once written, also keeps a start that is still on its way from running.
+        stop = f"hive_stop {reason} {tenths(grace)} || echo $hive_left"
+        left = await self._call(f'mkdir -p -m 700 "$hive_dir"\n{stop}')
         if pids := left.decode(errors="replace").split():
             raise HiveError(f"{self.target.node.name}: {folder.survivors_message(pids)}")
 

@@ -102,7 +102,10 @@ hive_log() {
     exec tee -a "$hive_dir/log" 2>/dev/null 8<&-
 }
 
-hive_identity self >"$hive_dir/supervisor"
+# Of two starts of one rank, only one can create this file.
+set -C
+hive_identity self >"$hive_dir/supervisor" || [ -n "$hive_attached" ] || exit
+set +C
 hive_helpers=
 if [ -n "$hive_timeout" ]; then
     [ -e "$hive_dir/limit" ] || echo "$hive_timeout" >"$hive_dir/limit"
