@@ -32,7 +32,7 @@ hive_interrupt() {
 hive_set_limit() {
     [ ! -s "$hive_dir/status" ] || return 0
     [ -e "$hive_dir/limit" ] || [ ! -s "$hive_dir/pid" ] || return
-    echo "$1" >"$hive_dir/limit.new" && mv "$hive_dir/limit.new" "$hive_dir/limit" || return
+    echo "$1" >"$hive_dir/limit.$$" && mv "$hive_dir/limit.$$" "$hive_dir/limit" || return
     ! hive_alive timer || kill -s USR1 "$hive_pid"
 } 2>/dev/null
 
