@@ -1,4 +1,4 @@
-"""Bookings as iCalendar and CSV."""
+"""Bookings as iCalendar and CSV, and reports as CSV."""
 
 import csv
 import hashlib
@@ -9,8 +9,11 @@ from datetime import UTC, datetime, timedelta
 
 import icalendar
 
+from hive.core import csv_cell
 from hive.reserve.domain.bookings import Booking, Hold
 from hive.reserve.domain.devices import fold_gpus
+from hive.reserve.domain.usage import FIGURES
+from hive.reserve.service.reporting import Report
 from hive.reserve.service.values import CalendarName
 
 CSV_COLUMNS = (
@@ -19,16 +22,26 @@ CSV_COLUMNS = (
 )
 
 _CONTROLS = re.compile("[\0-\b\v-\x1f\x7f-\x9f]")
-# What a spreadsheet takes for the start of a formula, also in the full-width forms.
-_FORMULA = re.compile("\\s*[=+@\uff1d\uff0b\uff0d\uff20-]|[\t\n]")
 
 
 def as_csv(bookings: Iterable[Booking]) -> str:
+    return _csv(CSV_COLUMNS, map(_row, bookings))
+
+
+def report_as_csv(report: Report) -> str:
+    rows = (
+        [_cell(row.name), "yes" if row.simulated else "no", *row.figures().values()]
+        for row in report.rows
+    )
+    return _csv([report.by, "simulated", *map("{}_gpu_hours".format, FIGURES)], rows)
+
+
+def _csv(columns: Iterable[str], rows: Iterable[Iterable[object]]) -> str:
     text = io.StringIO()
     # All quoted, so that a spreadsheet that splits at semicolons or tabs finds no cell in a title.
     writer = csv.writer(text, quoting=csv.QUOTE_NONNUMERIC)
-    writer.writerow(CSV_COLUMNS)
-    writer.writerows(map(_row, bookings))
+    writer.writerow(columns)
+    writer.writerows(rows)
     return text.getvalue()
 
 
@@ -94,5 +107,4 @@ def _text(text: str) -> str:
 
 
 def _cell(text: str | None) -> str:
-    cell = _text(text or "")
-    return f"'{cell}" if _FORMULA.match(cell) else cell
+    return csv_cell(text or "")

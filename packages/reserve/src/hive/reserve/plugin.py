@@ -23,7 +23,10 @@ def hive_settings() -> list[ConfigSection]:
 
 @hookimpl
 def hive_selectors() -> list[SelectorKind]:
-    return [SelectorKind("booking", "hive.reserve.hooks:select_booking")]
+    return [
+        SelectorKind("booking", "hive.reserve.hooks:select_booking"),
+        SelectorKind("job", "hive.reserve.hooks:select_job"),
+    ]
 
 
 @hookimpl
@@ -42,6 +45,6 @@ def hive_nodes_changed(added: Sequence[Node], removed: Sequence[Node]) -> None:
 
 @hookimpl
 def hive_checks() -> list[Check]:
-    from hive.reserve import hooks
+    from hive.reserve import checkup, hooks
 
-    return [Check("calendar", hooks.examine_calendar)]
+    return [Check("calendar", hooks.examine_calendar), Check("watcher", checkup.examine_watcher)]

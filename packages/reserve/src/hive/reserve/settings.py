@@ -4,11 +4,13 @@ import re
 from collections.abc import Callable
 from datetime import timedelta
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Literal
+from urllib.parse import urlsplit
 
-from pydantic import BeforeValidator, field_validator
+from pydantic import AfterValidator, BeforeValidator, Field, field_validator
 
 from hive.core import InputError, Settings, load_settings, parse_duration, state_dir
+from hive.reserve.domain.notices import Kind
 from hive.reserve.domain.sizes import parse_memory
 
 _SQLITE_URL_STARTS = ("sqlite:///", "sqlite+pysqlite:///")
@@ -29,6 +31,112 @@ _Duration = Annotated[timedelta, _read_with(parse_duration, "a duration such as 
 _Mib = Annotated[int, _read_with(parse_memory, "a size such as 500M or 2G")]
 
 
+def _listed(value: object) -> object:
+    return [value] if isinstance(value, str) else value
+
+
+def _mail_address(text: str) -> str:
+    if not re.fullmatch(r"[^\s@<>,;]+@[^\s@<>,;]+", text) or not text.isprintable():
+        raise ValueError("it should be a mail address such as hive@lab.example")
+    return text
+
+
+def _web_address(text: str) -> str:
+    parts = urlsplit(text)
+    if parts.scheme not in ("http", "https") or not parts.hostname or re.search(r"\s", text):
+        raise ValueError("it should be an address that starts with https:// or http://")
+    return text
+
+
+def _file(path: Path) -> Path:
+    try:
+        return path.expanduser().absolute()
+    except RuntimeError:
+        raise ValueError("there is no such home folder") from None
+
+
+_Selectors = Annotated[tuple[str, ...], BeforeValidator(_listed)]
+_Address = Annotated[str, AfterValidator(_mail_address)]
+_File = Annotated[Path, AfterValidator(_file)]
+_Count = Annotated[int, Field(ge=1)]
+
+
+class WatchSettings(Settings):
+    interval: _Duration = timedelta(seconds=5)
+    stale_after: _Duration = timedelta(seconds=25)
+    """How long a reading may be overdue."""
+    keep: _Duration = timedelta(days=400)
+
+
+class AccessSettings(Settings):
+    key: _File | None = None
+    """The watcher's own, which is made if it is missing."""
+    sudo: _Selectors = ()
+    shared_login: _Selectors = ()
+    """Nodes on which everyone's jobs may run under the node's own login."""
+
+    @property
+    def key_file(self) -> Path:
+        return self.key or state_dir() / "watcher_key"
+
+
+class ProtectSettings(Settings):
+    warn: bool = True
+    strict: bool = False
+    tolerance: _Duration = timedelta(seconds=30)
+    kill: bool = False
+    grace: _Duration = timedelta(minutes=5)
+    """From the warning to SIGTERM."""
+    kill_after: _Duration = timedelta(seconds=30)
+    """From SIGTERM to SIGKILL."""
+    warn_ahead: bool = True
+    warn_idle: bool = True
+    idle_after: _Duration = timedelta(hours=1)
+    release_idle: bool = False
+    idle_grace: _Duration = timedelta(minutes=30)
+    warn_failed: bool = True
+    failed_after: _Duration = timedelta(minutes=5)
+    move_bookings: bool = False
+
+
+class NoticeSettings(Settings):
+    terminals: bool = True
+    reminders: bool = True
+    ahead: _Duration = timedelta(minutes=15)
+    repeat: _Duration = timedelta(minutes=10)
+    per_hour: _Count = 30
+    """Of one kind, to one mail address or one user's terminals on a node."""
+
+
+class MailSettings(Settings):
+    host: Annotated[str, Field(pattern=r"^[\w.:-]+$")] | None = None
+    port: Annotated[int, Field(ge=1, le=65535)] | None = None
+    security: Literal["starttls", "tls", "none"] = "starttls"
+    user: str | None = None
+    password_file: _File | None = None
+    ca_file: _File | None = None
+    sender: _Address | None = None
+    domain: Annotated[str, Field(pattern=r"^[\w.-]+$")] | None = None
+    """Users who have no address are written to as NAME@domain."""
+    admins: Annotated[tuple[_Address, ...], BeforeValidator(_listed)] = ()
+    """Beside the addresses of the calendar's admins."""
+
+
+class WebhookSettings(Settings):
+    url: Annotated[str, AfterValidator(_web_address)]
+    format: Literal["json", "slack"] = "json"
+    kinds: Annotated[tuple[Kind, ...], BeforeValidator(_listed)] | None = None
+    per_hour: _Count = 120
+
+
+class JobSettings(Settings):
+    notice: _Duration = timedelta(seconds=30)
+    """From SIGTERM to SIGKILL, for a preemptible job."""
+    patience: _Duration = timedelta(hours=6)
+    """How long a job waits before its turn is booked for it."""
+    keep_snapshots: _Duration = timedelta(days=30)
+
+
 class ReserveSettings(Settings):
     database: str | None = None
     """An SQLite file or a PostgreSQL URL. By default a private file in the state folder."""
@@ -39,6 +147,13 @@ class ReserveSettings(Settings):
     extension: _Duration = timedelta(minutes=30)
     """How much is added at a time."""
     snapshot_limit: _Mib = 200
+    jobs: JobSettings = Field(default_factory=JobSettings)
+    watch: WatchSettings = Field(default_factory=WatchSettings)
+    access: AccessSettings = Field(default_factory=AccessSettings)
+    protect: ProtectSettings = Field(default_factory=ProtectSettings)
+    notices: NoticeSettings = Field(default_factory=NoticeSettings)
+    mail: MailSettings = Field(default_factory=MailSettings)
+    webhooks: dict[str, WebhookSettings] = Field(default_factory=dict)
 
     @field_validator("database")
     @classmethod

@@ -9,17 +9,45 @@ from typing import TYPE_CHECKING
 from hive.reserve.settings import ReserveSettings, reserve_settings
 
 if TYPE_CHECKING:
+    from hive.reserve.monitor.keeper import Keeper
     from hive.reserve.service.calendar import Calendar
 
 
 def open_calendar(settings: ReserveSettings | None = None) -> Calendar:
     from hive.reserve.service.calendar import Calendar
     from hive.reserve.service.survey import Fleet
+    from hive.reserve.service.watched import WatchedNodes
     from hive.reserve.store.database import Database
 
     settings = settings or reserve_settings()
     database = Database(settings.place, private=settings.database is None)
-    return Calendar(database, Fleet(ignored_processes=settings.ignored_processes))
+    return Calendar(
+        database,
+        Fleet(ignored_processes=settings.ignored_processes, read=WatchedNodes(database).read),
+    )
+
+
+def open_watcher(settings: ReserveSettings | None = None) -> Keeper:
+    """Bad settings are refused here. `await open_watcher().run()` watches until it is cancelled."""
+    from hive.reserve.monitor import answering, polling, recording
+    from hive.reserve.monitor.keeper import Keeper
+    from hive.reserve.monitor.watch import Duty, Watch
+    from hive.reserve.notify.courier import Courier
+    from hive.reserve.protect.guard import protect_bookings
+    from hive.reserve.store.database import Database
+
+    settings = settings or reserve_settings()
+    duties: list[Duty] = [
+        polling.poll_nodes,
+        polling.close_idle_connections,
+        recording.record_readings,
+        recording.age_history,
+        answering.answer_questions,
+        protect_bookings,
+        Courier(settings).deliver_notices,
+    ]
+    database = Database(settings.place, private=settings.database is None)
+    return Keeper(Watch(settings, database, current_user()), duties)
 
 
 def existing_calendar(settings: ReserveSettings | None = None) -> Calendar | None:

@@ -30,7 +30,10 @@ def overview(found: Overview, name: CalendarName) -> Document:
     return {
         "calendar": calendar(name),
         "as_of": found.as_of,
-        "devices": [_availability(one) for one in found.gpus],
+        "devices": [
+            _availability(one) | {"stale_since": found.stale.get(one.gpu.node)}
+            for one in found.gpus
+        ],
         "unread": [{"node": node, "error": error} for node, error in found.unread.items()],
         "bookings": [booking(one) for one in found.bookings],
     }

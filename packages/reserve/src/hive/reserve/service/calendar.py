@@ -36,6 +36,7 @@ from hive.reserve.service.desk import Desk
 from hive.reserve.service.stock import Stock
 from hive.reserve.service.survey import Fleet, expiries
 from hive.reserve.service.values import Blockage, CalendarName, Change, Outcome, Overview, Request
+from hive.reserve.service.watching import Watching
 from hive.reserve.store import backups
 from hive.reserve.store.database import Database, Transaction
 
@@ -49,6 +50,7 @@ class Calendar:
         self._database = database
         self._fleet = fleet
         self._desk = Desk(database, fleet)
+        self.watching = Watching(self._desk)
 
     def name(self) -> CalendarName:
         backend = self._database.backend

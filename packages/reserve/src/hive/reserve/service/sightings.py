@@ -1,7 +1,7 @@
 """From core's readings to what a booking needs to know about each GPU."""
 
-from collections.abc import Collection, Iterator
-from pathlib import PurePosixPath
+from collections.abc import Collection
+from typing import NamedTuple
 
 from hive.core import Device, DeviceProcess, Node, NodeReading
 from hive.reserve.domain.devices import OWN_LOGIN, UNKNOWN_USER, Condition, Gpu, Sighting
@@ -10,13 +10,19 @@ UNEXPLAINED_MEMORY_MIB = 4096
 """Inside a container the process list is empty. A desktop takes less than this, and work more."""
 
 
+class Occupant(NamedTuple):
+    owner: str
+    process: DeviceProcess | None
+    """None for memory that is in use with no process listed."""
+
+
 def sightings_of(reading: NodeReading, *, ignored: Collection[str]) -> list[Sighting]:
     return [
         Sighting(
-            gpu=_gpu(device, reading.node),
+            gpu=gpu_of(device, reading.node),
             condition=_condition(device),
             error=device.error,
-            users=tuple(dict.fromkeys(_users(device, reading, ignored))),
+            users=tuple(dict.fromkeys(one.owner for one in occupants(device, reading, ignored))),
             utilization_pct=device.utilization_pct,
             memory_used_mib=device.memory_used_mib,
         )
@@ -24,7 +30,7 @@ def sightings_of(reading: NodeReading, *, ignored: Collection[str]) -> list[Sigh
     ]
 
 
-def _gpu(device: Device, node: Node) -> Gpu:
+def gpu_of(device: Device, node: Node) -> Gpu:
     return Gpu(
         id=device.id,
         node_id=node.id,
@@ -47,19 +53,20 @@ def _condition(device: Device) -> Condition:
     return "unknown" if device.processes is None else "ready"
 
 
-def _users(device: Device, reading: NodeReading, ignored: Collection[str]) -> Iterator[str]:
+def occupants(device: Device, reading: NodeReading, ignored: Collection[str]) -> list[Occupant]:
     if device.processes == () and (device.memory_used_mib or 0) > UNEXPLAINED_MEMORY_MIB:
-        yield UNKNOWN_USER
-    for process in device.processes or ():
-        if _program(process) not in ignored:
-            yield _owner(process, reading)
+        return [Occupant(UNKNOWN_USER, None)]
+    counted = (process for process in device.processes or () if program_of(process) not in ignored)
+    return [Occupant(owner_of(process, reading), process) for process in counted]
 
 
-def _program(process: DeviceProcess) -> str:
-    return PurePosixPath((process.command or "").partition(" ")[0]).name
+def program_of(process: DeviceProcess) -> str:
+    return (process.command or "").partition(" ")[0].rpartition("/")[2]
 
 
-def _owner(process: DeviceProcess, reading: NodeReading) -> str:
+def owner_of(process: DeviceProcess, reading: NodeReading) -> str:
+    if process.holder:
+        return process.holder
     if process.user is None or process.container:
         return UNKNOWN_USER
     if process.user == reading.login:

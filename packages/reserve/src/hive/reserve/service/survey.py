@@ -11,6 +11,7 @@ from hive.core import Inventory, Node, NodeReading, Target, load_inventory, prob
 from hive.reserve.domain.devices import Gpu, Sighting
 from hive.reserve.domain.pool import Scope
 from hive.reserve.service.sightings import sightings_of
+from hive.reserve.service.watched import StaleReading
 
 KEPT_SURVEYS = 16
 
@@ -34,6 +35,13 @@ class Survey:
     def unread(self) -> dict[str, str]:
         """Errors by name."""
         return {reading.node.name: reading.error for reading in self.readings if reading.error}
+
+    @property
+    def stale(self) -> dict[str, datetime]:
+        """When each node whose reading is too old last gave one, by name."""
+        return {
+            one.node.name: one.taken_at for one in self.readings if isinstance(one, StaleReading)
+        }
 
     @property
     def expiries(self) -> dict[str, datetime]:

@@ -1,7 +1,7 @@
 """What goes into the service and comes out of it. All of it can travel as JSON."""
 
 import re
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from datetime import datetime, timedelta
 
 from hive.core import InputError, RefusedError, parse_duration
@@ -114,6 +114,8 @@ class Overview:
     bookings: tuple[Booking, ...]
     """The acting user's, active and upcoming."""
     as_of: datetime
+    stale: dict[str, datetime] = field(default_factory=dict)
+    """Of the unread nodes, those that the watcher has an old reading of, with its time."""
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -33,7 +33,11 @@ def overview(tx: Transaction, user: str, stock: Stock) -> Overview:
     )
     mine = bookings(tx, user, past=False, start=None, end=None)
     return Overview(
-        gpus=tuple(gpus), unread=stock.survey.unread, bookings=tuple(mine), as_of=tx.now
+        gpus=tuple(gpus),
+        unread=stock.survey.unread,
+        bookings=tuple(mine),
+        as_of=tx.now,
+        stale=stock.survey.stale,
     )
 
 

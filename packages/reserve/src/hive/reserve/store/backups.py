@@ -8,15 +8,19 @@ from pathlib import Path
 import sqlalchemy as sa
 
 from hive.core import HiveError, InputError, replacing
-from hive.reserve.store import schema
+from hive.reserve.store import schema, watch_schema
 from hive.reserve.store.backend import Backend
 from hive.reserve.store.database import Database, Transaction
 from hive.reserve.store.sqlite import Sqlite, copy_file
 
 _ROWS_AT_ONCE = 2000
-_COPIED = [table for table in schema.metadata.sorted_tables if table is not schema.calendar]
-# Merely looking at the GPUs, or adding a node, fills these.
-_INCIDENTAL = (schema.audit, schema.devices, schema.nodes)
+_LEFT_OUT = (schema.calendar, *watch_schema.PASSING)
+_COPIED = [table for table in schema.metadata.sorted_tables if table not in _LEFT_OUT]
+# Merely looking at the GPUs, watching them, or adding a node, fills these.
+_INCIDENTAL = (
+    *(schema.audit, schema.devices, schema.nodes),
+    *(watch_schema.samples, watch_schema.usage, watch_schema.deliveries, watch_schema.notices),
+)
 
 
 def back_up(database: Database, path: Path) -> None:

@@ -11,11 +11,17 @@ import sqlalchemy as sa
 from hive.reserve.store.audit import AuditLog
 from hive.reserve.store.backend import Backend
 from hive.reserve.store.bookings import BookingRecords
+from hive.reserve.store.history import History, UsageRecords
 from hive.reserve.store.holds import HoldRecords
+from hive.reserve.store.jobs import JobRecords
+from hive.reserve.store.lease import Lease
+from hive.reserve.store.notices import NoticeRecords
 from hive.reserve.store.postgresql import Postgresql
+from hive.reserve.store.readings import PermitRecords, ReadingRecords
 from hive.reserve.store.registry import Registry
 from hive.reserve.store.rules import RuleRecords
 from hive.reserve.store.session import Edition, Session
+from hive.reserve.store.snapshots import SnapshotRecords
 from hive.reserve.store.sqlite import Sqlite
 from hive.reserve.store.upgrade import make_current, refuse_newer
 
@@ -32,6 +38,14 @@ class Transaction:
         self.holds = HoldRecords(session)
         self.rules = RuleRecords(session)
         self.audit = AuditLog(session)
+        self.lease = Lease(session)
+        self.readings = ReadingRecords(session)
+        self.permits = PermitRecords(session)
+        self.history = History(session)
+        self.usage = UsageRecords(session)
+        self.notices = NoticeRecords(session)
+        self.jobs = JobRecords(session)
+        self.snapshots = SnapshotRecords(session)
 
     def discard(self) -> None:
         """Undo everything. Nothing more can be done in this transaction."""

@@ -3,11 +3,12 @@
 import re
 import shlex
 import socket
+from collections.abc import Mapping, Sequence
 from typing import Annotated
 
 import typer
 
-from hive.core import InputError, Node, RefusedError
+from hive.core import Device, InputError, Node, RefusedError
 from hive.core.cli import Cwd, Env, Json, Setup, Words, note, print_json, print_line, program_from
 from hive.reserve.cli.options import BookingFlags, argument, option, with_booking_flags
 from hive.reserve.cli.session import opened
@@ -113,11 +114,14 @@ def _ports(forwards: list[str] | None) -> dict[int, int]:
 @app.command("env")
 def print_environment(
     booking: Annotated[str | None, argument("[ID]", "Only this booking's GPUs.")] = None,
+    docker: Annotated[bool, option("--docker", None, "Print flags for `docker run`.")] = False,
     as_json: Json = False,
 ) -> None:
     """Print exports for your GPUs on this machine.
 
     If you hold none now, the exports hide every GPU, and the exit status is 3.
+
+    With --docker it prints flags that give a container those GPUs, and label it as yours.
 
     Example: eval "$(hive reserve env)"
     """
@@ -129,6 +133,12 @@ def print_environment(
     (reading,) = probe([load_inventory().get("local") or Node(name=name, local=True)])
     here = [device.id for device in reading.devices if device.id in held]
     variables = device_variables(reading, here)
+    if docker and here:
+        flags = _docker_flags(reading.pick(here), variables, opened()[1])
+        print_json(flags) if as_json else print_line(" ".join(flags))
+        return
+    if docker:
+        raise _none_here(held, reading.error)
     if not as_json:
         print_line("\n".join(map(_export, variables, variables.values())))
     if not here:
@@ -145,6 +155,17 @@ def _held_now(booking_id: int | None) -> dict[str, Booking]:
     found = calendar.bookings(user) if booking_id is None else [calendar.booking(user, booking_id)]
     mine = (one for one in found if one.user == user and one.state == "active")
     return {hold.gpu.id: one for one in mine for hold in remaining(one)}
+
+
+def _docker_flags(
+    devices: Sequence[Device], variables: Mapping[str, str | None], user: str
+) -> list[str]:
+    """No word has a space, so `$(...)` passes them as they are. Docker reads --gpus as CSV."""
+    label = f"--label=hive.holder={user}"
+    if any(device.vendor == "amd" for device in devices):
+        visible = f"--env=ROCR_VISIBLE_DEVICES={variables['ROCR_VISIBLE_DEVICES']}"
+        return ["--device=/dev/kfd", "--device=/dev/dri", visible, label]
+    return [f'--gpus="device={",".join(device.id for device in devices)}"', label]
 
 
 def _export(name: str, value: str | None) -> str:

@@ -93,7 +93,8 @@ class _Screen:
     def _gpu_row(self, one: Availability) -> list[Cell]:
         used, total = one.sighting.memory_used_mib, one.gpu.memory_total_mib
         memory = "/".join("?" if mib is None else f"{mib / 1024:.0f}" for mib in (used, total))
-        state = plain(one.status, STYLES[self._state(one)])
+        is_stale = one.status == "unknown" and one.gpu.node in self._overview.stale
+        state = plain("stale" if is_stale else one.status, STYLES[self._state(one)])
         name, load = one.gpu.name, _load([one])
         return [name, model_name(one.gpu), load, f"{memory} GiB", state, _who(one), self._free(one)]
 

@@ -1,0 +1,119 @@
+"""The watcher's part of `hive doctor`. Nothing here creates a calendar or a key."""
+
+import asyncio
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from contextlib import closing, suppress
+
+from hive.core import (
+    Diagnosis,
+    HiveError,
+    InputError,
+    Inventory,
+    Node,
+    block,
+    fold_names,
+    format_duration,
+    format_time,
+    load_inventory,
+    select,
+)
+from hive.reserve.domain.watching import Permit, Watcher
+from hive.reserve.monitor.access import Access
+from hive.reserve.notify.courier import Courier
+from hive.reserve.service.calendar import Calendar
+from hive.reserve.service.watching import START_ONE
+from hive.reserve.settings import ReserveSettings, reserve_settings
+from hive.reserve.wiring import current_user, existing_calendar
+
+MOST_LOGINS = 128
+"""To try on behalf of other users, for an admin."""
+
+_WAYS = {
+    "login": "under its own login",
+    "key": "with its key",
+    "sudo": "by sudo",
+    "shared": "under the shared login",
+    None: "as root",
+}
+
+
+def examine_watcher() -> Iterator[Diagnosis]:
+    settings, inventory, user = reserve_settings(), load_inventory(), current_user()
+    yield from _unmatched_selectors(settings, inventory)
+    if not (calendar := existing_calendar(settings)):
+        yield Diagnosis(
+            "ok", "None is running. It protects bookings and runs jobs.", remedy=START_ONE
+        )
+        return
+    with closing(calendar):
+        if watcher := calendar.watching.watcher(user):
+            yield from _of_running(calendar, watcher, user)
+            return
+        owner = user if calendar.name().private else None
+    yield Diagnosis(
+        "ok", "None is running, so these are the rights of one started here.", remedy=START_ONE
+    )
+    Courier(settings)
+    permits = block(
+        _try_from_here(Access(settings.access, lambda: inventory, owner), inventory, user)
+    )
+    yield from _permits(permits, needed=False)
+
+
+def _unmatched_selectors(settings: ReserveSettings, inventory: Inventory) -> Iterator[Diagnosis]:
+    for selector in (*settings.access.sudo, *settings.access.shared_login):
+        try:
+            select(selector, inventory=inventory)
+        except InputError as error:
+            yield Diagnosis("warning", f"`[reserve.access]`: {error.message}", remedy=error.remedy)
+
+
+def _of_running(calendar: Calendar, watcher: Watcher, user: str) -> Iterator[Diagnosis]:
+    where = f"Process {watcher.pid} of {watcher.user} on {watcher.host}"
+    beat = f"every {format_duration(watcher.interval)} since {format_time(watcher.since)}"
+    yield Diagnosis("ok", f"{where} has been watching {beat}.")
+    states = calendar.watching.readings(user)
+    if stale := [state.name for state in states if state.stale]:
+        yield Diagnosis("warning", f"It has no fresh reading of {fold_names(stale)}.")
+    nodes = [state.id for state in states if not state.stale]
+    people = calendar.rules(user).users
+    is_admin = any(one.name == user and one.role == "admin" for one in people)
+    others = [one.name for one in people if is_admin and one.name != user]
+    for name in (user, *others[: MOST_LOGINS // max(len(nodes), 1)]):
+        permits = calendar.watching.permits(user, nodes, of=name, anew=True)
+        yield from _permits(permits, needed=True)
+    notices = calendar.watching.notices(user, everyone=is_admin)
+    last = {
+        way.address: way for one in notices for way in one.deliveries if way.channel != "terminal"
+    }
+    for error in dict.fromkeys(way.error for way in last.values() if way.error):
+        yield Diagnosis("warning", f"A notice was not delivered. {error}")
+
+
+async def _try_from_here(access: Access, inventory: Inventory, user: str) -> list[Permit]:
+    async def permit(node: Node) -> Permit | None:
+        with suppress(HiveError):  # Core's own check names the nodes that do not answer.
+            return await access.permit(node, user)
+        return None
+
+    async with access:
+        return [one for one in await asyncio.gather(*map(permit, inventory)) if one]
+
+
+def _permits(permits: Sequence[Permit], *, needed: bool) -> Iterator[Diagnosis]:
+    alike = defaultdict(list)
+    for permit in permits:
+        alike[permit.how, permit.run, permit.warn, permit.kill].append(permit)
+    for same in alike.values():
+        first, nodes = same[0], fold_names(permit.node for permit in same)
+        rights = ", ".join(
+            f"{right} {'yes' if getattr(first, right) else 'no'}"
+            for right in ("run", "warn", "kill")
+        )
+        way = f", {_WAYS[first.how]}" if first.warn else ""
+        yield Diagnosis(
+            "warning" if needed and not first.run else "ok",
+            f"{nodes}, for {first.user}{way}: {rights}.",
+            remedy=first.problem,
+        )

@@ -1,0 +1,131 @@
+"""The watcher, and what it finds."""
+
+import enum
+import sys
+from typing import Annotated
+
+import typer
+
+from hive.core import InputError
+from hive.core.cli import Except, Json, On, Yes
+from hive.reserve.cli.options import end_from, option
+from hive.reserve.clock import read_past_time
+
+app = typer.Typer()
+
+Since = Annotated[str, typer.Option(metavar="TIME", help="From then on: 7d, mon or 2030-05-01.")]
+Until = Annotated[str | None, option("--until", "TIME", "By default, now.")]
+
+
+class By(enum.StrEnum):
+    USER = "user"
+    GROUP = "group"
+    NODE = "node"
+
+
+class Format(enum.StrEnum):
+    TABLE = "table"
+    CSV = "csv"
+    JSON = "json"
+
+
+@app.command()
+def serve() -> None:
+    """Watch the GPUs, protect bookings and run jobs, until Ctrl-C or SIGTERM.
+
+    A calendar has one watcher at a time. A second one stands by, and takes over if the first stops.
+
+    Example: hive reserve serve
+    """
+    from hive.reserve.cli.serving import serve_until_stopped
+
+    serve_until_stopped()
+
+
+@app.command()
+def authorize(
+    on: On = None,
+    exclude: Except = None,
+    remove: Annotated[bool, option("--remove", None, "Take the key out again.")] = False,
+    only_print: Annotated[
+        bool, option("--print", None, "Only print the line for authorized_keys.")
+    ] = False,
+    yes: Yes = False,
+    as_json: Json = False,
+) -> None:
+    """Let the watcher log in as you, to start your jobs and to warn you.
+
+    It adds the watcher's key to your ~/.ssh/authorized_keys on each node, which needs no root.
+
+    Example: hive reserve authorize --on @a100
+    """
+    from hive.reserve.cli import authorizing
+
+    if only_print and (remove or on or exclude):
+        raise InputError("--print acts on no node, so it goes without --on, --except and --remove.")
+    if only_print:
+        authorizing.print_key(as_json=as_json)
+    else:
+        authorizing.authorize(on, exclude, remove=remove, yes=yes, as_json=as_json)
+
+
+@app.command()
+def report(
+    since: Since = "30d",
+    until: Until = None,
+    by: Annotated[By, typer.Option(help="What gets a row.")] = By.USER,
+    kind: Annotated[Format, typer.Option("--format")] = Format.TABLE,
+    as_json: Json = False,
+) -> None:
+    """Sum up GPU-hours: booked, used, booked but idle, and used without a booking.
+
+    Example: hive reserve report --since 30d --by group --format csv
+    """
+    from hive.reserve import exports
+    from hive.reserve.cli import findings
+    from hive.reserve.cli.session import opened
+
+    start = read_past_time(since)
+    calendar, user = opened()
+    found = calendar.watching.report(user, start=start, end=end_from(until, start), by=by.value)
+    if kind == Format.CSV and not as_json:
+        sys.stdout.buffer.write(exports.report_as_csv(found).encode())
+    else:
+        findings.show_report(found, as_json=as_json or kind == Format.JSON)
+
+
+@app.command()
+def history(
+    since: Since = "24h",
+    until: Until = None,
+    on: On = None,
+    exclude: Except = None,
+    as_json: Json = False,
+) -> None:
+    """Show what the watcher has seen on each GPU.
+
+    Example: hive reserve history --since 7d --on gpu01
+    """
+    from hive.reserve.cli import findings
+
+    start = read_past_time(since)
+    findings.show_history(on, exclude, start, end_from(until, start), as_json=as_json)
+
+
+@app.command()
+def notices(
+    everyone: Annotated[bool, option("--all -a", None, "Everyone's, for an admin.")] = False,
+    limit: Annotated[int, typer.Option(metavar="COUNT", help="The newest so many.")] = 50,
+    test: Annotated[bool, option("--test", None, "Try the mail server and webhooks.")] = False,
+    as_json: Json = False,
+) -> None:
+    """List your warnings and reminders, and whether they were delivered.
+
+    Example: hive reserve notices --all
+    """
+    from hive.reserve.cli import findings
+
+    if test:
+        findings.try_notice(as_json=as_json)
+    else:
+        findings.show_notices(everyone=everyone, limit=limit, as_json=as_json)

@@ -1,0 +1,135 @@
+"""Acting as a user on a node: by the watcher's key, or where an admin has said so, by sudo."""
+
+import time
+from collections.abc import Callable, Iterable
+from contextlib import suppress
+from dataclasses import replace
+from datetime import timedelta
+
+from hive.core import Connection, Connections, HiveError, InputError, Inventory, Node, select
+from hive.reserve.domain.watching import Permit
+from hive.reserve.settings import AccessSettings
+
+ROOT = "root"
+TIMEOUT = timedelta(seconds=15)
+
+_YES_LASTS_S = 300
+_NO_LASTS_S = 60
+
+
+class Access(Connections):
+    """Connections on which `login` is reached in whichever way the node allows.
+
+    `owner` is the user of a private calendar, for whom each node's login is their own account.
+    """
+
+    def __init__(
+        self, settings: AccessSettings, inventory: Callable[[], Inventory], owner: str | None
+    ) -> None:
+        super().__init__()
+        self.owner = owner
+        self._settings = settings
+        self._inventory = inventory
+        self._selected: dict[tuple[str, ...], tuple[Inventory, set[str]]] = {}
+        self._own_logins: dict[Node, str] = {}
+        self._permits: dict[tuple[Node, str], tuple[float, Permit]] = {}
+
+    async def to(self, node: Node, *, login: str | None = None) -> Connection:
+        if login is None or login == await self._own_login(node):
+            return await super().to(node)
+        if self._selects(self._settings.sudo, node):
+            return (await super().to(node)).through_sudo(login)
+        return await super().to(replace(node, key=str(self._settings.key_file)), login=login)
+
+    async def over(self, node: Node, account: str) -> Connection:
+        """A connection that can signal the account's processes and write to its terminals."""
+        own = await self._own_login(node)
+        if own in (ROOT, account):
+            return await self.to(node)
+        if account == ROOT and not self._selects(self._settings.sudo, node):
+            raise HiveError(f"The watcher has no rights over root on {node.name}.")
+        if account != ROOT and (permit := await self._own_account(node, account)).problem:
+            raise HiveError(permit.problem)
+        return await self.to(node, login=account)
+
+    def is_shared(self, node: Node) -> bool:
+        return node.shared_login or self._selects(self._settings.shared_login, node)
+
+    async def permit(self, node: Node, user: str, *, anew: bool = False) -> Permit:
+        """Raises `NodeError` if the node itself cannot be reached."""
+        own = await self._own_login(node)
+        full = Permit(node_id=node.id, node=node.name, user=user, run=True, warn=True, kill=True)
+        if user == own:
+            return replace(full, how="login", login=user)
+        if user == self.owner:
+            return replace(full, how="login")
+        if self._selects(self._settings.shared_login, node):
+            return replace(full, how="shared")
+        if anew:
+            self._permits.pop((node, user), None)
+        permit = await self._own_account(node, user)
+        return replace(permit, warn=True, kill=True) if own == ROOT else permit
+
+    def close_idle(self) -> None:
+        super().close_idle()
+        self._own_logins.clear()
+        self._permits = {k: kept for k, kept in self._permits.items() if kept[0] > time.monotonic()}
+
+    async def _own_account(self, node: Node, user: str) -> Permit:
+        """Refusals are remembered too, since a node may ban whoever keeps failing to log in."""
+        until, permit = self._permits.get((node, user), (0, None))
+        if permit and time.monotonic() < until:
+            return permit
+        permit = Permit(node_id=node.id, node=node.name, user=user)
+        sudo = self._selects(self._settings.sudo, node)
+        if refusal := await self._try(node, user):
+            await (await self.to(node)).run("true", timeout=TIMEOUT)  # Or was it the node?
+            problem = f"The watcher cannot act as {user} on {node.name}: {refusal}"
+            permit = replace(permit, problem=f"{problem} {self._remedy(node, user)}".strip())
+        else:
+            permit = replace(permit, how="sudo" if sudo else "key", login=user)
+            permit = replace(permit, run=True, warn=True, kill=True)
+        lasts = _YES_LASTS_S if permit.run else _NO_LASTS_S
+        self._permits[node, user] = time.monotonic() + lasts, permit
+        return permit
+
+    async def _try(self, node: Node, user: str) -> str | None:
+        """What is in the way."""
+        if user == ROOT:
+            return "it starts nothing as root."
+        try:
+            connection = await self.to(node, login=user)
+            said = await connection.run("id -u", timeout=TIMEOUT, check=True)
+        except HiveError as error:
+            return f"{error.message.rpartition('It said: ')[2].rstrip('.')}."
+        return "it starts nothing as root." if said.stdout.strip() == b"0" else None
+
+    def _remedy(self, node: Node, user: str) -> str:
+        if user == ROOT:
+            return ""
+        if self._selects(self._settings.sudo, node):
+            return "An admin must allow that in sudoers, with NOPASSWD."
+        if node.shared_login:
+            return "An admin can allow its shared login, in `[reserve.access] shared_login`."
+        return "" if node.local else f"{user} can allow it with `hive reserve authorize`."
+
+    async def _own_login(self, node: Node) -> str:
+        if (login := self._own_logins.get(node)) is None:
+            said = await (await super().to(node)).run("id -un || id -u", timeout=TIMEOUT)
+            login = self._own_logins[node] = said.stdout.decode(errors="replace").strip()
+        return login
+
+    def _selects(self, selectors: tuple[str, ...], node: Node) -> bool:
+        inventory, kept = self._inventory(), self._selected.get(selectors)
+        if not kept or kept[0] is not inventory:
+            kept = self._selected[selectors] = inventory, _node_ids(selectors, inventory)
+        return node.id in kept[1]
+
+
+def _node_ids(selectors: Iterable[str], inventory: Inventory) -> set[str]:
+    """One that matches nothing is passed over: its cluster may not have been launched yet."""
+    found: set[str] = set()
+    for selector in selectors:
+        with suppress(InputError):
+            found.update(target.node.id for target in select(selector, inventory=inventory))
+    return found

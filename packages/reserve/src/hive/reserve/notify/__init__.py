@@ -1,0 +1,1 @@
+"""Takes notices to terminals, mail and webhooks."""

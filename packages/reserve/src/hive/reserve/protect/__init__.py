@@ -1,0 +1,1 @@
+"""What the watcher does about intruders, idle bookings and failed GPUs."""

@@ -1,0 +1,75 @@
+"""What people are told shortly before a booking starts or ends."""
+
+from collections import defaultdict
+
+from hive.reserve.domain.bookings import Booking, remaining
+from hive.reserve.domain.devices import UNKNOWN_USER, fold_gpus
+from hive.reserve.domain.notices import Notice
+from hive.reserve.domain.spans import tick
+from hive.reserve.protect.rounds import Round, described, named, when
+
+
+def remind(look: Round) -> None:
+    for booking in look.bookings:
+        if booking.state == "upcoming" and look.settings.protect.warn_ahead:
+            _warn_ahead(look, booking)
+        # A leased booking has a command that watches over it.
+        if look.settings.notices.reminders and not booking.lease_end and remaining(booking):
+            _remind_holder(look, booking)
+
+
+def _remind_holder(look: Round, booking: Booking) -> None:
+    """Nobody is reminded of what they arranged a moment ago."""
+    ahead = look.settings.notices.ahead
+    verb, at = ("starts", booking.start) if booking.state == "upcoming" else ("ends", booking.end)
+    if not booking.created_at + 2 * ahead <= at <= look.now + ahead:
+        return
+    gpus, starts = [hold.gpu for hold in remaining(booking)], booking.state == "upcoming"
+    use, keep = f"shell booking:{booking.id}", f"extend {booking.id} --by 1h"
+    advice = f"To use it: hive reserve {use}" if starts else f"To keep it: hive reserve {keep}"
+    notice = Notice(
+        kind="reminder",
+        key=f"{verb}:{booking.id}:{tick(at)}",
+        user=booking.user,
+        title=f"Your {named(booking)} {verb} at {when(at)}",
+        text=f"It has {fold_gpus(gpus)}.\n\n{advice}",
+        node_id=None if starts else gpus[0].node_id,
+    )
+    look.tell(notice)
+
+
+def _warn_ahead(look: Round, booking: Booking) -> None:
+    in_the_way = defaultdict(list)
+    for spot in filter(None, (look.spots.get(hold.gpu.id) for hold in remaining(booking))):
+        for one in (one for one in spot.occupants if one.owner != booking.user):
+            # A process of an unknown owner is most likely the present holder's.
+            owner = spot.holder.user if spot.holder and one.owner == UNKNOWN_USER else one.owner
+            if owner != booking.user:
+                in_the_way[spot.gpu.node_id, owner].append(described(one, spot))
+    for (node_id, owner), processes in in_the_way.items():
+        if look.tell(_make_way(look, booking, node_id, owner, processes)):
+            detail = f"before its start: {', '.join(processes)}, of {owner}"
+            look.record(
+                "report" if owner == UNKNOWN_USER else "warn", f"booking:{booking.id}", detail
+            )
+
+
+def _make_way(
+    look: Round, booking: Booking, node_id: str, owner: str, processes: list[str]
+) -> Notice:
+    key, start = f"ahead:{booking.id}:{tick(booking.start)}:{node_id}:{owner}", when(booking.start)
+    listed = "\n".join(processes)
+    if owner == UNKNOWN_USER:
+        title = f"Someone is using a GPU that {booking.user} has booked from {start}"
+        text = f"{listed}\n\nhive cannot tell whose it is, and so cannot warn them."
+        return Notice(kind="ahead", key=key, user=booking.user, admins=True, title=title, text=text)
+    threat = " What is left after that is ended." if look.settings.protect.kill else ""
+    return Notice(
+        kind="ahead",
+        key=key,
+        user=owner,
+        title=f"{booking.user} has booked a GPU that you are using, from {start}",
+        text=f"{listed}\n\nPlease save your work and stop by then.{threat}",
+        node_id=node_id,
+        warning=True,
+    )
