@@ -1,4 +1,4 @@
-"""Tell the installer where the five packages are, since no index has them.
+"""Offer the five packages' extras, and say where the packages are, since no index has them.
 
 uv reads `[tool.uv.sources]`, and a built wheel must hold no path, so both get `name==version`.
 pip reads neither and would ask an index, so it gets the address of each package.
@@ -18,10 +18,23 @@ class Members(MetadataHookInterface):
     def update(self, metadata: dict[str, Any]) -> None:
         folders = sorted(path.parent for path in Path(self.root).glob("packages/*/pyproject.toml"))
         metadata["dependencies"] = [_requirement(folder) for folder in folders]
+        metadata["optional-dependencies"] = _extras(folders)
+
+
+def _project(folder: Path) -> Any:
+    return tomllib.loads((folder / "pyproject.toml").read_text("utf-8"))["project"]
+
+
+def _extras(folders: list[Path]) -> dict[str, list[str]]:
+    extras: dict[str, list[str]] = {}
+    for folder in folders:
+        for name, wanted in _project(folder).get("optional-dependencies", {}).items():
+            extras.setdefault(name, []).extend(wanted)
+    return extras
 
 
 def _requirement(folder: Path) -> str:
-    project = tomllib.loads((folder / "pyproject.toml").read_text("utf-8"))["project"]
+    project = _project(folder)
     if "PIP_BUILD_TRACKER" not in os.environ:
         return f"{project['name']}=={project['version']}"
     root = folder.parents[1]
