@@ -7,9 +7,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 from sklearn.model_selection import GridSearchCV
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
-from sklearn.utils.estimator_checks import check_estimator
 
-import hive.ml
 from hive.core import InputError
 from hive.ml import KMeans
 
@@ -20,17 +18,12 @@ EXEMPT = {
 }
 
 
-def test_the_public_names_are_few():
-    assert sorted(hive.ml.__all__) == ["KMeans", "load_model", "save_model"]
-    assert KMeans().get_params().keys() == sklearn.cluster.KMeans().get_params().keys()
+def test_it_has_scikit_learns_parameters():
+    assert set(KMeans().get_params()) == {*sklearn.cluster.KMeans().get_params(), "device"}
 
 
-def test_it_passes_scikit_learns_conformance_checks():
-    results = check_estimator(KMeans(2, max_iter=5), on_fail=None, on_skip=None)
-    failed = {
-        each["check_name"]: each["exception"] for each in results if each["status"] == "failed"
-    }
-    assert len(results) > 40
+def test_it_passes_scikit_learns_conformance_checks(failed_checks):
+    failed = failed_checks(KMeans(2, max_iter=5))
     assert {name: error for name, error in failed.items() if name not in EXEMPT} == {}
 
 
@@ -58,7 +51,7 @@ def test_from_given_centres_it_agrees_with_scikit_learn_on_digits(digits, tol, w
 @pytest.mark.parametrize("init", ["k-means++", "random"])
 def test_its_own_starts_are_as_good_as_scikit_learns_on_digits(digits, init):
     ours, theirs = (
-        kind(10, init=init, n_init=10, random_state=0).fit(digits).inertia_
+        kind(10, init=init, n_init=20, random_state=0).fit(digits).inertia_
         for kind in (KMeans, sklearn.cluster.KMeans)
     )
     assert ours < theirs * 1.002

@@ -1,38 +1,28 @@
 """K-means with scikit-learn's interface."""
 
 import logging
-from collections.abc import Iterator
 from functools import partial
-from numbers import Integral, Real
-from typing import Any, ClassVar, NamedTuple, Self
+from typing import Any, ClassVar, Self
 
 import numpy as np
 from sklearn.base import ClassNamePrefixFeaturesOutMixin, ClusterMixin, TransformerMixin
 from sklearn.utils import check_array, check_random_state
-from sklearn.utils._param_validation import Interval, StrOptions
 
+from hive.ml import parameters as p
 from hive.ml.arrays import Floats
 from hive.ml.base import Estimator
 from hive.ml.cluster import lloyd, seeding
+from hive.ml.devices import to_host
 from hive.ml.errors import BadValueError
-from hive.ml.moments import Moments, moments
-from hive.ml.partitions import Partitions, RowFunction, Source, partition, source_of
+from hive.ml.partitions import RowFunction, Source
 
 log = logging.getLogger("hive")
 
 RANDOM_STARTS = 10
-LARGEST_SCATTER = 1e280
-
-
-class _Fit(NamedTuple):
-    centres: Floats
-    inertia: float
-    iterations: int
-    clusters_with_rows: int
 
 
 class KMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin, Estimator):  # type: ignore[misc]
-    """K-means on NumPy, pandas or Dask data, on threads or on the current Dask client.
+    """K-means on NumPy, pandas, CuPy or Dask data, on threads or on the current Dask client.
 
     Parameters and fitted attributes are those of `sklearn.cluster.KMeans`. `init` is
     "k-means||" (which "k-means++" also selects), "random", the centres, or a function
@@ -42,16 +32,16 @@ class KMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin, Es
     With Dask data, `labels_`, `predict` and `transform` are lazy and of the same kind as X.
     """
 
-    _parameter_constraints: ClassVar = {
-        "n_clusters": [Interval(Integral, 1, None, closed="left")],
-        "init": [StrOptions({"k-means||", "k-means++", "random"}), callable, "array-like"],
-        "n_init": [StrOptions({"auto"}), Interval(Integral, 1, None, closed="left")],
-        "max_iter": [Interval(Integral, 1, None, closed="left")],
-        "tol": [Interval(Real, 0, None, closed="left")],
-        "verbose": ["verbose"],
-        "random_state": ["random_state"],
-        "copy_x": ["boolean"],
-        "algorithm": [StrOptions({"lloyd", "elkan"})],
+    _rules: ClassVar = {
+        "n_clusters": p.whole(1),
+        "init": p.one_of("k-means||", "k-means++", "random") | p.FUNCTION | p.ARRAY,
+        "n_init": p.one_of("auto") | p.whole(1),
+        "max_iter": p.whole(1),
+        "tol": p.real(0),
+        "verbose": p.VERBOSITY,
+        "random_state": p.SEED,
+        "copy_x": p.BOOLEAN,
+        "algorithm": p.one_of("lloyd", "elkan"),
     }
     _saved: ClassVar = {
         "cluster_centers_": ("n_clusters", "n_features_in_"),
@@ -71,6 +61,7 @@ class KMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin, Es
         random_state: int | np.random.RandomState | None = None,
         copy_x: bool = True,
         algorithm: str = "lloyd",
+        device: str = "auto",
     ) -> None:
         self.n_clusters = n_clusters
         self.init = init
@@ -81,23 +72,33 @@ class KMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin, Es
         self.random_state = random_state
         self.copy_x = copy_x
         self.algorithm = algorithm
+        self.device = device
 
     def fit(self, X: Any, y: object = None, sample_weight: Any = None) -> Self:
         """Find the centres. `y` is ignored."""
         self._check_parameters()
-        data = partition(source_of(X), weights=sample_weight)
-        spread = moments(data)
-        self._check_data(data.source, spread)
-        fits = (self._refine(data, start, spread) for start in self._starts(X, data))
-        best = min(fits, key=lambda fit: fit.inertia)
+        data = self._read(X, weights=sample_weight).held()
+        if 0 < data.rows < self.n_clusters:
+            raise BadValueError(
+                f"There are fewer rows (n_samples={data.rows}) than clusters "
+                f"(n_clusters={self.n_clusters}).",
+                remedy="Lower n_clusters.",
+            )
+        plan = lloyd.Plan(self.max_iter, self.tol, bool(self.verbose), not data.source.lazy)
+        search = partial(lloyd.best_fit, plan, self._starts(X, data.source))
+        # What a worker logs stays on the worker.
+        best = search(data) if self.verbose else data.run(search)
         if best.clusters_with_rows < self.n_clusters:
             log.warning(
                 "Only %d of the %d clusters have rows. The data may have too few distinct rows.",
                 *(best.clusters_with_rows, self.n_clusters),
             )
         self._remember_columns(data.source)
-        self.cluster_centers_, self.inertia_, self.n_iter_, _ = best
-        self.labels_ = data.map_rows(self._labelling())
+        self.cluster_centers_, self.inertia_, self.n_iter_ = best[:3]
+        if data.source.lazy:
+            self.labels_ = data.map_rows(self._labelling())
+        else:
+            self.labels_ = data.source.joined(best.labels)
         return self
 
     def predict(self, X: Any) -> Any:
@@ -106,9 +107,8 @@ class KMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin, Es
 
     def transform(self, X: Any) -> Any:
         """The distance from each row to each centre."""
-        source = self._fitted_columns_of(X)
-        distances = partial(lloyd.distances, self.cluster_centers_)
-        return source.map_rows(RowFunction(distances, source.dtype, self.get_feature_names_out()))
+        source, names = self._fitted_columns_of(X), self.get_feature_names_out()
+        return source.map_rows(RowFunction(lloyd.distances, None, names, (self.cluster_centers_,)))
 
     def fit_predict(self, X: Any, y: object = None, sample_weight: Any = None) -> Any:
         return self.fit(X, sample_weight=sample_weight).labels_
@@ -118,9 +118,8 @@ class KMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin, Es
 
     def score(self, X: Any, y: object = None, sample_weight: Any = None) -> float:
         """Minus the weighted sum of squared distances to the nearest centres."""
-        data = partition(self._fitted_columns_of(X), weights=sample_weight)
-        inertia, _ = lloyd.inertia_by_cluster(data, self.cluster_centers_)
-        return -float(inertia.sum())
+        data = self._read_fitted(X, weights=sample_weight)
+        return -lloyd.inertia(data, self.cluster_centers_)
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()
@@ -132,41 +131,24 @@ class KMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin, Es
         return len(self.cluster_centers_)
 
     def _labelling(self) -> RowFunction:
-        return RowFunction(partial(lloyd.label, self.cluster_centers_), np.int32)
+        return RowFunction(lloyd.label, np.int32, given=(self.cluster_centers_,))
 
-    def _check_data(self, source: Source, spread: Moments) -> None:
-        if spread.rows < self.n_clusters:
-            raise BadValueError(
-                f"There are fewer rows (n_samples={spread.rows}) than clusters "
-                f"(n_clusters={self.n_clusters}).",
-                remedy="Lower n_clusters.",
-            )
-        if not spread.total_weight:
-            raise BadValueError("Every sample weight is zero.")
-        if (huge := np.flatnonzero(~(spread.scatter < LARGEST_SCATTER))).size:
-            column = f"'{source.names[huge[0]]}'" if source.names else huge[0]
-            raise BadValueError(
-                f"Column {column} has values too large to square.", remedy="Scale it down."
-            )
-
-    def _starts(self, X: Any, data: Partitions) -> Iterator[Floats]:
-        random = check_random_state(self.random_state)
-        init, source = self.init, data.source
+    def _starts(self, X: Any, source: Source) -> list[lloyd.Start]:
+        """Seeds are drawn here, so that a generator advances wherever the fit then runs."""
+        random, init = check_random_state(self.random_state), self.init
         if not (callable(init) or isinstance(init, str)):
-            yield self._checked_centres(init, source)
-            return
+            return [self._checked_centres(init, source)]
         automatic = RANDOM_STARTS if callable(init) or init == "random" else 1
-        for _ in range(automatic if self.n_init == "auto" else int(self.n_init)):
-            if callable(init):
-                yield self._checked_centres(init(X, self.n_clusters, random_state=random), source)
-            elif init == "random":
-                yield seeding.random_centres(data, self.n_clusters, random)
-            else:
-                yield seeding.spread_centres(data, self.n_clusters, random)
+        starts = range(automatic if self.n_init == "auto" else int(self.n_init))
+        if callable(init):
+            given = (init(X, self.n_clusters, random_state=random) for _ in starts)
+            return [self._checked_centres(centres, source) for centres in given]
+        choose = seeding.random_centres if init == "random" else seeding.spread_centres
+        return [partial(choose, self.n_clusters, seeding.seed_from(random)) for _ in starts]
 
     def _checked_centres(self, given: Any, source: Source) -> Floats:
         try:
-            centres: Floats = check_array(given, dtype=np.float64)
+            centres: Floats = check_array(to_host(given), dtype=np.float64)
         except (TypeError, ValueError) as error:
             raise BadValueError(
                 "init must give one row of finite numbers for each cluster."
@@ -177,16 +159,3 @@ class KMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin, Es
                 f"and {source.width} features."
             )
         return centres
-
-    def _refine(self, data: Partitions, start: Floats, spread: Moments) -> _Fit:
-        tolerance = self.tol * spread.variance.mean()
-        steps = lloyd.iterate(data, start, spread.mean)
-        for count in range(1, self.max_iter + 1):
-            centres, move = next(steps)
-            if self.verbose:
-                log.info("Iteration %d moved the centres by %.6g.", count, move)
-            if move <= tolerance:
-                break
-        centres = centres.astype(data.source.dtype)
-        inertia, weights = lloyd.inertia_by_cluster(data, centres)
-        return _Fit(centres, float(inertia.sum()), count, int(np.count_nonzero(weights)))

@@ -1,70 +1,131 @@
 """Lloyd's iteration. Only centres go out to the blocks, and only sums come back."""
 
-import operator
-from collections.abc import Iterator
-from functools import partial
+import logging
+from collections.abc import Callable, Iterator, Sequence
+from typing import NamedTuple
 
 import numpy as np
 
-from hive.ml.arrays import Floats, Labels
+from hive.ml.arrays import Array, Floats, Labels
 from hive.ml.cluster.picking import farthest
-from hive.ml.kernels import cpu
-from hive.ml.partitions import Block, Partitions
+from hive.ml.devices import namespace, to_device, to_host
+from hive.ml.kernels import plain
+from hive.ml.kernels.distances import cluster_sums, nearest
+from hive.ml.partitions import Block, Partitions, add
+from hive.ml.summaries import column_squares
+
+log = logging.getLogger("hive")
+
+Start = Floats | Callable[[Partitions], Floats]
 
 
-def iterate(data: Partitions, centres: Floats, origin: Floats) -> Iterator[tuple[Floats, float]]:
+class Plan(NamedTuple):
+    max_iter: int
+    tol: float
+    verbose: bool
+    wants_labels: bool
+
+
+class Fit(NamedTuple):
+    centres: Floats
+    inertia: float
+    iterations: int
+    clusters_with_rows: int
+    labels: list[Labels]
+    """For each block, if the plan wants them."""
+
+
+class _Outcome(NamedTuple):
+    inertia: Array
+    occupied: Array
+    labels: list[Array]
+
+
+def best_fit(plan: Plan, starts: Sequence[Start], data: Partitions) -> Fit:
+    spread = column_squares(data, data.source.dtype)
+    plan = plan._replace(tol=plan.tol * float(spread.values.mean()) / spread.weight)
+    fits = (_refine(plan, data, s(data) if callable(s) else s, spread.mean) for s in starts)
+    return min(fits, key=lambda fit: fit.inertia)
+
+
+def inertia(data: Partitions, centres: Floats) -> float:
+    return float(data.map_reduce(_outcome, _join, centres, False).inertia)
+
+
+def label(X: Array, centres: Array) -> Array:
+    return nearest(X, centres)[0]
+
+
+def distances(X: Array, centres: Array) -> Array:
+    return namespace(X).sqrt(plain.squared_distances(X, centres))
+
+
+def _refine(plan: Plan, data: Partitions, start: Floats, origin: Floats) -> Fit:
+    steps = _iterate(data, start, origin)
+    for count in range(1, plan.max_iter + 1):
+        centres, move = next(steps)
+        if plan.verbose:
+            log.info("Iteration %d moved the centres by %.6g.", count, move)
+        if move <= plan.tol:
+            break
+    centres = to_host(centres).astype(data.source.dtype)
+    outcome = data.map_reduce(_outcome, _join, centres, plan.wants_labels)
+    filled = int(np.count_nonzero(outcome.occupied))
+    return Fit(centres, float(outcome.inertia), count, filled, outcome.labels)
+
+
+def _iterate(data: Partitions, centres: Array, origin: Array) -> Iterator[tuple[Array, float]]:
     """Give ever better centres, each time with the squared distance that they moved.
 
     Sums are taken about a fixed `origin`, so that once no row changes its cluster they repeat
-    bit for bit, and the move is exactly zero.
+    bit for bit, and the move is exactly zero. With all rows on one GPU the centres stay there,
+    and the host reads only the two numbers that decide what to do next.
     """
     while True:
-        sums, weights = data.map_reduce(partial(_sums, centres, origin), _add_pairs)
-        if not weights.all():
-            _refill_empty(data, centres, origin, sums, weights)
-        moved, filled = centres.copy(), weights > 0
-        moved[filled] = origin + sums[filled] / weights[filled, None]
-        yield moved, float(np.square(moved - centres).sum())
+        sums = data.map_reduce_on_device(_sums, add, centres, origin)
+        xp = namespace(sums)
+        centres, origin = to_device((centres, origin), xp)
+        moved, signals = _means(sums, centres, origin)
+        move, least_weight = to_host(signals)
+        if not least_weight:
+            sums = to_device(_refilled(data, *to_host((sums, centres, origin))), xp)
+            moved, signals = _means(sums, centres, origin)
+            move, _ = to_host(signals)
+        yield moved, float(move)
         centres = moved
 
 
-def inertia_by_cluster(data: Partitions, centres: Floats) -> tuple[Floats, Floats]:
-    """Each cluster's weighted sum of squared distances, and its weight."""
-    inertia, weights = data.map_reduce(partial(_inertia, centres), operator.add)
-    return inertia, weights
+@np.errstate(divide="ignore", invalid="ignore")
+def _means(sums: Array, centres: Array, origin: Array) -> tuple[Array, Array]:
+    xp, weights = namespace(sums), sums[:, -1:]
+    moved = xp.where(weights > 0, origin + sums[:, :-1] / weights, centres)
+    return moved, xp.stack([xp.square(moved - centres).sum(), weights.min()])
 
 
-def label(centres: Floats, X: Floats) -> Labels:
-    return cpu.nearest(X, centres)[0]
-
-
-def distances(centres: Floats, X: Floats) -> Floats:
-    return np.sqrt(cpu.squared_distances(X, centres))
-
-
-def _sums(centres: Floats, origin: Floats, block: Block) -> tuple[Floats, Floats]:
-    return cpu.cluster_sums(block.X, block.weights, centres, origin)
-
-
-def _add_pairs(left: tuple[Floats, Floats], right: tuple[Floats, Floats]) -> tuple[Floats, Floats]:
-    return left[0] + right[0], left[1] + right[1]
-
-
-def _inertia(centres: Floats, block: Block) -> Floats:
-    labels, squared = cpu.nearest(block.X, centres)
-    terms = (block.weights * squared, block.weights)
-    return np.array([np.bincount(labels, term, len(centres)) for term in terms], np.float64)
-
-
-def _refill_empty(
-    data: Partitions, centres: Floats, origin: Floats, sums: Floats, weights: Floats
-) -> None:
+def _refilled(data: Partitions, sums: Floats, centres: Floats, origin: Floats) -> Floats:
     """Each empty cluster takes over one of the rows that are worst served."""
-    empty = np.flatnonzero(weights == 0)
-    rows, row_weights = farthest(data, len(empty), centres)
-    donors = label(centres, rows)
-    for cluster, donor, row, weight in zip(empty, donors, rows, row_weights, strict=False):
-        share = weight * (row - origin)
-        sums[cluster], weights[cluster] = share, weight
-        sums[donor] -= share
-        weights[donor] -= weight
+    sums, empty = sums.copy(), np.flatnonzero(sums[:, -1] == 0)
+    rows, weights = farthest(data, len(empty), centres)
+    donors = plain.squared_distances(rows, centres).argmin(axis=1)
+    for cluster, donor, row, weight in zip(empty, donors, rows, weights, strict=False):
+        sums[cluster] = weight * np.append(row - origin, 1)
+        sums[donor] -= sums[cluster]
+    return sums
+
+
+def _sums(block: Block, centres: Array, origin: Array) -> Array:
+    return cluster_sums(block.X, block.weights, centres, origin)
+
+
+def _outcome(block: Block, centres: Array, wants_labels: bool) -> _Outcome:
+    labels, squared = nearest(block.X, centres)
+    weights, count = block.weights, len(centres)
+    # A row without weight marks a spare cluster at the end.
+    marks = block.xp.zeros(count + 1, np.int64)
+    marks[labels if weights is None else block.xp.where(weights > 0, labels, count)] = 1
+    total = squared.sum() if weights is None else (squared * weights).sum()
+    return _Outcome(total, marks[:count], [labels] if wants_labels else [])
+
+
+def _join(left: _Outcome, right: _Outcome) -> _Outcome:
+    return _Outcome(*(a + b for a, b in zip(left, right, strict=True)))

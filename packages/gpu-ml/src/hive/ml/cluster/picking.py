@@ -2,62 +2,71 @@
 
 from collections.abc import Callable
 from functools import partial
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from hive.ml.arrays import Floats
-from hive.ml.kernels import cpu
+from hive.ml.arrays import Array, Floats
+from hive.ml.devices import namespace
+from hive.ml.kernels.distances import nearest
 from hive.ml.partitions import Block, Partitions
 
-Picked = tuple[Floats, Floats, Floats]
-"""Priorities, highest first, with their rows and the rows' weights."""
+
+class _Picked(NamedTuple):
+    """The highest priority first."""
+
+    priorities: Array
+    rows: Array
+    weights: Array
 
 
 def sample(data: Partitions, count: int, seed: int, *, away_from: Floats | None = None) -> Floats:
     """Up to `count` rows without replacement, by weight times squared distance to `away_from`."""
-    _, rows, _ = _pick(data, count, partial(_lottery, seed, away_from))
+    rows: Floats = _pick(data, count, _lottery, seed, away_from).rows
     return rows
 
 
 def farthest(data: Partitions, count: int, centres: Floats) -> tuple[Floats, Floats]:
     """Up to `count` rows that lie farthest from any centre, and their weights."""
-    _, rows, weights = _pick(data, count, partial(_remoteness, centres))
+    _, rows, weights = _pick(data, count, _remoteness, centres)
     return rows, weights
 
 
-def _lottery(seed: int, away_from: Floats | None, block: Block) -> Floats:
+def _lottery(block: Block, weights: Array, seed: int, away_from: Array | None) -> Array:
     """Each row waits an exponential time at its own rate, and the first to finish win.
 
     Unlike tossing a coin for each row, this needs no earlier pass to total the rates.
     """
-    rates = block.weights
-    if away_from is not None:
-        rates = rates * cpu.nearest(block.X, away_from)[1]
-    return rates / np.maximum(-np.log(block.uniform(seed)), np.finfo(float).eps)
+    rates = weights if away_from is None else weights * nearest(block.X, away_from)[1]
+    return rates / -block.xp.log(block.uniform(seed))
 
 
-def _remoteness(centres: Floats, block: Block) -> Floats:
-    return np.where(block.weights > 0, cpu.nearest(block.X, centres)[1], 0)
+def _remoteness(block: Block, weights: Array, centres: Array) -> Array:
+    return block.xp.where(weights > 0, nearest(block.X, centres)[1], 0.0)
 
 
-def _pick(data: Partitions, count: int, priority: Callable[[Block], Floats]) -> Picked:
-    picked: Picked = data.map_reduce(
-        partial(_pick_in_block, count, priority), partial(_merge, count)
-    )
-    return picked
+def _pick(data: Partitions, count: int, priority: Callable[..., Array], *given: Any) -> _Picked:
+    """A priority of zero never wins."""
+    picked = data.map_reduce(partial(_in_block, count, priority), partial(_merge, count), *given)
+    return _Picked(*(part[picked.priorities > 0] for part in picked))
 
 
-def _pick_in_block(count: int, priority: Callable[[Block], Floats], block: Block) -> Picked:
-    return _highest(count, priority(block), block.X, block.weights)
+def _in_block(count: int, priority: Callable[..., Array], block: Block, *given: Any) -> _Picked:
+    weights = block.xp.ones(len(block.X)) if block.weights is None else block.weights
+    return _highest(count, priority(block, weights, *given), block.X, weights)
 
 
-def _merge(count: int, left: Picked, right: Picked) -> Picked:
-    return _highest(count, *(np.concatenate(pair) for pair in zip(left, right, strict=True)))
+def _merge(count: int, left: _Picked, right: _Picked) -> _Picked:
+    xp = namespace(left.rows)
+    return _highest(count, *(xp.concatenate(pair) for pair in zip(left, right, strict=True)))
 
 
-def _highest(count: int, priorities: Floats, rows: Floats, weights: Floats) -> Picked:
-    """Of equal priorities the earlier row wins, and a priority of zero never does."""
-    bar = np.partition(priorities, -count)[-count] if count < len(priorities) else 0
-    contenders = np.flatnonzero((priorities >= bar) & (priorities > 0))
-    winners = contenders[np.argsort(-priorities[contenders], kind="stable")[:count]]
-    return priorities[winners], rows[winners].astype(np.float64), weights[winners]
+def _highest(count: int, priorities: Array, rows: Array, weights: Array) -> _Picked:
+    """Of equal priorities the earlier row wins."""
+    xp = namespace(rows)
+    if xp is np and count < len(rows):
+        # A GPU sorts everything faster than it can tell the host how many contenders there are.
+        contenders = np.flatnonzero(priorities >= np.partition(priorities, -count)[-count])
+        priorities, rows, weights = priorities[contenders], rows[contenders], weights[contenders]
+    winners = xp.argsort(-priorities, kind="stable")[:count]
+    return _Picked(priorities[winners], rows[winners].astype(np.float64), weights[winners])

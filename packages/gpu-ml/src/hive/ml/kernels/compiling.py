@@ -11,6 +11,7 @@ import numba
 from numba.extending import register_jitable
 
 from hive.core import cache_dir
+from hive.ml.arrays import Floats
 
 F = TypeVar("F", bound=Callable[..., Any])
 
@@ -37,6 +38,13 @@ def compiled(loop: F) -> F:
 def compiled_step(step: F) -> F:
     """A part of a `compiled` loop. Keep both in one file, since only that file dates the cache."""
     return cast("F", register_jitable(**_OPTIONS)(step))
+
+
+def read_only(array: Floats) -> Floats:
+    """numba would compile once for writable arrays and again for the others."""
+    view = array.view()
+    view.flags.writeable = False
+    return view
 
 
 def _cache_folders(configured: str) -> Iterator[str]:

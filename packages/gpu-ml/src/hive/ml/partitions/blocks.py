@@ -1,77 +1,89 @@
-"""The blocks that algorithms work on: rows with their weights, held for many passes."""
+"""The blocks that algorithms work on: rows with their targets and weights."""
 
-from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from functools import partial
-from itertools import accumulate
-from typing import Any, TypeVar
+from typing import Any
 
 import numpy as np
-from dask.delayed import Delayed, delayed
 
-from hive.ml import engine
-from hive.ml.arrays import Floats
-from hive.ml.errors import BadValueError
-from hive.ml.partitions.alignment import aligned
-from hive.ml.partitions.sources import RowFunction, Source
-from hive.ml.partitions.values import Place, as_weights
+from hive.ml import devices, engine
+from hive.ml.arrays import Array
+from hive.ml.partitions.cuts import host_values
+from hive.ml.partitions.targets import Target
+from hive.ml.partitions.values import Place, as_matrix, as_weights
 
-T = TypeVar("T")
+GPU_SHARE_TO_LEAVE = 0.3
+
+
+class UnevenPiecesError(Exception):
+    """Pieces that were paired unread have turned out to differ in length."""
 
 
 @dataclass(frozen=True)
 class Block:
-    """At least one row. `start` is the number of its first row in the whole of the data."""
+    """Its arrays may be the user's own, so nothing writes to them."""
 
-    X: Floats
-    weights: Floats
-    start: int
+    X: Array
+    y: Array
+    """float64, positions in the target's classes, or None."""
+    weights: Array
+    """float64, or None if every row counts once."""
+    place: Place
+    has_weight: bool = True
+    start: int = 0
+    """The number of its first row in the whole, once the data is held."""
+
+    @property
+    def xp(self) -> Any:
+        return devices.namespace(self.X)
 
     def __sizeof__(self) -> int:
         """Dask's workers decide by this what to spill and what to move."""
-        return self.X.nbytes + self.weights.nbytes
+        return sum(array.nbytes for array in (self.X, self.y, self.weights) if array is not None)
 
-    def uniform(self, seed: int) -> Floats:
-        """A random number in (0, 1] for each row, the same however the data is partitioned."""
-        stream = np.random.PCG64(seed).advance(self.start)
-        return 1 - np.random.Generator(stream).random(len(self.X))
+    def uniform(self, seed: int) -> Array:
+        """A random number in (0, 1) for each row, the same on any device and any partitioning.
 
-
-@dataclass(frozen=True)
-class Partitions:
-    source: Source
-    blocks: Sequence[Delayed]
-
-    def map_reduce(self, function: Callable[[Block], T], combine: Callable[[T, T], T]) -> T:
-        return engine.map_reduce(function, self.blocks, combine)
-
-    def map_rows(self, function: RowFunction) -> Any:
-        """A lazy result is built on the source, so that it does not keep the blocks in memory."""
-        if self.source.lazy:
-            return self.source.map_rows(function)
-        return np.concatenate(engine.gather(partial(_on_rows, function), self.blocks))
+        This is SplitMix64, whose n-th number needs none of the earlier ones.
+        """
+        first = self.start + 1
+        bits = self.xp.arange(first, first + len(self.X), dtype=np.uint64)
+        bits = bits * np.uint64(0x9E3779B97F4A7C15) + np.uint64(seed)
+        bits = (bits ^ (bits >> np.uint64(30))) * np.uint64(0xBF58476D1CE4E5B9)
+        bits = (bits ^ (bits >> np.uint64(27))) * np.uint64(0x94D049BB133111EB)
+        bits = (bits ^ (bits >> np.uint64(31))) >> np.uint64(12)
+        return (bits.astype(np.float64) + 0.5) * 2.0**-52
 
 
-def partition(source: Source, *, weights: Any = None) -> Partitions:
-    """Read and check the data once. Weights may be partitioned in any way, or not at all."""
-    matrices = engine.hold(source.matrices())
-    lengths = engine.gather(len, matrices)
-    if not any(lengths):
-        raise BadValueError("X has no rows.")
-    matrices = [matrix for matrix, length in zip(matrices, lengths, strict=True) if length]
-    lengths = [length for length in lengths if length]
-    starts = [0, *accumulate(lengths[:-1])]
-    parts: Sequence[Delayed | None] = [None] * len(lengths)
+def make_block(
+    dtype: np.dtype[Any],
+    target: Target | None,
+    place: Place,
+    beside: Place,
+    X: Any,
+    y: Any,
+    weights: Any,
+) -> Block:
+    """Checks targets and weights, which lie at `beside`. To check X would cost a pass."""
+    if isinstance(weights, float):
+        weights = np.full(len(X), weights)
+    if any(part is not None and len(part) != len(X) for part in (y, weights)):
+        raise UnevenPiecesError
     if weights is not None:
-        parts = aligned(weights, "sample_weight", lengths)
-    blocks = [delayed(_block)(*each) for each in zip(matrices, parts, starts, strict=True)]
-    return Partitions(source, engine.hold(blocks))
+        weights = as_weights(host_values(weights), beside)
+    return Block(
+        as_matrix(X, dtype, place),
+        target.encode(y, beside) if target else None,
+        weights,
+        place,
+        has_weight=weights is None or bool(weights.any()),
+    )
 
 
-def _on_rows(function: RowFunction, block: Block) -> Any:
-    return function(block.X)
-
-
-def _block(X: Floats, weights: Any, start: int) -> Block:
-    checked = np.ones(len(X)) if weights is None else as_weights(weights, Place(start=start))
-    return Block(X, checked, start)
+def kept(device: str, block: Block) -> Block | None:
+    """On the GPU while that has room, then in the host's memory, and then not at all."""
+    xp = devices.namespace_for(device)
+    if xp is not np:
+        free, total = devices.gpu_memory()
+        if block.xp is xp or free - block.__sizeof__() > total * GPU_SHARE_TO_LEAVE:
+            return devices.to_device(block, xp)
+    return devices.to_host(block) if engine.has_room() else None

@@ -1,42 +1,33 @@
 """One face for each kind of input: in memory, a Dask array, or a Dask data frame."""
 
+import copy
+import operator
 import sys
 from abc import ABC, abstractmethod
 from collections import Counter
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
 from functools import partial
-from typing import Any
+from itertools import pairwise
+from typing import Any, Self
 
 import numpy as np
 import pandas as pd
-from dask.delayed import Delayed, delayed
-from numpy.typing import DTypeLike, NDArray
 from scipy.sparse import issparse
 from sklearn.utils import check_array
 
 from hive.core import did_you_mean
-from hive.ml import engine
-from hive.ml.arrays import Floats
+from hive.ml import devices, engine
+from hive.ml.arrays import Array
 from hive.ml.errors import BadValueError, as_bad_value
-from hive.ml.partitions.values import Place, as_matrix, working_dtype
+from hive.ml.partitions.cuts import Cut, cut_of, is_dask
+from hive.ml.partitions.outputs import Output, RowFunction
+from hive.ml.partitions.values import Place, as_matrix, find_gap, quoted, working_dtype
 
 BLOCK_VALUES = 2**21
-
-
-@dataclass(frozen=True)
-class RowFunction:
-    """Gives one value for each row, or one for each of `columns`."""
-
-    apply: Callable[[Floats], NDArray[Any]]
-    dtype: DTypeLike
-    columns: Sequence[str] | None = None
-
-    def __call__(self, X: Floats) -> NDArray[Any]:
-        return self.apply(X).astype(self.dtype, copy=False)
-
-    def empty(self) -> NDArray[Any]:
-        return np.empty((0,) if self.columns is None else (0, len(self.columns)), self.dtype)
+GPU_BLOCK_VALUES = 2**27
+# So that a few blocks still divide evenly among a few cores.
+BLOCKS_MULTIPLE = 4
+TALLNESS = 8
 
 
 class Source(ABC):
@@ -44,99 +35,181 @@ class Source(ABC):
 
     lazy = True
 
-    def __init__(self, data: Any) -> None:
-        self._data = data
-        is_frame = hasattr(data, "columns")
-        labels = list(data.columns) if is_frame else range(data.shape[1])
-        if not labels:
-            raise BadValueError("X has no columns.")
-        self.width = len(labels)
-        self.names = _names(labels) if is_frame else None
-        self.dtype = (
-            working_dtype(list(data.dtypes), labels)
-            if is_frame
-            else working_dtype([data.dtype], [0])
-        )
-
-    def matrices(self) -> list[Delayed]:
-        """Blocks of rows in order, some perhaps empty."""
-        convert = delayed(as_matrix)
-        return [convert(piece, self.dtype, engine.constant(at)) for piece, at in self._pieces()]
-
-    @abstractmethod
-    def map_rows(self, function: RowFunction) -> Any:
-        """Lazy data gives a lazy result of its own kind, and other data a NumPy array."""
-
-    def _pieces(self) -> list[tuple[Delayed, Place]]:
-        pieces = self._data.to_delayed()
-        pieces = pieces.ravel() if isinstance(pieces, np.ndarray) else pieces
-        return [(piece, Place(partition=number)) for number, piece in enumerate(pieces)]
-
-
-class _InMemory(Source):
-    lazy = False
-
-    def map_rows(self, function: RowFunction) -> Any:
-        return np.concatenate(engine.gather(function, self.matrices()))
-
-    def _pieces(self) -> list[tuple[Delayed, Place]]:
-        rows = getattr(self._data, "iloc", self._data)
-        height = max(BLOCK_VALUES // self.width, 1)
-        starts = range(0, max(len(self._data), 1), height)
-        return [(engine.constant(rows[at : at + height]), Place(start=at)) for at in starts]
-
-
-class _DaskArray(Source):
-    def __init__(self, data: Any) -> None:
+    def __init__(self, data: Any, device: str) -> None:
         if data.ndim != 2:
             raise BadValueError(
                 f"X must have two dimensions, and has {data.ndim}.",
                 remedy="Reshape your data to one row for each sample.",
             )
-        if np.isnan(data.shape[1]):
-            data = data.copy().compute_chunk_sizes()
-        super().__init__(data.rechunk({1: -1}))
+        self._data, self.device = data, device
+        is_frame = hasattr(data, "columns")
+        self.labels = list(data.columns) if is_frame else range(data.shape[1])
+        if not self.labels:
+            raise BadValueError("X has no columns.")
+        self.width = len(self.labels)
+        self.names = _names(self.labels) if is_frame else None
+        dtypes = list(data.dtypes) if is_frame else [data.dtype]
+        self.dtype = working_dtype(dtypes, self.labels[: len(dtypes)])
+
+    def column(self, at: int) -> str:
+        """As a message names it."""
+        return quoted(self.labels[at])
+
+    def outline(self) -> Self:
+        """Without the data, to be sent to a worker."""
+        outline = copy.copy(self)
+        outline._data = None
+        return outline
+
+    def in_float32(self) -> Self:
+        single = copy.copy(self)
+        single.dtype = np.dtype(np.float32)
+        return single
+
+    def cut(self, count: Callable[[int], int] | None = None) -> tuple[Cut, list[Place]]:
+        """Pieces in order, some perhaps empty. `count` says how many to make of rows in memory."""
+        cut = cut_of(self._data)
+        return cut, [Place(partition=number) for number in range(len(cut.pieces))]
+
+    def checked(self, piece: Any, place: Place) -> Array:
+        matrix = as_matrix(piece, self.dtype, place)
+        if error := find_gap(matrix, self.labels, place):
+            raise error
+        return matrix
+
+    def joined(self, parts: Sequence[Array]) -> Array:
+        """One array, on the device of the data in memory."""
+        whole = parts[0] if len(parts) == 1 else devices.namespace(parts[0]).concatenate(parts)
+        return devices.to_device(whole, devices.namespace(self._data))
+
+    def uses_gpu_here(self) -> bool:
+        return not engine.current_client() and devices.namespace_for(self.device) is not np
+
+    @abstractmethod
+    def map_rows(self, function: RowFunction) -> Any:
+        """Lazy data gives a lazy result of its own kind, CuPy gives CuPy, and the rest NumPy."""
+
+    @abstractmethod
+    def assemble(self, output: Output, cut: Cut, parts: Sequence[Any]) -> Any:
+        """The same from a NumPy array for each piece of `cut`, delayed if this is lazy."""
+
+    def _apply(self, function: RowFunction, piece: Any, place: Place) -> Array:
+        with engine.one_blas_thread:
+            return function(self.checked(piece, place), devices.namespace_for(self.device))
+
+
+class _InMemory(Source):
+    lazy = False
+
+    def cut(self, count: Callable[[int], int] | None = None) -> tuple[Cut, list[Place]]:
+        rows, length = getattr(self._data, "iloc", self._data), len(self._data)
+        pieces = max(min((count or self._block_count)(length), length), 1)
+        spans = list(pairwise(length * at // pieces for at in range(pieces + 1)))
+        cut = Cut([rows[a:b] for a, b in spans], [b - a for a, b in spans], lazy=False)
+        return cut, [Place(start=start) for start, _ in spans]
 
     def map_rows(self, function: RowFunction) -> Any:
-        empty = function.empty()
+        cut, places = self.cut()
+        pieces = engine.Pieces([engine.Recipe.of(piece) for piece in cut.pieces])
+        job = engine.Job(partial(self.outline()._listed, function, places), operator.add)
+        return self.joined(pieces.map_reduce(job, serial=self.uses_gpu_here()))
+
+    def assemble(self, output: Output, cut: Cut, parts: Sequence[Any]) -> Any:
+        return self.joined(parts)
+
+    def _listed(
+        self, function: RowFunction, places: Sequence[Place], number: int, piece: Any
+    ) -> list[Array]:
+        return [self._apply(function, piece, places[number])]
+
+    def _block_count(self, rows: int) -> int:
+        """It fixes the order of sums, and so must not depend on the number of workers."""
+        most = GPU_BLOCK_VALUES if self.uses_gpu_here() else BLOCK_VALUES
+        count = -(-rows * self.width // most)
+        if count <= 1:
+            return 1
+        # A block's statistics grow with the square of its width, so wide blocks should be tall.
+        count = min(count, max(rows // (TALLNESS * self.width), count // 8, 1))
+        return count + -count % BLOCKS_MULTIPLE
+
+
+class _DaskArray(Source):
+    def __init__(self, data: Any, device: str) -> None:
+        if data.ndim == 2 and np.isnan(data.shape[1]):
+            data = data.copy().compute_chunk_sizes()
+        super().__init__(data.rechunk({1: -1}) if data.ndim == 2 else data, device)
+
+    def map_rows(self, function: RowFunction) -> Any:
+        empty = function.output(self.dtype).empty(devices.namespace(self._data._meta))
         return self._data.map_blocks(
-            partial(_on_array_block, function, self.dtype),
+            _LazyTask(self.outline(), function).on_array_block,
             chunks=(self._data.chunks[0], *empty.shape[1:]),
             drop_axis=1 if empty.ndim == 1 else (),
             meta=empty,
         )
 
+    def assemble(self, output: Output, cut: Cut, parts: Sequence[Any]) -> Any:
+        empty, da = output.empty(devices.namespace(self._data._meta)), sys.modules["dask.array"]
+        if devices.on_gpu(empty):
+            parts = [engine.later("to-gpu", _to_gpu, part) for part in parts]
+        pairs = zip(parts, self._data.chunks[0], strict=True)
+        blocks = [da.from_delayed(part, (n, *empty.shape[1:]), meta=empty) for part, n in pairs]
+        return da.concatenate(blocks, allow_unknown_chunksizes=True)
+
 
 class _DaskFrame(Source):
     def map_rows(self, function: RowFunction) -> Any:
         return self._data.map_partitions(
-            partial(_on_frame_partition, function, self.dtype),
-            meta=_framed(function, function.empty(), self._data._meta.index),
+            _LazyTask(self.outline(), function).on_frame_partition,
+            meta=self._meta(function.output(self.dtype)),
         )
 
+    def assemble(self, output: Output, cut: Cut, parts: Sequence[Any]) -> Any:
+        frame = partial(_framed_like, output)
+        pairs = zip(parts, cut.pieces, strict=True)
+        frames = [engine.later("frame", frame, *pair) for pair in pairs]
+        known = self._data.known_divisions and len(parts) == self._data.npartitions
+        return sys.modules["dask.dataframe"].from_delayed(
+            frames, self._meta(output), self._data.divisions if known else None, verify_meta=False
+        )
 
-def source_of(X: Any, *, columns: Sequence[str] | None = None) -> Source:
+    def _meta(self, output: Output) -> Any:
+        return output.framed(output.empty(), self._data._meta.index)
+
+
+class _LazyTask:
+    """What a lazy result's tasks run."""
+
+    def __init__(self, source: Source, function: RowFunction) -> None:
+        self._source, self._function = source, function
+
+    def on_array_block(self, piece: Any, block_id: tuple[int, ...] = (0,)) -> Array:
+        return self._source._apply(self._function, piece, Place(partition=block_id[0]))
+
+    def on_frame_partition(self, piece: Any, partition_info: Any = None) -> Any:
+        values = self.on_array_block(piece, (partition_info["number"],))
+        return _framed_like(self._function.output(self._source.dtype), values, piece)
+
+
+def source_of(X: Any, *, columns: Sequence[str] | None = None, device: str = "auto") -> Source:
     """If X has named columns, `columns` picks and orders them."""
     if isinstance(X, pd.DataFrame):
-        return _InMemory(_picked(X, columns))
+        return _InMemory(_picked(X, columns), device)
     if is_dask(X, "dataframe", "DataFrame"):
-        return _DaskFrame(_picked(X, columns))
+        return _DaskFrame(_picked(X, columns), device)
     if is_dask(X, "dataframe", "Series"):
-        return _DaskArray(X.values)
+        return _DaskArray(X.values, device)
     if is_dask(X, "array", "Array"):
-        return _DaskArray(X)
+        return _DaskArray(X, device)
+    if devices.on_gpu(X):
+        return _InMemory(X, device)
     if np.ma.isMaskedArray(X):
         X = np.ma.filled(X.astype(np.result_type(X, np.float32)), np.nan)
     if issparse(X):
         raise BadValueError("X is sparse, and only dense data works.", remedy="Use X.toarray().")
     with as_bad_value():
-        return _InMemory(check_array(X, dtype=None, ensure_all_finite=False, ensure_min_samples=0))
-
-
-def is_dask(data: object, module: str, kind: str) -> bool:
-    """Without the slow import: no such object can exist until someone else has done it."""
-    imported = sys.modules.get(f"dask.{module}")
-    return imported is not None and isinstance(data, getattr(imported, kind))
+        array = check_array(X, dtype=None, ensure_all_finite=False, ensure_min_samples=0)
+    return _InMemory(array, device)
 
 
 def _names(labels: Sequence[object]) -> list[str] | None:
@@ -162,21 +235,9 @@ def _picked(frame: Any, columns: Sequence[str] | None) -> Any:
     return frame[list(columns)]
 
 
-def _on_array_block(
-    function: RowFunction, dtype: np.dtype[Any], piece: Any, block_id: tuple[int, ...] = (0,)
-) -> NDArray[Any]:
-    matrix = as_matrix(piece, dtype, Place(partition=block_id[0]))
-    return engine.run_task(function, matrix)
+def _framed_like(output: Output, values: Array, piece: Any) -> Any:
+    return output.framed(values, piece.index)
 
 
-def _on_frame_partition(
-    function: RowFunction, dtype: np.dtype[Any], piece: Any, partition_info: Any = None
-) -> Any:
-    values = _on_array_block(function, dtype, piece, (partition_info["number"],))
-    return _framed(function, values, piece.index)
-
-
-def _framed(function: RowFunction, values: NDArray[Any], index: Any) -> Any:
-    if function.columns is None:
-        return pd.Series(values, index=index)
-    return pd.DataFrame(values, index=index, columns=list(function.columns))
+def _to_gpu(values: Array) -> Array:
+    return devices.to_device(values, devices.cupy())

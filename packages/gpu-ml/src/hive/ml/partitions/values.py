@@ -6,8 +6,11 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
+from numpy.typing import NDArray
+from scipy.sparse import issparse
 
-from hive.ml.arrays import Floats
+from hive.ml.arrays import Array, Floats
+from hive.ml.devices import namespace, on_gpu, to_host
 from hive.ml.errors import BadValueError
 
 
@@ -33,31 +36,58 @@ def working_dtype(dtypes: Sequence[Any], labels: Sequence[object]) -> np.dtype[A
     return np.dtype(np.float32 if single else np.float64)
 
 
-def as_matrix(piece: Any, dtype: np.dtype[Any], place: Place) -> Floats:
-    """A frame or array as finite numbers in row order, copied only if it must be."""
-    is_frame = isinstance(piece, pd.DataFrame)
-    if is_frame or piece.dtype == object:
-        frame = pd.DataFrame(piece)
-        matrix = _frame_values(frame, dtype, place)
+def as_matrix(piece: Any, dtype: np.dtype[Any], place: Place) -> Array:
+    """A frame or array as numbers in row order, copied only if it must be. Gaps become NaN."""
+    if on_gpu(piece):
+        return namespace(piece).ascontiguousarray(piece, dtype)
+    if issparse(piece):
+        raise BadValueError("X is sparse, and only dense data works.", remedy="Use X.toarray().")
+    if isinstance(piece, pd.DataFrame) or piece.dtype == object:
+        matrix = _frame_values(pd.DataFrame(piece), dtype, place)
     else:
         matrix = np.ma.filled(piece.astype(dtype, copy=False), np.nan)
-    matrix = np.require(np.asarray(matrix), requirements=["C", "ALIGNED"])
-    if not np.isfinite(matrix).all():
-        row, column = np.argwhere(~np.isfinite(matrix))[0]
-        label = piece.columns[column] if is_frame else column
-        what = "a missing value (NaN)" if np.isnan(matrix[row, column]) else "an infinite value"
-        raise BadValueError(
-            f"Column {_quoted(label)} has {what} in {place.of_row(row)}.",
-            remedy="Fill it in, or leave out the row or the column.",
-        )
-    return matrix
+    return np.require(np.asarray(matrix), requirements=["C", "ALIGNED"])
 
 
-def as_weights(piece: Any, place: Place) -> Floats:
-    weights = as_matrix(pd.DataFrame({"sample_weight": piece}), np.dtype(np.float64), place)[:, 0]
+def find_gap(matrix: Array, labels: Sequence[object], place: Place) -> BadValueError | None:
+    """The error for the first value that is not finite."""
+    if to_host(namespace(matrix).isfinite(matrix).all()):
+        return None
+    matrix = to_host(matrix)
+    row, column = np.argwhere(~np.isfinite(matrix))[0]
+    what = "a missing value (NaN)" if np.isnan(matrix[row, column]) else "an infinite value"
+    return gap_error(labels[column], what, place.of_row(row))
+
+
+def gap_error(label: object, what: str, where: str) -> BadValueError:
+    return BadValueError(
+        f"Column {quoted(label)} has {what} in {where}.",
+        remedy="Fill it in, or leave out the row or the column.",
+    )
+
+
+def as_numbers(values: NDArray[Any], labels: Sequence[object], place: Place) -> Floats:
+    """Targets or weights as finite float64, in the shape that they came in."""
+    table = values.reshape(len(values), len(labels))
+    if table.dtype.kind not in "biuf":
+        frame = pd.DataFrame(table, columns=list(labels)).infer_objects()
+        matrix = _frame_values(frame, np.dtype(np.float64), place)
+    else:
+        matrix = table.astype(np.float64, copy=False)
+    if error := find_gap(matrix, labels, place):
+        raise error
+    return np.ascontiguousarray(matrix).reshape(values.shape)
+
+
+def as_weights(values: NDArray[Any], place: Place) -> Floats:
+    weights = as_numbers(values, ["sample_weight"], place)
     if (weights < 0).any():
         raise BadValueError(f"sample_weight is negative in {place.of_row(int(weights.argmin()))}.")
     return weights
+
+
+def quoted(label: object) -> str:
+    return f"'{label}'" if isinstance(label, str) else str(label)
 
 
 def _frame_values(frame: pd.DataFrame, dtype: np.dtype[Any], place: Place) -> Floats:
@@ -67,6 +97,7 @@ def _frame_values(frame: pd.DataFrame, dtype: np.dtype[Any], place: Place) -> Fl
     for at, (label, column) in enumerate(frame.items()):
         if not _is_number(column.dtype):
             _refuse_text(label, column, place)
+            working_dtype([column.dtype], [label])
         matrix[:, at] = column.to_numpy(dtype, na_value=np.nan)
     return matrix
 
@@ -83,10 +114,6 @@ def _is_number(dtype: Any) -> bool:
 
 def _not_numbers(label: object, what: str) -> BadValueError:
     return BadValueError(
-        f"Column {_quoted(label)} holds {what}, where real numbers are needed.",
+        f"Column {quoted(label)} holds {what}, where real numbers are needed.",
         remedy="Leave it out, or encode it as numbers.",
     )
-
-
-def _quoted(label: object) -> str:
-    return f"'{label}'" if isinstance(label, str) else str(label)

@@ -6,13 +6,11 @@ the product's rounding error is decided again in float64.
 """
 
 import numpy as np
-import scipy.linalg  # noqa: F401 - loads the BLAS that numba calls, so that its threads are limited
 
 from hive.ml.arrays import Floats, Labels
-from hive.ml.kernels.compiling import compiled, compiled_step
+from hive.ml.kernels.compiling import compiled, compiled_step, read_only
 
 TILE_ROWS = 256
-TILE_VALUES = 2**16
 
 
 def nearest(X: Floats, centres: Floats) -> tuple[Labels, Floats]:
@@ -22,39 +20,11 @@ def nearest(X: Floats, centres: Floats) -> tuple[Labels, Floats]:
     return labels, distances
 
 
-def cluster_sums(
-    X: Floats, weights: Floats, centres: Floats, origin: Floats
-) -> tuple[Floats, Floats]:
+def cluster_sums(X: Floats, weights: Floats | None, centres: Floats, origin: Floats) -> Floats:
     """For the rows nearest to each centre, the weighted sum of `row - origin`, and the weight."""
     sums = np.zeros((len(centres), X.shape[1] + 1))
-    _scan(X, centres, origin, np.empty(0), weights, sums)
-    return sums[:, :-1], sums[:, -1]
-
-
-def squared_distances(X: Floats, centres: Floats) -> Floats:
-    """From every row to every centre, in float64."""
-    origin = centres.mean(axis=0, dtype=np.float64)
-    moved = centres - origin
-    result = np.empty((len(X), len(centres)))
-    for rows in _tiles(X):
-        tile = X[rows] - origin
-        result[rows] = _squared_norms(tile)[:, None] - 2 * (tile @ moved.T)
-    result += _squared_norms(moved)
-    return np.maximum(result, 0, out=result)
-
-
-def mean_and_scatter(X: Floats) -> tuple[Floats, Floats]:
-    """Each column's mean, and its sum of squared deviations, in float64."""
-    mean = X.mean(axis=0, dtype=np.float64)
-    scatter = np.zeros_like(mean)
-    for rows in _tiles(X):
-        scatter += _squared_norms((X[rows] - mean).T)
-    return mean, scatter
-
-
-def _tiles(X: Floats) -> list[slice]:
-    height = max(TILE_VALUES // X.shape[1], 16)
-    return [slice(start, start + height) for start in range(0, len(X), height)]
+    _scan(X, centres, origin, np.empty(0), np.ones(len(X)) if weights is None else weights, sums)
+    return sums
 
 
 def _squared_norms(rows: Floats) -> Floats:
@@ -76,8 +46,8 @@ def _scan(
         moved = (centres - origin_near).astype(X.dtype)
         half_norms = _squared_norms(moved) / 2
     _scan_tiles(
-        _read_only(X),
-        _read_only(weights),
+        read_only(X),
+        read_only(weights),
         (centres, origin.astype(np.float64)),
         (moved, origin_near, half_norms),
         ((X.shape[1] + 8) * float(precision.eps), float(half_norms.max()), float(precision.tiny)),
@@ -90,13 +60,6 @@ def _scan(
         (labels, distances, sums),
     )
     return labels
-
-
-def _read_only(array: Floats) -> Floats:
-    """numba would compile once for writable arrays and again for the others."""
-    view = array.view()
-    view.flags.writeable = False
-    return view
 
 
 @compiled

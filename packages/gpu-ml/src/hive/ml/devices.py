@@ -1,0 +1,133 @@
+"""Finds the GPU, and moves arrays to and from it. Every copy between the two goes through here."""
+
+import ctypes
+import dataclasses
+import logging
+import socket
+import sys
+from collections.abc import Callable
+from functools import cache
+from typing import Any, TypeVar, cast
+
+import numpy as np
+
+from hive.ml.arrays import Array
+from hive.ml.errors import NoGpuError
+
+log = logging.getLogger("hive")
+
+T = TypeVar("T")
+
+DEVICES = ("auto", "cpu", "cuda")
+INSTALL = "Install hivectl-gpu-ml[cuda12] or [cuda13], whichever version nvidia-smi shows."
+
+
+def namespace_for(device: str) -> Any:
+    """NumPy or CuPy. Ask where the work is done, since the client's GPU says nothing of that."""
+    if device == "cpu" or (device == "auto" and not _takes_gpu()):
+        return np
+    if problem := why_no_gpu():
+        raise NoGpuError(problem.message, remedy=problem.remedy)
+    return cupy()
+
+
+def namespace(array: Array) -> Any:
+    """The module whose array this is."""
+    return cupy() if on_gpu(array) else np
+
+
+def on_gpu(array: object) -> bool:
+    """Without the slow import: no such array can exist until someone else has done it."""
+    return isinstance(array, getattr(sys.modules.get("cupy"), "ndarray", ()))
+
+
+def to_host(value: T) -> T:
+    """An array, or tuples, lists and dataclasses of them, with NumPy's in place of CuPy's."""
+    if "cupy" not in sys.modules:
+        return value
+    return map_leaves(lambda leaf: leaf.get()[()] if on_gpu(leaf) else leaf, value)
+
+
+def to_device(value: T, xp: Any) -> T:
+    """The same with the arrays of `xp`. Arrays of text stay behind, as no GPU can hold them."""
+    if xp is np:
+        return to_host(value)
+    return map_leaves(lambda leaf: xp.asarray(leaf) if _is_numeric(leaf) else leaf, value)
+
+
+def map_leaves(function: Callable[..., Any], value: T, *others: T) -> T:
+    """Rebuild nested tuples, lists and dataclasses from `function` of their matching leaves."""
+    if isinstance(value, tuple | list):
+        items = [map_leaves(function, *each) for each in zip(value, *others, strict=True)]
+        return cast("T", getattr(value, "_make", type(value))(items))
+    if dataclasses.is_dataclass(value) and not isinstance(value, type):
+        fields = {
+            field.name: map_leaves(function, *(getattr(v, field.name) for v in (value, *others)))
+            for field in dataclasses.fields(value)
+        }
+        return cast("T", dataclasses.replace(value, **fields))
+    return cast("T", function(value, *others))
+
+
+def gpu_memory() -> tuple[int, int]:
+    """Free and total bytes. What CuPy's pool keeps for reuse is free, up to the pool's limit."""
+    pool = cupy().get_default_memory_pool()
+    free, total = cupy().cuda.runtime.memGetInfo()
+    free += pool.free_bytes()
+    if limit := pool.get_limit():
+        return min(free, limit - pool.used_bytes()), min(total, limit)
+    return free, total
+
+
+def cupy() -> Any:
+    import cupy
+
+    return cupy
+
+
+@cache
+def has_driver() -> bool:
+    try:
+        ctypes.CDLL("libcuda.so.1")
+    except OSError:
+        return False
+    return True
+
+
+@cache
+def why_no_gpu() -> NoGpuError | None:
+    """None if CuPy can use a GPU in this process."""
+    host, instead = socket.gethostname(), "Or use device='cpu'."
+    if not has_driver():
+        return NoGpuError(
+            f"There is no GPU to use on {host}: it has no NVIDIA driver.",
+            remedy="Run on a machine that has one, or use device='cpu'.",
+        )
+    try:
+        # This needs the device, NVRTC, the headers and cuBLAS, any of which may be missing.
+        square = cupy().ones((2, 2), np.float32)
+        to_host(square @ square + square)
+    except ImportError as error:
+        message = f"CuPy cannot be loaded on {host}: {_first_line(error)}."
+        return NoGpuError(message, remedy=f"{INSTALL} {instead}")
+    except Exception as error:  # noqa: BLE001 - CuPy's errors have no common base
+        message = f"CuPy finds no GPU to use on {host}: {_first_line(error)}."
+        return NoGpuError(message, remedy=f"Check nvidia-smi and CUDA_VISIBLE_DEVICES. {instead}")
+    return None
+
+
+@cache
+def _takes_gpu() -> bool:
+    problem = why_no_gpu()
+    if problem and has_driver():
+        log.warning("Using the CPU. %s", problem.one_line)
+    return problem is None
+
+
+def _is_numeric(leaf: object) -> bool:
+    return isinstance(leaf, np.ndarray) and leaf.dtype.kind in "biuf"
+
+
+def _first_line(error: Exception) -> str:
+    lines = [line.strip(" .") for line in str(error).splitlines() if line.strip(" =.")]
+    return lines[0] if lines else type(error).__name__

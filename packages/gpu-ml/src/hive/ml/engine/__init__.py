@@ -1,0 +1,18 @@
+"""Maps functions over pieces of data and reduces the results, on a Dask client or on threads."""
+
+from hive.ml.engine.blas import one_blas_thread
+from hive.ml.engine.memory import has_room
+from hive.ml.engine.pieces import Job, Pieces, Recipe
+from hive.ml.engine.scheduling import compute, current_client, later, threads
+
+__all__ = [
+    "Job",
+    "Pieces",
+    "Recipe",
+    "compute",
+    "current_client",
+    "has_room",
+    "later",
+    "one_blas_thread",
+    "threads",
+]

@@ -1,0 +1,80 @@
+"""Where tasks run: on the client that Dask would use, or else on this process's threads."""
+
+import sys
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager, suppress
+from contextvars import ContextVar
+from functools import partial
+from typing import Any
+
+import dask.base
+import dask.config
+import dask.system
+import dask.threaded
+from dask.delayed import Delayed, delayed
+
+from hive.core import HiveError
+
+_confined_to: ContextVar[int | None] = ContextVar("threads", default=None)
+
+
+def later(name: str, function: Callable[..., Any], *inputs: Any) -> Delayed:
+    """A task. Bind plain values into `function`, where Dask neither hashes nor searches them."""
+    task: Delayed = delayed(partial(function), name=name, pure=False)(*inputs)
+    return task
+
+
+def compute(tasks: Sequence[Delayed]) -> list[Any]:
+    options: dict[str, Any]
+    if count := _confined_to.get():
+        options = {"scheduler": dask.threaded.get, "num_workers": count}
+    else:
+        chosen = current_client() or dask.config.get("scheduler", None)
+        options = {"scheduler": chosen or dask.threaded.get}
+    with explaining_deaths():
+        return list(dask.base.compute(*tasks, **options))  # type: ignore[no-untyped-call]
+
+
+@contextmanager
+def explaining_deaths() -> Iterator[None]:
+    killed = getattr(sys.modules.get("distributed"), "KilledWorker", ())
+    try:
+        yield
+    except killed as error:
+        raise HiveError(
+            "One task ended every worker that tried it, most likely by using up their memory.",
+            remedy="Use smaller partitions, or give the workers more memory.",
+        ) from error
+
+
+@contextmanager
+def confined(count: int) -> Iterator[None]:
+    """Use this many threads, although there is a client. For a task that starts tasks."""
+    token = _confined_to.set(count)
+    try:
+        yield
+    finally:
+        _confined_to.reset(token)
+
+
+def threads() -> int:
+    return _confined_to.get() or dask.config.get("num_workers", None) or dask.system.CPU_COUNT
+
+
+def current_client() -> Any:
+    """None can exist before the slow import of `distributed`."""
+    if "distributed" not in sys.modules or _confined_to.get():
+        return None
+    with suppress(ValueError):
+        scheduler = dask.base.get_scheduler()  # type: ignore[no-untyped-call]
+        owner = getattr(scheduler, "__self__", None)
+        if isinstance(owner, sys.modules["distributed"].Client):
+            return owner
+    return None
+
+
+def current_worker() -> Any:
+    if get_worker := getattr(sys.modules.get("distributed"), "get_worker", None):
+        with suppress(ValueError):
+            return get_worker()
+    return None

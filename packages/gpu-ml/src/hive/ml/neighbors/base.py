@@ -1,0 +1,127 @@
+"""What the three estimators share: the fitted rows, and the search among them."""
+
+from collections.abc import Callable, Iterator, Sequence
+from functools import partial
+from typing import Any, ClassVar
+
+import numpy as np
+from scipy.sparse import csr_matrix
+from sklearn.utils.validation import check_is_fitted
+
+from hive.ml import engine
+from hive.ml import parameters as p
+from hive.ml.arrays import Array, Floats
+from hive.ml.base import Estimator
+from hive.ml.devices import to_host
+from hive.ml.errors import BadValueError
+from hive.ml.kernels.queries import Metric
+from hive.ml.neighbors.search import Found, Question, search
+from hive.ml.partitions import Output, Partitions, Source
+
+METRICS = {
+    "euclidean": Metric.EUCLIDEAN,
+    "sqeuclidean": Metric.EUCLIDEAN,
+    "cosine": Metric.COSINE,
+    "inner_product": Metric.INNER_PRODUCT,
+}
+OTHER_NAMES = {"minkowski": "euclidean", "l2": "euclidean"}
+
+
+class Neighbours(Estimator):
+    n_neighbors: int
+    metric: str
+
+    _rules: ClassVar = {
+        "n_neighbors": p.whole(1),
+        "algorithm": p.one_of("auto", "brute", "kd_tree", "ball_tree"),
+        "leaf_size": p.whole(1),
+        "metric": p.one_of(*METRICS, *OTHER_NAMES),
+        "p": p.Rule("2", lambda value: value == 2) | p.NONE,
+        "metric_params": p.Rule("None", lambda value: not value),
+        "n_jobs": p.whole() | p.NONE,
+    }
+    _saved: ClassVar = {}
+
+    def kneighbors(
+        self,
+        X: Any = None,
+        n_neighbors: int | None = None,
+        return_distance: bool = True,
+        *,
+        k: int | None = None,
+    ) -> Any:
+        """Distances to each row's neighbours, nearest first, and their row numbers in the fit.
+
+        Without X, those of each fitted row other than itself. The inner product's "distances" are
+        the products, largest first. `k` is dask-cuml's name for `n_neighbors`.
+        """
+        source = self._queries(X)
+        count = self._count(k if n_neighbors is None else n_neighbors, source)
+        dtype = np.result_type(self._rows.source.dtype, (source or self._rows.source).dtype)
+        outputs = [Output(dtype, range(count)), Output(np.int64, range(count))]
+        answer = partial(_distances_and_indices, self.effective_metric_)
+        distances, indices = self._search(source, count, answer, outputs)
+        return (distances, indices) if return_distance else indices
+
+    def kneighbors_graph(
+        self, X: Any = None, n_neighbors: int | None = None, mode: str = "connectivity"
+    ) -> Any:
+        """The same as a sparse matrix, in this process's memory whatever X is."""
+        p.one_of("connectivity", "distance").check("mode", mode)
+        found = self.kneighbors(X, n_neighbors)
+        if hasattr(found[0], "compute"):
+            found = engine.compute(found)
+        distances, indices = (np.asarray(part) for part in to_host(found))
+        values = distances.ravel() if mode == "distance" else np.ones(indices.size)
+        edges = np.arange(len(indices) + 1) * indices.shape[1]
+        return csr_matrix((values, indices.ravel(), edges), (len(indices), self.n_samples_fit_))
+
+    def _keep(self, data: Partitions) -> None:
+        """Like scikit-learn, this refers to the rows and does not copy them."""
+        data = data.held()
+        data.check()
+        self._rows = data
+        self._remember_columns(data.source)
+        self.n_samples_fit_ = data.rows
+        self.effective_metric_ = OTHER_NAMES.get(self.metric, self.metric)
+        self.effective_metric_params_: dict[str, Any] = {}
+
+    def _training_rows(self) -> Iterator[tuple[Floats, Any]]:
+        """For a model file: each block's rows and targets, as they were given."""
+        target = self._rows.target
+        for block in self._rows.blocks():
+            yield block.X, target and target.decode(block.y)
+
+    def _queries(self, X: Any) -> Source | None:
+        check_is_fitted(self)
+        return None if X is None else self._fitted_columns_of(X)
+
+    def _count(self, asked: int | None, source: Source | None) -> int:
+        count = self.n_neighbors if asked is None else asked
+        p.whole(1).check("n_neighbors", count)
+        if count > (most := self.n_samples_fit_ - (source is None)):
+            raise BadValueError(
+                f"n_neighbors is {count}, but the model has n_samples={self.n_samples_fit_}.",
+                remedy=f"Ask for at most {most}.",
+            )
+        return int(count)
+
+    def _search(
+        self,
+        source: Source | None,
+        count: int,
+        answer: Callable[[Found], Sequence[Array]],
+        outputs: Sequence[Output],
+    ) -> list[Any]:
+        question = Question(METRICS[self.effective_metric_], count, answer, outputs)
+        return search(self._rows.on(self.device), source, question)
+
+
+def distances_of(metric: str, found: Found) -> Array:
+    if metric == "euclidean":
+        return np.sqrt(2 * found.keys)
+    return {"sqeuclidean": 2, "cosine": 1, "inner_product": -1}[metric] * found.keys
+
+
+def _distances_and_indices(metric: str, found: Found) -> tuple[Array, Array]:
+    return distances_of(metric, found), found.indices

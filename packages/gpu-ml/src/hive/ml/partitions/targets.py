@@ -1,0 +1,151 @@
+"""What a model learns to predict: numbers or class labels, in one column or several."""
+
+import warnings
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from functools import partial
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from numpy.typing import NDArray
+from scipy.sparse import issparse
+from sklearn.exceptions import DataConversionWarning
+
+from hive.ml import engine
+from hive.ml.errors import BadValueError
+from hive.ml.partitions.cuts import Cut, cut_of, host_values, is_lazy
+from hive.ml.partitions.values import Place, as_numbers, gap_error, quoted
+
+Classes = list[NDArray[Any]]
+
+
+@dataclass(frozen=True)
+class Target:
+    cut: Cut
+    ndim: int
+    columns: Sequence[object]
+    """What messages call each column."""
+    names: list[str] | None
+    """Those of a data frame."""
+    classes: Classes
+    """The sorted labels of each column. Numbers have none."""
+
+    @property
+    def width(self) -> int:
+        return len(self.columns)
+
+    def outline(self) -> "Target":
+        """Without the data, to be sent to a worker."""
+        return replace(self, cut=Cut([], []))
+
+    def encode(self, piece: Any, place: Place) -> NDArray[Any]:
+        """As float64, or as positions in `classes`."""
+        table = host_values(piece).reshape(len(piece), self.width)
+        if self.classes:
+            pairs = zip(self.classes, table.T, strict=True)
+            table = np.stack([_positions(*pair) for pair in pairs], axis=1)
+        else:
+            table = as_numbers(table, self.columns, place)
+        return table[:, 0] if self.ndim == 1 else table
+
+    def decode(self, encoded: NDArray[Any]) -> NDArray[Any]:
+        if not self.classes:
+            return encoded
+        pairs = zip(self.classes, encoded.reshape(len(encoded), -1).T, strict=True)
+        return np.stack([classes[codes] for classes, codes in pairs], axis=1).reshape(encoded.shape)
+
+
+def numbers(y: Any, *, multiple: bool = True) -> Target:
+    """Unless there may be `multiple` columns, a table of one column counts as that column."""
+    if y is None:
+        raise BadValueError("This estimator requires y to be passed, but the target y is None.")
+    if issparse(y):
+        raise BadValueError("y is sparse, and only dense data works.", remedy="Use y.toarray().")
+    values = y if is_lazy(y) else host_values(y)
+    if values.ndim not in (1, 2):
+        raise BadValueError(f"y must have one or two dimensions, and has {values.ndim}.")
+    columns = _columns(y, values)
+    if not columns or (len(columns) > 1 and not multiple):
+        raise BadValueError(f"y should be a 1d array, and has {len(columns)} columns.")
+    if values.ndim == 2 and not multiple:
+        message = "A column-vector y was passed when a 1d array was expected. Use y.ravel()."
+        warnings.warn(message, DataConversionWarning, stacklevel=3)
+    names = [str(name) for name in columns] if hasattr(y, "columns") else None
+    return Target(cut_of(values), values.ndim if multiple else 1, columns, names, [])
+
+
+def labels(y: Any, *, multiple: bool = False) -> Target:
+    """Reads y once, to find its classes."""
+    target = numbers(y, multiple=multiple)
+    pieces = engine.Pieces([engine.Recipe.of(piece) for piece in target.cut.pieces])
+    job = engine.Job(
+        partial(_classes, target.columns, target.cut.lazy), partial(_unite, target.columns)
+    )
+    classes = pieces.map_reduce(job, serial=True)
+    if classes is None:
+        raise BadValueError("y has no rows.")
+    return replace(target, classes=classes)
+
+
+def _columns(y: Any, values: Any) -> list[object]:
+    if hasattr(y, "columns"):
+        return list(y.columns)
+    if values.ndim == 2:
+        return [f"y[{at}]" for at in range(values.shape[1])]
+    is_series = hasattr(y, "index") and isinstance(getattr(y, "name", None), str)
+    return [y.name if is_series else "y"]
+
+
+def _classes(columns: Sequence[object], lazy: bool, number: int, piece: Any) -> Classes | None:
+    if not len(piece):
+        return None
+    table = host_values(piece).reshape(len(piece), len(columns))
+    place = Place(partition=number if lazy else None)
+    return [_distinct(label, column, place) for label, column in zip(columns, table.T, strict=True)]
+
+
+def _distinct(label: object, column: NDArray[Any], place: Place) -> NDArray[Any]:
+    # pandas finds them by hashing, which is faster than sorting.
+    found = (
+        pd.unique(column)
+        if column.dtype.kind in "iuO" and column.dtype.isnative
+        else np.unique(column)
+    )
+    if pd.isna(found).any():
+        raise gap_error(label, "a missing value (NaN)", place.of_row(int(pd.isna(column).argmax())))
+    if found.dtype == object and not all(isinstance(value, str) for value in found):
+        found = pd.Series(found).infer_objects().to_numpy()
+    if found.dtype.kind in "fc":
+        as_numbers(column, [label], place)
+        if (fractions := found[found != np.round(found)]).size:
+            raise BadValueError(
+                f"Unknown label type: continuous. Column {quoted(label)} holds {fractions[0]}.",
+                remedy="Give whole numbers or text as classes, or use a regressor.",
+            )
+    return _sorted(label, found)
+
+
+def _unite(columns: Sequence[object], left: Classes, right: Classes) -> Classes:
+    triples = zip(columns, left, right, strict=True)
+    return [_sorted(label, np.concatenate([a, b])) for label, a, b in triples]
+
+
+def _sorted(label: object, values: NDArray[Any]) -> NDArray[Any]:
+    try:
+        return np.unique(values)
+    except TypeError as error:
+        raise BadValueError(
+            f"Unknown label type: column {quoted(label)} mixes kinds, such as text and numbers.",
+            remedy="Make all its labels text.",
+        ) from error
+
+
+def _positions(classes: NDArray[Any], column: NDArray[Any]) -> NDArray[np.int32]:
+    if column.dtype == object:
+        return (
+            pd.Index(classes, dtype=object)
+            .get_indexer(pd.Index(column, dtype=object))
+            .astype(np.int32)
+        )
+    return np.searchsorted(classes, column).astype(np.int32)
