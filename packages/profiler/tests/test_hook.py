@@ -12,6 +12,7 @@ import pytest
 from hive.core import Program
 from hive.profiler import analyze, read
 from hive.profiler.capturing import injection
+from hive.profiler.capturing.options import Options
 from hive.profiler.capturing.samples import write_trace
 from hive_testing.processes import eventually
 
@@ -28,7 +29,7 @@ class HookedRun:
     def __init__(self, python, folder, *, whole=True):
         program = Program("python")
         prepared = injection.prepare(
-            injection.sampled_from_the_start(program) if whole else program
+            injection.recorded_from_the_start(program, Options()) if whole else program
         )
         for name, content in prepared.files.items():
             (folder / name).parent.mkdir(parents=True, exist_ok=True)
@@ -72,7 +73,7 @@ def run(python, tmp_path):
 
 def test_the_hook_is_small_and_parses_as_python_3_8():
     files = injection.prepare(Program("true")).files
-    assert sum(map(len, files.values())) < 10_000
+    assert sum(map(len, files.values())) < 40_000
     for name, content in files.items():
         assert ast.parse(content, name, feature_version=(3, 8)).body
 
@@ -86,7 +87,8 @@ def test_samples_name_the_function_and_not_the_hook(run):
 def test_an_idle_hook_leaves_no_mark_on_the_job(python, tmp_path):
     run = HookedRun(python, tmp_path / "run", whole=False)
     script = """
-modules = set(sys.modules) - {*sys.builtin_module_names, "_hive_sampler", "__future__"}
+modules = set(sys.modules) - {*sys.builtin_module_names, "__future__"}
+modules = [name for name in modules if not name.startswith("_hive_hook")]
 import signal, threading
 print(sorted(modules), sys.path, threading.active_count())
 print(signal.pthread_sigmask(signal.SIG_BLOCK, []), signal.set_wakeup_fd(-1))
@@ -171,8 +173,8 @@ def test_the_job_outlives_the_runs_folder(run):
     "text",
     [
         "\0 = = nonsense",
-        injection.request("1", "1"),
-        injection.request("1", "inf").replace("version=1", "version=2"),
+        injection.live_request(Options()) + " start=1",
+        injection.live_request(Options()).replace("version=1", "version=2") + " start=launch",
     ],
     ids=["garbled", "expired", "newer"],
 )
@@ -180,6 +182,36 @@ def test_a_request_that_does_not_apply_is_ignored(run, text):
     (run.folder / "profile/captures/whole-run/request").write_text(text)
     run("work()")
     assert run.logs() == []
+
+
+def test_a_framework_that_is_not_understood_is_imported_as_usual_and_sampled(run):
+    Path("torch.py").write_text("VALUE = 7")
+    script = "import importlib, torch; importlib.reload(torch); work(); print(torch.VALUE)"
+    assert run(script) == "7"
+    assert "work" in run.functions()
+
+
+def test_a_framework_that_fails_to_import_fails_as_usual(run):
+    Path("torch.py").write_text("raise ImportError('no libcuda')")
+    assert run("try: import torch\nexcept ImportError as error: print(error)") == "no libcuda"
+
+
+def test_an_errand_runs_on_the_main_thread_and_lets_an_interrupt_through(run):
+    script = """
+import threading
+from _hive_hook.errands import Errand
+def errand():
+    print(threading.current_thread().name)
+    raise KeyboardInterrupt
+errand = Errand(errand)
+for send in (threading.Thread(target=errand.send).start, errand.Token):
+    try:
+        send()
+        while True: time.sleep(0.01)
+    except KeyboardInterrupt:
+        print("interrupted")
+"""
+    assert run(script).split() == ["MainThread", "interrupted"] * 2
 
 
 def test_samples_survive_a_kill(run):
@@ -209,7 +241,7 @@ work(); work(); work()
 
 
 def test_a_full_log_ends_sampling_with_a_warning(run):
-    run("sys.modules['_hive_sampler'].MAX_BYTES = 1; work()")
+    run("sys.modules['_hive_hook.sampler'].MAX_BYTES = 1; work()")
     assert "filled its log" in run.report().warnings[0]
 
 

@@ -2,15 +2,17 @@
 
 import contextlib
 import json
+import signal
 import subprocess
 import sys
 from pathlib import Path
 
 import pytest
 
+from hive.core import recent_runs
 from hive.profiler import analyze, read
 from hive_testing import needs
-from hive_testing.processes import HIVE
+from hive_testing.processes import HIVE, eventually
 
 pytestmark = pytest.mark.frameworks
 
@@ -21,21 +23,29 @@ server = jax.profiler.start_server(int(sys.argv[1]))
 print("ready", flush=True)
 if sys.argv[2] == "idle":
     sys.stdin.read()
+recorded = open(f"{sys.argv[3]}/{sys.argv[1]}", "wb", buffering=0)
 multiply, x = jax.jit(lambda x: x @ x), jax.numpy.ones((64, 64))
 for step in itertools.count():
     with jax.profiler.StepTraceAnnotation("train", step_num=step):
         multiply(x).block_until_ready()
+    if jax.profiler.TraceAnnotation.is_enabled():
+        recorded.write(b".")
     if step == 0:
         print("stepping", flush=True)
     time.sleep(0.02)
 """
+XPROF = """
+import sys
+from xprof.convert.raw_to_tool_data import xspace_to_tool_data
+print(xspace_to_tool_data(sys.argv[1:2], "trace_viewer", {})[0])
+"""
 
 
 @contextlib.contextmanager
-def started(*command, until):
+def started(*command, until=None):
     with subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE) as process:
         try:
-            assert until in process.stdout
+            assert not until or until in process.stdout
             yield process
         finally:
             process.kill()
@@ -59,11 +69,23 @@ def inside():
 
 
 @pytest.fixture(scope="module")
-def hive_inside(inside):
-    """Runs hive beside two training jobs, on ports 9001 and 9002, and an idle one on 9003."""
+def jobs_home(tmp_path_factory):
+    return tmp_path_factory.mktemp("jax")
 
-    def job(port, mode, until):
-        return started(*inside, sys.executable, "-c", JOB, port, mode, until=until)
+
+@pytest.fixture(scope="module")
+def hive_inside(inside, jobs_home):
+    """Runs hive beside two training jobs, on ports 9001 and 9002, and an idle one on 9003.
+
+    The one on 9002 is a run of the user whose HIVE_HOME is `jobs_home`.
+    """
+
+    started_by_hive = ["env", f"HIVE_HOME={jobs_home}", HIVE, "cluster", "run", "--"]
+
+    def job(port, mode, until, *launcher):
+        return started(
+            *inside, *launcher, sys.executable, "-c", JOB, port, mode, jobs_home, until=until
+        )
 
     def run(*arguments, status=0):
         command = [*inside, HIVE, *arguments, "--json"]
@@ -73,13 +95,13 @@ def hive_inside(inside):
 
     with (
         job("9001", "train", b"stepping\n"),
-        job("9002", "train", b"stepping\n"),
+        job("9002", "train", b"stepping\n", *started_by_hive),
         job("9003", "idle", b"ready\n"),
     ):
         yield run
 
 
-def test_two_jobs_are_captured_at_once_one_through_a_tunnel(hive_inside):
+def test_two_jobs_are_captured_at_once_one_through_a_tunnel(inside, hive_inside):
     hive_inside("cluster", "up")
     try:
         captured = hive_inside("profile", "localhost:9001", "sandbox-1:9002", "--duration", "1s")
@@ -92,14 +114,48 @@ def test_two_jobs_are_captured_at_once_one_through_a_tunnel(hive_inside):
     assert all(step.name.startswith("train#") for step in report.steps)
     assert any("PjitFunction" in op.name for op in report.host_ops)
 
+    needs.module("xprof")
+    viewer = [*inside, sys.executable, "-c", XPROF, *captured["files"]]
+    shown = json.loads(subprocess.run(viewer, stdout=subprocess.PIPE, check=True).stdout)
+    assert any("PjitFunction" in event.get("name", "") for event in shown["traceEvents"])
+
 
 @pytest.mark.parametrize(("port", "code"), [(9003, "idle"), (9004, "no-server")])
 def test_an_idle_job_and_a_missing_server_are_told_apart(hive_inside, port, code):
-    error = hive_inside("profile", f"localhost:{port}", "--duration", "200ms", status=1)["error"]
+    error = hive_inside("profile", f"localhost:{port}", "-d", "200ms", "--attempts", "1", status=1)[
+        "error"
+    ]
     assert error["code"] == code
 
 
 def test_a_second_capture_finds_the_profiler_busy_and_spares_the_first(hive_inside):
-    captured = hive_inside("profile", "localhost:9001", "127.0.0.1:9001", "--duration", "1s")
+    captured = hive_inside(
+        "profile", "localhost:9001", "127.0.0.1:9001", "-d", "1s", "--attempts", "1"
+    )
     assert len(captured["files"]) == 1
     assert "is busy with another capture" in captured["missing"][0]["error"]
+
+
+def test_the_port_of_a_run_is_found_and_its_steps_are_monitored(
+    hive_inside, jobs_home, monkeypatch
+):
+    monkeypatch.setenv("HIVE_HOME", str(jobs_home))
+    source = f"run:{recent_runs()[0].id}"
+    reading = hive_inside("profile", "monitor", source, "--count", "1")
+    assert reading["source"].endswith(":9002")
+    assert reading["step_ms"] > 0
+    assert reading["idle_pct"] is None
+
+
+def recorded_steps(jobs_home):
+    return (jobs_home / "9001").stat().st_size
+
+
+def test_ctrl_c_has_jax_give_what_it_has(inside, hive_inside, jobs_home):
+    before = recorded_steps(jobs_home)
+    command = [*inside, HIVE, "profile", "localhost:9001", "--duration", "1h"]
+    with started(*command) as client:
+        eventually(lambda: recorded_steps(jobs_home) > before + 3)
+        client.send_signal(signal.SIGINT)
+        assert client.wait(60) == 0
+    assert analyze(read("profiles")).steps

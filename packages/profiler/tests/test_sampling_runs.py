@@ -1,12 +1,14 @@
 import json
 import signal
+import subprocess
 import sys
 from pathlib import Path
 
 import pytest
 
-from hive.core import HiveError, recent_runs
+from hive.core import HiveError, InputError, Program, recent_runs, run, select
 from hive.profiler import analyze, capture, read
+from hive_testing import needs
 from hive_testing.processes import eventually
 
 TRAIN = """
@@ -54,15 +56,63 @@ def test_a_program_that_is_not_python_keeps_its_status_and_leaves_no_folder(hive
     assert not Path("profiles").exists()
 
 
-def test_a_client_that_is_interrupted_takes_back_its_request(hive, train):
+def test_ctrl_c_ends_a_live_capture_early_and_keeps_the_samples(hive, train):
     job = hive.start("cluster", "run", *train(10**4))
     captures = run_folder_of(0) / "profile/captures"
     client = hive.start("profile", f"run:{recent_runs()[0].id}", "--duration", "1h")
-    eventually(lambda: list(captures.glob("*/*.samples")))
+    eventually(lambda: any(b"load_batch" in f.read_bytes() for f in captures.glob("*/*.samples")))
     client.send_signal(signal.SIGINT)
-    assert client.wait(60) == 130
+    assert client.wait(60) == 0
+    assert "ended early" in client.stderr.read()
+    assert slowest(analyze(read("profiles"))) == "load_batch (train.py:3)"
     assert not list(captures.iterdir())
+    with pytest.raises(HiveError, match="No step was traced"):
+        capture(f"run:{recent_runs()[0].id}", steps=3)
     assert job.poll() is None
+
+
+def test_a_run_that_has_ended_says_so_without_being_asked(monkeypatch):
+    monkeypatch.setattr("hive.profiler.capturing.injection.ANSWER_S", 10**4)
+    ended = run(select("local"), Program("true"))
+    with pytest.raises(HiveError, match="has ended") as refusal:
+        capture(f"run:{ended.id}")
+    assert refusal.value.code == "ended"
+
+
+@pytest.fixture
+def foreign_pid(tmp_path, train):
+    """A Python that hive did not start."""
+    env = {"HIVE_RANK": "0", "HIVE_RUN_DIR": "none"}
+    with subprocess.Popen(map(str, train(10**4)[1:]), env=env) as process:
+        try:
+            run_folder_of(0)
+            yield process.pid
+            assert process.poll() is None
+        finally:
+            process.kill()
+
+
+def test_a_foreign_process_is_sampled_by_py_spy(foreign_pid):
+    dump = [needs.program("py-spy"), "dump", "--nonblocking", "--pid", str(foreign_pid)]
+    needs.need(subprocess.run(dump, check=False).returncode == 0, "py-spy may not attach")
+    report = analyze(read(capture(f"pid:{foreign_pid}@local", duration="1s")))
+    assert report.sampled
+    assert slowest(report) == "load_batch (train.py:3)"
+
+
+def test_py_spy_without_permission_says_what_it_needs(foreign_pid, tmp_path, monkeypatch):
+    refusing = tmp_path / "py-spy"
+    refusing.write_text("#!/bin/sh\necho 'Permission Denied: Try running again' >&2; exit 1")
+    refusing.chmod(0o755)
+    monkeypatch.setenv("PATH", str(tmp_path), prepend=":")
+    with pytest.raises(HiveError, match="CAP_SYS_PTRACE") as refusal:
+        capture(f"pid:{foreign_pid}")
+    assert refusal.value.code == "not-permitted"
+
+
+def test_a_process_that_does_not_exist_is_bad_input():
+    with pytest.raises(InputError, match="no process 999999999"):
+        capture("pid:999999999")
 
 
 def test_ctrl_c_keeps_the_samples(hive, train):
@@ -117,7 +167,7 @@ def test_a_live_run_is_listed_and_sampled_on_every_rank(hive, sandbox, train):
 
 
 def test_a_run_without_python_says_so(hive, monkeypatch):
-    monkeypatch.setattr("hive.profiler.capturing.sampling._ANSWER_S", 1)
+    monkeypatch.setattr("hive.profiler.capturing.injection.ANSWER_S", 1)
     hive.start("cluster", "run", "--", 'echo "$HIVE_RUN_DIR" > started-0; exec sleep 100')
     run_folder_of(0)
     with pytest.raises(HiveError, match="No Python process answered"):

@@ -15,11 +15,16 @@ _PACKAGE = "hive.profiler"
 
 # A message declared as bytes is parsed later or never, and a map is its list of entries.
 _MESSAGES = {
-    "ProfileRequest": "4 opts Options, 6 session_id string, 9 emit_xspace bool",
+    "ProfileRequest": """1 duration_ms uint64, 4 opts Options, 6 session_id string,
+        9 emit_xspace bool""",
     "Options": """1 include_dataset_ops bool, 2 host_tracer_level uint32,
         3 device_tracer_level uint32, 5 version uint32, 7 enable_hlo_proto bool,
         8 start_timestamp_ns uint64, 9 duration_ms uint64""",
     "ProfileResponse": "7 empty_trace bool, 8 xspace bytes",
+    "TerminateRequest": "1 session_id string",
+    "MonitorRequest": "1 duration_ms uint64, 2 level int32, 3 timestamp bool",
+    "MonitorResponse": "1 text string, 10 result MonitorResult",
+    "MonitorResult": "1 detail int32, 2 idle_pct double, 3 matrix_pct double, 4 step_ms double",
     "Space": "1 planes bytes[], 2 errors string[], 3 warnings string[]",
     "Plane": """2 name string, 3 lines bytes[], 4 event_types EventTypeEntry[],
         5 stat_types StatTypeEntry[], 6 stats Stat[]""",

@@ -5,8 +5,10 @@ from hive.core import Settings, load_settings
 
 class ProfileSettings(Settings):
     hook: bool = True
-    """Whether runs get the hook through which they can be sampled."""
+    """Whether runs get the hook through which they can be profiled."""
+    tpu_endpoint: str = "https://tpu.googleapis.com"
+    """The address of the Cloud TPU API."""
 
 
-def hook_is_on() -> bool:
-    return load_settings("profile", ProfileSettings).hook
+def profile_settings() -> ProfileSettings:
+    return load_settings("profile", ProfileSettings)

@@ -1,11 +1,18 @@
-"""What every run gets so that it can be sampled, and the requests that the hook reads.
+"""What every run gets so that it can be profiled, and the requests that the hook reads.
 
-Under the run's folder, which only its owner can enter:
+Under `profile/` in the run's folder, which only its owner can enter:
 
-    profile/version                 of this protocol
-    profile/hook/                   first on PYTHONPATH
-    profile/captures/ID/request     written by the client
-    profile/captures/ID/*.samples   one from each Python process
+    version                 of this protocol
+    hook/                   first on PYTHONPATH
+    servers/PID             the port of that process's JAX profiler server
+    captures/ID/request     from the client; taking it away ends the recording
+    captures/ID/stop        from the client: end now, and keep what there is
+    captures/ID/traced      some process has traced steps, so nobody need sample
+    captures/ID/PID-TIME.*  from each Python process:
+        .busy               it is at work
+        .done               it has finished; lines of `warning`, `busy` or `unfinished`, a tab, text
+        .samples            its stacks
+        .trace              what PyTorch's profiler wrote
 """
 
 from collections.abc import Iterator
@@ -13,43 +20,64 @@ from dataclasses import replace
 from pathlib import Path
 
 from hive.core import Diagnosis, InputError, Preparation, Program
-from hive.profiler.settings import hook_is_on
+from hive.profiler.capturing.options import Options
+from hive.profiler.settings import profile_settings
 
 VERSION = "1"
 FOLDER = "profile"
 WHOLE_RUN = "whole-run"
-INTERVAL_S = 0.01
+ANSWER_S = 10
+DEFAULT_STEPS = 10
 
-_WHOLE_RUN_MARK = "HIVE_PROFILE_WHOLE_RUN"
+_WHOLE_RUN_REQUEST = "HIVE_PROFILE_WHOLE_RUN"
 _HOOK = Path(__file__).with_name("hook")
 _SWITCH_ON = "Set `hook = true` under [profile] in the config, and unset HIVE_PROFILE__HOOK."
 
 
 def prepare(program: Program) -> Preparation | None:
-    if not hook_is_on():
+    if not profile_settings().hook:
         return None
-    files = {f"{FOLDER}/hook/{file.name}": file.read_bytes() for file in _HOOK.glob("*.py")}
-    files[f"{FOLDER}/version"] = VERSION.encode()
-    if _WHOLE_RUN_MARK in program.env:
-        files[f"{FOLDER}/captures/{WHOLE_RUN}/request"] = request("inf", "inf").encode()
-    return Preparation(files=files, prepend={"PYTHONPATH": f"{FOLDER}/hook"})
-
-
-def sampled_from_the_start(program: Program) -> Program:
-    if not hook_is_on():
-        raise InputError("The profiling hook is switched off.", remedy=_SWITCH_ON)
-    return replace(program, env={**program.env, _WHOLE_RUN_MARK: "1"})
-
-
-def request(duration: str, expires: str) -> str:
-    """In seconds. No process takes it up after `expires`, a Unix time on the node's clock."""
-    return (
-        f"version={VERSION} kind=sample interval={INTERVAL_S} duration={duration} expires={expires}"
+    files = {f"hook/{file.relative_to(_HOOK)}": file.read_bytes() for file in _HOOK.rglob("*.py")}
+    files["version"] = VERSION.encode()
+    if request := program.env.get(_WHOLE_RUN_REQUEST):
+        files[f"captures/{WHOLE_RUN}/request"] = request.encode()
+    return Preparation(
+        files={f"{FOLDER}/{name}": content for name, content in files.items()},
+        prepend={"PYTHONPATH": f"{FOLDER}/hook"},
     )
 
 
+def recorded_from_the_start(program: Program, options: Options) -> Program:
+    if not profile_settings().hook:
+        raise InputError("The profiling hook is switched off.", remedy=_SWITCH_ON)
+    request = _request(
+        options,
+        start="launch",
+        duration=options.seconds if options.duration else "inf",
+        steps="inf" if options.duration else options.steps or DEFAULT_STEPS,
+        sample=1,
+    )
+    return replace(program, env={**program.env, _WHOLE_RUN_REQUEST: request})
+
+
+def live_request(options: Options) -> str:
+    """It lacks `start=`, a Unix time that the node adds from its own clock."""
+    return _request(
+        options,
+        lifetime=ANSWER_S,
+        duration="inf" if options.steps else options.seconds,
+        steps=options.steps or "inf",
+        sample=int(not options.steps),
+    )
+
+
+def _request(options: Options, **fields: object) -> str:
+    fields |= {"skip": options.skip, "memory": int(options.memory), "trace": 1 - options.stacks}
+    return " ".join(f"{name}={value}" for name, value in {"version": VERSION, **fields}.items())
+
+
 def examine() -> Iterator[Diagnosis]:
-    if hook_is_on():
-        yield Diagnosis("ok", "New runs can be sampled with `hive profile run:ID`.")
+    if profile_settings().hook:
+        yield Diagnosis("ok", "New runs can be profiled with `hive profile run:ID`.")
     else:
-        yield Diagnosis("ok", "The hook is switched off, so new runs cannot be sampled.")
+        yield Diagnosis("ok", "The hook is switched off, so new runs cannot be profiled.")

@@ -3,13 +3,13 @@
 import contextlib
 import itertools
 import os
-import re
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from datetime import datetime
 from pathlib import Path
 
-from hive.core import HiveError, InputError
+from hive.core import HiveError, InputError, cache_dir
+from hive.profiler.capturing.session import Session
 
 _MOST_NAMED = 5
 
@@ -18,24 +18,74 @@ _MOST_NAMED = 5
 class Capture:
     """What a capture wrote. It stands for its folder wherever a path is taken."""
 
-    folder: Path
-    files: tuple[Path, ...]
+    folder: Path | str
+    """A string is a URL, for a log directory that was given as one. So are the files then."""
+    files: tuple[Path | str, ...]
     missing: Mapping[str, str]
     """Each host or rank that gave no trace, and why."""
+    warnings: tuple[str, ...] = ()
+    interrupted: bool = False
+    """Whether Ctrl-C ended it early."""
 
     def __fspath__(self) -> str:
         return str(self.folder)
 
 
+class Destination:
+    """Traces are written to `folder`. For a URL that is a stop on their way."""
+
+    def __init__(self, folder: Path, url: str | None = None) -> None:
+        self.folder = folder
+        self._url = url
+
+    def keep(self, session: Session) -> Capture:
+        """Whatever came. If nothing did, the reasons are raised."""
+        missing = dict(sorted(session.missing.items()))
+        if not session.files:
+            raise _as_one(list(missing.values()))
+        files = sorted(session.files)
+        return Capture(
+            folder=self._url or self.folder,
+            files=tuple(self._upload(files, self._url) if self._url else files),
+            missing={source: error.message for source, error in missing.items()},
+            warnings=tuple(session.warnings),
+            interrupted=session.stopping.is_set(),
+        )
+
+    def _upload(self, files: list[Path], url: str) -> list[str]:
+        from hive.profiler.capturing import buckets
+
+        try:
+            uploaded = [buckets.upload(file, url) for file in files]
+        except HiveError as error:
+            error.remedy = f"The traces are kept in {self.folder}."
+            raise
+        for file in files:
+            file.unlink()
+        return uploaded
+
+
 @contextlib.contextmanager
-def capture_folder(logdir: str | os.PathLike[str]) -> Iterator[Path]:
-    """Made first, so that nothing is recorded that cannot be kept. Removed if it stays empty."""
-    if "://" in os.fspath(logdir):
-        raise InputError(f"{logdir} is not a local folder.", remedy="Capture locally, then copy.")
-    parent = Path(logdir).expanduser() / "plugins" / "profile"
+def destination(logdir: str | os.PathLike[str]) -> Iterator[Destination]:
+    """Tried first, so that nothing is recorded that cannot be kept. Removed if it stays empty."""
+    text = os.fspath(logdir).removeprefix("file://")
+    if "://" not in text:
+        with _new_folder(Path(text).expanduser() / "plugins" / "profile", text) as folder:
+            yield Destination(folder)
+        return
+    from hive.profiler.capturing import buckets
+
+    url = buckets.unused_folder(f"{text.rstrip('/')}/plugins/profile", _names())
+    with _new_folder(cache_dir() / "captures", str(cache_dir())) as folder:
+        yield Destination(folder, url)
+
+
+@contextlib.contextmanager
+def _new_folder(parent: Path, logdir: str) -> Iterator[Path]:
     try:
         made = [folder for folder in (parent, *parent.parents) if not folder.exists()]
-        folder = _new_folder(parent)
+        parent.mkdir(parents=True, exist_ok=True)
+        folder = next(parent / name for name in _names() if _make(parent / name))
     except OSError as error:
         raise InputError(
             f"Cannot write in {logdir}: {error.strerror}.", remedy="Choose another --logdir."
@@ -48,36 +98,24 @@ def capture_folder(logdir: str | os.PathLike[str]) -> Iterator[Path]:
                 empty.rmdir()
 
 
-def _new_folder(parent: Path) -> Path:
+def _names() -> Iterator[str]:
     stamp = datetime.now().astimezone().strftime("%Y_%m_%d_%H_%M_%S")
-    folder, repeats = parent / stamp, itertools.count(2)
-    parent.mkdir(parents=True, exist_ok=True)
-    while True:
-        try:
-            folder.mkdir()
-        except FileExistsError:
-            folder = parent / f"{stamp}_{next(repeats)}"
-        else:
-            return folder
+    yield stamp
+    yield from (f"{stamp}_{repeat}" for repeat in itertools.count(2))
 
 
-def file_name(source: str, suffix: str) -> str:
-    return re.sub(r"[^\w.-]+", "_", source).strip("_.") + suffix
+def _make(folder: Path) -> bool:
+    try:
+        folder.mkdir()
+    except FileExistsError:
+        return False
+    return True
 
 
-def gathered(folder: Path, names: Sequence[str], outcomes: Sequence[Path | HiveError]) -> Capture:
-    """Whatever came. If nothing did, the reasons are raised."""
-    errors = {
-        name: outcome
-        for name, outcome in zip(names, outcomes, strict=True)
-        if isinstance(outcome, HiveError)
-    }
-    if files := tuple(outcome for outcome in outcomes if isinstance(outcome, Path)):
-        missing = {name: error.message for name, error in errors.items()}
-        return Capture(folder=folder, files=files, missing=missing)
-    first, *others = errors.values()
+def _as_one(errors: list[HiveError]) -> HiveError:
+    first, *others = errors
     if len(others) >= _MOST_NAMED:
         first.message += f" The other {len(others)} gave no trace either."
     else:
-        first.message = " ".join(error.message for error in errors.values())
-    raise first
+        first.message = " ".join(dict.fromkeys(error.message for error in errors))
+    return first

@@ -1,6 +1,6 @@
-"""Turns the hook's logs into Chrome trace JSON, in which equal stacks in a row are one event.
+"""Turns samples into Chrome trace JSON, in which equal stacks in a row are one event.
 
-A log has tab-separated lines:
+A log of the hook has tab-separated lines:
 
     hive-samples VERSION PID MAIN_THREAD
     f NAME FILE LINE      the next function; they are numbered from 0
@@ -14,7 +14,7 @@ returns, and so the function that made the call gets the time.
 
 import gzip
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
@@ -37,19 +37,68 @@ Event = dict[str, object]
 
 def write_trace(logs: Sequence[Path], file: Path, *, rank: int) -> None:
     warnings: list[str] = []
+    _write((event for log in logs for event in _Log(warnings).events(log)), file, rank, warnings)
+
+
+def write_spied_trace(recorded: bytes, file: Path) -> None:
+    """From py-spy's own Chrome trace, which has an event for each end of a call."""
+    try:
+        edges = msgspec.json.decode(recorded, type=list[_Edge])
+    except msgspec.DecodeError as error:
+        raise HiveError(f"What py-spy wrote cannot be read: {error}") from error
+    _write(_spied_events(edges), file, 0, [])
+
+
+def _write(events: Iterable[Event], file: Path, rank: int, warnings: list[str]) -> None:
     with replacing(file) as draft, gzip.open(draft, "wb", compresslevel=3) as out:
         out.write(b'{"traceEvents": [')
-        events = (event for log in logs for event in _Log(warnings).events(log))
-        count = 0
-        for count, event in enumerate(events, 1):
-            out.write((b",\n" if count > 1 else b"\n") + msgspec.json.encode(event))
-        if not count:
+        sampled = False
+        for place, event in enumerate(events):
+            out.write((b",\n" if place else b"\n") + msgspec.json.encode(event))
+            sampled = sampled or event["ph"] == "X"
+        if not sampled:
             warnings.append("No sample was taken. The program may have ended too soon.")
         header = {
             "distributedInfo": {"rank": rank},
             "hiveSampled": {"version": SAMPLED_VERSION, "warnings": warnings},
         }
         out.write(b"\n]," + msgspec.json.encode(header).removeprefix(b"{") + b"\n")
+
+
+class _Place(msgspec.Struct):
+    filename: str
+    line: int | None = None
+
+
+class _Edge(msgspec.Struct):
+    ph: str
+    name: str
+    pid: int
+    tid: int
+    ts: int
+    args: _Place
+
+
+def _spied_events(edges: Iterable[_Edge]) -> list[Event]:
+    events: list[Event] = []
+    stacks: dict[tuple[int, int], list[tuple[int, Event]]] = {}
+    for edge in edges:
+        stack = stacks.setdefault((edge.pid, edge.tid), [])
+        if edge.ph == "B":
+            # What has no file is the command line, which py-spy puts under each stack.
+            name = edge.args.filename and _label(edge.name, edge.args.filename, f"{edge.args.line}")
+            event = _event(name or "", edge.pid, edge.tid, edge.ts, 0)
+            stack.append((edge.ts, event))
+            events.append(event)
+        elif stack:
+            since, event = stack.pop()
+            event["dur"] = edge.ts - since
+    return [event for event in events if event["name"] and event["dur"]]
+
+
+def _event(function: str, pid: int, tid: int, since: int, duration: int) -> Event:
+    where = {"pid": pid, "tid": tid, "ts": since, "dur": duration}
+    return {"ph": "X", "cat": "python_function", "name": function, **where}
 
 
 class _Open(NamedTuple):
@@ -86,6 +135,9 @@ class _Log:
                 self._functions.append(_label(name, file, line))
             case ["hive-samples", injection.VERSION, pid, main]:
                 self._pid, self._main = int(pid), main
+                self._threads[main] = 1
+                named = {"name": "thread_name", "args": {"name": "main thread"}}
+                yield {"ph": "M", "pid": self._pid, "tid": 1, **named}
             case ["hive-samples", *_]:
                 raise HiveError("A newer hive took these samples.", remedy="Upgrade it here too.")
             case ["full"]:
@@ -109,19 +161,9 @@ class _Log:
         # Events that start and end together are written outermost first, which keeps their order.
         for function, since in stack[kept:]:
             if since < self._now:
-                yield self._event(thread, function, since)
+                tid = self._threads.setdefault(thread, len(self._threads) + 1)
+                yield _event(function, self._pid, tid, since, self._now - since)
         stack[kept:] = [_Open(function, self._now) for function in new[kept:]]
-
-    def _event(self, thread: str, function: str, since: int) -> Event:
-        return {
-            "ph": "X",
-            "cat": "python_function",
-            "name": function,
-            "pid": self._pid,
-            "tid": self._threads.setdefault(thread, len(self._threads) + 1),
-            "ts": since,
-            "dur": self._now - since,
-        }
 
 
 def _label(name: str, file: str, line: str) -> str | None:

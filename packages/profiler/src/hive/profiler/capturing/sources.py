@@ -1,7 +1,10 @@
-"""From what a user names to profiler servers and ranks of runs."""
+"""From what a user names to profiler servers, ranks of runs and processes."""
 
+import contextlib
+import ipaddress
 import re
-from collections.abc import Iterator, Sequence
+import socket
+from collections.abc import Iterable, Iterator, Sequence
 from typing import NamedTuple
 
 from hive.core import InputError, Inventory, Node, Target, load_inventory, select, selector_kinds
@@ -9,7 +12,8 @@ from hive.core import InputError, Inventory, Node, Target, load_inventory, selec
 _TERM = re.compile(r"(?:\[[^\]]*\]|[^\s,])+")
 _ADDRESS = re.compile(r"(?:grpc://)?(.+):([0-9]{1,9})")
 _IPV6 = re.compile(r"\[([0-9a-fA-F.]*:[0-9a-fA-F:.]*)\]")
-_HOW = "Give the HOST:PORT of a profiler server, or run:ID. `hive profile` lists the runs."
+_PROCESS = re.compile(r"pid:([1-9][0-9]{0,8})(?:@(.+))?")
+_HOW = "Give a profiler server's HOST:PORT, run:ID, job:N or pid:N. `hive profile` lists the runs."
 
 
 class Server(NamedTuple):
@@ -17,28 +21,61 @@ class Server(NamedTuple):
     port: int
     node: Node | None = None
     """Set if the host is in the inventory, and so is reached through a tunnel."""
+    login: str | None = None
 
     def __str__(self) -> str:
         return f"[{self.host}]:{self.port}" if ":" in self.host else f"{self.host}:{self.port}"
 
 
-def resolve(sources: Sequence[str]) -> tuple[list[Server], list[Target]]:
+class Process(NamedTuple):
+    node: Node
+    pid: int
+
+    def __str__(self) -> str:
+        return f"pid:{self.pid}@{self.node.name}"
+
+
+Source = Server | Process | Target
+
+
+def rank_name(target: Target) -> str:
+    return f"rank {target.rank} of run:{target.run} on {target.node.name}"
+
+
+def name_of(source: Source) -> str:
+    return rank_name(source) if isinstance(source, Target) else str(source)
+
+
+def this_machine(inventory: Inventory) -> Node:
+    """It can be profiled even when the config names only other nodes."""
+    return inventory.get("local") or Node(name=socket.gethostname(), local=True)
+
+
+def resolve(sources: Sequence[str]) -> list[Source]:
     terms = [term for source in sources for term in _TERM.findall(source)]
     if not terms:
         raise InputError("There is nothing to profile.", remedy=_HOW)
     inventory = load_inventory()
+    found = (source for term in terms for source in _resolve(term, inventory))
+    return list({name_of(source): source for source in found}.values())
+
+
+def _resolve(term: str, inventory: Inventory) -> Iterable[Source]:
+    kind = term.partition(":")[0]
+    if kind == "pid":
+        return _processes(term, inventory)
     # `job:7` is never looked up as a host, whichever packages are installed.
-    kinds = {"job", *selector_kinds()}
-    servers: list[Server] = []
-    ranks: list[Target] = []
-    for term in terms:
-        address = _ADDRESS.fullmatch(term)
-        if address and term.partition(":")[0] not in kinds:
-            servers += _servers(address[1], int(address[2]), inventory)
-        else:
-            ranks += _ranks(term, inventory)
-    unique_ranks = {(target.run, target.rank): target for target in ranks}
-    return list(dict.fromkeys(servers)), list(unique_ranks.values())
+    if (address := _ADDRESS.fullmatch(term)) and kind not in {"job", "booking", *selector_kinds()}:
+        return _servers(address[1], int(address[2]), inventory)
+    return _ranks(term, inventory)
+
+
+def _processes(term: str, inventory: Inventory) -> list[Process]:
+    if not (found := _PROCESS.fullmatch(term)):
+        raise InputError(f"'{term}' names no process.", remedy="Write pid:1234 or pid:1234@gpu01.")
+    if not found[2]:
+        return [Process(this_machine(inventory), int(found[1]))]
+    return [Process(target.node, int(found[1])) for target in select(found[2], inventory=inventory)]
 
 
 def _servers(host: str, port: int, inventory: Inventory) -> Iterator[Server]:
@@ -48,11 +85,20 @@ def _servers(host: str, port: int, inventory: Inventory) -> Iterator[Server]:
         yield Server(ipv6[1], port)
     elif host == "all" or re.search(r"[@\[]", host) or inventory.get(host):
         for target in select(host, inventory=inventory):
-            yield Server(target.node.name, port, target.node)
+            yield Server(target.node.name, port, target.node, target.login)
     elif re.fullmatch(r"[\w.-]+", host):
-        yield Server(host, port)
+        yield Server(host, port, _node_at(host, inventory))
     else:
         raise InputError(f"'{host}' is not a host name.", remedy=_HOW)
+
+
+def _node_at(address: str, inventory: Inventory) -> Node | None:
+    """The one node that has this address. Loopback means this machine, whatever listens there."""
+    with contextlib.suppress(ValueError):
+        if address == "localhost" or ipaddress.ip_address(address).is_loopback:
+            return None
+    nodes = [node for node in inventory if address in (node.address, node.peer_address)]
+    return nodes[0] if len(nodes) == 1 else None
 
 
 def _ranks(selector: str, inventory: Inventory) -> list[Target]:
@@ -60,4 +106,4 @@ def _ranks(selector: str, inventory: Inventory) -> list[Target]:
         raise InputError(f"'{selector}' names neither a port nor a run.", remedy=_HOW)
     if ranks := [target for target in select(selector, inventory=inventory) if target.run]:
         return ranks
-    raise InputError(f"{selector} has no run to sample.", remedy=_HOW)
+    raise InputError(f"{selector} has no run to profile.", remedy=_HOW)

@@ -4,75 +4,93 @@ import asyncio
 import contextlib
 import secrets
 import socket
-import time
-from collections.abc import AsyncIterator, Sequence
-from datetime import timedelta
-from pathlib import Path
+from collections.abc import AsyncIterator, Awaitable, Callable
+from typing import Any, TypeVar
 
 import grpc
 
 from hive.core import Connections, HiveError, InputError, TimedOutError, replacing
 from hive.profiler import protos
-from hive.profiler.capturing.logdir import file_name
-from hive.profiler.capturing.outcomes import outcomes_of
+from hive.profiler.capturing.errors import (
+    BusyError,
+    IdleError,
+    InterruptedCaptureError,
+    NoServerError,
+)
+from hive.profiler.capturing.options import Options
+from hive.profiler.capturing.session import Session
 from hive.profiler.capturing.sources import Server
 
-_METHOD = "/tensorflow.ProfilerService/Profile"
-_CHANNEL = (("grpc.max_receive_message_length", -1), ("grpc.enable_http_proxy", 0))
+T = TypeVar("T")
+
+_SERVICE = "/tensorflow.ProfilerService"
+_CHANNEL = (
+    ("grpc.max_receive_message_length", -1),
+    ("grpc.enable_http_proxy", 0),
+    # Or a new attempt would share the last one's connection, and sit out gRPC's own back-off.
+    ("grpc.use_local_subchannel_pool", 1),
+)
 _CONNECT_S = 10
 _REPLY_S = 300
 _LEAD_NS = 500_000_000
+_FIRST_PAUSE_S = 0.5
+_LONGEST_PAUSE_S = 8
 
 
-class NoServerError(HiveError):
-    code = "no-server"
-
-    def __init__(self, server: Server, reason: str) -> None:
-        super().__init__(
-            f"No profiler server answers at {server} ({reason}).",
-            remedy=f"Start one in the job, as with jax.profiler.start_server({server.port}).",
-        )
+class UnsupportedError(NoServerError):
+    """Something answers, but it does not have the method."""
 
 
-class IdleError(HiveError):
-    code = "idle"
+async def record(session: Session, server: Server) -> None:
+    async def attempt() -> bytes:
+        async with _channel(session.connections, server) as channel:
+            ready_ns = await session.all_ready(str(server))
+            return await _profile(session, channel, server, ready_ns + _LEAD_NS if ready_ns else 0)
+
+    xspace = await _with_retries(session, attempt)
+    file = session.file_for(str(server), ".xplane.pb")
+    with replacing(file) as draft:
+        await asyncio.to_thread(draft.write_bytes, xspace)
+    session.files[file] = str(server)
 
 
-class BusyError(HiveError):
-    code = "busy"
+async def ask_monitor(
+    connections: Connections, server: Server, *, seconds: float, level: int, timestamp: bool
+) -> Any:
+    """The server's MonitorResponse. Raises `UnsupportedError` where it has no such call."""
+    request = protos.encode(
+        "MonitorRequest", duration_ms=round(seconds * 1000), level=level, timestamp=timestamp
+    )
+    async with _channel(connections, server) as channel:
+        reply = await _call(channel, server, "Monitor", request, seconds + _REPLY_S)
+    return _decode(server, "MonitorResponse", reply)
 
 
-async def capture_servers(
-    connections: Connections, servers: Sequence[Server], duration: timedelta, folder: Path
-) -> list[Path | HiveError]:
-    """Every route is opened first, so that all the servers can start at one moment."""
-    async with contextlib.AsyncExitStack() as opened:
-        routes = await outcomes_of(
-            opened.enter_async_context(_route(connections, server)) for server in servers
-        )
-        request = _request(duration, time.time_ns() + _LEAD_NS if len(servers) > 1 else 0)
-
-        async def save(server: Server, route: str | HiveError) -> Path:
-            if isinstance(route, HiveError):
-                raise route
-            xspace = await _profile(server, route, request, duration)
-            file = folder / file_name(str(server), ".xplane.pb")
-            with replacing(file) as draft:
-                draft.write_bytes(xspace)
-            return file
-
-        return await outcomes_of(map(save, servers, routes))
+async def _with_retries(session: Session, attempt: Callable[[], Awaitable[T]]) -> T:
+    for failures in range(session.options.attempts - 1):
+        try:
+            return await attempt()
+        except UnsupportedError:
+            raise
+        except (NoServerError, BusyError, IdleError) as error:
+            if not await session.pause(min(_FIRST_PAUSE_S * 2**failures, _LONGEST_PAUSE_S)):
+                raise
+            # That a host was idle while the others worked is an answer too.
+            if isinstance(error, IdleError) and session.files:
+                raise
+    return await attempt()
 
 
 @contextlib.asynccontextmanager
-async def _route(connections: Connections, server: Server) -> AsyncIterator[str]:
-    """The server as a gRPC target."""
-    if server.node is None:
-        yield await _direct_route(server)
-        return
-    connection = await connections.to(server.node)
-    async with connection.tunnel(server.port) as port:
-        yield f"ipv4:127.0.0.1:{port}"
+async def _channel(connections: Connections, server: Server) -> AsyncIterator[grpc.aio.Channel]:
+    async with contextlib.AsyncExitStack() as stack:
+        if server.node:
+            connection = await connections.to(server.node, login=server.login)
+            port = await stack.enter_async_context(connection.tunnel(server.port))
+            route = f"ipv4:127.0.0.1:{port}"
+        else:
+            route = await _direct_route(server)
+        yield await stack.enter_async_context(grpc.aio.insecure_channel(route, _CHANNEL))
 
 
 async def _direct_route(server: Server) -> str:
@@ -85,63 +103,106 @@ async def _direct_route(server: Server) -> str:
             f"The host '{server.host}' is not known.", remedy="`hive nodes` lists the nodes."
         ) from error
     except TimeoutError as error:
-        raise NoServerError(server, f"no reply in {_CONNECT_S} s") from error
+        raise TimedOutError(
+            f"{server} did not answer within {_CONNECT_S} s.",
+            remedy="A firewall may be in the way. A host in `hive nodes` is reached through SSH.",
+        ) from error
     except OSError as error:
-        raise NoServerError(server, "cannot connect") from error
+        raise _no_server(server, "cannot connect") from error
     address = writer.get_extra_info("peername")[0]
     writer.close()
     return f"ipv6:[{address}]:{server.port}" if ":" in address else f"ipv4:{address}:{server.port}"
 
 
-def _request(duration: timedelta, start_ns: int) -> bytes:
-    options = {
-        "version": 1,
-        "include_dataset_ops": True,
-        "host_tracer_level": 2,
-        "device_tracer_level": 1,
-        "enable_hlo_proto": True,
-        "start_timestamp_ns": start_ns,
-        "duration_ms": duration // timedelta(milliseconds=1),
-    }
-    # Without emit_xspace, the server writes the trace into the job's own folder.
-    return protos.encode(
-        "ProfileRequest", opts=options, session_id=secrets.token_hex(8), emit_xspace=True
+async def _profile(
+    session: Session, channel: grpc.aio.Channel, server: Server, start_ns: int
+) -> bytes:
+    if session.stopping.is_set():
+        raise InterruptedCaptureError(server)
+    name = secrets.token_hex(8)
+    request = _request(session.options, name, start_ns)
+    timeout = session.options.seconds + _REPLY_S
+    call = asyncio.ensure_future(_call(channel, server, "Profile", request, timeout))
+    try:
+        if await session.is_stopped_before(call):
+            await _terminate(channel, server, name)
+        response = _decode(server, "ProfileResponse", await call)
+    except (NoServerError, asyncio.CancelledError):
+        call.cancel()
+        await _terminate(channel, server, name)  # Or the job would go on recording for nobody.
+        raise
+    if not response.empty_trace and (xspace := response.xspace):
+        return bytes(xspace)
+    if session.stopping.is_set():
+        raise InterruptedCaptureError(server)
+    raise IdleError(
+        f"The job at {server} was idle: its profiler recorded nothing.",
+        remedy="Capture while it computes, or for longer.",
     )
 
 
-async def _profile(server: Server, route: str, request: bytes, duration: timedelta) -> bytes:
+def _request(options: Options, name: str, start_ns: int) -> bytes:
+    duration_ms = round(options.seconds * 1000)
+    wanted = {
+        "version": 1,
+        "include_dataset_ops": options.dataset_ops,
+        "host_tracer_level": options.host_level,
+        "device_tracer_level": 1,
+        "enable_hlo_proto": True,
+        "start_timestamp_ns": start_ns,
+        "duration_ms": duration_ms,
+    }
+    # Without emit_xspace, the server writes the trace into the job's own folder.
+    return protos.encode(
+        "ProfileRequest", duration_ms=duration_ms, opts=wanted, session_id=name, emit_xspace=True
+    )
+
+
+async def _terminate(channel: grpc.aio.Channel, server: Server, name: str) -> None:
+    with contextlib.suppress(HiveError):
+        request = protos.encode("TerminateRequest", session_id=name)
+        await _call(channel, server, "Terminate", request, _CONNECT_S)
+
+
+async def _call(
+    channel: grpc.aio.Channel, server: Server, method: str, request: bytes, timeout: float
+) -> bytes:
+    call: grpc.aio.UnaryUnaryMultiCallable[bytes, bytes]
+    call = channel.unary_unary(f"{_SERVICE}/{method}")
     try:
-        async with grpc.aio.insecure_channel(route, _CHANNEL) as channel:
-            call: grpc.aio.UnaryUnaryMultiCallable[bytes, bytes] = channel.unary_unary(_METHOD)
-            reply = await call(request, timeout=duration.total_seconds() + _REPLY_S)
-        response = protos.decode("ProfileResponse", reply)
+        return await call(request, timeout=timeout)
     except grpc.aio.AioRpcError as error:
         raise _failure(server, error) from error
+
+
+def _decode(server: Server, message: str, reply: bytes) -> Any:
+    try:
+        return protos.decode(message, reply)
     except InputError as error:
-        raise NoServerError(server, "another service is there") from error
-    if response.empty_trace or not (xspace := response.xspace):
-        raise IdleError(
-            f"The job at {server} was idle: its profiler recorded nothing.",
-            remedy="Capture while it computes, or raise --duration.",
-        )
-    return bytes(xspace)
+        raise _no_server(server, "another service is there", UnsupportedError) from error
+
+
+def _no_server(server: Server, reason: str, kind: type[HiveError] = NoServerError) -> HiveError:
+    return kind(
+        f"No profiler server answers at {server} ({reason}).",
+        remedy=f"Start one in the job, as with jax.profiler.start_server({server.port}).",
+    )
 
 
 def _failure(server: Server, error: grpc.aio.AioRpcError) -> HiveError:
-    details = error.details() or error.code().name
-    if "another profiling session" in details.lower():
+    code, details = error.code(), error.details() or error.code().name
+    if code == grpc.StatusCode.ALREADY_EXISTS or "another profiling session" in details.lower():
         return BusyError(
             f"The profiler at {server} is busy with another capture.",
             remedy="Try again when that one has ended.",
         )
-    match error.code():
-        case grpc.StatusCode.UNAVAILABLE:
-            return NoServerError(server, "the connection failed or was lost")
-        case grpc.StatusCode.UNIMPLEMENTED:
-            return NoServerError(server, "another service is there")
-        case grpc.StatusCode.DEADLINE_EXCEEDED:
-            return TimedOutError(
-                f"The profiler at {server} sent no trace within {_REPLY_S} s of the end.",
-                remedy="Lower --duration, and check that host's clock.",
-            )
+    if code == grpc.StatusCode.UNAVAILABLE or "stream removed" in details.lower():
+        return _no_server(server, "the connection failed or was lost")
+    if code == grpc.StatusCode.UNIMPLEMENTED:
+        return _no_server(server, "another service is there", UnsupportedError)
+    if code == grpc.StatusCode.DEADLINE_EXCEEDED:
+        return TimedOutError(
+            f"The profiler at {server} sent nothing within {_REPLY_S} s of the end.",
+            remedy="Capture for a shorter time, and check that host's clock.",
+        )
     return HiveError(f"The profiler at {server} failed: {details}")

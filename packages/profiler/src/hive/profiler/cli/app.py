@@ -4,6 +4,7 @@ from typing import Annotated
 
 import typer
 
+from hive.core import InputError
 from hive.core.cli import Cwd, Env, Except, Json, On, Setup, Words, new_app, program_from, progress
 from hive.profiler.cli import reports
 
@@ -15,9 +16,28 @@ app = new_app(
     default="capture",
 )
 
-Logdir = Annotated[
-    str, typer.Option(metavar="DIR", help="Traces go to a new folder under DIR/plugins/profile.")
+Sources = Annotated[
+    list[str] | None,
+    typer.Argument(
+        metavar="SOURCE...", help="A profiler server's HOST:PORT, run:ID, job:N or pid:N[@NODE]."
+    ),
 ]
+Tpu = Annotated[
+    str | None,
+    typer.Option(metavar="NAME[:PORT]", help="Every worker of this Cloud TPU, at port 8466."),
+]
+Zone = Annotated[str | None, typer.Option("--zone", metavar="ZONE", help="The TPU's zone.")]
+Project = Annotated[str | None, typer.Option(metavar="ID", help="The TPU's project.")]
+Logdir = Annotated[
+    str,
+    typer.Option(
+        metavar="DIR", help="Traces go under DIR/plugins/profile. It may be gs:// or s3://."
+    ),
+]
+Stacks = Annotated[
+    bool, typer.Option("--stacks", help="Sample Python's stacks, whatever the framework.")
+]
+Memory = Annotated[bool, typer.Option("--memory", help="Record PyTorch's allocations too.")]
 
 
 @app.callback(invoke_without_command=True)
@@ -33,25 +53,44 @@ def overview(context: typer.Context, as_json: Json = False) -> None:
 
 @app.command()
 def capture(
-    sources: Annotated[
-        list[str],
-        typer.Argument(metavar="SOURCE...", help="A profiler server's HOST:PORT, or run:ID."),
-    ],
+    sources: Sources = None,
     duration: Annotated[
-        str, typer.Option("--duration", "-d", metavar="TIME", help="How long to record.")
-    ] = "2s",
+        str | None,
+        typer.Option("--duration", "-d", metavar="TIME", help="How long to record; 2s by default."),
+    ] = None,
+    steps: Annotated[
+        int | None, typer.Option(metavar="N", help="Record N steps of PyTorch instead.")
+    ] = None,
     logdir: Logdir = "profiles",
+    stacks: Stacks = False,
+    memory: Memory = False,
+    attempts: Annotated[int, typer.Option(metavar="N", help="Tries at each server.")] = 3,
+    tpu: Tpu = None,
+    zone: Zone = None,
+    project: Project = None,
     as_json: Json = False,
 ) -> None:
     """Record a running job. The word `capture` can be left out.
+
+    Ctrl-C ends the capture early and keeps the data.
 
     Example: hive profile 'gpu[01-04]:9012' --duration 2s --logdir runs
     """
     from hive import profiler
     from hive.profiler.cli.output import show_capture
 
-    with progress(f"Recording for {duration}"):
-        captured = profiler.capture(*sources, duration=duration, logdir=logdir)
+    named = _with_tpu(sources, tpu, zone, project)
+    length = f"{steps} steps" if steps else f"for {duration or '2s'}"
+    with progress(f"Recording {length} (Ctrl-C ends it early)"):
+        captured = profiler.capture(
+            *named,
+            duration=duration,
+            steps=steps,
+            logdir=logdir,
+            stacks=stacks,
+            memory=memory,
+            attempts=attempts,
+        )
     show_capture(captured, as_json=as_json)
 
 
@@ -63,23 +102,87 @@ def run(
     distributed: Annotated[
         bool, typer.Option("--distributed", help="Start the nodes as the ranks of one job.")
     ] = False,
+    steps: Annotated[
+        int | None, typer.Option(metavar="N", help="PyTorch steps to trace; 10 by default.")
+    ] = None,
+    duration: Annotated[
+        str | None,
+        typer.Option("--duration", "-d", metavar="TIME", help="Record for this long instead."),
+    ] = None,
+    skip: Annotated[
+        int, typer.Option(metavar="N", min=2, help="PyTorch steps to let pass first.")
+    ] = 2,
+    stacks: Stacks = False,
+    memory: Memory = False,
     env: Env = None,
     cwd: Cwd = None,
     setup: Setup = None,
     logdir: Logdir = "profiles",
     as_json: Json = False,
 ) -> None:
-    """Sample a whole Python program. It runs here, or --on nodes.
+    """Run a program, here or --on nodes, and profile it.
 
-    Example: hive profile run -- python train.py
+    PyTorch is traced on every rank, and any other Python is sampled from start to end. The traces
+    are fetched when the program ends, by itself or by Ctrl-C.
+
+    Example: hive profile run --steps 5 -- torchrun --nproc-per-node 2 train.py
     """
-    from hive.profiler.cli.whole_run import run_sampled, targets_for
+    from hive.profiler.capturing.options import Options, duration_of
+    from hive.profiler.cli.whole_run import run_recorded, targets_for
 
+    options = Options(
+        duration=duration_of(duration), steps=steps, skip=skip, stacks=stacks, memory=memory
+    )
     program = program_from(words, env=env, cwd=cwd, setup=setup)
     targets = targets_for(on, exclude)
     raise typer.Exit(
-        run_sampled(targets, program, logdir, distributed=distributed, as_json=as_json)
+        run_recorded(targets, program, options, logdir, distributed=distributed, as_json=as_json)
     )
+
+
+@app.command()
+def monitor(
+    sources: Sources = None,
+    duration: Annotated[
+        str, typer.Option("--duration", "-d", metavar="TIME", help="How long each look lasts.")
+    ] = "1s",
+    every: Annotated[str, typer.Option(metavar="TIME", help="How often to look.")] = "5s",
+    count: Annotated[
+        int | None, typer.Option(metavar="N", min=1, help="Stop after N looks.")
+    ] = None,
+    tpu: Tpu = None,
+    zone: Zone = None,
+    project: Project = None,
+    as_json: Json = False,
+) -> None:
+    """Show a job's step time and device idle share, until Ctrl-C.
+
+    Example: hive profile monitor job:7 --every 10s
+    """
+    from hive.core import parse_duration
+    from hive.profiler.capturing.sources import resolve
+    from hive.profiler.cli.output import show_readings
+    from hive.profiler.monitoring import Monitor
+
+    window, pace = parse_duration(duration), parse_duration(every)
+    watched = Monitor(resolve(_with_tpu(sources, tpu, zone, project)), window)
+    show_readings(watched.rounds(every=pace, count=count), as_json=as_json)
+
+
+def _with_tpu(
+    sources: list[str] | None, tpu: str | None, zone: str | None, project: str | None
+) -> list[str]:
+    from hive.profiler.capturing.tpu import PROFILER_PORT, tpu_workers
+
+    if not tpu:
+        if zone or project:
+            raise InputError("--zone and --project say where a TPU is.", remedy="Add --tpu NAME.")
+        return sources or []
+    name, _, port = tpu.rpartition(":")
+    if not (name and port.isdecimal()):
+        name, port = tpu, str(PROFILER_PORT)
+    with progress(f"Looking up {name}"):
+        return [*(sources or []), *tpu_workers(name, zone=zone, project=project, port=int(port))]
 
 
 app.add_typer(reports.commands)

@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 import shlex
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
+from contextlib import suppress
+from dataclasses import asdict
 from typing import TYPE_CHECKING
 
 from hive.core import fold_names, format_time
@@ -12,12 +14,15 @@ from hive.core.cli import note, print_json, print_line, print_table, warn
 if TYPE_CHECKING:
     from hive.core import RunRecord
     from hive.profiler import Capture
+    from hive.profiler.monitoring import Reading
 
+_READING = "{:8}  {:>12}  {:>11}  {:>4}  {}"
 _WAYS_TO_START = """\
-hive profile run -- python train.py   sample a Python program from start to end
-hive profile run:ID                   sample a run that hive started, while it goes on
+hive profile run -- python train.py   start a program, and trace PyTorch or sample its Python
+hive profile run:ID                   record a run that hive started, or job:N, while it goes on
 hive profile HOST:PORT                record JAX or TensorFlow through its profiler server
-hive profile report PATH              total a trace, also one from torch.profiler"""
+hive profile pid:N                    sample any other Python process, with py-spy
+hive profile report PATH              say why it is slow; also for torch.profiler's traces"""
 
 
 def show_runs(runs: Sequence[RunRecord], *, as_json: bool) -> None:
@@ -43,7 +48,7 @@ def _run_row(run: RunRecord) -> list[str]:
 
 def capture_document(capture: Capture) -> dict[str, object]:
     missing = [{"source": source, "error": why} for source, why in capture.missing.items()]
-    return {"folder": capture.folder, "files": capture.files, "missing": missing}
+    return {**asdict(capture), "missing": missing}
 
 
 def show_capture(capture: Capture, *, as_json: bool) -> None:
@@ -58,4 +63,37 @@ def show_capture(capture: Capture, *, as_json: bool) -> None:
 def show_next_step(capture: Capture) -> None:
     for source, why in capture.missing.items():
         warn(why if source in why else f"{source}: {why}")
-    note(f"Next: hive profile report {shlex.quote(str(capture.folder))}")
+    for warning in capture.warnings:
+        warn(warning)
+    if capture.interrupted:
+        note("The capture was ended early.")
+    if isinstance(capture.folder, str):
+        logdir = capture.folder.rpartition("/plugins/profile/")[0]
+        note(f"Next: xprof --logdir {shlex.quote(logdir)}")
+    else:
+        note(f"Next: hive profile report {shlex.quote(str(capture.folder))}")
+
+
+def show_readings(rounds: Iterable[list[Reading]], *, as_json: bool) -> None:
+    """Rows come one by one, so the columns have fixed widths and the source comes last."""
+    with suppress(KeyboardInterrupt):
+        for number, readings in enumerate(rounds):
+            if not (number or as_json):
+                print_line(_READING.format("Time", "Step", "Device idle", "Rank", "Source"))
+            for reading in readings:
+                if as_json:
+                    print_json(asdict(reading), one_line=True)
+                else:
+                    print_line(_reading_row(reading))
+
+
+def _reading_row(reading: Reading) -> str:
+    known = reading.step_ms is not None or reading.idle_pct is not None
+    remark = reading.error or (None if known else reading.text)
+    return _READING.format(
+        f"{reading.time:%H:%M:%S}",
+        "-" if reading.step_ms is None else f"{reading.step_ms:,.1f} ms",
+        "-" if reading.idle_pct is None else f"{reading.idle_pct:.1f}%",
+        "-" if reading.rank is None else reading.rank,
+        " ".join(f"{reading.source} {remark or ''}".split()),
+    )

@@ -2,16 +2,17 @@
 
 import io
 import json
-import socket
 from collections.abc import Sequence
 from contextlib import nullcontext, redirect_stdout
-from pathlib import Path
 
-from hive.core import HiveError, Node, Program, RunResult, Target, block, load_inventory, select
+from hive.core import HiveError, Program, RunResult, Target, block, load_inventory, select
 from hive.core.cli import print_json, progress, run_attached, warn
-from hive.profiler.capturing.injection import sampled_from_the_start
-from hive.profiler.capturing.logdir import Capture, capture_folder
-from hive.profiler.capturing.sampling import collect_whole_run
+from hive.profiler.capturing.injection import recorded_from_the_start
+from hive.profiler.capturing.logdir import Capture, Destination, destination
+from hive.profiler.capturing.options import Options
+from hive.profiler.capturing.ranks import collect
+from hive.profiler.capturing.session import Session
+from hive.profiler.capturing.sources import this_machine
 from hive.profiler.cli.output import capture_document, show_next_step
 
 _NEVER_STARTED = 125
@@ -20,21 +21,26 @@ _NEVER_STARTED = 125
 def targets_for(on: list[str] | None, exclude: list[str] | None) -> list[Target]:
     if on or exclude:
         return select(on or None, exclude=exclude)
-    here = load_inventory().get("local") or Node(name=socket.gethostname(), local=True)
-    return [Target(here)]
+    return [Target(this_machine(load_inventory()))]
 
 
-def run_sampled(
-    targets: Sequence[Target], program: Program, logdir: str, *, distributed: bool, as_json: bool
+def run_recorded(
+    targets: Sequence[Target],
+    program: Program,
+    options: Options,
+    logdir: str,
+    *,
+    distributed: bool,
+    as_json: bool,
 ) -> int:
     """Returns the program's status, whether or not it gave a trace."""
-    program = sampled_from_the_start(program)
+    program = recorded_from_the_start(program, options)
     # The launcher's JSON becomes a part of ours, since stdout may hold only one document.
     launcher_json = io.StringIO()
-    with capture_folder(logdir) as folder:
+    with destination(logdir) as place:
         with redirect_stdout(launcher_json) if as_json else nullcontext():
             result = run_attached(targets, program, distributed=distributed, as_json=as_json)
-        capture = _collect(result, folder)
+        capture = _fetch(result, options, place)
     if as_json:
         ranks = json.loads(launcher_json.getvalue())
         saved = capture and capture_document(capture)
@@ -44,15 +50,17 @@ def run_sampled(
     return result.exit_code
 
 
-def _collect(result: RunResult, folder: Path) -> Capture | None:
+def _fetch(result: RunResult, options: Options, place: Destination) -> Capture | None:
     started = [
         rank.target for rank in result.ranks if rank.exit_code != _NEVER_STARTED or not rank.error
     ]
     if not started:
         return None
+    session = Session(options, place.folder)
     try:
-        with progress("Fetching the samples"):
-            capture = block(collect_whole_run(started, folder))
+        with progress("Fetching the traces"):
+            block(collect(session, started))
+            capture = place.keep(session)
     except HiveError as error:
         warn(str(error))
         return None

@@ -1,4 +1,4 @@
-"""Starts hive's sampler in each Python process of a run, and then steps out of the way.
+"""Starts hive's hook in each Python process of a run, and then steps out of the way.
 
 Any Python that the job starts will load this, so it must parse in all of them, even 2.7.
 """
@@ -10,7 +10,7 @@ import sys
 _here = os.path.dirname(os.path.abspath(__file__))
 try:
     if sys.version_info >= (3, 8):  # noqa: UP036
-        __import__("_hive_sampler").install(os.path.dirname(_here))
+        __import__("_hive_hook").install(os.path.dirname(_here))
 except Exception:  # noqa: BLE001 - a job must run even where it cannot be profiled
     pass
 

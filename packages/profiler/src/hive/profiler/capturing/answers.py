@@ -1,0 +1,84 @@
+"""Makes trace files of what the processes of one rank left in a capture's folder."""
+
+import gzip
+from collections.abc import Iterator
+from pathlib import Path
+
+from hive.core import HiveError, Target, replacing
+from hive.profiler.capturing import samples
+from hive.profiler.capturing.errors import BusyError, InterruptedCaptureError, NoAnswerError
+from hive.profiler.capturing.session import Session
+from hive.profiler.capturing.sources import rank_name
+
+_CHUNK_BYTES = 4 * 1024**2
+
+
+def keep_answers(session: Session, target: Target, answers: Path) -> None:
+    """PyTorch's traces if any holds an op, and else the samples."""
+    stem = f"{target.node.name}.{target.run}.{target.rank}"
+    reports = sorted(answers.glob("*.done"))
+    busy = {text for report in reports for text in _notes(report, "busy")}
+    warnings = {text for report in reports for text in _notes(report, "warning")}
+    if traces := list(filter(_holds_an_op, answers.glob("*.trace"))):
+        for trace in traces:
+            pid = trace.name.partition("-")[0]
+            file = session.file_for(f"{stem}.{pid}", ".pt.trace.json.gz")
+            _pack(trace, file)
+            session.files[file] = f"pid:{pid}@{target.node.name}"
+        warnings |= {f"One of its processes was not traced. {text}" for text in busy}
+    elif logs := sorted(answers.glob("*.samples")):
+        file = session.file_for(stem, ".trace.json.gz")
+        samples.write_trace(logs, file, rank=target.rank or 0)
+        session.files[file] = rank_name(target)
+        warnings |= _shortfalls(session, busy)
+    else:
+        raise _nothing(session, rank_name(target), busy, warnings)
+    session.warnings += (f"{rank_name(target)}: {text}" for text in sorted(warnings))
+
+
+def _notes(report: Path, kind: str) -> list[str]:
+    lines = report.read_text("utf-8", "replace").splitlines() if report.exists() else []
+    return [line.removeprefix(f"{kind}\t") for line in lines if line.startswith(f"{kind}\t")]
+
+
+def _chunks(trace: Path) -> Iterator[bytes]:
+    with trace.open("rb") as file:
+        while chunk := file.read(_CHUNK_BYTES):
+            yield chunk + file.readline()
+
+
+def _holds_an_op(trace: Path) -> bool:
+    return any(b'"cpu_op"' in chunk for chunk in _chunks(trace))
+
+
+def _pack(trace: Path, file: Path) -> None:
+    """A step that was cut short loses its mark, or it would count as a quick one."""
+    unfinished = [f'"{name}"'.encode() for name in _notes(trace.with_suffix(".done"), "unfinished")]
+    with replacing(file) as draft, gzip.open(draft, "wb", compresslevel=3) as out:
+        for chunk in _chunks(trace):
+            out.write(chunk.replace(unfinished[0], b'"(unfinished step)"') if unfinished else chunk)
+
+
+def _shortfalls(session: Session, busy: set[str]) -> set[str]:
+    reasons = busy or ({"PyTorch took too few steps."} if session.options.steps else set())
+    return {f"{reason} Stacks were sampled instead." for reason in reasons}
+
+
+def _nothing(session: Session, rank: str, busy: set[str], warnings: set[str]) -> HiveError:
+    if busy:
+        remedy = "Try again later, or sample it with --stacks."
+        return BusyError(f"{rank} is busy. {' '.join(sorted(busy))}", remedy=remedy)
+    if warnings:
+        return HiveError(f"{rank} gave no trace. {' '.join(sorted(warnings))}")
+    if session.stopping.is_set():
+        return InterruptedCaptureError(rank)
+    if session.options.steps:
+        return NoAnswerError(
+            f"No step was traced in {rank}.",
+            remedy="Steps are those of a torch.optim optimizer on the main thread. "
+            "For any other job, give --duration.",
+        )
+    return NoAnswerError(
+        f"No Python process was sampled in {rank}.",
+        remedy="The hook needs Python 3.8 or later, without -E, -I or -S.",
+    )

@@ -1,0 +1,73 @@
+"""Acts once the job has imported a framework. The hook never imports one itself."""
+
+from __future__ import annotations
+
+import sys
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Callable
+    from typing import Any
+
+
+class AfterImport:
+    """An entry of `sys.meta_path` that leaves the finding and the loading to the others."""
+
+    def __init__(self, actions: dict[str, Callable[[Any], None]]) -> None:
+        self.actions = actions
+
+    def find_spec(self, name: str, path: Any = None, target: Any = None) -> Any:
+        # While it is taken out, another finder that asks all the rest cannot recurse into us.
+        action = self.actions.pop(name, None)
+        if not action:
+            return None
+        try:
+            finders = [finder for finder in sys.meta_path if hasattr(finder, "find_spec")]
+            spec = next(filter(None, (f.find_spec(name, path, target) for f in finders)), None)
+        finally:
+            self.actions[name] = action
+        if spec and getattr(spec.loader, "name", None) == name:  # It loads no other module.
+            _after_loading(spec.loader, action)
+        return spec
+
+
+def _after_loading(loader: Any, action: Callable[[Any], None]) -> None:
+    load = loader.exec_module
+
+    def exec_module(module: Any) -> None:
+        vars(loader).pop("exec_module", None)
+        load(module)
+        try:
+            action(module)
+        except Exception:  # noqa: BLE001 - a framework that we do not understand is only sampled
+            return
+
+    loader.exec_module = exec_module
+
+
+def publish_port(profiler: Any, folder: str) -> None:
+    """Note where JAX's profiler server listens. Trying the job's ports could upset NCCL's."""
+    import contextlib
+    import functools
+    import os
+
+    start, stop = profiler.start_server, profiler.stop_server
+
+    def publish(port: object) -> None:
+        with contextlib.suppress(OSError):
+            os.makedirs(folder, exist_ok=True)  # noqa: PTH103
+            with open(f"{folder}/{os.getpid()}", "w") as file:  # noqa: PTH123
+                file.write(f"{port}\n")
+
+    @functools.wraps(start)
+    def start_server(port: int, *args: Any, **kwargs: Any) -> Any:
+        server = start(port, *args, **kwargs)
+        publish(port)
+        return server
+
+    @functools.wraps(stop)
+    def stop_server() -> None:
+        stop()
+        publish("")
+
+    profiler.start_server, profiler.stop_server = start_server, stop_server

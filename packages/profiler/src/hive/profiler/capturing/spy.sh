@@ -1,0 +1,25 @@
+# Samples the process $hive_pid with py-spy until stdin ends. It prints an empty line once sampling
+# has begun, and the trace at the end.
+# shellcheck disable=SC2154
+
+PATH=$PATH:$HOME/.local/bin$hive_more_path
+[ -d "/proc/$hive_pid" ] || ps -p "$hive_pid" >/dev/null 2>&1 || exit 70
+command -v py-spy >/dev/null || exit 71
+hive_scratch=$(mktemp -d) || exit
+trap 'rm -rf "$hive_scratch"' EXIT
+
+# --nonblocking never pauses the job.
+RUST_BACKTRACE=0 py-spy record --pid "$hive_pid" --subprocesses --nonblocking --idle --function \
+    --full-filenames --format chrometrace --output "$hive_scratch/trace" \
+    >"$hive_scratch/said" </dev/null &
+hive_spy=$!
+until grep -qs Sampling "$hive_scratch/said"; do
+    kill -0 "$hive_spy" 2>/dev/null || break
+    sleep 0.1
+done
+if grep -qs Sampling "$hive_scratch/said"; then
+    echo
+    read -r _
+    kill -INT "$hive_spy" 2>/dev/null
+fi
+wait "$hive_spy" && cat "$hive_scratch/trace"
