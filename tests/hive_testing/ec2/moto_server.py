@@ -17,7 +17,7 @@ _descriptions = {}
 
 
 @functools.cache
-def _url():
+def url():
     os.environ["MOTO_EC2_LOAD_DEFAULT_AMIS"] = "false"
     from moto.server import ThreadedMotoServer
 
@@ -28,11 +28,11 @@ def _url():
 
 
 @functools.cache
-def client(region):
+def client(region, service="ec2"):
     made = wire.session().create_client(
-        "ec2",
+        service,
         region,
-        endpoint_url=_url(),
+        endpoint_url=url(),
         aws_access_key_id="moto",
         aws_secret_access_key="moto",
         config=Config(retries={"max_attempts": 0}),
