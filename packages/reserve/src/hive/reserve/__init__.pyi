@@ -4,6 +4,7 @@ from .client import connect as connect
 from .domain.bookings import Booking as Booking
 from .domain.bookings import Hold as Hold
 from .domain.devices import Gpu as Gpu
+from .domain.jobs import Job as Job
 from .domain.rules import Audience as Audience
 from .domain.rules import Grant as Grant
 from .domain.rules import Group as Group

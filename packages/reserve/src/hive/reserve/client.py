@@ -1,26 +1,21 @@
 """The calendar as a library."""
 
 import os
-from collections.abc import Collection, Sequence
+from collections.abc import Collection
 from dataclasses import fields
-from datetime import datetime, timedelta
 from typing import Literal, Self
 
-from hive.core import parse_duration
-from hive.reserve.clock import read_time
+from hive.reserve.arguments import Duration, Selectors, Time, as_duration, as_selectors, as_time
 from hive.reserve.domain.audit import AuditEntry
 from hive.reserve.domain.bookings import Booking
 from hive.reserve.domain.devices import Gpu
 from hive.reserve.domain.rules import Group, Hardware, Rule, RuleKind, Rules, User
 from hive.reserve.domain.sizes import parse_memory
+from hive.reserve.jobs.library import Queue
 from hive.reserve.service.calendar import Calendar
 from hive.reserve.service.values import Blockage, Change, Outcome, Request
 from hive.reserve.service.waiting import wait_for
 from hive.reserve.wiring import current_user, open_calendar
-
-Time = str | datetime
-Duration = str | timedelta
-Selectors = str | Sequence[str]
 
 
 def connect() -> "Client":
@@ -34,6 +29,7 @@ class Client:
     def __init__(self, calendar: Calendar, user: str) -> None:
         self._calendar = calendar
         self.user = user
+        self.jobs = Queue(calendar.jobs, user)
         self.admin = Admin(calendar, user)
 
     def book(
@@ -57,16 +53,16 @@ class Client:
 
         Without `count` it books exactly what `on` selects.
         """
-        start = _time(at)
+        start = as_time(at)
         request = Request(
             count=count,
             nodes=nodes,
             start=start,
-            duration=_duration(duration),
-            end=_time(until, after=start),
+            duration=as_duration(duration),
+            end=as_time(until, after=start),
             earliest=earliest,
-            on=_selectors(on),
-            exclude=_selectors(exclude),
+            on=as_selectors(on),
+            exclude=as_selectors(exclude),
             model=gpu_model,
             min_memory_mib=None if min_memory is None else parse_memory(min_memory),
             title=title,
@@ -89,9 +85,9 @@ class Client:
         end: Time | None = None,
     ) -> list[Booking]:
         """Yours from `start`, or now, until `end`. `past` adds the ended and the cancelled."""
-        first = _time(start)
+        first = as_time(start)
         return self._calendar.bookings(
-            self.user, everyone=everyone, past=past, start=first, end=_time(end, after=first)
+            self.user, everyone=everyone, past=past, start=first, end=as_time(end, after=first)
         )
 
     def gpus(self) -> list[Gpu]:
@@ -101,12 +97,12 @@ class Client:
     def extend(
         self, booking_id: int, *, by: Duration | None = None, until: Time | None = None
     ) -> Booking:
-        end = _time(until, after=self.booking(booking_id).start) if until else None
-        return self._change(booking_id, Change(extend_by=_duration(by), end=end))
+        end = as_time(until, after=self.booking(booking_id).start) if until else None
+        return self._change(booking_id, Change(extend_by=as_duration(by), end=end))
 
     def move(self, booking_id: int, *, at: Time, duration: Duration | None = None) -> Booking:
         """Give an upcoming booking another start, on the same GPUs."""
-        return self._change(booking_id, Change(start=_time(at), duration=_duration(duration)))
+        return self._change(booking_id, Change(start=as_time(at), duration=as_duration(duration)))
 
     def retitle(self, booking_id: int, title: str) -> Booking:
         return self._change(booking_id, Change(title=title))
@@ -118,7 +114,7 @@ class Client:
         self, booking_id: int, *, on: Selectors | None = None, count: int | None = None
     ) -> Booking:
         """Give back the GPUs that `on` selects, `count` of them, or else whatever is left."""
-        return self._calendar.release(self.user, booking_id, on=_selectors(on), count=count)
+        return self._calendar.release(self.user, booking_id, on=as_selectors(on), count=count)
 
     def close(self) -> None:
         """Close the connections. Bookings stay as they are."""
@@ -163,7 +159,7 @@ class Admin:
 
     def hardware(self, on: Selectors, *, exclude: Selectors | None = None) -> Hardware:
         """What the selectors mean now, as ids that last, for a grant."""
-        return self._calendar.hardware(self._user, _selectors(on), _selectors(exclude))
+        return self._calendar.hardware(self._user, as_selectors(on), as_selectors(exclude))
 
     def block(
         self,
@@ -175,8 +171,8 @@ class Admin:
         cancel: bool = False,
     ) -> Blockage:
         """Keep GPUs for maintenance. The bookings that it hits stay, unless `cancel` is given."""
-        start = _time(at)
-        end = _time(until, after=start)
+        start = as_time(at)
+        end = as_time(until, after=start)
         return self._calendar.block(
             self._user, self.hardware(on), start=start, end=end, reason=reason, cancel=cancel
         )
@@ -207,15 +203,3 @@ class HeldBooking(Booking):
 
     def __exit__(self, *_: object) -> None:
         self._client.release(self.id)
-
-
-def _selectors(given: Selectors | None) -> tuple[str, ...]:
-    return (given,) if isinstance(given, str) else tuple(given or ())
-
-
-def _time(given: Time | None, *, after: datetime | None = None) -> datetime | None:
-    return None if given is None else read_time(given, after=after)
-
-
-def _duration(given: Duration | None) -> timedelta | None:
-    return None if given is None else parse_duration(given)

@@ -32,16 +32,24 @@ class Copy:
     fingerprints: list[bytes | None]
 
 
-async def shared_folder(connections: Sequence[Connection], here: Path) -> str | None:
-    """The path by which all of these nodes reach `here`, if there is one.
+@dataclass(frozen=True)
+class Sign:
+    """A file that was just written in a folder. A folder of the same name proves nothing."""
 
-    A folder of the same name proves nothing, so they must read a file that was just written.
-    """
-    paths = _paths_to(here)
-    with suppress(OSError), _marker(here) as marker:
-        found = await asyncio.gather(*(_finding(one, paths, marker) for one in connections))
-        return next((path for path in paths if all(path in each for each in found)), None)
+    paths: tuple[str, ...]
+    """By which a node may reach the folder."""
+    name: str
+
+
+async def shared_folder(connections: Sequence[Connection], here: Path) -> str | None:
+    """The path by which all of these nodes reach `here`, if there is one."""
+    with suppress(OSError), sign_in(here) as sign:
+        return common_path(sign, await asyncio.gather(*(finding(c, sign) for c in connections)))
     return None
+
+
+def common_path(sign: Sign, found: Sequence[set[str]]) -> str | None:
+    return next((path for path in sign.paths if all(path in each for each in found)), None)
 
 
 def _paths_to(here: Path) -> list[str]:
@@ -56,19 +64,21 @@ def _paths_to(here: Path) -> list[str]:
 
 
 @contextmanager
-def _marker(folder: Path) -> Iterator[str]:
+def sign_in(folder: Path) -> Iterator[Sign]:
     path = folder / f".hive-{secrets.token_hex(8)}"
     path.touch(exist_ok=False)
     try:
-        yield path.name
+        yield Sign(tuple(_paths_to(folder)), path.name)
     finally:
         path.unlink(missing_ok=True)
 
 
-async def _finding(connection: Connection, paths: list[str], marker: str) -> set[str]:
+async def finding(connection: Connection, sign: Sign) -> set[str]:
+    """The paths at which this node sees the sign."""
+    paths, marker = sign.paths, sign.name
     # A command starts in the home folder.
-    files = (f".{path[1:]}/{marker}" if path[0] == "~" else f"{path}/{marker}" for path in paths)
-    script = "\n".join(f"ls -d {shlex.quote(file)} >/dev/null; echo $?" for file in files)
+    files = (f".{path[1:]}/{marker}" if path[:1] == "~" else f"{path}/{marker}" for path in paths)
+    script = "\n".join(f"ls -d -- {shlex.quote(file)} >/dev/null; echo $?" for file in files)
     statuses = (await connection.run(script, timeout=_PATIENCE)).stdout.split()
     return {path for path, status in zip(paths, statuses, strict=False) if status == b"0"}
 

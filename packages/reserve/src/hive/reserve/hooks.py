@@ -1,14 +1,16 @@
-"""Bookings as the rest of hive sees them. Nothing here creates a calendar."""
+"""Bookings and jobs as the rest of hive sees them. Nothing here creates a calendar."""
 
 from collections.abc import Iterator, Sequence
 from contextlib import closing
+from dataclasses import replace
 from pathlib import Path
 
-from hive.core import Claim, Diagnosis, Inventory, Node, Target
+from hive.core import Claim, Diagnosis, InputError, Inventory, Node, Target
 from hive.reserve.domain.bookings import holds_by_node
+from hive.reserve.service.jobs.values import no_such, parse_job_id
 from hive.reserve.service.values import no_such_booking, parse_booking_id
 from hive.reserve.settings import reserve_settings
-from hive.reserve.targets import targets_of
+from hive.reserve.targets import started_ranks, targets_of
 from hive.reserve.wiring import current_user, existing_calendar
 
 
@@ -18,6 +20,22 @@ def select_booking(argument: str, inventory: Inventory) -> list[Target]:
         raise no_such_booking(booking_id)
     with closing(calendar):
         return targets_of(calendar.booking(current_user(), booking_id), inventory)
+
+
+def select_job(argument: str, inventory: Inventory) -> list[Target]:
+    job_id = parse_job_id(argument)
+    if not (calendar := existing_calendar()):
+        raise no_such("job", job_id)
+    with closing(calendar):
+        job = calendar.jobs.job(current_user(), job_id)
+    if job.finished or (job.started and not job.attempt):
+        raise InputError(
+            f"Job {job.id} is not running. Its state is {job.state}.",
+            remedy=f"`hive reserve logs {job.id}` shows what it printed.",
+        )
+    targets = started_ranks(job, inventory)
+    # Another's job is looked at from your own account.
+    return targets if job.user == current_user() else [replace(t, login=None) for t in targets]
 
 
 def claims(nodes: Sequence[Node]) -> list[Claim]:

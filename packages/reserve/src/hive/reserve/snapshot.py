@@ -1,8 +1,11 @@
 """The files of a folder that go to a node: what Git would not ignore, within a size limit."""
 
+import gzip
+import io
 import math
 import os
 import re
+import tarfile
 from collections import Counter
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
@@ -53,6 +56,24 @@ def list_snapshot(root: Path, *, limit_mib: int) -> Snapshot:
             counts = Counter(name.partition("/")[0] for name in files)
             raise _too_much(root, f"{MAX_FILES:,} files", counts)
     return Snapshot(root, tuple(files), total)
+
+
+def pack(snapshot: Snapshot) -> bytes:
+    """As a gzipped tar, which is the same for as long as the folder is."""
+    packed = io.BytesIO()
+    with (
+        gzip.GzipFile(fileobj=packed, mode="wb", compresslevel=1, mtime=0) as stream,
+        tarfile.open(fileobj=stream, mode="w|") as archive,
+    ):
+        for name in snapshot.files:
+            try:
+                archive.add(snapshot.root / name, name, recursive=False)
+            except OSError as error:
+                raise InputError(
+                    f"Cannot copy {snapshot.root / name}: {error.strerror or error}.",
+                    remedy="Add it to .gitignore.",
+                ) from error
+    return packed.getvalue()
 
 
 def format_size(size: int) -> str:

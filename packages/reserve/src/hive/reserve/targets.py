@@ -1,7 +1,8 @@
-"""From a booking to the targets that core runs programs on."""
+"""From a booking or a job to the targets that core runs programs on."""
 
 from hive.core import InputError, Inventory, Target, format_time
 from hive.reserve.domain.bookings import Booking, holds_by_node
+from hive.reserve.domain.jobs import Attempt, Job
 
 
 def targets_of(booking: Booking, inventory: Inventory) -> list[Target]:
@@ -15,8 +16,46 @@ def targets_of(booking: Booking, inventory: Inventory) -> list[Target]:
                 remedy="Add it with `hive nodes add`.",
             )
         devices = tuple(hold.gpu.id for hold in holds)
-        targets.append(Target(node, devices=devices, expires_at=min(hold.end for hold in holds)))
+        end = min(hold.end for hold in holds)
+        targets.append(Target(node, devices=devices, expires_at=end, holder=booking.user))
     return targets
+
+
+def ranks_of(job: Job, attempt: Attempt, inventory: Inventory) -> dict[int, Target]:
+    """By rank, those whose node is in the inventory."""
+    return {
+        rank: Target(
+            node,
+            devices=place.devices,
+            login=place.login,
+            holder=job.user,
+            expires_at=attempt.deadline,
+            run=attempt.run,
+            rank=rank,
+        )
+        for rank, place in enumerate(attempt.places)
+        if (node := inventory.by_id(place.node_id))
+    }
+
+
+def last_started(job: Job) -> Attempt:
+    if not job.started:
+        state = "never started" if job.finished else "has not started yet"
+        raise InputError(f"Job {job.id} {state}.", remedy=job.reason)
+    return job.started[-1]
+
+
+def started_ranks(job: Job, inventory: Inventory, attempt: Attempt | None = None) -> list[Target]:
+    """All the ranks of this attempt, or else of the last."""
+    attempt = attempt or last_started(job)
+    ranks = ranks_of(job, attempt, inventory)
+    for rank, place in enumerate(attempt.places):
+        if rank not in ranks:
+            raise InputError(
+                f"Job {job.id} is on {place.node}, which is not in your inventory.",
+                remedy="Add it with `hive nodes add`.",
+            )
+    return list(ranks.values())
 
 
 def _require_active(booking: Booking) -> None:

@@ -29,6 +29,7 @@ def open_calendar(settings: ReserveSettings | None = None) -> Calendar:
 
 def open_watcher(settings: ReserveSettings | None = None) -> Keeper:
     """Bad settings are refused here. `await open_watcher().run()` watches until it is cancelled."""
+    from hive.reserve.jobs.dispatcher import run_jobs
     from hive.reserve.monitor import answering, polling, recording
     from hive.reserve.monitor.keeper import Keeper
     from hive.reserve.monitor.watch import Duty, Watch
@@ -44,6 +45,7 @@ def open_watcher(settings: ReserveSettings | None = None) -> Keeper:
         recording.age_history,
         answering.answer_questions,
         protect_bookings,
+        run_jobs,
         Courier(settings).deliver_notices,
     ]
     database = Database(settings.place, private=settings.database is None)

@@ -6,7 +6,7 @@ import typer
 
 from hive.core import InputError
 from hive.core.cli import Except, Json, On, new_app
-from hive.reserve.cli.commands import booking, looking, people, programs, rules, serving, upkeep
+from hive.reserve.cli.commands import booking, jobs, looking, people, programs, rules, serving, upkeep
 from hive.reserve.cli.options import Unfolded
 
 app = new_app(
@@ -16,7 +16,7 @@ app = new_app(
     """,
     default="book",
 )
-for commands in (booking.app, programs.app, looking.app, serving.app):
+for commands in (booking.app, programs.app, jobs.app, looking.app, serving.app):
     app.add_typer(commands)
 for name, group in {
     "users": people.users,

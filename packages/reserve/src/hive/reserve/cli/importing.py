@@ -25,7 +25,7 @@ def import_tensorhive(folder: Path, *, probe: bool, dry_run: bool, as_json: bool
             warn(f"{reading.node.name} could not be read: {reading.error}")
     calendar, user = opened()
     gpus = locate_gpus(tables["resources"], hosts.by_hostname, readings, calendar.gpus(user))
-    archive, left_out = translate(installation, tables, gpus)
+    archive, left_out = translate(installation, tables, gpus, hosts.by_hostname)
     # The calendar goes first, since it is what may refuse.
     report = calendar.import_archive(user, archive, dry_run=dry_run)
     if hosts.new and not dry_run:

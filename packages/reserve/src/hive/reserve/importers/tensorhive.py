@@ -2,19 +2,20 @@
 
 import hashlib
 import json
-from collections import Counter, defaultdict
+from collections import defaultdict
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
-from datetime import UTC, datetime, time
+from datetime import UTC, datetime, time, timedelta
+from functools import partial
 from typing import TypeVar
 
-from hive.core import InputError
+from hive.core import InputError, Node
 from hive.reserve.domain.checks import check_times
 from hive.reserve.domain.devices import Gpu
 from hive.reserve.domain.rules import Audience, Grant, Group, Hardware, User, WeeklyHours
 from hive.reserve.importers.tensorhive_files import Installation, Row, Tables
-from hive.reserve.service.archive import Archive, ArchivedBooking, ArchivedUser
-from hive.reserve.service.wording import plural
+from hive.reserve.importers.tensorhive_jobs import definition_of
+from hive.reserve.service.archive import Archive, ArchivedBooking, ArchivedJob, ArchivedUser
 
 T = TypeVar("T")
 
@@ -27,9 +28,9 @@ class LeftOut:
 
 
 def translate(
-    installation: Installation, tables: Tables, gpus: Mapping[str, Gpu]
+    installation: Installation, tables: Tables, gpus: Mapping[str, Gpu], nodes: Mapping[str, Node]
 ) -> tuple[Archive, list[LeftOut]]:
-    """`gpus` are those whose node is known, by UUID."""
+    """`gpus` are those whose node is known, by UUID. `nodes` are by TensorHive's host names."""
     translation = _Translation(tables, gpus)
     used = {row["id"] for row in tables["resources"]}
     used |= {row["resource_id"] for row in tables["reservations"]}
@@ -40,8 +41,9 @@ def translate(
         users=tuple(translation.users.values()),
         grants=translation.grants(),
         bookings=translation.bookings(),
+        jobs=translation.jobs(nodes),
     )
-    return archive, [*translation.left_out, *_without_a_place(installation, tables)]
+    return archive, [*translation.left_out, *_without_a_place(installation)]
 
 
 class _Translation:
@@ -67,6 +69,34 @@ class _Translation:
         firsts = [{**rows[0], "rows": rows} for rows in joined.values()]
         return tuple(self._each("booking", firsts, "title", self._booking).values())
 
+    def jobs(self, nodes: Mapping[str, Node]) -> tuple[ArchivedJob, ...]:
+        """In 0.3 there are only tasks, each of which is a job here."""
+        tasks, convert = self._tables["tasks"], partial(self._job, nodes)
+        jobs = (
+            {**row, "tasks": [task for task in tasks if task.get("job_id") == row["id"]]}
+            for row in self._tables["jobs"]
+        )
+        loose = ({**task, "tasks": [task]} for task in tasks if not task.get("job_id"))
+        return (
+            *self._each("job", jobs, "name", convert).values(),
+            *self._each("task", loose, "command", convert).values(),
+        )
+
+    def _job(self, nodes: Mapping[str, Node], row: Row) -> ArchivedJob:
+        if not (owner := self.users.get(row.get("user_id"))):
+            raise InputError("Its user was deleted, or could not be brought over.")
+        start = row.get("_start_at") or row.get("spawn_at")
+        stop = row.get("_stop_at") or row.get("terminate_at")
+        duration = _moment(stop) - _moment(start) if start and stop else timedelta()
+        title = str(row.get("name") or "") or None
+        return ArchivedJob(
+            key=_digest([row["id"], owner.user.name, title or row.get("command")]),
+            user=owner.user.name,
+            definition=definition_of(
+                title, max(duration, timedelta()), row["tasks"], self._tables, nodes
+            ),
+        )
+
     def _each(
         self, kind: str, rows: Iterable[Row], name: str, convert: Callable[[Row], T]
     ) -> dict[object, T]:
@@ -76,7 +106,7 @@ class _Translation:
             try:
                 found[row["id"]] = convert(row)
             except InputError as error:
-                self._leave_out(kind, f"'{row[name]}' (row {row['id']})", error.message)
+                self._leave_out(kind, f"'{row.get(name)}' (row {row['id']})", error.message)
         return found
 
     def _named(self, kind: str, rows: list[Row], convert: Callable[[Row], T]) -> dict[object, T]:
@@ -169,7 +199,11 @@ def _usage(row: Row) -> str:
 
 def _key(row: Row, user: str) -> str:
     """What stays the same when a reservation is edited. 0.3 gives out a deleted row's id again."""
-    lasting = json.dumps([row["id"], user, row.get("created_at") or row["_start"]], default=str)
+    return _digest([row["id"], user, row.get("created_at") or row["_start"]])
+
+
+def _digest(parts: list[object]) -> str:
+    lasting = json.dumps(parts, default=str)
     return f"tensorhive:{hashlib.sha256(lasting.encode()).hexdigest()[:32]}"
 
 
@@ -196,17 +230,9 @@ def _weekly(row: Row) -> WeeklyHours | None:
     return WeeklyHours(days=days, start=start, end=time() if end == time(23, 59) else end)
 
 
-def _without_a_place(installation: Installation, tables: Tables) -> list[LeftOut]:
+def _without_a_place(installation: Installation) -> list[LeftOut]:
     """What a calendar does not keep."""
-    why = "A calendar keeps no programs."
-    tasks = Counter(row.get("job_id") for row in tables["tasks"])
     left_out = [
-        LeftOut("job", f"'{row.get('name')}' ({plural(tasks[row['id']], 'task')})", why)
-        for row in tables["jobs"]
-    ]
-    loose = (row for row in tables["tasks"] if not row.get("job_id"))
-    left_out += [LeftOut("task", f"'{row.get('command')}'", why) for row in loose]
-    left_out += [
         LeftOut("file", f.name, "hive has its own settings.") for f in installation.settings
     ]
     if not installation.hosts.is_file():

@@ -22,7 +22,7 @@ _USUAL_FOLDER = "~/.config/TensorHive"
 _READ = (
     *("users", "roles", "groups", "user2group", "resources", "reservations", "restrictions"),
     *("restriction2assignee", "restriction2resource", "restriction2schedule"),
-    *("restriction_schedules", "jobs", "tasks"),
+    *("restriction_schedules", "jobs", "tasks", "command_segments", "cmd_segment2task"),
 )
 _NEEDED = {
     "users": {"id", "username", "_hashed_password"},

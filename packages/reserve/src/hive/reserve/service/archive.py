@@ -5,9 +5,10 @@ from datetime import datetime
 from typing import Literal
 
 from hive.reserve.domain.devices import Gpu
+from hive.reserve.domain.jobs import Definition
 from hive.reserve.domain.rules import Grant, Group, User
 
-Kind = Literal["gpu", "group", "user", "grant", "booking"]
+Kind = Literal["gpu", "group", "user", "grant", "booking", "job"]
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -34,6 +35,15 @@ class ArchivedBooking:
 
 
 @dataclass(frozen=True, kw_only=True)
+class ArchivedJob:
+    """It comes as a cancelled job, which its user can rerun."""
+
+    key: str
+    user: str
+    definition: Definition
+
+
+@dataclass(frozen=True, kw_only=True)
 class Archive:
     source: str
     """For the audit log."""
@@ -43,6 +53,7 @@ class Archive:
     grants: tuple[Grant, ...] = ()
     bookings: tuple[ArchivedBooking, ...] = ()
     """Of two that overlap, the first is kept."""
+    jobs: tuple[ArchivedJob, ...] = ()
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -33,6 +33,7 @@ from hive.reserve.service import (
 )
 from hive.reserve.service.archive import Archive, ImportReport
 from hive.reserve.service.desk import Desk
+from hive.reserve.service.jobs.calls import Jobs
 from hive.reserve.service.stock import Stock
 from hive.reserve.service.survey import Fleet, expiries
 from hive.reserve.service.values import Blockage, CalendarName, Change, Outcome, Overview, Request
@@ -51,6 +52,7 @@ class Calendar:
         self._fleet = fleet
         self._desk = Desk(database, fleet)
         self.watching = Watching(self._desk)
+        self.jobs = Jobs(self._desk, self.watching)
 
     def name(self) -> CalendarName:
         backend = self._database.backend
@@ -272,6 +274,7 @@ class Calendar:
             tx.audit.add(user, "restore", "calendar", f"from {path!a}")
 
     def close(self) -> None:
+        self.jobs.close()
         self._database.close()
 
     def _amend(

@@ -3,6 +3,7 @@
 from collections import Counter
 from collections.abc import Callable, Collection, Sequence
 from dataclasses import replace
+from datetime import timedelta
 from functools import partial
 from typing import get_args
 
@@ -18,13 +19,16 @@ from hive.reserve.service.administration import require_groups
 from hive.reserve.service.archive import (
     Archive,
     ArchivedBooking,
+    ArchivedJob,
     ArchivedUser,
     ImportReport,
     Kind,
     Skipped,
 )
+from hive.reserve.service.jobs.submitting import new_job
+from hive.reserve.service.jobs.values import check_work
 from hive.reserve.service.permissions import any_booking, make_first_admin, require_admin
-from hive.reserve.service.values import check_wording
+from hive.reserve.service.values import check_duration, check_wording
 from hive.reserve.store.database import Transaction
 
 
@@ -69,6 +73,9 @@ class _Import:
             self._bring("grant", [grant.name], partial(self._add_grant, grant))
         for old in archive.bookings:
             self._bring("booking", list(old.gpus), partial(self._add_booking, old), name=_name(old))
+        for job in archive.jobs:
+            name = f"'{(job.definition.title or str(job.definition.work.command))[:60]}'"
+            self._bring("job", [job.key], partial(self._add_job, job), name=name)
         return ImportReport(
             added={kind: self._added[kind] for kind in get_args(Kind)},
             present={kind: self._present[kind] for kind in get_args(Kind)},
@@ -178,6 +185,17 @@ class _Import:
                         f"It overlaps {rival.user}'s booking of {hold.gpu.name} from "
                         f"{format_time(rival.start)} until {format_time(rival.end)}."
                     )
+
+    def _add_job(self, old: ArchivedJob) -> None:
+        check_user_name(old.user)
+        check_wording(old.definition.title, None)
+        check_work(old.definition.work)
+        check_duration(old.definition.duration or timedelta())
+        reason = "It was imported, and `hive reserve rerun` starts it."
+        draft = new_job(self._tx, old.user, old.definition, {})
+        draft = replace(draft, state="cancelled", reason=reason, ended_at=self._tx.now)
+        (job,) = self._tx.jobs.add([draft])
+        self._log(f"job:{job.id}", job.title or "")
 
     def _log(self, subject: str, detail: str) -> None:
         self._tx.audit.add(self._user, "import", subject, detail)

@@ -1,0 +1,117 @@
+"""`hive reserve logs` and `get`."""
+
+import codecs
+from collections import defaultdict
+from collections.abc import Sequence
+from pathlib import Path
+
+import typer
+
+from hive.core import InputError, Node, Target
+from hive.core.cli import Echo, note, print_json, print_line, progress, warn
+from hive.reserve.cli import job_views
+from hive.reserve.cli.queueing import warn_if_unwatched
+from hive.reserve.cli.session import opened
+from hive.reserve.domain.jobs import Job
+from hive.reserve.jobs.fetching import LogReader, fetch
+from hive.reserve.service.jobs.values import parse_job_id
+from hive.reserve.service.wording import plural
+from hive.reserve.targets import last_started
+
+
+def logs(
+    reference: str, *, follow: bool, tail: int | None, attempt: int | None, as_json: bool
+) -> None:
+    calendar, user = opened()
+    job = calendar.jobs.job(user, parse_job_id(reference))
+    view = _JsonView(lines=follow) if as_json else _PlainView()
+    reader = LogReader(calendar.jobs, user, job.id, view.write, tail=tail)
+    if follow:
+        if not job.finished:
+            warn_if_unwatched("no job is started, or seen to end")
+        job, errors = reader.follow(_tell_progress)
+    else:
+        errors = reader.read(job, _chosen(job, attempt))
+    view.finish()
+    if errors:
+        raise errors[0]
+    if follow:
+        note(" ".join(filter(None, [f"Job {job.id}: {job_views.outcome(job)}.", job.reason])))
+        raise typer.Exit(0 if job.state == "succeeded" else job.exit_code or _NO_STATUS[job.state])
+
+
+_NO_STATUS = {"lost": 255, "cancelled": 1, "failed": 1}
+
+
+def _chosen(job: Job, attempt: int | None) -> int:
+    last_started(job)
+    if attempt is not None and not 0 < attempt <= len(job.started):
+        had = plural(len(job.started), "attempt")
+        raise InputError(f"Job {job.id} has had {had}, so there is no attempt {attempt}.")
+    return attempt or len(job.started)
+
+
+def _tell_progress(job: Job) -> None:
+    if job.state == "queued" or job.reason:
+        note(f"Job {job.id} is {job.state}. {job_views.outlook(job)}".strip())
+
+
+class _PlainView:
+    def __init__(self) -> None:
+        self._echoes: dict[int, tuple[Echo, list[Target]]] = {}
+
+    def write(self, job: Job, attempt: int, rank: int, data: bytes) -> None:
+        if attempt not in self._echoes:
+            places = enumerate(job.started[attempt - 1].places)
+            targets = [Target(Node(name=place.node), rank=number) for number, place in places]
+            self._echoes[attempt] = Echo(targets, on_closed=lambda: None), targets
+        echo, targets = self._echoes[attempt]
+        echo.write(targets[rank], "stdout", data)
+        if echo.closed:
+            echo.finish()
+            raise typer.Exit(0)
+
+    def finish(self) -> None:
+        for echo, _ in self._echoes.values():
+            echo.finish()
+
+
+class _JsonView:
+    def __init__(self, *, lines: bool) -> None:
+        self._lines = lines
+        self._texts = defaultdict[tuple[str, int, int], list[str]](list)
+        self._decoders = defaultdict[object, codecs.IncrementalDecoder](
+            lambda: codecs.getincrementaldecoder("utf-8")("replace")
+        )
+
+    def write(self, job: Job, attempt: int, rank: int, data: bytes) -> None:
+        key = job.started[attempt - 1].places[rank].node, rank, attempt
+        text = self._decoders[key].decode(data)
+        if self._lines:
+            print_json(_log_document(*key, text), one_line=True)
+        else:
+            self._texts[key].append(text)
+
+    def finish(self) -> None:
+        if not self._lines:
+            print_json([_log_document(*key, "".join(own)) for key, own in self._texts.items()])
+
+
+def _log_document(node: str, rank: int, attempt: int, text: str) -> dict[str, object]:
+    return {"node": node, "rank": rank, "attempt": attempt, "text": text}
+
+
+def get(reference: str, paths: Sequence[str], into: Path | None, *, as_json: bool) -> None:
+    calendar, user = opened()
+    job_id = parse_job_id(reference)
+    into = into or Path(f"job-{job_id}")
+    with progress("Copying"):
+        fetched = fetch(calendar.jobs, user, job_id, paths, into)
+    for name in fetched.left_out:
+        warn(f"{name} was left out: it is a device, or a link that leads out of the folder.")
+    if as_json:
+        print_json({"folder": into, "files": fetched.files, "left_out": fetched.left_out})
+    elif fetched.files:
+        print_line(f"Copied {plural(len(fetched.files), 'file')} to {into}")
+    else:
+        note(f"Job {job_id} has left no files in its folder.")

@@ -1,0 +1,134 @@
+"""Submitting, listing and killing jobs."""
+
+import time
+from collections import Counter
+from collections.abc import Callable, Sequence
+from datetime import timedelta
+
+from hive.core import HiveError, InputError
+from hive.core.cli import note, print_json, print_line, progress, warn
+from hive.reserve.cli import job_views
+from hive.reserve.cli.session import opened
+from hive.reserve.domain.jobs import Job
+from hive.reserve.jobs.handing_in import hand_in
+from hive.reserve.service.jobs.values import Submission, parse_job_reference
+from hive.reserve.service.wording import plural
+from hive.reserve.snapshot import format_size
+
+_FORECAST_S = 2.0
+_ENDING_S = 20.0
+_POLL_S = 0.1
+
+
+def submit(wanted: Submission, *, as_json: bool) -> None:
+    calendar, user = opened()
+    with progress("Submitting"):
+        receipt = hand_in(calendar.jobs, user, wanted)
+    first = receipt.jobs[0]
+    if snapshot := receipt.snapshot:
+        size = f"{plural(len(snapshot.files), 'file')}, {format_size(snapshot.size)}"
+        note(f"It runs in a snapshot of this folder ({size}).")
+    elif first.definition.work.cwd is None:
+        note("Your home folder is never uploaded, so it runs in the one on its node.")
+    if unused := [name for name in wanted.each if name not in str(wanted.work.command)]:
+        note(f"The command has no {{{unused[0]}}}, so it gets that only as a variable.")
+    _confirm(receipt.jobs, as_json=as_json)
+
+
+def rerun(reference: str, duration: timedelta | None, *, failed: bool, as_json: bool) -> None:
+    calendar, user = opened()
+    old = [j for j in _named([reference]) if not failed or (j.finished and j.state != "succeeded")]
+    if not old:
+        raise InputError(f"Nothing of {reference} has ended without success.")
+    with progress("Submitting"):
+        jobs = calendar.jobs.rerun(user, [job.id for job in old], duration=duration)
+    _confirm(jobs, as_json=as_json)
+
+
+def show(references: Sequence[str], *, everything: bool, limit: int, as_json: bool) -> None:
+    calendar, user = opened()
+    jobs = _named(references)
+    if not references:
+        jobs = calendar.jobs.listing(user, everyone=everything, past=everything, limit=limit)
+    if as_json:
+        print_json([job_views.document(job) for job in jobs])
+    elif jobs:
+        job_views.print_jobs(jobs)
+    else:
+        whose = "There are no jobs." if everything else "You have no recent jobs."
+        note(f"{whose} Queue one with `hive reserve submit 1 --for 4h -- COMMAND`.")
+    if not all(job.finished for job in jobs):
+        warn_if_unwatched("no job starts, and these states may be out of date")
+
+
+def kill(references: Sequence[str], *, force: bool, as_json: bool) -> None:
+    calendar, user = opened()
+    named = _named(references)
+    with progress("Ending"):
+        # The queued go first, or they would start on the GPUs of the others.
+        for job in sorted(named, key=lambda job: job.state != "queued"):
+            calendar.jobs.kill(user, job.id, force=force)
+        grace = max((job.attempt.grace for job in named if job.attempt), default=timedelta())
+        patience = _ENDING_S + grace.total_seconds() if calendar.watching.watcher(user) else 0
+        deadline = time.monotonic() + patience
+        jobs = [_once(job, lambda job: job.finished, deadline) for job in named]
+    if left := [str(job.id) for job in jobs if not job.finished]:
+        raise HiveError(
+            f"Job {', '.join(left)} has not ended yet, and is ended when its node answers.",
+            remedy="--force gives it up as lost.",
+        )
+    if as_json:
+        print_json([job_views.document(job) for job in jobs])
+    elif len(jobs) == 1:
+        print_line(f"Job {jobs[0].id}: {job_views.outcome(jobs[0])}")
+    else:
+        counts = Counter(job.state for job in jobs).items()
+        print_line(f"{len(jobs)} jobs: {', '.join(f'{n} {state}' for state, n in counts)}")
+
+
+def warn_if_unwatched(consequence: str) -> bool:
+    calendar, user = opened()
+    if unwatched := calendar.watching.watcher(user) is None:
+        warn(f"No watcher is running, so {consequence}. Start one with `hive reserve serve`.")
+    return unwatched
+
+
+def _confirm(jobs: list[Job], *, as_json: bool) -> None:
+    first, sweep = jobs[0], jobs[0].sweep
+    unwatched = warn_if_unwatched("no job starts")
+    if as_json:
+        documents = [job_views.document(job) for job in jobs]
+        print_json(documents if sweep else documents[0])
+        return
+    if not unwatched:
+        first = _once(first, _is_planned, time.monotonic() + _FORECAST_S)
+    what = f"job:{first.id}"
+    if sweep:
+        what = f"{plural(len(jobs), 'job')} as sweep:{sweep}, starting with {what}"
+    print_line(f"Queued {what}")
+    if outlook := job_views.outlook(first):
+        note(outlook)
+    note(f"Next: `hive reserve logs -f {first.id}` and `hive reserve jobs`.")
+
+
+def _is_planned(job: Job) -> bool:
+    return job.state != "queued" or bool(job.expected_start or job.reason)
+
+
+def _once(job: Job, condition: Callable[[Job], bool], deadline: float) -> Job:
+    """The job when the condition holds, or at the deadline."""
+    calendar, user = opened()
+    while not condition(job := calendar.jobs.job(user, job.id)) and time.monotonic() < deadline:
+        time.sleep(_POLL_S)
+    return job
+
+
+def _named(references: Sequence[str]) -> list[Job]:
+    calendar, user = opened()
+    found: list[Job] = []
+    for kind, number in map(parse_job_reference, references):
+        is_sweep = kind == "sweep"
+        found += (
+            calendar.jobs.sweep(user, number) if is_sweep else [calendar.jobs.job(user, number)]
+        )
+    return list({job.id: job for job in found}.values())

@@ -1,0 +1,172 @@
+"""Jobs, and the attempts at them."""
+
+import shlex
+from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
+from datetime import datetime, timedelta
+from typing import Literal
+
+from hive.reserve.domain.sweeps import filled_in
+
+JobState = Literal["queued", "running", "succeeded", "failed", "cancelled", "lost"]
+UNFINISHED: tuple[JobState, ...] = ("queued", "running")
+
+Phase = Literal["preparing", "starting", "running", "over"]
+"""While `preparing`, no node has been told to start. While `starting`, any of them may have."""
+Stop = Literal["killed", "released", "preempted", "overdue", "late", "unstartable"]
+"""Why it is being ended, which is stored before any node is told."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class Work:
+    """A program and its surroundings. Nothing is added from the config of the server."""
+
+    command: str | tuple[str, ...]
+    """A shell line, or words that reach the program as they are."""
+    env: Mapping[str, str] = field(default_factory=dict)
+    setup: str | None = None
+    cwd: str | None = None
+    """A folder on the nodes. With neither this nor a snapshot, it runs in the home folder."""
+    snapshot: str | None = None
+    """The digest of a folder that the calendar keeps."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class Where:
+    """What selectors came to when a job was submitted, as ids."""
+
+    nodes: tuple[str, ...] = ()
+    devices: tuple[str, ...] = ()
+
+
+@dataclass(frozen=True, kw_only=True)
+class Definition:
+    """What the jobs of one submission have in common."""
+
+    work: Work
+    count: int
+    nodes: int = 1
+    duration: timedelta | None
+    """None lasts as long as the booking that it is `inside`."""
+    start: datetime | None = None
+    inside: int | None = None
+    where: Where | None = None
+    """None is anywhere, also on nodes that are yet to come."""
+    model: str | None = None
+    min_memory_mib: int | None = None
+    preemptible: bool = False
+    parameter_servers: int = 0
+    max_running: int | None = None
+    title: str | None = None
+
+
+@dataclass(frozen=True, kw_only=True)
+class Place:
+    """Where one rank runs. A parameter server has no devices."""
+
+    node_id: str
+    node: str
+    devices: tuple[str, ...]
+    login: str | None = None
+
+
+@dataclass(frozen=True, kw_only=True)
+class Attempt:
+    run: str
+    places: tuple[Place, ...]
+    gpus: str
+    """As a selector."""
+    simulated: bool
+    started_at: datetime
+    limit: datetime
+    """When it has had the time that was asked for."""
+    deadline: datetime
+    """When it must be gone, which is before `limit` if it has borrowed a gap."""
+    held_until: datetime
+    """Where the queue last left the end of its booking."""
+    grace: timedelta
+    """How long before the deadline it gets SIGTERM."""
+    armed_for: datetime | None = None
+    """The deadline that the timers on its nodes are known to keep."""
+    phase: Phase = "preparing"
+    stop: Stop | None = None
+
+    @property
+    def devices(self) -> list[str]:
+        return [gpu_id for place in self.places for gpu_id in place.devices]
+
+    @property
+    def warned_at(self) -> datetime:
+        return self.deadline - self.grace
+
+
+@dataclass(frozen=True, kw_only=True)
+class Job:
+    id: int
+    user: str
+    submission: int
+    definition: Definition
+    values: Mapping[str, str] = field(default_factory=dict)
+    """Its own among those of its sweep."""
+    folder: str
+    """Where its snapshot is unpacked, relative to the home folder."""
+    state: JobState = "queued"
+    exit_code: int | None = None
+    reason: str | None = None
+    """Why it waits, or what ended it, where its state does not tell."""
+    submitted_at: datetime
+    queued_at: datetime
+    expected_start: datetime | None = None
+    ended_at: datetime | None = None
+    booking: int | None = None
+    """The one that the queue made for it."""
+    attempts: tuple[Attempt, ...] = ()
+
+    @property
+    def sweep(self) -> int | None:
+        return self.submission if self.values else None
+
+    @property
+    def title(self) -> str | None:
+        return self.definition.title
+
+    @property
+    def finished(self) -> bool:
+        return self.state not in UNFINISHED
+
+    @property
+    def attempt(self) -> Attempt | None:
+        """The one that runs, or that ended the job."""
+        return self.attempts[-1] if self.attempts and self.state != "queued" else None
+
+    @property
+    def started(self) -> list[Attempt]:
+        """The attempts that their nodes have been told of."""
+        return [attempt for attempt in self.attempts if attempt.phase != "preparing"]
+
+    @property
+    def started_at(self) -> datetime | None:
+        return self.attempt.started_at if self.attempt else None
+
+    @property
+    def work(self) -> Work:
+        """With its own values filled in."""
+        work = self.definition.work
+        command = filled_in(work.command, self.values)
+        return replace(work, command=command, env={**work.env, **self.values})
+
+    @property
+    def command(self) -> str:
+        """As a shell would take it."""
+        command = self.work.command
+        return command if isinstance(command, str) else shlex.join(command)
+
+    @property
+    def cwd(self) -> str:
+        work = self.definition.work
+        return f"~/{self.folder}" if work.snapshot else work.cwd or "~"
+
+
+def with_attempt(job: Job, attempt: Attempt) -> Job:
+    """The job with its last attempt changed."""
+    return replace(job, attempts=(*job.attempts[:-1], attempt))

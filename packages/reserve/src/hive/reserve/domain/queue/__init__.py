@@ -1,0 +1,1 @@
+"""Which job starts when, and where. Times are microseconds, as in `spans`."""

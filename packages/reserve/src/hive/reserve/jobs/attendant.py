@@ -1,0 +1,180 @@
+"""Sees one attempt through, from whichever step the watcher before it had got to.
+
+Each step is stored before a node hears of it, and everything that is asked of a node can be asked
+twice. So the watcher may die between any two lines.
+"""
+
+import asyncio
+from collections.abc import Callable
+from contextlib import suppress
+from dataclasses import replace
+from datetime import datetime, timedelta
+from typing import Any
+
+from hive.core import HiveError, RankState, fold_names
+from hive.reserve.domain import verdicts
+from hive.reserve.domain.jobs import Attempt, Job, Stop, with_attempt
+from hive.reserve.jobs.preparing import UnusableNodeError, prepare
+from hive.reserve.monitor.watch import Watch
+from hive.reserve.service.jobs import ending, workplace
+from hive.reserve.service.jobs.ranks import Ranks
+from hive.reserve.store.database import Transaction
+from hive.reserve.targets import ranks_of
+
+_START_TRIES = 3
+_NEVER_LATE = timedelta(seconds=30)
+_ALWAYS_LATE = timedelta(minutes=20)
+_SHORTEST_PAUSE_S = 0.25
+_AFTER_AN_ERROR_S = 5
+
+
+class Attendant:
+    def __init__(
+        self, watch: Watch, job_id: int, run: str, *, on_trouble: Callable[[str, str, str], None]
+    ) -> None:
+        """`on_trouble(user, node_id, why)` hears of a node that could not be used."""
+        self._watch, self._job_id, self._run, self._on_trouble = watch, job_id, run, on_trouble
+        self._orders: object = None
+        self._news = asyncio.Event()
+        self._failed_starts = 0
+
+    def notice(self, attempt: Attempt | None) -> None:
+        """It acts at once on an order to stop, a new deadline, and the attempt being over."""
+        if (orders := attempt and (attempt.stop, attempt.deadline)) != self._orders:
+            self._orders = orders
+            self._news.set()
+
+    async def attend(self) -> None:
+        while True:
+            self._news.clear()
+            try:
+                if (pause := await self._step()) is None:
+                    return
+            except Exception as error:  # noqa: BLE001 - the job must still be seen to its end
+                self._watch.complain(f"Job {self._job_id} is looked at again after an error", error)
+                pause = _AFTER_AN_ERROR_S
+            with suppress(TimeoutError):
+                await asyncio.wait_for(self._news.wait(), pause)
+
+    async def _step(self) -> float | None:
+        """Gives the seconds until the next one, or None when the attempt is over."""
+        job, removed = await self._watch.read(self._read)
+        if not job:
+            return None
+        attempt = job.attempts[-1]
+        if attempt.phase == "preparing":
+            await self._prepare(job)
+            return 0
+        ranks = Ranks(self._watch.connections, job, self._watch.inventory, removed)
+        states = await ranks.states()
+        await self._note_silence(job, states)
+        if stop := self._cause_to_stop(attempt, states):
+            await self._stop(stop)
+            return 0
+        if verdicts.must_stop(attempt, states):
+            return await self._end(job, ranks, states)
+        if attempt.phase == "starting":
+            return await self._start(ranks, states)
+        if attempt.armed_for != attempt.deadline:
+            with suppress(HiveError):
+                await ranks.set_timer(self._watch.now())
+                await self._change(armed_for=attempt.deadline)
+        return self._pause(attempt)
+
+    def _read(self, tx: Transaction) -> tuple[Job | None, frozenset[str]]:
+        found = ending.current(tx, self._job_id, self._run)
+        return found[0] if found else None, tx.registry.catalog().retired_nodes
+
+    async def _prepare(self, job: Job) -> None:
+        if _is_late(job.attempts[-1], self._watch.now()):
+            return await self._stop("late")
+        try:
+            places = await prepare(self._watch, job)
+        except UnusableNodeError as error:
+            self._on_trouble(job.user, error.node_id, error.message)
+            await self._stop("late", error.message)
+        except HiveError as error:
+            await self._stop("unstartable", error.one_line)
+        else:
+            await self._change(phase="starting", places=places, armed_for=job.attempts[-1].deadline)
+
+    async def _start(self, ranks: Ranks, states: list[RankState]) -> float:
+        phases = {rank.phase for rank in states}
+        if "unreachable" in phases:
+            return self._longest_pause
+        try:
+            if "unstarted" in phases:
+                await ranks.start(self._watch.now())
+        except HiveError as error:
+            self._failed_starts += 1
+            if self._failed_starts >= _START_TRIES:
+                await self._stop("unstartable", error.one_line)
+            return self._failed_starts * _SHORTEST_PAUSE_S
+        await self._change(phase="running")
+        return _SHORTEST_PAUSE_S
+
+    def _cause_to_stop(self, attempt: Attempt, states: list[RankState]) -> Stop | None:
+        now, phases = self._watch.now(), {rank.phase for rank in states}
+        if attempt.stop:
+            return None
+        if attempt.phase == "starting" and "unstarted" in phases and _is_late(attempt, now):
+            return "late"
+        # Its timer was killed, or could not be moved.
+        return "overdue" if now >= attempt.deadline and "running" in phases else None
+
+    async def _end(self, job: Job, ranks: Ranks, states: list[RankState]) -> float | None:
+        if not (ends := await ranks.end(states, self._watch.now())):
+            silent = any(rank.phase == "unreachable" for rank in states)
+            return self._longest_pause if silent else _SHORTEST_PAUSE_S
+
+        def conclude(tx: Transaction, job: Job) -> Job:
+            return ending.conclude(tx, job, verdicts.verdict(job.attempts[-1], ends, job.reason))
+
+        ended = await self._write(conclude)
+        if ended and ended.finished and job.definition.work.snapshot:
+            await self._tidy(job)
+        return None
+
+    async def _tidy(self, job: Job) -> None:
+        for target in ranks_of(job, job.attempts[-1], self._watch.inventory).values():
+            with suppress(HiveError):
+                connection = await self._watch.connections.to(target.node, login=target.login)
+                await workplace.remove_if_unchanged(connection, job.cwd)
+
+    async def _note_silence(self, job: Job, states: list[RankState]) -> None:
+        silent = fold_names({r.target.node.name for r in states if r.phase == "unreachable"})
+        reason = f"There is no answer from {silent}, so its state is unknown." if silent else None
+        if reason != job.reason and job.attempts[-1].stop != "unstartable":
+            await self._write(lambda tx, job: tx.jobs.save(replace(job, reason=reason)))
+
+    def _pause(self, attempt: Attempt) -> float:
+        """A young job is looked at often, since most failures come early."""
+        now = self._watch.now()
+        pause = min((now - attempt.started_at) / 20, abs(attempt.warned_at - now))
+        return min(max(pause.total_seconds(), _SHORTEST_PAUSE_S), self._longest_pause)
+
+    @property
+    def _longest_pause(self) -> float:
+        return 3 * self._watch.interval
+
+    async def _stop(self, stop: Stop, why: str | None = None) -> None:
+        await self._write(lambda tx, job: ending.order_stop(tx, job, stop, why))
+
+    async def _change(self, **fields: Any) -> None:
+        def change(tx: Transaction, job: Job) -> Job:
+            return tx.jobs.save(with_attempt(job, replace(job.attempts[-1], **fields)))
+
+        await self._write(change)
+
+    async def _write(self, change: Callable[[Transaction, Job], Job]) -> Job | None:
+        def if_current(tx: Transaction) -> Job | None:
+            found = ending.current(tx, self._job_id, self._run)
+            return change(tx, found[0]) if found else None
+
+        return await self._watch.write(if_current)
+
+
+def _is_late(attempt: Attempt, now: datetime) -> bool:
+    """Whether so much of its time is gone that it had better wait for another turn."""
+    half = (attempt.deadline - attempt.started_at) / 2
+    return now - attempt.started_at > min(max(half, _NEVER_LATE), _ALWAYS_LATE)

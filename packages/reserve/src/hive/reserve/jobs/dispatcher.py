@@ -1,0 +1,97 @@
+"""The watcher's duty to the queue: plan rounds, and keep an attendant on every running job."""
+
+import asyncio
+import time
+
+from hive.core import RunSettings, load_settings
+from hive.reserve.domain.jobs import Job
+from hive.reserve.jobs.attendant import Attendant
+from hive.reserve.monitor.watch import Errands, Watch
+from hive.reserve.service.jobs import scheduling
+from hive.reserve.service.jobs.agenda import Agenda, Proposal, borrows
+from hive.reserve.service.stock import Stock, take_stock
+from hive.reserve.store.database import Transaction
+
+_LOOK_EVERY_S = 0.5
+_SHARE_OF_A_CORE = 0.1
+_SHUN_S = 300
+"""How long a node gets none of a user's jobs after one could not be started there."""
+_TIDY_EVERY_S = 60
+
+
+async def run_jobs(watch: Watch) -> None:
+    async with Errands(watch) as errands, asyncio.TaskGroup() as tasks:
+        dispatcher = Dispatcher(watch, errands)
+        every = min(_LOOK_EVERY_S, watch.interval)
+        tasks.create_task(watch.repeat(dispatcher.look, every=every))
+        tasks.create_task(watch.repeat(dispatcher.tidy, every=_TIDY_EVERY_S))
+
+
+class Dispatcher:
+    def __init__(self, watch: Watch, errands: Errands) -> None:
+        self._watch, self._errands, self._settings = watch, errands, watch.settings.jobs
+        self._graces = scheduling.Graces(
+            usual=load_settings("run", RunSettings).grace, preempted=self._settings.notice
+        )
+        self._attendants: dict[str, Attendant] = {}
+        self._trouble: dict[tuple[str, str], tuple[str, float]] = {}
+        self._last_change: int | None = None
+        self._due = self._rested = 0.0
+
+    async def look(self) -> None:
+        """Every change to the calendar is in its audit log, and the nodes change by the round."""
+        now, change = time.monotonic(), await self._watch.read(_last_change)
+        if now < self._rested or (change == self._last_change and now < self._due):
+            return
+        await self._round()
+        self._last_change = change
+        self._due = now + self._watch.interval
+
+    async def tidy(self) -> None:
+        kept = self._settings.keep_snapshots
+        await self._watch.write(lambda tx: tx.snapshots.forget_one(tx.now - kept))
+
+    async def _round(self) -> None:
+        jobs, stock = await self._watch.write(self._catch_up)
+        self._attend(jobs)
+        if stock:
+            now = time.monotonic()
+            trouble = {key: why for key, (why, until) in self._trouble.items() if until > now}
+
+            def propose(tx: Transaction) -> Proposal:
+                began = time.thread_time()
+                proposal = Agenda(tx, stock, self._settings, trouble).propose()
+                self._rested = now + (time.thread_time() - began) / _SHARE_OF_A_CORE
+                return proposal
+
+            proposal = await self._watch.read(propose)
+            await self._watch.write(lambda tx: scheduling.carry_out(tx, proposal, self._graces))
+            self._attend(await self._watch.read(lambda tx: tx.jobs.in_state("running")))
+
+    def _catch_up(self, tx: Transaction) -> tuple[list[Job], Stock | None]:
+        """The stock is taken only if there is something to plan."""
+        jobs = scheduling.catch_up(tx, self._graces)
+        if all(job.attempt and not borrows(job, job.attempt) for job in jobs):
+            return jobs, None
+        return jobs, take_stock(tx, self._watch.fleet.survey())
+
+    def _attend(self, jobs: list[Job]) -> None:
+        attempts = {job.attempt.run: (job.id, job.attempt) for job in jobs if job.attempt}
+        for run in self._attendants.keys() - attempts.keys():
+            self._attendants[run].notice(None)
+        self._attendants = {
+            run: self._attendants.get(run)
+            or Attendant(self._watch, job_id, run, on_trouble=self._shun)
+            for run, (job_id, _) in attempts.items()
+        }
+        for run, attendant in self._attendants.items():
+            attendant.notice(attempts[run][1])
+            self._errands.start(run, attendant.attend)
+
+    def _shun(self, user: str, node_id: str, why: str) -> None:
+        self._trouble[user, node_id] = why, time.monotonic() + _SHUN_S
+
+
+def _last_change(tx: Transaction) -> int:
+    newest = tx.audit.newest(1, subject=None, actor=None, since=None, only_bookings=False)
+    return newest[0].id if newest else 0

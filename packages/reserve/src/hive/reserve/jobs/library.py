@@ -1,0 +1,127 @@
+"""The job queue as a library: `connect().jobs`."""
+
+import os
+import time
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import replace
+from itertools import islice
+from pathlib import Path
+from typing import TypedDict, Unpack
+
+from hive.core import InputError, Program, TimedOutError, parse_duration
+from hive.reserve.arguments import Duration, Selectors, Time, as_duration, as_selectors, as_time
+from hive.reserve.domain.jobs import Job
+from hive.reserve.domain.sizes import parse_memory
+from hive.reserve.domain.sweeps import MAX_JOBS, parse_values
+from hive.reserve.jobs.fetching import POLL_S, fetch
+from hive.reserve.jobs.handing_in import hand_in, work_of
+from hive.reserve.service.jobs.calls import Jobs
+from hive.reserve.service.jobs.values import Submission
+
+Command = str | Sequence[str] | Program
+
+
+class Options(TypedDict, total=False):
+    duration: Duration | None
+    at: Time | None
+    booking: int | None
+    nodes: int
+    parameter_servers: int
+    preemptible: bool
+    on: Selectors | None
+    exclude: Selectors | None
+    gpu_model: str | None
+    min_memory: str | int | None
+    title: str | None
+
+
+class Queue:
+    """One user's jobs."""
+
+    def __init__(self, jobs: Jobs, user: str) -> None:
+        self._jobs, self._user = jobs, user
+
+    def submit(self, count: int | None, command: Command, **options: Unpack[Options]) -> Job:
+        """Queue a job on `count` GPUs of each node, in the current folder or a snapshot of it."""
+        return hand_in(self._jobs, self._user, _submission(count, command, options)).jobs[0]
+
+    def sweep(
+        self,
+        count: int | None,
+        command: Command,
+        *,
+        each: Mapping[str, str | Iterable[object]],
+        max_running: int | None = None,
+        **options: Unpack[Options],
+    ) -> list[Job]:
+        """Queue a job for each combination of values, which stand in for `{name}`."""
+        if not each:
+            raise InputError("A sweep needs values.", remedy="Pass each={'seed': range(10)}.")
+        values = {name: _values(name, own) for name, own in each.items()}
+        wanted = replace(_submission(count, command, options), each=values, max_running=max_running)
+        return hand_in(self._jobs, self._user, wanted).jobs
+
+    def job(self, job_id: int) -> Job:
+        """Anyone's, as it is now. Only your own have their command."""
+        return self._jobs.job(self._user, job_id)
+
+    def recent(self, *, everyone: bool = False, past: bool = False) -> list[Job]:
+        """The unfinished, and those that ended within a day, or with `past` the last 1,000."""
+        return self._jobs.listing(self._user, everyone=everyone, past=past)
+
+    def wait(self, job_id: int, *, timeout: Duration | None = None) -> Job:
+        """The job once it has ended, however it did. `TimedOutError` leaves it as it is."""
+        patience = float("inf") if timeout is None else parse_duration(timeout).total_seconds()
+        deadline = time.monotonic() + patience
+        while not (job := self.job(job_id)).finished:
+            if time.monotonic() >= deadline:
+                raise TimedOutError(f"Job {job_id} is still {job.state}.", remedy=job.reason)
+            time.sleep(POLL_S)
+        return job
+
+    def log(self, job_id: int, *, rank: int = 0, tail: int | None = None) -> str:
+        """What one rank of its last attempt has printed so far, or the last `tail` lines of it."""
+        pieces = [self._jobs.log(self._user, job_id, rank=rank, tail=tail)]
+        while pieces[-1].more:
+            pieces.append(self._jobs.log(self._user, job_id, rank=rank, offset=pieces[-1].offset))
+        return b"".join(piece.data for piece in pieces).decode(errors="replace")
+
+    def fetch(
+        self, job_id: int, into: str | os.PathLike[str], *, paths: Sequence[str] = ()
+    ) -> list[Path]:
+        """Copy these paths of its folder, or all that it wrote in its snapshot. Gives the files."""
+        return fetch(self._jobs, self._user, job_id, as_selectors(paths), Path(into)).files
+
+    def kill(self, job_id: int, *, force: bool = False) -> Job:
+        """A running job takes a moment to end, which `wait` waits for."""
+        return self._jobs.kill(self._user, job_id, force=force)
+
+    def rerun(self, job_id: int, *, duration: Duration | None = None) -> Job:
+        return self._jobs.rerun(self._user, [job_id], duration=as_duration(duration))[0]
+
+
+def _values(name: str, given: str | Iterable[object]) -> tuple[str, ...]:
+    if isinstance(given, str):
+        return parse_values(name, given)
+    return tuple(map(str, islice(given, MAX_JOBS + 1)))
+
+
+def _submission(count: int | None, command: Command, options: Options) -> Submission:
+    if unknown := options.keys() - Options.__optional_keys__:
+        raise TypeError(f"unexpected keyword argument '{min(unknown)}'")
+    memory = options.get("min_memory")
+    return Submission(
+        work=work_of(command if isinstance(command, Program) else Program(command)),
+        count=count,
+        nodes=options.get("nodes", 1),
+        duration=as_duration(options.get("duration")),
+        start=as_time(options.get("at")),
+        inside=options.get("booking"),
+        on=as_selectors(options.get("on")),
+        exclude=as_selectors(options.get("exclude")),
+        model=options.get("gpu_model"),
+        min_memory_mib=None if memory is None else parse_memory(memory),
+        preemptible=options.get("preemptible", False),
+        parameter_servers=options.get("parameter_servers", 0),
+        title=options.get("title"),
+    )

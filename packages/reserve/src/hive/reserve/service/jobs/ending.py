@@ -1,0 +1,92 @@
+"""Every step in the life of an attempt. Each is one transaction, and harmless to repeat."""
+
+from dataclasses import replace
+
+from hive.reserve.domain import verdicts
+from hive.reserve.domain.jobs import Attempt, Job, Stop, with_attempt
+from hive.reserve.domain.notices import Notice, plain
+from hive.reserve.domain.verdicts import Verdict
+from hive.reserve.domain.watching import WATCHER
+from hive.reserve.service.jobs.holding import let_go
+from hive.reserve.store.database import Transaction
+
+MAX_REASON_LENGTH = 500
+
+
+def current(tx: Transaction, job_id: int, run: str) -> tuple[Job, Attempt] | None:
+    """The job, as long as this run is what it is waiting for."""
+    job = tx.jobs.get(job_id)
+    if job and job.state == "running" and job.attempt and job.attempt.run == run:
+        return job, job.attempt
+    return None
+
+
+def order_stop(tx: Transaction, job: Job, stop: Stop, why: str | None = None) -> Job:
+    """The first cause stays, except that nothing may bring a killed job back."""
+    attempt = job.attempts[-1]
+    if attempt.stop and stop != "killed":
+        return job
+    attempt = replace(attempt, stop=stop)
+    job = with_attempt(replace(job, reason=storable(why)), attempt)
+    if attempt.phase == "preparing":
+        return conclude(tx, job, verdicts.never_ran(attempt, why), ran=False)
+    return tx.jobs.save(job)
+
+
+def kill(tx: Transaction, user: str, job: Job) -> Job:
+    if job.finished:
+        return job
+    tx.audit.add(user, "kill", f"job:{job.id}")
+    if job.state == "queued":
+        return finish(tx, job, Verdict("cancelled", reason=verdicts.KILLED), by=user)
+    return order_stop(tx, job, "killed")
+
+
+def conclude(tx: Transaction, job: Job, verdict: Verdict, *, ran: bool = True) -> Job:
+    """An attempt that no node has heard of leaves no record."""
+    job = with_attempt(job, replace(job.attempts[-1], phase="over"))
+    job = job if ran else replace(job, attempts=job.attempts[:-1])
+    if verdict.state != "queued":
+        return finish(tx, job, verdict)
+    tx.audit.add(WATCHER, "requeue", f"job:{job.id}", storable(verdict.reason) or "")
+    if verdict == verdicts.PREEMPTED:
+        _tell(tx, job, "was preempted, and is queued again", f"preempted:{len(job.attempts)}")
+        job = replace(job, queued_at=tx.now)
+    job = replace(job, state="queued", reason=storable(verdict.reason), expected_start=None)
+    return tx.jobs.save(let_go(tx, job))
+
+
+def finish(tx: Transaction, job: Job, verdict: Verdict, *, by: str = WATCHER) -> Job:
+    job = replace(
+        job,
+        state=verdict.state,
+        exit_code=verdict.exit_code,
+        reason=storable(verdict.reason),
+        expected_start=None,
+        ended_at=tx.now,
+    )
+    status = "" if job.exit_code is None else f" with status {job.exit_code}"
+    tx.audit.add(by, "end", f"job:{job.id}", job.state + status)
+    if job.state in ("failed", "lost"):
+        _tell(tx, job, f"has failed{status}" if job.state == "failed" else "was lost", job.state)
+    return tx.jobs.save(let_go(tx, job, by=by))
+
+
+def storable(reason: str | None) -> str | None:
+    """It may quote what a node printed."""
+    return reason and plain(reason, MAX_REASON_LENGTH)
+
+
+def _tell(tx: Transaction, job: Job, what: str, key: str) -> None:
+    """Once for a whole sweep."""
+    title = f" ({job.title})" if job.title else ""
+    text = f"{job.reason or ''}\n`hive reserve logs {job.id}` shows its output.".strip()
+    tx.notices.send(
+        Notice(
+            kind="job",
+            key=f"submission:{job.submission}:{key}",
+            user=job.user,
+            title=f"Job {job.id}{title} {what}",
+            text=text,
+        )
+    )

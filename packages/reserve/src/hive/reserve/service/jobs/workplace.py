@@ -1,0 +1,87 @@
+"""A job's folder and log on a node."""
+
+import shlex
+from collections.abc import AsyncGenerator, AsyncIterator, Sequence
+from datetime import timedelta
+
+from hive.core import Connection, HiveError, InputError, Target, quote_path, run_folder
+from hive.reserve.domain.jobs import Job
+from hive.reserve.service.jobs.values import LogPiece
+
+LOG_PIECE_BYTES = 1024**2
+
+_PATIENCE = timedelta(minutes=1)
+_STAMP = ".hive-unpacked"
+# The folder appears whole or not at all, whoever else unpacks it into a shared home meanwhile.
+_UNPACK = f"""
+mkdir -p -m 700 "${{folder%/*}}" && draft=$(mktemp -d "$folder.XXXXXX") || exit
+tar -xzf - --no-same-owner -C "$draft" && : >"$draft/{_STAMP}" && mv -T "$draft" "$folder"
+status=$?
+rm -rf "$draft"
+[ -d "$folder" ] || exit $status
+"""
+_WRITTEN = f"find . -name __pycache__ -prune -o ! -type d -cnewer {_STAMP}"
+_LOG = """
+[ -e "$log" ] || {{ echo 0 0; exit; }}
+size=$(wc -c <"$log") || exit
+start={offset}
+[ -z "{lines}" ] || start=$((size - $(tail -n "{lines}" "$log" | wc -c)))
+[ "$start" -ge 0 ] && [ "$start" -le "$size" ] || start=0
+echo "$start $size"
+tail -c "+$((start + 1))" "$log" | head -c {most}
+"""
+
+
+async def has_folder(connection: Connection, folder: str) -> bool:
+    return not (await connection.run(f"cd {quote_path(folder)}", timeout=_PATIENCE)).exit_code
+
+
+async def unpack(connection: Connection, folder: str, packed: AsyncIterator[bytes]) -> None:
+    async with connection.stream(f"folder={quote_path(folder)}\n{_UNPACK}", stdin=True) as process:
+        async for piece in packed:
+            await process.write(piece)
+        process.close_stdin()
+        said = b"".join([chunk async for _, chunk in process]).decode(errors="replace")
+    if process.exit_code:
+        cause = said.strip().partition("\n")[0]
+        raise HiveError(f"Its snapshot could not be unpacked on {connection.node.name}: {cause}")
+
+
+async def remove_if_unchanged(connection: Connection, folder: str) -> None:
+    script = f'cd {quote_path(folder)} && written=$({_WRITTEN} -print) && [ -z "$written" ]'
+    await connection.run(f"{script} && rm -rf {quote_path(folder)}", timeout=_PATIENCE)
+
+
+async def read_log(
+    connection: Connection, target: Target, offset: int, lines: int | None
+) -> LogPiece:
+    script = f"log={quote_path(run_folder(target))}/log\n" + _LOG.format(
+        offset=offset, lines="" if lines is None else lines, most=LOG_PIECE_BYTES
+    )
+    said = (await connection.run(script, timeout=_PATIENCE, check=True)).stdout
+    header, _, data = said.partition(b"\n")
+    start, size = map(int, header.split())
+    return LogPiece(data=data, offset=start + len(data), more=start + len(data) < size)
+
+
+async def results(
+    connection: Connection, job: Job, paths: Sequence[str]
+) -> AsyncGenerator[bytes, None]:
+    """A gzipped tar of these paths, or else of what the job wrote. Empty if it wrote nothing."""
+    enter = f"cd {quote_path(job.cwd)}"
+    if paths:
+        names = " ".join(shlex.quote(f"./{path}") for path in paths)
+        script = f"{enter} && ls -d {names} >/dev/null || exit\ntar -czf - {names}"
+    else:
+        script = f"{enter} || exit 0\n{_WRITTEN} -print0 | tar -czf - --null -T -"
+    complaint = b""
+    # To tar, 1 means that a file grew while it was read, as those of a running job do.
+    async with connection.stream(f"{script} || [ $? = 1 ]") as process:
+        async for stream, chunk in process:
+            if stream == "stdout":
+                yield chunk
+            else:
+                complaint = complaint or chunk
+    if process.exit_code:
+        cause = complaint.decode(errors="replace").partition("\n")[0]
+        raise InputError(f"Cannot get that from {job.cwd} on {connection.node.name}: {cause}")

@@ -1,0 +1,58 @@
+"""Packed folders. They go in and out in pieces, so that a large one holds nobody up."""
+
+from collections.abc import Mapping
+from datetime import datetime
+
+import sqlalchemy as sa
+
+from hive.reserve.store.job_schema import jobs, pieces, snapshots, submissions
+from hive.reserve.store.session import Session
+
+PIECE_BYTES = 64 * 1024
+PIECES_AT_ONCE = 64
+
+
+class SnapshotRecords:
+    def __init__(self, session: Session) -> None:
+        self._connection = session.connection
+        self._now = session.now
+
+    def begin(self, user: str, digest: str, size: int) -> None:
+        """`size` is in pieces. One that is there already is kept as if it were new."""
+        touch = snapshots.update().where(snapshots.c.digest == digest).values(used_at=self._now)
+        if not self._connection.execute(touch).rowcount:
+            row = {"digest": digest, "user_name": user, "pieces": size, "used_at": self._now}
+            self._connection.execute(snapshots.insert(), row)
+
+    def write(self, digest: str, data: Mapping[int, bytes]) -> None:
+        """Those of these numbered pieces that it lacks."""
+        known = sa.select(pieces.c.number).where(
+            pieces.c.digest == digest, pieces.c.number.in_(data)
+        )
+        if new := sorted(data.keys() - set(self._connection.scalars(known))):
+            rows = [{"digest": digest, "number": number, "data": data[number]} for number in new]
+            self._connection.execute(pieces.insert(), rows)
+
+    def is_whole(self, user: str, digest: str) -> bool:
+        count = sa.select(sa.func.count()).where(pieces.c.digest == digest).scalar_subquery()
+        which = snapshots.c.digest == digest, snapshots.c.user_name == user
+        return bool(self._connection.scalar(sa.select(snapshots.c.pieces == count).where(*which)))
+
+    def read(self, digest: str, first: int) -> bytes:
+        """`PIECES_AT_ONCE` from this one on. Past the end it is empty."""
+        query = sa.select(pieces.c.data).where(pieces.c.digest == digest, pieces.c.number >= first)
+        found = self._connection.scalars(query.order_by(pieces.c.number).limit(PIECES_AT_ONCE))
+        return b"".join(found)
+
+    def forget_one(self, unused_since: datetime) -> None:
+        """Remove a snapshot that no job has needed since then, if there is any."""
+        needed = (
+            sa.select(submissions.c.snapshot)
+            .join_from(jobs, submissions)
+            .where(sa.or_(jobs.c.ended_at.is_(None), jobs.c.ended_at >= unused_since))
+            .where(submissions.c.snapshot.is_not(None))
+        )
+        old = snapshots.c.used_at < unused_since, snapshots.c.digest.not_in(needed)
+        digest = self._connection.scalar(sa.select(snapshots.c.digest).where(*old).limit(1))
+        for table in (pieces, snapshots) if digest else ():
+            self._connection.execute(table.delete().where(table.c.digest == digest))
