@@ -1,0 +1,210 @@
+"""Principal component analysis with scikit-learn's interface."""
+
+from functools import partial
+from numbers import Integral
+from typing import Any, ClassVar, NamedTuple, Self
+
+import numpy as np
+from scipy import special
+from sklearn.utils.validation import check_is_fitted
+
+from hive.ml import parameters as p
+from hive.ml.arrays import Array, Floats
+from hive.ml.decomposition.axes import Count, Sketch, longest_axes
+from hive.ml.decomposition.projection import Projection
+from hive.ml.devices import namespace
+from hive.ml.errors import BadValueError
+from hive.ml.kernels.scatter import tiles
+from hive.ml.partitions import Block, RowFunction, add
+
+ITERATIONS = 7
+
+
+class _Gaussian(NamedTuple):
+    """`noise` is the variance in every direction but the components'."""
+
+    mean: Floats
+    components: Floats
+    variances: Floats
+    noise: float
+    log_peak: float
+
+
+class PCA(Projection):
+    """Principal components, which an offset in the data does not spoil.
+
+    Parameters and fitted attributes are those of `sklearn.decomposition.PCA`. The result is exact
+    unless X has more than 2,048 rows and as many columns, and `svd_solver` is "auto" or
+    "randomized". `copy`, `tol` and `power_iteration_normalizer` have no effect.
+    """
+
+    _rules: ClassVar = {
+        "n_components": p.whole(0)
+        | p.real(0, 1, above=True, below=True)
+        | p.one_of("mle")
+        | p.NONE,
+        "copy": p.BOOLEAN,
+        "whiten": p.BOOLEAN,
+        "svd_solver": p.one_of("auto", "full", "covariance_eigh", "arpack", "randomized"),
+        "tol": p.real(0),
+        "iterated_power": p.one_of("auto") | p.whole(0),
+        "n_oversamples": p.whole(1),
+        "power_iteration_normalizer": p.one_of("auto", "QR", "LU", "none"),
+        "random_state": p.SEED,
+    }
+    _saved: ClassVar = Projection._saved | {
+        "mean_": ("n_features_in_",),
+        "n_components_": (),
+        "n_samples_": (),
+        "noise_variance_": (),
+    }
+
+    def __init__(
+        self,
+        n_components: int | float | str | None = None,
+        *,
+        copy: bool = True,
+        whiten: bool = False,
+        svd_solver: str = "auto",
+        tol: float = 0.0,
+        iterated_power: int | str = "auto",
+        n_oversamples: int = 10,
+        power_iteration_normalizer: str = "auto",
+        random_state: int | np.random.RandomState | None = None,
+        device: str = "auto",
+    ) -> None:
+        self.n_components = n_components
+        self.copy = copy
+        self.whiten = whiten
+        self.svd_solver = svd_solver
+        self.tol = tol
+        self.iterated_power = iterated_power
+        self.n_oversamples = n_oversamples
+        self.power_iteration_normalizer = power_iteration_normalizer
+        self.random_state = random_state
+        self.device = device
+
+    def fit(self, X: Any, y: object = None) -> Self:
+        """Find the components. `y` is ignored."""
+        self._check_parameters()
+        data = self._read(X)
+        width = data.source.width
+        axes = longest_axes(data, self._count(width), centred=True, sketch=self._sketch())
+        if axes.rows < 2:
+            raise BadValueError("PCA needs at least two rows, and X has one (n_samples=1).")
+        self._keep(data.source, axes, degrees_of_freedom=axes.rows - 1)
+        self.mean_: Floats = axes.mean.astype(data.source.dtype)
+        self.n_samples_, self.n_components_ = axes.rows, len(axes.squares)
+        others = min(axes.rows, width) - self.n_components_
+        unexplained = max(axes.total_scatter - float(axes.scatter.sum()), 0) / (axes.rows - 1)
+        self.noise_variance_ = unexplained / others if others else 0.0
+        return self
+
+    def get_covariance(self) -> Floats:
+        """Of the probabilistic model: the components' variances, and noise in all else."""
+        model = self._gaussian()
+        return self._matrix(model.variances, model.noise)
+
+    def get_precision(self) -> Floats:
+        """The inverse of `get_covariance()`."""
+        model = self._invertible_gaussian()
+        return self._matrix(1 / model.variances, model.noise and 1 / model.noise)
+
+    def score_samples(self, X: Any) -> Any:
+        """Each row's log-likelihood under the probabilistic model."""
+        source = self._fitted_columns_of(X)
+        given = (self._invertible_gaussian(),)
+        return source.map_rows(RowFunction(_log_likelihoods, None, given=given))
+
+    def score(self, X: Any, y: object = None) -> float:
+        """The mean of `score_samples`."""
+        data = self._read_fitted(X)
+        total, rows = data.map_reduce(_total_log_likelihood, add, self._invertible_gaussian())
+        return float(total / rows)
+
+    def _count(self, width: int) -> Count:
+        if isinstance(self.n_components, Integral):
+            return int(self.n_components)
+        if self.n_components == "mle":
+            return partial(_likeliest_count, width)
+        return partial(_count_explaining, self.n_components)
+
+    def _sketch(self) -> Sketch | None:
+        if self.svd_solver not in ("auto", "randomized"):
+            return None
+        iterations = ITERATIONS if self.iterated_power == "auto" else int(self.iterated_power)
+        return Sketch(iterations, self.n_oversamples, self.random_state)
+
+    def _origin_and_units(self) -> tuple[Floats, Floats]:
+        deviations = np.sqrt(self.explained_variance_)
+        units = np.maximum(deviations, np.finfo(deviations.dtype).eps)
+        return self.mean_, units if self.whiten else np.ones_like(units)
+
+    def _gaussian(self) -> _Gaussian:
+        check_is_fitted(self)
+        noise, width = float(self.noise_variance_), self.n_features_in_
+        variances = np.maximum(self.explained_variance_.astype(np.float64), noise)
+        with np.errstate(divide="ignore"):
+            volume = np.log(np.append(variances, np.full(width - len(variances), noise))).sum()
+        log_peak = -float(volume + width * np.log(2 * np.pi)) / 2
+        mean, components = self.mean_.astype(np.float64), self.components_.astype(np.float64)
+        return _Gaussian(mean, components, variances, noise, log_peak)
+
+    def _invertible_gaussian(self) -> _Gaussian:
+        model = self._gaussian()
+        if not np.isfinite(model.log_peak):
+            raise BadValueError(
+                "The data did not vary in some direction, so the covariance has no inverse.",
+                remedy="Fit with fewer components.",
+            )
+        return model
+
+    def _matrix(self, along: Floats, elsewhere: float) -> Floats:
+        matrix = (self.components_.T * (along - elsewhere)) @ self.components_
+        matrix[np.diag_indices_from(matrix)] += elsewhere
+        return matrix.astype(self.components_.dtype)
+
+
+def _count_explaining(share: Any, squares: Floats, rows: int) -> int:
+    if share is None:
+        return len(squares)
+    return min(int((np.cumsum(squares) <= share * squares.sum()).sum()) + 1, len(squares))
+
+
+def _likeliest_count(width: int, squares: Floats, rows: int) -> int:
+    """By equation 30 of Minka's "Automatic choice of dimensionality for PCA"."""
+    if rows < width:
+        raise BadValueError(
+            f"n_components='mle' needs as many rows as columns, and X has {rows} and {width}.",
+            remedy="Give a number of components.",
+        )
+    variances, evidence = squares / max(rows - 1, 1), [-np.inf]
+    for count in range(1, int((variances[:-1] > 1e-15).sum()) + 1):
+        kept, noise = variances[:count], max(variances[count:].mean(), 1e-15)
+        halves = (width - np.arange(count)) / 2
+        prior = (special.gammaln(halves) - halves * np.log(np.pi) - np.log(2)).sum()
+        likelihood = -rows / 2 * (np.log(kept).sum() + (width - count) * np.log(noise))
+        first, second = np.triu_indices(count, 1, width)
+        fitted = np.append(kept, np.full(width - count, noise))
+        gaps = (variances[first] - variances[second]) * (1 / fitted[second] - 1 / fitted[first])
+        with np.errstate(divide="ignore"):
+            curvature = np.log(np.maximum(gaps, 0) * rows).sum() + count * np.log(rows)
+        evidence.append(
+            prior + likelihood + ((len(gaps) + count) * np.log(2 * np.pi) - curvature) / 2
+        )
+    return int(np.argmax(evidence))
+
+
+def _log_likelihoods(X: Array, model: _Gaussian) -> Array:
+    distances = namespace(X).zeros(len(X))
+    for rows in tiles(X, at_least=16):
+        moved = X[rows] - model.mean
+        along = moved @ model.components.T
+        distances[rows] = along**2 @ (1 / model.variances)
+        if model.noise:
+            distances[rows] += ((moved - along @ model.components) ** 2).sum(axis=1) / model.noise
+    return model.log_peak - distances / 2
+
+
+def _total_log_likelihood(block: Block, model: _Gaussian) -> tuple[Array, int]:
+    return _log_likelihoods(block.X, model).sum(), len(block.X)

@@ -1,0 +1,113 @@
+"""The logistic loss, its gradient and its curvature, in array calls that NumPy and CuPy share.
+
+Scores are laid out classes by rows, so that sums over classes vectorise. Two classes share one
+row of scores.
+"""
+
+from collections.abc import Iterator
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from hive.ml.arrays import Array
+from hive.ml.devices import namespace
+from hive.ml.kernels.scatter import RUN, TINY, tiles, transposed_times
+
+TILE_SCALE = 4
+
+
+class Scorer(NamedTuple):
+    """Scores are coef @ (row - origin) + intercept. `origin` is None if rows are near zero."""
+
+    coef: Array
+    intercept: Array
+    origin: Array | None
+
+
+class Slope(NamedTuple):
+    """Sums over rows. The gradient has a row for each score, with the intercept's last."""
+
+    loss: Any
+    gradient: Array
+
+
+def slope(X: Array, codes: Array, weights: Array | None, scorer: Scorer) -> Slope:
+    xp, count = namespace(X), len(scorer.coef)
+    loss, gradient = 0.0, xp.zeros((count, X.shape[1] + 1))
+    for rows, tile, scores in _scored(X, scorer):
+        losses, errors = (_binary if count == 1 else _multinomial)(scores, codes[rows])
+        if weights is not None:
+            shares = weights[rows].astype(tile.dtype)
+            losses *= shares
+            errors *= shares
+        loss = loss + losses.sum(dtype=np.float64)
+        gradient[:, :-1] += errors @ tile
+        gradient[:, -1] += errors.sum(axis=1, dtype=np.float64)
+    return Slope(loss, gradient)
+
+
+def curvatures(X: Array, weights: Array | None, scorer: Scorer) -> Array:
+    """For each score and row, the second derivative of the row's loss."""
+    xp = namespace(X)
+    result = xp.empty((len(scorer.coef), len(X)))
+    for rows, _, scores in _scored(X, scorer):
+        chances = xp.exp(log_chances(scores.astype(np.float64))[-len(scores) :])
+        result[:, rows] = chances * (1 - chances)
+    return result if weights is None else result * weights
+
+
+def hessian(X: Array, curvature: Array, origin: Array, share: float) -> Array:
+    """One score's second derivatives about `origin`, from a share of the rows."""
+    xp, width = namespace(X), X.shape[1]
+    if share < 1:
+        X, curvature = _sample(X, curvature, int(share * len(X)) + 1)
+    result, roots = xp.zeros((width + 1, width + 1)), xp.sqrt(curvature).astype(origin.dtype)
+    for rows in tiles(X, at_least=RUN):
+        tile = xp.empty((len(X[rows]), width + 1), origin.dtype)
+        xp.subtract(X[rows], origin, out=tile[:, :-1])
+        tile[:, -1] = 1
+        tile *= roots[rows, None]
+        result += transposed_times(tile, tile)
+    return result
+
+
+def log_chances(scores: Array) -> Array:
+    """A row for each class, of which one row of scores has two."""
+    xp = namespace(scores)
+    if len(scores) == 1:
+        scores = xp.concatenate([xp.zeros(scores.shape, scores.dtype), scores])
+    scores = scores - scores.max(axis=0)
+    return scores - xp.log(xp.exp(scores).sum(axis=0))
+
+
+def _scored(X: Array, scorer: Scorer) -> Iterator[tuple[slice, Array, Array]]:
+    for rows in tiles(X, at_least=16, scale=TILE_SCALE):
+        tile = X[rows] if scorer.origin is None else X[rows] - scorer.origin
+        scores = scorer.coef @ tile.T
+        scores += scorer.intercept[:, None]
+        yield rows, tile, scores
+
+
+def _binary(scores: Array, codes: Array) -> tuple[Array, Array]:
+    """Each row's loss and its derivative, neither of which can overflow or cancel."""
+    xp = namespace(scores)
+    signs = 1 - 2 * codes.astype(scores.dtype)
+    wrongness = scores[0] * signs
+    losses = xp.maximum(wrongness, 0) + xp.log(1 + xp.exp(-xp.abs(wrongness)))
+    return losses, (xp.exp(wrongness - losses) * signs)[None]
+
+
+def _multinomial(scores: Array, codes: Array) -> tuple[Array, Array]:
+    xp = namespace(scores)
+    logs = log_chances(scores)
+    truth = xp.arange(len(scores))[:, None] == codes
+    return -(logs * truth).sum(axis=0), xp.exp(logs) - truth
+
+
+def _sample(X: Array, curvature: Array, count: int) -> tuple[Array, Array]:
+    """Rows at even steps of curvature, so that those which are surely classified cost nothing."""
+    xp = namespace(X)
+    running = xp.cumsum(curvature + TINY)
+    step = running[-1] / count
+    picked = xp.searchsorted(running[:-1], (xp.arange(count) + 0.5) * step)
+    return X[picked], xp.ones(count) * step

@@ -1,0 +1,201 @@
+"""Sums of products of centred columns, in array calls that NumPy and CuPy share.
+
+Products are taken in the data's precision, which is what makes them fast. Two things keep them
+right: rows are first moved next to their mean, and no more than `RUN` rows are summed before the
+sum moves to float64.
+"""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import DTypeLike
+
+from hive.ml.arrays import Array
+from hive.ml.devices import namespace, on_gpu
+from hive.ml.kernels.tiles import tile_values
+
+RUN = 2048
+LANES = 8
+SAMPLE_ROWS = 128
+FUSED_VALUES = 2**20
+TINY = float(np.finfo(np.float64).tiny)
+
+
+class Scatter(NamedTuple):
+    """Rows about their weighted mean. Each kernel says what `values` are. All is float64."""
+
+    rows: int
+    weight: Any
+    mean: Array
+    values: Array
+
+
+def squares(X: Array, weights: Array | None, dtype: DTypeLike) -> Scatter:
+    """Each column's sum of squared deviations."""
+    xp, origin, roots = namespace(X), _origin(X, weights, dtype), _roots(X, weights, dtype)
+    add_up = _loops().sums_and_squares if _pays_to_fuse(X) else _sums_and_squares
+    sums, values = xp.zeros(X.shape[1]), xp.zeros(X.shape[1])
+    for rows in tiles(X):
+        more = add_up(X[rows], origin, roots[rows])
+        sums += more[0]
+        values += more[1]
+    weight, gap = _weight_and_gap(X, weights, sums)
+    return Scatter(len(X), weight, origin + gap, xp.maximum(values - sums * gap, 0))
+
+
+def gram(X: Array, Y: Array, weights: Array | None, dtype: DTypeLike) -> Scatter:
+    """The products of every pair of columns of [X Y]. Y may have no columns."""
+    xp, width, size = namespace(X), X.shape[1], X.shape[1] + Y.shape[1]
+    origin, roots = _origin(X, weights, dtype), _roots(X, weights, dtype)
+    origin_y = _origin(Y, weights, np.float64)
+    targets = (Y - origin_y).astype(dtype, copy=False) * roots[:, None]
+    move = _loops().move if _pays_to_fuse(X) else _move
+    parts = tiles(X, at_least=RUN)
+    # BLAS is faster on whole vectors than on fewer columns.
+    space = xp.zeros((len(X[parts[0]]), size + -size % LANES), dtype)
+    sums, values = xp.zeros(width), xp.zeros((size, size))
+    for rows in parts:
+        tile = space[: len(roots[rows])]
+        sums += move(X[rows], origin, roots[rows], tile)
+        tile[:, width:size] = targets[rows]
+        values += transposed_times(tile, tile)[:size, :size]
+    sums = xp.concatenate([sums, (targets * roots[:, None]).sum(axis=0, dtype=np.float64)])
+    weight, gap = _weight_and_gap(X, weights, sums)
+    values -= xp.outer(sums, gap)
+    return Scatter(len(X), weight, xp.concatenate([origin, origin_y]) + gap, values)
+
+
+def gram_times(X: Array, mean: Array, basis: Array) -> Array:
+    """The Gram matrix about `mean` times a basis, without the matrix."""
+    origin, near = mean.astype(X.dtype), basis.astype(X.dtype)
+    product = namespace(X).zeros(basis.shape)
+    for rows in tiles(X, at_least=256):
+        tile = X[rows] - origin
+        product += transposed_times(tile, tile @ near)
+    gap = origin - mean
+    return product - len(X) * gap[:, None] * (gap @ basis)
+
+
+def factor(X: Array, Y: Array, weights: Array | None) -> Scatter:
+    """A matrix R, no taller than wide, whose R.T @ R is `gram`, with no digits lost to squaring."""
+    xp, size = namespace(X), X.shape[1] + Y.shape[1]
+    parts = (
+        _centred(xp.concatenate([X[rows], Y[rows]], axis=1), _some(weights, rows))
+        for rows in tiles(X, at_least=8 * size)
+    )
+    whole = next(parts)
+    for part in parts:
+        whole = merge_factors(whole, part)
+    return whole._replace(values=_no_taller_than_wide(whole.values))
+
+
+def merge_squares(left: Scatter, right: Scatter) -> Scatter:
+    merged = _merged(left, right)
+    return merged._replace(values=left.values + right.values + merged.values**2)
+
+
+def merge_grams(left: Scatter, right: Scatter) -> Scatter:
+    merged = _merged(left, right)
+    values = namespace(left.values).outer(merged.values, merged.values)
+    values += left.values
+    values += right.values
+    return merged._replace(values=values)
+
+
+def merge_factors(left: Scatter, right: Scatter) -> Scatter:
+    merged = _merged(left, right)
+    stack = namespace(left.values).concatenate([left.values, right.values, merged.values[None]])
+    return merged._replace(values=_no_taller_than_wide(stack))
+
+
+def tiles(X: Array, *, at_least: int = 1, scale: int = 1) -> list[slice]:
+    """Whole runs of rows where they fit. `scale` is for work with few temporaries."""
+    height = max(tile_values(X) * scale // X.shape[1], at_least)
+    height -= height % RUN if height > RUN else 0
+    return [slice(start, start + height) for start in range(0, len(X), height)]
+
+
+def transposed_times(left: Array, right: Array) -> Array:
+    """left.T @ right, summed in float64 after each run of rows."""
+    whole = len(left) // RUN * RUN
+    if len(left) < 2 * RUN or left.dtype == np.float64:
+        return left.T @ right
+    left_runs, right_runs = (a[:whole].reshape(whole // RUN, RUN, -1) for a in (left, right))
+    product = (left_runs.transpose(0, 2, 1) @ right_runs).sum(axis=0, dtype=np.float64)
+    return product if whole == len(left) else product + left[whole:].T @ right[whole:]
+
+
+def _origin(X: Array, weights: Array | None, dtype: DTypeLike) -> Array:
+    """The mean of a sample, taken about one row so that a constant column cancels exactly."""
+    xp, some = namespace(X), slice(None, None, max(len(X) // SAMPLE_ROWS, 1))
+    if weights is None:
+        anchor = X[0].astype(np.float64)
+        return (anchor + (X[some] - anchor).mean(axis=0)).astype(dtype)
+    anchor = X[xp.argmax(weights).reshape(1)][0].astype(np.float64)
+    share = weights[some] / (weights[some].sum() + weights.max() + TINY)
+    return (anchor + share @ (X[some] - anchor)).astype(dtype)
+
+
+def _roots(X: Array, weights: Array | None, dtype: DTypeLike) -> Array:
+    xp = namespace(X)
+    return xp.ones(len(X), dtype) if weights is None else xp.sqrt(weights).astype(dtype)
+
+
+def _move(X: Array, origin: Array, roots: Array, tile: Array) -> Array:
+    """Begins the tile with (X - origin) * roots, and gives the weighted sum of X - origin."""
+    moved = namespace(X).subtract(X, origin, out=tile[:, : X.shape[1]])
+    moved *= roots[:, None]
+    return roots @ moved
+
+
+def _sums_and_squares(X: Array, origin: Array, roots: Array) -> tuple[Array, Array]:
+    tile = namespace(X).empty(X.shape, origin.dtype)
+    sums = _move(X, origin, roots, tile)
+    tile *= tile
+    return sums, tile.sum(axis=0)
+
+
+def _pays_to_fuse(X: Array) -> bool:
+    """Small data is done before numba would have loaded."""
+    return X.size >= FUSED_VALUES and not on_gpu(X)
+
+
+def _loops() -> Any:
+    from hive.ml.kernels.cpu import scatter
+
+    return scatter
+
+
+def _weight_and_gap(X: Array, weights: Array | None, sums: Array) -> tuple[Any, Array]:
+    weight = float(len(X)) if weights is None else weights.sum()
+    return weight, sums / (weight + TINY)
+
+
+def _centred(rows: Array, weights: Array | None) -> Scatter:
+    """`rows` is a copy, and becomes the factor."""
+    xp, rows = namespace(rows), rows.astype(np.float64, copy=False)
+    origin = _origin(rows, weights, np.float64)
+    rows -= origin
+    sums = rows.sum(axis=0) if weights is None else weights @ rows
+    weight, gap = _weight_and_gap(rows, weights, sums)
+    rows -= gap
+    if weights is not None:
+        rows *= xp.sqrt(weights)[:, None]
+    return Scatter(len(rows), weight, origin + gap, rows)
+
+
+def _merged(left: Scatter, right: Scatter) -> Scatter:
+    """Its values are the one row whose products are the scatter between the two means."""
+    weight, gap = left.weight + right.weight, right.mean - left.mean
+    share = right.weight / (weight + TINY)
+    # A side without weight has an arbitrary mean, which must not round the other's.
+    mean = namespace(gap).where(share < 1, left.mean + gap * share, right.mean)
+    return Scatter(left.rows + right.rows, weight, mean, gap * (left.weight * share) ** 0.5)
+
+
+def _no_taller_than_wide(rows: Array) -> Array:
+    return rows if len(rows) <= rows.shape[1] else namespace(rows).linalg.qr(rows, mode="r")
+
+
+def _some(weights: Array | None, rows: slice) -> Array | None:
+    return None if weights is None else weights[rows]

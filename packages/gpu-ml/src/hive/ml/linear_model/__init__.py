@@ -1,0 +1,7 @@
+"""Linear models, under the name of scikit-learn's and dask-cuml's module."""
+
+from hive.ml.linear_model.elastic_net import ElasticNet, Lasso
+from hive.ml.linear_model.logistic import LogisticRegression
+from hive.ml.linear_model.regression import LinearRegression, Ridge
+
+__all__ = ["ElasticNet", "Lasso", "LinearRegression", "LogisticRegression", "Ridge"]

@@ -1,0 +1,132 @@
+"""Lasso and elastic net: one pass condenses the rows, and coordinate descent runs on the result."""
+
+from typing import Any, ClassVar
+
+import numpy as np
+import sklearn.linear_model
+from scipy import sparse
+
+from hive.ml import parameters as p
+from hive.ml.linear_model import least_squares
+from hive.ml.linear_model.least_squares import Solution
+from hive.ml.linear_model.regression import Regression
+from hive.ml.summaries import Summaries
+
+
+class ElasticNet(Regression):
+    """Least squares with penalties on both the absolute and the squared coefficients.
+
+    Parameters and fitted attributes are those of `sklearn.linear_model.ElasticNet`.
+    `precompute` and `copy_X` have no effect.
+    """
+
+    _rules: ClassVar = {
+        "alpha": p.real(0),
+        "l1_ratio": p.real(0, 1),
+        "fit_intercept": p.BOOLEAN,
+        "precompute": p.BOOLEAN | p.ARRAY,
+        "max_iter": p.whole(1),
+        "copy_X": p.BOOLEAN,
+        "tol": p.real(0),
+        "warm_start": p.BOOLEAN,
+        "positive": p.BOOLEAN,
+        "random_state": p.SEED,
+        "selection": p.one_of("cyclic", "random"),
+    }
+    _saved: ClassVar = Regression._saved | {"n_iter_": (...,), "dual_gap_": (...,)}
+
+    def __init__(
+        self,
+        alpha: float = 1.0,
+        *,
+        l1_ratio: float = 0.5,
+        fit_intercept: bool = True,
+        precompute: Any = False,
+        max_iter: int = 1000,
+        copy_X: bool = True,
+        tol: float = 1e-4,
+        warm_start: bool = False,
+        positive: bool = False,
+        random_state: int | np.random.RandomState | None = None,
+        selection: str = "cyclic",
+        device: str = "auto",
+    ) -> None:
+        self.alpha = alpha
+        self.l1_ratio = l1_ratio
+        self.fit_intercept = fit_intercept
+        self.precompute = precompute
+        self.max_iter = max_iter
+        self.copy_X = copy_X
+        self.tol = tol
+        self.warm_start = warm_start
+        self.positive = positive
+        self.random_state = random_state
+        self.selection = selection
+        self.device = device
+
+    @property
+    def sparse_coef_(self) -> Any:
+        return sparse.csr_matrix(np.atleast_2d(self.coef_))
+
+    def _solve(self, summaries: Summaries, targets: int) -> Solution:
+        summary, X, Y = least_squares.condensed(summaries, centred=self.fit_intercept)
+        # scikit-learn divides the squared error by the number of rows that it sees.
+        stretch = (len(X) / summary.weight) ** 0.5
+        passed_on = (
+            "alpha",
+            "l1_ratio",
+            "max_iter",
+            "tol",
+            "positive",
+            "random_state",
+            "selection",
+        )
+        descent = sklearn.linear_model.ElasticNet(
+            fit_intercept=False,
+            copy_X=False,
+            warm_start=True,
+            **{name: getattr(self, name) for name in passed_on},
+        )
+        earlier = np.atleast_2d(getattr(self, "coef_", ())).astype(np.float64)
+        if self.warm_start and earlier.shape == (targets, summaries.width):
+            descent.coef_ = earlier
+        descent.fit(np.multiply(X, stretch, order="F"), Y * stretch)
+        self.n_iter_, self.dual_gap_ = descent.n_iter_, descent.dual_gap_
+        return Solution(summary, np.atleast_2d(descent.coef_).T)
+
+
+class Lasso(ElasticNet):
+    """Least squares with a penalty on the absolute coefficients, which sets many to zero.
+
+    Parameters and fitted attributes are those of `sklearn.linear_model.Lasso`.
+    """
+
+    def __init__(
+        self,
+        alpha: float = 1.0,
+        *,
+        fit_intercept: bool = True,
+        precompute: Any = False,
+        copy_X: bool = True,
+        max_iter: int = 1000,
+        tol: float = 1e-4,
+        warm_start: bool = False,
+        positive: bool = False,
+        random_state: int | np.random.RandomState | None = None,
+        selection: str = "cyclic",
+        device: str = "auto",
+    ) -> None:
+        super().__init__(
+            alpha,
+            l1_ratio=1.0,
+            fit_intercept=fit_intercept,
+            precompute=precompute,
+            copy_X=copy_X,
+            max_iter=max_iter,
+            tol=tol,
+            warm_start=warm_start,
+            positive=positive,
+            random_state=random_state,
+            selection=selection,
+            device=device,
+        )

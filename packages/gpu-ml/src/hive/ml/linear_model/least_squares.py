@@ -1,0 +1,208 @@
+"""Least squares with or without a ridge, by the cheapest summary that keeps enough digits."""
+
+from collections.abc import Callable
+from functools import partial
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import DTypeLike
+from scipy import linalg
+
+from hive.ml.arrays import Array, Floats
+from hive.ml.kernels import residuals
+from hive.ml.partitions import Block
+from hive.ml.summaries import Summaries, Summary, targets_of
+
+HARMLESS_LOSS = 1e3
+"""By how much conditioning may magnify a Gram matrix's rounding before anything is done."""
+REPAIRABLE_LOSS = 1e10
+"""In float64 this leaves six digits: all that float32 data has, and enough to refine from."""
+REFINEMENTS = 3
+SETTLED = 1e-8
+EPSILON = float(np.finfo(np.float64).eps)
+
+Inverse = Callable[[Floats], Floats]
+
+
+class Solution(NamedTuple):
+    """`coef` has a column for each target. Only a refined solution brings its own intercept."""
+
+    summary: Summary
+    coef: Floats
+    rank: int | None = None
+    intercept: Floats | None = None
+
+    def intercepts(self, dtype: DTypeLike) -> Floats:
+        """They make up for the rounding of `coef` to `dtype`, which a large mean magnifies."""
+        if self.intercept is not None:
+            return self.intercept
+        mean, mean_y = np.split(self.summary.mean, [len(self.coef)])
+        return (mean_y - mean @ self.coef.astype(dtype)).astype(dtype)
+
+
+class Condensed(NamedTuple):
+    """A few centred and weighted rows, on which any coefficients err as they do on all."""
+
+    summary: Summary
+    X: Floats
+    Y: Floats
+
+
+class _Cholesky(NamedTuple):
+    """Of the columns that vary, each scaled to length 1."""
+
+    columns: Array
+    scale: Floats
+    triangle: Floats
+    loss: float
+
+    def solve(self, right: Floats) -> Floats:
+        result, scale = np.zeros(right.shape), self.scale[:, None]
+        scaled = right[self.columns] / scale
+        result[self.columns] = linalg.cho_solve((self.triangle, False), scaled) / scale
+        return result
+
+
+def solve(
+    summaries: Summaries, *, centred: bool, alpha: float = 0, normalize: bool = False
+) -> Solution:
+    """Of many equally good solutions this gives the shortest, or that of normalized columns."""
+    width, double = summaries.width, summaries.dtype == np.float64
+    for summary in summaries.grams():
+        gram = summary.gram(centred=centred)
+        if cholesky := _accurate_cholesky(summaries, summary, gram, alpha):
+            solution = Solution(summary, cholesky.solve(gram[:width, width:]), len(cholesky.scale))
+            if double and cholesky.loss > HARMLESS_LOSS:
+                return _refined(summaries, solution, cholesky.solve, centred, alpha)
+            return solution
+    summary, X, Y = factored(summaries, centred=centred)
+    if alpha and len(X) < width:
+        return Solution(summary, _wide_ridge(X, Y, alpha), width)
+    if alpha:
+        X = np.vstack([X, alpha**0.5 * np.eye(width)])
+        Y = np.vstack([Y, np.zeros((width, Y.shape[1]))])
+    solution, inverse = _by_svd(summaries, Condensed(summary, X, Y), centred, normalize)
+    return (
+        _refined(summaries, solution, inverse, centred, alpha) if double and inverse else solution
+    )
+
+
+def condensed(summaries: Summaries, *, centred: bool) -> Condensed:
+    """For iterative solvers, whose tolerance is far above a float64 Gram matrix's rounding."""
+    width = summaries.width
+    for summary in summaries.grams():
+        gram = summary.gram(centred=centred)
+        if summary.epsilon == EPSILON or _accurate_cholesky(summaries, summary, gram, 0):
+            root = _root(gram)
+            return Condensed(summary, root[:, :width], root[:, width:])
+    return factored(summaries, centred=centred)
+
+
+def factored(summaries: Summaries, *, centred: bool) -> Condensed:
+    factor = summaries.factor.factor(centred=centred)
+    return Condensed(summaries.factor, factor[:, : summaries.width], factor[:, summaries.width :])
+
+
+def _accurate_cholesky(
+    summaries: Summaries, summary: Summary, gram: Floats, alpha: float
+) -> _Cholesky | None:
+    width = summaries.width
+    squares = np.diag(gram)[:width] + alpha
+    rounding = summary.weight * (_noise(summaries) * summary.mean[:width]) ** 2
+    columns = np.flatnonzero(squares > rounding)
+    if not columns.size:
+        return None
+    scale = np.sqrt(squares[columns])
+    scaled = (gram[:width, :width] if len(columns) == width else gram[columns][:, columns]) / scale
+    scaled /= scale[:, None]
+    np.fill_diagonal(scaled, 1)
+    triangle, failed = linalg.lapack.dpotrf(scaled.T, overwrite_a=True)
+    smallest = 0 if failed else linalg.lapack.dpocon(triangle, 1)[0]
+    # What is left of collinear float32 columns is their rounding, which a fit must not follow.
+    collinear = smallest < (rounding[columns] / squares[columns]).max() + _noise(summaries) ** 2
+    allowed = REPAIRABLE_LOSS if summary.epsilon == EPSILON else HARMLESS_LOSS
+    if collinear or not smallest * allowed >= 1:
+        return None
+    return _Cholesky(columns, scale, triangle, 1 / smallest)
+
+
+def _by_svd(
+    summaries: Summaries, problem: Condensed, centred: bool, normalize: bool
+) -> tuple[Solution, Inverse | None]:
+    """Columns are scaled to their size before centring, to which their rounding is relative."""
+    summary, X, Y = problem
+    width = summaries.width
+    lengths = np.sqrt(np.einsum("ij,ij->j", X, X))
+    scale = np.hypot(lengths, centred * summary.weight**0.5 * summary.mean[:width])
+    scale[scale == 0] = 1
+    V, values, Ut = linalg.svd((X / scale).T, full_matrices=False, overwrite_a=True)
+    noise = _noise(summaries) * max(width / summary.rows, 1) ** 0.5
+    rank = int((values > max(noise, 32 * EPSILON * values[0])).sum())
+    V, values = V[:, :rank], values[:rank, None]
+    along = Ut[:rank] @ Y / values
+    if rank == width:
+        V /= scale[:, None]
+        return Solution(summary, V @ along, rank), partial(_inverse_from_svd, V, values)
+    units = np.where(lengths > noise * scale, lengths, scale) if normalize else np.ones(width)
+    V *= (scale / units)[:, None]
+    return Solution(summary, _shortest(V, along) / units[:, None], rank), None
+
+
+def _shortest(directions: Floats, along: Floats) -> Floats:
+    """The shortest x for which directions.T @ x is `along`."""
+    if not along.size:
+        return np.zeros((len(directions), along.shape[1]))
+    # Householder's method keeps the digits of small rows only if they come after the large.
+    order = np.argsort(-np.einsum("ij,ij->i", directions, directions))
+    Q, R, pivots = linalg.qr(directions[order], mode="economic", pivoting=True, overwrite_a=True)
+    shortest = np.empty((len(directions), along.shape[1]))
+    shortest[order] = Q @ linalg.solve_triangular(R, along[pivots], trans="T")
+    return shortest
+
+
+def _inverse_from_svd(V: Floats, values: Floats, right: Floats) -> Floats:
+    return V @ (V.T @ right / values**2)
+
+
+def _wide_ridge(X: Floats, Y: Floats, alpha: float) -> Floats:
+    V, values, Ut = linalg.svd(X.T, full_matrices=False)
+    kept = values > 32 * EPSILON * values[0]
+    coef: Floats = V @ ((kept * values / (values**2 + alpha))[:, None] * (Ut @ Y))
+    return coef
+
+
+def _refined(
+    summaries: Summaries, solution: Solution, inverse: Inverse, centred: bool, alpha: float
+) -> Solution:
+    """Newton's steps on a precise gradient win back the digits that the summary lost."""
+    summary, coef, rank, _ = solution
+    mean, mean_y = np.split(summary.mean * centred, [summaries.width])
+    intercept = mean_y - mean @ coef
+    for _ in range(REFINEMENTS):
+        parts = summaries.data.map_reduce(_gradient, residuals.add, np.vstack([coef, intercept]))
+        gradient = parts.head + parts.tail
+        step = inverse(gradient[:-1] - np.outer(mean, gradient[-1]) - alpha * coef)
+        coef = coef + step
+        intercept = intercept + centred * gradient[-1] / summary.weight - mean @ step
+        if (np.abs(step) <= SETTLED * np.abs(coef)).all():
+            break
+    return Solution(summary, coef, rank, intercept)
+
+
+def _gradient(block: Block, solution: Array) -> residuals.Precise:
+    return residuals.gradient(block.X, targets_of(block), block.weights, solution)
+
+
+def _root(gram: Floats) -> Floats:
+    """R with R.T @ R = gram, which may be singular."""
+    scale = np.sqrt(np.maximum(np.diag(gram), 0))
+    divisor = np.where(scale > 0, scale, 1)
+    triangle, pivots, rank, _ = linalg.lapack.dpstrf(gram / divisor / divisor[:, None])
+    root = np.zeros((max(rank, 1), len(gram)))
+    root[:rank, pivots - 1] = np.triu(triangle[:rank])
+    return root * scale
+
+
+def _noise(summaries: Summaries) -> float:
+    """How far from its true value a number that took a few operations to make may be."""
+    return 4 * summaries.epsilon

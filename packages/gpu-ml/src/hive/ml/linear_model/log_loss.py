@@ -1,0 +1,103 @@
+"""Logistic regression's objective on partitioned data.
+
+A point has a row for each score: the coefficients, and then the score at the data's mean.
+Unlike the intercept, that hardly depends on the coefficients.
+"""
+
+from dataclasses import dataclass
+from functools import partial
+
+import numpy as np
+
+from hive.ml.arrays import Array, Floats
+from hive.ml.kernels import logistic
+from hive.ml.kernels.logistic import Scorer
+from hive.ml.partitions import Block, Partitions, add
+
+NEAR_ZERO = 8
+"""Standard deviations. Rows nearer than this lose too few digits to be worth moving."""
+FEWEST_ROWS_PER_COLUMN = 8
+FREE_PRODUCTS = 1e8
+LARGEST_HESSIANS = 2**24
+
+
+@dataclass(frozen=True)
+class LogLoss:
+    """The mean loss, plus `l2` / 2 times the squared coefficients. `l1` is the solver's to add."""
+
+    data: Partitions
+    class_weights: Floats | None
+    weight: float
+    origin: Floats
+    variance: Floats
+    fit_intercept: bool
+    l1: float
+    l2: float
+
+    @property
+    def epsilon(self) -> float:
+        return float(np.finfo(self.data.source.dtype).eps)
+
+    def slope(self, point: Floats) -> tuple[float, Floats]:
+        scorer = self._scorer(point)
+        loss, gradient = self.data.map_reduce(_slope, add, scorer, self.class_weights)
+        coef, gradient = point[:, :-1], gradient / self.weight
+        if scorer.origin is None:
+            gradient[:, :-1] -= np.outer(gradient[:, -1], self.origin)
+        gradient[:, :-1] += self.l2 * coef
+        gradient[:, -1] *= self.fit_intercept
+        return float(loss / self.weight + self.l2 / 2 * np.vdot(coef, coef)), gradient
+
+    def hessians(self, point: Floats, effort: int) -> Floats:
+        """An estimate for each score on its own: a matrix, or for very wide data a diagonal.
+
+        It only steers the solver, so it is made from a sample, which grows with `effort`.
+        """
+        scores, size = point.shape
+        given = (self._scorer(point), self.class_weights)
+        ridge = np.append(np.full(size - 1, self.l2), 0)
+        if scores * size**2 > LARGEST_HESSIANS:
+            mean_curvature = self.data.map_reduce(_total_curvature, add, *given) / self.weight
+            return np.outer(mean_curvature, np.append(self.variance, 1)) + ridge
+        share = effort * max(
+            (4 / scores + 1) / size,  # This costs about half a pass.
+            max(FEWEST_ROWS_PER_COLUMN * size, FREE_PRODUCTS / scores / size**2) / self.data.rows,
+        )
+        origin = self.origin.astype(self.data.source.dtype)
+        parts = self.data.map_reduce(partial(_hessians, share), add, origin, *given)
+        hessians: Floats = np.array(parts, np.float64) / self.weight
+        hessians[:, range(size), range(size)] += ridge
+        return hessians
+
+    def _scorer(self, point: Floats) -> Scorer:
+        dtype = self.data.source.dtype
+        coef, at_origin = point[:, :-1].astype(dtype), point[:, -1]
+        if (self.origin**2 <= NEAR_ZERO**2 * self.variance).all():
+            return Scorer(coef, (at_origin - coef @ self.origin).astype(dtype), None)
+        return Scorer(coef, at_origin.astype(dtype), self.origin.astype(dtype))
+
+
+def _slope(block: Block, scorer: Scorer, class_weights: Array | None) -> logistic.Slope:
+    return logistic.slope(block.X, block.y, _weights(block, class_weights), scorer)
+
+
+def _total_curvature(block: Block, scorer: Scorer, class_weights: Array | None) -> Array:
+    return logistic.curvatures(block.X, _weights(block, class_weights), scorer).sum(axis=1)
+
+
+def _hessians(
+    share: float, block: Block, origin: Array, scorer: Scorer, class_weights: Array | None
+) -> list[Array]:
+    """Curvature costs a pass of its own, so it is found for only a few times the sample."""
+    step = max(int(1 / (share * max(len(scorer.coef), 2))), 1)
+    X, weights = block.X[::step], _weights(block, class_weights)
+    curvatures = logistic.curvatures(X, None if weights is None else weights[::step], scorer)
+    stretch = len(block.X) / len(X)
+    return [logistic.hessian(X, each * stretch, origin, share * stretch) for each in curvatures]
+
+
+def _weights(block: Block, class_weights: Array | None) -> Array | None:
+    if class_weights is None:
+        return block.weights
+    by_class = class_weights[block.y]
+    return by_class if block.weights is None else by_class * block.weights

@@ -1,0 +1,249 @@
+"""Logistic regression with scikit-learn's interface."""
+
+import math
+import warnings
+from collections.abc import Callable
+from functools import partial
+from typing import Any, ClassVar, NamedTuple, Self
+
+import numpy as np
+from sklearn.exceptions import ConvergenceWarning
+
+from hive.ml import parameters as p
+from hive.ml.arrays import Array, Floats
+from hive.ml.base import Estimator
+from hive.ml.devices import namespace
+from hive.ml.errors import BadValueError
+from hive.ml.kernels.logistic import log_chances
+from hive.ml.linear_model import newton
+from hive.ml.linear_model.log_loss import LogLoss
+from hive.ml.partitions import Block, Partitions, RowFunction, add, labels
+from hive.ml.scoring import Classifier
+from hive.ml.summaries import column_squares, solving
+
+SOLVERS = ("lbfgs", "liblinear", "newton-cg", "newton-cholesky", "sag", "saga")
+INFINITY = p.Rule("inf", lambda value: isinstance(value, float) and value == math.inf)
+
+
+class _Task(NamedTuple):
+    """`totals` are the classes' weights in the data, after `class_weights`."""
+
+    totals: Floats
+    class_weights: Floats | None
+    fit_intercept: bool
+    l1: float
+    l2: float
+    earlier: Floats | None
+    limits: newton.Limits
+
+
+class LogisticRegression(Classifier, Estimator):
+    """Binary or multinomial logistic regression, with an L2, L1, mixed or no penalty.
+
+    Parameters and fitted attributes are those of `sklearn.linear_model.LogisticRegression`.
+    One solver serves every penalty, so `solver`, `dual`, `intercept_scaling`, `random_state` and
+    `n_jobs` have no effect.
+    """
+
+    _rules: ClassVar = {
+        "penalty": p.one_of("l1", "l2", "elasticnet", "deprecated") | p.NONE,
+        "C": p.real(0, above=True) | INFINITY,
+        "l1_ratio": p.real(0, 1) | p.NONE,
+        "dual": p.BOOLEAN,
+        "tol": p.real(0),
+        "fit_intercept": p.BOOLEAN,
+        "intercept_scaling": p.real(0, above=True),
+        "class_weight": p.DICT | p.one_of("balanced") | p.NONE,
+        "random_state": p.SEED,
+        "solver": p.one_of(*SOLVERS),
+        "max_iter": p.whole(0),
+        "verbose": p.VERBOSITY,
+        "warm_start": p.BOOLEAN,
+        "n_jobs": p.whole() | p.NONE,
+    }
+    _saved: ClassVar = {
+        "classes_": (...,),
+        "coef_": (..., "n_features_in_"),
+        "intercept_": (...,),
+        "n_iter_": (...,),
+    }
+
+    def __init__(
+        self,
+        penalty: str | None = "deprecated",
+        *,
+        C: float = 1.0,
+        l1_ratio: float | None = 0.0,
+        dual: bool = False,
+        tol: float = 1e-4,
+        fit_intercept: bool = True,
+        intercept_scaling: float = 1,
+        class_weight: Any = None,
+        random_state: int | np.random.RandomState | None = None,
+        solver: str = "lbfgs",
+        max_iter: int = 100,
+        verbose: int = 0,
+        warm_start: bool = False,
+        n_jobs: int | None = None,
+        device: str = "auto",
+    ) -> None:
+        self.penalty = penalty
+        self.C = C
+        self.l1_ratio = l1_ratio
+        self.dual = dual
+        self.tol = tol
+        self.fit_intercept = fit_intercept
+        self.intercept_scaling = intercept_scaling
+        self.class_weight = class_weight
+        self.random_state = random_state
+        self.solver = solver
+        self.max_iter = max_iter
+        self.verbose = verbose
+        self.warm_start = warm_start
+        self.n_jobs = n_jobs
+        self.device = device
+
+    def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
+        """`y` has two or more classes, which may be numbers or text."""
+        self._check_parameters()
+        target = labels(y)
+        data = self._read(X, target, sample_weight).held()
+        classes = target.classes[0]
+        found = data.run(partial(_solve, self._task(data, classes)))
+        if not found.converged:
+            warnings.warn(
+                f"LogisticRegression has not converged after {found.steps} steps. "
+                "Raise max_iter or tol, or lower C.",
+                ConvergenceWarning,
+                stacklevel=2,
+            )
+        self._remember_columns(data.source)
+        self.classes_ = classes
+        self.coef_: Floats = found.point[:, :-1].astype(data.source.dtype)
+        self.intercept_: Floats = found.point[:, -1].astype(data.source.dtype)
+        self.n_iter_ = np.array([found.steps], np.int32)
+        return self
+
+    def decision_function(self, X: Any) -> Any:
+        """A score for each row and class, or with two classes that of the second alone."""
+        return self._by_class(X, _decisions, flat_if_binary=True)
+
+    def predict(self, X: Any) -> Any:
+        """Each row's likeliest class."""
+        source = self._fitted_columns_of(X)
+        given = (self.coef_, self.intercept_)
+        return source.map_rows(
+            RowFunction(_likeliest, np.int32, given=given, classes=self.classes_)
+        )
+
+    def predict_proba(self, X: Any) -> Any:
+        """Each row's chance of each of `classes_`."""
+        return self._by_class(X, _chances)
+
+    def predict_log_proba(self, X: Any) -> Any:
+        return self._by_class(X, _log_chances)
+
+    def _by_class(
+        self, X: Any, apply: Callable[..., Array], *, flat_if_binary: bool = False
+    ) -> Any:
+        source = self._fitted_columns_of(X)
+        flat = flat_if_binary and len(self.coef_) == 1
+        names = None if flat else [str(name) for name in self.classes_]
+        return source.map_rows(RowFunction(apply, None, names, (self.coef_, self.intercept_)))
+
+    def _task(self, data: Partitions, classes: Array) -> _Task:
+        totals = data.map_reduce(partial(_class_totals, len(classes)), add)
+        class_weights = self._class_weights(classes, totals)
+        totals = totals if class_weights is None else totals * class_weights
+        if np.count_nonzero(totals) < 2:
+            raise BadValueError(
+                "LogisticRegression needs rows of at least two classes, and y has no more than "
+                f"one class with any weight: {classes[totals.argmax()]}."
+            )
+        strength = 0 if self.penalty is None else 1 / (self.C * totals.sum())
+        ratio = {"l1": 1, "l2": 0}.get(self.penalty or "", self.l1_ratio or 0)
+        shape = (len(classes) if len(classes) > 2 else 1, data.source.width)
+        warm = self.warm_start and np.shape(getattr(self, "coef_", ())) == shape
+        return _Task(
+            totals,
+            class_weights,
+            self.fit_intercept,
+            l1=strength * ratio,
+            l2=strength * (1 - ratio),
+            earlier=np.column_stack([self.coef_, self.intercept_]) if warm else None,
+            limits=newton.Limits(self.tol, self.max_iter, bool(self.verbose)),
+        )
+
+    def _class_weights(self, classes: Array, totals: Floats) -> Floats | None:
+        if self.class_weight is None:
+            return None
+        if self.class_weight == "balanced":
+            return np.divide(totals.mean(), totals, out=np.zeros(len(totals)), where=totals > 0)
+        names = classes.tolist()
+        strangers = [name for name in self.class_weight if name not in names]
+        # A fold may lack a class, but then no class of its own is left without a weight.
+        if strangers and any(name not in self.class_weight for name in names):
+            raise BadValueError(
+                f"class_weight has the class {strangers[0]!r}, which y does not.",
+                remedy=f"Use y's classes: {str(names)[1:-1]:.200}.",
+            )
+        for name, weight in self.class_weight.items():
+            p.real(0).check(f"The class_weight of {name!r}", weight)
+        return np.array([self.class_weight.get(name, 1) for name in names], np.float64)
+
+
+def _solve(task: _Task, data: Partitions) -> newton.Minimum:
+    """The point that it gives has the intercepts in its last column."""
+    spread = column_squares(data, data.source.dtype)
+    origin = (spread.mean * task.fit_intercept).astype(data.source.dtype).astype(np.float64)
+    variance = spread.values / spread.weight + (spread.mean - origin) ** 2
+    weight = float(task.totals.sum())
+    objective = LogLoss(
+        data, task.class_weights, weight, origin, variance, task.fit_intercept, task.l1, task.l2
+    )
+    with solving(data):
+        found = newton.minimise(objective, _start(task, origin), task.limits)
+    coef, intercept = found.point[:, :-1], found.point[:, -1]
+    intercept -= coef.astype(data.source.dtype) @ origin
+    if len(intercept) > 1:
+        intercept -= intercept.mean()
+    return found
+
+
+def _start(task: _Task, origin: Floats) -> Floats:
+    if task.earlier is None:
+        logs = np.log(np.maximum(task.totals / task.totals.sum(), 1e-12))
+        at_origin = logs - logs.mean() if len(logs) > 2 else np.diff(logs)
+        coef = np.zeros((len(at_origin), len(origin)))
+    else:
+        coef = task.earlier[:, :-1].astype(np.float64)
+        at_origin = task.earlier[:, -1] + coef @ origin
+        if len(coef) > 1 and not task.l1:
+            coef -= coef.mean(axis=0)
+    return np.column_stack([coef, at_origin * task.fit_intercept])
+
+
+def _class_totals(count: int, block: Block) -> Array:
+    return block.xp.bincount(block.y, block.weights, count).astype(np.float64)
+
+
+def _scores(X: Array, coef: Array, intercept: Array) -> Array:
+    return coef @ X.T + intercept[:, None]
+
+
+def _decisions(X: Array, coef: Array, intercept: Array) -> Array:
+    scores = _scores(X, coef, intercept)
+    return scores[0] if len(coef) == 1 else scores.T
+
+
+def _likeliest(X: Array, coef: Array, intercept: Array) -> Array:
+    scores = _scores(X, coef, intercept)
+    return (scores[0] > 0).astype(np.int32) if len(coef) == 1 else scores.argmax(axis=0)
+
+
+def _log_chances(X: Array, coef: Array, intercept: Array) -> Array:
+    return log_chances(_scores(X, coef, intercept)).T
+
+
+def _chances(X: Array, coef: Array, intercept: Array) -> Array:
+    return namespace(X).exp(_log_chances(X, coef, intercept))

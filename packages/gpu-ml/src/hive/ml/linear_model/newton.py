@@ -1,0 +1,173 @@
+"""Minimises the log loss in few passes, with any penalty and number of classes.
+
+Each step is Newton's for an estimated Hessian, which L-BFGS corrects from the latest steps. With
+an L1 penalty a step moves only the coefficients that may leave zero, and stops each at zero.
+"""
+
+import logging
+from collections import deque
+from typing import NamedTuple
+
+import numpy as np
+from scipy import linalg
+
+from hive.ml.arrays import Array, Floats
+from hive.ml.linear_model.log_loss import LogLoss
+
+log = logging.getLogger("hive")
+
+MEMORY = 20
+MOST_TRIALS = 30
+SUFFICIENT_DECREASE = 1e-4
+STALE_LOSS = 0.85
+"""Curvature falls with the loss, so the Hessians are made anew once it is this share of theirs."""
+STALE_STEPS = 12
+
+
+class Limits(NamedTuple):
+    tol: float
+    max_iter: int
+    verbose: bool
+
+
+class Minimum(NamedTuple):
+    point: Floats
+    steps: int
+    converged: bool
+
+
+class _Place(NamedTuple):
+    """`steepest` is the gradient with the L1 penalty, and zero where that holds a coefficient."""
+
+    point: Floats
+    value: float
+    gradient: Floats
+    steepest: Floats
+
+
+def minimise(objective: LogLoss, start: Floats, limits: Limits) -> Minimum:
+    tol = max(limits.tol, 8 * objective.epsilon)
+    units = np.sqrt(np.append(np.maximum(objective.variance, 1), 1))
+    here, guide = _visit(objective, start), _Guide(objective)
+    for steps in range(limits.max_iter + 1):
+        steepness = np.abs(here.steepest / units).max()
+        if limits.verbose:
+            log.info("Step %d: loss %.8g, gradient %.3g", steps, here.value, steepness)
+        direction = guide.direction(here, may_refresh=steepness > tol)
+        # The gradient is small for a column of small numbers too, so the gain must be as well.
+        if steepness <= tol and -np.vdot(here.steepest, direction) <= tol / 10:
+            return Minimum(here.point, steps, True)
+        if steps == limits.max_iter or not (found := _search(objective, here, direction)):
+            break
+        guide.learn(here, *found)
+        here = found[0]
+    return Minimum(here.point, steps, False)
+
+
+class _Guide:
+    """Turns a gradient into a step."""
+
+    def __init__(self, objective: LogLoss) -> None:
+        self._objective = objective
+        self._memory: deque[tuple[Floats, Floats]] = deque(maxlen=MEMORY)
+        self._value, self._age, self._effort, self._overshot = np.inf, 0, 1, False
+        self._factors: dict[int, tuple[Array, Floats, Floats]] = {}
+
+    def direction(self, here: _Place, *, may_refresh: bool) -> Floats:
+        if here.value < STALE_LOSS * self._value:
+            self._memory.clear()
+            self._refresh(here)
+        elif may_refresh and self._age >= STALE_STEPS:
+            self._effort *= 2 if self._overshot else 1
+            self._refresh(here)
+        free = np.ones(here.point.shape, bool)
+        if self._objective.l1:
+            free[:, :-1] = ((here.point != 0) | (here.steepest != 0))[:, :-1]
+        free[:, -1] = self._objective.fit_intercept
+        return -self._corrected(here.steepest, free)
+
+    def learn(self, here: _Place, there: _Place, length: float) -> None:
+        self._memory.append((there.point - here.point, there.gradient - here.gradient))
+        self._age += 1
+        self._overshot |= length < 1
+
+    def _refresh(self, here: _Place) -> None:
+        self._hessians = self._objective.hessians(here.point, self._effort)
+        self._value, self._age, self._overshot = here.value, 0, False
+        self._factors.clear()
+
+    def _corrected(self, gradient: Floats, free: Array) -> Floats:
+        """The two loops of L-BFGS."""
+        pairs = [(step * free, change * free) for step, change in self._memory]
+        pairs = [(step, change) for step, change in pairs if np.vdot(step, change) > 0]
+        shares, result = [], gradient.copy()
+        for step, change in reversed(pairs):
+            shares.append(np.vdot(step, result) / np.vdot(step, change))
+            result -= shares[-1] * change
+        result = self._newton(result, free)
+        if pairs:
+            step, change = pairs[-1]
+            result *= np.vdot(step, change) / np.vdot(change, self._newton(change, free))
+        for (step, change), share in zip(pairs, reversed(shares), strict=True):
+            result += (share - np.vdot(change, result) / np.vdot(step, change)) * step
+        return result
+
+    def _newton(self, gradient: Floats, free: Array) -> Floats:
+        step = np.zeros_like(gradient)
+        for score, columns in enumerate(free):
+            step[score, columns] = self._solve(score, columns, gradient[score, columns])
+        if len(step) > 1:
+            # Adding the same to every class changes no chance, and only L1 can gain by it.
+            level = slice(-1 if self._objective.l1 else 0, None)
+            step[:, level] -= step[:, level].mean(axis=0)
+        return step
+
+    def _solve(self, score: int, columns: Array, gradient: Floats) -> Floats:
+        hessian = self._hessians[score]
+        if hessian.ndim == 1 or not columns.any():
+            diagonal = hessian[columns] if columns.any() else gradient
+            return gradient / np.where(diagonal > 0, diagonal, np.inf)
+        if score not in self._factors or (self._factors[score][0] != columns).any():
+            part = hessian if columns.all() else hessian[columns][:, columns]
+            self._factors[score] = columns, *_cholesky(part, self._objective.epsilon)
+        _, scale, triangle = self._factors[score]
+        step: Floats = linalg.cho_solve((triangle, False), gradient / scale, check_finite=False)
+        return step / scale
+
+
+def _cholesky(hessian: Floats, epsilon: float) -> tuple[Floats, Floats]:
+    """Scales, and the factor of the scaled matrix with enough on its diagonal to have one."""
+    scale = np.sqrt(np.diag(hessian))
+    scale[scale == 0] = 1
+    scaled, extra = hessian / scale / scale[:, None], max(8 * epsilon, 1e-12)
+    while True:
+        np.fill_diagonal(scaled, 1 + extra)
+        triangle, failed = linalg.lapack.dpotrf(scaled.T)
+        if not failed or extra > len(scaled):
+            return scale, triangle
+        extra *= 10
+
+
+def _search(objective: LogLoss, here: _Place, direction: Floats) -> tuple[_Place, float] | None:
+    """The first length, from 1 down, that lowers the loss as far as rounding lets it show."""
+    length, rounding = 1.0, 2 * objective.epsilon * abs(here.value)
+    for _ in range(MOST_TRIALS):
+        point = here.point + length * direction
+        if objective.l1:
+            side = np.where(here.point != 0, here.point, -here.steepest)
+            point[:, :-1] *= (point * side > 0)[:, :-1]
+        there = _visit(objective, point)
+        promised, gained = np.vdot(here.steepest, here.point - point), here.value - there.value
+        if promised > 0 and gained >= SUFFICIENT_DECREASE * promised - rounding:
+            return there, length
+        lowest = promised / (2 * (promised - gained)) if promised > max(gained, 0) else 0
+        length *= min(max(lowest, 0.1), 0.5)
+    return None
+
+
+def _visit(objective: LogLoss, point: Floats) -> _Place:
+    value, gradient = objective.slope(point)
+    coef, slope, l1 = point[:, :-1], gradient[:, :-1], objective.l1
+    steepest = gradient.copy()
+    steepest[:, :-1] += np.where(coef != 0, l1 * np.sign(coef), -np.clip(slope, -l1, l1))
+    return _Place(point, value + l1 * float(np.abs(coef).sum()), gradient, steepest)
