@@ -26,11 +26,11 @@ hive cluster run --on booking:1 -- nvidia-smi -L
 # A second request for them is refused.
 if hive reserve 2 --for 30m --on sandbox-0; then exit 1; fi
 
-# Fit a model on scikit-learn's digits, under a booking that lasts as long as the fit.
+# Book one more GPU, and fit a model on scikit-learn's digits there.
 python -c "from sklearn.datasets import load_digits
 load_digits(as_frame=True).data.to_csv('digits.csv', index=False)"
-hive reserve run 1 --for 10m --on @sandbox --cwd "$PWD" -- \
-    hive ml fit kmeans digits.csv --set n_clusters=10 -o model.npz
+hive reserve 1 --for 10m --on sandbox-1
+hive ml fit kmeans digits.csv --set n_clusters=10 -o model.npz --on booking:2
 
 # Profile a run, and see where its time went.
 cat >train.py <<'END'

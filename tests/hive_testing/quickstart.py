@@ -29,6 +29,7 @@ def check_quickstart(folder, *programs):
     assert len(re.findall(r"(?m)^GPU \d: Simulated", done.stdout)) == 4
     assert re.search(r"Error: (?s:.*)booking:1", done.stdout)
     assert re.search(r"1,?797", done.stdout), "the fit reports the rows of the digits"
+    assert re.search(r"1 worker: sandbox-1/\d \(simulated", done.stdout), "on the booked GPU"
     assert "load_batch" in done.stdout.partition("$ hive profile report")[2]
     assert list(scratch.iterdir()) == list(Path.home().iterdir()) == []
     assert list(_processes_under(scratch)) == []

@@ -1,13 +1,18 @@
 import json
 from pathlib import Path
 
+import dask.array as da
 import numpy as np
+import pandas as pd
 import pytest
 import sklearn.cluster
 from numpy.testing import assert_array_equal
 
+import hive.ml
 from hive.core import HiveError, InputError
 from hive.ml import KMeans, load_model, save_model
+from hive.ml.catalog import KINDS
+from hive.ml.io import archive
 
 
 @pytest.fixture
@@ -81,12 +86,12 @@ def test_a_missing_file_is_named():
 
 
 def test_a_failed_save_leaves_the_old_file_and_nothing_else(saved, monkeypatch, tmp_path):
-    def fill_the_disk(file, **_):
-        file.write(b"half")
+    def fill_the_disk(zipped, *_):
+        zipped.writestr("half", b"half")
         raise OSError(28, "No space left on device")
 
     before = Path("model.npz").read_bytes()
-    monkeypatch.setattr(np, "savez", fill_the_disk)
+    monkeypatch.setattr(archive, "write_array", fill_the_disk)
     with pytest.raises(HiveError, match="No space left"):
         save_model(saved, "model.npz")
     assert [path.read_bytes() for path in tmp_path.iterdir()] == [before]
@@ -98,3 +103,51 @@ def test_a_model_that_could_not_be_loaded_is_not_saved(saved):
     with pytest.raises(InputError, match="Cannot save a sklearn"):
         save_model(sklearn.cluster.KMeans(), "other.npz")
     assert not Path("other.npz").exists()
+
+
+@pytest.mark.parametrize("name", KINDS)
+def test_every_estimator_comes_back_with_its_attributes_and_answers(name, blobs):
+    kind = KINDS[name]
+    X = pd.DataFrame(blobs, columns=["a", "b", "c"])
+    labels = np.array(["u", "v", "w"], object)[np.arange(300) % 5 % 3]
+    y = {"classifier": labels, "regressor": blobs[:, :2] ** 2}.get(kind.job)
+    model = getattr(hive.ml, kind.class_name)().fit(X, y)
+    save_model(model, "m.npz")
+    loaded = load_model("m.npz")
+    assert loaded.get_params() == model.get_params()
+    for attribute in (each for each in vars(model) if each.endswith("_") and each != "labels_"):
+        assert_array_equal(getattr(loaded, attribute), getattr(model, attribute), attribute)
+    for method in ("predict", "predict_proba", "transform", "kneighbors"):
+        if hasattr(model, method):
+            answers = (getattr(each, method)(X[["c", "a", "b"]]) for each in (loaded, model))
+            assert_array_equal(*answers)
+
+
+def test_the_catalog_has_every_public_estimator():
+    others = {"Workers", "connect", "load_model", "save_model"}
+    assert {kind.class_name for kind in KINDS.values()} == set(hive.ml.__all__) - others
+
+
+def test_class_weights_keep_their_classes_and_the_device_is_not_kept(blobs):
+    model = hive.ml.LogisticRegression(class_weight={0: 1, 1: 3.5}).fit(blobs, np.arange(300) % 2)
+    save_model(model.set_params(device="cuda"), "m.npz")
+    loaded = load_model("m.npz")
+    assert (loaded.class_weight, loaded.device) == ({0: 1, 1: 3.5}, "auto")
+
+
+def test_a_function_that_predictions_need_is_not_silently_lost(blobs):
+    model = hive.ml.KNeighborsRegressor(weights=np.exp).fit(blobs, blobs[:, 0])
+    with pytest.raises(InputError, match="weights is a function"):
+        save_model(model, "m.npz")
+
+
+def test_the_rows_of_a_neighbours_model_are_mapped_and_checked(blobs):
+    save_model(hive.ml.NearestNeighbors().fit(da.from_array(blobs, chunks=(70, 3))), "m.npz")
+    with Path("m.npz").open("rb") as file, np.load(file) as contents:
+        assert_array_equal(contents["X"], blobs)
+        mapped = archive.map_array(file, contents.zip, "X")
+    assert isinstance(mapped.base, np.memmap)
+    assert mapped.ctypes.data % 64 == 0
+    Path("bad.npz").write_bytes(Path("m.npz").read_bytes().replace(blobs[-1].tobytes(), bytes(24)))
+    with pytest.raises(InputError, match="damaged"):
+        load_model("bad.npz")

@@ -1,8 +1,27 @@
 """What this package adds to hive."""
 
-from hive.core import Command, hookimpl
+from collections.abc import Iterator
+
+from hive.core import Check, Command, Diagnosis, hookimpl
 
 
 @hookimpl
 def hive_commands() -> list[Command]:
-    return [Command("ml", "Fit models on CSV and Parquet files.", "hive.ml.cli:app")]
+    return [Command("ml", "Fit and apply models, here or on your nodes.", "hive.ml.cli:app")]
+
+
+@hookimpl
+def hive_checks() -> list[Check]:
+    return [Check("ml", _examine)]
+
+
+def _examine() -> Iterator[Diagnosis]:
+    """Of this machine. Nodes are checked when workers start on them."""
+    from hive.ml import devices
+
+    if not devices.has_driver():
+        yield Diagnosis("ok", "This machine has no NVIDIA driver, so its own fits use the CPU.")
+    elif obstacle := devices.why_no_gpu():
+        yield Diagnosis("warning", obstacle.message, remedy=obstacle.remedy)
+    else:
+        yield Diagnosis("ok", "CuPy works, so fits on this machine use its GPU.")

@@ -1,36 +1,23 @@
 """Works out from its first lines how a CSV file was saved."""
 
-import codecs
-import csv
 import re
 from collections import Counter
-from collections.abc import Generator, Iterator, Sequence
+from collections.abc import Sequence
 from contextlib import closing
 from dataclasses import dataclass
-from functools import partial
-from itertools import dropwhile, islice, tee
-from pathlib import Path
-from typing import NamedTuple
+from itertools import dropwhile, islice
 
 from hive.core import InputError
 from hive.ml.io import numerals
+from hive.ml.io.csv_text import Row, Text
+from hive.ml.io.locations import File
+from hive.ml.io.table import numbered_names
 
 SAMPLE_ROWS = 200
 SAMPLE_CELLS = 20_000
-LONGEST_LINE = 2**24
 
 # Of equally good delimiters the first wins: commas and spaces also turn up inside numbers.
 DELIMITERS = "\t;|, "
-
-
-class Row(NamedTuple):
-    line: int
-    """Of the file, counted from 1."""
-    cells: list[str]
-
-    def at(self, columns: Sequence[int]) -> list[str]:
-        """The cells in these columns, with an empty one wherever the row is too short."""
-        return [self.cells[at] if at < len(self.cells) else "" for at in columns]
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -43,8 +30,6 @@ class Hints:
 
 @dataclass(frozen=True)
 class Layout:
-    path: Path
-    encoding: str
     delimiter: str
     header: Row | None
     names: list[str]
@@ -54,86 +39,26 @@ class Layout:
     sample: list[Row]
     """The first rows of data."""
 
-    def rows(self) -> Iterator[Row]:
-        rows = _rows(self.path, self.encoding, self.delimiter)
-        return (row for row in rows if row.line >= self.sample[0].line)
 
-    def count_lines(self) -> int:
-        """Those from the first row of data on, but for empty ones."""
-        lines = islice(_lines(self.path, self.encoding), self.sample[0].line - 1, None)
-        return sum(line != "\n" for line in lines)
-
-
-def find_layout(path: Path, *, header: bool | None) -> Layout:
-    encoding = _encoding(path)
-    samples = {delimiter: _sample(path, encoding, delimiter)[0] for delimiter in DELIMITERS}
-    delimiter = max(samples, key=lambda delimiter: _fitness(samples[delimiter]))
-    if not any(_fitness(samples[delimiter])):
+def find_layout(text: Text, *, header: bool | None) -> Layout:
+    samples = {delimiter: _sample(text, delimiter) for delimiter in DELIMITERS}
+    delimiter = max(samples, key=lambda delimiter: _fitness(samples[delimiter][0]))
+    if not any(_fitness(samples[delimiter][0])):
         delimiter = ","
-    rows, fault = _sample(path, encoding, delimiter)
+    rows, fault = samples[delimiter]
     if fault:
         raise fault
-    head, body = _split(path, rows, header)
-    if not body:
-        raise InputError(f"{path} has no rows.")
-    names, unnamed = _names(path, head, body)
-    return Layout(path, encoding, delimiter, head, names, unnamed, body)
+    head, body = _split(text.file, rows, header)
+    names, unnamed = _names(text.file, head, body)
+    return Layout(delimiter, head, names, unnamed, body)
 
 
-def _encoding(path: Path) -> str:
-    with path.open("rb") as file:
-        start = file.read(2**20)
-    if start.startswith((codecs.BOM_UTF32_LE, codecs.BOM_UTF32_BE)):
-        return "utf-32"
-    if start.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
-        return "utf-16"
-    if start.count(0) > len(start) / 4:
-        return "utf-16-le" if start[1::2].count(0) > start[::2].count(0) else "utf-16-be"
-    try:
-        codecs.getincrementaldecoder("utf-8")().decode(start)
-    except UnicodeDecodeError:
-        return "cp1252"
-    return "utf-8"
-
-
-def _lines(path: Path, encoding: str) -> Iterator[str]:
-    with path.open(encoding=encoding, errors="replace") as file:
-        while line := file.readline(LONGEST_LINE):
-            if "\0" in line:
-                raise InputError(f"{path} is not a text file.", remedy="Save it as CSV or Parquet.")
-            if len(line) == LONGEST_LINE:
-                raise InputError(
-                    f"{path} has a line past the limit of {LONGEST_LINE:,} characters."
-                )
-            yield line.lstrip("\ufeff").rstrip(" \n\x1a") + "\n"
-
-
-def _rows(path: Path, encoding: str, delimiter: str) -> Generator[Row]:
-    """Every row that has anything in it."""
-    parse = partial(csv.reader, delimiter=delimiter, skipinitialspace=True)
-    lines, again = tee(_lines(path, encoding))
-    reader, line = parse(lines), 1
-    try:
-        for cells in reader:
-            text = list(islice(again, reader.line_num + 1 - line))
-            if len(text) > 1:
-                # A stray quote swallows the rows after it, which only a strict reading notices.
-                next(parse(text, strict=True))
-            if any(cell.strip() for cell in cells):
-                yield Row(line, cells)
-            line += len(text)
-    except csv.Error as error:
-        raise InputError(
-            f"{path}, line {line}: a quote is never closed, or a cell is too long ({error})."
-        ) from error
-
-
-def _sample(path: Path, encoding: str, delimiter: str) -> tuple[list[Row], InputError | None]:
+def _sample(text: Text, delimiter: str) -> tuple[list[Row], InputError | None]:
     """The first rows, and any fault that cut them short, which a wrong delimiter may cause."""
     rows: list[Row] = []
     cells = 0
     try:
-        with closing(_rows(path, encoding, delimiter)) as every:
+        with closing(text.first_rows(delimiter)) as every:
             for row in islice(every, SAMPLE_ROWS):
                 rows.append(row)
                 cells += len(row.cells)
@@ -157,7 +82,7 @@ def _usual_width(rows: Sequence[Row]) -> int:
     return max(widths, key=lambda width: widths[width] * width**0.5, default=0)
 
 
-def _split(path: Path, rows: list[Row], header: bool | None) -> tuple[Row | None, list[Row]]:
+def _split(file: File, rows: list[Row], header: bool | None) -> tuple[Row | None, list[Row]]:
     """The header and the data. Whatever stands above them is a title."""
     rows = [row for row in rows if not re.fullmatch("sep=.?", "".join(row.cells))]
     numeric = _numeric_columns(rows)
@@ -173,7 +98,7 @@ def _split(path: Path, rows: list[Row], header: bool | None) -> tuple[Row | None
         return rows[start], rows[start + 1 :]
     if start:
         raise InputError(
-            f"{path}, line {rows[start - 1].line}: this is neither a whole header nor a whole row.",
+            f"{file}, line {rows[start - 1].line}: this is neither a whole header nor a whole row.",
             remedy="Mend it. If it is a title, add --header (names follow it) or --no-header.",
         )
     return None, rows
@@ -212,17 +137,17 @@ def _counts_columns(row: Row) -> bool:
     return len(cells) > 1 and cells == [str(at) for at in range(len(cells))]
 
 
-def _names(path: Path, header: Row | None, body: Sequence[Row]) -> tuple[list[str], list[str]]:
+def _names(file: File, header: Row | None, body: Sequence[Row]) -> tuple[list[str], list[str]]:
     width = _usual_width(body)
     filled = (at for row in body for at, cell in enumerate(row.cells[:width]) if cell.strip())
     used = max(filled, default=0) + 1
     given = [cell.strip() for cell in header.cells] if header else []
     if header and len(given) < used:
         raise InputError(
-            f"{path}, line {header.line}: the header has {len(given)} names for {used} columns.",
+            f"{file}, line {header.line}: the header has {len(given)} names for {used} columns.",
             remedy="Name every column, and quote any number that has the delimiter in it.",
         )
     given += [""] * (width - len(given))
-    names = [name or f"column{at + 1}" for at, name in enumerate(given)]
+    names = [own or made for own, made in zip(given, numbered_names(len(given)), strict=True)]
     blank = [at for at, name in enumerate(given) if not name]
     return names, [names[at] for at in blank if at >= used or (header and at == 0)]

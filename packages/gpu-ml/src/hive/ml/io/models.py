@@ -4,55 +4,81 @@ import json
 import os
 import zipfile
 import zlib
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, BinaryIO
 
 import numpy as np
 from sklearn.utils.validation import check_is_fitted
 
+import hive.ml
 from hive.core import InputError, replacing
+from hive.ml.arrays import Floats
 from hive.ml.base import Estimator
-from hive.ml.cluster import KMeans
+from hive.ml.catalog import KINDS
+from hive.ml.io import archive as npz
 
 FORMAT = "hive-model"
 VERSION = 1
-ESTIMATORS: Mapping[str, type[Estimator]] = {kind.__name__: kind for kind in (KMeans,)}
 
-_DAMAGE = (ValueError, TypeError, KeyError, EOFError, MemoryError, zipfile.BadZipFile, zlib.error)
+_DAMAGE = (
+    *(ValueError, TypeError, KeyError, AttributeError, EOFError, MemoryError),
+    *(NotImplementedError, zipfile.BadZipFile, zlib.error),
+)
+# They tell where or from what start a fit ran, and a loaded model needs neither.
+_OF_THE_FIT = ("init", "random_state")
+_UPGRADE = "Upgrade hivectl-gpu-ml."
+
+
+@dataclass(frozen=True)
+class Saved:
+    """A model, and what `hive ml fit` knew of its table."""
+
+    model: Any
+    targets: Sequence[str] = ()
+    fill: Floats | None = None
+    """What stood in for a gap in each feature."""
 
 
 def save_model(model: Estimator, path: str | os.PathLike[str]) -> None:
     """Write a fitted model. A file at `path` is replaced whole or not at all."""
-    if type(model) not in ESTIMATORS.values():
-        raise InputError(
-            f"Cannot save a {type(model).__module__}.{type(model).__name__}.",
-            remedy=f"Give one of hive.ml's own estimators: {', '.join(ESTIMATORS)}.",
-        )
-    check_is_fitted(model)
+    write_model(Saved(model), Path(path))
+
+
+def load_model(path: str | os.PathLike[str]) -> Any:
+    """The fitted estimator that `save_model` or `hive ml fit` wrote."""
+    return read_model(Path(path)).model
+
+
+def write_model(saved: Saved, path: Path) -> None:
+    model = saved.model
+    attributes = _attributes(model)
+    arrays = {name: v for name, v in attributes.items() if isinstance(v, np.ndarray | np.generic)}
+    objects = [name for name, array in arrays.items() if array.dtype == object]
     header = {
         "format": FORMAT,
         "version": VERSION,
         "estimator": type(model).__name__,
         "parameters": plain_parameters(model),
+        "attributes": {name: _plain(v) for name, v in attributes.items() if name not in arrays},
+        "objects": objects,
+        "targets": list(saved.targets),
     }
-    arrays = {name: getattr(model, name) for name in ("n_features_in_", *model._saved)}
-    if hasattr(model, "feature_names_in_"):
-        arrays["feature_names_in_"] = model.feature_names_in_.astype(str)
-    try:
-        _check_arrays(model, {name: np.asarray(value) for name, value in arrays.items()})
-    except ValueError as error:
-        message = f"The model was changed after its fit: {error}."
-        raise InputError(message, remedy="Fit it again.") from error
-    with replacing(Path(path)) as draft, draft.open("wb") as file:
-        np.savez(file, header=json.dumps(header), **arrays)
+    arrays |= {name: _typed(arrays[name]) for name in objects}
+    if saved.fill is not None:
+        arrays["fill"] = saved.fill
+    with replacing(path) as draft, zipfile.ZipFile(draft, "w") as archive:
+        for name, array in {"header": json.dumps(header), **arrays}.items():
+            npz.write_array(archive, name, array)
+        if hasattr(model, "_training_rows"):
+            _write_rows(archive, model)
 
 
-def load_model(path: str | os.PathLike[str]) -> Any:
-    """The fitted estimator that `save_model` or `hive ml fit` wrote."""
+def read_model(path: Path) -> Saved:
     try:
-        with Path(path).open("rb") as file, np.lib.npyio.NpzFile(file) as archive:
-            return _restore(_unfitted(json.loads(archive["header"].item()), path), archive)
+        with path.open("rb") as file, np.lib.npyio.NpzFile(file) as archive:
+            return _restore(file, archive, path)
     except OSError as error:
         raise InputError(f"Cannot read {path}: {error.strerror or error}.") from error
     except _DAMAGE as error:
@@ -63,46 +89,120 @@ def load_model(path: str | os.PathLike[str]) -> Any:
 
 
 def plain_parameters(model: Estimator) -> dict[str, Any]:
-    """The parameters that JSON can hold, which leaves out functions and random generators."""
+    """Those that JSON can hold. `device` is left out, so that a model loads on any machine."""
     return {
-        name: np.asarray(value).tolist()
+        name: _plain(value)
         for name, value in model.get_params().items()
-        if not (callable(value) or isinstance(value, np.random.RandomState))
+        if name != "device" and not _is_code(value)
     }
 
 
-def _unfitted(header: Any, path: object) -> Estimator:
+def _attributes(model: Any) -> dict[str, Any]:
+    kind, names = type(model), [kind.class_name for kind in KINDS.values()]
+    if kind.__name__ not in names or kind is not getattr(hive.ml, kind.__name__):
+        raise InputError(
+            f"Cannot save a {kind.__module__}.{kind.__name__}.",
+            remedy=f"Give one of hive.ml's own estimators: {', '.join(names)}.",
+        )
+    check_is_fitted(model)
+    for name, value in model.get_params().items():
+        if _is_code(value) and name not in _OF_THE_FIT:
+            raise InputError(f"Cannot save a model whose {name} is a function: files hold no code.")
+    try:
+        _check_shapes(model)
+    except ValueError as error:
+        message = f"The model was changed after its fit: {error}."
+        raise InputError(message, remedy="Fit it again.") from error
+    return {name: getattr(model, name) for name in _saved_names(model) if hasattr(model, name)}
+
+
+def _saved_names(model: Estimator) -> list[str]:
+    return ["n_features_in_", "feature_names_in_", *model._saved]
+
+
+def _is_code(value: object) -> bool:
+    return callable(value) or isinstance(value, np.random.RandomState | np.random.Generator)
+
+
+def _plain(value: Any) -> Any:
+    """JSON's own keys are text, and the classes in `class_weight` may not be."""
+    if isinstance(value, Mapping):
+        return {"items": [[_plain(key), _plain(item)] for key, item in value.items()]}
+    if isinstance(value, list | tuple):
+        return [_plain(item) for item in value]
+    return np.asarray(value).tolist()
+
+
+def _unplain(value: Any) -> Any:
+    return dict(value["items"]) if isinstance(value, dict) else value
+
+
+def _typed(array: Any) -> Any:
+    typed = np.array(array.tolist()) if array.dtype == object else array
+    if typed.dtype == object:
+        raise InputError("Cannot save labels that are neither numbers nor text.")
+    return typed
+
+
+def _write_rows(archive: zipfile.ZipFile, model: Any) -> None:
+    """A neighbours model is its data, which may be larger than this machine's memory."""
+    targets = []
+
+    def blocks() -> Iterator[Floats]:
+        for X, y in model._training_rows():
+            targets.append(y)
+            yield X
+
+    npz.write_blocks(archive, "X", blocks(), model.n_samples_fit_)
+    if targets[0] is not None:
+        npz.write_array(archive, "y", _typed(np.concatenate(targets)))
+
+
+def _restore(file: BinaryIO, archive: Any, path: Path) -> Saved:
+    header = json.loads(archive["header"].item())
+    model = _unfitted(header, path)
+    if hasattr(model, "_training_rows"):
+        model.fit(npz.map_array(file, archive.zip, "X"), archive.get("y"))
+    for name in _saved_names(model):
+        if name in header["attributes"]:
+            setattr(model, name, header["attributes"][name])
+        elif name in archive:
+            array = archive[name].astype(object) if name in header["objects"] else archive[name]
+            setattr(model, name, array[()])
+    _check_shapes(model)
+    fill = archive.get("fill")
+    if fill is not None and fill.shape != (model.n_features_in_,):
+        raise ValueError("its fill values do not fit")
+    return Saved(model, header["targets"], fill)
+
+
+def _unfitted(header: Any, path: Path) -> Any:
     if header["format"] != FORMAT:
         raise ValueError("it has another format")
-    upgrade = "Upgrade hivectl-gpu-ml."
     if header["version"] > VERSION:
         message = f"{path} has format version {header['version']}, and this hive reads {VERSION}."
-        raise InputError(message, remedy=upgrade)
-    kind = ESTIMATORS.get(header["estimator"])
-    if not kind:
-        raise InputError(
-            f"{path} holds the unknown estimator {header['estimator']}.", remedy=upgrade
-        )
-    if unknown := sorted(set(header["parameters"]) - set(kind().get_params())):
-        raise InputError(f"{path} has the unknown parameter {unknown[0]}.", remedy=upgrade)
-    return kind(**header["parameters"])
+        raise InputError(message, remedy=_UPGRADE)
+    name = header["estimator"]
+    if name not in (kind.class_name for kind in KINDS.values()):
+        raise InputError(f"{path} holds the unknown estimator {name}.", remedy=_UPGRADE)
+    model = getattr(hive.ml, name)()
+    if unknown := sorted(set(header["parameters"]) - set(model.get_params())):
+        raise InputError(f"{path} has the unknown parameter {unknown[0]}.", remedy=_UPGRADE)
+    return model.set_params(**{key: _unplain(value) for key, value in header["parameters"].items()})
 
 
-def _restore(model: Estimator, archive: Mapping[str, Any]) -> Estimator:
-    arrays = {name: archive[name] for name in ("n_features_in_", *model._saved)}
-    for name, array in arrays.items():
-        setattr(model, name, array if array.ndim else array.item())
-    _check_arrays(model, arrays)
-    if "feature_names_in_" in archive:
-        names = archive["feature_names_in_"]
-        if names.dtype.kind != "U" or names.shape != (model.n_features_in_,):
-            raise ValueError("its feature names do not fit")
-        model.feature_names_in_ = names.astype(object)
-    return model
-
-
-def _check_arrays(model: Estimator, arrays: Mapping[str, Any]) -> None:
+def _check_shapes(model: Any) -> None:
+    """`...` in a shape stands for any leading dimensions. What is kept per feature is finite."""
+    if (
+        len(getattr(model, "feature_names_in_", range(model.n_features_in_)))
+        != model.n_features_in_
+    ):
+        raise ValueError("its feature names do not fit")
     for name, dimensions in model._saved.items():
-        array, shape = arrays[name], tuple(getattr(model, size) for size in dimensions)
-        if array.shape != shape or array.dtype.kind not in "iuf" or not np.isfinite(array).all():
-            raise ValueError(f"{name} is not finite numbers of the shape {shape}")
+        sizes = tuple(getattr(model, size) for size in dimensions if size is not ...)
+        if not sizes or (value := getattr(model, name)) is None:
+            continue
+        array = np.asarray(value)
+        shape = array.shape[-len(sizes) :] if ... in dimensions else array.shape
+        if shape != sizes or array.dtype.kind not in "iuf" or not np.isfinite(array).all():
+            raise ValueError(f"{name} is not finite numbers of the shape {sizes}")

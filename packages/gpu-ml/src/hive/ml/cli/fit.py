@@ -1,0 +1,126 @@
+"""`hive ml fit`."""
+
+from __future__ import annotations
+
+from inspect import signature
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any
+
+import typer
+
+from hive.core import InputError
+from hive.core.cli import Env, Except, Json, On, Setup
+from hive.ml.catalog import KINDS, name_of
+from hive.ml.cli import options as flag
+from hive.ml.cli.estimators import known_name, new_model
+from hive.ml.cli.scores import training_score
+from hive.ml.cli.session import Place, Session, count, shown
+
+if TYPE_CHECKING:
+    from hive.ml.io.dataset import Dataset
+
+
+def fit(
+    estimator: Annotated[str, typer.Argument(metavar="ESTIMATOR", help=", ".join(KINDS))],
+    data: flag.Data,
+    output: Annotated[
+        Path, typer.Option("--output", "-o", metavar="FILE", help="Where to save the model.")
+    ],
+    target: Annotated[
+        list[str] | None,
+        typer.Option(metavar="A,B", help="The columns to predict, or an .npy file with them."),
+    ] = None,
+    weight: Annotated[str | None, typer.Option(metavar="A", help="A column of weights.")] = None,
+    settings: flag.Settings = None,
+    features: flag.Features = None,
+    drop: flag.Drop = None,
+    keep: flag.Keep = None,
+    missing: flag.Missing = None,
+    header: flag.Header = None,
+    decimal: flag.Decimal = None,
+    on: On = None,
+    exclude: Except = None,
+    upload: flag.Upload = False,
+    install: flag.Install = False,
+    python: flag.Python = None,
+    setup: Setup = None,
+    env: Env = None,
+    memory_limit: flag.MemoryLimit = None,
+    as_json: Json = False,
+) -> None:
+    """Fit a model on a table, and save it.
+
+    Example: hive ml fit ridge sales.parquet --target price --drop id --set alpha=2 -o model.npz
+    """
+    name, gaps = known_name(estimator), flag.parse_missing(missing)
+    place = Place(on, exclude, upload, install, python, setup, env, memory_limit)
+    _check_target(name, target)
+    flag.check_output(output, example="model.npz")
+    model = new_model(name, settings)
+    if weight and "sample_weight" not in signature(model.fit).parameters:
+        raise InputError(f"{name} takes no weights.", remedy=f"Use --drop {weight} instead.")
+
+    from hive.ml.io.columns import Choice
+    from hive.ml.io.models import Saved, write_model
+
+    choice = Choice(
+        features=features or (),
+        drop=drop or (),
+        keep=keep or (),
+        target=target or (),
+        weight=[weight] if weight else (),
+        classes=KINDS[name].job == "classifier",
+    )
+    with Session(place, output, header=header, decimal=decimal) as session:
+        table = session.read(data, choice, gaps)
+        with session.step(f"Fitting {name}"):
+            fit_on(model, table)
+        with session.step("Scoring"):
+            score = training_score(model, table)
+        with session.step(f"Saving {output}"):
+            write_model(Saved(model, table.columns.target_names, table.fill), output)
+    facts = {"estimator": name, "data": data, **_facts(model, table), **score.facts()}
+    session.report(facts, [*_summary(facts), *score.lines()], as_json=as_json)
+
+
+def fit_on(model: Any, table: Dataset) -> None:
+    import numpy as np
+
+    weights = {} if table.weights is None else {"sample_weight": table.weights}
+    model.fit(table.X, table.y, **weights)
+    if table.columns.named:
+        model.feature_names_in_ = np.array(table.columns.features.names, dtype=object)
+
+
+def _check_target(name: str, target: list[str] | None) -> None:
+    if KINDS[name].is_supervised and not target:
+        raise InputError(f"{name} needs something to predict.", remedy="Name it with --target.")
+    if target and not KINDS[name].is_supervised:
+        raise InputError(f"{name} has no target.", remedy=f"Use --drop {target[0]} instead.")
+
+
+def _facts(model: Any, table: Dataset) -> dict[str, Any]:
+    import numpy as np
+
+    from hive.ml.io.models import plain_parameters
+
+    iterations = getattr(model, "n_iter_", None)
+    is_classifier = KINDS[name_of(model)].job == "classifier"
+    return {
+        "rows": table.rows,
+        "dropped_rows": table.dropped,
+        "features": table.columns.features.names,
+        "target": table.columns.target_names,
+        "classes": model.classes_.tolist() if is_classifier else None,
+        "parameters": plain_parameters(model),
+        "iterations": None if iterations is None else int(np.max(iterations)),
+    }
+
+
+def _summary(facts: dict[str, Any]) -> list[str]:
+    rows, columns = count(facts["rows"], "row"), count(len(facts["features"]), "column")
+    steps = f" in {count(facts['iterations'], 'iteration')}" if facts["iterations"] else ""
+    lines = [f"Fitted {facts['estimator']} on {rows} and {columns}{steps}."]
+    if facts["classes"]:
+        lines.append(f"Classes: {shown([str(label) for label in facts['classes']], 10)}")
+    return lines

@@ -1,0 +1,81 @@
+"""`hive ml neighbors`."""
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from hive.core.cli import Env, Except, Json, On, Setup
+from hive.ml.cli import options as flag
+from hive.ml.cli.apply import load
+from hive.ml.cli.estimators import new_model
+from hive.ml.cli.fit import fit_on
+from hive.ml.cli.session import Place, Session, count
+
+
+def neighbors(
+    index: Annotated[
+        str, typer.Argument(metavar="INDEX", help="The rows to search: data, or an .npz model.")
+    ],
+    queries: Annotated[
+        list[str], typer.Argument(metavar="QUERIES...", help="The rows to find neighbours of.")
+    ],
+    output: flag.Output,
+    k: Annotated[
+        int | None,
+        typer.Option("-k", min=1, help="How many for each. By default 5, or the model's."),
+    ] = None,
+    settings: flag.Settings = None,
+    features: flag.Features = None,
+    drop: flag.Drop = None,
+    keep: flag.Keep = None,
+    missing: flag.Missing = None,
+    header: flag.Header = None,
+    decimal: flag.Decimal = None,
+    on: On = None,
+    exclude: Except = None,
+    upload: flag.Upload = False,
+    install: flag.Install = False,
+    python: flag.Python = None,
+    setup: Setup = None,
+    env: Env = None,
+    memory_limit: flag.MemoryLimit = None,
+    as_json: Json = False,
+) -> None:
+    """Write each query's nearest rows, exactly.
+
+    Example: hive ml neighbors docs/ new.parquet -k 10 --set metric=cosine --keep id -o near.csv
+    """
+    gaps = flag.parse_missing(missing)
+    place = Place(on, exclude, upload, install, python, setup, env, memory_limit)
+    flag.check_table_output(output, has_ids=bool(keep))
+
+    from hive.ml.cli import pairs, results
+    from hive.ml.io.columns import Choice
+    from hive.ml.io.models import Saved
+
+    choice = Choice(features=features or (), drop=drop or (), keep=keep or ())
+    with Session(place, output, header=header, decimal=decimal) as session:
+        if _is_model(Path(index)):
+            saved, searched = load(Path(index), "kneighbors", settings, output), None
+        else:
+            model = new_model("nearest-neighbors", settings)
+            searched = session.read([index], choice, gaps)
+            with session.step(f"Loading {index}"):
+                fit_on(model, searched)
+            saved = Saved(model, fill=searched.fill)
+            choice = Choice(keep=keep or ()) if searched.columns.named else choice
+        table = results.read_for(saved, session, queries, choice, gaps)
+        k = k or saved.model.n_neighbors
+        names = pairs.write_pairs(output, table, searched, *saved.model.kneighbors(table.X, k))
+    rows = saved.model.n_samples_fit_
+    facts = {**results.facts_of(table, queries, names), "k": k, "searched_rows": rows}
+    summary = f"Found the nearest {k:,} of {count(rows, 'row')} for {count(table.rows, 'row')}."
+    session.report(facts, [summary], as_json=as_json)
+
+
+def _is_model(path: Path) -> bool:
+    if not path.is_file():
+        return path.suffix == ".npz"
+    with path.open("rb") as file:
+        return file.read(4) == b"PK\x03\x04" and path.suffix != ".xlsx"

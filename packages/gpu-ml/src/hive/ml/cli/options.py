@@ -1,0 +1,91 @@
+"""Flags that the commands share, and their checks that need no heavy import."""
+
+import math
+import os
+from pathlib import Path
+from typing import Annotated, Any, Literal
+
+import typer
+
+from hive.core import InputError
+
+TABLE_SUFFIXES = (".parquet", ".csv", ".tsv", ".npy")
+
+
+def _option(flag: str, metavar: str, summary: str) -> Any:
+    return typer.Option(flag, metavar=metavar, help=summary)
+
+
+Data = Annotated[
+    list[str],
+    typer.Argument(
+        metavar="DATA...", help="Parquet, CSV or .npy files, folders, globs or s3:// addresses."
+    ),
+]
+Model = Annotated[Path, typer.Argument(metavar="MODEL", help="A file from `hive ml fit`.")]
+Output = Annotated[
+    Path, typer.Option("--output", "-o", metavar="FILE", help="A .parquet, .csv or .npy file.")
+]
+Settings = Annotated[
+    list[str] | None, _option("--set", "NAME=VALUE", "A parameter, as in scikit-learn.")
+]
+Features = Annotated[list[str] | None, _option("--features", "A,B", "Use only these columns.")]
+Drop = Annotated[list[str] | None, _option("--drop", "A,B", "Leave these columns out.")]
+Keep = Annotated[
+    list[str] | None,
+    _option("--keep", "A,B", "Ids: no features, but copied to a table of results."),
+]
+Missing = Annotated[
+    str | None,
+    _option("--missing", "HOW", "For gaps: error, drop (the row), mean, or a number to fill in."),
+]
+Header = Annotated[
+    bool | None, typer.Option("--header/--no-header", help="Whether a CSV file names its columns.")
+]
+Decimal = Annotated[Literal[".", ","] | None, typer.Option(help="A CSV file's decimal mark.")]
+Upload = Annotated[bool, typer.Option("--upload", help="Copy the data to each node first.")]
+Install = Annotated[
+    bool, typer.Option("--install", help="Build this environment on nodes that lack it.")
+]
+Python = Annotated[str | None, _option("--python", "PATH", "The nodes' Python.")]
+MemoryLimit = Annotated[
+    str | None, _option("--memory-limit", "SIZE", "For each worker, such as 16GB.")
+]
+
+
+def parse_missing(text: str | None) -> Literal["error", "drop", "mean"] | float | None:
+    match text:
+        case None | "error" | "drop" | "mean":
+            return text
+    try:
+        if math.isfinite(number := float(text)):
+            return number
+    except ValueError:
+        pass
+    raise InputError(f"--missing cannot be '{text}'.", remedy="Give error, drop, mean or a number.")
+
+
+def check_output(output: Path, *, example: str) -> None:
+    """Before the work, which may take hours."""
+    remedy = f"Give -o a file on this machine, such as {example}."
+    if str(output).startswith("s3:/"):
+        raise InputError("Results cannot be written to S3.", remedy=remedy)
+    if output.exists() and not output.is_file():
+        raise InputError(f"{output} is not a regular file.", remedy=remedy)
+    folder = next(parent for parent in output.resolve().parents if parent.exists())
+    if not (folder.is_dir() and os.access(folder, os.W_OK | os.X_OK)):
+        raise InputError(f"Cannot write in {folder}.", remedy=remedy)
+
+
+def check_table_output(output: Path, *, has_ids: bool) -> None:
+    check_output(output, example="results.parquet")
+    if output.suffix.lower() not in TABLE_SUFFIXES:
+        raise InputError(
+            f"The name {output} tells no format.",
+            remedy=f"End it with one of {', '.join(TABLE_SUFFIXES)}.",
+        )
+    if has_ids and output.suffix.lower() == ".npy":
+        raise InputError(
+            "An .npy file is one matrix, with no place for ids.",
+            remedy="Write a .parquet or .csv file.",
+        )

@@ -1,0 +1,67 @@
+"""What applying a model to a table needs: its columns found, and the results written."""
+
+from collections.abc import Callable, Iterator, Sequence
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from hive.core import InputError
+from hive.core.cli import progress
+from hive.ml.cli.session import Session, bar, count
+from hive.ml.io.columns import Choice
+from hive.ml.io.dataset import Dataset, Missing
+from hive.ml.io.models import Saved
+from hive.ml.io.outputs import Rows, write_rows
+from hive.ml.io.parts import Part
+
+
+def read_for(
+    saved: Saved, session: Session, data: Sequence[str], choice: Choice, missing: Missing | None
+) -> Dataset:
+    """Gaps are filled as they were for the fit, unless `missing` says otherwise."""
+    model = saved.model
+    if saved.fill is not None and missing in (None, "mean"):
+        missing = saved.fill
+    names = list(getattr(model, "feature_names_in_", ()))
+    return session.read(data, choice.for_model(names, model.n_features_in_), missing)
+
+
+def write_columns(output: Path, table: Dataset, names: Sequence[str], *arrays: Any) -> None:
+    """`names` has one for each column of the arrays."""
+    refuse_clashes([*table.columns.keep, *names])
+    write(output, table.fetch(partial(_named, names), *arrays), table.rows)
+
+
+def write(output: Path, parts: Iterator[Rows], total: int) -> None:
+    with progress(f"Writing {output}") as update:
+        write_rows(output, _counted(parts, total, f"Writing {output}", update), total)
+
+
+def refuse_clashes(names: Sequence[str]) -> None:
+    if len(set(names)) < len(names):
+        name = next(name for at, name in enumerate(names) if name in names[:at])
+        raise InputError(
+            f"The output would have two columns named '{name}'.", remedy="Leave it out of --keep."
+        )
+
+
+def facts_of(table: Dataset, data: Sequence[str], columns: Sequence[str]) -> dict[str, Any]:
+    return {"data": data, "rows": table.rows, "dropped_rows": table.dropped, "columns": columns}
+
+
+def _named(names: Sequence[str], part: Part, _start: int, *blocks: Any) -> Rows:
+    columns = (column for block in blocks for column in np.atleast_2d(block.T))
+    return {**part.kept, **dict(zip(names, columns, strict=True))}
+
+
+def _counted(
+    parts: Iterator[Rows], total: int, what: str, update: Callable[[str], None]
+) -> Iterator[Rows]:
+    done = 0
+    update(f"{what} {bar(done, total)} of {count(total, 'row')}")
+    for rows in parts:
+        yield rows
+        done += len(next(iter(rows.values())))
+        update(f"{what} {bar(done, total)} of {count(total, 'row')}")

@@ -1,0 +1,184 @@
+"""From paths, folders, globs and `s3://` addresses to files that any process can open."""
+
+import glob
+import os
+import re
+import stat
+import zlib
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+from functools import cache
+from pathlib import Path, PurePosixPath
+from typing import Any
+
+import pyarrow as pa
+import pyarrow.fs
+from fsspec.utils import glob_translate
+
+from hive.core import InputError
+
+S3 = "s3://"
+KINDS = {
+    **dict.fromkeys((".parquet", ".parq", ".pq"), "Parquet"),
+    **dict.fromkeys((".csv", ".tsv"), "CSV"),
+    ".npy": ".npy",
+}
+
+_WILDCARD = re.compile(r"[*?[]")
+_SAMPLE_BYTES = 64 * 1024
+_S3_REMEDY = "Check the address, and the AWS credentials and region of whoever reads it."
+
+
+class NotFoundError(InputError):
+    """Nothing is there on this machine, though it may be on another."""
+
+
+@dataclass(frozen=True)
+class File:
+    name: str
+    """As the user would call it."""
+    location: str
+    """An absolute path or an address, or a path under the folder in the variable `root`."""
+    size: int
+    root: str | None = None
+
+    def __str__(self) -> str:
+        return self.name
+
+    @property
+    def suffix(self) -> str:
+        return PurePosixPath(self.name).suffix.lower()
+
+    @property
+    def is_local(self) -> bool:
+        return not self.location.startswith(S3)
+
+    @contextmanager
+    def open(self) -> Iterator[Any]:
+        """Whatever goes wrong with reading inside the block is reported under the file's name."""
+        with _reading(self.name):
+            if self.is_local:
+                path = Path(os.environ[self.root] if self.root else "", self.location)
+                stream = pa.OSFile(os.fsencode(path))
+            else:
+                stream = _s3(self.location).open_input_file(self.location.removeprefix(S3))
+            with stream:
+                if stream.size() != self.size:
+                    raise InputError(f"{self.name} changed while it was being read.")
+                yield stream
+
+    def read(self, start: int, stop: int) -> bytes:
+        with self.open() as stream:
+            data: bytes = stream.read_at(max(min(stop, self.size) - start, 0), start)
+        return data
+
+    def stamp(self) -> int:
+        """Tells most files of one name and size apart, by their two ends."""
+        head = self.read(0, _SAMPLE_BYTES)
+        return zlib.crc32(head + self.read(max(self.size - _SAMPLE_BYTES, 0), self.size))
+
+
+def find_files(patterns: Sequence[str]) -> list[File]:
+    """In the order given. Within a folder or a glob, part-2 comes before part-10."""
+    found = [file for pattern in patterns for file in _files_of(pattern)]
+    return list({file.location: file for file in found}.values())
+
+
+def _files_of(pattern: str) -> list[File]:
+    scheme, separator, _ = pattern.partition("://")
+    if separator and scheme.isalnum() and not pattern.startswith(S3):
+        raise InputError(f"Cannot read {pattern}.", remedy="Give a path or an s3:// address.")
+    with _reading(pattern):
+        files = _on_s3(pattern) if separator else _on_disk(os.path.expanduser(pattern))  # noqa: PTH111
+    if not files:
+        raise NotFoundError(f"No Parquet, CSV or .npy file matches {pattern}.")
+    return sorted(files, key=lambda file: _in_natural_order(file.name))
+
+
+def _on_disk(pattern: str) -> list[File]:
+    path = Path(pattern)
+    if _WILDCARD.search(pattern) and not path.exists():
+        matches = map(Path, glob.glob(pattern, recursive=True))  # noqa: PTH207 - it may be absolute
+        shown = (match for match in matches if not _is_hidden(match.name))
+        return [file for match in shown for file in _on_disk_exactly(match)]
+    return _on_disk_exactly(path)
+
+
+def _on_disk_exactly(path: Path) -> list[File]:
+    if not path.is_dir():
+        return [_file_at(path)]
+    inside = _tables(path, (str(each.relative_to(path)) for each in _walk(path)))
+    return [_file_at(path / name) for name in inside]
+
+
+def _walk(folder: Path) -> Iterator[Path]:
+    """Unlike `rglob`, it fails at a folder that cannot be read, whose rows would go missing."""
+    for path in folder.iterdir():
+        if not _is_hidden(path.name):
+            yield from _walk(path) if path.is_dir() else [path]
+
+
+def _file_at(path: Path) -> File:
+    status = path.stat()
+    if not stat.S_ISREG(status.st_mode):
+        raise InputError(f"{path} is not a regular file.", remedy="Save the data in one first.")
+    return File(str(path), str(path.absolute()), status.st_size)
+
+
+def _on_s3(pattern: str) -> list[File]:
+    store, path = _s3(pattern), pattern.removeprefix(S3).rstrip("/")
+    wildcard = _WILDCARD.search(path)
+    folder = path[: wildcard.start()].rpartition("/")[0] if wildcard else path
+    if not wildcard and (info := store.get_file_info(path)).is_file:
+        return [File(pattern, pattern, info.size)]
+    listing = store.get_file_info(pyarrow.fs.FileSelector(folder, True, recursive=True))
+    sizes = {info.path[len(folder) + 1 :]: info.size for info in listing if info.is_file}
+    names = [name for name in sizes if not any(map(_is_hidden, name.split("/")))]
+    if wildcard:
+        names = [name for name in names if re.match(glob_translate(path), f"{folder}/{name}")]
+    chosen = names if wildcard else _tables(pattern, names)
+    return [File(f"{S3}{folder}/{name}", f"{S3}{folder}/{name}", sizes[name]) for name in chosen]
+
+
+def _tables(folder: object, names: Iterable[str]) -> list[str]:
+    kinds = {name: KINDS.get(PurePosixPath(name).suffix.lower()) for name in names}
+    if len(found := sorted(set(filter(None, kinds.values())))) > 1:
+        raise InputError(
+            f"{folder} has both {found[0]} and {found[1]} files.",
+            remedy="Pick some with a glob, such as 'DIR/*.parquet'.",
+        )
+    return [name for name, kind in kinds.items() if kind]
+
+
+def _is_hidden(name: str) -> bool:
+    """Such as Spark's _SUCCESS and .crc files."""
+    return name.startswith((".", "_"))
+
+
+def _in_natural_order(name: str) -> list[str | int]:
+    return [int(part) if at % 2 else part for at, part in enumerate(re.split("([0-9]+)", name))]
+
+
+def _s3(address: str) -> Any:
+    endpoint = os.environ.get("AWS_ENDPOINT_URL_S3") or os.environ.get("AWS_ENDPOINT_URL")
+    return _bucket_store(address.removeprefix(S3).partition("/")[0], endpoint)
+
+
+@cache
+def _bucket_store(bucket: str, endpoint: str | None) -> Any:
+    if endpoint:
+        return pyarrow.fs.S3FileSystem(endpoint_override=endpoint)
+    return pyarrow.fs.S3FileSystem(region=pyarrow.fs.resolve_s3_region(bucket))
+
+
+@contextmanager
+def _reading(name: str) -> Iterator[None]:
+    try:
+        yield
+    except (OSError, pa.ArrowInvalid, pa.ArrowNotImplementedError) as error:
+        number = getattr(error, "errno", None)
+        reason = os.strerror(number) if number else str(error).partition("\n")[0].rstrip(".")
+        kind = NotFoundError if isinstance(error, FileNotFoundError) else InputError
+        remedy = _S3_REMEDY if name.startswith(S3) and isinstance(error, OSError) else None
+        raise kind(f"Cannot read {name}: {reason}.", remedy=remedy) from error

@@ -1,0 +1,126 @@
+"""Reads one piece of a table into finite numbers, and deals with what is missing."""
+
+from dataclasses import dataclass, replace
+from typing import Any, Literal
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+from numpy.typing import NDArray
+
+from hive.core import InputError
+from hive.ml.arrays import Floats
+from hive.ml.io.columns import Columns
+from hive.ml.io.table import Contents, Group, Piece, Table, drop_hint
+
+Gaps = Literal["error", "drop", "fill"]
+
+# Fewer than among numbers, since "None", "-" and "?" can well be the names of classes.
+_NO_LABEL = pa.array(["", "NA", "N/A", "#N/A", "NaN", "nan", "NULL", "null"])
+
+
+@dataclass(frozen=True, kw_only=True)
+class Part:
+    """The rows that a piece gives."""
+
+    X: Floats
+    y: NDArray[Any]
+    weights: Floats
+    kept: dict[str, pa.Array]
+    present: NDArray[np.bool_]
+    """For each row of the piece, whether it is among them."""
+    notes: list[str]
+
+    def __sizeof__(self) -> int:
+        """Dask's workers decide by this what to spill."""
+        arrays = (self.X, self.y, self.weights, self.present, *self.kept.values())
+        return sum(int(array.nbytes) for array in arrays)
+
+    def filled(self, values: Floats) -> "Part":
+        gaps = np.isnan(self.X)
+        if not gaps.any():
+            return self
+        return replace(self, X=np.where(gaps, values.astype(self.X.dtype), self.X))
+
+
+@dataclass(frozen=True)
+class Reader:
+    """With `fill`, gaps in X stay NaN for now. A row without its target or weight cannot stay."""
+
+    table: Table
+    piece: Piece
+    columns: Columns
+    gaps: Gaps
+
+    def __call__(self) -> Part:
+        columns = self.columns
+        contents = self.table.read(self.piece, columns.groups, columns.cells)
+        X, targets, weights = contents.matrices
+        incomplete = self._incomplete(X, columns.features)
+        absent = self._incomplete(targets, columns.targets, is_feature=False)
+        absent |= self._incomplete(weights, columns.weight, is_feature=False)
+        y: NDArray[Any] = targets[:, 0] if columns.targets.width == 1 else targets
+        if columns.label:
+            y, unlabelled = self._labels(contents, columns.label)
+            absent |= unlabelled
+        present = ~(absent | incomplete) if self.gaps == "drop" else ~absent
+        rows = slice(None) if present.all() else present
+        return Part(
+            X=X[rows],
+            y=y[rows],
+            weights=weights[rows].ravel(),
+            kept={name: contents.cells[name].filter(present) for name in columns.keep},
+            present=present,
+            notes=contents.notes,
+        )
+
+    def _incomplete(self, matrix: Floats, group: Group, *, is_feature: bool = True) -> Any:
+        """Which rows have a gap."""
+        finite = np.isfinite(matrix)
+        if finite.all():
+            return np.zeros(len(matrix), bool)
+        refused = ~finite if self.gaps == "error" else np.isinf(matrix)
+        if refused.any():
+            row, column = np.unravel_index(refused.argmax(), matrix.shape)
+            name = group.sources[column]
+            if np.isnan(matrix[row, column]):
+                raise self._gap(int(row), name, is_feature=is_feature)
+            remedy = f"Remove the row, or {drop_hint(name)}" if is_feature else "Remove the row."
+            raise self._fault(int(row), name, "an infinite value", remedy)
+        return ~finite.all(axis=1)
+
+    def _labels(self, contents: Contents, name: str) -> tuple[NDArray[Any], NDArray[np.bool_]]:
+        """Whole numbers, booleans or text, and which rows have none."""
+        parsed = contents.matrices[1]
+        cells = pa.array(parsed[:, 0]) if parsed.shape[1] else contents.cells[name]
+        if pa.types.is_nested(cells.type):
+            raise InputError(f"{self.table.file}: column '{name}' holds lists, not labels.")
+        absent = cells.is_null(nan_is_null=True).to_numpy(False)
+        if pa.types.is_boolean(cells.type):
+            labels = cells.fill_null(False).to_numpy(False)
+        elif pa.types.is_integer(cells.type):
+            labels = cells.fill_null(0).to_numpy().astype(np.int64)
+        elif pa.types.is_floating(cells.type):
+            labels = self._whole(np.where(absent, 0, cells.to_numpy(False)), name)
+        else:
+            cells = cells.cast(pa.string())
+            labels = cells.to_numpy(False)
+            if not self.table.counted:
+                absent = pc.is_in(cells, _NO_LABEL).to_numpy(False)
+        if self.gaps == "error" and absent.any():
+            raise self._gap(int(absent.argmax()), name, is_feature=False)
+        return labels, absent
+
+    def _whole(self, numbers: Floats, name: str) -> NDArray[np.int64]:
+        if (odd := np.flatnonzero((numbers != np.rint(numbers)) | (abs(numbers) > 2**53))).size:
+            what = f"{numbers[odd[0]]:g}, which names no class"
+            raise self._fault(int(odd[0]), name, what, "For quantities, fit a regressor.")
+        return numbers.astype(np.int64)
+
+    def _gap(self, row: int, name: str, *, is_feature: bool) -> InputError:
+        others = f" or --missing mean, or {drop_hint(name)}" if is_feature else "."
+        return self._fault(row, name, "a missing value (NaN)", f"Add --missing drop{others}")
+
+    def _fault(self, row: int, name: str, what: str, remedy: str) -> InputError:
+        place = self.table.place(self.piece, row)
+        return InputError(f"{place}: column '{name}' has {what}.", remedy=remedy)

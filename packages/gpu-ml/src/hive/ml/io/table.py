@@ -1,0 +1,136 @@
+"""What every format offers: named columns, read a piece at a time."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from itertools import pairwise
+from shlex import quote
+from typing import Any, NamedTuple
+
+import numpy as np
+import pyarrow as pa
+
+from hive.core import InputError
+from hive.ml.arrays import Floats
+from hive.ml.io.locations import File
+
+PIECE_BYTES = 32 * 1024**2
+"""Of numbers in memory. It is fixed, so that a result does not depend on who reads the file."""
+
+
+class Piece(NamedTuple):
+    """From `start` up to `stop`, in rows, or for text in bytes."""
+
+    start: int
+    stop: int
+    rows: int
+    """For text, at most this many."""
+    line: int = 0
+
+
+class Shape(NamedTuple):
+    """Of a column of numbers."""
+
+    single: bool = False
+    """Whether float32 holds them exactly."""
+    length: int | None = None
+    """Of each cell, if cells are lists."""
+
+
+class Group(NamedTuple):
+    """Columns to read as one matrix, in which a list takes a column for each of its numbers."""
+
+    shapes: dict[str, Shape]
+    dtype: type[np.floating[Any]] = np.float64
+
+    @property
+    def width(self) -> int:
+        return sum(shape.length or 1 for shape in self.shapes.values())
+
+    @property
+    def names(self) -> list[str]:
+        """Of the matrix's columns."""
+        return [
+            name if shape.length is None else f"{name}[{at}]"
+            for name, shape in self.shapes.items()
+            for at in range(shape.length or 1)
+        ]
+
+    @property
+    def sources(self) -> list[str]:
+        """For each of the matrix's columns, the file's column that it comes from."""
+        return [name for name, shape in self.shapes.items() for _ in range(shape.length or 1)]
+
+
+@dataclass(frozen=True)
+class Contents:
+    matrices: list[Floats]
+    """One for each group, with NaN where a value is missing."""
+    cells: dict[str, pa.Array]
+    """Columns as the file has them."""
+    notes: list[str] = field(default_factory=list)
+
+
+class Table(ABC):
+    """It holds no open file, so that it can travel to workers."""
+
+    file: File
+    names: Sequence[str]
+    implicit: Sequence[str] = ()
+    """Row labels and the like, which are features only on request."""
+    named = True
+    """Whether the names are the file's own."""
+    counted = True
+    """Whether each piece's number of rows is exact."""
+
+    @property
+    @abstractmethod
+    def is_empty(self) -> bool: ...
+
+    @abstractmethod
+    def shape(self, name: str) -> Shape:
+        """Refuses a column that is known not to hold numbers."""
+
+    @abstractmethod
+    def cut(self, groups: Sequence[Group]) -> list[Piece]:
+        """Called once, before any `read`."""
+
+    @abstractmethod
+    def read(self, piece: Piece, groups: Sequence[Group], cells: Sequence[str]) -> Contents: ...
+
+    def place(self, piece: Piece, row: int) -> str:
+        return f"{self.file}, row {piece.start + row + 1}"
+
+    def spells_numbers(self, name: str) -> bool:
+        """Whether a column of labels is text that stands for numbers."""
+        return False
+
+    def notes(self, used: Sequence[str]) -> list[str]:
+        """Guesses that the user should know of."""
+        return []
+
+
+def rows_per_piece(groups: Sequence[Group]) -> int:
+    row_bytes = sum(group.width * np.dtype(group.dtype).itemsize for group in groups)
+    # However narrow the numbers are, ids and labels take room too.
+    return max(PIECE_BYTES // max(row_bytes, 64), 1)
+
+
+def even_pieces(start: int, stop: int, count: int) -> list[Piece]:
+    edges = [start + (stop - start) * at // count for at in range(count + 1)] if count else []
+    return [Piece(a, b, b - a) for a, b in pairwise(edges)]
+
+
+def numbered_names(count: int) -> list[str]:
+    return [f"column{at + 1}" for at in range(count)]
+
+
+def drop_hint(name: str) -> str:
+    return f"leave the column out with --drop {quote(name)}."
+
+
+def not_numbers(file: File, name: str, what: object) -> InputError:
+    return InputError(
+        f"{file}: column '{name}' holds {what}, not numbers.",
+        remedy=f"Encode it as numbers, or {drop_hint(name)}",
+    )

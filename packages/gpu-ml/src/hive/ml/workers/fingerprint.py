@@ -1,0 +1,51 @@
+"""Says what a Python has installed. Its text also runs on nodes, where hive may be missing."""
+
+import hashlib
+import json
+import sys
+from importlib import metadata, util
+from pathlib import Path
+
+# Objects of these cross the network as pickles, or decide the last bits of a result.
+PACKAGES = ("dask", "distributed", "numpy", "pandas", "pyarrow", "scikit-learn", "scipy", "numba")
+CODE = "hivectl-gpu-ml"
+MARK = "hive-ml-fingerprint "
+
+
+def fingerprint() -> "dict[str, str | None]":
+    """hive's version number stays the same between commits, so its code is compared instead."""
+    found = {"Python": "{}.{}".format(*sys.version_info)}
+    return {**found, **{name: version_of(name) for name in PACKAGES}, CODE: _digest("hive.ml")}
+
+
+def version_of(name: str) -> "str | None":
+    try:
+        return metadata.version(name)
+    except metadata.PackageNotFoundError:
+        return None
+
+
+def folder_of(package: str) -> "Path | None":
+    try:
+        spec = util.find_spec(package)
+    except ImportError:
+        return None
+    return Path(spec.origin).parent if spec and spec.origin else None
+
+
+def source_files(folder: Path) -> "list[str]":
+    paths = (path.relative_to(folder) for path in folder.rglob("*") if path.is_file())
+    ours = (path for path in paths if not any(p.startswith((".", "__pyc")) for p in path.parts))
+    return sorted(map(str, ours))
+
+
+def _digest(package: str) -> "str | None":
+    if not (folder := folder_of(package)):
+        return None
+    contents = b"".join((folder / name).read_bytes() for name in source_files(folder))
+    return hashlib.sha256(contents).hexdigest()[:12]
+
+
+if __name__ == "__main__":
+    facts = {"versions": fingerprint(), "cupy": bool(folder_of("cupy")), "path": sys.executable}
+    sys.stdout.write(MARK + json.dumps({**facts, "candidate": int(sys.argv[1])}) + "\n")

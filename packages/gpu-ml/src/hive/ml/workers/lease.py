@@ -1,0 +1,53 @@
+"""Follows how long a selection may be used: a booking can be extended, cut short or cancelled."""
+
+from collections.abc import Sequence
+from datetime import UTC, datetime, timedelta
+
+from hive.core import HiveError, InputError, Target, format_time, load_inventory, select
+
+Selector = str | Sequence[str]
+
+
+class Lease:
+    def __init__(self, on: Selector, exclude: Selector | None) -> None:
+        self._on, self._exclude = on, exclude
+        self.targets = select(on, exclude=exclude)
+        self.end = _end_of(self.targets)
+        self._revoked: str | None = None
+
+    @property
+    def time_left(self) -> timedelta | None:
+        return max(self.end - datetime.now(UTC), timedelta()) if self.end else None
+
+    @property
+    def over(self) -> str | None:
+        """Why the targets may no longer be used."""
+        if self.end and not self._revoked and not self.time_left:
+            name = self._on if isinstance(self._on, str) else ",".join(self._on)
+            return f"The time of {name} ran out at {format_time(self.end)}."
+        return self._revoked
+
+    def refresh(self) -> None:
+        """A config that is being edited, or a calendar that is away, must end nobody's work."""
+        try:
+            inventory = load_inventory()
+        except HiveError:
+            return
+        try:
+            targets = select(self._on, exclude=self._exclude, inventory=inventory)
+        except InputError as error:
+            self._revoked = error.message
+        except HiveError:
+            return
+        else:
+            self.end = _end_of(targets) or self.end
+            if not _devices(self.targets) <= _devices(targets):
+                self._revoked = "Some of their GPUs have been released."
+
+
+def _end_of(targets: Sequence[Target]) -> datetime | None:
+    return min(filter(None, (target.expires_at for target in targets)), default=None)
+
+
+def _devices(targets: Sequence[Target]) -> set[tuple[str, str]]:
+    return {(target.node.id, device) for target in targets for device in target.devices or ()}

@@ -1,0 +1,120 @@
+"""What a rank runs on its node: the scheduler, or one worker. Its orders come on stdin."""
+
+import asyncio
+import json
+import logging
+import os
+import socket
+import sys
+from dataclasses import asdict, dataclass
+from typing import Any
+
+import dask.config
+from dask.system import CPU_COUNT
+from distributed import Nanny, Scheduler
+from distributed.system import MEMORY_LIMIT
+
+from hive.ml.workers.certificates import Credentials
+
+READY = "hive-ml-ready "
+SCRATCH = "HIVE_ML_SCRATCH"
+
+# Dask serves status pages without a login even with its dashboard off. Here there are none.
+_STATUS_PAGES = "127.0.0.1:0"
+_CONFIG: dict[str, object] = {
+    "distributed.scheduler.http.routes": [],
+    "distributed.worker.http.routes": [],
+}
+_OWN_ADDRESS = "Give the node a peer_address of its own, which the other nodes can reach."
+
+
+@dataclass(frozen=True, kw_only=True)
+class Role:
+    """Rank 0 is the scheduler, which needs only `host`."""
+
+    host: str
+    name: str = ""
+    share: float = 1.0
+    threads: int | None = None
+    memory_limit: int | None = None
+
+
+@dataclass(frozen=True, kw_only=True)
+class Orders:
+    credentials: Credentials
+    port: int
+    timeout: float
+    roles: list[Role]
+
+    def encode(self) -> bytes:
+        return json.dumps(asdict(self)).encode()
+
+    @classmethod
+    def decode(cls, text: str) -> "Orders":
+        fields = json.loads(text)
+        fields["credentials"] = Credentials(**fields["credentials"])
+        fields["roles"] = [Role(**role) for role in fields["roles"]]
+        return cls(**fields)
+
+    @property
+    def scheduler(self) -> str:
+        return f"tls://{_bracketed(self.roles[0].host)}:{self.port}"
+
+
+async def _serve(orders: Orders, rank: int) -> None:
+    role = orders.roles[rank]
+    _check_own(role.host)
+    common: dict[str, Any] = {
+        "host": _bracketed(role.host),
+        "protocol": "tls",
+        "security": orders.credentials.security(),
+        "dashboard": False,
+        "dashboard_address": _STATUS_PAGES,
+    }
+    server = _worker(orders, role, common) if rank else Scheduler(port=orders.port, **common)
+    try:
+        await server
+    except (OSError, RuntimeError) as error:
+        cause = error.__cause__ or error
+        if rank and isinstance(cause, OSError):
+            sys.exit(f"It cannot reach the scheduler at {orders.scheduler}. Check the firewall.")
+        raise
+    sys.stdout.write(f"{READY}{os.environ[SCRATCH]}\n")
+    sys.stdout.flush()
+    await server.finished()
+
+
+def _worker(orders: Orders, role: Role, common: dict[str, Any]) -> Any:
+    """A nanny starts its worker again if that dies or passes its memory limit."""
+    return Nanny(
+        orders.scheduler,
+        name=role.name,
+        nthreads=role.threads or max(int(CPU_COUNT * role.share), 1),
+        memory_limit=role.memory_limit or int(MEMORY_LIMIT * role.share),
+        silence_logs=logging.WARNING,
+        **common,
+    )
+
+
+def _check_own(host: str) -> None:
+    try:
+        family = socket.AF_INET6 if ":" in host else socket.AF_INET
+        socket.create_server((host, 0), family=family).close()
+    except OSError:
+        sys.exit(f"It cannot listen on {host}. {_OWN_ADDRESS}")
+
+
+def _bracketed(host: str) -> str:
+    return f"[{host}]" if ":" in host else host
+
+
+def _main() -> None:
+    orders = Orders.decode(sys.stdin.read())
+    waits = {"distributed.comm.timeouts.connect": orders.timeout / 2}
+    dask.config.set({**_CONFIG, **waits, "temporary-directory": os.environ[SCRATCH]})
+    logging.getLogger("distributed").setLevel(logging.WARNING)
+    asyncio.run(_serve(orders, int(os.environ["HIVE_RANK"])))
+
+
+if __name__ == "__main__":
+    _main()

@@ -1,0 +1,204 @@
+"""Before and after the workers: where they go, what they need, and how they end."""
+
+import asyncio
+import os
+import subprocess
+import sys
+import sysconfig
+from datetime import UTC, datetime, timedelta
+from pathlib import Path
+
+import psutil
+import pytest
+from cryptography import x509
+
+from hive.core import (
+    Connections,
+    Device,
+    HiveError,
+    InputError,
+    Node,
+    NodeReading,
+    Program,
+    Target,
+    block,
+    select,
+)
+from hive.ml import connect
+from hive.ml.workers import cluster, fingerprint, lease, placement
+from hive.ml.workers.certificates import new_credentials
+from hive.ml.workers.environments import prepare_sites
+from hive_testing.processes import eventually
+
+NOW = datetime.now(UTC)
+GUARDED = {"PYTHONPATH": os.environ["PYTHONPATH"]}
+
+
+def gpu(index, **fields):
+    return Device(**{"id": f"GPU-{index}", "index": index, "vendor": "nvidia"} | fields)
+
+
+def seats(monkeypatch, *nodes):
+    """Each node is its target's devices, and the fields of its reading."""
+    targets = [Target(Node(name=f"n{at}"), devices=own) for at, (own, _) in enumerate(nodes)]
+    pairs = zip(targets, nodes, strict=True)
+    readings = [NodeReading(node=t.node, taken_at=NOW, **fields) for t, (_, fields) in pairs]
+    monkeypatch.setattr(placement, "probe", lambda _: readings)
+    return [(s.name, s.target.devices, s.share, s.has_cuda) for s in placement.seats_for(targets)]
+
+
+def test_each_gpu_or_slice_gets_a_worker_with_its_share_of_the_node(monkeypatch):
+    slices = [gpu(1, id=f"MIG-{at}", parent="GPU-1", mig_index=at) for at in range(2)]
+    node = {"devices": (gpu(0), gpu(1, mig_enabled=True), *slices, gpu(2))}
+    assert seats(monkeypatch, (("1", "GPU-2"), node), (None, {})) == [
+        ("n0/1:0", ("MIG-0",), 0.25, True),
+        ("n0/1:1", ("MIG-1",), 0.25, True),
+        ("n0/2", ("GPU-2",), 0.25, True),
+        ("n1", None, 1.0, False),
+    ]
+
+
+def test_what_is_broken_is_left_out_and_what_cannot_run_cuda_is_told(monkeypatch, caplog):
+    dead = (None, {"error": "No route."})
+    node = {"devices": (gpu(0, error="It fell off the bus."), gpu(1, vendor="amd"))}
+    assert seats(monkeypatch, dead, (None, node)) == [("n1/1", ("GPU-1",), 0.5, False)]
+    for said in ("n0: No route", "n1/0 is broken", "n1 are not NVIDIA's"):
+        assert said in caplog.text
+    with pytest.raises(HiveError, match="n0: No route"):
+        seats(monkeypatch, dead)
+
+
+def test_a_certificate_is_valid_on_a_node_whose_clock_lags():
+    credentials = new_credentials()
+    certificate = x509.load_pem_x509_certificate(credentials.certificate.encode())
+    assert certificate.not_valid_before_utc < NOW - timedelta(days=1)
+    assert "PRIVATE" not in repr(credentials)
+
+
+@pytest.mark.parametrize(
+    "options", [{"memory_limit": "lots"}, {"memory_limit": 16}, {"threads": 0}]
+)
+def test_limits_that_no_worker_can_run_in_are_refused(options):
+    with pytest.raises(InputError, match="at least"):
+        connect("local", **options)
+
+
+def test_a_lease_follows_its_booking(monkeypatch):
+    def calendar(*_, **__):
+        if isinstance(answer, Exception):
+            raise answer
+        return [Target(Node(name="n"), devices=answer[0], expires_at=NOW + timedelta(answer[1]))]
+
+    monkeypatch.setattr(lease, "select", calendar)
+    for answer, over in [
+        (("ab", 2), None),
+        (HiveError("The server is away."), None),
+        (("a", 1), "Some of their GPUs have been released."),
+        (InputError("It was cancelled."), "It was cancelled."),
+        (("ab", -1), "The time of booking:1 ran out"),
+    ]:
+        later, answer = answer, ("ab", 1)
+        held = lease.Lease("booking:1", None)
+        answer = later
+        held.refresh()
+        assert (held.over and held.over[: len(over)]) == over
+        if answer == ("ab", 2):
+            assert held.time_left > timedelta(1)
+
+
+@pytest.fixture
+def box(openssh, hive_home):
+    server = openssh()
+    (hive_home / "hive.toml").write_text(server.config())
+    return server
+
+
+def test_another_version_is_named_with_the_command_that_mends_it(box, tmp_path):
+    (tmp_path / "dask-1.0.dist-info").mkdir()
+    (tmp_path / "dask-1.0.dist-info/METADATA").write_text("Name: dask\nVersion: 1.0\n")
+    ours = fingerprint.version_of("dask")
+    cause = rf"box: .* has dask 1.0 \(here {ours}\).\n.*--install.*pip install dask=={ours}"
+    with pytest.raises(HiveError, match=cause):
+        connect("box", python=sys.executable, setup=f"echo hello; export PYTHONPATH={tmp_path}")
+
+
+@pytest.mark.parametrize(
+    ("options", "cause"),
+    [
+        ({"python": "/no/such/python"}, r"box: no Python 3.11 or later.*\n.*--install"),
+        ({"setup": "echo no such env >&2; false"}, "on box: .*no such env"),
+        ({"python": "/bin/false", "install": True, "env": {"PATH": "/none"}}, "Cannot .* on box"),
+    ],
+)
+def test_a_node_without_a_python_is_named(box, options, cause):
+    with pytest.raises(HiveError, match=cause):
+        connect("box", **options)
+
+
+@pytest.mark.slow
+def test_installing_gives_a_node_the_clients_own_code(box):
+    # With no index to ask, the real pip is satisfied by this environment's packages.
+    packages = f"{GUARDED['PYTHONPATH']}:{sysconfig.get_path('purelib')}"
+    env = {"PATH": "/usr/bin:/bin", "PYTHONPATH": packages, "PIP_NO_INDEX": "1", "UV_OFFLINE": "1"}
+
+    async def prepare(install):
+        options = {"python": sys._base_executable, "install": install, "with_cuda": ()}
+        async with Connections() as connections:
+            return await prepare_sites(
+                connections, select("box"), Program("true", env=env), **options
+            )
+
+    with pytest.raises(HiveError, match="no hivectl-gpu-ml"):
+        block(prepare(install=False))
+    (site,) = block(prepare(install=True))
+    assert Path(site.environment.path).is_relative_to(box.home)
+    line = f"{site.environment.command} -c 'import hive.ml.workers.serve as s; print(s.__file__)'"
+    shipped = subprocess.check_output(
+        line, shell=True, env=env | {"HOME": str(box.home)}, text=True
+    )
+    assert Path(shipped).is_relative_to(box.home)
+
+
+def processes_under(scratch):
+    every = psutil.process_iter(["environ"])
+    return [p for p in every if (p.info["environ"] or {}).get("TMPDIR") == str(scratch)]
+
+
+@pytest.mark.slow
+def test_a_bookings_workers_see_one_gpu_each_and_end_with_it(hive, sandbox, caplog, monkeypatch):
+    booking = hive.json("reserve", 2, "--for", "1h", "--on", "sandbox-1")
+    monkeypatch.setattr(cluster, "REFRESH_S", 0.5)
+    scratch = Path("scratch").absolute()
+    scratch.mkdir()
+
+    async def in_a_notebook():
+        workers = connect("booking:1", env=GUARDED | {"TMPDIR": str(scratch)})
+        return workers, workers.client.run(os.getenv, "CUDA_VISIBLE_DEVICES")
+
+    workers, seen = asyncio.run(in_a_notebook())
+    with workers:
+        assert sorted(seen.values()) == sorted(gpu["uuid"] for gpu in booking["devices"])
+        assert "simulated, so its workers compute on the CPU" in caplog.text
+        # The nodes keep the time themselves, in case the client is suspended.
+        limits = [float(path.read_text()) for path in Path(os.environ["HIVE_HOME"]).rglob("limit")]
+        assert sum(3000 < limit <= 3660 for limit in limits) == 3
+        hive("reserve", "cancel", 1)
+        eventually(lambda: not processes_under(scratch), timeout=90)
+    assert "Booking 1 " in caplog.text
+    assert list(scratch.iterdir()) == []
+
+
+@pytest.mark.slow
+def test_a_killed_client_leaves_nothing_on_its_node(hive, box):
+    scratch = Path("scratch").absolute()
+    scratch.mkdir()
+    Path("a.csv").write_text("x\n" + "".join(f"{n}\n" for n in range(100)))
+    env = [f"--env={name}={value}" for name, value in (GUARDED | {"TMPDIR": scratch}).items()]
+    endless = ["--set", "init=random", "--set", "n_init=1000000", "-o", "m.npz"]
+    client = hive.start("ml", "fit", "kmeans", "a.csv", *endless, "--on", "box", "--upload", *env)
+    eventually(lambda: client.poll() is not None or list(scratch.glob("*/uploads/*")), timeout=150)
+    assert len(processes_under(scratch)) >= 3, client.stderr.read()
+    client.kill()
+    eventually(lambda: not processes_under(scratch), timeout=60)
+    assert list(scratch.iterdir()) == []
+    assert not Path("m.npz").exists()
