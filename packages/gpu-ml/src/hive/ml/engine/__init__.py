@@ -3,6 +3,7 @@
 from hive.ml.engine.blas import one_blas_thread
 from hive.ml.engine.memory import has_room
 from hive.ml.engine.pieces import Job, Pieces, Recipe
+from hive.ml.engine.progress import watching
 from hive.ml.engine.scheduling import compute, current_client, later, threads
 
 __all__ = [
@@ -15,4 +16,5 @@ __all__ = [
     "later",
     "one_blas_thread",
     "threads",
+    "watching",
 ]

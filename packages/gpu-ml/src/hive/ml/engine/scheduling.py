@@ -14,6 +14,7 @@ import dask.threaded
 from dask.delayed import Delayed, delayed
 
 from hive.core import HiveError
+from hive.ml.engine.progress import one_pass
 
 _confined_to: ContextVar[int | None] = ContextVar("threads", default=None)
 
@@ -31,7 +32,7 @@ def compute(tasks: Sequence[Delayed]) -> list[Any]:
     else:
         chosen = current_client() or dask.config.get("scheduler", None)
         options = {"scheduler": chosen or dask.threaded.get}
-    with explaining_deaths():
+    with explaining_deaths(), one_pass(current_client()):
         return list(dask.base.compute(*tasks, **options))  # type: ignore[no-untyped-call]
 
 
