@@ -16,8 +16,9 @@ import numpy as np
 from numpy.typing import DTypeLike
 
 from hive.ml.arrays import Array, Floats
-from hive.ml.engine.blas import one_blas_thread
+from hive.ml.engine import one_blas_thread
 from hive.ml.errors import BadValueError
+from hive.ml.factorisations import SVD
 from hive.ml.kernels import scatter
 from hive.ml.kernels.scatter import Scatter
 from hive.ml.partitions import Block, Partitions
@@ -25,7 +26,7 @@ from hive.ml.partitions import Block, Partitions
 NARROW = 2048
 """Up to this many columns, a Gram matrix is small enough to make without counting the rows."""
 LARGEST_SUMMARY = 2**28
-THREADED_WIDTH = 1024
+THREADED_SIZE = 1024
 
 
 @dataclass(frozen=True)
@@ -51,7 +52,7 @@ class Summary:
         """Of the first `width` columns."""
         values: Floats
         if self.is_factor:
-            values = np.linalg.svdvals(self.factor(centred=centred)[:, :width].T)
+            values = SVD(self.factor(centred=centred)[:, :width]).values
         else:
             squares = np.linalg.eigvalsh(self.gram(centred=centred)[:width, :width])
             values = np.sqrt(np.maximum(squares[::-1], 0))
@@ -89,6 +90,11 @@ class Summaries:
         check_squares(self.data, np.einsum("ij,ij->j", factor.values, factor.values), factor.mean)
         return replace(factor, is_factor=True)
 
+    def solving(self) -> AbstractContextManager[None]:
+        """On small or thin matrices BLAS's threads gain little, and on a busy machine lose much."""
+        size = self.width if self.width <= NARROW else min(self.data.rows, self.width)
+        return one_blas_thread if size < THREADED_SIZE else nullcontext()
+
     def _checked_rows(self) -> int:
         rows: int = self.data.rows
         if min(rows, self.width) * self.width > LARGEST_SUMMARY:
@@ -98,11 +104,6 @@ class Summaries:
                 remedy="Reduce the columns first, as with TruncatedSVD(n_components=500).",
             )
         return rows
-
-
-def solving(data: Partitions) -> AbstractContextManager[None]:
-    """On small matrices BLAS's threads gain little, and then spin through the next pass."""
-    return one_blas_thread if data.source.width < THREADED_WIDTH else nullcontext()
 
 
 def column_squares(data: Partitions, dtype: DTypeLike = np.float64) -> Summary:

@@ -8,9 +8,11 @@ from scipy import linalg
 from sklearn.utils import check_random_state
 
 from hive.ml.arrays import Floats
+from hive.ml.engine import one_blas_thread
 from hive.ml.errors import BadValueError
+from hive.ml.factorisations import QR, SVD
 from hive.ml.partitions import Partitions
-from hive.ml.summaries import NARROW, Summaries, Summary, column_squares, gram_times, solving
+from hive.ml.summaries import NARROW, Summaries, Summary, column_squares, gram_times
 
 EPSILON = float(np.finfo(np.float64).eps)
 
@@ -42,8 +44,9 @@ def longest_axes(data: Partitions, count: Count, *, centred: bool, sketch: Sketc
     if sketch and isinstance(count, int) and summaries.width > NARROW:
         smaller = min(summaries.data.rows, summaries.width)
         if smaller > NARROW and count < smaller / 4:
-            return _signed(_by_iteration(summaries.data, count, centred, sketch))
-    with solving(data):
+            with one_blas_thread:
+                return _signed(_by_iteration(summaries.data, count, centred, sketch))
+    with summaries.solving():
         return _signed(_exactly(summaries, count, centred))
 
 
@@ -72,9 +75,9 @@ def _from_gram(summary: Summary, count: Count, centred: bool) -> tuple[Axes, flo
 
 
 def _from_factor(summary: Summary, count: Count, centred: bool) -> Axes:
-    directions, values, _ = linalg.svd(summary.factor(centred=centred).T, full_matrices=False)
-    kept = _kept(count, values**2, summary)
-    directions, squares = directions[:, :kept].T, values[:kept] ** 2
+    svd = SVD(summary.factor(centred=centred))
+    kept = _kept(count, svd.values**2, summary)
+    directions, squares = svd.right(kept).T, svd.values[:kept] ** 2
     scatter = squares if centred else ((directions @ summary.values.T) ** 2).sum(axis=1)
     total = float(np.einsum("ij,ij->", summary.values, summary.values))
     return Axes(summary.rows, summary.mean, directions, squares, scatter, total)
@@ -87,7 +90,7 @@ def _by_iteration(data: Partitions, count: int, centred: bool, sketch: Sketch) -
     size = (len(offset), min(count + sketch.oversamples, len(offset)))
     image = check_random_state(sketch.random_state).normal(size=size)
     for _ in range(sketch.iterations + 2):
-        basis = linalg.qr(image, mode="economic")[0]
+        basis = QR(image).q_times(np.eye(size[1]))
         centred_image = gram_times(data, spread.mean, basis)
         image = centred_image + np.outer(offset, offset @ basis)
     squares, turn = np.linalg.eigh(basis.T @ image)

@@ -9,6 +9,7 @@ from numpy.typing import DTypeLike
 from scipy import linalg
 
 from hive.ml.arrays import Array, Floats
+from hive.ml.factorisations import QR, SVD
 from hive.ml.kernels import residuals
 from hive.ml.partitions import Block
 from hive.ml.summaries import Summaries, Summary, targets_of
@@ -135,11 +136,11 @@ def _by_svd(
     lengths = np.sqrt(np.einsum("ij,ij->j", X, X))
     scale = np.hypot(lengths, centred * summary.weight**0.5 * summary.mean[:width])
     scale[scale == 0] = 1
-    V, values, Ut = linalg.svd((X / scale).T, full_matrices=False, overwrite_a=True)
+    svd = SVD(X / scale)
     noise = _noise(summaries) * max(width / summary.rows, 1) ** 0.5
-    rank = int((values > max(noise, 32 * EPSILON * values[0])).sum())
-    V, values = V[:, :rank], values[:rank, None]
-    along = Ut[:rank] @ Y / values
+    rank = int((svd.values > max(noise, 32 * EPSILON * svd.values[0])).sum())
+    V, values = svd.right(rank), svd.values[:rank, None]
+    along = svd.left[:, :rank].T @ Y / values
     if rank == width:
         V /= scale[:, None]
         return Solution(summary, V @ along, rank), partial(_inverse_from_svd, V, values)
@@ -154,9 +155,9 @@ def _shortest(directions: Floats, along: Floats) -> Floats:
         return np.zeros((len(directions), along.shape[1]))
     # Householder's method keeps the digits of small rows only if they come after the large.
     order = np.argsort(-np.einsum("ij,ij->i", directions, directions))
-    Q, R, pivots = linalg.qr(directions[order], mode="economic", pivoting=True, overwrite_a=True)
+    qr = QR(np.take(directions.T, order, axis=1).T)
     shortest = np.empty((len(directions), along.shape[1]))
-    shortest[order] = Q @ linalg.solve_triangular(R, along[pivots], trans="T")
+    shortest[order] = qr.q_times(linalg.solve_triangular(qr.R, along, trans="T"))
     return shortest
 
 
@@ -165,10 +166,9 @@ def _inverse_from_svd(V: Floats, values: Floats, right: Floats) -> Floats:
 
 
 def _wide_ridge(X: Floats, Y: Floats, alpha: float) -> Floats:
-    V, values, Ut = linalg.svd(X.T, full_matrices=False)
-    kept = values > 32 * EPSILON * values[0]
-    coef: Floats = V @ ((kept * values / (values**2 + alpha))[:, None] * (Ut @ Y))
-    return coef
+    svd = SVD(X)
+    values = svd.values * (svd.values > 32 * EPSILON * svd.values[0])
+    return svd.right_times((values / (values**2 + alpha))[:, None] * (svd.left.T @ Y))
 
 
 def _refined(

@@ -13,13 +13,14 @@ from hive.ml import parameters as p
 from hive.ml.arrays import Array, Floats
 from hive.ml.base import Estimator
 from hive.ml.devices import namespace
+from hive.ml.engine import one_blas_thread
 from hive.ml.errors import BadValueError
 from hive.ml.kernels.logistic import log_chances
 from hive.ml.linear_model import newton
 from hive.ml.linear_model.log_loss import LogLoss
 from hive.ml.partitions import Block, Partitions, RowFunction, add, labels
 from hive.ml.scoring import Classifier
-from hive.ml.summaries import column_squares, solving
+from hive.ml.summaries import column_squares
 
 SOLVERS = ("lbfgs", "liblinear", "newton-cg", "newton-cholesky", "sag", "saga")
 INFINITY = p.Rule("inf", lambda value: isinstance(value, float) and value == math.inf)
@@ -201,7 +202,7 @@ def _solve(task: _Task, data: Partitions) -> newton.Minimum:
     objective = LogLoss(
         data, task.class_weights, weight, origin, variance, task.fit_intercept, task.l1, task.l2
     )
-    with solving(data):
+    with one_blas_thread:  # Its own threads would spin through each pass.
         found = newton.minimise(objective, _start(task, origin), task.limits)
     coef, intercept = found.point[:, :-1], found.point[:, -1]
     intercept -= coef.astype(data.source.dtype) @ origin

@@ -98,7 +98,9 @@ class _Guide:
 
     def _corrected(self, gradient: Floats, free: Array) -> Floats:
         """The two loops of L-BFGS."""
-        pairs = [(step * free, change * free) for step, change in self._memory]
+        pairs = list(self._memory)
+        if self._objective.l1:
+            pairs = [(step * free, change * free) for step, change in pairs]
         pairs = [(step, change) for step, change in pairs if np.vdot(step, change) > 0]
         shares, result = [], gradient.copy()
         for step, change in reversed(pairs):

@@ -14,7 +14,7 @@ from hive.ml.linear_model import least_squares
 from hive.ml.linear_model.least_squares import Solution
 from hive.ml.partitions import RowFunction, numbers
 from hive.ml.scoring import Regressor
-from hive.ml.summaries import Summaries, solving
+from hive.ml.summaries import Summaries
 
 RIDGE_SOLVERS = ("auto", "svd", "cholesky", "lsqr", "sparse_cg", "sag", "saga", "lbfgs")
 
@@ -37,8 +37,9 @@ class Regression(Regressor, Estimator):
         self._check_parameters()
         target = numbers(y)
         data = self._read(X, target, sample_weight)
-        with solving(data):
-            solution = self._solve(Summaries(data), target.width)
+        summaries = Summaries(data)
+        with summaries.solving():
+            solution = self._solve(summaries, target.width)
         coef = np.ascontiguousarray(solution.coef.T, data.source.dtype)
         intercept = solution.intercepts(coef.dtype)
         flat = target.ndim == 1 or (target.width == 1 and self._flattens_one_column)

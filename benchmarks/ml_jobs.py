@@ -1,0 +1,77 @@
+"""What a job of the ml benchmark is, and the real data that some of them share."""
+
+import gzip
+import sys
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+FASHION_MNIST = Path("/usr/share/datasets/fashion-mnist")
+
+Array = NDArray[Any]
+Contender = Callable[..., Any]
+"""Takes a job's arrays by name, and gives the result to compare. It imports its own library."""
+
+
+@dataclass(frozen=True)
+class Peer:
+    name: str
+    run: Contender
+    target: float | None = None
+    """How many times as fast hive must be."""
+    once: bool = False
+    """Too slow for more than one round."""
+
+
+@dataclass(frozen=True)
+class Job:
+    name: str
+    title: str
+    data: Callable[[], dict[str, Array]]
+    hive: Contender
+    peers: Sequence[Peer]
+    difference: Callable[[Array, Array], float]
+    tolerance: float
+    flops: float
+    traffic: float
+    """The bytes that must be read. With `flops`, this gives the machine's limit."""
+    scaling: bool = False
+    """Whether to time a tenth of the rows as well."""
+    judge: Callable[..., Array] | None = None
+    """Turns a result and the job's arrays into what is compared, outside the timing."""
+
+
+def relative_difference(ours: Array, theirs: Array) -> float:
+    return float(np.abs(ours - theirs).max() / np.abs(theirs).max())
+
+
+def fashion_mnist() -> dict[str, Array]:
+    if not FASHION_MNIST.exists():
+        sys.exit(f"{FASHION_MNIST} is missing. Install Debian's dataset-fashion-mnist.")
+    return {
+        "X": _images("train-images-idx3-ubyte.gz"),
+        "y": _bytes("train-labels-idx1-ubyte.gz", header=8).astype(np.int64),
+        "queries": _images("t10k-images-idx3-ubyte.gz"),
+    }
+
+
+def in_chunks(array: Array, count: int = 8) -> Any:
+    """For dask-ml, without the copy and the hash that Dask would make."""
+    import dask.array
+
+    rows = -(-len(array) // count)
+    return dask.array.from_array(array, (rows, *array.shape[1:]), name=False)  # type: ignore[no-untyped-call]
+
+
+def _images(name: str) -> Array:
+    return _bytes(name, header=16).reshape(-1, 784) / np.float32(255)
+
+
+def _bytes(name: str, *, header: int) -> Array:
+    return np.frombuffer(
+        gzip.decompress((FASHION_MNIST / name).read_bytes()), np.uint8, offset=header
+    )

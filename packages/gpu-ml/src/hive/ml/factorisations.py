@@ -1,0 +1,44 @@
+"""QR and SVD for matrices that are far longer in one direction than in the other.
+
+Both rest on LAPACK's recursive QR, which on such a shape is many times as fast as the usual one.
+"""
+
+import numpy as np
+from scipy.linalg import lapack
+
+from hive.ml.arrays import Floats
+
+PANEL = 64
+
+
+class QR:
+    """Of a float64 matrix. One in column order is overwritten."""
+
+    def __init__(self, matrix: Floats) -> None:
+        steps = min(matrix.shape)
+        reflectors, self._panels, _ = lapack.dgeqrt(min(steps, PANEL), matrix, overwrite_a=True)
+        self._reflectors = reflectors[:, :steps]
+        self.R: Floats = np.triu(reflectors[:steps])
+
+    def q_times(self, small: Floats) -> Floats:
+        product = np.zeros((len(self._reflectors), small.shape[1]), order="F")
+        product[: len(small)] = small
+        if product.size:
+            product, _ = lapack.dgemqrt(self._reflectors, self._panels, product, overwrite_c=True)
+        return product
+
+
+class SVD:
+    """rows = left @ diag(values) @ right.T, where `right` is as large as `rows` and not stored."""
+
+    def __init__(self, rows: Floats) -> None:
+        self._qr = QR(np.array(rows, order="C").T)
+        self.left, self.values, turn = np.linalg.svd(self._qr.R.T, full_matrices=False)
+        self._turn = turn.T
+
+    def right(self, count: int) -> Floats:
+        """Its first columns."""
+        return self._qr.q_times(self._turn[:, :count])
+
+    def right_times(self, small: Floats) -> Floats:
+        return self._qr.q_times(self._turn @ small)
