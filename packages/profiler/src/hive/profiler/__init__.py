@@ -1,4 +1,4 @@
-"""Capture traces from running jobs, read them, and total them.
+"""Capture traces from running jobs, read them, and say why a job is slow.
 
 The public names are listed in `__init__.pyi`, and each is imported on first use.
 """

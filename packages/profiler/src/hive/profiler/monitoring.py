@@ -53,7 +53,7 @@ class Monitor:
         self._options = Options(duration=window, attempts=1)
         self._level, self._timestamp = level, timestamp
         self._asked = [source for source in sources if isinstance(source, Server)]
-        self._captured = [source for source in sources if not isinstance(source, Server)]
+        self._captured: list[Source] = [each for each in sources if not isinstance(each, Server)]
 
     def rounds(self, *, every: timedelta, count: int | None) -> Iterator[list[Reading]]:
         """Ends when the job has. Raises if nothing answers at first, or for several rounds."""

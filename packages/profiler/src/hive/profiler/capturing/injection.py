@@ -5,6 +5,7 @@ Under `profile/` in the run's folder, which only its owner can enter:
     version                 of this protocol
     hook/                   first on PYTHONPATH
     servers/PID             the port of that process's JAX profiler server
+    pytorch/PID             that process has imported PyTorch, so its answer is waited for
     captures/ID/request     from the client; taking it away ends the recording
     captures/ID/stop        from the client: end now, and keep what there is
     captures/ID/traced      some process has traced steps, so nobody need sample

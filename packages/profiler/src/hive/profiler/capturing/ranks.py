@@ -83,9 +83,7 @@ class _Rank:
                 await self._do("hive_stop")
             await asyncio.wait_for(recording, _SAVING_S)
         except (TimeoutError, TimedOutError):
-            self._session.warnings.append(
-                f"A process of {rank_name(self._target)} is stuck, and did not finish recording."
-            )
+            self._warn("is stuck, and did not finish recording")
         finally:
             recording.cancel()
             await asyncio.wait([recording])
@@ -94,7 +92,9 @@ class _Rank:
         options = self._session.options
         request = injection.live_request(options)
         (state,) = await self._do("hive_ask", request, str(injection.ANSWER_S * 10))
-        if state != "answered":
+        if state == "some-answered":
+            self._warn("did not answer")
+        elif state != "answered":
             raise self._refusal(state)
         limit = None if options.steps else timedelta(seconds=options.seconds + _OVERTIME_S)
         await self._do("hive_wait", timeout=limit)
@@ -119,6 +119,9 @@ class _Rank:
         )
         done = await self._connection.run(script, timeout=timeout, check=True)
         return done.stdout.decode(errors="replace").split()
+
+    def _warn(self, trouble: str) -> None:
+        self._session.warnings.append(f"A process in {rank_name(self._target)} {trouble}.")
 
     def _refusal(self, state: str) -> HiveError:
         name = rank_name(self._target)

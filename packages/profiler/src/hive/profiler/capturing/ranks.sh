@@ -30,8 +30,24 @@ hive_look() {
     fi
 }
 
-# hive_ask REQUEST TENTHS: returns once a process has answered. They all start a little later, at
-# one moment, by when each has looked for requests twice.
+# hive_has_answered PID: `*` stands for any process.
+hive_has_answered() {
+    # shellcheck disable=SC2086,SC2231
+    for hive_answer in $1-*.busy $1-*.done; do
+        [ -f "$hive_answer" ] && return
+    done
+    return 1
+}
+
+hive_all_have_answered() {
+    for hive_file in "$hive_profile"/pytorch/*; do
+        hive_has_answered "${hive_file##*/}" || ! hive_lives "${hive_file##*/}" || return
+    done
+    hive_has_answered '*'
+}
+
+# hive_ask REQUEST TENTHS: the processes all start a little later, at one moment, by when each has
+# looked for requests twice.
 hive_ask() {
     umask 077
     mkdir -p "$hive_capture" && cd "$hive_capture" || return
@@ -39,12 +55,16 @@ hive_ask() {
     echo "$1 start=$hive_start" >draft && mv draft request || return
     hive_tries=0
     while [ $((hive_tries += 1)) -le "$2" ] && [ ! -e stop ] && ! hive_has_ended; do
-        for hive_file in *.busy *.done; do
-            [ -f "$hive_file" ] && sleep 0.5 && echo answered && return
-        done
+        hive_all_have_answered && sleep 0.5 && echo answered && return
         sleep 0.1
     done
-    if hive_has_ended; then echo ended; else echo no-answer; fi
+    if hive_has_answered '*'; then
+        echo some-answered
+    elif hive_has_ended; then
+        echo ended
+    else
+        echo no-answer
+    fi
 }
 
 hive_is_busy() {

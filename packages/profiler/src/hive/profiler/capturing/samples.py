@@ -136,7 +136,7 @@ class _Log:
             case ["hive-samples", injection.VERSION, pid, main]:
                 self._pid, self._main = int(pid), main
                 self._threads[main] = 1
-                named = {"name": "thread_name", "args": {"name": "main thread"}}
+                named = {"name": "thread_name", "args": {"name": "MainThread"}}
                 yield {"ph": "M", "pid": self._pid, "tid": 1, **named}
             case ["hive-samples", *_]:
                 raise HiveError("A newer hive took these samples.", remedy="Upgrade it here too.")

@@ -9,7 +9,7 @@ from hive.core.cli import Cwd, Env, Except, Json, On, Setup, Words, new_app, pro
 from hive.profiler.cli import reports
 
 app = new_app(
-    """Capture traces, and see where time goes. Alone, it lists what can be profiled now.
+    """Capture traces, and say why a job is slow. Alone, it lists what can be profiled now.
 
     Example: hive profile gpu01:9012 --duration 2s --logdir runs
     """,

@@ -12,7 +12,7 @@ import os
 import sys
 from os import listdir
 
-from .imports import AfterImport, publish_port
+from .imports import AfterImport, publish, publish_port
 from .watcher import Watcher
 
 TYPE_CHECKING = False
@@ -41,6 +41,7 @@ def install(folder: str) -> None:
         from .pytorch import PyTorch
 
         watcher.pytorch = PyTorch(torch, watcher.main)
+        publish(folder + "/pytorch", torch.__version__)
 
     def follow_jax(profiler: Any) -> None:
         publish_port(profiler, folder + "/servers")

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 import sys
 
 TYPE_CHECKING = False
@@ -45,29 +46,31 @@ def _after_loading(loader: Any, action: Callable[[Any], None]) -> None:
     loader.exec_module = exec_module
 
 
+def publish(folder: str, fact: object) -> None:
+    """Leave a file for the client under this process's id."""
+    try:
+        os.makedirs(folder, exist_ok=True)  # noqa: PTH103
+        with open(f"{folder}/{os.getpid()}", "w") as file:  # noqa: PTH123
+            file.write(f"{fact}\n")
+    except OSError:
+        return
+
+
 def publish_port(profiler: Any, folder: str) -> None:
     """Note where JAX's profiler server listens. Trying the job's ports could upset NCCL's."""
-    import contextlib
     import functools
-    import os
 
     start, stop = profiler.start_server, profiler.stop_server
-
-    def publish(port: object) -> None:
-        with contextlib.suppress(OSError):
-            os.makedirs(folder, exist_ok=True)  # noqa: PTH103
-            with open(f"{folder}/{os.getpid()}", "w") as file:  # noqa: PTH123
-                file.write(f"{port}\n")
 
     @functools.wraps(start)
     def start_server(port: int, *args: Any, **kwargs: Any) -> Any:
         server = start(port, *args, **kwargs)
-        publish(port)
+        publish(folder, port)
         return server
 
     @functools.wraps(stop)
     def stop_server() -> None:
         stop()
-        publish("")
+        publish(folder, "")
 
     profiler.start_server, profiler.stop_server = start_server, stop_server

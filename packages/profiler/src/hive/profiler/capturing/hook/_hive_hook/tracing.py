@@ -38,7 +38,7 @@ class Trace:
         self.made = monotonic()
         self.since = 0.0
         self.steps = 0
-        self.by_steps = self.by_clock = self.due = self.stopped = self.over = False
+        self.by_steps = self.clock_spent = self.due = self.stopped = self.over = False
 
     def is_over(self) -> bool:
         return self.over
@@ -47,12 +47,15 @@ class Trace:
         return self.steps > 0
 
     def needs_stacks(self) -> bool:
-        return not (self.over or self.kineto or self.by_clock or self.pytorch.steps)
+        return not (self.over or self.kineto or self.clock_spent or self.pytorch.steps)
 
     def stop(self, why: str = "") -> None:
         if why and not self.stopped:
             self.note(why)
         self.stopped = True
+
+    def forgo_the_clock(self) -> None:
+        self.clock_spent = True
 
     def note(self, text: str) -> None:
         self.notes.append("warning\t" + " ".join(text.split()))
@@ -108,7 +111,7 @@ class Trace:
 
     def may_go_by_the_clock(self, stack: list[Function]) -> bool:
         files = [file for _, file, _ in stack]
-        if self.by_clock or any("/torch/distributed/elastic/agent/" in file for file in files):
+        if self.clock_spent or any("/torch/distributed/elastic/agent/" in file for file in files):
             return False
         if self.request.whole_run:
             runs_a_model = any(
@@ -157,7 +160,7 @@ class Trace:
         if self.stopped or (self.due and self.kineto):
             self.finish()
         elif self.due:
-            self.by_clock = True
+            self.clock_spent = True
             if kineto := self.prepare():
                 kineto.start()
 

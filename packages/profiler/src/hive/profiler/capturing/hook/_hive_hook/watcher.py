@@ -126,6 +126,8 @@ class Answer:
             self.trace.stop()
         if stopped or self.has("traced"):
             self.samples.over = True
+            if self.trace:
+                self.trace.forgo_the_clock()
         self.samples.flush()
         awaits_torch = self.request.trace and (self.request.whole_run or not self.advanced)
         tracing = not self.trace.is_over() if self.trace else awaits_torch and not stopped
