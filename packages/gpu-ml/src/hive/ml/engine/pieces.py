@@ -154,7 +154,7 @@ class Pieces:
                 recipe = self._recipes[number]
                 task = partial(_pass_made, job, count, number, recipe.make)
                 tasks.append(later("pass", task, *recipe.lazy_inputs))
-        branches: Branches = compute([self._merged(job, tasks)])[0]
+        branches: Branches = compute([self._merged(job, tasks)], steps=tasks)[0]
         return branches
 
     def _merged(self, job: Job, level: Sequence[Delayed]) -> Delayed:

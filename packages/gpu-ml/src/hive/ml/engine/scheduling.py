@@ -14,7 +14,7 @@ import dask.threaded
 from dask.delayed import Delayed, delayed
 
 from hive.core import HiveError
-from hive.ml.engine.progress import one_pass
+from hive.ml.engine import progress
 
 _confined_to: ContextVar[int | None] = ContextVar("threads", default=None)
 
@@ -25,19 +25,33 @@ def later(name: str, function: Callable[..., Any], *inputs: Any) -> Delayed:
     return task
 
 
-def compute(tasks: Sequence[Delayed]) -> list[Any]:
-    options: dict[str, Any]
+def compute(tasks: Sequence[Delayed], *, steps: Sequence[Delayed] = ()) -> list[Any]:
+    """`steps` are tasks on the way to these, by which a watcher can follow a client's work."""
+    client, tell = current_client(), progress.watcher.get()
+    # Tasks inherit this context, and those that start tasks of their own should not report them.
+    with _explaining_deaths(), progress.watching(None):
+        if not client:
+            return list(dask.base.compute(*tasks, **_local_options(tell)))  # type: ignore[no-untyped-call]
+        marks = [later("done", _nothing, step) for step in steps] if tell else []
+        futures = client.compute([*tasks, *marks])
+        if tell and futures:
+            progress.follow(futures, tell)
+        return list(client.gather(futures[: len(tasks)]))
+
+
+def _local_options(tell: progress.Watcher | None) -> dict[str, Any]:
+    options = {"scheduler": dask.config.get("scheduler", None) or dask.threaded.get}
     if count := _confined_to.get():
         options = {"scheduler": dask.threaded.get, "num_workers": count}
-    else:
-        chosen = current_client() or dask.config.get("scheduler", None)
-        options = {"scheduler": chosen or dask.threaded.get}
-    with explaining_deaths(), one_pass(current_client()):
-        return list(dask.base.compute(*tasks, **options))  # type: ignore[no-untyped-call]
+    return {**options, "callbacks": [progress.thread_callbacks(tell)]} if tell else options
+
+
+def _nothing(_: object) -> None:
+    return None
 
 
 @contextmanager
-def explaining_deaths() -> Iterator[None]:
+def _explaining_deaths() -> Iterator[None]:
     killed = getattr(sys.modules.get("distributed"), "KilledWorker", ())
     try:
         yield
