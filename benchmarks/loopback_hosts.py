@@ -126,7 +126,8 @@ def _serve(hosts: Hosts, addresses: Sequence[str]) -> subprocess.Popen[bytes]:
     config.write_text(
         "".join(f"ListenAddress {address}:{hosts.port}\n" for address in addresses)
         + f"HostKey {hosts.folder}/host_key\nAuthorizedKeysFile {hosts.folder}/key.pub\n"
-        + f"SetEnv HOME={hosts.home}\nSubsystem sftp internal-sftp\n"
+        + f"SetEnv HOME={hosts.home} PATH={hosts.home}/bin:/usr/local/bin:/usr/bin:/bin\n"
+        + "Subsystem sftp internal-sftp\n"
         # One daemon stands for sixteen machines, which would each admit ten logins at once.
         + "MaxStartups 160\nUsePAM no\nStrictModes no\nPidFile none\nPasswordAuthentication no\n"
     )

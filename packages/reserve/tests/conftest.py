@@ -27,6 +27,11 @@ from hive.core import (
 from hive.core.cli.main import main
 from hive.reserve.cli import session
 from hive.reserve.domain.devices import fold_gpus
+from hive.reserve.domain.watching import Latest, Watcher
+from hive.reserve.monitor.polling import attributed
+from hive.reserve.monitor.recording import record
+from hive.reserve.monitor.watch import Watch
+from hive.reserve.protect.guard import Guard
 from hive.reserve.service.calendar import Calendar
 from hive.reserve.service.survey import Fleet
 from hive.reserve.service.values import Request
@@ -159,6 +164,45 @@ def open_lab():
 @pytest.fixture
 def lab(open_lab, new_place):
     return open_lab(new_place())
+
+
+class Rounds:
+    """The watcher's recording and protecting in a lab, a round at a time, with no node to read."""
+
+    def __init__(self, lab, settings):
+        self.lab, self._saved = lab, {}
+        self.watch = Watch(ReserveSettings(**settings), lab.database, "hive", lab.fleet.inventory)
+        self._guard = Guard(self.watch)
+
+    def after(self, duration="1s", *, silent=()):
+        """Gives the signals that fall due, as (name, pid). The `silent` nodes are not read."""
+        lab, watch = self.lab, self.watch
+        lab.wait(duration)
+        watch.reload_inventory()
+        for name in lab.readings.keys() - set(silent):
+            reading = attributed(watch, replace(lab.readings[name], taken_at=lab.now, boot_id="b"))
+            watch.latest[name] = Latest(reading=reading, stale_at=lab.later("2h"))
+        with lab.database.transaction(write=True) as tx:
+            facts = {"user": "hive", "host": "here", "pid": os.getpid(), "public_key": ""}
+            tx.lease.take(watch.token, Watcher(since=tx.now, interval=timedelta(), **facts))
+            watch.set_clock(tx)
+            record(watch, self._saved, saved := dict(watch.latest), tx)
+            self._saved, self.cases = saved, self._guard.judge(tx)
+        return [(case.signal, case.occupant.process.pid) for case in self.cases]
+
+    def notices(self, *kinds):
+        with self.lab.database.transaction(write=False) as tx:
+            found = [posted.notice for posted in tx.notices.newest(1000, user=None)]
+        return [notice for notice in found if notice.kind in kinds or not kinds]
+
+    def actions(self):
+        return [(one.action, one.subject) for one in self.lab.calendar.watching.actions("root")]
+
+
+@pytest.fixture
+def rounds_in():
+    """Takes a lab, and tables of `[reserve]`."""
+    return lambda lab, **settings: Rounds(lab, settings)
 
 
 @pytest.fixture

@@ -270,3 +270,10 @@ def test_help_loads_no_heavy_library():
     text = subprocess.check_output([sys.executable, "-c", script, "reserve", "--help"], text=True)
     assert "Example: hive reserve 2 --for 4h" in text
     assert text.endswith("set()\n")
+
+
+def test_docker_flags_name_the_gpus_and_their_holder(reserve):
+    assert reserve("env --docker", status=3).out == ""
+    uuids = ",".join(device["uuid"] for device in reserve.json("2 --for 1h")["devices"])
+    flags = [f'--gpus="device={uuids}"', "--label=hive.holder=ann"]
+    assert reserve("env --docker").out.split() == reserve.json("env --docker") == flags

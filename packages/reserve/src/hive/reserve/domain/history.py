@@ -66,11 +66,11 @@ _OF_NODE = ("cpu_pct", "memory_used_mib", "memory_total_mib", "disk_used_mib", "
 _OF_GPU = ("utilization_pct", "memory_used_mib", "power_w", "temperature_c")
 
 
-def thinned(samples: Iterable[Sample], step: int) -> list[Sample]:
-    """One for each period of this length that has any."""
+def thinned(samples: Iterable[Sample], step: int, origin: int = 0) -> list[Sample]:
+    """One for each period of this length from the origin on that has any."""
     in_order = sorted(samples, key=lambda sample: sample.at)
-    periods = groupby(in_order, lambda sample: tick(sample.at) // step * step)
-    return [replace(merged(list(own)), at=moment(start)) for start, own in periods]
+    periods = groupby(in_order, lambda sample: max(tick(sample.at) - origin, 0) // step)
+    return [replace(merged(list(own)), at=moment(origin + n * step)) for n, own in periods]
 
 
 def merged(samples: Sequence[Sample]) -> Sample:

@@ -71,7 +71,8 @@ def record(
     earlier = {key: before[key].fresh(reading.taken_at) for key, reading in new.items()}
     tx.history.add({key: _sample(reading, earlier[key]) for key, reading in new.items()})
     spots = spots_of(tx, new.values(), watch.settings.ignored_processes)
-    tx.usage.add(_tallies(spots.values(), earlier), at=tick(tx.now))
+    began = min((one.taken_at for one in earlier.values() if one), default=tx.now)
+    tx.usage.add(_tallies(spots.values(), earlier), at=tick(began))
 
 
 def _same_devices(one: NodeReading, other: NodeReading | None) -> bool:

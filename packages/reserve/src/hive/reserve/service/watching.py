@@ -1,5 +1,6 @@
 """What can be asked about the watcher and its findings. Every call takes the acting user."""
 
+import math
 import secrets
 import time
 from collections.abc import Collection, Sequence
@@ -76,13 +77,13 @@ class Watching:
         end: datetime | None = None,
         points: int = 200,
     ) -> list[Sample]:
-        """About so many samples of the node with this id or name. Gaps in watching have none."""
+        """Up to so many samples of the node with this id or name. Gaps in watching have none."""
         check_period(start, end, "period")
         check_count(points, "points", most=MOST_POINTS)
         with self._desk.reading() as tx:
             first, last = span(start, min(end or tx.now, tx.now))
             samples = tx.history.of(_node_id(tx, node), (first, last))
-        return thinned(samples, max((last - first) // points, 1))
+        return thinned(samples, max(math.ceil((last - first) / points), 1), first)
 
     def report(
         self, user: str, *, start: datetime, end: datetime | None = None, by: By = "user"

@@ -1,0 +1,147 @@
+"""What `hive reserve serve` costs while it watches 128 OpenSSH nodes of 8 simulated GPUs every 5 s.
+
+Six GPUs of each node have a process, and all are booked; on every eighth node by someone else, who
+is told so. The history starts with readings that fall due for thinning at the usual rate. Only the
+server's own process is measured, although the nodes run on this machine too. Needs Linux and
+Debian's openssh-server.
+"""
+
+import argparse
+import getpass
+import os
+import statistics
+import subprocess
+import sys
+import time
+from collections.abc import Iterator
+from contextlib import ExitStack, closing, contextmanager
+from dataclasses import dataclass
+from datetime import UTC, datetime, timedelta
+
+import psutil
+from loopback_hosts import HIVE, Hosts, loopback_hosts
+
+from hive.reserve.domain.bookings import Booking, Hold
+from hive.reserve.domain.devices import Gpu
+from hive.reserve.domain.history import THINNINGS, GpuSample, ProcessSample, Sample
+from hive.reserve.domain.spans import moment, span, tick
+from hive.reserve.store.database import Database, Transaction
+
+GPUS = 8
+INTERVAL_S = 5
+WARM_UP_S = 20
+TARGET_CORES = 0.25
+TARGET_MB = 300
+TARGET_GROWTH_MB = 5
+TARGET_SHARE_READ = 0.95
+
+NVIDIA_SMI = """#!/bin/sh
+set -- "$*" $SSH_CONNECTION
+for gpu in 0 1 2 3 4 5 6 7; do
+    case $1$gpu in
+    *query-gpu*) echo "$gpu, GPU-$4-$gpu, 00000000:0$gpu:00.0, Simulated GPU, 81559, \\
+$((($$ + gpu) % 4000)), $(($$ % 40 + 30)), $(($$ % 600)).25, $((($$ + 7 * gpu) % 101))" ;;
+    *[0-5]) echo "GPU-$4-$gpu, {pid}, $(($$ % 4000))" ;;
+    esac
+done
+"""
+
+
+@dataclass(frozen=True)
+class Cost:
+    cores: float
+    memory_mb: list[float]
+    """Each second's."""
+    share_read: float
+
+
+def furnish(tx: Transaction, hosts: Hosts, seconds: int) -> None:
+    due = moment(tick(tx.now) - THINNINGS[0].age - THINNINGS[0].into)
+    process = ProcessSample(user="ann", program="python", memory_mib=1000)
+    figures = {"utilization_pct": 90, "memory_used_mib": 900, "power_w": 500, "temperature_c": 60}
+    for number, address in enumerate(hosts.addresses, 1):
+        name, user = f"node{number}", getpass.getuser() if number % 8 else "someone-else"
+        gpus = [
+            Gpu(id=f"GPU-{address}-{i}", node_id=name, node=name, index=i, simulated=True)
+            for i in range(GPUS)
+        ]
+        tx.registry.register_nodes({name: name})
+        tx.registry.register_gpus(gpus)
+        for pair in zip(gpus[::2], gpus[1::2], strict=True):
+            holds = tuple(Hold(gpu=g, start=tx.now, end=tx.now + timedelta(days=1)) for g in pair)
+            tx.bookings.add(
+                Booking(id=0, user=user, title=None, holds=holds, as_of=tx.now, created_at=tx.now)
+            )
+        seen = tuple(GpuSample(id=gpu.id, processes=(process,), **figures) for gpu in gpus)
+        for offset in range(0, seconds + 120, INTERVAL_S):
+            tx.history.add({name: Sample(at=due + timedelta(seconds=offset), gpus=seen)})
+
+
+@contextmanager
+def serving(hosts: Hosts) -> Iterator[psutil.Process]:
+    variables = {
+        "PATH": os.environ["PATH"],
+        "HOME": str(hosts.folder / "client"),
+        "HIVE_HOME": str(hosts.folder),
+        "HIVE_RESERVE__DATABASE": str(hosts.folder / "reserve.db"),
+        "HIVE_RESERVE__NOTICES__TERMINALS": "false",  # They would be this machine's.
+    }
+    with ExitStack() as stack:
+        workload = stack.enter_context(subprocess.Popen(["cat"], stdin=subprocess.PIPE))
+        (tool := hosts.home / "bin/nvidia-smi").parent.mkdir()
+        tool.write_text(NVIDIA_SMI.format(pid=workload.pid))
+        tool.chmod(0o755)
+        server = stack.enter_context(subprocess.Popen([HIVE, "reserve", "serve"], env=variables))
+        stack.callback(server.terminate)
+        yield psutil.Process(server.pid)
+
+
+def measure(count: int, seconds: int, warm_up: int) -> Cost:
+    with (
+        loopback_hosts(count) as hosts,
+        closing(Database(hosts.folder / "reserve.db", private=True)) as database,
+    ):
+        with database.transaction(write=True) as tx:
+            furnish(tx, hosts, warm_up + seconds)
+        with serving(hosts) as server:
+            time.sleep(warm_up)
+            start, cpu_before = datetime.now(UTC), sum(server.cpu_times()[:4])
+            memory = []
+            for _ in range(seconds):
+                time.sleep(1)
+                memory.append(server.memory_info().rss / 1e6)
+            end, cpu = datetime.now(UTC), sum(server.cpu_times()[:4]) - cpu_before
+            time.sleep(INTERVAL_S)  # The last readings are saved.
+        with database.transaction(write=False) as tx:
+            found = (tx.history.of(f"node{n + 1}", span(start, end)) for n in range(count))
+            whole = sum(len(sample.gpus) == GPUS for samples in found for sample in samples)
+    elapsed = (end - start).total_seconds()
+    return Cost(cpu / elapsed, memory, whole / (count * elapsed / INTERVAL_S))
+
+
+def report(cost: Cost) -> bool:
+    """Print the figures, and return whether all targets were met."""
+    third = max(len(cost.memory_mb) // 3, 1)
+    growth = statistics.median(cost.memory_mb[-third:]) - statistics.median(cost.memory_mb[:third])
+    peak = max(cost.memory_mb)
+    print(f"  readings taken: {cost.share_read:.1%} (target: {TARGET_SHARE_READ:.0%} of those due)")
+    print(f"  CPU: {cost.cores:.3f} cores (target: under {TARGET_CORES})")
+    print(f"  memory: {peak:.0f} MB at most (target: under {TARGET_MB})")
+    print(f"  growth, first third to last: {growth:+.1f} MB (target: under {TARGET_GROWTH_MB})")
+    is_cheap = cost.cores < TARGET_CORES and peak < TARGET_MB and growth < TARGET_GROWTH_MB
+    return is_cheap and cost.share_read >= TARGET_SHARE_READ
+
+
+def main() -> int:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--nodes", type=int, default=128)
+    parser.add_argument("--seconds", type=int, default=90, help="measured, after the warm-up")
+    parser.add_argument("--warm-up", type=int, default=WARM_UP_S, metavar="SECONDS")
+    asked = parser.parse_args()
+    cost = measure(asked.nodes, asked.seconds, asked.warm_up)
+    print(f"{asked.nodes} nodes of {GPUS} GPUs, every {INTERVAL_S} s, for {asked.seconds} s")
+    return 0 if report(cost) else 1
+
+
+if __name__ == "__main__":
+    sys.exit(main())

@@ -1,0 +1,139 @@
+"""One watcher at a time, whose loops outlast every error."""
+
+import asyncio
+import subprocess
+from dataclasses import replace
+
+import pytest
+
+from hive.core import HiveError, InputError, Inventory, Node, NodeError
+from hive.reserve.monitor import keeper, keys, polling
+from hive.reserve.monitor.keeper import Keeper
+from hive.reserve.monitor.watch import LeaseLostError, Watch
+from hive.reserve.settings import ReserveSettings
+from hive.reserve.store.lease import LEASE
+from hive_testing import needs
+
+
+def watch_of(lab, user, inventory=lambda: Inventory([])):
+    return Watch(ReserveSettings(watch={"interval": "10ms"}), lab.database, user, inventory)
+
+
+async def until(condition):
+    async with asyncio.timeout(60):
+        while not condition():  # noqa: ASYNC110 - it may be the database that changes
+            await asyncio.sleep(0.01)
+
+
+def test_a_second_watcher_stands_by_and_one_that_was_replaced_can_write_nothing(
+    lab, caplog, monkeypatch
+):
+    acting = []
+
+    async def duty(watch):
+        acting.append(watch.user)
+        try:
+            await asyncio.Event().wait()
+        finally:
+            acting.remove(watch.user)
+
+    async def take_turns():
+        monkeypatch.setattr(keeper, "RENEWAL_S", 3600)
+        first, second = (Keeper(watch_of(lab, name), [duty]) for name in ("first", "second"))
+        running = [asyncio.create_task(first.run())]
+        await until(lambda: acting)
+        running.append(asyncio.create_task(second.run()))
+        await until(lambda: "Standing by" in caplog.text)
+        assert acting == ["first"]
+        monkeypatch.setattr(keeper, "RENEWAL_S", 0.01)
+        lab.wait(LEASE)  # As if the first had been suspended.
+        await until(lambda: "second" in acting)
+        with pytest.raises(LeaseLostError):
+            await first.watch.write(lambda tx: None)
+        running[0].cancel()
+        await asyncio.wait(running[:1])
+        assert lab.calendar.watching.watcher("ann").user == "second"
+
+        with lab.database.transaction(write=True) as tx:
+            tx.lease.renew(second.watch.token, -LEASE)
+            assert tx.lease.take("third", tx.lease.last_holder()) is None
+        await until(lambda: not acting)
+        running[1].cancel()
+        await asyncio.wait(running)
+
+    asyncio.run(take_turns())
+
+
+def test_a_watcher_that_died_on_this_machine_is_missed_at_once(lab, rounds_in):
+    rounds_in(lab).after()
+    with subprocess.Popen(["cat"], stdin=subprocess.PIPE) as process:
+        lab.wait(LEASE)
+        with lab.database.transaction(write=True) as tx:
+            tx.lease.take("other", replace(tx.lease.last_holder(), pid=process.pid))
+        assert lab.calendar.watching.watcher("ann").pid == process.pid
+    assert lab.calendar.watching.watcher("ann") is None
+    assert lab.calendar.watching.permits("ann", ["a"]) == []
+
+
+def test_a_loop_goes_on_after_any_error_which_is_logged_once(lab, caplog, monkeypatch):
+    monkeypatch.setattr(keeper, "RESTART_S", 0)
+    tries = []
+
+    async def duty(watch):
+        tries.append(watch)
+        raise KeyError("a bug")
+
+    async def watch():
+        running = asyncio.create_task(Keeper(watch_of(lab, "hive"), [duty]).run())
+        await until(lambda: len(tries) > 3)
+        running.cancel()
+        await asyncio.wait([running])
+
+    asyncio.run(watch())
+    assert [record.getMessage() for record in caplog.records] == [
+        "The watcher goes on after an error: KeyError('a bug')"
+    ]
+    assert lab.calendar.watching.watcher("ann") is None
+
+
+def test_a_broken_config_leaves_the_nodes_as_they_were(lab, caplog):
+    inventories = [Inventory([Node(name="a")])]
+
+    def load():
+        if not inventories:
+            raise InputError("hive.toml is half written.")
+        return inventories.pop()
+
+    (watch := watch_of(lab, "hive", load)).reload_inventory()
+    assert [node.name for node in watch.inventory] == ["a"]
+    assert "half written" in caplog.text
+
+
+def test_an_unreachable_node_is_tried_ever_less_often(lab, monkeypatch):
+    watch, beats = watch_of(lab, "hive"), []
+
+    async def refuse(node):
+        raise NodeError("refused")
+
+    async def sleep(seconds):
+        beats.append(int(seconds / watch.interval + 1e-9))
+        if len(beats) == 6:
+            raise HiveError("enough")
+
+    monkeypatch.setattr(watch.connections, "to", refuse)
+    monkeypatch.setattr(asyncio, "sleep", sleep)
+    with pytest.raises(HiveError, match="enough"):
+        asyncio.run(polling._poll(watch, Node(name="a")))
+    assert (beats, watch.latest["a"].error) == ([1, 3, 7, 11, 11, 11], "refused")
+
+
+def test_the_watchers_key_is_made_once_is_private_and_is_one_that_openssh_reads(tmp_path):
+    public = keys.ensure_key(path := tmp_path / "key")
+    assert (keys.ensure_key(path), path.stat().st_mode & 0o777) == (public, 0o600)
+    shown = subprocess.check_output([needs.program("ssh-keygen"), "-lf", path], text=True)
+    assert keys.fingerprint(public) in shown.split()
+    with pytest.raises(HiveError, match="not a public key"):
+        keys.installing(f"{public}\nssh-ed25519 AAAA")
+    path.write_text(public)
+    with pytest.raises(InputError, match="no OpenSSH key"):
+        keys.ensure_key(path)
