@@ -1,6 +1,13 @@
+import sys
+
 import numpy as np
 import pytest
+from scipy.spatial.distance import cdist
 from sklearn.datasets import load_digits
+
+from hive_testing import needs
+from hive_testing.gpu import strict
+from hive_testing.gpu.runner import Runner
 
 
 @pytest.fixture(scope="session")
@@ -38,3 +45,64 @@ def failed_checks():
         return {r["check_name"]: r["exception"] for r in results if r["status"] == "failed"}
 
     return run
+
+
+@pytest.fixture(scope="session")
+def kernel_runner(tmp_path_factory):
+    from hive.ml.kernels.cuda import calls
+
+    runner = Runner(calls.source(), calls.KERNELS, tmp_path_factory.mktemp("kernels"))
+    yield runner
+    runner.close()
+
+
+@pytest.fixture
+def forget_the_gpu():
+    """Clears what the product remembers of its first look at the machine."""
+    from hive.ml import devices
+    from hive.ml.kernels.cuda import calls
+
+    caches = (devices.why_no_gpu, devices._takes_gpu, calls._module)
+    for cache in caches:
+        cache.cache_clear()
+    yield
+    for cache in caches:
+        cache.cache_clear()
+
+
+@pytest.fixture
+def stand_in_gpu(kernel_runner, forget_the_gpu, monkeypatch):
+    cupy = strict.cupy(kernel_runner)
+    monkeypatch.setitem(sys.modules, "cupy", cupy)
+    monkeypatch.setattr("hive.ml.devices.has_driver", lambda: True)
+    return cupy
+
+
+@pytest.fixture(params=["stand-in", pytest.param("real", marks=pytest.mark.gpu)])
+def gpu(request, caplog):
+    """CuPy, with no kernel falling back."""
+    from hive.ml import devices
+
+    if request.param == "stand-in":
+        request.getfixturevalue("stand_in_gpu")
+    needs.need(not devices.why_no_gpu(), str(devices.why_no_gpu()))
+    yield devices.cupy()
+    assert not [each for each in caplog.get_records("call") if "CUDA kernel" in each.getMessage()]
+
+
+@pytest.fixture(scope="session")
+def exact_keys():
+    """For each query and row, straight from the definition, what a search orders by."""
+
+    def keys(queries, X, metric):
+        queries, X = queries.astype(np.float64), X.astype(np.float64)
+        if metric == "inner_product":
+            return -queries @ X.T
+        lengths = [np.linalg.norm(rows, axis=1, keepdims=True) for rows in (queries, X)]
+        if metric == "euclidean":
+            return cdist(queries, X, "sqeuclidean") / 2
+        with np.errstate(invalid="ignore"):
+            halves = cdist(queries / lengths[0], X / lengths[1], "sqeuclidean") / 2
+        return np.nan_to_num(halves, nan=1)
+
+    return keys

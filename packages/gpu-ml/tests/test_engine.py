@@ -1,3 +1,4 @@
+import operator
 import os
 import signal
 
@@ -7,11 +8,14 @@ import dask.dataframe as dd
 import numpy as np
 import pytest
 import threadpoolctl
-from distributed import Client
+from hypothesis import given
+from hypothesis import strategies as st
 from numpy.testing import assert_array_equal
 
 from hive.core import InputError
-from hive.ml import KMeans, engine
+from hive.ml import KMeans, KNeighborsClassifier, LinearRegression, engine
+from hive.ml.engine import memory
+from hive.ml.engine.tree import Tree
 
 
 def fit(X, weights=None):
@@ -24,14 +28,7 @@ def chunked(digits):
     return da.from_array(digits.to_numpy() / 3, chunks=(150, 64))
 
 
-@pytest.fixture(scope="module")
-def cluster():
-    options = {"host": "127.0.0.1", "dashboard_address": "127.0.0.1:0", "set_as_default": False}
-    with Client(n_workers=2, threads_per_worker=1, **options) as client:
-        yield client
-
-
-def blas_threads(_=None):
+def blas_threads(*_):
     pools = threadpoolctl.threadpool_info()
     return {pool["num_threads"] for pool in pools if pool["user_api"] == "blas"}
 
@@ -43,43 +40,125 @@ def test_a_seed_gives_the_same_bits_on_any_number_of_threads(chunked, config):
         assert_array_equal(fit(chunked).cluster_centers_, expected.cluster_centers_)
 
 
-def test_the_current_client_does_the_work_and_gives_the_same_bits(chunked, cluster):
+def test_the_current_client_does_the_work_and_gives_the_same_bits(chunked, client):
     expected = fit(chunked)
-    before = cluster.run(lambda dask_worker: dask_worker.state.executed_count)
-    with cluster.as_current():
+    before = client.run(lambda dask_worker: dask_worker.state.executed_count)
+    with client.as_current():
         model = fit(chunked)
         assert_array_equal(model.labels_.compute(), expected.predict(np.asarray(chunked)))
-    after = cluster.run(lambda dask_worker: dask_worker.state.executed_count)
+    after = client.run(lambda dask_worker: dask_worker.state.executed_count)
     assert all(after[worker] > before[worker] for worker in before)
     assert_array_equal(model.cluster_centers_, expected.cluster_centers_)
     assert model.inertia_ == expected.inertia_
 
 
-def test_a_dask_frame_with_lazy_weights_fits_on_a_client(digits, cluster):
+def test_a_dask_frame_with_lazy_weights_fits_on_a_client(digits, client):
     table, weights = dd.from_pandas(digits, 3), dd.from_pandas(digits.pixel_4_4 + 1, 4)
     expected = fit(table, weights)
-    with cluster.as_current():
+    with client.as_current():
         assert_array_equal(fit(table, weights).cluster_centers_, expected.cluster_centers_)
 
 
-def test_an_error_on_a_worker_arrives_whole(digits, cluster):
-    with cluster.as_current(), pytest.raises(InputError, match="pixel_0_1") as caught:
+def test_an_error_on_a_worker_arrives_whole(digits, client):
+    with client.as_current(), pytest.raises(InputError, match="pixel_0_1") as caught:
         fit(digits.assign(pixel_0_1=np.nan))
     assert "Fill it in" in caught.value.remedy
 
 
-def test_a_fit_survives_losing_a_worker_and_its_blocks(chunked, cluster):
+def test_a_fit_survives_losing_a_worker_and_its_blocks(chunked, client):
     start = np.asarray(chunked[:10])
 
     def kill_a_worker(X, n_clusters, random_state):
-        holder = next(worker for worker, keys in cluster.has_what().items() if keys)
-        os.kill(cluster.run(os.getpid)[holder], signal.SIGKILL)
+        holder = next(worker for worker, keys in client.has_what().items() if keys)
+        os.kill(client.run(os.getpid)[holder], signal.SIGKILL)
         return start
 
     expected = KMeans(10, init=start, max_iter=2).fit(chunked)
-    with cluster.as_current():
+    with client.as_current():
         model = KMeans(10, init=kill_a_worker, n_init=1, max_iter=2).fit(chunked)
     assert_array_equal(model.cluster_centers_, expected.cluster_centers_)
+    client.wait_for_workers(2)
+
+
+def numbers(count):
+    return engine.Pieces([engine.Recipe.of(number) for number in range(count)])
+
+
+LISTING = engine.Job(lambda _, piece: [piece], operator.add)
+
+
+def test_a_pass_over_held_pieces_takes_a_task_for_each_worker(client):
+    seen = []
+    with client.as_current():
+        held = numbers(40).hold(int)
+        with engine.watching(lambda done, total: seen.append((done, total))):
+            assert held.map_reduce(LISTING) == list(range(40))
+    done, total = seen[-1]
+    assert done == total <= 2 + 1
+
+
+def test_pieces_that_a_worker_has_no_room_for_are_made_again(client):
+    with client.as_current():
+        held = numbers(9).hold(lambda piece: piece if piece % 2 else None)
+        assert held.map_reduce(LISTING) == list(range(9))
+
+
+def test_so_are_those_that_a_lost_workers_heir_has_no_room_for(client):
+    with client.as_current():
+        futures = client.map(lambda n: n if n < 2 else None, range(4))
+        recipes = [engine.Recipe.of(number) for number in range(4)]
+        held = engine.Pieces(recipes, dict(enumerate(futures)), client)
+        assert held.map_reduce(LISTING) == list(range(4))
+        assert held.run(lambda pieces: pieces.map_reduce(LISTING)) == list(range(4))
+
+
+def test_a_loop_runs_on_the_worker_that_holds_everything(client):
+    with client.as_current():
+        held = numbers(1).hold(int)
+        pid, listed = held.run(lambda pieces: (os.getpid(), pieces.map_reduce(LISTING)))
+    assert listed == [0]
+    assert pid in client.run(os.getpid).values()
+
+
+def test_neighbours_on_a_client_are_those_on_threads(chunked, client):
+    y, queries = np.arange(len(chunked)) % 3, chunked[:200]
+    expected = KNeighborsClassifier().fit(chunked, y).predict_proba(queries).compute()
+    with client.as_current():
+        model = KNeighborsClassifier().fit(chunked, y)
+        assert_array_equal(model.predict_proba(queries).compute(), expected)
+        assert_array_equal(model.predict_proba(queries.compute()), expected)
+    assert_array_equal(model.predict_proba(queries).compute(), expected)
+
+
+@given(st.data(), st.integers(1, 40))
+def test_the_tree_has_one_shape_whoever_holds_what(data, count):
+    def reduced(groups):
+        whole = Tree(count, lambda left, right: (left, right))
+        for group in groups:
+            assert set(group) <= set(whole.missing())
+            part = Tree(count, lambda left, right: (left, right))
+            for number in group:
+                part.add(0, number, number)
+            whole.graft(part.branches)
+        return whole.root()
+
+    order = data.draw(st.permutations(range(count)))
+    assert reduced([order[::3], order[1::3], order[2::3]]) == reduced([range(count)])
+
+
+def test_a_watcher_follows_each_pass_on_threads():
+    seen = []
+    with engine.watching(lambda done, total: seen.append((done, total))):
+        numbers(3).map_reduce(LISTING)
+    assert seen == [(1, 4), (2, 4), (3, 4), (4, 4)]
+
+
+def test_a_single_pass_reads_rows_of_unknown_number_once(digits):
+    reads = []
+    table = dd.from_pandas(digits[["pixel_3_3", "pixel_4_4"]], 4)
+    X = table.map_partitions(lambda part: reads.append(len(part)) or part, meta=table._meta)
+    LinearRegression().fit(X, table.pixel_4_4)
+    assert sum(reads) == len(digits)
 
 
 def counting_reads(X, reads):
@@ -98,7 +177,7 @@ def test_lazy_data_that_fits_in_memory_is_read_once(chunked):
 
 def test_data_that_does_not_fit_is_read_again_and_gives_the_same_model(chunked, monkeypatch):
     expected, reads = fit(chunked), []
-    monkeypatch.setattr(engine, "SMALL_PROCESS_BYTES", 0)
+    monkeypatch.setattr(memory, "SMALL_PROCESS_BYTES", 0)
     monkeypatch.setattr("distributed.system.MEMORY_LIMIT", 1)
     model = fit(counting_reads(chunked, reads))
     assert sum(reads) > len(chunked) * model.n_iter_
@@ -108,6 +187,5 @@ def test_data_that_does_not_fit_is_read_again_and_gives_the_same_model(chunked, 
 def test_tasks_get_one_blas_thread_and_the_callers_setting_comes_back():
     with threadpoolctl.threadpool_limits(2, user_api="blas"):
         before = blas_threads()
-        inside = engine.gather(blas_threads, [engine.constant(at) for at in range(6)])
-        assert inside == [{1}] * 6
+        assert numbers(6).map_reduce(engine.Job(blas_threads, operator.or_)) == {1}
         assert blas_threads() == before

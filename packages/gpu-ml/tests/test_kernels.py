@@ -46,9 +46,9 @@ def test_a_tie_goes_to_the_first_centre():
 
 def test_float32_rows_are_summed_in_float64():
     X = np.full((100_000, 1), 0.1, np.float32)
-    sums, weights = cpu.cluster_sums(X, np.full(len(X), 2.0), X[:1], np.zeros(1))
+    sums = cpu.cluster_sums(X, np.full(len(X), 2.0), X[:1], np.zeros(1))
     assert sums[0, 0] == pytest.approx(200_000 * float(X[0, 0]), rel=1e-10)
-    assert weights[0] == 200_000
+    assert sums[0, 1] == 200_000
 
 
 @pytest.fixture

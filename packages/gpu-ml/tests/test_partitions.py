@@ -1,3 +1,6 @@
+import operator
+from dataclasses import replace
+
 import dask
 import dask.array as da
 import dask.dataframe as dd
@@ -10,7 +13,8 @@ from numpy.testing import assert_allclose, assert_array_equal
 from sklearn.pipeline import make_pipeline
 
 from hive.core import InputError
-from hive.ml import KMeans
+from hive.ml import PCA, KMeans, KNeighborsClassifier, LinearRegression, LogisticRegression
+from hive.ml.partitions import Partitions, add, labels, numbers, source_of
 
 
 def frame(X):
@@ -66,9 +70,9 @@ def test_lazy_data_gives_lazy_results_of_its_kind_and_computes_nothing(blobs):
     model = KMeans(5).fit(blobs)
     array, table = da.from_array(blobs, chunks=(100, 2)), dd.from_pandas(frame(blobs), 3)
     with dask.config.set(scheduler=lambda *_, **__: pytest.fail("computed")):
-        labels, distances = model.predict(array), model.transform(array)
+        found, distances = model.predict(array), model.transform(array)
         series, columns = model.predict(table), model.transform(table)
-    assert (type(labels), labels.shape, labels.dtype) == (da.Array, (300,), np.int32)
+    assert (type(found), found.shape, found.dtype) == (da.Array, (300,), np.int32)
     assert (type(distances), distances.shape) == (da.Array, (300, 5))
     assert (type(series), type(columns)) == (dd.Series, dd.DataFrame)
     assert_array_equal(table.assign(label=series).compute().label, model.labels_)
@@ -79,7 +83,7 @@ def test_two_models_lazy_results_do_not_mix(blobs):
     models = [KMeans(count, random_state=0).fit(blobs) for count in (2, 5)]
     for X in (da.from_array(blobs, chunks=100), dd.from_pandas(frame(blobs), 3)):
         results = dask.compute(*(model.predict(X) for model in models))
-        assert [len(set(labels)) for labels in results] == [2, 5]
+        assert [len(set(found)) for found in results] == [2, 5]
 
 
 def test_data_stays_lazy_through_a_pipeline(blobs):
@@ -175,3 +179,80 @@ def test_bad_data_is_refused_with_its_place(blobs, cause):
 def test_bad_weights_are_refused(blobs, weights, cause):
     with pytest.raises(InputError, match=cause):
         KMeans(2).fit(da.from_array(blobs, chunks=100), sample_weight=weights)
+
+
+@pytest.mark.parametrize("kind", list(KINDS)[6:])
+def test_every_lazy_kind_gives_the_other_estimators_the_same_results(blobs, kind):
+    X, y = KINDS[kind](blobs), da.from_array(np.arange(300) % 5 % 3, chunks=((151, 149),))
+    for model, method in [
+        (LinearRegression(), "predict"),
+        (PCA(2), "transform"),
+        (KNeighborsClassifier(7), "predict_proba"),
+    ]:
+        expected = getattr(model.fit(blobs, y.compute()), method)(blobs)
+        rows = blobs if kind.startswith("fewer") else X
+        assert_allclose(np.asarray(getattr(model.fit(X, y), method)(rows)), expected, atol=1e-9)
+
+
+@pytest.mark.parametrize("held", [False, True])
+def test_frames_split_50_50_and_51_49_pair_by_position(held):
+    table = pd.DataFrame({"x": np.arange(100.0)})
+    X, y = (dd.from_pandas(table, 1).repartition(divisions=[0, at, 99]) for at in (50, 51))
+    data = Partitions(source_of(X), numbers(y.x), y.x)
+    parts = (data.held() if held else data).gather(lambda b: (b.X[:, 0], b.y, b.weights))
+    assert_array_equal(np.hstack(parts), [table.x] * 3)
+
+
+def test_rows_count_past_two_to_the_31():
+    chunk = np.broadcast_to(np.float32(1), (2**30, 1))
+    X = da.concatenate([da.from_delayed(dask.delayed(lambda: chunk)(), chunk.shape, "f4")] * 3)
+    assert Partitions(source_of(X)).rows == 3 * 2**30
+    block = Partitions(source_of([[1.0], [2.0]])).gather(lambda block: block)[0]
+    early, late = (replace(block, start=2**32 + at).uniform(7) for at in (0, 1))
+    assert early[1] == late[0] != block.uniform(7)[1]
+
+
+@pytest.mark.parametrize(
+    "y",
+    [
+        ["b", "a", "c", "a"],
+        np.array([7, -1, 9, -1], ">i2"),
+        np.array([7, -1, 9, -1], object),
+        pd.Series(["b", "a", "c", "a"], dtype="category"),
+        pd.Series([7, -1, 9, -1], dtype="Int64"),
+        dd.from_pandas(pd.Series(["b", "a", "c", "a"]), 3),
+        da.from_array(np.array([7.0, -1, 9, -1]), chunks=((1, 0, 3),)),
+    ],
+)
+def test_labels_of_any_kind_become_positions_in_their_classes(y):
+    data = Partitions(source_of(da.ones((4, 1), chunks=2)), labels(y))
+    assert data.map_reduce(lambda block: block.y.tolist(), operator.add) == [1, 0, 2, 0]
+    assert list(data.target.classes[0]) == sorted(set(np.asarray(y)))
+
+
+@pytest.mark.parametrize(
+    ("read", "y", "cause"),
+    [
+        (numbers, [1, 2, 3], "y has 3 values, but X has 4 rows"),
+        (numbers, dd.from_pandas(pd.Series(range(5)), 2), "y has 5 values, but X has 4 rows"),
+        (numbers, pd.Series([1, 2, 3, None], name="price"), "'price' has a missing .* row 3"),
+        (numbers, ["1", "2", "3", "many"], "'y' holds text"),
+        (numbers, pd.Series(pd.date_range("2020", periods=4)), "'y' holds datetime"),
+        (numbers, np.ma.masked_equal([1, 2, 3, 4], 2), "missing value .* row 1"),
+        (numbers, np.ones((4, 1, 1)), "one or two dimensions"),
+        (labels, ["a", None, "b", "a"], "missing value .* row 1"),
+        (labels, [0, 1, 0.5, 1], "continuous"),
+        (labels, np.array(["a", 1, "b", 1], object), "mixes kinds"),
+        (labels, np.ones((4, 2)), "has 2 columns"),
+    ],
+)
+def test_bad_targets_are_refused_with_their_place(read, y, cause):
+    X = source_of(dd.from_pandas(pd.DataFrame({"a": range(4)}), 2))
+    with pytest.raises(InputError, match=cause):
+        Partitions(X, read(y)).map_reduce(lambda block: block.y.sum(), add)
+
+
+def test_a_score_refuses_labels_of_another_kind(blobs):
+    model = LogisticRegression().fit(blobs, np.arange(300) % 2)
+    with pytest.raises(InputError, match="labels like '0'"):
+        model.score(blobs, ["0", "1"] * 150)

@@ -13,9 +13,13 @@ from hive.ml.kernels import queries as search
 from hive.ml.kernels.queries import Best, Metric, Queries
 from hive.ml.kernels.tiles import row_tiles
 
-KERNELS = ("move_rows", "argmin", "measure", "accumulate", "top_k")
 OPTIONS = ("--std=c++17",)
 C_TYPES = {"float32": "float", "float64": "double"}
+KERNELS = tuple(
+    f"{name}<{kind}>"
+    for name in ("move_rows", "argmin", "measure", "accumulate", "top_k")
+    for kind in C_TYPES.values()
+)
 WARP = 32
 BLOCK = 128
 THREADS_TO_FILL_A_GPU = 2**19
@@ -99,5 +103,4 @@ def _as_argument(value: Any) -> Any:
 
 @cache
 def _module() -> Any:
-    names = tuple(f"{name}<{kind}>" for name in KERNELS for kind in C_TYPES.values())
-    return cupy().RawModule(code=source(), options=OPTIONS, name_expressions=names)
+    return cupy().RawModule(code=source(), options=OPTIONS, name_expressions=KERNELS)

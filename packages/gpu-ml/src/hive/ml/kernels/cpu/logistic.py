@@ -1,0 +1,55 @@
+"""The fused form of `kernels.logistic.slope` for two classes, which reads each row once."""
+
+import numpy as np
+
+from hive.ml.arrays import Floats, Labels
+from hive.ml.kernels.compiling import compiled, read_only
+
+ROWS = 64
+
+
+def binary_slope(
+    X: Floats, codes: Labels, weights: Floats | None, coef: Floats, intercept: float
+) -> tuple[float, Floats]:
+    gradient = np.zeros(X.shape[1] + 1)
+    shares = np.empty(0) if weights is None else weights
+    scratch = np.empty(ROWS, X.dtype), np.empty_like(coef)
+    given = (read_only(X), np.broadcast_to(codes, len(X)), read_only(shares), read_only(coef))
+    return _binary_slope(*given, X.dtype.type(intercept), *scratch, gradient), gradient[None]
+
+
+@compiled
+def _binary_slope(
+    X: Floats,
+    codes: Labels,
+    weights: Floats,
+    coef: Floats,
+    intercept: float,
+    errors: Floats,
+    sums: Floats,
+    gradient: Floats,
+) -> float:
+    """Each stage takes a few rows at a time, so that they overlap in the processor."""
+    loss, width, one = 0.0, len(coef), X.dtype.type(1)
+    for start in range(0, len(X), ROWS):
+        count = min(ROWS, len(X) - start)
+        for i in range(count):
+            row, score = X[start + i], intercept
+            for j in range(width):
+                score += row[j] * coef[j]
+            errors[i] = score
+        for i in range(count):
+            sign, weight = 1 - 2 * codes[start + i], weights[start + i] if len(weights) else 1.0
+            wrongness, small = errors[i] * sign, np.exp(-abs(errors[i]))
+            loss += weight * (0.5 * (wrongness + abs(wrongness)) + np.log(one + small))
+            errors[i] = weight * sign * (one if wrongness > 0 else small) / (one + small)
+            gradient[width] += errors[i]
+        for j in range(width):
+            sums[j] = 0
+        for i in range(count):
+            row, error = X[start + i], errors[i]
+            for j in range(width):
+                sums[j] += error * row[j]
+        for j in range(width):
+            gradient[j] += sums[j]
+    return loss

@@ -1,0 +1,1 @@
+"""Stands in for a GPU: a strict CuPy, whose CUDA kernels run on the CPU under sanitizers."""
