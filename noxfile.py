@@ -23,6 +23,13 @@ def install(session: nox.Session, *groups: str) -> None:
     session.install(*PINNED, *editable, *tools)
 
 
+def install_torch(session: nox.Session) -> None:
+    """By pip, which honours a configured CPU build of PyTorch where uv would take the CUDA one."""
+    session.install("pip")
+    wanted = nox.project.dependency_groups(PYPROJECT, "torch")
+    session.run("python", "-m", "pip", "install", "--quiet", "--no-compile", *PINNED, *wanted)
+
+
 def pytest(session: nox.Session, marks: str, *paths: str) -> None:
     workers = min(2 * (os.cpu_count() or 1), 8)  # Many tests spend their time waiting.
     session.run(
@@ -53,7 +60,7 @@ def lint(session: nox.Session) -> None:
 def tests(session: nox.Session) -> None:
     """The tests. Those that lack a system program skip, and say which."""
     install(session, "test")
-    pytest(session, "not (slow or frameworks or install)")
+    pytest(session, "not (slow or frameworks or install or gpu)")
 
 
 @nox.session(tags=["ci"], default=False)
@@ -65,13 +72,20 @@ def slow(session: nox.Session) -> None:
 
 @nox.session(tags=["ci"], default=False)
 def frameworks(session: nox.Session) -> None:
-    """The tests against real PyTorch and JAX."""
-    install(session, "test")
-    # By pip, which honours a configured CPU build of PyTorch where uv would take the CUDA one.
-    session.install("pip")
-    wanted = nox.project.dependency_groups(PYPROJECT, "frameworks")
-    session.run("python", "-m", "pip", "install", "--quiet", "--no-compile", *PINNED, *wanted)
+    """The tests against real PyTorch, JAX, XProf and NVRTC."""
+    install(session, "test", "frameworks")
+    install_torch(session)
     pytest(session, "frameworks")
+
+
+@nox.session(default=False)
+def gpu(session: nox.Session) -> None:
+    """hive ml's checks and benchmark on an NVIDIA GPU. `-- cuda13` picks that build of CuPy."""
+    extra = session.posargs[0] if session.posargs else "cuda12"
+    install(session, "test", "torch")
+    session.install("--editable", f"packages/gpu-ml[{extra}]")
+    session.run("pytest", "-m", "gpu", "packages/gpu-ml", env={"HIVE_TEST_NO_SKIPS": "1"})
+    session.run("python", "benchmarks/ml_gpu.py")
 
 
 @nox.session(tags=["ci"], default=False, name="install")
@@ -125,8 +139,10 @@ def install_every_way(session: nox.Session, source: Path) -> None:
 @nox.session(default=False)
 def benchmarks(session: nox.Session) -> None:
     """One benchmark by its name and flags, or all. Run it on an idle machine."""
-    install(session, "benchmarks")
-    scripts = (path for path in Path("benchmarks").glob("*.py") if "__main__" in path.read_text())
+    install(session, "benchmarks", "frameworks")
+    install_torch(session)
+    scripts = {path for path in Path("benchmarks").glob("*.py") if "__main__" in path.read_text()}
+    scripts.remove(Path("benchmarks/ml_gpu.py"))
     name, *flags = session.posargs or [""]
     for script in [f"benchmarks/{name}.py"] if name else sorted(map(str, scripts)):
         session.run("python", script, *flags)
@@ -136,9 +152,7 @@ def benchmarks(session: nox.Session) -> None:
 def pin(session: nox.Session) -> None:
     """Write constraints.txt anew: names and versions only, for every platform and Python."""
     session.install("uv")
-    groups = (
-        f"--group={group}" for group in PYPROJECT["dependency-groups"] if group != "frameworks"
-    )
+    groups = (f"--group={group}" for group in PYPROJECT["dependency-groups"] if group != "torch")
     plain = ("--universal", "--python-version=3.11", "--no-header", "--no-annotate", "--quiet")
     members = (f"{package}/pyproject.toml" for package in PACKAGES)
     pins = session.run("uv", "pip", "compile", *plain, *groups, *members, silent=True)
