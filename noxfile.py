@@ -14,6 +14,7 @@ nox.options.reuse_existing_virtualenvs = True
 PACKAGES = sorted(str(path.parent) for path in Path("packages").glob("*/pyproject.toml"))
 PYPROJECT = nox.project.load_toml()
 PINNED = ("--constraint", "constraints.txt")
+TORCH = "torch==2.13.0"  # In no group, since it needs CUDA 13 and the workspace offers 12 too.
 
 
 def install(session: nox.Session, *groups: str) -> None:
@@ -26,8 +27,7 @@ def install(session: nox.Session, *groups: str) -> None:
 def install_torch(session: nox.Session) -> None:
     """By pip, which honours a configured CPU build of PyTorch where uv would take the CUDA one."""
     session.install("pip")
-    wanted = nox.project.dependency_groups(PYPROJECT, "torch")
-    session.run("python", "-m", "pip", "install", "--quiet", "--no-compile", *PINNED, *wanted)
+    session.run("python", "-m", "pip", "install", "--quiet", "--no-compile", *PINNED, TORCH)
 
 
 def pytest(session: nox.Session, marks: str, *paths: str) -> None:
@@ -80,10 +80,10 @@ def frameworks(session: nox.Session) -> None:
 
 @nox.session(default=False)
 def gpu(session: nox.Session) -> None:
-    """hive ml's checks and benchmark on an NVIDIA GPU. `-- cuda13` picks that build of CuPy."""
-    extra = session.posargs[0] if session.posargs else "cuda12"
-    install(session, "test", "torch")
-    session.install("--editable", f"packages/gpu-ml[{extra}]")
+    """hive ml's checks and benchmark on an NVIDIA GPU. `-- cuda12` suits an older driver."""
+    extra = session.posargs[0] if session.posargs else "cuda13"
+    install(session, "test")
+    session.install("--editable", f"packages/gpu-ml[{extra}]", "torch")
     session.run("pytest", "-m", "gpu", "packages/gpu-ml", env={"HIVE_TEST_NO_SKIPS": "1"})
     session.run("python", "benchmarks/ml_gpu.py")
 
@@ -152,7 +152,7 @@ def benchmarks(session: nox.Session) -> None:
 def pin(session: nox.Session) -> None:
     """Write constraints.txt anew: names and versions only, for every platform and Python."""
     session.install("uv")
-    groups = (f"--group={group}" for group in PYPROJECT["dependency-groups"] if group != "torch")
+    groups = (f"--group={group}" for group in PYPROJECT["dependency-groups"])
     plain = ("--universal", "--python-version=3.11", "--no-header", "--no-annotate", "--quiet")
     members = (f"{package}/pyproject.toml" for package in PACKAGES)
     pins = session.run("uv", "pip", "compile", *plain, *groups, *members, silent=True)
