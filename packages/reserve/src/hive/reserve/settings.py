@@ -10,8 +10,11 @@ from urllib.parse import urlsplit
 from pydantic import AfterValidator, BeforeValidator, Field, field_validator
 
 from hive.core import InputError, Settings, load_settings, parse_duration, state_dir
+from hive.reserve.domain.addresses import server_url
 from hive.reserve.domain.notices import Kind
 from hive.reserve.domain.sizes import parse_memory
+
+NO_SERVER = "none"
 
 _SQLITE_URL_STARTS = ("sqlite:///", "sqlite+pysqlite:///")
 _POSTGRESQL_URL = re.compile(r"postgres(ql)?(\+\w+)?://")
@@ -46,6 +49,10 @@ def _web_address(text: str) -> str:
     if parts.scheme not in ("http", "https") or not parts.hostname or re.search(r"\s", text):
         raise ValueError("it should be an address that starts with https:// or http://")
     return text
+
+
+def _server(text: str) -> str:
+    return NO_SERVER if text.strip().lower() in ("", NO_SERVER) else server_url(text)
 
 
 def _file(path: Path) -> Path:
@@ -140,6 +147,10 @@ class JobSettings(Settings):
 class ReserveSettings(Settings):
     database: str | None = None
     """An SQLite file or a PostgreSQL URL. By default a private file in the state folder."""
+    server: Annotated[str, AfterValidator(_server)] | None = None
+    """A team's server, or `none`. By default the one of the latest `hive reserve login`."""
+    server_ca: _File | None = None
+    """Certificates by which to trust it, beside the system's."""
     ignored_processes: tuple[str, ...] = ("X", "Xorg", "Xwayland", "gnome-shell", "kwin_wayland")
     """Programs that do not make a GPU busy."""
     end_warning: _Duration = timedelta(minutes=5)

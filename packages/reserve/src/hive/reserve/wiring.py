@@ -4,13 +4,30 @@ from __future__ import annotations
 
 import getpass
 import os
+import threading
 from typing import TYPE_CHECKING
 
-from hive.reserve.settings import ReserveSettings, reserve_settings
+from hive.reserve.remote.logins import logins
+from hive.reserve.settings import NO_SERVER, ReserveSettings, reserve_settings
 
 if TYPE_CHECKING:
     from hive.reserve.monitor.keeper import Keeper
     from hive.reserve.service.calendar import Calendar
+
+_is_the_server = threading.Event()
+
+
+def stay_local() -> None:
+    """For the server's own process, whose config may well name it as everyone's server."""
+    _is_the_server.set()
+
+
+def server_in_use(settings: ReserveSettings | None = None) -> str | None:
+    """The URL that the config names, or else that of the latest login."""
+    if _is_the_server.is_set():
+        return None
+    named = (settings or reserve_settings()).server
+    return None if named == NO_SERVER else named or next(reversed(logins()), None)
 
 
 def open_calendar(settings: ReserveSettings | None = None) -> Calendar:

@@ -1,0 +1,1 @@
+"""A calendar on a team's server, reached over HTTP."""
