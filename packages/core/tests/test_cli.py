@@ -157,6 +157,14 @@ def test_two_plugins_cannot_give_one_name(hive, install):
     assert "one from one and one from two" in hive("nodes", status=2).stderr
 
 
+def test_a_secondhand_node_gives_way_to_another_of_its_name(hive, install):
+    told = "[core.Node(name=name, secondhand=True) for name in 'xy']"
+    install("one", f"@hookimpl\ndef hive_nodes(): return {told}")
+    install("two", "@hookimpl\ndef hive_nodes(): return [core.Node(name='x')]")
+    sources = {node["name"]: node["source"] for node in hive.json("nodes")}
+    assert (sources["x"], sources["y"]) == ("two", "one")
+
+
 def test_a_plugin_that_hangs_does_not_block_a_teardown(monkeypatch, caplog):
     class Hangs:
         @hookimpl

@@ -142,8 +142,11 @@ def _config_node(name: str, fields: dict[str, Any]) -> Node:
 
 def _plugin_nodes() -> dict[str, Node]:
     nodes: dict[str, Node] = {}
-    for plugin, node in plugins.installed().collect("hive_nodes", Node):
+    offered = plugins.installed().collect("hive_nodes", Node)
+    for plugin, node in sorted(offered, key=lambda offer: offer[1].secondhand):
         if other := nodes.get(node.name):
+            if node.secondhand:
+                continue
             raise InputError(
                 f"Two nodes are named {node.name}: one from {other.source} and one from {plugin}.",
                 remedy="Rename or remove one of them.",

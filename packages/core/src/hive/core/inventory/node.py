@@ -34,6 +34,8 @@ class Node:
     """`config`, `local`, or the name of the plugin that gave it. The inventory fills it in."""
     local: bool = False
     """Whether it is this machine, reached without SSH."""
+    secondhand: bool = False
+    """Whether a plugin has it from another inventory. It gives way to any node of its name."""
 
     def __post_init__(self) -> None:
         object.__setattr__(self, "id", self.id or self.name)
