@@ -108,7 +108,7 @@ def test_a_booking_with_unequal_nodes_is_not_placed_anew(reserve, lab, monkeypat
     lab.add("a", 2)
     lab.add("b", 2)
     booking = lab.book(None, on="a,b/0", after="1h")
-    monkeypatch.setattr("hive.reserve.wiring.open_calendar", lambda: lab.calendar)
+    monkeypatch.setattr("hive.reserve.wiring.open_calendar", lambda _: lab.calendar)
     assert "move 1 --at" in reserve("move 1 --earliest", status=2).err
     assert lab.reread(booking) == booking
 

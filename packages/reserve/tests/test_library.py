@@ -16,7 +16,7 @@ from hive.core import (
     select,
     state_dir,
 )
-from hive.reserve.hooks import examine_calendar
+from hive.reserve.checkup import examine_calendar
 from hive_testing import needs
 
 

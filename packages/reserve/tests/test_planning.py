@@ -9,7 +9,7 @@ from hive.reserve import NoRoomError
 from hive.reserve.domain.bookings import remaining
 from hive.reserve.domain.devices import fold_gpus
 from hive.reserve.service.values import Change
-from hive.reserve.service.waiting import wait_for
+from hive.reserve.waiting import wait_for
 
 HOUR = timedelta(hours=1)
 

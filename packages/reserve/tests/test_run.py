@@ -1,3 +1,4 @@
+import json
 import signal
 import subprocess
 import sys
@@ -164,6 +165,7 @@ def test_the_keeper_renews_a_lease_while_its_command_lives(lab):
         f"import sys, {keeper.__name__} as keeper; keeper.RENEWAL_INTERVAL_S = 0.05;"
         "keeper._keep(sys.argv[1], 'ann', 1)"
     )
-    with subprocess.Popen([sys.executable, "-c", script, str(lab.location)], stdin=subprocess.PIPE):
+    whereabouts = json.dumps({"database": str(lab.location)})
+    with subprocess.Popen([sys.executable, "-c", script, whereabouts], stdin=subprocess.PIPE):
         eventually(lambda: lab.reread(booking).lease_end > booking.lease_end)
     assert lab.reread(booking).end < booking.end

@@ -1,9 +1,10 @@
-"""The watcher's part of `hive doctor`. Nothing here creates a calendar or a key."""
+"""Reserve's part of `hive doctor`. Nothing here creates a calendar or a key."""
 
 import asyncio
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from contextlib import closing, suppress
+from pathlib import Path
 
 from hive.core import (
     Diagnosis,
@@ -19,12 +20,12 @@ from hive.core import (
     select,
 )
 from hive.reserve.domain.watching import Permit, Watcher
+from hive.reserve.interface import AnyCalendar
 from hive.reserve.monitor.access import Access
 from hive.reserve.notify.courier import Courier
-from hive.reserve.service.calendar import Calendar
 from hive.reserve.service.watching import START_ONE
 from hive.reserve.settings import ReserveSettings, reserve_settings
-from hive.reserve.wiring import current_user, existing_calendar
+from hive.reserve.wiring import current_user, existing_calendar, open_server, server_in_use
 
 MOST_LOGINS = 128
 """To try on behalf of other users, for an admin."""
@@ -38,7 +39,48 @@ _WAYS = {
 }
 
 
+def examine_calendar() -> Iterator[Diagnosis]:
+    settings = reserve_settings()
+    if url := server_in_use(settings):
+        from hive.reserve.remote.checkup import examine_server
+
+        yield from examine_server(url, settings.server_ca)
+        return
+    if not (calendar := existing_calendar(settings)):
+        yield Diagnosis("ok", f"{settings.place} will be created on first use.")
+        return
+    with closing(calendar):
+        name = calendar.name()
+        live = calendar.bookings(current_user(), everyone=True)
+    kind = "private" if name.private else "shared"
+    yield Diagnosis("ok", f"{name.location} is {kind}. Active and upcoming bookings: {len(live)}.")
+    place = settings.place
+    if isinstance(place, Path) and not name.private and not place.stat().st_mode & 0o022:
+        yield Diagnosis(
+            "warning",
+            f"Only the owner of {name.location} can book in it.",
+            remedy="Let your team's group write to the file and to its folder.",
+        )
+
+
 def examine_watcher() -> Iterator[Diagnosis]:
+    return _of_servers_watcher() if server_in_use() else _of_own_watcher()
+
+
+def _of_servers_watcher() -> Iterator[Diagnosis]:
+    try:
+        found = open_server()
+        assert found
+        with closing(found[0]) as calendar:
+            if watcher := calendar.watching.watcher(found[1]):
+                yield from _of_running(calendar, watcher, found[1])
+            else:
+                yield Diagnosis("warning", "The server has none, so no job starts.")
+    except HiveError as error:  # The calendar's check gives the remedy.
+        yield Diagnosis("warning", f"The server's cannot be asked. {error.message}")
+
+
+def _of_own_watcher() -> Iterator[Diagnosis]:
     settings, inventory, user = reserve_settings(), load_inventory(), current_user()
     yield from _unmatched_selectors(settings, inventory)
     if not (calendar := existing_calendar(settings)):
@@ -69,7 +111,7 @@ def _unmatched_selectors(settings: ReserveSettings, inventory: Inventory) -> Ite
             yield Diagnosis("warning", f"`[reserve.access]`: {error.message}", remedy=error.remedy)
 
 
-def _of_running(calendar: Calendar, watcher: Watcher, user: str) -> Iterator[Diagnosis]:
+def _of_running(calendar: AnyCalendar, watcher: Watcher, user: str) -> Iterator[Diagnosis]:
     where = f"Process {watcher.pid} of {watcher.user} on {watcher.host}"
     beat = f"every {format_duration(watcher.interval)} since {format_time(watcher.since)}"
     yield Diagnosis("ok", f"{where} has been watching {beat}.")

@@ -11,22 +11,22 @@ from hive.reserve.domain.bookings import Booking
 from hive.reserve.domain.devices import Gpu
 from hive.reserve.domain.rules import Group, Hardware, Rule, RuleKind, Rules, User
 from hive.reserve.domain.sizes import parse_memory
+from hive.reserve.interface import AnyCalendar
 from hive.reserve.jobs.library import Queue
-from hive.reserve.service.calendar import Calendar
 from hive.reserve.service.values import Blockage, Change, Outcome, Request
-from hive.reserve.service.waiting import wait_for
-from hive.reserve.wiring import current_user, open_calendar
+from hive.reserve.waiting import wait_for
+from hive.reserve.wiring import open_mine
 
 
 def connect() -> "Client":
-    """Open the calendar that the config names, as the current user."""
-    return Client(open_calendar(), current_user())
+    """Open the calendar that the config names, or that of the server you are logged in to."""
+    return Client(*open_mine())
 
 
 class Client:
     """One user's access to a calendar. Threads may share one, and closing it is optional."""
 
-    def __init__(self, calendar: Calendar, user: str) -> None:
+    def __init__(self, calendar: AnyCalendar, user: str) -> None:
         self._calendar = calendar
         self.user = user
         self.jobs = Queue(calendar.jobs, user)
@@ -133,7 +133,7 @@ class Client:
 class Admin:
     """A calendar's rules. A change that would cancel bookings needs their ids as `cancel`."""
 
-    def __init__(self, calendar: Calendar, user: str) -> None:
+    def __init__(self, calendar: AnyCalendar, user: str) -> None:
         self._calendar = calendar
         self._user = user
 

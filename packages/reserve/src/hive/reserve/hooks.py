@@ -1,48 +1,65 @@
 """Bookings and jobs as the rest of hive sees them. Nothing here creates a calendar."""
 
-from collections.abc import Iterator, Sequence
+import logging
+from collections.abc import Sequence
 from contextlib import closing
 from dataclasses import replace
-from pathlib import Path
 
-from hive.core import Claim, Diagnosis, InputError, Inventory, Node, Target
+from hive.core import Claim, InputError, Inventory, Node, Target, fold_names, load_inventory
 from hive.reserve.domain.bookings import holds_by_node
+from hive.reserve.offered import listed_by
 from hive.reserve.service.jobs.values import no_such, parse_job_id
 from hive.reserve.service.values import no_such_booking, parse_booking_id
-from hive.reserve.settings import reserve_settings
 from hive.reserve.targets import started_ranks, targets_of
-from hive.reserve.wiring import current_user, existing_calendar
+from hive.reserve.wiring import (
+    current_user,
+    existing_calendar,
+    existing_mine,
+    open_server,
+    refresh_inventory,
+    server_in_use,
+)
+
+log = logging.getLogger("hive")
 
 
 def select_booking(argument: str, inventory: Inventory) -> list[Target]:
     booking_id = parse_booking_id(argument)
-    if not (calendar := existing_calendar()):
+    if not (mine := existing_mine()):
         raise no_such_booking(booking_id)
+    calendar, user = mine
     with closing(calendar):
-        return targets_of(calendar.booking(current_user(), booking_id), inventory)
+        return targets_of(calendar.booking(user, booking_id), _current(inventory))
 
 
 def select_job(argument: str, inventory: Inventory) -> list[Target]:
     job_id = parse_job_id(argument)
-    if not (calendar := existing_calendar()):
+    if not (mine := existing_mine()):
         raise no_such("job", job_id)
+    calendar, user = mine
     with closing(calendar):
-        job = calendar.jobs.job(current_user(), job_id)
+        job = calendar.jobs.job(user, job_id)
     if job.finished or (job.started and not job.attempt):
         raise InputError(
             f"Job {job.id} is not running. Its state is {job.state}.",
             remedy=f"`hive reserve logs {job.id}` shows what it printed.",
         )
-    targets = started_ranks(job, inventory)
+    targets = started_ranks(job, _current(inventory))
     # Another's job is looked at from your own account.
-    return targets if job.user == current_user() else [replace(t, login=None) for t in targets]
+    return targets if job.user == user else [replace(t, login=None) for t in targets]
+
+
+def _current(inventory: Inventory) -> Inventory:
+    return load_inventory() if refresh_inventory() else inventory
 
 
 def claims(nodes: Sequence[Node]) -> list[Claim]:
-    if not (calendar := existing_calendar()):
+    url = server_in_use()
+    if (url and not listed_by(url, nodes)) or not (mine := existing_mine()):
         return []
+    calendar, user = mine
     with closing(calendar):
-        bookings = calendar.bookings(current_user(), everyone=True)
+        bookings = calendar.bookings(user, everyone=True)
     names = {node.id: node.name for node in nodes}
     return [
         Claim(
@@ -59,7 +76,9 @@ def claims(nodes: Sequence[Node]) -> list[Claim]:
 
 def nodes_changed(added: Sequence[Node], removed: Sequence[Node]) -> None:
     """A calendar that does not exist yet learns its nodes when it first reads them."""
-    if calendar := existing_calendar():
+    if url := server_in_use():
+        _tell_server(url, [n for n in added if n.cluster], [n for n in removed if n.cluster])
+    elif calendar := existing_calendar():
         with closing(calendar):
             calendar.change_nodes(
                 current_user(),
@@ -68,20 +87,22 @@ def nodes_changed(added: Sequence[Node], removed: Sequence[Node]) -> None:
             )
 
 
-def examine_calendar() -> Iterator[Diagnosis]:
-    settings = reserve_settings()
-    if not (calendar := existing_calendar(settings)):
-        yield Diagnosis("ok", f"{settings.place} will be created on first use.")
+def _tell_server(url: str, added: Sequence[Node], removed: Sequence[Node]) -> None:
+    """Of an admin's clusters. A member's are their own, as are the nodes in anyone's config."""
+    from hive.reserve.remote.logins import logins
+    from hive.reserve.remote.registering import in_reach_of, register, retire
+
+    added, removed = [n for n in added if in_reach_of(url, n)], listed_by(url, removed)
+    if not (added or removed) or url not in logins() or not (found := open_server()):
         return
+    calendar, user = found
     with closing(calendar):
-        name = calendar.name()
-        live = calendar.bookings(current_user(), everyone=True)
-    kind = "private" if name.private else "shared"
-    yield Diagnosis("ok", f"{name.location} is {kind}. Active and upcoming bookings: {len(live)}.")
-    place = settings.place
-    if isinstance(place, Path) and not name.private and not place.stat().st_mode & 0o022:
-        yield Diagnosis(
-            "warning",
-            f"Only the owner of {name.location} can book in it.",
-            remedy="Let your team's group write to the file and to its folder.",
-        )
+        if calendar.accounts.me().role != "admin":
+            return
+        retire(calendar, user, removed)
+        errors = register(calendar, user, added) if added else {}
+    if done := fold_names(node.name for node, error in errors.items() if not error):
+        log.warning("%s can now be booked on %s, whose key was let in there.", done, url)
+    if failed := {node.name: error for node, error in errors.items() if error}:
+        remedy = f"Run `hive reserve register --on {fold_names(failed)}` later."
+        log.warning("Not every node is on %s. %s %s", url, min(failed.values()), remedy)

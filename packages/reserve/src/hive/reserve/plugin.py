@@ -22,6 +22,13 @@ def hive_settings() -> list[ConfigSection]:
 
 
 @hookimpl
+def hive_nodes() -> list[Node]:
+    from hive.reserve.offered import offered_nodes
+
+    return offered_nodes()
+
+
+@hookimpl
 def hive_selectors() -> list[SelectorKind]:
     return [
         SelectorKind("booking", "hive.reserve.hooks:select_booking"),
@@ -45,6 +52,6 @@ def hive_nodes_changed(added: Sequence[Node], removed: Sequence[Node]) -> None:
 
 @hookimpl
 def hive_checks() -> list[Check]:
-    from hive.reserve import checkup, hooks
+    from hive.reserve.checkup import examine_calendar, examine_watcher
 
-    return [Check("calendar", hooks.examine_calendar), Check("watcher", checkup.examine_watcher)]
+    return [Check("calendar", examine_calendar), Check("watcher", examine_watcher)]

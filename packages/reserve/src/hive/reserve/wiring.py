@@ -11,7 +11,9 @@ from hive.reserve.remote.logins import logins
 from hive.reserve.settings import NO_SERVER, ReserveSettings, reserve_settings
 
 if TYPE_CHECKING:
+    from hive.reserve.interface import AnyCalendar
     from hive.reserve.monitor.keeper import Keeper
+    from hive.reserve.remote.calendar import RemoteCalendar
     from hive.reserve.service.calendar import Calendar
 
 _is_the_server = threading.Event()
@@ -30,7 +32,49 @@ def server_in_use(settings: ReserveSettings | None = None) -> str | None:
     return None if named == NO_SERVER else named or next(reversed(logins()), None)
 
 
+def whereabouts() -> str:
+    """The settings that say which calendar is in use now, as JSON."""
+    settings = reserve_settings()
+    fixed = settings.model_copy(update={"server": server_in_use(settings) or NO_SERVER})
+    return fixed.model_dump_json(include={"database", "server", "server_ca"})
+
+
+def open_mine(settings: ReserveSettings | None = None) -> tuple[AnyCalendar, str]:
+    """The server's calendar or else the config's, and who this user is in it."""
+    settings = settings or reserve_settings()
+    return open_server(settings) or (open_calendar(settings), current_user())
+
+
+def existing_mine(settings: ReserveSettings | None = None) -> tuple[AnyCalendar, str] | None:
+    """For callers that must not leave a file behind where there was none."""
+    settings = settings or reserve_settings()
+    if found := open_server(settings):
+        return found
+    return (calendar, current_user()) if (calendar := existing_calendar(settings)) else None
+
+
+def open_server(
+    settings: ReserveSettings | None = None, *, anew: bool = False
+) -> tuple[RemoteCalendar, str] | None:
+    """If one is in use. Now and then, or `anew`, this renews what the inventory has of it."""
+    settings = settings or reserve_settings()
+    if not (url := server_in_use(settings)):
+        return None
+    from hive.reserve.remote.opening import login_to, open_remote
+
+    login = login_to(url)
+    return open_remote(login, settings.server_ca, anew=anew), login.user
+
+
+def refresh_inventory() -> bool:
+    """Before logging in to a server's nodes, which may have moved. Tells whether there is one."""
+    if found := open_server(anew=True):
+        found[0].close()
+    return bool(found)
+
+
 def open_calendar(settings: ReserveSettings | None = None) -> Calendar:
+    """The config's database, whatever server is in use."""
     from hive.reserve.service.calendar import Calendar
     from hive.reserve.service.survey import Fleet
     from hive.reserve.service.watched import WatchedNodes
@@ -70,7 +114,6 @@ def open_watcher(settings: ReserveSettings | None = None) -> Keeper:
 
 
 def existing_calendar(settings: ReserveSettings | None = None) -> Calendar | None:
-    """For callers that must not leave a file behind where there was none."""
     settings = settings or reserve_settings()
     place = settings.place
     return open_calendar(settings) if isinstance(place, str) or place.exists() else None

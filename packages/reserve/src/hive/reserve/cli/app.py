@@ -6,7 +6,17 @@ import typer
 
 from hive.core import InputError
 from hive.core.cli import Except, Json, On, new_app
-from hive.reserve.cli.commands import booking, jobs, looking, people, programs, rules, serving, upkeep
+from hive.reserve.cli.commands import (
+    accounts,
+    booking,
+    jobs,
+    looking,
+    people,
+    programs,
+    rules,
+    serving,
+    upkeep,
+)
 from hive.reserve.cli.options import Unfolded
 
 app = new_app(
@@ -16,9 +26,12 @@ app = new_app(
     """,
     default="book",
 )
-for commands in (booking.app, programs.app, jobs.app, looking.app, serving.app):
+for commands in (booking.app, programs.app, jobs.app, looking.app, serving.app, accounts.app):
     app.add_typer(commands)
 for name, group in {
+    "account": accounts.account,
+    "tokens": accounts.tokens,
+    "invitations": accounts.invitations,
     "users": people.users,
     "groups": people.groups,
     "grants": rules.grants,

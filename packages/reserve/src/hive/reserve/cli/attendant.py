@@ -9,7 +9,7 @@ from datetime import UTC, datetime, timedelta
 from hive.core import HiveError, InputError, RefusedError, Run, block, format_duration, format_time
 from hive.core.cli import note, warn
 from hive.reserve.domain.bookings import Booking, needs_renewal, remaining
-from hive.reserve.service.calendar import Calendar
+from hive.reserve.interface import AnyCalendar
 from hive.reserve.service.values import MIN_DURATION, Change
 
 WATCH_INTERVAL_S = 1.0
@@ -24,7 +24,7 @@ class Attendant:
 
     def __init__(
         self,
-        calendar: Calendar,
+        calendar: AnyCalendar,
         booking: Booking,
         nodes: Collection[str],
         *,

@@ -1,17 +1,14 @@
 """`hive reserve authorize`."""
 
-import asyncio
-from collections import defaultdict
-from collections.abc import Sequence
-
 import typer
 
-from hive.core import Connections, HiveError, Node, block, fold_names, select
+from hive.core import InputError, Node, block, fold_names, select
 from hive.core.cli import confirm, note, print_json, print_line, progress, warn
 from hive.reserve.cli.session import opened
 from hive.reserve.monitor import keys
-from hive.reserve.monitor.access import TIMEOUT
+from hive.reserve.offered import listed_by
 from hive.reserve.service.wording import plural
+from hive.reserve.wiring import refresh_inventory, server_in_use
 
 
 def print_key(*, as_json: bool) -> None:
@@ -28,13 +25,14 @@ def authorize(
 ) -> None:
     calendar, user = opened()
     key = calendar.watching.public_key(user)
-    nodes = list(dict.fromkeys(target.node for target in select(on or "all", exclude=exclude)))
+    nodes = _watched(on, exclude)
     if not remove:
         note(f"Whoever has the key {keys.fingerprint(key)} can then run anything as {user}.")
+        _say_where(nodes)
         confirm(f"Authorize it on {fold_names(node.name for node in nodes)}?", yes=yes)
     with progress(f"Logging in to {plural(len(nodes), 'node')}"):
         errors = block(
-            _on_each(nodes, user, keys.removing(key) if remove else keys.installing(key))
+            keys.run_on_each(nodes, user, keys.removing(key) if remove else keys.installing(key))
         )
     done = [node for node in nodes if not errors[node]]
     if not remove:
@@ -42,38 +40,45 @@ def authorize(
             permits = calendar.watching.permits(user, [node.id for node in done], anew=True)
         problems = {permit.node_id: permit.problem for permit in permits}
         errors |= {node: problems.get(node.id) for node in done}
+    success = f"The watcher's key is {'gone from' if remove else 'authorized on'}"
+    by_hand = "Where hive cannot log in as you, add the line from `--print` yourself."
+    report_each(errors, success, as_json=as_json, remedy=by_hand)
+
+
+def _watched(on: list[str] | None, exclude: list[str] | None) -> list[Node]:
+    """A server's key has no business on my laptop, or on any other node that is only mine."""
+    refresh_inventory()
+    nodes = list(dict.fromkeys(target.node for target in select(on or "all", exclude=exclude)))
+    if not (url := server_in_use()):
+        return nodes
+    if not (watched := listed_by(url, nodes)):
+        raise InputError(f"{url} does not have {fold_names(node.name for node in nodes)}.")
+    return watched
+
+
+def _say_where(nodes: list[Node]) -> None:
+    """A server could give any machine that I can log in to an innocent name."""
+    places = [
+        f"{node.name} is {node.address}"
+        for node in nodes
+        if node.secondhand and node.address and node.address.partition(".")[0] != node.name
+    ]
+    if places:
+        note(f"The server says that {', '.join(places)}.")
+
+
+def report_each(
+    errors: dict[Node, str | None], success: str, *, as_json: bool, remedy: str | None = None
+) -> None:
+    """Exits with 1 if any node has an error."""
     if as_json:
         print_json([{"node": node.name, "error": error} for node, error in errors.items()])
     else:
-        _show(errors, f"The watcher's key is {'gone from' if remove else 'authorized on'}")
+        if done := fold_names(node.name for node, error in errors.items() if not error):
+            print_line(f"{success} {done}.")
+        for error in dict.fromkeys(filter(None, errors.values())):
+            warn(error)
+        if remedy and any(errors.values()):
+            note(remedy)
     if any(errors.values()):
         raise typer.Exit(1)
-
-
-async def _on_each(nodes: Sequence[Node], user: str, script: str) -> dict[Node, str | None]:
-    """The error of each. They log in together and write in turn, as they may share a home."""
-    turn = asyncio.Lock()
-
-    async def on(node: Node) -> str | None:
-        try:
-            connection = await connections.to(node, login=user)
-            async with turn:
-                await connection.run(script, timeout=TIMEOUT, check=True)
-        except HiveError as error:
-            return error.one_line
-        return None
-
-    async with Connections() as connections:
-        return dict(zip(nodes, await asyncio.gather(*map(on, nodes)), strict=True))
-
-
-def _show(errors: dict[Node, str | None], success: str) -> None:
-    alike = defaultdict(list)
-    for node, error in errors.items():
-        alike[error].append(node.name)
-    if done := alike.pop(None, None):
-        print_line(f"{success} {fold_names(done)}.")
-    for error in alike:
-        warn(str(error))
-    if alike:
-        note("Where hive cannot log in as you, add the line from `--print` yourself.")

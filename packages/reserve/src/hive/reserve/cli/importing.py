@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from dataclasses import asdict
 from pathlib import Path
 
-from hive.core import add_nodes, load_inventory
+from hive.core import add_nodes, fold_names, load_inventory
 from hive.core import probe as read_nodes
 from hive.core.cli import note, print_json, print_line, print_table, progress, warn
 from hive.reserve.cli.session import name_calendar, opened
@@ -12,6 +12,7 @@ from hive.reserve.importers.tensorhive import LeftOut, translate
 from hive.reserve.importers.tensorhive_files import find_installation, read_tables
 from hive.reserve.importers.tensorhive_hosts import locate_gpus, match_hosts
 from hive.reserve.service.archive import Kind
+from hive.reserve.wiring import server_in_use
 
 
 def import_tensorhive(folder: Path, *, probe: bool, dry_run: bool, as_json: bool) -> None:
@@ -30,6 +31,8 @@ def import_tensorhive(folder: Path, *, probe: bool, dry_run: bool, as_json: bool
     report = calendar.import_archive(user, archive, dry_run=dry_run)
     if hosts.new and not dry_run:
         add_nodes(hosts.new)
+    if hosts.new and server_in_use():
+        warn(f"The server does not have {fold_names(hosts.new)}. Add them to its config too.")
     left_out += [LeftOut(one.kind, one.name, one.reason) for one in report.skipped]
     added = _counts(len(hosts.new), report.added)
     present = _counts(len(hosts.nodes) - len(hosts.new), report.present)

@@ -10,22 +10,24 @@ import select
 import subprocess
 import sys
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import closing, contextmanager, suppress
 
 from hive.core import HiveError
 
 RENEWAL_INTERVAL_S = 30.0
-_DATABASE = "HIVE_KEPT_DATABASE"
+_CALENDAR = "HIVE_KEPT_CALENDAR"
 
 
 @contextmanager
-def keeping(database: str | None, user: str, booking_id: int) -> Iterator[None]:
-    """`database` is the setting as it is now, since the config may change under a long run."""
+def keeping(user: str, booking_id: int) -> Iterator[None]:
+    """It is told where the calendar is now, since the config may change under a long run."""
+    from hive.reserve.wiring import whereabouts
+
     # -P keeps the modules of the user's working folder from shadowing ours.
     command = [sys.executable, "-P", "-m", __name__, user, str(booking_id)]
     with subprocess.Popen(
         command,
-        env={**os.environ, _DATABASE: database or ""},  # `ps` would show a password in an argument.
+        env={**os.environ, _CALENDAR: whereabouts()},  # `ps` would show a password in an argument.
         stdin=subprocess.PIPE,
         stdout=subprocess.DEVNULL,
         stderr=subprocess.DEVNULL,
@@ -37,20 +39,20 @@ def keeping(database: str | None, user: str, booking_id: int) -> Iterator[None]:
             keeper.kill()
 
 
-def _keep(database: str | None, user: str, booking_id: int) -> None:
+def _keep(whereabouts: str, user: str, booking_id: int) -> None:
     while True:
         orphaned = bool(select.select([sys.stdin], [], [], RENEWAL_INTERVAL_S)[0])
         # Imported this late so that a short run never pays for it.
         from hive.reserve.settings import ReserveSettings
-        from hive.reserve.wiring import existing_calendar
+        from hive.reserve.wiring import existing_mine
 
         with suppress(HiveError):
-            if calendar := existing_calendar(ReserveSettings(database=database)):
-                (calendar.release if orphaned else calendar.renew)(user, booking_id)
-                calendar.close()
+            if mine := existing_mine(ReserveSettings.model_validate_json(whereabouts)):
+                with closing(mine[0]) as calendar:
+                    (calendar.release if orphaned else calendar.renew)(user, booking_id)
         if orphaned:
             return
 
 
 if __name__ == "__main__":
-    _keep(os.environ[_DATABASE] or None, sys.argv[1], int(sys.argv[2]))
+    _keep(os.environ[_CALENDAR], sys.argv[1], int(sys.argv[2]))

@@ -29,6 +29,7 @@ from hive.reserve.service.survey import matching
 from hive.reserve.service.values import MIN_DURATION, Request
 from hive.reserve.settings import reserve_settings
 from hive.reserve.targets import targets_of
+from hive.reserve.wiring import refresh_inventory
 
 SHELL = 'exec "${SHELL:-sh}"'
 NEVER_STARTED = 125
@@ -51,7 +52,7 @@ class Launch:
             return self._run(started(_own(source)), self.flags.on)
         booking = self._book(replace(source, leased=True))
         try:
-            with keeping(reserve_settings().database, booking.user, booking.id):
+            with keeping(booking.user, booking.id):
                 return self._run(started(booking), None)
         finally:
             _release(booking)
@@ -141,6 +142,7 @@ def _own(booking_id: int) -> Booking:
 
 
 def _targets(booking: Booking, on: Sequence[str] | None) -> list[Target]:
+    refresh_inventory()
     targets = targets_of(booking, load_inventory())
     if not on:
         return targets

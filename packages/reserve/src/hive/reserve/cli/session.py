@@ -5,19 +5,40 @@ from __future__ import annotations
 import functools
 from typing import TYPE_CHECKING
 
+from hive.core import InputError
 from hive.core.cli import note
 from hive.reserve.cli import wording
 
 if TYPE_CHECKING:
-    from hive.reserve.service.calendar import Calendar
+    from hive.reserve.interface import AnyCalendar
+    from hive.reserve.remote.accounts import RemoteAccounts
+    from hive.reserve.remote.calendar import RemoteCalendar
 
 
 @functools.cache
-def opened() -> tuple[Calendar, str]:
+def opened() -> tuple[AnyCalendar, str]:
     """The calendar, and the user who acts on it."""
-    from hive.reserve.wiring import current_user, open_calendar
+    from hive.reserve.wiring import open_mine
 
-    return open_calendar(), current_user()
+    return open_mine()
+
+
+def my_server() -> tuple[RemoteCalendar, str]:
+    """As `opened`, for what only a server has."""
+    from hive.reserve.remote.calendar import RemoteCalendar
+    from hive.reserve.wiring import server_in_use
+
+    if not server_in_use():
+        raise InputError(
+            "This needs a team's server, and you use none.", remedy="Run `hive reserve login URL`."
+        )
+    calendar, user = opened()
+    assert isinstance(calendar, RemoteCalendar)
+    return calendar, user
+
+
+def my_account() -> RemoteAccounts:
+    return my_server()[0].accounts
 
 
 def name_calendar() -> None:

@@ -3,15 +3,14 @@
 import signal
 import time
 from collections.abc import Callable
-from contextlib import suppress
 
-from hive.core import HiveError, format_time
+from hive.core import format_time
 from hive.core.cli import note, progress
 from hive.reserve.cli import wording
 from hive.reserve.cli.session import opened
 from hive.reserve.domain.bookings import Booking
 from hive.reserve.service.values import Request
-from hive.reserve.service.waiting import wait_for
+from hive.reserve.waiting import outlasting_an_outage, wait_for
 
 POLL_S = 5.0
 
@@ -44,7 +43,7 @@ def started(booking: Booking) -> Booking:
         note(f"Waiting until booking {booking.id} starts at {format_time(booking.start)}.")
     while booking.state == "upcoming":
         time.sleep(min(POLL_S, (booking.start - booking.as_of).total_seconds()))
-        with suppress(HiveError):  # A calendar that is out of reach for now is worth waiting for.
+        with outlasting_an_outage():
             booking = calendar.booking(user, booking.id)
     return booking
 

@@ -29,8 +29,8 @@ def host_of(url: str) -> str:
     return urlsplit(url).hostname or ""
 
 
-def is_loopback(url: str) -> bool:
+def is_loopback(host: str) -> bool:
     try:
-        return ipaddress.ip_address(host_of(url)).is_loopback
+        return ipaddress.ip_address(host).is_loopback
     except ValueError:
-        return host_of(url) == "localhost"
+        return host == "localhost"

@@ -11,8 +11,10 @@ from typing import Any
 
 from hive.core import HiveError, InputError, NodeError
 from hive.reserve.domain.jobs import Job
-from hive.reserve.service.jobs.calls import Jobs
+from hive.reserve.interface import AnyJobs
+from hive.reserve.remote.errors import ServerError
 from hive.reserve.targets import last_started
+from hive.reserve.waiting import outlasting_an_outage
 
 POLL_S = 0.5
 
@@ -24,7 +26,7 @@ class Fetched:
     """Devices, and links that lead out of the folder."""
 
 
-def fetch(jobs: Jobs, user: str, job_id: int, paths: Sequence[str], into: Path) -> Fetched:
+def fetch(jobs: AnyJobs, user: str, job_id: int, paths: Sequence[str], into: Path) -> Fetched:
     """With several nodes, each gets a folder of its own."""
     places = last_started(jobs.job(user, job_id)).places
     workers = {rank: place.node for rank, place in enumerate(places) if place.devices}
@@ -77,7 +79,7 @@ class LogReader:
 
     def __init__(
         self,
-        jobs: Jobs,
+        jobs: AnyJobs,
         user: str,
         job_id: int,
         write: Callable[[Job, int, int, bytes], object],
@@ -103,14 +105,15 @@ class LogReader:
         """From the queue, through every further attempt, to the end."""
         attempt, state = 0, None
         while True:
-            job, errors = self._jobs.job(self._user, self._job_id), []
-            first = attempt or len(job.started)
-            for attempt in range(max(first, 1), len(job.started) + 1):
-                errors = self.read(job, attempt)
-            if job.finished:
-                return job, errors
-            if state != (state := (job.state, job.reason)):
-                on_change(job)
+            with outlasting_an_outage(ServerError):
+                job, errors = self._jobs.job(self._user, self._job_id), []
+                first = attempt or len(job.started)
+                for attempt in range(max(first, 1), len(job.started) + 1):
+                    errors = self.read(job, attempt)
+                if job.finished:
+                    return job, errors
+                if state != (state := (job.state, job.reason)):
+                    on_change(job)
             time.sleep(POLL_S)
 
     def _read_rank(self, job: Job, attempt: int, rank: int) -> None:

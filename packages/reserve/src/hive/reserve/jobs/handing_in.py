@@ -7,7 +7,7 @@ from pathlib import Path
 from hive.core import Program, RunSettings, load_settings
 from hive.reserve import folders
 from hive.reserve.domain.jobs import Job, Work
-from hive.reserve.service.jobs.calls import Jobs
+from hive.reserve.interface import AnyJobs
 from hive.reserve.service.jobs.values import Submission
 from hive.reserve.settings import reserve_settings
 from hive.reserve.snapshot import Snapshot, list_snapshot, pack
@@ -29,7 +29,7 @@ def work_of(program: Program) -> Work:
     )
 
 
-def hand_in(jobs: Jobs, user: str, wanted: Submission) -> Receipt:
+def hand_in(jobs: AnyJobs, user: str, wanted: Submission) -> Receipt:
     """Unless it names a folder, it runs in this one if the nodes share it, and else in a copy."""
     work, snapshot, here = wanted.work, None, Path.cwd()
     if work.cwd is None:
@@ -40,7 +40,7 @@ def hand_in(jobs: Jobs, user: str, wanted: Submission) -> Receipt:
     return Receipt(jobs.submit(user, replace(wanted, work=work)), snapshot)
 
 
-def _shared(jobs: Jobs, user: str, wanted: Submission, here: Path) -> str | None:
+def _shared(jobs: AnyJobs, user: str, wanted: Submission, here: Path) -> str | None:
     with ExitStack() as stack:
         try:
             sign = stack.enter_context(folders.sign_in(here))

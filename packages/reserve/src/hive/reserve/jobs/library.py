@@ -13,9 +13,9 @@ from hive.reserve.arguments import Duration, Selectors, Time, as_duration, as_se
 from hive.reserve.domain.jobs import Job
 from hive.reserve.domain.sizes import parse_memory
 from hive.reserve.domain.sweeps import MAX_JOBS, parse_values
+from hive.reserve.interface import AnyJobs
 from hive.reserve.jobs.fetching import POLL_S, fetch
 from hive.reserve.jobs.handing_in import hand_in, work_of
-from hive.reserve.service.jobs.calls import Jobs
 from hive.reserve.service.jobs.values import Submission
 
 Command = str | Sequence[str] | Program
@@ -38,7 +38,7 @@ class Options(TypedDict, total=False):
 class Queue:
     """One user's jobs."""
 
-    def __init__(self, jobs: Jobs, user: str) -> None:
+    def __init__(self, jobs: AnyJobs, user: str) -> None:
         self._jobs, self._user = jobs, user
 
     def submit(self, count: int | None, command: Command, **options: Unpack[Options]) -> Job:

@@ -1,12 +1,15 @@
 """The watcher's own SSH key, and how users let it in."""
 
+import asyncio
 import base64
 import hashlib
 import re
 import shlex
+from collections.abc import Sequence
 from pathlib import Path
 
-from hive.core import HiveError, InputError, replacing
+from hive.core import Connections, HiveError, InputError, Node, replacing
+from hive.reserve.monitor.access import TIMEOUT
 
 _PUBLIC_KEY = re.compile(r"[\w@.-]+ [A-Za-z0-9+/]+={0,2}", re.ASCII)
 
@@ -67,6 +70,25 @@ def installing(public_key: str) -> str:
 
 def removing(public_key: str) -> str:
     return _REMOVE.format(key=shlex.quote(_checked(public_key)))
+
+
+async def run_on_each(
+    nodes: Sequence[Node], login: str | None, script: str
+) -> dict[Node, str | None]:
+    """The error of each. They log in together and write in turn, as they may share a home."""
+    turn = asyncio.Lock()
+
+    async def on(node: Node) -> str | None:
+        try:
+            connection = await connections.to(node, login=login)
+            async with turn:
+                await connection.run(script, timeout=TIMEOUT, check=True)
+        except HiveError as error:
+            return error.one_line
+        return None
+
+    async with Connections() as connections:
+        return dict(zip(nodes, await asyncio.gather(*map(on, nodes)), strict=True))
 
 
 def _checked(public_key: str) -> str:

@@ -12,6 +12,7 @@ FORMAT_VERSION = 1
 @dataclass(frozen=True, kw_only=True)
 class Login:
     url: str
+    user: str
     token: str = field(repr=False)
     ca: str | None = field(default=None, repr=False)
     """Certificates to trust beside the system's, as PEM."""

@@ -152,6 +152,27 @@ def end_maintenance(
 
 
 @app.command()
+def register(
+    on: On = None,
+    exclude: Except = None,
+    remove: Annotated[bool, option("--remove", None, "Take them off it again.")] = False,
+    yes: Yes = False,
+    as_json: Json = False,
+) -> None:
+    """Put your own nodes on the server's calendar, and let its key in there.
+
+    An admin's `hive cluster up` and `down` do this by themselves.
+
+    Example: hive reserve register --on @train
+    """
+    from hive.reserve.cli.registering import change_register
+
+    if not on:
+        raise InputError("Say which nodes.", remedy="Add --on @train or --on gpu09.")
+    change_register(on, exclude, remove=remove, yes=yes, as_json=as_json)
+
+
+@app.command()
 def audit(
     subject: Annotated[
         str | None, argument("[SUBJECT]", "Such as booking:12, user:ann or grant:nights.")

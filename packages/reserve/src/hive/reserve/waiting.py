@@ -9,7 +9,7 @@ from datetime import UTC, datetime
 
 from hive.core import HiveError, InputError, RefusedError
 from hive.reserve.domain.bookings import Booking, holds_the_same
-from hive.reserve.service.calendar import Calendar
+from hive.reserve.interface import AnyCalendar
 from hive.reserve.service.values import NoRoomError, Request
 
 POLL_INTERVAL_S = 10.0
@@ -18,7 +18,7 @@ OnWait = Callable[[Booking | None], object]
 
 
 def wait_for(
-    calendar: Calendar,
+    calendar: AnyCalendar,
     user: str,
     request: Request,
     *,
@@ -35,7 +35,7 @@ def wait_for(
             on_wait(booking)
         while booking.state == "upcoming":
             sleep(min(POLL_INTERVAL_S, (booking.start - booking.as_of).total_seconds()))
-            with _outlasting_an_outage():
+            with outlasting_an_outage():
                 booking = calendar.renew(user, booking.id)
                 if booking.state == "upcoming" and holds_the_same(booking, placed):
                     booking = _sooner(calendar, user, booking, request)
@@ -50,7 +50,7 @@ def wait_for(
 
 
 def _first_window(
-    calendar: Calendar,
+    calendar: AnyCalendar,
     user: str,
     request: Request,
     on_wait: OnWait,
@@ -64,11 +64,11 @@ def _first_window(
         sleep(POLL_INTERVAL_S)
         if request.start and request.start <= datetime.now(UTC):
             request = replace(request, start=None)
-        with suppress(NoRoomError), _outlasting_an_outage():
+        with suppress(NoRoomError), outlasting_an_outage():
             return calendar.book(user, request)
 
 
-def _sooner(calendar: Calendar, user: str, booking: Booking, request: Request) -> Booking:
+def _sooner(calendar: AnyCalendar, user: str, booking: Booking, request: Request) -> Booking:
     """Take GPUs that were given back early. Its texts stay, since they may have been changed."""
     if request.start and request.start > booking.as_of:
         return booking
@@ -80,11 +80,11 @@ def _sooner(calendar: Calendar, user: str, booking: Booking, request: Request) -
 
 
 @contextmanager
-def _outlasting_an_outage() -> Iterator[None]:
+def outlasting_an_outage(outage: type[HiveError] = HiveError) -> Iterator[None]:
     """A calendar that is out of reach for now is worth waiting for. One that says no is not."""
     try:
         yield
     except (RefusedError, InputError):
         raise
-    except HiveError as error:
+    except outage as error:
         logging.getLogger("hive").warning("%s Still waiting.", error.message)

@@ -1,0 +1,232 @@
+"""An account on a team's server."""
+
+from dataclasses import asdict
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from hive.core import format_time
+from hive.core.cli import Json, new_app, note, print_json, print_line
+from hive.reserve.cli.commands.administering import group_listing, print_listing
+from hive.reserve.cli.commands.people import Email, Join, UserName
+from hive.reserve.cli.options import argument, end_from, option
+from hive.reserve.cli.session import my_account
+
+app = typer.Typer()
+
+Server = Annotated[str | None, argument("[URL]", "By default, the server that is in use.")]
+Name = Annotated[str | None, option("--user", "NAME", "Your Unix name on the nodes.")]
+PasswordStdin = Annotated[bool, option("--password-stdin", None, "Read it there, and ask nothing.")]
+CaFile = Annotated[Path | None, option("--ca-file", "FILE", "Trust this authority for the server.")]
+AllowHttp = Annotated[bool, option("--allow-http", None, "Accept a server that has no TLS.")]
+
+
+@app.command()
+def login(
+    url: Annotated[
+        str | None, argument("[URL]", "The server, or the link of an invitation or of its setup.")
+    ] = None,
+    name: Name = None,
+    password_stdin: PasswordStdin = False,
+    token_stdin: Annotated[
+        bool, option("--token-stdin", None, "Read an API token there, in place of a password.")
+    ] = False,
+    ca_file: CaFile = None,
+    allow_http: AllowHttp = False,
+    as_json: Json = False,
+) -> None:
+    """Use a team's server from now on. Its nodes join your inventory.
+
+    Example: hive reserve login https://hive.lab.example
+    """
+    from hive.reserve.cli.logging_in import Door
+
+    with Door(url, ca_file=ca_file, allow_http=allow_http, as_json=as_json) as door:
+        if token_stdin:
+            door.enter_with_token(alone=not (name or password_stdin))
+        else:
+            door.enter(name, from_stdin=password_stdin)
+
+
+@app.command()
+def signup(
+    url: Server = None,
+    name: Name = None,
+    node: Annotated[
+        str | None, option("--on -w", "NODE", "One of the server's. By default, this machine.")
+    ] = None,
+    email: Annotated[str | None, option("--email", "ADDRESS", "For your notices.")] = None,
+    password_stdin: PasswordStdin = False,
+    ca_file: CaFile = None,
+    allow_http: AllowHttp = False,
+    as_json: Json = False,
+) -> None:
+    """Get an account on a server by proving that a Unix account on a node is yours.
+
+    It logs in to the node with your own SSH settings, and makes a link in /tmp for a moment.
+
+    Example: hive reserve signup https://hive.lab.example --on gpu01
+    """
+    from hive.reserve.cli.logging_in import Door
+
+    with Door(url, ca_file=ca_file, allow_http=allow_http, as_json=as_json) as door:
+        door.sign_up(name, node, email, from_stdin=password_stdin)
+
+
+@app.command()
+def logout(url: Server = None, as_json: Json = False) -> None:
+    """Forget a server and its nodes, and revoke the token that `login` made.
+
+    Example: hive reserve logout
+    """
+    from hive.reserve.cli.logging_in import log_out
+
+    log_out(url, as_json=as_json)
+
+
+account = new_app(
+    "Show your account on the server, or change it.\n\nExample: hive reserve account password"
+)
+
+
+@account.callback(invoke_without_command=True)
+def show_account(context: typer.Context, as_json: Json = False) -> None:
+    if command := context.invoked_subcommand:
+        context.default_map = {command: {"as_json": as_json}}
+        return
+    accounts = my_account()
+    me = accounts.me()
+    if as_json:
+        facts = {"name": me.name, "role": me.role, "email": me.email, "groups": me.groups}
+        print_json({"server": accounts.url} | facts)
+    else:
+        groups = f", in {', '.join(me.groups)}" if me.groups else ""
+        print_line(f"You are the {me.role} {me.name} on {accounts.url}{groups}.")
+
+
+@account.command("password")
+def change_password(
+    from_stdin: Annotated[
+        bool, option("--password-stdin", None, "Read the current and the new one, a line each.")
+    ] = False,
+) -> None:
+    """Change your password. Browsers are logged out, and tokens stay.
+
+    Example: hive reserve account password
+    """
+    from hive.reserve.cli.secret_input import new_password, password
+
+    accounts = my_account()
+    current = password("Current password", from_stdin=from_stdin)
+    accounts.change_password(current, new_password(from_stdin=from_stdin))
+    print_line("Changed your password.")
+
+
+@account.command("feed")
+def add_feed(
+    everyone: Annotated[bool, option("--all -a", None, "Of everyone's bookings.")] = False,
+    as_json: Json = False,
+) -> None:
+    """Make a private address at which a calendar app can subscribe to your bookings.
+
+    Example: hive reserve account feed
+    """
+    accounts = my_account()
+    token = accounts.add_token("calendar feed", kind="feed")
+    url = f"{accounts.url}/feeds/{token.secret}.ics" + "?everyone=true" * everyone
+    print_json({"id": token.id, "url": url}) if as_json else print_line(url)
+    note(f"Whoever has it can read the feed, until `hive reserve tokens remove {token.id}`.")
+
+
+def _list_tokens(as_json: bool) -> None:
+    found = my_account().tokens()
+    if as_json:
+        print_json([asdict(one) for one in found])
+        return
+    rows = [
+        [one.id, one.kind, one.label]
+        + [at and format_time(at) for at in (one.created_at, one.last_used_at, one.expires_at)]
+        for one in found
+    ]
+    print_listing("ID, KIND, LABEL, MADE, LAST USED, EXPIRES", rows, if_none="You have no tokens.")
+
+
+tokens = group_listing(
+    "List, add and revoke your API tokens.\n\nExample: hive reserve tokens add ci", _list_tokens
+)
+
+
+@tokens.command("add")
+def add_token(
+    label: Annotated[str, argument("LABEL", "What it is for.")],
+    until: Annotated[str | None, option("--until", "TIME", "When it expires.")] = None,
+    as_json: Json = False,
+) -> None:
+    """Make a token that acts as you. It is shown this once.
+
+    Example: hive reserve tokens add ci --until "in 90d"
+    """
+    token = my_account().add_token(label, expires_at=end_from(until, None))
+    print_json(asdict(token)) if as_json else print_line(token.secret)
+    note(f"That is token {token.id}. `hive reserve login URL --token-stdin` takes it.")
+
+
+@tokens.command("remove")
+def remove_token(
+    number: Annotated[int, argument("ID", "The token's number.")], as_json: Json = False
+) -> None:
+    """Revoke a token, or a feed.
+
+    Example: hive reserve tokens remove 3
+    """
+    my_account().remove_token(number)
+    print_json({"id": number}) if as_json else print_line(f"Revoked token {number}.")
+
+
+def _list_invitations(as_json: bool) -> None:
+    found = my_account().invitations()
+    if as_json:
+        print_json([asdict(one) for one in found])
+        return
+    rows = [[one.id, one.name, format_time(one.expires_at)] for one in found]
+    print_listing("ID, USER, EXPIRES", rows, if_none="No invitation is open.")
+
+
+invitations = group_listing(
+    "Invite people to the server.\n\nExample: hive reserve invitations add bob", _list_invitations
+)
+
+
+@invitations.command("add")
+def invite(
+    name: UserName,
+    admin: Annotated[bool, option("--admin", None, "They set the rules too.")] = False,
+    email: Email = None,
+    join: Join = None,
+    as_json: Json = False,
+) -> None:
+    """Print a link that lets its first visitor set this user's password.
+
+    You vouch that the Unix name is theirs. For a user who has an account, it is a password reset.
+
+    Example: hive reserve invitations add bob --group students
+    """
+    made = my_account().invite(name, admin=admin, email=email, groups=join or ())
+    print_json(asdict(made)) if as_json else print_line(made.link)
+    note(
+        f"Give it to {name} alone, to open in a browser or with `hive reserve login LINK`. "
+        f"It works once, until {format_time(made.expires_at)}."
+    )
+
+
+@invitations.command("remove")
+def withdraw(
+    number: Annotated[int, argument("ID", "The invitation's number.")], as_json: Json = False
+) -> None:
+    """Withdraw an invitation. The user stays.
+
+    Example: hive reserve invitations remove 3
+    """
+    my_account().withdraw(number)
+    print_json({"id": number}) if as_json else print_line(f"Withdrew invitation {number}.")

@@ -1,0 +1,187 @@
+"""The calls of `service.calendar`, made to a server.
+
+They take the acting user only to match those: the server goes by the token.
+"""
+
+from collections.abc import Collection, Sequence
+from dataclasses import asdict, replace
+from datetime import datetime
+from pathlib import Path
+
+from hive.core import InputError, replacing
+from hive.reserve.api.documents import NodeDocument
+from hive.reserve.domain.audit import AuditEntry
+from hive.reserve.domain.bookings import Booking
+from hive.reserve.domain.checks import check_count
+from hive.reserve.domain.devices import Gpu
+from hive.reserve.domain.rules import Group, Hardware, Maintenance, Rule, RuleKind, Rules, User
+from hive.reserve.remote.accounts import RemoteAccounts
+from hive.reserve.remote.jobs import RemoteJobs
+from hive.reserve.remote.nodes import ServersNodes
+from hive.reserve.remote.selectors import for_server
+from hive.reserve.remote.transport import Transport, segment
+from hive.reserve.remote.watching import RemoteWatching
+from hive.reserve.service.archive import Archive, ImportReport
+from hive.reserve.service.values import Blockage, CalendarName, Change, Outcome, Overview, Request
+
+
+class RemoteCalendar:
+    def __init__(self, server: Transport) -> None:
+        self._server = server
+        self.watching = RemoteWatching(server)
+        self.jobs = RemoteJobs(server)
+        self.accounts = RemoteAccounts(server)
+        self.roster = ServersNodes(server)
+
+    def name(self) -> CalendarName:
+        return CalendarName(location=self._server.url, private=False)
+
+    def overview(
+        self, user: str, *, on: Sequence[str] = (), exclude: Sequence[str] = ()
+    ) -> Overview:
+        return self._server.get(
+            Overview, "availability", on=for_server(on), exclude=for_server(exclude)
+        )
+
+    def gpus(self, user: str) -> list[Gpu]:
+        return self._server.pages(Gpu, "gpus")
+
+    def nodes(self, user: str) -> dict[str, str]:
+        return {one.id: one.name for one in self._server.pages(NodeDocument, "nodes", retired=True)}
+
+    def booking(self, user: str, booking_id: int) -> Booking:
+        return self._server.get(Booking, f"bookings/{booking_id}")
+
+    def bookings(
+        self,
+        user: str,
+        *,
+        everyone: bool = False,
+        holder: str | None = None,
+        past: bool = False,
+        start: datetime | None = None,
+        end: datetime | None = None,
+    ) -> list[Booking]:
+        return self._server.pages(
+            Booking, "bookings", everyone=everyone, holder=holder, past=past, start=start, end=end
+        )
+
+    def book(self, user: str, request: Request) -> Booking:
+        return self._server.call(Booking, "POST", "bookings", _for_server(request))
+
+    def rebook(
+        self, user: str, booking_id: int, request: Request, *, placed: Booking | None = None
+    ) -> Booking:
+        body = asdict(_for_server(request)) | {"placed": placed}
+        return self._server.call(Booking, "PUT", f"bookings/{booking_id}", body)
+
+    def change(self, user: str, booking_id: int, wanted: Change) -> Booking:
+        return self._server.call(Booking, "PATCH", f"bookings/{booking_id}", wanted)
+
+    def cancel(self, user: str, booking_id: int) -> Booking:
+        return self._server.call(Booking, "DELETE", f"bookings/{booking_id}")
+
+    def release(
+        self, user: str, booking_id: int, *, on: Sequence[str] = (), count: int | None = None
+    ) -> Booking:
+        body = {"on": for_server(on), "count": count}
+        return self._server.call(Booking, "POST", f"bookings/{booking_id}/release", body)
+
+    def renew(self, user: str, booking_id: int) -> Booking:
+        return self._server.call(Booking, "POST", f"bookings/{booking_id}/renew")
+
+    def rules(self, user: str) -> Rules:
+        return self._server.get(Rules, "rules")
+
+    def save_user(self, user: str, account: User, *, cancel: Collection[int] = ()) -> Outcome:
+        return self._amend("user", account.name, account, cancel)
+
+    def remove_user(self, user: str, name: str, *, cancel: Collection[int] = ()) -> Outcome:
+        return self._amend("user", name, None, cancel)
+
+    def save_group(self, user: str, group: Group, *, cancel: Collection[int] = ()) -> Outcome:
+        return self._amend("group", group.name, group, cancel)
+
+    def remove_group(self, user: str, name: str, *, cancel: Collection[int] = ()) -> Outcome:
+        return self._amend("group", name, None, cancel)
+
+    def save_rule(self, user: str, rule: Rule, *, cancel: Collection[int] = ()) -> Outcome:
+        return self._amend(rule.kind, rule.name, rule, cancel)
+
+    def remove_rule(
+        self, user: str, kind: RuleKind, name: str, *, cancel: Collection[int] = ()
+    ) -> Outcome:
+        return self._amend(kind, name, None, cancel)
+
+    def hardware(
+        self, user: str, on: Sequence[str], exclude: Sequence[str] = (), *, quick: bool = False
+    ) -> Hardware:
+        return self._server.get(
+            Hardware, "hardware", on=for_server(on), exclude=for_server(exclude), quick=quick
+        )
+
+    def maintenance(self, user: str) -> list[Blockage]:
+        return self._server.pages(Blockage, "maintenance")
+
+    def block(
+        self,
+        user: str,
+        hardware: Hardware,
+        *,
+        start: datetime | None = None,
+        end: datetime | None = None,
+        reason: str | None = None,
+        cancel: bool = False,
+        agreed: Collection[int] | None = None,
+        dry_run: bool = False,
+    ) -> Blockage:
+        body = {"hardware": hardware, "start": start, "end": end, "reason": reason}
+        consent = {"cancel": cancel, "agreed": None if agreed is None else list(agreed)}
+        return self._server.call(Blockage, "POST", "maintenance", body | consent, dry_run=dry_run)
+
+    def unblock(self, user: str, maintenance_id: int) -> Maintenance:
+        return self._server.call(Maintenance, "DELETE", f"maintenance/{maintenance_id}")
+
+    def audit(
+        self,
+        user: str,
+        *,
+        subject: str | None = None,
+        actor: str | None = None,
+        since: datetime | None = None,
+        limit: int = 100,
+    ) -> list[AuditEntry]:
+        check_count(limit, "entries")
+        return self._server.pages(
+            AuditEntry, "audit", most=limit, subject=subject, actor=actor, since=since
+        )[::-1]
+
+    def import_archive(self, user: str, archive: Archive, *, dry_run: bool = False) -> ImportReport:
+        return self._server.call(ImportReport, "POST", "imports", archive, dry_run=dry_run)
+
+    def backup(self, user: str, path: str) -> None:
+        if (file := Path(path).absolute()).is_symlink() or file.exists():
+            raise InputError(f"{file} already exists.", remedy="Give the backup a new name.")
+        with replacing(file, private=True) as draft, draft.open("wb") as copy:
+            copy.writelines(self._server.download("backup"))
+
+    def restore(self, user: str, path: str) -> None:
+        raise only_on_the_server("A backup can be restored", "restore FILE")
+
+    def close(self) -> None:
+        self._server.close()
+
+    def _amend(self, kind: str, name: str, body: object, cancel: Collection[int]) -> Outcome:
+        method, path = "PUT" if body else "DELETE", f"{kind}s/{segment(name)}"
+        return self._server.call(Outcome, method, path, body, cancel=list(cancel))
+
+
+def only_on_the_server(what: str, command: str) -> InputError:
+    return InputError(
+        f"{what} only on the server's machine, under the server's account.",
+        remedy=f"Run there: HIVE_RESERVE__SERVER=none hive reserve {command}",
+    )
+
+
+def _for_server(request: Request) -> Request:
+    return replace(request, on=for_server(request.on), exclude=for_server(request.exclude))

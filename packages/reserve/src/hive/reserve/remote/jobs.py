@@ -1,0 +1,77 @@
+"""The calls of `service.jobs.calls`, made to a server."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from datetime import timedelta
+
+from hive.reserve import folders
+from hive.reserve.domain.checks import check_count
+from hive.reserve.domain.jobs import Job
+from hive.reserve.remote.errors import ServerError
+from hive.reserve.remote.selectors import for_server
+from hive.reserve.remote.transport import Transport
+from hive.reserve.service.jobs.values import LogPiece, Submission
+
+
+class RemoteJobs:
+    def __init__(self, server: Transport) -> None:
+        self._server = server
+
+    def shared_folder(self, user: str, wanted: Submission, sign: folders.Sign) -> str | None:
+        body = {"submission": _for_server(wanted), "sign": sign}
+        path = self._server.call(dict, "POST", "shared-folders/search", body).get("path")
+        return path if path in sign.paths else None
+
+    def keep_snapshot(self, user: str, packed: bytes) -> str:
+        return str(self._server.call(dict, "POST", "snapshots", packed)["digest"])
+
+    def submit(self, user: str, wanted: Submission) -> list[Job]:
+        return self._server.items(Job, "POST", "jobs", _for_server(wanted))
+
+    def rerun(
+        self, user: str, job_ids: Sequence[int], *, duration: timedelta | None = None
+    ) -> list[Job]:
+        body = {"jobs": job_ids, "duration": duration}
+        return self._server.items(Job, "POST", "jobs/reruns", body)
+
+    def job(self, user: str, job_id: int) -> Job:
+        return self._server.get(Job, f"jobs/{job_id}")
+
+    def sweep(self, user: str, sweep_id: int) -> list[Job]:
+        return self._server.pages(Job, f"sweeps/{sweep_id}/jobs")
+
+    def listing(
+        self, user: str, *, everyone: bool = False, past: bool = False, limit: int = 1000
+    ) -> list[Job]:
+        check_count(limit, "jobs", least=0)
+        return self._server.pages(Job, "jobs", everyone=everyone, past=past, ended=limit)
+
+    def kill(self, user: str, job_id: int, *, force: bool = False) -> Job:
+        return self._server.call(Job, "POST", f"jobs/{job_id}/kill", {"force": force})
+
+    def log(
+        self,
+        user: str,
+        job_id: int,
+        *,
+        rank: int = 0,
+        attempt: int | None = None,
+        offset: int = 0,
+        tail: int | None = None,
+    ) -> LogPiece:
+        answer = self._server.send(
+            "GET", f"jobs/{job_id}/log", rank=rank, attempt=attempt, offset=offset, tail=tail
+        )
+        following, more = (answer.headers.get(f"Hive-Log-{key}", "") for key in ("Offset", "More"))
+        if not following.isdecimal():
+            raise ServerError(f"{self._server.url} sent a log without saying where it goes on.")
+        return LogPiece(data=answer.content, offset=int(following), more=more == "true")
+
+    def results(
+        self, user: str, job_id: int, *, rank: int = 0, paths: Sequence[str] = ()
+    ) -> Iterator[bytes]:
+        return self._server.download(f"jobs/{job_id}/results", rank=rank, path=list(paths))
+
+
+def _for_server(wanted: Submission) -> Submission:
+    return replace(wanted, on=for_server(wanted.on), exclude=for_server(wanted.exclude))
