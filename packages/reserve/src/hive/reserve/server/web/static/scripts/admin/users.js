@@ -1,0 +1,96 @@
+// Users, and their invitations.
+import { getAll, send } from "../api.js";
+import { emailField, nameField } from "../entry/card.js";
+import { formatTime } from "../time/format.js";
+import { confirmDialog, formDialog, openDialog } from "../ui/dialogs.js";
+import { h } from "../ui/dom.js";
+import { checkbox, choices, textOf } from "../ui/forms.js";
+import { badge, copyable } from "../ui/parts.js";
+import { rowButton } from "../ui/tables.js";
+import { collection } from "./collection.js";
+
+export function usersTab(signal) {
+  return collection({
+    noun: "user",
+    about: "An invitation is a link with which someone chooses their password.",
+    removal: "They can no longer log in, and their tokens stop working.",
+    load: async () => ({ invitations: await getAll("invitations") }),
+    columns: (known) => ({
+      Role: (user) => [user.role, " ", invitationOf(user, known) && badge("invited", "warn")],
+      Email: (user) => user.email,
+      Groups: (user) => user.groups.join(", ") || null,
+    }),
+    editor: (old, known) => ({ fields: fields(old, known), read }),
+    add: ["Invite someone", invite],
+    more(user, known, after) {
+      const invitation = invitationOf(user, known);
+      return [
+        invitation &&
+        rowButton("Withdraw link", `of ${user.name}`, after(() => withdraw(invitation))),
+        rowButton("New link", `for ${user.name}`, after(() => inviteAgain(user))),
+      ];
+    },
+  }, signal);
+}
+
+function invitationOf(user, { invitations }) {
+  return invitations.find(({ name }) => name === user.name);
+}
+
+function fields(user, { groups }) {
+  const options = groups.map(({ name }) => [name, name]);
+  const chosen = user?.groups ?? groups.filter((group) => group.default).map(({ name }) => name);
+  return [
+    emailField(user?.email),
+    groups.length > 0 && choices("Groups", "groups", options, chosen),
+    checkbox("admin", "Admin", user?.role === "admin"),
+  ];
+}
+
+function read(data) {
+  const role = data.has("admin") ? "admin" : "user";
+  return { role, email: textOf(data, "email"), groups: data.getAll("groups") };
+}
+
+function invite(known) {
+  const content = [
+    nameField("Their Unix name on the nodes.", { autocomplete: "off" }),
+    fields(null, known),
+  ];
+  return offerLink("Invite someone", content, (data) => {
+    const name = textOf(data, "name");
+    if (known.users.some((user) => user.name === name)) {
+      throw new RangeError(
+        `${name} is a user already. “New link” in their row invites them again.`,
+      );
+    }
+    return { name, ...read(data) };
+  });
+}
+
+function inviteAgain({ name }) {
+  const content = h("p", `Whoever has the link can choose a new password for ${name}.`);
+  return offerLink(`New link for ${name}`, content, () => ({ name }));
+}
+
+async function offerLink(title, content, bodyOf) {
+  let invitation;
+  async function onsubmit(data) {
+    invitation = await send("POST", "invitations", bodyOf(data));
+  }
+  if (!(await formDialog({ title, content, action: "Make the link", onsubmit }))) return;
+  // The address that works in this browser, which a server behind a proxy may not know.
+  const link = new URL(`#/invitation/${invitation.token}`, location.href);
+  const terms = `It works once, until ${formatTime(invitation.expires_at)}, and is shown only now.`;
+  openDialog(`Send this link to ${invitation.name}`, copyable(link.href), h("p.muted", terms));
+}
+
+function withdraw({ id, name }) {
+  const content = h("p", `The link stops working. ${name} stays a user.`);
+  return confirmDialog(
+    "Withdraw the link?",
+    content,
+    "Withdraw",
+    () => send("DELETE", `invitations/${id}`),
+  );
+}

@@ -1,0 +1,155 @@
+// The form for a new booking, and for changing one.
+import { DAY, HOUR, now } from "../time/clock.js";
+import { formatDuration, formatTime } from "../time/format.js";
+import { MomentInput } from "../time/inputs.js";
+import { fill, h, refill } from "../ui/dom.js";
+import { attempt, choices, field, form, input, pair, submitButton } from "../ui/forms.js";
+import { button, notice, problem, simulatedBadge } from "../ui/parts.js";
+import { gpuNumber, plural } from "../ui/words.js";
+import { explainConflicts } from "./conflicts.js";
+import { newConflictsOf } from "./drafts.js";
+import { loadEntries } from "./entries.js";
+
+const EXTENSIONS = [HOUR, 4 * HOUR, DAY];
+
+export class Editor {
+  #title = input("title", { placeholder: "What is it for?" });
+  #description = input("description");
+  #start = new MomentInput("start", null, { required: true });
+  #end = new MomentInput("end", null, { required: true });
+  #gpus = h("div.gpu-choices");
+  #total = h("span.muted");
+  #verdict = h("div.outcome");
+
+  /**
+   * `old` is the draft of the booking as it is, if there is one, and `extra` are more buttons.
+   * `onchange` is told each new draft and whether it clashes.
+   */
+  constructor(draft, { old, fleet, extra, onchange, onsave }) {
+    const running = old?.start <= now();
+    const nodes = fleet.filter((node) => draft.gpus.some((gpu) => gpu.node_id === node.id));
+    const offered = running ? old.gpus : nodes.flatMap((node) => node.gpus);
+    Object.assign(this, { draft, old, nodes, offered, onchange });
+    this.#title.value = draft.title ?? "";
+    this.#description.value = draft.description ?? "";
+    this.#start.element.disabled = running;
+    this.submit = submitButton(old ? "Save" : "Book");
+    this.element = form(this.#fields(), [extra, this.submit], () => this.#save(onsave));
+    this.#gpus.addEventListener("change", () => this.#read());
+    for (const { element } of [this.#start, this.#end]) {
+      element.addEventListener("change", () => this.#read(element === this.#start.element));
+    }
+    this.#adopt({});
+  }
+
+  #fields() {
+    const extend = (by) =>
+      button(`+${formatDuration(by)}`, () => this.#adopt({ end: this.draft.end + by }), "small");
+    return [
+      field("Title", this.#title),
+      this.#gpus,
+      pair(field("From", this.#start.element), field("Until", this.#end.element)),
+      h("div.row.spread", this.#total, h("div.row", EXTENSIONS.map(extend))),
+      h(
+        "details",
+        { open: Boolean(this.draft.description) },
+        h("summary", "More"),
+        field("Description", this.#description),
+      ),
+      this.#verdict,
+    ];
+  }
+
+  /** A new start takes the end along. */
+  #read(startMoved) {
+    const ids = new FormData(this.element).getAll("gpu");
+    try {
+      const start = this.#start.moment;
+      const end = startMoved ? start + this.draft.end - this.draft.start : this.#end.moment;
+      if (start === null || end === null) throw new RangeError("Give a start and an end.");
+      this.#adopt({ gpus: this.offered.filter((gpu) => ids.includes(gpu.id)), start, end });
+    } catch (error) {
+      this.#judge(problem(error));
+    }
+  }
+
+  #adopt(changes) {
+    const draft = (this.draft = { ...this.draft, ...changes });
+    this.#start.moment = draft.start;
+    this.#end.moment = draft.end;
+    this.#drawGpus();
+    const length = Math.max(draft.end - draft.start, 0);
+    fill(this.#total, `${plural(draft.gpus.length, "GPU")} for ${formatDuration(length)}`);
+    const fault = faultOf(draft, this.old);
+    this.#judge(fault && notice("warn", fault));
+    this.onchange(draft, false);
+    if (!fault) this.#check(draft);
+  }
+
+  #drawGpus() {
+    const chosen = this.draft.gpus.map((gpu) => gpu.id);
+    const ofNode = ([node, gpus]) => {
+      const legend = [`GPUs of ${node} `, simulatedBadge(gpus.some((gpu) => gpu.simulated))];
+      return choices(legend, "gpu", gpus.map((gpu) => [gpu.id, gpuNumber(gpu)]), chosen);
+    };
+    if (!this.#gpus.firstChild) {
+      fill(
+        this.#gpus,
+        [...Map.groupBy(this.offered, (gpu) => gpu.node)].map(ofNode),
+      );
+    }
+    for (const box of this.#gpus.querySelectorAll("input")) {
+      box.checked = chosen.includes(box.value);
+    }
+  }
+
+  /** Asks anew, as the draft may reach beyond the grid. Should that fail, saving will tell. */
+  async #check(draft) {
+    const ahead = { start: Math.max(draft.start, now()), end: draft.end };
+    const entries = await loadEntries(this.nodes, ahead).catch(() => []);
+    const conflicts = newConflictsOf(draft, this.old, entries);
+    if (draft !== this.draft || !conflicts.length || !this.element.isConnected) return;
+    this.#judge(explainConflicts(draft, conflicts, (better) => this.#improve(better)));
+    this.onchange(draft, true);
+  }
+
+  #improve(better) {
+    attempt(this.element, async () => {
+      this.#adopt(await better());
+      this.submit.focus();
+    });
+  }
+
+  #judge(objection) {
+    refill(this.#verdict, objection);
+    this.submit.disabled = Boolean(objection);
+  }
+
+  async #save(onsave) {
+    const { draft } = this;
+    try {
+      await onsave({
+        ...draft,
+        title: this.#title.value.trim(),
+        description: this.#description.value.trim(),
+      });
+    } catch (error) {
+      if (error.fitsAt) {
+        const later = () => ({ start: error.fitsAt, end: error.fitsAt + draft.end - draft.start });
+        fill(
+          this.#verdict,
+          button(`Start at ${formatTime(error.fitsAt)} instead`, () => this.#improve(later)),
+        );
+      }
+      throw error;
+    }
+  }
+}
+
+function faultOf({ gpus, start, end }, old) {
+  if (!gpus.length) return "Choose at least one GPU.";
+  if (end <= start) return "It must end after it starts.";
+  if (end <= now()) return "That time has passed.";
+  const wouldBeCut = start !== old?.start && start < now() - HOUR;
+  return wouldBeCut ? "It cannot start in the past." : null;
+}
