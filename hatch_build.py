@@ -30,21 +30,23 @@ def _extras(folders: list[Path]) -> dict[str, list[str]]:
     for folder in folders:
         for name, wanted in _project(folder).get("optional-dependencies", {}).items():
             extras.setdefault(name, []).extend(wanted)
+    del extras["server"]  # It is always installed.
     return extras
 
 
 def _requirement(folder: Path) -> str:
     project = _project(folder)
+    name = project["name"] + (
+        "[server]" if "server" in project.get("optional-dependencies", {}) else ""
+    )
     if "PIP_BUILD_TRACKER" not in os.environ:
-        return f"{project['name']}=={project['version']}"
+        return f"{name}=={project['version']}"
     root = folder.parents[1]
     if _is_pips_clone(root):
         # pip caches this wheel and deletes its clone, so a path into the clone would go dead.
         commit = _git(root, "rev-parse", "HEAD")
-        return (
-            f"{project['name']} @ git+{_origin(root)}@{commit}#subdirectory=packages/{folder.name}"
-        )
-    return f"{project['name']} @ {folder.as_uri()}"
+        return f"{name} @ git+{_origin(root)}@{commit}#subdirectory=packages/{folder.name}"
+    return f"{name} @ {folder.as_uri()}"
 
 
 def _is_pips_clone(root: Path) -> bool:

@@ -61,3 +61,4 @@ from .units import format_duration as format_duration
 from .units import format_memory as format_memory
 from .units import format_time as format_time
 from .units import parse_duration as parse_duration
+from .units import times_shown_in as times_shown_in

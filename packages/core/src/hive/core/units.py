@@ -1,9 +1,14 @@
 """Durations, sizes and times, as people type and read them."""
 
 import re
-from datetime import datetime, timedelta
+from collections.abc import Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
+from datetime import datetime, timedelta, tzinfo
 
 from hive.core.errors import InputError
+
+_zone = ContextVar[tzinfo | None]("zone", default=None)
 
 _LONGEST = timedelta(days=3650)
 _SECONDS = {
@@ -65,6 +70,16 @@ def format_memory(mib: float) -> str:
 
 def format_time(moment: datetime) -> str:
     """Local time to the minute, with the date unless it is today."""
-    local = moment.astimezone()
-    today = datetime.now().astimezone().date()
+    local = moment.astimezone(_zone.get())
+    today = datetime.now().astimezone(_zone.get()).date()
     return local.strftime("%H:%M" if local.date() == today else "%Y-%m-%d %H:%M")
+
+
+@contextmanager
+def times_shown_in(zone: tzinfo | None) -> Iterator[None]:
+    """For a server, whose user's local time is not its own. It holds for this task alone."""
+    before = _zone.set(zone)
+    try:
+        yield
+    finally:
+        _zone.reset(before)

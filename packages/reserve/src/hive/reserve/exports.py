@@ -12,8 +12,7 @@ import icalendar
 from hive.core import csv_cell
 from hive.reserve.domain.bookings import Booking, Hold
 from hive.reserve.domain.devices import fold_gpus
-from hive.reserve.domain.usage import FIGURES
-from hive.reserve.service.reporting import Report
+from hive.reserve.domain.usage import FIGURES, Report
 from hive.reserve.service.values import CalendarName
 
 CSV_COLUMNS = (

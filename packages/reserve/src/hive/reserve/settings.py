@@ -1,5 +1,6 @@
 """`[reserve]` in the config."""
 
+import ipaddress
 import re
 from collections.abc import Callable
 from datetime import timedelta
@@ -55,6 +56,13 @@ def _server(text: str) -> str:
     return NO_SERVER if text.strip().lower() in ("", NO_SERVER) else server_url(text)
 
 
+def _network(text: str) -> str:
+    try:
+        return str(ipaddress.ip_network(text))
+    except ValueError:
+        raise ValueError("it should be an address or a network, such as 10.0.0.0/24") from None
+
+
 def _file(path: Path) -> Path:
     try:
         return path.expanduser().absolute()
@@ -65,6 +73,7 @@ def _file(path: Path) -> Path:
 _Selectors = Annotated[tuple[str, ...], BeforeValidator(_listed)]
 _Address = Annotated[str, AfterValidator(_mail_address)]
 _File = Annotated[Path, AfterValidator(_file)]
+_Network = Annotated[str, AfterValidator(_network)]
 _Count = Annotated[int, Field(ge=1)]
 
 
@@ -144,6 +153,20 @@ class JobSettings(Settings):
     keep_snapshots: _Duration = timedelta(days=30)
 
 
+class ServeSettings(Settings):
+    host: Annotated[str, Field(pattern=r"^[\w.:%-]+$")] = "127.0.0.1"
+    port: Annotated[int, Field(ge=0, le=65535)] = 8000
+    url: Annotated[str, AfterValidator(server_url)] | None = None
+    """Where users reach it, with any prefix. For the links that it makes."""
+    tls_certificate: _File | None = None
+    tls_key: _File | None = None
+    """Unless it is in the certificate's file."""
+    proxies: Annotated[tuple[_Network, ...], BeforeValidator(_listed)] = ("127.0.0.1", "::1")
+    """Whose X-Forwarded-For and X-Forwarded-Proto are believed."""
+    sign_up: _Selectors = ("all",)
+    """Nodes on which users can prove that a Unix account is theirs."""
+
+
 class ReserveSettings(Settings):
     database: str | None = None
     """An SQLite file or a PostgreSQL URL. By default a private file in the state folder."""
@@ -158,6 +181,7 @@ class ReserveSettings(Settings):
     extension: _Duration = timedelta(minutes=30)
     """How much is added at a time."""
     snapshot_limit: _Mib = 200
+    serve: ServeSettings = Field(default_factory=ServeSettings)
     jobs: JobSettings = Field(default_factory=JobSettings)
     watch: WatchSettings = Field(default_factory=WatchSettings)
     access: AccessSettings = Field(default_factory=AccessSettings)

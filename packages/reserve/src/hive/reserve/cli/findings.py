@@ -16,8 +16,7 @@ from hive.reserve.clock import read_time
 from hive.reserve.domain.devices import Gpu
 from hive.reserve.domain.history import GpuSample, Sample, merged
 from hive.reserve.domain.notices import Delivery, Posted
-from hive.reserve.domain.usage import FIGURES, UsageRow
-from hive.reserve.service.reporting import Report
+from hive.reserve.domain.usage import FIGURES, Report, UsageRow
 from hive.reserve.service.survey import matching
 from hive.reserve.service.watching import START_ONE
 

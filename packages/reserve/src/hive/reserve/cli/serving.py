@@ -1,41 +1,98 @@
 """`hive reserve serve`."""
 
-import asyncio
-import signal
-from contextlib import suppress
+from __future__ import annotations
 
+import asyncio
+import logging
+import signal
+from collections.abc import Mapping
+from contextlib import suppress
+from importlib.util import find_spec
+from typing import TYPE_CHECKING
+
+from hive.core import HiveError, validate
 from hive.core.cli import note
 from hive.reserve.cli.wording import calendar_name
 from hive.reserve.monitor.keeper import Keeper
+from hive.reserve.monitor.watch import Watch
 from hive.reserve.service.values import CalendarName
 from hive.reserve.service.wording import plural
-from hive.reserve.wiring import open_watcher
+from hive.reserve.settings import ServeSettings
+from hive.reserve.wiring import open_watcher, stay_local
+
+if TYPE_CHECKING:
+    from hive.reserve.server.serving import Server
+
+_OF_THE_EXTRA = ("argon2", "fastapi", "prometheus_client", "uvicorn")
+
+log = logging.getLogger("hive")
 
 
-def serve_until_stopped() -> None:
+def watch_until_stopped() -> None:
+    stay_local()
     keeper = open_watcher()
     backend = keeper.watch.database.backend
     note(calendar_name(CalendarName(location=backend.location, private=backend.private)))
-    asyncio.run(_serve(keeper))
+    _run(keeper, None)
+
+
+def serve_until_stopped(options: Mapping[str, object]) -> None:
+    """`options` are keys of `[reserve.serve]`."""
+    if not all(map(find_spec, _OF_THE_EXTRA)):
+        raise HiveError(
+            "The API and the web app need the extra `server`.",
+            remedy="Install 'hivectl-reserve[server]', or add --watch-only.",
+        )
+    from hive.reserve.server.serving import Server
+
+    stay_local()
+    keeper = open_watcher()
+    values = keeper.watch.settings.serve.model_dump(exclude_unset=True) | dict(options)
+    server = Server(keeper.watch, validate(ServeSettings, values, source="The options"))
+    _introduce(server, keeper.watch)
+    _run(keeper, server)
+
+
+def _introduce(server: Server, watch: Watch) -> None:
+    database, listener = watch.database.backend, server.listener
+    behind = f", as {server.url}" if server.url != listener.url else ""
+    note(f"Serving the calendar {database.location} at {listener.url}{behind}")
+    if listener.is_in_clear:
+        log.warning("Passwords reach this port unencrypted. Add --tls-certificate, or a proxy.")
+    if not database.private and not isinstance(watch.settings.place, str):
+        message = "Whoever can open %s can read every job or act as anyone. Make it private."
+        log.warning(message, database.location)
+    if link := server.setup_link():
+        note(f"Set up the admin with this link, which works once: {link}")
+
+
+def _run(keeper: Keeper, server: Server | None) -> None:
+    asyncio.run(_until_signalled(keeper, server))
     note("Stopped watching. Jobs that are running go on.")
 
 
-async def _serve(keeper: Keeper) -> None:
-    watch = keeper.watch
-
-    def announce() -> None:
-        protect = watch.settings.protect
-        steps = {
-            "ends intruders' processes": protect.kill,
-            "releases idle bookings": protect.release_idle,
-            "moves bookings off failed GPUs": protect.move_bookings,
-        }
-        does = ", ".join(step for step, is_on in steps.items() if is_on) or "only warns"
-        nodes = plural(len(watch.inventory), "node")
-        note(f"Watching {nodes} every {watch.interval:g} s. It {does}.")
-
-    running = asyncio.create_task(keeper.run(announce))
+async def _until_signalled(keeper: Keeper, server: Server | None) -> None:
+    running = asyncio.create_task(_serve(keeper, server))
     for number in (signal.SIGINT, signal.SIGTERM):
         asyncio.get_running_loop().add_signal_handler(number, running.cancel)
     with suppress(asyncio.CancelledError):
         await running
+
+
+async def _serve(keeper: Keeper, server: Server | None) -> None:
+    async with asyncio.TaskGroup() as tasks:
+        tasks.create_task(keeper.run(lambda: _announce(keeper.watch)))
+        if server:
+            tasks.create_task(server.run())
+
+
+def _announce(watch: Watch) -> None:
+    protect = watch.settings.protect
+    steps = {
+        "ends intruders' processes": protect.kill,
+        "releases idle bookings": protect.release_idle,
+        "moves bookings off failed GPUs": protect.move_bookings,
+    }
+    does = ", ".join(step for step, is_on in steps.items() if is_on) or "only warns"
+    nodes = plural(len(watch.inventory), "node")
+    note(f"Watching {nodes} every {watch.interval:g} s. It {does}.")

@@ -3,6 +3,7 @@
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
+from datetime import datetime
 from typing import Literal, NamedTuple
 
 from hive.reserve.domain.spans import DAY, HOUR
@@ -52,6 +53,14 @@ class UsageRow:
 
     def figures(self) -> dict[str, float]:
         return {name: round(getattr(self, name), 6) for name in FIGURES}
+
+
+@dataclass(frozen=True, kw_only=True)
+class Report:
+    start: datetime
+    end: datetime
+    by: By
+    rows: tuple[UsageRow, ...]
 
 
 def summed(

@@ -38,6 +38,16 @@ class Latest:
 
 
 @dataclass(frozen=True, kw_only=True)
+class NodeState:
+    id: str
+    name: str
+    stale: bool
+    error: str | None
+    """Why the last try gave no reading."""
+    reading: NodeReading | None
+
+
+@dataclass(frozen=True, kw_only=True)
 class Permit:
     """What the watcher can do for one user on one node."""
 

@@ -122,11 +122,11 @@ class Access(Connections):
     def _selects(self, selectors: tuple[str, ...], node: Node) -> bool:
         inventory, kept = self._inventory(), self._selected.get(selectors)
         if not kept or kept[0] is not inventory:
-            kept = self._selected[selectors] = inventory, _node_ids(selectors, inventory)
+            kept = self._selected[selectors] = inventory, node_ids(selectors, inventory)
         return node.id in kept[1]
 
 
-def _node_ids(selectors: Iterable[str], inventory: Inventory) -> set[str]:
+def node_ids(selectors: Iterable[str], inventory: Inventory) -> set[str]:
     """One that matches nothing is passed over: its cluster may not have been launched yet."""
     found: set[str] = set()
     for selector in selectors:

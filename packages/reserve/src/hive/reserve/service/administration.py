@@ -11,6 +11,7 @@ from hive.reserve.domain.rules import Grant, Group, Limit, Quota, Rule, RuleKind
 from hive.reserve.domain.spans import NEVER, tick
 from hive.reserve.service import wording
 from hive.reserve.service.changing import revoke
+from hive.reserve.service.errors import NotFoundError
 from hive.reserve.service.permissions import make_first_admin, require_admin
 from hive.reserve.service.values import Outcome
 from hive.reserve.store.database import Transaction
@@ -52,6 +53,7 @@ def save_user(account: User, tx: Transaction) -> Entry:
 def remove_user(name: str, tx: Transaction) -> Entry:
     account = _find("user", name, tx.rules.policy().rules.users)
     tx.rules.remove_user(name)
+    tx.credentials.remove_all_of(name)
     return "remove", f"user:{name}", wording.user(account)
 
 
@@ -116,7 +118,7 @@ def _find(kind: str, name: str, among: Sequence[Named]) -> Named:
         if one.name == name:
             return one
     remedy = did_you_mean(name[:100], (one.name for one in among))
-    raise InputError(f"There is no {kind} '{name[:100]}'.", remedy=remedy)
+    raise NotFoundError(f"There is no {kind} '{name[:100]}'.", remedy=remedy)
 
 
 def _is_new(name: str, among: Sequence[Named]) -> bool:

@@ -9,6 +9,7 @@ from hive.reserve.domain.devices import Gpu
 from hive.reserve.domain.placement import Shape
 from hive.reserve.domain.spans import moment, tick, ticks
 from hive.reserve.service import wording
+from hive.reserve.service.errors import ForbiddenError
 from hive.reserve.service.obstacles import check_length, too_far_ahead
 from hive.reserve.service.permissions import is_admin, own_booking
 from hive.reserve.service.planning import Planner, Wish
@@ -22,9 +23,16 @@ LATENESS = timedelta(minutes=2)
 
 
 def book(tx: Transaction, user: str, request: Request, stock: Stock) -> Booking:
+    booking = tx.bookings.add(offer(tx, user, request, stock))
+    tx.audit.add(user, "book", f"booking:{booking.id}", wording.booking(booking))
+    return booking
+
+
+def offer(tx: Transaction, user: str, request: Request, stock: Stock) -> Booking:
+    """The booking that the request would get, which has no id yet."""
     holder = request.holder or user
     if holder != user and not is_admin(tx, user):
-        raise RefusedError("Only an admin can book for someone else.")
+        raise ForbiddenError("Only an admin can book for someone else.")
     draft = Booking(
         id=0,
         user=holder,
@@ -35,9 +43,7 @@ def book(tx: Transaction, user: str, request: Request, stock: Stock) -> Booking:
         created_at=tx.now,
         lease_end=tx.now + LEASE if request.leased else None,
     )
-    booking = tx.bookings.add(_placed(tx, user, draft, request, stock))
-    tx.audit.add(user, "book", f"booking:{booking.id}", wording.booking(booking))
-    return booking
+    return _placed(tx, user, draft, request, stock)
 
 
 def rebook(

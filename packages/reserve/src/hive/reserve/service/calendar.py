@@ -2,12 +2,11 @@
 
 from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import replace
-from datetime import datetime
+from datetime import datetime, timedelta
 from functools import partial
 from pathlib import Path
 
-from hive.core import InputError, select
-from hive.reserve.domain import passwords
+from hive.core import Connections, InputError, Inventory, Node, select
 from hive.reserve.domain.audit import AuditEntry
 from hive.reserve.domain.bookings import Booking, renewed, settled
 from hive.reserve.domain.checks import check_count, check_period, check_text, check_times
@@ -22,6 +21,8 @@ from hive.reserve.domain.rules import (
     Rules,
     User,
 )
+from hive.reserve.domain.spans import span
+from hive.reserve.domain.timeline import Timeline
 from hive.reserve.service import (
     administration,
     booking,
@@ -29,11 +30,15 @@ from hive.reserve.service import (
     importing,
     maintenance,
     permissions,
+    registering,
     viewing,
 )
+from hive.reserve.service.accounts.calls import Accounts
+from hive.reserve.service.accounts.joining import Joining
 from hive.reserve.service.archive import Archive, ImportReport
 from hive.reserve.service.desk import Desk
 from hive.reserve.service.jobs.calls import Jobs
+from hive.reserve.service.retries import Call
 from hive.reserve.service.stock import Stock
 from hive.reserve.service.survey import Fleet, expiries
 from hive.reserve.service.values import Blockage, CalendarName, Change, Outcome, Overview, Request
@@ -41,18 +46,27 @@ from hive.reserve.service.watching import Watching
 from hive.reserve.store import backups
 from hive.reserve.store.database import Database, Transaction
 
+LONGEST_TIMELINE = timedelta(days=32)
+
 _LONGEST_FILTER = 200
 
 
 class Calendar:
-    """Every call takes the acting user. Everyone may see every booking and every rule."""
+    """Every call takes the acting user. Everyone may see every booking and every rule.
 
-    def __init__(self, database: Database, fleet: Fleet) -> None:
+    A call with a `key` takes effect once, however often it is repeated with that key.
+    """
+
+    def __init__(
+        self, database: Database, fleet: Fleet, connections: Connections | None = None
+    ) -> None:
         self._database = database
         self._fleet = fleet
         self._desk = Desk(database, fleet)
         self.watching = Watching(self._desk)
-        self.jobs = Jobs(self._desk, self.watching)
+        self.jobs = Jobs(self._desk, self.watching, connections)
+        self.accounts = Accounts(self._desk)
+        self.joining = Joining(self._desk)
 
     def name(self) -> CalendarName:
         backend = self._database.backend
@@ -75,6 +89,9 @@ class Calendar:
         with self._desk.reading() as tx:
             return dict(tx.registry.catalog().nodes)
 
+    def inventory(self, user: str) -> Inventory:
+        return self._fleet.inventory()
+
     def booking(self, user: str, booking_id: int) -> Booking:
         with self._desk.reading() as tx:
             return settled(permissions.any_booking(tx, booking_id))
@@ -88,19 +105,40 @@ class Calendar:
         past: bool = False,
         start: datetime | None = None,
         end: datetime | None = None,
+        after: int = 0,
+        limit: int | None = None,
     ) -> list[Booking]:
         """Those that hold a GPU between `start`, or now, and `end`. `past` adds all the others."""
         check_period(start, end, "period")
         check_text(holder, "user's name", _LONGEST_FILTER)
         whose = holder or (None if everyone else user)
         with self._desk.reading() as tx:
-            return viewing.bookings(tx, whose, past=past, start=start, end=end)
+            return viewing.bookings(
+                tx, whose, past=past, start=start, end=end, after=after, limit=limit
+            )
 
-    def book(self, user: str, request: Request) -> Booking:
+    def timeline(
+        self, user: str, start: datetime, end: datetime, *, node_ids: Collection[str] = ()
+    ) -> Timeline:
+        check_period(start, end, "period")
+        if end - start > LONGEST_TIMELINE:
+            raise InputError(f"A timeline covers at most {LONGEST_TIMELINE.days} days.")
+        with self._desk.reading() as tx:
+            return viewing.timeline(tx, span(start, end), set(node_ids))
+
+    def book(self, user: str, request: Request, *, key: str | None = None) -> Booking:
         """All that was asked for, or else a `RefusedError` and nothing."""
-        survey = self._fleet.survey(request.on, request.exclude)
+        call = Call(user, key, ("book", request))
         return self._desk.with_stock(
-            survey, lambda tx, stock: booking.book(tx, user, request, stock)
+            self._fleet.survey(request.on, request.exclude),
+            lambda tx, stock: call.booking(tx, partial(booking.book, tx, user, request, stock)),
+        )
+
+    def offer(self, user: str, request: Request) -> Booking:
+        """What `book` would give now. Nothing is held."""
+        return self._desk.with_stock(
+            self._fleet.survey(request.on, request.exclude),
+            lambda tx, stock: booking.offer(tx, user, request, stock),
         )
 
     def rebook(
@@ -115,11 +153,15 @@ class Calendar:
             lambda tx, stock: booking.rebook(tx, user, booking_id, request, stock, placed=placed),
         )
 
-    def change(self, user: str, booking_id: int, wanted: Change) -> Booking:
+    def change(
+        self, user: str, booking_id: int, wanted: Change, *, key: str | None = None
+    ) -> Booking:
         ends = expiries(self._fleet.inventory())
+        call = Call(user, key, ("change", booking_id, wanted))
 
         def apply(tx: Transaction, stock: Stock | None) -> Booking:
-            return changing.change(tx, user, booking_id, wanted, expiries=ends, stock=stock)
+            act = partial(changing.change, tx, user, booking_id, wanted, expiries=ends, stock=stock)
+            return call.booking(tx, act)
 
         if wanted.start:
             nodes = {hold.gpu.node_id for hold in self.booking(user, booking_id).holds}
@@ -133,7 +175,13 @@ class Calendar:
             return changing.cancel(tx, user, booking_id)
 
     def release(
-        self, user: str, booking_id: int, *, on: Sequence[str] = (), count: int | None = None
+        self,
+        user: str,
+        booking_id: int,
+        *,
+        on: Sequence[str] = (),
+        count: int | None = None,
+        key: str | None = None,
     ) -> Booking:
         """Give back the selected GPUs, the last `count` of them, or else whatever is left."""
         check_count(count, "GPUs")
@@ -144,8 +192,9 @@ class Calendar:
             pick = partial(changing.selected_gpus, select(on, inventory=self._fleet.inventory()))
         elif count:
             pick = partial(changing.last_gpus, count)
+        call = Call(user, key, ("release", booking_id, on, count))
         with self._desk.changing() as tx:
-            return changing.release(tx, user, booking_id, pick)
+            return call.booking(tx, partial(changing.release, tx, user, booking_id, pick))
 
     def renew(self, user: str, booking_id: int) -> Booking:
         """Keep a leased booking. A late call is in time as long as nothing else was changed."""
@@ -158,6 +207,12 @@ class Calendar:
         with self._desk.changing() as tx:
             for_all = self.name().private or permissions.is_admin(tx, user)
             changing.change_nodes(tx, user, added, removed, for_all=for_all)
+
+    def register(
+        self, user: str, add: Sequence[Node], retire: Collection[str], *, key: Path
+    ) -> None:
+        """Change a server's inventory from another machine."""
+        registering.register(self._desk, user, add, retire, key=key)
 
     def rules(self, user: str) -> Rules:
         with self._desk.reading() as tx:
@@ -183,12 +238,6 @@ class Calendar:
         self, user: str, kind: RuleKind, name: str, *, cancel: Collection[int] = ()
     ) -> Outcome:
         return self._amend(user, partial(administration.remove_rule, kind, name), cancel)
-
-    def check_password(self, name: str, password: str) -> bool:
-        check_text(name, "user's name", _LONGEST_FILTER)
-        with self._desk.reading() as tx:
-            stored = tx.rules.password_hash(name)
-        return stored is not None and passwords.matches(password, stored)
 
     def hardware(
         self, user: str, on: Sequence[str], exclude: Sequence[str] = (), *, quick: bool = False
@@ -216,13 +265,17 @@ class Calendar:
         cancel: bool = False,
         agreed: Collection[int] | None = None,
         dry_run: bool = False,
+        key: str | None = None,
     ) -> Blockage:
         """The bookings that it hits stay, unless `cancel` is given.
 
         With `agreed`, nothing is done if it would cancel a booking whose id is not among those.
         """
         check_times(start, end)
+        call = Call(user, key, ("block", hardware, start, end, reason, cancel, agreed))
         with self._desk.changing() as tx:
+            if ids := call.recalled(tx):
+                return maintenance.blockage(tx, maintenance.current(tx, ids[0]))
             start = maintenance.start_of(start, end, tx.now)
             draft = Maintenance(id=0, hardware=hardware, start=start, end=end, reason=reason)
             found = maintenance.block(tx, user, draft)
@@ -230,6 +283,7 @@ class Calendar:
             if dry_run or unagreed:
                 tx.discard()
                 return replace(found, applied=False)
+            call.remember(tx, [found.maintenance.id])
             return maintenance.cancel_hits(tx, user, found) if cancel else found
 
     def unblock(self, user: str, maintenance_id: int) -> Maintenance:
@@ -243,6 +297,7 @@ class Calendar:
         subject: str | None = None,
         actor: str | None = None,
         since: datetime | None = None,
+        before: int | None = None,
         limit: int = 100,
     ) -> list[AuditEntry]:
         """The newest entries, oldest first. Only admins see those that are not about bookings."""
@@ -253,7 +308,12 @@ class Calendar:
         with self._desk.reading() as tx:
             restricted = not permissions.may_administer(tx, user)
             return tx.audit.newest(
-                limit, subject=subject, actor=actor, since=since, only_bookings=restricted
+                limit,
+                subject=subject,
+                actor=actor,
+                since=since,
+                only_bookings=restricted,
+                before=before,
             )
 
     def import_archive(self, user: str, archive: Archive, *, dry_run: bool = False) -> ImportReport:

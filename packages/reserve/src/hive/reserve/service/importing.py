@@ -133,7 +133,7 @@ class _Import:
         account = replace(account, groups=tuple(name for name in account.groups if name in groups))
         self._tx.rules.save_user(account)
         self._log(f"user:{account.name}", wording.user(account))
-        if one.password_hash and passwords.is_readable(one.password_hash):
+        if one.password_hash and passwords.is_importable(one.password_hash):
             self._tx.rules.save_password_hash(account.name, one.password_hash)
         elif one.password_hash:
             reason = "The user came without their password, whose hash is of an unknown kind."

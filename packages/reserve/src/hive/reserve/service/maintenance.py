@@ -10,6 +10,7 @@ from hive.reserve.domain.rules import Hardware, Maintenance
 from hive.reserve.domain.spans import overlap, span
 from hive.reserve.service import wording
 from hive.reserve.service.changing import revoke
+from hive.reserve.service.errors import NotFoundError
 from hive.reserve.service.permissions import require_admin
 from hive.reserve.service.survey import matching
 from hive.reserve.service.values import Blockage
@@ -55,13 +56,18 @@ def start_of(start: datetime | None, end: datetime | None, now: datetime) -> dat
 
 def unblock(tx: Transaction, user: str, maintenance_id: int) -> Maintenance:
     require_admin(tx, user, "end maintenance")
+    one = current(tx, maintenance_id)
+    detail = wording.maintenance(one, tx.registry.catalog())
+    tx.rules.end_maintenance(one)
+    tx.audit.add(user, "remove", f"maintenance:{one.id}", detail)
+    return one
+
+
+def current(tx: Transaction, maintenance_id: int) -> Maintenance:
     for one in tx.rules.maintenance():
         if one.id == maintenance_id:
-            detail = wording.maintenance(one, tx.registry.catalog())
-            tx.rules.end_maintenance(one)
-            tx.audit.add(user, "remove", f"maintenance:{one.id}", detail)
             return one
-    raise InputError(f"There is no current or coming maintenance {maintenance_id}.")
+    raise NotFoundError(f"There is no current or coming maintenance {maintenance_id}.")
 
 
 def blockage(tx: Transaction, one: Maintenance) -> Blockage:

@@ -3,9 +3,9 @@
 import logging
 from dataclasses import replace
 
-from hive.core import RefusedError
 from hive.reserve.domain.bookings import Booking
 from hive.reserve.domain.rules import User
+from hive.reserve.service.errors import ForbiddenError
 from hive.reserve.service.values import no_such_booking
 from hive.reserve.store.database import Transaction
 
@@ -24,7 +24,7 @@ def may_administer(tx: Transaction, user: str) -> bool:
 def require_admin(tx: Transaction, user: str, deed: str) -> None:
     if not may_administer(tx, user):
         admins = ", ".join(tx.rules.policy().admins[:MAX_ADMINS_NAMED])
-        raise RefusedError(
+        raise ForbiddenError(
             f"Only an admin can {deed}, and {user} is none.", remedy=f"Ask {admins}."
         )
 
@@ -50,7 +50,7 @@ def any_booking(tx: Transaction, booking_id: int) -> Booking:
 def own_booking(tx: Transaction, user: str, booking_id: int) -> Booking:
     booking = any_booking(tx, booking_id)
     if booking.user != user and not is_admin(tx, user):
-        raise RefusedError(
+        raise ForbiddenError(
             f"Booking {booking_id} is {booking.user}'s.",
             remedy="Only its holder or an admin can change it.",
         )

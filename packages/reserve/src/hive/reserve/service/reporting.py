@@ -1,22 +1,13 @@
 """GPU-hours over a period."""
 
 from collections.abc import Callable, Iterable
-from dataclasses import dataclass
 from datetime import datetime
 
 from hive.core import InputError, format_time
 from hive.reserve.domain.devices import UNKNOWN_USER
 from hive.reserve.domain.spans import DAY, HOUR, moment, tick
-from hive.reserve.domain.usage import HOURLY_FOR, By, Party, UsageRow, summed
+from hive.reserve.domain.usage import HOURLY_FOR, By, Party, Report, summed
 from hive.reserve.store.database import Transaction
-
-
-@dataclass(frozen=True, kw_only=True)
-class Report:
-    start: datetime
-    end: datetime
-    by: By
-    rows: tuple[UsageRow, ...]
 
 
 def report(tx: Transaction, start: datetime, end: datetime | None, by: By) -> Report:

@@ -17,6 +17,7 @@ from hive.reserve.domain.checks import (
     check_user_name,
 )
 from hive.reserve.domain.rules import Maintenance
+from hive.reserve.service.errors import NotFoundError
 
 MIN_DURATION = timedelta(seconds=1)
 
@@ -163,7 +164,7 @@ def parse_booking_id(text: str) -> int:
     return int(found[1])
 
 
-def no_such_booking(booking_id: int) -> InputError:
-    return InputError(
+def no_such_booking(booking_id: int) -> NotFoundError:
+    return NotFoundError(
         f"There is no booking {booking_id}.", remedy="`hive reserve list --all` shows every one."
     )

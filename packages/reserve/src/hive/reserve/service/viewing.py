@@ -1,12 +1,16 @@
 """Looking at the calendar."""
 
+from collections.abc import Callable, Collection, Iterable, Iterator
 from dataclasses import replace
 from datetime import datetime
+from functools import cache
+from typing import Any
 
 from hive.reserve.domain.availability import assess
 from hive.reserve.domain.bookings import Booking, settled
 from hive.reserve.domain.rules import Rules
-from hive.reserve.domain.spans import NEVER, moment, span, tick
+from hive.reserve.domain.spans import NEVER, Span, moment, overlap, span, tick
+from hive.reserve.domain.timeline import Bar, Closure, Timeline
 from hive.reserve.service.permissions import may_administer
 from hive.reserve.service.planning import first_holders
 from hive.reserve.service.stock import Stock
@@ -42,12 +46,65 @@ def overview(tx: Transaction, user: str, stock: Stock) -> Overview:
 
 
 def bookings(
-    tx: Transaction, user: str | None, *, past: bool, start: datetime | None, end: datetime | None
+    tx: Transaction,
+    user: str | None,
+    *,
+    past: bool,
+    start: datetime | None,
+    end: datetime | None,
+    after: int = 0,
+    limit: int | None = None,
 ) -> list[Booking]:
     within = span(start or (None if past else tx.now), end)
-    found = map(settled, tx.bookings.find(within, user=user, cancelled=past))
+    # Those whose lease has lapsed are left out only below, and must not make the list fall short.
+    most = limit and limit + len(tx.bookings.lapsed())
+    found = tx.bookings.find(within, user=user, cancelled=past, after=after, limit=most)
     first = moment(within[0])
-    return [one for one in found if past or any(hold.outlasts(first) for hold in one.holds)]
+    return [
+        one
+        for one in map(settled, found)
+        if past or any(hold.outlasts(first) for hold in one.holds)
+    ][:limit]
+
+
+def timeline(tx: Transaction, within: Span, node_ids: Collection[str]) -> Timeline:
+    """Of these nodes, or else of all."""
+    catalog = tx.registry.catalog()
+    gpus = [gpu for gpu in catalog.present if not node_ids or gpu.node_id in node_ids]
+    places = {gpu.id: place for place, gpu in enumerate(gpus)}
+
+    def placed(ids: Iterable[str]) -> list[int]:
+        return sorted(places[one] for one in ids if one in places)
+
+    closures = (
+        Closure(
+            maintenance=block.id,
+            reason=block.reason,
+            start=block.start.timestamp(),
+            end=block.end.timestamp() if block.end else None,
+            gpus=placed(catalog.touched_by(block.hardware)),
+        )
+        for block in tx.rules.maintenance()
+        if overlap(span(block.start, block.end), within)
+    )
+    rows = tx.holds.bars(within, list(places) if node_ids else None)
+    return Timeline(
+        as_of=tx.now,
+        gpus=gpus,
+        spans=list(_bars(rows, cache(lambda ids: placed(ids.split(","))), tick(tx.now), within)),
+        closures=[closure for closure in closures if closure["gpus"]],
+    )
+
+
+def _bars(
+    rows: Iterable[Any], placed: Callable[[str], list[int]], now: int, within: Span
+) -> Iterator[Bar]:
+    for booking, user, start, held_until, ids, title, lease_end in rows:
+        end = min(held_until, lease_end) if lease_end and lease_end <= now else held_until
+        if end > max(start, within[0]) and (gpus := placed(ids)):
+            yield Bar(
+                booking=booking, user=user, title=title, start=start / 1e6, end=end / 1e6, gpus=gpus
+            )
 
 
 def rules(tx: Transaction, user: str) -> Rules:

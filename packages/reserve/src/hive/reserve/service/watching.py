@@ -4,19 +4,20 @@ import math
 import secrets
 import time
 from collections.abc import Collection, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from datetime import datetime, timedelta
 
-from hive.core import DeviceProcess, InputError, NodeReading, RefusedError, did_you_mean, select
+from hive.core import DeviceProcess, NodeReading, RefusedError, did_you_mean, select
 from hive.reserve.domain.audit import AuditEntry
 from hive.reserve.domain.checks import check_count, check_period, check_times, check_user_name
 from hive.reserve.domain.history import Sample, thinned
 from hive.reserve.domain.notices import Notice, Posted
 from hive.reserve.domain.spans import span
-from hive.reserve.domain.usage import By
-from hive.reserve.domain.watching import WATCHER, Latest, Permit, Watcher
+from hive.reserve.domain.usage import By, Report
+from hive.reserve.domain.watching import WATCHER, Latest, NodeState, Permit, Watcher
 from hive.reserve.service import permissions, reporting
 from hive.reserve.service.desk import Desk
+from hive.reserve.service.errors import NotFoundError
 from hive.reserve.service.sightings import owner_of, program_of
 from hive.reserve.store.database import Transaction
 
@@ -26,16 +27,6 @@ MOST_POINTS = 2000
 
 NO_WATCHER = "No watcher is running."
 START_ONE = "Start one with `hive reserve serve`."
-
-
-@dataclass(frozen=True, kw_only=True)
-class NodeState:
-    id: str
-    name: str
-    stale: bool
-    error: str | None
-    """Why the last try gave no reading."""
-    reading: NodeReading | None
 
 
 class Watching:
@@ -87,7 +78,7 @@ class Watching:
 
     def report(
         self, user: str, *, start: datetime, end: datetime | None = None, by: By = "user"
-    ) -> reporting.Report:
+    ) -> Report:
         """Everyone may see it, as they may see every booking."""
         check_period(start, end, "period")
         with self._desk.reading() as tx:
@@ -105,13 +96,15 @@ class Watching:
                 limit, subject=None, actor=WATCHER, since=since, only_bookings=restricted
             )
 
-    def notices(self, user: str, *, everyone: bool = False, limit: int = 50) -> list[Posted]:
+    def notices(
+        self, user: str, *, everyone: bool = False, before: int | None = None, limit: int = 50
+    ) -> list[Posted]:
         """The newest, oldest first. Only admins see where else than to the user they went."""
         check_count(limit, "notices", most=10_000)
         with self._desk.reading() as tx:
             if everyone:
                 permissions.require_admin(tx, user, "see everyone's notices")
-            found = tx.notices.newest(limit, user=None if everyone else user)
+            found = tx.notices.newest(limit, user=None if everyone else user, before=before)
             if permissions.may_administer(tx, user):
                 return found
         return [replace(p, deliveries=tuple(d for d in p.deliveries if d.personal)) for p in found]
@@ -165,7 +158,7 @@ def _node_id(tx: Transaction, node: str) -> str:
     named = (node_id for node_id, name in catalog.nodes.items() if node in (node_id, name))
     if found := min(named, key=catalog.retired_nodes.__contains__, default=None):
         return found
-    raise InputError(
+    raise NotFoundError(
         f"The calendar knows no node '{node[:80]}'.",
         remedy=did_you_mean(node[:80], catalog.nodes.values()),
     )

@@ -29,12 +29,14 @@ class AuditLog:
         actor: str | None,
         since: datetime | None,
         only_bookings: bool,
+        before: int | None = None,
     ) -> list[AuditEntry]:
         """Oldest first."""
         query = audit.select().where(
             sa.true() if subject is None else audit.c.subject == subject,
             sa.true() if actor is None else audit.c.user_name == actor,
             sa.true() if since is None else audit.c.at >= since,
+            sa.true() if before is None else audit.c.id < before,
             audit.c.subject.startswith("booking:") if only_bookings else sa.true(),
         )
         rows = self._connection.execute(

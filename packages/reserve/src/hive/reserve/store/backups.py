@@ -8,7 +8,7 @@ from pathlib import Path
 import sqlalchemy as sa
 
 from hive.core import HiveError, InputError, replacing
-from hive.reserve.store import schema, watch_schema
+from hive.reserve.store import account_schema, schema, watch_schema
 from hive.reserve.store.backend import Backend
 from hive.reserve.store.database import Database, Transaction
 from hive.reserve.store.sqlite import Sqlite, copy_file
@@ -16,10 +16,11 @@ from hive.reserve.store.sqlite import Sqlite, copy_file
 _ROWS_AT_ONCE = 2000
 _LEFT_OUT = (schema.calendar, *watch_schema.PASSING)
 _COPIED = [table for table in schema.metadata.sorted_tables if table not in _LEFT_OUT]
-# Merely looking at the GPUs, watching them, or adding a node, fills these.
+# Merely looking at the GPUs, watching them, adding a node or starting a server fills these.
 _INCIDENTAL = (
     *(schema.audit, schema.devices, schema.nodes),
     *(watch_schema.samples, watch_schema.usage, watch_schema.deliveries, watch_schema.notices),
+    *(account_schema.credentials, account_schema.receipts),
 )
 
 

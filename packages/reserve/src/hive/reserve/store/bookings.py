@@ -24,7 +24,7 @@ _ROWS = (
     .join_from(bookings, holds)
     .order_by(bookings.c.id)
 )
-_LIVE = live_holds(holds.c.booking_id).subquery()
+_LIVE = live_holds(holds.c.booking_id, holds.c.user_name).subquery()
 _LAPSED = Prepared(sa.select(bookings.c.id).where(bookings.c.lease_ends_at <= sa.bindparam("now")))
 _ADD_BOOKING, _ADD_HOLD = Prepared(bookings.insert()), Prepared(holds.insert())
 
@@ -42,15 +42,24 @@ class BookingRecords:
         return found[0] if found else None
 
     def find(
-        self, within: Span, *, user: str | None = None, cancelled: bool = False
+        self,
+        within: Span,
+        *,
+        user: str | None = None,
+        cancelled: bool = False,
+        after: int = 0,
+        limit: int | None = None,
     ) -> list[Booking]:
         """Those that hold a GPU in the span, or with `cancelled` also those that would have."""
-        ids = sa.select(_LIVE.c.booking_id)
+        source = holds if cancelled else _LIVE
+        ids = sa.select(source.c.booking_id).where(source.c.booking_id > after).correlate(None)
         if cancelled:
-            overlaps = holds.c.ends_at > within[0], holds.c.starts_at < within[1]
-            ids = sa.select(holds.c.booking_id).where(*overlaps).correlate(None)
-        own = [] if user is None else [bookings.c.user_name == user]
-        return self._load([bookings.c.id.in_(ids), *own], parameters(self._session, within))
+            ids = ids.where(holds.c.ends_at > within[0], holds.c.starts_at < within[1])
+        if user is not None:
+            ids = ids.where(source.c.user_name == user)
+        if limit is not None:
+            ids = ids.distinct().order_by(source.c.booking_id).limit(limit)
+        return self._load([bookings.c.id.in_(ids)], parameters(self._session, within))
 
     def lapsed(self) -> list[Booking]:
         """Those whose lease has run out."""

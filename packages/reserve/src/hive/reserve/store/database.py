@@ -11,6 +11,7 @@ import sqlalchemy as sa
 from hive.reserve.store.audit import AuditLog
 from hive.reserve.store.backend import Backend
 from hive.reserve.store.bookings import BookingRecords
+from hive.reserve.store.credentials import CredentialRecords
 from hive.reserve.store.history import History, UsageRecords
 from hive.reserve.store.holds import HoldRecords
 from hive.reserve.store.jobs import JobRecords
@@ -18,6 +19,7 @@ from hive.reserve.store.lease import Lease
 from hive.reserve.store.notices import NoticeRecords
 from hive.reserve.store.postgresql import Postgresql
 from hive.reserve.store.readings import PermitRecords, ReadingRecords
+from hive.reserve.store.receipts import ReceiptRecords
 from hive.reserve.store.registry import Registry
 from hive.reserve.store.rules import RuleRecords
 from hive.reserve.store.session import Edition, Session
@@ -46,6 +48,8 @@ class Transaction:
         self.notices = NoticeRecords(session)
         self.jobs = JobRecords(session)
         self.snapshots = SnapshotRecords(session)
+        self.credentials = CredentialRecords(session)
+        self.receipts = ReceiptRecords(session)
 
     def discard(self) -> None:
         """Undo everything. Nothing more can be done in this transaction."""

@@ -2,7 +2,7 @@
 
 import json
 from collections import defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Collection, Iterable, Sequence
 from typing import Any
 
 import sqlalchemy as sa
@@ -78,6 +78,7 @@ _LAST_BEFORE_END = Prepared(
     .order_by(holds.c.starts_at.desc())
     .limit(1)
 )
+_BAR = holds.c.booking_id, holds.c.user_name, *_PERIOD
 
 
 class HoldRecords:
@@ -110,6 +111,19 @@ class HoldRecords:
 
     def holders(self, within: Span) -> set[str]:
         return {user for (user,) in self._rows(_USERS, within, 0)}
+
+    def bars(self, within: Span, gpu_ids: Collection[str] | None) -> Sequence[Any]:
+        """A booking, user, start, end, joined GPUs, title and end of lease, for each period."""
+        live = live_holds(*_BAR, holds.c.device_id).subquery()
+        bar = [live.c[column.name] for column in _BAR]
+        own = sa.true() if gpu_ids is None else live.c.device_id.in_(gpu_ids)
+        grouped = sa.select(*bar, Joined(live.c.device_id).label("gpus")).where(own).group_by(*bar)
+        found = grouped.subquery()
+        lease_end = sa.type_coerce(bookings.c.lease_ends_at, sa.BigInteger)
+        query = sa.select(found, bookings.c.title, lease_end).join_from(
+            found, bookings, found.c.booking_id == bookings.c.id
+        )
+        return self._session.connection.execute(query, parameters(self._session, within)).all()
 
     def booking_on(self, gpu_id: str, within: Span) -> int | None:
         rows = self._rows(_LAST_BEFORE_END, within, 0, gpu=gpu_id)

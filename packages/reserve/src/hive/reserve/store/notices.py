@@ -33,10 +33,11 @@ class NoticeRecords:
         )
         return True
 
-    def newest(self, limit: int, *, user: str | None) -> list[Posted]:
+    def newest(self, limit: int, *, user: str | None, before: int | None = None) -> list[Posted]:
         """Oldest first."""
         whose = sa.true() if user is None else notices.c.user_name == user
-        query = notices.select().where(whose).order_by(notices.c.id.desc())
+        older = sa.true() if before is None else notices.c.id < before
+        query = notices.select().where(whose, older).order_by(notices.c.id.desc())
         return self._load(query.limit(min(limit, LARGEST_ID)))[::-1]
 
     def unrouted(self) -> list[Posted]:

@@ -2,6 +2,7 @@
 
 import enum
 import sys
+from pathlib import Path
 from typing import Annotated
 
 import typer
@@ -30,16 +31,43 @@ class Format(enum.StrEnum):
 
 
 @app.command()
-def serve() -> None:
-    """Watch the GPUs, protect bookings and run jobs, until Ctrl-C or SIGTERM.
+def serve(
+    host: Annotated[
+        str | None, option("--host", "ADDRESS", "By default 127.0.0.1. 0.0.0.0 is every address.")
+    ] = None,
+    port: Annotated[
+        int | None, option("--port", "PORT", "By default 8000. 0 is any that is free.")
+    ] = None,
+    url: Annotated[
+        str | None, option("--url", "URL", "Where users reach it, if that is through a proxy.")
+    ] = None,
+    tls_certificate: Annotated[
+        Path | None, option("--tls-certificate", "FILE", "Serve HTTPS with this chain, in PEM.")
+    ] = None,
+    tls_key: Annotated[Path | None, option("--tls-key", "FILE", "The certificate's key.")] = None,
+    watch_only: Annotated[
+        bool, option("--watch-only", None, "Watch and run jobs, but open no port.")
+    ] = False,
+) -> None:
+    """Serve the web app and the API, watch the GPUs and run jobs, until Ctrl-C or SIGTERM.
 
     A calendar has one watcher at a time. A second one stands by, and takes over if the first stops.
 
-    Example: hive reserve serve
+    Example: hive reserve serve --port 8000
     """
-    from hive.reserve.cli.serving import serve_until_stopped
+    from hive.reserve.cli.serving import serve_until_stopped, watch_until_stopped
 
-    serve_until_stopped()
+    tls = {"tls_certificate": tls_certificate, "tls_key": tls_key}
+    options = {"host": host, "port": port, "url": url, **tls}
+    given = {key: value for key, value in options.items() if value is not None}
+    if not watch_only:
+        serve_until_stopped(given)
+    elif given:
+        raise InputError(
+            f"--watch-only opens no port, so --{min(given)} is of no use.".replace("_", "-")
+        )
+    else:
+        watch_until_stopped()
 
 
 @app.command()

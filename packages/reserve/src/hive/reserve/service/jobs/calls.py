@@ -26,9 +26,11 @@ from hive.reserve.service.jobs import ending, permissions, submitting, workplace
 from hive.reserve.service.jobs.ranks import Ranks
 from hive.reserve.service.jobs.submitting import Draft
 from hive.reserve.service.jobs.values import LogPiece, Submission, no_such
+from hive.reserve.service.retries import Call
 from hive.reserve.service.stock import take_stock
 from hive.reserve.service.survey import Survey
 from hive.reserve.service.watching import Watching
+from hive.reserve.store.database import Transaction
 from hive.reserve.store.snapshots import PIECE_BYTES, PIECES_AT_ONCE
 from hive.reserve.targets import started_ranks
 
@@ -47,16 +49,20 @@ class Jobs:
         self._connections = connections or Connections()
         self._has_connected = False
 
-    def shared_folder(self, user: str, wanted: Submission, sign: folders.Sign) -> str | None:
+    def shared_folder(
+        self, user: str, wanted: Submission, sign: folders.Sign, *, only_permitted: bool = False
+    ) -> str | None:
         """The path of a folder on the nodes that the job may get, if all that answer share it.
 
-        It refuses what `submit` would, so that no snapshot is made in vain.
+        It refuses what `submit` would, so that no snapshot is made in vain. With `only_permitted`
+        it looks only where the user may run jobs, as a node's own login is not theirs on a server.
         """
         for text in (sign.name, *sign.paths):
             check_text(text, "folder's name", _LONGEST_PATH)
         found, permits = self._permitted(user, self._draft(user, wanted))
         logins, inventory = {p.node_id: p.login for p in permits}, self._desk.fleet.inventory()
-        nodes = filter(None, map(inventory.by_id, found.node_ids))
+        ids = [one for one in found.node_ids if one in logins or not only_permitted]
+        nodes = filter(None, map(inventory.by_id, ids))
         seen = block(self._finding([Target(n, login=logins.get(n.id)) for n in nodes], sign))
         return folders.common_path(sign, seen) if seen else None
 
@@ -74,20 +80,32 @@ class Jobs:
                 tx.snapshots.write(digest, {n: _piece(packed, n) for n in some})
         return digest
 
-    def submit(self, user: str, wanted: Submission) -> list[Job]:
+    def submit(self, user: str, wanted: Submission, *, key: str | None = None) -> list[Job]:
         """All the jobs of the submission, or else an error and none."""
-        return self._enqueue(user, self._draft(user, wanted), combinations(wanted.each))
+        call = Call(user, key, ("submit", wanted))
+        with self._desk.reading() as tx:
+            if earlier := _recalled(tx, call):
+                return earlier
+        return self._enqueue(call, self._draft(user, wanted), combinations(wanted.each))
 
     def rerun(
-        self, user: str, job_ids: Sequence[int], *, duration: timedelta | None = None
+        self,
+        user: str,
+        job_ids: Sequence[int],
+        *,
+        duration: timedelta | None = None,
+        key: str | None = None,
     ) -> list[Job]:
         """New jobs like these, which are of one submission. They run in the same snapshot."""
+        call = Call(user, key, ("rerun", job_ids, duration))
         with self._desk.reading() as tx:
+            if earlier := _recalled(tx, call):
+                return earlier
             old = [permissions.own_job(tx, user, number, or_admin=False) for number in job_ids]
             if len({job.submission for job in old}) != 1:
                 raise InputError("Name one job, or jobs of one sweep.")
             definition = submitting.again(tx, old[0], duration)
-        return self._enqueue(user, self._checked(user, definition), [job.values for job in old])
+        return self._enqueue(call, self._checked(user, definition), [job.values for job in old])
 
     def job(self, user: str, job_id: int) -> Job:
         with self._desk.reading() as tx:
@@ -138,7 +156,12 @@ class Jobs:
     def results(
         self, user: str, job_id: int, *, rank: int = 0, paths: Sequence[str] = ()
     ) -> Iterator[bytes]:
-        """A gzipped tar of paths in the job's folder, or of all that it wrote in its snapshot."""
+        """A gzipped tar of paths in the job's folder, or of all that it wrote in its snapshot.
+
+        Not for admins, since a job's folder may be its user's whole home.
+        """
+        with self._desk.reading() as tx:
+            permissions.own_job(tx, user, job_id, or_admin=False)
         job, target = self._rank(user, job_id, rank, None)
         _check_paths(job, paths)
         return _blocking(workplace.results(self._connect(target), job, paths))
@@ -164,11 +187,15 @@ class Jobs:
         return submitting.permitted(drafted[0], permits), permits
 
     def _enqueue(
-        self, user: str, drafted: tuple[Draft, Survey], values: Sequence[Mapping[str, str]]
+        self, call: Call, drafted: tuple[Draft, Survey], values: Sequence[Mapping[str, str]]
     ) -> list[Job]:
-        found, _ = self._permitted(user, drafted)
+        found, _ = self._permitted(call.user, drafted)
         with self._desk.changing() as tx:
-            return submitting.enqueue(tx, user, found, values, take_stock(tx, drafted[1]))
+            if earlier := _recalled(tx, call):  # A retry has overtaken this call.
+                return earlier
+            jobs = submitting.enqueue(tx, call.user, found, values, take_stock(tx, drafted[1]))
+            call.remember(tx, [jobs[0].submission])
+            return jobs
 
     def _end(self, job: Job, *, force: bool) -> None:
         with self._desk.reading() as tx:
@@ -212,6 +239,10 @@ class Jobs:
             return None
 
         return [seen for seen in await asyncio.gather(*map(look, targets)) if seen is not None]
+
+
+def _recalled(tx: Transaction, call: Call) -> list[Job]:
+    return [job for number in call.recalled(tx) for job in tx.jobs.of_submission(number)]
 
 
 def _piece(packed: bytes, number: int) -> bytes:

@@ -2,8 +2,8 @@
 
 from dataclasses import replace
 
-from hive.core import RefusedError
 from hive.reserve.domain.jobs import Job, Work
+from hive.reserve.service.errors import ForbiddenError
 from hive.reserve.service.jobs.values import no_such
 from hive.reserve.service.permissions import is_admin
 from hive.reserve.store.database import Transaction
@@ -19,7 +19,7 @@ def own_job(tx: Transaction, user: str, job_id: int, *, or_admin: bool = True) -
     job = any_job(tx, job_id)
     if job.user != user and not (or_admin and is_admin(tx, user)):
         who = "Only its user or an admin can" if or_admin else "Only its user can"
-        raise RefusedError(f"Job {job_id} is {job.user}'s.", remedy=f"{who} do that.")
+        raise ForbiddenError(f"Job {job_id} is {job.user}'s.", remedy=f"{who} do that.")
     return job
 
 

@@ -16,6 +16,7 @@ from hive.reserve.domain.queue.entries import Slot
 from hive.reserve.domain.spans import moment, tick, ticks
 from hive.reserve.domain.watching import Permit
 from hive.reserve.service.booking import not_past, require_live, settle
+from hive.reserve.service.errors import ForbiddenError
 from hive.reserve.service.jobs.holding import hold, pool_for, where_of
 from hive.reserve.service.jobs.values import Submission
 from hive.reserve.service.obstacles import check_length, too_far_ahead
@@ -199,7 +200,7 @@ def _require_enough(definition: Definition, stock: Stock, pool: Pool) -> None:
 def _own_booking(tx: Transaction, user: str, booking_id: int) -> Booking:
     booking = any_booking(tx, booking_id)
     if booking.user != user:
-        raise RefusedError(
+        raise ForbiddenError(
             f"Booking {booking_id} is {booking.user}'s.", remedy="`hive reserve list` shows yours."
         )
     require_live(booking)

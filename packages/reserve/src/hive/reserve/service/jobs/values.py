@@ -9,6 +9,7 @@ from hive.core import InputError, Program
 from hive.reserve.domain.checks import MAX_NAME_LENGTH, check_count, check_text, check_times
 from hive.reserve.domain.jobs import Work
 from hive.reserve.domain.sweeps import check_each
+from hive.reserve.service.errors import NotFoundError
 from hive.reserve.service.values import check_duration, check_wording
 
 MAX_WORK_LENGTH = 50_000
@@ -106,7 +107,7 @@ def parse_job_id(text: str) -> int:
     return number
 
 
-def no_such(kind: str, number: int) -> InputError:
-    return InputError(
+def no_such(kind: str, number: int) -> NotFoundError:
+    return NotFoundError(
         f"There is no {kind} {number}.", remedy="`hive reserve jobs --all` shows every one."
     )

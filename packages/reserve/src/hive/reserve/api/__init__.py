@@ -1,0 +1,9 @@
+"""What a server and its clients send each other. It needs neither FastAPI nor a database."""
+
+PREFIX = "/api/v1"
+
+IDEMPOTENCY_KEY = "Idempotency-Key"
+CSRF_TOKEN = "X-CSRF-Token"
+TIME_ZONE = "Time-Zone"
+LOG_OFFSET = "Hive-Log-Offset"
+LOG_MORE = "Hive-Log-More"

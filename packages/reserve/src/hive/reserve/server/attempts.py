@@ -1,0 +1,90 @@
+"""A limit on wrong passwords, links and proofs. It is kept in memory, so a restart lifts it."""
+
+import ipaddress
+import math
+import threading
+import time
+from collections import Counter, deque
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+
+from hive.core import NodeError
+from hive.reserve.service.errors import ForbiddenError, TooManyAttemptsError, UnauthenticatedError
+
+WINDOW_S = 15 * 60
+PER_NAME_AND_ADDRESS = 5
+PER_NAME = 25
+"""More than from one address, so that one machine alone cannot lock a user out."""
+PER_ADDRESS = 50
+
+_Key = tuple[str | None, str | None]
+
+
+@dataclass(frozen=True, eq=False)
+class _Attempt:
+    at: float
+    limits: dict[_Key, int]
+
+
+class Attempts:
+    def __init__(self, clock: Callable[[], float] = time.monotonic) -> None:
+        self._clock = clock
+        self._lock = threading.Lock()
+        self._recent = deque[_Attempt]()
+        self._counts = Counter[_Key]()
+
+    @contextmanager
+    def counting(self, address: str, name: str | None = None) -> Iterator[None]:
+        """It counts from its start, so that many at once do not all get in under the limit."""
+        attempt, was_wrong = self._begin(_limits(_network_of(address), name)), False
+        try:
+            yield
+        except (UnauthenticatedError, ForbiddenError, NodeError):
+            was_wrong = True
+            raise
+        finally:
+            if not was_wrong:
+                with self._lock:
+                    self._forget(attempt)
+
+    def _begin(self, limits: dict[_Key, int]) -> _Attempt:
+        with self._lock:
+            now = self._clock()
+            while self._recent and self._recent[0].at <= now - WINDOW_S:
+                self._forget(self._recent[0])
+            if full := [key for key, most in limits.items() if self._counts[key] >= most]:
+                oldest = max(next(a.at for a in self._recent if key in a.limits) for key in full)
+                raise _too_many(math.ceil(oldest + WINDOW_S - now))
+            self._recent.append(attempt := _Attempt(now, limits))
+            self._counts.update(limits.keys())
+            return attempt
+
+    def _forget(self, attempt: _Attempt) -> None:
+        if attempt in self._recent:
+            self._recent.remove(attempt)
+            self._counts -= Counter(attempt.limits.keys())
+
+
+def _limits(address: str, name: str | None) -> dict[_Key, int]:
+    limits: dict[_Key, int] = {(address, None): PER_ADDRESS}
+    if name is not None:
+        limits |= {(address, name[:200]): PER_NAME_AND_ADDRESS, (None, name[:200]): PER_NAME}
+    return limits
+
+
+def _network_of(address: str) -> str:
+    """A machine can choose any IPv6 address of its /64."""
+    try:
+        parsed = ipaddress.IPv6Address(address)
+    except ValueError:
+        return address[:200]
+    return str(parsed.ipv4_mapped or ipaddress.IPv6Address(int(parsed) >> 64 << 64))
+
+
+def _too_many(wait_s: int) -> TooManyAttemptsError:
+    return TooManyAttemptsError(
+        "Too many attempts have failed.",
+        remedy=f"Try again in {math.ceil(wait_s / 60)} min.",
+        wait_s=wait_s,
+    )

@@ -1,0 +1,120 @@
+"""The port, with or without TLS, and uvicorn on it."""
+
+import asyncio
+import errno
+import ipaddress
+import logging
+import socket
+import ssl
+from collections.abc import Generator
+from contextlib import contextmanager
+
+import anyio.to_thread
+import uvicorn
+from starlette.types import ASGIApp
+
+from hive.core import HiveError, InputError
+from hive.reserve.settings import ServeSettings
+
+THREADS = 128
+"""Requests that are worked on at once. Most of a slow one's time is spent waiting for a node."""
+FAREWELL_S = 10
+"""How long the requests in progress get to finish when the server is stopped."""
+
+
+class _Uvicorn(uvicorn.Server):
+    @contextmanager
+    def capture_signals(self) -> Generator[None, None, None]:
+        yield  # They are for whoever runs the listener.
+
+
+class Listener:
+    """Takes its port at once, so that one which is in use is refused before anything starts."""
+
+    def __init__(self, app: ASGIApp, settings: ServeSettings) -> None:
+        self._settings = settings
+        self._uvicorn = _Uvicorn(_configure(app, settings))
+        self._socket = _listen(settings.host, settings.port)
+
+    @property
+    def url(self) -> str:
+        """On every address, it is reached by this machine's name."""
+        address, port = self._socket.getsockname()[:2]
+        everywhere = ipaddress.ip_address(address).is_unspecified
+        host = socket.gethostname() if everywhere else self._settings.host
+        scheme = "https" if self._settings.tls_certificate else "http"
+        return f"{scheme}://[{host}]:{port}" if ":" in host else f"{scheme}://{host}:{port}"
+
+    @property
+    def is_in_clear(self) -> bool:
+        """Whether passwords could cross a network unencrypted."""
+        address = ipaddress.ip_address(self._socket.getsockname()[0])
+        return not (address.is_loopback or self._settings.tls_certificate)
+
+    async def run(self) -> None:
+        """Until it is cancelled."""
+        anyio.to_thread.current_default_thread_limiter().total_tokens = THREADS
+        serving = asyncio.create_task(self._uvicorn.serve([self._socket]))
+        try:
+            await asyncio.shield(serving)
+        finally:
+            self._uvicorn.should_exit = True
+            await serving
+
+
+def _configure(app: ASGIApp, settings: ServeSettings) -> uvicorn.Config:
+    certificate, key = settings.tls_certificate, settings.tls_key
+    if key and not certificate:
+        raise InputError("A TLS key needs its certificate.", remedy="Add --tls-certificate FILE.")
+    config = uvicorn.Config(
+        app,
+        http="h11",
+        ws="none",
+        lifespan="off",
+        log_config=None,
+        log_level=logging.ERROR,
+        access_log=False,  # A feed's address is a secret.
+        server_header=False,
+        forwarded_allow_ips=list(settings.proxies),
+        timeout_keep_alive=30,
+        timeout_graceful_shutdown=FAREWELL_S,
+        ssl_certfile=certificate,
+        ssl_keyfile=key,
+        ssl_keyfile_password=" ",  # Or OpenSSL would wait for one to be typed.
+        ssl_ciphers="ECDHE+AESGCM:ECDHE+CHACHA20",
+    )
+    try:
+        config.load()
+    except OSError as error:
+        files = " and ".join(str(path) for path in (certificate, key) if path)
+        unreadable = not isinstance(error, ssl.SSLError)
+        cause = error.strerror if unreadable else "that is not a certificate with its key"
+        raise InputError(
+            f"Cannot use {files} for TLS: {cause}.",
+            remedy="Both must be in PEM, and the key without a passphrase.",
+        ) from error
+    return config
+
+
+def _listen(host: str, port: int) -> socket.socket:
+    try:
+        family, *_, address = socket.getaddrinfo(host, port, type=socket.SOCK_STREAM)[0]
+        plain = socket.create_server(
+            address, family=family, backlog=2048, dualstack_ipv6=host == "::"
+        )
+    except (OSError, ValueError) as error:
+        raise _cannot_listen(host, port, error) from error
+    # Only where it is told the protocol does asyncio switch off Nagle's delay of small answers.
+    return socket.socket(family, socket.SOCK_STREAM, socket.IPPROTO_TCP, plain.detach())
+
+
+def _cannot_listen(host: str, port: int, error: Exception) -> HiveError:
+    number = getattr(error, "errno", None)
+    if number == errno.EADDRINUSE:
+        return HiveError(f"Port {port} of {host} is in use.", remedy="Choose another with --port.")
+    if number == errno.EACCES:
+        return HiveError(f"Only root can listen on port {port}.", remedy="Use one above 1023.")
+    return InputError(
+        f"Cannot listen on {host}, which is no address of this machine.",
+        remedy="--host 0.0.0.0 listens on all of them.",
+    )

@@ -1,0 +1,98 @@
+"""Logging in and out, and a user's own password and tokens."""
+
+from datetime import UTC, datetime
+from functools import cache
+from importlib import metadata
+
+from fastapi import Response
+
+from hive.reserve.api import bodies
+from hive.reserve.api.documents import Me, NewToken, Page, ServerInfo, Token
+from hive.reserve.domain.credentials import Issued
+from hive.reserve.server import sessions
+from hive.reserve.server.gate import ANYONE, MEMBERS, OWNER_OR_ADMINS, gated_router
+from hive.reserve.server.paging import Paged
+from hive.reserve.server.trust import proving_nodes
+from hive.reserve.server.visits import Here, Visit
+
+router = gated_router("Account")
+
+
+@cache
+def version() -> str:
+    return metadata.version("hivectl-reserve")
+
+
+@router.get("/server", openapi_extra=ANYONE)
+def describe_server(visit: Here) -> ServerInfo:
+    """`me` is null unless you are logged in."""
+    return ServerInfo(
+        version=version(),
+        now=datetime.now(UTC),
+        needs_setup=visit.calendar.joining.needs_setup(),
+        sign_up=bool(proving_nodes(visit.site)),
+        snapshot_limit_mib=visit.site.settings.snapshot_limit,
+        me=get_me(visit) if visit.presented else None,
+    )
+
+
+@router.post("/session", openapi_extra=ANYONE)
+def open_session(visit: Here, body: bodies.Password, response: Response) -> Me:
+    """Log in with a cookie, as a browser does."""
+    with visit.attempt(body.name):
+        return welcome(visit, response, visit.calendar.accounts.log_in(body.name, body.password))
+
+
+@router.delete("/session", status_code=204, openapi_extra=MEMBERS)
+def log_out(visit: Here, response: Response) -> None:
+    """End the session, or revoke the token, that this request came with."""
+    visit.calendar.accounts.log_out(visit.credential)
+    sessions.set_cookie(visit, response, None)
+
+
+@router.post("/login", status_code=201, response_model=NewToken, openapi_extra=ANYONE)
+def log_in(visit: Here, body: bodies.Login) -> Issued:
+    """A new token for a name and a password, as `hive reserve login` gets one."""
+    with visit.attempt(body.name):
+        return visit.calendar.accounts.log_in(body.name, body.password, token_label=body.label)
+
+
+@router.get("/me", openapi_extra=MEMBERS)
+def get_me(visit: Here) -> Me:
+    has_cookie = visit.credential.kind == "session"
+    return _me(visit, visit.user, visit.request.cookies[sessions.COOKIE] if has_cookie else None)
+
+
+@router.put("/me/password", status_code=204, openapi_extra=MEMBERS)
+def change_password(visit: Here, body: bodies.PasswordChange) -> None:
+    """Your other sessions end. Your tokens stay."""
+    with visit.attempt(visit.user):
+        visit.calendar.accounts.change_password(visit.credential, body.current, body.new)
+
+
+@router.get("/tokens", openapi_extra=MEMBERS)
+def list_tokens(visit: Here, pager: Paged, user: str | None = None) -> Page[Token]:
+    """Yours. An admin can name another `user`."""
+    return pager.by_id(visit.calendar.accounts.tokens(visit.user, of=user))
+
+
+@router.post("/tokens", status_code=201, response_model=NewToken, openapi_extra=MEMBERS)
+def add_token(visit: Here, body: bodies.TokenRequest) -> Issued:
+    accounts = visit.calendar.accounts
+    return accounts.add_token(visit.user, body.label, kind=body.kind, expires_at=body.expires_at)
+
+
+@router.delete("/tokens/{token_id}", status_code=204, openapi_extra=OWNER_OR_ADMINS)
+def revoke_token(visit: Here, token_id: int) -> None:
+    visit.calendar.accounts.revoke_token(visit.user, token_id)
+
+
+def welcome(visit: Visit, response: Response, session: Issued) -> Me:
+    sessions.set_cookie(visit, response, session)
+    return _me(visit, session.user, session.secret)
+
+
+def _me(visit: Visit, name: str, session_secret: str | None) -> Me:
+    csrf_token = session_secret and sessions.csrf_token(session_secret)
+    me = Me.model_validate(visit.calendar.accounts.profile(name))
+    return me.model_copy(update={"csrf_token": csrf_token})

@@ -1,0 +1,125 @@
+"""Jobs, with their snapshots, logs and results."""
+
+from collections.abc import Iterator
+from itertools import chain
+from typing import Annotated, Any
+
+from fastapi import Query, Response
+from fastapi.concurrency import run_in_threadpool
+from fastapi.responses import StreamingResponse
+
+from hive.reserve.api import LOG_MORE, LOG_OFFSET, bodies
+from hive.reserve.api.documents import JobDocument, Page, SharedFolder, SnapshotDigest
+from hive.reserve.domain.jobs import Job
+from hive.reserve.server.gate import BODY_LIMIT, MEMBERS, OWNER, OWNER_OR_ADMINS, gated_router
+from hive.reserve.server.paging import Paged, whole
+from hive.reserve.server.visits import Here, Key, check_selectors
+
+router = gated_router("Jobs")
+
+_BYTES, _GZIP = "application/octet-stream", "application/gzip"
+_BINARY = {"schema": {"type": "string", "format": "binary"}}
+_LOG_HEADERS: dict[str, Any] = {
+    LOG_OFFSET: {"description": "Where the next piece begins.", "schema": {"type": "integer"}},
+    LOG_MORE: {"description": "Whether the log went on after it.", "schema": {"type": "boolean"}},
+}
+
+
+@router.get("/jobs", openapi_extra=MEMBERS)
+def list_jobs(
+    visit: Here, pager: Paged, everyone: bool = False, past: bool = False, ended: int = 1000
+) -> Page[JobDocument]:
+    """Your unfinished jobs, and the last `ended` to have ended: within a day, unless `past`."""
+    found = visit.calendar.jobs.listing(visit.user, everyone=everyone, past=past, limit=ended)
+    return pager.by_id(found)
+
+
+@router.post("/jobs", status_code=201, openapi_extra=MEMBERS)
+def submit(visit: Here, body: bodies.NewJobs, key: Key = None) -> Page[JobDocument]:
+    """All the jobs of the submission, or none. They run under your Unix name."""
+    check_selectors(body.on, body.exclude)
+    return whole(visit.calendar.jobs.submit(visit.user, body, key=key))
+
+
+@router.post("/jobs/reruns", status_code=201, openapi_extra=OWNER)
+def rerun(visit: Here, body: bodies.Rerun, key: Key = None) -> Page[JobDocument]:
+    """New jobs like these, in the same snapshot."""
+    return whole(visit.calendar.jobs.rerun(visit.user, body.jobs, duration=body.duration, key=key))
+
+
+@router.get("/jobs/{job_id}", response_model=JobDocument, openapi_extra=MEMBERS)
+def get_job(visit: Here, job_id: int) -> Job:
+    return visit.calendar.jobs.job(visit.user, job_id)
+
+
+@router.get("/sweeps/{sweep_id}/jobs", openapi_extra=MEMBERS)
+def list_sweep(visit: Here, pager: Paged, sweep_id: int) -> Page[JobDocument]:
+    return pager.by_id(visit.calendar.jobs.sweep(visit.user, sweep_id))
+
+
+@router.post("/jobs/{job_id}/kill", response_model=JobDocument, openapi_extra=OWNER_OR_ADMINS)
+def kill_job(visit: Here, job_id: int, body: bodies.Kill) -> Job:
+    """A running job stays so until its nodes confirm."""
+    return visit.calendar.jobs.kill(visit.user, job_id, force=body.force)
+
+
+@router.get(
+    "/jobs/{job_id}/log",
+    response_class=Response,
+    responses={200: {"content": {_BYTES: _BINARY}, "headers": _LOG_HEADERS}},
+    openapi_extra=OWNER_OR_ADMINS,
+)
+def get_log(
+    visit: Here,
+    job_id: int,
+    rank: int = 0,
+    attempt: int | None = None,
+    offset: int = 0,
+    tail: int | None = None,
+) -> Response:
+    """Up to 1 MiB from byte `offset` on, or from the last `tail` lines on. Poll it to follow."""
+    piece = visit.calendar.jobs.log(
+        visit.user, job_id, rank=rank, attempt=attempt, offset=offset, tail=tail
+    )
+    headers = {LOG_OFFSET: str(piece.offset), LOG_MORE: str(piece.more).lower()}
+    return Response(piece.data, media_type=_BYTES, headers=headers)
+
+
+@router.get(
+    "/jobs/{job_id}/results",
+    response_class=Response,
+    responses={200: {"content": {_GZIP: _BINARY}}},
+    openapi_extra=OWNER,
+)
+def get_results(
+    visit: Here, job_id: int, rank: int = 0, path: Annotated[tuple[str, ...], Query()] = ()
+) -> Response:
+    """A gzipped tar of paths in the job's folder, or of all that it wrote in its snapshot."""
+    chunks = visit.calendar.jobs.results(visit.user, job_id, rank=rank, paths=path)
+    return StreamingResponse(_begun(chunks), media_type=_GZIP)
+
+
+@router.post(
+    "/snapshots",
+    status_code=201,
+    openapi_extra=MEMBERS
+    | {BODY_LIMIT: "snapshot_limit", "requestBody": {"content": {_GZIP: _BINARY}}},
+)
+async def keep_snapshot(visit: Here) -> SnapshotDigest:
+    """Store a folder, as a gzipped tar, for your own jobs to run in."""
+    packed = await visit.request.body()
+    digest = await run_in_threadpool(visit.calendar.jobs.keep_snapshot, visit.user, packed)
+    return SnapshotDigest(digest=digest)
+
+
+@router.post("/shared-folders/search", openapi_extra=MEMBERS)
+def find_shared_folder(visit: Here, body: bodies.FolderSearch) -> SharedFolder:
+    """The path at which the nodes that a job may get all see a file that you have just written."""
+    wanted, jobs = body.submission, visit.calendar.jobs
+    check_selectors(wanted.on, wanted.exclude)
+    return SharedFolder(path=jobs.shared_folder(visit.user, wanted, body.sign, only_permitted=True))
+
+
+def _begun(chunks: Iterator[bytes]) -> Iterator[bytes]:
+    """A failure before the first chunk can still be answered with its status."""
+    return chain([next(chunks, b"")], chunks)

@@ -1,0 +1,59 @@
+"""What other programs fetch, at the addresses where they look for it: health, metrics and feeds."""
+
+from datetime import UTC, datetime, timedelta
+
+from fastapi import Response
+
+from hive.reserve import exports
+from hive.reserve.api.documents import Health
+from hive.reserve.server.gate import ANYONE, gated_router
+from hive.reserve.server.metrics import MEDIA_TYPE, Metrics
+from hive.reserve.server.visits import Here
+from hive.reserve.service.errors import NotFoundError
+from hive.reserve.wiring import current_user
+
+router = gated_router("Monitoring and feeds")
+
+FEED_LOOKS_BACK = timedelta(days=30)
+FEED_LIMIT = 5000
+
+_TEXT = {"schema": {"type": "string"}}
+
+
+@router.get("/healthz", openapi_extra=ANYONE)
+def check_health(visit: Here) -> Health:
+    """503 if the database cannot be read."""
+    return Health(watching=visit.calendar.watching.watcher(current_user()) is not None)
+
+
+@router.get(
+    "/metrics",
+    response_class=Response,
+    responses={200: {"content": {"text/plain": _TEXT}}},
+    openapi_extra=ANYONE,
+)
+def get_metrics(visit: Here) -> Response:
+    """For Prometheus. Anyone gets the totals, and a token adds each node and GPU."""
+    metrics: Metrics = visit.request.app.state.metrics
+    # A scraper whose token was revoked should fail, not quietly get less.
+    is_member = "authorization" in visit.request.headers and bool(visit.user)
+    return Response(metrics.render(detailed=is_member), media_type=MEDIA_TYPE)
+
+
+@router.get(
+    "/feeds/{secret}.ics",
+    response_class=Response,
+    responses={200: {"content": {"text/calendar": _TEXT}}},
+    openapi_extra=ANYONE,
+)
+def get_feed(visit: Here, secret: str, everyone: bool = False) -> Response:
+    """The bookings of the feed token's user, as iCalendar: all to come, and the last 30 days.
+
+    With `everyone`, everyone's that have not ended. A feed has at most 5,000.
+    """
+    calendar = visit.calendar
+    if not (feed := calendar.accounts.identify("feed", secret)):
+        raise NotFoundError("There is no such feed.", remedy="Make a new one under My account.")
+    start = None if everyone else datetime.now(UTC) - FEED_LOOKS_BACK
+    bookings = calendar.bookings(feed.user, everyone=everyone, start=start, limit=FEED_LIMIT)
+    return Response(exports.as_icalendar(bookings, calendar.name()), media_type="text/calendar")

@@ -1,0 +1,84 @@
+"""What a route is given: the server's parts, and who is asking."""
+
+from collections.abc import Sequence
+from contextlib import AbstractContextManager
+from dataclasses import dataclass, field
+from typing import Annotated, cast
+
+from fastapi import Depends, Header, Query, Request
+
+from hive.core import InputError, selector_kinds
+from hive.reserve.api import IDEMPOTENCY_KEY
+from hive.reserve.domain.credentials import Credential
+from hive.reserve.server.attempts import Attempts
+from hive.reserve.service.calendar import Calendar
+from hive.reserve.service.errors import UnauthenticatedError
+from hive.reserve.settings import ReserveSettings
+
+MAX_SELECTORS_LENGTH = 64 * 1024
+
+
+@dataclass(frozen=True)
+class Site:
+    calendar: Calendar
+    settings: ReserveSettings
+    attempts: Attempts = field(default_factory=Attempts)
+
+
+@dataclass(frozen=True)
+class Visit:
+    site: Site
+    request: Request
+    presented: Credential | None
+    """The valid token or session that came with the request."""
+
+    @property
+    def calendar(self) -> Calendar:
+        return self.site.calendar
+
+    @property
+    def credential(self) -> Credential:
+        if not self.presented:
+            raise UnauthenticatedError(
+                "You are not logged in, or your login has ended.",
+                remedy="Log in with `hive reserve login`.",
+            )
+        return self.presented
+
+    @property
+    def user(self) -> str:
+        return self.credential.user
+
+    @property
+    def base_url(self) -> str:
+        return self.site.settings.serve.url or str(self.request.base_url).rstrip("/")
+
+    def attempt(self, name: str | None = None) -> AbstractContextManager[None]:
+        """Around whatever checks a password, a link or a proof."""
+        client = self.request.client
+        return self.site.attempts.counting(client.host if client else "", name)
+
+
+async def _visit(request: Request) -> Visit:
+    return cast(Visit, request.state.visit)
+
+
+Here = Annotated[Visit, Depends(_visit)]
+Key = Annotated[
+    str | None,
+    Header(alias=IDEMPOTENCY_KEY, description="Repeats with this key take effect only once."),
+]
+Selectors = Annotated[tuple[str, ...], Query(description="Such as gpu[01-04], @a100 or gpu01/0.")]
+
+
+def check_selectors(*lists: Sequence[str]) -> None:
+    """A plugin would resolve `run:ID` or `job:7` as the server's own Unix user."""
+    text = ",".join(selector for selectors in lists for selector in selectors)
+    if len(text) > MAX_SELECTORS_LENGTH:
+        raise InputError(
+            f"The selectors are past the limit of {MAX_SELECTORS_LENGTH:,} characters."
+        )
+    if ":" in text and (kind := next((k for k in selector_kinds() if f"{k}:" in text), None)):
+        raise InputError(
+            f"The server does not take '{kind}:' selectors.", remedy="Name the nodes or the GPUs."
+        )

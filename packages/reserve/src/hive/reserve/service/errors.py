@@ -1,0 +1,27 @@
+"""The errors that a server answers with a status of their own."""
+
+from hive.core import InputError, RefusedError
+
+
+class NotFoundError(InputError):
+    """There is no such booking, job, rule or token."""
+
+
+class TooLargeError(InputError):
+    """A request is past the limit of its size."""
+
+
+class ForbiddenError(RefusedError):
+    """It is someone else's, or only for admins."""
+
+
+class UnauthenticatedError(RefusedError):
+    """No valid password, token or link says who is asking."""
+
+
+class TooManyAttemptsError(RefusedError):
+    """Too many passwords or links were wrong."""
+
+    def __init__(self, message: str, *, remedy: str | None = None, wait_s: int = 0) -> None:
+        super().__init__(message, remedy=remedy)
+        self.wait_s = wait_s
