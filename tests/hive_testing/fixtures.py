@@ -79,3 +79,23 @@ def openssh(tmp_path_factory):
     yield start
     for server in servers:
         server.stop()
+
+
+# No wider: while Playwright runs, this thread cannot start an event loop.
+@pytest.fixture(scope="module")
+def chromium():
+    from hive_testing import browser
+
+    with browser.chromium() as started:
+        yield started
+
+
+@pytest.fixture
+def browser(chromium):
+    """Opens pages in Chromium. The test fails if it leaves anything in `browser.errors`."""
+    from hive_testing.browser import Browser
+
+    opened = Browser(chromium)
+    yield opened
+    opened.close()
+    assert not opened.errors
