@@ -13,7 +13,9 @@ if TYPE_CHECKING:
 @hookimpl
 def hive_commands() -> list[Command]:
     return [
-        Command("profile", "Capture traces, and say why a job is slow.", "hive.profiler.cli.app:app")
+        Command(
+            "profile", "Capture traces, and say why a job is slow.", "hive.profiler.cli.app:app"
+        )
     ]
 
 

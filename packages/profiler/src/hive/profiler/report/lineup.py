@@ -92,8 +92,11 @@ def _labels(traces: Sequence[Trace]) -> Iterator[str]:
 
 def _strips(source: Source) -> list[Strip]:
     trace = source.trace
-    columns = (trace.name, trace.kind, trace.start_ns, trace.end_ns)
-    strips = [Strip(source, track, *(c[rows] for c in columns)) for track, rows in trace.by_track()]
+    name, kind, start, end = trace.name, trace.kind, trace.start_ns, trace.end_ns
+    strips = [
+        Strip(source, track, name[rows], kind[rows], start[rows], end[rows])
+        for track, rows in trace.by_track()
+    ]
     return sorted(strips, key=_place)
 
 

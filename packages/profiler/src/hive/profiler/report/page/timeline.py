@@ -118,7 +118,7 @@ def _notes(lineup: Lineup, excerpt: Excerpt | None, too_deep: int) -> Iterator[s
             "The numbers on this page count every event."
         )
     if len(lineup.strips) > MAX_TRACKS:
-        yield f"Of {len(lineup.strips):,} threads and streams, the {MAX_TRACKS:,} busiest are drawn."
+        yield f"Only the {MAX_TRACKS:,} busiest of {len(lineup.strips):,} tracks are drawn."
     if too_deep:
         yield f"It leaves out {counted(too_deep, 'event')} nested more than {MAX_DEPTH} deep."
     if not lineup.one_clock:

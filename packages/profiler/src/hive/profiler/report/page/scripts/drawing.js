@@ -55,35 +55,39 @@ export class Painter {
 
   outline({ track, row }) {
     const [left, width] = this.extent(track, row);
-    const top = track.top + track.depth[row] * track.laneHeight;
+    const [top, bottom] = track.edges.slice(track.depth[row]);
     Object.assign(this.context, { globalAlpha: 1, strokeStyle: this.theme.ink, lineWidth: 2 });
-    this.context.strokeRect(left, top, Math.max(width - 1, 1), track.laneHeight - 1);
+    this.context.strokeRect(left, top, Math.max(width - 1, 1), Math.max(bottom - top - 1, 1));
   }
 
   lane(track, lane, depth, strength, faintest) {
     const { view } = this;
-    const top = track.top + depth * track.laneHeight;
-    const height = track.laneHeight - (track.laneHeight > 4 ? 1 : 0);
+    const [top, bottom] = track.edges.slice(depth);
+    const height = bottom - top - (bottom - top > 4 ? 1 : 0);
     const wide = NARROW * view.perPixel;
     const last = firstAbove(lane.start, view.end);
     for (let place = firstAbove(lane.reach, view.start - 1); place < last; ) {
       const row = lane.rows[place];
-      const colour = this.theme.kinds[track.kind[row]];
       if (track.duration[row] >= wide) {
+        const colour = this.theme.kinds[track.kind[row]];
         const [left, width] = this.extent(track, row);
         const gap = track.events[row] === 1 ? Math.min(width / 6, 1) : 0;
         const alpha = strength * (faintest + ((1 - faintest) * track.busy[row]) / 100);
         this.fill(colour, alpha, left, top, width - gap, height);
-        if (height > 10) this.name(track, row, left, top + height / 2 + 0.5, width, strength);
+        if (height > 12) this.name(track, row, left, top + height / 2 + 0.5, width, strength);
         place += 1;
         continue;
       }
-      // The boxes that start in one pixel share a stroke, which is as strong as they are busy.
+      // The boxes that start in one pixel share a stroke, which is as strong as they are busy
+      // and has the colour of the one in the middle of that time.
       const x = Math.floor(view.x(lane.start[place]));
       let next = Math.max(firstAbove(lane.start, view.time(x + 1), place, last), place + 1);
       if (track.duration[lane.rows[next - 1]] >= wide) next -= 1;
       const width = Math.max(Math.round(view.x(lane.reach[next - 1])) - x, 1);
-      const busy = (lane.busyBefore[next] - lane.busyBefore[place]) / (width * view.perPixel);
+      const [before, after] = [lane.busyBefore[place], lane.busyBefore[next]];
+      const busy = (after - before) / (width * view.perPixel);
+      const middle = firstAbove(lane.busyBefore, (before + after) / 2, place + 1, next) - 1;
+      const colour = this.theme.kinds[track.kind[lane.rows[middle]]];
       const alpha = strength * (faintest + (1 - faintest) * Math.min(busy, 1));
       this.fill(colour, alpha, x, top, width, height);
       place = next;

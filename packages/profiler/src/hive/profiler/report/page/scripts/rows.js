@@ -1,10 +1,22 @@
 // Where each track lies on the screen, and the labels that fold it.
+import { firstAbove } from "./lanes.js";
 import { element } from "./words.js";
 
 const LANE_HEIGHT = 18;
 const GROUP_HEIGHT = 23;
 const PADDING = 3;
-const FOLDED_HEIGHT = 8 * LANE_HEIGHT;
+const FOLDED_LANES = 8;
+const LEGIBLE_LANES = 4;
+
+/** A folded track's deep lanes are squeezed and not cut, so that its shape still shows. */
+function edgesOf(track, top) {
+  const lanes = track.lanes.length;
+  const squeeze = track.open ? 1 : (FOLDED_LANES - LEGIBLE_LANES) / (lanes - LEGIBLE_LANES);
+  return Array.from({ length: lanes + 1 }, (_, depth) => {
+    const legible = Math.min(depth, LEGIBLE_LANES);
+    return top + (legible + (depth - legible) * squeeze) * LANE_HEIGHT;
+  });
+}
 
 export class Rows {
   constructor(tracks, labels, onChange) {
@@ -16,7 +28,7 @@ export class Rows {
         labels.append(this.label(group, "group", group.name, true));
         this.groups.push(group);
       }
-      const folds = track.lanes.length * LANE_HEIGHT > FOLDED_HEIGHT;
+      const folds = track.lanes.length > FOLDED_LANES;
       // Samples have nothing to show but their deep stacks.
       track.open = !folds || (track.sampled && track === tracks[0]);
       labels.append(this.label(track, "track", track.title, folds));
@@ -48,11 +60,8 @@ export class Rows {
       for (const track of group.tracks) {
         track.label.hidden = !group.open;
         if (!group.open) continue;
-        // A folded track is squeezed and not cut, so that its shape still shows.
-        const lanes = track.lanes.length;
-        track.laneHeight = track.open ? LANE_HEIGHT : FOLDED_HEIGHT / lanes;
-        track.top = this.height + PADDING;
-        this.append(track, Math.round(lanes * track.laneHeight) + 2 * PADDING);
+        track.edges = edgesOf(track, this.height + PADDING);
+        this.append(track, Math.round(track.edges.at(-1)) + PADDING - this.height);
         track.bottom = this.height;
         this.shown.push(track);
       }
@@ -72,11 +81,11 @@ export class Rows {
   }
 
   between(top, bottom) {
-    return this.shown.filter((track) => track.bottom > top && track.top < bottom);
+    return this.shown.filter((track) => track.bottom > top && track.edges[0] <= bottom);
   }
 
   laneAt(y) {
     const [track] = this.between(y, y);
-    return { track, lane: track?.lanes[Math.floor((y - track.top) / track.laneHeight)] };
+    return { track, lane: track?.lanes[firstAbove(track.edges, y) - 1] };
   }
 }

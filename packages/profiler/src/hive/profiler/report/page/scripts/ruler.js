@@ -31,7 +31,7 @@ export function drawRuler(canvas, view, theme, data, steps) {
     if (left + context.measureText(text).width < view.width) context.fillText(text, left, 13);
   }
   if (steps.lane) {
-    painter.lane({ ...steps.track, top: 22, laneHeight: 18 }, steps.lane, 0, 1, 1);
+    painter.lane({ ...steps.track, edges: [22, 40] }, steps.lane, 0, 1, 1);
   }
   if (data.inFull) {
     const [left, right] = data.inFull.map((time) => Math.min(Math.max(view.x(time), 0), view.width));

@@ -9,6 +9,19 @@ function nameTest(query) {
   return (name) => name === whole || (name.endsWith("…") && whole.startsWith(name.slice(0, -1)));
 }
 
+/** A match inside another adds nothing. */
+function timeOf(matches) {
+  const reached = new Map();
+  let time = 0;
+  for (const { track, row, start } of matches) {
+    const from = Math.max(start, reached.get(track) ?? 0);
+    const until = Math.max(start + track.duration[row], from);
+    time += until - from;
+    reached.set(track, until);
+  }
+  return time;
+}
+
 export class Search {
   constructor(timeline) {
     this.timeline = timeline;
@@ -39,9 +52,8 @@ export class Search {
     }
     this.found = query ? eventsWhere(tracks, matches) : [];
     this.place = undefined;
-    const total = this.found.reduce((sum, { track, row }) => sum + track.duration[row], 0);
     const count = counted(this.found.length, "match", "matches");
-    this.summary = this.found.length ? `${count}, ${timeText(total)} in all` : "No match";
+    this.summary = this.found.length ? `${count}, ${timeText(timeOf(this.found))} in all` : "No match";
     this.output.value = query ? this.summary : "";
     for (const button of this.buttons) button.disabled = !this.found.length;
     this.timeline.redraw();

@@ -97,9 +97,9 @@ export class Timeline {
     this.rows.reveal(track);
     this.select(box);
     this.fitSelected(share);
-    const y = track.top + track.depth[row] * track.laneHeight - scroller.scrollTop;
-    if (y < 0 || y + track.laneHeight > scroller.clientHeight) {
-      scroller.scrollTop += y - scroller.clientHeight / 2;
+    const [top, bottom] = track.edges.slice(track.depth[row]);
+    if (top < scroller.scrollTop || bottom > scroller.scrollTop + scroller.clientHeight) {
+      scroller.scrollTop = top - scroller.clientHeight / 2;
     }
   }
 
