@@ -1,5 +1,6 @@
 import shutil
 import sqlite3
+import subprocess
 from contextlib import closing
 from datetime import UTC, datetime
 
@@ -57,11 +58,33 @@ def reasons(report, kind):
     return [f"{one['name']}: {one['reason']}" for one in report["left_out"] if one["kind"] == kind]
 
 
+def test_jobs_come_as_definitions_that_give_each_task_its_own_gpu(bring, reserve, tmp_path):
+    bring()
+    assert bring()["present"]["jobs"] == 2
+    ddp, nightly = reserve.json("jobs", user="bob")
+    assert (ddp["title"], ddp["state"], ddp["gpus"], ddp["nodes"]) == ("ddp", "cancelled", 2, 1)
+    assert (nightly["command"], nightly["gpus"], nightly["duration_s"]) == ("true", 1, 3595)
+
+    (tmp_path / "python").write_text(
+        '#!/bin/sh\necho "$CUDA_VISIBLE_DEVICES $OMP_NUM_THREADS $*"\n[ "$2" = --rank=1 ]'
+    )
+    (tmp_path / "python").chmod(0o755)
+    variables = {"PATH": f"{tmp_path}:/usr/bin:/bin", "CUDA_VISIBLE_DEVICES": "5,7"}
+    done = subprocess.run(
+        ["sh", "-c", ddp["command"]], env=variables, capture_output=True, text=True, check=False
+    )
+    assert sorted(done.stdout.splitlines()) == [
+        "5 4 train.py --rank=0 --world-size=2",
+        "7 4 train.py --rank=1 --world-size=2",
+    ]
+    assert done.returncode == 1
+
+
 def test_a_real_installation_comes_over_whole(bring, reserve):
     report = bring()
     counts = {"hosts": 1, "gpus": 4, "groups": 2, "users": 4, "grants": 2, "bookings": 5}
-    assert report["added"] == counts
-    assert [one["name"] for one in report["left_out"]] == ["'ddp' (2 tasks)", "'nightly' (1 task)"]
+    assert report["added"] == counts | {"jobs": 2}
+    assert report["left_out"] == []
 
     (node,) = load_inventory()
     assert (node.name, node.user, node.port) == ("127.0.0.1", "root", 42222)

@@ -6,7 +6,16 @@ import typer
 
 from hive.core import InputError
 from hive.core.cli import Except, Json, On, new_app
-from hive.reserve.cli.commands import booking, jobs, looking, people, programs, rules, serving, upkeep
+from hive.reserve.cli.commands import (
+    booking,
+    jobs,
+    looking,
+    people,
+    programs,
+    rules,
+    serving,
+    upkeep,
+)
 from hive.reserve.cli.options import Unfolded
 
 app = new_app(

@@ -44,7 +44,10 @@ def _document(posted: Posted) -> dict[str, object]:
         "version": 1,
         "id": posted.id,
         "at": posted.at.isoformat(timespec="seconds"),
-        "kind": notice.kind, "user": notice.user, "title": notice.title, "text": notice.text,
+        "kind": notice.kind,
+        "user": notice.user,
+        "title": notice.title,
+        "text": notice.text,
     }
 
 

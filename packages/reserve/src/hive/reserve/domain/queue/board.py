@@ -3,7 +3,7 @@
 from bisect import bisect_right, insort
 from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from functools import partial
 
 from hive.reserve.domain.catalog import Catalog
@@ -46,8 +46,8 @@ class Situation:
 class _View:
     """The board for the jobs that have the same pool and the same grants."""
 
-    lanes: dict[str, Lanes]
-    nodes: dict[str, list[Lanes]] = field(default_factory=dict)
+    nodes: dict[str, dict[str, Lanes]]
+    """By the ids of the node and the GPU."""
 
 
 class Board:
@@ -111,14 +111,21 @@ class Board:
         asked, answer = answers.get((view, count, length), (NEVER, 0))
         if asked <= start <= answer:
             return answer
-        answer, gpus = start, view.nodes[node_id]
+        answer, gpus = start, view.nodes[node_id].values()
         while (later := sorted([_fit(one, answer, length) for one in gpus])[count - 1]) > answer:
             answer = later
         answers[view, count, length] = start, answer
         return answer
 
     def _place(self, entry: Entry, view: _View, start: int) -> tuple[Gpu, ...]:
-        free = {gpu for gpu, own in view.lanes.items() if _fit(own, start, entry.length) == start}
+        count, length = entry.shape.count or 0, entry.length
+        free = {
+            gpu
+            for node_id, gpus in view.nodes.items()
+            if len(gpus) >= count and self._on_node(node_id, view, count, length, start) == start
+            for gpu, lanes in gpus.items()
+            if _fit(lanes, start, length) == start
+        }
         unusable = entry.pool.sightings.keys() - free
         gpus = place(entry.shape, entry.pool, unusable=unusable, prefer_node=entry.prefer_node)
         assert gpus
@@ -130,12 +137,11 @@ class Board:
             return view
         closed, clearing = self._closed(entry.pool, grants), [self.now, self.now + CLEARING]
         usable = entry.pool.sightings.keys() - situation.doubtful - entry.pool.broken - entry.avoid
-        view = self._views[key] = _View({gpu: self._lanes(gpu, closed) for gpu in usable})
+        lanes = {gpu: self._lanes(gpu, closed) for gpu in usable}
         for gpu in usable & situation.occupied:
-            view.lanes[gpu].append(clearing)
-        for node in entry.pool.nodes:
-            view.nodes[node.id] = [view.lanes[gpu] for gpu in node.offered & usable]
-        return view
+            lanes[gpu].append(clearing)
+        nodes = {node.id: {g: lanes[g] for g in node.offered & usable} for node in entry.pool.nodes}
+        return self._views.setdefault(key, _View(nodes))
 
     def _lanes(self, gpu_id: str, closed: Mapping[str, Lanes]) -> Lanes:
         family = self._situation.catalog.with_relatives([gpu_id])
@@ -175,8 +181,8 @@ class Board:
 def _fit(lanes: Lanes, start: int, length: int) -> int:
     """A `search.Fit` for lanes that keep changing."""
     for lane in lanes:
-        at = bisect_right(lane, start) & ~1  # The first span that has not ended by then.
-        while at < len(lane) and lane[at] < start + length:
+        at, last = bisect_right(lane, start) & ~1, len(lane)  # The first span not over by then.
+        while at < last and lane[at] < start + length:
             start = lane[at + 1]
             at += 2
     return start
