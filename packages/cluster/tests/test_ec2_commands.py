@@ -8,7 +8,7 @@ from pathlib import Path
 
 import pytest
 
-from hive.cluster import Cluster
+from hive.cluster import Cluster, checks
 from hive_testing.openssh import USER, make_key
 from hive_testing.processes import eventually
 
@@ -170,3 +170,11 @@ def test_a_detached_run_stops_the_cluster_without_boto3(hive, ec2):
 
     assert "botocore" not in imports
     eventually(lambda: ec2.states() == ["stopped", "stopped"])
+
+
+def test_the_doctor_checks_the_credentials(ec2):
+    [found] = checks.aws()
+    assert (found.status, "ada" in found.message) == ("ok", True)
+    ec2.fail("sts:GetCallerIdentity", "ExpiredToken", status=403)
+    [found] = checks.aws()
+    assert (found.status, "aws sso login" in found.remedy) == ("warning", True)

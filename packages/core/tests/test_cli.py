@@ -182,6 +182,17 @@ def test_doctor_passes_on_a_fresh_machine_and_names_a_wrong_setting(hive, config
     assert "Did you mean 'grace'?" in hive("doctor", status=1).stdout
 
 
+@pytest.mark.parametrize(("offset", "way"), [("+3 hours", "ahead of"), ("-3 hours", "behind")])
+def test_doctor_tells_of_a_wrong_clock(hive, tmp_path, monkeypatch, offset, way):
+    assert "clock" not in hive("doctor").stdout
+    (tmp_path / "date").write_text(f'#!/bin/sh\nexec {needs.program("date")} -d "{offset}" "$@"')
+    (tmp_path / "date").chmod(0o755)
+    monkeypatch.setenv("PATH", f"{tmp_path}:{os.environ['PATH']}")
+    [row] = [row for row in hive.json("doctor") if "clock" in row["message"]]
+    assert re.search(rf"its clock is (3h|2h59m\w*) {way} this machine", row["message"])
+    assert "set-ntp" in row["remedy"]
+
+
 def test_a_users_text_stays_text_in_tables_and_json(capsys):
     text = "[red]a[/red] :smile: \x1b[2J\u202e\nb"
     print_table(["A", "B"], [[text, None]])

@@ -4,8 +4,23 @@ from collections.abc import Iterator
 
 from hive.cluster.cluster import Cluster, list_clusters
 from hive.cluster.plan import RUNNING
+from hive.cluster.providers.ec2.aws import Aws, is_configured
 from hive.cluster.providers.registry import installed
 from hive.core import Diagnosis, HiveError, fold_names
+
+
+def aws() -> Iterator[Diagnosis]:
+    """Only a warning, since AWS may be set up for something other than hive."""
+    if not is_configured():
+        yield Diagnosis("ok", "AWS is not set up, and only `provider: ec2` needs it.")
+        return
+    try:
+        session = Aws(None, None)
+        arn = session.identity.arn
+    except HiveError as error:
+        yield Diagnosis("warning", error.message, remedy=error.remedy)
+    else:
+        yield Diagnosis("ok", f"Signed in as {arn}. Default region: {session.region or 'none'}.")
 
 
 def clusters() -> Iterator[Diagnosis]:

@@ -31,4 +31,4 @@ def hive_nodes() -> list[Node]:
 def hive_checks() -> list[Check]:
     from hive.cluster import checks
 
-    return [Check("clusters", checks.clusters)]
+    return [Check("aws", checks.aws), Check("clusters", checks.clusters)]

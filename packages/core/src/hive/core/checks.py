@@ -2,7 +2,9 @@
 
 import asyncio
 import tempfile
+import time
 from collections.abc import Iterator
+from datetime import timedelta
 from typing import Any
 
 from hive.core import paths
@@ -17,10 +19,14 @@ from hive.core.inventory.node import Node
 from hive.core.inventory.ranges import fold_names
 from hive.core.launch import logind
 from hive.core.plugins import installed, load
+from hive.core.remote.connection import Connection
 from hive.core.remote.pool import Connections
+from hive.core.units import format_duration
 
 _NODES_AT_ONCE = 256
 _DRIVER_REMEDY = "Check the driver there. After a driver upgrade, a node needs a reboot."
+_CLOCK_TOLERANCE_S = 5
+_CLOCK_REMEDY = "Run `sudo timedatectl set-ntp true` on whichever is wrong."
 
 
 def plugins() -> Iterator[Diagnosis]:
@@ -103,4 +109,20 @@ async def _examine(connections: Connections, node: Node) -> list[Diagnosis]:
         found.append(Diagnosis("ok", f"reached, with {len(gpus) or 'no'} {kind}GPU{plural}."))
     if risk := await logind.logout_risk(connection):
         found.append(Diagnosis("warning", risk, remedy=logind.REMEDY))
+    if skew := await _clock_skew(connection):
+        found.append(Diagnosis("warning", skew, remedy=_CLOCK_REMEDY))
     return found
+
+
+async def _clock_skew(connection: Connection) -> str | None:
+    """Only what the round trip cannot explain counts, so a slow link is never taken for skew."""
+    asked = int(time.time())
+    answer = (await connection.run("date +%s")).stdout.strip()
+    if not answer.isdigit():
+        return "its clock cannot be read with `date +%s`."
+    leads = {"ahead of": int(answer) - int(time.time()), "behind": asked - int(answer)}
+    for way, seconds in leads.items():
+        if seconds > _CLOCK_TOLERANCE_S:
+            gap = format_duration(timedelta(seconds=seconds))
+            return f"its clock is {gap} {way} this machine's."
+    return None
