@@ -129,11 +129,15 @@ def install_every_way(session: nox.Session, source: Path) -> None:
         session.run(f"{way}/bin/pip", "install", "--quiet", "--no-compile", *wanted, external=True)
     tool = {"UV_TOOL_DIR": "tool", "UV_TOOL_BIN_DIR": "tool-programs/bin"}
     session.run("uv", "tool", "install", "--quiet", "--python", sys.executable, address, env=tool)
-    for package in (Path(folder).name for folder in PACKAGES):
-        own = (f"hivectl_{package.replace('-', '_')}-", "hivectl_core-")
-        wanted = [wheel for wheel in wheels if Path(wheel).name.startswith(own)]
-        session.run("uv", "venv", "--quiet", "--python", sys.executable, package)
-        session.run("uv", "pip", "install", "--quiet", "--python", f"{package}/bin/python", *wanted)
+    alone = {
+        name.removeprefix("hivectl_").replace("_", "-"): wheel
+        for name, wheel in zip(names, wheels, strict=True)
+        if name != "hivectl"
+    }
+    for way, package in (alone | {"plugin": str(source / "examples/plugin")}).items():
+        session.run("uv", "venv", "--quiet", "--python", sys.executable, way)
+        into = ("--quiet", "--python", f"{way}/bin/python")
+        session.run("uv", "pip", "install", *into, *{package, alone["core"]})
 
 
 @nox.session(default=False)

@@ -82,3 +82,16 @@ def test_a_package_works_as_a_library_with_core_alone(installs, package):
     subprocess.run([python, "-c", f"{absent}\n{USES[package]}"], check=True)
     versions = subprocess.check_output([python.with_name("hive"), "--version"], text=True)
     assert set(versions.split()[::2]) == {"hivectl-core", f"hivectl-{package}"}
+
+
+def test_the_example_plugin_adds_a_setting_a_command_and_a_selector(installs):
+    def hive(*words):
+        line = [installs / "plugin/bin/hive", *words]
+        return subprocess.run(line, capture_output=True, text=True, check=False)
+
+    hive("nodes", "add", "gpu[01-08]")
+    hive("config", "set", "racks.nodes.east", "gpu[01-04]")
+    assert hive("racks").stdout.split() == ["RACK", "NODES", "east", "gpu[01-04]"]
+    assert "Did you mean 'east'?" in hive("nodes", "-w", "rack:eats").stderr
+    assert "Install the package hivectl-reserve" in hive("nodes", "-w", "booking:1").stderr
+    assert "Install the package hivectl-gpu-ml" in hive("ml").stderr

@@ -1,0 +1,21 @@
+"""Adds `[racks]` to the config, the command `hive racks` and the selector `rack:NAME`.
+
+Every `hive` command imports this module, so the rest is named here and imported when needed.
+"""
+
+from hive.core import Command, ConfigSection, SelectorKind, hookimpl
+
+
+@hookimpl
+def hive_settings() -> list[ConfigSection]:
+    return [ConfigSection("racks", "hive_racks.layout:RackSettings")]
+
+
+@hookimpl
+def hive_commands() -> list[Command]:
+    return [Command("racks", "Show which nodes are in each rack.", "hive_racks.cli:app")]
+
+
+@hookimpl
+def hive_selectors() -> list[SelectorKind]:
+    return [SelectorKind("rack", "hive_racks.layout:in_rack")]
