@@ -118,8 +118,9 @@ class Session:
             try:
                 for file in find_files([pattern]):
                     refuse_replacing(self._output, Path(file.name), "its data")
-            except NotFoundError:  # It may be in a folder that only the nodes have.
-                if self._place.upload or not self._place.on:
+            except NotFoundError:
+                may_be_theirs = self._place.on and pattern.startswith(("/", "~/"))
+                if self._place.upload or not may_be_theirs:
                     raise
         return self._files_for_workers(patterns) if self._place.on else find_files(patterns)
 

@@ -1,6 +1,7 @@
 """Gives workers files that they can read themselves: checks that they can, or copies them."""
 
 import asyncio
+import os
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import replace
@@ -28,12 +29,7 @@ def shared_files(workers: Workers, pattern: str) -> list[File]:
     if not pattern.startswith(S3):
         with suppress(NotFoundError):
             ours = find_files([pattern])
-    if ours is None:
-        is_here = not pattern.startswith((S3, "~"))
-        look = partial(_find, str(Path(pattern).absolute()) if is_here else pattern)
-    else:
-        look = partial(_confirm, ours)
-    seen = _on_each_node(workers, look)
+    seen = _on_each_node(workers, partial(_confirm, ours) if ours else partial(_find, pattern))
     remedy = _CREDENTIALS if pattern.startswith(S3) else _UPLOAD if ours else None
     for fault in (each for each in seen.values() if isinstance(each, str)):
         nodes = fold_names([node for node, each in seen.items() if each == fault])
@@ -56,6 +52,9 @@ def uploaded_files(workers: Workers, pattern: str) -> list[File]:
 
 def _find(pattern: str) -> tuple[list[File], list[int]]:
     files = find_files([pattern])
+    if pattern.startswith("~/"):  # Each node may have another home.
+        inside = [(file, os.path.relpath(file.location, Path.home())) for file in files]
+        files = [File(f"~/{path}", path, file.size, root="HOME") for file, path in inside]
     return files, _stamps(files)
 
 

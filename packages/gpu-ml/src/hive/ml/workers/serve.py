@@ -19,11 +19,15 @@ from hive.ml.workers.certificates import Credentials
 READY = "hive-ml-ready "
 SCRATCH = "HIVE_ML_SCRATCH"
 
-# Dask serves status pages without a login even with its dashboard off. Here there are none.
 _STATUS_PAGES = "127.0.0.1:0"
 _CONFIG: dict[str, object] = {
+    # Dask serves status pages without a login even with its dashboard off.
     "distributed.scheduler.http.routes": [],
     "distributed.worker.http.routes": [],
+    # A worker that pauses with nothing left to spill never resumes, and the fit hangs.
+    "distributed.worker.memory.pause": False,
+    # Arrow's own allocator keeps what it has freed, which counts against the worker's limit.
+    "distributed.nanny.pre-spawn-environ.ARROW_DEFAULT_MEMORY_POOL": "system",
 }
 _OWN_ADDRESS = "Give the node a peer_address of its own, which the other nodes can reach."
 
