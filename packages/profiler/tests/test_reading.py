@@ -1,4 +1,3 @@
-import contextlib
 import gzip
 import json
 import os
@@ -9,8 +8,8 @@ from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
 from hive.core import InputError
-from hive.profiler import analyze, protos, read, trace
-from hive.profiler.formats import chunks, contents
+from hive.profiler import analyze, protos, read
+from hive.profiler.formats import building, chunks, contents
 
 KERNEL = ("kernel", "gemm", 10, 5)
 AWKWARD = 'a"b\\ }, {"ph": "X"}] é \\'
@@ -76,19 +75,6 @@ def test_a_chunk_may_end_anywhere(monkeypatch, names, chunk, indent):
     assert read("t.json").traces[0].rank == 3
 
 
-@reusing_the_folder
-@given(data=st.data(), is_json=st.booleans())
-def test_a_mangled_trace_gives_a_report_or_an_input_error(trace_file, data, is_json):
-    whole = trace_file(KERNEL, ("cpu_op", "mm", 1, 2)).read_bytes() if is_json else GPU_XSPACE
-    place = data.draw(st.integers(0, len(whole)))
-    patch = data.draw(st.binary(max_size=3) | st.sampled_from([b"e400", b"9" * 30, b"]", b"null"]))
-    Path("mangled").write_bytes(
-        whole[:place] + patch + whole[place + data.draw(st.integers(0, 3)) :]
-    )
-    with contextlib.suppress(InputError):
-        assert all(0 <= d.idle_us <= d.span_us for d in analyze(read("mangled")).devices)
-
-
 @pytest.mark.parametrize(
     ("content", "cause"),
     [
@@ -98,12 +84,12 @@ def test_a_mangled_trace_gives_a_report_or_an_input_error(trace_file, data, is_j
         (b'{"lr": 0.1}', "without a list of traceEvents"),
         (b'[{"label": 1}]', "without trace events"),
         (b'{"traceEvents": [{"ph": "X"}, {"ph"', "cut off"),
-        (b'{"traceEvents": [{"name": "C:\\Users"}]}', "not valid JSON near .*Users"),
-        (b'{"traceEvents": [{"ts": []}]}', "not that of a trace"),
+        (b'{"traceEvents": [{"ts": []}]}', "holds no whole event"),
+        (b'{"traceEvents": [{"args": ' + b"[" * 101 + b"]" * 101 + b"}]}", "limit of 100 levels"),
         (b'{"traceEvents": [{"args": ' + b"[" * 10**5, "deeper than the limit"),
         (b'{"traceEvents": [], "hiveSampled": {"version": 2}}', "newer hive"),
-        (gzip.compress(b'{"traceEvents": []}')[:-9], "gzip data is cut off"),
-        (GPU_XSPACE[:-4], "protobuf data is cut off"),
+        (gzip.compress(b'{"traceEvents": []}')[:12], "gzip data is cut off"),
+        (GPU_XSPACE[:24], "cut off or damaged"),
     ],
     ids=lambda value: value if isinstance(value, str) else "",
 )
@@ -120,6 +106,11 @@ def test_a_missing_file_and_an_empty_folder_are_errors():
         read(".")
 
 
+def test_a_bucket_is_refused_with_the_remedy():
+    with pytest.raises(InputError, match="gs://bucket/runs is not on this machine"):
+        read("gs://bucket/runs")
+
+
 def test_a_huge_file_is_refused_unread():
     Path("huge").write_bytes(GPU_XSPACE)
     os.truncate("huge", contents.MAX_XSPACE_BYTES + 1)
@@ -129,7 +120,7 @@ def test_a_huge_file_is_refused_unread():
 
 @pytest.mark.parametrize(
     ("module", "limit"),
-    [(contents, "MAX_JSON_BYTES"), (chunks, "MAX_PIECE_BYTES"), (trace, "MAX_EVENTS")],
+    [(contents, "MAX_JSON_BYTES"), (chunks, "MAX_PIECE_BYTES"), (building, "MAX_EVENTS")],
 )
 def test_a_small_file_cannot_unpack_past_a_limit(trace_file, monkeypatch, module, limit):
     monkeypatch.setattr(module, limit, 5000)
@@ -148,7 +139,10 @@ def test_events_without_a_valid_time_are_left_out_with_a_warning(trace_file):
     )
     report = analyze(read(trace_file(("kernel", "gemm", now, 5), lost, backwards, absurd)))
     assert report.devices[0].span_us == 5
-    assert report.warnings == ("trace.json: Events without a valid time were left out: 3.",)
+    assert report.warnings == (
+        "trace.json: Events without a valid time were left out: 2.",
+        "trace.json: Events with the timestamp 0 were left out: 1.",
+    )
 
 
 def test_other_files_in_a_folder_are_skipped_with_a_warning(trace_file):

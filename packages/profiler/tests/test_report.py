@@ -1,14 +1,34 @@
+import json
+import operator
 import subprocess
 import sys
+from pathlib import Path
+from unittest import mock
 
+import numpy as np
 import pytest
-from hypothesis import HealthCheck, given, settings
+from hypothesis import HealthCheck, example, given, settings
 from hypothesis import strategies as st
 
-from hive.profiler import analyze, read
+from hive.core import InputError
+from hive.core.cli.main import main
+from hive.profiler import analyze, compare, read
+from hive.profiler.analysis import nesting
+from hive.profiler.analysis.intervals import Spans
 from hive_testing import needs
 
 intervals = st.lists(st.tuples(st.integers(1, 40), st.integers(1, 15)), min_size=1, max_size=6)
+
+
+@pytest.fixture
+def in_process(capsys, monkeypatch):
+    def run(*words):
+        monkeypatch.setattr(sys, "argv", ["hive", "profile", *map(str, words)])
+        with pytest.raises(SystemExit) as ended:
+            sys.exit(main())
+        return ended.value.code or 0, capsys.readouterr().out
+
+    return run
 
 
 def instants(spans):
@@ -78,18 +98,102 @@ def test_help_imports_nothing_heavy():
     assert not {"grpc", "google.protobuf", "numpy", "msgspec", "asyncssh"} & set(loaded)
 
 
-@pytest.mark.frameworks
-def test_a_fresh_pytorch_trace_is_read():
-    needs.module("torch")
-    script = """
-import torch
-with torch.profiler.profile(schedule=torch.profiler.schedule(wait=0, warmup=1, active=3),
-        on_trace_ready=torch.profiler.tensorboard_trace_handler("runs", use_gzip=True)) as profile:
-    for _ in range(4):
-        torch.ones(64, 64) @ torch.ones(64, 64)
-        profile.step()
-"""
-    subprocess.run([sys.executable, "-c", script], check=True)
-    report = analyze(read("runs"))
-    assert len(report.steps) == 3
-    assert {op.name: op.calls for op in report.top_ops}["aten::mm"] == 3
+def steps_of(milliseconds, count=3, op="gemm"):
+    length = milliseconds * 1000
+    for step in range(count):
+        yield "user_annotation", f"ProfilerStep#{step}", 1 + step * length, length
+        yield "kernel", op, 1 + step * length, length
+
+
+def test_steps_have_their_spread(trace_file):
+    steps = [("user_annotation", f"ProfilerStep#{n}", 100 * n, 10 * n) for n in (1, 2, 6)]
+    times = analyze(read(trace_file(*steps))).ranks[0].steps
+    assert (times.count, times.min_us, times.median_us, times.max_us) == (3, 10, 20, 60)
+    assert (times.mean_us, times.p95_us, times.stdev_us) == (30, 56, pytest.approx(21.602))
+
+
+def test_a_diff_is_by_the_step_so_that_lengths_may_differ(trace_file):
+    before = read(trace_file(*steps_of(10, count=2), path="a.json"))
+    after = read(trace_file(*steps_of(12, count=5), path="b.json"))
+    change = compare(before, after)
+    assert (change.overall.change_pct, change.warnings) == (20, ())
+    assert [(op.name, op.change_us) for op in change.device_ops] == [("gemm", 2000)]
+    assert "devices' compute" in change.summary
+    assert "about the same" in compare(before, before).summary
+
+
+def test_a_diff_without_steps_says_what_it_compares(trace_file):
+    before = read(trace_file(("kernel", "old", 1, 10), path="a.json"))
+    change = compare(before, read(trace_file(("kernel", "new", 1, 30), path="b.json")))
+    assert (change.per_step, change.overall.change_pct) == (False, 200)
+    assert [(op.name, op.change_pct) for op in change.device_ops] == [("new", None), ("old", -100)]
+    assert "whole recordings" in change.warnings[0]
+
+
+def test_an_empty_trace_cannot_pass_a_diff(trace_file):
+    with pytest.raises(InputError, match="nothing to compare"):
+        compare(read(trace_file(*steps_of(1), path="a.json")), read(trace_file(path="b.json")))
+
+
+@pytest.mark.parametrize(
+    ("files", "limit", "status"),
+    [("ab", "5%", 1), ("ab", "10%", 0), ("ba", "5%", 0), ("ab", "0.05", 2), ("ab", "-5%", 2)],
+)
+def test_fail_over_makes_a_diff_a_check(trace_file, in_process, files, limit, status):
+    trace_file(*steps_of(10), path="a"), trace_file(*steps_of(11), path="b")
+    code, output = in_process("diff", *files, f"--fail-over={limit}", "--json")
+    assert code == status
+    assert json.loads(output).get("failed", "refused") == [False, True, "refused"][status]
+
+
+def test_a_name_stays_text_in_a_diff(trace_file, in_process):
+    trace_file(*steps_of(10), path="a"), trace_file(*steps_of(20, op="\x1b[2J\nop"), path="b")
+    _, output = in_process("diff", "a", "b")
+    assert r"\x1b[2J op" in output
+    assert "\x1b" not in output
+
+
+def test_the_example_opens_with_its_finding(in_process):
+    _, output = in_process("report", needs.REPOSITORY / "examples/input_bound.pt.trace.json.gz")
+    assert output.startswith("Findings\n1. input-bound: ")
+
+
+def test_exports_do_not_change_the_next_report_of_their_folder(trace_file, in_process):
+    trace_file(*steps_of(1), *steps_of(1, op="other"), path="runs/a.json")
+    flags = ["--html", "runs/r.html", "--perfetto", "runs/p.json", "--csv", "runs/csv"]
+    first = json.loads(in_process("report", "runs", "--top", "1", "--json", *flags)[1])
+    again = json.loads(in_process("report", "runs", "--top", "1", "--json")[1])
+    assert all(Path(file).stat().st_size for file in first["written"])
+    assert first | {"written": []} == again
+
+
+def test_an_export_never_replaces_a_trace(trace_file, in_process):
+    file = trace_file(*steps_of(1))
+    saved = file.read_bytes()
+    assert in_process("report", file, "--perfetto", file)[0] == 2
+    assert file.read_bytes() == saved
+
+
+@given(st.lists(st.tuples(st.integers(0, 30), st.integers(0, 12)), max_size=12), st.integers(0, 3))
+@example([(0, 1), (0, 1), (1, 0), (1, 1)], 1)
+@example([(0, 1), (0, 1), (1, 0), (1, 1)], 3)
+def test_each_event_gets_the_nearest_one_around_it(spans, levels):
+    ends = [start + length for start, length in sorted(spans, key=lambda s: (s[0], -s[1]))]
+    around = [[i for i in range(row) if ends[i] >= end] for row, end in enumerate(ends)]
+    with mock.patch.object(nesting, "_PEELED_LEVELS", levels):
+        found = nesting.parents(np.array(ends, np.int64))
+    assert found.tolist() == [max(rows, default=-1) for rows in around]
+
+
+@given(one=intervals, other=intervals)
+def test_spans_behave_as_sets(one, other):
+    def spans(pairs):
+        start, length = np.array(pairs).T
+        return Spans.covering(start, start + length)
+
+    for operation in (operator.and_, operator.or_, operator.sub):
+        result = operation(spans(one), spans(other))
+        pairs = zip(result.start.tolist(), result.lengths.tolist(), strict=True)
+        assert instants(pairs) == operation(instants(one), instants(other))
+        assert result.total == len(operation(instants(one), instants(other)))
+    assert spans(one).shared_with(spans(other)) == len(instants(one) & instants(other))

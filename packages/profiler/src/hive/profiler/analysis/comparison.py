@@ -84,8 +84,8 @@ class _Side:
             )
         self.report, self.warnings = report, report.warnings
         medians = [rank.steps.median_us for rank in report.ranks if rank.steps]
-        spans = [part.span_us for part in (*report.hosts, *report.devices)]
-        self.overall = max(medians if per_step else spans)
+        spans = [host.span_us for host in report.hosts] + [d.span_us for d in report.devices]
+        self.overall = max(medians if per_step else spans, default=0)
         self._count = len(report.steps) if per_step else len(report.ranks)
         self.host = self._scaled(
             (part.name, part.time_us) for host in report.hosts for part in host.activities

@@ -1,41 +1,39 @@
-"""Which event lies inside which, on one track whose events are in the trace's order."""
+"""Which event lies inside which, on one track whose events are in the trace's order.
+
+In that order, an event is inside every earlier one that ends no sooner.
+"""
+
+import itertools
+from collections.abc import Iterator
 
 import numpy as np
 
 from hive.profiler.trace import Integers, Mask
 
-_ROUNDS = 16
+_PEELED_LEVELS = 64
+_BLOCK_EVENTS = 16_384
 
 
-def parents(end: Integers, first: Integers | None = None) -> Integers:
-    """For each event, the nearest earlier one that ends no sooner, or -1.
-
-    With `first`, an event's parent is looked for no further back than that row.
-    """
-    rows = np.arange(len(end))
-    first = np.zeros_like(rows) if first is None else first
-    # No parent is among a series of events that each end later than the last.
-    series_starts = rows == first
-    series_starts[1:] |= end[1:] <= end[:-1]
-    parent = np.maximum.accumulate(np.where(series_starts, rows, 0)) - 1
-    parent[parent < first] = -1
-    # Each round leaps to the candidate's own candidate, so that the leaps double.
-    for _ in range(_ROUNDS):
-        candidate = parent[rows]
-        wrong = np.flatnonzero((candidate >= 0) & (end[candidate] < end[rows]))
-        rows = rows[wrong]
-        parent[rows] = parent[candidate[wrong]]
-    _climb(rows, parent.data, end.data, first.data)
+def parents(end: Integers) -> Integers:
+    """The nearest event around each, or -1."""
+    parent, rows, left = np.full(len(end), -1), np.arange(len(end)), end
+    for _ in range(_PEELED_LEVELS):
+        outermost = _outermost(left)
+        if not len(inner := np.flatnonzero(~outermost)):
+            return parent
+        around = np.maximum.accumulate(rows * outermost)[inner]
+        rows, left = rows[inner], left[inner]
+        # Where events overlap without nesting, an earlier level can hold the nearer one.
+        parent[rows] = np.maximum(parent[rows], around)
+    # Peeling takes a pass for each level, while a stack is linear however deep the nesting.
+    stack: list[tuple[int, int]] = []
+    for row, ends in zip(rows.tolist(), left.tolist(), strict=True):
+        while stack and stack[-1][1] < ends:
+            stack.pop()
+        if stack:
+            parent[row] = max(parent[row], stack[-1][0])
+        stack.append((row, ends))
     return parent
-
-
-def _climb(rows: Integers, parent: memoryview, end: memoryview, first: memoryview) -> None:
-    """One at a time, which is linear however deep the nesting."""
-    for row in rows.tolist():
-        candidate = row - 1 if row > first[row] else -1
-        while candidate >= 0 and end[candidate] < end[row]:
-            candidate = parent[candidate]
-        parent[row] = candidate
 
 
 def depths(end: Integers) -> Integers:
@@ -50,6 +48,13 @@ def depths(end: Integers) -> Integers:
     return depth
 
 
+def blocks(end: Integers) -> Iterator[slice]:
+    """Runs of rows that no event reaches out of, small enough for the processor's cache."""
+    starts = np.flatnonzero(_outermost(end))
+    cuts = starts[np.flatnonzero(np.diff(starts // _BLOCK_EVENTS, prepend=-1))].tolist()
+    return itertools.starmap(slice, itertools.pairwise([*cuts, len(end)]))
+
+
 def self_times(duration: Integers, parent: Integers) -> Integers:
     """Each duration, less those of the events directly inside it."""
     inside = np.bincount(parent + 1, duration, minlength=len(parent) + 1)[1:]
@@ -58,10 +63,19 @@ def self_times(duration: Integers, parent: Integers) -> Integers:
 
 def outermost_of_their_name(name: Integers, end: Integers) -> Mask:
     """False for a call inside another of the same name."""
+    names = int(name.max()) + 1
+    if names * (int(end.max()) + 1) >= 2**63:
+        end = np.unique(end, return_inverse=True)[1]
     # Sixteen bits get NumPy's radix sort.
-    order = np.argsort(name.astype(np.uint16) if name.max() < 2**16 else name, kind="stable")
-    new_name = np.diff(name[order], prepend=-1) != 0
-    first = np.maximum.accumulate(np.where(new_name, np.arange(len(name)), 0))
+    order = np.argsort(name.astype(np.uint16) if names <= 2**16 else name, kind="stable")
+    # Each name is moved to a time of its own, after those before it.
+    moved = end + name.astype(np.int64) * (int(end.max()) + 1)
     outermost = np.empty(len(name), bool)
-    outermost[order] = parents(end[order], first) < 0
+    outermost[order] = _outermost(moved[order])
+    return outermost
+
+
+def _outermost(end: Integers) -> Mask:
+    outermost = np.ones(len(end), bool)
+    outermost[1:] = end[1:] > np.maximum.accumulate(end[:-1])
     return outermost

@@ -1,13 +1,13 @@
 """The time of each op, by name, summed over traces."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from hive.profiler.analysis.intervals import Spans
-from hive.profiler.analysis.nesting import outermost_of_their_name, parents, self_times
+from hive.profiler.analysis.nesting import blocks, outermost_of_their_name, parents, self_times
 from hive.profiler.analysis.results import OpTotals
 from hive.profiler.analysis.timeline import Timeline
 from hive.profiler.trace import Integers, Kind, Trace
@@ -64,13 +64,12 @@ def ops_of(timelines: Iterable[Timeline]) -> OpTables:
         trace, all_idle = timeline.trace, timeline.all_idle()
         device, host, idle = sums = np.zeros((3, 3, len(trace.names)))
         for track, rows in trace.by_track():
-            if not (work := trace.kind[rows] != Kind.STEP).any():
-                continue
-            events = _Events(*(c[rows][work] for c in (trace.name, trace.start_ns, trace.end_ns)))
-            if track.device:
-                _add_stream(events, device, nested=trace.kind[rows].max() == Kind.CONTROL)
-            else:
-                _add_thread(events, host, idle, all_idle)
+            nested = trace.kind[rows].max() == Kind.CONTROL
+            for events in _work(trace, rows):
+                if track.device:
+                    _add_stream(events, device, nested=nested)
+                else:
+                    _add_thread(events, host, idle, all_idle)
         for table, values in zip(tables, sums, strict=True):
             table.add(trace, values)
     return tables
@@ -80,6 +79,14 @@ class _Events(NamedTuple):
     name: Integers
     start: Integers
     end: Integers
+
+
+def _work(trace: Trace, rows: slice) -> Iterator[_Events]:
+    name, start, end = trace.name[rows], trace.start_ns[rows], trace.end_ns[rows]
+    if not (work := trace.kind[rows] != Kind.STEP).all():
+        name, start, end = name[work], start[work], end[work]
+    for block in blocks(end):
+        yield _Events(name[block].astype(np.int64), start[block], end[block])
 
 
 def _add_stream(events: _Events, sums: _Sums, *, nested: bool) -> None:

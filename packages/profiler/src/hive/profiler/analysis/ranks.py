@@ -27,7 +27,8 @@ def rank_totals(timelines: Sequence[Timeline]) -> tuple[RankTotals, ...]:
 
 
 def slowest(ranks: Sequence[RankTotals]) -> RankTotals | None:
-    return max(ranks, key=lambda rank: rank.own_us) if len(ranks) > 1 else None
+    differ = len({rank.own_us for rank in ranks}) > 1
+    return max(ranks, key=lambda rank: rank.own_us) if differ else None
 
 
 def _by_step(rank: int | None, group: list[Timeline]) -> RankTotals:

@@ -111,7 +111,7 @@ class Report:
     steps: tuple[Step, ...]
     ranks: tuple[RankTotals, ...]
     slowest_rank: int | None
-    """The one with the largest `own_us`. None with fewer than two ranks."""
+    """The one with the largest `own_us`. None if no two ranks differ."""
     top_ops: tuple[OpTotals, ...]
     """By total time over all devices, or over the host if there are none."""
     host_ops: tuple[OpTotals, ...]

@@ -5,7 +5,7 @@ from __future__ import annotations
 import re
 import shutil
 from collections.abc import Iterable
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
@@ -54,9 +54,11 @@ def report(
         profile = profiler.read(*paths)
         _refuse_to_overwrite(profile, html, perfetto)
         update("Analyzing")
-        result = profiler.analyze(profile, top=top)
+        result = profiler.analyze(profile, top=None if html or csv else top)
         update("Writing")
         written, remarks = _export(profile, result, html, perfetto, csv)
+    lists = {ops: getattr(result, ops)[:top] for ops in ("top_ops", "host_ops", "idle_ops")}
+    result = replace(result, **lists)
     warnings = [*result.warnings, *remarks]
     if as_json:
         print_json({**asdict(result), "warnings": warnings, "written": written})
@@ -123,7 +125,7 @@ def _export(
     if html:
         profiler.write_html(profile, result, html)
     if csv:
-        written += profiler.write_csv(profiler.analyze(profile, top=None), csv)
+        written += profiler.write_csv(result, csv)
     return written, profiler.write_perfetto(profile, perfetto) if perfetto else ()
 
 

@@ -18,6 +18,7 @@ MAX_TRACKS = 50_000
 MAX_NS = 2**61
 NO_ID = -1
 
+_FAR_NS = 10 * 10**9
 _KERNEL_LAUNCH = re.compile(r"(cuda|hip|cu)\w*(LaunchKernel|GraphLaunch)")
 _COLUMNS = {
     "name": np.int32,
@@ -53,7 +54,8 @@ class TraceBuilder:
         self._names: dict[str, int] = {}
         self._track_numbers: dict[object, int] = {}
         self.tracks: list[Track] = []
-        self._parts = {column: [np.empty(0, kind)] for column, kind in _COLUMNS.items()}
+        # A bytearray grows in place, where joining arrays would need the memory twice.
+        self._bytes = {column: bytearray() for column in _COLUMNS}
         self._counted: Counter[str] = Counter()
 
     def name(self, text: str) -> int:
@@ -83,13 +85,13 @@ class TraceBuilder:
             raise LimitError(f"it has more than the limit of {MAX_EVENTS:,} events")
         columns = (*batch[:4], batch.start_ns + batch.duration_ns, batch.correlation)
         for (column, kind), values in zip(_COLUMNS.items(), columns, strict=True):
-            self._parts[column].append(values.astype(kind, copy=False))
+            self._bytes[column] += values.astype(kind).data
 
     def finish(
         self, *, rank: int | None = None, world_size: int | None = None, sampled: bool = False
     ) -> Trace:
-        columns = {column: np.concatenate(self._parts.pop(column)) for column in _COLUMNS}
-        self._drop_lost_kernels(columns)
+        columns = {key: np.frombuffer(self._bytes.pop(key), kind) for key, kind in _COLUMNS.items()}
+        self._drop_lost_times(columns)
         _sort(columns)
         first = int(columns["start_ns"].min()) if len(columns["name"]) else 0
         for times in (columns["start_ns"], columns["end_ns"], *(m.time_ns for m in self.memory)):
@@ -110,15 +112,15 @@ class TraceBuilder:
             **columns,
         )
 
-    def _drop_lost_kernels(self, columns: Columns) -> None:
-        """CUPTI gives a kernel the time 0 when it has lost the real one."""
+    def _drop_lost_times(self, columns: Columns) -> None:
+        """CUPTI gives a kernel the time 0 when it has lost the real one, far before all else."""
         start = columns["start_ns"]
-        lost = (columns["kind"] >= Kind.COMPUTE) & (start == self.zero_ns)
+        lost = start == self.zero_ns
         if not lost.any() or lost.all():
             return
         first, last = int(start[~lost].min()), int(columns["end_ns"][~lost].max())
-        if first - int(columns["end_ns"][lost].max()) > max(last - first, 10**6):
-            self.count("Kernels with the timestamp 0 were left out", lost.sum())
+        if first - int(columns["end_ns"][lost].max()) > max(last - first, _FAR_NS):
+            self.count("Events with the timestamp 0 were left out", lost.sum())
             for column, values in columns.items():
                 columns[column] = values[~lost]
 
@@ -157,13 +159,19 @@ class TraceBuilder:
 
 
 def _sort(columns: Columns) -> None:
+    """In place, a column at a time. Much of a file is in order already."""
     track, start, end = columns["track"], columns["start_ns"], columns["end_ns"]
-    # Sixteen bits get NumPy's radix sort.
-    order = np.argsort(track.astype(np.uint16), kind="stable")
-    bounds = [0, *np.cumsum(np.bincount(track)).tolist()]
-    for first, last in itertools.pairwise(bounds):
-        rows = order[first:last]
-        rows[:] = rows[np.lexsort((-end[rows], start[rows]))]
-    del track, start, end
-    for column, values in columns.items():
-        columns[column] = values[order]
+    if (track[1:] < track[:-1]).any():
+        # Sixteen bits get NumPy's radix sort.
+        _reorder(columns, slice(None), np.argsort(track.astype(np.uint16), kind="stable"))
+    bounds = np.flatnonzero(track[1:] != track[:-1]) + 1
+    for first, last in itertools.pairwise([0, *bounds.tolist(), len(track)]):
+        starts, ends = start[first:last], end[first:last]
+        tied = starts[1:] == starts[:-1]
+        if ((starts[1:] < starts[:-1]) | (tied & (ends[1:] > ends[:-1]))).any():
+            _reorder(columns, slice(first, last), np.lexsort((-ends, starts)))
+
+
+def _reorder(columns: Columns, rows: slice, order: Integers) -> None:
+    for values in columns.values():
+        values[rows] = values[rows][order]

@@ -17,7 +17,8 @@ from hive.profiler.formats.errors import LimitError, NotATraceError
 from hive.profiler.formats.repairs import repairs_of
 from hive.profiler.trace import Integers
 
-CHUNK_BYTES = 1024**2
+# Small enough that a chunk and its events stay in the processor's cache.
+CHUNK_BYTES = 256 * 1024
 MAX_PIECE_BYTES = 64 * 1024**2
 MAX_DEPTH = 100
 MAX_LOST = 100_000
@@ -26,6 +27,7 @@ _EVENTS_KEY = re.compile(rb'"traceEvents"\s*:\s*\[')
 _FIRST_KEY = re.compile(rb'\s*\{\s*("\w+")')
 _LIST_END = re.compile(rb'\}[\s,]*(\])\s*(?:,\s*"|\}\s*\Z|\Z)')
 _SEPARATORS = b", \t\r\n"
+_NO_SEPARATOR = re.compile(rb"[^, \t\r\n]")
 _MOST_GUESSES = 20
 
 T = TypeVar("T")
@@ -64,7 +66,7 @@ class EventBatches(Generic[T]):
         self._between = re.compile(rb"\}\s*,\s*" + self._opening.pattern)
 
     def __iter__(self) -> Iterator[list[T]]:
-        while not self._buffer.lstrip(_SEPARATORS).startswith(b"]"):
+        while not self._buffer.startswith(b"]", self._first()):
             more = self._fill()
             _check_depth(self._buffer)
             guess = self._guessed_end()
@@ -91,7 +93,7 @@ class EventBatches(Generic[T]):
         raise NotATraceError("it is JSON without a list of traceEvents")
 
     def _guessed_end(self) -> int:
-        for start in (max(len(self._buffer) - 8192, 0), 0):
+        for start in (max(len(self._buffer) - 4096, 0), 0):
             if ends := [found.start() + 1 for found in self._between.finditer(self._buffer, start)]:
                 return ends[-1]
         return 0
@@ -102,10 +104,15 @@ class EventBatches(Generic[T]):
         return int(places[in_the_list & (depths == 0)].max(initial=-1)) + 1
 
     def _whole(self, size: int) -> list[T] | None:
-        events = decoded(b"[%b]" % self._buffer[:size].lstrip(_SEPARATORS), self._events)
-        if events:
-            self._take(size)
+        text = b"".join((b"[", memoryview(self._buffer)[self._first() : size], b"]"))
+        if events := decoded(text, self._events):
+            self._buffer = self._buffer[size:]
         return events
+
+    def _first(self) -> int:
+        """Where the next event begins, or the list ends."""
+        found = _NO_SEPARATOR.search(self._buffer)
+        return found.start() if found else len(self._buffer)
 
     def _last_events(self) -> list[T]:
         """What is left is damaged, or the file ends within the list."""
@@ -171,9 +178,12 @@ def _brackets(text: bytes, *, exact: bool) -> tuple[Integers, Integers]:
     if exact and b"\\" in text:
         text = text.replace(b"\\\\", b"  ").replace(b'\\"', b"  ")
     codes = np.frombuffer(text, np.uint8)
-    folded = codes | 0x20  # Square and curly brackets differ in this one bit.
-    places = np.flatnonzero((folded == ord("{")) | (folded == ord("}")))
+    # Square and curly brackets differ in one bit, and then opening and closing ones by 2.
+    folded = codes | 0x20
+    folded -= ord("{")
+    folded &= 0xFD
+    places = np.flatnonzero(folded == 0)
     if exact:
         quotes_before = np.searchsorted(np.flatnonzero(codes == ord('"')), places)
         places = places[quotes_before % 2 == 0]
-    return places, np.cumsum(np.where(folded[places] == ord("{"), np.int8(1), np.int8(-1)))
+    return places, np.cumsum(np.where(codes[places] | 0x20 == ord("{"), np.int8(1), np.int8(-1)))

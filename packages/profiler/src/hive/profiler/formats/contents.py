@@ -1,6 +1,7 @@
 """Tells a file's format from its first bytes, whatever its name, and unpacks it within limits."""
 
 import codecs
+import contextlib
 import gzip
 import re
 import zlib
@@ -22,6 +23,7 @@ _GZIP = b"\x1f\x8b"
 _BAD_GZIP = "its gzip data is cut off or damaged"
 _UTF16 = (codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)
 _JSON = re.compile(rb'\s*(\{\s*["}]|\[\s*[{\]])')
+_EXPORT = re.compile(rb'\{\s*"hiveExport"')
 # The tag of a plane, its length, and the tag of its id or name.
 _XSPACE = re.compile(rb"\n[\x80-\xff]{0,4}[\x00-\x7f][\x08\x12]")
 
@@ -38,6 +40,14 @@ def read_file(file: Path) -> Trace:
     except InputError as error:
         error.message = f"Cannot read {file}: {error.message}."
         raise
+
+
+def is_export(file: Path) -> bool:
+    """Whether `hive profile report --perfetto` wrote it."""
+    with contextlib.suppress(OSError, EOFError, zlib.error), file.open("rb") as stream:
+        packed = stream.peek().startswith(_GZIP)
+        return bool(_EXPORT.match((gzip.GzipFile(fileobj=stream) if packed else stream).read(64)))
+    return False
 
 
 class _Source:

@@ -8,7 +8,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from hive.core import InputError
-from hive.profiler.formats.contents import read_file
+from hive.profiler.formats.contents import is_export, read_file
 from hive.profiler.formats.errors import NotATraceError
 from hive.profiler.trace import Profile, Trace
 
@@ -84,9 +84,9 @@ def _candidates(folder: Path) -> Iterator[Path]:
 
 
 def _is_original(file: Path) -> bool:
-    """JAX and XProf write a shortened JSON copy beside each XSpace."""
+    """JAX and XProf write a shortened JSON copy beside each XSpace, and an export is a copy too."""
     xspace = file.with_name(file.name.replace(".trace.json.gz", ".xplane.pb"))
-    return file.is_file() and (xspace == file or not xspace.exists())
+    return file.is_file() and (xspace == file or not xspace.exists()) and not is_export(file)
 
 
 def _naturally(name: str) -> list[str]:

@@ -1,5 +1,6 @@
 """Chrome trace JSON, as PyTorch's profiler (Kineto) and hive's sampler write it."""
 
+import functools
 import math
 from collections.abc import Callable
 from operator import attrgetter
@@ -24,6 +25,7 @@ _COPIES = {"gpu_memcpy", "gpu_memset", "memcpy", "memset"}
 _OPS = {"cpu_op", "operator", "cuda_runtime", "cuda_driver", "runtime"}
 # These repeat time that other events hold, or span the whole recording.
 _NOT_WORK = {"gpu_user_annotation", "cuda_sync", "cuda_profiler_range", "overhead", "trace"}
+_REMARKS = {"[memory]", "thread_name"}
 _SKIPPED = -1
 
 _Id = int | float | str | None
@@ -119,6 +121,11 @@ def _header(text: bytes, trace: TraceBuilder) -> _Header:
     return decoded(text.partition(b'"traceEvents"')[0] + b'"":0}', _Header) or _Header()
 
 
+@functools.lru_cache(maxsize=256)
+def _device_name(device_type: _Id, number: _Id) -> str:
+    return "CPU" if device_type == 0 else f"GPU {number}"
+
+
 class _Identities(dict[_Identity, int]):
     """Numbers what events share, so that each costs one look-up and no Python call."""
 
@@ -161,8 +168,11 @@ class _Events:
         if self._origin_us is None:
             self._choose_origin(events)
         self._add_spans([event for event in events if event.ph == "X"])
-        for event in [event for event in events if event.ph != "X" and event.args]:
-            self._add_remark(event)
+        for event in [event for event in events if event.name in _REMARKS]:
+            if event.name == "[memory]":
+                self._add_allocation(event)
+            elif event.args and isinstance(event.args.name, str):
+                self._thread_names[f"{event.pid}/{event.tid}"] = event.args.name
 
     def _choose_origin(self, events: list[_Event]) -> None:
         """Nanoseconds since 1970 are more than a float can count."""
@@ -176,8 +186,8 @@ class _Events:
         identities = map(attrgetter("cat", "name", "pid", "tid"), events)
         numbers = np.fromiter(map(self._identities.__getitem__, identities), np.intp, len(events))
         name, track, kind = self._identities.table[numbers].T
-        start = np.array([event.ts for event in events], float)
-        duration = np.array([event.dur for event in events], float)
+        start = np.fromiter([event.ts for event in events], float, len(events))
+        duration = np.fromiter([event.dur for event in events], float, len(events))
         correlation = np.array(
             [event.args.correlation if event.args else NO_ID for event in events], np.int64
         )
@@ -189,17 +199,13 @@ class _Events:
         columns = (name, track, kind, start_ns, duration_ns, correlation)
         self._trace.add(Batch(*(column[work] for column in columns)), timed[work])
 
-    def _add_remark(self, event: _Event) -> None:
-        about = event.args or _Arguments()
-        if event.name == "[memory]" and event.ts is not None:
-            device = "CPU" if about.device_type == 0 else f"GPU {about.device_id}"
-            time_ns = (event.ts - (self._origin_us or 0)) * 1000
-            if about.allocated is None:
-                self._allocations.add(device, time_ns, about.change, change=True)
-            else:
-                self._allocations.add(device, time_ns, about.allocated, about.reserved)
-        elif event.name == "thread_name" and isinstance(about.name, str):
-            self._thread_names[f"{event.pid}/{event.tid}"] = about.name
+    def _add_allocation(self, event: _Event) -> None:
+        if (about := event.args) is None or event.ts is None:
+            return
+        change = about.allocated is None
+        records = self._allocations.of(_device_name(about.device_type, about.device_id), change)
+        size = about.change if about.allocated is None else about.allocated
+        records.extend(((event.ts - (self._origin_us or 0)) * 1000, size, about.reserved))
 
     def finish(self) -> None:
         trace = self._trace

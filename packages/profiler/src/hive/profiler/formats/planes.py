@@ -15,7 +15,7 @@ from hive.profiler.trace import Integers
 MAX_PARTS = 2_000_000
 ABSENT = -1
 
-_BATCH_EVENTS = 16_384
+_BATCH_BYTES = 2**19
 _PLANE, _ERROR, _WARNING = (tag(number, SIZED) for number in (1, 2, 3))
 _NAME, _LINE, _EVENT_TYPE, _STAT_TYPE, _PLANE_STAT = (tag(n, SIZED) for n in (2, 3, 4, 5, 6))
 _LINE_TIME, _EVENT = tag(3, VARINT), tag(4, SIZED)
@@ -114,7 +114,7 @@ class Line:
     """Relies on the order in which every protobuf library writes: name and time before events."""
 
     def __init__(self, plane: Plane, line: Field) -> None:
-        self.name, self.timestamp_ns = "", 0
+        self.place, self.name, self.timestamp_ns = line.value, "", 0
         self._plane, self._wire = plane, plane.space.wire
         self._start, self._end = line.value, line.end
         for field in plane.space.fields(line.value, line.end):
@@ -129,7 +129,7 @@ class Line:
     def events(self, stat_names: Collection[str]) -> Iterator[Events]:
         start, stats = self._start, self._plane.stat_keys(stat_names)
         while start < self._end and self._wire.content(start, start + 1)[0] == _EVENT:
-            starts, ends = self._wire.series(start, self._end, _BATCH_EVENTS)
+            starts, ends = self._wire.series(start, self._end, _BATCH_BYTES)
             if not len(ends):
                 self._wire.damaged = True
                 return

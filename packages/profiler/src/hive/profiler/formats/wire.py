@@ -16,6 +16,7 @@ PADDING = 32
 """Zero bytes after the data, so that a read past its end needs no check."""
 
 _MOST_FIELDS = 100
+_WORTH_A_GUESS = 4096
 _HIGH_BITS = np.uint64(0x8080808080808080)
 
 
@@ -73,21 +74,42 @@ class Wire:
         self.damaged = True
         return Field(kind, value, end) if kind >= 8 and kind & 7 == SIZED and value <= end else None
 
-    def series(self, start: int, end: int, most: int) -> tuple[Integers, Integers]:
-        """The contents of up to `most` whole sized fields in a row, which share a short tag."""
-        data, kind, edges = self._data, self._data[start], [start]
-        for _ in range(most):
-            if start >= end or data[start] != kind:
-                break
-            size = data[start + 1]
-            if size < 128:
-                start += size + 2
+    def series(self, start: int, end: int, size: int) -> tuple[Integers, Integers]:
+        """The contents of the whole sized fields in about `size` bytes, while they share a tag."""
+        data, kind, stop, edges = self._data, self._data[start], min(start + size, end), [start]
+        if stop - start > _WORTH_A_GUESS and (guessed := self._guessed_series(start, stop, end)):
+            return guessed
+        while start < stop and data[start] == kind:
+            if (length := data[start + 1]) < 128:
+                start += length + 2
+            elif data[start + 2] < 128:
+                start += (length & 127 | data[start + 2] << 7) + 3
             else:
-                size, start = self._varint(start + 1)
-                start = min(start + size % 2**64, end + 1)
+                length, start = self._varint(start + 1)
+                start += length % 2**64
             edges.append(start)
-        places = np.array(edges[:-1] if start > end else edges)
+        places = np.fromiter(edges, np.int64, len(edges) - (start > end))
         return self.varints(places[:-1] + 1)[1], places[1:]
+
+    def _guessed_series(self, start: int, stop: int, end: int) -> tuple[Integers, Integers] | None:
+        """Finds all that look like a message with numbers as its fields 1 and 2.
+
+        That is right if each of them ends where the next begins.
+        """
+        places = np.flatnonzero(self._bytes[start:stop] == self._data[start]) + start
+        first = self._after_short_varint(places + 1)
+        second = self._after_short_varint(first + 1)
+        alike = (self._bytes[first] == tag(1, VARINT)) & (self._bytes[second] == tag(2, VARINT))
+        places = places[alike]
+        lengths, starts = self.varints(places + 1)
+        ends = starts + lengths
+        if len(places) and places[0] == start and stop <= ends[-1] <= end:
+            return (starts, ends) if np.array_equal(ends[:-1], places[1:]) else None
+        return None
+
+    def _after_short_varint(self, start: Integers) -> Integers:
+        after: Integers = start + 1 + (self._bytes.take(start) >> 7)
+        return after
 
     def columns(self, start: Integers, end: Integers) -> Iterator[Fields]:
         """The first field of each message, then the second of those that have one, and so on."""

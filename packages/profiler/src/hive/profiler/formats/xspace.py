@@ -18,6 +18,7 @@ _DEVICE = re.compile(r"/device:(GPU|TPU):")
 _MAIN_THREAD = re.compile(r"(python[\d.]*|main|MainThread)(/|$)")
 _DISPATCH = re.compile(r"PjitFunction\(|EagerExecute|FunctionRun|ExecutorState::Process")
 _GPU_ALLOCATOR = re.compile(r"GPU_(\d+)_bfc")
+_TPU_CLOCK = ("device_offset_ps", "device_duration_ps")
 _HOST_STATS = (
     *("correlation_id", "hlo_op", "step_num", "_r"),
     *("bytes_allocated", "allocator_name", "index_on_host"),
@@ -28,14 +29,13 @@ _Describe = Callable[[EventType], tuple[str, Kind]]
 
 def read_xspace(read: Callable[[int], bytes], file: Path) -> Trace:
     trace = TraceBuilder(file)
-    # In a function of its own, so that the file's bytes are freed before the events are sorted.
     _add_space(Space(_load(read)), trace)
     return trace.finish()
 
 
 def _load(read: Callable[[int], bytes]) -> Wire:
     data = bytearray()
-    while more := read(2**22):
+    while more := read(2**23):
         data += more
     data += bytes(PADDING)
     return Wire(data)
@@ -54,6 +54,8 @@ def _add_space(space: Space, trace: TraceBuilder) -> None:
         steps = steps or device.add_device_steps()
     trace.memory += allocations.by_device()
     trace.origin_ns = max((plane.number("profile_start_time") for plane in space.planes), default=0)
+    # Planes refer back to their space, which would keep the file's bytes in memory.
+    space.planes.clear()
     if space.wire.damaged:
         if not trace.events:
             raise InputError(
@@ -96,8 +98,7 @@ class _Reader:
         for line in self._plane.lines():
             if line.name.startswith("Stream #") or (on_tpu and line.name == "XLA Ops"):
                 track = Track(line.name, self._plane.name)
-                stats = ("correlation_id", "device_offset_ps", "device_duration_ps")
-                for events in line.events(stats):
+                for events in line.events(("correlation_id", *_TPU_CLOCK)):
                     self._add(line, track, events, *names.of(events))
 
     def add_device_steps(self) -> int:
@@ -141,27 +142,31 @@ class _Reader:
         )
         owners = np.where(indexes == ABSENT, allocators, indexes)
         for owner in np.unique(owners).tolist():
+            self._plane.space.spend(10)
             these = owners == owner
             on_tpu = indexes[these][0] != ABSENT
             device = f"/device:TPU:{owner}" if on_tpu else self._allocator(owner)
-            allocations.extend(device, times[these], sizes[these])
+            records = np.column_stack([times, sizes, np.zeros_like(times)])[these]
+            allocations.of(device).frombytes(records.tobytes())
 
     def _allocator(self, key: int) -> str:
-        self._plane.space.spend(10)
         name = self._plane.texts.get(key, "unnamed allocator")
         return f"/device:GPU:{gpu[1]}" if (gpu := _GPU_ALLOCATOR.fullmatch(name)) else name
 
     def _add(
         self, line: Line, track: Track, events: Events, name: Integers, kind: Integers
     ) -> None:
+        offset, duration = events.offset_ps, events.duration_ps
+        base = np.array(min(max(line.timestamp_ns, -2 * MAX_NS), 2 * MAX_NS))
         # These are on the TPU's own clock, which XProf's totals use too.
-        own_clock = _has(events, "device_offset_ps") & _has(events, "device_duration_ps")
-        offset = np.where(own_clock, _stat(events, "device_offset_ps"), events.offset_ps)
-        duration = np.where(own_clock, _stat(events, "device_duration_ps"), events.duration_ps)
+        if events.stats.keys() >= set(_TPU_CLOCK):
+            own_offset, own_duration = (events.stats[stat] for stat in _TPU_CLOCK)
+            own = (own_offset != ABSENT) & (own_duration != ABSENT)
+            offset, duration = np.where(own, [own_offset, own_duration], [offset, duration])
+            base = np.where(own, 0, base)
         # Both ends are rounded, so that events which touch or nest still do.
         start, end = (offset + 500) // 1000, (offset + duration + 500) // 1000
-        base = np.where(own_clock, 0, min(max(line.timestamp_ns, -2 * MAX_NS), 2 * MAX_NS))
-        number = np.full_like(start, self._trace.track(line, track))
+        number = np.full_like(start, self._trace.track(line.place, track))
         correlation = np.maximum(_stat(events, "correlation_id"), NO_ID)
         batch = Batch(name, number, kind, base + start, end - start, correlation)
         self._trace.add(batch, events.occurrences == 0)

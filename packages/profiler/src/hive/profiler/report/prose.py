@@ -10,7 +10,9 @@ from hive.profiler.analysis.wording import time_text
 
 def report_lines(report: Report, width: int) -> Iterator[str]:
     yield "Findings"
-    if not report.findings:
+    if not report.ranks:
+        yield "None, since nothing that takes time was recorded."
+    elif not report.findings:
         yield "None of the known faults costs much here. The tables show where the time goes."
     for place, finding in enumerate(report.findings, 1):
         stake = f"{time_text(finding.at_stake_us)} at stake ({finding.at_stake_pct:.0f}%)"

@@ -63,7 +63,11 @@ def _ranks(report: Report) -> Table:
     ]
     unit = ", in a median step" if all(rank.steps for rank in report.ranks) else ""
     title = f"Ranks{unit}: the slowest is {report.slowest_rank}"
-    return Table(title, ["RANK", "OWN TIME", "EXPOSED COMMUNICATION"], rows if rows[1:] else [])
+    return Table(
+        title,
+        ["RANK", "OWN TIME", "EXPOSED COMMUNICATION"],
+        [] if report.slowest_rank is None else rows,
+    )
 
 
 def _devices(devices: Sequence[DeviceTotals]) -> Table:

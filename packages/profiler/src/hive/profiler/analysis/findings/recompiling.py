@@ -27,6 +27,8 @@ def recompilation(timeline: Timeline) -> Case | None:
     if len(timeline.step_start) > 1:
         again = compiling[compiling.start >= timeline.step_end[0]]
         steps = int(np.count_nonzero(again.within(timeline.step_start, timeline.step_end)))
+        if steps < _FEWEST_REPEATS and not _had_run(timeline.trace, callers):
+            return None
         evidence = [f"It compiled in {steps} of the {len(timeline.step_start) - 1} later steps."]
     else:
         again, evidence = compiling[_repeats(compiling, callers, timeline.window)], []
@@ -63,6 +65,18 @@ def _repeats(compiling: Spans, callers: list[tuple[str, int]], window: Spans) ->
     )
     calls = {caller for caller, repeat in zip(callers, again, strict=True) if repeat}
     return again if len(calls) >= _FEWEST_REPEATS else np.zeros_like(again)
+
+
+def _had_run(trace: Trace, callers: list[tuple[str, int]]) -> bool:
+    """Whether a function was compiled in some call other than its first."""
+    compiled = {row for name, row in callers if name}
+    for pattern in (_JAX_CALL, _TORCH_CALL):
+        calls = _named(trace, pattern)
+        _, firsts = np.unique(trace.name[calls], return_index=True)
+        by_function = {_match(trace, r, pattern): r for r in calls[np.sort(firsts)[::-1]].tolist()}
+        if by_function:
+            return bool(compiled - set(by_function.values()))
+    return False
 
 
 def _callers(trace: Trace, compiling: Spans) -> list[tuple[str, int]]:
