@@ -120,7 +120,12 @@ def test_a_huge_file_is_refused_unread():
 
 @pytest.mark.parametrize(
     ("module", "limit"),
-    [(contents, "MAX_JSON_BYTES"), (chunks, "MAX_PIECE_BYTES"), (building, "MAX_EVENTS")],
+    [
+        (contents, "MAX_JSON_BYTES"),
+        (contents, "MAX_BYTES_AT_ANY_GROWTH"),
+        (chunks, "MAX_PIECE_BYTES"),
+        (building, "MAX_EVENTS"),
+    ],
 )
 def test_a_small_file_cannot_unpack_past_a_limit(trace_file, monkeypatch, module, limit):
     monkeypatch.setattr(module, limit, 5000)
@@ -128,6 +133,13 @@ def test_a_small_file_cannot_unpack_past_a_limit(trace_file, monkeypatch, module
     assert file.stat().st_size < 5000
     with pytest.raises(InputError, match="the limit of"):
         read(file)
+
+
+def test_events_that_take_no_time_count_towards_the_limit(monkeypatch):
+    monkeypatch.setattr(building, "MAX_EVENTS", 100)
+    Path("marks").write_text(json.dumps({"traceEvents": [{"ph": "i"}] * 101}))
+    with pytest.raises(InputError, match="the limit of 100 events"):
+        read("marks")
 
 
 def test_events_without_a_valid_time_are_left_out_with_a_warning(trace_file):
@@ -165,6 +177,7 @@ def test_only_the_newest_capture_of_a_logdir_is_read(trace_file):
 
 def test_xspaces_are_ranked_by_name_and_their_json_copies_ignored(trace_file):
     trace_file(KERNEL, path="runs/node-2.trace.json.gz")
+    trace_file(KERNEL, path="runs/perfetto_trace.json.gz")
     Path("runs/node-2.xplane.pb").write_bytes(GPU_XSPACE)
     Path("runs/node-10.xplane.pb.gz").write_bytes(gzip.compress(GPU_XSPACE))
     assert [(device.rank, device.file.name) for device in analyze(read("runs")).devices] == [
@@ -178,3 +191,10 @@ def test_a_tpu_loop_is_not_compute_that_hides_the_communication_in_it():
     Path("tpu").write_bytes(xspace("/device:TPU:0", "XLA Ops", *ops))
     (device,) = analyze(read("tpu")).devices
     assert (device.compute_us, device.comm_us, device.idle_us, device.overlap_pct) == (4, 5, 0, 0)
+
+
+@pytest.mark.parametrize(("wait", "stakes"), [(40, [("input-bound", 40)]), (2, [])])
+def test_a_tpu_that_waits_in_its_infeed_is_input_bound(wait, stakes):
+    ops = ("while", 0, 100), ("infeed.1", 0, wait), ("fusion", wait, 100 - wait)
+    Path("tpu").write_bytes(xspace("/device:TPU:0", "XLA Ops", *ops))
+    assert [(found.code, found.at_stake_us) for found in analyze(read("tpu")).findings] == stakes

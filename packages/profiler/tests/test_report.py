@@ -197,3 +197,19 @@ def test_spans_behave_as_sets(one, other):
         assert instants(pairs) == operation(instants(one), instants(other))
         assert result.total == len(operation(instants(one), instants(other)))
     assert spans(one).shared_with(spans(other)) == len(instants(one) & instants(other))
+
+
+def test_an_idle_device_is_explained_though_no_known_fault_fits(trace_file, in_process):
+    file = trace_file(
+        ("kernel", "gemm", 1, 1000),
+        ("cuda_runtime", "cudaFree", 1001, 8000),
+        ("python_function", "threading.py(359): wait", 1, 10_000, 2),
+        ("kernel", "gemm", 9001, 1000),
+    )
+    report = analyze(read(file))
+    assert report.summary == (
+        "The device is idle 80% of the time and computing 20%. For 100% of the idle time, the host "
+        "was running or launching ops. The host's costliest op in idle time is cudaFree (8.0 ms)."
+    )
+    assert [op.name for op in report.idle_ops] == ["cudaFree"]
+    assert "idle 80% of the time" in in_process("report", file)[1]

@@ -23,6 +23,9 @@ class Device:
         self.compute_ns, self.comm_ns, self._copy_ns = compute.total, comm.total, copy.total
         self.exposed = comm - compute
         """Communication that no compute hid."""
+        feeds = _infeeds(trace, rows) if "TPU" in name else slice(0)
+        self.infeed = Spans.covering(start[feeds], end[feeds])
+        """A TPU waits for its batch inside an op."""
         kernels = (end - start)[kind == Kind.COMPUTE]
         self.median_kernel_ns = float(np.median(kernels)) if len(kernels) else 0.0
         idle = self.span - self.busy
@@ -56,6 +59,11 @@ def devices_of(trace: Trace) -> list[Device]:
             streams[track.device].append(work + rows.start)
     names = sorted(streams, key=lambda name: (len(name), name))
     return [Device(trace, name, np.concatenate(streams.pop(name))) for name in names]
+
+
+def _infeeds(trace: Trace, rows: Integers) -> Mask:
+    found: Mask = np.array([name.startswith("infeed") for name in trace.names])[trace.name[rows]]
+    return found
 
 
 def _ends_with_queued_work(idle: Spans, start: Integers, launched: Integers) -> Mask:

@@ -20,6 +20,12 @@ class Host:
         _, main = max(threads, key=lambda thread: _standing(*thread), default=(False, {}))
         others = [thread for _, thread in threads if thread is not main]
         claims = _claims_with_devices(main, others) if has_devices else _claims_alone(main, others)
+        self.driving = {
+            rows.start
+            for (_, rows), (_, thread) in zip(tracks, threads, strict=True)
+            if thread is main or _launches(thread)
+        }
+        """The first row of each thread that can keep a device waiting."""
         self.activities: dict[str, Spans] = defaultdict(lambda: Spans.between(0, 0))
         taken = Spans.between(0, 0)
         for name, spans in claims:
@@ -58,9 +64,14 @@ def _any(threads: list[_Thread], kind: Kind) -> Spans:
     return Spans.union(thread[kind] for thread in threads if kind in thread)
 
 
+def _launches(thread: _Thread) -> bool:
+    """Autograd, XLA and TensorFlow launch from threads of their own."""
+    return Kind.OP in thread and Kind.INPUT not in thread
+
+
 def _claims_with_devices(main: _Thread, others: list[_Thread]) -> list[tuple[str, Spans]]:
-    """In order of precedence. Autograd and TensorFlow launch from threads of their own."""
-    launching = [main, *(t for t in others if Kind.OP in t and Kind.INPUT not in t)]
+    """In order of precedence."""
+    launching = [main, *filter(_launches, others)]
     return [
         ("input", _any([main], Kind.INPUT)),
         ("compile", _any([main, *others], Kind.COMPILE)),
@@ -76,7 +87,7 @@ def _claims_with_devices(main: _Thread, others: list[_Thread]) -> list[tuple[str
 def _claims_alone(main: _Thread, others: list[_Thread]) -> list[tuple[str, Spans]]:
     """XLA computes on other threads, and the main one's waiting costs nothing while they do."""
     return [
-        ("ops", _any([thread for thread in others if Kind.INPUT not in thread], Kind.OP)),
+        ("ops", _any(list(filter(_launches, others)), Kind.OP)),
         ("input", _any([main], Kind.INPUT)),
         ("compile", _any([main], Kind.COMPILE)),
         ("sync", _any([main], Kind.SYNC)),

@@ -65,11 +65,12 @@ def ops_of(timelines: Iterable[Timeline]) -> OpTables:
         device, host, idle = sums = np.zeros((3, 3, len(trace.names)))
         for track, rows in trace.by_track():
             nested = trace.kind[rows].max() == Kind.CONTROL
+            blamed = all_idle if rows.start in timeline.host.driving else Spans.between(0, 0)
             for events in _work(trace, rows):
                 if track.device:
                     _add_stream(events, device, nested=nested)
                 else:
-                    _add_thread(events, host, idle, all_idle)
+                    _add_thread(events, host, idle, blamed)
         for table, values in zip(tables, sums, strict=True):
             table.add(trace, values)
     return tables

@@ -104,6 +104,8 @@ class PeakMemory:
 
 @dataclass(frozen=True, kw_only=True)
 class Report:
+    summary: str
+    """Where the time went, in words. Empty if nothing that takes time was recorded."""
     findings: tuple[Finding, ...]
     """By the share of time at stake."""
     devices: tuple[DeviceTotals, ...]
@@ -117,7 +119,7 @@ class Report:
     host_ops: tuple[OpTotals, ...]
     """By self time over the host."""
     idle_ops: tuple[OpTotals, ...]
-    """As `host_ops`, but only the time in which every device of the trace was idle."""
+    """As `host_ops`, but only the threads that drive the job, while every device was idle."""
     memory: tuple[PeakMemory, ...]
     sampled: bool
     """Whether any of the times are estimates from stack samples."""

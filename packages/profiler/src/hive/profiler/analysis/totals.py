@@ -1,6 +1,7 @@
 """From a profile to its report."""
 
 from hive.core import InputError
+from hive.profiler.analysis import overview
 from hive.profiler.analysis.findings.ranking import findings_of
 from hive.profiler.analysis.ops import ops_of
 from hive.profiler.analysis.ranks import rank_totals, slowest
@@ -17,16 +18,20 @@ def analyze(profile: Profile, *, top: int | None = 15) -> Report:
     ops = ops_of(timelines)
     ranks = rank_totals(timelines)
     behind = slowest(ranks)
+    devices = tuple(device.totals(one.host) for one in timelines for device in one.devices)
+    hosts = tuple(one.host_totals() for one in timelines if len(one.host.span))
+    host_ops, idle_ops = ops.host.by_self(top), ops.idle.by_self(top)
     return Report(
+        summary=overview.of_devices(devices, idle_ops) or overview.of_hosts(hosts, host_ops),
         findings=findings_of(timelines, ranks),
-        devices=tuple(device.totals(one.host) for one in timelines for device in one.devices),
-        hosts=tuple(one.host_totals() for one in timelines if len(one.host.span)),
+        devices=devices,
+        hosts=hosts,
         steps=tuple(step for one in timelines for step in one.steps()),
         ranks=ranks,
         slowest_rank=behind.rank if behind else None,
         top_ops=(ops.device or ops.host).by_total(top),
-        host_ops=ops.host.by_self(top),
-        idle_ops=ops.idle.by_self(top),
+        host_ops=host_ops,
+        idle_ops=idle_ops,
         memory=tuple(peak for one in timelines for peak in one.peaks()),
         sampled=any(trace.sampled for trace in traces),
         warnings=(*profile.warnings, *(f"{t.file}: {text}" for t in traces for text in t.warnings)),

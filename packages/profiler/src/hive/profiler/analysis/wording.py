@@ -16,7 +16,9 @@ def time_text(microseconds: float) -> str:
     size = abs(microseconds)
     if size >= 1e6:
         return f"{microseconds / 1e6:.2f} s"
-    return f"{microseconds / 1e3:.1f} ms" if size >= 1e3 else f"{microseconds:.0f} us"
+    if size >= 1e3:
+        return f"{microseconds / 1e3:.1f} ms"
+    return f"{microseconds * 1e3:.0f} ns" if 0 < size < 1 else f"{microseconds:.0f} us"
 
 
 def shortened(name: str, width: int = 100) -> str:

@@ -81,8 +81,7 @@ class TraceBuilder:
             self.count("Events without a valid time were left out", (~valid).sum())
             batch = Batch(*(column[valid] for column in batch))
         self.events += len(batch.name)
-        if self.events > MAX_EVENTS:
-            raise LimitError(f"it has more than the limit of {MAX_EVENTS:,} events")
+        check_events(self.events)
         columns = (*batch[:4], batch.start_ns + batch.duration_ns, batch.correlation)
         for (column, kind), values in zip(_COLUMNS.items(), columns, strict=True):
             self._bytes[column] += values.astype(kind).data
@@ -156,6 +155,11 @@ class TraceBuilder:
                 "The host launched kernels, but none was recorded. "
                 "Check that the job may use CUPTI, and that no other profiler was on."
             )
+
+
+def check_events(count: int) -> None:
+    if count > MAX_EVENTS:
+        raise LimitError(f"it has more than the limit of {MAX_EVENTS:,} events")
 
 
 def _sort(columns: Columns) -> None:

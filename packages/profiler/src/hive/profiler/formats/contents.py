@@ -17,6 +17,9 @@ from hive.profiler.trace import Trace
 
 MAX_JSON_BYTES = 16 * 1024**3
 MAX_XSPACE_BYTES = 2 * 1024**3
+# Real traces unpack to between 5 and 30 times their size.
+MAX_GROWTH = 200
+MAX_BYTES_AT_ANY_GROWTH = 128 * 1024**2
 
 _HEAD_BYTES = 4096
 _GZIP = b"\x1f\x8b"
@@ -84,6 +87,11 @@ class _Source:
     def _check(self, size: int) -> None:
         if size > self._limit:
             raise LimitError(f"unpacked, it is larger than the limit of {self._limit >> 30} GiB")
+        # A pipe has the size 0.
+        if size > MAX_BYTES_AT_ANY_GROWTH and size > MAX_GROWTH * self._stored > 0:
+            raise NotATraceError(
+                f"it unpacks to more than the limit of {MAX_GROWTH} times its size"
+            )
 
 
 def _read_source(source: _Source, file: Path) -> Trace:

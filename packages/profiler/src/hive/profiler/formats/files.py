@@ -84,9 +84,15 @@ def _candidates(folder: Path) -> Iterator[Path]:
 
 
 def _is_original(file: Path) -> bool:
-    """JAX and XProf write a shortened JSON copy beside each XSpace, and an export is a copy too."""
+    return file.is_file() and not _copies_an_xspace(file) and not is_export(file)
+
+
+def _copies_an_xspace(file: Path) -> bool:
+    """JAX and XProf write shortened JSON copies beside it."""
+    if file.name == "perfetto_trace.json.gz":
+        return any(file.parent.glob("*.xplane.pb"))
     xspace = file.with_name(file.name.replace(".trace.json.gz", ".xplane.pb"))
-    return file.is_file() and (xspace == file or not xspace.exists()) and not is_export(file)
+    return xspace != file and xspace.exists()
 
 
 def _naturally(name: str) -> list[str]:

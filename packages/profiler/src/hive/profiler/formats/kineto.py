@@ -12,7 +12,7 @@ import numpy as np
 
 from hive.core import InputError
 from hive.profiler.formats.allocations import Allocations
-from hive.profiler.formats.building import MAX_NS, NO_ID, Batch, TraceBuilder
+from hive.profiler.formats.building import MAX_NS, NO_ID, Batch, TraceBuilder, check_events
 from hive.profiler.formats.chunks import EventBatches, decoded, repaired
 from hive.profiler.formats.errors import NotATraceError
 from hive.profiler.formats.kinds import device_kind, host_kind
@@ -163,8 +163,11 @@ class _Events:
         self._allocations = Allocations()
         self._thread_names: dict[str, str] = {}
         self._origin_us: float | None = None
+        self._seen = 0
 
     def add(self, events: list[_Event]) -> None:
+        self._seen += len(events)
+        check_events(self._seen)
         if self._origin_us is None:
             self._choose_origin(events)
         self._add_spans([event for event in events if event.ph == "X"])

@@ -13,7 +13,7 @@ def report_lines(report: Report, width: int) -> Iterator[str]:
     if not report.ranks:
         yield "None, since nothing that takes time was recorded."
     elif not report.findings:
-        yield "None of the known faults costs much here. The tables show where the time goes."
+        yield "None of the known faults costs much here."
     for place, finding in enumerate(report.findings, 1):
         stake = f"{time_text(finding.at_stake_us)} at stake ({finding.at_stake_pct:.0f}%)"
         yield from [""] * (place > 1)
@@ -21,6 +21,8 @@ def report_lines(report: Report, width: int) -> Iterator[str]:
         yield _paragraph(" ".join([finding.message, *finding.evidence]), "   ", width)
         yield "   Try:"
         yield from (_paragraph(advice, "   - ", width) for advice in finding.advice)
+    if report.summary:
+        yield from ["", _paragraph(report.summary, "", width)]
 
 
 def comparison_lines(comparison: Comparison, width: int) -> Iterator[str]:

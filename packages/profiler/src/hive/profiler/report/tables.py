@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 from hive.core import format_memory
 from hive.profiler.analysis.comparison import Change, Comparison
+from hive.profiler.analysis.overview import summed
 from hive.profiler.analysis.results import Activity, DeviceTotals, OpTotals, PeakMemory, Report
 from hive.profiler.analysis.wording import ACTIVITIES, shortened, time_text
 
@@ -93,13 +94,9 @@ def _activities(report: Report) -> Table:
 
 
 def _summed(title: str, groups: Sequence[Sequence[Activity]]) -> Table:
-    times = {
-        label: sum(part.time_us for group in groups for part in group if part.name == name)
-        for name, label in ACTIVITIES.items()
-    }
-    whole = sum(times.values())
-    ranked = sorted(times.items(), key=lambda item: -item[1])
-    rows = [[time_text(time), f"{time / whole:.0%}", label] for label, time in ranked if time]
+    times = summed(groups)
+    whole = sum(time for _, time in times)
+    rows = [[time_text(time), f"{time / whole:.0%}", ACTIVITIES[name]] for name, time in times]
     return Table(
         f"{title}, summed" if groups[1:] else title, ["TIME", "SHARE", "THE HOST WAS"], rows
     )
@@ -129,6 +126,8 @@ def _memory(peaks: Sequence[PeakMemory]) -> Table:
 
 
 def _size(size: int) -> str:
+    if size < 1024:
+        return f"{size} B"
     return format_memory(size / 2**20) if size >= 2**20 else f"{size / 1024:.1f} KiB"
 
 

@@ -4,8 +4,9 @@ from collections.abc import Iterable, Sequence
 
 from hive.profiler.analysis.findings.cases import Case
 from hive.profiler.analysis.findings.exchange import exposed_communication, straggler
+from hive.profiler.analysis.findings.loading import input_bound
 from hive.profiler.analysis.findings.recompiling import recompilation
-from hive.profiler.analysis.findings.starvation import host_sync, input_bound, launch_bound
+from hive.profiler.analysis.findings.starvation import host_sync, launch_bound
 from hive.profiler.analysis.results import Finding, RankTotals
 from hive.profiler.analysis.timeline import Timeline
 

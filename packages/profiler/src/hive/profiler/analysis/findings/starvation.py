@@ -1,4 +1,4 @@
-"""Faults in which the host leaves the devices without work."""
+"""Faults in which the host launches work too late."""
 
 import numpy as np
 
@@ -10,7 +10,6 @@ from hive.profiler.analysis.findings.cases import (
     longest,
     mean,
     part,
-    stalled_by,
     working_devices,
 )
 from hive.profiler.analysis.intervals import Spans
@@ -19,28 +18,6 @@ from hive.profiler.trace import Kind
 
 _SHORT_GAP_NS = 1_000_000
 _FEWEST_GAPS = 20
-
-
-def input_bound(timeline: Timeline) -> Case | None:
-    waits, whole = timeline.host.activities["input"], timeline.window.total
-    if not (lost := stalled_by(waits, timeline)):
-        return None
-    name, cost = longest(timeline.trace, Kind.INPUT)
-    who = "The device sat idle while the host" if timeline.devices else "The job"
-    evidence = [f"{who} waited for batches for {part(lost, whole)}.", cost]
-    advice = [
-        "Decode and augment less for each sample, or do it once beforehand.",
-        "Keep the data on a local disk or in memory.",
-    ]
-    if "_SingleProcess" in name:
-        evidence.append("The DataLoader has no workers, so it loads in the training process.")
-        advice.insert(0, "Give the DataLoader num_workers=4 or more, and persistent_workers=True.")
-    elif "Loader" in name:
-        advice.insert(0, "Raise the DataLoader's num_workers, as far as there are free cores.")
-    else:
-        advice.insert(0, "Load the next batches in parallel while this one runs (prefetch).")
-    message = "The job waits for its data: the loader is slower than the model."
-    return Case(timeline.trace.rank, lost, whole, message, evidence, advice)
 
 
 def host_sync(timeline: Timeline) -> Case | None:

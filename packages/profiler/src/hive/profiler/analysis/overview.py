@@ -1,0 +1,58 @@
+"""Where the time went, in a sentence or two. A run can be slow without any known fault."""
+
+import itertools
+from collections import defaultdict
+from collections.abc import Iterable, Mapping, Sequence
+
+from hive.profiler.analysis.results import Activity, DeviceTotals, HostTotals, OpTotals
+from hive.profiler.analysis.wording import ACTIVITIES, shortened, time_text
+
+_NOTABLE_SHARE = 0.05
+_MUCH_IDLE_SHARE = 0.2
+
+
+def of_devices(devices: Sequence[DeviceTotals], idle_ops: Sequence[OpTotals]) -> str:
+    whole, idle = sum(d.span_us for d in devices), sum(d.idle_us for d in devices)
+    if not whole:
+        return ""
+    times = {
+        "computing": sum(device.compute_us for device in devices),
+        "communicating": sum(device.comm_us for device in devices),
+        "copying memory": sum(device.copy_us for device in devices),
+        "idle": idle,
+    }
+    sentences = [f"The {'devices are' if devices[1:] else 'device is'} {_shares(times, whole)}."]
+    if idle >= _MUCH_IDLE_SHARE * whole:
+        name, time = summed(device.idle_activities for device in devices)[0]
+        cause = "work was queued" if name == "queued" else f"the host was {ACTIVITIES[name]}"
+        sentences.append(f"For {time / idle:.0%} of the idle time, {cause}.")
+        if idle_ops and name not in ("queued", "untraced"):
+            sentences.append(f"The host's costliest op in idle time is {_op(idle_ops[0])}.")
+    return " ".join(sentences)
+
+
+def of_hosts(hosts: Sequence[HostTotals], ops: Sequence[OpTotals]) -> str:
+    if not (whole := sum(host.span_us for host in hosts)):
+        return ""
+    times = {ACTIVITIES[name]: time for name, time in summed(h.activities for h in hosts)}
+    costliest = f" The costliest op is {_op(ops[0])}." if ops else ""
+    return f"The job is {_shares(times, whole)}.{costliest}"
+
+
+def summed(groups: Iterable[Iterable[Activity]]) -> list[tuple[str, float]]:
+    """Each activity and its time, largest first."""
+    times: dict[str, float] = defaultdict(float)
+    for part in itertools.chain.from_iterable(groups):
+        times[part.name] += part.time_us
+    return sorted(times.items(), key=lambda item: -item[1])
+
+
+def _shares(times: Mapping[str, float], whole: float) -> str:
+    (doing, most), *rest = sorted(times.items(), key=lambda item: -item[1])
+    parts = [f"{doing} {most / whole:.0%} of the time"]
+    parts += [f"{one} {time / whole:.0%}" for one, time in rest if time >= _NOTABLE_SHARE * whole]
+    return " and ".join(filter(None, [", ".join(parts[:-1]), parts[-1]]))
+
+
+def _op(op: OpTotals) -> str:
+    return f"{shortened(op.name, 80)} ({time_text(op.self_us)})"
