@@ -4,10 +4,18 @@ import numpy as np
 import pytest
 from scipy.spatial.distance import cdist
 from sklearn.datasets import load_digits
+from threadpoolctl import threadpool_limits
 
 from hive_testing import needs
 from hive_testing.gpu import strict
 from hive_testing.gpu.runner import Runner
+
+
+@pytest.fixture(scope="module", autouse=True)
+def references_on_one_thread():
+    """On a busy machine, spinning threads make scikit-learn's fits a hundred times as slow."""
+    with threadpool_limits(1):
+        yield
 
 
 @pytest.fixture(scope="session")
@@ -18,10 +26,9 @@ def digits():
 
 @pytest.fixture
 def blobs():
-    """300 rows around five centres, the first five rows one from each."""
-    random = np.random.default_rng(0)
-    centres = random.normal(scale=10, size=(5, 3))
-    return np.tile(centres, (60, 1)) + random.normal(size=(300, 3))
+    """300 rows around five distant centres, which take turns."""
+    centres = np.array([[1, -1, 6], [2, 14, -4], [13, 1, -7], [-13, -6, 0], [-23, 9, -12]])
+    return np.tile(centres, (60, 1)) + np.random.default_rng(0).normal(size=(300, 3))
 
 
 @pytest.fixture(scope="session")

@@ -70,6 +70,26 @@ def test_the_gpu_gives_the_cpus_results_in_the_kind_of_the_input(gpu, model, kin
     assert found_score == pytest.approx(score, rel=1e-3)
 
 
+@pytest.mark.gpu
+def test_a_dask_array_of_cupy_chunks_gives_cupy_chunks(blobs):
+    needs.need(not devices.why_no_gpu(), str(devices.why_no_gpu()))
+    X = da.from_array(blobs, chunks=100).map_blocks(devices.cupy().asarray)
+    labels = ml.KMeans(5, init=blobs[:5]).fit_predict(X)
+    indices = ml.NearestNeighbors(1).fit(X).kneighbors(X, return_distance=False)
+    assert_array_equal(labels.compute().get(), np.arange(300) % 5)
+    assert_array_equal(indices.compute().get()[:, 0], np.arange(300))
+
+
+@pytest.mark.parametrize(
+    "model", [ml.LinearRegression(), ml.LogisticRegression(l1_ratio=1, class_weight="balanced")]
+)
+def test_collinear_columns_give_the_cpus_fit(gpu, model):
+    X, y, _ = sample(model, np.float32)
+    X, y = np.column_stack([X, X[:, 0]]), y > 0
+    on_gpu, on_cpu = (clone(model).set_params(device=d).fit(X, y) for d in ("cuda", "cpu"))
+    assert on_gpu.score(X, y) == pytest.approx(on_cpu.score(X, y), abs=1e-4)
+
+
 def test_ill_conditioned_least_squares_keeps_its_digits_on_the_gpu(gpu):
     X = np.vander(np.arange(21.0), 6)[:, :-1]
     model = ml.LinearRegression(device="cuda").fit(X, X.sum(axis=1) + 1)

@@ -8,7 +8,9 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from numpy.testing import assert_allclose, assert_array_equal
 
-from hive.ml.kernels import cpu
+from hive.ml.arrays import Notes
+from hive.ml.kernels.cpu import centres as cpu
+from hive.ml.kernels.distances import cluster_sums, nearest
 
 
 def exact_distances(X, centres):
@@ -33,7 +35,7 @@ def test_the_nearest_centre_is_exact_at_any_offset_spread_and_scale(
     points = random.normal(size=(size, columns)) + offset + gap * random.choice([-1, 1], (size, 1))
     X, centres = np.split((points * scale).astype(dtype), [rows])
     exact = exact_distances(X, centres)
-    labels, distances = cpu.nearest(X, centres)
+    labels, distances = nearest(X, centres)
     assert_array_equal(labels, exact.argmin(axis=1))
     assert_allclose(distances, exact.min(axis=1), rtol=1e-12)
 
@@ -41,14 +43,44 @@ def test_the_nearest_centre_is_exact_at_any_offset_spread_and_scale(
 def test_a_tie_goes_to_the_first_centre():
     random = np.random.default_rng(0)
     X, centres = (random.integers(3, size=(rows, 3)).astype(np.float32) for rows in (500, 9))
-    assert_array_equal(cpu.nearest(X, centres)[0], exact_distances(X, centres).argmin(axis=1))
+    assert_array_equal(nearest(X, centres)[0], exact_distances(X, centres).argmin(axis=1))
 
 
 def test_float32_rows_are_summed_in_float64():
     X = np.full((100_000, 1), 0.1, np.float32)
-    sums = cpu.cluster_sums(X, np.full(len(X), 2.0), X[:1], np.zeros(1))
+    sums = cluster_sums(X, np.full(len(X), 2.0), X[:1], np.zeros(1))
     assert sums[0, 0] == pytest.approx(200_000 * float(X[0, 0]), rel=1e-10)
     assert sums[0, 1] == 200_000
+
+
+@settings(max_examples=30)
+@given(
+    steps=st.lists(st.sampled_from([0, 1e-4, 0.03, 0.3, 5]), min_size=2, max_size=6),
+    count=st.integers(1, 9),
+    offset=st.sampled_from([0, 1e3]),
+    dtype=st.sampled_from([np.float32, np.float64]),
+)
+def test_notes_change_no_bit_of_a_result(steps, count, offset, dtype):
+    random, notes = np.random.default_rng(count), Notes()
+    X = (random.normal(size=(600, 3)) * [1, 1, 1e-9] + [offset, offset, 0]).astype(dtype)
+    centres, origin = X[:count].astype(np.float64), X.mean(axis=0)
+    for step in steps:
+        centres = centres + step * random.normal(size=centres.shape) * random.random((count, 1))
+        sums = cluster_sums(X, None, centres, origin, notes)
+        assert_array_equal(sums, cluster_sums(X, None, centres, origin))
+        members = np.eye(count)[exact_distances(X, centres).argmin(axis=1)].T
+        moved = X.astype(np.float64) - origin
+        # A sum that cancels keeps the rounding of its terms.
+        units = np.abs(moved).sum(axis=0)
+        assert_allclose(sums[:, :-1] / units, members @ moved / units, rtol=0, atol=1e-13)
+
+
+def test_rows_that_a_small_move_cannot_reach_are_skipped(blobs, monkeypatch):
+    notes, scanned, argmin = Notes(), [], cpu.argmin
+    monkeypatch.setattr(cpu, "argmin", lambda *a: scanned.append(len(a[1])) or argmin(*a))
+    for move in (0, 0.01, 100):
+        nearest(blobs, blobs[:5] + move, notes)
+    assert scanned == [300, 0, 300]
 
 
 @pytest.fixture

@@ -111,7 +111,7 @@ def test_ties_go_to_the_earlier_row_however_the_rows_are_cut(digits, exact_keys)
 
 def test_dask_cumls_calls_work_with_frames_in_and_out(blobs):
     table = dd.from_pandas(pd.DataFrame(blobs, np.arange(300) + 1000, list("abc")), 3)
-    queries = table[table.index >= 1150]
+    queries = table.loc[1150:]
     model = NearestNeighbors(n_neighbors=5, should_downcast=True).fit(table)
     distances, indices = model.kneighbors(queries, k=2)
     assert (type(distances), type(indices)) == (dd.DataFrame, dd.DataFrame)

@@ -1,4 +1,4 @@
-"""Names for the arrays that pass between the rooms."""
+"""Names for what passes between the rooms."""
 
 from typing import Any, TypeAlias
 
@@ -10,3 +10,10 @@ Labels = NDArray[np.int32]
 Indices = NDArray[np.int64]
 Array: TypeAlias = Any
 """NumPy's or CuPy's."""
+
+
+class Notes(dict[str, Any]):
+    """What a kernel keeps about one block, in this process alone, to speed up its next pass."""
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Notes, ()

@@ -114,11 +114,11 @@ def _refilled(data: Partitions, sums: Floats, centres: Floats, origin: Floats) -
 
 
 def _sums(block: Block, centres: Array, origin: Array) -> Array:
-    return cluster_sums(block.X, block.weights, centres, origin)
+    return cluster_sums(block.X, block.weights, centres, origin, block.notes)
 
 
 def _outcome(block: Block, centres: Array, wants_labels: bool) -> _Outcome:
-    labels, squared = nearest(block.X, centres)
+    labels, squared = nearest(block.X, centres, block.notes)
     weights, count = block.weights, len(centres)
     # A row without weight marks a spare cluster at the end.
     marks = block.xp.zeros(count + 1, np.int64)

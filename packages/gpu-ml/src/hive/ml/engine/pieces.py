@@ -120,9 +120,8 @@ class Pieces:
         if make := self._at_hand([number]).get(number):
             return to_host(make())
         recipe = self._recipes[number]
-        return compute([later("fetch", partial(_keep, to_host, recipe.make), *recipe.lazy_inputs)])[
-            0
-        ]
+        task = later("fetch", partial(_keep, to_host, recipe.make), *recipe.lazy_inputs)
+        return compute([task])[0]
 
     def _usable(self) -> Mapping[int, Any]:
         """What was held under another client, or under none, is out of reach."""

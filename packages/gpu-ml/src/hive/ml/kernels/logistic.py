@@ -4,14 +4,16 @@ Scores are laid out classes by rows, so that sums over classes vectorise. Two cl
 row of scores.
 """
 
+import operator
 from collections.abc import Iterator
+from functools import reduce
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from hive.ml.arrays import Array
 from hive.ml.devices import namespace
-from hive.ml.kernels.scatter import RUN, TINY, tiles, transposed_times
+from hive.ml.kernels.scatter import RUN, TINY, pays_to_fuse, tiles, transposed_times
 
 TILE_SCALE = 4
 
@@ -33,6 +35,10 @@ class Slope(NamedTuple):
 
 def slope(X: Array, codes: Array, weights: Array | None, scorer: Scorer) -> Slope:
     xp, count = namespace(X), len(scorer.coef)
+    if count == 1 and scorer.origin is None and pays_to_fuse(X):
+        from hive.ml.kernels.cpu.logistic import binary_slope
+
+        return Slope(*binary_slope(X, codes, weights, scorer.coef[0], scorer.intercept[0]))
     loss, gradient = 0.0, xp.zeros((count, X.shape[1] + 1))
     for rows, tile, scores in _scored(X, scorer):
         losses, errors = (_binary if count == 1 else _multinomial)(scores, codes[rows])
@@ -58,17 +64,12 @@ def curvatures(X: Array, weights: Array | None, scorer: Scorer) -> Array:
 
 def hessian(X: Array, curvature: Array, origin: Array, share: float) -> Array:
     """One score's second derivatives about `origin`, from a share of the rows."""
-    xp, width = namespace(X), X.shape[1]
+    xp = namespace(X)
     if share < 1:
         X, curvature = _sample(X, curvature, int(share * len(X)) + 1)
-    result, roots = xp.zeros((width + 1, width + 1)), xp.sqrt(curvature).astype(origin.dtype)
-    for rows in tiles(X, at_least=RUN):
-        tile = xp.empty((len(X[rows]), width + 1), origin.dtype)
-        xp.subtract(X[rows], origin, out=tile[:, :-1])
-        tile[:, -1] = 1
-        tile *= roots[rows, None]
-        result += transposed_times(tile, tile)
-    return result
+    roots = xp.sqrt(curvature).astype(X.dtype)
+    parts = (_products(X[rows], roots[rows], origin) for rows in tiles(X, at_least=RUN))
+    return reduce(operator.iadd, parts)
 
 
 def log_chances(scores: Array) -> Array:
@@ -102,6 +103,15 @@ def _multinomial(scores: Array, codes: Array) -> tuple[Array, Array]:
     logs = log_chances(scores)
     truth = xp.arange(len(scores))[:, None] == codes
     return -(logs * truth).sum(axis=0), xp.exp(logs) - truth
+
+
+def _products(X: Array, roots: Array, origin: Array) -> Array:
+    xp = namespace(X)
+    tile = xp.empty((len(X), X.shape[1] + 1), X.dtype)
+    xp.subtract(X, origin, out=tile[:, :-1])
+    tile[:, -1] = 1
+    tile *= roots[:, None]
+    return transposed_times(tile, tile).astype(X.dtype, copy=False)
 
 
 def _sample(X: Array, curvature: Array, count: int) -> tuple[Array, Array]:

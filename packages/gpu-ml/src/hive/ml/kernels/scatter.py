@@ -33,7 +33,7 @@ class Scatter(NamedTuple):
 def squares(X: Array, weights: Array | None, dtype: DTypeLike) -> Scatter:
     """Each column's sum of squared deviations."""
     xp, origin, roots = namespace(X), _origin(X, weights, dtype), _roots(X, weights, dtype)
-    add_up = _loops().sums_and_squares if _pays_to_fuse(X) else _sums_and_squares
+    add_up = _loops().sums_and_squares if pays_to_fuse(X) else _sums_and_squares
     sums, values = xp.zeros(X.shape[1]), xp.zeros(X.shape[1])
     for rows in tiles(X):
         more = add_up(X[rows], origin, roots[rows])
@@ -49,7 +49,7 @@ def gram(X: Array, Y: Array, weights: Array | None, dtype: DTypeLike) -> Scatter
     origin, roots = _origin(X, weights, dtype), _roots(X, weights, dtype)
     origin_y = _origin(Y, weights, np.float64)
     targets = (Y - origin_y).astype(dtype, copy=False) * roots[:, None]
-    move = _loops().move if _pays_to_fuse(X) else _move
+    move = _loops().move if pays_to_fuse(X) else _move
     parts = tiles(X, at_least=RUN)
     # BLAS is faster on whole vectors than on fewer columns.
     space = xp.zeros((len(X[parts[0]]), size + -size % LANES), dtype)
@@ -155,7 +155,7 @@ def _sums_and_squares(X: Array, origin: Array, roots: Array) -> tuple[Array, Arr
     return sums, tile.sum(axis=0)
 
 
-def _pays_to_fuse(X: Array) -> bool:
+def pays_to_fuse(X: Array) -> bool:
     """Small data is done before numba would have loaded."""
     return X.size >= FUSED_VALUES and not on_gpu(X)
 

@@ -38,7 +38,7 @@ class Solution(NamedTuple):
         if self.intercept is not None:
             return self.intercept
         mean, mean_y = np.split(self.summary.mean, [len(self.coef)])
-        return (mean_y - mean @ self.coef.astype(dtype)).astype(dtype)
+        return np.asarray(mean_y - mean @ self.coef.astype(dtype), dtype)
 
 
 class Condensed(NamedTuple):

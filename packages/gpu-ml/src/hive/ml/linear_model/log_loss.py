@@ -58,16 +58,25 @@ class LogLoss:
         ridge = np.append(np.full(size - 1, self.l2), 0)
         if scores * size**2 > LARGEST_HESSIANS:
             mean_curvature = self.data.map_reduce(_total_curvature, add, *given) / self.weight
-            return np.outer(mean_curvature, np.append(self.variance, 1)) + ridge
-        share = effort * max(
-            (4 / scores + 1) / size,  # This costs about half a pass.
-            max(FEWEST_ROWS_PER_COLUMN * size, FREE_PRODUCTS / scores / size**2) / self.data.rows,
-        )
+            diagonals: Floats = np.outer(mean_curvature, np.append(self.variance, 1)) + ridge
+            return diagonals
+        share = effort * self._share(scores, size)
         origin = self.origin.astype(self.data.source.dtype)
         parts = self.data.map_reduce(partial(_hessians, share), add, origin, *given)
-        hessians: Floats = np.array(parts, np.float64) / self.weight
+        hessians: Floats = np.array(parts, np.float64)
+        hessians /= self.weight
         hessians[:, range(size), range(size)] += ridge
         return hessians
+
+    def hessians_cost(self, scores: int, size: int) -> float:
+        """Roughly, in passes."""
+        if scores * size**2 > LARGEST_HESSIANS:
+            return 1
+        return min(self._share(scores, size), 1) * size * scores / (8 + 2 * scores)
+
+    def _share(self, scores: int, size: int) -> float:
+        rows = max(FEWEST_ROWS_PER_COLUMN * size, FREE_PRODUCTS / scores / size**2)
+        return max(rows / self.data.rows, 1 / size)
 
     def _scorer(self, point: Floats) -> Scorer:
         dtype = self.data.source.dtype

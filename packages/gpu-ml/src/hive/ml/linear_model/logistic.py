@@ -179,7 +179,8 @@ class LogisticRegression(Classifier, Estimator):
         if self.class_weight is None:
             return None
         if self.class_weight == "balanced":
-            return np.divide(totals.mean(), totals, out=np.zeros(len(totals)), where=totals > 0)
+            balanced: Floats = totals.mean() / np.where(totals > 0, totals, np.inf)
+            return balanced
         names = classes.tolist()
         strangers = [name for name in self.class_weight if name not in names]
         # A fold may lack a class, but then no class of its own is left without a weight.

@@ -19,8 +19,9 @@ log = logging.getLogger("hive")
 MEMORY = 20
 MOST_TRIALS = 30
 SUFFICIENT_DECREASE = 1e-4
-STALE_LOSS = 0.85
-"""Curvature falls with the loss, so the Hessians are made anew once it is this share of theirs."""
+STALE_LOSS, VERY_STALE_LOSS = 0.85, 0.55
+"""Curvature falls with the loss, so Hessians are made anew once it is this share of theirs."""
+DEAR_PASSES = 20
 STALE_STEPS = 12
 
 
@@ -74,10 +75,11 @@ class _Guide:
         self._factors: dict[int, tuple[Array, Floats, Floats]] = {}
 
     def direction(self, here: _Place, *, may_refresh: bool) -> Floats:
-        if here.value < STALE_LOSS * self._value:
+        dear = self._objective.hessians_cost(*here.point.shape) > DEAR_PASSES
+        if here.value < (VERY_STALE_LOSS if dear else STALE_LOSS) * self._value:
             self._memory.clear()
             self._refresh(here)
-        elif may_refresh and self._age >= STALE_STEPS:
+        elif may_refresh and self._age >= STALE_STEPS * (1 + dear):
             self._effort *= 2 if self._overshot else 1
             self._refresh(here)
         free = np.ones(here.point.shape, bool)

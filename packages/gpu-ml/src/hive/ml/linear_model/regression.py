@@ -1,5 +1,6 @@
 """Least squares and ridge regression with scikit-learn's interface."""
 
+from functools import cached_property, partial
 from typing import Any, ClassVar, Self
 
 import numpy as np
@@ -16,6 +17,7 @@ from hive.ml.partitions import RowFunction, numbers
 from hive.ml.scoring import Regressor
 from hive.ml.summaries import Summaries
 
+FEW_COLUMNS = 256
 RIDGE_SOLVERS = ("auto", "svd", "cholesky", "lsqr", "sparse_cg", "sag", "saga", "lbfgs")
 
 
@@ -106,11 +108,16 @@ class LinearRegression(Regression):
         self.positive = positive
         self.device = device
 
+    @cached_property
+    def singular_(self) -> Floats:
+        """With many columns they take longer than the solution, and so wait to be asked for."""
+        return self._singular().astype(self.coef_.dtype)
+
     def _solve(self, summaries: Summaries, targets: int) -> Solution:
         centred = self.fit_intercept
+        for earlier in ("rank_", "singular_", "_singular"):
+            self.__dict__.pop(earlier, None)
         if self.positive:
-            vars(self).pop("rank_", None)
-            vars(self).pop("singular_", None)
             summary, X, Y = least_squares.condensed(summaries, centred=centred)
             return Solution(summary, np.column_stack([optimize.nnls(X, y)[0] for y in Y.T]))
         if self.tol is None:
@@ -120,8 +127,11 @@ class LinearRegression(Regression):
             coef, _, rank, _ = linalg.lstsq(X, Y, cond=self.tol)
             solution = Solution(summary, coef, int(rank))
         self.rank_ = solution.rank
-        values = solution.summary.singular_values(summaries.width, centred=centred)
-        self.singular_ = values.astype(summaries.dtype)
+        summary, width = solution.summary, summaries.width
+        if summary.is_factor or width <= FEW_COLUMNS:
+            self.singular_ = summary.singular_values(width, centred=centred).astype(summaries.dtype)
+        else:
+            self._singular = partial(summary.singular_values, width, centred=centred)
         return solution
 
 

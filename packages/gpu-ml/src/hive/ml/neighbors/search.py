@@ -76,6 +76,7 @@ def search(data: Partitions, source: Source | None, question: Question) -> list[
         partial(_merge, question.count + own_rows),
     )
     answers = [partial(_answer, question, start) for start in starts]
+    results: list[Any]
     if source.lazy or (len(places) > 1 and _is_on_threads(data)):
         batches = [
             engine.Recipe(batch, *pair).later("queries")

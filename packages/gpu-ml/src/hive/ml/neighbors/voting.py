@@ -140,7 +140,7 @@ def _shares(weights: Weights, metric: str, found: Found) -> Floats:
     with np.errstate(divide="ignore", over="ignore"):
         shares = 1 / distances
     # Rows that the query coincides with take the whole vote.
-    return np.where(np.isinf(shares[:, :1]), np.isinf(shares), shares)
+    return np.asarray(np.where(np.isinf(shares[:, :1]), np.isinf(shares), shares))
 
 
 def _means(flat: bool, weigh: Shares, found: Found) -> list[Floats]:

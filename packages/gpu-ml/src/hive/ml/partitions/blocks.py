@@ -1,12 +1,12 @@
 """The blocks that algorithms work on: rows with their targets and weights."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
 
 from hive.ml import devices, engine
-from hive.ml.arrays import Array
+from hive.ml.arrays import Array, Notes
 from hive.ml.partitions.cuts import host_values
 from hive.ml.partitions.targets import Target
 from hive.ml.partitions.values import Place, as_matrix, as_weights
@@ -31,6 +31,7 @@ class Block:
     has_weight: bool = True
     start: int = 0
     """The number of its first row in the whole, once the data is held."""
+    notes: Notes = field(default_factory=Notes)
 
     @property
     def xp(self) -> Any:

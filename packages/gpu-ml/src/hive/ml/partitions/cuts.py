@@ -76,7 +76,8 @@ def cut_of(data: Any) -> Cut:
 def host_values(piece: Any) -> NDArray[Any]:
     """Any piece that is in memory as a NumPy array, with NaN or None for a masked value."""
     if np.ma.isMaskedArray(piece):
-        return np.where(piece.mask, None, piece.data) if np.ma.is_masked(piece) else piece.data
+        gap = np.array(None)
+        return np.where(piece.mask, gap, piece.data) if np.ma.is_masked(piece) else piece.data
     if isinstance(piece, pd.DataFrame | pd.Series):
         return piece.to_numpy()
     with as_bad_value():

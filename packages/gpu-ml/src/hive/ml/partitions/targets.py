@@ -65,6 +65,8 @@ def numbers(y: Any, *, multiple: bool = True) -> Target:
     values = y if is_lazy(y) else host_values(y)
     if values.ndim not in (1, 2):
         raise BadValueError(f"y must have one or two dimensions, and has {values.ndim}.")
+    if getattr(values, "dtype", np.dtype(object)).kind == "c":
+        raise BadValueError("Complex data not supported: y must be real numbers or labels.")
     columns = _columns(y, values)
     if not columns or (len(columns) > 1 and not multiple):
         raise BadValueError(f"y should be a 1d array, and has {len(columns)} columns.")
@@ -116,7 +118,7 @@ def _distinct(label: object, column: NDArray[Any], place: Place) -> NDArray[Any]
         raise gap_error(label, "a missing value (NaN)", place.of_row(int(pd.isna(column).argmax())))
     if found.dtype == object and not all(isinstance(value, str) for value in found):
         found = pd.Series(found).infer_objects().to_numpy()
-    if found.dtype.kind in "fc":
+    if found.dtype.kind == "f":
         as_numbers(column, [label], place)
         if (fractions := found[found != np.round(found)]).size:
             raise BadValueError(
@@ -143,9 +145,7 @@ def _sorted(label: object, values: NDArray[Any]) -> NDArray[Any]:
 
 def _positions(classes: NDArray[Any], column: NDArray[Any]) -> NDArray[np.int32]:
     if column.dtype == object:
-        return (
-            pd.Index(classes, dtype=object)
-            .get_indexer(pd.Index(column, dtype=object))
-            .astype(np.int32)
-        )
-    return np.searchsorted(classes, column).astype(np.int32)
+        found = pd.Index(classes, dtype=object).get_indexer(pd.Index(column, dtype=object))
+    else:
+        found = np.searchsorted(classes, column)
+    return np.asarray(found, np.int32)

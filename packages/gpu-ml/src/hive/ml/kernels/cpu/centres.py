@@ -1,153 +1,137 @@
-"""Kernels for the CPU: BLAS on tiles that fit the cache, with the loops around it fused.
+"""K-means' passes over a block, which skip the rows that cannot have changed their cluster.
 
-A matrix product ranks centres quickly, but loses digits when rows are far from the origin. So
-each tile is moved next to the centres first, and a row whose best two centres are closer than
-the product's rounding error is decided again in float64.
+After Hamerly: a row keeps its label until the centres have moved, in all, as far as its own
+centre's lead. What a block notes only ever saves time. Every bit of a result is the same without.
 """
+
+from dataclasses import dataclass
 
 import numpy as np
 
-from hive.ml.arrays import Floats, Labels
-from hive.ml.kernels.compiling import compiled, compiled_step, read_only
+from hive.ml.arrays import Floats, Indices, Labels, Notes
+from hive.ml.kernels.compiling import compiled, read_only
+from hive.ml.kernels.cpu.argmin import argmin, measure
 
-TILE_ROWS = 256
-
-
-def nearest(X: Floats, centres: Floats) -> tuple[Labels, Floats]:
-    """Each row's nearest centre, the first of any tie, and the squared distance to it."""
-    distances = np.empty(len(X))
-    labels = _scan(X, centres, centres.mean(axis=0), distances, np.empty(0), np.empty((0, 0)))
-    return labels, distances
+LEAST_ROWS_PER_CENTRE = 16
+"""With fewer, notes would take too much memory beside the rows."""
 
 
-def cluster_sums(X: Floats, weights: Floats | None, centres: Floats, origin: Floats) -> Floats:
-    """For the rows nearest to each centre, the weighted sum of `row - origin`, and the weight."""
+@dataclass
+class _Assignment:
+    centres: Floats
+    labels: Labels
+    leads: Floats
+
+
+@dataclass
+class _Totals:
+    origin: Floats
+    scales: Floats
+    labels: Labels
+    sums: Floats
+
+
+def nearest(X: Floats, centres: Floats, notes: Notes) -> tuple[Labels, Floats]:
+    labels = _labels(X, centres, notes)
+    return labels, measure(X, centres, labels)
+
+
+def cluster_sums(
+    X: Floats, weights: Floats | None, centres: Floats, origin: Floats, notes: Notes
+) -> Floats:
+    labels, origin = _labels(X, centres, notes), origin.astype(np.float64)
+    if weights is None and X.dtype == np.float32 and _is_worth_notes(X, centres):
+        return _updated_sums(X, labels, len(centres), origin, notes)
     sums = np.zeros((len(centres), X.shape[1] + 1))
-    _scan(X, centres, origin, np.empty(0), np.ones(len(X)) if weights is None else weights, sums)
+    weights = np.ones(len(X)) if weights is None else weights
+    _add_rows(read_only(X), read_only(weights), labels, origin, sums)
     return sums
 
 
-def _squared_norms(rows: Floats) -> Floats:
-    norms: Floats = np.einsum("ij,ij->i", rows, rows)
-    return norms
+def _is_worth_notes(X: Floats, centres: Floats) -> bool:
+    return len(X) >= LEAST_ROWS_PER_CENTRE * len(centres)
 
 
-def _scan(
-    X: Floats, centres: Floats, origin: Floats, distances: Floats, weights: Floats, sums: Floats
-) -> Labels:
-    """Prepare for `_scan_tiles`, which compiles far faster for allocating nothing itself."""
-    height = max(min(TILE_ROWS, len(X)), 1)
-    labels = np.empty(len(X), np.int32)
-    centres = np.array(centres, np.float64, order="C")
-    precision = np.finfo(X.dtype)
-    # Overflow leaves scores that are not finite, and those rows too are decided in float64.
-    with np.errstate(over="ignore"):
-        origin_near = origin.astype(X.dtype)
-        moved = (centres - origin_near).astype(X.dtype)
-        half_norms = _squared_norms(moved) / 2
-    _scan_tiles(
-        read_only(X),
-        read_only(weights),
-        (centres, origin.astype(np.float64)),
-        (moved, origin_near, half_norms),
-        ((X.shape[1] + 8) * float(precision.eps), float(half_norms.max()), float(precision.tiny)),
-        (
-            np.zeros((height, X.shape[1]), X.dtype),
-            np.empty((len(centres), height), X.dtype),
-            np.empty((3, height), X.dtype),
-            np.empty(height, np.int32),
-        ),
-        (labels, distances, sums),
-    )
+def _labels(X: Floats, centres: Floats, notes: Notes) -> Labels:
+    # A note is taken out while in use, so a task that Dask runs twice at once cannot spoil it.
+    known: _Assignment | None = notes.pop("assignment", None)
+    centres = centres.astype(np.float64)
+    if known and known.centres.shape == centres.shape:
+        labels, leads, unsure = known.labels.copy(), known.leads, np.empty(len(X), np.int64)
+        unsure = unsure[: _shrink(leads, labels, _losses(known.centres, centres), unsure)]
+        labels[unsure], leads[unsure] = argmin(X, unsure, centres)
+    else:
+        labels, leads = argmin(X, np.arange(len(X)), centres)
+    if _is_worth_notes(X, centres):
+        notes["assignment"] = _Assignment(centres, labels, leads)
     return labels
 
 
+def _losses(before: Floats, after: Floats) -> Floats:
+    """The most that each centre's lead can have shrunk: its own move and the longest other."""
+    moves = np.linalg.norm(after - before, axis=1) * (1 + 1e-9)
+    others = np.full(len(moves), moves.max())
+    others[moves.argmax()] = np.delete(moves, moves.argmax()).max(initial=0)
+    losses: Floats = moves + others
+    return losses
+
+
+def _updated_sums(X: Floats, labels: Labels, count: int, origin: Floats, notes: Notes) -> Floats:
+    """Only rows that changed their cluster are read.
+
+    Values are scaled and rounded to whole numbers, whose sums are exact in any order. What that
+    drops is 2**-52 of a column's absolute sum, which float32 data cannot tell from nothing.
+    """
+    totals, shape = notes.pop("totals", None), (count, X.shape[1] + 1)
+    if not (totals and totals.sums.shape == shape and np.array_equal(totals.origin, origin)):
+        sizes = np.zeros(X.shape[1])
+        _add_sizes(read_only(X), origin, sizes)
+        scales = np.ldexp(1.0, 52 - np.frexp(sizes)[1])
+        totals = _Totals(origin, scales, np.full(len(X), -1, np.int32), np.zeros(shape))
+    _reassign(read_only(X), totals.labels, labels, origin, totals.scales, totals.sums)
+    sums: Floats = totals.sums / np.append(totals.scales, 1)
+    totals.labels = labels
+    notes["totals"] = totals
+    return sums
+
+
 @compiled
-def _scan_tiles(
-    X: Floats,
-    weights: Floats,
-    exact: tuple[Floats, Floats],
-    near: tuple[Floats, Floats, Floats],
-    rounding: tuple[float, float, float],
-    scratch: tuple[Floats, Floats, Floats, Labels],
-    out: tuple[Labels, Floats, Floats],
-) -> None:
-    """Fill in `labels`, and each of `distances` and `sums` unless it is empty."""
-    centres, origin = exact
-    moved, origin_near, half_norms = near
-    relative_error, largest_half_norm, underflow = rounding
-    tile, scores, per_row, winners = scratch
-    labels, distances, sums = out
-    norms, best, second = per_row[0], per_row[1], per_row[2]
-    for start in range(0, len(X), len(tile)):
-        count = min(len(tile), len(X) - start)
-        _move(X, start, count, origin_near, tile, norms)
-        np.dot(moved, tile.T, scores)
-        _best_two(scores, half_norms, best, second, winners)
-        for i in range(count):
-            row, label = start + i, winners[i]
-            doubt = best[i] + relative_error * (norms[i] + 4 * largest_half_norm) + underflow
-            if not second[i] > doubt:
-                label = _decide(X, row, centres, half_norms, scores, i, doubt)
-            labels[row] = label
-            if len(distances):
-                distances[row] = _squared_distance(X, row, centres, label)
-            if len(sums):
-                _add(X, row, weights[row], origin, sums, label)
+def _shrink(leads: Floats, labels: Labels, losses: Floats, unsure: Indices) -> int:
+    """Lists the rows whose lead is used up, and gives their number."""
+    count = 0
+    for row in range(len(leads)):
+        leads[row] -= losses[labels[row]]
+        unsure[count] = row
+        count += not leads[row] > 0
+    return count
 
 
-@compiled_step
-def _move(X: Floats, start: int, count: int, origin: Floats, tile: Floats, norms: Floats) -> None:
-    for i in range(count):
-        row, norm = X[start + i], X.dtype.type(0)
+@compiled
+def _add_rows(X: Floats, weights: Floats, labels: Labels, origin: Floats, sums: Floats) -> None:
+    for row in range(len(X)):
+        total, weight = sums[labels[row]], weights[row]
         for j in range(len(origin)):
-            value = row[j] - origin[j]
-            tile[i, j] = value
-            norm += value * value
-        norms[i] = norm
+            total[j] += weight * (X[row, j] - origin[j])
+        total[len(origin)] += weight
 
 
-@compiled_step
-def _best_two(
-    products: Floats, half_norms: Floats, best: Floats, second: Floats, winners: Labels
+@compiled
+def _add_sizes(X: Floats, origin: Floats, sizes: Floats) -> None:
+    for row in range(len(X)):
+        for j in range(len(origin)):
+            sizes[j] += abs(X[row, j] - origin[j])
+
+
+@compiled
+def _reassign(
+    X: Floats, before: Labels, after: Labels, origin: Floats, scales: Floats, sums: Floats
 ) -> None:
-    """The products are laid out centres by rows, so that the inner loop vectorises."""
-    for i in range(len(best)):
-        best[i], second[i], winners[i] = np.inf, np.inf, 0
-    for centre in range(len(half_norms)):
-        half_norm = half_norms[centre]
-        for i in range(len(best)):
-            score, leader = half_norm - products[centre, i], best[i]
-            second[i] = min(second[i], max(score, leader))
-            winners[i] = centre if score < leader else winners[i]
-            best[i] = min(leader, score)
-
-
-@compiled_step
-def _decide(
-    X: Floats, row: int, centres: Floats, half_norms: Floats, products: Floats, i: int, doubt: float
-) -> int:
-    """The nearest of the centres whose score is in doubt."""
-    label, least = 0, np.inf
-    for centre in range(len(centres)):
-        if not half_norms[centre] - products[centre, i] > doubt:
-            distance = _squared_distance(X, row, centres, centre)
-            if distance < least:
-                label, least = centre, distance
-    return label
-
-
-@compiled_step
-def _squared_distance(X: Floats, row: int, centres: Floats, centre: int) -> float:
-    total = 0.0
-    for j in range(X.shape[1]):
-        difference = X[row, j] - centres[centre, j]
-        total += difference * difference
-    return total
-
-
-@compiled_step
-def _add(X: Floats, row: int, weight: float, origin: Floats, sums: Floats, label: int) -> None:
-    for j in range(len(origin)):
-        sums[label, j] += weight * (X[row, j] - origin[j])
-    sums[label, len(origin)] += weight
+    for row in range(len(X)):
+        if before[row] == after[row]:
+            continue
+        for label, sign in ((np.int64(before[row]), -1.0), (np.int64(after[row]), 1.0)):
+            if label >= 0:
+                total = sums[label]
+                for j in range(len(origin)):
+                    total[j] += sign * np.rint((X[row, j] - origin[j]) * scales[j])
+                total[len(origin)] += sign

@@ -1,5 +1,7 @@
 """The fused form of `kernels.logistic.slope` for two classes, which reads each row once."""
 
+from typing import Any
+
 import numpy as np
 
 from hive.ml.arrays import Floats, Labels
@@ -24,7 +26,7 @@ def _binary_slope(
     codes: Labels,
     weights: Floats,
     coef: Floats,
-    intercept: float,
+    intercept: np.floating[Any],
     errors: Floats,
     sums: Floats,
     gradient: Floats,

@@ -4,6 +4,8 @@ A tile of products gives a floor under each pair's key. Only a pair whose floor 
 query's current k-th key is measured, and after the first tiles hardly any is.
 """
 
+from typing import Any
+
 import numpy as np
 
 from hive.ml.arrays import Floats, Indices
@@ -36,7 +38,7 @@ def top_k(X: Floats, start: int, queries: Queries, best: Best) -> None:
             (read_only(queries.exact), int(queries.metric)),
             (read_only(moved), tile, products),
             floors(queries, norms, error),
-            tuple(best),
+            (best.keys, best.indices),
         )
 
 
@@ -68,7 +70,7 @@ def _scan(
     exact: tuple[Floats, int],
     near: tuple[Floats, Floats, Floats],
     parts: tuple[Floats, Floats],
-    best: tuple[Floats, ...],
+    best: tuple[Floats, Indices],
 ) -> None:
     X, scales, start = rows
     queries, metric = exact
@@ -95,7 +97,7 @@ def _scan(
 
 
 @compiled_step
-def _any_under(of_rows: Floats, products: Floats, bar: float) -> bool:
+def _any_under(of_rows: Floats, products: Floats, bar: np.floating[Any]) -> bool:
     """Without an early exit, so that it vectorises. NaN counts as under."""
     over = True
     for i in range(len(products)):

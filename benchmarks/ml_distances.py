@@ -1,0 +1,119 @@
+"""The jobs of benchmarks/ml.py that are about distances: k-means and nearest neighbours."""
+
+from functools import partial
+from typing import Any
+
+import numpy as np
+from ml_jobs import Array, Job, Peer, fashion_mnist, in_chunks
+
+ITERATIONS = 20
+NEIGHBOURS = 10
+
+
+def overlapping_clusters() -> dict[str, Array]:
+    """They overlap so much that no contender is done before its last iteration."""
+    random = np.random.default_rng(0)
+    X = random.standard_normal((1_000_000, 64), np.float32)
+    X += 0.5 * random.standard_normal((64, 64), np.float32)[random.integers(64, size=len(X))]
+    return {"X": X, "start": X[:64].copy()}
+
+
+def fashion_clusters() -> dict[str, Array]:
+    X = fashion_mnist()["X"]
+    return {"X": X, "start": X[:10].copy()}
+
+
+def random_rows() -> dict[str, Array]:
+    rows = np.random.default_rng(0).standard_normal((202_000, 128), np.float32)
+    return {"X": rows[2000:], "queries": rows[:2000]}
+
+
+def fashion_rows() -> dict[str, Array]:
+    images = fashion_mnist()
+    return {"X": images["X"], "queries": images["queries"]}
+
+
+def hive_kmeans(X: Array, start: Array) -> Any:
+    from hive.ml import KMeans
+
+    model = KMeans(len(start), init=start, max_iter=ITERATIONS, tol=0, device="cpu")
+    return model.fit(X).cluster_centers_
+
+
+def sklearn_kmeans(algorithm: str, X: Array, start: Array) -> Any:
+    from sklearn.cluster import KMeans
+
+    model = KMeans(len(start), init=start, max_iter=ITERATIONS, tol=0, algorithm=algorithm)
+    return model.set_params(copy_x=False).fit(X).cluster_centers_
+
+
+def dask_ml_kmeans(X: Array, start: Array) -> Any:
+    from dask_ml.cluster import KMeans
+
+    model = KMeans(len(start), init=start, max_iter=ITERATIONS, tol=0)
+    return model.fit(in_chunks(X)).cluster_centers_
+
+
+def hive_neighbours(X: Array, queries: Array) -> Any:
+    from hive.ml import NearestNeighbors
+
+    return NearestNeighbors(NEIGHBOURS, device="cpu").fit(X).kneighbors(queries)[1]
+
+
+def faiss_neighbours(X: Array, queries: Array) -> Any:
+    import faiss
+
+    return faiss.knn(queries, X, NEIGHBOURS)[1]
+
+
+def centres_apart(ours: Array, theirs: Array) -> float:
+    """The peers' rounding gives some rows another cluster, and each iteration adds to that."""
+    return float(np.linalg.norm(ours - theirs) / np.linalg.norm(theirs))
+
+
+def share_missed(ours: Array, theirs: Array) -> float:
+    """The peers' rounding swaps a few near ties for last place."""
+    return 1 - float((ours[:, :, None] == theirs[:, None]).any(axis=2).mean())
+
+
+def kmeans(name: str, title: str, data: Any, rows: int, width: int, clusters: int) -> Job:
+    passes = ITERATIONS + 1
+    return Job(
+        name,
+        f"KMeans, {title}, k={clusters}, {ITERATIONS} iterations",
+        data,
+        hive_kmeans,
+        [
+            Peer("scikit-learn, lloyd", partial(sklearn_kmeans, "lloyd"), target=1.4),
+            Peer("scikit-learn, elkan", partial(sklearn_kmeans, "elkan"), target=1.4),
+            Peer("dask-ml", dask_ml_kmeans, target=5, once=True),
+        ],
+        centres_apart,
+        tolerance=1e-2,
+        flops=2 * rows * width * clusters * passes,
+        traffic=4 * rows * width * passes,
+        scaling=name == "kmeans",
+    )
+
+
+def neighbours(name: str, title: str, data: Any, rows: int, width: int, queries: int) -> Job:
+    return Job(
+        name,
+        f"Exact neighbours, {title}, {queries:,} queries, k={NEIGHBOURS}",
+        data,
+        hive_neighbours,
+        [Peer("faiss", faiss_neighbours, target=1.2)],
+        share_missed,
+        tolerance=1e-3,
+        flops=2 * rows * width * queries,
+        traffic=4 * rows * width,
+        scaling=name == "knn",
+    )
+
+
+JOBS = [
+    kmeans("kmeans", "1M x 64", overlapping_clusters, 1_000_000, 64, 64),
+    neighbours("knn", "200k x 128", random_rows, 200_000, 128, 2000),
+    kmeans("fashion-kmeans", "Fashion-MNIST", fashion_clusters, 60_000, 784, 10),
+    neighbours("fashion-knn", "Fashion-MNIST", fashion_rows, 60_000, 784, 10_000),
+]

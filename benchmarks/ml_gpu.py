@@ -1,0 +1,169 @@
+"""hive.ml on a GPU, against the same job in PyTorch and against the card's limit.
+
+The data is on the GPU before the clock starts. The limit is the time that the job's arithmetic or
+its reading alone would take, at the card's measured rates. There is no speed target yet, since
+this has never run: it fails only if the results differ. Needs CuPy and a CUDA build of PyTorch.
+"""
+
+import argparse
+import sys
+import time
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import partial
+from typing import Any
+
+import numpy as np
+import torch
+from ml_distances import ITERATIONS, NEIGHBOURS, centres_apart, share_missed
+from ml_jobs import Array, relative_difference
+
+from hive import ml
+from hive.ml import devices
+
+CLUSTERS, QUERIES, COMPONENTS, NEWTON_STEPS = 64, 2000, 16, 6
+
+
+@dataclass(frozen=True)
+class Job:
+    rows: int
+    width: int
+    hive: Callable[[Any, Any], Any]
+    torch: Callable[[Any, Any], Any]
+    flops_per_value: float
+    passes: int = 1
+    difference: Callable[[Array, Array], float] = relative_difference
+
+
+def hive_kmeans(X: Any, _: Any) -> Any:
+    model = ml.KMeans(CLUSTERS, init=X[:CLUSTERS], max_iter=ITERATIONS, tol=0)
+    return model.fit(X).cluster_centers_
+
+
+def torch_kmeans(X: Any, _: Any) -> Any:
+    centres = X[:CLUSTERS]
+    for _ in range(ITERATIONS):
+        labels = torch.addmm(centres.square().sum(1) / 2, X, centres.T, alpha=-1).argmin(1)
+        sums = torch.zeros_like(centres).index_add_(0, labels, X)
+        centres = sums / torch.bincount(labels, minlength=CLUSTERS)[:, None]
+    return centres
+
+
+def hive_neighbours(X: Any, _: Any) -> Any:
+    return ml.NearestNeighbors(NEIGHBOURS).fit(X[QUERIES:]).kneighbors(X[:QUERIES])[1]
+
+
+def torch_neighbours(X: Any, _: Any) -> Any:
+    rows = X[QUERIES:]
+    halves = rows.square().sum(1) / 2
+    scores = (torch.addmm(halves, some, rows.T, alpha=-1) for some in X[:QUERIES].split(250))
+    return torch.cat([each.topk(NEIGHBOURS, largest=False).indices for each in scores])
+
+
+def hive_least_squares(X: Any, y: Any) -> Any:
+    return ml.LinearRegression().fit(X, y).coef_
+
+
+def torch_least_squares(X: Any, y: Any) -> Any:
+    centred = X - X.mean(0)
+    return torch.linalg.solve(centred.T @ centred, centred.T @ y)
+
+
+def hive_pca(X: Any, _: Any) -> Any:
+    return ml.PCA(COMPONENTS).fit(X).explained_variance_
+
+
+def torch_pca(X: Any, _: Any) -> Any:
+    return torch.linalg.eigh(torch.cov(X.T)).eigenvalues.flip(0)[:COMPONENTS]
+
+
+def hive_logistic(X: Any, y: Any) -> Any:
+    return ml.LogisticRegression(fit_intercept=False).fit(X, y > 0).coef_[0]
+
+
+def torch_logistic(X: Any, y: Any) -> Any:
+    coef, identity = torch.zeros_like(X[0]), torch.eye(X.shape[1], device=X.device)
+    for _ in range(NEWTON_STEPS):
+        chances = torch.sigmoid(X @ coef)
+        hessian = (X.T * (chances * (1 - chances))) @ X + identity
+        coef -= torch.linalg.solve(hessian, X.T @ (chances - (y > 0).float()) + coef)
+    return coef
+
+
+JOBS = {
+    "kmeans": Job(
+        1_000_000,
+        64,
+        hive_kmeans,
+        torch_kmeans,
+        2 * CLUSTERS * ITERATIONS,
+        ITERATIONS,
+        centres_apart,
+    ),
+    "knn": Job(200_000, 128, hive_neighbours, torch_neighbours, 2 * QUERIES, 1, share_missed),
+    "least-squares": Job(2_000_000, 100, hive_least_squares, torch_least_squares, 100),
+    "pca": Job(1_000_000, 128, hive_pca, torch_pca, 128),
+    "logistic": Job(1_000_000, 50, hive_logistic, torch_logistic, 4 * NEWTON_STEPS, NEWTON_STEPS),
+}
+TOLERANCE = 1e-2
+
+
+def timed(work: Callable[[], Any], rounds: int = 5) -> tuple[float, Any]:
+    """The best round after a warm-up, and the result."""
+    result, seconds = work(), []
+    for _ in range(rounds):
+        torch.cuda.synchronize()
+        started = time.perf_counter()
+        work()
+        torch.cuda.synchronize()
+        seconds.append(time.perf_counter() - started)
+    return min(seconds), result
+
+
+def measure_card() -> tuple[float, float]:
+    """Float32 operations and bytes read, each per second."""
+    square = torch.randn(16384, 16384, device="cuda")
+    flops = 2 * len(square) ** 3 / timed(lambda: square @ square)[0]
+    return flops, square.nbytes / timed(square.sum)[0]
+
+
+def data_for(rows: int, width: int) -> tuple[Any, Any]:
+    torch.manual_seed(0)
+    normal = partial(torch.randn, device="cuda")
+    X = normal(rows, width) + 0.5 * normal(CLUSTERS, width)[torch.randint(CLUSTERS, (rows,))]
+    return X, X @ normal(width) / width**0.5 + normal(rows)
+
+
+def compare(name: str, scale: float, card: tuple[float, float]) -> bool:
+    job = JOBS[name]
+    X, y = data_for(int(job.rows * scale), job.width)
+    shared = [devices.cupy().from_dlpack(each) for each in (X, y)]
+    ours, found = timed(lambda: job.hive(*shared))
+    theirs, expected = timed(lambda: job.torch(X, y))
+    difference = job.difference(np.asarray(devices.to_host(found)), expected.cpu().numpy())
+    limit = max(X.numel() * job.flops_per_value / card[0], X.nbytes * job.passes / card[1])
+    print(
+        f"{name:14}{len(X):>11,} x {job.width:<4} hive {ours:.4f} s, PyTorch {theirs:.4f} s: "
+        f"{theirs / ours:.2f} times as fast, {limit / ours:.0%} of the limit, results differ by "
+        f"{difference:.1g} (at most {TOLERANCE:g})" + "  MISS" * (not difference <= TOLERANCE)
+    )
+    return difference <= TOLERANCE
+
+
+def main() -> int:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--jobs", nargs="+", choices=JOBS, default=list(JOBS))
+    parser.add_argument("--scale", type=float, default=4, help="times the CPU benchmark's rows")
+    asked = parser.parse_args()
+    if problem := devices.why_no_gpu():
+        sys.exit(str(problem))
+    if not torch.cuda.is_available():
+        sys.exit("This PyTorch cannot use the GPU. Install a CUDA build of it.")
+    card = measure_card()
+    print(f"{torch.cuda.get_device_name()}: {card[0] / 1e12:.1f} TFLOP/s, {card[1] / 1e9:.0f} GB/s")
+    met = [compare(name, asked.scale, card) for name in asked.jobs]
+    return 0 if all(met) else 1
+
+
+if __name__ == "__main__":
+    sys.exit(main())
