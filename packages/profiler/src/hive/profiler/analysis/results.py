@@ -104,6 +104,8 @@ class PeakMemory:
 
 @dataclass(frozen=True, kw_only=True)
 class Report:
+    summary: str
+    """Where the time went, in words. Empty if nothing that takes time was recorded."""
     findings: tuple[Finding, ...]
     """By the share of time at stake."""
     devices: tuple[DeviceTotals, ...]
@@ -111,13 +113,13 @@ class Report:
     steps: tuple[Step, ...]
     ranks: tuple[RankTotals, ...]
     slowest_rank: int | None
-    """The one with the largest `own_us`. None with fewer than two ranks."""
+    """The one with the largest `own_us`. None if no two ranks differ."""
     top_ops: tuple[OpTotals, ...]
     """By total time over all devices, or over the host if there are none."""
     host_ops: tuple[OpTotals, ...]
     """By self time over the host."""
     idle_ops: tuple[OpTotals, ...]
-    """As `host_ops`, but only the time in which every device of the trace was idle."""
+    """As `host_ops`, but only the threads that drive the job, while every device was idle."""
     memory: tuple[PeakMemory, ...]
     sampled: bool
     """Whether any of the times are estimates from stack samples."""

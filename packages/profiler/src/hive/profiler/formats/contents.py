@@ -1,6 +1,7 @@
 """Tells a file's format from its first bytes, whatever its name, and unpacks it within limits."""
 
 import codecs
+import contextlib
 import gzip
 import re
 import zlib
@@ -16,12 +17,16 @@ from hive.profiler.trace import Trace
 
 MAX_JSON_BYTES = 16 * 1024**3
 MAX_XSPACE_BYTES = 2 * 1024**3
+# Real traces unpack to between 5 and 30 times their size.
+MAX_GROWTH = 200
+MAX_BYTES_AT_ANY_GROWTH = 128 * 1024**2
 
 _HEAD_BYTES = 4096
 _GZIP = b"\x1f\x8b"
 _BAD_GZIP = "its gzip data is cut off or damaged"
 _UTF16 = (codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)
 _JSON = re.compile(rb'\s*(\{\s*["}]|\[\s*[{\]])')
+_EXPORT = re.compile(rb'\{\s*"hiveExport"')
 # The tag of a plane, its length, and the tag of its id or name.
 _XSPACE = re.compile(rb"\n[\x80-\xff]{0,4}[\x00-\x7f][\x08\x12]")
 
@@ -38,6 +43,14 @@ def read_file(file: Path) -> Trace:
     except InputError as error:
         error.message = f"Cannot read {file}: {error.message}."
         raise
+
+
+def is_export(file: Path) -> bool:
+    """Whether `hive profile report --perfetto` wrote it."""
+    with contextlib.suppress(OSError, EOFError, zlib.error), file.open("rb") as stream:
+        packed = stream.peek().startswith(_GZIP)
+        return bool(_EXPORT.match((gzip.GzipFile(fileobj=stream) if packed else stream).read(64)))
+    return False
 
 
 class _Source:
@@ -74,6 +87,11 @@ class _Source:
     def _check(self, size: int) -> None:
         if size > self._limit:
             raise LimitError(f"unpacked, it is larger than the limit of {self._limit >> 30} GiB")
+        # A pipe has the size 0.
+        if size > MAX_BYTES_AT_ANY_GROWTH and size > MAX_GROWTH * self._stored > 0:
+            raise NotATraceError(
+                f"it unpacks to more than the limit of {MAX_GROWTH} times its size"
+            )
 
 
 def _read_source(source: _Source, file: Path) -> Trace:
