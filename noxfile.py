@@ -1,6 +1,7 @@
 """Every check. Bare `nox` runs those for each change, and `nox -t ci` adds the rest."""
 
 import os
+import re
 import shutil
 import sys
 import tempfile
@@ -45,7 +46,7 @@ def pytest(session: nox.Session, marks: str, *paths: str) -> None:
 
 @nox.session(tags=["ci"])
 def lint(session: nox.Session) -> None:
-    """ruff, strict mypy, the import rules, and shellcheck on what runs on nodes."""
+    """ruff, strict mypy, the import rules, shellcheck for the nodes, and Deno for the pages."""
     install(session, "lint")
     session.run("ruff", "check")
     session.run("ruff", "format", "--check")
@@ -54,6 +55,19 @@ def lint(session: nox.Session) -> None:
         session.run("lint-imports", "--no-cache", f"{folder}/pyproject.toml", silent=True)
     on_nodes = map(str, Path("packages").glob("*/src/**/*.sh"))
     session.run("shellcheck", "--shell=sh", *on_nodes, "examples/quickstart.sh")
+    lint_pages(session)
+
+
+def lint_pages(session: nox.Session) -> None:
+    session.env.update(DENO_NO_UPDATE_CHECK="1", NO_COLOR="1")
+    session.run("deno", "lint")
+    session.run("deno", "fmt", "--check")
+    # The linter does not know a browser's globals, so the type checker looks for unknown names,
+    # modules and exports. The scripts have no types, and its other findings are left out.
+    scripts = Path("packages").glob("*/src/**/*.js")
+    found = session.run("deno", "check", *scripts, silent=True, success_codes=[0, 1])
+    if unknown := re.findall(r"(?ms)^TS(?:2304|2305|2307|2459|2552|2724) .*?$.*?:\d+$", str(found)):
+        session.error("\n".join(unknown))
 
 
 @nox.session(tags=["ci"])
