@@ -1,6 +1,6 @@
 // Calling the server.
 import { session } from "./session.js";
-import { zone } from "./time/clock.js";
+import { notBefore, zone } from "./time/clock.js";
 
 const TIMEOUT_MS = 60_000;
 const PAGE_SIZE = 1000;
@@ -9,7 +9,7 @@ export class ApiError extends Error {
   constructor({ message, remedy, reason, fits_at }) {
     super(message);
     this.reason = reason;
-    this.fitsAt = fits_at ? Date.parse(fits_at) : null;
+    this.fitsAt = fits_at ? notBefore(fits_at) : null;
     // Advice on the options of the command line is of no use here.
     this.remedy = /(^|\s)--[a-z]/.test(remedy?.replace(/`.*?`/g, "")) ? null : remedy;
   }

@@ -30,9 +30,9 @@ export class Desk {
   pick(place) {
     const entry = this.grid.schedule.entryAt(place.gpu, place.moment, place.until);
     if (entry?.booking) return this.open(entry.booking);
-    const draft = hourFrom(this.grid, place);
-    if (this.grid.period.slotOf(place.moment) < this.grid.period.slotOf(now())) this.begin();
-    else this.drop(draft);
+    const { period } = this.grid;
+    if (period.slotOf(place.moment) < period.slotOf(now())) this.begin();
+    else this.drop(hourFrom(this.grid, place));
   }
 
   /** `entry` is the booking that was dragged, if any. */
@@ -61,18 +61,16 @@ export class Desk {
 
   /** A move to a free place takes effect at once. Any other opens the form, which says why not. */
   async #move(entry, dragged) {
-    const left = without(this.grid.schedule.gpusOf(entry.booking), dragged.gpus);
-    const booking = await get(`bookings/${entry.booking}`);
-    const old = draftOf(booking);
-    const gained = without(dragged.gpus, booking.holds.map((hold) => hold.gpu));
-    const gpus = left.length
-      ? [...without(old.gpus, left), ...without(dragged.gpus, old.gpus)]
-      : old.gpus;
-    const start = dragged.start === entry.start ? old.start : dragged.start;
-    const draft = { ...old, gpus, start, end: dragged.end };
-    if (!gained.length && dragged.start === entry.start && dragged.end === entry.end) {
+    const seen = this.grid.schedule.gpusOf(entry.booking);
+    const [left, taken] = [without(seen, dragged.gpus), without(dragged.gpus, seen)];
+    if (!taken.length && dragged.start === entry.start && dragged.end === entry.end) {
       return this.begin();
     }
+    const booking = await get(`bookings/${entry.booking}`);
+    const old = draftOf(booking);
+    const gpus = [...without(old.gpus, left), ...taken];
+    const start = dragged.start === entry.start ? old.start : dragged.start;
+    const draft = { ...old, gpus, start, end: dragged.end };
     if (newConflictsOf(draft, old, this.grid.schedule.entriesOn(gpus)).length) {
       return this.#revise(booking, draft);
     }

@@ -2,7 +2,7 @@
 // number of the `booking` that it would change.
 import { send } from "../api.js";
 import { gpuName } from "../fleet.js";
-import { iso, now } from "../time/clock.js";
+import { iso, notBefore, now } from "../time/clock.js";
 import { formatDuration, formatPeriod } from "../time/format.js";
 import { foldGpus } from "../ui/words.js";
 
@@ -48,7 +48,7 @@ export function book(draft) {
 /** The first window in which a request fits, as a draft. Nothing is booked. */
 export async function findEarliest(request) {
   const found = await send("POST", "bookings", { ...request, earliest: true }, { dry_run: true });
-  return { ...draftOf(found), booking: undefined };
+  return { ...draftOf(found), start: notBefore(found.start), booking: undefined };
 }
 
 /** Make a booking that is like `old` like `draft`. */

@@ -2,7 +2,7 @@
 import { DAY, HOUR, now } from "../time/clock.js";
 import { formatDuration, formatTime } from "../time/format.js";
 import { MomentInput } from "../time/inputs.js";
-import { fill, h, refill } from "../ui/dom.js";
+import { fill, h } from "../ui/dom.js";
 import { attempt, choices, field, form, input, pair, submitButton } from "../ui/forms.js";
 import { button, notice, problem, simulatedBadge } from "../ui/parts.js";
 import { gpuNumber, plural } from "../ui/words.js";
@@ -10,6 +10,8 @@ import { explainConflicts } from "./conflicts.js";
 import { newConflictsOf } from "./drafts.js";
 import { loadEntries } from "./entries.js";
 
+/** A start up to this long ago means now, so that a form may be left open for a while. */
+const LATENESS = HOUR;
 const EXTENSIONS = [HOUR, 4 * HOUR, DAY];
 
 export class Editor {
@@ -17,9 +19,9 @@ export class Editor {
   #description = input("description");
   #start = new MomentInput("start", null, { required: true });
   #end = new MomentInput("end", null, { required: true });
-  #gpus = h("div.gpu-choices");
+  #gpus;
   #total = h("span.muted");
-  #verdict = h("div.outcome");
+  #verdict = h("div.verdict");
 
   /**
    * `old` is the draft of the booking as it is, if there is one, and `extra` are more buttons.
@@ -30,6 +32,7 @@ export class Editor {
     const nodes = fleet.filter((node) => draft.gpus.some((gpu) => gpu.node_id === node.id));
     const offered = running ? old.gpus : nodes.flatMap((node) => node.gpus);
     Object.assign(this, { draft, old, nodes, offered, onchange });
+    this.#gpus = gpuChoices(offered);
     this.#title.value = draft.title ?? "";
     this.#description.value = draft.description ?? "";
     this.#start.element.disabled = running;
@@ -77,30 +80,15 @@ export class Editor {
     const draft = (this.draft = { ...this.draft, ...changes });
     this.#start.moment = draft.start;
     this.#end.moment = draft.end;
-    this.#drawGpus();
+    for (const box of this.#gpus.querySelectorAll("input")) {
+      box.checked = draft.gpus.some((gpu) => gpu.id === box.value);
+    }
     const length = Math.max(draft.end - draft.start, 0);
     fill(this.#total, `${plural(draft.gpus.length, "GPU")} for ${formatDuration(length)}`);
     const fault = faultOf(draft, this.old);
     this.#judge(fault && notice("warn", fault));
     this.onchange(draft, false);
     if (!fault) this.#check(draft);
-  }
-
-  #drawGpus() {
-    const chosen = this.draft.gpus.map((gpu) => gpu.id);
-    const ofNode = ([node, gpus]) => {
-      const legend = [`GPUs of ${node} `, simulatedBadge(gpus.some((gpu) => gpu.simulated))];
-      return choices(legend, "gpu", gpus.map((gpu) => [gpu.id, gpuNumber(gpu)]), chosen);
-    };
-    if (!this.#gpus.firstChild) {
-      fill(
-        this.#gpus,
-        [...Map.groupBy(this.offered, (gpu) => gpu.node)].map(ofNode),
-      );
-    }
-    for (const box of this.#gpus.querySelectorAll("input")) {
-      box.checked = chosen.includes(box.value);
-    }
   }
 
   /** Asks anew, as the draft may reach beyond the grid. Should that fail, saving will tell. */
@@ -121,7 +109,7 @@ export class Editor {
   }
 
   #judge(objection) {
-    refill(this.#verdict, objection);
+    fill(this.#verdict, objection);
     this.submit.disabled = Boolean(objection);
   }
 
@@ -146,10 +134,18 @@ export class Editor {
   }
 }
 
+function gpuChoices(offered) {
+  function ofNode([node, gpus]) {
+    const legend = [`GPUs of ${node} `, simulatedBadge(gpus.some((gpu) => gpu.simulated))];
+    return choices(legend, "gpu", gpus.map((gpu) => [gpu.id, gpuNumber(gpu)]), []);
+  }
+  return h("div.gpu-choices", [...Map.groupBy(offered, (gpu) => gpu.node)].map(ofNode));
+}
+
 function faultOf({ gpus, start, end }, old) {
   if (!gpus.length) return "Choose at least one GPU.";
   if (end <= start) return "It must end after it starts.";
   if (end <= now()) return "That time has passed.";
-  const wouldBeCut = start !== old?.start && start < now() - HOUR;
-  return wouldBeCut ? "It cannot start in the past." : null;
+  const isPast = start !== old?.start && start < now() - LATENESS;
+  return isPast ? "It cannot start in the past." : null;
 }

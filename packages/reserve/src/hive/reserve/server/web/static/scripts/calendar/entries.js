@@ -15,8 +15,8 @@ export async function loadEntries(nodes, { start, end }) {
   });
   const entry = (one) => ({
     ...one,
-    start: one.start * 1000,
-    end: (one.end ?? Infinity) * 1000,
+    start: Math.floor(one.start * 1000),
+    end: Math.floor((one.end ?? Infinity) * 1000),
     gpus: one.gpus.map((n) => timeline.gpus[n]),
   });
   const maintenance = (one) => ({

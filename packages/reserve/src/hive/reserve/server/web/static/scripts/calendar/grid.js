@@ -12,15 +12,15 @@ export class Grid {
   #corner = h("div.corner");
   #ruler = h("div.track");
   #backdrop = h("div.backdrop");
-  #present = h("div");
+  #present = h("div.backdrop");
   #selection = h("div");
   #nodes = h("div");
-  #body = h("div.rows", this.#backdrop, this.#nodes, this.surface);
+  #body = h("div.rows", this.#backdrop, this.#present, this.#nodes, this.surface);
   #sections = new Map();
 
   constructor({ onday, signal }) {
     this.onday = onday;
-    this.surface.append(this.#present, this.#selection);
+    this.surface.append(this.#selection);
     this.element = h("div.grid", {
       tabindex: 0,
       role: "application",

@@ -1,18 +1,18 @@
 // The viewer's own bookings, in a strip above the grid.
-import { getAll } from "../api.js";
+import { get } from "../api.js";
 import { formatPeriod } from "../time/format.js";
 import { h } from "../ui/dom.js";
 import { live } from "../ui/live.js";
 import { foldGpus } from "../ui/words.js";
 import { draftOf } from "./drafts.js";
 
-const MOST_SHOWN = 20;
+const MOST_SHOWN = 50;
 
 export function myBookings(onopen, signal) {
   async function load() {
-    const page = await getAll("bookings");
-    const drafts = page.map((one) => ({ ...draftOf(one), active: one.state === "active" }));
-    return drafts.sort((a, b) => a.start - b.start);
+    const { items, next } = await get("bookings", { limit: MOST_SHOWN });
+    const drafts = items.map((one) => ({ ...draftOf(one), active: one.state === "active" }));
+    return { drafts: drafts.sort((a, b) => a.start - b.start), more: Boolean(next) };
   }
   const chip = ({ booking, title, gpus, start, end, active }) =>
     h(
@@ -22,14 +22,13 @@ export function myBookings(onopen, signal) {
       h("b.clipped", title ?? foldGpus(gpus)),
       formatPeriod(start, end),
     );
-  function render(drafts) {
-    const more = drafts.length - MOST_SHOWN;
+  function render({ drafts, more }) {
     return h(
       "div.mine-strip",
       { role: "group", "aria-label": "My bookings" },
       h("span.muted", drafts.length ? "Yours" : "You have nothing booked."),
-      drafts.slice(0, MOST_SHOWN).map(chip),
-      more > 0 && h("span.muted", `and ${more} more`),
+      drafts.map(chip),
+      more && h("span.muted", "and more"),
     );
   }
   return live({ load, render, signal });

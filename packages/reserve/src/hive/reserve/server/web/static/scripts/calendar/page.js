@@ -16,7 +16,7 @@ import { watchPointer } from "./pointer.js";
 import { Schedule } from "./schedule.js";
 import { toolbar } from "./toolbar.js";
 
-const REFRESH_MS = 10_000;
+const REFRESH_MS = 5000;
 const NO_FILTERS = { model: "", search: "" };
 
 export function calendarPage({ query, signal }) {

@@ -14,8 +14,7 @@ export function ruler(period, onday) {
         disabled: period.view === "day",
         onclick: () => onday(one.start),
       },
-      formatDate(one.start),
-      lengthIfOdd(one),
+      h("span", formatDate(one.start), lengthIfOdd(one)),
     );
   const hour = (at) =>
     h(

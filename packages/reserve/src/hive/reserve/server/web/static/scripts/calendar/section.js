@@ -9,8 +9,9 @@ import { simulatedBadge } from "../ui/parts.js";
 import { gpuNumber, hueOf } from "../ui/words.js";
 import { HEAD } from "./layout.js";
 
-/** A narrower block has no room for words. */
-const NARROWEST_LABELLED = 1 / 60;
+// Shares of the period. A narrower block has no room for its user, or for its title.
+const NARROWEST_LABELLED = 1 / 34;
+const NARROWEST_TITLED = 1 / 14;
 
 export class Section {
   #head = h("div");
@@ -51,23 +52,37 @@ export class Section {
 
   #blocks(entry) {
     const { period } = this.schedule;
-    const wide = period.shareOf(entry.end) - period.shareOf(entry.start) > NARROWEST_LABELLED;
+    const share = period.shareOf(entry.end) - period.shareOf(entry.start);
     return this.layout.bands(entry.gpus).map(({ top, height }) => {
-      const block = h("div.block", {
-        class: lookOf(entry),
-        "data-booking": entry.booking,
-        style: { ...period.place(entry), top: `${top - this.top - HEAD}px`, height: `${height}px` },
-      }, wide && h("span", h("b", entry.user ?? entry.reason), " ", entry.title));
+      const block = h(
+        "div.block",
+        {
+          class: lookOf(entry),
+          "data-booking": entry.booking,
+          style: {
+            ...period.place(entry),
+            top: `${top - this.top - HEAD}px`,
+            height: `${height}px`,
+          },
+        },
+        share > NARROWEST_LABELLED &&
+          h(
+            "span",
+            h("b", entry.user ?? entry.reason),
+            " ",
+            share > NARROWEST_TITLED && entry.title,
+          ),
+      );
       if (entry.user) block.style.setProperty("--hue", hueOf(entry.user));
+      block.classList.toggle("over", entry.end <= now());
       return block;
     });
   }
 }
 
-function lookOf({ user, end }) {
+function lookOf({ user }) {
   if (!user) return "closed";
-  if (user !== session.me?.name) return "theirs";
-  return end > now() ? "mine" : "was-mine";
+  return user === session.me?.name ? "mine" : "theirs";
 }
 
 function label(gpu, state) {

@@ -91,7 +91,9 @@ function nodeCard(node) {
 function gpuLine(one) {
   const { gpu, utilization_pct, memory_used_mib } = one.sighting;
   const [label, tone] = STATUSES[one.status];
-  const words = [one.status !== "booked" && label, outlook(one)].filter(Boolean).join(" · ");
+  const words = [one.status !== "booked" && label, outlook(one)].filter(Boolean).join(
+    one.status === "free" ? " " : " · ",
+  );
   return h(
     "div.gpu-line",
     h("b", gpuNumber(gpu)),

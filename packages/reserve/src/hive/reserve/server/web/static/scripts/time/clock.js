@@ -57,6 +57,11 @@ export function isRepeated(moment) {
   return change > 0 && [change, -change].some((by) => toWall(moment + by) === toWall(moment));
 }
 
+/** The server counts microseconds, and a start that was rounded down would overlap what ends there. */
+export function notBefore(text) {
+  return Date.parse(text) + Number(/\.\d{3}0*[1-9]/.test(text));
+}
+
 export function iso(moment) {
   return moment === null ? null : new Date(moment).toISOString();
 }

@@ -51,6 +51,7 @@ export function submitButton(label, look = "primary") {
 export function form(content, actions, onsubmit) {
   const outcome = h("div.outcome");
   const element = h("form", content, outcome, h("div.actions", actions));
+  element.addEventListener("input", () => fill(outcome));
   element.addEventListener("submit", (event) => {
     event.preventDefault();
     attempt(element, () => onsubmit(new FormData(element)));
