@@ -13,11 +13,10 @@ from hive.core.cli import note, print_json, print_table, progress
 from hive.reserve.cli import documents
 from hive.reserve.cli.session import opened
 from hive.reserve.clock import read_time
-from hive.reserve.domain.devices import Gpu
+from hive.reserve.domain.devices import Gpu, matching
 from hive.reserve.domain.history import GpuSample, Sample, merged
 from hive.reserve.domain.notices import Delivery, Posted
 from hive.reserve.domain.usage import FIGURES, Report, UsageRow
-from hive.reserve.service.survey import matching
 from hive.reserve.service.watching import START_ONE
 
 COLUMNS = 24

@@ -25,7 +25,7 @@ from hive.reserve.cli.session import opened
 from hive.reserve.cli.visit import Visit, visiting
 from hive.reserve.cli.waiting import obtain, started, unwind_on_signals
 from hive.reserve.domain.bookings import Booking, holds_by_node
-from hive.reserve.service.survey import matching
+from hive.reserve.domain.devices import matching
 from hive.reserve.service.values import MIN_DURATION, Request
 from hive.reserve.settings import reserve_settings
 from hive.reserve.targets import targets_of

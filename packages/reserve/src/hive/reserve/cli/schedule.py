@@ -11,7 +11,7 @@ from hive.reserve.cli.drawing.canvas import Room, print_lines
 from hive.reserve.cli.drawing.timeline import Schedule, draw_timeline, horizon
 from hive.reserve.cli.session import opened
 from hive.reserve.domain.devices import Gpu
-from hive.reserve.service.refusal import HOW_TO_GET_GPUS
+from hive.reserve.service.wording import HOW_TO_GET_GPUS
 
 ROWS = 48
 JSON_LENGTH = timedelta(days=7)

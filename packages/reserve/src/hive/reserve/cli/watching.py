@@ -17,8 +17,8 @@ from hive.reserve.cli.drawing.canvas import Room, fitted, for_output, plain, pri
 from hive.reserve.cli.drawing.screen import draw_screen, faults
 from hive.reserve.cli.session import opened
 from hive.reserve.cli.waiting import unwind_on_signals
-from hive.reserve.service.refusal import HOW_TO_GET_GPUS
 from hive.reserve.service.values import Overview
+from hive.reserve.service.wording import HOW_TO_GET_GPUS
 
 INTERVAL_S = 3.0
 ROWS = 40

@@ -1,10 +1,10 @@
 """GPUs as the calendar knows them, and what the latest look at them showed."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 from typing import Literal
 
-from hive.core import fold_names
+from hive.core import Target, fold_names
 
 UNKNOWN_USER = "an unknown user"
 OWN_LOGIN = "your login"
@@ -62,6 +62,17 @@ class Sighting:
             return self
         names = (user if name == OWN_LOGIN else name for name in self.users)
         return replace(self, users=tuple(dict.fromkeys(names)))
+
+
+def matching(gpus: Iterable[Gpu], targets: Sequence[Target]) -> frozenset[str]:
+    whole = {target.node.id for target in targets if target.devices is None}
+    parts = {(target.node.id, name.lower()) for target in targets for name in target.devices or ()}
+    return frozenset(
+        gpu.id
+        for gpu in gpus
+        if gpu.node_id in whole
+        or parts & {(gpu.node_id, gpu.number), (gpu.node_id, gpu.id.lower())}
+    )
 
 
 def fold_gpus(gpus: Iterable[Gpu]) -> str:

@@ -14,7 +14,7 @@ from hive.reserve.domain.bookings import (
     settled,
     without,
 )
-from hive.reserve.domain.devices import Gpu, Sighting, fold_gpus
+from hive.reserve.domain.devices import Gpu, Sighting, fold_gpus, matching
 from hive.reserve.domain.placement import Shape
 from hive.reserve.domain.pool import Pool
 from hive.reserve.domain.spans import NEVER, Span, moment, tick, ticks
@@ -31,7 +31,6 @@ from hive.reserve.service.obstacles import check_length, obstacles, over_quota, 
 from hive.reserve.service.permissions import own_booking
 from hive.reserve.service.planning import Planner, Wish
 from hive.reserve.service.stock import Stock
-from hive.reserve.service.survey import matching
 from hive.reserve.service.values import Change
 from hive.reserve.store.database import Transaction
 

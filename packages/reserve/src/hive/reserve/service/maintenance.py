@@ -6,13 +6,13 @@ from datetime import datetime
 
 from hive.core import InputError, Target, format_time
 from hive.reserve.domain.bookings import remaining
+from hive.reserve.domain.devices import matching
 from hive.reserve.domain.rules import Hardware, Maintenance
 from hive.reserve.domain.spans import overlap, span
 from hive.reserve.service import wording
 from hive.reserve.service.changing import revoke
 from hive.reserve.service.errors import NotFoundError
 from hive.reserve.service.permissions import require_admin
-from hive.reserve.service.survey import matching
 from hive.reserve.service.values import Blockage
 from hive.reserve.store.database import Transaction
 

@@ -18,12 +18,8 @@ from hive.reserve.service.obstacles import (
 from hive.reserve.service.planning import Planner
 from hive.reserve.service.stock import Stock
 from hive.reserve.service.values import NoRoomError, Request
-from hive.reserve.service.wording import plural
+from hive.reserve.service.wording import HOW_TO_GET_GPUS, plural
 
-HOW_TO_GET_GPUS = (
-    "Add your GPU machines with `hive nodes add`, or start a simulated sandbox with "
-    "`hive cluster up`."
-)
 SEE_EVERY_GPU = "`hive reserve` shows every GPU."
 
 

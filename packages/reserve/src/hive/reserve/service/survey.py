@@ -8,7 +8,7 @@ from functools import lru_cache
 from itertools import chain
 
 from hive.core import Inventory, Node, NodeReading, Target, load_inventory, probe, select
-from hive.reserve.domain.devices import Gpu, Sighting
+from hive.reserve.domain.devices import Gpu, Sighting, matching
 from hive.reserve.domain.pool import Scope
 from hive.reserve.service.sightings import sightings_of
 from hive.reserve.service.watched import StaleReading
@@ -158,15 +158,4 @@ def _only_simulated(readings: Iterable[NodeReading]) -> bool:
     devices = (device for reading in readings for device in reading.devices)
     return (first := next(devices, None)) is not None and all(
         device.simulated for device in chain([first], devices)
-    )
-
-
-def matching(gpus: Iterable[Gpu], targets: Sequence[Target]) -> frozenset[str]:
-    whole = {target.node.id for target in targets if target.devices is None}
-    parts = {(target.node.id, name.lower()) for target in targets for name in target.devices or ()}
-    return frozenset(
-        gpu.id
-        for gpu in gpus
-        if gpu.node_id in whole
-        or parts & {(gpu.node_id, gpu.number), (gpu.node_id, gpu.id.lower())}
     )

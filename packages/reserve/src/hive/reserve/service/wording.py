@@ -20,6 +20,11 @@ from hive.reserve.domain.rules import (
 )
 from hive.reserve.domain.times import format_weekly
 
+HOW_TO_GET_GPUS = (
+    "Add your GPU machines with `hive nodes add`, or start a simulated sandbox with "
+    "`hive cluster up`."
+)
+
 
 def plural(count: float, noun: str) -> str:
     return f"{round(count, 2):,.10g} {noun}{'' if count == 1 else 's'}"
