@@ -1,13 +1,15 @@
 """A lab whose GPUs and clock are made up, on a real calendar; and GPUs for this machine."""
 
+import io
 import itertools
 import json
 import logging
 import os
 import shlex
+import socket
 import sqlite3
 import sys
-from contextlib import ExitStack
+from contextlib import ExitStack, closing
 from dataclasses import replace
 from datetime import UTC, datetime, timedelta
 
@@ -22,6 +24,7 @@ from hive.core import (
     Node,
     NodeReading,
     RefusedError,
+    load_inventory,
     parse_duration,
 )
 from hive.core.cli.main import main
@@ -32,12 +35,15 @@ from hive.reserve.monitor.polling import attributed
 from hive.reserve.monitor.recording import record
 from hive.reserve.monitor.watch import Watch
 from hive.reserve.protect.guard import Guard
+from hive.reserve.remote.logins import Login, remember
+from hive.reserve.remote.node_cache import forget_nodes
 from hive.reserve.service.calendar import Calendar
 from hive.reserve.service.survey import Fleet
 from hive.reserve.service.values import Request
 from hive.reserve.settings import ReserveSettings
 from hive.reserve.store.database import Database
 from hive_testing.postgres import Postgres
+from hive_testing.server import ThreadServer
 
 
 class Lab:
@@ -251,8 +257,60 @@ def two_t4s(nvidia_smi):
     nvidia_smi.chmod(0o755)
 
 
+class Way:
+    """How the user reaches their calendar: in their own process, or through `server`."""
+
+    def __init__(self, monkeypatch, server=None):
+        self._monkeypatch, self.server = monkeypatch, server
+
+    def become(self, user):
+        self._monkeypatch.setenv("LOGNAME", user)
+        if server := self.server:
+            remember(Login(url=server.url, user=user, token=server.token(user)))
+            forget_nodes(server.url)
+
+
 @pytest.fixture
-def client(two_t4s):
+def open_server(two_t4s, tmp_path_factory):
+    """Gives servers in this process, of the nodes given, or else those in the inventory by then."""
+    with ExitStack() as stack:
+
+        def open_server(*nodes, **settings):
+            inventory = Inventory(nodes) if nodes else load_inventory()
+            database = Database(tmp_path_factory.mktemp("server") / "lab.db")
+            calendar = stack.enter_context(
+                closing(Calendar(database, Fleet(inventory=lambda: inventory)))
+            )
+            return stack.enter_context(ThreadServer(calendar, ReserveSettings(**settings)))
+
+        yield open_server
+
+
+@pytest.fixture(params=["local", "server"])
+def way(request, open_server, monkeypatch):
+    """A test that uses it runs in each way, as ann."""
+    way = Way(monkeypatch, open_server() if request.param == "server" else None)
+    way.become("ann")
+    return way
+
+
+@pytest.fixture
+def deaf_port():
+    """One that is ours, and refuses every connection."""
+    with socket.socket() as holder:
+        holder.bind(("127.0.0.1", 0))
+        yield holder.getsockname()[1]
+
+
+def _way_of(request):
+    if "way" in request.fixturenames:
+        return request.getfixturevalue("way")
+    return Way(request.getfixturevalue("monkeypatch"))
+
+
+@pytest.fixture
+def client(request, two_t4s):
+    _way_of(request)
     with hive.reserve.connect() as client:
         yield client
 
@@ -260,19 +318,23 @@ def client(two_t4s):
 class Reserve:
     """`hive reserve` in this process, which spares each command a second of imports."""
 
-    def __init__(self, monkeypatch, capsys):
-        self._monkeypatch, self._capsys = monkeypatch, capsys
+    def __init__(self, way, monkeypatch, capsys):
+        self._way, self._monkeypatch, self._capsys = way, monkeypatch, capsys
 
-    def __call__(self, line="", *words, status=0, user="ann"):
+    def __call__(self, line="", *words, status=0, user="ann", stdin=""):
+        if user != "ann":
+            self._way.become(user)
         with self._monkeypatch.context() as patch:
             patch.setattr(sys, "argv", ["hive", "reserve", *shlex.split(line), *map(str, words)])
             patch.setattr(logging.getLogger("hive"), "handlers", [])
-            patch.setenv("LOGNAME", user)
+            patch.setattr(sys, "stdin", io.TextIOWrapper(io.BytesIO(stdin.encode())))
             with pytest.raises(SystemExit) as ended:
                 main()
         if session.opened.cache_info().currsize:
             session.opened()[0].close()
         session.opened.cache_clear()
+        if user != "ann":
+            self._way.become("ann")
         output = self._capsys.readouterr()
         assert ended.value.code == status, output
         return output
@@ -282,5 +344,5 @@ class Reserve:
 
 
 @pytest.fixture
-def reserve(two_t4s, monkeypatch, capsys):
-    return Reserve(monkeypatch, capsys)
+def reserve(request, two_t4s, monkeypatch, capsys):
+    return Reserve(_way_of(request), monkeypatch, capsys)

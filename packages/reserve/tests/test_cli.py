@@ -12,6 +12,9 @@ import typer
 from hive.reserve.cli.app import app
 from hive_testing.processes import HIVE, eventually
 
+both_ways = pytest.mark.usefixtures("way")
+
+
 HOUR = timedelta(hours=1)
 
 
@@ -24,7 +27,7 @@ def indices(booking):
 
 
 @pytest.mark.slow
-def test_a_booking_is_made_listed_refused_to_others_and_cancelled(hive, client, monkeypatch):
+def test_a_booking_is_made_listed_refused_to_others_and_cancelled(hive, way):
     made = hive.json("reserve", 2, "--for", "1h30m", "--title", "fit")
     start, end = period(made)
     assert (made["user"], made["title"], made["state"]) == ("ann", "fit", "active")
@@ -34,13 +37,13 @@ def test_a_booking_is_made_listed_refused_to_others_and_cancelled(hive, client, 
     assert made["devices"][0].keys() >= {"node", "index", "uuid", "start", "end"}
     assert hive.json("reserve", "list") == [made]
 
-    with monkeypatch.context() as bob:
-        bob.setenv("LOGNAME", "bob")
-        error = hive.json("reserve", 1, "--for", "1h", status=3)["error"]
-        assert error["code"] == "refused"
-        assert "/[0-1] held by ann until" in error["message"]
-        assert "is ann's" in hive("reserve", "cancel", made["id"], status=3).stderr
+    way.become("bob")
+    error = hive.json("reserve", 1, "--for", "1h", status=3)["error"]
+    assert error["code"] == "refused"
+    assert "/[0-1] held by ann until" in error["message"]
+    assert "is ann's" in hive("reserve", "cancel", made["id"], status=3).stderr
 
+    way.become("ann")
     assert "Cancelled booking 1" in hive("reserve", "cancel", "booking:1").stdout
     assert '"state": "cancelled"' in hive("reserve", "--json", "list", "--all").stdout
 
@@ -69,6 +72,7 @@ def test_every_view_names_its_calendar(reserve, view):
     assert "It is private: others cannot see it" in "".join(reserve(view))
 
 
+@both_ways
 def test_times_are_local_and_hours_are_real_across_a_clock_change(reserve, monkeypatch):
     monkeypatch.setenv("TZ", "Europe/Warsaw")
     start, end = period(reserve.json("1 --at '2034-10-28 22:00' --until 6am"))
@@ -76,6 +80,7 @@ def test_times_are_local_and_hours_are_real_across_a_clock_change(reserve, monke
     assert "comes twice" in reserve("1 --at '2034-10-29 2:30' --for 1h", status=2).err
 
 
+@both_ways
 def test_gpus_are_chosen_by_model_memory_or_name(reserve):
     assert indices(reserve.json("--on local/1 --for 1h")) == [1]
     reserve("1 --for 1h --gpu-model a100", status=3)
@@ -84,6 +89,7 @@ def test_gpus_are_chosen_by_model_memory_or_name(reserve):
     assert indices(reserve.json("1 --for 1h --gpu-model t4 --min-memory 16G")) == [0]
 
 
+@both_ways
 def test_a_refusal_says_when_it_fits_and_earliest_books_that(reserve):
     first = reserve.json("1 --for 3h")
     assert "--earliest" in reserve("2 --for 1h", status=3, user="bob").err
@@ -91,6 +97,7 @@ def test_a_refusal_says_when_it_fits_and_earliest_books_that(reserve):
     assert (later["state"], later["start"]) == ("upcoming", first["end"])
 
 
+@both_ways
 def test_a_booking_is_extended_moved_and_retitled(reserve):
     start, end = period(reserve.json("--on local/0 --at 'in 2d' --for 2h"))
     assert period(reserve.json("extend 1 --for 1h")) == (start, end + HOUR)
@@ -113,6 +120,7 @@ def test_a_booking_with_unequal_nodes_is_not_placed_anew(reserve, lab, monkeypat
     assert lab.reread(booking) == booking
 
 
+@both_ways
 def test_a_booking_is_released_in_part_and_then_whole(reserve):
     reserve("2 --for 1h")
     assert "/1. Booking 1 keeps" in reserve("release 1 --on local/1").out
@@ -120,6 +128,7 @@ def test_a_booking_is_released_in_part_and_then_whole(reserve):
     assert "/0. Booking 1 is over." in reserve("release 1").out
 
 
+@both_ways
 def test_the_list_is_filtered_by_user_and_time(reserve):
     reserve("1 --for 1h")
     reserve("1 --for 1h --at 'in 3d'", user="bob")
@@ -129,6 +138,7 @@ def test_the_list_is_filtered_by_user_and_time(reserve):
     assert found == [[], [1], [2], [1, 2], [1]]
 
 
+@both_ways
 def test_env_shows_a_shell_the_gpus_held_now_and_otherwise_none(reserve):
     def visible(exports):
         line = 'eval "$1"; echo "[${CUDA_VISIBLE_DEVICES-unset}]"'
@@ -143,6 +153,7 @@ def test_env_shows_a_shell_the_gpus_held_now_and_otherwise_none(reserve):
     assert visible(reserve("env 1", status=3).out) == "[]"
 
 
+@both_ways
 def test_the_calendar_draws_everyones_bookings(reserve):
     assert "·····" in reserve("calendar").out
     reserve("--on local/1 --for 1d --at 'in 1d'", user="bob")
@@ -152,6 +163,7 @@ def test_the_calendar_draws_everyones_bookings(reserve):
     assert reserve.json("calendar --for 23h")["bookings"] == []
 
 
+@both_ways
 def test_an_export_takes_its_format_from_the_files_name(reserve, tmp_path):
     reserve("1 --for 1h --title =żółw")
     reserve("export out.CSV")
@@ -162,6 +174,7 @@ def test_an_export_takes_its_format_from_the_files_name(reserve, tmp_path):
 
 
 @pytest.mark.slow
+@both_ways
 def test_wait_returns_when_the_gpus_are_free_and_gives_up_cleanly(hive, client):
     client.book(2, duration="1h")
     impatient, patient = (hive.start("reserve", 1, "--for", "1h", "--wait") for _ in range(2))
@@ -175,13 +188,14 @@ def test_wait_returns_when_the_gpus_are_free_and_gives_up_cleanly(hive, client):
 
 
 @pytest.mark.slow
+@both_ways
 def test_watch_follows_the_calendar_on_a_terminal_and_as_json_lines(hive, client, monkeypatch):
     monkeypatch.setenv("TERM", "xterm")
     stream = hive.start("reserve", "--watch", "--json")
     assert json.loads(stream.stdout.readline())["bookings"] == []
     with hive.in_terminal("reserve", "--watch") as terminal:
         terminal.resize(columns=100, lines=24)
-        terminal.expect("others cannot see")
+        terminal.expect("Calendar: ")
         client.book(1, duration="1h", title="newly booked")
         terminal.expect("newly booked")
         terminal.type("\x03")
@@ -206,6 +220,7 @@ def test_a_shared_calendar_is_not_called_private(hive, two_t4s, tmp_path, monkey
     assert (tmp_path / "team.db").stat().st_mode & 0o777 == 0o660
 
 
+@both_ways
 def test_gpus_of_a_node_that_stops_answering_are_unknown(reserve, nvidia_smi):
     reserve("1 --for 1h")
     nvidia_smi.write_text("#!/bin/sh\necho Failed to initialize NVML: version mismatch; exit 18")
@@ -214,6 +229,7 @@ def test_gpus_of_a_node_that_stops_answering_are_unknown(reserve, nvidia_smi):
     assert output.out.count("?/15 GiB  unknown") == 2
 
 
+@both_ways
 def test_with_no_gpu_the_way_to_get_some_is_shown(reserve, nvidia_smi):
     nvidia_smi.write_text("#!/bin/sh\necho No devices were found; exit 6")
     for output in reserve(), reserve("calendar"), reserve("1 --for 1h", status=3):
@@ -264,7 +280,8 @@ def test_every_commands_help_has_an_example():
 def test_help_loads_no_heavy_library():
     script = (
         "import atexit, sys; from hive.core.cli.main import main;"
-        "atexit.register(lambda: print({'sqlalchemy', 'asyncssh', 'rich'} & {*sys.modules}));"
+        "heavy = {'sqlalchemy', 'asyncssh', 'rich', 'httpx', 'fastapi'};"
+        "atexit.register(lambda: print(heavy & {*sys.modules}));"
         "main()"
     )
     text = subprocess.check_output([sys.executable, "-c", script, "reserve", "--help"], text=True)
@@ -272,6 +289,7 @@ def test_help_loads_no_heavy_library():
     assert text.endswith("set()\n")
 
 
+@both_ways
 def test_docker_flags_name_the_gpus_and_their_holder(reserve):
     assert reserve("env --docker", status=3).out == ""
     uuids = ",".join(device["uuid"] for device in reserve.json("2 --for 1h")["devices"])

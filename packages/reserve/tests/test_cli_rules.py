@@ -7,11 +7,14 @@ from hive.reserve.cli.commands import upkeep
 from hive.reserve.cli.commands.administering import agreed
 from hive.reserve.domain.rules import Audience, Grant
 
+both_ways = pytest.mark.usefixtures("way")
+
 
 def states(reserve):
     return [booking["state"] for booking in reserve.json("list --all")]
 
 
+@both_ways
 def test_users_join_and_leave_groups(reserve):
     reserve("groups add lab --default")
     reserve("groups add staff")
@@ -33,6 +36,7 @@ def test_users_join_and_leave_groups(reserve):
     assert [user["name"] for user in reserve.json("users")] == ["ann"]
 
 
+@both_ways
 def test_only_admins_change_rules_or_book_for_others(reserve):
     reserve("users add ann --admin")
     reserve("users add bob --admin", user="bob", status=3)
@@ -40,6 +44,7 @@ def test_only_admins_change_rules_or_book_for_others(reserve):
     assert reserve.json("1 --for 1h --user bob")["user"] == "bob"
 
 
+@both_ways
 def test_a_grant_allows_its_gpus_in_its_hours_and_zone(reserve):
     added = reserve("grants add nights --on local/1 --hours 'fri 6pm-8am' --zone asia/tokyo")
     assert "only what a grant allows" in added.err
@@ -54,6 +59,7 @@ def test_a_grant_allows_its_gpus_in_its_hours_and_zone(reserve):
     assert "everyone may book" in reserve("grants remove nights").err
 
 
+@both_ways
 def test_except_alone_never_widens_a_grant(reserve):
     reserve("grants add some")
     narrowed = reserve.json("grants set some --except local/0")["hardware"]
@@ -62,6 +68,7 @@ def test_except_alone_never_widens_a_grant(reserve):
     assert reserve.json("grants")[0]["hardware"] == narrowed
 
 
+@both_ways
 def test_narrowing_a_grant_shows_what_it_cancels_and_needs_a_yes(reserve):
     reserve("grants add all")
     reserve("1 --for 1h --at 'in 1d'", user="bob")
@@ -102,6 +109,7 @@ def test_a_booking_made_during_the_question_is_shown_before_it_is_cancelled(lab,
     assert "of eve" in capsys.readouterr().err
 
 
+@both_ways
 def test_limits_and_quotas_refuse_by_name_until_they_are_changed(reserve):
     reserve("limits add brief --max-duration 2h --max-ahead 1w")
     reserve("quotas add small --user bob --gpus 1 --gpu-hours 10.5")
@@ -114,6 +122,7 @@ def test_limits_and_quotas_refuse_by_name_until_they_are_changed(reserve):
     reserve("2 --for 3h", user="bob")
 
 
+@both_ways
 def test_maintenance_names_the_bookings_that_it_hits(reserve):
     reserve("--on local/0 --for 4h", user="bob")
     assert "booking 1 of bob" in reserve("maintenance add --on local --dry-run").out
@@ -130,6 +139,7 @@ def test_maintenance_names_the_bookings_that_it_hits(reserve):
     assert states(reserve) == ["cancelled", "active"]
 
 
+@both_ways
 def test_maintenance_asks_again_about_a_booking_made_during_its_question(
     reserve, client, monkeypatch
 ):
@@ -148,6 +158,7 @@ def test_maintenance_asks_again_about_a_booking_made_during_its_question(
 
 
 @pytest.mark.parametrize("has_gpus", [True, False])
+@both_ways
 def test_a_node_that_was_never_read_is_shown_by_its_name(reserve, nvidia_smi, has_gpus):
     if not has_gpus:
         nvidia_smi.write_text("#!/bin/sh\nexit 9")
@@ -156,6 +167,7 @@ def test_a_node_that_was_never_read_is_shown_by_its_name(reserve, nvidia_smi, ha
     assert f"GPUs: {node.node.name}\n" in reserve("grants add here --on local").out
 
 
+@both_ways
 def test_the_audit_log_says_who_did_what(reserve):
     reserve("1 --for 1h", user="bob")
     reserve("users add ann --admin")

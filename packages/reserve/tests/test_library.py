@@ -19,6 +19,8 @@ from hive.core import (
 from hive.reserve.checkup import examine_calendar
 from hive_testing import needs
 
+both_ways = pytest.mark.usefixtures("way")
+
 
 def test_the_public_names_are_few_and_all_there():
     names = {name for name in hive.reserve.__all__ if getattr(hive.reserve, name)}
@@ -28,6 +30,7 @@ def test_the_public_names_are_few_and_all_there():
     }
 
 
+@both_ways
 def test_a_with_block_releases_its_booking_even_after_an_error(client):
     with client.book(2, duration="4h", title="fit") as booking:
         assert (booking.user, booking.state, booking.title) == ("ann", "active", "fit")
@@ -39,6 +42,7 @@ def test_a_with_block_releases_its_booking_even_after_an_error(client):
     assert [booking.state for booking in client.bookings(past=True)] == ["ended", "ended"]
 
 
+@both_ways
 def test_a_booking_that_was_cancelled_in_its_block_stays_cancelled(client):
     with client.book(1, duration="1h", on=["local"], exclude="local/0") as booking:
         assert booking.holds[0].gpu.index == 1
@@ -46,6 +50,7 @@ def test_a_booking_that_was_cancelled_in_its_block_stays_cancelled(client):
     assert client.booking(booking.id).state == "cancelled"
 
 
+@both_ways
 def test_a_booking_is_made_and_changed_with_times_as_people_type_them(client):
     booking = client.book(2, at="tomorrow 9:00", until="11:00", gpu_model="t4", min_memory="16G")
     assert (booking.state, booking.start.astimezone().hour) == ("upcoming", 9)
@@ -62,6 +67,7 @@ def test_a_booking_is_made_and_changed_with_times_as_people_type_them(client):
     assert client.book(1, duration="1m", wait=True).state == "active"
 
 
+@both_ways
 def test_rules_are_set_from_the_library(client, tmp_path):
     admin = client.admin
     admin.save(hive.reserve.Group(name="team"))
@@ -88,6 +94,7 @@ def test_the_configured_database_serves_the_library_and_the_hooks(two_t4s, new_p
     assert next(examine_calendar()).status == "ok"
 
 
+@both_ways
 def test_a_booking_selects_its_gpus_and_expires_with_them(client):
     booking = client.book(1, duration="1h", on="local/1")
     (target,) = select(f"booking:{booking.id}")

@@ -10,6 +10,8 @@ import pytest
 from hive.reserve.cli import keeper
 from hive_testing.processes import eventually, is_alive
 
+both_ways = pytest.mark.usefixtures("way")
+
 
 def states(client):
     return [booking.state for booking in client.bookings(past=True)]
@@ -22,6 +24,7 @@ def start_sleeper(hive, duration="1h", *flags):
     return process, int(process.stdout.readline())
 
 
+@both_ways
 def test_a_program_gets_its_gpus_and_surroundings_and_its_status_is_returned(
     hive, client, tmp_path
 ):
@@ -40,6 +43,7 @@ def test_json_is_the_runs_result_alone(hive, client):
     assert (result["exit_code"], result["stdout"]) == (0, "$x --json")
 
 
+@both_ways
 def test_a_refused_program_never_starts(hive, client, tmp_path):
     client.book(1, duration="1h")
     hive("reserve", "run", 2, "--for", "1h", "--", "touch", "started", status=3)
@@ -65,6 +69,7 @@ def test_when_time_is_up_a_program_is_warned_then_terminated_then_killed(hive, c
 
 
 @pytest.mark.slow
+@both_ways
 def test_a_program_outlasts_its_first_end_if_the_booking_can_be_extended(hive, client):
     done = hive("reserve", "run", 1, "--for", "10s", "--", "sleep 12; echo done")
     assert (done.stdout, states(client)) == ("done\n", ["ended"])
@@ -148,6 +153,7 @@ def test_a_signal_ends_the_program_and_releases_the_booking(hive, client, name, 
 
 
 @pytest.mark.slow
+@both_ways
 def test_killing_the_client_ends_the_program_and_releases_the_booking(hive, client):
     process, pid = start_sleeper(hive)
     assert client.booking(1).lease_end

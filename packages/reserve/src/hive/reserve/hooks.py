@@ -99,7 +99,8 @@ def _tell_server(url: str, added: Sequence[Node], removed: Sequence[Node]) -> No
     with closing(calendar):
         if calendar.accounts.me().role != "admin":
             return
-        retire(calendar, user, removed)
+        if removed:
+            retire(calendar, user, removed)
         errors = register(calendar, user, added) if added else {}
     if done := fold_names(node.name for node, error in errors.items() if not error):
         log.warning("%s can now be booked on %s, whose key was let in there.", done, url)

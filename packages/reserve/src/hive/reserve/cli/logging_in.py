@@ -14,7 +14,6 @@ from hive.core.cli import note, print_json, print_line, progress, warn
 from hive.reserve.cli import secret_input
 from hive.reserve.domain.addresses import host_of, is_loopback, server_url
 from hive.reserve.domain.checks import check_user_name
-from hive.reserve.domain.proofs import Proof
 from hive.reserve.remote import logins
 from hive.reserve.remote.accounts import RemoteAccounts
 from hive.reserve.remote.logins import Login
@@ -88,10 +87,10 @@ class Door:
     ) -> None:
         self._greet()
         name = self._name(name, ask=not from_stdin)
-        place, secret = _node_named(node), self._accounts.begin_sign_up(name)
+        place, proof = _node_named(node), self._accounts.begin_sign_up(name)
         password = secret_input.new_password(from_stdin=from_stdin)
         with progress(f"Proving on {place.name} that you are {name}"):
-            sign_up(self._accounts, Proof(name, secret), place, password, email=email)
+            sign_up(self._accounts, proof, place, password, email=email)
         self._log_in(name, password)
 
     def _greet(self) -> None:

@@ -5,6 +5,8 @@ from dataclasses import replace
 from datetime import timedelta
 
 from hive.reserve import folders
+from hive.reserve.api import LOG_MORE, LOG_OFFSET
+from hive.reserve.api.documents import SharedFolder, SnapshotDigest
 from hive.reserve.domain.checks import check_count
 from hive.reserve.domain.jobs import Job
 from hive.reserve.remote.errors import ServerError
@@ -19,11 +21,11 @@ class RemoteJobs:
 
     def shared_folder(self, user: str, wanted: Submission, sign: folders.Sign) -> str | None:
         body = {"submission": _for_server(wanted), "sign": sign}
-        path = self._server.call(dict, "POST", "shared-folders/search", body).get("path")
+        path = self._server.call(SharedFolder, "POST", "shared-folders/search", body).path
         return path if path in sign.paths else None
 
     def keep_snapshot(self, user: str, packed: bytes) -> str:
-        return str(self._server.call(dict, "POST", "snapshots", packed)["digest"])
+        return self._server.call(SnapshotDigest, "POST", "snapshots", packed).digest
 
     def submit(self, user: str, wanted: Submission) -> list[Job]:
         return self._server.items(Job, "POST", "jobs", _for_server(wanted))
@@ -62,7 +64,7 @@ class RemoteJobs:
         answer = self._server.send(
             "GET", f"jobs/{job_id}/log", rank=rank, attempt=attempt, offset=offset, tail=tail
         )
-        following, more = (answer.headers.get(f"Hive-Log-{key}", "") for key in ("Offset", "More"))
+        following, more = (answer.headers.get(name, "") for name in (LOG_OFFSET, LOG_MORE))
         if not following.isdecimal():
             raise ServerError(f"{self._server.url} sent a log without saying where it goes on.")
         return LogPiece(data=answer.content, offset=int(following), more=more == "true")

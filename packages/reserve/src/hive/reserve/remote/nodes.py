@@ -1,7 +1,6 @@
 """A server's inventory: learning it, and for an admin, adding to it."""
 
 import logging
-import re
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import fields, replace
 
@@ -9,12 +8,10 @@ from hive.core import HiveError, InputError, Node
 from hive.reserve.api.documents import NodeDocument
 from hive.reserve.domain.addresses import host_of, is_loopback
 from hive.reserve.remote.node_cache import keep_nodes
-from hive.reserve.remote.transport import Transport, segment
+from hive.reserve.remote.transport import Transport
 from hive.reserve.roster import vetted
 
 log = logging.getLogger("hive")
-
-_USER_OF_A_HOP = re.compile(r"[^,]*@")
 
 
 class ServersNodes:
@@ -24,20 +21,16 @@ class ServersNodes:
     def refresh(self, user: str) -> list[Node]:
         """Ask for them, and keep them for the inventory."""
         listed = self._server.pages(NodeDocument, "nodes")
-        nodes = list(_for_member(listed, user, host_of(self._server.url)))
+        nodes = list(for_member(listed, user, host_of(self._server.url)))
         try:
             keep_nodes(self._server.url, nodes)
         except HiveError as error:  # Booking needs no inventory, so a full disk must not stop it.
             log.warning("The server's nodes are not kept. %s", error.message)
         return nodes
 
-    def register(self, nodes: Sequence[Node]) -> None:
-        names = (*_TOLD, "user")
-        body = [{name: getattr(node, name) for name in names} for node in map(vetted, nodes)]
-        self._server.send("POST", "nodes", {"nodes": body})
-
-    def retire(self, node: Node) -> None:
-        self._server.send("DELETE", f"nodes/{segment(node.id)}")
+    def change(self, *, add: Sequence[Node] = (), retire: Sequence[Node] = ()) -> None:
+        told = [{name: getattr(node, name) for name in (*_TOLD, "user")} for node in add]
+        self._server.send("PATCH", "nodes", {"add": told, "retire": [node.id for node in retire]})
 
 
 _TOLD = [
@@ -47,7 +40,7 @@ _TOLD = [
 ]
 
 
-def _for_member(listed: Iterable[NodeDocument], user: str, server: str) -> Iterator[Node]:
+def for_member(listed: Iterable[NodeDocument], user: str, server: str) -> Iterator[Node]:
     for one in listed:
         login = one.user if one.shared_login and one.user else user
         try:
@@ -59,8 +52,8 @@ def _for_member(listed: Iterable[NodeDocument], user: str, server: str) -> Itera
 
 
 def _as_seen_from_here(node: Node, server: str, *, on_server: bool) -> Node:
-    if node.jump:  # Its users are the server's accounts.
-        return replace(node, jump=_USER_OF_A_HOP.sub("", node.jump))
+    if node.jump:
+        return node
     if on_server and server.partition(".")[0] == node.name:
         return replace(node, address=server)
     if is_loopback(node.address or node.name) and not is_loopback(server) and not node.host_key:

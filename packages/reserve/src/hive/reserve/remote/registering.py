@@ -22,13 +22,12 @@ def register(calendar: RemoteCalendar, user: str, nodes: Sequence[Node]) -> dict
     nodes = [replace(node, user=node.user or user) for node in nodes]
     errors = block(keys.run_on_each(nodes, None, keys.installing(key)))
     if open_to_it := [node for node in nodes if not errors[node]]:
-        calendar.roster.register(open_to_it)
+        calendar.roster.change(add=open_to_it)
         calendar.roster.refresh(user)
     return errors
 
 
 def retire(calendar: RemoteCalendar, user: str, nodes: Sequence[Node]) -> None:
     """Their bookings end, and their history stays."""
-    for node in nodes:
-        calendar.roster.retire(node)
+    calendar.roster.change(retire=nodes)
     calendar.roster.refresh(user)

@@ -13,7 +13,6 @@ _PATIENCE = timedelta(seconds=30)
 def sign_up(
     accounts: RemoteAccounts, proof: Proof, node: Node, password: str, *, email: str | None
 ) -> None:
-    """The command is put together here. What the server suggests in words is never run."""
     stack = AsyncExitStack()
     try:
         connections = block(stack.enter_async_context(Connections()))

@@ -19,8 +19,10 @@ from pydantic import TypeAdapter, ValidationError
 from pydantic_core import PydanticSerializationError, to_json
 
 from hive.core import InputError
-from hive.reserve.api import PREFIX
+from hive.reserve.api import IDEMPOTENCY_KEY, PREFIX, TIME_ZONE
+from hive.reserve.api.documents import Page
 from hive.reserve.api.errors import rebuild
+from hive.reserve.clock import local_zone_name
 from hive.reserve.remote.errors import ServerError
 from hive.reserve.service.errors import UnauthenticatedError
 
@@ -53,9 +55,13 @@ class Transport:
         self.url = url
         self._token = token
         headers = {"User-Agent": f"hivectl-reserve/{own_version()}"}
+        if token:
+            headers["Authorization"] = f"Bearer {token}"
+        if zone := local_zone_name():  # For the times in a refusal.
+            headers[TIME_ZONE] = zone
         self._client = httpx.Client(
             base_url=f"{url}/{PREFIX.strip('/')}",
-            headers=headers | ({"Authorization": f"Bearer {token}"} if token else {}),
+            headers=headers,
             cookies=CookieJar(DefaultCookiePolicy(allowed_domains=())),
             verify=_trusting(ca) if url.startswith("https:") else _NO_TLS,
             timeout=httpx.Timeout(ANSWER_TIMEOUT_S, connect=CONNECT_TIMEOUT_S),
@@ -109,7 +115,7 @@ class Transport:
 
     def _request(self, method: str, path: str, body: object, query: Query) -> httpx.Request:
         # Every try carries the same key, so a change whose answer was lost is not made twice.
-        headers = {} if method == "GET" else {"Idempotency-Key": secrets.token_urlsafe(18)}
+        headers = {} if method == "GET" else {IDEMPOTENCY_KEY: secrets.token_urlsafe(18)}
         if body is not None:
             is_raw = isinstance(body, bytes)
             headers["Content-Type"] = "application/gzip" if is_raw else "application/json"
@@ -165,8 +171,6 @@ class Transport:
         return ServerError(f"{self.url} does not answer as a hive server: {said}.", remedy=remedy)
 
     def _page(self, kind: type[T], answer: httpx.Response) -> tuple[list[T], str | None]:
-        from hive.reserve.api.documents import Page
-
         page = self._decoded(Page[kind], answer)  # type: ignore[valid-type]
         return page.items, page.next
 

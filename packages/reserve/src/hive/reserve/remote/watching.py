@@ -3,15 +3,14 @@
 from collections.abc import Collection, Sequence
 from datetime import datetime
 
+from hive.reserve.api.documents import WatcherKey
 from hive.reserve.domain.checks import check_count
 from hive.reserve.domain.history import Sample
 from hive.reserve.domain.notices import Posted
-from hive.reserve.domain.usage import By
-from hive.reserve.domain.watching import Permit, Watcher
+from hive.reserve.domain.usage import By, Report
+from hive.reserve.domain.watching import NodeState, Permit, Watcher
 from hive.reserve.remote.selectors import for_server
 from hive.reserve.remote.transport import Transport, segment
-from hive.reserve.service.reporting import Report
-from hive.reserve.service.watching import NodeState
 
 
 class RemoteWatching:
@@ -22,7 +21,7 @@ class RemoteWatching:
         return self._server.get(Watcher | None, "watcher")
 
     def public_key(self, user: str) -> str:
-        return str(self._server.get(dict, "watcher/key")["public_key"])
+        return self._server.get(WatcherKey, "watcher/key").public_key
 
     def readings(self, user: str, *, on: Sequence[str] = ()) -> list[NodeState]:
         return self._server.pages(NodeState, "readings", on=for_server(on))

@@ -1,6 +1,5 @@
 """An account on a team's server."""
 
-from dataclasses import asdict
 from pathlib import Path
 from typing import Annotated
 
@@ -8,6 +7,7 @@ import typer
 
 from hive.core import format_time
 from hive.core.cli import Json, new_app, note, print_json, print_line
+from hive.reserve.cli import wording
 from hive.reserve.cli.commands.administering import group_listing, print_listing
 from hive.reserve.cli.commands.people import Email, Join, UserName
 from hive.reserve.cli.options import argument, end_from, option
@@ -142,7 +142,7 @@ def add_feed(
 def _list_tokens(as_json: bool) -> None:
     found = my_account().tokens()
     if as_json:
-        print_json([asdict(one) for one in found])
+        print_json([dict(one) for one in found])
         return
     rows = [
         [one.id, one.kind, one.label]
@@ -168,7 +168,7 @@ def add_token(
     Example: hive reserve tokens add ci --until "in 90d"
     """
     token = my_account().add_token(label, expires_at=end_from(until, None))
-    print_json(asdict(token)) if as_json else print_line(token.secret)
+    print_json(dict(token)) if as_json else print_line(token.secret)
     note(f"That is token {token.id}. `hive reserve login URL --token-stdin` takes it.")
 
 
@@ -187,9 +187,9 @@ def remove_token(
 def _list_invitations(as_json: bool) -> None:
     found = my_account().invitations()
     if as_json:
-        print_json([asdict(one) for one in found])
+        print_json([dict(one) for one in found])
         return
-    rows = [[one.id, one.name, format_time(one.expires_at)] for one in found]
+    rows = [[one.id, one.name, one.expires_at and format_time(one.expires_at)] for one in found]
     print_listing("ID, USER, EXPIRES", rows, if_none="No invitation is open.")
 
 
@@ -213,11 +213,9 @@ def invite(
     Example: hive reserve invitations add bob --group students
     """
     made = my_account().invite(name, admin=admin, email=email, groups=join or ())
-    print_json(asdict(made)) if as_json else print_line(made.link)
-    note(
-        f"Give it to {name} alone, to open in a browser or with `hive reserve login LINK`. "
-        f"It works once, until {format_time(made.expires_at)}."
-    )
+    print_json(dict(made)) if as_json else print_line(made.link)
+    note(f"Give it to {name} alone, to open in a browser or with `hive reserve login 'LINK'`.")
+    note(f"It works once, {wording.period(None, made.expires_at)}.")
 
 
 @invitations.command("remove")

@@ -1,0 +1,95 @@
+"""An account on a server: getting one, its password and tokens, and an admin's invitations."""
+
+from collections.abc import Sequence
+from datetime import datetime
+from typing import Literal
+
+from hive.reserve.api.documents import (
+    Challenge,
+    Invitation,
+    Me,
+    NewInvitation,
+    NewToken,
+    ServerInfo,
+    Token,
+)
+from hive.reserve.domain.proofs import Proof
+from hive.reserve.domain.rules import User
+from hive.reserve.remote.errors import ServerError
+from hive.reserve.remote.transport import Transport, own_version
+from hive.reserve.service.errors import NotFoundError
+
+
+class RemoteAccounts:
+    def __init__(self, server: Transport) -> None:
+        self._server = server
+        self.url = server.url
+
+    def server(self) -> ServerInfo:
+        """It raises unless that is a server which this hive can talk to."""
+        try:
+            return self._server.get(ServerInfo, "server")
+        except NotFoundError:
+            raise ServerError(
+                f"{self.url} does not have the API of this hive, {own_version()}.",
+                remedy="Check the address's path, or install the server's version of hive.",
+            ) from None
+
+    def me(self) -> Me:
+        return self._server.get(Me, "me")
+
+    def log_in(self, name: str, password: str, *, label: str) -> str:
+        """Gives a new token."""
+        body = {"name": name, "password": password, "label": label}
+        return self._server.call(NewToken, "POST", "login", body).secret
+
+    def log_out(self) -> None:
+        self._server.send("DELETE", "session")
+
+    def set_up(self, token: str, name: str, password: str) -> None:
+        self._server.send("POST", "setup", {"token": token, "name": name, "password": password})
+
+    def invited(self, token: str) -> str:
+        return self._server.call(Invitation, "POST", "invitations/lookup", {"token": token}).name
+
+    def accept(self, token: str, password: str) -> None:
+        self._server.send("POST", "invitations/accept", {"token": token, "password": password})
+
+    def begin_sign_up(self, name: str) -> Proof:
+        """Its command is put together here. The one that the server suggests is never run."""
+        return Proof(name, self._server.call(Challenge, "POST", "signups", {"name": name}).secret)
+
+    def confirm_sign_up(self, proof: Proof, node: str, password: str, *, email: str | None) -> None:
+        where = {"name": proof.name, "secret": proof.secret, "node": node}
+        self._server.send("POST", "signups/confirm", where | {"password": password, "email": email})
+
+    def change_password(self, current: str, new: str) -> None:
+        self._server.send("PUT", "me/password", {"current": current, "new": new})
+
+    def tokens(self) -> list[Token]:
+        return self._server.pages(Token, "tokens")
+
+    def add_token(
+        self,
+        label: str,
+        *,
+        kind: Literal["api", "feed"] = "api",
+        expires_at: datetime | None = None,
+    ) -> NewToken:
+        body = {"label": label, "kind": kind, "expires_at": expires_at}
+        return self._server.call(NewToken, "POST", "tokens", body)
+
+    def remove_token(self, token_id: int) -> None:
+        self._server.send("DELETE", f"tokens/{token_id}")
+
+    def invitations(self) -> list[Invitation]:
+        return self._server.pages(Invitation, "invitations")
+
+    def invite(
+        self, name: str, *, admin: bool, email: str | None, groups: Sequence[str]
+    ) -> NewInvitation:
+        user = User(name=name, role="admin" if admin else "user", email=email, groups=tuple(groups))
+        return self._server.call(NewInvitation, "POST", "invitations", user)
+
+    def withdraw(self, invitation_id: int) -> None:
+        self._server.send("DELETE", f"invitations/{invitation_id}")

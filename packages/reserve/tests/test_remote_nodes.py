@@ -1,0 +1,166 @@
+"""A server's nodes in a member's inventory, and an admin's nodes in the server's."""
+
+import os
+import socket
+from contextlib import closing
+
+import pytest
+
+from hive.core import InputError, Node, cache_dir, claims_on, load_inventory, select
+from hive.reserve.api.documents import NodeDocument
+from hive.reserve.remote.logins import Login, remember
+from hive.reserve.remote.nodes import for_member
+from hive.reserve.roster import registered_nodes
+from hive.reserve.service.calendar import Calendar
+from hive.reserve.service.errors import ForbiddenError
+from hive.reserve.service.survey import Fleet
+from hive.reserve.store.database import Database
+from hive_testing.server import ThreadServer
+
+
+def log_in(server, user="ann"):
+    remember(Login(url=server.url, user=user, token=server.token(user)))
+
+
+def seen(server="hive.lab.example", **fields):
+    return list(
+        for_member([NodeDocument(**{"id": "i-1", "name": "gpu01"} | fields)], "ann", server)
+    )
+
+
+def test_the_servers_nodes_are_reached_as_me_with_my_own_settings(open_server, reserve, hive_home):
+    server = open_server(
+        Node(name="gpu01", user="hive", key="/etc/hive/key", jump="hive@gate", labels=("a100",)),
+        Node(name="train-0", id="i-1", user="ubuntu", shared_login=True, cluster="train"),
+    )
+    log_in(server)
+    (hive_home / "hive.toml").write_text("[nodes.train-0]\nport = 2222\n")
+    reserve("list")
+    ((mine,), (shared,)) = ([target.node for target in select(on)] for on in ("@a100", "@train"))
+    assert (mine.user, mine.key, mine.jump) == ("ann", None, "gate")
+    assert (shared.id, shared.user, shared.port) == ("i-1", "ubuntu", 2222)
+    assert "not one of the server's nodes" in reserve("1 --for 1h --on local", status=2).err
+
+
+def test_the_cache_serves_the_inventory_and_is_renewed_when_old(lab, reserve):
+    lab.add("a", 1)
+    with ThreadServer(lab.calendar) as server:
+        log_in(server)
+        reserve("list")
+        lab.add("b", 1)
+        reserve("list")
+        assert not load_inventory().get("b")
+        os.utime(next(cache_dir().glob("servers/*")), (0, 0))
+        reserve("list")
+    assert load_inventory().get("b")
+
+
+def test_a_booking_selects_and_claims_nodes_that_the_cache_has_not_seen(lab, reserve):
+    lab.add("a", 1)
+    with ThreadServer(lab.calendar) as server:
+        log_in(server)
+        reserve("list")
+        lab.add("b", 2)
+        booking = lab.book(None, on="b/1", user="bob")
+        (target,) = select("booking:1")
+        assert (target.node.name, target.node.user) == ("b", "ann")
+        assert (target.devices, target.expires_at) == (("GPU-b-1",), booking.end)
+        assert [claim.holder for claim in claims_on([target.node])] == ["bob"]
+    assert claims_on([Node(name="mine")]) == []
+
+
+def test_my_own_selectors_are_resolved_before_they_are_sent(open_server, reserve):
+    log_in(open_server())
+    reserve("--on local/1 --for 1h")
+    assert [gpu["index"] for gpu in reserve.json("--on booking:1")["devices"]] == [1]
+    assert [gpu["index"] for gpu in reserve.json("-w all -x 'local/[1],booking:1'")["devices"]] == [
+        0
+    ]
+
+
+@pytest.mark.parametrize(
+    "fields",
+    [
+        {"name": "-oProxyCommand=x"},
+        {"name": "a;b"},
+        {"name": "all"},
+        {"name": "local"},
+        {"id": "a\nb"},
+        {"address": "-oProxyCommand=x"},
+        {"address": "$(x)"},
+        {"address": "a`x`"},
+        {"address": "a b"},
+        {"address": "a\n"},
+        {"address": "::1%h"},
+        {"peer_address": "a'b"},
+        {"jump": "-oProxyCommand=x"},
+        {"jump": "a,-F/x"},
+        {"jump": "a|b"},
+        {"user": "$(x)", "shared_login": True},
+        {"user": "-x", "shared_login": True},
+        {"host_key": "ssh-ed25519 AAAA\n* ssh-ed25519 BBBB"},
+        {"labels": ["\x1b[2J"]},
+        {"cluster": "../x"},
+        {"port": 0},
+        {"hourly_price": float("nan")},
+    ],
+    ids=ascii,
+)
+def test_a_node_whose_fields_could_be_syntax_is_left_out(fields, caplog):
+    assert seen(**fields) == []
+    assert "it is left out" in caplog.text
+
+
+def test_ordinary_fields_pass():
+    (node,) = seen(address="fd00::1", jump="gate.lab.example:2222,[fd00::2]", labels=["a100"])
+    assert (node.address, node.labels) == ("fd00::1", ("a100",))
+
+
+def test_what_means_the_servers_own_machine_never_means_mine():
+    assert seen("gpu01.lab.example", on_server=True)[0].address == "gpu01.lab.example"
+    (tunnelled,) = seen(address="127.0.0.1", port=2222)
+    assert (tunnelled.address, tunnelled.port) == (None, None)
+
+
+def test_a_node_with_my_machines_name_but_another_address_is_not_local(open_server, reserve):
+    log_in(open_server(Node(name=socket.gethostname().partition(".")[0], address="other.invalid")))
+    reserve("list")
+    assert not load_inventory().get("local")
+
+
+@pytest.fixture
+def calendar(tmp_path, hive_home):
+    """A server's, whose own config has gpu01 and whose admin is ann."""
+    (hive_home / "hive.toml").write_text("[nodes.gpu01]\n")
+    with closing(Calendar(Database(tmp_path / "lab.db"), Fleet())) as calendar:
+        calendar.joining.set_up(calendar.joining.setup_token(), "ann", "a long password")
+        yield calendar
+
+
+def test_a_registered_node_has_the_servers_key_and_replaces_its_namesake(calendar, tmp_path):
+    for node_id in ("i-1", "i-1", "i-2"):
+        node = Node(name="train-0", id=node_id, key="/home/ann/key", local=True)
+        calendar.register("ann", [node], [], key=tmp_path / "key")
+    node = load_inventory().get("train-0")
+    assert (node.id, node.key, node.local) == ("i-2", str(tmp_path / "key"), False)
+    actions = [entry.action for entry in calendar.audit("ann", subject="node:train-0")]
+    assert actions == ["add", "remove", "add"]
+
+
+@pytest.mark.parametrize(
+    ("user", "add", "retire", "error"),
+    [
+        ("bob", [Node(name="a")], [], ForbiddenError),
+        ("ann", [Node(name="gpu01", id="i-1")], [], InputError),
+        ("ann", [Node(name="a", id="gpu01")], [], InputError),
+        ("ann", [Node(name="a"), Node(name="a", id="i-1")], [], InputError),
+        ("ann", [Node(name="a"), Node(name="b", jump="-x")], [], InputError),
+        ("ann", [Node(name="a")], ["gpu01"], InputError),
+    ],
+)
+def test_a_registration_that_is_refused_changes_nothing(
+    calendar, tmp_path, user, add, retire, error
+):
+    with pytest.raises(error):
+        calendar.register(user, add, retire, key=tmp_path / "key")
+    assert (registered_nodes(), calendar.nodes("ann")) == ([], {})
