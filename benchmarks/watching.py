@@ -91,7 +91,9 @@ def serving(hosts: Hosts) -> Iterator[psutil.Process]:
         (tool := hosts.home / "bin/nvidia-smi").parent.mkdir()
         tool.write_text(NVIDIA_SMI.format(pid=workload.pid))
         tool.chmod(0o755)
-        server = stack.enter_context(subprocess.Popen([HIVE, "reserve", "serve"], env=variables))
+        server = stack.enter_context(
+            subprocess.Popen([HIVE, "reserve", "serve", "--port", "0"], env=variables)
+        )
         stack.callback(server.terminate)
         yield psutil.Process(server.pid)
 

@@ -140,7 +140,7 @@ def test_an_intruder_is_warned_and_killed_and_an_idle_booking_released(
         )
         said.close()
         terminal = terminal_of(shared.b)
-        server = hive.start("reserve", "serve")
+        server = hive.start("reserve", "serve", "--watch-only")
 
         shown_on(terminal, f"pid {intruders.pid} (sh) on gpu1/0 (simulated): {shared.a} holds it")
         assert intruders.wait(90) == -signal.SIGKILL

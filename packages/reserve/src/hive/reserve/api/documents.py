@@ -139,7 +139,6 @@ class Me(_Document):
 
 
 class ServerInfo(_Document):
-    api: int = 1
     version: str
     """Of hivectl-reserve."""
     now: datetime

@@ -1,7 +1,6 @@
 """Nodes, their GPUs and their readings."""
 
 import re
-from dataclasses import replace
 from datetime import datetime
 
 from hive.core import Node
@@ -46,7 +45,7 @@ def get_history(
 def list_readings(visit: Here, pager: Paged, on: Selectors = ()) -> Page[NodeState]:
     """The latest of each node. Only admins see the arguments of others' programs."""
     check_selectors(on)
-    return pager.by_place(list(map(_shown, visit.calendar.watching.readings(visit.user, on=on))))
+    return pager.by_place(visit.calendar.watching.readings(visit.user, on=on))
 
 
 @router.get("/gpus", openapi_extra=MEMBERS)
@@ -74,21 +73,10 @@ def resolve_hardware(
     return visit.calendar.hardware(visit.user, on, exclude, quick=quick)
 
 
-def _for_members(node: Node) -> Node:
-    """Without the server's own key and logins."""
-    return replace(
-        node,
-        key=None,
-        user=node.user if node.shared_login else None,
-        jump=node.jump and _LOGIN_OF_HOP.sub("", node.jump),
-    )
-
-
 def _document(node: Node) -> NodeDocument:
-    document = NodeDocument.model_validate(_for_members(node))
-    return document.model_copy(update={"on_server": node.local})
-
-
-def _shown(state: NodeState) -> NodeState:
-    reading = state.reading and replace(state.reading, node=_for_members(state.reading.node))
-    return replace(state, reading=reading)
+    own = {
+        "user": node.user if node.shared_login else None,
+        "jump": node.jump and _LOGIN_OF_HOP.sub("", node.jump),
+        "on_server": node.local,
+    }
+    return NodeDocument.model_validate(node).model_copy(update=own)
