@@ -8,6 +8,8 @@ from hive.core import Node, NodeReading, format_time, probe
 from hive.reserve.domain.watching import Latest
 from hive.reserve.store.database import Database, Transaction
 
+_NONE = 0, Latest()
+
 
 @dataclass(frozen=True, kw_only=True)
 class StaleReading(NodeReading):
@@ -16,7 +18,7 @@ class StaleReading(NodeReading):
 
 def as_reading(node: Node, latest: Latest | None, now: datetime) -> NodeReading:
     if latest and (fresh := latest.fresh(now)):
-        return fresh if fresh.node == node else replace(fresh, node=node)
+        return fresh if fresh.node is node else replace(fresh, node=node)
     error = latest.error if latest else None
     if not latest or not latest.reading:
         return NodeReading(node=node, taken_at=now, error=error or "It has not answered yet.")
@@ -50,5 +52,9 @@ class WatchedNodes:
         kept = {key: one for key, one in self._unpacked.items() if versions.get(key) == one[0]}
         if new := {node.id for node in nodes} & versions.keys() - kept.keys():
             kept |= {key: (versions[key], one) for key, one in tx.readings.latest(new).items()}
+        for node in nodes:  # Here it is done once for each reading, not once for each call.
+            version, one = kept.get(node.id, _NONE)
+            if one.reading and one.reading.node is not node:
+                kept[node.id] = version, replace(one, reading=replace(one.reading, node=node))
         self._unpacked = kept
         return {node_id: latest for node_id, (_, latest) in kept.items()}

@@ -10,8 +10,11 @@ from hive.core import Node
 from hive.reserve.domain.spans import tick
 from hive.reserve.domain.watching import Latest, Permit
 from hive.reserve.store.packing import pack, unpack, upsert
+from hive.reserve.store.prepared import Prepared
 from hive.reserve.store.session import Session
 from hive.reserve.store.watch_schema import permits, readings
+
+_VERSIONS = Prepared(sa.select(readings.c.node_id, readings.c.saved_at))
 
 
 class ReadingRecords:
@@ -21,8 +24,7 @@ class ReadingRecords:
 
     def versions(self) -> dict[str, int]:
         """By node id, a number that changes with its reading."""
-        rows = self._connection.execute(sa.select(readings.c.node_id, readings.c.saved_at))
-        return {node_id: version for node_id, version in rows}  # noqa: C416 - rows are no pairs
+        return dict(_VERSIONS.run(self._connection, {}))
 
     def latest(self, node_ids: Collection[str]) -> dict[str, Latest]:
         rows = self._connection.execute(readings.select().where(readings.c.node_id.in_(node_ids)))
