@@ -70,6 +70,7 @@ export class Rows {
 
   append(row, height) {
     row.label.style.height = `${height}px`;
+    row.label.classList.toggle("tall", height > 3 * LANE_HEIGHT);
     if (row.label.tagName === "BUTTON") row.label.setAttribute("aria-expanded", row.open);
     this.height += height;
   }
