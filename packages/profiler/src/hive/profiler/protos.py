@@ -15,8 +15,8 @@ _PACKAGE = "hive.profiler"
 
 # A message declared as bytes is parsed later or never, and a map is its list of entries.
 _MESSAGES = {
-    "ProfileRequest": """1 duration_ms uint64, 4 opts Options, 6 session_id string,
-        9 emit_xspace bool""",
+    "ProfileRequest": """1 duration_ms uint64, 4 opts Options, 5 repository_root string,
+        6 session_id string, 7 host_name string, 9 emit_xspace bool""",
     "Options": """1 include_dataset_ops bool, 2 host_tracer_level uint32,
         3 device_tracer_level uint32, 5 version uint32, 7 enable_hlo_proto bool,
         8 start_timestamp_ns uint64, 9 duration_ms uint64""",

@@ -2,10 +2,10 @@
 
 import asyncio
 import contextlib
-import secrets
 import socket
 from collections.abc import AsyncIterator, Awaitable, Callable
-from typing import Any, TypeVar
+from pathlib import Path
+from typing import Any
 
 import grpc
 
@@ -17,11 +17,10 @@ from hive.profiler.capturing.errors import (
     InterruptedCaptureError,
     NoServerError,
 )
+from hive.profiler.capturing.leftovers import Leftover
 from hive.profiler.capturing.options import Options
 from hive.profiler.capturing.session import Session
 from hive.profiler.capturing.sources import Server
-
-T = TypeVar("T")
 
 _SERVICE = "/tensorflow.ProfilerService"
 _CHANNEL = (
@@ -42,16 +41,29 @@ class UnsupportedError(NoServerError):
 
 
 async def record(session: Session, server: Server) -> None:
-    async def attempt() -> bytes:
+    file = session.file_for(str(server), ".xplane.pb")
+
+    async def attempt() -> None:
+        leftover = Leftover(session.connections, server)
         async with _channel(session.connections, server) as channel:
             ready_ns = await session.all_ready(str(server))
-            return await _profile(session, channel, server, ready_ns + _LEAD_NS if ready_ns else 0)
+            start_ns = ready_ns + _LEAD_NS if ready_ns else 0
+            response = await _profile(session, channel, server, leftover, start_ns)
+        if response.empty_trace:
+            await leftover.remove()
+            raise InterruptedCaptureError(server) if session.stopping.is_set() else _idle(server)
+        if xspace := response.xspace:
+            await asyncio.to_thread(_save, xspace, file)
+        else:
+            await leftover.move_to(file)
 
-    xspace = await _with_retries(session, attempt)
-    file = session.file_for(str(server), ".xplane.pb")
-    with replacing(file) as draft:
-        await asyncio.to_thread(draft.write_bytes, xspace)
+    await _with_retries(session, attempt)
     session.files[file] = str(server)
+
+
+def _save(xspace: bytes, file: Path) -> None:
+    with replacing(file) as draft:
+        draft.write_bytes(xspace)
 
 
 async def ask_monitor(
@@ -66,7 +78,7 @@ async def ask_monitor(
     return _decode(server, "MonitorResponse", reply)
 
 
-async def _with_retries(session: Session, attempt: Callable[[], Awaitable[T]]) -> T:
+async def _with_retries(session: Session, attempt: Callable[[], Awaitable[None]]) -> None:
     for failures in range(session.options.attempts - 1):
         try:
             return await attempt()
@@ -115,33 +127,25 @@ async def _direct_route(server: Server) -> str:
 
 
 async def _profile(
-    session: Session, channel: grpc.aio.Channel, server: Server, start_ns: int
-) -> bytes:
+    session: Session, channel: grpc.aio.Channel, server: Server, leftover: Leftover, start_ns: int
+) -> Any:
     if session.stopping.is_set():
         raise InterruptedCaptureError(server)
-    name = secrets.token_hex(8)
-    request = _request(session.options, name, start_ns)
+    request = _request(session.options, leftover, start_ns)
     timeout = session.options.seconds + _REPLY_S
     call = asyncio.ensure_future(_call(channel, server, "Profile", request, timeout))
     try:
         if await session.is_stopped_before(call):
-            await _terminate(channel, server, name)
-        response = _decode(server, "ProfileResponse", await call)
+            await _terminate(channel, server, leftover.session_id)
+        return _decode(server, "ProfileResponse", await call)
     except (NoServerError, asyncio.CancelledError):
         call.cancel()
-        await _terminate(channel, server, name)  # Or the job would go on recording for nobody.
+        # Or the job would go on recording for nobody.
+        await _terminate(channel, server, leftover.session_id)
         raise
-    if not response.empty_trace and (xspace := response.xspace):
-        return bytes(xspace)
-    if session.stopping.is_set():
-        raise InterruptedCaptureError(server)
-    raise IdleError(
-        f"The job at {server} was idle: its profiler recorded nothing.",
-        remedy="Capture while it computes, or for longer.",
-    )
 
 
-def _request(options: Options, name: str, start_ns: int) -> bytes:
+def _request(options: Options, leftover: Leftover, start_ns: int) -> bytes:
     duration_ms = round(options.seconds * 1000)
     wanted = {
         "version": 1,
@@ -152,9 +156,12 @@ def _request(options: Options, name: str, start_ns: int) -> bytes:
         "start_timestamp_ns": start_ns,
         "duration_ms": duration_ms,
     }
-    # Without emit_xspace, the server writes the trace into the job's own folder.
     return protos.encode(
-        "ProfileRequest", duration_ms=duration_ms, opts=wanted, session_id=name, emit_xspace=True
+        "ProfileRequest",
+        duration_ms=duration_ms,
+        opts=wanted,
+        emit_xspace=True,
+        **leftover.request_fields,
     )
 
 
@@ -180,6 +187,13 @@ def _decode(server: Server, message: str, reply: bytes) -> Any:
         return protos.decode(message, reply)
     except InputError as error:
         raise _no_server(server, "another service is there", UnsupportedError) from error
+
+
+def _idle(server: Server) -> HiveError:
+    return IdleError(
+        f"The job at {server} was idle: its profiler recorded nothing.",
+        remedy="Capture while it computes, or for longer.",
+    )
 
 
 def _no_server(server: Server, reason: str, kind: type[HiveError] = NoServerError) -> HiveError:
