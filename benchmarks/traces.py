@@ -97,10 +97,11 @@ def at_least(what: str, ratio: float, target: float) -> bool:
 
 def repeated(source: Path, folder: Path, size: int) -> Path:
     """Made in another process, since a child's peak memory starts at its parent's."""
-    folder.mkdir()
+    folder.mkdir(parents=True, exist_ok=True)
     file = folder / source.name.removesuffix(".gz")
-    with ProcessPoolExecutor(1) as pool:
-        pool.submit(_repeat, source, file, size).result()
+    if not file.exists():
+        with ProcessPoolExecutor(1) as pool:
+            pool.submit(_repeat, source, file, size).result()
     return file
 
 
@@ -147,13 +148,14 @@ def main() -> int:
     parser.add_argument("--only", choices=parts)
     parser.add_argument("--rounds", type=int, default=1)
     parser.add_argument("--peers", default=sys.executable, metavar="PYTHON")
+    parser.add_argument("--keep", type=Path, metavar="DIR", help="reuse the long traces here")
     options = parser.parse_args()
     if not TRACES.is_dir():
         sys.exit(f"The real traces are missing: {TRACES}")
     met = []
     for name in [options.only] if options.only else parts:
         with tempfile.TemporaryDirectory() as folder:
-            met += parts[name](Path(folder), options.peers, options.rounds)
+            met += parts[name](options.keep or Path(folder), options.peers, options.rounds)
     return 0 if all(met) else 1
 
 

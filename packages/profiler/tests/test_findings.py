@@ -174,3 +174,9 @@ def test_samples_of_a_loader_in_the_main_thread_are_input(trace_file):
     )
     (finding,) = analyze(read(file)).findings
     assert (finding.code, finding.at_stake_pct) == ("input-bound", 60)
+
+
+def test_steps_that_time_only_the_dispatch_get_a_warning():
+    (warning,) = report_of(Job(lambda job: job.launch(1000))).warnings
+    assert "4.9 ms of work ran after the last step" in warning
+    assert report_of(Job(lambda job: (job.launch(1000), job.wait()))).warnings == ()

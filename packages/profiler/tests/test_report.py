@@ -177,10 +177,10 @@ def test_an_export_never_replaces_a_trace(trace_file, in_process):
 @given(st.lists(st.tuples(st.integers(0, 30), st.integers(0, 12)), max_size=12), st.integers(0, 3))
 @example([(0, 1), (0, 1), (1, 0), (1, 1)], 1)
 @example([(0, 1), (0, 1), (1, 0), (1, 1)], 3)
-def test_each_event_gets_the_nearest_one_around_it(spans, levels):
+def test_each_event_gets_the_nearest_one_around_it(spans, passes):
     ends = [start + length for start, length in sorted(spans, key=lambda s: (s[0], -s[1]))]
     around = [[i for i in range(row) if ends[i] >= end] for row, end in enumerate(ends)]
-    with mock.patch.object(nesting, "_PEELED_LEVELS", levels):
+    with mock.patch.object(nesting, "_MOST_PASSES", passes):
         found = nesting.parents(np.array(ends, np.int64))
     assert found.tolist() == [max(rows, default=-1) for rows in around]
 
@@ -204,6 +204,7 @@ def test_an_idle_device_is_explained_though_no_known_fault_fits(trace_file, in_p
         ("kernel", "gemm", 1, 1000),
         ("cuda_runtime", "cudaFree", 1001, 8000),
         ("python_function", "threading.py(359): wait", 1, 10_000, 2),
+        ("", "a thread of the runtime", 1001, 100, 3),
         ("kernel", "gemm", 9001, 1000),
     )
     report = analyze(read(file))
@@ -211,5 +212,5 @@ def test_an_idle_device_is_explained_though_no_known_fault_fits(trace_file, in_p
         "The device is idle 80% of the time and computing 20%. For 100% of the idle time, the host "
         "was running or launching ops. The host's costliest op in idle time is cudaFree (8.0 ms)."
     )
-    assert [op.name for op in report.idle_ops] == ["cudaFree"]
+    assert [op.name for op in report.idle_ops] == ["cudaFree", "a thread of the runtime"]
     assert "idle 80% of the time" in in_process("report", file)[1]

@@ -20,12 +20,12 @@ class Host:
         _, main = max(threads, key=lambda thread: _standing(*thread), default=(False, {}))
         others = [thread for _, thread in threads if thread is not main]
         claims = _claims_with_devices(main, others) if has_devices else _claims_alone(main, others)
-        self.driving = {
+        self.bystanders = {
             rows.start
             for (_, rows), (_, thread) in zip(tracks, threads, strict=True)
-            if thread is main or _launches(thread)
+            if thread is not main and _is_python_alone(thread, trace.names[trace.name[rows.start]])
         }
-        """The first row of each thread that can keep a device waiting."""
+        """The first row of each thread that cannot keep a device waiting."""
         self.activities: dict[str, Spans] = defaultdict(lambda: Spans.between(0, 0))
         taken = Spans.between(0, 0)
         for name, spans in claims:
@@ -67,6 +67,11 @@ def _any(threads: list[_Thread], kind: Kind) -> Spans:
 def _launches(thread: _Thread) -> bool:
     """Autograd, XLA and TensorFlow launch from threads of their own."""
     return Kind.OP in thread and Kind.INPUT not in thread
+
+
+def _is_python_alone(thread: _Thread, first_name: str) -> bool:
+    """Such as a logger's, which sleeps through the recording."""
+    return thread.keys() == {Kind.HOST} and ".py" in first_name
 
 
 def _claims_with_devices(main: _Thread, others: list[_Thread]) -> list[tuple[str, Spans]]:

@@ -80,11 +80,13 @@ class Spans:
 
     def within(self, start: Integers, end: Integers) -> Integers:
         """How much of this lies in each of some intervals."""
-        return self._before(end) - self._before(start) if len(self) else np.zeros_like(start)
+        if not len(self) or not len(start):
+            return np.zeros_like(start)
+        return self._before(end) - self._before(start)
 
     def shared_with(self, other: "Spans") -> int:
         few, many = sorted([self, other], key=len)
-        return int(many.within(few.start, few.end).sum()) if len(few) else 0
+        return int(many.within(few.start, few.end).sum())
 
     @cached_property
     def _running_total(self) -> Integers:
@@ -92,6 +94,8 @@ class Spans:
 
     def _before(self, times: Integers) -> Integers:
         times = np.maximum(times, self.start[0])
-        last = np.searchsorted(self.start, times, side="right") - 1
+        # Times often lie close together, and a short search stays in the processor's cache.
+        low, high = np.searchsorted(self.start, [times.min(), times.max()], side="right")
+        last = np.searchsorted(self.start[low:high], times, side="right") + (low - 1)
         before: Integers = self._running_total[last] - np.maximum(self.end[last] - times, 0)
         return before

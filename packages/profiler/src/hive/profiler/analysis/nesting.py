@@ -10,29 +10,27 @@ import numpy as np
 
 from hive.profiler.trace import Integers, Mask
 
-_PEELED_LEVELS = 64
+_MOST_PASSES = 64
 _BLOCK_EVENTS = 16_384
 
 
 def parents(end: Integers) -> Integers:
     """The nearest event around each, or -1."""
-    parent, rows, left = np.full(len(end), -1), np.arange(len(end)), end
-    for _ in range(_PEELED_LEVELS):
-        outermost = _outermost(left)
-        if not len(inner := np.flatnonzero(~outermost)):
-            return parent
-        around = np.maximum.accumulate(rows * outermost)[inner]
-        rows, left = rows[inner], left[inner]
-        # Where events overlap without nesting, an earlier level can hold the nearer one.
-        parent[rows] = np.maximum(parent[rows], around)
-    # Peeling takes a pass for each level, while a stack is linear however deep the nesting.
-    stack: list[tuple[int, int]] = []
-    for row, ends in zip(rows.tolist(), left.tolist(), strict=True):
-        while stack and stack[-1][1] < ends:
-            stack.pop()
-        if stack:
-            parent[row] = max(parent[row], stack[-1][0])
-        stack.append((row, ends))
+    outermost = _outermost(end)
+    parent = np.where(outermost, -1, np.arange(-1, len(end) - 1))
+    # Each guesses the event before it, and takes over the guess of any that ends too soon.
+    rows = np.flatnonzero(~outermost[1:] & (end[:-1] < end[1:])) + 1
+    guess, own_end = rows - 1, end[rows]
+    for _ in range(_MOST_PASSES):
+        if not len(rows):
+            break
+        parent[rows] = guess = parent.take(guess)
+        wrong = np.flatnonzero(end.take(guess) < own_end)
+        rows, guess, own_end = rows.take(wrong), guess.take(wrong), own_end.take(wrong)
+    # Leaving a deep stack takes a pass for each level, while one at a time it is linear.
+    for row in rows.tolist():
+        while end[parent[row]] < end[row]:
+            parent[row] = parent[parent[row]]
     return parent
 
 

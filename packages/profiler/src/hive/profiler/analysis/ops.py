@@ -65,7 +65,7 @@ def ops_of(timelines: Iterable[Timeline]) -> OpTables:
         device, host, idle = sums = np.zeros((3, 3, len(trace.names)))
         for track, rows in trace.by_track():
             nested = trace.kind[rows].max() == Kind.CONTROL
-            blamed = all_idle if rows.start in timeline.host.driving else Spans.between(0, 0)
+            blamed = Spans.between(0, 0) if rows.start in timeline.host.bystanders else all_idle
             for events in _work(trace, rows):
                 if track.device:
                     _add_stream(events, device, nested=nested)

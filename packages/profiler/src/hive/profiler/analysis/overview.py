@@ -9,6 +9,10 @@ from hive.profiler.analysis.wording import ACTIVITIES, shortened, time_text
 
 _NOTABLE_SHARE = 0.05
 _MUCH_IDLE_SHARE = 0.2
+_CAUSES = {
+    "queued": "the next kernel was already queued, so the host is not to blame",
+    "sync": "the host was waiting too, for the runtime or another device",
+}
 
 
 def of_devices(devices: Sequence[DeviceTotals], idle_ops: Sequence[OpTotals]) -> str:
@@ -24,19 +28,19 @@ def of_devices(devices: Sequence[DeviceTotals], idle_ops: Sequence[OpTotals]) ->
     sentences = [f"The {'devices are' if devices[1:] else 'device is'} {_shares(times, whole)}."]
     if idle >= _MUCH_IDLE_SHARE * whole:
         name, time = summed(device.idle_activities for device in devices)[0]
-        cause = "work was queued" if name == "queued" else f"the host was {ACTIVITIES[name]}"
+        cause = _CAUSES.get(name, f"the host was {ACTIVITIES[name]}")
         sentences.append(f"For {time / idle:.0%} of the idle time, {cause}.")
         if idle_ops and name not in ("queued", "untraced"):
-            sentences.append(f"The host's costliest op in idle time is {_op(idle_ops[0])}.")
+            op, cost = shortened(idle_ops[0].name, 80), time_text(idle_ops[0].self_us)
+            sentences.append(f"The host's costliest op in idle time is {op} ({cost}).")
     return " ".join(sentences)
 
 
-def of_hosts(hosts: Sequence[HostTotals], ops: Sequence[OpTotals]) -> str:
+def of_hosts(hosts: Sequence[HostTotals]) -> str:
     if not (whole := sum(host.span_us for host in hosts)):
         return ""
     times = {ACTIVITIES[name]: time for name, time in summed(h.activities for h in hosts)}
-    costliest = f" The costliest op is {_op(ops[0])}." if ops else ""
-    return f"The job is {_shares(times, whole)}.{costliest}"
+    return f"The job is {_shares(times, whole)}."
 
 
 def summed(groups: Iterable[Iterable[Activity]]) -> list[tuple[str, float]]:
@@ -52,7 +56,3 @@ def _shares(times: Mapping[str, float], whole: float) -> str:
     parts = [f"{doing} {most / whole:.0%} of the time"]
     parts += [f"{one} {time / whole:.0%}" for one, time in rest if time >= _NOTABLE_SHARE * whole]
     return " and ".join(filter(None, [", ".join(parts[:-1]), parts[-1]]))
-
-
-def _op(op: OpTotals) -> str:
-    return f"{shortened(op.name, 80)} ({time_text(op.self_us)})"

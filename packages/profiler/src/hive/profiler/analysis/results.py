@@ -119,7 +119,7 @@ class Report:
     host_ops: tuple[OpTotals, ...]
     """By self time over the host."""
     idle_ops: tuple[OpTotals, ...]
-    """As `host_ops`, but only the threads that drive the job, while every device was idle."""
+    """As `host_ops`, but only the time in which every device of the trace was idle."""
     memory: tuple[PeakMemory, ...]
     sampled: bool
     """Whether any of the times are estimates from stack samples."""

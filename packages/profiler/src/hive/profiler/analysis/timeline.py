@@ -7,7 +7,8 @@ from hive.profiler.analysis.devices import devices_of
 from hive.profiler.analysis.host import Host, listed
 from hive.profiler.analysis.intervals import Spans
 from hive.profiler.analysis.results import HostTotals, PeakMemory, Step
-from hive.profiler.trace import Integers, Kind, Trace
+from hive.profiler.analysis.wording import time_text
+from hive.profiler.trace import UNKNOWN_TIME, Integers, Kind, Trace
 
 
 class Timeline:
@@ -52,6 +53,25 @@ class Timeline:
             Step(rank=trace.rank, name=trace.names[name], duration_us=duration / 1000)
             for name, duration in zip(trace.name[self._steps].tolist(), durations, strict=True)
         ]
+
+    def warnings(self) -> list[str]:
+        texts = list(self.trace.warnings)
+        if late_ns := self._work_after_the_steps():
+            texts.append(
+                f"{time_text(late_ns / 1000)} of work ran after the last step, which is more than "
+                "all steps took. If the host runs ahead, as JAX does, the steps time only the "
+                "dispatch: wait for each one's result inside it."
+            )
+        return [f"{self.trace.file}: {text}" for text in texts]
+
+    def _work_after_the_steps(self) -> int:
+        """0 unless there is so much that the steps' times mislead."""
+        if len(self._steps) < 2:
+            return 0
+        work = [device.busy for device in self.devices] or [self.host.activities["ops"]]
+        after = Spans.between(int(self.step_end.max()), UNKNOWN_TIME)
+        late = max(spans.shared_with(after) for spans in work)
+        return late if late > Spans.covering(self.step_start, self.step_end).total else 0
 
     def host_totals(self) -> HostTotals:
         return HostTotals(

@@ -20,9 +20,9 @@ def analyze(profile: Profile, *, top: int | None = 15) -> Report:
     behind = slowest(ranks)
     devices = tuple(device.totals(one.host) for one in timelines for device in one.devices)
     hosts = tuple(one.host_totals() for one in timelines if len(one.host.span))
-    host_ops, idle_ops = ops.host.by_self(top), ops.idle.by_self(top)
+    idle_ops = ops.idle.by_self(top)
     return Report(
-        summary=overview.of_devices(devices, idle_ops) or overview.of_hosts(hosts, host_ops),
+        summary=overview.of_devices(devices, idle_ops) or overview.of_hosts(hosts),
         findings=findings_of(timelines, ranks),
         devices=devices,
         hosts=hosts,
@@ -30,11 +30,11 @@ def analyze(profile: Profile, *, top: int | None = 15) -> Report:
         ranks=ranks,
         slowest_rank=behind.rank if behind else None,
         top_ops=(ops.device or ops.host).by_total(top),
-        host_ops=host_ops,
+        host_ops=ops.host.by_self(top),
         idle_ops=idle_ops,
         memory=tuple(peak for one in timelines for peak in one.peaks()),
         sampled=any(trace.sampled for trace in traces),
-        warnings=(*profile.warnings, *(f"{t.file}: {text}" for t in traces for text in t.warnings)),
+        warnings=(*profile.warnings, *(text for one in timelines for text in one.warnings())),
     )
 
 

@@ -82,7 +82,7 @@ class _Names(dict[int, tuple[int, Kind]]):
         return self[key]
 
     def of(self, events: Events) -> tuple[Integers, Integers]:
-        keys, places = np.unique(events.type, return_inverse=True)
+        keys, places = _distinct(events.type)
         name, kind = np.array([self[key] for key in keys.tolist()], np.int64).T
         return name[places], kind[places]
 
@@ -134,20 +134,21 @@ class _Reader:
             kind[row] = Kind.STEP
 
     def _add_allocations(self, line: Line, events: Events, allocations: Allocations) -> None:
-        rows = np.flatnonzero(_has(events, "bytes_allocated"))
+        if not len(rows := np.flatnonzero(_has(events, "bytes_allocated"))):
+            return
         times = line.timestamp_ns + events.offset_ps[rows] / 1000
         sizes, allocators, indexes = (
             _stat(events, stat)[rows]
             for stat in ("bytes_allocated", "allocator_name", "index_on_host")
         )
         owners = np.where(indexes == ABSENT, allocators, indexes)
+        records = np.column_stack([times, sizes, np.zeros_like(times)])
         for owner in np.unique(owners).tolist():
             self._plane.space.spend(10)
             these = owners == owner
             on_tpu = indexes[these][0] != ABSENT
             device = f"/device:TPU:{owner}" if on_tpu else self._allocator(owner)
-            records = np.column_stack([times, sizes, np.zeros_like(times)])[these]
-            allocations.of(device).frombytes(records.tobytes())
+            allocations.of(device).frombytes(records[these].tobytes())
 
     def _allocator(self, key: int) -> str:
         name = self._plane.texts.get(key, "unnamed allocator")
@@ -170,6 +171,14 @@ class _Reader:
         correlation = np.maximum(_stat(events, "correlation_id"), NO_ID)
         batch = Batch(name, number, kind, base + start, end - start, correlation)
         self._trace.add(batch, events.occurrences == 0)
+
+
+def _distinct(keys: Integers) -> tuple[Integers, Integers]:
+    """As `np.unique` with the inverse, but with no sort for the usual small keys."""
+    if keys.min() < 0 or keys.max() > 4 * len(keys):
+        return np.unique(keys, return_inverse=True)
+    used = np.bincount(keys) > 0
+    return np.flatnonzero(used), (np.cumsum(used) - 1)[keys]
 
 
 def _stat(events: Events, name: str) -> Integers:

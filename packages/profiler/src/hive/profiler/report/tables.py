@@ -90,7 +90,7 @@ def _device_row(device: DeviceTotals) -> list[object]:
 def _activities(report: Report) -> Table:
     if report.devices:
         return _summed("Idle time of the devices", [d.idle_activities for d in report.devices])
-    return _summed("Time of the main thread", [host.activities for host in report.hosts])
+    return _summed("Time of the host", [host.activities for host in report.hosts])
 
 
 def _summed(title: str, groups: Sequence[Sequence[Activity]]) -> Table:
