@@ -64,13 +64,26 @@ class Profiler:
         return protos.encode("MonitorResponse", **self.monitor)
 
 
+class OldProfiler(Profiler):
+    """It saves the trace on its host, as that of JAX 0.4.30 does."""
+
+    def profile(self, request, context):
+        reply = protos.decode("ProfileResponse", super().profile(request, context))
+        asked = self.requests[-1]
+        self.folder = Path(asked.repository_root, asked.session_id)
+        if reply.xspace != b"on another host":
+            self.folder.mkdir()
+            (self.folder / f"{asked.host_name}.xplane.pb").write_bytes(reply.xspace)
+        return protos.encode("ProfileResponse", empty_trace=reply.empty_trace)
+
+
 @pytest.fixture
 def serve(monkeypatch):
     monkeypatch.setattr("hive.profiler.capturing.xla._FIRST_PAUSE_S", 0.05)
     started = []
 
-    def start(*replies, **how):
-        started.append(Profiler(*replies, **how))
+    def start(*replies, kind=Profiler, **how):
+        started.append(kind(*replies, **how))
         return started[-1]
 
     yield start
@@ -85,6 +98,17 @@ def test_a_large_reply_is_saved_where_tensorboard_looks(serve):
     assert captured.folder.parent == Path("runs/plugins/profile")
     assert captured.files == (captured.folder / f"127.0.0.1_{profiler.port}.xplane.pb",)
     assert captured.files[0].read_bytes() == b"x" * 6_000_000
+
+
+def test_what_an_old_server_saves_on_its_host_is_fetched_or_else_named(serve):
+    near, idle, far = (serve(r, kind=OldProfiler) for r in (b"trace", b"", b"on another host"))
+    captured = capture(near.address, idle.address, far.address)
+    assert [file.read_bytes() for file in captured.files] == [b"trace"]
+    assert not near.folder.exists()
+    assert not idle.folder.exists()
+    assert "was idle" in captured.missing[idle.address]
+    assert f"on its host as {far.folder}/" in captured.missing[far.address]
+    assert len(far.requests) == 1
 
 
 def test_hosts_get_one_start_time(serve):
@@ -175,6 +199,26 @@ def test_a_url_gets_the_same_layout_and_no_copy_stays_here(serve, hive_home):
     assert not list(hive_home.rglob("*.pb"))
 
 
+def test_a_mistyped_bucket_is_refused_and_not_created(monkeypatch):
+    made = []
+
+    class Buckets(fsspec.AbstractFileSystem):
+        """As in s3fs, making a folder makes its bucket."""
+
+        protocol = "s3"
+
+        def makedirs(self, path, exist_ok):
+            made.append(path)
+
+        def _open(self, path, **_):
+            raise FileNotFoundError("The specified bucket does not exist")
+
+    monkeypatch.setitem(sys.modules["fsspec.registry"]._registry, "s3", Buckets)
+    with pytest.raises(InputError, match="bucket does not exist"):
+        capture(f"127.0.0.1:{free_port()}", logdir="s3://typo/runs")
+    assert not made
+
+
 def test_a_trace_that_cannot_be_uploaded_is_kept(serve, hive_home, monkeypatch):
     def refuse(*_):
         raise PermissionError("over quota")
@@ -187,11 +231,13 @@ def test_a_trace_that_cannot_be_uploaded_is_kept(serve, hive_home, monkeypatch):
 
 
 def test_nodes_are_reached_through_tunnels(sandbox, serve):
-    port = serve().port
-    captured = capture(f"sandbox-[0-1]:{port}", f"sandbox-0:{free_port()}")
-    assert [file.name for file in captured.files] == [
-        f"sandbox-{rank}_{port}.xplane.pb" for rank in (0, 1)
-    ]
+    port, old = serve().port, serve(b"saved", kind=OldProfiler).port
+    captured = capture(f"sandbox-[0-1]:{port}", f"sandbox-1:{old}", f"sandbox-0:{free_port()}")
+    assert {file.name: file.read_bytes() for file in captured.files} == {
+        f"sandbox-0_{port}.xplane.pb": b"trace",
+        f"sandbox-1_{port}.xplane.pb": b"trace",
+        f"sandbox-1_{old}.xplane.pb": b"saved",
+    }
     (reason,) = captured.missing.values()
     assert reason.startswith("No profiler server answers at sandbox-0:")
 

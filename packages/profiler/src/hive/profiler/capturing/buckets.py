@@ -8,17 +8,24 @@ import fsspec
 
 from hive.core import HiveError, InputError
 
-_PACKAGES = {"gs": "gcsfs", "gcs": "gcsfs", "s3": "s3fs", "az": "adlfs", "abfs": "adlfs"}
+_PACKAGES = {
+    **dict.fromkeys(("gs", "gcs"), "gcsfs"),
+    **dict.fromkeys(("s3", "s3a"), "s3fs"),
+    **dict.fromkeys(("az", "abfs", "abfss"), "adlfs"),
+}
+"""For each kind of bucket."""
 
 
 def unused_folder(parent: str, names: Iterable[str]) -> str:
     """The URL of the first name that is free, once a file has been written there as a trial."""
-    _check_scheme(parent.partition("://")[0])
+    scheme = parent.partition("://")[0]
+    _check_scheme(scheme)
     with _failing_as(InputError, parent):
         store, path = fsspec.url_to_fs(parent)
         name = next(name for name in names if not store.exists(f"{path}/{name}"))
         trial = f"{path}/{name}/.trial"
-        with fsspec.open(f"{parent}/{name}/.trial", "wb"):
+        # A bucket needs no folders, and making them would create one whose name is mistyped.
+        with fsspec.open(f"{parent}/{name}/.trial", "wb", auto_mkdir=scheme not in _PACKAGES):
             pass
     with contextlib.suppress(Exception):  # The right to write need not include that to delete.
         store.rm_file(trial)
