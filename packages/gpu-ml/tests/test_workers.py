@@ -122,13 +122,30 @@ def test_each_node_has_one_worker_with_the_limits_asked_for(workers):
     assert set(CASES) == {kind.class_name for kind in KINDS.values()}
 
 
-@pytest.mark.parametrize("name", CASES)
-def test_every_estimator_agrees_with_scikit_learn(workers, name):
+def assert_agrees(name, X):
+    """`X` is the case's own, as a Dask array."""
     module, data, parameters, method = CASES[name]
     expected = getattr(getattr(module, name)(**parameters).fit(*data), method)(data[0])
-    model = getattr(hive.ml, name)(**parameters).fit(*map(lazy, data))
+    model = getattr(hive.ml, name)(**parameters).fit(X, *map(lazy, data[1:]))
     (found,) = da.compute(getattr(model, method)(lazy(data[0])))
     assert_allclose(found, expected, rtol=1e-5, atol=1e-5)
+
+
+@pytest.mark.parametrize("name", CASES)
+def test_every_estimator_agrees_with_scikit_learn(workers, name):
+    assert_agrees(name, lazy(CASES[name][1][0]))
+
+
+def test_a_worker_whose_memory_is_nearly_full_goes_on(workers):
+    def set_limit(share_in_use, dask_worker):
+        used = psutil.Process().memory_info().rss
+        dask_worker.memory_manager.memory_limit = used / share_in_use if share_in_use else 2e9
+
+    workers.client.run(set_limit, 0.9)
+    try:
+        assert_agrees("KMeans", lazy(DIGITS).map_blocks(np.copy))
+    finally:
+        workers.client.run(set_limit, None)
 
 
 def test_a_client_without_the_clusters_key_is_turned_away(workers):
@@ -216,7 +233,24 @@ def test_workers_read_s3_with_their_own_credentials(ml, patients, address):
         ml("fit ridge s3://lab/gone --target target -o m.npz")
 
 
-def test_a_fit_survives_a_worker_that_is_killed_in_its_middle(workers):
+@pytest.mark.parametrize("name", CASES)
+def test_every_estimator_survives_a_worker_that_is_killed_in_its_fit(workers, name, caplog):
+    victim = Path("victim").absolute()
+
+    def die_once(block, block_id):
+        if block_id[0] == 3 and not victim.exists():
+            victim.write_text(str(os.getpid()))
+            psutil.Process().kill()
+        return block
+
+    X = CASES[name][1][0]
+    assert_agrees(name, lazy(X).map_blocks(die_once, meta=X[:0]))
+    assert not is_alive(int(victim.read_text()))
+    workers.client.wait_for_workers(2, timeout=120)
+    eventually(lambda: "It is being started again" in caplog.text)
+
+
+def test_a_fit_survives_the_loss_of_held_data_between_its_passes(workers):
     _, data, parameters, _ = CASES["KMeans"]
     before = workers.client.run(os.getpid)
     victim, passes = next(iter(before.values())), []

@@ -18,10 +18,12 @@ from hive.ml.workers.lease import Lease, Selector
 from hive.ml.workers.placement import seats_for
 from hive.ml.workers.ranks import LOOPBACK, Options, Ranks
 from hive.ml.workers.reach import check_reach
+from hive.ml.workers.serve import RESTARTS
 
 LOOK_S = 0.5
 REFRESH_S = 15.0
-SMALLEST_MEMORY_LIMIT = 400 * 1000**2
+# A worker's libraries alone take about 400 MB.
+SMALLEST_MEMORY_LIMIT = 600 * 1000**2
 _EXPLANATION_S = 15
 
 log = logging.getLogger("hive")
@@ -134,6 +136,7 @@ class Workers:
                 f"The tunnel to the scheduler beside {self.names[0]} does not work.",
                 remedy="Its sshd must allow TCP forwarding (AllowTcpForwarding).",
             ) from error
+        self.client.subscribe_topic(RESTARTS, _tell_of_restart)  # type: ignore[no-untyped-call]
         check_reach(self.client)
 
     def _watch(self) -> None:
@@ -167,6 +170,13 @@ class Workers:
             self.close()
 
 
+def _tell_of_restart(event: tuple[float, str]) -> None:
+    log.warning(
+        "The worker on %s died or passed its memory limit. It is being started again.",
+        event[1],
+    )
+
+
 def _bytes(limit: int | str) -> int:
     try:
         size = parse_bytes(limit)
@@ -175,6 +185,6 @@ def _bytes(limit: int | str) -> int:
     if size < SMALLEST_MEMORY_LIMIT:
         raise InputError(
             f"'{limit}' is no memory limit that a worker can run in.",
-            remedy="Give a size of at least 400MB, such as 16GB.",
+            remedy="Give a size of at least 600MB, such as 16GB.",
         )
     return size

@@ -11,19 +11,24 @@ from typing import Any
 
 import dask.config
 from dask.system import CPU_COUNT
-from distributed import Nanny, Scheduler
+from distributed import Nanny, Scheduler, Status
 from distributed.system import MEMORY_LIMIT
 
 from hive.ml.workers.certificates import Credentials
 
 READY = "hive-ml-ready "
 SCRATCH = "HIVE_ML_SCRATCH"
+RESTARTS = "hive-ml-restarts"
 
 _STATUS_PAGES = "127.0.0.1:0"
 _CONFIG: dict[str, object] = {
     # Dask serves status pages without a login even with its dashboard off.
     "distributed.scheduler.http.routes": [],
     "distributed.worker.http.routes": [],
+    # Data stays where it was read: a stolen task would take its piece along.
+    "distributed.scheduler.work-stealing": False,
+    # Reading ahead only fills memory, since one thread does both the reading and the sums.
+    "distributed.scheduler.worker-saturation": 1.0,
     # A worker that pauses with nothing left to spill never resumes, and the fit hangs.
     "distributed.worker.memory.pause": False,
     # Arrow's own allocator keeps what it has freed, which counts against the worker's limit.
@@ -65,6 +70,15 @@ class Orders:
         return f"tls://{_bracketed(self.roles[0].host)}:{self.port}"
 
 
+class _Nanny(Nanny):
+    """It starts its worker again if that dies or passes its memory limit, and tells the client."""
+
+    async def instantiate(self) -> Status:
+        if self.process:
+            self.log_event(RESTARTS, self.name)  # type: ignore[no-untyped-call]
+        return await super().instantiate()
+
+
 async def _serve(orders: Orders, rank: int) -> None:
     role = orders.roles[rank]
     _check_own(role.host)
@@ -89,8 +103,7 @@ async def _serve(orders: Orders, rank: int) -> None:
 
 
 def _worker(orders: Orders, role: Role, common: dict[str, Any]) -> Any:
-    """A nanny starts its worker again if that dies or passes its memory limit."""
-    return Nanny(
+    return _Nanny(
         orders.scheduler,
         name=role.name,
         nthreads=role.threads or max(int(CPU_COUNT * role.share), 1),
