@@ -7,12 +7,16 @@ import pandas as pd
 import pytest
 import sklearn.cluster
 from numpy.testing import assert_array_equal
+from sklearn.base import clone
 
 import hive.ml
 from hive.core import HiveError, InputError
 from hive.ml import KMeans, load_model, save_model
 from hive.ml.catalog import KINDS
 from hive.ml.io import archive
+
+# They are never written again: a new format gets a folder of its own.
+VERSION_1 = Path(__file__).with_name("models") / "version-1"
 
 
 @pytest.fixture
@@ -121,6 +125,21 @@ def test_every_estimator_comes_back_with_its_attributes_and_answers(name, blobs)
         if hasattr(model, method):
             answers = (getattr(each, method)(X[["c", "a", "b"]]) for each in (loaded, model))
             assert_array_equal(*answers)
+
+
+@pytest.mark.parametrize("name", KINDS)
+def test_a_model_of_format_version_1_still_loads(name):
+    """`hive ml fit` wrote each from rows.csv."""
+    rows, kind = pd.read_csv(VERSION_1 / "rows.csv"), KINDS[name]
+    X, y = rows[["a", "b", "c"]], rows.get({"classifier": "label", "regressor": "y"}.get(kind.job))
+    loaded = load_model(VERSION_1 / f"{name}.npz")
+    fresh = clone(loaded).fit(X, y)
+    for method in ("predict", "predict_proba", "transform", "kneighbors"):
+        if hasattr(fresh, method):
+            found, expected = (
+                getattr(each, method)(X[["c", "a", "b"]]) for each in (loaded, fresh)
+            )
+            assert np.array(found) == pytest.approx(np.array(expected), abs=1e-3)
 
 
 def test_the_catalog_has_every_public_estimator():
