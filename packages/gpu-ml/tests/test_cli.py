@@ -251,6 +251,7 @@ def test_the_bar_follows_each_pass(patients, monkeypatch):
         ("fit pca small.csv -o m.npz --weight x", "takes no weights"),
         ("fit ridge small.csv -o m.npz", "Name it with --target"),
         ("fit ridge small.csv -o m.npz --target y --features x,y", "both a feature and the target"),
+        ("fit ridge small.csv -o m.npz --target id", r"holds text.*\n.* a plain number\.$"),
         ("predict pca.npz small.csv -o out.csv", "Use `hive ml transform`"),
         ("neighbors pca.npz small.csv -o out.csv", "Use `hive ml transform`"),
         ("predict small.csv pca.npz -o out.csv", "not a hive model"),

@@ -43,6 +43,7 @@ class CsvTable(Table):
         self._delimiter, self._header, self._sample = layout.delimiter, layout.header, layout.sample
         self._first_line = layout.sample[0].line if layout.sample else 0
         self._mark = hints.decimal or ("," if layout.delimiter == ";" else ".")
+        self._needed = set[int]()
 
     def __getstate__(self) -> dict[str, Any]:
         """Reading needs no sample, which every task would carry."""
@@ -63,6 +64,7 @@ class CsvTable(Table):
 
     def cut(self, groups: Sequence[Group]) -> list[Piece]:
         pieces, columns = self._text.cut(), self._columns(groups)
+        self._needed = set(self._columns(groups[1:]))
         if not self._hints.decimal:
             proven = numerals.proven_mark(_cells(self._sample, columns))
             self._mark = proven or self._mark_of_all(pieces, columns)
@@ -216,7 +218,7 @@ class CsvTable(Table):
             fault, remedy = f"holds text ('{shown}'), not a number", "Write it as a plain number"
         raise InputError(
             f"{self.file}, line {row.line}: column '{name}' {fault}.",
-            remedy=f"{remedy}, or {drop_hint(name)}",
+            remedy=f"{remedy}." if column in self._needed else f"{remedy}, or {drop_hint(name)}",
         )
 
 

@@ -93,7 +93,7 @@ class Table(ABC):
 
     @abstractmethod
     def cut(self, groups: Sequence[Group]) -> list[Piece]:
-        """Called once, before any `read`."""
+        """Called once, before any `read`. The first group is the features."""
 
     @abstractmethod
     def read(self, piece: Piece, groups: Sequence[Group], cells: Sequence[str]) -> Contents: ...
