@@ -7,7 +7,7 @@ PATH=$(dirname "$(realpath "$(command -v hive)")"):$PATH
 
 # All that hive keeps goes into one scratch folder, apart from your own config and bookings.
 HIVE_HOME=$(mktemp -d)
-export HIVE_HOME HIVE_SYSTEM_CONFIG=/dev/null
+export HIVE_HOME HIVE_SYSTEM_CONFIG=/dev/null CUPY_CACHE_DIR="$HIVE_HOME/cupy"
 cd "$HIVE_HOME"
 trap '{ set +x; } 2>/dev/null; hive cluster down sandbox --yes >/dev/null 2>&1 || :; rm -rf "$HIVE_HOME"' EXIT
 trap 'exit 130' INT TERM

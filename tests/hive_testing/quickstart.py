@@ -31,7 +31,8 @@ def check_quickstart(folder, *programs):
     assert re.search(r"1,?797", done.stdout), "the fit reports the rows of the digits"
     assert re.search(r"1 worker: sandbox-1/\d \(simulated", done.stdout), "on the booked GPU"
     assert "load_batch" in done.stdout.partition("$ hive profile report")[2]
-    assert list(scratch.iterdir()) == list(Path.home().iterdir()) == []
+    left = [*scratch.rglob("*"), *Path.home().rglob("*")]
+    assert not left, left
     assert list(_processes_under(scratch)) == []
 
 
