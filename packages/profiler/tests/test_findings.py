@@ -141,6 +141,7 @@ def test_waiting_for_a_straggler_is_not_blamed_on_the_network():
     assert (finding.code, finding.ranks, report.slowest_rank) == ("straggler", (2,), 2)
     assert finding.at_stake_us == 5 * 5000
     assert "computing on the device" in finding.evidence[-1]
+    assert finding.advice[-1].endswith(": hive profile diff 1.json 2.json")
 
 
 def test_ranks_that_differ_a_little_are_left_alone():

@@ -166,6 +166,13 @@ def test_other_files_in_a_folder_are_skipped_with_a_warning(trace_file):
     assert totals("runs", "runs/a/rank0.json.gz") == {"gemm": 5}
 
 
+def test_two_runs_in_one_folder_get_a_warning(trace_file):
+    for path in ("runs/a/1.json", "runs/a/2.json", "runs/b/1.json"):
+        trace_file(KERNEL, path=path)
+    assert read("runs/a").warnings == ()
+    assert "both of rank 0, and were added up" in read("runs").warnings[0]
+
+
 def test_only_the_newest_capture_of_a_logdir_is_read(trace_file):
     old = trace_file(("kernel", "old", 1, 1), path="runs/plugins/profile/z/host.json")
     trace_file(KERNEL, path="runs/plugins/profile/a/host.json")

@@ -31,7 +31,7 @@ def read(*paths: str | os.PathLike[str]) -> Profile:
         for trace in _read_folder(path, warnings) if path.is_dir() else [read_file(path)]:
             traces.setdefault(trace.file.resolve(), trace)
     ranked = sorted(_ranked(list(traces.values())), key=lambda trace: trace.rank or 0)
-    warnings += _absent_ranks(ranked)
+    warnings += [*_absent_ranks(ranked), *_mixed_runs(ranked)]
     return Profile(tuple(ranked), tuple(dict.fromkeys(warnings)))
 
 
@@ -52,6 +52,17 @@ def _absent_ranks(traces: list[Trace]) -> Iterator[str]:
             f"The job has {world_size} ranks, and there is no trace of {', '.join(absent)}. "
             "The slowest may be among those."
         )
+
+
+def _mixed_runs(traces: list[Trace]) -> Iterator[str]:
+    """One run may write a rank's several recordings, but into one folder."""
+    for one, other in itertools.pairwise(traces):
+        if one.rank == other.rank and one.file.resolve().parent != other.file.resolve().parent:
+            yield (
+                f"{one.file} and {other.file} are both of rank {one.rank}, and were added up. "
+                "If they are two runs, use `hive profile diff`."
+            )
+            return
 
 
 def _read_folder(folder: Path, warnings: list[str]) -> list[Trace]:

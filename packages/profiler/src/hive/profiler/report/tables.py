@@ -59,14 +59,17 @@ def _steps(report: Report) -> Table:
 
 
 def _ranks(report: Report) -> Table:
+    files = {device.rank: device.file.name for device in report.devices}
+    files |= {host.rank: host.file.name for host in report.hosts}
     rows = [
-        [rank.rank, time_text(rank.own_us), time_text(rank.waiting_us)] for rank in report.ranks
+        [rank.rank, time_text(rank.own_us), time_text(rank.waiting_us), files.get(rank.rank)]
+        for rank in report.ranks
     ]
     unit = ", in a median step" if all(rank.steps for rank in report.ranks) else ""
     title = f"Ranks{unit}: the slowest is {report.slowest_rank}"
     return Table(
         title,
-        ["RANK", "OWN TIME", "EXPOSED COMMUNICATION"],
+        ["RANK", "OWN TIME", "EXPOSED COMMUNICATION", "FILE"],
         [] if report.slowest_rank is None else rows,
     )
 

@@ -1,5 +1,6 @@
 """Faults in how ranks work together."""
 
+import shlex
 import statistics
 from collections.abc import Sequence
 
@@ -72,6 +73,9 @@ def straggler(timelines: Sequence[Timeline], ranks: Sequence[RankTotals]) -> Cas
             f"It waits {time_text(slow.waiting_us)} in communication, "
             f"against {time_text(waiting)} for {peers}."
         )
+    files = {timeline.trace.rank: str(timeline.trace.file) for timeline in timelines}
+    typical = sorted(others, key=lambda rank: rank.own_us)[len(others) // 2]
+    diff = shlex.join(["hive", "profile", "diff", files[typical.rank], files[slow.rank]])
     return Case(
         slow.rank,
         (slow.own_us - usual) * 1000 * (steps := _steps_of(slow, ranks)),
@@ -82,7 +86,7 @@ def straggler(timelines: Sequence[Timeline], ranks: Sequence[RankTotals]) -> Cas
             "Check that ranks get equal work: batch sizes, sequence lengths, and logging or "
             "checkpoints on one rank alone.",
             "Look at that rank's node for a throttled or shared GPU, busy cores or a slow disk.",
-            f"Compare its trace with another's: hive profile diff OTHER_FILE RANK_{slow.rank}_FILE",
+            f"Compare its trace with a typical rank's: {diff}",
         ],
     )
 
