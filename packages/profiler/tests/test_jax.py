@@ -147,6 +147,13 @@ def test_the_port_of_a_run_is_found_and_its_steps_are_monitored(
     assert reading["idle_pct"] is None
 
 
+def test_a_run_without_a_server_is_sampled_and_told_how_to_get_more(hive):
+    needs.module("jax")
+    done = hive.json("profile", "run", "--", sys.executable, "-c", "import jax")
+    assert "jax.profiler.start_server" in done["capture"]["warnings"][0]
+    assert analyze(read("profiles")).sampled
+
+
 def recorded_steps(jobs_home):
     return (jobs_home / "9001").stat().st_size
 

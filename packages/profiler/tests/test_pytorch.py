@@ -23,8 +23,14 @@ import os, pathlib, sys, time
 import torch, torch.distributed as dist
 from torch.utils.data import DataLoader
 
-sys.modules["_hive_hook.tracing"].STEP_PATIENCE_S = 3
+tracing = sys.modules["_hive_hook.tracing"]
+tracing.STEP_PATIENCE_S = 3
 home = pathlib.Path(sys.argv[1])
+
+def save_unless_full(*args, save=tracing.Kineto.save):
+    return open("/dev/full", "wb", 0).write(b".") if (home / "full").exists() else save(*args)
+
+tracing.Kineto.save = save_unless_full
 dist.init_process_group("gloo")
 model = torch.nn.parallel.DistributedDataParallel(torch.nn.Linear(8, 8))
 optimizers = [torch.optim.SGD([each], lr=0.01) for each in model.parameters()]
@@ -52,6 +58,11 @@ while True:
             say("traced")
         if told("evaluate"):
             wait_while("evaluate")
+        if told("grow"):
+            tracing.MAX_GROWTH_BYTES, usual = 2**24, tracing.MAX_GROWTH_BYTES
+            ballast = torch.ones(2**24)
+            wait_while("grow")
+            tracing.MAX_GROWTH_BYTES, ballast = usual, None
         if told("profile"):
             with torch.profiler.profile() as own:
                 wait_while("profile")
@@ -71,6 +82,7 @@ class Slow(torch.nn.Module):
 def is_traced():
     return torch.autograd._profiler_enabled()
 
+import takes_long
 while not is_traced():
     Slow()(x)
 span = torch.profiler.record_function("over two traces").__enter__()
@@ -87,6 +99,17 @@ assert all(block.count(0) == len(block) for block in untouched)
 for _ in range(2):
     optimizer.step()
 torch.compile(lambda: (model(x), optimizer.step()), backend="eager")()
+"""
+
+TAKES_LONG = """
+import sys
+from __main__ import Slow, is_traced, x
+(hook,) = sys.modules["torch.optim.optimizer"]._global_optimizer_post_hooks.values()
+while not any(trace.due or trace.kineto for trace in hook.__self__.traces):
+    Slow()(x)
+for _ in range(25):
+    Slow()(x)
+assert not is_traced()
 """
 
 
@@ -142,7 +165,7 @@ def job(shared_job, monkeypatch):
     monkeypatch.setenv("HIVE_HOME", str(shared_job.home))
     shared_job.source = f"run:{recent_runs()[0].id}"
     yield shared_job
-    shared_job.forget("evaluate*", "profile", "profile-?")
+    shared_job.forget("evaluate*", "grow*", "full", "profile", "profile-?")
 
 
 def steps_by_rank(report):
@@ -217,6 +240,20 @@ def test_the_jobs_own_profiler_comes_first(job, hive):
     job.wait_for("profiled")
 
 
+def test_a_trace_ends_before_it_fills_the_jobs_memory(job, hive):
+    client = job.start_capture(hive, "--steps", "100000")
+    (job.home / "grow").touch()
+    assert "grew by" in result_of(client)["warnings"][0]
+
+
+def test_a_full_disk_fails_the_capture_and_spares_the_job(job):
+    (job.home / "full").touch()
+    with pytest.raises(HiveError, match="No space left"):
+        capture(job.source, steps=1)
+    job.forget("full")
+    assert len(capture(job.source, steps=1).files) == 2
+
+
 def test_stacks_can_be_asked_for(job):
     assert analyze(read(capture(job.source, duration="200ms", stacks=True))).sampled
 
@@ -230,8 +267,9 @@ def test_a_run_is_traced_from_its_start(job):
     assert report.memory
 
 
-def test_a_model_is_traced_before_it_trains_and_a_short_run_keeps_its_steps(hive):
+def test_a_model_is_traced_after_its_imports_and_a_short_training_keeps_its_steps(hive, tmp_path):
     needs.module("torch")
+    (tmp_path / "takes_long.py").write_text(TAKES_LONG)
     poisoned = ["--env", "MALLOC_MMAP_THRESHOLD_=16384", "--env", "OMP_NUM_THREADS=1"]
     done = hive("profile", "run", *poisoned, "--", sys.executable, "-c", ALONE)
     assert "Warning" not in done.stderr

@@ -7,10 +7,17 @@ from pathlib import Path
 from hive.core import HiveError, Target, replacing
 from hive.profiler.capturing import samples
 from hive.profiler.capturing.errors import BusyError, InterruptedCaptureError, NoAnswerError
+from hive.profiler.capturing.options import Options
 from hive.profiler.capturing.session import Session
 from hive.profiler.capturing.sources import rank_name
 
 _CHUNK_BYTES = 4 * 1024**2
+_WHY_NO_OPS = {
+    b"/jax/_src/": "For JAX's ops, call jax.profiler.start_server(9012) in the job, "
+    "and capture the run while it goes on.",
+    b"/torch/": "PyTorch could not be traced: it was starting, waiting, "
+    "or computing off its main thread.",
+}
 
 
 def keep_answers(session: Session, target: Target, answers: Path) -> None:
@@ -19,7 +26,7 @@ def keep_answers(session: Session, target: Target, answers: Path) -> None:
     reports = sorted(answers.glob("*.done"))
     busy = {text for report in reports for text in _notes(report, "busy")}
     warnings = {text for report in reports for text in _notes(report, "warning")}
-    if traces := list(filter(_holds_an_op, answers.glob("*.trace"))):
+    if traces := [trace for trace in answers.glob("*.trace") if _holds(trace, b'"cpu_op"')]:
         for trace in traces:
             pid = trace.name.partition("-")[0]
             file = session.file_for(f"{stem}.{pid}", ".pt.trace.json.gz")
@@ -30,7 +37,8 @@ def keep_answers(session: Session, target: Target, answers: Path) -> None:
         file = session.file_for(stem, ".trace.json.gz")
         samples.write_trace(logs, file, rank=target.rank or 0)
         session.files[file] = rank_name(target)
-        warnings |= _shortfalls(session, busy)
+        reasons = busy | warnings or _why_only_samples(session.options, logs)
+        warnings = {f"Only stacks were sampled. {reason}" for reason in reasons}
     else:
         raise _nothing(session, rank_name(target), busy, warnings)
     session.warnings += (f"{rank_name(target)}: {text}" for text in sorted(warnings))
@@ -47,8 +55,8 @@ def _chunks(trace: Path) -> Iterator[bytes]:
             yield chunk + file.readline()
 
 
-def _holds_an_op(trace: Path) -> bool:
-    return any(b'"cpu_op"' in chunk for chunk in _chunks(trace))
+def _holds(file: Path, text: bytes) -> bool:
+    return any(text in chunk for chunk in _chunks(file))
 
 
 def _pack(trace: Path, file: Path) -> None:
@@ -59,9 +67,14 @@ def _pack(trace: Path, file: Path) -> None:
             out.write(chunk.replace(unfinished[0], b'"(unfinished step)"') if unfinished else chunk)
 
 
-def _shortfalls(session: Session, busy: set[str]) -> set[str]:
-    reasons = busy or ({"PyTorch took too few steps."} if session.options.steps else set())
-    return {f"{reason} Stacks were sampled instead." for reason in reasons}
+def _why_only_samples(options: Options, logs: list[Path]) -> set[str]:
+    if options.steps:
+        return {"PyTorch took too few steps."}
+    if not options.stacks:
+        for framework, reason in _WHY_NO_OPS.items():
+            if any(_holds(log, framework) for log in logs):
+                return {reason}
+    return set()
 
 
 def _nothing(session: Session, rank: str, busy: set[str], warnings: set[str]) -> HiveError:

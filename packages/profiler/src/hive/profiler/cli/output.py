@@ -19,7 +19,8 @@ if TYPE_CHECKING:
 _READING = "{:8}  {:>12}  {:>11}  {:>4}  {}"
 _WAYS_TO_START = """\
 hive profile run -- python train.py   start a program, and trace PyTorch or sample its Python
-hive profile run:ID                   record a run that hive started, or job:N, while it goes on
+hive profile run:ID                   record a run that hive started, while it goes on
+hive profile job:N                    the same for a job, which `hive reserve jobs` lists
 hive profile HOST:PORT                record JAX or TensorFlow through its profiler server
 hive profile pid:N                    sample any other Python process, with py-spy
 hive profile report PATH              say why it is slow; also for torch.profiler's traces"""

@@ -19,6 +19,7 @@ if TYPE_CHECKING:
     from .request import Request
 
 _MID_OP = ("/torch/autograd/function.py", "/torch/autograd/profiler.py", "/torch/_ops.py")
+_IMPORTING = "<frozen importlib._bootstrap>"
 _HANDOVER_S = 10
 
 
@@ -106,8 +107,11 @@ class PyTorch:
             trace.end_step()
 
     def serve(self, trace: Trace) -> None:
-        mid_op = any(file.endswith(_MID_OP) for _, file, _ in stack_of(sys._getframe()))
-        if not mid_op and self.is_at_rest():
+        files = [file for _, file, _ in stack_of(sys._getframe())]
+        # Starting the profiler imports much, which must not meet the job's half-imported modules.
+        if _IMPORTING in files and not trace.kineto:
+            return
+        if not any(file.endswith(_MID_OP) for file in files) and self.is_at_rest():
             trace.serve()
 
     def is_at_rest(self) -> bool:
