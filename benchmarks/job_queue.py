@@ -29,8 +29,8 @@ from hive.reserve.settings import JobSettings
 
 STEP = HOUR // 2
 GPUS_A_NODE = 8
-JOB_LOAD, BOOKING_LOAD = 0.75, 0.10
-"""What is asked for, as shares of all GPU time."""
+BOOKED_PCT = 10
+"""Of all GPU time."""
 STARVED = 7 * DAY
 SHAPES = {(1, 1): 52, (2, 1): 16, (4, 1): 14, (8, 1): 13, (8, 2): 3.5, (8, 4): 1.2, (8, 8): 0.3}
 HOURS = {1: 15, 2: 15, 4: 20, 8: 20, 12: 12, 24: 12, 48: 6}
@@ -64,7 +64,8 @@ class Outcome:
     """By job. One that never started is missing."""
 
 
-def make_lab(*, users: int, nodes: int, days: int, seed: int) -> Lab:
+def make_lab(*, users: int, nodes: int, days: int, load: int, seed: int) -> Lab:
+    """`load` is the percentage of all GPU time that jobs and bookings need."""
     gpus = [
         Gpu(id=f"{node}/{index}", node_id=str(node), node=str(node), index=index)
         for node in range(nodes)
@@ -72,7 +73,8 @@ def make_lab(*, users: int, nodes: int, days: int, seed: int) -> Lab:
     ]
     catalog = Catalog(nodes={g.node_id: g.node for g in gpus}, gpus={g.id: g for g in gpus})
     demand = _Demand(Pool([Sighting(gpu=gpu) for gpu in gpus], expiries={}), users, days, seed)
-    arrivals = [*demand.until(JOB_LOAD, demand.jobs), *demand.until(BOOKING_LOAD, demand.booking)]
+    arrivals = [*demand.until(load - BOOKED_PCT, demand.jobs)]
+    arrivals += demand.until(BOOKED_PCT, demand.booking)
     arrivals.sort(key=lambda one: one.entry.submitted_at)
     numbered = (replace(a, entry=replace(a.entry, id=n, sweep=n)) for n, a in enumerate(arrivals))
     return Lab(catalog, list(numbered), days)
@@ -83,8 +85,8 @@ class _Demand:
         self._pool, self._days, self._random = pool, days, random.Random(seed)
         self._users = {f"user{rank}": 1 / rank for rank in range(1, users + 1)}
 
-    def until(self, load: float, make: Callable[[], list[Arrival]]) -> Iterator[Arrival]:
-        left = load * len(self._pool.sightings) * self._days * DAY
+    def until(self, pct: int, make: Callable[[], list[Arrival]]) -> Iterator[Arrival]:
+        left = pct / 100 * len(self._pool.sightings) * self._days * DAY
         while left > 0:
             for arrival in make():
                 left -= arrival.gpus * arrival.takes
@@ -239,7 +241,7 @@ def figures(lab: Lab, outcome: Outcome) -> dict[str, str]:
 
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
-    for flag, default in {"users": 200, "nodes": 32, "days": 30, "seed": 1}.items():
+    for flag, default in {"users": 200, "nodes": 32, "days": 30, "load": 85, "seed": 1}.items():
         parser.add_argument(f"--{flag}", type=int, default=default)
     lab = make_lab(**vars(parser.parse_args()))
     bookings = sum(one.is_booking for one in lab.arrivals)

@@ -1,13 +1,12 @@
 """Jobs that really run: on this machine, and on OpenSSH nodes under real accounts."""
 
-import asyncio
 import json
 import os
 import runpy
+import shutil
 import signal
 import subprocess
 import sys
-import threading
 from contextlib import contextmanager, suppress
 from datetime import timedelta
 from pathlib import Path
@@ -18,27 +17,12 @@ import pytest
 import hive.reserve
 from hive.core import InputError, Program, TimedOutError, run_folder, select
 from hive.core.launch import folder as run_folders
-from hive.reserve.wiring import open_watcher
 from hive_testing.accounts import SharedNodes
 from hive_testing.processes import eventually, is_alive
+from hive_testing.watcher import watcher
 
 MORTAL = Path(__file__).with_name("mortal.py")
 QUICK = '[reserve.watch]\ninterval = "0.3s"\n[reserve.jobs]\nnotice = "1s"\n'
-
-
-@contextmanager
-def watcher():
-    loop, started = asyncio.new_event_loop(), threading.Event()
-    task = loop.create_task(open_watcher().run(started.set))
-    thread = threading.Thread(target=loop.run_until_complete, args=[asyncio.wait([task])])
-    thread.start()
-    try:
-        assert started.wait(60)
-        yield
-    finally:
-        loop.call_soon_threadsafe(task.cancel)
-        thread.join()
-        loop.close()
 
 
 @pytest.fixture
@@ -141,6 +125,20 @@ def test_a_job_that_cannot_start_fails_and_says_why(jobs):
     assert "setup" in jobs.job(bad_setup.id).reason
 
 
+def test_a_large_sweep_is_folded_unless_it_is_named(reserve):
+    reserve("submit 1 --for 1h --each n=1..25 echo {n}")
+    folded, whole = reserve("jobs"), reserve("jobs sweep:1")
+    assert folded.out.splitlines() == whole.out.splitlines()[:11]
+    assert "sweep:1` shows 15 more: queued" in folded.err
+    assert len(whole.out.splitlines()) == len(reserve.json("jobs")) + 1 == 26
+
+
+def test_cancelling_the_booking_of_a_queued_job_says_that_the_job_stays(reserve):
+    job = reserve.json("submit 1 --for 1h --at +2h true")
+    assert "hive reserve kill job:1" in reserve("cancel", job["booking"]).err
+    assert reserve("kill job:1").out == "Job 1: cancelled\n"
+
+
 @pytest.mark.parametrize(
     ("line", "complaint"),
     [
@@ -200,6 +198,19 @@ def test_a_two_node_job_runs_as_its_user_in_the_folder_as_it_was(shared, hive_ho
     assert "No such file" in reserve("get 1 absent", user=shared.a, status=2).err
 
 
+@pytest.mark.parametrize("way", ["sudo", "shared_login"])
+def test_a_job_runs_by_sudo_as_its_user_or_under_a_login_that_an_admin_has_shared(
+    shared, hive_home, reserve, way
+):
+    config = shared.config(sudo=True).replace("sudo =", f"{way} =")
+    (hive_home / "hive.toml").write_text(f'[reserve]\ndatabase = "{hive_home}/team.db"\n{config}')
+    account = shared.b if way == "sudo" else shared.server
+    line = f'[ "$(id -un) $HIVE_HOLDER" = "{account} {shared.b}" ]'
+    with watcher(), hive.reserve.connect() as client:
+        job = reserve.json("submit 1 --for 1h --cwd /", line, user=shared.b)
+        assert client.jobs.wait(job["id"], timeout="90s").state == "succeeded"
+
+
 @pytest.mark.slow
 def test_a_watcher_that_is_killed_at_each_step_neither_loses_a_job_nor_runs_it_twice(shared, afar):
     Path("data").write_text("whole")
@@ -225,6 +236,21 @@ def test_a_watcher_that_is_killed_at_each_step_neither_loses_a_job_nor_runs_it_t
     assert [(home / "ran").read_text() for home in homes] == ["whole"] * 2
     with hive.reserve.connect() as client:
         assert [booking.state for booking in client.bookings(past=True)] == ["ended"]
+
+
+@pytest.mark.parametrize("name", [".local", "hive-snapshots"])
+def test_a_node_on_which_nothing_can_be_written_fails_no_job(shared, afar, name):
+    blocked = shared.nodes[0].home(shared.server) / name
+    shutil.rmtree(blocked, ignore_errors=True)
+    blocked.touch()
+    Path("data").touch()
+    bound = afar.submit(1, "true", on="gpu1", duration="1h")
+    with watcher():
+        eventually(lambda: "on gpu1: " in (afar.job(bound.id).reason or ""), 90)
+        free = afar.submit(1, "true", duration="1h")
+        assert ended(afar, free) == ("succeeded", 0)
+    blocked.unlink()
+    assert (afar.job(bound.id).state, afar.job(bound.id).attempts) == ("queued", ())
 
 
 def folder_on(shared, node, job):

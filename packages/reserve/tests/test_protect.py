@@ -129,17 +129,23 @@ def test_what_is_not_surely_an_intruder_is_never_ended(lab, protect, process, to
 
 
 @pytest.mark.parametrize(
-    ("process", "account"), [({"user": "me"}, "me"), ({"container": True}, "root")]
+    ("process", "account", "terminals"),
+    [
+        ({"user": "me"}, "me", "me"),
+        ({"container": True}, "root", "bob"),
+        ({"user": "has-uid-1000", "container": True}, "has-uid-1000", "bob"),
+    ],
 )
 def test_a_marked_process_is_its_holders_on_a_shared_login_or_in_a_container(
-    lab, protect, process, account
+    lab, protect, process, account, terminals
 ):
     lab.add("a", 2, shared_login=True)
     lab.book(1, "9h", on="a/0")
     use(lab, 0, process | {"holder": "bob"})
     rounds = protect(kill=True)
     assert [rounds.after("5m") for _ in range(3)] == [[], [], [("TERM", 100)]]
-    assert (rounds.cases[0].account, rounds.notices()[0].user) == (account, "bob")
+    warning = rounds.notices()[0]
+    assert (rounds.cases[0].account, warning.user, warning.account) == (account, "bob", terminals)
 
 
 @pytest.mark.parametrize("strict", [False, True])

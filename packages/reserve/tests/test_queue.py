@@ -344,6 +344,31 @@ def test_a_preemptible_job_is_preempted_at_its_quota(queue):
     assert queue[job].attempt.stop == "preempted"
 
 
+@pytest.mark.parametrize("taken", [False, True])
+def test_a_preemptible_job_outlives_a_pause_of_the_watcher_unless_its_gpus_were_booked(
+    queue, taken
+):
+    job = queue.submit(4, "5h", preemptible=True)
+    queue.round()
+    queue.lab.wait("1h")
+    if taken:
+        queue.lab.book(1, user="bob")
+    queue.round()
+    expected = ("preempted", "ended") if taken else (None, "active")
+    assert (queue[job].attempt.stop, queue.booking(job).state) == expected
+
+
+def test_whoever_is_in_a_jobs_way_is_warned_ahead_but_a_job_needs_no_warning(queue, rounds_in):
+    queue.submit(1, "1h", on=("gpu01/0",))
+    queue.round()
+    queue.submit(4, user="bob", after="1h")
+    queue.lab.start_process("gpu01", 0, user="ann")
+    queue.lab.start_process("gpu01", 1, user="eve")
+    rounds = rounds_in(queue.lab)
+    rounds.after("50m")
+    assert [(notice.kind, notice.user) for notice in rounds.notices()] == [("ahead", "eve")]
+
+
 def test_parameter_servers_are_extra_ranks_without_gpus(queue):
     queue.lab.add("gpu02", 4)
     job = queue.submit(2, nodes=2, parameter_servers=1)
@@ -364,6 +389,8 @@ def test_others_see_a_job_but_neither_into_it_nor_change_it(queue):
     with pytest.raises(RefusedError, match="Only its user can"):
         queue.jobs.rerun("root", [job.id])
     assert queue.jobs.kill("root", job.id).state == queue.booking(job).state == "cancelled"
+    (told,) = queue.lab.calendar.watching.notices("ann")
+    assert told.notice.title == "Job 1 was killed by root"
 
 
 def test_snapshots_are_their_users_own_and_survive_a_backup_until_nothing_needs_them(
@@ -395,9 +422,38 @@ def test_snapshots_are_their_users_own_and_survive_a_backup_until_nothing_needs_
     assert (kept_after("29d"), kept_after("2d")) == (packed, b"")
 
 
+def furnish(queue):
+    """`formats/queued.db` is a backup of this."""
+    digest = queue.jobs.keep_snapshot("ann", b"packed")
+    work = Work(command=("echo", "{n}"), env={"A": "é"}, setup="true", snapshot=digest)
+    done, *_ = queue.sweep(4, work=work, each={"n": ("1", "2", "3")}, on=("gpu01",), title="t")
+    queue.round()
+    queue.lab.wait("5m")
+    queue.end(done, Verdict("failed", 3))
+    queue.round()
+
+
+def test_jobs_that_an_earlier_release_stored_go_on(queue, open_lab, new_place):
+    def facts(one):
+        jobs = one.jobs.listing("ann")
+        return [(j.definition, j.command, j.state, j.exit_code, j.started_at) for j in jobs]
+
+    old = Queue(open_lab(new_place()))
+    old.lab.calendar.restore("ann", Path(__file__).with_name("formats") / "queued.db")
+    old.lab.add("gpu01", 4)
+    old.lab.wait("5m")
+    furnish(queue)
+    assert facts(old) == facts(queue)
+    _, second, third = old.jobs.listing("ann")
+    old.lab.wait("5m")
+    old.end(second)
+    old.round()
+    assert old.states(third) == "running"
+
+
 def test_a_simulated_lab_has_no_overlap_starves_nobody_and_beats_first_come():
     script = runpy.run_path(str(Path(__file__).parents[3] / "benchmarks" / "job_queue.py"))
-    lab = script["make_lab"](users=20, nodes=4, days=4, seed=1)
+    lab = script["make_lab"](users=20, nodes=4, days=4, load=85, seed=1)
     ours, theirs = (
         script["Simulation"](lab, script[n]).run() for n in ("fair_share", "first_come")
     )

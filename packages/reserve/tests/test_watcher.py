@@ -1,16 +1,15 @@
 """The watcher on OpenSSH nodes with simulated GPUs, which real accounts share."""
 
-import asyncio
 import json
 import os
 import pwd
 import select
 import signal
 import termios
-import threading
 from contextlib import ExitStack, closing, contextmanager
 from dataclasses import replace
 from datetime import timedelta
+from pathlib import Path
 
 import pytest
 
@@ -27,10 +26,11 @@ from hive.reserve.protect.trespass import Case
 from hive.reserve.service.sightings import Occupant
 from hive.reserve.service.values import Request
 from hive.reserve.settings import AccessSettings
-from hive.reserve.wiring import open_calendar, open_watcher
+from hive.reserve.wiring import open_calendar
 from hive_testing.accounts import SharedNodes
 from hive_testing.mail import MailServer
 from hive_testing.processes import eventually
+from hive_testing.watcher import watcher
 
 STUBBORN = ("sh", "-c", "trap 'echo asked' TERM; while :; do sleep 1 & wait; done")
 
@@ -68,19 +68,8 @@ def configure(shared, hive_home):
 
 @contextmanager
 def watching():
-    """As a task in a loop of the test's own, as a server would have it. Gives the calendar."""
-    loop, started = asyncio.new_event_loop(), threading.Event()
-    task = loop.create_task(open_watcher().run(started.set))
-    thread = threading.Thread(target=loop.run_until_complete, args=[asyncio.wait([task])])
-    thread.start()
-    try:
-        with closing(open_calendar()) as calendar:
-            assert started.wait(60)
-            yield calendar
-    finally:
-        loop.call_soon_threadsafe(task.cancel)
-        thread.join()
-        loop.close()
+    with closing(open_calendar()) as calendar, watcher():
+        yield calendar
 
 
 @pytest.fixture
@@ -203,6 +192,23 @@ def test_a_user_lets_the_watcher_in_with_its_key_and_out_again(
     (history,) = reserve.json("history --since 1h --on gpu1/1")
     assert {gpu["id"] for s in history["samples"] for gpu in s["gpus"]} == {node.uuid(1)}
     assert "cannot act as" in reserve("notices", user=shared.b).out
+
+
+def test_the_key_is_not_installed_where_the_watcher_has_no_use_for_it(shared, configure, reserve):
+    with watching():
+        assert reserve.json("authorize --yes") == []
+    configure(sudo=True)
+    with watching():
+        assert "of no use" in reserve("authorize", user=shared.a).err
+    assert not (shared.nodes[0].home(shared.a) / ".ssh").exists()
+    assert not (Path.home() / ".ssh/authorized_keys").exists()
+
+
+@pytest.mark.parametrize(("sudo", "warned"), [("all", True), ([], False)])
+def test_doctor_warns_of_a_shared_login_that_has_sudo(hive_home, sudo, warned):
+    access = f'[reserve.access]\nshared_login = "all"\nsudo = {json.dumps(sudo)}\n'
+    (hive_home / "hive.toml").write_text(f'[nodes.gpu1]\naddress = "127.0.0.1"\n{access}')
+    assert any("job on gpu1" in one.message for one in checkup.examine_watcher()) == warned
 
 
 @pytest.mark.slow

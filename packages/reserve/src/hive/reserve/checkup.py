@@ -19,7 +19,7 @@ from hive.core import (
     select,
 )
 from hive.reserve.domain.watching import Permit, Watcher
-from hive.reserve.monitor.access import Access
+from hive.reserve.monitor.access import Access, node_ids
 from hive.reserve.notify.courier import Courier
 from hive.reserve.service.calendar import Calendar
 from hive.reserve.service.watching import START_ONE
@@ -41,6 +41,7 @@ _WAYS = {
 def examine_watcher() -> Iterator[Diagnosis]:
     settings, inventory, user = reserve_settings(), load_inventory(), current_user()
     yield from _unmatched_selectors(settings, inventory)
+    yield from _open_doors(settings, inventory)
     if not (calendar := existing_calendar(settings)):
         yield Diagnosis(
             "ok", "None is running. It protects bookings and runs jobs.", remedy=START_ONE
@@ -59,6 +60,18 @@ def examine_watcher() -> Iterator[Diagnosis]:
         _try_from_here(Access(settings.access, lambda: inventory, owner), inventory, user)
     )
     yield from _permits(permits, needed=False)
+
+
+def _open_doors(settings: ReserveSettings, inventory: Inventory) -> Iterator[Diagnosis]:
+    """Jobs under a shared login can do all that the login can."""
+    access = settings.access
+    shared, sudo = node_ids(access.shared_login, inventory), node_ids(access.sudo, inventory)
+    if names := [n.name for n in inventory if n.id in shared and (n.local or n.id in sudo)]:
+        yield Diagnosis(
+            "warning",
+            f"Anyone's job on {fold_names(names)} has the watcher's rights over other users.",
+            remedy="Allow a shared login neither where it has sudo nor on the watcher's machine.",
+        )
 
 
 def _unmatched_selectors(settings: ReserveSettings, inventory: Inventory) -> Iterator[Diagnosis]:

@@ -14,6 +14,15 @@ from hive.reserve.monitor.access import TIMEOUT
 from hive.reserve.service.wording import plural
 
 
+def _in_need(nodes: list[Node]) -> list[Node]:
+    """Not those that are reached without SSH, nor those where the watcher has another way."""
+    calendar, user = opened()
+    with progress("Asking the watcher"):
+        permits = calendar.watching.permits(user, [node.id for node in nodes])
+    able = {permit.node_id for permit in permits if permit.run and permit.how != "key"}
+    return [node for node in nodes if not node.local and node.id not in able]
+
+
 def print_key(*, as_json: bool) -> None:
     calendar, user = opened()
     key = calendar.watching.public_key(user)
@@ -29,8 +38,13 @@ def authorize(
     calendar, user = opened()
     key = calendar.watching.public_key(user)
     nodes = list(dict.fromkeys(target.node for target in select(on or "all", exclude=exclude)))
-    if not remove:
-        note(f"Whoever has the key {keys.fingerprint(key)} can then run anything as {user}.")
+    if not remove and not (nodes := _in_need(nodes)):
+        note("The key is of no use on these nodes. `hive doctor` shows what the watcher may do.")
+    elif not remove:
+        note(
+            f"Whoever has the key {keys.fingerprint(key)}, or can write to the calendar's "
+            f"database, can then run anything as {user}."
+        )
         confirm(f"Authorize it on {fold_names(node.name for node in nodes)}?", yes=yes)
     with progress(f"Logging in to {plural(len(nodes), 'node')}"):
         errors = block(

@@ -1,5 +1,6 @@
 """Jobs as a table, in words and as JSON, whose keys are kept for good."""
 
+from collections import defaultdict
 from collections.abc import Sequence
 from datetime import UTC, datetime
 
@@ -10,6 +11,7 @@ from hive.reserve.domain.jobs import Job
 
 _LONGEST_COMMAND = 60
 _MAX_REMARKS = 10
+_SHOWN_OF_A_SWEEP = 10
 
 
 def document(job: Job) -> dict[str, object]:
@@ -44,6 +46,23 @@ def document(job: Job) -> dict[str, object]:
         if attempt
         else [],
     }
+
+
+def print_folded(jobs: Sequence[Job]) -> None:
+    """Of a large sweep's jobs in each state, the last that have ended and the first that wait."""
+    alike = defaultdict(list)
+    for job in jobs:
+        if job.sweep and job.state != "running":
+            alike[job.sweep, job.state].append(job.id)
+    hidden = {
+        key: ids[_SHOWN_OF_A_SWEEP:] if key[1] == "queued" else ids[:-_SHOWN_OF_A_SWEEP]
+        for key, ids in alike.items()
+        if len(ids) > 2 * _SHOWN_OF_A_SWEEP
+    }
+    left_out = set[int]().union(*hidden.values())
+    print_jobs([job for job in jobs if job.id not in left_out])
+    for (sweep, state), ids in hidden.items():
+        note(f"`hive reserve jobs sweep:{sweep}` shows {len(ids):,} more: {state}.")
 
 
 def print_jobs(jobs: Sequence[Job]) -> None:

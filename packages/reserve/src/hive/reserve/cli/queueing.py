@@ -52,8 +52,10 @@ def show(references: Sequence[str], *, everything: bool, limit: int, as_json: bo
         jobs = calendar.jobs.listing(user, everyone=everything, past=everything, limit=limit)
     if as_json:
         print_json([job_views.document(job) for job in jobs])
-    elif jobs:
+    elif references:
         job_views.print_jobs(jobs)
+    elif jobs:
+        job_views.print_folded(jobs)
     else:
         whose = "There are no jobs." if everything else "You have no recent jobs."
         note(f"{whose} Queue one with `hive reserve submit 1 --for 4h -- COMMAND`.")

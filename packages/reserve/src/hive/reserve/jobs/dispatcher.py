@@ -37,11 +37,15 @@ class Dispatcher:
         self._trouble: dict[tuple[str, str], tuple[str, float]] = {}
         self._last_change: int | None = None
         self._due = self._rested = 0.0
+        self._waits_until = time.monotonic() + watch.interval
 
     async def look(self) -> None:
         """Every change to the calendar is in its audit log, and the nodes change by the round."""
         now, change = time.monotonic(), await self._watch.read(_last_change)
         if now < self._rested or (change == self._last_change and now < self._due):
+            return
+        # A plan from before the first readings would find no GPU, and drop every forecast.
+        if now < self._waits_until and len(self._watch.latest) < len(self._watch.inventory):
             return
         await self._round()
         self._last_change = change

@@ -44,6 +44,7 @@ async def _prepare_node(watch: Watch, job: Job, place: Place) -> str | None:
         async with asyncio.timeout(_LOGIN_S):
             connection, login = await _log_in(watch, job.user, place)
         async with asyncio.timeout(_UPLOAD_S):
+            await workplace.check_room(connection, login, job.attempts[-1].run)
             await _make_folder(watch, connection, job)
     except NodeError as error:
         raise UnusableNodeError(error.one_line, place) from error

@@ -111,7 +111,9 @@ class Access(Connections):
             return "An admin must allow that in sudoers, with NOPASSWD."
         if node.shared_login:
             return "An admin can allow its shared login, in `[reserve.access] shared_login`."
-        return "" if node.local else f"{user} can allow it with `hive reserve authorize`."
+        if node.local:
+            return "An admin can allow it by `[reserve.access] sudo`, or list the node with SSH."
+        return f"{user} can allow it with `hive reserve authorize`."
 
     async def _own_login(self, node: Node) -> str:
         if (login := self._own_logins.get(node)) is None:
@@ -122,11 +124,11 @@ class Access(Connections):
     def _selects(self, selectors: tuple[str, ...], node: Node) -> bool:
         inventory, kept = self._inventory(), self._selected.get(selectors)
         if not kept or kept[0] is not inventory:
-            kept = self._selected[selectors] = inventory, _node_ids(selectors, inventory)
+            kept = self._selected[selectors] = inventory, node_ids(selectors, inventory)
         return node.id in kept[1]
 
 
-def _node_ids(selectors: Iterable[str], inventory: Inventory) -> set[str]:
+def node_ids(selectors: Iterable[str], inventory: Inventory) -> set[str]:
     """One that matches nothing is passed over: its cluster may not have been launched yet."""
     found: set[str] = set()
     for selector in selectors:

@@ -10,9 +10,10 @@ from hive.reserve.protect.rounds import Round, described, named, when
 
 
 def remind(look: Round) -> None:
-    for booking in look.bookings:
+    for booking in look.imminent:
         if booking.state == "upcoming" and look.settings.protect.warn_ahead:
             _warn_ahead(look, booking)
+    for booking in look.bookings:
         # A leased booking has a command that watches over it.
         if look.settings.notices.reminders and not booking.lease_end and remaining(booking):
             _remind_holder(look, booking)
@@ -39,12 +40,15 @@ def _remind_holder(look: Round, booking: Booking) -> None:
 
 
 def _warn_ahead(look: Round, booking: Booking) -> None:
+    """A job makes way by itself."""
     in_the_way = defaultdict(list)
     for spot in filter(None, (look.spots.get(hold.gpu.id) for hold in remaining(booking))):
-        for one in (one for one in spot.occupants if one.owner != booking.user):
+        holder = spot.holder
+        job_user = holder.user if holder and holder.booking in look.of_jobs else None
+        for one in spot.occupants:
             # A process of an unknown owner is most likely the present holder's.
-            owner = spot.holder.user if spot.holder and one.owner == UNKNOWN_USER else one.owner
-            if owner != booking.user:
+            owner = holder.user if holder and one.owner == UNKNOWN_USER else one.owner
+            if owner not in (booking.user, job_user):
                 in_the_way[spot.gpu.node_id, owner].append(described(one, spot))
     for (node_id, owner), processes in in_the_way.items():
         if look.tell(_make_way(look, booking, node_id, owner, processes)):

@@ -44,10 +44,14 @@ class Round:
         return self.tx.jobs.booking_ids()
 
     @cached_property
+    def imminent(self) -> list[Booking]:
+        """Those that are active or about to start."""
+        return self.tx.bookings.find(span(self.now, self.now + self.settings.notices.ahead))
+
+    @cached_property
     def bookings(self) -> list[Booking]:
-        """People's own, active or about to start."""
-        found = self.tx.bookings.find(span(self.now, self.now + self.settings.notices.ahead))
-        return [booking for booking in found if booking.id not in self.of_jobs]
+        """Of these, people's own."""
+        return [booking for booking in self.imminent if booking.id not in self.of_jobs]
 
     def tell(self, notice: Notice, *, again_after: timedelta | None = None) -> bool:
         return self.tx.notices.send(notice, again_after=again_after)

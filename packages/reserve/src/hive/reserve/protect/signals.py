@@ -63,7 +63,7 @@ def _tell_owner(watch: Watch, case: Case, tx: Transaction) -> None:
         title=f"A process of {owner}'s on {gpu.node} is being ended",
         text=f"{case.what} got SIGTERM after a warning, since {owner} has not booked that GPU.",
         node_id=gpu.node_id,
-        account=owner if case.account == "root" else case.account,
+        account=case.terminals,
     )
     tx.notices.send(notice, again_after=watch.settings.protect.grace)
 

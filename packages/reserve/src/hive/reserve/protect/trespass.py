@@ -46,6 +46,13 @@ class Case:
         return (process.user if process else None) or "root"
 
     @property
+    def terminals(self) -> str:
+        """Whose are its owner's. A container's uid may be anyone's on the node."""
+        process = self.occupant.process
+        is_foreign = self.account == "root" or (process and process.container)
+        return self.occupant.owner if is_foreign else self.account
+
+    @property
     def can_be_ended(self) -> bool:
         """Without its command it might be an ignored one, and without its start, any process."""
         process = self.occupant.process
@@ -111,7 +118,7 @@ def _warn(look: Round, cases: Sequence[Case]) -> None:
         title=f"You are using a GPU on {node} that you have not booked",
         text=f"{_lines(cases)}\n\nPlease stop it.{threat} `hive reserve` shows what is free.",
         node_id=first.spot.gpu.node_id,
-        account=owner if first.account == "root" else first.account,
+        account=first.terminals,
         warning=True,
     )
     is_urgent = settings.kill and not all(case.warned for case in cases)

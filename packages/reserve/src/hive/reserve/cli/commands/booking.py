@@ -193,6 +193,12 @@ def cancel(booking: BookingId, as_json: Json = False) -> None:
     calendar, user = opened()
     after = calendar.cancel(user, booking_id)
     _report(after, f"Cancelled booking {after.id}: {wording.gpus_of(after)}.", as_json=as_json)
+    _say_what_stays_queued(after)
+
+
+def _say_what_stays_queued(booking: Booking) -> None:
+    if (booking.title or "").startswith("job:") and booking.start > booking.as_of:
+        note(f"Its job stays queued, unless you run `hive reserve kill {booking.title}`.")
 
 
 def _read(booking: str) -> Booking:

@@ -37,6 +37,8 @@ def kill(tx: Transaction, user: str, job: Job) -> Job:
     if job.finished:
         return job
     tx.audit.add(user, "kill", f"job:{job.id}")
+    if user != job.user:
+        _tell(tx, replace(job, reason=None), f"was killed by {user}", "killed")
     if job.state == "queued":
         return finish(tx, job, Verdict("cancelled", reason=verdicts.KILLED), by=user)
     return order_stop(tx, job, "killed")

@@ -4,7 +4,7 @@ import shlex
 from collections.abc import AsyncGenerator, AsyncIterator, Sequence
 from datetime import timedelta
 
-from hive.core import Connection, HiveError, InputError, Target, quote_path, run_folder
+from hive.core import Connection, InputError, NodeError, Target, quote_path, run_folder
 from hive.reserve.domain.jobs import Job
 from hive.reserve.service.jobs.values import LogPiece
 
@@ -20,6 +20,14 @@ status=$?
 rm -rf "$draft"
 [ -d "$folder" ] || exit $status
 """
+_TRY_WRITING = """
+umask 077
+mkdir -p "$runs" && trial=$(mktemp "$runs/.trial.XXXXXX") || exit
+echo >"$trial"
+status=$?
+rm -f "$trial"
+exit $status
+"""
 _WRITTEN = f"find . -name __pycache__ -prune -o ! -type d -cnewer {_STAMP}"
 _LOG = """
 [ -e "$log" ] || {{ echo 0 0; exit; }}
@@ -30,6 +38,15 @@ start={offset}
 echo "$start $size"
 tail -c "+$((start + 1))" "$log" | head -c {most}
 """
+
+
+async def check_room(connection: Connection, login: str | None, run: str) -> None:
+    """A node with a full disk would otherwise take one job after another, and fail them all."""
+    runs = run_folder(Target(connection.node, login=login, run=run, rank=0)).rsplit("/", 2)[0]
+    said = await connection.run(f"runs={quote_path(runs)}\n{_TRY_WRITING}", timeout=_PATIENCE)
+    if said.exit_code:
+        cause = said.stderr.decode(errors="replace").strip().rpartition(": ")[2]
+        raise NodeError(f"Nothing can be written in {runs} on {connection.node.name}: {cause}.")
 
 
 async def has_folder(connection: Connection, folder: str) -> bool:
@@ -44,7 +61,7 @@ async def unpack(connection: Connection, folder: str, packed: AsyncIterator[byte
         said = b"".join([chunk async for _, chunk in process]).decode(errors="replace")
     if process.exit_code:
         cause = said.strip().partition("\n")[0]
-        raise HiveError(f"Its snapshot could not be unpacked on {connection.node.name}: {cause}")
+        raise NodeError(f"Its snapshot could not be unpacked on {connection.node.name}: {cause}")
 
 
 async def remove_if_unchanged(connection: Connection, folder: str) -> None:
