@@ -141,6 +141,7 @@ def test_waiting_for_a_straggler_is_not_blamed_on_the_network():
     assert (finding.code, finding.ranks, report.slowest_rank) == ("straggler", (2,), 2)
     assert finding.at_stake_us == 5 * 5000
     assert "computing on the device" in finding.evidence[-1]
+    assert finding.advice[-1].endswith(": hive profile diff 1.json 2.json")
 
 
 def test_ranks_that_differ_a_little_are_left_alone():
@@ -174,3 +175,9 @@ def test_samples_of_a_loader_in_the_main_thread_are_input(trace_file):
     )
     (finding,) = analyze(read(file)).findings
     assert (finding.code, finding.at_stake_pct) == ("input-bound", 60)
+
+
+def test_steps_that_time_only_the_dispatch_get_a_warning():
+    (warning,) = report_of(Job(lambda job: job.launch(1000))).warnings
+    assert "4.9 ms of work ran after the last step" in warning
+    assert report_of(Job(lambda job: (job.launch(1000), job.wait()))).warnings == ()

@@ -111,7 +111,9 @@ class Access(Connections):
             return "An admin must allow that in sudoers, with NOPASSWD."
         if node.shared_login:
             return "An admin can allow its shared login, in `[reserve.access] shared_login`."
-        return "" if node.local else f"{user} can allow it with `hive reserve authorize`."
+        if node.local:
+            return "An admin can allow it by `[reserve.access] sudo`, or list the node with SSH."
+        return f"{user} can allow it with `hive reserve authorize`."
 
     async def _own_login(self, node: Node) -> str:
         if (login := self._own_logins.get(node)) is None:
