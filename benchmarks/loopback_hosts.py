@@ -72,7 +72,7 @@ def program(name: str) -> str:
 def loopback_hosts(count: int) -> Iterator[Hosts]:
     with tempfile.TemporaryDirectory(prefix="hive-hosts-") as folder, ExitStack() as daemons:
         addresses = [f"127.1.{number // 250}.{number % 250 + 1}" for number in range(count)]
-        hosts = Hosts(Path(folder), addresses, _free_port())
+        hosts = Hosts(Path(folder), addresses, free_port())
         _make_keys(hosts)
         _configure_clients(hosts)
         for first in range(0, count, ADDRESSES_PER_DAEMON):
@@ -84,7 +84,7 @@ def loopback_hosts(count: int) -> Iterator[Hosts]:
         yield hosts
 
 
-def _free_port() -> int:
+def free_port() -> int:
     with socket.create_server(("127.0.0.1", 0)) as listener:
         return int(listener.getsockname()[1])
 

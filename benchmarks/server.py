@@ -29,7 +29,7 @@ from typing import Any
 import bookings
 import httpx
 import psutil
-from loopback_hosts import HIVE
+from loopback_hosts import HIVE, free_port
 
 from hive.reserve.domain.watching import Latest, Watcher
 from hive.reserve.service.calendar import Calendar
@@ -70,6 +70,7 @@ def served_lab(folder: Path, *, ahead: int = bookings.BOOKINGS // 25) -> Iterato
     place.chmod(0o600)
     (folder / "hive.toml").write_text(
         f'[reserve]\ndatabase = "{place}"\n[nodes."gpu[000-124]"]\naddress = "127.0.0.1"\n'
+        f"port = {free_port()}\n"
     )
     database = Database(place)
     with closing(Calendar(database, bookings.fleet())) as calendar, watched(database):

@@ -11,6 +11,7 @@ from pathlib import Path
 
 import httpx
 
+from hive.reserve import User
 from hive.reserve.server.app import create_app
 from hive.reserve.server.listening import Listener
 from hive.reserve.settings import ReserveSettings, ServeSettings
@@ -77,6 +78,11 @@ class ThreadServer(_Reachable):
 
     def client(self, name=None):
         return self.api(name and self.token(name))
+
+    def join(self, name, *, invited_by):
+        """Gives the user an account, with PASSWORD."""
+        joining = self.calendar.joining
+        joining.accept(joining.invite(invited_by, User(name=name)).secret, PASSWORD)
 
     def setup_token(self):
         return self.calendar.joining.setup_token()

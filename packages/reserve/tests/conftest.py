@@ -13,6 +13,7 @@ from contextlib import ExitStack, closing
 from dataclasses import replace
 from datetime import UTC, datetime, timedelta
 
+import argon2
 import psycopg
 import pytest
 
@@ -29,6 +30,7 @@ from hive.core import (
 )
 from hive.core.cli.main import main
 from hive.reserve.cli import session
+from hive.reserve.domain import passwords
 from hive.reserve.domain.devices import fold_gpus
 from hive.reserve.domain.watching import Latest, Watcher
 from hive.reserve.monitor.polling import attributed
@@ -255,6 +257,14 @@ def two_t4s(nvidia_smi):
     """This machine has two idle GPUs, and the user is ann."""
     nvidia_smi.write_text(NVIDIA_SMI)
     nvidia_smi.chmod(0o755)
+
+
+@pytest.fixture
+def quick_hashes(monkeypatch):
+    """Argon2 at a thousandth of its cost."""
+    hasher = argon2.PasswordHasher(time_cost=1, memory_cost=64, parallelism=1)
+    monkeypatch.setattr(passwords, "_hasher", lambda: hasher)
+    monkeypatch.setattr(passwords, "_decoy", lambda: hasher.hash("decoy"))
 
 
 class Way:

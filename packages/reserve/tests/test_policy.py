@@ -259,8 +259,7 @@ def test_an_import_brings_what_it_can_once_and_says_why_not_the_rest(lab, calend
     assert reasons == ["It overlaps alic", "The booking woul", "No node is known"]
     states = [booking.state for booking in calendar.bookings("alice", past=True)]
     assert states == ["ended", "active", "cancelled"]
-    assert calendar.check_password("alice", "correct-horse-1")
-    assert not any(calendar.check_password(name, "wrong") for name in ("alice", "root", "nobody"))
+    assert calendar.accounts.log_in("alice", "correct-horse-1").user == "alice"
 
     calendar.remove_rule("root", "grant", "nights")
     again = calendar.import_archive("root", archive(lab))

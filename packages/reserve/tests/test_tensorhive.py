@@ -96,8 +96,7 @@ def test_a_real_installation_comes_over_whole(bring, reserve):
     ]
     assert [group["name"] for group in reserve.json("groups") if group["default"]] == ["users"]
     with closing(open_calendar()) as calendar:
-        assert calendar.check_password("alice", "correct-horse-1")
-        assert not calendar.check_password("alice", "correct-horse-2")
+        assert calendar.accounts.log_in("alice", "correct-horse-1").user == "alice"
 
     always, nights = reserve.json("grants")
     assert (always["hardware"]["everything"], always["audience"]["groups"]) == (True, ["users"])
@@ -156,7 +155,7 @@ def test_a_user_who_was_added_by_hand_gets_what_they_lack_once(bring, reserve, f
     assert alice["email"] == "alice@old.example"
     assert (alice["groups"], bob["email"]) == (["users"], "bob@new.example")
     with closing(open_calendar()) as calendar:
-        assert calendar.check_password("alice", "correct-horse-1")
+        assert calendar.accounts.log_in("alice", "correct-horse-1").user == "alice"
     reserve("users set alice --leave users --yes", user="alice")
     bring()
     assert reserve.json("users")[0]["groups"] == []

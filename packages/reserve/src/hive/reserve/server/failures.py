@@ -1,6 +1,7 @@
 """Whatever goes wrong, in the one shape."""
 
 import json
+import logging
 from collections.abc import Mapping
 from typing import Any
 
@@ -24,7 +25,11 @@ def handle_failures(app: FastAPI) -> None:
     app.exception_handler(Exception)(_unexpected)
 
 
-async def _expected(_: Request, error: HiveError) -> Response:
+async def _expected(request: Request, error: HiveError) -> Response:
+    if type(error) is HiveError:  # The server's own trouble, which mostly is its database.
+        logging.getLogger("hive").warning("%s", error.one_line)
+        if not getattr(getattr(request.state, "visit", None), "presented", None):
+            return _answer(HiveError("The server cannot answer now.", remedy="Its log says why."))
     if isinstance(error, TooManyAttemptsError):
         return _answer(error, headers={"Retry-After": str(error.wait_s)})
     if isinstance(error, UnauthenticatedError):

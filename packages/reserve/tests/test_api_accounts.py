@@ -1,0 +1,307 @@
+"""Getting an account, logging in, and what ends a login."""
+
+import subprocess
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+import pytest
+
+from hive.core import InputError
+from hive.reserve import Group, User
+from hive.reserve.domain import passwords
+from hive.reserve.domain.proofs import Proof
+from hive.reserve.server import attempts
+from hive.reserve.service.archive import Archive, ArchivedUser
+from hive.reserve.service.errors import TooManyAttemptsError, UnauthenticatedError
+from hive.reserve.settings import ReserveSettings
+from hive_testing.accounts import accounts
+from hive_testing.server import PASSWORD, ThreadServer
+
+TENSORHIVE_HASH = "$pbkdf2-sha256$29000$c2FsdA$4CXZ62152xRoSv4TZLbcMk89wLLOVReQVTOcnmR9Paw"
+"""Of correct-horse-1."""
+ANN = {"name": "ann", "password": PASSWORD}
+HOUR = {"count": 1, "duration": 3600}
+
+only_sqlite = pytest.mark.parametrize("new_place", ["sqlite"], indirect=True)
+
+
+@pytest.fixture
+def new_server(lab, quick_hashes):
+    lab.add("a", 2, local=True)
+    with ThreadServer(lab.calendar) as server:
+        yield server
+
+
+@pytest.fixture
+def server(new_server):
+    """With the admin root, and ann."""
+    new_server.set_up("root")
+    new_server.join("ann", invited_by="root")
+    return new_server
+
+
+def browser(server, account=ANN):
+    client = server.api()
+    me = client.post("session", json=account).raise_for_status().json()
+    client.headers["X-CSRF-Token"] = me["csrf_token"]
+    return client
+
+
+def status(client):
+    return client.get("me").status_code
+
+
+def stored_hash(lab, name):
+    with lab.database.transaction(write=False) as tx:
+        return tx.rules.password_hash(name)
+
+
+def import_alice(lab):
+    alice = ArchivedUser(user=User(name="alice"), password_hash=TENSORHIVE_HASH)
+    lab.calendar.import_archive("root", Archive(source="old", users=(alice,)))
+    return {"name": "alice", "password": "correct-horse-1"}
+
+
+def test_passwords_are_argon2id_at_the_recommended_cost_however_an_accent_is_typed():
+    stored = passwords.hashed("caf\u00e9 au lait")
+    assert stored.startswith("$argon2id$v=19$m=65536,t=3,p=4$")
+    assert passwords.matches("cafe\u0301 au lait", stored)
+    for wrong in ("too short", "x" * 1025):
+        with pytest.raises(InputError, match="characters"):
+            passwords.check_new(wrong)
+
+
+def test_the_setup_link_makes_one_admin_once(new_server):
+    api, first, second = new_server.api(), new_server.setup_token(), new_server.setup_token()
+    assert api.get("server").json()["needs_setup"]
+    assert api.post("setup", json=ANN | {"token": "guess"}).status_code == 401
+    assert api.post("setup", json=ANN | {"token": first, "password": "short"}).status_code == 400
+    assert api.post("setup", json=ANN | {"token": first}).json()["role"] == "admin"
+    info = api.get("server").json()
+    assert (info["needs_setup"], info["me"]["name"]) == (False, "ann")
+    for token in (first, second):
+        assert api.post("setup", json=ANN | {"token": token, "name": "eve"}).status_code == 401
+    assert new_server.setup_token() is None
+
+
+def test_nobody_gets_into_a_calendar_that_has_no_admin(lab, new_server):
+    answer = new_server.api().post("session", json=import_alice(lab))
+    assert (answer.status_code, "no admin yet" in answer.text) == (409, True)
+
+
+def test_an_imported_hash_becomes_argon2_at_the_first_login(lab, server):
+    alice = import_alice(lab)
+    assert server.api().post("session", json=alice | {"password": "wrong"}).status_code == 401
+    assert stored_hash(lab, "alice") == TENSORHIVE_HASH
+    assert status(browser(server, alice)) == 200
+    assert stored_hash(lab, "alice").startswith("$argon2id$")
+    assert status(browser(server, alice)) == 200
+
+
+def test_an_invitation_gives_the_name_that_the_admin_chose_once(lab, server):
+    lab.calendar.save_group("root", Group(name="students"))
+    root, guest = server.client("root"), server.api()
+    sent = root.post("invitations", json={"name": "bob", "groups": ["students"]}).json()
+    assert sent["link"] == f"{server.url}/#/invitation/{sent['token']}"
+    link = {"token": sent["token"]}
+    assert guest.post("invitations/lookup", json=link).json()["name"] == "bob"
+    assert status(server.api(sent["token"])) == 401
+    acceptance = link | {"password": PASSWORD}
+    assert guest.post("invitations/accept", json=acceptance | {"name": "root"}).status_code == 400
+    me = guest.post("invitations/accept", json=acceptance).json()
+    assert (me["name"], me["role"], me["groups"]) == ("bob", "user", ["students"])
+    assert guest.post("invitations/accept", json=acceptance).status_code == 401
+    assert root.get("invitations").json()["items"] == []
+
+
+@pytest.mark.parametrize("end", ["expiry", "withdrawal", "a newer one", "removal"])
+def test_an_invitation_ends(lab, server, end):
+    root = server.client("root")
+    sent = root.post("invitations", json={"name": "bob"}).json()
+    {
+        "expiry": lambda: lab.wait("7d"),
+        "withdrawal": lambda: root.delete(f"invitations/{sent['id']}"),
+        "a newer one": lambda: root.post("invitations", json={"name": "bob"}),
+        "removal": lambda: root.delete("users/bob"),
+    }[end]()
+    assert root.post("invitations/lookup", json={"token": sent["token"]}).status_code == 401
+
+
+def test_what_ends_a_session_and_what_ends_a_token(lab, server):
+    here, there, token = browser(server), browser(server), server.client("ann")
+    change = {"current": PASSWORD, "new": PASSWORD}
+    assert here.put("me/password", json=change | {"current": "wrong"}).status_code == 403
+    here.put("me/password", json=change).raise_for_status()
+    assert [status(one) for one in (here, there, token)] == [200, 401, 200]
+
+    stolen = server.api(cookies=dict(here.cookies))
+    assert status(stolen) == 200
+    here.delete("session").raise_for_status()
+    assert (status(stolen), dict(here.cookies)) == (401, {})
+
+    here = browser(server)
+    brief = here.post("tokens", json={"label": "ci", "expires_at": str(lab.later("1d"))}).json()
+    assert status(server.api(brief["secret"])) == 200
+    lab.wait("30d")
+    assert [status(one) for one in (here, server.api(brief["secret"]), token)] == [401, 401, 200]
+
+    here = browser(server)
+    server.join("ann", invited_by="root")
+    assert [status(one) for one in (here, token)] == [401, 401]
+
+    here, token = browser(server), server.client("ann")
+    server.client("root").delete("users/ann").raise_for_status()
+    server.client("root").put("users/ann", json={"name": "ann"}).raise_for_status()
+    assert [status(one) for one in (here, token)] == [401, 401]
+    assert here.post("session", json=ANN).status_code == 401
+
+
+def test_no_secret_is_stored_or_shown_again(lab, server):
+    ann, root = browser(server), server.client("root")
+    secrets = [
+        PASSWORD,
+        ann.cookies["hive_session"],
+        ann.post("tokens", json={"label": "ci"}).json()["secret"],
+        root.post("invitations", json={"name": "bob"}).json()["token"],
+    ]
+    shown = [root.get(path).content for path in ("backup", "tokens?user=ann", "invitations")]
+    assert not [secret for secret in secrets for text in shown if secret.encode() in text]
+
+
+@only_sqlite
+def test_the_cookie_is_out_of_scripts_reach_and_secure_behind_https(server):
+    def cookie(**headers):
+        answer = server.api(headers=headers).post("session", json=ANN)
+        assert answer.headers["cache-control"] == "no-store"
+        return set(answer.headers["set-cookie"].lower().split("; ")[1:])
+
+    assert cookie() == {"httponly", "samesite=strict", "max-age=2592000"}
+    assert "secure" in cookie(**{"X-Forwarded-Proto": "https"})
+
+
+@only_sqlite
+def test_a_cookie_alone_changes_nothing(server):
+    ann, others = browser(server), browser(server).headers["X-CSRF-Token"]
+    for headers in (
+        *({"X-CSRF-Token": token} for token in ("", others, "é".encode())),
+        *({"Sec-Fetch-Site": site} for site in ("cross-site", "same-site")),
+    ):
+        assert ann.post("bookings", json=HOUR, headers=headers).status_code == 403
+    forged = server.api().post("session", json=ANN, headers={"Sec-Fetch-Site": "cross-site"})
+    assert forged.status_code == 403
+    proxied = {"Sec-Fetch-Site": "same-origin", "Authorization": "Basic YTpi"}
+    assert ann.post("bookings", json=HOUR, headers=proxied).status_code == 201
+
+
+@only_sqlite
+@pytest.mark.parametrize("name", ["ann", "nobody"])
+def test_wrong_passwords_are_limited_even_when_sent_at_once(server, name):
+    api, wrong = server.api(), {"name": name, "password": "wrong", "label": "x"}
+    with ThreadPoolExecutor(12) as threads:
+        answers = list(threads.map(lambda _: api.post("login", json=wrong), range(12)))
+    assert sorted(answer.status_code for answer in answers) == [401] * 5 + [429] * 7
+    refused = api.post("session", json=ANN | {"name": name})
+    assert (refused.status_code, int(refused.headers["Retry-After"]) <= 900) == (429, True)
+    elsewhere = {"X-Forwarded-For": "192.0.2.1"}
+    assert api.post("session", json=ANN, headers=elsewhere).status_code == 200
+
+
+def test_attempts_are_limited_by_name_and_by_network_for_a_while():
+    now = [0]
+    limits = attempts.Attempts(lambda: now[0])
+
+    def let_in(tries):
+        count = 0
+        for address, name in tries:
+            with pytest.raises((UnauthenticatedError, TooManyAttemptsError)) as caught:  # noqa: SIM117
+                with limits.counting(address, name):
+                    raise UnauthenticatedError("Wrong.")
+            count += caught.type is UnauthenticatedError
+        return count
+
+    for _ in range(100):
+        with limits.counting("192.0.2.1", "ann"):
+            pass
+    assert let_in((f"192.0.2.{n}", "ann") for n in range(99)) == attempts.PER_NAME
+    assert let_in((f"2001:db8::{n}", f"user{n}") for n in range(99)) == attempts.PER_ADDRESS
+    now[0] += attempts.WINDOW_S
+    assert let_in([("2001:db8::1", "ann")] * 9) == attempts.PER_NAME_AND_ADDRESS
+
+
+@pytest.fixture
+def sign_up(server):
+    """Asks for `name`, runs the command under the Unix account `runner`, and confirms."""
+    proofs = []
+
+    def sign_up(name, runner, *, then="true", **changes):
+        api = server.api()
+        challenge = api.post("signups", json={"name": name}).raise_for_status().json()
+        proofs.append(Proof(name, challenge["secret"]))
+        link = challenge["command"].split()[-1]
+        line = f"umask 077; {challenge['command']} && {then.format(link)}"
+        subprocess.run(line, shell=True, user=runner, cwd="/", check=True)
+        body = {"name": name, "secret": challenge["secret"], "password": PASSWORD} | changes
+        return api.post("signups/confirm", json=body)
+
+    yield sign_up
+    for proof in proofs:
+        subprocess.run(proof.removal, shell=True, check=True)
+
+
+@only_sqlite
+def test_only_the_owner_of_a_unix_account_can_sign_up_under_its_name(lab, server, sign_up):
+    a, b, _ = accounts()
+    assert sign_up(a, b).status_code == 401
+    assert sign_up(a, a, then="touch -hd '2 hours ago' {}").status_code == 401
+    assert sign_up(a, a, secret="someone who saw the link in /tmp").status_code == 401
+    assert sign_up(a, a, node="elsewhere").status_code == 400
+    assert a not in [user.name for user in lab.calendar.rules("root").users]
+    assert sign_up(a, a, node="A").json()["name"] == a
+    assert "already has an account" in sign_up(a, a, password="taken over now").text
+    lab.calendar.save_user("root", User(name=b, role="admin"))
+    assert sign_up(b, b).status_code == 409
+
+
+@pytest.mark.parametrize(("own", "owner", "proves"), [(7, 8, True), (8, 8, False), (7, 0, False)])
+def test_neither_root_nor_the_servers_login_can_be_claimed(own, owner, proves):
+    proof = Proof("ann", "secret")
+    statement = proof.command.split("'")[1]
+    assert proof.is_shown_by(f"{own}\n{owner}\nann\n{statement}") == proves
+
+
+@only_sqlite
+def test_sign_up_is_closed_for_the_nodes_logins_on_shared_nodes_and_by_a_setting(lab, server):
+    def begin(name, **settings):
+        with ThreadServer(lab.calendar, ReserveSettings(**settings)) as other:
+            api = other.api()
+            is_open = api.get("server").json()["sign_up"]
+            return is_open, api.post("signups", json={"name": name}).status_code
+
+    lab.add("rented", 1, user="ubuntu", shared_login=True)
+    assert [begin(name) for name in ("bob", "ubuntu")] == [(True, 201), (True, 409)]
+    assert begin("bob", serve={"sign_up": []}) == (False, 409)
+    assert begin("bob", access={"shared_login": "a"}) == (False, 409)
+
+
+def furnish(lab):
+    """`formats/served.db` is a backup of this, with the secret below."""
+    lab.add("a", 1)
+    joining = lab.calendar.joining
+    joining.set_up(joining.setup_token(), "ann", PASSWORD)
+    lab.calendar.book("ann", lab.request(1), key="first")
+    return lab.calendar.accounts.add_token("ann", "laptop").secret
+
+
+@pytest.mark.usefixtures("quick_hashes")
+def test_passwords_tokens_and_receipts_that_an_earlier_release_stored_still_work(lab):
+    lab.calendar.joining.setup_token()  # Starting a server does not make a calendar less empty.
+    lab.calendar.restore("ann", Path(__file__).with_name("formats") / "served.db")
+    lab.add("a", 1)
+    assert (
+        lab.calendar.accounts.identify(
+            "api", "hive_5c0716c955d6c8dc653932a1f81eb5eed40c855783f24b29"
+        ).user
+        == "ann"
+    )
+    assert lab.calendar.accounts.log_in("ann", PASSWORD).user == "ann"
+    assert lab.calendar.book("ann", lab.request(1), key="first").id == 1
