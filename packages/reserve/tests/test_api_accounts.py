@@ -107,10 +107,10 @@ def test_an_invitation_gives_the_name_that_the_admin_chose_once(lab, server):
     assert guest.post("invitations/lookup", json=link).json()["name"] == "bob"
     assert status(server.api(sent["token"])) == 401
     acceptance = link | {"password": PASSWORD}
-    assert guest.post("invitations/accept", json=acceptance | {"name": "root"}).status_code == 400
-    me = guest.post("invitations/accept", json=acceptance).json()
+    assert guest.post("join", json=acceptance | {"name": "root"}).status_code == 400
+    me = guest.post("join", json=acceptance).json()
     assert (me["name"], me["role"], me["groups"]) == ("bob", "user", ["students"])
-    assert guest.post("invitations/accept", json=acceptance).status_code == 401
+    assert guest.post("join", json=acceptance).status_code == 401
     assert root.get("invitations").json()["items"] == []
 
 
@@ -235,13 +235,13 @@ def sign_up(server):
 
     def sign_up(name, runner, *, then="true", **changes):
         api = server.api()
-        challenge = api.post("signups", json={"name": name}).raise_for_status().json()
+        challenge = api.post("signup-challenges", json={"name": name}).raise_for_status().json()
         proofs.append(Proof(name, challenge["secret"]))
         link = challenge["command"].split()[-1]
         line = f"umask 077; {challenge['command']} && {then.format(link)}"
         subprocess.run(line, shell=True, user=runner, cwd="/", check=True)
         body = {"name": name, "secret": challenge["secret"], "password": PASSWORD} | changes
-        return api.post("signups/confirm", json=body)
+        return api.post("signup", json=body)
 
     yield sign_up
     for proof in proofs:
@@ -275,7 +275,7 @@ def test_sign_up_is_closed_for_the_nodes_logins_on_shared_nodes_and_by_a_setting
         with ThreadServer(lab.calendar, ReserveSettings(**settings)) as other:
             api = other.api()
             is_open = api.get("server").json()["sign_up"]
-            return is_open, api.post("signups", json={"name": name}).status_code
+            return is_open, api.post("signup-challenges", json={"name": name}).status_code
 
     lab.add("rented", 1, user="ubuntu", shared_login=True)
     assert [begin(name) for name in ("bob", "ubuntu")] == [(True, 201), (True, 409)]

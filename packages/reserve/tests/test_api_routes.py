@@ -250,7 +250,9 @@ def test_every_route_has_a_stated_rule_and_keeps_to_it(world):
         call = CALLS[rule][operation](world)
         world.headers(user)
         before = world.last_change()
-        answered[operation, user] = world.send(operation, call, user).status_code
+        answer = world.send(operation, call, user)
+        assert {cookie.path for cookie in answer.cookies.jar} <= {"/api/v1"}, operation
+        answered[operation, user] = answer.status_code
         expected[operation, user] = call.status
         if user not in LET_IN[rule]:
             expected[operation, user] = 401 if user is NOBODY else 403

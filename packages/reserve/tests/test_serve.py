@@ -100,6 +100,6 @@ def test_a_members_job_runs_as_them_and_its_log_is_read_as_them(hive_home):
 
 def invited(server, admin, name):
     token, api = admin.post("invitations", json={"name": name}).json()["token"], server.api()
-    me = api.post("invitations/accept", json={"token": token, "password": PASSWORD}).json()
+    me = api.post("join", json={"token": token, "password": PASSWORD}).json()
     api.headers["X-CSRF-Token"] = me["csrf_token"]
     return api

@@ -53,15 +53,15 @@ class RemoteAccounts:
         return self._server.call(Invitation, "POST", "invitations/lookup", {"token": token}).name
 
     def accept(self, token: str, password: str) -> None:
-        self._server.send("POST", "invitations/accept", {"token": token, "password": password})
+        self._server.send("POST", "join", {"token": token, "password": password})
 
     def begin_sign_up(self, name: str) -> Proof:
         """Its command is put together here. The one that the server suggests is never run."""
-        return Proof(name, self._server.call(Challenge, "POST", "signups", {"name": name}).secret)
+        return Proof(name, self._server.call(Challenge, "POST", "signup-challenges", {"name": name}).secret)
 
     def confirm_sign_up(self, proof: Proof, node: str, password: str, *, email: str | None) -> None:
         where = {"name": proof.name, "secret": proof.secret, "node": node}
-        self._server.send("POST", "signups/confirm", where | {"password": password, "email": email})
+        self._server.send("POST", "signup", where | {"password": password, "email": email})
 
     def change_password(self, current: str, new: str) -> None:
         self._server.send("PUT", "me/password", {"current": current, "new": new})

@@ -4,7 +4,7 @@ import ipaddress
 import math
 import threading
 import time
-from collections import Counter, deque
+from collections import Counter, OrderedDict
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -31,7 +31,7 @@ class Attempts:
     def __init__(self, clock: Callable[[], float] = time.monotonic) -> None:
         self._clock = clock
         self._lock = threading.Lock()
-        self._recent = deque[_Attempt]()
+        self._recent = OrderedDict[_Attempt, None]()
         self._counts = Counter[_Key]()
 
     @contextmanager
@@ -51,19 +51,23 @@ class Attempts:
     def _begin(self, limits: dict[_Key, int]) -> _Attempt:
         with self._lock:
             now = self._clock()
-            while self._recent and self._recent[0].at <= now - WINDOW_S:
-                self._forget(self._recent[0])
+            while (first := next(iter(self._recent), None)) and first.at <= now - WINDOW_S:
+                self._forget(first)
             if full := [key for key, most in limits.items() if self._counts[key] >= most]:
                 oldest = max(next(a.at for a in self._recent if key in a.limits) for key in full)
                 raise _too_many(math.ceil(oldest + WINDOW_S - now))
-            self._recent.append(attempt := _Attempt(now, limits))
+            self._recent[attempt := _Attempt(now, limits)] = None
             self._counts.update(limits.keys())
             return attempt
 
     def _forget(self, attempt: _Attempt) -> None:
-        if attempt in self._recent:
-            self._recent.remove(attempt)
-            self._counts -= Counter(attempt.limits.keys())
+        if attempt not in self._recent:
+            return
+        del self._recent[attempt]
+        self._counts.subtract(attempt.limits.keys())
+        for key in attempt.limits:
+            if not self._counts[key]:
+                del self._counts[key]
 
 
 def _limits(address: str, name: str | None) -> dict[_Key, int]:

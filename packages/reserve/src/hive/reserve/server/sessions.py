@@ -38,7 +38,11 @@ def require_csrf_token(request: Request) -> None:
 
 
 def set_cookie(visit: Visit, response: Response, session: Issued | None) -> None:
-    """None removes it. It has no path, so the browser keeps it to the API, under any prefix."""
+    """None removes it.
+
+    It names no path, so the browser keeps it to the folder of the route that sets it. Those all
+    lie directly in the API's folder, whatever the prefix.
+    """
     response.set_cookie(
         COOKIE,
         session.secret if session else "",

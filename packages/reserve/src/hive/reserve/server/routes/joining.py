@@ -50,7 +50,7 @@ def look_up_invitation(visit: Here, body: bodies.Link) -> Invitation:
         return _invitation(visit.calendar.joining.invitation(body.token))
 
 
-@router.post("/invitations/accept", status_code=201, openapi_extra=ANYONE)
+@router.post("/join", status_code=201, openapi_extra=ANYONE)
 def accept_invitation(visit: Here, body: bodies.Acceptance, response: Response) -> Me:
     """The user's earlier sessions and tokens end."""
     with visit.attempt():
@@ -62,7 +62,7 @@ def withdraw_invitation(visit: Here, invitation_id: int) -> None:
     visit.calendar.joining.withdraw(visit.user, invitation_id)
 
 
-@router.post("/signups", status_code=201, openapi_extra=ANYONE)
+@router.post("/signup-challenges", status_code=201, openapi_extra=ANYONE)
 def begin_signup(visit: Here, body: bodies.Signup) -> Challenge:
     """Run the command on a node under your Unix account, and confirm within an hour."""
     trust.require_sign_up(visit.site)
@@ -70,7 +70,7 @@ def begin_signup(visit: Here, body: bodies.Signup) -> Challenge:
     return Challenge(secret=proof.secret, command=proof.command)
 
 
-@router.post("/signups/confirm", status_code=201, openapi_extra=ANYONE)
+@router.post("/signup", status_code=201, openapi_extra=ANYONE)
 def confirm_signup(visit: Here, body: bodies.SignupConfirmation, response: Response) -> Me:
     with visit.attempt(body.name):
         node = trust.proving_node(visit.site, body.node)

@@ -57,7 +57,7 @@ export function setupPage({ parts: [token] }) {
 export function invitationPage({ parts: [token] }) {
   const content = h("div.stack", h("p.loading", "Loading…"));
   async function accept(data) {
-    welcome(await send("POST", "invitations/accept", { token, password: data.get("password") }));
+    welcome(await send("POST", "join", { token, password: data.get("password") }));
   }
   function offer({ name }) {
     const fields = [

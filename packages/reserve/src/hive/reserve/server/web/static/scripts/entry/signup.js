@@ -13,7 +13,7 @@ export function signUpPage() {
   }
   async function begin(data) {
     const name = textOf(data, "name");
-    fill(step, proof(name, await send("POST", "signups", { name })));
+    fill(step, proof(name, await send("POST", "signup-challenges", { name })));
     step.querySelector("button").focus();
   }
   const first = form(nameField("Your Unix name on the nodes."), submitButton("Continue"), begin);
@@ -30,7 +30,7 @@ function proof(name, { secret, command }) {
   async function confirm(data) {
     const [node, email] = [textOf(data, "node"), textOf(data, "email")];
     const password = data.get("password");
-    welcome(await send("POST", "signups/confirm", { name, secret, node, email, password }));
+    welcome(await send("POST", "signup", { name, secret, node, email, password }));
   }
   return [
     h("p", "To show that you are ", h("b", name), ", log in to any node and run this:"),
