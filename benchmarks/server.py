@@ -74,7 +74,7 @@ def served_lab(folder: Path, *, ahead: int = bookings.BOOKINGS // 25) -> Iterato
     )
     database = Database(place)
     with closing(Calendar(database, bookings.fleet())) as calendar, watched(database):
-        calendar.joining.set_up(calendar.joining.setup_token() or "", "admin", PASSWORD)
+        calendar.joining.accept(calendar.joining.recover("admin", "admin").secret, PASSWORD)
         with serving(folder) as (url, process):
             yield ServedLab(url, "admin", PASSWORD, calendar, process)
 

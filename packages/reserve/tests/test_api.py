@@ -2,6 +2,7 @@
 
 import socket
 from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
 from datetime import timedelta
 from pathlib import Path
 from urllib.parse import urlsplit
@@ -13,6 +14,7 @@ from prometheus_client.parser import text_string_to_metric_families
 from hive.core import HiveError, HostKeyError, InputError, NodeError, RefusedError, TimedOutError
 from hive.reserve import User
 from hive.reserve.api.errors import describe, rebuild
+from hive.reserve.domain.jobs import Attempt
 from hive.reserve.domain.rules import Hardware
 from hive.reserve.service.errors import ForbiddenError, NotFoundError, UnauthenticatedError
 from hive.reserve.service.values import NoRoomError
@@ -233,6 +235,10 @@ def test_a_member_learns_nothing_of_the_servers_logins_files_or_others_commands(
         ("ubuntu", None, False),
     ]
     server.client("bob").post("jobs", json=JOB).raise_for_status()
+    with lab.database.transaction(write=True) as tx:
+        times = dict.fromkeys(("started_at", "limit", "deadline", "held_until"), lab.now)
+        tried = Attempt(run="r", places=(), gpus="", simulated=False, grace=timedelta(), **times)
+        tx.jobs.save(replace(tx.jobs.get(1), attempts=(tried,), reason="setup said: hunter2"))
     for path in ("nodes", "readings", "jobs/1", "jobs?everyone=true", "audit", "availability"):
         assert "hunter2" not in ann.get(path).raise_for_status().text
     search = {"submission": JOB | {"on": ["a"]}, "sign": {"paths": ["/etc"], "name": "passwd"}}

@@ -17,7 +17,7 @@ from hive_testing.processes import eventually, free_port
 from hive_testing.server import PASSWORD, ServerProcess
 
 
-def test_the_first_start_prints_a_link_and_the_next_keeps_the_logins(two_t4s, hive_home):
+def test_the_first_start_prints_a_link_and_the_next_keeps_the_logins(two_t4s, hive_home, hive):
     # On a server's own machine, the config may well name it as everyone's server.
     (hive_home / "hive.toml").write_text(f'[reserve]\nserver = "http://127.0.0.1:{free_port()}"\n')
     with ServerProcess() as first:
@@ -43,6 +43,10 @@ def test_the_first_start_prints_a_link_and_the_next_keeps_the_logins(two_t4s, hi
         assert link.startswith("https://lab.example/gpus/#/invitation/")
         answer = api.post("session", json={"name": "boss", "password": PASSWORD})
         assert "Secure" in answer.headers["set-cookie"]
+        said = hive("reserve", "serve", "--reset-password", "boss").stdout
+        assert said.startswith("http://127.0.0.1:8000/#/invitation/")
+        reset = {"token": said.strip().rpartition("/")[2], "password": "a new password"}
+        assert api.post("join", json=reset).json()["role"] == "admin"
     assert second.process.returncode == 0
 
 
@@ -55,6 +59,7 @@ def test_the_first_start_prints_a_link_and_the_next_keeps_the_logins(two_t4s, hi
         ("--tls-key junk", "needs its certificate"),
         ("--tls-certificate absent", "No such file"),
         ("--tls-certificate junk", "not a certificate"),
+        ("--reset-password nobody", "no user 'nobody'"),
         ("--watch-only --tls-key junk", "--tls-key is of no use"),
     ],
 )

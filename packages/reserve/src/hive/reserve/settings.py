@@ -2,6 +2,7 @@
 
 import ipaddress
 import re
+import socket
 from collections.abc import Callable
 from datetime import timedelta
 from pathlib import Path
@@ -165,6 +166,12 @@ class ServeSettings(Settings):
     """Whose X-Forwarded-For and X-Forwarded-Proto are believed."""
     sign_up: _Selectors = ("all",)
     """Nodes on which users can prove that a Unix account is theirs."""
+
+    def url_on(self, port: int) -> str:
+        """Without a proxy. On every address, it is reached by this machine's name."""
+        host = socket.gethostname() if self.host in ("0.0.0.0", "::") else self.host
+        scheme = "https" if self.tls_certificate else "http"
+        return f"{scheme}://[{host}]:{port}" if ":" in host else f"{scheme}://{host}:{port}"
 
 
 class ReserveSettings(Settings):

@@ -6,19 +6,20 @@ import asyncio
 import logging
 import signal
 from collections.abc import Mapping
-from contextlib import suppress
+from contextlib import closing, suppress
 from importlib.util import find_spec
 from typing import TYPE_CHECKING
 
 from hive.core import HiveError, validate
-from hive.core.cli import note
+from hive.core.cli import note, print_line
 from hive.reserve.cli.wording import calendar_name
+from hive.reserve.domain.credentials import link_to
 from hive.reserve.monitor.keeper import Keeper
 from hive.reserve.monitor.watch import Watch
 from hive.reserve.service.values import CalendarName
 from hive.reserve.service.wording import plural
-from hive.reserve.settings import ServeSettings
-from hive.reserve.wiring import open_watcher, stay_local
+from hive.reserve.settings import ServeSettings, reserve_settings
+from hive.reserve.wiring import current_user, open_calendar, open_watcher, stay_local
 
 if TYPE_CHECKING:
     from hive.reserve.server.serving import Server
@@ -47,10 +48,22 @@ def serve_until_stopped(options: Mapping[str, object]) -> None:
 
     stay_local()
     keeper = open_watcher()
-    values = keeper.watch.settings.serve.model_dump(exclude_unset=True) | dict(options)
-    server = Server(keeper.watch, validate(ServeSettings, values, source="The options"))
+    server = Server(keeper.watch, _with(keeper.watch.settings.serve, options))
     _introduce(server, keeper.watch)
     _run(keeper, server)
+
+
+def print_invitation(name: str, options: Mapping[str, object]) -> None:
+    stay_local()
+    serve = _with(reserve_settings().serve, options)
+    with closing(open_calendar()) as calendar:
+        issued = calendar.joining.recover(current_user(), name)
+    print_line(link_to(serve.url or serve.url_on(serve.port), issued.kind, issued.secret))
+
+
+def _with(settings: ServeSettings, options: Mapping[str, object]) -> ServeSettings:
+    values = settings.model_dump(exclude_unset=True) | dict(options)
+    return validate(ServeSettings, values, source="The options")
 
 
 def _introduce(server: Server, watch: Watch) -> None:
@@ -60,7 +73,7 @@ def _introduce(server: Server, watch: Watch) -> None:
     if listener.is_in_clear:
         log.warning("Passwords reach this port unencrypted. Add --tls-certificate, or a proxy.")
     if not database.private and not isinstance(watch.settings.place, str):
-        message = "Whoever can open %s can read every job or act as anyone. Make it private."
+        message = "Whoever can open %s can read every job, or act as anyone. Give it mode 0600."
         log.warning(message, database.location)
     if link := server.setup_link():
         note(f"Set up the admin with this link, which works once: {link}")

@@ -34,6 +34,11 @@ class Issued(Credential):
     """It is shown this once."""
 
 
+def link_to(url: str, kind: Kind, secret: str) -> str:
+    """A browser does not send what follows `#`, so no log gets the secret."""
+    return f"{url}/#/{kind}/{secret}"
+
+
 def new_secret() -> str:
     """Its prefix lets scanners find one that has leaked."""
     return f"hive_{secrets.token_hex(24)}"

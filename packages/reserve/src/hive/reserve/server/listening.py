@@ -38,12 +38,7 @@ class Listener:
 
     @property
     def url(self) -> str:
-        """On every address, it is reached by this machine's name."""
-        address, port = self._socket.getsockname()[:2]
-        everywhere = ipaddress.ip_address(address).is_unspecified
-        host = socket.gethostname() if everywhere else self._settings.host
-        scheme = "https" if self._settings.tls_certificate else "http"
-        return f"{scheme}://[{host}]:{port}" if ":" in host else f"{scheme}://{host}:{port}"
+        return self._settings.url_on(self._socket.getsockname()[1])
 
     @property
     def is_in_clear(self) -> bool:

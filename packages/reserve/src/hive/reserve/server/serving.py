@@ -6,6 +6,7 @@ import time
 from contextlib import suppress
 
 from hive.core import HiveError, Inventory, block, load_inventory
+from hive.reserve.domain.credentials import link_to
 from hive.reserve.monitor.access import Access
 from hive.reserve.monitor.polling import IDLE_CONNECTIONS_S
 from hive.reserve.monitor.watch import Watch
@@ -35,7 +36,7 @@ class Server:
 
     def setup_link(self) -> str | None:
         token = self._calendar.joining.setup_token()
-        return token and f"{self.url}/#/setup/{token}"
+        return token and link_to(self.url, "setup", token)
 
     async def run(self) -> None:
         """Until it is cancelled."""

@@ -48,6 +48,10 @@ def serve(
     watch_only: Annotated[
         bool, option("--watch-only", None, "Watch and run jobs, but open no port.")
     ] = False,
+    reset_password: Annotated[
+        str | None,
+        option("--reset-password", "USER", "Only print a link that sets the user's password."),
+    ] = None,
 ) -> None:
     """Serve the web app and the API, watch the GPUs and run jobs, until Ctrl-C or SIGTERM.
 
@@ -55,19 +59,20 @@ def serve(
 
     Example: hive reserve serve --port 8000
     """
-    from hive.reserve.cli.serving import serve_until_stopped, watch_until_stopped
+    from hive.reserve.cli import serving
 
     tls = {"tls_certificate": tls_certificate, "tls_key": tls_key}
     options = {"host": host, "port": port, "url": url, **tls}
     given = {key: value for key, value in options.items() if value is not None}
-    if not watch_only:
-        serve_until_stopped(given)
+    if reset_password is not None:
+        serving.print_invitation(reset_password, given)
+    elif not watch_only:
+        serving.serve_until_stopped(given)
     elif given:
-        raise InputError(
-            f"--watch-only opens no port, so --{min(given)} is of no use.".replace("_", "-")
-        )
+        flag = min(given).replace("_", "-")
+        raise InputError(f"--watch-only opens no port, so --{flag} is of no use.")
     else:
-        watch_until_stopped()
+        serving.watch_until_stopped()
 
 
 @app.command()

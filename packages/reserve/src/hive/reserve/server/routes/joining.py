@@ -6,7 +6,7 @@ from hive.core import RefusedError
 from hive.reserve.api import bodies
 from hive.reserve.api.documents import Challenge, Invitation, Me, NewInvitation, Page
 from hive.reserve.domain.checks import check_user_name
-from hive.reserve.domain.credentials import Credential, new_secret
+from hive.reserve.domain.credentials import Credential, link_to, new_secret
 from hive.reserve.domain.proofs import Proof
 from hive.reserve.server import trust
 from hive.reserve.server.gate import ADMINS, ANYONE, gated_router
@@ -40,7 +40,7 @@ def invite(visit: Here, body: bodies.UserBody) -> NewInvitation:
     A user who exists stays as they are, and the link sets a new password.
     """
     issued = visit.calendar.joining.invite(visit.user, body)
-    link = f"{visit.base_url}/#/invitation/{issued.secret}"
+    link = link_to(visit.base_url, issued.kind, issued.secret)
     return NewInvitation(**dict(_invitation(issued)), token=issued.secret, link=link)
 
 

@@ -6,7 +6,7 @@ Each ends with a password and a session.
 from dataclasses import replace
 from datetime import timedelta
 
-from hive.core import Connections, HiveError, Node, NodeError, RefusedError, block
+from hive.core import Connections, HiveError, Node, NodeError, RefusedError, block, did_you_mean
 from hive.reserve.domain import passwords
 from hive.reserve.domain.credentials import Credential, Issued, Kind
 from hive.reserve.domain.proofs import LASTS_MINUTES, Proof
@@ -56,9 +56,15 @@ class Joining:
             require_admin(tx, user, "invite")
             if not known_user(tx, account.name):
                 tx.audit.add(user, *administration.save_user(account, tx))
-            tx.credentials.remove(*tx.credentials.find("invitation", user=account.name))
-            tx.audit.add(user, "invite", f"user:{account.name}")
-            return issue(tx, "invitation", account.name)
+            return _invite(tx, user, account.name)
+
+    def recover(self, user: str, name: str) -> Issued:
+        """An invitation for whoever can open the database, when no admin is left to give one."""
+        with self._desk.changing() as tx:
+            if not known_user(tx, name):
+                names = (one.name for one in tx.rules.policy().rules.users)
+                raise NotFoundError(f"There is no user {name!r}.", remedy=did_you_mean(name, names))
+            return _invite(tx, user, name)
 
     def invitations(self, user: str) -> list[Credential]:
         with self._desk.reading() as tx:
@@ -106,6 +112,12 @@ class Joining:
                 )
             tx.rules.save_user(_with_email(user_or_newcomer(tx, proof.name), email))
             return _admit(tx, proof.name, password_hash, f"by proof on {node.name}")
+
+
+def _invite(tx: Transaction, user: str, name: str) -> Issued:
+    tx.credentials.remove(*tx.credentials.find("invitation", user=name))
+    tx.audit.add(user, "invite", f"user:{name}")
+    return issue(tx, "invitation", name)
 
 
 def _needs_setup(tx: Transaction) -> bool:

@@ -35,4 +35,5 @@ def seen_by(tx: Transaction, user: str, job: Job) -> Job:
         definition=replace(job.definition, work=Work(command=())),
         values=dict.fromkeys(job.values, ""),
         folder="",
+        reason=None if job.attempts else job.reason,  # It can quote what its setup printed.
     )
