@@ -55,7 +55,7 @@ def test_servers_listen_on_loopback_only(nodes):
         assert listening == [("127.0.0.1", node.port)]
 
 
-def test_only_the_clusters_key_and_the_own_account_log_in(ssh, ssh_to, nodes, tmp_path):
+def test_only_authorized_keys_and_the_own_account_log_in(ssh, ssh_to, nodes, tmp_path):
     write_key_pair(tmp_path / "other")
     stranger = ssh_to(nodes)
     config = stranger.config.read_text()
@@ -63,6 +63,11 @@ def test_only_the_clusters_key_and_the_own_account_log_in(ssh, ssh_to, nodes, tm
 
     assert b"Permission denied (publickey)" in stranger("n-0", "true", status=255).stderr
     assert b"Permission denied" in ssh("-l", "someone-else", "n-0", "true", status=255).stderr
+
+    key = (tmp_path / "other.pub").read_text().strip()
+    for options, status in {"restrict": 0, 'command="true"': 255}.items():
+        ssh("n-0", f"mkdir -p .ssh; echo '{options} {key}' >.ssh/authorized_keys")
+        stranger("n-0", "true", status=status)
 
 
 def test_streams_are_binary_clean_and_apart_and_the_status_is_reported(ssh):

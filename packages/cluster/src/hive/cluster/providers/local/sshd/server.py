@@ -52,7 +52,16 @@ class Server(asyncssh.SSHServer):
 
     def validate_public_key(self, username: str, key: asyncssh.SSHKey) -> bool:
         allowed = asyncssh.read_public_key(self._folder.login_key.with_suffix(".pub"))
-        return username == environment.login_name() and key == allowed
+        return username == environment.login_name() and (key == allowed or self._is_listed(key))
+
+    def _is_listed(self, key: asyncssh.SSHKey) -> bool:
+        """No option is enforced here, so a key that may run only one command is passed over."""
+        try:
+            listed = asyncssh.read_authorized_keys(str(self._folder.home / ".ssh/authorized_keys"))
+        except (OSError, ValueError):
+            return False
+        options = listed.validate(key, "localhost", "127.0.0.1")
+        return options is not None and options.keys() <= {"restrict"}
 
     def session_requested(self) -> Session:
         client = "{} {}".format(*self._connection.get_extra_info("peername"))
