@@ -1,5 +1,6 @@
 """`hive.reserve` and its hooks, on this machine's GPUs."""
 
+from contextlib import closing
 from datetime import UTC, datetime, timedelta
 
 import pytest
@@ -17,6 +18,7 @@ from hive.core import (
     state_dir,
 )
 from hive.reserve.checkup import examine_calendar
+from hive.reserve.wiring import open_calendar
 from hive_testing import needs
 
 both_ways = pytest.mark.usefixtures("way")
@@ -180,6 +182,10 @@ def test_the_doctor_warns_of_a_shared_calendar_that_others_cannot_write(tmp_path
     path.chmod(0o644)
     assert [diagnosis.status for diagnosis in examine_calendar()] == ["ok", "warning"]
     path.chmod(0o660)
+    assert [diagnosis.status for diagnosis in examine_calendar()] == ["ok"]
+    path.chmod(0o600)
+    with closing(open_calendar()) as served:
+        served.joining.set_up(served.joining.setup_token(), "ann", "a long password")
     assert [diagnosis.status for diagnosis in examine_calendar()] == ["ok"]
 
 

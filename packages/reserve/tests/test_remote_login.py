@@ -101,7 +101,8 @@ def test_on_a_terminal_it_asks_and_hides_the_password(server, hive):
         terminal.type("\n")
         terminal.expect("Password: ")
         terminal.type(f"{PASSWORD}\n")
-        assert PASSWORD not in terminal.expect("Logged in")
+        terminal.expect("Logged in")
+        assert PASSWORD not in terminal.screen
         assert terminal.wait() == 0
 
 

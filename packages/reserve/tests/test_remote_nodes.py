@@ -69,6 +69,12 @@ def test_a_booking_selects_and_claims_nodes_that_the_cache_has_not_seen(lab, res
     assert claims_on([Node(name="mine")]) == []
 
 
+def test_a_server_that_i_have_no_login_to_is_not_asked_for_claims(client, deaf_port, monkeypatch):
+    client.book(1, duration="1h")
+    monkeypatch.setenv("HIVE_RESERVE__SERVER", f"http://127.0.0.1:{deaf_port}")
+    assert [claim.what for claim in claims_on(list(load_inventory()))] == ["booking:1"]
+
+
 def test_my_own_selectors_are_resolved_before_they_are_sent(open_server, reserve):
     log_in(open_server())
     reserve("--on local/1 --for 1h")

@@ -6,6 +6,8 @@ from pathlib import Path
 
 import pytest
 
+from hive.core import Program
+from hive.reserve import connect
 from hive_testing.accounts import SharedNodes
 from hive_testing.processes import eventually
 from hive_testing.server import PASSWORD, ServerProcess
@@ -67,8 +69,15 @@ def test_a_newcomer_signs_up_runs_a_program_and_follows_a_job(
         assert [file.name for file in (tmp_path / "job-1").iterdir()] == ["loss"]
         assert reserve.json("rerun 1")["id"] == 2
         assert reserve.json("kill 2")[0]["state"] in ("cancelled", "failed")
-        assert [job["id"] for job in reserve.json("jobs")] == [1, 2]
-        assert me in [row["user"] for row in reserve.json("report")["rows"]]
+        with connect() as client:
+            _, last = client.jobs.sweep(
+                1, Program("echo {n}", cwd="/"), each={"n": "a,b"}, duration="1m"
+            )
+            assert client.jobs.wait(last.id, timeout="2m").state == "succeeded"
+            assert client.jobs.log(last.id) == "b\n"
+        assert [job["id"] for job in reserve.json(f"jobs 1 sweep:{last.sweep}")] == [1, 3, 4]
+        assert [job["id"] for job in reserve.json("jobs")] == [1, 2, 3, 4]
+        assert me in [row["name"] for row in reserve.json("report")["rows"]]
         assert [one["node"] for one in reserve.json("history")] == ["gpu1"]
         assert reserve.json("notices --limit 5") == reserve.json("notices")
         found = hive.json("doctor", status=None)

@@ -123,6 +123,11 @@ def test_a_dry_run_reports_the_same_and_changes_nothing(bring, reserve, hive_hom
     assert bring() == planned | {"dry_run": False}
 
 
+def test_it_comes_through_a_server_as_it_does_locally(way, bring, reserve):
+    assert bring()["added"]["bookings"] == len(reserve.json("list --all")) == 5
+    assert [job["title"] for job in reserve.json("jobs", user="bob")] == ["ddp", "nightly"]
+
+
 def test_importing_again_adds_only_what_is_new_and_never_touches_the_source(bring, folder):
     def files():
         return {file: (file.read_bytes(), file.stat().st_mtime_ns) for file in folder.iterdir()}

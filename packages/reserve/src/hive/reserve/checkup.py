@@ -50,12 +50,12 @@ def examine_calendar() -> Iterator[Diagnosis]:
         yield Diagnosis("ok", f"{settings.place} will be created on first use.")
         return
     with closing(calendar):
-        name = calendar.name()
+        name, is_served = calendar.name(), not calendar.joining.needs_setup()
         live = calendar.bookings(current_user(), everyone=True)
-    kind = "private" if name.private else "shared"
+    kind = "a server's" if is_served else "private" if name.private else "shared"
     yield Diagnosis("ok", f"{name.location} is {kind}. Active and upcoming bookings: {len(live)}.")
     place = settings.place
-    if isinstance(place, Path) and not name.private and not place.stat().st_mode & 0o022:
+    if isinstance(place, Path) and kind == "shared" and not place.stat().st_mode & 0o022:
         yield Diagnosis(
             "warning",
             f"Only the owner of {name.location} can book in it.",

@@ -7,7 +7,9 @@ from dataclasses import replace
 
 from hive.core import Claim, InputError, Inventory, Node, Target, fold_names, load_inventory
 from hive.reserve.domain.bookings import holds_by_node
+from hive.reserve.interface import AnyCalendar
 from hive.reserve.offered import listed_by
+from hive.reserve.remote.logins import logins
 from hive.reserve.service.jobs.values import no_such, parse_job_id
 from hive.reserve.service.values import no_such_booking, parse_booking_id
 from hive.reserve.targets import started_ranks, targets_of
@@ -54,12 +56,15 @@ def _current(inventory: Inventory) -> Inventory:
 
 
 def claims(nodes: Sequence[Node]) -> list[Claim]:
-    url = server_in_use()
-    if (url and not listed_by(url, nodes)) or not (mine := existing_mine()):
+    calendar: AnyCalendar | None
+    if url := _my_server():
+        calendar = found[0] if listed_by(url, nodes) and (found := open_server()) else None
+    else:
+        calendar = existing_calendar()
+    if not calendar:
         return []
-    calendar, user = mine
     with closing(calendar):
-        bookings = calendar.bookings(user, everyone=True)
+        bookings = calendar.bookings(current_user(), everyone=True)
     names = {node.id: node.name for node in nodes}
     return [
         Claim(
@@ -76,7 +81,7 @@ def claims(nodes: Sequence[Node]) -> list[Claim]:
 
 def nodes_changed(added: Sequence[Node], removed: Sequence[Node]) -> None:
     """A calendar that does not exist yet learns its nodes when it first reads them."""
-    if url := server_in_use():
+    if url := _my_server():
         _tell_server(url, [n for n in added if n.cluster], [n for n in removed if n.cluster])
     elif calendar := existing_calendar():
         with closing(calendar):
@@ -87,13 +92,17 @@ def nodes_changed(added: Sequence[Node], removed: Sequence[Node]) -> None:
             )
 
 
+def _my_server() -> str | None:
+    """The server's own account may have it named by the machine's config, and have no login."""
+    return url if (url := server_in_use()) in logins() else None
+
+
 def _tell_server(url: str, added: Sequence[Node], removed: Sequence[Node]) -> None:
     """Of an admin's clusters. A member's are their own, as are the nodes in anyone's config."""
-    from hive.reserve.remote.logins import logins
     from hive.reserve.remote.registering import in_reach_of, register, retire
 
     added, removed = [n for n in added if in_reach_of(url, n)], listed_by(url, removed)
-    if not (added or removed) or url not in logins() or not (found := open_server()):
+    if not (added or removed) or not (found := open_server()):
         return
     calendar, user = found
     with closing(calendar):
@@ -105,5 +114,6 @@ def _tell_server(url: str, added: Sequence[Node], removed: Sequence[Node]) -> No
     if done := fold_names(node.name for node, error in errors.items() if not error):
         log.warning("%s can now be booked on %s, whose key was let in there.", done, url)
     if failed := {node.name: error for node, error in errors.items() if error}:
-        remedy = f"Run `hive reserve register --on {fold_names(failed)}` later."
-        log.warning("Not every node is on %s. %s %s", url, min(failed.values()), remedy)
+        names, first = fold_names(failed), min(failed.values())
+        remedy = f"`hive reserve register --on {names}` tries again."
+        log.warning("%s cannot be booked on %s yet. %s %s", names, url, first, remedy)

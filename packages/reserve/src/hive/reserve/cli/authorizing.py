@@ -17,7 +17,8 @@ def _in_need(nodes: list[Node]) -> list[Node]:
     with progress("Asking the watcher"):
         permits = calendar.watching.permits(user, [node.id for node in nodes])
     able = {permit.node_id for permit in permits if permit.run and permit.how != "key"}
-    return [node for node in nodes if not node.local and node.id not in able]
+    # A server logs in by SSH even to the node that I am sitting on.
+    return [node for node in nodes if (node.secondhand or not node.local) and node.id not in able]
 
 
 def print_key(*, as_json: bool) -> None:

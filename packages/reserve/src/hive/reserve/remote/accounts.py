@@ -57,7 +57,9 @@ class RemoteAccounts:
 
     def begin_sign_up(self, name: str) -> Proof:
         """Its command is put together here. The one that the server suggests is never run."""
-        return Proof(name, self._server.call(Challenge, "POST", "signup-challenges", {"name": name}).secret)
+        return Proof(
+            name, self._server.call(Challenge, "POST", "signup-challenges", {"name": name}).secret
+        )
 
     def confirm_sign_up(self, proof: Proof, node: str, password: str, *, email: str | None) -> None:
         where = {"name": proof.name, "secret": proof.secret, "node": node}

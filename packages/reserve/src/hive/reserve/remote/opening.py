@@ -42,7 +42,7 @@ def transport_for(login: Login, ca_file: Path | None) -> Transport:
 
 def trusted(ca: str | None, ca_file: Path | None) -> str | None:
     """These certificates and the file's."""
-    return "".join(filter(None, [ca, ca_file and read_certificates(ca_file)])) or None
+    return (ca or "") + (read_certificates(ca_file) if ca_file else "") or None
 
 
 def read_certificates(path: Path) -> str:

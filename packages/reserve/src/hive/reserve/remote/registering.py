@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import replace
 
-from hive.core import Node, block
+from hive.core import Node, block, fold_names
 from hive.reserve.domain.addresses import host_of, is_loopback
 from hive.reserve.monitor import keys
 from hive.reserve.remote.calendar import RemoteCalendar
@@ -22,9 +22,23 @@ def register(calendar: RemoteCalendar, user: str, nodes: Sequence[Node]) -> dict
     nodes = [replace(node, user=node.user or user) for node in nodes]
     errors = block(keys.run_on_each(nodes, None, keys.installing(key)))
     if open_to_it := [node for node in nodes if not errors[node]]:
+        listed = {node.id for node in calendar.roster.refresh(user)}
         calendar.roster.change(add=open_to_it)
         calendar.roster.refresh(user)
+        # Of the others, the watcher has readings from before they were started again.
+        errors |= _unread(calendar, user, [node for node in open_to_it if node.id not in listed])
     return errors
+
+
+def _unread(calendar: RemoteCalendar, user: str, nodes: Sequence[Node]) -> dict[Node, str]:
+    """A firewall that lets me in may well keep the server out."""
+    names = fold_names(node.name for node in nodes)
+    unread = calendar.overview(user, on=[names]).unread if nodes else {}
+    return {
+        node: f"The server has {node.name}, but cannot read it. {unread[node.name]}"
+        for node in nodes
+        if node.name in unread
+    }
 
 
 def retire(calendar: RemoteCalendar, user: str, nodes: Sequence[Node]) -> None:

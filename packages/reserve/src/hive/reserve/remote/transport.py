@@ -5,13 +5,13 @@ import secrets
 import socket
 import ssl
 import time
-from collections.abc import Iterator, Mapping
+from collections.abc import Hashable, Iterator, Mapping
 from contextlib import closing, contextmanager
 from datetime import datetime
 from functools import cache
 from http.cookiejar import CookieJar, DefaultCookiePolicy
 from importlib import metadata
-from typing import Any, TypeVar
+from typing import Any, TypeVar, cast
 from urllib.parse import quote
 
 import httpx
@@ -70,6 +70,10 @@ class Transport:
     def get(self, kind: type[T], path: str, **query: object) -> T:
         return self.call(kind, "GET", path, **query)
 
+    def get_if_any(self, kind: type[T], path: str) -> T | None:
+        answer = self.send("GET", path)
+        return None if answer.content == b"null" else self._decoded(kind, answer)
+
     def call(
         self, kind: type[T], method: str, path: str, body: object = None, /, **query: object
     ) -> T:
@@ -103,7 +107,7 @@ class Transport:
         """`body` goes as JSON, unless it is bytes."""
         return self._answer(self._request(method, path, body, query), stream=False)
 
-    def download(self, path: str, **query: object) -> Iterator[bytes]:
+    def download(self, path: str, /, **query: object) -> Iterator[bytes]:
         with closing(self._answer(self._request("GET", path, None, query), stream=True)) as answer:
             try:
                 yield from answer.iter_bytes()
@@ -176,7 +180,7 @@ class Transport:
 
     def _decoded(self, kind: type[T], answer: httpx.Response) -> T:
         try:
-            decoded: T = _adapter(kind).validate_json(answer.content)
+            decoded: T = _adapter(cast(Hashable, kind)).validate_json(answer.content)
         except (ValidationError, InputError) as error:
             if "json" not in answer.headers.get("Content-Type", ""):
                 raise self._foreign(answer) from error

@@ -18,7 +18,7 @@ class RemoteWatching:
         self._server = server
 
     def watcher(self, user: str) -> Watcher | None:
-        return self._server.get(Watcher | None, "watcher")
+        return self._server.get_if_any(Watcher, "watcher")
 
     def public_key(self, user: str) -> str:
         return self._server.get(WatcherKey, "watcher/key").public_key

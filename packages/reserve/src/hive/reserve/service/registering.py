@@ -55,7 +55,7 @@ def _spare_own_nodes(inventory: Inventory, new: Sequence[Node], retire: Collecti
         if not node.cluster:
             raise InputError(
                 f"{node.name} is in the server's own config.",
-                remedy=f"Run `hive nodes remove {node.name}` under the server's account.",
+                remedy="Run `hive nodes remove` under its account, with HIVE_RESERVE__SERVER=none.",
             )
 
 

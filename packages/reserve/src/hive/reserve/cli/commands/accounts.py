@@ -1,5 +1,6 @@
 """An account on a team's server."""
 
+from datetime import datetime
 from pathlib import Path
 from typing import Annotated
 
@@ -139,15 +140,18 @@ def add_feed(
     note(f"Whoever has it can read the feed, until `hive reserve tokens remove {token.id}`.")
 
 
+def _when(moment: datetime | None) -> str | None:
+    return format_time(moment) if moment else None
+
+
 def _list_tokens(as_json: bool) -> None:
     found = my_account().tokens()
     if as_json:
         print_json([dict(one) for one in found])
         return
     rows = [
-        [one.id, one.kind, one.label]
-        + [at and format_time(at) for at in (one.created_at, one.last_used_at, one.expires_at)]
-        for one in found
+        [t.id, t.kind, t.label, *map(_when, (t.created_at, t.last_used_at, t.expires_at))]
+        for t in found
     ]
     print_listing("ID, KIND, LABEL, MADE, LAST USED, EXPIRES", rows, if_none="You have no tokens.")
 
@@ -189,7 +193,7 @@ def _list_invitations(as_json: bool) -> None:
     if as_json:
         print_json([dict(one) for one in found])
         return
-    rows = [[one.id, one.name, one.expires_at and format_time(one.expires_at)] for one in found]
+    rows = [[one.id, one.name, _when(one.expires_at)] for one in found]
     print_listing("ID, USER, EXPIRES", rows, if_none="No invitation is open.")
 
 
