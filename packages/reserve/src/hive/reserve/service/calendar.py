@@ -72,6 +72,11 @@ class Calendar:
         backend = self._database.backend
         return CalendarName(location=backend.location, private=backend.private)
 
+    def now(self) -> datetime:
+        """By the database's clock, which decides what is past."""
+        with self._desk.reading() as tx:
+            return tx.now
+
     def overview(
         self, user: str, *, on: Sequence[str] = (), exclude: Sequence[str] = ()
     ) -> Overview:

@@ -1,6 +1,5 @@
 """Logging in and out, and a user's own password and tokens."""
 
-from datetime import UTC, datetime
 from functools import cache
 from importlib import metadata
 
@@ -28,7 +27,7 @@ def describe_server(visit: Here) -> ServerInfo:
     """`me` is null unless you are logged in."""
     return ServerInfo(
         version=version(),
-        now=datetime.now(UTC),
+        now=visit.calendar.now(),
         needs_setup=visit.calendar.joining.needs_setup(),
         sign_up=bool(proving_nodes(visit.site)),
         snapshot_limit_mib=visit.site.settings.snapshot_limit,
