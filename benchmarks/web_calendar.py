@@ -1,0 +1,98 @@
+"""How soon the week's calendar can be used in Chromium, with 1,000 GPUs and 100,000 bookings.
+
+Each load is by a new browser context that is logged in and has nothing cached. The time runs from
+the start of navigation until every booking in sight has been painted.
+"""
+
+import shutil
+import statistics
+import sys
+import tempfile
+from contextlib import closing
+from pathlib import Path
+
+import bookings
+from playwright.sync_api import Browser, BrowserContext, sync_playwright
+from server import ServedLab, served_lab
+
+from hive.reserve.domain.spans import DAY, tick
+from hive.reserve.store import schema
+from hive.reserve.store.database import Database
+
+GPUS_PER_NODE = 8
+LOADS = 5
+TARGET_S = 2
+LOOPBACK_ONLY = "--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1"
+PAINTED = """async (scroll) => {
+    const frame = () => new Promise(requestAnimationFrame);
+    const has = (selector) => document.querySelector(selector);
+    const began = scroll ? performance.now() : 0;
+    if (scroll) {
+        has(".grid").scrollBy(0, has(".grid").scrollHeight / 2);
+        await frame();
+    }
+    do await frame(); while (!has(".block") || has(".node[aria-busy=true]"));
+    await frame();
+    return [(performance.now() - began) / 1000, document.querySelectorAll(".block").length];
+}"""
+
+
+def logged_in(browser: Browser, lab: ServedLab) -> BrowserContext:
+    context = browser.new_context(viewport={"width": 1920, "height": 1080})
+    account = {"name": lab.user, "password": lab.password}
+    context.request.post(f"{lab.url}/api/v1/session", data=account, fail_on_status_code=True)
+    return context
+
+
+def load(browser: Browser, lab: ServedLab) -> tuple[float, float, int]:
+    """The seconds to open it and to jump to other nodes, and how many blocks it first drew."""
+    with logged_in(browser, lab) as context:
+        page = context.new_page()
+        page.goto(f"{lab.url}/#/calendar?view=week", wait_until="commit")
+        opening, blocks = page.evaluate(PAINTED, False)
+        jump, _ = page.evaluate(PAINTED, True)
+        return opening, jump, blocks
+
+
+def measure(browser: Browser, lab: ServedLab, what: str) -> bool:
+    openings, jumps, blocks = zip(*(load(browser, lab) for _ in range(LOADS)), strict=True)
+    print(f"{what}: {blocks[0]:,} blocks drawn")
+    print(f"  jumping to other nodes: {statistics.median(jumps):.2f} s")
+    figure = f"{statistics.median(openings):.2f} s, at most {max(openings):.2f} s"
+    return bookings.report("  opening", figure, f"{TARGET_S} s", met=max(openings) < TARGET_S)
+
+
+def crowd_the_week(lab: ServedLab) -> None:
+    """Replace the bookings by as many of one GPU each, all within the next six days."""
+    each = bookings.BOOKINGS // (len(bookings.NODES) * GPUS_PER_NODE)
+    now, step = tick(lab.calendar.now()), 6 * DAY // each
+    crowded = [
+        bookings.Booked(node, (gpu,), now + turn * step, now + (turn + 1) * step)
+        for turn in range(each)
+        for node in bookings.NODES
+        for gpu in range(GPUS_PER_NODE)
+    ]
+    place = Path(lab.calendar.name().location)
+    with closing(Database(place)) as database, database.transaction(write=True) as tx:
+        for table in (schema.holds, schema.bookings):
+            tx.session.connection.execute(table.delete())
+        bookings.insert(tx.session.connection, crowded, now)
+
+
+def main() -> int:
+    if not (program := shutil.which("chromium")):
+        sys.exit("This needs Chromium: apt install chromium")
+    with (
+        sync_playwright() as playwright,
+        playwright.chromium.launch(executable_path=program, args=[LOOPBACK_ONLY]) as browser,
+        tempfile.TemporaryDirectory(prefix="hive_benchmark_") as folder,
+        served_lab(Path(folder)) as lab,
+    ):
+        met = [measure(browser, lab, "4,000 of the bookings in the week")]
+        crowd_the_week(lab)
+        met.append(measure(browser, lab, "all of them in the week"))
+    return 0 if all(met) else 1
+
+
+if __name__ == "__main__":
+    sys.exit(main())
