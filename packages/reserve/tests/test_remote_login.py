@@ -75,6 +75,11 @@ def test_a_given_token_logs_in_and_outlives_the_logout(logged_in, reserve):
     assert labels(logged_in) == ["test", "ci"]
 
 
+def test_an_account_whose_name_could_be_syntax_is_not_kept(server, reserve):
+    said = reserve("login --token-stdin", server.url, stdin=server.token("a;b"), status=2).err
+    assert ("'a;b'" in said, logins()) == (True, {})
+
+
 def test_a_revoked_token_says_how_to_get_another(logged_in, reserve):
     reserve("tokens remove", reserve.json("tokens")[-1]["id"])
     assert f"Run `hive reserve login {logged_in.url}`" in reserve("list", status=3).err

@@ -8,11 +8,12 @@ import pytest
 
 from hive.core import Program
 from hive.reserve import connect
+from hive.reserve.checkup import examine_watcher
 from hive_testing.accounts import SharedNodes
 from hive_testing.processes import eventually
 from hive_testing.server import PASSWORD, ServerProcess
 
-pytestmark = pytest.mark.slow
+pytestmark = [pytest.mark.slow, pytest.mark.timeout(420)]
 
 
 @pytest.fixture
@@ -80,8 +81,7 @@ def test_a_newcomer_signs_up_runs_a_program_and_follows_a_job(
         assert me in [row["name"] for row in reserve.json("report")["rows"]]
         assert [one["node"] for one in reserve.json("history")] == ["gpu1"]
         assert reserve.json("notices --limit 5") == reserve.json("notices")
-        found = hive.json("doctor", status=None)
-        assert f"gpu1, for {me}, with its key: run yes" in str(found)
+        assert f"gpu1, for {me}, with its key: run yes" in str(list(examine_watcher()))
 
 
 def test_an_admins_cluster_is_the_teams_from_up_until_down(serve, hive, reserve, hive_home):

@@ -1,6 +1,7 @@
 """What lies between a client and its server: outages, proxies, TLS and other versions."""
 
 import inspect
+import json
 import ssl
 import subprocess
 import sys
@@ -14,6 +15,7 @@ import httpx
 import pytest
 import trustme
 
+from hive.core import HiveError, Program, load_inventory, select
 from hive.reserve.remote import transport
 from hive.reserve.remote.calendar import RemoteCalendar
 from hive.reserve.remote.jobs import RemoteJobs
@@ -146,6 +148,24 @@ def test_what_is_not_this_hives_server_is_told_apart(proxy, reserve):
     }.items():
         proxy.meddle = lambda *_, answer=answer: answer
         assert message in reserve("list", status=1).err
+
+
+def test_a_job_names_no_other_login_and_no_path_for_me_to_use(proxy, server, client):
+    job = client.jobs.submit(1, Program("true", cwd="/"), duration="1h")
+    (node,), now, route = load_inventory(), job.submitted_at, f"jobs/{job.id}"
+    times = dict.fromkeys(("started_at", "limit", "deadline", "held_until"), now.isoformat())
+    places = [{"node_id": node.id, "node": node.name, "devices": [], "login": "a;b"}]
+    attempt = times | {"places": places, "gpus": "", "simulated": True, "grace": 1}
+    document = server.client("ann").get(route).json() | {"state": "running"}
+
+    def select_with(run):
+        told = json.dumps(document | {"attempts": [attempt | {"run": run, "phase": "running"}]})
+        proxy.meddle = lambda _, a: a._replace(body=told.encode()) if b"attempts" in a.body else a
+        return select("job:1")
+
+    assert [target.login for target in select_with("0a1b")] == [None]
+    with pytest.raises(HiveError, match="not a run's id"):
+        select_with("../..")
 
 
 def test_a_private_authority_is_trusted_only_when_it_is_named(

@@ -1,18 +1,28 @@
 """Bookings and jobs as the rest of hive sees them. Nothing here creates a calendar."""
 
 import logging
+import re
 from collections.abc import Sequence
 from contextlib import closing
 from dataclasses import replace
 
-from hive.core import Claim, InputError, Inventory, Node, Target, fold_names, load_inventory
+from hive.core import (
+    Claim,
+    HiveError,
+    InputError,
+    Inventory,
+    Node,
+    Target,
+    fold_names,
+    load_inventory,
+)
 from hive.reserve.domain.bookings import holds_by_node
 from hive.reserve.interface import AnyCalendar
 from hive.reserve.offered import listed_by
 from hive.reserve.remote.logins import logins
 from hive.reserve.service.jobs.values import no_such, parse_job_id
 from hive.reserve.service.values import no_such_booking, parse_booking_id
-from hive.reserve.targets import started_ranks, targets_of
+from hive.reserve.targets import last_started, started_ranks, targets_of
 from hive.reserve.wiring import (
     current_user,
     existing_calendar,
@@ -47,8 +57,10 @@ def select_job(argument: str, inventory: Inventory) -> list[Target]:
             remedy=f"`hive reserve logs {job.id}` shows what it printed.",
         )
     targets = started_ranks(job, _current(inventory))
-    # Another's job is looked at from your own account.
-    return targets if job.user == user else [replace(t, login=None) for t in targets]
+    if not re.fullmatch("[0-9a-f]+", last_started(job).run):  # It becomes a part of paths.
+        raise HiveError(f"What the calendar has as the run of job {job.id} is not a run's id.")
+    # Another's job is looked at from your own account, and so is one under any other login.
+    return [one if one.login == user else replace(one, login=None) for one in targets]
 
 
 def _current(inventory: Inventory) -> Inventory:

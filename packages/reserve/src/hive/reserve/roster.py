@@ -56,6 +56,14 @@ def vetted(node: Node) -> Node:
     return replace(node, key=None, source="", local=False, secondhand=False)
 
 
+def check_login(name: str) -> None:
+    if not re.fullmatch(_USER, name, re.ASCII):
+        raise InputError(
+            f"The account's name, {name[:80]!a}, is not one that hive logs in to nodes with.",
+            remedy="It may have ASCII letters, digits, '.', '_', '-' and '@'.",
+        )
+
+
 def registered_file() -> Path:
     """A server's, of the nodes that admins have registered with it."""
     return state_dir() / "registered_nodes.json"

@@ -13,7 +13,6 @@ from hive.core import HiveError, InputError, Node, fold_names, load_inventory
 from hive.core.cli import note, print_json, print_line, progress, warn
 from hive.reserve.cli import secret_input
 from hive.reserve.domain.addresses import host_of, is_loopback, server_url
-from hive.reserve.domain.checks import check_user_name
 from hive.reserve.remote import logins
 from hive.reserve.remote.accounts import RemoteAccounts
 from hive.reserve.remote.logins import Login
@@ -22,7 +21,7 @@ from hive.reserve.remote.nodes import ServersNodes
 from hive.reserve.remote.opening import read_certificates, transport_for, trusted
 from hive.reserve.remote.signing_up import sign_up
 from hive.reserve.remote.transport import Transport
-from hive.reserve.roster import vetted
+from hive.reserve.roster import check_login, vetted
 from hive.reserve.service.errors import UnauthenticatedError
 from hive.reserve.settings import reserve_settings
 from hive.reserve.wiring import current_user, server_in_use
@@ -102,7 +101,7 @@ class Door:
         name = given or (self._before.user if self._before else current_user())
         if not given and ask and secret_input.has_terminal():
             name = str(typer.prompt("Unix name on the nodes", default=name, err=True)).strip()
-        check_user_name(name)
+        check_login(name)
         return name
 
     def _log_in(self, name: str, password: str) -> None:
@@ -113,6 +112,7 @@ class Door:
         login = Login(url=self._url, user="", token=token, ca=self._ca, own_token=own_token)
         with closing(transport_for(login, reserve_settings().server_ca)) as server:
             me = RemoteAccounts(server).me()
+            check_login(me.name)
             logins.remember(replace(login, user=me.name))
             names = [node.name for node in ServersNodes(server).refresh(me.name)]
         if self._before and self._before.token != token:

@@ -32,7 +32,7 @@ def fetch(jobs: AnyJobs, user: str, job_id: int, paths: Sequence[str], into: Pat
     workers = {rank: place.node for rank, place in enumerate(places) if place.devices}
     fetched = Fetched()
     for rank, node in workers.items():
-        folder = into / node.replace("/", "_") if len(workers) > 1 else into
+        folder = into / node.replace("/", "_").lstrip(".") if len(workers) > 1 else into
         with io.BufferedReader(_Stream(jobs.results(user, job_id, rank=rank, paths=paths))) as tar:
             try:
                 if tar.peek(1):
