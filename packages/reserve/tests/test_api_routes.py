@@ -2,7 +2,7 @@
 
 import itertools
 import json
-from dataclasses import dataclass, field, replace
+from dataclasses import asdict, dataclass, field, replace
 from datetime import timedelta
 
 import hypothesis
@@ -64,6 +64,12 @@ class World:
     def booking(self):
         booking = self.lab.book(2, after=f"{next(self._numbers) + 100}h", leased=True)
         return {"booking_id": booking.id}
+
+    def rebooking(self):
+        path = self.booking()
+        placed = self.calendar.booking(OWNER, path["booking_id"])
+        placed = json.loads(json.dumps(asdict(placed), default=str))
+        return Call(path=path, body=WISH | {"placed": placed})
 
     def job(self):
         work, minute = Work(command="true"), timedelta(minutes=1)
@@ -189,7 +195,7 @@ CALLS = {
         "change_booking": lambda w: Call(
             path=w.booking(), body={"extend_by": 1, "start": None, "end": None, "title": "t"}
         ),
-        "rebook": lambda w: Call(path=w.booking(), body=WISH),
+        "rebook": lambda w: w.rebooking(),
         "cancel_booking": lambda w: Call(path=w.booking()),
         "release_booking": lambda w: Call(path=w.booking(), body={"count": 1}),
         "renew_booking": lambda w: Call(path=w.booking()),

@@ -10,6 +10,7 @@ from typing import Literal
 from pydantic import BaseModel, ConfigDict, Field, with_config
 
 from hive.reserve.domain.bookings import Booking
+from hive.reserve.domain.checks import check_times
 from hive.reserve.domain.rules import Grant, Group, Hardware, Limit, Quota, User
 from hive.reserve.folders import Sign
 from hive.reserve.service.archive import Archive
@@ -36,6 +37,11 @@ class Rebooking(Request):
 
     placed: Booking | None = None
     """If given, it is refused unless it still has the `holds` of this earlier copy."""
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        for hold in self.placed.holds if self.placed else ():
+            check_times(hold.start, hold.end, self.placed and self.placed.as_of)
 
 
 @_strict

@@ -104,6 +104,8 @@ class WeeklyHours:
 
     def __post_init__(self) -> None:
         check_zone(self.zone)
+        if self.start.tzinfo or self.end.tzinfo:
+            raise InputError("Weekly hours take their zone by its name, not as an offset.")
         if not self.days or not set(self.days) <= set(range(1, 8)):
             raise InputError("Weekly hours need days from 1 (Monday) to 7 (Sunday).")
 

@@ -1,5 +1,6 @@
 """Bringing another system's records in, as often as needed and each only once."""
 
+import re
 from collections import Counter
 from collections.abc import Callable, Collection, Sequence
 from dataclasses import replace
@@ -10,7 +11,7 @@ from typing import get_args
 from hive.core import InputError, format_time
 from hive.reserve.domain import passwords
 from hive.reserve.domain.bookings import Booking, Hold, in_order
-from hive.reserve.domain.checks import check_period, check_times, check_user_name
+from hive.reserve.domain.checks import check_count, check_period, check_times, check_user_name
 from hive.reserve.domain.devices import Gpu
 from hive.reserve.domain.rules import Grant, Group, User
 from hive.reserve.domain.spans import span
@@ -110,6 +111,7 @@ class _Import:
         self._earlier.add((kind, key))
 
     def _add_gpu(self, gpu: Gpu, known_nodes: Collection[str]) -> None:
+        _check_gpu(gpu, self._tx.registry.catalog().gpus if gpu.parent is not None else ())
         if gpu.node_id not in known_nodes:
             self._tx.registry.register_nodes({gpu.node_id: gpu.node})
         self._tx.registry.register_gpus([gpu])
@@ -191,6 +193,10 @@ class _Import:
         check_wording(old.definition.title, None)
         check_work(old.definition.work)
         check_duration(old.definition.duration or timedelta())
+        check_count(old.definition.count, "GPUs")
+        check_count(old.definition.nodes, "nodes")
+        if old.definition.inside is not None:
+            raise InputError("An imported job cannot be in a booking.")
         reason = "It was imported, and `hive reserve rerun` starts it."
         draft = new_job(self._tx, old.user, old.definition, {})
         draft = replace(draft, state="cancelled", reason=reason, ended_at=self._tx.now)
@@ -199,6 +205,16 @@ class _Import:
 
     def _log(self, subject: str, detail: str) -> None:
         self._tx.audit.add(self._user, "import", subject, detail)
+
+
+def _check_gpu(gpu: Gpu, known: Collection[str]) -> None:
+    for name in (gpu.id, gpu.node_id, gpu.node):
+        if not re.fullmatch(r"[^\s,]{1,300}", name):
+            raise InputError(f"{name[:80]!r} cannot be the name or the id of a GPU or a node.")
+    for number in (gpu.index, gpu.mig_index, gpu.memory_total_mib):
+        check_count(number, "a GPU, or of its MiB", least=0, most=2**31 - 1)
+    if gpu.parent is not None and gpu.parent not in known:
+        raise InputError("No node is known to have the GPU of which it is a slice.")
 
 
 def _name(old: ArchivedBooking) -> str:
