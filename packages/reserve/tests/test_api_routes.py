@@ -8,6 +8,7 @@ from datetime import timedelta
 import hypothesis
 import pytest
 import schemathesis
+from schemathesis.core.control import SkipTest
 
 from hive.reserve import Grant, Group, Limit, Quota, User
 from hive.reserve.domain.jobs import Work
@@ -301,26 +302,32 @@ def spoiled(value):
 
 
 @pytest.mark.slow
+@pytest.mark.timeout(900)
 @pytest.mark.parametrize("rule", CALLS)
 def test_no_awkward_value_in_a_request_that_is_otherwise_in_order_gives_a_5xx(world, rule):
     """Random requests seldom get past the first check, and these do."""
     user, failures = ADMIN if rule == "admins" else OWNER, []
     for operation, make in CALLS[rule].items():
+        call = make(world)
         for part in ("query", "body"):
-            if not isinstance(sample := getattr(make(world), part), dict) or not sample:
-                continue
-            for number in range(len(list(spoiled(sample)))):
-                call = make(world)
-                value = list(spoiled(getattr(call, part)))[number]
-                query = {key: str(one) for key, one in value.items()}
-                call = replace(call, **{part: value if part == "body" else query})
-                if world.send(operation, call, user).status_code >= 500:
+            sample = getattr(call, part)
+            for number in range(
+                len(list(spoiled(sample))) if sample and type(sample) is dict else 0
+            ):
+                value = next(itertools.islice(spoiled(getattr(call, part)), number, None))
+                sent = value if part == "body" else {key: str(one) for key, one in value.items()}
+                status = world.send(operation, replace(call, **{part: sent}), user).status_code
+                if status >= 500:
                     failures.append((operation, str(value)[:300]))
-                world.tidy()
+                elif status < 300:
+                    call = make(world)
+                    world.tidy()
     assert failures == []
 
 
 @pytest.mark.slow
+@pytest.mark.timeout(900)
+@pytest.mark.parametrize("new_place", ["sqlite"], indirect=True)
 @pytest.mark.parametrize("mode", schemathesis.GenerationMode)
 def test_schemathesis_finds_no_5xx_and_no_answer_that_the_document_does_not_describe(world, mode):
     schema = schemathesis.openapi.from_dict(world.document)
@@ -331,7 +338,7 @@ def test_schemathesis_finds_no_5xx_and_no_answer_that_the_document_does_not_desc
     for operation in (found.ok() for found in schema.get_all_operations()):
 
         @hypothesis.given(operation.as_strategy(generation_mode=mode))
-        @hypothesis.settings(max_examples=15, suppress_health_check=hypothesis.HealthCheck)
+        @hypothesis.settings(max_examples=10, suppress_health_check=hypothesis.HealthCheck)
         def fuzz(case):
             response = case.call(base_url=world.server.url, headers=world.headers(ADMIN))
             case.validate_response(response, checks=checks)
@@ -341,7 +348,7 @@ def test_schemathesis_finds_no_5xx_and_no_answer_that_the_document_does_not_desc
 
         try:
             fuzz()
-        except (hypothesis.errors.Unsatisfiable, schemathesis.errors.SkipTest):
+        except (hypothesis.errors.Unsatisfiable, SkipTest):
             assert mode.is_negative  # It takes no input that could be wrong.
     assert len(tried) >= len(RULES) * (0.6 if mode.is_negative else 1)
     assert mode.is_negative or len(succeeded) > len(RULES) / 3

@@ -77,6 +77,7 @@ def test_a_port_in_use_and_a_missing_extra_have_their_remedies(reserve, monkeypa
     assert "hivectl-reserve[server]" in reserve("serve", status=1).err
 
 
+@pytest.mark.slow
 def test_a_members_job_runs_as_them_and_its_log_is_read_as_them(hive_home):
     with SharedNodes() as shared:
         (hive_home / "hive.toml").write_text(shared.config())
