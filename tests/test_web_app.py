@@ -12,7 +12,7 @@ from hive_testing.nginx import nginx
 from hive_testing.server import PASSWORD, ServerProcess
 from hive_testing.web import SCRIPT, Grid, dialog, press, row, type_in, visit
 
-pytestmark = pytest.mark.slow
+pytestmark = [pytest.mark.slow, pytest.mark.timeout(600)]
 
 MEMBER = getpass.getuser()  # The sandbox's nodes run jobs under this account.
 VIEWER = {"timezone_id": "UTC", "ignore_https_errors": True}

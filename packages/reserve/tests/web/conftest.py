@@ -17,7 +17,7 @@ def lab(open_lab, tmp_path):
 
 
 @pytest.fixture
-def server(lab):
+def server(lab, quick_hashes):
     """Its admin is root, and ann is a member."""
     joining = lab.calendar.joining
     joining.set_up(joining.setup_token(), "root", PASSWORD)

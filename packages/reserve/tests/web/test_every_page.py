@@ -38,7 +38,7 @@ def test_every_page_fits_a_phone_even_with_long_words(lab, enter, rounds_in):
     rounds = rounds_in(lab)
     rounds.after()
     rounds.after("1h")
-    page = enter(user="root", **PHONE)
+    page = enter("account", user="root", **PHONE)
     for route in ROUTES:
         page.locator("main").evaluate("main => main.remove()")
         visit(page, route)

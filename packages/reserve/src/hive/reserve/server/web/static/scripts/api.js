@@ -5,7 +5,7 @@ import { notBefore, zone } from "./time/clock.js";
 const TIMEOUT_MS = 60_000;
 const PAGE_SIZE = 1000;
 
-export class ApiError extends Error {
+class ApiError extends Error {
   constructor({ message, remedy, reason, fits_at }) {
     super(message);
     this.reason = reason;

@@ -8,6 +8,12 @@ import { button, empty } from "../ui/parts.js";
 import { table } from "../ui/tables.js";
 
 const AT_ONCE = 50;
+const UTC_TIME = /\b\d{4}-\d\d-\d\dT[\d:.]+Z/g;
+
+/** A title may hold what only looks like a time. */
+function inOwnZone(time) {
+  return Number.isNaN(Date.parse(time)) ? time : formatTime(time);
+}
 
 export function auditTab(signal) {
   /** Those of the pages that lead to the one shown. */
@@ -47,7 +53,7 @@ export function auditTab(signal) {
         When: (entry) => h("span.unbroken", formatTime(entry.at)),
         Who: (entry) => entry.user,
         What: (entry) => h("span.unbroken", `${entry.action} `, h("b", entry.subject)),
-        "Details (times in UTC)": (entry) => entry.detail || null,
+        Details: (entry) => entry.detail.replace(UTC_TIME, inOwnZone) || null,
       }),
       h(
         "div.row",

@@ -68,6 +68,8 @@ export function watchKeyboard(grid, actions) {
     else return;
     event.preventDefault();
   });
-  grid.element.addEventListener("keyup", (event) => event.key === "Tab" && move([0, 0], true));
+  grid.element.addEventListener("keyup", ({ key, target }) => {
+    if (key === "Tab" && target === grid.element && !actions.panel.isOpen) move([0, 0], true);
+  });
   return voice;
 }

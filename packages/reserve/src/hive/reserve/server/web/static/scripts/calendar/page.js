@@ -130,7 +130,7 @@ function help() {
       "span.for-mouse",
       "Drag across GPUs and hours to book. Drag a booking to move it, or its end to extend it.",
     ),
-    h("span.for-touch", "Tap to book or to change a booking. Hold, then drag, for more."),
+    h("span.for-touch", "Tap to book or change. Hold, then drag, for more."),
     h(
       "span.for-mouse",
       { id: "calendar-keys" },

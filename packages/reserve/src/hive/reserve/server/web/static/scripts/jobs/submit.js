@@ -48,10 +48,10 @@ function ask(fleet, bookings, inside) {
     field(
       "Command",
       code("command", { required: true, placeholder: "python train.py" }),
-      "A shell line. It runs under your own account.",
+      "A shell line.",
     ),
     field("Folder", exactInput("cwd", { placeholder: "~" }), "On the node."),
-    field("Title", input("title"), "Others see this, and not the command."),
+    field("Title", input("title"), "Everyone sees it. Only you and the admins see the command."),
     field("Run it", where),
     needs,
     h("details", h("summary", "More"), h("div.stack", workFields(), placement)),
