@@ -103,7 +103,7 @@ def get_results(
     "/snapshots",
     status_code=201,
     openapi_extra=MEMBERS
-    | {BODY_LIMIT: "snapshot_limit", "requestBody": {"content": {_GZIP: _BINARY}}},
+    | {BODY_LIMIT: "snapshot_limit", "requestBody": {"content": {_BYTES: _BINARY}}},
 )
 async def keep_snapshot(visit: Here) -> SnapshotDigest:
     """Store a folder, as a gzipped tar, for your own jobs to run in."""
