@@ -78,7 +78,7 @@ def frameworks(session: nox.Session) -> None:
     pytest(session, "frameworks")
 
 
-@nox.session(default=False)
+@nox.session(default=False, reuse_venv=False)  # CuPy for two versions of CUDA would clash.
 def gpu(session: nox.Session) -> None:
     """hive ml's checks and benchmark on an NVIDIA GPU. `-- cuda12` suits an older driver."""
     extra = session.posargs[0] if session.posargs else "cuda13"
