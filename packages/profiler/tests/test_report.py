@@ -196,6 +196,9 @@ def test_spans_behave_as_sets(one, other):
         pairs = zip(result.start.tolist(), result.lengths.tolist(), strict=True)
         assert instants(pairs) == operation(instants(one), instants(other))
         assert result.total == len(operation(instants(one), instants(other)))
+    start, length = np.array(other).T
+    shared = [len(instants(one) & instants([pair])) for pair in other]
+    assert spans(one).within(start, start + length).tolist() == shared
     assert spans(one).shared_with(spans(other)) == len(instants(one) & instants(other))
 
 

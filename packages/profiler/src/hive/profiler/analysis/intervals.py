@@ -82,7 +82,13 @@ class Spans:
         """How much of this lies in each of some intervals."""
         if not len(self) or not len(start):
             return np.zeros_like(start)
-        return self._before(end) - self._before(start)
+        first = np.maximum(self._last_begun(start), 0)
+        since = np.maximum(start, self.start.take(first))
+        shared: Integers = np.maximum(np.minimum(end, self.end.take(first)) - since, 0)
+        # Most events are short, and only the rest need a search for their end.
+        if len(far := np.flatnonzero(end > self.start.take(first + 1, mode="clip"))):
+            shared[far] = self._before(end[far]) - self._before(start[far])
+        return shared
 
     def shared_with(self, other: "Spans") -> int:
         few, many = sorted([self, other], key=len)
@@ -92,10 +98,17 @@ class Spans:
     def _running_total(self) -> Integers:
         return np.cumsum(self.lengths)
 
-    def _before(self, times: Integers) -> Integers:
-        times = np.maximum(times, self.start[0])
+    def _last_begun(self, times: Integers) -> Integers:
         # Times often lie close together, and a short search stays in the processor's cache.
         low, high = np.searchsorted(self.start, [times.min(), times.max()], side="right")
-        last = np.searchsorted(self.start[low:high], times, side="right") + (low - 1)
+        near = self.start[low:high]
+        if len(near) > len(times) or (times[1:] < times[:-1]).any():
+            return np.searchsorted(near, times, side="right") + (low - 1)
+        counts = np.diff(np.searchsorted(times, near), prepend=0, append=len(times))
+        return np.repeat(np.arange(low - 1, high), counts)
+
+    def _before(self, times: Integers) -> Integers:
+        times = np.maximum(times, self.start[0])
+        last = self._last_begun(times)
         before: Integers = self._running_total[last] - np.maximum(self.end[last] - times, 0)
         return before

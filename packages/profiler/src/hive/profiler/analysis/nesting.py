@@ -17,7 +17,7 @@ _BLOCK_EVENTS = 16_384
 def parents(end: Integers) -> Integers:
     """The nearest event around each, or -1."""
     outermost = _outermost(end)
-    parent = np.where(outermost, -1, np.arange(-1, len(end) - 1))
+    parent = np.arange(len(end)) * ~outermost - 1
     # Each guesses the event before it, and takes over the guess of any that ends too soon.
     rows = np.flatnonzero(~outermost[1:] & (end[:-1] < end[1:])) + 1
     guess, own_end = rows - 1, end[rows]

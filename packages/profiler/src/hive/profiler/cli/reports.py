@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import os
 import re
 import shutil
+import sys
 from collections.abc import Iterable
 from dataclasses import asdict, replace
 from pathlib import Path
@@ -46,6 +48,7 @@ def report(
 
     Example: hive profile report runs --html report.html
     """
+    _start_no_blas_threads()
     from hive import profiler
     from hive.profiler.report.prose import report_lines
     from hive.profiler.report.tables import report_tables
@@ -83,6 +86,7 @@ def diff(
 
     Example: hive profile diff runs/main runs/branch --fail-over 5%
     """
+    _start_no_blas_threads()
     from hive import profiler
     from hive.profiler.report.prose import comparison_lines
     from hive.profiler.report.tables import comparison_tables
@@ -99,6 +103,12 @@ def diff(
     if failed:
         note(f"Failed: the {overall.name} is more than {limit:g}% longer.")
         raise typer.Exit(1)
+
+
+def _start_no_blas_threads() -> None:
+    """Importing NumPy starts one for each core, and they spin though nothing here needs them."""
+    if "numpy" not in sys.modules:
+        os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
 
 
 def _percentage(text: str) -> float:

@@ -84,7 +84,7 @@ class TraceBuilder:
         check_events(self.events)
         columns = (*batch[:4], batch.start_ns + batch.duration_ns, batch.correlation)
         for (column, kind), values in zip(_COLUMNS.items(), columns, strict=True):
-            self._bytes[column] += values.astype(kind).data
+            self._bytes[column] += np.ascontiguousarray(values, kind).data
 
     def finish(
         self, *, rank: int | None = None, world_size: int | None = None, sampled: bool = False
@@ -124,14 +124,17 @@ class TraceBuilder:
                 columns[column] = values[~lost]
 
     def _launch_times(self, columns: Columns, correlation: Integers) -> Integers:
+        """Written over `correlation`, to spare the memory of a column."""
         on_device, known = columns["kind"] >= Kind.COMPUTE, correlation != NO_ID
         calls, work = np.flatnonzero(known & ~on_device), np.flatnonzero(known & on_device)
-        launched = np.full(len(correlation), UNKNOWN_TIME)
         calls = calls[np.argsort(correlation[calls], kind="stable")]
+        offered, wanted = correlation[calls], correlation[work]
+        launched = correlation
+        launched.fill(UNKNOWN_TIME)
         found = np.zeros(len(work), bool)
         if len(calls):
-            call = calls.take(np.searchsorted(correlation[calls], correlation[work]), mode="clip")
-            found = correlation[call] == correlation[work]
+            place = np.minimum(np.searchsorted(offered, wanted), len(calls) - 1)
+            call, found = calls[place], offered[place] == wanted
             launched[work[found]] = columns["end_ns"][call[found]]
             self._mark_blocking_copies(columns, call[found], work[found])
         self.count(

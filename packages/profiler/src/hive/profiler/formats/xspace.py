@@ -35,6 +35,8 @@ def read_xspace(read: Callable[[int], bytes], file: Path) -> Trace:
 
 def _load(read: Callable[[int], bytes]) -> Wire:
     data = bytearray()
+    # Freeing a block this large also makes glibc keep later, smaller arrays on its heap. With small
+    # reads, each of those costs page faults, and the report takes half as long again.
     while more := read(2**23):
         data += more
     data += bytes(PADDING)
