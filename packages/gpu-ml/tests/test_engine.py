@@ -1,6 +1,8 @@
 import operator
 import os
 import signal
+import subprocess
+import sys
 
 import dask
 import dask.array as da
@@ -189,3 +191,29 @@ def test_tasks_get_one_blas_thread_and_the_callers_setting_comes_back():
         before = blas_threads()
         assert numbers(6).map_reduce(engine.Job(blas_threads, operator.or_)) == {1}
         assert blas_threads() == before
+
+
+TASKS_THAT_OVERLAP = """
+from concurrent.futures import ThreadPoolExecutor
+from threadpoolctl import threadpool_info, threadpool_limits
+from hive.ml.engine import one_blas_thread
+
+def threads():
+    return {pool["num_threads"] for pool in threadpool_info() if pool["user_api"] == "blas"}
+
+before, first, last = threads(), ThreadPoolExecutor(1), ThreadPoolExecutor(1)
+for _ in range(2):
+    for thread in (first, last):
+        thread.submit(one_blas_thread.__enter__).result()
+    first.submit(one_blas_thread.__exit__).result()
+    assert last.submit(threads).result() == {1}
+    last.submit(one_blas_thread.__exit__).result()
+    assert threads() == before
+    first, last = last, first
+with threadpool_limits(1):
+    assert threads() == {1}
+"""
+
+
+def test_it_comes_back_also_if_the_first_task_is_not_the_last_to_end():
+    subprocess.run([sys.executable, "-c", TASKS_THAT_OVERLAP], check=True)

@@ -137,7 +137,9 @@ def test_data_that_the_gpu_has_no_room_for_streams_through_it(stand_in_gpu, blob
 
 
 @pytest.mark.parametrize(
-    "copy", [np.asarray, float, bool, list, lambda a: a + np.ones(1), lambda a: a[a > 0]]
+    "copy",
+    [np.asarray, float, bool, list, lambda a: a + np.ones(1), lambda a: a[a > 0]],
+    ids=["asarray", "float", "bool", "list", "host operand", "mask"],
 )
 def test_the_stand_in_refuses_hidden_copies(stand_in_gpu, copy):
     with pytest.raises(strict.HiddenCopy):

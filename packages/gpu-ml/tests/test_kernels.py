@@ -40,6 +40,14 @@ def test_the_nearest_centre_is_exact_at_any_offset_spread_and_scale(
     assert_allclose(distances, exact.min(axis=1), rtol=1e-12)
 
 
+@pytest.mark.parametrize("count", [1, 2, 3, 10, 18, 19])
+@pytest.mark.parametrize("rows", [1, 6, 333])
+def test_wide_rows_find_their_nearest_of_few_centres(rows, count):
+    points = np.random.default_rng(count).normal(1e3, size=(rows + count, 203))
+    X, centres = np.split(points.astype(np.float32), [rows])
+    assert_array_equal(nearest(X, centres)[0], exact_distances(X, centres).argmin(axis=1))
+
+
 def test_a_tie_goes_to_the_first_centre():
     random = np.random.default_rng(0)
     X, centres = (random.integers(3, size=(rows, 3)).astype(np.float32) for rows in (500, 9))

@@ -115,8 +115,9 @@ def test_dask_cumls_calls_work_with_frames_in_and_out(blobs):
     model = NearestNeighbors(n_neighbors=5, should_downcast=True).fit(table)
     distances, indices = model.kneighbors(queries, k=2)
     assert (type(distances), type(indices)) == (dd.DataFrame, dd.DataFrame)
-    assert_array_equal(queries.assign(own=indices[0]).compute().own, np.arange(150, 300))
-    assert distances.compute()[0].max() < 1e-5
+    assert_array_equal(queries.assign(own=indices["0"]).compute().own, np.arange(150, 300))
+    distances.to_parquet("distances")
+    assert pd.read_parquet("distances")["0"].max() < 1e-5
 
 
 @pytest.mark.parametrize("weights", ["uniform", "distance", np.sqrt])

@@ -236,3 +236,16 @@ def test_data_too_large_in_both_directions_is_refused(monkeypatch):
     with pytest.raises(BadValueError, match="20 rows and 10 columns") as caught:
         Ridge().fit(np.ones((20, 10)), np.ones(20))
     assert "TruncatedSVD" in caught.value.remedy
+
+
+def test_singular_values_of_many_columns_are_those_of_the_latest_fit():
+    X, model = np.random.default_rng(0).normal(size=(900, 300)), LinearRegression()
+    for scale in (1, 2):
+        expected = scale * np.linalg.svd(X - X.mean(axis=0), compute_uv=False)
+        assert_allclose(model.fit(scale * X, X[:, 0]).singular_, expected)
+
+
+def test_a_wrong_device_set_after_the_fit_is_named():
+    model = Ridge().fit([[1], [2]], [1, 2]).set_params(device="gpu")
+    with pytest.raises(BadValueError, match="device must be 'auto'"):
+        model.predict([[1]])

@@ -12,6 +12,8 @@ from hive.ml.errors import BadValueError
 from hive.ml.parameters import Rule, one_of
 from hive.ml.partitions import Partitions, RowFunction, Source, Target, source_of
 
+_DEVICE = one_of(*DEVICES)
+
 
 class Estimator(BaseEstimator):  # type: ignore[misc]
     device: str
@@ -21,7 +23,7 @@ class Estimator(BaseEstimator):  # type: ignore[misc]
     """The attributes that a model file keeps, each with the attributes that give its shape."""
 
     def _check_parameters(self) -> None:
-        rules = {"device": one_of(*DEVICES), **self._rules}
+        rules = {"device": _DEVICE, **self._rules}
         for name, value in self.get_params(deep=False).items():
             if name in rules:
                 rules[name].check(f"{type(self).__name__}'s {name}", value)
@@ -45,6 +47,7 @@ class Estimator(BaseEstimator):  # type: ignore[misc]
     def _fitted_columns_of(self, X: Any) -> Source:
         """By name if both the model and X have names, and otherwise by position."""
         check_is_fitted(self)
+        _DEVICE.check(f"{type(self).__name__}'s device", self.device)
         columns = getattr(self, "feature_names_in_", None)
         source = source_of(X, columns=columns, device=self.device)
         if source.width != self.n_features_in_:

@@ -9,7 +9,11 @@ from threadpoolctl import ThreadpoolController
 
 
 class _OneBlasThread:
-    """BLAS's limit is shared by the process, so the first task sets it and the last restores it."""
+    """Some BLAS limits hold for a thread, so each task sets one. The last restores the first's.
+
+    Others hold for the process. threadpoolctl then heeds only the first thread that has set one,
+    until that thread leaves a `with` block. That is what the empty blocks here are for.
+    """
 
     def __init__(self) -> None:
         self._lock = threading.Lock()
@@ -17,20 +21,24 @@ class _OneBlasThread:
 
     def __enter__(self) -> None:
         with self._lock:
+            limit = _thread_pools().limit(limits=1)
+            with _thread_pools().limit(limits=1):
+                pass
             if not self._tasks:
-                self._limit = _thread_pools().limit(limits=1, user_api="blas")
+                self._first = limit
             self._tasks += 1
 
     def __exit__(self, *_: object) -> None:
         with self._lock:
             self._tasks -= 1
             if not self._tasks:
-                self._limit.restore_original_limits()
+                with self._first:
+                    pass
 
 
 @cache
 def _thread_pools() -> Any:
-    return ThreadpoolController()
+    return ThreadpoolController().select(user_api="blas")
 
 
 one_blas_thread = _OneBlasThread()

@@ -22,7 +22,7 @@ from hive.ml.engine.tree import Branches, Tree
 T = TypeVar("T")
 
 FAN_IN = 8
-TASKS_PER_THREAD = 4
+TASKS_PER_THREAD = 2
 
 
 class Recipe:

@@ -15,6 +15,7 @@ from dask.delayed import Delayed, delayed
 
 from hive.core import HiveError
 from hive.ml.engine import progress
+from hive.ml.engine.blas import one_blas_thread
 
 _confined_to: ContextVar[int | None] = ContextVar("threads", default=None)
 
@@ -31,7 +32,9 @@ def compute(tasks: Sequence[Delayed], *, steps: Sequence[Delayed] = ()) -> list[
     # Tasks inherit this context, and those that start tasks of their own should not report them.
     with _explaining_deaths(), progress.watching(None):
         if not client:
-            return list(dask.base.compute(*tasks, **_local_options(tell)))  # type: ignore[no-untyped-call]
+            # Inside the caller's own `threadpool_limits`, only this thread may change them.
+            with one_blas_thread:
+                return list(dask.base.compute(*tasks, **_local_options(tell)))  # type: ignore[no-untyped-call]
         marks = [later("done", _nothing, step) for step in steps] if tell else []
         futures = client.compute([*tasks, *marks])
         if tell and futures:

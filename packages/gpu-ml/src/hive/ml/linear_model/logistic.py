@@ -149,7 +149,7 @@ class LogisticRegression(Classifier, Estimator):
     ) -> Any:
         source = self._fitted_columns_of(X)
         flat = flat_if_binary and len(self.coef_) == 1
-        names = None if flat else [str(name) for name in self.classes_]
+        names = None if flat else self.classes_.tolist()
         return source.map_rows(RowFunction(apply, None, names, (self.coef_, self.intercept_)))
 
     def _task(self, data: Partitions, classes: Array) -> _Task:

@@ -27,7 +27,8 @@ class Output:
         # Left alone, pandas would infer another type for text than for no rows.
         if self.columns is None:
             return pd.Series(values, index=index, dtype=_frame_dtype(values))
-        return pd.DataFrame(values, index, list(self.columns), dtype=_frame_dtype(values))
+        # Parquet takes only text as names.
+        return pd.DataFrame(values, index, list(map(str, self.columns)), dtype=_frame_dtype(values))
 
 
 @dataclass(frozen=True)

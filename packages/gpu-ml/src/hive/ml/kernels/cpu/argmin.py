@@ -5,14 +5,22 @@ each tile is moved next to the centres first, and a row whose best two centres a
 the product's rounding error is decided again in float64.
 """
 
+from typing import Any
+
 import numpy as np
 
 from hive.ml.arrays import Floats, Indices, Labels
 from hive.ml.kernels.compiling import compiled, compiled_step, read_only
 from hive.ml.kernels.queries import Metric, prepare, relative_error
 
-TILE_ROWS = 256
-TILE_VALUES = 2**16
+TILE_ROWS = 512
+TILE_VALUES = 2**15
+FEW_CENTRES, MANY_COLUMNS = 18, 192
+"""For such a shape, BLAS spends longer on rearranging a tile than on multiplying it."""
+
+_Four = tuple[Any, Any, Any, Any]
+_Ranks = tuple[float, float, np.int32]
+"""The best score, the second best, and the centre with the best."""
 
 
 @np.errstate(over="ignore")
@@ -29,7 +37,7 @@ def argmin(X: Floats, rows: Indices, centres: Floats) -> tuple[Labels, Floats]:
         (error, error * 2 * float(targets.norms.max()) + underflow),
         (
             np.zeros((height, X.shape[1]), X.dtype),
-            np.empty((len(centres), height), X.dtype),
+            np.zeros((len(centres), height), X.dtype),
             np.empty((3, height), X.dtype),
             np.empty(height, np.int32),
         ),
@@ -68,7 +76,10 @@ def _scan(
     for start in range(0, len(rows), len(tile)):
         some = rows[start : start + len(tile)]
         _move(X, some, origin, tile, norms)
-        np.dot(moved, tile.T, products)
+        if len(moved) <= FEW_CENTRES and len(origin) >= MANY_COLUMNS:
+            _multiply(moved, tile[: len(some)], products)
+        else:
+            np.dot(moved, tile.T, products)
         _best_two(products, half_norms, best, second, winners)
         for i in range(len(some)):
             margin = error * norms[i] + least_margin
@@ -94,19 +105,71 @@ def _move(X: Floats, rows: Indices, origin: Floats, tile: Floats, norms: Floats)
 
 
 @compiled_step
+def _multiply(centres: Floats, tile: Floats, products: Floats) -> None:
+    """Three centres by four rows at a time, which fills the registers. The last ones repeat."""
+    zero, last_row, last_centre = tile.dtype.type(0), len(tile) - 1, len(centres) - 1
+    for i in range(0, len(tile), 4):
+        rows = i, min(i + 1, last_row), min(i + 2, last_row), min(i + 3, last_row)
+        w, x, y, z = tile[rows[0]], tile[rows[1]], tile[rows[2]], tile[rows[3]]
+        for at in range(0, len(centres), 3):
+            three = at, min(at + 1, last_centre), min(at + 2, last_centre)
+            a, b, c = centres[three[0]], centres[three[1]], centres[three[2]]
+            of_a = of_b = of_c = zero, zero, zero, zero
+            for j in range(len(a)):
+                column = w[j], x[j], y[j], z[j]
+                of_a = _plus(of_a, a[j], column)
+                of_b = _plus(of_b, b[j], column)
+                of_c = _plus(of_c, c[j], column)
+            for n in range(4):
+                products[three[0], rows[n]] = of_a[n]
+                products[three[1], rows[n]] = of_b[n]
+                products[three[2], rows[n]] = of_c[n]
+
+
+@compiled_step
+def _plus(sums: _Four, factor: float, values: _Four) -> _Four:
+    return (
+        sums[0] + factor * values[0],
+        sums[1] + factor * values[1],
+        sums[2] + factor * values[2],
+        sums[3] + factor * values[3],
+    )
+
+
+@compiled_step
 def _best_two(
     products: Floats, half_norms: Floats, best: Floats, second: Floats, winners: Labels
 ) -> None:
     """The products are laid out centres by rows, so that the inner loop vectorises."""
     for i in range(len(best)):
         best[i], second[i], winners[i] = np.inf, np.inf, 0
-    for centre in range(len(half_norms)):
-        half_norm = half_norms[centre]
+    # Four centres at a time spare three of four loads and stores.
+    in_fours = len(half_norms) // 4 * 4
+    for at in range(0, in_fours, 4):
+        a, b, c, d = half_norms[at], half_norms[at + 1], half_norms[at + 2], half_norms[at + 3]
         for i in range(len(best)):
-            score, leader = half_norm - products[centre, i], best[i]
-            second[i] = min(second[i], max(score, leader))
-            winners[i] = centre if score < leader else winners[i]
-            best[i] = min(leader, score)
+            ranks = _ranked((best[i], second[i], winners[i]), a - products[at, i], at)
+            ranks = _ranked(ranks, b - products[at + 1, i], at + 1)
+            ranks = _ranked(ranks, c - products[at + 2, i], at + 2)
+            best[i], second[i], winners[i] = _ranked(ranks, d - products[at + 3, i], at + 3)
+    for at in range(in_fours, len(half_norms)):
+        a = half_norms[at]
+        for i in range(len(best)):
+            ranks = best[i], second[i], winners[i]
+            best[i], second[i], winners[i] = _ranked(ranks, a - products[at, i], at)
+
+
+@compiled_step
+def _ranked(ranks: _Ranks, score: float, centre: int) -> _Ranks:
+    """In comparisons, which are single instructions where `min` and `max` would look for NaN."""
+    best, second, winner = ranks
+    wins = score < best
+    loser = best if wins else score
+    return (
+        score if wins else best,
+        loser if loser < second else second,  # noqa: FURB136
+        np.int32(centre) if wins else winner,
+    )
 
 
 @compiled_step

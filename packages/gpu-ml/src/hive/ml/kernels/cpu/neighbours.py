@@ -77,8 +77,9 @@ def _scan(
     moved, tile, space = near
     of_queries, of_rows = parts
     keys, indices = best
-    for first in range(0, len(moved), TILE_QUERIES):
-        some = moved[first : first + TILE_QUERIES]
+    at_once = len(space) // len(X)
+    for first in range(0, len(moved), at_once):
+        some = moved[first : first + at_once]
         products = space[: len(some) * len(X)].reshape(len(some), len(X))
         np.dot(some, tile.T, products)
         for q in range(first, first + len(some)):
