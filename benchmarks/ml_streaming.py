@@ -1,68 +1,65 @@
-"""The ml benchmark's fits on one Parquet file that is four times the memory of all its workers."""
+"""`hive ml fit` over SSH, on one Parquet file that is four times the memory of all its workers."""
 
-import tempfile
-import time
 from pathlib import Path
-from typing import Any
 
 import numpy as np
+from loopback_hosts import HIVE, Hosts, Timing, loopback_hosts
 
 WORKERS = 2
-WORKER_BYTES = 600 * 10**6
+WORKER_BYTES = 800 * 10**6
 FILE_BYTES = 4 * WORKERS * WORKER_BYTES
 GROUP_ROWS = 200_000
 COEF = np.linspace(-1, 1, 32, dtype=np.float32)
 FEATURES = [f"x{at}" for at in range(len(COEF))]
+MOST_ERROR = 0.03
+MOST_TIME_GROWTH = 11
+MOST_MEMORY_GROWTH = 1.2
 
 
 def finishes() -> bool:
-    """Print the figures, and return whether each fit was right and every worker lived."""
-    import dask.dataframe
-    from distributed import Client
-
-    from hive import ml
-
-    options = {"threads_per_worker": 1, "memory_limit": WORKER_BYTES, "dashboard_address": None}
-    with tempfile.TemporaryDirectory() as folder:
-        path = Path(folder, "rows.parquet")
-        _write(path)
-        print(f"\n{path.stat().st_size / 1e9:.1f} GB of Parquet,", end=" ")
-        print(f"{WORKERS} workers of {WORKER_BYTES / 1e9} GB each: s", flush=True)
-        client: Any = Client(n_workers=WORKERS, local_directory=folder, **options)  # type: ignore[no-untyped-call]
-        with client:
-            workers = set(client.nthreads())
-            table = dask.dataframe.read_parquet(path, split_row_groups=True)
-            right = [
-                _fit(ml.LinearRegression(device="cpu"), table, "value"),
-                _fit(ml.LogisticRegression(device="cpu", tol=1e-3), table, "label"),
-            ]
-            lost = len(workers - set(client.nthreads()))
-    print(f"  workers lost: {lost} (target: 0)")
-    return all(right) and not lost
-
-
-def _fit(model: Any, table: Any, target: str) -> bool:
-    started = time.perf_counter()
-    model.fit(table[FEATURES], table[target])
-    seconds, error = time.perf_counter() - started, float(np.abs(model.coef_ - COEF).max())
-    line = f"{type(model).__name__:30}{seconds:8.1f}"
-    print(f"  {line}  coefficients are off by {error:.1g} (at most 0.03)", flush=True)
-    return error <= 0.03
+    """Print the figures, and return whether the fit was right, and met its targets."""
+    with loopback_hosts(WORKERS) as hosts:
+        path = hosts.folder / "rows.parquet"
+        small, large = _fit(hosts, path, FILE_BYTES // 10), _fit(hosts, path, FILE_BYTES)
+        with np.load(path.with_suffix(".npz")) as model:
+            error = float(np.abs(model["coef_"] - COEF).max())
+    lost = (small.output + large.output).count("started again")
+    met = (
+        large.seconds <= small.seconds * MOST_TIME_GROWTH
+        and large.peak_mb <= small.peak_mb * MOST_MEMORY_GROWTH
+        and error <= MOST_ERROR
+        and not lost
+    )
+    print(
+        f"\nLeast squares on {FILE_BYTES / 1e9} GB of Parquet, by {WORKERS} workers of "
+        f"{WORKER_BYTES / 1e9} GB: a tenth, then all{'' if met else '  MISS'}\n"
+        f"  {small.seconds:.1f} s, {large.seconds:.1f} s (at most {MOST_TIME_GROWTH} times)\n"
+        f"  the client's memory: {small.peak_mb:.0f} MB, {large.peak_mb:.0f} MB "
+        f"(at most {MOST_MEMORY_GROWTH} times)\n"
+        f"  coefficients are off by {error:.1g} (at most {MOST_ERROR}); workers lost: {lost}",
+        flush=True,
+    )
+    return met
 
 
-def _write(path: Path) -> None:
+def _fit(hosts: Hosts, path: Path, size: int) -> Timing:
+    _write(path, size)
+    model = ["--target", "value", "--set", "device=cpu", "-o", str(path.with_suffix(".npz"))]
+    place = ["--on", "all", "--memory-limit", str(WORKER_BYTES)]
+    return hosts.time([HIVE, "ml", "fit", "linear-regression", path, *model, *place])
+
+
+def _write(path: Path, size: int) -> None:
     """Every row group has the same X, which is slow to draw, and noise of its own."""
     import pyarrow
     import pyarrow.parquet
 
     random = np.random.default_rng(0)
     columns = random.standard_normal((len(COEF), GROUP_ROWS), np.float32)
-    names, scores = [*FEATURES, "value", "label"], COEF @ columns
+    names, scores = [*FEATURES, "value"], COEF @ columns
     schema = pyarrow.schema([(name, pyarrow.float32()) for name in names])
     plain = {"compression": None, "use_dictionary": False, "write_statistics": False}
     with pyarrow.parquet.ParquetWriter(path, schema, **plain) as writer:
-        while path.stat().st_size < FILE_BYTES:
+        while path.stat().st_size < size:
             value = scores + random.logistic(size=GROUP_ROWS).astype(np.float32)
-            writer.write_table(
-                pyarrow.table([*columns, value, np.float32(value > 0)], schema=schema)
-            )
+            writer.write_table(pyarrow.table([*columns, value], schema=schema))

@@ -76,7 +76,7 @@ def test_a_certificate_is_valid_on_a_node_whose_clock_lags():
 
 
 @pytest.mark.parametrize(
-    "options", [{"memory_limit": "lots"}, {"memory_limit": "400MB"}, {"threads": 0}]
+    "options", [{"memory_limit": "lots"}, {"memory_limit": "600MB"}, {"threads": 0}]
 )
 def test_limits_that_no_worker_can_run_in_are_refused(options):
     with pytest.raises(InputError, match="at least"):

@@ -22,8 +22,8 @@ from hive.ml.workers.serve import RESTARTS
 
 LOOK_S = 0.5
 REFRESH_S = 15.0
-# A worker's libraries alone take about 400 MB.
-SMALLEST_MEMORY_LIMIT = 600 * 1000**2
+# The libraries take about 400 MB, and the pieces that one thread is working on up to 200 more.
+SMALLEST_MEMORY_LIMIT = 800 * 1000**2
 _EXPLANATION_S = 15
 
 log = logging.getLogger("hive")
@@ -185,6 +185,6 @@ def _bytes(limit: int | str) -> int:
     if size < SMALLEST_MEMORY_LIMIT:
         raise InputError(
             f"'{limit}' is no memory limit that a worker can run in.",
-            remedy="Give a size of at least 600MB, such as 16GB.",
+            remedy="Give a size of at least 800MB, such as 16GB.",
         )
     return size
