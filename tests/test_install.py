@@ -42,9 +42,15 @@ with hive.reserve.connect().book(1, duration="1h") as booking:
     assert booking.id == 1
 """,
     "gpu-ml": """
-import hive.ml
-model = hive.ml.KMeans(n_clusters=2, random_state=0).fit([[0.0], [2.0], [10.0], [12.0]])
-assert sorted(model.cluster_centers_.ravel()) == [1, 11]
+import asyncio, dask.array, hive.ml
+X = dask.array.from_array([[0.0], [2.0], [10.0], [12.0]], chunks=2)
+async def in_a_notebook():
+    here = hive.ml.KMeans(n_clusters=2, random_state=0).fit(X)
+    with hive.ml.connect("local"):
+        hive.ml.save_model(hive.ml.KMeans(n_clusters=2, random_state=0).fit(X), "model.npz")
+    return here, hive.ml.load_model("model.npz")
+for model in asyncio.run(in_a_notebook()):
+    assert sorted(model.cluster_centers_.ravel()) == [1, 11]
 """,
     "profiler": """
 import json, hive.profiler
