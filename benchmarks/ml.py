@@ -1,4 +1,4 @@
-"""hive.ml on the CPU against its peers, and on a file four times its workers' memory.
+"""hive.ml on the CPU against its peers.
 
 Each contender has a process of its own and a warm-up, and they take turns. A figure is the best
 round. The limit is the time that the job's arithmetic or its reading alone would take, at this
@@ -20,13 +20,11 @@ from pathlib import Path
 
 import ml_distances
 import ml_linear
-import ml_streaming
 import numpy as np
 from ml_jobs import Array, Job, Peer
 from threadpoolctl import threadpool_info
 
 JOBS = {job.name: job for job in (*ml_distances.JOBS, *ml_linear.JOBS)}
-STREAMING = "streaming"
 HIVE, TENTH = "hive", "hive, a tenth of the rows"
 SCALING_TARGET = 11
 WARM_UP_ROWS = 5000
@@ -161,9 +159,8 @@ def compare(job: Job, machine: Machine, asked: argparse.Namespace) -> bool:
 
 
 def main() -> int:
-    parts = [*JOBS, STREAMING]
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--jobs", nargs="+", choices=parts, default=parts)
+    parser.add_argument("--jobs", nargs="+", choices=JOBS, default=list(JOBS))
     parser.add_argument("--rounds", type=int, default=7)
     parser.add_argument("--quick", action="store_true", help="leave out the slowest peers")
     parser.add_argument("--peers", default=sys.executable, help="a Python that has the peers")
@@ -174,10 +171,7 @@ def main() -> int:
         return 0
     machine = measure_machine()
     print(f"This machine: {machine.flops / 1e9:.0f} GFLOP/s, {machine.bandwidth / 1e9:.0f} GB/s")
-    met = [
-        ml_streaming.finishes() if name == STREAMING else compare(JOBS[name], machine, asked)
-        for name in asked.jobs
-    ]
+    met = [compare(JOBS[name], machine, asked) for name in asked.jobs]
     return 0 if all(met) else 1
 
 

@@ -1,5 +1,6 @@
 """`hive ml fit` over SSH, on one Parquet file that is four times the memory of all its workers."""
 
+import sys
 from pathlib import Path
 
 import numpy as np
@@ -16,8 +17,7 @@ MOST_TIME_GROWTH = 11
 MOST_MEMORY_GROWTH = 1.2
 
 
-def finishes() -> bool:
-    """Print the figures, and return whether the fit was right, and met its targets."""
+def main() -> int:
     with loopback_hosts(WORKERS) as hosts:
         path = hosts.folder / "rows.parquet"
         small, large = _fit(hosts, path, FILE_BYTES // 10), _fit(hosts, path, FILE_BYTES)
@@ -39,7 +39,7 @@ def finishes() -> bool:
         f"  coefficients are off by {error:.1g} (at most {MOST_ERROR}); workers lost: {lost}",
         flush=True,
     )
-    return met
+    return 0 if met else 1
 
 
 def _fit(hosts: Hosts, path: Path, size: int) -> Timing:
@@ -63,3 +63,7 @@ def _write(path: Path, size: int) -> None:
         while path.stat().st_size < size:
             value = scores + random.logistic(size=GROUP_ROWS).astype(np.float32)
             writer.write_table(pyarrow.table([*columns, value], schema=schema))
+
+
+if __name__ == "__main__":
+    sys.exit(main())
