@@ -71,6 +71,16 @@ def test_ctrl_c_ends_a_live_capture_early_and_keeps_the_samples(hive, train):
     assert job.poll() is None
 
 
+def test_a_client_that_is_killed_does_not_leave_the_job_recording(hive, train):
+    job = hive.start("cluster", "run", *train(10**4))
+    captures = run_folder_of(0) / "profile/captures"
+    client = hive.start("profile", f"run:{recent_runs()[0].id}", "--duration", "1h")
+    eventually(lambda: list(captures.glob("*/*.busy")))
+    client.kill()
+    eventually(lambda: list(captures.glob("*/*.done")))
+    assert job.poll() is None
+
+
 def test_a_run_that_has_ended_says_so_without_being_asked(monkeypatch):
     monkeypatch.setattr("hive.profiler.capturing.injection.ANSWER_S", 10**4)
     ended = run(select("local"), Program("true"))

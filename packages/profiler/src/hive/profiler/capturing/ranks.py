@@ -91,13 +91,13 @@ class _Rank:
     async def _ask_and_wait(self) -> None:
         options = self._session.options
         request = injection.live_request(options)
-        (state,) = await self._do("hive_ask", request, str(injection.ANSWER_S * 10))
+        limit = None if options.steps else timedelta(seconds=options.seconds + _OVERTIME_S)
+        tenths = str(injection.ANSWER_S * 10)
+        (state,) = await self._do("hive_record", request, tenths, timeout=limit)
         if state == "some-answered":
             self._warn("did not answer")
         elif state != "answered":
             raise self._refusal(state)
-        limit = None if options.steps else timedelta(seconds=options.seconds + _OVERTIME_S)
-        await self._do("hive_wait", timeout=limit)
 
     async def fetch(self) -> None:
         await self._do("hive_finish")

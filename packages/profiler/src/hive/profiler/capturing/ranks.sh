@@ -75,7 +75,11 @@ hive_is_busy() {
     return 1
 }
 
-hive_wait() {
+# hive_record REQUEST TENTHS: these signals come when the client is gone, and the job must not go on
+# recording for nobody.
+hive_record() {
+    trap 'rm -f "$hive_capture/request"; exit 1' TERM PIPE
+    hive_ask "$@" || return
     while hive_is_busy; do sleep 0.1; done
 }
 
