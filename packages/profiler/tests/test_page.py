@@ -79,7 +79,9 @@ def test_the_example_opens_with_its_finding_and_all_but_the_timeline_needs_no_sc
     page = browser.open(Path("report.html").resolve().as_uri(), java_script_enabled=False)
     expect(page.locator(".finding").first).to_contain_text("input-bound")
     expect(page.locator(".finding").first).to_be_in_viewport()
-    expect(page.locator("#steps .column")).to_have_count(len(analyze(read(EXAMPLE)).steps))
+    report = analyze(read(EXAMPLE))
+    expect(page.locator("#summary")).to_have_text(report.summary)
+    expect(page.locator("#steps .column")).to_have_count(len(report.steps))
     expect(page.locator("#ops .name").first).to_contain_text("DataLoader")
     expect(page.locator("#timeline-status")).to_contain_text("needs JavaScript")
 
