@@ -103,7 +103,8 @@ class Spans:
         low, high = np.searchsorted(self.start, [times.min(), times.max()], side="right")
         near = self.start[low:high]
         if len(near) > len(times) or (times[1:] < times[:-1]).any():
-            return np.searchsorted(near, times, side="right") + (low - 1)
+            last: Integers = np.searchsorted(near, times, side="right") + (low - 1)
+            return last
         counts = np.diff(np.searchsorted(times, near), prepend=0, append=len(times))
         return np.repeat(np.arange(low - 1, high), counts)
 
