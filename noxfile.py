@@ -153,6 +153,13 @@ def benchmarks(session: nox.Session) -> None:
 
 
 @nox.session(default=False)
+def reference(session: nox.Session) -> None:
+    """Write docs/reference.md anew, after a change to a command, a flag or a config key."""
+    install(session, "test")
+    session.run("python", "-m", "hive_testing.reference", env={"PYTHONPATH": "tests"})
+
+
+@nox.session(default=False)
 def pin(session: nox.Session) -> None:
     """Write constraints.txt anew: names and versions only, for every platform and Python."""
     session.install("uv")
