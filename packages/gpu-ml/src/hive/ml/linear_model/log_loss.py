@@ -102,7 +102,10 @@ def _hessians(
     X, weights = block.X[::step], _weights(block, class_weights)
     curvatures = logistic.curvatures(X, None if weights is None else weights[::step], scorer)
     stretch = len(block.X) / len(X)
-    return [logistic.hessian(X, each * stretch, origin, share * stretch) for each in curvatures]
+    return [
+        logistic.hessian(X, curvatures[score] * stretch, origin, share * stretch)
+        for score in range(len(curvatures))
+    ]
 
 
 def _weights(block: Block, class_weights: Array | None) -> Array | None:
