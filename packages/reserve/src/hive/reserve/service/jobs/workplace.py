@@ -97,8 +97,8 @@ async def results(
         async for stream, chunk in process:
             if stream == "stdout":
                 yield chunk
-            else:
-                complaint = complaint or chunk
+            elif b"\n" not in complaint:
+                complaint += chunk
     if process.exit_code:
         cause = complaint.decode(errors="replace").partition("\n")[0]
         raise InputError(f"Cannot get that from {job.cwd} on {connection.node.name}: {cause}")
