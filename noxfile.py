@@ -92,7 +92,7 @@ def frameworks(session: nox.Session) -> None:
     pytest(session, "frameworks")
 
 
-@nox.session(default=False)
+@nox.session(default=False, reuse_venv=False)  # CuPy for two versions of CUDA would clash.
 def gpu(session: nox.Session) -> None:
     """hive ml's checks and benchmark on an NVIDIA GPU. `-- cuda12` suits an older driver."""
     extra = session.posargs[0] if session.posargs else "cuda13"
@@ -164,6 +164,13 @@ def benchmarks(session: nox.Session) -> None:
     name, *flags = session.posargs or [""]
     for script in [f"benchmarks/{name}.py"] if name else sorted(map(str, scripts)):
         session.run("python", script, *flags)
+
+
+@nox.session(default=False)
+def reference(session: nox.Session) -> None:
+    """Write docs/reference.md anew, after a change to a command, a flag or a config key."""
+    install(session, "test")
+    session.run("python", "-m", "hive_testing.reference", env={"PYTHONPATH": "tests"})
 
 
 @nox.session(default=False)
