@@ -86,7 +86,7 @@ class Door:
     ) -> None:
         self._greet()
         name = self._name(name, ask=not from_stdin)
-        place, proof = _node_named(node), self._accounts.begin_sign_up(name)
+        place, proof = _node_named(node, name), self._accounts.begin_sign_up(name)
         password = secret_input.new_password(from_stdin=from_stdin)
         with progress(f"Proving on {place.name} that you are {name}"):
             sign_up(self._accounts, proof, place, password, email=email)
@@ -171,8 +171,12 @@ def _is_protected(url: str) -> bool:
     return url.startswith("https:") or is_loopback(host_of(url))
 
 
-def _node_named(name: str | None) -> Node:
+def _node_named(name: str | None, login: str) -> Node:
     """A newcomer has none of the server's nodes yet, so any host's name will do."""
-    if name in (None, "local"):
-        return Node(name=socket.gethostname().partition(".")[0], local=True)
-    return load_inventory().get(name or "") or vetted(Node(name=name or ""))
+    if name and name != "local":
+        return load_inventory().get(name) or vetted(Node(name=name))
+    if login != current_user():
+        raise InputError(
+            f"You are not {login} on this machine.", remedy="Name a node where you are, with --on."
+        )
+    return Node(name=socket.gethostname().partition(".")[0], local=True)
