@@ -12,7 +12,8 @@ from datetime import datetime
 from pathlib import Path
 from typing import Any
 
-from hive.core import HiveError, InputError, Node, read_text, replacing, state_dir
+from hive.core import InputError, Node, replacing, state_dir
+from hive.reserve.versioned import read_versioned
 
 FORMAT_VERSION = 1
 
@@ -76,16 +77,9 @@ def registered_nodes() -> list[Node]:
 def read_roster(path: Path, *, remedy: str) -> list[Node]:
     if not path.exists():
         return []
-    try:
-        stored = json.loads(read_text(path))
-        if (version := stored["version"]) != FORMAT_VERSION:
-            raise HiveError(
-                f"{path} has version {version!r}, and this hive reads version {FORMAT_VERSION}.",
-                remedy="Upgrade hive.",
-            )
-        return [_node(one) for one in stored["nodes"]]
-    except (ValueError, LookupError, TypeError):
-        raise HiveError(f"{path} is damaged.", remedy=remedy) from None
+    return read_versioned(
+        path, FORMAT_VERSION, lambda stored: list(map(_node, stored["nodes"])), remedy=remedy
+    )
 
 
 def write_roster(path: Path, nodes: Iterable[Node], *, durable: bool) -> None:

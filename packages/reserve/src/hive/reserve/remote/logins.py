@@ -4,7 +4,8 @@ import json
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
 
-from hive.core import HiveError, read_text, replacing, state_dir
+from hive.core import replacing, state_dir
+from hive.reserve.versioned import read_versioned
 
 FORMAT_VERSION = 1
 
@@ -28,18 +29,12 @@ def logins() -> dict[str, Login]:
     """By URL, with the latest last."""
     if not (path := logins_file()).exists():
         return {}
-    try:
-        stored = json.loads(read_text(path))
-        if (version := stored["version"]) != FORMAT_VERSION:
-            raise HiveError(
-                f"{path} has version {version!r}, and this hive reads version {FORMAT_VERSION}.",
-                remedy="Upgrade hive.",
-            )
-        return {one["url"]: Login(**one) for one in stored["logins"]}
-    except (ValueError, LookupError, TypeError):
-        raise HiveError(
-            f"{path} is damaged.", remedy="Delete it, and run `hive reserve login` again."
-        ) from None
+    return read_versioned(
+        path,
+        FORMAT_VERSION,
+        lambda stored: {one["url"]: Login(**one) for one in stored["logins"]},
+        remedy="Delete it, and run `hive reserve login` again.",
+    )
 
 
 def remember(login: Login) -> None:
