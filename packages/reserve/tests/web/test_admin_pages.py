@@ -119,3 +119,17 @@ def test_a_member_makes_tokens_and_changes_their_password(server, enter, browser
     expect(page.get_by_role("alert")).to_contain_text("The name or the password is wrong.")
     log_in(page, "ann", "another long one")
     forgive(browser, page, 401)
+
+
+def test_a_withdrawn_link_says_so(enter, browser):
+    page = enter("admin/users", user="root")
+    press(page, "New link for ann")
+    press(page, "Make the link")
+    link = dialog(page, "Send this link to ann").locator("code").inner_text()
+    press(page, "Close")
+    press(page, "Withdraw link of ann")
+    press(page, "Withdraw")
+    expect(row(page, "invited")).to_have_count(0)
+    page.goto(link)
+    expect(page.get_by_role("alert")).to_contain_text("Ask an admin for a new one.")
+    forgive(browser, page, 401)
