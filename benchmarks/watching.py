@@ -92,7 +92,7 @@ def serving(hosts: Hosts) -> Iterator[psutil.Process]:
         tool.write_text(NVIDIA_SMI.format(pid=workload.pid))
         tool.chmod(0o755)
         server = stack.enter_context(
-            subprocess.Popen([HIVE, "reserve", "serve", "--port", "0"], env=variables)
+            subprocess.Popen([HIVE, "reserve", "serve", "--watch-only"], env=variables)
         )
         stack.callback(server.terminate)
         yield psutil.Process(server.pid)

@@ -40,8 +40,8 @@ class Rebooking(Request):
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        for hold in self.placed.holds if self.placed else ():
-            check_times(hold.start, hold.end, self.placed and self.placed.as_of)
+        if placed := self.placed:
+            check_times(placed.as_of, *(at for h in placed.holds for at in (h.start, h.end)))
 
 
 @_strict
