@@ -31,9 +31,9 @@ PAINTED = """async (scroll) => {
         has(".grid").scrollBy(0, has(".grid").scrollHeight / 2);
         await frame();
     }
-    do await frame(); while (!has(".block") || has(".node[aria-busy=true]"));
+    do await frame(); while (!has(".block, .slivers") || has(".node[aria-busy=true]"));
     await frame();
-    return [(performance.now() - began) / 1000, document.querySelectorAll(".block").length];
+    return (performance.now() - began) / 1000;
 }"""
 
 
@@ -44,19 +44,17 @@ def logged_in(browser: Browser, lab: ServedLab) -> BrowserContext:
     return context
 
 
-def load(browser: Browser, lab: ServedLab) -> tuple[float, float, int]:
-    """The seconds to open it and to jump to other nodes, and how many blocks it first drew."""
+def load(browser: Browser, lab: ServedLab) -> tuple[float, float]:
+    """The seconds to open it, and to jump to other nodes."""
     with logged_in(browser, lab) as context:
         page = context.new_page()
         page.goto(f"{lab.url}/#/calendar?view=week", wait_until="commit")
-        opening, blocks = page.evaluate(PAINTED, False)
-        jump, _ = page.evaluate(PAINTED, True)
-        return opening, jump, blocks
+        return page.evaluate(PAINTED, False), page.evaluate(PAINTED, True)
 
 
 def measure(browser: Browser, lab: ServedLab, what: str) -> bool:
-    openings, jumps, blocks = zip(*(load(browser, lab) for _ in range(LOADS)), strict=True)
-    print(f"{what}: {blocks[0]:,} blocks drawn")
+    openings, jumps = zip(*(load(browser, lab) for _ in range(LOADS)), strict=True)
+    print(what)
     print(f"  jumping to other nodes: {statistics.median(jumps):.2f} s")
     figure = f"{statistics.median(openings):.2f} s, at most {max(openings):.2f} s"
     return bookings.report("  opening", figure, f"{TARGET_S} s", met=max(openings) < TARGET_S)

@@ -186,3 +186,13 @@ def test_only_the_nodes_in_sight_are_drawn_and_fetched(lab, enter, browser):
     expect(dialog(page, "Booking 1")).to_be_visible()
     assert page.locator("[data-node]").count() < 8
     assert not [url for url in browser.requests if "timeline" in url and "gpu30" in url]
+
+
+def test_a_booking_of_minutes_shows_in_a_week_and_can_be_opened(lab, enter):
+    lab.book(2, "90m", on="gpu01", after="1d", user="bob", title="brief")
+    grid = Grid(enter("calendar?view=week"), hours=7 * 24)
+    middle, sliver = grid.point("gpu01/1", 36.75), grid.page.locator(".slivers path").bounding_box()
+    assert sliver["x"] < middle["x"] < sliver["x"] + sliver["width"]
+    assert sliver["y"] < middle["y"] < sliver["y"] + sliver["height"]
+    grid.click("gpu01/1", 36.75)
+    expect(grid.panel).to_contain_text("brief")

@@ -1,10 +1,12 @@
 """Serving the page and its files. Every address in them is relative, so any path prefix works."""
 
 import hashlib
+import re
 from dataclasses import dataclass
 from functools import cache
 from pathlib import Path, PurePosixPath
 from string import Template
+from urllib.parse import urljoin
 
 from fastapi import APIRouter, HTTPException, Response
 
@@ -44,18 +46,24 @@ def _site() -> _Site:
     root = _HERE / "static"
     paths = (path for path in sorted(root.rglob("*")) if path.suffix in _TYPES)
     files = {path.relative_to(root).as_posix(): path.read_bytes() for path in paths}
+    files["styles.css"] = b"".join(files.pop(name) for name in list(files) if name.endswith(".css"))
     digest = hashlib.sha256(repr(files).encode()).hexdigest()[:12]
-    links = (
-        f'<link rel="{relation}" href="static/{digest}/{name}">'
-        for suffix, relation in ((".css", "stylesheet"), (".js", "modulepreload"))
-        for name in files
-        if name.endswith(suffix)
-    )
+    scripts = sorted(_imported("scripts/main.js", files, set()))
+    links = (f'<link rel="modulepreload" href="static/{digest}/{name}">' for name in scripts)
     template = Template((_HERE / "page.html").read_text(encoding="utf-8"))
     return _Site(
         page=template.substitute(static=f"static/{digest}", links="\n".join(links)),
         files={f"{digest}/{name}": content for name, content in files.items()},
     )
+
+
+def _imported(script: str, files: dict[str, bytes], found: set[str]) -> set[str]:
+    """With all that it needs to start, which a browser would else discover one level at a time."""
+    if script not in found:
+        found.add(script)
+        for relative in re.findall(r' from "(\.[^"]+)";', files[script].decode()):
+            _imported(urljoin(script, relative), files, found)
+    return found
 
 
 @router.get("/")

@@ -1,13 +1,8 @@
 // Starts the app, and shows the page that the address names.
-import { accountPage } from "./account/page.js";
-import { adminPage } from "./admin/page.js";
+
 import { get } from "./api.js";
 import { calendarPage } from "./calendar/page.js";
-import { entryCard } from "./entry/card.js";
-import { invitationPage, loginPage, setupPage } from "./entry/pages.js";
-import { signUpPage } from "./entry/signup.js";
-import { jobsPage } from "./jobs/page.js";
-import { nodesPage } from "./nodes/page.js";
+
 import { currentRoute } from "./router.js";
 import { session } from "./session.js";
 import { navigation } from "./shell.js";
@@ -18,37 +13,42 @@ import { fill, h } from "./ui/dom.js";
 import { button, empty, problem } from "./ui/parts.js";
 import { toasts } from "./ui/toasts.js";
 import { hideTooltip, tooltip } from "./ui/tooltip.js";
-import { usagePage } from "./usage/page.js";
 
+// The calendar comes with the app, since it is opened first. The others are fetched when needed.
+const lazy = (path, name) => async () => (await import(path))[name];
+const LOGIN = lazy("./entry/pages.js", "loginPage");
 const FOR_ANYONE = new Map([
-  ["setup", setupPage],
-  ["invitation", invitationPage],
-  ["signup", signUpPage],
+  ["setup", lazy("./entry/pages.js", "setupPage")],
+  ["invitation", lazy("./entry/pages.js", "invitationPage")],
+  ["signup", lazy("./entry/signup.js", "signUpPage")],
 ]);
 const FOR_MEMBERS = new Map([
-  ["calendar", calendarPage],
-  ["nodes", nodesPage],
-  ["jobs", jobsPage],
-  ["usage", usagePage],
-  ["admin", adminPage],
-  ["account", accountPage],
+  ["calendar", () => calendarPage],
+  ["nodes", lazy("./nodes/page.js", "nodesPage")],
+  ["jobs", lazy("./jobs/page.js", "jobsPage")],
+  ["usage", lazy("./usage/page.js", "usagePage")],
+  ["admin", lazy("./admin/page.js", "adminPage")],
+  ["account", lazy("./account/page.js", "accountPage")],
 ]);
 
 const app = h("div.app");
 let visit = new AbortController();
 
 /** Each page is given its route, and a `signal` that tells it when it has been left. */
-function show() {
+async function show() {
   visit.abort();
   visit = new AbortController();
   closeDialogs();
   hideTooltip();
   const route = { ...currentRoute(), signal: visit.signal };
   const name = route.page || "calendar";
-  const entry = FOR_ANYONE.get(name) ?? (session.me ? null : loginPage);
-  const page = entry ?? FOR_MEMBERS.get(name) ?? unknownPage;
+  const entry = FOR_ANYONE.get(name) ?? (session.me ? null : LOGIN);
+  const load = entry ?? FOR_MEMBERS.get(name) ?? (() => unknownPage);
+  fill(app, !entry && navigation(name));
+  const page = await Promise.resolve(load()).catch(() => unloadedPage);
+  if (route.signal.aborted) return;
   const main = h("main", { tabindex: -1 }, page(route));
-  fill(app, !entry && navigation(name), main);
+  app.append(main);
   document.title = [main.querySelector("h1")?.textContent, "hive"].filter(Boolean).join(" · ");
   ((entry && main.querySelector("input")) || main).focus();
 }
@@ -57,11 +57,16 @@ function unknownPage() {
   return empty("There is no such page", h("a", { href: "#/calendar" }, "Go to the calendar"));
 }
 
+function unloadedPage() {
+  const advice = h("p", "The server did not answer, or has been upgraded.");
+  return empty("This page could not be fetched", advice, button("Reload", () => location.reload()));
+}
+
 async function start() {
   try {
     session.server = await get("server");
   } catch (error) {
-    fill(app, h("main", entryCard("No connection", problem(error), button("Try again", start))));
+    fill(app, h("main", empty("No connection", problem(error), button("Try again", start))));
     return;
   }
   setClock(Date.parse(session.server.now));

@@ -4,12 +4,16 @@ import { ownersOn, staleBadge } from "../nodes/state.js";
 import { link } from "../router.js";
 import { session } from "../session.js";
 import { now } from "../time/clock.js";
-import { fill, h } from "../ui/dom.js";
+import { fill, h, svg } from "../ui/dom.js";
 import { simulatedBadge } from "../ui/parts.js";
 import { gpuNumber, hueOf } from "../ui/words.js";
-import { HEAD } from "./layout.js";
+import { HEAD, ROW } from "./layout.js";
 
-// Shares of the period. A narrower block has no room for its user, or for its title.
+/** Across the period, in the drawing of slivers. */
+const UNITS = 1000;
+
+// Shares of the period. What is narrower is a sliver, or has no room for its user or its title.
+const NARROWEST_BLOCK = 1 / 80;
 const NARROWEST_LABELLED = 1 / 34;
 const NARROWEST_TITLED = 1 / 14;
 
@@ -47,12 +51,45 @@ export class Section {
     this.element.ariaBusy = !entries;
     if (entries === this.#entries) return;
     this.#entries = entries;
-    fill(this.#track, entries.map((entry) => this.#blocks(entry)));
+    const isThin = (entry) => this.#shareOf(entry) < NARROWEST_BLOCK;
+    const wide = entries.filter((entry) => !isThin(entry));
+    fill(
+      this.#track,
+      wide.map((entry) => this.#blocks(entry)),
+      this.#slivers(entries.filter(isThin)),
+    );
+  }
+
+  #shareOf({ start, end }) {
+    return this.schedule.period.shareOf(end) - this.schedule.period.shareOf(start);
+  }
+
+  /** Thousands of them can be in sight, so all of one colour are one path. */
+  #slivers(entries) {
+    const { period } = this.schedule;
+    const outline = (entry) =>
+      this.layout.bands(entry.gpus).map(({ top, height }) => {
+        const [x, y] = [period.shareOf(entry.start) * UNITS, top - this.top - HEAD + 2];
+        const width = Math.max(this.#shareOf(entry) * UNITS - 1, 1);
+        return `M${x} ${y}h${width}v${height - 5}h${-width}z`;
+      });
+    const path = (own) =>
+      svg("path", {
+        class: lookOf(own[0]),
+        style: { "--hue": hueOf(own[0].user ?? "") },
+        d: own.flatMap(outline).join(""),
+      });
+    const byColour = Map.groupBy(entries, (one) => lookOf(one) + hueOf(one.user ?? ""));
+    const frame = {
+      viewBox: `0 0 ${UNITS} ${this.node.gpus.length * ROW}`,
+      preserveAspectRatio: "none",
+    };
+    return entries.length > 0 && svg("svg.slivers", frame, [...byColour.values()].map(path));
   }
 
   #blocks(entry) {
     const { period } = this.schedule;
-    const share = period.shareOf(entry.end) - period.shareOf(entry.start);
+    const share = this.#shareOf(entry);
     return this.layout.bands(entry.gpus).map(({ top, height }) => {
       const block = h(
         "div.block",
