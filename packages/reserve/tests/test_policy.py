@@ -254,7 +254,7 @@ def test_an_import_brings_what_it_can_once_and_says_why_not_the_rest(lab, calend
     assert (log(calendar), calendar.gpus("root"), calendar.rules("root").users) == ([], [], ())
     report = calendar.import_archive("root", archive(lab))
     assert report == rehearsal
-    assert report.added == {"gpu": 2, "group": 1, "user": 1, "grant": 1, "booking": 3}
+    assert report.added == {"gpu": 2, "group": 1, "user": 1, "grant": 1, "booking": 3, "job": 0}
     reasons = [one.reason[:16] for one in report.skipped]
     assert reasons == ["It overlaps alic", "The booking woul", "No node is known"]
     states = [booking.state for booking in calendar.bookings("alice", past=True)]
