@@ -23,7 +23,10 @@ def log_in(page, name, password=PASSWORD):
 
 
 def visit(page, route):
+    """The route must differ from the one of now."""
+    old = page.wait_for_selector("main")
     page.goto(f"{page.url.partition('#')[0]}#/{route}")
+    old.wait_for_element_state("hidden")
 
 
 def dialog(page, title):

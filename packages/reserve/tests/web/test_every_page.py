@@ -40,7 +40,6 @@ def test_every_page_fits_a_phone_even_with_long_words(lab, enter, rounds_in):
     rounds.after("1h")
     page = enter("account", user="root", **PHONE)
     for route in ROUTES:
-        page.locator("main").evaluate("main => main.remove()")
         visit(page, route)
         expect(page.locator("h1")).to_be_attached()
         expect(page.locator(".loading, [aria-busy=true]")).to_have_count(0)
