@@ -19,7 +19,8 @@ TORCH = "torch==2.13.0"  # In no group, since it needs CUDA 13 and the workspace
 
 
 def install(session: nox.Session, *groups: str) -> None:
-    editable = (word for package in PACKAGES for word in ("--editable", package))
+    wanted = (f"{each}[server]" if each.endswith("reserve") else each for each in PACKAGES)
+    editable = (word for package in wanted for word in ("--editable", package))
     session.env["PYTHONDONTWRITEBYTECODE"] = ""  # The tests start hundreds of Pythons.
     tools = nox.project.dependency_groups(PYPROJECT, *groups)
     session.install(*PINNED, *editable, *tools)
@@ -168,7 +169,7 @@ def benchmarks(session: nox.Session) -> None:
 
 @nox.session(default=False)
 def reference(session: nox.Session) -> None:
-    """Write docs/reference.md anew, after a change to a command, a flag or a config key."""
+    """Write docs/reference.md anew, after a change to a command, a flag, a route or a key."""
     install(session, "test")
     session.run("python", "-m", "hive_testing.reference", env={"PYTHONPATH": "tests"})
 
@@ -180,6 +181,7 @@ def pin(session: nox.Session) -> None:
     groups = (f"--group={group}" for group in PYPROJECT["dependency-groups"])
     plain = ("--universal", "--python-version=3.11", "--no-header", "--no-annotate", "--quiet")
     members = (f"{package}/pyproject.toml" for package in PACKAGES)
-    pins = session.run("uv", "pip", "compile", *plain, *groups, *members, silent=True)
+    wanted = (*groups, "--extra=server", *members)
+    pins = session.run("uv", "pip", "compile", *plain, *wanted, silent=True)
     lines = (line for line in str(pins).splitlines() if "==" in line)
     Path("constraints.txt").write_text("".join(f"{line}\n" for line in lines))

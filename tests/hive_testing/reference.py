@@ -12,15 +12,17 @@ from pydantic import BaseModel
 from hive.core import Command, format_duration, plugins
 from hive.core.config import layers
 from hive.core.config.sections import NodeSettings
+from hive.reserve.api import PREFIX
+from hive.reserve.server.app import ROUTERS
 from hive_testing.needs import REPOSITORY
 
 PAGE = REPOSITORY / "docs/reference.md"
 OPENING = """\
 # Reference
 
-Every command, flag and config key. `nox -s reference` writes this page from the code, and a test
-fails when the two differ, so no change to them goes unseen. Every command also takes `--help` and
-`--debug`, and `hive --config FILE` names another config."""
+Every command, flag, route and config key. `nox -s reference` writes this page from the code, and a
+test fails when the two differ, so no change to them goes unseen. Every command also takes `--help`
+and `--debug`, and `hive --config FILE` names another config."""
 
 
 def commands():
@@ -58,6 +60,13 @@ def _spelling(parameter):
     return f"`{flags}`" if parameter.is_flag else f"`{flags} {value}`"
 
 
+def _routes():
+    for module in ROUTERS:
+        for route in module.router.routes:
+            [method] = route.methods
+            yield f"`{method} {route.path}`", route.openapi_extra["x-access"]
+
+
 def _keys(table, model):
     for name, field in model.model_fields.items():
         key = f"{table}.{field.alias or name}"
@@ -93,6 +102,9 @@ def page():
         OPENING,
         "## Commands",
         *(part for words, command in commands() for part in _command(words, command)),
+        "## Routes",
+        f"Under `{PREFIX}` on a team's server. [The API](reserve-api.md) says how to call them.",
+        _table(("Route", "For"), list(_routes())),
         "## Config keys",
         "[Configuration](config.md) and each package's pages say what they mean.",
         _table(("Key", "Default"), [row for n in sorted(models) for row in _keys(n, models[n])]),
