@@ -54,7 +54,7 @@ class ThreadServer(_Reachable):
         self._tokens = {}
 
     def __enter__(self):
-        listener = Listener(self.app, ServeSettings(port=0))
+        listener = Listener(self.app, ServeSettings(port=0, proxies="127.0.0.1"))
         self.url = listener.url
         loop = asyncio.new_event_loop()
         running = loop.create_task(listener.run())

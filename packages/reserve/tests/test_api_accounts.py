@@ -1,20 +1,26 @@
 """Getting an account, logging in, and what ends a login."""
 
+import json
+import os
+import pwd
 import subprocess
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing
 from pathlib import Path
 
 import pytest
 
-from hive.core import InputError
+from hive.core import InputError, block
 from hive.reserve import Group, User
 from hive.reserve.domain import passwords
 from hive.reserve.domain.proofs import Proof
-from hive.reserve.server import attempts
+from hive.reserve.monitor.watch import Watch
+from hive.reserve.server import attempts, gate
 from hive.reserve.service.archive import Archive, ArchivedUser
 from hive.reserve.service.errors import TooManyAttemptsError, UnauthenticatedError
 from hive.reserve.settings import ReserveSettings
 from hive_testing.accounts import accounts
+from hive_testing.processes import eventually
 from hive_testing.server import PASSWORD, ThreadServer
 
 TENSORHIVE_HASH = "$pbkdf2-sha256$29000$c2FsdA$4CXZ62152xRoSv4TZLbcMk89wLLOVReQVTOcnmR9Paw"
@@ -114,14 +120,19 @@ def test_an_invitation_gives_the_name_that_the_admin_chose_once(lab, server):
     assert root.get("invitations").json()["items"] == []
 
 
-@pytest.mark.parametrize("end", ["expiry", "withdrawal", "a newer one", "removal"])
+@pytest.mark.parametrize(
+    "end", ["expiry", "withdrawal", "a newer one", "removal", "demotion", "reset"]
+)
 def test_an_invitation_ends(lab, server, end):
     root = server.client("root")
-    sent = root.post("invitations", json={"name": "bob"}).json()
+    root.put("users/ann", json={"name": "ann", "role": "admin"}).raise_for_status()
+    sent = server.client("ann").post("invitations", json={"name": "bob"}).json()
     {
         "expiry": lambda: lab.wait("7d"),
         "withdrawal": lambda: root.delete(f"invitations/{sent['id']}"),
         "a newer one": lambda: root.post("invitations", json={"name": "bob"}),
+        "demotion": lambda: root.put("users/ann", json={"name": "ann"}),
+        "reset": lambda: server.join("ann", invited_by="root"),
         "removal": lambda: root.delete("users/bob"),
     }[end]()
     assert root.post("invitations/lookup", json={"token": sent["token"]}).status_code == 401
@@ -154,6 +165,43 @@ def test_what_ends_a_session_and_what_ends_a_token(lab, server):
     server.client("root").put("users/ann", json={"name": "ann"}).raise_for_status()
     assert [status(one) for one in (here, token)] == [401, 401]
     assert here.post("session", json=ANN).status_code == 401
+
+
+@only_sqlite
+@pytest.mark.parametrize(("path", "body"), [("tokens", {"label": "heir"}), ("bookings", HOUR)])
+def test_a_request_that_began_before_its_login_ended_is_refused(
+    lab, server, monkeypatch, path, body
+):
+    monkeypatch.setattr(gate, "_ADMISSION_LASTS_S", 0)
+    ann = server.client("ann")
+
+    def slowly():
+        yield b" "
+        eventually(lambda: lab.calendar.accounts.tokens("ann")[0].last_used_at)
+        lab.calendar.remove_user("root", "ann")
+        yield json.dumps(body).encode()
+
+    answer = ann.post(path, content=slowly(), headers={"Content-Type": "application/json"})
+    assert answer.status_code == 401
+
+
+def test_removing_a_user_cancels_their_queued_jobs(server):
+    server.client("ann").post("jobs", json=HOUR | {"work": {"command": "true"}}).raise_for_status()
+    server.client("root").delete("users/ann").raise_for_status()
+    assert server.client("root").get("jobs/1").json()["state"] == "cancelled"
+
+
+def test_a_member_named_like_the_servers_login_does_not_get_it(lab, server):
+    own = pwd.getpwuid(os.getuid()).pw_name
+    watch = Watch(ReserveSettings(), lab.database, own, lab.fleet.inventory)
+
+    def may_run(role):
+        lab.calendar.save_user("boss", User(name=own, role=role))
+        return block(watch.access.permit(lab.fleet.inventory().get("a"), own)).run
+
+    lab.calendar.save_user("root", User(name="boss", role="admin"))
+    with closing(watch):
+        assert [may_run(role) for role in ("user", "admin")] == [False, True]
 
 
 def test_no_secret_is_stored_or_shown_again(lab, server):
@@ -222,7 +270,8 @@ def test_attempts_are_limited_by_name_and_by_network_for_a_while():
     for _ in range(100):
         with limits.counting("192.0.2.1", "ann"):
             pass
-    assert let_in((f"192.0.2.{n}", "ann") for n in range(99)) == attempts.PER_NAME
+    assert let_in((f"192.0.2.{n}", "ann") for n in range(2, 99)) == attempts.PER_NAME
+    assert let_in([("192.0.2.1", "ann")]) == 1
     assert let_in((f"2001:db8::{n}", f"user{n}") for n in range(99)) == attempts.PER_ADDRESS
     now[0] += attempts.WINDOW_S
     assert let_in([("2001:db8::1", "ann")] * 9) == attempts.PER_NAME_AND_ADDRESS

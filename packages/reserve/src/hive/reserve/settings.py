@@ -162,10 +162,16 @@ class ServeSettings(Settings):
     tls_certificate: _File | None = None
     tls_key: _File | None = None
     """Unless it is in the certificate's file."""
-    proxies: Annotated[tuple[_Network, ...], BeforeValidator(_listed)] = ("127.0.0.1", "::1")
-    """Whose X-Forwarded-For and X-Forwarded-Proto are believed."""
+    proxies: Annotated[tuple[_Network, ...], BeforeValidator(_listed)] | None = None
+    """Whose X-Forwarded-For and X-Forwarded-Proto are believed. With `url`, loopback's."""
     sign_up: _Selectors = ("all",)
     """Nodes on which users can prove that a Unix account is theirs."""
+
+    @property
+    def trusted_proxies(self) -> tuple[str, ...]:
+        if self.proxies is not None:
+            return self.proxies
+        return ("127.0.0.1", "::1") if self.url else ()
 
     def url_on(self, port: int) -> str:
         """Without a proxy. On every address, it is reached by this machine's name."""

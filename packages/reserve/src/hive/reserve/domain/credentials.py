@@ -22,6 +22,7 @@ class Credential:
     user: str
     """Empty for the setup link."""
     label: str = ""
+    """Of an invitation, the admin who made it. It is good only while they are one."""
     created_at: datetime
     expires_at: datetime | None = None
     last_used_at: datetime | None = None

@@ -28,8 +28,8 @@ class Proof:
 
     @property
     def inspection(self) -> str:
-        """What the server runs, under its own login."""
-        fresh_link = f"-maxdepth 0 -type l -mmin -{LASTS_MINUTES}"
+        """What the server runs, under its own login. To find, a uid with no name is its name."""
+        fresh_link = f"-maxdepth 0 -type l ! -nouser -mmin -{LASTS_MINUTES}"
         return f"id -u; find {self._path} {fresh_link} -printf '%U\\n%u\\n%l'"
 
     def is_shown_by(self, output: str) -> bool:

@@ -1,7 +1,7 @@
 """Acting as a user on a node: by the watcher's key, or where an admin has said so, by sudo."""
 
 import time
-from collections.abc import Callable, Iterable
+from collections.abc import Awaitable, Callable, Iterable
 from contextlib import suppress
 from dataclasses import replace
 from datetime import timedelta
@@ -21,13 +21,19 @@ class Access(Connections):
     """Connections on which `login` is reached in whichever way the node allows.
 
     `owner` is the user of a private calendar, for whom each node's login is their own account.
+    `is_mere_member` tells who comes in through a server and is no admin.
     """
 
     def __init__(
-        self, settings: AccessSettings, inventory: Callable[[], Inventory], owner: str | None
+        self,
+        settings: AccessSettings,
+        inventory: Callable[[], Inventory],
+        owner: str | None,
+        is_mere_member: Callable[[str], Awaitable[bool]] | None = None,
     ) -> None:
         super().__init__()
         self.owner = owner
+        self._is_mere_member = is_mere_member
         self._settings = settings
         self._inventory = inventory
         self._selected: dict[tuple[str, ...], tuple[Inventory, set[str]]] = {}
@@ -59,12 +65,13 @@ class Access(Connections):
         """Raises `NodeError` if the node itself cannot be reached."""
         own = await self._own_login(node)
         full = Permit(node_id=node.id, node=node.name, user=user, run=True, warn=True, kill=True)
-        if user == own:
-            return replace(full, how="login", login=user)
-        if user == self.owner:
-            return replace(full, how="login")
+        if user in (own, self.owner) and await self._may_have_own_login(user):
+            return replace(full, how="login", login=user if user == own else None)
         if self._selects(self._settings.shared_login, node):
             return replace(full, how="shared")
+        if user == own:
+            problem = f"{user} is the server's own login on {node.name}, which only an admin gets."
+            return replace(full, run=False, problem=problem)
         if anew:
             self._permits.pop((node, user), None)
         permit = await self._own_account(node, user)
@@ -74,6 +81,10 @@ class Access(Connections):
         super().close_idle()
         self._own_logins.clear()
         self._permits = {k: kept for k, kept in self._permits.items() if kept[0] > time.monotonic()}
+
+    async def _may_have_own_login(self, user: str) -> bool:
+        """It may read the watcher's key, and a member can come by its name in many ways."""
+        return not (self._is_mere_member and await self._is_mere_member(user))
 
     async def _own_account(self, node: Node, user: str) -> Permit:
         """Refusals are remembered too, since a node may ban whoever keeps failing to log in."""

@@ -13,6 +13,7 @@ from hive.core import HiveError, Inventory, Node, NodeReading, load_inventory
 from hive.reserve.domain.watching import Latest
 from hive.reserve.monitor.access import Access
 from hive.reserve.service.changing import end_lapsed
+from hive.reserve.service.permissions import is_mere_member
 from hive.reserve.service.survey import Fleet
 from hive.reserve.service.watched import as_reading
 from hive.reserve.settings import ReserveSettings
@@ -54,7 +55,12 @@ class Watch:
             read=self._readings,
         )
         owner = user if database.backend.private else None
-        self.access = self.connections = Access(settings.access, lambda: self.inventory, owner)
+        self.access = self.connections = Access(
+            settings.access,
+            lambda: self.inventory,
+            owner,
+            lambda name: self.read(lambda tx: is_mere_member(tx, name)),
+        )
         self._load_inventory = inventory
         self._skew = timedelta()
         self._complaints: dict[str, float] = {}

@@ -18,6 +18,8 @@ PER_NAME = 25
 """More than from one address, so that one machine alone cannot lock a user out."""
 PER_ADDRESS = 50
 
+_MOST_FAMILIAR = 100_000
+
 _Key = tuple[str | None, str | None]
 
 
@@ -33,13 +35,21 @@ class Attempts:
         self._lock = threading.Lock()
         self._recent = OrderedDict[_Attempt, None]()
         self._counts = Counter[_Key]()
+        self._familiar = set[_Key]()
+        """Where each user has got in before. Others' failures do not shut them out there."""
 
     @contextmanager
     def counting(self, address: str, name: str | None = None) -> Iterator[None]:
         """It counts from its start, so that many at once do not all get in under the limit."""
-        attempt, was_wrong = self._begin(_limits(_network_of(address), name)), False
+        source = _network_of(address), name
+        limits = _limits(*source)
+        if source in self._familiar:
+            limits.pop((None, name), None)
+        attempt, was_wrong = self._begin(limits), False
         try:
             yield
+            if name is not None and len(self._familiar) < _MOST_FAMILIAR:
+                self._familiar.add(source)
         except (UnauthenticatedError, ForbiddenError, NodeError):
             was_wrong = True
             raise

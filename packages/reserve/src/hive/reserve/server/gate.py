@@ -5,7 +5,10 @@ gate keeps out those who are not logged in. Who owns what, and who is an admin, 
 check, in the transaction that acts.
 """
 
+import asyncio
+import time
 from collections.abc import AsyncGenerator, Awaitable, Callable, Coroutine
+from contextlib import nullcontext
 from datetime import tzinfo
 from typing import Any
 from zoneinfo import ZoneInfo, ZoneInfoNotFoundError
@@ -36,6 +39,8 @@ OWNER_OR_ADMINS = {RULE: "owner-or-admins", **_LOGGED_IN}
 OWNER = {RULE: "owner", **_LOGGED_IN}
 ADMINS = {RULE: "admins", **_LOGGED_IN}
 
+_ADMISSION_LASTS_S = 0.05
+_BODY_TAKES_S = 600
 _NUL = "A request cannot hold the character NUL."
 
 
@@ -52,13 +57,27 @@ class _GatedRoute(APIRoute):
         async def gated(plain: Request) -> Response:
             site: Site = plain.app.state.site
             mib = getattr(site.settings, limit) if isinstance(limit, str) else limit
-            request = _LimitedRequest(plain, mib)
-            presented = await run_in_threadpool(sessions.identify, site, request)
-            request.state.visit = visit = Visit(site, request, presented)
-            _check(visit, is_open=rule == ANYONE[RULE])
-            return await _in_own_zone(request, handle)
+            request, is_large = _LimitedRequest(plain, mib), BODY_LIMIT in stated
+            visit = await _admit(site, request, rule)
+            if is_large and rule == ADMINS[RULE]:
+                await run_in_threadpool(site.calendar.accounts.require_admin, visit.user, "do that")
+            admitted_at = time.monotonic()
+            async with site.large_bodies if is_large else nullcontext():
+                await request.body()
+                # Or a request could be begun, and finished after its login has ended.
+                if time.monotonic() - admitted_at > _ADMISSION_LASTS_S:
+                    await _admit(site, request, rule)
+                with times_shown_in(_zone(request.headers.get(TIME_ZONE))):
+                    return await _unwrapped(handle(request))
 
         return gated
+
+
+async def _admit(site: Site, request: Request, rule: str) -> Visit:
+    presented = await run_in_threadpool(sessions.identify, site, request)
+    request.state.visit = visit = Visit(site, request, presented)
+    _check(visit, is_open=rule == ANYONE[RULE])
+    return visit
 
 
 def _check(visit: Visit, *, is_open: bool) -> None:
@@ -72,12 +91,9 @@ def _check(visit: Visit, *, is_open: bool) -> None:
         raise InputError(_NUL)
 
 
-async def _in_own_zone(
-    request: Request, handle: Callable[[Request], Awaitable[Response]]
-) -> Response:
+async def _unwrapped(handling: Awaitable[Response]) -> Response:
     try:
-        with times_shown_in(_zone(request.headers.get(TIME_ZONE))):
-            return await handle(request)
+        return await handling
     except HTTPException as error:  # FastAPI wraps whatever is raised while it reads the body.
         if isinstance(error.__cause__, InputError):
             raise error.__cause__ from None
@@ -105,6 +121,13 @@ class _LimitedRequest(Request):
         async for chunk in super().stream():
             self._require_within(size := size + len(chunk))
             yield chunk
+
+    async def body(self) -> bytes:
+        try:
+            async with asyncio.timeout(_BODY_TAKES_S):
+                return await super().body()
+        except TimeoutError:
+            raise InputError(f"The body did not arrive within {_BODY_TAKES_S} s.") from None
 
     async def json(self) -> Any:
         body = await self.body()

@@ -70,7 +70,7 @@ def _configure(app: ASGIApp, settings: ServeSettings) -> uvicorn.Config:
         log_level=logging.ERROR,
         access_log=False,  # A feed's address is a secret.
         server_header=False,
-        forwarded_allow_ips=list(settings.proxies),
+        forwarded_allow_ips=list(settings.trusted_proxies),
         timeout_keep_alive=30,
         timeout_graceful_shutdown=FAREWELL_S,
         ssl_certfile=certificate,

@@ -1,5 +1,6 @@
 """What a route is given: the server's parts, and who is asking."""
 
+import asyncio
 from collections.abc import Sequence
 from contextlib import AbstractContextManager
 from dataclasses import dataclass, field
@@ -23,6 +24,8 @@ class Site:
     calendar: Calendar
     settings: ReserveSettings
     attempts: Attempts = field(default_factory=Attempts)
+    large_bodies: asyncio.Semaphore = field(default_factory=lambda: asyncio.Semaphore(4))
+    """Turns for snapshots and imports, each of which is held in memory."""
 
 
 @dataclass(frozen=True)

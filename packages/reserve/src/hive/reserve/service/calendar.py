@@ -37,6 +37,7 @@ from hive.reserve.service.accounts.calls import Accounts
 from hive.reserve.service.accounts.joining import Joining
 from hive.reserve.service.archive import Archive, ImportReport
 from hive.reserve.service.desk import Desk
+from hive.reserve.service.jobs import ending
 from hive.reserve.service.jobs.calls import Jobs
 from hive.reserve.service.retries import Call
 from hive.reserve.service.stock import Stock
@@ -228,7 +229,16 @@ class Calendar:
         return self._amend(user, partial(administration.save_user, account), cancel)
 
     def remove_user(self, user: str, name: str, *, cancel: Collection[int] = ()) -> Outcome:
-        return self._amend(user, partial(administration.remove_user, name), cancel)
+        """Their queued jobs are cancelled. Those that run go on."""
+
+        def remove(tx: Transaction) -> administration.Entry:
+            entry = administration.remove_user(name, tx)
+            for job in tx.jobs.find(user=name, since=None, limit=0):
+                if job.state == "queued":
+                    ending.kill(tx, user, job)
+            return entry
+
+        return self._amend(user, remove, cancel)
 
     def save_group(self, user: str, group: Group, *, cancel: Collection[int] = ()) -> Outcome:
         return self._amend(user, partial(administration.save_group, group), cancel)

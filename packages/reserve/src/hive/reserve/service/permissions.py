@@ -21,6 +21,11 @@ def may_administer(tx: Transaction, user: str) -> bool:
     return is_admin(tx, user) or not tx.rules.policy().admins
 
 
+def is_mere_member(tx: Transaction, user: str) -> bool:
+    """Whether they may have come in through a server, and are no admin."""
+    return not is_admin(tx, user) and tx.rules.has_passwords()
+
+
 def require_admin(tx: Transaction, user: str, deed: str) -> None:
     if not may_administer(tx, user):
         admins = ", ".join(tx.rules.policy().admins[:MAX_ADMINS_NAMED])

@@ -58,7 +58,10 @@ class CredentialRecords:
         self._connection.execute(credentials.delete().where(credentials.c.id.in_(ids)))
 
     def remove_all_of(self, user: str) -> None:
-        self._connection.execute(credentials.delete().where(credentials.c.user_name == user))
+        """Also the invitations that they have made."""
+        made = sa.and_(credentials.c.kind == "invitation", credentials.c.label == user)
+        own = credentials.c.user_name == user
+        self._connection.execute(credentials.delete().where(sa.or_(own, made)))
 
     def _load(self, query: sa.Executable, **values: str) -> list[Credential]:
         rows = self._connection.execute(query, {"now": self._now, **values})

@@ -49,6 +49,10 @@ class RuleRecords:
         found: str | None = self._session.connection.scalar(query)
         return found
 
+    def has_passwords(self) -> bool:
+        query = sa.select(users.c.name).where(users.c.password_hash.is_not(None)).limit(1)
+        return self._session.connection.scalar(query) is not None
+
     def save_password_hash(self, name: str, password_hash: str) -> None:
         update = users.update().where(users.c.name == name).values(password_hash=password_hash)
         self._session.connection.execute(update)

@@ -40,6 +40,10 @@ class Accounts:
         with self._desk.reading() as tx:
             return user_or_newcomer(tx, user)
 
+    def require_admin(self, user: str, deed: str) -> None:
+        with self._desk.reading() as tx:
+            require_admin(tx, user, deed)
+
     def log_in(self, name: str, password: str, *, token_label: str | None = None) -> Issued:
         """A session, or with a label an API token. A hash of an older kind is replaced."""
         wrong = UnauthenticatedError("The name or the password is wrong.")
@@ -83,10 +87,19 @@ class Accounts:
             return tx.credentials.find("api", "feed", user=of or user)
 
     def add_token(
-        self, user: str, label: str, *, kind: TokenKind = "api", expires_at: datetime | None = None
+        self,
+        user: str,
+        label: str,
+        *,
+        kind: TokenKind = "api",
+        expires_at: datetime | None = None,
+        used: Credential | None = None,
     ) -> Issued:
+        """`used` is what the user came with, which must not leave an heir as it is revoked."""
         check_times(expires_at)
         with self._desk.changing() as tx:
+            if used and not tx.credentials.get(used.id):
+                raise UnauthenticatedError("Your login has just ended.")
             if expires_at and expires_at <= tx.now:
                 raise InputError("The token's expiry is in the past.")
             return _add_token(tx, user, kind, label, expires_at)

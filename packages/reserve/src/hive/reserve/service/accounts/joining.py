@@ -56,7 +56,7 @@ class Joining:
             require_admin(tx, user, "invite")
             if not known_user(tx, account.name):
                 tx.audit.add(user, *administration.save_user(account, tx))
-            return _invite(tx, user, account.name)
+            return _invite(tx, user, account.name, voucher=user)
 
     def recover(self, user: str, name: str) -> Issued:
         """An invitation for whoever can open the database, when no admin is left to give one."""
@@ -64,7 +64,7 @@ class Joining:
             if not known_user(tx, name):
                 names = (one.name for one in tx.rules.policy().rules.users)
                 raise NotFoundError(f"There is no user {name!r}.", remedy=did_you_mean(name, names))
-            return _invite(tx, user, name)
+            return _invite(tx, user, name, voucher="")
 
     def invitations(self, user: str) -> list[Credential]:
         with self._desk.reading() as tx:
@@ -114,10 +114,10 @@ class Joining:
             return _admit(tx, proof.name, password_hash, f"by proof on {node.name}")
 
 
-def _invite(tx: Transaction, user: str, name: str) -> Issued:
+def _invite(tx: Transaction, user: str, name: str, *, voucher: str) -> Issued:
     tx.credentials.remove(*tx.credentials.find("invitation", user=name))
     tx.audit.add(user, "invite", f"user:{name}")
-    return issue(tx, "invitation", name)
+    return issue(tx, "invitation", name, label=voucher)
 
 
 def _needs_setup(tx: Transaction) -> bool:
@@ -126,7 +126,8 @@ def _needs_setup(tx: Transaction) -> bool:
 
 def _link(tx: Transaction, kind: Kind, token: str) -> Credential:
     found = recognised(tx, kind, token)
-    if not found or (kind == "setup" and not _needs_setup(tx)):
+    is_orphan = found and found.label and not is_admin(tx, found.label)
+    if not found or is_orphan or (kind == "setup" and not _needs_setup(tx)):
         raise UnauthenticatedError(
             "This link has been used, has expired or is incomplete.", remedy=_NEW_LINK[kind]
         )
