@@ -182,6 +182,7 @@ def test_a_user_lets_the_watcher_in_with_its_key_and_out_again(
                 {"node": "gpu1", "error": None}
             ]
         assert own_keys.read_text() == f"# mine\n{reserve('authorize --print').out}"
+        monkeypatch.setenv("LOGNAME", shared.b)  # Each command has left it at ann.
         last = list(checkup.examine_watcher())[-1]
         assert last.message == f"gpu1, for {shared.b}, with its key: run yes, warn yes, kill yes."
         assert not calendar.watching.permits(shared.a, ["gpu1"])[0].run
