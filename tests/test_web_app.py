@@ -21,6 +21,7 @@ VIEWER = {"timezone_id": "UTC", "ignore_https_errors": True}
 @pytest.fixture
 def server(sandbox, monkeypatch):
     monkeypatch.setenv("HIVE_RESERVE__WATCH__INTERVAL", "1s")
+    monkeypatch.setenv("HIVE_RESERVE__ACCESS__SHARED_LOGIN", "@sandbox")  # It has only one.
     with ServerProcess() as started:
         yield started
 
