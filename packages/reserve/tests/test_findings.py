@@ -167,7 +167,9 @@ def probed(lab, reserve, monkeypatch):
         return lab.fleet.read(nodes)
 
     fleet = replace(lab.fleet, read=WatchedNodes(lab.database, probe).read)
-    monkeypatch.setattr("hive.reserve.wiring.open_calendar", lambda _: Calendar(lab.database, fleet))
+    monkeypatch.setattr(
+        "hive.reserve.wiring.open_calendar", lambda _: Calendar(lab.database, fleet)
+    )
     session.opened.cache_clear()
     return names
 
