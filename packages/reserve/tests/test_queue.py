@@ -8,9 +8,10 @@ from pathlib import Path
 import pytest
 
 from hive.core import InputError, RefusedError, parse_duration
+from hive.reserve.claims import claims_in
 from hive.reserve.domain.jobs import Work, with_attempt
 from hive.reserve.domain.queue import planning
-from hive.reserve.domain.rules import Grant, Limit, Quota, WeeklyHours
+from hive.reserve.domain.rules import Grant, Limit, Quota, User, WeeklyHours
 from hive.reserve.domain.verdicts import PREEMPTED, Verdict
 from hive.reserve.domain.watching import Permit
 from hive.reserve.service.jobs import ending, scheduling
@@ -91,6 +92,35 @@ def test_a_job_holds_its_gpus_as_a_booking_until_it_ends(lab):
     assert queue.booking(first).end == lab.now
     queue.round()
     assert queue.states(first, second) == "succeeded running"
+
+
+def test_jobs_claim_their_nodes_by_their_own_names(queue):
+    lab = queue.lab
+    lab.add("spare", 1)
+    booking = lab.book(2, "3h", on="gpu01")
+    queue.submit(1, None, inside=booking.id)
+    queue.submit(1, on=("gpu01",), user="bob")
+    queue.submit(1, on=("gpu01",), user="cy", after="5h")
+    queue.submit(1, on=("spare",))
+    queue.round()
+    claims = claims_in(lab.calendar, "di", [lab.readings["gpu01"].node])
+    assert sorted((claim.what, claim.holder, claim.until) for claim in claims) == [
+        ("booking:1", "ann", booking.end),
+        ("job:1", "ann", booking.end),
+        ("job:2", "bob", lab.later("1h")),
+        ("job:3", "cy", lab.later("6h")),
+    ]
+
+
+def test_a_removed_users_job_does_not_come_back_after_a_preemption(queue):
+    queue.lab.calendar.save_user("root", User(name="ann"))
+    job = queue.submit()
+    queue.round()
+    with queue.lab.database.transaction(write=True) as tx:
+        ending.order_stop(tx, tx.jobs.get(job.id), "preempted")
+    queue.lab.calendar.remove_user("root", "ann")
+    queue.round()
+    assert (queue[job].user, queue[job].attempt.stop) == ("ann (removed)", "killed")
 
 
 def test_a_gap_is_filled_only_by_what_ends_before_the_booking(queue):

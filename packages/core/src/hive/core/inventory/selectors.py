@@ -1,7 +1,7 @@
 """From what follows `--on` and `--except` to targets."""
 
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 
 from hive.core import plugins
@@ -23,12 +23,14 @@ def select(
     *,
     exclude: str | Sequence[str] | None = None,
     inventory: Inventory | None = None,
+    read: Callable[[Sequence[Node]], list[NodeReading]] | None = None,
 ) -> list[Target]:
     """The targets that the selectors match, in inventory order. No match is an error.
 
     With `on=None` that is every node, provided that they are all of one cluster or source.
+    Finding a UUID, or leaving out devices, probes nodes, unless `read` gives their readings.
     """
-    selection = _Selection(load_inventory() if inventory is None else inventory)
+    selection = _Selection(load_inventory() if inventory is None else inventory, read or _probe)
     targets = selection.implied() if on is None else selection.matching(on)
     if exclude:
         unwanted: dict[str, list[Target]] = {}
@@ -47,8 +49,11 @@ def selector_kinds() -> list[str]:
 
 
 class _Selection:
-    def __init__(self, inventory: Inventory) -> None:
+    def __init__(
+        self, inventory: Inventory, read: Callable[[Sequence[Node]], list[NodeReading]]
+    ) -> None:
         self._inventory = inventory
+        self._reader = read
         self._readings: dict[str, NodeReading] = {}
 
     def implied(self) -> list[Target]:
@@ -156,10 +161,14 @@ class _Selection:
 
     def _read(self, nodes: list[Node]) -> list[NodeReading]:
         if unread := [node for node in nodes if node.name not in self._readings]:
-            from hive.core.devices.probing import probe
-
-            self._readings |= {reading.node.name: reading for reading in probe(unread)}
+            self._readings |= {reading.node.name: reading for reading in self._reader(unread)}
         return [self._readings[node.name] for node in nodes]
+
+
+def _probe(nodes: Sequence[Node]) -> list[NodeReading]:
+    from hive.core.devices.probing import probe
+
+    return probe(nodes)
 
 
 def _device_names(text: str, term: str) -> tuple[str, ...]:

@@ -12,6 +12,7 @@ from hive.reserve.domain.spans import NEVER, tick
 from hive.reserve.service import wording
 from hive.reserve.service.changing import revoke
 from hive.reserve.service.errors import NotFoundError
+from hive.reserve.service.jobs import ending
 from hive.reserve.service.permissions import make_first_admin, require_admin
 from hive.reserve.service.values import Outcome
 from hive.reserve.store.database import Transaction
@@ -50,10 +51,11 @@ def save_user(account: User, tx: Transaction) -> Entry:
     return _verb(new), f"user:{account.name}", wording.user(account)
 
 
-def remove_user(name: str, tx: Transaction) -> Entry:
+def remove_user(by: str, name: str, tx: Transaction) -> Entry:
     account = _find("user", name, tx.rules.policy().rules.users)
     tx.rules.remove_user(name)
     tx.credentials.remove_all_of(name)
+    _disown(tx, by, name)
     return "remove", f"user:{name}", wording.user(account)
 
 
@@ -94,6 +96,15 @@ def remove_rule(kind: RuleKind, name: str, tx: Transaction) -> Entry:
 def require_groups(rules: Rules, names: Iterable[str]) -> None:
     for name in names:
         _find("group", name, rules.groups)
+
+
+def _disown(tx: Transaction, by: str, name: str) -> None:
+    """What may hold their secrets passes to a name that nobody can have, since it has a space."""
+    for job in tx.jobs.find(user=name, since=None, limit=0):
+        ending.kill(tx, by, job)
+    for records in (tx.jobs, tx.snapshots, tx.notices):
+        records.reassign(name, f"{name} (removed)")
+    tx.receipts.forget_all_of(name)
 
 
 def _uncovered(tx: Transaction, before: Policy, after: Policy) -> tuple[Booking, ...]:

@@ -6,7 +6,7 @@ from datetime import datetime, timedelta
 from functools import partial
 from pathlib import Path
 
-from hive.core import Connections, InputError, Inventory, Node, select
+from hive.core import Connections, InputError, Inventory, Node
 from hive.reserve.domain.audit import AuditEntry
 from hive.reserve.domain.bookings import Booking, renewed, settled
 from hive.reserve.domain.checks import check_count, check_period, check_text, check_times
@@ -37,7 +37,6 @@ from hive.reserve.service.accounts.calls import Accounts
 from hive.reserve.service.accounts.joining import Joining
 from hive.reserve.service.archive import Archive, ImportReport
 from hive.reserve.service.desk import Desk
-from hive.reserve.service.jobs import ending
 from hive.reserve.service.jobs.calls import Jobs
 from hive.reserve.service.retries import Call
 from hive.reserve.service.stock import Stock
@@ -195,7 +194,7 @@ class Calendar:
             raise InputError("Say either how many GPUs to release, or which.")
         pick: Callable[[Booking], list[Gpu]] = changing.every_gpu
         if on:
-            pick = partial(changing.selected_gpus, select(on, inventory=self._fleet.inventory()))
+            pick = partial(changing.selected_gpus, self._fleet.select(on))
         elif count:
             pick = partial(changing.last_gpus, count)
         call = Call(user, key, ("release", booking_id, on, count))
@@ -229,16 +228,8 @@ class Calendar:
         return self._amend(user, partial(administration.save_user, account), cancel)
 
     def remove_user(self, user: str, name: str, *, cancel: Collection[int] = ()) -> Outcome:
-        """Their queued jobs are cancelled. Those that run go on."""
-
-        def remove(tx: Transaction) -> administration.Entry:
-            entry = administration.remove_user(name, tx)
-            for job in tx.jobs.find(user=name, since=None, limit=0):
-                if job.state == "queued":
-                    ending.kill(tx, user, job)
-            return entry
-
-        return self._amend(user, remove, cancel)
+        """Their jobs are killed, and whoever gets the name next does not inherit them."""
+        return self._amend(user, partial(administration.remove_user, user, name), cancel)
 
     def save_group(self, user: str, group: Group, *, cancel: Collection[int] = ()) -> Outcome:
         return self._amend(user, partial(administration.save_group, group), cancel)
@@ -260,7 +251,7 @@ class Calendar:
         """What the selectors mean now, as ids. `quick` reads only nodes whose devices are named."""
         if [selector.strip() for selector in on] == ["all"] and not exclude:
             return EVERYTHING
-        targets = select(on, exclude=exclude, inventory=self._fleet.inventory())
+        targets = self._fleet.select(on, exclude)
         survey = self._fleet.survey_nodes({t.node.id for t in targets if t.devices or not quick})
         return self._desk.with_stock(survey, lambda tx, _: maintenance.hardware_of(tx, targets))
 

@@ -86,10 +86,13 @@ class Fleet:
     read: Callable[[Sequence[Node]], list[NodeReading]] = probe
     _latest: dict[object, Survey] = field(default_factory=dict)
 
+    def select(self, on: Sequence[str], exclude: Sequence[str] = ()) -> list[Target]:
+        return select(on, exclude=exclude, inventory=self.inventory(), read=self.read)
+
     def survey(self, on: Sequence[str] = (), exclude: Sequence[str] = ()) -> Survey:
         inventory = self.inventory()
         if on or exclude:
-            targets = select(on or "all", exclude=exclude, inventory=inventory)
+            targets = select(on or "all", exclude=exclude, inventory=inventory, read=self.read)
         else:
             targets = _every_node(inventory)
         names = [rest for selector in on if (rest := _ALL.sub("", selector)).strip(", \t\n")]
@@ -102,7 +105,7 @@ class Fleet:
         if only_names and not exclude:
             named = targets
         else:
-            named = select(names, inventory=inventory) if names else []
+            named = select(names, inventory=inventory, read=self.read) if names else []
         return self._survey((tuple(on), tuple(exclude)), readings, targets, named)
 
     def survey_nodes(self, node_ids: Collection[str]) -> Survey:

@@ -67,6 +67,9 @@ class JobRecords:
         self._connection.execute(jobs.update().where(jobs.c.id == job.id), _changeable(job))
         return job
 
+    def reassign(self, user: str, to: str) -> None:
+        self._connection.execute(jobs.update().filter_by(user_name=user).values(user_name=to))
+
     def _add(self, job: Job) -> Job:
         lasting = {
             "submission_id": job.submission,

@@ -40,6 +40,9 @@ class NoticeRecords:
         query = notices.select().where(whose, older).order_by(notices.c.id.desc())
         return self._load(query.limit(min(limit, LARGEST_ID)))[::-1]
 
+    def reassign(self, user: str, to: str) -> None:
+        self._connection.execute(notices.update().filter_by(user_name=user).values(user_name=to))
+
     def unrouted(self) -> list[Posted]:
         query = notices.select().where(notices.c.routed == sa.false()).order_by(notices.c.id)
         return self._load(query.limit(AT_ONCE))

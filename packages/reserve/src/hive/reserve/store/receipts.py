@@ -38,3 +38,6 @@ class ReceiptRecords:
         row = {"user_name": user, "key": key, "fingerprint": fingerprint, "ids": json.dumps(ids)}
         if _ADD.insert(self._connection, row | {"at": self._now}) % _SWEEP_EVERY == 0:
             self._connection.execute(receipts.delete().where(receipts.c.at <= self._now - KEPT_FOR))
+
+    def forget_all_of(self, user: str) -> None:
+        self._connection.execute(receipts.delete().filter_by(user_name=user))

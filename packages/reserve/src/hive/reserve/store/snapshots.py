@@ -19,10 +19,9 @@ class SnapshotRecords:
 
     def begin(self, user: str, digest: str, size: int) -> None:
         """`size` is in pieces. One that is there already is kept as if it were new."""
-        touch = snapshots.update().where(snapshots.c.digest == digest).values(used_at=self._now)
-        if not self._connection.execute(touch).rowcount:
-            row = {"digest": digest, "user_name": user, "pieces": size, "used_at": self._now}
-            self._connection.execute(snapshots.insert(), row)
+        row = {"user_name": user, "pieces": size, "used_at": self._now}
+        if not self._connection.execute(snapshots.update().filter_by(digest=digest), row).rowcount:
+            self._connection.execute(snapshots.insert(), row | {"digest": digest})
 
     def write(self, digest: str, data: Mapping[int, bytes]) -> None:
         """Those of these numbered pieces that it lacks."""
@@ -43,6 +42,9 @@ class SnapshotRecords:
         query = sa.select(pieces.c.data).where(pieces.c.digest == digest, pieces.c.number >= first)
         found = self._connection.scalars(query.order_by(pieces.c.number).limit(PIECES_AT_ONCE))
         return b"".join(found)
+
+    def reassign(self, user: str, to: str) -> None:
+        self._connection.execute(snapshots.update().filter_by(user_name=user).values(user_name=to))
 
     def forget_one(self, unused_since: datetime) -> None:
         """Remove a snapshot that no job has needed since then, if there is any."""

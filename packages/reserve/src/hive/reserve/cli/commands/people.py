@@ -83,7 +83,7 @@ def set_user(
 
 @users.command("remove")
 def remove_user(name: UserName, yes: Yes = False, as_json: Json = False) -> None:
-    """Remove a user. Their past bookings stay on record.
+    """Remove a user, and kill their jobs. Their past bookings stay on record.
 
     Example: hive reserve users remove bob
     """

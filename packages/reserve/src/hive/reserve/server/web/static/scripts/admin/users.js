@@ -13,7 +13,7 @@ export function usersTab(signal) {
   return collection({
     noun: "user",
     about: "An invitation is a link with which someone chooses their password.",
-    removal: "They can no longer log in, and their tokens stop working.",
+    removal: "They can no longer log in, their tokens stop working, and their jobs are killed.",
     load: async () => ({ invitations: await getAll("invitations") }),
     columns: (known) => ({
       Role: (user) => [user.role, " ", invitationOf(user, known) && badge("invited", "warn")],
