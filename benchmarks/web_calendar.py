@@ -40,7 +40,9 @@ PAINTED = """async (scroll) => {
 def logged_in(browser: Browser, lab: ServedLab) -> BrowserContext:
     context = browser.new_context(viewport={"width": 1920, "height": 1080})
     account = {"name": lab.user, "password": lab.password}
-    context.request.post(f"{lab.url}/api/v1/session", data=account, fail_on_status_code=True)
+    me = context.request.post(f"{lab.url}/api/v1/session", data=account, fail_on_status_code=True)
+    key = me.json()["session_key"]
+    context.add_init_script(f"localStorage.setItem('hive.session-key:/', '{key}')")
     return context
 
 

@@ -12,6 +12,7 @@ import pytest
 
 from hive.core import InputError, block
 from hive.reserve import Group, User
+from hive.reserve.api import SESSION_KEY
 from hive.reserve.domain import passwords
 from hive.reserve.domain.proofs import Proof
 from hive.reserve.monitor.watch import Watch
@@ -19,6 +20,7 @@ from hive.reserve.server import attempts, gate
 from hive.reserve.service.archive import Archive, ArchivedUser
 from hive.reserve.service.errors import TooManyAttemptsError, UnauthenticatedError
 from hive.reserve.settings import ReserveSettings
+from hive_testing import needs
 from hive_testing.accounts import accounts
 from hive_testing.processes import eventually
 from hive_testing.server import PASSWORD, ThreadServer
@@ -49,7 +51,7 @@ def server(new_server):
 def browser(server, account=ANN):
     client = server.api()
     me = client.post("session", json=account).raise_for_status().json()
-    client.headers["X-CSRF-Token"] = me["csrf_token"]
+    client.headers[SESSION_KEY] = me["session_key"]
     return client
 
 
@@ -82,8 +84,9 @@ def test_the_setup_link_makes_one_admin_once(new_server):
     assert api.get("server").json()["needs_setup"]
     assert api.post("setup", json=ANN | {"token": "guess"}).status_code == 401
     assert api.post("setup", json=ANN | {"token": first, "password": "short"}).status_code == 400
-    assert api.post("setup", json=ANN | {"token": first}).json()["role"] == "admin"
-    info = api.get("server").json()
+    me = api.post("setup", json=ANN | {"token": first}).json()
+    assert me["role"] == "admin"
+    info = api.get("server", headers={SESSION_KEY: me["session_key"]}).json()
     assert (info["needs_setup"], info["me"]["name"]) == (False, "ann")
     for token in (first, second):
         assert api.post("setup", json=ANN | {"token": token, "name": "eve"}).status_code == 401
@@ -145,7 +148,7 @@ def test_what_ends_a_session_and_what_ends_a_token(lab, server):
     here.put("me/password", json=change).raise_for_status()
     assert [status(one) for one in (here, there, token)] == [200, 401, 200]
 
-    stolen = server.api(cookies=dict(here.cookies))
+    stolen = server.api(cookies=dict(here.cookies), headers=here.headers)
     assert status(stolen) == 200
     here.delete("session").raise_for_status()
     assert (status(stolen), dict(here.cookies)) == (401, {})
@@ -191,6 +194,30 @@ def test_removing_a_user_cancels_their_queued_jobs(server):
     assert server.client("root").get("jobs/1").json()["state"] == "cancelled"
 
 
+def test_whoever_gets_a_removed_users_name_inherits_nothing_of_their_jobs(lab, server):
+    ann, root, key = server.client("ann"), server.client("root"), {"Idempotency-Key": "again"}
+    digest = ann.post("snapshots", content=b"packed").json()["digest"]
+    work = {"command": "train hunter2 $LR", "env": {"KEY": "hunter2"}, "snapshot": digest}
+    ann.post("jobs", json=HOUR | {"work": work, "each": {"LR": ["hunter2"]}}).raise_for_status()
+    ann.post("jobs/reruns", json={"jobs": [1]}, headers=key).raise_for_status()
+    root.post("jobs/1/kill", json={}).raise_for_status()
+    assert ann.get("notices").json()["items"]
+    root.delete("users/ann").raise_for_status()
+    server.join("ann", invited_by="root")
+
+    heir, mine = server.client("ann"), HOUR | {"work": {"command": "cat *", "snapshot": digest}}
+    assert [heir.get(path).json()["items"] for path in ("jobs?past=true", "notices")] == [[], []]
+    for path in ("jobs/1", "jobs/2", "sweeps/1/jobs", "jobs?everyone=true"):
+        shown = heir.get(path).text
+        assert ("ann (removed)" in shown, "hunter2" in shown) == (True, False)
+    assert [heir.get(f"jobs/1/{part}").status_code for part in ("log", "results")] == [403, 403]
+    assert heir.post("jobs/reruns", json={"jobs": [1]}, headers=key).status_code == 403
+    assert "no longer kept" in heir.post("jobs", json=mine).text
+    assert "train hunter2" in root.get("jobs/1").text
+    heir.post("snapshots", content=b"packed").raise_for_status()
+    assert heir.post("jobs", json=mine).status_code == 201
+
+
 def test_a_member_named_like_the_servers_login_does_not_get_it(lab, server):
     own = pwd.getpwuid(os.getuid()).pw_name
     watch = Watch(ReserveSettings(), lab.database, own, lab.fleet.inventory)
@@ -209,6 +236,7 @@ def test_no_secret_is_stored_or_shown_again(lab, server):
     secrets = [
         PASSWORD,
         ann.cookies["hive_session"],
+        ann.headers[SESSION_KEY],
         ann.post("tokens", json={"label": "ci"}).json()["secret"],
         root.post("invitations", json={"name": "bob"}).json()["token"],
     ]
@@ -228,13 +256,25 @@ def test_the_cookie_is_out_of_scripts_reach_and_secure_behind_https(server):
 
 
 @only_sqlite
-def test_a_cookie_alone_changes_nothing(server):
-    ann, others = browser(server), browser(server).headers["X-CSRF-Token"]
-    for headers in (
-        *({"X-CSRF-Token": token} for token in ("", others, "é".encode())),
-        *({"Sec-Fetch-Site": site} for site in ("cross-site", "same-site")),
+def test_neither_a_cookie_nor_its_key_is_of_any_use_alone(server):
+    ann, others = browser(server), browser(server).headers[SESSION_KEY]
+    cookies, key = dict(ann.cookies), ann.headers[SESSION_KEY]
+    for half in (
+        server.api(cookies=cookies),
+        *(server.api(cookies=cookies, headers={SESSION_KEY: k}) for k in (others, "é".encode())),
+        server.api(headers={SESSION_KEY: key}),
+        server.api(cookies["hive_session"] + key),
     ):
-        assert ann.post("bookings", json=HOUR, headers=headers).status_code == 403
+        assert (status(half), half.post("bookings", json=HOUR).status_code) == (401, 401)
+        assert half.get("server").json()["me"] is None
+    assert key not in ann.get("me").raise_for_status().text + ann.get("server").text
+
+
+@only_sqlite
+def test_other_sites_change_nothing(server):
+    ann = browser(server)
+    for site in ("cross-site", "same-site"):
+        assert ann.post("bookings", json=HOUR, headers={"Sec-Fetch-Site": site}).status_code == 403
     forged = server.api().post("session", json=ANN, headers={"Sec-Fetch-Site": "cross-site"})
     assert forged.status_code == 403
     proxied = {"Sec-Fetch-Site": "same-origin", "Authorization": "Basic YTpi"}
@@ -309,6 +349,22 @@ def test_only_the_owner_of_a_unix_account_can_sign_up_under_its_name(lab, server
     assert "already has an account" in sign_up(a, a, password="taken over now").text
     lab.calendar.save_user("root", User(name=b, role="admin"))
     assert sign_up(b, b).status_code == 409
+
+
+def test_a_uid_without_a_name_proves_nothing():
+    needs.need(os.getuid() == 0, "only root can give a link away")
+
+    def proves(name, uid):
+        proof = Proof(name, "secret")
+        subprocess.run(proof.command, shell=True, check=True)
+        try:
+            os.lchown(proof.command.split()[-1], uid, -1)
+            return proof.is_shown_by(subprocess.getoutput(proof.inspection))
+        finally:
+            subprocess.run(proof.removal, shell=True, check=True)
+
+    assert proves("nobody", pwd.getpwnam("nobody").pw_uid)
+    assert not proves("54329", 54329)
 
 
 @pytest.mark.parametrize(("own", "owner", "proves"), [(7, 8, True), (8, 8, False), (7, 0, False)])

@@ -107,5 +107,5 @@ def test_a_members_job_runs_as_them_and_its_log_is_read_as_them(hive_home):
 def invited(server, admin, name):
     token, api = admin.post("invitations", json={"name": name}).json()["token"], server.api()
     me = api.post("join", json={"token": token, "password": PASSWORD}).json()
-    api.headers["X-CSRF-Token"] = me["csrf_token"]
+    api.headers["Hive-Session-Key"] = me["session_key"]
     return api

@@ -3,7 +3,7 @@
 PREFIX = "/api/v1"
 
 IDEMPOTENCY_KEY = "Idempotency-Key"
-CSRF_TOKEN = "X-CSRF-Token"
+SESSION_KEY = "Hive-Session-Key"
 TIME_ZONE = "Time-Zone"
 LOG_OFFSET = "Hive-Log-Offset"
 LOG_MORE = "Hive-Log-More"

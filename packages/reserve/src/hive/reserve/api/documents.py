@@ -134,8 +134,11 @@ class Me(_Document):
     role: Role
     email: str | None
     groups: tuple[str, ...]
-    csrf_token: str | None = None
-    """With a cookie, send it as X-CSRF-Token in every request but a GET."""
+
+
+class NewSession(Me):
+    session_key: str
+    """It is shown this once. The cookie counts only with this, in the header Hive-Session-Key."""
 
 
 class ServerInfo(_Document):

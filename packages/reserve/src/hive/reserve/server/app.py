@@ -8,7 +8,7 @@ from fastapi.middleware.gzip import GZipMiddleware
 from starlette.datastructures import MutableHeaders
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
-from hive.reserve.api import CSRF_TOKEN, PREFIX
+from hive.reserve.api import PREFIX, SESSION_KEY
 from hive.reserve.server import sessions
 from hive.reserve.server.failures import handle_failures
 from hive.reserve.server.metrics import Metrics
@@ -41,7 +41,7 @@ _SECURITY_SCHEMES = {
         "type": "apiKey",
         "in": "cookie",
         "name": sessions.COOKIE,
-        "description": f"Every request but a GET also needs the header {CSRF_TOKEN}.",
+        "description": f"It counts only with the header {SESSION_KEY}.",
     },
 }
 _UNLESS_SET = {"cache-control": "no-store", "x-content-type-options": "nosniff"}

@@ -82,11 +82,10 @@ async def _admit(site: Site, request: Request, rule: str) -> Visit:
 
 def _check(visit: Visit, *, is_open: bool) -> None:
     request = visit.request
-    has_cookie = not is_open and visit.credential.kind == "session"
+    if not is_open:
+        visit.require_login()
     if request.method not in ("GET", "HEAD"):
         sessions.refuse_other_sites(request)
-        if has_cookie:
-            sessions.require_csrf_token(request)
     if "\0" in request.scope["path"] or b"%00" in request.scope["query_string"]:
         raise InputError(_NUL)
 

@@ -1,15 +1,20 @@
-"""Tokens and cookies: who sent a request, and whether another site could have made them do so."""
+"""Tokens and cookies: who sent a request, and whether another site could have made them do so.
 
-import hmac
+A browser sends a cookie to every port of a host, such as that of a member's Jupyter. So the cookie
+has only half of a session's secret. The page keeps the other half, its key, where only its own
+origin can read it.
+"""
 
 from fastapi import Request, Response
 
-from hive.reserve.api import CSRF_TOKEN
-from hive.reserve.domain.credentials import LIFETIMES, Credential, Issued, digest_of
+from hive.reserve.api import SESSION_KEY
+from hive.reserve.domain.credentials import LIFETIMES, Credential, Issued
 from hive.reserve.server.visits import Site, Visit
 from hive.reserve.service.errors import ForbiddenError
 
 COOKIE = "hive_session"
+
+_KEY_LENGTH = 24
 
 
 def identify(site: Site, request: Request) -> Credential | None:
@@ -17,24 +22,18 @@ def identify(site: Site, request: Request) -> Credential | None:
     scheme, _, token = request.headers.get("authorization", "").partition(" ")
     if scheme.lower() == "bearer":
         return site.calendar.accounts.identify("api", token.strip())
-    secret = request.cookies.get(COOKIE)
-    return site.calendar.accounts.identify("session", secret) if secret else None
+    cookie, key = request.cookies.get(COOKIE), request.headers.get(SESSION_KEY)
+    return site.calendar.accounts.identify("session", cookie + key) if cookie and key else None
 
 
-def csrf_token(session_secret: str) -> str:
-    return digest_of(f"csrf\0{session_secret}")
+def key_of(session: Issued) -> str:
+    return session.secret[-_KEY_LENGTH:]
 
 
 def refuse_other_sites(request: Request) -> None:
     """To a browser, another port of this host is the same site, but not the same origin."""
     if request.headers.get("sec-fetch-site", "none") not in ("same-origin", "none"):
         raise ForbiddenError("Pages of other sites cannot change anything here.")
-
-
-def require_csrf_token(request: Request) -> None:
-    sent = request.headers.get(CSRF_TOKEN, "").encode()
-    if not hmac.compare_digest(sent, csrf_token(request.cookies[COOKIE]).encode()):
-        raise ForbiddenError(f"The header {CSRF_TOKEN} is missing or wrong.", remedy="Reload.")
 
 
 def set_cookie(visit: Visit, response: Response, session: Issued | None) -> None:
@@ -45,7 +44,7 @@ def set_cookie(visit: Visit, response: Response, session: Issued | None) -> None
     """
     response.set_cookie(
         COOKIE,
-        session.secret if session else "",
+        session.secret[:-_KEY_LENGTH] if session else "",
         max_age=int(LIFETIMES["session"].total_seconds()) if session else 0,
         path=None,
         secure=visit.request.url.scheme == "https" or visit.base_url.startswith("https:"),

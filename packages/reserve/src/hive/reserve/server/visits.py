@@ -41,6 +41,9 @@ class Visit:
 
     @property
     def credential(self) -> Credential:
+        return self.require_login()
+
+    def require_login(self) -> Credential:
         if not self.presented:
             raise UnauthenticatedError(
                 "You are not logged in, or your login has ended.",

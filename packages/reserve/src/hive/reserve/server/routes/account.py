@@ -6,7 +6,7 @@ from importlib import metadata
 from fastapi import Response
 
 from hive.reserve.api import bodies
-from hive.reserve.api.documents import Me, NewToken, Page, ServerInfo, Token
+from hive.reserve.api.documents import Me, NewSession, NewToken, Page, ServerInfo, Token
 from hive.reserve.domain.credentials import Issued
 from hive.reserve.server import sessions
 from hive.reserve.server.gate import ANYONE, MEMBERS, OWNER_OR_ADMINS, gated_router
@@ -36,7 +36,7 @@ def describe_server(visit: Here) -> ServerInfo:
 
 
 @router.post("/session", openapi_extra=ANYONE)
-def open_session(visit: Here, body: bodies.Password, response: Response) -> Me:
+def open_session(visit: Here, body: bodies.Password, response: Response) -> NewSession:
     """Log in with a cookie, as a browser does."""
     with visit.attempt(body.name):
         return welcome(visit, response, visit.calendar.accounts.log_in(body.name, body.password))
@@ -58,8 +58,7 @@ def log_in(visit: Here, body: bodies.Login) -> Issued:
 
 @router.get("/me", openapi_extra=MEMBERS)
 def get_me(visit: Here) -> Me:
-    has_cookie = visit.credential.kind == "session"
-    return _me(visit, visit.user, visit.request.cookies[sessions.COOKIE] if has_cookie else None)
+    return Me.model_validate(visit.calendar.accounts.profile(visit.user))
 
 
 @router.put("/me/password", status_code=204, openapi_extra=MEMBERS)
@@ -88,12 +87,7 @@ def revoke_token(visit: Here, token_id: int) -> None:
     visit.calendar.accounts.revoke_token(visit.user, token_id)
 
 
-def welcome(visit: Visit, response: Response, session: Issued) -> Me:
+def welcome(visit: Visit, response: Response, session: Issued) -> NewSession:
     sessions.set_cookie(visit, response, session)
-    return _me(visit, session.user, session.secret)
-
-
-def _me(visit: Visit, name: str, session_secret: str | None) -> Me:
-    csrf_token = session_secret and sessions.csrf_token(session_secret)
-    me = Me.model_validate(visit.calendar.accounts.profile(name))
-    return me.model_copy(update={"csrf_token": csrf_token})
+    me = Me.model_validate(visit.calendar.accounts.profile(session.user))
+    return NewSession(**dict(me), session_key=sessions.key_of(session))

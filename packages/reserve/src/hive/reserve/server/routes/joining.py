@@ -4,7 +4,7 @@ from fastapi import Response
 
 from hive.core import RefusedError
 from hive.reserve.api import bodies
-from hive.reserve.api.documents import Challenge, Invitation, Me, NewInvitation, Page
+from hive.reserve.api.documents import Challenge, Invitation, NewInvitation, NewSession, Page
 from hive.reserve.domain.checks import check_user_name
 from hive.reserve.domain.credentials import Credential, link_to, new_secret
 from hive.reserve.domain.proofs import Proof
@@ -18,7 +18,7 @@ router = gated_router("Joining")
 
 
 @router.post("/setup", status_code=201, openapi_extra=ANYONE)
-def set_up(visit: Here, body: bodies.Setup, response: Response) -> Me:
+def set_up(visit: Here, body: bodies.Setup, response: Response) -> NewSession:
     """Become the admin, with the token of the link that the server printed."""
     joining = visit.calendar.joining
     with visit.attempt():
@@ -51,7 +51,7 @@ def look_up_invitation(visit: Here, body: bodies.Link) -> Invitation:
 
 
 @router.post("/join", status_code=201, openapi_extra=ANYONE)
-def accept_invitation(visit: Here, body: bodies.Acceptance, response: Response) -> Me:
+def accept_invitation(visit: Here, body: bodies.Acceptance, response: Response) -> NewSession:
     """The user's earlier sessions and tokens end."""
     with visit.attempt():
         return welcome(visit, response, visit.calendar.joining.accept(body.token, body.password))
@@ -71,7 +71,7 @@ def begin_signup(visit: Here, body: bodies.Signup) -> Challenge:
 
 
 @router.post("/signup", status_code=201, openapi_extra=ANYONE)
-def confirm_signup(visit: Here, body: bodies.SignupConfirmation, response: Response) -> Me:
+def confirm_signup(visit: Here, body: bodies.SignupConfirmation, response: Response) -> NewSession:
     with visit.attempt(body.name):
         node = trust.proving_node(visit.site, body.node)
         proof = _proof(visit, body.name, body.secret)

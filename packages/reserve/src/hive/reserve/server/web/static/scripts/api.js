@@ -38,11 +38,7 @@ export async function send(method, path, content, query) {
   const body = JSON.stringify(content);
   const call = JSON.stringify([method, path, body, query]);
   const key = unanswered.get(call) ?? crypto.getRandomValues(new Uint32Array(4)).join("-");
-  const headers = {
-    "Content-Type": "application/json",
-    "Idempotency-Key": key,
-    "X-CSRF-Token": session.me?.csrf_token ?? "",
-  };
+  const headers = { "Content-Type": "application/json", "Idempotency-Key": key };
   unanswered.delete(call);
   try {
     const response = await request(path, query, { method, body, headers });
@@ -53,11 +49,17 @@ export async function send(method, path, content, query) {
   }
 }
 
+/** All of a file, however long it takes. A link could not send the session's key. */
+export async function getFile(path) {
+  const response = await request(path, {}, { signal: null });
+  return response.blob().catch(async () => Promise.reject(await errorOf(null)));
+}
+
 export async function request(path, query, options) {
   const response = await fetch(address(path, query), {
-    ...options,
-    headers: { ...options?.headers, "Time-Zone": zone },
     signal: AbortSignal.timeout(TIMEOUT_MS),
+    ...options,
+    headers: { ...options?.headers, "Time-Zone": zone, "Hive-Session-Key": session.key },
   }).catch(() => null);
   if (response?.ok) return response;
   const error = await errorOf(response);
@@ -65,7 +67,7 @@ export async function request(path, query, options) {
   throw error;
 }
 
-export function address(path, query = {}) {
+function address(path, query = {}) {
   const pairs = Object.entries(query).flatMap(([key, all]) =>
     [all].flat().map((one) => [key, one])
   );

@@ -1,16 +1,18 @@
 // One job, with its log.
-import { address, get, send } from "../api.js";
+import { get, getFile, send } from "../api.js";
 import { go, link } from "../router.js";
 import { session } from "../session.js";
 import { formatTime } from "../time/format.js";
-import { formDialog } from "../ui/dialogs.js";
+import { formDialog, openDialog } from "../ui/dialogs.js";
 import { h } from "../ui/dom.js";
 import { live } from "../ui/live.js";
-import { button, facts, heading, notice, prose } from "../ui/parts.js";
+import { button, facts, heading, notice, problem, prose } from "../ui/parts.js";
+import { toast } from "../ui/toasts.js";
 import { Log } from "./log.js";
 import { attemptOf, gpusOf, isUnfinished, kill, limitOf, stateBadge, valuesOf } from "./words.js";
 
 const REFRESH_MS = 1500;
+const SAVING_TAKES_MS = 60_000;
 
 export function jobPage(id, signal) {
   const log = new Log(signal);
@@ -59,11 +61,23 @@ function actions(job, content) {
   if (isUnfinished(job)) {
     return button("Kill", async () => await kill(job) && content.refresh(), "risky");
   }
-  const results = { href: address(`jobs/${job.id}/results`), download: `job-${job.id}.tar.gz` };
+  if (job.user !== session.me.name) return null;
+  const hasResults = job.definition.work.snapshot && job.started_at;
   return [
-    job.definition.work.snapshot && job.started_at && h("a.button", results, "Download results"),
-    job.user === session.me.name && button("Run again", () => runAgain(job)),
+    hasResults && button("Download results", () => download(job)),
+    button("Run again", () => runAgain(job)),
   ];
+}
+
+async function download(job) {
+  toast("Fetching the results. Keep this tab open until they are saved.");
+  try {
+    const href = URL.createObjectURL(await getFile(`jobs/${job.id}/results`));
+    h("a", { href, download: `job-${job.id}.tar.gz` }).click();
+    setTimeout(() => URL.revokeObjectURL(href), SAVING_TAKES_MS);
+  } catch (error) {
+    if (session.me) openDialog("The results were not saved", problem(error));
+  }
 }
 
 function runAgain(job) {
