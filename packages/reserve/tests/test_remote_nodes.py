@@ -4,6 +4,7 @@ import os
 import socket
 from contextlib import closing
 
+import asyncssh
 import pytest
 
 from hive.core import InputError, Node, cache_dir, claims_on, load_inventory, select
@@ -40,6 +41,28 @@ def test_the_servers_nodes_are_reached_as_me_with_my_own_settings(open_server, r
     assert (mine.user, mine.key, mine.jump) == ("ann", None, "gate")
     assert (shared.id, shared.user, shared.port) == ("i-1", "ubuntu", 2222)
     assert "not one of the server's nodes" in reserve("1 --for 1h --on local", status=2).err
+
+
+def test_a_member_of_a_server_without_gpus_is_sent_to_an_admin(lab, reserve):
+    lab.add("a", 0)
+    with ThreadServer(lab.calendar) as server:
+        log_in(server)
+        for output in (reserve(""), reserve("calendar"), reserve("1 --for 1h", status=3)):
+            assert ("An admin can" in output.err, "nodes add" in output.err) == (True, False)
+
+
+def test_authorize_says_wherever_the_server_would_send_me(lab, reserve, monkeypatch):
+    lab.add("a", 1)
+    lab.add("b", 1, address="b.other.invalid")
+    lab.add("c", 1, port=2222)
+    lab.add("d", 1, jump="gate.invalid")
+    key = asyncssh.generate_private_key("ssh-ed25519").export_public_key().decode().strip()
+    monkeypatch.setattr(lab.calendar.watching, "public_key", lambda _: key)
+    monkeypatch.setattr(lab.calendar.watching, "permits", lambda *_, **__: [])
+    with ThreadServer(lab.calendar) as server:
+        log_in(server)
+        said = " ".join(reserve("authorize", status=2).err.split())  # It stops at the question.
+    assert "says that b is b.other.invalid, c is c on port 2222, d is d via gate.invalid." in said
 
 
 def test_the_cache_serves_the_inventory_and_is_renewed_when_old(lab, reserve):

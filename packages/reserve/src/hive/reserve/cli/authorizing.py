@@ -73,13 +73,14 @@ def _watched(on: list[str] | None, exclude: list[str] | None) -> list[Node]:
 
 def _say_where(nodes: list[Node]) -> None:
     """A server could give any machine that I can log in to an innocent name."""
-    places = [
-        f"{node.name} is {node.address}"
-        for node in nodes
-        if node.secondhand and node.address and node.address.partition(".")[0] != node.name
-    ]
-    if places:
+    told = {node.name: _way_to(node) for node in nodes if node.secondhand}
+    if places := [f"{name} is {way}" for name, way in told.items() if way != name]:
         note(f"The server says that {', '.join(places)}.")
+
+
+def _way_to(node: Node) -> str:
+    port = f" on port {node.port}" if node.port else ""
+    return (node.address or node.name) + port + (f" via {node.jump}" if node.jump else "")
 
 
 def report_each(

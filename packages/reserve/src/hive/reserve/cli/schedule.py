@@ -5,13 +5,12 @@ from dataclasses import asdict
 from datetime import UTC, datetime, timedelta
 
 from hive.core import load_inventory
-from hive.core.cli import note, print_json, print_line, progress
+from hive.core.cli import print_json, print_line, progress
 from hive.reserve.cli import documents, wording
 from hive.reserve.cli.drawing.canvas import Room, print_lines
 from hive.reserve.cli.drawing.timeline import Schedule, draw_timeline, horizon
-from hive.reserve.cli.session import opened
+from hive.reserve.cli.session import opened, say_no_gpus
 from hive.reserve.domain.devices import Gpu
-from hive.reserve.service.wording import HOW_TO_GET_GPUS
 
 ROWS = 48
 JSON_LENGTH = timedelta(days=7)
@@ -40,7 +39,7 @@ def show_schedule(
     if gpus:
         print_lines(draw_timeline(schedule, user, room))
     else:
-        note(f"No GPU was found. {HOW_TO_GET_GPUS}")
+        say_no_gpus()
     print_line(wording.calendar_name(calendar.name()))
 
 

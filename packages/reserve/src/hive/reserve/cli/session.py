@@ -43,3 +43,10 @@ def my_account() -> RemoteAccounts:
 
 def name_calendar() -> None:
     note(wording.calendar_name(opened()[0].name()))
+
+
+def say_no_gpus() -> None:
+    from hive.reserve.service.wording import HOW_A_SERVER_GETS_GPUS, HOW_TO_GET_GPUS
+    from hive.reserve.wiring import server_in_use
+
+    note(f"No GPU was found. {HOW_A_SERVER_GETS_GPUS if server_in_use() else HOW_TO_GET_GPUS}")

@@ -15,10 +15,9 @@ from hive.core.cli import note, print_json, print_line, progress, warn
 from hive.reserve.cli import documents, wording
 from hive.reserve.cli.drawing.canvas import Room, fitted, for_output, plain, print_lines
 from hive.reserve.cli.drawing.screen import draw_screen, faults
-from hive.reserve.cli.session import opened
+from hive.reserve.cli.session import opened, say_no_gpus
 from hive.reserve.cli.waiting import unwind_on_signals
 from hive.reserve.service.values import Overview
-from hive.reserve.service.wording import HOW_TO_GET_GPUS
 
 INTERVAL_S = 3.0
 ROWS = 40
@@ -77,7 +76,7 @@ class Lookout:
         for fault in faults(overview):
             warn(fault)
         if not overview.gpus:
-            note(f"No GPU was found. {HOW_TO_GET_GPUS}")
+            say_no_gpus()
         elif not overview.bookings:
             note(wording.NO_BOOKINGS)
 

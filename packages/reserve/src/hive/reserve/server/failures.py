@@ -13,6 +13,7 @@ from starlette.requests import ClientDisconnect
 from hive.core import HiveError, InputError
 from hive.reserve.api.errors import describe
 from hive.reserve.service.errors import NotFoundError, TooManyAttemptsError, UnauthenticatedError
+from hive.reserve.service.wording import HOW_A_SERVER_GETS_GPUS, HOW_TO_GET_GPUS
 
 _SEE_THE_DOCUMENT = "/openapi.json describes every route."
 
@@ -30,6 +31,8 @@ async def _expected(request: Request, error: HiveError) -> Response:
         logging.getLogger("hive").warning("%s", error.one_line)
         if not getattr(getattr(request.state, "visit", None), "presented", None):
             return _answer(HiveError("The server cannot answer now.", remedy="Its log says why."))
+    if error.remedy == HOW_TO_GET_GPUS:  # The asker's own inventory is nothing to the server.
+        error.remedy = HOW_A_SERVER_GETS_GPUS
     if isinstance(error, TooManyAttemptsError):
         return _answer(error, headers={"Retry-After": str(error.wait_s)})
     if isinstance(error, UnauthenticatedError):

@@ -24,6 +24,7 @@ HOW_TO_GET_GPUS = (
     "Add your GPU machines with `hive nodes add`, or start a simulated sandbox with "
     "`hive cluster up`."
 )
+HOW_A_SERVER_GETS_GPUS = "An admin can give the server GPU machines with `hive reserve register`."
 
 
 def plural(count: float, noun: str) -> str:

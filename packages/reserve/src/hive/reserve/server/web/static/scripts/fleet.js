@@ -1,5 +1,6 @@
 // The server's nodes and their GPUs.
 import { getAll } from "./api.js";
+import { session } from "./session.js";
 import { h } from "./ui/dom.js";
 import { empty, prose } from "./ui/parts.js";
 import { byName, gpuNumber, memory } from "./ui/words.js";
@@ -42,5 +43,5 @@ export function matchesNode(node, search) {
 export function noGpus() {
   const advice = "On the server, `hive nodes add` adds machines, and `hive cluster up` starts a " +
     "free sandbox with simulated GPUs. They appear here once they have been read.";
-  return empty("No GPUs yet", h("p", prose(advice)));
+  return empty("No GPUs yet", h("p", session.isAdmin ? prose(advice) : "An admin can add machines."));
 }
