@@ -30,7 +30,7 @@ def nginx(folder, upstream):
     temporary = "".join(f"{kind}_temp_path {folder / kind};" for kind in _TEMPORARY)
     (folder / "nginx.conf").write_text(
         f"daemon off; master_process off; pid {folder / 'pid'}; events {{}}\n"
-        f"http {{ access_log off; {temporary}\n{site}}}"
+        f"http {{ access_log off; error_log stderr; {temporary}\n{site}}}"
     )
     with subprocess.Popen([program, "-e", "stderr", "-c", folder / "nginx.conf"]) as process:
         try:

@@ -1,25 +1,33 @@
 """What holds across the API: errors, pages, retries, limits, and what members get to see."""
 
+import select
 import socket
+import threading
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack
 from dataclasses import replace
 from datetime import timedelta
 from pathlib import Path
 from urllib.parse import urlsplit
 
+import httpx
 import icalendar
 import pytest
 from prometheus_client.parser import text_string_to_metric_families
 
 from hive.core import HiveError, HostKeyError, InputError, NodeError, RefusedError, TimedOutError
+from hive.core.devices import probing
 from hive.reserve import User
 from hive.reserve.api.errors import describe, rebuild
 from hive.reserve.domain.jobs import Attempt
 from hive.reserve.domain.rules import Hardware
+from hive.reserve.server import gate
 from hive.reserve.service.errors import ForbiddenError, NotFoundError, UnauthenticatedError
 from hive.reserve.service.values import NoRoomError
 from hive.reserve.settings import ReserveSettings
 from hive.reserve.store import receipts
+from hive_testing.nginx import nginx
+from hive_testing.processes import eventually
 from hive_testing.server import ThreadServer
 
 HOUR = {"count": 1, "duration": 3600}
@@ -51,6 +59,18 @@ def error_of(response, status):
 
 def key(text):
     return {"Idempotency-Key": text}
+
+
+def announcing(server, path, token, size):
+    """A connection on which only the head of a POST has been sent."""
+    head = f"POST /api/v1/{path} HTTP/1.1\r\nHost: h\r\nAuthorization: Bearer {token}\r\n"
+    connection = socket.create_connection(("127.0.0.1", urlsplit(server.url).port), 60)
+    connection.sendall(f"{head}Content-Length: {size}\r\n\r\n".encode())
+    return connection
+
+
+def status_on(connection):
+    return int(connection.recv(100).split()[1])
 
 
 def pages(client, path, **query):
@@ -126,10 +146,8 @@ def test_a_fault_of_the_server_has_the_shape_too_and_gives_nothing_away(server, 
 @only_sqlite
 def test_a_body_past_its_limit_is_refused_before_it_has_arrived(server, ann):
     def first_line(path, token):
-        head = f"POST /api/v1/{path} HTTP/1.1\r\nHost: h\r\nAuthorization: Bearer {token}\r\n"
-        with socket.create_connection(("127.0.0.1", urlsplit(server.url).port), 60) as connection:
-            connection.sendall(f"{head}Content-Length: {2**40}\r\n\r\n".encode())
-            return int(connection.recv(100).split()[1])
+        with announcing(server, path, token, 2**40) as connection:
+            return status_on(connection)
 
     assert [first_line(path, server.token("ann")) for path in ("jobs", "snapshots")] == [413] * 2
     assert [first_line(path, "wrong") for path in ("snapshots", "login")] == [401, 413]
@@ -139,6 +157,79 @@ def test_a_body_past_its_limit_is_refused_before_it_has_arrived(server, ann):
     )
     assert ann.post("snapshots", content=b"x" * 2**21).status_code == 201
     assert ann.post("snapshots", content=b"x" * (2**21 + 1)).status_code == 413
+
+
+@only_sqlite
+def test_a_members_import_is_refused_before_it_has_arrived(server):
+    with announcing(server, "imports", server.token("ann"), 2**25) as connection:
+        assert status_on(connection) == 403
+
+
+@only_sqlite
+def test_snapshots_take_turns_and_hold_nothing_else_up(server, ann):
+    turns, token = server.app.state.site.large_bodies, server.token("ann")
+    with ExitStack() as stack:
+        uploads = [stack.enter_context(announcing(server, "snapshots", token, 1)) for _ in range(4)]
+        eventually(turns.locked)
+        assert ann.post("bookings", json=HOUR).status_code == 201
+        fifth = stack.enter_context(announcing(server, "snapshots", token, 1))
+        fifth.sendall(b"x")
+        assert select.select([fifth], [], [], 0.2)[0] == []
+        uploads[0].close()
+        assert status_on(fifth) == 201
+    eventually(lambda: not turns.locked())
+
+
+@only_sqlite
+def test_a_body_that_never_comes_is_given_up(server, monkeypatch):
+    monkeypatch.setattr(gate, "_BODY_TAKES_S", 0.01)
+    with announcing(server, "snapshots", server.token("ann"), 1) as connection:
+        assert status_on(connection) == 400
+
+
+@only_sqlite
+def test_selectors_are_resolved_without_probing_a_node(lab, ann, monkeypatch):
+    monkeypatch.setattr(probing, "probe", None)
+    lab.change_gpu("a", 1, id="0x1")
+    for path in ("availability", "hardware"):
+        assert ann.get(path, params={"on": "0x1"}).status_code == 200
+        assert ann.get(path, params={"on": "a", "exclude": "a/0"}).status_code == 200
+    assert ann.get("readings?on=0x1").status_code == 200
+    assert "No node has" in error_of(ann.get("readings?on=0x2"), 400).message
+    ann.post("bookings", json=HOUR | {"count": 2, "exclude": ["a/[2-3]"]}).raise_for_status()
+    ann.post("bookings/1/release", json={"on": ["0x1"]}).raise_for_status()
+    assert list(lab.states().values()).count("free") == 3
+
+
+@only_sqlite
+def test_dropped_results_are_closed_and_not_on_the_event_loop(lab, ann, monkeypatch):
+    closed_by = []
+
+    def endless():
+        try:
+            while True:
+                yield b"x" * 2**16
+        finally:
+            closed_by.append(threading.current_thread().name)
+
+    chunks = endless()  # While it is held here, no garbage collection closes it.
+    monkeypatch.setattr(lab.calendar.jobs, "results", lambda *_, **__: chunks)
+    with ann.stream("GET", "jobs/1/results") as answer:
+        next(answer.iter_bytes())
+    eventually(lambda: closed_by)
+    assert "worker" in closed_by[0]
+
+
+@pytest.mark.slow
+@only_sqlite
+def test_the_example_proxy_logs_no_feeds_secret(server, ann, deaf_port, tmp_path, capfd):
+    secret = ann.post("tokens", json={"label": "phone", "kind": "feed"}).json()["secret"]
+    for upstream, status in ((server.url, 200), (f"http://127.0.0.1:{deaf_port}", 502)):
+        with nginx(tmp_path, upstream) as url:
+            for path in (f"feeds/{secret}.ics", "healthz"):
+                assert httpx.get(f"{url}/{path}", verify=False, timeout=60).status_code == status
+    logged = capfd.readouterr().err
+    assert ("healthz" in logged, secret in logged) == (True, False)
 
 
 def test_pages_give_each_item_once(lab, ann):

@@ -7,7 +7,7 @@ from collections.abc import Collection, Sequence
 from dataclasses import replace
 from datetime import datetime, timedelta
 
-from hive.core import DeviceProcess, NodeReading, RefusedError, did_you_mean, select
+from hive.core import DeviceProcess, NodeReading, RefusedError, did_you_mean
 from hive.reserve.domain.audit import AuditEntry
 from hive.reserve.domain.checks import check_count, check_period, check_times, check_user_name
 from hive.reserve.domain.history import Sample, thinned
@@ -49,8 +49,8 @@ class Watching:
 
     def readings(self, user: str, *, on: Sequence[str] = ()) -> list[NodeState]:
         """The watcher's last of each node. Only admins see the arguments of others' programs."""
-        inventory = self._desk.fleet.inventory()
-        nodes = [target.node for target in select(on, inventory=inventory)] if on else inventory
+        fleet = self._desk.fleet
+        nodes = [target.node for target in fleet.select(on)] if on else fleet.inventory()
         names = {node.id: node.name for node in nodes}
         with self._desk.reading() as tx:
             found, sees_all = tx.readings.latest(names), permissions.may_administer(tx, user)

@@ -1,12 +1,13 @@
 """Jobs, with their snapshots, logs and results."""
 
-from collections.abc import Iterator
+from collections.abc import Generator
 from itertools import chain
 from typing import Annotated, Any
 
 from fastapi import Query, Response
 from fastapi.concurrency import run_in_threadpool
 from fastapi.responses import StreamingResponse
+from starlette.types import Receive, Scope, Send
 
 from hive.reserve.api import LOG_MORE, LOG_OFFSET, bodies
 from hive.reserve.api.documents import JobDocument, Page, SharedFolder, SnapshotDigest
@@ -95,8 +96,7 @@ def get_results(
     visit: Here, job_id: int, rank: int = 0, path: Annotated[tuple[str, ...], Query()] = ()
 ) -> Response:
     """A gzipped tar of paths in the job's folder, or of all that it wrote in its snapshot."""
-    chunks = visit.calendar.jobs.results(visit.user, job_id, rank=rank, paths=path)
-    return StreamingResponse(_begun(chunks), media_type=_GZIP)
+    return _Download(visit.calendar.jobs.results(visit.user, job_id, rank=rank, paths=path))
 
 
 @router.post(
@@ -120,6 +120,15 @@ def find_shared_folder(visit: Here, body: bodies.FolderSearch) -> SharedFolder:
     return SharedFolder(path=jobs.shared_folder(visit.user, wanted, body.sign, only_permitted=True))
 
 
-def _begun(chunks: Iterator[bytes]) -> Iterator[bytes]:
-    """A failure before the first chunk can still be answered with its status."""
-    return chain([next(chunks, b"")], chunks)
+class _Download(StreamingResponse):
+    def __init__(self, chunks: Generator[bytes, None, None]) -> None:
+        """A failure before the first chunk can still be answered with its status."""
+        super().__init__(chain([next(chunks, b"")], chunks), media_type=_GZIP)
+        self._chunks = chunks
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        """Closing one that was dropped waits for its node, so it is kept off the event loop."""
+        try:
+            await super().__call__(scope, receive, send)
+        finally:
+            await run_in_threadpool(self._chunks.close)

@@ -2,7 +2,7 @@
 
 import asyncio
 import hashlib
-from collections.abc import AsyncGenerator, Iterator, Mapping, Sequence
+from collections.abc import AsyncGenerator, Generator, Mapping, Sequence
 from contextlib import suppress
 from datetime import timedelta
 from pathlib import PurePosixPath
@@ -155,7 +155,7 @@ class Jobs:
 
     def results(
         self, user: str, job_id: int, *, rank: int = 0, paths: Sequence[str] = ()
-    ) -> Iterator[bytes]:
+    ) -> Generator[bytes, None, None]:
         """A gzipped tar of paths in the job's folder, or of all that it wrote in its snapshot.
 
         Not for admins, since a job's folder may be its user's whole home.
@@ -261,7 +261,7 @@ def _check_paths(job: Job, paths: Sequence[str]) -> None:
             raise InputError(f"'{path}' is not inside the job's folder, {job.cwd}.")
 
 
-def _blocking(chunks: AsyncGenerator[bytes, None]) -> Iterator[bytes]:
+def _blocking(chunks: AsyncGenerator[bytes, None]) -> Generator[bytes, None, None]:
     async def take() -> bytes | None:
         return await anext(chunks, None)
 
