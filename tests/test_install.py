@@ -77,7 +77,10 @@ def test_the_root_wheel_names_its_packages_and_no_path(installs):
     (wheel,) = installs.glob("dist/hivectl-*.whl")
     with zipfile.ZipFile(wheel) as root:
         (metadata,) = (name for name in root.namelist() if name.endswith("/METADATA"))
-        assert len(re.findall(rb"Requires-Dist: hivectl-[\w-]+(?:\[server\])?==", root.read(metadata))) == 5
+        assert (
+            len(re.findall(rb"Requires-Dist: hivectl-[\w-]+(?:\[server\])?==", root.read(metadata)))
+            == 5
+        )
 
 
 @pytest.mark.parametrize("package", USES)
