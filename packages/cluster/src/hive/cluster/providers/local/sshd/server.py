@@ -15,6 +15,12 @@ from hive.cluster.providers.local.sshd.session import Session
 
 ORPHAN_CHECK_S = 2.0
 
+# Some versions of asyncssh spell out what the option stands for.
+_RESTRICT = {
+    *("restrict", "no-pty", "no-user-rc"),
+    *("no-agent-forwarding", "no-port-forwarding", "no-x11-forwarding"),
+}
+
 
 async def serve(folder: NodeFolder, listener: socket.socket, pid_file: IO[str]) -> None:
     """Serve until the node's folder is removed, after which nothing could find us to end us."""
@@ -61,7 +67,7 @@ class Server(asyncssh.SSHServer):
         except (OSError, ValueError):
             return False
         options = listed.validate(key, "localhost", "127.0.0.1")
-        return options is not None and options.keys() <= {"restrict"}
+        return options is not None and options.keys() <= _RESTRICT
 
     def session_requested(self) -> Session:
         client = "{} {}".format(*self._connection.get_extra_info("peername"))
