@@ -59,6 +59,7 @@ from .remote.pool import Connections as Connections
 from .remote.shell import quote_path as quote_path
 from .units import format_duration as format_duration
 from .units import format_memory as format_memory
+from .units import format_money as format_money
 from .units import format_time as format_time
 from .units import parse_duration as parse_duration
 from .units import times_shown_in as times_shown_in

@@ -116,7 +116,10 @@ class Hooks(Protocol):
 
     @_hookspec
     def hive_nodes_changed(self, added: Sequence[Node], removed: Sequence[Node]) -> None:
-        """Nodes were added or removed on purpose. Mere absence from a cache is never told."""
+        """Nodes were added or removed on purpose. Mere absence from a cache is never told.
+
+        A node is added again when it has been started, or has a new deadline.
+        """
 
     @_hookspec
     def hive_prepare_launch(self, run_id: str, program: Program) -> Preparation | None:

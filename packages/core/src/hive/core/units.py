@@ -68,6 +68,11 @@ def format_memory(mib: float) -> str:
     return f"{size:.1f}".removesuffix(".0") + f" {unit}"
 
 
+def format_money(dollars: float) -> str:
+    """`$1,204.50`, or `$0.042` below ten cents."""
+    return f"${dollars:,.3f}" if 0 < dollars < 0.1 else f"${dollars:,.2f}"
+
+
 def format_time(moment: datetime) -> str:
     """Local time to the minute, with the date unless it is today."""
     local = moment.astimezone(_zone.get())

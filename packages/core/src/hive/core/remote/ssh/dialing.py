@@ -14,7 +14,7 @@ import asyncssh
 from asyncssh import SSHClientConnection, SSHKey, SSHKeyPair
 
 from hive.core.errors import NodeError
-from hive.core.remote.ssh.host_keys import HostKeys
+from hive.core.remote.ssh.host_keys import HostKeys, Known
 from hive.core.remote.ssh.keyring import Keyring
 from hive.core.remote.ssh.routes import Route, Router
 
@@ -26,14 +26,23 @@ _OPEN_FILES = 10_240
 
 
 class _Client(asyncssh.SSHClient):
-    def __init__(self, *, accept_unknown: bool) -> None:
+    """Judges host keys itself. Given the known ones, asyncssh would offer only their algorithms,
+    and a key of another kind would fail the handshake instead of showing as a change."""
+
+    def __init__(self, known: Known, *, pin_new: bool) -> None:
         self.unknown_key: SSHKey | None = None
-        self._accept_unknown = accept_unknown
+        self._known = known
+        self._accept_unknown = pin_new and not known.keys
 
     def validate_host_public_key(self, host: str, addr: str, port: int, key: SSHKey) -> bool:
+        if key in self._known.keys:
+            return True
         # A later key exchange on the same connection must bring the same key.
         self.unknown_key = self.unknown_key or key
         return self._accept_unknown and key == self.unknown_key
+
+    def validate_host_ca_key(self, host: str, addr: str, port: int, key: SSHKey) -> bool:
+        return key in self._known.authorities
 
 
 class Dialer:
@@ -108,7 +117,7 @@ class Dialer:
         self, route: Route, via: SSHClientConnection | None, keys: list[SSHKeyPair]
     ) -> SSHClientConnection:
         known = self._host_keys.known(route.trust)
-        client = _Client(accept_unknown=route.trust.pin_new and not known.keys)
+        client = _Client(known, pin_new=route.trust.pin_new)
         try:
             link = await asyncssh.connect(
                 route.host,
@@ -117,7 +126,7 @@ class Dialer:
                 sock=await self._start_proxy(route.proxy) if route.proxy else None,
                 client_factory=lambda: client,
                 client_keys=keys or None,
-                known_hosts=known,
+                known_hosts=([], [], known.revoked),
                 server_host_key_algs=known.algorithms(),
                 **_options(route),
             )

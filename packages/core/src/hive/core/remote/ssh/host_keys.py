@@ -23,7 +23,7 @@ _ALGORITHMS = (
 
 
 class Known(NamedTuple):
-    """In the form that asyncssh takes as `known_hosts`."""
+    """What the files say of one host."""
 
     keys: list[SSHKey]
     authorities: list[SSHKey]

@@ -51,6 +51,7 @@ class OpenSshConfig:
         try:
             for path in self._files:
                 parser.parse(path)
+            parser.expand()
         except (ConfigParseError, OSError) as error:
             raise InputError(f"Cannot read the SSH config: {error}") from error
         return parser
@@ -88,8 +89,8 @@ def _included(patterns: list[str], depth: int) -> Iterator[Path]:
 
 
 class _CleanCopies:
-    """asyncssh's parser takes only files, and trips over a BOM, a trailing comment, or a quote in
-    an option that it ignores. So it reads copies without them, line for line."""
+    """asyncssh's parser takes only files, and trips over a BOM, or a quote in an option that it
+    ignores. So it reads copies without them, line for line."""
 
     def __init__(self) -> None:
         self._folder: tempfile.TemporaryDirectory[str] | None = None
@@ -100,19 +101,12 @@ class _CleanCopies:
             self._folder = self._folder or tempfile.TemporaryDirectory(prefix="hive-")
             copy = Path(self._folder.name, str(len(self._made)))
             lines = (
-                f"{keyword} {_for_shlex(keyword, value)}" if keyword in _APPLIED else ""
+                f"{keyword} {value}" if keyword in _APPLIED else ""
                 for keyword, value in _directives(path)
             )
             copy.write_text("\n".join(lines))
             self._made[path] = copy
         return self._made[path]
-
-
-def _for_shlex(keyword: str, value: str) -> str:
-    """OpenSSH keeps a backslash that escapes nothing, as in `User LAB\\me`."""
-    if keyword == "proxycommand":
-        return value
-    return re.sub(r"""(\\[\\"' ])|\\""", lambda found: found[1] or r"\\", value)
 
 
 class _Parser(SSHClientConfig):
@@ -125,6 +119,9 @@ class _Parser(SSHClientConfig):
         self._reading.append(path)
         super().parse(self._copies.of(path))
         self._reading.pop()
+
+    def expand(self) -> None:
+        self._expand_options(set(self._options))
 
     def _error(self, reason: str) -> NoReturn:
         raise ConfigParseError(f"{self._reading[-1]} line {self._line_no}: {reason}")
@@ -163,5 +160,6 @@ class _Parser(SSHClientConfig):
         "connecttimeout": ("ConnectTimeout", _set_seconds),
         "serveraliveinterval": ("ServerAliveInterval", _set_seconds),
         "include": ("Include", _include_in_order),
+        "proxycommand": ("ProxyCommand", SSHClientConfig._set_string),
         "stricthostkeychecking": ("StrictHostKeyChecking", SSHClientConfig._set_string),
     }
