@@ -198,13 +198,13 @@ def test_a_two_node_job_runs_as_its_user_in_the_folder_as_it_was(shared, hive_ho
     assert "No such file" in reserve("get 1 absent", user=shared.a, status=2).err
 
 
-@pytest.mark.parametrize("way", ["sudo", "shared_login"])
+@pytest.mark.parametrize("setting", ["sudo", "shared_login"])
 def test_a_job_runs_by_sudo_as_its_user_or_under_a_login_that_an_admin_has_shared(
-    shared, hive_home, reserve, way
+    shared, hive_home, reserve, setting
 ):
-    config = shared.config(sudo=True).replace("sudo =", f"{way} =")
+    config = shared.config(sudo=True).replace("sudo =", f"{setting} =")
     (hive_home / "hive.toml").write_text(f'[reserve]\ndatabase = "{hive_home}/team.db"\n{config}')
-    account = shared.b if way == "sudo" else shared.server
+    account = shared.b if setting == "sudo" else shared.server
     line = f'[ "$(id -un) $HIVE_HOLDER" = "{account} {shared.b}" ]'
     with watcher(), hive.reserve.connect() as client:
         job = reserve.json("submit 1 --for 1h --cwd /", line, user=shared.b)
