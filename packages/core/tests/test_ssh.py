@@ -110,6 +110,11 @@ def test_certificates_work_for_the_host_and_the_user(openssh, dot_ssh, tmp_path)
     assert ask(server.node(key=str(user))) == "in"
     assert (dot_ssh / "known_hosts").read_text() == trust
 
+    other = make_key(tmp_path / "other").with_suffix(".pub").read_text()
+    (dot_ssh / "known_hosts").write_text(f"@cert-authority 127.0.0.* {other}")
+    with pytest.raises(HostKeyError, match="revoked or invalid"):
+        ask(server.node(key=str(user)))
+
 
 def test_strict_checking_refuses_an_unknown_host(openssh, dot_ssh):
     (dot_ssh / "config").write_text("StrictHostKeyChecking yes\n")
