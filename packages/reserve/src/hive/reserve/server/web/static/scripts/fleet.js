@@ -43,5 +43,8 @@ export function matchesNode(node, search) {
 export function noGpus() {
   const advice = "On the server, `hive nodes add` adds machines, and `hive cluster up` starts a " +
     "free sandbox with simulated GPUs. They appear here once they have been read.";
-  return empty("No GPUs yet", h("p", session.isAdmin ? prose(advice) : "An admin can add machines."));
+  return empty(
+    "No GPUs yet",
+    h("p", session.isAdmin ? prose(advice) : "An admin can add machines."),
+  );
 }
