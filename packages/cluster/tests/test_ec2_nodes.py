@@ -80,7 +80,7 @@ def test_a_node_that_boots_past_its_deadline_waits_for_start_and_then_stops_agai
 
 
 @pytest.mark.slow
-def test_extend_and_start_move_the_deadline_on_the_nodes_and_in_the_tags(ec2, train):
+def test_extend_and_start_move_the_deadline_on_the_nodes_and_in_the_tags(ec2, train, monkeypatch):
     cluster = train(nodes=2, max_lifetime="1h")
     first = cluster.nodes[0].expires_at
 
@@ -89,7 +89,10 @@ def test_extend_and_start_move_the_deadline_on_the_nodes_and_in_the_tags(ec2, tr
         on_nodes = [datetime.fromtimestamp(ec2.machine(n.id).deadline, UTC) for n in nodes]
         return {*on_nodes, *(node.expires_at for node in nodes)}
 
+    told = []
+    monkeypatch.setattr(core, "announce_nodes", lambda added, **_: told.extend(added))
     assert cluster.extend(by="2h") == first + timedelta(hours=2)
+    assert [node.expires_at for node in told] == [first + timedelta(hours=2)] * 2
     assert deadlines() == {first + timedelta(hours=2)}
 
     cluster.extend(lifetime="1m")

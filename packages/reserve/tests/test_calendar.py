@@ -107,6 +107,46 @@ def test_a_booking_follows_its_gpu_through_a_renumbering_and_a_renaming(lab):
     assert lab.reread(booking).holds[0].gpu.name == "new/1"
 
 
+def restart(lab, name, host):
+    for number in range(len(lab.readings[name].devices)):
+        lab.change_gpu(name, number, id=f"GPU-{host}-{number}")
+    return lab.states()
+
+
+def held(lab, booking):
+    return [hold.gpu.id for hold in lab.reread(booking).holds]
+
+
+def test_bookings_follow_a_cluster_nodes_new_gpus_by_index_and_the_past_stays(lab):
+    lab.add("b", 3, cluster="train")
+    past, active = lab.book(1, "10m", on="b/0"), lab.book(2, "2h", on="b/[1-2]")
+    upcoming = lab.book(1, on="b/2", after="3h", user="bob")
+    lab.wait("1h")
+    for host in ("other", "b"):  # It may well come back to its first host.
+        states = restart(lab, "b", host)
+        assert [states[f"b/{number}"] for number in range(3)] == ["free", "booked", "booked"]
+        assert held(lab, active) == [f"GPU-{host}-1", f"GPU-{host}-2"]
+        assert (held(lab, upcoming), held(lab, past)) == ([f"GPU-{host}-2"], ["GPU-b-0"])
+    assert (lab.reread(active).start, lab.reread(active).end) == (active.start, active.end)
+    lab.refusal(1, on="b/2", after="2h")
+
+
+def test_bookings_follow_though_the_node_first_came_up_without_its_gpus(lab):
+    lab.add("b", 1, cluster="train")
+    booking, devices = lab.book(1, on="b"), lab.readings["b"].devices
+    lab.change("b", devices=())
+    lab.states()
+    lab.change("b", devices=devices)
+    restart(lab, "b", "other")
+    assert held(lab, booking) == ["GPU-other-0"]
+
+
+def test_a_card_that_is_put_in_a_machine_of_ones_own_inherits_nothing(lab):
+    booking = lab.book(1, on="a/0")
+    restart(lab, "a", "other")
+    assert held(lab, booking) == ["GPU-a-0"]
+
+
 def test_removing_a_node_ends_its_bookings_and_keeps_their_history(lab):
     lab.add("b", 1)
     gone, kept = lab.book(2, on="a", user="bob"), lab.book(1, on="b")

@@ -9,7 +9,7 @@ from pathlib import Path
 
 import pytest
 
-from hive.core import InputError, RefusedError
+from hive.core import InputError, RefusedError, announce_nodes
 from hive.reserve.cli import session
 from hive.reserve.domain.notices import Notice
 from hive.reserve.domain.rules import Group, User
@@ -218,3 +218,37 @@ def test_a_report_comes_as_a_table_csv_or_json(lab, rounds_in, reserve, probed):
     assert (row["name"], row["simulated"], row["idle_gpu_hours"]) == ("a", True, 7)
     assert "in the future" in reserve("report --since 2031-01-01", status=2).err
     reserve("report --by planet", status=2)
+
+
+def test_a_nodes_price_puts_money_on_idle_time_and_unknown_is_not_zero(
+    lab, rounds_in, reserve, probed
+):
+    lab.add("a", 4, hourly_price=10)
+    lab.add("free", 1, hourly_price=0)
+    lab.add("unpriced", 2)
+    lab.book(1, "4h", on="free", user="cy")
+    lab.book(1, "4h", on="unpriced", user="di")
+    lab.book(1, "4h", on="a/3", user="di")
+    lab.book(1, "4h", on="unpriced", user="ed")
+    lab.start_process("unpriced", 1, user="ed")
+    a_working_day(lab, rounds_in(lab))
+    line = "report --since 2030-05-01"
+
+    def costs(by):
+        return {row["name"]: row["idle_cost"] for row in reserve.json(f"{line} --by {by}")["rows"]}
+
+    assert costs("user") == {"ann": 10, "bob": 0, "cy": 0, "di": None, "ed": None, None: 0}
+    assert costs("node") == {"a": 17.5, "free": 0, "unpriced": None}
+    table = [row.split() for row in reserve(f"{line} --by node").out.splitlines()]
+    assert [row[-1] for row in table] == ["COST", "$17.50", "-", "$0.00"]
+    rows = csv.DictReader(io.StringIO(reserve(f"{line} --by node --format csv").out))
+    assert [row["idle_cost"] for row in rows] == ["17.5", "", "0.0"]
+
+
+def test_a_started_nodes_bookings_have_its_new_gpus_before_anyone_looks(lab, monkeypatch):
+    lab.add("a", 1, cluster="train")
+    booking = lab.book(1)
+    lab.change_gpu("a", 0, id="GPU-new")
+    monkeypatch.setattr("hive.reserve.hooks.existing_calendar", lambda: lab.calendar)
+    announce_nodes(added=[lab.readings["a"].node])
+    assert lab.reread(booking).holds[0].gpu.id == "GPU-new"

@@ -152,12 +152,15 @@ class Cluster:
         if (by is None) == (lifetime is None):
             raise InputError("Give either how much to extend by, or the lifetime from now.")
         span = parse_limit(lifetime) if by is None else core.parse_duration(by)
-        with self._changing(any_owner, None), ExitStack() as afterwards:
+        with self._changing(any_owner, None):
             self._memory.refuse_namesake()
             nodes = [node for node in self._existing() if node.state == RUNNING]
             deadline = _deadline(self.name, nodes, span, from_now=by is None)
-            afterwards.callback(self._refresh)
-            self._provider.extend(_as_configured(nodes), deadline)
+            try:
+                self._provider.extend(_as_configured(nodes), deadline)
+            finally:  # Some of the nodes may have a new deadline even after a failure.
+                after = self._refresh()
+                core.announce_nodes(added=[node for node in after if node.state == RUNNING])
             return deadline
 
     def down(self, *, any_owner: bool = False, on_progress: OnProgress = None) -> list[Node]:

@@ -29,10 +29,10 @@ def as_csv(bookings: Iterable[Booking]) -> str:
 
 def report_as_csv(report: Report) -> str:
     rows = (
-        [_cell(row.name), "yes" if row.simulated else "no", *row.figures().values()]
+        [_cell(row.name), "yes" if row.simulated else "no", *row.figures().values(), row.idle_cost]
         for row in report.rows
     )
-    return _csv([report.by, "simulated", *map("{}_gpu_hours".format, FIGURES)], rows)
+    return _csv([report.by, "simulated", *map("{}_gpu_hours".format, FIGURES), "idle_cost"], rows)
 
 
 def _csv(columns: Iterable[str], rows: Iterable[Iterable[object]]) -> str:

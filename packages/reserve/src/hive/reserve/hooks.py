@@ -14,9 +14,10 @@ from hive.core import (
     Node,
     Target,
     fold_names,
+    format_time,
     load_inventory,
 )
-from hive.reserve.domain.bookings import holds_by_node
+from hive.reserve.claims import claims_in
 from hive.reserve.interface import AnyCalendar
 from hive.reserve.offered import listed_by
 from hive.reserve.remote.logins import logins
@@ -76,19 +77,7 @@ def claims(nodes: Sequence[Node]) -> list[Claim]:
     if not calendar:
         return []
     with closing(calendar):
-        bookings = calendar.bookings(current_user(), everyone=True)
-    names = {node.id: node.name for node in nodes}
-    return [
-        Claim(
-            node=names[node_id],
-            holder=booking.user,
-            what=f"booking:{booking.id}",
-            until=max(hold.end for hold in holds),
-        )
-        for booking in bookings
-        for node_id, holds in holds_by_node(booking).items()
-        if node_id in names
-    ]
+        return claims_in(calendar, current_user(), nodes)
 
 
 def nodes_changed(added: Sequence[Node], removed: Sequence[Node]) -> None:
@@ -97,11 +86,29 @@ def nodes_changed(added: Sequence[Node], removed: Sequence[Node]) -> None:
         _tell_server(url, [n for n in added if n.cluster], [n for n in removed if n.cluster])
     elif calendar := existing_calendar():
         with closing(calendar):
+            user = current_user()
             calendar.change_nodes(
-                current_user(),
+                user,
                 added={node.id: node.name for node in added},
                 removed=frozenset(node.id for node in removed),
             )
+            if held := _review_claims(calendar, user, added):
+                # Their GPUs may be new, and no watcher may be there to see that.
+                calendar.overview(user, on=[fold_names(held)])
+
+
+def _review_claims(calendar: AnyCalendar, user: str, nodes: Sequence[Node]) -> set[str]:
+    """Warn of those that outlast their node. Gives the names of the nodes that are held."""
+    found = claims_in(calendar, user, nodes) if nodes else []
+    deadlines = {node.name: node.expires_at for node in nodes}
+    for claim in found:
+        if (deadline := deadlines[claim.node]) and claim.until and claim.until > deadline:
+            log.warning(
+                "%s stops at %s, but %s holds it with %s until %s.",
+                *(claim.node, format_time(deadline)),
+                *(claim.holder, claim.what, format_time(claim.until)),
+            )
+    return {claim.node for claim in found}
 
 
 def _my_server() -> str | None:
@@ -123,6 +130,7 @@ def _tell_server(url: str, added: Sequence[Node], removed: Sequence[Node]) -> No
         if removed:
             retire(calendar, user, removed)
         errors = register(calendar, user, added) if added else {}
+        _review_claims(calendar, user, added)
     if done := fold_names(node.name for node, error in errors.items() if not error):
         log.warning("%s can now be booked on %s, whose key was let in there.", done, url)
     if failed := {node.name: error for node, error in errors.items() if error}:

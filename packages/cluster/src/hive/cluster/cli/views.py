@@ -82,15 +82,12 @@ def _new_names(cluster: Cluster, plan: Plan) -> list[str]:
 
 
 def _costs(quote: Quote) -> dict[str, str]:
-    hourly = "unknown" if quote.hourly_price is None else f"{dollars(quote.hourly_price)} an hour"
+    price = quote.hourly_price
+    hourly = "unknown" if price is None else f"{core.format_money(price)} an hour"
     worst = "no limit"
     if quote.lifetime:
-        worst = "unknown" if quote.worst_case is None else dollars(quote.worst_case)
+        worst = "unknown" if quote.worst_case is None else core.format_money(quote.worst_case)
     return {"price": f"{hourly}, without disks and traffic", "worst case": worst}
-
-
-def dollars(amount: float) -> str:
-    return f"${amount:,.3f}" if 0 < amount < 0.1 else f"${amount:,.2f}"
 
 
 def print_clusters(clusters: Sequence[dict[str, Any]]) -> None:
@@ -155,7 +152,7 @@ def _row(cluster: dict[str, Any]) -> dict[str, str | None]:
 
 
 def _money(amount: float | None) -> str:
-    return "unknown" if amount is None else dollars(amount)
+    return "unknown" if amount is None else core.format_money(amount)
 
 
 def _gpus(spec: dict[str, Any]) -> str | None:

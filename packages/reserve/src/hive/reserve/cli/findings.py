@@ -8,7 +8,7 @@ from datetime import datetime
 
 import typer
 
-from hive.core import HiveError, format_memory, format_time, select
+from hive.core import HiveError, format_memory, format_money, format_time, select
 from hive.core.cli import note, print_json, print_table, progress
 from hive.reserve.cli import documents
 from hive.reserve.cli.session import opened
@@ -30,20 +30,28 @@ def show_report(report: Report, *, as_json: bool) -> None:
         rows = [
             {"name": row.name, "simulated": row.simulated}
             | {f"{name}_gpu_hours": hours for name, hours in row.figures().items()}
+            | {"idle_cost": row.idle_cost}
             for row in report.rows
         ]
         print_json({"start": report.start, "end": report.end, "by": report.by, "rows": rows})
         return
     if report.rows:
-        figures = [name.upper() for name in FIGURES]
-        table = [
-            [_name(row, report), *map("{:,.1f}".format, row.figures().values())]
-            for row in report.rows
-        ]
-        print_table([report.by.upper(), *figures], table, right=figures)
+        _print_usage(report)
     what = "GPU-hours" if report.rows else "Nothing was booked or used"
     note(f"{what} from {format_time(report.start)} until {format_time(report.end)}.")
     _say_if_unwatched()
+
+
+def _print_usage(report: Report) -> None:
+    figures = [name.upper() for name in FIGURES]
+    table: list[list[str | None]] = [
+        [_name(row, report), *map("{:,.1f}".format, row.figures().values())] for row in report.rows
+    ]
+    if any(row.idle_cost is not None for row in report.rows):
+        figures.append("IDLE COST")
+        for cells, row in zip(table, report.rows, strict=True):
+            cells.append(None if row.idle_cost is None else format_money(row.idle_cost))
+    print_table([report.by.upper(), *figures], table, right=figures)
 
 
 def _name(row: UsageRow, report: Report) -> str:

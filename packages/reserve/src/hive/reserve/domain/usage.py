@@ -1,6 +1,6 @@
 """GPU time: booked, and how it was used."""
 
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
 from datetime import datetime
@@ -50,6 +50,8 @@ class UsageRow:
     idle: float
     unwatched: float
     unbooked: float
+    idle_cost: float | None = None
+    """In US dollars. None if some of the idle time is on a node whose price is unknown."""
 
     def figures(self) -> dict[str, float]:
         return {name: round(getattr(self, name), 6) for name in FIGURES}
@@ -64,13 +66,20 @@ class Report:
 
 
 def summed(
-    tallies: Mapping[Party, Tally], names: Callable[[Party], Iterable[str | None]]
+    tallies: Mapping[Party, Tally],
+    names: Callable[[Party], Iterable[str | None]],
+    prices: Mapping[str, float],
 ) -> list[UsageRow]:
-    """The largest first. Simulated GPUs get rows of their own."""
+    """The largest first. Simulated GPUs get rows of their own.
+
+    `prices` has that of one GPU-hour, by the node's id.
+    """
     sums = defaultdict[tuple[str | None, bool], Tally](Tally)
+    idle = defaultdict[tuple[str | None, bool], Counter[str]](Counter)
     for party, tally in tallies.items():
         for name in names(party):
             sums[name, party.simulated].add(tally)
+            idle[name, party.simulated][party.node_id] += tally.idle
     rows = (
         UsageRow(
             name=name,
@@ -80,7 +89,15 @@ def summed(
             idle=tally.idle / HOUR,
             unwatched=max(tally.booked - tally.used - tally.idle, 0) / HOUR,
             unbooked=tally.unbooked / HOUR,
+            idle_cost=_cost(idle[name, simulated], prices),
         )
         for (name, simulated), tally in sums.items()
     )
     return sorted(rows, key=lambda row: (row.simulated, -row.booked - row.unbooked, row.name or ""))
+
+
+def _cost(times: Mapping[str, int], prices: Mapping[str, float]) -> float | None:
+    unpriced = times.keys() - prices.keys()
+    if unpriced == times.keys() or any(times[node_id] for node_id in unpriced):
+        return None
+    return round(sum(time * prices.get(node_id, 0) for node_id, time in times.items()) / HOUR, 6)

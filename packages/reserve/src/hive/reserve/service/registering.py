@@ -3,6 +3,7 @@
 import time
 from collections.abc import Collection, Sequence
 from dataclasses import replace
+from operator import attrgetter
 from pathlib import Path
 
 from hive.core import InputError, Inventory, Node
@@ -62,10 +63,12 @@ def _spare_own_nodes(inventory: Inventory, new: Sequence[Node], retire: Collecti
 def _wait_for_inventory(desk: Desk, new: Sequence[Node], gone: Collection[str]) -> None:
     """A server keeps its inventory for a moment, and the caller's next request should see this."""
 
+    facts = attrgetter("address", "expires_at")
+
     def is_current(inventory: Inventory) -> bool:
         told = {node.id: node for node in inventory if node.secondhand}
         return told.keys().isdisjoint(gone) and all(
-            inventory.by_id(node.id) and told.get(node.id, node).address == node.address
+            inventory.by_id(node.id) and facts(told.get(node.id, node)) == facts(node)
             for node in new
         )
 

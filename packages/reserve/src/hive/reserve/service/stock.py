@@ -10,6 +10,7 @@ from hive.core import RefusedError, Target
 from hive.reserve.domain.catalog import Catalog
 from hive.reserve.domain.devices import Gpu, Sighting, matching
 from hive.reserve.domain.pool import Pool, Scope, candidates, suits
+from hive.reserve.service.succession import pass_on_bookings
 from hive.reserve.service.survey import KEPT_SURVEYS, Survey
 from hive.reserve.store.database import Transaction
 
@@ -24,10 +25,13 @@ class Stock:
 
 def take_stock(tx: Transaction, survey: Survey) -> Stock:
     """Also remembers what the survey saw."""
-    nodes, changed, gone = _news(survey, tx.registry.catalog())
+    before = tx.registry.catalog()
+    nodes, changed, gone = _news(survey, before)
     tx.registry.register_nodes(nodes)
     tx.registry.register_gpus(changed)
     tx.registry.retire_gpus(gpu.id for gpu in gone)
+    if changed:
+        pass_on_bookings(tx, _new_in_clusters(changed, survey, before))
     return _stock(survey, tx.registry.catalog())
 
 
@@ -66,6 +70,13 @@ def _news(survey: Survey, catalog: Catalog) -> tuple[dict[str, str], list[Gpu], 
     # A broken GPU says too little about itself to be remembered by.
     changed = [one.gpu for one in survey.seen if not one.error and one.gpu not in known]
     return nodes, changed, survey.missing(known)[0]
+
+
+def _new_in_clusters(changed: list[Gpu], survey: Survey, before: Catalog) -> list[Gpu]:
+    """Elsewhere a new card is the work of an admin, and may be of another kind."""
+    nodes = {reading.node.id for reading in survey.readings if reading.node.cluster}
+    known = {gpu.id for gpu in before.present}
+    return [gpu for gpu in changed if gpu.node_id in nodes and gpu.id not in known]
 
 
 @lru_cache(KEPT_SURVEYS)

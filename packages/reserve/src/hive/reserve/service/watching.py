@@ -81,8 +81,9 @@ class Watching:
     ) -> Report:
         """Everyone may see it, as they may see every booking."""
         check_period(start, end, "period")
+        inventory = self._desk.fleet.inventory()
         with self._desk.reading() as tx:
-            return reporting.report(tx, start, end, by)
+            return reporting.report(tx, start, end, by, inventory)
 
     def actions(
         self, user: str, *, since: datetime | None = None, limit: int = 100

@@ -1,0 +1,36 @@
+"""The bookings and jobs that would be hit if some nodes went away."""
+
+from collections.abc import Iterator, Sequence
+from datetime import datetime
+
+from hive.core import Claim, Node
+from hive.reserve.domain.bookings import Booking, holds_by_node
+from hive.reserve.domain.jobs import Job
+from hive.reserve.interface import AnyCalendar
+
+
+def claims_in(calendar: AnyCalendar, user: str, nodes: Sequence[Node]) -> list[Claim]:
+    names = {node.id: node.name for node in nodes}
+    jobs = calendar.jobs.listing(user, everyone=True, limit=0)
+    return [
+        Claim(node=names[node_id], holder=holder, what=what, until=until)
+        for node_id, holder, what, until in _held(calendar.bookings(user, everyone=True), jobs)
+        if node_id in names
+    ]
+
+
+def _held(
+    bookings: Sequence[Booking], jobs: Sequence[Job]
+) -> Iterator[tuple[str, str, str, datetime]]:
+    """A booking that the queue has made goes by the name of its job."""
+    owners = {job.booking: job for job in jobs}
+    for booking in bookings:
+        job = owners.get(booking.id)
+        if not (job and job.attempt):
+            what = f"job:{job.id}" if job else f"booking:{booking.id}"
+            for node_id, holds in holds_by_node(booking).items():
+                yield node_id, booking.user, what, max(hold.end for hold in holds)
+    for job in jobs:
+        if attempt := job.attempt:
+            for node_id in dict.fromkeys(place.node_id for place in attempt.places):
+                yield node_id, job.user, f"job:{job.id}", attempt.deadline
