@@ -230,11 +230,11 @@ def test_gpus_of_a_node_that_stops_answering_are_unknown(reserve, nvidia_smi):
 
 
 @both_ways
-def test_with_no_gpu_the_way_to_get_some_is_shown(reserve, nvidia_smi):
+def test_with_no_gpu_the_way_to_get_some_is_shown(way, reserve, nvidia_smi):
     nvidia_smi.write_text("#!/bin/sh\necho No devices were found; exit 6")
     for output in reserve(), reserve("calendar"), reserve("1 --for 1h", status=3):
-        assert "hive nodes add" in output.err
-        assert "hive cluster up" in output.err
+        said = [words in output.err for words in ("hive nodes add", "hive cluster up", "An admin")]
+        assert said == ([False, False, True] if way.server else [True, True, False])
 
 
 @pytest.mark.parametrize(

@@ -43,14 +43,6 @@ def test_the_servers_nodes_are_reached_as_me_with_my_own_settings(open_server, r
     assert "not one of the server's nodes" in reserve("1 --for 1h --on local", status=2).err
 
 
-def test_a_member_of_a_server_without_gpus_is_sent_to_an_admin(lab, reserve):
-    lab.add("a", 0)
-    with ThreadServer(lab.calendar) as server:
-        log_in(server)
-        for output in (reserve(""), reserve("calendar"), reserve("1 --for 1h", status=3)):
-            assert ("An admin can" in output.err, "nodes add" in output.err) == (True, False)
-
-
 def test_authorize_says_wherever_the_server_would_send_me(lab, reserve, monkeypatch):
     lab.add("a", 1)
     lab.add("b", 1, address="b.other.invalid")

@@ -8,7 +8,7 @@ from playwright.sync_api import expect
 
 from hive.reserve.domain.jobs import Attempt, Work
 from hive.reserve.service.jobs.values import LogPiece, Submission
-from hive_testing.web import Grid, dialog, press, row, type_in, visit
+from hive_testing.web import Grid, dialog, log_in, press, row, type_in, visit
 
 pytestmark = pytest.mark.slow
 
@@ -71,3 +71,13 @@ def test_results_are_saved_whole_also_from_a_new_tab(lab, enter, monkeypatch):
         press(page, "Download results")
     assert download.value.suggested_filename == "job-1.tar.gz"
     assert download.value.path().read_bytes() == b"".join(parts)
+
+
+def test_a_login_in_one_tab_reaches_the_others(server, enter):
+    first = enter("jobs")
+    expect(first.get_by_role("link", name="My account: ann")).to_be_visible()
+    second = first.context.new_page()
+    second.goto(f"{server.url}/#/account")
+    press(second, "Log out")
+    log_in(second, "root")
+    expect(first.get_by_role("link", name="My account: root")).to_be_visible()
