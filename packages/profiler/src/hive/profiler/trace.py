@@ -84,6 +84,8 @@ class Trace:
     """When the host's call that queued a device's event returned, else the largest int64."""
     memory: tuple[MemoryUse, ...]
     warnings: tuple[str, ...]
+    gpu_hourly_price: float | None = None
+    """In US dollars, if its node had a price when it was captured."""
 
     def by_track(self) -> Iterator[tuple[Track, slice]]:
         """Each track that has events, with its rows."""

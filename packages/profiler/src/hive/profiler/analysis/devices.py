@@ -36,19 +36,21 @@ class Device:
 
     def totals(self, host: Host) -> DeviceTotals:
         hidden = self.comm_ns - self.exposed.total
+        idle, price = self.span.total - self.busy.total, self._trace.gpu_hourly_price
         return DeviceTotals(
             name=self.name,
             rank=self._trace.rank,
             file=self._trace.file,
             events=self._events,
             span_us=self.span.total / 1000,
-            idle_us=(self.span.total - self.busy.total) / 1000,
+            idle_us=idle / 1000,
             compute_us=self.compute_ns / 1000,
             comm_us=self.comm_ns / 1000,
             exposed_comm_us=self.exposed.total / 1000,
             copy_us=self._copy_ns / 1000,
             overlap_pct=100 * hidden / self.comm_ns if self.comm_ns else None,
             idle_activities=listed(host.during(self.starved) | {"queued": self._queued_ns}),
+            idle_cost_per_hour=None if price is None else price * idle / (self.span.total or 1),
         )
 
 

@@ -42,6 +42,8 @@ class DeviceTotals:
     """The share of communication that compute hid. None without communication."""
     idle_activities: tuple[Activity, ...]
     """They add up to `idle_us`, largest first."""
+    idle_cost_per_hour: float | None = None
+    """In US dollars, for each hour that the run goes on like this. None if the price is unknown."""
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -32,6 +32,7 @@ def keep_answers(session: Session, target: Target, answers: Path) -> None:
             file = session.file_for(f"{stem}.{pid}", ".pt.trace.json.gz")
             _pack(trace, file)
             session.files[file] = f"pid:{pid}@{target.node.name}"
+            session.nodes[file] = target.node
         warnings |= {f"One of its processes was not traced. {text}" for text in busy}
     elif logs := sorted(answers.glob("*.samples")):
         file = session.file_for(stem, ".trace.json.gz")

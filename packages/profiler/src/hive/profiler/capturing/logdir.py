@@ -10,6 +10,7 @@ from pathlib import Path
 
 from hive.core import HiveError, InputError, cache_dir
 from hive.profiler.capturing.session import Session
+from hive.profiler.prices import save_prices
 
 _MOST_NAMED = 5
 
@@ -44,6 +45,8 @@ class Destination:
         if not session.files:
             raise _as_one(list(missing.values()))
         files = sorted(session.files)
+        if not self._url:
+            save_prices(self.folder, session.nodes)
         return Capture(
             folder=self._url or self.folder,
             files=tuple(self._upload(files, self._url) if self._url else files),

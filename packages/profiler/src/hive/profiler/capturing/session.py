@@ -8,7 +8,7 @@ from collections.abc import Awaitable, Iterable, Mapping
 from pathlib import Path
 from typing import Any
 
-from hive.core import Connections, HiveError
+from hive.core import Connections, HiveError, Node
 from hive.profiler.capturing.options import Options
 
 _STRAGGLER_S = 3
@@ -22,6 +22,8 @@ class Session:
         self.stopping = asyncio.Event()
         self.files: dict[Path, str] = {}
         """Each with the host or process that it is from."""
+        self.nodes: dict[Path, Node] = {}
+        """The node of each file that may hold the work of devices."""
         self.missing: dict[str, HiveError] = {}
         self.warnings: list[str] = []
         self._awaited: set[str] = set()

@@ -59,6 +59,8 @@ async def record(session: Session, server: Server) -> None:
 
     await _with_retries(session, attempt)
     session.files[file] = str(server)
+    if server.node:
+        session.nodes[file] = server.node
 
 
 def _save(xspace: bytes, file: Path) -> None:

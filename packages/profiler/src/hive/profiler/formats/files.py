@@ -10,6 +10,7 @@ from pathlib import Path
 from hive.core import InputError
 from hive.profiler.formats.contents import is_export, read_file
 from hive.profiler.formats.errors import NotATraceError
+from hive.profiler.prices import read_prices
 from hive.profiler.trace import Profile, Trace
 
 _SUFFIXES = (".json", ".json.gz", ".xplane.pb", ".xplane.pb.gz")
@@ -30,7 +31,9 @@ def read(*paths: str | os.PathLike[str]) -> Profile:
     for path in map(_local, paths):
         for trace in _read_folder(path, warnings) if path.is_dir() else [read_file(path)]:
             traces.setdefault(trace.file.resolve(), trace)
-    ranked = sorted(_ranked(list(traces.values())), key=lambda trace: trace.rank or 0)
+    ranked = sorted(
+        _ranked(_priced(list(traces.values()), warnings)), key=lambda trace: trace.rank or 0
+    )
     warnings += [*_absent_ranks(ranked), *_mixed_runs(ranked)]
     return Profile(tuple(ranked), tuple(dict.fromkeys(warnings)))
 
@@ -41,6 +44,16 @@ def _local(path: str | os.PathLike[str]) -> Path:
             f"{os.fspath(path)} is not on this machine.", remedy="Copy it to a local folder first."
         )
     return Path(os.path.expanduser(path))  # noqa: PTH111 - Path's own raises for an unknown user.
+
+
+def _priced(traces: list[Trace], warnings: list[str]) -> list[Trace]:
+    prices: dict[Path, float] = {}
+    for folder in dict.fromkeys(trace.file.parent for trace in traces):
+        try:
+            prices |= {folder / name: price for name, price in read_prices(folder).items()}
+        except InputError as error:
+            warnings.append(error.message)
+    return [replace(trace, gpu_hourly_price=prices.get(trace.file)) for trace in traces]
 
 
 def _absent_ranks(traces: list[Trace]) -> Iterator[str]:
