@@ -2,6 +2,7 @@
 
 import asyncio
 import os
+import socket
 import subprocess
 import sys
 import sysconfig
@@ -25,7 +26,7 @@ from hive.core import (
     select,
 )
 from hive.ml import connect
-from hive.ml.workers import cluster, fingerprint, lease, placement
+from hive.ml.workers import cluster, fingerprint, lease, placement, serve
 from hive.ml.workers.certificates import new_credentials
 from hive.ml.workers.environments import prepare_sites
 from hive_testing.processes import eventually
@@ -202,3 +203,16 @@ def test_a_killed_client_leaves_nothing_on_its_node(hive, box):
     eventually(lambda: not processes_under(scratch), timeout=60)
     assert list(scratch.iterdir()) == []
     assert not Path("m.npz").exists()
+
+
+def test_a_worker_says_so_when_it_cannot_reach_the_scheduler():
+    with socket.socket() as deaf:
+        deaf.bind(("127.0.0.1", 0))
+        orders = serve.Orders(
+            credentials=new_credentials(),
+            port=deaf.getsockname()[1],
+            timeout=0.2,
+            roles=[serve.Role(host="127.0.0.1")] * 2,
+        )
+        with pytest.raises(SystemExit, match="cannot reach the scheduler"):
+            asyncio.run(serve._serve(orders, 1))

@@ -12,6 +12,7 @@ from typing import Any
 import dask.config
 from dask.system import CPU_COUNT
 from distributed import Nanny, Scheduler, Status
+from distributed.comm.core import connect
 from distributed.system import MEMORY_LIMIT
 
 from hive.ml.workers.certificates import Credentials
@@ -89,17 +90,24 @@ async def _serve(orders: Orders, rank: int) -> None:
         "dashboard": False,
         "dashboard_address": _STATUS_PAGES,
     }
+    if rank:
+        await _wait_for_scheduler(orders)
     server = _worker(orders, role, common) if rank else Scheduler(port=orders.port, **common)
-    try:
-        await server
-    except (OSError, RuntimeError) as error:
-        cause = error.__cause__ or error
-        if rank and isinstance(cause, OSError):
-            sys.exit(f"It cannot reach the scheduler at {orders.scheduler}. Check the firewall.")
-        raise
+    await server
     sys.stdout.write(f"{READY}{os.environ[SCRATCH]}\n")
     sys.stdout.flush()
     await server.finished()
+
+
+async def _wait_for_scheduler(orders: Orders) -> None:
+    """Only this wait is long. Dask's own limit is also how long a worker tries a dead peer."""
+    security: Any = orders.credentials.security()
+    options = {"timeout": orders.timeout / 2, **security.get_connection_args("worker")}
+    try:
+        comm = await connect(orders.scheduler, **options)  # type: ignore[no-untyped-call]
+    except OSError:
+        sys.exit(f"It cannot reach the scheduler at {orders.scheduler}. Check the firewall.")
+    await comm.close()
 
 
 def _worker(orders: Orders, role: Role, common: dict[str, Any]) -> Any:
@@ -127,8 +135,7 @@ def _bracketed(host: str) -> str:
 
 def _main() -> None:
     orders = Orders.decode(sys.stdin.read())
-    waits = {"distributed.comm.timeouts.connect": orders.timeout / 2}
-    dask.config.set({**_CONFIG, **waits, "temporary-directory": os.environ[SCRATCH]})
+    dask.config.set({**_CONFIG, "temporary-directory": os.environ[SCRATCH]})
     logging.getLogger("distributed").setLevel(logging.WARNING)
     asyncio.run(_serve(orders, int(os.environ["HIVE_RANK"])))
 
