@@ -108,6 +108,7 @@ class TraceBuilder:
             tracks=tuple(self.tracks),
             memory=tuple(self.memory),
             warnings=(*self.warnings, *counted),
+            gpu_hourly_price=None,
             **columns,
         )
 
