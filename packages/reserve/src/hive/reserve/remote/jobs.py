@@ -1,6 +1,6 @@
 """The calls of `service.jobs.calls`, made to a server."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Generator, Sequence
 from dataclasses import replace
 from datetime import timedelta
 
@@ -71,7 +71,7 @@ class RemoteJobs:
 
     def results(
         self, user: str, job_id: int, *, rank: int = 0, paths: Sequence[str] = ()
-    ) -> Iterator[bytes]:
+    ) -> Generator[bytes, None, None]:
         return self._server.download(f"jobs/{job_id}/results", rank=rank, path=list(paths))
 
 

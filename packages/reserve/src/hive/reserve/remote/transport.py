@@ -5,7 +5,7 @@ import secrets
 import socket
 import ssl
 import time
-from collections.abc import Hashable, Iterator, Mapping
+from collections.abc import Generator, Hashable, Iterator, Mapping
 from contextlib import closing, contextmanager
 from datetime import datetime
 from functools import cache
@@ -107,7 +107,7 @@ class Transport:
         """`body` goes as JSON, unless it is bytes."""
         return self._answer(self._request(method, path, body, query), stream=False)
 
-    def download(self, path: str, /, **query: object) -> Iterator[bytes]:
+    def download(self, path: str, /, **query: object) -> Generator[bytes, None, None]:
         with closing(self._answer(self._request("GET", path, None, query), stream=True)) as answer:
             try:
                 yield from answer.iter_bytes()
