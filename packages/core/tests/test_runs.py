@@ -582,3 +582,12 @@ print("joined", jax.process_index(), "of", jax.process_count())"""
     program = Program([sys.executable, "-c", join], env=NO_CLOUD_METADATA)
     result = run([local_machine.target, openssh_machine.target], program, distributed=True)
     assert [rank.stdout.splitlines()[-1] for rank in result] == [b"joined 0 of 2", b"joined 1 of 2"]
+
+
+def test_input_that_arrives_before_the_program_starts_is_kept(machine, monkeypatch):
+    go_line = "hive.core.launch.rank.go_line"
+    monkeypatch.setattr(go_line, lambda _: b"sleep 1\n")
+    limit = timedelta(minutes=1)  # Its timer must not hold the pipe open.
+    result = one(machine, "cat", stdin=b"early", timeout=limit)
+    assert result.exit_code == 0
+    assert result.stdout == b"early"

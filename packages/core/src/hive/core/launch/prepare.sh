@@ -14,6 +14,8 @@ if [ ! -e "$hive_dir/supervisor" ]; then
         hive_fail "The folder $hive_cwd does not exist, or is not open to you."
 fi
 [ -z "$hive_input" ] || mkfifo "$hive_dir/$hive_input" || hive_fail ""
+# A pipe that nobody has open drops what was written to it, and the input may beat the program.
+[ "$hive_input" != stdin ] || exec 9<>"$hive_dir/stdin"
 
 if [ -n "$hive_tidy" ]; then
     find "${hive_dir%/*/*}" -maxdepth 3 -name expendable -mtime +6 | while read -r hive_old; do

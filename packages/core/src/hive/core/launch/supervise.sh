@@ -109,7 +109,7 @@ set +C
 hive_helpers=
 if [ -n "$hive_timeout" ]; then
     [ -e "$hive_dir/limit" ] || echo "$hive_timeout" >"$hive_dir/limit"
-    hive_keep_time >/dev/null 2>&1 3>&- &
+    (exec >/dev/null 2>&1 3>&- 9<&- && hive_keep_time) &
     hive_helpers=$!
 fi
 exec 3>&1 8</dev/null
@@ -123,9 +123,9 @@ elif [ "$hive_input" = terminal ]; then
     hive_follow_orders >/dev/null 2>&1
     hive_conclude $? 6>&2 2>/dev/null
 else
-    # Opened both ways first, so that neither end waits for the other.
+    # It is open both ways on 9, so that neither end waits for the other.
     # shellcheck disable=SC2094
-    [ -z "$hive_input" ] || exec 9<>"$hive_dir/stdin" 8<"$hive_dir/stdin" 7>"$hive_dir/stdin" 9<&-
+    [ -z "$hive_input" ] || exec 8<"$hive_dir/stdin" 7>"$hive_dir/stdin" 9<&-
     exec 4<&0
     (exec <&4 >/dev/null 2>&1 8<&- && hive_follow_orders) &
     hive_helpers="$hive_helpers $!"
