@@ -82,9 +82,9 @@ def test_racing_and_dying_leaves_no_overlap_no_excess_and_nothing_half_or_lost(f
     holds = [hold for booking in bookings for hold in booking.holds]
     for one, other in combinations(holds, 2):
         assert one.gpu != other.gpu or one.end <= other.start or other.end <= one.start
-    for user in ("ann", "bob"):
-        own = [hold for booking in bookings if booking.user == user for hold in booking.holds]
-        assert most_at_once(own) == QUOTA
+    # Whoever is first to the quota can leave the other too few GPUs ever to reach it.
+    own = ([h for b in bookings if b.user == user for h in b.holds] for user in ("ann", "bob"))
+    assert max(map(most_at_once, own)) == QUOTA
     assert most_at_once(holds) == 8
 
 
