@@ -12,6 +12,7 @@ from typing import Any, TypeVar
 T = TypeVar("T")
 
 _THREADS_AT_MOST = 1024
+_NAP_S = 0.2
 
 
 def block(coroutine: Coroutine[Any, Any, T]) -> T:
@@ -39,13 +40,22 @@ def block(coroutine: Coroutine[Any, Any, T]) -> T:
 
     loop.call_soon_threadsafe(lambda: tasks.append(loop.create_task(work())))
     try:
-        return outcome.result()
+        return _result(outcome)
     except BaseException:
         if not outcome.done():
             loop.call_soon_threadsafe(cancel)
             with contextlib.suppress(Exception, asyncio.CancelledError):
-                outcome.result()
+                _result(outcome)
         raise
+
+
+def _result(outcome: Future[T]) -> T:
+    """Python runs a signal's handler only once the main thread wakes. A signal that comes just as
+    it goes to sleep, or that another thread takes, does not wake it."""
+    while not outcome.done():
+        with contextlib.suppress(TimeoutError):
+            outcome.exception(timeout=_NAP_S)
+    return outcome.result()
 
 
 def in_daemon_thread(call: Callable[[], T]) -> Future[T]:

@@ -2,9 +2,9 @@
 
 from __future__ import annotations
 
+import asyncio
 import os
 import re
-import threading
 from collections.abc import Sequence
 from contextlib import AsyncExitStack
 from typing import TYPE_CHECKING, Annotated, NamedTuple
@@ -74,7 +74,7 @@ def ssh(
             connection = core.block(_connect(stack, target, wanted))
         if no_shell or (wanted and not command and not terminal):
             cli.note("Press Ctrl-C to end this.")
-            threading.Event().wait()
+            core.block(asyncio.Event().wait())
         if plain:  # Not a run, so that tmux and nohup outlive it as they do with ssh.
             raise typer.Exit(core.block(connection.terminal(program.command if command else None)))
         raise typer.Exit(cli.run_attached([target], program, terminal=terminal).exit_code)
