@@ -11,10 +11,12 @@ import nox
 
 nox.options.default_venv_backend = "uv|virtualenv"
 nox.options.reuse_existing_virtualenvs = True
+nox.options.error_on_missing_interpreters = True
 
 PACKAGES = sorted(str(path.parent) for path in Path("packages").glob("*/pyproject.toml"))
 PYPROJECT = nox.project.load_toml()
 PINNED = ("--constraint", "constraints.txt")
+QUICK = "not (slow or frameworks or install or gpu)"
 TORCH = "torch==2.13.0"  # In no group, since it needs CUDA 13 and the workspace offers 12 too.
 
 
@@ -47,13 +49,14 @@ def pytest(session: nox.Session, marks: str, *paths: str) -> None:
 
 @nox.session(tags=["ci"])
 def lint(session: nox.Session) -> None:
-    """ruff, strict mypy, the import rules, shellcheck for the nodes, and Deno for the pages."""
+    """ruff, strict mypy, the import rules, the released interface, shellcheck and Deno."""
     install(session, "lint")
     session.run("ruff", "check")
     session.run("ruff", "format", "--check")
     session.run("mypy")
     for folder in (".", *PACKAGES):
         session.run("lint-imports", "--no-cache", f"{folder}/pyproject.toml", silent=True)
+    session.run("python", "-m", "hive_testing.released", env={"PYTHONPATH": "tests"})
     on_nodes = map(str, Path("packages").glob("*/src/**/*.sh"))
     session.run("shellcheck", "--shell=sh", *on_nodes, "examples/quickstart.sh")
     lint_pages(session)
@@ -75,7 +78,14 @@ def lint_pages(session: nox.Session) -> None:
 def tests(session: nox.Session) -> None:
     """The tests. Those that lack a system program skip, and say which."""
     install(session, "test")
-    pytest(session, "not (slow or frameworks or install or gpu)")
+    pytest(session, QUICK)
+
+
+@nox.session(python=["3.11", "3.14"], default=False)
+def pythons(session: nox.Session) -> None:
+    """The same tests on the oldest and the newest Python that hive supports."""
+    install(session, "test")
+    pytest(session, QUICK)
 
 
 @nox.session(tags=["ci"], default=False)
@@ -172,6 +182,13 @@ def reference(session: nox.Session) -> None:
     """Write docs/reference.md anew, after a change to a command, a flag, a route or a key."""
     install(session, "test")
     session.run("python", "-m", "hive_testing.reference", env={"PYTHONPATH": "tests"})
+
+
+@nox.session(default=False)
+def release(session: nox.Session) -> None:
+    """Record the public names, commands, flags, routes and keys in released/, to keep for good."""
+    install(session, "test")
+    session.run("python", "-m", "hive_testing.released", "--record", env={"PYTHONPATH": "tests"})
 
 
 @nox.session(default=False)

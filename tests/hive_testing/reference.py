@@ -3,26 +3,29 @@
 import inspect
 import json
 import pkgutil
+import re
 import typing
 from datetime import timedelta
+from pathlib import Path
 
 import typer
 from pydantic import BaseModel
 
 from hive.core import Command, format_duration, plugins
+from hive.core.cli import main
 from hive.core.config import layers
 from hive.core.config.sections import NodeSettings
 from hive.reserve.api import PREFIX
 from hive.reserve.server.app import ROUTERS
-from hive_testing.needs import REPOSITORY
 
+REPOSITORY = Path(__file__).parents[2]  # Not from `needs`, since `nox -s lint` has no pytest.
 PAGE = REPOSITORY / "docs/reference.md"
 OPENING = """\
 # Reference
 
 Every command, flag, route and config key. `nox -s reference` writes this page from the code, and a
-test fails when the two differ, so no change to them goes unseen. Every command also takes `--help`
-and `--debug`, and `hive --config FILE` names another config."""
+test fails when the two differ. Every command also takes `--help` and `--debug`, and
+`hive --config FILE` names another config."""
 
 
 def commands():
@@ -67,12 +70,18 @@ def _routes():
             yield f"`{method} {route.path}`", route.openapi_extra["x-access"]
 
 
+def _all_keys():
+    models = {name: layers.model_of(name) for name in layers.declared_sections()}
+    models["nodes.NAME"] = NodeSettings
+    return [row for name in sorted(models) for row in _keys(name, models[name])]
+
+
 def _keys(table, model):
     for name, field in model.model_fields.items():
         key = f"{table}.{field.alias or name}"
         inner = _model_in(field.annotation)
-        if inner and typing.get_origin(field.annotation) in (list, tuple):
-            yield from _keys(f"{key}[]", inner)
+        if inner and typing.get_origin(field.annotation) is dict:
+            yield from _keys(f"{key}.NAME", inner)
         elif inner:
             yield from _keys(key, inner)
         elif field.is_required():
@@ -95,9 +104,20 @@ def _written(default):
     return f"`{json.dumps(sorted(default) if isinstance(default, frozenset) else default)}`"
 
 
+def interface():
+    """A line for each command, flag, route and config key."""
+    for words, command in [("hive", typer.main.get_command(main.app)), *commands()]:
+        yield words
+        options = [each for each in command.params if each.param_type_name == "option"]
+        yield from (
+            f"{words} {flag}" for each in options for flag in each.opts + each.secondary_opts
+        )
+    for route, _ in _routes():  # No caller sees what a part of the path is named.
+        yield re.sub(r"\{.*?\}", "{}", route.strip("`").replace(" ", f" {PREFIX}"))
+    yield from (f"hive.toml {key.strip('`')}" for key, _ in _all_keys())
+
+
 def page():
-    models = {name: layers.model_of(name) for name in layers.declared_sections()}
-    models["nodes.NAME"] = NodeSettings
     parts = [
         OPENING,
         "## Commands",
@@ -107,7 +127,7 @@ def page():
         _table(("Route", "For"), list(_routes())),
         "## Config keys",
         "[Configuration](config.md) and each package's pages say what they mean.",
-        _table(("Key", "Default"), [row for n in sorted(models) for row in _keys(n, models[n])]),
+        _table(("Key", "Default"), _all_keys()),
     ]
     return "\n\n".join(filter(None, parts)) + "\n"
 
