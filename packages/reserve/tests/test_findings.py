@@ -245,6 +245,35 @@ def test_a_nodes_price_puts_money_on_idle_time_and_unknown_is_not_zero(
     assert [row["idle_cost"] for row in rows] == ["17.5", "", "0.0"]
 
 
+def test_idle_time_keeps_the_price_of_its_day_after_the_node_is_gone(lab, rounds_in):
+    lab.add("a", 4, hourly_price=8)
+    start, rounds = lab.now, rounds_in(lab)
+    lab.book(1, "2h")
+    rounds.after(timedelta())
+    rounds.after("30m")
+    lab.change("a", node=replace(lab.readings["a"].node, hourly_price=20))
+    rounds.after("1h")
+    del lab.readings["a"]
+    lab.calendar.change_nodes("ann", added={}, removed=frozenset({"a"}))
+    for duration in ("1h", "50d"):  # By then the hours have been merged into days.
+        lab.wait(duration)
+        asyncio.run(age(rounds.watch))
+        (row,) = lab.calendar.watching.report("ann", start=start).rows
+        assert (row.idle, row.idle_cost) == (1.5, 0.5 * 2 + 1 * 5)
+
+
+def test_idle_time_from_before_a_node_had_a_price_counts_at_todays(lab, rounds):
+    start = lab.now
+    lab.book(1, "4h")
+    rounds.after(timedelta())
+    rounds.after("1h")
+    lab.change("a", node=replace(lab.readings["a"].node, hourly_price=8))
+    rounds.after("1h")
+    assert lab.calendar.watching.report("ann", start=start).rows[0].idle_cost == 4
+    del lab.readings["a"]
+    assert lab.calendar.watching.report("ann", start=start).rows[0].idle_cost is None
+
+
 def test_a_started_nodes_bookings_have_its_new_gpus_before_anyone_looks(lab, monkeypatch):
     lab.add("a", 1, cluster="train")
     booking = lab.book(1)

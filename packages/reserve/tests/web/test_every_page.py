@@ -76,6 +76,21 @@ def test_stale_and_simulated_figures_say_so(lab, enter, rounds_in):
     real, simulated = page.get_by_role("table", name="Usage by user").all()
     expect(real).to_contain_text("100%")
     expect(simulated).not_to_contain_text("100%")
+    expect(page.locator("main")).not_to_contain_text("$")
+
+
+@pytest.mark.slow
+def test_usage_has_the_cost_of_idle_hours_where_it_is_known(lab, enter, rounds_in):
+    lab.add("train-0", 4, hourly_price=10)
+    lab.book(2, "9h", on="train-0")
+    lab.book(1, "9h", on="gpu01", user="root")
+    rounds = rounds_in(lab)
+    rounds.after()
+    rounds.after("1h")
+    page = enter("usage")
+    expect(page.locator(".tile", has_text="$")).to_have_text("$5.00or more for idle hours")
+    expect(row(page, "ann").locator("[data-label='Idle cost']")).to_have_text("$5.00")
+    expect(row(page, "root").locator("[data-label='Idle cost']")).to_have_text("\N{EN DASH}")
 
 
 @pytest.mark.slow

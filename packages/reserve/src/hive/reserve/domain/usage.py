@@ -1,8 +1,8 @@
 """GPU time: booked, and how it was used."""
 
-from collections import Counter, defaultdict
+from collections import defaultdict
 from collections.abc import Callable, Iterable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from datetime import datetime
 from typing import Literal, NamedTuple
 
@@ -30,12 +30,25 @@ class Tally:
     used: int = 0
     idle: int = 0
     unbooked: int = 0
+    priced: int = 0
+    """The part of `idle` in which its node had a price."""
+    cost: float = 0.0
+    """Of that part, in US dollars."""
+
+    @classmethod
+    def idling(cls, time: int, price: float | None) -> "Tally":
+        """`price` is that of a GPU-hour."""
+        if price is None:
+            return cls(idle=time)
+        return cls(idle=time, priced=time, cost=time * price / HOUR)
 
     def add(self, other: "Tally") -> None:
         self.booked += other.booked
         self.used += other.used
         self.idle += other.idle
         self.unbooked += other.unbooked
+        self.priced += other.priced
+        self.cost += other.cost
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -51,7 +64,7 @@ class UsageRow:
     unwatched: float
     unbooked: float
     idle_cost: float | None = None
-    """In US dollars. None if some of the idle time is on a node whose price is unknown."""
+    """In US dollars. None if the price of some of the idle time is unknown."""
 
     def figures(self) -> dict[str, float]:
         return {name: round(getattr(self, name), 6) for name in FIGURES}
@@ -72,32 +85,30 @@ def summed(
 ) -> list[UsageRow]:
     """The largest first. Simulated GPUs get rows of their own.
 
-    `prices` has that of one GPU-hour, by the node's id.
+    `prices` has today's of a GPU-hour by the node's id, for idle time that was recorded with none.
     """
+    priced_nodes = prices.keys() | {party.node_id for party, one in tallies.items() if one.priced}
     sums = defaultdict[tuple[str | None, bool], Tally](Tally)
-    idle = defaultdict[tuple[str | None, bool], Counter[str]](Counter)
+    priced_rows = set()
     for party, tally in tallies.items():
+        rest = Tally.idling(tally.idle - tally.priced, prices.get(party.node_id))
+        whole = replace(tally, priced=tally.priced + rest.priced, cost=tally.cost + rest.cost)
         for name in names(party):
-            sums[name, party.simulated].add(tally)
-            idle[name, party.simulated][party.node_id] += tally.idle
-    rows = (
-        UsageRow(
-            name=name,
-            simulated=simulated,
-            booked=tally.booked / HOUR,
-            used=tally.used / HOUR,
-            idle=tally.idle / HOUR,
-            unwatched=max(tally.booked - tally.used - tally.idle, 0) / HOUR,
-            unbooked=tally.unbooked / HOUR,
-            idle_cost=_cost(idle[name, simulated], prices),
-        )
-        for (name, simulated), tally in sums.items()
-    )
+            sums[name, party.simulated].add(whole)
+            if party.node_id in priced_nodes:
+                priced_rows.add((name, party.simulated))
+    rows = (_row(*key, tally, has_price=key in priced_rows) for key, tally in sums.items())
     return sorted(rows, key=lambda row: (row.simulated, -row.booked - row.unbooked, row.name or ""))
 
 
-def _cost(times: Mapping[str, int], prices: Mapping[str, float]) -> float | None:
-    unpriced = times.keys() - prices.keys()
-    if unpriced == times.keys() or any(times[node_id] for node_id in unpriced):
-        return None
-    return round(sum(time * prices.get(node_id, 0) for node_id, time in times.items()) / HOUR, 6)
+def _row(name: str | None, simulated: bool, tally: Tally, *, has_price: bool) -> UsageRow:
+    return UsageRow(
+        name=name,
+        simulated=simulated,
+        booked=tally.booked / HOUR,
+        used=tally.used / HOUR,
+        idle=tally.idle / HOUR,
+        unwatched=max(tally.booked - tally.used - tally.idle, 0) / HOUR,
+        unbooked=tally.unbooked / HOUR,
+        idle_cost=round(tally.cost, 6) if has_price and tally.priced == tally.idle else None,
+    )

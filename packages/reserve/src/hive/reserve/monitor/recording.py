@@ -15,6 +15,7 @@ from hive.reserve.domain.usage import Party, Tally
 from hive.reserve.domain.watching import Latest
 from hive.reserve.monitor.scene import Spot, spots_of
 from hive.reserve.monitor.watch import Watch
+from hive.reserve.service.reporting import gpu_prices
 from hive.reserve.service.sightings import owner_of, program_of
 from hive.reserve.service.stock import take_stock
 from hive.reserve.store.database import Transaction
@@ -72,7 +73,8 @@ def record(
     tx.history.add({key: _sample(reading, earlier[key]) for key, reading in new.items()})
     spots = spots_of(tx, new.values(), watch.settings.ignored_processes)
     began = min((one.taken_at for one in earlier.values() if one), default=tx.now)
-    tx.usage.add(_tallies(spots.values(), earlier), at=tick(began))
+    prices = gpu_prices((reading.node for reading in new.values()), tx.registry.catalog())
+    tx.usage.add(_tallies(spots.values(), earlier, prices), at=tick(began))
 
 
 def _same_devices(one: NodeReading, other: NodeReading | None) -> bool:
@@ -83,7 +85,7 @@ def _same_devices(one: NodeReading, other: NodeReading | None) -> bool:
 
 
 def _tallies(
-    spots: Iterable[Spot], earlier: Mapping[str, NodeReading | None]
+    spots: Iterable[Spot], earlier: Mapping[str, NodeReading | None], prices: Mapping[str, float]
 ) -> dict[Party, Tally]:
     """A process of an unknown owner on a booked GPU is taken for the holder's."""
     tallies = defaultdict[Party, Tally](Tally)
@@ -96,7 +98,8 @@ def _tallies(
         if holder := spot.holder:
             held = overlap(period, span(holder.start, holder.end))
             own = owners & {holder.user, UNKNOWN_USER}
-            tallies[party(holder.user)].add(Tally(used=held) if own else Tally(idle=held))
+            price = prices.get(spot.gpu.node_id)
+            tallies[party(holder.user)].add(Tally(used=held) if own else Tally.idling(held, price))
             owners -= own
         for owner in owners:
             tallies[party(plain(owner))].unbooked += overlap(period, period) // len(owners)

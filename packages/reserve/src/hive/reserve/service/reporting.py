@@ -21,12 +21,12 @@ def report(
     now, first, last = tick(tx.now), tick(start), tick(end or tx.now)
     first -= first % _step(first, now)
     last = min(last + -last % _step(last, now), now)
-    prices = _gpu_prices(nodes, tx.registry.catalog())
+    prices = gpu_prices(nodes, tx.registry.catalog())
     rows = summed(tx.usage.tallies((first, last)), _names(tx, by), prices)
     return Report(start=moment(first), end=moment(last), by=by, rows=tuple(rows))
 
 
-def _gpu_prices(nodes: Iterable[Node], catalog: Catalog) -> dict[str, float]:
+def gpu_prices(nodes: Iterable[Node], catalog: Catalog) -> dict[str, float]:
     """A node's price is shared evenly by its GPUs, of which a split one counts as its slices."""
     split = {gpu.parent for gpu in catalog.present}
     counts = Counter(gpu.node_id for gpu in catalog.present if gpu.id not in split)

@@ -88,6 +88,7 @@ class UsageRecords:
             {"step": step, "at": at - at % step}
             | {"user_name": party.user, "node_id": party.node_id, "simulated": party.simulated}
             | {"used": tally.used, "idle": tally.idle, "unbooked": tally.unbooked}
+            | {"priced": tally.priced, "cost": tally.cost}
             for party, tally in tallies.items()
         ]
         if rows:
@@ -116,10 +117,11 @@ class UsageRecords:
 
     def _seen(self, *conditions: sa.ColumnElement[bool]) -> dict[Party, Tally]:
         party = usage.c.user_name, usage.c.node_id, usage.c.simulated
-        sums = (sa.func.sum(usage.c[name]) for name in ("used", "idle", "unbooked"))
+        times = ("used", "idle", "unbooked", "priced")
+        sums = (sa.func.sum(usage.c[name]).label(name) for name in (*times, "cost"))
         query = sa.select(*party, *sums).where(*conditions).group_by(*party)
         return {
-            Party(*row[:3]): Tally(used=int(row[3]), idle=int(row[4]), unbooked=int(row[5]))
+            Party(*row[:3]): Tally(**{t: int(getattr(row, t)) for t in times}, cost=row.cost)
             for row in self._connection.execute(query)
         }
 

@@ -6,7 +6,7 @@ import sqlalchemy as sa
 
 from hive.reserve.domain.spans import DAY, moment, tick
 
-REVISIONS = ("0001", "0002", "0003", "0004")
+REVISIONS = ("0001", "0002", "0003", "0004", "0005")
 """Every migration, in order. Listed here so that a current database opens without Alembic."""
 
 SHORT = DAY
@@ -49,6 +49,13 @@ nodes = sa.Table(
     sa.Column("id", sa.Text, primary_key=True),
     sa.Column("name", sa.Text, nullable=False),
     sa.Column("retired_at", Moment),
+)
+
+registered = sa.Table(
+    "registered_nodes",
+    metadata,
+    sa.Column("place", sa.Integer, primary_key=True, autoincrement=False),
+    sa.Column("definition", sa.Text, nullable=False),
 )
 
 devices = sa.Table(

@@ -54,6 +54,8 @@ usage = sa.Table(
     sa.Column("used", sa.BigInteger, nullable=False),
     sa.Column("idle", sa.BigInteger, nullable=False),
     sa.Column("unbooked", sa.BigInteger, nullable=False),
+    sa.Column("priced", sa.BigInteger, nullable=False, server_default="0"),
+    sa.Column("cost", sa.Double, nullable=False, server_default="0"),
 )
 
 notices = sa.Table(

@@ -19,6 +19,14 @@ export function measure(value, unit) {
   return Number.isFinite(value) ? `${number(value)}${unit}` : UNKNOWN;
 }
 
+/** In US dollars, as the command line has it. */
+export function money(dollars) {
+  if (!Number.isFinite(dollars)) return UNKNOWN;
+  const digits = dollars > 0 && dollars < 0.1 ? 3 : 2;
+  const options = { minimumFractionDigits: digits, maximumFractionDigits: digits };
+  return `$${dollars.toLocaleString(undefined, options)}`;
+}
+
 export function memory(mib) {
   if (!Number.isFinite(mib)) return UNKNOWN;
   if (mib >= 2 ** 20) return `${number(mib / 2 ** 20, 1)} TiB`;

@@ -7,7 +7,7 @@ import { h } from "../ui/dom.js";
 import { live } from "../ui/live.js";
 import { card, empty, heading, segments, simulatedBadge, tile } from "../ui/parts.js";
 import { table } from "../ui/tables.js";
-import { measure, number } from "../ui/words.js";
+import { measure, money, number } from "../ui/words.js";
 import { columnsOf, PERIODS } from "./periods.js";
 
 const PARTS = {
@@ -56,10 +56,10 @@ function render({ by, rows, columns }) {
     );
   }
   return [...Map.groupBy(rows, (row) => row.simulated)].map(([simulated, own]) => {
-    const figuresOf = (column) => sum(column.rows.filter((row) => row.simulated === simulated));
-    const bars = columns.map((column) => ({ ...column, figures: figuresOf(column) }));
+    const nodesOf = (column) => column.rows.filter((row) => row.simulated === simulated);
+    const bars = columns.map((column) => ({ ...column, figures: sum(nodesOf(column)) }));
     return [
-      totals(sum(bars.map((bar) => bar.figures)), simulated),
+      totals(columns.flatMap(nodesOf), simulated),
       card(["GPU-hours ", simulatedBadge(simulated)], columnChart(PARTS, bars), stackLegend(PARTS)),
       card([`By ${by} `, simulatedBadge(simulated)], ranking(by, own)),
     ];
@@ -76,14 +76,26 @@ function shareUsed({ used, idle }) {
   return measure((100 * used) / (used + idle), "%");
 }
 
-function totals(figures, simulated) {
+function totals(rows, simulated) {
+  const figures = sum(rows);
   return h(
     "div.tiles",
     tile(hours(figures.booked), `${simulated ? "simulated " : ""}GPU-hours booked`),
     tile(hours(figures.used), "of those used"),
     tile(shareUsed(figures), "used, of what was watched"),
     tile(hours(figures.unbooked), "used without a booking"),
+    rows.some(hasCost) && costTile(rows),
   );
+}
+
+function hasCost(row) {
+  return row.idle_cost !== null;
+}
+
+function costTile(rows) {
+  const known = rows.filter(hasCost).reduce((total, row) => total + row.idle_cost, 0);
+  const isWhole = rows.every((row) => hasCost(row) || !row.idle);
+  return tile(money(known), isWhole ? "for idle hours" : "or more for idle hours");
 }
 
 function ranking(by, rows) {
@@ -95,6 +107,7 @@ function ranking(by, rows) {
     Idle: (row) => hours(row.idle),
     "Share used": shareUsed,
     Unbooked: (row) => hours(row.unbooked),
+    ...(rows.some(hasCost) && { "Idle cost": (row) => money(row.idle_cost) }),
   };
   return table(`Usage by ${by}`, rows, {
     [GROUPINGS.get(by)]: nameOf,
