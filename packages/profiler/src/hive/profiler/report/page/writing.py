@@ -28,7 +28,7 @@ _SCRIPTS = (
     *("words", "tooltip", "tables", "lanes", "view", "rows", "drawing", "ruler"),
     *("search", "steps", "gestures", "details", "timeline", "main"),
 )
-_IMPORT = re.compile(r'^import .* from "\./\w+\.js";\n', re.MULTILINE)
+_IMPORT = re.compile(r'^import [^;]* from "\./\w+\.js";\n', re.MULTILINE)
 _TEXT_BYTES = 1_000
 
 

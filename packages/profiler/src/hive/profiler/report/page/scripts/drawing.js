@@ -66,7 +66,7 @@ export class Painter {
     const height = bottom - top - (bottom - top > 4 ? 1 : 0);
     const wide = NARROW * view.perPixel;
     const last = firstAbove(lane.start, view.end);
-    for (let place = firstAbove(lane.reach, view.start - 1); place < last; ) {
+    for (let place = firstAbove(lane.reach, view.start - 1); place < last;) {
       const row = lane.rows[place];
       if (track.duration[row] >= wide) {
         const colour = this.theme.kinds[track.kind[row]];

@@ -81,7 +81,8 @@ export function watchKeys(timeline) {
   addEventListener("keydown", (event) => {
     const meant = event.target === canvas || canvas.matches(":hover");
     // Many keyboards need AltGr or Option for a bracket.
-    const isShortcut = (event.ctrlKey || event.metaKey || event.altKey) && !"[]".includes(event.key);
+    const isShortcut = (event.ctrlKey || event.metaKey || event.altKey) &&
+      !"[]".includes(event.key);
     if (!meant || isShortcut || event.metaKey || event.target.matches("input, select")) return;
     const [, act] = bindings.find(([keys]) => keys.includes(event.key.toLowerCase())) ?? [];
     if (!act) return;

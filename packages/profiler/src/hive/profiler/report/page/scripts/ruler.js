@@ -1,5 +1,5 @@
 // Paints what stays above the tracks: times, the steps, and where in the whole the view is.
-import { Painter, freshContext } from "./drawing.js";
+import { freshContext, Painter } from "./drawing.js";
 import { timeText } from "./words.js";
 
 const RULER_HEIGHT = 42;
@@ -34,7 +34,9 @@ export function drawRuler(canvas, view, theme, data, steps) {
     painter.lane({ ...steps.track, edges: [22, 40] }, steps.lane, 0, 1, 1);
   }
   if (data.inFull) {
-    const [left, right] = data.inFull.map((time) => Math.min(Math.max(view.x(time), 0), view.width));
+    const [left, right] = data.inFull.map((time) =>
+      Math.min(Math.max(view.x(time), 0), view.width)
+    );
     painter.fill(theme.link, 1, left, RULER_HEIGHT - 2, right - left, 2);
   }
   if (!view.showsAll) {

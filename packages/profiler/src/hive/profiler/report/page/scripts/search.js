@@ -53,7 +53,9 @@ export class Search {
     this.found = query ? eventsWhere(tracks, matches) : [];
     this.place = undefined;
     const count = counted(this.found.length, "match", "matches");
-    this.summary = this.found.length ? `${count}, ${timeText(timeOf(this.found))} in all` : "No match";
+    this.summary = this.found.length
+      ? `${count}, ${timeText(timeOf(this.found))} in all`
+      : "No match";
     this.output.value = query ? this.summary : "";
     for (const button of this.buttons) button.disabled = !this.found.length;
     this.timeline.redraw();

@@ -1,5 +1,5 @@
 // Jumping to a step.
-import { Lane, STEP, eventsWhere } from "./lanes.js";
+import { eventsWhere, Lane, STEP } from "./lanes.js";
 import { element, timeText } from "./words.js";
 
 const MAX_OPTIONS = 2000;

@@ -1,6 +1,6 @@
 // Holds the timeline's state, and joins its parts.
 import { describe } from "./details.js";
-import { Painter, freshContext, readTheme } from "./drawing.js";
+import { freshContext, Painter, readTheme } from "./drawing.js";
 import { watchButtons, watchKeys, watchPointers, watchWheel } from "./gestures.js";
 import { Rows } from "./rows.js";
 import { drawGrid, drawRuler } from "./ruler.js";
