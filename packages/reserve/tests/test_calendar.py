@@ -4,7 +4,7 @@ import pytest
 from pydantic import TypeAdapter
 
 from hive.core import InputError, RefusedError
-from hive.reserve import User
+from hive.reserve import Grant, User
 from hive.reserve.domain.bookings import LEASE
 from hive.reserve.service.values import Overview, Request
 
@@ -139,6 +139,21 @@ def test_bookings_follow_though_the_node_first_came_up_without_its_gpus(lab):
     lab.change("b", devices=devices)
     restart(lab, "b", "other")
     assert held(lab, booking) == ["GPU-other-0"]
+
+
+def test_grants_and_maintenance_follow_a_cluster_nodes_new_gpus(lab):
+    lab.add("b", 3, cluster="train")
+    lab.rule(Grant(name="some", hardware=lab.calendar.hardware("root", ["a/0,b/[1-2]"])))
+    lab.calendar.block("root", lab.calendar.hardware("root", ["b/2"]))
+    for host in ("other", "b"):
+        restart(lab, "b", host)
+        (grant,), (blocked,) = lab.calendar.rules("root").grants, lab.calendar.maintenance("root")
+        assert set(grant.hardware.devices) == {"GPU-a-0", f"GPU-{host}-1", f"GPU-{host}-2"}
+        assert blocked.maintenance.hardware.devices == (f"GPU-{host}-2",)
+    restart(lab, "b", "third")
+    assert lab.place(1, on="b") == "b/1"
+    lab.refusal(1, on="b")
+    assert lab.calendar.audit("root", subject="grant:some")[-1].detail == "to the new b/[1-2]"
 
 
 def test_a_card_that_is_put_in_a_machine_of_ones_own_inherits_nothing(lab):

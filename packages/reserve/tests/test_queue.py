@@ -452,6 +452,23 @@ def test_snapshots_are_their_users_own_and_survive_a_backup_until_nothing_needs_
     assert (kept_after("29d"), kept_after("2d")) == (packed, b"")
 
 
+def test_jobs_that_name_gpus_get_a_cluster_nodes_new_ones_also_when_rerun(lab):
+    lab.add("b", 2, cluster="train")
+    queue = Queue(lab)
+    done, waiting = (queue.submit(on=("b/1",)) for _ in range(2))
+    queue.round()
+    queue.end(done)
+    for number in range(2):
+        lab.change_gpu("b", number, id=f"GPU-new-{number}")
+    queue.round("5m")
+    assert queue[waiting].attempt.devices == ["GPU-new-1"]
+    queue.end(waiting)
+    (again,) = queue.jobs.rerun("ann", [done.id])
+    queue.round("5m")
+    assert queue[again].attempt.devices == ["GPU-new-1"]
+    assert queue[done].attempt.devices == ["GPU-b-1"]
+
+
 def furnish(queue):
     """`formats/queued.db` is a backup of this."""
     digest = queue.jobs.keep_snapshot("ann", b"packed")

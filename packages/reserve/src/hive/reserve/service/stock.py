@@ -10,7 +10,7 @@ from hive.core import RefusedError, Target
 from hive.reserve.domain.catalog import Catalog
 from hive.reserve.domain.devices import Gpu, Sighting, matching
 from hive.reserve.domain.pool import Pool, Scope, candidates, suits
-from hive.reserve.service.succession import pass_on_bookings
+from hive.reserve.service.succession import succeed
 from hive.reserve.service.survey import KEPT_SURVEYS, Survey
 from hive.reserve.store.database import Transaction
 
@@ -31,7 +31,7 @@ def take_stock(tx: Transaction, survey: Survey) -> Stock:
     tx.registry.register_gpus(changed)
     tx.registry.retire_gpus(gpu.id for gpu in gone)
     if changed:
-        pass_on_bookings(tx, _new_in_clusters(changed, survey, before))
+        succeed(tx, _new_in_clusters(changed, survey, before))
     return _stock(survey, tx.registry.catalog())
 
 

@@ -15,6 +15,8 @@ from hive.reserve.store.session import LARGEST_ID, Row, Session
 
 _ROWS = sa.select(jobs, submissions.c.definition).join_from(jobs, submissions)
 _IS_UNFINISHED = jobs.c.state.in_(UNFINISHED)
+_DEVICES = '"devices": ["'
+"""Spares reading every submission that was ever made."""
 
 
 class JobRecords:
@@ -56,7 +58,7 @@ class JobRecords:
         submission = self._insert(
             submissions,
             {
-                "definition": json.dumps(_definitions().dump_python(definition, mode="json")),
+                "definition": _text_of(definition),
                 "snapshot": definition.work.snapshot,
                 "inside": definition.inside,
             },
@@ -66,6 +68,16 @@ class JobRecords:
     def save(self, job: Job) -> Job:
         self._connection.execute(jobs.update().where(jobs.c.id == job.id), _changeable(job))
         return job
+
+    def naming_devices(self) -> dict[int, Definition]:
+        """By their submission, the definitions whose `where` has single GPUs."""
+        query = sa.select(submissions.c.id, submissions.c.definition)
+        rows = self._connection.execute(query.where(submissions.c.definition.contains(_DEVICES)))
+        return {number: _definition_from(text) for number, text in rows}
+
+    def redefine(self, submission: int, definition: Definition) -> None:
+        update = submissions.update().where(submissions.c.id == submission)
+        self._connection.execute(update.values(definition=_text_of(definition)))
 
     def reassign(self, user: str, to: str) -> None:
         self._connection.execute(jobs.update().filter_by(user_name=user).values(user_name=to))
@@ -121,6 +133,10 @@ def _job_from(row: Row) -> Job:
         booking=row.booking_id,
         attempts=_attempts().validate_json(row.attempts),
     )
+
+
+def _text_of(definition: Definition) -> str:
+    return json.dumps(_definitions().dump_python(definition, mode="json"))
 
 
 @lru_cache(256)

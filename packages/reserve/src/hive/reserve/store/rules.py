@@ -80,13 +80,17 @@ class RuleRecords:
     def add_maintenance(self, draft: Maintenance) -> Maintenance:
         """Store it under a new id."""
         insert = maintenance.insert().values(
-            hardware=_hardware_format().dump_json(draft.hardware).decode(),
+            hardware=_hardware_text(draft.hardware),
             starts_at=draft.start,
             ends_at=draft.end,
             reason=draft.reason,
         )
         key = cast(tuple[int], self._session.revise(insert).inserted_primary_key)
         return replace(draft, id=key[0])
+
+    def move_maintenance(self, block: Maintenance, hardware: Hardware) -> None:
+        update = maintenance.update().where(maintenance.c.id == block.id)
+        self._session.revise(update.values(hardware=_hardware_text(hardware)))
 
     def end_maintenance(self, block: Maintenance) -> None:
         """What has passed of it stays on record."""
@@ -134,6 +138,10 @@ def _read_maintenance(connection: sa.Connection) -> list[Maintenance]:
         )
         for row in connection.execute(query)
     ]
+
+
+def _hardware_text(hardware: Hardware) -> str:
+    return _hardware_format().dump_json(hardware).decode()
 
 
 @cache
