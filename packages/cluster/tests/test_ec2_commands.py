@@ -156,7 +156,7 @@ def test_sigterm_in_the_middle_of_a_launch_rolls_it_back(hive, ec2):
 
     ec2.after = interrupt
 
-    assert process.wait() == 130
+    assert process.wait() == 128 + signal.SIGTERM
     assert ec2.leftovers() == []
 
 

@@ -40,7 +40,7 @@ def release(fleet):
 
 def test_equal_output_is_shown_once(hive, fleet):
     line = "[ $HIVE_RANK = 1 ] && echo other || printf 'same\\n\\n\\377end'; echo warning >&2"
-    done = hive("cluster", "run", "--group", "--", line, text=False)
+    done = hive("cluster", "run", "--gather", "--", line, text=False)
     assert done.stdout == b"gpu[1,3]: same\ngpu[1,3]: \ngpu[1,3]: \xffend\ngpu2: other\n"
     assert done.stderr == b"gpu[1-3]: warning\n"
 
@@ -61,7 +61,7 @@ def test_grouping_holds_little_of_a_long_output_in_memory(hive, fleet):
 @pytest.mark.slow
 def test_stdin_reaches_every_node_unless_it_is_kept_back(hive, fleet):
     assert hive("cluster", "run", "-b", "--", "cat", input="hi\n").stdout == "gpu[1-3]: hi\n"
-    assert hive("cluster", "run", "-n", "--", "cat", input="hi\n").stdout == ""
+    assert hive("cluster", "run", "--no-stdin", "--", "cat", input="hi\n").stdout == ""
     assert [rank.stdout for rank in fleet.shell().run("rev", stdin="abc\n")] == [b"cba\n"] * 3
 
 
@@ -77,7 +77,7 @@ def test_a_line_that_ends_in_the_background_gets_a_warning(hive):
     assert "--detach" in hive("cluster", "run", "--", "sleep 100 &").stderr
 
 
-@pytest.mark.parametrize("flags", [["--then", "stop"], ["--group", "--detach"]])
+@pytest.mark.parametrize("flags", [["--then", "stop"], ["--gather", "--detach"]])
 def test_flags_that_contradict_start_nothing(hive, flags):
     hive("cluster", "run", *flags, "--", "touch", "ran", status=2)
     assert not Path("ran").exists()

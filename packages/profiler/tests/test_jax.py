@@ -122,15 +122,15 @@ def test_two_jobs_are_captured_at_once_one_through_a_tunnel(inside, hive_inside)
 
 @pytest.mark.parametrize(("port", "code"), [(9003, "idle"), (9004, "no-server")])
 def test_an_idle_job_and_a_missing_server_are_told_apart(hive_inside, port, code):
-    error = hive_inside("profile", f"localhost:{port}", "-d", "200ms", "--attempts", "1", status=1)[
-        "error"
-    ]
+    error = hive_inside(
+        "profile", f"localhost:{port}", "--duration", "200ms", "--attempts", "1", status=1
+    )["error"]
     assert error["code"] == code
 
 
 def test_a_second_capture_finds_the_profiler_busy_and_spares_the_first(hive_inside):
     captured = hive_inside(
-        "profile", "localhost:9001", "127.0.0.1:9001", "-d", "1s", "--attempts", "1"
+        "profile", "localhost:9001", "127.0.0.1:9001", "--duration", "1s", "--attempts", "1"
     )
     assert len(captured["files"]) == 1
     assert "is busy with another capture" in captured["missing"][0]["error"]

@@ -100,7 +100,7 @@ def test_a_refusal_says_when_it_fits_and_earliest_books_that(reserve):
 @both_ways
 def test_a_booking_is_extended_moved_and_retitled(reserve):
     start, end = period(reserve.json("--on local/0 --at 'in 2d' --for 2h"))
-    assert period(reserve.json("extend 1 --for 1h")) == (start, end + HOUR)
+    assert period(reserve.json("extend 1 --by 1h")) == (start, end + HOUR)
     assert "already lasts" in reserve("extend 1 --until 'in 1h'", status=2).err
     moved = reserve.json("move 1 --at", (start + HOUR).isoformat())
     assert period(moved) == (start + HOUR, end + 2 * HOUR)

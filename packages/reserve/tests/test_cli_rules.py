@@ -46,7 +46,7 @@ def test_only_admins_change_rules_or_book_for_others(reserve):
 
 @both_ways
 def test_a_grant_allows_its_gpus_in_its_hours_and_zone(reserve):
-    added = reserve("grants add nights --on local/1 --hours 'fri 6pm-8am' --zone asia/tokyo")
+    added = reserve("grants add nights --on local/1 --hours 'fri 6pm-8am' --time-zone asia/tokyo")
     assert "only what a grant allows" in added.err
     assert "/1  always  fri 18:00-08:00 Asia/Tokyo" in reserve("grants").out
     assert "nights" in reserve("1 --at 'fri 17:00 Asia/Tokyo' --for 2h", status=3).err
@@ -193,8 +193,8 @@ def test_a_backup_fills_another_calendar(reserve, tmp_path, monkeypatch):
         ("grants set nights --everyone --user bob", "--everyone"),
         ("grants set nights --group nobody", "nobody"),
         ("grants set nights --hours 9-17", "not a time of day"),
-        ("grants set nights --zone UTC", "Give --hours"),
-        ("grants set nights --from 'in 2d' --until 'in 1d'", "not end after it starts"),
+        ("grants set nights --time-zone UTC", "Give --hours"),
+        ("grants set nights --at 'in 2d' --until 'in 1d'", "not end after it starts"),
         ("limits add none", "needs a longest duration"),
         ("quotas add q --gpus 1.5", "whole number"),
         ("quotas add q --gpu-hours nan", "GPU-hours"),

@@ -57,7 +57,7 @@ def test_from_submit_to_logs_and_rerun(jobs, reserve):
         assert jobs.wait(1, timeout="90s").exit_code == 3
         again = reserve.json("rerun 1")
         lines = reserve("logs -f --json", again["id"], status=3).out.splitlines()
-    assert "".join(json.loads(line)["text"] for line in lines) == f"2 0,1 hi\n{Path.cwd()}\n"
+    assert "".join(json.loads(line)["log"] for line in lines) == f"2 0,1 hi\n{Path.cwd()}\n"
     assert jobs.log(1, tail=1) == f"{Path.cwd()}\n"
     assert jobs.log(1) == f"1 0,1 hi\n{Path.cwd()}\n"
     assert [(j["id"], j["user"], j["state"], j["exit_code"]) for j in reserve.json("jobs")] == [
@@ -189,7 +189,7 @@ def test_a_two_node_job_runs_as_its_user_in_the_folder_as_it_was(shared, hive_ho
     Path("train.sh").write_text("exit 1")
     with watcher():
         reserve("logs -f --json 1", user=shared.a)
-    logs = [(log["node"], log["text"]) for log in reserve.json("logs 1", user=shared.a)]
+    logs = [(log["node"], log["log"]) for log in reserve.json("logs 1", user=shared.a)]
     assert logs == [("gpu1", f"{shared.a} 0/2\n"), ("gpu2", f"{shared.a} 1/2\n")]
     fetched = reserve.json("get 1", user=shared.a)
     assert fetched["files"] == ["job-1/gpu1/out/gpus", "job-1/gpu2/out/gpus"]

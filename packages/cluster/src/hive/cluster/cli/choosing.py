@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import signal
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from pathlib import Path
@@ -96,10 +95,3 @@ def progress(cluster: Cluster, message: str) -> Iterator[Callable[[str], None]]:
 
     with cli.progress(message):
         yield tell
-
-
-def roll_back_on_termination() -> None:
-    """Treat `kill` and a closed terminal as Ctrl-C, unless our caller ignores them."""
-    for number in (signal.SIGTERM, signal.SIGHUP):
-        if signal.getsignal(number) == signal.SIG_DFL:
-            signal.signal(number, signal.default_int_handler)

@@ -3,9 +3,7 @@
 from __future__ import annotations
 
 import argparse
-import logging
 import shlex
-import signal
 import sys
 from collections.abc import Callable
 from pathlib import Path
@@ -79,6 +77,7 @@ _SWITCHES = {
     "--yes": "delete it even if someone has booked its GPUs",
     "--json": "describe: print JSON",
     "--verbose": "say which settings are used",
+    "--debug": "add the traceback to errors",
 }
 
 
@@ -88,18 +87,8 @@ def main() -> NoReturn:
         parser.print_help()
         sys.exit(0)
     asked = parser.parse_args()
-    logging.getLogger("hive").addHandler(_Warnings(logging.WARNING))
-    for number in (signal.SIGTERM, signal.SIGHUP):  # Like Ctrl-C, they roll a launch back.
-        if signal.getsignal(number) == signal.SIG_DFL:
-            signal.signal(number, signal.default_int_handler)
-    try:
-        _ACTIONS[asked.action](_cluster(asked), asked)
-    except HiveError as error:
-        cli.note(f"Error: {error}")
-        sys.exit(error.exit_code)
-    except KeyboardInterrupt:
-        sys.exit(128 + signal.SIGINT)
-    sys.exit(0)
+    cli.unwind_on_signals()
+    cli.exit_after(lambda: _ACTIONS[asked.action](_cluster(asked), asked), debug=asked.debug)
 
 
 def _parser() -> argparse.ArgumentParser:
@@ -155,8 +144,3 @@ def _terminate(cluster: ConfigCluster, asked: argparse.Namespace) -> bool:
     cli.confirm_claims(nodes, f"Delete {cluster.cluster_name}?", yes=asked.yes)
     cluster.terminate(verbose=True, any_owner=asked.any_owner)
     return bool(nodes)
-
-
-class _Warnings(logging.Handler):
-    def emit(self, record: logging.LogRecord) -> None:
-        cli.warn(record.getMessage())

@@ -20,7 +20,7 @@ if TYPE_CHECKING:
     from hive.core import Node
 
 Fanout = Annotated[
-    int, typer.Option(metavar="N", min=1, help="Copy with at most this many nodes at a time.")
+    int, typer.Option(metavar="COUNT", min=1, help="Copy with at most so many nodes at a time.")
 ]
 
 

@@ -15,7 +15,7 @@ import typer
 from hive import core
 from hive.cluster.cli.grouping import grouped
 from hive.core import HiveError, InputError, cli
-from hive.core.cli import Cwd, Env, Except, Json, On, Setup, Words, Yes
+from hive.core.cli import Cwd, Distributed, Env, Except, Json, On, Setup, Words, Yes
 
 if TYPE_CHECKING:
     from hive.core import Program, Target
@@ -37,25 +37,21 @@ def run(
         typer.Option(metavar="DURATION", help="End the program after this, such as 90s."),
     ] = None,
     fanout: Annotated[
-        int, typer.Option(metavar="N", min=1, help="Run on at most this many nodes at a time.")
+        int, typer.Option(metavar="COUNT", min=1, help="Run on at most so many nodes at a time.")
     ] = 64,
-    distributed: Annotated[
-        bool,
-        typer.Option(
-            "--distributed", help="One job: start all ranks together, and end all if one fails."
-        ),
-    ] = False,
-    group: Annotated[
-        bool, typer.Option("--group", "-b", help="Show equal output once, when all have ended.")
+    distributed: Distributed = False,
+    gather: Annotated[
+        bool, typer.Option("--gather", "-b", help="Show equal output once, when all have ended.")
     ] = False,
     no_stdin: Annotated[
-        bool, typer.Option("--no-stdin", "-n", help="Leave stdin alone, as in a `read` loop.")
+        bool, typer.Option("--no-stdin", help="Leave stdin alone, as in a `read` loop.")
     ] = False,
     detach: Annotated[
         bool, typer.Option("--detach", "-d", help="Leave it running, and print its id.")
     ] = False,
     then: Annotated[
-        Then | None, typer.Option(help="With --detach: stop the cluster when the run ends.")
+        Then | None,
+        typer.Option(metavar="stop", help="With --detach: stop the cluster when the run ends."),
     ] = None,
     yes: Yes = False,
     as_json: Json = False,
@@ -66,8 +62,8 @@ def run(
     """
     if then and not detach:
         raise InputError("--then is for a detached run.", remedy="Add --detach.")
-    if group and (detach or as_json):
-        raise InputError(f"--group cannot be combined with --{'detach' if detach else 'json'}.")
+    if gather and (detach or as_json):
+        raise InputError(f"--gather cannot be combined with --{'detach' if detach else 'json'}.")
     program = cli.program_from(words, env=env, cwd=cwd, setup=setup)
     limit = None if timeout is None else core.parse_duration(timeout)
     targets = core.select(on, exclude=exclude)
@@ -78,7 +74,7 @@ def run(
         raise typer.Exit(_detach(targets, program, distributed, limit, fanout, then, as_json))
     if no_stdin:
         os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
-    with grouped() if group else nullcontext() as on_output:
+    with grouped() if gather else nullcontext() as on_output:
         result = cli.run_attached(
             targets,
             program,
@@ -96,7 +92,7 @@ def hostfile(
     exclude: Except = None,
     slots: Annotated[
         int | None,
-        typer.Option(metavar="N", min=1, help="For each node. By default its number of GPUs."),
+        typer.Option(metavar="COUNT", min=1, help="For each node. By default its number of GPUs."),
     ] = None,
     as_json: Json = False,
 ) -> None:

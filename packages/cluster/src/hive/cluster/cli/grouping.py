@@ -6,7 +6,7 @@ import hashlib
 import sys
 import tempfile
 from collections.abc import Callable, Iterator
-from contextlib import ExitStack, contextmanager, suppress
+from contextlib import ExitStack, contextmanager
 from typing import IO, TYPE_CHECKING
 
 from hive import core
@@ -30,12 +30,9 @@ def grouped() -> Iterator[Callable[[Target, str, bytes], None]]:
 
     with ExitStack() as files:
         yield keep
-        with suppress(BrokenPipeError):
-            for stream, outputs in spools.items():
-                for names, output in _groups(outputs):
-                    _show(
-                        output, f"{core.fold_names(names)}: ".encode(), getattr(sys, stream).buffer
-                    )
+        for stream, outputs in spools.items():
+            for names, output in _groups(outputs):
+                _show(output, f"{core.fold_names(names)}: ".encode(), getattr(sys, stream).buffer)
 
 
 def _spool() -> IO[bytes]:

@@ -14,7 +14,7 @@ from hive.cluster.cli import choosing
 from hive.cluster.cli.choosing import DEFAULT_FILE, AnyOwner
 from hive.cluster.cli.views import describe, describe_plan, names_of, summarize
 from hive.core import InputError, cli
-from hive.core.cli import Json, Yes
+from hive.core.cli import DryRun, Json, Yes
 
 if TYPE_CHECKING:
     from hive.cluster import Cluster, Plan, Quote
@@ -22,9 +22,14 @@ if TYPE_CHECKING:
 
 def init(
     file: Annotated[Path, typer.Argument(metavar="[FILE]", help="Where to write.")] = DEFAULT_FILE,
-    name: Annotated[str, typer.Option("--name", metavar="NAME")] = "train",
-    nodes: Annotated[int, typer.Option(metavar="N")] = 1,
-    instance_type: Annotated[str, typer.Option(metavar="TYPE")] = "g5.xlarge",
+    name: Annotated[
+        str, typer.Option("--name", metavar="NAME", help="The cluster's name.")
+    ] = "train",
+    nodes: Annotated[int, typer.Option(metavar="COUNT", help="How many nodes.")] = 1,
+    instance_type: Annotated[
+        str, typer.Option(metavar="TYPE", help="EC2's name for each.")
+    ] = "g5.xlarge",
+    as_json: Json = False,
 ) -> None:
     """Write a commented spec for an EC2 cluster.
 
@@ -39,7 +44,7 @@ def init(
     template = (resources.files(__package__) / "cluster.yaml").read_text()
     with core.replacing(file) as draft:
         draft.write_text(template.format_map(values))
-    cli.print_line(f"Wrote {file}.")
+    cli.print_json({"file": file}) if as_json else cli.print_line(f"Wrote {file}.")
     argument = "" if file == DEFAULT_FILE else f" {file}"
     cli.note(f"See what it would cost with `hive cluster up{argument} --dry-run`.")
 
@@ -48,12 +53,12 @@ def up(
     words: Annotated[
         list[str] | None,
         typer.Argument(
-            metavar="FILE | --KEY VALUE",
+            metavar="[FILE] [--KEY VALUE]...",
             help="By default ./cluster.yaml, or else the sandbox. A flag overrides any key of it.",
         ),
     ] = None,
     yes: Yes = False,
-    dry_run: Annotated[bool, typer.Option("--dry-run", help="Only show the plan.")] = False,
+    dry_run: DryRun = False,
     no_wait: Annotated[bool, typer.Option("--no-wait", help="Do not wait for SSH.")] = False,
     any_owner: AnyOwner = False,
     as_json: Json = False,
@@ -73,7 +78,7 @@ def up(
     if dry_run:
         return choosing.show_plan(cluster, plan, quote, cli.print_line)
     _agree(cluster, plan, quote, yes=yes)
-    choosing.roll_back_on_termination()
+    cli.unwind_on_signals()
     with choosing.progress(cluster, f"Bringing up {cluster.name}") as tell:
         done = cluster.up(
             wait=not no_wait, removing=plan.remove, any_owner=any_owner, on_progress=tell

@@ -78,7 +78,7 @@ def start(
     if plan and (quote := cluster.quote(plan)):
         choosing.show_plan(cluster, plan, quote, cli.note)
         cli.confirm("Go ahead?", yes=yes)
-    choosing.roll_back_on_termination()
+    cli.unwind_on_signals()
     with choosing.progress(cluster, f"Starting {cluster.name}") as tell:
         started = cluster.start(any_owner=any_owner, on_progress=tell)
     _tell_of(cluster, "started", started, as_json=as_json)

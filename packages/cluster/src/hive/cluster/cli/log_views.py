@@ -1,13 +1,8 @@
 """A run's logs as text, as one JSON document, or as JSON Lines."""
 
 import codecs
-import os
-import signal
-import sys
 from collections.abc import Mapping, Sequence
 from typing import Protocol
-
-import typer
 
 from hive.core import Target, cli
 
@@ -43,7 +38,7 @@ class _Text:
         self._echo.finish()
 
     def _new_echo(self) -> cli.Echo:
-        return cli.Echo(self._ranks, on_closed=_leave)
+        return cli.Echo(self._ranks)
 
 
 class _Document:
@@ -73,11 +68,8 @@ class _Lines:
         self._decoders = {rank: codecs.getincrementaldecoder("utf-8")("replace") for rank in ranks}
 
     def write(self, rank: Target, chunk: bytes) -> None:
-        try:
-            if text := self._decoders[rank].decode(chunk, final=not chunk):
-                cli.print_json(_record(rank, text), one_line=True)
-        except BrokenPipeError:
-            _leave()
+        if text := self._decoders[rank].decode(chunk, final=not chunk):
+            cli.print_json(_record(rank, text), one_line=True)
 
     def finish(self, errors: Mapping[Target, str]) -> None:
         for rank in self._decoders:
@@ -86,9 +78,3 @@ class _Lines:
 
 def _record(rank: Target, text: str) -> dict[str, object]:
     return {"node": rank.node.name, "rank": rank.rank, "log": text}
-
-
-def _leave() -> None:
-    """Nobody reads any more, as after `| head`. Python would complain at its last flush."""
-    os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
-    raise typer.Exit(128 + signal.SIGPIPE)

@@ -4,31 +4,20 @@ from __future__ import annotations
 
 import asyncio
 import os
-import re
 from collections.abc import Sequence
 from contextlib import AsyncExitStack
-from typing import TYPE_CHECKING, Annotated, NamedTuple
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
 from hive import core
 from hive.core import InputError, cli
-from hive.core.cli import Cwd, Env, On, Setup
+from hive.core.cli import Cwd, Env, Forwards, On, Setup
 
 if TYPE_CHECKING:
     from hive.core import Connection, Target
 
 _LOGIN_SHELL = 'exec "${SHELL:-sh}" -l'
-_FORWARD = re.compile(
-    r"(?:(?:localhost|127\.0\.0\.1):)?(?P<near>[0-9]{1,5})"
-    r"(?::(?:(?P<socket>[/~].*)|(?:(?P<host>[\w.-]+|\[[\w:.%]+\]):)?(?P<far>[0-9]{1,5})))?"
-)
-
-
-class _Forward(NamedTuple):
-    port: int
-    host: str
-    to: int | str
 
 
 def ssh(
@@ -40,15 +29,7 @@ def ssh(
         ),
     ] = None,
     on: On = None,
-    forwards: Annotated[
-        list[str] | None,
-        typer.Option(
-            "--forward",
-            "-L",
-            metavar="PORT[:[HOST:]PORT]",
-            help="Lead a port of this machine to one that the node can reach.",
-        ),
-    ] = None,
+    forwards: Forwards = None,
     no_shell: Annotated[
         bool, typer.Option("--no-shell", "-N", help="Only forward the ports, until Ctrl-C.")
     ] = False,
@@ -60,7 +41,7 @@ def ssh(
 
     Example: hive cluster ssh train-0 -L 8888
     """
-    wanted = [_parse_forward(text) for text in forwards or ()]
+    wanted = cli.forwards_from(forwards)
     command = list(words or ())
     target = _one_target(on or (_selector(command.pop(0)) if command else None))
     if no_shell and (command or not wanted):
@@ -80,18 +61,6 @@ def ssh(
         raise typer.Exit(cli.run_attached([target], program, terminal=terminal).exit_code)
     finally:
         core.block(stack.aclose())
-
-
-def _parse_forward(text: str) -> _Forward:
-    if found := _FORWARD.fullmatch(text):
-        port, far = int(found["near"]), int(found["far"] or found["near"])
-        if max(port, far) <= 65535 and (far or found["socket"]):
-            host = (found["host"] or "localhost").strip("[]")
-            return _Forward(port, host, found["socket"] or far)
-    raise InputError(
-        f"'{text}' is not a port to forward.",
-        remedy="Write 8888, 9000:8888 or 9000:HOST:8888. It always listens on loopback.",
-    )
 
 
 def _selector(word: str) -> list[str]:
@@ -114,7 +83,7 @@ def _one_target(selectors: list[str] | None) -> Target:
 
 
 async def _connect(
-    stack: AsyncExitStack, target: Target, forwards: Sequence[_Forward]
+    stack: AsyncExitStack, target: Target, forwards: Sequence[tuple[int, str, int | str]]
 ) -> Connection:
     connections = await stack.enter_async_context(core.Connections())
     connection = await connections.to(target.node, login=target.login)

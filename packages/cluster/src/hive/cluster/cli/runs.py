@@ -10,7 +10,7 @@ import typer
 
 from hive import core
 from hive.core import HiveError, InputError, cli
-from hive.core.cli import Except, Json, On
+from hive.core.cli import Except, Follow, Json, On, Tail
 
 if TYPE_CHECKING:
     from hive.core import FoundRun, RankResult, RunResult, Target
@@ -52,12 +52,8 @@ def logs(
     ] = None,
     on: On = None,
     exclude: Except = None,
-    follow: Annotated[
-        bool, typer.Option("--follow", "-f", help="Go on until the run ends. Ctrl-C leaves it be.")
-    ] = False,
-    tail: Annotated[
-        int | None, typer.Option("--tail", "-n", metavar="N", min=0, help="Only the last N lines.")
-    ] = None,
+    follow: Follow = False,
+    tail: Tail = None,
     as_json: Json = False,
 ) -> None:
     """Show what a run has printed.
@@ -76,7 +72,7 @@ def logs(
         result = core.block(logs.follow(ranks, view.write, tail=tail))
         view.finish({})
         _tell_how_it_ended(result)
-        return
+        raise typer.Exit(_exit_code(result.ranks))
     errors = core.block(logs.read(ranks, view.write, tail=tail))
     view.finish(errors)
     for error in dict.fromkeys(errors.values()):

@@ -3,42 +3,68 @@
 from typing import Any
 
 import typer
-from typer.core import TyperGroup
+from typer.core import TyperCommand, TyperGroup
 
+from hive.core.cli.help import HELP_FLAGS, write_help
 from hive.core.errors import InputError, did_you_mean
 
-HELP_FLAGS = ["-h", "--help"]
 
-
-def new_app(summary: str, *, default: str | None = None) -> typer.Typer:
+def new_app(summary: str = "", *, default: str | None = None) -> typer.Typer:
     """A command group. Arguments that name none of its commands go to the `default` one.
 
     To act when there are no arguments at all, add `@app.callback(invoke_without_command=True)`.
     """
 
-    class Group(TyperGroup):
-        def parse_args(self, ctx: Any, args: list[str]) -> list[str]:
-            if not args and not self.invoke_without_command and not ctx.resilient_parsing:
-                args = ["--help"]
-            elif default and self._is_for_default(args) and not ctx.resilient_parsing:
-                self._refuse_typo(ctx.command_path, args[0])
-                args = [default, *args]
+    class WithDefault(Group):
+        default_command = default
+
+    return _App(cls=WithDefault, help=summary, add_completion=False, rich_markup_mode=None)
+
+
+class Group(TyperGroup):
+    default_command: str | None = None
+
+    def format_help(self, ctx: Any, formatter: Any) -> None:
+        write_help(self, ctx, formatter)
+
+    def parse_args(self, ctx: Any, args: list[str]) -> list[str]:
+        if ctx.resilient_parsing:
             return super().parse_args(ctx, args)
+        if not args and not self.invoke_without_command:
+            args = ["--help"]
+        elif args[:1] == ["--json"] and set(args[1:2]) & set(self.commands):
+            args = [args[1], "--json", *args[2:]]
+        at = self._first_foreign(args)
+        if at is not None and args[at] in self.commands:
+            if at and self.invoke_without_command:
+                raise InputError(f"Options go after '{args[at]}'.")
+        elif at is not None and self.default_command and args[at] not in HELP_FLAGS:
+            self._refuse_typo(ctx.command_path, args[0])
+            args = [self.default_command, *args]
+        return super().parse_args(ctx, args)
 
-        def _is_for_default(self, args: list[str]) -> bool:
-            """Whether anything but a command follows the group's own options."""
-            own = {flag: option for option in self.params for flag in option.opts}
-            words = iter(args)
-            for word in words:
-                flag, equals, _ = word.partition("=")
-                if flag not in own:
-                    return word not in (*HELP_FLAGS, *self.commands)
-                if not equals and not getattr(own[flag], "is_flag", False):
-                    next(words, None)
-            return False
+    def _first_foreign(self, args: list[str]) -> int | None:
+        """Where the group's own options end, if anything follows them."""
+        own = {flag: option for option in self.params for flag in option.opts}
+        words = enumerate(args)
+        for at, word in words:
+            flag, equals, _ = word.partition("=")
+            if flag not in own:
+                return at
+            if not equals and not getattr(own[flag], "is_flag", False):
+                next(words, None)
+        return None
 
-        def _refuse_typo(self, path: str, word: str) -> None:
-            if word.isalpha() and (remedy := did_you_mean(word, self.commands)):
-                raise InputError(f"'{path}' has no command '{word}'.", remedy=remedy)
+    def _refuse_typo(self, path: str, word: str) -> None:
+        if word.isalpha() and (remedy := did_you_mean(word, self.commands)):
+            raise InputError(f"'{path}' has no command '{word}'.", remedy=remedy)
 
-    return typer.Typer(cls=Group, help=summary, add_completion=False, rich_markup_mode=None)
+
+class _Command(TyperCommand):
+    def format_help(self, ctx: Any, formatter: Any) -> None:
+        write_help(self, ctx, formatter)
+
+
+class _App(typer.Typer):
+    def command(self, *name: Any, **settings: Any) -> Any:
+        return super().command(*name, **{"cls": _Command, **settings})

@@ -96,7 +96,10 @@ def get(key: KeyArgument, as_json: Json = False) -> None:
 @app.command("set", context_settings={"ignore_unknown_options": True})
 def set_value(
     key: KeyArgument,
-    value: Annotated[str, typer.Argument(help='Text, a number, true, false or ["a", "b"].')],
+    value: Annotated[
+        str, typer.Argument(metavar="VALUE", help='Text, a number, true, false or ["a", "b"].')
+    ],
+    as_json: Json = False,
 ) -> None:
     """Change a setting in your config file, keeping its comments.
 
@@ -117,6 +120,7 @@ def set_value(
     source = layers.load_config().source_of(parts)
     if source.startswith("$"):
         note(f"It is saved, but {source} overrides it.")
+    _report_change(parts, as_json=as_json)
 
 
 def _set(key: Key, value: object) -> None:
@@ -126,7 +130,7 @@ def _set(key: Key, value: object) -> None:
 
 
 @app.command()
-def unset(key: KeyArgument) -> None:
+def unset(key: KeyArgument, as_json: Json = False) -> None:
     """Remove a setting from your config file.
 
     Example: hive config unset ssh.key
@@ -143,6 +147,12 @@ def unset(key: KeyArgument) -> None:
                 remedy=unknown_key_remedy(dotted(parts), list(map(dotted, keys))) if keys else None,
             )
         draft.remove([parts])
+    _report_change(parts, as_json=as_json)
+
+
+def _report_change(key: Key, *, as_json: bool) -> None:
+    if as_json:
+        print_json({"key": dotted(key), "file": paths.user_config_file()})
 
 
 def _masked(key: Key, value: object) -> object:

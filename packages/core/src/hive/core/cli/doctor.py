@@ -12,14 +12,16 @@ from hive.core.cli.output import print_json, print_table, progress
 from hive.core.errors import HiveError
 from hive.core.hooks import Check, Diagnosis
 
-app = new_app("")
+app = new_app()
 
 
 @app.command()
 def doctor(as_json: Json = False) -> None:
     """Check the setup of every installed package, and say how to mend what is wrong.
 
-    The status is 1 if a check failed. Example: hive doctor --json
+    The status is 1 if a check failed.
+
+    Example: hive doctor --json
     """
     found: list[tuple[str, Diagnosis]] = []
     with progress("Checking") as update:

@@ -15,9 +15,14 @@ _LINE_END = re.compile(rb"\r\n|\n|\r(?=.)", re.DOTALL)
 
 
 class Echo:
-    """With several targets, lines are kept whole and each starts with its node's name."""
+    """With several targets, lines are kept whole and each starts with its node's name.
 
-    def __init__(self, targets: Sequence[Target], *, on_closed: Callable[[], object]) -> None:
+    Once nothing more can be written, it calls `on_closed`, or else raises the `OSError`.
+    """
+
+    def __init__(
+        self, targets: Sequence[Target], *, on_closed: Callable[[], object] | None = None
+    ) -> None:
         self._failure: OSError | None = None
         self._writing = threading.Lock()
         self._on_closed = on_closed
@@ -65,5 +70,7 @@ class Echo:
                 except BlockingIOError:
                     select.select([], [descriptor], [])
                 except OSError as error:
+                    if not self._on_closed:
+                        raise
                     self._failure = error
                     self._on_closed()

@@ -8,18 +8,18 @@ from pathlib import Path
 from typing import Annotated, Any, NoReturn
 
 import typer
-from typer.core import TyperCommand, TyperGroup
+from typer.core import TyperCommand
 
 from hive.core import plugins
-from hive.core.cli.apps import HELP_FLAGS
-from hive.core.cli.output import WarningHandler, print_error, print_json, print_line
+from hive.core.cli.apps import Group
+from hive.core.cli.ending import UNREAD, exit_after
+from hive.core.cli.help import HELP_FLAGS
+from hive.core.cli.output import print_json, print_line
 from hive.core.errors import HiveError, InputError, did_you_mean
 from hive.core.hooks import Command
 
-INTERRUPTED = 130
 
-
-class _Root(TyperGroup):
+class _Root(Group):
     def __init__(self, **settings: Any) -> None:
         super().__init__(**settings)
         self._offers: dict[str, tuple[str, Command]] = {}
@@ -33,8 +33,11 @@ class _Root(TyperGroup):
                     *(plugin, command.name, owner),
                 )
 
-    def parse_args(self, ctx: Any, args: list[str]) -> list[str]:
-        return super().parse_args(ctx, args if args or ctx.resilient_parsing else ["--help"])
+    def invoke(self, ctx: Any) -> Any:
+        try:
+            return super().invoke(ctx)
+        except BrokenPipeError:  # Typer would exit with 1, which says that the command failed.
+            return UNREAD
 
     def resolve_command(self, ctx: Any, args: list[str]) -> tuple[str | None, Any, list[str]]:
         name = args[0]
@@ -83,7 +86,10 @@ def hive(
     version: Annotated[
         bool,
         typer.Option(
-            "--version", callback=_print_versions, is_eager=True, help="Show each package's."
+            "--version",
+            callback=_print_versions,
+            is_eager=True,
+            help="Show the version of each package.",
         ),
     ] = False,
 ) -> None:
@@ -101,52 +107,19 @@ def main() -> NoReturn:
     # Imports make many objects and little garbage. Collecting less often saves a tenth of the time.
     gc.set_threshold(50_000)
     atexit.register(gc.freeze)
-    _reopen_closed_streams()
     own = _own_arguments()
-    debug = "--debug" in own
-    plugins.log.addHandler(WarningHandler(tracebacks=debug))
     # `--debug` is taken anywhere, since people add it to the end of the line that failed.
     arguments = [word for word in own if word != "--debug"] + sys.argv[1 + len(own) :]
-    try:
-        if "--version" in own[:2]:
-            arguments = [word for word in arguments if word != "--json"]
-        status = typer.main.get_command(app).main(arguments, standalone_mode=False)
-    except (KeyboardInterrupt, typer.Abort):
-        status = INTERRUPTED
-    except Exception as error:  # noqa: BLE001 - no failure may reach the user as a bare traceback
-        failure = _as_hive_error(error)
-        print_error(failure, as_json="--json" in own, traceback_of=error if debug else None)
-        status = failure.exit_code
-    try:
-        sys.stdout.flush()
-    except OSError:  # It has been reported, and Python would report it again at exit.
-        os.dup2(os.open(os.devnull, os.O_WRONLY), 1)
-    sys.exit(status if isinstance(status, int) else 0)
-
-
-def _reopen_closed_streams() -> None:
-    """After `>&-`, the next file to be opened would get the output."""
-    for name, mode in (("stdin", "r"), ("stdout", "w"), ("stderr", "w")):
-        if getattr(sys, name) is None:
-            setattr(sys, name, Path(os.devnull).open(mode))  # noqa: SIM115 - open for good
+    if "--version" in own[:2]:
+        arguments = [word for word in arguments if word != "--json"]
+    exit_after(
+        lambda: typer.main.get_command(app).main(arguments, standalone_mode=False),
+        as_json="--json" in own,
+        debug="--debug" in own,
+    )
 
 
 def _own_arguments() -> list[str]:
     """The arguments before `--`. The rest are the user's program's."""
     arguments = sys.argv[1:]
     return arguments[: arguments.index("--")] if "--" in arguments else arguments
-
-
-def _as_hive_error(error: Exception) -> HiveError:
-    if isinstance(error, HiveError):
-        return error
-    if isinstance(error, typer.TyperException):
-        context = getattr(error, "ctx", None)
-        command = context.command_path if context else "hive"
-        return InputError(error.format_message(), remedy=f"See `{command} --help`.")
-    if isinstance(error, OSError) and error.strerror:
-        return HiveError(f"{error.filename}: " * bool(error.filename) + f"{error.strerror}.")
-    return HiveError(
-        f"Unexpected {plugins.describe(error)}",
-        remedy="This is a bug. Please report it, with the traceback that --debug adds.",
-    )

@@ -1,13 +1,13 @@
 """`hive nodes`."""
 
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated, Any, get_args
 
 import typer
 
 from hive.core.cli import readings
 from hive.core.cli.apps import new_app
-from hive.core.cli.options import Except, Json, On, Yes
+from hive.core.cli.options import DryRun, Except, Json, On, Yes
 from hive.core.cli.output import note, print_json, print_line, print_table, progress
 from hive.core.cli.prompts import confirm_claims
 from hive.core.config.sections import NodeSettings
@@ -47,8 +47,6 @@ def list_nodes(
     as_json: Json = False,
 ) -> None:
     if context.invoked_subcommand:
-        if on or exclude or probe or as_json:
-            raise InputError(f"Options go after '{context.invoked_subcommand}'.")
         return
     targets = select(on or "all", exclude=exclude)
     nodes = list(dict.fromkeys(target.node for target in targets))
@@ -89,11 +87,14 @@ def _option(metavar: str, summary: str) -> Any:
 
 @app.command()
 def add(
-    names: Annotated[list[str], typer.Argument(help="Names or ranges. `local` is this machine.")],
+    names: Annotated[
+        list[str],
+        typer.Argument(metavar="NAME...", help="Names or ranges. `local` is this machine."),
+    ],
     address: Annotated[
         str | None, _option("HOST", "If it is not the name. A range gives each node its own.")
     ] = None,
-    port: Annotated[int | None, _option("NUMBER", "The SSH port.")] = None,
+    port: Annotated[int | None, _option("PORT", "The SSH port.")] = None,
     user: Annotated[str | None, _option("NAME", "The account to log in to.")] = None,
     jump: Annotated[str | None, _option("HOST", "A node or host to connect through.")] = None,
     key: Annotated[str | None, _option("FILE", "The private key to log in with.")] = None,
@@ -138,13 +139,18 @@ def _refuse_changes(entries: Entries) -> None:
 @app.command("import")
 def import_nodes(
     file: Annotated[
-        Path | None, typer.Argument(help="By default ~/.ssh/config.", show_default=False)
+        Path | None, typer.Argument(metavar="[FILE]", help="By default ~/.ssh/config.")
     ] = None,
     kind: Annotated[
-        HostsFormat | None, typer.Option("--format", help="By default the content decides.")
+        HostsFormat | None,
+        typer.Option(
+            "--format",
+            metavar="|".join(get_args(HostsFormat)),
+            help="By default the content decides.",
+        ),
     ] = None,
     labels: Labels = None,
-    dry_run: Annotated[bool, typer.Option("--dry-run", help="Only show what it holds.")] = False,
+    dry_run: DryRun = False,
     as_json: Json = False,
 ) -> None:
     """Add the hosts of an SSH config, an MPI hostfile or TensorHive's hosts_config.ini.
@@ -182,7 +188,9 @@ def _add(entries: Entries, *, as_json: bool) -> None:
 
 @app.command()
 def remove(
-    selectors: Annotated[list[str], typer.Argument(help="Names, ranges or @labels.")],
+    selectors: Annotated[
+        list[str], typer.Argument(metavar="SELECTOR...", help="Names, ranges or @labels.")
+    ],
     yes: Yes = False,
     as_json: Json = False,
 ) -> None:

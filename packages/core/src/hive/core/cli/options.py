@@ -1,6 +1,7 @@
 """Flags that mean the same in every command."""
 
 import os
+import re
 from typing import Annotated
 
 import typer
@@ -32,6 +33,14 @@ On = Annotated[
 Except = Annotated[list[str] | None, _selector("--except", "-x", summary="Leave these out.")]
 Json = Annotated[bool, typer.Option("--json", help="Print one JSON document.")]
 Yes = Annotated[bool, typer.Option("--yes", "-y", help="Do not ask first.")]
+DryRun = Annotated[bool, typer.Option("--dry-run", help="Only show what would happen.")]
+Follow = Annotated[
+    bool, typer.Option("--follow", "-f", help="Go on until it ends. Ctrl-C leaves it be.")
+]
+Tail = Annotated[
+    int | None,
+    typer.Option("--tail", "-n", metavar="COUNT", min=0, help="Only so many last lines."),
+]
 Words = Annotated[
     list[str],
     typer.Argument(
@@ -48,6 +57,26 @@ Setup = Annotated[
     str | None,
     typer.Option("--setup", metavar="LINE", help="Run this first, such as 'conda activate x'."),
 ]
+Distributed = Annotated[
+    bool,
+    typer.Option(
+        "--distributed", help="One job: start all ranks together, and end all if one fails."
+    ),
+]
+Forwards = Annotated[
+    list[str] | None,
+    typer.Option(
+        "--forward",
+        "-L",
+        metavar="PORT[:[HOST:]PORT]",
+        help="Lead a port of this machine to one that the node can reach.",
+    ),
+]
+
+_FORWARD = re.compile(
+    r"(?:(?:localhost|127\.0\.0\.1):)?(?P<near>[0-9]{1,5})"
+    r"(?::(?:(?P<socket>[/~].*)|(?:(?P<host>[\w.-]+|\[[\w:.%]+\]):)?(?P<far>[0-9]{1,5})))?"
+)
 
 
 def program_from(
@@ -63,3 +92,19 @@ def program_from(
             )
         variables[name] = value if equals else os.environ[name]
     return Program(words[0] if len(words) == 1 else words, env=variables, cwd=cwd, setup=setup)
+
+
+def forwards_from(texts: list[str] | None) -> list[tuple[int, str, int | str]]:
+    """For each of `Forwards`: the port here, and the host and the port or socket there."""
+    return [_forward(text) for text in texts or ()]
+
+
+def _forward(text: str) -> tuple[int, str, int | str]:
+    if found := _FORWARD.fullmatch(text):
+        port, far = int(found["near"]), int(found["far"] or found["near"])
+        if max(port, far) <= 65535 and (far or found["socket"]):
+            return port, (found["host"] or "localhost").strip("[]"), found["socket"] or far
+    raise InputError(
+        f"'{text}' is not a port to forward.",
+        remedy="Write 8888, 9000:8888 or 9000:HOST:8888. It always listens on loopback.",
+    )

@@ -21,7 +21,9 @@ if TYPE_CHECKING:
 
 
 def fit(
-    estimator: Annotated[str, typer.Argument(metavar="ESTIMATOR", help=", ".join(KINDS))],
+    estimator: Annotated[
+        str, typer.Argument(metavar="ESTIMATOR", help=f"One of {', '.join(KINDS)}.")
+    ],
     data: flag.Data,
     output: Annotated[
         Path, typer.Option("--output", "-o", metavar="FILE", help="Where to save the model.")

@@ -23,7 +23,9 @@ def neighbors(
     output: flag.Output,
     k: Annotated[
         int | None,
-        typer.Option("-k", min=1, help="How many for each. By default 5, or the model's."),
+        typer.Option(
+            "-k", metavar="COUNT", min=1, help="How many for each. By default 5, or the model's."
+        ),
     ] = None,
     settings: flag.Settings = None,
     features: flag.Features = None,

@@ -42,14 +42,16 @@ Missing = Annotated[
 Header = Annotated[
     bool | None, typer.Option("--header/--no-header", help="Whether a CSV file names its columns.")
 ]
-Decimal = Annotated[Literal[".", ","] | None, typer.Option(help="A CSV file's decimal mark.")]
+Decimal = Annotated[
+    Literal[".", ","] | None, _option("--decimal", ".|,", "A CSV file's decimal mark.")
+]
 Upload = Annotated[bool, typer.Option("--upload", help="Copy the data to each node first.")]
 Install = Annotated[
     bool, typer.Option("--install", help="Build this environment on nodes that lack it.")
 ]
 Python = Annotated[str | None, _option("--python", "PATH", "The nodes' Python.")]
 MemoryLimit = Annotated[
-    str | None, _option("--memory-limit", "SIZE", "For each worker, such as 16GB.")
+    str | None, _option("--memory-limit", "SIZE", "For each worker, such as 16G.")
 ]
 
 

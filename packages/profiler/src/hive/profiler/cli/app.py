@@ -5,7 +5,19 @@ from typing import Annotated
 import typer
 
 from hive.core import InputError
-from hive.core.cli import Cwd, Env, Except, Json, On, Setup, Words, new_app, program_from, progress
+from hive.core.cli import (
+    Cwd,
+    Distributed,
+    Env,
+    Except,
+    Json,
+    On,
+    Setup,
+    Words,
+    new_app,
+    program_from,
+    progress,
+)
 from hive.profiler.cli import reports
 
 app = new_app(
@@ -19,7 +31,7 @@ app = new_app(
 Sources = Annotated[
     list[str] | None,
     typer.Argument(
-        metavar="SOURCE...", help="A profiler server's HOST:PORT, run:ID, job:N or pid:N[@NODE]."
+        metavar="[SOURCE]...", help="A profiler server's HOST:PORT, run:ID, job:N or pid:N[@NODE]."
     ),
 ]
 Tpu = Annotated[
@@ -47,8 +59,6 @@ def overview(context: typer.Context, as_json: Json = False) -> None:
         from hive.profiler.cli.output import show_runs
 
         show_runs(recent_runs(), as_json=as_json)
-    elif as_json:
-        context.default_map = {context.invoked_subcommand: {"as_json": True}}
 
 
 @app.command()
@@ -56,15 +66,15 @@ def capture(
     sources: Sources = None,
     duration: Annotated[
         str | None,
-        typer.Option("--duration", "-d", metavar="TIME", help="How long to record; 2s by default."),
+        typer.Option(metavar="DURATION", help="How long to record. By default 2s."),
     ] = None,
     steps: Annotated[
-        int | None, typer.Option(metavar="N", help="Record N steps of PyTorch instead.")
+        int | None, typer.Option(metavar="COUNT", help="Record so many steps of PyTorch instead.")
     ] = None,
     logdir: Logdir = "profiles",
     stacks: Stacks = False,
     memory: Memory = False,
-    attempts: Annotated[int, typer.Option(metavar="N", help="Tries at each server.")] = 3,
+    attempts: Annotated[int, typer.Option(metavar="COUNT", help="Tries at each server.")] = 3,
     tpu: Tpu = None,
     zone: Zone = None,
     project: Project = None,
@@ -99,18 +109,16 @@ def run(
     words: Words,
     on: On = None,
     exclude: Except = None,
-    distributed: Annotated[
-        bool, typer.Option("--distributed", help="Start the nodes as the ranks of one job.")
-    ] = False,
+    distributed: Distributed = False,
     steps: Annotated[
-        int | None, typer.Option(metavar="N", help="PyTorch steps to trace; 10 by default.")
+        int | None, typer.Option(metavar="COUNT", help="PyTorch steps to trace. By default 10.")
     ] = None,
     duration: Annotated[
         str | None,
-        typer.Option("--duration", "-d", metavar="TIME", help="Record for this long instead."),
+        typer.Option(metavar="DURATION", help="Record for this long instead."),
     ] = None,
     skip: Annotated[
-        int, typer.Option(metavar="N", min=2, help="PyTorch steps to let pass first.")
+        int, typer.Option(metavar="COUNT", min=2, help="PyTorch steps to let pass first.")
     ] = 2,
     stacks: Stacks = False,
     memory: Memory = False,
@@ -144,11 +152,11 @@ def run(
 def monitor(
     sources: Sources = None,
     duration: Annotated[
-        str, typer.Option("--duration", "-d", metavar="TIME", help="How long each look lasts.")
+        str, typer.Option(metavar="DURATION", help="How long each look lasts.")
     ] = "1s",
-    every: Annotated[str, typer.Option(metavar="TIME", help="How often to look.")] = "5s",
+    every: Annotated[str, typer.Option(metavar="DURATION", help="How often to look.")] = "5s",
     count: Annotated[
-        int | None, typer.Option(metavar="N", min=1, help="Stop after N looks.")
+        int | None, typer.Option(metavar="COUNT", min=1, help="Stop after so many looks.")
     ] = None,
     tpu: Tpu = None,
     zone: Zone = None,

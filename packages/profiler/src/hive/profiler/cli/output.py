@@ -80,7 +80,7 @@ def show_readings(rounds: Iterable[list[Reading]], *, as_json: bool) -> None:
     with suppress(KeyboardInterrupt):
         for number, readings in enumerate(rounds):
             if not (number or as_json):
-                print_line(_READING.format("Time", "Step", "Device idle", "Rank", "Source"))
+                print_line(_READING.format("TIME", "STEP", "DEVICE IDLE", "RANK", "SOURCE"))
             for reading in readings:
                 if as_json:
                     print_json(asdict(reading), one_line=True)

@@ -14,15 +14,15 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from hive.core import InputError
-from hive.core.cli import Json, note, print_json, print_line, print_table, progress, warn
+from hive.core.cli import Json, new_app, note, print_json, print_line, print_table, progress, warn
 
 if TYPE_CHECKING:
     from hive.profiler import Profile, Report
     from hive.profiler.report.tables import Table
 
-commands = typer.Typer(rich_markup_mode=None)
+commands = new_app()
 
-Top = Annotated[int, typer.Option(metavar="N", min=1, help="The most ops to list.")]
+Top = Annotated[int, typer.Option(metavar="COUNT", min=1, help="The most ops to list.")]
 
 _WIDEST_TEXT = 100
 

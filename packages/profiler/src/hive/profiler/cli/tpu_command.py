@@ -5,12 +5,10 @@ from __future__ import annotations
 import argparse
 import os
 import re
-import signal
-import sys
 from datetime import timedelta
 from typing import TYPE_CHECKING, Any, NoReturn
 
-from hive.core import HiveError, InputError, cli
+from hive.core import InputError, cli
 
 if TYPE_CHECKING:
     from hive.profiler.capturing.sources import Source
@@ -43,14 +41,7 @@ _SWITCHES = {
 
 def main() -> NoReturn:
     asked = _parser().parse_args()
-    try:
-        _run(asked)
-    except HiveError as error:
-        cli.note(f"Error: {error}")
-        sys.exit(error.exit_code)
-    except KeyboardInterrupt:
-        sys.exit(128 + signal.SIGINT)
-    sys.exit(0)
+    cli.exit_after(lambda: _run(asked), debug=asked.debug)
 
 
 def _run(asked: argparse.Namespace) -> None:
@@ -152,6 +143,7 @@ def _parser() -> argparse.ArgumentParser:
         epilog="Example: capture_tpu_profile --tpu=my-tpu --logdir=gs://my-bucket/runs",
         allow_abbrev=False,
     )
+    _add(parser, "debug", "add the traceback to errors", action="store_true")
     for name, summary in _TEXTS.items():
         _add(parser, name, summary, metavar="TEXT")
     for name, (default, summary) in _NUMBERS.items():

@@ -4,7 +4,6 @@ from typing import Annotated
 
 import typer
 
-from hive.core import InputError
 from hive.core.cli import Except, Json, On, new_app
 from hive.reserve.cli.commands import (
     accounts,
@@ -53,10 +52,7 @@ def overview(
     watch: Annotated[bool, typer.Option("--watch", help="Keep it live until Ctrl-C.")] = False,
     as_json: Json = False,
 ) -> None:
-    if command := context.invoked_subcommand:
-        if on or exclude or unfolded or watch:
-            raise InputError(f"Options go after '{command}'.")
-        context.default_map = {command: {"as_json": as_json}}
+    if context.invoked_subcommand:
         return
     from hive.reserve.cli.watching import Lookout
 

@@ -3,7 +3,7 @@
 import typer
 
 from hive.core import InputError, Node, block, fold_names, select
-from hive.core.cli import confirm, note, print_json, print_line, progress, warn
+from hive.core.cli import confirm, note, print_json, print_line, progress
 from hive.reserve.cli.session import opened
 from hive.reserve.monitor import keys
 from hive.reserve.offered import listed_by
@@ -93,7 +93,7 @@ def report_each(
         if done := fold_names(node.name for node, error in errors.items() if not error):
             print_line(f"{success} {done}.")
         for error in dict.fromkeys(filter(None, errors.values())):
-            warn(error)
+            note(f"Error: {error}")
         if remedy and any(errors.values()):
             note(remedy)
     if any(errors.values()):

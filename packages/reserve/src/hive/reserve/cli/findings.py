@@ -118,7 +118,7 @@ def _history_row(
         gpu.name + (" (simulated)" if gpu.simulated else ""),
         "".join(_bar(merged(column).gpus[0]) if column else " " for column in columns),
         _figure(mean.utilization_pct, "%"),
-        "?" if mean.memory_used_mib is None else format_memory(mean.memory_used_mib),
+        None if mean.memory_used_mib is None else format_memory(mean.memory_used_mib),
         _figure(mean.power_w, " W"),
         _figure(mean.temperature_c, " °C"),
         ", ".join(user for user, _ in users.most_common()) or None,
@@ -130,8 +130,8 @@ def _bar(sample: GpuSample) -> str:
     return "?" if load is None else _BARS[min(int(load / 100 * len(_BARS)), len(_BARS) - 1)]
 
 
-def _figure(value: float | None, unit: str) -> str:
-    return "?" if value is None else f"{value:.0f}{unit}"
+def _figure(value: float | None, unit: str) -> str | None:
+    return None if value is None else f"{value:.0f}{unit}"
 
 
 def show_notices(*, everyone: bool, limit: int, as_json: bool) -> None:

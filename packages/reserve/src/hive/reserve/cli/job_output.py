@@ -64,12 +64,9 @@ class _PlainView:
         if attempt not in self._echoes:
             places = enumerate(job.started[attempt - 1].places)
             targets = [Target(Node(name=place.node), rank=number) for number, place in places]
-            self._echoes[attempt] = Echo(targets, on_closed=lambda: None), targets
+            self._echoes[attempt] = Echo(targets), targets
         echo, targets = self._echoes[attempt]
         echo.write(targets[rank], "stdout", data)
-        if echo.closed:
-            echo.finish()
-            raise typer.Exit(0)
 
     def finish(self) -> None:
         for echo, _ in self._echoes.values():
@@ -98,7 +95,7 @@ class _JsonView:
 
 
 def _log_document(node: str, rank: int, attempt: int, text: str) -> dict[str, object]:
-    return {"node": node, "rank": rank, "attempt": attempt, "text": text}
+    return {"node": node, "rank": rank, "attempt": attempt, "log": text}
 
 
 def get(reference: str, paths: Sequence[str], into: Path | None, *, as_json: bool) -> None:

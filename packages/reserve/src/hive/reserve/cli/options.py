@@ -17,11 +17,11 @@ from hive.reserve.service.values import Change, Request
 
 
 def option(flags: str, metavar: str | None, summary: str) -> Any:
-    return typer.Option(*flags.split(), metavar=metavar, help=summary, show_default=False)
+    return typer.Option(*flags.split(), metavar=metavar, help=summary)
 
 
 def argument(metavar: str, summary: str) -> Any:
-    return typer.Argument(metavar=metavar, help=summary, show_default=False)
+    return typer.Argument(metavar=metavar, help=summary)
 
 
 BookingId = Annotated[str, argument("ID", "The booking's number.")]
@@ -33,7 +33,6 @@ Model = Annotated[str | None, option("--gpu-model", "TEXT", 'Such as a100 or "rt
 Memory = Annotated[str | None, option("--min-memory", "SIZE", "Of each GPU, such as 40G.")]
 Description = Annotated[str | None, option("--description", "TEXT", "More than a title holds.")]
 Unfolded = Annotated[bool, option("--all -a", None, "Give every GPU a row, however many.")]
-DryRun = Annotated[bool, option("--dry-run", None, "Only show what would happen.")]
 
 
 @dataclass(frozen=True, kw_only=True)

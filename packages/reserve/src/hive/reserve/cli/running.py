@@ -1,7 +1,7 @@
 """`hive reserve run` and `shell`: a program on booked GPUs, which does not outlive the booking."""
 
 import os
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import KW_ONLY, dataclass, replace
 
@@ -16,14 +16,14 @@ from hive.core import (
     load_inventory,
     select,
 )
-from hive.core.cli import note, run_attached, warn
+from hive.core.cli import note, run_attached, unwind_on_signals, warn
 from hive.reserve.cli import wording
 from hive.reserve.cli.attendant import Attendant
 from hive.reserve.cli.keeper import keeping
 from hive.reserve.cli.options import BookingFlags
 from hive.reserve.cli.session import opened
 from hive.reserve.cli.visit import Visit, visiting
-from hive.reserve.cli.waiting import obtain, started, unwind_on_signals
+from hive.reserve.cli.waiting import obtain, started
 from hive.reserve.domain.bookings import Booking, holds_by_node
 from hive.reserve.domain.devices import matching
 from hive.reserve.service.values import MIN_DURATION, Request
@@ -42,7 +42,7 @@ class Launch:
     program: Program
     flags: BookingFlags
     _: KW_ONLY
-    ports: Mapping[int, int]
+    forwards: Sequence[tuple[int, str, int | str]]
     extend: bool
     as_json: bool = False
 
@@ -106,7 +106,7 @@ class Launch:
             return self._attach(booking, visit, program, terminal=True)
 
     def _attach(self, booking: Booking, visit: Visit, program: Program, *, terminal: bool) -> int:
-        visit.forward(self.ports)
+        visit.forward(self.forwards)
         settings = reserve_settings()
         attendant = Attendant(
             opened()[0],

@@ -2,7 +2,7 @@
 
 import asyncio
 import shlex
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import AsyncExitStack, contextmanager
 from dataclasses import replace
 from functools import cached_property
@@ -21,6 +21,7 @@ from hive.core import (
 )
 from hive.core.cli import note, progress
 from hive.reserve import folders
+from hive.reserve.domain.addresses import is_loopback
 from hive.reserve.service.wording import plural
 from hive.reserve.settings import reserve_settings
 from hive.reserve.snapshot import Snapshot, format_size, list_snapshot
@@ -66,14 +67,16 @@ class Visit:
                 fetch = ["hive", "cluster", "get", "--on", self._names, copy.folder, "results"]
                 note(f"What it wrote is kept in ~/{copy.folder}. Fetch it:\n  {shlex.join(fetch)}")
 
-    def forward(self, ports: Mapping[int, int]) -> None:
-        """To the first node, until the visit ends."""
-        for near, far in ports.items():
+    def forward(self, forwards: Sequence[tuple[int, str, int | str]]) -> None:
+        """Through the first node, until the visit ends."""
+        for port, host, to in forwards:
             first = self._connections[0]
             # A port that led to itself would loop, and take the program's own place.
-            if near != far or not self._is_this_machine(first):
-                block(self._stack.enter_async_context(first.tunnel(far, port=near)))
-            note(f"localhost:{near} leads to port {far} of {first.node.name}.")
+            loops = port == to and is_loopback(host) and self._is_this_machine(first)
+            tunnel = first.tunnel(to, host=host, port=port)
+            bound = port if loops else block(self._stack.enter_async_context(tunnel))
+            far = to if isinstance(to, str) else f"{host}:{to}"
+            note(f"Forwarding 127.0.0.1:{bound} to {far} on {first.node.name}.")
 
     @cached_property
     def _connections(self) -> list[Connection]:

@@ -1,11 +1,10 @@
 """Booking, and waiting for a booking to start."""
 
-import signal
 import time
 from collections.abc import Callable
 
 from hive.core import format_time
-from hive.core.cli import note, progress
+from hive.core.cli import note, progress, unwind_on_signals
 from hive.reserve.cli import wording
 from hive.reserve.cli.session import opened
 from hive.reserve.domain.bookings import Booking
@@ -46,14 +45,3 @@ def started(booking: Booking) -> Booking:
         with outlasting_an_outage():
             booking = calendar.booking(user, booking.id)
     return booking
-
-
-def unwind_on_signals() -> None:
-    """By default these end Python without any clean-up. Under nohup, SIGHUP stays ignored."""
-
-    def unwind(number: int, _: object) -> None:
-        raise SystemExit(128 + number)
-
-    for number in (signal.SIGTERM, signal.SIGHUP):
-        if signal.getsignal(number) == signal.SIG_DFL:
-            signal.signal(number, unwind)

@@ -11,12 +11,11 @@ from rich.live import Live
 from rich.text import Text
 
 from hive.core import HiveError
-from hive.core.cli import note, print_json, print_line, progress, warn
+from hive.core.cli import note, print_json, print_line, progress, unwind_on_signals, warn
 from hive.reserve.cli import documents, wording
 from hive.reserve.cli.drawing.canvas import Room, fitted, for_output, plain, print_lines
 from hive.reserve.cli.drawing.screen import draw_screen, faults
 from hive.reserve.cli.session import opened, say_no_gpus
-from hive.reserve.cli.waiting import unwind_on_signals
 from hive.reserve.service.values import Overview
 
 INTERVAL_S = 3.0

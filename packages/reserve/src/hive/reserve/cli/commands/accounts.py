@@ -14,7 +14,7 @@ from hive.reserve.cli.commands.people import Email, Join, UserName
 from hive.reserve.cli.options import argument, end_from, option
 from hive.reserve.cli.session import my_account
 
-app = typer.Typer()
+app = new_app()
 
 Server = Annotated[str | None, argument("[URL]", "By default, the server that is in use.")]
 Name = Annotated[str | None, option("--user", "NAME", "Your Unix name on the nodes.")]
@@ -93,8 +93,7 @@ account = new_app(
 
 @account.callback(invoke_without_command=True)
 def show_account(context: typer.Context, as_json: Json = False) -> None:
-    if command := context.invoked_subcommand:
-        context.default_map = {command: {"as_json": as_json}}
+    if context.invoked_subcommand:
         return
     accounts = my_account()
     me = accounts.me()
@@ -111,6 +110,7 @@ def change_password(
     from_stdin: Annotated[
         bool, option("--password-stdin", None, "Read the current and the new one, a line each.")
     ] = False,
+    as_json: Json = False,
 ) -> None:
     """Change your password. Browsers are logged out, and tokens stay.
 
@@ -121,7 +121,7 @@ def change_password(
     accounts = my_account()
     current = password("Current password", from_stdin=from_stdin)
     accounts.change_password(current, new_password(from_stdin=from_stdin))
-    print_line("Changed your password.")
+    print_json({"server": accounts.url}) if as_json else print_line("Changed your password.")
 
 
 @account.command("feed")

@@ -30,9 +30,7 @@ def group_listing(summary: str, show: Callable[[bool], None]) -> typer.Typer:
 
     @app.callback(invoke_without_command=True)
     def bare(context: typer.Context, as_json: Json = False) -> None:
-        if command := context.invoked_subcommand:
-            context.default_map = {command: {"as_json": as_json}}
-        else:
+        if not context.invoked_subcommand:
             show(as_json)
 
     @app.command("list", hidden=True, help=summary)

@@ -4,10 +4,8 @@ from collections import Counter
 from dataclasses import replace
 from typing import Annotated
 
-import typer
-
 from hive.core import InputError
-from hive.core.cli import Except, Json, On, note, print_json, print_line, progress
+from hive.core.cli import Except, Json, On, new_app, note, print_json, print_line, progress
 from hive.reserve.cli import documents, wording
 from hive.reserve.cli.options import (
     At,
@@ -32,7 +30,7 @@ from hive.reserve.domain.bookings import Booking, remaining
 from hive.reserve.domain.devices import fold_gpus
 from hive.reserve.service.values import Change, Request, parse_booking_id
 
-app = typer.Typer()
+app = new_app()
 
 
 @app.command()
@@ -65,7 +63,7 @@ def book(
 @app.command()
 def extend(
     booking: BookingId,
-    duration: Annotated[str | None, option("--by --for", "DURATION", "How much longer.")] = None,
+    duration: Annotated[str | None, option("--by", "DURATION", "How much longer.")] = None,
     until: Annotated[str | None, option("--until", "TIME", "The new end.")] = None,
     as_json: Json = False,
 ) -> None:

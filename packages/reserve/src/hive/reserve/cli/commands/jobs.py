@@ -4,10 +4,8 @@ import re
 from pathlib import Path
 from typing import Annotated
 
-import typer
-
 from hive.core import InputError
-from hive.core.cli import Cwd, Env, Except, Json, On, Setup, program_from
+from hive.core.cli import Cwd, Env, Except, Follow, Json, On, Setup, Tail, new_app, program_from
 from hive.reserve.cli.options import (
     At,
     For,
@@ -21,7 +19,7 @@ from hive.reserve.cli.options import (
 from hive.reserve.domain.sizes import parse_memory
 from hive.reserve.service.values import parse_booking_id
 
-app = typer.Typer()
+app = new_app()
 
 JobId = Annotated[str, argument("ID", "The job's number.")]
 JobIds = Annotated[list[str], argument("ID...", "Jobs' numbers, or sweep:3 for all of a sweep.")]
@@ -102,7 +100,9 @@ def jobs(
     everything: Annotated[
         bool, option("--all -a", None, "Everyone's, and those that ended over a day ago.")
     ] = False,
-    limit: Annotated[int, option("--limit", "COUNT", "Of those that have ended; 1000.")] = 1000,
+    limit: Annotated[
+        int, option("--limit", "COUNT", "Of those that have ended, the newest so many.")
+    ] = 1000,
     as_json: Json = False,
 ) -> None:
     """List your jobs, with when each is expected to start.
@@ -117,12 +117,10 @@ def jobs(
 @app.command()
 def logs(
     job: JobId,
-    follow: Annotated[
-        bool, option("--follow -f", None, "Go on until it ends. Ctrl-C leaves it be.")
-    ] = False,
-    tail: Annotated[int | None, option("--tail -n", "N", "Only the last N lines.")] = None,
+    follow: Follow = False,
+    tail: Tail = None,
     attempt: Annotated[
-        int | None, option("--attempt", "N", "Of an earlier attempt, counted from 1.")
+        int | None, option("--attempt", "NUMBER", "Of an earlier attempt, counted from 1.")
     ] = None,
     as_json: Json = False,
 ) -> None:
@@ -143,12 +141,14 @@ def get(
     paths: Annotated[
         list[str] | None, argument("[PATH]...", "In its folder. By default all that it wrote.")
     ] = None,
-    into: Annotated[Path | None, option("--to -o", "DIR", "By default job-ID.")] = None,
+    into: Annotated[
+        Path | None, option("--output -o", "DIR", "Where to. By default job-ID.")
+    ] = None,
     as_json: Json = False,
 ) -> None:
     """Copy a job's results here.
 
-    Example: hive reserve get 7 checkpoints --to results
+    Example: hive reserve get 7 checkpoints -o results
     """
     from hive.reserve.cli import job_output
 

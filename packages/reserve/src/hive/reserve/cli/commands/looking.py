@@ -5,10 +5,8 @@ import sys
 from pathlib import Path
 from typing import Annotated
 
-import typer
-
 from hive.core import InputError, format_time, replacing
-from hive.core.cli import Except, Json, On, note, print_json, print_line, print_table
+from hive.core.cli import Except, Json, On, new_app, note, print_json, print_line, print_table
 from hive.reserve.cli import documents, wording
 from hive.reserve.cli.options import (
     At,
@@ -26,7 +24,7 @@ from hive.reserve.domain.bookings import Booking, Hold
 from hive.reserve.service.values import parse_booking_id
 from hive.reserve.service.wording import plural
 
-app = typer.Typer()
+app = new_app()
 
 Everything = Annotated[bool, option("--all -a", None, "Everyone's, ended and cancelled too.")]
 Holder = Annotated[str | None, option("--user", "NAME", "This user's.")]
@@ -112,7 +110,7 @@ def draw_calendar(
 def export(
     file: Annotated[Path | None, argument("[FILE]", "By default, standard output.")] = None,
     kind: Annotated[
-        Format | None, option("--format", None, "By default, the file's suffix decides.")
+        Format | None, option("--format", "ics|csv", "By default, the file's suffix decides.")
     ] = None,
     everything: Everything = False,
     holder: Holder = None,

@@ -9,21 +9,33 @@ from typing import Annotated
 import typer
 
 from hive.core import Device, InputError, Node, RefusedError
-from hive.core.cli import Cwd, Env, Json, Setup, Words, note, print_json, print_line, program_from
+from hive.core.cli import (
+    Cwd,
+    Env,
+    Forwards,
+    Json,
+    Setup,
+    Words,
+    forwards_from,
+    new_app,
+    note,
+    print_json,
+    print_line,
+    program_from,
+)
 from hive.reserve.cli.options import BookingFlags, argument, option, with_booking_flags
 from hive.reserve.cli.session import opened
 from hive.reserve.domain.bookings import Booking, remaining
 from hive.reserve.service.values import Request, parse_booking_id
 
-app = typer.Typer()
+app = new_app()
 
 What = Annotated[str, argument("N|booking:ID", "How many GPUs to book, or a booking of yours.")]
 Extend = Annotated[
-    bool, option("--extend/--no-extend", None, "Extend the booking as it ends; the default.")
-]
-Ports = Annotated[
-    list[str] | None,
-    option("-L --forward", "[LOCAL:]PORT", "Reach the node's port on this machine's localhost."),
+    bool,
+    option(
+        "--extend/--no-extend", None, "Whether to extend the booking as it ends. By default yes."
+    ),
 ]
 
 
@@ -33,7 +45,7 @@ def run(
     what: What,
     words: Words,
     flags: BookingFlags,
-    ports: Ports = None,
+    forwards: Forwards = None,
     extend: Extend = True,
     env: Env = None,
     cwd: Cwd = None,
@@ -53,7 +65,9 @@ def run(
         raise InputError(f"'{words[0]}' would be the program.", remedy='Quote a time: "fri 9:00".')
     program = program_from(words, env=env, cwd=cwd, setup=setup)
     source = _source(what, flags)
-    launch = Launch(program, flags, ports=_ports(ports), extend=extend, as_json=as_json)
+    launch = Launch(
+        program, flags, forwards=forwards_from(forwards), extend=extend, as_json=as_json
+    )
     raise typer.Exit(launch.run(source))
 
 
@@ -62,7 +76,7 @@ def run(
 def shell(
     what: What,
     flags: BookingFlags,
-    ports: Ports = None,
+    forwards: Forwards = None,
     extend: Extend = True,
     env: Env = None,
     cwd: Cwd = None,
@@ -78,7 +92,7 @@ def shell(
 
     program = program_from([SHELL], env=env, cwd=cwd, setup=setup)
     source = _source(what, flags)
-    launch = Launch(program, flags, ports=_ports(ports), extend=extend)
+    launch = Launch(program, flags, forwards=forwards_from(forwards), extend=extend)
     raise typer.Exit(launch.shell(source))
 
 
@@ -97,18 +111,6 @@ def _source(what: str, flags: BookingFlags) -> Request | int:
             remedy="Change it with `hive reserve extend` or `hive reserve move`.",
         )
     return parse_booking_id(what)
-
-
-def _ports(forwards: list[str] | None) -> dict[int, int]:
-    """The node's port for each of this machine's."""
-    ports = {}
-    for text in forwards or ():
-        found = re.fullmatch(r"(?:([0-9]{1,5}):(?:localhost:|127\.0\.0\.1:)?)?([0-9]{1,5})", text)
-        pair = (int(found[1] or found[2]), int(found[2])) if found else (0, 0)
-        if not all(0 < port < 2**16 for port in pair):
-            raise InputError(f"'{text}' is not a port.", remedy="Write -L 8888, or -L 9999:8888.")
-        ports[pair[0]] = pair[1]
-    return ports
 
 
 @app.command("env")

@@ -31,7 +31,9 @@ Name = Annotated[str, argument("NAME", "What refusals call it.")]
 Users = Annotated[list[str] | None, option("--user", "NAME", "A user whom it is for.")]
 Groups = Annotated[list[str] | None, option("--group", "NAME", "A group that it is for.")]
 Everyone = Annotated[bool, option("--everyone", None, "It is for all, as it is by default.")]
-Zone = Annotated[str | None, option("--zone", "NAME", "Such as Europe/Warsaw. By default yours.")]
+Zone = Annotated[
+    str | None, option("--time-zone", "NAME", "Such as Europe/Warsaw. By default yours.")
+]
 
 Fields = dict[str, Any]
 F = TypeVar("F", bound=Callable[..., None])
@@ -101,7 +103,7 @@ def save_grant(
     everyone: Everyone = False,
     on: On = None,
     exclude: Except = None,
-    start: Annotated[str | None, option("--from --at", "TIME", "When it becomes valid.")] = None,
+    start: Annotated[str | None, option("--at", "TIME", "When it becomes valid.")] = None,
     until: Annotated[str | None, option("--until", "TIME", "When it stops being valid.")] = None,
     hours: Annotated[
         list[str] | None, option("--hours", "TEXT", "Such as 'mon-fri 18:00-08:00' or 'sat,sun'.")
@@ -168,7 +170,8 @@ def save_quota(
     gpus: Annotated[str | None, option("--gpus", "COUNT", "GPUs at once.")] = None,
     gpu_hours: Annotated[str | None, option("--gpu-hours", "NUMBER", "In each week.")] = None,
     pooled: Annotated[
-        bool | None, option("--pooled/--each", None, "One allowance for all, or one each.")
+        bool | None,
+        option("--pooled/--no-pooled", None, "One allowance for all, or else one each."),
     ] = None,
     exempt: Annotated[
         bool | None,
@@ -235,7 +238,7 @@ def _number(text: str) -> float:
 def _zone(name: str | None) -> str:
     if found := parse_zone(name).key if name else local_zone_name():
         return found
-    raise InputError("This machine's time zone has no name.", remedy="Pass --zone.")
+    raise InputError("This machine's time zone has no name.", remedy="Pass --time-zone.")
 
 
 def _hours(
@@ -244,7 +247,7 @@ def _hours(
     if texts == ["none"]:
         return ()
     if not (texts or before):
-        raise InputError("--zone is the zone of weekly hours.", remedy="Give --hours too.")
+        raise InputError("--time-zone is the zone of weekly hours.", remedy="Give --hours too.")
     zone = before[0].zone if before and not zone else _zone(zone)
     if not texts:
         return tuple(replace(each, zone=zone) for each in before)

@@ -8,11 +8,11 @@ from typing import Annotated
 import typer
 
 from hive.core import InputError
-from hive.core.cli import Except, Json, On, Yes
+from hive.core.cli import Except, Json, On, Yes, new_app
 from hive.reserve.cli.options import end_from, option
 from hive.reserve.clock import read_past_time
 
-app = typer.Typer()
+app = new_app()
 
 Since = Annotated[str, typer.Option(metavar="TIME", help="From then on: 7d, mon or 2030-05-01.")]
 Until = Annotated[str | None, option("--until", "TIME", "By default, now.")]
@@ -27,7 +27,6 @@ class By(enum.StrEnum):
 class Format(enum.StrEnum):
     TABLE = "table"
     CSV = "csv"
-    JSON = "json"
 
 
 @app.command()
@@ -106,8 +105,10 @@ def authorize(
 def report(
     since: Since = "30d",
     until: Until = None,
-    by: Annotated[By, typer.Option(help="What gets a row.")] = By.USER,
-    kind: Annotated[Format, typer.Option("--format")] = Format.TABLE,
+    by: Annotated[By, option("--by", "user|group|node", "What gets a row.")] = By.USER,
+    kind: Annotated[
+        Format, option("--format", "table|csv", "For people, or a spreadsheet.")
+    ] = Format.TABLE,
     as_json: Json = False,
 ) -> None:
     """Sum up GPU-hours: booked, used, booked but idle, and used without a booking.
@@ -124,7 +125,7 @@ def report(
     if kind == Format.CSV and not as_json:
         sys.stdout.buffer.write(exports.report_as_csv(found).encode())
     else:
-        findings.show_report(found, as_json=as_json or kind == Format.JSON)
+        findings.show_report(found, as_json=as_json)
 
 
 @app.command()

@@ -10,6 +10,7 @@ import typer
 
 from hive.core import InputError, format_time, parse_duration
 from hive.core.cli import (
+    DryRun,
     Except,
     Json,
     On,
@@ -25,7 +26,6 @@ from hive.reserve.cli import documents, wording
 from hive.reserve.cli.commands.administering import group_listing, note_bookings, print_listing
 from hive.reserve.cli.options import (
     At,
-    DryRun,
     For,
     Until,
     argument,
@@ -40,7 +40,7 @@ from hive.reserve.domain.rules import Maintenance
 from hive.reserve.service.values import Blockage
 from hive.reserve.service.wording import plural
 
-app = typer.Typer()
+app = new_app()
 
 
 def _list_maintenance(as_json: bool) -> None:
