@@ -45,7 +45,7 @@ def main() -> int:
 def _fit(hosts: Hosts, path: Path, size: int) -> Timing:
     _write(path, size)
     model = ["--target", "value", "--set", "device=cpu", "-o", str(path.with_suffix(".npz"))]
-    place = ["--on", "all", "--memory-limit", str(WORKER_BYTES)]
+    place = ["--on", "all", "--memory-limit", f"{WORKER_BYTES}B"]
     return hosts.time([HIVE, "ml", "fit", "linear-regression", path, *model, *place])
 
 

@@ -2,7 +2,16 @@ from datetime import timedelta
 
 import pytest
 
-from hive.core import InputError, format_duration, format_memory, parse_duration
+from hive.core import (
+    InputError,
+    format_duration,
+    format_memory,
+    format_size,
+    parse_duration,
+    parse_size,
+    plural,
+    shortened,
+)
 
 
 @pytest.mark.parametrize(
@@ -28,3 +37,17 @@ def test_memory_gets_a_fitting_unit():
     assert list(map(format_memory, (0, 81559, 24576, 2 * 1024**2))) == [
         *("0 MiB", "79.6 GiB", "24 GiB", "2 TiB")
     ]
+
+
+@pytest.mark.parametrize(
+    ("typed", "size", "shown"),
+    [("900b", 900, "900 B"), ("1.5K", 1536, "1.5 KiB"), ("16 GB", 16 * 1024**3, "16 GiB")],
+)
+def test_a_size_is_binary_and_reads_back_as_it_is_shown(typed, size, shown):
+    assert (parse_size(typed), format_size(size), parse_size(shown)) == (size, shown, size)
+
+
+def test_counts_and_long_names_in_words():
+    counts = [plural(count, "row") for count in (0, 1, 2.504, 12_345_678_901)]
+    assert counts == ["0 rows", "1 row", "2.5 rows", "12,345,678,901 rows"]
+    assert (shortened("a\n  b"), shortened("abcdefgh", 7)) == ("a b", "abcd...")

@@ -117,7 +117,7 @@ def lazy(array):
 def test_each_node_has_one_worker_with_the_limits_asked_for(workers):
     found = workers.client.scheduler_info()["workers"].values()
     limits = sorted((each["name"], each["nthreads"], each["memory_limit"]) for each in found)
-    assert limits == [("box0", 1, 2e9), ("box1", 1, 2e9)]
+    assert limits == [("box0", 1, 2 * 1024**3), ("box1", 1, 2 * 1024**3)]
     assert (workers.names, workers.simulated) == (("box0", "box1"), False)
     assert set(CASES) == {kind.class_name for kind in KINDS.values()}
 

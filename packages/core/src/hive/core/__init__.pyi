@@ -60,6 +60,10 @@ from .remote.shell import quote_path as quote_path
 from .units import format_duration as format_duration
 from .units import format_memory as format_memory
 from .units import format_money as format_money
+from .units import format_size as format_size
 from .units import format_time as format_time
 from .units import parse_duration as parse_duration
+from .units import parse_size as parse_size
 from .units import times_shown_in as times_shown_in
+from .words import plural as plural
+from .words import shortened as shortened

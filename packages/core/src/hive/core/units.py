@@ -1,5 +1,6 @@
 """Durations, sizes and times, as people type and read them."""
 
+import math
 import re
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -24,6 +25,7 @@ _SECONDS = {
     for name in names.split()
 }
 _PART = r"([0-9]+(?:\.[0-9]+)?|\.[0-9]+) ?([a-z]+) ?"
+_PREFIXES = ("", "k", "m", "g", "t")
 
 
 def parse_duration(value: str | timedelta) -> timedelta:
@@ -60,12 +62,32 @@ def format_duration(duration: timedelta) -> str:
     return "".join(parts[:2]) or "0s"
 
 
+def parse_size(text: str) -> int:
+    """Read `40G`, `1.5 GB` or `512MiB` as bytes. GB is GiB, as it is on a GPU's box."""
+    found = re.fullmatch(
+        r"([0-9]{1,15}(?:\.[0-9]{1,12})?)\s*(?:([kmgt])i?b?|b)", text.strip().lower()
+    )
+    size = math.ceil(float(found[1]) * 1024 ** _PREFIXES.index(found[2] or "")) if found else 0
+    if not 0 < size <= 1024**5:
+        raise InputError(
+            f"'{text[:80]}' is not a size.",
+            remedy="Give a number above zero and a unit, such as 40G or 512M.",
+        )
+    return size
+
+
+def format_size(size: float) -> str:
+    """Bytes as `900 B`, `1.5 KiB` or `79.6 GiB`."""
+    for power in (4, 3, 2, 1):
+        if abs(size) >= 1024**power:
+            number = f"{size / 1024**power:.1f}".removesuffix(".0")
+            return f"{number} {_PREFIXES[power].upper()}iB"
+    return f"{size:.0f} B"
+
+
 def format_memory(mib: float) -> str:
-    """`512 MiB`, `79.6 GiB` or `1.8 TiB`."""
-    if mib < 1024:
-        return f"{mib:.0f} MiB"
-    size, unit = (mib / 1024, "GiB") if mib < 1024**2 else (mib / 1024**2, "TiB")
-    return f"{size:.1f}".removesuffix(".0") + f" {unit}"
+    """A reading, which is in whole MiB: `0 MiB`, `512 MiB` or `79.6 GiB`."""
+    return f"{mib:.0f} MiB" if mib < 1024 else format_size(mib * 1024**2)
 
 
 def format_money(dollars: float) -> str:

@@ -10,7 +10,7 @@ from sklearn.utils.validation import check_is_fitted
 from hive.ml.devices import DEVICES
 from hive.ml.errors import BadValueError
 from hive.ml.parameters import Rule, one_of
-from hive.ml.partitions import Partitions, RowFunction, Source, Target, source_of
+from hive.ml.partitions import Partitions, Source, Target, source_of
 
 _DEVICE = one_of(*DEVICES)
 
@@ -33,9 +33,6 @@ class Estimator(BaseEstimator):  # type: ignore[misc]
 
     def _read_fitted(self, X: Any, target: Target | None = None, weights: Any = None) -> Partitions:
         return Partitions(self._fitted_columns_of(X), target, weights)
-
-    def _map_rows(self, X: Any, function: RowFunction) -> Any:
-        return self._fitted_columns_of(X).map_rows(function)
 
     def _remember_columns(self, source: Source) -> None:
         self.n_features_in_ = source.width

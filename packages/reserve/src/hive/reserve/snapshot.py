@@ -2,7 +2,6 @@
 
 import gzip
 import io
-import math
 import os
 import re
 import tarfile
@@ -74,10 +73,6 @@ def pack(snapshot: Snapshot) -> bytes:
                     remedy="Add it to .gitignore.",
                 ) from error
     return packed.getvalue()
-
-
-def format_size(size: int) -> str:
-    return f"{math.ceil(size / 1024)} KiB" if size < MIB else format_memory(size / MIB)
 
 
 def _too_much(root: Path, limit: str, shares: Counter[str]) -> InputError:

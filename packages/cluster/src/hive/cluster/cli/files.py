@@ -96,7 +96,8 @@ def _meter(verb: str) -> Iterator[Callable[[Node, int, int], None]]:
             counts[node.name] = done, total
             done, total = map(sum, zip(*counts.values(), strict=True))
         if total:
-            update(f"{verb}: {_size(done)} of {_size(total)} ({done / total:.0%})")
+            amounts = f"{core.format_size(done)} of {core.format_size(total)}"
+            update(f"{verb}: {amounts} ({done / total:.0%})")
 
     with cli.progress(verb) as update:
         yield show
@@ -120,14 +121,8 @@ def _finish(
 def _summarize(transfers: Sequence[Transfer], preposition: str) -> None:
     alike: dict[str, list[str]] = {}
     for each in transfers:
-        copied = f"{each.files:,} {'file' if each.files == 1 else 'files'} ({_size(each.bytes)})"
+        copied = f"{core.plural(each.files, 'file')} ({core.format_size(each.bytes)})"
         skipped = f", {each.skipped:,} unchanged" if each.skipped else ""
         alike.setdefault(f"{copied} {preposition} {each.path}{skipped}", []).append(each.node.name)
     for summary, names in alike.items():
         cli.print_line(f"{core.fold_names(names)}: {summary}")
-
-
-def _size(count: int) -> str:
-    if count >= 1024**2:
-        return core.format_memory(count / 1024**2)
-    return f"{count / 1024:.0f} KiB" if count >= 1024 else f"{count} B"

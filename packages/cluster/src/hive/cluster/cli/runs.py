@@ -138,7 +138,7 @@ def _is_of_interest(run: FoundRun) -> bool:
 def _newest(on: list[str] | None, exclude: list[str] | None) -> str:
     if not (run := next(filter(_is_of_interest, _find(on, exclude)), None)):
         raise InputError("There is no run to show.", remedy="See `hive cluster runs --all`.")
-    cli.note(f"run:{run.record.id}: {_shortened(run.record.command)}")
+    cli.note(f"run:{run.record.id}: {core.shortened(run.record.command, _COMMAND_WIDTH)}")
     return run.record.id
 
 
@@ -187,12 +187,8 @@ def _row(run: dict[str, Any]) -> list[object]:
     if len(run["ranks"]) < run["size"]:
         nodes += f" ({len(run['ranks'])} of {run['size']})"
     started = core.format_time(run["started_at"])
-    return [run["id"], run["state"], run["exit_code"], started, nodes, _shortened(run["command"])]
-
-
-def _shortened(command: str) -> str:
-    line = " ".join(command.split())
-    return line if len(line) <= _COMMAND_WIDTH else f"{line[: _COMMAND_WIDTH - 3]}..."
+    command = core.shortened(run["command"], _COMMAND_WIDTH)
+    return [run["id"], run["state"], run["exit_code"], started, nodes, command]
 
 
 def _tell_how_it_ended(result: RunResult) -> None:

@@ -7,13 +7,13 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from hive.core import InputError
+from hive.core import InputError, plural
 from hive.core.cli import Env, Except, Json, On, Setup
 from hive.ml.catalog import KINDS, name_of
 from hive.ml.cli import options as flag
 from hive.ml.cli.estimators import configured
 from hive.ml.cli.scores import Score, score
-from hive.ml.cli.session import Place, Session, count, refuse_replacing
+from hive.ml.cli.session import Place, Session, refuse_replacing
 
 if TYPE_CHECKING:
     from hive.ml.io.models import Saved
@@ -84,7 +84,7 @@ def predict(
             names += [f"probability_{label}" for label in saved.model.classes_]
         results.write_columns(output, table, names, *arrays)
     facts = {"estimator": name, **results.facts_of(table, data, names), **found.facts()}
-    summary = f"Predicted {count(table.rows, 'row')} with {name}."
+    summary = f"Predicted {plural(table.rows, 'row')} with {name}."
     session.report(facts, [summary, *found.lines()], as_json=as_json)
 
 
@@ -128,7 +128,7 @@ def transform(
         names = saved.model.get_feature_names_out(given).tolist()
         results.write_columns(output, table, names, saved.model.transform(table.X))
     facts = {"estimator": name_of(saved.model), **results.facts_of(table, data, names)}
-    summary = f"Transformed {count(table.rows, 'row')} into {count(len(names), 'column')}."
+    summary = f"Transformed {plural(table.rows, 'row')} into {plural(len(names), 'column')}."
     session.report(facts, [summary], as_json=as_json)
 
 

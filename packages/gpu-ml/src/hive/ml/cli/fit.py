@@ -8,13 +8,13 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
-from hive.core import InputError
+from hive.core import InputError, plural
 from hive.core.cli import Env, Except, Json, On, Setup
 from hive.ml.catalog import KINDS, name_of
 from hive.ml.cli import options as flag
 from hive.ml.cli.estimators import known_name, new_model
 from hive.ml.cli.scores import training_score
-from hive.ml.cli.session import Place, Session, count, shown
+from hive.ml.cli.session import Place, Session, shown
 
 if TYPE_CHECKING:
     from hive.ml.io.dataset import Dataset
@@ -120,8 +120,8 @@ def _facts(model: Any, table: Dataset) -> dict[str, Any]:
 
 
 def _summary(facts: dict[str, Any]) -> list[str]:
-    rows, columns = count(facts["rows"], "row"), count(len(facts["features"]), "column")
-    steps = f" in {count(facts['iterations'], 'iteration')}" if facts["iterations"] else ""
+    rows, columns = plural(facts["rows"], "row"), plural(len(facts["features"]), "column")
+    steps = f" in {plural(facts['iterations'], 'iteration')}" if facts["iterations"] else ""
     lines = [f"Fitted {facts['estimator']} on {rows} and {columns}{steps}."]
     if facts["classes"]:
         lines.append(f"Classes: {shown([str(label) for label in facts['classes']], 10)}")

@@ -5,12 +5,13 @@ from typing import Annotated
 
 import typer
 
+from hive.core import plural
 from hive.core.cli import Env, Except, Json, On, Setup
 from hive.ml.cli import options as flag
 from hive.ml.cli.apply import load
 from hive.ml.cli.estimators import new_model
 from hive.ml.cli.fit import fit_on
-from hive.ml.cli.session import Place, Session, count
+from hive.ml.cli.session import Place, Session
 
 
 def neighbors(
@@ -72,7 +73,7 @@ def neighbors(
         names = pairs.write_pairs(output, table, searched, *saved.model.kneighbors(table.X, k))
     rows = saved.model.n_samples_fit_
     facts = {**results.facts_of(table, queries, names), "k": k, "searched_rows": rows}
-    summary = f"Found the nearest {k:,} of {count(rows, 'row')} for {count(table.rows, 'row')}."
+    summary = f"Found the nearest {k:,} of {plural(rows, 'row')} for {plural(table.rows, 'row')}."
     session.report(facts, [summary], as_json=as_json)
 
 

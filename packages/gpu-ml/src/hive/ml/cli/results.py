@@ -7,9 +7,9 @@ from typing import Any
 
 import numpy as np
 
-from hive.core import InputError
+from hive.core import InputError, plural
 from hive.core.cli import progress
-from hive.ml.cli.session import Session, bar, count
+from hive.ml.cli.session import Session, bar
 from hive.ml.io.columns import Choice
 from hive.ml.io.dataset import Dataset, Missing
 from hive.ml.io.models import Saved
@@ -60,8 +60,8 @@ def _counted(
     parts: Iterator[Rows], total: int, what: str, update: Callable[[str], None]
 ) -> Iterator[Rows]:
     done = 0
-    update(f"{what} {bar(done, total)} of {count(total, 'row')}")
+    update(f"{what} {bar(done, total)} of {plural(total, 'row')}")
     for rows in parts:
         yield rows
         done += len(next(iter(rows.values())))
-        update(f"{what} {bar(done, total)} of {count(total, 'row')}")
+        update(f"{what} {bar(done, total)} of {plural(total, 'row')}")

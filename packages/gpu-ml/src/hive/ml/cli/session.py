@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import hive.ml
-from hive.core import InputError
+from hive.core import InputError, plural
 from hive.core.cli import print_json, print_line, program_from, progress, warn
 
 if TYPE_CHECKING:
@@ -85,9 +85,9 @@ class Session:
             )
             data = Dataset(layout, "error" if missing is None else missing)
         if data.dropped:
-            warn(f"{shown(patterns)}: left out {count(data.dropped, 'row')} with gaps.")
+            warn(f"{shown(patterns)}: left out {plural(data.dropped, 'row')} with gaps.")
         if data.filled:
-            warn(f"{shown(patterns)}: filled in {count(data.filled, 'gap')}.")
+            warn(f"{shown(patterns)}: filled in {plural(data.filled, 'gap')}.")
         return data
 
     @contextmanager
@@ -108,7 +108,7 @@ class Session:
             print_line(line)
         if names:
             on_cpu = " (simulated GPUs, so on the CPU)" if simulated else ""
-            print_line(f"Computed by {count(len(names), 'worker')}: {shown(names)}{on_cpu}")
+            print_line(f"Computed by {plural(len(names), 'worker')}: {shown(names)}{on_cpu}")
         print_line(f"Saved {self._output}")
 
     def _files(self, patterns: Sequence[str]) -> list[File]:
@@ -148,10 +148,6 @@ def refuse_replacing(output: Path, source: Path, what: str) -> None:
 def bar(done: int, total: int) -> str:
     full = BAR_WIDTH * done // max(total, 1)
     return f"[{'#' * full:{BAR_WIDTH}}] {100 * done // max(total, 1):3}%"
-
-
-def count(number: int, noun: str) -> str:
-    return f"{number:,} {noun}{'' if number == 1 else 's'}"
 
 
 def shown(names: Sequence[str], most: int = 4) -> str:

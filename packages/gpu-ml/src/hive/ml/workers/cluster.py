@@ -9,10 +9,9 @@ from contextlib import suppress
 from datetime import timedelta
 from typing import Self
 
-from dask.utils import parse_bytes
 from distributed import Client
 
-from hive.core import HiveError, InputError, Program, block, parse_duration
+from hive.core import HiveError, InputError, Program, block, parse_duration, parse_size
 from hive.ml.workers.certificates import new_credentials
 from hive.ml.workers.lease import Lease, Selector
 from hive.ml.workers.placement import seats_for
@@ -178,13 +177,10 @@ def _tell_of_restart(event: tuple[float, str]) -> None:
 
 
 def _bytes(limit: int | str) -> int:
-    try:
-        size = parse_bytes(limit)
-    except ValueError:
-        size = 0
+    size = parse_size(limit) if isinstance(limit, str) else limit
     if size < SMALLEST_MEMORY_LIMIT:
         raise InputError(
             f"'{limit}' is no memory limit that a worker can run in.",
-            remedy="Give a size of at least 800MB, such as 16GB.",
+            remedy="Give a size of at least 800M, such as 16G.",
         )
     return size

@@ -5,10 +5,10 @@ from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from statistics import fmean
 
-from hive.core import InputError
+from hive.core import InputError, shortened
 from hive.profiler.analysis.results import Finding, OpTotals, Report
 from hive.profiler.analysis.totals import analyze, check_top
-from hive.profiler.analysis.wording import ACTIVITIES, shortened, time_text
+from hive.profiler.analysis.wording import ACTIVITIES, time_text
 from hive.profiler.trace import Profile
 
 _NOTABLE_PCT = 1

@@ -4,9 +4,9 @@ import itertools
 from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 
-from hive.core import format_money
+from hive.core import format_money, shortened
 from hive.profiler.analysis.results import Activity, DeviceTotals, HostTotals, OpTotals
-from hive.profiler.analysis.wording import ACTIVITIES, shortened, time_text
+from hive.profiler.analysis.wording import ACTIVITIES, time_text
 
 _NOTABLE_SHARE = 0.05
 _MUCH_IDLE_SHARE = 0.2

@@ -19,9 +19,3 @@ def time_text(microseconds: float) -> str:
     if size >= 1e3:
         return f"{microseconds / 1e3:.1f} ms"
     return f"{microseconds * 1e3:.0f} ns" if 0 < size < 1 else f"{microseconds:.0f} us"
-
-
-def shortened(name: str, width: int = 100) -> str:
-    """On one line, since a kernel's name can fill a screen."""
-    name = " ".join(name.split())
-    return name if len(name) <= width else f"{name[: width - 3]}..."

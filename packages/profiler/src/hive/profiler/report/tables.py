@@ -3,11 +3,11 @@
 from collections.abc import Iterator, Mapping, Sequence
 from typing import NamedTuple
 
-from hive.core import format_memory
+from hive.core import format_size, shortened
 from hive.profiler.analysis.comparison import Change, Comparison
 from hive.profiler.analysis.overview import summed
 from hive.profiler.analysis.results import Activity, DeviceTotals, OpTotals, PeakMemory, Report
-from hive.profiler.analysis.wording import ACTIVITIES, shortened, time_text
+from hive.profiler.analysis.wording import ACTIVITIES, time_text
 
 _WORDS = {"DEVICE", "FILE", "NAME", "THE HOST WAS", "TIME SPENT"}
 _MOST_IDLE_OPS = 5
@@ -119,19 +119,13 @@ def _memory(peaks: Sequence[PeakMemory]) -> Table:
         [
             peak.rank,
             shortened(peak.device),
-            f"{'+' if peak.growth_only else ''}{_size(peak.allocated_bytes)}",
-            peak.reserved_bytes and _size(peak.reserved_bytes),
+            f"{'+' if peak.growth_only else ''}{format_size(peak.allocated_bytes)}",
+            peak.reserved_bytes and format_size(peak.reserved_bytes),
         ]
         for peak in peaks
     ]
     note = " (+ is growth during the recording)" if any(p.growth_only for p in peaks) else ""
     return Table(f"Peak memory{note}", ["RANK", "DEVICE", "ALLOCATED", "RESERVED"], rows)
-
-
-def _size(size: int) -> str:
-    if size < 1024:
-        return f"{size} B"
-    return format_memory(size / 2**20) if size >= 2**20 else f"{size / 1024:.1f} KiB"
 
 
 def _changes(

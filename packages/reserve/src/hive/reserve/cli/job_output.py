@@ -7,7 +7,7 @@ from pathlib import Path
 
 import typer
 
-from hive.core import InputError, Node, Target
+from hive.core import InputError, Node, Target, plural
 from hive.core.cli import Echo, note, print_json, print_line, progress, warn
 from hive.reserve.cli import job_views
 from hive.reserve.cli.queueing import warn_if_unwatched
@@ -15,7 +15,6 @@ from hive.reserve.cli.session import opened
 from hive.reserve.domain.jobs import Job
 from hive.reserve.jobs.fetching import LogReader, fetch
 from hive.reserve.service.jobs.values import parse_job_id
-from hive.reserve.service.wording import plural
 from hive.reserve.targets import last_started
 
 

@@ -4,7 +4,7 @@ from collections import defaultdict
 from collections.abc import Sequence
 from datetime import UTC, datetime
 
-from hive.core import format_duration, format_time
+from hive.core import format_duration, format_time, shortened
 from hive.core.cli import note, print_table
 from hive.reserve.cli.wording import brief_time
 from hive.reserve.domain.jobs import Job
@@ -125,4 +125,4 @@ def _what(job: Job) -> str | None:
     text = f"{job.title} {values}".strip() if job.title else job.command
     if not job.title and values and job.work.command == job.definition.work.command:
         text = f"{values} {text}"
-    return text[: _LONGEST_COMMAND - 3] + "..." if len(text) > _LONGEST_COMMAND else text or None
+    return shortened(text, _LONGEST_COMMAND) or None

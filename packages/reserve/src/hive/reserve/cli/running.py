@@ -26,13 +26,13 @@ from hive.reserve.cli.visit import Visit, visiting
 from hive.reserve.cli.waiting import obtain, started
 from hive.reserve.domain.bookings import Booking, holds_by_node
 from hive.reserve.domain.devices import matching
+from hive.reserve.domain.verdicts import NEVER_STARTED
 from hive.reserve.service.values import MIN_DURATION, Request
 from hive.reserve.settings import reserve_settings
 from hive.reserve.targets import targets_of
 from hive.reserve.wiring import refresh_inventory
 
 SHELL = 'exec "${SHELL:-sh}"'
-NEVER_STARTED = 125
 
 
 @dataclass(frozen=True)

@@ -10,14 +10,13 @@ from contextlib import closing, suppress
 from importlib.util import find_spec
 from typing import TYPE_CHECKING
 
-from hive.core import HiveError, validate
+from hive.core import HiveError, plural, validate
 from hive.core.cli import note, print_line
 from hive.reserve.cli.wording import calendar_name
 from hive.reserve.domain.credentials import link_to
 from hive.reserve.monitor.keeper import Keeper
 from hive.reserve.monitor.watch import Watch
 from hive.reserve.service.values import CalendarName
-from hive.reserve.service.wording import plural
 from hive.reserve.settings import ServeSettings, reserve_settings
 from hive.reserve.wiring import current_user, open_calendar, open_watcher, stay_local
 

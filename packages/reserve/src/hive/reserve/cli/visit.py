@@ -17,14 +17,15 @@ from hive.core import (
     Target,
     block,
     fold_names,
+    format_size,
     load_settings,
+    plural,
 )
 from hive.core.cli import note, progress
 from hive.reserve import folders
 from hive.reserve.domain.addresses import is_loopback
-from hive.reserve.service.wording import plural
 from hive.reserve.settings import reserve_settings
-from hive.reserve.snapshot import Snapshot, format_size, list_snapshot
+from hive.reserve.snapshot import Snapshot, list_snapshot
 
 _WHICH_NETWORK = "uname -n; cat /proc/sys/kernel/random/boot_id; readlink /proc/self/ns/net"
 

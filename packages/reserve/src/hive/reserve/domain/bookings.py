@@ -26,9 +26,6 @@ class Hold:
     def outlasts(self, moment: datetime) -> bool:
         return not self.cancelled and self.end > moment
 
-    def overlaps(self, start: datetime, end: datetime) -> bool:
-        return self.outlasts(start) and self.start < end
-
 
 @dataclass(frozen=True, kw_only=True)
 class Booking:

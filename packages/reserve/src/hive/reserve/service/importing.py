@@ -8,7 +8,7 @@ from datetime import timedelta
 from functools import partial
 from typing import get_args
 
-from hive.core import InputError, format_time
+from hive.core import InputError, format_time, plural
 from hive.reserve.domain import passwords
 from hive.reserve.domain.bookings import Booking, Hold, in_order
 from hive.reserve.domain.checks import check_count, check_period, check_times, check_user_name
@@ -41,7 +41,7 @@ def import_archive(tx: Transaction, user: str, archive: Archive, *, dry_run: boo
     if dry_run:
         tx.discard()
     elif any(report.added.values()):
-        counts = ", ".join(wording.plural(count, kind) for kind, count in report.added.items())
+        counts = ", ".join(plural(count, kind) for kind, count in report.added.items())
         tx.audit.add(user, "import", "calendar", f"{counts} from {archive.source}")
         if not had_admin and tx.rules.policy().admins:
             make_first_admin(tx, user)

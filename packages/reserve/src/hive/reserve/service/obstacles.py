@@ -3,7 +3,7 @@
 from collections.abc import Mapping, Sequence
 from datetime import datetime
 
-from hive.core import RefusedError, fold_names, format_duration, format_time
+from hive.core import RefusedError, fold_names, format_duration, format_time, plural
 from hive.reserve.domain.availability import Holder
 from hive.reserve.domain.closures import Closure
 from hive.reserve.domain.devices import Gpu, Sighting, fold_gpus
@@ -48,9 +48,9 @@ def too_far_ahead(planner: Planner, start: int) -> str | None:
 def over_quota(excess: Excess, holder: str) -> str:
     quota = excess.quota
     if excess.week is None:
-        allowed, when = f"{wording.plural(quota.gpus or 0, 'GPU')} at once", "at that time"
+        allowed, when = f"{plural(quota.gpus or 0, 'GPU')} at once", "at that time"
     else:
-        allowed = f"{wording.plural(quota.gpu_hours or 0, 'GPU-hour')} a week"
+        allowed = f"{plural(quota.gpu_hours or 0, 'GPU-hour')} a week"
         when = f"in the week from {format_time(moment(excess.week[0]))}"
     used, asked = (f"{round(figure, 2):,.10g}" for figure in (excess.used, excess.asked))
     return (

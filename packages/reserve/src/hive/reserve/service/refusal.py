@@ -2,7 +2,7 @@
 
 from datetime import datetime, timedelta
 
-from hive.core import RefusedError, fold_names, format_memory, format_time
+from hive.core import RefusedError, fold_names, format_memory, format_time, plural
 from hive.reserve.domain.devices import Gpu
 from hive.reserve.domain.placement import Shape
 from hive.reserve.domain.pool import Pool, candidates
@@ -18,7 +18,7 @@ from hive.reserve.service.obstacles import (
 from hive.reserve.service.planning import Planner
 from hive.reserve.service.stock import Stock
 from hive.reserve.service.values import NoRoomError, Request
-from hive.reserve.service.wording import HOW_TO_GET_GPUS, plural
+from hive.reserve.service.wording import HOW_TO_GET_GPUS
 
 SEE_EVERY_GPU = "`hive reserve` shows every GPU."
 

@@ -3,7 +3,7 @@
 from collections.abc import Iterable
 from datetime import UTC, datetime
 
-from hive.core import fold_names, format_duration
+from hive.core import fold_names, format_duration, plural
 from hive.reserve.domain.bookings import Booking, remaining
 from hive.reserve.domain.catalog import Catalog
 from hive.reserve.domain.devices import fold_gpus
@@ -25,10 +25,6 @@ HOW_TO_GET_GPUS = (
     "`hive cluster up`."
 )
 HOW_A_SERVER_GETS_GPUS = "An admin can give the server GPU machines with `hive reserve register`."
-
-
-def plural(count: float, noun: str) -> str:
-    return f"{round(count, 2):,.10g} {noun}{'' if count == 1 else 's'}"
 
 
 def period(start: datetime | None, end: datetime | None) -> str:

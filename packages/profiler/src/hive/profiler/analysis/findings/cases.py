@@ -5,10 +5,11 @@ from typing import NamedTuple
 
 import numpy as np
 
+from hive.core import plural, shortened
 from hive.profiler.analysis.devices import Device
 from hive.profiler.analysis.intervals import Spans
 from hive.profiler.analysis.timeline import Timeline
-from hive.profiler.analysis.wording import shortened, time_text
+from hive.profiler.analysis.wording import time_text
 from hive.profiler.trace import Kind, Trace
 
 # A device that works less than this, compared with the busiest, is not the job's own.
@@ -61,9 +62,5 @@ def longest(trace: Trace, *kinds: Kind) -> tuple[str, str]:
     times = np.bincount(names, trace.end_ns[rows] - trace.start_ns[rows])
     top = int(times.argmax())
     name, calls = trace.names[top], int((names == top).sum())
-    count = "" if trace.sampled else f" in {counted(calls, 'call')}"
+    count = "" if trace.sampled else f" in {plural(calls, 'call')}"
     return name, f"{shortened(name, 80)} took {duration(times[top])}{count}."
-
-
-def counted(number: int, noun: str) -> str:
-    return f"{number:,} {noun}{'' if number == 1 else 's'}"

@@ -5,11 +5,11 @@ from collections import Counter
 
 import numpy as np
 
-from hive.profiler.analysis.findings.cases import Case, counted, longest, part, stalled_by
+from hive.core import plural, shortened
+from hive.profiler.analysis.findings.cases import Case, longest, part, stalled_by
 from hive.profiler.analysis.intervals import Spans
 from hive.profiler.analysis.nesting import parents
 from hive.profiler.analysis.timeline import Timeline
-from hive.profiler.analysis.wording import shortened
 from hive.profiler.trace import Integers, Kind, Mask, Trace
 
 _JAX_CALL = re.compile(r"PjitFunction\((.*)\)")
@@ -37,7 +37,7 @@ def recompilation(timeline: Timeline) -> Case | None:
     evidence.insert(0, f"Compiling after the warm-up held the job up for {part(lost, whole)}.")
     if calls := Counter(name for name, _ in set(callers) if name):
         name, times = calls.most_common(1)[0]
-        evidence.append(f"{shortened(name, 80)} was compiled {counted(times, 'time')}.")
+        evidence.append(f"{shortened(name, 80)} was compiled {plural(times, 'time')}.")
     return Case(
         timeline.trace.rank,
         lost,

@@ -2,10 +2,10 @@
 
 import numpy as np
 
+from hive.core import plural
 from hive.profiler.analysis.devices import Device
 from hive.profiler.analysis.findings.cases import (
     Case,
-    counted,
     duration,
     longest,
     mean,
@@ -32,7 +32,7 @@ def host_sync(timeline: Timeline) -> Case | None:
         whole,
         "The host keeps stopping to wait for the device, which then runs out of queued work.",
         [
-            f"The host waited {counted(len(syncs), 'time')}, for {duration(syncs.total)} in all.",
+            f"The host waited {plural(len(syncs), 'time')}, for {duration(syncs.total)} in all.",
             f"Had it run ahead instead, it could have filled {part(lost, whole)} of idle time.",
             longest(timeline.trace, Kind.SYNC)[1],
         ],
@@ -70,7 +70,7 @@ def launch_bound(timeline: Timeline) -> Case | None:
         "The device finishes its kernels faster than the host can launch them.",
         [
             f"It waited for the next launch for {part(lost, whole)}, in gaps of under 1 ms.",
-            f"On {device.name}, the median of {counted(len(most), 'such gap')} is "
+            f"On {device.name}, the median of {plural(len(most), 'such gap')} is "
             f"{duration(float(np.median(most.lengths)))}, and the median kernel takes "
             f"{duration(device.median_kernel_ns)}.",
         ],

@@ -5,10 +5,11 @@ from collections.abc import Iterator
 from datetime import UTC, datetime
 from typing import NamedTuple
 
+from hive.core import format_size, plural
 from hive.profiler.analysis.results import Report
 from hive.profiler.analysis.wording import time_text
 from hive.profiler.report.lineup import Lineup
-from hive.profiler.report.page.words import bytes_text, counted, legible, share_text
+from hive.profiler.report.page.words import legible, share_text
 
 # A clock outside these years counts from the start of a machine or a recording.
 _UNIX_NS = range(1_400_000_000 * 10**9, 4_000_000_000 * 10**9)
@@ -24,7 +25,7 @@ def overview_of(report: Report, lineup: Lineup) -> Overview:
     files = [source.trace.file.name for source in lineup.sources]
     title = legible(files[0], 150) if files else "No trace"
     if len(files) > 1:
-        title += f" and {counted(len(files) - 1, 'other file')}"
+        title += f" and {plural(len(files) - 1, 'other file')}"
     return Overview(title, list(_facts(report, lineup)), list(_figures(report)))
 
 
@@ -35,12 +36,12 @@ def _facts(report: Report, lineup: Lineup) -> Iterator[str]:
     if lineup.events:
         yield f"{time_text(lineup.length_ns / 1000)} recorded"
     if len(report.ranks) > 1:
-        yield counted(len(report.ranks), "rank")
+        yield plural(len(report.ranks), "rank")
     if report.devices:
-        yield counted(len(report.devices), "device")
+        yield plural(len(report.devices), "device")
     elif lineup.events:
         yield "no device activity"
-    yield "estimated from stack samples" if report.sampled else counted(lineup.events, "event")
+    yield "estimated from stack samples" if report.sampled else plural(lineup.events, "event")
 
 
 def _figures(report: Report) -> Iterator[tuple[str, str]]:
@@ -56,4 +57,4 @@ def _figures(report: Report) -> Iterator[tuple[str, str]]:
     if report.memory:
         peak = max(report.memory, key=lambda peak: peak.allocated_bytes)
         what = "Memory growth" if peak.growth_only else "Peak memory"
-        yield f"{what}, {legible(peak.device, 40)}", bytes_text(peak.allocated_bytes)
+        yield f"{what}, {legible(peak.device, 40)}", format_size(peak.allocated_bytes)

@@ -8,12 +8,13 @@ from typing import NamedTuple
 
 import numpy as np
 
+from hive.core import plural
 from hive.profiler.analysis.nesting import depths
 from hive.profiler.analysis.wording import time_text
 from hive.profiler.report.excerpt import Excerpt
 from hive.profiler.report.lineup import Lineup, Strip
 from hive.profiler.report.page.boxes import Boxes, boxes_of
-from hive.profiler.report.page.words import NAME_BYTES, counted, legible
+from hive.profiler.report.page.words import NAME_BYTES, legible
 from hive.profiler.trace import Kind
 
 MAX_BOXES = 500_000
@@ -120,6 +121,6 @@ def _notes(lineup: Lineup, excerpt: Excerpt | None, too_deep: int) -> Iterator[s
     if len(lineup.strips) > MAX_TRACKS:
         yield f"Only the {MAX_TRACKS:,} busiest of {len(lineup.strips):,} tracks are drawn."
     if too_deep:
-        yield f"It leaves out {counted(too_deep, 'event')} nested more than {MAX_DEPTH} deep."
+        yield f"It leaves out {plural(too_deep, 'event')} nested more than {MAX_DEPTH} deep."
     if not lineup.one_clock:
         yield "Recordings whose clocks lie far apart each start at 0, so they are not in step."

@@ -13,13 +13,6 @@ def legible(text: str, limit: int = NAME_BYTES) -> str:
     return f"{data[: limit - 3].decode(errors='ignore')}…"
 
 
-def bytes_text(size: float) -> str:
-    for power, unit in ((4, "TiB"), (3, "GiB"), (2, "MiB"), (1, "KiB")):
-        if abs(size) >= 1024**power:
-            return f"{size / 1024**power:.1f} {unit}"
-    return f"{size:.0f} B"
-
-
 def percent(part: float, whole: float) -> float:
     return round(100 * part / whole, 2) if whole else 0
 
@@ -27,7 +20,3 @@ def percent(part: float, whole: float) -> float:
 def share_text(part: float, whole: float) -> str:
     share = 100 * part / whole if whole else 0
     return "<1%" if 0 < share < 1 else f"{share:.0f}%"
-
-
-def counted(number: int, noun: str) -> str:
-    return f"{number:,} {noun}{'' if number == 1 else 's'}"

@@ -11,7 +11,7 @@ from pathlib import Path
 import jinja2
 from markupsafe import Markup
 
-from hive.core import replacing
+from hive.core import format_size, plural, replacing
 from hive.profiler.analysis.results import Report
 from hive.profiler.analysis.wording import time_text
 from hive.profiler.report.lineup import Lineup
@@ -68,10 +68,10 @@ def _template() -> jinja2.Template:
     )
     environment.filters.update(
         time=time_text,
-        bytes=words.bytes_text,
+        bytes=format_size,
         percent=words.percent,
         share=words.share_text,
-        counted=words.counted,
+        counted=plural,
         legible=words.legible,
     )
     environment.globals.update(MAX_OPS=MAX_OPS, MAX_BARS=bars.MAX_BARS)

@@ -5,7 +5,7 @@ from typing import Protocol, TypeVar
 
 import typer
 
-from hive.core import InputError, did_you_mean
+from hive.core import InputError, did_you_mean, plural
 from hive.core.cli import Json, confirm, new_app, note, print_json, print_line, print_table
 from hive.reserve.cli import documents, wording
 from hive.reserve.cli.documents import Document
@@ -13,7 +13,6 @@ from hive.reserve.cli.session import name_calendar, opened
 from hive.reserve.domain.bookings import Booking
 from hive.reserve.domain.rules import Rules
 from hive.reserve.service.values import Outcome
-from hive.reserve.service.wording import plural
 
 
 class _Named(Protocol):

@@ -5,7 +5,7 @@ import sys
 from pathlib import Path
 from typing import Annotated
 
-from hive.core import InputError, format_time, replacing
+from hive.core import InputError, format_time, plural, replacing
 from hive.core.cli import Except, Json, On, new_app, note, print_json, print_line, print_table
 from hive.reserve.cli import documents, wording
 from hive.reserve.cli.options import (
@@ -22,7 +22,6 @@ from hive.reserve.cli.session import name_calendar, opened
 from hive.reserve.clock import read_past_time
 from hive.reserve.domain.bookings import Booking, Hold
 from hive.reserve.service.values import parse_booking_id
-from hive.reserve.service.wording import plural
 
 app = new_app()
 

@@ -8,7 +8,7 @@ from typing import Annotated
 
 import typer
 
-from hive.core import InputError, format_time, parse_duration
+from hive.core import InputError, format_time, parse_duration, plural
 from hive.core.cli import (
     DryRun,
     Except,
@@ -38,7 +38,6 @@ from hive.reserve.cli.session import opened
 from hive.reserve.clock import read_past_time
 from hive.reserve.domain.rules import Maintenance
 from hive.reserve.service.values import Blockage
-from hive.reserve.service.wording import plural
 
 app = new_app()
 

@@ -5,7 +5,7 @@ from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, replace
 from datetime import timedelta
 
-from hive.core import format_duration
+from hive.core import format_duration, plural
 from hive.reserve.domain.bookings import Booking
 from hive.reserve.domain.jobs import Attempt, Job
 from hive.reserve.domain.placement import Shape
@@ -19,7 +19,6 @@ from hive.reserve.domain.spans import DAY, HOUR, NEVER, tick, ticks
 from hive.reserve.service.jobs.holding import booked_slot, pool_for
 from hive.reserve.service.permissions import any_booking
 from hive.reserve.service.stock import Stock
-from hive.reserve.service.wording import plural
 from hive.reserve.settings import JobSettings
 from hive.reserve.store.database import Transaction
 

@@ -6,7 +6,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from datetime import timedelta
 
-from hive.core import InputError, RefusedError, format_time
+from hive.core import InputError, RefusedError, format_time, plural
 from hive.reserve.domain.bookings import Booking, remaining
 from hive.reserve.domain.devices import fold_gpus
 from hive.reserve.domain.jobs import Definition, Job, Work
@@ -25,7 +25,6 @@ from hive.reserve.service.planning import Planner, Wish
 from hive.reserve.service.refusal import refusal, require_enough
 from hive.reserve.service.stock import Stock, pool_of
 from hive.reserve.service.values import NoRoomError, Request, check_duration
-from hive.reserve.service.wording import plural
 from hive.reserve.store.database import Transaction
 
 MAX_QUEUED = 5000
