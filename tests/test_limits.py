@@ -1,0 +1,84 @@
+"""The table of limits in docs/security.md against the constants in the code."""
+
+import pkgutil
+import re
+from datetime import timedelta
+
+from hive_testing.needs import REPOSITORY
+
+UNITS = {"KiB": 1024, "MiB": 1024**2, "GiB": 1024**3, "days": 86_400}
+
+
+def code(module, *names):
+    found = [pkgutil.resolve_name(f"hive.{module}:{name}") for name in names]
+    return [each.total_seconds() if isinstance(each, timedelta) else each for each in found]
+
+
+def in_the_code():
+    """For each row, the values of its numbers, in order."""
+    from hive.reserve.domain.times import YEARS
+    from hive.reserve.server import gate
+    from hive.reserve.server.routes import records
+    from hive.reserve.settings import ReserveSettings
+
+    [imports] = (route for route in records.router.routes if route.path == "/imports")
+    bodies = (gate.USUAL_BODY_LIMIT_MIB, imports.openapi_extra[gate.BODY_LIMIT])
+    return [
+        code("core.files", "MAX_TEXT_BYTES"),
+        code("core.inventory.ranges", "MAX_NAMES"),
+        code("core.units", "_LONGEST"),
+        code("core.remote.ssh.routes", "_MAX_HOPS"),
+        code("core.launch.plan", "MAX_PROGRAM_BYTES"),
+        code("core.devices.probing", "_MAX_OUTPUT_BYTES"),
+        code("core.remote.connection", "MAX_OUTPUT_BYTES"),
+        code("cluster.specfile", "MAX_CHARACTERS", "MAX_VALUES"),
+        code("cluster.providers.local.provider", "MAX_NODES", "MAX_GPUS"),
+        code("cluster.providers.ec2.spec", "MAX_NODES", "MAX_TAGS")
+        + code("cluster.providers.ec2.request", "MAX_USER_DATA_BYTES"),
+        code("reserve.domain.checks", "MAX_NAME_LENGTH"),
+        code("reserve.domain.checks", "MAX_TITLE_LENGTH", "MAX_DESCRIPTION_LENGTH"),
+        [*code("reserve.domain.times", "MAX_LENGTH"), YEARS[0], YEARS[-1]],
+        code("reserve.domain.checks", "MAX_COUNT"),
+        code("reserve.service.jobs.values", "MAX_WORK_LENGTH"),
+        code("reserve.service.jobs.values", "MAX_PARAMETER_SERVERS"),
+        code("reserve.domain.sweeps", "MAX_JOBS")
+        + code("reserve.service.jobs.submitting", "MAX_QUEUED"),
+        [
+            *code("reserve.snapshot", "MAX_FILES"),
+            ReserveSettings().snapshot_limit * UNITS["MiB"],
+            *code("reserve.service.jobs.calls", "MAX_SNAPSHOT_BYTES"),
+        ],
+        code("reserve.importers.tensorhive_files", "MAX_DATABASE_BYTES"),
+        [mib * UNITS["MiB"] for mib in bodies],
+        code("reserve.server.gate", "_BODY_TAKES_S"),
+        code("reserve.server.visits", "MAX_SELECTORS_LENGTH"),
+        code("reserve.server.paging", "LARGEST_SIZE"),
+        code("reserve.service.calendar", "LONGEST_TIMELINE"),
+        code("reserve.domain.passwords", "LONGEST", "SHORTEST"),
+        code("reserve.service.accounts.calls", "MAX_TOKENS"),
+        code("reserve.service.registering", "MOST_REGISTERED")
+        + code("reserve.roster", "_MOST_LABELS"),
+        code("ml.io.csv_text", "LONGEST_LINE"),
+        code("ml.io.npy", "_LONGEST_HEADER"),
+        code("ml.summaries", "LARGEST_SUMMARY"),
+        code("profiler.capturing.options", "MAX_DURATION", "MAX_STEPS", "MAX_ATTEMPTS"),
+        code("profiler.formats.contents", "MAX_JSON_BYTES"),
+        code("profiler.formats.contents", "MAX_GROWTH", "MAX_BYTES_AT_ANY_GROWTH"),
+        code("profiler.formats.chunks", "MAX_PIECE_BYTES", "MAX_DEPTH"),
+        code("profiler.formats.chunks", "MAX_LOST"),
+        code("profiler.formats.contents", "MAX_XSPACE_BYTES")
+        + code("profiler.formats.planes", "MAX_PARTS"),
+        code("profiler.formats.building", "MAX_EVENTS", "MAX_TRACKS"),
+    ]
+
+
+def numbers(text):
+    found = re.findall(r"(\d[\d,]*) ?(\w*)", text)
+    return [int(digits.replace(",", "")) * UNITS.get(unit, 1) for digits, unit in found]
+
+
+def test_each_documented_limit_is_the_one_in_force():
+    table = (REPOSITORY / "docs/security.md").read_text().partition("| At most |")[2]
+    rows = re.findall(r"(?m)^\| \w+ \| (.*) \| (.*) \|$", table)
+    expected = [(what, values) for (what, _), values in zip(rows, in_the_code(), strict=True)]
+    assert [(what, numbers(limit)) for what, limit in rows] == expected
