@@ -21,9 +21,12 @@ def test_a_job_is_profiled_by_its_number_while_it_runs(hive, sandbox):
     started = Path("started").resolve()
     hive("reserve", "submit", "1", "--for", "1h", "--", sys.executable, "-c", TRAIN, started)
     assert "has not started" in hive("profile", "job:1", status=2).stderr
+    assert hive.json("profile") == []
     with watcher():
         try:
             eventually(started.exists, 90)
+            [running] = hive.json("profile")
+            assert running["source"] == "job:1"
             captured = hive.json("profile", "job:1", "--duration", "300ms")
             assert hive.json("reserve", "jobs")[0]["state"] == "running"
         finally:

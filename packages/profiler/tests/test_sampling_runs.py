@@ -186,5 +186,5 @@ def test_a_run_without_python_says_so(hive, monkeypatch):
 
 def test_with_nothing_running_the_bare_command_says_how_to_start(hive):
     done = hive("profile")
-    assert "No run" in done.stdout
-    assert "hive profile run -- python train.py" in done.stderr
+    assert "No job of yours is running" in done.stderr
+    assert "hive profile run -- python" in done.stderr

@@ -31,7 +31,7 @@ app = new_app(
 Sources = Annotated[
     list[str] | None,
     typer.Argument(
-        metavar="[SOURCE]...", help="A profiler server's HOST:PORT, run:ID, job:N or pid:N[@NODE]."
+        metavar="[SOURCE]...", help="A profiler server's HOST:PORT, run:ID, job:ID or pid:N[@NODE]."
     ),
 ]
 Tpu = Annotated[
@@ -55,10 +55,9 @@ Memory = Annotated[bool, typer.Option("--memory", help="Record PyTorch's allocat
 @app.callback(invoke_without_command=True)
 def overview(context: typer.Context, as_json: Json = False) -> None:
     if context.invoked_subcommand is None:
-        from hive.core import recent_runs
-        from hive.profiler.cli.output import show_runs
+        from hive.profiler.cli.overview import show_running
 
-        show_runs(recent_runs(), as_json=as_json)
+        show_running(as_json=as_json)
 
 
 @app.command()

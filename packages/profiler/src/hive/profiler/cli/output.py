@@ -3,48 +3,18 @@
 from __future__ import annotations
 
 import shlex
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable
 from contextlib import suppress
 from dataclasses import asdict
 from typing import TYPE_CHECKING
 
-from hive.core import fold_names, format_time
-from hive.core.cli import note, print_json, print_line, print_table, warn
+from hive.core.cli import note, print_json, print_line, warn
 
 if TYPE_CHECKING:
-    from hive.core import RunRecord
     from hive.profiler import Capture
     from hive.profiler.monitoring import Reading
 
 _READING = "{:8}  {:>12}  {:>11}  {:>4}  {}"
-_WAYS_TO_START = """\
-hive profile run -- python train.py   start a program, and trace PyTorch or sample its Python
-hive profile run:ID                   record a run that hive started, while it goes on
-hive profile job:N                    the same for a job, which `hive reserve jobs` lists
-hive profile HOST:PORT                record JAX or TensorFlow through its profiler server
-hive profile pid:N                    sample any other Python process, with py-spy
-hive profile report PATH              say why it is slow; also for torch.profiler's traces"""
-
-
-def show_runs(runs: Sequence[RunRecord], *, as_json: bool) -> None:
-    if as_json:
-        print_json([_run_document(run) for run in runs])
-        return
-    if runs:
-        print_table(["Run", "Started", "Nodes", "Command"], map(_run_row, runs))
-    else:
-        print_line("No run that was started from this machine is going on.")
-    note(f"\n{_WAYS_TO_START}")
-
-
-def _run_document(run: RunRecord) -> dict[str, object]:
-    nodes = [target.node.name for target in run.targets]
-    return {"id": run.id, "started_at": run.started_at, "nodes": nodes, "command": run.command}
-
-
-def _run_row(run: RunRecord) -> list[str]:
-    nodes = fold_names(target.node.name for target in run.targets)
-    return [f"run:{run.id}", format_time(run.started_at), nodes, run.command]
 
 
 def capture_document(capture: Capture) -> dict[str, object]:
