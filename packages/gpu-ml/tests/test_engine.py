@@ -3,6 +3,7 @@ import os
 import signal
 import subprocess
 import sys
+from pathlib import Path
 
 import dask
 import dask.array as da
@@ -18,6 +19,7 @@ from hive.core import InputError
 from hive.ml import KMeans, KNeighborsClassifier, LinearRegression, engine
 from hive.ml.engine import memory
 from hive.ml.engine.tree import Tree
+from hive_testing.processes import eventually
 
 
 def fit(X, weights=None):
@@ -120,6 +122,31 @@ def test_a_loop_runs_on_the_worker_that_holds_everything(client):
         pid, listed = held.run(lambda pieces: (os.getpid(), pieces.map_reduce(LISTING)))
     assert listed == [0]
     assert pid in client.run(os.getpid).values()
+
+
+def test_an_interrupted_loop_frees_its_worker(client, monkeypatch):
+    def busy():
+        return sum(client.run(lambda dask_worker: dask_worker.state.executing_count).values())
+
+    def endless(pieces):
+        begun.touch()
+        while not ended.exists():
+            pieces.map_reduce(LISTING)
+
+    def interrupt(_futures):
+        eventually(begun.exists, 90)
+        raise KeyboardInterrupt
+
+    begun, ended = Path("begun").absolute(), Path("ended").absolute()
+    with client.as_current():
+        held = numbers(1).hold(int)
+        monkeypatch.setattr(client, "gather", interrupt)
+        with pytest.raises(KeyboardInterrupt) as _kept_as_a_notebook_keeps_it:
+            held.run(endless)
+    try:
+        eventually(lambda: not busy(), 60)
+    finally:
+        ended.touch()
 
 
 def test_neighbours_on_a_client_are_those_on_threads(chunked, client):

@@ -79,6 +79,7 @@ class Pieces:
 
     def map_reduce(self, job: Job, *, serial: bool = False) -> Any:
         """If it can, a `serial` job runs in this thread, and its result stays on the GPU."""
+        scheduling.stop_if_given_up()
         tree, numbers = Tree(len(self), job.combine), range(len(self))
         here = self._at_hand(numbers)
         if len(here) == len(self) and (serial or len(self) == 1):
@@ -181,8 +182,8 @@ class Pieces:
 
 def _futures(client: Any, tasks: Sequence[Delayed]) -> list[Any]:
     """Once all are made. None stands for each whose value is None."""
-    futures = client.compute(tasks)
-    kept = compute([later("held", _is_something, future) for future in futures])
+    with scheduling.submitted(client, tasks) as futures:
+        kept = compute([later("held", _is_something, future) for future in futures])
     return [future if there else None for future, there in zip(futures, kept, strict=True)]
 
 

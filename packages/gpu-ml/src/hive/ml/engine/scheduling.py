@@ -2,6 +2,7 @@
 
 import sys
 from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import CancelledError
 from contextlib import contextmanager, suppress
 from contextvars import ContextVar
 from functools import partial
@@ -36,10 +37,30 @@ def compute(tasks: Sequence[Delayed], *, steps: Sequence[Delayed] = ()) -> list[
             with one_blas_thread:
                 return list(dask.base.compute(*tasks, **_local_options(tell)))  # type: ignore[no-untyped-call]
         marks = [later("done", _nothing, step) for step in steps] if tell else []
-        futures = client.compute([*tasks, *marks])
-        if tell and futures:
-            progress.follow(futures, tell)
-        return list(client.gather(futures[: len(tasks)]))
+        with submitted(client, [*tasks, *marks]) as futures:
+            if tell and futures:
+                progress.follow(futures, tell)
+            return list(client.gather(futures[: len(tasks)]))
+
+
+@contextmanager
+def submitted(client: Any, tasks: Sequence[Delayed]) -> Iterator[list[Any]]:
+    """Their futures, which an exception gives up: a notebook keeps its frames, and them with it."""
+    futures = client.compute(tasks)
+    try:
+        yield futures
+    except BaseException:
+        for future in futures:
+            future.release()
+        raise
+
+
+def stop_if_given_up() -> None:
+    """Dask cannot end a task that has begun, so a long one must look whether it is still wanted."""
+    if worker := current_worker():
+        task = worker.state.tasks.get(worker.get_current_task())
+        if task and task.state == "cancelled":
+            raise CancelledError
 
 
 def _local_options(tell: progress.Watcher | None) -> dict[str, Any]:
