@@ -84,6 +84,22 @@ def test_limits_that_no_worker_can_run_in_are_refused(options):
         connect("local", **options)
 
 
+def test_connecting_again_ends_the_earlier_workers_of_those_gpus(monkeypatch, caplog):
+    reading = NodeReading(node=select("local")[0].node, taken_at=NOW, devices=(gpu(0), gpu(1)))
+    monkeypatch.setattr(placement, "probe", lambda _: [reading])
+    monkeypatch.setattr(cluster.Workers, "_start", lambda *_: None)
+    monkeypatch.setattr(cluster.Workers, "_watch", lambda *_: None)
+    first, beside = connect("local/0"), connect("local/1")
+    with beside, connect("local") as again:
+        assert ["closed" in repr(each) for each in (first, beside, again)] == [True, False, False]
+    assert caplog.text.count("replace the earlier ones") == 1
+    with connect("local/0") as first:
+        apart = connect("local/1")
+        connect("local/0").close()
+        assert "closed" not in repr((first, apart))
+        apart.close()
+
+
 def test_a_lease_follows_its_booking(monkeypatch):
     def calendar(*_, **__):
         if isinstance(answer, Exception):

@@ -102,7 +102,8 @@ def _attributes(model: Any) -> dict[str, Any]:
     if kind.__name__ not in names or kind is not getattr(hive.ml, kind.__name__):
         raise InputError(
             f"Cannot save a {kind.__module__}.{kind.__name__}.",
-            remedy=f"Give one of hive.ml's own estimators: {', '.join(names)}.",
+            remedy="A model file holds one of hive.ml's own estimators. "
+            "For anything else, such as a pipeline of them, use `joblib.dump`.",
         )
     check_is_fitted(model)
     for name, value in model.get_params().items():

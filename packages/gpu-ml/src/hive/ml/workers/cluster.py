@@ -4,12 +4,14 @@ import atexit
 import logging
 import threading
 import time
+import warnings
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from datetime import timedelta
 from typing import Self
 
 from distributed import Client
+from distributed.versions import VersionMismatchWarning
 
 from hive.core import HiveError, InputError, Program, block, parse_duration, parse_size
 from hive.ml.workers.certificates import new_credentials
@@ -26,6 +28,9 @@ SMALLEST_MEMORY_LIMIT = 800 * 1000**2
 _EXPLANATION_S = 15
 
 log = logging.getLogger("hive")
+
+_unattended: set["Workers"] = set()
+"""Those that are up, and that no `with` block will end."""
 
 
 def connect(
@@ -46,6 +51,9 @@ def connect(
     Each node needs a Python with the client's versions. `python` names it, a `setup` line such as
     `conda activate x` puts it on the PATH, and `install` builds it. `threads` and `memory_limit`
     are for each worker, and default to its GPU's share of the node. `timeout` is for the start.
+
+    Earlier workers on any of these GPUs are ended first, unless they are in a `with` block. So a
+    notebook's cell can be run again.
     """
     if threads is not None and threads < 1:
         raise InputError(f"A worker needs at least 1 thread, not {threads}.")
@@ -79,6 +87,8 @@ class Workers:
         self._closing = threading.Lock()
         self._closed = threading.Event()
         self._fate: str | None = None
+        _make_way_for(self.names)
+        _unattended.add(self)
         atexit.register(self.close)
         try:
             self._start(options.timeout)
@@ -88,6 +98,7 @@ class Workers:
         threading.Thread(target=self._watch, name="hive-ml-workers", daemon=True).start()
 
     def __enter__(self) -> Self:
+        _unattended.discard(self)
         return self
 
     def __exit__(self, _kind: object, error: BaseException | None, _traceback: object) -> None:
@@ -109,6 +120,7 @@ class Workers:
             if self._closed.is_set():
                 return
             self._closed.set()
+            _unattended.discard(self)
             atexit.unregister(self.close)
             try:
                 if hasattr(self, "client"):
@@ -124,12 +136,14 @@ class Workers:
         credentials = new_credentials()
         block(self._ranks.start(credentials, self._lease.time_left))
         try:
-            self.client = Client(  # type: ignore[no-untyped-call]
-                f"tls://{LOOPBACK}:{self._ranks.port}",
-                security=credentials.security(),
-                timeout=min(timeout.total_seconds(), 30),
-                direct_to_workers=False,
-            )
+            # The versions that matter have been compared. Dask minds even Python's last digit.
+            with warnings.catch_warnings(action="ignore", category=VersionMismatchWarning):
+                self.client = Client(  # type: ignore[no-untyped-call]
+                    f"tls://{LOOPBACK}:{self._ranks.port}",
+                    security=credentials.security(),
+                    timeout=min(timeout.total_seconds(), 30),
+                    direct_to_workers=False,
+                )
         except OSError as error:
             raise HiveError(
                 f"The tunnel to the scheduler beside {self.names[0]} does not work.",
@@ -167,6 +181,13 @@ class Workers:
             self._fate = fate
             log.warning("%s Its workers are being ended.", fate)
             self.close()
+
+
+def _make_way_for(names: Sequence[str]) -> None:
+    for earlier in list(_unattended):
+        if set(names).intersection(earlier.names):
+            log.warning("New workers replace the earlier ones on %s.", ", ".join(earlier.names))
+            earlier.close()
 
 
 def _tell_of_restart(event: tuple[float, str]) -> None:
