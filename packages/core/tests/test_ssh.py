@@ -23,6 +23,7 @@ from hive.core import (
     block,
     probe,
 )
+from hive.core.remote.ssh import routes
 from hive.core.remote.ssh.openssh_config import OpenSshConfig
 from hive_testing import needs
 from hive_testing.openssh import USER, make_key
@@ -311,6 +312,18 @@ def test_a_jump_hosts_changed_key_is_refused(openssh, config):
     config.write_text(openssh(port=gate.port).config("gate"))
     with pytest.raises(HostKeyError, match=r"box through its jump host.*gate has changed"):
         ask(box.node(jump="gate"))
+
+
+def test_a_pool_finds_a_jump_host_that_has_been_replaced(openssh, config, connections, monkeypatch):
+    monkeypatch.setattr(routes, "INVENTORY_LASTS_S", 0)
+    gate, box = openssh(), openssh()
+    config.write_text(gate.config("gate"))
+    gate.stop()
+    with pytest.raises(NodeError, match="through its jump host"):
+        block(connections.to(box.node(jump="gate")))
+    config.write_text(box.config("gate"))
+    block(connections.to(box.node(jump="gate")))
+    eventually(lambda: box.logins == 2)
 
 
 def test_a_jump_host_is_offered_the_key_of_the_node_behind_it(openssh):

@@ -43,7 +43,7 @@ class SshConnection(Connection):
     def __init__(self, node: Node, login: str | None, dialer: Dialer) -> None:
         super().__init__(node)
         self._dialer = dialer
-        self._route = dialer.router.route(node, login)
+        self._login = login
         self._links: list[Link] = []
         self._dialing = asyncio.Lock()
         self._idle = False
@@ -62,7 +62,8 @@ class SshConnection(Connection):
         async with self._dialing:
             self._links = [link for link in self._links if not link.ssh.is_closed()]
             if not any(link.room > 0 for link in self._links):
-                self._links.append(Link(await self._dialer.dial(self._route)))
+                route = self._dialer.router.route(self.node, self._login)
+                self._links.append(Link(await self._dialer.dial(route)))
             return next(link for link in self._links if link.room > 0)
 
     async def _open_channel(self, line: str) -> Channel:

@@ -1,8 +1,8 @@
 """How to reach a node: its own settings first, then `[ssh]`, then `~/.ssh/config`."""
 
-import functools
 import os
 import re
+import time
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
@@ -18,6 +18,7 @@ from hive.core.remote.ssh.openssh_config import OpenSshConfig, usual_files
 
 CONNECT_TIMEOUT_S = 15.0
 KEEPALIVE_S = 15.0
+INVENTORY_LASTS_S = 1.0
 _MAX_HOPS = 8
 _HOP = re.compile(r"(?:ssh://)?(?:(.+)@)?(?:\[([^\]]+)\]|([^:@\s-][^:@\s]*))(?::([0-9]{1,5}))?")
 
@@ -67,10 +68,15 @@ class Router:
     def __init__(self) -> None:
         self._settings = load_settings("ssh", SshSettings)
         self._openssh = OpenSshConfig(usual_files())
+        self._loaded: tuple[float, Inventory] | None = None
 
-    @functools.cached_property
+    @property
     def _inventory(self) -> Inventory:
-        return load_inventory()
+        """A server runs for months, in which jump hosts come and are replaced."""
+        if not self._loaded or time.monotonic() - self._loaded[0] >= INVENTORY_LASTS_S:
+            inventory = load_inventory()
+            self._loaded = time.monotonic(), inventory
+        return self._loaded[1]
 
     def route(self, node: Node, login: str | None = None) -> Route:
         return self._route(self._with_defaults(replace(node, user=login or node.user)), ())
