@@ -1,21 +1,29 @@
 """A server's nodes in a member's inventory, and an admin's nodes in the server's."""
 
+import asyncio
 import os
 import socket
 from contextlib import closing
+from dataclasses import replace
+from datetime import UTC, datetime
+from pathlib import Path
 
 import asyncssh
 import pytest
 
 from hive.core import InputError, Node, cache_dir, claims_on, load_inventory, select
 from hive.reserve.api.documents import NodeDocument
+from hive.reserve.monitor.watch import Watch
 from hive.reserve.remote.logins import Login, remember
 from hive.reserve.remote.nodes import for_member
-from hive.reserve.roster import registered_nodes
+from hive.reserve.roster import registered_file, registered_nodes
+from hive.reserve.server import serving
 from hive.reserve.service.calendar import Calendar
 from hive.reserve.service.errors import ForbiddenError
 from hive.reserve.service.survey import Fleet
+from hive.reserve.settings import ReserveSettings, ServeSettings
 from hive.reserve.store.database import Database
+from hive_testing.processes import eventually
 from hive_testing.server import ThreadServer
 
 
@@ -166,6 +174,45 @@ def test_a_registered_node_has_the_servers_key_and_replaces_its_namesake(calenda
     assert (node.id, node.key, node.local) == ("i-2", str(tmp_path / "key"), False)
     actions = [entry.action for entry in calendar.audit("ann", subject="node:train-0")]
     assert actions == ["add", "remove", "add"]
+
+
+RENTED = Node(
+    name="train-0",
+    id="i-1",
+    labels=("spot",),
+    cluster="train",
+    expires_at=datetime(2030, 5, 2, tzinfo=UTC),
+    hourly_price=1.5,
+)
+"""`formats/registered.db` is a backup of a calendar that has this."""
+
+
+@pytest.mark.parametrize(
+    "backup", ["copy.db", Path(__file__).with_name("formats") / "registered.db"]
+)
+def test_a_server_on_a_restored_calendar_has_the_registered_nodes(
+    calendar, open_lab, new_place, tmp_path, monkeypatch, backup
+):
+    calendar.register("ann", [RENTED], [], key=tmp_path / "old key")
+    calendar.backup("ann", "copy.db")
+    registered_file().write_text("damaged")
+    monkeypatch.setattr(serving, "PUBLISHED_EVERY_S", 0.01)
+    lab, settings = open_lab(new_place()), ReserveSettings()
+    server = serving.Server(Watch(settings, lab.database, "hive"), ServeSettings(port=0))
+    assert registered_nodes() == []
+
+    async def restore_while_serving():
+        running = asyncio.create_task(server.run())
+        await asyncio.to_thread(lab.calendar.restore, "ann", str(backup))
+        await asyncio.to_thread(eventually, registered_nodes)
+        running.cancel()
+        await asyncio.wait([running])
+
+    asyncio.run(restore_while_serving())
+    key = str(settings.access.key_file)
+    assert load_inventory().get("train-0") == replace(
+        RENTED, key=key, source="reserve", secondhand=True
+    )
 
 
 @pytest.mark.parametrize(

@@ -66,12 +66,12 @@ def check_login(name: str) -> None:
 
 
 def registered_file() -> Path:
-    """A server's, of the nodes that admins have registered with it."""
+    """A server's copy of what its calendar has: the nodes that admins have registered."""
     return state_dir() / "registered_nodes.json"
 
 
 def registered_nodes() -> list[Node]:
-    return read_roster(registered_file(), remedy="Delete it, and run `hive reserve register`.")
+    return read_roster(registered_file(), remedy="`hive reserve serve` writes it anew.")
 
 
 def read_roster(path: Path, *, remedy: str) -> list[Node]:
@@ -82,9 +82,9 @@ def read_roster(path: Path, *, remedy: str) -> list[Node]:
     )
 
 
-def write_roster(path: Path, nodes: Iterable[Node], *, durable: bool) -> None:
+def write_roster(path: Path, nodes: Iterable[Node]) -> None:
     stored = {"version": FORMAT_VERSION, "nodes": [asdict(node) for node in nodes]}
-    with replacing(path, durable=durable) as draft:
+    with replacing(path, durable=False) as draft:
         draft.write_text(json.dumps(stored, default=datetime.isoformat))
 
 

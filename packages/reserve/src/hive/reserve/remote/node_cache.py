@@ -20,7 +20,7 @@ def cached_nodes(url: str, own_login: str) -> list[Node]:
 
 
 def keep_nodes(url: str, nodes: list[Node]) -> None:
-    write_roster(_file(url), nodes, durable=False)
+    write_roster(_file(url), nodes)
 
 
 def forget_nodes(url: str) -> None:

@@ -4,6 +4,7 @@ import asyncio
 import threading
 import time
 from contextlib import suppress
+from functools import partial
 
 from hive.core import HiveError, Inventory, block, load_inventory
 from hive.reserve.domain.credentials import link_to
@@ -18,6 +19,7 @@ from hive.reserve.service.watched import WatchedNodes
 from hive.reserve.settings import ServeSettings
 
 INVENTORY_LASTS_S = 1.0
+PUBLISHED_EVERY_S = 5.0
 
 
 class Server:
@@ -31,6 +33,8 @@ class Server:
         # Logs are read as their user, in the way that the watcher starts their jobs.
         self._access = Access(settings.access, inventory, watch.access.owner)
         self._calendar = Calendar(watch.database, fleet, self._access)
+        self._watch = watch
+        self._publish()
         self.listener = Listener(create_app(self._calendar, settings), serve)
         self.url = serve.url or self.listener.url
 
@@ -41,11 +45,18 @@ class Server:
     async def run(self) -> None:
         """Until it is cancelled."""
         tidying = asyncio.create_task(self._hang_up_when_idle())
+        publishing = asyncio.create_task(
+            self._watch.repeat(partial(asyncio.to_thread, self._publish), every=PUBLISHED_EVERY_S)
+        )
         try:
             await self.listener.run()
         finally:
             tidying.cancel()
+            publishing.cancel()
             await asyncio.to_thread(self._calendar.jobs.close)
+
+    def _publish(self) -> None:
+        self._calendar.publish_registered(key=self._watch.settings.access.key_file)
 
     async def _hang_up_when_idle(self) -> None:
         async def hang_up() -> None:

@@ -219,6 +219,10 @@ class Calendar:
         """Change a server's inventory from another machine."""
         registering.register(self._desk, user, add, retire, key=key)
 
+    def publish_registered(self, *, key: Path) -> None:
+        """Bring this machine's inventory in line with the registered nodes."""
+        registering.publish(self._desk, key=key)
+
     def rules(self, user: str) -> Rules:
         with self._desk.reading() as tx:
             return viewing.rules(tx, user)

@@ -6,11 +6,12 @@ from dataclasses import replace
 from operator import attrgetter
 from pathlib import Path
 
-from hive.core import InputError, Inventory, Node
+from hive.core import HiveError, InputError, Inventory, Node
 from hive.reserve.roster import registered_file, registered_nodes, vetted, write_roster
 from hive.reserve.service import changing
 from hive.reserve.service.desk import Desk
 from hive.reserve.service.permissions import require_admin
+from hive.reserve.store.database import Transaction
 
 MOST_REGISTERED = 5000
 
@@ -24,23 +25,51 @@ def register(
 
     The bookings of a retired id end, and its history stays. Repeating a call is harmless.
     """
-    new = [replace(vetted(node), key=str(key), secondhand=True) for node in add]
+    new = [vetted(node) for node in add]
     ids, names = {node.id for node in new}, {node.name for node in new}
     if not len(new) == len(ids) == len(names) or not ids.isdisjoint(retire):
         raise InputError("A node's name or id is given twice.")
     with desk.changing() as tx:  # Its lock keeps other writers from the file too.
         require_admin(tx, user, "change the server's nodes")
         _spare_own_nodes(desk.fleet.inventory(), new, retire)
-        before = registered_nodes()
+        before = tx.registry.roster()
         gone = frozenset({*retire, *(node.id for node in before if node.name in names)} - ids)
-        after = [*(node for node in before if node.id not in gone and node.id not in ids), *new]
+        after = list(
+            ({n.id: n for n in before if n.id not in gone} | {n.id: n for n in new}).values()
+        )
         if len(after) > MOST_REGISTERED:
             raise InputError(f"That is more than the limit of {MOST_REGISTERED:,} nodes.")
         added = {node.id: node.name for node in new if node not in before}
         changing.change_nodes(tx, user, added, gone, for_all=True)
         if after != before:
-            write_roster(registered_file(), after, durable=True)
+            tx.registry.save_roster(after)
+        _publish(tx, key)
     _wait_for_inventory(desk, new, gone)
+
+
+def publish(desk: Desk, *, key: Path) -> None:
+    """The inventory reads a file, which a restore or another server leaves behind the calendar."""
+    with desk.reading() as tx:
+        if _is_published(_for_inventory(tx, key)):
+            return
+    with desk.changing() as tx:
+        _publish(tx, key)
+
+
+def _publish(tx: Transaction, key: Path) -> None:
+    if not _is_published(nodes := _for_inventory(tx, key)):
+        write_roster(registered_file(), nodes)
+
+
+def _for_inventory(tx: Transaction, key: Path) -> list[Node]:
+    return [replace(node, key=str(key), secondhand=True) for node in tx.registry.roster()]
+
+
+def _is_published(nodes: list[Node]) -> bool:
+    try:
+        return registered_nodes() == nodes
+    except HiveError:
+        return False
 
 
 def _spare_own_nodes(inventory: Inventory, new: Sequence[Node], retire: Collection[str]) -> None:

@@ -1,12 +1,15 @@
 """The nodes and devices that the calendar has seen. Rows are retired and never deleted."""
 
 from collections.abc import Iterable, Mapping
+from functools import cache
 
 import sqlalchemy as sa
+from pydantic import TypeAdapter
 
+from hive.core import Node
 from hive.reserve.domain.catalog import Catalog
 from hive.reserve.domain.devices import Gpu
-from hive.reserve.store.schema import devices, nodes
+from hive.reserve.store.schema import devices, nodes, registered
 from hive.reserve.store.session import Row, Session
 
 _GPUS = sa.select(
@@ -26,6 +29,19 @@ class Registry:
         """`names` has each node's name by its id. A retired node comes back."""
         for node_id, name in names.items():
             self._session.put(nodes, {"id": node_id}, {"name": name, "retired_at": None})
+
+    def roster(self) -> list[Node]:
+        """Those that admins have put in a server's inventory from other machines, in order."""
+        return self._session.kept(_read_roster)
+
+    def save_roster(self, everything: Iterable[Node]) -> None:
+        rows = [
+            {"place": place, "definition": _node_format().dump_json(node).decode()}
+            for place, node in enumerate(everything)
+        ]
+        self._session.revise(registered.delete())
+        if rows:
+            self._session.connection.execute(registered.insert(), rows)
 
     def register_gpus(self, gpus: Iterable[Gpu]) -> None:
         """A slice must come after its parent."""
@@ -57,6 +73,16 @@ def _read_catalog(connection: sa.Connection) -> Catalog:
         retired_nodes=frozenset(row.id for row in node_rows if row.retired_at),
         retired_gpus=frozenset(retired),
     )
+
+
+def _read_roster(connection: sa.Connection) -> list[Node]:
+    texts = connection.scalars(sa.select(registered.c.definition).order_by(registered.c.place))
+    return [_node_format().validate_json(text) for text in texts]
+
+
+@cache
+def _node_format() -> TypeAdapter[Node]:
+    return TypeAdapter(Node)
 
 
 def _gpu_from(row: Row, names: Mapping[str, str]) -> Gpu:
