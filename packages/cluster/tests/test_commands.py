@@ -151,7 +151,7 @@ def test_shrinking_and_down_name_bookings_and_ask_once(hive, spec_file, plugin, 
     assert "removed lab-2" in agreed.stdout
 
     assert "ada holds lab-[0-1] with booking:12" in hive("cluster", "down", "three", "-y").stderr
-    assert Path("changes").read_text().splitlines() == ["3 0", "0 1", "0 2"]
+    assert Path("changes").read_text().splitlines() == ["3 0", "2 1", "0 2"]
 
 
 def test_ls_and_doctor_tell_of_a_dead_node_and_a_bare_up_revives_it(hive, lab, hive_home):

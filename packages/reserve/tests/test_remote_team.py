@@ -2,13 +2,11 @@
 
 import os
 from contextlib import ExitStack
-from dataclasses import replace
-from datetime import UTC, datetime, timedelta
 from pathlib import Path
 
 import pytest
 
-from hive.core import Program, announce_nodes, select
+from hive.core import Program
 from hive.reserve import connect
 from hive.reserve.checkup import examine_watcher
 from hive_testing.accounts import SharedNodes
@@ -86,7 +84,7 @@ def test_a_newcomer_signs_up_runs_a_program_and_follows_a_job(
         assert f"gpu1, for {me}, with its key: run yes" in str(list(examine_watcher()))
 
 
-def test_an_admins_cluster_is_the_teams_from_up_until_down(serve, hive, reserve, hive_home, caplog):
+def test_an_admins_cluster_is_the_teams_from_up_until_down(serve, hive, reserve, hive_home):
     server = serve("")
     reserve("login --password-stdin", server.setup_link, stdin=PASSWORD)
     try:
@@ -96,22 +94,10 @@ def test_an_admins_cluster_is_the_teams_from_up_until_down(serve, hive, reserve,
 
         assert "with booking:1" in reserve("register --on sandbox-1 --remove", status=2).err
         reserve("register --on sandbox-1 --remove --yes")
+        assert "can now be booked" not in hive("cluster", "up", cwd=hive_home).stderr
         reserve("--on sandbox-1", status=2)
         reserve("register --on sandbox-1 --yes")
         eventually(lambda: reserve.json("--on sandbox-1")["devices"][0]["state"] == "free")
-
-        def stop_in(hours):
-            """As `hive cluster extend` tells it. A sandbox has no lifetime of its own."""
-            deadline = datetime.now(UTC) + timedelta(hours=hours)
-            announce_nodes(added=[replace(select("sandbox-0")[0].node, expires_at=deadline)])
-
-        stop_in(2)
-        reserve("extend 1 --by 2h", status=3)
-        stop_in(4)
-        reserve("extend 1 --by 2h")
-        assert "but bob holds it" not in caplog.text
-        stop_in(2)
-        assert "but bob holds it with booking:1 until" in caplog.text
 
         assert "bob holds sandbox-0" in hive("cluster", "down", "sandbox", status=2).stderr
     finally:

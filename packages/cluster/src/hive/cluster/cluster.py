@@ -105,10 +105,8 @@ class Cluster:
                 self._provider.remove(plan.remove)
             after = self._provider.nodes()
             self._memory.keep(after)
-            core.announce_nodes(
-                added=_without(after, _without(before, plan.start)),
-                removed=_without([*before, *plan.remove], after),
-            )
+            # All of them, so that a plugin which missed an earlier `up` catches up.
+            core.announce_nodes(added=after, removed=_without([*before, *plan.remove], after))
             return plan
 
     def stop_warnings(self) -> list[str]:

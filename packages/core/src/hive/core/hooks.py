@@ -118,7 +118,7 @@ class Hooks(Protocol):
     def hive_nodes_changed(self, added: Sequence[Node], removed: Sequence[Node]) -> None:
         """Nodes were added or removed on purpose. Mere absence from a cache is never told.
 
-        A node is added again when it has been started, or has a new deadline.
+        A node is added again whenever it may have changed, as when it is started or extended.
         """
 
     @_hookspec

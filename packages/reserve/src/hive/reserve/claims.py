@@ -1,12 +1,15 @@
 """The bookings and jobs that would be hit if some nodes went away."""
 
+import logging
 from collections.abc import Iterator, Sequence
 from datetime import datetime
 
-from hive.core import Claim, Node
+from hive.core import Claim, Node, format_time
 from hive.reserve.domain.bookings import Booking, holds_by_node
 from hive.reserve.domain.jobs import Job
 from hive.reserve.interface import AnyCalendar
+
+log = logging.getLogger("hive")
 
 
 def claims_in(calendar: AnyCalendar, user: str, nodes: Sequence[Node]) -> list[Claim]:
@@ -17,6 +20,20 @@ def claims_in(calendar: AnyCalendar, user: str, nodes: Sequence[Node]) -> list[C
         for node_id, holder, what, until in _held(calendar.bookings(user, everyone=True), jobs)
         if node_id in names
     ]
+
+
+def review_claims(calendar: AnyCalendar, user: str, nodes: Sequence[Node]) -> set[str]:
+    """Warn of those that outlast their node. Gives the names of the nodes that are held."""
+    found = claims_in(calendar, user, nodes) if nodes else []
+    deadlines = {node.name: node.expires_at for node in nodes}
+    for claim in found:
+        if (deadline := deadlines[claim.node]) and claim.until and claim.until > deadline:
+            log.warning(
+                "%s stops at %s, but %s holds it with %s until %s.",
+                *(claim.node, format_time(deadline)),
+                *(claim.holder, claim.what, format_time(claim.until)),
+            )
+    return {claim.node for claim in found}
 
 
 def _held(

@@ -1,6 +1,5 @@
 """Bookings and jobs as the rest of hive sees them. Nothing here creates a calendar."""
 
-import logging
 import re
 from collections.abc import Sequence
 from contextlib import closing
@@ -14,10 +13,9 @@ from hive.core import (
     Node,
     Target,
     fold_names,
-    format_time,
     load_inventory,
 )
-from hive.reserve.claims import claims_in
+from hive.reserve.claims import claims_in, review_claims
 from hive.reserve.interface import AnyCalendar
 from hive.reserve.offered import listed_by
 from hive.reserve.remote.logins import logins
@@ -32,8 +30,6 @@ from hive.reserve.wiring import (
     refresh_inventory,
     server_in_use,
 )
-
-log = logging.getLogger("hive")
 
 
 def select_booking(argument: str, inventory: Inventory) -> list[Target]:
@@ -71,7 +67,7 @@ def _current(inventory: Inventory) -> Inventory:
 def claims(nodes: Sequence[Node]) -> list[Claim]:
     calendar: AnyCalendar | None
     if url := _my_server():
-        calendar = found[0] if listed_by(url, nodes) and (found := open_server()) else None
+        calendar = found[0] if _may_be_listed(url, nodes) and (found := open_server()) else None
     else:
         calendar = existing_calendar()
     if not calendar:
@@ -83,7 +79,7 @@ def claims(nodes: Sequence[Node]) -> list[Claim]:
 def nodes_changed(added: Sequence[Node], removed: Sequence[Node]) -> None:
     """A calendar that does not exist yet learns its nodes when it first reads them."""
     if url := _my_server():
-        _tell_server(url, [n for n in added if n.cluster], [n for n in removed if n.cluster])
+        _tell_server(url, added, removed)
     elif calendar := existing_calendar():
         with closing(calendar):
             user = current_user()
@@ -92,23 +88,9 @@ def nodes_changed(added: Sequence[Node], removed: Sequence[Node]) -> None:
                 added={node.id: node.name for node in added},
                 removed=frozenset(node.id for node in removed),
             )
-            if held := _review_claims(calendar, user, added):
+            if held := review_claims(calendar, user, added):
                 # Their GPUs may be new, and no watcher may be there to see that.
                 calendar.overview(user, on=[fold_names(held)])
-
-
-def _review_claims(calendar: AnyCalendar, user: str, nodes: Sequence[Node]) -> set[str]:
-    """Warn of those that outlast their node. Gives the names of the nodes that are held."""
-    found = claims_in(calendar, user, nodes) if nodes else []
-    deadlines = {node.name: node.expires_at for node in nodes}
-    for claim in found:
-        if (deadline := deadlines[claim.node]) and claim.until and claim.until > deadline:
-            log.warning(
-                "%s stops at %s, but %s holds it with %s until %s.",
-                *(claim.node, format_time(deadline)),
-                *(claim.holder, claim.what, format_time(claim.until)),
-            )
-    return {claim.node for claim in found}
 
 
 def _my_server() -> str | None:
@@ -116,24 +98,17 @@ def _my_server() -> str | None:
     return url if (url := server_in_use()) in logins() else None
 
 
-def _tell_server(url: str, added: Sequence[Node], removed: Sequence[Node]) -> None:
-    """Of an admin's clusters. A member's are their own, as are the nodes in anyone's config."""
-    from hive.reserve.remote.registering import in_reach_of, register, retire
+def _may_be_listed(url: str, nodes: Sequence[Node]) -> bool:
+    """Another admin may have launched a cluster since the cache was written."""
+    from hive.reserve.enlisting import of_clusters
 
-    added, removed = [n for n in added if in_reach_of(url, n)], listed_by(url, removed)
-    if not (added or removed) or not (found := open_server()):
-        return
-    calendar, user = found
-    with closing(calendar):
-        if calendar.accounts.me().role != "admin":
-            return
-        if removed:
-            retire(calendar, user, removed)
-        errors = register(calendar, user, added) if added else {}
-        _review_claims(calendar, user, added)
-    if done := fold_names(node.name for node, error in errors.items() if not error):
-        log.warning("%s can now be booked on %s, whose key was let in there.", done, url)
-    if failed := {node.name: error for node, error in errors.items() if error}:
-        names, first = fold_names(failed), min(failed.values())
-        remedy = f"`hive reserve register --on {names}` tries again."
-        log.warning("%s cannot be booked on %s yet. %s %s", names, url, first, remedy)
+    return bool(listed_by(url, nodes) or of_clusters(url, nodes))
+
+
+def _tell_server(url: str, added: Sequence[Node], removed: Sequence[Node]) -> None:
+    from hive.reserve.enlisting import discharge, enlist, of_clusters
+
+    if gone := of_clusters(url, removed):
+        discharge(url, gone)
+    if new := of_clusters(url, added):
+        enlist(url, new)

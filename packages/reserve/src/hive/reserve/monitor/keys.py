@@ -58,13 +58,14 @@ def fingerprint(public_key: str) -> str:
     return f"SHA256:{base64.b64encode(digest).decode().rstrip('=')}"
 
 
-def authorized_line(public_key: str) -> str:
-    """It may run commands, but have no terminal and forward nothing."""
-    return f"restrict {_checked(public_key)} hive-watcher"
+def authorized_line(public_key: str, *, forwarding: bool = False) -> str:
+    """It may run commands, but have no terminal. A jump host needs `forwarding` of ports."""
+    options = "restrict,port-forwarding" if forwarding else "restrict"
+    return f"{options} {_checked(public_key)} hive-watcher"
 
 
-def installing(public_key: str) -> str:
-    line = shlex.quote(authorized_line(public_key))
+def installing(public_key: str, *, forwarding: bool = False) -> str:
+    line = shlex.quote(authorized_line(public_key, forwarding=forwarding))
     return _INSTALL.format(key=shlex.quote(public_key), line=line)
 
 
