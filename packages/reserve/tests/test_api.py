@@ -19,10 +19,12 @@ from hive.core import HiveError, HostKeyError, InputError, NodeError, RefusedErr
 from hive.core.devices import probing
 from hive.reserve import User
 from hive.reserve.api.errors import describe, rebuild
+from hive.reserve.domain import rules
 from hive.reserve.domain.jobs import Attempt
 from hive.reserve.domain.rules import Hardware
-from hive.reserve.server import gate
+from hive.reserve.server import reading
 from hive.reserve.service.errors import ForbiddenError, NotFoundError, UnauthenticatedError
+from hive.reserve.service.survey import Fleet
 from hive.reserve.service.values import NoRoomError
 from hive.reserve.settings import ReserveSettings
 from hive.reserve.store import receipts
@@ -41,7 +43,9 @@ only_sqlite = pytest.mark.parametrize("new_place", ["sqlite"], indirect=True)
 def server(lab):
     lab.add("a", 4, local=True)
     lab.calendar.save_user("root", User(name="root", role="admin"))
-    with ThreadServer(lab.calendar, ReserveSettings(snapshot_limit="2M")) as server:
+    with ThreadServer(
+        lab.calendar, ReserveSettings(snapshot_limit="2M", snapshot_quota="3M")
+    ) as server:
         yield server
 
 
@@ -61,11 +65,11 @@ def key(text):
     return {"Idempotency-Key": text}
 
 
-def announcing(server, path, token, size):
+def announcing(server, path, token, size, more=""):
     """A connection on which only the head of a POST has been sent."""
     head = f"POST /api/v1/{path} HTTP/1.1\r\nHost: h\r\nAuthorization: Bearer {token}\r\n"
     connection = socket.create_connection(("127.0.0.1", urlsplit(server.url).port), 60)
-    connection.sendall(f"{head}Content-Length: {size}\r\n\r\n".encode())
+    connection.sendall(f"{head}{more}Content-Length: {size}\r\n\r\n".encode())
     return connection
 
 
@@ -166,23 +170,87 @@ def test_a_members_import_is_refused_before_it_has_arrived(server):
 
 
 @only_sqlite
-def test_snapshots_take_turns_and_hold_nothing_else_up(server, ann):
-    turns, token = server.app.state.site.large_bodies, server.token("ann")
+def test_slow_uploads_hold_up_only_their_senders_other_uploads(server, ann):
+    def begin(user):
+        """The server asks for the body when it is ready to read it."""
+        waits = "Expect: 100-continue\r\n"
+        return stack.enter_context(announcing(server, "snapshots", server.token(user), 1, waits))
+
     with ExitStack() as stack:
-        uploads = [stack.enter_context(announcing(server, "snapshots", token, 1)) for _ in range(4)]
-        eventually(turns.locked)
+        uploads = [begin(user) for user in ("ann", "ann", "bob", "bob", "cy", "cy")]
+        assert [status_on(upload) for upload in uploads] == [100] * 6
+        third = begin("ann")
+        assert server.client("di").post("snapshots", content=b"x").status_code == 201
         assert ann.post("bookings", json=HOUR).status_code == 201
-        fifth = stack.enter_context(announcing(server, "snapshots", token, 1))
-        fifth.sendall(b"x")
-        assert select.select([fifth], [], [], 0.2)[0] == []
+        assert select.select([third], [], [], 0)[0] == []
         uploads[0].close()
-        assert status_on(fifth) == 201
-    eventually(lambda: not turns.locked())
+        assert status_on(third) == 100
+        third.sendall(b"x")
+        assert status_on(third) == 201
+
+
+def test_a_users_oldest_snapshots_make_room_unless_a_job_needs_them(lab, server, ann):
+    def upload(letter, client=ann):
+        lab.wait("1m")
+        return client.post("snapshots", content=letter * 2**20)
+
+    def submit(kept, client=ann):
+        work = {"command": "true", "snapshot": kept.json()["digest"]}
+        return client.post("jobs", json=HOUR | {"work": work})
+
+    bob = server.client("bob")
+    others, needed, oldest, old = upload(b"a", bob), upload(b"a"), upload(b"b"), upload(b"c")
+    assert submit(needed).status_code == 201
+    new = upload(b"d")
+    assert "no longer kept" in submit(oldest).text
+    assert [submit(kept).status_code for kept in (needed, old, new)] == [201] * 3
+    assert submit(others, bob).status_code == 201
+    assert "over the limit of 3 MiB" in upload(b"e").text
+    assert upload(b"d").status_code == 201
+    ann.post("jobs/3/kill", json={}).raise_for_status()
+    assert upload(b"e").status_code == 201
+
+
+@only_sqlite
+def test_other_requests_are_answered_while_an_import_is_being_read(server, ann, monkeypatch):
+    begun, answered, checks = threading.Event(), threading.Event(), []
+
+    def check(*_):
+        begun.set()
+        checks.append(answered.wait(60))
+
+    monkeypatch.setattr(rules, "check_name", check)
+    root, archive = server.client("root"), {"source": "s", "groups": [{"name": "staff"}]}
+    with ThreadPoolExecutor() as threads:
+        imported = threads.submit(root.post, "imports", json=archive)
+        assert begun.wait(60)
+        assert ann.get("bookings").status_code == 200
+        answered.set()
+    assert (imported.result().json()["added"]["group"], all(checks)) == (1, True)
+    wrong = root.post("imports", json=archive | {"bookings": [{"user": "ann"}]})
+    assert "'bookings.0.gpus' in the body is missing" in error_of(wrong, 400).message
+
+
+@only_sqlite
+@pytest.mark.parametrize(("path", "body"), [("jobs", JOB), ("bookings", HOUR)])
+def test_a_request_that_is_waiting_for_nodes_dies_with_its_user(
+    lab, server, monkeypatch, path, body
+):
+    def removing_her(*arguments):
+        lab.calendar.remove_user("root", "ann")
+        return survey(*arguments)
+
+    lab.calendar.save_user("root", User(name="ann"))
+    survey = Fleet.survey
+    monkeypatch.setattr(Fleet, "survey", removing_her)
+    assert "has just ended" in error_of(server.client("ann").post(path, json=body), 401).message
+    assert lab.calendar.jobs.listing("root", everyone=True) == []
+    assert lab.calendar.bookings("root", everyone=True) == []
 
 
 @only_sqlite
 def test_a_body_that_never_comes_is_given_up(server, monkeypatch):
-    monkeypatch.setattr(gate, "_BODY_TAKES_S", 0.01)
+    monkeypatch.setattr(reading, "BODY_TAKES_S", 0.01)
     with announcing(server, "snapshots", server.token("ann"), 1) as connection:
         assert status_on(connection) == 400
 

@@ -194,6 +194,8 @@ class ReserveSettings(Settings):
     extension: _Duration = timedelta(minutes=30)
     """How much is added at a time."""
     snapshot_limit: _Mib = 200
+    snapshot_quota: _Mib = 2048
+    """What a server keeps of one user's snapshots."""
     serve: ServeSettings = Field(default_factory=ServeSettings)
     jobs: JobSettings = Field(default_factory=JobSettings)
     watch: WatchSettings = Field(default_factory=WatchSettings)

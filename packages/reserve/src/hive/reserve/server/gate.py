@@ -5,26 +5,27 @@ gate keeps out those who are not logged in. Who owns what, and who is an admin, 
 check, in the transaction that acts.
 """
 
-import asyncio
 import time
-from collections.abc import AsyncGenerator, Awaitable, Callable, Coroutine
-from contextlib import nullcontext
+from collections.abc import AsyncIterator, Awaitable, Callable, Coroutine
+from contextlib import asynccontextmanager
+from dataclasses import replace
 from datetime import tzinfo
 from typing import Any
 from zoneinfo import ZoneInfo, ZoneInfoNotFoundError
 
-import pydantic_core
 from fastapi import APIRouter, Request, Response
 from fastapi.concurrency import run_in_threadpool
+from fastapi.exceptions import RequestValidationError
 from fastapi.routing import APIRoute
 from starlette.exceptions import HTTPException
 
-from hive.core import InputError, format_memory, times_shown_in
+from hive.core import InputError, times_shown_in
 from hive.reserve.api import TIME_ZONE
 from hive.reserve.api.errors import Failure
 from hive.reserve.server import sessions
+from hive.reserve.server.reading import NO_NUL, LargeRequest, LimitedRequest
 from hive.reserve.server.visits import Site, Visit
-from hive.reserve.service.errors import TooLargeError
+from hive.reserve.service.desk import only_while_valid
 
 RULE = "x-access"
 BODY_LIMIT = "x-body-limit"
@@ -40,8 +41,6 @@ OWNER = {RULE: "owner", **_LOGGED_IN}
 ADMINS = {RULE: "admins", **_LOGGED_IN}
 
 _ADMISSION_LASTS_S = 0.05
-_BODY_TAKES_S = 600
-_NUL = "A request cannot hold the character NUL."
 
 
 def gated_router(tag: str) -> APIRouter:
@@ -57,26 +56,46 @@ class _GatedRoute(APIRoute):
         async def gated(plain: Request) -> Response:
             site: Site = plain.app.state.site
             mib = getattr(site.settings, limit) if isinstance(limit, str) else limit
-            request, is_large = _LimitedRequest(plain, mib), BODY_LIMIT in stated
-            visit = await _admit(site, request, rule)
-            if is_large and rule == ADMINS[RULE]:
+            is_open = rule == ANYONE[RULE]
+            visit = await _admit(site, plain, is_open=is_open)
+            if BODY_LIMIT in stated and rule == ADMINS[RULE]:
                 await run_in_threadpool(site.calendar.accounts.require_admin, visit.user, "do that")
             admitted_at = time.monotonic()
-            async with site.large_bodies if is_large else nullcontext():
-                await request.body()
+            async with self._arrived(LimitedRequest(plain, mib), visit) as request:
                 # Or a request could be begun, and finished after its login has ended.
                 if time.monotonic() - admitted_at > _ADMISSION_LASTS_S:
-                    await _admit(site, request, rule)
-                with times_shown_in(_zone(request.headers.get(TIME_ZONE))):
+                    visit = await _admit(site, plain, is_open=is_open)
+                request.state.visit = replace(visit, request=request)
+                with (
+                    times_shown_in(_zone(request.headers.get(TIME_ZONE))),
+                    only_while_valid(None if is_open else visit.credential),
+                ):
                     return await _unwrapped(handle(request))
 
         return gated
 
+    @asynccontextmanager
+    async def _arrived(self, request: LimitedRequest, visit: Visit) -> AsyncIterator[Request]:
+        if BODY_LIMIT in (self.openapi_extra or {}):
+            async with visit.site.large_bodies.taken_in(request, visit.user) as body:
+                yield LargeRequest(request, body, self._validated)
+        else:
+            await request.body()
+            yield request
 
-async def _admit(site: Site, request: Request, rule: str) -> Visit:
+    def _validated(self, document: object) -> object:
+        """FastAPI would do this on the event loop. It passes what has been done already."""
+        assert self.body_field
+        value, errors = self.body_field.validate(document, loc=("body",))
+        if errors:
+            raise RequestValidationError(errors)
+        return value
+
+
+async def _admit(site: Site, request: Request, *, is_open: bool) -> Visit:
     presented = await run_in_threadpool(sessions.identify, site, request)
     request.state.visit = visit = Visit(site, request, presented)
-    _check(visit, is_open=rule == ANYONE[RULE])
+    _check(visit, is_open=is_open)
     return visit
 
 
@@ -87,14 +106,14 @@ def _check(visit: Visit, *, is_open: bool) -> None:
     if request.method not in ("GET", "HEAD"):
         sessions.refuse_other_sites(request)
     if "\0" in request.scope["path"] or b"%00" in request.scope["query_string"]:
-        raise InputError(_NUL)
+        raise InputError(NO_NUL)
 
 
 async def _unwrapped(handling: Awaitable[Response]) -> Response:
     try:
         return await handling
     except HTTPException as error:  # FastAPI wraps whatever is raised while it reads the body.
-        if isinstance(error.__cause__, InputError):
+        if isinstance(error.__cause__, InputError | RequestValidationError):
             raise error.__cause__ from None
         raise
 
@@ -105,39 +124,3 @@ def _zone(name: str | None) -> tzinfo | None:
         return ZoneInfo(name) if name else None
     except (ZoneInfoNotFoundError, ValueError, OSError):
         return None
-
-
-class _LimitedRequest(Request):
-    """Its body has a limit, and its JSON holds only text that a database can keep."""
-
-    def __init__(self, request: Request, limit_mib: int) -> None:
-        super().__init__(request.scope, request.receive)
-        self._limit_mib = limit_mib
-
-    async def stream(self) -> AsyncGenerator[bytes, None]:
-        self._require_within(int(self.headers.get("content-length", 0)))
-        size = 0
-        async for chunk in super().stream():
-            self._require_within(size := size + len(chunk))
-            yield chunk
-
-    async def body(self) -> bytes:
-        try:
-            async with asyncio.timeout(_BODY_TAKES_S):
-                return await super().body()
-        except TimeoutError:
-            raise InputError(f"The body did not arrive within {_BODY_TAKES_S} s.") from None
-
-    async def json(self) -> Any:
-        body = await self.body()
-        if rb"\u0000" in body.replace(rb"\\", b""):
-            raise InputError(_NUL)
-        try:
-            return pydantic_core.from_json(body, allow_inf_nan=False)
-        except ValueError as error:
-            raise InputError(f"The body is not JSON in UTF-8: {error}.") from None
-
-    def _require_within(self, size: int) -> None:
-        if size > self._limit_mib * 1024**2:
-            limit = format_memory(self._limit_mib)
-            raise TooLargeError(f"The request is larger than the limit of {limit}.")

@@ -1,6 +1,5 @@
 """What a route is given: the server's parts, and who is asking."""
 
-import asyncio
 from collections.abc import Sequence
 from contextlib import AbstractContextManager
 from dataclasses import dataclass, field
@@ -12,6 +11,7 @@ from hive.core import InputError, selector_kinds
 from hive.reserve.api import IDEMPOTENCY_KEY
 from hive.reserve.domain.credentials import Credential
 from hive.reserve.server.attempts import Attempts
+from hive.reserve.server.reading import LargeBodies
 from hive.reserve.service.calendar import Calendar
 from hive.reserve.service.errors import UnauthenticatedError
 from hive.reserve.settings import ReserveSettings
@@ -24,8 +24,8 @@ class Site:
     calendar: Calendar
     settings: ReserveSettings
     attempts: Attempts = field(default_factory=Attempts)
-    large_bodies: asyncio.Semaphore = field(default_factory=lambda: asyncio.Semaphore(4))
-    """Turns for snapshots and imports, each of which is held in memory."""
+    large_bodies: LargeBodies = field(default_factory=LargeBodies)
+    """Snapshots and imports."""
 
 
 @dataclass(frozen=True)

@@ -3,11 +3,14 @@
 import threading
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, ExitStack, contextmanager
+from contextvars import ContextVar
 from dataclasses import dataclass, field
 from typing import TypeVar
 
 from hive.core import RefusedError
+from hive.reserve.domain.credentials import Credential
 from hive.reserve.service.changing import end_lapsed
+from hive.reserve.service.errors import UnauthenticatedError
 from hive.reserve.service.stock import Stock, take_stock
 from hive.reserve.service.survey import Fleet, Survey
 from hive.reserve.store.database import Database, Transaction
@@ -15,6 +18,18 @@ from hive.reserve.store.database import Database, Transaction
 T = TypeVar("T")
 
 _LONGEST_TURN_S = 10
+
+_login = ContextVar[Credential | None]("login", default=None)
+
+
+@contextmanager
+def only_while_valid(login: Credential | None) -> Iterator[None]:
+    """A call can wait long for nodes, and must change nothing once its user has been removed."""
+    token = _login.set(login)
+    try:
+        yield
+    finally:
+        _login.reset(token)
 
 
 @dataclass(frozen=True)
@@ -33,6 +48,8 @@ class Desk:
             if self._turn.acquire(timeout=_LONGEST_TURN_S):
                 stack.callback(self._turn.release)
             tx = stack.enter_context(self.database.transaction(write=True))
+            if (login := _login.get()) and not tx.credentials.get(login.id):
+                raise UnauthenticatedError("Your login has just ended.")
             end_lapsed(tx)
             yield tx
 

@@ -32,6 +32,21 @@ class SnapshotRecords:
             rows = [{"digest": digest, "number": number, "data": data[number]} for number in new]
             self._connection.execute(pieces.insert(), rows)
 
+    def has(self, digest: str) -> bool:
+        """Whole or not."""
+        return bool(self._connection.scalar(sa.select(snapshots.c.pieces).filter_by(digest=digest)))
+
+    def sizes(self, user: str) -> dict[str, int]:
+        """In pieces by digest, from the one that was handed in longest ago."""
+        query = sa.select(snapshots.c.digest, snapshots.c.pieces).filter_by(user_name=user)
+        rows = self._connection.execute(query.order_by(snapshots.c.used_at))
+        return {row.digest: row.pieces for row in rows}
+
+    def of_unfinished_jobs(self, user: str) -> set[str]:
+        query = sa.select(submissions.c.snapshot).join_from(jobs, submissions).distinct()
+        own = jobs.c.user_name == user, jobs.c.ended_at.is_(None)
+        return set(filter(None, self._connection.scalars(query.where(*own))))
+
     def is_whole(self, user: str, digest: str) -> bool:
         count = sa.select(sa.func.count()).where(pieces.c.digest == digest).scalar_subquery()
         which = snapshots.c.digest == digest, snapshots.c.user_name == user
@@ -55,6 +70,9 @@ class SnapshotRecords:
             .where(submissions.c.snapshot.is_not(None))
         )
         old = snapshots.c.used_at < unused_since, snapshots.c.digest.not_in(needed)
-        digest = self._connection.scalar(sa.select(snapshots.c.digest).where(*old).limit(1))
-        for table in (pieces, snapshots) if digest else ():
+        if digest := self._connection.scalar(sa.select(snapshots.c.digest).where(*old).limit(1)):
+            self.forget(digest)
+
+    def forget(self, digest: str) -> None:
+        for table in (pieces, snapshots):
             self._connection.execute(table.delete().where(table.c.digest == digest))

@@ -77,9 +77,7 @@ def list_tokens(visit: Here, pager: Paged, user: str | None = None) -> Page[Toke
 @router.post("/tokens", status_code=201, response_model=NewToken, openapi_extra=MEMBERS)
 def add_token(visit: Here, body: bodies.TokenRequest) -> Issued:
     accounts = visit.calendar.accounts
-    return accounts.add_token(
-        visit.user, body.label, kind=body.kind, expires_at=body.expires_at, used=visit.credential
-    )
+    return accounts.add_token(visit.user, body.label, kind=body.kind, expires_at=body.expires_at)
 
 
 @router.delete("/tokens/{token_id}", status_code=204, openapi_extra=OWNER_OR_ADMINS)

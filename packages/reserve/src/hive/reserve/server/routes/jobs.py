@@ -106,9 +106,10 @@ def get_results(
     | {BODY_LIMIT: "snapshot_limit", "requestBody": {"content": {_BYTES: _BINARY}}},
 )
 async def keep_snapshot(visit: Here) -> SnapshotDigest:
-    """Store a folder, as a gzipped tar, for your own jobs to run in."""
-    packed = await visit.request.body()
-    digest = await run_in_threadpool(visit.calendar.jobs.keep_snapshot, visit.user, packed)
+    """Store a folder, as a gzipped tar, for your own jobs to run in. Your oldest make room."""
+    packed, quota = await visit.request.body(), visit.site.settings.snapshot_quota
+    keep = visit.calendar.jobs.keep_snapshot
+    digest = await run_in_threadpool(keep, visit.user, packed, quota_mib=quota)
     return SnapshotDigest(digest=digest)
 
 

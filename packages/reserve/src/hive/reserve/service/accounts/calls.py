@@ -93,13 +93,9 @@ class Accounts:
         *,
         kind: TokenKind = "api",
         expires_at: datetime | None = None,
-        used: Credential | None = None,
     ) -> Issued:
-        """`used` is what the user came with, which must not leave an heir as it is revoked."""
         check_times(expires_at)
         with self._desk.changing() as tx:
-            if used and not tx.credentials.get(used.id):
-                raise UnauthenticatedError("Your login has just ended.")
             if expires_at and expires_at <= tx.now:
                 raise InputError("The token's expiry is in the past.")
             return _add_token(tx, user, kind, label, expires_at)

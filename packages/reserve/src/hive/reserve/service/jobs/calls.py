@@ -1,7 +1,6 @@
 """Everything that can be done with jobs."""
 
 import asyncio
-import hashlib
 from collections.abc import AsyncGenerator, Generator, Mapping, Sequence
 from contextlib import suppress
 from datetime import timedelta
@@ -22,7 +21,7 @@ from hive.reserve.domain.jobs import Definition, Job
 from hive.reserve.domain.sweeps import combinations
 from hive.reserve.domain.watching import Permit
 from hive.reserve.service.desk import Desk
-from hive.reserve.service.jobs import ending, permissions, submitting, workplace
+from hive.reserve.service.jobs import ending, permissions, snapshots, submitting, workplace
 from hive.reserve.service.jobs.ranks import Ranks
 from hive.reserve.service.jobs.submitting import Draft
 from hive.reserve.service.jobs.values import LogPiece, Submission, no_such
@@ -31,11 +30,9 @@ from hive.reserve.service.stock import take_stock
 from hive.reserve.service.survey import Survey
 from hive.reserve.service.watching import Watching
 from hive.reserve.store.database import Transaction
-from hive.reserve.store.snapshots import PIECE_BYTES, PIECES_AT_ONCE
 from hive.reserve.targets import started_ranks
 
 RECENT = timedelta(days=1)
-MAX_SNAPSHOT_BYTES = 2 * 1024**3
 _LONGEST_PATH = 4096
 
 
@@ -66,19 +63,9 @@ class Jobs:
         seen = block(self._finding([Target(n, login=logins.get(n.id)) for n in nodes], sign))
         return folders.common_path(sign, seen) if seen else None
 
-    def keep_snapshot(self, user: str, packed: bytes) -> str:
+    def keep_snapshot(self, user: str, packed: bytes, *, quota_mib: int | None = None) -> str:
         """Store a gzipped tar, and give the digest by which this user's jobs can name it."""
-        if not 0 < len(packed) <= MAX_SNAPSHOT_BYTES:
-            raise InputError("A packed snapshot must have between one byte and 2 GiB.")
-        digest = hashlib.sha256(user.encode() + b"\0" + hashlib.sha256(packed).digest()).hexdigest()
-        numbers = range(-(-len(packed) // PIECE_BYTES))
-        with self._desk.changing() as tx:
-            tx.snapshots.begin(user, digest, len(numbers))
-        for first in numbers[::PIECES_AT_ONCE]:
-            some = numbers[first : first + PIECES_AT_ONCE]
-            with self._desk.changing() as tx:
-                tx.snapshots.write(digest, {n: _piece(packed, n) for n in some})
-        return digest
+        return snapshots.keep(self._desk, user, packed, quota_mib)
 
     def submit(self, user: str, wanted: Submission, *, key: str | None = None) -> list[Job]:
         """All the jobs of the submission, or else an error and none."""
@@ -243,10 +230,6 @@ class Jobs:
 
 def _recalled(tx: Transaction, call: Call) -> list[Job]:
     return [job for number in call.recalled(tx) for job in tx.jobs.of_submission(number)]
-
-
-def _piece(packed: bytes, number: int) -> bytes:
-    return packed[number * PIECE_BYTES : (number + 1) * PIECE_BYTES]
 
 
 def _check_paths(job: Job, paths: Sequence[str]) -> None:
