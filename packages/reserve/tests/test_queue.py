@@ -469,6 +469,40 @@ def test_jobs_that_name_gpus_get_a_cluster_nodes_new_ones_also_when_rerun(lab):
     assert queue[done].attempt.devices == ["GPU-b-1"]
 
 
+def test_the_queue_goes_on_when_a_running_jobs_booking_has_passed_to_new_gpus(queue):
+    queue.lab.add("b", 1, cluster="train")
+    running = queue.submit(on=("b",))
+    queue.round()
+    queue.lab.change_gpu("b", 0, id="GPU-new")
+    other = queue.submit()
+    queue.round("1m")
+    assert queue.states(running, other) == "running running"  # Until its node tells of its loss.
+
+
+def test_queued_jobs_that_need_a_node_claim_it_and_go_with_it(queue):
+    lab = queue.lab
+    lab.add("b", 2)
+    lab.add("c", 2)
+    lab.calendar.save_user("root", User(name="root", role="admin"))
+    booking = lab.book(1, on="b", after="1d")
+    jobs = [
+        queue.submit(on=("b/1",), user="bob"),
+        queue.submit(on=("b,c",), nodes=2),
+        queue.submit(1, None, inside=booking.id),
+        queue.submit(on=("b,c",)),
+        queue.submit(),
+    ]
+    claims = claims_in(lab.calendar, "root", [lab.readings["b"].node])
+    assert [claim.what for claim in claims] == ["booking:1", "job:1", "job:2", "job:3"]
+    del lab.readings["b"]
+    lab.calendar.change_nodes("root", added={}, removed=frozenset({"b"}))
+    queue.round()
+    assert queue.states(*jobs) == "cancelled cancelled cancelled running running"
+    assert queue[jobs[0]].reason == "It needs b, which was removed."
+    (told,) = lab.calendar.watching.notices("bob")
+    assert told.notice.title == "Job 1 was cancelled"
+
+
 def furnish(queue):
     """`formats/queued.db` is a backup of this."""
     digest = queue.jobs.keep_snapshot("ann", b"packed")

@@ -6,8 +6,12 @@ from datetime import datetime
 
 from hive.core import Claim, Node, format_time
 from hive.reserve.domain.bookings import Booking, holds_by_node
-from hive.reserve.domain.jobs import Job
+from hive.reserve.domain.devices import Gpu
+from hive.reserve.domain.jobs import Job, stranded
 from hive.reserve.interface import AnyCalendar
+
+_Held = tuple[str, str, str, datetime | None]
+"""A node's id, the holder, what they hold it with, and until when."""
 
 log = logging.getLogger("hive")
 
@@ -15,9 +19,11 @@ log = logging.getLogger("hive")
 def claims_in(calendar: AnyCalendar, user: str, nodes: Sequence[Node]) -> list[Claim]:
     names = {node.id: node.name for node in nodes}
     jobs = calendar.jobs.listing(user, everyone=True, limit=0)
+    bookings = calendar.bookings(user, everyone=True)
+    held = [*_held(bookings, jobs), *_awaited(bookings, jobs, calendar.gpus(user), set(names))]
     return [
         Claim(node=names[node_id], holder=holder, what=what, until=until)
-        for node_id, holder, what, until in _held(calendar.bookings(user, everyone=True), jobs)
+        for node_id, holder, what, until in dict.fromkeys(held)
         if node_id in names
     ]
 
@@ -36,9 +42,7 @@ def review_claims(calendar: AnyCalendar, user: str, nodes: Sequence[Node]) -> se
     return {claim.node for claim in found}
 
 
-def _held(
-    bookings: Sequence[Booking], jobs: Sequence[Job]
-) -> Iterator[tuple[str, str, str, datetime]]:
+def _held(bookings: Sequence[Booking], jobs: Sequence[Job]) -> Iterator[_Held]:
     """A booking that the queue has made goes by the name of its job."""
     owners = {job.booking: job for job in jobs}
     for booking in bookings:
@@ -51,3 +55,19 @@ def _held(
         if attempt := job.attempt:
             for node_id in dict.fromkeys(place.node_id for place in attempt.places):
                 yield node_id, job.user, f"job:{job.id}", attempt.deadline
+
+
+def _awaited(
+    bookings: Sequence[Booking], jobs: Sequence[Job], present: Sequence[Gpu], leaving: set[str]
+) -> Iterator[_Held]:
+    """Queued jobs that hold nothing yet, and can run nowhere else."""
+    waiting = [job for job in jobs if job.state == "queued" and not job.booking]
+    needs = {job.id: lost for job, lost in stranded(waiting, present, leaving)}
+    nodes_of = {booking.id: set(holds_by_node(booking)) for booking in bookings}
+    for job in waiting:
+        inside = nodes_of.get(job.definition.inside or 0, set())
+        if len(inside - leaving) >= job.definition.nodes:
+            inside = set()
+        what = f"sweep:{job.sweep}" if job.sweep else f"job:{job.id}"
+        for node_id in sorted(needs.get(job.id) or inside):
+            yield node_id, job.user, what, None

@@ -1,11 +1,12 @@
 """Jobs, and the attempts at them."""
 
 import shlex
-from collections.abc import Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence, Set
 from dataclasses import dataclass, field, replace
 from datetime import datetime, timedelta
 from typing import Literal
 
+from hive.reserve.domain.devices import Gpu
 from hive.reserve.domain.sweeps import filled_in
 
 JobState = Literal["queued", "running", "succeeded", "failed", "cancelled", "lost"]
@@ -37,6 +38,10 @@ class Where:
 
     nodes: tuple[str, ...] = ()
     devices: tuple[str, ...] = ()
+
+    def node_ids(self, present: Iterable[Gpu]) -> set[str]:
+        nodes, devices = set(self.nodes), set(self.devices)
+        return {gpu.node_id for gpu in present if gpu.node_id in nodes or gpu.id in devices}
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -170,3 +175,17 @@ class Job:
 def with_attempt(job: Job, attempt: Attempt) -> Job:
     """The job with its last attempt changed."""
     return replace(job, attempts=(*job.attempts[:-1], attempt))
+
+
+def stranded(
+    jobs: Iterable[Job], present: Sequence[Gpu], leaving: Set[str]
+) -> Iterator[tuple[Job, set[str]]]:
+    """The queued jobs that could never start without these nodes, each with those that it names."""
+    named: dict[Where, set[str]] = {}
+    for job in jobs:
+        if job.state == "queued" and (where := job.definition.where):
+            if where not in named:
+                named[where] = where.node_ids(present)
+            lost = named[where] & leaving
+            if lost and len(named[where] - lost) < job.definition.nodes:
+                yield job, lost

@@ -15,6 +15,7 @@ from hive.reserve.domain.bookings import (
     without,
 )
 from hive.reserve.domain.devices import Gpu, Sighting, fold_gpus, matching
+from hive.reserve.domain.jobs import stranded
 from hive.reserve.domain.placement import Shape
 from hive.reserve.domain.pool import Pool
 from hive.reserve.domain.spans import NEVER, Span, moment, tick, ticks
@@ -27,6 +28,7 @@ from hive.reserve.service.booking import (
     reworded,
     settle,
 )
+from hive.reserve.service.jobs import ending
 from hive.reserve.service.obstacles import check_length, obstacles, over_quota, sentence
 from hive.reserve.service.permissions import own_booking
 from hive.reserve.service.planning import Planner, Wish
@@ -116,7 +118,11 @@ def change_nodes(
     for booking in own:
         gone = [gpu for gpu in every_gpu(booking) if gpu.node_id in removed]
         _give_back(tx, user, booking, gone, why="; its node was removed")
-    known = tx.registry.catalog().nodes
+    catalog = tx.registry.catalog()
+    known, queued = catalog.nodes, tx.jobs.in_state("queued") if removed else []
+    for job, lost in stranded(queued, catalog.present, removed):
+        if for_all or job.user == user:
+            ending.strand(tx, user, job, fold_names(known[node_id] for node_id in lost))
     for node_id in sorted(removed & known.keys()) if for_all else ():
         tx.registry.retire_nodes([node_id])
         tx.audit.add(user, "remove", f"node:{known[node_id]}")

@@ -44,6 +44,13 @@ def kill(tx: Transaction, user: str, job: Job) -> Job:
     return order_stop(tx, job, "killed")
 
 
+def strand(tx: Transaction, user: str, job: Job, nodes: str) -> Job:
+    """Cancel a queued job that would otherwise wait for ever."""
+    reason = f"It needs {nodes}, which was removed."
+    _tell(tx, replace(job, reason=reason), "was cancelled", "stranded")
+    return finish(tx, job, Verdict("cancelled", reason=reason), by=user)
+
+
 def conclude(tx: Transaction, job: Job, verdict: Verdict, *, ran: bool = True) -> Job:
     """An attempt that no node has heard of leaves no record."""
     job = with_attempt(job, replace(job.attempts[-1], phase="over"))

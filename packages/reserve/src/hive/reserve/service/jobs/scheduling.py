@@ -68,7 +68,8 @@ def _follow_running(
 ) -> Job:
     if attempt.stop:
         return job
-    own = [one for one in booking.holds if one.gpu.id in attempt.devices]
+    if not (own := [one for one in booking.holds if one.gpu.id in attempt.devices]):
+        return job  # Its node was started anew with other GPUs, and will tell that it is lost.
     end = min(one.start if one.cancelled else one.end for one in own)
     if end < attempt.held_until and end <= tx.now:
         return ending.order_stop(tx, job, "released")
