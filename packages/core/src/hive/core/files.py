@@ -6,7 +6,7 @@ import os
 import secrets
 import shutil
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from hive.core import paths
@@ -51,11 +51,18 @@ def replacing(path: Path, *, private: bool = False, durable: bool = True) -> Ite
 
     A symbolic link is followed, and an existing file keeps its permissions. A new file is for its
     owner alone if `private`. Unless `durable`, a power cut may lose it, and it is much quicker.
+    A device or a pipe is written to as it is.
     """
-    real = path.resolve()
-    draft = real.with_name(f".{secrets.token_hex(6)}.tmp")
+    real = Path(os.path.realpath(path))
+    draft = real.parent / f".{secrets.token_hex(6)}.tmp"
     try:
-        real.parent.mkdir(parents=True, exist_ok=True)
+        if path.is_dir():
+            raise InputError(f"Cannot write {path}: it is a folder.")
+        if path.exists() and not path.is_file():
+            yield path
+            return
+        with suppress(FileExistsError):  # The next line has a better word for a file in the way.
+            real.parent.mkdir(parents=True, exist_ok=True)
         draft.touch(0o600 if private else 0o666, exist_ok=False)
         try:
             if real.is_file():
@@ -67,6 +74,8 @@ def replacing(path: Path, *, private: bool = False, durable: bool = True) -> Ite
             draft.replace(real)
         finally:
             draft.unlink(missing_ok=True)
+    except BrokenPipeError:
+        raise
     except OSError as error:
         raise HiveError(f"Cannot write {path}: {error.strerror or error}.") from error
 

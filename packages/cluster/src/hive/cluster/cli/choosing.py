@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
@@ -89,9 +89,7 @@ def progress(cluster: Cluster, message: str) -> Iterator[Callable[[str], None]]:
     def tell(news: str) -> None:
         if news not in told and cluster.spec.provider != "local":
             told.add(news)
-            # A closed terminal must not stop a rollback.
-            with suppress(OSError):
-                cli.note(news)
+            cli.note(news)
 
     with cli.progress(message):
         yield tell

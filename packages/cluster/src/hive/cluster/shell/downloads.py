@@ -62,4 +62,4 @@ def _prepare(folder: Path, node: Node | None) -> None:
         if node:
             origins.note(folder, node)
     except OSError as error:
-        raise HiveError(f"Cannot write {error.filename}: {error.strerror}.") from error
+        raise HiveError(f"Cannot write {error.filename or folder}: {error.strerror}.") from error

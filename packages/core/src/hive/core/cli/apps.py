@@ -1,5 +1,6 @@
 """Command groups that look and behave alike."""
 
+import re
 from typing import Any
 
 import typer
@@ -7,6 +8,8 @@ from typer.core import TyperCommand, TyperGroup
 
 from hive.core.cli.help import HELP_FLAGS, write_help
 from hive.core.errors import InputError, did_you_mean
+
+_PLACE = re.compile("FILE|DIR|PATH|SOURCE|DEST|DATA|MODEL|INDEX|QUERIES|TRACE")
 
 
 def new_app(summary: str = "", *, default: str | None = None) -> typer.Typer:
@@ -63,6 +66,17 @@ class Group(TyperGroup):
 class _Command(TyperCommand):
     def format_help(self, ctx: Any, formatter: Any) -> None:
         write_help(self, ctx, formatter)
+
+    def parse_args(self, ctx: Any, args: list[str]) -> list[str]:
+        """An empty path is mostly a variable that is not set, and would mean the working folder."""
+        given = {} if ctx.resilient_parsing else self.make_parser(ctx).parse_args(list(args))[0]
+        for each in self.params:
+            value = given.get(each.name or "")
+            is_empty = "" in (value if isinstance(value, list | tuple) else [value])
+            if is_empty and _PLACE.search(each.metavar or ""):
+                name = each.opts[0] if each.param_type_name == "option" else "An argument"
+                raise InputError(f"{name} is empty.", remedy=f"Give {each.metavar}.")
+        return super().parse_args(ctx, args)
 
 
 class _App(typer.Typer):

@@ -1,6 +1,8 @@
 """How a command ends: with a status and a short error, never with a bare traceback."""
 
+import errno
 import os
+import re
 import signal
 import sys
 from collections.abc import Callable
@@ -17,6 +19,8 @@ from hive.core.errors import HiveError, InputError
 INTERRUPTED = 128 + signal.SIGINT
 UNREAD = 128 + signal.SIGPIPE
 
+_BAD_PATHS = (errno.ENAMETOOLONG, errno.ELOOP, errno.ENOTDIR, errno.EISDIR)
+
 
 def exit_after(
     work: Callable[[], object], *, as_json: bool = False, debug: bool = False
@@ -31,6 +35,8 @@ def exit_after(
         status = INTERRUPTED
     except BrokenPipeError:
         status = UNREAD
+    except SystemExit as ended:  # Typer answers a closed pipe with 1, which would mean a failure.
+        status = UNREAD if isinstance(ended.__context__, BrokenPipeError) else ended.code
     except Exception as error:  # noqa: BLE001 - no failure may reach the user as a bare traceback
         failure = _as_hive_error(error)
         with suppress(OSError):  # The failure may be that nothing can be written.
@@ -73,11 +79,31 @@ def _as_hive_error(error: Exception) -> HiveError:
     if isinstance(error, typer.TyperException):
         context = getattr(error, "ctx", None)
         command = context.command_path if context else "hive"
-        message = " ".join(error.format_message().split())
-        return InputError(message, remedy=f"See `{command} --help`.")
+        return InputError(_reworded(error.format_message()), remedy=f"See `{command} --help`.")
+    if isinstance(error, RuntimeError) and "home directory" in str(error):  # From pathlib.
+        return InputError("A path starts with ~, but there is no such user or home folder.")
+    if isinstance(error, RuntimeError) and isinstance(error.__context__, OSError):
+        error = error.__context__  # Before Python 3.13, that is how pathlib tells of a link's loop.
+    if isinstance(error, FileNotFoundError) and not error.filename and _has_no_folder():
+        return HiveError("The working folder no longer exists.", remedy="Change to another.")
     if isinstance(error, OSError) and error.strerror:
-        return HiveError(f"{error.filename}: " * bool(error.filename) + f"{error.strerror}.")
+        kind = InputError if error.errno in _BAD_PATHS else HiveError
+        return kind(f"{error.filename}: " * bool(error.filename) + f"{error.strerror}.")
     return HiveError(
         f"Unexpected {plugins.describe(error)}",
         remedy="This is a bug. Please report it, with the traceback that --debug adds.",
     )
+
+
+def _has_no_folder() -> bool:
+    try:
+        return not Path.cwd()
+    except FileNotFoundError:
+        return True
+
+
+def _reworded(complaint: str) -> str:
+    """Typer passes on pydantic's words."""
+    line = " ".join(complaint.split()).replace("Input should", "it should")
+    line = re.sub("a valid integer.*", "a whole number", line.replace("Value error, ", ""))
+    return line if line.endswith((".", "?", "?)")) else f"{line}."

@@ -12,7 +12,7 @@ from typer.core import TyperCommand
 
 from hive.core import plugins
 from hive.core.cli.apps import Group
-from hive.core.cli.ending import UNREAD, exit_after
+from hive.core.cli.ending import exit_after
 from hive.core.cli.help import HELP_FLAGS
 from hive.core.cli.output import print_json, print_line
 from hive.core.errors import HiveError, InputError, did_you_mean
@@ -32,12 +32,6 @@ class _Root(Group):
                     "The plugin '%s' cannot have the command '%s': '%s' has it.",
                     *(plugin, command.name, owner),
                 )
-
-    def invoke(self, ctx: Any) -> Any:
-        try:
-            return super().invoke(ctx)
-        except BrokenPipeError:  # Typer would exit with 1, which says that the command failed.
-            return UNREAD
 
     def resolve_command(self, ctx: Any, args: list[str]) -> tuple[str | None, Any, list[str]]:
         name = args[0]

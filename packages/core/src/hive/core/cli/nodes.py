@@ -1,7 +1,7 @@
 """`hive nodes`."""
 
 from pathlib import Path
-from typing import Annotated, Any, get_args
+from typing import Annotated, Any
 
 import typer
 
@@ -145,7 +145,7 @@ def import_nodes(
         HostsFormat | None,
         typer.Option(
             "--format",
-            metavar="|".join(get_args(HostsFormat)),
+            metavar="|".join(HostsFormat),
             help="By default the content decides.",
         ),
     ] = None,

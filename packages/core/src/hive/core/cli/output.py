@@ -9,7 +9,7 @@ import shutil
 import sys
 import threading
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from datetime import datetime
 from typing import Literal
 
@@ -36,8 +36,9 @@ def print_line(text: str = "") -> None:
 
 
 def note(text: str) -> None:
-    """Print a hint or a remark, which a pipe should not get."""
-    _write(text, error=True)
+    """Print a hint or a remark, which a pipe should not get. Losing it fails no command."""
+    with suppress(OSError):
+        _write(text, error=True)
 
 
 def warn(text: str) -> None:
@@ -116,6 +117,10 @@ def progress(message: str) -> Iterator[Callable[[str], None]]:
         message = text
 
     def show() -> None:
+        with suppress(OSError):  # The terminal may have been closed.
+            spin()
+
+    def spin() -> None:
         if finished.wait(PROGRESS_DELAY_S):
             return
         if not sys.stderr.isatty():
@@ -138,7 +143,8 @@ def progress(message: str) -> Iterator[Callable[[str], None]]:
     finally:
         finished.set()
         thread.join()
-        sys.stderr.flush()
+        with suppress(OSError):
+            sys.stderr.flush()
 
 
 def print_error(error: HiveError, *, as_json: bool, traceback_of: BaseException | None) -> None:

@@ -9,7 +9,10 @@ hive_fail() {
 }
 
 if [ ! -e "$hive_dir/supervisor" ]; then
-    hive_write_files || exit 125
+    if ! hive_write_files 2>/dev/null; then
+        echo "Cannot write in $hive_dir. Its disk may be full, or not open to you." >&2
+        exit 125
+    fi
     cd "$hive_cwd" 2>/dev/null ||
         hive_fail "The folder $hive_cwd does not exist, or is not open to you."
 fi

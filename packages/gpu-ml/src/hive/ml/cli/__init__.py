@@ -1,5 +1,12 @@
 """`hive ml`. The heavy libraries are imported only once the arguments have been read."""
 
+import atexit
+import os
+import shutil
+import tempfile
+from importlib.util import find_spec
+from pathlib import Path
+
 from hive.core.cli import new_app
 from hive.ml.cli.apply import predict, transform
 from hive.ml.cli.fit import fit
@@ -11,3 +18,15 @@ app = new_app(
 )
 for command in (fit, predict, transform, neighbors):
     app.command()(command)
+
+
+@app.callback()
+def _give_cupy_a_cache() -> None:
+    """Dask imports CuPy, which fails unless it can make its folder, as in a read-only home."""
+    if "CUPY_CACHE_DIR" in os.environ or not find_spec("cupy"):
+        return
+    try:
+        (Path.home() / ".cupy/kernel_cache").mkdir(parents=True, exist_ok=True)
+    except (OSError, RuntimeError):
+        folder = os.environ["CUPY_CACHE_DIR"] = tempfile.mkdtemp(prefix="hive-cupy-")
+        atexit.register(shutil.rmtree, folder, ignore_errors=True)

@@ -73,11 +73,13 @@ def report(
 
 @commands.command()
 def diff(
-    before: Annotated[str, typer.Argument(metavar="A", help="The earlier trace, or its folder.")],
-    after: Annotated[str, typer.Argument(metavar="B", help="The later one.")],
+    before: Annotated[
+        str, typer.Argument(metavar="TRACE_A", help="The earlier trace, or its folder.")
+    ],
+    after: Annotated[str, typer.Argument(metavar="TRACE_B", help="The later one.")],
     fail_over: Annotated[
         str | None,
-        typer.Option(metavar="N%", help="Exit 1 if B's median step is longer by more than this."),
+        typer.Option(metavar="N%", help="Exit 1 if the median step grew by more than this."),
     ] = None,
     top: Top = 10,
     as_json: Json = False,

@@ -83,7 +83,7 @@ class Attendant:
     def _attend(self, run: Run, limit: datetime, finished: threading.Event) -> None:
         looks = itertools.count(1)
         while not finished.wait(WATCH_INTERVAL_S):
-            # An unreachable calendar or node, or a closed stderr, must not end anyone's work.
+            # An unreachable calendar or node must not end anyone's work.
             with suppress(HiveError, OSError):
                 self.look()
                 # Also now and then, for a rank that started late or had not when it was last told.
@@ -97,8 +97,7 @@ class Attendant:
 
     def _stop(self, run: Run) -> None:
         how = "was cancelled" if self._booking.state == "cancelled" else "ended early"
-        with suppress(OSError):
-            note(f"Booking {self._booking.id} {how}, so its program is being ended.")
+        note(f"Booking {self._booking.id} {how}, so its program is being ended.")
         with suppress(HiveError):  # The run's result says what became of its nodes.
             block(run.stop())
 

@@ -9,7 +9,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from hive.core import HiveError, InputError, NodeError
+from hive.core import HiveError, NodeError
 from hive.reserve.domain.jobs import Job
 from hive.reserve.interface import AnyJobs
 from hive.reserve.remote.errors import ServerError
@@ -40,7 +40,9 @@ def fetch(jobs: AnyJobs, user: str, job_id: int, paths: Sequence[str], into: Pat
             except (tarfile.TarError, zlib.error) as error:
                 raise HiveError(f"What {node} sent was cut short: {error}.") from error
             except OSError as error:
-                raise InputError(f"Cannot write {error.filename}: {error.strerror}.") from error
+                raise HiveError(
+                    f"Cannot write {error.filename or into}: {error.strerror}."
+                ) from error
     return fetched
 
 

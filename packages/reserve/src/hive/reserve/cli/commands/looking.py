@@ -157,8 +157,6 @@ def _format_of(file: Path | None) -> Format:
 def _write(data: bytes, file: Path | None) -> None:
     if not file:
         sys.stdout.buffer.write(data)
-    elif file.exists() and not file.is_file():
-        file.write_bytes(data)  # A device or a pipe must not be replaced.
     else:
         with replacing(file) as draft:
             draft.write_bytes(data)
