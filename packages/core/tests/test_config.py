@@ -177,6 +177,11 @@ def test_the_listing_gives_sources_and_hides_passwords(hive, system, monkeypatch
     ]
 
 
+def test_the_listing_hides_a_webhooks_address(hive, system):
+    system.write_text('[reserve.webhooks.chat]\nurl = "https://chat.example/hooks/T0/s3cret"')
+    assert [each["value"] for each in hive.json("config")] == ["***"]
+
+
 def test_another_file_can_take_the_place_of_the_users(hive, config, tmp_path):
     config.write_text("[nodes.mine]")
     assert "Cannot read" in hive("--config", "other.toml", "nodes", status=2).stderr

@@ -158,6 +158,8 @@ def _report_change(key: Key, *, as_json: bool) -> None:
 def _masked(key: Key, value: object) -> object:
     if re.search(r"(?i)password|token|secret", key[-1]) and key[:-1] != ("nodes",):
         return "***"
+    if "webhooks" in key and key[-1] == "url":  # Whoever has the address can post to it.
+        return "***"
     return mask_passwords(value) if isinstance(value, str) else value
 
 
