@@ -61,6 +61,10 @@ def test_passes_scikit_learns_checks(name, failed_checks):
 def test_has_scikit_learns_parameters_and_defaults(name):
     ours, theirs = getattr(ml, name)().get_params(), REFERENCES[name]().get_params()
     own = {"normalize": False, "tol": None} if name == "LinearRegression" else {}
+    if name == "LogisticRegression" and theirs.pop("alpha", None):
+        # scikit-learn 1.10 deprecates or drops these, and hive keeps them as they were in 1.9.
+        own = {"C": 1.0, "dual": False, "intercept_scaling": 1, "solver": "lbfgs"}
+        own |= {"n_jobs": None, "penalty": "deprecated"}
     assert ours == theirs | own | {"device": "auto"}
 
 

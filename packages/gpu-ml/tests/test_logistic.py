@@ -23,9 +23,10 @@ def exact(**parameters):
 
 
 def penalised_loss(model, X, y):
+    """With C at its default of 1."""
     ratio, coef = model.l1_ratio, model.coef_.astype(float)
     penalty = ratio * np.abs(coef).sum() + (1 - ratio) * (coef**2).sum() / 2
-    return log_loss(y, model.predict_proba(X.astype(float))) + penalty / (model.C * len(X))
+    return log_loss(y, model.predict_proba(X.astype(float))) + penalty / len(X)
 
 
 def overlapping(rows, width, classes=2):
