@@ -17,6 +17,7 @@ from hive.core import cli
 from hive.core.cli.main import main
 from hive.reserve.cli import session
 from hive_testing import needs, reference
+from hive_testing.terminal import Terminal
 
 COMMANDS = dict(reference.commands())
 LEAVES = {words: c for words, c in COMMANDS.items() if not hasattr(c, "commands")}
@@ -126,6 +127,33 @@ def test_an_empty_path_is_refused_and_never_means_this_folder(invoked):
             arguments = [*["1"] * COMMANDS[words].params.index(each), ""]
         status, _, err = invoked(words, *arguments)
         assert (words, status, "is empty" in err) == (words, 2, True)
+
+
+@pytest.mark.parametrize(
+    ("line", "remedy"),
+    [
+        ("reserve ls", "Did you mean 'list'?"),
+        ("cluster list", "Did you mean 'ls'?"),
+        ("reserve users rm", "Did you mean 'remove'?"),
+        ("ml zzz", "See `hive ml --help`."),
+        ("zzz", "See `hive --help`."),
+    ],
+)
+def test_a_wrong_command_is_answered_alike_at_every_level(typed, line, remedy):
+    status, _, err = typed(line)
+    assert (status, err.splitlines()[1:]) == (2, [remedy])
+    assert err.splitlines()[0].endswith(f" has no command '{line.split()[-1]}'.")
+
+
+@pytest.mark.parametrize(
+    ("keys", "status"), [("what\nYes\n", 0), ("\n", 1), ("\x03", 130), ("\x04", 130)]
+)
+def test_a_question_takes_yes_no_and_ctrl_c(keys, status):
+    script = "from hive.core import cli; cli.exit_after(lambda: cli.confirm('Go?', yes=False))"
+    with Terminal([sys.executable, "-c", script]) as terminal:
+        terminal.expect("Go? [y/N]")
+        terminal.type(keys)
+        assert terminal.wait() == status
 
 
 def test_a_number_that_is_none_is_called_so(typed):

@@ -9,6 +9,7 @@ from typer.core import TyperCommand, TyperGroup
 from hive.core.cli.help import HELP_FLAGS, write_help
 from hive.core.errors import InputError, did_you_mean
 
+_SYNONYMS = {"ls": "list", "list": "ls", "rm": "remove", "delete": "remove"}
 _PLACE = re.compile("FILE|DIR|PATH|SOURCE|DEST|DATA|MODEL|INDEX|QUERIES|TRACE")
 
 
@@ -41,9 +42,9 @@ class Group(TyperGroup):
         if at is not None and args[at] in self.commands:
             if at and self.invoke_without_command:
                 raise InputError(f"Options go after '{args[at]}'.")
-        elif at is not None and self.default_command and args[at] not in HELP_FLAGS:
-            self._refuse_typo(ctx.command_path, args[0])
-            args = [self.default_command, *args]
+        elif at is not None and args[at] not in HELP_FLAGS:
+            self._check_command(ctx.command_path, args[at])
+            args = [self.default_command, *args] if self.default_command else args
         return super().parse_args(ctx, args)
 
     def _first_foreign(self, args: list[str]) -> int | None:
@@ -58,9 +59,13 @@ class Group(TyperGroup):
                 next(words, None)
         return None
 
-    def _refuse_typo(self, path: str, word: str) -> None:
-        if word.isalpha() and (remedy := did_you_mean(word, self.commands)):
-            raise InputError(f"'{path}' has no command '{word}'.", remedy=remedy)
+    def _check_command(self, path: str, word: str) -> None:
+        """A word that is near to no command may be an argument of the default one."""
+        meant = _SYNONYMS[word] if _SYNONYMS.get(word) in self.commands else word
+        remedy = did_you_mean(meant, self.commands) if word.isalpha() else None
+        if remedy or not (self.default_command or word.startswith("-")):
+            remedy = remedy or f"See `{path} --help`."
+            raise InputError(f"{path} has no command '{word}'.", remedy=remedy)
 
 
 class _Command(TyperCommand):

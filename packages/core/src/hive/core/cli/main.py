@@ -36,19 +36,19 @@ class _Root(Group):
     def resolve_command(self, ctx: Any, args: list[str]) -> tuple[str | None, Any, list[str]]:
         name = args[0]
         if name not in self._offers:
-            if ctx.resilient_parsing:
-                return None, None, args[1:]
-            raise self._no_such_command(name)
+            return super().resolve_command(ctx, args)
         plugin, command = self._offers[name]
         return name, typer.main.get_command(plugins.load(plugin, command.app)), args[1:]
 
-    def _no_such_command(self, name: str) -> HiveError:
-        message = f"hive has no command '{name}'."
-        if plugins.installed().failures and not did_you_mean(name, self._offers):
-            return HiveError(message, remedy="It may be a failed plugin's; see `hive doctor`.")
-        if name in plugins.FIRST_PARTY:
-            return InputError(message, remedy=f"Install the package {plugins.FIRST_PARTY[name]}.")
-        return InputError(message, remedy=did_you_mean(name, self._offers) or "See `hive --help`.")
+    def _check_command(self, path: str, word: str) -> None:
+        message = f"hive has no command '{word}'."
+        if word.startswith("-"):
+            return
+        if plugins.installed().failures and not did_you_mean(word, self._offers):
+            raise HiveError(message, remedy="It may be a failed plugin's; see `hive doctor`.")
+        if word in plugins.FIRST_PARTY:
+            raise InputError(message, remedy=f"Install the package {plugins.FIRST_PARTY[word]}.")
+        super()._check_command("hive", word)
 
 
 def _print_versions(wanted: bool) -> None:

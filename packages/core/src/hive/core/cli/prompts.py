@@ -1,17 +1,20 @@
 """Asking before something is lost."""
 
+import select
 import sys
 from collections.abc import Sequence
 
 import typer
 
-from hive.core.cli.output import printable, warn
+from hive.core.cli.output import note, printable, warn
 from hive.core.errors import HiveError, InputError
 from hive.core.hooks import Claim
 from hive.core.inventory.node import Node
 from hive.core.inventory.ranges import fold_names
 from hive.core.plugins import claims_on
 from hive.core.units import format_time
+
+_NAP_S = 0.2
 
 
 def confirm(question: str, *, yes: bool) -> None:
@@ -20,8 +23,24 @@ def confirm(question: str, *, yes: bool) -> None:
         return
     if not (sys.stdin and sys.stdin.isatty()):
         raise InputError(f"{question} There is no terminal to ask on.", remedy="Pass --yes.")
-    if not typer.confirm(printable(question), err=True):
-        raise HiveError("Nothing was changed.")
+    while (answer := _ask(f"{question} [y/N]: ").lower()) not in ("y", "yes"):
+        if answer in ("", "n", "no"):
+            raise HiveError("Nothing was changed.")
+
+
+def _ask(prompt: str) -> str:
+    try:
+        sys.stderr.write(printable(prompt))
+        sys.stderr.flush()
+        # In naps, since a Ctrl-C that comes just before a blocking read does not end it.
+        while not select.select([sys.stdin], [], [], _NAP_S)[0]:
+            pass
+        if not (line := sys.stdin.buffer.readline()):
+            raise typer.Abort
+    except (KeyboardInterrupt, typer.Abort):
+        note("")
+        raise
+    return line.decode(errors="replace").strip()
 
 
 def confirm_claims(nodes: Sequence[Node], question: str, *, yes: bool) -> list[Claim]:
