@@ -11,9 +11,10 @@ from pathlib import Path
 import asyncssh
 import pytest
 
-from hive.core import InputError, Node, cache_dir, claims_on, load_inventory, select
+from hive.core import InputError, Node, announce_nodes, cache_dir, claims_on, load_inventory, select
 from hive.reserve.api.documents import NodeDocument
 from hive.reserve.monitor.watch import Watch
+from hive.reserve.remote import transport
 from hive.reserve.remote.logins import Login, remember
 from hive.reserve.remote.nodes import for_member
 from hive.reserve.roster import registered_file, registered_nodes
@@ -96,6 +97,19 @@ def test_a_server_that_i_have_no_login_to_is_not_asked_for_claims(client, deaf_p
     client.book(1, duration="1h")
     monkeypatch.setenv("HIVE_RESERVE__SERVER", f"http://127.0.0.1:{deaf_port}")
     assert [claim.what for claim in claims_on(list(load_inventory()))] == ["booking:1"]
+
+
+def test_a_cluster_that_comes_or_goes_in_an_outage_says_how_to_catch_up(
+    deaf_port, caplog, monkeypatch
+):
+    monkeypatch.setattr(transport, "PAUSES_S", ())
+    remember(Login(url=f"http://127.0.0.1:{deaf_port}", user="ann", token="t"))
+    node = Node(name="train-0", cluster="train", address="127.0.0.1", port=deaf_port)
+    announce_nodes(added=[node])
+    announce_nodes(removed=[node])
+    came, went = caplog.messages
+    assert came.endswith("`hive reserve register --on train-0` tries again.")
+    assert went.endswith("`hive reserve register --remove --on train-0`.")
 
 
 def test_my_own_selectors_are_resolved_before_they_are_sent(open_server, reserve):
