@@ -2,12 +2,26 @@ import json
 import signal
 import subprocess
 import sys
+from contextlib import ExitStack
 from pathlib import Path
 
 import pytest
 
-from hive.core import HiveError, InputError, Program, recent_runs, run, select
+from hive.cluster.providers.local.gpus import install_gpu_tools
+from hive.core import (
+    Connections,
+    HiveError,
+    InputError,
+    Program,
+    Run,
+    Target,
+    block,
+    recent_runs,
+    run,
+    select,
+)
 from hive.profiler import analyze, capture, read
+from hive.profiler.capturing import sources
 from hive_testing import needs
 from hive_testing.processes import eventually
 
@@ -87,6 +101,43 @@ def test_a_run_that_has_ended_says_so_without_being_asked(monkeypatch):
     with pytest.raises(HiveError, match="has ended") as refusal:
         capture(f"run:{ended.id}")
     assert refusal.value.code == "ended"
+
+
+def test_a_booking_means_the_one_run_that_is_going_on_on_its_gpus(monkeypatch, tmp_path):
+    def on(*devices):
+        return [Target(select("local")[0].node, devices=devices)]
+
+    def start(*devices):
+        up = Path(devices[0]).absolute()
+        program = Program(f"touch {up}; exec sleep 600")
+        started = block(Run.start(connections, on(*devices), program))
+        stack.callback(lambda: block(started.stop()))
+        eventually(up.exists, 90)
+        return started.id
+
+    install_gpu_tools(tmp_path, ["GPU-a", "GPU-b", "GPU-c"])
+    monkeypatch.setenv("PATH", str(tmp_path), prepend=":")
+    monkeypatch.setattr(sources, "select", lambda *_, **__: on("GPU-a", "GPU-b"))
+    connections = Connections()
+    with ExitStack() as stack:
+        assert run(on("GPU-a"), Program("true")).exit_code == 0
+        start("GPU-c")
+        with pytest.raises(InputError, match="No run of yours is going on in booking:1"):
+            capture("booking:1")
+        first = start("GPU-b")
+        assert [rank.run for rank in sources.resolve(["booking:1"])] == [first]
+        second = start("GPU-a", "GPU-c")
+        with pytest.raises(InputError, match="2 runs") as refusal:
+            capture("booking:1")
+        assert first in refusal.value.remedy
+        assert second in refusal.value.remedy
+
+
+def test_a_job_of_another_account_is_not_just_said_to_have_ended(monkeypatch):
+    rank = Target(select("local")[0].node, holder="bob", run="0a1b2c", rank=0)
+    monkeypatch.setattr(sources, "select", lambda *_, **__: [rank])
+    with pytest.raises(HiveError, match="bob's job has ended, or is under another account"):
+        capture("job:1")
 
 
 @pytest.fixture

@@ -125,6 +125,11 @@ class _Rank:
 
     def _refusal(self, state: str) -> HiveError:
         name = rank_name(self._target)
+        if state == "ended" and self._target.holder:
+            return EndedError(
+                f"{self._target.holder}'s job has ended, or is under another account than yours.",
+                remedy="Only the Unix account that runs a job can profile it.",
+            )
         if state == "ended":
             return EndedError(
                 f"run:{self._target.run} has ended on {self._target.node.name}, "

@@ -7,7 +7,16 @@ import socket
 from collections.abc import Iterable, Iterator, Sequence
 from typing import NamedTuple
 
-from hive.core import InputError, Inventory, Node, Target, load_inventory, select, selector_kinds
+from hive.core import (
+    InputError,
+    Inventory,
+    Node,
+    Target,
+    find_runs,
+    load_inventory,
+    select,
+    selector_kinds,
+)
 
 _TERM = re.compile(r"(?:\[[^\]]*\]|[^\s,])+")
 _ADDRESS = re.compile(r"(?:grpc://)?(.+):([0-9]{1,9})")
@@ -104,6 +113,24 @@ def _node_at(address: str, inventory: Inventory) -> Node | None:
 def _ranks(selector: str, inventory: Inventory) -> list[Target]:
     if ":" not in selector:
         raise InputError(f"'{selector}' names neither a port nor a run.", remedy=_HOW)
-    if ranks := [target for target in select(selector, inventory=inventory) if target.run]:
-        return ranks
-    raise InputError(f"{selector} has no run to profile.", remedy=_HOW)
+    targets = select(selector, inventory=inventory)
+    return [target for target in targets if target.run] or _ranks_on(targets, selector)
+
+
+def _ranks_on(targets: Sequence[Target], selector: str) -> list[Target]:
+    """Those of the one run that is going on on these devices, such as a booking's."""
+    devices = {(target.node.id, device) for target in targets for device in target.devices or ()}
+    runs: dict[str, list[Target]] = {}
+    for found in find_runs(target.node for target in targets if target.devices):
+        ranks = zip(found.record.targets, found.results, strict=True)
+        live = [rank for rank, result in ranks if result is None]
+        if devices & {(rank.node.id, device) for rank in live for device in rank.devices or ()}:
+            runs[f"run:{found.record.id}"] = live
+    if not runs:
+        raise InputError(f"No run of yours is going on in {selector}.", remedy=_HOW)
+    if len(runs) > 1:
+        raise InputError(
+            f"{len(runs)} runs are going on in {selector}.",
+            remedy=f"Name one, newest first: {', '.join(runs)}.",
+        )
+    return next(iter(runs.values()))

@@ -31,7 +31,8 @@ app = new_app(
 Sources = Annotated[
     list[str] | None,
     typer.Argument(
-        metavar="[SOURCE]...", help="A profiler server's HOST:PORT, run:ID, job:ID or pid:N[@NODE]."
+        metavar="[SOURCE]...",
+        help="A profiler server's HOST:PORT, run:ID, job:ID, booking:ID or pid:N[@NODE].",
     ),
 ]
 Tpu = Annotated[
