@@ -27,3 +27,4 @@ from .output import progress as progress
 from .output import warn as warn
 from .prompts import confirm as confirm
 from .prompts import confirm_claims as confirm_claims
+from .spreading import spread_flags as spread_flags

@@ -8,12 +8,12 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from hive.core import InputError, plural
-from hive.core.cli import Env, Except, Json, On, Setup
+from hive.core.cli import Json, spread_flags
 from hive.ml.catalog import KINDS, name_of
 from hive.ml.cli import options as flag
 from hive.ml.cli.estimators import configured
 from hive.ml.cli.scores import Score, score
-from hive.ml.cli.session import Place, Session, refuse_replacing
+from hive.ml.cli.session import Place, Reading, Session, refuse_replacing
 
 if TYPE_CHECKING:
     from hive.ml.io.models import Saved
@@ -22,6 +22,7 @@ _COMMANDS = {"predict": "predict", "transform": "transform", "kneighbors": "neig
 _AFTER_THE_FIT = ("device", "n_neighbors", "weights")
 
 
+@spread_flags
 def predict(
     model: flag.Model,
     data: flag.Data,
@@ -33,29 +34,16 @@ def predict(
         bool, typer.Option("--probabilities", help="Add a column for each class.")
     ] = False,
     settings: flag.Settings = None,
-    features: flag.Features = None,
-    drop: flag.Drop = None,
-    keep: flag.Keep = None,
-    missing: flag.Missing = None,
-    header: flag.Header = None,
-    decimal: flag.Decimal = None,
-    on: On = None,
-    exclude: Except = None,
-    upload: flag.Upload = False,
-    install: flag.Install = False,
-    python: flag.Python = None,
-    setup: Setup = None,
-    env: Env = None,
-    memory_limit: flag.MemoryLimit = None,
+    *,
+    reading: Reading,
+    place: Place,
     as_json: Json = False,
 ) -> None:
     """Write a model's prediction, or cluster, for each row.
 
     Example: hive ml predict model.npz new.parquet --keep id -o predictions.csv
     """
-    gaps = flag.parse_missing(missing)
-    place = Place(on, exclude, upload, install, python, setup, env, memory_limit)
-    flag.check_table_output(output, has_ids=bool(keep))
+    flag.check_table_output(output, has_ids=bool(reading.keep))
     saved = load(model, "predict", settings, output)
     name = name_of(saved.model)
     if target and not KINDS[name].is_supervised:
@@ -64,17 +52,10 @@ def predict(
         raise InputError(f"{name} gives no probabilities.", remedy="Fit a classifier.")
 
     from hive.ml.cli import results
-    from hive.ml.io.columns import Choice
 
-    choice = Choice(
-        features=features or (),
-        drop=drop or (),
-        keep=keep or (),
-        target=target or (),
-        classes=KINDS[name].job == "classifier",
-    )
-    with Session(place, output, header=header, decimal=decimal) as session:
-        table = results.read_for(saved, session, data, choice, gaps)
+    choice = reading.choice(target=target or (), classes=KINDS[name].job == "classifier")
+    with Session(place, reading, output) as session:
+        table = results.read_for(saved, session, data, choice, reading.gaps)
         with session.step("Scoring"):
             found = score(saved.model, table.X, table.y) if target else Score()
         arrays = [saved.model.predict(table.X)]
@@ -88,42 +69,29 @@ def predict(
     session.report(facts, [summary, *found.lines()], as_json=as_json)
 
 
+@spread_flags
 def transform(
     model: flag.Model,
     data: flag.Data,
     output: flag.Output,
     settings: flag.Settings = None,
-    features: flag.Features = None,
-    drop: flag.Drop = None,
-    keep: flag.Keep = None,
-    missing: flag.Missing = None,
-    header: flag.Header = None,
-    decimal: flag.Decimal = None,
-    on: On = None,
-    exclude: Except = None,
-    upload: flag.Upload = False,
-    install: flag.Install = False,
-    python: flag.Python = None,
-    setup: Setup = None,
-    env: Env = None,
-    memory_limit: flag.MemoryLimit = None,
+    *,
+    reading: Reading,
+    place: Place,
     as_json: Json = False,
 ) -> None:
     """Write each row's components, scaled values or distances to the centres.
 
     Example: hive ml transform pca.npz embeddings/ --keep id -o reduced.parquet
     """
-    gaps = flag.parse_missing(missing)
-    place = Place(on, exclude, upload, install, python, setup, env, memory_limit)
-    flag.check_table_output(output, has_ids=bool(keep))
+    flag.check_table_output(output, has_ids=bool(reading.keep))
     saved = load(model, "transform", settings, output)
 
     from hive.ml.cli import results
-    from hive.ml.io.columns import Choice
 
-    choice = Choice(features=features or (), drop=drop or (), keep=keep or ())
-    with Session(place, output, header=header, decimal=decimal) as session:
-        table = results.read_for(saved, session, data, choice, gaps)
+    choice = reading.choice()
+    with Session(place, reading, output) as session:
+        table = results.read_for(saved, session, data, choice, reading.gaps)
         given = None if hasattr(saved.model, "feature_names_in_") else table.columns.features.names
         names = saved.model.get_feature_names_out(given).tolist()
         results.write_columns(output, table, names, saved.model.transform(table.X))

@@ -9,17 +9,18 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 
 from hive.core import InputError, plural
-from hive.core.cli import Env, Except, Json, On, Setup
+from hive.core.cli import Json, spread_flags
 from hive.ml.catalog import KINDS, name_of
 from hive.ml.cli import options as flag
 from hive.ml.cli.estimators import known_name, new_model
 from hive.ml.cli.scores import training_score
-from hive.ml.cli.session import Place, Session, shown
+from hive.ml.cli.session import Place, Reading, Session, shown
 
 if TYPE_CHECKING:
     from hive.ml.io.dataset import Dataset
 
 
+@spread_flags
 def fit(
     estimator: Annotated[
         str, typer.Argument(metavar="ESTIMATOR", help=f"One of {', '.join(KINDS)}.")
@@ -34,47 +35,31 @@ def fit(
     ] = None,
     weight: Annotated[str | None, typer.Option(metavar="A", help="A column of weights.")] = None,
     settings: flag.Settings = None,
-    features: flag.Features = None,
-    drop: flag.Drop = None,
-    keep: flag.Keep = None,
-    missing: flag.Missing = None,
-    header: flag.Header = None,
-    decimal: flag.Decimal = None,
-    on: On = None,
-    exclude: Except = None,
-    upload: flag.Upload = False,
-    install: flag.Install = False,
-    python: flag.Python = None,
-    setup: Setup = None,
-    env: Env = None,
-    memory_limit: flag.MemoryLimit = None,
+    *,
+    reading: Reading,
+    place: Place,
     as_json: Json = False,
 ) -> None:
     """Fit a model on a table, and save it.
 
     Example: hive ml fit ridge sales.parquet --target price --drop id --set alpha=2 -o model.npz
     """
-    name, gaps = known_name(estimator), flag.parse_missing(missing)
-    place = Place(on, exclude, upload, install, python, setup, env, memory_limit)
+    name = known_name(estimator)
     _check_target(name, target)
     flag.check_output(output, example="model.npz")
     model = new_model(name, settings)
     if weight and "sample_weight" not in signature(model.fit).parameters:
         raise InputError(f"{name} takes no weights.", remedy=f"Use --drop {weight} instead.")
 
-    from hive.ml.io.columns import Choice
     from hive.ml.io.models import Saved, write_model
 
-    choice = Choice(
-        features=features or (),
-        drop=drop or (),
-        keep=keep or (),
+    choice = reading.choice(
         target=target or (),
         weight=[weight] if weight else (),
         classes=KINDS[name].job == "classifier",
     )
-    with Session(place, output, header=header, decimal=decimal) as session:
-        table = session.read(data, choice, gaps)
+    with Session(place, reading, output) as session:
+        table = session.read(data, choice, reading.gaps)
         with session.step(f"Fitting {name}"):
             fit_on(model, table)
         with session.step("Scoring"):

@@ -6,14 +6,15 @@ from typing import Annotated
 import typer
 
 from hive.core import plural
-from hive.core.cli import Env, Except, Json, On, Setup
+from hive.core.cli import Json, spread_flags
 from hive.ml.cli import options as flag
 from hive.ml.cli.apply import load
 from hive.ml.cli.estimators import new_model
 from hive.ml.cli.fit import fit_on
-from hive.ml.cli.session import Place, Session
+from hive.ml.cli.session import Place, Reading, Session
 
 
+@spread_flags
 def neighbors(
     index: Annotated[
         str, typer.Argument(metavar="INDEX", help="The rows to search: data, or an .npz model.")
@@ -29,46 +30,33 @@ def neighbors(
         ),
     ] = None,
     settings: flag.Settings = None,
-    features: flag.Features = None,
-    drop: flag.Drop = None,
-    keep: flag.Keep = None,
-    missing: flag.Missing = None,
-    header: flag.Header = None,
-    decimal: flag.Decimal = None,
-    on: On = None,
-    exclude: Except = None,
-    upload: flag.Upload = False,
-    install: flag.Install = False,
-    python: flag.Python = None,
-    setup: Setup = None,
-    env: Env = None,
-    memory_limit: flag.MemoryLimit = None,
+    *,
+    reading: Reading,
+    place: Place,
     as_json: Json = False,
 ) -> None:
     """Write each query's nearest rows, exactly.
 
     Example: hive ml neighbors docs/ new.parquet -k 10 --set metric=cosine --keep id -o near.csv
     """
-    gaps = flag.parse_missing(missing)
-    place = Place(on, exclude, upload, install, python, setup, env, memory_limit)
-    flag.check_table_output(output, has_ids=bool(keep))
+    flag.check_table_output(output, has_ids=bool(reading.keep))
 
     from hive.ml.cli import pairs, results
     from hive.ml.io.columns import Choice
     from hive.ml.io.models import Saved
 
-    choice = Choice(features=features or (), drop=drop or (), keep=keep or ())
-    with Session(place, output, header=header, decimal=decimal) as session:
+    choice = reading.choice()
+    with Session(place, reading, output) as session:
         if _is_model(Path(index)):
             saved, searched = load(Path(index), "kneighbors", settings, output), None
         else:
             model = new_model("nearest-neighbors", settings)
-            searched = session.read([index], choice, gaps)
+            searched = session.read([index], choice, reading.gaps)
             with session.step(f"Loading {index}"):
                 fit_on(model, searched)
             saved = Saved(model, fill=searched.fill)
-            choice = Choice(keep=keep or ()) if searched.columns.named else choice
-        table = results.read_for(saved, session, queries, choice, gaps)
+            choice = Choice(keep=reading.keep or ()) if searched.columns.named else choice
+        table = results.read_for(saved, session, queries, choice, reading.gaps)
         k = k or saved.model.n_neighbors
         names = pairs.write_pairs(output, table, searched, *saved.model.kneighbors(table.X, k))
     rows = saved.model.n_samples_fit_

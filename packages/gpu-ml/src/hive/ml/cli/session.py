@@ -11,7 +11,18 @@ from typing import TYPE_CHECKING, Any
 
 import hive.ml
 from hive.core import InputError, plural
-from hive.core.cli import print_json, print_line, program_from, progress, warn
+from hive.core.cli import (
+    Env,
+    Except,
+    On,
+    Setup,
+    print_json,
+    print_line,
+    program_from,
+    progress,
+    warn,
+)
+from hive.ml.cli import options as flag
 
 if TYPE_CHECKING:
     from hive.ml.io.columns import Choice
@@ -22,22 +33,48 @@ BAR_WIDTH = 20
 
 
 @dataclass(frozen=True)
+class Reading:
+    """The flags that say how to read a table."""
+
+    features: flag.Features = None
+    drop: flag.Drop = None
+    keep: flag.Keep = None
+    missing: flag.Missing = None
+    header: flag.Header = None
+    decimal: flag.Decimal = None
+
+    def __post_init__(self) -> None:
+        flag.parse_missing(self.missing)  # Refused before any work is done.
+
+    @property
+    def gaps(self) -> Missing | None:
+        return flag.parse_missing(self.missing)
+
+    def choice(self, **roles: Any) -> Choice:
+        from hive.ml.io.columns import Choice
+
+        return Choice(
+            features=self.features or (), drop=self.drop or (), keep=self.keep or (), **roles
+        )
+
+
+@dataclass(frozen=True)
 class Place:
     """`--on`, and the flags that go with it."""
 
-    on: list[str] | None
-    exclude: list[str] | None
-    upload: bool
-    install: bool
-    python: str | None
-    setup: str | None
-    env: list[str] | None
-    memory_limit: str | None
+    on: On = None
+    exclude: Except = None
+    upload: flag.Upload = False
+    install: flag.Install = False
+    python: flag.Python = None
+    setup: Setup = None
+    env: Env = None
+    memory_limit: flag.MemoryLimit = None
 
     def __post_init__(self) -> None:
-        if not self.on and (given := [name for name, value in vars(self).items() if value]):
-            flag = given[0].replace("exclude", "except").replace("_", "-")
-            raise InputError(f"--{flag} is for work on nodes.", remedy="Say which with --on.")
+        if not self.on and (given := [key for key, value in vars(self).items() if value]):
+            name = given[0].replace("exclude", "except").replace("_", "-")
+            raise InputError(f"--{name} is for work on nodes.", remedy="Say which with --on.")
 
     def connect(self) -> hive.ml.Workers:
         assert self.on
@@ -55,11 +92,8 @@ class Place:
 class Session:
     """Use it with `with`. The workers start when the first data is read."""
 
-    def __init__(
-        self, place: Place, output: Path, *, header: bool | None, decimal: str | None
-    ) -> None:
-        self._place, self._output = place, output
-        self._header, self._decimal = header, decimal
+    def __init__(self, place: Place, reading: Reading, output: Path) -> None:
+        self._place, self._reading, self._output = place, reading, output
         self._stack = ExitStack()
         self._workers: hive.ml.Workers | None = None
 
@@ -81,7 +115,10 @@ class Session:
             targets, choice = self._files(choice.target)[0], replace(choice, target=())
         with self.step(f"Reading {shown(patterns)}"):
             layout = lay_out(
-                files, choice, Hints(header=self._header, decimal=self._decimal), targets
+                files,
+                choice,
+                Hints(header=self._reading.header, decimal=self._reading.decimal),
+                targets,
             )
             data = Dataset(layout, "error" if missing is None else missing)
         if data.dropped:

@@ -1,8 +1,5 @@
 """Flags that several commands share, and their way to typed values."""
 
-import functools
-import inspect
-from collections.abc import Callable
 from dataclasses import dataclass
 from datetime import datetime, timedelta
 from typing import Annotated, Any
@@ -80,24 +77,6 @@ class BookingFlags:
             title=self.title,
             description=self.description,
         )
-
-
-def with_booking_flags(command: Callable[..., None]) -> Callable[..., None]:
-    """Give a command all the flags of `BookingFlags`, which reach it as its parameter `flags`."""
-    fields = inspect.signature(BookingFlags).parameters
-
-    @functools.wraps(command)
-    def with_flags(**given: Any) -> None:
-        command(flags=BookingFlags(**{name: given.pop(name) for name in fields}), **given)
-
-    parameters = [
-        each.replace(kind=inspect.Parameter.KEYWORD_ONLY)
-        for name, own in inspect.signature(command).parameters.items()
-        for each in (fields.values() if name == "flags" else [own])
-    ]
-    vars(with_flags)["__signature__"] = inspect.Signature(parameters)
-    with_flags.__annotations__ = {each.name: each.annotation for each in parameters}
-    return with_flags
 
 
 def check_one_end(duration: str | None, until: str | None) -> None:

@@ -5,7 +5,17 @@ from dataclasses import replace
 from typing import Annotated
 
 from hive.core import InputError
-from hive.core.cli import Except, Json, On, new_app, note, print_json, print_line, progress
+from hive.core.cli import (
+    Except,
+    Json,
+    On,
+    new_app,
+    note,
+    print_json,
+    print_line,
+    progress,
+    spread_flags,
+)
 from hive.reserve.cli import documents, wording
 from hive.reserve.cli.options import (
     At,
@@ -23,7 +33,6 @@ from hive.reserve.cli.options import (
     end_from,
     option,
     time_from,
-    with_booking_flags,
 )
 from hive.reserve.cli.session import name_calendar, opened
 from hive.reserve.domain.bookings import Booking, remaining
@@ -34,7 +43,7 @@ app = new_app()
 
 
 @app.command()
-@with_booking_flags
+@spread_flags
 def book(
     flags: BookingFlags,
     count: Annotated[

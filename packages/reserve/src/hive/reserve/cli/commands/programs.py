@@ -22,8 +22,9 @@ from hive.core.cli import (
     print_json,
     print_line,
     program_from,
+    spread_flags,
 )
-from hive.reserve.cli.options import BookingFlags, argument, option, with_booking_flags
+from hive.reserve.cli.options import BookingFlags, argument, option
 from hive.reserve.cli.session import opened
 from hive.reserve.domain.bookings import Booking, remaining
 from hive.reserve.service.values import Request, parse_booking_id
@@ -40,7 +41,7 @@ Extend = Annotated[
 
 
 @app.command()
-@with_booking_flags
+@spread_flags
 def run(
     what: What,
     words: Words,
@@ -72,7 +73,7 @@ def run(
 
 
 @app.command()
-@with_booking_flags
+@spread_flags
 def shell(
     what: What,
     flags: BookingFlags,
