@@ -23,8 +23,8 @@ def capture_on(trace_file, monkeypatch):
         devices = tuple(Device(id=f"GPU-{i}", index=i, vendor="nvidia") for i in gpus)
         return NodeReading(node=node, taken_at=datetime.now(UTC), devices=devices)
 
-    def capture_on(*nodes):
-        with destination("profiles") as place:
+    def capture_on(*nodes, logdir="profiles"):
+        with destination(logdir) as place:
             session = Session(Options(), place.folder)
             for rank, node in enumerate(nodes):
                 path = session.file_for(node.name, ".json")
@@ -46,6 +46,12 @@ def test_idle_time_costs_the_gpus_share_of_its_node_wherever_the_folder_goes(cap
     assert (costs(report), report.warnings) == ([4, 1.25], ())
     assert report.summary.endswith("Idle time costs $5.25 for each hour of the run.")
     assert costs(analyze(read("moved/b.json"))) == [1.25]
+
+
+def test_prices_go_to_a_bucket_with_the_traces(capture_on, hive_home):
+    url = capture_on(Node(name="a", hourly_price=32), logdir="memory://priced")
+    assert costs(analyze(read(url))) == [4]
+    assert not list(hive_home.rglob(prices.FILE))
 
 
 def test_a_free_node_costs_nothing_whatever_it_has(capture_on):

@@ -1,14 +1,16 @@
 import gzip
 import json
 import os
+import tempfile
 from pathlib import Path
 
+import fsspec
 import pytest
 from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
 from hive.core import InputError
-from hive.profiler import analyze, protos, read
+from hive.profiler import analyze, buckets, protos, read
 from hive.profiler.formats import building, chunks, contents
 
 KERNEL = ("kernel", "gemm", 10, 5)
@@ -106,9 +108,55 @@ def test_a_missing_file_and_an_empty_folder_are_errors():
         read(".")
 
 
-def test_a_bucket_is_refused_with_the_remedy():
-    with pytest.raises(InputError, match="gs://bucket/runs is not on this machine"):
-        read("gs://bucket/runs")
+@pytest.fixture
+def bucket(tmp_path):
+    """The URL of a folder in fsspec's memory, and a function that fills it."""
+    url = f"memory://{tmp_path.name}"
+
+    def put(files):
+        for name, data in files.items():
+            fsspec.filesystem("memory").pipe_file(f"{url}/{name}", data)
+
+    return url, put
+
+
+def test_of_a_bucket_only_the_newest_capture_is_fetched_and_no_copy_stays(
+    bucket, monkeypatch, tmp_path
+):
+    (url, put), new = bucket, "plugins/profile/2026_01_02_00_00_00"
+    prices = b'{"version": 1, "gpu_hourly_prices": {"a.xplane.pb": 2}}'
+    wanted = {
+        f"{new}/.prices.json": prices,
+        f"{new}/a.xplane.pb": GPU_XSPACE,
+        f"{new}/b.json": b"x",
+    }
+    put(wanted | {f"{new}/../../../../out.json": b"{}", f"{new}/weights.pt": b""})
+    put({"plugins/profile/2026_01_01_00_00_00/a.xplane.pb": GPU_XSPACE})
+    fetched, download = [], buckets.download
+    monkeypatch.setattr(buckets, "download", lambda *to: fetched.append(to[0]) or download(*to))
+    monkeypatch.setattr(tempfile, "tempdir", str(tmp_path))
+
+    profile = read(f"{url}/")
+    (trace,) = profile.traces
+    assert sorted(fetched) == [f"{url}/{name}" for name in wanted]
+    assert (trace.file, trace.gpu_hourly_price) == (Path(url, new, "a.xplane.pb"), 2)
+    assert profile.warnings == (
+        f"Of 2 captures, only the newest was read: {url}/{new}",
+        f"Cannot read {url}/{new}/b.json: it is not a trace. It was skipped.",
+    )
+    assert read(trace.file).traces[0].names == trace.names
+    assert list(tmp_path.iterdir()) == []
+
+
+def test_errors_name_the_url(bucket):
+    url, put = bucket
+    put({"notes": b"no trace"})
+    with pytest.raises(InputError, match=f"Cannot read {url}/notes: it is not a trace"):
+        read(f"{url}/notes")
+    with pytest.raises(InputError, match=f"There is no trace in {url}/typo"):
+        read(f"{url}/typo")
+    with pytest.raises(InputError, match="s4:// is no known kind"):
+        read("s4://bucket/runs")
 
 
 def test_a_huge_file_is_refused_unread():

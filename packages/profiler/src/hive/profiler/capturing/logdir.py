@@ -10,6 +10,7 @@ from pathlib import Path
 
 from hive.core import HiveError, InputError, cache_dir
 from hive.profiler.capturing.session import Session
+from hive.profiler.prices import FILE as PRICES
 from hive.profiler.prices import save_prices
 
 _MOST_NAMED = 5
@@ -45,8 +46,7 @@ class Destination:
         if not session.files:
             raise _as_one(list(missing.values()))
         files = sorted(session.files)
-        if not self._url:
-            save_prices(self.folder, session.nodes)
+        save_prices(self.folder, session.nodes)
         return Capture(
             folder=self._url or self.folder,
             files=tuple(self._upload(files, self._url) if self._url else files),
@@ -56,14 +56,17 @@ class Destination:
         )
 
     def _upload(self, files: list[Path], url: str) -> list[str]:
-        from hive.profiler.capturing import buckets
+        from hive.profiler import buckets
 
+        prices = list(self.folder.glob(PRICES))
         try:
             uploaded = [buckets.upload(file, url) for file in files]
+            for file in prices:
+                buckets.upload(file, url)
         except HiveError as error:
             error.remedy = f"The traces are kept in {self.folder}."
             raise
-        for file in files:
+        for file in (*files, *prices):
             file.unlink()
         return uploaded
 
@@ -76,7 +79,7 @@ def destination(logdir: str | os.PathLike[str]) -> Iterator[Destination]:
         with _new_folder(Path(text).expanduser() / "plugins" / "profile", text) as folder:
             yield Destination(folder)
         return
-    from hive.profiler.capturing import buckets
+    from hive.profiler import buckets
 
     url = buckets.unused_folder(f"{text.rstrip('/')}/plugins/profile", _names())
     with _new_folder(cache_dir() / "captures", str(cache_dir())) as folder:

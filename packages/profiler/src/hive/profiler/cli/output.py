@@ -38,11 +38,7 @@ def show_next_step(capture: Capture) -> None:
         warn(warning)
     if capture.interrupted:
         note("The capture was ended early.")
-    if isinstance(capture.folder, str):
-        logdir = capture.folder.rpartition("/plugins/profile/")[0]
-        note(f"Next: xprof --logdir {shlex.quote(logdir)}")
-    else:
-        note(f"Next: hive profile report {shlex.quote(str(capture.folder))}")
+    note(f"Next: hive profile report {shlex.quote(str(capture.folder))}")
 
 
 def show_readings(rounds: Iterable[list[Reading]], *, as_json: bool) -> None:

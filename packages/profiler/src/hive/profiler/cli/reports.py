@@ -30,7 +30,7 @@ _WIDEST_TEXT = 100
 @commands.command()
 def report(
     paths: Annotated[
-        list[str], typer.Argument(metavar="PATH...", help="Trace files, or folders of them.")
+        list[str], typer.Argument(metavar="PATH...", help="Trace files or folders, also as URLs.")
     ],
     top: Top = 15,
     html: Annotated[

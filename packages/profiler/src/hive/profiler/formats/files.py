@@ -3,23 +3,25 @@
 import itertools
 import os
 import re
+import tempfile
 from collections.abc import Iterator
 from dataclasses import replace
-from pathlib import Path
+from pathlib import Path, PurePath
 
 from hive.core import InputError
 from hive.profiler.formats.contents import is_export, read_file
 from hive.profiler.formats.errors import NotATraceError
+from hive.profiler.prices import FILE as PRICES
 from hive.profiler.prices import read_prices
 from hive.profiler.trace import Profile, Trace
 
 _SUFFIXES = (".json", ".json.gz", ".xplane.pb", ".xplane.pb.gz")
 # A URL that has been through Path has lost a slash.
-_URL = re.compile(r"[a-z][a-z0-9+]+:/")
+_URL = re.compile(r"([a-z][a-z0-9+]+)://?(.*)")
 
 
 def read(*paths: str | os.PathLike[str]) -> Profile:
-    """Read Kineto, XSpace and sampled traces, gzipped or not, from files and folders.
+    """Read Kineto, XSpace and sampled traces, gzipped or not, from files, folders and URLs.
 
     A file that is named must be readable. One that is found in a folder is skipped with a warning
     if it is not. Of several captures in one log directory, the newest is read.
@@ -28,22 +30,57 @@ def read(*paths: str | os.PathLike[str]) -> Profile:
         raise InputError("There is nothing to read.", remedy="Name a trace file or a folder.")
     traces: dict[Path, Trace] = {}
     warnings: list[str] = []
-    for path in map(_local, paths):
-        for trace in _read_folder(path, warnings) if path.is_dir() else [read_file(path)]:
+    for path in paths:
+        for trace in _read_any(os.fspath(path), warnings):
             traces.setdefault(trace.file.resolve(), trace)
-    ranked = sorted(
-        _ranked(_priced(list(traces.values()), warnings)), key=lambda trace: trace.rank or 0
-    )
+    ranked = sorted(_ranked(list(traces.values())), key=lambda trace: trace.rank or 0)
     warnings += [*_absent_ranks(ranked), *_mixed_runs(ranked)]
     return Profile(tuple(ranked), tuple(dict.fromkeys(warnings)))
 
 
-def _local(path: str | os.PathLike[str]) -> Path:
-    if _URL.match(os.fspath(path)) and not Path(path).exists():
-        raise InputError(
-            f"{os.fspath(path)} is not on this machine.", remedy="Copy it to a local folder first."
-        )
-    return Path(os.path.expanduser(path))  # noqa: PTH111 - Path's own raises for an unknown user.
+def _read_any(path: str, warnings: list[str]) -> list[Trace]:
+    path = path.removeprefix("file://")
+    if (found := _URL.fullmatch(path)) and not Path(path).exists():
+        return _read_url(f"{found[1]}://{found[2].rstrip('/')}", warnings)
+    # Path's own expanduser raises for an unknown user.
+    return _read_local(Path(os.path.expanduser(path)), warnings)  # noqa: PTH111
+
+
+def _read_local(path: Path, warnings: list[str]) -> list[Trace]:
+    return _priced(_read_folder(path, warnings) if path.is_dir() else [read_file(path)], warnings)
+
+
+def _read_url(url: str, warnings: list[str]) -> list[Trace]:
+    """From a passing copy, which nothing that is said or returned names."""
+    with tempfile.TemporaryDirectory(prefix="hive-profile-") as scratch:
+        copy, remarks = Path(scratch, "copy"), list[str]()
+        _download(url, copy, warnings)
+        try:
+            traces = _read_local(copy, remarks)
+        except InputError as error:
+            error.message = error.message.replace(str(copy), url)
+            raise
+    warnings += [remark.replace(str(copy), url) for remark in remarks]
+    return [replace(trace, file=Path(url, trace.file.relative_to(copy))) for trace in traces]
+
+
+def _download(url: str, copy: Path, warnings: list[str]) -> None:
+    """Only what would be read: a log directory may hold checkpoints, and many captures."""
+    from hive.profiler import buckets
+
+    if (listed := buckets.files_in(url)) is None:
+        buckets.download(url, copy)
+        return
+    files = [Path(url, file) for file in listed if _may_be_trace(file)]
+    if len(captures := _captures(files)) > 1:
+        newest = max(captures, key=lambda folder: _naturally(folder.name))
+        warnings.append(_only_newest(len(captures), f"{url}/{newest.relative_to(url)}"))
+        files = [file for file in files if file.parent == newest]
+    wanted = {each for file in files for each in (file, file.with_name(PRICES))}
+    copy.mkdir()
+    for file in listed:
+        if Path(url, file) in wanted:
+            buckets.download(f"{url}/{file}", copy / file)
 
 
 def _priced(traces: list[Trace], warnings: list[str]) -> list[Trace]:
@@ -103,8 +140,14 @@ def _candidates(folder: Path) -> Iterator[Path]:
         subfolders[:] = sorted((name for name in subfolders if name[0] != "."), key=_naturally)
         for name in sorted(names, key=_naturally):
             file = Path(parent, name)
-            if name[0] != "." and name.lower().endswith(_SUFFIXES) and _is_original(file):
+            if _may_be_trace(PurePath(name)) and _is_original(file):
                 yield file
+
+
+def _may_be_trace(relative: PurePath) -> bool:
+    """Leaving out what is hidden also keeps a name with `..` from leading anywhere."""
+    is_hidden = any(part.startswith(".") for part in relative.parts)
+    return not is_hidden and relative.name.lower().endswith(_SUFFIXES)
 
 
 def _is_original(file: Path) -> bool:
@@ -125,12 +168,19 @@ def _naturally(name: str) -> list[str]:
 
 
 def _newest_capture(files: list[Path], warnings: list[str]) -> list[Path]:
-    captures = {file.parent for file in files if file.parts[-4:-2] == ("plugins", "profile")}
-    if len(captures) < 2:
+    if len(captures := _captures(files)) < 2:
         return files
     newest = max(captures, key=lambda folder: (_written_at(folder, files), folder))
-    warnings.append(f"Of {len(captures)} captures, only the newest was read: {newest}")
+    warnings.append(_only_newest(len(captures), str(newest)))
     return [file for file in files if file.parent == newest]
+
+
+def _captures(files: list[Path]) -> set[Path]:
+    return {file.parent for file in files if file.parts[-4:-2] == ("plugins", "profile")}
+
+
+def _only_newest(count: int, folder: str) -> str:
+    return f"Of {count} captures, only the newest was read: {folder}"
 
 
 def _written_at(folder: Path, files: list[Path]) -> float:

@@ -2,7 +2,7 @@
 
 import contextlib
 from collections.abc import Iterable, Iterator
-from pathlib import Path
+from pathlib import Path, PurePosixPath
 
 import fsspec
 
@@ -20,7 +20,7 @@ def unused_folder(parent: str, names: Iterable[str]) -> str:
     """The URL of the first name that is free, once a file has been written there as a trial."""
     scheme = parent.partition("://")[0]
     _check_scheme(scheme)
-    with _failing_as(InputError, parent):
+    with _failing_as(InputError, f"write to {parent}"):
         store, path = fsspec.url_to_fs(parent)
         name = next(name for name in names if not store.exists(f"{path}/{name}"))
         trial = f"{path}/{name}/.trial"
@@ -34,10 +34,28 @@ def unused_folder(parent: str, names: Iterable[str]) -> str:
 
 def upload(file: Path, folder: str) -> str:
     url = f"{folder}/{file.name}"
-    with _failing_as(HiveError, url):
+    with _failing_as(HiveError, f"write to {url}"):
         store, path = fsspec.url_to_fs(url)
         store.put_file(str(file), path)
     return url
+
+
+def files_in(url: str) -> list[PurePosixPath] | None:
+    """At any depth, relative to the folder. None if it is a file."""
+    _check_scheme(url.partition("://")[0])
+    with _failing_as(InputError, f"read {url}"):
+        store, path = fsspec.url_to_fs(url)
+        store.invalidate_cache()  # A notebook may have listed it before the last capture.
+        if store.isfile(path):
+            return None
+        return [PurePosixPath(found).relative_to(path) for found in store.find(path)]
+
+
+def download(url: str, file: Path) -> None:
+    with _failing_as(InputError, f"read {url}"):
+        store, path = fsspec.url_to_fs(url)
+        file.parent.mkdir(parents=True, exist_ok=True)
+        store.get_file(path, str(file))
 
 
 def _check_scheme(scheme: str) -> None:
@@ -45,7 +63,7 @@ def _check_scheme(scheme: str) -> None:
         fsspec.get_filesystem_class(scheme)
     except ImportError as error:
         remedy = f"Run: pip install {_PACKAGES[scheme]}" if scheme in _PACKAGES else str(error)
-        raise InputError(f"Writing to {scheme}:// needs another package.", remedy=remedy) from error
+        raise InputError(f"{scheme}:// needs another package.", remedy=remedy) from error
     except ValueError as error:
         raise InputError(
             f"{scheme}:// is no known kind of storage.", remedy="Give a folder, gs:// or s3://."
@@ -53,9 +71,9 @@ def _check_scheme(scheme: str) -> None:
 
 
 @contextlib.contextmanager
-def _failing_as(kind: type[HiveError], url: str) -> Iterator[None]:
+def _failing_as(kind: type[HiveError], action: str) -> Iterator[None]:
     try:
         yield
     except Exception as error:  # Each store has exceptions of its own.
         reason = " ".join(str(error).split()) or type(error).__name__
-        raise kind(f"Cannot write to {url}: {reason}") from error
+        raise kind(f"Cannot {action}: {reason}") from error
