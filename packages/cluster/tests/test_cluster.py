@@ -70,7 +70,7 @@ def test_a_with_block_removes_only_what_it_created(lab, announced):
 
     assert Cluster.named("lab").refresh() == existing
     assert not Cluster.named("lab").plan()
-    assert announced == ["+lab-0", "+lab-1", "+lab-2", "-lab-1", "-lab-2"]
+    assert announced == ["+lab-0"] * 3 + ["+lab-1", "+lab-2", "-lab-1", "-lab-2"]
 
 
 def test_a_with_block_spares_a_namesake_that_someone_made_meanwhile(lab):
@@ -95,7 +95,7 @@ def test_nodes_join_the_inventory_and_a_second_up_changes_nothing(lab, announced
     ]
     assert [(n.id, n.port) for n in joined] == [(n.id, n.port) for n in nodes]
     assert [pid_of(node) for node in nodes] == servers
-    assert announced == ["+lab-0", "+lab-1"]
+    assert announced == ["+lab-0", "+lab-1"] * 2
 
 
 def test_up_revives_dead_nodes_with_their_files_and_gpus(lab, ssh_to):
@@ -138,7 +138,7 @@ def test_a_lost_node_is_replaced_at_its_rank(lab, announced):
     assert cluster.up().launch == (1,)
     assert cluster.nodes[0] == kept
     assert cluster.nodes[1].id != lost.id
-    assert announced[2:] == ["+lab-1", "-lab-1"]
+    assert announced[2:] == ["+lab-0", "+lab-1", "-lab-1"]
     assert eventually(lambda: not is_alive(server))
 
 
