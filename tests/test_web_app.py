@@ -10,7 +10,7 @@ from playwright.sync_api import expect
 
 from hive_testing.nginx import nginx
 from hive_testing.server import PASSWORD, ServerProcess
-from hive_testing.web import SCRIPT, Grid, dialog, press, row, type_in, visit
+from hive_testing.web import SCRIPT, Grid, invite, press, row, type_in, visit
 
 pytestmark = [pytest.mark.slow, pytest.mark.timeout(600)]
 
@@ -58,18 +58,6 @@ def test_from_the_setup_link_to_a_jobs_log(server, url, browser):
 
     run_a_job(admin, member)
     assert all(request.startswith((f"{url}/", "data:")) for request in browser.requests)
-
-
-def invite(admin, name):
-    admin.get_by_role("link", name="Admin").click()
-    press(admin, "Invite someone")
-    type_in(admin, {"User name": name})
-    press(admin, "Make the link")
-    shown = dialog(admin, f"Send this link to {name}")
-    link = shown.locator("code").inner_text()
-    press(shown, "Close")
-    expect(row(admin, "invited")).to_contain_text(name)
-    return link
 
 
 def book_and_meet_a_conflict(admin, member, day):

@@ -37,6 +37,19 @@ def row(page, text):
     return page.get_by_role("row").filter(has_text=text)
 
 
+def invite(admin, name):
+    """Gives the link."""
+    admin.get_by_role("link", name="Admin").click()
+    press(admin, "Invite someone")
+    type_in(admin, {"User name": name})
+    press(admin, "Make the link")
+    shown = dialog(admin, f"Send this link to {name}")
+    link = shown.locator("code").inner_text()
+    press(shown, "Close")
+    expect(row(admin, "invited").filter(has_text=name)).to_be_visible()
+    return link
+
+
 def forgive(browser, page, *statuses):
     """Chromium notes every refused request in its console, however well the page takes it."""
     page.evaluate("() => new Promise(requestAnimationFrame)")
