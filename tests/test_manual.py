@@ -5,14 +5,8 @@ import re
 import pytest
 
 from hive_testing import reference
+from hive_testing.manual import BLOCK, PAGES
 from hive_testing.needs import REPOSITORY
-
-PAGES = sorted(
-    page
-    for pattern in ("*.md", "docs/*.md", "packages/*/*.md")
-    for page in REPOSITORY.glob(pattern)
-)
-BLOCK = re.compile(r"(?ms)^```(\w*)\n(.*?)^```")
 
 
 def test_the_reference_is_current():
@@ -35,22 +29,3 @@ def test_links_lead_somewhere(page):
     targets = [(page.parent / path if path else page, anchor) for path, anchor in links]
     assert [path for path, _ in targets if not path.exists()] == []
     assert [(path, at) for path, at in targets if at and at not in anchors(path)] == []
-
-
-def test_examples_use_only_flags_that_exist():
-    commands = dict(reference.commands())
-    blocks = [found for page in PAGES for found in BLOCK.findall(page.read_text())]
-    examples = [text for language, text in blocks if language == "sh"]
-    examples += [(c.help or "").partition("Example")[2] for c in commands.values()]
-    unknown = []
-    for line in re.findall(rf"(?:{'|'.join(commands)})\b[^\n#|&;)]*", "\n".join(examples)):
-        words = re.sub(r"'[^']*'|\"[^\"]*\"", "x", line).partition(" -- ")[0].split()
-        name = max((n for n in commands if n.split() == words[: len(n.split())]), key=len)
-        if name == "hive cluster up":  # Any key of the spec is a flag.
-            continue
-        # A group hands what it does not know to its default command.
-        takers = [commands[name], *getattr(commands[name], "commands", {}).values()]
-        flags = {f for c in takers for p in c.params for f in (*p.opts, *p.secondary_opts)}
-        used = {word.partition("=")[0] for word in words if re.match(r"--?[a-zA-Z]", word)}
-        unknown += [(line, flag) for flag in used - flags - {"--help", "--debug"}]
-    assert unknown == []
