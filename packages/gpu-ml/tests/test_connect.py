@@ -77,10 +77,15 @@ def test_a_certificate_is_valid_on_a_node_whose_clock_lags():
 
 
 @pytest.mark.parametrize(
-    "options", [{"memory_limit": "lots"}, {"memory_limit": "600MB"}, {"threads": 0}]
+    ("options", "complaint"),
+    [
+        ({"memory_limit": "lots"}, "not a size"),
+        ({"memory_limit": "600MB"}, "at least"),
+        ({"threads": 0}, "at least"),
+    ],
 )
-def test_limits_that_no_worker_can_run_in_are_refused(options):
-    with pytest.raises(InputError, match="at least"):
+def test_limits_that_no_worker_can_run_in_are_refused(options, complaint):
+    with pytest.raises(InputError, match=complaint):
         connect("local", **options)
 
 

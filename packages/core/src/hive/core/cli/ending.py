@@ -105,5 +105,7 @@ def _has_no_folder() -> bool:
 def _reworded(complaint: str) -> str:
     """Typer passes on pydantic's words."""
     line = " ".join(complaint.split()).replace("Input should", "it should")
-    line = re.sub("a valid integer.*", "a whole number", line.replace("Value error, ", ""))
+    line = re.sub(
+        "a valid (integer|string, unable).*", "a whole number", line.replace("Value error, ", "")
+    )
     return line if line.endswith((".", "?", "?)")) else f"{line}."

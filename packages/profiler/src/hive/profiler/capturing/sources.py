@@ -22,7 +22,7 @@ _TERM = re.compile(r"(?:\[[^\]]*\]|[^\s,])+")
 _ADDRESS = re.compile(r"(?:grpc://)?(.+):([0-9]{1,9})")
 _IPV6 = re.compile(r"\[([0-9a-fA-F.]*:[0-9a-fA-F:.]*)\]")
 _PROCESS = re.compile(r"pid:([1-9][0-9]{0,8})(?:@(.+))?")
-_HOW = "Give a profiler server's HOST:PORT, run:ID, job:N or pid:N. `hive profile` lists the runs."
+_HOW = "Give a profiler server's HOST:PORT, run:ID, job:ID or pid:N. `hive profile` lists the runs."
 
 
 class Server(NamedTuple):
