@@ -1,4 +1,6 @@
 import os
+import subprocess
+import sys
 from pathlib import Path
 
 import pytest
@@ -264,3 +266,12 @@ def test_a_wrong_hosts_file_says_where(tmp_path, text, complaint):
     (tmp_path / "hosts").write_text(text)
     with pytest.raises(InputError, match=complaint):
         read_hosts(tmp_path / "hosts")
+
+
+def test_a_script_that_sets_up_no_logging_still_shows_warnings():
+    script = (
+        "import logging, hive.core; hive.core.select('local');"
+        "logging.getLogger('hive').warning('A node is left out.')"
+    )
+    done = subprocess.run([sys.executable, "-c", script], capture_output=True, check=True)
+    assert done.stderr == b"A node is left out.\n"

@@ -31,7 +31,6 @@ FIRST_PARTY = {
 """The distribution behind each of hive's own commands and config sections."""
 
 log = logging.getLogger("hive")
-log.addHandler(logging.NullHandler())
 
 
 class Plugins:
