@@ -201,6 +201,8 @@ def test_a_file_that_the_nodes_lack_is_named_and_can_be_uploaded(ml, patients, n
     line = f"fit ridge {OWN_DISK}/a.parquet --target target -o m.npz"
     with pytest.raises(InputError, match=r"box\[0-1\]: Cannot read .*No such file.*\n.*--upload"):
         ml(line)
+    with pytest.raises(InputError, match=r"box\[0-1\]: Cannot read .*\n.*hive cluster put"):
+        ml("fit ridge '~/new.parquet' --target target -o m.npz")
     for node, frame in zip(nodes, (patients, patients[::-1]), strict=True):
         frame.to_parquet(node.home / "a.parquet", row_group_size=100)
     with pytest.raises(InputError, match=r"box1 has another .*a.parquet than this machine"):

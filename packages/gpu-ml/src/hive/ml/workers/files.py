@@ -20,6 +20,7 @@ T = TypeVar("T")
 
 STAMPED_FILES = 16
 _UPLOAD = "Put it in a folder that the nodes share, or add --upload."
+_SPREAD = "Every node needs the same files there. `hive cluster put` copies them."
 _CREDENTIALS = "Give the nodes AWS credentials, or pass on yours with --env AWS_ACCESS_KEY_ID ..."
 
 
@@ -30,7 +31,7 @@ def shared_files(workers: Workers, pattern: str) -> list[File]:
         with suppress(NotFoundError):
             ours = find_files([pattern])
     seen = _on_each_node(workers, partial(_confirm, ours) if ours else partial(_find, pattern))
-    remedy = _CREDENTIALS if pattern.startswith(S3) else _UPLOAD if ours else None
+    remedy = _CREDENTIALS if pattern.startswith(S3) else _UPLOAD if ours else _SPREAD
     for fault in (each for each in seen.values() if isinstance(each, str)):
         nodes = fold_names([node for node, each in seen.items() if each == fault])
         raise InputError(f"{nodes}: {fault}", remedy=remedy)

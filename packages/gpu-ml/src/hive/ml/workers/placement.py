@@ -57,7 +57,8 @@ def nodes_of(seats: Sequence[Seat]) -> list[Target]:
 def _seats_or_faults(target: Target, reading: NodeReading) -> Iterator[Seat | HiveError]:
     name = target.node.name
     if reading.error and not reading.devices:
-        yield NodeError(f"{name}: {reading.error}", remedy="See `hive doctor`.")
+        cause = reading.error if f" {name} " in f" {reading.error}" else f"{name}: {reading.error}"
+        yield NodeError(cause, remedy="See `hive doctor`.")
         return
     devices = _whole(reading.pick(target.devices), reading)
     if not devices:
