@@ -12,6 +12,7 @@ import asyncssh
 import pytest
 
 from hive.core import InputError, Node, announce_nodes, cache_dir, claims_on, load_inventory, select
+from hive.reserve import hooks
 from hive.reserve.api.documents import NodeDocument
 from hive.reserve.monitor.watch import Watch
 from hive.reserve.remote import transport
@@ -91,6 +92,20 @@ def test_a_booking_selects_and_claims_nodes_that_the_cache_has_not_seen(lab, res
         assert (target.devices, target.expires_at) == (("GPU-b-1",), booking.end)
         assert [claim.holder for claim in claims_on([target.node])] == ["bob"]
     assert claims_on([Node(name="mine")]) == []
+
+
+def test_selecting_a_colleagues_booking_warns_once(lab, caplog):
+    hooks._warn_of_holder.cache_clear()
+    lab.add("a", 2)
+    lab.book(None, on="a/0", user="ann")
+    lab.book(None, on="a/1", user="bob")
+    with ThreadServer(lab.calendar) as server:
+        log_in(server)
+        for selector in ("booking:1", "booking:2", "booking:2"):
+            select(selector)
+    assert [said for said in caplog.messages if "not yours" in said] == [
+        "Booking 2 is bob's, not yours."
+    ]
 
 
 def test_a_server_that_i_have_no_login_to_is_not_asked_for_claims(client, deaf_port, monkeypatch):

@@ -1,5 +1,7 @@
 """Bookings and jobs as the rest of hive sees them. Nothing here creates a calendar."""
 
+import functools
+import logging
 import re
 from collections.abc import Sequence
 from contextlib import closing
@@ -31,6 +33,8 @@ from hive.reserve.wiring import (
     server_in_use,
 )
 
+log = logging.getLogger("hive")
+
 
 def select_booking(argument: str, inventory: Inventory) -> list[Target]:
     booking_id = parse_booking_id(argument)
@@ -38,7 +42,17 @@ def select_booking(argument: str, inventory: Inventory) -> list[Target]:
         raise no_such_booking(booking_id)
     calendar, user = mine
     with closing(calendar):
-        return targets_of(calendar.booking(user, booking_id), _current(inventory))
+        booking = calendar.booking(user, booking_id)
+    targets = targets_of(booking, _current(inventory))
+    if booking.user != user:
+        _warn_of_holder(booking.id, booking.user)
+    return targets
+
+
+@functools.cache  # Whoever follows a booking selects it again and again.
+def _warn_of_holder(booking_id: int, holder: str) -> None:
+    """A mistyped number would start a program on a colleague's GPUs."""
+    log.warning("Booking %d is %s's, not yours.", booking_id, holder)
 
 
 def select_job(argument: str, inventory: Inventory) -> list[Target]:
