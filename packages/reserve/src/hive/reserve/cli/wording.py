@@ -54,7 +54,7 @@ def calendar_name(calendar: CalendarName) -> str:
         return f"Calendar: {calendar.location}"
     return (
         f"Calendar: {calendar.location}\n"
-        "It is private: others cannot see it. To share one, set `[reserve] database`."
+        "It is private: others cannot see it. To share it, run `hive reserve serve`."
     )
 
 
