@@ -1,5 +1,7 @@
 import os
 import runpy
+import subprocess
+import sys
 
 import numba
 import numpy as np
@@ -9,6 +11,7 @@ from hypothesis import strategies as st
 from numpy.testing import assert_allclose, assert_array_equal
 
 from hive.ml.arrays import Notes
+from hive.ml.kernels import scatter
 from hive.ml.kernels.cpu import centres as cpu
 from hive.ml.kernels.distances import cluster_sums, nearest
 
@@ -46,6 +49,28 @@ def test_wide_rows_find_their_nearest_of_few_centres(rows, count):
     points = np.random.default_rng(count).normal(1e3, size=(rows + count, 203))
     X, centres = np.split(points.astype(np.float32), [rows])
     assert_array_equal(nearest(X, centres)[0], exact_distances(X, centres).argmin(axis=1))
+
+
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+@pytest.mark.parametrize(("rows", "columns"), [(1, 1), (129, 30), (127, 31), (4200, 77)])
+def test_fused_products_are_right_at_the_edges_of_their_blocks(rows, columns, dtype, monkeypatch):
+    monkeypatch.setattr(scatter, "FUSED_VALUES", 0)
+    random = np.random.default_rng(rows)
+    both, weights = random.normal(1e3, size=(rows, columns + 1)).astype(dtype), random.random(rows)
+    found = scatter.gram(both[:, :-1].copy(), both[:, -1:], weights, dtype)
+    centred = both - np.average(both, axis=0, weights=weights)
+    exact = centred.T @ (centred * weights[:, None])
+    assert_allclose(found.values, exact, rtol=0, atol=5 * rows * np.finfo(dtype).eps)
+
+
+@pytest.mark.slow
+def test_products_are_right_with_the_narrowest_vectors_too(monkeypatch, tmp_path):
+    monkeypatch.setenv("NUMBA_CPU_NAME", "generic")
+    monkeypatch.setenv("NUMBA_CACHE_DIR", str(tmp_path))
+    size = "from hive.ml.kernels.cpu.vectors import BYTES; print(BYTES)"
+    assert subprocess.check_output([sys.executable, "-c", size]) == b"16\n"
+    again = [sys.executable, "-m", "pytest", __file__, "-k", "wide_rows or fused_products"]
+    subprocess.run([*again, "-p", "no:cacheprovider", f"--basetemp={tmp_path}/t"], check=True)
 
 
 def test_a_tie_goes_to_the_first_centre():

@@ -36,7 +36,8 @@ def compiled(loop: F) -> F:
 
 
 def compiled_step(step: F) -> F:
-    """A part of a `compiled` loop. Keep both in one file, since only that file dates the cache."""
+    """A part of a `compiled` loop. Only the loop's own file dates the cache, so a change to a step
+    in another file needs that file touched too."""
     return cast("F", register_jitable(**_OPTIONS)(step))
 
 

@@ -18,6 +18,8 @@ RUN = 2048
 LANES = 8
 SAMPLE_ROWS = 128
 FUSED_VALUES = 2**20
+FUSED_COLUMNS = 512
+"""With more, the products outgrow the cache, and BLAS is faster."""
 TINY = float(np.finfo(np.float64).tiny)
 
 
@@ -45,20 +47,14 @@ def squares(X: Array, weights: Array | None, dtype: DTypeLike) -> Scatter:
 
 def gram(X: Array, Y: Array, weights: Array | None, dtype: DTypeLike) -> Scatter:
     """The products of every pair of columns of [X Y]. Y may have no columns."""
-    xp, width, size = namespace(X), X.shape[1], X.shape[1] + Y.shape[1]
+    xp, size = namespace(X), X.shape[1] + Y.shape[1]
     origin, roots = _origin(X, weights, dtype), _roots(X, weights, dtype)
     origin_y = _origin(Y, weights, np.float64)
     targets = (Y - origin_y).astype(dtype, copy=False) * roots[:, None]
-    move = _loops().move if pays_to_fuse(X) else _move
-    parts = tiles(X, at_least=RUN)
-    # BLAS is faster on whole vectors than on fewer columns.
-    space = xp.zeros((len(X[parts[0]]), size + -size % LANES), dtype)
-    sums, values = xp.zeros(width), xp.zeros((size, size))
-    for rows in parts:
-        tile = space[: len(roots[rows])]
-        sums += move(X[rows], origin, roots[rows], tile)
-        tile[:, width:size] = targets[rows]
-        values += transposed_times(tile, tile)[:size, :size]
+    if pays_to_fuse(X) and size <= FUSED_COLUMNS:
+        sums, values = _loops().products(X, origin, roots, targets, RUN)
+    else:
+        sums, values = _products(X, origin, roots, targets)
     sums = xp.concatenate([sums, (targets * roots[:, None]).sum(axis=0, dtype=np.float64)])
     weight, gap = _weight_and_gap(X, weights, sums)
     values -= xp.outer(sums, gap)
@@ -139,6 +135,21 @@ def _origin(X: Array, weights: Array | None, dtype: DTypeLike) -> Array:
 def _roots(X: Array, weights: Array | None, dtype: DTypeLike) -> Array:
     xp = namespace(X)
     return xp.ones(len(X), dtype) if weights is None else xp.sqrt(weights).astype(dtype)
+
+
+def _products(X: Array, origin: Array, roots: Array, Y: Array) -> tuple[Array, Array]:
+    """The weighted sum of X - origin, and the Gram matrix of [(X - origin) * roots, Y]."""
+    xp, width, size = namespace(X), X.shape[1], X.shape[1] + Y.shape[1]
+    parts = tiles(X, at_least=RUN)
+    # BLAS is faster on whole vectors than on fewer columns.
+    space = xp.zeros((len(X[parts[0]]), size + -size % LANES), origin.dtype)
+    sums, values = xp.zeros(width), xp.zeros((size, size))
+    for rows in parts:
+        tile = space[: len(roots[rows])]
+        sums += _move(X[rows], origin, roots[rows], tile)
+        tile[:, width:size] = Y[rows]
+        values += transposed_times(tile, tile)[:size, :size]
+    return sums, values
 
 
 def _move(X: Array, origin: Array, roots: Array, tile: Array) -> Array:

@@ -1,4 +1,4 @@
-"""Kernels for the CPU: BLAS on tiles that fit the cache, with the loops around it fused."""
+"""Kernels for the CPU: products of tiles that fit the cache, with the loops around it fused."""
 
 from hive.ml.kernels.cpu.centres import cluster_sums, nearest
 from hive.ml.kernels.cpu.neighbours import top_k

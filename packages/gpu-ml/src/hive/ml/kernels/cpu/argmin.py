@@ -5,20 +5,17 @@ each tile is moved next to the centres first, and a row whose best two centres a
 the product's rounding error is decided again in float64.
 """
 
-from typing import Any
-
 import numpy as np
 
 from hive.ml.arrays import Floats, Indices, Labels
 from hive.ml.kernels.compiling import compiled, compiled_step, read_only
+from hive.ml.kernels.cpu.products import BLOCK_ROWS, multiply, panels
+from hive.ml.kernels.cpu.vectors import aligned_zeros
 from hive.ml.kernels.queries import Metric, prepare, relative_error
 
-TILE_ROWS = 512
-TILE_VALUES = 2**15
-FEW_CENTRES, MANY_COLUMNS = 18, 192
-"""For such a shape, BLAS spends longer on rearranging a tile than on multiplying it."""
+TILE_ROWS = 128
+"""A whole number of any processor's blocks."""
 
-_Four = tuple[Any, Any, Any, Any]
 _Ranks = tuple[float, float, np.int32]
 """The best score, the second best, and the centre with the best."""
 
@@ -26,20 +23,21 @@ _Ranks = tuple[float, float, np.int32]
 @np.errstate(over="ignore")
 def argmin(X: Floats, rows: Indices, centres: Floats) -> tuple[Labels, Floats]:
     """For these rows, the label, and a floor under how much farther every other centre is."""
-    height = max(min(TILE_ROWS, max(TILE_VALUES // X.shape[1], 64), len(rows)), 1)
     targets = prepare(np.ascontiguousarray(centres), Metric.EUCLIDEAN, X.dtype)
     error, underflow = relative_error(X.shape[1], X.dtype), float(np.finfo(X.dtype).tiny)
     labels, leads = np.empty(len(rows), np.int32), np.empty(len(rows))
+    tile = aligned_zeros(TILE_ROWS, X.shape[1], X.dtype)
     # The loop compiles far faster for allocating nothing itself.
     _scan(
         (read_only(X), rows, targets.exact),
-        (targets.moved, targets.origin, (targets.norms / 2).astype(X.dtype)),
+        (panels(targets.moved), targets.origin, (targets.norms / 2).astype(X.dtype)),
         (error, error * 2 * float(targets.norms.max()) + underflow),
         (
-            np.zeros((height, X.shape[1]), X.dtype),
-            np.zeros((len(centres), height), X.dtype),
-            np.empty((3, height), X.dtype),
-            np.empty(height, np.int32),
+            tile,
+            aligned_zeros(tile.shape[1], 1, X.dtype),
+            aligned_zeros(len(centres) + BLOCK_ROWS, TILE_ROWS, X.dtype),
+            np.empty((3, TILE_ROWS), X.dtype),
+            np.empty(TILE_ROWS, np.int32),
         ),
         (labels, leads),
     )
@@ -63,23 +61,22 @@ def _scan(
     exact: tuple[Floats, Indices, Floats],
     near: tuple[Floats, Floats, Floats],
     rounding: tuple[float, float],
-    scratch: tuple[Floats, Floats, Floats, Labels],
+    scratch: tuple[Floats, Floats, Floats, Floats, Labels],
     out: tuple[Labels, Floats],
 ) -> None:
     """Overflow leaves scores that are not finite, and those rows too are decided in float64."""
     X, rows, centres = exact
     moved, origin, half_norms = near
     error, least_margin = rounding
-    tile, products, per_row, winners = scratch
+    tile, strip, products, per_row, winners = scratch
     labels, leads = out
     norms, best, second = per_row[0], per_row[1], per_row[2]
     for start in range(0, len(rows), len(tile)):
         some = rows[start : start + len(tile)]
         _move(X, some, origin, tile, norms)
-        if len(moved) <= FEW_CENTRES and len(origin) >= MANY_COLUMNS:
-            _multiply(moved, tile[: len(some)], products)
-        else:
-            np.dot(moved, tile.T, products)
+        # A guess, which is right while few rows are skipped.
+        coming = X[some[-1] + 1 : some[-1] + 1 + len(tile)]
+        multiply(moved, tile[: len(some)], strip, products, coming)
         _best_two(products, half_norms, best, second, winners)
         for i in range(len(some)):
             margin = error * norms[i] + least_margin
@@ -102,38 +99,6 @@ def _move(X: Floats, rows: Indices, origin: Floats, tile: Floats, norms: Floats)
             tile[i, j] = value
             norm += value * value
         norms[i] = norm
-
-
-@compiled_step
-def _multiply(centres: Floats, tile: Floats, products: Floats) -> None:
-    """Three centres by four rows at a time, which fills the registers. The last ones repeat."""
-    zero, last_row, last_centre = tile.dtype.type(0), len(tile) - 1, len(centres) - 1
-    for i in range(0, len(tile), 4):
-        rows = i, min(i + 1, last_row), min(i + 2, last_row), min(i + 3, last_row)
-        w, x, y, z = tile[rows[0]], tile[rows[1]], tile[rows[2]], tile[rows[3]]
-        for at in range(0, len(centres), 3):
-            three = at, min(at + 1, last_centre), min(at + 2, last_centre)
-            a, b, c = centres[three[0]], centres[three[1]], centres[three[2]]
-            of_a = of_b = of_c = zero, zero, zero, zero
-            for j in range(len(a)):
-                column = w[j], x[j], y[j], z[j]
-                of_a = _plus(of_a, a[j], column)
-                of_b = _plus(of_b, b[j], column)
-                of_c = _plus(of_c, c[j], column)
-            for n in range(4):
-                products[three[0], rows[n]] = of_a[n]
-                products[three[1], rows[n]] = of_b[n]
-                products[three[2], rows[n]] = of_c[n]
-
-
-@compiled_step
-def _plus(sums: _Four, factor: float, values: _Four) -> _Four:
-    return (
-        sums[0] + factor * values[0],
-        sums[1] + factor * values[1],
-        sums[2] + factor * values[2],
-        sums[3] + factor * values[3],
-    )
 
 
 @compiled_step

@@ -4,12 +4,24 @@ import numpy as np
 
 from hive.ml.arrays import Floats
 from hive.ml.kernels.compiling import compiled, read_only
+from hive.ml.kernels.cpu.products import BLOCK_ROWS, add_gram
+from hive.ml.kernels.cpu.vectors import aligned_zeros
+
+TILE_ROWS = 128
+"""It divides the `run` of rows after which sums move to float64."""
 
 
-def move(X: Floats, origin: Floats, roots: Floats, tile: Floats) -> Floats:
-    sums = np.zeros_like(origin)
-    _move(read_only(X), origin, roots, tile, sums)
-    return sums
+def products(
+    X: Floats, origin: Floats, roots: Floats, Y: Floats, run: int
+) -> tuple[Floats, Floats]:
+    size, dtype = X.shape[1] + Y.shape[1], origin.dtype
+    # A last column of roots gives the sums as products too.
+    room = size + 1 + BLOCK_ROWS
+    tile, part = aligned_zeros(TILE_ROWS, room, dtype), aligned_zeros(room, room, dtype)
+    lower = np.zeros((size + 1, size + 1))
+    _products(read_only(X), origin, roots, np.ascontiguousarray(Y), run, (tile, part), lower)
+    values = lower[:size, :size]
+    return lower[size, : X.shape[1]], values + np.tril(values, -1).T
 
 
 def sums_and_squares(X: Floats, origin: Floats, roots: Floats) -> tuple[Floats, Floats]:
@@ -19,13 +31,31 @@ def sums_and_squares(X: Floats, origin: Floats, roots: Floats) -> tuple[Floats, 
 
 
 @compiled
-def _move(X: Floats, origin: Floats, roots: Floats, tile: Floats, sums: Floats) -> None:
-    for i in range(len(X)):
-        row, moved, root = X[i], tile[i], roots[i]
-        for j in range(len(origin)):
-            value = (row[j] - origin[j]) * root
-            moved[j] = value
-            sums[j] += value * root
+def _products(
+    X: Floats,
+    origin: Floats,
+    roots: Floats,
+    Y: Floats,
+    run: int,
+    scratch: tuple[Floats, Floats],
+    lower: Floats,
+) -> None:
+    tile, part = scratch
+    for start in range(0, len(X), len(tile)):
+        stop = min(start + len(tile), len(X))
+        for i in range(start, stop):
+            row, moved, root = X[i], tile[i - start], roots[i]
+            for j in range(len(origin)):
+                moved[j] = (row[j] - origin[j]) * root
+            for j in range(Y.shape[1]):
+                moved[len(origin) + j] = Y[i, j]
+            moved[len(lower) - 1] = root
+        add_gram(tile[: stop - start], len(lower), part, X[stop : stop + len(tile)])
+        if stop % run == 0 or stop == len(X):
+            for i in range(len(lower)):
+                for j in range(i + 1):
+                    lower[i, j] += part[i, j]
+                    part[i, j] = 0
 
 
 @compiled
