@@ -52,7 +52,7 @@ def test_wide_rows_find_their_nearest_of_few_centres(rows, count):
 
 
 @pytest.mark.parametrize("dtype", [np.float32, np.float64])
-@pytest.mark.parametrize(("rows", "columns"), [(1, 1), (129, 30), (127, 31), (4200, 77)])
+@pytest.mark.parametrize(("rows", "columns"), [(1, 1), (129, 30), (127, 31), (4200, 77), (40, 513)])
 def test_fused_products_are_right_at_the_edges_of_their_blocks(rows, columns, dtype, monkeypatch):
     monkeypatch.setattr(scatter, "FUSED_VALUES", 0)
     random = np.random.default_rng(rows)

@@ -140,13 +140,14 @@ def _roots(X: Array, weights: Array | None, dtype: DTypeLike) -> Array:
 def _products(X: Array, origin: Array, roots: Array, Y: Array) -> tuple[Array, Array]:
     """The weighted sum of X - origin, and the Gram matrix of [(X - origin) * roots, Y]."""
     xp, width, size = namespace(X), X.shape[1], X.shape[1] + Y.shape[1]
+    move = _loops().move if pays_to_fuse(X) else _move
     parts = tiles(X, at_least=RUN)
     # BLAS is faster on whole vectors than on fewer columns.
     space = xp.zeros((len(X[parts[0]]), size + -size % LANES), origin.dtype)
     sums, values = xp.zeros(width), xp.zeros((size, size))
     for rows in parts:
         tile = space[: len(roots[rows])]
-        sums += _move(X[rows], origin, roots[rows], tile)
+        sums += move(X[rows], origin, roots[rows], tile)
         tile[:, width:size] = Y[rows]
         values += transposed_times(tile, tile)[:size, :size]
     return sums, values

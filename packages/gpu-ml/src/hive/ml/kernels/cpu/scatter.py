@@ -1,4 +1,4 @@
-"""Fused forms of two steps in `kernels.scatter`, which read each value once."""
+"""Fused forms of steps in `kernels.scatter`, which read each value once."""
 
 import numpy as np
 
@@ -22,6 +22,12 @@ def products(
     _products(read_only(X), origin, roots, np.ascontiguousarray(Y), run, (tile, part), lower)
     values = lower[:size, :size]
     return lower[size, : X.shape[1]], values + np.tril(values, -1).T
+
+
+def move(X: Floats, origin: Floats, roots: Floats, tile: Floats) -> Floats:
+    sums = np.zeros_like(origin)
+    _move(read_only(X), origin, roots, tile, sums)
+    return sums
 
 
 def sums_and_squares(X: Floats, origin: Floats, roots: Floats) -> tuple[Floats, Floats]:
@@ -56,6 +62,16 @@ def _products(
                 for j in range(i + 1):
                     lower[i, j] += part[i, j]
                     part[i, j] = 0
+
+
+@compiled
+def _move(X: Floats, origin: Floats, roots: Floats, tile: Floats, sums: Floats) -> None:
+    for i in range(len(X)):
+        row, moved, root = X[i], tile[i], roots[i]
+        for j in range(len(origin)):
+            value = (row[j] - origin[j]) * root
+            moved[j] = value
+            sums[j] += value * root
 
 
 @compiled
