@@ -9,6 +9,7 @@ from pathlib import Path
 import hypothesis
 import pytest
 
+from hive.core import plugins
 from hive_testing.openssh import OpenSsh
 from hive_testing.processes import Hive
 
@@ -48,6 +49,15 @@ def hive_home(tmp_path_factory, tmp_path, monkeypatch):
     monkeypatch.setenv("HIVE_SYSTEM_CONFIG", str(root / "system.toml"))
     monkeypatch.chdir(tmp_path)
     return root / "hive"
+
+
+@pytest.fixture(autouse=True)
+def _no_failed_plugins():
+    """A process remembers a plugin's failure, and one test's must not show in the next."""
+    yield
+    plugins.installed().failures.clear()
+    if registry := sys.modules.get("hive.cluster.providers.registry"):
+        registry.installed().failures.clear()
 
 
 @pytest.fixture
