@@ -1,5 +1,6 @@
 """One real cluster for the whole module: two OpenSSH nodes, with a worker on each."""
 
+import functools
 import json
 import os
 import shlex
@@ -70,7 +71,8 @@ def nodes(tmp_path_factory):
 
 
 @pytest.fixture(scope="module")
-def workers(nodes, tmp_path_factory):
+def connected(nodes, tmp_path_factory):
+    """Gives the shared workers, and starts them if there are none."""
     home, scratch = tmp_path_factory.mktemp("hive"), tmp_path_factory.mktemp("scratch")
     (home / "hive.toml").write_text("".join(n.config(f"box{at}") for at, n in enumerate(nodes)))
     env = {
@@ -79,15 +81,32 @@ def workers(nodes, tmp_path_factory):
         "AWS_ENDPOINT_URL": moto_server.url(),
         "TMPDIR": str(scratch),
     }
-    with pytest.MonkeyPatch.context() as patch:
-        for name in ("HOME", "HIVE_HOME"):
-            patch.setenv(name, str(home))
-        patch.setenv("HIVE_SYSTEM_CONFIG", os.devnull)
-        # Arrow is past the reach of the socket guard, so even the client must know no other S3.
-        patch.setenv("AWS_ENDPOINT_URL", moto_server.url())
-        with hive.ml.connect("box[0-1]", env=env, threads=1, memory_limit="2GB") as workers:
-            workers.scratch = scratch
-            yield workers
+
+    @functools.cache
+    def start():
+        with pytest.MonkeyPatch.context() as patch:
+            for name in ("HOME", "HIVE_HOME"):
+                patch.setenv(name, str(home))
+            workers = hive.ml.connect("box[0-1]", env=env, threads=1, memory_limit="2GB")
+        workers.scratch = scratch
+        return stack.enter_context(workers)
+
+    with ExitStack() as stack:
+        yield start
+
+
+@pytest.fixture
+def workers(connected, monkeypatch):
+    # Arrow is past the reach of the socket guard, so even the client must know no other S3.
+    monkeypatch.setenv("AWS_ENDPOINT_URL", moto_server.url())
+    return connected()
+
+
+@pytest.fixture
+def _ruins_the_workers(connected, workers):
+    yield
+    workers.close()
+    connected.cache_clear()
 
 
 @pytest.fixture
@@ -273,20 +292,27 @@ def test_a_fit_survives_the_loss_of_held_data_between_its_passes(workers):
     workers.client.wait_for_workers(2, timeout=120)
 
 
-def test_the_rest_go_on_when_a_node_is_lost(workers, nodes, caplog):
+def lose_box1(workers, caplog):
     for process in processes_of(workers):
         if process.info["environ"].get("HIVE_NODE") == "box1" and "python" in process.name():
             process.kill()
     eventually(lambda: "The worker on box1 has ended" in caplog.text)
+
+
+@pytest.mark.usefixtures("_ruins_the_workers")
+def test_the_rest_go_on_when_a_node_is_lost(workers, caplog):
+    lose_box1(workers, caplog)
     expected = sklearn.linear_model.Ridge().fit(*DIABETES)
     assert_allclose(hive.ml.Ridge().fit(*map(lazy, DIABETES)).coef_, expected.coef_)
 
 
-def test_losing_the_last_worker_ends_a_fit_with_the_cause_and_leaves_nothing(workers):
+@pytest.mark.usefixtures("_ruins_the_workers")
+def test_losing_the_last_worker_ends_a_fit_with_the_cause_and_leaves_nothing(workers, caplog):
     def end_this_rank(block):
         for process in (psutil.Process().parent(), psutil.Process()):
             process.kill()
 
+    lose_box1(workers, caplog)
     doomed = lazy(DIGITS).map_blocks(end_this_rank, meta=DIGITS[:0])
     with pytest.raises(HiveError, match=r"workers are gone. The worker on box0 has ended"), workers:
         hive.ml.PCA().fit(doomed)
