@@ -4,7 +4,6 @@ import getpass
 import json
 import os
 import re
-import subprocess
 import tomllib
 from pathlib import Path
 
@@ -18,6 +17,7 @@ from hive.core import load_inventory, load_settings
 from hive.core.config import layers
 from hive_testing import example_lab, manual, needs, reference
 from hive_testing.ec2.fixture import ec2  # noqa: F401 - a fixture
+from hive_testing.processes import output_of
 
 # A shell line, or a Python block, that matches one of these is not run.
 NOT_RUN = {
@@ -144,20 +144,7 @@ def test_the_example_works(block, ssh_config, request):
         if block.language == "python":
             exec(compile(example, str(block), "exec"), {"__name__": "__main__"})
         else:
-            run_script(example, variables)
-
-
-def run_script(script, variables):
-    done = subprocess.run(
-        ["bash", "-eux", "-c", script],
-        env=os.environ | variables,
-        stdin=subprocess.DEVNULL,
-        stdout=subprocess.PIPE,
-        stderr=subprocess.STDOUT,
-        text=True,
-        check=False,
-    )
-    assert done.returncode == 0, done.stdout
+            output_of(["bash", "-eux", "-c", example], variables)
 
 
 def remove_the_sandbox():

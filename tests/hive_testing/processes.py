@@ -1,6 +1,7 @@
 """Running `hive` as a user does, and watching processes."""
 
 import json
+import os
 import socket
 import subprocess
 import sys
@@ -50,6 +51,21 @@ class Hive:
         for process in self._started:
             with process:
                 process.kill()
+
+
+def output_of(command, variables):
+    """Both streams of a command that must succeed."""
+    done = subprocess.run(
+        command,
+        env=os.environ | variables,
+        stdin=subprocess.DEVNULL,
+        stdout=subprocess.PIPE,
+        stderr=subprocess.STDOUT,
+        text=True,
+        check=False,
+    )
+    assert done.returncode == 0, done.stdout
+    return done.stdout
 
 
 def eventually(condition, timeout=30):
