@@ -38,14 +38,14 @@ def test_a_second_watcher_stands_by_and_one_that_was_replaced_can_write_nothing(
             acting.remove(watch.user)
 
     async def take_turns():
-        monkeypatch.setattr(keeper, "RENEWAL_S", 3600)
+        monkeypatch.setattr(keeper, "RENEWALS_PER_LEASE", 0.01)
         first, second = (Keeper(watch_of(lab, name), [duty]) for name in ("first", "second"))
         running = [asyncio.create_task(first.run())]
         await until(lambda: acting)
         running.append(asyncio.create_task(second.run()))
         await until(lambda: "Standing by" in caplog.text)
         assert acting == ["first"]
-        monkeypatch.setattr(keeper, "RENEWAL_S", 0.01)
+        monkeypatch.setattr(keeper, "RENEWALS_PER_LEASE", 3000)
         lab.wait(LEASE)  # As if the first had been suspended.
         await until(lambda: "second" in acting)
         with pytest.raises(LeaseLostError):

@@ -23,7 +23,8 @@ from hypothesis import strategies as st
 from hive.core import HiveError, InputError, RefusedError
 from hive.reserve import Audience, Grant, Group, Limit, Quota, User, WeeklyHours
 from hive.reserve.domain.rules import Hardware
-from hive.reserve.store import postgresql, schema, sqlite, upgrade
+from hive.reserve.store import schema, upgrade
+from hive.reserve.store.backend import Timeouts
 from hive.reserve.store.database import Database
 
 WHOLE, SLICE, SIBLING, OTHER = "GPU-a-0", "MIG-GPU-a-0-0", "MIG-GPU-a-0-1", "GPU-a-1"
@@ -280,9 +281,7 @@ def test_a_file_that_is_no_database_is_refused_and_left_alone(tmp_path):
 
 
 def test_a_lock_that_is_never_given_up_is_a_clear_error(lab, sql, monkeypatch):
-    monkeypatch.setattr(sqlite, "BUSY_TIMEOUT_S", 0.01)
-    monkeypatch.setattr(postgresql, "LOCK_TIMEOUT_S", 0.01)
-    monkeypatch.setattr(postgresql, "IDLE_TIMEOUT_S", 60)
+    monkeypatch.setattr(Timeouts, "lock_s", 0.01)
     database = Database(lab.location)
     with lab.database.transaction(write=True):
         with pytest.raises(HiveError, match="keeps it locked"), database.transaction(write=True):
@@ -405,7 +404,7 @@ def test_a_calendar_outlives_a_restart_of_its_server(lab, postgres):
 
 @only_postgresql
 def test_a_client_that_stalls_with_the_lock_loses_it(lab, monkeypatch):
-    monkeypatch.setattr(postgresql, "IDLE_TIMEOUT_S", 0.3)
+    monkeypatch.setattr(Timeouts, "idle_s", 0.3)
     lab.add("a", 1)
     with suppress(HiveError), Database(lab.location).transaction(write=True):
         lab.book(1)

@@ -44,7 +44,7 @@ def examine_calendar() -> Iterator[Diagnosis]:
     if url := server_in_use(settings):
         from hive.reserve.remote.checkup import examine_server
 
-        yield from examine_server(url, settings.server_ca)
+        yield from examine_server(url, settings)
         return
     if not (calendar := existing_calendar(settings)):
         yield Diagnosis("ok", f"{settings.place} will be created on first use.")

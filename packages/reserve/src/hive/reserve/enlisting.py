@@ -54,7 +54,7 @@ def discharge(url: str, nodes: Sequence[Node]) -> None:
 @contextmanager
 def _as_admin(url: str) -> Iterator[tuple[RemoteCalendar, str] | None]:
     login = login_to(url)
-    with closing(open_remote(login, reserve_settings().server_ca)) as calendar:
+    with closing(open_remote(login, reserve_settings())) as calendar:
         yield (calendar, login.user) if calendar.accounts.me().role == "admin" else None
 
 

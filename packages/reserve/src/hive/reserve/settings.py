@@ -83,6 +83,8 @@ class WatchSettings(Settings):
     stale_after: _Duration = timedelta(seconds=25)
     """How long a reading may be overdue."""
     keep: _Duration = timedelta(days=400)
+    lease: _Duration = timedelta(seconds=30)
+    """How long a watcher may stall before it is reported, and a standby takes over."""
 
 
 class AccessSettings(Settings):
@@ -183,10 +185,14 @@ class ServeSettings(Settings):
 class ReserveSettings(Settings):
     database: str | None = None
     """An SQLite file or a PostgreSQL URL. By default a private file in the state folder."""
+    database_timeout: _Duration = timedelta(seconds=40)
+    """The longest that one call to the database may take, including its wait for a lock."""
     server: Annotated[str, AfterValidator(_server)] | None = None
     """A team's server, or `none`. By default the one of the latest `hive reserve login`."""
     server_ca: _File | None = None
     """Certificates by which to trust it, beside the system's."""
+    server_timeout: _Duration = timedelta(minutes=2)
+    """How long a client waits for the server to answer a request."""
     ignored_processes: tuple[str, ...] = ("X", "Xorg", "Xwayland", "gnome-shell", "kwin_wayland")
     """Programs that do not make a GPU busy."""
     end_warning: _Duration = timedelta(minutes=5)

@@ -15,6 +15,7 @@ if TYPE_CHECKING:
     from hive.reserve.monitor.keeper import Keeper
     from hive.reserve.remote.calendar import RemoteCalendar
     from hive.reserve.service.calendar import Calendar
+    from hive.reserve.store.database import Database
 
 _is_the_server = threading.Event()
 
@@ -63,7 +64,7 @@ def open_server(
     from hive.reserve.remote.opening import login_to, open_remote
 
     login = login_to(url)
-    return open_remote(login, settings.server_ca, anew=anew), login.user
+    return open_remote(login, settings, anew=anew), login.user
 
 
 def refresh_inventory() -> bool:
@@ -78,10 +79,9 @@ def open_calendar(settings: ReserveSettings | None = None) -> Calendar:
     from hive.reserve.service.calendar import Calendar
     from hive.reserve.service.survey import Fleet
     from hive.reserve.service.watched import WatchedNodes
-    from hive.reserve.store.database import Database
 
     settings = settings or reserve_settings()
-    database = Database(settings.place, private=settings.database is None)
+    database = _open_database(settings)
     return Calendar(
         database,
         Fleet(ignored_processes=settings.ignored_processes, read=WatchedNodes(database).read),
@@ -96,7 +96,6 @@ def open_watcher(settings: ReserveSettings | None = None) -> Keeper:
     from hive.reserve.monitor.watch import Duty, Watch
     from hive.reserve.notify.courier import Courier
     from hive.reserve.protect.guard import protect_bookings
-    from hive.reserve.store.database import Database
 
     settings = settings or reserve_settings()
     duties: list[Duty] = [
@@ -109,8 +108,14 @@ def open_watcher(settings: ReserveSettings | None = None) -> Keeper:
         run_jobs,
         Courier(settings).deliver_notices,
     ]
-    database = Database(settings.place, private=settings.database is None)
-    return Keeper(Watch(settings, database, current_user()), duties)
+    return Keeper(Watch(settings, _open_database(settings), current_user()), duties)
+
+
+def _open_database(settings: ReserveSettings) -> Database:
+    from hive.reserve.store.database import Database
+
+    private = settings.database is None
+    return Database(settings.place, private=private, timeout=settings.database_timeout)
 
 
 def existing_calendar(settings: ReserveSettings | None = None) -> Calendar | None:

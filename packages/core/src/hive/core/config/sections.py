@@ -66,6 +66,8 @@ class SshSettings(Settings):
     key: str | None = None
     known_hosts: str | None = None
     connect_timeout: Duration | None = None
+    keepalive_timeout: Duration | None = None
+    """How long a connection may stay silent before it counts as lost."""
     system_jump: bool = False
 
 

@@ -46,7 +46,9 @@ class Door:
             )
         self._ca = read_certificates(ca_file) if ca_file else None
         self._ca = self._ca or (self._before.ca if self._before else None)
-        self._server = Transport(self._url, ca=trusted(self._ca, reserve_settings().server_ca))
+        settings = reserve_settings()
+        ca = trusted(self._ca, settings.server_ca)
+        self._server = Transport(self._url, ca=ca, timeout=settings.server_timeout)
         self._accounts = RemoteAccounts(self._server)
 
     def __enter__(self) -> Self:
@@ -110,7 +112,7 @@ class Door:
 
     def _settle(self, token: str, *, own_token: bool) -> None:
         login = Login(url=self._url, user="", token=token, ca=self._ca, own_token=own_token)
-        with closing(transport_for(login, reserve_settings().server_ca)) as server:
+        with closing(transport_for(login, reserve_settings())) as server:
             me = RemoteAccounts(server).me()
             check_login(me.name)
             logins.remember(replace(login, user=me.name))
@@ -151,7 +153,7 @@ def log_out(address: str | None, *, as_json: bool) -> None:
 
 def _revoke(login: Login) -> None:
     if login.own_token:
-        server = transport_for(login, reserve_settings().server_ca)
+        server = transport_for(login, reserve_settings())
         with closing(server), suppress(UnauthenticatedError):
             RemoteAccounts(server).log_out()
 

@@ -14,9 +14,8 @@ from hive.core import HiveError
 from hive.reserve.domain.watching import Watcher
 from hive.reserve.monitor.keys import ensure_key
 from hive.reserve.monitor.watch import Duty, Errands, LeaseLostError, Watch
-from hive.reserve.store.lease import LEASE
 
-RENEWAL_S = LEASE.total_seconds() / 6
+RENEWALS_PER_LEASE = 6
 RESTART_S = 1.0
 
 log = logging.getLogger("hive")
@@ -27,7 +26,12 @@ class Keeper:
         self.watch = watch
         self._duties = duties
         self._public_key = ensure_key(watch.settings.access.key_file)
-        self._every = min(watch.interval, RENEWAL_S)
+        self._lease = watch.settings.watch.lease
+        self._every = min(watch.interval, self._renewal_s)
+
+    @property
+    def _renewal_s(self) -> float:
+        return self._lease.total_seconds() / RENEWALS_PER_LEASE
 
     async def run(self, on_start: Callable[[], object] = lambda: None) -> NoReturn:
         """Until it is cancelled, in any event loop. While another watcher runs, it stands by."""
@@ -68,7 +72,7 @@ class Keeper:
                 interval=watch.settings.watch.interval,
                 public_key=self._public_key,
             )
-            if not (other := tx.lease.take(watch.token, candidate)):
+            if not (other := tx.lease.take(watch.token, candidate, self._lease)):
                 # Until there are new readings, commands had better read the nodes themselves.
                 tx.readings.keep_only(())
                 watch.set_clock(tx)
@@ -82,9 +86,9 @@ class Keeper:
             for duty in self._duties:
                 errands.start(duty, partial(watch.repeat, partial(duty, watch), every=RESTART_S))
             while True:
-                await asyncio.sleep(RENEWAL_S)
+                await asyncio.sleep(self._renewal_s)
                 try:
-                    await watch.write(lambda tx: tx.lease.renew(watch.token))
+                    await watch.write(lambda tx: tx.lease.renew(watch.token, self._lease))
                 except LeaseLostError:
                     return
                 except Exception as error:  # noqa: BLE001 - the database may come back

@@ -4,7 +4,6 @@ import stat
 from collections.abc import Iterator
 from contextlib import closing
 from datetime import UTC, datetime, timedelta
-from pathlib import Path
 
 from hive.core import Diagnosis, fold_names, format_duration, load_inventory
 from hive.reserve.domain.addresses import host_of, is_loopback
@@ -13,12 +12,13 @@ from hive.reserve.remote.logins import logins_file
 from hive.reserve.remote.nodes import ServersNodes
 from hive.reserve.remote.opening import login_to, transport_for
 from hive.reserve.remote.transport import own_version
+from hive.reserve.settings import ReserveSettings
 
 _MOST_SKEW = timedelta(seconds=30)
 
 
-def examine_server(url: str, ca_file: Path | None) -> Iterator[Diagnosis]:
-    with closing(transport_for(login_to(url), ca_file)) as server:
+def examine_server(url: str, settings: ReserveSettings) -> Iterator[Diagnosis]:
+    with closing(transport_for(login_to(url), settings)) as server:
         accounts = RemoteAccounts(server)
         me, about = accounts.me(), accounts.server()
         skew = abs(about.now - datetime.now(UTC))

@@ -11,6 +11,7 @@ from hive.reserve.remote.logins import Login, logins
 from hive.reserve.remote.node_cache import is_fresh
 from hive.reserve.remote.transport import Transport
 from hive.reserve.service.errors import UnauthenticatedError
+from hive.reserve.settings import ReserveSettings
 
 _CERTIFICATE = "-----BEGIN CERTIFICATE-----.*?-----END CERTIFICATE-----"
 
@@ -24,9 +25,9 @@ def login_to(url: str) -> Login:
     )
 
 
-def open_remote(login: Login, ca_file: Path | None, *, anew: bool = False) -> RemoteCalendar:
+def open_remote(login: Login, settings: ReserveSettings, *, anew: bool = False) -> RemoteCalendar:
     """The server's version and nodes are asked for every few minutes, or `anew`."""
-    calendar = RemoteCalendar(transport_for(login, ca_file))
+    calendar = RemoteCalendar(transport_for(login, settings))
     with ExitStack() as on_failure:
         on_failure.callback(calendar.close)
         if anew or not is_fresh(login.url):
@@ -36,8 +37,9 @@ def open_remote(login: Login, ca_file: Path | None, *, anew: bool = False) -> Re
     return calendar
 
 
-def transport_for(login: Login, ca_file: Path | None) -> Transport:
-    return Transport(login.url, token=login.token, ca=trusted(login.ca, ca_file))
+def transport_for(login: Login, settings: ReserveSettings) -> Transport:
+    ca = trusted(login.ca, settings.server_ca)
+    return Transport(login.url, token=login.token, ca=ca, timeout=settings.server_timeout)
 
 
 def trusted(ca: str | None, ca_file: Path | None) -> str | None:

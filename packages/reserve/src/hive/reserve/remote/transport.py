@@ -7,7 +7,7 @@ import ssl
 import time
 from collections.abc import Generator, Hashable, Iterator, Mapping
 from contextlib import closing, contextmanager
-from datetime import datetime
+from datetime import datetime, timedelta
 from functools import cache
 from http.cookiejar import CookieJar, DefaultCookiePolicy
 from importlib import metadata
@@ -32,7 +32,7 @@ Query = Mapping[str, object]
 PAUSES_S = (0.25, 0.5, 1.0, 2.0)
 """Before each further try, which together outlast a server's restart."""
 CONNECT_TIMEOUT_S = 8.0
-ANSWER_TIMEOUT_S = 120.0
+ANSWER_TIMEOUT = timedelta(minutes=2)
 PAGE = 1000
 
 _GATEWAY_STATUSES = (502, 503, 504)
@@ -51,8 +51,17 @@ def segment(name: object) -> str:
 class Transport:
     """Threads may share one. Redirects are not followed, so the token goes nowhere else."""
 
-    def __init__(self, url: str, *, token: str | None = None, ca: str | None = None) -> None:
+    def __init__(
+        self,
+        url: str,
+        *,
+        token: str | None = None,
+        ca: str | None = None,
+        timeout: timedelta = ANSWER_TIMEOUT,
+    ) -> None:
         self.url = url
+        seconds = timeout.total_seconds()
+        self._timeout = httpx.Timeout(seconds, connect=min(seconds, CONNECT_TIMEOUT_S))
         self._token = token
         headers = {"User-Agent": f"hivectl-reserve/{own_version()}"}
         if token:
@@ -64,7 +73,7 @@ class Transport:
             headers=headers,
             cookies=CookieJar(DefaultCookiePolicy(allowed_domains=())),
             verify=_trusting(ca) if url.startswith("https:") else _NO_TLS,
-            timeout=httpx.Timeout(ANSWER_TIMEOUT_S, connect=CONNECT_TIMEOUT_S),
+            timeout=self._timeout,
         )
 
     def get(self, kind: type[T], path: str, **query: object) -> T:
@@ -139,7 +148,7 @@ class Transport:
                 may_have_arrived |= not isinstance(error, _NEVER_SENT)
                 if not _may_pass(error) or (pause := next(pauses, None)) is None:
                     unsure = may_have_arrived and request.method != "GET"
-                    raise _unreachable(self.url, error, unsure=unsure) from error
+                    raise _unreachable(self.url, error, self._timeout, unsure=unsure) from error
             time.sleep(pause)
 
     def _try(self, request: httpx.Request, *, stream: bool) -> httpx.Response:
@@ -242,7 +251,9 @@ def _may_pass(error: Exception) -> bool:
     return not lasting and not isinstance(error, httpx.TimeoutException)
 
 
-def _unreachable(url: str, error: Exception, *, unsure: bool) -> ServerError:
+def _unreachable(
+    url: str, error: Exception, timeout: httpx.Timeout, *, unsure: bool
+) -> ServerError:
     if refusal := _cause(error, ssl.SSLCertVerificationError):
         return ServerError(
             f"The certificate of {url} is not trusted: {refusal.verify_message.rstrip('.')}.",
@@ -250,7 +261,7 @@ def _unreachable(url: str, error: Exception, *, unsure: bool) -> ServerError:
         )
     remedy = "Check your network, or ask its admin whether it is running."
     if isinstance(error, httpx.TimeoutException):
-        seconds = CONNECT_TIMEOUT_S if isinstance(error, _NEVER_SENT) else ANSWER_TIMEOUT_S
+        seconds = timeout.connect if isinstance(error, _NEVER_SENT) else timeout.read
         reason = f"no answer within {seconds:g} s"
     elif _cause(error, socket.gaierror):
         reason = "no such host name"

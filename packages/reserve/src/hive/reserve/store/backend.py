@@ -1,6 +1,7 @@
 """What differs between SQLite and PostgreSQL."""
 
 from contextlib import AbstractContextManager
+from dataclasses import dataclass
 from datetime import datetime
 from typing import NamedTuple, Protocol
 
@@ -15,6 +16,27 @@ class Stamp(NamedTuple):
     revision: str
     edition: str
     now: datetime
+
+
+@dataclass(frozen=True)
+class Timeouts:
+    """The time limits of a database, in seconds. They all follow from the limit of one call."""
+
+    call_s: float
+
+    @property
+    def connect_s(self) -> float:
+        return self.call_s / 4
+
+    @property
+    def lock_s(self) -> float:
+        """The wait for a lock ends before the call does, so that its error can name the cause."""
+        return self.call_s * 3 / 4
+
+    @property
+    def idle_s(self) -> float:
+        """A client that is suspended or cut off loses the lock before others give up waiting."""
+        return self.call_s * 5 / 8
 
 
 class Backend(Protocol):

@@ -3,13 +3,13 @@
 import weakref
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from datetime import datetime
+from datetime import datetime, timedelta
 from pathlib import Path
 
 import sqlalchemy as sa
 
 from hive.reserve.store.audit import AuditLog
-from hive.reserve.store.backend import Backend
+from hive.reserve.store.backend import Backend, Timeouts
 from hive.reserve.store.bookings import BookingRecords
 from hive.reserve.store.credentials import CredentialRecords
 from hive.reserve.store.history import History, UsageRecords
@@ -28,6 +28,8 @@ from hive.reserve.store.sqlite import Sqlite
 from hive.reserve.store.upgrade import make_current, refuse_newer
 
 Clock = Callable[[], datetime]
+
+TIMEOUT = timedelta(seconds=40)
 
 
 class Transaction:
@@ -60,11 +62,19 @@ class Database:
     """Opening creates or upgrades it. Threads may share one."""
 
     def __init__(
-        self, place: Path | str, *, private: bool = False, clock: Clock | None = None
+        self,
+        place: Path | str,
+        *,
+        private: bool = False,
+        clock: Clock | None = None,
+        timeout: timedelta = TIMEOUT,
     ) -> None:
         """`place` is an SQLite file or a PostgreSQL URL. The time is by default the database's."""
+        timeouts = Timeouts(timeout.total_seconds())
         self.backend: Backend = (
-            Sqlite(place, private=private) if isinstance(place, Path) else Postgresql(place)
+            Sqlite(place, timeouts, private=private)
+            if isinstance(place, Path)
+            else Postgresql(place, timeouts)
         )
         self._clock = clock
         self._edition = Edition("")

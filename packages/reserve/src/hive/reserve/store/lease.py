@@ -35,12 +35,12 @@ class Lease:
         row = self._connection.execute(_ROW).first()
         return unpack(Watcher, row.packed) if row else None
 
-    def take(self, token: str, candidate: Watcher) -> Watcher | None:
+    def take(self, token: str, candidate: Watcher, length: timedelta = LEASE) -> Watcher | None:
         """Gives the watcher that is in the way, if there is one."""
         if not self.is_held_by(token) and (other := self.holder()):
             return other
         self._connection.execute(watcher.delete())
-        values = {"machine": _machine(), "ends_at": self._now + LEASE, "packed": pack(candidate)}
+        values = {"machine": _machine(), "ends_at": self._now + length, "packed": pack(candidate)}
         self._connection.execute(watcher.insert().values(token=token, **values))
         return None
 

@@ -4,20 +4,17 @@ A constraint can keep two holds apart, but not a user within a quota, and bookin
 deadlock on it. One lock settles all of that, and is held for a few milliseconds at a time.
 """
 
+import math
 from collections.abc import Iterator
 from contextlib import contextmanager
 from datetime import UTC
+from functools import partial
 from typing import Any
 
 import sqlalchemy as sa
 
 from hive.core import HiveError, InputError
-from hive.reserve.store.backend import Stamp
-
-CONNECT_TIMEOUT_S = 10
-LOCK_TIMEOUT_S = 30
-IDLE_TIMEOUT_S = 25
-"""A client that is suspended or cut off loses the lock before the others give up waiting."""
+from hive.reserve.store.backend import Stamp, Timeouts
 
 _UPGRADE_LOCK = int.from_bytes(b"hive")
 _REMEDIES = {
@@ -78,10 +75,10 @@ SELECT EXISTS (
 class Postgresql:
     private = False
 
-    def __init__(self, url: str) -> None:
+    def __init__(self, url: str, timeouts: Timeouts) -> None:
         address = _parse(url)
         self.location = _without_secrets(address)
-        self.engine = _create_engine(address)
+        self.engine = _create_engine(address, timeouts)
 
     @contextmanager
     def transaction(self, connection: sa.Connection, *, write: bool) -> Iterator[None]:
@@ -164,8 +161,8 @@ def _without_secrets(address: sa.URL) -> str:
     return shown.render_as_string()
 
 
-def _create_engine(address: sa.URL) -> sa.Engine:
-    query = {"connect_timeout": str(CONNECT_TIMEOUT_S), **address.query}
+def _create_engine(address: sa.URL, timeouts: Timeouts) -> sa.Engine:
+    query = {"connect_timeout": str(math.ceil(timeouts.connect_s)), **address.query}
     try:
         engine = sa.create_engine(
             address.set(drivername="postgresql+psycopg", query=query),
@@ -179,12 +176,12 @@ def _create_engine(address: sa.URL) -> sa.Engine:
             "PostgreSQL's driver is not installed.",
             remedy="Run `pip install 'psycopg[binary]'`.",
         ) from error
-    sa.event.listen(engine, "connect", _set_up_session)
+    sa.event.listen(engine, "connect", partial(_set_up_session, timeouts))
     return engine
 
 
-def _set_up_session(connection: Any, _: object) -> None:
+def _set_up_session(timeouts: Timeouts, connection: Any, _: object) -> None:
     connection.execute(
-        f"SET lock_timeout = {LOCK_TIMEOUT_S * 1000:.0f};"
-        f"SET idle_in_transaction_session_timeout = {IDLE_TIMEOUT_S * 1000:.0f}"
+        f"SET lock_timeout = {math.ceil(timeouts.lock_s * 1000)};"
+        f"SET idle_in_transaction_session_timeout = {math.ceil(timeouts.idle_s * 1000)}"
     )

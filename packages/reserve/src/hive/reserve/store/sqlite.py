@@ -12,9 +12,9 @@ import psutil
 import sqlalchemy as sa
 
 from hive.core import HiveError, replacing
-from hive.reserve.store.backend import Stamp
+from hive.reserve.store.backend import Stamp, Timeouts
 
-BUSY_TIMEOUT_S = 30.0
+COPY_TIMEOUT_S = 30.0
 CACHE_KIB = 32 * 1024
 
 # WAL needs memory that all users of the file share, so an unknown file system goes without it.
@@ -56,13 +56,14 @@ _TRIGGERS = {
 
 
 class Sqlite:
-    def __init__(self, path: Path, *, private: bool = False) -> None:
+    def __init__(self, path: Path, timeouts: Timeouts, *, private: bool = False) -> None:
         _create_file(path, private=private)
         self._path = path
+        self._timeouts = timeouts
         self.location = str(path)
         self.engine = sa.create_engine(
             "sqlite://",
-            creator=lambda: _connect(path),
+            creator=lambda: _connect(path, timeouts.lock_s),
             poolclass=sa.QueuePool,
             max_overflow=-1,
             paramstyle="named",
@@ -102,7 +103,7 @@ class Sqlite:
 
     def after_opening(self, connection: sa.Connection) -> None:
         mode = "WAL" if file_system_of(self._path) in _LOCAL_FILE_SYSTEMS else "DELETE"
-        deadline = time.monotonic() + BUSY_TIMEOUT_S
+        deadline = time.monotonic() + self._timeouts.lock_s
         while True:
             try:
                 with connection.begin():
@@ -140,7 +141,10 @@ class Sqlite:
 def copy_file(source: Path, target: Path) -> None:
     """One moment of a database that may be in use, as a file that needs no log beside it."""
     try:
-        with closing(_connect(source)) as original, closing(sqlite3.connect(target)) as copy:
+        with (
+            closing(_connect(source, COPY_TIMEOUT_S)) as original,
+            closing(sqlite3.connect(target)) as copy,
+        ):
             original.backup(copy)
             copy.execute("PRAGMA journal_mode = DELETE")
     except sqlite3.Error as error:
@@ -164,11 +168,11 @@ def _create_file(path: Path, *, private: bool) -> None:
         raise HiveError(f"Cannot create the calendar {path}: {error.strerror}.") from error
 
 
-def _connect(path: Path) -> sqlite3.Connection:
+def _connect(path: Path, timeout_s: float) -> sqlite3.Connection:
     connection = sqlite3.connect(
         f"{path.absolute().as_uri()}?mode=rw",
         uri=True,
-        timeout=BUSY_TIMEOUT_S,
+        timeout=timeout_s,
         isolation_level=None,
         check_same_thread=False,
     )

@@ -18,6 +18,7 @@ from hive.core.remote.ssh.openssh_config import OpenSshConfig, usual_files
 
 CONNECT_TIMEOUT_S = 15.0
 KEEPALIVE_S = 15.0
+KEEPALIVE_COUNT = 3
 INVENTORY_LASTS_S = 1.0
 _MAX_HOPS = 8
 _HOP = re.compile(r"(?:ssh://)?(?:(.+)@)?(?:\[([^\]]+)\]|([^:@\s-][^:@\s]*))(?::([0-9]{1,5}))?")
@@ -121,6 +122,7 @@ class Router:
         host = options.get("Hostname") or node.address or node.name
         port = node.port or options.get("Port") or 22
         timeout = self._settings.connect_timeout
+        keepalive_s, keepalive_count = self._keepalive(options)
         return Route(
             name=node.name,
             host=host,
@@ -130,9 +132,19 @@ class Router:
             trust=self._trust(node, options, host if port == 22 else f"[{host}]:{port}"),
             timeout_s=(timeout.total_seconds() if timeout else options.get("ConnectTimeout"))
             or CONNECT_TIMEOUT_S,
-            keepalive_s=options.get("ServerAliveInterval") or KEEPALIVE_S,
-            keepalive_count=options.get("ServerAliveCountMax") or 3,
+            keepalive_s=keepalive_s,
+            keepalive_count=keepalive_count,
             forward_agent=bool(options.get("ForwardAgent")),
+        )
+
+    def _keepalive(self, options: dict[str, Any]) -> tuple[float, int]:
+        """Return the seconds between keepalives, and how many of them may go unanswered."""
+        if timeout := self._settings.keepalive_timeout:
+            # The connection is given up one interval after the last unanswered keepalive.
+            return timeout.total_seconds() / (KEEPALIVE_COUNT + 1), KEEPALIVE_COUNT
+        return (
+            options.get("ServerAliveInterval") or KEEPALIVE_S,
+            options.get("ServerAliveCountMax") or KEEPALIVE_COUNT,
         )
 
     def _identity(self, node: Node, options: dict[str, Any]) -> Identity:
