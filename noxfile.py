@@ -16,7 +16,7 @@ nox.options.error_on_missing_interpreters = True
 PACKAGES = sorted(str(path.parent) for path in Path("packages").glob("*/pyproject.toml"))
 PYPROJECT = nox.project.load_toml()
 PINNED = ("--constraint", "constraints.txt")
-QUICK = "not (slow or frameworks or install or gpu)"
+QUICK = "not (slow or lab or frameworks or install or gpu)"
 TORCH = "torch==2.13.0"  # In no group, since it needs CUDA 13 and the workspace offers 12 too.
 
 
@@ -90,9 +90,9 @@ def pythons(session: nox.Session) -> None:
 
 @nox.session(tags=["ci"], default=False)
 def slow(session: nox.Session) -> None:
-    """Races, crashes at every step, and PostgreSQL."""
+    """Races, crashes at every step, PostgreSQL, and outages between separate hosts."""
     install(session, "test")
-    pytest(session, "slow and not frameworks")
+    pytest(session, "(slow or lab) and not frameworks")
 
 
 @nox.session(tags=["ci"], default=False)

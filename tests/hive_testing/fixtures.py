@@ -4,6 +4,7 @@ import os
 import runpy
 import signal
 import sys
+from contextlib import closing
 from pathlib import Path
 
 import hypothesis
@@ -89,6 +90,15 @@ def openssh(tmp_path_factory):
     yield start
     for server in servers:
         server.stop()
+
+
+@pytest.fixture
+def lab(tmp_path_factory):
+    """Separate hosts in network namespaces: a server, a laptop and two nodes. It needs root."""
+    from hive_testing.lab.team import Lab
+
+    with closing(Lab(tmp_path_factory.mktemp("lab"))) as started:
+        yield started
 
 
 # No wider: while Playwright runs, this thread cannot start an event loop.
