@@ -178,6 +178,7 @@ def _connect(path: Path, timeout_s: float) -> sqlite3.Connection:
     )
     connection.execute("PRAGMA foreign_keys = ON")
     connection.execute("PRAGMA synchronous = FULL")
+    connection.execute("PRAGMA secure_delete = ON")  # Erased secrets leave the free pages too.
     connection.execute(f"PRAGMA cache_size = -{CACHE_KIB}")
     return connection
 
