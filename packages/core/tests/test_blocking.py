@@ -3,10 +3,13 @@
 import asyncio
 import subprocess
 import sys
+import threading
+from concurrent.futures import CancelledError
 
 import pytest
 
 from hive.core import block
+from hive.core.blocking import cancel_when
 
 SIGNALS_ITS_OWN_THREAD = """
 import asyncio, signal, threading
@@ -31,6 +34,22 @@ except KeyboardInterrupt:
 def test_ctrl_c_that_does_not_wake_the_caller_still_cancels_the_work():
     said = subprocess.check_output([sys.executable, "-c", SIGNALS_ITS_OWN_THREAD], timeout=60)
     assert said == b"cleaned up\ninterrupted\n"
+
+
+def test_an_event_cancels_the_work_of_its_context_after_cleaning_up():
+    unwanted, steps = threading.Event(), []
+
+    async def work():
+        try:
+            unwanted.set()
+            await asyncio.Event().wait()
+        finally:
+            steps.append("cleaned up")
+
+    with pytest.raises(CancelledError), cancel_when(unwanted):
+        block(work())
+    assert steps == ["cleaned up"]
+    assert block(asyncio.sleep(0.25, "outside")) == "outside"
 
 
 def test_a_timeout_inside_the_work_reaches_the_caller():

@@ -5,14 +5,17 @@ import contextlib
 import functools
 import os
 import threading
-from collections.abc import Callable, Coroutine
-from concurrent.futures import Future, ThreadPoolExecutor
+from collections.abc import Callable, Coroutine, Iterator
+from concurrent.futures import CancelledError, Future, ThreadPoolExecutor
+from contextvars import ContextVar
 from typing import Any, TypeVar
 
 T = TypeVar("T")
 
 _THREADS_AT_MOST = 1024
 _NAP_S = 0.2
+
+_cancelling = ContextVar[threading.Event | None]("cancelling", default=None)
 
 
 def block(coroutine: Coroutine[Any, Any, T]) -> T:
@@ -40,7 +43,7 @@ def block(coroutine: Coroutine[Any, Any, T]) -> T:
 
     loop.call_soon_threadsafe(lambda: tasks.append(loop.create_task(work())))
     try:
-        return _result(outcome)
+        return _result(outcome, _cancelling.get())
     except BaseException:
         if not outcome.done():
             loop.call_soon_threadsafe(cancel)
@@ -49,12 +52,28 @@ def block(coroutine: Coroutine[Any, Any, T]) -> T:
         raise
 
 
-def _result(outcome: Future[T]) -> T:
+@contextlib.contextmanager
+def cancel_when(event: threading.Event) -> Iterator[None]:
+    """Cancel the `block` calls of this context that are still waiting once `event` is set.
+
+    Such a call waits for its clean-up and then raises `concurrent.futures.CancelledError`. A server
+    uses this to stop working on a request whose client has left.
+    """
+    token = _cancelling.set(event)
+    try:
+        yield
+    finally:
+        _cancelling.reset(token)
+
+
+def _result(outcome: Future[T], cancelling: threading.Event | None = None) -> T:
     """Python runs a signal's handler only once the main thread wakes. A signal that comes just as
     it goes to sleep, or that another thread takes, does not wake it."""
     while not outcome.done():
         with contextlib.suppress(TimeoutError):
             outcome.exception(timeout=_NAP_S)
+        if cancelling and cancelling.is_set() and not outcome.done():
+            raise CancelledError
     return outcome.result()
 
 
