@@ -26,6 +26,8 @@ from .hooks import Diagnosis as Diagnosis
 from .hooks import Preparation as Preparation
 from .hooks import SelectorKind as SelectorKind
 from .hooks import hookimpl as hookimpl
+from .ignore.listing import ProjectFiles as ProjectFiles
+from .ignore.listing import list_project as list_project
 from .inventory.catalog import Inventory as Inventory
 from .inventory.catalog import load_inventory as load_inventory
 from .inventory.changes import add_nodes as add_nodes

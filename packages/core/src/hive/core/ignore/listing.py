@@ -1,0 +1,136 @@
+"""Lists the files of a project folder that are copied to a node, and those that are left out."""
+
+import heapq
+import os
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+from hive.core.errors import InputError
+from hive.core.ignore.patterns import Rule, read_rules, verdict
+from hive.core.ignore.repository import Repository
+from hive.core.words import plural, shortened
+
+MAX_LEFT_OUT_LISTED = 100
+_NAMED_IN_NOTICE = 8
+_VERSION_CONTROL = {".git", ".hg", ".svn"}
+_BYTECODE = "__pycache__"
+
+
+@dataclass(frozen=True, kw_only=True)
+class ProjectFiles:
+    """The files of a folder that go to a node. All paths are relative to `root`."""
+
+    root: Path
+    files: tuple[str, ...]
+    """The files, links and empty folders to copy."""
+    left_out: tuple[str, ...] = ()
+    """Up to 100 ignored paths, those nearest to the root first. A folder ends with a slash.
+
+    Version control folders and `__pycache__` are left out too, but are not listed.
+    """
+    left_out_count: int = 0
+    """How many paths were ignored in all. An ignored folder counts as one."""
+
+    @property
+    def left_out_notice(self) -> str | None:
+        """One sentence that names what was left out, or None if nothing was."""
+        if not self.left_out:
+            return None
+        named = [shortened(name, 60) for name in self.left_out[:_NAMED_IN_NOTICE]]
+        more = self.left_out_count - len(named)
+        listed = ", ".join(named) + (f" and {more:,} more" if more else "")
+        return f"Left out {plural(self.left_out_count, 'ignored path')}: {listed}."
+
+
+def list_project(root: Path, *, on_file: Callable[[Path], object] | None = None) -> ProjectFiles:
+    """List the files in `root` that Git tracks or does not ignore.
+
+    Virtual environments and version control folders are left out as well, and a .hiveignore file
+    overrides Git. No rule applies to `root` itself. `on_file` gets each path as it is found, and
+    may raise to stop the listing.
+    """
+    root = Path(os.path.realpath(root))
+    files: list[str] = []
+    left_out: list[str] = []
+    try:
+        for path in _walk(root, _scope_above(root), left_out.append):
+            files.append(str(path.relative_to(root)))
+            if on_file:
+                on_file(path)
+    except OSError as error:
+        raise InputError(
+            f"Cannot read {error.filename or root}: {error.strerror}.",
+            remedy="Make it readable, or add it to .hiveignore.",
+        ) from error
+    nearest = heapq.nsmallest(MAX_LEFT_OUT_LISTED, left_out, key=lambda p: p[:-1].count("/"))
+    return ProjectFiles(
+        root=root,
+        files=tuple(files),
+        left_out=tuple(name.removeprefix(str(root)).lstrip("/") for name in nearest),
+        left_out_count=len(left_out),
+    )
+
+
+@dataclass(frozen=True)
+class _Scope:
+    """The rules that are in force in one folder."""
+
+    repository: Repository | None = None
+    git_rules: tuple[Rule, ...] = ()
+    hive_rules: tuple[Rule, ...] = ()
+    only_tracked: bool = False
+    """Whether the folder is ignored, and is visited only for the tracked files in it."""
+
+    def entering(self, folder: Path) -> "_Scope":
+        nested = Repository.at(folder)
+        excluded = nested.exclude_rules() if nested else []
+        return replace(
+            self,
+            repository=nested or self.repository,
+            git_rules=(*self.git_rules, *excluded, *read_rules(folder, folder / ".gitignore")),
+            hive_rules=(*self.hive_rules, *read_rules(folder, folder / ".hiveignore")),
+        )
+
+    def ignores_untracked(self, path: Path, *, is_folder: bool) -> bool:
+        if self.only_tracked or verdict(self.git_rules, path, is_folder=is_folder):
+            return True
+        # A virtual environment works only where it was made.
+        return is_folder and (path.name == _BYTECODE or (path / "pyvenv.cfg").exists())
+
+    def tracks(self, path: Path) -> bool:
+        return bool(self.repository and self.repository.tracks(path))
+
+
+def _scope_above(root: Path) -> _Scope:
+    """Collect the rules of the folders between the top of the repository and `root`."""
+    scope = _Scope()
+    chain = (root, *root.parents)
+    top = next((at for at, folder in enumerate(chain) if Repository.at(folder)), 0)
+    for at in range(top, 0, -1):
+        scope = scope.entering(chain[at])
+    # Whoever names an ignored folder wants its contents, so the rules around it do not apply.
+    if any(verdict(scope.git_rules, folder, is_folder=True) for folder in chain[:top]):
+        scope = replace(scope, git_rules=())
+    if any(verdict(scope.hive_rules, folder, is_folder=True) for folder in chain[:top]):
+        scope = replace(scope, hive_rules=())
+    return scope
+
+
+def _walk(folder: Path, outer: _Scope, leave_out: Callable[[str], object]) -> Iterator[Path]:
+    scope = outer.entering(folder)
+    with os.scandir(folder) as listing:
+        entries = sorted(listing, key=lambda entry: entry.name)
+    for entry in entries:
+        path, is_folder = Path(entry.path), entry.is_dir(follow_symlinks=False)
+        if entry.name in _VERSION_CONTROL:
+            continue
+        override = verdict(scope.hive_rules, path, is_folder=is_folder)
+        ignored = override is None and scope.ignores_untracked(path, is_folder=is_folder)
+        if override or (ignored and not scope.tracks(path)):
+            if entry.name != _BYTECODE:
+                leave_out(f"{path}/" if is_folder else str(path))
+        elif is_folder and any(path.iterdir()):
+            yield from _walk(path, replace(scope, only_tracked=ignored), leave_out)
+        elif is_folder or entry.is_symlink() or entry.is_file():
+            yield path
