@@ -1,4 +1,5 @@
 from .blocking import block as block
+from .blocking import cancel_when as cancel_when
 from .cells import csv_cell as csv_cell
 from .config.layers import load_settings as load_settings
 from .config.sections import RunSettings as RunSettings
