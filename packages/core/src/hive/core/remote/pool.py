@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import os
 import pwd
+from datetime import timedelta
 from typing import TYPE_CHECKING, Self
 
 from hive.core.errors import NodeError
@@ -32,7 +33,11 @@ class Connections:
             await self._dialer.close()
 
     async def to(self, node: Node, *, login: str | None = None) -> Connection:
-        """Connect as `login`, or as the node's own user. A dropped connection is made again."""
+        """Connect as `login`, or as the node's own user. A dropped connection is made again.
+
+        Callers share a dial and its failure. After a dial that got no answer, further calls fail
+        within a second for as long as the node stays silent, and succeed as soon as it is back.
+        """
         if node.local:
             if login not in (None, own_login()):
                 raise NodeError(
@@ -50,6 +55,13 @@ class Connections:
         connection = self._open[node, login]
         await connection.link()
         return connection
+
+    def silent_for(self, node: Node) -> timedelta:
+        """Return how long the node has left a dial or a new command unanswered. It sends nothing.
+
+        Any answer resets it, so it stays near zero for a node whose commands are merely slow.
+        """
+        return timedelta(seconds=self._dialer.silent_for(node) if self._dialer else 0)
 
     def close_idle(self) -> None:
         """For a server to call now and then: hang up where nothing was done since its last call."""

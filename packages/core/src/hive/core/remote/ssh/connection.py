@@ -2,8 +2,10 @@
 
 import asyncio
 import os
+import time
 from contextlib import suppress
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 import asyncssh
@@ -15,6 +17,7 @@ from hive.core.remote.connection import Connection
 from hive.core.remote.interactive import FarTerminal
 from hive.core.remote.process import Channel, Stream
 from hive.core.remote.ssh.dialing import Dialer
+from hive.core.remote.ssh.routes import Route
 
 # sshd's default MaxSessions is 10, and it frees a session a moment after we do.
 _SESSIONS_PER_LINK = 8
@@ -24,6 +27,8 @@ _LARGEST_WINDOW = 2 * 1024**2
 _CHUNK_BYTES = 4 * _LARGEST_WINDOW
 _SMALLEST_WINDOW = 128 * 1024
 _WINDOWS_IN_ALL = 8 * 1024**2
+_STALLED_AFTER = 0.2
+"""The share of the connect timeout for which a link may leave a new session unanswered."""
 _BROKEN = (asyncssh.Error, OSError)
 
 SshProcess = asyncssh.SSHClientProcess[bytes]
@@ -32,61 +37,120 @@ SshProcess = asyncssh.SSHClientProcess[bytes]
 @dataclass
 class Link:
     ssh: asyncssh.SSHClientConnection
+    route: Route
     room: int = _SESSIONS_PER_LINK
     used: bool = False
+    """Whether a session has been asked for."""
+    proven: bool = False
+    """Whether a session has been granted. The first can take long, as PAM runs before it."""
 
 
 class SshConnection(Connection):
     """It opens a further link when one is full, since the command that would end the others must
-    never wait for them."""
+    never wait for them.
+
+    It does the same when its links stall. They are left open for the commands that they carry, and
+    the new dial either reaches the node or shows that it is silent.
+    """
 
     def __init__(self, node: Node, login: str | None, dialer: Dialer) -> None:
         super().__init__(node)
         self._dialer = dialer
         self._login = login
         self._links: list[Link] = []
-        self._dialing = asyncio.Lock()
+        self._dial: tuple[asyncio.Task[asyncssh.SSHClientConnection], Route] | None = None
+        self._stalled_at = 0.0
         self._idle = False
 
     def close_if_idle(self) -> bool:
         """Idle is without a session, and not asked for a link since the last call."""
         was_idle, self._idle = self._idle, True
-        if not was_idle or any(link.room < _SESSIONS_PER_LINK for link in self._links):
+        self._collect_dial()
+        if not was_idle or self._dial or any(k.room < _SESSIONS_PER_LINK for k in self._links):
             return False
         for link in self._links:
             link.ssh.close()
         return True
 
     async def link(self) -> Link:
+        """Return a link with room for a session. Callers that need a new one share one dial."""
         self._idle = False
-        async with self._dialing:
+        while True:
+            if dialled := self._collect_dial():
+                return dialled
             self._links = [link for link in self._links if not link.ssh.is_closed()]
-            if not any(link.room > 0 for link in self._links):
-                route = self._dialer.router.route(self.node, self._login)
-                self._links.append(Link(await self._dialer.dial(route)))
-            return next(link for link in self._links if link.room > 0)
+            for link in self._links:
+                if link.room > 0 and self._dialer.heard_at(link.ssh) > self._stalled_at:
+                    return link
+            if not self._dial:
+                route = self._dialer.route(self.node, self._login)
+                self._dial = self._dialer.start_dial(route), route
+            await self._dialer.wait_briefly(*self._dial)
+
+    def _collect_dial(self) -> Link | None:
+        """Clear a dial that has ended, and return its link if it has made one."""
+        if not self._dial or not self._dial[0].done():
+            return None
+        (dial, route), self._dial = self._dial, None
+        if dial.cancelled() or dial.exception():
+            return None
+        self._links.append(Link(dial.result(), route))
+        return self._links[-1]
 
     async def _open_channel(self, line: str) -> Channel:
-        return _SshChannel(*await self._start(f"exec sh -c '{line}'", request_pty=False))
+        # The shell does nothing until its script is sent, so asking for it twice is safe.
+        started = await self._start(f"exec sh -c '{line}'", repeatable=True, request_pty=False)
+        return _SshChannel(*started)
 
     async def _open_terminal(self, line: str | None, size: os.terminal_size) -> FarTerminal:
         kind = os.environ.get("TERM") or "xterm"
         process, link = await self._start(line, request_pty="force", term_type=kind, term_size=size)
         return _SshTerminal(process, link, self.node.name)
 
-    async def _start(self, line: str | None, **options: Any) -> tuple[SshProcess, Link]:
+    async def _start(
+        self, line: str | None, *, repeatable: bool = False, **options: Any
+    ) -> tuple[SshProcess, Link]:
+        patience = _STALLED_AFTER
         while True:
             link = await self.link()
             link.room -= 1
             fresh, link.used = not link.used, True
             share = _WINDOWS_IN_ALL // self._dialer.link_count
             options["window"] = min(max(share, _SMALLEST_WINDOW), _LARGEST_WINDOW)
+            limit_s = None
+            if repeatable and link.proven:
+                self._dialer.reachability(link.route).expect_answer(link.route.timeout_s)
+                limit_s = patience * link.route.timeout_s
+            opening = asyncio.ensure_future(link.ssh.create_process(line, encoding=None, **options))
+            if not await self._is_answered(opening, link, limit_s):
+                self._stalled_at, patience = time.monotonic(), 2 * patience
+                continue
             try:
-                return await link.ssh.create_process(line, encoding=None, **options), link
+                process = opening.result()
             except _BROKEN as error:
                 # A used link may have gone stale, or met a lower MaxSessions: it keeps less room.
                 if fresh or not isinstance(error, asyncssh.ChannelOpenError):
                     raise NodeError(f"{self.node.name} refused a session: {error}.") from error
+            else:
+                link.proven = True
+                return process, link
+
+    async def _is_answered(
+        self, opening: asyncio.Future[SshProcess], link: Link, limit_s: float | None
+    ) -> bool:
+        """Wait for a session, and give it up once nothing at all has arrived for `limit_s`."""
+        is_answered = False
+        try:
+            while not opening.done():
+                began = time.monotonic()
+                await asyncio.wait([opening], timeout=limit_s)
+                if not opening.done() and self._dialer.heard_at(link.ssh) < began:
+                    return False
+            is_answered = True
+            return True
+        finally:
+            if not is_answered:
+                opening.add_done_callback(partial(_close_unwanted, link))
 
     async def _open_socket(self, host: str, port_or_path: int | str) -> tunnels.Socket:
         ssh = (await self.link()).ssh
@@ -101,6 +165,13 @@ class SshConnection(Connection):
         if path.startswith("/"):
             return path
         return (await self.run(f"printf %s {shell.quote_path(path)}")).stdout.decode()
+
+
+def _close_unwanted(link: Link, opening: asyncio.Future[SshProcess]) -> None:
+    """Close a session that was granted after its caller had given up, since sshd counts it."""
+    if not opening.cancelled() and not opening.exception():
+        opening.result().close()
+        link.room += 1
 
 
 class _SshChannel:

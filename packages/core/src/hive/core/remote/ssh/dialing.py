@@ -5,18 +5,23 @@ import os
 import random
 import resource
 import socket
+import time
 from collections import defaultdict
 from contextlib import suppress
 from dataclasses import replace
 from typing import Any
+from weakref import WeakKeyDictionary
 
 import asyncssh
 from asyncssh import SSHClientConnection, SSHKey, SSHKeyPair
 
 from hive.core.errors import NodeError
+from hive.core.inventory.node import Node
 from hive.core.remote.ssh.host_keys import HostKeys, Known
 from hive.core.remote.ssh.keyring import Keyring
+from hive.core.remote.ssh.reachability import FAIL_FAST_S, Reachability
 from hive.core.remote.ssh.routes import Route, Router
+from hive.core.remote.ssh.sockets import open_socket
 
 # sshd's default MaxStartups drops some logins once ten are under way.
 _LOGINS_AT_ONCE = 8
@@ -29,10 +34,23 @@ class _Client(asyncssh.SSHClient):
     """Judges host keys itself. Given the known ones, asyncssh would offer only their algorithms,
     and a key of another kind would fail the handshake instead of showing as a change."""
 
-    def __init__(self, known: Known, *, pin_new: bool) -> None:
+    def __init__(self, known: Known, reachability: Reachability, *, pin_new: bool) -> None:
         self.unknown_key: SSHKey | None = None
+        self.heard_at = 0.0
+        self._reachability = reachability
         self._known = known
         self._accept_unknown = pin_new and not known.keys
+
+    def connection_made(self, conn: SSHClientConnection) -> None:
+        """Note the time of all data that arrives, for which asyncssh has no callback."""
+        receive = conn.data_received
+
+        def data_received(data: bytes, datatype: int | None = None) -> None:
+            self.heard_at = time.monotonic()
+            self._reachability.record_answer()
+            receive(data, datatype)
+
+        conn.data_received = data_received  # type: ignore[method-assign]
 
     def validate_host_public_key(self, host: str, addr: str, port: int, key: SSHKey) -> bool:
         if key in self._known.keys:
@@ -47,12 +65,16 @@ class _Client(asyncssh.SSHClient):
 
 class Dialer:
     def __init__(self) -> None:
-        self.router = Router()
+        self._router = Router()
+        self._latest_routes: dict[str, Route] = {}
         self._host_keys = HostKeys()
         self._keyring = Keyring()
         self._logins = defaultdict[object, asyncio.Semaphore](
             lambda: asyncio.Semaphore(_LOGINS_AT_ONCE)
         )
+        self._servers = defaultdict[object, Reachability](Reachability)
+        self._dials: set[asyncio.Task[SSHClientConnection]] = set()
+        self._clients = WeakKeyDictionary[SSHClientConnection, _Client]()
         self._jump_hosts: dict[Route, asyncio.Task[SSHClientConnection]] = {}
         self._first_system_jumps: dict[str, asyncio.Event] = {}
         self._links: list[SSHClientConnection] = []
@@ -63,7 +85,50 @@ class Dialer:
     def link_count(self) -> int:
         return max(len(self._links), 1)
 
-    async def dial(self, route: Route) -> SSHClientConnection:
+    def route(self, node: Node, login: str | None) -> Route:
+        route = self._latest_routes[node.id] = self._router.route(node, login)
+        return route
+
+    def reachability(self, route: Route) -> Reachability:
+        return self._servers[_server_of(route)]
+
+    def silent_for(self, node: Node) -> float:
+        """Return the seconds for which the node, or a jump host before it, has owed an answer."""
+        route, seconds = self._latest_routes.get(node.id), 0.0
+        while route:
+            route, seconds = route.via, max(seconds, self.reachability(route).silent_for)
+        return seconds
+
+    def heard_at(self, link: SSHClientConnection) -> float:
+        """Return when data last arrived on the link, by `time.monotonic`."""
+        return self._clients[link].heard_at
+
+    def start_dial(self, route: Route) -> asyncio.Task[SSHClientConnection]:
+        """Start a dial that several callers can wait for, and that outlasts any of them."""
+
+        def forget(task: asyncio.Task[SSHClientConnection]) -> None:
+            self._dials.discard(task)
+            if not task.cancelled():
+                task.exception()  # Everyone may have stopped waiting for it.
+
+        self._dials.add(task := asyncio.create_task(self._dial_in_turn(route)))
+        task.add_done_callback(forget)
+        return task
+
+    async def wait_briefly(self, dial: asyncio.Task[SSHClientConnection], route: Route) -> None:
+        """Wait a moment for a dial. Raise if it has failed, or if its server is known to be silent.
+
+        The moment is long enough for a server that has come back to be heard.
+        """
+        await asyncio.wait([dial], timeout=FAIL_FAST_S)
+        if dial.cancelled():
+            raise NodeError(f"The connection to {route.name} was closed.")
+        if dial.done():
+            dial.result()
+        elif failure := self.reachability(route).failure:
+            raise _unreachable(route, failure)
+
+    async def _dial_in_turn(self, route: Route) -> SSHClientConnection:
         if not route.system_jump:
             return await self._dial(route)
         # The first login may ask for a code. The others wait for it, and ssh can then share it.
@@ -95,9 +160,11 @@ class Dialer:
         """One connection serves every node behind a jump host."""
         task = self._jump_hosts.get(route)
         if task is None or (task.done() and (task.exception() or task.result().is_closed())):
-            task = self._jump_hosts[route] = asyncio.create_task(self.dial(route))
+            task = self._jump_hosts[route] = self.start_dial(route)
         try:
-            return await asyncio.shield(task)
+            while not task.done():
+                await self.wait_briefly(task, route)
+            return task.result()
         except NodeError as error:
             message = f"Cannot reach {destination.name} through its jump host. {error.message}"
             raise type(error)(message, remedy=error.remedy) from error
@@ -106,32 +173,48 @@ class Dialer:
         self, route: Route, via: SSHClientConnection | None, keys: list[SSHKeyPair]
     ) -> SSHClientConnection:
         """Other clients may fill MaxStartups too, and the server then hangs up without a word."""
-        async with asyncio.timeout(route.timeout_s):
-            for attempt in range(0 if route.proxy else _TRIES_WHEN_DROPPED - 1):
-                with suppress(asyncssh.ConnectionLost, ConnectionResetError, BrokenPipeError):
-                    return await self._log_in(route, via, keys)
-                await asyncio.sleep(random.uniform(0.05, 0.2) * 2**attempt)
-            return await self._log_in(route, via, keys)
+        reachability, began = self.reachability(route), time.monotonic()
+        reachability.expect_answer(route.timeout_s)
+        try:
+            async with asyncio.timeout(route.timeout_s):
+                for attempt in range(0 if route.proxy else _TRIES_WHEN_DROPPED - 1):
+                    with suppress(asyncssh.ConnectionLost, ConnectionResetError, BrokenPipeError):
+                        return await self._log_in(route, via, keys)
+                    await asyncio.sleep(random.uniform(0.05, 0.2) * 2**attempt)
+                return await self._log_in(route, via, keys)
+        except (asyncssh.Error, OSError) as error:
+            reachability.record_failure(error, after_s=time.monotonic() - began)
+            raise
 
     async def _log_in(
         self, route: Route, via: SSHClientConnection | None, keys: list[SSHKeyPair]
     ) -> SSHClientConnection:
         known = self._host_keys.known(route.trust)
-        client = _Client(known, pin_new=route.trust.pin_new)
+        client = _Client(known, self.reachability(route), pin_new=route.trust.pin_new)
+        sock = None
+        if route.proxy:
+            sock = await self._start_proxy(route.proxy)
+        elif not via:
+            sock = await open_socket(route.host, route.port)
         try:
             link = await asyncssh.connect(
                 route.host,
                 route.port,
                 tunnel=via,
-                sock=await self._start_proxy(route.proxy) if route.proxy else None,
+                sock=sock,
                 client_factory=lambda: client,
                 client_keys=keys or None,
                 known_hosts=([], [], known.revoked),
                 server_host_key_algs=known.algorithms(),
                 **_options(route),
             )
-        except asyncssh.HostKeyNotVerifiable as error:
-            raise self._host_keys.refusal(route, client.unknown_key) from error
+        except BaseException as error:
+            if sock:
+                sock.close()
+            if isinstance(error, asyncssh.HostKeyNotVerifiable):
+                raise self._host_keys.refusal(route, client.unknown_key) from error
+            raise
+        self._clients[link] = client
         self._links = [*(kept for kept in self._links if not kept.is_closed()), link]
         if client.unknown_key:
             self._host_keys.pin(route, client.unknown_key)
@@ -158,13 +241,19 @@ class Dialer:
         )
 
     async def close(self) -> None:
-        for task in self._jump_hosts.values():
+        for task in self._dials:
             task.cancel()
-        await asyncio.gather(*self._jump_hosts.values(), return_exceptions=True)
+        await asyncio.gather(*self._dials, return_exceptions=True)
+        self._jump_hosts.clear()
         for link in reversed(self._links):
             link.close()
         await asyncio.gather(*map(_closed, self._links), *map(_ended, self._proxies))
         self._keyring.close()
+
+
+def _server_of(route: Route) -> object:
+    """Return a key that is the same for every login to one server."""
+    return route.host, route.port, route.proxy, route.via and _server_of(route.via)
 
 
 def _options(route: Route) -> dict[str, Any]:

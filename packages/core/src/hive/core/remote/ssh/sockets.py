@@ -1,0 +1,59 @@
+"""Opens the TCP connection to an SSH server."""
+
+import asyncio
+import socket
+from collections import deque
+from typing import Any
+
+RETRY_S = 0.7
+"""Between attempts. It is out of step with the kernel's retries, which come at whole seconds."""
+
+_Address = tuple[socket.AddressFamily, socket.SocketKind, int, str, Any]
+
+
+async def open_socket(host: str, port: int) -> socket.socket:
+    """Connect to the first of the host's addresses that answers. The caller sets the time limit.
+
+    The kernel waits ever longer between its retries, and would miss a network that has come back by
+    many seconds. So a new attempt is made at short intervals, while the first one stays open for a
+    host that is merely far away.
+    """
+    loop = asyncio.get_running_loop()
+    addresses = deque[_Address](await loop.getaddrinfo(host, port, type=socket.SOCK_STREAM))
+    attempts: dict[asyncio.Task[socket.socket], _Address] = {}
+    try:
+        while True:
+            address = addresses[0]
+            addresses.rotate(-1)
+            for retry in [task for task, its in attempts.items() if its == address][1:]:
+                _discard(retry)
+                del attempts[retry]
+            attempts[asyncio.create_task(_connect(address))] = address
+            done, _ = await asyncio.wait(attempts, timeout=RETRY_S, return_when="FIRST_COMPLETED")
+            for task in done:
+                address = attempts.pop(task)
+                try:
+                    return task.result()
+                except OSError:
+                    if not (addresses := deque(a for a in addresses if a != address)):
+                        raise
+    finally:
+        for task in attempts:
+            _discard(task)
+
+
+async def _connect(address: _Address) -> socket.socket:
+    family, kind, protocol, _, where = address
+    connection = socket.socket(family, kind, protocol)
+    try:
+        connection.setblocking(False)
+        await asyncio.get_running_loop().sock_connect(connection, where)
+    except BaseException:
+        connection.close()
+        raise
+    return connection
+
+
+def _discard(attempt: asyncio.Task[socket.socket]) -> None:
+    if not attempt.cancel() and not attempt.exception():
+        attempt.result().close()

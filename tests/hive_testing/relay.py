@@ -1,0 +1,75 @@
+"""A TCP relay on loopback that can go silent, for tests of outages that need no root."""
+
+import socket
+import threading
+from contextlib import suppress
+
+
+class Relay:
+    """Passes connections on to a loopback port. Use it as a context manager."""
+
+    def __init__(self, target_port):
+        self._target_port = target_port
+        self._listener = socket.create_server(("127.0.0.1", 0), backlog=512)
+        self.port = self._listener.getsockname()[1]
+        self.connections = 0
+        """How many connections it has accepted."""
+        self._sockets = [self._listener]
+        self._passing = threading.Event()
+        self._passing.set()
+        self._events = [self._passing]
+
+    def __enter__(self):
+        threading.Thread(target=self._accept, daemon=True).start()
+        return self
+
+    def __exit__(self, *_):
+        for event in self._events:
+            event.set()
+        for each in self._sockets:
+            with suppress(OSError):
+                each.shutdown(socket.SHUT_RDWR)
+            each.close()
+
+    def cut(self):
+        """Hold back all data, also of new connections, without telling either end."""
+        self._passing.clear()
+
+    def heal(self):
+        self._passing.set()
+
+    def forget_connections(self):
+        """Keep today's connections silent for good and serve new ones, as a restarted NAT does."""
+        self._passing.clear()
+        self._passing = threading.Event()
+        self._events.append(self._passing)
+        self._passing.set()
+
+    def _accept(self):
+        with suppress(OSError):
+            while True:
+                near, _ = self._listener.accept()
+                self._sockets.append(near)
+                self.connections += 1
+                threading.Thread(target=self._join, args=(near, self._passing), daemon=True).start()
+
+    def _join(self, near, passing):
+        passing.wait()
+        with suppress(OSError), socket.socket() as far:
+            self._sockets.append(far)
+            far.connect(("127.0.0.1", self._target_port))
+            for end in (near, far):
+                end.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+            (back := threading.Thread(target=_copy, args=(far, near, passing), daemon=True)).start()
+            _copy(near, far, passing)
+            back.join()
+
+
+def _copy(source, sink, passing):
+    with suppress(OSError):
+        while data := source.recv(65536):
+            passing.wait()
+            sink.sendall(data)
+    passing.wait()
+    with suppress(OSError):
+        sink.shutdown(socket.SHUT_WR)
