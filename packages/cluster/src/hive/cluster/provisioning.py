@@ -1,17 +1,30 @@
 """A spec's `files` and `setup`, applied once to each node."""
 
+import asyncio
 import hashlib
 import json
+import logging
 import shlex
 from collections.abc import Callable, Sequence
 from pathlib import Path
 
 from hive.cluster.readiness import on_each, raise_failures
 from hive.cluster.spec import Spec
-from hive.core import Connection, HiveError, InputError, Node, cache_dir, fold_names, replacing
+from hive.core import (
+    Connection,
+    HiveError,
+    InputError,
+    Node,
+    cache_dir,
+    fold_names,
+    list_project,
+    replacing,
+)
 
 _FOLDER = '"$HOME"/.local/state/hive/setup'
 _LOG_KEPT = 1024**2
+
+log = logging.getLogger("hive")
 
 
 def check_files(spec: Spec) -> None:
@@ -29,6 +42,7 @@ def provision(spec: Spec, nodes: Sequence[Node], report: Callable[[str], None]) 
         return
     steps = hashlib.sha256(json.dumps([sorted(spec.files), spec.setup]).encode()).hexdigest()
     busy: list[str] = []
+    listings: dict[str, asyncio.Task[tuple[str, ...] | None]] = {}
 
     async def apply(connection: Connection) -> None:
         node = connection.node
@@ -37,10 +51,26 @@ def provision(spec: Spec, nodes: Sequence[Node], report: Callable[[str], None]) 
             busy.append(node.name)
             report(f"{fold_names(sorted(busy))}: setting up")
             for destination, source in spec.files.items():
-                await connection.put(Path(source), destination)
+                if source not in listings:
+                    listings[source] = asyncio.create_task(asyncio.to_thread(_files_in, source))
+                await connection.put(Path(source), destination, only=await listings[source])
             await _set_up(connection, spec.setup, done)
 
     raise_failures("The setup failed", on_each(nodes, apply))
+
+
+def _files_in(source: str) -> tuple[str, ...] | None:
+    """List what is copied of a folder, and say what is not. A file is copied as it is."""
+    if not Path(source).is_dir():
+        return None
+    project = list_project(Path(source))
+    if project.left_out_notice:
+        log.warning(
+            "%s: %s To copy one, give it a line of its own under `files`.",
+            project.root,
+            project.left_out_notice,
+        )
+    return project.files
 
 
 async def _set_up(connection: Connection, steps: Sequence[str], done: str) -> None:

@@ -15,6 +15,10 @@ MAX_LEFT_OUT_LISTED = 100
 _NAMED_IN_NOTICE = 8
 _VERSION_CONTROL = {".git", ".hg", ".svn"}
 _BYTECODE = "__pycache__"
+_PLACEHOLDERS = (".git", ".keep", "README")
+"""How the names begin of the files that keep an otherwise ignored folder in a repository."""
+_ANY_NAME = "\x01"
+"""A name that only a rule for all names matches."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -54,7 +58,7 @@ def list_project(root: Path, *, on_file: Callable[[Path], object] | None = None)
     files: list[str] = []
     left_out: list[str] = []
     try:
-        for path in _walk(root, _scope_above(root), left_out.append):
+        for path in _walk(root, _scope_in(root), left_out.append):
             files.append(str(path.relative_to(root)))
             if on_file:
                 on_file(path)
@@ -102,23 +106,39 @@ class _Scope:
         return bool(self.repository and self.repository.tracks(path))
 
 
-def _scope_above(root: Path) -> _Scope:
-    """Collect the rules of the folders between the top of the repository and `root`."""
+def _scope_in(root: Path) -> _Scope:
+    """Collect the rules for the contents of `root`, from the top of its repository down.
+
+    Whoever names an ignored folder wants its contents, so the rules that ignore it do not apply.
+    """
     scope = _Scope()
     chain = (root, *root.parents)
     top = next((at for at, folder in enumerate(chain) if Repository.at(folder)), 0)
     for at in range(top, 0, -1):
         scope = scope.entering(chain[at])
-    # Whoever names an ignored folder wants its contents, so the rules around it do not apply.
-    if any(verdict(scope.git_rules, folder, is_folder=True) for folder in chain[:top]):
+    if any(
+        folder.name in _VERSION_CONTROL or scope.ignores_untracked(folder, is_folder=True)
+        for folder in chain[:top]
+    ):
         scope = replace(scope, git_rules=())
     if any(verdict(scope.hive_rules, folder, is_folder=True) for folder in chain[:top]):
         scope = replace(scope, hive_rules=())
-    return scope
+    scope = scope.entering(root)
+    return replace(scope, git_rules=()) if _is_ignored_whole(root, scope) else scope
 
 
-def _walk(folder: Path, outer: _Scope, leave_out: Callable[[str], object]) -> Iterator[Path]:
-    scope = outer.entering(folder)
+def _is_ignored_whole(folder: Path, scope: _Scope) -> bool:
+    """Return whether a rule such as `data/*`, or `*` in the folder, ignores all that is in it."""
+    if Repository.at(folder) or not verdict(scope.git_rules, folder / _ANY_NAME, is_folder=False):
+        return False
+    return all(
+        verdict(scope.git_rules, path, is_folder=path.is_dir()) and not scope.tracks(path)
+        for path in folder.iterdir()
+        if not path.name.startswith(_PLACEHOLDERS)
+    )
+
+
+def _walk(folder: Path, scope: _Scope, leave_out: Callable[[str], object]) -> Iterator[Path]:
     with os.scandir(folder) as listing:
         entries = sorted(listing, key=lambda entry: entry.name)
     for entry in entries:
@@ -131,6 +151,6 @@ def _walk(folder: Path, outer: _Scope, leave_out: Callable[[str], object]) -> It
             if entry.name != _BYTECODE:
                 leave_out(f"{path}/" if is_folder else str(path))
         elif is_folder and any(path.iterdir()):
-            yield from _walk(path, replace(scope, only_tracked=ignored), leave_out)
+            yield from _walk(path, replace(scope.entering(path), only_tracked=ignored), leave_out)
         elif is_folder or entry.is_symlink() or entry.is_file():
             yield path
