@@ -266,7 +266,7 @@ def test_get_writes_nothing_outside_its_destination(
                 member.type = tarfile.SYMTYPE
                 member.linkname = link.format(outside=tmp_path / "outside")
             archive.addfile(member, io.BytesIO())
-            found.write(f"{'l' if link else 'd'} 777 0 0 {member.name}\0{member.linkname}\0")
+            found.write(f"{'l' if link else 'd'} 777 0 0,0,0 {member.name}\0{member.linkname}\0")
     script(told_by, f"cat {tmp_path / told_by}")
     with pytest.raises(HiveError, match="outside"):
         block(here.get("~", tmp_path / "destination"))

@@ -27,6 +27,7 @@ from .hooks import Diagnosis as Diagnosis
 from .hooks import Preparation as Preparation
 from .hooks import SelectorKind as SelectorKind
 from .hooks import hookimpl as hookimpl
+from .ignore.exclusions import Exclusions as Exclusions
 from .ignore.listing import ProjectFiles as ProjectFiles
 from .ignore.listing import list_project as list_project
 from .inventory.catalog import Inventory as Inventory
@@ -58,6 +59,7 @@ from .plugins import claims_on as claims_on
 from .remote.connection import CommandResult as CommandResult
 from .remote.connection import Connection as Connection
 from .remote.copying.entries import Copied as Copied
+from .remote.copying.entries import PartialCopyError as PartialCopyError
 from .remote.pool import Connections as Connections
 from .remote.shell import quote_path as quote_path
 from .units import format_duration as format_duration

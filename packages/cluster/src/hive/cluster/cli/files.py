@@ -22,6 +22,14 @@ if TYPE_CHECKING:
 Fanout = Annotated[
     int, typer.Option(metavar="COUNT", min=1, help="Copy with at most so many nodes at a time.")
 ]
+Exclude = Annotated[
+    list[str] | None,
+    typer.Option(
+        "--exclude",
+        metavar="PATTERN",
+        help="Leave out the files and folders that match, such as data or '*.pt'. Repeatable.",
+    ),
+]
 
 
 def put(
@@ -34,7 +42,8 @@ def put(
         ),
     ],
     on: On = None,
-    exclude: Except = None,
+    other_than: Except = None,
+    exclude: Exclude = None,
     fanout: Fanout = 16,
     as_json: Json = False,
 ) -> None:
@@ -43,9 +52,16 @@ def put(
     Example: hive cluster put -w @train src train.py project/
     """
     sources, destination = _split(paths)
-    shell = library.Shell(core.select(on, exclude=exclude))
+    shell = library.Shell(core.select(on, exclude=other_than))
     with _meter("Sending") as show:
-        done = shell.put(sources, destination, fanout=fanout, check=False, on_progress=show)
+        done = shell.put(
+            sources,
+            destination,
+            exclude=exclude or (),
+            fanout=fanout,
+            check=False,
+            on_progress=show,
+        )
     _finish(done, "to", [destination], as_json=as_json)
 
 
@@ -59,9 +75,14 @@ def get(
         ),
     ],
     on: On = None,
-    exclude: Except = None,
+    other_than: Except = None,
+    exclude: Exclude = None,
     flat: Annotated[
         bool, typer.Option("--flat", help="From one node, straight into DEST.")
+    ] = False,
+    overwrite: Annotated[
+        bool,
+        typer.Option("--overwrite", help="Also replace files and links that you made or edited."),
     ] = False,
     fanout: Fanout = 16,
     as_json: Json = False,
@@ -71,10 +92,17 @@ def get(
     Example: hive cluster get -w @train 'runs/*/metrics.json' results
     """
     sources, destination = _split(paths)
-    shell = library.Shell(core.select(on, exclude=exclude))
+    shell = library.Shell(core.select(on, exclude=other_than))
     with _meter("Fetching") as show:
         done = shell.get(
-            sources, destination, flat=flat, fanout=fanout, check=False, on_progress=show
+            sources,
+            destination,
+            flat=flat,
+            exclude=exclude or (),
+            overwrite=overwrite,
+            fanout=fanout,
+            check=False,
+            on_progress=show,
         )
     _finish(done, "into", sources, as_json=as_json)
 
@@ -110,10 +138,11 @@ def _finish(
     if as_json:
         cli.print_json([vars(each) | {"node": each.node.name} for each in transfers])
     else:
-        _summarize([each for each in transfers if not each.error], preposition)
+        _summarize([each for each in transfers if not each.error or each.kept], preposition)
     for error in errors:
         cli.note(f"Error: {error}")
-    if errors and any(Path(path).is_relative_to(Path.home()) for path in remote_paths):
+    failed = any(each.error and not each.kept for each in transfers)
+    if failed and any(Path(path).is_relative_to(Path.home()) for path in remote_paths):
         cli.note("Your shell turns ~ into this machine's home. Quote it to mean the node's.")
     raise typer.Exit(1 if errors else 0)
 
@@ -123,6 +152,8 @@ def _summarize(transfers: Sequence[Transfer], preposition: str) -> None:
     for each in transfers:
         copied = f"{core.plural(each.files, 'file')} ({core.format_size(each.bytes)})"
         skipped = f", {each.skipped:,} unchanged" if each.skipped else ""
-        alike.setdefault(f"{copied} {preposition} {each.path}{skipped}", []).append(each.node.name)
+        kept = f", {len(each.kept):,} kept" if each.kept else ""
+        summary = f"{copied} {preposition} {each.path}{skipped}{kept}"
+        alike.setdefault(summary, []).append(each.node.name)
     for summary, names in alike.items():
         cli.print_line(f"{core.fold_names(names)}: {summary}")

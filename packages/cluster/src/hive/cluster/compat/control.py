@@ -77,17 +77,21 @@ class ClusterShell:
     def copy_from_local_to_all(self, local_path: PathText, remote_path: PathText) -> None:
         Shell(map(Target, self._nodes)).put(local_path, remote_path)
 
-    def copy_from_master_to_local(self, remote_path: PathText, local_path: PathText) -> None:
+    def copy_from_master_to_local(
+        self, remote_path: PathText, local_path: PathText, *, overwrite: bool = False
+    ) -> None:
         async def fetch(local: Path, *, into: bool) -> None:
             async with Connections() as connections:
                 master = await connections.to(self._nodes[0])
-                await master.get(os.fspath(remote_path), local, into=into)
+                await master.get(os.fspath(remote_path), local, into=into, overwrite=overwrite)
 
         block(fetch(Path(local_path), into=Path(local_path).is_dir()))
 
-    def copy_from_all_to_local(self, remote_abs_path: PathText, local_path: PathText) -> None:
+    def copy_from_all_to_local(
+        self, remote_abs_path: PathText, local_path: PathText, *, overwrite: bool = False
+    ) -> None:
         numbered = (replace(node, cluster="", rank=at) for at, node in enumerate(self._nodes))
-        Shell(map(Target, numbered)).get(remote_abs_path, local_path)
+        Shell(map(Target, numbered)).get(remote_abs_path, local_path, overwrite=overwrite)
 
 
 def _node_at(address: str) -> Node:

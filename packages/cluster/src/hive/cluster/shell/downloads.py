@@ -1,11 +1,12 @@
 """Files, trees and globs, from many nodes into a numbered folder for each."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager
 from pathlib import Path
 
 from hive.cluster.shell import origins, transfers
 from hive.cluster.shell.transfers import OnProgress, Tally, Transfer
-from hive.core import Connection, HiveError, InputError, Node, Target
+from hive.core import Connection, Exclusions, HiveError, InputError, PartialCopyError, Target
 
 
 async def get(
@@ -14,27 +15,50 @@ async def get(
     destination: Path,
     *,
     flat: bool,
+    exclude: Sequence[str],
+    overwrite: bool,
     fanout: int,
     on_progress: OnProgress | None,
 ) -> list[Transfer]:
     transfers.check_paths([*patterns, str(destination)])
+    exclude = Exclusions(exclude).patterns
     targets = transfers.accounts(targets)
     folders = _folders(targets, destination, flat=flat)
     slots = transfers.slots_for(fanout)
 
+    async def fetch(connection: Connection, pattern: str, folder: Path, tally: Tally) -> None:
+        try:
+            copied = await connection.get(
+                pattern,
+                folder,
+                into=True,
+                exclude=exclude,
+                overwrite=overwrite,
+                on_progress=tally.progress,
+            )
+        except PartialCopyError as error:
+            tally.add(error.copied)
+            raise
+        tally.add(copied)
+
     async def download(target: Target, connection: Connection, tally: Tally) -> None:
         folder, errors = folders[target], []
-        _prepare(folder, None if flat else target.node)
+        with _writing(folder):
+            folder.mkdir(parents=True, exist_ok=True)
         tally.path = str(folder)
-        async with slots:
-            for pattern in patterns:
-                try:
-                    got = connection.get(pattern, folder, into=True, on_progress=tally.progress)
-                    tally.add(await got)
-                except HiveError as error:  # One missing file is no reason to leave the others.
-                    errors.append(error)
+        try:
+            async with slots:
+                for pattern in patterns:
+                    try:
+                        await fetch(connection, pattern, folder, tally)
+                    except HiveError as error:  # One missing file is no reason to leave the others.
+                        errors.append(error)
+        finally:
+            if not flat:  # The label comes last, since the node may have an ip.txt of its own.
+                with _writing(folder):
+                    origins.note(folder, target.node)
         if errors:
-            raise errors[0]
+            raise _joined(errors)
 
     return await transfers.on_each(targets, download, on_progress)
 
@@ -56,10 +80,15 @@ def _folders(targets: Sequence[Target], destination: Path, *, flat: bool) -> dic
     return folders
 
 
-def _prepare(folder: Path, node: Node | None) -> None:
+def _joined(errors: Sequence[HiveError]) -> HiveError:
+    messages = dict.fromkeys(error.message for error in errors)
+    remedies = dict.fromkeys(error.remedy for error in errors if error.remedy)
+    return HiveError(" ".join(messages), remedy=" ".join(remedies) or None)
+
+
+@contextmanager
+def _writing(folder: Path) -> Iterator[None]:
     try:
-        folder.mkdir(parents=True, exist_ok=True)
-        if node:
-            origins.note(folder, node)
+        yield
     except OSError as error:
         raise HiveError(f"Cannot write {error.filename or folder}: {error.strerror}.") from error

@@ -6,13 +6,14 @@ too, in the cache, which leaves the folder as ec2-cluster lays it out.
 
 import functools
 import hashlib
+import ipaddress
 import os
 from collections.abc import Callable, Mapping
 from contextlib import suppress
 from pathlib import Path
 
 from hive.cluster import stored
-from hive.core import InputError, Inventory, Node, cache_dir, load_inventory
+from hive.core import InputError, Inventory, Node, cache_dir, load_inventory, replacing
 
 VERSION = 1
 _LABEL = "ip.txt"
@@ -20,11 +21,22 @@ _LONGEST_ADDRESS = 300
 
 
 def note(folder: Path, node: Node) -> None:
-    # The node may have sent a link of this name last time.
-    (folder / _LABEL).unlink(missing_ok=True)
-    (folder / _LABEL).write_text(_address(node))
-    if _noted_name(folder, _address(node)) != node.name:
-        stored.write(_note_of(folder), VERSION, {"node": node.name, "address": _address(node)})
+    """Label the folder with the node's address, unless it has an ip.txt that is not a label."""
+    label, address = _label_of(folder), _address(node)
+    if label != address:
+        if os.path.lexists(folder / _LABEL) and not _is_label(folder, label):
+            return
+        with replacing(folder / _LABEL, durable=False) as draft:
+            draft.write_text(address)
+    if _noted_name(folder, address) != node.name:
+        stored.write(_note_of(folder), VERSION, {"node": node.name, "address": address})
+
+
+def _is_label(folder: Path, text: str | None) -> bool:
+    """Return whether hive or ec2-cluster wrote this ip.txt. Neither adds a newline."""
+    with suppress(ValueError):
+        return bool(ipaddress.ip_address(text or ""))
+    return text is not None and _noted_name(folder, text) is not None
 
 
 def refuse_to_mix(nodes: Mapping[Path, Node]) -> None:

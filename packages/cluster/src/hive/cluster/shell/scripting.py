@@ -97,6 +97,7 @@ class Shell:
         sources: Paths,
         destination: str | os.PathLike[str],
         *,
+        exclude: Paths = (),
         fanout: int = transfers.FANOUT,
         check: bool = True,
         on_progress: OnProgress | None = None,
@@ -104,12 +105,14 @@ class Shell:
         """Copy files, trees or globs to every node, skipping what is unchanged.
 
         One source becomes `destination`. It goes inside if that ends with `/`, and so do several.
-        With `check`, a node's failure is raised once the others are done.
+        `exclude` has patterns to leave out, such as `data` or `*.pt`. With `check`, a node's
+        failure is raised once the others are done.
         """
         uploading = uploads.put(
             self.targets,
             _listed(sources),
             os.fspath(destination),
+            exclude=_listed(exclude),
             fanout=fanout,
             on_progress=on_progress,
         )
@@ -121,19 +124,25 @@ class Shell:
         destination: str | os.PathLike[str],
         *,
         flat: bool = False,
+        exclude: Paths = (),
+        overwrite: bool = False,
         fanout: int = transfers.FANOUT,
         check: bool = True,
         on_progress: OnProgress | None = None,
     ) -> list[Transfer]:
         """Like `put`, from every node into `destination/0`, `destination/1` and so on.
 
-        With `flat`, from a single node into `destination` itself.
+        With `flat`, from a single node into `destination` itself. Without `overwrite`, a file or
+        link here is replaced only if it is an unedited copy from the same path of the same node.
+        Any other is kept, which counts as a failure of that node.
         """
         downloading = downloads.get(
             self.targets,
             _listed(sources),
             Path(destination).expanduser(),
             flat=flat,
+            exclude=_listed(exclude),
+            overwrite=overwrite,
             fanout=fanout,
             on_progress=on_progress,
         )

@@ -23,6 +23,8 @@ class Transfer:
     bytes: int = 0
     skipped: int = 0
     """How many files were there already, unchanged."""
+    kept: tuple[str, ...] = ()
+    """The paths here that a `get` did not replace, because they are the user's."""
     error: str | None = None
 
 

@@ -11,7 +11,7 @@ from typing import NamedTuple
 
 from hive.cluster.shell import transfers
 from hive.cluster.shell.transfers import OnProgress, Tally, Transfer
-from hive.core import Connection, InputError, Target, quote_path
+from hive.core import Connection, Exclusions, InputError, Target, quote_path
 
 # Prints whether $path is a folder, and then a line that is equal on nodes which seem to share it.
 _LOCATE = """
@@ -28,6 +28,8 @@ class _Source(NamedTuple):
     folder: Path
     name: str
     """Its path below `folder`, which it keeps. It is `.` for the folder's contents."""
+    is_match: bool = False
+    """Whether a glob matched it. Otherwise the user named it."""
 
     @property
     def path(self) -> Path:
@@ -39,12 +41,16 @@ async def put(
     patterns: Sequence[str],
     destination: str,
     *,
+    exclude: Sequence[str],
     fanout: int,
     on_progress: OnProgress | None,
 ) -> list[Transfer]:
     transfers.check_paths([*patterns, destination])
-    sources = _sources(patterns)
-    alone = len(patterns) == 1 and _exists(patterns[0]) and not _is_plainly_folder(destination)
+    sources, exclude = _sources(patterns), Exclusions(exclude).patterns
+    named_one = len(patterns) == 1 and _exists(patterns[0])
+    alone = named_one and not _is_plainly_folder(destination)
+    if exclude and not named_one:  # Several sources may be a glob that the user's shell expanded.
+        sources = _not_excluded(sources, exclude)
     targets = transfers.accounts(targets)
     slots, turns = transfers.slots_for(fanout), _Turns()
 
@@ -55,9 +61,9 @@ async def put(
             is_folder, storage = await _locate(connection, destination)
         async with turns.take(storage), slots:
             if alone and not (may_be_inside and is_folder):
-                await _put_as(connection, sources[0], destination, tally)
+                await _put_as(connection, sources[0], destination, exclude, tally)
             else:
-                await _put_into(connection, sources, destination, tally)
+                await _put_into(connection, sources, destination, exclude, tally)
 
     return await transfers.on_each(targets, upload, on_progress)
 
@@ -92,6 +98,17 @@ def _sources(patterns: Sequence[str]) -> list[_Source]:
     return list(by_name.values())
 
 
+def _not_excluded(sources: Sequence[_Source], exclude: Sequence[str]) -> list[_Source]:
+    folders = {source.folder for source in sources}
+    within = {each: Exclusions(exclude, str(each), str(each.absolute())) for each in folders}
+    return [
+        source
+        for source in sources
+        if source.name == "."
+        or not within[source.folder].covers(source.name, is_folder=source.path.is_dir())
+    ]
+
+
 def _matches(pattern: str) -> Iterator[_Source]:
     """A name that exists is no glob. Matches keep their path from the first wildcard on."""
     path = _expanded(pattern)
@@ -108,7 +125,7 @@ def _matches(pattern: str) -> Iterator[_Source]:
     names = sorted(glob.glob("/".join(parts[first:]), root_dir=base))  # noqa: PTH207
     if not names or ".." in parts[first:]:
         raise InputError(f"Cannot copy {pattern}: nothing matches it.")
-    yield from (_Source(base, name) for name in names)
+    yield from (_Source(base, name, is_match=True) for name in names)
 
 
 async def _locate(connection: Connection, destination: str) -> tuple[bool, bytes]:
@@ -137,22 +154,38 @@ class _Turns:
             done.set()
 
 
-async def _put_as(connection: Connection, source: _Source, path: str, tally: Tally) -> None:
-    tally.add(await connection.put(source.path, path, on_progress=tally.progress))
+async def _put_as(
+    connection: Connection, source: _Source, path: str, exclude: Sequence[str], tally: Tally
+) -> None:
+    tally.add(await connection.put(source.path, path, exclude=exclude, on_progress=tally.progress))
     tally.path = path
 
 
 async def _put_into(
-    connection: Connection, sources: Sequence[_Source], folder: str, tally: Tally
+    connection: Connection,
+    sources: Sequence[_Source],
+    folder: str,
+    exclude: Sequence[str],
+    tally: Tally,
 ) -> None:
-    """Neighbours travel in one stream. A link that was named is followed, so it goes alone."""
-    neighbours: dict[Path, list[str]] = {}
+    """Send neighbours in one stream.
+
+    A link that was named goes alone, since it is followed. With `exclude`, so does a folder that
+    was named, since the patterns start at its top.
+    """
+    neighbours: dict[tuple[Path, bool], list[str]] = {}
     for source in sources:
-        if source.name == "." or source.path.is_symlink():
-            await _put_as(connection, source, posixpath.join(folder, source.name), tally)
+        has_patterns = exclude and not source.is_match and source.path.is_dir()
+        if source.name == "." or source.path.is_symlink() or has_patterns:
+            await _put_as(connection, source, posixpath.join(folder, source.name), exclude, tally)
         else:
-            neighbours.setdefault(source.folder, []).append(source.name)
-    for parent, names in neighbours.items():
-        tally.add(await connection.put(parent, folder, only=names, on_progress=tally.progress))
+            neighbours.setdefault((source.folder, source.is_match), []).append(source.name)
+    for (parent, are_matches), names in neighbours.items():
+        patterns = exclude if are_matches else ()
+        tally.add(
+            await connection.put(
+                parent, folder, only=names, exclude=patterns, on_progress=tally.progress
+            )
+        )
     only_one = len(sources) == 1 and sources[0].name != "."
     tally.path = posixpath.join(folder, sources[0].name) if only_one else folder

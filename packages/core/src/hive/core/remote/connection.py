@@ -138,16 +138,20 @@ class Connection(abc.ABC):
         remote: str,
         *,
         only: Iterable[str] | None = None,
+        exclude: Iterable[str] = (),
         on_progress: OnProgress | None = None,
     ) -> Copied:
         """Copy a file or a tree to exactly the path `remote`, keeping modes and times.
 
-        Of a tree, `only` these relative paths if they are given. Unchanged files are skipped, and
-        none is ever left half written. `on_progress` gets the bytes copied, and the bytes in all.
+        Of a tree, it copies `only` these relative paths if they are given, and leaves out what the
+        patterns in `exclude` match (see `Exclusions`). Unchanged files are skipped, and none is
+        ever left half written. `on_progress` gets the bytes copied, and the bytes in all.
         """
         from hive.core.remote.copying import sending
 
-        return await sending.put(self, Path(local), remote, only, on_progress)
+        return await sending.put(
+            self, Path(local), remote, only=only, exclude=exclude, on_progress=on_progress
+        )
 
     async def get(
         self,
@@ -155,16 +159,30 @@ class Connection(abc.ABC):
         local: Path,
         *,
         into: bool = False,
+        exclude: Iterable[str] = (),
+        overwrite: bool = False,
         on_progress: OnProgress | None = None,
     ) -> Copied:
         """Like `put`, to exactly the path `local`. Nothing is written outside it.
 
         With `into`, `local` is a folder that takes `remote` under its own name. `remote` may then
         be a glob, whose matches keep their path from the first wildcard on.
+
+        Without `overwrite`, a file or link is replaced only if it is an unedited copy from the same
+        path of the same node. Any other is kept, and `PartialCopyError` names it once the rest has
+        been fetched.
         """
         from hive.core.remote.copying import fetching
 
-        return await fetching.get(self, remote, Path(local), into, on_progress)
+        return await fetching.get(
+            self,
+            remote,
+            Path(local),
+            into=into,
+            exclude=exclude,
+            overwrite=overwrite,
+            on_progress=on_progress,
+        )
 
     @asynccontextmanager
     async def tunnel(

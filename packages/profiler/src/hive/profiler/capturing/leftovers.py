@@ -25,7 +25,7 @@ class Leftover:
     async def move_to(self, file: Path) -> None:
         saved = f"{self._folder}/{_STEM}.xplane.pb"
         try:
-            await (await self._host()).get(saved, file)
+            await (await self._host()).get(saved, file, overwrite=True)
         except HiveError as error:
             raise HiveError(
                 f"The profiler at {self._server} is too old to send its trace, and saved it on its "

@@ -1,213 +1,197 @@
 """From a node to this machine."""
 
 import asyncio
-import functools
-import os
-import re
-import shlex
-import socket
-import stat
 import tarfile
-from collections.abc import AsyncIterator, Callable, Iterator
-from concurrent.futures import ThreadPoolExecutor
-from contextlib import asynccontextmanager, suppress
-from pathlib import Path, PurePosixPath
-from typing import IO, NamedTuple, cast
+import threading
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from pathlib import Path
 
 from hive.core.errors import HiveError
 from hive.core.remote import shell
 from hive.core.remote.connection import Connection
+from hive.core.remote.copying import checksums
 from hive.core.remote.copying.destination import Destination
 from hive.core.remote.copying.entries import (
-    SECOND_NS,
     Copied,
     Entry,
     Meter,
     OnProgress,
+    PartialCopyError,
+    in_batches,
     name_list,
-    parse_time,
 )
-from hive.core.remote.copying.exchange import exchange, first_line
+from hive.core.remote.copying.listing import Listed, Listing, RemoteSource
+from hive.core.remote.copying.ownership import Ownership
+from hive.core.remote.copying.records import CopyRecords, Pair
+from hive.core.remote.copying.unpacking import Receiver
 
-_CHUNK_BYTES = 256 * 1024
-_KINDS = {b"f": stat.S_IFREG, b"d": stat.S_IFDIR, b"l": stat.S_IFLNK}
-_NO_GNU_TOOLS = 3
+BATCH_BYTES = 256 * 1024**2
+"""Files are moved into place after about this much, so that a broken copy can be resumed."""
 
-# The shell's `.*` matches the folder itself and its parent.
-_LIST = rf"""
-find . -maxdepth 0 -printf '' 2>/dev/null && tar --hard-dereference --version >/dev/null 2>&1 ||
-    exit {_NO_GNU_TOOLS}
-for match; do
-    case $match in */. | */.. | */../*) [ "$match" = "./$name" ] || continue ;; esac
-    printf '%s\0' "$match"
-done | xargs -0r sh -c 'exec find -H "$@" -printf "%y %m %s %T@ %p\0%l\0"' sh
-"""
-# Status 1 is for a file that changed meanwhile, as a live log does.
+_NAMED_IN_ERROR = 20
+_FILE_CHANGED = 1
+"""GNU tar's status for a file that changed while it was read."""
 _SEND_LISTED = """
-cd "$root" || exit
+cd "$root" || exit 2
 export TAR_OPTIONS=-b128
-tar -chf - --hard-dereference --warning=no-file-changed --no-recursion --no-unquote --null -T -
-[ $? -le 1 ]
+exec tar -chf - --hard-dereference --warning=no-file-changed --warning=no-file-shrank \\
+    --no-recursion --no-unquote --null -T -
 """
 _SEND_ALL = 'COPYFILE_DISABLE=1 exec tar -chf - "$@"'
 
 
-class _Listed(NamedTuple):
-    entry: Entry
-    link: str
-
-
 async def get(
-    connection: Connection, remote: str, local: Path, into: bool, on_progress: OnProgress | None
+    connection: Connection,
+    remote: str,
+    local: Path,
+    *,
+    into: bool,
+    exclude: Iterable[str],
+    overwrite: bool,
+    on_progress: OnProgress | None,
 ) -> Copied:
-    root, name = _split(remote, at_wildcard=into)
-    destination = Destination(local, stands_for="." if into else name)
-    opening = f"root={shell.quote_path(root)}\n"
-    select = (
-        f"{opening}name={shlex.quote(name)}\n"
-        f"pattern={shlex.quote(name if into and _has_wildcard(name) else '')}\n"
-        + shell.script(__package__, "select.sh")
-    )
+    source, records = RemoteSource(remote, exclude, may_be_glob=into), CopyRecords()
     try:
-        listing = await connection.run(select + _LIST)
-        if listing.exit_code == _NO_GNU_TOOLS:
-            receiver = _Receiver(destination, {}, on_progress)
-            await _fetch(connection, select + _SEND_ALL, b"", receiver)
-            return receiver.copied
-        listed = _parse(listing.stdout)
-        wanted = await asyncio.to_thread(_all_but_files, destination, listed)
-        receiver = _Receiver(destination, wanted.files, on_progress)
-        if wanted.files:
-            await _fetch(connection, opening + _SEND_LISTED, name_list(wanted.files), receiver)
-        if listing.exit_code:  # What could be read has been fetched by now.
-            raise tarfile.TarError(first_line(listing.stderr))
+        listing, stop = await source.list(connection), threading.Event()
+        destination = Destination(
+            local,
+            Ownership(records, connection.node.name, listing, stop),
+            stands_for="." if into else source.name,
+            overwrite=overwrite,
+        )
+        download = _Download(connection, source, destination, records, stop)
+        return await download.run(listing, on_progress)
     except (tarfile.TarError, ValueError, OverflowError) as error:  # Such as a NUL in a name.
         raise HiveError(f"Cannot copy from {connection.node.name}: {error}") from error
-    return wanted.done + receiver.copied
-
-
-def _has_wildcard(text: str) -> bool:
-    return bool(re.search(r"[*?\[]", text))
-
-
-def _split(remote: str, *, at_wildcard: bool) -> tuple[str, str]:
-    """A folder and a name in it. Matches keep their path from the first wildcard on."""
-    parts = (remote.rstrip("/") or remote).split("/")
-    if remote.rstrip("/") == "~" or parts[-1] in ("", ".", ".."):
-        return remote, "."
-    wild = (at for at, part in enumerate(parts) if at_wildcard and _has_wildcard(part))
-    first = next(wild, len(parts) - 1)
-    return "".join(f"{part}/" for part in parts[:first]), "/".join(parts[first:])
-
-
-def _parse(listing: bytes) -> dict[str, _Listed]:
-    fields = listing.split(b"\0")
-    listed = {}
-    try:
-        for line, link in zip(fields[::2], fields[1::2], strict=False):
-            kind, mode, size, mtime, name = line.split(b" ", 4)
-            if kind in _KINDS:
-                entry = Entry(_KINDS[kind] | int(mode, 8) & 0o777, int(size), parse_time(mtime))
-                listed[str(PurePosixPath(os.fsdecode(name)))] = _Listed(entry, os.fsdecode(link))
-    except ValueError:
-        raise tarfile.TarError("its list of files cannot be read") from None
-    return listed
-
-
-class _Wanted(NamedTuple):
-    files: dict[str, Entry]
-    done: Copied
-
-
-def _all_but_files(destination: Destination, listed: dict[str, _Listed]) -> _Wanted:
-    """Make the folders and links, and find the files that differ."""
-    files, links, skipped = {}, 0, 0
-    for name, (entry, link) in listed.items():
-        if destination.has(name, entry, link):
-            skipped += not entry.is_folder
-        elif entry.is_folder:
-            destination.make_folder(name, entry.mode)
-        elif entry.is_link:
-            destination.make_link(name, link)
-            links += 1
-        else:
-            files[name] = entry
-    return _Wanted(files, Copied(files=links, skipped=skipped))
-
-
-class _Receiver:
-    def __init__(
-        self, destination: Destination, listed: dict[str, Entry], on_progress: OnProgress | None
-    ) -> None:
-        self._destination = destination
-        self._listed = listed
-        self._meter = Meter(listed.values(), on_progress)
-        self._files = 0
-
-    @property
-    def copied(self) -> Copied:
-        return Copied(files=self._files, bytes=self._meter.done)
-
-    def unpack(self, file: IO[bytes]) -> None:
-        with tarfile.open(fileobj=file, mode="r|", bufsize=_CHUNK_BYTES) as archive:
-            while member := archive.next():
-                self._place(archive, member)
-        while file.read(_CHUNK_BYTES):
-            pass
-
-    def _place(self, archive: tarfile.TarFile, member: tarfile.TarInfo) -> None:
-        if member.isdir():
-            self._destination.make_folder(member.name, member.mode)
-        elif member.isfile():
-            contents = self._contents(archive, member)
-            self._destination.make_file(member.name, contents, self._entry(member))
-        elif member.issym():
-            self._destination.make_link(member.name, member.linkname)
-        elif member.islnk():
-            self._destination.make_twin(member.name, member.linkname)
-        self._files += member.isfile() or member.issym() or member.islnk()
-
-    def _entry(self, member: tarfile.TarInfo) -> Entry:
-        """The list has the finer time. If the file changed since, it is fetched again next time."""
-        listed = self._listed.get(str(PurePosixPath(member.name)))
-        return listed or Entry(member.mode, member.size, int(member.mtime * SECOND_NS))
-
-    def _contents(self, archive: tarfile.TarFile, member: tarfile.TarInfo) -> Iterator[bytes]:
-        source = archive.extractfile(member)
-        while source and (chunk := source.read(_CHUNK_BYTES)):
-            self._meter.add(len(chunk))
-            yield chunk
-
-
-async def _fetch(connection: Connection, script: str, names: bytes, receiver: _Receiver) -> None:
-    async def stdin() -> AsyncIterator[bytes]:
-        yield names
-
-    async with _in_thread(receiver.unpack) as pipe:
-        pour = functools.partial(asyncio.get_running_loop().sock_sendall, pipe)
-        with suppress(ConnectionError):  # The unpacking stopped, and will say why.
-            status, complaint = await exchange(connection, script, stdin(), pour)
-            if status:
-                raise tarfile.TarError(complaint)
-
-
-@asynccontextmanager
-async def _in_thread(work: Callable[[IO[bytes]], None]) -> AsyncIterator[socket.socket]:
-    """Let blocking `work` read a file whose other end is the socket given to the block."""
-    near, far = socket.socketpair()
-    near.setblocking(False)
-
-    def serve() -> None:
-        with far, far.makefile("rb", _CHUNK_BYTES) as file:
-            work(cast("IO[bytes]", file))
-
-    # Its own thread, since many copies at once would starve each other in the loop's shared pool.
-    executor = ThreadPoolExecutor(1)
-    working = asyncio.get_running_loop().run_in_executor(executor, serve)
-    executor.shutdown(wait=False)
-    try:
-        with near:
-            yield near
     finally:
-        await asyncio.gather(working, return_exceptions=True)
-    working.result()
+        await asyncio.to_thread(records.save)
+
+
+class _Download:
+    """Fetches all that can be fetched, and only then raises what went wrong with the rest."""
+
+    def __init__(
+        self,
+        connection: Connection,
+        source: RemoteSource,
+        destination: Destination,
+        records: CopyRecords,
+        stop: threading.Event,
+    ) -> None:
+        self._connection = connection
+        self._source = source
+        self._destination = destination
+        self._records = records
+        self._stop = stop
+        self._complaints: list[str] = []
+        self._changing: list[str] = []
+
+    async def run(self, listing: Listing, on_progress: OnProgress | None) -> Copied:
+        if listing.complaint:
+            self._complaints.append(listing.complaint)
+        wanted = await self._choose(listing.entries or {})
+        meter = Meter(wanted.values(), on_progress)
+        receiver = Receiver(self._source, self._destination, wanted, meter)
+        if listing.entries is None:
+            await self._fetch(receiver, self._source.selection + _SEND_ALL, [])
+        script = f"root={shell.quote_path(self._source.root)}{_SEND_LISTED}"
+        for names in in_batches(wanted, lambda name: wanted[name].size, BATCH_BYTES):
+            await self._fetch(receiver, script, names)
+        if receiver.lost_twins:
+            twins = _some_of(receiver.lost_twins)
+            self._complaints.append(f"its tar sent {twins} as a hard link to a file left out")
+        return self._result()
+
+    async def _choose(self, listed: Mapping[str, Listed]) -> dict[str, Entry]:
+        """Make the folders and the links, and return the files to fetch."""
+        destination = self._destination
+        wanted: set[str] = set()
+        doubtful: dict[str, Pair] = {}
+
+        def look() -> None:
+            for name, (entry, link) in listed.items():
+                if entry.is_folder:
+                    destination.make_folder(name, entry.mode)
+                elif entry.is_link:
+                    destination.make_link(name, link)
+                elif isinstance(answer := destination.wants(name, entry), Pair):
+                    doubtful[name] = answer
+                elif answer:
+                    wanted.add(name)
+
+        def settle() -> None:
+            for name, pair in doubtful.items():
+                if destination.wants_compared(name, pair, equal.get(name)):
+                    wanted.add(name)
+
+        await self._in_thread(look)
+        equal = await checksums.equal_files(self._connection, self._source.root, doubtful)
+        await self._in_thread(settle)
+        return {name: entry for name, (entry, _) in listed.items() if name in wanted}
+
+    async def _fetch(self, receiver: Receiver, script: str, names: Sequence[str]) -> None:
+        try:
+            status, complaint = await receiver.receive(self._connection, script, name_list(names))
+            if status:
+                if complaint or status != _FILE_CHANGED:
+                    self._complaints.append(complaint or f"status {status}")
+                await self._discard_torn_drafts()
+            await self._in_thread(self._destination.land_drafts)
+            await self._in_thread(self._records.save)
+        finally:
+            for name in list(self._destination.drafts):
+                self._destination.discard(name)
+
+    async def _discard_torn_drafts(self) -> None:
+        """Check each draft against the node, since tar fills what it cannot read with zeros.
+
+        A file that has only grown may be a log, or a checkpoint that is half written. So its draft
+        is accepted only if it loses nothing of the copy that is here already.
+        """
+        connection, root, destination = self._connection, self._source.root, self._destination
+        drafts = dict(destination.drafts)
+        whole = await checksums.remote_digests(connection, root, list(drafts))
+        sizes = {name: d.size for name, d in drafts.items() if whole.get(name) != d.digest}
+        starts = await checksums.remote_start_digests(connection, root, sizes)
+        for name in sizes:
+            has_grown = starts.get(name) == drafts[name].digest
+            if not (has_grown and await asyncio.to_thread(destination.only_appends, name)):
+                destination.discard(name)
+                self._changing.append(name)
+
+    async def _in_thread(self, work: Callable[[], None]) -> None:
+        """Run `work` in a thread. A cancellation waits for it, so that no clean-up overtakes it."""
+        working = asyncio.ensure_future(asyncio.to_thread(work))
+        try:
+            await asyncio.shield(working)
+        except asyncio.CancelledError:
+            self._stop.set()
+            await asyncio.gather(working, return_exceptions=True)
+            raise
+
+    def _result(self) -> Copied:
+        copied, node = self._destination.copied, self._connection.node.name
+        problems = [
+            f"Cannot copy from {node}: {text.rstrip('.')}." for text in self._complaints[:1]
+        ]
+        remedies = []
+        if clashes := list(self._destination.clashes.values()):
+            problems += clashes[:_NAMED_IN_ERROR]
+            remedies.append("Move away what cannot be written.")
+        if self._changing:
+            problems.append(f"{_some_of(self._changing)} changed on {node} during the copy.")
+            remedies.append("Fetch again once the program has finished writing.")
+        if copied.kept:
+            problems.append(
+                f"Kept {_some_of(copied.kept)}: what is here differs from what {node} has, and "
+                "is not an unedited copy from there."
+            )
+            remedies.append("Choose another destination, or replace your version with --overwrite.")
+        if problems:
+            raise PartialCopyError(" ".join(problems), copied, remedy=" ".join(remedies) or None)
+        return copied
+
+
+def _some_of(names: Sequence[str]) -> str:
+    more = len(names) - _NAMED_IN_ERROR
+    return ", ".join(names[:_NAMED_IN_ERROR]) + (f" and {more:,} more" if more > 0 else "")

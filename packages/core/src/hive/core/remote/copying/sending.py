@@ -3,46 +3,55 @@
 import asyncio
 import os
 import posixpath
+import time
 from collections.abc import AsyncIterator, Iterable, Iterator
 from pathlib import Path, PurePosixPath
 
 from hive.core.errors import HiveError, InputError
+from hive.core.ignore.exclusions import Exclusions
 from hive.core.remote import shell
 from hive.core.remote.connection import Connection
+from hive.core.remote.copying import checksums
 from hive.core.remote.copying.entries import (
     Copied,
     Entry,
     Meter,
     OnProgress,
+    in_batches,
     name_list,
-    parse_time,
 )
 from hive.core.remote.copying.exchange import exchange
 from hive.core.remote.copying.packing import Source, pack
+from hive.core.remote.copying.records import CopyRecords, Pair
 
 BATCH_BYTES = 256 * 1024**2
 """Files are moved into place after about this much, so that a broken copy can be resumed."""
 
 # Without GNU stat this prints nothing, and so nothing is skipped.
-_SURVEY = r"""cd "$root" && LC_ALL=C xargs -0 stat --printf '%f %s %.9Y %n\0'"""
+_SURVEY = r"""cd "$root" && LC_ALL=C xargs -0 stat --printf '%f %s %.9Y,%.9Z,%i %n\0'"""
 
 
 async def put(
     connection: Connection,
     local: Path,
     remote: str,
+    *,
     only: Iterable[str] | None,
+    exclude: Iterable[str],
     on_progress: OnProgress | None,
 ) -> Copied:
+    now_ns = time.time_ns()
     try:
-        root, sources = await asyncio.to_thread(_find_sources, local, remote, only)
+        root, sources = await asyncio.to_thread(_find_sources, local, remote, only, exclude)
         opening = f"root={shell.quote_path(root)}\n"
         there = await _survey(connection, opening, sources)
-        changed = [s for s in sources if not s.entry.is_current(there.get(s.name))]
+        unchanged = await _unchanged(connection, root, sources, there, now_ns)
+        changed = [source for source in sources if source.name not in unchanged]
         _refuse_clashes(connection, root, changed, there)
         meter = Meter((source.entry for source in changed), on_progress)
+        batches = in_batches(changed, lambda source: source.entry.size, BATCH_BYTES)
         # An empty folder has nothing to send, and must still be made.
-        for batch in _batches(changed) if sources else [[]]:
+        for batch in batches if sources else [[]]:
             await _send(connection, opening, pack(batch, meter))
     except OSError as error:
         raise InputError(f"Cannot copy {error.filename or local}: {error.strerror}.") from error
@@ -50,12 +59,17 @@ async def put(
     return Copied(files=files, bytes=meter.done, skipped=_count_files(sources) - files)
 
 
-def _find_sources(local: Path, remote: str, only: Iterable[str] | None) -> tuple[str, list[Source]]:
+def _find_sources(
+    local: Path, remote: str, only: Iterable[str] | None, exclude: Iterable[str]
+) -> tuple[str, list[Source]]:
     """The folder on the node, and what goes into it, each folder before its contents."""
+    exclusions = Exclusions(exclude, str(local), str(local.absolute()))
     if not local.exists():
         raise InputError(f"Cannot copy {local}: it does not exist.")
+    if local.is_dir() and only is None:
+        return remote, list(_children(str(local), "", exclusions))
     if local.is_dir():
-        return remote, list(_children(str(local), "") if only is None else _chosen(local, only))
+        return remote, list(_chosen(local, only or (), exclusions))
     if not local.is_file():
         raise InputError(f"Cannot copy {local}: it is neither a file nor a folder.")
     folder, name = posixpath.split(remote)
@@ -64,27 +78,62 @@ def _find_sources(local: Path, remote: str, only: Iterable[str] | None) -> tuple
     return folder, [Source(name, str(local), Entry.of(local.stat()))]
 
 
-def _chosen(folder: Path, names: Iterable[str]) -> Iterable[Source]:
+def _chosen(folder: Path, names: Iterable[str], exclusions: Exclusions) -> Iterable[Source]:
+    """List these paths, after the folders that lead to them, which so keep their permissions."""
     found: dict[str, Source] = {}
     for name in map(PurePosixPath, names):
         if name.is_absolute() or ".." in name.parts or not name.parts:
             raise InputError(f"Cannot copy '{name}': it is not inside {folder}.")
         path = folder / name
-        found |= {s.name: s for s in _tree(Source(str(name), str(path), Entry.of(path.lstat())))}
+        tree = list(_tree(Source(str(name), str(path), Entry.of(path.lstat())), exclusions))
+        for parent in map(str, reversed(name.parents[:-1]) if tree else ()):
+            if parent not in found:
+                path = folder / parent
+                found[parent] = Source(parent, str(path), Entry.of(path.stat()))
+        found |= {source.name: source for source in tree}
     return found.values()
 
 
-def _tree(source: Source) -> Iterator[Source]:
-    if not source.entry.is_special:
-        yield source
+def _tree(source: Source, exclusions: Exclusions) -> Iterator[Source]:
+    if source.entry.is_special or exclusions.covers(source.name, is_folder=source.entry.is_folder):
+        return
+    yield source
     if source.entry.is_folder:
-        yield from _children(source.path, f"{source.name}/")
+        yield from _children(source.path, f"{source.name}/", exclusions)
 
 
-def _children(folder: str, prefix: str) -> Iterator[Source]:
+def _children(folder: str, prefix: str, exclusions: Exclusions) -> Iterator[Source]:
     for child in sorted(os.scandir(folder), key=lambda child: child.name):
         entry = Entry.of(child.stat(follow_symlinks=False))
-        yield from _tree(Source(prefix + child.name, child.path, entry))
+        yield from _tree(Source(prefix + child.name, child.path, entry), exclusions)
+
+
+async def _unchanged(
+    connection: Connection, root: str, sources: list[Source], there: dict[str, Entry], now_ns: int
+) -> set[str]:
+    """Return the names that the node has already. Where times prove nothing, contents decide."""
+    alike = [source for source in sources if source.entry.looks_like(there.get(source.name))]
+    unchanged = {name for name, _, entry in alike if entry.time_identifies(there[name])}
+    pairs = {
+        name: Pair(path, entry, posixpath.join(root, name), there[name])
+        for name, path, entry in alike
+        if entry.is_file and name not in unchanged
+    }
+    if not pairs:
+        return unchanged
+    records = CopyRecords()
+    try:
+        unchanged |= await asyncio.to_thread(
+            lambda: {name for name, pair in pairs.items() if records.has_match(pair)}
+        )
+        doubtful = {name: pair for name, pair in pairs.items() if name not in unchanged}
+        for name in await checksums.equal_files(connection, root, doubtful):
+            unchanged.add(name)
+            if pairs[name].local.is_settled(now_ns):
+                records.add_match(pairs[name])
+    finally:
+        await asyncio.to_thread(records.save)
+    return unchanged
 
 
 async def _survey(connection: Connection, opening: str, sources: list[Source]) -> dict[str, Entry]:
@@ -94,9 +143,8 @@ async def _survey(connection: Connection, opening: str, sources: list[Source]) -
     there = {}
     try:
         for line in listing.stdout.split(b"\0")[:-1]:
-            mode, size, mtime, name = line.split(b" ", 3)
-            entry = Entry(int(mode, 16), int(size), parse_time(mtime))
-            there[os.fsdecode(name[2:].rstrip(b"/"))] = entry
+            mode, size, identity, name = line.split(b" ", 3)
+            there[os.fsdecode(name[2:].rstrip(b"/"))] = Entry.parse(int(mode, 16), size, identity)
     except ValueError:
         return {}
     return there
@@ -111,19 +159,6 @@ def _refuse_clashes(
                 f"Cannot copy {path} to {connection.node.name}: {posixpath.join(root, name)} is "
                 f"{'a folder' if entry.is_folder else 'a device, pipe or socket'} there."
             )
-
-
-def _batches(sources: list[Source]) -> Iterator[list[Source]]:
-    batch: list[Source] = []
-    size = 0
-    for source in sources:
-        batch.append(source)
-        size += source.entry.size
-        if size >= BATCH_BYTES:
-            yield batch
-            batch, size = [], 0
-    if batch:
-        yield batch
 
 
 async def _send(connection: Connection, opening: str, archive: Iterator[bytes]) -> None:

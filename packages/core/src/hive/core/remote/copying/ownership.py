@@ -1,0 +1,90 @@
+"""Tells the files that a download may replace from those that are the user's."""
+
+import hashlib
+import os
+import posixpath
+import threading
+from pathlib import Path
+
+from hive.core.remote.copying.checksums import local_digest
+from hive.core.remote.copying.entries import Entry
+from hive.core.remote.copying.listing import Listing
+from hive.core.remote.copying.records import CopyRecords, Download, Pair
+
+
+class Ownership:
+    """A file is hive's if hive fetched it from the same path of the same node, and it is unedited.
+
+    Each method takes a `name` in the node's listing, and the `path` here that it is copied to.
+    """
+
+    def __init__(
+        self, records: CopyRecords, node: str, listing: Listing, stop: threading.Event
+    ) -> None:
+        """`stop` interrupts the reading of a file, which then counts as the user's."""
+        self._stop = stop
+        self._records = records
+        self._node = node
+        self._listing = listing
+        self._replaceable: dict[Path, Entry] = {}
+
+    def is_hives(self, name: str, path: Path, here: Entry) -> bool:
+        """Return whether the file or link `here` may be replaced without asking."""
+        if self._replaceable.get(path) == here:
+            return True
+        if not (download := self._records.download(path)):
+            return False
+        # A link holds no results, so it does not matter where it came from.
+        if download.origin != self._origin(name) and not here.is_link:
+            return False
+        if download.digest:
+            unedited = download.digest == self.digest_of(path, here)
+        else:
+            unedited = (download.stamp, download.ctime) == (_stamp(here), str(here.ctime_ns))
+        if unedited:
+            self._replaceable[path] = here
+        return unedited
+
+    def is_known_current(self, name: str, path: Path, here: Entry, there: Entry) -> bool:
+        """Return whether two files that look alike are known to be equal, without reading them."""
+        download = self._records.download(path)
+        from_elsewhere = download and download.origin != self._origin(name)
+        if from_elsewhere or not there.time_identifies(here):
+            return self._records.has_match(self.pair(name, path, here, there))
+        if not download or download.stamp != _stamp(here):
+            self.record(name, path, here, digest=None)
+        return True
+
+    def record(
+        self, name: str, path: Path, here: Entry, *, digest: str | None, there: Entry | None = None
+    ) -> None:
+        """Remember that `here` is a copy of the node's file, which was `there` at the time."""
+        download = Download(self._origin(name), digest, _stamp(here), str(here.ctime_ns))
+        self._records.add_download(path, download)
+        if there and there.is_settled(self._listing.now_ns) and not there.time_identifies(here):
+            self._records.add_match(self.pair(name, path, here, there))
+
+    def record_link(self, name: str, path: Path, here: Entry) -> None:
+        digest, download = self.digest_of(path, here), self._records.download(path)
+        if not download or download.digest != digest:
+            self.record(name, path, here, digest=digest)
+
+    def digest_of(self, path: Path, here: Entry) -> str | None:
+        """Return the digest of a file's contents, or of a link's text."""
+        if here.is_link:
+            text = os.readlink(bytes(path))  # noqa: PTH115 - a Path would tidy the text
+            return f"link:{hashlib.sha256(text).hexdigest()}"
+        return local_digest(path, stop=self._stop)
+
+    def pair(self, name: str, path: Path, here: Entry, there: Entry) -> Pair:
+        return Pair(str(path), here, self._remote_path(name), there)
+
+    def _remote_path(self, name: str) -> str:
+        return posixpath.normpath(posixpath.join(self._listing.folder, name))
+
+    def _origin(self, name: str) -> bytes:
+        return os.fsencode(f"{self._node}:{self._remote_path(name)}")
+
+
+def _stamp(entry: Entry) -> str:
+    return f"{entry.size} {entry.mtime_ns}"
