@@ -96,7 +96,8 @@ class Dialer:
         """Return the seconds for which the node, or a jump host before it, has owed an answer."""
         route, seconds = self._latest_routes.get(node.id), 0.0
         while route:
-            route, seconds = route.via, max(seconds, self.reachability(route).silent_for)
+            seconds = max(seconds, self.reachability(route).silent_for)
+            route = route.via
         return seconds
 
     def heard_at(self, link: SSHClientConnection) -> float:
