@@ -14,6 +14,7 @@ from hive.core import HiveError, InputError
 from hive.reserve.api.errors import describe
 from hive.reserve.service.errors import NotFoundError, TooManyAttemptsError, UnauthenticatedError
 from hive.reserve.service.wording import HOW_A_SERVER_GETS_GPUS, HOW_TO_GET_GPUS
+from hive.reserve.store.backend import DatabaseError
 
 _SEE_THE_DOCUMENT = "/openapi.json describes every route."
 
@@ -27,7 +28,7 @@ def handle_failures(app: FastAPI) -> None:
 
 
 async def _expected(request: Request, error: HiveError) -> Response:
-    if type(error) is HiveError:  # The server's own trouble, which mostly is its database.
+    if type(error) in (HiveError, DatabaseError):  # The server's own trouble.
         logging.getLogger("hive").warning("%s", error.one_line)
         if not getattr(getattr(request.state, "visit", None), "presented", None):
             return _answer(HiveError("The server cannot answer now.", remedy="Its log says why."))

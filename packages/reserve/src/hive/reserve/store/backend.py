@@ -10,6 +10,10 @@ import sqlalchemy as sa
 from hive.core import HiveError
 
 
+class DatabaseError(HiveError):
+    """The database failed or did not answer, so the same call may work later."""
+
+
 class Stamp(NamedTuple):
     """What every transaction reads first."""
 
@@ -74,5 +78,5 @@ class Backend(Protocol):
     def after_copying(self, connection: sa.Connection, table: sa.Table) -> None:
         """Make the next id of a table follow the rows that were put in with their own."""
 
-    def explain(self, error: BaseException) -> HiveError:
+    def explain(self, error: BaseException) -> DatabaseError:
         """From the driver's error."""

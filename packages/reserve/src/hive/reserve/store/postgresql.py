@@ -14,7 +14,10 @@ from typing import Any
 import sqlalchemy as sa
 
 from hive.core import HiveError, InputError
-from hive.reserve.store.backend import Stamp, Timeouts
+from hive.reserve.store.backend import DatabaseError, Stamp, Timeouts
+
+MIGRATION_TIMEOUT_S = 3600
+"""For one statement of an upgrade, which may have to rebuild an index of the whole history."""
 
 _UPGRADE_LOCK = int.from_bytes(b"hive")
 _REMEDIES = {
@@ -96,7 +99,9 @@ class Postgresql:
     def upgrading(self, connection: sa.Connection) -> Iterator[None]:
         with self.transaction(connection, write=True):
             connection.exec_driver_sql(f"SELECT pg_advisory_xact_lock({_UPGRADE_LOCK})")
-            yield
+            driver: Any = connection.connection.driver_connection
+            with driver.limited_to(MIGRATION_TIMEOUT_S):
+                yield
 
     def before_migrating(self, revision: str) -> None:
         """Backups of a server are its admin's, and a migration that fails is rolled back."""
@@ -129,11 +134,11 @@ class Postgresql:
             sequence = sa.func.pg_get_serial_sequence(table.name, column.name)
             connection.execute(sa.select(sa.func.setval(sequence, sa.func.max(column))))
 
-    def explain(self, error: BaseException) -> HiveError:
+    def explain(self, error: BaseException) -> DatabaseError:
         cause = str(error).partition("\n")[0].rstrip(".")
         state = getattr(error, "sqlstate", None)
         unreachable = "Check that the server is running, and `[reserve] database`."
-        return HiveError(
+        return DatabaseError(
             f"Cannot use the calendar {self.location}: {cause}.",
             remedy=_REMEDIES.get(state) if state else unreachable,
         )
@@ -162,7 +167,7 @@ def _without_secrets(address: sa.URL) -> str:
 
 
 def _create_engine(address: sa.URL, timeouts: Timeouts) -> sa.Engine:
-    query = {"connect_timeout": str(math.ceil(timeouts.connect_s)), **address.query}
+    query = {**_socket_options(timeouts), **address.query}
     try:
         engine = sa.create_engine(
             address.set(drivername="postgresql+psycopg", query=query),
@@ -176,8 +181,37 @@ def _create_engine(address: sa.URL, timeouts: Timeouts) -> sa.Engine:
             "PostgreSQL's driver is not installed.",
             remedy="Run `pip install 'psycopg[binary]'`.",
         ) from error
+    sa.event.listen(engine, "do_connect", partial(_connect, timeouts))
     sa.event.listen(engine, "connect", partial(_set_up_session, timeouts))
+    engine.dialect.do_ping = partial(_ping, timeouts)  # type: ignore[method-assign]
     return engine
+
+
+def _socket_options(timeouts: Timeouts) -> dict[str, str]:
+    """Return libpq's options by which a host that is gone, or was restarted, is noticed early."""
+    return {
+        "connect_timeout": str(math.ceil(timeouts.connect_s)),
+        "keepalives_idle": str(math.ceil(timeouts.connect_s / 2)),
+        "keepalives_interval": str(math.ceil(timeouts.connect_s / 2)),
+        "keepalives_count": "5",
+    }
+
+
+def _connect(
+    timeouts: Timeouts, _dialect: object, _record: object, args: Any, options: Any
+) -> object:
+    from hive.reserve.store.deadlines import DeadlineConnection
+
+    connection = DeadlineConnection.connect(*args, **options)
+    connection.timeout_s = timeouts.call_s
+    return connection
+
+
+def _ping(timeouts: Timeouts, connection: Any) -> bool:
+    """Test a pooled connection. If it fails, the pool drops all of them and connects anew."""
+    with connection.limited_to(timeouts.connect_s):
+        connection.execute(";")
+    return True
 
 
 def _set_up_session(timeouts: Timeouts, connection: Any, _: object) -> None:

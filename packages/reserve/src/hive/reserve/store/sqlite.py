@@ -12,10 +12,12 @@ import psutil
 import sqlalchemy as sa
 
 from hive.core import HiveError, replacing
-from hive.reserve.store.backend import Stamp, Timeouts
+from hive.reserve.store.backend import DatabaseError, Stamp, Timeouts
 
 COPY_TIMEOUT_S = 30.0
 CACHE_KIB = 32 * 1024
+JOURNAL_LIMIT_BYTES = 4_000_000
+"""A log that has once grown for a snapshot would otherwise keep its old pages for good."""
 
 # WAL needs memory that all users of the file share, so an unknown file system goes without it.
 _LOCAL_FILE_SYSTEMS = frozenset(
@@ -131,8 +133,8 @@ class Sqlite:
     def after_copying(self, connection: sa.Connection, table: sa.Table) -> None:
         """SQLite goes on from the largest id by itself."""
 
-    def explain(self, error: BaseException) -> HiveError:
-        return HiveError(
+    def explain(self, error: BaseException) -> DatabaseError:
+        return DatabaseError(
             f"Cannot use the calendar {self._path}: {error}.",
             remedy=_REMEDIES.get(_result_code(error)),
         )
@@ -179,6 +181,7 @@ def _connect(path: Path, timeout_s: float) -> sqlite3.Connection:
     connection.execute("PRAGMA foreign_keys = ON")
     connection.execute("PRAGMA synchronous = FULL")
     connection.execute("PRAGMA secure_delete = ON")  # Erased secrets leave the free pages too.
+    connection.execute(f"PRAGMA journal_size_limit = {JOURNAL_LIMIT_BYTES}")
     connection.execute(f"PRAGMA cache_size = -{CACHE_KIB}")
     return connection
 

@@ -1,5 +1,6 @@
 """Logging in, and a user's own password and tokens."""
 
+from contextlib import suppress
 from datetime import datetime, timedelta
 from typing import Literal
 
@@ -12,6 +13,7 @@ from hive.reserve.service.accounts.issuing import issue, recognised, user_or_new
 from hive.reserve.service.desk import Desk
 from hive.reserve.service.errors import ForbiddenError, NotFoundError, UnauthenticatedError
 from hive.reserve.service.permissions import is_admin, require_admin
+from hive.reserve.store.backend import DatabaseError
 from hive.reserve.store.database import Transaction
 
 TokenKind = Literal["api", "feed"]
@@ -32,7 +34,8 @@ class Accounts:
         with self._desk.reading() as tx:
             found = recognised(tx, kind, secret)
         if found and (not found.last_used_at or tx.now - found.last_used_at > _USE_NOTED_EVERY):
-            with self._desk.changing() as tx:
+            # A database whose disk is full can still be read.
+            with suppress(DatabaseError), self._desk.changing() as tx:
                 tx.credentials.mark_used(found)
         return found
 
