@@ -100,6 +100,7 @@ def open_watcher(settings: ReserveSettings | None = None) -> Keeper:
     settings = settings or reserve_settings()
     duties: list[Duty] = [
         polling.poll_nodes,
+        polling.list_silent_nodes,
         polling.close_idle_connections,
         recording.record_readings,
         recording.age_history,

@@ -6,12 +6,23 @@ from contextlib import suppress
 from dataclasses import replace
 from datetime import timedelta
 
-from hive.core import Connection, Connections, HiveError, InputError, Inventory, Node, select
+from hive.core import (
+    Connection,
+    Connections,
+    HiveError,
+    InputError,
+    Inventory,
+    Node,
+    NodeError,
+    select,
+)
 from hive.reserve.domain.watching import Permit
 from hive.reserve.settings import AccessSettings
 
 ROOT = "root"
 TIMEOUT = timedelta(seconds=15)
+SILENT_AFTER = timedelta(seconds=1)
+"""A node that has owed an answer for this long is taken to be cut off."""
 
 _YES_LASTS_S = 300
 _NO_LASTS_S = 60
@@ -94,6 +105,8 @@ class Access(Connections):
         permit = Permit(node_id=node.id, node=node.name, user=user)
         sudo = self._selects(self._settings.sudo, node)
         if refusal := await self._try(node, user):
+            if self.silent_for(node) >= SILENT_AFTER:  # It may be back before the next line asks.
+                raise NodeError(refusal)
             await (await self.to(node)).run("true", timeout=TIMEOUT)  # Or was it the node?
             problem = f"The watcher cannot act as {user} on {node.name}: {refusal}"
             permit = replace(permit, problem=f"{problem} {self._remedy(node, user)}".strip())

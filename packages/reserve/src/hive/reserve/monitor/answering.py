@@ -1,13 +1,15 @@
 """Answers other processes that ask what the watcher may do for a user on a node."""
 
+import asyncio
 from contextlib import suppress
 from datetime import datetime
 from functools import partial
 from typing import NoReturn
 
-from hive.core import HiveError
+from hive.core import HiveError, Node
 from hive.reserve.domain.watching import Permit
 from hive.reserve.monitor.watch import Errands, Watch
+from hive.reserve.service import stragglers
 
 LOOK_EVERY_S = 0.5
 
@@ -25,6 +27,19 @@ async def _answer(watch: Watch, user: str, node_id: str, asked_at: datetime) -> 
     permit: Permit | None = None
     node, latest = watch.inventory.by_id(node_id), watch.latest.get(node_id)
     if node and not (latest and latest.error):
-        with suppress(HiveError):
-            permit = await watch.access.permit(node, user, anew=True)
+        reporting = asyncio.create_task(_report_silence(watch, user, node))
+        try:
+            with suppress(HiveError):
+                permit = await watch.access.permit(node, user, anew=True)
+        finally:
+            reporting.cancel()
     await watch.write(lambda tx: tx.permits.answer(user, node_id, asked_at, permit))
+
+
+async def _report_silence(watch: Watch, user: str, node: Node) -> None:
+    """Let whoever asked stop waiting, long before the node is known to be down."""
+    while True:
+        await asyncio.sleep(stragglers.LOOK_EVERY_S)
+        if stragglers.is_silent(watch.access, node):
+            break
+    await watch.attempt(watch.write(lambda tx: tx.permits.mark_silent(user, node.id)))

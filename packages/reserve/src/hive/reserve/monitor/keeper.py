@@ -10,7 +10,7 @@ from datetime import timedelta
 from functools import partial
 from typing import NoReturn
 
-from hive.core import HiveError
+from hive.core import HiveError, format_duration
 from hive.reserve.domain.watching import Watcher
 from hive.reserve.monitor.keys import ensure_key
 from hive.reserve.monitor.watch import Duty, Errands, LeaseLostError, Watch
@@ -41,6 +41,10 @@ class Keeper:
                     await self._wait_for_lease()
                     on_start()
                     await self._act()
+                    if step := self.watch.clock_step:
+                        message = "The clock has stepped %s by %s. The watcher starts afresh."
+                        way = "forward" if step > timedelta() else "back"
+                        log.warning(message, way, format_duration(abs(step)))
         finally:
             # Not in a thread, for which a second cancellation would not wait.
             with suppress(HiveError), self.watch.database.transaction(write=True) as tx:
@@ -51,7 +55,9 @@ class Keeper:
         told = None
         while True:
             try:
-                if not (other := await self.watch.in_thread(self._take_lease)):
+                other = await self.watch.in_thread(self._take_lease)
+                self.watch.health.record_heartbeat()
+                if not other:
                     return
                 if other != told:
                     message = "Process %s on %s watches this calendar. Standing by to take over."
@@ -75,20 +81,25 @@ class Keeper:
             if not (other := tx.lease.take(watch.token, candidate, self._lease)):
                 # Until there are new readings, commands had better read the nodes themselves.
                 tx.readings.keep_only(())
-                watch.set_clock(tx)
+                watch.begin_term(tx)
             return other
 
     async def _act(self) -> None:
-        """Returns once the lease is lost."""
+        """Run the duties until the lease is lost or the clock steps."""
         watch = self.watch
         watch.latest.clear()
+        watch.interrupted.clear()
         async with Errands(watch) as errands:
             for duty in self._duties:
                 errands.start(duty, partial(watch.repeat, partial(duty, watch), every=RESTART_S))
             while True:
-                await asyncio.sleep(self._renewal_s)
+                with suppress(TimeoutError):
+                    async with asyncio.timeout(self._renewal_s):
+                        await watch.interrupted.wait()
+                        return
                 try:
                     await watch.write(lambda tx: tx.lease.renew(watch.token, self._lease))
+                    watch.health.record_heartbeat()
                 except LeaseLostError:
                     return
                 except Exception as error:  # noqa: BLE001 - the database may come back

@@ -9,12 +9,16 @@ from typing import NoReturn
 
 from hive.core import DeviceProcess, HiveError, Node, NodeReading, read_node
 from hive.reserve.domain.watching import Latest
+from hive.reserve.monitor.access import SILENT_AFTER
 from hive.reserve.monitor.watch import Errands, Watch
+from hive.reserve.service.watched import NO_ANSWER_YET
 
 PROBE_TIMEOUT_S = 20.0
 MOST_BEATS_SKIPPED = 11
 MOST_BEATS_SKIPPED_AFTER_HANG = 59
 """More, since each try may leave another nvidia-smi behind that cannot be killed."""
+MOST_BEATS_SKIPPED_WHILE_SILENT = 1
+"""Fewer, since a try that reaches no SSH server does no harm, and the node should be back soon."""
 IDLE_CONNECTIONS_S = 300 + 2 * PROBE_TIMEOUT_S
 
 log = logging.getLogger("hive")
@@ -34,6 +38,15 @@ async def poll_nodes(watch: Watch) -> NoReturn:
         await watch.repeat(follow_inventory, every=2 * watch.interval)
 
 
+async def list_silent_nodes(watch: Watch) -> NoReturn:
+    """List a node that leaves its first dial unanswered, or else every request would probe it."""
+    while True:
+        await asyncio.sleep(SILENT_AFTER.total_seconds() / 2)
+        for node in watch.inventory:
+            if node.id not in watch.latest and watch.connections.silent_for(node) >= SILENT_AFTER:
+                watch.latest[node.id] = Latest(error=NO_ANSWER_YET)
+
+
 async def close_idle_connections(watch: Watch) -> NoReturn:
     while True:
         await asyncio.sleep(max(IDLE_CONNECTIONS_S, 2 * watch.interval))
@@ -48,6 +61,8 @@ async def _poll(watch: Watch, node: Node) -> NoReturn:
         await _read(watch, node)
         hung = clock() - began >= PROBE_TIMEOUT_S
         most = MOST_BEATS_SKIPPED_AFTER_HANG if hung else MOST_BEATS_SKIPPED
+        if watch.connections.silent_for(node) >= SILENT_AFTER:
+            most = MOST_BEATS_SKIPPED_WHILE_SILENT
         skipped = min(2 * skipped + 1, most) if hung or watch.latest[node.id].error else 0
         await asyncio.sleep(watch.interval * skipped + (beat - clock()) % watch.interval)
 

@@ -6,12 +6,15 @@ import secrets
 import time
 from collections.abc import Awaitable, Callable, Coroutine, Hashable, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from datetime import UTC, datetime, timedelta
+from contextlib import suppress
+from datetime import datetime, timedelta
 from typing import Any, NoReturn, TypeVar
 
 from hive.core import HiveError, Inventory, Node, NodeReading, load_inventory
 from hive.reserve.domain.watching import Latest
 from hive.reserve.monitor.access import Access
+from hive.reserve.monitor.clock import DatabaseClock
+from hive.reserve.monitor.health import WatcherHealth
 from hive.reserve.service.changing import end_lapsed
 from hive.reserve.service.permissions import is_mere_member
 from hive.reserve.service.survey import Fleet
@@ -21,7 +24,11 @@ from hive.reserve.store.database import Database, Transaction
 
 T = TypeVar("T")
 
+CLOCK_STEP = timedelta(seconds=5)
+"""A change of the clock beyond this makes the watcher start afresh."""
+
 _THREADS = 4
+_CLEAN_UP_S = 5
 _SAME_COMPLAINT_AFTER_S = 600
 
 log = logging.getLogger("hive")
@@ -29,6 +36,10 @@ log = logging.getLogger("hive")
 
 class LeaseLostError(HiveError):
     """Another watcher has taken over."""
+
+
+class ClockSteppedError(LeaseLostError):
+    """The database's clock has stepped, so the times that the loops remember are void."""
 
 
 class Watch:
@@ -62,24 +73,53 @@ class Watch:
             lambda name: self.read(lambda tx: is_mere_member(tx, name)),
         )
         self._load_inventory = inventory
-        self._skew = timedelta()
+        self.health = WatcherHealth(settings)
+        self.interrupted = asyncio.Event()
+        """Set when a loop finds that the lease is lost, or that the clock has stepped."""
+        self.clock_step: timedelta | None = None
+        """The step that has ended the term. Every transaction fails until the next term begins."""
+        self._has_term = False
+        self._clock = DatabaseClock()
         self._complaints: dict[str, float] = {}
         # Not the loop's own pool, which slow look-ups of host names can fill.
         self._threads = ThreadPoolExecutor(_THREADS, "hive-watcher")
 
     def now(self) -> datetime:
         """By the database's clock, which is the one that bookings go by."""
-        return datetime.now(UTC) + self._skew
+        return self._clock.now()
 
     def set_clock(self, tx: Transaction) -> None:
-        self._skew = tx.now - datetime.now(UTC)
+        self._clock.set(tx.now)
+
+    def begin_term(self, tx: Transaction) -> None:
+        """Start acting as the calendar's watcher, in the transaction that has taken the lease."""
+        self.set_clock(tx)
+        self._has_term, self.clock_step = True, None
+
+    def _follow_clock(self, tx: Transaction, asked_at: float) -> None:
+        """Raise after a step, which would otherwise cut short or prolong every grace period."""
+        change = self._clock.follow(tx.now, asked_at=asked_at)
+        if self._has_term and abs(change) > CLOCK_STEP:
+            self.clock_step = change
+        if self.clock_step:
+            raise ClockSteppedError("The clock has stepped.")
 
     async def in_thread(self, work: Callable[[], T]) -> T:
-        return await asyncio.get_running_loop().run_in_executor(self._threads, work)
+        def timed() -> T:
+            with self.health.timing_call():
+                return work()
+
+        try:
+            return await asyncio.get_running_loop().run_in_executor(self._threads, timed)
+        except LeaseLostError:
+            self.interrupted.set()
+            raise
 
     async def read(self, look: Callable[[Transaction], T]) -> T:
         def reading() -> T:
+            asked_at = time.monotonic()
             with self.database.transaction(write=False) as tx:
+                self._follow_clock(tx, asked_at)
                 return look(tx)
 
         return await self.in_thread(reading)
@@ -88,10 +128,11 @@ class Watch:
         """One transaction, which fails unless this is still the calendar's watcher."""
 
         def writing() -> T:
+            asked_at = time.monotonic()
             with self.database.transaction(write=True) as tx:
                 if not tx.lease.is_held_by(self.token):
                     raise LeaseLostError("Another watcher has taken over this calendar.")
-                self.set_clock(tx)
+                self._follow_clock(tx, asked_at)
                 end_lapsed(tx)
                 # Or a node that was removed a moment ago would be registered again.
                 if any(map(self.inventory.by_id, tx.registry.catalog().retired_nodes)):
@@ -127,6 +168,8 @@ class Watch:
         """Log it, unless the same was logged a short while ago."""
         while isinstance(error, ExceptionGroup):
             error = error.exceptions[0]
+        if isinstance(error, LeaseLostError):
+            return
         message = f"{what}: {error.one_line if isinstance(error, HiveError) else repr(error)}"
         now = time.monotonic()
         recent = {said: until for said, until in self._complaints.items() if now < until}
@@ -172,4 +215,7 @@ class Errands:
 
     async def __aexit__(self, *_: object) -> None:
         self.cancel_all_but(set())
-        await asyncio.gather(*self._running.values(), return_exceptions=True)
+        # The timeout cancels them again, so that a silent node cannot keep the watcher waiting.
+        with suppress(TimeoutError):
+            async with asyncio.timeout(_CLEAN_UP_S):
+                await asyncio.gather(*self._running.values(), return_exceptions=True)

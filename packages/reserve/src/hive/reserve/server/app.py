@@ -9,6 +9,7 @@ from starlette.datastructures import MutableHeaders
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from hive.reserve.api import PREFIX, SESSION_KEY
+from hive.reserve.monitor.health import WatcherHealth
 from hive.reserve.server import sessions
 from hive.reserve.server.failures import handle_failures
 from hive.reserve.server.metrics import Metrics
@@ -54,7 +55,9 @@ class _Application(FastAPI):
         return document
 
 
-def create_app(calendar: Calendar, settings: ReserveSettings) -> FastAPI:
+def create_app(
+    calendar: Calendar, settings: ReserveSettings, watcher_health: WatcherHealth | None = None
+) -> FastAPI:
     """It knows of no prefix: a proxy takes that off, and every address in an answer is relative."""
     app = _Application(
         title="hive reserve",
@@ -66,7 +69,8 @@ def create_app(calendar: Calendar, settings: ReserveSettings) -> FastAPI:
         redirect_slashes=False,
         generate_unique_id_function=lambda route: route.name,
     )
-    app.state.site, app.state.metrics = Site(calendar, settings), Metrics(calendar)
+    app.state.site = Site(calendar, settings, watcher_health)
+    app.state.metrics = Metrics(calendar)
     for module in ROUTERS:
         app.include_router(module.router, prefix=PREFIX)
     app.include_router(outside.router)

@@ -41,7 +41,7 @@ class Attempts:
     @contextmanager
     def counting(self, address: str, name: str | None = None) -> Iterator[None]:
         """It counts from its start, so that many at once do not all get in under the limit."""
-        source = _network_of(address), name
+        source = network_of(address), name
         limits = _limits(*source)
         if source in self._familiar:
             limits.pop((None, name), None)
@@ -87,7 +87,7 @@ def _limits(address: str, name: str | None) -> dict[_Key, int]:
     return limits
 
 
-def _network_of(address: str) -> str:
+def network_of(address: str) -> str:
     """A machine can choose any IPv6 address of its /64."""
     try:
         parsed = ipaddress.IPv6Address(address)

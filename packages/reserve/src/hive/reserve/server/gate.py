@@ -23,6 +23,7 @@ from hive.core import InputError, times_shown_in
 from hive.reserve.api import TIME_ZONE
 from hive.reserve.api.errors import Failure
 from hive.reserve.server import sessions
+from hive.reserve.server.attempts import network_of
 from hive.reserve.server.reading import NO_NUL, LargeRequest, LimitedRequest
 from hive.reserve.server.visits import Site, Visit
 from hive.reserve.service.desk import only_while_valid
@@ -59,9 +60,15 @@ class _GatedRoute(APIRoute):
             is_open = rule == ANYONE[RULE]
             visit = await _admit(site, plain, is_open=is_open)
             if BODY_LIMIT in stated and rule == ADMINS[RULE]:
-                await run_in_threadpool(site.calendar.accounts.require_admin, visit.user, "do that")
+                async with site.limits.look_up(_address(plain), visit.user):
+                    require_admin = site.calendar.accounts.require_admin
+                    await run_in_threadpool(require_admin, visit.user, "do that")
             admitted_at = time.monotonic()
-            async with self._arrived(LimitedRequest(plain, mib), visit) as request:
+            sender = ("member", visit.user) if visit.presented else ("address", _address(plain))
+            async with (
+                self._arrived(LimitedRequest(plain, mib), visit) as request,
+                site.limits.turn(request, sender, self.name),
+            ):
                 # Or a request could be begun, and finished after its login has ended.
                 if time.monotonic() - admitted_at > _ADMISSION_LASTS_S:
                     visit = await _admit(site, plain, is_open=is_open)
@@ -93,10 +100,18 @@ class _GatedRoute(APIRoute):
 
 
 async def _admit(site: Site, request: Request, *, is_open: bool) -> Visit:
-    presented = await run_in_threadpool(sessions.identify, site, request)
+    presented = None
+    if found := sessions.secret_of(request):
+        kind, secret = found
+        async with site.limits.look_up(_address(request), secret):
+            presented = await run_in_threadpool(site.calendar.accounts.identify, kind, secret)
     request.state.visit = visit = Visit(site, request, presented)
     _check(visit, is_open=is_open)
     return visit
+
+
+def _address(request: Request) -> str:
+    return network_of(request.client.host if request.client else "")
 
 
 def _check(visit: Visit, *, is_open: bool) -> None:

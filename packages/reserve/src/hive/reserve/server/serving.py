@@ -35,7 +35,7 @@ class Server:
         self._calendar = Calendar(watch.database, fleet, self._access)
         self._watch = watch
         self._publish()
-        self.listener = Listener(create_app(self._calendar, settings), serve)
+        self.listener = Listener(create_app(self._calendar, settings, watch.health), serve)
         self.url = serve.url or self.listener.url
 
     def setup_link(self) -> str | None:

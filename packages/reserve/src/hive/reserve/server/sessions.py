@@ -8,8 +8,8 @@ origin can read it.
 from fastapi import Request, Response
 
 from hive.reserve.api import SESSION_KEY
-from hive.reserve.domain.credentials import LIFETIMES, Credential, Issued
-from hive.reserve.server.visits import Site, Visit
+from hive.reserve.domain.credentials import LIFETIMES, Issued, Kind
+from hive.reserve.server.visits import Visit
 from hive.reserve.service.errors import ForbiddenError
 
 COOKIE = "hive_session"
@@ -17,13 +17,16 @@ COOKIE = "hive_session"
 _KEY_LENGTH = 24
 
 
-def identify(site: Site, request: Request) -> Credential | None:
-    """A proxy's own Basic authorisation does not get in the way of the cookie."""
+def secret_of(request: Request) -> tuple[Kind, str] | None:
+    """Return the token or the session that came with a request, and which of the two it is.
+
+    A proxy's own Basic authorisation does not get in the way of the cookie.
+    """
     scheme, _, token = request.headers.get("authorization", "").partition(" ")
     if scheme.lower() == "bearer":
-        return site.calendar.accounts.identify("api", token.strip())
+        return "api", token.strip()
     cookie, key = request.cookies.get(COOKIE), request.headers.get(SESSION_KEY)
-    return site.calendar.accounts.identify("session", cookie + key) if cookie and key else None
+    return ("session", cookie + key) if cookie and key else None
 
 
 def key_of(session: Issued) -> str:

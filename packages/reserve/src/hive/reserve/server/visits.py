@@ -10,7 +10,9 @@ from fastapi import Depends, Header, Query, Request
 from hive.core import InputError, selector_kinds
 from hive.reserve.api import IDEMPOTENCY_KEY
 from hive.reserve.domain.credentials import Credential
+from hive.reserve.monitor.health import WatcherHealth
 from hive.reserve.server.attempts import Attempts
+from hive.reserve.server.concurrency import RequestLimits
 from hive.reserve.server.reading import LargeBodies
 from hive.reserve.service.calendar import Calendar
 from hive.reserve.service.errors import UnauthenticatedError
@@ -23,7 +25,10 @@ MAX_SELECTORS_LENGTH = 64 * 1024
 class Site:
     calendar: Calendar
     settings: ReserveSettings
+    watcher_health: WatcherHealth | None = None
+    """That of the watcher in this process, if there is one."""
     attempts: Attempts = field(default_factory=Attempts)
+    limits: RequestLimits = field(default_factory=RequestLimits)
     large_bodies: LargeBodies = field(default_factory=LargeBodies)
     """Snapshots and imports."""
 

@@ -8,6 +8,8 @@ from hive.core import Node, NodeReading, format_time, probe
 from hive.reserve.domain.watching import Latest
 from hive.reserve.store.database import Database, Transaction
 
+NO_ANSWER_YET = "It has not answered yet."
+
 _NONE = 0, Latest()
 
 
@@ -21,7 +23,7 @@ def as_reading(node: Node, latest: Latest | None, now: datetime) -> NodeReading:
         return fresh if fresh.node is node else replace(fresh, node=node)
     error = latest.error if latest else None
     if not latest or not latest.reading:
-        return NodeReading(node=node, taken_at=now, error=error or "It has not answered yet.")
+        return NodeReading(node=node, taken_at=now, error=error or NO_ANSWER_YET)
     taken_at = latest.reading.taken_at
     stale = f"Its last reading, from {format_time(taken_at)}, is stale. {error or ''}"
     return StaleReading(node=node, taken_at=taken_at, error=stale.strip())

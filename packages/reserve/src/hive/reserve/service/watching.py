@@ -122,12 +122,19 @@ class Watching:
             )
 
     def permits(
-        self, user: str, node_ids: Collection[str], *, of: str | None = None, anew: bool = False
+        self,
+        user: str,
+        node_ids: Collection[str],
+        *,
+        of: str | None = None,
+        anew: bool = False,
+        skip_silent: bool = False,
     ) -> list[Permit]:
         """What the watcher can do for the user, or for another `of` whom an admin asks.
 
         It waits for the watcher to try. Nodes that give no answer are left out, and so are all if
-        no watcher is running. A recent yes is taken on trust, unless it is wanted `anew`.
+        no watcher is running. A recent yes is taken on trust, unless it is wanted `anew`. With
+        `skip_silent`, a node that sends nothing at all is not waited for once another has said yes.
         """
         check_user_name(whom := of or user)
         with self._desk.changing() as tx:
@@ -135,20 +142,29 @@ class Watching:
                 permissions.require_admin(tx, user, "see what is permitted for others")
             if not (watcher := tx.lease.holder()):
                 return []
-            since = tx.now if anew else max(watcher.since, tx.now - PERMITS_LAST)
+            since = tx.now if anew else max(min(watcher.since, tx.now), tx.now - PERMITS_LAST)
             granted = {
                 key for key, one in tx.permits.answers(whom, since).items() if one and one.run
             }
-            tx.permits.ask(whom, set(node_ids) - granted)
-        answers = self._answers(whom, set(node_ids), since)
+            # Asking again would void the answer that the watcher is working on.
+            asked = set() if anew else tx.permits.open_questions(whom).keys()
+            tx.permits.ask(whom, set(node_ids) - granted - asked)
+        answers = self._answers(whom, set(node_ids), since, skip_silent=skip_silent)
         return [permit for node_id in node_ids if (permit := answers.get(node_id))]
 
-    def _answers(self, user: str, node_ids: set[str], since: datetime) -> dict[str, Permit | None]:
+    def _answers(
+        self, user: str, node_ids: set[str], since: datetime, *, skip_silent: bool
+    ) -> dict[str, Permit | None]:
         deadline = time.monotonic() + ANSWER_TIMEOUT_S
         while True:
             with self._desk.reading() as tx:
                 answers, running = tx.permits.answers(user, since), tx.lease.holder()
-            if node_ids <= answers.keys() or not running or time.monotonic() > deadline:
+                awaited = node_ids - answers.keys()
+                has_yes = any(one and one.run for one in map(answers.get, node_ids))
+                if awaited and skip_silent and has_yes:
+                    questions = tx.permits.open_questions(user)
+                    awaited -= {node_id for node_id, is_silent in questions.items() if is_silent}
+            if not awaited or not running or time.monotonic() > deadline:
                 return answers
             time.sleep(0.1)
 

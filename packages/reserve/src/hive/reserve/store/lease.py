@@ -3,6 +3,7 @@
 import os
 import socket
 from contextlib import suppress
+from dataclasses import asdict, dataclass
 from datetime import timedelta
 from pathlib import Path
 
@@ -18,6 +19,12 @@ LEASE = timedelta(seconds=30)
 _ROW = watcher.select()
 
 
+@dataclass(frozen=True, kw_only=True)
+class _Holder(Watcher):
+    length: timedelta = LEASE
+    """How far each renewal moves the end of its lease."""
+
+
 class Lease:
     def __init__(self, session: Session) -> None:
         self._connection = session.connection
@@ -27,6 +34,9 @@ class Lease:
         """The watcher that is running. One that has died on this machine is missed at once."""
         row = self._connection.execute(_ROW).first()
         if not row or row.ends_at <= self._now:
+            return None
+        # After the clock was set back, a watcher that has died would hold on for as long again.
+        if row.ends_at > self._now + 2 * unpack(_Holder, row.packed).length:
             return None
         found = unpack(Watcher, row.packed)
         return None if row.machine == _machine() and _has_ended(found.pid) else found
@@ -40,7 +50,8 @@ class Lease:
         if not self.is_held_by(token) and (other := self.holder()):
             return other
         self._connection.execute(watcher.delete())
-        values = {"machine": _machine(), "ends_at": self._now + length, "packed": pack(candidate)}
+        packed = pack(_Holder(**asdict(candidate), length=length))
+        values = {"machine": _machine(), "ends_at": self._now + length, "packed": packed}
         self._connection.execute(watcher.insert().values(token=token, **values))
         return None
 

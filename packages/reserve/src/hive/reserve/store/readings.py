@@ -15,6 +15,8 @@ from hive.reserve.store.session import Session
 from hive.reserve.store.watch_schema import permits, readings
 
 _VERSIONS = Prepared(sa.select(readings.c.node_id, readings.c.saved_at))
+_SILENT = b""
+"""In place of the answer to an open question, it says that the node has sent nothing so far."""
 
 
 class ReadingRecords:
@@ -61,6 +63,15 @@ class PermitRecords:
         columns = permits.c["user_name", "node_id", "asked_at"]
         rows = self._connection.execute(sa.select(*columns).where(permits.c.answered_at.is_(None)))
         return [(user, node_id, at) for user, node_id, at in rows]
+
+    def open_questions(self, user: str) -> dict[str, bool]:
+        """Return, by node id, whether the watcher has found the node silent so far."""
+        own = permits.select().where(permits.c.user_name == user, permits.c.answered_at.is_(None))
+        return {row.node_id: row.packed == _SILENT for row in self._connection.execute(own)}
+
+    def mark_silent(self, user: str, node_id: str) -> None:
+        question = permits.update().filter_by(user_name=user, node_id=node_id, answered_at=None)
+        self._connection.execute(question.values(packed=_SILENT))
 
     def answer(self, user: str, node_id: str, asked_at: datetime, permit: Permit | None) -> None:
         """None is for a node that cannot be reached."""

@@ -22,7 +22,9 @@ _TEXT = {"schema": {"type": "string"}}
 
 @router.get("/healthz", openapi_extra=ANYONE)
 def check_health(visit: Here) -> Health:
-    """503 if the database cannot be read."""
+    """Answer 503 if the database cannot be read, or if this server's watcher has stalled."""
+    if health := visit.site.watcher_health:
+        health.check()
     return Health(watching=visit.calendar.watching.watcher(current_user()) is not None)
 
 
