@@ -2,6 +2,7 @@
 
 import os
 import shutil
+import signal
 from pathlib import Path
 
 import pytest
@@ -9,6 +10,7 @@ import pytest
 from hive.cluster import Shell
 from hive.cluster.compat.control import ClusterShell
 from hive.core import HiveError, Target, select, state_dir
+from hive_testing.processes import eventually
 
 SECOND = 1_700_000_000
 LARGE = 100_000
@@ -265,3 +267,25 @@ def test_a_file_that_vanishes_holds_back_no_other(run, out, program):
     program("tar", 'case "$*" in *-T*) rm ~/run/gone ;; esac; exec "$real" "$@"')
     assert "gone" in get().error
     assert texts(out) == {"a": "1", "z": "3"}
+
+
+@pytest.mark.parametrize("number", [signal.SIGTERM, signal.SIGKILL])
+def test_a_killed_get_leaves_the_good_copy_and_the_next_one_no_draft(
+    hive, run, out, program, number
+):
+    write(run, {"model.pt": "a"})
+    get()
+    write(run, {"model.pt": "b" * 3_000_000})
+    stalling = '"$real" "$@" | { head -c 2000000; until [ -e ~/go ]; do sleep 0.1; done; }'
+    program("tar", f'[ -e ~/go ] || [ "$1" != -chf ] && exec "$real" "$@"\n{stalling}')
+    getting = hive.start("cluster", "get", "-w", "local", "--flat", "run/.", out)
+    try:
+        eventually(lambda: list(out.glob(".hive-*")))
+        getting.send_signal(number)
+        getting.wait()
+    finally:
+        (run.parent / "go").touch()
+    assert (out / "model.pt").read_text() == "a"
+    assert len(list(out.iterdir())) == (2 if number == signal.SIGKILL else 1)
+    assert get().error is None
+    assert texts(out) == texts(run)

@@ -93,6 +93,7 @@ def get(
     """
     sources, destination = _split(paths)
     shell = library.Shell(core.select(on, exclude=other_than))
+    cli.unwind_on_signals()
     with _meter("Fetching") as show:
         done = shell.get(
             sources,

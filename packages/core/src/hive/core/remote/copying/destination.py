@@ -2,7 +2,6 @@
 
 import hashlib
 import os
-import secrets
 import shlex
 import tarfile
 from collections.abc import Iterable, Iterator
@@ -12,6 +11,7 @@ from typing import NamedTuple
 
 from hive.core.errors import HiveError
 from hive.core.remote.copying.checksums import local_digest
+from hive.core.remote.copying.drafts import DraftNames
 from hive.core.remote.copying.entries import Copied, Entry
 from hive.core.remote.copying.ownership import Ownership
 from hive.core.remote.copying.records import Pair
@@ -44,6 +44,7 @@ class Destination:
         self._ownership = ownership
         self._top = PurePosixPath(stands_for)
         self._overwrite = overwrite
+        self._names = DraftNames()
         self._links: set[Path] = set()
         self._folders: set[Path] = set()
         self._kept: set[Path] = set()
@@ -68,7 +69,7 @@ class Destination:
             if here and here.is_link and os.readlink(path) == link:  # noqa: PTH115 - keeps the text
                 self._skipped += 1
             elif self._make_way(name, path, here):
-                draft = _draft_beside(path)
+                draft = self._names.beside(path)
                 draft.symlink_to(link)
                 draft.replace(path)
                 self._links.add(path)
@@ -110,7 +111,7 @@ class Destination:
         self.discard(name)
         digest, size = hashlib.sha256(), 0
         with _writing(path):
-            draft = _draft_beside(path)
+            draft = self._names.beside(path)
             try:
                 with draft.open("xb") as file:
                     draft.chmod(entry.mode & 0o777 | 0o400)
@@ -231,11 +232,6 @@ def _entry_at(path: Path) -> Entry | None:
         return Entry.of(path.lstat())
     except FileNotFoundError:
         return None
-
-
-def _draft_beside(path: Path) -> Path:
-    path.parent.mkdir(parents=True, exist_ok=True)
-    return path.with_name(f".hive-{secrets.token_hex(6)}")
 
 
 @contextmanager
