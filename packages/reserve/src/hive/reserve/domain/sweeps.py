@@ -4,18 +4,23 @@ import math
 import re
 import shlex
 from collections.abc import Iterable, Mapping, Sequence
+from functools import lru_cache
 from itertools import product
 
 from hive.core import InputError
+from hive.reserve.domain import shell_commands
 from hive.reserve.domain.checks import MAX_TITLE_LENGTH, check_text
+from hive.reserve.domain.shell_commands import Restriction
+from hive.reserve.domain.shell_syntax import NAME, PLACEHOLDER, Template, scan
 
 MAX_JOBS = 1000
 
-_NAME = r"[A-Za-z_][A-Za-z0-9_]*"
 _RANGE = re.compile(r"(-?[0-9]{1,18})\.\.(-?[0-9]{1,18})")
 _NUMBERS_AND_DOTS = re.compile(r"[-+.0-9e]*[0-9]\.\.+[-+.0-9e]*")
-_PLACEHOLDER = re.compile(rf"(?<!\$)\{{({_NAME})\}}")  # ${name} is the shell's.
-_QUOTING = re.compile(r"""\\.|'[^']*'?|"(?:\\.|[^"\\])*"?|[^\\'"]+|\\""", re.DOTALL)
+_VARIABLE = "HIVE_EACH_{}"
+"""Holds a value for a shell line, which may itself assign to the variable `NAME`."""
+_REFERENCES = {"none": '"{}"', "double": "{}", "single": "'\"{}\"'", "ansi": "'\"{}\"$'"}
+_ALLOWED = {"words": re.compile(r"[\w@%+=:,./-]+"), "numbers": re.compile(r"-?[0-9]+")}
 
 
 def parse_each(texts: Iterable[str]) -> dict[str, tuple[str, ...]]:
@@ -58,7 +63,7 @@ def _expanded(name: str, item: str) -> list[str]:
 
 def check_each(each: Mapping[str, Sequence[str]]) -> None:
     for name, values in each.items():
-        if not re.fullmatch(_NAME, name):
+        if not re.fullmatch(NAME, name):
             raise InputError(
                 f"'{name[:80]}' cannot be the name of a sweep's value.",
                 remedy="Use letters, digits and '_', as for a variable.",
@@ -82,20 +87,102 @@ def combinations(each: Mapping[str, Sequence[str]]) -> list[dict[str, str]]:
     return [dict(zip(each, values, strict=True)) for values in product(*each.values())]
 
 
+def substituted(text: str, values: Mapping[str, str]) -> str:
+    """Replace each `{name}` with its value, in a text that no shell will read."""
+    return PLACEHOLDER.sub(lambda found: values.get(found[1], found[0]), text)
+
+
+def check_placeholders(command: str | tuple[str, ...], each: Mapping[str, Sequence[str]]) -> None:
+    """Refuse a command that has a placeholder where one of its values might not stay text."""
+    for name, restriction in dict.fromkeys(_restrictions(command, frozenset(each))):
+        allowed = _ALLOWED.get(restriction.allows)
+        for value in each[name]:
+            if not (allowed and allowed.fullmatch(value)):
+                which = f"its value {value[:80]!r}" if allowed else "a value"
+                raise InputError(
+                    f"{{{name}}} is {restriction.where}, so {which} might not stay text.",
+                    remedy=restriction.remedy.replace("NAME", name),
+                )
+
+
 def filled_in(command: str | tuple[str, ...], values: Mapping[str, str]) -> str | tuple[str, ...]:
-    """Each `{name}` becomes its value, which in a shell line stays text in any kind of quotes."""
+    """Return the command to run for these values.
 
-    def fill(text: str, quote: str | None) -> str:
-        def value(found: re.Match[str]) -> str:
-            if (own := values.get(found[1])) is None:
-                return found[0]
-            if quote is None or shlex.quote(own) == own:
-                return own
-            return f"{quote}{shlex.quote(own)}{quote}"
+    In a shell line, and in the script of `sh -c` given as words, each `{name}` becomes a reference
+    to a variable that is set at the start of the line. The shell therefore never parses a value.
+    A stored command that `check_placeholders` would refuse becomes a line that says why, and fails.
+    """
+    if not values:
+        return command
+    try:
+        check_placeholders(command, {name: (value,) for name, value in values.items()})
+    except InputError as error:
+        return f"printf '%s\\n' {shlex.quote(error.one_line)} >&2; exit 125"
+    if isinstance(command, str):
+        return _with_references(command, values)
+    script = _script(command)
+    return tuple(
+        _with_references(word, values) if at == script else substituted(word, values)
+        for at, word in enumerate(command)
+    )
 
-        return _PLACEHOLDER.sub(value, text)
 
+def displayed(command: str | tuple[str, ...], values: Mapping[str, str]) -> str:
+    """Return the command as a person would type it with these values. It is only for reading."""
     if not isinstance(command, str):
-        return tuple(fill(word, None) for word in command)
-    parts = _QUOTING.findall(command)
-    return "".join(fill(part, part[0] if part[0] in "'\"" else "") for part in parts)
+        return shlex.join(substituted(word, values) for word in command)
+    edits = []
+    for slot in _template(command, frozenset(values)).slots if values else ():
+        value = values[slot.name]
+        if not _ALLOWED["words"].fullmatch(value):
+            quote = {"none": "", "double": '"'}.get(slot.quoting, "'")
+            value = f"{quote}{shlex.quote(value)}{quote}"
+        edits.append((slot.start, slot.end, value))
+    return _edited(command, edits)
+
+
+@lru_cache(256)
+def _template(line: str, names: frozenset[str]) -> Template:
+    return scan(line, names)
+
+
+def _script(words: Sequence[str]) -> int | None:
+    """Return the index of the word that is a shell line, unless a value is that whole line."""
+    at = shell_commands.posix_script(words)
+    return None if at is None or PLACEHOLDER.fullmatch(words[at]) else at
+
+
+def _restrictions(
+    command: str | tuple[str, ...], names: frozenset[str]
+) -> list[tuple[str, Restriction]]:
+    if not names:
+        return []
+    if isinstance(command, str):
+        slots = _template(command, names).slots
+        return [(slot.name, restriction) for slot in slots for restriction in slot.restrictions]
+    script = _script(command)
+    restrictions = [] if script is None else _restrictions(command[script], names)
+    for at, restriction in shell_commands.restricted_arguments(command):
+        used = () if at == script else PLACEHOLDER.findall(command[at])
+        restrictions += [(name, restriction) for name in used if name in names]
+    return restrictions
+
+
+def _with_references(line: str, values: Mapping[str, str]) -> str:
+    template = _template(line, frozenset(values))
+    edits, assignments = list(template.edits), {}
+    for slot in template.slots:
+        variable, text = _VARIABLE.format(slot.name), values[slot.name]
+        if slot.quoting != "range":  # Bash expands a range before variables, and these are digits.
+            assignments[variable] = f"export {variable}={shlex.quote(text)}; "
+            text = _REFERENCES[slot.quoting].format(f"${{{variable}}}")
+        edits.append((slot.start, slot.end, text))
+    return "".join(assignments.values()) + _edited(line, edits)
+
+
+def _edited(text: str, edits: Iterable[tuple[int, int, str]]) -> str:
+    pieces, done = [], 0
+    for start, end, replacement in sorted(edits):
+        pieces += [text[done:start], replacement]
+        done = end
+    return "".join(pieces) + text[done:]
