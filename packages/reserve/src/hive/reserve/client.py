@@ -13,6 +13,7 @@ from hive.reserve.domain.rules import Group, Hardware, Rule, RuleKind, Rules, Us
 from hive.reserve.domain.sizes import parse_memory
 from hive.reserve.interface import AnyCalendar
 from hive.reserve.jobs.library import Queue
+from hive.reserve.references import booking_id_of, booking_id_to_extend
 from hive.reserve.service.values import Blockage, Change, Outcome, Request
 from hive.reserve.waiting import wait_for
 from hive.reserve.wiring import open_mine
@@ -72,9 +73,11 @@ class Client:
             return HeldBooking(wait_for(self._calendar, self.user, request), self)
         return HeldBooking(self._calendar.book(self.user, request), self)
 
-    def booking(self, booking_id: int) -> Booking:
-        """Anyone's booking, as it is now."""
-        return self._calendar.booking(self.user, booking_id)
+    def booking(self, booking_id: int | str) -> Booking:
+        """Return anyone's booking as it is now. `"job:7"` names the booking of that job."""
+        return self._calendar.booking(
+            self.user, booking_id_of(self._calendar, self.user, booking_id)
+        )
 
     def bookings(
         self,
@@ -95,10 +98,21 @@ class Client:
         return self._calendar.gpus(self.user)
 
     def extend(
-        self, booking_id: int, *, by: Duration | None = None, until: Time | None = None
+        self,
+        booking_id: int | str,
+        *,
+        by: Duration | None = None,
+        until: Time | None = None,
+        spare_jobs: bool = False,
     ) -> Booking:
+        """Give a booking another end. `"job:7"` gives that running job more time.
+
+        With `spare_jobs`, an earlier end is refused if it would cut a job short.
+        """
+        booking_id = booking_id_to_extend(self._calendar, self.user, booking_id)
         end = as_time(until, after=self.booking(booking_id).start) if until else None
-        return self._change(booking_id, Change(extend_by=as_duration(by), end=end))
+        change = Change(extend_by=as_duration(by), end=end)
+        return self._calendar.change(self.user, booking_id, change, spare_jobs=spare_jobs)
 
     def move(self, booking_id: int, *, at: Time, duration: Duration | None = None) -> Booking:
         """Give an upcoming booking another start, on the same GPUs."""
@@ -107,14 +121,28 @@ class Client:
     def retitle(self, booking_id: int, title: str) -> Booking:
         return self._change(booking_id, Change(title=title))
 
-    def cancel(self, booking_id: int) -> Booking:
-        return self._calendar.cancel(self.user, booking_id)
+    def cancel(self, booking_id: int, *, spare_jobs: bool = False) -> Booking:
+        """Cancel a booking. That ends the jobs in it, or with `spare_jobs` is refused if it would.
+
+        Bookings and jobs are numbered separately. To end a job by its own number, use `jobs.kill`.
+        """
+        return self._calendar.cancel(self.user, booking_id, spare_jobs=spare_jobs)
 
     def release(
-        self, booking_id: int, *, on: Selectors | None = None, count: int | None = None
+        self,
+        booking_id: int,
+        *,
+        on: Selectors | None = None,
+        count: int | None = None,
+        spare_jobs: bool = False,
     ) -> Booking:
-        """Give back the GPUs that `on` selects, `count` of them, or else whatever is left."""
-        return self._calendar.release(self.user, booking_id, on=as_selectors(on), count=count)
+        """Give back the GPUs that `on` selects, `count` of them, or else whatever is left.
+
+        That ends the jobs on them, or with `spare_jobs` is refused if it would.
+        """
+        return self._calendar.release(
+            self.user, booking_id, on=as_selectors(on), count=count, spare_jobs=spare_jobs
+        )
 
     def close(self) -> None:
         """Close the connections. Bookings stay as they are."""

@@ -21,7 +21,8 @@ def argument(metavar: str, summary: str) -> Any:
     return typer.Argument(metavar=metavar, help=summary)
 
 
-BookingId = Annotated[str, argument("ID", "The booking's number.")]
+BookingId = Annotated[str, argument("ID", "The booking's number, or booking:12.")]
+BookingOrJob = Annotated[str, argument("ID", "A booking, as 12 or booking:12, or a job, as job:7.")]
 For = Annotated[str | None, option("--for", "DURATION", "Such as 90m, 1h30m or 2d.")]
 At = Annotated[str | None, option("--at", "TIME", 'The start: 9am, "fri 14:00", or ISO 8601.')]
 Until = Annotated[str | None, option("--until", "TIME", "The end, in place of --for.")]

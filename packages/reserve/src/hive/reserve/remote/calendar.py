@@ -70,22 +70,42 @@ class RemoteCalendar:
         return self._server.call(Booking, "POST", "bookings", _for_server(request))
 
     def rebook(
-        self, user: str, booking_id: int, request: Request, *, placed: Booking | None = None
+        self,
+        user: str,
+        booking_id: int,
+        request: Request,
+        *,
+        placed: Booking | None = None,
+        spare_jobs: bool = False,
     ) -> Booking:
         body = asdict(_for_server(request)) | {"placed": placed}
-        return self._server.call(Booking, "PUT", f"bookings/{booking_id}", body)
+        return self._server.call(
+            Booking, "PUT", f"bookings/{booking_id}", body, spare_jobs=spare_jobs
+        )
 
-    def change(self, user: str, booking_id: int, wanted: Change) -> Booking:
-        return self._server.call(Booking, "PATCH", f"bookings/{booking_id}", wanted)
+    def change(
+        self, user: str, booking_id: int, wanted: Change, *, spare_jobs: bool = False
+    ) -> Booking:
+        return self._server.call(
+            Booking, "PATCH", f"bookings/{booking_id}", wanted, spare_jobs=spare_jobs
+        )
 
-    def cancel(self, user: str, booking_id: int) -> Booking:
-        return self._server.call(Booking, "DELETE", f"bookings/{booking_id}")
+    def cancel(self, user: str, booking_id: int, *, spare_jobs: bool = False) -> Booking:
+        return self._server.call(Booking, "DELETE", f"bookings/{booking_id}", spare_jobs=spare_jobs)
 
     def release(
-        self, user: str, booking_id: int, *, on: Sequence[str] = (), count: int | None = None
+        self,
+        user: str,
+        booking_id: int,
+        *,
+        on: Sequence[str] = (),
+        count: int | None = None,
+        spare_jobs: bool = False,
     ) -> Booking:
         body = {"on": for_server(on), "count": count}
-        return self._server.call(Booking, "POST", f"bookings/{booking_id}/release", body)
+        return self._server.call(
+            Booking, "POST", f"bookings/{booking_id}/release", body, spare_jobs=spare_jobs
+        )
 
     def renew(self, user: str, booking_id: int) -> Booking:
         return self._server.call(Booking, "POST", f"bookings/{booking_id}/renew")

@@ -8,7 +8,7 @@ from hive.reserve.domain.bookings import LEASE, Booking, Hold, holds_the_same, i
 from hive.reserve.domain.devices import Gpu
 from hive.reserve.domain.placement import Shape
 from hive.reserve.domain.spans import moment, tick, ticks
-from hive.reserve.service import wording
+from hive.reserve.service import booked_jobs, wording
 from hive.reserve.service.errors import ForbiddenError
 from hive.reserve.service.obstacles import check_length, too_far_ahead
 from hive.reserve.service.permissions import is_admin, own_booking
@@ -54,13 +54,16 @@ def rebook(
     stock: Stock,
     *,
     placed: Booking | None,
+    spare_jobs: bool = False,
 ) -> Booking:
     old = own_booking(tx, user, booking_id)
     require_upcoming(old)
     if placed and not holds_the_same(old, placed):
         raise RefusedError(f"Booking {old.id} was changed meanwhile.")
     draft = reworded(old, request.title, request.description)
-    booking = tx.bookings.save_with_other_gpus(_placed(tx, user, draft, request, stock))
+    new = _placed(tx, user, draft, request, stock)
+    booked_jobs.before_change(tx, user, old, new, spare_jobs=spare_jobs)
+    booking = tx.bookings.save_with_other_gpus(new)
     tx.audit.add(user, "move", f"booking:{booking.id}", wording.booking(booking))
     return booking
 

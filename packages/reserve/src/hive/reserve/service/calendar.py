@@ -54,7 +54,8 @@ _LONGEST_FILTER = 200
 class Calendar:
     """Every call takes the acting user. Everyone may see every booking and every rule.
 
-    A call with a `key` takes effect once, however often it is repeated with that key.
+    A call with a `key` takes effect once, however often it is repeated with that key. One with
+    `spare_jobs` is refused if it would end a job in the booking, or cut one short.
     """
 
     def __init__(
@@ -147,7 +148,13 @@ class Calendar:
         )
 
     def rebook(
-        self, user: str, booking_id: int, request: Request, *, placed: Booking | None = None
+        self,
+        user: str,
+        booking_id: int,
+        request: Request,
+        *,
+        placed: Booking | None = None,
+        spare_jobs: bool = False,
     ) -> Booking:
         """Give an upcoming booking whatever the request gets. If refused, it stays as it is.
 
@@ -155,17 +162,34 @@ class Calendar:
         """
         return self._desk.with_stock(
             self._fleet.survey(request.on, request.exclude),
-            lambda tx, stock: booking.rebook(tx, user, booking_id, request, stock, placed=placed),
+            lambda tx, stock: booking.rebook(
+                tx, user, booking_id, request, stock, placed=placed, spare_jobs=spare_jobs
+            ),
         )
 
     def change(
-        self, user: str, booking_id: int, wanted: Change, *, key: str | None = None
+        self,
+        user: str,
+        booking_id: int,
+        wanted: Change,
+        *,
+        spare_jobs: bool = False,
+        key: str | None = None,
     ) -> Booking:
         ends = expiries(self._fleet.inventory())
         call = Call(user, key, ("change", booking_id, wanted))
 
         def apply(tx: Transaction, stock: Stock | None) -> Booking:
-            act = partial(changing.change, tx, user, booking_id, wanted, expiries=ends, stock=stock)
+            act = partial(
+                changing.change,
+                tx,
+                user,
+                booking_id,
+                wanted,
+                expiries=ends,
+                stock=stock,
+                spare_jobs=spare_jobs,
+            )
             return call.booking(tx, act)
 
         if wanted.start:
@@ -174,10 +198,10 @@ class Calendar:
         with self._desk.changing() as tx:
             return apply(tx, None)
 
-    def cancel(self, user: str, booking_id: int) -> Booking:
+    def cancel(self, user: str, booking_id: int, *, spare_jobs: bool = False) -> Booking:
         """Cancelling twice is harmless, so that a call can be retried."""
         with self._desk.changing() as tx:
-            return changing.cancel(tx, user, booking_id)
+            return changing.cancel(tx, user, booking_id, spare_jobs=spare_jobs)
 
     def release(
         self,
@@ -186,6 +210,7 @@ class Calendar:
         *,
         on: Sequence[str] = (),
         count: int | None = None,
+        spare_jobs: bool = False,
         key: str | None = None,
     ) -> Booking:
         """Give back the selected GPUs, the last `count` of them, or else whatever is left."""
@@ -199,7 +224,8 @@ class Calendar:
             pick = partial(changing.last_gpus, count)
         call = Call(user, key, ("release", booking_id, on, count))
         with self._desk.changing() as tx:
-            return call.booking(tx, partial(changing.release, tx, user, booking_id, pick))
+            act = partial(changing.release, tx, user, booking_id, pick, spare_jobs=spare_jobs)
+            return call.booking(tx, act)
 
     def renew(self, user: str, booking_id: int) -> Booking:
         """Keep a leased booking. A late call is in time as long as nothing else was changed."""

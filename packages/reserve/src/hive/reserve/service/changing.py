@@ -19,7 +19,7 @@ from hive.reserve.domain.jobs import stranded
 from hive.reserve.domain.placement import Shape
 from hive.reserve.domain.pool import Pool
 from hive.reserve.domain.spans import NEVER, Span, moment, tick, ticks
-from hive.reserve.service import wording
+from hive.reserve.service import booked_jobs, wording
 from hive.reserve.service.booking import (
     length_until,
     not_past,
@@ -45,6 +45,7 @@ def change(
     *,
     expiries: Mapping[str, datetime],
     stock: Stock | None,
+    spare_jobs: bool = False,
 ) -> Booking:
     """`stock` is a look at its nodes, which only a move needs."""
     old = own_booking(tx, user, booking_id)
@@ -54,30 +55,45 @@ def change(
         wish = _wish(tx, user, old, wanted, pool)
         _check(Planner(tx, wish), old)
         new = moved(new, *map(moment, wish.span))
+        booked_jobs.before_change(tx, user, old, new, spare_jobs=spare_jobs)
     if new != old:
         tx.audit.add(user, _verb(old, new), f"booking:{new.id}", wording.booking(new))
     return tx.bookings.save(new)
 
 
-def cancel(tx: Transaction, user: str, booking_id: int) -> Booking:
+def cancel(tx: Transaction, user: str, booking_id: int, *, spare_jobs: bool = False) -> Booking:
     booking = own_booking(tx, user, booking_id)
     if booking.cancelled_at or booking.state == "cancelled":
         return booking
     require_live(booking)
-    return revoke(tx, user, booking)
+    return revoke(tx, user, booking, spare_jobs=spare_jobs)
 
 
-def revoke(tx: Transaction, user: str, booking: Booking, *, why: str | None = None) -> Booking:
+def revoke(
+    tx: Transaction,
+    user: str,
+    booking: Booking,
+    *,
+    why: str | None = None,
+    spare_jobs: bool = False,
+) -> Booking:
+    left = cancelled(booking)
+    booked_jobs.before_change(tx, user, booking, left, spare_jobs=spare_jobs, why=why)
     detail = wording.booking(booking) + (f"; {why}" if why else "")
     tx.audit.add(user, "cancel", f"booking:{booking.id}", detail)
-    return tx.bookings.save(cancelled(booking))
+    return tx.bookings.save(left)
 
 
 def release(
-    tx: Transaction, user: str, booking_id: int, pick: Callable[[Booking], Sequence[Gpu]]
+    tx: Transaction,
+    user: str,
+    booking_id: int,
+    pick: Callable[[Booking], Sequence[Gpu]],
+    *,
+    spare_jobs: bool = False,
 ) -> Booking:
     booking = own_booking(tx, user, booking_id)
-    return _give_back(tx, user, booking, pick(booking))
+    return _give_back(tx, user, booking, pick(booking), spare_jobs=spare_jobs)
 
 
 def every_gpu(booking: Booking) -> list[Gpu]:
@@ -117,7 +133,7 @@ def change_nodes(
     own = tx.bookings.find((tick(tx.now), NEVER), user=None if for_all else user) if removed else []
     for booking in own:
         gone = [gpu for gpu in every_gpu(booking) if gpu.node_id in removed]
-        _give_back(tx, user, booking, gone, why="; its node was removed")
+        _give_back(tx, user, booking, gone, why="its node was removed")
     catalog = tx.registry.catalog()
     known, queued = catalog.nodes, tx.jobs.in_state("queued") if removed else []
     for job, lost in stranded(queued, catalog.present, removed):
@@ -132,12 +148,20 @@ def change_nodes(
 
 
 def _give_back(
-    tx: Transaction, user: str, booking: Booking, gpus: Sequence[Gpu], *, why: str = ""
+    tx: Transaction,
+    user: str,
+    booking: Booking,
+    gpus: Sequence[Gpu],
+    *,
+    why: str | None = None,
+    spare_jobs: bool = False,
 ) -> Booking:
     if not gpus:
         return booking
-    tx.audit.add(user, "release", f"booking:{booking.id}", fold_gpus(gpus) + why)
     left = without(booking, {gpu.id for gpu in gpus})
+    booked_jobs.before_change(tx, user, booking, left, spare_jobs=spare_jobs, why=why)
+    detail = fold_gpus(gpus) + (f"; {why}" if why else "")
+    tx.audit.add(user, "release", f"booking:{booking.id}", detail)
     return tx.bookings.save(left if remaining(left) else released(left, tx.now))
 
 

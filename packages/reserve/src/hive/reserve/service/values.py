@@ -158,9 +158,10 @@ def check_duration(duration: timedelta) -> None:
 def parse_booking_id(text: str) -> int:
     """Read `12` or `booking:12`."""
     if not (found := re.fullmatch(r"(?:booking:)?([0-9]{1,30})", text.strip())):
-        raise InputError(
-            f"'{text[:80]}' is not a booking's number.", remedy="`hive reserve list` shows yours."
-        )
+        remedy = "`hive reserve list` shows yours."
+        if re.fullmatch(r"job:[0-9]{1,30}", job := text.strip()):
+            remedy = f"`hive reserve show {job}` shows its booking, and `cancel {job}` ends it."
+        raise InputError(f"'{text[:80]}' is not a booking's number.", remedy=remedy)
     return int(found[1])
 
 

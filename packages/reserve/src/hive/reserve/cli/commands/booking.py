@@ -1,10 +1,11 @@
 """Making a booking, and changing it."""
 
 from collections import Counter
+from contextlib import suppress
 from dataclasses import replace
 from typing import Annotated
 
-from hive.core import InputError
+from hive.core import HiveError, InputError
 from hive.core.cli import (
     Except,
     Json,
@@ -21,6 +22,7 @@ from hive.reserve.cli.options import (
     At,
     BookingFlags,
     BookingId,
+    BookingOrJob,
     Description,
     Earliest,
     For,
@@ -37,6 +39,7 @@ from hive.reserve.cli.options import (
 from hive.reserve.cli.session import name_calendar, opened
 from hive.reserve.domain.bookings import Booking, remaining
 from hive.reserve.domain.devices import fold_gpus
+from hive.reserve.references import booking_id_to_extend, is_bare
 from hive.reserve.service.values import Change, Request, parse_booking_id
 
 app = new_app()
@@ -71,19 +74,20 @@ def book(
 
 @app.command()
 def extend(
-    booking: BookingId,
+    booking: BookingOrJob,
     duration: Annotated[str | None, option("--by", "DURATION", "How much longer.")] = None,
     until: Annotated[str | None, option("--until", "TIME", "The new end.")] = None,
     as_json: Json = False,
 ) -> None:
-    """Keep a booking's GPUs for longer.
+    """Keep a booking's GPUs for longer, or give a running job more time.
 
     Example: hive reserve extend 12 --by 2h
     """
     if (duration is None) == (until is None):
         raise InputError("Give either --by or --until.", remedy="For example, --by 2h.")
     change = Change(extend_by=duration_from(duration))
-    before = _read(booking)
+    calendar, user = opened()
+    before = calendar.booking(user, booking_id_to_extend(calendar, user, booking))
     if end := end_from(until, before.end):
         if end < before.end:
             raise InputError(
@@ -91,8 +95,10 @@ def extend(
                 remedy=f"To shorten it, use `hive reserve move {before.id} --until TIME`.",
             )
         change = Change(end=end)
-    after = _change(before.id, change)
-    _report(after, f"Extended booking {after.id}: {wording.holding(after)}.", as_json=as_json)
+    after = _change(before.id, change, spare_jobs=True)
+    whose = f" of {booking.strip()}" if "job:" in booking else ""
+    sentence = f"Extended booking {after.id}{whose}: {wording.holding(after)}."
+    _report(after, sentence, as_json=as_json)
 
 
 @app.command()
@@ -111,7 +117,7 @@ def move(
     """Give a booking other times or other GPUs.
 
     It keeps its GPUs unless you pass --earliest or say which to take. Once it has started, only
-    its end can move.
+    its end can move. To cut a job short in this way, write booking:12 and not only 12.
 
     Example: hive reserve move 12 --at "fri 14:00"
     """
@@ -125,11 +131,12 @@ def move(
     end = end_from(until, start or max(before.start, before.as_of))
     change = Change(start=start, duration=duration_from(duration), end=end)
     if flags == BookingFlags():
-        after = _change(before.id, change)
+        after = _change(before.id, change, spare_jobs=is_bare(booking))
     else:
         calendar, user = opened()
         with progress("Reading the GPUs"):
-            after = calendar.rebook(user, before.id, _in_place_of(before, flags, change))
+            request = _in_place_of(before, flags, change)
+            after = calendar.rebook(user, before.id, request, spare_jobs=is_bare(booking))
     _report(after, f"Moved booking {after.id}: {wording.holding(after)}.", as_json=as_json)
 
 
@@ -179,28 +186,51 @@ def release(
 ) -> None:
     """Give back a booking's GPUs now, or some of them.
 
+    If that would end a job, write booking:12 and not only 12.
+
     Example: hive reserve release 12 --on gpu01/3
     """
     before = _read(booking)
     calendar, user = opened()
-    after = calendar.release(user, before.id, on=tuple(on or ()), count=count)
+    after = calendar.release(
+        user, before.id, on=tuple(on or ()), count=count, spare_jobs=is_bare(booking)
+    )
     kept = {hold.gpu.id for hold in remaining(after)}
     given = fold_gpus(hold.gpu for hold in remaining(before) if hold.gpu.id not in kept)
     left = f"keeps {wording.holding(after)}" if kept else "is over"
     _report(after, f"Released {given or 'nothing'}. Booking {after.id} {left}.", as_json=as_json)
+    _mention_job_of_same_number(booking)
 
 
 @app.command()
-def cancel(booking: BookingId, as_json: Json = False) -> None:
-    """Cancel a booking, and free its GPUs.
+def cancel(booking: BookingOrJob, as_json: Json = False) -> None:
+    """Cancel a booking or a job, and free its GPUs.
+
+    A number alone is a booking's, and never ends a job. Write job:7 to end that job, or booking:12
+    to cancel that booking with the jobs in it.
 
     Example: hive reserve cancel 12
     """
+    if booking.strip().startswith(("job:", "sweep:")):
+        from hive.reserve.cli import queueing
+
+        queueing.kill([booking], force=False, as_json=as_json)
+        return
     booking_id = parse_booking_id(booking)
     calendar, user = opened()
-    after = calendar.cancel(user, booking_id)
+    after = calendar.cancel(user, booking_id, spare_jobs=is_bare(booking))
     _report(after, f"Cancelled booking {after.id}: {wording.gpus_of(after)}.", as_json=as_json)
     _say_what_stays_queued(after)
+    _mention_job_of_same_number(booking)
+
+
+def _mention_job_of_same_number(booking: str) -> None:
+    """Tell a user who may have meant their job that it goes on."""
+    calendar, user = opened()
+    with suppress(HiveError):
+        job = calendar.jobs.job(user, parse_booking_id(booking)) if is_bare(booking) else None
+        if job and job.user == user and not job.finished:
+            note(f"Job {job.id} is still {job.state}. `hive reserve cancel job:{job.id}` ends it.")
 
 
 def _say_what_stays_queued(booking: Booking) -> None:
@@ -214,9 +244,9 @@ def _read(booking: str) -> Booking:
     return calendar.booking(user, booking_id)
 
 
-def _change(booking_id: int, change: Change) -> Booking:
+def _change(booking_id: int, change: Change, *, spare_jobs: bool = False) -> Booking:
     calendar, user = opened()
-    return calendar.change(user, booking_id, change)
+    return calendar.change(user, booking_id, change, spare_jobs=spare_jobs)
 
 
 def _report(booking: Booking, sentence: str, *, as_json: bool) -> None:

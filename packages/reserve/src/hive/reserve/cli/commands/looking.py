@@ -10,7 +10,7 @@ from hive.core.cli import Except, Json, On, new_app, note, print_json, print_lin
 from hive.reserve.cli import documents, wording
 from hive.reserve.cli.options import (
     At,
-    BookingId,
+    BookingOrJob,
     Unfolded,
     argument,
     duration_from,
@@ -21,7 +21,7 @@ from hive.reserve.cli.options import (
 from hive.reserve.cli.session import name_calendar, opened
 from hive.reserve.clock import read_past_time
 from hive.reserve.domain.bookings import Booking, Hold
-from hive.reserve.service.values import parse_booking_id
+from hive.reserve.references import booking_id_of, named_job
 
 app = new_app()
 
@@ -62,16 +62,26 @@ def list_bookings(
 
 
 @app.command()
-def show(booking: BookingId, as_json: Json = False) -> None:
-    """Show one booking, GPU by GPU.
+def show(booking: BookingOrJob, as_json: Json = False) -> None:
+    """Show one booking, GPU by GPU, or a job and its booking.
 
     Example: hive reserve show 12
     """
-    booking_id = parse_booking_id(booking)
     calendar, user = opened()
-    one = calendar.booking(user, booking_id)
+    job = named_job(calendar, user, booking)
+    booking_id = (
+        (job.definition.inside or job.booking) if job else booking_id_of(calendar, user, booking)
+    )
+    one = None if booking_id is None else calendar.booking(user, booking_id)
     if as_json:
-        print_json(documents.booking(one))
+        print_json(one and documents.booking(one))
+        return
+    if job:
+        from hive.reserve.cli.job_views import print_jobs
+
+        print_jobs([job])
+        print_line("" if one else "\nIt has no booking.")
+    if not one:
         return
     heading = [f"Booking {one.id} of {one.user}, {one.state}", one.title, one.description]
     print_line("\n".join(filter(None, heading)) + "\n")

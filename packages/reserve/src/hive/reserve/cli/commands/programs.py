@@ -4,6 +4,7 @@ import re
 import shlex
 import socket
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from typing import Annotated
 
 import typer
@@ -27,11 +28,16 @@ from hive.core.cli import (
 from hive.reserve.cli.options import BookingFlags, argument, option
 from hive.reserve.cli.session import opened
 from hive.reserve.domain.bookings import Booking, remaining
+from hive.reserve.domain.jobs import Job
+from hive.reserve.references import booking_id_of, named_job
 from hive.reserve.service.values import Request, parse_booking_id
 
 app = new_app()
 
 What = Annotated[str, argument("N|booking:ID", "How many GPUs to book, or a booking of yours.")]
+Place = Annotated[
+    str, argument("N|booking:ID|job:ID", "How many GPUs to book, or a booking or job of yours.")
+]
 Extend = Annotated[
     bool,
     option(
@@ -75,7 +81,7 @@ def run(
 @app.command()
 @spread_flags
 def shell(
-    what: What,
+    what: Place,
     flags: BookingFlags,
     forwards: Forwards = None,
     extend: Extend = True,
@@ -85,16 +91,32 @@ def shell(
 ) -> None:
     """Open a terminal that sees only your booked GPUs.
 
-    The booking outlasts the terminal, and `shell booking:ID` enters it again.
+    The booking outlasts the terminal, and `shell booking:ID` enters it again. `shell job:ID` opens
+    one beside a running job, on its GPUs and in its folder, and never extends the job.
 
     Example: hive reserve shell 2 --for 4h -L 8888
     """
     from hive.reserve.cli.running import SHELL, Launch
 
+    if what.startswith("job:") and (job := named_job(*opened(), what)):
+        flags, cwd = _beside(job, flags, cwd)
+        what, extend = f"booking:{booking_id_of(*opened(), what)}", False
     program = program_from([SHELL], env=env, cwd=cwd, setup=setup)
     source = _source(what, flags)
     launch = Launch(program, flags, forwards=forwards_from(forwards), extend=extend)
     raise typer.Exit(launch.shell(source))
+
+
+def _beside(job: Job, flags: BookingFlags, cwd: str | None) -> tuple[BookingFlags, str | None]:
+    """Default to a running job's own GPUs and folder, since it may share its booking."""
+    if job.finished or not (attempt := job.attempt):
+        raise RefusedError(
+            f"Job {job.id} {'has ended' if job.finished else 'has not started yet'}.",
+            remedy=f"A shell needs it to be running. `hive reserve jobs {job.id}` shows it.",
+        )
+    # Under a shared login, the job's folder may be in a home that is not the user's.
+    has_folder = attempt.phase == "running" and attempt.places[0].login in (None, job.user)
+    return replace(flags, on=flags.on or [attempt.gpus]), cwd or (job.cwd if has_folder else None)
 
 
 def _source(what: str, flags: BookingFlags) -> Request | int:

@@ -18,6 +18,10 @@ router = gated_router("Bookings")
 
 _TIMELINE = TypeAdapter(Timeline)
 
+SpareJobs = Annotated[
+    bool, Query(description="Refuse if this would end a job in the booking, or cut one short.")
+]
+
 
 @router.get("/bookings", openapi_extra=MEMBERS)
 def list_bookings(
@@ -73,34 +77,50 @@ def get_booking(visit: Here, booking_id: int) -> Booking:
     "/bookings/{booking_id}", response_model=BookingDocument, openapi_extra=OWNER_OR_ADMINS
 )
 def change_booking(
-    visit: Here, booking_id: int, body: bodies.BookingChange, key: Key = None
+    visit: Here,
+    booking_id: int,
+    body: bodies.BookingChange,
+    key: Key = None,
+    spare_jobs: SpareJobs = False,
 ) -> Booking:
     """Move, extend, shorten or retitle it, on the same GPUs."""
-    return visit.calendar.change(visit.user, booking_id, body, key=key)
+    return visit.calendar.change(visit.user, booking_id, body, spare_jobs=spare_jobs, key=key)
 
 
 @router.put("/bookings/{booking_id}", response_model=BookingDocument, openapi_extra=OWNER_OR_ADMINS)
-def rebook(visit: Here, booking_id: int, body: bodies.Rebooking) -> Booking:
+def rebook(
+    visit: Here, booking_id: int, body: bodies.Rebooking, spare_jobs: SpareJobs = False
+) -> Booking:
     """Give an upcoming booking whatever this request gets. If refused, it stays as it is."""
     check_selectors(body.on, body.exclude)
-    return visit.calendar.rebook(visit.user, booking_id, body, placed=body.placed)
+    return visit.calendar.rebook(
+        visit.user, booking_id, body, placed=body.placed, spare_jobs=spare_jobs
+    )
 
 
 @router.delete(
     "/bookings/{booking_id}", response_model=BookingDocument, openapi_extra=OWNER_OR_ADMINS
 )
-def cancel_booking(visit: Here, booking_id: int) -> Booking:
-    """It stays on record."""
-    return visit.calendar.cancel(visit.user, booking_id)
+def cancel_booking(visit: Here, booking_id: int, spare_jobs: SpareJobs = False) -> Booking:
+    """Cancel a booking, and end the jobs that run in it. It remains in the history."""
+    return visit.calendar.cancel(visit.user, booking_id, spare_jobs=spare_jobs)
 
 
 @router.post(
     "/bookings/{booking_id}/release", response_model=BookingDocument, openapi_extra=OWNER_OR_ADMINS
 )
-def release_booking(visit: Here, booking_id: int, body: bodies.Release, key: Key = None) -> Booking:
+def release_booking(
+    visit: Here,
+    booking_id: int,
+    body: bodies.Release,
+    key: Key = None,
+    spare_jobs: SpareJobs = False,
+) -> Booking:
     """Give back the selected GPUs, the last `count` of them, or else whatever is left."""
     check_selectors(body.on)
-    return visit.calendar.release(visit.user, booking_id, on=body.on, count=body.count, key=key)
+    return visit.calendar.release(
+        visit.user, booking_id, on=body.on, count=body.count, spare_jobs=spare_jobs, key=key
+    )
 
 
 @router.post(
