@@ -82,10 +82,9 @@ def open_calendar(settings: ReserveSettings | None = None) -> Calendar:
 
     settings = settings or reserve_settings()
     database = _open_database(settings)
-    return Calendar(
-        database,
-        Fleet(ignored_processes=settings.ignored_processes, read=WatchedNodes(database).read),
-    )
+    nodes, ignored = WatchedNodes(database), settings.ignored_processes
+    fleet = Fleet(ignored_processes=ignored, read=nodes.read, read_answering=nodes.read_answering)
+    return Calendar(database, fleet)
 
 
 def open_watcher(settings: ReserveSettings | None = None) -> Keeper:

@@ -25,10 +25,12 @@ PUBLISHED_EVERY_S = 5.0
 class Server:
     def __init__(self, watch: Watch, serve: ServeSettings) -> None:
         settings, inventory = watch.settings.model_copy(update={"serve": serve}), RecentInventory()
+        nodes = WatchedNodes(watch.database)
         fleet = Fleet(
             ignored_processes=settings.ignored_processes,
             inventory=inventory,
-            read=WatchedNodes(watch.database).read,
+            read=nodes.read,
+            read_answering=nodes.read_answering,
         )
         # Logs are read as their user, in the way that the watcher starts their jobs.
         self._access = Access(settings.access, inventory, watch.access.owner)

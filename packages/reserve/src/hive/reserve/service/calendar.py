@@ -135,10 +135,14 @@ class Calendar:
     def book(self, user: str, request: Request, *, key: str | None = None) -> Booking:
         """All that was asked for, or else a `RefusedError` and nothing."""
         call = Call(user, key, ("book", request))
-        return self._desk.with_stock(
-            self._fleet.survey(request.on, request.exclude),
-            lambda tx, stock: call.booking(tx, partial(booking.book, tx, user, request, stock)),
-        )
+
+        def book(tx: Transaction, stock: Stock) -> Booking:
+            return call.booking(tx, partial(booking.book, tx, user, request, stock))
+
+        # Every GPU of a selection, and the earliest window, are right only if all nodes were heard.
+        if request.count is None or request.earliest:
+            return self._desk.with_stock(self._fleet.survey(request.on, request.exclude), book)
+        return self._desk.with_answering_stock(request.on, request.exclude, book)
 
     def offer(self, user: str, request: Request) -> Booking:
         """What `book` would give now. Nothing is held."""

@@ -1,17 +1,18 @@
 """Where every service call gets its transaction."""
 
 import threading
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager, ExitStack, contextmanager
 from contextvars import ContextVar
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import TypeVar
 
-from hive.core import RefusedError
+from hive.core import InputError, Node, NodeReading, RefusedError
 from hive.reserve.domain.credentials import Credential
 from hive.reserve.service.changing import end_lapsed
 from hive.reserve.service.errors import UnauthenticatedError
 from hive.reserve.service.stock import Stock, take_stock
+from hive.reserve.service.stragglers import SkippedReading
 from hive.reserve.service.survey import Fleet, Survey
 from hive.reserve.store.database import Database, Transaction
 
@@ -61,3 +62,20 @@ class Desk:
             except RefusedError as error:
                 refusal = error
         raise refusal
+
+    def with_answering_stock(
+        self, on: Sequence[str], exclude: Sequence[str], act: Callable[[Transaction, Stock], T]
+    ) -> T:
+        """Act on the nodes that answer promptly, and wait for the others only after a refusal."""
+        read_answering, readings = self.fleet.read_answering or self.fleet.read, list[NodeReading]()
+
+        def read(nodes: Sequence[Node]) -> list[NodeReading]:
+            readings.extend(own := read_answering(nodes))
+            return own
+
+        try:
+            return self.with_stock(replace(self.fleet, read=read).survey(on, exclude), act)
+        except (InputError, RefusedError):
+            if not any(isinstance(one, SkippedReading) for one in readings):
+                raise
+        return self.with_stock(self.fleet.survey(on, exclude), act)

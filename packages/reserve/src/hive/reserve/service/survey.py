@@ -84,6 +84,8 @@ class Fleet:
     ignored_processes: Collection[str] = ()
     inventory: Callable[[], Inventory] = load_inventory
     read: Callable[[Sequence[Node]], list[NodeReading]] = probe
+    read_answering: Callable[[Sequence[Node]], list[NodeReading]] | None = None
+    """Like `read`, but it may skip silent nodes. None if `read` never has to wait for one."""
     _latest: dict[object, Survey] = field(default_factory=dict)
 
     def select(self, on: Sequence[str], exclude: Sequence[str] = ()) -> list[Target]:

@@ -6,6 +6,7 @@ from datetime import datetime
 
 from hive.core import Node, NodeReading, format_time, probe
 from hive.reserve.domain.watching import Latest
+from hive.reserve.service.stragglers import probe_answering
 from hive.reserve.store.database import Database, Transaction
 
 NO_ANSWER_YET = "It has not answered yet."
@@ -40,10 +41,19 @@ class WatchedNodes:
         self._unpacked: dict[str, tuple[int, Latest]] = {}
 
     def read(self, nodes: Sequence[Node]) -> list[NodeReading]:
+        return self._read(nodes, self._probe)
+
+    def read_answering(self, nodes: Sequence[Node]) -> list[NodeReading]:
+        """Read them without waiting for silent nodes, which get a `SkippedReading`."""
+        return self._read(nodes, probe_answering)
+
+    def _read(
+        self, nodes: Sequence[Node], probe: Callable[[Sequence[Node]], list[NodeReading]]
+    ) -> list[NodeReading]:
         with self._database.transaction(write=False) as tx:
             latest = self._latest(tx, nodes) if tx.lease.holder() else {}
         unwatched = [node for node in nodes if node.id not in latest]
-        probed = iter(self._probe(unwatched) if unwatched else ())
+        probed = iter(probe(unwatched) if unwatched else ())
         return [
             as_reading(node, latest[node.id], tx.now) if node.id in latest else next(probed)
             for node in nodes
