@@ -8,7 +8,10 @@ import signal
 import subprocess
 import tempfile
 import time
+from contextlib import contextmanager, suppress
 from pathlib import Path
+
+import psutil
 
 from hive_testing import needs
 
@@ -21,6 +24,12 @@ def programs():
     initdb = debian[-1] if debian else shutil.which("initdb")
     needs.need(initdb, "PostgreSQL is not installed")
     return Path(initdb).resolve().parent
+
+
+def _signal(processes, number):
+    for process in processes:
+        with suppress(psutil.NoSuchProcess):
+            process.send_signal(number)
 
 
 class Postgres:
@@ -55,6 +64,21 @@ class Postgres:
     def stop(self):
         self._server.send_signal(signal.SIGINT)
         self._server.wait()
+
+    @contextmanager
+    def frozen(self):
+        """Stop all its processes for the block. Their sockets still take connections and data."""
+        (server := psutil.Process(self._server.pid)).suspend()
+        processes = [server, *server.children()]
+        try:
+            _signal(processes, signal.SIGSTOP)
+            yield
+        finally:
+            _signal(processes, signal.SIGCONT)
+
+    @property
+    def socket(self):
+        return self._folder / ".s.PGSQL.5432"
 
     def close(self):
         self.stop()

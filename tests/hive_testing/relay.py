@@ -6,10 +6,10 @@ from contextlib import suppress
 
 
 class Relay:
-    """Passes connections on to a loopback port. Use it as a context manager."""
+    """Passes connections on to a loopback port or a Unix socket. Use it as a context manager."""
 
-    def __init__(self, target_port):
-        self._target_port = target_port
+    def __init__(self, port_or_path):
+        self._target = port_or_path
         self._listener = socket.create_server(("127.0.0.1", 0), backlog=512)
         self.port = self._listener.getsockname()[1]
         self.connections = 0
@@ -55,10 +55,11 @@ class Relay:
 
     def _join(self, near, passing):
         passing.wait()
-        with suppress(OSError), socket.socket() as far:
+        is_port = isinstance(self._target, int)
+        with suppress(OSError), socket.socket(socket.AF_INET if is_port else socket.AF_UNIX) as far:
             self._sockets.append(far)
-            far.connect(("127.0.0.1", self._target_port))
-            for end in (near, far):
+            far.connect(("127.0.0.1", self._target) if is_port else str(self._target))
+            for end in (near, far) if is_port else (near,):
                 end.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
             (back := threading.Thread(target=_copy, args=(far, near, passing), daemon=True)).start()
             _copy(near, far, passing)
