@@ -10,7 +10,7 @@ import tempfile
 import time
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 
 HIVE = str(Path(sys.executable).with_name("hive"))
@@ -34,6 +34,7 @@ class Hosts:
     folder: Path
     addresses: list[str]
     port: int
+    daemon_pids: list[int] = field(default_factory=list)
 
     @property
     def ssh_config(self) -> Path:
@@ -69,17 +70,18 @@ def program(name: str) -> str:
 
 
 @contextmanager
-def loopback_hosts(count: int) -> Iterator[Hosts]:
+def loopback_hosts(count: int, *, per_daemon: int = ADDRESSES_PER_DAEMON) -> Iterator[Hosts]:
     with tempfile.TemporaryDirectory(prefix="hive-hosts-") as folder, ExitStack() as daemons:
         addresses = [f"127.1.{number // 250}.{number % 250 + 1}" for number in range(count)]
         hosts = Hosts(Path(folder), addresses, free_port())
         _make_keys(hosts)
         _configure_clients(hosts)
-        for first in range(0, count, ADDRESSES_PER_DAEMON):
-            daemon = _serve(hosts, addresses[first : first + ADDRESSES_PER_DAEMON])
+        for first in range(0, count, per_daemon):
+            daemon = _serve(hosts, addresses[first : first + per_daemon])
+            hosts.daemon_pids.append(daemon.pid)
             daemons.callback(daemon.wait)
             daemons.callback(daemon.terminate)
-        for address in addresses[::ADDRESSES_PER_DAEMON]:
+        for address in addresses[::per_daemon]:
             _wait_for(address, hosts.port)
         yield hosts
 
