@@ -4,8 +4,7 @@ from __future__ import annotations
 
 import asyncio
 import os
-from collections.abc import Sequence
-from contextlib import AsyncExitStack
+from contextlib import ExitStack
 from typing import TYPE_CHECKING, Annotated
 
 import typer
@@ -15,7 +14,7 @@ from hive.core import InputError, cli
 from hive.core.cli import Cwd, Env, Forwards, On, Setup
 
 if TYPE_CHECKING:
-    from hive.core import Connection, Target
+    from hive.core import Target
 
 _LOGIN_SHELL = 'exec "${SHELL:-sh}" -l'
 
@@ -39,6 +38,9 @@ def ssh(
 ) -> None:
     """Log in to a node, and forward ports to it.
 
+    A port of the node is reached only if it is not another user's. If the login is a run, as with a
+    command and no terminal, it must be that run's own.
+
     Example: hive cluster ssh train-0 -L 8888
     """
     wanted = cli.forwards_from(forwards)
@@ -49,18 +51,29 @@ def ssh(
     program = cli.program_from(command or [_LOGIN_SHELL], env=env, cwd=cwd, setup=setup)
     terminal = os.isatty(0) and (os.isatty(1) or not command)
     plain = terminal and target.devices is None and not (env or cwd or setup)
-    stack = AsyncExitStack()
-    try:
+    only_forwards = no_shell or bool(wanted and not command and not terminal)
+    # A target such as run:ID or job:7 is a rank already, whose ports are the ones that are meant.
+    ranks = [target] if target.run else []
+    with ExitStack() as stack:
         if wanted or plain:
-            connection = core.block(_connect(stack, target, wanted))
-        if no_shell or (wanted and not command and not terminal):
+            connections = core.block(core.Connections().__aenter__())
+            stack.callback(lambda: core.block(connections.__aexit__()))
+            connection = core.block(connections.to(target.node, login=target.login))
+        start = stack.enter_context(cli.forwarding(connection, wanted)) if wanted else None
+        if start and (only_forwards or plain):
+            start(*ranks)
+        if only_forwards:
             cli.note("Press Ctrl-C to end this.")
             core.block(asyncio.Event().wait())
         if plain:  # Not a run, so that tmux and nohup outlive it as they do with ssh.
             raise typer.Exit(core.block(connection.terminal(program.command if command else None)))
-        raise typer.Exit(cli.run_attached([target], program, terminal=terminal).exit_code)
-    finally:
-        core.block(stack.aclose())
+        result = cli.run_attached(
+            [target],
+            program,
+            terminal=terminal,
+            on_start=lambda run: start and start(*ranks, *run.targets),
+        )
+        raise typer.Exit(result.exit_code)
 
 
 def _selector(word: str) -> list[str]:
@@ -80,15 +93,3 @@ def _one_target(selectors: list[str] | None) -> Target:
     if others:
         cli.note(f"Logging in to {first.node.name}.")
     return first
-
-
-async def _connect(
-    stack: AsyncExitStack, target: Target, forwards: Sequence[tuple[int, str, int | str]]
-) -> Connection:
-    connections = await stack.enter_async_context(core.Connections())
-    connection = await connections.to(target.node, login=target.login)
-    for port, host, to in forwards:
-        bound = await stack.enter_async_context(connection.tunnel(to, host=host, port=port))
-        far = to if isinstance(to, str) else f"{host}:{to}"
-        cli.note(f"Forwarding 127.0.0.1:{bound} to {far} on {target.node.name}.")
-    return connection

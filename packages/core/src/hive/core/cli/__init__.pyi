@@ -28,3 +28,4 @@ from .output import warn as warn
 from .prompts import confirm as confirm
 from .prompts import confirm_claims as confirm_claims
 from .spreading import spread_flags as spread_flags
+from .tunneling import forwarding as forwarding

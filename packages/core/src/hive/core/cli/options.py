@@ -69,7 +69,7 @@ Forwards = Annotated[
         "--forward",
         "-L",
         metavar="PORT[:[HOST:]PORT]",
-        help="Lead a port of this machine to one that the node can reach.",
+        help="Forward a port of this machine to your own on the node. `auto` finds yours.",
     ),
 ]
 
@@ -95,16 +95,21 @@ def program_from(
 
 
 def forwards_from(texts: list[str] | None) -> list[tuple[int, str, int | str]]:
-    """For each of `Forwards`: the port here, and the host and the port or socket there."""
+    """For each of `Forwards`: the port here, and the host and the port or socket there.
+
+    `auto` has 0 for both ports. Pass the result to `forwarding`.
+    """
     return [_forward(text) for text in texts or ()]
 
 
 def _forward(text: str) -> tuple[int, str, int | str]:
+    if text == "auto":
+        return 0, "localhost", 0
     if found := _FORWARD.fullmatch(text):
         port, far = int(found["near"]), int(found["far"] or found["near"])
         if max(port, far) <= 65535 and (far or found["socket"]):
             return port, (found["host"] or "localhost").strip("[]"), found["socket"] or far
     raise InputError(
         f"'{text}' is not a port to forward.",
-        remedy="Write 8888, 9000:8888 or 9000:HOST:8888. It always listens on loopback.",
+        remedy="Write auto, 8888, 9000:8888 or 9000:HOST:8888. It always listens on loopback.",
     )

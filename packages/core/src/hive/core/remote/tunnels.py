@@ -4,11 +4,23 @@ import asyncio
 import os
 from collections.abc import AsyncIterator, Awaitable, Callable
 from contextlib import asynccontextmanager, closing, suppress
-from typing import Protocol
+from typing import NamedTuple, Protocol
 
 from hive.core.errors import HiveError
 
 _CHUNK_BYTES = 8 * 1024**2  # More than an SSH channel ever holds; see ssh/connection.py.
+
+
+class Forward(NamedTuple):
+    """A port of this machine, and the host and the port or Unix socket that it leads to."""
+
+    port: int
+    host: str
+    to: int | str
+
+
+AUTO = Forward(0, "localhost", 0)
+"""Stands for every port that the run listens on."""
 
 
 class Reader(Protocol):

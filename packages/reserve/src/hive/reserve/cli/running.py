@@ -106,7 +106,7 @@ class Launch:
             return self._attach(booking, visit, program, terminal=True)
 
     def _attach(self, booking: Booking, visit: Visit, program: Program, *, terminal: bool) -> int:
-        visit.forward(self.forwards)
+        forward_to = visit.forward(self.forwards)
         settings = reserve_settings()
         attendant = Attendant(
             opened()[0],
@@ -127,7 +127,7 @@ class Launch:
                 timeout=max(attendant.time_left, MIN_DURATION),
                 as_json=self.as_json,
                 terminal=terminal,
-                on_start=attend,
+                on_start=lambda run: (forward_to(run), attend(run)),
             ).exit_code
 
 

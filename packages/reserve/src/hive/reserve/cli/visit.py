@@ -2,8 +2,8 @@
 
 import asyncio
 import shlex
-from collections.abc import Iterator, Sequence
-from contextlib import AsyncExitStack, contextmanager
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import ExitStack, contextmanager
 from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
@@ -11,8 +11,8 @@ from pathlib import Path
 from hive.core import (
     Connection,
     Connections,
-    Node,
     Program,
+    Run,
     RunSettings,
     Target,
     block,
@@ -21,26 +21,22 @@ from hive.core import (
     load_settings,
     plural,
 )
-from hive.core.cli import note, progress
+from hive.core.cli import forwarding, note, progress
 from hive.reserve import folders
-from hive.reserve.domain.addresses import is_loopback
 from hive.reserve.settings import reserve_settings
 from hive.reserve.snapshot import Snapshot, list_snapshot
-
-_WHICH_NETWORK = "uname -n; cat /proc/sys/kernel/random/boot_id; readlink /proc/self/ns/net"
 
 
 @contextmanager
 def visiting(targets: Sequence[Target]) -> Iterator["Visit"]:
-    stack = AsyncExitStack()
-    try:
-        yield Visit(targets, block(stack.enter_async_context(Connections())), stack)
-    finally:
-        block(stack.aclose())
+    with ExitStack() as stack:
+        pool = block(Connections().__aenter__())
+        stack.callback(lambda: block(pool.__aexit__()))
+        yield Visit(targets, pool, stack)
 
 
 class Visit:
-    def __init__(self, targets: Sequence[Target], pool: Connections, stack: AsyncExitStack) -> None:
+    def __init__(self, targets: Sequence[Target], pool: Connections, stack: ExitStack) -> None:
         self.targets = targets
         self._pool = pool
         self._stack = stack
@@ -61,6 +57,8 @@ class Visit:
         with progress(f"Uploading {size}"):
             copy = block(folders.upload(self._connections, snapshot))
         note(f"Running in a snapshot of this folder ({size}): ~/{copy.folder}")
+        if snapshot.left_out_notice:
+            note(snapshot.left_out_notice)
         try:
             yield replace(program, cwd=f"~/{copy.folder}")
         finally:
@@ -68,16 +66,15 @@ class Visit:
                 fetch = ["hive", "cluster", "get", "--on", self._names, copy.folder, "results"]
                 note(f"What it wrote is kept in ~/{copy.folder}. Fetch it:\n  {shlex.join(fetch)}")
 
-    def forward(self, forwards: Sequence[tuple[int, str, int | str]]) -> None:
-        """Through the first node, until the visit ends."""
-        for port, host, to in forwards:
-            first = self._connections[0]
-            # A port that led to itself would loop, and take the program's own place.
-            loops = port == to and is_loopback(host) and self._is_this_machine(first)
-            tunnel = first.tunnel(to, host=host, port=port)
-            bound = port if loops else block(self._stack.enter_async_context(tunnel))
-            far = to if isinstance(to, str) else f"{host}:{to}"
-            note(f"Forwarding 127.0.0.1:{bound} to {far} on {first.node.name}.")
+    def forward(self, forwards: Sequence[tuple[int, str, int | str]]) -> Callable[[Run], object]:
+        """Listen on the ports until the visit ends, and return what to call with the run.
+
+        They then lead to the ports that the run owns on its first node.
+        """
+        if not forwards:
+            return lambda _: None
+        start = self._stack.enter_context(forwarding(self._connections[0], forwards))
+        return lambda run: start(run.targets[0])
 
     @cached_property
     def _connections(self) -> list[Connection]:
@@ -101,8 +98,3 @@ class Visit:
             note(f"Your home folder is never uploaded, so it runs in the one on {self._names}.")
             return None
         return list_snapshot(Path.cwd(), limit_mib=reserve_settings().snapshot_limit)
-
-    def _is_this_machine(self, connection: Connection) -> bool:
-        here = block(self._pool.to(Node(name="local", local=True)))
-        ours, theirs = (block(one.run(_WHICH_NETWORK)).stdout for one in (here, connection))
-        return ours == theirs
