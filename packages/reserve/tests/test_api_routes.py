@@ -178,6 +178,7 @@ CALLS = {
         "find_shared_folder": lambda w: Call(
             body={"submission": JOB, "sign": {"paths": ["/etc"], "name": "passwd"}}
         ),
+        "find_unfetched_results": lambda w: Call(body={"nodes": ["a"]}),
         "get_rules": lambda w: Call(),
         "list_users": lambda w: Call(),
         "list_groups": lambda w: Call(),
@@ -201,6 +202,9 @@ CALLS = {
         "release_booking": lambda w: Call(path=w.booking(), body={"count": 1}),
         "renew_booking": lambda w: Call(path=w.booking()),
         "kill_job": lambda w: Call(path={"job_id": w.job().id}, body={"force": True}),
+        "kill_jobs": lambda w: Call(
+            body={"jobs": [w.job().id], "sweeps": [w.job().sweep], "force": True}
+        ),
         "get_log": lambda w: Call(  # It has not started.
             400, path={"job_id": w.job().id}, query={"offset": 0, "tail": 1, "attempt": 1}
         ),
@@ -209,6 +213,9 @@ CALLS = {
     "owner": {
         "rerun": lambda w: Call(201, body={"jobs": [w.job().id], "duration": 60}),
         "get_results": lambda w: Call(400, path={"job_id": w.job().id}, query={"path": "out"}),
+        "mark_fetched": lambda w: Call(
+            400, path={"job_id": w.job().id}, body={"rank": 0, "paths": ["out"]}
+        ),
     },
     "admins": {
         "list_invitations": lambda w: Call(),

@@ -268,7 +268,7 @@ def test_a_job_keeps_to_its_selection_and_off_nodes_that_refused_its_user(queue)
 def test_submit_leaves_out_nodes_without_the_right_and_refuses_if_none_is_left(queue, monkeypatch):
     queue.lab.add("gpu02", 4)
     denied = Permit(node_id="gpu01", node="gpu01", user="ann", problem="Authorize it.")
-    monkeypatch.setattr(queue.lab.calendar.watching, "permits", lambda *_: [denied])
+    monkeypatch.setattr(queue.lab.calendar.watching, "permits", lambda *_, **options: [denied])
     job = queue.submit()
     queue.round()
     assert queue[job].attempt.gpus == "gpu02/0"

@@ -61,7 +61,7 @@ class Diagnosis:
 
 @dataclass(frozen=True, kw_only=True)
 class Claim:
-    """Someone holds a node, now or later."""
+    """Someone holds a node, now or later, or has results on it that were never fetched."""
 
     node: str
     """The node's name."""
@@ -69,6 +69,10 @@ class Claim:
     what: str
     """As a selector, such as `booking:12`."""
     until: datetime | None = None
+    kind: Literal["hold", "results"] = "hold"
+    """With `results`, `what` has ended, and only its files are left on the node."""
+    remedy: str | None = None
+    """How the holder can save those files."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -112,7 +116,7 @@ class Hooks(Protocol):
 
     @_hookspec
     def hive_claims(self, nodes: Sequence[Node]) -> Iterable[Claim]:
-        """Who holds these nodes, which are about to be stopped or removed."""
+        """Who holds these nodes, which are about to be stopped or removed, or has results there."""
 
     @_hookspec
     def hive_nodes_changed(self, added: Sequence[Node], removed: Sequence[Node]) -> None:

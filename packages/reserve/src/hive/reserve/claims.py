@@ -3,6 +3,7 @@
 import logging
 from collections.abc import Iterator, Sequence
 from datetime import datetime
+from functools import partial
 
 from hive.core import Claim, Node, format_time
 from hive.reserve.domain.bookings import Booking, holds_by_node
@@ -25,6 +26,18 @@ def claims_in(calendar: AnyCalendar, user: str, nodes: Sequence[Node]) -> list[C
         Claim(node=names[node_id], holder=holder, what=what, until=until)
         for node_id, holder, what, until in dict.fromkeys(held)
         if node_id in names
+    ]
+
+
+def unfetched_in(calendar: AnyCalendar, user: str, nodes: Sequence[Node]) -> list[Claim]:
+    """Return a claim for each ended job whose results on these nodes were never fetched."""
+    names = {node.id: node.name for node in nodes}
+    claim = partial(Claim, kind="results", remedy="`hive reserve get` fetches a job's results.")
+    return [
+        claim(node=names[found.node_id], holder=found.user, what=f"job:{job}")
+        for found in calendar.jobs.unfetched(user, list(names))
+        if found.node_id in names
+        for job in found.jobs
     ]
 
 

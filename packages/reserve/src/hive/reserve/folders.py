@@ -10,16 +10,18 @@ from dataclasses import dataclass
 from datetime import timedelta
 from pathlib import Path
 
-from hive.core import Connection, HiveError
+from hive.core import Connection, HiveError, quote_path
+from hive.reserve.manifest import manifest_functions
 from hive.reserve.snapshot import Snapshot
 
 COPIES = "hive-snapshots"
 """In the home folder, and in plain sight, since programs leave their results there."""
 
 _PATIENCE = timedelta(minutes=1)  # A stale network mount answers nothing.
-_FINGERPRINT = """
-listing=$(find {folder} -name __pycache__ -prune -o ! -type d -printf '%p %s %C@\\n') || exit
-printf '%s\\n' "$listing" | sort | cksum
+# Prints what tells a folder from another one of the same name, such as the local folder that shows
+# when a network mount is missing. Device and inode numbers would not survive a reboot.
+_LOCATION = """
+{ pwd -P; df -P . | sed -n '$s/.*% *//p'; stat -f -c %T .; } 2>/dev/null | cksum
 """
 
 
@@ -29,7 +31,8 @@ class Copy:
 
     folder: str
     """Relative to the home folder."""
-    fingerprints: list[bytes | None]
+    fingerprints: list[list[str] | None]
+    """For each node, the digests that `hive_matches` takes. None is unknown."""
 
 
 @dataclass(frozen=True)
@@ -39,6 +42,16 @@ class Sign:
     paths: tuple[str, ...]
     """By which a node may reach the folder."""
     name: str
+
+
+@dataclass(frozen=True, kw_only=True)
+class Sharing:
+    """A folder that every node which answered shares, as a job's `Work` takes it."""
+
+    cwd: str
+    witnesses: dict[str, str]
+    complete: bool
+    """Whether every node that the job may get has answered."""
 
 
 async def shared_folder(connections: Sequence[Connection], here: Path) -> str | None:
@@ -63,9 +76,13 @@ def _paths_to(here: Path) -> list[str]:
     return list(dict.fromkeys(map(str, paths)))
 
 
+def _sign_name() -> str:
+    return f".hive-{secrets.token_hex(8)}"
+
+
 @contextmanager
 def sign_in(folder: Path) -> Iterator[Sign]:
-    path = folder / f".hive-{secrets.token_hex(8)}"
+    path = folder / _sign_name()
     path.touch(exist_ok=False)
     try:
         yield Sign(tuple(_paths_to(folder)), path.name)
@@ -83,6 +100,24 @@ async def finding(connection: Connection, sign: Sign) -> set[str]:
     return {path for path, status in zip(paths, statuses, strict=False) if status == b"0"}
 
 
+async def location(connection: Connection, folder: str) -> str | None:
+    """Return a checksum of where the folder is mounted on this node, or None if it is not there."""
+    said = await connection.run(f"cd {quote_path(folder)} || exit\n{_LOCATION}", timeout=_PATIENCE)
+    return None if said.exit_code else said.stdout.decode(errors="replace").partition(" ")[0][:20]
+
+
+async def is_shared(witness: Connection, other: Connection, folder: str) -> bool:
+    """Return whether `other` sees a file that `witness` writes in the folder for a moment."""
+    sign = Sign((folder,), _sign_name())
+    file = quote_path(f"{folder}/{sign.name}")
+    try:
+        await witness.run(f"touch {file}", timeout=_PATIENCE, check=True)
+        return bool(await finding(other, sign))
+    finally:
+        with suppress(HiveError):
+            await witness.run(f"rm -f {file}", timeout=_PATIENCE)
+
+
 async def upload(connections: Sequence[Connection], snapshot: Snapshot) -> Copy:
     folder = f"{COPIES}/{snapshot.root.name}-{secrets.token_hex(3)}"
 
@@ -97,24 +132,32 @@ async def upload(connections: Sequence[Connection], snapshot: Snapshot) -> Copy:
             await connection.put(snapshot.root, folder, only=snapshot.files)
 
     await asyncio.gather(*map(send, connections))
-    return Copy(folder, await _fingerprints(connections, folder))
+    return Copy(folder, await asyncio.gather(*(_fingerprint(c, folder) for c in connections)))
 
 
 async def remove_if_unchanged(connections: Sequence[Connection], copy: Copy) -> bool:
     """A copy in which a program wrote anything stays, and so does one that cannot be checked."""
-    now = await _fingerprints(connections, copy.folder)
-    if None in now or now != copy.fingerprints:
+
+    async def is_unchanged(connection: Connection, fingerprint: list[str] | None) -> bool:
+        check = shlex.join(["hive_matches", *(fingerprint or ())])
+        return bool(fingerprint) and await _in_copy(connection, copy.folder, check) is not None
+
+    if not all(await asyncio.gather(*map(is_unchanged, connections, copy.fingerprints))):
         return False
     await asyncio.gather(*(one.run(["rm", "-rf", copy.folder]) for one in connections))
     return True
 
 
-async def _fingerprints(connections: Sequence[Connection], folder: str) -> list[bytes | None]:
-    async def take(connection: Connection) -> bytes | None:
-        script = _FINGERPRINT.format(folder=shlex.quote(folder))
-        try:
-            return (await connection.run(script, timeout=_PATIENCE, check=True)).stdout
-        except HiveError:
-            return None
+async def _fingerprint(connection: Connection, folder: str) -> list[str] | None:
+    said = await _in_copy(connection, folder, "hive_fingerprint")
+    return said.split() if said else None
 
-    return await asyncio.gather(*map(take, connections))
+
+async def _in_copy(connection: Connection, folder: str, command: str) -> str | None:
+    """Run a function of manifest.sh in the folder, and return its output unless it failed."""
+    script = f"{manifest_functions()}cd {shlex.quote(folder)} && {command}"
+    try:
+        said = await connection.run(script, timeout=_PATIENCE, check=True)
+    except HiveError:
+        return None
+    return said.stdout.decode(errors="replace")

@@ -17,7 +17,7 @@ from hive.core import (
     fold_names,
     load_inventory,
 )
-from hive.reserve.claims import claims_in, review_claims
+from hive.reserve.claims import claims_in, review_claims, unfetched_in
 from hive.reserve.interface import AnyCalendar
 from hive.reserve.offered import listed_by
 from hive.reserve.remote.logins import logins
@@ -87,7 +87,8 @@ def claims(nodes: Sequence[Node]) -> list[Claim]:
     if not calendar:
         return []
     with closing(calendar):
-        return claims_in(calendar, current_user(), nodes)
+        user = current_user()
+        return [*claims_in(calendar, user, nodes), *unfetched_in(calendar, user, nodes)]
 
 
 def nodes_changed(added: Sequence[Node], removed: Sequence[Node]) -> None:

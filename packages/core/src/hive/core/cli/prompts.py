@@ -15,6 +15,7 @@ from hive.core.plugins import claims_on
 from hive.core.units import format_time
 
 _NAP_S = 0.2
+_LISTED_SINGLY = 10
 
 
 def confirm(question: str, *, yes: bool) -> None:
@@ -44,8 +45,13 @@ def _ask(prompt: str) -> str:
 
 
 def confirm_claims(nodes: Sequence[Node], question: str, *, yes: bool) -> list[Claim]:
-    """Name whoever holds these nodes and, if anyone does, ask `question`. Returns the claims."""
-    claims = claims_on(nodes)
+    """Name whoever holds these nodes and, if anyone does, ask `question`. Return their claims.
+
+    Results that were never fetched are named too, but are no reason to ask.
+    """
+    found = claims_on(nodes)
+    _name_results([claim for claim in found if claim.kind == "results"])
+    claims = [claim for claim in found if claim.kind == "hold"]
     same: dict[tuple[str, str], list[Claim]] = {}
     for claim in claims:
         same.setdefault((claim.what, claim.holder), []).append(claim)
@@ -58,3 +64,13 @@ def confirm_claims(nodes: Sequence[Node], question: str, *, yes: bool) -> list[C
     if claims:
         confirm(question, yes=yes)
     return claims
+
+
+def _name_results(claims: Sequence[Claim]) -> None:
+    for holder in dict.fromkeys(claim.holder for claim in claims):
+        own = [claim for claim in claims if claim.holder == holder]
+        where = fold_names(claim.node for claim in own)
+        names = list(dict.fromkeys(claim.what for claim in own))
+        what = fold_names(names) if len(names) > _LISTED_SINGLY else ", ".join(names)
+        said = f"{holder} has never fetched the results of {what}, which are on {where}."
+        warn(" ".join(filter(None, [said, own[0].remedy])))

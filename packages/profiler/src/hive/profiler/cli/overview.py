@@ -61,7 +61,7 @@ def _jobs() -> Iterator[_Running]:
     mine = {node.user for node in nodes if node.secondhand}
     with suppress(KeyError, OSError):  # An account may have no name.
         mine.add(getpass.getuser())
-    held = (claim.what for claim in claims_on(nodes) if claim.holder in mine)
+    held = (one.what for one in claims_on(nodes) if one.kind == "hold" and one.holder in mine)
     for job in dict.fromkeys(what for what in held if what.startswith("job:")):
         with suppress(HiveError):
             if (ranks := select(job)) and ranks[0].run:

@@ -72,6 +72,25 @@ class Kill(_Body):
     """Give it up as lost if its nodes do not answer."""
 
 
+class Kills(Kill):
+    """Jobs and whole sweeps to kill together."""
+
+    jobs: list[int] = []
+    sweeps: list[int] = []
+
+
+class Fetch(_Body):
+    """What was asked of a job's results, and has been saved."""
+
+    rank: int = 0
+    paths: tuple[str, ...] = ()
+
+
+class ResultSearch(_Body):
+    nodes: list[str] = Field(max_length=10_000)
+    """Their ids."""
+
+
 class FolderSearch(_Body):
     submission: Submission
     sign: Sign

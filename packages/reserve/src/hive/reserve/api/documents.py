@@ -13,6 +13,7 @@ from hive.reserve.domain.availability import Availability
 from hive.reserve.domain.bookings import Hold, State
 from hive.reserve.domain.jobs import Attempt, Definition, JobState
 from hive.reserve.domain.rules import Maintenance, Role
+from hive.reserve.folders import Sharing
 
 T = TypeVar("T")
 
@@ -194,7 +195,12 @@ class SnapshotDigest(_Document):
 
 
 class SharedFolder(_Document):
+    model_config = ConfigDict(json_schema_serialization_defaults_required=False)
+
     path: str | None
+    """Null unless every node that the job may get has proved that it shares the folder."""
+    sharing: Sharing | None = None
+    """Present if every node that answered has. Its `cwd` and `witnesses` go in the job's `work`."""
 
 
 class Health(_Document):

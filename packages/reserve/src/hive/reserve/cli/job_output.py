@@ -1,14 +1,16 @@
 """`hive reserve logs` and `get`."""
 
 import codecs
+import json
+import sys
 from collections import defaultdict
 from collections.abc import Sequence
 from pathlib import Path
 
 import typer
 
-from hive.core import InputError, Node, Target, plural
-from hive.core.cli import Echo, note, print_json, print_line, progress, warn
+from hive.core import HiveError, InputError, Node, Target, plural
+from hive.core.cli import Echo, note, print_json, print_line, progress, unwind_on_signals, warn
 from hive.reserve.cli import job_views
 from hive.reserve.cli.queueing import warn_if_unwatched
 from hive.reserve.cli.session import opened
@@ -24,13 +26,19 @@ def logs(
     calendar, user = opened()
     job = calendar.jobs.job(user, parse_job_id(reference))
     view = _JsonView(lines=follow) if as_json else _PlainView()
+    errors: Sequence[HiveError]
     reader = LogReader(calendar.jobs, user, job.id, view.write, tail=tail)
     if follow:
         if not job.finished:
             warn_if_unwatched("no job is started, or seen to end")
         job, errors = reader.follow(_tell_progress)
     else:
-        errors = reader.read(job, _chosen(job, attempt))
+        try:
+            errors = reader.read(job, _chosen(job, attempt))
+        except HiveError as error:
+            if not view.has_begun:
+                raise
+            errors = [error]  # What has been printed is completed first.
     view.finish()
     if errors:
         raise errors[0]
@@ -59,6 +67,10 @@ class _PlainView:
     def __init__(self) -> None:
         self._echoes: dict[int, tuple[Echo, list[Target]]] = {}
 
+    @property
+    def has_begun(self) -> bool:
+        return bool(self._echoes)
+
     def write(self, job: Job, attempt: int, rank: int, data: bytes) -> None:
         if attempt not in self._echoes:
             places = enumerate(job.started[attempt - 1].places)
@@ -73,41 +85,61 @@ class _PlainView:
 
 
 class _JsonView:
+    """Prints each piece as it arrives: as a line of its own, or as a part of one document."""
+
     def __init__(self, *, lines: bool) -> None:
         self._lines = lines
-        self._texts = defaultdict[tuple[str, int, int], list[str]](list)
+        self._open: tuple[str, int, int] | None = None
+        """The node, rank and attempt of the log whose text is being printed."""
         self._decoders = defaultdict[object, codecs.IncrementalDecoder](
             lambda: codecs.getincrementaldecoder("utf-8")("replace")
         )
+
+    @property
+    def has_begun(self) -> bool:
+        return self._open is not None
 
     def write(self, job: Job, attempt: int, rank: int, data: bytes) -> None:
         key = job.started[attempt - 1].places[rank].node, rank, attempt
         text = self._decoders[key].decode(data)
         if self._lines:
             print_json(_log_document(*key, text), one_line=True)
-        else:
-            self._texts[key].append(text)
+            return
+        if key != self._open:
+            opening = json.dumps(_log_document(*key, "")).removesuffix('"}')
+            sys.stdout.write(('"},' if self._open else "[") + f"\n  {opening}")
+            self._open = key
+        sys.stdout.write(json.dumps(text)[1:-1])
 
     def finish(self) -> None:
         if not self._lines:
-            print_json([_log_document(*key, "".join(own)) for key, own in self._texts.items()])
+            print_line('"}\n]' if self._open else "[]")
 
 
 def _log_document(node: str, rank: int, attempt: int, text: str) -> dict[str, object]:
     return {"node": node, "rank": rank, "attempt": attempt, "log": text}
 
 
-def get(reference: str, paths: Sequence[str], into: Path | None, *, as_json: bool) -> None:
+def get(
+    reference: str, paths: Sequence[str], into: Path | None, *, overwrite: bool, as_json: bool
+) -> None:
+    unwind_on_signals()  # So that no partial download is left behind.
     calendar, user = opened()
     job_id = parse_job_id(reference)
     into = into or Path(f"job-{job_id}")
     with progress("Copying"):
-        fetched = fetch(calendar.jobs, user, job_id, paths, into)
+        fetched = fetch(calendar.jobs, user, job_id, paths, into, overwrite=overwrite)
     for name in fetched.left_out:
         warn(f"{name} was left out: it is a device, or a link that leads out of the folder.")
+    for path in fetched.kept:
+        warn(f"{path} was kept: it differs from what job {job_id} has under that name.")
     if as_json:
-        print_json({"folder": into, "files": fetched.files, "left_out": fetched.left_out})
+        print_json({"folder": into, **vars(fetched)})
     elif fetched.files:
         print_line(f"Copied {plural(len(fetched.files), 'file')} to {into}")
-    else:
+    elif not fetched.kept:
         note(f"Job {job_id} has left no files in its folder.")
+    if fetched.kept:
+        other = "move those folders away" if overwrite else "replace them with --overwrite"
+        note(f"To get the job's versions, name another folder with -o, or {other}.")
+        raise typer.Exit(1)

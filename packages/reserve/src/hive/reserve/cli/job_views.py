@@ -121,8 +121,9 @@ def _times(job: Job, now: datetime) -> tuple[str | None, str | None]:
 
 
 def _what(job: Job) -> str | None:
-    values = " ".join(f"{name}={value}" for name, value in job.values.items() if value)
-    text = f"{job.title} {values}".strip() if job.title else job.command
-    if not job.title and values and job.work.command == job.definition.work.command:
-        text = f"{values} {text}"
+    template = job.definition.title or str(job.definition.work.command)
+    given = {name: value for name, value in job.values.items() if value}
+    unshown = [f"{name}={value}" for name, value in given.items() if f"{{{name}}}" not in template]
+    parts = [job.title, *unshown] if job.title else [*unshown, job.command]
+    text = " ".join(parts)
     return shortened(text, _LONGEST_COMMAND) or None

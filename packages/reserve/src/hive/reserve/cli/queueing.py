@@ -26,9 +26,14 @@ def submit(wanted: Submission, *, as_json: bool) -> None:
     if snapshot := receipt.snapshot:
         size = f"{plural(len(snapshot.files), 'file')}, {format_size(snapshot.size)}"
         note(f"It runs in a snapshot of this folder ({size}).")
+        if snapshot.left_out_notice:
+            note(snapshot.left_out_notice)
     elif first.definition.work.cwd is None:
         note("Your home folder is never uploaded, so it runs in the one on its node.")
-    if unused := [name for name in wanted.each if name not in str(wanted.work.command)]:
+    work = wanted.work
+    elsewhere = str([work.setup, work.cwd, *work.env.values()])
+    unused = [n for n in wanted.each if n not in str(work.command) and f"{{{n}}}" not in elsewhere]
+    if unused:
         note(f"The command has no {{{unused[0]}}}, so it gets that only as a variable.")
     _confirm(receipt.jobs, as_json=as_json)
 
@@ -63,15 +68,16 @@ def show(references: Sequence[str], *, everything: bool, limit: int, as_json: bo
 
 def kill(references: Sequence[str], *, force: bool, as_json: bool) -> None:
     calendar, user = opened()
-    named = _named(references)
+    named = list(map(parse_job_reference, references))
+    job_ids, sweep_ids = ([n for kind, n in named if kind == own] for own in ("job", "sweep"))
     with progress("Ending"):
-        # The queued go first, or they would start on the GPUs of the others.
-        for job in sorted(named, key=lambda job: job.state != "queued"):
-            calendar.jobs.kill(user, job.id, force=force)
-        grace = max((job.attempt.grace for job in named if job.attempt), default=timedelta())
-        patience = _ENDING_S + grace.total_seconds() if calendar.watching.watcher(user) else 0
-        deadline = time.monotonic() + patience
-        jobs = [_once(job, lambda job: job.finished, deadline) for job in named]
+        jobs = calendar.jobs.kill_many(user, job_ids=job_ids, sweep_ids=sweep_ids, force=force)
+        if graces := [job.attempt.grace for job in jobs if job.attempt and not job.finished]:
+            watched = calendar.watching.watcher(user)
+            deadline = time.monotonic() + (
+                _ENDING_S + max(graces).total_seconds() if watched else 0
+            )
+            jobs = [j if j.finished else _once(j, lambda job: job.finished, deadline) for j in jobs]
     if left := [str(job.id) for job in jobs if not job.finished]:
         raise HiveError(
             f"Job {', '.join(left)} has not ended yet, and is ended when its node answers.",

@@ -1,13 +1,12 @@
 """Jobs, and the attempts at them."""
 
-import shlex
 from collections.abc import Iterable, Iterator, Mapping, Sequence, Set
 from dataclasses import dataclass, field, replace
 from datetime import datetime, timedelta
 from typing import Literal
 
 from hive.reserve.domain.devices import Gpu
-from hive.reserve.domain.sweeps import filled_in
+from hive.reserve.domain.sweeps import displayed, filled_in, substituted
 
 JobState = Literal["queued", "running", "succeeded", "failed", "cancelled", "lost"]
 UNFINISHED: tuple[JobState, ...] = ("queued", "running")
@@ -30,6 +29,29 @@ class Work:
     """A folder on the nodes. With neither this nor a snapshot, it runs in the home folder."""
     snapshot: str | None = None
     """The digest of a folder that the calendar keeps."""
+    witnesses: Mapping[str, str] | None = field(default=None, repr=False)
+    """Set if `cwd` is the submitter's own folder, which a node must prove that it shares.
+
+    It has the id of each node that has proved so, with a checksum of where the folder was mounted
+    there. An empty checksum is unknown.
+    """
+
+    def with_values(self, values: Mapping[str, str]) -> "Work":
+        """Return the work of one job of a sweep, in which each `{name}` stands for its value."""
+        if not values:
+            return self
+        env = {name: substituted(text, values) for name, text in self.env.items()}
+        return replace(
+            self,
+            command=filled_in(self.command, values),
+            env={**env, **values},
+            setup=self.setup and str(filled_in(self.setup, values)),
+            cwd=self.cwd_for(values),
+        )
+
+    def cwd_for(self, values: Mapping[str, str]) -> str | None:
+        """Return `cwd` with these values. Braces in the submitter's own folder are its name."""
+        return substituted(self.cwd, values) if self.cwd and self.witnesses is None else self.cwd
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -63,6 +85,8 @@ class Definition:
     parameter_servers: int = 0
     max_running: int | None = None
     title: str | None = None
+    env_erased: bool = False
+    """Whether `work.env` had values, which were erased when its jobs could no longer be rerun."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -133,7 +157,7 @@ class Job:
 
     @property
     def title(self) -> str | None:
-        return self.definition.title
+        return self.definition.title and substituted(self.definition.title, self.values)
 
     @property
     def finished(self) -> bool:
@@ -156,20 +180,26 @@ class Job:
     @property
     def work(self) -> Work:
         """With its own values filled in."""
-        work = self.definition.work
-        command = filled_in(work.command, self.values)
-        return replace(work, command=command, env={**work.env, **self.values})
+        return self.definition.work.with_values(self.values)
 
     @property
     def command(self) -> str:
-        """As a shell would take it."""
-        command = self.work.command
-        return command if isinstance(command, str) else shlex.join(command)
+        """The command as a person would type it, with its own values."""
+        return displayed(self.definition.work.command, self.values)
 
     @property
     def cwd(self) -> str:
         work = self.definition.work
-        return f"~/{self.folder}" if work.snapshot else work.cwd or "~"
+        return f"~/{self.folder}" if work.snapshot else work.cwd_for(self.values) or "~"
+
+
+@dataclass(frozen=True, kw_only=True)
+class UnfetchedResults:
+    """One user's ended jobs that may have left results on a node, which were never fetched."""
+
+    node_id: str
+    user: str
+    jobs: tuple[int, ...]
 
 
 def with_attempt(job: Job, attempt: Attempt) -> Job:

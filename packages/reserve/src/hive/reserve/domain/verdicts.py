@@ -9,6 +9,7 @@ from hive.reserve.domain.jobs import Attempt, JobState
 TIMED_OUT = 124
 NEVER_STARTED = 125
 KILLED = "It was killed."
+STOPPED = "Its run was stopped."
 
 
 @dataclass(frozen=True)
@@ -53,7 +54,7 @@ def verdict(attempt: Attempt, ranks: Sequence[RankState], why: str | None) -> Ve
         return Verdict("lost", reason=lost.error or gone)
     if attempt.stop == "released" and any(rank.stopped for rank in ranks):
         return Verdict("cancelled", code, "Its GPUs were given back.")
-    return _failure(attempt, ranks, why) or Verdict("cancelled", code, "Its run was stopped.")
+    return _failure(attempt, ranks, why) or Verdict("cancelled", code, STOPPED)
 
 
 def _failure(attempt: Attempt, ranks: Sequence[RankState], why: str | None) -> Verdict | None:

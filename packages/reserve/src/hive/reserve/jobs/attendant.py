@@ -9,15 +9,17 @@ from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import replace
 from datetime import datetime, timedelta
+from functools import partial
 from typing import Any
 
 from hive.core import HiveError, RankState, fold_names
 from hive.reserve.domain import verdicts
 from hive.reserve.domain.jobs import Attempt, Job, Stop, with_attempt
-from hive.reserve.jobs.preparing import UnusableNodeError, prepare
-from hive.reserve.monitor.watch import Watch
+from hive.reserve.jobs.preparing import UnsharedFolderError, UnusableNodeError, prepare
+from hive.reserve.monitor.watch import LeaseLostError, Watch
 from hive.reserve.service.jobs import ending, workplace
 from hive.reserve.service.jobs.ranks import Ranks
+from hive.reserve.store.backend import DatabaseError
 from hive.reserve.store.database import Transaction
 from hive.reserve.targets import ranks_of
 
@@ -30,9 +32,14 @@ _AFTER_AN_ERROR_S = 5
 
 class Attendant:
     def __init__(
-        self, watch: Watch, job_id: int, run: str, *, on_trouble: Callable[[str, str, str], None]
+        self,
+        watch: Watch,
+        job_id: int,
+        run: str,
+        *,
+        on_trouble: Callable[[Job, UnusableNodeError], None],
     ) -> None:
-        """`on_trouble(user, node_id, why)` hears of a node that could not be used."""
+        """`on_trouble` is told of a node that could not be used for the job."""
         self._watch, self._job_id, self._run, self._on_trouble = watch, job_id, run, on_trouble
         self._orders: object = None
         self._news = asyncio.Event()
@@ -54,7 +61,8 @@ class Attendant:
                 self._watch.complain(f"Job {self._job_id} is looked at again after an error", error)
                 pause = _AFTER_AN_ERROR_S
             with suppress(TimeoutError):
-                await asyncio.wait_for(self._news.wait(), pause)
+                async with asyncio.timeout(pause):
+                    await self._news.wait()
 
     async def _step(self) -> float | None:
         """Gives the seconds until the next one, or None when the attempt is over."""
@@ -90,8 +98,13 @@ class Attendant:
             return await self._stop("late")
         try:
             places = await prepare(self._watch, job)
+        except (DatabaseError, LeaseLostError):
+            raise  # It says nothing about the job, so the step is tried again.
+        except UnsharedFolderError as error:
+            node_id, why = error.node_id, error.message
+            await self._write(lambda tx, job: ending.bar_node(tx, job, node_id, why))
         except UnusableNodeError as error:
-            self._on_trouble(job.user, error.node_id, error.message)
+            self._on_trouble(job, error)
             await self._stop("late", error.message)
         except HiveError as error:
             await self._stop("unstartable", error.one_line)
@@ -139,7 +152,8 @@ class Attendant:
         for target in ranks_of(job, job.attempts[-1], self._watch.inventory).values():
             with suppress(HiveError):
                 connection = await self._watch.connections.to(target.node, login=target.login)
-                await workplace.remove_if_unchanged(connection, job.cwd)
+                if await workplace.remove_if_unchanged(connection, job.cwd):
+                    await self._watch.write(partial(_has_no_results, job.id, target.node.id))
 
     async def _note_silence(self, job: Job, states: list[RankState]) -> None:
         silent = fold_names({r.target.node.name for r in states if r.phase == "unreachable"})
@@ -172,6 +186,10 @@ class Attendant:
             return change(tx, found[0]) if found else None
 
         return await self._watch.write(if_current)
+
+
+def _has_no_results(job_id: int, node_id: str, tx: Transaction) -> None:
+    tx.jobs.forget_unfetched(job_id, node_id)
 
 
 def _is_late(attempt: Attempt, now: datetime) -> bool:

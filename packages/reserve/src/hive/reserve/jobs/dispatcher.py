@@ -6,9 +6,10 @@ import time
 from hive.core import RunSettings, load_settings
 from hive.reserve.domain.jobs import Job
 from hive.reserve.jobs.attendant import Attendant
+from hive.reserve.jobs.preparing import UnprovedFolderError, UnusableNodeError
 from hive.reserve.monitor.watch import Errands, Watch
 from hive.reserve.service.jobs import scheduling
-from hive.reserve.service.jobs.agenda import Agenda, Proposal, borrows
+from hive.reserve.service.jobs.agenda import Agenda, Proposal, borrows, submission_key
 from hive.reserve.service.stock import Stock, take_stock
 from hive.reserve.store.database import Transaction
 
@@ -16,6 +17,8 @@ _LOOK_EVERY_S = 0.5
 _SHARE_OF_A_CORE = 0.1
 _SHUN_S = 300
 """How long a node gets none of a user's jobs after one could not be started there."""
+_PROOF_ROUNDS = 12
+"""After how many rounds a node is asked again to prove that it shares a folder."""
 _TIDY_EVERY_S = 60
 
 
@@ -52,8 +55,15 @@ class Dispatcher:
         self._due = now + self._watch.interval
 
     async def tidy(self) -> None:
+        """Remove what was kept only for `rerun`, once that time is over."""
         kept = self._settings.keep_snapshots
-        await self._watch.write(lambda tx: tx.snapshots.forget_one(tx.now - kept))
+
+        def remove_some(tx: Transaction) -> None:
+            tx.receipts.forget_expired()  # Their fingerprints are hashes over the variables.
+            tx.snapshots.forget_one(tx.now - kept)
+            tx.jobs.erase_env(ended_before=tx.now - kept)
+
+        await self._watch.write(remove_some)
 
     async def _round(self) -> None:
         jobs, stock = await self._watch.write(self._catch_up)
@@ -92,8 +102,13 @@ class Dispatcher:
             attendant.notice(attempts[run][1])
             self._errands.start(run, attendant.attend)
 
-    def _shun(self, user: str, node_id: str, why: str) -> None:
-        self._trouble[user, node_id] = why, time.monotonic() + _SHUN_S
+    def _shun(self, job: Job, error: UnusableNodeError) -> None:
+        whom, seconds = job.user, float(_SHUN_S)
+        if isinstance(error, UnprovedFolderError):  # The user's other jobs may start there.
+            whom, seconds = submission_key(job.submission), _PROOF_ROUNDS * self._watch.interval
+        now = time.monotonic()
+        self._trouble = {key: kept for key, kept in self._trouble.items() if kept[1] > now}
+        self._trouble[whom, error.node_id] = error.message, now + seconds
 
 
 def _last_change(tx: Transaction) -> int:

@@ -1,17 +1,17 @@
 """Bringing a job's output and results to this machine."""
 
-import io
+import gzip
 import tarfile
 import time
 import zlib
-from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Callable, Sequence
+from contextlib import closing, suppress
 from pathlib import Path
-from typing import Any
 
 from hive.core import HiveError, NodeError
 from hive.reserve.domain.jobs import Job
 from hive.reserve.interface import AnyJobs
+from hive.reserve.jobs.download import Download, DownloadRecord, Fetched
 from hive.reserve.remote.errors import ServerError
 from hive.reserve.targets import last_started
 from hive.reserve.waiting import outlasting_an_outage
@@ -19,61 +19,47 @@ from hive.reserve.waiting import outlasting_an_outage
 POLL_S = 0.5
 
 
-@dataclass
-class Fetched:
-    files: list[Path] = field(default_factory=list)
-    left_out: list[str] = field(default_factory=list)
-    """Devices, and links that lead out of the folder."""
+def fetch(
+    jobs: AnyJobs,
+    user: str,
+    job_id: int,
+    paths: Sequence[str],
+    into: Path,
+    *,
+    overwrite: bool = False,
+) -> Fetched:
+    """Copy a job's results into a folder. With several nodes, each gets a folder of its own there.
 
-
-def fetch(jobs: AnyJobs, user: str, job_id: int, paths: Sequence[str], into: Path) -> Fetched:
-    """With several nodes, each gets a folder of its own."""
-    places = last_started(jobs.job(user, job_id)).places
+    What is there already and differs is kept, unless `overwrite` is set or it is an unchanged
+    earlier download of this job's. A folder is never replaced by a file.
+    """
+    job, fetched = jobs.job(user, job_id), Fetched()
+    places = last_started(job).places
     workers = {rank: place.node for rank, place in enumerate(places) if place.devices}
-    fetched = Fetched()
     for rank, node in workers.items():
-        folder = into / node.replace("/", "_").lstrip(".") if len(workers) > 1 else into
-        with io.BufferedReader(_Stream(jobs.results(user, job_id, rank=rank, paths=paths))) as tar:
-            try:
-                if tar.peek(1):
-                    _extract(tar, folder, fetched)
-            except (tarfile.TarError, zlib.error) as error:
-                raise HiveError(f"What {node} sent was cut short: {error}.") from error
-            except OSError as error:
-                raise HiveError(
-                    f"Cannot write {error.filename or into}: {error.strerror}."
-                ) from error
-    return fetched
-
-
-def _extract(tar: io.BufferedIOBase, folder: Path, fetched: Fetched) -> None:
-    def if_harmless(member: tarfile.TarInfo, path: str) -> tarfile.TarInfo | None:
+        download = Download(
+            folder=into,
+            subfolder=node.replace("/", "_").lstrip(".") if len(workers) > 1 else ".",
+            record=DownloadRecord(f"{job.started[0].run}/{rank}", into),
+            fetched=fetched,
+            overwrite=overwrite,
+            may_shrink=job.state == "succeeded",
+        )
+        kept_before = len(fetched.kept)
         try:
-            harmless = tarfile.data_filter(member, path)
-        except tarfile.FilterError:
-            fetched.left_out.append(member.name)
-            return None
-        if not member.isdir():
-            fetched.files.append(folder / harmless.name)
-        return harmless
-
-    with tarfile.open(fileobj=tar, mode="r|gz") as archive:
-        archive.extractall(folder, filter=if_harmless)
-    tar.read()  # Only its end tells whether the node could read everything.
-
-
-class _Stream(io.RawIOBase):
-    def __init__(self, chunks: Iterator[bytes]) -> None:
-        self._chunks, self._left = chunks, memoryview(b"")
-
-    def readable(self) -> bool:
-        return True
-
-    def readinto(self, buffer: Any) -> int:
-        self._left = self._left or memoryview(next(self._chunks, b""))
-        count = min(len(buffer), len(self._left))
-        buffer[:count], self._left = self._left[:count], self._left[count:]
-        return count
+            with closing(jobs.results(user, job_id, rank=rank, paths=paths)) as chunks:
+                download.save(chunks)
+        except (tarfile.TarError, zlib.error, gzip.BadGzipFile, EOFError) as error:
+            raise HiveError(
+                f"What {node} sent was cut short: {error}.",
+                remedy="None of it was saved. Fetch it again.",
+            ) from error
+        except OSError as error:
+            raise HiveError(f"Cannot write in {into}: {error.strerror or error}.") from error
+        if job.finished and len(fetched.kept) == kept_before:
+            with suppress(HiveError):  # The files are here. At worst they are named once more.
+                jobs.mark_fetched(user, job_id, rank=rank, paths=paths)
+    return fetched
 
 
 class LogReader:

@@ -32,15 +32,15 @@ def work_of(program: Program) -> Work:
 def hand_in(jobs: AnyJobs, user: str, wanted: Submission) -> Receipt:
     """Unless it names a folder, it runs in this one if the nodes share it, and else in a copy."""
     work, snapshot, here = wanted.work, None, Path.cwd()
-    if work.cwd is None:
-        work = replace(work, cwd=_shared(jobs, user, wanted, here))
+    if work.cwd is None and (sharing := _shared(jobs, user, wanted, here)):
+        work = replace(work, cwd=sharing.cwd, witnesses=sharing.witnesses)
     if work.cwd is None and not Path.home().resolve().is_relative_to(here):
         snapshot = list_snapshot(here, limit_mib=reserve_settings().snapshot_limit)
         work = replace(work, snapshot=jobs.keep_snapshot(user, pack(snapshot)))
     return Receipt(jobs.submit(user, replace(wanted, work=work)), snapshot)
 
 
-def _shared(jobs: AnyJobs, user: str, wanted: Submission, here: Path) -> str | None:
+def _shared(jobs: AnyJobs, user: str, wanted: Submission, here: Path) -> folders.Sharing | None:
     with ExitStack() as stack:
         try:
             sign = stack.enter_context(folders.sign_in(here))

@@ -1,14 +1,15 @@
 """The job queue as a library: `connect().jobs`."""
 
+import codecs
 import os
 import time
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from itertools import islice
 from pathlib import Path
 from typing import TypedDict, Unpack
 
-from hive.core import InputError, Program, TimedOutError, parse_duration
+from hive.core import Copied, InputError, PartialCopyError, Program, TimedOutError, parse_duration
 from hive.reserve.arguments import Duration, Selectors, Time, as_duration, as_selectors, as_time
 from hive.reserve.domain.jobs import Job
 from hive.reserve.domain.sizes import parse_memory
@@ -19,6 +20,8 @@ from hive.reserve.jobs.handing_in import hand_in, work_of
 from hive.reserve.service.jobs.values import Submission
 
 Command = str | Sequence[str] | Program
+
+_KEPT_NAMED = 10
 
 
 class Options(TypedDict, total=False):
@@ -81,20 +84,55 @@ class Queue:
 
     def log(self, job_id: int, *, rank: int = 0, tail: int | None = None) -> str:
         """What one rank of its last attempt has printed so far, or the last `tail` lines of it."""
-        pieces = [self._jobs.log(self._user, job_id, rank=rank, tail=tail)]
-        while pieces[-1].more:
-            pieces.append(self._jobs.log(self._user, job_id, rank=rank, offset=pieces[-1].offset))
-        return b"".join(piece.data for piece in pieces).decode(errors="replace")
+        return "".join(self.stream_log(job_id, rank=rank, tail=tail))
+
+    def stream_log(self, job_id: int, *, rank: int = 0, tail: int | None = None) -> Iterator[str]:
+        """Yield the text of `log` in pieces, so that a large log need not fit in memory."""
+
+        def pieces() -> Iterator[bytes]:
+            yield (piece := self._jobs.log(self._user, job_id, rank=rank, tail=tail)).data
+            while piece.more:
+                piece = self._jobs.log(self._user, job_id, rank=rank, offset=piece.offset)
+                yield piece.data
+
+        return codecs.iterdecode(pieces(), "utf-8", "replace")
 
     def fetch(
-        self, job_id: int, into: str | os.PathLike[str], *, paths: Sequence[str] = ()
+        self,
+        job_id: int,
+        into: str | os.PathLike[str],
+        *,
+        paths: Sequence[str] = (),
+        overwrite: bool = False,
     ) -> list[Path]:
-        """Copy these paths of its folder, or all that it wrote in its snapshot. Gives the files."""
-        return fetch(self._jobs, self._user, job_id, as_selectors(paths), Path(into)).files
+        """Copy these paths of its folder, or all that it wrote in its snapshot. Return the files.
+
+        Unless `overwrite` is set, your own files and links in `into` are kept. Everything else is
+        copied, and then a `PartialCopyError` names them.
+        """
+        wanted = as_selectors(paths)
+        fetched = fetch(self._jobs, self._user, job_id, wanted, Path(into), overwrite=overwrite)
+        if kept := fetched.kept:
+            more = f" and {len(kept) - _KEPT_NAMED:,} more" if kept[_KEPT_NAMED:] else ""
+            names = ", ".join(map(str, kept[:_KEPT_NAMED])) + more
+            raise PartialCopyError(
+                f"Kept {names}, which job {job_id} has in another version.",
+                Copied(files=len(fetched.files), kept=tuple(map(str, kept))),
+                remedy="Fetch into another folder, or pass overwrite=True to replace files.",
+            )
+        return fetched.files
 
     def kill(self, job_id: int, *, force: bool = False) -> Job:
         """A running job takes a moment to end, which `wait` waits for."""
         return self._jobs.kill(self._user, job_id, force=force)
+
+    def kill_many(
+        self, job_ids: Iterable[int] = (), *, sweeps: Iterable[int] = (), force: bool = False
+    ) -> list[Job]:
+        """Kill these jobs and whole sweeps in one request. If one is refused, none is killed."""
+        return self._jobs.kill_many(
+            self._user, job_ids=list(job_ids), sweep_ids=list(sweeps), force=force
+        )
 
     def rerun(self, job_id: int, *, duration: Duration | None = None) -> Job:
         return self._jobs.rerun(self._user, [job_id], duration=as_duration(duration))[0]

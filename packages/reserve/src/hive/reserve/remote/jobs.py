@@ -4,11 +4,13 @@ from collections.abc import Generator, Sequence
 from dataclasses import replace
 from datetime import timedelta
 
+import httpx
+
 from hive.reserve import folders
 from hive.reserve.api import LOG_MORE, LOG_OFFSET
 from hive.reserve.api.documents import SharedFolder, SnapshotDigest
 from hive.reserve.domain.checks import check_count
-from hive.reserve.domain.jobs import Job
+from hive.reserve.domain.jobs import Job, UnfetchedResults
 from hive.reserve.remote.errors import ServerError
 from hive.reserve.remote.selectors import for_server
 from hive.reserve.remote.transport import Transport
@@ -19,10 +21,12 @@ class RemoteJobs:
     def __init__(self, server: Transport) -> None:
         self._server = server
 
-    def shared_folder(self, user: str, wanted: Submission, sign: folders.Sign) -> str | None:
+    def shared_folder(
+        self, user: str, wanted: Submission, sign: folders.Sign
+    ) -> folders.Sharing | None:
         body = {"submission": _for_server(wanted), "sign": sign}
-        path = self._server.call(SharedFolder, "POST", "shared-folders/search", body).path
-        return path if path in sign.paths else None
+        sharing = self._server.call(SharedFolder, "POST", "shared-folders/search", body).sharing
+        return sharing if sharing and sharing.cwd in sign.paths else None
 
     def keep_snapshot(self, user: str, packed: bytes) -> str:
         return self._server.call(SnapshotDigest, "POST", "snapshots", packed).digest
@@ -51,6 +55,17 @@ class RemoteJobs:
     def kill(self, user: str, job_id: int, *, force: bool = False) -> Job:
         return self._server.call(Job, "POST", f"jobs/{job_id}/kill", {"force": force})
 
+    def kill_many(
+        self,
+        user: str,
+        *,
+        job_ids: Sequence[int] = (),
+        sweep_ids: Sequence[int] = (),
+        force: bool = False,
+    ) -> list[Job]:
+        body = {"jobs": job_ids, "sweeps": sweep_ids, "force": force}
+        return self._server.items(Job, "POST", "jobs/kills", body)
+
     def log(
         self,
         user: str,
@@ -64,6 +79,9 @@ class RemoteJobs:
         answer = self._server.send(
             "GET", f"jobs/{job_id}/log", rank=rank, attempt=attempt, offset=offset, tail=tail
         )
+        # A response and its stream refer to each other, so hundreds of pieces would pile up in
+        # memory before the garbage collector came by.
+        answer.stream = httpx.ByteStream(b"")
         following, more = (answer.headers.get(name, "") for name in (LOG_OFFSET, LOG_MORE))
         if not following.isdecimal():
             raise ServerError(f"{self._server.url} sent a log without saying where it goes on.")
@@ -73,6 +91,15 @@ class RemoteJobs:
         self, user: str, job_id: int, *, rank: int = 0, paths: Sequence[str] = ()
     ) -> Generator[bytes, None, None]:
         return self._server.download(f"jobs/{job_id}/results", rank=rank, path=list(paths))
+
+    def mark_fetched(
+        self, user: str, job_id: int, *, rank: int = 0, paths: Sequence[str] = ()
+    ) -> None:
+        self._server.send("POST", f"jobs/{job_id}/results/fetched", {"rank": rank, "paths": paths})
+
+    def unfetched(self, user: str, node_ids: Sequence[str]) -> list[UnfetchedResults]:
+        body = {"nodes": node_ids}
+        return self._server.items(UnfetchedResults, "POST", "unfetched-results/search", body)
 
 
 def _for_server(wanted: Submission) -> Submission:

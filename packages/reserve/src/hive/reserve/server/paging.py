@@ -26,6 +26,11 @@ class Pager:
         """One more than a page, which tells whether there is another."""
         return self.limit + 1
 
+    @property
+    def after(self) -> int:
+        """The id that the items of this page are above."""
+        return self.cursor or 0
+
     def cut(self, following: Sequence[_Numbered]) -> Page[Any]:
         """Of the items that follow the cursor."""
         items = list(following[: self.limit])
@@ -33,7 +38,7 @@ class Pager:
 
     def by_id(self, every: Sequence[_Numbered]) -> Page[Any]:
         """An item that comes or goes meanwhile shifts no other."""
-        return self.cut([one for one in every if one.id > (self.cursor or 0)])
+        return self.cut([one for one in every if one.id > self.after])
 
     def by_place(self, every: Sequence[object]) -> Page[Any]:
         start = self.cursor or 0

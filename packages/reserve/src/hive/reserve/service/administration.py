@@ -100,8 +100,7 @@ def require_groups(rules: Rules, names: Iterable[str]) -> None:
 
 def _disown(tx: Transaction, by: str, name: str) -> None:
     """What may hold their secrets passes to a name that nobody can have, since it has a space."""
-    for job in tx.jobs.find(user=name, since=None, limit=0):
-        ending.kill(tx, by, job)
+    ending.kill(tx, by, tx.jobs.find(user=name, since=None, limit=0))
     for records in (tx.jobs, tx.snapshots, tx.notices):
         records.reassign(name, f"{name} (removed)")
     tx.receipts.forget_all_of(name)

@@ -9,9 +9,10 @@ submissions = sa.Table(
     metadata,
     sa.Column("id", sa.Integer, primary_key=True),
     sa.Column("definition", sa.Text, nullable=False),
-    # Two parts of the definition, repeated for the queries that need them.
+    # Parts of the definition, repeated for the queries that need them.
     sa.Column("snapshot", sa.Text),
     sa.Column("inside", sa.Integer),
+    sa.Column("has_env", sa.Boolean, nullable=False, server_default=sa.false()),
 )
 
 jobs = sa.Table(
@@ -34,6 +35,13 @@ jobs = sa.Table(
     sa.Index("jobs_by_state", "state"),
     sa.Index("jobs_by_end", "ended_at"),
     sa.Index("jobs_by_submission", "submission_id"),
+)
+
+unfetched_results = sa.Table(
+    "unfetched_results",
+    metadata,
+    sa.Column("node_id", sa.Text, primary_key=True),
+    sa.Column("job_id", sa.ForeignKey("jobs.id", name="results_of"), primary_key=True),
 )
 
 snapshots = sa.Table(

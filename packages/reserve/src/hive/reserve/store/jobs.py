@@ -5,18 +5,30 @@ from collections.abc import Collection
 from dataclasses import replace
 from datetime import datetime
 from functools import cache, lru_cache
+from itertools import groupby
 
 import sqlalchemy as sa
 from pydantic import TypeAdapter
 
-from hive.reserve.domain.jobs import UNFINISHED, Attempt, Definition, Job, JobState
-from hive.reserve.store.job_schema import jobs, submissions
+from hive.reserve.domain.jobs import (
+    UNFINISHED,
+    Attempt,
+    Definition,
+    Job,
+    JobState,
+    UnfetchedResults,
+)
+from hive.reserve.store.job_schema import jobs, snapshots, submissions, unfetched_results
 from hive.reserve.store.session import LARGEST_ID, Row, Session
 
 _ROWS = sa.select(jobs, submissions.c.definition).join_from(jobs, submissions)
 _IS_UNFINISHED = jobs.c.state.in_(UNFINISHED)
+_SAVE = jobs.update().where(jobs.c.id == sa.bindparam("number"))
 _DEVICES = '"devices": ["'
 """Spares reading every submission that was ever made."""
+_REMOVED = " (removed)"
+"""How the name ends to which a removed user's jobs pass."""
+_ERASED_AT_ONCE = 500
 
 
 class JobRecords:
@@ -32,15 +44,40 @@ class JobRecords:
     def in_state(self, *states: JobState) -> list[Job]:
         return self._load(jobs.c.state.in_(states))
 
-    def of_submission(self, number: int) -> list[Job]:
-        return self._load(jobs.c.submission_id == number) if 0 < number <= LARGEST_ID else []
+    def among(self, job_ids: Collection[int]) -> list[Job]:
+        """Return the jobs that have these ids. An id of no job is passed over."""
+        return self._load(jobs.c.id.in_([n for n in job_ids if 0 < n <= LARGEST_ID]))
 
-    def find(self, *, user: str | None, since: datetime | None, limit: int) -> list[Job]:
-        """The unfinished ones, and the last `limit` of those that have ended since then."""
+    def of_submission(self, number: int, *, after: int = 0, most: int | None = None) -> list[Job]:
+        """Return the submission's jobs, or a page: the first `most` with an id above `after`."""
+        if not 0 < number <= LARGEST_ID:
+            return []
+        return self._load((jobs.c.submission_id == number) & (jobs.c.id > after), most)
+
+    def find(
+        self,
+        *,
+        user: str | None,
+        since: datetime | None,
+        limit: int,
+        after: int = 0,
+        most: int | None = None,
+    ) -> list[Job]:
+        """Return the unfinished jobs, and the last `limit` of those that have ended since then.
+
+        With `after` and `most` it returns a page of them, as `of_submission` does.
+        """
         own = sa.true() if user is None else jobs.c.user_name == user
         ended = jobs.c.ended_at.is_not(None) if since is None else jobs.c.ended_at >= since
-        last = sa.select(jobs.c.id).where(own, ended).order_by(jobs.c.ended_at.desc()).limit(limit)
-        return self._load(sa.or_(own & _IS_UNFINISHED, jobs.c.id.in_(last.correlate(None))))
+        # Jobs that are killed together end at one time, and every page must pick the same of them.
+        newest_first = jobs.c.ended_at.desc(), jobs.c.id.desc()
+        last = sa.select(jobs.c.id).where(own, ended).order_by(*newest_first).limit(limit)
+        listed = sa.or_(own & _IS_UNFINISHED, jobs.c.id.in_(last.correlate(None)))
+        return self._load(listed & (jobs.c.id > after), most)
+
+    def count_unfinished(self, user: str) -> int:
+        query = sa.select(sa.func.count()).where(jobs.c.user_name == user, _IS_UNFINISHED)
+        return self._connection.scalar(query) or 0
 
     def booking_ids(self) -> set[int]:
         """The bookings that the queue has made for unfinished jobs."""
@@ -61,12 +98,13 @@ class JobRecords:
                 "definition": _text_of(definition),
                 "snapshot": definition.work.snapshot,
                 "inside": definition.inside,
+                "has_env": bool(definition.work.env),
             },
         )
         return [self._add(replace(draft, submission=submission)) for draft in drafts]
 
     def save(self, job: Job) -> Job:
-        self._connection.execute(jobs.update().where(jobs.c.id == job.id), _changeable(job))
+        self._connection.execute(_SAVE, _changeable(job) | {"number": job.id})
         return job
 
     def naming_devices(self) -> dict[int, Definition]:
@@ -77,10 +115,55 @@ class JobRecords:
 
     def redefine(self, submission: int, definition: Definition) -> None:
         update = submissions.update().where(submissions.c.id == submission)
-        self._connection.execute(update.values(definition=_text_of(definition)))
+        values = {"definition": _text_of(definition), "has_env": bool(definition.work.env)}
+        self._connection.execute(update.values(values))
+
+    def erase_env(self, *, ended_before: datetime | None = None) -> None:
+        """Erase the variables of some hundred submissions that cannot be rerun.
+
+        Those are the ones whose jobs have all ended, and whose snapshot or user is gone. Those
+        without a snapshot are among them if their last job `ended_before` that time.
+        """
+
+        def has_job(which: sa.ColumnElement[bool]) -> sa.ColumnElement[bool]:
+            return sa.exists().where(jobs.c.submission_id == submissions.c.id, which)
+
+        snapshot = submissions.c.snapshot
+        is_over = has_job(jobs.c.user_name.endswith(_REMOVED)) | (
+            snapshot.is_not(None) & ~sa.exists().where(snapshots.c.digest == snapshot)
+        )
+        if ended_before:
+            is_over |= snapshot.is_(None) & ~has_job(jobs.c.ended_at >= ended_before)
+        query = sa.select(submissions.c.id, submissions.c.definition)
+        query = query.where(submissions.c.has_env, is_over, ~has_job(_IS_UNFINISHED))
+        rows = self._connection.execute(query.limit(_ERASED_AT_ONCE)).all()
+        for number, text in rows:
+            old = _definition_from(text)
+            self.redefine(number, replace(old, work=replace(old.work, env={}), env_erased=True))
+        if rows:
+            _definition_from.cache_clear()
+
+    def add_unfetched(self, job_id: int, node_ids: Collection[str]) -> None:
+        """Record that an ended job may have left results on these nodes."""
+        if rows := [{"job_id": job_id, "node_id": node_id} for node_id in node_ids]:
+            self._connection.execute(unfetched_results.insert(), rows)
+
+    def forget_unfetched(self, job_id: int, node_id: str) -> None:
+        delete = unfetched_results.delete().filter_by(job_id=job_id, node_id=node_id)
+        self._connection.execute(delete)
+
+    def unfetched(self, node_ids: Collection[str]) -> list[UnfetchedResults]:
+        node_id = unfetched_results.c.node_id
+        query = sa.select(node_id, jobs.c.user_name, jobs.c.id).join_from(unfetched_results, jobs)
+        query = query.where(node_id.in_(node_ids)).order_by(node_id, jobs.c.user_name, jobs.c.id)
+        return [
+            UnfetchedResults(node_id=node, user=user, jobs=tuple(row.id for row in own))
+            for (node, user), own in groupby(self._connection.execute(query), lambda row: row[:2])
+        ]
 
     def reassign(self, user: str, to: str) -> None:
         self._connection.execute(jobs.update().filter_by(user_name=user).values(user_name=to))
+        self.erase_env()
 
     def _add(self, job: Job) -> Job:
         lasting = {
@@ -97,8 +180,8 @@ class JobRecords:
         assert key
         return int(key[0])
 
-    def _load(self, which: sa.ColumnElement[bool]) -> list[Job]:
-        rows = self._connection.execute(_ROWS.where(which).order_by(jobs.c.id))
+    def _load(self, which: sa.ColumnElement[bool], most: int | None = None) -> list[Job]:
+        rows = self._connection.execute(_ROWS.where(which).order_by(jobs.c.id).limit(most))
         return [_job_from(row) for row in rows]
 
 

@@ -37,7 +37,10 @@ class ReceiptRecords:
     def add(self, user: str, key: str, fingerprint: str, ids: list[int]) -> None:
         row = {"user_name": user, "key": key, "fingerprint": fingerprint, "ids": json.dumps(ids)}
         if _ADD.insert(self._connection, row | {"at": self._now}) % _SWEEP_EVERY == 0:
-            self._connection.execute(receipts.delete().where(receipts.c.at <= self._now - KEPT_FOR))
+            self.forget_expired()
+
+    def forget_expired(self) -> None:
+        self._connection.execute(receipts.delete().where(receipts.c.at <= self._now - KEPT_FOR))
 
     def forget_all_of(self, user: str) -> None:
         self._connection.execute(receipts.delete().filter_by(user_name=user))

@@ -6,6 +6,7 @@ from datetime import datetime
 import sqlalchemy as sa
 
 from hive.reserve.store.job_schema import jobs, pieces, snapshots, submissions
+from hive.reserve.store.jobs import JobRecords
 from hive.reserve.store.session import Session
 
 PIECE_BYTES = 64 * 1024
@@ -16,6 +17,7 @@ class SnapshotRecords:
     def __init__(self, session: Session) -> None:
         self._connection = session.connection
         self._now = session.now
+        self._jobs = JobRecords(session)
 
     def begin(self, user: str, digest: str, size: int) -> None:
         """`size` is in pieces. One that is there already is kept as if it were new."""
@@ -74,5 +76,7 @@ class SnapshotRecords:
             self.forget(digest)
 
     def forget(self, digest: str) -> None:
+        """Remove a snapshot, and erase the variables of the jobs that needed it for a rerun."""
         for table in (pieces, snapshots):
             self._connection.execute(table.delete().where(table.c.digest == digest))
+        self._jobs.erase_env()

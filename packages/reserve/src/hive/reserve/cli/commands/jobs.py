@@ -144,15 +144,21 @@ def get(
     into: Annotated[
         Path | None, option("--output -o", "DIR", "Where to. By default job-ID.")
     ] = None,
+    overwrite: Annotated[
+        bool, option("--overwrite", None, "Replace your own files and links that are in the way.")
+    ] = False,
     as_json: Json = False,
 ) -> None:
     """Copy a job's results here.
+
+    Nothing is saved until all of a node's results have arrived. A file of yours that differs is
+    kept and named, and the exit status is then 1.
 
     Example: hive reserve get 7 checkpoints -o results
     """
     from hive.reserve.cli import job_output
 
-    job_output.get(job, paths or [], into, as_json=as_json)
+    job_output.get(job, paths or [], into, overwrite=overwrite, as_json=as_json)
 
 
 @app.command()

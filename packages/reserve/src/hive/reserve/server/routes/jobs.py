@@ -11,7 +11,7 @@ from starlette.types import Receive, Scope, Send
 
 from hive.reserve.api import LOG_MORE, LOG_OFFSET, bodies
 from hive.reserve.api.documents import JobDocument, Page, SharedFolder, SnapshotDigest
-from hive.reserve.domain.jobs import Job
+from hive.reserve.domain.jobs import Job, UnfetchedResults
 from hive.reserve.server.gate import BODY_LIMIT, MEMBERS, OWNER, OWNER_OR_ADMINS, gated_router
 from hive.reserve.server.paging import Paged, whole
 from hive.reserve.server.visits import Here, Key, check_selectors
@@ -31,8 +31,10 @@ def list_jobs(
     visit: Here, pager: Paged, everyone: bool = False, past: bool = False, ended: int = 1000
 ) -> Page[JobDocument]:
     """Your unfinished jobs, and the last `ended` to have ended: within a day, unless `past`."""
-    found = visit.calendar.jobs.listing(visit.user, everyone=everyone, past=past, limit=ended)
-    return pager.by_id(found)
+    found = visit.calendar.jobs.listing(
+        visit.user, everyone=everyone, past=past, limit=ended, after=pager.after, most=pager.wanted
+    )
+    return pager.cut(found)
 
 
 @router.post("/jobs", status_code=201, openapi_extra=MEMBERS)
@@ -48,6 +50,13 @@ def rerun(visit: Here, body: bodies.Rerun, key: Key = None) -> Page[JobDocument]
     return whole(visit.calendar.jobs.rerun(visit.user, body.jobs, duration=body.duration, key=key))
 
 
+@router.post("/jobs/kills", openapi_extra=OWNER_OR_ADMINS)
+def kill_jobs(visit: Here, body: bodies.Kills) -> Page[JobDocument]:
+    """Kill jobs and whole sweeps in one transaction. If one of them is refused, none is killed."""
+    kill = visit.calendar.jobs.kill_many
+    return whole(kill(visit.user, job_ids=body.jobs, sweep_ids=body.sweeps, force=body.force))
+
+
 @router.get("/jobs/{job_id}", response_model=JobDocument, openapi_extra=MEMBERS)
 def get_job(visit: Here, job_id: int) -> Job:
     return visit.calendar.jobs.job(visit.user, job_id)
@@ -55,7 +64,8 @@ def get_job(visit: Here, job_id: int) -> Job:
 
 @router.get("/sweeps/{sweep_id}/jobs", openapi_extra=MEMBERS)
 def list_sweep(visit: Here, pager: Paged, sweep_id: int) -> Page[JobDocument]:
-    return pager.by_id(visit.calendar.jobs.sweep(visit.user, sweep_id))
+    jobs = visit.calendar.jobs
+    return pager.cut(jobs.sweep(visit.user, sweep_id, after=pager.after, most=pager.wanted))
 
 
 @router.post("/jobs/{job_id}/kill", response_model=JobDocument, openapi_extra=OWNER_OR_ADMINS)
@@ -99,6 +109,18 @@ def get_results(
     return _Download(visit.calendar.jobs.results(visit.user, job_id, rank=rank, paths=path))
 
 
+@router.post("/jobs/{job_id}/results/fetched", status_code=204, openapi_extra=OWNER)
+def mark_fetched(visit: Here, job_id: int, body: bodies.Fetch) -> None:
+    """Record that you have saved an ended job's results, so that nobody is warned of them."""
+    visit.calendar.jobs.mark_fetched(visit.user, job_id, rank=body.rank, paths=body.paths)
+
+
+@router.post("/unfetched-results/search", openapi_extra=MEMBERS)
+def find_unfetched_results(visit: Here, body: bodies.ResultSearch) -> Page[UnfetchedResults]:
+    """List everyone's ended jobs whose results on these nodes were never fetched."""
+    return whole(visit.calendar.jobs.unfetched(visit.user, body.nodes))
+
+
 @router.post(
     "/snapshots",
     status_code=201,
@@ -113,12 +135,14 @@ async def keep_snapshot(visit: Here) -> SnapshotDigest:
     return SnapshotDigest(digest=digest)
 
 
-@router.post("/shared-folders/search", openapi_extra=MEMBERS)
+@router.post("/shared-folders/search", response_model_exclude_unset=True, openapi_extra=MEMBERS)
 def find_shared_folder(visit: Here, body: bodies.FolderSearch) -> SharedFolder:
     """The path at which the nodes that a job may get all see a file that you have just written."""
     wanted, jobs = body.submission, visit.calendar.jobs
     check_selectors(wanted.on, wanted.exclude)
-    return SharedFolder(path=jobs.shared_folder(visit.user, wanted, body.sign, only_permitted=True))
+    if not (sharing := jobs.shared_folder(visit.user, wanted, body.sign, only_permitted=True)):
+        return SharedFolder(path=None)
+    return SharedFolder(path=sharing.cwd if sharing.complete else None, sharing=sharing)
 
 
 class _Download(StreamingResponse):

@@ -27,7 +27,15 @@ _JUST_NOW = HOUR // 30
 _NO_RULES = Policy(Rules())
 
 Trouble = Mapping[tuple[str, str], str]
-"""Why a user's jobs cannot be started on a node for now, by the user and the node's id."""
+"""Why a user's jobs cannot be started on a node for now, by the user and the node's id.
+
+Trouble that concerns only one submission has its `submission_key` in place of the user.
+"""
+
+
+def submission_key(submission: int) -> str:
+    """Return a key for `Trouble` that is no user's name, since a name has no colon."""
+    return f"submission:{submission}"
 
 
 @dataclass(frozen=True)
@@ -89,7 +97,9 @@ class Agenda:
         definition, pool = job.definition, self._pool(job, inside)
         booked = booked_slot(self._tx, job) if job.state == "queued" else None
         start = tick(definition.start) if definition.start else 0
-        shunned = (node for node in pool.nodes if (job.user, node.id) in self._trouble)
+        shunned = (
+            node for node in pool.nodes if self._trouble_on(node.id, job.user, job.submission)
+        )
         return Entry(
             id=job.id,
             user=job.user,
@@ -106,6 +116,12 @@ class Agenda:
             avoid=frozenset().union(*(node.offered for node in shunned)),
             prefer_node=job.attempts[-1].places[0].node_id if job.attempts else None,
         )
+
+    def _trouble_on(self, node_id: str, user: str, submission: int | None) -> str | None:
+        if not self._trouble:
+            return None
+        own = self._trouble.get((submission_key(submission or 0), node_id))
+        return self._trouble.get((user, node_id), own)
 
     def _pool(self, job: Job, inside: Booking | None) -> Pool:
         one = job.definition
@@ -189,7 +205,7 @@ class Agenda:
             return f"The quota '{excess.quota.name}' is used up."
         if decision.slot or board.earliest(entry, self._now):
             return None
-        troubles = (self._trouble.get((entry.user, node.id)) for node in entry.pool.nodes)
+        troubles = (self._trouble_on(node.id, entry.user, entry.sweep) for node in entry.pool.nodes)
         general = "Its GPUs are closed, out of reach, or in use without a booking."
         return next(filter(None, troubles), general)
 

@@ -11,29 +11,35 @@ from hive.core import (
     Connections,
     HiveError,
     InputError,
+    RankState,
     Target,
     block,
 )
 from hive.reserve import folders
 from hive.reserve.domain import verdicts
 from hive.reserve.domain.checks import check_count, check_text
-from hive.reserve.domain.jobs import Definition, Job
+from hive.reserve.domain.jobs import Definition, Job, UnfetchedResults
 from hive.reserve.domain.sweeps import combinations
 from hive.reserve.domain.watching import Permit
 from hive.reserve.service.desk import Desk
 from hive.reserve.service.jobs import ending, permissions, snapshots, submitting, workplace
 from hive.reserve.service.jobs.ranks import Ranks
 from hive.reserve.service.jobs.submitting import Draft
-from hive.reserve.service.jobs.values import LogPiece, Submission, no_such
+from hive.reserve.service.jobs.values import LogPiece, Submission, check_work, no_such
 from hive.reserve.service.retries import Call
 from hive.reserve.service.stock import take_stock
+from hive.reserve.service.stragglers import wait_for_answering
 from hive.reserve.service.survey import Survey
 from hive.reserve.service.watching import Watching
 from hive.reserve.store.database import Transaction
 from hive.reserve.targets import started_ranks
 
 RECENT = timedelta(days=1)
+MAX_KILLED = 10_000
+"""In one call."""
 _LONGEST_PATH = 4096
+_SLOWEST_ANSWER_S = 10
+"""How long after the first node's answer a submission waits for those of the others."""
 
 
 class Jobs:
@@ -48,20 +54,25 @@ class Jobs:
 
     def shared_folder(
         self, user: str, wanted: Submission, sign: folders.Sign, *, only_permitted: bool = False
-    ) -> str | None:
-        """The path of a folder on the nodes that the job may get, if all that answer share it.
+    ) -> folders.Sharing | None:
+        """Return the user's folder, if every node that the job may get and that answers shares it.
 
-        It refuses what `submit` would, so that no snapshot is made in vain. With `only_permitted`
+        A node that is silent now must prove that it shares the folder before a job starts there.
+        This refuses what `submit` would, so that no snapshot is made in vain. With `only_permitted`
         it looks only where the user may run jobs, as a node's own login is not theirs on a server.
         """
         for text in (sign.name, *sign.paths):
             check_text(text, "folder's name", _LONGEST_PATH)
         found, permits = self._permitted(user, self._draft(user, wanted))
         logins, inventory = {p.node_id: p.login for p in permits}, self._desk.fleet.inventory()
-        ids = [one for one in found.node_ids if one in logins or not only_permitted]
-        nodes = filter(None, map(inventory.by_id, ids))
-        seen = block(self._finding([Target(n, login=logins.get(n.id)) for n in nodes], sign))
-        return folders.common_path(sign, seen) if seen else None
+        ids = [one for one in found.answering_node_ids if one in logins or not only_permitted]
+        targets = [Target(n, login=logins.get(n.id)) for n in map(inventory.by_id, ids) if n]
+        seen = block(self._locations(targets, sign))
+        if not seen or not (path := folders.common_path(sign, [set(s) for s in seen.values()])):
+            return None
+        witnesses = {node_id: locations[path] for node_id, locations in seen.items()}
+        complete = witnesses.keys() >= set(found.node_ids)
+        return folders.Sharing(cwd=path, witnesses=witnesses, complete=complete)
 
     def keep_snapshot(self, user: str, packed: bytes, *, quota_mib: int | None = None) -> str:
         """Store a gzipped tar, and give the digest by which this user's jobs can name it."""
@@ -92,37 +103,71 @@ class Jobs:
             if len({job.submission for job in old}) != 1:
                 raise InputError("Name one job, or jobs of one sweep.")
             definition = submitting.again(tx, old[0], duration)
+        # An earlier release took placeholders in any position.
+        check_work(definition.work, {n: [job.values[n] for job in old] for n in old[0].values})
         return self._enqueue(call, self._checked(user, definition), [job.values for job in old])
 
     def job(self, user: str, job_id: int) -> Job:
         with self._desk.reading() as tx:
             return permissions.seen_by(tx, user, permissions.any_job(tx, job_id))
 
-    def sweep(self, user: str, sweep_id: int) -> list[Job]:
+    def sweep(
+        self, user: str, sweep_id: int, *, after: int = 0, most: int | None = None
+    ) -> list[Job]:
+        """Return a sweep's jobs, or a page of them: the first `most` with an id above `after`."""
         with self._desk.reading() as tx:
-            found = [job for job in tx.jobs.of_submission(sweep_id) if job.sweep]
-            if not found:
-                raise no_such("sweep", sweep_id)
+            _require_sweep(tx, sweep_id)
+            found = tx.jobs.of_submission(sweep_id, after=after, most=most)
             return [permissions.seen_by(tx, user, job) for job in found]
 
     def listing(
-        self, user: str, *, everyone: bool = False, past: bool = False, limit: int = 1000
+        self,
+        user: str,
+        *,
+        everyone: bool = False,
+        past: bool = False,
+        limit: int = 1000,
+        after: int = 0,
+        most: int | None = None,
     ) -> list[Job]:
-        """The unfinished, and the last `limit` to have ended: within a day, unless `past`."""
+        """Return the unfinished jobs, and the last `limit` to end: within a day, unless `past`.
+
+        With `after` and `most` it returns a page of them, as `sweep` does.
+        """
         check_count(limit, "jobs", least=0)
         with self._desk.reading() as tx:
-            since = None if past else tx.now - RECENT
-            found = tx.jobs.find(user=None if everyone else user, since=since, limit=limit)
+            whose, since = None if everyone else user, None if past else tx.now - RECENT
+            found = tx.jobs.find(user=whose, since=since, limit=limit, after=after, most=most)
             return [permissions.seen_by(tx, user, job) for job in found]
 
     def kill(self, user: str, job_id: int, *, force: bool = False) -> Job:
         """A running job stays so until its nodes confirm. `force` gives up on those that do not."""
+        return self.kill_many(user, job_ids=[job_id], force=force)[0]
+
+    def kill_many(
+        self,
+        user: str,
+        *,
+        job_ids: Sequence[int] = (),
+        sweep_ids: Sequence[int] = (),
+        force: bool = False,
+    ) -> list[Job]:
+        """Kill these jobs and all the jobs of these sweeps, and return them in the order of ids.
+
+        It is one transaction, so a refusal kills none, and none starts on the GPUs of another.
+        """
         with self._desk.changing() as tx:
-            job = ending.kill(tx, user, permissions.own_job(tx, user, job_id))
+            named = _named(tx, job_ids, sweep_ids)
+            for job in named:
+                permissions.require_own(tx, user, job)
+            killed = ending.kill(tx, user, named)
             unattended = tx.lease.holder() is None
-        if not job.finished and (force or unattended):
-            self._end(job, force=force)
-        return self.job(user, job_id)
+        running = [job for job in killed if not job.finished]
+        if running and (force or unattended):
+            self._end(running, force=force)
+        with self._desk.reading() as tx:
+            latest = {job.id: job for job in tx.jobs.among([job.id for job in running])}
+            return [permissions.seen_by(tx, user, latest.get(job.id, job)) for job in killed]
 
     def log(
         self,
@@ -153,6 +198,30 @@ class Jobs:
         _check_paths(job, paths)
         return _blocking(workplace.results(self._connect(target), job, paths))
 
+    def mark_fetched(
+        self, user: str, job_id: int, *, rank: int = 0, paths: Sequence[str] = ()
+    ) -> None:
+        """Record that the user has saved what `results` gave for an ended job.
+
+        Paths in a snapshot count only if the job wrote no other file there.
+        """
+        with self._desk.reading() as tx:
+            permissions.own_job(tx, user, job_id, or_admin=False)
+        job, target = self._rank(user, job_id, rank, None)
+        _check_paths(job, paths)
+        is_part = paths and job.definition.work.snapshot
+        if is_part and block(workplace.wrote_outside(self._connect(target), job.cwd, paths)):
+            return
+        with self._desk.changing() as tx:
+            tx.jobs.forget_unfetched(job_id, target.node.id)
+
+    def unfetched(self, user: str, node_ids: Sequence[str]) -> list[UnfetchedResults]:
+        """Return everyone's ended jobs whose results on these nodes were never fetched."""
+        for node_id in node_ids:
+            check_text(node_id, "node's id", _LONGEST_PATH)
+        with self._desk.reading() as tx:
+            return tx.jobs.unfetched(node_ids)
+
     def close(self) -> None:
         if self._has_connected:
             block(self._connections.__aexit__())
@@ -170,7 +239,7 @@ class Jobs:
         return found, survey
 
     def _permitted(self, user: str, drafted: tuple[Draft, Survey]) -> tuple[Draft, list[Permit]]:
-        permits = self._watching.permits(user, drafted[0].node_ids)
+        permits = self._watching.permits(user, drafted[0].answering_node_ids, skip_silent=True)
         return submitting.permitted(drafted[0], permits), permits
 
     def _enqueue(
@@ -184,19 +253,29 @@ class Jobs:
             call.remember(tx, [jobs[0].submission])
             return jobs
 
-    def _end(self, job: Job, *, force: bool) -> None:
+    def _end(self, jobs: Sequence[Job], *, force: bool) -> None:
+        """End running jobs on their nodes, all at once, and record how they ended."""
         with self._desk.reading() as tx:
             now, removed = tx.now, tx.registry.catalog().retired_nodes
-        ranks = Ranks(self._pool(), job, self._desk.fleet.inventory(), removed)
-        states = block(ranks.end(block(ranks.states()), now))
+        pool, inventory = self._pool(), self._desk.fleet.inventory()
+
+        async def end(job: Job) -> list[RankState] | None:
+            ranks = Ranks(pool, job, inventory, removed)
+            return await ranks.end(await ranks.states(), now)
+
+        async def end_all() -> list[list[RankState] | None]:
+            return await asyncio.gather(*map(end, jobs))
+
+        ends = block(end_all())
         with self._desk.changing() as tx:
-            if not (found := ending.current(tx, job.id, job.attempts[-1].run)):
-                return
-            if states:
-                ending.conclude(tx, found[0], verdicts.verdict(found[1], states, None))
-            elif force:
-                reason = "It was given up while its node did not answer, and may still run."
-                ending.conclude(tx, found[0], verdicts.Verdict("lost", reason=reason))
+            for job, states in zip(jobs, ends, strict=True):
+                if not (found := ending.current(tx, job.id, job.attempts[-1].run)):
+                    continue
+                if states:
+                    ending.conclude(tx, found[0], verdicts.verdict(found[1], states, None))
+                elif force:
+                    reason = "It was given up while its node did not answer, and may still run."
+                    ending.conclude(tx, found[0], verdicts.Verdict("lost", reason=reason))
 
     def _rank(self, user: str, job_id: int, rank: int, attempt: int | None) -> tuple[Job, Target]:
         with self._desk.reading() as tx:
@@ -218,18 +297,48 @@ class Jobs:
     def _connect(self, target: Target) -> Connection:
         return block(self._pool().to(target.node, login=target.login))
 
-    async def _finding(self, targets: Sequence[Target], sign: folders.Sign) -> list[set[str]]:
-        async def look(target: Target) -> set[str] | None:
+    async def _locations(
+        self, targets: Sequence[Target], sign: folders.Sign
+    ) -> dict[str, dict[str, str]]:
+        """Return, for each node that answers, the location of each path where it sees the sign."""
+        seen: dict[str, dict[str, str]] = {}
+
+        async def look(target: Target) -> None:
             with suppress(HiveError):
                 connection = await self._pool().to(target.node, login=target.login)
-                return await folders.finding(connection, sign)
-            return None
+                paths = await folders.finding(connection, sign)
+                found = {path: await folders.location(connection, path) for path in paths}
+                seen[target.node.id] = {path: at for path, at in found.items() if at}
 
-        return [seen for seen in await asyncio.gather(*map(look, targets)) if seen is not None]
+        looking = {asyncio.create_task(look(target)): target.node for target in targets}
+        await wait_for_answering(
+            self._pool(), looking, has_enough=lambda: bool(seen), slowest_s=_SLOWEST_ANSWER_S
+        )
+        return dict(seen)
 
 
 def _recalled(tx: Transaction, call: Call) -> list[Job]:
     return [job for number in call.recalled(tx) for job in tx.jobs.of_submission(number)]
+
+
+def _require_sweep(tx: Transaction, sweep_id: int) -> None:
+    if not any(job.sweep for job in tx.jobs.of_submission(sweep_id, most=1)):
+        raise no_such("sweep", sweep_id)
+
+
+def _named(tx: Transaction, job_ids: Sequence[int], sweep_ids: Sequence[int]) -> list[Job]:
+    found = {job.id: job for job in tx.jobs.among(job_ids[:MAX_KILLED])}
+    if absent := [number for number in job_ids[:MAX_KILLED] if number not in found]:
+        raise no_such("job", absent[0])
+    for number in dict.fromkeys(sweep_ids):
+        if len(found) <= MAX_KILLED:
+            _require_sweep(tx, number)
+            found |= {job.id: job for job in tx.jobs.of_submission(number)}
+    if max(len(found), len(job_ids)) > MAX_KILLED:
+        raise InputError(
+            f"That is more than the limit of {MAX_KILLED:,} jobs at once.", remedy="Name fewer."
+        )
+    return [found[number] for number in sorted(found)]
 
 
 def _check_paths(job: Job, paths: Sequence[str]) -> None:

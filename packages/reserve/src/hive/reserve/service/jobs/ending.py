@@ -1,9 +1,11 @@
 """Every step in the life of an attempt. Each is one transaction, and harmless to repeat."""
 
+from collections import defaultdict
+from collections.abc import Sequence
 from dataclasses import replace
 
 from hive.reserve.domain import verdicts
-from hive.reserve.domain.jobs import Attempt, Job, Stop, with_attempt
+from hive.reserve.domain.jobs import Attempt, Job, Stop, Where, with_attempt
 from hive.reserve.domain.notices import Notice, plain
 from hive.reserve.domain.verdicts import Verdict
 from hive.reserve.domain.watching import WATCHER
@@ -33,15 +35,46 @@ def order_stop(tx: Transaction, job: Job, stop: Stop, why: str | None = None) ->
     return tx.jobs.save(job)
 
 
-def kill(tx: Transaction, user: str, job: Job) -> Job:
+def kill(tx: Transaction, user: str, jobs: Sequence[Job]) -> list[Job]:
+    """Kill the unfinished ones among these jobs. Each other user gets one notice for theirs."""
+    others = defaultdict(list)
+    for job in jobs:
+        if job.user != user and not job.finished:
+            others[job.user].append(job)
+    for first, *more in others.values():
+        what = f"and {len(more):,} more were" if more else "was"
+        _tell(tx, replace(first, reason=None), f"{what} killed by {user}", f"killed:{first.id}")
+    return [_kill(tx, user, job) for job in jobs]
+
+
+def _kill(tx: Transaction, user: str, job: Job) -> Job:
     if job.finished:
         return job
     tx.audit.add(user, "kill", f"job:{job.id}")
-    if user != job.user:
-        _tell(tx, replace(job, reason=None), f"was killed by {user}", "killed")
     if job.state == "queued":
         return finish(tx, job, Verdict("cancelled", reason=verdicts.KILLED), by=user)
     return order_stop(tx, job, "killed")
+
+
+def bar_node(tx: Transaction, job: Job, node_id: str, why: str) -> Job:
+    """Give up an attempt that is being prepared, and keep its whole submission off this node.
+
+    The job is queued again, unless too few nodes are left for it.
+    """
+    definition, gpus = job.definition, tx.registry.catalog().present
+    where = definition.where or Where(nodes=tuple(sorted({gpu.node_id for gpu in gpus})))
+    barred = {gpu.id for gpu in gpus if gpu.node_id == node_id}
+    where = Where(
+        nodes=tuple(one for one in where.nodes if one != node_id),
+        devices=tuple(one for one in where.devices if one not in barred),
+    )
+    if booking := tx.bookings.get(definition.inside) if definition.inside else None:
+        gpus = [hold.gpu for hold in booking.holds]
+    if len(where.node_ids(gpus)) < definition.nodes:
+        return order_stop(tx, job, "unstartable", f"{why} Submit it anew from that folder.")
+    definition = replace(definition, where=where)
+    tx.jobs.redefine(job.submission, definition)
+    return order_stop(tx, replace(job, definition=definition), "late", why)
 
 
 def strand(tx: Transaction, user: str, job: Job, nodes: str) -> Job:
@@ -78,6 +111,10 @@ def finish(tx: Transaction, job: Job, verdict: Verdict, *, by: str = WATCHER) ->
     tx.audit.add(by, "end", f"job:{job.id}", job.state + status)
     if job.state in ("failed", "lost"):
         _tell(tx, job, f"has failed{status}" if job.state == "failed" else "was lost", job.state)
+    elif verdict.reason == verdicts.STOPPED:
+        _tell(tx, job, "was stopped on its node", f"stopped:{job.id}")
+    if job.started and job.definition.work.witnesses is None:  # A shared folder is the user's own.
+        tx.jobs.add_unfetched(job.id, {place.node_id for place in job.started[-1].places})
     return tx.jobs.save(let_go(tx, job, by=by))
 
 
@@ -87,7 +124,7 @@ def storable(reason: str | None) -> str | None:
 
 
 def _tell(tx: Transaction, job: Job, what: str, key: str) -> None:
-    """Once for a whole sweep."""
+    """Send a notice, unless one with this key was sent for the job's submission."""
     title = f" ({job.title})" if job.title else ""
     text = f"{job.reason or ''}\n`hive reserve logs {job.id}` shows its output.".strip()
     tx.notices.send(

@@ -16,10 +16,13 @@ def any_job(tx: Transaction, job_id: int) -> Job:
 
 
 def own_job(tx: Transaction, user: str, job_id: int, *, or_admin: bool = True) -> Job:
-    job = any_job(tx, job_id)
+    return require_own(tx, user, any_job(tx, job_id), or_admin=or_admin)
+
+
+def require_own(tx: Transaction, user: str, job: Job, *, or_admin: bool = True) -> Job:
     if job.user != user and not (or_admin and is_admin(tx, user)):
         who = "Only its user or an admin can" if or_admin else "Only its user can"
-        raise ForbiddenError(f"Job {job_id} is {job.user}'s.", remedy=f"{who} do that.")
+        raise ForbiddenError(f"Job {job.id} is {job.user}'s.", remedy=f"{who} do that.")
     return job
 
 
@@ -32,7 +35,7 @@ def seen_by(tx: Transaction, user: str, job: Job) -> Job:
         return replace(job, definition=replace(job.definition, work=work))
     return replace(
         job,
-        definition=replace(job.definition, work=Work(command=())),
+        definition=replace(job.definition, work=Work(command=()), title=job.title),
         values=dict.fromkeys(job.values, ""),
         folder="",
         reason=None if job.attempts else job.reason,  # It can quote what its setup printed.

@@ -14,6 +14,7 @@ from hive.reserve.domain.placement import Shape
 from hive.reserve.domain.pool import Pool
 from hive.reserve.domain.queue.entries import Slot
 from hive.reserve.domain.spans import moment, tick, ticks
+from hive.reserve.domain.sweeps import substituted
 from hive.reserve.domain.watching import Permit
 from hive.reserve.service.booking import not_past, require_live, settle
 from hive.reserve.service.errors import ForbiddenError
@@ -42,6 +43,13 @@ class Draft:
     @property
     def node_ids(self) -> list[str]:
         return [node.id for node in self.pool.nodes if len(node.offered) >= self.definition.count]
+
+    @property
+    def answering_node_ids(self) -> list[str]:
+        """Those of `node_ids` that have a fresh reading, or all of them if none has."""
+        sightings = self.pool.sightings.values()
+        read = {one.gpu.node_id for one in sightings if one.condition != "unknown"}
+        return [node_id for node_id in self.node_ids if node_id in read] or self.node_ids
 
 
 def draft(tx: Transaction, user: str, wanted: Submission, stock: Stock) -> Draft:
@@ -74,6 +82,12 @@ def draft(tx: Transaction, user: str, wanted: Submission, stock: Stock) -> Draft
 def again(tx: Transaction, old: Job, duration: timedelta | None) -> Definition:
     """It queues as any job does, unless the booking that it was in is still there."""
     definition = old.definition
+    if definition.env_erased:
+        _require_snapshot(tx, old.user, definition.work)
+        raise InputError(
+            f"Job {old.id} cannot be run again, because the values of its --env were erased.",
+            remedy="Submit it anew. `[reserve.jobs] keep_snapshots` sets how long they are kept.",
+        )
     if duration is not None:
         check_duration(duration)
     is_inside = definition.inside and remaining(any_booking(tx, definition.inside))
@@ -133,7 +147,8 @@ def enqueue(
 
 
 def new_job(tx: Transaction, user: str, definition: Definition, values: Mapping[str, str]) -> Job:
-    name = re.sub(r"[^A-Za-z0-9]+", "-", definition.title or "").strip("-")[:40] or "job"
+    title = substituted(definition.title or "", values)
+    name = re.sub(r"[^A-Za-z0-9]+", "-", title).strip("-")[:40] or "job"
     return Job(
         id=0,
         user=user,
@@ -232,7 +247,7 @@ def _require_snapshot(tx: Transaction, user: str, work: Work) -> None:
 
 
 def _require_room(tx: Transaction, user: str, more: int) -> None:
-    if len(tx.jobs.find(user=user, since=None, limit=0)) + more > MAX_QUEUED:
+    if tx.jobs.count_unfinished(user) + more > MAX_QUEUED:
         raise RefusedError(
             f"You would have more than the limit of {MAX_QUEUED:,} unfinished jobs.",
             remedy="Wait for some, or kill them.",

@@ -1,20 +1,22 @@
 """What goes into the job calls and comes out of them."""
 
 import re
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from datetime import datetime, timedelta
 
 from hive.core import InputError, Program
 from hive.reserve.domain.checks import MAX_NAME_LENGTH, check_count, check_text, check_times
 from hive.reserve.domain.jobs import Work
-from hive.reserve.domain.sweeps import check_each
+from hive.reserve.domain.sweeps import check_each, check_placeholders, substituted
 from hive.reserve.service.errors import NotFoundError
 from hive.reserve.service.values import check_duration, check_wording
 
 MAX_WORK_LENGTH = 50_000
 MAX_PARAMETER_SERVERS = 64
 
+_MOST_WITNESSES = 10_000
+_LONGEST_WITNESS = 400
 _SET_BY_HIVE = re.compile(r"(CUDA|HIP|ROCR)_VISIBLE_DEVICES|CUDA_DEVICE_ORDER")
 
 
@@ -52,6 +54,7 @@ class Submission:
         check_wording(self.title, None)
         check_times(self.start)
         check_each(self.each)
+        check_wording(self.title and substituted(self.title, _longest(self.each)), None)
         check_work(self.work, self.each)
         if self.duration is not None:
             check_duration(self.duration)
@@ -70,14 +73,37 @@ class Submission:
             raise InputError("--max-running is for a sweep.", remedy="Add --each NAME=VALUES.")
 
 
-def check_work(work: Work, each: Mapping[str, object] = {}) -> None:
+def check_work(work: Work, each: Mapping[str, Sequence[str]] = {}) -> None:
     variables = {**work.env, **dict.fromkeys(each, "")}
     program = Program(work.command, env=variables, cwd=work.cwd, setup=work.setup)
     parts = [program.line, work.cwd or "", work.setup or "", *variables, *variables.values()]
     check_text("".join(parts), "command, with its setup and variables,", MAX_WORK_LENGTH)
     check_text(work.snapshot, "snapshot's digest", MAX_NAME_LENGTH)
+    longest = _longest(each)
+    filled = (substituted(text, longest) for text in [work.cwd or "", *work.env.values()])
+    check_text("".join(filled), "folder, with the variables and their values,", MAX_WORK_LENGTH)
+    for command in filter(None, [work.command, work.setup]):
+        check_placeholders(command, each)
+    _check_witnesses(work)
     if name := next(filter(_SET_BY_HIVE.fullmatch, variables), None):
         raise InputError(f"{name} cannot be set on a job, since hive sets it.")
+
+
+def _longest(each: Mapping[str, Sequence[str]]) -> dict[str, str]:
+    return {name: max(values, key=len) for name, values in each.items()}
+
+
+def _check_witnesses(work: Work) -> None:
+    if work.witnesses is None:
+        return
+    if not (work.witnesses and work.cwd) or work.snapshot:
+        raise InputError(
+            "A job with witnesses needs at least one, a folder in `cwd`, and no snapshot.",
+            remedy="Send `cwd` and `witnesses` as the search for a shared folder gave them.",
+        )
+    check_count(len(work.witnesses), "witnesses", most=_MOST_WITNESSES)
+    for node_id, location in work.witnesses.items():
+        check_text(node_id + location, "witness", _LONGEST_WITNESS)
 
 
 @dataclass(frozen=True, kw_only=True)

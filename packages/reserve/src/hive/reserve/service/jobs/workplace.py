@@ -1,21 +1,24 @@
 """A job's folder and log on a node."""
 
+import re
 import shlex
 from collections.abc import AsyncGenerator, AsyncIterator, Sequence
 from datetime import timedelta
+from pathlib import PurePosixPath
 
 from hive.core import Connection, InputError, NodeError, Target, quote_path, run_folder
 from hive.reserve.domain.jobs import Job
+from hive.reserve.manifest import manifest_functions
 from hive.reserve.service.jobs.values import LogPiece
 
 LOG_PIECE_BYTES = 1024**2
 
 _PATIENCE = timedelta(minutes=1)
-_STAMP = ".hive-unpacked"
 # The folder appears whole or not at all, whoever else unpacks it into a shared home meanwhile.
-_UNPACK = f"""
-mkdir -p -m 700 "${{folder%/*}}" && draft=$(mktemp -d "$folder.XXXXXX") || exit
-tar -xzf - --no-same-owner -C "$draft" && : >"$draft/{_STAMP}" && mv -T "$draft" "$folder"
+_UNPACK = """
+mkdir -p -m 700 "${folder%/*}" && draft=$(mktemp -d "$folder.XXXXXX") || exit
+tar -xzf - --no-same-owner -C "$draft" && (cd "$draft" && hive_write_manifest) &&
+    mv -T "$draft" "$folder"
 status=$?
 rm -rf "$draft"
 [ -d "$folder" ] || exit $status
@@ -28,7 +31,16 @@ status=$?
 rm -f "$trial"
 exit $status
 """
-_WRITTEN = f"find . -name __pycache__ -prune -o ! -type d -cnewer {_STAMP}"
+# The status 1 of tar means that a file grew while it was read, as those of a running job do. Any
+# complaint, such as of a file that shrank or a folder that cannot be read, fails the copy.
+_SEND = """
+hive_pack() {{
+    tar -czf - --warning=no-file-changed --warning=no-file-ignored --warning=no-file-removed "$@"
+}}
+exec 4>&1
+complaint=$({{ {command}; }} 2>&1 >&4)
+[ $? -le 1 ] && [ -z "$complaint" ] || {{ echo "$complaint" >&2; exit 2; }}
+"""
 _LOG = """
 [ -e "$log" ] || {{ echo 0 0; exit; }}
 size=$(wc -c <"$log") || exit
@@ -54,7 +66,8 @@ async def has_folder(connection: Connection, folder: str) -> bool:
 
 
 async def unpack(connection: Connection, folder: str, packed: AsyncIterator[bytes]) -> None:
-    async with connection.stream(f"folder={quote_path(folder)}\n{_UNPACK}", stdin=True) as process:
+    script = f"{manifest_functions()}folder={quote_path(folder)}\n{_UNPACK}"
+    async with connection.stream(script, stdin=True) as process:
         async for piece in packed:
             await process.write(piece)
         process.close_stdin()
@@ -64,9 +77,24 @@ async def unpack(connection: Connection, folder: str, packed: AsyncIterator[byte
         raise NodeError(f"Its snapshot could not be unpacked on {connection.node.name}: {cause}")
 
 
-async def remove_if_unchanged(connection: Connection, folder: str) -> None:
-    script = f'cd {quote_path(folder)} && written=$({_WRITTEN} -print) && [ -z "$written" ]'
-    await connection.run(f"{script} && rm -rf {quote_path(folder)}", timeout=_PATIENCE)
+async def remove_if_unchanged(connection: Connection, folder: str) -> bool:
+    """Remove a snapshot that is proved to be as it was unpacked. Return whether it is gone."""
+    quoted = quote_path(folder)
+    script = f"[ -e {quoted} ] || exit 0\n(cd {quoted} && hive_is_unchanged) && rm -rf {quoted}"
+    return not (await connection.run(manifest_functions() + script, timeout=_PATIENCE)).exit_code
+
+
+async def wrote_outside(connection: Connection, folder: str, paths: Sequence[str]) -> bool:
+    """Return whether the job may have written any file in its snapshot besides these paths."""
+    tidied = {PurePosixPath(path).as_posix() for path in paths}
+    if "." in tidied:
+        return False
+    escaped = (re.sub(r"[][\\.*^$+?(){}|]", r"\\\g<0>", path) for path in sorted(tidied))
+    inside = shlex.quote(f"^\\./({'|'.join(escaped)})(/|$)")
+    files = "xargs -0r sh -c 'find \"$@\" -maxdepth 0 ! -type d' sh"
+    script = f"cd {quote_path(folder)} && hive_written | grep -azvE {inside} | {files} | head -n 1"
+    said = await connection.run(manifest_functions() + script, timeout=_PATIENCE)
+    return bool(said.exit_code or said.stdout)
 
 
 async def read_log(
@@ -85,15 +113,16 @@ async def results(
     connection: Connection, job: Job, paths: Sequence[str]
 ) -> AsyncGenerator[bytes, None]:
     """A gzipped tar of these paths, or else of what the job wrote. Empty if it wrote nothing."""
-    enter = f"cd {quote_path(job.cwd)}"
+    folder = quote_path(job.cwd)
     if paths:
         names = " ".join(shlex.quote(f"./{path}") for path in paths)
-        script = f"{enter} && ls -d {names} >/dev/null || exit\ntar -czf - {names}"
+        script = f"cd {folder} && ls -d {names} >/dev/null || exit\n"
+        script += _SEND.format(command=f"hive_pack --no-unquote {names}")
     else:
-        script = f"{enter} || exit 0\n{_WRITTEN} -print0 | tar -czf - --null -T -"
+        script = f"[ -e {folder} ] || exit 0\ncd {folder} || exit\n{manifest_functions()}"
+        script += _SEND.format(command="hive_written | hive_pack --no-recursion --null -T -")
     complaint = b""
-    # To tar, 1 means that a file grew while it was read, as those of a running job do.
-    async with connection.stream(f"{script} || [ $? = 1 ]") as process:
+    async with connection.stream(script) as process:
         async for stream, chunk in process:
             if stream == "stdout":
                 yield chunk

@@ -75,6 +75,8 @@ async function download(job) {
     const href = URL.createObjectURL(await getFile(`jobs/${job.id}/results`));
     h("a", { href, download: `job-${job.id}.tar.gz` }).click();
     setTimeout(() => URL.revokeObjectURL(href), SAVING_TAKES_MS);
+    // The results are saved by now. Without this record, they are only named once more.
+    await send("POST", `jobs/${job.id}/results/fetched`, {}).catch(() => null);
   } catch (error) {
     if (session.me) openDialog("The results were not saved", problem(error));
   }

@@ -1,0 +1,78 @@
+# Functions that tell what a program has written in the current folder. They need GNU tools.
+# A file counts as unchanged only if its contents are, since some file systems keep whole seconds
+# and a program can set a time back. Every record ends with a NUL.
+
+export LC_ALL=C
+hive_manifest=.hive-unpacked
+
+hive_find() {
+    find . -ignore_readdir_race -mindepth 1 ! -path "./$hive_manifest" \
+        ! \( -name __pycache__ -prune \) "$@"
+}
+
+# Prints the metadata of each entry. Its path follows the last "//", which no path contains.
+hive_metadata() {
+    hive_find \( -type d -printf 'd //%p\0' -o -printf '%y %m %s %T@ %l //%p\0' \) | sort -z
+}
+
+# Prints the checksum of each file.
+hive_checksums() {
+    hive_find -type f -print0 | xargs -0r sha256sum | tr '\n' '\0' | sort -z
+}
+
+hive_write_manifest() {
+    { hive_metadata && hive_checksums; } >"$hive_manifest"
+}
+
+# hive_digest COMMAND...: prints a digest of the command's output. Fails if anything complained.
+hive_digest() {
+    hive_sum=$({ "$@" | sha256sum; } 2>&1) && [ ${#hive_sum} = 67 ] && echo "${hive_sum%% *}"
+}
+
+# Prints the two digests that hive_matches takes.
+hive_fingerprint() {
+    hive_digest hive_metadata && hive_digest hive_checksums
+}
+
+# hive_matches METADATA CHECKSUMS: succeeds if the folder still has this fingerprint. The metadata
+# comes first, so that large results are never read.
+hive_matches() {
+    [ -n "$1" ] && [ "$(hive_digest hive_metadata)" = "$1" ] &&
+        [ -n "$2" ] && [ "$(hive_digest hive_checksums)" = "$2" ]
+}
+
+# Succeeds only if the folder is proved to be as it was unpacked.
+hive_is_unchanged() {
+    [ -s "$hive_manifest" ] &&
+        hive_matches "$(hive_digest grep -az // "$hive_manifest")" \
+            "$(hive_digest grep -azv // "$hive_manifest")"
+}
+
+# Prints the records on stdin that the manifest lacks.
+hive_unknown() {
+    cat "$hive_manifest" "$hive_manifest" - | sort -z | uniq -zu
+}
+
+# Prints the path of each entry that is new or has changed.
+hive_written() {
+    if [ ! -s "$hive_manifest" ]; then
+        hive_written_by_time
+        return
+    fi
+    hive_metadata | hive_unknown | sed -z 's|.*//||'
+    hive_metadata | cat "$hive_manifest" - | sort -z | uniq -zd | sed -zn 's|^f .*//||p' |
+        xargs -0r sha256sum | tr '\n' '\0' | hive_unknown | tr '\0' '\n' |
+        while IFS= read -r hive_line; do
+            # sha256sum escapes a name that has a backslash or a line break, as printf reads it.
+            printf '%b\0' "${hive_line#*  }"
+        done
+}
+
+# A folder from an earlier release has an empty manifest, whose time tells when it was unpacked.
+# Where times are whole seconds, or the manifest is gone, any file may be a result.
+hive_written_by_time() {
+    case $(find "$hive_manifest" -printf %T@ 2>/dev/null) in
+    *.*[1-9]*) hive_find ! -type d -cnewer "$hive_manifest" -print0 ;;
+    *) hive_find ! -type d -print0 ;;
+    esac
+}

@@ -1,0 +1,116 @@
+"""Long queues and large logs cost what is asked for, and not what there is."""
+
+import re
+import subprocess
+import sys
+
+import pytest
+
+from hive.core import InputError, RefusedError
+from hive.reserve import User
+from hive.reserve.remote.logins import Login, remember
+from hive.reserve.remote.transport import Transport
+from hive.reserve.store import jobs as store
+from hive.reserve.store.database import Database
+from hive_testing.server import ThreadServer
+from hive_testing.watcher import watcher
+
+
+def counting(monkeypatch, owner, name):
+    """Gives a list that gains the arguments of each call."""
+    calls, original = [], getattr(owner, name)
+
+    def counted(*arguments, **options):
+        calls.append((arguments, options))
+        return original(*arguments, **options)
+
+    monkeypatch.setattr(owner, name, counted)
+    return calls
+
+
+def test_a_sweep_is_killed_by_one_request_and_one_transaction(way, reserve, monkeypatch):
+    for line in ("--each n=1..200", "", ""):
+        reserve(f"submit 1 --for 1h --cwd / {line} true")
+    requests = counting(monkeypatch, Transport, "send")
+    transactions = counting(monkeypatch, Database, "transaction")
+    assert reserve("kill sweep:1 201 7").out == "201 jobs: 201 cancelled\n"
+    assert len(requests) <= 2 * bool(way.server)
+    assert len(transactions) < 10
+    assert [job["id"] for job in reserve.json("jobs") if job["state"] == "queued"] == [202]
+
+
+def test_a_kill_that_is_refused_in_part_kills_nothing(way, reserve, client):
+    reserve("submit 1 --for 1h --cwd / --each n=1,2 true")
+    reserve("submit 1 --for 1h --cwd / true", user="bob")
+    with pytest.raises(RefusedError, match="Job 3 is bob's"):
+        client.jobs.kill_many([3], sweeps=[1])
+    for sweep in (2, 10**30):
+        with pytest.raises(InputError, match=f"no sweep {sweep}"):
+            client.jobs.kill_many([1], sweeps=[sweep])
+    assert {job.state for job in client.jobs.recent(everyone=True)} == {"queued"}
+    assert [job.state for job in client.jobs.kill_many(sweeps=[1])] == ["cancelled"] * 2
+
+
+def test_each_kill_by_an_admin_sends_its_victim_one_notice(reserve, client):
+    reserve("submit 1 --for 1h --cwd / --each n=1..30 true", user="bob")
+    client.admin.save(User(name="ann", role="admin"))
+    client.jobs.kill(2)
+    client.jobs.kill_many(sweeps=[1])
+    titles = [one.notice.title for one in client._calendar.watching.notices("bob")]
+    assert titles == ["Job 2 was killed by ann", "Job 1 and 28 more were killed by ann"]
+
+
+@pytest.mark.parametrize("way", ["server"], indirect=True)
+@pytest.mark.parametrize(("path", "first"), [("jobs?ended=50&", 51), ("sweeps/1/jobs?", 1)])
+def test_a_page_of_jobs_reads_only_its_own_rows(way, client, monkeypatch, path, first):
+    client.jobs.sweep(1, "true", each={"n": range(100)}, duration="1h")
+    client.jobs.kill_many(sweeps=[1])
+    api, rows = way.server.client("ann"), counting(monkeypatch, store, "_job_from")
+    listed, cursor = [], "0"
+    while cursor:
+        rows.clear()
+        page = api.get(f"{path}limit=20&cursor={cursor}").json()
+        listed, cursor = listed + [job["id"] for job in page["items"]], page["next"]
+        assert len(rows) <= 22
+    assert listed == list(range(first, 101))
+
+
+@pytest.fixture
+def log(client, hive_home):
+    """The log file of job 1, which has ended."""
+    (hive_home / "hive.toml").write_text('[reserve.watch]\ninterval = "0.2s"\n')
+    job = client.jobs.submit(1, "true", duration="1h")
+    with watcher():
+        job = client.jobs.wait(job.id, timeout="90s")
+    return hive_home / "state/runs" / job.attempt.run / "0/log"
+
+
+def test_a_log_in_several_pieces_is_one_text(client, reserve, log):
+    assert reserve.json("logs 1") == []
+    log.write_text(text := '€€€€ "quoted" \\ \x1b[1m\n' * 100_000)
+    (printed,) = reserve.json("logs 1")
+    node = client.jobs.job(1).attempt.places[0].node
+    assert (printed.pop("log") == text, printed) == (True, {"node": node, "rank": 0, "attempt": 1})
+    pieces = list(client.jobs.stream_log(1))
+    assert (len(pieces), "".join(pieces) == text) == (3, True)
+
+
+@pytest.mark.slow
+def test_a_large_log_passes_through_a_server_in_little_memory(client, log):
+    def peak_mib(*options):
+        """The peak of its own memory, which `getrusage` would mix with that of this process."""
+        script = "import atexit, sys; from hive.core.cli.main import main\n"
+        script += (
+            "atexit.register(lambda: print(open('/proc/self/status').read(), file=sys.stderr))"
+        )
+        command = [sys.executable, "-c", f"{script}\nmain()", "reserve", "logs", "1", *options]
+        done = subprocess.run(
+            command, stdout=subprocess.DEVNULL, stderr=subprocess.PIPE, check=True
+        )
+        return int(re.search(rb"VmHWM:\s+(\d+)", done.stderr)[1]) / 1024
+
+    with ThreadServer(client._calendar) as server:
+        remember(Login(url=server.url, user="ann", token=server.token("ann")))
+        empty = peak_mib()
+        log.write_bytes(b"step\n" * 12_000_000)
+        assert max(peak_mib(), peak_mib("--json")) < empty + 25

@@ -1,0 +1,16 @@
+"""Taking down a cluster on which jobs have left results."""
+
+import hive.reserve as reserve
+from hive.core import Program
+from hive_testing.watcher import watcher
+
+
+def test_cluster_down_names_the_jobs_whose_results_were_never_fetched(hive, sandbox):
+    on_node = Program("echo 0.93 >accuracy.$HIVE_JOB", cwd="~")
+    with watcher(), reserve.connect() as client:
+        programs = on_node, on_node, "true"  # The last runs in this folder, which the node shares.
+        jobs = [client.jobs.submit(1, one, on="sandbox-1", duration="1h") for one in programs]
+        assert {client.jobs.wait(job.id, timeout="90s").state for job in jobs} == {"succeeded"}
+        client.jobs.fetch(1, "out", paths=["accuracy.1"])
+    said = hive("cluster", "down", "sandbox", "--yes").stderr
+    assert "has never fetched the results of job:2, which are on sandbox-1." in said
