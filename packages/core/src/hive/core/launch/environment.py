@@ -93,7 +93,16 @@ def rank_variables(peers: Sequence[Peer], parameter_servers: int = 0) -> list[di
         _worker_variables(peers[:size], rank, addresses[0]) | tensorflow("worker", rank)
         for rank in range(size)
     ]
-    return workers + [tensorflow("ps", index) for index in range(parameter_servers)]
+    ranks = workers + [tensorflow("ps", index) for index in range(parameter_servers)]
+    return [
+        rank | _interface_hints(own, addresses) for rank, own in zip(ranks, addresses, strict=True)
+    ]
+
+
+def _interface_hints(own: str, addresses: Sequence[str]) -> dict[str, str]:
+    """Return the addresses from which interface.sh chooses a rank's network interface."""
+    peer = next((address for address in addresses if address != own), own)
+    return {"HIVE_ADDRESS": own, "HIVE_PEER_ADDRESS": peer}
 
 
 def _worker_variables(workers: Sequence[Peer], rank: int, first_address: str) -> dict[str, str]:

@@ -55,6 +55,7 @@ class Plan:
                 ports=self.record.distributed and ports,
                 tidy=self.record.id.endswith("0"),  # One run in sixteen clears out old folders.
             )
+            + (shell.script(__package__, "interface.sh") if self.record.distributed else "")
             + shell.script(__package__, "prepare.sh")
         )
 
@@ -126,6 +127,8 @@ class Plan:
         if program.setup:
             failed = '{ echo setup >"$HIVE_RUN_DIR/reason"; exit 125; }'
             steps += [f"eval {shlex.quote(program.setup)} || {failed}", *_exports(devices)]
+        if self.record.distributed:
+            steps.append(f"eval {shlex.quote(shell.script(__package__, 'interface_defaults.sh'))}")
         steps += [
             f'export {name}="$HIVE_RUN_DIR"/{shlex.quote(path)}"${{{name}:+:${name}}}"'
             for preparation in self.preparations

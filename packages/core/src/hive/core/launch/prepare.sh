@@ -49,3 +49,4 @@ echo "ready $hive_facts"
 
 IFS= read -r hive_peers || hive_fail ""
 eval "$hive_peers"
+[ -z "$hive_ports" ] || hive_choose_interface
