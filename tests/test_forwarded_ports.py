@@ -72,3 +72,13 @@ def test_auto_finds_the_runs_port_where_another_has_the_same_number(lab, anns_se
     assert "Port 8888 of this machine is not free" in run.stderr
     assert ask(lab, run.stderr.partition("127.0.0.1:")[2].split()[0]) == "bob"
     assert "TOKEN" not in anns_server.stdout
+
+
+def test_a_login_to_a_run_leads_only_to_that_runs_ports(lab, anns_server):
+    lab.n1.start("bob", sys.executable, "/mnt/server.py", "127.0.0.1").wait_for("at 8889")
+    command = ["--", sys.executable, "/mnt/server.py", "127.0.0.1"]
+    started = lab.hive("bob", "cluster", "run", "--on", "n1", "--detach", *command)
+    run = f"run:{started.stdout.strip()}"
+    login = lab.start("bob", "cluster", "ssh", "--on", run, "-N", "-L", "auto", "-L", "8889")
+    login.wait_for("127.0.0.1:8890 to")
+    assert [ask(lab, port) for port in (8889, 8890)] == ["", "bob"]

@@ -108,6 +108,7 @@ def test_a_job_is_shown_and_extended_by_its_own_number(reserve, client, next_rou
             end(2, spare_jobs=True)
 
 
+@pytest.mark.slow
 def test_a_shell_beside_a_job_has_its_gpus_and_folder(hive, hive_home, reserve, client, tmp_path):
     (hive_home / "hive.toml").write_text('[reserve.watch]\ninterval = "0.3s"\n')
     (folder := tmp_path / "of-the-job").mkdir()

@@ -3,12 +3,16 @@
 import random
 import shlex
 import subprocess
+from dataclasses import replace
 from pathlib import Path
 
 import pytest
 
 from hive.core import InputError
+from hive.reserve.cli import session
 from hive.reserve.domain import sweeps
+from hive.reserve.domain.jobs import Work
+from hive_testing.watcher import watcher
 
 SHELLS = ["bash", "dash"]
 CODE = "a[$(touch RAN)]"
@@ -126,6 +130,8 @@ EVALUATING = [
     ("if true; then A=1 command eval 'echo {f}'; fi", "7"),
     ("trap 'echo {f}' EXIT", "7"),
     ('timeout 9 bash -ec "echo {f}"', "7"),
+    ('"$BASH" -c "echo {f}"', "7"),
+    (("echo", "sh", "-c", "{f}.log"), "sh -c 7.log"),
     ("echo echo {f} |\n sh", "7"),
     ("for x in {f}; do echo echo $x; done | bash -s", "7"),
     ("bash <<EOF\necho {f}\nEOF", "7"),
@@ -192,3 +198,20 @@ def test_any_text_can_be_filled_in_and_never_gets_a_value_as_text():
         line = "".join(rng.choices(pieces, k=rng.randrange(1, 12)))
         filled = sweeps.filled_in(line, {"f": TOKEN}).removeprefix(f"export HIVE_EACH_f={TOKEN}; ")
         assert TOKEN not in filled or filled.endswith("exit 125"), line
+
+
+@pytest.mark.slow
+def test_values_stay_text_in_new_jobs_and_in_stored_ones(hive, hive_home, reserve, client):
+    (hive_home / "hive.toml").write_text('[reserve.watch]\ninterval = "0.3s"\n')
+    submit = "submit 1 --for 1h --each 'f=$(touch RAN)' --"
+    assert "runs as shell code" in reserve(submit, "eval echo {f}", status=2).err
+    reserve(submit, 'echo "$(basename "{f}")"')
+    reserve(submit, "true")
+    stored, work = client.jobs.job(2), Work(command="eval echo {f}", cwd=str(Path.cwd()))
+    with session.opened()[0]._database.transaction(write=True) as tx:
+        tx.jobs.redefine(stored.submission, replace(stored.definition, work=work))
+    assert reserve.json("jobs")[1]["command"] == "eval echo '$(touch RAN)'"
+    with watcher():
+        assert hive("reserve", "logs", "-f", 1).stdout == "$(touch RAN)\n"
+        assert "runs as shell code" in hive("reserve", "logs", "-f", 2, status=125).stdout
+    assert not Path("RAN").exists()

@@ -29,7 +29,7 @@ VARIABLE_NAME = Restriction(
 )
 
 _POSIX_SHELLS = frozenset({"sh", "bash", "dash", "ash", "ksh", "mksh", "zsh"})
-_SHELLS = _POSIX_SHELLS | {"csh", "tcsh", "fish"}
+_SHELLS = _POSIX_SHELLS | {"csh", "tcsh", "fish", "$SHELL", "${SHELL}", "$BASH"}
 _SOURCING = frozenset({"source", "."})
 _PARSING_ARGUMENTS = frozenset(
     {"eval", "trap", "alias", "compgen", "ssh", "pdsh", "clush", "su", "sg", "runuser"}
@@ -61,11 +61,12 @@ def parsed_again(by: str) -> Restriction:
 def posix_script(words: Sequence[str]) -> int | None:
     """Return the index of the script in a command such as `env A=1 bash -ec SCRIPT`.
 
-    There is none behind a command such as `ssh`, which has the word parsed before it is a script.
+    There is none behind `ssh`, which has the word parsed before it is a script, nor behind an
+    unknown program, whose arguments may only look like a shell's.
     """
-    if _program(words)[0] in _PARSING_ARGUMENTS:
-        return None
-    return next((at for shell, at in _scripts(words) if shell in _POSIX_SHELLS), None)
+    name, first = _program(words)
+    flags, script = _shell_options(words, first)
+    return script if name in _POSIX_SHELLS and "c" in flags and script < len(words) else None
 
 
 def restricted_arguments(words: Sequence[str]) -> Iterator[tuple[int, Restriction]]:
