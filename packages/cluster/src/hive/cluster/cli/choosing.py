@@ -15,7 +15,7 @@ from hive.core import InputError, cli
 
 if TYPE_CHECKING:
     from hive.cluster import Cluster, Plan, Quote
-    from hive.core import Node
+    from hive.core import Claim, Node
 
 DEFAULT_FILE = Path("cluster.yaml")
 SANDBOX = "sandbox"
@@ -75,9 +75,11 @@ def show_plan(
         cli.warn(warning)
 
 
-def confirm_loss(nodes: Sequence[Node], question: str, *, yes: bool) -> None:
+def confirm_loss(
+    nodes: Sequence[Node], question: str, *, yes: bool, claims: Sequence[Claim] | None = None
+) -> None:
     """Name whoever holds these nodes, and ask once."""
-    if not cli.confirm_claims(nodes, question, yes=yes):
+    if not cli.confirm_claims(nodes, question, yes=yes, claims=claims):
         cli.confirm(question, yes=yes)
 
 

@@ -125,13 +125,22 @@ def down(
     Example: hive cluster down sandbox --yes
     """
     cluster = choosing.find(which, region, any_owner=any_owner)
+    unfetched = []
     if nodes := cluster.refresh():
+        claims = core.claims_on(nodes)
+        unfetched = [
+            {"what": claim.what, "holder": claim.holder, "node": claim.node}
+            for claim in claims
+            if claim.kind == "results"
+        ]
         losing = f"remove {names_of(nodes)} with all files and processes"
-        choosing.confirm_loss(nodes, f"Take down {cluster.name}, and {losing}?", yes=yes)
+        question = f"Take down {cluster.name}, and {losing}?"
+        choosing.confirm_loss(nodes, question, yes=yes, claims=claims)
     with choosing.progress(cluster, f"Taking down {cluster.name}") as tell:
         removed = cluster.down(any_owner=any_owner, on_progress=tell)
     if as_json:
-        cli.print_json({"name": cluster.name, "removed": [node.name for node in removed]})
+        names = [node.name for node in removed]
+        cli.print_json({"name": cluster.name, "removed": names, "unfetched": unfetched})
     elif removed:
         cli.print_line(f"{cluster.name} is down: removed {names_of(removed)}.")
     else:

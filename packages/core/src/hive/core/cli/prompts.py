@@ -44,12 +44,15 @@ def _ask(prompt: str) -> str:
     return line.decode(errors="replace").strip()
 
 
-def confirm_claims(nodes: Sequence[Node], question: str, *, yes: bool) -> list[Claim]:
+def confirm_claims(
+    nodes: Sequence[Node], question: str, *, yes: bool, claims: Sequence[Claim] | None = None
+) -> list[Claim]:
     """Name whoever holds these nodes and, if anyone does, ask `question`. Return their claims.
 
-    Results that were never fetched are named too, but are no reason to ask.
+    Results that were never fetched are named too, but are no reason to ask. A caller that has
+    already called `claims_on` passes the answer as `claims`.
     """
-    found = claims_on(nodes)
+    found = claims_on(nodes) if claims is None else claims
     _name_results([claim for claim in found if claim.kind == "results"])
     claims = [claim for claim in found if claim.kind == "hold"]
     same: dict[tuple[str, str], list[Claim]] = {}
