@@ -1,8 +1,9 @@
 """How long `hive reserve` takes to book and to submit while one of three nodes is silent.
 
 The whole commands are timed, against `hive reserve serve` with default settings. The node goes
-silent when all processes of its sshd are stopped, so that it neither answers nor refuses. Needs
-Linux and Debian's openssh-server.
+silent when all processes of its sshd are stopped, so that it neither answers nor refuses. A second
+server with three healthy nodes gives the usual times, and the two take turns. Needs Linux and
+Debian's openssh-server.
 """
 
 import argparse
@@ -17,7 +18,7 @@ import threading
 import time
 from collections import defaultdict
 from collections.abc import Callable, Iterator
-from contextlib import chdir, contextmanager, suppress
+from contextlib import ExitStack, chdir, contextmanager, suppress
 
 import httpx
 import psutil
@@ -44,14 +45,15 @@ case $1 in *query-gpu*)
 esac
 """
 
-Times = dict[str, list[float]]
+Times = dict[str, list[tuple[float, float]]]
+"""For each command, pairs of its seconds with a silent node and without one."""
 
 
 class Team:
     """A server, and one member who is logged in to it from a folder that the nodes share."""
 
     def __init__(self, hosts: Hosts, url: str, setup_token: str) -> None:
-        self._hosts, self._url = hosts, url
+        self.hosts = hosts
         account = {"name": getpass.getuser(), "password": PASSWORD}
         self.api = httpx.Client(base_url=f"{url}/api/v1", timeout=60, trust_env=False)
         self.api.post("setup", json=account | {"token": setup_token}).raise_for_status()
@@ -67,17 +69,14 @@ class Team:
         )
 
     def reserve(self, arguments: str) -> float:
-        return self._hosts.time([HIVE, "reserve", *arguments.split()], HIVE_HOME=self._home).seconds
+        return self.hosts.time([HIVE, "reserve", *arguments.split()], HIVE_HOME=self._home).seconds
 
-    def measure(self, times: Times, seconds: float) -> None:
-        """Add whole rounds of the commands. The one that depends on every node comes first."""
-        deadline = time.monotonic() + seconds
-        while time.monotonic() < deadline:
-            for name, arguments in reversed(COMMANDS.items()):
-                times[name].append(self.reserve(arguments))
-
-    def wait_for_readings(self) -> None:
+    def warm_up(self) -> None:
+        """Run job 1 on node1, whose log is then polled, and let the server log in everywhere."""
         wait_until(lambda: not any(n["stale"] for n in self.api.get("readings").json()["items"]))
+        self.reserve("submit 1 --for 1h --on node1 -- echo a log")
+        wait_until(lambda: self.api.get("jobs/1").json()["state"] == "succeeded")
+        self.reserve(COMMANDS["submit anywhere"])
 
 
 def wait_until(condition: Callable[[], object]) -> None:
@@ -128,7 +127,7 @@ def polling(team: Team, path: str) -> Iterator[None]:
     done = threading.Event()
 
     def ask() -> None:
-        with suppress(httpx.TimeoutException):
+        with suppress(httpx.TransportError):
             team.api.get(path, timeout=5)
 
     def keep_asking() -> None:
@@ -142,43 +141,49 @@ def polling(team: Team, path: str) -> Iterator[None]:
         done.set()
 
 
-def measure(later_seconds: float, usual_seconds: float) -> tuple[Times, dict[str, Times]]:
-    """Return the usual times, from before and after the silence, and those of its two phases."""
-    usual: Times = defaultdict(list)
-    first: Times = defaultdict(list)
-    later: Times = defaultdict(list)
-    with loopback_hosts(3, per_daemon=1) as hosts, serving(hosts) as team:
-        (project := hosts.home / "project").mkdir()
-        with chdir(project):
-            team.wait_for_readings()
-            team.reserve("submit 1 --for 1h --on node1 -- echo a log")
-            wait_until(lambda: team.api.get("jobs/1").json()["state"] == "succeeded")
-            team.reserve(COMMANDS["submit anywhere"])  # This logs the server in to every node.
-            with polling(team, "jobs/1/log"):
-                team.measure(usual, usual_seconds / 2)
-                with stopped(hosts.daemon_pids[0]):
-                    team.measure(first, FIRST_SECONDS)
-                    team.measure(later, later_seconds)
-                team.wait_for_readings()
-                team.measure(usual, usual_seconds / 2)
-    return usual, {f"the first {FIRST_SECONDS} s": first, "later": later}
+def take_turns(affected: Team, healthy: Team, seconds: float) -> Times:
+    """Time whole rounds of the commands. The one that depends on every node comes first."""
+    times: Times = defaultdict(list)
+    deadline = time.monotonic() + seconds
+    while time.monotonic() < deadline:
+        for name, arguments in reversed(COMMANDS.items()):
+            times[name].append((affected.reserve(arguments), healthy.reserve(arguments)))
+    return times
+
+
+def measure(later_seconds: float) -> dict[str, Times]:
+    """Return the times of each phase of the silence."""
+    with ExitStack() as stack:
+        affected, healthy = teams = [
+            stack.enter_context(serving(stack.enter_context(loopback_hosts(3, per_daemon=1))))
+            for _ in range(2)
+        ]
+        (project := healthy.hosts.folder / "project").mkdir()
+        stack.enter_context(chdir(project))
+        for team in teams:
+            team.warm_up()
+            stack.enter_context(polling(team, "jobs/1/log"))
+        with stopped(affected.hosts.daemon_pids[0]):
+            return {
+                f"the first {FIRST_SECONDS} s": take_turns(affected, healthy, FIRST_SECONDS),
+                "later": take_turns(affected, healthy, later_seconds),
+            }
 
 
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--seconds", type=float, default=20, help="of the later silence")
-    parser.add_argument("--usual-seconds", type=float, default=24, help="with every node healthy")
-    options = parser.parse_args()
-    usual, phases = measure(options.seconds, options.usual_seconds)
+    parser.add_argument("--seconds", type=float, default=35, help="How long the later phase lasts.")
+    phases = measure(parser.parse_args().seconds)
     print(f"Mean seconds of the whole command. The target is a ratio of at most {TARGET_RATIO}.")
     print(f"{'':24}{'silence':16}{'runs':>5}{'usual':>8}{'silent':>8}{'longest':>9}{'ratio':>7}")
     ratios = []
     for name, (phase, times) in itertools.product(COMMANDS, phases.items()):
-        before, during = statistics.mean(usual[name]), statistics.mean(times[name])
-        ratios.append(during / before)
+        silent, usual = zip(*times[name], strict=True)
+        ratios.append(statistics.mean(silent) / statistics.mean(usual))
         print(
-            f"{name:24}{phase:16}{len(times[name]):5}{before:8.2f}{during:8.2f}"
-            f"{max(times[name]):9.2f}{ratios[-1]:7.2f}{'  MISS' * (ratios[-1] > TARGET_RATIO)}"
+            f"{name:24}{phase:16}{len(silent):5}{statistics.mean(usual):8.2f}"
+            f"{statistics.mean(silent):8.2f}{max(silent):9.2f}{ratios[-1]:7.2f}"
+            f"{'  MISS' * (ratios[-1] > TARGET_RATIO)}"
         )
     return int(max(ratios) > TARGET_RATIO)
 
