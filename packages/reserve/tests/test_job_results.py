@@ -150,6 +150,24 @@ def test_an_interrupted_download_changes_nothing(run, reserve, monkeypatch, endi
     assert not Path("new").exists()
 
 
+@pytest.mark.parametrize(("name", "is_sent"), [("train.log", True), ("model.pt", False)])
+def test_a_file_that_changes_while_it_is_read_is_sent_only_if_it_is_text(
+    run, client, name, is_sent
+):
+    (job,) = run("echo >started")
+    noise = os.urandom(4_000_000)
+    (folder_of(job) / name).write_bytes(noise.hex().encode() if is_sent else b"\0" + noise)
+    chunks = client._calendar.jobs.results("ann", job.id)
+    next(chunks)  # tar now waits in the middle of the file for more to be taken.
+    with (folder_of(job) / name).open("ab" if is_sent else "r+b") as file:
+        file.write(b"\n" if is_sent else bytes(len(noise)))
+    if is_sent:
+        assert sum(map(len, chunks)) > len(noise) / 2
+    else:
+        with pytest.raises(HiveError, match=r"model\.pt: file changed as we read it"):
+            list(chunks)
+
+
 def test_what_a_killed_download_left_is_removed_by_the_next(run, reserve):
     run("echo 0.93 >accuracy")
     killed = (

@@ -1,4 +1,5 @@
-# Functions that tell what a program has written in the current folder. They need GNU tools.
+# Functions that tell what a program has written in the current folder, and that send it.
+# They need GNU tools.
 # A file counts as unchanged only if its contents are, since some file systems keep whole seconds
 # and a program can set a time back. Every record ends with a NUL.
 
@@ -75,4 +76,28 @@ hive_written_by_time() {
     *.*[1-9]*) hive_find ! -type d -cnewer "$hive_manifest" -print0 ;;
     *) hive_find ! -type d -print0 ;;
     esac
+}
+
+hive_pack() {
+    tar -czf - --warning=no-file-ignored --warning=no-file-removed "$@"
+}
+
+hive_pack_written() {
+    hive_written | hive_pack --no-recursion --null -T -
+}
+
+# hive_send COMMAND...: runs a command that packs files, and fails on any complaint, such as of a
+# file that shrank or a folder that cannot be read. A text file may change while it is read, as the
+# log of a running job does. Any other may be a checkpoint, which would arrive as a mix of two.
+hive_send() {
+    {
+        hive_said=$("$@" 2>&1 >&4)
+        hive_status=$?
+    } 4>&1
+    printf '%s\n' "$hive_said" | while IFS= read -r hive_line; do
+        hive_name=${hive_line#tar: }
+        hive_name=$(printf %b "${hive_name%: file changed as we read it}")
+        [ -z "$hive_line" ] || [ -d "$hive_name" ] || grep -Iqs '' -- "$hive_name" ||
+            { printf '%s\n' "$hive_line" >&2 && exit 2; }
+    done && [ "$hive_status" -le 1 ]
 }

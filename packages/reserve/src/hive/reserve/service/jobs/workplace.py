@@ -31,16 +31,6 @@ status=$?
 rm -f "$trial"
 exit $status
 """
-# The status 1 of tar means that a file grew while it was read, as those of a running job do. Any
-# complaint, such as of a file that shrank or a folder that cannot be read, fails the copy.
-_SEND = """
-hive_pack() {{
-    tar -czf - --warning=no-file-changed --warning=no-file-ignored --warning=no-file-removed "$@"
-}}
-exec 4>&1
-complaint=$({{ {command}; }} 2>&1 >&4)
-[ $? -le 1 ] && [ -z "$complaint" ] || {{ echo "$complaint" >&2; exit 2; }}
-"""
 _LOG = """
 [ -e "$log" ] || {{ echo 0 0; exit; }}
 size=$(wc -c <"$log") || exit
@@ -113,14 +103,13 @@ async def results(
     connection: Connection, job: Job, paths: Sequence[str]
 ) -> AsyncGenerator[bytes, None]:
     """A gzipped tar of these paths, or else of what the job wrote. Empty if it wrote nothing."""
-    folder = quote_path(job.cwd)
+    folder, script = quote_path(job.cwd), manifest_functions()
     if paths:
         names = " ".join(shlex.quote(f"./{path}") for path in paths)
-        script = f"cd {folder} && ls -d {names} >/dev/null || exit\n"
-        script += _SEND.format(command=f"hive_pack --no-unquote {names}")
+        script += f"cd {folder} && ls -d {names} >/dev/null || exit\n"
+        script += f"hive_send hive_pack --no-unquote {names}"
     else:
-        script = f"[ -e {folder} ] || exit 0\ncd {folder} || exit\n{manifest_functions()}"
-        script += _SEND.format(command="hive_written | hive_pack --no-recursion --null -T -")
+        script += f"[ -e {folder} ] || exit 0\ncd {folder} && hive_send hive_pack_written"
     complaint = b""
     async with connection.stream(script) as process:
         async for stream, chunk in process:
