@@ -3,15 +3,17 @@
 import re
 import subprocess
 import sys
+from datetime import timedelta
 
 import pytest
 
-from hive.core import InputError, RefusedError
+from hive.core import Connections, InputError, NamedRun, RefusedError, block, select
 from hive.reserve import User
 from hive.reserve.remote.logins import Login, remember
 from hive.reserve.remote.transport import Transport
 from hive.reserve.store import jobs as store
 from hive.reserve.store.database import Database
+from hive_testing.processes import eventually
 from hive_testing.server import ThreadServer
 from hive_testing.watcher import watcher
 
@@ -58,6 +60,21 @@ def test_each_kill_by_an_admin_sends_its_victim_one_notice(reserve, client):
     client.jobs.kill_many(sweeps=[1])
     titles = [one.notice.title for one in client._calendar.watching.notices("bob")]
     assert titles == ["Job 2 was killed by ann", "Job 1 and 28 more were killed by ann"]
+
+
+def test_a_job_that_is_stopped_on_its_node_tells_its_user(client):
+    job = client.jobs.submit(1, "exec sleep 600", duration="1h")
+    with watcher():
+        eventually(lambda: (now := client.jobs.job(job.id).attempt) and now.phase == "running", 90)
+        block(stop(select("job:1")))
+        assert client.jobs.wait(job.id, timeout="90s").state == "cancelled"
+    titles = [one.notice.title for one in client._calendar.watching.notices("ann")]
+    assert "Job 1 was stopped on its node" in titles
+
+
+async def stop(targets):
+    async with Connections() as pool:
+        await NamedRun(pool, targets[0].run, targets).stop(grace=timedelta())
 
 
 @pytest.mark.parametrize("way", ["server"], indirect=True)

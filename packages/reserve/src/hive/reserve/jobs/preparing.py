@@ -91,6 +91,11 @@ async def _require_shared(watch: Watch, connection: Connection, job: Job, place:
         await watch.write(partial(_add_witness, job.id, place.node_id, location))
     elif place.node_id not in witnesses:
         if shared is None:
+            if witnesses.keys() <= await watch.read(_retired_nodes):
+                raise HiveError(
+                    f"Every node that was known to share {folder}, has been removed.",
+                    remedy="Submit it anew from that folder.",
+                )
             why = (
                 f"{place.node} cannot prove that it shares {folder}, until a node that does is up."
             )
@@ -125,6 +130,10 @@ async def _ask_witnesses(watch: Watch, connection: Connection, job: Job) -> bool
 def _is_read(watch: Watch, node: Node) -> bool:
     latest = watch.latest.get(node.id)
     return bool(latest and not latest.error and latest.fresh(watch.now()))
+
+
+def _retired_nodes(tx: Transaction) -> frozenset[str]:
+    return tx.registry.catalog().retired_nodes
 
 
 def _add_witness(job_id: int, node_id: str, location: str, tx: Transaction) -> None:
