@@ -214,7 +214,7 @@ CALLS = {
         "rerun": lambda w: Call(201, body={"jobs": [w.job().id], "duration": 60}),
         "get_results": lambda w: Call(400, path={"job_id": w.job().id}, query={"path": "out"}),
         "mark_fetched": lambda w: Call(
-            400, path={"job_id": w.job().id}, body={"rank": 0, "paths": ["out"]}
+            204, path={"job_id": w.job().id}, body={"rank": 0, "paths": ["out"]}
         ),
     },
     "admins": {

@@ -203,10 +203,13 @@ class Jobs:
     ) -> None:
         """Record that the user has saved what `results` gave for an ended job.
 
-        Paths in a snapshot count only if the job wrote no other file there.
+        Paths in a snapshot count only if the job wrote no other file there. For a job that has not
+        ended, or that never ran, there is nothing to record.
         """
         with self._desk.reading() as tx:
-            permissions.own_job(tx, user, job_id, or_admin=False)
+            job = permissions.own_job(tx, user, job_id, or_admin=False)
+        if not (job.finished and job.started):
+            return
         job, target = self._rank(user, job_id, rank, None)
         _check_paths(job, paths)
         is_part = paths and job.definition.work.snapshot
