@@ -297,12 +297,18 @@ def test_waiting_for_a_detached_run_survives_a_dropped_connection(connections, o
     assert block(drop_while_waiting()).exit_code == 4
 
 
-def test_a_lost_node_gives_255_and_its_program_ends(openssh, tmp_path):
+def test_a_node_that_stays_away_gives_255_and_its_program_goes_on(
+    connections, openssh, tmp_path, monkeypatch
+):
+    monkeypatch.setenv("HIVE_RUN__RECONNECT_TIMEOUT", "1s")
     server = openssh()
-    program = Program(f"echo $$ >{tmp_path}/pid; echo up; sleep 300")
-    result = run([Target(server.node())], program, on_output=lambda *_: server.drop_connections())
-    assert (result.exit_code, result[0].error) == (255, "The connection to box was lost.")
-    eventually(lambda: not is_alive((tmp_path / "pid").read_text()))
+    line = f"echo up; until [ -e {tmp_path}/go ]; do sleep 0.1; done; exit 4"
+    result = run([Target(server.node())], Program(line), on_output=lambda *_: server.stop())
+    assert result.exit_code == 255
+    assert f"may go on. See `hive cluster attach {result.id}`" in result[0].error
+    (tmp_path / "go").touch()
+    status = server.home / run_folder(result[0].target) / "status"
+    assert eventually(lambda: status.exists() and status.read_text().split()) == ["4", "-"]
 
 
 def test_a_fan_out_goes_on_past_failures_and_gives_the_highest_status(local_machine, dead):

@@ -44,6 +44,7 @@ from .launch.discovery import find_runs as find_runs
 from .launch.environment import device_variables as device_variables
 from .launch.folder import run_folder as run_folder
 from .launch.forwarding import PortForwarder as PortForwarder
+from .launch.logs import RankLog as RankLog
 from .launch.named import NamedRun as NamedRun
 from .launch.named import RankState as RankState
 from .launch.program import Program as Program

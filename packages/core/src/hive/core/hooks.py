@@ -17,6 +17,7 @@ if TYPE_CHECKING:
 
     from hive.core.inventory.node import Node
     from hive.core.launch.program import Program
+    from hive.core.launch.records import RunRecord
 
 hookimpl = pluggy.HookimplMarker("hive")
 _hookspec = pluggy.HookspecMarker("hive")
@@ -128,6 +129,10 @@ class Hooks(Protocol):
     @_hookspec
     def hive_prepare_launch(self, run_id: str, program: Program) -> Preparation | None:
         """Files and environment for every rank of a run that is about to start."""
+
+    @_hookspec
+    def hive_run_changed(self, run: RunRecord, ended: bool) -> None:
+        """A run on targets with a `claim` is about to start, or its client has seen it end."""
 
     @_hookspec
     def hive_checks(self) -> Iterable[Check]:

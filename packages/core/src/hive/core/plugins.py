@@ -18,6 +18,7 @@ from hive.core.hooks import Claim, Hooks
 
 if TYPE_CHECKING:
     from hive.core.inventory.node import Node
+    from hive.core.launch.records import RunRecord
 
 T = TypeVar("T")
 
@@ -109,6 +110,11 @@ def announce_nodes(*, added: Sequence[Node] = (), removed: Sequence[Node] = ()) 
     """Tell every plugin that nodes were added or removed on purpose."""
     if added or removed:
         installed().collect("hive_nodes_changed", object, added=added, removed=removed)
+
+
+def announce_run(run: RunRecord, *, ended: bool) -> None:
+    """Tell every plugin that a run on claimed targets is about to start, or has ended."""
+    installed().collect("hive_run_changed", object, run=run, ended=ended)
 
 
 def describe(error: BaseException) -> str:

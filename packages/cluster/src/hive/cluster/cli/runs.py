@@ -1,4 +1,4 @@
-"""`runs`, `logs` and `kill`. They ask the nodes, so they work from any machine."""
+"""`runs`, `logs`, `attach` and `kill`. They ask the nodes, so they work from any machine."""
 
 from __future__ import annotations
 
@@ -80,6 +80,23 @@ def logs(
     raise typer.Exit(1 if errors else 0)
 
 
+def attach(
+    run_id: Annotated[str, typer.Argument(metavar="ID", help="As `runs` lists it.")],
+    tail: Tail = None,
+) -> None:
+    """Follow the output of a run that has no client, and return its exit status.
+
+    Ctrl-C leaves the run going. `kill` ends it.
+
+    Example: hive cluster attach 3f9a1c07be
+    """
+    from hive.cluster.shell import detached
+
+    with cli.progress("Looking for the run"):
+        found = detached.ranks_of(run_id)[0].run or run_id
+    raise typer.Exit(cli.attach_to_run(found, tail=tail).exit_code)
+
+
 def kill(
     run_ids: Annotated[list[str], typer.Argument(metavar="ID...", help="As `runs` lists them.")],
     on: Annotated[
@@ -155,6 +172,7 @@ def _describe(run: FoundRun) -> dict[str, Any]:
         "command": record.command,
         "started_at": record.started_at,
         "detached": record.detached,
+        "has_client": run.has_client,
         "distributed": record.distributed,
         "size": run.size,
         "ranks": list(map(_describe_rank, record.targets, run.results)),
@@ -188,7 +206,9 @@ def _row(run: dict[str, Any]) -> list[object]:
         nodes += f" ({len(run['ranks'])} of {run['size']})"
     started = core.format_time(run["started_at"])
     command = core.shortened(run["command"], _COMMAND_WIDTH)
-    return [run["id"], run["state"], run["exit_code"], started, nodes, command]
+    is_unattended = run["state"] == "running" and not run["detached"] and not run["has_client"]
+    state = "running, no client" if is_unattended else run["state"]
+    return [run["id"], state, run["exit_code"], started, nodes, command]
 
 
 def _tell_how_it_ended(result: RunResult) -> None:

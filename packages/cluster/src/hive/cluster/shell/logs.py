@@ -4,7 +4,7 @@ import asyncio
 import logging
 from collections.abc import AsyncIterator, Callable, Sequence
 from concurrent.futures import Executor, ThreadPoolExecutor
-from contextlib import asynccontextmanager
+from contextlib import aclosing, asynccontextmanager
 from dataclasses import dataclass
 
 from hive.core import (
@@ -12,22 +12,16 @@ from hive.core import (
     Connections,
     HiveError,
     NodeError,
+    RankLog,
     Run,
     RunResult,
     Target,
     fold_names,
-    quote_path,
-    run_folder,
 )
 
 OnLog = Callable[[Target, bytes], object]
 
 _PAUSE_S = 2
-_START = """
-[ -d "$folder" ] || { echo "The run's folder is gone." >&2; exit 1; }
-[ -n "$lines" ] && [ -e "$folder/log" ] || exit 0
-echo $(($(wc -c <"$folder/log") - $(tail -n "$lines" "$folder/log" | wc -c)))
-"""
 
 log = logging.getLogger("hive")
 
@@ -71,22 +65,19 @@ class _Log:
     connections: Connections
     on_log: OnLog
     deliverer: Executor
-    offset: int = 0
+    position: RankLog
     error: HiveError | None = None
 
-    async def open(self, tail: int | None) -> None:
-        script = f"folder={self._folder}\nlines={'' if tail is None else int(tail)}{_START}"
+    async def open(self) -> None:
         try:
-            start = (await (await self._connection()).run(script, check=True)).stdout.strip()
+            await self._connection()
         except HiveError as error:
             self.error = error
-        else:
-            self.offset = int(start) if start.isdigit() else 0
 
     async def catch_up(self) -> None:
         try:
-            await self._pour("")
-        except NodeError as error:
+            await self._pour(follow=False)
+        except HiveError as error:
             self.error = error
 
     async def follow(self) -> None:
@@ -95,7 +86,8 @@ class _Log:
             self._warn()
         while True:
             try:
-                await self._pour("-f")
+                await self._pour(follow=True)
+                await asyncio.Future()  # The rank has ended, and its log is complete.
             except NodeError as error:
                 known, self.error = self.error, error
                 if not known:
@@ -105,21 +97,16 @@ class _Log:
     def _warn(self) -> None:
         log.warning("%s Still trying.", self.error and self.error.one_line)
 
-    async def _pour(self, flags: str) -> None:
-        script = f"exec tail {flags} -c +{self.offset + 1} {self._folder}/log 2>/dev/null"
-        async with (await self._connection()).stream(script) as process:
-            self.error = None
-            async for _, chunk in process:
-                self.offset += len(chunk)
+    async def _pour(self, *, follow: bool) -> None:
+        connection = await self._connection()
+        self.error = None
+        async with aclosing(self.position.read(connection, follow=follow)) as chunks:
+            async for chunk in chunks:
                 delivery = self.deliverer.submit(self.on_log, self.target, chunk)
                 await asyncio.shield(asyncio.wrap_future(delivery))
 
     async def _connection(self) -> Connection:
         return await self.connections.to(self.target.node, login=self.target.login)
-
-    @property
-    def _folder(self) -> str:
-        return quote_path(run_folder(self.target))
 
 
 @asynccontextmanager
@@ -130,8 +117,11 @@ async def _opened(
     deliverer = ThreadPoolExecutor(1)
     try:
         async with Connections() as connections:
-            logs = [_Log(target, connections, on_log, deliverer) for target in targets]
-            await asyncio.gather(*(each.open(tail) for each in logs))
+            logs = [
+                _Log(target, connections, on_log, deliverer, RankLog(target, tail=tail))
+                for target in targets
+            ]
+            await asyncio.gather(*(each.open() for each in logs))
             yield connections, logs
     finally:
         await asyncio.to_thread(deliverer.shutdown)

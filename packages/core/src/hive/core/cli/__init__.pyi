@@ -1,4 +1,5 @@
 from .apps import new_app as new_app
+from .attach import attach_to_run as attach_to_run
 from .attach import run_attached as run_attached
 from .echo import Echo as Echo
 from .ending import exit_after as exit_after

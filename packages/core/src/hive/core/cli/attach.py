@@ -39,12 +39,13 @@ def run_attached(
     terminal: bool = False,
     on_start: Callable[[Run], object] | None = None,
     on_output: OnOutput | None = None,
+    run_id: str | None = None,
 ) -> RunResult:
     """Show the output as it comes, or as JSON at the end, and say what went wrong on each node.
 
     Piped stdin goes to every target, and typed stdin to a single one. Ctrl-C is passed on; a second
     one, SIGTERM or SIGHUP stops the run, and a third kills it. `on_start` is called in the calling
-    thread. For `terminal` and `on_output`, see `Run.start`.
+    thread. For `terminal`, `on_output` and `run_id`, see `Run.start`.
     """
     targets = list(targets)
     connections = Connections()
@@ -60,6 +61,7 @@ def run_attached(
         stdin=_Stdin() if not terminal and _has_input(typed=len(targets) == 1) else None,
         terminal=terminal,
         on_output=None if as_json else on_output or echo.write,
+        run_id=run_id,
     )
     try:
         with signals.caught():
@@ -79,6 +81,27 @@ def run_attached(
         print_json([_as_json(rank) for rank in result.ranks])
     elif not echo.closed and (result[0].error or not terminal):
         _explain(result)
+    return result
+
+
+def attach_to_run(
+    run_id: str, *, tail: int | None = None, on_start: Callable[[Run], object] | None = None
+) -> RunResult:
+    """Show the output of a run that has no client, or another one, and wait for its end.
+
+    Ctrl-C, or the death of this process, leaves it running. For `tail`, see `Run.attach`.
+    """
+    connections = Connections()
+    run = Run.open(connections, run_id)
+    echo = Echo(run.targets)
+    try:
+        if on_start:
+            on_start(run)
+        result = block(run.attach(echo.write, tail=tail))
+    finally:
+        block(connections.__aexit__())
+    echo.finish()
+    _explain(result)
     return result
 
 

@@ -8,7 +8,7 @@ from pydantic import AfterValidator, BeforeValidator, Field
 
 from hive.core.config.validation import Settings
 from hive.core.errors import InputError
-from hive.core.units import parse_duration
+from hive.core.units import parse_duration, parse_size
 
 
 def _duration(value: object) -> timedelta:
@@ -16,6 +16,19 @@ def _duration(value: object) -> timedelta:
         return parse_duration(value if isinstance(value, timedelta) else str(value))
     except InputError:
         raise ValueError("it should be a duration such as 30s or 5m") from None
+
+
+def _size(value: object) -> int:
+    try:
+        return value if isinstance(value, int) else parse_size(str(value))
+    except InputError:
+        raise ValueError("it should be a size such as 64M or 2G") from None
+
+
+def _at_least_a_mebibyte(size: int) -> int:
+    if size < 1024**2:
+        raise ValueError("it should be a size of at least 1M")
+    return size
 
 
 def _one_word(text: str) -> str:
@@ -76,6 +89,10 @@ class RunSettings(Settings):
     cwd: str | None = None
     setup: str | None = None
     grace: Duration = timedelta(seconds=10)
+    reconnect_timeout: Duration = timedelta(minutes=10)
+    """How long a client keeps trying to reach a node of its run again."""
+    log_limit: Annotated[int, BeforeValidator(_size), AfterValidator(_at_least_a_mebibyte)] = 2**26
+    """The most bytes that a node keeps of a rank's output."""
 
 
 class NodeSettings(Settings):

@@ -55,6 +55,9 @@ class Target:
     holder: str | None = None
     """Whom the devices are booked for. A run's processes count as theirs, whatever the login."""
     expires_at: datetime | None = None
+    """When the devices stop being the holder's. A timer on the node ends a run's rank then."""
+    claim: str | None = None
+    """What holds the devices until `expires_at`, as a selector such as `booking:12`."""
     run: str | None = None
     rank: int | None = None
     """Its place in `run`."""

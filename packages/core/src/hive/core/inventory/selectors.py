@@ -185,8 +185,9 @@ def _union(one: Target, other: Target) -> Target:
     devices = None
     if one.devices is not None and other.devices is not None:
         devices = tuple(dict.fromkeys(one.devices + other.devices))
-    expiry = min(filter(None, (one.expires_at, other.expires_at)), default=None)
-    return replace(one, devices=devices, expires_at=expiry)
+    sooner = other.expires_at and (not one.expires_at or other.expires_at < one.expires_at)
+    first = other if sooner else one
+    return replace(one, devices=devices, expires_at=first.expires_at, claim=first.claim)
 
 
 def _no_match(

@@ -32,6 +32,8 @@ class FoundRun:
     """For each of those, how it ended, or None while it runs."""
     size: int
     """How many ranks it was started with."""
+    has_client: bool = False
+    """Whether a client is attached to a rank that is running."""
 
 
 @dataclass(frozen=True)
@@ -40,6 +42,7 @@ class _Folder:
     description: dict[str, Any]
     state: bytes
     started_since_boot: bool
+    has_client: bool
 
 
 def find_runs(nodes: Iterable[Node], *, run_id: str | None = None) -> list[FoundRun]:
@@ -102,10 +105,10 @@ async def _scan_all(nodes: list[Node], run_id: str | None) -> list[_Folder]:
 def _parse(node: Node, listing: bytes) -> Iterator[_Folder]:
     for line in listing.splitlines():
         with suppress(ValueError, KeyError, TypeError):  # A folder that is being made or removed.
-            state, since_boot, text = line.split(b"\t", 2)
+            state, since_boot, client, text = line.split(b"\t", 3)
             description = json.loads(text)
             if description["version"] == folder.FORMAT_VERSION:
-                found = _Folder(node, description, state, since_boot == b"yes")
+                found = _Folder(node, description, state, since_boot == b"yes", client == b"yes")
                 _run([found])
                 yield found
             else:
@@ -135,7 +138,10 @@ def _run(folders: list[_Folder]) -> FoundRun:
         targets=targets,
     )
     results = (folder.parse_state(t, f.state) for t, f in zip(targets, folders, strict=True))
-    return FoundRun(record=record, results=tuple(results), size=first["ranks"])
+    has_client = any(found.has_client and found.state == b"running" for found in folders)
+    return FoundRun(
+        record=record, results=tuple(results), size=first["ranks"], has_client=has_client
+    )
 
 
 def _target(node: Node, description: dict[str, Any]) -> Target:

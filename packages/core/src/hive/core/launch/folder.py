@@ -20,6 +20,7 @@ _REASONS = {
     "stopped": "It was stopped.",
     "client": "It was ended because its client was gone.",
     "setup": "The setup line failed.",
+    "disk": "It was not started, because its folder could not be written. The disk may be full.",
 }
 
 
@@ -45,6 +46,11 @@ def functions_for(target: Target, folder: str | None = None) -> str:
     )
 
 
+def scripts(*names: str) -> str:
+    """Return the text of these shell scripts of this package, one after another."""
+    return "".join(shell.script(__package__, f"{name}.sh") for name in names)
+
+
 def in_folder(target: Target, name: str) -> str:
     """A file of the rank, as a shell word."""
     return shell.quote_path(f"{run_folder(target)}/{name}")
@@ -65,6 +71,13 @@ def parse_state(target: Target, line: bytes) -> RankResult | None:
     return RankResult(
         target=target, exit_code=int(code), error=" ".join(filter(None, errors)) or None
     )
+
+
+def parse_standing(target: Target, line: bytes) -> RankResult | None:
+    """Read what `hive_find_standing` found. None means that the rank is still running."""
+    if line.strip() == b"unstarted":
+        return RankResult(target=target, exit_code=NEVER_STARTED, error="It never started.")
+    return parse_state(target, line.removeprefix(b"ended "))
 
 
 def survivors_message(pids: list[str]) -> str:

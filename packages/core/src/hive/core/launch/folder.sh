@@ -9,12 +9,20 @@ hive_alive() {
         [ "$(hive_identity "$hive_pid")" = "$hive_recorded" ]
 } 2>/dev/null
 
+# hive_store FILE TEXT: write the status or the reason. On a full disk, the text overwrites a file
+# that was set aside for it when the rank started.
+hive_store() {
+    printf '%s\n' "$2" >"$hive_dir/$1" ||
+        { printf '%s\n' "$2" 1<>"$hive_dir/$1.spare" && mv -f "$hive_dir/$1.spare" "$hive_dir/$1"; }
+} 2>/dev/null
+
 # hive_stop REASON TENTHS: end the rank. The first reason stays, and only the first sends SIGTERM,
 # since a second one would break into a program that is saving its work.
 hive_stop() {
     hive_asked=
-    (set -C && echo "$1" >"$hive_dir/reason") 2>/dev/null || [ ! -s "$hive_dir/reason" ] ||
-        hive_asked=yes
+    if ! (set -C && echo "$1" >"$hive_dir/reason") 2>/dev/null; then
+        if [ -s "$hive_dir/reason" ]; then hive_asked=yes; else hive_store reason "$1"; fi
+    fi
     hive_alive pid || hive_pid=
     hive_end_tree "$hive_marker" "$hive_pid" "" "$2" $hive_asked
 }
@@ -28,13 +36,21 @@ hive_interrupt() {
     fi
 } 2>/dev/null
 
-# hive_set_limit SECONDS: start the rank's timer again. Fails if it runs and has none.
-hive_set_limit() {
-    [ ! -s "$hive_dir/status" ] || return 0
-    [ -e "$hive_dir/limit" ] || [ ! -s "$hive_dir/pid" ] || return
-    echo "$1" >"$hive_dir/limit.$$" && mv "$hive_dir/limit.$$" "$hive_dir/limit" || return
-    ! hive_alive timer || kill -s USR1 "$hive_pid"
+# hive_set_timer SECONDS_FILE TIMER_FILE SECONDS: start one of the rank's timers again. It overwrites
+# the file in place, which a full disk allows. If it fails, it prints "absent" or "unwritable".
+hive_set_timer() {
+    [ ! -s "$hive_dir/status" ] && [ ! -s "$hive_dir/reason" ] && [ -d "$hive_dir" ] || return 0
+    if [ -s "$hive_dir/pid" ] && ! hive_alive "$2"; then
+        [ -s "$hive_dir/status" ] || echo absent
+    elif ! printf '%-20s\n' "$3" 1<>"$hive_dir/$1"; then
+        echo unwritable
+    elif hive_alive "$2"; then
+        kill -s USR1 "$hive_pid"
+    fi
 } 2>/dev/null
+
+# Whether a client is following the rank: the one that started it, or one that attached later.
+hive_has_client() { hive_alive client || hive_alive viewer; }
 
 # Sets $hive_state to the status line, or to "running" or "lost".
 hive_find_state() {
@@ -43,4 +59,26 @@ hive_find_state() {
     hive_alive supervisor && return
     # It may have written its status and gone since we looked.
     read -r hive_state <"$hive_dir/status" || hive_state=lost
+} 2>/dev/null
+
+# Sets $hive_standing to "ended STATUS...", "running", "rebooted", "vanished" or "unstarted". Without
+# a status the rank is dead only once none of its processes is left, whatever became of its supervisor.
+hive_find_standing() {
+    hive_find_state
+    hive_standing=running
+    if [ "$hive_state" = running ]; then
+        :
+    elif [ "$hive_state" != lost ]; then
+        hive_standing="ended $hive_state"
+    elif hive_alive pid || [ -n "$(hive_tree "$hive_marker" "" "")" ]; then
+        :
+    elif ! read -r hive_first <"$hive_dir/supervisor"; then
+        hive_standing=unstarted
+    elif hive_find_state && [ "$hive_state" != lost ]; then
+        : # It was claimed while we looked.
+    elif hive_self=$(hive_identity self) && [ "${hive_first##* }" != "${hive_self##* }" ]; then
+        hive_standing=rebooted
+    else
+        hive_standing=vanished
+    fi
 } 2>/dev/null

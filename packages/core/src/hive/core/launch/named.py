@@ -7,7 +7,7 @@ from datetime import UTC, datetime, timedelta
 from typing import Literal
 
 from hive.core.config.sections import RunSettings
-from hive.core.errors import HiveError, InputError, NodeError, NotStartedError
+from hive.core.errors import HiveError, NodeError, NotStartedError
 from hive.core.inventory.node import Target
 from hive.core.launch import folder, records
 from hive.core.launch.gate import Gate
@@ -16,7 +16,6 @@ from hive.core.launch.program import Program
 from hive.core.launch.rank import Rank
 from hive.core.launch.records import RunRecord
 from hive.core.launch.streams import Output
-from hive.core.remote import shell
 from hive.core.remote.pool import Connections
 
 _DEATHS = {
@@ -35,6 +34,12 @@ class RankState:
     """Whether `stop` ended it."""
     timed_out: bool = False
     error: str | None = None
+    has_client: bool = False
+    """Whether a client is attached to it."""
+    has_timer: bool = False
+    """Whether the timer that ends it at its time limit is running."""
+    ended_at: datetime | None = None
+    """When a detached rank ended, to the second: its node's record, by this machine's clock."""
 
 
 class NamedRun:
@@ -44,9 +49,7 @@ class NamedRun:
     """
 
     def __init__(self, connections: Connections, run_id: str, targets: Iterable[Target]) -> None:
-        if not records.is_id(run_id):
-            raise InputError(f"'{run_id[:80]}' is not up to 32 hexadecimal digits.")
-        self.id = run_id
+        self.id = records.checked_id(run_id)
         self.targets = tuple(
             target if target.run == run_id else replace(target, run=run_id, rank=rank)
             for rank, target in enumerate(targets)
@@ -60,13 +63,16 @@ class NamedRun:
         timeout: timedelta,
         grace: timedelta,
         parameter_servers: int = 0,
+        log_limit: int | None = None,
     ) -> None:
         """Start the ranks that have neither been started nor stopped. `[run]` does not apply.
 
         Several ranks get each other's addresses, the last ones as parameter servers. None starts
-        unless all are ready. If this fails or is cancelled, some may run all the same.
+        unless all are ready. If this fails or is cancelled, some may run all the same. `log_limit`
+        is the most bytes that a node keeps of a rank's log.
         """
-        program = with_defaults(program, RunSettings(), list(self.targets))
+        defaults = RunSettings()
+        program = with_defaults(program, defaults, list(self.targets))
         plan = Plan(
             record=self._record(program),
             program=program,
@@ -74,6 +80,7 @@ class NamedRun:
             grace=grace,
             timeout=timeout,
             input=None,
+            log_limit=log_limit or defaults.log_limit,
             named=True,
         )
         gate = Gate(self.targets if plan.record.distributed else (), parameter_servers)
@@ -99,7 +106,11 @@ class NamedRun:
 
     async def set_timeout(self, timeout: timedelta) -> None:
         """Move the time limit to `timeout` from now."""
-        await self._tell(lambda rank: rank.set_timeout(max(timeout, timedelta())), timedelta())
+        await self._tell(lambda rank: rank.set_timeout(timeout), timedelta())
+
+    async def set_expiry(self, left: timedelta) -> None:
+        """Move the end of ranks whose targets had an `expires_at` to `left` from now."""
+        await self._tell(lambda rank: rank.set_expiry(left), timedelta())
 
     def _record(self, program: Program) -> RunRecord:
         return RunRecord(
@@ -112,16 +123,24 @@ class NamedRun:
         )
 
     def _ranks(self) -> list[Rank]:
-        return [Rank(self._connections, target, lambda _: None) for target in self.targets]
+        # The caller keeps its own time, by `timeout`.
+        return [Rank(self._connections, replace(t, expires_at=None)) for t in self.targets]
 
     async def _state(self, target: Target) -> RankState:
-        script = folder.functions_for(target) + shell.script(__package__, "standing.sh")
+        script = folder.functions_for(target) + folder.scripts("standing")
         try:
             connection = await self._connections.to(target.node, login=target.login)
             said = await connection.run(script, timeout=folder.COMMAND_TIMEOUT, check=True)
         except HiveError as error:
             return RankState(target=target, phase="unreachable", error=error.one_line)
-        return _parse(target, said.stdout)
+        standing, client, timer, seconds_ago, *_ = *said.stdout.splitlines(), *[b""] * 4
+        ago = timedelta(seconds=int(seconds_ago)) if seconds_ago.isdigit() else None
+        return replace(
+            _parse(target, standing),
+            has_client=client == b"yes",
+            has_timer=timer == b"yes",
+            ended_at=None if ago is None else datetime.now(UTC) - ago,
+        )
 
     async def _tell(self, order: Callable[[Rank], Awaitable[None]], takes: timedelta) -> None:
         """Every rank that can be reached is told, before the first error is raised."""

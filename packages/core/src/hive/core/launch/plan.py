@@ -6,7 +6,7 @@ import re
 import shlex
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
-from datetime import timedelta
+from datetime import UTC, datetime, timedelta
 from pathlib import Path, PurePosixPath
 from typing import Literal
 
@@ -15,12 +15,14 @@ from hive.core.config.sections import RunSettings
 from hive.core.errors import InputError
 from hive.core.hooks import Preparation
 from hive.core.inventory.node import Target
-from hive.core.launch import environment, folder
+from hive.core.launch import environment, folder, logs
+from hive.core.launch.heartbeat import Heartbeat
 from hive.core.launch.program import Program
 from hive.core.launch.records import RunRecord
 from hive.core.remote import shell
 
 MAX_PROGRAM_BYTES = 100_000  # Linux takes 128 KiB in one variable, and hive adds its own lines.
+_SPARE_BYTES = 64  # Enough to take a block of the disk, into which any status then fits.
 
 Variables = Mapping[str, str | None]
 
@@ -36,8 +38,11 @@ class Plan:
     timeout: timedelta | None
     input: Literal["stdin", "terminal"] | None
     """Also the name of the pipe in the rank's folder through which that is set up."""
+    log_limit: int
+    heartbeat: Heartbeat | None = None
+    """That of an attached run's client."""
     named: bool = False
-    """Whether the caller chose its id."""
+    """Whether the caller may repeat its start."""
 
     def script(self, target: Target, devices: Variables) -> str:
         """It prepares the rank, and starts it once it is sent `go_line`."""
@@ -62,7 +67,8 @@ class Plan:
     def _start_script(self, target: Target, devices: Variables) -> str:
         functions = shell.script("hive.core.remote", "processes.sh")
         become = shell.assign(program=self._program_script(target, devices))
-        become += shell.script(__package__, "become.sh")
+        become += folder.scripts("become")
+        attached = not self.record.detached
         if self.input == "terminal":
             # It runs in the terminal's session, which has none of what this one has set up.
             alone = f"{functions}{folder.functions_for(target)}cd {self._cwd(target)}\n{become}"
@@ -70,13 +76,17 @@ class Plan:
         supervisor = (
             become
             + shell.assign(
-                attached=not self.record.detached,
+                attached=attached,
                 grace=tenths(self.grace),
                 timeout=self.timeout and f"{self.timeout.total_seconds():.3f}",
+                expiry=target.expires_at and seconds_until(target.expires_at),
             )
-            + shell.script(__package__, "supervise.sh")
+            + logs.limits(self.log_limit, attached=attached)
+            + folder.scripts("countdown", "record")
+            + (self.heartbeat.functions("client") if self.heartbeat else "")
+            + folder.scripts("supervise")
         )
-        if not self.record.detached:
+        if attached:
             return supervisor
         functions += folder.functions_for(target, '"$HIVE_RUN_DIR"')
         leave = "".join(f"unset {mark}\n" for mark in inherited_marks() if target.node.local)
@@ -104,6 +114,7 @@ class Plan:
             "devices": target.devices,
         }
         files = {name: data for each in self.preparations for name, data in each.files.items()}
+        files |= {f"{name}.spare": b" " * _SPARE_BYTES for name in ("status", "reason")}
         files["run.json"] = json.dumps(description).encode()
         folders = sorted({str(PurePosixPath(name).parent) for name in files} - {"."})
         writes = (f"{shell.print_bytes(data)} >{_in_folder(name)}" for name, data in files.items())
@@ -144,6 +155,10 @@ def inherited_marks() -> list[str]:
 
 def go_line(peers: Variables) -> bytes:
     return os.fsencode("; ".join(_exports(peers)) + "\n")
+
+
+def seconds_until(moment: datetime) -> str:
+    return f"{max((moment - datetime.now(UTC)).total_seconds(), 0):.3f}"
 
 
 def tenths(duration: timedelta) -> int:

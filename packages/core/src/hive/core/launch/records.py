@@ -12,7 +12,7 @@ from pathlib import Path
 from typing import Any
 
 from hive.core import paths
-from hive.core.errors import HiveError
+from hive.core.errors import HiveError, InputError
 from hive.core.files import replacing
 from hive.core.inventory.node import Node, Target
 
@@ -47,6 +47,13 @@ def recent_runs() -> list[RunRecord]:
 
 def is_id(text: str) -> bool:
     return bool(re.fullmatch(r"[0-9a-f]{1,32}", text))
+
+
+def checked_id(text: str) -> str:
+    """Return the text, or raise `InputError` if it cannot be a run's id."""
+    if not is_id(text):
+        raise InputError(f"'{text[:80]}' is not up to 32 hexadecimal digits.")
+    return text
 
 
 def find(run_id: str, *, partial: bool = False) -> RunRecord | None:

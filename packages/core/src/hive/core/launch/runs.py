@@ -10,6 +10,7 @@ from dataclasses import replace
 from datetime import UTC, datetime, timedelta
 from typing import Self
 
+from hive.core import plugins
 from hive.core.blocking import block
 from hive.core.config.layers import load_settings
 from hive.core.config.sections import RunSettings
@@ -18,6 +19,8 @@ from hive.core.inventory.catalog import load_inventory
 from hive.core.inventory.node import Target
 from hive.core.launch import logind, records, watcher
 from hive.core.launch.gate import Gate
+from hive.core.launch.guard import Guard
+from hive.core.launch.heartbeat import Heartbeat
 from hive.core.launch.plan import Plan, inherited_marks, preparations_for, with_defaults
 from hive.core.launch.program import LOST, NEVER_STARTED, Program, RankResult, RunResult
 from hive.core.launch.rank import Rank
@@ -25,6 +28,7 @@ from hive.core.launch.records import RunRecord
 from hive.core.launch.streams import Input, OnOutput, Output, Readable
 from hive.core.remote import interactive
 from hive.core.remote.pool import Connections
+from hive.core.units import format_size
 
 FANOUT = 64
 _DRAIN_S = 3
@@ -65,17 +69,22 @@ class Run:
     """Make one with `start` or `open`."""
 
     def __init__(self, connections: Connections, record: RunRecord, grace: timedelta) -> None:
+        patience = load_settings("run", RunSettings).reconnect_timeout
         self.id = record.id
         self.targets = record.targets
         self._record = record
         self._grace = grace
-        self._ranks = [Rank(connections, target, self._failing) for target in record.targets]
+        self._ranks = [
+            Rank(connections, target, self._failing, patience=patience) for target in record.targets
+        ]
         self._gate: Gate | None = None
         self._output: Output | None = None
         self._attending: asyncio.Future[list[None]] | None = None
         self._first_failed: Rank | None = None
         self._stopping_peers: asyncio.Task[object] | None = None
         self._interrupted = False
+        self._guard: Guard | None = None
+        self._owes_stop = False
 
     @classmethod
     def open(cls, connections: Connections, run_id: str) -> Self:
@@ -101,6 +110,7 @@ class Run:
         stdin: bytes | Readable | None = None,
         on_output: OnOutput | None = None,
         terminal: bool = False,
+        run_id: str | None = None,
     ) -> Self:
         """Start `program` on every target. An attached run ends with this process.
 
@@ -109,12 +119,16 @@ class Run:
         `on_output(target, "stdout" or "stderr", bytes)` is called for one chunk at a time; without
         it, the results hold the output. Every rank gets all of `stdin`. With `terminal`, the
         program of a single target takes over this process's terminal, and nothing is logged.
+
+        A lost connection ends nothing: it is made again, and input and output resume at the same
+        byte. A rank is ended at its target's `expires_at`. `run_id` is for a caller that must
+        record the run before it starts, and must be new.
         """
         targets = list(targets)
         _check(targets, detach, fanout, stdin, on_output, terminal)
         settings = load_settings("run", RunSettings)
         program = with_defaults(program, settings, targets)
-        run_id = secrets.token_hex(5)
+        run_id = records.checked_id(run_id or secrets.token_hex(5))
         record = RunRecord(
             id=run_id,
             command=program.line,
@@ -130,9 +144,13 @@ class Run:
             grace=settings.grace,
             timeout=timeout,
             input="terminal" if terminal else None if stdin is None else "stdin",
+            log_limit=settings.log_limit,
+            heartbeat=None if detach else Heartbeat.from_config(),
         )
         records.save(record)
+        await _announce(record, ended=False)
         self = cls(connections, record, settings.grace)
+        self._guard = None if detach else Guard(record, settings.grace)
         slots = asyncio.Semaphore(len(targets) if distributed else fanout)
         gate = self._gate = Gate(record.targets if distributed else ())
         output = self._output = Output(on_output, ranks=len(targets))
@@ -140,9 +158,22 @@ class Run:
         self._attending = asyncio.gather(
             *(self._launch(rank, plan, slots, gate, source, output) for rank in self._ranks)
         )
-        if detach:
+        if self._guard:
+            self._attending.add_done_callback(functools.partial(self._part_with, self._guard))
+        else:
             await self._leave()
         return self
+
+    def _update_guard(self) -> None:
+        if self._guard:
+            self._guard.update()
+
+    def _part_with(self, guard: Guard, attending: asyncio.Future[list[None]]) -> None:
+        """Have the guard end the run if this client has failed, or else dismiss it."""
+        if attending.cancelled() or attending.exception():
+            guard.trigger()
+        else:
+            guard.dismiss()
 
     async def _launch(
         self,
@@ -155,11 +186,22 @@ class Run:
     ) -> None:
         async with slots:
             try:
-                result = await rank.launch(plan, gate, output, stdin)
+                result = await rank.launch(plan, gate, output, stdin, self._update_guard)
             except HiveError as error:
                 result = _failed(rank.target, error)
+                if rank.started and isinstance(error, NodeError) and not plan.record.detached:
+                    # Unreachable is not dead, so the other ranks go on.
+                    rank.result = output.added_to(self._out_of_reach(result))
+                    return
         if result:
             self._ended(rank, output.added_to(result))
+
+    def _out_of_reach(self, result: RankResult) -> RankResult:
+        if self._owes_stop:
+            fate = "Its program will be ended once the node answers."
+        else:
+            fate = f"Its program may go on. See `hive cluster attach {self.id}`."
+        return replace(result, error=f"{result.error} {fate}")
 
     def _ended(self, rank: Rank, result: RankResult) -> None:
         rank.result = result
@@ -173,7 +215,7 @@ class Run:
         self._close_gate(f"It was not started, because {rank.target.node.name} failed.")
         if not self._interrupted:  # They all got the same Ctrl-C, and may be saving their work.
             stop = functools.partial(Rank.stop, reason="peer", grace=self._grace)
-            self._stopping_peers = asyncio.create_task(self._tell_live_ranks(stop, but=rank))
+            self._stopping_peers = asyncio.create_task(self._insist(stop, but=rank))
 
     @property
     def _first_failure(self) -> RankResult | None:
@@ -217,15 +259,36 @@ class Run:
             await asyncio.gather(*(self._follow(rank) for rank in self._ranks if not rank.result))
         if self._stopping_peers:
             await self._stopping_peers
-        results = tuple(rank.result for rank in self._ranks if rank.result)
-        if self._attending or all(result.exit_code != LOST for result in results):
+        results = tuple(_with_losses(rank.result, rank) for rank in self._ranks if rank.result)
+        if not any(rank.reconnection.is_cut_off for rank in self._ranks):
             records.mark_ended(self.id)
+            if self._guard:
+                await _announce(self._record, ended=True)
         worst = self._first_failure or max(results, key=lambda result: result.exit_code)
         return RunResult(id=self.id, exit_code=worst.exit_code, ranks=results)
 
-    async def _follow(self, rank: Rank) -> None:
+    async def attach(self, on_output: OnOutput, *, tail: int | None = None) -> RunResult:
+        """Hand on the output of an opened run until it ends, and return its result.
+
+        It starts with all that the nodes have kept, or with the last `tail` lines. Cancelling
+        this leaves the run alone.
+        """
+        output = Output(on_output, ranks=len(self._ranks))
+        view = functools.partial(
+            Rank.view,
+            heartbeat=Heartbeat.from_config(),
+            output=output,
+            detached=self._record.detached,
+            tail=tail,
+        )
+        await asyncio.gather(*(self._follow(rank, view) for rank in self._ranks))
+        return await self.wait()
+
+    async def _follow(
+        self, rank: Rank, until_ended: Callable[[Rank], Awaitable[RankResult]] = Rank.wait
+    ) -> None:
         try:
-            self._ended(rank, await rank.wait())
+            self._ended(rank, await until_ended(rank))
         except NodeError as error:  # Unreachable is not dead, so the others go on.
             rank.result = _failed(rank.target, error)
 
@@ -247,14 +310,26 @@ class Run:
         """Do what Ctrl-C does in a terminal. Ranks that are still waiting never start."""
         self._interrupted = True
         self._close_gate("It was interrupted before it started.")
-        await self._tell_live_ranks(Rank.interrupt)
+        await self._insist(Rank.interrupt)
 
     async def stop(self, *, grace: timedelta | None = None) -> None:
         """End every process of the run: SIGTERM, and SIGKILL after `grace`. Waits for that."""
         self._close_gate("It was stopped before it started.")
         grace = self._grace if grace is None else grace
-        errors = await self._tell_live_ranks(lambda rank: rank.stop("stopped", grace))
+
+        async def stop(rank: Rank) -> None:
+            try:
+                await rank.stop("stopped", grace)
+            except NodeError:
+                self._owes_stop = True
+                if self._guard:
+                    self._guard.trigger()
+                rank.reconnection.give_up()
+                raise
+
+        errors = await self._tell_live_ranks(stop)
         if self._attending and self._output:
+            errors = []  # The results name what could not be ended, and the guard keeps trying.
             await asyncio.wait([self._attending], timeout=grace.total_seconds() + _DRAIN_S)
             self._output.abandon()
             await asyncio.wait([self._attending])
@@ -264,9 +339,24 @@ class Run:
 
     async def set_timeout(self, timeout: timedelta) -> None:
         """Move the time limit of the running ranks to `timeout` from now. They must have one."""
-        left = max(timeout, timedelta())
-        if errors := await self._tell_live_ranks(lambda rank: rank.set_timeout(left)):
+        if errors := await self._tell_live_ranks(lambda rank: rank.set_timeout(timeout)):
             raise errors[0]
+
+    async def set_expiry(self, left: timedelta) -> None:
+        """Move the end of ranks whose targets had an `expires_at` to `left` from now."""
+        if errors := await self._tell_live_ranks(lambda rank: rank.set_expiry(left)):
+            raise errors[0]
+
+    async def _insist(
+        self, order: Callable[[Rank], Awaitable[None]], but: Rank | None = None
+    ) -> None:
+        """Give an order to the live ranks. Their own client repeats it through an outage."""
+        if not self._guard:
+            await self._tell_live_ranks(order, but)
+            return
+        await self._tell_live_ranks(
+            lambda r: r.reconnection.retry(functools.partial(order, r)), but
+        )
 
     async def _tell_live_ranks(
         self, order: Callable[[Rank], Awaitable[None]], but: Rank | None = None
@@ -303,9 +393,25 @@ def _check(
         interactive.own_size()
 
 
+async def _announce(record: RunRecord, *, ended: bool) -> None:
+    if any(target.claim for target in record.targets):
+        await asyncio.to_thread(plugins.announce_run, record, ended=ended)
+
+
 def _failed(target: Target, error: HiveError) -> RankResult:
     code = LOST if isinstance(error, NodeError) else NEVER_STARTED
     return RankResult(target=target, exit_code=code, error=error.one_line)
+
+
+def _with_losses(result: RankResult, rank: Rank) -> RankResult:
+    """Output with a gap must not pass for a success, since it may be data."""
+    if not rank.lost_bytes:
+        return result
+    loss = f"{format_size(rank.lost_bytes)} of its output was lost while it had no client."
+    if not result.exit_code:
+        loss = f"It exited with status 0, but {loss}"
+    error = " ".join(filter(None, [result.error, loss]))
+    return replace(result, exit_code=result.exit_code or LOST, truncated=True, error=error)
 
 
 async def _warn_of_logout(rank: Rank) -> None:

@@ -11,6 +11,7 @@ from dataclasses import replace
 from typing import IO, Protocol
 
 from hive.core.blocking import in_daemon_thread
+from hive.core.errors import HiveError
 from hive.core.inventory.node import Target
 from hive.core.launch.program import RankResult
 from hive.core.remote.process import STREAMS, Stream
@@ -18,6 +19,7 @@ from hive.core.remote.process import STREAMS, Stream
 OnOutput = Callable[[Target, Stream, bytes], object]
 
 _CHUNK_BYTES = 256 * 1024
+_RECENT_BYTES = 16 * 1024**2  # Several times what an SSH connection has in flight.
 _KEPT_IN_ALL = 64 * 1024**2
 _KEPT_AT_MOST = 16 * 1024**2
 
@@ -71,19 +73,20 @@ class Input:
     """Gives every rank all of the input, at its own pace.
 
     For several ranks a file is kept on disk as it is read, since some of them may start late.
+    For one, only its last bytes are kept, to send them again after a lost connection.
     """
 
     def __init__(self, source: bytes | Readable, *, ranks: int) -> None:
         self._source = source
         self._spool: IO[bytes] | None = None
         self._size = 0
+        self._recent = bytearray()
         self._reading: asyncio.Task[bytes] | None = None
         if ranks > 1 and not isinstance(source, bytes):
             self._spool = tempfile.TemporaryFile()  # noqa: SIM115 - it lasts as long as the run
             weakref.finalize(self, self._spool.close)
 
-    async def chunks(self) -> AsyncIterator[bytes]:
-        offset = 0
+    async def chunks(self, offset: int = 0) -> AsyncIterator[bytes]:
         while chunk := await self._at(offset):
             offset += len(chunk)
             yield chunk
@@ -91,16 +94,23 @@ class Input:
     async def _at(self, offset: int) -> bytes:
         if isinstance(self._source, bytes):
             return self._source[offset : offset + _CHUNK_BYTES]
-        if self._spool and offset < self._size:
+        if offset >= self._size:
+            self._reading = self._reading or asyncio.create_task(self._read_more(self._source))
+            return await asyncio.shield(self._reading)
+        if self._spool:
             return os.pread(self._spool.fileno(), _CHUNK_BYTES, offset)
-        self._reading = self._reading or asyncio.create_task(self._read_more(self._source))
-        return await asyncio.shield(self._reading)
+        if (start := len(self._recent) - (self._size - offset)) < 0:
+            raise HiveError("Its input cannot be resumed, because too much of it was on its way.")
+        return bytes(self._recent[start : start + _CHUNK_BYTES])
 
     async def _read_more(self, source: Readable) -> bytes:
         if chunk := await _read(source):
             if self._spool:
                 self._spool.write(chunk)
                 self._spool.flush()
+            else:
+                self._recent += chunk
+                del self._recent[:-_RECENT_BYTES]
             self._size += len(chunk)
             self._reading = None
         return chunk

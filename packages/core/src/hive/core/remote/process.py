@@ -44,6 +44,9 @@ class Process:
         self._pid: int | None = None
         self._on_notice: Callable[[int], object] = lambda _: None
         """Gets the N of a `hive_put_mark -N`, with which a script says something to its client."""
+        self._is_abandoned = False
+        self._outlives_client = False
+        """Whether its processes are left running when the client stops reading it."""
         self._chatter = b""
         self._output: asyncio.Queue[tuple[Stream, bytes] | None] = asyncio.Queue(1)
         self._open_streams = len(STREAMS)
@@ -61,7 +64,7 @@ class Process:
         return self
 
     async def __anext__(self) -> tuple[Stream, bytes]:
-        while self._open_streams:
+        while self._open_streams and not self._is_abandoned:
             if item := await self._output.get():
                 return item
             self._open_streams -= 1
@@ -73,9 +76,17 @@ class Process:
 
     def _ending_script(self) -> str | None:
         """What another command must run to end this one, if it may still be running."""
-        if self.exit_code is not None or not self._open_streams:
+        if self.exit_code is not None or not self._open_streams or self._outlives_client:
             return None
         return f"hive_end_tree {self._mark} '{self._pid or ''}' '' 10"
+
+    def _stop_reading(self) -> None:
+        """End the iteration after the output that has been read, as a lost connection would."""
+        for pump in self._pumps:
+            pump.cancel()
+        self._is_abandoned = True
+        if self._output.empty():
+            self._output.put_nowait(None)
 
     async def _close(self) -> None:
         for pump in self._pumps:

@@ -11,40 +11,69 @@ hive_identity() {
         [ "$2" != Z ] && echo "$1 ${21} $hive_boot"
     else
         [ "$1" = self ] && set -- "$(exec sh -c 'echo $PPID')"
-        hive_stat=$(LC_ALL=C TZ=UTC ps -o lstart= -p "$1") && echo "$1 $hive_stat"
+        hive_stat=$(hive_start_of "$1") && echo "$1 $hive_stat $(hive_start_of 1)"
     fi
 } 2>/dev/null
 
+# Prints when a living process started, as one word. macOS pads the time with spaces.
+hive_start_of() {
+    # shellcheck disable=SC2046
+    set -- $(LC_ALL=C TZ=UTC ps -o state=,lstart= -p "$1")
+    [ $# -gt 1 ] && [ "${1#Z}" = "$1" ] && echo "$6-$3-$4-$5"
+}
+
 # Prints "/proc/PID/environ" for each process that has the variable $1, then a line of
-# "/proc/PID/stat:... (name) state parent group session" for every process.
+# "/proc/PID/stat:... (name) state parent group session" for every process. For those that have the
+# variable it adds "/proc/PID/environ:TMUX_PANE=..." in a tmux pane, and "...:WINDOWID=$1" if set so.
+# shellcheck disable=SC2086
 hive_processes() {
     if [ -d /proc/self ]; then
-        LC_ALL=C grep -ls "$1=" /proc/[0-9]*/environ
+        if hive_marked=$(LC_ALL=C grep -ls "$1=" /proc/[0-9]*/environ) || [ -n "$hive_marked" ]; then
+            echo "$hive_marked"
+            LC_ALL=C grep -aosE "TMUX_PANE=%[0-9]|WINDOWID=$1" $hive_marked /dev/null
+        fi
         LC_ALL=C grep -as '' /proc/[0-9]*/stat
     else
         ps -axEww -o pid=,state=,ppid=,pgid=,command= | awk -v marker="$1" '
-            index($0, marker "=") { print "/proc/" $1 "/environ" }
-            { print "/proc/" $1 "/stat:) " substr($2, 1, 1), $3, $4, $4 }'
+            index($0, marker "=") {
+                print (file = "/proc/" $1 "/environ")
+                if (/ TMUX_PANE=%/) print file ":TMUX_PANE=%"
+                if (index($0, " WINDOWID=" marker)) print file ":WINDOWID=" marker
+            }
+            { name = $5 ~ /(^|\/)tmux$/ && $3 == 1 ? "tmux: server" : "" }
+            { print "/proc/" $1 "/stat:(" name ") " substr($2, 1, 1), $3, $4, $4 }'
     fi
 }
 
 # hive_tree MARKER ROOTS SPARE: the pids that carry the variable MARKER, or are one of ROOTS or in
 # its group or session, with their descendants; but not SPARE or its descendants. Groups alone
 # would miss torchrun's workers, and the marker alone a program that clears its environment.
+#
+# A tmux server passes its variables on to every pane, whoever opens it later. Only WINDOWID comes
+# from the one who opens the session, so a run sets that to its marker. Panes without it are spared,
+# and so is the server for as long as it has any.
+#
 # Parents come first, or a shell could see its child die and start its next command.
 hive_tree() {
     hive_processes "$1" | LC_ALL=C awk -v roots="$2" -v spare="$3" '
         BEGIN { for (i = split(roots, pids); i; i--) root[pids[i]] }
         { split($0, path, "/"); pid = path[3] }
         path[4] == "environ" { found[pid]; next }
+        path[4] ~ /^environ:TMUX/ { in_pane[pid]; next }
+        path[4] ~ /^environ:/ { own[pid]; next }
+        /\(tmux: server\) / && pid in found { server[pid]; has_server = 1 }
         { sub(/.*\) /, "") }
         $1 != "Z" { parent[pid] = $2; if (pid in root || $3 in root || $4 in root) found[pid] }
         END {
+            spared[spare]
+            for (pid in in_pane)
+                if (has_server && !(pid in own) && !(pid in server)) { spared[pid]; shared = 1 }
+            for (pid in server) if (shared) delete found[pid]
             for (pid in parent) {
                 hit = depth = 0
-                for (up = pid; up in parent && up != spare && depth++ < 999; up = parent[up])
+                for (up = pid; up in parent && !(up in spared) && depth++ < 999; up = parent[up])
                     if (up in found) hit = 1
-                if (hit && up != spare) at[depth] = at[depth] pid " "
+                if (hit && !(up in spared) && !(shared && pid in server)) at[depth] = at[depth] pid " "
             }
             for (depth = 0; depth < 1001; depth++) printf "%s", at[depth]
         }'

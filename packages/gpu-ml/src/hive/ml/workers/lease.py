@@ -1,6 +1,7 @@
 """Follows how long a selection may be used: a booking can be extended, cut short or cancelled."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from datetime import UTC, datetime, timedelta
 
 from hive.core import HiveError, InputError, Target, format_time, load_inventory, select
@@ -11,8 +12,10 @@ Selector = str | Sequence[str]
 class Lease:
     def __init__(self, on: Selector, exclude: Selector | None) -> None:
         self._on, self._exclude = on, exclude
-        self.targets = select(on, exclude=exclude)
-        self.end = _end_of(self.targets)
+        selected = select(on, exclude=exclude)
+        self.end = _end_of(selected)
+        # The workers' time limit is moved from here, so their runs need no second timer.
+        self.targets = [replace(target, expires_at=None, claim=None) for target in selected]
         self._revoked: str | None = None
 
     @property

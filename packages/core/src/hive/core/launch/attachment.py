@@ -1,0 +1,190 @@
+"""A client's attachment to one rank, which outlasts its connections."""
+
+import asyncio
+import functools
+from collections.abc import AsyncIterator, Awaitable, Callable, Coroutine
+from contextlib import asynccontextmanager, suppress
+from typing import Any, Literal
+
+from hive.core.errors import HiveError, NodeError
+from hive.core.inventory.node import Target
+from hive.core.launch import folder, logs
+from hive.core.launch.feeder import Feeder
+from hive.core.launch.heartbeat import Heartbeat, Role
+from hive.core.launch.program import RankResult
+from hive.core.launch.reconnection import Reconnection
+from hive.core.launch.streams import Input, Output
+from hive.core.remote.connection import Connection
+from hive.core.remote.process import STREAMS, Process, Stream
+
+_CUT_OFF = 256  # The notice of supervise.sh that it has gone on without this client.
+_WORTH_REMOVING_BYTES = 1024**2
+_STANDING = 'hive_find_standing; echo "$hive_standing"'
+_REMOVE_SEGMENTS = 'rm -f "$hive_dir"/stdout "$hive_dir"/stdout.0* "$hive_dir"/stderr.0*'
+
+
+class Attachment:
+    """Hands on a rank's output: straight from its supervisor, or from what its node has recorded.
+
+    It counts the bytes of each stream, so that none is lost or repeated across connections.
+    """
+
+    def __init__(
+        self,
+        target: Target,
+        connect: Callable[[], Awaitable[Connection]],
+        reconnection: Reconnection,
+        heartbeat: Heartbeat,
+        output: Output,
+        on_failing: Callable[[], object],
+    ) -> None:
+        self.lost_bytes = 0
+        """How much of stdout the node had dropped before the run's own client came back."""
+        self._target, self._connect, self._reconnection = target, connect, reconnection
+        self._heartbeat, self._output, self._on_failing = heartbeat, output, on_failing
+        self._offsets: dict[str, int] = dict.fromkeys(STREAMS, 0)
+        self._tails: dict[str, int] = {}
+
+    async def own(
+        self, supervisor: Process, kind: Literal["stdin", "terminal"] | None, stdin: Input | None
+    ) -> RankResult:
+        """Stay with a rank that this client has just started, and return its result."""
+        if kind == "terminal":
+            side = self._use_terminal(supervisor)
+        elif stdin:
+            side = Feeder(self._target, self._connect, stdin).feed(self._reconnection)
+        else:
+            side = asyncio.sleep(0)
+        main = self._to_the_end(supervisor, resumes=kind != "terminal")
+        return await _unless_failed(main, side)
+
+    async def view(self, *, detached: bool, tail: int | None) -> RankResult:
+        """Follow a rank that another client started, and return its result."""
+        self._offsets = {"log": 0} if detached else self._offsets
+        self._tails = {} if tail is None else dict.fromkeys(self._offsets, tail)
+        if not await self._call('[ ! -d "$hive_dir" ] || echo found'):
+            raise HiveError(f"{self._target.node.name} has no folder of run:{self._target.run}.")
+        return await self._follow("viewer")
+
+    async def _to_the_end(self, supervisor: Process, *, resumes: bool) -> RankResult:
+        result = None
+        try:
+            result = await self._take_directly(supervisor)
+        except NodeError as error:
+            if not resumes:
+                raise
+            await self._reconnection.failed(error)
+        result = result or await self._follow("client")
+        if sum(self._offsets.values()) > _WORTH_REMOVING_BYTES:
+            with suppress(HiveError):
+                await self._call(_REMOVE_SEGMENTS)
+        return result
+
+    async def _take_directly(self, supervisor: Process) -> RankResult | None:
+        """Return None if the supervisor stopped relaying before the end."""
+        cut_off = asyncio.Event()
+        supervisor._on_notice = lambda n: cut_off.set() if n == _CUT_OFF else self._on_failing()
+
+        async def take() -> None:
+            async for stream, chunk in supervisor:
+                await self._output.add(self._target, stream, chunk)
+                self._offsets[stream] += len(chunk)
+
+        async with _beside(self._heartbeat.send(supervisor)), _beside(take()) as taking:
+            async with _beside(cut_off.wait()) as waiting:
+                await asyncio.wait([taking, waiting], return_when=asyncio.FIRST_COMPLETED)
+            if cut_off.is_set():
+                supervisor._stop_reading()
+                with suppress(NodeError):
+                    await taking
+                return None
+            await taking
+        result = RankResult(target=self._target, exit_code=supervisor.exit_code or 0)
+        with suppress(HiveError):
+            if result.exit_code:
+                recorded = folder.parse_standing(self._target, await self._call(_STANDING))
+                return recorded if recorded and recorded.exit_code == result.exit_code else result
+        return result
+
+    async def _follow(self, role: Role) -> RankResult:
+        session = functools.partial(self._follow_once, role)
+        while not (result := await self._reconnection.retry(session)):
+            pass
+        return result
+
+    async def _follow_once(self, role: Role) -> RankResult | None:
+        """Return None if the node gave up on this session, for lack of heartbeats."""
+        script = logs.opening(self._target) + folder.scripts("countdown")
+        script += self._heartbeat.functions(role)
+        script += folder.scripts("resume") + "echo here\n"
+        for name, offset in self._offsets.items():
+            tail = self._tails.get(name)
+            script += (
+                f"hive_next={offset}\n" if tail is None else f"hive_find_tail {name} {tail:d}\n"
+            )
+            script += f'set -- "$@" {name} "$hive_next"\n'
+        script += f'hive_holds_back={"yes" if role == "client" else ""}\nhive_follow "$@"'
+        connection, result = await self._connect(), None
+        async with (
+            connection.stream(script, stdin=True) as process,
+            _beside(self._heartbeat.send(process)),
+        ):
+            async for frame in logs.frames(process):
+                if isinstance(frame, logs.Chunk):
+                    await self._hand_on(frame, role)
+                else:
+                    result = self._act_on(*frame) or result
+        return result
+
+    def _act_on(self, word: bytes, *rest: bytes) -> RankResult | None:
+        if word == b"here":
+            self._reconnection.succeeded()
+        elif word == b"failed":
+            self._on_failing()
+        elif word == b"from":
+            self._offsets[rest[0].decode()] = int(rest[1])
+            del self._tails[rest[0].decode()]
+        return folder.parse_standing(self._target, b" ".join(rest)) if word == b"end" else None
+
+    async def _hand_on(self, chunk: logs.Chunk, role: Role) -> None:
+        if gap := chunk.offset - self._offsets[chunk.name]:
+            self.lost_bytes += gap if (role, chunk.name) == ("client", "stdout") else 0
+            await self._output.add(self._target, "stderr", logs.gap_notice(gap))
+        stream: Stream = "stderr" if chunk.name == "stderr" else "stdout"
+        if chunk.data:
+            await self._output.add(self._target, stream, chunk.data)
+        self._offsets[chunk.name] = chunk.offset + len(chunk.data)
+
+    async def _use_terminal(self, supervisor: Process) -> None:
+        pipe = folder.in_folder(self._target, "terminal")
+        code = await (await self._connect()).terminal(["sh", "-c", f'eval "$(cat {pipe})"'])
+        await supervisor.write(b"ended %d\n" % code)
+
+    async def _call(self, script: str) -> bytes:
+        connection = await self._connect()
+        return (await connection.run(folder.functions_for(self._target) + script)).stdout
+
+
+@asynccontextmanager
+async def _beside(work: Coroutine[Any, Any, Any]) -> AsyncIterator[asyncio.Task[Any]]:
+    """Run the work as a task, and cancel it when the block is left."""
+    task = asyncio.create_task(work)
+    try:
+        yield task
+    finally:
+        task.cancel()
+        await asyncio.wait([task])
+        if not task.cancelled():
+            task.exception()  # Whoever cares about a failure has awaited the task.
+
+
+async def _unless_failed(
+    main: Coroutine[Any, Any, RankResult], side: Coroutine[Any, Any, None]
+) -> RankResult:
+    """Return what `main` returns. If `side` fails before that, raise its error."""
+    async with _beside(main) as result, _beside(side) as other:
+        await asyncio.wait([result, other], return_when=asyncio.FIRST_COMPLETED)
+        if not result.done():
+            other.result()
+        ended: RankResult = await result
+        return ended
