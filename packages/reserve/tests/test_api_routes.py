@@ -136,6 +136,15 @@ class World:
 
 LOGIN = {"name": "carl", "password": PASSWORD}
 WISH = {"count": 1, "duration": 60, "start": SOON, "earliest": True, "on": ["a"], "title": "t"}
+RUN = {
+    "id": "a1",
+    "ranks": [{"rank": 0, "node_id": "a"}],
+    "timer_end": LATER,
+    "grace": 1,
+    "extension": 60,
+    "releases": True,
+    "ended": True,
+}
 
 # The rule of each operation, stated apart from the server's own word for it.
 CALLS = {
@@ -201,6 +210,8 @@ CALLS = {
         "cancel_booking": lambda w: Call(path=w.booking()),
         "release_booking": lambda w: Call(path=w.booking(), body={"count": 1}),
         "renew_booking": lambda w: Call(path=w.booking()),
+        "list_runs": lambda w: Call(path=w.booking()),
+        "save_run": lambda w: Call(path=w.booking(), body=RUN),
         "kill_job": lambda w: Call(path={"job_id": w.job().id}, body={"force": True}),
         "kill_jobs": lambda w: Call(
             body={"jobs": [w.job().id], "sweeps": [w.job().sweep], "force": True}

@@ -6,6 +6,7 @@ import pytest
 
 from hive.reserve.cli.attendant import Attendant
 from hive.reserve.domain.rules import Limit
+from hive.reserve.domain.runs import BookedRun, RunRank
 from hive.reserve.service.values import Change
 
 MINUTE = timedelta(minutes=1)
@@ -18,7 +19,9 @@ def attend(lab):
 
     def attend(**options):
         options = {"warning": 5 * MINUTE, "extension": 30 * MINUTE} | options
-        return Attendant(lab.calendar, booking, ["a"], **options)
+        ranks = (RunRank(rank=0, node_id="a"),)
+        run = BookedRun(id="1", ranks=ranks, timer_end=booking.end, **options)
+        return Attendant(lab.calendar, booking, run)
 
     return attend
 

@@ -187,7 +187,7 @@ def test_waiting_holds_the_window_and_ends_when_it_starts(lab):
     def nobody_overtakes():
         assert lab.refusal(1, user="cy").fits_at == before.end + HOUR
 
-    booking = wait(lab, lab.request(4, leased=True), nobody_overtakes)
+    booking = wait(lab, lab.request(4), nobody_overtakes)
     assert (booking.state, booking.start, lab.now) == ("active", before.end, before.end)
 
 

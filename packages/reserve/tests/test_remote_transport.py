@@ -20,9 +20,11 @@ from hive.reserve.remote import transport
 from hive.reserve.remote.calendar import RemoteCalendar
 from hive.reserve.remote.jobs import RemoteJobs
 from hive.reserve.remote.logins import Login, logins, remember
+from hive.reserve.remote.runs import RemoteRuns
 from hive.reserve.remote.watching import RemoteWatching
 from hive.reserve.service.calendar import Calendar
 from hive.reserve.service.jobs.calls import Jobs
+from hive.reserve.service.runs import Runs
 from hive.reserve.service.watching import Watching
 from hive_testing.server import PASSWORD
 
@@ -223,7 +225,12 @@ def test_a_member_loads_no_database_library(proxy):
 
 @pytest.mark.parametrize(
     ("remote", "local"),
-    [(RemoteCalendar, Calendar), (RemoteJobs, Jobs), (RemoteWatching, Watching)],
+    [
+        (RemoteCalendar, Calendar),
+        (RemoteJobs, Jobs),
+        (RemoteRuns, Runs),
+        (RemoteWatching, Watching),
+    ],
 )
 def test_a_remote_call_takes_and_gives_what_the_local_one_does(remote, local):
     for name in (name for name in vars(remote) if not name.startswith("_")):

@@ -1,13 +1,8 @@
-import json
 import signal
-import subprocess
-import sys
-from datetime import UTC, datetime, timedelta
 
 import psutil
 import pytest
 
-from hive.reserve.cli import keeper
 from hive_testing.processes import eventually, is_alive
 
 both_ways = pytest.mark.usefixtures("way")
@@ -156,22 +151,6 @@ def test_a_signal_ends_the_program_and_releases_the_booking(hive, client, name, 
 @both_ways
 def test_killing_the_client_ends_the_program_and_releases_the_booking(hive, client):
     process, pid = start_sleeper(hive)
-    assert client.booking(1).lease_end
     process.kill()
     eventually(lambda: not is_alive(pid))
     eventually(lambda: states(client) == ["ended"])
-
-
-@pytest.mark.slow
-def test_the_keeper_renews_a_lease_while_its_command_lives(lab):
-    lab.add("a", 1)
-    lab.now = datetime.now(UTC) - timedelta(minutes=2)
-    booking = lab.book(1, leased=True)
-    script = (
-        f"import sys, {keeper.__name__} as keeper; keeper.RENEWAL_INTERVAL_S = 0.05;"
-        "keeper._keep(sys.argv[1], 'ann', 1)"
-    )
-    whereabouts = json.dumps({"database": str(lab.location)})
-    with subprocess.Popen([sys.executable, "-c", script, whereabouts], stdin=subprocess.PIPE):
-        eventually(lambda: lab.reread(booking).lease_end > booking.lease_end)
-    assert lab.reread(booking).end < booking.end

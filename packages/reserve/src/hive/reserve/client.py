@@ -14,6 +14,7 @@ from hive.reserve.domain.sizes import parse_memory
 from hive.reserve.interface import AnyCalendar
 from hive.reserve.jobs.library import Queue
 from hive.reserve.references import booking_id_of, booking_id_to_extend
+from hive.reserve.runs.holder import pass_on_change
 from hive.reserve.service.values import Blockage, Change, Outcome, Request
 from hive.reserve.waiting import wait_for
 from hive.reserve.wiring import open_mine
@@ -126,7 +127,7 @@ class Client:
 
         Bookings and jobs are numbered separately. To end a job by its own number, use `jobs.kill`.
         """
-        return self._calendar.cancel(self.user, booking_id, spare_jobs=spare_jobs)
+        return self._passed_on(self._calendar.cancel(self.user, booking_id, spare_jobs=spare_jobs))
 
     def release(
         self,
@@ -140,9 +141,10 @@ class Client:
 
         That ends the jobs on them, or with `spare_jobs` is refused if it would.
         """
-        return self._calendar.release(
+        released = self._calendar.release(
             self.user, booking_id, on=as_selectors(on), count=count, spare_jobs=spare_jobs
         )
+        return self._passed_on(released)
 
     def close(self) -> None:
         """Close the connections. Bookings stay as they are."""
@@ -155,7 +157,10 @@ class Client:
         self.close()
 
     def _change(self, booking_id: int, change: Change) -> Booking:
-        return self._calendar.change(self.user, booking_id, change)
+        return self._passed_on(self._calendar.change(self.user, booking_id, change))
+
+    def _passed_on(self, changed: Booking) -> Booking:
+        return pass_on_change(self._calendar, self.user, changed)
 
 
 class Admin:

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 from hive.core import Check, Claim, Command, ConfigSection, SelectorKind, hookimpl
 
 if TYPE_CHECKING:
-    from hive.core import Node
+    from hive.core import Node, RunRecord
 
 
 @hookimpl
@@ -48,6 +48,13 @@ def hive_nodes_changed(added: Sequence[Node], removed: Sequence[Node]) -> None:
     from hive.reserve import hooks
 
     hooks.nodes_changed(added, removed)
+
+
+@hookimpl
+def hive_run_changed(run: RunRecord, ended: bool) -> None:
+    from hive.reserve.runs.holder import record_run
+
+    record_run(run, ended=ended)
 
 
 @hookimpl

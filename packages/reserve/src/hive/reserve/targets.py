@@ -17,7 +17,10 @@ def targets_of(booking: Booking, inventory: Inventory) -> list[Target]:
             )
         devices = tuple(hold.gpu.id for hold in holds)
         end = min(hold.end for hold in holds)
-        targets.append(Target(node, devices=devices, expires_at=end, holder=booking.user))
+        claim = f"booking:{booking.id}"
+        targets.append(
+            Target(node, devices=devices, holder=booking.user, expires_at=end, claim=claim)
+        )
     return targets
 
 

@@ -36,7 +36,7 @@ def wait_for(
         while booking.state == "upcoming":
             sleep(min(POLL_INTERVAL_S, (booking.start - booking.as_of).total_seconds()))
             with outlasting_an_outage():
-                booking = calendar.renew(user, booking.id)
+                booking = calendar.booking(user, booking.id)
                 if booking.state == "upcoming" and holds_the_same(booking, placed):
                     booking = _sooner(calendar, user, booking, request)
     except BaseException:

@@ -95,6 +95,7 @@ def open_watcher(settings: ReserveSettings | None = None) -> Keeper:
     from hive.reserve.monitor.watch import Duty, Watch
     from hive.reserve.notify.courier import Courier
     from hive.reserve.protect.guard import protect_bookings
+    from hive.reserve.runs.supervisor import supervise_runs
 
     settings = settings or reserve_settings()
     duties: list[Duty] = [
@@ -106,6 +107,7 @@ def open_watcher(settings: ReserveSettings | None = None) -> Keeper:
         answering.answer_questions,
         protect_bookings,
         run_jobs,
+        supervise_runs,
         Courier(settings).deliver_notices,
     ]
     return Keeper(Watch(settings, _open_database(settings), current_user()), duties)

@@ -157,7 +157,10 @@ class Attachment:
 
     async def _use_terminal(self, supervisor: Process) -> None:
         pipe = folder.in_folder(self._target, "terminal")
-        code = await (await self._connect()).terminal(["sh", "-c", f'eval "$(cat {pipe})"'])
+        connection = await self._connect()
+        # A terminal cannot be resumed on another connection, so this one must last.
+        connection._wait_out_silence(self._reconnection.patience)
+        code = await connection.terminal(["sh", "-c", f'eval "$(cat {pipe})"'])
         await supervisor.write(b"ended %d\n" % code)
 
     async def _call(self, script: str) -> bytes:

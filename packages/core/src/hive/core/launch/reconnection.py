@@ -28,7 +28,7 @@ class Reconnection:
     def __init__(self, target: Target, patience: timedelta) -> None:
         self.expires_at = target.expires_at
         self._node = target.node.name
-        self._patience_s = patience.total_seconds()
+        self.patience = patience
         self._since: float | None = None
         self._failures = 0
         self._has_given_up = False
@@ -72,4 +72,5 @@ class Reconnection:
 
     def _is_hopeless(self, since: float) -> bool:
         has_expired = not self.expires_at or self.expires_at <= datetime.now(UTC)
-        return self._has_given_up or (has_expired and time.monotonic() - since >= self._patience_s)
+        has_waited = time.monotonic() - since >= self.patience.total_seconds()
+        return self._has_given_up or (has_expired and has_waited)

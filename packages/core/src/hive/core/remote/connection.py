@@ -51,6 +51,9 @@ class Connection(abc.ABC):
         self, line: str | None, size: os.terminal_size
     ) -> interactive.FarTerminal: ...
 
+    def _wait_out_silence(self, patience: timedelta) -> None:  # noqa: B027 - only SSH can go silent
+        """Keep the open connections for this long if they go silent."""
+
     def through_sudo(self, account: str) -> "Connection":
         """The same node as another account, if `sudo` allows that without a password."""
         from hive.core.remote.sudo import SudoConnection

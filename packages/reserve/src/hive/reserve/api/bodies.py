@@ -12,6 +12,7 @@ from pydantic import BaseModel, ConfigDict, Field, with_config
 from hive.reserve.domain.bookings import Booking
 from hive.reserve.domain.checks import check_times
 from hive.reserve.domain.rules import Grant, Group, Hardware, Limit, Quota, User
+from hive.reserve.domain.runs import BookedRun
 from hive.reserve.folders import Sign
 from hive.reserve.service.archive import Archive
 from hive.reserve.service.jobs.values import Submission
@@ -47,6 +48,11 @@ class Rebooking(Request):
 @_strict
 class BookingChange(Change):
     """What to change about a booking, which keeps its GPUs. Null leaves a thing as it is."""
+
+
+@_strict
+class SavedRun(BookedRun):
+    """A run in a booking, and what the watcher is to do for it."""
 
 
 class Release(_Body):

@@ -2,55 +2,51 @@
 
 import itertools
 import threading
-from collections.abc import Callable, Collection, Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
-from datetime import UTC, datetime, timedelta
+from dataclasses import replace
+from datetime import datetime, timedelta
 
-from hive.core import HiveError, InputError, RefusedError, Run, block, format_duration, format_time
+from hive.core import HiveError, Run, RunResult, block, format_duration, format_time
 from hive.core.cli import note, warn
-from hive.reserve.domain.bookings import Booking, needs_renewal, remaining
+from hive.reserve.domain.bookings import Booking, remaining
+from hive.reserve.domain.runs import (
+    BookedRun,
+    end_on,
+    extend_as_far_as_fits,
+    is_near_its_end,
+    was_cut_short,
+)
 from hive.reserve.interface import AnyCalendar
+from hive.reserve.runs.holder import has_ended, states_of, watcher_problem
+from hive.reserve.runs.ranks import NodeTimers
 from hive.reserve.service.values import MIN_DURATION, Change
 
 WATCH_INTERVAL_S = 1.0
 RETRY_INTERVAL = timedelta(seconds=30)
-SHORTEST_EXTENSION = timedelta(minutes=1)
 
 _LOOKS_BETWEEN_REMINDERS = 60
+_UNCERTAIN = (255, 137)
+"""The statuses that a lost node or a killed supervisor gives too, with the program still alive."""
 
 
 class Attendant:
     """The nodes themselves end the run at `end`, so that a suspended client overstays nothing."""
 
-    def __init__(
-        self,
-        calendar: AnyCalendar,
-        booking: Booking,
-        nodes: Collection[str],
-        *,
-        warning: timedelta,
-        extension: timedelta | None,
-        only_in_use: bool = False,
-    ) -> None:
-        """`nodes` are the ids of the run's. `only_in_use` extends only GPUs with a process."""
+    def __init__(self, calendar: AnyCalendar, booking: Booking, run: BookedRun) -> None:
+        self.run = run
         self._calendar = calendar
         self._booking = booking
-        self._nodes = nodes
-        self._warning = warning
-        self._extension = extension
-        self._only_in_use = only_in_use
+        self._timers = NodeTimers()
         self._warned_of: datetime | None = None
-        self._next_try = booking.as_of
+        self._warned_of_timer: datetime | None = None
+        self._has_explained = False
+        self._last_try: datetime | None = None
 
     @property
     def end(self) -> datetime:
         """When the first of the run's nodes has no GPU left."""
-        booking = self._booking
-        holds = [hold for hold in booking.holds if not hold.cancelled]
-        return min(
-            max((h.end for h in holds if h.gpu.node_id == node), default=booking.start)
-            for node in self._nodes
-        )
+        return end_on(self._booking, self.run.node_ids)
 
     @property
     def time_left(self) -> timedelta:
@@ -58,48 +54,110 @@ class Attendant:
 
     def look(self) -> None:
         """Catch up with the calendar, and act if the end is near."""
-        booking = self._booking
-        # Seldom a write: a command that is suspended in mid-write would lock everyone out.
-        renews = needs_renewal(booking, max(booking.as_of, datetime.now(UTC)))
-        read = self._calendar.renew if renews else self._calendar.booking
-        self._booking = booking = read(booking.user, booking.id)
-        notice = min(self._warning, (self.end - booking.start) / 2)
-        if timedelta() < self.time_left <= notice and booking.as_of >= self._next_try:
+        self._read()
+        now = self._booking.as_of
+        may_try = not self._last_try or abs(now - self._last_try) >= RETRY_INTERVAL
+        if may_try and is_near_its_end(self.run, self._booking):
             self._near_the_end()
+
+    def _read(self) -> None:
+        self._booking = self._calendar.booking(self._booking.user, self._booking.id)
+
+    def record(self, run: BookedRun) -> None:
+        self._calendar.runs.save(self._booking.user, self._booking.id, run)
+        self.run = run
 
     @contextmanager
     def attending(self) -> Iterator[Callable[[Run], None]]:
         """Gives a function to call with the run."""
-        finished, end = threading.Event(), self.end
+        finished = threading.Event()
 
         def start(run: Run) -> None:
-            threading.Thread(target=self._attend, args=[run, end, finished], daemon=True).start()
+            threading.Thread(target=self._attend, args=[run, finished], daemon=True).start()
 
         try:
             yield start
         finally:
             finished.set()
 
-    def _attend(self, run: Run, limit: datetime, finished: threading.Event) -> None:
+    def conclude(self, result: RunResult) -> bool:
+        """Record the run's end if there is evidence of it, and return whether there is."""
+        booking_id, is_over = self._booking.id, False
+        with suppress(HiveError):
+            is_over = all(r.exit_code not in _UNCERTAIN for r in result) or has_ended(self.run)
+        if not is_over:
+            note(f"Booking {booking_id} stays yours, since its program may be running.")
+            if not self.run.only_in_use:
+                note(f"Follow it again with `hive reserve attach booking:{booking_id}`.")
+            self.warn_if_unwatched()
+            return False
+        if result.exit_code:
+            self._explain_failure()
+        try:
+            self.record(replace(self.run, ended=True))
+        except HiveError as error:  # The program's status matters more.
+            if self.run.releases:
+                warn(f"Booking {booking_id} cannot be released yet. {error.message}")
+        return True
+
+    def warn_if_unwatched(self) -> None:
+        """Tell a user who leaves the run if no watcher will extend its booking."""
+        with suppress(HiveError):
+            if problem := watcher_problem(self._calendar, self._booking.user, self.run.node_ids):
+                warn(
+                    f"{problem} Nothing will extend booking {self._booking.id}, so its program is "
+                    f"ended at {format_time(self.end)} unless you attach or extend the booking."
+                )
+
+    def _explain_failure(self) -> None:
+        """Say so if the run has failed because the watcher or the holder ended its booking."""
+        with suppress(HiveError):
+            self._read()
+            is_cut_short = was_cut_short(self.run, self._booking) and not self._has_explained
+            if is_cut_short and any(state.stopped for state in states_of(self.run)):
+                self._explain()
+
+    def _attend(self, run: Run, finished: threading.Event) -> None:
         looks = itertools.count(1)
         while not finished.wait(WATCH_INTERVAL_S):
             # An unreachable calendar or node must not end anyone's work.
             with suppress(HiveError, OSError):
                 self.look()
-                # Also now and then, for a rank that started late or had not when it was last told.
-                is_due = self.end != limit or next(looks) % _LOOKS_BETWEEN_REMINDERS == 0
-                if is_due and self.time_left > timedelta():
-                    block(run.set_timeout(self.time_left))
-                    limit = self.end
-            if self.end < limit and self.time_left <= timedelta() and not finished.is_set():
-                self._stop(run)
-                return
+                if next(looks) % _LOOKS_BETWEEN_REMINDERS == 0:
+                    self._timers.forget()  # A rank may have started after it was last told.
+                if self.time_left > timedelta() and not finished.is_set():
+                    self._move_timers(run)
+                elif was_cut_short(self.run, self._booking) and not finished.is_set():
+                    self._stop(run)
+                    return
 
     def _stop(self, run: Run) -> None:
+        """Stop the run, unless its booking was released because it had ended."""
+        recorded = self._calendar.runs.of(self._booking.user, self._booking.id)
+        if not any(each.id == run.id and each.ended for each in recorded):
+            self._explain()
+            with suppress(HiveError):  # The run's result says what became of its nodes.
+                block(run.stop())
+
+    def _move_timers(self, run: Run) -> None:
+        end = self.end
+        try:
+            block(self._timers.keep_at(self.time_left, run.set_expiry))
+        except HiveError as error:
+            if end not in (self.run.timer_end, self._warned_of_timer):
+                self._warned_of_timer = end
+                warn(
+                    f"The program may still end at {format_time(self.run.timer_end)}, since its "
+                    f"node has not taken the booking's new end. hive keeps trying.\n{error.message}"
+                )
+            raise
+        if end != self.run.timer_end:
+            self.record(replace(self.run, timer_end=end))
+
+    def _explain(self) -> None:
+        self._has_explained = True
         how = "was cancelled" if self._booking.state == "cancelled" else "ended early"
-        note(f"Booking {self._booking.id} {how}, so its program is being ended.")
-        with suppress(HiveError):  # The run's result says what became of its nodes.
-            block(run.stop())
+        note(f"Booking {self._booking.id} {how}, which ends its program.")
 
     def _near_the_end(self) -> None:
         before, name = self.end, f"Booking {self._booking.id}"
@@ -108,7 +166,7 @@ class Attendant:
             until = format_time(self.end)
             note(f"{name} was to end at {format_time(before)}, and is extended until {until}.")
             return
-        self._next_try = self._booking.as_of + RETRY_INTERVAL
+        self._last_try = self._booking.as_of
         if self._warned_of != before:
             self._warned_of = before
             left = format_duration(max(self.time_left, MIN_DURATION))
@@ -117,27 +175,18 @@ class Attendant:
                 f"SIGTERM, and later SIGKILL.\n{obstacle}"
             )
 
-    def _extend(self) -> str:
+    def _extend(self) -> str | None:
         """By a whole extension, or else as much of one as fits. Returns what stood in the way."""
         by_hand = f"To keep it, run `hive reserve extend {self._booking.id} --by 1h`."
-        if not (step := self._extension):
+        if not self.run.extension:
             return by_hand
-        if self._only_in_use and not self._in_use():
+        if self.run.only_in_use and not self._in_use():
             return f"Nothing is using its GPUs. {by_hand}"
-        if not (refusal := self._extend_by(step)):
-            return ""
-        while (step := step / 2) >= SHORTEST_EXTENSION:
-            self._extend_by(step)
-        return refusal
+        return extend_as_far_as_fits(self._extend_by, self.run.extension)
 
-    def _extend_by(self, step: timedelta) -> str | None:
-        booking, whole_seconds = self._booking, step // MIN_DURATION * MIN_DURATION
-        change = Change(extend_by=max(whole_seconds, MIN_DURATION))
-        try:
-            self._booking = self._calendar.change(booking.user, booking.id, change)
-        except (RefusedError, InputError) as refusal:
-            return refusal.message
-        return None
+    def _extend_by(self, step: timedelta) -> None:
+        booking = self._booking
+        self._booking = self._calendar.change(booking.user, booking.id, Change(extend_by=step))
 
     def _in_use(self) -> bool:
         """A GPU that cannot be read may well be."""

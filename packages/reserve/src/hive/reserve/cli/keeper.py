@@ -1,58 +1,73 @@
-"""A small process that ties a booking to the life of the command that made it.
+"""A small process that releases a booking which its command has left behind.
 
-It reads a pipe that only the command holds open, and releases the booking when that closes, as it
-does even after SIGKILL. Until then it renews the lease, also while the command is suspended. If
-both die, say with their machine, the lease runs out.
+It reads a pipe that only the command holds open. If that closes without a dismissal, as it does
+after SIGKILL, it waits until the nodes show that the booking's run has ended, and then releases
+the booking. Ending the run is core's part.
 """
 
 import os
-import select
 import subprocess
 import sys
-from collections.abc import Iterator
-from contextlib import closing, contextmanager, suppress
+import time
+from contextlib import closing, suppress
 
-from hive.core import HiveError
+from hive.core import HiveError, InputError, RefusedError
 
-RENEWAL_INTERVAL_S = 30.0
 _CALENDAR = "HIVE_KEPT_CALENDAR"
+_LONGEST_PAUSE_S = 30
 
 
-@contextmanager
-def keeping(user: str, booking_id: int) -> Iterator[None]:
-    """It is told where the calendar is now, since the config may change under a long run."""
-    from hive.reserve.wiring import whereabouts
+class Keeper:
+    def __init__(self, user: str) -> None:
+        """It is told where the calendar is now, since the config may change under a long run."""
+        from hive.reserve.wiring import whereabouts
 
-    # -P keeps the modules of the user's working folder from shadowing ours.
-    command = [sys.executable, "-P", "-m", __name__, user, str(booking_id)]
-    with subprocess.Popen(
-        command,
-        env={**os.environ, _CALENDAR: whereabouts()},  # `ps` would show a password in an argument.
-        stdin=subprocess.PIPE,
-        stdout=subprocess.DEVNULL,
-        stderr=subprocess.DEVNULL,
-        start_new_session=True,
-    ) as keeper:
-        try:
-            yield
-        finally:
-            keeper.kill()
+        # -P keeps the modules of the user's working folder from shadowing ours.
+        self._process = subprocess.Popen(
+            [sys.executable, "-P", "-m", __name__, user],
+            env={**os.environ, _CALENDAR: whereabouts()},  # `ps` would show it as an argument.
+            stdin=subprocess.PIPE,
+            stdout=subprocess.DEVNULL,
+            stderr=subprocess.DEVNULL,
+            bufsize=0,
+            start_new_session=True,
+        )
+
+    def keep(self, booking_id: int) -> None:
+        assert self._process.stdin
+        with suppress(OSError):  # Someone has killed it.
+            self._process.stdin.write(b"%d\n" % booking_id)
+
+    def dismiss(self) -> None:
+        with self._process:
+            self._process.kill()
+
+
+def _release_when_ended(whereabouts: str, user: str, booking_id: int) -> bool:
+    """Return whether nothing is left to do."""
+    # Imported this late so that a short run never pays for it.
+    from hive.reserve.runs.holder import release_if_ended
+    from hive.reserve.settings import ReserveSettings
+    from hive.reserve.wiring import existing_mine
+
+    if not (mine := existing_mine(ReserveSettings.model_validate_json(whereabouts))):
+        return True
+    with closing(mine[0]) as calendar:
+        return release_if_ended(calendar, user, booking_id)
 
 
 def _keep(whereabouts: str, user: str, booking_id: int) -> None:
+    pause = 0.5
     while True:
-        orphaned = bool(select.select([sys.stdin], [], [], RENEWAL_INTERVAL_S)[0])
-        # Imported this late so that a short run never pays for it.
-        from hive.reserve.settings import ReserveSettings
-        from hive.reserve.wiring import existing_mine
-
-        with suppress(HiveError):
-            if mine := existing_mine(ReserveSettings.model_validate_json(whereabouts)):
-                with closing(mine[0]) as calendar:
-                    (calendar.release if orphaned else calendar.renew)(user, booking_id)
-        if orphaned:
+        try:
+            if _release_when_ended(whereabouts, user, booking_id):
+                return
+        except (RefusedError, InputError):
             return
+        except HiveError:
+            pass  # The calendar or a node is away for now.
+        time.sleep(pause := min(pause * 1.5, _LONGEST_PAUSE_S))
 
 
-if __name__ == "__main__":
-    _keep(os.environ[_CALENDAR], sys.argv[1], int(sys.argv[2]))
+if __name__ == "__main__" and (kept := sys.stdin.read().split()):
+    _keep(os.environ[_CALENDAR], sys.argv[1], int(kept[-1]))

@@ -1,35 +1,54 @@
 """`hive reserve run` and `shell`: a program on booked GPUs, which does not outlive the booking."""
 
 import os
-from collections.abc import Sequence
+import secrets
+import time
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import KW_ONLY, dataclass, replace
+from datetime import UTC, datetime
 
 from hive.core import (
+    Connections,
     HiveError,
     InputError,
     NodeError,
     Program,
     RefusedError,
+    Run,
+    RunSettings,
     Target,
+    block,
     format_time,
     load_inventory,
+    load_settings,
     select,
 )
-from hive.core.cli import note, run_attached, unwind_on_signals, warn
-from hive.reserve.cli import wording
+from hive.core.cli import (
+    note,
+    print_json,
+    print_line,
+    progress,
+    run_attached,
+    unwind_on_signals,
+    warn,
+)
+from hive.reserve.cli import documents, wording
 from hive.reserve.cli.attendant import Attendant
-from hive.reserve.cli.keeper import keeping
+from hive.reserve.cli.keeper import Keeper
 from hive.reserve.cli.options import BookingFlags
 from hive.reserve.cli.session import opened
 from hive.reserve.cli.visit import Visit, visiting
-from hive.reserve.cli.waiting import obtain, started
+from hive.reserve.cli.waiting import POLL_S, obtain, started
 from hive.reserve.domain.bookings import Booking, holds_by_node
 from hive.reserve.domain.devices import matching
+from hive.reserve.domain.runs import BookedRun, RunRank, end_on
 from hive.reserve.domain.verdicts import NEVER_STARTED
+from hive.reserve.runs.holder import release_if_ended
 from hive.reserve.service.values import MIN_DURATION, Request
 from hive.reserve.settings import reserve_settings
 from hive.reserve.targets import targets_of
+from hive.reserve.waiting import outlasting_an_outage
 from hive.reserve.wiring import refresh_inventory
 
 SHELL = 'exec "${SHELL:-sh}"'
@@ -44,25 +63,27 @@ class Launch:
     _: KW_ONLY
     forwards: Sequence[tuple[int, str, int | str]]
     extend: bool
+    detach: bool = False
     as_json: bool = False
 
     def run(self, source: Request | int) -> int:
         unwind_on_signals()
         if isinstance(source, int):
-            return self._run(started(_own(source)), self.flags.on)
-        booking = self._book(replace(source, leased=True))
+            return self._run(started(own_booking(source)), self.flags.on, keeper=None)
+        keeper = Keeper(opened()[1])
+        booking = self._book(source, on_booked=keeper.keep)
         try:
-            with keeping(booking.user, booking.id):
-                return self._run(started(booking), None)
-        finally:
-            _release(booking)
+            return self._run(started(booking), None, keeper=keeper)
+        except BaseException:
+            _release_if_unused(booking, keeper)
+            raise
 
     def shell(self, source: Request | int) -> int:
         if not os.isatty(0):
             raise InputError("A shell needs a terminal.", remedy="Use `hive reserve run`.")
         unwind_on_signals()
         is_new = isinstance(source, Request)
-        booking = _own(source) if isinstance(source, int) else self._book(source, copies=False)
+        booking = own_booking(source) if isinstance(source, int) else self._book(source)
         try:
             status = self._shell(started(booking), None if is_new else self.flags.on)
         except (HiveError, KeyboardInterrupt, SystemExit):  # Not the OSError of a lost terminal.
@@ -74,11 +95,19 @@ class Launch:
         _say_what_is_kept(booking)
         return status
 
-    def _book(self, request: Request, *, copies: bool = True) -> Booking:
+    def _book(self, request: Request, *, on_booked: Callable[[int], None] | None = None) -> Booking:
+        """`on_booked` is for a run, and gets the booking's id before any wait for it."""
+
+        def booked(booking: Booking) -> None:
+            if on_booked:
+                on_booked(booking.id)
+                self._check_folder(booking)
+
         here = load_inventory().get("local")
         request = replace(request, prefer_node=here.id if here else None)
-        check = self._check_folder if copies else None
-        booking = obtain(request, wait=self.flags.wait or self.flags.earliest, on_booked=check)
+        booking = obtain(request, wait=self.flags.wait or self.flags.earliest, on_booked=booked)
+        if on_booked:
+            on_booked(booking.id)
         note(wording.confirmation(booking))
         return booking
 
@@ -88,10 +117,13 @@ class Launch:
         with suppress(NodeError), visiting([Target(node) for node in nodes]) as visit:
             visit.check_folder(self.program)
 
-    def _run(self, booking: Booking, on: Sequence[str] | None) -> int:
+    def _run(self, booking: Booking, on: Sequence[str] | None, *, keeper: Keeper | None) -> int:
+        """With a `keeper`, the booking was made for this run, and is released after it."""
         targets = _targets(booking, on)
         with visiting(targets) as visit, visit.in_my_folder(self.program) as program:
-            return self._attach(booking, visit, program, terminal=False)
+            if self.detach:
+                return self._detach(booking, visit, program, keeper)
+            return self._attach(booking, visit, program, terminal=False, keeper=keeper)
 
     def _shell(self, booking: Booking, on: Sequence[str] | None) -> int:
         first, *others = _targets(booking, on)
@@ -105,33 +137,112 @@ class Launch:
             program = visit.in_shared_folder(replace(self.program, command=SHELL + login))
             return self._attach(booking, visit, program, terminal=True)
 
-    def _attach(self, booking: Booking, visit: Visit, program: Program, *, terminal: bool) -> int:
+    def _attach(
+        self,
+        booking: Booking,
+        visit: Visit,
+        program: Program,
+        *,
+        terminal: bool,
+        keeper: Keeper | None = None,
+    ) -> int:
         forward_to = visit.forward(self.forwards)
-        settings = reserve_settings()
-        attendant = Attendant(
-            opened()[0],
-            booking,
-            [target.node.id for target in visit.targets],
-            warning=settings.end_warning,
-            extension=settings.extension if self.extend else None,
-            only_in_use=terminal,
-        )
-        attendant.look()
-        if attendant.time_left.total_seconds() <= 0:
-            raise RefusedError(f"Booking {booking.id} was over before its program could start.")
+        attendant = self._record(booking, visit, terminal=terminal, releases=bool(keeper))
+        visit.may_be_running = True
         with attendant.attending() as attend:
-            return run_attached(
-                visit.targets,
-                replace(program, env={"HIVE_BOOKING": str(booking.id), **program.env}),
-                distributed=len(visit.targets) > 1,
-                timeout=max(attendant.time_left, MIN_DURATION),
+            result = run_attached(
+                _until_the_end(visit.targets, attendant),
+                _in_booking(program, booking),
+                distributed=attendant.run.distributed,
                 as_json=self.as_json,
                 terminal=terminal,
                 on_start=lambda run: (forward_to(run), attend(run)),
-            ).exit_code
+                run_id=attendant.run.id,
+            )
+        visit.may_be_running = not attendant.conclude(result)
+        if keeper and attendant.run.ended:
+            keeper.dismiss()
+        return result.exit_code
+
+    def _detach(
+        self, booking: Booking, visit: Visit, program: Program, keeper: Keeper | None
+    ) -> int:
+        attendant = self._record(booking, visit, terminal=False, releases=bool(keeper))
+        run, targets = attendant.run, _until_the_end(visit.targets, attendant)
+
+        async def start() -> None:
+            async with Connections() as connections:
+                await Run.start(
+                    connections,
+                    targets,
+                    _in_booking(program, booking),
+                    detach=True,
+                    distributed=run.distributed,
+                    run_id=run.id,
+                )
+
+        visit.may_be_running = True
+        with progress("Starting"):
+            block(start())
+        if keeper:
+            keeper.dismiss()
+        if self.as_json:
+            print_json({"run": run.id, "booking": documents.booking(booking)})
+        else:
+            print_line(f"booking:{booking.id}")
+        note(f"Started run:{run.id}. Follow it with `hive reserve attach booking:{booking.id}`.")
+        attendant.warn_if_unwatched()
+        return 0
+
+    def _record(
+        self, booking: Booking, visit: Visit, *, terminal: bool, releases: bool
+    ) -> Attendant:
+        """Record the run before any node hears of it, so that the watcher knows of all that run."""
+        settings, targets = reserve_settings(), visit.targets
+        run = BookedRun(
+            id=secrets.token_hex(5),
+            ranks=tuple(RunRank(rank=rank, node_id=t.node.id) for rank, t in enumerate(targets)),
+            timer_end=end_on(booking, [target.node.id for target in targets]),
+            grace=load_settings("run", RunSettings).grace,
+            distributed=len(targets) > 1,
+            releases=releases,
+            extension=settings.extension if self.extend else None,
+            warning=settings.end_warning,
+            only_in_use=terminal,
+        )
+        attendant = Attendant(opened()[0], booking, run)
+        while True:
+            with outlasting_an_outage():
+                attendant.look()
+                if attendant.time_left.total_seconds() <= 0:
+                    message = f"Booking {booking.id} was over before its program could start."
+                    raise RefusedError(message)
+                attendant.record(replace(run, timer_end=attendant.end))
+                return attendant
+            time.sleep(POLL_S)
 
 
-def _own(booking_id: int) -> Booking:
+def _until_the_end(targets: Sequence[Target], attendant: Attendant) -> list[Target]:
+    """Return the targets with the booking's end by this machine's clock, which may be wrong.
+
+    They lose their claim, since this run is recorded already.
+    """
+    end = datetime.now(UTC) + max(attendant.time_left, MIN_DURATION)
+    return [replace(target, expires_at=end, claim=None) for target in targets]
+
+
+def _in_booking(program: Program, booking: Booking) -> Program:
+    return replace(program, env={"HIVE_BOOKING": str(booking.id), **program.env})
+
+
+def _release_if_unused(booking: Booking, keeper: Keeper) -> None:
+    """After an error, release the booking now if that is safe. Otherwise the keeper will."""
+    with suppress(HiveError):
+        if release_if_ended(*opened(), booking.id):
+            keeper.dismiss()
+
+
+def own_booking(booking_id: int) -> Booking:
     calendar, user = opened()
     booking = calendar.booking(user, booking_id)
     if booking.user != user:
@@ -161,7 +272,9 @@ def _release(booking: Booking) -> None:
 
 def _say_what_is_kept(booking: Booking) -> None:
     with suppress(HiveError, OSError):
-        if (kept := _own(booking.id)).state == "active":
+        kept = own_booking(booking.id)
+        belongs_to_a_job = (kept.title or "").startswith("job:")
+        if kept.state == "active" and not belongs_to_a_job:
             note(
                 f"Booking {kept.id} is still yours, until {format_time(kept.end)}.\n"
                 f"  Enter it again: hive reserve shell booking:{kept.id}\n"

@@ -38,6 +38,8 @@ def visiting(targets: Sequence[Target]) -> Iterator["Visit"]:
 class Visit:
     def __init__(self, targets: Sequence[Target], pool: Connections, stack: ExitStack) -> None:
         self.targets = targets
+        self.may_be_running = False
+        """Whether the program may outlast the visit, and so needs its folder."""
         self._pool = pool
         self._stack = stack
         self._names = fold_names(target.node.name for target in targets)
@@ -62,9 +64,12 @@ class Visit:
         try:
             yield replace(program, cwd=f"~/{copy.folder}")
         finally:
-            if not block(folders.remove_if_unchanged(self._connections, copy)):
+            if self.may_be_running or not block(
+                folders.remove_if_unchanged(self._connections, copy)
+            ):
                 fetch = ["hive", "cluster", "get", "--on", self._names, copy.folder, "results"]
-                note(f"What it wrote is kept in ~/{copy.folder}. Fetch it:\n  {shlex.join(fetch)}")
+                verb = "writes" if self.may_be_running else "wrote"
+                note(f"What it {verb} is kept in ~/{copy.folder}. Fetch it:\n  {shlex.join(fetch)}")
 
     def forward(self, forwards: Sequence[tuple[int, str, int | str]]) -> Callable[[Run], object]:
         """Listen on the ports until the visit ends, and return what to call with the run.

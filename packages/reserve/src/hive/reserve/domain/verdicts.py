@@ -21,6 +21,9 @@ class Verdict:
 
 
 PREEMPTED = Verdict("queued", reason="It was preempted.")
+NOT_EXTENDED = Verdict(
+    "failed", TIMED_OUT, "Its time ran out before its node heard of the extension."
+)
 
 
 def must_stop(attempt: Attempt, ranks: Sequence[RankState]) -> bool:

@@ -84,10 +84,17 @@ class Attendant:
         if attempt.phase == "starting":
             return await self._start(ranks, states)
         if attempt.armed_for != attempt.deadline:
-            with suppress(HiveError):
-                await ranks.set_timer(self._watch.now())
-                await self._change(armed_for=attempt.deadline)
+            await self._move_timers(ranks, attempt)
         return self._pause(attempt)
+
+    async def _move_timers(self, ranks: Ranks, attempt: Attempt) -> None:
+        try:
+            await ranks.set_timer(self._watch.now())
+        except HiveError as error:
+            why = error.one_line
+            await self._write(lambda tx, job: ending.tell_of_old_limit(tx, job, why))
+        else:
+            await self._change(armed_for=attempt.deadline)
 
     def _read(self, tx: Transaction) -> tuple[Job | None, frozenset[str]]:
         found = ending.current(tx, self._job_id, self._run)
@@ -117,7 +124,7 @@ class Attendant:
             return self._longest_pause
         try:
             if "unstarted" in phases:
-                await ranks.start(self._watch.now())
+                await ranks.start(self._watch.now(), log_limit=self._watch.run_settings.log_limit)
         except HiveError as error:
             self._failed_starts += 1
             if self._failed_starts >= _START_TRIES:
@@ -132,8 +139,12 @@ class Attendant:
             return None
         if attempt.phase == "starting" and "unstarted" in phases and _is_late(attempt, now):
             return "late"
-        # Its timer was killed, or could not be moved.
-        return "overdue" if now >= attempt.deadline and "running" in phases else None
+        # A timer that keeps the deadline is trusted over the calendar's clock, which may have
+        # stepped. Any other was killed, or could not be moved.
+        is_armed = attempt.armed_for == attempt.deadline
+        untimed = (rank for rank in states if not (is_armed and rank.has_timer))
+        is_overdue = now >= attempt.deadline and any(rank.phase == "running" for rank in untimed)
+        return "overdue" if is_overdue else None
 
     async def _end(self, job: Job, ranks: Ranks, states: list[RankState]) -> float | None:
         if not (ends := await ranks.end(states, self._watch.now())):
@@ -141,7 +152,7 @@ class Attendant:
             return self._longest_pause if silent else _SHORTEST_PAUSE_S
 
         def conclude(tx: Transaction, job: Job) -> Job:
-            return ending.conclude(tx, job, verdicts.verdict(job.attempts[-1], ends, job.reason))
+            return ending.conclude_from(tx, job, ends)
 
         ended = await self._write(conclude)
         if ended and ended.finished and job.definition.work.snapshot:

@@ -3,7 +3,6 @@
 import asyncio
 import time
 
-from hive.core import RunSettings, load_settings
 from hive.reserve.domain.jobs import Job
 from hive.reserve.jobs.attendant import Attendant
 from hive.reserve.jobs.preparing import UnprovedFolderError, UnusableNodeError
@@ -34,7 +33,7 @@ class Dispatcher:
     def __init__(self, watch: Watch, errands: Errands) -> None:
         self._watch, self._errands, self._settings = watch, errands, watch.settings.jobs
         self._graces = scheduling.Graces(
-            usual=load_settings("run", RunSettings).grace, preempted=self._settings.notice
+            usual=watch.run_settings.grace, preempted=self._settings.notice
         )
         self._attendants: dict[str, Attendant] = {}
         self._trouble: dict[tuple[str, str], tuple[str, float]] = {}

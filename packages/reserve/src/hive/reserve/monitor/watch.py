@@ -10,7 +10,15 @@ from contextlib import suppress
 from datetime import datetime, timedelta
 from typing import Any, NoReturn, TypeVar
 
-from hive.core import HiveError, Inventory, Node, NodeReading, load_inventory
+from hive.core import (
+    HiveError,
+    Inventory,
+    Node,
+    NodeReading,
+    RunSettings,
+    load_inventory,
+    load_settings,
+)
 from hive.reserve.domain.watching import Latest
 from hive.reserve.monitor.access import Access
 from hive.reserve.monitor.clock import DatabaseClock
@@ -53,6 +61,7 @@ class Watch:
         inventory: Callable[[], Inventory] = load_inventory,
     ) -> None:
         self.settings = settings
+        self.run_settings = load_settings("run", RunSettings)
         self.database = database
         self.user = user
         self.token = secrets.token_hex(16)

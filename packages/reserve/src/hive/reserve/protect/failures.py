@@ -9,9 +9,10 @@ from hive.reserve.domain.devices import Gpu, fold_gpus
 from hive.reserve.domain.notices import Notice
 from hive.reserve.domain.spans import NEVER, tick
 from hive.reserve.domain.watching import WATCHER
-from hive.reserve.protect.rounds import Round, named, when
+from hive.reserve.protect.rounds import Round
 from hive.reserve.service.replacing import replace_gpus
 from hive.reserve.service.stock import take_stock
+from hive.reserve.service.wording import named, when
 
 DAY = timedelta(days=1)
 ROUNDS_BETWEEN_LOOKS = 12

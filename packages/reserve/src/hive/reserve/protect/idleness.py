@@ -8,7 +8,8 @@ from hive.reserve.domain.bookings import Booking, released, remaining
 from hive.reserve.domain.devices import fold_gpus
 from hive.reserve.domain.notices import Notice
 from hive.reserve.domain.spans import tick
-from hive.reserve.protect.rounds import Round, named, when
+from hive.reserve.protect.rounds import Round
+from hive.reserve.service.wording import named, when
 
 
 @dataclass

@@ -6,7 +6,8 @@ from hive.reserve.domain.bookings import Booking, remaining
 from hive.reserve.domain.devices import UNKNOWN_USER, fold_gpus
 from hive.reserve.domain.notices import Notice
 from hive.reserve.domain.spans import tick
-from hive.reserve.protect.rounds import Round, described, named, when
+from hive.reserve.protect.rounds import Round, described
+from hive.reserve.service.wording import named, when
 
 
 def remind(look: Round) -> None:
@@ -14,7 +15,7 @@ def remind(look: Round) -> None:
         if booking.state == "upcoming" and look.settings.protect.warn_ahead:
             _warn_ahead(look, booking)
     for booking in look.bookings:
-        # A leased booking has a command that watches over it.
+        # A leased booking has a program that watches over it.
         if look.settings.notices.reminders and not booking.lease_end and remaining(booking):
             _remind_holder(look, booking)
 
@@ -25,6 +26,8 @@ def _remind_holder(look: Round, booking: Booking) -> None:
     verb, at = ("starts", booking.start) if booking.state == "upcoming" else ("ends", booking.end)
     if not booking.created_at + 2 * ahead <= at <= look.now + ahead:
         return
+    if any(run.releases for run in look.tx.runs.of(booking.id)):
+        return  # It was made for a run, which is extended or warned by itself.
     gpus, starts = [hold.gpu for hold in remaining(booking)], booking.state == "upcoming"
     use, keep = f"shell booking:{booking.id}", f"extend {booking.id} --by 1h"
     advice = f"To use it: hive reserve {use}" if starts else f"To keep it: hive reserve {keep}"

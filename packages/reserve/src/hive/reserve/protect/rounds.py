@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from datetime import datetime, timedelta
 from functools import cached_property
 
-from hive.core import NodeReading, format_time
+from hive.core import NodeReading
 from hive.reserve.domain.bookings import Booking
 from hive.reserve.domain.notices import Notice, plain
 from hive.reserve.domain.spans import span
@@ -58,15 +58,6 @@ class Round:
 
     def record(self, action: str, subject: str, detail: str) -> None:
         self.tx.audit.add(WATCHER, action, subject, plain(detail))
-
-
-def when(moment: datetime) -> str:
-    """With the watcher's zone, since the reader may be elsewhere."""
-    return f"{format_time(moment)} {moment.astimezone():%Z}"
-
-
-def named(booking: Booking) -> str:
-    return f"booking {booking.id}" + (f" ({booking.title})" if booking.title else "")
 
 
 def described(occupant: Occupant, spot: Spot) -> str:

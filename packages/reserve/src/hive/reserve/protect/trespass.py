@@ -13,8 +13,9 @@ from hive.core import format_duration
 from hive.reserve.domain.devices import UNKNOWN_USER
 from hive.reserve.domain.notices import Notice
 from hive.reserve.monitor.scene import Spot
-from hive.reserve.protect.rounds import Round, described, when
+from hive.reserve.protect.rounds import Round, described
 from hive.reserve.service.sightings import Occupant
+from hive.reserve.service.wording import when
 
 Signal = Literal["TERM", "KILL"]
 

@@ -18,6 +18,7 @@ from hive.reserve.domain.rules import Group, Hardware, Maintenance, Rule, RuleKi
 from hive.reserve.remote.accounts import RemoteAccounts
 from hive.reserve.remote.jobs import RemoteJobs
 from hive.reserve.remote.nodes import ServersNodes
+from hive.reserve.remote.runs import RemoteRuns
 from hive.reserve.remote.selectors import for_server
 from hive.reserve.remote.transport import Transport, segment
 from hive.reserve.remote.watching import RemoteWatching
@@ -30,6 +31,7 @@ class RemoteCalendar:
         self._server = server
         self.watching = RemoteWatching(server)
         self.jobs = RemoteJobs(server)
+        self.runs = RemoteRuns(server)
         self.accounts = RemoteAccounts(server)
         self.roster = ServersNodes(server)
 

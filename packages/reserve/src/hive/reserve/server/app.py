@@ -23,6 +23,7 @@ from hive.reserve.server.routes import (
     outside,
     records,
     rules,
+    runs,
     watcher,
 )
 from hive.reserve.server.visits import Site
@@ -30,7 +31,7 @@ from hive.reserve.server.web import routes as web
 from hive.reserve.service.calendar import Calendar
 from hive.reserve.settings import ReserveSettings
 
-ROUTERS = (bookings, nodes, inventory, jobs, rules, records, watcher, account, joining)
+ROUTERS = (bookings, runs, nodes, inventory, jobs, rules, records, watcher, account, joining)
 
 _DESCRIPTION = """Book GPUs, and run jobs on them.
 

@@ -39,6 +39,7 @@ from hive.reserve.service.archive import Archive, ImportReport
 from hive.reserve.service.desk import Desk
 from hive.reserve.service.jobs.calls import Jobs
 from hive.reserve.service.retries import Call
+from hive.reserve.service.runs import Runs
 from hive.reserve.service.stock import Stock
 from hive.reserve.service.survey import Fleet, expiries
 from hive.reserve.service.values import Blockage, CalendarName, Change, Outcome, Overview, Request
@@ -66,6 +67,7 @@ class Calendar:
         self._desk = Desk(database, fleet)
         self.watching = Watching(self._desk)
         self.jobs = Jobs(self._desk, self.watching, connections)
+        self.runs = Runs(self._desk)
         self.accounts = Accounts(self._desk)
         self.joining = Joining(self._desk)
 

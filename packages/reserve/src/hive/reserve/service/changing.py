@@ -96,6 +96,11 @@ def release(
     return _give_back(tx, user, booking, pick(booking), spare_jobs=spare_jobs)
 
 
+def release_after_run(tx: Transaction, actor: str, booking: Booking, run_id: str) -> None:
+    """Give back what is left of a booking that was made for a run, which has ended."""
+    _give_back(tx, actor, booking, every_gpu(booking), why=f"; run:{run_id} has ended")
+
+
 def every_gpu(booking: Booking) -> list[Gpu]:
     return [hold.gpu for hold in remaining(booking)]
 

@@ -3,7 +3,7 @@
 from collections.abc import Iterable
 from datetime import UTC, datetime
 
-from hive.core import fold_names, format_duration, plural
+from hive.core import fold_names, format_duration, format_time, plural
 from hive.reserve.domain.bookings import Booking, remaining
 from hive.reserve.domain.catalog import Catalog
 from hive.reserve.domain.devices import fold_gpus
@@ -101,3 +101,12 @@ def _utc(when: datetime) -> str:
 
 def _joined(parts: Iterable[str | None], separator: str = ", ") -> str:
     return separator.join(filter(None, parts))
+
+
+def when(moment: datetime) -> str:
+    """With the watcher's zone, since the reader may be elsewhere."""
+    return f"{format_time(moment)} {moment.astimezone():%Z}"
+
+
+def named(booking: Booking) -> str:
+    return f"booking {booking.id}" + (f" ({booking.title})" if booking.title else "")

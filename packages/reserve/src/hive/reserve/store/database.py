@@ -22,6 +22,7 @@ from hive.reserve.store.readings import PermitRecords, ReadingRecords
 from hive.reserve.store.receipts import ReceiptRecords
 from hive.reserve.store.registry import Registry
 from hive.reserve.store.rules import RuleRecords
+from hive.reserve.store.runs import RunRecords
 from hive.reserve.store.session import Edition, Session
 from hive.reserve.store.snapshots import SnapshotRecords
 from hive.reserve.store.sqlite import Sqlite
@@ -39,6 +40,7 @@ class Transaction:
         """For a writer, read under the lock, so that no earlier writer saw a later time."""
         self.registry = Registry(session)
         self.bookings = BookingRecords(session, self.registry)
+        self.runs = RunRecords(session)
         self.holds = HoldRecords(session)
         self.rules = RuleRecords(session)
         self.audit = AuditLog(session)

@@ -6,7 +6,7 @@ import sqlalchemy as sa
 
 from hive.reserve.domain.spans import DAY, moment, tick
 
-REVISIONS = ("0001", "0002", "0003", "0004", "0005", "0006")
+REVISIONS = ("0001", "0002", "0003", "0004", "0005", "0006", "0007")
 """Every migration, in order. Listed here so that a current database opens without Alembic."""
 
 SHORT = DAY

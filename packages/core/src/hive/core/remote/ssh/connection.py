@@ -5,6 +5,7 @@ import os
 import time
 from contextlib import suppress
 from dataclasses import dataclass
+from datetime import timedelta
 from functools import partial
 from typing import Any
 
@@ -96,6 +97,9 @@ class SshConnection(Connection):
             return None
         self._links.append(Link(dial.result(), route))
         return self._links[-1]
+
+    def _wait_out_silence(self, patience: timedelta) -> None:
+        self._dialer.wait_out_silence(patience.total_seconds())
 
     async def _open_channel(self, line: str) -> Channel:
         # The shell does nothing until its script is sent, so asking for it twice is safe.

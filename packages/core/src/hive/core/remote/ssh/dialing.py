@@ -20,7 +20,7 @@ from hive.core.inventory.node import Node
 from hive.core.remote.ssh.host_keys import HostKeys, Known
 from hive.core.remote.ssh.keyring import Keyring
 from hive.core.remote.ssh.reachability import FAIL_FAST_S, Reachability
-from hive.core.remote.ssh.routes import Route, Router
+from hive.core.remote.ssh.routes import KEEPALIVE_COUNT, Route, Router
 from hive.core.remote.ssh.sockets import open_socket
 
 # sshd's default MaxStartups drops some logins once ten are under way.
@@ -91,6 +91,11 @@ class Dialer:
 
     def reachability(self, route: Route) -> Reachability:
         return self._servers[_server_of(route)]
+
+    def wait_out_silence(self, seconds: float) -> None:
+        """Let every open connection, also to a jump host, stay silent for so long."""
+        for link in self._links:
+            link.set_keepalive(seconds / (KEEPALIVE_COUNT + 1), KEEPALIVE_COUNT)
 
     def silent_for(self, node: Node) -> float:
         """Return the seconds for which the node, or a jump host before it, has owed an answer."""

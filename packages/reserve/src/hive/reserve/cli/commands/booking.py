@@ -195,6 +195,7 @@ def release(
     after = calendar.release(
         user, before.id, on=tuple(on or ()), count=count, spare_jobs=is_bare(booking)
     )
+    _passed_on(after)
     kept = {hold.gpu.id for hold in remaining(after)}
     given = fold_gpus(hold.gpu for hold in remaining(before) if hold.gpu.id not in kept)
     left = f"keeps {wording.holding(after)}" if kept else "is over"
@@ -218,7 +219,7 @@ def cancel(booking: BookingOrJob, as_json: Json = False) -> None:
         return
     booking_id = parse_booking_id(booking)
     calendar, user = opened()
-    after = calendar.cancel(user, booking_id, spare_jobs=is_bare(booking))
+    after = _passed_on(calendar.cancel(user, booking_id, spare_jobs=is_bare(booking)))
     _report(after, f"Cancelled booking {after.id}: {wording.gpus_of(after)}.", as_json=as_json)
     _say_what_stays_queued(after)
     _mention_job_of_same_number(booking)
@@ -246,7 +247,14 @@ def _read(booking: str) -> Booking:
 
 def _change(booking_id: int, change: Change, *, spare_jobs: bool = False) -> Booking:
     calendar, user = opened()
-    return calendar.change(user, booking_id, change, spare_jobs=spare_jobs)
+    return _passed_on(calendar.change(user, booking_id, change, spare_jobs=spare_jobs))
+
+
+def _passed_on(changed: Booking) -> Booking:
+    from hive.reserve.runs.holder import pass_on_change
+
+    with progress("Telling its runs"):
+        return pass_on_change(*opened(), changed)
 
 
 def _report(booking: Booking, sentence: str, *, as_json: bool) -> None:

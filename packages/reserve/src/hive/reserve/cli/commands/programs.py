@@ -16,6 +16,7 @@ from hive.core.cli import (
     Forwards,
     Json,
     Setup,
+    Tail,
     Words,
     forwards_from,
     new_app,
@@ -44,6 +45,7 @@ Extend = Annotated[
         "--extend/--no-extend", None, "Whether to extend the booking as it ends. By default yes."
     ),
 ]
+Detach = Annotated[bool, option("--detach -d", None, "Leave the program running, and return.")]
 
 
 @app.command()
@@ -57,6 +59,7 @@ def run(
     env: Env = None,
     cwd: Cwd = None,
     setup: Setup = None,
+    detach: Detach = False,
     as_json: Json = False,
 ) -> None:
     """Book GPUs, run a program on them, and release them.
@@ -72,10 +75,38 @@ def run(
         raise InputError(f"'{words[0]}' would be the program.", remedy='Quote a time: "fri 9:00".')
     program = program_from(words, env=env, cwd=cwd, setup=setup)
     source = _source(what, flags)
+    if detach and forwards:
+        raise InputError(
+            "A detached run has no client to forward a port.",
+            remedy="Give -L to `hive reserve attach` instead.",
+        )
     launch = Launch(
-        program, flags, forwards=forwards_from(forwards), extend=extend, as_json=as_json
+        program,
+        flags,
+        forwards=forwards_from(forwards),
+        extend=extend,
+        detach=detach,
+        as_json=as_json,
     )
     raise typer.Exit(launch.run(source))
+
+
+@app.command()
+def attach(
+    booking: Annotated[str, argument("booking:ID", "A booking of yours.")],
+    tail: Tail = None,
+    forwards: Forwards = None,
+) -> None:
+    """Follow the program that runs in a booking, and return its exit status.
+
+    This is for a program that was detached, or that has lost its client. Meanwhile the booking is
+    extended as under `run`. Ctrl-C leaves the program running.
+
+    Example: hive reserve attach booking:12
+    """
+    from hive.reserve.cli.attach import attach
+
+    raise typer.Exit(attach(parse_booking_id(booking), tail=tail, forwards=forwards_from(forwards)))
 
 
 @app.command()

@@ -3,6 +3,7 @@
 import asyncio
 from collections.abc import AsyncGenerator, Generator, Mapping, Sequence
 from contextlib import suppress
+from dataclasses import replace
 from datetime import timedelta
 from pathlib import PurePosixPath
 
@@ -275,7 +276,7 @@ class Jobs:
                 if not (found := ending.current(tx, job.id, job.attempts[-1].run)):
                     continue
                 if states:
-                    ending.conclude(tx, found[0], verdicts.verdict(found[1], states, None))
+                    ending.conclude_from(tx, replace(found[0], reason=None), states)
                 elif force:
                     reason = "It was given up while its node did not answer, and may still run."
                     ending.conclude(tx, found[0], verdicts.Verdict("lost", reason=reason))

@@ -3,13 +3,17 @@
 from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import replace
+from datetime import UTC, datetime, timedelta
 
+from hive.core import RankState
 from hive.reserve.domain import verdicts
 from hive.reserve.domain.jobs import Attempt, Job, Stop, Where, with_attempt
 from hive.reserve.domain.notices import Notice, plain
+from hive.reserve.domain.spans import tick
 from hive.reserve.domain.verdicts import Verdict
 from hive.reserve.domain.watching import WATCHER
 from hive.reserve.service.jobs.holding import let_go
+from hive.reserve.service.wording import when
 from hive.reserve.store.database import Transaction
 
 MAX_REASON_LENGTH = 500
@@ -82,6 +86,35 @@ def strand(tx: Transaction, user: str, job: Job, nodes: str) -> Job:
     reason = f"It needs {nodes}, which was removed."
     _tell(tx, replace(job, reason=reason), "was cancelled", "stranded")
     return finish(tx, job, Verdict("cancelled", reason=reason), by=user)
+
+
+def tell_of_old_limit(tx: Transaction, job: Job, why: str) -> Job:
+    """Tell the job's user that its extension has not reached its node."""
+    attempt = job.attempts[-1]
+    if (
+        attempt.armed_for
+        and attempt.armed_for < attempt.deadline
+        and not job.definition.preemptible
+    ):
+        what = f"may still be ended at {when(attempt.armed_for)}, although it was extended"
+        reason = f"{why} The watcher keeps trying."
+        _tell(tx, replace(job, reason=reason), what, f"unextended:{tick(attempt.deadline)}")
+    return job
+
+
+def conclude_from(tx: Transaction, job: Job, ranks: Sequence[RankState]) -> Job:
+    """Conclude the attempt from how its ranks ended, and at the time that its nodes recorded."""
+    attempt = job.attempts[-1]
+    verdict = verdicts.verdict(attempt, ranks, job.reason)
+    if verdict == verdicts.PREEMPTED and not job.definition.preemptible:
+        verdict = verdicts.NOT_EXTENDED
+    job = conclude(tx, job, verdict)
+    ends = [rank.ended_at for rank in ranks if rank.ended_at]
+    if not job.finished or len(ends) < len(ranks):
+        return job
+    # The ranks' times are by this machine's clock, and the calendar's may differ.
+    ended_at = tx.now - max(datetime.now(UTC) - max(ends), timedelta())
+    return tx.jobs.save(replace(job, ended_at=max(ended_at, attempt.started_at)))
 
 
 def conclude(tx: Transaction, job: Job, verdict: Verdict, *, ran: bool = True) -> Job:

@@ -20,7 +20,7 @@ class Ranks:
         self._targets = ranks_of(job, self._attempt, inventory)
         self._run = NamedRun(connections, self._attempt.run, self._targets.values())
 
-    async def start(self, now: datetime) -> None:
+    async def start(self, now: datetime, *, log_limit: int) -> None:
         work, attempt = self._job.work, self._attempt
         env = {**work.env, "HIVE_JOB": str(self._job.id)}
         env["HIVE_ATTEMPT"] = str(len(self._job.attempts))
@@ -31,6 +31,7 @@ class Ranks:
             timeout=max(left, _SHORTEST_TIMER),
             grace=attempt.grace,
             parameter_servers=self._job.definition.parameter_servers,
+            log_limit=log_limit,
         )
 
     async def set_timer(self, now: datetime) -> None:

@@ -1,17 +1,16 @@
 """A job's folder and log on a node."""
 
+import asyncio
 import re
 import shlex
 from collections.abc import AsyncGenerator, AsyncIterator, Sequence
 from datetime import timedelta
 from pathlib import PurePosixPath
 
-from hive.core import Connection, InputError, NodeError, Target, quote_path, run_folder
+from hive.core import Connection, InputError, NodeError, RankLog, Target, quote_path, run_folder
 from hive.reserve.domain.jobs import Job
 from hive.reserve.manifest import manifest_functions
 from hive.reserve.service.jobs.values import LogPiece
-
-LOG_PIECE_BYTES = 1024**2
 
 _PATIENCE = timedelta(minutes=1)
 # The folder appears whole or not at all, whoever else unpacks it into a shared home meanwhile.
@@ -30,15 +29,6 @@ echo >"$trial"
 status=$?
 rm -f "$trial"
 exit $status
-"""
-_LOG = """
-[ -e "$log" ] || {{ echo 0 0; exit; }}
-size=$(wc -c <"$log") || exit
-start={offset}
-[ -z "{lines}" ] || start=$((size - $(tail -n "{lines}" "$log" | wc -c)))
-[ "$start" -ge 0 ] && [ "$start" -le "$size" ] || start=0
-echo "$start $size"
-tail -c "+$((start + 1))" "$log" | head -c {most}
 """
 
 
@@ -90,13 +80,13 @@ async def wrote_outside(connection: Connection, folder: str, paths: Sequence[str
 async def read_log(
     connection: Connection, target: Target, offset: int, lines: int | None
 ) -> LogPiece:
-    script = f"log={quote_path(run_folder(target))}/log\n" + _LOG.format(
-        offset=offset, lines="" if lines is None else lines, most=LOG_PIECE_BYTES
-    )
-    said = (await connection.run(script, timeout=_PATIENCE, check=True)).stdout
-    header, _, data = said.partition(b"\n")
-    start, size = map(int, header.split())
-    return LogPiece(data=data, offset=start + len(data), more=start + len(data) < size)
+    log = RankLog(target, offset=offset, tail=lines)
+    try:
+        async with asyncio.timeout(_PATIENCE.total_seconds()):
+            data, more = await log.read_piece(connection)
+    except TimeoutError:
+        raise NodeError(f"{target.node.name} does not answer.") from None
+    return LogPiece(data=data, offset=log.offset, more=more)
 
 
 async def results(

@@ -1,0 +1,109 @@
+"""Runs on the GPUs of a booking, which end with it."""
+
+import re
+from collections.abc import Callable, Collection
+from dataclasses import dataclass
+from datetime import datetime, timedelta
+
+from hive.core import InputError, RefusedError
+from hive.reserve.domain.bookings import Booking
+from hive.reserve.domain.checks import check_count, check_text, check_times
+
+MAX_OPEN_RUNS = 1000
+"""How many runs that are not known to have ended a booking may have."""
+SHORTEST_EXTENSION = timedelta(minutes=1)
+
+_MAX_RANKS = 4096
+_LONGEST_ID = 200
+_LONGEST_PERIOD = timedelta(days=366)
+_SECOND = timedelta(seconds=1)
+
+
+@dataclass(frozen=True, kw_only=True)
+class RunRank:
+    rank: int
+    node_id: str
+
+
+@dataclass(frozen=True, kw_only=True)
+class BookedRun:
+    """A run in a booking, and what is to be done for it whether or not it has a client."""
+
+    id: str
+    """The run's id, as in `run:ID`."""
+    ranks: tuple[RunRank, ...]
+    timer_end: datetime
+    """The end of the booking that the timers on its nodes were last set to."""
+    grace: timedelta = timedelta(seconds=10)
+    """The time from SIGTERM to SIGKILL, if it has to be stopped."""
+    distributed: bool = False
+    """Whether the failure of one rank ends the others."""
+    releases: bool = False
+    """Whether the booking is released once the run has ended."""
+    extension: timedelta | None = None
+    """How much the booking is extended by as it nears its end. Null leaves it to end."""
+    warning: timedelta = timedelta(minutes=5)
+    """How long before the end that is done."""
+    only_in_use: bool = False
+    """Whether it is extended only while a process is on its GPUs, as for a shell."""
+    ended: bool = False
+
+    def __post_init__(self) -> None:
+        if not re.fullmatch("[0-9a-f]{1,32}", self.id):
+            raise InputError(f"'{self.id[:80]}' is not a run's id.")
+        check_count(len(self.ranks), "ranks", most=_MAX_RANKS)
+        for rank in self.ranks:
+            check_count(rank.rank, "ranks", least=0)
+            check_text(rank.node_id, "node's id", _LONGEST_ID)
+        check_times(self.timer_end)
+        for period in (self.grace, self.warning, self.extension or timedelta()):
+            if not timedelta() <= period <= _LONGEST_PERIOD:
+                raise InputError("A run's grace, warning and extension are at most a year each.")
+
+    @property
+    def node_ids(self) -> set[str]:
+        return {rank.node_id for rank in self.ranks}
+
+
+def end_on(booking: Booking, node_ids: Collection[str]) -> datetime:
+    """Return when the first of these nodes has no GPU of the booking left."""
+    holds = [hold for hold in booking.holds if not hold.cancelled]
+    return min(
+        max((hold.end for hold in holds if hold.gpu.node_id == node), default=booking.start)
+        for node in node_ids
+    )
+
+
+def was_cut_short(run: BookedRun, booking: Booking) -> bool:
+    """Return whether the booking is over, and its run's timers do not know.
+
+    A booking that has merely run out is left to those timers, since the calendar's clock may have
+    stepped.
+    """
+    end = end_on(booking, run.node_ids)
+    return end <= booking.as_of and end < run.timer_end
+
+
+def is_near_its_end(run: BookedRun, booking: Booking, *, share: float = 1) -> bool:
+    """Return whether the booking is within this share of the run's warning of its end."""
+    end = end_on(booking, run.node_ids)
+    return timedelta() < end - booking.as_of <= share * min(run.warning, (end - booking.start) / 2)
+
+
+def extend_as_far_as_fits(extend: Callable[[timedelta], object], step: timedelta) -> str | None:
+    """Call `extend` with the whole step, or else with as much of it as is allowed.
+
+    Returns why the whole step was refused, or None if it was not.
+    """
+
+    def refusal_of(part: timedelta) -> str | None:
+        try:
+            extend(max(part // _SECOND, 1) * _SECOND)
+        except (RefusedError, InputError) as error:
+            return error.message
+        return None
+
+    if refusal := refusal_of(step):
+        while (step := step / 2) >= SHORTEST_EXTENSION:
+            refusal_of(step)
+    return refusal
