@@ -1,0 +1,58 @@
+"""How the watcher polls a node that does not answer."""
+
+import asyncio
+import socket
+from contextlib import closing
+from datetime import timedelta
+
+import pytest
+
+from hive.core import Inventory, Node
+from hive.reserve.monitor import polling
+from hive.reserve.monitor.watch import Watch
+from hive.reserve.settings import ReserveSettings
+from hive.reserve.store.database import Database
+from hive_testing.processes import eventually
+
+
+@pytest.fixture
+def watch_port(tmp_path, monkeypatch):
+    """Runs duties on a node at a loopback port, until a condition on the watch holds."""
+    monkeypatch.setattr(polling, "SILENT_AFTER", timedelta(microseconds=1), raising=False)
+
+    async def run(port, duties, until):
+        inventory = Inventory([Node(name="box", address="127.0.0.1", port=port)])
+        settings = ReserveSettings(watch={"interval": "10ms"})
+        with closing(
+            Watch(settings, Database(tmp_path / "db"), "hive", lambda: inventory)
+        ) as watch:
+            async with watch.access, asyncio.TaskGroup() as group:
+                tasks = [group.create_task(duty(watch)) for duty in duties]
+                await asyncio.to_thread(eventually, lambda: until(watch))
+                for task in tasks:
+                    task.cancel()
+
+    return lambda *arguments: asyncio.run(run(*arguments))
+
+
+def test_a_node_that_is_down_keeps_being_tried_every_other_round(
+    watch_port, deaf_port, monkeypatch
+):
+    pauses, sleep = [], asyncio.sleep
+    monkeypatch.setattr(asyncio, "sleep", lambda seconds: pauses.append(seconds) or sleep(seconds))
+    watch_port(deaf_port, [polling.poll_nodes], lambda _: sum(p != 0.02 for p in pauses) > 5)
+    assert max(pauses) <= 0.02
+
+
+def test_a_node_is_listed_as_unread_while_its_first_dial_is_unanswered(watch_port, hive_home):
+    (hive_home / "hive.toml").write_text('[ssh]\nconnect_timeout = "1h"\n')
+    errors = []
+
+    def is_listed(watch):
+        errors.extend(latest.error for latest in watch.latest.copy().values())
+        return errors
+
+    with socket.create_server(("127.0.0.1", 0)) as silent:
+        duties = [polling.poll_nodes, polling.list_silent_nodes]
+        watch_port(silent.getsockname()[1], duties, is_listed)
+    assert errors == ["It has not answered yet."]
