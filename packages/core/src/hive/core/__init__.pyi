@@ -60,6 +60,7 @@ from .plugins import announce_nodes as announce_nodes
 from .plugins import claims_on as claims_on
 from .remote.connection import CommandResult as CommandResult
 from .remote.connection import Connection as Connection
+from .remote.copying.archive import save_archive as save_archive
 from .remote.copying.entries import Copied as Copied
 from .remote.copying.entries import PartialCopyError as PartialCopyError
 from .remote.pool import Connections as Connections

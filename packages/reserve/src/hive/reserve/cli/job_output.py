@@ -140,6 +140,6 @@ def get(
     elif not fetched.kept:
         note(f"Job {job_id} has left no files in its folder.")
     if fetched.kept:
-        other = "move those folders away" if overwrite else "replace them with --overwrite"
+        other = "move yours away" if overwrite else "replace them with --overwrite"
         note(f"To get the job's versions, name another folder with -o, or {other}.")
         raise typer.Exit(1)

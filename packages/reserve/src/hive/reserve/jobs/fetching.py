@@ -1,22 +1,29 @@
 """Bringing a job's output and results to this machine."""
 
-import gzip
-import tarfile
 import time
-import zlib
 from collections.abc import Callable, Sequence
 from contextlib import closing, suppress
+from dataclasses import dataclass, field
 from pathlib import Path
 
-from hive.core import HiveError, NodeError
+from hive.core import HiveError, NodeError, save_archive
 from hive.reserve.domain.jobs import Job
 from hive.reserve.interface import AnyJobs
-from hive.reserve.jobs.download import Download, DownloadRecord, Fetched
 from hive.reserve.remote.errors import ServerError
 from hive.reserve.targets import last_started
 from hive.reserve.waiting import outlasting_an_outage
 
 POLL_S = 0.5
+
+
+@dataclass
+class Fetched:
+    files: list[Path] = field(default_factory=list)
+    """The files and links that are now here as they are on the node."""
+    left_out: list[str] = field(default_factory=list)
+    """Devices, and links that lead out of the folder."""
+    kept: list[Path] = field(default_factory=list)
+    """What was here already and differs from the job's, and was therefore not replaced."""
 
 
 def fetch(
@@ -31,32 +38,25 @@ def fetch(
     """Copy a job's results into a folder. With several nodes, each gets a folder of its own there.
 
     What is there already and differs is kept, unless `overwrite` is set or it is an unchanged
-    earlier download of this job's. A folder is never replaced by a file.
+    earlier download of this job's. A file never replaces a folder, nor a folder a file.
     """
     job, fetched = jobs.job(user, job_id), Fetched()
     places = last_started(job).places
     workers = {rank: place.node for rank, place in enumerate(places) if place.devices}
     for rank, node in workers.items():
-        download = Download(
-            folder=into,
-            subfolder=node.replace("/", "_").lstrip(".") if len(workers) > 1 else ".",
-            record=DownloadRecord(f"{job.started[0].run}/{rank}", into),
-            fetched=fetched,
-            overwrite=overwrite,
-            may_shrink=job.state == "succeeded",
-        )
-        kept_before = len(fetched.kept)
-        try:
-            with closing(jobs.results(user, job_id, rank=rank, paths=paths)) as chunks:
-                download.save(chunks)
-        except (tarfile.TarError, zlib.error, gzip.BadGzipFile, EOFError) as error:
-            raise HiveError(
-                f"What {node} sent was cut short: {error}.",
-                remedy="None of it was saved. Fetch it again.",
-            ) from error
-        except OSError as error:
-            raise HiveError(f"Cannot write in {into}: {error.strerror or error}.") from error
-        if job.finished and len(fetched.kept) == kept_before:
+        with closing(jobs.results(user, job_id, rank=rank, paths=paths)) as chunks:
+            copied = save_archive(
+                chunks,
+                into,
+                origin=f"{job.started[0].run}/{rank}",
+                subfolder=node.replace("/", "_").lstrip(".") if len(workers) > 1 else ".",
+                overwrite=overwrite,
+                may_shrink=job.state == "succeeded",
+                on_file=fetched.files.append,
+                on_left_out=fetched.left_out.append,
+            )
+        fetched.kept += map(Path, copied.kept)
+        if job.finished and not copied.kept:
             with suppress(HiveError):  # The files are here. At worst they are named once more.
                 jobs.mark_fetched(user, job_id, rank=rank, paths=paths)
     return fetched

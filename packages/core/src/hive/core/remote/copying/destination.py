@@ -1,5 +1,6 @@
 """Writes what a node sends. It trusts none of the names, and keeps what is the user's."""
 
+import functools
 import hashlib
 import os
 import shlex
@@ -16,9 +17,11 @@ from hive.core.remote.copying.entries import Copied, Entry
 from hive.core.remote.copying.ownership import Ownership
 from hive.core.remote.copying.records import Pair
 
+_CHUNK_BYTES = 256 * 1024
+
 
 class Draft(NamedTuple):
-    """A file that has arrived, under a hidden name beside its `path`."""
+    """A file that has arrived, under a hidden name in the nearest folder above its `path`."""
 
     file: Path
     path: Path
@@ -34,9 +37,18 @@ class Destination:
     """
 
     def __init__(
-        self, root: Path, ownership: Ownership, *, stands_for: str, overwrite: bool
+        self,
+        root: Path,
+        ownership: Ownership,
+        *,
+        stands_for: str,
+        overwrite: bool,
+        may_shrink: bool = True,
     ) -> None:
-        """`root` takes the place of the node's file or folder `stands_for`."""
+        """`root` takes the place of the node's file or folder `stands_for`.
+
+        Without `may_shrink`, a shorter file may be half written, so it needs `overwrite`.
+        """
         self.drafts: dict[str, Draft] = {}
         self.clashes: dict[Path, str] = {}
         """Why these paths cannot be written, even with `overwrite`."""
@@ -44,6 +56,7 @@ class Destination:
         self._ownership = ownership
         self._top = PurePosixPath(stands_for)
         self._overwrite = overwrite
+        self._may_shrink = may_shrink
         self._names = DraftNames()
         self._links: set[Path] = set()
         self._folders: set[Path] = set()
@@ -54,6 +67,18 @@ class Destination:
     def copied(self) -> Copied:
         kept = tuple(map(self._shown, sorted(self._kept)))
         return Copied(files=self._files, bytes=self._bytes, skipped=self._skipped, kept=kept)
+
+    @property
+    def obstacles(self) -> tuple[str, ...]:
+        """The paths that were kept, together with those that clash."""
+        return tuple(map(self._shown, sorted({*self._kept, *self.clashes})))
+
+    def is_obstructed(self, name: str) -> bool:
+        """Return whether the path of `name`, or one that leads to it, was kept or clashes."""
+        if not (self._kept or self.clashes):
+            return False
+        path = self._root / self._below_root(name)
+        return any(each in self._kept or each in self.clashes for each in (path, *path.parents))
 
     def make_folder(self, name: str, mode: int) -> None:
         if path := self._reach(name):
@@ -68,15 +93,16 @@ class Destination:
             here = _entry_at(path)
             if here and here.is_link and os.readlink(path) == link:  # noqa: PTH115 - keeps the text
                 self._skipped += 1
+                self._ownership.adopt_link(name, path, here)
             elif self._make_way(name, path, here):
                 draft = self._names.beside(path)
                 draft.symlink_to(link)
                 draft.replace(path)
                 self._links.add(path)
                 self._files += 1
-            else:
-                return
-            self._ownership.record_link(name, path, Entry.of(path.lstat()))
+                made = Entry.of(path.lstat())
+                digest = self._ownership.digest_of(path, made)
+                self._ownership.record(name, path, made, digest=digest)
 
     def wants(self, name: str, there: Entry) -> bool | Pair:
         """Return whether to fetch a file, or the pair to compare if its contents decide that."""
@@ -102,16 +128,17 @@ class Destination:
             return self._make_way(name, path, pair.local)
         self._skipped += 1
         if pair.remote.looks_like(pair.local):
-            self._ownership.record(name, path, pair.local, digest=equal_digest, there=pair.remote)
+            self._ownership.adopt(name, path, pair.local, digest=equal_digest, there=pair.remote)
         return False
 
     def write_draft(self, name: str, chunks: Iterable[bytes], entry: Entry) -> None:
-        if not (path := self._reach(name)):
-            return
+        """Save a file under a hidden name. Nothing else below the root is made or changed yet."""
+        below = self._below_root(name)
+        path = self._root / below
         self.discard(name)
         digest, size = hashlib.sha256(), 0
         with _writing(path):
-            draft = self._names.beside(path)
+            draft = self._name_draft(below)
             try:
                 with draft.open("xb") as file:
                     draft.chmod(entry.mode & 0o777 | 0o400)
@@ -128,6 +155,15 @@ class Destination:
                 raise
         self.drafts[name] = Draft(draft, path, entry, size, digest.hexdigest())
 
+    def copy_draft(self, name: str, original: str) -> bool:
+        """Give a hard link the contents of its `original`, and return whether that has arrived."""
+        if not (draft := self.drafts.get(original)):
+            return False
+        with _writing(draft.path), draft.file.open("rb") as file:
+            chunks = iter(functools.partial(file.read, _CHUNK_BYTES), b"")
+            self.write_draft(name, chunks, draft.entry)
+        return True
+
     def only_appends(self, name: str) -> bool:
         """Return whether a draft starts with all that its path holds now, as a log's does."""
         draft = self.drafts[name]
@@ -140,8 +176,13 @@ class Destination:
     def land_drafts(self) -> None:
         """Move the drafts into place. The user may have saved a file while they arrived."""
         for name, draft in list(self.drafts.items()):
-            with _writing(draft.path):
-                self._land(name, draft)
+            if self._reach(name):
+                with _writing(draft.path):
+                    self._land(name, draft)
+            self.discard(name)
+
+    def discard_drafts(self) -> None:
+        for name in list(self.drafts):
             self.discard(name)
 
     def discard(self, name: str) -> None:
@@ -160,7 +201,9 @@ class Destination:
         ):
             self._skipped += 1
             if draft.entry.looks_like(here):
-                self._ownership.record(name, path, here, digest=draft.digest)
+                self._ownership.adopt(name, path, here, digest=draft.digest)
+        elif here and here.is_file and draft.size < here.size and not self._allows_shorter:
+            self._kept.add(path)
         elif self._make_way(name, path, here):
             if not draft.entry.mode & 0o400:
                 draft.file.chmod(draft.entry.mode & 0o777)
@@ -169,6 +212,22 @@ class Destination:
             self._bytes += draft.size
             landed = Entry.of(path.lstat())
             self._ownership.record(name, path, landed, digest=draft.digest, there=draft.entry)
+
+    @property
+    def _allows_shorter(self) -> bool:
+        return self._may_shrink or self._overwrite
+
+    def _name_draft(self, below: PurePosixPath) -> Path:
+        """Return a name in the last real folder on the way, which is on the right file system."""
+        path = self._root / below
+        if below.parts and path.parent not in self._folders:
+            path = self._root / below.parts[0]
+            for part in below.parts[1:]:
+                if not ((here := _entry_at(path)) and here.is_folder):
+                    break
+                self._names.prepare(path.parent)  # A killed download may have got no further.
+                path /= part
+        return self._names.beside(path)
 
     def _may_replace(self, name: str, path: Path, here: Entry) -> bool:
         return self._overwrite or self._ownership.is_hives(name, path, here)
@@ -183,12 +242,15 @@ class Destination:
             return True
         return False
 
-    def _reach(self, name: str) -> Path | None:
-        """Make the folders that lead to `name`, and return its path unless one is in the way."""
+    def _below_root(self, name: str) -> PurePosixPath:
         sent = PurePosixPath(name)
         if sent.is_absolute() or ".." in sent.parts or not sent.is_relative_to(self._top):
             raise self._outside(name)
-        below = sent.relative_to(self._top)
+        return sent.relative_to(self._top)
+
+    def _reach(self, name: str) -> Path | None:
+        """Make the folders that lead to `name`, and return its path unless one is in the way."""
+        below = self._below_root(name)
         path = self._root / below
         if path.parent not in self._folders:
             for parent in reversed(below.parents):
@@ -230,7 +292,7 @@ class Destination:
 def _entry_at(path: Path) -> Entry | None:
     try:
         return Entry.of(path.lstat())
-    except FileNotFoundError:
+    except (FileNotFoundError, NotADirectoryError):
         return None
 
 

@@ -19,12 +19,16 @@ class DraftNames:
 
     def beside(self, path: Path) -> Path:
         """Return an unused name in the folder of `path`, which is made if it is missing."""
-        if (folder := path.parent) not in self._prepared:
+        self.prepare(path.parent)
+        return path.parent / f"{self._prefix}{os.getpid()}-{secrets.token_hex(6)}"
+
+    def prepare(self, folder: Path) -> None:
+        """Make the folder if it is missing, and remove the abandoned drafts in it."""
+        if folder not in self._prepared:
             folder.mkdir(parents=True, exist_ok=True)
             with suppress(OSError):
                 self._remove_abandoned(folder)
             self._prepared.add(folder)
-        return folder / f"{self._prefix}{os.getpid()}-{secrets.token_hex(6)}"
 
     def _remove_abandoned(self, folder: Path) -> None:
         with os.scandir(folder) as entries:

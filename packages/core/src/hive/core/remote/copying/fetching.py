@@ -53,11 +53,11 @@ async def get(
     source, records = RemoteSource(remote, exclude, may_be_glob=into), CopyRecords()
     try:
         listing, stop = await source.list(connection), threading.Event()
+        ownership = Ownership(
+            records, connection.node.name, folder=listing.folder, now_ns=listing.now_ns, stop=stop
+        )
         destination = Destination(
-            local,
-            Ownership(records, connection.node.name, listing, stop),
-            stands_for="." if into else source.name,
-            overwrite=overwrite,
+            local, ownership, stands_for="." if into else source.name, overwrite=overwrite
         )
         download = _Download(connection, source, destination, records, stop)
         return await download.run(listing, on_progress)
@@ -139,8 +139,7 @@ class _Download:
             await self._in_thread(self._destination.land_drafts)
             await self._in_thread(self._records.save)
         finally:
-            for name in list(self._destination.drafts):
-                self._destination.discard(name)
+            self._destination.discard_drafts()
 
     async def _discard_torn_drafts(self) -> None:
         """Check each draft against the node, since tar fills what it cannot read with zeros.

@@ -8,7 +8,6 @@ from pathlib import Path
 
 from hive.core.remote.copying.checksums import local_digest
 from hive.core.remote.copying.entries import Entry
-from hive.core.remote.copying.listing import Listing
 from hive.core.remote.copying.records import CopyRecords, Download, Pair
 
 
@@ -19,13 +18,26 @@ class Ownership:
     """
 
     def __init__(
-        self, records: CopyRecords, node: str, listing: Listing, stop: threading.Event
+        self,
+        records: CopyRecords,
+        source: str,
+        *,
+        folder: str = "",
+        now_ns: int = 0,
+        stop: threading.Event | None = None,
+        adopts: bool = True,
     ) -> None:
-        """`stop` interrupts the reading of a file, which then counts as the user's."""
+        """`source` is a node, whose names lie in `folder` and were listed at `now_ns`, or a job.
+
+        `stop` interrupts the reading of a file, which then counts as the user's. With `adopts`, a
+        copy that is found unchanged becomes hive's, as does a link that came from another source.
+        """
         self._stop = stop
         self._records = records
-        self._node = node
-        self._listing = listing
+        self._source = source
+        self._folder = folder
+        self._now_ns = now_ns
+        self._adopts = adopts
         self._replaceable: dict[Path, Entry] = {}
 
     def is_hives(self, name: str, path: Path, here: Entry) -> bool:
@@ -34,8 +46,7 @@ class Ownership:
             return True
         if not (download := self._records.download(path)):
             return False
-        # A link holds no results, so it does not matter where it came from.
-        if download.origin != self._origin(name) and not here.is_link:
+        if download.origin != self._origin(name) and not (here.is_link and self._adopts):
             return False
         if download.digest:
             unedited = download.digest == self.digest_of(path, here)
@@ -52,7 +63,7 @@ class Ownership:
         if from_elsewhere or not there.time_identifies(here):
             return self._records.has_match(self.pair(name, path, here, there))
         if not download or download.stamp != _stamp(here):
-            self.record(name, path, here, digest=None)
+            self.adopt(name, path, here, digest=None)
         return True
 
     def record(
@@ -61,13 +72,20 @@ class Ownership:
         """Remember that `here` is a copy of the node's file, which was `there` at the time."""
         download = Download(self._origin(name), digest, _stamp(here), str(here.ctime_ns))
         self._records.add_download(path, download)
-        if there and there.is_settled(self._listing.now_ns) and not there.time_identifies(here):
+        if there and there.is_settled(self._now_ns) and not there.time_identifies(here):
             self._records.add_match(self.pair(name, path, here, there))
 
-    def record_link(self, name: str, path: Path, here: Entry) -> None:
+    def adopt(
+        self, name: str, path: Path, here: Entry, *, digest: str | None, there: Entry | None = None
+    ) -> None:
+        """Record a copy that was here already, unless only what hive writes is to be its own."""
+        if self._adopts:
+            self.record(name, path, here, digest=digest, there=there)
+
+    def adopt_link(self, name: str, path: Path, here: Entry) -> None:
         digest, download = self.digest_of(path, here), self._records.download(path)
         if not download or download.digest != digest:
-            self.record(name, path, here, digest=digest)
+            self.adopt(name, path, here, digest=digest)
 
     def digest_of(self, path: Path, here: Entry) -> str | None:
         """Return the digest of a file's contents, or of a link's text."""
@@ -80,10 +98,10 @@ class Ownership:
         return Pair(str(path), here, self._remote_path(name), there)
 
     def _remote_path(self, name: str) -> str:
-        return posixpath.normpath(posixpath.join(self._listing.folder, name))
+        return posixpath.normpath(posixpath.join(self._folder, name))
 
     def _origin(self, name: str) -> bytes:
-        return os.fsencode(f"{self._node}:{self._remote_path(name)}")
+        return os.fsencode(f"{self._source}:{self._remote_path(name)}")
 
 
 def _stamp(entry: Entry) -> str:

@@ -39,7 +39,7 @@ class Download(NamedTuple):
     """A file or link on this machine that is a copy of one on a node."""
 
     origin: bytes
-    """The node's name and the path there."""
+    """The node's name or the job, and the path there."""
     digest: str | None
     """The SHA-256 of the contents. It is None for a copy that hive found, and has never read."""
     stamp: str

@@ -70,15 +70,9 @@ class Receiver:
         elif member.issym():
             self._destination.make_link(name, member.linkname)
         elif member.islnk():
-            self._copy_twin(name, str(PurePosixPath(member.linkname)))
-
-    def _copy_twin(self, name: str, original: str) -> None:
-        if not (draft := self._destination.drafts.get(original)):
-            self.lost_twins.append(name)
-            return
-        with draft.file.open("rb") as file:
-            chunks = iter(functools.partial(file.read, _CHUNK_BYTES), b"")
-            self._destination.write_draft(name, chunks, draft.entry)
+            original = str(PurePosixPath(member.linkname))
+            if not self._destination.copy_draft(name, original):
+                self.lost_twins.append(name)
 
     def _entry(self, name: str, member: tarfile.TarInfo) -> Entry:
         """The list has the finer time. If the file changed since, it is fetched again next time."""
