@@ -1,5 +1,9 @@
 """No ignore rule applies to the folder that the user named."""
 
+import os
+import subprocess
+import sys
+
 import pytest
 
 from hive.core import list_project
@@ -40,3 +44,14 @@ def test_a_named_link_gets_the_rules_of_the_folder_that_it_leads_to(tmp_path):
     (tmp_path / "link").symlink_to("repo/app")
     project = list_project(tmp_path / "link")
     assert (project.files, project.left_out) == (("a",), (".env",))
+
+
+@pytest.mark.parametrize("ignore_file", [".gitignore", ".hiveignore"])
+def test_a_name_with_an_accent_is_left_out_in_an_ascii_locale_too(tmp_path, ignore_file):
+    (project := tmp_path / "project").mkdir()
+    (project / ignore_file).write_text("clé.pem\n", encoding="utf-8")
+    (project / "clé.pem").touch()
+    code = "import hive.core, pathlib; print(*hive.core.list_project(pathlib.Path()).files)"
+    env = os.environ | {"LC_ALL": "C", "PYTHONUTF8": "0", "PYTHONCOERCECLOCALE": "0"}
+    listed = subprocess.check_output([sys.executable, "-c", code], cwd=project, env=env, text=True)
+    assert listed == f"{ignore_file}\n"

@@ -1,5 +1,6 @@
 """Patterns in the syntax of .gitignore, from an ignore file or from `--exclude`."""
 
+import os
 import re
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
@@ -27,7 +28,8 @@ class Rule:
 
 def read_rules(folder: Path, file: Path) -> list[Rule]:
     """Read the rules that `file` gives for `folder`. A missing file has none."""
-    lines = read_text(file).split("\n") if file.is_file() else []
+    # The names on disk are UTF-8 too, even where the locale makes Python spell them otherwise.
+    lines = os.fsdecode(read_text(file).encode()).split("\n") if file.is_file() else []
     trimmed = (re.sub(r"(?<!\\) +$", "", line) for line in lines if not line.startswith("#"))
     base = f"{folder}/".replace("//", "/")
     return [parse_rule(line, base) for line in trimmed if line.strip("!/")]
