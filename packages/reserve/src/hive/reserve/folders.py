@@ -136,11 +136,13 @@ async def upload(connections: Sequence[Connection], snapshot: Snapshot) -> Copy:
 
 
 async def remove_if_unchanged(connections: Sequence[Connection], copy: Copy) -> bool:
-    """A copy in which a program wrote anything stays, and so does one that cannot be checked."""
+    """Remove the copy, unless a program wrote in it or still works there, or it cannot be read."""
 
     async def is_unchanged(connection: Connection, fingerprint: list[str] | None) -> bool:
         check = shlex.join(["hive_matches", *(fingerprint or ())])
-        return bool(fingerprint) and await _in_copy(connection, copy.folder, check) is not None
+        if not fingerprint:
+            return False
+        return await _in_copy(connection, copy.folder, check, if_idle=True) is not None
 
     if not all(await asyncio.gather(*map(is_unchanged, connections, copy.fingerprints))):
         return False
@@ -153,9 +155,13 @@ async def _fingerprint(connection: Connection, folder: str) -> list[str] | None:
     return said.split() if said else None
 
 
-async def _in_copy(connection: Connection, folder: str, command: str) -> str | None:
+async def _in_copy(
+    connection: Connection, folder: str, command: str, *, if_idle: bool = False
+) -> str | None:
     """Run a function of manifest.sh in the folder, and return its output unless it failed."""
-    script = f"{manifest_functions()}cd {shlex.quote(folder)} && {command}"
+    quoted = shlex.quote(folder)
+    guard = f"hive_is_idle {quoted} && " if if_idle else ""
+    script = f"{manifest_functions()}{guard}cd {quoted} && {command}"
     try:
         said = await connection.run(script, timeout=_PATIENCE, check=True)
     except HiveError:

@@ -6,9 +6,23 @@
 export LC_ALL=C
 hive_manifest=.hive-unpacked
 
+# Runs find on everything but the manifest, and the compiled code that Python and Numba cache.
 hive_find() {
     find . -ignore_readdir_race -mindepth 1 ! -path "./$hive_manifest" \
-        ! \( -name __pycache__ -prune \) "$@"
+        ! \( -type d -name __pycache__ \) \
+        ! \( -type f -path '*/__pycache__/*' \( -name '*.pyc' -o -name '*.nb[ci]' \) \) "$@"
+}
+
+# hive_is_idle FOLDER: succeeds unless a process works in the folder, and so may yet write there.
+# The processes of a run that has just ended get a moment to go.
+hive_is_idle() {
+    hive_real=$(cd "$1" && pwd -P) || return
+    for hive_pause in 0 0.2 0.8 2; do
+        sleep "$hive_pause"
+        find /proc/[0-9]*/cwd -maxdepth 0 -printf '//%l/\n' 2>/dev/null |
+            grep -aqF "//$hive_real/" || return 0
+    done
+    return 1
 }
 
 # Prints the metadata of each entry. Its path follows the last "//", which no path contains.
@@ -96,7 +110,9 @@ hive_send() {
     } 4>&1
     printf '%s\n' "$hive_said" | while IFS= read -r hive_line; do
         hive_name=${hive_line#tar: }
-        hive_name=$(printf %b "${hive_name%: file changed as we read it}")
+        # tar escapes a name as printf reads it, and puts a backslash before each colon too.
+        hive_name=$(printf %s "${hive_name%: file changed as we read it}" | sed 's/\\:/:/g')
+        hive_name=$(printf %b "$hive_name")
         [ -z "$hive_line" ] || [ -d "$hive_name" ] || grep -Iqs '' -- "$hive_name" ||
             { printf '%s\n' "$hive_line" >&2 && exit 2; }
     done && [ "$hive_status" -le 1 ]

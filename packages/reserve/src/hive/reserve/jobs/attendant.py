@@ -15,9 +15,10 @@ from typing import Any
 from hive.core import HiveError, RankState, fold_names
 from hive.reserve.domain import verdicts
 from hive.reserve.domain.jobs import Attempt, Job, Stop, with_attempt
+from hive.reserve.jobs import cleanup
 from hive.reserve.jobs.preparing import UnsharedFolderError, UnusableNodeError, prepare
 from hive.reserve.monitor.watch import LeaseLostError, Watch
-from hive.reserve.service.jobs import ending, workplace
+from hive.reserve.service.jobs import ending
 from hive.reserve.service.jobs.ranks import Ranks
 from hive.reserve.store.backend import DatabaseError
 from hive.reserve.store.database import Transaction
@@ -160,11 +161,16 @@ class Attendant:
         return None
 
     async def _tidy(self, job: Job) -> None:
-        for target in ranks_of(job, job.attempts[-1], self._watch.inventory).values():
+        attempt, connections = job.attempts[-1], {}
+        for target in ranks_of(job, attempt, self._watch.inventory).values():
             with suppress(HiveError):
                 connection = await self._watch.connections.to(target.node, login=target.login)
-                if await workplace.remove_if_unchanged(connection, job.cwd):
-                    await self._watch.write(partial(_has_no_results, job.id, target.node.id))
+                connections[target.node.id] = connection
+        if connections.keys() != {place.node_id for place in attempt.places}:
+            return  # A node that cannot be asked may have results in a folder that others share.
+        for connection in await cleanup.remove_unchanged(list(connections.values()), job.cwd):
+            with suppress(HiveError):
+                await self._watch.write(partial(_has_no_results, job.id, connection.node.id))
 
     async def _note_silence(self, job: Job, states: list[RankState]) -> None:
         silent = fold_names({r.target.node.name for r in states if r.phase == "unreachable"})

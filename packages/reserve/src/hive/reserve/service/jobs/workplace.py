@@ -22,6 +22,10 @@ status=$?
 rm -rf "$draft"
 [ -d "$folder" ] || exit $status
 """
+_CHECK_UNCHANGED = """
+[ -e "$folder" ] || exit 0
+hive_is_idle "$folder" && (cd "$folder" && hive_is_unchanged) || exit
+"""
 _TRY_WRITING = """
 umask 077
 mkdir -p "$runs" && trial=$(mktemp "$runs/.trial.XXXXXX") || exit
@@ -57,11 +61,19 @@ async def unpack(connection: Connection, folder: str, packed: AsyncIterator[byte
         raise NodeError(f"Its snapshot could not be unpacked on {connection.node.name}: {cause}")
 
 
+async def is_unchanged(connection: Connection, folder: str) -> bool:
+    """Return whether a snapshot is gone, or is proved to be idle and as it was unpacked."""
+    return await _if_unchanged(connection, folder, "true")
+
+
 async def remove_if_unchanged(connection: Connection, folder: str) -> bool:
     """Remove a snapshot that is proved to be as it was unpacked. Return whether it is gone."""
-    quoted = quote_path(folder)
-    script = f"[ -e {quoted} ] || exit 0\n(cd {quoted} && hive_is_unchanged) && rm -rf {quoted}"
-    return not (await connection.run(manifest_functions() + script, timeout=_PATIENCE)).exit_code
+    return await _if_unchanged(connection, folder, 'rm -rf "$folder"')
+
+
+async def _if_unchanged(connection: Connection, folder: str, command: str) -> bool:
+    script = f"{manifest_functions()}folder={quote_path(folder)}\n{_CHECK_UNCHANGED}{command}"
+    return not (await connection.run(script, timeout=_PATIENCE)).exit_code
 
 
 async def wrote_outside(connection: Connection, folder: str, paths: Sequence[str]) -> bool:
