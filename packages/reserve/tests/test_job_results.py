@@ -9,7 +9,7 @@ from pathlib import Path
 
 import pytest
 
-from hive.core import Connections, HiveError, Node, block, claims_on, load_inventory
+from hive.core import Connections, HiveError, Node, add_nodes, block, claims_on, load_inventory
 from hive.reserve import folders
 from hive.reserve.domain.jobs import Work
 from hive.reserve.service.jobs import workplace
@@ -48,7 +48,8 @@ def whole_seconds(nvidia_smi):
 @pytest.fixture
 def run(client, hive_home, project, monkeypatch):
     """Runs shell lines as jobs, each in a snapshot of the project, and gives them once tidied."""
-    (hive_home / "hive.toml").write_text('[reserve.watch]\ninterval = "0.2s"\n')
+    with (hive_home / "hive.toml").open("a") as config:
+        config.write('[reserve.watch]\ninterval = "0.2s"\n')
     jobs, tidied, tidy = client._calendar.jobs, [], workplace.remove_if_unchanged
 
     async def counting(connection, folder):
@@ -150,7 +151,9 @@ def test_an_interrupted_download_changes_nothing(run, reserve, monkeypatch, endi
     assert not Path("new").exists()
 
 
-@pytest.mark.parametrize(("name", "is_sent"), [("train.log", True), ("model.pt", False)])
+@pytest.mark.parametrize(
+    ("name", "is_sent"), [("train.log", True), ("été 10:30\\1.log", True), ("model.pt", False)]
+)
 def test_a_file_that_changes_while_it_is_read_is_sent_only_if_it_is_text(
     run, client, name, is_sent
 ):
@@ -226,3 +229,13 @@ def test_results_claim_their_node_until_all_of_them_are_fetched(run, reserve):
     assert unfetched() == ["job:1"]
     reserve("get 1 ./out/a/ 'loss (1).txt'")
     assert unfetched() == []
+
+
+def test_nodes_remove_asks_before_it_drops_results_that_were_never_fetched(run, reserve, hive):
+    add_nodes({"local": {"labels": ["box"]}})
+    run("echo 0.93 >accuracy")
+    said = hive("nodes", "remove", "@box", status=2).stderr
+    assert "never fetched the results of job:1" in said
+    assert ("Pass --yes" in said, unfetched()) == (True, ["job:1"])
+    reserve("get 1")
+    assert hive("nodes", "remove", "@box").stdout.startswith("Removed")

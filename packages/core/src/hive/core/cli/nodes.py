@@ -194,7 +194,7 @@ def remove(
     yes: Yes = False,
     as_json: Json = False,
 ) -> None:
-    """Remove nodes from your config. It asks first if someone holds them.
+    """Remove nodes from your config. It asks first if they are held or have unfetched results.
 
     Example: hive nodes remove 'gpu[07-08]'
     """

@@ -47,26 +47,25 @@ def _ask(prompt: str) -> str:
 def confirm_claims(
     nodes: Sequence[Node], question: str, *, yes: bool, claims: Sequence[Claim] | None = None
 ) -> list[Claim]:
-    """Name whoever holds these nodes and, if anyone does, ask `question`. Return their claims.
+    """Name whoever holds these nodes or has unfetched results there, and if so ask `question`.
 
-    Results that were never fetched are named too, but are no reason to ask. A caller that has
-    already called `claims_on` passes the answer as `claims`.
+    Return their claims. A caller that has already called `claims_on` passes the answer as `claims`.
     """
     found = claims_on(nodes) if claims is None else claims
     _name_results([claim for claim in found if claim.kind == "results"])
-    claims = [claim for claim in found if claim.kind == "hold"]
     same: dict[tuple[str, str], list[Claim]] = {}
-    for claim in claims:
-        same.setdefault((claim.what, claim.holder), []).append(claim)
+    for claim in found:
+        if claim.kind == "hold":
+            same.setdefault((claim.what, claim.holder), []).append(claim)
     for (what, holder), held in same.items():
         where = fold_names(claim.node for claim in held)
         until = max((claim.until for claim in held if claim.until), default=None)
         warn(
             f"{holder} holds {where} with {what}{f' until {format_time(until)}' if until else ''}."
         )
-    if claims:
+    if found:
         confirm(question, yes=yes)
-    return claims
+    return list(found)
 
 
 def _name_results(claims: Sequence[Claim]) -> None:

@@ -24,7 +24,7 @@ def change_register(
     if remove:
         if not (nodes := listed_by(url, nodes)):
             raise InputError(f"{url} does not have {names}.")
-        confirm_claims(nodes, "End those bookings and jobs?", yes=yes)
+        confirm_claims(nodes, f"Remove {names} all the same?", yes=yes)
         retire(calendar, user, nodes)
         errors: dict[Node, str | None] = dict.fromkeys(nodes)
     else:
