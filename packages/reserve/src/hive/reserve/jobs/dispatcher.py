@@ -6,6 +6,7 @@ import time
 from hive.reserve.domain.jobs import Job
 from hive.reserve.jobs.attendant import Attendant
 from hive.reserve.jobs.preparing import UnprovedFolderError, UnusableNodeError
+from hive.reserve.monitor.access import SILENT_AFTER
 from hive.reserve.monitor.watch import Errands, Watch
 from hive.reserve.service.jobs import scheduling
 from hive.reserve.service.jobs.agenda import Agenda, Proposal, borrows, submission_key
@@ -105,6 +106,10 @@ class Dispatcher:
         whom, seconds = job.user, float(_SHUN_S)
         if isinstance(error, UnprovedFolderError):  # The user's other jobs may start there.
             whom, seconds = submission_key(job.submission), _PROOF_ROUNDS * self._watch.interval
+        node = self._watch.inventory.by_id(error.node_id)
+        if node and self._watch.connections.silent_for(node) >= SILENT_AFTER:
+            # Its readings keep jobs away while it is cut off, and it can have some once it is back.
+            seconds = 2 * self._watch.interval
         now = time.monotonic()
         self._trouble = {key: kept for key, kept in self._trouble.items() if kept[1] > now}
         self._trouble[whom, error.node_id] = error.message, now + seconds
