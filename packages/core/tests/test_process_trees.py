@@ -55,6 +55,21 @@ def test_a_run_that_starts_the_tmux_server_ends_only_its_own_sessions(
     eventually(lambda: list(panes(tmux)) == ["thesis"])
 
 
+def test_a_session_that_a_run_opens_in_another_runs_server_ends_with_that_run(
+    connections, local_machine, tmux
+):
+    def start(name):
+        program = Program(f"tmux new -d -s {name} 'sleep 300'; sleep 300")
+        started = block(Run.start(connections, [local_machine.target], program))
+        return started, eventually(lambda: panes(tmux).get(name))
+
+    (first, its_pane), (second, other_pane) = start("first"), start("second")
+    block(first.stop())
+    assert (is_alive(its_pane), is_alive(other_pane)) == (False, True)
+    block(second.stop())
+    assert not is_alive(other_pane)
+
+
 def test_a_tmux_server_with_only_the_runs_sessions_ends_with_it(connections, local_machine, tmux):
     line = "tmux new -d 'sleep 300'; tmux new-window 'sleep 300'; tmux list-panes -aF '#{pid} #D'"
     started = block(Run.start(connections, [local_machine.target], Program(line)))

@@ -1,5 +1,6 @@
 """A detached rank's log keeps its start and its end, within a limit."""
 
+import shutil
 from pathlib import Path
 
 import pytest
@@ -32,7 +33,10 @@ def read(connections, target, **options):
     return block(collect())
 
 
-def test_a_long_log_keeps_its_start_and_its_end_within_the_limit(connections, logged):
+@pytest.mark.parametrize("dd", ["usual", "without a count of bytes"])
+def test_a_long_log_keeps_its_start_and_its_end_within_the_limit(connections, logged, script, dd):
+    if dd != "usual":
+        script("dd", f'exec {shutil.which("dd")} status=noxfer "$@"')
     target = logged(f"seq {COUNT}")
     assert sum(path.stat().st_size for path in Path(run_folder(target)).glob("log*")) <= MIB
     start, rest = read(connections, target).split(b"\n[hive: ")

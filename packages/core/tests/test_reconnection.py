@@ -151,6 +151,7 @@ def test_a_finished_run_leaves_no_process_and_no_large_copy_of_its_output(local_
                     yield pid
 
     limit = timedelta(hours=1)
-    result = run([local_machine.target], Program("cat"), stdin=bytes(9 * MIB), timeout=limit)
+    result = run([local_machine.target], Program("cat"), stdin=bytes(40 * MIB), timeout=limit)
     eventually(lambda: not any(map(is_alive, mine())))
-    assert not list(Path(run_folder(result[0].target)).glob("stdout.0*"))
+    kept = Path(run_folder(result[0].target)).glob("stdout*")
+    assert sum(path.stat().st_size for path in kept) <= 24 * MIB

@@ -18,9 +18,17 @@ from hive.core.remote.connection import Connection
 from hive.core.remote.process import STREAMS, Process, Stream
 
 _CUT_OFF = 256  # The notice of supervise.sh that it has gone on without this client.
-_WORTH_REMOVING_BYTES = 1024**2
+_WORTH_REMOVING_BYTES = 16 * 1024**2
 _STANDING = 'hive_find_standing; echo "$hive_standing"'
-_REMOVE_SEGMENTS = 'rm -f "$hive_dir"/stdout "$hive_dir"/stdout.0* "$hive_dir"/stderr.0*'
+_KEEP_START_AND_END = """
+for hive_name in stdout stderr; do
+    set -- "$hive_dir/$hive_name".0*
+    while [ $# -gt 2 ]; do rm -f "$1" && shift || break; done
+done"""
+# An attached run that 0.1.0 started has only its log.
+_WHAT_IS_KEPT = """
+[ -d "$hive_dir" ] || exit 0
+[ -e "$hive_dir/log" ] && [ ! -e "$hive_dir/stdout.writer" ] && echo log || echo streams"""
 
 
 class Attachment:
@@ -40,7 +48,7 @@ class Attachment:
     ) -> None:
         self.lost_bytes = 0
         """How much of stdout the node had dropped before the run's own client came back."""
-        self._target, self._connect, self._reconnection = target, connect, reconnection
+        self._target, self._dial, self._reconnection = target, connect, reconnection
         self._heartbeat, self._output, self._on_failing = heartbeat, output, on_failing
         self._offsets: dict[str, int] = dict.fromkeys(STREAMS, 0)
         self._tails: dict[str, int] = {}
@@ -56,14 +64,14 @@ class Attachment:
         else:
             side = asyncio.sleep(0)
         main = self._to_the_end(supervisor, resumes=kind != "terminal")
-        return await _unless_failed(main, side)
+        return await _unless_failed(_unless_failed(main, side), self._reconnection.until_given_up())
 
     async def view(self, *, detached: bool, tail: int | None) -> RankResult:
         """Follow a rank that another client started, and return its result."""
-        self._offsets = {"log": 0} if detached else self._offsets
-        self._tails = {} if tail is None else dict.fromkeys(self._offsets, tail)
-        if not await self._call('[ ! -d "$hive_dir" ] || echo found'):
+        if not (kept := (await self._call(_WHAT_IS_KEPT)).strip()):
             raise HiveError(f"{self._target.node.name} has no folder of run:{self._target.run}.")
+        self._offsets = {"log": 0} if detached or kept == b"log" else self._offsets
+        self._tails = {} if tail is None else dict.fromkeys(self._offsets, tail)
         return await self._follow("viewer")
 
     async def _to_the_end(self, supervisor: Process, *, resumes: bool) -> RankResult:
@@ -77,7 +85,7 @@ class Attachment:
         result = result or await self._follow("client")
         if sum(self._offsets.values()) > _WORTH_REMOVING_BYTES:
             with suppress(HiveError):
-                await self._call(_REMOVE_SEGMENTS)
+                await self._call(_KEEP_START_AND_END)
         return result
 
     async def _take_directly(self, supervisor: Process) -> RankResult | None:
@@ -129,7 +137,7 @@ class Attachment:
             connection.stream(script, stdin=True) as process,
             _beside(self._heartbeat.send(process)),
         ):
-            async for frame in logs.frames(process):
+            async for frame in logs.frames(process, NodeError):
                 if isinstance(frame, logs.Chunk):
                     await self._hand_on(frame, role)
                 else:
@@ -162,6 +170,15 @@ class Attachment:
         connection._wait_out_silence(self._reconnection.patience)
         code = await connection.terminal(["sh", "-c", f'eval "$(cat {pipe})"'])
         await supervisor.write(b"ended %d\n" % code)
+
+    async def _connect(self) -> Connection:
+        """Connect again. Any failure counts as an outage, even a config that is being edited."""
+        try:
+            return await self._dial()
+        except NodeError:
+            raise
+        except HiveError as error:
+            raise NodeError(error.one_line) from error
 
     async def _call(self, script: str) -> bytes:
         connection = await self._connect()

@@ -7,7 +7,7 @@ hive_become_program() {
     if command -v bash >/dev/null; then set -- "$@" bash --norc; else set -- "$@" sh; fi
     # By these two, hive_tree tells the run's tmux sessions from the user's others.
     unset TMUX_PANE
-    export WINDOWID="$hive_marker"
+    export WINDOWID="$hive_marker."
     export "$hive_marker=1" HIVE_RUN_DIR="$hive_dir" HIVE_PROGRAM="$hive_program"
     exec "$@" -c 'eval "unset HIVE_PROGRAM; $HIVE_PROGRAM"' hive
 }

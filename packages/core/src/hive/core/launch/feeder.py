@@ -1,9 +1,10 @@
 """Passes a client's input to one rank, and resumes at the same byte after an outage."""
 
 import asyncio
+import logging
 from collections.abc import AsyncIterator, Awaitable, Callable
 
-from hive.core.errors import HiveError
+from hive.core.errors import HiveError, NodeError
 from hive.core.inventory.node import Target
 from hive.core.launch import folder
 from hive.core.launch.reconnection import Reconnection
@@ -19,6 +20,8 @@ done
 ! hive_alive input || kill "$hive_pid"
 """
 
+log = logging.getLogger("hive")
+
 
 class Feeder:
     """Input has sessions of its own, since the supervisor's stdin carries the heartbeats."""
@@ -31,10 +34,17 @@ class Feeder:
 
     async def feed(self, reconnection: Reconnection) -> None:
         """Pass on all of the input, or as much as the program takes, and then end it."""
-        if await anext(self._source.chunks(), b""):
-            while not await reconnection.retry(self._session):
-                pass
-        await reconnection.retry(self._end_input)
+        try:
+            if await anext(self._source.chunks(), b""):
+                while not await reconnection.retry(self._session):
+                    pass
+        except NodeError:
+            raise
+        except HiveError as error:  # An end of input would pass a part off as the whole.
+            name = self._target.node.name
+            log.warning("The program on %s gets no more input. %s", name, error.message)
+        else:
+            await reconnection.retry(self._end_input)
 
     async def _end_input(self) -> None:
         await (await self._connect()).run(folder.functions_for(self._target) + _END_INPUT)
@@ -63,10 +73,7 @@ class Feeder:
 
     def _offset_in(self, said: bytes) -> int:
         if not (count := said.split()[0]).isdigit():
-            raise HiveError(
-                f"Its input cannot be resumed, because {self._target.node.name} could not record "
-                "how much had arrived. Its disk may be full."
-            )
+            raise HiveError("Its node could not record how much had arrived before the outage.")
         return int(count)
 
 

@@ -42,8 +42,13 @@ class Chunk:
     data: bytes
 
 
-async def frames(process: Process) -> AsyncIterator[Chunk | list[bytes]]:
-    """Parse what replay.sh sends, into chunks and the words of any other line."""
+async def frames(
+    process: Process, failure: type[HiveError] = HiveError
+) -> AsyncIterator[Chunk | list[bytes]]:
+    """Parse what replay.sh sends, into chunks and the words of any other line.
+
+    If the script fails, its complaint is raised as a `failure`.
+    """
     header, name, offset, left = b"", "", 0, 0
     complaint = b""
     async for stream, received in process:
@@ -67,7 +72,7 @@ async def frames(process: Process) -> AsyncIterator[Chunk | list[bytes]]:
                 name, offset, left = words[0].decode(), int(words[1]), int(words[2])
                 yield Chunk(name, offset, b"")
     if process.exit_code and complaint:
-        raise HiveError(complaint.decode(errors="replace").strip().partition("\n")[0])
+        raise failure(complaint.decode(errors="replace").strip().partition("\n")[0])
 
 
 def opening(target: Target) -> str:

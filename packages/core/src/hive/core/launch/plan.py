@@ -115,6 +115,8 @@ class Plan:
         }
         files = {name: data for each in self.preparations for name, data in each.files.items()}
         files |= {f"{name}.spare": b" " * _SPARE_BYTES for name in ("status", "reason")}
+        if self.input == "stdin":  # See feed.sh.
+            files |= {"fed": b"\n", "feeder": b"0\n"}
         files["run.json"] = json.dumps(description).encode()
         folders = sorted({str(PurePosixPath(name).parent) for name in files} - {"."})
         writes = (f"{shell.print_bytes(data)} >{_in_folder(name)}" for name, data in files.items())
@@ -150,7 +152,8 @@ class Plan:
 
 def inherited_marks() -> list[str]:
     """The variables by which a run that hive is itself in would end what we start here."""
-    return [name for name in os.environ if re.fullmatch(r"HIVE_(RUN|COMMAND)_[0-9a-f_]+", name)]
+    marks = [name for name in os.environ if re.fullmatch(r"HIVE_(RUN|COMMAND)_[0-9a-f_]+", name)]
+    return [*marks, "WINDOWID"] if os.environ.get("WINDOWID", "").startswith("HIVE_") else marks
 
 
 def go_line(peers: Variables) -> bytes:

@@ -5,7 +5,7 @@ import logging
 import time
 from collections.abc import Awaitable, Callable
 from datetime import UTC, datetime, timedelta
-from typing import TypeVar
+from typing import NoReturn, TypeVar
 
 from hive.core.errors import HostKeyError, NodeError
 from hive.core.inventory.node import Target
@@ -31,7 +31,7 @@ class Reconnection:
         self.patience = patience
         self._since: float | None = None
         self._failures = 0
-        self._has_given_up = False
+        self._given_up = asyncio.Event()
 
     @property
     def is_cut_off(self) -> bool:
@@ -58,7 +58,7 @@ class Reconnection:
             log.warning("%s Its program goes on, and hive is reconnecting.", error.message)
         await asyncio.sleep(min(_FIRST_PAUSE_S * 2 ** min(self._failures, 8), _LONGEST_PAUSE_S))
         self._failures += 1
-        if self._has_given_up:
+        if self._given_up.is_set():
             raise error
 
     def succeeded(self) -> None:
@@ -68,9 +68,15 @@ class Reconnection:
         self._since, self._failures = None, 0
 
     def give_up(self) -> None:
-        self._has_given_up = True
+        self._since = self._since or time.monotonic()
+        self._given_up.set()
+
+    async def until_given_up(self) -> NoReturn:
+        """Raise `NodeError` once `give_up` has been called."""
+        await self._given_up.wait()
+        raise NodeError(f"{self._node} does not answer.")
 
     def _is_hopeless(self, since: float) -> bool:
         has_expired = not self.expires_at or self.expires_at <= datetime.now(UTC)
         has_waited = time.monotonic() - since >= self.patience.total_seconds()
-        return self._has_given_up or (has_expired and has_waited)
+        return self._given_up.is_set() or (has_expired and has_waited)

@@ -39,11 +39,14 @@ hive_record_round() {
     hive_counts=$({ LC_ALL=C dd bs=32768 count="$hive_reads" 2>&4 |
         tee -a "$hive_file" "$hive_copy" /dev/null >&5 4>&-; } 4>&1)
     case $hive_counts in
-    *"records out"?[0-9]*) ;;
-    *) exec tee -a "$hive_file" "$hive_copy" /dev/null ;; # Without a count, it goes on unlimited.
+    *"records out"?[0-9]*)
+        hive_bytes=${hive_counts##*records out?}
+        hive_total=$((hive_total + ${hive_bytes%% *}))
+        ;;
+    # A small BusyBox counts no bytes, so what a full disk has dropped goes unnoticed there.
+    *"records out"*) hive_total=$((hive_start + $(wc -c <"$hive_file" || echo 0))) ;;
+    *) exec tee -a "$hive_file" "$hive_copy" /dev/null ;; # dd was killed, or is missing.
     esac
-    hive_bytes=${hive_counts##*records out?}
-    hive_total=$((hive_total + ${hive_bytes%% *}))
     hive_counts=${hive_counts%% records in*}
     [ $((${hive_counts##*[!0-9+]})) = "$hive_reads" ]
 }

@@ -100,7 +100,7 @@ class Input:
         if self._spool:
             return os.pread(self._spool.fileno(), _CHUNK_BYTES, offset)
         if (start := len(self._recent) - (self._size - offset)) < 0:
-            raise HiveError("Its input cannot be resumed, because too much of it was on its way.")
+            raise HiveError("Too much of it was on its way when the connection was lost.")
         return bytes(self._recent[start : start + _CHUNK_BYTES])
 
     async def _read_more(self, source: Readable) -> bytes:

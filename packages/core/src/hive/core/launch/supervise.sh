@@ -11,7 +11,7 @@ hive_run_program() {
     elif command -v perl >/dev/null; then
         set -- perl -MPOSIX -e 'setsid; exec @ARGV'
     fi
-    (hive_become_program "$@" <&8 2>&6 3>&- 6>&- 7>&- 8<&-)
+    (cd "$hive_folder" || exit 125; hive_become_program "$@" <&8 2>&6 3>&- 6>&- 7>&- 8<&-)
 } 6>&2 2>/dev/null
 
 hive_supervise() {
@@ -129,6 +129,9 @@ hive_outlast_terminal() {
     while [ -n "$(hive_tree "$hive_marker" "$hive_pid" "")" ]; do sleep 1; done
 }
 
+# Only the program stays in its folder, which is not removed while any process is in it.
+hive_folder=$PWD
+cd / || exit
 # Of two starts of one rank, only one can create this file.
 set -C
 hive_identity self >"$hive_dir/supervisor" || [ -n "$hive_attached" ] || exit

@@ -22,23 +22,20 @@ hive_start_of() {
     [ $# -gt 1 ] && [ "${1#Z}" = "$1" ] && echo "$6-$3-$4-$5"
 }
 
-# Prints "/proc/PID/environ" for each process that has the variable $1, then a line of
-# "/proc/PID/stat:... (name) state parent group session" for every process. For those that have the
-# variable it adds "/proc/PID/environ:TMUX_PANE=..." in a tmux pane, and "...:WINDOWID=$1" if set so.
+# Prints "/proc/PID/environ:WORD" for the words that hive_tree goes by, in each process that has the
+# marker $1, then a line of "/proc/PID/stat:... (name) state parent group session" for every process.
 # shellcheck disable=SC2086
 hive_processes() {
     if [ -d /proc/self ]; then
-        if hive_marked=$(LC_ALL=C grep -ls "$1=" /proc/[0-9]*/environ) || [ -n "$hive_marked" ]; then
-            echo "$hive_marked"
-            LC_ALL=C grep -aosE "TMUX_PANE=%[0-9]|WINDOWID=$1" $hive_marked /dev/null
-        fi
+        hive_marked=$(LC_ALL=C grep -ls "$1[=.]" /proc/[0-9]*/environ)
+        [ -z "$hive_marked" ] ||
+            LC_ALL=C grep -aosE "$1=|WINDOWID=$1[.]|TMUX_PANE=%|HIVE_RUN_ID=" $hive_marked /dev/null
         LC_ALL=C grep -as '' /proc/[0-9]*/stat
     else
         ps -axEww -o pid=,state=,ppid=,pgid=,command= | awk -v marker="$1" '
-            index($0, marker "=") {
-                print (file = "/proc/" $1 "/environ")
-                if (/ TMUX_PANE=%/) print file ":TMUX_PANE=%"
-                if (index($0, " WINDOWID=" marker)) print file ":WINDOWID=" marker
+            BEGIN { split(marker "= WINDOWID=" marker ". TMUX_PANE=% HIVE_RUN_ID=", words, " ") }
+            index($0, marker "=") || index($0, marker ".") {
+                for (n in words) if (index($0, words[n])) print "/proc/" $1 "/environ:" words[n]
             }
             { name = $5 ~ /(^|\/)tmux$/ && $3 == 1 ? "tmux: server" : "" }
             { print "/proc/" $1 "/stat:(" name ") " substr($2, 1, 1), $3, $4, $4 }'
@@ -51,16 +48,21 @@ hive_processes() {
 #
 # A tmux server passes its variables on to every pane, whoever opens it later. Only WINDOWID comes
 # from the one who opens the session, so a run sets that to its marker. Panes without it are spared,
-# and so is the server for as long as it has any.
+# and so is the server for as long as it has any. Panes with it count also in another run's server.
 #
 # Parents come first, or a shell could see its child die and start its next command.
 hive_tree() {
     hive_processes "$1" | LC_ALL=C awk -v roots="$2" -v spare="$3" '
         BEGIN { for (i = split(roots, pids); i; i--) root[pids[i]] }
         { split($0, path, "/"); pid = path[3] }
-        path[4] == "environ" { found[pid]; next }
-        path[4] ~ /^environ:TMUX/ { in_pane[pid]; next }
-        path[4] ~ /^environ:/ { own[pid]; next }
+        path[4] ~ /^environ:/ {
+            if (path[4] ~ /:TMUX_PANE/) in_pane[pid]
+            else if (path[4] ~ /:WINDOWID/) own[pid]
+            else if (path[4] ~ /:HIVE_RUN_ID/) in_a_run[pid]
+            else found[pid]
+            if (pid in own && pid in in_pane && pid in in_a_run) found[pid]
+            next
+        }
         /\(tmux: server\) / && pid in found { server[pid]; has_server = 1 }
         { sub(/.*\) /, "") }
         $1 != "Z" { parent[pid] = $2; if (pid in root || $3 in root || $4 in root) found[pid] }
