@@ -1,12 +1,17 @@
 """An outage ends no healthy program, and leaves none on GPUs that are no longer its own."""
 
+import os
 import signal
+import subprocess
+import sys
 import time
+from contextlib import suppress
 from datetime import UTC, datetime, timedelta
 
+import psutil
 import pytest
 
-from hive_testing.processes import eventually
+from hive_testing.processes import HIVE, eventually
 
 pytestmark = pytest.mark.lab
 
@@ -224,6 +229,92 @@ def test_a_run_with_no_booking_goes_on_without_its_client(lab):
     (found,) = lab.json("ann", "cluster", "runs", "--on", "n1")
     assert (found["state"], found["has_client"]) == ("running", False)
     finishes_whole(lab, lab.start("ann", "cluster", "attach", found["id"]))
+
+
+def start_shell(lab, **variables):
+    """Open a shell in a terminal, and leave the counter running in it under nohup."""
+    (lab.ledger / "counter.sh").write_text(COUNTER)
+    in_terminal = (
+        "import os, pty, sys; sys.exit(os.waitstatus_to_exitcode(pty.spawn(sys.argv[1:])))"
+    )
+    words = (
+        sys.executable,
+        "-c",
+        in_terminal,
+        HIVE,
+        "reserve",
+        "shell",
+        4,
+        "-w",
+        "n1",
+        "--for",
+        "1h",
+    )
+    shell = lab.laptop.start("ann", *words, env=lab.settings | variables, stdin=subprocess.PIPE)
+    type_into(shell.wait_for("ann@n1"), "nohup on-gpu sh /mnt/counter.sh >/dev/null 2>&1 &\n")
+    eventually((lab.ledger / "count").exists)
+    return shell
+
+
+def type_into(command, text):
+    with suppress(BrokenPipeError):
+        os.write(command.nsenter.stdin.fileno(), text.encode())
+
+
+def test_a_shell_outlasts_an_outage_and_can_be_ended_during_one(lab):
+    lab.list_nodes(lab.laptop, "ann")
+    shell = start_shell(lab)
+    lab.laptop.cut()
+    eventually(lambda: not has_client(lab))
+    lab.laptop.heal()
+    type_into(shell, "echo still $((6 * 7))\n")
+    shell.wait_for("still 42")
+    lab.laptop.cut()
+    (client,) = psutil.Process(shell.nsenter.pid).children()[0].children()
+    client.terminate()
+    assert "will be ended once the node answers" in shell.wait(255).stdout
+    lab.laptop.heal()
+    eventually(lambda: not lab.n1.gpu_processes(), timeout=60)
+
+
+def test_work_in_a_lost_shell_keeps_its_booking_whatever_the_user_types(lab):
+    lab.serve()
+    shell = start_shell(lab, HIVE_RUN__RECONNECT_TIMEOUT="4s")
+    lab.n1.cut()
+    eventually(lambda: type_into(shell, "\x03") or time.sleep(0.5) or shell.status is not None, 60)
+    lab.n1.heal()
+    keeps_counting(lab)
+    assert state(lab) == "active"
+    lab.api("ann", "bookings/1/release", {})
+    eventually(lambda: not lab.n1.gpu_processes())
+
+
+def test_a_run_that_was_unseen_while_the_clock_was_wild_still_ends_with_its_booking(lab):
+    lab.serve()
+    start_run(lab, "--detach").wait()
+    lab.n1.cut()
+    lab.server.step_clock(2 * 86400)
+    keeps_counting(lab, 160)  # By then the watcher has failed to reach the node.
+    lab.server.step_clock(0)
+    lab.n1.heal()
+    lab.api("ann", "bookings/1/release", {})
+    eventually(lambda: not lab.n1.gpu_processes())
+
+
+def test_input_resumes_on_a_full_disk(lab):
+    lab.list_nodes(lab.laptop, "ann")
+    run = ("cluster", "run", "--on", "n1", "--", "exec 3>/mnt/input; echo up; cat >&3")
+    running = lab.start("ann", *run, stdin=subprocess.PIPE).wait_for("up")
+    lab.n1.fill_disk()
+    type_into(running, "one\n")
+    eventually((lab.ledger / "input").read_text)
+    lab.laptop.cut()
+    type_into(running, "two\n")
+    running.wait_for("reconnecting")
+    lab.laptop.heal()
+    running.nsenter.stdin.close()
+    running.wait()
+    assert (lab.ledger / "input").read_text() == "one\ntwo\n"
 
 
 def test_extensions_output_and_statuses_survive_a_full_disk(lab):

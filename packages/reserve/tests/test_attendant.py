@@ -1,5 +1,6 @@
 """What happens as a run's booking nears its end."""
 
+from dataclasses import replace
 from datetime import timedelta
 
 import pytest
@@ -44,6 +45,7 @@ def test_it_is_extended_up_to_the_next_booking_and_then_warned_once(lab, attend,
     attendant = attend()
     lab.book(1, user="bob", start=lab.now + 80 * MINUTE)
     assert 23 < minutes_left(lab, attendant, "55m") <= 25
+    attendant.record(replace(attendant.run, timer_end=attendant.end))
     assert minutes_left(lab, attendant, "21m") > minutes_left(lab, attendant, "1m")
     (warning,) = capsys.readouterr().err.split("Warning: ")[1:]
     assert "SIGTERM" in warning
@@ -77,4 +79,12 @@ def test_a_shell_is_extended_only_while_something_uses_its_gpus(lab, attend, cap
     assert minutes_left(lab, attendant, "56m") == 4
     assert "Nothing is using its GPUs" in capsys.readouterr().err
     lab.start_process("a", 0, user="me")
+    assert minutes_left(lab, attendant, "1m") == 33
+
+
+def test_a_booking_is_not_extended_again_for_a_node_that_never_took_the_last_extension(lab, attend):
+    attendant = attend()
+    assert minutes_left(lab, attendant, "56m") == 34
+    assert minutes_left(lab, attendant, "30m") == 4
+    attendant.record(replace(attendant.run, timer_end=attendant.end))
     assert minutes_left(lab, attendant, "1m") == 33

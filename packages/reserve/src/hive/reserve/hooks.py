@@ -13,11 +13,15 @@ from hive.core import (
     InputError,
     Inventory,
     Node,
+    RunRecord,
+    RunSettings,
     Target,
     fold_names,
     load_inventory,
+    load_settings,
 )
 from hive.reserve.claims import claims_in, review_claims, unfetched_in
+from hive.reserve.domain.runs import BookedRun, RunRank
 from hive.reserve.interface import AnyCalendar
 from hive.reserve.offered import listed_by
 from hive.reserve.remote.logins import logins
@@ -72,6 +76,30 @@ def select_job(argument: str, inventory: Inventory) -> list[Target]:
         raise HiveError(f"What the calendar has as the run of job {job.id} is not a run's id.")
     # Another's job is looked at from your own account, and so is one under any other login.
     return [one if one.login == user else replace(one, login=None) for one in targets]
+
+
+def record_run(record: RunRecord, *, ended: bool) -> None:
+    """Record a run that any command starts on `booking:ID`, so that it follows that booking."""
+    by_booking: dict[int, list[Target]] = {}
+    for target in record.targets:
+        if target.claim and target.claim.startswith("booking:"):
+            by_booking.setdefault(parse_booking_id(target.claim), []).append(target)
+    if not (by_booking and (mine := existing_mine())):
+        return
+    calendar, user = mine
+    with closing(calendar):
+        for booking_id, targets in by_booking.items():
+            if targets[0].holder != user:
+                continue
+            run = BookedRun(
+                id=record.id,
+                ranks=tuple(RunRank(rank=t.rank or 0, node_id=t.node.id) for t in targets),
+                timer_end=min(t.expires_at for t in targets if t.expires_at),
+                grace=load_settings("run", RunSettings).grace,
+                distributed=record.distributed,
+                ended=ended,
+            )
+            calendar.runs.save(user, booking_id, run)
 
 
 def _current(inventory: Inventory) -> Inventory:

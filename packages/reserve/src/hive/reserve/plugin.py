@@ -52,9 +52,9 @@ def hive_nodes_changed(added: Sequence[Node], removed: Sequence[Node]) -> None:
 
 @hookimpl
 def hive_run_changed(run: RunRecord, ended: bool) -> None:
-    from hive.reserve.runs.holder import record_run
+    from hive.reserve import hooks
 
-    record_run(run, ended=ended)
+    hooks.record_run(run, ended=ended)
 
 
 @hookimpl

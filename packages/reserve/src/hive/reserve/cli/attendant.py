@@ -57,7 +57,9 @@ class Attendant:
         self._read()
         now = self._booking.as_of
         may_try = not self._last_try or abs(now - self._last_try) >= RETRY_INTERVAL
-        if may_try and is_near_its_end(self.run, self._booking):
+        # If the node never took the last extension, its timer has ended the program by now.
+        has_timed_out = self.run.timer_end < min(now, self.end)
+        if may_try and not has_timed_out and is_near_its_end(self.run, self._booking):
             self._near_the_end()
 
     def _read(self) -> None:

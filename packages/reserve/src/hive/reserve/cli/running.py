@@ -264,8 +264,11 @@ def _targets(booking: Booking, on: Sequence[str] | None) -> list[Target]:
 
 
 def _release(booking: Booking) -> None:
+    """Release a shell's new booking, unless something that it started may be going on."""
+    calendar, user = opened()
     try:
-        opened()[0].release(booking.user, booking.id)
+        if all(run.ended for run in calendar.runs.of(user, booking.id)):
+            calendar.release(user, booking.id)
     except HiveError as error:  # The program's status matters more.
         warn(f"Booking {booking.id} could not be released. {error.message}")
 

@@ -2,7 +2,6 @@
 
 import logging
 from collections.abc import Awaitable, Callable, Iterable
-from contextlib import closing
 from dataclasses import replace
 from functools import partial
 from typing import TypeVar
@@ -12,48 +11,18 @@ from hive.core import (
     HiveError,
     NamedRun,
     RankState,
-    RunRecord,
-    RunSettings,
-    Target,
     block,
     format_time,
     load_inventory,
-    load_settings,
 )
 from hive.reserve.domain.bookings import Booking
-from hive.reserve.domain.runs import BookedRun, RunRank, end_on, was_cut_short
+from hive.reserve.domain.runs import BookedRun, end_on, was_cut_short
 from hive.reserve.interface import AnyCalendar
 from hive.reserve.runs.ranks import have_ended, on_nodes
-from hive.reserve.service.values import parse_booking_id
-from hive.reserve.wiring import existing_mine
 
 T = TypeVar("T")
 
 log = logging.getLogger("hive")
-
-
-def record_run(record: RunRecord, *, ended: bool) -> None:
-    """Record a run that any command starts on `booking:ID`, so that it follows that booking."""
-    by_booking: dict[int, list[Target]] = {}
-    for target in record.targets:
-        if target.claim and target.claim.startswith("booking:"):
-            by_booking.setdefault(parse_booking_id(target.claim), []).append(target)
-    if not (by_booking and (mine := existing_mine())):
-        return
-    calendar, user = mine
-    with closing(calendar):
-        for booking_id, targets in by_booking.items():
-            if targets[0].holder != user:
-                continue
-            run = BookedRun(
-                id=record.id,
-                ranks=tuple(RunRank(rank=t.rank or 0, node_id=t.node.id) for t in targets),
-                timer_end=min(t.expires_at for t in targets if t.expires_at),
-                grace=load_settings("run", RunSettings).grace,
-                distributed=record.distributed,
-                ended=ended,
-            )
-            calendar.runs.save(user, booking_id, run)
 
 
 def watcher_problem(calendar: AnyCalendar, user: str, node_ids: Iterable[str]) -> str | None:

@@ -34,7 +34,8 @@ _ROUNDS_BEFORE_NOTICE = 6
 """How long a client has to do by itself what the watcher cannot."""
 _SHARE_WITH_CLIENT = 0.5
 """A client extends its own booking, so the watcher waits for this share of the warning."""
-_FOLLOWED_AFTER_THE_END = timedelta(days=1)
+_FOLLOWED_AFTER_THE_END = timedelta(hours=12)
+"""How long a run that cannot be seen is asked for. It counts on the monotonic clock too."""
 
 
 async def supervise_runs(watch: Watch) -> NoReturn:
@@ -53,6 +54,7 @@ class RunSupervisor:
         self._timers = NodeTimers()
         self._next_look = 0.0
         self._failures = 0
+        self._seen_at = time.monotonic()
 
     async def supervise(self) -> None:
         while found := await self._watch.read(self._read):
@@ -73,14 +75,15 @@ class RunSupervisor:
             ranks = await self._reach(booking.user, run)
             await self._act(booking, run, ranks, await ranks.states())
         except HiveError as error:
-            if end + _FOLLOWED_AFTER_THE_END < booking.as_of:
+            unseen_for = timedelta(seconds=time.monotonic() - self._seen_at)
+            if min(unseen_for, booking.as_of - end) > _FOLLOWED_AFTER_THE_END:
                 await self._save(ended=True)
             self._failures = self._failures + 1 if end != run.timer_end else 0
             if self._failures >= _ROUNDS_BEFORE_NOTICE:
                 notice = _out_of_step(booking, run, error)
                 await self._watch.write(lambda tx: tx.notices.send(notice))
         else:
-            self._failures = 0
+            self._failures, self._seen_at = 0, time.monotonic()
 
     async def _reach(self, user: str, run: BookedRun) -> NamedRun:
         watch, logins = self._watch, {}
