@@ -11,8 +11,8 @@ from contextlib import closing, contextmanager
 import pytest
 
 from hive.core import Connections, Node, Program, Run, Target, block
-from hive.core.launch.forwarding import PortForwarder
 from hive.core.launch.listeners import parse_listeners, trusted_addresses
+from hive.core.launch.port_forwarder import PortForwarder
 from hive.core.remote import shell
 from hive_testing import needs
 from hive_testing.processes import free_port

@@ -28,8 +28,8 @@ from .hooks import Preparation as Preparation
 from .hooks import SelectorKind as SelectorKind
 from .hooks import hookimpl as hookimpl
 from .ignore.exclusions import Exclusions as Exclusions
-from .ignore.listing import ProjectFiles as ProjectFiles
-from .ignore.listing import list_project as list_project
+from .ignore.project_files import ProjectFiles as ProjectFiles
+from .ignore.project_files import list_project as list_project
 from .inventory.catalog import Inventory as Inventory
 from .inventory.catalog import load_inventory as load_inventory
 from .inventory.changes import add_nodes as add_nodes
@@ -43,10 +43,10 @@ from .launch.discovery import FoundRun as FoundRun
 from .launch.discovery import find_runs as find_runs
 from .launch.environment import device_variables as device_variables
 from .launch.folder import run_folder as run_folder
-from .launch.forwarding import PortForwarder as PortForwarder
 from .launch.logs import RankLog as RankLog
 from .launch.named import NamedRun as NamedRun
 from .launch.named import RankState as RankState
+from .launch.port_forwarder import PortForwarder as PortForwarder
 from .launch.program import Program as Program
 from .launch.program import RankResult as RankResult
 from .launch.program import RunResult as RunResult

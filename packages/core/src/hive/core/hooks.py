@@ -71,7 +71,7 @@ class Claim:
     """As a selector, such as `booking:12`."""
     until: datetime | None = None
     kind: Literal["hold", "results"] = "hold"
-    """With `results`, `what` has ended, and only its files are left on the node."""
+    """The kind `results` means that `what` has ended, and only its files are left on the node."""
     remedy: str | None = None
     """How the holder can save those files."""
 

@@ -81,7 +81,9 @@ def logs(
 
 
 def attach(
-    run_id: Annotated[str, typer.Argument(metavar="ID", help="As `runs` lists it.")],
+    run_id: Annotated[
+        str, typer.Argument(metavar="ID", help="The id of the run, as `runs` lists it.")
+    ],
     tail: Tail = None,
 ) -> None:
     """Follow the output of a run that has no client, and return its exit status.

@@ -4,6 +4,7 @@ from .attach import run_attached as run_attached
 from .echo import Echo as Echo
 from .ending import exit_after as exit_after
 from .ending import unwind_on_signals as unwind_on_signals
+from .forwards import forwarding as forwarding
 from .options import Cwd as Cwd
 from .options import Distributed as Distributed
 from .options import DryRun as DryRun
@@ -29,4 +30,3 @@ from .output import warn as warn
 from .prompts import confirm as confirm
 from .prompts import confirm_claims as confirm_claims
 from .spreading import spread_flags as spread_flags
-from .tunneling import forwarding as forwarding

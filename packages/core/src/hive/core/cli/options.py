@@ -95,7 +95,7 @@ def program_from(
 
 
 def forwards_from(texts: list[str] | None) -> list[tuple[int, str, int | str]]:
-    """For each of `Forwards`: the port here, and the host and the port or socket there.
+    """Parse each `-L` into the port here, and the host and the port or socket there.
 
     `auto` has 0 for both ports. Pass the result to `forwarding`.
     """

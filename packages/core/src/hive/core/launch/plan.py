@@ -40,7 +40,7 @@ class Plan:
     """Also the name of the pipe in the rank's folder through which that is set up."""
     log_limit: int
     heartbeat: Heartbeat | None = None
-    """That of an attached run's client."""
+    """How the client of an attached run shows that it is there. A detached run has none."""
     named: bool = False
     """Whether the caller may repeat its start."""
 

@@ -22,13 +22,13 @@ from hive.core.launch.gate import Gate
 from hive.core.launch.guard import Guard
 from hive.core.launch.heartbeat import Heartbeat
 from hive.core.launch.plan import Plan, inherited_marks, preparations_for, with_defaults
-from hive.core.launch.program import LOST, NEVER_STARTED, Program, RankResult, RunResult
+from hive.core.launch.program import LOST, Program, RankResult, RunResult
 from hive.core.launch.rank import Rank
 from hive.core.launch.records import RunRecord
+from hive.core.launch.results import failure_result, with_lost_output
 from hive.core.launch.streams import Input, OnOutput, Output, Readable
 from hive.core.remote import interactive
 from hive.core.remote.pool import Connections
-from hive.core.units import format_size
 
 FANOUT = 64
 _DRAIN_S = 3
@@ -188,9 +188,10 @@ class Run:
             try:
                 result = await rank.launch(plan, gate, output, stdin, self._update_guard)
             except HiveError as error:
-                result = _failed(rank.target, error)
+                result = failure_result(rank.target, error)
                 if rank.started and isinstance(error, NodeError) and not plan.record.detached:
                     # Unreachable is not dead, so the other ranks go on.
+                    rank.reconnection.give_up()
                     rank.result = output.added_to(self._out_of_reach(result))
                     return
         if result:
@@ -259,7 +260,9 @@ class Run:
             await asyncio.gather(*(self._follow(rank) for rank in self._ranks if not rank.result))
         if self._stopping_peers:
             await self._stopping_peers
-        results = tuple(_with_losses(rank.result, rank) for rank in self._ranks if rank.result)
+        results = tuple(
+            with_lost_output(rank.result, rank.lost_bytes) for rank in self._ranks if rank.result
+        )
         if not any(rank.reconnection.is_cut_off for rank in self._ranks):
             records.mark_ended(self.id)
             if self._guard:
@@ -290,7 +293,7 @@ class Run:
         try:
             self._ended(rank, await until_ended(rank))
         except NodeError as error:  # Unreachable is not dead, so the others go on.
-            rank.result = _failed(rank.target, error)
+            rank.result = failure_result(rank.target, error)
 
     async def poll(self) -> list[RankResult | None]:
         """How each rank ended, or None while it runs. An unreachable one reads as 255 for now."""
@@ -299,7 +302,7 @@ class Run:
             try:
                 return rank.result or (None if self._attending else await rank.state())
             except NodeError as error:
-                return _failed(rank.target, error)
+                return failure_result(rank.target, error)
 
         results = await asyncio.gather(*map(state, self._ranks))
         if all(result and result.exit_code != LOST for result in results):
@@ -396,22 +399,6 @@ def _check(
 async def _announce(record: RunRecord, *, ended: bool) -> None:
     if any(target.claim for target in record.targets):
         await asyncio.to_thread(plugins.announce_run, record, ended=ended)
-
-
-def _failed(target: Target, error: HiveError) -> RankResult:
-    code = LOST if isinstance(error, NodeError) else NEVER_STARTED
-    return RankResult(target=target, exit_code=code, error=error.one_line)
-
-
-def _with_losses(result: RankResult, rank: Rank) -> RankResult:
-    """Output with a gap must not pass for a success, since it may be data."""
-    if not rank.lost_bytes:
-        return result
-    loss = f"{format_size(rank.lost_bytes)} of its output was lost while it had no client."
-    if not result.exit_code:
-        loss = f"It exited with status 0, but {loss}"
-    error = " ".join(filter(None, [result.error, loss]))
-    return replace(result, exit_code=result.exit_code or LOST, truncated=True, error=error)
 
 
 async def _warn_of_logout(rank: Rank) -> None:

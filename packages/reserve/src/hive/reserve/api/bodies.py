@@ -94,7 +94,7 @@ class Fetch(_Body):
 
 class ResultSearch(_Body):
     nodes: list[str] = Field(max_length=10_000)
-    """Their ids."""
+    """The ids of the nodes."""
 
 
 class FolderSearch(_Body):
@@ -145,7 +145,7 @@ class Import(Archive):
 
 class PermitCheck(_Body):
     nodes: list[str]
-    """Their ids."""
+    """The ids of the nodes."""
     of: str | None = None
     """Another user, for an admin."""
     anew: bool = False

@@ -19,7 +19,7 @@ _LONGEST_PAUSE_S = 30
 
 class Keeper:
     def __init__(self, user: str) -> None:
-        """It is told where the calendar is now, since the config may change under a long run."""
+        """Start the process, and tell it where the calendar is, since the config may change."""
         from hive.reserve.wiring import whereabouts
 
         # -P keeps the modules of the user's working folder from shadowing ours.

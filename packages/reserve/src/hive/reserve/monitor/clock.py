@@ -5,7 +5,7 @@ from datetime import UTC, datetime, timedelta
 
 
 class DatabaseClock:
-    """It runs on the monotonic clock, so a step shows as a difference from the database's time."""
+    """Estimates the database's time by the monotonic clock, so a step shows as a difference."""
 
     def __init__(self) -> None:
         self.set(datetime.now(UTC))

@@ -20,10 +20,10 @@ from hive.core.remote.copying.entries import (
     in_batches,
     name_list,
 )
-from hive.core.remote.copying.listing import Listed, Listing, RemoteSource
 from hive.core.remote.copying.ownership import Ownership
+from hive.core.remote.copying.receiver import Receiver
 from hive.core.remote.copying.records import CopyRecords, Pair
-from hive.core.remote.copying.unpacking import Receiver
+from hive.core.remote.copying.remote_source import Listed, Listing, RemoteSource
 
 BATCH_BYTES = 256 * 1024**2
 """Files are moved into place after about this much, so that a broken copy can be resumed."""

@@ -15,7 +15,7 @@ from hive.core.remote.connection import Connection
 from hive.core.remote.copying.destination import Destination
 from hive.core.remote.copying.entries import SECOND_NS, Entry, Meter
 from hive.core.remote.copying.exchange import exchange
-from hive.core.remote.copying.listing import RemoteSource
+from hive.core.remote.copying.remote_source import RemoteSource
 
 _CHUNK_BYTES = 256 * 1024
 

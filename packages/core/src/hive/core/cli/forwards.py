@@ -5,7 +5,7 @@ from contextlib import contextmanager
 
 from hive.core.blocking import background_loop, block
 from hive.core.cli.output import note
-from hive.core.launch.forwarding import PortForwarder
+from hive.core.launch.port_forwarder import PortForwarder
 from hive.core.remote.connection import Connection
 
 
