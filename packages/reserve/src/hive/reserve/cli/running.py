@@ -118,7 +118,7 @@ class Launch:
             visit.check_folder(self.program)
 
     def _run(self, booking: Booking, on: Sequence[str] | None, *, keeper: Keeper | None) -> int:
-        """Run the program. With a `keeper`, the booking was made for it and is released after it."""
+        """Run the program. With a `keeper`, its booking was made for it, and is released."""
         targets = _targets(booking, on)
         with visiting(targets) as visit, visit.in_my_folder(self.program) as program:
             if self.detach:
