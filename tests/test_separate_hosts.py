@@ -13,8 +13,8 @@ pytestmark = pytest.mark.lab
 def test_hosts_share_no_name_home_user_or_process(lab):
     lab.list_nodes(lab.laptop, "ann")
     lab.n1.write("ann", "only-here", "")
-    lab.n1.start("bob", "sleep", "600")
-    script = "uname -n; id -un; ls; pgrep -cx sleep; true"
+    lab.n1.start("bob", "tail", "-f", "/etc/hosts").wait_for("n1")
+    script = "uname -n; id -un; ls; pgrep -cu bob; true"
     ranks = lab.json("ann", "cluster", "run", "--on", "all", "--", script)
     assert [rank["stdout"].split() for rank in ranks] == [
         ["n1", "ann", "only-here", "1"],
