@@ -143,6 +143,8 @@ def test_the_watcher_extends_and_releases_for_a_laptop_that_has_died(lab):
     (lab.ledger / "finish").touch()
     eventually(lambda: state(lab) == "ended")
     finishes_whole(lab, lab.start("ann", "reserve", "attach", "booking:1"))
+    (rank,) = lab.json("ann", "reserve", "attach", "booking:1", "--tail", 1, status=7)
+    assert (rank["exit_code"], rank["stdout"]) == (7, "finished\n")
 
 
 def test_a_detached_run_outlives_whoever_attaches_to_it(lab):

@@ -85,6 +85,7 @@ def attach(
         str, typer.Argument(metavar="ID", help="The id of the run, as `runs` lists it.")
     ],
     tail: Tail = None,
+    as_json: Json = False,
 ) -> None:
     """Follow the output of a run that has no client, and return its exit status.
 
@@ -96,7 +97,7 @@ def attach(
 
     with cli.progress("Looking for the run"):
         found = detached.ranks_of(run_id)[0].run or run_id
-    raise typer.Exit(cli.attach_to_run(found, tail=tail).exit_code)
+    raise typer.Exit(cli.attach_to_run(found, tail=tail, as_json=as_json).exit_code)
 
 
 def kill(

@@ -85,7 +85,11 @@ def run_attached(
 
 
 def attach_to_run(
-    run_id: str, *, tail: int | None = None, on_start: Callable[[Run], object] | None = None
+    run_id: str,
+    *,
+    tail: int | None = None,
+    as_json: bool = False,
+    on_start: Callable[[Run], object] | None = None,
 ) -> RunResult:
     """Show the output of a run that has no client, or another one, and wait for its end.
 
@@ -97,11 +101,14 @@ def attach_to_run(
     try:
         if on_start:
             on_start(run)
-        result = block(run.attach(echo.write, tail=tail))
+        result = block(run.attach(None if as_json else echo.write, tail=tail))
     finally:
         block(connections.__aexit__())
     echo.finish()
-    _explain(result)
+    if as_json:
+        print_json([_as_json(rank) for rank in result.ranks])
+    else:
+        _explain(result)
     return result
 
 

@@ -91,7 +91,8 @@ class Rank:
         self, heartbeat: Heartbeat, output: Output, *, detached: bool, tail: int | None
     ) -> RankResult:
         """Hand on the output of a rank that another client started, until the rank ends."""
-        return await self._attachment(heartbeat, output).view(detached=detached, tail=tail)
+        attachment = self._attachment(heartbeat, output)
+        return output.added_to(await attachment.view(detached=detached, tail=tail))
 
     def _attachment(self, heartbeat: Heartbeat, output: Output) -> Attachment:
         return Attachment(

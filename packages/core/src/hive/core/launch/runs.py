@@ -270,11 +270,13 @@ class Run:
         worst = self._first_failure or max(results, key=lambda result: result.exit_code)
         return RunResult(id=self.id, exit_code=worst.exit_code, ranks=results)
 
-    async def attach(self, on_output: OnOutput, *, tail: int | None = None) -> RunResult:
+    async def attach(
+        self, on_output: OnOutput | None = None, *, tail: int | None = None
+    ) -> RunResult:
         """Hand on the output of an opened run until it ends, and return its result.
 
         It starts with all that the nodes have kept, or with the last `tail` lines. Cancelling
-        this leaves the run alone.
+        this leaves the run alone. Without `on_output`, the results hold the output.
         """
         output = Output(on_output, ranks=len(self._ranks))
         view = functools.partial(

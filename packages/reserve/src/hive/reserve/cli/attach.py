@@ -13,7 +13,11 @@ from hive.reserve.wiring import refresh_inventory
 
 
 def attach(
-    booking_id: int, *, tail: int | None, forwards: Sequence[tuple[int, str, int | str]]
+    booking_id: int,
+    *,
+    tail: int | None,
+    forwards: Sequence[tuple[int, str, int | str]],
+    as_json: bool,
 ) -> int:
     """Follow the booking's newest run to its end, and return its exit status."""
     booking, run = own_booking(booking_id), _newest_run(booking_id)
@@ -22,13 +26,16 @@ def attach(
         nodes = filter(None, map(load_inventory().by_id, run.node_ids))
         targets = select(f"run:{run.id}", inventory=Inventory(nodes))
     if run.ended:
-        return attach_to_run(run.id, tail=tail).exit_code
+        return attach_to_run(run.id, tail=tail, as_json=as_json).exit_code
     attendant = Attendant(opened()[0], booking, run)
     try:
         with visiting(targets) as visit, attendant.attending() as attend:
             forward_to = visit.forward(forwards)
             result = attach_to_run(
-                run.id, tail=tail, on_start=lambda found: (forward_to(found), attend(found))
+                run.id,
+                tail=tail,
+                as_json=as_json,
+                on_start=lambda found: (forward_to(found), attend(found)),
             )
     except KeyboardInterrupt:
         note(f"The program goes on. `hive reserve release booking:{booking_id}` ends it.")

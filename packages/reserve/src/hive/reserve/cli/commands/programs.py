@@ -96,6 +96,7 @@ def attach(
     booking: Annotated[str, argument("booking:ID", "A booking of yours.")],
     tail: Tail = None,
     forwards: Forwards = None,
+    as_json: Json = False,
 ) -> None:
     """Follow the program that runs in a booking, and return its exit status.
 
@@ -106,7 +107,8 @@ def attach(
     """
     from hive.reserve.cli.attach import attach
 
-    raise typer.Exit(attach(parse_booking_id(booking), tail=tail, forwards=forwards_from(forwards)))
+    booking_id, ports = parse_booking_id(booking), forwards_from(forwards)
+    raise typer.Exit(attach(booking_id, tail=tail, forwards=ports, as_json=as_json))
 
 
 @app.command()
