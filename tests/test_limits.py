@@ -50,6 +50,8 @@ def in_the_code():
         ],
         code("reserve.importers.tensorhive_files", "MAX_DATABASE_BYTES"),
         [mib * UNITS["MiB"] for mib in bodies],
+        code("reserve.server.concurrency", "PER_OPERATION", "PER_SENDER"),
+        code("reserve.server.concurrency", "MAX_WAITING"),
         code("reserve.server.reading", "BODY_TAKES_S"),
         code("reserve.server.reading", "ARRIVING_PER_USER", "IN_MEMORY"),
         [ReserveSettings().snapshot_quota * UNITS["MiB"]],

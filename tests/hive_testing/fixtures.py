@@ -49,7 +49,10 @@ def hive_home(tmp_path_factory, tmp_path, monkeypatch):
     monkeypatch.setenv("HIVE_HOME", str(root / "hive"))
     monkeypatch.setenv("HIVE_SYSTEM_CONFIG", str(root / "system.toml"))
     monkeypatch.chdir(tmp_path)
-    return root / "hive"
+    yield root / "hive"
+    # The guard of a client that the test killed keeps dialling a node for as long as it is listed.
+    if (config := root / "hive/hive.toml").is_file():
+        config.unlink()
 
 
 @pytest.fixture(autouse=True)

@@ -16,7 +16,9 @@ from dataclasses import replace
 from datetime import timedelta
 
 from hive.core import terminal
-from hive.core.errors import HiveError
+from hive.core.errors import HiveError, NodeError
+from hive.core.inventory.catalog import load_inventory
+from hive.core.inventory.node import Node
 from hive.core.launch.plan import inherited_marks
 from hive.core.launch.rank import Rank
 from hive.core.launch.records import RunRecord
@@ -80,10 +82,25 @@ class Guard:
             self._pipe.flush()
 
 
+def _was_removed(node: Node) -> bool:
+    """Return whether the node has left the inventory, after which its address may be another's."""
+    try:
+        return bool(node.source) and not load_inventory().by_id(node.id)
+    except HiveError:
+        return False
+
+
 async def _end(record: RunRecord, grace: timedelta) -> None:
+    async def order(rank: Rank) -> None:
+        try:
+            await rank.stop_for_client(grace)
+        except NodeError:
+            if not _was_removed(rank.target.node):
+                raise
+
     async def end(rank: Rank) -> None:
         with suppress(HiveError):
-            await rank.reconnection.retry(lambda: rank.stop_for_client(grace))
+            await rank.reconnection.retry(lambda: order(rank))
 
     async with Connections() as connections:
         targets = (replace(target, expires_at=None) for target in record.targets)
