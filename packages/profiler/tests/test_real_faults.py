@@ -39,7 +39,7 @@ class Slow(torch.utils.data.Dataset):
         return 5
     def __getitem__(self, index):
         time.sleep(0.06)
-        return torch.ones(4)
+        return index
 
 def rank(number):
     dist.init_process_group("gloo", init_method="file://store", rank=number, world_size=2)
@@ -55,8 +55,9 @@ for process in ranks:
     process.join()
 
 for workers in (0, 1):
-    batches = iter(torch.utils.data.DataLoader(Slow(), num_workers=workers))
-    record(f"workers{workers}", lambda _: (next(batches), work(0.03 + 0.2 * workers)))
+    # A plain list waits in a pipe. A tensor would be fetched from the worker, if that has a core.
+    batches = iter(torch.utils.data.DataLoader(Slow(), num_workers=workers, collate_fn=list))
+    record(f"workers{workers}", lambda _: (next(batches), work(0.03 + 0.5 * workers)))
 
 double = torch.compile(lambda x: x * 2, backend="eager", dynamic=False)
 record("stable", lambda _: double(torch.ones(1)))
