@@ -199,7 +199,7 @@ class Host:
         # With fixed neighbours, a host that is cut off is silent and not "unreachable".
         lines = [f"address add {self.address}/24 dev eth0", "link set lo up", "link set eth0 up"]
         others = (n for n in ADDRESSES.values() if n != number)
-        lines += [f"neighbour add 10.77.0.{n} lladdr {_mac(n)} dev eth0" for n in others]
+        lines += [f"neighbour replace 10.77.0.{n} lladdr {_mac(n)} dev eth0" for n in others]
         configure = ["nsenter", f"--target={self._init}", "--net", "ip", "-batch", "-"]
         subprocess.run(configure, input="\n".join(lines), text=True, check=True)
         print(file=self._unshare.stdin, flush=True)
