@@ -86,3 +86,23 @@ def test_parameter_servers_are_in_tf_config_and_not_in_the_world():
     cluster = configs[0]["cluster"]
     assert all(config["cluster"] == cluster for config in configs)
     assert len({*cluster["worker"], *cluster["ps"]}) == 3
+
+
+def test_a_start_that_is_cancelled_on_its_way_does_not_kill_the_rank(
+    connections, openssh_machine, tmp_path, monkeypatch
+):
+    """A watcher that restarts cancels its starts, and the job would be lost."""
+    line = f"touch {tmp_path}/told; until [ -e {tmp_path}/go ]; do sleep 0.05; done\n"
+    monkeypatch.setattr("hive.core.launch.rank.go_line", lambda _: line.encode())
+    run = NamedRun(connections, "ca9ce1", [openssh_machine.target])
+
+    async def cancel_the_start():
+        hour = timedelta(hours=1)
+        starting = asyncio.create_task(run.start(Program("exit 4"), timeout=hour, grace=hour))
+        await asyncio.to_thread(eventually, (tmp_path / "told").exists)
+        starting.cancel()
+        await asyncio.wait([starting])
+
+    block(cancel_the_start())
+    (tmp_path / "go").touch()
+    assert eventually(lambda: block(run.states())[0].exit_code, timeout=10) == 4

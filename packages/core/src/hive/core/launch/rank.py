@@ -77,9 +77,10 @@ class Rank:
                 raise
             self.started = True
             on_start()
+            # From here on only an order ends the rank, even if this task is cancelled.
+            process._outlives_client = True
             await process.write(go_line(peers))
             if plan.heartbeat:
-                process._outlives_client = True
                 attachment = self._attachment(plan.heartbeat, output)
                 return await self._attend(attachment.own(process, plan.input, stdin), attachment)
             complaint = await _complaint(process)
