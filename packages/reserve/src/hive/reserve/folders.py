@@ -32,7 +32,7 @@ class Copy:
     folder: str
     """Relative to the home folder."""
     fingerprints: list[list[str] | None]
-    """For each node, the digests that `hive_matches` takes. None is unknown."""
+    """The digests that `hive_matches` takes, for each node, or None where they are unknown."""
 
 
 @dataclass(frozen=True)

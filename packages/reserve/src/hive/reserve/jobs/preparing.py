@@ -28,7 +28,7 @@ class UnusableNodeError(HiveError):
 
 
 class UnprovedFolderError(UnusableNodeError):
-    """For now, the node cannot prove that it has the folder in which the job was submitted."""
+    """The node cannot prove yet that it has the folder in which the job was submitted."""
 
 
 class UnsharedFolderError(UnusableNodeError):

@@ -26,7 +26,7 @@ class Site:
     calendar: Calendar
     settings: ReserveSettings
     watcher_health: WatcherHealth | None = None
-    """That of the watcher in this process, if there is one."""
+    """The health of the watcher in this process, if there is one."""
     attempts: Attempts = field(default_factory=Attempts)
     limits: RequestLimits = field(default_factory=RequestLimits)
     large_bodies: LargeBodies = field(default_factory=LargeBodies)

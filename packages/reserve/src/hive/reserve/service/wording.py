@@ -104,7 +104,7 @@ def _joined(parts: Iterable[str | None], separator: str = ", ") -> str:
 
 
 def when(moment: datetime) -> str:
-    """With the watcher's zone, since the reader may be elsewhere."""
+    """Format a time with the watcher's zone, since the reader may be elsewhere."""
     return f"{format_time(moment)} {moment.astimezone():%Z}"
 
 

@@ -17,7 +17,7 @@ from hive.core import HiveError, InputError
 from hive.reserve.store.backend import DatabaseError, Stamp, Timeouts
 
 MIGRATION_TIMEOUT_S = 3600
-"""For one statement of an upgrade, which may have to rebuild an index of the whole history."""
+"""The deadline for one statement of an upgrade, which may rebuild a very large index."""
 
 _UPGRADE_LOCK = int.from_bytes(b"hive")
 _REMEDIES = {

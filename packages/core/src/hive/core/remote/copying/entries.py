@@ -15,7 +15,7 @@ OnProgress = Callable[[int, int], object]
 
 SECOND_NS = 10**9
 SETTLED_AFTER_S = 60
-"""It allows for coarse times, and for a file server whose clock differs from the node's."""
+"""This margin allows for coarse times, and for a file server's clock that differs."""
 _SMALL_BYTES = 16 * 1024
 
 

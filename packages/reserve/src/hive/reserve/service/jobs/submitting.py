@@ -46,7 +46,7 @@ class Draft:
 
     @property
     def answering_node_ids(self) -> list[str]:
-        """Those of `node_ids` that have a fresh reading, or all of them if none has."""
+        """The ids of its nodes that have a fresh reading, or all of them if none has."""
         sightings = self.pool.sightings.values()
         read = {one.gpu.node_id for one in sightings if one.condition != "unknown"}
         return [node_id for node_id in self.node_ids if node_id in read] or self.node_ids
