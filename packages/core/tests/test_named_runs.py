@@ -65,9 +65,9 @@ def test_a_start_that_failed_can_be_made_again():
 
 def test_a_rank_without_its_supervisor_is_lost_only_when_its_program_is_gone_too():
     run = named()
-    block(run.start(Program(["sleep", "300"]), **LIMITS))
+    block(run.start(Program("touch started; exec sleep 300"), **LIMITS))
     folder = Path(run_folder(run.targets[0]))
-    eventually((folder / "timer").exists)
+    eventually(Path("started").exists)  # Only then has it left its supervisor's process group.
     os.killpg(int((folder / "supervisor").read_text().split()[0]), signal.SIGKILL)
     assert phases(run) == ["running"]
     block(run.stop(grace=timedelta()))
