@@ -151,24 +151,44 @@ def test_an_interrupted_download_changes_nothing(run, reserve, monkeypatch, endi
     assert not Path("new").exists()
 
 
-@pytest.mark.parametrize(
-    ("name", "is_sent"), [("train.log", True), ("été 10:30\\1.log", True), ("model.pt", False)]
-)
-def test_a_file_that_changes_while_it_is_read_is_sent_only_if_it_is_text(
-    run, client, name, is_sent
-):
+def change_while_it_is_read(client, job, name, text, *, mode, paths=()):
+    """Start a download, write to one of its files, and return the chunks that are left."""
+    chunks = client._calendar.jobs.results("ann", job.id, paths=paths)
+    next(chunks)  # tar now waits in the middle of the file for more to be taken.
+    with (folder_of(job) / name).open(mode) as file:
+        file.write(text)
+    return chunks
+
+
+@pytest.mark.parametrize("paths", [(), ["logs/"]])
+@pytest.mark.parametrize("name", ["logs/train.log", "logs/été  10:30\\1.log"])
+def test_a_log_that_grows_while_it_is_read_is_sent(run, client, name, paths):
+    (job,) = run("mkdir logs")
+    (folder_of(job) / name).write_text(os.urandom(4_000_000).hex())
+    chunks = change_while_it_is_read(client, job, name, b"\n", mode="ab", paths=paths)
+    assert sum(map(len, chunks)) > 2_000_000
+
+
+@pytest.mark.parametrize(("is_text", "mode"), [(True, "r+b"), (False, "r+b"), (False, "ab")])
+def test_any_other_change_while_a_file_is_read_fails_the_download(run, client, is_text, mode):
     (job,) = run("echo >started")
     noise = os.urandom(4_000_000)
-    (folder_of(job) / name).write_bytes(noise.hex().encode() if is_sent else b"\0" + noise)
-    chunks = client._calendar.jobs.results("ann", job.id)
-    next(chunks)  # tar now waits in the middle of the file for more to be taken.
-    with (folder_of(job) / name).open("ab" if is_sent else "r+b") as file:
-        file.write(b"\n" if is_sent else bytes(len(noise)))
-    if is_sent:
-        assert sum(map(len, chunks)) > len(noise) / 2
-    else:
-        with pytest.raises(HiveError, match=r"model\.pt: file changed as we read it"):
-            list(chunks)
+    (folder_of(job) / "model").write_bytes(noise.hex().encode() if is_text else b"\0" + noise)
+    chunks = change_while_it_is_read(client, job, "model", b"1" * 9_000_000, mode=mode)
+    with pytest.raises(HiveError, match="model: file changed as we read it"):
+        list(chunks)
+
+
+def test_results_on_a_file_system_that_is_not_mounted_do_not_count_as_fetched(run, client):
+    (job,) = run("echo 0.93 >accuracy")
+    snapshots = folder_of(job).parent
+    disk = snapshots.rename(snapshots.with_name("disk"))
+    with pytest.raises(HiveError, match="hive-snapshots is missing"):
+        client.jobs.fetch(job.id, "out")
+    assert unfetched() == ["job:1"]
+    disk.rename(snapshots)
+    client.jobs.fetch(job.id, "out")
+    assert (contents("out"), unfetched()) == ({"accuracy": "0.93\n"}, [])
 
 
 def test_what_a_killed_download_left_is_removed_by_the_next(run, reserve):

@@ -100,9 +100,23 @@ hive_pack_written() {
     hive_written | hive_pack --no-recursion --null -T -
 }
 
+# hive_text_checksums PATH...: prints "checksum size path" for the text files there. The client is
+# waiting for its first byte, so this takes the last changed ones first, and stops after five seconds.
+hive_text_checksums() {
+    find "$@" -type f -printf '%C@ %p\0' | sort -zrn | cut -z -d ' ' -f 2- |
+        timeout 5 sh -c 'xargs -0r grep -IlZ "" | xargs -0r cksum'
+} 2>/dev/null
+
+# hive_has_only_grown FILE: succeeds if the file still starts with what $hive_texts recorded of it.
+hive_has_only_grown() {
+    hive_before=$(printf '%s\n' "$hive_texts" | hive_file=$1 awk '
+        substr($0, length($1 $2) + 3) == ENVIRON["hive_file"] { print $1, $2; exit }')
+    [ -n "$hive_before" ] && [ "$(head -c "${hive_before#* }" -- "$1" | cksum)" = "$hive_before" ]
+}
+
 # hive_send COMMAND...: runs a command that packs files, and fails on any complaint, such as of a
-# file that shrank or a folder that cannot be read. A text file may change while it is read, as the
-# log of a running job does. Any other may be a checkpoint, which would arrive as a mix of two.
+# file that shrank or a folder that cannot be read. A text file may grow while it is read, as the log
+# of a running job does. After any other change, a file would arrive as a mix of two versions.
 hive_send() {
     {
         hive_said=$("$@" 2>&1 >&4)
@@ -113,7 +127,17 @@ hive_send() {
         # tar escapes a name as printf reads it, and puts a backslash before each colon too.
         hive_name=$(printf %s "${hive_name%: file changed as we read it}" | sed 's/\\:/:/g')
         hive_name=$(printf %b "$hive_name")
-        [ -z "$hive_line" ] || [ -d "$hive_name" ] || grep -Iqs '' -- "$hive_name" ||
+        [ -z "$hive_line" ] || [ -d "$hive_name" ] || hive_has_only_grown "$hive_name" ||
             { printf '%s\n' "$hive_line" >&2 && exit 2; }
     done && [ "$hive_status" -le 1 ]
+}
+
+hive_send_paths() {
+    hive_texts=$(hive_text_checksums "$@")
+    hive_send hive_pack --no-unquote "$@"
+}
+
+hive_send_written() {
+    hive_texts=$(hive_text_checksums .)
+    hive_send hive_pack_written
 }

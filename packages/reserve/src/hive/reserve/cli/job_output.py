@@ -138,7 +138,7 @@ def get(
     elif fetched.files:
         print_line(f"Copied {plural(len(fetched.files), 'file')} to {into}")
     elif not fetched.kept:
-        note(f"Job {job_id} has left no files in its folder.")
+        note(f"Job {job_id} has left no files in its folder, or they have been removed since.")
     if fetched.kept:
         other = "move yours away" if overwrite else "replace them with --overwrite"
         note(f"To get the job's versions, name another folder with -o, or {other}.")

@@ -22,8 +22,15 @@ status=$?
 rm -rf "$draft"
 [ -d "$folder" ] || exit $status
 """
-_CHECK_UNCHANGED = """
+# A snapshot counts as removed only if the folder of all snapshots is there to show that.
+_STOP_IF_REMOVED = """
+if ! (cd "${folder%/*}") 2>/dev/null; then
+    echo "${folder%/*} is missing. Its file system may not be mounted." >&2
+    exit 1
+fi
 [ -e "$folder" ] || exit 0
+"""
+_CHECK_UNCHANGED = f"""{_STOP_IF_REMOVED}
 hive_is_idle "$folder" && (cd "$folder" && hive_is_unchanged) || exit
 """
 _TRY_WRITING = """
@@ -105,13 +112,12 @@ async def results(
     connection: Connection, job: Job, paths: Sequence[str]
 ) -> AsyncGenerator[bytes, None]:
     """A gzipped tar of these paths, or else of what the job wrote. Empty if it wrote nothing."""
-    folder, script = quote_path(job.cwd), manifest_functions()
+    script = f"{manifest_functions()}folder={quote_path(job.cwd)}\n"
     if paths:
         names = " ".join(shlex.quote(f"./{path}") for path in paths)
-        script += f"cd {folder} && ls -d {names} >/dev/null || exit\n"
-        script += f"hive_send hive_pack --no-unquote {names}"
+        script += f'cd "$folder" && ls -d {names} >/dev/null && hive_send_paths {names}'
     else:
-        script += f"[ -e {folder} ] || exit 0\ncd {folder} && hive_send hive_pack_written"
+        script += f'{_STOP_IF_REMOVED}cd "$folder" && hive_send_written'
     complaint = b""
     async with connection.stream(script) as process:
         async for stream, chunk in process:
