@@ -118,6 +118,22 @@ block(main())"""
     eventually(lambda: not is_alive((tmp_path / "pid").read_text()))
 
 
+def test_ending_a_command_spares_a_process_that_has_got_its_pid(connection):
+    async def abandon(bystander):
+        async with connection.stream("sh -c 'echo $$; exec sleep 300'", stdin=True) as process:
+            _, child = await anext(process)
+            # No test can make the kernel reuse a pid, so the command is given the bystander's.
+            process._shell = f"{bystander} 1 {process._shell.split()[-1]}"
+        return child.decode()
+
+    with subprocess.Popen(["sleep", "300"]) as bystander:
+        try:
+            child = block(abandon(bystander.pid))
+            assert (is_alive(child), bystander.poll()) == (False, None)
+        finally:
+            bystander.kill()
+
+
 def test_more_commands_at_once_than_one_connection_allows(connection, tmp_path):
     count = 14
     wait_for_all = f'while [ "$(ls {tmp_path} | wc -l)" -lt {count} ]; do sleep 0.2; done'

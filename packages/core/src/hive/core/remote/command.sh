@@ -5,8 +5,9 @@
 hive_put_mark() { printf '\036%s %s\n' "$hive_mark" "$1"; }
 
 cd 2>/dev/null || :
-hive_put_mark $$
-hive_put_mark $$ >&2
+hive_shell=$(hive_identity $$) || hive_shell=$$
+hive_put_mark "$hive_shell"
+hive_put_mark "$hive_shell" >&2
 exec 3>&2 2>/dev/null
 
 # A command that takes no input is ended when stdin closes, which is when the client is gone.

@@ -13,6 +13,12 @@ Stream = Literal["stdout", "stderr"]
 STREAMS: tuple[Stream, ...] = ("stdout", "stderr")
 
 _CHATTER_KEPT = 300
+# The shell may have ended during an outage or a reboot, and its pid may be another process's now.
+_END_COMMAND = """
+hive_root=${hive_shell%% *}
+[ "$(hive_identity "$hive_root")" = "$hive_shell" ] || hive_root=
+hive_end_tree "$hive_target" "$hive_root" '' 10
+"""
 
 
 class Channel(Protocol):
@@ -41,7 +47,8 @@ class Process:
         self._node = node
         self._mark = mark
         self._begun = asyncio.Event()
-        self._pid: int | None = None
+        self._shell: str | None = None
+        """What `hive_identity` gave for the command's shell: its pid, its start and the boot."""
         self._on_notice: Callable[[int], object] = lambda _: None
         """Gets the N of a `hive_put_mark -N`, with which a script says something to its client."""
         self._is_abandoned = False
@@ -70,7 +77,9 @@ class Process:
             self._open_streams -= 1
         if self.exit_code is not None:
             raise StopAsyncIteration
-        if self._pid is None and (said := " ".join(self._chatter.decode(errors="replace").split())):
+        if self._shell is None and (
+            said := " ".join(self._chatter.decode(errors="replace").split())
+        ):
             raise NodeError(f"{self._node} did not start the command. It said: {said}")
         raise NodeError(f"The connection to {self._node} was lost.")
 
@@ -78,7 +87,7 @@ class Process:
         """What another command must run to end this one, if it may still be running."""
         if self.exit_code is not None or not self._open_streams or self._outlives_client:
             return None
-        return f"hive_end_tree {self._mark} '{self._pid or ''}' '' 10"
+        return shell.assign(target=self._mark, shell=self._shell or "") + _END_COMMAND
 
     def _stop_reading(self) -> None:
         """End the iteration after the output that has been read, as a lost connection would."""
@@ -99,7 +108,7 @@ class Process:
             self._chatter = (self._chatter + chatter)[-_CHATTER_KEPT:]
         self._begun.set()
         if marked.number is not None:
-            self._pid = marked.number
+            self._shell = marked.text
             while True:
                 async for chunk in marked.until_mark():
                     await self._output.put((stream, chunk))
@@ -132,10 +141,12 @@ async def start(
 
 
 class _MarkedStream:
-    """A stream that is divided by lines of a mark and a number."""
+    """A stream that is divided by lines of a mark, a number and perhaps further words."""
 
     def __init__(self, channel: Channel, stream: Stream, mark: bytes) -> None:
         self.number: int | None = None
+        self.text = ""
+        """All that followed the last mark on its line."""
         self._channel = channel
         self._stream = stream
         self._mark = mark
@@ -151,11 +162,9 @@ class _MarkedStream:
                 yield ready
             line, newline, rest = self._held.partition(b"\n")
             if newline:
-                digits = line.removeprefix(self._mark)
-                self.number, self._held = (
-                    int(digits) if digits.removeprefix(b"-").isdigit() else None,
-                    rest,
-                )
+                self.text, self._held = os.fsdecode(line.removeprefix(self._mark)), rest
+                digits = self.text.partition(" ")[0]
+                self.number = int(digits) if digits.removeprefix("-").isdecimal() else None
                 return
             if not (more := await self._channel.read(self._stream)):
                 return
