@@ -151,6 +151,15 @@ def test_broken_plugins_fail_alone_and_are_named(hive, install):
     assert {message.split("'")[1] for message in failures} == {*broken, "hollow", "thief"}
 
 
+def test_nodes_are_not_removed_unasked_when_a_plugin_cannot_tell_who_holds_them(hive, install):
+    install("away", "@hookimpl\ndef hive_claims(nodes): raise core.HiveError('No answer.')")
+    hive("nodes", "add", "n[1-2]")
+    said = hive("nodes", "remove", "n1", status=2).stderr
+    assert "cannot tell whether anyone holds n1" in said
+    assert [node["name"] for node in hive.json("nodes")] == ["n1", "n2"]
+    assert hive("nodes", "remove", "n1", "--yes").stdout == "Removed n1.\n"
+
+
 def test_two_plugins_cannot_give_one_name(hive, install):
     for name in ("one", "two"):
         install(name, "@hookimpl\ndef hive_nodes(): return [core.Node(name='x')]")

@@ -60,20 +60,31 @@ class Plugins:
             raise
 
     def collect(
-        self, hook: str, kind: type[T], *, timeout: float | None = None, **arguments: object
+        self,
+        hook: str,
+        kind: type[T],
+        *,
+        timeout: float | None = None,
+        on_failure: Callable[[str], object] | None = None,
+        **arguments: object,
     ) -> list[tuple[str, T]]:
-        """What every plugin gives for `hook`, each item with the name of its plugin."""
+        """Return what every plugin gives for `hook`, each item with the name of its plugin.
+
+        `on_failure` gets the name of each plugin that failed.
+        """
         found: list[tuple[str, T]] = []
         for implementation in getattr(self._manager.hook, hook).get_hookimpls():
             name = implementation.plugin_name
-            with self._isolated(name, hook):
+            with self._isolated(name, hook, on_failure):
                 wanted = [arguments[argument] for argument in implementation.argnames]
                 call = functools.partial(_items, kind, implementation.function, *wanted)
                 found += [(name, item) for item in (_within(timeout, call) if timeout else call())]
         return found
 
     @contextmanager
-    def _isolated(self, name: str, during: str) -> Iterator[None]:
+    def _isolated(
+        self, name: str, during: str, on_failure: Callable[[str], object] | None = None
+    ) -> Iterator[None]:
         try:
             yield
         except (Exception, SystemExit) as error:
@@ -81,6 +92,8 @@ class Plugins:
             if self.failures.get(name) != failure:
                 log.warning("%s", failure, exc_info=True)
             self.failures[name] = failure
+            if on_failure:
+                on_failure(name)
 
 
 @functools.cache
@@ -100,9 +113,16 @@ def load(plugin: str, reference: str) -> Any:
         ) from error
 
 
-def claims_on(nodes: Sequence[Node]) -> list[Claim]:
-    """Who holds these nodes. A plugin that fails or hangs is logged and left out."""
-    found = installed().collect("hive_claims", Claim, timeout=CLAIMS_TIMEOUT_S, nodes=nodes)
+def claims_on(
+    nodes: Sequence[Node], *, on_failure: Callable[[str], object] | None = None
+) -> list[Claim]:
+    """Return who holds these nodes, or has results on them that were never fetched.
+
+    A plugin that fails or hangs is logged and left out, and `on_failure` gets its name.
+    """
+    found = installed().collect(
+        "hive_claims", Claim, timeout=CLAIMS_TIMEOUT_S, on_failure=on_failure, nodes=nodes
+    )
     return [claim for _, claim in found]
 
 

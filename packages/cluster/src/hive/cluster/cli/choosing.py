@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
@@ -15,7 +15,6 @@ from hive.core import InputError, cli
 
 if TYPE_CHECKING:
     from hive.cluster import Cluster, Plan, Quote
-    from hive.core import Claim, Node
 
 DEFAULT_FILE = Path("cluster.yaml")
 SANDBOX = "sandbox"
@@ -73,14 +72,6 @@ def show_plan(
         say(line)
     for warning in quote.warnings if quote else ():
         cli.warn(warning)
-
-
-def confirm_loss(
-    nodes: Sequence[Node], question: str, *, yes: bool, claims: Sequence[Claim] | None = None
-) -> None:
-    """Name whoever holds these nodes, and ask once."""
-    if not cli.confirm_claims(nodes, question, yes=yes, claims=claims):
-        cli.confirm(question, yes=yes)
 
 
 @contextmanager

@@ -123,10 +123,7 @@ def _agree_to_stop(targets: Sequence[Target], *, yes: bool) -> None:
         cli.warn(warning)
     clusters = {target.node.cluster for target in targets}
     nodes = [node for node in core.load_inventory() if node.cluster in clusters]
-    claims = core.claims_on(nodes)
-    is_free = all(claim.kind == "results" for claim in claims)  # A stopped node keeps its disk.
-    question = "Stop these nodes when the run ends?"
-    cli.confirm_claims(nodes, question, yes=yes or is_free, claims=claims)
+    cli.confirm_claims(nodes, "Stop these nodes when the run ends?", yes=yes, keeps_files=True)
 
 
 def _detach(

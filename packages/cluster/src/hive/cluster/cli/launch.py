@@ -124,7 +124,8 @@ def _agree(cluster: Cluster, plan: Plan, quote: Quote | None, *, yes: bool) -> N
         choosing.show_plan(cluster, plan, quote, cli.note)
     if plan.remove:
         losing = f"remove {names_of(plan.remove)} with all files and processes"
-        choosing.confirm_loss(plan.remove, f"Shrink {cluster.name}, and {losing}?", yes=yes)
+        question = f"Shrink {cluster.name}, and {losing}?"
+        cli.confirm_claims(plan.remove, question, yes=yes, always=True)
     elif quote:
         cli.confirm("Go ahead?", yes=yes)
 

@@ -54,7 +54,8 @@ def stop(
     if nodes := [node for node in cluster.refresh() if node.state not in ("stopped", "lost")]:
         for warning in cluster.stop_warnings():
             cli.warn(warning)
-        choosing.confirm_loss(nodes, f"Stop {names_of(nodes)}, with all processes?", yes=yes)
+        question = f"Stop {names_of(nodes)}, with all processes?"
+        cli.confirm_claims(nodes, question, yes=yes, always=True)
     with choosing.progress(cluster, f"Stopping {cluster.name}") as tell:
         stopped = cluster.stop(any_owner=any_owner, on_progress=tell)
     _tell_of(cluster, "stopped", stopped, as_json=as_json)
@@ -127,15 +128,14 @@ def down(
     cluster = choosing.find(which, region, any_owner=any_owner)
     unfetched = []
     if nodes := cluster.refresh():
-        claims = core.claims_on(nodes)
+        losing = f"remove {names_of(nodes)} with all files and processes"
+        question = f"Take down {cluster.name}, and {losing}?"
+        claims = cli.confirm_claims(nodes, question, yes=yes, always=True)
         unfetched = [
             {"what": claim.what, "holder": claim.holder, "node": claim.node}
             for claim in claims
             if claim.kind == "results"
         ]
-        losing = f"remove {names_of(nodes)} with all files and processes"
-        question = f"Take down {cluster.name}, and {losing}?"
-        choosing.confirm_loss(nodes, question, yes=yes, claims=claims)
     with choosing.progress(cluster, f"Taking down {cluster.name}") as tell:
         removed = cluster.down(any_owner=any_owner, on_progress=tell)
     if as_json:

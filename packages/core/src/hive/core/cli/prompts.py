@@ -45,13 +45,20 @@ def _ask(prompt: str) -> str:
 
 
 def confirm_claims(
-    nodes: Sequence[Node], question: str, *, yes: bool, claims: Sequence[Claim] | None = None
+    nodes: Sequence[Node],
+    question: str,
+    *,
+    yes: bool,
+    always: bool = False,
+    keeps_files: bool = False,
 ) -> list[Claim]:
     """Name whoever holds these nodes or has unfetched results there, and if so ask `question`.
 
-    Return their claims. A caller that has already called `claims_on` passes the answer as `claims`.
+    Return their claims. It also asks if a plugin could not tell, and with `always` in any case.
+    With `keeps_files`, unfetched results are named, but are no reason to ask.
     """
-    found = claims_on(nodes) if claims is None else claims
+    failed: list[str] = []
+    found = claims_on(nodes, on_failure=failed.append)
     _name_results([claim for claim in found if claim.kind == "results"])
     same: dict[tuple[str, str], list[Claim]] = {}
     for claim in found:
@@ -63,9 +70,12 @@ def confirm_claims(
         warn(
             f"{holder} holds {where} with {what}{f' until {format_time(until)}' if until else ''}."
         )
-    if found:
+    if failed:
+        names = fold_names(node.name for node in nodes)
+        warn(f"hive cannot tell whether anyone holds {names}, or has unfetched results there.")
+    if always or failed or same or (found and not keeps_files):
         confirm(question, yes=yes)
-    return list(found)
+    return found
 
 
 def _name_results(claims: Sequence[Claim]) -> None:
