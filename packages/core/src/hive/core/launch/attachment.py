@@ -19,7 +19,6 @@ from hive.core.remote.process import STREAMS, Process, Stream
 
 _CUT_OFF = 256  # The notice of supervise.sh that it has gone on without this client.
 _WORTH_REMOVING_BYTES = 16 * 1024**2
-_STANDING = 'hive_find_standing; echo "$hive_standing"'
 _KEEP_START_AND_END = """
 for hive_name in stdout stderr; do
     set -- "$hive_dir/$hive_name".0*
@@ -110,7 +109,8 @@ class Attachment:
         result = RankResult(target=self._target, exit_code=supervisor.exit_code or 0)
         with suppress(HiveError):
             if result.exit_code:
-                recorded = folder.parse_standing(self._target, await self._call(_STANDING))
+                standing = await self._call(folder.PRINT_STANDING)
+                recorded = folder.parse_standing(self._target, standing)
                 return recorded if recorded and recorded.exit_code == result.exit_code else result
         return result
 

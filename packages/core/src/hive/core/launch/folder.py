@@ -12,6 +12,8 @@ from hive.core.remote.pool import own_login
 
 FORMAT_VERSION = 1
 COMMAND_TIMEOUT = timedelta(seconds=30)
+PRINT_STANDING = 'hive_find_standing; echo "$hive_standing"'
+"""The script whose output `parse_standing` reads."""
 
 _IN_HOME = ".local/state/hive/runs"
 _REASONS = {

@@ -20,7 +20,6 @@ from hive.core.remote.connection import Connection
 from hive.core.remote.pool import Connections
 from hive.core.remote.process import Process
 
-_STATE = 'hive_find_standing; echo "$hive_standing"'
 _UNTIL_ENDED = """
 while hive_find_standing; [ "$hive_standing" = running ]; do
     { read -r hive_code <"$hive_dir/failed" && hive_put_mark "-$hive_code"; } 2>/dev/null
@@ -118,7 +117,7 @@ class Rank:
 
     async def state(self) -> RankResult | None:
         """How it ended, or None while it runs."""
-        return folder.parse_standing(self.target, await self._call(_STATE))
+        return folder.parse_standing(self.target, await self._call(folder.PRINT_STANDING))
 
     async def wait(self) -> RankResult:
         """Wait for a detached rank. It outlives a lost connection, so that is tried again."""
