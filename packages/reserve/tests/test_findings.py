@@ -55,7 +55,7 @@ def test_a_report_tells_booked_from_used_idle_unwatched_and_unbooked(lab, rounds
     assert hours(lab, start) == {"ann": ann, "bob": (0, 0, 0, 0, 3), None: (0, 0, 0, 0, 3)}
     assert hours(lab, start, by="group") == {"staff": ann, "vision": ann, None: (0, 0, 0, 0, 6)}
     assert hours(lab, start, by="node") == {"a": (8, 2, 4, 2, 6)}
-    assert hours(lab, start, end=start + timedelta(minutes=50))["ann"] == (2, 1, 1, 0, 0)
+    assert hours(lab, start, end=start + timedelta(minutes=30))["ann"] == (1, 0.5, 0.5, 0, 0)
 
 
 def test_time_in_which_a_node_was_not_read_counts_as_neither_used_nor_idle(lab, rounds):
@@ -107,7 +107,9 @@ def test_history_thins_with_age_keeps_its_means_and_is_gone_in_the_end(
         tables = ("samples", "gpu_time", "notices WHERE id = 1")
         return [sql.execute(f"SELECT count(*) FROM {table}").fetchone()[0] for table in tables]
 
-    for duration, rows in {"1h": [5, 2, 1], "2d": [3, 2, 1], "50d": [1, 1, 0]}.items():
+    # Ann's time and the free GPUs' are kept for nine quarters, then three hours, then a day.
+    kept = {"1h": [5, 18, 1], "2d": [3, 18, 1], "7d": [3, 6, 1], "50d": [1, 2, 0]}
+    for duration, rows in kept.items():
         assert rows_after(duration) == rows
         end = start + timedelta(days=1)
         (mean,) = lab.calendar.watching.history("ann", "a", start=start, end=end, points=1)

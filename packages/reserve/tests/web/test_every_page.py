@@ -88,7 +88,9 @@ def test_usage_has_the_cost_of_idle_hours_where_it_is_known(lab, enter, rounds_i
     rounds.after()
     rounds.after("1h")
     page = enter("usage")
-    expect(page.locator(".tile", has_text="$")).to_have_text("$5.00or more for idle hours")
+    expect(page.locator(".tile", has_text="$")).to_have_text(
+        "$10.00or more for idle and free hours"
+    )
     expect(row(page, "ann").locator("[data-label='Idle cost']")).to_have_text("$5.00")
     expect(row(page, "root").locator("[data-label='Idle cost']")).to_have_text("\N{EN DASH}")
 

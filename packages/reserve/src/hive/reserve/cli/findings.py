@@ -8,7 +8,7 @@ from datetime import datetime
 
 import typer
 
-from hive.core import HiveError, format_memory, format_money, format_time, select
+from hive.core import HiveError, format_memory, format_time, select
 from hive.core.cli import note, print_json, print_table, progress
 from hive.reserve.cli import documents
 from hive.reserve.cli.session import opened
@@ -16,47 +16,12 @@ from hive.reserve.clock import read_time
 from hive.reserve.domain.devices import Gpu, matching
 from hive.reserve.domain.history import GpuSample, Sample, merged
 from hive.reserve.domain.notices import Delivery, Posted
-from hive.reserve.domain.usage import FIGURES, Report, UsageRow
 from hive.reserve.service.watching import START_ONE
 
 COLUMNS = 24
 TEST_TIMEOUT_S = 70
 
 _BARS = "▁▂▃▄▅▆▇█"
-
-
-def show_report(report: Report, *, as_json: bool) -> None:
-    if as_json:
-        rows = [
-            {"name": row.name, "simulated": row.simulated}
-            | {f"{name}_gpu_hours": hours for name, hours in row.figures().items()}
-            | {"idle_cost": row.idle_cost}
-            for row in report.rows
-        ]
-        print_json({"start": report.start, "end": report.end, "by": report.by, "rows": rows})
-        return
-    if report.rows:
-        _print_usage(report)
-    what = "GPU-hours" if report.rows else "Nothing was booked or used"
-    note(f"{what} from {format_time(report.start)} until {format_time(report.end)}.")
-    _say_if_unwatched()
-
-
-def _print_usage(report: Report) -> None:
-    figures = [name.upper() for name in FIGURES]
-    table: list[list[str | None]] = [
-        [_name(row, report), *map("{:,.1f}".format, row.figures().values())] for row in report.rows
-    ]
-    if any(row.idle_cost is not None for row in report.rows):
-        figures.append("IDLE COST")
-        for cells, row in zip(table, report.rows, strict=True):
-            cells.append(None if row.idle_cost is None else format_money(row.idle_cost))
-    print_table([report.by.upper(), *figures], table, right=figures)
-
-
-def _name(row: UsageRow, report: Report) -> str:
-    name = row.name or ("(no group)" if report.by == "group" else "(unknown)")
-    return f"{name} (simulated)" if row.simulated else name
 
 
 def show_history(
@@ -87,7 +52,7 @@ def show_history(
         print_table(("GPU", "LOAD", *figures, "USERS"), rows, right=figures)
     what = "Means" if rows else "Nothing was seen"
     note(f"{what} from {format_time(period[0])} until {format_time(period[1])}.")
-    _say_if_unwatched()
+    say_if_unwatched()
 
 
 def _node_history(name: str, samples: Sequence[Sample], gpus: Sequence[Gpu]) -> documents.Document:
@@ -137,7 +102,7 @@ def _figure(value: float | None, unit: str) -> str | None:
 def show_notices(*, everyone: bool, limit: int, as_json: bool) -> None:
     calendar, user = opened()
     _print_notices(calendar.watching.notices(user, everyone=everyone, limit=limit), as_json)
-    _say_if_unwatched()
+    say_if_unwatched()
 
 
 def try_notice(*, as_json: bool) -> None:
@@ -195,7 +160,7 @@ def _way(way: Delivery) -> str:
     return f"{way.channel} {way.address}: {way.state}" + (f" ({way.error})" if way.error else "")
 
 
-def _say_if_unwatched() -> None:
+def say_if_unwatched() -> None:
     calendar, user = opened()
     if not calendar.watching.watcher(user):
         note(f"No watcher is running, so nothing is being recorded. {START_ONE}")

@@ -4,6 +4,7 @@ from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 from datetime import datetime
+from functools import partial
 from itertools import groupby
 from typing import NamedTuple
 
@@ -36,6 +37,12 @@ class ProcessSample:
     program: str | None = None
     memory_mib: int | None = None
     """The most that one such process had."""
+    first_seen: datetime | None = None
+    last_seen: datetime | None = None
+    """The times of the first and the last of the sample's readings that had it.
+
+    They are None where release 0.1.0 merged those readings, and kept no such time.
+    """
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -53,6 +60,8 @@ class Sample:
     """The means of so many `readings` from `at` on. None is unknown."""
 
     at: datetime
+    until: datetime | None = None
+    """No reading of it is later than this. It is not stored, but set when a sample is read."""
     readings: int = 1
     cpu_pct: float | None = None
     memory_used_mib: float | None = None
@@ -66,20 +75,38 @@ _OF_NODE = ("cpu_pct", "memory_used_mib", "memory_total_mib", "disk_used_mib", "
 _OF_GPU = ("utilization_pct", "memory_used_mib", "power_w", "temperature_c")
 
 
+def as_read(sample: Sample, step: int) -> Sample:
+    """Return a stored sample of this length with the times that follow from its own."""
+    if step:
+        return replace(sample, until=moment(tick(sample.at) + step))
+    seen = partial(replace, first_seen=sample.at, last_seen=sample.at)
+    gpus = (
+        replace(gpu, processes=tuple(map(seen, gpu.processes))) if gpu.processes else gpu
+        for gpu in sample.gpus
+    )
+    return replace(sample, until=sample.at, gpus=tuple(gpus))
+
+
 def thinned(samples: Iterable[Sample], step: int, origin: int = 0) -> list[Sample]:
-    """One for each period of this length from the origin on that has any."""
+    """Return one sample for each period of this length from the origin on that has any.
+
+    Each begins with its period, unless it has a sample that began before the origin.
+    """
     in_order = sorted(samples, key=lambda sample: sample.at)
     periods = groupby(in_order, lambda sample: max(tick(sample.at) - origin, 0) // step)
-    return [replace(merged(list(own)), at=moment(origin + n * step)) for n, own in periods]
+    found = ((moment(origin + n * step), merged(list(own))) for n, own in periods)
+    return [replace(sample, at=min(start, sample.at)) for start, sample in found]
 
 
 def merged(samples: Sequence[Sample]) -> Sample:
+    """Merge samples that are in the order of their times."""
     by_gpu = defaultdict(list)
     for sample in samples:
         for gpu in sample.gpus:
             by_gpu[gpu.id].append((gpu, sample.readings))
     return Sample(
         at=samples[0].at,
+        until=max(filter(None, (sample.until for sample in samples)), default=None),
         readings=sum(sample.readings for sample in samples),
         gpus=tuple(
             GpuSample(id=gpu_id, processes=_processes(own), **_means(own, _OF_GPU))
@@ -90,11 +117,19 @@ def merged(samples: Sequence[Sample]) -> Sample:
 
 
 def largest(processes: Iterable[ProcessSample]) -> tuple[ProcessSample, ...]:
-    """One for each user's program."""
-    found: dict[object, ProcessSample] = {}
-    for process in sorted(processes, key=lambda process: -(process.memory_mib or 0)):
-        found.setdefault((process.user, process.program), process)
-    return tuple(found.values())[:MOST_PROCESSES]
+    """Merge processes, which are in the order of their times, into one for each user's program."""
+    programs = defaultdict(list)
+    for process in processes:
+        programs[process.user, process.program].append(process)
+    found = (
+        replace(max(own, key=_memory), first_seen=own[0].first_seen, last_seen=own[-1].last_seen)
+        for own in programs.values()
+    )
+    return tuple(sorted(found, key=_memory, reverse=True))[:MOST_PROCESSES]
+
+
+def _memory(process: ProcessSample) -> int:
+    return process.memory_mib or 0
 
 
 def _processes(gpus: Sequence[tuple[GpuSample, int]]) -> tuple[ProcessSample, ...] | None:

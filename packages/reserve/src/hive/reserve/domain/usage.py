@@ -1,15 +1,23 @@
 """GPU time: booked, and how it was used."""
 
+from bisect import bisect_left
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from datetime import datetime
+from itertools import accumulate
 from typing import Literal, NamedTuple
 
-from hive.reserve.domain.spans import DAY, HOUR
+from hive.reserve.domain.history import Thinning
+from hive.reserve.domain.spans import DAY, HOUR, Span
 
-HOURLY_FOR = 40 * DAY
-"""Older use is kept by the day."""
+QUARTER = HOUR // 4
+"""The length of a new record. Every time zone's offset from UTC is a multiple of it."""
+USAGE_THINNINGS = (Thinning(QUARTER, 8 * DAY, HOUR), Thinning(HOUR, 40 * DAY, DAY))
+USAGE_STEPS = (QUARTER, HOUR, DAY)
+
+NOBODY = ""
+"""The user under whom a GPU's time is recorded as idle while it is neither booked nor in use."""
 
 FIGURES = ("booked", "used", "idle", "unwatched", "unbooked")
 
@@ -51,6 +59,57 @@ class Tally:
         self.cost += other.cost
 
 
+class Record(NamedTuple):
+    """What the watcher saw of one party during a quarter of an hour, an hour or a day."""
+
+    party: Party
+    span: Span
+    tally: Tally
+
+
+class BookedTime:
+    """The GPU time that some holds add up to, within any span."""
+
+    def __init__(self, holds: Sequence[Span] = ()) -> None:
+        self._starts, self._ends = (sorted(hold[side] for hold in holds) for side in (0, 1))
+        self._start_sums = list(accumulate(self._starts, initial=0))
+        self._end_sums = list(accumulate(self._ends, initial=0))
+
+    def within(self, span: Span) -> int:
+        return self._before(span[1]) - self._before(span[0])
+
+    def _before(self, at: int) -> int:
+        started, ended = bisect_left(self._starts, at), bisect_left(self._ends, at)
+        return (started * at - self._start_sums[started]) - (ended * at - self._end_sums[ended])
+
+
+def share_of(record: Record, period: Span, booked: BookedTime, now: int) -> Tally:
+    """Return the part of a record that falls into the period.
+
+    Used and idle time are divided as the party's booked time is, so neither lands where nothing
+    was booked. Other time is spread evenly. The shares of adjacent periods add up exactly.
+    """
+    start, end = record.span[0], min(record.span[1], now)
+    first, last = (min(max(edge, start), end) for edge in period)
+    by_clock = first - start, last - start, end - start
+    by_booking = by_clock
+    if whole := booked.within((start, end)):
+        by_booking = booked.within((start, first)), booked.within((start, last)), whole
+
+    def share(time: int, weights: tuple[int, int, int]) -> int:
+        before, through, total = weights
+        return time * through // total - time * before // total
+
+    tally = record.tally
+    return Tally(
+        used=share(tally.used, by_booking),
+        idle=share(tally.idle, by_booking),
+        unbooked=share(tally.unbooked, by_clock),
+        priced=share(tally.priced, by_booking),
+        cost=tally.cost * (by_booking[1] - by_booking[0]) / by_booking[2],
+    )
+
+
 @dataclass(frozen=True, kw_only=True)
 class UsageRow:
     """In GPU-hours. What was booked is used, idle or unwatched."""
@@ -63,11 +122,22 @@ class UsageRow:
     idle: float
     unwatched: float
     unbooked: float
+    free: float = 0.0
+    """The time in which a node's GPUs were neither booked nor in use. Only nodes have any."""
     idle_cost: float | None = None
-    """In US dollars. None if the price of some of the idle time is unknown."""
+    """What the idle and the free hours cost in US dollars, or None if that is unknown."""
 
     def figures(self) -> dict[str, float]:
         return {name: round(getattr(self, name), 6) for name in FIGURES}
+
+
+@dataclass(frozen=True, kw_only=True)
+class ReportPart:
+    """The usage of one day, week or month, as far as that lies within its report's period."""
+
+    start: datetime
+    end: datetime
+    rows: tuple[UsageRow, ...]
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -76,6 +146,8 @@ class Report:
     end: datetime
     by: By
     rows: tuple[UsageRow, ...]
+    parts: tuple[ReportPart, ...] = ()
+    """The period by day, week or month, if that was asked for. Their rows add up to `rows`."""
 
 
 def summed(
@@ -89,26 +161,35 @@ def summed(
     """
     priced_nodes = prices.keys() | {party.node_id for party, one in tallies.items() if one.priced}
     sums = defaultdict[tuple[str | None, bool], Tally](Tally)
+    free = defaultdict[tuple[str | None, bool], int](int)
     priced_rows = set()
     for party, tally in tallies.items():
         rest = Tally.idling(tally.idle - tally.priced, prices.get(party.node_id))
         whole = replace(tally, priced=tally.priced + rest.priced, cost=tally.cost + rest.cost)
-        for name in names(party):
-            sums[name, party.simulated].add(whole)
-            if party.node_id in priced_nodes:
-                priced_rows.add((name, party.simulated))
-    rows = (_row(*key, tally, has_price=key in priced_rows) for key, tally in sums.items())
+        was_watched = tally.used or tally.idle or tally.unbooked
+        for key in ((name, party.simulated) for name in names(party)):
+            sums[key].add(whole)
+            if party.user == NOBODY:
+                free[key] += tally.idle
+            if was_watched and party.node_id in priced_nodes:
+                priced_rows.add(key)
+    rows = (_row(*key, one, free[key], has_price=key in priced_rows) for key, one in sums.items())
     return sorted(rows, key=lambda row: (row.simulated, -row.booked - row.unbooked, row.name or ""))
 
 
-def _row(name: str | None, simulated: bool, tally: Tally, *, has_price: bool) -> UsageRow:
+def _row(
+    name: str | None, simulated: bool, tally: Tally, free: int, *, has_price: bool
+) -> UsageRow:
+    """`free` is the part of the tally's idle time that nobody had booked."""
+    idle = tally.idle - free
     return UsageRow(
         name=name,
         simulated=simulated,
         booked=tally.booked / HOUR,
         used=tally.used / HOUR,
-        idle=tally.idle / HOUR,
-        unwatched=max(tally.booked - tally.used - tally.idle, 0) / HOUR,
+        idle=idle / HOUR,
+        unwatched=max(tally.booked - tally.used - idle, 0) / HOUR,
         unbooked=tally.unbooked / HOUR,
+        free=free / HOUR,
         idle_cost=round(tally.cost, 6) if has_price and tally.priced == tally.idle else None,
     )

@@ -1,7 +1,6 @@
 """Puts the readings in the database, for other processes, for history and for reports."""
 
-from collections import defaultdict
-from collections.abc import Collection, Iterable, Mapping
+from collections.abc import Collection, Mapping
 from datetime import timedelta
 from functools import partial
 from typing import NoReturn
@@ -9,13 +8,10 @@ from typing import NoReturn
 from hive.core import Device, NodeReading
 from hive.reserve.domain.devices import UNKNOWN_USER
 from hive.reserve.domain.history import GpuSample, ProcessSample, Sample, largest
-from hive.reserve.domain.notices import plain
-from hive.reserve.domain.spans import overlap, span, tick
-from hive.reserve.domain.usage import Party, Tally
+from hive.reserve.domain.spans import span, tick
 from hive.reserve.domain.watching import Latest
-from hive.reserve.monitor.scene import Spot, spots_of
+from hive.reserve.monitor.usage import record_usage
 from hive.reserve.monitor.watch import Watch
-from hive.reserve.service.reporting import gpu_prices
 from hive.reserve.service.sightings import owner_of, program_of
 from hive.reserve.service.stock import take_stock
 from hive.reserve.store.database import Transaction
@@ -71,10 +67,12 @@ def record(
     # A reading speaks for the time since the last, unless the node went unwatched in between.
     earlier = {key: before[key].fresh(reading.taken_at) for key, reading in new.items()}
     tx.history.add({key: _sample(reading, earlier[key]) for key, reading in new.items()})
-    spots = spots_of(tx, new.values(), watch.settings.ignored_processes)
-    began = min((one.taken_at for one in earlier.values() if one), default=tx.now)
-    prices = gpu_prices((reading.node for reading in new.values()), tx.registry.catalog())
-    tx.usage.add(_tallies(spots.values(), earlier, prices), at=tick(began))
+    periods = {
+        key: span(previous.taken_at, new[key].taken_at)
+        for key, previous in earlier.items()
+        if previous
+    }
+    record_usage(tx, new.values(), periods, watch.settings.ignored_processes)
 
 
 def _same_devices(one: NodeReading, other: NodeReading | None) -> bool:
@@ -82,28 +80,6 @@ def _same_devices(one: NodeReading, other: NodeReading | None) -> bool:
         return [reading.node, reading.error, *((d.id, d.name, d.error) for d in reading.devices)]
 
     return other is not None and facts(one) == facts(other)
-
-
-def _tallies(
-    spots: Iterable[Spot], earlier: Mapping[str, NodeReading | None], prices: Mapping[str, float]
-) -> dict[Party, Tally]:
-    """A process of an unknown owner on a booked GPU is taken for the holder's."""
-    tallies = defaultdict[Party, Tally](Tally)
-    for spot in spots:
-        if not (previous := earlier[spot.gpu.node_id]):
-            continue
-        period = span(previous.taken_at, spot.reading.taken_at)
-        owners = {occupant.owner for occupant in spot.occupants}
-        party = partial(Party, node_id=spot.gpu.node_id, simulated=spot.gpu.simulated)
-        if holder := spot.holder:
-            held = overlap(period, span(holder.start, holder.end))
-            own = owners & {holder.user, UNKNOWN_USER}
-            price = prices.get(spot.gpu.node_id)
-            tallies[party(holder.user)].add(Tally(used=held) if own else Tally.idling(held, price))
-            owners -= own
-        for owner in owners:
-            tallies[party(plain(owner))].unbooked += overlap(period, period) // len(owners)
-    return tallies
 
 
 def _sample(reading: NodeReading, previous: NodeReading | None) -> Sample:

@@ -7,6 +7,7 @@ from hive.reserve.api.documents import WatcherKey
 from hive.reserve.domain.checks import check_count
 from hive.reserve.domain.history import Sample
 from hive.reserve.domain.notices import Posted
+from hive.reserve.domain.periods import Per
 from hive.reserve.domain.usage import By, Report
 from hive.reserve.domain.watching import NodeState, Permit, Watcher
 from hive.reserve.remote.selectors import for_server
@@ -39,9 +40,17 @@ class RemoteWatching:
         return self._server.items(Sample, "GET", path, start=start, end=end, points=points)
 
     def report(
-        self, user: str, *, start: datetime, end: datetime | None = None, by: By = "user"
+        self,
+        user: str,
+        *,
+        start: datetime,
+        end: datetime | None = None,
+        by: By = "user",
+        per: Per | None = None,
+        zone: str = "UTC",
     ) -> Report:
-        return self._server.get(Report, "reports/usage", start=start, end=end, by=by)
+        query = {"start": start, "end": end, "by": by, "per": per, "zone": zone}
+        return self._server.get(Report, "reports/usage", **query)
 
     def notices(self, user: str, *, everyone: bool = False, limit: int = 50) -> list[Posted]:
         check_count(limit, "notices", most=10_000)

@@ -1,29 +1,56 @@
 """GPU-hours over a period."""
 
-from collections import Counter
-from collections.abc import Callable, Iterable
-from datetime import datetime
+from collections import Counter, defaultdict
+from collections.abc import Callable, Iterable, Mapping
+from datetime import datetime, tzinfo
 
 from hive.core import InputError, Node, format_time
 from hive.reserve.domain.catalog import Catalog
 from hive.reserve.domain.devices import UNKNOWN_USER
-from hive.reserve.domain.spans import DAY, HOUR, moment, tick
-from hive.reserve.domain.usage import HOURLY_FOR, By, Party, Report, summed
+from hive.reserve.domain.periods import Per, split_period
+from hive.reserve.domain.spans import DAY, Span, moment, span, tick
+from hive.reserve.domain.usage import (
+    NOBODY,
+    BookedTime,
+    By,
+    Party,
+    Report,
+    ReportPart,
+    Tally,
+    UsageRow,
+    share_of,
+    summed,
+)
 from hive.reserve.store.database import Transaction
 
 
 def report(
-    tx: Transaction, start: datetime, end: datetime | None, by: By, nodes: Iterable[Node]
+    tx: Transaction,
+    start: datetime,
+    end: datetime | None,
+    nodes: Iterable[Node],
+    *,
+    by: By,
+    per: Per | None,
+    zone: tzinfo,
 ) -> Report:
-    """Use is kept in whole hours or days, so the period is widened to those."""
+    """Return the usage of exactly this period, as far as it has passed."""
     if start >= tx.now:
         raise InputError(f"The start, {format_time(start)}, is in the future.")
-    now, first, last = tick(tx.now), tick(start), tick(end or tx.now)
-    first -= first % _step(first, now)
-    last = min(last + -last % _step(last, now), now)
-    prices = gpu_prices(nodes, tx.registry.catalog())
-    rows = summed(tx.usage.tallies((first, last)), _names(tx, by), prices)
-    return Report(start=moment(first), end=moment(last), by=by, rows=tuple(rows))
+    first, last = whole = span(start, min(end or tx.now, tx.now))
+    names, prices = _names(tx, by), gpu_prices(nodes, tx.registry.catalog())
+    # A record that an edge of the period cuts reaches up to a day beyond it.
+    holds = tx.usage.holds((first - DAY, last + DAY))
+    booked = {party: BookedTime(own) for party, own in holds.items()}
+
+    def rows_of(period: Span) -> tuple[UsageRow, ...]:
+        return tuple(summed(_tallies(tx, period, booked), names, prices))
+
+    parts = tuple(
+        ReportPart(start=moment(part[0]), end=moment(part[1]), rows=rows_of(part))
+        for part in (split_period(whole, per, zone) if per else ())
+    )
+    return Report(start=moment(first), end=moment(last), by=by, rows=rows_of(whole), parts=parts)
 
 
 def gpu_prices(nodes: Iterable[Node], catalog: Catalog) -> dict[str, float]:
@@ -37,18 +64,31 @@ def gpu_prices(nodes: Iterable[Node], catalog: Catalog) -> dict[str, float]:
     }
 
 
-def _step(at: int, now: int) -> int:
-    return DAY if at < now - HOURLY_FOR else HOUR
+def _tallies(
+    tx: Transaction, period: Span, booked: Mapping[Party, BookedTime]
+) -> dict[Party, Tally]:
+    tallies = defaultdict(Tally, tx.usage.inside(period))
+    for record in tx.usage.cut_by(period):
+        own = booked.get(record.party) or BookedTime()
+        tallies[record.party].add(share_of(record, period, own, tick(tx.now)))
+    for party, own in booked.items():
+        if time := own.within(period):
+            tallies[party].booked = time
+    return {party: tally for party, tally in tallies.items() if tally != Tally()}
 
 
 def _names(tx: Transaction, by: By) -> Callable[[Party], Iterable[str | None]]:
-    if by == "user":
-        return lambda party: [None if party.user == UNKNOWN_USER else party.user]
+    """Return a function that names the rows in which a party counts."""
     if by == "node":
         nodes = tx.registry.catalog().nodes
         return lambda party: [nodes.get(party.node_id, party.node_id)]
+    if by == "user":
+        special: dict[str, list[str | None]] = {NOBODY: [], UNKNOWN_USER: [None]}
+        return lambda party: special.get(party.user, [party.user])
     if by != "group":
         raise InputError(f"A report cannot be by '{by}'.", remedy="Choose user, group or node.")
     policy = tx.rules.policy()
     groups = {user.name: user.groups for user in policy.rules.users} | {UNKNOWN_USER: ()}
-    return lambda party: groups.get(party.user, policy.default_groups) or [None]
+    return lambda party: (
+        [] if party.user == NOBODY else groups.get(party.user, policy.default_groups) or [None]
+    )

@@ -6,12 +6,20 @@ import time
 from collections.abc import Collection, Sequence
 from dataclasses import replace
 from datetime import datetime, timedelta
+from zoneinfo import ZoneInfo
 
 from hive.core import DeviceProcess, NodeReading, RefusedError, did_you_mean
 from hive.reserve.domain.audit import AuditEntry
-from hive.reserve.domain.checks import check_count, check_period, check_times, check_user_name
+from hive.reserve.domain.checks import (
+    check_count,
+    check_period,
+    check_times,
+    check_user_name,
+    check_zone,
+)
 from hive.reserve.domain.history import Sample, thinned
 from hive.reserve.domain.notices import Notice, Posted
+from hive.reserve.domain.periods import Per
 from hive.reserve.domain.spans import span
 from hive.reserve.domain.usage import By, Report
 from hive.reserve.domain.watching import WATCHER, Latest, NodeState, Permit, Watcher
@@ -77,13 +85,24 @@ class Watching:
         return thinned(samples, max(math.ceil((last - first) / points), 1), first)
 
     def report(
-        self, user: str, *, start: datetime, end: datetime | None = None, by: By = "user"
+        self,
+        user: str,
+        *,
+        start: datetime,
+        end: datetime | None = None,
+        by: By = "user",
+        per: Per | None = None,
+        zone: str = "UTC",
     ) -> Report:
-        """Everyone may see it, as they may see every booking."""
+        """Return the period's usage, and with `per` that of each day, week or month in `zone`.
+
+        Everyone may see it, as they may see every booking.
+        """
         check_period(start, end, "period")
-        inventory = self._desk.fleet.inventory()
+        check_zone(zone)
+        nodes = self._desk.fleet.inventory()
         with self._desk.reading() as tx:
-            return reporting.report(tx, start, end, by, inventory)
+            return reporting.report(tx, start, end, nodes, by=by, per=per, zone=ZoneInfo(zone))
 
     def actions(
         self, user: str, *, since: datetime | None = None, limit: int = 100

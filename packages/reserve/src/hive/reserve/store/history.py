@@ -4,20 +4,21 @@ Ageing goes in small pieces, since bookings wait while the watcher writes.
 """
 
 from collections import defaultdict
-from collections.abc import Iterable, Mapping
-from dataclasses import dataclass
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
 
 import sqlalchemy as sa
 
-from hive.reserve.domain.history import STEPS, THINNINGS, Sample, Thinning, thinned
-from hive.reserve.domain.spans import DAY, HOUR, Span, tick
-from hive.reserve.domain.usage import HOURLY_FOR, Party, Tally
+from hive.reserve.domain.history import STEPS, THINNINGS, Sample, Thinning, as_read, thinned
+from hive.reserve.domain.spans import HOUR, Span, tick
+from hive.reserve.domain.usage import QUARTER, USAGE_STEPS, USAGE_THINNINGS, Party, Record, Tally
 from hive.reserve.store.packing import pack, unpack, upsert
 from hive.reserve.store.schema import devices, holds
-from hive.reserve.store.session import Session
+from hive.reserve.store.session import Row, Session
 from hive.reserve.store.watch_schema import samples, usage
 
 NODES_AT_ONCE = 32
+_TIMES = ("used", "idle", "unbooked", "priced")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -41,18 +42,16 @@ class History:
         """Those that overlap the span, in no order."""
         start, end = within
         overlap = (sa.and_(samples.c.step == s, samples.c.at > start - max(s, 1)) for s in STEPS)
-        query = sa.select(samples.c.packed).where(
+        query = samples.select().where(
             samples.c.node_id == node_id, sa.or_(*overlap), samples.c.at < end
         )
-        return [unpack(Sample, packed) for packed in self._connection.scalars(query)]
+        return [_sample(row) for row in self._connection.execute(query)]
 
     def next_merge(self) -> Merge | None:
         """Of the oldest period that is due, for some of the nodes."""
         for thinning in THINNINGS:
-            if (oldest := _oldest(self._connection, samples, thinning.step)) is not None:
-                start = oldest - oldest % thinning.into
-                if start + thinning.into <= self._now - thinning.age:
-                    return self._merge(thinning, start)
+            if (start := _due(self._connection, samples, thinning, self._now)) is not None:
+                return self._merge(thinning, start)
         return None
 
     def apply(self, merge: Merge) -> None:
@@ -70,7 +69,7 @@ class History:
         replaces = sa.and_(period, samples.c.node_id.in_(self._connection.scalars(some).all()))
         by_node = defaultdict(list)
         for row in self._connection.execute(samples.select().where(replaces)):
-            by_node[row.node_id].append(unpack(Sample, row.packed))
+            by_node[row.node_id].append(_sample(row))
         rows = [
             _row(node_id, thinning.into, thinned(own, thinning.into)[0])
             for node_id, own in by_node.items()
@@ -83,7 +82,8 @@ class UsageRecords:
         self._connection = session.connection
         self._now = tick(session.now)
 
-    def add(self, tallies: Mapping[Party, Tally], *, at: int, step: int = HOUR) -> None:
+    def add(self, tallies: Mapping[Party, Tally], *, at: int, step: int = QUARTER) -> None:
+        """Add to the records of this length that include the moment `at`."""
         rows = [
             {"step": step, "at": at - at % step}
             | {"user_name": party.user, "node_id": party.node_id, "simulated": party.simulated}
@@ -94,54 +94,81 @@ class UsageRecords:
         if rows:
             self._connection.execute(upsert(self._connection, usage, adding=True), rows)
 
-    def tallies(self, within: Span) -> dict[Party, Tally]:
-        found = self._seen(
-            usage.c.step.in_((HOUR, DAY)), usage.c.at.between(within[0], within[1] - 1)
-        )
-        for user, node_id, simulated, booked in self._booked(within):
-            found.setdefault(Party(user, node_id, simulated), Tally()).booked = int(booked)
-        return found
+    def inside(self, period: Span) -> dict[Party, Tally]:
+        """Return the sums of the records that lie wholly within the period."""
+        start, end = period
+        return self._sums(sa.or_(*(_starting(step, start, end - step) for step in USAGE_STEPS)))
 
-    def thin_some(self) -> bool:
-        """Add the oldest hour that is due to its day. Gives whether there was one."""
-        oldest = _oldest(self._connection, usage, HOUR)
-        if oldest is None or oldest - oldest % DAY + DAY > self._now - HOURLY_FOR:
-            return False
-        hour = usage.c.step == HOUR, usage.c.at == oldest
-        self.add(self._seen(*hour), at=oldest, step=DAY)
-        self._connection.execute(usage.delete().where(*hour))
-        return True
+    def cut_by(self, period: Span) -> list[Record]:
+        """Return the records that lie only partly within the period."""
+        cut = {(step, at - at % step) for step in USAGE_STEPS for at in period if at % step}
+        which = sa.or_(sa.false(), *(_starting(step, at, at) for step, at in sorted(cut)))
+        return [
+            Record(_party(row), (row.at, row.at + row.step), _tally(row))
+            for row in self._connection.execute(usage.select().where(which))
+        ]
 
-    def forget_some(self, before: int) -> bool:
-        return any(_forget(self._connection, usage, step, before) for step in (HOUR, DAY))
-
-    def _seen(self, *conditions: sa.ColumnElement[bool]) -> dict[Party, Tally]:
-        party = usage.c.user_name, usage.c.node_id, usage.c.simulated
-        times = ("used", "idle", "unbooked", "priced")
-        sums = (sa.func.sum(usage.c[name]).label(name) for name in (*times, "cost"))
-        query = sa.select(*party, *sums).where(*conditions).group_by(*party)
-        return {
-            Party(*row[:3]): Tally(**{t: int(getattr(row, t)) for t in times}, cost=row.cost)
-            for row in self._connection.execute(query)
-        }
-
-    def _booked(self, within: Span) -> Iterable[tuple[str, str, bool, int]]:
-        first, last = (sa.literal(edge, sa.BigInteger) for edge in within)
-        start = sa.case((holds.c.starts_at > first, holds.c.starts_at), else_=first)
-        end = sa.case((holds.c.ends_at < last, holds.c.ends_at), else_=last)
+    def holds(self, period: Span) -> dict[Party, list[Span]]:
+        """Return each party's holds that overlap the period, with one span for each GPU."""
+        start, end = period
         party = holds.c.user_name, holds.c.node_id, devices.c.simulated
         query = (
-            sa.select(*party, sa.func.sum(end - start))
+            sa.select(*party, holds.c.starts_at, holds.c.ends_at)
             .join_from(holds, devices)
-            .where(
-                holds.c.cancelled_at.is_(None), holds.c.ends_at > first, holds.c.starts_at < last
-            )
+            .where(holds.c.cancelled_at.is_(None), holds.c.ends_at > start, holds.c.starts_at < end)
         )
-        return [(*row,) for row in self._connection.execute(query.group_by(*party))]
+        found = defaultdict(list)
+        for user, node_id, simulated, starts_at, ends_at in self._connection.execute(query):
+            found[Party(user, node_id, simulated)].append((starts_at, ends_at))
+        return dict(found)
+
+    def thin_some(self) -> bool:
+        """Merge the records of the oldest hour or day that is due. Return whether there was one."""
+        for thinning in USAGE_THINNINGS:
+            if (start := _due(self._connection, usage, thinning, self._now)) is not None:
+                merged = _starting(thinning.step, start, start + thinning.into - 1)
+                self.add(self._sums(merged), at=start, step=thinning.into)
+                self._connection.execute(usage.delete().where(merged))
+                return True
+        return False
+
+    def forget_some(self, before: int) -> bool:
+        return any(_forget(self._connection, usage, step, before) for step in USAGE_STEPS)
+
+    def _sums(self, which: sa.ColumnElement[bool]) -> dict[Party, Tally]:
+        party = usage.c["user_name", "node_id", "simulated"]
+        sums = (sa.func.sum(usage.c[name]).label(name) for name in (*_TIMES, "cost"))
+        query = sa.select(*party, *sums).where(which).group_by(*party)
+        return {_party(row): _tally(row) for row in self._connection.execute(query)}
+
+
+def _starting(step: int, first: int, last: int) -> sa.ColumnElement[bool]:
+    return sa.and_(usage.c.step == step, usage.c.at.between(first, last))
+
+
+def _party(row: Row) -> Party:
+    return Party(row.user_name, row.node_id, row.simulated)
+
+
+def _tally(row: Row) -> Tally:
+    return Tally(**{name: int(getattr(row, name)) for name in _TIMES}, cost=row.cost)
+
+
+def _due(connection: sa.Connection, table: sa.Table, thinning: Thinning, now: int) -> int | None:
+    """Return the start of the oldest period whose rows are old enough to be merged."""
+    if (oldest := _oldest(connection, table, thinning.step)) is None:
+        return None
+    start = oldest - oldest % thinning.into
+    return start if start + thinning.into <= now - thinning.age else None
 
 
 def _row(node_id: str, step: int, sample: Sample) -> dict[str, object]:
-    return {"node_id": node_id, "step": step, "at": tick(sample.at), "packed": pack(sample)}
+    packed = pack(replace(sample, until=None))
+    return {"node_id": node_id, "step": step, "at": tick(sample.at), "packed": packed}
+
+
+def _sample(row: Row) -> Sample:
+    return as_read(unpack(Sample, row.packed), row.step)
 
 
 def _oldest(connection: sa.Connection, table: sa.Table, step: int) -> int | None:

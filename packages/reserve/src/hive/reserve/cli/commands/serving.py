@@ -1,7 +1,6 @@
 """The watcher, and what it finds."""
 
 import enum
-import sys
 from pathlib import Path
 from typing import Annotated
 
@@ -22,6 +21,12 @@ class By(enum.StrEnum):
     USER = "user"
     GROUP = "group"
     NODE = "node"
+
+
+class Per(enum.StrEnum):
+    DAY = "day"
+    WEEK = "week"
+    MONTH = "month"
 
 
 class Format(enum.StrEnum):
@@ -106,6 +111,9 @@ def report(
     since: Since = "30d",
     until: Until = None,
     by: Annotated[By, option("--by", "user|group|node", "What gets a row.")] = By.USER,
+    per: Annotated[
+        Per | None, option("--per", "day|week|month", "Split the period, in your time zone.")
+    ] = None,
     kind: Annotated[
         Format, option("--format", "table|csv", "For people, or a spreadsheet.")
     ] = Format.TABLE,
@@ -115,17 +123,20 @@ def report(
 
     Example: hive reserve report --since 30d --by group --format csv
     """
-    from hive.reserve import exports
-    from hive.reserve.cli import findings
+    from hive.reserve.cli import usage
     from hive.reserve.cli.session import opened
+    from hive.reserve.reports import usage_report
 
     start = read_past_time(since)
-    calendar, user = opened()
-    found = calendar.watching.report(user, start=start, end=end_from(until, start), by=by.value)
-    if kind == Format.CSV and not as_json:
-        sys.stdout.buffer.write(exports.report_as_csv(found).encode())
+    found = usage_report(
+        *opened(), start, end_from(until, start), by=by.value, per=per.value if per else None
+    )
+    if as_json:
+        usage.print_as_json(found)
+    elif kind == Format.CSV:
+        usage.print_as_csv(found)
     else:
-        findings.show_report(found, as_json=as_json)
+        usage.print_as_table(found)
 
 
 @app.command()

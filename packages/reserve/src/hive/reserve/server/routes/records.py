@@ -12,6 +12,7 @@ from fastapi.responses import StreamingResponse
 from hive.reserve.api import bodies
 from hive.reserve.api.documents import Page
 from hive.reserve.domain.audit import AuditEntry
+from hive.reserve.domain.periods import Per
 from hive.reserve.domain.usage import By, Report
 from hive.reserve.server.gate import ADMINS, BODY_LIMIT, MEMBERS, gated_router
 from hive.reserve.server.paging import Paged
@@ -45,10 +46,19 @@ def list_audit(
 
 @router.get("/reports/usage", openapi_extra=MEMBERS)
 def report_usage(
-    visit: Here, start: datetime, end: datetime | None = None, by: By = "user"
+    visit: Here,
+    start: datetime,
+    end: datetime | None = None,
+    by: By = "user",
+    per: Per | None = None,
+    zone: str = "UTC",
 ) -> Report:
-    """GPU-hours: booked, and how they were used."""
-    return visit.calendar.watching.report(visit.user, start=start, end=end, by=by)
+    """GPU-hours: booked, and how they were used.
+
+    With `per`, its `parts` are the days, weeks or months of the time zone `zone`.
+    """
+    watching = visit.calendar.watching
+    return watching.report(visit.user, start=start, end=end, by=by, per=per, zone=zone)
 
 
 @router.post("/imports", openapi_extra=ADMINS | {BODY_LIMIT: 64})

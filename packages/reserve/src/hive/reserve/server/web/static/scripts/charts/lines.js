@@ -1,5 +1,4 @@
 // A chart of values over time. Where nothing is known the line has a gap.
-import { formatTime } from "../time/format.js";
 import { fill, h, svg } from "../ui/dom.js";
 import { hideTooltip, showTooltip } from "../ui/tooltip.js";
 import { number } from "../ui/words.js";
@@ -8,7 +7,7 @@ import { timeTicks, valueTicks } from "./scales.js";
 const HEIGHT = 170;
 const MARGIN = { top: 8, right: 20, bottom: 22, left: 38 };
 
-/** Each series has a `name`, a `hue` and a value or null for each of the `times`. */
+/** Each of the `times` has one of the `labels`, and a value or null in each of the `series`. */
 export function lineChart(chart) {
   const plot = h("div.plot");
   new ResizeObserver(([{ contentRect: { width } }], observer) => {
@@ -42,7 +41,7 @@ function drawing(chart, width) {
     if (n < 0) return;
     marker.setAttribute("transform", `translate(${x(times[n])})`);
     const line = (one) => [swatch(one), `${one.name}: ${number(one.values[n], 1)} ${chart.unit}`];
-    showTooltip(event, formatTime(times[n]), ...series.map(line));
+    showTooltip(event, chart.labels[n], ...series.map(line));
   }
 
   return svg(

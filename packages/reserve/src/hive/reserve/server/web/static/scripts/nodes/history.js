@@ -2,7 +2,7 @@
 import { get, getAll } from "../api.js";
 import { lineChart } from "../charts/lines.js";
 import { DAY, HOUR, iso, MINUTE, now } from "../time/clock.js";
-import { formatPeriod } from "../time/format.js";
+import { formatPeriod, formatTime } from "../time/format.js";
 import { h } from "../ui/dom.js";
 import { live } from "../ui/live.js";
 import { segments, simulatedBadge } from "../ui/parts.js";
@@ -37,8 +37,9 @@ export function history(node, signal) {
 
 function render({ start, end, samples, gpus }) {
   if (!samples.length) return h("p.muted", "Nothing was recorded in this period.");
-  const times = samples.map((sample) => Date.parse(sample.at));
-  const frame = { start, end, times, longestStep: longestStep(end - start) };
+  const times = samples.map((sample) => Math.max(Date.parse(sample.at), start));
+  const labels = samples.map(({ at, until }) => periodOf(at, until));
+  const frame = { start, end, times, labels, longestStep: longestStep(end - start) };
   const ofGpus = (key, scale = 1) =>
     gpus.map((gpu, n) => ({
       name: `GPU ${gpuNumber(gpu)}`,
@@ -79,13 +80,11 @@ function longestStep(length) {
 
 function programs(samples, gpus) {
   const numbers = new Map(gpus.map((gpu) => [gpu.id, gpuNumber(gpu)]));
-  const sightings = samples.flatMap(({ at, gpus }) =>
-    gpus.flatMap(({ id, processes }) => (processes ?? []).map((one) => ({ ...one, at, id })))
+  const sightings = samples.flatMap(({ at, until, gpus }) =>
+    gpus.flatMap(({ id, processes }) => (processes ?? []).map((one) => ({ ...one, at, until, id })))
   );
   const groups = Map.groupBy(sightings, ({ user, program }) => JSON.stringify([user, program]));
-  const rows = [...groups.values()].sort((a, b) =>
-    Date.parse(b.at(-1).at) - Date.parse(a.at(-1).at)
-  );
+  const rows = [...groups.values()].sort((a, b) => latest(lastOf(b)) - latest(lastOf(a)));
   if (!rows.length) return null;
   return [
     h("h3", "Last seen on its GPUs"),
@@ -94,8 +93,24 @@ function programs(samples, gpus) {
       Program: ([{ program }]) => program && h("code", program),
       GPUs: (seen) =>
         [...new Set(seen.map(({ id }) => numbers.get(id) ?? "removed"))].sort().join(", "),
-      Seen: (seen) => formatPeriod(seen[0].at, seen.at(-1).at),
+      "First seen": (seen) => timeOf(firstOf(seen), "first_seen"),
+      "Last seen": (seen) => timeOf(lastOf(seen), "last_seen"),
       "Most memory": (seen) => memory(Math.max(...seen.map((one) => one.memory_mib ?? -Infinity))),
     }, { numeric: ["Most memory"] }),
   ];
+}
+
+const earliest = (sighting) => Date.parse(sighting.first_seen ?? sighting.at);
+const latest = (sighting) => Date.parse(sighting.last_seen ?? sighting.until);
+const firstOf = (seen) => seen.reduce((a, b) => (earliest(b) < earliest(a) ? b : a));
+const lastOf = (seen) => seen.reduce((a, b) => (latest(b) > latest(a) ? b : a));
+
+/** Where the time itself was not kept, it is known only to lie within its sample. */
+function timeOf(sighting, key) {
+  if (sighting[key]) return formatTime(sighting[key]);
+  return `within ${formatPeriod(sighting.at, sighting.until)}`;
+}
+
+function periodOf(start, end) {
+  return formatTime(start) === formatTime(end) ? formatTime(start) : formatPeriod(start, end);
 }

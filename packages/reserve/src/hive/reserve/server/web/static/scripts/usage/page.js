@@ -2,13 +2,13 @@
 import { get } from "../api.js";
 import { columnChart, stack, stackLegend, totalOf } from "../charts/stacks.js";
 import { remember } from "../router.js";
-import { iso } from "../time/clock.js";
+import { iso, zone } from "../time/clock.js";
 import { h } from "../ui/dom.js";
 import { live } from "../ui/live.js";
 import { card, empty, heading, segments, simulatedBadge, tile } from "../ui/parts.js";
 import { table } from "../ui/tables.js";
 import { measure, money, number } from "../ui/words.js";
-import { columnsOf, PERIODS } from "./periods.js";
+import { PERIODS } from "./periods.js";
 
 const PARTS = {
   used: "Booked and used",
@@ -35,40 +35,43 @@ export function usagePage({ query, signal }) {
   return h("div.page", heading("Usage", choosers), content.element);
 }
 
-/** The columns go by node, since a user can be in several groups and would count in each. */
+/** The tiles and the chart go by node, since a user in several groups would count in each. */
 async function load({ period, by }) {
-  const report = async ({ start, end = null }, by) =>
-    (await get("reports/usage", { start: iso(start), end: iso(end), by })).rows;
-  const columns = columnsOf(PERIODS.get(period));
-  const [rows, ...parts] = await Promise.all([
-    report({ start: columns[0].start }, by),
-    ...columns.map((column) => report(column, "node")),
-  ]);
-  return { by, rows, columns: columns.map((column, n) => ({ ...column, rows: parts[n] })) };
+  const { start, per, label, title } = PERIODS.get(period);
+  const nodes = await get("reports/usage", { start: iso(start()), by: "node", per, zone });
+  const { rows } = by === "node"
+    ? nodes
+    : await get("reports/usage", { start: nodes.start, end: nodes.end, by });
+  const columns = nodes.parts.map((part) => ({
+    label: label(Date.parse(part.start)),
+    title: title(Date.parse(part.start)),
+    rows: part.rows,
+  }));
+  return { by, rows, nodes: nodes.rows, columns };
 }
 
 /** Simulated GPUs are never added to real ones. */
-function render({ by, rows, columns }) {
-  if (!rows.length) {
+function render({ by, rows, nodes, columns }) {
+  if (!nodes.length) {
     return empty(
       "Nothing was booked or used",
       h("p", "Hours count here as they pass. Try a longer period."),
     );
   }
-  return [...Map.groupBy(rows, (row) => row.simulated)].map(([simulated, own]) => {
-    const nodesOf = (column) => column.rows.filter((row) => row.simulated === simulated);
-    const bars = columns.map((column) => ({ ...column, figures: sum(nodesOf(column)) }));
+  return [...Map.groupBy(nodes, (row) => row.simulated)].map(([simulated, own]) => {
+    const alike = (all) => all.filter((row) => row.simulated === simulated);
+    const bars = columns.map((column) => ({ ...column, figures: sum(alike(column.rows)) }));
     return [
-      totals(columns.flatMap(nodesOf), simulated),
+      totals(own, simulated),
       card(["GPU-hours ", simulatedBadge(simulated)], columnChart(PARTS, bars), stackLegend(PARTS)),
-      card([`By ${by} `, simulatedBadge(simulated)], ranking(by, own)),
+      card([`By ${by} `, simulatedBadge(simulated)], ranking(by, alike(rows))),
     ];
   });
 }
 
 function sum(rows) {
   const of = (key) => [key, rows.reduce((total, row) => total + row[key], 0)];
-  return Object.fromEntries(["booked", ...Object.keys(PARTS)].map(of));
+  return Object.fromEntries(["booked", "free", ...Object.keys(PARTS)].map(of));
 }
 
 /** Of the time that was watched: what nobody saw is not idle. */
@@ -84,6 +87,7 @@ function totals(rows, simulated) {
     tile(hours(figures.used), "of those used"),
     tile(shareUsed(figures), "used, of what was watched"),
     tile(hours(figures.unbooked), "used without a booking"),
+    tile(hours(figures.free), "left free"),
     rows.some(hasCost) && costTile(rows),
   );
 }
@@ -94,19 +98,22 @@ function hasCost(row) {
 
 function costTile(rows) {
   const known = rows.filter(hasCost).reduce((total, row) => total + row.idle_cost, 0);
-  const isWhole = rows.every((row) => hasCost(row) || !row.idle);
-  return tile(money(known), isWhole ? "for idle hours" : "or more for idle hours");
+  const isWhole = rows.every((row) => hasCost(row) || !(row.idle || row.free));
+  return tile(money(known), `${isWhole ? "" : "or more "}for idle and free hours`);
 }
 
 function ranking(by, rows) {
+  if (!rows.length) return h("p.muted", "Nothing was booked or used.");
   const most = Math.max(...rows.map((row) => totalOf(PARTS, row)));
   const nameOf = (row) => row.name ?? (by === "group" ? "In no group" : "Unknown");
   const figures = {
     Booked: (row) => hours(row.booked),
     Used: (row) => hours(row.used),
     Idle: (row) => hours(row.idle),
+    Unwatched: (row) => hours(row.unwatched),
     "Share used": shareUsed,
     Unbooked: (row) => hours(row.unbooked),
+    ...(by === "node" && { Free: (row) => hours(row.free) }),
     ...(rows.some(hasCost) && { "Idle cost": (row) => money(row.idle_cost) }),
   };
   return table(`Usage by ${by}`, rows, {
