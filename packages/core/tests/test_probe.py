@@ -16,7 +16,7 @@ from hive.core.devices.probing import _reading
 from hive.core.devices.readings import Device, DeviceProcess
 from hive.core.devices.transcript import Section, parse_transcript
 from hive.core.inventory.node import Node
-from hive.core.launch.environment import device_variables
+from hive.core.launch.visibility import device_variables
 from hive_testing import needs
 from hive_testing.openssh import USER
 from hive_testing.processes import eventually, free_port, is_alive

@@ -41,7 +41,6 @@ from .inventory.selectors import select as select
 from .inventory.selectors import selector_kinds as selector_kinds
 from .launch.discovery import FoundRun as FoundRun
 from .launch.discovery import find_runs as find_runs
-from .launch.environment import device_variables as device_variables
 from .launch.folder import run_folder as run_folder
 from .launch.logs import RankLog as RankLog
 from .launch.named import NamedRun as NamedRun
@@ -54,6 +53,7 @@ from .launch.records import RunRecord as RunRecord
 from .launch.records import recent_runs as recent_runs
 from .launch.runs import Run as Run
 from .launch.runs import run as run
+from .launch.visibility import device_variables as device_variables
 from .paths import cache_dir as cache_dir
 from .paths import state_dir as state_dir
 from .plugins import announce_nodes as announce_nodes

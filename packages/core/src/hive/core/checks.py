@@ -25,6 +25,7 @@ from hive.core.units import format_duration
 
 _NODES_AT_ONCE = 256
 _DRIVER_REMEDY = "Check the driver there. After a driver upgrade, a node needs a reboot."
+_WARNING_REMEDY = "Run the vendor's tool there to see its whole message."
 _CLOCK_TOLERANCE_S = 5
 _CLOCK_REMEDY = "Run `sudo timedatectl set-ntp true` on whichever is wrong."
 
@@ -107,6 +108,10 @@ async def _examine(connections: Connections, node: Node) -> list[Diagnosis]:
         kind = "simulated " if any(gpu.simulated for gpu in gpus) else ""
         plural = "" if len(gpus) == 1 else "s"
         found.append(Diagnosis("ok", f"reached, with {len(gpus) or 'no'} {kind}GPU{plural}."))
+    for device in reading.devices:
+        if device.warning and not device.parent:
+            message = f"GPU {device.name}: {device.warning}"
+            found.append(Diagnosis("warning", message, remedy=_WARNING_REMEDY))
     if risk := await logind.logout_risk(connection):
         found.append(Diagnosis("warning", risk, remedy=logind.REMEDY))
     if skew := await _clock_skew(connection):

@@ -25,6 +25,9 @@ def show(readings: list[NodeReading], targets: list[Target], *, as_json: bool) -
     for reading in readings:
         if reading.error:
             note(f"{reading.node.name}: {reading.error}")
+        for device in reading.devices:
+            if device.warning and not device.parent:
+                note(f"{reading.node.name}/{device.name}: {device.warning}")
 
 
 def _narrowed(reading: NodeReading, targets: list[Target], *, alone: bool) -> NodeReading:

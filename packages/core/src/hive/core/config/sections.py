@@ -10,6 +10,8 @@ from hive.core.config.validation import Settings
 from hive.core.errors import InputError
 from hive.core.units import parse_duration, parse_size
 
+DEVICE_VARIABLES = ("CUDA_VISIBLE_DEVICES", "HIP_VISIBLE_DEVICES", "ROCR_VISIBLE_DEVICES")
+
 
 def _duration(value: object) -> timedelta:
     try:
@@ -54,6 +56,12 @@ def _listed(value: object) -> object:
     return [word.strip() for word in value.split(",")] if isinstance(value, str) else value
 
 
+def _device_variables(names: tuple[str, ...]) -> tuple[str, ...]:
+    if not names or not set(names) <= set(DEVICE_VARIABLES):
+        raise ValueError(f"it should list one or more of {', '.join(DEVICE_VARIABLES)}")
+    return names
+
+
 def _text(value: object) -> object:
     if isinstance(value, bool):
         return str(value).lower()
@@ -93,6 +101,10 @@ class RunSettings(Settings):
     """How long a client keeps trying to reach a node of its run again."""
     log_limit: Annotated[int, BeforeValidator(_size), AfterValidator(_at_least_a_mebibyte)] = 2**26
     """The most bytes that a node keeps of a rank's output."""
+    device_variables: Annotated[
+        tuple[str, ...], BeforeValidator(_listed), AfterValidator(_device_variables)
+    ] = DEVICE_VARIABLES
+    """The variables that show a program its AMD GPUs."""
 
 
 class NodeSettings(Settings):

@@ -1,55 +1,71 @@
 """Reads rocm-smi or, on a node without it, amd-smi."""
 
 import re
+from dataclasses import replace
 from typing import Any
 
+from hive.core.devices.amd_topology import with_partitions, with_runtime_indices
+from hive.core.devices.identity import with_unique_ids
 from hive.core.devices.readings import Device, DeviceProcess
 from hive.core.devices.transcript import Findings, Section, Transcript, number, text, whole
 
 _MIB = 1024**2
-_PID_AND_CARDS = re.compile(
-    r"^PID (\d+) is using [1-9]\d* DRM device\(s\):\s*([\d ]*)$", re.MULTILINE
-)
+# A long list of cards goes on over several lines.
+_PID_AND_CARDS = re.compile(r"(?m)^PID (\d+) is using [1-9]\d* DRM device\(s\):([\d\s]*)$")
 _NO_CARDS = re.compile(r"(?i)no AMD GPUs|amdgpu not found")
 
 
 def read_amd(transcript: Transcript, node_id: str) -> Findings:
     if first := transcript.get("rocm-gpus"):
-        tool, devices = "rocm-smi", _from_rocm_smi(first, transcript.get("rocm-pids"), node_id)
+        tool, listing, cards = "rocm-smi", transcript.get("rocm-pids"), _rocm_cards(first)
+        devices = [_rocm_card(index, values, listing) for index, values in cards.items()]
+        nodes = {index: whole(values.get("Node ID")) for index, values in cards.items()}
     elif first := transcript.get("amd-static"):
-        tool, devices = "amd-smi", _from_amd_smi(transcript, node_id)
+        tool, listing = "amd-smi", transcript.get("amd-process")
+        devices, nodes = _from_amd_smi(transcript), {}
     else:
         return Findings()
     failed = first.status or (first.text.strip() and first.json() is None)
     if not devices and failed and not _NO_CARDS.search(first.text):
         return Findings(error=f"{tool} failed: {first.complaint}")
-    return Findings(tuple(sorted(devices, key=lambda device: device.index)))
+    devices = [_with_warning(device, tool, first, listing) for device in devices]
+    devices = with_partitions(sorted(devices, key=lambda device: device.index))
+    kfd_nodes = {index: node for index, node in nodes.items() if node is not None}
+    devices = with_runtime_indices(devices, kfd_nodes, transcript.get("kfd"))
+    return Findings(tuple(with_unique_ids(devices, node_id)))
 
 
-def _card(index: int, uuid: object, bus_id: object, node_id: str, **fields: Any) -> Device:
+def _with_warning(device: Device, tool: str, gpus: Section, listing: Section | None) -> Device:
+    if device.processes is None and listing and listing.status is not None:
+        cause = listing.remark or (gpus.complaint if gpus.status else listing.complaint)
+        return replace(device, warning=f"{tool} cannot list its processes: {cause}")
+    if gpus.status:
+        return replace(device, warning=f"{tool} reported a failure: {gpus.complaint}")
+    return device
+
+
+def _card(index: int, uuid: object, bus_id: object, **fields: Any) -> Device:
     unique = None if re.fullmatch(r"(0x)?0*", str(uuid)) else text(uuid)
-    bus = text(bus_id)
-    identity = f"0x{unique.lower().removeprefix('0x').lstrip('0')}" if unique else None
     return Device(
-        id=identity or f"{node_id}/{bus or index}",
+        id=f"0x{unique.lower().removeprefix('0x').lstrip('0')}" if unique else "",
         index=index,
         vendor="amd",
         uuid=unique,
-        bus_id=bus,
+        bus_id=text(bus_id),
         **fields,
     )
 
 
-def _from_rocm_smi(gpus: Section, pids: Section | None, node_id: str) -> list[Device]:
+def _rocm_cards(gpus: Section) -> dict[int, dict[str, Any]]:
     document = gpus.json()
-    return [
-        _rocm_card(int(name[4:]), values, pids, node_id)
+    return {
+        int(name[4:]): values
         for name, values in (document.items() if isinstance(document, dict) else ())
         if re.fullmatch(r"card[0-9]+", name) and isinstance(values, dict)
-    ]
+    }
 
 
-def _rocm_card(index: int, values: dict[str, Any], pids: Section | None, node_id: str) -> Device:
+def _rocm_card(index: int, values: dict[str, Any], pids: Section | None) -> Device:
     known = {key.lower(): value for key, value in values.items() if text(value)}
 
     def first(*keys: str) -> object:
@@ -60,7 +76,6 @@ def _rocm_card(index: int, values: dict[str, Any], pids: Section | None, node_id
         index,
         first("unique id"),
         first("pci bus"),
-        node_id,
         model=text(first("card series", "device name")),
         memory_total_mib=whole(first("vram total memory (b)"), per=_MIB),
         memory_used_mib=whole(first("vram total used memory (b)"), per=_MIB),
@@ -74,13 +89,20 @@ def _rocm_card(index: int, values: dict[str, Any], pids: Section | None, node_id
 
 
 def _rocm_processes(index: int, pids: Section | None) -> tuple[DeviceProcess, ...] | None:
-    if not pids or pids.status != 0 or not re.search("by PID|No KFD PIDs|is using", pids.text):
+    """A list that may be incomplete still shows that a card is busy, but never that it is free."""
+    if not pids or pids.status is None:
         return None
     found = _PID_AND_CARDS.findall(pids.text)
-    return tuple(DeviceProcess(pid=int(pid)) for pid, cards in found if str(index) in cards.split())
+    own = tuple(DeviceProcess(pid=int(pid)) for pid, cards in found if str(index) in cards.split())
+    if own or "No KFD PIDs" in pids.text:
+        return own
+    # rocm-smi also gives this complaint for one process that has exited meanwhile.
+    is_unable = "Unable to get list" in pids.text and "is using" not in pids.text
+    has_list = pids.status == 0 and re.search("by PID|is using", pids.text)
+    return () if has_list and not is_unable else None
 
 
-def _from_amd_smi(transcript: Transcript, node_id: str) -> list[Device]:
+def _from_amd_smi(transcript: Transcript) -> list[Device]:
     static, metrics, processes = (
         _by_gpu(transcript.get(f"amd-{name}")) for name in ("static", "metric", "process")
     )
@@ -89,7 +111,6 @@ def _from_amd_smi(transcript: Transcript, node_id: str) -> list[Device]:
             index,
             _at(facts, "asic", "asic_serial"),
             _at(facts, "bus", "bdf"),
-            node_id,
             model=text(_at(facts, "asic", "market_name")),
             processes=_amd_processes(_at(processes.get(index), "process_list")),
             **_amd_metrics(metrics.get(index)),

@@ -51,21 +51,44 @@ lost() {
     return 1
 }
 
+# Whether $out has an answer. A tool may give one and still exit with a failure, as nvidia-smi does
+# for a corrupted infoROM.
+has_rows() {
+    case $newline$out in *"$newline"[0-9]", "* | *"$newline"[0-9][0-9]", "*) return 0 ;; esac
+    return 1
+}
+
+has_json() {
+    case $out in *"{"*) return 0 ;; esac
+    return 1
+}
+
 nvidia() {
     section nvidia-gpus nvidia_gpus
     gpus=$out
     if lost; then
         # One lost GPU fails the query for all, but the others still answer one by one.
-        for index in 0 1 2 3 4 5 6 7 8 9 10 11 12 13 14 15 16 17 18 19; do
-            if section "nvidia-gpus $index" nvidia_gpus -i $index && ! lost; then
+        # The count of lost ones ends the loop where every index, however large, is called lost.
+        index=0 lost_count=0
+        while [ $lost_count -lt 20 ] && [ $index -lt 100 ]; do
+            section "nvidia-gpus $index" nvidia_gpus -i $index
+            if lost; then
+                lost_count=$((lost_count + 1))
+            else
+                has_rows || break
                 gpus=$gpus$newline$out
                 nvidia_apps -i $index
-            else
-                lost || break
             fi
+            index=$((index + 1))
         done
-    elif [ $status = 0 ]; then
+    elif has_rows; then
         nvidia_apps
+        # Processes are listed by UUID, so GPUs that share one have to be asked one by one.
+        for index in $(echo "$gpus" | awk -F ', ' '
+            /^[0-9]+, / { count[$2]++; own[$2] = own[$2] " " $1 }
+            END { for (uuid in count) if (count[uuid] > 1) print own[uuid] }'); do
+            nvidia_apps -i "$index"
+        done
     fi
     case $gpus$newline in *"N/A]$newline"* | *"N/A$newline"*)
         section nvidia-list nvidia-smi -L
@@ -74,14 +97,29 @@ nvidia() {
     esac
 }
 
+# "node domain location" for each GPU that the ROCm runtime counts: those whose render node opens.
+kfd() {
+    grep -sE '^(domain|location_id|drm_render_minor) ' /dev/null \
+        /sys/class/kfd/kfd/topology/nodes/*/properties | awk '
+        { last = split($1, path, "[/:]"); node = path[last - 2]; nodes[node]; of[node, path[last]] = $2 }
+        END {
+            for (node in nodes)
+                print of[node, "drm_render_minor"] + 0, node, of[node, "domain"] + 0, of[node, "location_id"]
+        }' | while read -r render row; do
+        [ ! -w "/dev/dri/renderD$render" ] || echo "$row"
+    done
+}
+
 amd() {
     if has rocm-smi; then
         section rocm-gpus rocm-smi --showuniqueid --showproductname --showbus --showuse --showtemp \
-            --showpower --showmeminfo vram --json || return
+            --showpower --showmeminfo vram --json || has_json || return
+        section kfd kfd
         section rocm-pids rocm-smi --showpidgpus
         pids="$pids $(echo "$out" | sed -n 's/^PID \([0-9]*\) is using [1-9].*/\1/p')"
     elif has amd-smi; then
-        section amd-static amd-smi static --asic --bus --json || return
+        section amd-static amd-smi static --asic --bus --json || has_json || return
+        section kfd kfd
         section amd-metric amd-smi metric --usage --mem-usage --temperature --power --json
         section amd-process amd-smi process --json
         pids="$pids $(echo "$out" | grep -o '"pid": *[0-9]*' | tr -cd '0-9\n')"

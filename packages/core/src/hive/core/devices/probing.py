@@ -3,13 +3,14 @@
 import asyncio
 from collections.abc import Iterable
 from contextlib import suppress
+from dataclasses import replace
 from datetime import UTC, datetime
 
 from hive.core.blocking import block
 from hive.core.devices.amd import read_amd
 from hive.core.devices.host import read_host, with_owners
 from hive.core.devices.nvidia import read_nvidia
-from hive.core.devices.readings import NodeReading
+from hive.core.devices.readings import Device, NodeReading
 from hive.core.devices.transcript import Transcript, parse_transcript
 from hive.core.errors import HiveError
 from hive.core.inventory.node import Node
@@ -57,15 +58,21 @@ async def read_node(connection: Connection, timeout: float = TIMEOUT_S) -> NodeR
 
 
 def _reading(node: Node, transcript: Transcript, timeout: float) -> NodeReading:
-    findings = [read(transcript, node.id) for read in (read_nvidia, read_amd)]
-    errors = [_hang(transcript, timeout), *(finding.error for finding in findings)]
+    nvidia, amd = read_nvidia(transcript, node.id), read_amd(transcript, node.id)
+    errors = [_hang(transcript, timeout), nvidia.error, amd.error]
     return NodeReading(
         node=node,
         taken_at=datetime.now(UTC),
         error=" ".join(filter(None, errors)) or None,
-        devices=with_owners(sum((finding.devices for finding in findings), ()), transcript),
+        devices=with_owners(_numbered_on(nvidia.devices, amd.devices), transcript),
         **read_host(transcript),
     )
+
+
+def _numbered_on(nvidia: tuple[Device, ...], amd: tuple[Device, ...]) -> tuple[Device, ...]:
+    """Join the two vendors' devices. Both count from 0, so AMD's are numbered after NVIDIA's."""
+    first_free = max((device.index for device in nvidia), default=-1) + 1
+    return (*nvidia, *(replace(device, index=device.index + first_free) for device in amd))
 
 
 def _hang(transcript: Transcript, timeout: float) -> str | None:

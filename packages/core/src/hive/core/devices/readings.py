@@ -28,10 +28,11 @@ class DeviceProcess:
 
 @dataclass(frozen=True, kw_only=True)
 class Device:
-    """A GPU, or a MIG slice of one."""
+    """A GPU, a MIG slice of one, or a partition of an AMD GPU."""
 
     id: str
-    """What history keys on: the UUID, or for a card that has none, its node and bus address."""
+    """What history keys on: the UUID, or for a card without one of its own, its node and bus
+    address. A partition that shares its card's UUID adds its number, unless it is the first."""
     index: int
     """The GPU's number on its node, which a reboot can change. A slice has its parent's."""
     vendor: Literal["nvidia", "amd"]
@@ -50,6 +51,14 @@ class Device:
     power_w: float | None = None
     processes: tuple[DeviceProcess, ...] | None = None
     error: str | None = None
+    warning: str | None = None
+    """What the vendor's tool complained of, although it gave this reading."""
+    has_unique_uuid: bool = True
+    """False if `uuid` is missing, a placeholder, or shared with another device of the node."""
+    partition: int | None = None
+    """For a partition of an AMD GPU, its number on that GPU."""
+    runtime_index: int | None = None
+    """For an AMD device, its number in the ROCm runtime, which need not be `index`."""
 
     @property
     def name(self) -> str:
@@ -89,9 +98,18 @@ class NodeReading:
             return self.devices
         return tuple(dict.fromkeys(self._find(reference) for reference in references))
 
+    def unshared_uuid(self, device: Device) -> str | None:
+        """Return the device's UUID, unless another device of this node has the same."""
+        uuids = [other.uuid for other in self.devices]
+        return device.uuid if uuids.count(device.uuid) == 1 else None
+
     def _find(self, reference: str) -> Device:
         for device in self.devices:
             if reference.lower() in (device.name, device.id.lower()):
+                return device
+        # A booking may name a card by a UUID that has since turned out not to be its own.
+        for device in self.devices:
+            if device.uuid and reference.lower() == device.uuid.lower():
                 return device
         if self.error:
             raise HiveError(f"Cannot read device {reference} of {self.node.name}: {self.error}")

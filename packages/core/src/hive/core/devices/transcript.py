@@ -8,6 +8,9 @@ from typing import Any
 
 from hive.core.devices.readings import Device
 
+# How the lines of an answer begin: rows of CSV, JSON, and rocm-smi's banners and process lists.
+_ANSWER = re.compile(r"""(\d+|GPU-\S+), |[{}"]|[\[\]],?$|\[\{|==|PID \d+ is using|[\d ]+$""")
+
 
 @dataclass(frozen=True)
 class Section:
@@ -17,8 +20,13 @@ class Section:
 
     @property
     def complaint(self) -> str:
-        lines = [line.strip() for line in self.text.splitlines() if line.strip()]
-        return lines[0][:200] if lines else f"exit status {self.status}"
+        return self.remark or f"exit status {self.status}"
+
+    @property
+    def remark(self) -> str | None:
+        """The first line that the tool printed beside its answer, if there is one."""
+        lines = (line.strip() for line in self.text.splitlines())
+        return next((line[:200] for line in lines if line and not _ANSWER.match(line)), None)
 
     def json(self) -> Any:
         """The JSON document among any warnings, or None."""

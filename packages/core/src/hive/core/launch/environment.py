@@ -1,4 +1,4 @@
-"""The variables that tell a program its devices and its peers."""
+"""The variables that tell a program its peers."""
 
 import ipaddress
 import json
@@ -6,45 +6,11 @@ import random
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from hive.core.devices.readings import Device, NodeReading
 from hive.core.errors import HiveError
 from hive.core.inventory.node import Target
 
-DEVICE_VARIABLES = ("CUDA_VISIBLE_DEVICES", "HIP_VISIBLE_DEVICES", "ROCR_VISIBLE_DEVICES")
-
 _PORTS = range(20_000, 32_000)  # Below the ports that Linux hands to outgoing connections.
 _PORTS_OFFERED = 8
-
-
-def device_variables(reading: NodeReading, references: Sequence[str]) -> dict[str, str | None]:
-    """Show a program these devices and no others. None unsets a variable."""
-    devices = reading.pick(references)
-    for device in devices:
-        where = f"{reading.node.name}/{device.name}"
-        if device.error:
-            raise HiveError(f"{where} is broken: {device.error}")
-        if device.mig_enabled:
-            raise HiveError(
-                f"{where} is split by MIG.", remedy=f"Select a slice, such as {where}:0."
-            )
-    variables: dict[str, str | None] = dict.fromkeys(DEVICE_VARIABLES)
-    variables["CUDA_DEVICE_ORDER"] = "PCI_BUS_ID"
-    if amd := [device for device in devices if device.vendor == "amd"]:
-        # HIP numbers the cards that ROCr lets through, in an order that is not rocm-smi's.
-        variables["ROCR_VISIBLE_DEVICES"] = ",".join(map(_rocr_name, amd))
-        variables["CUDA_VISIBLE_DEVICES"] = ",".join(map(str, range(len(amd))))
-        return variables
-    # Some programs crash on a UUID, so indices are better where they are sure to be CUDA's own. A
-    # simulated GPU's index would be a real GPU's too, but its UUID matches nothing.
-    by_uuid = any(d.simulated or d.mig_enabled or d.error for d in reading.devices)
-    variables["CUDA_VISIBLE_DEVICES"] = ",".join(d.id if by_uuid else str(d.index) for d in devices)
-    if any(device.simulated for device in devices) or not devices:
-        variables["ROCR_VISIBLE_DEVICES"] = "-1"
-    return variables
-
-
-def _rocr_name(device: Device) -> str:
-    return f"GPU-{device.id.removeprefix('0x').zfill(16)}" if device.uuid else str(device.index)
 
 
 def offered_ports(run_id: str, rank: int) -> str:

@@ -16,6 +16,7 @@ from hive.core.launch.program import Program
 from hive.core.launch.rank import Rank
 from hive.core.launch.records import RunRecord
 from hive.core.launch.streams import Output
+from hive.core.launch.visibility import chosen_variables
 from hive.core.remote.pool import Connections
 
 _DEATHS = {
@@ -81,6 +82,7 @@ class NamedRun:
             timeout=timeout,
             input=None,
             log_limit=log_limit or defaults.log_limit,
+            device_variables=chosen_variables(program.env, defaults),
             named=True,
         )
         gate = Gate(self.targets if plan.record.distributed else (), parameter_servers)

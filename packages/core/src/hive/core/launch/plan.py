@@ -11,7 +11,7 @@ from pathlib import Path, PurePosixPath
 from typing import Literal
 
 from hive.core import plugins
-from hive.core.config.sections import RunSettings
+from hive.core.config.sections import DEVICE_VARIABLES, RunSettings
 from hive.core.errors import InputError
 from hive.core.hooks import Preparation
 from hive.core.inventory.node import Target
@@ -39,6 +39,8 @@ class Plan:
     input: Literal["stdin", "terminal"] | None
     """Also the name of the pipe in the rank's folder through which that is set up."""
     log_limit: int
+    device_variables: tuple[str, ...]
+    """The names of the variables that show a rank its AMD GPUs."""
     heartbeat: Heartbeat | None = None
     """How the client of an attached run shows that it is there. A detached run has none."""
     named: bool = False
@@ -169,7 +171,7 @@ def tenths(duration: timedelta) -> int:
 
 
 def with_defaults(program: Program, settings: RunSettings, targets: list[Target]) -> Program:
-    fixed = {*environment.DEVICE_VARIABLES, "CUDA_DEVICE_ORDER"} & program.env.keys()
+    fixed = {*DEVICE_VARIABLES, "CUDA_DEVICE_ORDER"} & program.env.keys()
     if fixed and any(target.devices is not None for target in targets):
         raise InputError(
             f"{min(fixed)} cannot be set on a run that has devices, since hive sets it.",

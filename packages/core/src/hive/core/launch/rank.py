@@ -8,7 +8,7 @@ from datetime import UTC, datetime, timedelta
 from hive.core.devices.probing import read_node
 from hive.core.errors import HiveError, NodeError
 from hive.core.inventory.node import Target
-from hive.core.launch import environment, folder
+from hive.core.launch import folder
 from hive.core.launch.attachment import Attachment
 from hive.core.launch.gate import Gate
 from hive.core.launch.heartbeat import Heartbeat
@@ -16,6 +16,7 @@ from hive.core.launch.plan import Plan, Variables, go_line, tenths
 from hive.core.launch.program import RankResult
 from hive.core.launch.reconnection import Reconnection
 from hive.core.launch.streams import Input, Output
+from hive.core.launch.visibility import device_variables
 from hive.core.remote.connection import Connection
 from hive.core.remote.pool import Connections
 from hive.core.remote.process import Process
@@ -64,7 +65,7 @@ class Rank:
         devices: Variables = {}
         if self.target.devices is not None:
             reading = await gate.unless_closed(lambda: read_node(connection))
-            devices = environment.device_variables(reading, self.target.devices)
+            devices = device_variables(reading, self.target.devices, names=plan.device_variables)
         async with connection.stream(plan.script(self.target, devices), stdin=True) as process:
             process._on_notice = lambda _: self._on_failing(self)
             facts = await _ready(process)

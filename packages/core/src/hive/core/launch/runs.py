@@ -27,6 +27,7 @@ from hive.core.launch.rank import Rank
 from hive.core.launch.records import RunRecord
 from hive.core.launch.results import failure_result, with_lost_output
 from hive.core.launch.streams import Input, OnOutput, Output, Readable
+from hive.core.launch.visibility import chosen_variables
 from hive.core.remote import interactive
 from hive.core.remote.pool import Connections
 
@@ -145,6 +146,7 @@ class Run:
             timeout=timeout,
             input="terminal" if terminal else None if stdin is None else "stdin",
             log_limit=settings.log_limit,
+            device_variables=chosen_variables(program.env, settings),
             heartbeat=None if detach else Heartbeat.from_config(),
         )
         records.save(record)

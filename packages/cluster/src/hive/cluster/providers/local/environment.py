@@ -32,6 +32,7 @@ def for_sessions(folder: NodeFolder) -> dict[str, str]:
         "LOGNAME": login_name(),
         "SHELL": SHELL,
         "CUDA_VISIBLE_DEVICES": "",
+        "HIP_VISIBLE_DEVICES": "",
         "ROCR_VISIBLE_DEVICES": "-1",
         MARKER: str(folder.path),
     }
