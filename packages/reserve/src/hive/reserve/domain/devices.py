@@ -39,6 +39,11 @@ class Gpu:
         return f"{self.node}/{self.number}"
 
     @property
+    def is_known_by_place(self) -> bool:
+        """Whether its id is a place on its node or its card, for want of a UUID of its own."""
+        return "/" in self.id or "." in self.id
+
+    @property
     def position(self) -> tuple[int, int]:
         """Its place on its node, where slices follow their GPU."""
         return self.index, -1 if self.mig_index is None else self.mig_index
@@ -52,6 +57,8 @@ class Sighting:
     condition: Condition = "ready"
     """`split` is a GPU of which only the MIG slices can be used."""
     error: str | None = None
+    warning: str | None = None
+    """What the vendor's tool complained of, although it read the GPU."""
     users: tuple[str, ...] = ()
     """Whose processes are on it."""
     utilization_pct: int | None = None

@@ -36,7 +36,7 @@ def translate(
     used |= {row["resource_id"] for row in tables["reservations"]}
     archive = Archive(
         source=f"TensorHive at {installation.database.absolute()}",
-        gpus=tuple(gpu for gpu in gpus.values() if gpu.id in used),
+        gpus=tuple(gpu for uuid, gpu in gpus.items() if uuid in used),
         groups=tuple(translation.groups.values()),
         users=tuple(translation.users.values()),
         grants=translation.grants(),
@@ -146,7 +146,8 @@ class _Translation:
 
         users = (self.users.get(key) for key in linked("assignee", "user_id"))
         groups = (self.groups.get(key) for key in linked("assignee", "group_id"))
-        devices = tuple(map(str, linked("resource", "resource_id")))
+        uuids = map(str, linked("resource", "resource_id"))
+        devices = tuple(self._gpus[uuid].id if uuid in self._gpus else uuid for uuid in uuids)
         return Grant(
             name=row["name"],
             audience=Audience(
@@ -180,7 +181,7 @@ class _Translation:
         descriptions = dict.fromkeys([*notes, *map(_usage, first["rows"])])
         return ArchivedBooking(
             user=holder.user.name,
-            gpus=uuids,
+            gpus={key: self._gpus[uuid].id for key, uuid in uuids.items()},
             start=start,
             end=end,
             title=str(first["title"] or "") or None,

@@ -43,7 +43,8 @@ def locate_gpus(
     known: Iterable[Gpu],
 ) -> dict[str, Gpu]:
     """By UUID. What a node says counts most, then the calendar, and last TensorHive's records."""
-    gpus = {gpu.id: gpu for gpu in known} | {gpu.id: gpu for r in readings for gpu in _seen(r)}
+    seen = (gpu for reading in readings for gpu in _seen(reading))
+    gpus = {gpu.uuid or gpu.id: gpu for gpu in (*known, *seen)}
     taken = {(gpu.node_id, gpu.index) for gpu in gpus.values()}
     for row in resources:
         if row["id"] not in gpus and (node := nodes.get(row.get("hostname") or "")):

@@ -21,9 +21,12 @@ class Receipt:
 
 def work_of(program: Program) -> Work:
     defaults = load_settings("run", RunSettings)
+    env = dict(defaults.env)
+    if "device_variables" in defaults.model_fields_set:
+        env["HIVE_RUN__DEVICE_VARIABLES"] = ",".join(defaults.device_variables)
     return Work(
         command=program.command if isinstance(program.command, str) else tuple(program.command),
-        env={**defaults.env, **program.env},
+        env={**env, **program.env},
         setup=defaults.setup if program.setup is None else program.setup,
         cwd=defaults.cwd if program.cwd is None else program.cwd,
     )

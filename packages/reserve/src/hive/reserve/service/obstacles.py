@@ -95,7 +95,7 @@ def _obstacle(
     if one.gpu.id not in planner.doubtful:
         return None
     if one.condition == "unknown":
-        return "in an unknown state"
+        return "in an unknown state" + (f" ({one.warning.rstrip('.')})" if one.warning else "")
     return f"in use by {', '.join(one.seen_by(planner.wish.asker).users)}"
 
 

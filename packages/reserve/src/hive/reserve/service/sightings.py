@@ -22,6 +22,7 @@ def sightings_of(reading: NodeReading, *, ignored: Collection[str]) -> list[Sigh
             gpu=gpu_of(device, reading.node),
             condition=_condition(device),
             error=device.error,
+            warning=device.warning,
             users=tuple(dict.fromkeys(one.owner for one in occupants(device, reading, ignored))),
             utilization_pct=device.utilization_pct,
             memory_used_mib=device.memory_used_mib,

@@ -31,7 +31,8 @@ def take_stock(tx: Transaction, survey: Survey) -> Stock:
     tx.registry.register_gpus(changed)
     tx.registry.retire_gpus(gpu.id for gpu in gone)
     if changed:
-        succeed(tx, _new_in_clusters(changed, survey, before))
+        known = {gpu.id for gpu in before.present}
+        succeed(tx, [gpu for gpu in changed if gpu.id not in known], survey)
     return _stock(survey, tx.registry.catalog())
 
 
@@ -70,13 +71,6 @@ def _news(survey: Survey, catalog: Catalog) -> tuple[dict[str, str], list[Gpu], 
     # A broken GPU says too little about itself to be remembered by.
     changed = [one.gpu for one in survey.seen if not one.error and one.gpu not in known]
     return nodes, changed, survey.missing(known)[0]
-
-
-def _new_in_clusters(changed: list[Gpu], survey: Survey, before: Catalog) -> list[Gpu]:
-    """Elsewhere a new card is the work of an admin, and may be of another kind."""
-    nodes = {reading.node.id for reading in survey.readings if reading.node.cluster}
-    known = {gpu.id for gpu in before.present}
-    return [gpu for gpu in changed if gpu.node_id in nodes and gpu.id not in known]
 
 
 @lru_cache(KEPT_SURVEYS)

@@ -1,6 +1,10 @@
-"""A cloud node that is stopped and started has other GPUs, which take the old ones' places."""
+"""Moves bookings, rules and jobs from a GPU's old id to the id that has taken its place.
 
-from collections.abc import Iterable, Mapping
+That happens when a cloud node is stopped and started and has other GPUs, and when a card gains or
+loses a UUID of its own, as after a change of its driver.
+"""
+
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 from typing import TypeVar
 
@@ -10,6 +14,7 @@ from hive.reserve.domain.jobs import Where
 from hive.reserve.domain.rules import Hardware
 from hive.reserve.domain.spans import NEVER, span, tick
 from hive.reserve.domain.watching import WATCHER
+from hive.reserve.service.survey import Survey
 from hive.reserve.store.database import Transaction
 
 Heirs = Mapping[str, Gpu]
@@ -17,20 +22,43 @@ Heirs = Mapping[str, Gpu]
 Naming = TypeVar("Naming", Hardware, Where)
 
 
-def succeed(tx: Transaction, newcomers: Iterable[Gpu]) -> None:
-    """Each takes over from the retired GPU that had its number. What is over stays as it was."""
-    catalog = tx.registry.catalog()
-    at = {(gpu.node_id, gpu.position): gpu for gpu in newcomers}
-    retired = (catalog.gpus[gpu_id] for gpu_id in catalog.retired_gpus) if at else ()
-    if heirs := {old.id: new for old in retired if (new := at.get((old.node_id, old.position)))}:
-        _pass_on_bookings(tx, heirs)
+class _Newcomers:
+    """The GPUs that a survey has shown for the first time, or again after they were retired."""
+
+    def __init__(self, gpus: Iterable[Gpu], survey: Survey) -> None:
+        self._at = {(gpu.node_id, gpu.position): gpu for gpu in gpus}
+        self._seen = {sighting.gpu.id for sighting in survey.seen}
+        self._in_clusters = {one.node.id for one in survey.readings if one.node.cluster}
+
+    def heir_to(self, old: Gpu) -> Gpu | None:
+        """Return the newcomer that has this GPU's number and takes over from it, if any."""
+        new = self._at.get((old.node_id, old.position))
+        if not new or old.id in self._seen:
+            return None
+        # Outside clusters, one UUID in place of another is an admin's work, and may be any card.
+        may_be_same_card = (old.is_known_by_place or new.is_known_by_place) and (
+            old.memory_total_mib == new.memory_total_mib
+        )
+        return new if may_be_same_card or new.node_id in self._in_clusters else None
+
+
+def succeed(tx: Transaction, gpus: Sequence[Gpu], survey: Survey) -> None:
+    """Let these new GPUs take over from those that had their numbers. What is over stays."""
+    newcomers, known = _Newcomers(gpus, survey), tx.registry.catalog().gpus.values()
+    heirs = {old.id: new for old in known if (new := newcomers.heir_to(old))}
+    # A placeholder UUID may have holds on several nodes, while the catalog has it on only one.
+    if heirs or any(gpu.is_known_by_place for gpu in gpus):
+        _pass_on_bookings(tx, newcomers)
+    if heirs:
         _pass_on_rules(tx, heirs)
         _pass_on_jobs(tx, heirs)
 
 
-def _pass_on_bookings(tx: Transaction, heirs: Heirs) -> None:
+def _pass_on_bookings(tx: Transaction, newcomers: _Newcomers) -> None:
     for booking in tx.bookings.find((tick(tx.now), NEVER)):
-        holds = tuple(_inherited(tx, booking, hold, heirs) for hold in booking.holds)
+        holds = tuple(
+            _inherited(tx, booking, hold, newcomers.heir_to(hold.gpu)) for hold in booking.holds
+        )
         if moved := [hold.gpu for hold in holds if hold not in booking.holds]:
             tx.bookings.save_with_other_gpus(replace(booking, holds=holds))
             _note(tx, f"booking:{booking.id}", moved)
@@ -67,9 +95,8 @@ def _note(tx: Transaction, subject: str, moved: Iterable[Gpu]) -> None:
     tx.audit.add(WATCHER, "move", subject, f"to the new {fold_gpus(moved)}")
 
 
-def _inherited(tx: Transaction, booking: Booking, hold: Hold, heirs: Heirs) -> Hold:
+def _inherited(tx: Transaction, booking: Booking, hold: Hold, heir: Gpu | None) -> Hold:
     """A GPU that has been here before may have holds of its own."""
-    heir = heirs.get(hold.gpu.id)
     if (
         not heir
         or not hold.outlasts(tx.now)

@@ -10,7 +10,7 @@ from itertools import chain
 from hive.core import Inventory, Node, NodeReading, Target, load_inventory, probe, select
 from hive.reserve.domain.devices import Gpu, Sighting, matching
 from hive.reserve.domain.pool import Scope
-from hive.reserve.service.sightings import sightings_of
+from hive.reserve.service.duplicates import distinct_sightings, is_named_after_node
 from hive.reserve.service.watched import StaleReading
 
 KEPT_SURVEYS = 16
@@ -124,7 +124,7 @@ class Fleet:
             return last
         if len(self._latest) >= KEPT_SURVEYS:
             self._latest.clear()
-        seen = self._sightings(readings)
+        seen = distinct_sightings(readings, self._first_names(readings), self.ignored_processes)
         survey = Survey(readings=readings, seen=seen, targets=targets, named=named)
         self._latest[key] = survey
         return survey
@@ -137,13 +137,22 @@ class Fleet:
                 reading.pick(target.devices)  # This refuses a device that the node does not have.
         return list(readings.values())
 
-    def _sightings(self, readings: Iterable[NodeReading]) -> list[Sighting]:
-        """A machine that is in the inventory under two names counts once."""
-        found: dict[str, Sighting] = {}
-        for reading in readings:
-            for sighting in sightings_of(reading, ignored=self.ignored_processes):
-                found.setdefault(sighting.gpu.id, sighting)
-        return list(found.values())
+    def _first_names(self, readings: Sequence[NodeReading]) -> list[NodeReading]:
+        """Return the readings that tell which name of a machine is first, in that order.
+
+        That matters only for GPUs whose id depends on the name, so no other node is read without.
+        """
+        known = {
+            reading.node.id: reading
+            for reading in readings
+            if any(is_named_after_node(device, reading) for device in reading.devices)
+        }
+        nodes = list(self.inventory()) if known else []
+        last = max((place for place, node in enumerate(nodes) if node.id in known), default=0)
+        selected = {reading.node.id for reading in readings}
+        if earlier := [node for node in nodes[:last] if node.id not in selected]:
+            known |= {one.node.id: one for one in (self.read_answering or self.read)(earlier)}
+        return [known[node.id] for node in nodes if node.id in known]
 
 
 def expiries(nodes: Iterable[Node]) -> dict[str, datetime]:

@@ -9,7 +9,7 @@ from typing import Annotated
 
 import typer
 
-from hive.core import Device, InputError, Node, RefusedError
+from hive.core import InputError, Node, NodeReading, RefusedError
 from hive.core.cli import (
     Cwd,
     Env,
@@ -183,16 +183,17 @@ def print_environment(
 
     Example: eval "$(hive reserve env)"
     """
-    from hive.core import device_variables, load_inventory, probe
+    from hive.core import RunSettings, device_variables, load_inventory, load_settings, probe
 
     held = _held_now(None if booking is None else parse_booking_id(booking))
     # By the devices themselves, since the inventory may know this machine as a node to log in to.
     name = socket.gethostname().partition(".")[0]
     (reading,) = probe([load_inventory().get("local") or Node(name=name, local=True)])
     here = [device.id for device in reading.devices if device.id in held]
-    variables = device_variables(reading, here)
+    names = load_settings("run", RunSettings).device_variables
+    variables = device_variables(reading, here, names=names)
     if docker and here:
-        flags = _docker_flags(reading.pick(here), variables, opened()[1])
+        flags = _docker_flags(reading, here, variables, opened()[1])
         print_json(flags) if as_json else print_line(" ".join(flags))
         return
     if docker:
@@ -216,14 +217,20 @@ def _held_now(booking_id: int | None) -> dict[str, Booking]:
 
 
 def _docker_flags(
-    devices: Sequence[Device], variables: Mapping[str, str | None], user: str
+    reading: NodeReading, ids: Sequence[str], variables: Mapping[str, str | None], user: str
 ) -> list[str]:
     """No word has a space, so `$(...)` passes them as they are. Docker reads --gpus as CSV."""
+    devices = reading.pick(ids)
     label = f"--label=hive.holder={user}"
     if any(device.vendor == "amd" for device in devices):
-        visible = f"--env=ROCR_VISIBLE_DEVICES={variables['ROCR_VISIBLE_DEVICES']}"
-        return ["--device=/dev/kfd", "--device=/dev/dri", visible, label]
-    return [f'--gpus="device={",".join(device.id for device in devices)}"', label]
+        visible = (
+            f"--env={name}={value}"
+            for name, value in variables.items()
+            if value and name.endswith("_VISIBLE_DEVICES")
+        )
+        return ["--device=/dev/kfd", "--device=/dev/dri", *visible, label]
+    names = (reading.unshared_uuid(device) or device.name for device in devices)
+    return [f'--gpus="device={",".join(names)}"', label]
 
 
 def _export(name: str, value: str | None) -> str:

@@ -43,16 +43,18 @@ def draw_screen(overview: Overview, user: str, room: Room) -> list[Text]:
 
 
 def faults(overview: Overview) -> list[str]:
-    """What could not be read or is broken, with equal faults told once."""
+    """What could not be read, is broken or was warned of, with equal faults told once."""
     nodes: defaultdict[str, list[str]] = defaultdict(list)
     gpus: defaultdict[str, list[Gpu]] = defaultdict(list)
     for node, error in overview.unread.items():
         nodes[error].append(node)
     for one in overview.gpus:
         if one.sighting.error:
-            gpus[one.sighting.error].append(one.gpu)
+            gpus[f" is broken: {one.sighting.error}"].append(one.gpu)
+        elif one.sighting.warning:
+            gpus[f": {one.sighting.warning}"].append(one.gpu)
     told = [f"{fold_names(names)} could not be read: {error}" for error, names in nodes.items()]
-    told += [f"{fold_gpus(broken)} is broken: {error}" for error, broken in gpus.items()]
+    told += [fold_gpus(alike) + fault for fault, alike in gpus.items()]
     if len(told) <= MOST_FAULTS:
         return told
     return [*told[: MOST_FAULTS - 1], f"{len(told) - MOST_FAULTS + 1} more faults are in --json."]
