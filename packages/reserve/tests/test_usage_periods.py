@@ -105,7 +105,7 @@ def test_the_parts_add_up_to_the_whole_also_after_the_history_is_merged(lab, rou
         for per in ("day", "week", "month"):
             whole = report(start=start, by="node", per=per)
             assert total(whole) == close_to(truth(ledger, whole))
-            assert total(*whole.parts) == close_to(total(whole))
+            assert total(*whole.parts) == close_to(total(report(start=start, by="node")))
             for part in whole.parts:
                 found, expected = total(part), truth(ledger, part)
                 assert found["booked"] == close_to(expected["booked"])

@@ -17,7 +17,6 @@ from hive.reserve.domain.usage import (
     Report,
     ReportPart,
     Tally,
-    UsageRow,
     share_of,
     summed,
 )
@@ -42,15 +41,16 @@ def report(
     # A record that an edge of the period cuts reaches up to a day beyond it.
     holds = tx.usage.holds((first - DAY, last + DAY))
     booked = {party: BookedTime(own) for party, own in holds.items()}
-
-    def rows_of(period: Span) -> tuple[UsageRow, ...]:
-        return tuple(summed(_tallies(tx, period, booked), names, prices))
-
-    parts = tuple(
-        ReportPart(start=moment(part[0]), end=moment(part[1]), rows=rows_of(part))
-        for part in (split_period(whole, per, zone) if per else ())
-    )
-    return Report(start=moment(first), end=moment(last), by=by, rows=rows_of(whole), parts=parts)
+    parts, total = [], defaultdict[Party, Tally](Tally)
+    for part in split_period(whole, per, zone) if per else [whole]:
+        tallies = _tallies(tx, part, booked)
+        for party, tally in tallies.items():
+            total[party].add(tally)
+        if per:
+            rows = tuple(summed(tallies, names, prices))
+            parts.append(ReportPart(start=moment(part[0]), end=moment(part[1]), rows=rows))
+    rows = tuple(summed(total, names, prices))
+    return Report(start=moment(first), end=moment(last), by=by, rows=rows, parts=tuple(parts))
 
 
 def gpu_prices(nodes: Iterable[Node], catalog: Catalog) -> dict[str, float]:
