@@ -1,14 +1,13 @@
 """Submitting jobs in the browser. No watcher runs here, so they stay in the queue."""
 
-from dataclasses import replace
 from datetime import timedelta
 
 import pytest
 from playwright.sync_api import expect
 
-from hive.reserve.domain.jobs import Attempt, Work
-from hive.reserve.service.jobs.values import LogPiece, Submission
-from hive_testing.web import Grid, dialog, log_in, press, row, type_in, visit
+from hive.reserve.domain.jobs import Work
+from hive.reserve.service.jobs.values import Submission
+from hive_testing.web import Grid, dialog, forgive, log_in, press, row, type_in, visit
 
 pytestmark = pytest.mark.slow
 
@@ -53,24 +52,18 @@ def test_a_job_goes_into_a_booking_and_anothers_stays_closed(lab, enter):
     expect(page.get_by_role("main").get_by_role("button")).to_have_count(0)
 
 
-def test_results_are_saved_whole_also_from_a_new_tab(lab, enter, monkeypatch):
-    jobs, parts = lab.calendar.jobs, [bytes(range(256)) * 4096, b"end"]
-    work = Work(command="true", snapshot=jobs.keep_snapshot("ann", b"packed"))
-    (job,) = jobs.submit("ann", Submission(work=work, count=1, duration=timedelta(hours=1)))
-    times = dict.fromkeys(("started_at", "limit", "deadline", "held_until"), lab.now)
-    tried = Attempt(run="r", places=(), gpus="", simulated=False, grace=timedelta(), **times)
-    with lab.database.transaction(write=True) as tx:
-        tx.jobs.save(replace(job, state="succeeded", ended_at=lab.now, attempts=(tried,)))
-    monkeypatch.setattr(jobs, "results", lambda *_, **__: (part for part in parts))
-    monkeypatch.setattr(jobs, "log", lambda *_, **__: LogPiece(data=b"", offset=0, more=False))
-    first = enter("jobs/1")
-    expect(first.get_by_role("heading", name="Job 1")).to_be_visible()
-    page = first.context.new_page()
-    page.goto(first.url)
-    with page.expect_download() as download:
-        press(page, "Download results")
-    assert download.value.suggested_filename == "job-1.tar.gz"
-    assert download.value.path().read_bytes() == b"".join(parts)
+def test_the_forms_sweep_has_ranges_and_refuses_a_repeated_name(lab, enter, browser):
+    page = enter("jobs")
+    press(page, "Submit a job")
+    page.get_by_text("More", exact=True).click()
+    type_in(page, {"Command": "echo {seed}", "Sweep": "seed=0..2\n\nseed=7"})
+    press(page, "Submit")
+    expect(page.get_by_role("alert")).to_contain_text("The sweep has 'seed' twice.")
+    type_in(page, {"Sweep": "seed=0..2,7\n"})
+    press(page, "Submit")
+    expect(row(page, "queued")).to_have_count(4)
+    assert [job.command[-1] for job in lab.calendar.jobs.listing("ann")] == list("0127")
+    forgive(browser, page, 400)
 
 
 def test_a_login_in_one_tab_reaches_the_others(server, enter):

@@ -1,8 +1,8 @@
 """From a booking or a job to the targets that core runs programs on."""
 
-from hive.core import InputError, Inventory, Target, format_time
+from hive.core import HiveError, InputError, Inventory, NodeError, Target, format_time
 from hive.reserve.domain.bookings import Booking, holds_by_node
-from hive.reserve.domain.jobs import Attempt, Job
+from hive.reserve.domain.jobs import Attempt, Job, Place
 
 
 def targets_of(booking: Booking, inventory: Inventory) -> list[Target]:
@@ -48,17 +48,29 @@ def last_started(job: Job) -> Attempt:
     return job.started[-1]
 
 
-def started_ranks(job: Job, inventory: Inventory, attempt: Attempt | None = None) -> list[Target]:
-    """All the ranks of this attempt, or else of the last."""
-    attempt = attempt or last_started(job)
+def started_ranks(job: Job, inventory: Inventory) -> list[Target]:
+    """Return all the ranks of the job's last attempt."""
+    attempt = last_started(job)
     ranks = ranks_of(job, attempt, inventory)
     for rank, place in enumerate(attempt.places):
         if rank not in ranks:
-            raise InputError(
-                f"Job {job.id} is on {place.node}, which is not in your inventory.",
-                remedy="Add it with `hive nodes add`.",
-            )
+            raise _not_in_inventory(InputError, job, place)
     return list(ranks.values())
+
+
+def started_rank(job: Job, inventory: Inventory, attempt: Attempt, rank: int) -> Target:
+    """Return one rank, whether or not the nodes of the others are still there."""
+    if rank not in (ranks := ranks_of(job, attempt, inventory)):
+        # After a NodeError, those who read every rank go on to the next.
+        raise _not_in_inventory(NodeError if ranks else InputError, job, attempt.places[rank])
+    return ranks[rank]
+
+
+def _not_in_inventory(kind: type[HiveError], job: Job, place: Place) -> HiveError:
+    return kind(
+        f"Job {job.id} is on {place.node}, which is not in your inventory.",
+        remedy="Add it with `hive nodes add`.",
+    )
 
 
 def _require_active(booking: Booking) -> None:

@@ -195,7 +195,7 @@ class Job:
 
 @dataclass(frozen=True, kw_only=True)
 class UnfetchedResults:
-    """One user's ended jobs that may have left results on a node, which were never fetched."""
+    """One user's jobs that may have left results on a node, which were never fetched."""
 
     node_id: str
     user: str

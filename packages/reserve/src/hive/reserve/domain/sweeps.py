@@ -31,9 +31,12 @@ def parse_each(texts: Iterable[str]) -> dict[str, tuple[str, ...]]:
             raise InputError(
                 f"'{text[:80]}' gives no values.", remedy="Write lr=1e-3,1e-4 or seed=0..9."
             )
-        if name in each:
-            raise InputError(f"The sweep has '{name}' twice.", remedy="List its values together.")
+        if (name := name.strip()) in each:
+            raise InputError(
+                f"The sweep has '{name[:80]}' twice.", remedy="List its values together."
+            )
         each[name] = parse_values(name, listed)
+        _check_size(math.prod(map(len, each.values())))
     return each
 
 

@@ -161,12 +161,15 @@ class Attendant:
         return None
 
     async def _tidy(self, job: Job) -> None:
-        attempt, connections = job.attempts[-1], {}
-        for target in ranks_of(job, attempt, self._watch.inventory).values():
+        inventory, connections = self._watch.inventory, {}
+        ranks = (ranks_of(job, attempt, inventory).values() for attempt in job.started)
+        targets = {target.node.id: target for own in ranks for target in own}
+        for node_id, target in targets.items():
             with suppress(HiveError):
-                connection = await self._watch.connections.to(target.node, login=target.login)
-                connections[target.node.id] = connection
-        if connections.keys() != {place.node_id for place in attempt.places}:
+                connections[node_id] = await self._watch.connections.to(
+                    target.node, login=target.login
+                )
+        if connections.keys() != targets.keys() | {one.node_id for one in job.attempts[-1].places}:
             return  # A node that cannot be asked may have results in a folder that others share.
         for connection in await cleanup.remove_unchanged(list(connections.values()), job.cwd):
             with suppress(HiveError):

@@ -6,8 +6,17 @@ from contextlib import closing, suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from hive.core import HiveError, NodeError, save_archive
+from hive.core import (
+    Copied,
+    HiveError,
+    NodeError,
+    PartialCopyError,
+    fold_names,
+    plural,
+    save_archive,
+)
 from hive.reserve.domain.jobs import Job
+from hive.reserve.domain.results import ResultSource, result_sources
 from hive.reserve.interface import AnyJobs
 from hive.reserve.remote.errors import ServerError
 from hive.reserve.targets import last_started
@@ -38,28 +47,46 @@ def fetch(
     """Copy a job's results into a folder. With several nodes, each gets a folder of its own there.
 
     What is there already and differs is kept, unless `overwrite` is set or it is an unchanged
-    earlier download of this job's. A file never replaces a folder, nor a folder a file.
+    earlier download of this job's. A file never replaces a folder, nor a folder a file. A node that
+    fails holds back no other's results, and is then named by a `PartialCopyError`.
     """
     job, fetched = jobs.job(user, job_id), Fetched()
-    places = last_started(job).places
-    workers = {rank: place.node for rank, place in enumerate(places) if place.devices}
-    for rank, node in workers.items():
-        with closing(jobs.results(user, job_id, rank=rank, paths=paths)) as chunks:
+    last_started(job)
+
+    def fetch_from(source: ResultSource) -> None:
+        rank, attempt = source.rank, source.attempt
+        with closing(jobs.results(user, job_id, rank=rank, attempt=attempt, paths=paths)) as chunks:
             copied = save_archive(
                 chunks,
                 into,
-                origin=f"{job.started[0].run}/{rank}",
-                subfolder=node.replace("/", "_").lstrip(".") if len(workers) > 1 else ".",
+                origin=f"{job.started[0].run}/{source.subfolder if source.is_earlier else rank}",
+                subfolder=source.subfolder,
                 overwrite=overwrite,
                 may_shrink=job.state == "succeeded",
                 on_file=fetched.files.append,
                 on_left_out=fetched.left_out.append,
             )
         fetched.kept += map(Path, copied.kept)
-        if job.finished and not copied.kept:
+        if source.is_over and not copied.kept:
             with suppress(HiveError):  # The files are here. At worst they are named once more.
-                jobs.mark_fetched(user, job_id, rank=rank, paths=paths)
-    return fetched
+                jobs.mark_fetched(user, job_id, rank=rank, attempt=attempt, paths=paths)
+
+    sources, errors = result_sources(job), {}
+    for source in sources:
+        try:
+            fetch_from(source)
+        except HiveError as error:
+            errors[source.place.node] = error
+    if not errors:
+        return fetched
+    first = next(iter(errors.values()))
+    if len(errors) == len(sources):
+        raise first
+    raise PartialCopyError(
+        f"Job {job_id}'s results on {fold_names(errors)} were not copied. {first.message}",
+        Copied(files=len(fetched.files), kept=tuple(map(str, fetched.kept))),
+        remedy=f"From its other nodes, {plural(len(fetched.files), 'file')} went to {into}.",
+    ) from first
 
 
 class LogReader:

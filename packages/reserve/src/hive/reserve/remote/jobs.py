@@ -88,14 +88,28 @@ class RemoteJobs:
         return LogPiece(data=answer.content, offset=int(following), more=more == "true")
 
     def results(
-        self, user: str, job_id: int, *, rank: int = 0, paths: Sequence[str] = ()
+        self,
+        user: str,
+        job_id: int,
+        *,
+        rank: int | None = None,
+        attempt: int | None = None,
+        paths: Sequence[str] = (),
     ) -> Generator[bytes, None, None]:
-        return self._server.download(f"jobs/{job_id}/results", rank=rank, path=list(paths))
+        path = f"jobs/{job_id}/results"
+        return self._server.download(path, rank=rank, attempt=attempt, path=list(paths))
 
     def mark_fetched(
-        self, user: str, job_id: int, *, rank: int = 0, paths: Sequence[str] = ()
+        self,
+        user: str,
+        job_id: int,
+        *,
+        rank: int | None = None,
+        attempt: int | None = None,
+        paths: Sequence[str] = (),
     ) -> None:
-        self._server.send("POST", f"jobs/{job_id}/results/fetched", {"rank": rank, "paths": paths})
+        body = {"rank": rank, "attempt": attempt, "paths": paths}
+        self._server.send("POST", f"jobs/{job_id}/results/fetched", body)
 
     def unfetched(self, user: str, node_ids: Sequence[str]) -> list[UnfetchedResults]:
         body = {"nodes": node_ids}

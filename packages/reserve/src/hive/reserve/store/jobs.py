@@ -144,8 +144,11 @@ class JobRecords:
             _definition_from.cache_clear()
 
     def add_unfetched(self, job_id: int, node_ids: Collection[str]) -> None:
-        """Record that an ended job may have left results on these nodes."""
-        if rows := [{"job_id": job_id, "node_id": node_id} for node_id in node_ids]:
+        """Record that a job may have left results on these nodes."""
+        known = sa.select(unfetched_results.c.node_id).filter_by(job_id=job_id)
+        known = known.where(unfetched_results.c.node_id.in_(node_ids))
+        new = set(node_ids).difference(self._connection.scalars(known))
+        if rows := [{"job_id": job_id, "node_id": node_id} for node_id in new]:
             self._connection.execute(unfetched_results.insert(), rows)
 
     def forget_unfetched(self, job_id: int, node_id: str) -> None:

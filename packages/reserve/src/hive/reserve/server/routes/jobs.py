@@ -11,6 +11,7 @@ from starlette.types import Receive, Scope, Send
 
 from hive.reserve.api import LOG_MORE, LOG_OFFSET, bodies
 from hive.reserve.api.documents import JobDocument, Page, SharedFolder, SnapshotDigest
+from hive.reserve.api.jobs import Fetch, NewJobs
 from hive.reserve.domain.jobs import Job, UnfetchedResults
 from hive.reserve.server.gate import BODY_LIMIT, MEMBERS, OWNER, OWNER_OR_ADMINS, gated_router
 from hive.reserve.server.paging import Paged, whole
@@ -38,7 +39,7 @@ def list_jobs(
 
 
 @router.post("/jobs", status_code=201, openapi_extra=MEMBERS)
-def submit(visit: Here, body: bodies.NewJobs, key: Key = None) -> Page[JobDocument]:
+def submit(visit: Here, body: NewJobs, key: Key = None) -> Page[JobDocument]:
     """All the jobs of the submission, or none. They run under your Unix name."""
     check_selectors(body.on, body.exclude)
     return whole(visit.calendar.jobs.submit(visit.user, body, key=key))
@@ -103,21 +104,32 @@ def get_log(
     openapi_extra=OWNER,
 )
 def get_results(
-    visit: Here, job_id: int, rank: int = 0, path: Annotated[tuple[str, ...], Query()] = ()
+    visit: Here,
+    job_id: int,
+    rank: int | None = None,
+    attempt: int | None = None,
+    path: Annotated[tuple[str, ...], Query()] = (),
 ) -> Response:
-    """A gzipped tar of paths in the job's folder, or of all that it wrote in its snapshot."""
-    return _Download(visit.calendar.jobs.results(visit.user, job_id, rank=rank, paths=path))
+    """A gzipped tar of paths in the job's folder, or of all that it wrote in its snapshot.
+
+    It has the files of all its nodes, in the folders that `hive reserve get` makes. With `rank`,
+    it has those of that rank's node in `attempt`, which is by default the last.
+    """
+    results = visit.calendar.jobs.results
+    return _Download(results(visit.user, job_id, rank=rank, attempt=attempt, paths=path))
 
 
 @router.post("/jobs/{job_id}/results/fetched", status_code=204, openapi_extra=OWNER)
-def mark_fetched(visit: Here, job_id: int, body: bodies.Fetch) -> None:
-    """Record that you have saved an ended job's results, so that nobody is warned of them."""
-    visit.calendar.jobs.mark_fetched(visit.user, job_id, rank=body.rank, paths=body.paths)
+def mark_fetched(visit: Here, job_id: int, body: Fetch) -> None:
+    """Record that you have saved a job's results, so that nobody is warned of them."""
+    visit.calendar.jobs.mark_fetched(
+        visit.user, job_id, rank=body.rank, attempt=body.attempt, paths=body.paths
+    )
 
 
 @router.post("/unfetched-results/search", openapi_extra=MEMBERS)
 def find_unfetched_results(visit: Here, body: bodies.ResultSearch) -> Page[UnfetchedResults]:
-    """List everyone's ended jobs whose results on these nodes were never fetched."""
+    """List everyone's jobs whose results on these nodes were never fetched."""
     return whole(visit.calendar.jobs.unfetched(visit.user, body.nodes))
 
 

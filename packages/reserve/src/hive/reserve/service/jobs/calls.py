@@ -1,11 +1,10 @@
 """Everything that can be done with jobs."""
 
 import asyncio
-from collections.abc import AsyncGenerator, Generator, Mapping, Sequence
+from collections.abc import Generator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from datetime import timedelta
-from pathlib import PurePosixPath
 
 from hive.core import (
     Connection,
@@ -19,12 +18,14 @@ from hive.core import (
 from hive.reserve import folders
 from hive.reserve.domain import verdicts
 from hive.reserve.domain.checks import check_count, check_text
-from hive.reserve.domain.jobs import Definition, Job, UnfetchedResults
+from hive.reserve.domain.jobs import Attempt, Definition, Job, UnfetchedResults
+from hive.reserve.domain.results import ResultSource
 from hive.reserve.domain.sweeps import combinations
 from hive.reserve.domain.watching import Permit
 from hive.reserve.service.desk import Desk
 from hive.reserve.service.jobs import ending, permissions, snapshots, submitting, workplace
 from hive.reserve.service.jobs.ranks import Ranks
+from hive.reserve.service.jobs.results import LONGEST_PATH, JobResults
 from hive.reserve.service.jobs.submitting import Draft
 from hive.reserve.service.jobs.values import LogPiece, Submission, check_work, no_such
 from hive.reserve.service.retries import Call
@@ -33,12 +34,11 @@ from hive.reserve.service.stragglers import wait_for_answering
 from hive.reserve.service.survey import Survey
 from hive.reserve.service.watching import Watching
 from hive.reserve.store.database import Transaction
-from hive.reserve.targets import started_ranks
+from hive.reserve.targets import last_started, started_rank
 
 RECENT = timedelta(days=1)
 MAX_KILLED = 10_000
 """In one call."""
-_LONGEST_PATH = 4096
 _SLOWEST_ANSWER_S = 10
 """How long after the first node's answer a submission waits for those of the others."""
 
@@ -63,7 +63,7 @@ class Jobs:
         it looks only where the user may run jobs, as a node's own login is not theirs on a server.
         """
         for text in (sign.name, *sign.paths):
-            check_text(text, "folder's name", _LONGEST_PATH)
+            check_text(text, "folder's name", LONGEST_PATH)
         found, permits = self._permitted(user, self._draft(user, wanted))
         logins, inventory = {p.node_id: p.login for p in permits}, self._desk.fleet.inventory()
         ids = [one for one in found.answering_node_ids if one in logins or not only_permitted]
@@ -183,46 +183,59 @@ class Jobs:
         """From byte `offset` on, or from the last `tail` lines on. Attempts count from 1."""
         check_count(offset, "bytes", least=0, most=2**60)
         check_count(tail, "lines", least=0)
-        _, target = self._rank(user, job_id, rank, attempt)
+        with self._desk.reading() as tx:
+            job = permissions.own_job(tx, user, job_id)
+        target = self._target(job, rank, attempt)
         return block(workplace.read_log(self._connect(target), target, offset, tail))
 
     def results(
-        self, user: str, job_id: int, *, rank: int = 0, paths: Sequence[str] = ()
+        self,
+        user: str,
+        job_id: int,
+        *,
+        rank: int | None = None,
+        attempt: int | None = None,
+        paths: Sequence[str] = (),
     ) -> Generator[bytes, None, None]:
-        """A gzipped tar of paths in the job's folder, or of all that it wrote in its snapshot.
+        """Yield a gzipped tar of paths in the job's folder, or of all it wrote in its snapshot.
 
-        Not for admins, since a job's folder may be its user's whole home.
-        """
-        with self._desk.reading() as tx:
-            permissions.own_job(tx, user, job_id, or_admin=False)
-        job, target = self._rank(user, job_id, rank, None)
-        _check_paths(job, paths)
-        return _blocking(workplace.results(self._connect(target), job, paths))
-
-    def mark_fetched(
-        self, user: str, job_id: int, *, rank: int = 0, paths: Sequence[str] = ()
-    ) -> None:
-        """Record that the user has saved what `results` gave for an ended job.
-
-        Paths in a snapshot count only if the job wrote no other file there. For a job that has not
-        ended, or that never ran, there is nothing to record.
+        It has the files of every node, or with `rank` those of that rank's node in `attempt`, which
+        is by default the last. Admins get none, since a job's folder may be its user's whole home.
         """
         with self._desk.reading() as tx:
             job = permissions.own_job(tx, user, job_id, or_admin=False)
-        if not (job.finished and job.started):
+        node_id, results = _node_of(job, rank, attempt), self._results(job, paths)
+        return results.of_all_nodes() if node_id is None else results.of_node(node_id)
+
+    def mark_fetched(
+        self,
+        user: str,
+        job_id: int,
+        *,
+        rank: int | None = None,
+        attempt: int | None = None,
+        paths: Sequence[str] = (),
+    ) -> None:
+        """Record that the user has saved what `results` gave for the same arguments.
+
+        Paths in a snapshot count only if the job wrote no other file there. Nothing is recorded for
+        a node on which the job still runs, or has run again since that attempt.
+        """
+        with self._desk.reading() as tx:
+            job = permissions.own_job(tx, user, job_id, or_admin=False)
+        if not job.started:
             return
-        job, target = self._rank(user, job_id, rank, None)
-        _check_paths(job, paths)
-        is_part = paths and job.definition.work.snapshot
-        if is_part and block(workplace.wrote_outside(self._connect(target), job.cwd, paths)):
-            return
-        with self._desk.changing() as tx:
-            tx.jobs.forget_unfetched(job_id, target.node.id)
+        node_id, results = _node_of(job, rank, attempt), self._results(job, paths)
+        for source in results.sources:
+            is_meant = node_id in (None, source.place.node_id) and attempt in (None, source.attempt)
+            if is_meant and source.is_over and results.are_all_of(source):
+                with self._desk.changing() as tx:
+                    tx.jobs.forget_unfetched(job_id, source.place.node_id)
 
     def unfetched(self, user: str, node_ids: Sequence[str]) -> list[UnfetchedResults]:
-        """Return everyone's ended jobs whose results on these nodes were never fetched."""
+        """Return everyone's jobs whose results on these nodes were never fetched."""
         for node_id in node_ids:
-            check_text(node_id, "node's id", _LONGEST_PATH)
+            check_text(node_id, "node's id", LONGEST_PATH)
         with self._desk.reading() as tx:
             return tx.jobs.unfetched(node_ids)
 
@@ -281,18 +294,15 @@ class Jobs:
                     reason = "It was given up while its node did not answer, and may still run."
                     ending.conclude(tx, found[0], verdicts.Verdict("lost", reason=reason))
 
-    def _rank(self, user: str, job_id: int, rank: int, attempt: int | None) -> tuple[Job, Target]:
+    def _target(self, job: Job, rank: int, attempt: int | None) -> Target:
+        return started_rank(job, self._desk.fleet.inventory(), _attempt(job, rank, attempt), rank)
+
+    def _results(self, job: Job, paths: Sequence[str]) -> JobResults:
+        def connect(source: ResultSource) -> Connection:
+            return self._connect(self._target(job, source.rank, source.attempt))
+
         with self._desk.reading() as tx:
-            job = permissions.own_job(tx, user, job_id)
-        if attempt is not None and not 0 < attempt <= len(job.started):
-            raise InputError(
-                f"Job {job.id} has no attempt {attempt}: it has had {len(job.started)}."
-            )
-        chosen = job.started[attempt - 1] if attempt else None
-        targets = started_ranks(job, self._desk.fleet.inventory(), chosen)
-        if not 0 <= rank < len(targets):
-            raise InputError(f"Job {job.id} has no rank {rank}: its last is {len(targets) - 1}.")
-        return job, targets[rank]
+            return JobResults(job, paths, connect, tx.registry.catalog().retired_nodes)
 
     def _pool(self) -> Connections:
         self._has_connected = True
@@ -345,24 +355,21 @@ def _named(tx: Transaction, job_ids: Sequence[int], sweep_ids: Sequence[int]) ->
     return [found[number] for number in sorted(found)]
 
 
-def _check_paths(job: Job, paths: Sequence[str]) -> None:
-    if not paths and not job.definition.work.snapshot:
-        raise InputError(
-            f"Job {job.id} ran in {job.cwd}, not in a snapshot, so its results are there.",
-            remedy=f"To copy some here, name them: hive reserve get {job.id} PATH",
-        )
-    for path in paths:
-        check_text(path, "path", _LONGEST_PATH)
-        if PurePosixPath(path).is_absolute() or ".." in PurePosixPath(path).parts:
-            raise InputError(f"'{path}' is not inside the job's folder, {job.cwd}.")
+def _attempt(job: Job, rank: int, number: int | None) -> Attempt:
+    """Return the attempt of this number, or else the last, provided that it has the rank."""
+    if number is not None and not 0 < number <= len(job.started):
+        raise InputError(f"Job {job.id} has no attempt {number}: it has had {len(job.started)}.")
+    attempt = job.started[number - 1] if number else last_started(job)
+    if not 0 <= rank < len(attempt.places):
+        raise InputError(f"Job {job.id} has no rank {rank}: its last is {len(attempt.places) - 1}.")
+    return attempt
 
 
-def _blocking(chunks: AsyncGenerator[bytes, None]) -> Generator[bytes, None, None]:
-    async def take() -> bytes | None:
-        return await anext(chunks, None)
-
-    try:
-        while (chunk := block(take())) is not None:
-            yield chunk
-    finally:
-        block(chunks.aclose())
+def _node_of(job: Job, rank: int | None, attempt: int | None) -> str | None:
+    """Return the id of the node on which this rank ran, or None if no rank is named."""
+    if rank is not None:
+        return _attempt(job, rank, attempt).places[rank].node_id
+    if attempt is not None:
+        raise InputError("The results of one attempt are fetched by rank.", remedy="Name a rank.")
+    last_started(job)
+    return None

@@ -123,6 +123,8 @@ def conclude(tx: Transaction, job: Job, verdict: Verdict, *, ran: bool = True) -
     job = job if ran else replace(job, attempts=job.attempts[:-1])
     if verdict.state != "queued":
         return finish(tx, job, verdict)
+    if ran:
+        _note_results(tx, job, job.attempts[-1:])
     tx.audit.add(WATCHER, "requeue", f"job:{job.id}", storable(verdict.reason) or "")
     if verdict == verdicts.PREEMPTED:
         _tell(tx, job, "was preempted, and is queued again", f"preempted:{len(job.attempts)}")
@@ -142,13 +144,27 @@ def finish(tx: Transaction, job: Job, verdict: Verdict, *, by: str = WATCHER) ->
     )
     status = "" if job.exit_code is None else f" with status {job.exit_code}"
     tx.audit.add(by, "end", f"job:{job.id}", job.state + status)
-    if job.state in ("failed", "lost"):
-        _tell(tx, job, f"has failed{status}" if job.state == "failed" else "was lost", job.state)
+    if job.state == "failed":
+        _tell(tx, _without_private_reason(job), f"has failed{status}", job.state)
+    elif job.state == "lost":
+        _tell(tx, job, "was lost", job.state)
     elif verdict.reason == verdicts.STOPPED:
         _tell(tx, job, "was stopped on its node", f"stopped:{job.id}")
-    if job.started and job.definition.work.witnesses is None:  # A shared folder is the user's own.
-        tx.jobs.add_unfetched(job.id, {place.node_id for place in job.started[-1].places})
+    _note_results(tx, job, job.started)
     return tx.jobs.save(let_go(tx, job, by=by))
+
+
+def _note_results(tx: Transaction, job: Job, attempts: Sequence[Attempt]) -> None:
+    """Record that these attempts may have left files that exist only on their nodes."""
+    if job.definition.work.witnesses is None:  # A shared folder is the user's own.
+        tx.jobs.add_unfetched(job.id, {place.node_id for one in attempts for place in one.places})
+
+
+def _without_private_reason(job: Job) -> Job:
+    """Why a job could not start can name its folder, and a notice also goes to the webhooks."""
+    if job.reason is None or job.exit_code != verdicts.NEVER_STARTED:
+        return job
+    return replace(job, reason=f"`hive reserve jobs {job.id}` says why.")
 
 
 def storable(reason: str | None) -> str | None:

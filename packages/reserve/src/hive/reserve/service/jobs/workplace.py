@@ -10,9 +10,13 @@ from pathlib import PurePosixPath
 from hive.core import Connection, InputError, NodeError, RankLog, Target, quote_path, run_folder
 from hive.reserve.domain.jobs import Job
 from hive.reserve.manifest import manifest_functions
+from hive.reserve.service.jobs.archives import EMPTY_ARCHIVE
 from hive.reserve.service.jobs.values import LogPiece
 
 _PATIENCE = timedelta(minutes=1)
+_GZIP_TRAILER_BYTES = 8
+_SMALLEST_PIECE = 64 * 1024
+"""A smaller download fails before its first byte, when a server can still answer with the cause."""
 # The folder appears whole or not at all, whoever else unpacks it into a shared home meanwhile.
 _UNPACK = """
 mkdir -p -m 700 "${folder%/*}" && draft=$(mktemp -d "$folder.XXXXXX") || exit
@@ -108,23 +112,47 @@ async def read_log(
     return LogPiece(data=data, offset=log.offset, more=more)
 
 
+async def absent_paths(connection: Connection, job: Job, paths: Sequence[str]) -> list[str]:
+    """Return those of the paths that the job's folder lacks on this node."""
+    names = (shlex.quote(f"./{path}") for path in paths)
+    checks = (f"ls -d {name} >/dev/null 2>&1 && echo {n}" for n, name in enumerate(names))
+    guard = _STOP_IF_REMOVED if job.definition.work.snapshot else ""
+    script = [f"folder={quote_path(job.cwd)}", guard, 'cd "$folder" || exit', *checks, "true"]
+    said = await connection.run("\n".join(script), timeout=_PATIENCE)
+    if said.exit_code:
+        raise _cannot_get(connection, job, said.stderr)
+    present = set(map(int, said.stdout.split()))
+    return [path for n, path in enumerate(paths) if n not in present]
+
+
 async def results(
     connection: Connection, job: Job, paths: Sequence[str]
 ) -> AsyncGenerator[bytes, None]:
-    """A gzipped tar of these paths, or else of what the job wrote. Empty if it wrote nothing."""
+    """Yield a gzipped tar of these paths, or else of what the job wrote, which may be nothing.
+
+    The checksum at its end is held back until the node has succeeded. So whoever saves a failed
+    download without noticing has an archive that no tool takes for whole.
+    """
     script = f"{manifest_functions()}folder={quote_path(job.cwd)}\n"
     if paths:
         names = " ".join(shlex.quote(f"./{path}") for path in paths)
         script += f'cd "$folder" && ls -d {names} >/dev/null && hive_send_paths {names}'
     else:
         script += f'{_STOP_IF_REMOVED}cd "$folder" && hive_send_written'
-    complaint = b""
+    complaint = held = b""
     async with connection.stream(script) as process:
         async for stream, chunk in process:
             if stream == "stdout":
-                yield chunk
+                if len(held := held + chunk) > _SMALLEST_PIECE:
+                    yield held[:-_GZIP_TRAILER_BYTES]
+                    held = held[-_GZIP_TRAILER_BYTES:]
             elif b"\n" not in complaint:
                 complaint += chunk
     if process.exit_code:
-        cause = complaint.decode(errors="replace").partition("\n")[0]
-        raise InputError(f"Cannot get that from {job.cwd} on {connection.node.name}: {cause}")
+        raise _cannot_get(connection, job, complaint)
+    yield held or EMPTY_ARCHIVE
+
+
+def _cannot_get(connection: Connection, job: Job, complaint: bytes) -> InputError:
+    cause = complaint.decode(errors="replace").partition("\n")[0]
+    return InputError(f"Cannot get that from {job.cwd} on {connection.node.name}: {cause}")

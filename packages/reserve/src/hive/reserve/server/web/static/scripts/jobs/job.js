@@ -1,18 +1,17 @@
 // One job, with its log.
-import { get, getFile, send } from "../api.js";
+import { get, send } from "../api.js";
 import { go, link } from "../router.js";
 import { session } from "../session.js";
 import { formatTime } from "../time/format.js";
-import { formDialog, openDialog } from "../ui/dialogs.js";
+import { formDialog } from "../ui/dialogs.js";
 import { h } from "../ui/dom.js";
 import { live } from "../ui/live.js";
-import { button, facts, heading, notice, problem, prose } from "../ui/parts.js";
-import { toast } from "../ui/toasts.js";
+import { button, facts, heading, notice, prose } from "../ui/parts.js";
 import { Log } from "./log.js";
+import { downloadResults } from "./results.js";
 import { attemptOf, gpusOf, isUnfinished, kill, limitOf, stateBadge, valuesOf } from "./words.js";
 
 const REFRESH_MS = 1500;
-const SAVING_TAKES_MS = 60_000;
 
 export function jobPage(id, signal) {
   const log = new Log(signal);
@@ -64,22 +63,9 @@ function actions(job, content) {
   if (job.user !== session.me.name) return null;
   const hasResults = job.definition.work.snapshot && job.started_at;
   return [
-    hasResults && button("Download results", () => download(job)),
+    hasResults && button("Download results", () => downloadResults(job)),
     button("Run again", () => runAgain(job)),
   ];
-}
-
-async function download(job) {
-  toast("Fetching the results. Keep this tab open until they are saved.");
-  try {
-    const href = URL.createObjectURL(await getFile(`jobs/${job.id}/results`));
-    h("a", { href, download: `job-${job.id}.tar.gz` }).click();
-    setTimeout(() => URL.revokeObjectURL(href), SAVING_TAKES_MS);
-    // The results are saved by now. Without this record, they are only named once more.
-    await send("POST", `jobs/${job.id}/results/fetched`, {}).catch(() => null);
-  } catch (error) {
-    if (session.me) openDialog("The results were not saved", problem(error));
-  }
 }
 
 function runAgain(job) {

@@ -91,8 +91,8 @@ function workFields() {
     field("Variables", code("env", { placeholder: "NAME=value" }), "One on each line."),
     field(
       "Sweep",
-      code("each", { placeholder: "LR=0.1,0.01" }),
-      "One job for each combination of these variables' values.",
+      code("each", { placeholder: "lr=0.1,0.01\nseed=0..9" }),
+      "One name on each line. There is a job for each combination, with its values for {name}.",
     ),
   ];
 }
@@ -110,9 +110,6 @@ function placementFields(start) {
 
 function submissionOf(data, start) {
   const inside = numberOf(data, "inside");
-  const each = assignments(data.get("each")).map((
-    [name, values],
-  ) => [name, values.split(",").map((one) => one.trim())]);
   const common = {
     work: {
       command: textOf(data, "command") ?? "",
@@ -120,7 +117,7 @@ function submissionOf(data, start) {
       setup: textOf(data, "setup"),
       env: Object.fromEntries(assignments(data.get("env"))),
     },
-    each: Object.fromEntries(each),
+    each: linesOf(data.get("each")),
     title: textOf(data, "title"),
   };
   if (inside) return { ...common, inside, count: null };
@@ -136,8 +133,12 @@ function submissionOf(data, start) {
   };
 }
 
+function linesOf(text) {
+  return text.split(/\r?\n/).filter((line) => line.trim());
+}
+
 function assignments(text) {
-  return text.split(/\r?\n/).filter((line) => line.trim()).map((line) => {
+  return linesOf(text).map((line) => {
     const [name, ...value] = line.split("=");
     if (!value.length) throw new RangeError(`“${line}” has no value. Write it as NAME=value.`);
     return [name.trim(), value.join("=")];

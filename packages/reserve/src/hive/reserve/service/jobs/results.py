@@ -1,0 +1,117 @@
+"""Reads a job's results from the nodes on which it has run."""
+
+import posixpath
+from collections.abc import Callable, Collection, Generator, Sequence
+from contextlib import ExitStack, closing, suppress
+from pathlib import PurePosixPath
+
+from hive.core import Connection, HiveError, InputError, block
+from hive.reserve import folders
+from hive.reserve.domain.checks import check_text
+from hive.reserve.domain.jobs import Job
+from hive.reserve.domain.results import ResultSource, result_sources
+from hive.reserve.service.jobs import workplace
+from hive.reserve.service.jobs.archives import EMPTY_ARCHIVE, joined
+
+LONGEST_PATH = 4096
+
+
+class JobResults:
+    """Some paths in a job's folder, or without any, all that it wrote in its snapshot."""
+
+    def __init__(
+        self,
+        job: Job,
+        paths: Sequence[str],
+        connect: Callable[[ResultSource], Connection],
+        removed: Collection[str],
+    ) -> None:
+        """`removed` has the ids of the nodes that were taken away."""
+        _check_paths(job, paths)
+        self._job, self._paths, self._connect = job, paths, connect
+        # Whoever removed the node of an earlier attempt was asked first, and gave its files up.
+        self.sources = [
+            source
+            for source in result_sources(job)
+            if not (source.is_earlier and source.place.node_id in removed)
+        ]
+
+    def of_all_nodes(self) -> Generator[bytes, None, None]:
+        """Yield one gzipped tar, with the folders that `hive reserve get` would make."""
+        if [source.subfolder for source in self.sources] == ["."]:
+            yield from self.of_node(self.sources[0].place.node_id)
+            return
+        with ExitStack() as stack:
+            yield from joined(
+                {
+                    source.subfolder: stack.enter_context(closing(self._read(source)))
+                    for source in self.sources
+                }
+            )
+
+    def of_node(self, node_id: str) -> Generator[bytes, None, None]:
+        """Yield a gzipped tar of what one node has."""
+        if source := next((one for one in self.sources if one.place.node_id == node_id), None):
+            yield from self._read(source)
+        else:
+            yield EMPTY_ARCHIVE
+
+    def are_all_of(self, source: ResultSource) -> bool:
+        """Return whether the paths leave out nothing that the job wrote in its snapshot there."""
+        if not (self._paths and self._job.definition.work.snapshot):
+            return True
+        return not block(workplace.wrote_outside(self._connect(source), self._job.cwd, self._paths))
+
+    def _read(self, source: ResultSource) -> Generator[bytes, None, None]:
+        if source.is_earlier and self._is_repeated(source):
+            yield EMPTY_ARCHIVE
+            return
+        paths = self._paths_from(source) if self._paths and self.sources[1:] else self._paths
+        if self._paths and not paths:
+            yield EMPTY_ARCHIVE
+            return
+        chunks = workplace.results(self._connect(source), self._job, paths)
+
+        async def take() -> bytes | None:
+            return await anext(chunks, None)
+
+        try:
+            while (chunk := block(take())) is not None:
+                yield chunk
+        finally:
+            block(chunks.aclose())
+
+    def _is_repeated(self, source: ResultSource) -> bool:
+        """Return whether the node of a later attempt has the same folder, as in a shared home."""
+        job, connection = self._job, self._connect(source)
+        folder = posixpath.dirname(job.cwd) if job.definition.work.snapshot else job.cwd
+        for later in self.sources[: self.sources.index(source)]:
+            with suppress(HiveError):
+                if block(folders.is_shared(self._connect(later), connection, folder)):
+                    return True
+        return False
+
+    def _paths_from(self, source: ResultSource) -> list[str]:
+        """Leave out the paths that only other nodes have. One that none has stays, and fails."""
+
+        def absent(on: ResultSource, paths: Sequence[str]) -> list[str]:
+            return block(workplace.absent_paths(self._connect(on), self._job, paths))
+
+        nowhere = not_here = absent(source, self._paths)
+        for other in self.sources:
+            if nowhere and other != source:
+                with suppress(HiveError):
+                    nowhere = absent(other, nowhere)
+        return [path for path in self._paths if path in nowhere or path not in not_here]
+
+
+def _check_paths(job: Job, paths: Sequence[str]) -> None:
+    if not paths and not job.definition.work.snapshot:
+        raise InputError(
+            f"Job {job.id} ran in {job.cwd}, not in a snapshot, so its results are there.",
+            remedy=f"To copy some here, name them: hive reserve get {job.id} PATH",
+        )
+    for path in paths:
+        check_text(path, "path", LONGEST_PATH)
+        if PurePosixPath(path).is_absolute() or ".." in PurePosixPath(path).parts:
+            raise InputError(f"'{path}' is not inside the job's folder, {job.cwd}.")
