@@ -2,11 +2,14 @@
 
 from dataclasses import replace
 
-from hive.reserve.domain.jobs import Job, Work
+from hive.reserve.domain.jobs import Definition, Job, Work
 from hive.reserve.service.errors import ForbiddenError
 from hive.reserve.service.jobs.values import no_such
 from hive.reserve.service.permissions import is_admin
 from hive.reserve.store.database import Transaction
+
+_HIDDEN_VALUES = {"(hidden)": ""}
+"""Stands for the names and values of a sweep, and so still tells that the job is part of one."""
 
 
 def any_job(tx: Transaction, job_id: int) -> Job:
@@ -27,16 +30,49 @@ def require_own(tx: Transaction, user: str, job: Job, *, or_admin: bool = True) 
 
 
 def seen_by(tx: Transaction, user: str, job: Job) -> Job:
-    """A command can hold a secret until it runs, and variables at any time."""
+    """Return the job without what this user may not see of it."""
     if job.user == user:
         return job
     if is_admin(tx, user):
         work = replace(job.definition.work, env={})
         return replace(job, definition=replace(job.definition, work=work))
-    return replace(
-        job,
-        definition=replace(job.definition, work=Work(command=()), title=job.title),
-        values=dict.fromkeys(job.values, ""),
+    return _public_part(job)
+
+
+def _public_part(job: Job) -> Job:
+    """Copy only the fields that everyone may see, so that a new field is private until named here.
+
+    The reason is private, since it can name the job's folder or quote what its setup printed.
+    """
+    own = job.definition
+    definition = Definition(
+        work=Work(command=()),
+        title=job.title,
+        count=own.count,
+        nodes=own.nodes,
+        duration=own.duration,
+        start=own.start,
+        inside=own.inside,
+        where=own.where,
+        model=own.model,
+        min_memory_mib=own.min_memory_mib,
+        preemptible=own.preemptible,
+        parameter_servers=own.parameter_servers,
+        max_running=own.max_running,
+    )
+    return Job(
+        id=job.id,
+        user=job.user,
+        submission=job.submission,
+        definition=definition,
+        values=_HIDDEN_VALUES if job.values else {},
         folder="",
-        reason=None if job.attempts else job.reason,  # It can quote what its setup printed.
+        state=job.state,
+        exit_code=job.exit_code,
+        submitted_at=job.submitted_at,
+        queued_at=job.queued_at,
+        expected_start=job.expected_start,
+        ended_at=job.ended_at,
+        booking=job.booking,
+        attempts=job.attempts,
     )
