@@ -134,7 +134,7 @@ def test_new_attempts_are_made_while_the_first_gets_no_answer(monkeypatch):
     """A listener whose backlog is full drops each SYN, as a network that is down does."""
     monkeypatch.setattr(sockets, "RETRY_S", 0.02)
     attempts, connect = [], sockets._connect
-    monkeypatch.setattr(sockets, "_connect", lambda to: attempts.append(to) or connect(to))
+    monkeypatch.setattr(sockets, "_connect", lambda *to: attempts.append(to) or connect(*to))
     with ExitStack() as stack:
         listener = stack.enter_context(socket.create_server(("127.0.0.1", 0), backlog=0))
         stack.enter_context(socket.create_connection(address := listener.getsockname()))

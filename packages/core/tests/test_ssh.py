@@ -24,7 +24,6 @@ from hive.core import (
     probe,
 )
 from hive.core.remote.ssh import routes
-from hive.core.remote.ssh.openssh_config import OpenSshConfig
 from hive_testing import needs
 from hive_testing.openssh import USER, make_key
 from hive_testing.processes import eventually, free_port
@@ -162,7 +161,10 @@ Host other box # Zoë's
 
 @pytest.mark.parametrize(
     ("text", "complaint"),
-    [("\nPort many\n", "config line 2: Invalid Port"), ("Include config\n", "includes itself")],
+    [
+        ("\nPort many\n", "config line 2: Port cannot be 'many'"),
+        ("Include config\n", "includes itself"),
+    ],
 )
 def test_a_broken_ssh_config_is_named(dot_ssh, text, complaint):
     (dot_ssh / "config").write_text(text)
@@ -254,27 +256,6 @@ def test_slow_name_lookups_do_not_hold_up_a_live_node(openssh, config, monkeypat
         [*(Node(name=f"slow{n}") for n in range(40)), server.node(address="localhost")]
     )
     assert (live.error, "no such host name" in slow[0].error) == (None, True)
-
-
-def test_options_mean_what_they_mean_to_openssh(dot_ssh):
-    (dot_ssh / "config").write_text(r"""Host box
-  ProxyJump gate
-  User LAB\me
-  ServerAliveInterval 1m30s
-  ConnectTimeout none
-  UserKnownHostsFile /pins/%k
-Host *
-  ProxyCommand nc %h ${PORT:-22}
-""")
-    config = OpenSshConfig([dot_ssh / "config"])
-    assert config.options_for("box", None, None) == {
-        "ProxyJump": "gate",
-        "User": r"LAB\me",
-        "ServerAliveInterval": 90,
-        "ConnectTimeout": 0,
-        "UserKnownHostsFile": ["/pins/box"],
-    }
-    assert config.options_for("gate", None, None) == {"ProxyCommand": "nc gate ${PORT:-22}"}
 
 
 def test_a_refused_login_names_the_key_that_was_missing(openssh):

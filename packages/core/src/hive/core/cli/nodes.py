@@ -1,5 +1,6 @@
 """`hive nodes`."""
 
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -8,7 +9,7 @@ import typer
 from hive.core.cli import readings
 from hive.core.cli.apps import new_app
 from hive.core.cli.options import DryRun, Except, Json, On, Yes
-from hive.core.cli.output import note, print_json, print_line, print_table, progress
+from hive.core.cli.output import note, print_json, print_line, print_table, progress, warn
 from hive.core.cli.prompts import confirm_claims
 from hive.core.config.sections import NodeSettings
 from hive.core.config.validation import validate
@@ -125,15 +126,18 @@ def _table(options: dict[str, Any]) -> dict[str, Any]:
 
 def _refuse_changes(entries: Entries) -> None:
     for node in load_inventory():
-        if node.name in entries and node.source != LOCAL:
-            current = {**vars(node), "labels": list(node.labels)}
-            if node.source != "config" or any(
-                current[k] != v for k, v in entries[node.name].items()
-            ):
-                raise InputError(
-                    f"{node.name} is already in the inventory, with other settings.",
-                    remedy="Change it with `hive config set`, or remove it first.",
-                )
+        if node.name not in entries or node.source == LOCAL:
+            continue
+        if node.source != "config" or _differing_keys(node, entries[node.name]):
+            raise InputError(
+                f"{node.name} is already in the inventory, with other settings.",
+                remedy="Change it with `hive config set`, or remove it first.",
+            )
+
+
+def _differing_keys(node: Node, table: Mapping[str, Any]) -> list[str]:
+    current = {**vars(node), "labels": list(node.labels)}
+    return [key for key, value in table.items() if current[key] != value]
 
 
 @app.command("import")
@@ -153,13 +157,14 @@ def import_nodes(
     dry_run: DryRun = False,
     as_json: Json = False,
 ) -> None:
-    """Add the hosts of an SSH config, an MPI hostfile or TensorHive's hosts_config.ini.
+    """Add the hosts of an SSH config, a hostfile of MPI or pssh, or TensorHive's hosts_config.ini.
 
     Example: hive nodes import hostfile --label lab
     """
     extra = _table({"labels": labels})
     found = read_hosts(file or Path.home() / ".ssh" / "config", kind)
     entries = {name: {**table, **extra} for name, table in found.items()}
+    _warn_of_differences(entries)
     if not dry_run:
         _add(entries, as_json=as_json)
         return
@@ -168,6 +173,20 @@ def import_nodes(
         print_json([_as_json(node) for node in nodes])
     else:
         print_table(("NODE", "LOGIN", "GROUPS"), (_row(node)[:3] for node in nodes))
+
+
+def _warn_of_differences(entries: Entries) -> None:
+    """Name the settings that an import does not apply, because their node exists already."""
+    inventory, names = load_inventory(), dict[str, list[str]]()
+    for name, table in entries.items():
+        node = inventory.get(name)
+        if node and node.source != LOCAL and (keys := _differing_keys(node, table)):
+            names.setdefault(", ".join(keys), []).append(name)
+    for differing, alike in names.items():
+        warn(
+            f"The inventory has {fold_names(alike)} already, and keeps its own {differing}. "
+            "Use `hive config set` to change that, or remove the node and import again."
+        )
 
 
 def _add(entries: Entries, *, as_json: bool) -> None:

@@ -84,8 +84,9 @@ class SshConnection(Connection):
                 if link.room > 0 and self._dialer.heard_at(link.ssh) > self._stalled_at:
                     return link
             if not self._dial:
-                route = self._dialer.route(self.node, self._login)
-                self._dial = self._dialer.start_dial(route), route
+                route = await self._dialer.route(self.node, self._login)
+                # Another caller may have dialled while the SSH config's commands ran.
+                self._dial = self._dial or (self._dialer.start_dial(route), route)
             await self._dialer.wait_briefly(*self._dial)
 
     def _collect_dial(self) -> Link | None:

@@ -15,9 +15,10 @@ from weakref import WeakKeyDictionary
 import asyncssh
 from asyncssh import SSHClientConnection, SSHKey, SSHKeyPair
 
-from hive.core.errors import NodeError
+from hive.core.errors import HostKeyError, NodeError
 from hive.core.inventory.node import Node
-from hive.core.remote.ssh.host_keys import HostKeys, Known
+from hive.core.remote.ssh.config.machine import Commands
+from hive.core.remote.ssh.host_keys import HostKeys, Known, authority_algorithms
 from hive.core.remote.ssh.keyring import Keyring
 from hive.core.remote.ssh.reachability import FAIL_FAST_S, Reachability
 from hive.core.remote.ssh.routes import KEEPALIVE_COUNT, Route, Router
@@ -57,7 +58,8 @@ class _Client(asyncssh.SSHClient):
             return True
         # A later key exchange on the same connection must bring the same key.
         self.unknown_key = self.unknown_key or key
-        return self._accept_unknown and key == self.unknown_key
+        known_by_name = not self._known.keys and key in self._known.keys_of_port_22
+        return (self._accept_unknown or known_by_name) and key == self.unknown_key
 
     def validate_host_ca_key(self, host: str, addr: str, port: int, key: SSHKey) -> bool:
         return key in self._known.authorities
@@ -65,9 +67,10 @@ class _Client(asyncssh.SSHClient):
 
 class Dialer:
     def __init__(self) -> None:
-        self._router = Router()
+        self._commands = Commands()
+        self._router = Router(self._commands)
         self._latest_routes: dict[str, Route] = {}
-        self._host_keys = HostKeys()
+        self._host_keys = HostKeys(self._commands)
         self._keyring = Keyring()
         self._logins = defaultdict[object, asyncio.Semaphore](
             lambda: asyncio.Semaphore(_LOGINS_AT_ONCE)
@@ -85,8 +88,8 @@ class Dialer:
     def link_count(self) -> int:
         return max(len(self._links), 1)
 
-    def route(self, node: Node, login: str | None) -> Route:
-        route = self._latest_routes[node.id] = self._router.route(node, login)
+    async def route(self, node: Node, login: str | None) -> Route:
+        route = self._latest_routes[node.id] = await self._router.route(node, login)
         return route
 
     def reachability(self, route: Route) -> Reachability:
@@ -195,13 +198,20 @@ class Dialer:
     async def _log_in(
         self, route: Route, via: SSHClientConnection | None, keys: list[SSHKeyPair]
     ) -> SSHClientConnection:
-        known = self._host_keys.known(route.trust)
-        client = _Client(known, self.reachability(route), pin_new=route.trust.pin_new)
+        known = await self._host_keys.known(route)
+        algorithms: dict[str, Any] = {
+            "server_host_key_algs": known.algorithms(route),
+            "ca_signature_algs": authority_algorithms(route),
+        }
+        pin_new = not route.trust.no_pinning_because
+        client = _Client(known, self.reachability(route), pin_new=pin_new)
         sock = None
         if route.proxy:
             sock = await self._start_proxy(route.proxy)
         elif not via:
-            sock = await open_socket(route.host, route.port)
+            sock = await open_socket(
+                route.host, route.port, family=route.family, sources=route.sources
+            )
         try:
             link = await asyncssh.connect(
                 route.host,
@@ -211,20 +221,32 @@ class Dialer:
                 client_factory=lambda: client,
                 client_keys=keys or None,
                 known_hosts=([], [], known.revoked),
-                server_host_key_algs=known.algorithms(),
-                **_options(route),
+                **_options(route) | algorithms,
             )
         except BaseException as error:
             if sock:
                 sock.close()
             if isinstance(error, asyncssh.HostKeyNotVerifiable):
-                raise self._host_keys.refusal(route, client.unknown_key) from error
+                raise self._host_keys.refusal(
+                    route, client.unknown_key, is_known=bool(known.keys)
+                ) from error
             raise
         self._clients[link] = client
         self._links = [*(kept for kept in self._links if not kept.is_closed()), link]
+        try:
+            self._accept_host_key(route, link, client)
+        except HostKeyError:
+            link.close()
+            raise
+        return link
+
+    def _accept_host_key(self, route: Route, link: SSHClientConnection, client: _Client) -> None:
+        """Make the checks that need the finished handshake, and pin the key if it is new."""
+        if key := link.get_server_host_key():
+            peer = None if route.proxy or route.via else link.get_extra_info("peername")
+            self._host_keys.check(route, key, peer and peer[0])
         if client.unknown_key:
             self._host_keys.pin(route, client.unknown_key)
-        return link
 
     async def _start_proxy(self, command: tuple[str, ...]) -> socket.socket:
         """asyncssh's own proxy would take what the command says on stderr for SSH traffic."""
@@ -250,6 +272,7 @@ class Dialer:
         for task in self._dials:
             task.cancel()
         await asyncio.gather(*self._dials, return_exceptions=True)
+        await self._commands.close()
         self._jump_hosts.clear()
         for link in reversed(self._links):
             link.close()
@@ -263,12 +286,12 @@ def _server_of(route: Route) -> object:
 
 
 def _options(route: Route) -> dict[str, Any]:
-    agent = route.identity.agent
     return {
         "username": route.user,
         "config": None,
         "agent_path": None,
-        "agent_forwarding": agent if agent and route.forward_agent else False,
+        "agent_forwarding": route.forwarded_agent or False,
+        "host_key_alias": route.trust.alias,
         "preferred_auth": "publickey",
         "gss_host": None,
         "x509_trusted_certs": None,

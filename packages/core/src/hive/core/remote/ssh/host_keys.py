@@ -2,6 +2,7 @@
 
 import fcntl
 import logging
+import os
 import shlex
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
@@ -12,6 +13,8 @@ import asyncssh
 from asyncssh import SSHKey
 
 from hive.core.errors import HostKeyError
+from hive.core.remote.ssh.config.machine import Commands
+from hive.core.remote.ssh.config.patterns import allowed_algorithms
 from hive.core.remote.ssh.routes import Route, Trust
 
 log = logging.getLogger("hive")
@@ -20,20 +23,52 @@ _ALGORITHMS = (
     *("ssh-ed25519", "ecdsa-sha2-nistp256", "ecdsa-sha2-nistp384", "ecdsa-sha2-nistp521"),
     *("rsa-sha2-512", "rsa-sha2-256", "ssh-rsa"),
 )
+_AUTHORITY_ALGORITHMS = (
+    *_ALGORITHMS[:-1],
+    *("sk-ssh-ed25519@openssh.com", "sk-ecdsa-sha2-nistp256@openssh.com"),
+)
 
 
 class Known(NamedTuple):
-    """What the files say of one host."""
+    """What the files and the SSH config's KnownHostsCommand say of one host."""
 
     keys: list[SSHKey]
     authorities: list[SSHKey]
     revoked: list[SSHKey]
+    keys_of_port_22: list[SSHKey]
+    """On a port with no key of its own, OpenSSH accepts these too, but they bind nothing."""
 
-    def algorithms(self) -> list[str]:
+    def algorithms(self, route: Route) -> list[str]:
         """The pinned kinds first. The rest follow, so that another kind shows as a change."""
-        pinned = {name.decode() for key in self.keys for name in key.sig_algorithms}
+        keys = self.keys or self.keys_of_port_22
+        pinned = {name.decode() for key in keys for name in key.sig_algorithms}
         certified = [f"{name}-cert-v01@openssh.com" for name in _ALGORITHMS if self.authorities]
-        return certified + sorted(_ALGORITHMS, key=lambda name: name not in pinned)
+        ordered = certified + sorted(_ALGORITHMS, key=lambda name: name not in pinned)
+        return _allowed(route, "HostKeyAlgorithms", ordered, route.trust.algorithms)
+
+
+def authority_algorithms(route: Route) -> list[str]:
+    """Return the algorithms with which the host's certificate may be signed."""
+    setting = route.trust.authority_algorithms
+    # Signatures with SHA-1 count only where the option asks for them.
+    sha1 = setting and setting[0] != "-" and "ssh-rsa" in setting.lstrip("+^").split(",")
+    supported = [*_AUTHORITY_ALGORITHMS, *(["ssh-rsa"] if sha1 else [])]
+    return _allowed(route, "CASignatureAlgorithms", supported, setting)
+
+
+def _allowed(route: Route, option: str, supported: list[str], setting: str | None) -> list[str]:
+    if not (allowed := allowed_algorithms(supported, setting)):
+        raise HostKeyError(
+            f"The SSH config's {option} allows nothing with which hive can check {route.name}."
+        )
+    return allowed
+
+
+def _load(entries: asyncssh.SSHKnownHosts, text: str) -> asyncssh.SSHKnownHosts:
+    for line in text.splitlines():
+        with suppress(ValueError):  # OpenSSH also skips a line that it cannot read.
+            entries.load(line)
+    return entries
 
 
 class _File:
@@ -52,9 +87,7 @@ class _File:
             raise HostKeyError(f"Cannot read {self.path}: {error.strerror}.") from error
         if not text.startswith(self.text):
             self.text, self.entries = "", asyncssh.SSHKnownHosts()
-        for line in text.removeprefix(self.text).splitlines():
-            with suppress(ValueError):  # OpenSSH also skips a line that it cannot read.
-                self.entries.load(line)
+        _load(self.entries, text.removeprefix(self.text))
         self.text = text
 
     @contextmanager
@@ -70,22 +103,60 @@ class _File:
 
 
 class HostKeys:
-    def __init__(self) -> None:
+    def __init__(self, commands: Commands) -> None:
+        self._commands = commands
         self._files: dict[Path, _File] = {}
 
-    def known(self, trust: Trust) -> Known:
+    async def known(self, route: Route) -> Known:
         """asyncssh treats an unknown key and a changed one alike, so we look first."""
+        trust = route.trust
+        known = Known([], [], _revoked_keys(trust.revoked_file), [])
         if trust.key:
-            return Known([asyncssh.import_public_key(trust.key)], [], [])
-        known = Known([], [], [])
+            known.keys.append(asyncssh.import_public_key(trust.key))
+            return known
+        sources = [self._file(path).entries for path in trust.files]
+        if trust.command:
+            sources.append(await self._ask_command(route))
         without_port = trust.name.removeprefix("[").partition("]:")[0]
-        for file in map(self._file, trust.files):
-            known.keys.extend(file.entries.match(trust.name, "", None)[0])
+        for entries in sources:
             for name in {trust.name, without_port}:
-                _, authorities, revoked, *_ = file.entries.match(name, "", None)
+                keys, authorities, revoked, *_ = entries.match(name, "", None)
+                (known.keys if name == trust.name else known.keys_of_port_22).extend(keys)
                 known.authorities.extend(authorities)
                 known.revoked.extend(revoked)
         return known
+
+    async def _ask_command(self, route: Route) -> asyncssh.SSHKnownHosts:
+        command = route.trust.command
+        status, output = await self._commands.run(command, "KnownHostsCommand", capture=True)
+        if status:
+            raise HostKeyError(
+                f"The host key of {route.name} cannot be checked: the SSH config's "
+                f"KnownHostsCommand, {command[0]}, ended with status {status}."
+            )
+        return _load(asyncssh.SSHKnownHosts(), os.fsdecode(output))
+
+    def check(self, route: Route, key: SSHKey, address: str | None) -> None:
+        """Apply `RequiredRSASize`, and `CheckHostIP` if the host's address is known."""
+        trust = route.trust
+        if key.algorithm == b"ssh-rsa" and key.pyca_key.key_size < trust.smallest_rsa_bits:  # type: ignore[union-attr]
+            raise HostKeyError(
+                f"The RSA host key of {route.name} has fewer than the {trust.smallest_rsa_bits} "
+                "bits of RequiredRSASize."
+            )
+        if address and trust.check_address and not (trust.key or trust.alias):
+            name = address if route.port == 22 else f"[{address}]:{route.port}"
+            pinned = self._pinned(trust, name)
+            if key not in pinned and any(other.algorithm == key.algorithm for other in pinned):
+                raise HostKeyError(
+                    f"The host key of {route.name} is not the one that is pinned for its address, "
+                    f"{address}, and CheckHostIP is on.",
+                    remedy=f"If that address is new to it, run: ssh-keygen -R {shlex.quote(name)}",
+                )
+
+    def _pinned(self, trust: Trust, name: str) -> list[SSHKey]:
+        files = map(self._file, trust.files)
+        return [key for file in files for key in file.entries.match(name, "", None)[0]]
 
     def pin(self, route: Route, key: SSHKey) -> None:
         """Record a new host's key, unless another process has just recorded a different one."""
@@ -93,7 +164,7 @@ class HostKeys:
         pinned: list[SSHKey] = []
         try:
             with file.appending() as out:
-                if not (pinned := self.known(route.trust).keys):
+                if not (pinned := self._pinned(route.trust, route.trust.name)):
                     kind, data = key.export_public_key().decode().split()[:2]
                     out.write("" if file.text[-1:] in ("", "\n") else "\n")
                     out.write(f"{route.trust.name} {kind} {data}\n")
@@ -101,9 +172,9 @@ class HostKeys:
             where = f"{file.path}: {error.strerror}"
             log.warning("The host key of %s could not be pinned in %s.", route.name, where)
         if pinned and key not in pinned:
-            raise self.refusal(route, key)
+            raise self.refusal(route, key, is_known=True)
 
-    def refusal(self, route: Route, key: SSHKey | None) -> HostKeyError:
+    def refusal(self, route: Route, key: SSHKey | None, *, is_known: bool) -> HostKeyError:
         trust = route.trust
         if key is None:
             return HostKeyError(
@@ -116,8 +187,10 @@ class HostKeys:
             if file.entries.match(trust.name, "", None)[0]:
                 forget = shlex.join(["ssh-keygen", "-f", str(file.path), "-R", trust.name])
                 return HostKeyError(changed, remedy=f"If it was reinstalled, run: {forget}")
+        if is_known:
+            return HostKeyError(changed, remedy="The SSH config's KnownHostsCommand gives another.")
         return HostKeyError(
-            f"The host key of {route.name} is unknown, and StrictHostKeyChecking is on.",
+            f"The host key of {route.name} is unknown, and {trust.no_pinning_because}.",
             remedy=f"Check that it is {key.get_fingerprint()}, and add it to {trust.files[0]}.",
         )
 
@@ -125,3 +198,24 @@ class HostKeys:
         if path not in self._files:
             self._files[path] = _File(path)
         return self._files[path]
+
+
+def _revoked_keys(path: Path | None) -> list[SSHKey]:
+    """Read the file of `RevokedHostKeys`. As in OpenSSH, no host passes if it cannot be read."""
+    if path is None:
+        return []
+    problem = f"Cannot read {path}, which the SSH config's RevokedHostKeys names"
+    try:
+        data = path.read_bytes()
+    except OSError as error:
+        raise HostKeyError(f"{problem}: {error.strerror}.") from error
+    if data.startswith(b"SSHKRL"):
+        raise HostKeyError(
+            f"{problem}: it is a key revocation list, which hive does not support.",
+            remedy="List the revoked public keys in a text file, one on each line.",
+        )
+    lines = (line.strip() for line in data.splitlines())
+    try:
+        return [asyncssh.import_public_key(line) for line in lines if line[:1] not in b"#"]
+    except asyncssh.KeyImportError as error:
+        raise HostKeyError(f"{problem}: it has a line that is not a public key.") from error

@@ -113,8 +113,9 @@ class Keyring:
 
     def _files(self, identity: Identity) -> list[_KeyFile]:
         usual = (Path.home() / ".ssh" / name for name in _USUAL_FILES)
-        paths = identity.key_files or [path for path in usual if _changed_at(path) is not None]
-        paths = [*paths, *identity.spare_key_files]
+        present = (path for path in usual if _changed_at(path) is not None)
+        own = present if identity.usual_key_files else identity.key_files
+        paths = [*own, *identity.spare_key_files]
         return [_key_file(path, identity.certificate_files, _changed_at(path)) for path in paths]
 
     async def _in_agent(self, path: str | None) -> Sequence[SSHKeyPair]:

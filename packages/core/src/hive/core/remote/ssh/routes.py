@@ -1,27 +1,32 @@
 """How to reach a node: its own settings first, then `[ssh]`, then `~/.ssh/config`."""
 
 import os
-import re
+import socket
 import time
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any
 
 from hive.core import paths
 from hive.core.config.layers import load_settings
 from hive.core.config.sections import SshSettings
-from hive.core.errors import InputError
+from hive.core.errors import InputError, NodeError
 from hive.core.inventory.catalog import Inventory, load_inventory
 from hive.core.inventory.node import Node
 from hive.core.remote.pool import own_login
-from hive.core.remote.ssh.openssh_config import OpenSshConfig, usual_files
+from hive.core.remote.ssh.config import machine
+from hive.core.remote.ssh.config.evaluation import Login, known_hosts_name
+from hive.core.remote.ssh.config.files import usual_files
+from hive.core.remote.ssh.config.hops import parse_hop
+from hive.core.remote.ssh.config.options import Options
+from hive.core.remote.ssh.config.reader import OpenSshConfig
 
 CONNECT_TIMEOUT_S = 15.0
 KEEPALIVE_S = 15.0
 KEEPALIVE_COUNT = 3
 INVENTORY_LASTS_S = 1.0
 _MAX_HOPS = 8
-_HOP = re.compile(r"(?:ssh://)?(?:(.+)@)?(?:\[([^\]]+)\]|([^:@\s-][^:@\s]*))(?::([0-9]{1,5}))?")
+_USER_KNOWN_HOSTS = ("~/.ssh/known_hosts", "~/.ssh/known_hosts2")
+_GLOBAL_KNOWN_HOSTS = ("/etc/ssh/ssh_known_hosts", "/etc/ssh/ssh_known_hosts2")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -32,6 +37,8 @@ class Identity:
     certificate_files: tuple[Path, ...]
     agent: str | None
     named_keys_only: bool
+    usual_key_files: bool
+    """Whether `~/.ssh/id_ed25519` and its like are tried, as they are when no key is named."""
     spare_key_files: tuple[Path, ...] = ()
     """Tried last. A jump host often takes the key of the node behind it."""
 
@@ -43,7 +50,18 @@ class Trust:
     name: str
     files: tuple[Path, ...]
     key: str | None
-    pin_new: bool
+    alias: str | None
+    """The name that the host's certificate must have, if that is not the host's own."""
+    no_pinning_because: str | None
+    """The option that forbids pinning a new key, if one does."""
+    command: tuple[str, ...]
+    """A command that prints more lines of known hosts."""
+    revoked_file: Path | None
+    check_address: bool
+    """Whether the key must also agree with any that is pinned for the host's IP address."""
+    algorithms: str | None
+    authority_algorithms: str | None
+    smallest_rsa_bits: int
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -57,7 +75,11 @@ class Route:
     timeout_s: float
     keepalive_s: float
     keepalive_count: int
-    forward_agent: bool
+    forwarded_agent: str | None
+    """The socket of the agent that the node may use."""
+    family: socket.AddressFamily
+    sources: tuple[str, ...]
+    """The addresses of this machine to connect from. Without any, the system chooses."""
     via: "Route | None" = None
     proxy: tuple[str, ...] | None = None
     """A command whose stdin and stdout lead to the host."""
@@ -66,9 +88,9 @@ class Route:
 
 
 class Router:
-    def __init__(self) -> None:
+    def __init__(self, commands: machine.Commands) -> None:
         self._settings = load_settings("ssh", SshSettings)
-        self._openssh = OpenSshConfig(usual_files())
+        self._openssh = OpenSshConfig(commands)
         self._loaded: tuple[float, Inventory] | None = None
 
     @property
@@ -79,65 +101,84 @@ class Router:
             self._loaded = time.monotonic(), inventory
         return self._loaded[1]
 
-    def route(self, node: Node, login: str | None = None) -> Route:
-        return self._route(self._with_defaults(replace(node, user=login or node.user)), ())
+    async def route(self, node: Node, login: str | None = None) -> Route:
+        return await self._route(self._with_defaults(replace(node, user=login or node.user)), ())
 
     def _with_defaults(self, node: Node) -> Node:
         settings = self._settings
         return replace(node, user=node.user or settings.user, port=node.port or settings.port)
 
-    def _route(self, node: Node, beyond: tuple[str, ...]) -> Route:
+    async def _route(self, node: Node, beyond: tuple[str, ...]) -> Route:
         if len(beyond) > _MAX_HOPS:
             chain = " -> ".join(dict.fromkeys(beyond))
             raise InputError(f"The jump hosts of {beyond[0]} form a loop: {chain}.")
-        # A sandbox node says all that there is to say, and `Host *` must not send it elsewhere.
-        sandboxed = node.host_key and node.address == "127.0.0.1"
-        host = node.address or node.name
-        options = {} if sandboxed else self._openssh.options_for(host, node.user, node.port)
+        options = await self._options(node, as_jump_host=bool(beyond))
         route = self._direct_route(node, options)
-        if not node.jump and (command := options.get("ProxyCommand")):
-            return replace(route, proxy=("/bin/sh", "-c", f"exec {command}"))
-        jump = node.jump or options.get("ProxyJump")
-        if jump in (None, "none", node.name, host):
+        if command := options.get("ProxyCommand"):
+            return replace(route, proxy=machine.in_user_shell(f"exec {command}"))
+        jump = options.get("ProxyJump")
+        # `Host *` often gives a jump host itself as its jump host.
+        if jump is None or jump in (node.name, node.address):
             return route
         *earlier, last = jump.split(",")
-        hop = self._hop(last)
+        hop = await self._hop(last, node)
         hop = replace(hop, jump=",".join(earlier) or hop.jump)
         if self._settings.system_jump:
             return replace(route, proxy=_system_ssh(hop, route), system_jump=jump)
-        via = self._route(hop, (*beyond, node.name))
+        via = await self._route(hop, (*beyond, node.name))
         if node.key and not via.identity.key_files:
             via = replace(via, identity=replace(via.identity, spare_key_files=_files(node.key)))
         return replace(route, via=via)
 
-    def _hop(self, text: str) -> Node:
-        if not (found := _HOP.fullmatch(text.strip())):
-            raise InputError(f"'{text}' is not a jump host.", remedy="Write [USER@]HOST[:PORT].")
-        user, name, port = found[1], found[2] or found[3], found[4]
-        known = self._inventory.get(name)
-        hop = self._with_defaults(known) if known and not known.local else Node(name=name)
-        return replace(hop, user=user or hop.user, port=int(port) if port else hop.port)
+    async def _options(self, node: Node, *, as_jump_host: bool) -> Options:
+        """Return the node's options: its own settings, and then those of the SSH config."""
+        given: Options = {"User": node.user, "Port": node.port, "ProxyJump": node.jump}
+        given = {name: value for name, value in given.items() if value}
+        if node.jump == "none":
+            given |= {"ProxyJump": None, "ProxyCommand": None}
+        host = node.address or node.name
+        # A sandbox node says all that there is to say, and `Host *` must not send it elsewhere.
+        if node.host_key and node.address == "127.0.0.1":
+            return {**given, "Hostname": host}
+        options = await self._openssh.options_for(Login(host, given, as_jump_host), usual_files())
+        _refuse_unsupported(node, options)
+        return options
 
-    def _direct_route(self, node: Node, options: dict[str, Any]) -> Route:
-        host = options.get("Hostname") or node.address or node.name
-        port = node.port or options.get("Port") or 22
+    async def _hop(self, text: str, behind: Node) -> Node:
+        """Return the jump host that `text` names, which may be a node of the inventory."""
+        user, name, port = parse_hop(text)
+        hop = Node(name=name)
+        if (known := self._inventory.get(name)) and not known.local:
+            # In a ProxyJump, the name means what the SSH config says if it says anything.
+            by_config = known.address and not behind.jump
+            said = await self._options(hop, as_jump_host=True) if by_config else {}
+            if said.get("Hostname", name).lower() in (name.lower(), known.address):
+                hop = self._with_defaults(known)
+        return replace(hop, user=user or hop.user, port=port or hop.port)
+
+    def _direct_route(self, node: Node, options: Options) -> Route:
+        host, port = options["Hostname"], options.get("Port", 22)
+        identity = self._identity(node, options)
+        forward = options.get("ForwardAgent", False)
         timeout = self._settings.connect_timeout
         keepalive_s, keepalive_count = self._keepalive(options)
         return Route(
             name=node.name,
             host=host,
             port=port,
-            user=node.user or options.get("User") or self._settings.user or own_login(),
-            identity=self._identity(node, options),
-            trust=self._trust(node, options, host if port == 22 else f"[{host}]:{port}"),
+            user=options.get("User") or self._settings.user or own_login(),
+            identity=identity,
+            trust=self._trust(node, options, known_hosts_name(host, port, options)),
             timeout_s=(timeout.total_seconds() if timeout else options.get("ConnectTimeout"))
             or CONNECT_TIMEOUT_S,
             keepalive_s=keepalive_s,
             keepalive_count=keepalive_count,
-            forward_agent=bool(options.get("ForwardAgent")),
+            forwarded_agent=identity.agent if forward is True else _agent_socket(forward),
+            family=options.get("AddressFamily", socket.AF_UNSPEC),
+            sources=_sources(node, options),
         )
 
-    def _keepalive(self, options: dict[str, Any]) -> tuple[float, int]:
+    def _keepalive(self, options: Options) -> tuple[float, int]:
         """Return the seconds between keepalives, and how many of them may go unanswered."""
         if timeout := self._settings.keepalive_timeout:
             # The connection is given up one interval after the last unanswered keepalive.
@@ -147,28 +188,73 @@ class Router:
             options.get("ServerAliveCountMax") or KEEPALIVE_COUNT,
         )
 
-    def _identity(self, node: Node, options: dict[str, Any]) -> Identity:
-        agent = options.get("IdentityAgent", "SSH_AUTH_SOCK")
-        if agent and (agent == "SSH_AUTH_SOCK" or agent.startswith("$")):
-            agent = os.environ.get(agent.removeprefix("$"))
+    def _identity(self, node: Node, options: Options) -> Identity:
+        named = options.get("IdentityFile", ())
+        key = node.key or self._settings.key
         return Identity(
-            key_files=_files(node.key or self._settings.key, *options.get("IdentityFile", ())),
+            key_files=_files(key, *(name for name in named if name.lower() != "none")),
             certificate_files=_files(*options.get("CertificateFile", ())),
-            agent=str(*_files(agent)) or None,
+            agent=_agent_socket(options.get("IdentityAgent", "SSH_AUTH_SOCK")),
             named_keys_only=bool(options.get("IdentitiesOnly") or (node.host_key and node.key)),
+            usual_key_files=not (key or named),
         )
 
-    def _trust(self, node: Node, options: dict[str, Any], name: str) -> Trust:
-        own = options.get("UserKnownHostsFile", ["~/.ssh/known_hosts"])
+    def _trust(self, node: Node, options: Options, name: str) -> Trust:
+        own = options.get("UserKnownHostsFile", _USER_KNOWN_HOSTS)
         # /dev/null would switch the check off, so hive then keeps pins of its own.
         own = [file for file in own if file != os.devnull] or [paths.state_dir() / "known_hosts"]
-        system = options.get("GlobalKnownHostsFile", ["/etc/ssh/ssh_known_hosts"])
+        system = options.get("GlobalKnownHostsFile", _GLOBAL_KNOWN_HOSTS)
+        strict = options.get("StrictHostKeyChecking", "ask")
+        no_pinning_because = None
+        if strict is True:
+            no_pinning_because = "StrictHostKeyChecking is on"
+        elif strict == "ask" and options.get("VerifyHostKeyDNS"):
+            no_pinning_because = "hive cannot check it in DNS, as VerifyHostKeyDNS asks"
         return Trust(
-            name=(options.get("HostKeyAlias") or name).lower(),
+            name=name,
             files=_files(self._settings.known_hosts, *own, *system),
             key=node.host_key,
-            pin_new=str(options.get("StrictHostKeyChecking")).lower() not in ("yes", "true"),
+            alias=options.get("HostKeyAlias"),
+            no_pinning_because=no_pinning_because,
+            command=() if node.host_key else tuple(options.get("KnownHostsCommand", ())),
+            revoked_file=next(iter(_files(options.get("RevokedHostKeys"))), None),
+            check_address=bool(options.get("CheckHostIP")) and strict in (True, "ask"),
+            algorithms=options.get("HostKeyAlgorithms"),
+            authority_algorithms=options.get("CASignatureAlgorithms"),
+            smallest_rsa_bits=options.get("RequiredRSASize", 1024),
         )
+
+
+def _refuse_unsupported(node: Node, options: Options) -> None:
+    if reason := options.get("RefuseConnection"):
+        raise NodeError(f"The SSH config's RefuseConnection forbids {node.name}: {reason}")
+    if options.get("ProxyUseFdpass") and options.get("ProxyCommand"):
+        raise InputError(
+            f"The SSH config sets ProxyUseFdpass for {node.name}, which hive does not support.",
+            remedy="Use a ProxyCommand that relays the connection on its stdin and stdout.",
+        )
+
+
+def _agent_socket(setting: str | None) -> str | None:
+    """Return the path of an agent's socket, given a path or the variable that has it."""
+    if setting and (setting == "SSH_AUTH_SOCK" or setting.startswith("$")):
+        setting = os.environ.get(setting.removeprefix("$"))
+    return str(paths.expanded(setting)) if setting else None
+
+
+def _sources(node: Node, options: Options) -> tuple[str, ...]:
+    if options.get("ProxyCommand") or options.get("ProxyJump"):
+        return ()
+    if address := options.get("BindAddress"):
+        return (address,)
+    if not (interface := options.get("BindInterface")):
+        return ()
+    if not (addresses := machine.interface_addresses().get(interface)):
+        raise NodeError(
+            f"Cannot reach {node.name}: the SSH config's BindInterface, {interface}, is not up or "
+            "has no address."
+        )
+    return tuple(addresses)
 
 
 def _files(*names: str | Path | None) -> tuple[Path, ...]:
