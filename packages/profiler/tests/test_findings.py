@@ -5,7 +5,7 @@ from pathlib import Path
 
 import pytest
 
-from hive.profiler import analyze, read
+from hive.profiler import analyze, compare, read
 
 LOADER = "enumerate(DataLoader)#_MultiProcessingDataLoaderIter.__next__"
 ALL_REDUCE = "ncclDevKernel_AllReduce"
@@ -177,7 +177,43 @@ def test_samples_of_a_loader_in_the_main_thread_are_input(trace_file):
     assert (finding.code, finding.at_stake_pct) == ("input-bound", 60)
 
 
-def test_steps_that_time_only_the_dispatch_get_a_warning():
-    (warning,) = report_of(Job(lambda job: job.launch(1000))).warnings
-    assert "4.9 ms of work ran after the last step" in warning
+def step_times(job):
+    return [step.duration_us for step in report_of(job).steps]
+
+
+def test_steps_last_as_long_as_their_work_when_the_host_runs_ahead():
+    job = Job(lambda job: job.launch(3000 if job.step == 2 else 1000))
+    assert step_times(job) == pytest.approx([1000, 1000, 3000, 1000, 1000], abs=25)
+    assert "The host ran ahead" in report_of(job).warnings[0]
     assert report_of(Job(lambda job: (job.launch(1000), job.wait()))).warnings == ()
+
+
+def test_a_host_that_stays_the_same_distance_ahead_keeps_its_step_times():
+    def step(job):
+        job.free_at.setdefault(7, 50_000)
+        job.launch(1000)
+        job.host("work", 980)
+
+    assert step_times(Job(step)) == [1000] * 5
+
+
+def test_steps_get_their_mean_time_when_their_work_is_not_linked_to_its_launch():
+    job = Job(lambda job: job.launch(1000))
+    for event in job.events:
+        event["args"] = {}
+    assert step_times(job) == pytest.approx([1000] * 5, abs=10)
+
+
+def test_work_that_is_launched_after_the_steps_is_not_counted_as_theirs():
+    job = Job(lambda job: (job.launch(1000), job.wait()))
+    before = step_times(job)
+    job.launch(100_000)
+    assert step_times(job) == before
+
+
+def test_a_comparison_sees_slower_kernels_behind_a_host_that_runs_ahead():
+    profiles = []
+    for kernel in (1000, 1500):
+        report_of(Job(lambda job, kernel=kernel: job.launch(kernel)))
+        profiles.append(read("."))
+    assert compare(*profiles).overall.change_pct == pytest.approx(50, abs=1)

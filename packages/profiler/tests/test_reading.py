@@ -216,7 +216,7 @@ def test_other_files_in_a_folder_are_skipped_with_a_warning(trace_file):
 
 def test_two_runs_in_one_folder_get_a_warning(trace_file):
     for path in ("runs/a/1.json", "runs/a/2.json", "runs/b/1.json"):
-        trace_file(KERNEL, path=path)
+        trace_file(KERNEL, path=path, distributedInfo={"rank": 0})
     assert read("runs/a").warnings == ()
     assert "both of rank 0, and were added up" in read("runs").warnings[0]
 
@@ -245,7 +245,12 @@ def test_a_tpu_loop_is_not_compute_that_hides_the_communication_in_it():
     ops = ("while", 0, 10), ("fusion", 0, 4), ("all-reduce", 5, 5)
     Path("tpu").write_bytes(xspace("/device:TPU:0", "XLA Ops", *ops))
     (device,) = analyze(read("tpu")).devices
-    assert (device.compute_us, device.comm_us, device.idle_us, device.overlap_pct) == (4, 5, 0, 0)
+    assert (device.compute_us, device.comm_us, device.idle_us, device.overlap_pct) == (
+        4,
+        5,
+        0,
+        None,
+    )
 
 
 @pytest.mark.parametrize(("wait", "stakes"), [(40, [("input-bound", 40)]), (2, [])])

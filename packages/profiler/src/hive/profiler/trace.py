@@ -86,6 +86,8 @@ class Trace:
     warnings: tuple[str, ...]
     gpu_hourly_price: float | None = None
     """In US dollars, if its node had a price when it was captured."""
+    process: str | None = None
+    """The ids of the host's processes in it. None for an XSpace or samples, which lack them."""
 
     def by_track(self) -> Iterator[tuple[Track, slice]]:
         """Each track that has events, with its rows."""

@@ -36,6 +36,8 @@ class Device:
 
     def totals(self, host: Host) -> DeviceTotals:
         hidden = self.comm_ns - self.exposed.total
+        # A TPU records only the time that a core spends in a collective's ops, not the transfer.
+        has_overlap = self.comm_ns and "TPU" not in self.name
         idle, price = self.span.total - self.busy.total, self._trace.gpu_hourly_price
         return DeviceTotals(
             name=self.name,
@@ -48,7 +50,7 @@ class Device:
             comm_us=self.comm_ns / 1000,
             exposed_comm_us=self.exposed.total / 1000,
             copy_us=self._copy_ns / 1000,
-            overlap_pct=100 * hidden / self.comm_ns if self.comm_ns else None,
+            overlap_pct=100 * hidden / self.comm_ns if has_overlap else None,
             idle_activities=listed(host.during(self.starved) | {"queued": self._queued_ns}),
             idle_cost_per_hour=None if price is None else price * idle / (self.span.total or 1),
         )

@@ -33,7 +33,7 @@ def slowest(ranks: Sequence[RankTotals]) -> RankTotals | None:
 
 def _by_step(rank: int | None, group: list[Timeline]) -> RankTotals:
     durations = _durations_us(group)
-    waiting = np.concatenate([one.waiting(one.step_start, one.step_end) for one in group]) / 1000
+    waiting = np.concatenate([one.waiting(*one.step_periods) for one in group]) / 1000
     return RankTotals(
         rank=rank,
         steps=_spread(durations),
@@ -54,7 +54,7 @@ def _by_share(rank: int | None, group: list[Timeline], time_us: float) -> RankTo
 
 
 def _durations_us(group: list[Timeline]) -> NDArray[np.float64]:
-    return np.concatenate([one.step_end - one.step_start for one in group]) / 1000
+    return np.concatenate([one.step_periods.end - one.step_periods.start for one in group]) / 1000
 
 
 def _spread(durations: NDArray[np.float64]) -> StepTimes | None:

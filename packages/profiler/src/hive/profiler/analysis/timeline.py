@@ -7,6 +7,7 @@ from hive.profiler.analysis.devices import devices_of
 from hive.profiler.analysis.host import Host, listed
 from hive.profiler.analysis.intervals import Spans
 from hive.profiler.analysis.results import HostTotals, PeakMemory, Step
+from hive.profiler.analysis.steps import StepPeriods, by_launches, evenly
 from hive.profiler.analysis.wording import time_text
 from hive.profiler.trace import UNKNOWN_TIME, Integers, Kind, Trace
 
@@ -21,6 +22,8 @@ class Timeline:
         self.step_start, self.step_end = trace.start_ns[self._steps], trace.end_ns[self._steps]
         self.window = self._window()
         """The time that findings are a share of."""
+        self.step_periods, self._step_warning = self._step_periods()
+        """When the work of each step ran. `step_start` and `step_end` are the steps' marks."""
 
     def _window(self) -> Spans:
         parts = [device.span for device in self.devices]
@@ -48,30 +51,51 @@ class Timeline:
         return np.asarray(np.mean(parts, axis=0))
 
     def steps(self) -> list[Step]:
-        trace, durations = self.trace, (self.step_end - self.step_start).tolist()
+        trace, durations = self.trace, (self.step_periods.end - self.step_periods.start).tolist()
         return [
             Step(rank=trace.rank, name=trace.names[name], duration_us=duration / 1000)
             for name, duration in zip(trace.name[self._steps].tolist(), durations, strict=True)
         ]
 
     def warnings(self) -> list[str]:
-        texts = list(self.trace.warnings)
-        if late_ns := self._work_after_the_steps():
-            texts.append(
-                f"{time_text(late_ns / 1000)} of work ran after the last step, which is more than "
-                "all steps took. If the host runs ahead, as JAX does, the steps time only the "
-                "dispatch: wait for each one's result inside it."
-            )
+        texts = filter(None, [*self.trace.warnings, self._step_warning])
         return [f"{self.trace.file}: {text}" for text in texts]
 
-    def _work_after_the_steps(self) -> int:
-        """0 unless there is so much that the steps' times mislead."""
-        if len(self._steps) < 2:
-            return 0
+    def _step_periods(self) -> tuple[StepPeriods, str | None]:
+        """Return the steps' periods, and a warning if they are not simply the marks.
+
+        Marks that a device has made itself already time its work.
+        """
+        marks = StepPeriods(self.step_start, self.step_end)
+        if len(self._steps) < 2 or self.trace.tracks[self.trace.track[self._steps[0]]].device:
+            return marks, None
+        if periods := by_launches(self.trace, marks):
+            return periods, (
+                "The host ran ahead of its devices, so each step is timed until the end of the "
+                "work that it launched."
+            )
+        last_end = int(self.step_end.max())
         work = [device.busy for device in self.devices] or [self.host.activities["ops"]]
-        after = Spans.between(int(self.step_end.max()), UNKNOWN_TIME)
-        late = max(spans.shared_with(after) for spans in work)
-        return late if late > Spans.covering(self.step_start, self.step_end).total else 0
+        late_ns = max(spans.shared_with(Spans.between(last_end, UNKNOWN_TIME)) for spans in work)
+        if late_ns <= Spans.covering(*marks).total:
+            return marks, None
+        late = f"{time_text(late_ns / 1000)} of work ran after the last step"
+        if self._dispatches_after(last_end):
+            return marks, (
+                f"{late}, which is more than all steps took. If some of it is theirs, their times "
+                "are too short: wait for each one's result inside it."
+            )
+        end_of_work = max(int(spans.end[-1]) for spans in work if len(spans))
+        return evenly(marks, end_of_work), (
+            f"{late}, so the host ran ahead, and every step is given their mean time. To time "
+            "each one, wait for its result inside it."
+        )
+
+    def _dispatches_after(self, time_ns: int) -> bool:
+        """Return whether a thread that marks the steps starts any op from then on."""
+        trace = self.trace
+        is_late_work = (trace.start_ns >= time_ns) & (trace.kind == Kind.OP)
+        return bool(np.isin(trace.track[is_late_work], trace.track[self._steps]).any())
 
     def host_totals(self) -> HostTotals:
         return HostTotals(

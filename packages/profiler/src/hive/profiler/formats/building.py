@@ -87,7 +87,12 @@ class TraceBuilder:
             self._bytes[column] += np.ascontiguousarray(values, kind).data
 
     def finish(
-        self, *, rank: int | None = None, world_size: int | None = None, sampled: bool = False
+        self,
+        *,
+        rank: int | None = None,
+        world_size: int | None = None,
+        sampled: bool = False,
+        process: str | None = None,
     ) -> Trace:
         columns = {key: np.frombuffer(self._bytes.pop(key), kind) for key, kind in _COLUMNS.items()}
         self._drop_lost_times(columns)
@@ -109,6 +114,7 @@ class TraceBuilder:
             memory=tuple(self.memory),
             warnings=(*self.warnings, *counted),
             gpu_hourly_price=None,
+            process=process,
             **columns,
         )
 

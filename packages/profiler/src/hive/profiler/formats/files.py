@@ -11,6 +11,7 @@ from pathlib import Path, PurePath
 from hive.core import InputError
 from hive.profiler.formats.contents import is_export, read_file
 from hive.profiler.formats.errors import NotATraceError
+from hive.profiler.formats.processes import of_earlier_runs, with_ranks
 from hive.profiler.prices import FILE as PRICES
 from hive.profiler.prices import read_prices
 from hive.profiler.trace import Profile, Trace
@@ -24,7 +25,7 @@ def read(*paths: str | os.PathLike[str]) -> Profile:
     """Read Kineto, XSpace and sampled traces, gzipped or not, from files, folders and URLs.
 
     A file that is named must be readable. One that is found in a folder is skipped with a warning
-    if it is not. Of several captures in one log directory, the newest is read.
+    if it is not. Of several captures or runs in one folder, the newest is read.
     """
     if not paths:
         raise InputError("There is nothing to read.", remedy="Name a trace file or a folder.")
@@ -33,7 +34,7 @@ def read(*paths: str | os.PathLike[str]) -> Profile:
     for path in paths:
         for trace in _read_any(os.fspath(path), warnings):
             traces.setdefault(trace.file.resolve(), trace)
-    ranked = sorted(_ranked(list(traces.values())), key=lambda trace: trace.rank or 0)
+    ranked = sorted(with_ranks(list(traces.values()), warnings), key=lambda trace: trace.rank or 0)
     warnings += [*_absent_ranks(ranked), *_mixed_runs(ranked)]
     return Profile(tuple(ranked), tuple(dict.fromkeys(warnings)))
 
@@ -125,7 +126,14 @@ def _read_folder(folder: Path, warnings: list[str]) -> list[Trace]:
     if not traces:
         raise next((e for e in errors if not isinstance(e, NotATraceError)), _no_trace(folder))
     warnings += [f"{error.message} It was skipped." for error in errors]
-    return traces
+    # The processes of one capture may follow each other, as the commands of a script do.
+    if _captures([trace.file for trace in traces]) or not (earlier := of_earlier_runs(traces)):
+        return traces
+    warnings.append(
+        f"{folder} holds several runs, and only the newest was read. Name an earlier one's files, "
+        f"such as {earlier[-1].file}, to read it."
+    )
+    return [trace for trace in traces if trace not in earlier]
 
 
 def _no_trace(folder: Path) -> InputError:
@@ -186,10 +194,3 @@ def _only_newest(count: int, folder: str) -> str:
 def _written_at(folder: Path, files: list[Path]) -> float:
     """By its traces, since a viewer's caches make a folder look new."""
     return max(file.stat().st_mtime for file in files if file.parent == folder)
-
-
-def _ranked(traces: list[Trace]) -> Iterator[Trace]:
-    """An XSpace records no rank, so it takes its place among the others as one."""
-    yield from (trace for trace in traces if trace.rank is not None)
-    for rank, trace in enumerate(trace for trace in traces if trace.rank is None):
-        yield replace(trace, rank=rank)

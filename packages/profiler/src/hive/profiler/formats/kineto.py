@@ -86,7 +86,10 @@ def read_kineto(read: Callable[[int], bytes], file: Path) -> Trace:
     trace.origin_ns += header.base_time_nanoseconds
     job = header.distributed_info or _Distributed()
     return trace.finish(
-        rank=max(job.rank or 0, 0), world_size=job.world_size, sampled=bool(sampled)
+        rank=None if job.rank is None or job.rank < 0 else job.rank,
+        world_size=job.world_size,
+        sampled=bool(sampled),
+        process=None if sampled else events.processes(),
     )
 
 
@@ -209,6 +212,9 @@ class _Events:
         records = self._allocations.of(_device_name(about.device_type, about.device_id), change)
         size = about.change if about.allocated is None else about.allocated
         records.extend(((event.ts - (self._origin_us or 0)) * 1000, size, about.reserved))
+
+    def processes(self) -> str:
+        return ",".join(sorted({key.partition("/")[0] for key in self._identities.threads}))
 
     def finish(self) -> None:
         trace = self._trace
