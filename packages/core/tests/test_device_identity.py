@@ -4,15 +4,27 @@ import json
 import os
 import subprocess
 from dataclasses import replace
+from datetime import timedelta
 
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from hive.core import HiveError, InputError, Node, Program, device_variables, probe, run
+from hive.core import (
+    HiveError,
+    InputError,
+    NamedRun,
+    Node,
+    Program,
+    block,
+    device_variables,
+    probe,
+    run,
+)
 from hive.core.devices.probing import _reading
 from hive.core.devices.transcript import parse_transcript
 from hive.core.remote import shell
+from hive_testing.processes import eventually
 
 CUDA, HIP, ROCR = "CUDA_VISIBLE_DEVICES", "HIP_VISIBLE_DEVICES", "ROCR_VISIBLE_DEVICES"
 SERIAL = "0x5a1b2c3d4e5f6071"
@@ -237,3 +249,14 @@ def test_a_choice_of_variables_that_would_hide_nothing_is_refused(variables_of_r
     config.write_text(f"[run]\ndevice_variables = {value}")
     with pytest.raises(InputError, match=r"run\.device_variables"):
         variables_of_run()
+
+
+def test_a_named_run_takes_its_choice_of_variables_from_its_program(
+    partitions, local_machine, connections, tmp_path
+):
+    line = f"echo ${{{ROCR}-unset}} ${HIP} >new; mv new seen"
+    program = Program(line, env={"HIVE_RUN__DEVICE_VARIABLES": HIP})
+    named = NamedRun(connections, "0123456789", [replace(local_machine.target, devices=("2",))])
+    block(named.start(program, timeout=timedelta(minutes=1), grace=timedelta(seconds=1)))
+    eventually((tmp_path / "seen").exists)
+    assert (tmp_path / "seen").read_text() == "unset 2\n"

@@ -7,7 +7,7 @@ from dataclasses import replace
 
 from hive.core.devices.readings import Device
 
-_PLACEHOLDER = re.compile(r"(?i)(GPU-|0x)?([0-]*|[f-]{16,}|[?-]+)")
+_PLACEHOLDER = re.compile(r"(?i)(GPU-|0x)?([0-]{16,}|[f-]{16,}|[?-]+)?")
 
 
 def with_unique_ids(gpus: Sequence[Device], node_id: str) -> list[Device]:
