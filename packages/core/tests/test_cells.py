@@ -13,5 +13,15 @@ def test_other_text_is_unchanged(text):
     assert csv_cell(text) == text
 
 
+@pytest.mark.parametrize("text", ["+", "-", "=", "@", " - ", "'+", "'tis"])
+def test_a_lone_sign_or_an_apostrophe_is_no_formula(text):
+    assert csv_cell(text) == text
+
+
+@pytest.mark.parametrize("text", ["+ 1", "-\n1", "--", "@u0", "'=1", "''@a"])
+def test_a_sign_with_anything_after_it_is_guarded_even_behind_an_earlier_guard(text):
+    assert csv_cell(text) == f"'{text}"
+
+
 def test_what_drives_a_terminal_or_cannot_be_encoded_is_replaced():
     assert csv_cell("a\x1b[2J\0\udc80\r\nb") == "a\ufffd[2J\ufffd\ufffd\nb"

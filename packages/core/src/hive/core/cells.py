@@ -3,14 +3,18 @@
 import re
 
 _CONTROLS = re.compile("[\0-\b\v-\x1f\x7f-\x9f\ud800-\udfff]")
-# What a spreadsheet takes for the start of a formula, also in the full-width forms.
-_FORMULA = re.compile("\\s*[=+@\uff1d\uff0b\uff0d\uff20-]|[\t\n]")
+# A spreadsheet evaluates a sign, also in its full-width form, only if something follows it.
+_FORMULA = re.compile("\\s*[=+@\uff1d\uff0b\uff0d\uff20-]\\s*\\S|[\t\n]")
 
 
 def csv_cell(text: str) -> str:
-    """The text, such that neither a spreadsheet nor a terminal acts on it.
+    """Return the text in a form that neither a spreadsheet nor a terminal acts on.
 
-    Write it in quotes, so that a spreadsheet that splits at semicolons finds no other cell in it.
+    A formula gets a leading `'`. So does text that already looks like a guarded formula, which
+    lets a reader undo the guard by removing one `'`.
+
+    Write the result in quotes, so that a spreadsheet that splits at semicolons finds no other
+    cell in it.
     """
     cell = _CONTROLS.sub("\ufffd", re.sub("\r\n?", "\n", text))
-    return f"'{cell}" if _FORMULA.match(cell) else cell
+    return f"'{cell}" if _FORMULA.match(cell.lstrip("'")) else cell
