@@ -1,4 +1,3 @@
-import json
 import os
 import re
 import shlex
@@ -12,20 +11,14 @@ import pytest
 import sklearn.neighbors
 from numpy.testing import assert_allclose, assert_array_equal
 from sklearn.datasets import load_diabetes
-from typer.testing import CliRunner
 
 import hive.ml
 from hive.core import InputError
 from hive.ml import KMeans, devices, load_model, plugin
 from hive.ml.catalog import KINDS
-from hive.ml.cli import app, session
+from hive.ml.cli import session
 from hive.ml.io import dataset, table
-
-
-def ml(line):
-    done = CliRunner().invoke(app, shlex.split(line), catch_exceptions=False)
-    assert done.exit_code == 0, done.output
-    return json.loads(done.stdout) if "--json" in line else done
+from hive_testing.tables import ml
 
 
 @pytest.fixture
@@ -60,6 +53,7 @@ def test_digits_give_the_librarys_model_and_a_report(hive, digits):
         "rows": 1797,
         "dropped_rows": 0,
         "features": list(digits.columns),
+        "id_columns": [],
         "target": [],
         "classes": None,
         "parameters": {k: v for k, v in expected.get_params().items() if k != "device"},
@@ -241,7 +235,8 @@ def test_the_bar_follows_each_pass(patients, monkeypatch):
         ("fit kmeans small.csv -o m.npz --set n_clusters=two", "n_clusters.* must be"),
         ("fit kmeans small.csv -o m.npz --set n_clusters=2 --set init={1:2} --drop id", "init"),
         ("fit kmeans small.csv -o m.npz --set n_clusters=5 --drop id", "fewer rows"),
-        ("fit kmeans small.csv -o m.npz", "--drop id"),
+        ("fit kmeans small.csv -o m.npz --features id,x", "--drop id"),
+        ("fit ridge small.csv -o m.npz --target y --missing-label NA", "of a classifier"),
         ("fit kmeans small.csv -o small.csv", "would replace its data"),
         ("fit kmeans small.csv -o .", "not a regular file"),
         ("fit kmeans small.csv -o small.csv/m.npz", "Cannot write in"),

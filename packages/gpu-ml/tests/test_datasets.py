@@ -12,11 +12,7 @@ from numpy.testing import assert_array_equal
 
 from hive.core import InputError
 from hive.ml.io import table
-from hive.ml.io.columns import Choice
-from hive.ml.io.csv_layout import Hints
-from hive.ml.io.dataset import Dataset
-from hive.ml.io.layout import lay_out
-from hive.ml.io.locations import find_files
+from hive_testing.tables import read
 
 MATRIX = np.arange(300.0).reshape(100, 3)
 FRAME = pd.DataFrame(MATRIX, columns=["a", "b", "c"])
@@ -25,11 +21,6 @@ FRAME = pd.DataFrame(MATRIX, columns=["a", "b", "c"])
 @pytest.fixture(autouse=True)
 def ten_rows_to_a_piece(monkeypatch):
     monkeypatch.setattr(table, "PIECE_BYTES", 640)
-
-
-def read(*patterns, missing="error", targets=None, **choice):
-    beside = targets and find_files([targets])[0]
-    return Dataset(lay_out(find_files(patterns), Choice(**choice), Hints(), beside), missing)
 
 
 def save(frame, name):
@@ -131,8 +122,8 @@ def test_files_that_do_not_belong_together_are_named():
     ("pattern", "cause"),
     [
         ("gone.csv", "Cannot read gone.csv: No such file"),
-        ("*.csv", "No Parquet, CSV or .npy file matches"),
-        (".", "No Parquet, CSV or .npy file matches"),
+        ("*.csv", "No Parquet, CSV, JSON or .npy file matches"),
+        (".", "No Parquet, CSV, JSON or .npy file matches"),
         ("pipe", "not a regular file"),
         ("ftp://localhost/a.csv", "Give a path or an s3://"),
     ],

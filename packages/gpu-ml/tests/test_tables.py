@@ -1,4 +1,5 @@
 import gzip
+import lzma
 from decimal import Decimal
 from pathlib import Path
 
@@ -54,6 +55,7 @@ SAME_AS_CLEAN = {
     "UTF-16": GERMAN.encode("utf-16"),
     "UTF-16 without a BOM": CLEAN.encode("utf-16-be"),
     "Latin-1": GERMAN.encode("latin-1"),
+    "gzip": gzip.compress(GERMAN.encode("utf-16")),
     "CRLF": CLEAN.replace("\n", "\r\n"),
     "CR": CLEAN.replace("\n", "\r"),
     "title rows": "Prices, by size\nExported 2024\n\n" + CLEAN,
@@ -150,7 +152,7 @@ FAULTS = {
     "2 columns named 'price'": CLEAN.replace("count", "price"),
     "has no rows": HEADER,
     "no rows": "",
-    "compressed with gzip": gzip.compress(CLEAN.encode()),
+    "compressed with xz": lzma.compress(CLEAN.encode()),
     "Excel workbook": b"PK\x03\x04rest",
     "not a text file": bytes(range(256)),
     "as Parquet": b"PAR1\x15\x04 and no more",

@@ -30,6 +30,7 @@ def predict(
     target: Annotated[
         list[str] | None, typer.Option(metavar="A,B", help="The true values, to get a score.")
     ] = None,
+    missing_label: flag.MissingLabel = None,
     probabilities: Annotated[
         bool, typer.Option("--probabilities", help="Add a column for each class.")
     ] = False,
@@ -53,7 +54,11 @@ def predict(
 
     from hive.ml.cli import results
 
-    choice = reading.choice(target=target or (), classes=KINDS[name].job == "classifier")
+    is_classifier = KINDS[name].job == "classifier"
+    flag.check_missing_label(missing_label, has_labels=is_classifier and bool(target))
+    choice = reading.choice(
+        target=target or (), classes=is_classifier, label_gaps=missing_label or ()
+    )
     with Session(place, reading, output) as session:
         table = results.read_for(saved, session, data, choice, reading.gaps)
         with session.step("Scoring"):
@@ -63,8 +68,8 @@ def predict(
         if probabilities:
             arrays.append(saved.model.predict_proba(table.X))
             names += [f"probability_{label}" for label in saved.model.classes_]
-        results.write_columns(output, table, names, *arrays)
-    facts = {"estimator": name, **results.facts_of(table, data, names), **found.facts()}
+        guarded = results.write_columns(output, table, names, *arrays)
+    facts = {"estimator": name, **results.facts_of(table, data, names, guarded), **found.facts()}
     summary = f"Predicted {plural(table.rows, 'row')} with {name}."
     session.report(facts, [summary, *found.lines()], as_json=as_json)
 
@@ -94,8 +99,8 @@ def transform(
         table = results.read_for(saved, session, data, choice, reading.gaps)
         given = None if hasattr(saved.model, "feature_names_in_") else table.columns.features.names
         names = saved.model.get_feature_names_out(given).tolist()
-        results.write_columns(output, table, names, saved.model.transform(table.X))
-    facts = {"estimator": name_of(saved.model), **results.facts_of(table, data, names)}
+        guarded = results.write_columns(output, table, names, saved.model.transform(table.X))
+    facts = {"estimator": name_of(saved.model), **results.facts_of(table, data, names, guarded)}
     summary = f"Transformed {plural(table.rows, 'row')} into {plural(len(names), 'column')}."
     session.report(facts, [summary], as_json=as_json)
 

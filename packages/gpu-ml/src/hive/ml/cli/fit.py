@@ -34,6 +34,7 @@ def fit(
         typer.Option(metavar="A,B", help="The columns to predict, or an .npy file with them."),
     ] = None,
     weight: Annotated[str | None, typer.Option(metavar="A", help="A column of weights.")] = None,
+    missing_label: flag.MissingLabel = None,
     settings: flag.Settings = None,
     *,
     reading: Reading,
@@ -46,6 +47,7 @@ def fit(
     """
     name = known_name(estimator)
     _check_target(name, target)
+    flag.check_missing_label(missing_label, has_labels=KINDS[name].job == "classifier")
     flag.check_output(output, example="model.npz")
     model = new_model(name, settings)
     if weight and "sample_weight" not in signature(model.fit).parameters:
@@ -57,6 +59,7 @@ def fit(
         target=target or (),
         weight=[weight] if weight else (),
         classes=KINDS[name].job == "classifier",
+        label_gaps=missing_label or (),
     )
     with Session(place, reading, output) as session:
         table = session.read(data, choice, reading.gaps)
@@ -65,7 +68,9 @@ def fit(
         with session.step("Scoring"):
             score = training_score(model, table)
         with session.step(f"Saving {output}"):
-            write_model(Saved(model, table.columns.target_names, table.fill), output)
+            has_rows = hasattr(model, "kneighbors") and table.dropped
+            dropped = table.dropped_rows() if has_rows else None
+            write_model(Saved(model, table.columns.target_names, table.fill, dropped), output)
     facts = {"estimator": name, "data": data, **_facts(model, table), **score.facts()}
     session.report(facts, [*_summary(facts), *score.lines()], as_json=as_json)
 
@@ -97,6 +102,7 @@ def _facts(model: Any, table: Dataset) -> dict[str, Any]:
         "rows": table.rows,
         "dropped_rows": table.dropped,
         "features": table.columns.features.names,
+        "id_columns": table.columns.ids,
         "target": table.columns.target_names,
         "classes": model.classes_.tolist() if is_classifier else None,
         "parameters": plain_parameters(model),

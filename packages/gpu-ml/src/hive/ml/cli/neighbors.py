@@ -58,9 +58,10 @@ def neighbors(
             choice = Choice(keep=reading.keep or ()) if searched.columns.named else choice
         table = results.read_for(saved, session, queries, choice, reading.gaps)
         k = k or saved.model.n_neighbors
-        names = pairs.write_pairs(output, table, searched, *saved.model.kneighbors(table.X, k))
+        found = saved.model.kneighbors(table.X, k)
+        names, guarded = pairs.write_pairs(output, table, searched, saved.dropped_rows, *found)
     rows = saved.model.n_samples_fit_
-    facts = {**results.facts_of(table, queries, names), "k": k, "searched_rows": rows}
+    facts = {**results.facts_of(table, queries, names, guarded), "k": k, "searched_rows": rows}
     summary = f"Found the nearest {k:,} of {plural(rows, 'row')} for {plural(table.rows, 'row')}."
     session.report(facts, [summary], as_json=as_json)
 

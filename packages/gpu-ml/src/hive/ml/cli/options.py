@@ -19,7 +19,8 @@ def _option(flag: str, metavar: str, summary: str) -> Any:
 Data = Annotated[
     list[str],
     typer.Argument(
-        metavar="DATA...", help="Parquet, CSV or .npy files, folders, globs or s3:// addresses."
+        metavar="DATA...",
+        help="Parquet, CSV, JSON Lines or .npy files, folders, globs or s3:// addresses.",
     ),
 ]
 Model = Annotated[Path, typer.Argument(metavar="MODEL", help="A file from `hive ml fit`.")]
@@ -38,6 +39,10 @@ Keep = Annotated[
 Missing = Annotated[
     str | None,
     _option("--missing", "HOW", "For gaps: error, drop (the row), mean, or a number to fill in."),
+]
+MissingLabel = Annotated[
+    list[str] | None,
+    _option("--missing-label", "TEXT", "A label, such as NA, that marks a gap and is no class."),
 ]
 Header = Annotated[
     bool | None, typer.Option("--header/--no-header", help="Whether a CSV file names its columns.")
@@ -65,6 +70,13 @@ def parse_missing(text: str | None) -> Literal["error", "drop", "mean"] | float 
     except ValueError:
         pass
     raise InputError(f"--missing cannot be '{text}'.", remedy="Give error, drop, mean or a number.")
+
+
+def check_missing_label(labels: list[str] | None, *, has_labels: bool) -> None:
+    if labels and not has_labels:
+        raise InputError(
+            "--missing-label is for the --target of a classifier.", remedy="Leave it out."
+        )
 
 
 def check_output(output: Path, *, example: str) -> None:

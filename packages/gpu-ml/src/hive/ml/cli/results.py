@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from hive.core import InputError, plural
-from hive.core.cli import progress
+from hive.core.cli import progress, warn
 from hive.ml.cli.session import Session, bar
 from hive.ml.io.columns import Choice
 from hive.ml.io.dataset import Dataset, Missing
@@ -25,18 +25,29 @@ def read_for(
     if saved.fill is not None and missing in (None, "mean"):
         missing = saved.fill
     names = list(getattr(model, "feature_names_in_", ()))
-    return session.read(data, choice.for_model(names, model.n_features_in_), missing)
+    classes = (
+        model.classes_.tolist() if isinstance(getattr(model, "classes_", 0), np.ndarray) else ()
+    )
+    return session.read(data, choice.for_model(names, model.n_features_in_, classes), missing)
 
 
-def write_columns(output: Path, table: Dataset, names: Sequence[str], *arrays: Any) -> None:
-    """`names` has one for each column of the arrays."""
+def write_columns(output: Path, table: Dataset, names: Sequence[str], *arrays: Any) -> int:
+    """Write the arrays, whose columns have these `names`, and return the count of guarded cells."""
     refuse_clashes([*table.columns.keep, *names])
-    write(output, table.fetch(partial(_named, names), *arrays), table.rows)
+    return write(output, table.fetch(partial(_named, names), *arrays), table.rows)
 
 
-def write(output: Path, parts: Iterator[Rows], total: int) -> None:
+def write(output: Path, parts: Iterator[Rows], total: int) -> int:
+    """Write the rows, and report and return how many cells were guarded."""
     with progress(f"Writing {output}") as update:
-        write_rows(output, _counted(parts, total, f"Writing {output}", update), total)
+        guarded = write_rows(output, _counted(parts, total, f"Writing {output}", update), total)
+    if guarded:
+        warn(
+            f"{output}: put a ' before {plural(guarded, 'cell')} that a spreadsheet would take "
+            "for a formula. hive ml removes it when it reads the file. For other programs, "
+            "write a .parquet file."
+        )
+    return guarded
 
 
 def refuse_clashes(names: Sequence[str]) -> None:
@@ -47,8 +58,16 @@ def refuse_clashes(names: Sequence[str]) -> None:
         )
 
 
-def facts_of(table: Dataset, data: Sequence[str], columns: Sequence[str]) -> dict[str, Any]:
-    return {"data": data, "rows": table.rows, "dropped_rows": table.dropped, "columns": columns}
+def facts_of(
+    table: Dataset, data: Sequence[str], columns: Sequence[str], guarded: int
+) -> dict[str, Any]:
+    return {
+        "data": data,
+        "rows": table.rows,
+        "dropped_rows": table.dropped,
+        "columns": columns,
+        "guarded_cells": guarded,
+    }
 
 
 def _named(names: Sequence[str], part: Part, _start: int, *blocks: Any) -> Rows:

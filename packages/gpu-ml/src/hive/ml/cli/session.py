@@ -171,7 +171,11 @@ class Session:
                 self._workers = self._stack.enter_context(place.connect())
         provide = uploaded_files if place.upload else shared_files
         with progress(f"{'Uploading' if place.upload else 'Looking for'} {shown(patterns)}"):
-            files = [file for pattern in patterns for file in provide(self._workers, pattern)]
+            files = [
+                replace(file, pattern=pattern)
+                for pattern in patterns
+                for file in provide(self._workers, pattern)
+            ]
         return list({file.name: file for file in files}.values())
 
 

@@ -4,11 +4,10 @@ Arrow reads a regular piece many times faster than Python. Whatever it stumbles 
 row by row, which understands more spellings and can name the line of a fault.
 """
 
-import math
 import re
 from array import array
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from itertools import chain, islice, pairwise
+from itertools import islice, pairwise
 from typing import Any
 
 import numpy as np
@@ -16,70 +15,88 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.csv
 
-from hive.core import InputError
+from hive.core import InputError, plural
 from hive.ml.arrays import Floats
 from hive.ml.io import numerals
-from hive.ml.io.csv_layout import Hints, find_layout
-from hive.ml.io.csv_text import Row, Text
-from hive.ml.io.locations import File
+from hive.ml.io.csv_layout import Hints, Layout, find_layout
+from hive.ml.io.csv_text import ESCAPED_QUOTE, Row, split_rows
+from hive.ml.io.csv_totals import is_summary, names_a_summary
+from hive.ml.io.formulas import unguard
 from hive.ml.io.table import Contents, Group, Piece, Shape, Table, drop_hint
+from hive.ml.io.text import Text
 
-_TOTAL = re.compile(
-    r"[\s\"]*(?:grand |sub)?(?:totals?|totale|totaal|sum|summe|gesamt|mean|average):?[\s\"]*",
-    re.IGNORECASE,
-)
+_LONGEST_TOTALS = 2**20
 _NULLS = sorted({case(word) for word in numerals.MISSING for case in (str, str.upper, str.title)})
-_PLAIN_NUMBER = re.compile(r"[+-]?(?:0|[1-9][0-9]{0,14})(?:[.,][0-9]*)?(?:[eE][+-]?[0-9]+)?")
 
 
 class CsvTable(Table):
     counted = False
 
-    def __init__(self, file: File, hints: Hints) -> None:
-        self.file, self._hints, self._text = file, hints, Text(file)
-        layout = find_layout(self._text, header=hints.header)
-        self.names, self.implicit, self.named = layout.names, layout.unnamed, bool(layout.header)
+    def __init__(self, text: Text, hints: Hints) -> None:
+        self.file, self._hints, self._text = text.file, hints, text
+        layout = find_layout(text, header=hints.header)
+        self.names, self.named, self.spellings = layout.names, bool(layout.header), layout.spellings
+        self.implicit, self.blank = [*layout.row_labels, *layout.blank], layout.blank
         self._position = {name: at for at, name in enumerate(layout.names)}
-        self._delimiter, self._header, self._sample = layout.delimiter, layout.header, layout.sample
+        self._delimiter, self._header, self._titles = layout.delimiter, layout.header, layout.titles
+        self.quotes_text, self._has_comments = layout.quotes_text, layout.has_comments
         self._first_line = layout.sample[0].line if layout.sample else 0
         self._mark = hints.decimal or ("," if layout.delimiter == ";" else ".")
+        self._mark_is_assumed = False
+        self._proven_marks = {} if hints.decimal else _proven_marks(layout)
         self._needed = set[int]()
-
-    def __getstate__(self) -> dict[str, Any]:
-        """Reading needs no sample, which every task would carry."""
-        return {**vars(self), "_sample": []}
+        self._pieces = list[Piece]()
+        self._totals_line: int | None = None
 
     @property
     def is_empty(self) -> bool:
         return not self._first_line
 
+    @property
+    def header_may_be_data(self) -> bool:
+        """Whether the guessed header has a number or a gap, or is the only row."""
+        if not self._header or self._hints.header is not None:
+            return False
+        return self.is_empty or not all(map(numerals.is_text, self._header.cells))
+
     def shape(self, name: str) -> Shape:
         return Shape()
 
-    def spells_numbers(self, name: str) -> bool:
-        """Not `007` or `true`, which are labels as they stand."""
-        cells = [cell.strip() for cell in _cells(self._sample, [self._position[name]])]
-        given = [cell for cell in cells if cell.lower() not in numerals.MISSING]
-        return all(map(_PLAIN_NUMBER.fullmatch, given))
+    def cell_type(self, name: str) -> pa.DataType:
+        return pa.string()
+
+    def is_untyped(self, name: str) -> bool:
+        return True
+
+    def decimal_marks(self, names: Sequence[str]) -> set[str]:
+        return {self._proven_marks[name] for name in names if name in self._proven_marks}
+
+    def assume_decimal_mark(self, mark: str) -> None:
+        self._mark, self._mark_is_assumed = mark, True
 
     def cut(self, groups: Sequence[Group]) -> list[Piece]:
-        pieces, columns = self._text.cut(), self._columns(groups)
+        if not self._pieces:
+            self._pieces = self._text.cut()
+            self._totals_line = self._find_totals()
         self._needed = set(self._columns(groups[1:]))
-        if not self._hints.decimal:
-            proven = numerals.proven_mark(_cells(self._sample, columns))
-            self._mark = proven or self._mark_of_all(pieces, columns)
-        return pieces
+        if groups and not self._hints.decimal:
+            names = [name for group in groups for name in group.shapes]
+            proven = next(filter(None, map(self._proven_marks.get, names)), None)
+            self._mark = proven or self._mark_of_all(self._columns(groups))
+        return self._pieces
 
     def read(self, piece: Piece, groups: Sequence[Group], cells: Sequence[str]) -> Contents:
         text, columns = self._text.decode(piece), self._columns(groups)
         texts = [self._position[name] for name in cells]
+        if texts and self.quotes_text:
+            text = _with_quoted_na_padded(text, self._delimiter)
         notes: list[str] = []
         read = self._read_regular(piece, text, columns, texts)
         numbers, words = read or self._read_by_row(self._rows(piece, text, notes), columns, texts)
         edges = pairwise(np.cumsum([0, *(group.width for group in groups)]))
         return Contents(
             [np.ascontiguousarray(numbers[:, start:stop]) for start, stop in edges],
-            {name: pc.utf8_trim_whitespace(each) for name, each in zip(cells, words, strict=True)},
+            dict(zip(cells, map(self._as_typed, words), strict=True)),
             notes,
         )
 
@@ -99,28 +116,52 @@ class CsvTable(Table):
                 f"{self.file}: line {header.line} is taken as the header. "
                 "If it is data, add --no-header."
             )
-        if self.names[0] in self.implicit and self.names[0] not in used:
-            notes.append(
-                f"{self.file}: the first column has no name, and is left out as row labels."
-            )
+        elif not header and self._titles:
+            notes.append(f"{self.file}: what is above line {self._first_line} is taken as a title.")
+        if count := len(set(self.implicit).difference(self.blank, used)):
+            what = "column has no name, and is" if count == 1 else "columns have no names, and are"
+            notes.append(f"{self.file}: the first {what} left out as row labels.")
+        if self._totals_line:
+            notes.append(f"{self.file}, line {self._totals_line}: left out, as a row of totals.")
         return notes
 
     def _columns(self, groups: Sequence[Group]) -> list[int]:
         return [self._position[name] for group in groups for name in group.shapes]
 
-    def _mark_of_all(self, pieces: Sequence[Piece], columns: Sequence[int]) -> str:
+    def _as_typed(self, cells: Any) -> Any:
+        """Return the cells without padding or formula guards, and with R's NA as null."""
+        if self.quotes_text:
+            cells = pc.if_else(pc.equal(cells, "NA"), None, cells)
+        cells = pc.utf8_trim_whitespace(cells)
+        if pc.any(pc.starts_with(cells, "'")).as_py():
+            return pa.array([cell and unguard(cell) for cell in cells.to_pylist()], pa.string())
+        return cells
+
+    def _find_totals(self) -> int | None:
+        """Return the line of the last row, if it is a row of totals."""
+        text = self._text.decode(self._pieces[-1])
+        line = text.rstrip(f"{self._delimiter} \r\n\x1a")[-_LONGEST_TOTALS:].splitlines()[-1:]
+        words = line[0].partition(self._delimiter)[0] if line else ""
+        if not names_a_summary(words):
+            return None
+        *_, last = [None, *self._rows(self._pieces[-1], text, [])]
+        above = (row for row in self._every_row() if row != last)
+        return last.line if last and is_summary(last, above) else None
+
+    def _mark_of_all(self, columns: Sequence[int]) -> str:
         """The usual mark holds unless some number has the other."""
         other = '"' if self._delimiter == "," else "." if self._mark == "," else ","
-        if not any(other in self._text.decode(piece) for piece in pieces):
+        if self._delimiter == self._mark:
+            other = "."
+        if not any(other in self._text.decode(piece) for piece in self._pieces):
             return self._mark
         doubt = None
-        for piece in pieces:
-            for row in self._rows(piece, self._text.decode(piece), []):
-                if proven := numerals.proven_mark(cells := row.at(columns)):
-                    return proven
-                grouped = (cell for cell in cells if numerals.groups_thousands(cell, self._mark))
-                doubt = doubt or next(((row, c) for c in grouped if numerals.is_number(c)), None)
-        if doubt:
+        for row in self._every_row():
+            if proven := numerals.proven_mark(cells := row.at(columns)):
+                return proven
+            grouped = (cell for cell in cells if numerals.groups_thousands(cell, self._mark))
+            doubt = doubt or next(((row, c) for c in grouped if numerals.is_number(c)), None)
+        if doubt and not self._mark_is_assumed:
             row, cell = doubt
             raise InputError(
                 f"{self.file}, line {row.line}: '{cell}' could have decimals or thousands.",
@@ -131,13 +172,13 @@ class CsvTable(Table):
     def _read_regular(
         self, piece: Piece, text: str, columns: Sequence[int], texts: Sequence[int]
     ) -> tuple[Floats, list[Any]] | None:
-        """None unless each line is a whole row, of plain numbers where chosen, and no total."""
+        """None unless each line is a whole row of data, with plain numbers where chosen."""
         lines = text.lstrip("\ufeff").encode().splitlines()[max(self._first_line - piece.line, 0) :]
-        lines = list(filter(None, lines))
-        if not lines or _TOTAL.fullmatch(lines[-1].decode().partition(self._delimiter)[0]):
-            return None
-        count, data = len(lines), b"\n".join([*lines, b""])
+        lines = list(filter(None, lines)) if len(self.names) > 1 else lines
+        count, data = len(lines), b"\n".join([b"", *lines, b""])
         del lines
+        if not count or self._may_be_irregular(piece, data):
+            return None
         as_numbers = dict.fromkeys(columns, pa.float64())
         as_text = dict.fromkeys(texts, pa.string())
         try:
@@ -145,14 +186,31 @@ class CsvTable(Table):
             words = self._parse(data, as_text) if as_text.keys() & as_numbers else numbers
         except pa.ArrowInvalid:
             return None
-        if len(numbers) != count or (texts and b' "' in data):
+        if len(numbers) != count or (texts and f'{self._delimiter} "'.encode() in data):
             return None
         matrix = np.empty((count, len(columns)))
         for at, column in enumerate(columns):
             matrix[:, at] = numbers[str(column)].to_numpy()
-        if np.isnan(matrix).all(axis=1).any():  # It may be a row of nothing but delimiters.
-            return None
-        return matrix, [words[str(at)].combine_chunks() for at in texts]
+        cells = [words[str(at)].combine_chunks() for at in texts]
+        return None if self._may_have_other_rows(matrix, texts, cells) else (matrix, cells)
+
+    def _may_be_irregular(self, piece: Piece, data: bytes) -> bool:
+        """Return whether the piece has something that Arrow would misread without an error."""
+        marks = [ESCAPED_QUOTE, '\n "', "\ufeff", "\x1a"]
+        marks += [f"\n{self._header.text}"] if self._header else []
+        marks += ["\n# "] if self._has_comments else []
+        has_totals = bool(self._totals_line) and piece == self._pieces[-1]
+        return has_totals or any(mark.encode() in data for mark in marks)
+
+    def _may_have_other_rows(self, matrix: Floats, texts: Sequence[int], cells: list[Any]) -> bool:
+        """Return whether a row may be empty, or a repeated header, judging by what was read."""
+        empty = np.isnan(matrix).all(axis=1)
+        repeated = np.full(len(matrix), bool(self._header) and not matrix.shape[1])
+        for at, column in zip(texts, map(pc.utf8_trim_whitespace, cells), strict=True):
+            empty &= pc.equal(column, "").to_numpy(False)
+            if self._header and repeated.any():
+                repeated &= pc.equal(column, self._header.at([at])[0].strip()).to_numpy(False)
+        return bool(empty.any() or repeated.any())
 
     def _parse(self, data: bytes, types: Mapping[int, Any]) -> Any:
         named = {str(at): kind for at, kind in types.items()}
@@ -181,17 +239,39 @@ class CsvTable(Table):
         arrays = [pa.array([row[at] for row in words], pa.string()) for at in range(len(texts))]
         return np.array(values).reshape(len(words), len(columns)), arrays
 
+    def _every_row(self) -> Iterator[Row]:
+        for piece in self._pieces:
+            yield from self._rows(piece, self._text.decode(piece), [])
+
     def _rows(self, piece: Piece, text: str, notes: list[str]) -> Iterator[Row]:
-        """Without the header where joined files repeat it, and without a last row of totals."""
-        header = self._header and self._header.cells
-        every = self._text.rows(piece, text, self._delimiter)
-        rows = (row for row in every if row.line >= self._first_line and row.cells != header)
-        for row, following in pairwise(chain(rows, [None])):
-            is_last = not following and piece.stop == self.file.size
-            if row and is_last and _TOTAL.fullmatch(row.cells[0]):
-                notes.append(f"{self.file}, line {row.line}: left out, as a row of totals.")
-            elif row:
+        """Yield the rows of data, and add a note if there are empty rows between them."""
+        empty, skipped = list[int](), list[int]()
+        for row in split_rows(self.file, self._text.lines(text), self._delimiter, piece.line):
+            if row.line < self._first_line or self._is_no_data(row):
+                continue
+            # pandas writes the gap in a table of one column as "".
+            if not row.is_empty or (len(self.names) == 1 and row.text == '""\n'):
+                skipped += empty
+                empty.clear()
                 yield row
+            elif len(row.cells) > 1 or len(self.names) == 1:
+                empty.append(row.line)
+        if skipped := skipped if piece == self._pieces[-1] else skipped + empty:
+            notes.append(
+                f"{self.file}: skipped {plural(len(skipped), 'row')} without any value, "
+                f"first in line {skipped[0]}."
+            )
+
+    def _is_no_data(self, row: Row) -> bool:
+        """Return whether it is the totals, a comment, or the header that joined files repeat."""
+        if row.line == self._totals_line:
+            return True
+        if self._has_comments and row.is_comment:
+            return len(row.cells) != len(self.names) or not any(map(numerals.is_number, row.cells))
+        header = self._header
+        if not header or (row.cells != header.cells and row.text != header.text):
+            return False
+        return not all(map(numerals.is_number, row.cells))
 
     def _check_width(self, row: Row) -> None:
         width, absent = len(self.names), self.names[len(row.cells) :]
@@ -204,13 +284,9 @@ class CsvTable(Table):
 
     def _number(self, row: Row, column: int) -> float:
         (cell,) = row.at([column])
-        if (number := numerals.parse(cell, self._mark)) is not None:
+        if (number := numerals.value_of(cell, self._mark)) is not None:
             return number
         name, shown = self.names[column], cell.strip()[:40]
-        if shown.lower() in numerals.MISSING:
-            return math.nan
-        if shown.lower().lstrip("+-") in ("inf", "infinity"):
-            return math.inf
         if numerals.is_number(cell):
             fault = f"has '{shown}', but the decimal mark is '{self._mark}'"
             remedy = "Use one mark throughout"
@@ -222,5 +298,16 @@ class CsvTable(Table):
         )
 
 
-def _cells(rows: Iterable[Row], columns: Sequence[int]) -> Iterator[str]:
-    return (cell for row in rows for cell in row.at(columns))
+def _proven_marks(layout: Layout) -> dict[str, str]:
+    """Return the decimal mark of each column whose first rows prove one."""
+    marks = {
+        name: numerals.proven_mark(row.at([at])[0] for row in layout.sample)
+        for at, name in enumerate(layout.names)
+    }
+    return {name: mark for name, mark in marks.items() if mark}
+
+
+def _with_quoted_na_padded(text: str, delimiter: str) -> str:
+    """Pad each quoted NA, since neither parser tells it from a bare one. Trimming undoes that."""
+    edges = f"{delimiter} \r\n\ufeff"
+    return re.sub(f'"NA"(?<![^{edges}]"NA")(?![^{edges}])', '"NA\t"', text)

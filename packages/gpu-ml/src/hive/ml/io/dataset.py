@@ -14,6 +14,7 @@ import numpy as np
 import psutil
 from dask.delayed import Delayed
 from dask.highlevelgraph import HighLevelGraph
+from numpy.typing import NDArray
 
 from hive.core import InputError
 from hive.ml import engine
@@ -37,7 +38,6 @@ log = logging.getLogger("hive")
 class Tally(NamedTuple):
     read: int
     rows: int
-    y_dtype: np.dtype[Any] | None = None
     sums: Floats | None = None
     counts: Any = 0
     """Of the values that are there, for each feature."""
@@ -54,8 +54,6 @@ class Dataset:
         parts = [engine.later("read", reader) for reader in readers]
         if gaps == "error" and all(table.counted for table, _ in layout.pieces):
             tallies = [Tally(piece.rows, piece.rows) for _, piece in layout.pieces]
-            if layout.columns.label:
-                tallies[0] = engine.compute([engine.later("count", _tally, parts[0])])[0]
         else:
             parts = _held(parts) if _is_small(layout) else parts
             tallies = engine.compute([engine.later("count", _tally, part) for part in parts])
@@ -65,7 +63,6 @@ class Dataset:
         if not self.rows:
             fault = "a gap in every row" if self.dropped else "no rows"
             raise InputError(f"{layout.pieces[0][0].file} has {fault}.")
-        self._y_dtype = _y_dtype(tallies, layout)
         self.fill = self._fill(missing, tallies) if gaps == "fill" else None
         self.filled = 0
         if self.fill is not None:
@@ -87,7 +84,8 @@ class Dataset:
         width = self.columns.targets.width
         if not self.columns.target_names:
             return None
-        return self._array("y", self._y_dtype, *([width] if width > 1 else []))
+        dtype = self.columns.labels.dtype if self.columns.labels else np.float64
+        return self._array("y", dtype, *([width] if width > 1 else []))
 
     @property
     def weights(self) -> Any:
@@ -108,6 +106,15 @@ class Dataset:
         count = max(FETCHED_BYTES // (row_bytes * max(self._heights)), 1)
         for at in range(0, len(tasks), count):
             yield from engine.compute(tasks[at : at + count])
+
+    def dropped_rows(self) -> NDArray[np.int64]:
+        """Return the numbers of the rows that were left out, counted from 0 over all files."""
+        if not self.dropped:
+            return np.empty(0, np.int64)
+        there = np.zeros(self.rows + self.dropped, bool)
+        for start, present in self.fetch(_presence):
+            there[start : start + len(present)] = present
+        return np.flatnonzero(~there)
 
     def _array(self, field: str, dtype: Any, *width: int) -> Any:
         name, rest = f"{field}-{uuid4().hex}", (0,) * len(width)
@@ -134,18 +141,14 @@ def _gaps(missing: Missing) -> Gaps:
     return missing if isinstance(missing, str) and missing != "mean" else "fill"
 
 
+def _presence(part: Part, start: int) -> tuple[int, NDArray[np.bool_]]:
+    return start, part.present
+
+
 def _tally(part: Part) -> Tally:
     there = ~np.isnan(part.X)
     sums = part.X.sum(axis=0, dtype=np.float64, where=there)
-    return Tally(len(part.present), len(part.X), part.y.dtype, sums, there.sum(axis=0), part.notes)
-
-
-def _y_dtype(tallies: Sequence[Tally], layout: Layout) -> np.dtype[Any]:
-    kinds = {tally.y_dtype for tally in tallies if tally.y_dtype is not None and tally.rows}
-    if len(kinds) > 1:
-        label = layout.columns.label
-        raise InputError(f"Column '{label}' holds text in some files and numbers in others.")
-    return kinds.pop() if kinds else np.dtype(np.float64)
+    return Tally(len(part.present), len(part.X), sums, there.sum(axis=0), part.notes)
 
 
 def _is_small(layout: Layout) -> bool:

@@ -1,19 +1,27 @@
 """Looks at every file of the data, where the files are, and cuts them into pieces."""
 
-from collections.abc import Sequence
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
+from typing import TypeVar
 
-import numpy as np
-
-from hive.core import InputError
+from hive.core import InputError, plural
 from hive.ml import engine
 from hive.ml.io.columns import Choice, Columns
 from hive.ml.io.csv_layout import Hints
+from hive.ml.io.csv_rows import CsvTable
+from hive.ml.io.folder_columns import with_folder_columns
 from hive.ml.io.locations import File
 from hive.ml.io.npy import NpyTable, WithTargets
+from hive.ml.io.roles import Roles
+from hive.ml.io.shapes import common_shapes, shapes_in
+from hive.ml.io.survey import survey
 from hive.ml.io.table import Piece, Table
 from hive.ml.io.tables import open_table
+
+T = TypeVar("T")
+R = TypeVar("R")
 
 
 @dataclass(frozen=True)
@@ -24,53 +32,75 @@ class Layout:
 
 
 def lay_out(files: Sequence[File], choice: Choice, hints: Hints, targets: File | None) -> Layout:
-    """The first file with rows decides the columns. `targets` is an .npy file that has y."""
+    """Decide which columns to read, and as what. `targets` is an .npy file that has y.
+
+    The first file with rows names the columns, and all files together decide their types.
+    """
     if targets and len(files) > 1:
         raise InputError(f"{targets} can be the target of one file, and not of {len(files)}.")
-    task = engine.later("open", partial(_first, files, choice, hints, targets))
-    ((first, rest),) = engine.compute([task])
-    others = (partial(_another, file, first.pieces[0][0], first.columns, hints) for file in rest)
-    layouts = [first, *engine.compute([engine.later("open", other) for other in others])]
-    widest = max(layouts, key=lambda layout: np.dtype(layout.columns.features.dtype).itemsize)
+    tables: Sequence[Table] = with_folder_columns(_open(files, hints))
+    if targets:
+        (paired,) = _for_each(partial(_with_targets, targets), tables)
+        tables, choice = [paired], replace(choice, target=paired.target_names)
+    roles = Roles(choice, tables)
+    tables, answers = survey(tables, roles.questions)
+    candidates = roles.candidates(answers)
+    shapes = common_shapes(tables, _for_each(partial(shapes_in, candidates), tables))
+    columns, notes = roles.columns(answers, shapes)
+    numbers = [name for group in columns.groups for name in group.shapes]
+    if len(marks := {mark for table in tables for mark in table.decimal_marks(numbers)}) == 1:
+        for table in tables:
+            table.assume_decimal_mark(*marks)
+    cuts = _for_each(partial(_cut, columns), tables)
     return Layout(
-        widest.columns,
-        [piece for layout in layouts for piece in layout.pieces],
-        [note for layout in layouts for note in layout.notes],
+        columns,
+        [(table, piece) for table, pieces in cuts for piece in pieces],
+        [*notes, *_notes([table for table, _ in cuts], columns.used)],
     )
 
 
-def _first(
-    files: Sequence[File], choice: Choice, hints: Hints, targets: File | None
-) -> tuple[Layout, Sequence[File]]:
-    for at, file in enumerate(files):
-        if not (table := open_table(file, hints)).is_empty:
-            if targets:
-                table = _with_targets(table, targets)
-                choice = replace(choice, target=table.target_names)
-            return _cut(table, choice.columns_of(table)), files[at + 1 :]
-    raise InputError(
-        f"{files[0]} has no rows" + (", nor has any other file." if files[1:] else ".")
-    )
+def _for_each(function: Callable[[T], R], items: Iterable[T]) -> list[R]:
+    """Call the function where the files can be read, which may be only on the workers."""
+    return engine.compute([engine.later("open", partial(function, item)) for item in items])
 
 
-def _another(file: File, first: Table, columns: Columns, hints: Hints) -> Layout:
-    if (table := open_table(file, hints)).is_empty:
-        return Layout(columns, [], [])
-    columns.check(table, first)
-    if not all(table.shape(name).single for name in columns.features.shapes):
-        columns = replace(columns, features=columns.features._replace(dtype=np.float64))
-    return _cut(table, columns)
+def _open(files: Sequence[File], hints: Hints) -> list[Table]:
+    """Return the tables that have rows."""
+    tables = _for_each(partial(open_table, hints=hints), files)
+    texts = [table for table in tables if isinstance(table, CsvTable)]
+    if any(not table.named and not table.is_empty for table in texts):
+        # Among parts without a header, as Spark writes them, an odd first row is data too.
+        doubtful = [table.file for table in texts if table.header_may_be_data]
+        again = _for_each(partial(open_table, hints=replace(hints, header=False)), doubtful)
+        reopened = {table.file: table for table in again}
+        tables = [reopened.get(table.file, table) for table in tables]
+    if not (tables := [table for table in tables if not table.is_empty]):
+        raise InputError(
+            f"{files[0]} has no rows" + (", nor has any other file." if files[1:] else ".")
+        )
+    return tables
 
 
-def _cut(table: Table, columns: Columns) -> Layout:
-    pieces = table.cut(columns.groups)
-    return Layout(columns, [(table, piece) for piece in pieces], table.notes(columns.used))
+def _cut(columns: Columns, table: Table) -> tuple[Table, list[Piece]]:
+    return table, table.cut(columns.groups)
 
 
-def _with_targets(table: Table, targets: File) -> WithTargets:
+def _notes(tables: Sequence[Table], used: Sequence[str]) -> list[str]:
+    """Return the tables' notes, with one for all files that have the same."""
+    alike = defaultdict[str, list[str]](list)
+    for table in tables:
+        for note in table.notes(used):
+            alike[note.removeprefix(table.file.name)].append(note)
+    return [
+        f"{first} The same goes for {plural(len(others), 'other file')}." if others else first
+        for first, *others in alike.values()
+    ]
+
+
+def _with_targets(targets: File, table: Table) -> WithTargets:
     if not table.counted:
         raise InputError(
-            f"{targets} can be the target of a Parquet or .npy file, and not of CSV.",
+            f"{targets} can be the target of a Parquet or .npy file, and not of a text file.",
             remedy=f"Add it to {table.file} as a column.",
         )
     return WithTargets(table, NpyTable(targets))

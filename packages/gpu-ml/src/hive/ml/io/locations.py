@@ -5,10 +5,12 @@ import os
 import re
 import stat
 import zlib
+from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
-from contextlib import contextmanager
-from dataclasses import dataclass
-from functools import cache
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass, replace
+from fnmatch import fnmatchcase
+from functools import cache, lru_cache
 from pathlib import Path, PurePosixPath
 from typing import Any
 
@@ -17,14 +19,19 @@ import pyarrow.fs
 from fsspec.utils import glob_translate
 
 from hive.core import InputError
+from hive.ml.io.table_formats import refuse_table_formats
 
 S3 = "s3://"
 KINDS = {
     **dict.fromkeys((".parquet", ".parq", ".pq"), "Parquet"),
     **dict.fromkeys((".csv", ".tsv"), "CSV"),
+    **dict.fromkeys((".jsonl", ".ndjson"), "JSON Lines"),
     ".npy": ".npy",
 }
 
+# Notes and metadata have these suffixes too, so they are data only in a folder without other data.
+_LESSER_KINDS = {".json": "JSON", ".txt": "text"}
+_COMPRESSED = re.compile(r"\.(gz|gzip|bz2|xz|zst|zip|snappy|lz4|deflate)$", re.IGNORECASE)
 _WILDCARD = re.compile(r"[*?[]")
 _SAMPLE_BYTES = 64 * 1024
 _S3_REMEDY = "Check the address, and the AWS credentials and region of whoever reads it."
@@ -42,13 +49,15 @@ class File:
     """An absolute path or an address, or a path under the folder in the variable `root`."""
     size: int
     root: str | None = None
+    pattern: str = ""
+    """The path, folder or glob by which the user named it."""
 
     def __str__(self) -> str:
         return self.name
 
     @property
     def suffix(self) -> str:
-        return PurePosixPath(self.name).suffix.lower()
+        return _suffix(self.name)
 
     @property
     def is_local(self) -> bool:
@@ -81,7 +90,7 @@ class File:
 
 def find_files(patterns: Sequence[str]) -> list[File]:
     """In the order given. Within a folder or a glob, part-2 comes before part-10."""
-    found = [file for pattern in patterns for file in _files_of(pattern)]
+    found = [replace(file, pattern=each) for each in patterns for file in _files_of(each)]
     return list({file.location: file for file in found}.values())
 
 
@@ -92,24 +101,42 @@ def _files_of(pattern: str) -> list[File]:
     with _reading(pattern):
         files = _on_s3(pattern) if separator else _on_disk(os.path.expanduser(pattern))  # noqa: PTH111
     if not files:
-        raise NotFoundError(f"No Parquet, CSV or .npy file matches {pattern}.")
+        raise NotFoundError(f"No Parquet, CSV, JSON or .npy file matches {pattern}.")
     return sorted(files, key=lambda file: _in_natural_order(file.name))
 
 
 def _on_disk(pattern: str) -> list[File]:
-    path = Path(pattern)
-    if _WILDCARD.search(pattern) and not path.exists():
+    paths = [Path(pattern)]
+    if _WILDCARD.search(pattern) and not paths[0].exists():
         matches = map(Path, glob.glob(pattern, recursive=True))  # noqa: PTH207 - it may be absolute
-        shown = (match for match in matches if not _is_hidden(match.name))
-        return [file for match in shown for file in _on_disk_exactly(match)]
-    return _on_disk_exactly(path)
+        paths = [match for match in matches if _is_shown(match, Path(pattern))]
+    inside = {path: list(_walk(path)) for path in paths if path.is_dir()}
+    every = (each for path in paths for each in inside.get(path, [path]))
+    folders = {*inside, *(each.parent for each in every)}
+    refuse_table_formats(
+        (PurePosixPath(each.resolve()) for each in folders), _has_entry_on_disk, ""
+    )
+    chosen = {folder: _tables(folder, map(str, files)) for folder, files in inside.items()}
+    return [_file_at(Path(name)) for path in paths for name in chosen.get(path, [str(path)])]
 
 
-def _on_disk_exactly(path: Path) -> list[File]:
-    if not path.is_dir():
-        return [_file_at(path)]
-    inside = _tables(path, (str(each.relative_to(path)) for each in _walk(path)))
-    return [_file_at(path / name) for name in inside]
+def _is_shown(match: Path, pattern: Path) -> bool:
+    """Return whether a glob's match has no hidden name, other than one that the glob spells out."""
+    asked = [part for part in pattern.parts if _is_hidden(part)]
+    hidden = filter(_is_hidden, match.parts)
+    return all(any(fnmatchcase(name, part) for part in asked) for name in hidden)
+
+
+def _has_entry_on_disk(folder: PurePosixPath, pattern: str) -> bool:
+    with suppress(OSError):
+        return _has_entry_since(Path(folder).stat().st_mtime_ns, Path(folder), pattern)
+    return False
+
+
+@lru_cache
+def _has_entry_since(_changed: int, folder: Path, pattern: str) -> bool:
+    """It is cached because a shell's glob names thousands of files that have the same parents."""
+    return any(re.fullmatch(pattern, path.name) for path in folder.iterdir())
 
 
 def _walk(folder: Path) -> Iterator[Path]:
@@ -131,29 +158,68 @@ def _on_s3(pattern: str) -> list[File]:
     wildcard = _WILDCARD.search(path)
     folder = path[: wildcard.start()].rpartition("/")[0] if wildcard else path
     if not wildcard and (info := store.get_file_info(path)).is_file:
+        _refuse_table_formats_on_s3(store, PurePosixPath(path), [], [path])
         return [File(pattern, pattern, info.size)]
     listing = store.get_file_info(pyarrow.fs.FileSelector(folder, True, recursive=True))
     sizes = {info.path[len(folder) + 1 :]: info.size for info in listing if info.is_file}
     names = [name for name in sizes if not any(map(_is_hidden, name.split("/")))]
     if wildcard:
         names = [name for name in names if re.match(glob_translate(path), f"{folder}/{name}")]
+    paths = [f"{folder}/{name}" for name in names]
+    _refuse_table_formats_on_s3(store, PurePosixPath(folder), listing, paths)
     chosen = names if wildcard else _tables(pattern, names)
     return [File(f"{S3}{folder}/{name}", f"{S3}{folder}/{name}", sizes[name]) for name in chosen]
 
 
+def _refuse_table_formats_on_s3(
+    store: Any, listed: PurePosixPath, listing: Sequence[Any], paths: Sequence[str]
+) -> None:
+    """Ask S3 only about the folders above `listed`, since `listing` has everything below it."""
+    known = defaultdict[PurePosixPath, list[str]](list)
+    for info in listing:
+        known[PurePosixPath(info.path).parent].append(info.base_name)
+
+    def entries(folder: PurePosixPath) -> list[str]:
+        if folder.is_relative_to(listed) or len(folder.parts) < 2:
+            return known.get(folder, [])
+        with suppress(OSError):  # The credentials may allow only the prefix that was named.
+            selector = pyarrow.fs.FileSelector(str(folder), allow_not_found=True)
+            return [info.base_name for info in store.get_file_info(selector)]
+        return []
+
+    def has_entry(folder: PurePosixPath, pattern: str) -> bool:
+        return any(re.fullmatch(pattern, name) for name in entries(folder))
+
+    refuse_table_formats({PurePosixPath(path).parent for path in paths}, has_entry, S3)
+
+
 def _tables(folder: object, names: Iterable[str]) -> list[str]:
-    kinds = {name: KINDS.get(PurePosixPath(name).suffix.lower()) for name in names}
-    if len(found := sorted(set(filter(None, kinds.values())))) > 1:
+    """Return those of a folder's files that are data."""
+    suffixes = {name: _suffix(name) for name in names}
+    known = KINDS if KINDS.keys() & suffixes.values() else _LESSER_KINDS
+    kinds = {name: known[suffix] for name, suffix in suffixes.items() if suffix in known}
+    if len(found := sorted(set(kinds.values()))) > 1:
         raise InputError(
             f"{folder} has both {found[0]} and {found[1]} files.",
             remedy="Pick some with a glob, such as 'DIR/*.parquet'.",
         )
-    return [name for name, kind in kinds.items() if kind]
+    for name in kinds:
+        if (plain := _COMPRESSED.sub("", name)) != name and plain in kinds:
+            raise InputError(
+                f"{folder} has both {plain} and {name}, which may hold the same rows.",
+                remedy="Remove one, or pick some files with a glob, such as 'DIR/*.csv'.",
+            )
+    return list(kinds)
+
+
+def _suffix(name: str) -> str:
+    """Return the suffix that tells the format, which for `a.csv.gz` is `.csv`."""
+    return PurePosixPath(_COMPRESSED.sub("", name)).suffix.lower()
 
 
 def _is_hidden(name: str) -> bool:
-    """Such as Spark's _SUCCESS and .crc files."""
-    return name.startswith((".", "_"))
+    """Spark's _SUCCESS and .crc files are hidden, but not a partition such as `_c0=1`."""
+    return name.startswith(".") or (name.startswith("_") and "=" not in name)
 
 
 def _in_natural_order(name: str) -> list[str | int]:

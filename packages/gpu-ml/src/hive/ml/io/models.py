@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import Any, BinaryIO
 
 import numpy as np
+from numpy.typing import NDArray
 from sklearn.utils.validation import check_is_fitted
 
 import hive.ml
@@ -39,6 +40,8 @@ class Saved:
     targets: Sequence[str] = ()
     fill: Floats | None = None
     """What stood in for a gap in each feature."""
+    dropped_rows: NDArray[np.int64] | None = None
+    """For a neighbours model, the numbers of the rows of its files that it does not have."""
 
 
 def save_model(model: Estimator, path: str | os.PathLike[str]) -> None:
@@ -68,6 +71,8 @@ def write_model(saved: Saved, path: Path) -> None:
     arrays |= {name: _typed(arrays[name]) for name in objects}
     if saved.fill is not None:
         arrays["fill"] = saved.fill
+    if saved.dropped_rows is not None:
+        arrays["dropped_rows"] = saved.dropped_rows
     with replacing(path) as draft, zipfile.ZipFile(draft, "w") as archive:
         for name, array in {"header": json.dumps(header), **arrays}.items():
             npz.write_array(archive, name, array)
@@ -174,7 +179,10 @@ def _restore(file: BinaryIO, archive: Any, path: Path) -> Saved:
     fill = archive.get("fill")
     if fill is not None and fill.shape != (model.n_features_in_,):
         raise ValueError("its fill values do not fit")
-    return Saved(model, header["targets"], fill)
+    dropped = archive.get("dropped_rows")
+    if dropped is not None and (dropped.ndim != 1 or dropped.dtype.kind != "i"):
+        raise ValueError("its dropped rows are no row numbers")
+    return Saved(model, header["targets"], fill, dropped)
 
 
 def _unfitted(header: Any, path: Path) -> Any:

@@ -52,6 +52,9 @@ class NpyTable(Table):
         single = field.base.kind == "f" and field.base.itemsize <= 4
         return Shape(single, math.prod(field.shape) if field.shape else None)
 
+    def cell_type(self, name: str) -> pa.DataType:
+        return _arrow(self._column(np.zeros((1, self._width), self._dtype), name)).type
+
     def cut(self, groups: Sequence[Group]) -> list[Piece]:
         # Rows are stored whole, so the columns that are not wanted take room too.
         whole = Group({"": Shape(length=math.ceil(self._width * self._dtype.itemsize / 8))})
@@ -106,7 +109,7 @@ class WithTargets(Table):
         self.target_names = [name] if count == 1 else [f"{name}:{own}" for own in targets.names]
         self._own = dict(zip(self.target_names, targets.names, strict=True))
         self.file, self.named, self.implicit = table.file, table.named, table.implicit
-        self.names = [*table.names, *self._own]
+        self.names, self.from_path = [*table.names, *self._own], table.from_path
 
     @property
     def is_empty(self) -> bool:
@@ -116,6 +119,11 @@ class WithTargets(Table):
         return (
             self._targets.shape(self._own[name]) if name in self._own else self._table.shape(name)
         )
+
+    def cell_type(self, name: str) -> pa.DataType:
+        if name in self._own:
+            return self._targets.cell_type(self._own[name])
+        return self._table.cell_type(name)
 
     def cut(self, groups: Sequence[Group]) -> list[Piece]:
         pieces = self._table.cut(groups)

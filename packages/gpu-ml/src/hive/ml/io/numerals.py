@@ -1,5 +1,6 @@
 """Numbers as people and spreadsheets write them: 1234.5, 1,234.5, 1.234,5 or 1 234,5."""
 
+import math
 import re
 from collections.abc import Iterable
 
@@ -27,12 +28,21 @@ def parse(cell: str, mark: str) -> float | None:
     return float((text.replace(found["gap"], "") if found["gap"] else text).replace(",", "."))
 
 
+def value_of(cell: str, mark: str) -> float | None:
+    """Return the cell's number, NaN for a gap or infinity for that word, or None for other text."""
+    if (number := parse(cell, mark)) is not None:
+        return number
+    if (word := cell.strip().lower()) in MISSING:
+        return math.nan
+    return math.inf if word.lstrip("+-") in ("inf", "infinity") else None
+
+
 def is_number(cell: str) -> bool:
     return any(parse(cell, mark) is not None for mark in _GRAMMARS)
 
 
 def is_text(cell: str) -> bool:
-    return cell.strip().lower() not in MISSING and not is_number(cell)
+    return all(value_of(cell, mark) is None for mark in _GRAMMARS)
 
 
 def proven_mark(cells: Iterable[str]) -> str | None:

@@ -1,7 +1,6 @@
 """Writes results a part at a time, into a file that appears only once it is whole."""
 
-import re
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from itertools import chain
 from pathlib import Path
 from typing import Any
@@ -12,28 +11,32 @@ import pyarrow.csv
 import pyarrow.parquet as pq
 from numpy.lib import format as npy_format
 
-from hive.core import InputError, csv_cell, replacing
+from hive.core import InputError, replacing
+from hive.ml.io.formulas import guard
 from hive.ml.io.locations import KINDS
 
 Rows = Mapping[str, Any]
 """Columns of one length, as NumPy or Arrow arrays."""
 
-_SIGNED_NUMBER = re.compile(r"[+-][0-9.,]+(?:[eE][+-]?[0-9]+)?")
 
+def write_rows(path: Path, parts: Iterable[Rows], total: int) -> int:
+    """Write the rows, and return how many cells got a guard against being taken for a formula.
 
-def write_rows(path: Path, parts: Iterable[Rows], total: int) -> None:
-    """The suffix picks the format. There is at least one part, and `total` rows in all."""
-    writers: Mapping[str, Callable[[Path, Iterator[Any]], None]] = {
-        "Parquet": _write_parquet,
-        "CSV": lambda draft, tables: _write_csv(draft, tables, path.suffix.lower()),
-        ".npy": lambda draft, tables: _write_npy(draft, tables, total),
-    }
+    The suffix picks the format. There is at least one part, and `total` rows in all.
+    """
+    suffix, tables = path.suffix.lower(), map(pa.table, parts)
     with replacing(path) as draft:
-        writers[KINDS[path.suffix.lower()]](draft, map(pa.table, parts))
+        if KINDS[suffix] == "CSV":
+            return _write_csv(draft, tables, "\t" if suffix == ".tsv" else ",")
+        if KINDS[suffix] == "Parquet":
+            _write_parquet(draft, tables)
+        else:
+            _write_npy(draft, tables, total)
+    return 0
 
 
 def joined(parts: Iterable[Rows]) -> Rows:
-    table = pa.concat_tables(map(pa.table, parts), promote_options="permissive")
+    table = pa.concat_tables(map(pa.table, parts))
     return dict(zip(table.column_names, table.combine_chunks().columns, strict=True))
 
 
@@ -41,33 +44,40 @@ def _write_parquet(draft: Path, tables: Iterator[Any]) -> None:
     first = next(tables)
     with draft.open("wb") as file, pq.ParquetWriter(file, first.schema) as writer:
         for table in chain([first], tables):
-            try:
-                writer.write_table(table.cast(first.schema))
-            except (pa.ArrowInvalid, pa.ArrowNotImplementedError) as error:
-                message = f"A kept column has different types in different files: {error}."
-                raise InputError(message, remedy="Write CSV, which has no types.") from error
+            writer.write_table(table)
 
 
-def _write_csv(draft: Path, tables: Iterator[Any], suffix: str) -> None:
-    """Arrow puts all text in quotes."""
-    delimiter = "\t" if suffix == ".tsv" else ","
+def _write_csv(draft: Path, tables: Iterator[Any], delimiter: str) -> int:
+    """Return the number of guarded cells. Arrow puts all text in quotes."""
+    guarded = 0
     with draft.open("wb") as file:
         for at, table in enumerate(tables):
-            names = list(map(_as_text, table.column_names))
+            names, in_header = _guarded(table.column_names)
+            columns, counts = zip(*map(_cells, table.columns), strict=True)
+            guarded += sum(counts) + (0 if at else in_header)
             options = pyarrow.csv.WriteOptions(include_header=not at, delimiter=delimiter)
-            pyarrow.csv.write_csv(pa.table(list(map(_cells, table.columns)), names), file, options)
+            pyarrow.csv.write_csv(pa.table(list(columns), names), file, options)
+    return guarded
 
 
-def _cells(column: Any) -> Any:
+def _cells(column: Any) -> tuple[Any, int]:
     if pa.types.is_floating(column.type) or pa.types.is_integer(column.type):
-        return column
-    texts = [cell if cell is None else _as_text(str(cell)) for cell in column.to_pylist()]
-    return pa.array(texts, pa.string())
+        return column, 0
+    texts, count = _guarded([cell if cell is None else str(cell) for cell in column.to_pylist()])
+    return pa.array(texts, pa.string()), count
 
 
-def _as_text(cell: str) -> str:
-    """A kept column of a CSV file is text, but its `-5` is no formula."""
-    return cell if _SIGNED_NUMBER.fullmatch(cell) else csv_cell(cell)
+def _guarded(texts: Sequence[str | None]) -> tuple[list[str | None], int]:
+    """Return the texts as cells, and how many of them got a guard."""
+    cells = [text and guard(text) for text in texts]
+    pairs = zip(texts, cells, strict=True)
+    return cells, sum(
+        _apostrophes(cell) > _apostrophes(text) for text, cell in pairs if cell != text
+    )
+
+
+def _apostrophes(text: str | None) -> int:
+    return (text or "").count("'")
 
 
 def _write_npy(draft: Path, tables: Iterator[Any], total: int) -> None:

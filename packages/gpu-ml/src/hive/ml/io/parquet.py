@@ -13,8 +13,10 @@ import pyarrow.parquet as pq
 
 from hive.core import InputError
 from hive.ml.arrays import Floats
+from hive.ml.io import spark_vectors
 from hive.ml.io.locations import File
 from hive.ml.io.table import (
+    NO_VALUES,
     Contents,
     Group,
     Piece,
@@ -51,13 +53,20 @@ class ParquetTable(Table):
 
     def shape(self, name: str) -> Shape:
         kind = _plain(self._types[name])
+        if pa.types.is_null(kind):
+            return NO_VALUES
+        kind = pa.list_(pa.float64()) if spark_vectors.is_vector(kind) else kind
         is_list = any(test(kind) for test in _LISTS)
         item = kind.value_type if is_list else kind
         if not any(test(item) for test in _NUMBERS):
             is_text = "string" in str(kind) and not pa.types.is_nested(kind)
             raise not_numbers(self.file, name, "text" if is_text else kind)
         single = pa.types.is_floating(item) and item.bit_width <= 32
-        return Shape(single, self._list_length(name) if is_list else None)
+        shape = Shape(single, self._list_length(name) if is_list else None)
+        return NO_VALUES if shape.length == 0 else shape
+
+    def cell_type(self, name: str) -> pa.DataType:
+        return _plain(self._types[name])
 
     def cut(self, groups: Sequence[Group]) -> list[Piece]:
         """Small row groups are joined, and large ones divided."""
@@ -85,8 +94,10 @@ class ParquetTable(Table):
     def _fill(self, matrix: Floats, batch: Any, group: Group, piece: Piece, row: int) -> None:
         at = 0
         for name, shape in group.shapes.items():
-            column = batch[name]
-            if shape.length is None:
+            column = _with_lists(batch[name])
+            if _has_no_values(column):
+                matrix[:, at : at + (shape.length or 1)] = np.nan
+            elif shape.length is None:
                 matrix[:, at] = _floats(column, group.dtype)
             else:
                 lengths = pc.list_value_length(column).fill_null(0).to_numpy()
@@ -117,9 +128,10 @@ class ParquetTable(Table):
             return int(length)
         with self._reader() as reader:
             for batch in reader.iter_batches(256, columns=[name], use_threads=False):
-                if length := next(filter(None, pc.list_value_length(batch[0]).to_pylist()), None):
+                lengths = pc.list_value_length(_with_lists(batch[0])).to_pylist()
+                if length := next(filter(None, lengths), None):
                     return int(length)
-        raise not_numbers(self.file, name, "only empty lists")
+        return 0
 
     @contextmanager
     def _reader(self) -> Iterator[Any]:
@@ -138,6 +150,15 @@ class ParquetTable(Table):
 def _plain(kind: Any) -> Any:
     """Each row group has a dictionary of its own, so categories are read as their values."""
     return kind.value_type if pa.types.is_dictionary(kind) else kind
+
+
+def _has_no_values(column: Any) -> bool:
+    is_list = any(test(column.type) for test in _LISTS)
+    return not len(column.flatten()) if is_list else bool(column.null_count == len(column))
+
+
+def _with_lists(column: Any) -> Any:
+    return spark_vectors.as_lists(column) if spark_vectors.is_vector(column.type) else column
 
 
 def _floats(column: Any, dtype: type[np.floating[Any]]) -> Floats:

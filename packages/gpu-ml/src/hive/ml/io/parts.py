@@ -5,18 +5,16 @@ from typing import Any, Literal
 
 import numpy as np
 import pyarrow as pa
-import pyarrow.compute as pc
 from numpy.typing import NDArray
 
 from hive.core import InputError
 from hive.ml.arrays import Floats
+from hive.ml.io.cells import as_type
 from hive.ml.io.columns import Columns
-from hive.ml.io.table import Contents, Group, Piece, Table, drop_hint
+from hive.ml.io.labels import Labels, NoClassError, refuse_lists
+from hive.ml.io.table import Group, Piece, Table, drop_hint
 
 Gaps = Literal["error", "drop", "fill"]
-
-# Fewer than among numbers, since "None", "-" and "?" can well be the names of classes.
-_NO_LABEL = pa.array(["", "NA", "N/A", "#N/A", "NaN", "nan", "NULL", "null"])
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -60,8 +58,10 @@ class Reader:
         absent = self._incomplete(targets, columns.targets, is_feature=False)
         absent |= self._incomplete(weights, columns.weight, is_feature=False)
         y: NDArray[Any] = targets[:, 0] if columns.targets.width == 1 else targets
-        if columns.label:
-            y, unlabelled = self._labels(contents, columns.label)
+        if columns.label and columns.labels:
+            y, unlabelled = self._labels(
+                contents.cells[columns.label], columns.label, columns.labels
+            )
             absent |= unlabelled
         present = ~(absent | incomplete) if self.gaps == "drop" else ~absent
         rows = slice(None) if present.all() else present
@@ -69,7 +69,10 @@ class Reader:
             X=X[rows],
             y=y[rows],
             weights=weights[rows].ravel(),
-            kept={name: contents.cells[name].filter(present) for name in columns.keep},
+            kept={
+                name: as_type(contents.cells[name].filter(present), kind, self.table, name)
+                for name, kind in columns.keep.items()
+            },
             present=present,
             notes=contents.notes,
         )
@@ -89,33 +92,16 @@ class Reader:
             raise self._fault(int(row), name, "an infinite value", remedy)
         return ~finite.all(axis=1)
 
-    def _labels(self, contents: Contents, name: str) -> tuple[NDArray[Any], NDArray[np.bool_]]:
-        """Whole numbers, booleans or text, and which rows have none."""
-        parsed = contents.matrices[1]
-        cells = pa.array(parsed[:, 0]) if parsed.shape[1] else contents.cells[name]
-        if pa.types.is_nested(cells.type):
-            raise InputError(f"{self.table.file}: column '{name}' holds lists, not labels.")
-        absent = cells.is_null(nan_is_null=True).to_numpy(False)
-        if pa.types.is_boolean(cells.type):
-            labels = cells.fill_null(False).to_numpy(False)
-        elif pa.types.is_integer(cells.type):
-            labels = cells.fill_null(0).to_numpy().astype(np.int64)
-        elif pa.types.is_floating(cells.type):
-            labels = self._whole(np.where(absent, 0, cells.to_numpy(False)), name)
-        else:
-            cells = cells.cast(pa.string())
-            labels = cells.to_numpy(False)
-            if not self.table.counted:
-                absent = pc.is_in(cells, _NO_LABEL).to_numpy(False)
+    def _labels(self, cells: Any, name: str, labels: Labels) -> tuple[NDArray[Any], Any]:
+        """Return whole numbers, booleans or text, and which rows have none."""
+        refuse_lists(self.table, name)
+        try:
+            y, absent = labels.convert(cells, untyped=self.table.is_untyped(name))
+        except NoClassError as error:
+            raise self._fault(error.row, name, error.what, error.remedy) from None
         if self.gaps == "error" and absent.any():
             raise self._gap(int(absent.argmax()), name, is_feature=False)
-        return labels, absent
-
-    def _whole(self, numbers: Floats, name: str) -> NDArray[np.int64]:
-        if (odd := np.flatnonzero((numbers != np.rint(numbers)) | (abs(numbers) > 2**53))).size:
-            what = f"{numbers[odd[0]]:g}, which names no class"
-            raise self._fault(int(odd[0]), name, what, "For quantities, fit a regressor.")
-        return numbers.astype(np.int64)
+        return y, absent
 
     def _gap(self, row: int, name: str, *, is_feature: bool) -> InputError:
         others = f" or --missing mean, or {drop_hint(name)}" if is_feature else "."

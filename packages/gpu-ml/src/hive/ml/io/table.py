@@ -1,10 +1,11 @@
 """What every format offers: named columns, read a piece at a time."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from itertools import pairwise
 from shlex import quote
+from types import MappingProxyType
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -35,6 +36,10 @@ class Shape(NamedTuple):
     """Whether float32 holds them exactly."""
     length: int | None = None
     """Of each cell, if cells are lists."""
+
+
+NO_VALUES = Shape(single=True, length=0)
+"""The shape of a column that has only gaps in this file, and so fits any shape in the others."""
 
 
 class Group(NamedTuple):
@@ -78,6 +83,16 @@ class Table(ABC):
     names: Sequence[str]
     implicit: Sequence[str] = ()
     """Row labels and the like, which are features only on request."""
+    blank: Sequence[str] = ()
+    """Those implicit columns that have no name and start empty. Any value makes one a feature."""
+    from_path: Sequence[str] = ()
+    """The columns that come from the names of the file's folders."""
+    spellings: Mapping[str, str] = MappingProxyType({})
+    """The names that the file spells differently, by that spelling, such as `x` by `# x`."""
+    quotes_text = False
+    """Whether the file tells the text NA from a gap, by quotes."""
+    omits_nulls = False
+    """Whether the format may leave out a column that has only gaps."""
     named = True
     """Whether the names are the file's own."""
     counted = True
@@ -93,7 +108,7 @@ class Table(ABC):
 
     @abstractmethod
     def cut(self, groups: Sequence[Group]) -> list[Piece]:
-        """Called once, before any `read`. The first group is the features."""
+        """Prepare to read these groups, of which the first is the features, or only cells."""
 
     @abstractmethod
     def read(self, piece: Piece, groups: Sequence[Group], cells: Sequence[str]) -> Contents: ...
@@ -101,9 +116,20 @@ class Table(ABC):
     def place(self, piece: Piece, row: int) -> str:
         return f"{self.file}, row {piece.start + row + 1}"
 
-    def spells_numbers(self, name: str) -> bool:
-        """Whether a column of labels is text that stands for numbers."""
+    @abstractmethod
+    def cell_type(self, name: str) -> pa.DataType:
+        """Return the type in which `read` gives the column's cells."""
+
+    def is_untyped(self, name: str) -> bool:
+        """Return whether the column's cells are text that may also stand for numbers or gaps."""
         return False
+
+    def decimal_marks(self, names: Sequence[str]) -> set[str]:
+        """Return the decimal marks that the first rows of these columns prove."""
+        return set()
+
+    def assume_decimal_mark(self, mark: str) -> None:  # noqa: B027 - only text has such marks
+        """Use the mark that other files of the data prove, unless this one proves the other."""
 
     def notes(self, used: Sequence[str]) -> list[str]:
         """Guesses that the user should know of."""
@@ -129,8 +155,8 @@ def drop_hint(name: str) -> str:
     return f"leave the column out with --drop {quote(name)}."
 
 
-def not_numbers(file: File, name: str, what: object) -> InputError:
+def not_numbers(place: File | str, name: str, what: object) -> InputError:
     return InputError(
-        f"{file}: column '{name}' holds {what}, not numbers.",
+        f"{place}: column '{name}' holds {what}, not numbers.",
         remedy=f"Encode it as numbers, or {drop_hint(name)}",
     )
