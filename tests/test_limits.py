@@ -62,7 +62,7 @@ def in_the_code():
         code("reserve.service.accounts.calls", "MAX_TOKENS"),
         code("reserve.service.registering", "MOST_REGISTERED")
         + code("reserve.roster", "_MOST_LABELS"),
-        code("ml.io.csv_text", "LONGEST_LINE"),
+        code("ml.io.text", "LONGEST_LINE"),
         code("ml.io.npy", "_LONGEST_HEADER"),
         code("ml.summaries", "LARGEST_SUMMARY"),
         code("profiler.capturing.options", "MAX_DURATION", "MAX_STEPS", "MAX_ATTEMPTS"),

@@ -112,6 +112,7 @@ def test_a_model_that_knows_a_column_with_numpys_comment_mark_still_finds_it():
 
 def test_pandas_numbers_over_unnamed_columns_are_a_header():
     assert_array_equal(read(write("a.csv", pd.Series([1.5, 2]).to_csv())).X, [[1.5], [2]])
+    assert_array_equal(read(write("a.csv", ",a\n0,5\n1,\n"), missing=0.0).X, [[5], [0]])
     frame = pd.DataFrame(X).assign(y=LABELS)
     data = read(write("a.csv", frame.to_csv()), target=["y"], classes=True)
     assert_array_equal(data.X, X)
@@ -124,9 +125,14 @@ def test_a_header_that_is_short_by_mistake_is_not_taken_for_rs(text):
 
 
 def test_a_backslash_before_a_quote_is_text_in_ordinary_csv():
-    texts = ["C:\\dir, x\\", '{"a": "\\"b\\""}', 'x\\",y']
+    texts = ["C:\\dir, x\\", '{"a": "\\"b\\""}', 'x\\",y', 'two\n"b\\"\nlines']
     write("a.csv", pd.DataFrame({"x": 1, "t": texts}).to_csv(index=False))
     assert kept(read("a.csv", keep=["t"]), "t") == texts
+
+
+def test_sparks_escaped_quotes_may_be_in_a_cell_of_several_lines():
+    write("a.csv", 'x,t\n1,"say \\"a,\nb\\" now"\n2,"5\\""\n3,c\n')
+    assert kept(read("a.csv", keep=["t"]), "t") == ['say "a,\nb" now', '5"', "c"]
 
 
 def test_a_row_without_values_is_a_gap_or_is_reported(caplog):

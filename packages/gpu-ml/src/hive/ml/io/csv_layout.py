@@ -61,11 +61,12 @@ class Layout:
 
         A bare NA is then a gap, and a quoted one is text.
         """
-        bare = [cell for row in self.sample for cell in row.bare_cells()]
         rows = [self.header, *self.sample] if self.header else self.sample
         # Other writers quote only a cell that needs it, which a plain word or number never does.
-        quotes_needlessly = any(re.search(r'(?<!")"\w+"(?!")', row.text) for row in rows)
-        return quotes_needlessly and bool(bare) and not any(map(numerals.is_text, bare))
+        if not any(re.search(r'(?<!")"\w+"(?!")', row.text) for row in rows):
+            return False
+        bare = {cell for row in self.sample for cell in row.bare_cells()}
+        return bool(bare) and not any(map(numerals.is_text, bare))
 
 
 def find_layout(text: Text, *, header: bool | None) -> Layout:
@@ -183,6 +184,8 @@ def _split(file: File, rows: list[Row], header: bool | None) -> _Split:
         pure = [row for row in reversed(wordy) if not _numbers(row, numeric)]
         head = max([*pure, *wordy], key=lambda row: _words(row, numeric))
         return head, rows[rows.index(head) + 1 :]
+    if start and _has_only_an_index(rows[start - 1], rows[start:]):
+        return rows[start - 1], rows[start:]
     while start and _has_only_gaps_and_numbers(rows[start - 1], numeric, width):
         start -= 1
     if header or _counts_columns(rows[start], rows[start + 1 :]):
@@ -220,6 +223,13 @@ def _could_be_header(row: Row, numeric: Sequence[int]) -> bool:
     filled = sum(bool(cell.strip()) for cell in row.cells)
     has_row_labels = not row.cells[0]
     return (filled + has_row_labels) * 2 > len(numeric) and _words(row, numeric) > 0
+
+
+def _has_only_an_index(header: Row, below: Sequence[Row]) -> bool:
+    """Return whether this is pandas' header, above a sample whose only numbers are its index."""
+    index = {row.cells[0] for row in below if row.cells[0].isdigit()}
+    is_named = not header.cells[0] and all(map(numerals.is_text, header.cells[1:]))
+    return is_named and len(index) == len(below)
 
 
 def _has_only_gaps_and_numbers(row: Row, numeric: Sequence[int], width: int) -> bool:

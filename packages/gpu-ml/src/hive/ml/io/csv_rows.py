@@ -40,6 +40,9 @@ class CsvTable(Table):
         self._position = {name: at for at, name in enumerate(layout.names)}
         self._delimiter, self._header, self._titles = layout.delimiter, layout.header, layout.titles
         self.quotes_text, self._has_comments = layout.quotes_text, layout.has_comments
+        self._header_numbers = sum(
+            map(numerals.is_number, layout.header.cells if layout.header else ())
+        )
         self._first_line = layout.sample[0].line if layout.sample else 0
         self._mark = hints.decimal or ("," if layout.delimiter == ";" else ".")
         self._mark_is_assumed = False
@@ -111,7 +114,7 @@ class CsvTable(Table):
                 f"{self.file} seems to have no header, so line {self._first_line} is data. "
                 "If it has names, add --header."
             )
-        elif guessed and header and sum(map(numerals.is_number, header.cells)) > 1:
+        elif guessed and header and self._header_numbers > 1:
             notes.append(
                 f"{self.file}: line {header.line} is taken as the header. "
                 "If it is data, add --no-header."
@@ -177,7 +180,7 @@ class CsvTable(Table):
         lines = list(filter(None, lines)) if len(self.names) > 1 else lines
         count, data = len(lines), b"\n".join([b"", *lines, b""])
         del lines
-        if not count or self._may_be_irregular(piece, data):
+        if not count or self._may_be_irregular(piece, data, has_texts=bool(texts)):
             return None
         as_numbers = dict.fromkeys(columns, pa.float64())
         as_text = dict.fromkeys(texts, pa.string())
@@ -186,7 +189,7 @@ class CsvTable(Table):
             words = self._parse(data, as_text) if as_text.keys() & as_numbers else numbers
         except pa.ArrowInvalid:
             return None
-        if len(numbers) != count or (texts and f'{self._delimiter} "'.encode() in data):
+        if len(numbers) != count:
             return None
         matrix = np.empty((count, len(columns)))
         for at, column in enumerate(columns):
@@ -194,13 +197,16 @@ class CsvTable(Table):
         cells = [words[str(at)].combine_chunks() for at in texts]
         return None if self._may_have_other_rows(matrix, texts, cells) else (matrix, cells)
 
-    def _may_be_irregular(self, piece: Piece, data: bytes) -> bool:
+    def _may_be_irregular(self, piece: Piece, data: bytes, *, has_texts: bool) -> bool:
         """Return whether the piece has something that Arrow would misread without an error."""
-        marks = [ESCAPED_QUOTE, '\n "', "\ufeff", "\x1a"]
-        marks += [f"\n{self._header.text}"] if self._header else []
-        marks += ["\n# "] if self._has_comments else []
-        has_totals = bool(self._totals_line) and piece == self._pieces[-1]
-        return has_totals or any(mark.encode() in data for mark in marks)
+        if self._totals_line and piece == self._pieces[-1]:
+            return True
+        marks = [ESCAPED_QUOTE, "\ufeff", "\x1a"]
+        marks += [' "'] if has_texts and b'"' in data else []
+        marks += ["# "] if self._has_comments else []
+        marks += [f"\n{self._header.text}"] if self._header and self._header_numbers else []
+        # A search for one byte is many times faster than one for several.
+        return any(mark[0] in data and mark in data for mark in map(str.encode, marks))
 
     def _may_have_other_rows(self, matrix: Floats, texts: Sequence[int], cells: list[Any]) -> bool:
         """Return whether a row may be empty, or a repeated header, judging by what was read."""
@@ -271,7 +277,7 @@ class CsvTable(Table):
         header = self._header
         if not header or (row.cells != header.cells and row.text != header.text):
             return False
-        return not all(map(numerals.is_number, row.cells))
+        return self._header_numbers < len(header.cells)
 
     def _check_width(self, row: Row) -> None:
         width, absent = len(self.names), self.names[len(row.cells) :]

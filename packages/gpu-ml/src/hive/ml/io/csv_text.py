@@ -60,13 +60,21 @@ def split_rows(file: File, lines: Iterable[str], delimiter: str, first: int) -> 
 
 def _with_doubled_quotes(lines: Iterable[str], delimiter: str) -> Iterator[str]:
     r"""Rewrite the `\"` of Spark and R as `""`, in those lines that are valid only that way."""
-    plain = rf'[^"{delimiter}\n]*+'
-    standard, escaped = (
-        re.compile(rf'(?:(?:"(?:{inside})*+"|{plain})[{delimiter}\n])*+')
-        for inside in ('[^"]|""', r'[^"\\]|\\.')
-    )
+    opening = '"(?:[^"]++|"")*+'
+    cells = rf'(?:(?: *{opening}"|[^"{delimiter}\n][^{delimiter}\n]*+|)[{delimiter}\n])*+'
+    whole, unfinished = re.compile(cells), re.compile(cells + opening)
+    open_quote = ""
     for line in lines:
-        if ESCAPED_QUOTE in line and not standard.fullmatch(line) and escaped.fullmatch(line):
-            yield re.sub(r"\\.", lambda pair: pair[0].replace(ESCAPED_QUOTE, '""'), line)
-        else:
-            yield line
+        if ESCAPED_QUOTE in line:
+            # Spark escapes a cell's last backslash too, and R does not.
+            spark = re.sub(r"\\.", lambda pair: pair[0].replace(ESCAPED_QUOTE, '""'), line)
+            r = re.sub(rf'\\"(?![{delimiter}\n])', '""', line)
+            readings = (line, spark, r)
+            ending = [text for text in readings if whole.fullmatch(open_quote + text)]
+            going_on = [text for text in readings if unfinished.fullmatch(open_quote + text)]
+            valid = [text for text in readings if text in ending or text in going_on]
+            # A row that starts on this line most likely ends on it too.
+            line = next(iter(valid if open_quote else ending or going_on), line)
+        if '"' in line:
+            open_quote = '"' if unfinished.fullmatch(open_quote + line) else ""
+        yield line

@@ -149,6 +149,8 @@ class JsonTable(Table):
 
     def _numbers(self, piece: Piece, name: str, values: list[Any], shape: Shape) -> Floats:
         width = shape.length or 1
+        if width == 1 and self._types[name] <= {int, float, bool} and name not in self._wide:
+            return np.array(values, np.float64).reshape(-1, 1)
         matrix = np.full((len(values), width), np.nan)
         for row, value in enumerate(values):
             if value is None or value == []:

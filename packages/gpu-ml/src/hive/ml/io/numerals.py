@@ -42,7 +42,7 @@ def is_number(cell: str) -> bool:
 
 
 def is_text(cell: str) -> bool:
-    return all(value_of(cell, mark) is None for mark in _GRAMMARS)
+    return value_of(cell, ".") is None and parse(cell, ",") is None
 
 
 def proven_mark(cells: Iterable[str]) -> str | None:
