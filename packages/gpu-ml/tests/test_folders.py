@@ -168,7 +168,8 @@ def test_a_file_without_any_embedding_may_come_first_or_last(names, nothing):
 def test_the_decimal_mark_that_one_file_proves_holds_in_the_others(names):
     for name, cell in zip(names, ("1,5", "1.234"), strict=True):
         write(f"{name}.tsv", f"a\tb\n{cell}\t1\n")
-    assert sorted(read("*.tsv").X.compute()[:, 0]) == [1.5, 1234]
+    write("from_elsewhere.csv", "a,b\n2.345,1\n")
+    assert sorted(read("*.?sv").X.compute()[:, 0]) == [1.5, 2.345, 1234]
 
 
 def test_sparks_json_parts_may_each_leave_out_the_keys_that_are_null():

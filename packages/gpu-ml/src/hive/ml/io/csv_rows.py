@@ -6,7 +6,7 @@ row by row, which understands more spellings and can name the line of a fault.
 
 import re
 from array import array
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence, Set
 from itertools import islice, pairwise
 from typing import Any
 
@@ -22,7 +22,7 @@ from hive.ml.io.csv_layout import Hints, Layout, find_layout
 from hive.ml.io.csv_text import ESCAPED_QUOTE, Row, split_rows
 from hive.ml.io.csv_totals import is_summary, names_a_summary
 from hive.ml.io.formulas import unguard
-from hive.ml.io.table import Contents, Group, Piece, Shape, Table, drop_hint
+from hive.ml.io.table import Contents, Group, Notation, Piece, Shape, Table, drop_hint
 from hive.ml.io.text import Text
 
 _LONGEST_TOTALS = 2**20
@@ -40,9 +40,8 @@ class CsvTable(Table):
         self._position = {name: at for at, name in enumerate(layout.names)}
         self._delimiter, self._header, self._titles = layout.delimiter, layout.header, layout.titles
         self.quotes_text, self._has_comments = layout.quotes_text, layout.has_comments
-        self._header_numbers = sum(
-            map(numerals.is_number, layout.header.cells if layout.header else ())
-        )
+        spelled = layout.header.cells if layout.header else []
+        self._header_numbers = sum(map(numerals.is_number, spelled))
         self._first_line = layout.sample[0].line if layout.sample else 0
         self._mark = hints.decimal or ("," if layout.delimiter == ";" else ".")
         self._mark_is_assumed = False
@@ -71,11 +70,14 @@ class CsvTable(Table):
     def is_untyped(self, name: str) -> bool:
         return True
 
-    def decimal_marks(self, names: Sequence[str]) -> set[str]:
-        return {self._proven_marks[name] for name in names if name in self._proven_marks}
+    def notations(self, names: Sequence[str]) -> set[Notation]:
+        marks = filter(None, map(self._proven_marks.get, names))
+        return {Notation(self._delimiter, mark) for mark in marks}
 
-    def assume_decimal_mark(self, mark: str) -> None:
-        self._mark, self._mark_is_assumed = mark, True
+    def assume_notation(self, proven: Set[Notation]) -> None:
+        marks = [mark for delimiter, mark in proven if delimiter == self._delimiter]
+        if len(marks) == 1:
+            self._mark, self._mark_is_assumed = marks[0], True
 
     def cut(self, groups: Sequence[Group]) -> list[Piece]:
         if not self._pieces:

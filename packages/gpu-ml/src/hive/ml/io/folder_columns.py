@@ -6,7 +6,7 @@ JSON leaves out because they have no value in this file.
 
 import os
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping, Sequence, Set
 from pathlib import PurePosixPath
 from typing import Any, NamedTuple
 from urllib.parse import quote, unquote
@@ -18,7 +18,7 @@ import pyarrow.dataset
 from hive.core import InputError
 from hive.ml.io import numerals
 from hive.ml.io.locations import File
-from hive.ml.io.table import NO_VALUES, Contents, Group, Piece, Shape, Table, not_numbers
+from hive.ml.io.table import NO_VALUES, Contents, Group, Notation, Piece, Shape, Table, not_numbers
 
 _PARTITION = re.compile(r"[^=]+=.*", re.DOTALL)
 _INTEGER = re.compile(r"0|-?[1-9][0-9]{0,17}")
@@ -135,11 +135,11 @@ class _Extended(Table):
     def is_untyped(self, name: str) -> bool:
         return name not in self._constants and self._table.is_untyped(name)
 
-    def decimal_marks(self, names: Sequence[str]) -> set[str]:
-        return self._table.decimal_marks(names)
+    def notations(self, names: Sequence[str]) -> set[Notation]:
+        return self._table.notations(names)
 
-    def assume_decimal_mark(self, mark: str) -> None:
-        self._table.assume_decimal_mark(mark)
+    def assume_notation(self, proven: Set[Notation]) -> None:
+        self._table.assume_notation(proven)
 
     def cut(self, groups: Sequence[Group]) -> list[Piece]:
         return self._table.cut([self._stored(group) for group in groups])

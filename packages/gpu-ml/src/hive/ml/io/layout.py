@@ -48,9 +48,9 @@ def lay_out(files: Sequence[File], choice: Choice, hints: Hints, targets: File |
     shapes = common_shapes(tables, _for_each(partial(shapes_in, candidates), tables))
     columns, notes = roles.columns(answers, shapes)
     numbers = [name for group in columns.groups for name in group.shapes]
-    if len(marks := {mark for table in tables for mark in table.decimal_marks(numbers)}) == 1:
-        for table in tables:
-            table.assume_decimal_mark(*marks)
+    proven = {notation for table in tables for notation in table.notations(numbers)}
+    for table in tables:
+        table.assume_notation(proven)
     cuts = _for_each(partial(_cut, columns), tables)
     return Layout(
         columns,

@@ -1,7 +1,7 @@
 """What every format offers: named columns, read a piece at a time."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping, Sequence, Set
 from dataclasses import dataclass, field
 from itertools import pairwise
 from shlex import quote
@@ -40,6 +40,13 @@ class Shape(NamedTuple):
 
 NO_VALUES = Shape(single=True, length=0)
 """The shape of a column that has only gaps in this file, and so fits any shape in the others."""
+
+
+class Notation(NamedTuple):
+    """How a text file writes numbers. Files with another delimiter may have another origin."""
+
+    delimiter: str
+    decimal_mark: str
 
 
 class Group(NamedTuple):
@@ -124,12 +131,12 @@ class Table(ABC):
         """Return whether the column's cells are text that may also stand for numbers or gaps."""
         return False
 
-    def decimal_marks(self, names: Sequence[str]) -> set[str]:
-        """Return the decimal marks that the first rows of these columns prove."""
+    def notations(self, names: Sequence[str]) -> set[Notation]:
+        """Return the ways of writing numbers that the first rows of these columns prove."""
         return set()
 
-    def assume_decimal_mark(self, mark: str) -> None:  # noqa: B027 - only text has such marks
-        """Use the mark that other files of the data prove, unless this one proves the other."""
+    def assume_notation(self, proven: Set[Notation]) -> None:  # noqa: B027 - only text has one
+        """Read numbers as other files of the data write them, unless this one proves otherwise."""
 
     def notes(self, used: Sequence[str]) -> list[str]:
         """Guesses that the user should know of."""
