@@ -28,6 +28,7 @@ def test_users_join_and_leave_groups(reserve):
         "name": "staff",
         "default": False,
         "members": ["j.doe@lab"],
+        "version": 1,
     }
     reserve("groups set lab --no-default")
     reserve("groups remove staff")
@@ -88,7 +89,7 @@ def test_narrowing_a_grant_shows_what_it_cancels_and_needs_a_yes(reserve):
 def test_on_a_terminal_it_asks(reserve, hive, answer, state):
     reserve("1 --for 1h", user="bob")
     with hive.in_terminal("reserve", "grants", "add", "mine", "--user", "ann") as terminal:
-        terminal.expect("Cancel 1 booking?")
+        terminal.expect("Cancel that time of 1 booking?")
         terminal.type(f"{answer}\n")
         assert terminal.wait() == (answer == "n")
     assert states(reserve) == [state]
@@ -105,13 +106,14 @@ def test_a_booking_made_during_the_question_is_shown_before_it_is_cancelled(lab,
         grant = Grant(name="mine", audience=Audience(users=("ann",)))
         return lab.calendar.save_rule("ann", grant, cancel=ids)
 
-    assert {booking.user for booking in agreed(narrow, yes=True)} == {"bob", "eve"}
+    assert {booking.user for booking in agreed(narrow, yes=True).cancels} == {"bob", "eve"}
     assert "of eve" in capsys.readouterr().err
 
 
 @both_ways
 def test_limits_and_quotas_refuse_by_name_until_they_are_changed(reserve):
     reserve("limits add brief --max-duration 2h --max-ahead 1w")
+    reserve("users add bob")
     reserve("quotas add small --user bob --gpus 1 --gpu-hours 10.5")
     assert "brief" in reserve("1 --for 3h", status=3).err
     assert "small" in reserve("2 --for 1h", user="bob", status=3).err
@@ -136,7 +138,7 @@ def test_maintenance_names_the_bookings_that_it_hits(reserve):
     reserve("maintenance add --on local/0 --at 'in 1h' --for 1h --cancel", status=2)
     assert states(reserve) == ["active", "active"]
     reserve("maintenance add --on local/0 --at 'in 1h' --for 1h --cancel --yes")
-    assert states(reserve) == ["cancelled", "active"]
+    assert states(reserve) == ["active", "active", "upcoming"]
 
 
 @both_ways
@@ -153,7 +155,7 @@ def test_maintenance_asks_again_about_a_booking_made_during_its_question(
     monkeypatch.setattr(upkeep, "confirm", agree)
     reserve("1 --for 1h", user="bob")
     reserve("maintenance add --on local --cancel")
-    assert questions == ["Cancel 1 booking?", "Cancel 2 bookings?"]
+    assert questions == ["Cancel that time of 1 booking?", "Cancel that time of 2 bookings?"]
     assert (states(reserve), len(reserve.json("maintenance"))) == (["cancelled"] * 2, 1)
 
 

@@ -134,7 +134,7 @@ ROUTES = {
     "shorten": lambda calendar, by: calendar.change(by, 1, Change(duration=HOUR / 2)),
     "maintenance": lambda calendar, by: calendar.block(by, EVERYTHING, cancel=True),
     "grant": lambda calendar, by: calendar.save_rule(
-        by, Grant(name="only", audience=Audience(users=("bob",))), cancel=[1]
+        by, Grant(name="only", audience=Audience()), cancel=[1]
     ),
     "node": lambda calendar, by: calendar.change_nodes(
         by, added={}, removed=frozenset(calendar.nodes(by))

@@ -28,7 +28,7 @@ def test_the_public_names_are_few_and_all_there():
     names = {name for name in hive.reserve.__all__ if getattr(hive.reserve, name)}
     assert names == {
         *("Booking", "Client", "Gpu", "HeldBooking", "Hold", "Job", "NoRoomError", "connect"),
-        *("Audience", "Grant", "Group", "Limit", "Quota", "User", "WeeklyHours"),
+        *("Audience", "Grant", "Group", "Limit", "Quota", "User", "WeeklyHours", "ConflictError"),
     }
 
 

@@ -158,6 +158,8 @@ def test_a_quota_names_itself_and_when_it_has_room(lab):
 
 def test_a_quota_can_be_pooled_and_can_exempt_the_same_day(lab):
     team = Audience(users=("ann", "bob"))
+    for name in team.users:
+        lab.calendar.save_user("root", User(name=name))
     lab.rule(Quota(name="team", audience=team, gpus=1, pooled=True, exempt_same_day=True))
     lab.book(1, after="1d", user="cy")
     lab.book(1, after="1d", user="bob")

@@ -12,4 +12,5 @@ from .domain.rules import Limit as Limit
 from .domain.rules import Quota as Quota
 from .domain.rules import User as User
 from .domain.rules import WeeklyHours as WeeklyHours
+from .service.errors import ConflictError as ConflictError
 from .service.values import NoRoomError as NoRoomError

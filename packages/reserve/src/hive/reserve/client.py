@@ -26,7 +26,11 @@ def connect() -> "Client":
 
 
 class Client:
-    """One user's access to a calendar. Threads may share one, and closing it is optional."""
+    """One user's access to a calendar. Threads may share one, and closing it is optional.
+
+    A change with a `version` raises `ConflictError` unless the booking is still at that version.
+    A `reason` goes into the notice that the holder gets of someone else's change.
+    """
 
     def __init__(self, calendar: AnyCalendar, user: str) -> None:
         self._calendar = calendar
@@ -105,6 +109,8 @@ class Client:
         by: Duration | None = None,
         until: Time | None = None,
         spare_jobs: bool = False,
+        version: int | None = None,
+        reason: str | None = None,
     ) -> Booking:
         """Give a booking another end. `"job:7"` gives that running job more time.
 
@@ -113,21 +119,47 @@ class Client:
         booking_id = booking_id_to_extend(self._calendar, self.user, booking_id)
         end = as_time(until, after=self.booking(booking_id).start) if until else None
         change = Change(extend_by=as_duration(by), end=end)
-        return self._calendar.change(self.user, booking_id, change, spare_jobs=spare_jobs)
+        return self._calendar.change(
+            self.user, booking_id, change, spare_jobs=spare_jobs, version=version, reason=reason
+        )
 
-    def move(self, booking_id: int, *, at: Time, duration: Duration | None = None) -> Booking:
+    def move(
+        self,
+        booking_id: int,
+        *,
+        at: Time,
+        duration: Duration | None = None,
+        version: int | None = None,
+        reason: str | None = None,
+    ) -> Booking:
         """Give an upcoming booking another start, on the same GPUs."""
-        return self._change(booking_id, Change(start=as_time(at), duration=as_duration(duration)))
+        change = Change(start=as_time(at), duration=as_duration(duration))
+        return self._passed_on(
+            self._calendar.change(self.user, booking_id, change, version=version, reason=reason)
+        )
 
-    def retitle(self, booking_id: int, title: str) -> Booking:
-        return self._change(booking_id, Change(title=title))
+    def retitle(self, booking_id: int, title: str, *, version: int | None = None) -> Booking:
+        change = Change(title=title)
+        return self._passed_on(
+            self._calendar.change(self.user, booking_id, change, version=version)
+        )
 
-    def cancel(self, booking_id: int, *, spare_jobs: bool = False) -> Booking:
+    def cancel(
+        self,
+        booking_id: int,
+        *,
+        spare_jobs: bool = False,
+        version: int | None = None,
+        reason: str | None = None,
+    ) -> Booking:
         """Cancel a booking. That ends the jobs in it, or with `spare_jobs` is refused if it would.
 
         Bookings and jobs are numbered separately. To end a job by its own number, use `jobs.kill`.
         """
-        return self._passed_on(self._calendar.cancel(self.user, booking_id, spare_jobs=spare_jobs))
+        cancelled = self._calendar.cancel(
+            self.user, booking_id, spare_jobs=spare_jobs, version=version, reason=reason
+        )
+        return self._passed_on(cancelled)
 
     def release(
         self,
@@ -136,13 +168,21 @@ class Client:
         on: Selectors | None = None,
         count: int | None = None,
         spare_jobs: bool = False,
+        version: int | None = None,
+        reason: str | None = None,
     ) -> Booking:
         """Give back the GPUs that `on` selects, `count` of them, or else whatever is left.
 
         That ends the jobs on them, or with `spare_jobs` is refused if it would.
         """
         released = self._calendar.release(
-            self.user, booking_id, on=as_selectors(on), count=count, spare_jobs=spare_jobs
+            self.user,
+            booking_id,
+            on=as_selectors(on),
+            count=count,
+            spare_jobs=spare_jobs,
+            version=version,
+            reason=reason,
         )
         return self._passed_on(released)
 
@@ -156,15 +196,16 @@ class Client:
     def __exit__(self, *_: object) -> None:
         self.close()
 
-    def _change(self, booking_id: int, change: Change) -> Booking:
-        return self._passed_on(self._calendar.change(self.user, booking_id, change))
-
     def _passed_on(self, changed: Booking) -> Booking:
         return pass_on_change(self._calendar, self.user, changed)
 
 
 class Admin:
-    """A calendar's rules. A change that would cancel bookings needs their ids as `cancel`."""
+    """A calendar's rules. A change that would cut bookings needs their ids as `cancel`.
+
+    A change with a `version`, from `rules().versions`, raises `ConflictError` unless the thing is
+    still at that version. The version 0 means that it must not exist yet.
+    """
 
     def __init__(self, calendar: AnyCalendar, user: str) -> None:
         self._calendar = calendar
@@ -173,22 +214,39 @@ class Admin:
     def rules(self) -> Rules:
         return self._calendar.rules(self._user)
 
-    def save(self, thing: User | Group | Rule, *, cancel: Collection[int] = ()) -> Outcome:
-        """Add it, or replace the one of its kind and name."""
+    def save(
+        self,
+        thing: User | Group | Rule,
+        *,
+        cancel: Collection[int] = (),
+        version: int | None = None,
+        default_groups: bool = True,
+    ) -> Outcome:
+        """Add it, or replace the one of its kind and name.
+
+        With `default_groups`, a new user also joins those.
+        """
         if isinstance(thing, User):
-            return self._calendar.save_user(self._user, thing, cancel=cancel)
+            return self._calendar.save_user(
+                self._user, thing, default_groups=default_groups, cancel=cancel, version=version
+            )
         if isinstance(thing, Group):
-            return self._calendar.save_group(self._user, thing, cancel=cancel)
-        return self._calendar.save_rule(self._user, thing, cancel=cancel)
+            return self._calendar.save_group(self._user, thing, cancel=cancel, version=version)
+        return self._calendar.save_rule(self._user, thing, cancel=cancel, version=version)
 
     def remove(
-        self, kind: Literal["user", "group"] | RuleKind, name: str, *, cancel: Collection[int] = ()
+        self,
+        kind: Literal["user", "group"] | RuleKind,
+        name: str,
+        *,
+        cancel: Collection[int] = (),
+        version: int | None = None,
     ) -> Outcome:
         if kind == "user":
-            return self._calendar.remove_user(self._user, name, cancel=cancel)
+            return self._calendar.remove_user(self._user, name, cancel=cancel, version=version)
         if kind == "group":
-            return self._calendar.remove_group(self._user, name, cancel=cancel)
-        return self._calendar.remove_rule(self._user, kind, name, cancel=cancel)
+            return self._calendar.remove_group(self._user, name, cancel=cancel, version=version)
+        return self._calendar.remove_rule(self._user, kind, name, cancel=cancel, version=version)
 
     def hardware(self, on: Selectors, *, exclude: Selectors | None = None) -> Hardware:
         """What the selectors mean now, as ids that last, for a grant."""
@@ -203,15 +261,15 @@ class Admin:
         reason: str | None = None,
         cancel: bool = False,
     ) -> Blockage:
-        """Keep GPUs for maintenance. The bookings that it hits stay, unless `cancel` is given."""
+        """Keep GPUs for maintenance. With `cancel`, bookings lose what overlaps it."""
         start = as_time(at)
         end = as_time(until, after=start)
         return self._calendar.block(
             self._user, self.hardware(on), start=start, end=end, reason=reason, cancel=cancel
         )
 
-    def unblock(self, maintenance_id: int) -> None:
-        self._calendar.unblock(self._user, maintenance_id)
+    def unblock(self, maintenance_id: int, *, version: int | None = None) -> None:
+        self._calendar.unblock(self._user, maintenance_id, version=version)
 
     def maintenance(self) -> list[Blockage]:
         return self._calendar.maintenance(self._user)

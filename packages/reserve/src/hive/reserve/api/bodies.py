@@ -133,9 +133,9 @@ class NewMaintenance(_Body):
     end: datetime | None = None
     reason: str | None = None
     cancel: bool = False
-    """Whether to cancel the bookings that it hits."""
+    """Whether the bookings that it hits lose the GPUs and the time that overlap it."""
     agreed: list[int] | None = None
-    """If given, nothing is done if it would cancel any other booking than these."""
+    """If given, nothing is done if it would cut any other booking than these."""
 
 
 @_strict

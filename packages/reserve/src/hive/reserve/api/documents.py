@@ -11,6 +11,7 @@ from pydantic import AliasPath, BaseModel, ConfigDict, Field
 
 from hive.reserve.domain.availability import Availability
 from hive.reserve.domain.bookings import Hold, State
+from hive.reserve.domain.cuts import Cut
 from hive.reserve.domain.jobs import Attempt, Definition, JobState
 from hive.reserve.domain.rules import Maintenance, Role
 from hive.reserve.folders import Sharing
@@ -47,6 +48,9 @@ class BookingDocument(_Document):
     cancelled_at: datetime | None
     lease_end: datetime | None
     """For a leased booking, when it ends unless it is renewed."""
+    version: int
+    """Send it with a change, which is then refused if the booking has changed meanwhile."""
+    changed_at: datetime | None
 
 
 class JobDocument(_Document):
@@ -94,7 +98,11 @@ class OutcomeDocument(_Document):
     applied: bool
     """If not, nothing has changed: repeat the request with the ids of `cancels` as `cancel`."""
     cancels: tuple[BookingDocument, ...]
-    """The bookings that no grant covers after the change."""
+    """The bookings of which no grant covers some part after the change."""
+    cuts: tuple[Cut, ...]
+    """What each of them loses."""
+    version: int | None
+    """The new version of what was saved."""
 
 
 class BlockageDocument(_Document):
@@ -102,6 +110,9 @@ class BlockageDocument(_Document):
     hits: tuple[BookingDocument, ...]
     applied: bool
     """If not, it was a dry run, or would cancel more than was agreed."""
+    cuts: tuple[Cut, ...]
+    """With `cancel`, what each of the hits loses."""
+    version: int
 
 
 class NodeDocument(_Document):

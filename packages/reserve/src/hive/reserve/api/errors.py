@@ -7,6 +7,7 @@ from pydantic import BaseModel, ValidationError
 
 from hive.core import HiveError, HostKeyError, InputError, NodeError, RefusedError, TimedOutError
 from hive.reserve.service.errors import (
+    ConflictError,
     ForbiddenError,
     NotFoundError,
     TooLargeError,
@@ -23,7 +24,7 @@ class Problem(BaseModel, use_attribute_docstrings=True):
     remedy: str | None
     exit_code: int
     reason: str | None
-    """no-room, forbidden, unauthenticated, too-many-attempts, not-found or too-large."""
+    """no-room, conflict, forbidden, unauthenticated, too-many-attempts, not-found or too-large."""
     fits_at: datetime | None
     """With no-room, the first start at which it would fit, if that is known."""
 
@@ -46,6 +47,7 @@ _KINDS = (  # Each before its base.
     _Kind(ForbiddenError, 403, "forbidden"),
     _Kind(TooManyAttemptsError, 429, "too-many-attempts"),
     _Kind(NoRoomError, 409, "no-room"),
+    _Kind(ConflictError, 409, "conflict"),
     _Kind(RefusedError, 409),
     _Kind(HostKeyError, 502),
     _Kind(NodeError, 502),

@@ -16,6 +16,7 @@ from hive.reserve.domain.runs import (
     extend_as_far_as_fits,
     is_near_its_end,
     was_cut_short,
+    why_it_ends_early,
 )
 from hive.reserve.interface import AnyCalendar
 from hive.reserve.runs.holder import has_ended, states_of, watcher_problem
@@ -179,6 +180,8 @@ class Attendant:
 
     def _extend(self) -> str | None:
         """By a whole extension, or else as much of one as fits. Returns what stood in the way."""
+        if obstacle := why_it_ends_early(self.run, self._booking):
+            return obstacle
         by_hand = f"To keep it, run `hive reserve extend {self._booking.id} --by 1h`."
         if not self.run.extension:
             return by_hand

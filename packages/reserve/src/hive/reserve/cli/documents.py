@@ -5,6 +5,7 @@ from datetime import timedelta
 
 from hive.reserve.domain.availability import Availability
 from hive.reserve.domain.bookings import Booking, Hold
+from hive.reserve.domain.cuts import Cut
 from hive.reserve.domain.devices import Gpu
 from hive.reserve.domain.rules import Grant, Limit, Rule
 from hive.reserve.service.values import Blockage, CalendarName, Overview
@@ -23,6 +24,7 @@ def booking(one: Booking) -> Document:
         "start": one.start,
         "end": one.end,
         "devices": [_hold(hold) for hold in used or one.holds],
+        "version": one.version,
     }
 
 
@@ -44,7 +46,13 @@ def calendar(name: CalendarName) -> Document:
 
 
 def blockage(one: Blockage) -> Document:
-    return asdict(one.maintenance) | {"bookings": [booking(hit) for hit in one.hits]}
+    hits = [booking(hit) for hit in one.hits]
+    return asdict(one.maintenance) | {"bookings": hits, "version": one.version}
+
+
+def cut(one: Cut) -> Document:
+    lost = [_hold(hold) for hold in one.lost]
+    return {"booking": one.booking, "lost": lost, "continued_as": one.continued_as}
 
 
 def rule(one: Rule) -> Document:

@@ -30,6 +30,11 @@ Earliest = Annotated[bool, option("--earliest", None, "Take the first window in 
 Model = Annotated[str | None, option("--gpu-model", "TEXT", 'Such as a100 or "rtx 4090".')]
 Memory = Annotated[str | None, option("--min-memory", "SIZE", "Of each GPU, such as 40G.")]
 Description = Annotated[str | None, option("--description", "TEXT", "More than a title holds.")]
+IfVersion = Annotated[
+    int | None,
+    option("--if-version", "NUMBER", "Refuse unless it still has this version in --json."),
+]
+Reason = Annotated[str | None, option("--reason", "TEXT", "Why, for the notice to its holder.")]
 Unfolded = Annotated[bool, option("--all -a", None, "Give every GPU a row, however many.")]
 
 

@@ -4,9 +4,11 @@ from collections.abc import Mapping, Sequence
 from datetime import datetime
 
 from hive.core import fold_names, format_time
-from hive.reserve.domain.bookings import Booking, remaining
+from hive.reserve.domain.bookings import Booking, ending_early, remaining
+from hive.reserve.domain.cuts import Cut
 from hive.reserve.domain.devices import Gpu, fold_gpus
 from hive.reserve.domain.rules import Hardware
+from hive.reserve.service import wording
 from hive.reserve.service.values import CalendarName
 
 NO_BOOKINGS = "You have no bookings. Make one with `hive reserve 1 --for 4h`."
@@ -18,12 +20,24 @@ def confirmation(booking: Booking) -> str:
 
 def holding(booking: Booking) -> str:
     start = booking.start if booking.state == "upcoming" else None
-    return f"{gpus_of(booking)} {period(start, booking.end)}"
+    early = ending_early(booking)
+    but = f" (but only {wording.holds(early, format_time)})" if early else ""
+    return f"{gpus_of(booking)} {period(start, booking.end)}{but}"
 
 
 def one_line(booking: Booking) -> str:
+    return f"{_named(booking)}: {holding(booking)}"
+
+
+def loss(booking: Booking, cut: Cut) -> str:
+    rest = ", ".join(f"booking:{number}" for number in cut.continued_as)
+    later = f", and goes on as {rest}" if rest else ""
+    return f"{_named(booking)} loses {wording.holds(cut.lost, format_time)}{later}"
+
+
+def _named(booking: Booking) -> str:
     title = f" ({' '.join(booking.title.split())})" if booking.title else ""
-    return f"booking {booking.id}{title} of {booking.user}: {holding(booking)}"
+    return f"booking {booking.id}{title} of {booking.user}"
 
 
 def held_gpus(booking: Booking) -> list[Gpu]:

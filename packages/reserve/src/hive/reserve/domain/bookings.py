@@ -41,6 +41,10 @@ class Booking:
     cancelled_at: datetime | None = None
     lease_end: datetime | None = None
     """For a booking that lives only as long as a command does: when it ends unless renewed."""
+    version: int = 1
+    """It rises with each change to the booking's GPUs, times or texts."""
+    changed_at: datetime | None = None
+    """When the version last rose."""
 
     @property
     def start(self) -> datetime:
@@ -70,6 +74,12 @@ def in_order(holds: Iterable[Hold]) -> tuple[Hold, ...]:
 def remaining(booking: Booking) -> list[Hold]:
     """The holds that are in force or still to come."""
     return [hold for hold in booking.holds if hold.outlasts(booking.as_of)]
+
+
+def ending_early(booking: Booking) -> list[Hold]:
+    """Return the remaining holds that end before the booking does, as maintenance can make them."""
+    end = booking.end
+    return [hold for hold in remaining(booking) if hold.end < end]
 
 
 def holds_the_same(one: Booking, other: Booking) -> bool:
@@ -105,6 +115,18 @@ def moved(booking: Booking, start: datetime, end: datetime) -> Booking:
     """The booking with a new period for the GPUs that it still has."""
     now = booking.as_of
     holds = (replace(h, start=start, end=end) if h.outlasts(now) else h for h in booking.holds)
+    return replace(booking, holds=tuple(holds))
+
+
+def with_end(booking: Booking, end: datetime) -> Booking:
+    """Return the booking with another end. A GPU that was to end early gets no more time."""
+    now, old_end = booking.as_of, booking.end
+    holds = (
+        replace(hold, end=end if hold.end == old_end else min(hold.end, end))
+        if hold.outlasts(now)
+        else hold
+        for hold in booking.holds
+    )
     return replace(booking, holds=tuple(holds))
 
 

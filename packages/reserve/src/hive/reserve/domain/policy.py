@@ -1,11 +1,12 @@
 """What the rules come to for each user."""
 
 from dataclasses import dataclass
+from datetime import datetime
 
-from hive.reserve.domain.bookings import Booking, remaining
+from hive.reserve.domain.bookings import Booking, Hold, remaining
 from hive.reserve.domain.grants import not_granted
 from hive.reserve.domain.rules import Audience, Grant, Limit, Quota, Rules
-from hive.reserve.domain.spans import span
+from hive.reserve.domain.spans import Span, span
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -39,11 +40,11 @@ class Policy:
 
     def covers(self, booking: Booking) -> bool:
         """Whether what is left of it lies within its holder's grants."""
-        grants = self.terms(booking.user).grants
-        return grants is None or not any(
-            not_granted(
-                [grant for grant in grants if grant.hardware.includes(hold.gpu)],
-                span(max(hold.start, booking.as_of), hold.end),
-            )
-            for hold in remaining(booking)
-        )
+        return not any(self.closed(booking.user, booking.as_of, h) for h in remaining(booking))
+
+    def closed(self, user: str, now: datetime, hold: Hold) -> list[Span]:
+        """Return the parts of a hold, from now on, that no grant of the user allows."""
+        if (grants := self.terms(user).grants) is None:
+            return []
+        own = [grant for grant in grants if grant.hardware.includes(hold.gpu)]
+        return not_granted(own, span(max(hold.start, now), hold.end))

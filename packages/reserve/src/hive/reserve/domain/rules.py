@@ -1,7 +1,7 @@
 """What admins set: users, groups, grants, limits, quotas and maintenance."""
 
 from collections.abc import Collection, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from datetime import datetime, time, timedelta
 from typing import Literal
 
@@ -200,3 +200,12 @@ class Rules:
     grants: tuple[Grant, ...] = ()
     limits: tuple[Limit, ...] = ()
     quotas: tuple[Quota, ...] = ()
+    versions: Mapping[str, int] = field(default_factory=dict, hash=False)
+    """The version of each, under a key such as `user:ann` or `grant:nights`."""
+
+
+def subject_of(thing: User | Group | Rule) -> str:
+    """Return its key in `Rules.versions`, which is also its subject in the audit log."""
+    if isinstance(thing, User):
+        return f"user:{thing.name}"
+    return f"{'group' if isinstance(thing, Group) else thing.kind}:{thing.name}"

@@ -84,6 +84,13 @@ def was_cut_short(run: BookedRun, booking: Booking) -> bool:
     return end <= booking.as_of and end < run.timer_end
 
 
+def why_it_ends_early(run: BookedRun, booking: Booking) -> str | None:
+    """Return why extending the booking would give the run no more time, or None if it would."""
+    if end_on(booking, run.node_ids) < booking.end:
+        return "The booking loses its GPUs on one of the run's nodes before it ends."
+    return None
+
+
 def is_near_its_end(run: BookedRun, booking: Booking, *, share: float = 1) -> bool:
     """Return whether the booking is within this share of the run's warning of its end."""
     end = end_on(booking, run.node_ids)

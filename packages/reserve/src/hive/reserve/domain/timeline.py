@@ -12,6 +12,7 @@ class Bar(TypedDict):
     """The GPUs of a booking that have one period. Times are in seconds since 1970."""
 
     booking: int
+    version: int
     user: str
     title: str | None
     start: float

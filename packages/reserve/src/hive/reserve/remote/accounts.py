@@ -88,10 +88,18 @@ class RemoteAccounts:
         return self._server.pages(Invitation, "invitations")
 
     def invite(
-        self, name: str, *, admin: bool, email: str | None, groups: Sequence[str]
+        self,
+        name: str,
+        *,
+        admin: bool,
+        email: str | None,
+        groups: Sequence[str],
+        default_groups: bool = True,
     ) -> NewInvitation:
         user = User(name=name, role="admin" if admin else "user", email=email, groups=tuple(groups))
-        return self._server.call(NewInvitation, "POST", "invitations", user)
+        return self._server.call(
+            NewInvitation, "POST", "invitations", user, default_groups=default_groups
+        )
 
     def withdraw(self, invitation_id: int) -> None:
         self._server.send("DELETE", f"invitations/{invitation_id}")

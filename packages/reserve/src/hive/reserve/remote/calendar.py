@@ -79,21 +79,57 @@ class RemoteCalendar:
         *,
         placed: Booking | None = None,
         spare_jobs: bool = False,
+        version: int | None = None,
+        reason: str | None = None,
     ) -> Booking:
         body = asdict(_for_server(request)) | {"placed": placed}
         return self._server.call(
-            Booking, "PUT", f"bookings/{booking_id}", body, spare_jobs=spare_jobs
+            Booking,
+            "PUT",
+            f"bookings/{booking_id}",
+            body,
+            spare_jobs=spare_jobs,
+            version=version,
+            reason=reason,
         )
 
     def change(
-        self, user: str, booking_id: int, wanted: Change, *, spare_jobs: bool = False
+        self,
+        user: str,
+        booking_id: int,
+        wanted: Change,
+        *,
+        spare_jobs: bool = False,
+        version: int | None = None,
+        reason: str | None = None,
     ) -> Booking:
         return self._server.call(
-            Booking, "PATCH", f"bookings/{booking_id}", wanted, spare_jobs=spare_jobs
+            Booking,
+            "PATCH",
+            f"bookings/{booking_id}",
+            wanted,
+            spare_jobs=spare_jobs,
+            version=version,
+            reason=reason,
         )
 
-    def cancel(self, user: str, booking_id: int, *, spare_jobs: bool = False) -> Booking:
-        return self._server.call(Booking, "DELETE", f"bookings/{booking_id}", spare_jobs=spare_jobs)
+    def cancel(
+        self,
+        user: str,
+        booking_id: int,
+        *,
+        spare_jobs: bool = False,
+        version: int | None = None,
+        reason: str | None = None,
+    ) -> Booking:
+        return self._server.call(
+            Booking,
+            "DELETE",
+            f"bookings/{booking_id}",
+            spare_jobs=spare_jobs,
+            version=version,
+            reason=reason,
+        )
 
     def release(
         self,
@@ -103,10 +139,18 @@ class RemoteCalendar:
         on: Sequence[str] = (),
         count: int | None = None,
         spare_jobs: bool = False,
+        version: int | None = None,
+        reason: str | None = None,
     ) -> Booking:
         body = {"on": for_server(on), "count": count}
         return self._server.call(
-            Booking, "POST", f"bookings/{booking_id}/release", body, spare_jobs=spare_jobs
+            Booking,
+            "POST",
+            f"bookings/{booking_id}/release",
+            body,
+            spare_jobs=spare_jobs,
+            version=version,
+            reason=reason,
         )
 
     def renew(self, user: str, booking_id: int) -> Booking:
@@ -115,25 +159,49 @@ class RemoteCalendar:
     def rules(self, user: str) -> Rules:
         return self._server.get(Rules, "rules")
 
-    def save_user(self, user: str, account: User, *, cancel: Collection[int] = ()) -> Outcome:
-        return self._amend("user", account.name, account, cancel)
+    def save_user(
+        self,
+        user: str,
+        account: User,
+        *,
+        default_groups: bool = True,
+        cancel: Collection[int] = (),
+        version: int | None = None,
+    ) -> Outcome:
+        return self._amend(
+            "user", account.name, account, cancel, version=version, default_groups=default_groups
+        )
 
-    def remove_user(self, user: str, name: str, *, cancel: Collection[int] = ()) -> Outcome:
-        return self._amend("user", name, None, cancel)
+    def remove_user(
+        self, user: str, name: str, *, cancel: Collection[int] = (), version: int | None = None
+    ) -> Outcome:
+        return self._amend("user", name, None, cancel, version=version)
 
-    def save_group(self, user: str, group: Group, *, cancel: Collection[int] = ()) -> Outcome:
-        return self._amend("group", group.name, group, cancel)
+    def save_group(
+        self, user: str, group: Group, *, cancel: Collection[int] = (), version: int | None = None
+    ) -> Outcome:
+        return self._amend("group", group.name, group, cancel, version=version)
 
-    def remove_group(self, user: str, name: str, *, cancel: Collection[int] = ()) -> Outcome:
-        return self._amend("group", name, None, cancel)
+    def remove_group(
+        self, user: str, name: str, *, cancel: Collection[int] = (), version: int | None = None
+    ) -> Outcome:
+        return self._amend("group", name, None, cancel, version=version)
 
-    def save_rule(self, user: str, rule: Rule, *, cancel: Collection[int] = ()) -> Outcome:
-        return self._amend(rule.kind, rule.name, rule, cancel)
+    def save_rule(
+        self, user: str, rule: Rule, *, cancel: Collection[int] = (), version: int | None = None
+    ) -> Outcome:
+        return self._amend(rule.kind, rule.name, rule, cancel, version=version)
 
     def remove_rule(
-        self, user: str, kind: RuleKind, name: str, *, cancel: Collection[int] = ()
+        self,
+        user: str,
+        kind: RuleKind,
+        name: str,
+        *,
+        cancel: Collection[int] = (),
+        version: int | None = None,
     ) -> Outcome:
-        return self._amend(kind, name, None, cancel)
+        return self._amend(kind, name, None, cancel, version=version)
 
     def hardware(
         self, user: str, on: Sequence[str], exclude: Sequence[str] = (), *, quick: bool = False
@@ -161,8 +229,10 @@ class RemoteCalendar:
         consent = {"cancel": cancel, "agreed": None if agreed is None else list(agreed)}
         return self._server.call(Blockage, "POST", "maintenance", body | consent, dry_run=dry_run)
 
-    def unblock(self, user: str, maintenance_id: int) -> Maintenance:
-        return self._server.call(Maintenance, "DELETE", f"maintenance/{maintenance_id}")
+    def unblock(self, user: str, maintenance_id: int, *, version: int | None = None) -> Maintenance:
+        return self._server.call(
+            Maintenance, "DELETE", f"maintenance/{maintenance_id}", version=version
+        )
 
     def audit(
         self,
@@ -193,9 +263,11 @@ class RemoteCalendar:
     def close(self) -> None:
         self._server.close()
 
-    def _amend(self, kind: str, name: str, body: object, cancel: Collection[int]) -> Outcome:
+    def _amend(
+        self, kind: str, name: str, body: object, cancel: Collection[int], **query: object
+    ) -> Outcome:
         method, path = "PUT" if body else "DELETE", f"{kind}s/{segment(name)}"
-        return self._server.call(Outcome, method, path, body, cancel=list(cancel))
+        return self._server.call(Outcome, method, path, body, cancel=list(cancel), **query)
 
 
 def only_on_the_server(what: str, command: str) -> InputError:

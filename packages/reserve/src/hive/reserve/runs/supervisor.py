@@ -16,6 +16,7 @@ from hive.reserve.domain.runs import (
     extend_as_far_as_fits,
     is_near_its_end,
     was_cut_short,
+    why_it_ends_early,
 )
 from hive.reserve.domain.spans import tick
 from hive.reserve.domain.watching import WATCHER
@@ -129,7 +130,7 @@ class RunSupervisor:
             change = Change(extend_by=step)
             changing.change(tx, booking.user, booking.id, change, expiries=ends, stock=None)
 
-        refusal = extend_as_far_as_fits(extend, run.extension)
+        refusal = why_it_ends_early(run, booking) or extend_as_far_as_fits(extend, run.extension)
         if refusal and (extended := any_booking(tx, booking.id)).end == booking.end:
             tx.notices.send(_cannot_extend(extended, run, refusal))
         return any_booking(tx, booking.id)
@@ -155,11 +156,12 @@ class RunSupervisor:
 
 
 def _cannot_extend(booking: Booking, run: BookedRun, refusal: str) -> Notice:
+    end = end_on(booking, run.node_ids)
     return Notice(
         kind="reminder",
-        key=f"unextended:{booking.id}:{tick(booking.end)}",
+        key=f"unextended:{booking.id}:{tick(end)}",
         user=booking.user,
-        title=f"Your {named(booking)} cannot be extended, and ends at {when(booking.end)}",
+        title=f"Your {named(booking)} cannot be extended, and ends at {when(end)}",
         text=f"run:{run.id} then gets SIGTERM, and later SIGKILL.\n\n{refusal}",
     )
 

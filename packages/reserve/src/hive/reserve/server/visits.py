@@ -79,6 +79,13 @@ Key = Annotated[
     str | None,
     Header(alias=IDEMPOTENCY_KEY, description="Repeats with this key take effect only once."),
 ]
+Version = Annotated[
+    int | None,
+    Query(ge=0, description="Refuse unless it is at this version. 0 means that it does not exist."),
+]
+DefaultGroups = Annotated[
+    bool, Query(description="Whether a new user also joins the default groups.")
+]
 Selectors = Annotated[tuple[str, ...], Query(description="Such as gpu[01-04], @a100 or gpu01/0.")]
 
 

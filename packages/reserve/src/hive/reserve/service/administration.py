@@ -2,18 +2,29 @@
 
 from collections.abc import Callable, Collection, Iterable, Sequence
 from dataclasses import replace
+from functools import partial
 from typing import TypeVar
 
 from hive.core import InputError, RefusedError, did_you_mean
 from hive.reserve.domain.bookings import Booking
 from hive.reserve.domain.policy import Policy
-from hive.reserve.domain.rules import Grant, Group, Limit, Quota, Rule, RuleKind, Rules, User
+from hive.reserve.domain.rules import (
+    Grant,
+    Group,
+    Hardware,
+    Limit,
+    Quota,
+    Rule,
+    RuleKind,
+    Rules,
+    User,
+)
 from hive.reserve.domain.spans import NEVER, tick
-from hive.reserve.service import wording
-from hive.reserve.service.changing import revoke
+from hive.reserve.service import cuts, names, versions, wording
 from hive.reserve.service.errors import NotFoundError
 from hive.reserve.service.jobs import ending
-from hive.reserve.service.permissions import make_first_admin, require_admin
+from hive.reserve.service.permissions import any_booking, make_first_admin, require_admin
+from hive.reserve.service.retries import Call
 from hive.reserve.service.values import Outcome
 from hive.reserve.store.database import Transaction
 
@@ -23,29 +34,47 @@ Entry = tuple[str, str, str]
 
 
 def amend(
-    tx: Transaction, user: str, edit: Callable[[Transaction], Entry], cancel: Collection[int]
+    tx: Transaction,
+    call: Call,
+    subject: str,
+    edit: Callable[[Transaction], Entry],
+    *,
+    cancel: Collection[int],
+    version: int | None,
 ) -> Outcome:
     """Make the edit only if every booking that it leaves without a grant is among `cancel`."""
+    user = call.user
+    if (ids := call.receipt(tx)) is not None:
+        bookings = tuple(any_booking(tx, booking_id) for booking_id in ids)
+        return Outcome(applied=True, cancels=bookings, version=versions.of_rules(tx).get(subject))
     require_admin(tx, user, "change users, groups and rules")
+    versions.require_rule(tx, subject, version)
     before = tx.rules.policy()
-    action, subject, detail = edit(tx)
-    uncovered = _uncovered(tx, before, tx.rules.policy())
+    entry = edit(tx)
+    after = tx.rules.policy()
+    uncovered = _uncovered(tx, before, after)
+    planned = cuts.plan(tx, uncovered, lambda booking: partial(after.closed, booking.user, tx.now))
     if not {booking.id for booking in uncovered} <= set(cancel):
         tx.discard()
-        return Outcome(applied=False, cancels=uncovered)
-    tx.audit.add(user, action, subject, detail)
+        return Outcome(applied=False, cancels=uncovered, cuts=cuts.foreseen(planned))
+    tx.audit.add(user, *entry)
     if not before.admins:
         make_first_admin(tx, user)
-    elif not tx.rules.policy().admins:
+    elif not after.admins:
         raise RefusedError("That would leave no admin.", remedy="Make someone else one first.")
+    call.remember(tx, [booking.id for booking in uncovered])
     why = f"no grant covers it after the change to {subject}"
-    return Outcome(applied=True, cancels=tuple(revoke(tx, user, b, why=why) for b in uncovered))
+    bookings, made = cuts.carry_out(tx, user, planned, why=why)
+    saved = versions.of_rules(tx).get(subject)
+    return Outcome(applied=True, cancels=bookings, cuts=made, version=saved)
 
 
-def save_user(account: User, tx: Transaction) -> Entry:
+def save_user(account: User, tx: Transaction, *, default_groups: bool) -> Entry:
+    """Add or replace a user. With `default_groups`, a new one also joins those."""
     policy = tx.rules.policy()
     require_groups(policy.rules, account.groups)
-    if new := _is_new(account.name, policy.rules.users):
+    new = _is_new(account.name, policy.rules.users)
+    if new and default_groups:
         account = replace(account, groups=tuple(sorted({*account.groups, *policy.default_groups})))
     tx.rules.save_user(account)
     return _verb(new), f"user:{account.name}", wording.user(account)
@@ -78,12 +107,23 @@ def remove_group(name: str, tx: Transaction) -> Entry:
     return "remove", f"group:{name}", ""
 
 
-def save_rule(rule: Rule, tx: Transaction) -> Entry:
+def save_rule(by: str, rule: Rule, inventory: Collection[str], tx: Transaction) -> Entry:
+    """Add or replace a rule. It may go on naming a user or a GPU that it names already."""
     rules = tx.rules.policy().rules
+    old = next((one for one in _of_kind(rules, rule.kind) if one.name == rule.name), None)
     require_groups(rules, rule.audience.groups)
+    named = {by, *(old.audience.users if old else ())}
+    names.require_users(tx, (name for name in rule.audience.users if name not in named))
+    if isinstance(rule, Grant):
+        had = old.hardware if isinstance(old, Grant) else Hardware()
+        added = Hardware(
+            nodes=tuple(sorted({*rule.hardware.nodes} - {*had.nodes})),
+            devices=tuple(sorted({*rule.hardware.devices} - {*had.devices})),
+        )
+        names.require_hardware(tx, added, inventory)
     detail = wording.rule(rule, tx.registry.catalog())
     tx.rules.save_rule(rule)
-    return _verb(_is_new(rule.name, _of_kind(rules, rule.kind))), f"{rule.kind}:{rule.name}", detail
+    return _verb(old is None), f"{rule.kind}:{rule.name}", detail
 
 
 def remove_rule(kind: RuleKind, name: str, tx: Transaction) -> Entry:

@@ -8,14 +8,14 @@ from hive.reserve.domain.bookings import LEASE, Booking, Hold, holds_the_same, i
 from hive.reserve.domain.devices import Gpu
 from hive.reserve.domain.placement import Shape
 from hive.reserve.domain.spans import moment, tick, ticks
-from hive.reserve.service import booked_jobs, wording
-from hive.reserve.service.errors import ForbiddenError
+from hive.reserve.service import booked_jobs, notices, wording
+from hive.reserve.service.errors import ConflictError, ForbiddenError
 from hive.reserve.service.obstacles import check_length, too_far_ahead
 from hive.reserve.service.permissions import is_admin, own_booking
 from hive.reserve.service.planning import Planner, Wish
 from hive.reserve.service.refusal import refusal, require_enough
 from hive.reserve.service.stock import Stock, pool_of, require_every_target
-from hive.reserve.service.values import Request, check_duration
+from hive.reserve.service.values import EditOptions, Request, check_duration
 from hive.reserve.store.database import Transaction
 
 LATENESS = timedelta(minutes=2)
@@ -52,19 +52,22 @@ def rebook(
     booking_id: int,
     request: Request,
     stock: Stock,
+    options: EditOptions,
     *,
     placed: Booking | None,
-    spare_jobs: bool = False,
 ) -> Booking:
-    old = own_booking(tx, user, booking_id)
+    old = own_booking(tx, user, booking_id, version=options.version)
     require_upcoming(old)
     if placed and not holds_the_same(old, placed):
-        raise RefusedError(f"Booking {old.id} was changed meanwhile.")
+        raise ConflictError(f"Booking {old.id} was changed meanwhile.")
     draft = reworded(old, request.title, request.description)
     new = _placed(tx, user, draft, request, stock)
-    booked_jobs.before_change(tx, user, old, new, spare_jobs=spare_jobs)
+    if options.spare_jobs:
+        booked_jobs.refuse_if_cut_short(tx, old, new)
     booking = tx.bookings.save_with_other_gpus(new)
-    tx.audit.add(user, "move", f"booking:{booking.id}", wording.booking(booking))
+    detail = wording.with_reason(wording.booking(booking), options.reason)
+    tx.audit.add(user, "move", f"booking:{booking.id}", detail)
+    notices.tell_holder(tx, user, old, booking, why=options.reason)
     return booking
 
 

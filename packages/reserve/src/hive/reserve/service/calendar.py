@@ -20,6 +20,7 @@ from hive.reserve.domain.rules import (
     RuleKind,
     Rules,
     User,
+    subject_of,
 )
 from hive.reserve.domain.spans import span
 from hive.reserve.domain.timeline import Timeline
@@ -27,6 +28,7 @@ from hive.reserve.service import (
     administration,
     booking,
     changing,
+    cuts,
     importing,
     maintenance,
     permissions,
@@ -42,7 +44,15 @@ from hive.reserve.service.retries import Call
 from hive.reserve.service.runs import Runs
 from hive.reserve.service.stock import Stock
 from hive.reserve.service.survey import Fleet, expiries
-from hive.reserve.service.values import Blockage, CalendarName, Change, Outcome, Overview, Request
+from hive.reserve.service.values import (
+    Blockage,
+    CalendarName,
+    Change,
+    EditOptions,
+    Outcome,
+    Overview,
+    Request,
+)
 from hive.reserve.service.watching import Watching
 from hive.reserve.store import backups
 from hive.reserve.store.database import Database, Transaction
@@ -56,7 +66,9 @@ class Calendar:
     """Every call takes the acting user. Everyone may see every booking and every rule.
 
     A call with a `key` takes effect once, however often it is repeated with that key. One with
-    `spare_jobs` is refused if it would end a job in the booking, or cut one short.
+    `spare_jobs` is refused if it would end a job in the booking, or cut one short. One with a
+    `version` raises `ConflictError` unless what it changes is at that version, where 0 means that
+    it does not exist. A `reason` goes to the holder of a booking that someone else changes.
     """
 
     def __init__(
@@ -161,17 +173,24 @@ class Calendar:
         *,
         placed: Booking | None = None,
         spare_jobs: bool = False,
+        version: int | None = None,
+        reason: str | None = None,
+        key: str | None = None,
     ) -> Booking:
         """Give an upcoming booking whatever the request gets. If refused, it stays as it is.
 
         With `placed`, it is refused unless it still has those GPUs and times.
         """
-        return self._desk.with_stock(
-            self._fleet.survey(request.on, request.exclude),
-            lambda tx, stock: booking.rebook(
-                tx, user, booking_id, request, stock, placed=placed, spare_jobs=spare_jobs
-            ),
-        )
+        options = EditOptions(version=version, reason=reason, spare_jobs=spare_jobs)
+        call = Call(user, key, ("rebook", booking_id, request, version))
+
+        def apply(tx: Transaction, stock: Stock) -> Booking:
+            act = partial(
+                booking.rebook, tx, user, booking_id, request, stock, options, placed=placed
+            )
+            return call.booking(tx, act)
+
+        return self._desk.with_stock(self._fleet.survey(request.on, request.exclude), apply)
 
     def change(
         self,
@@ -180,21 +199,17 @@ class Calendar:
         wanted: Change,
         *,
         spare_jobs: bool = False,
+        version: int | None = None,
+        reason: str | None = None,
         key: str | None = None,
     ) -> Booking:
+        options = EditOptions(version=version, reason=reason, spare_jobs=spare_jobs)
         ends = expiries(self._fleet.inventory())
-        call = Call(user, key, ("change", booking_id, wanted))
+        call = Call(user, key, ("change", booking_id, wanted, version))
 
         def apply(tx: Transaction, stock: Stock | None) -> Booking:
             act = partial(
-                changing.change,
-                tx,
-                user,
-                booking_id,
-                wanted,
-                expiries=ends,
-                stock=stock,
-                spare_jobs=spare_jobs,
+                changing.change, tx, user, booking_id, wanted, options, expiries=ends, stock=stock
             )
             return call.booking(tx, act)
 
@@ -204,10 +219,19 @@ class Calendar:
         with self._desk.changing() as tx:
             return apply(tx, None)
 
-    def cancel(self, user: str, booking_id: int, *, spare_jobs: bool = False) -> Booking:
+    def cancel(
+        self,
+        user: str,
+        booking_id: int,
+        *,
+        spare_jobs: bool = False,
+        version: int | None = None,
+        reason: str | None = None,
+    ) -> Booking:
         """Cancelling twice is harmless, so that a call can be retried."""
+        options = EditOptions(version=version, reason=reason, spare_jobs=spare_jobs)
         with self._desk.changing() as tx:
-            return changing.cancel(tx, user, booking_id, spare_jobs=spare_jobs)
+            return changing.cancel(tx, user, booking_id, options)
 
     def release(
         self,
@@ -217,6 +241,8 @@ class Calendar:
         on: Sequence[str] = (),
         count: int | None = None,
         spare_jobs: bool = False,
+        version: int | None = None,
+        reason: str | None = None,
         key: str | None = None,
     ) -> Booking:
         """Give back the selected GPUs, the last `count` of them, or else whatever is left."""
@@ -228,9 +254,10 @@ class Calendar:
             pick = partial(changing.selected_gpus, self._fleet.select(on))
         elif count:
             pick = partial(changing.last_gpus, count)
-        call = Call(user, key, ("release", booking_id, on, count))
+        options = EditOptions(version=version, reason=reason, spare_jobs=spare_jobs)
+        call = Call(user, key, ("release", booking_id, on, count, version))
         with self._desk.changing() as tx:
-            act = partial(changing.release, tx, user, booking_id, pick, spare_jobs=spare_jobs)
+            act = partial(changing.release, tx, user, booking_id, pick, options)
             return call.booking(tx, act)
 
     def renew(self, user: str, booking_id: int) -> Booking:
@@ -259,27 +286,87 @@ class Calendar:
         with self._desk.reading() as tx:
             return viewing.rules(tx, user)
 
-    def save_user(self, user: str, account: User, *, cancel: Collection[int] = ()) -> Outcome:
-        """Add or replace one. A new one also joins the default groups."""
-        return self._amend(user, partial(administration.save_user, account), cancel)
+    def save_user(
+        self,
+        user: str,
+        account: User,
+        *,
+        default_groups: bool = True,
+        cancel: Collection[int] = (),
+        version: int | None = None,
+        key: str | None = None,
+    ) -> Outcome:
+        """Add or replace a user. With `default_groups`, a new one also joins those."""
+        edit = partial(administration.save_user, account, default_groups=default_groups)
+        call = Call(user, key, (account, default_groups, version))
+        return self._amend(call, subject_of(account), edit, cancel, version)
 
-    def remove_user(self, user: str, name: str, *, cancel: Collection[int] = ()) -> Outcome:
+    def remove_user(
+        self,
+        user: str,
+        name: str,
+        *,
+        cancel: Collection[int] = (),
+        version: int | None = None,
+        key: str | None = None,
+    ) -> Outcome:
         """Their jobs are killed, and whoever gets the name next does not inherit them."""
-        return self._amend(user, partial(administration.remove_user, user, name), cancel)
+        edit = partial(administration.remove_user, user, name)
+        call = Call(user, key, ("user", name, version))
+        return self._amend(call, f"user:{name}", edit, cancel, version)
 
-    def save_group(self, user: str, group: Group, *, cancel: Collection[int] = ()) -> Outcome:
-        return self._amend(user, partial(administration.save_group, group), cancel)
+    def save_group(
+        self,
+        user: str,
+        group: Group,
+        *,
+        cancel: Collection[int] = (),
+        version: int | None = None,
+        key: str | None = None,
+    ) -> Outcome:
+        edit = partial(administration.save_group, group)
+        call = Call(user, key, (group, version))
+        return self._amend(call, subject_of(group), edit, cancel, version)
 
-    def remove_group(self, user: str, name: str, *, cancel: Collection[int] = ()) -> Outcome:
-        return self._amend(user, partial(administration.remove_group, name), cancel)
+    def remove_group(
+        self,
+        user: str,
+        name: str,
+        *,
+        cancel: Collection[int] = (),
+        version: int | None = None,
+        key: str | None = None,
+    ) -> Outcome:
+        edit = partial(administration.remove_group, name)
+        call = Call(user, key, ("group", name, version))
+        return self._amend(call, f"group:{name}", edit, cancel, version)
 
-    def save_rule(self, user: str, rule: Rule, *, cancel: Collection[int] = ()) -> Outcome:
-        return self._amend(user, partial(administration.save_rule, rule), cancel)
+    def save_rule(
+        self,
+        user: str,
+        rule: Rule,
+        *,
+        cancel: Collection[int] = (),
+        version: int | None = None,
+        key: str | None = None,
+    ) -> Outcome:
+        edit = partial(administration.save_rule, user, rule, self._node_ids())
+        call = Call(user, key, (rule, version))
+        return self._amend(call, subject_of(rule), edit, cancel, version)
 
     def remove_rule(
-        self, user: str, kind: RuleKind, name: str, *, cancel: Collection[int] = ()
+        self,
+        user: str,
+        kind: RuleKind,
+        name: str,
+        *,
+        cancel: Collection[int] = (),
+        version: int | None = None,
+        key: str | None = None,
     ) -> Outcome:
-        return self._amend(user, partial(administration.remove_rule, kind, name), cancel)
+        edit = partial(administration.remove_rule, kind, name)
+        call = Call(user, key, (kind, name, version))
+        return self._amend(call, f"{kind}:{name}", edit, cancel, version)
 
     def hardware(
         self, user: str, on: Sequence[str], exclude: Sequence[str] = (), *, quick: bool = False
@@ -309,28 +396,30 @@ class Calendar:
         dry_run: bool = False,
         key: str | None = None,
     ) -> Blockage:
-        """The bookings that it hits stay, unless `cancel` is given.
+        """Add maintenance. With `cancel`, the bookings that it hits lose what overlaps it.
 
-        With `agreed`, nothing is done if it would cancel a booking whose id is not among those.
+        With `agreed`, nothing is done if it would cut a booking whose id is not among those.
         """
         check_times(start, end)
         call = Call(user, key, ("block", hardware, start, end, reason, cancel, agreed))
+        node_ids = self._node_ids()
         with self._desk.changing() as tx:
             if ids := call.recalled(tx):
                 return maintenance.blockage(tx, maintenance.current(tx, ids[0]))
             start = maintenance.start_of(start, end, tx.now)
             draft = Maintenance(id=0, hardware=hardware, start=start, end=end, reason=reason)
-            found = maintenance.block(tx, user, draft)
+            found = maintenance.block(tx, user, draft, node_ids)
+            planned = maintenance.plan_cuts(tx, found) if cancel else []
             unagreed = cancel and agreed is not None and {b.id for b in found.hits} - set(agreed)
             if dry_run or unagreed:
                 tx.discard()
-                return replace(found, applied=False)
+                return replace(found, applied=False, cuts=cuts.foreseen(planned))
             call.remember(tx, [found.maintenance.id])
-            return maintenance.cancel_hits(tx, user, found) if cancel else found
+            return maintenance.cut_hits(tx, user, found, planned) if cancel else found
 
-    def unblock(self, user: str, maintenance_id: int) -> Maintenance:
+    def unblock(self, user: str, maintenance_id: int, *, version: int | None = None) -> Maintenance:
         with self._desk.changing() as tx:
-            return maintenance.unblock(tx, user, maintenance_id)
+            return maintenance.unblock(tx, user, maintenance_id, version)
 
     def audit(
         self,
@@ -379,11 +468,16 @@ class Calendar:
         self.jobs.close()
         self._database.close()
 
+    def _node_ids(self) -> frozenset[str]:
+        return frozenset(node.id for node in self._fleet.inventory())
+
     def _amend(
         self,
-        user: str,
+        call: Call,
+        subject: str,
         edit: Callable[[Transaction], administration.Entry],
         cancel: Collection[int],
+        version: int | None,
     ) -> Outcome:
         with self._desk.changing() as tx:
-            return administration.amend(tx, user, edit, cancel)
+            return administration.amend(tx, call, subject, edit, cancel=cancel, version=version)

@@ -8,10 +8,12 @@ from hive.core import InputError, RefusedError, Target, fold_names, format_time
 from hive.reserve.domain.bookings import (
     Booking,
     cancelled,
+    ending_early,
     moved,
     released,
     remaining,
     settled,
+    with_end,
     without,
 )
 from hive.reserve.domain.devices import Gpu, Sighting, fold_gpus, matching
@@ -19,7 +21,8 @@ from hive.reserve.domain.jobs import stranded
 from hive.reserve.domain.placement import Shape
 from hive.reserve.domain.pool import Pool
 from hive.reserve.domain.spans import NEVER, Span, moment, tick, ticks
-from hive.reserve.service import booked_jobs, wording
+from hive.reserve.domain.watching import WATCHER
+from hive.reserve.service import booked_jobs, notices, versions, wording
 from hive.reserve.service.booking import (
     length_until,
     not_past,
@@ -33,8 +36,10 @@ from hive.reserve.service.obstacles import check_length, obstacles, over_quota, 
 from hive.reserve.service.permissions import own_booking
 from hive.reserve.service.planning import Planner, Wish
 from hive.reserve.service.stock import Stock
-from hive.reserve.service.values import Change
+from hive.reserve.service.values import Change, EditOptions
 from hive.reserve.store.database import Transaction
+
+_NO_OPTIONS = EditOptions()
 
 
 def change(
@@ -42,46 +47,32 @@ def change(
     user: str,
     booking_id: int,
     wanted: Change,
+    options: EditOptions = _NO_OPTIONS,
     *,
     expiries: Mapping[str, datetime],
     stock: Stock | None,
-    spare_jobs: bool = False,
 ) -> Booking:
     """`stock` is a look at its nodes, which only a move needs."""
-    old = own_booking(tx, user, booking_id)
+    old = own_booking(tx, user, booking_id, version=options.version)
     new = reworded(old, wanted.title, wanted.description)
     if wanted.start or wanted.end or wanted.duration or wanted.extend_by:
-        pool = _pool(old, None if wanted.start == old.start else stock, expiries)
-        wish = _wish(tx, user, old, wanted, pool)
+        wish = _wish(tx, user, old, wanted, stock, expiries)
         _check(Planner(tx, wish), old)
-        new = moved(new, *map(moment, wish.span))
-        booked_jobs.before_change(tx, user, old, new, spare_jobs=spare_jobs)
-    if new != old:
-        tx.audit.add(user, _verb(old, new), f"booking:{new.id}", wording.booking(new))
-    return tx.bookings.save(new)
+        start, end = map(moment, wish.span)
+        new = with_end(new, end) if start == old.start else moved(new, start, end)
+    if new == old:
+        return old
+    return _save(tx, user, old, new, _verb(old, new), wording.booking(new), options)
 
 
-def cancel(tx: Transaction, user: str, booking_id: int, *, spare_jobs: bool = False) -> Booking:
+def cancel(tx: Transaction, user: str, booking_id: int, options: EditOptions) -> Booking:
+    """Cancel a booking. One that is cancelled already is returned, whatever its version."""
     booking = own_booking(tx, user, booking_id)
-    if booking.cancelled_at or booking.state == "cancelled":
+    if booking.state == "cancelled":
         return booking
+    versions.require(f"booking:{booking.id}", booking.version, options.version)
     require_live(booking)
-    return revoke(tx, user, booking, spare_jobs=spare_jobs)
-
-
-def revoke(
-    tx: Transaction,
-    user: str,
-    booking: Booking,
-    *,
-    why: str | None = None,
-    spare_jobs: bool = False,
-) -> Booking:
-    left = cancelled(booking)
-    booked_jobs.before_change(tx, user, booking, left, spare_jobs=spare_jobs, why=why)
-    detail = wording.booking(booking) + (f"; {why}" if why else "")
-    tx.audit.add(user, "cancel", f"booking:{booking.id}", detail)
-    return tx.bookings.save(left)
+    return _save(tx, user, booking, cancelled(booking), "cancel", wording.booking(booking), options)
 
 
 def release(
@@ -89,16 +80,21 @@ def release(
     user: str,
     booking_id: int,
     pick: Callable[[Booking], Sequence[Gpu]],
-    *,
-    spare_jobs: bool = False,
+    options: EditOptions,
 ) -> Booking:
-    booking = own_booking(tx, user, booking_id)
-    return _give_back(tx, user, booking, pick(booking), spare_jobs=spare_jobs)
+    booking = own_booking(tx, user, booking_id, version=options.version)
+    return _give_back(tx, user, booking, pick(booking), options)
 
 
 def release_after_run(tx: Transaction, actor: str, booking: Booking, run_id: str) -> None:
-    """Give back what is left of a booking that was made for a run, which has ended."""
-    _give_back(tx, actor, booking, every_gpu(booking), why=f"; run:{run_id} has ended")
+    """Give back what is left of a booking that was made for a run, which has ended.
+
+    Its holder has asked for that, and so gets no notice.
+    """
+    if gpus := every_gpu(booking):
+        detail = f"{fold_gpus(gpus)}; run:{run_id} has ended"
+        tx.audit.add(actor, "release", f"booking:{booking.id}", detail)
+        tx.bookings.save(released(booking, tx.now))
 
 
 def every_gpu(booking: Booking) -> list[Gpu]:
@@ -126,9 +122,11 @@ def selected_gpus(targets: Sequence[Target], booking: Booking) -> list[Gpu]:
 
 def end_lapsed(tx: Transaction) -> None:
     for booking in tx.bookings.lapsed():
-        tx.bookings.save(settled(booking))
-        if any(hold.outlasts(booking.lease_end or tx.now) for hold in booking.holds):
+        ended, lease_end = tx.bookings.save(settled(booking)), booking.lease_end or tx.now
+        if any(hold.outlasts(lease_end) for hold in booking.holds):
             tx.audit.add(booking.user, "lapse", f"booking:{booking.id}", "its command was gone")
+            before = replace(booking, as_of=lease_end)
+            notices.tell_holder(tx, WATCHER, before, ended, why="its lease was not renewed")
 
 
 def change_nodes(
@@ -138,7 +136,7 @@ def change_nodes(
     own = tx.bookings.find((tick(tx.now), NEVER), user=None if for_all else user) if removed else []
     for booking in own:
         gone = [gpu for gpu in every_gpu(booking) if gpu.node_id in removed]
-        _give_back(tx, user, booking, gone, why="its node was removed")
+        _give_back(tx, user, booking, gone, EditOptions(reason="its node was removed"))
     catalog = tx.registry.catalog()
     known, queued = catalog.nodes, tx.jobs.in_state("queued") if removed else []
     for job, lost in stranded(queued, catalog.present, removed):
@@ -153,21 +151,31 @@ def change_nodes(
 
 
 def _give_back(
-    tx: Transaction,
-    user: str,
-    booking: Booking,
-    gpus: Sequence[Gpu],
-    *,
-    why: str | None = None,
-    spare_jobs: bool = False,
+    tx: Transaction, user: str, booking: Booking, gpus: Sequence[Gpu], options: EditOptions
 ) -> Booking:
     if not gpus:
         return booking
     left = without(booking, {gpu.id for gpu in gpus})
-    booked_jobs.before_change(tx, user, booking, left, spare_jobs=spare_jobs, why=why)
-    detail = fold_gpus(gpus) + (f"; {why}" if why else "")
-    tx.audit.add(user, "release", f"booking:{booking.id}", detail)
-    return tx.bookings.save(left if remaining(left) else released(left, tx.now))
+    new = left if remaining(left) else released(left, tx.now)
+    return _save(tx, user, booking, new, "release", fold_gpus(gpus), options)
+
+
+def _save(
+    tx: Transaction,
+    user: str,
+    old: Booking,
+    new: Booking,
+    action: str,
+    detail: str,
+    options: EditOptions,
+) -> Booking:
+    """Store a change, enter it in the audit log, and tell the holder if it is not their own."""
+    if options.spare_jobs:
+        booked_jobs.refuse_if_cut_short(tx, old, new)
+    tx.audit.add(user, action, f"booking:{old.id}", wording.with_reason(detail, options.reason))
+    saved = tx.bookings.save(new)
+    notices.tell_holder(tx, user, old, saved, why=options.reason)
+    return saved
 
 
 def _not_held(booking: Booking, what: str) -> InputError:
@@ -177,30 +185,42 @@ def _not_held(booking: Booking, what: str) -> InputError:
     )
 
 
-def _pool(booking: Booking, stock: Stock | None, expiries: Mapping[str, datetime]) -> Pool:
+def _pool(gpus: Sequence[Gpu], stock: Stock | None, expiries: Mapping[str, datetime]) -> Pool:
     """What is on its GPUs is no reason to refuse a booking more time on them."""
-    require_live(booking)
     if stock is None:
-        return Pool([Sighting(gpu=gpu) for gpu in every_gpu(booking)], expiries=expiries)
+        return Pool([Sighting(gpu=gpu) for gpu in gpus], expiries=expiries)
     seen = {one.gpu.id: one for one in stock.sightings}
-    own = [seen.get(gpu.id) or Sighting(gpu=gpu, condition="unknown") for gpu in every_gpu(booking)]
+    own = [seen.get(gpu.id) or Sighting(gpu=gpu, condition="unknown") for gpu in gpus]
     return Pool(own, expiries=expiries)
 
 
-def _wish(tx: Transaction, user: str, old: Booking, wanted: Change, pool: Pool) -> Wish:
+def _wish(
+    tx: Transaction,
+    user: str,
+    old: Booking,
+    wanted: Change,
+    stock: Stock | None,
+    expiries: Mapping[str, datetime],
+) -> Wish:
+    """A new start is for all of its GPUs, and a new end not for those that end early."""
+    require_live(old)
     if wanted.start:
         require_upcoming(old)
     start = not_past(wanted.start, tx.now) if wanted.start else tick(old.start)
+    moves = start != tick(old.start)
+    early = [] if moves else ending_early(old)
+    gpus = [hold.gpu for hold in remaining(old) if hold not in early]
     duration = (wanted.duration or old.end - old.start) + (wanted.extend_by or timedelta())
     return Wish(
         asker=user,
         holder=old.user,
-        pool=pool,
+        pool=_pool(gpus, stock if moves else None, expiries),
         shape=Shape(count=None),
         start=start,
         length=length_until(wanted.end or moment(start + ticks(duration)), start, tx.now),
         made_at=tick(old.created_at),
         replaces=old.id,
+        kept=tuple((tick(hold.start), tick(hold.end), tick(old.created_at)) for hold in early),
     )
 
 

@@ -15,6 +15,10 @@ class ForbiddenError(RefusedError):
     """It is someone else's, or only for admins."""
 
 
+class ConflictError(RefusedError):
+    """What was to be changed is no longer at the version that the caller read."""
+
+
 class UnauthenticatedError(RefusedError):
     """No valid password, token or link says who is asking."""
 

@@ -1,16 +1,15 @@
 """Blocking GPUs for maintenance."""
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import replace
 from datetime import datetime
 
 from hive.core import InputError, Target, format_time
-from hive.reserve.domain.bookings import remaining
+from hive.reserve.domain.bookings import Hold, remaining
 from hive.reserve.domain.devices import matching
 from hive.reserve.domain.rules import Hardware, Maintenance
-from hive.reserve.domain.spans import overlap, span
-from hive.reserve.service import wording
-from hive.reserve.service.changing import revoke
+from hive.reserve.domain.spans import Span, overlap, span
+from hive.reserve.service import cuts, names, versions, wording
 from hive.reserve.service.errors import NotFoundError
 from hive.reserve.service.permissions import require_admin
 from hive.reserve.service.values import Blockage
@@ -34,8 +33,12 @@ def hardware_of(tx: Transaction, targets: Sequence[Target]) -> Hardware:
     return Hardware(nodes=nodes, devices=tuple(sorted(devices)))
 
 
-def block(tx: Transaction, user: str, draft: Maintenance) -> Blockage:
+def block(tx: Transaction, user: str, draft: Maintenance, inventory: Collection[str]) -> Blockage:
+    """Add maintenance. `inventory` has the ids of the nodes, which may not have been read yet."""
     require_admin(tx, user, "block GPUs")
+    if draft.hardware == Hardware():
+        raise InputError("The maintenance names no node and no GPU.")
+    names.require_hardware(tx, draft.hardware, inventory)
     catalog = tx.registry.catalog()
     found = blockage(tx, tx.rules.add_maintenance(draft))
     subject = f"maintenance:{found.maintenance.id}"
@@ -43,9 +46,22 @@ def block(tx: Transaction, user: str, draft: Maintenance) -> Blockage:
     return found
 
 
-def cancel_hits(tx: Transaction, user: str, found: Blockage) -> Blockage:
-    why = f"hit by maintenance:{found.maintenance.id}"
-    return replace(found, hits=tuple(revoke(tx, user, hit, why=why) for hit in found.hits))
+def plan_cuts(tx: Transaction, found: Blockage) -> cuts.Plan:
+    """Work out what the bookings that it hits would lose."""
+    block = found.maintenance
+    blocked = tx.registry.catalog().touched_by(block.hardware)
+
+    def closed(hold: Hold) -> list[Span]:
+        return [span(block.start, block.end)] if hold.gpu.id in blocked else []
+
+    return cuts.plan(tx, found.hits, lambda _: closed)
+
+
+def cut_hits(tx: Transaction, user: str, found: Blockage, planned: cuts.Plan) -> Blockage:
+    block = found.maintenance
+    why = f"maintenance:{block.id}" + (f" ({block.reason})" if block.reason else "")
+    hits, made = cuts.carry_out(tx, user, planned, why=why)
+    return replace(found, hits=hits, cuts=made)
 
 
 def start_of(start: datetime | None, end: datetime | None, now: datetime) -> datetime:
@@ -54,12 +70,14 @@ def start_of(start: datetime | None, end: datetime | None, now: datetime) -> dat
     return max(start or now, now)
 
 
-def unblock(tx: Transaction, user: str, maintenance_id: int) -> Maintenance:
+def unblock(tx: Transaction, user: str, maintenance_id: int, version: int | None) -> Maintenance:
     require_admin(tx, user, "end maintenance")
     one = current(tx, maintenance_id)
+    subject = f"maintenance:{one.id}"
+    versions.require(subject, tx.rules.version(subject), version)
     detail = wording.maintenance(one, tx.registry.catalog())
     tx.rules.end_maintenance(one)
-    tx.audit.add(user, "remove", f"maintenance:{one.id}", detail)
+    tx.audit.add(user, "remove", subject, detail)
     return one
 
 
@@ -81,4 +99,5 @@ def blockage(tx: Transaction, one: Maintenance) -> Blockage:
             for hold in remaining(booking)
         )
     )
-    return Blockage(maintenance=one, hits=tuple(hits))
+    version = tx.rules.version(f"maintenance:{one.id}")
+    return Blockage(maintenance=one, hits=tuple(hits), version=version)

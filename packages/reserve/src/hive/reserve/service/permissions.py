@@ -5,6 +5,7 @@ from dataclasses import replace
 
 from hive.reserve.domain.bookings import Booking
 from hive.reserve.domain.rules import User
+from hive.reserve.service import versions
 from hive.reserve.service.errors import ForbiddenError
 from hive.reserve.service.values import no_such_booking
 from hive.reserve.store.database import Transaction
@@ -52,11 +53,15 @@ def any_booking(tx: Transaction, booking_id: int) -> Booking:
     raise no_such_booking(booking_id)
 
 
-def own_booking(tx: Transaction, user: str, booking_id: int) -> Booking:
+def own_booking(
+    tx: Transaction, user: str, booking_id: int, *, version: int | None = None
+) -> Booking:
+    """Return a booking that the user may change, provided that it is at `version`, if given."""
     booking = any_booking(tx, booking_id)
     if booking.user != user and not is_admin(tx, user):
         raise ForbiddenError(
             f"Booking {booking_id} is {booking.user}'s.",
             remedy="Only its holder or an admin can change it.",
         )
+    versions.require(f"booking:{booking_id}", booking.version, version)
     return booking

@@ -34,6 +34,8 @@ class Wish:
     replaces: int = 0
     """A booking that is not in its own way."""
     prefer_node: str | None = None
+    kept: tuple[Use, ...] = ()
+    """What that booking holds beside the wish, which still counts towards quotas."""
 
     @property
     def span(self) -> Span:
@@ -144,7 +146,12 @@ class Planner:
         wish = self.wish
         demand = Demand(gpus=wish.shape.total(wish.pool), length=wish.length, made_at=wish.made_at)
         return [
-            Allowance(quota, self._uses(quota, counted_span(quota, within)), demand, now=self.now)
+            Allowance(
+                quota,
+                [*self._uses(quota, counted_span(quota, within)), *wish.kept],
+                demand,
+                now=self.now,
+            )
             for quota in self.terms.quotas
         ]
 

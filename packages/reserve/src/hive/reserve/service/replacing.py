@@ -26,7 +26,7 @@ def replace_gpus(
 
     def equals(holds: Sequence[Hold], among: Sequence[Sighting]) -> list[Hold] | None:
         gpus = _equals(tx, user, booking, holds, among, stock)
-        return [replace(holds[0], gpu=gpu) for gpu in gpus] if gpus else None
+        return [replace(h, gpu=gpu) for h, gpu in zip(holds, gpus, strict=True)] if gpus else None
 
     for node_id, holds in list(nodes.items()):
         if not (lost := [hold for hold in holds if hold.gpu.id in failed]):
@@ -59,7 +59,7 @@ def _equals(
         pool=Pool(offered, everything=stock.sightings, expiries=stock.survey.expiries),
         shape=Shape(count=len(holds)),
         start=tick(holds[0].start),
-        length=ticks(holds[0].end - holds[0].start),
+        length=ticks(max(hold.end for hold in holds) - holds[0].start),
         made_at=tick(booking.created_at),
         replaces=booking.id,
     )

@@ -27,8 +27,12 @@ class Call:
 
     def recalled(self, tx: Transaction) -> list[int]:
         """The ids of what it made, if it has taken effect."""
+        return self.receipt(tx) or []
+
+    def receipt(self, tx: Transaction) -> list[int] | None:
+        """Return the ids that the call recorded, or None if it has not taken effect."""
         if not (found := self.key and tx.receipts.find(self.user, self.key)):
-            return []
+            return None
         if found[0] != self._fingerprint:
             raise InputError(
                 "That idempotency key was used for another request.",

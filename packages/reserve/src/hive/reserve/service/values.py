@@ -16,10 +16,13 @@ from hive.reserve.domain.checks import (
     check_text,
     check_user_name,
 )
+from hive.reserve.domain.cuts import Cut
 from hive.reserve.domain.rules import Maintenance
 from hive.reserve.service.errors import NotFoundError
 
 MIN_DURATION = timedelta(seconds=1)
+ABSENT = 0
+"""The version of what does not exist. A change that names it can only add."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -88,6 +91,21 @@ class Change:
             raise InputError("Give only one of a duration, an end and an extension.")
 
 
+@dataclass(frozen=True, kw_only=True)
+class EditOptions:
+    """What every change to a booking can come with."""
+
+    version: int | None = None
+    """The change is refused unless the booking is at this version."""
+    reason: str | None = None
+    """Why it is made, for the audit log and for the notice to the holder."""
+    spare_jobs: bool = False
+    """Whether it is refused if it would end a job in the booking, or cut one short."""
+
+    def __post_init__(self) -> None:
+        check_text(self.reason, "reason", MAX_TITLE_LENGTH)
+
+
 class NoRoomError(RefusedError):
     """It does not fit at the time asked for, but may later."""
 
@@ -126,7 +144,11 @@ class Outcome:
     applied: bool
     """If not, nothing has changed: call again with the ids of `cancels` as `cancel`."""
     cancels: tuple[Booking, ...] = ()
-    """The bookings that no grant covers after the change."""
+    """The bookings of which no grant covers some part after the change."""
+    cuts: tuple[Cut, ...] = ()
+    """What each of them loses."""
+    version: int | None = None
+    """The new version of what was saved."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -136,6 +158,10 @@ class Blockage:
     """The active and upcoming bookings that hold one of its GPUs meanwhile."""
     applied: bool = True
     """If not, nothing has changed: it was a dry run, or would cancel more than was agreed."""
+    cuts: tuple[Cut, ...] = ()
+    """With `cancel`, what each of the hits loses."""
+    version: int = 1
+    """The version of the maintenance."""
 
 
 def check_wording(title: str | None, description: str | None) -> None:

@@ -11,6 +11,7 @@ from hive.reserve.domain.bookings import Booking, settled
 from hive.reserve.domain.rules import Rules
 from hive.reserve.domain.spans import NEVER, Span, moment, overlap, span, tick
 from hive.reserve.domain.timeline import Bar, Closure, Timeline
+from hive.reserve.service import versions
 from hive.reserve.service.permissions import may_administer
 from hive.reserve.service.planning import first_holders
 from hive.reserve.service.stock import Stock
@@ -99,17 +100,23 @@ def timeline(tx: Transaction, within: Span, node_ids: Collection[str]) -> Timeli
 def _bars(
     rows: Iterable[Any], placed: Callable[[str], list[int]], now: int, within: Span
 ) -> Iterator[Bar]:
-    for booking, user, start, held_until, ids, title, lease_end in rows:
+    for booking, user, start, held_until, ids, title, lease_end, version in rows:
         end = min(held_until, lease_end) if lease_end and lease_end <= now else held_until
         if end > max(start, within[0]) and (gpus := placed(ids)):
             yield Bar(
-                booking=booking, user=user, title=title, start=start / 1e6, end=end / 1e6, gpus=gpus
+                booking=booking,
+                version=version,
+                user=user,
+                title=title,
+                start=start / 1e6,
+                end=end / 1e6,
+                gpus=gpus,
             )
 
 
 def rules(tx: Transaction, user: str) -> Rules:
     """Others' mail addresses are for admins."""
-    found = tx.rules.policy().rules
+    found = replace(tx.rules.policy().rules, versions=versions.of_rules(tx))
     if may_administer(tx, user):
         return found
     users = (one if one.name == user else replace(one, email=None) for one in found.users)

@@ -1,10 +1,11 @@
 """Bookings and rules in words, for refusals and the audit log."""
 
-from collections.abc import Iterable
+from collections import defaultdict
+from collections.abc import Callable, Iterable
 from datetime import UTC, datetime
 
 from hive.core import fold_names, format_duration, format_time, plural
-from hive.reserve.domain.bookings import Booking, remaining
+from hive.reserve.domain.bookings import Booking, Hold, remaining
 from hive.reserve.domain.catalog import Catalog
 from hive.reserve.domain.devices import fold_gpus
 from hive.reserve.domain.rules import (
@@ -26,17 +27,23 @@ HOW_TO_GET_GPUS = (
 )
 HOW_A_SERVER_GETS_GPUS = "An admin can give the server GPU machines with `hive reserve register`."
 
+_MOST_PERIODS = 5
+
 
 def period(start: datetime | None, end: datetime | None) -> str:
     """In UTC, since the log is read by others, and elsewhere."""
     ends = (("from", start), ("until", end))
-    return _joined((f"{word} {_utc(when)}" for word, when in ends if when), " ")
+    return _joined((f"{word} {utc(when)}" for word, when in ends if when), " ")
 
 
 def booking(one: Booking) -> str:
     gpus = fold_gpus(hold.gpu for hold in remaining(one) or one.holds)
     title = f"'{one.title}'" if one.title else None
     return _joined([f"{gpus} for {one.user} {period(one.start, one.end)}", title])
+
+
+def with_reason(detail: str, reason: str | None) -> str:
+    return _joined([detail, reason], "; ")
 
 
 def user(one: User) -> str:
@@ -95,7 +102,7 @@ def audience(whom: Audience) -> str:
     return _joined([*whom.users, *(f"group {name}" for name in whom.groups)]) or "nobody"
 
 
-def _utc(when: datetime) -> str:
+def utc(when: datetime) -> str:
     return when.astimezone(UTC).strftime("%Y-%m-%dT%H:%M:%SZ")
 
 
@@ -106,6 +113,19 @@ def _joined(parts: Iterable[str | None], separator: str = ", ") -> str:
 def when(moment: datetime) -> str:
     """Format a time with the watcher's zone, since the reader may be elsewhere."""
     return f"{format_time(moment)} {moment.astimezone():%Z}"
+
+
+def holds(all_holds: Iterable[Hold], time: Callable[[datetime], str] = when) -> str:
+    """Describe GPUs and their periods, naming together the GPUs that have the same one."""
+    by_period = defaultdict(list)
+    for hold in all_holds:
+        by_period[hold.start, hold.end].append(hold.gpu)
+    parts = [
+        f"{fold_gpus(gpus)} from {time(start)} until {time(end)}"
+        for (start, end), gpus in sorted(by_period.items())
+    ]
+    more = len(parts) - _MOST_PERIODS
+    return "; ".join(parts[:_MOST_PERIODS]) + (f"; and {more:,} more" if more > 0 else "")
 
 
 def named(booking: Booking) -> str:

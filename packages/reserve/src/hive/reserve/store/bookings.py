@@ -74,20 +74,38 @@ class BookingRecords:
         return booking
 
     def save(self, booking: Booking) -> Booking:
-        which = bookings.c.id == booking.id
-        self._connection.execute(bookings.update().where(which).values(_changeable(booking)))
+        """Store the booking's texts and periods, and return it with its new version."""
+        booking = self._versioned(booking)
         live = holds.update().where(
             holds.c.booking_id == booking.id, holds.c.cancelled_at.is_(None)
         )
         for hold in booking.holds:
             update = live.where(holds.c.device_id == hold.gpu.id)
             self._connection.execute(update.values(self._period_of(hold)))
-        return booking
+        return self._update(booking)
 
     def save_with_other_gpus(self, booking: Booking) -> Booking:
+        booking = self._versioned(booking)
         self._connection.execute(holds.delete().where(holds.c.booking_id == booking.id))
         self._add_holds(booking)
-        return self.save(booking)
+        return self._update(booking)
+
+    def has_booked(self, user: str) -> bool:
+        """Return whether the user has ever had a booking."""
+        query = sa.select(holds.c.id).where(holds.c.user_name == user).limit(1)
+        return self._connection.scalar(query) is not None
+
+    def _versioned(self, booking: Booking) -> Booking:
+        """Give the booking the next version if it differs from the stored one."""
+        (stored,) = self._load([bookings.c.id == booking.id])
+        if _versioned_parts(stored) == _versioned_parts(booking):
+            return replace(booking, version=stored.version, changed_at=stored.changed_at)
+        return replace(booking, version=stored.version + 1, changed_at=self._session.now)
+
+    def _update(self, booking: Booking) -> Booking:
+        which = bookings.c.id == booking.id
+        self._connection.execute(bookings.update().where(which).values(_changeable(booking)))
+        return booking
 
     def _add_holds(self, booking: Booking) -> None:
         shared = {"booking_id": booking.id, "user_name": booking.user}
@@ -121,6 +139,8 @@ class BookingRecords:
             created_at=first.created_at,
             cancelled_at=first.cancelled_at,
             lease_end=first.lease_ends_at,
+            version=first.version,
+            changed_at=first.changed_at,
         )
 
 
@@ -139,4 +159,12 @@ def _changeable(booking: Booking) -> dict[str, object]:
         "description": booking.description,
         "cancelled_at": booking.cancelled_at,
         "lease_ends_at": booking.lease_end,
+        "version": booking.version,
+        "changed_at": booking.changed_at,
     }
+
+
+def _versioned_parts(booking: Booking) -> object:
+    """Return all that a user can change. Renewing a lease makes no new version."""
+    periods = {(hold.gpu.id, hold.start, hold.end, hold.cancelled) for hold in booking.holds}
+    return booking.title, booking.description, booking.cancelled_at, periods

@@ -113,14 +113,14 @@ class HoldRecords:
         return {user for (user,) in self._rows(_USERS, within, 0)}
 
     def bars(self, within: Span, gpu_ids: Collection[str] | None) -> Sequence[Any]:
-        """A booking, user, start, end, joined GPUs, title and end of lease, for each period."""
+        """A booking, user, start, end, joined GPUs, title, end of lease and version, per period."""
         live = live_holds(*_BAR, holds.c.device_id).subquery()
         bar = [live.c[column.name] for column in _BAR]
         own = sa.true() if gpu_ids is None else live.c.device_id.in_(gpu_ids)
         grouped = sa.select(*bar, Joined(live.c.device_id).label("gpus")).where(own).group_by(*bar)
         found = grouped.subquery()
         lease_end = sa.type_coerce(bookings.c.lease_ends_at, sa.BigInteger)
-        query = sa.select(found, bookings.c.title, lease_end).join_from(
+        query = sa.select(found, bookings.c.title, lease_end, bookings.c.version).join_from(
             found, bookings, found.c.booking_id == bookings.c.id
         )
         return self._session.connection.execute(query, parameters(self._session, within)).all()

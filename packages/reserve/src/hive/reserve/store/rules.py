@@ -21,7 +21,8 @@ from hive.reserve.domain.rules import (
     Rules,
     User,
 )
-from hive.reserve.store.schema import groups, maintenance, memberships, rules, users
+from hive.reserve.store.packing import upsert
+from hive.reserve.store.schema import groups, maintenance, memberships, rules, users, versions
 from hive.reserve.store.session import Session
 
 _BY_NAME = attrgetter("name")
@@ -34,8 +35,17 @@ class RuleRecords:
     def policy(self) -> Policy:
         return self._session.kept(_read_policy)
 
+    def version(self, subject: str) -> int:
+        """Return the version of something that exists, such as `user:ann` or `maintenance:2`."""
+        return 1 + self._session.kept(_read_changes).get(subject, 0)
+
+    def was_ever_changed(self, subject: str) -> bool:
+        """Return whether it was ever changed or removed. That is known of a removed one too."""
+        return subject in self._session.kept(_read_changes)
+
     def save_user(self, user: User) -> None:
-        self._session.put(users, {"name": user.name}, {"role": user.role, "email": user.email})
+        if self._session.put(users, {"name": user.name}, {"role": user.role, "email": user.email}):
+            self._count_change(f"user:{user.name}")
         self._session.revise(memberships.delete().where(memberships.c.user_name == user.name))
         for group in set(user.groups):
             self._session.revise(memberships.insert().values(user_name=user.name, group_name=group))
@@ -43,6 +53,7 @@ class RuleRecords:
     def remove_user(self, name: str) -> None:
         self._session.revise(memberships.delete().where(memberships.c.user_name == name))
         self._session.revise(users.delete().where(users.c.name == name))
+        self._count_change(f"user:{name}")
 
     def password_hash(self, name: str) -> str | None:
         query = sa.select(users.c.password_hash).where(users.c.name == name)
@@ -58,19 +69,25 @@ class RuleRecords:
         self._session.connection.execute(update)
 
     def save_group(self, group: Group) -> None:
-        self._session.put(groups, {"name": group.name}, {"is_default": group.default})
+        if self._session.put(groups, {"name": group.name}, {"is_default": group.default}):
+            self._count_change(f"group:{group.name}")
 
     def remove_group(self, name: str) -> None:
+        members = [user.name for user in self.policy().rules.users if name in user.groups]
         self._session.revise(memberships.delete().where(memberships.c.group_name == name))
         self._session.revise(groups.delete().where(groups.c.name == name))
+        for subject in (f"group:{name}", *(f"user:{member}" for member in members)):
+            self._count_change(subject)
 
     def save_rule(self, rule: Rule) -> None:
-        definition = _rule_format().dump_json(rule).decode()
-        self._session.put(rules, {"kind": rule.kind, "name": rule.name}, {"definition": definition})
+        key = {"kind": rule.kind, "name": rule.name}
+        if self._session.put(rules, key, {"definition": _rule_format().dump_json(rule).decode()}):
+            self._count_change(f"{rule.kind}:{rule.name}")
 
     def remove_rule(self, rule: Rule) -> None:
         which = rules.c.kind == rule.kind, rules.c.name == rule.name
         self._session.revise(rules.delete().where(*which))
+        self._count_change(f"{rule.kind}:{rule.name}")
 
     def maintenance(self) -> list[Maintenance]:
         """Current and coming, by their start."""
@@ -91,6 +108,7 @@ class RuleRecords:
     def move_maintenance(self, block: Maintenance, hardware: Hardware) -> None:
         update = maintenance.update().where(maintenance.c.id == block.id)
         self._session.revise(update.values(hardware=_hardware_text(hardware)))
+        self._count_change(f"maintenance:{block.id}")
 
     def end_maintenance(self, block: Maintenance) -> None:
         """What has passed of it stays on record."""
@@ -99,6 +117,14 @@ class RuleRecords:
             self._session.revise(maintenance.update().where(which).values(ends_at=now))
         else:
             self._session.revise(maintenance.delete().where(which))
+
+    def _count_change(self, subject: str) -> None:
+        count = upsert(self._session.connection, versions, adding=True)
+        self._session.revise(cast(sa.Insert, count).values(subject=subject, changes=1))
+
+
+def _read_changes(connection: sa.Connection) -> dict[str, int]:
+    return {row.subject: row.changes for row in connection.execute(versions.select())}
 
 
 def _read_policy(connection: sa.Connection) -> Policy:

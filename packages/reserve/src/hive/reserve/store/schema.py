@@ -6,7 +6,7 @@ import sqlalchemy as sa
 
 from hive.reserve.domain.spans import DAY, moment, tick
 
-REVISIONS = ("0001", "0002", "0003", "0004", "0005", "0006", "0007")
+REVISIONS = ("0001", "0002", "0003", "0004", "0005", "0006", "0007", "0008")
 """Every migration, in order. Listed here so that a current database opens without Alembic."""
 
 SHORT = DAY
@@ -85,6 +85,8 @@ bookings = sa.Table(
     sa.Column("created_at", Moment, nullable=False),
     sa.Column("cancelled_at", Moment),
     sa.Column("lease_ends_at", Moment),
+    sa.Column("version", sa.Integer, nullable=False, server_default="1"),
+    sa.Column("changed_at", Moment),
     _partial_index("leased_bookings", "lease_ends_at", where="lease_ends_at IS NOT NULL"),
 )
 
@@ -152,6 +154,15 @@ maintenance = sa.Table(
     sa.Column("ends_at", Moment),
     sa.Column("reason", sa.Text),
     sqlite_autoincrement=True,
+)
+
+# How often each user, group, rule and maintenance was changed or removed. A row outlasts its
+# subject, so that one which is added again under the same name never repeats a version.
+versions = sa.Table(
+    "versions",
+    metadata,
+    sa.Column("subject", sa.Text, primary_key=True),
+    sa.Column("changes", sa.Integer, nullable=False),
 )
 
 audit = sa.Table(

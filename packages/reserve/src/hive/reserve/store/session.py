@@ -45,8 +45,10 @@ class Session:
             self._revised = True
         return self.connection.execute(statement)
 
-    def put(self, table: sa.Table, key: Mapping[str, str], values: Mapping[str, object]) -> None:
-        """Update the row that has this key, or else insert it."""
+    def put(self, table: sa.Table, key: Mapping[str, str], values: Mapping[str, object]) -> bool:
+        """Update the row that has this key, or else insert it. Return whether it existed."""
         update = table.update().where(*(table.c[name] == part for name, part in key.items()))
-        if not self.revise(update.values(**values)).rowcount:
+        existed = bool(self.revise(update.values(**values)).rowcount)
+        if not existed:
             self.revise(table.insert().values(**key, **values))
+        return existed

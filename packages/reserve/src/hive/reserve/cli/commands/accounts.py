@@ -7,10 +7,10 @@ from typing import Annotated
 import typer
 
 from hive.core import format_time
-from hive.core.cli import Json, new_app, note, print_json, print_line
+from hive.core.cli import Json, new_app, note, print_json, print_line, warn
 from hive.reserve.cli import wording
-from hive.reserve.cli.commands.administering import group_listing, print_listing
-from hive.reserve.cli.commands.people import Email, Join, UserName
+from hive.reserve.cli.commands.administering import current_rules, group_listing, print_listing
+from hive.reserve.cli.commands.people import Email, Join, NoDefaultGroups, UserName
 from hive.reserve.cli.options import argument, end_from, option
 from hive.reserve.cli.session import my_account
 
@@ -208,6 +208,7 @@ def invite(
     admin: Annotated[bool, option("--admin", None, "They set the rules too.")] = False,
     email: Email = None,
     join: Join = None,
+    no_default_groups: NoDefaultGroups = False,
     as_json: Json = False,
 ) -> None:
     """Print a link that lets its first visitor set this user's password.
@@ -216,7 +217,12 @@ def invite(
 
     Example: hive reserve invitations add bob --group students
     """
-    made = my_account().invite(name, admin=admin, email=email, groups=join or ())
+    accounts = my_account()
+    if (admin or email or join or no_default_groups) and f"user:{name}" in current_rules().versions:
+        warn(f"{name} is a user already, and stays unchanged. Use `hive reserve users set`.")
+    made = accounts.invite(
+        name, admin=admin, email=email, groups=join or (), default_groups=not no_default_groups
+    )
     print_json(dict(made)) if as_json else print_line(made.link)
     note(f"Give it to {name} alone, to open in a browser or with `hive reserve login 'LINK'`.")
     note(f"It works once, {wording.period(None, made.expires_at)}.")

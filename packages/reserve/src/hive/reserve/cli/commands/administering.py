@@ -11,8 +11,9 @@ from hive.reserve.cli import documents, wording
 from hive.reserve.cli.documents import Document
 from hive.reserve.cli.session import name_calendar, opened
 from hive.reserve.domain.bookings import Booking
+from hive.reserve.domain.cuts import Cut
 from hive.reserve.domain.rules import Rules
-from hive.reserve.service.values import Outcome
+from hive.reserve.service.values import ABSENT, Outcome
 
 
 class _Named(Protocol):
@@ -70,30 +71,49 @@ def check_new(kind: str, name: str, among: Iterable[_Named]) -> None:
         )
 
 
-def agreed(change: Callable[[tuple[int, ...]], Outcome], *, yes: bool) -> Sequence[Booking]:
-    """Make a change once the user agrees to lose the bookings that it cancels, and give those.
+def version_to_change(rules: Rules, subject: str, wanted: int | None) -> int:
+    """Return `--if-version`, or else the version that was just read, which is 0 for a new thing.
+
+    So a change is refused if someone else makes one while its question is on the screen.
+    """
+    return rules.versions.get(subject, ABSENT) if wanted is None else wanted
+
+
+def agreed(change: Callable[[tuple[int, ...]], Outcome], *, yes: bool) -> Outcome:
+    """Make a change once the user agrees to what it takes from bookings.
 
     It asks again if more were made while the question was on the screen.
     """
     outcome = change(())
     while not outcome.applied:
-        note("This takes away what allows these bookings:")
-        note_bookings(outcome.cancels)
-        confirm(f"Cancel {plural(len(outcome.cancels), 'booking')}?", yes=yes)
+        note("After this change, no grant allows these times:")
+        note(losses(outcome.cancels, outcome.cuts))
+        confirm(question(outcome.cancels), yes=yes)
         outcome = change(tuple(booking.id for booking in outcome.cancels))
-    return outcome.cancels
+    return outcome
 
 
-def note_bookings(bookings: Iterable[Booking]) -> None:
-    note("\n".join(f"  {wording.one_line(booking)}" for booking in bookings))
+def question(bookings: Sequence[Booking]) -> str:
+    return f"Cancel that time of {plural(len(bookings), 'booking')}?"
 
 
-def report(
-    sentence: str, document: Document, cancelled: Sequence[Booking], *, as_json: bool
-) -> None:
+def losses(bookings: Sequence[Booking], cuts: Sequence[Cut]) -> str:
+    """Return a line for each booking. The answer to a repeated request has no cuts."""
+    by_id = {cut.booking: cut for cut in cuts}
+    lines = (
+        wording.loss(one, by_id[one.id]) if one.id in by_id else wording.one_line(one)
+        for one in bookings
+    )
+    return "\n".join(f"  {line}" for line in lines)
+
+
+def report(sentence: str, document: Document, outcome: Outcome, *, as_json: bool) -> None:
     if as_json:
-        print_json(document | {"cancelled": [documents.booking(one) for one in cancelled]})
+        cancelled = [documents.booking(one) for one in outcome.cancels]
+        cuts = [documents.cut(one) for one in outcome.cuts]
+        print_json(document | {"version": outcome.version, "cancelled": cancelled, "cuts": cuts})
         return
     print_line(sentence)
-    if cancelled:
-        print_line(f"Cancelled {plural(len(cancelled), 'booking')}.")
+    if outcome.cancels:
+        print_line(f"Cancelled time of {plural(len(outcome.cancels), 'booking')}.")
+        print_line(losses(outcome.cancels, outcome.cuts))

@@ -5,7 +5,7 @@ from contextlib import suppress
 from dataclasses import replace
 from typing import Annotated
 
-from hive.core import HiveError, InputError
+from hive.core import HiveError, InputError, did_you_mean
 from hive.core.cli import (
     Except,
     Json,
@@ -16,6 +16,7 @@ from hive.core.cli import (
     print_line,
     progress,
     spread_flags,
+    warn,
 )
 from hive.reserve.cli import documents, wording
 from hive.reserve.cli.options import (
@@ -26,8 +27,10 @@ from hive.reserve.cli.options import (
     Description,
     Earliest,
     For,
+    IfVersion,
     Memory,
     Model,
+    Reason,
     Until,
     argument,
     check_one_end,
@@ -63,6 +66,8 @@ def book(
 
     booking = obtain(replace(flags.request(count), holder=holder), wait=flags.wait)
     _report(booking, wording.confirmation(booking), as_json=as_json)
+    if holder:
+        _warn_unless_user(holder)
     if not as_json:
         name_calendar()
         name = f"booking:{booking.id}"
@@ -72,11 +77,21 @@ def book(
         )
 
 
+def _warn_unless_user(name: str) -> None:
+    """Anyone can hold a booking without being added, but the name may also be mistyped."""
+    calendar, user = opened()
+    users = [one.name for one in calendar.rules(user).users]
+    if name not in users:
+        warn(f"It is for '{name}', who is not among the users. {did_you_mean(name, users) or ''}")
+
+
 @app.command()
 def extend(
     booking: BookingOrJob,
     duration: Annotated[str | None, option("--by", "DURATION", "How much longer.")] = None,
     until: Annotated[str | None, option("--until", "TIME", "The new end.")] = None,
+    reason: Reason = None,
+    version: IfVersion = None,
     as_json: Json = False,
 ) -> None:
     """Keep a booking's GPUs for longer, or give a running job more time.
@@ -95,7 +110,7 @@ def extend(
                 remedy=f"To shorten it, use `hive reserve move {before.id} --until TIME`.",
             )
         change = Change(end=end)
-    after = _change(before.id, change, spare_jobs=True)
+    after = _change(before.id, change, spare_jobs=True, version=version, reason=reason)
     whose = f" of {booking.strip()}" if "job:" in booking else ""
     sentence = f"Extended booking {after.id}{whose}: {wording.holding(after)}."
     _report(after, sentence, as_json=as_json)
@@ -112,6 +127,8 @@ def move(
     min_memory: Memory = None,
     on: On = None,
     exclude: Except = None,
+    reason: Reason = None,
+    version: IfVersion = None,
     as_json: Json = False,
 ) -> None:
     """Give a booking other times or other GPUs.
@@ -131,12 +148,21 @@ def move(
     end = end_from(until, start or max(before.start, before.as_of))
     change = Change(start=start, duration=duration_from(duration), end=end)
     if flags == BookingFlags():
-        after = _change(before.id, change, spare_jobs=is_bare(booking))
+        after = _change(
+            before.id, change, spare_jobs=is_bare(booking), version=version, reason=reason
+        )
     else:
         calendar, user = opened()
         with progress("Reading the GPUs"):
             request = _in_place_of(before, flags, change)
-            after = calendar.rebook(user, before.id, request, spare_jobs=is_bare(booking))
+            after = calendar.rebook(
+                user,
+                before.id,
+                request,
+                spare_jobs=is_bare(booking),
+                version=before.version if version is None else version,
+                reason=reason,
+            )
     _report(after, f"Moved booking {after.id}: {wording.holding(after)}.", as_json=as_json)
 
 
@@ -165,6 +191,7 @@ def retitle(
     booking: BookingId,
     title: Annotated[str | None, argument("[TITLE]", "An empty one removes it.")] = None,
     description: Description = None,
+    version: IfVersion = None,
     as_json: Json = False,
 ) -> None:
     """Change a booking's title or description.
@@ -173,7 +200,8 @@ def retitle(
     """
     if title is None and description is None:
         raise InputError("Give the new title, or --description.")
-    after = _change(parse_booking_id(booking), Change(title=title, description=description))
+    change = Change(title=title, description=description)
+    after = _change(parse_booking_id(booking), change, version=version)
     _report(after, f"Changed {wording.one_line(after)}.", as_json=as_json)
 
 
@@ -182,6 +210,8 @@ def release(
     booking: BookingId,
     on: Annotated[list[str] | None, option("--on -w", "SELECTOR", "Only these GPUs.")] = None,
     count: Annotated[int | None, option("--gpus", "COUNT", "Only so many of them.")] = None,
+    reason: Reason = None,
+    version: IfVersion = None,
     as_json: Json = False,
 ) -> None:
     """Give back a booking's GPUs now, or some of them.
@@ -193,7 +223,13 @@ def release(
     before = _read(booking)
     calendar, user = opened()
     after = calendar.release(
-        user, before.id, on=tuple(on or ()), count=count, spare_jobs=is_bare(booking)
+        user,
+        before.id,
+        on=tuple(on or ()),
+        count=count,
+        spare_jobs=is_bare(booking),
+        version=version,
+        reason=reason,
     )
     _passed_on(after)
     kept = {hold.gpu.id for hold in remaining(after)}
@@ -204,7 +240,9 @@ def release(
 
 
 @app.command()
-def cancel(booking: BookingOrJob, as_json: Json = False) -> None:
+def cancel(
+    booking: BookingOrJob, reason: Reason = None, version: IfVersion = None, as_json: Json = False
+) -> None:
     """Cancel a booking or a job, and free its GPUs.
 
     A number alone is a booking's, and never ends a job. Write job:7 to end that job, or booking:12
@@ -215,11 +253,16 @@ def cancel(booking: BookingOrJob, as_json: Json = False) -> None:
     if booking.strip().startswith(("job:", "sweep:")):
         from hive.reserve.cli import queueing
 
+        if reason or version is not None:
+            raise InputError("--reason and --if-version are for a booking, and not for a job.")
         queueing.kill([booking], force=False, as_json=as_json)
         return
     booking_id = parse_booking_id(booking)
     calendar, user = opened()
-    after = _passed_on(calendar.cancel(user, booking_id, spare_jobs=is_bare(booking)))
+    after = calendar.cancel(
+        user, booking_id, spare_jobs=is_bare(booking), version=version, reason=reason
+    )
+    _passed_on(after)
     _report(after, f"Cancelled booking {after.id}: {wording.gpus_of(after)}.", as_json=as_json)
     _say_what_stays_queued(after)
     _mention_job_of_same_number(booking)
@@ -245,9 +288,19 @@ def _read(booking: str) -> Booking:
     return calendar.booking(user, booking_id)
 
 
-def _change(booking_id: int, change: Change, *, spare_jobs: bool = False) -> Booking:
+def _change(
+    booking_id: int,
+    change: Change,
+    *,
+    version: int | None,
+    reason: str | None = None,
+    spare_jobs: bool = False,
+) -> Booking:
     calendar, user = opened()
-    return _passed_on(calendar.change(user, booking_id, change, spare_jobs=spare_jobs))
+    changed = calendar.change(
+        user, booking_id, change, spare_jobs=spare_jobs, version=version, reason=reason
+    )
+    return _passed_on(changed)
 
 
 def _passed_on(changed: Booking) -> Booking:

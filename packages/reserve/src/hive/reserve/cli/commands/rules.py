@@ -18,12 +18,23 @@ from hive.reserve.cli.commands.administering import (
     group_listing,
     print_listing,
     report,
+    version_to_change,
 )
-from hive.reserve.cli.options import argument, option
+from hive.reserve.cli.options import IfVersion, argument, option
 from hive.reserve.cli.session import opened
 from hive.reserve.clock import local_zone_name, read_time
 from hive.reserve.domain.devices import Gpu
-from hive.reserve.domain.rules import Audience, Grant, Limit, Quota, Rule, RuleKind, WeeklyHours
+from hive.reserve.domain.rules import (
+    Audience,
+    Grant,
+    Limit,
+    Quota,
+    Rule,
+    RuleKind,
+    Rules,
+    WeeklyHours,
+    subject_of,
+)
 from hive.reserve.domain.times import parse_weekly, parse_zone
 from hive.reserve.service import wording as in_words
 
@@ -47,21 +58,36 @@ _COLUMNS = {
 
 def _commands_for(kind: RuleKind, summary: str, *, if_none: str) -> typer.Typer:
     def show(as_json: bool) -> None:
-        found = _all(kind)
+        rules = current_rules()
+        found = _of_kind(rules, kind)
         if as_json:
-            print_json([documents.rule(rule) for rule in found])
+            print_json(
+                [
+                    documents.rule(rule) | {"version": rules.versions.get(subject_of(rule))}
+                    for rule in found
+                ]
+            )
         else:
             print_listing(_COLUMNS[kind], _rows(found), if_none=if_none)
+        named = {name for rule in found for name in rule.audience.users}
+        if strangers := sorted(named - {user.name for user in rules.users}):
+            note(f"These are not among the users, so check their spelling: {', '.join(strangers)}.")
 
     app = group_listing(f"{summary}\n\nExample: hive reserve {kind}s --json", show)
 
     @app.command(help=f"Remove a {kind}.\n\nExample: hive reserve {kind}s remove students")
-    def remove(name: Name, yes: Yes = False, as_json: Json = False) -> None:
-        rule = existing(kind, name, _all(kind))
+    def remove(
+        name: Name, if_version: IfVersion = None, yes: Yes = False, as_json: Json = False
+    ) -> None:
+        rules = current_rules()
+        rule = existing(kind, name, _of_kind(rules, kind))
+        version = version_to_change(rules, subject_of(rule), if_version)
         calendar, user = opened()
-        cancelled = agreed(lambda ids: calendar.remove_rule(user, kind, name, cancel=ids), yes=yes)
-        report(f"Removed the {kind} {name}.", documents.rule(rule), cancelled, as_json=as_json)
-        if not as_json and not _all(kind):
+        outcome = agreed(
+            lambda ids: calendar.remove_rule(user, kind, name, cancel=ids, version=version), yes=yes
+        )
+        report(f"Removed the {kind} {name}.", documents.rule(rule), outcome, as_json=as_json)
+        if not as_json and not _of_kind(current_rules(), kind):
             note(if_none)
 
     return app
@@ -109,13 +135,15 @@ def save_grant(
         list[str] | None, option("--hours", "TEXT", "Such as 'mon-fri 18:00-08:00' or 'sat,sun'.")
     ] = None,
     zone: Zone = None,
+    if_version: IfVersion = None,
     yes: Yes = False,
     as_json: Json = False,
 ) -> None:
     fields = _audience(users, groups, everyone) | _given(read_time, start=start)
     after = fields.get("start") or datetime.now(UTC)
     fields |= _given(lambda text: read_time(text, after=after), end=until)
-    before = _before(context, "grant", name) or Grant(name=name)
+    stored, version = _before(context, "grant", name, if_version)
+    before = stored or Grant(name=name)
     assert isinstance(before, Grant)
     if hours or zone:
         fields["hours"] = _hours(hours, zone, before.hours)
@@ -129,9 +157,9 @@ def save_grant(
         with progress("Reading the GPUs"):
             fields["hardware"] = calendar.hardware(user, tuple(on or ["all"]), tuple(exclude or ()))
     grant = replace(before, **fields)
-    if not _all("grant"):
+    if not current_rules().grants:
         note("This is the first grant. With it, only what a grant allows can be booked.")
-    _save(context, grant, yes=yes, as_json=as_json)
+    _save(context, grant, version, yes=yes, as_json=as_json)
 
 
 @_add_and_set(
@@ -145,14 +173,15 @@ def save_limit(
     everyone: Everyone = False,
     longest: Annotated[str | None, option("--max-duration", "DURATION", "Of one booking.")] = None,
     ahead: Annotated[str | None, option("--max-ahead", "DURATION", "Until its start.")] = None,
+    if_version: IfVersion = None,
     yes: Yes = False,
     as_json: Json = False,
 ) -> None:
     fields = _audience(users, groups, everyone)
     fields |= _given(parse_duration, max_duration=longest, max_ahead=ahead)
-    before = _before(context, "limit", name)
+    before, version = _before(context, "limit", name, if_version)
     rule = replace(before, **fields) if before else Limit(name=name, **fields)
-    _save(context, rule, yes=yes, as_json=as_json)
+    _save(context, rule, version, yes=yes, as_json=as_json)
 
 
 @_add_and_set(
@@ -178,41 +207,47 @@ def save_quota(
         option("--exempt-same-day/--count-same-day", None, "Of short bookings for the same day."),
     ] = None,
     zone: Zone = None,
+    if_version: IfVersion = None,
     yes: Yes = False,
     as_json: Json = False,
 ) -> None:
     fields = _audience(users, groups, everyone) | _given(_number, gpus=gpus, gpu_hours=gpu_hours)
     switches = {"pooled": pooled, "exempt_same_day": exempt}
     fields |= {key: value for key, value in switches.items() if value is not None}
-    before = _before(context, "quota", name)
+    before, version = _before(context, "quota", name, if_version)
     if zone or not before:
         fields["zone"] = _zone(zone)
     rule = replace(before, **fields) if before else Quota(name=name, **fields)
-    _save(context, rule, yes=yes, as_json=as_json)
+    _save(context, rule, version, yes=yes, as_json=as_json)
 
 
-def _all(kind: RuleKind) -> Sequence[Rule]:
-    rules = current_rules()
+def _of_kind(rules: Rules, kind: RuleKind) -> Sequence[Rule]:
     return rules.grants if kind == "grant" else rules.limits if kind == "limit" else rules.quotas
 
 
-def _before(context: typer.Context, kind: RuleKind, name: str) -> Rule | None:
-    """The rule that `set` changes, or None for `add`."""
+def _before(
+    context: typer.Context, kind: RuleKind, name: str, if_version: int | None
+) -> tuple[Rule | None, int]:
+    """Return the rule that `set` changes, or None for `add`, and the version that it must have."""
+    rules = current_rules()
+    version = version_to_change(rules, f"{kind}:{name}", if_version)
     if context.info_name == "set":
-        return existing(kind, name, _all(kind))
-    check_new(kind, name, _all(kind))
-    return None
+        return existing(kind, name, _of_kind(rules, kind)), version
+    check_new(kind, name, _of_kind(rules, kind))
+    return None, version
 
 
-def _save(context: typer.Context, rule: Rule, *, yes: bool, as_json: bool) -> None:
+def _save(context: typer.Context, rule: Rule, version: int, *, yes: bool, as_json: bool) -> None:
     calendar, user = opened()
-    cancelled = agreed(lambda ids: calendar.save_rule(user, rule, cancel=ids), yes=yes)
+    outcome = agreed(
+        lambda ids: calendar.save_rule(user, rule, cancel=ids, version=version), yes=yes
+    )
     verb = "Changed" if context.info_name == "set" else "Added"
     ((_, whom, *terms),) = _rows([rule])
     columns = _COLUMNS[rule.kind].lower().replace("gpu", "GPU").split(", ")[2:]
     said = "".join(f"\n  {c}: {term}" for c, term in zip(columns, terms, strict=True) if term)
     sentence = f"{verb} the {rule.kind} {rule.name}, for {whom}.{said}"
-    report(sentence, documents.rule(rule), cancelled, as_json=as_json)
+    report(sentence, documents.rule(rule), outcome, as_json=as_json)
 
 
 def _given(read: Callable[[str], object], **flags: str | None) -> Fields:

@@ -23,10 +23,11 @@ from hive.core.cli import (
     progress,
 )
 from hive.reserve.cli import documents, wording
-from hive.reserve.cli.commands.administering import group_listing, note_bookings, print_listing
+from hive.reserve.cli.commands.administering import group_listing, losses, print_listing, question
 from hive.reserve.cli.options import (
     At,
     For,
+    IfVersion,
     Until,
     argument,
     check_one_end,
@@ -76,7 +77,9 @@ def add_maintenance(
     duration: For = None,
     until: Until = None,
     reason: Annotated[str | None, option("--reason", "TEXT", "What users are told.")] = None,
-    cancel: Annotated[bool, option("--cancel", None, "Cancel the bookings that it hits.")] = False,
+    cancel: Annotated[
+        bool, option("--cancel", None, "Cancel the booked time that overlaps it.")
+    ] = False,
     dry_run: DryRun = False,
     yes: Yes = False,
     as_json: Json = False,
@@ -95,11 +98,12 @@ def add_maintenance(
     block = partial(calendar.block, user, hardware, start=start, end=end, reason=reason)
     blockage = block(cancel=cancel, agreed=None if yes else (), dry_run=dry_run)
     while not (blockage.applied or dry_run):
-        note_bookings(blockage.hits)
-        confirm(f"Cancel {plural(len(blockage.hits), 'booking')}?", yes=yes)
+        note(losses(blockage.hits, blockage.cuts))
+        confirm(question(blockage.hits), yes=yes)
         blockage = block(cancel=True, agreed=[hit.id for hit in blockage.hits])
     if as_json:
-        print_json(documents.blockage(blockage) | ({"id": None} if dry_run else {}))
+        cuts = {"cuts": [documents.cut(one) for one in blockage.cuts]}
+        print_json(documents.blockage(blockage) | cuts | ({"id": None} if dry_run else {}))
     else:
         _print_blockage(blockage, cancel=cancel, dry_run=dry_run)
 
@@ -120,9 +124,9 @@ def _print_blockage(blockage: Blockage, *, cancel: bool, dry_run: bool) -> None:
         print_line(f"Would block {what}, which hits {hits}.")
     else:
         print_line(f"Blocked {what} as maintenance {blockage.maintenance.id}.")
-        print_line(f"{'Cancelled' if cancel else 'It hits'} {hits}.")
-    for hit in blockage.hits:
-        print_line(f"  {wording.one_line(hit)}")
+        print_line(f"{'Cancelled time of' if cancel else 'It hits'} {hits}.")
+    if blockage.hits:
+        print_line(losses(blockage.hits, blockage.cuts))
     if blockage.hits and not (cancel or dry_run):
         note("They stay booked until you or their holders move or cancel them.")
 
@@ -135,14 +139,16 @@ def _described(one: Maintenance) -> str:
 
 @maintenance.command("end")
 def end_maintenance(
-    number: Annotated[int, argument("ID", "The maintenance's number.")], as_json: Json = False
+    number: Annotated[int, argument("ID", "The maintenance's number.")],
+    version: IfVersion = None,
+    as_json: Json = False,
 ) -> None:
     """End maintenance now, or call it off.
 
     Example: hive reserve maintenance end 3
     """
     calendar, user = opened()
-    ended = calendar.unblock(user, number)
+    ended = calendar.unblock(user, number, version=version)
     if as_json:
         print_json(asdict(ended))
     else:

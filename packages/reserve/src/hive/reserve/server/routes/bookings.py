@@ -12,7 +12,7 @@ from hive.reserve.domain.bookings import Booking
 from hive.reserve.domain.timeline import Timeline
 from hive.reserve.server.gate import MEMBERS, OWNER_OR_ADMINS, gated_router
 from hive.reserve.server.paging import Paged
-from hive.reserve.server.visits import Here, Key, check_selectors
+from hive.reserve.server.visits import Here, Key, Version, check_selectors
 
 router = gated_router("Bookings")
 
@@ -21,6 +21,7 @@ _TIMELINE = TypeAdapter(Timeline)
 SpareJobs = Annotated[
     bool, Query(description="Refuse if this would end a job in the booking, or cut one short.")
 ]
+Reason = Annotated[str | None, Query(description="Why, for the notice to the booking's holder.")]
 
 
 @router.get("/bookings", openapi_extra=MEMBERS)
@@ -82,28 +83,53 @@ def change_booking(
     body: bodies.BookingChange,
     key: Key = None,
     spare_jobs: SpareJobs = False,
+    version: Version = None,
+    reason: Reason = None,
 ) -> Booking:
     """Move, extend, shorten or retitle it, on the same GPUs."""
-    return visit.calendar.change(visit.user, booking_id, body, spare_jobs=spare_jobs, key=key)
+    return visit.calendar.change(
+        visit.user, booking_id, body, spare_jobs=spare_jobs, version=version, reason=reason, key=key
+    )
 
 
 @router.put("/bookings/{booking_id}", response_model=BookingDocument, openapi_extra=OWNER_OR_ADMINS)
 def rebook(
-    visit: Here, booking_id: int, body: bodies.Rebooking, spare_jobs: SpareJobs = False
+    visit: Here,
+    booking_id: int,
+    body: bodies.Rebooking,
+    key: Key = None,
+    spare_jobs: SpareJobs = False,
+    version: Version = None,
+    reason: Reason = None,
 ) -> Booking:
     """Give an upcoming booking whatever this request gets. If refused, it stays as it is."""
     check_selectors(body.on, body.exclude)
     return visit.calendar.rebook(
-        visit.user, booking_id, body, placed=body.placed, spare_jobs=spare_jobs
+        visit.user,
+        booking_id,
+        body,
+        placed=body.placed,
+        spare_jobs=spare_jobs,
+        version=version,
+        reason=reason,
+        key=key,
     )
 
 
 @router.delete(
     "/bookings/{booking_id}", response_model=BookingDocument, openapi_extra=OWNER_OR_ADMINS
 )
-def cancel_booking(visit: Here, booking_id: int, spare_jobs: SpareJobs = False) -> Booking:
+def cancel_booking(
+    visit: Here,
+    booking_id: int,
+    spare_jobs: SpareJobs = False,
+    version: Version = None,
+    reason: Reason = None,
+) -> Booking:
     """Cancel a booking, and end the jobs that run in it. It remains in the history."""
-    return visit.calendar.cancel(visit.user, booking_id, spare_jobs=spare_jobs)
+    return visit.calendar.cancel(
+        visit.user, booking_id, spare_jobs=spare_jobs, version=version, reason=reason
+    )
 
 
 @router.post(
@@ -115,11 +141,20 @@ def release_booking(
     body: bodies.Release,
     key: Key = None,
     spare_jobs: SpareJobs = False,
+    version: Version = None,
+    reason: Reason = None,
 ) -> Booking:
     """Give back the selected GPUs, the last `count` of them, or else whatever is left."""
     check_selectors(body.on)
     return visit.calendar.release(
-        visit.user, booking_id, on=body.on, count=body.count, spare_jobs=spare_jobs, key=key
+        visit.user,
+        booking_id,
+        on=body.on,
+        count=body.count,
+        spare_jobs=spare_jobs,
+        version=version,
+        reason=reason,
+        key=key,
     )
 
 

@@ -12,7 +12,7 @@ from hive.reserve.server import trust
 from hive.reserve.server.gate import ADMINS, ANYONE, gated_router
 from hive.reserve.server.paging import Paged
 from hive.reserve.server.routes.account import welcome
-from hive.reserve.server.visits import Here, Visit
+from hive.reserve.server.visits import DefaultGroups, Here, Key, Version, Visit
 
 router = gated_router("Joining")
 
@@ -34,12 +34,20 @@ def list_invitations(visit: Here, pager: Paged) -> Page[Invitation]:
 
 
 @router.post("/invitations", status_code=201, openapi_extra=ADMINS)
-def invite(visit: Here, body: bodies.UserBody) -> NewInvitation:
+def invite(
+    visit: Here,
+    body: bodies.UserBody,
+    default_groups: DefaultGroups = True,
+    version: Version = None,
+    key: Key = None,
+) -> NewInvitation:
     """A link, good for a week, whose holder becomes the user with this Unix name.
 
-    A user who exists stays as they are, and the link sets a new password.
+    A user who exists stays as they are, and the link sets a new password. `version` is the user's.
     """
-    issued = visit.calendar.joining.invite(visit.user, body)
+    issued = visit.calendar.joining.invite(
+        visit.user, body, default_groups=default_groups, version=version, key=key
+    )
     link = link_to(visit.base_url, issued.kind, issued.secret)
     return NewInvitation(**dict(_invitation(issued)), token=issued.secret, link=link)
 

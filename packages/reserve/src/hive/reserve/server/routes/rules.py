@@ -1,8 +1,8 @@
 """Users, groups, grants, limits, quotas and maintenance."""
 
-from typing import Annotated, TypeVar
+from typing import Annotated, TypedDict, TypeVar
 
-from fastapi import Query
+from fastapi import Depends, Query
 
 from hive.core import InputError
 from hive.reserve.api import bodies
@@ -10,20 +10,34 @@ from hive.reserve.api.documents import BlockageDocument, OutcomeDocument, Page
 from hive.reserve.domain.rules import Grant, Group, Limit, Maintenance, Quota, Rules, User
 from hive.reserve.server.gate import ADMINS, MEMBERS, gated_router
 from hive.reserve.server.paging import Paged
-from hive.reserve.server.visits import Here, Key
+from hive.reserve.server.visits import DefaultGroups, Here, Key, Version
 from hive.reserve.service.values import Blockage, Outcome
 
 router = gated_router("Rules")
 
 Named = TypeVar("Named", bound=User | Group | Grant | Limit | Quota)
 Cancel = Annotated[
-    tuple[int, ...], Query(description="The bookings that this change may cancel, by id.")
+    tuple[int, ...], Query(description="The bookings that this change may cut, by id.")
 ]
+
+
+class _Options(TypedDict):
+    cancel: tuple[int, ...]
+    version: int | None
+    key: str | None
+
+
+async def _options(cancel: Cancel = (), version: Version = None, key: Key = None) -> _Options:
+    return _Options(cancel=cancel, version=version, key=key)
+
+
+Options = Annotated[_Options, Depends(_options)]
+"""What every change to a user, a group or a rule takes."""
 
 
 @router.get("/rules", openapi_extra=MEMBERS)
 def get_rules(visit: Here) -> Rules:
-    """Users, groups, grants, limits and quotas, as they are at one moment."""
+    """Users, groups, grants, limits and quotas, as they are at one moment, and their versions."""
     return visit.calendar.rules(visit.user)
 
 
@@ -34,15 +48,22 @@ def list_users(visit: Here, pager: Paged) -> Page[User]:
 
 
 @router.put("/users/{name}", response_model=OutcomeDocument, openapi_extra=ADMINS)
-def save_user(visit: Here, name: str, body: bodies.UserBody, cancel: Cancel = ()) -> Outcome:
-    """Add or replace one. A new one also joins the default groups."""
-    return visit.calendar.save_user(visit.user, _named(name, body), cancel=cancel)
+def save_user(
+    visit: Here,
+    name: str,
+    body: bodies.UserBody,
+    options: Options,
+    default_groups: DefaultGroups = True,
+) -> Outcome:
+    """Add or replace a user."""
+    account = _named(name, body)
+    return visit.calendar.save_user(visit.user, account, default_groups=default_groups, **options)
 
 
 @router.delete("/users/{name}", response_model=OutcomeDocument, openapi_extra=ADMINS)
-def remove_user(visit: Here, name: str, cancel: Cancel = ()) -> Outcome:
+def remove_user(visit: Here, name: str, options: Options) -> Outcome:
     """Their password, sessions and tokens go too."""
-    return visit.calendar.remove_user(visit.user, name, cancel=cancel)
+    return visit.calendar.remove_user(visit.user, name, **options)
 
 
 @router.get("/groups", openapi_extra=MEMBERS)
@@ -51,13 +72,13 @@ def list_groups(visit: Here, pager: Paged) -> Page[Group]:
 
 
 @router.put("/groups/{name:path}", response_model=OutcomeDocument, openapi_extra=ADMINS)
-def save_group(visit: Here, name: str, body: bodies.GroupBody, cancel: Cancel = ()) -> Outcome:
-    return visit.calendar.save_group(visit.user, _named(name, body), cancel=cancel)
+def save_group(visit: Here, name: str, body: bodies.GroupBody, options: Options) -> Outcome:
+    return visit.calendar.save_group(visit.user, _named(name, body), **options)
 
 
 @router.delete("/groups/{name:path}", response_model=OutcomeDocument, openapi_extra=ADMINS)
-def remove_group(visit: Here, name: str, cancel: Cancel = ()) -> Outcome:
-    return visit.calendar.remove_group(visit.user, name, cancel=cancel)
+def remove_group(visit: Here, name: str, options: Options) -> Outcome:
+    return visit.calendar.remove_group(visit.user, name, **options)
 
 
 @router.get("/grants", openapi_extra=MEMBERS)
@@ -66,13 +87,13 @@ def list_grants(visit: Here, pager: Paged) -> Page[Grant]:
 
 
 @router.put("/grants/{name:path}", response_model=OutcomeDocument, openapi_extra=ADMINS)
-def save_grant(visit: Here, name: str, body: bodies.GrantBody, cancel: Cancel = ()) -> Outcome:
-    return visit.calendar.save_rule(visit.user, _named(name, body), cancel=cancel)
+def save_grant(visit: Here, name: str, body: bodies.GrantBody, options: Options) -> Outcome:
+    return visit.calendar.save_rule(visit.user, _named(name, body), **options)
 
 
 @router.delete("/grants/{name:path}", response_model=OutcomeDocument, openapi_extra=ADMINS)
-def remove_grant(visit: Here, name: str, cancel: Cancel = ()) -> Outcome:
-    return visit.calendar.remove_rule(visit.user, "grant", name, cancel=cancel)
+def remove_grant(visit: Here, name: str, options: Options) -> Outcome:
+    return visit.calendar.remove_rule(visit.user, "grant", name, **options)
 
 
 @router.get("/limits", openapi_extra=MEMBERS)
@@ -81,13 +102,13 @@ def list_limits(visit: Here, pager: Paged) -> Page[Limit]:
 
 
 @router.put("/limits/{name:path}", response_model=OutcomeDocument, openapi_extra=ADMINS)
-def save_limit(visit: Here, name: str, body: bodies.LimitBody, cancel: Cancel = ()) -> Outcome:
-    return visit.calendar.save_rule(visit.user, _named(name, body), cancel=cancel)
+def save_limit(visit: Here, name: str, body: bodies.LimitBody, options: Options) -> Outcome:
+    return visit.calendar.save_rule(visit.user, _named(name, body), **options)
 
 
 @router.delete("/limits/{name:path}", response_model=OutcomeDocument, openapi_extra=ADMINS)
-def remove_limit(visit: Here, name: str, cancel: Cancel = ()) -> Outcome:
-    return visit.calendar.remove_rule(visit.user, "limit", name, cancel=cancel)
+def remove_limit(visit: Here, name: str, options: Options) -> Outcome:
+    return visit.calendar.remove_rule(visit.user, "limit", name, **options)
 
 
 @router.get("/quotas", openapi_extra=MEMBERS)
@@ -96,13 +117,13 @@ def list_quotas(visit: Here, pager: Paged) -> Page[Quota]:
 
 
 @router.put("/quotas/{name:path}", response_model=OutcomeDocument, openapi_extra=ADMINS)
-def save_quota(visit: Here, name: str, body: bodies.QuotaBody, cancel: Cancel = ()) -> Outcome:
-    return visit.calendar.save_rule(visit.user, _named(name, body), cancel=cancel)
+def save_quota(visit: Here, name: str, body: bodies.QuotaBody, options: Options) -> Outcome:
+    return visit.calendar.save_rule(visit.user, _named(name, body), **options)
 
 
 @router.delete("/quotas/{name:path}", response_model=OutcomeDocument, openapi_extra=ADMINS)
-def remove_quota(visit: Here, name: str, cancel: Cancel = ()) -> Outcome:
-    return visit.calendar.remove_rule(visit.user, "quota", name, cancel=cancel)
+def remove_quota(visit: Here, name: str, options: Options) -> Outcome:
+    return visit.calendar.remove_rule(visit.user, "quota", name, **options)
 
 
 @router.get("/maintenance", openapi_extra=MEMBERS)
@@ -129,8 +150,8 @@ def add_maintenance(
 
 
 @router.delete("/maintenance/{maintenance_id}", openapi_extra=ADMINS)
-def end_maintenance(visit: Here, maintenance_id: int) -> Maintenance:
-    return visit.calendar.unblock(visit.user, maintenance_id)
+def end_maintenance(visit: Here, maintenance_id: int, version: Version = None) -> Maintenance:
+    return visit.calendar.unblock(visit.user, maintenance_id, version=version)
 
 
 def _named(name: str, body: Named) -> Named:

@@ -11,12 +11,14 @@ from hive.reserve.domain import passwords
 from hive.reserve.domain.credentials import Credential, Issued, Kind
 from hive.reserve.domain.proofs import LASTS_MINUTES, Proof
 from hive.reserve.domain.rules import User
-from hive.reserve.service import administration, wording
+from hive.reserve.service import administration, versions, wording
 from hive.reserve.service.accounts.calls import require_set_up
 from hive.reserve.service.accounts.issuing import issue, known_user, recognised, user_or_newcomer
 from hive.reserve.service.desk import Desk
 from hive.reserve.service.errors import NotFoundError, UnauthenticatedError
 from hive.reserve.service.permissions import is_admin, require_admin
+from hive.reserve.service.retries import Call
+from hive.reserve.service.values import ABSENT
 from hive.reserve.store.database import Transaction
 
 _PATIENCE = timedelta(seconds=15)
@@ -50,12 +52,29 @@ class Joining:
             tx.rules.save_user(account)
             return _admit(tx, name, password_hash, f"by the setup link: {wording.user(account)}")
 
-    def invite(self, user: str, account: User) -> Issued:
-        """A user who exists stays as they are, and for them the link sets a new password."""
+    def invite(
+        self,
+        user: str,
+        account: User,
+        *,
+        default_groups: bool = True,
+        version: int | None = None,
+        key: str | None = None,
+    ) -> Issued:
+        """Make a link that sets a user's password, and add the user if there is none.
+
+        A user who exists stays as they are. `version` is the one that they must be at. A repeat
+        with the same `key` makes a new link for the user that the first call added.
+        """
+        call = Call(user, key if version == ABSENT else None, ("invite", account))
         with self._desk.changing() as tx:
             require_admin(tx, user, "invite")
+            added, subject = call.receipt(tx), f"user:{account.name}"
+            versions.require_rule(tx, subject, added[0] if added else version)
             if not known_user(tx, account.name):
-                tx.audit.add(user, *administration.save_user(account, tx))
+                entry = administration.save_user(account, tx, default_groups=default_groups)
+                tx.audit.add(user, *entry)
+                call.remember(tx, [tx.rules.version(subject)])
             return _invite(tx, user, account.name, voucher=user)
 
     def recover(self, user: str, name: str) -> Issued:
@@ -109,6 +128,11 @@ class Joining:
                 raise RefusedError(
                     f"{proof.name} already has an account.",
                     remedy="An admin can send you a link that sets a new password.",
+                )
+            if not known_user(tx, proof.name) and tx.rules.was_ever_changed(f"user:{proof.name}"):
+                raise RefusedError(
+                    f"An admin has removed {proof.name} from this server.",
+                    remedy="Ask an admin for an invitation.",
                 )
             tx.rules.save_user(_with_email(user_or_newcomer(tx, proof.name), email))
             return _admit(tx, proof.name, password_hash, f"by proof on {node.name}")

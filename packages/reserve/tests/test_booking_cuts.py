@@ -1,0 +1,260 @@
+"""Maintenance and grants take only what overlaps, and holders are told who changed what."""
+
+import random
+from dataclasses import replace
+from datetime import time, timedelta
+
+import pytest
+
+from hive.core import RefusedError
+from hive.reserve import Grant, Quota, User, WeeklyHours
+from hive.reserve.cli.attendant import Attendant
+from hive.reserve.domain.jobs import Work
+from hive.reserve.domain.rules import Hardware
+from hive.reserve.domain.runs import BookedRun, RunRank
+from hive.reserve.service.jobs import scheduling
+from hive.reserve.service.jobs.agenda import Agenda
+from hive.reserve.service.jobs.values import Submission
+from hive.reserve.service.replacing import replace_gpus
+from hive.reserve.service.stock import take_stock
+from hive.reserve.service.values import Change
+from hive.reserve.settings import JobSettings
+
+HOUR = timedelta(hours=1)
+
+
+@pytest.fixture
+def lab(lab):
+    lab.add("a", 4)
+    lab.calendar.save_user("root", User(name="root", role="admin"))
+    lab.states()
+    lab.zero = lab.now
+    return lab
+
+
+def block(lab, on, first, last=None, **options):
+    """The times are hours since the test began."""
+    period = {"start": lab.zero + first * HOUR, "end": last and lab.zero + last * HOUR}
+    hardware = lab.calendar.hardware("root", [on])
+    return lab.calendar.block("root", hardware, **period, cancel=True, **options)
+
+
+def hours(lab, holds):
+    return [
+        (hold.gpu.name, (hold.start - lab.zero) / HOUR, (hold.end - lab.zero) / HOUR)
+        for hold in holds
+        if not hold.cancelled
+    ]
+
+
+def booked(lab):
+    return [hours(lab, one.holds) for one in lab.calendar.bookings("ann", past=True)]
+
+
+def notices(lab):
+    return [posted.notice for posted in lab.calendar.watching.notices("ann")]
+
+
+def schedule(lab):
+    graces = scheduling.Graces(usual=timedelta(), preempted=JobSettings().notice)
+    with lab.database.transaction(write=True) as tx:
+        scheduling.catch_up(tx, graces)
+        agenda = Agenda(tx, take_stock(tx, lab.fleet.survey()), JobSettings(), {})
+        scheduling.carry_out(tx, agenda.propose(), graces)
+
+
+def test_a_running_booking_loses_only_the_gpus_and_hours_of_the_maintenance(lab):
+    booking = lab.book(2, "48h", title="thesis")
+    lab.wait("1h")
+    foreseen = block(lab, "a/1", 31, 35, dry_run=True)
+    assert (booked(lab), notices(lab)) == ([hours(lab, booking.holds)], [])
+    made = block(lab, "a/1", 31, 35, reason="new fan")
+    (cut,) = made.cuts
+    assert hours(lab, cut.lost) == hours(lab, foreseen.cuts[0].lost) == [("a/1", 31, 35)]
+    assert booked(lab) == [[("a/0", 0, 48), ("a/1", 0, 31)], [("a/1", 35, 48)]]
+    assert (lab.reread(booking).state, cut.continued_as) == ("active", (2,))
+    assert lab.calendar.booking("ann", 2).title == "thesis"
+    (notice,) = notices(lab)
+    assert notice.title == "Your booking 1 (thesis) was interrupted by root"
+    assert f"maintenance:{made.maintenance.id} (new fan)" in notice.text
+    assert "Booking 2 is yours too: a/1 from" in notice.text
+
+
+@pytest.mark.parametrize(
+    ("on", "first", "last", "left"),
+    [
+        ("a", 1, 3, [[("a/0", 3, 6), ("a/1", 3, 6)]]),
+        ("a", 5, None, [[("a/0", 2, 5), ("a/1", 2, 5)]]),
+        ("a", 1, 7, [[]]),
+        ("a", 1, 5.999, [[]]),
+        ("a/0", 1, 7, [[("a/1", 2, 6)]]),
+        ("a/0", 1, 3, [[("a/1", 2, 6)], [("a/0", 3, 6)]]),
+        ("a", 6, 7, [[("a/0", 2, 6), ("a/1", 2, 6)]]),
+    ],
+)
+def test_an_upcoming_booking_keeps_what_lies_outside(lab, on, first, last, left):
+    lab.book(2, "4h", after="2h")
+    block(lab, on, first, last)
+    assert booked(lab) == left
+
+
+def test_whatever_the_overlap_exactly_the_blocked_gpu_hours_are_lost(lab):
+    chance = random.Random(1)
+
+    def cells(holds):
+        return {(gpu, n) for gpu, a, b in hours(lab, holds) for n in range(int(a), int(b))}
+
+    def held():
+        found = lab.calendar.bookings("ann", past=True, start=lab.zero)
+        for booking in found:
+            assert len({h.start for h in booking.holds if h.outlasts(lab.now)}) <= 1
+        return cells(hold for booking in found for hold in booking.holds)
+
+    for _ in range(20):
+        lab.zero = lab.now = lab.later("2d")
+        lab.book(chance.randint(1, 4), f"{chance.randint(3, 12)}h", start=lab.later("2h"))
+        for now in sorted(chance.choices(range(6), k=3)):
+            lab.now, before = lab.zero + now * HOUR, held()
+            gpus, first = chance.sample("0123", chance.randint(1, 4)), now + chance.randrange(5)
+            last = first + chance.randint(1, 4)
+            cuts = block(lab, f"a/[{','.join(gpus)}]", first, last).cuts
+            closed = {(f"a/{gpu}", hour) for gpu in gpus for hour in range(first, last)}
+            assert held() == before - closed
+            assert cells(hold for cut in cuts for hold in cut.lost) == before & closed
+
+
+def test_a_narrower_grant_takes_only_what_it_no_longer_allows(lab):
+    lab.book(2, "36h")
+    nights = WeeklyHours(days=(1, 2, 3, 4, 5), start=time(18), end=time(8))
+    lab.rule(Grant(name="all"))
+    lab.rule(Grant(name="first", hardware=Hardware(devices=("GPU-a-0",))))
+    asked = lab.rule(Grant(name="all", hours=(nights,)))
+    assert hours(lab, asked.cuts[0].lost) == [("a/1", 0, 6), ("a/1", 20, 30)]
+    assert lab.rule(Grant(name="all", hours=(nights,)), cancel=[1]).cuts[0].continued_as == (2, 3)
+    assert booked(lab) == [[("a/0", 0, 36)], [("a/1", 6, 20)], [("a/1", 30, 36)]]
+    (notice,) = notices(lab)
+    assert ("by root" in notice.title, "grant:all" in notice.text) == (True, True)
+
+
+def test_a_new_end_does_not_give_back_a_gpu_that_was_cut(lab):
+    lab.book(2, "4h")
+    block(lab, "a/1", 2)
+    lab.rule(Quota(name="q", gpu_hours=8))
+    lab.calendar.change("ann", 1, Change(extend_by=2 * HOUR))
+    assert booked(lab) == [[("a/0", 0, 6), ("a/1", 0, 2)]]
+    with pytest.raises(RefusedError, match="quota 'q'"):
+        lab.calendar.change("ann", 1, Change(extend_by=HOUR))
+    lab.calendar.change("ann", 1, Change(duration=HOUR))
+    assert booked(lab) == [[("a/0", 0, 1), ("a/1", 0, 1)]]
+
+
+def test_replacing_a_failed_gpu_keeps_the_period_of_each(lab):
+    booking = lab.book(2, "4h", after="1h")
+    block(lab, "a/0", 2)
+    with lab.database.transaction(write=True) as tx:
+        stock, failed = take_stock(tx, lab.fleet.survey()), {"GPU-a-0", "GPU-a-1"}
+        replace_gpus(tx, "root", tx.bookings.get(booking.id), failed, stock)
+    assert booked(lab) == [[("a/2", 1, 2), ("a/3", 1, 5)]]
+
+
+def test_a_running_job_goes_on_until_the_maintenance_and_holds_nothing_after_it(lab):
+    lab.calendar.jobs.submit(
+        "ann", Submission(work=Work(command="true"), count=2, duration=9 * HOUR)
+    )
+    schedule(lab)
+    lab.wait("1h")
+    block(lab, "a/1", 5, 6)
+    schedule(lab)
+    attempt = lab.calendar.jobs.job("ann", 1).attempt
+    assert (attempt.stop, attempt.deadline) == (None, lab.zero + 5 * HOUR)
+    assert booked(lab) == [[("a/0", 0, 5), ("a/1", 0, 5)]]
+    assert [notice.title for notice in notices(lab)] == ["Job 1 was cut short by root"]
+
+
+def test_a_queued_job_gets_its_whole_time_elsewhere(lab):
+    wanted = Submission(
+        work=Work(command="true"), count=4, duration=4 * HOUR, start=lab.later("1h")
+    )
+    lab.calendar.jobs.submit("ann", wanted)
+    schedule(lab)
+    block(lab, "a", 3, 4)
+    schedule(lab)
+    assert booked(lab) == [[]]
+    assert lab.calendar.jobs.job("ann", 1).expected_start == lab.zero + 4 * HOUR
+    assert "Its job stays in the queue" in notices(lab)[0].text
+
+
+def test_a_run_that_loses_a_node_is_warned_and_its_other_nodes_are_not_extended(lab, capsys):
+    lab.add("b", 1)
+    booking = lab.book(1, "4h", nodes=2)
+    ranks = (RunRank(rank=0, node_id="a"), RunRank(rank=1, node_id="b"))
+    run = BookedRun(id="1", ranks=ranks, timer_end=booking.end, extension=HOUR, releases=True)
+    lab.calendar.runs.save("ann", booking.id, run)
+    block(lab, "b", 1, 2)
+    lab.wait("57m")
+    Attendant(lab.calendar, booking, run).look()
+    assert booked(lab) == [[("a/0", 0, 4), ("b/0", 0, 1)]]
+    assert "loses its GPUs on one of the run's nodes" in capsys.readouterr().err
+    lab.calendar.runs.save("root", booking.id, replace(run, ended=True))
+    assert len(notices(lab)) == 1, "the release after a run is no news"
+
+
+CHANGES = {
+    "cancelled": lambda lab, by, why: lab.calendar.cancel(by, 1, **why),
+    "given fewer GPUs": lambda lab, by, why: lab.calendar.release(by, 1, count=1, **why),
+    "shortened": lambda lab, by, why: lab.calendar.change(by, 1, Change(duration=HOUR), **why),
+    "extended": lambda lab, by, why: lab.calendar.change(by, 1, Change(extend_by=HOUR), **why),
+    "moved": lambda lab, by, why: lab.calendar.change(by, 1, Change(start=lab.later("2d")), **why),
+    "moved ": lambda lab, by, why: lab.calendar.rebook(
+        by, 1, lab.request(2, "2h", on="a/[2-3]", after="1d"), **why
+    ),
+}
+
+
+@pytest.mark.parametrize("deed", CHANGES)
+@pytest.mark.parametrize("by", ["root", "ann"])
+def test_a_holder_is_told_who_else_changed_their_booking_and_why(lab, deed, by):
+    lab.book(2, "2h", after="1d")
+    lab.calendar.change("root", 1, Change(description="texts are no news"))
+    CHANGES[deed](lab, by, {"reason": "a deadline"})
+    told = [(n.kind, n.title, "Reason: a deadline" in n.text) for n in notices(lab)]
+    assert told == [("reminder", f"Your booking 1 was {deed.strip()} by root", True)] * (
+        by != "ann"
+    )
+    assert lab.calendar.audit("ann")[-1].detail.endswith("; a deadline")
+
+
+def test_a_holder_is_told_of_a_removed_node_and_a_lapsed_lease(lab):
+    lab.book(1, leased=True)
+    lab.book(1)
+    lab.wait("5m")
+    lab.calendar.change_nodes("root", added={}, removed=frozenset("a"))
+    assert [(notice.title, notice.text.splitlines()[1]) for notice in notices(lab)] == [
+        ("Your booking 1 was ended by hive:watcher", "Reason: its lease was not renewed"),
+        ("Your booking 2 was ended by root", "Reason: its node was removed"),
+    ]
+
+
+@pytest.mark.usefixtures("way")
+def test_the_commands_show_what_is_lost_and_pass_on_a_reason(reserve):
+    reserve("users add ann --admin")
+    reserve("2 --for 9h", user="bob")
+    line = "maintenance add --on local/1 --at 'in 2h' --for 1h --cancel"
+    assert "booking 1 of bob loses " in reserve(line, status=2).err
+    assert "and goes on as booking:2" in reserve(f"{line} --yes").out
+    assert "(but only " in reserve("extend 1 --by 1h").out
+    reserve("cancel 2 --reason 'needed for a course'")
+    assert "needed for a course" in str(reserve.json("notices", user="bob"))
+
+
+def test_a_job_inside_a_booking_is_cut_short_only_if_it_is_on_the_blocked_gpu(lab):
+    lab.book(2, "9h")
+    for _ in range(2):
+        lab.calendar.jobs.submit("ann", Submission(work=Work(command="true"), count=1, inside=1))
+    schedule(lab)
+    block(lab, "a/1", 5, 6)
+    schedule(lab)
+    attempts = [lab.calendar.jobs.job("ann", number).attempt for number in (1, 2)]
+    assert {one.gpus: (one.deadline - lab.zero) / HOUR for one in attempts} == {"a/0": 9, "a/1": 5}
+    (notice,) = notices(lab)
+    assert notice.title == "Job 2 was cut short by root"
