@@ -10,9 +10,10 @@ from datetime import UTC, datetime, timedelta
 import icalendar
 
 from hive.core import csv_cell
-from hive.reserve.domain.bookings import Booking, Hold
+from hive.reserve.domain.bookings import Booking, Hold, remaining
 from hive.reserve.domain.devices import fold_gpus
 from hive.reserve.domain.usage import FIGURES, Report
+from hive.reserve.service import wording
 from hive.reserve.service.values import CalendarName
 
 CSV_COLUMNS = (
@@ -54,8 +55,9 @@ def as_icalendar(bookings: Iterable[Booking], name: CalendarName) -> str:
 
 
 def _row(booking: Booking) -> list[object]:
-    holds = _holds(booking)
-    used = sum((hold.end - hold.start for hold in holds if not hold.cancelled), timedelta())
+    """List the GPUs that it still has, or all that it had once it is over, but count every hour."""
+    holds = remaining(booking) or _holds(booking)
+    used = sum((h.end - h.start for h in booking.holds if not h.cancelled), timedelta())
     return [
         booking.id,
         _cell(booking.user),
@@ -71,17 +73,26 @@ def _row(booking: Booking) -> list[object]:
 
 
 def _event(booking: Booking, origin: str) -> icalendar.Event:
-    """Its UID stays the same, so that importing it again updates the event."""
-    gpus = [hold.gpu for hold in _holds(booking)]
+    """Its UID stays the same and its SEQUENCE rises, so that importing it again updates the event.
+
+    Nothing in it depends on the time of the export, since a program need not read an event again
+    whose SEQUENCE and DTSTAMP it has seen.
+    """
+    revised, end, holds = booking.changed_at or booking.created_at, booking.end, _holds(booking)
+    gpus = [hold.gpu for hold in holds if hold.end == end]
+    leaving = [hold for hold in holds if revised < hold.end < end]
     place = fold_gpus(gpus) + (" (simulated)" if any(gpu.simulated for gpu in gpus) else "")
     about = [f"Booking {booking.id} of {booking.user}", booking.description]
+    if leaving:
+        about.append(f"For a shorter time: {wording.holds(leaving, wording.utc)}")
     start = _to_second(booking.start)
     event = icalendar.Event()
     for key, value in {
         "uid": f"booking-{booking.id}-{origin}@hive",
-        "dtstamp": _to_second(booking.as_of),
+        "dtstamp": _to_second(revised),
+        "sequence": booking.version - 1,
         "dtstart": start,
-        "dtend": max(_to_second(booking.end), start + timedelta(seconds=1)),
+        "dtend": max(_to_second(end), start + timedelta(seconds=1)),
         "summary": _text(f"{booking.user}: {booking.title or place}"),
         "location": _text(place),
         "description": _text("\n".join(filter(None, about))),

@@ -1,6 +1,6 @@
 """What other programs fetch, at the addresses where they look for it: health, metrics and feeds."""
 
-from datetime import UTC, datetime, timedelta
+from datetime import timedelta
 
 from fastapi import Response
 
@@ -51,11 +51,15 @@ def get_metrics(visit: Here) -> Response:
 def get_feed(visit: Here, secret: str, everyone: bool = False) -> Response:
     """The bookings of the feed token's user, as iCalendar: all to come, and the last 30 days.
 
-    With `everyone`, everyone's that have not ended. A feed has at most 5,000.
+    With `everyone`, everyone's that have not ended. A feed has at most 5,000, and leaves out
+    ended ones first.
     """
     calendar = visit.calendar
     if not (feed := calendar.accounts.identify("feed", secret)):
         raise NotFoundError("There is no such feed.", remedy="Make a new one under My account.")
-    start = None if everyone else datetime.now(UTC) - FEED_LOOKS_BACK
-    bookings = calendar.bookings(feed.user, everyone=everyone, start=start, limit=FEED_LIMIT)
+    bookings = calendar.bookings(feed.user, everyone=everyone, limit=FEED_LIMIT)
+    if not everyone:
+        now, live = calendar.now(), {booking.id for booking in bookings}
+        past = calendar.bookings(feed.user, start=now - FEED_LOOKS_BACK, end=now, limit=FEED_LIMIT)
+        bookings = [*bookings, *(one for one in past if one.id not in live)][:FEED_LIMIT]
     return Response(exports.as_icalendar(bookings, calendar.name()), media_type="text/calendar")
