@@ -6,7 +6,7 @@ import httpx
 import pytest
 from playwright.sync_api import expect
 
-from hive.reserve.domain.rules import Audience, Limit, Quota, WeeklyHours
+from hive.reserve.domain.rules import Audience, Limit, Quota, User, WeeklyHours
 from hive_testing.server import PASSWORD
 from hive_testing.web import SCRIPT, dialog, forgive, log_in, press, row, type_in, visit
 
@@ -20,6 +20,8 @@ def save(page, values=None):
 
 
 def test_groups_quotas_and_limits_are_kept_as_typed(lab, enter):
+    for name in ("bob", "j.doe"):
+        lab.calendar.save_user("root", User(name=name))
     page = enter("admin/groups", user="root")
     press(page, "Add a group")
     save(page, {"Name": "staff"})
@@ -65,12 +67,12 @@ def test_bookings_are_cancelled_only_once_the_admin_has_seen_them(lab, enter):
     press(page, "Add weekly hours")
     type_in(page, {"Name": "days", "GPUs": "gpu01/[0-1]"})
     press(page, "Save")
-    question = dialog(page, "Cancel 1 booking?")
+    question = dialog(page, "Cancel this time of 1 booking?")
     expect(question).to_contain_text(SCRIPT)
     press(question, "Back")
     assert lab.calendar.rules("root").grants == ()
     press(page, "Save")
-    press(question, "Cancel 1 booking")
+    press(question, "Cancel this time")
     expect(row(page, "days")).to_contain_text("gpu01/[0-1]")
     (grant,) = lab.calendar.rules("root").grants
     office = WeeklyHours(days=(1, 2, 3, 4, 5), start=time(9), end=time(17), zone="Europe/Berlin")
@@ -79,10 +81,10 @@ def test_bookings_are_cancelled_only_once_the_admin_has_seen_them(lab, enter):
 
     visit(page, "admin/maintenance")
     press(page, "Plan maintenance")
-    page.get_by_label("Cancel the bookings").check()
+    page.get_by_label("Cancel the booked time").check()
     type_in(page, {"GPUs": "@fast", "Reason": SCRIPT})
     press(page, "Save")
-    press(question, "Cancel 1 booking")
+    press(question, "Cancel this time")
     expect(row(page, SCRIPT)).to_contain_text("until further notice")
     assert lab.reread(inside).state == "cancelled"
     press(page, "End maintenance 1")

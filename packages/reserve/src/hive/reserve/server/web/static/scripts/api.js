@@ -49,6 +49,11 @@ export async function send(method, path, content, query) {
   }
 }
 
+/** Whether a change was refused because its `version` is no longer the current one. */
+export function isConflict(error) {
+  return error.reason === "conflict";
+}
+
 /** All of a file, however long it takes. A link could not send the session's key. */
 export async function getFile(path) {
   const response = await request(path, {}, { signal: null });

@@ -71,6 +71,11 @@ function notices({ items }) {
   }
   return table("Notices", items, {
     When: ({ at }) => h("span.unbroken", formatTime(at)),
-    Notice: ({ notice }) => [h("b", notice.title), h("small", prose(notice.text))],
+    Notice: (
+      { notice },
+    ) => [
+      h("b", notice.title),
+      notice.text.split("\n").map((line) => h("div", h("small", prose(line)))),
+    ],
   });
 }

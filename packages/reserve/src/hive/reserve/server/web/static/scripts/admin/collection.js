@@ -1,13 +1,16 @@
 // Listing, adding, changing and removing users, groups or rules, which all work alike.
-import { get, send } from "../api.js";
-import { describeDraft, draftOf } from "../calendar/drafts.js";
+import { get, isConflict, send } from "../api.js";
 import { confirmDialog, formDialog } from "../ui/dialogs.js";
-import { h } from "../ui/dom.js";
+import { fill, h } from "../ui/dom.js";
 import { exactInput, field, textOf } from "../ui/forms.js";
 import { live } from "../ui/live.js";
-import { button, empty } from "../ui/parts.js";
+import { merge } from "../ui/merge.js";
+import { button, empty, facts, notice } from "../ui/parts.js";
 import { rowButton, table } from "../ui/tables.js";
-import { plural } from "../ui/words.js";
+import { agreeToCut } from "./cuts.js";
+
+/** The version of what does not exist. A change that sends it can only add. */
+export const ABSENT = 0;
 
 /**
  * A `kind` has its `noun`, a line `about` it, what it means that there is `none`, its `columns`, and
@@ -21,81 +24,136 @@ export function collection(kind, signal) {
     await work();
     await content.refresh();
   };
-  async function load() {
-    const [rules, extra] = await Promise.all([get("rules"), kind.load?.()]);
-    return { ...rules, ...extra };
-  }
   function render(known) {
     const buttons = (one) => [
       kind.more?.(one, known, after),
       rowButton("Edit", one.name, after(() => edit(kind, one, known))),
-      rowButton("Remove", one.name, after(() => remove(kind, one))),
+      rowButton("Remove", one.name, after(() => remove(kind, one, known))),
     ];
-    const [label, add] = kind.add ?? [`Add a ${kind.noun}`, () => edit(kind, null, known)];
+    const [label, begin] = kind.add ?? [`Add a ${kind.noun}`, () => add(kind, known)];
     const columns = { Name: (one) => h("b", one.name), ...kind.columns(known), "": buttons };
     return h(
       "section.card",
       h(
         "header.row.spread",
         h("p.muted", kind.about),
-        button(label, after(() => add(known)), "primary"),
+        button(label, after(() => begin(known)), "primary"),
       ),
       known[path].length
         ? table(path, known[path], columns)
         : empty(`No ${path}`, h("p", kind.none)),
     );
   }
-  const content = live({ load, render, signal });
+  const content = live({ load: () => load(kind), render, signal });
   return content.element;
 }
 
-/** Resolves to whether the admin agrees. */
-export function agreeToCancel(bookings, why) {
-  const item = (one) =>
-    h("li", h("b", one.user), one.title && ` (${one.title})`, `: ${describeDraft(draftOf(one))}`);
-  const count = plural(bookings.length, "booking");
-  return confirmDialog(
-    `Cancel ${count}?`,
-    [h("p", why), h("ul", bookings.map(item))],
-    `Cancel ${count}`,
-  );
+async function load(kind) {
+  const [rules, extra] = await Promise.all([get("rules"), kind.load?.()]);
+  return { ...rules, ...extra };
 }
 
-function edit(kind, old, known) {
-  const { fields, read } = kind.editor(old, known);
+export function versionOf(noun, { name }, known) {
+  return known.versions[`${noun}:${name}`];
+}
+
+function add(kind, known) {
+  const { fields, read } = kind.editor(null, known);
   async function onsubmit(data) {
-    const name = old?.name ?? textOf(data, "name");
-    if (!old && known[`${kind.noun}s`].some((one) => one.name === name)) {
-      throw new RangeError(`There is already a ${kind.noun} “${name}”. Choose another name.`);
-    }
-    return amend("PUT", pathOf(kind, name), { ...(await read(data)), name });
+    const name = textOf(data, "name");
+    return amend("PUT", pathOf(kind, name), { ...(await read(data)), name }, ABSENT);
   }
-  const content = [
-    !old && field("Name", exactInput("name", { required: true, pattern: ".*\\S.*" })),
-    fields,
-  ];
-  const title = old ? `Edit ${old.name}` : `Add a ${kind.noun}`;
-  return formDialog({ title, content, action: "Save", onsubmit });
+  const name = field("Name", exactInput("name", { required: true, pattern: ".*\\S.*" }));
+  const title = `Add a ${kind.noun}`;
+  return formDialog({ title, content: [name, fields], action: "Save", onsubmit });
 }
 
-function remove(kind, { name }) {
-  const content = h("p", kind.removal ?? "This cannot be undone.");
-  return confirmDialog(
-    `Remove ${name}?`,
-    content,
-    "Remove",
-    () => amend("DELETE", pathOf(kind, name)),
+/** After a conflict the form shows the newer version, with the admin's own changes kept. */
+function edit(kind, old, known) {
+  const { name } = old;
+  const content = h("div.stack");
+  let editor, version, untouched;
+  const typed = () => editor.read(new FormData(content.closest("form")));
+  function show(thing, known, warning) {
+    editor = kind.editor(thing, known);
+    version = versionOf(kind.noun, thing, known);
+    fill(content, warning, editor.fields);
+  }
+  async function onsubmit() {
+    const mine = await typed();
+    try {
+      return await amend("PUT", pathOf(kind, name), { ...mine, name }, version);
+    } catch (error) {
+      if (!isConflict(error)) throw error;
+    }
+    const [newer, now] = await reload(kind, name);
+    const merged = merge(await untouched, mine, newer, ["hardware"]);
+    const advice = "The form now shows that, with your own changes kept. Check it, and save again.";
+    const warning = changedMeanwhile(kind, old, newer, now, advice);
+    show(newer, now);
+    [old, untouched] = [newer, typed()];
+    show(merged, now, warning);
+    warning.scrollIntoView({ block: "nearest" });
+    return false;
+  }
+  show(old, known);
+  const closed = formDialog({ title: `Edit ${name}`, content, action: "Save", onsubmit });
+  untouched = typed();
+  return closed;
+}
+
+function remove(kind, old, known) {
+  const { name } = old;
+  const warning = h("div.outcome");
+  async function onsubmit() {
+    try {
+      return await amend("DELETE", pathOf(kind, name), undefined, versionOf(kind.noun, old, known));
+    } catch (error) {
+      if (!isConflict(error)) throw error;
+    }
+    const [newer, now] = await reload(kind, name);
+    fill(warning, changedMeanwhile(kind, old, newer, now, "Press Remove again to go ahead."));
+    [old, known] = [newer, now];
+    return false;
+  }
+  const content = [warning, h("p", kind.removal ?? "This cannot be undone.")];
+  return confirmDialog(`Remove ${name}?`, content, "Remove", onsubmit);
+}
+
+/** Resolves to the thing as it is now, and all that is known. */
+async function reload(kind, name) {
+  const known = await load(kind);
+  const found = known[`${kind.noun}s`].find((one) => one.name === name);
+  if (found) return [found, known];
+  throw new RangeError(
+    `Someone has removed the ${kind.noun} “${name}” meanwhile, so nothing was changed. ` +
+      "If it should exist, close this and add it anew.",
   );
+}
+
+/** A warning that shows the new value of each column that differs. */
+function changedMeanwhile(kind, old, newer, known, advice) {
+  const cells = (column) => [old, newer].map((one) => h("span", column(one) ?? "none"));
+  const differing = Object.entries(kind.columns(known))
+    .map(([label, column]) => [label, ...cells(column)])
+    .filter(([, before, after]) => before.textContent !== after.textContent)
+    .map(([label, , after]) => [label, after]);
+  const parts = [
+    h("p", `Someone has changed ${old.name} meanwhile, so your change was not made.`),
+    differing.length > 0 && facts(Object.fromEntries(differing)),
+    h("p", advice),
+  ];
+  return notice("bad", h("div.stack", parts));
 }
 
 function pathOf(kind, name) {
   return `${kind.noun}s/${encodeURIComponent(name)}`;
 }
 
-/** A change that would cost bookings is made only once the admin has seen every one of them. */
-async function amend(method, path, body, cancel = []) {
-  const { applied, cancels } = await send(method, path, body, { cancel });
+/** A change that would cut bookings is made only once the admin has seen every one of them. */
+async function amend(method, path, body, version, cancel = []) {
+  const { applied, cancels, cuts } = await send(method, path, body, { version, cancel });
   if (applied) return true;
-  const agreed = await agreeToCancel(cancels, "After this change, no grant allows:");
-  return agreed && amend(method, path, body, cancels.map((booking) => booking.id));
+  const agreed = await agreeToCut(cancels, cuts, "After this change, no grant allows:");
+  return agreed && amend(method, path, body, version, cancels.map((booking) => booking.id));
 }

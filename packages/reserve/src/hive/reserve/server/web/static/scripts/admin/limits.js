@@ -4,7 +4,9 @@ import { exactInput, field, pair } from "../ui/forms.js";
 import { audienceFields, describeAudience, readAudience } from "./audience.js";
 import { collection } from "./collection.js";
 
-const text = (duration) => secondsAsText(secondsOf(duration));
+/** The server gives a duration as text, and this form as seconds. */
+const text = (duration) =>
+  secondsAsText(Number.isFinite(duration) ? duration : secondsOf(duration));
 
 export function limitsTab(signal) {
   return collection({

@@ -10,19 +10,23 @@ import { checkbox, field, input, pair, textOf } from "../ui/forms.js";
 import { live } from "../ui/live.js";
 import { button, empty } from "../ui/parts.js";
 import { rowButton, table } from "../ui/tables.js";
-import { agreeToCancel } from "./collection.js";
+import { agreeToCut } from "./cuts.js";
 import { describeHardware, hardwareEditor, loadHardware } from "./hardware.js";
 
 export function maintenanceTab(signal) {
   const load = () => Promise.all([getAll("maintenance"), loadHardware()]);
-  const after = (work) => async () => await work() && content.refresh();
+  const after = (work) => async () => {
+    await work();
+    await content.refresh();
+  };
   function render([blockages, { fleet }]) {
     const columns = {
       GPUs: ({ maintenance }) => h("b", describeHardware(maintenance.hardware, fleet)),
       When: ({ maintenance }) => formatPeriod(maintenance.start, maintenance.end),
       Reason: ({ maintenance }) => maintenance.reason,
       "Bookings hit": ({ hits }) => (hits.length ? h("div.row", hits.map(hit)) : null),
-      "": ({ maintenance: { id } }) => rowButton("End", `maintenance ${id}`, after(() => end(id))),
+      "": ({ maintenance: { id }, version }) =>
+        rowButton("End", `maintenance ${id}`, after(() => end(id, version))),
     };
     return h(
       "section.card",
@@ -54,7 +58,7 @@ function plan(fleet) {
       field("Until", end.element, "Empty until it is ended."),
     ),
     field("Reason", input("reason"), "Everyone sees it in the calendar."),
-    checkbox("cancel", "Cancel the bookings that it hits, after showing them"),
+    checkbox("cancel", "Cancel the booked time that overlaps it, after showing it"),
   ];
   const onsubmit = async (data) =>
     block({
@@ -68,17 +72,18 @@ function plan(fleet) {
 }
 
 async function block(wanted, agreed = []) {
-  const { applied, hits } = await send("POST", "maintenance", { ...wanted, agreed });
+  const { applied, hits, cuts } = await send("POST", "maintenance", { ...wanted, agreed });
   return applied ||
-    (await agreeToCancel(hits, "The maintenance hits:") && block(wanted, hits.map(({ id }) => id)));
+    (await agreeToCut(hits, cuts, "The maintenance overlaps:") &&
+      block(wanted, hits.map(({ id }) => id)));
 }
 
-function end(id) {
+function end(id, version) {
   const content = h("p", "Its GPUs can then be booked again.");
   return confirmDialog(
     "End this maintenance?",
     content,
     "End it",
-    () => send("DELETE", `maintenance/${id}`),
+    () => send("DELETE", `maintenance/${id}`, undefined, { version }),
   );
 }

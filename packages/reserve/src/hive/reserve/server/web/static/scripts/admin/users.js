@@ -1,5 +1,5 @@
 // Users, and their invitations.
-import { getAll, send } from "../api.js";
+import { getAll, isConflict, send } from "../api.js";
 import { emailField, nameField } from "../entry/card.js";
 import { formatTime } from "../time/format.js";
 import { confirmDialog, formDialog, openDialog } from "../ui/dialogs.js";
@@ -7,7 +7,7 @@ import { h } from "../ui/dom.js";
 import { checkbox, choices, textOf } from "../ui/forms.js";
 import { badge, copyable } from "../ui/parts.js";
 import { rowButton } from "../ui/tables.js";
-import { collection } from "./collection.js";
+import { ABSENT, collection, versionOf } from "./collection.js";
 
 export function usersTab(signal) {
   return collection({
@@ -27,7 +27,7 @@ export function usersTab(signal) {
       return [
         invitation &&
         rowButton("Withdraw link", `of ${user.name}`, after(() => withdraw(invitation))),
-        rowButton("New link", `for ${user.name}`, after(() => inviteAgain(user))),
+        rowButton("New link", `for ${user.name}`, after(() => inviteAgain(user, known))),
       ];
     },
   }, signal);
@@ -57,26 +57,35 @@ function invite(known) {
     nameField("Their Unix name on the nodes.", { autocomplete: "off" }),
     fields(null, known),
   ];
-  return offerLink("Invite someone", content, (data) => {
-    const name = textOf(data, "name");
-    if (known.users.some((user) => user.name === name)) {
-      throw new RangeError(
-        `${name} is a user already. “New link” in their row invites them again.`,
-      );
-    }
-    return { name, ...read(data) };
+  return offerLink("Invite someone", content, {
+    bodyOf: (data) => ({ name: textOf(data, "name"), ...read(data) }),
+    version: ABSENT,
+    conflict: (name) => `${name} is a user already. “New link” in their row invites them again.`,
   });
 }
 
-function inviteAgain({ name }) {
-  const content = h("p", `Whoever has the link can choose a new password for ${name}.`);
-  return offerLink(`New link for ${name}`, content, () => ({ name }));
+function inviteAgain(user, known) {
+  const content = h("p", `Whoever has the link can choose a new password for ${user.name}.`);
+  return offerLink(`New link for ${user.name}`, content, {
+    bodyOf: () => ({ name: user.name }),
+    version: versionOf("user", user, known),
+    conflict: (name) =>
+      `Someone has changed or removed ${name} meanwhile, so no link was made. ` +
+      "Close this to see the list as it is now.",
+  });
 }
 
-async function offerLink(title, content, bodyOf) {
+/** The user must be at `version`, and `conflict(name)` says what it means if they are not. */
+async function offerLink(title, content, { bodyOf, version, conflict }) {
   let invitation;
   async function onsubmit(data) {
-    invitation = await send("POST", "invitations", bodyOf(data));
+    const body = bodyOf(data);
+    try {
+      // The form offers the default groups ticked, so its groups are all that are wanted.
+      invitation = await send("POST", "invitations", body, { version, default_groups: false });
+    } catch (error) {
+      throw isConflict(error) ? new RangeError(conflict(body.name)) : error;
+    }
   }
   if (!(await formDialog({ title, content, action: "Make the link", onsubmit }))) return;
   // The address that works in this browser, which a server behind a proxy may not know.

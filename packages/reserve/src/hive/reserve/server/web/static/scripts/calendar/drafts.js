@@ -1,16 +1,55 @@
 // A draft is `gpus` from a `start` to an `end`, with perhaps a `title`, a `description` and the
-// number of the `booking` that it would change.
+// number and `version` of the `booking` that it would change, and the `reason` for that.
 import { send } from "../api.js";
 import { gpuName } from "../fleet.js";
 import { iso, notBefore, now } from "../time/clock.js";
 import { formatDuration, formatPeriod } from "../time/format.js";
+import { merge } from "../ui/merge.js";
 import { foldGpus } from "../ui/words.js";
 
-/** With the GPUs that it still has, or all that it had once it is over. */
-export function draftOf({ id, title, description, start, end, holds }) {
-  const kept = holds.filter((hold) => !hold.cancelled && Date.parse(hold.end) > now());
-  const gpus = (kept.length ? kept : holds).map((hold) => hold.gpu);
-  return { booking: id, title, description, gpus, start: Date.parse(start), end: Date.parse(end) };
+const MOST_PERIODS = 5;
+
+/**
+ * With the GPUs that it still has, or all that it had once it is over. `early` has the holds that
+ * end before the booking does, as maintenance can make them.
+ */
+export function draftOf({ id, version, title, description, start, end, holds }) {
+  const used = holds.filter((hold) => !hold.cancelled);
+  const kept = used.filter((hold) => Date.parse(hold.end) > now());
+  const gpus = [kept, used, holds].find((some) => some.length).map((hold) => hold.gpu);
+  const early = kept.filter((hold) => Date.parse(hold.end) < Date.parse(end));
+  const period = { start: Date.parse(start), end: Date.parse(end) };
+  return { booking: id, version, title, description, gpus, early, ...period };
+}
+
+/** The draft of a newer version of a booking, with what the user had changed in `mine` kept. */
+export function rebased(old, mine, newer) {
+  const editable = ({ start, end, gpus, ...draft }) => ({
+    ...wordingOf(draft),
+    start,
+    end,
+    ids: gpus.map((gpu) => gpu.id),
+  });
+  const { ids, ...merged } = merge(editable(old), editable(mine), editable(newer));
+  const isRunning = newer.start <= now();
+  const offered = [...newer.gpus, ...(isRunning ? [] : without(mine.gpus, newer.gpus))];
+  const gpus = offered.filter((gpu) => ids.includes(gpu.id));
+  const start = isRunning ? newer.start : merged.start;
+  return { ...newer, ...merged, start, gpus, reason: mine.reason };
+}
+
+/** GPUs that have the same period are named together. */
+export function describeHolds(holds) {
+  const periods = [...Map.groupBy(holds, ({ start, end }) => `${start} ${end}`).values()];
+  const describe = (own) =>
+    describeDraft({
+      gpus: own.map((hold) => hold.gpu),
+      start: Date.parse(own[0].start),
+      end: Date.parse(own[0].end),
+    });
+  const more = periods.length - MOST_PERIODS;
+  return periods.slice(0, MOST_PERIODS).map(describe).join("; ") +
+    (more > 0 ? `; and ${more} more` : "");
 }
 
 export function describeDraft({ gpus, start, end }) {
@@ -33,7 +72,8 @@ export function conflictsOf(draft, entries) {
 export function newConflictsOf(draft, old, entries) {
   const onlyTheEnd = old && old.start === draft.start && !without(draft.gpus, old.gpus).length;
   if (!onlyTheEnd) return conflictsOf(draft, entries);
-  return draft.end > old.end ? conflictsOf({ ...draft, start: old.end }, entries) : [];
+  const gpus = without(draft.gpus, old.early.map((hold) => hold.gpu));
+  return draft.end > old.end ? conflictsOf({ ...draft, gpus, start: old.end }, entries) : [];
 }
 
 export function without(gpus, others) {
@@ -51,20 +91,22 @@ export async function findEarliest(request) {
   return { ...draftOf(found), start: notBefore(found.start), booking: undefined };
 }
 
-/** Make a booking that is like `old` like `draft`. */
+/** Make a booking like `draft`. The server refuses that unless it is still at the version of `old`. */
 export async function change(old, draft) {
   const path = `bookings/${old.booking}`;
+  const query = ({ version }) => ({ version, reason: draft.reason });
   const [added, dropped] = [without(draft.gpus, old.gpus), without(old.gpus, draft.gpus)];
   if (added.length || (dropped.length && old.start > now())) {
-    return send("PUT", path, requestFor(draft));
+    return send("PUT", path, requestFor(draft), query(old));
   }
+  const on = dropped.map(gpuName);
   const moved = draft.start !== old.start;
   const changed = await send("PATCH", path, {
     ...wordingOf(draft),
     start: moved ? iso(Math.max(draft.start, now())) : null,
     end: moved || draft.end !== old.end ? iso(draft.end) : null,
-  });
-  return dropped.length ? send("POST", `${path}/release`, { on: dropped.map(gpuName) }) : changed;
+  }, query(old));
+  return on.length ? send("POST", `${path}/release`, { on }, query(changed)) : changed;
 }
 
 /** None for now, which will be a little later by the time that the server is asked. */

@@ -7,7 +7,7 @@ import { attempt, choices, field, form, input, pair, submitButton } from "../ui/
 import { button, notice, problem, simulatedBadge } from "../ui/parts.js";
 import { gpuNumber, plural } from "../ui/words.js";
 import { explainConflicts } from "./conflicts.js";
-import { newConflictsOf } from "./drafts.js";
+import { describeHolds, newConflictsOf } from "./drafts.js";
 import { loadEntries } from "./entries.js";
 
 /** A start up to this long ago means now, so that a form may be left open for a while. */
@@ -17,6 +17,7 @@ const EXTENSIONS = [HOUR, 4 * HOUR, DAY];
 export class Editor {
   #title = input("title", { placeholder: "What is it for?" });
   #description = input("description");
+  #reason = input("reason");
   #start = new MomentInput("start", null, { required: true });
   #end = new MomentInput("end", null, { required: true });
   #gpus;
@@ -25,9 +26,10 @@ export class Editor {
 
   /**
    * `old` is the draft of the booking as it is, if there is one, and `extra` are more buttons.
-   * `onchange` is told each new draft and whether it clashes.
+   * `onchange` is told each new draft and whether it clashes. A `warning` goes above the fields.
+   * With `forAnother`, it asks for a reason that the holder is told.
    */
-  constructor(draft, { old, fleet, extra, onchange, onsave }) {
+  constructor(draft, { old, fleet, extra, warning, forAnother, onchange, onsave }) {
     const running = old?.start <= now();
     const nodes = fleet.filter((node) => draft.gpus.some((gpu) => gpu.node_id === node.id));
     const offered = running ? old.gpus : nodes.flatMap((node) => node.gpus);
@@ -35,9 +37,14 @@ export class Editor {
     this.#gpus = gpuChoices(offered);
     this.#title.value = draft.title ?? "";
     this.#description.value = draft.description ?? "";
+    this.#reason.value = draft.reason ?? "";
     this.#start.element.disabled = running;
     this.submit = submitButton(old ? "Save" : "Book");
-    this.element = form(this.#fields(), [extra, this.submit], () => this.#save(onsave));
+    this.element = form(
+      [warning, this.#fields(forAnother)],
+      [extra, this.submit],
+      () => this.#save(onsave),
+    );
     this.#gpus.addEventListener("change", () => this.#read());
     for (const { element } of [this.#start, this.#end]) {
       element.addEventListener("change", () => this.#read(element === this.#start.element));
@@ -45,7 +52,11 @@ export class Editor {
     this.#adopt({});
   }
 
-  #fields() {
+  get reason() {
+    return this.#reason.value.trim() || null;
+  }
+
+  #fields(forAnother) {
     const extend = (by) =>
       button(`+${formatDuration(by)}`, () => this.#adopt({ end: this.draft.end + by }), "small");
     return [
@@ -53,6 +64,8 @@ export class Editor {
       this.#gpus,
       pair(field("From", this.#start.element), field("Until", this.#end.element)),
       h("div.row.spread", this.#total, h("div.row", EXTENSIONS.map(extend))),
+      this.old?.early.length > 0 && h("p.muted", `Ends early: ${describeHolds(this.old.early)}.`),
+      forAnother && field("Reason", this.#reason, "The holder gets a notice of the change."),
       h(
         "details",
         { open: Boolean(this.draft.description) },
@@ -120,6 +133,7 @@ export class Editor {
         ...draft,
         title: this.#title.value.trim(),
         description: this.#description.value.trim(),
+        reason: this.reason,
       });
     } catch (error) {
       if (error.fitsAt) {

@@ -1,0 +1,189 @@
+"""Forms and drags that were begun before someone else changed the same thing."""
+
+from dataclasses import replace
+from datetime import timedelta
+
+import pytest
+from playwright.sync_api import expect
+
+from hive.reserve.domain.rules import Audience, Grant, Group, Limit, User
+from hive.reserve.service.values import Change
+from hive_testing.web import Grid, dialog, forgive, press, row, type_in, visit
+
+pytestmark = pytest.mark.slow
+
+HOUR = timedelta(hours=1)
+
+
+def user(lab, name):
+    return next((one for one in lab.calendar.rules("root").users if one.name == name), None)
+
+
+def refused(scope, button, text):
+    press(scope, button)
+    expect(scope.get_by_role("alert").last).to_contain_text(text)
+
+
+def test_a_users_form_neither_promotes_a_demoted_admin_nor_revives_a_removed_one(
+    lab, enter, browser
+):
+    calendar = lab.calendar
+    for name in ("old", "mine", "theirs"):
+        calendar.save_group("root", Group(name=name))
+    calendar.save_user("root", User(name="ann", role="admin", groups=("old",)))
+    page = enter("admin/users", user="root")
+    press(page, "Edit ann")
+    type_in(page, {"Email": "ann@lab.example"})
+    page.get_by_label("mine").check()
+    calendar.save_user("root", User(name="ann", groups=("theirs",)))
+    refused(page, "Save", "Someone has changed ann meanwhile")
+    assert user(lab, "ann") == User(name="ann", groups=("theirs",))
+    expect(dialog(page, "Edit ann").get_by_label("Admin")).not_to_be_checked()
+    calendar.save_user("root", User(name="ann"))
+    refused(page, "Save", "none")
+    press(page, "Save")
+    expect(row(page, "ann@lab.example")).to_be_visible()
+    assert user(lab, "ann") == User(name="ann", email="ann@lab.example", groups=("mine",))
+
+    press(page, "Edit ann")
+    type_in(page, {"Email": "typed@lab.example"})
+    calendar.remove_user("root", "ann")
+    refused(page, "Save", "Someone has removed the user “ann”")
+    expect(page.get_by_label("Email")).to_have_value("typed@lab.example")
+    assert user(lab, "ann") is None
+    forgive(browser, page, 409)
+
+
+def test_an_invitation_keeps_to_its_ticks_and_to_the_users_that_were_listed(lab, enter, browser):
+    calendar = lab.calendar
+    calendar.save_group("root", Group(name="students", default=True))
+    page = enter("admin/users", user="root")
+    press(page, "New link for ann")
+    calendar.remove_user("root", "ann")
+    refused(page, "Make the link", "changed or removed ann")
+    press(page, "Cancel")
+    expect(row(page, "ann")).to_have_count(0)
+
+    press(page, "Invite someone")
+    calendar.save_user("root", User(name="bob"))
+    type_in(page, {"User name": "bob"})
+    page.get_by_label("students").uncheck()
+    refused(page, "Make the link", "bob is a user already")
+    type_in(page, {"User name": "guest"})
+    press(page, "Make the link")
+    expect(dialog(page, "Send this link to guest")).to_be_visible()
+    assert (user(lab, "ann"), user(lab, "guest").groups) == (None, ())
+    assert [one.user for one in calendar.joining.invitations("root")] == ["guest"]
+    forgive(browser, page, 409)
+
+
+def test_a_rules_forms_overwrite_nothing_that_they_have_not_shown(lab, enter, browser):
+    page = enter("admin/limits", user="root")
+    press(page, "Add a limit")
+    lab.rule(theirs := Limit(name="fair", max_duration=HOUR))
+    type_in(page, {"Name": "fair", "Longest booking": "3d"})
+    refused(page, "Save", "There is a limit 'fair' already")
+    type_in(page, {"Name": "other", "For the users": "annn"})
+    refused(page, "Save", "Did you mean 'ann'?")
+    press(page, "Cancel")
+
+    press(page, "Edit fair")
+    type_in(page, {"Furthest ahead": "2w"})
+    lab.rule(theirs := replace(theirs, max_duration=5 * HOUR))
+    refused(page, "Save", "5h")
+    press(page, "Save")
+    expect(row(page, "2w")).to_contain_text("5h")
+    press(page, "Remove fair")
+    lab.rule(theirs)
+    refused(page, "Remove", "Press Remove again")
+    assert lab.calendar.rules("root").limits == (theirs,)
+    press(page, "Remove")
+    expect(page.get_by_role("heading", name="No limits")).to_be_visible()
+
+    lab.rule(closed := Grant(name="closed", audience=Audience()))
+    visit(page, "admin/grants")
+    press(page, "Edit closed")
+    type_in(page, {"GPUs": "gpu02"})
+    lab.rule(replace(closed, end=lab.later("9d")))
+    refused(page, "Save", "until")
+    press(page, "Save")
+    expect(row(page, "gpu02")).to_contain_text("until")
+    assert lab.calendar.rules("root").grants[0].audience == Audience()
+    forgive(browser, page, 400, 409)
+
+
+def test_a_bookings_form_does_not_undo_an_admins_move(lab, enter, browser):
+    booking = lab.book(2, "2h", on="gpu01", after="2h")
+    grid = Grid(enter())
+    grid.click("gpu01/0", 15)
+    type_in(grid.panel, {"Title": "typed"})
+    grid.panel.get_by_role("checkbox", name="2").check()
+    moved = lab.calendar.change("root", booking.id, Change(start=lab.later("6h")))
+    refused(grid.panel, "Save", "This booking has changed meanwhile")
+    assert lab.reread(booking) == moved
+    press(grid.panel, "Save")
+    grid.expect_toast("Changed to gpu01/[0-2], 18:00")
+    assert lab.reread(booking).title == "typed"
+
+    grid.click("gpu01/0", 19)
+    press(grid.panel, "Cancel booking")
+    lab.calendar.change("root", booking.id, Change(extend_by=HOUR))
+    refused(question := dialog(grid.page, "Cancel booking 1?"), "Cancel it", "(3h)")
+    press(question, "Back")
+    type_in(grid.panel, {"Title": "again"})
+    lab.calendar.cancel("root", booking.id)
+    refused(grid.panel, "Save", "has been cancelled meanwhile")
+    expect(grid.panel.get_by_label("Title")).to_have_value("again")
+    forgive(browser, grid.page, 409)
+
+
+def test_a_drag_or_an_undo_of_an_outdated_booking_changes_nothing(lab, enter, browser):
+    booking = lab.book(1, "2h", on="gpu01", after="2h")
+    grid = Grid(enter())
+    mouse = grid.page.mouse
+    mouse.move(**grid.point("gpu01/0", 15))
+    mouse.down()
+    mouse.move(**grid.point("gpu01/0", 16), steps=3)
+    moved = lab.calendar.change("root", booking.id, Change(start=lab.later("6h")))
+    mouse.up()
+    expect(grid.panel).to_contain_text("has changed meanwhile")
+    assert lab.reread(booking) == moved
+
+    grid.page.keyboard.press("Escape")
+    grid.click("gpu01/0", 19)
+    expect(dialog(grid.page, "Booking 1")).to_be_visible()
+    grid.page.keyboard.press("Escape")
+    grid.drag(("gpu01/0", 19), ("gpu01/0", 20))
+    grid.expect_toast("Changed to")
+    longer = lab.calendar.change("root", booking.id, Change(extend_by=HOUR))
+    press(grid.page, "Undo")
+    expect(grid.panel).to_contain_text("has changed meanwhile")
+    assert lab.reread(booking) == longer
+    forgive(browser, grid.page, 409)
+
+
+def test_an_admin_sees_what_maintenance_takes_and_the_holder_sees_why(lab, enter):
+    booking = lab.book(2, "8h", on="gpu01", title="thesis")
+    page = enter("admin/maintenance", user="root")
+    press(page, "Plan maintenance")
+    page.get_by_label("Cancel the booked time").check()
+    period = {"From": "2030-05-01T15:00", "Until": "2030-05-01T17:00"}
+    type_in(page, {"GPUs": "gpu01/1", "Reason": "new fan"} | period)
+    press(page, "Save")
+    expect(dialog(page, "Cancel this time of 1 booking?")).to_contain_text("gpu01/1, 15:00")
+    press(page, "Cancel this time")
+    expect(row(page, "new fan")).to_be_visible()
+
+    visit(page, "calendar")
+    grid = Grid(page)
+    grid.click("gpu01/0", 13)
+    expect(grid.panel).to_contain_text("Ends early: gpu01/1")
+    type_in(grid.panel, {"Reason": "to make up for it"})
+    press(grid.panel, "+1h")
+    press(grid.panel, "Save")
+    grid.expect_toast("Changed to")
+    assert [hold.end.hour for hold in lab.reread(booking).holds] == [21, 15]
+
+    account = enter("account")
+    expect(row(account, "interrupted by root")).to_contain_text("new fan")
+    expect(row(account, "extended by root")).to_contain_text("to make up for it")
