@@ -4,7 +4,7 @@ from hive.ml.engine.blas import one_blas_thread
 from hive.ml.engine.memory import has_room
 from hive.ml.engine.pieces import Job, Pieces, Recipe
 from hive.ml.engine.progress import watching
-from hive.ml.engine.scheduling import compute, current_client, later, threads
+from hive.ml.engine.scheduling import compute, current_client, later, repeatable_keys, threads
 
 __all__ = [
     "Job",
@@ -15,6 +15,7 @@ __all__ = [
     "has_room",
     "later",
     "one_blas_thread",
+    "repeatable_keys",
     "threads",
     "watching",
 ]

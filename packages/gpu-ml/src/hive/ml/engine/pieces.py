@@ -90,20 +90,16 @@ class Pieces:
             tree.graft(self._branches(job, missing, {}))
         return tree.root()
 
-    def map_reduce_later(self, job: Job, arguments: Sequence[Delayed]) -> list[Delayed]:
-        """Lazily, once with each of `arguments` as the function's third."""
+    def later_passes(self, job: Job) -> Callable[[Sequence[Delayed]], list[Delayed]]:
+        """Return a function that makes a lazy pass for each of some delayed arguments.
+
+        Each is passed to the job's function as its third. The returned function may be called in
+        another process, such as Dask's scheduler.
+        """
         if not current_client():
             # One graph would have every piece in memory at once, and threads cannot spill.
-            share = max(scheduling.threads() // len(arguments), 1)
-            return [later("passes", partial(_nested, self, job, share), each) for each in arguments]
-        made = [recipe.later("piece") for recipe in self._recipes]
-        passes = [partial(_pass_held, job, len(self), [number]) for number in range(len(self))]
-        levels = (
-            [later("pass", task, [piece], each) for task, piece in zip(passes, made, strict=True)]
-            for each in arguments
-        )
-        root = partial(_root, len(self), job.combine)
-        return [later("result", root, self._merged(job, level)) for level in levels]
+            return partial(_nested_passes, self, job, scheduling.threads())
+        return partial(_graph_passes, job, [recipe.later("piece") for recipe in self._recipes])
 
     def run(self, algorithm: Callable[["Pieces"], T]) -> T:
         """Inside one task if one worker holds every piece, which spares each pass the scheduler."""
@@ -154,15 +150,8 @@ class Pieces:
                 recipe = self._recipes[number]
                 task = partial(_pass_made, job, count, number, recipe.make)
                 tasks.append(later("pass", task, *recipe.lazy_inputs))
-        branches: Branches = compute([self._merged(job, tasks)], steps=tasks)[0]
+        branches: Branches = compute([_merged(job, count, tasks)], steps=tasks)[0]
         return branches
-
-    def _merged(self, job: Job, level: Sequence[Delayed]) -> Delayed:
-        merge = partial(_merge, len(self), job.combine)
-        while len(level) > 1:
-            starts = range(0, len(level), FAN_IN)
-            level = [later("merge", merge, *level[at : at + FAN_IN]) for at in starts]
-        return level[0]
 
     def _runs_on_workers(self, futures: Mapping[int, Any]) -> list[list[int]]:
         if not (self._client and futures):
@@ -178,6 +167,32 @@ class Pieces:
         for number, future in futures.items():
             holders[min(places.get(future.key, ()), default=None)].append(number)
         return holders
+
+
+def _nested_passes(
+    pieces: Pieces, job: Job, threads: int, arguments: Sequence[Delayed]
+) -> list[Delayed]:
+    one_pass = partial(_nested, pieces, job, max(threads // len(arguments), 1))
+    return [later("passes", one_pass, each) for each in arguments]
+
+
+def _graph_passes(job: Job, made: Sequence[Delayed], arguments: Sequence[Delayed]) -> list[Delayed]:
+    count = len(made)
+    passes = [partial(_pass_held, job, count, [number]) for number in range(count)]
+    levels = (
+        [later("pass", task, [piece], each) for task, piece in zip(passes, made, strict=True)]
+        for each in arguments
+    )
+    root = partial(_root, count, job.combine)
+    return [later("result", root, _merged(job, count, level)) for level in levels]
+
+
+def _merged(job: Job, count: int, level: Sequence[Delayed]) -> Delayed:
+    merge = partial(_merge, count, job.combine)
+    while len(level) > 1:
+        starts = range(0, len(level), FAN_IN)
+        level = [later("merge", merge, *level[at : at + FAN_IN]) for at in starts]
+    return level[0]
 
 
 def _futures(client: Any, tasks: Sequence[Delayed]) -> list[Any]:

@@ -1,5 +1,6 @@
 """Where tasks run: on the client that Dask would use, or else on this process's threads."""
 
+import itertools
 import sys
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import CancelledError
@@ -19,12 +20,24 @@ from hive.ml.engine import progress
 from hive.ml.engine.blas import one_blas_thread
 
 _confined_to: ContextVar[int | None] = ContextVar("threads", default=None)
+_key_suffixes: ContextVar[Iterator[str] | None] = ContextVar("suffixes", default=None)
 
 
 def later(name: str, function: Callable[..., Any], *inputs: Any) -> Delayed:
     """A task. Bind plain values into `function`, where Dask neither hashes nor searches them."""
-    task: Delayed = delayed(partial(function), name=name, pure=False)(*inputs)
+    key = f"{name}-{next(suffixes)}" if (suffixes := _key_suffixes.get()) else None
+    task: Delayed = delayed(partial(function), name=name, pure=False)(*inputs, dask_key_name=key)
     return task
+
+
+@contextmanager
+def repeatable_keys(seed: str) -> Iterator[None]:
+    """Give tasks the same keys each time that a graph is built, as a cluster expects."""
+    token = _key_suffixes.set(dask.base.tokenize(seed, at) for at in itertools.count())
+    try:
+        yield
+    finally:
+        _key_suffixes.reset(token)
 
 
 def compute(tasks: Sequence[Delayed], *, steps: Sequence[Delayed] = ()) -> list[Any]:

@@ -60,7 +60,7 @@ class Neighbours(Estimator):
         dtype = np.result_type(self._rows.source.dtype, (source or self._rows.source).dtype)
         outputs = [Output(dtype, range(count)), Output(np.int64, range(count))]
         answer = partial(_distances_and_indices, self.effective_metric_)
-        distances, indices = self._search(source, count, answer, outputs)
+        distances, indices = self._search(source, count, answer, outputs, numbered=True)
         return (distances, indices) if return_distance else indices
 
     def kneighbors_graph(
@@ -68,6 +68,8 @@ class Neighbours(Estimator):
     ) -> Any:
         """The same as a sparse matrix, in this process's memory whatever X is."""
         p.one_of("connectivity", "distance").check("mode", mode)
+        if source := self._queries(X):
+            _require_fixed_order(source, "X")
         found = self.kneighbors(X, n_neighbors)
         if hasattr(found[0], "compute"):
             found = engine.compute(found)
@@ -78,7 +80,7 @@ class Neighbours(Estimator):
 
     def _keep(self, data: Partitions) -> None:
         """Like scikit-learn, this refers to the rows and does not copy them."""
-        data = data.held()
+        data = data.held(verified=True)
         data.check()
         self._rows = data
         self._remember_columns(data.source)
@@ -112,15 +114,31 @@ class Neighbours(Estimator):
         count: int,
         answer: Callable[[Found], Sequence[Array]],
         outputs: Sequence[Output],
+        *,
+        numbered: bool = False,
     ) -> list[Any]:
+        """Search the fitted rows. `numbered` says that the outputs hold their row numbers."""
+        data = self._rows.on(self.device)
+        if numbered or source is None:
+            _require_fixed_order(data.source, "the fitted data")
+            data = data.in_order()
         question = Question(METRICS[self.effective_metric_], count, answer, outputs)
-        return search(self._rows.on(self.device), source, question)
+        return search(data, source, question)
 
 
 def distances_of(metric: str, found: Found) -> Array:
     if metric == "euclidean":
         return np.sqrt(2 * found.keys)
     return {"sqeuclidean": 2, "cosine": 1, "inner_product": -1}[metric] * found.keys
+
+
+def _require_fixed_order(source: Source, name: str) -> None:
+    if source.lazy and not source.cut().has_fixed_order:
+        raise BadValueError(
+            f"The rows of {name} cannot be numbered. They come from a Dask merge, shuffle, sort "
+            "or groupby, which may give another order each time.",
+            remedy="Fix the order with df = df.persist(), or with set_index() on a unique column.",
+        )
 
 
 def _distances_and_indices(metric: str, found: Found) -> tuple[Array, Array]:

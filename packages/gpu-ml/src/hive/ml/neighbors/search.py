@@ -14,7 +14,18 @@ from hive.ml.errors import BadValueError
 from hive.ml.kernels import subspace
 from hive.ml.kernels.distances import top_k
 from hive.ml.kernels.queries import Best, Metric, Queries, prepare
-from hive.ml.partitions import Block, Output, Partitions, Place, Source
+from hive.ml.partitions import (
+    Answer,
+    Batch,
+    Block,
+    LazySource,
+    Output,
+    Partitions,
+    Place,
+    Source,
+    check_same,
+    places_of,
+)
 
 BATCH_VALUES = 2**24
 SMALLEST_BATCH = 256
@@ -59,41 +70,53 @@ class _SoFar:
         return best
 
 
-class _Batch(NamedTuple):
+class _Prepared(NamedTuple):
     queries: Queries | None
     """None if there are no rows."""
     so_far: _SoFar
+    numbers: Array | None
+    checksum: int
+
+
+class _Reply(NamedTuple):
+    """What was found, with the numbers and the checksum of the batch that it was found for."""
+
+    found: Found
+    numbers: Array | None
+    checksum: int
 
 
 def search(data: Partitions, source: Source | None, question: Question) -> list[Any]:
     """The outputs for the rows of `source`, or without one for each fitted row among the rest."""
     own_rows, source = source is None, source or data.source
-    cut, places = data.cut if own_rows else source.cut(partial(_batch_count, data, question.count))
-    starts = data.starts if own_rows else [None] * len(places)
-    batch = partial(_batch, source.outline(), question.metric, data.source.dtype, data.rows)
-    steps = (
-        partial(_in_block, question.count + own_rows),
-        partial(_merge, question.count + own_rows),
-    )
-    answers = [partial(_answer, question, start) for start in starts]
-    results: list[Any]
-    if source.lazy or (len(places) > 1 and _is_on_threads(data)):
-        batches = [
-            engine.Recipe(batch, *pair).later("queries")
-            for pair in zip(places, cut.pieces, strict=True)
-        ]
-        pairs = zip(answers, data.map_reduce_later(*steps, batches), strict=True)
-        results = [engine.later("answer", *pair) for pair in pairs]
-        results = results if source.lazy else engine.compute(results)
+    prepared = partial(_prepared, question.metric, data.source.dtype, data.rows)
+    count = question.count + own_rows
+    steps = partial(_in_block, count), partial(_merge, count)
+    if isinstance(source, LazySource):
+        answering = partial(_answers_later, question, prepared, data.later_passes(*steps))
+        return source.map_batches(answering, question.outputs, data.starts if own_rows else None)
+    cut = source.cut(partial(_batch_count, data, question.count))
+    pairs = zip(places_of(cut), cut.pieces, strict=True)
+    batches = [partial(_batch, source.outline(), own_rows, *pair) for pair in pairs]
+    if len(batches) > 1 and _is_on_threads(data):
+        tasks = [engine.later("batch", batch) for batch in batches]
+        answers = engine.compute(
+            _answers_later(question, prepared, data.later_passes(*steps), tasks)
+        )
     else:
-        results = [
-            answer(devices.to_host(data.map_reduce_on_device(*steps, batch(place, piece))))
-            for answer, piece, place in zip(answers, cut.pieces, places, strict=True)
-        ]
-    return [
-        source.assemble(output, cut, [result[at] for result in results])
-        for at, output in enumerate(question.outputs)
-    ]
+        replies = (data.map_reduce_on_device(*steps, prepared(batch())) for batch in batches)
+        answers = [_answer(question, devices.to_host(reply)) for reply in replies]
+    return [source.joined(parts) for parts in zip(*(each.outputs for each in answers), strict=True)]
+
+
+def _answers_later(
+    question: Question,
+    prepared: Callable[[Batch], _Prepared],
+    passes: Callable[[Sequence[Any]], list[Any]],
+    batches: Sequence[Any],
+) -> list[Any]:
+    replies = passes([engine.later("queries", prepared, batch) for batch in batches])
+    return [engine.later("answer", partial(_answer, question), reply) for reply in replies]
 
 
 def _is_on_threads(data: Partitions) -> bool:
@@ -107,20 +130,20 @@ def _batch_count(data: Partitions, count: int, rows: int) -> int:
     return max(for_memory, min(for_cores, rows // SMALLEST_BATCH))
 
 
-def _batch(
-    source: Source, metric: Metric, dtype: np.dtype[Any], rows: int, place: Place, piece: Any
-) -> _Batch:
-    matrix = source.checked(piece, place)
-    if not len(matrix):
-        return _Batch(None, _SoFar())
-    queries = prepare(matrix, metric, dtype)
-    if not devices.on_gpu(matrix):
+def _batch(source: Source, numbered: bool, place: Place, piece: Any) -> Batch:
+    numbers = place.start + np.arange(len(piece)) if numbered else None
+    return Batch(source.checked(piece, place), numbers)
+
+
+def _prepared(metric: Metric, dtype: np.dtype[Any], rows: int, batch: Batch) -> _Prepared:
+    queries = prepare(batch.rows, metric, dtype) if len(batch.rows) else None
+    if queries is not None and not devices.on_gpu(batch.rows):
         with engine.one_blas_thread:
             queries = subspace.shorten_if_faster(queries, rows)
-    return _Batch(queries, _SoFar())
+    return _Prepared(queries, _SoFar(), batch.numbers, batch.checksum)
 
 
-def _in_block(count: int, block: Block, batch: _Batch) -> Found:
+def _in_block(count: int, block: Block, batch: _Prepared) -> _Reply:
     xp, queries = block.xp, batch.queries
     best = batch.so_far.before(block, 0 if queries is None else len(queries.exact), count)
     if queries is not None:
@@ -131,14 +154,18 @@ def _in_block(count: int, block: Block, batch: _Batch) -> Found:
         targets = xp.empty((*rows.shape, 0))
     else:
         targets = block.y.reshape(len(block.X), -1)[xp.where(is_own, rows, 0)]
-    return Found(xp.where(is_own, best.keys, np.inf), best.indices.copy(), targets)
+    found = Found(xp.where(is_own, best.keys, np.inf), best.indices.copy(), targets)
+    return _Reply(found, batch.numbers, batch.checksum)
 
 
-def _merge(count: int, left: Found, right: Found) -> Found:
+def _merge(count: int, left: _Reply, right: _Reply) -> _Reply:
     """The left has the earlier rows, so a stable sort lets those win ties."""
-    xp = devices.namespace(left.keys)
-    both = Found(*(xp.concatenate(pair, axis=1) for pair in zip(left, right, strict=True)))
-    return _columns(both, xp.argsort(both.keys, axis=1, kind="stable")[:, :count])
+    check_same(left.checksum, right.checksum)
+    xp, pairs = devices.namespace(left.found.keys), zip(left.found, right.found, strict=True)
+    both = Found(*(xp.concatenate(pair, axis=1) for pair in pairs))
+    return left._replace(
+        found=_columns(both, xp.argsort(both.keys, axis=1, kind="stable")[:, :count])
+    )
 
 
 def _columns(found: Found, chosen: Array) -> Found:
@@ -146,11 +173,13 @@ def _columns(found: Found, chosen: Array) -> Found:
     return Found(*(part[queries, chosen] for part in found))
 
 
-def _answer(question: Question, start: int | None, found: Found) -> Sequence[Array]:
+def _answer(question: Question, reply: _Reply) -> Answer:
+    found = reply.found
     if not np.isfinite(found.keys).all():
         raise BadValueError("The data has values too large to square.", remedy="Scale it down.")
-    if start is not None:
-        is_itself = found.indices == start + np.arange(len(found.keys))[:, None]
+    if reply.numbers is not None:
+        is_itself = found.indices == reply.numbers[:, None]
         found = _columns(found, np.argsort(is_itself, axis=1, kind="stable")[:, :-1])
     pairs = zip(question.answer(found), question.outputs, strict=True)
-    return [values.astype(output.dtype, copy=False) for values, output in pairs]
+    outputs = [values.astype(output.dtype, copy=False) for values, output in pairs]
+    return Answer(reply.checksum, outputs)

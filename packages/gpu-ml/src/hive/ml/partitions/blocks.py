@@ -62,11 +62,11 @@ def make_block(
     beside: Place,
     X: Any,
     y: Any,
-    weights: Any,
+    sample_weight: Any,
 ) -> Block:
     """Checks targets and weights, which lie at `beside`. To check X would cost a pass."""
-    if isinstance(weights, float):
-        weights = np.full(len(X), weights)
+    is_number = isinstance(sample_weight, float)
+    weights = np.full(len(X), sample_weight) if is_number else sample_weight
     if any(part is not None and len(part) != len(X) for part in (y, weights)):
         raise UnevenPiecesError
     if weights is not None:

@@ -1,4 +1,4 @@
-"""Cuts targets and weights where X is cut. Rows pair by position, never by index.
+"""Cuts data into pieces of rows, and targets and weights where X is cut.
 
 Dask's own `to_dask_array` miscounts once its optimiser has merged a file's partitions, so the
 pieces are measured and joined here.
@@ -7,11 +7,10 @@ pieces are measured and joined here.
 import operator
 import sys
 from bisect import bisect_left, bisect_right
-from collections.abc import Sequence
-from dataclasses import dataclass
-from functools import partial
+from collections.abc import Callable, Sequence
+from functools import cached_property, partial
 from itertools import accumulate, pairwise
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 import pandas as pd
@@ -20,22 +19,28 @@ from numpy.typing import NDArray
 from hive.ml import engine
 from hive.ml.devices import to_host
 from hive.ml.errors import BadValueError, as_bad_value
+from hive.ml.partitions.graphs import has_shuffle
+from hive.ml.partitions.values import Place
+
+T = TypeVar("T")
 
 
-@dataclass(frozen=True)
 class Cut:
-    """Rows in pieces, which are Dask's delayed values if `lazy`."""
+    """Rows in memory, in pieces."""
 
-    pieces: Sequence[Any]
-    known_lengths: Sequence[int] | None
-    lazy: bool = True
+    lazy = False
+    shuffled = False
+    """Whether the rows come from a Dask merge, shuffle, sort or groupby."""
+    has_fixed_order = True
+    """Whether every evaluation gives the rows in the same order."""
+
+    def __init__(self, pieces: Sequence[Any]) -> None:
+        self.pieces = pieces
+        self.known_lengths: Sequence[int] | None = [len(piece) for piece in pieces]
 
     def lengths(self) -> Sequence[int]:
-        if self.known_lengths is not None:
-            return self.known_lengths
-        pieces = engine.Pieces([engine.Recipe.of(piece) for piece in self.pieces])
-        lengths: list[int] = pieces.map_reduce(engine.Job(_length, operator.add))
-        return lengths
+        """Return each piece's number of rows, which costs a pass unless they are known."""
+        return self._each(len) if self.known_lengths is None else self.known_lengths
 
     def may_match(self, other: "Cut") -> bool:
         """Whether the pieces pair one to one, as far as can be told without reading them."""
@@ -61,16 +66,77 @@ class Cut:
         join = partial(_join, start - edges[first], stop - edges[first])
         return engine.later("recut", join, *self.pieces[first:last])
 
+    def _each(self, function: Callable[[Any], T]) -> list[T]:
+        pieces = engine.Pieces([engine.Recipe.of(piece) for piece in self.pieces])
+        results: list[T] = pieces.map_reduce(engine.Job(partial(_listed, function), operator.add))
+        return results
+
+
+class DaskCut(Cut):
+    """The blocks of a Dask array, as delayed values."""
+
+    lazy = True
+
+    def __init__(self, array: Any) -> None:
+        self.collection = array.rechunk(dict.fromkeys(range(1, array.ndim), -1))
+        self.known_lengths = None if np.isnan(array.shape[0]) else array.chunks[0]
+
+    @cached_property
+    def pieces(self) -> Sequence[Any]:  # type: ignore[override]
+        return list(self.collection.to_delayed().ravel())
+
+    @cached_property
+    def shuffled(self) -> bool:  # type: ignore[override]
+        return has_shuffle(self.collection.dask)
+
+    @cached_property
+    def has_fixed_order(self) -> bool:  # type: ignore[override]
+        return not self.shuffled
+
+    def unoptimised_pieces(self) -> Sequence[Any]:
+        """Return the pieces with the keys that they share with other collections."""
+        return list(self.collection.to_delayed(optimize_graph=False).ravel())
+
+    def may_share_blocks(self, other: "DaskCut") -> bool:
+        """Return whether the two are of one kind, and not known to be cut differently."""
+        lengths = (self.known_lengths, other.known_lengths)
+        return type(self) is type(other) and (None in lengths or lengths[0] == lengths[1])
+
+
+class FrameCut(DaskCut):
+    """The partitions of a Dask frame or series, as delayed values."""
+
+    def __init__(self, frame: Any) -> None:
+        self.collection, self.known_lengths = frame, None
+
+    @cached_property
+    def pieces(self) -> Sequence[Any]:  # type: ignore[override]
+        return list(self.collection.to_delayed())
+
+    @cached_property
+    def shuffled(self) -> bool:  # type: ignore[override]
+        return has_shuffle(self.pieces[0].dask)
+
+    @cached_property
+    def has_fixed_order(self) -> bool:  # type: ignore[override]
+        """Shuffled rows have one too if they are sorted by a unique index, as after `set_index`."""
+        if not self.shuffled:
+            return True
+        return bool(self.collection.known_divisions) and all(self._each(_has_sorted_unique_index))
+
 
 def cut_of(data: Any) -> Cut:
     """Of any Dask collection, or of a NumPy array as one piece."""
     if is_dask(data, "array", "Array"):
-        whole_rows = data.rechunk(dict.fromkeys(range(1, data.ndim), -1))
-        known = None if np.isnan(data.shape[0]) else data.chunks[0]
-        return Cut(list(whole_rows.to_delayed().ravel()), known)
-    if is_lazy(data):
-        return Cut(data.to_delayed(), None)
-    return Cut([data], [len(data)], lazy=False)
+        return DaskCut(data)
+    return FrameCut(data) if is_lazy(data) else Cut([data])
+
+
+def places_of(cut: Cut) -> list[Place]:
+    """Return where each piece lies, as error messages name it."""
+    if cut.lazy:
+        return [Place(partition=number) for number in range(len(cut.pieces))]
+    return [Place(start=start) for start in [0, *accumulate(cut.lengths())][:-1]]
 
 
 def host_values(piece: Any) -> NDArray[Any]:
@@ -94,8 +160,12 @@ def is_dask(data: object, module: str, kind: str) -> bool:
     return isinstance(data, getattr(sys.modules.get(f"dask.{module}"), kind, ()))
 
 
-def _length(_: int, piece: Any) -> list[int]:
-    return [len(piece)]
+def _listed(function: Callable[[Any], T], _: int, piece: Any) -> list[T]:
+    return [function(piece)]
+
+
+def _has_sorted_unique_index(piece: Any) -> bool:
+    return bool(piece.index.is_monotonic_increasing and piece.index.is_unique)
 
 
 def _join(start: int, stop: int, *pieces: Any) -> NDArray[Any]:

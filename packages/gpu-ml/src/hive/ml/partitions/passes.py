@@ -12,12 +12,14 @@ import numpy as np
 
 from hive.ml import devices, engine
 from hive.ml.errors import BadValueError
-from hive.ml.partitions.blocks import Block, UnevenPiecesError, kept, make_block
-from hive.ml.partitions.cuts import Cut, cut_of, host_values, is_lazy
+from hive.ml.partitions.blocks import Block, UnevenPiecesError, kept
+from hive.ml.partitions.cuts import cut_of, host_values, is_lazy
+from hive.ml.partitions.fingerprints import Fingerprint, changed_error
 from hive.ml.partitions.outputs import RowFunction
+from hive.ml.partitions.pairing import Weights, pair
 from hive.ml.partitions.sources import Source
 from hive.ml.partitions.targets import Target
-from hive.ml.partitions.values import Place, find_gap
+from hive.ml.partitions.values import find_gap
 
 T = TypeVar("T")
 
@@ -27,43 +29,70 @@ class _Tally(NamedTuple):
     has_weight: bool
 
 
+class _Expected(NamedTuple):
+    """What is known of the blocks once the data is held."""
+
+    starts: Sequence[int] = ()
+    fingerprints: Sequence[Fingerprint] = ()
+    in_order: bool = False
+
+    def numbered(self, number: int, block: Block) -> Block:
+        """Return the block with its `start`, unless its rows are no longer the same."""
+        if self.fingerprints:
+            if "fingerprint" not in block.notes:
+                block.notes["fingerprint"] = Fingerprint.of(block.X)
+            expected = self.fingerprints[number]
+            if not expected.matches(block.notes["fingerprint"], in_order=self.in_order):
+                raise changed_error()
+        return replace(block, start=self.starts[number]) if self.starts else block
+
+
 class Partitions:
     """Rows with their targets and weights, which may each be partitioned in any way."""
 
     def __init__(self, source: Source, target: Target | None = None, weights: Any = None) -> None:
         self.source, self.target, self.weighted = source, target, weights is not None
         self._weights = _weights(weights)
-        self._cut, self._places = source.cut()
-        self._lengths = self._cut.known_lengths
-        self.starts: Sequence[int] = ()
-        """The number of each block's first row, once the data is held."""
+        self._expected = _Expected()
         self._checked = False
-        self._pieces = self._aligned(trusting=True)
+        self._pieces, self._lengths, self._shuffled = pair(
+            source, target, self._weights, measure=False
+        )
 
     @property
     def rows(self) -> int:
         """Costs a pass if the data is a Dask frame that is not held."""
-        if self._lengths is None:
-            self._lengths = self._cut.lengths()
-        return sum(self._lengths)
+        return sum(self._block_lengths())
 
     @property
-    def cut(self) -> tuple[Cut, list[Place]]:
-        return self._cut, self._places
+    def starts(self) -> Sequence[int]:
+        """The number of each block's first row, once the data is held."""
+        return self._expected.starts
 
-    def held(self) -> Self:
-        """For many passes. What does not fit in memory is read again in each."""
+    def held(self, *, verified: bool = False) -> Self:
+        """For many passes. What does not fit in memory is read again in each.
+
+        If the data is shuffled or `verified`, a block that is read again must have the same rows.
+        """
         if self.starts:
             return self
         keep = partial(kept, self.source.device)
         pieces = self._realigning(lambda: self._pieces.hold(keep))
         held = copy.copy(self)
         held._pieces = pieces
-        if held._lengths is None:
-            job = engine.Job(_length, operator.add)
-            held._lengths = held._realigning(lambda: held._pieces.map_reduce(job))
-        held.starts = [0, *accumulate(held._lengths or ())][:-1]
+        prints: list[Fingerprint] = []
+        if self._shuffled or (verified and self.source.lazy):
+            prints = held._each(_fingerprint)
+            held._lengths = [each.rows for each in prints]
+            held._checked |= all(np.isfinite(each.sums).all() for each in prints)
+        held._expected = _Expected([0, *accumulate(held._block_lengths())][:-1], prints)
         return held
+
+    def in_order(self) -> Self:
+        """Return the same held data, for work that refers to its rows by their numbers."""
+        ordered = copy.copy(self)
+        ordered._expected = self._expected._replace(in_order=True)
+        return ordered
 
     def on(self, device: str) -> Self:
         moved = copy.copy(self)
@@ -114,7 +143,7 @@ class Partitions:
         outline = copy.copy(self)
         outline.source = self.source.outline()
         outline.target = self.target and self.target.outline()
-        del outline._weights, outline._cut, outline._pieces
+        del outline._weights, outline._pieces
         return (
             self._pieces.run(partial(_run, algorithm, outline)) if self.starts else algorithm(self)
         )
@@ -122,22 +151,33 @@ class Partitions:
     def map_rows(self, function: RowFunction) -> Any:
         return self.source.map_rows(function)
 
-    def map_reduce_later(
-        self, function: Callable[..., T], combine: Callable[[T, T], T], queries: Sequence[Any]
-    ) -> list[Any]:
-        """For each of some delayed `queries`, the delayed result of `map_reduce` given it."""
-        tallies = self._pieces.map_reduce_later(self._job(function, combine, ()), queries)
-        return [engine.later("found", operator.attrgetter("result"), each) for each in tallies]
+    def later_passes(
+        self, function: Callable[..., T], combine: Callable[[T, T], T]
+    ) -> Callable[[Sequence[Any]], list[Any]]:
+        """Return a function that gives a delayed `map_reduce` for each of some delayed queries."""
+        return partial(_results, self._pieces.later_passes(self._job(function, combine, ())))
 
     def blocks(self) -> Iterator[Block]:
         """Fetches those that have rows to this process, one at a time."""
-        fetched = (self._pieces.fetch(number) for number in range(len(self._pieces)))
+        numbers = range(len(self._pieces))
+        fetched = (self._expected.numbered(at, self._pieces.fetch(at)) for at in numbers)
         return (block for block in fetched if len(block.X))
+
+    def _block_lengths(self) -> Sequence[int]:
+        if self._lengths is None:
+            self._lengths = self._each(_length)
+        return self._lengths
+
+    def _each(self, function: Callable[[Block], T]) -> list[T]:
+        """Unlike `gather`, this visits empty blocks too."""
+        job = engine.Job(partial(_numberless, function), operator.add)
+        results: list[T] = self._realigning(lambda: self._pieces.map_reduce(job))
+        return results
 
     def _job(
         self, function: Callable[..., T], combine: Callable[[T, T], T], given: Any
     ) -> engine.Job:
-        visit = partial(_visit, function, given, self.source.device, self.starts)
+        visit = partial(_visit, function, given, self.source.device, self._expected)
         return engine.Job(visit, partial(_combine, combine))
 
     def _check_unless_finite(self, leaf: object) -> None:
@@ -149,29 +189,10 @@ class Partitions:
         try:
             return action()
         except UnevenPiecesError:
-            self._pieces = self._aligned(trusting=False)
+            self._pieces, self._lengths, _ = pair(
+                self.source, self.target, self._weights, measure=True
+            )
             return action()
-
-    def _aligned(self, *, trusting: bool) -> engine.Pieces:
-        """Trusting spares a pass when all come from one Dask frame, as they usually do."""
-        columns = [
-            self._pieces_of("y", self.target and self.target.cut, trusting),
-            self._pieces_of("sample_weight", self._weights, trusting),
-        ]
-        make = partial(make_block, self.source.dtype, self.target and self.target.outline())
-        # Targets and weights may be partitioned otherwise than X, so their rows count throughout.
-        starts = [0, *accumulate(self._lengths)][:-1] if self._lengths else None
-        beside = [Place(start=start) for start in starts] if starts else self._places
-        rows = zip(self._places, beside, self._cut.pieces, *columns, strict=True)
-        return engine.Pieces([engine.Recipe(make, *each) for each in rows])
-
-    def _pieces_of(self, name: str, cut: Any, trusting: bool) -> Sequence[Any]:
-        if cut is None or isinstance(cut, float):
-            return [cut] * len(self._places)
-        if not (trusting and cut.may_match(self._cut)):
-            self._lengths = self._lengths or self._cut.lengths()
-            return list(cut.recut(name, self._lengths))
-        return list(cut.pieces)
 
 
 def add(left: T, right: T) -> T:
@@ -179,8 +200,7 @@ def add(left: T, right: T) -> T:
     return devices.map_leaves(lambda a, b: None if a is None else a + b, left, right)
 
 
-def _weights(weights: Any) -> Any:
-    """None, one number for all rows, or a cut."""
+def _weights(weights: Any) -> Weights:
     if weights is None:
         return None
     weights = weights if is_lazy(weights) else host_values(weights)
@@ -196,14 +216,14 @@ def _visit(
     function: Callable[..., Any],
     given: tuple[Any, ...],
     device: str,
-    starts: Sequence[int],
+    expected: _Expected,
     number: int,
     block: Block,
     *more: Any,
 ) -> _Tally | None:
+    numbered = expected.numbered(number, block)
     if not len(block.X):
         return None
-    numbered = replace(block, start=starts[number]) if starts else block
     arguments = devices.to_device((numbered, *given, *more), devices.namespace_for(device))
     return _Tally(function(*arguments), block.has_weight)
 
@@ -219,8 +239,21 @@ def _run(algorithm: Callable[[Any], T], outline: Partitions, pieces: engine.Piec
     return algorithm(data)
 
 
-def _length(_: int, block: Block) -> list[int]:
-    return [len(block.X)]
+def _results(passes: Callable[[Sequence[Any]], list[Any]], queries: Sequence[Any]) -> list[Any]:
+    return [engine.later("found", operator.attrgetter("result"), each) for each in passes(queries)]
+
+
+def _length(block: Block) -> int:
+    return len(block.X)
+
+
+def _fingerprint(block: Block) -> Fingerprint:
+    block.notes["fingerprint"] = fingerprint = Fingerprint.of(block.X)
+    return fingerprint
+
+
+def _numberless(function: Callable[[Block], T], _: int, block: Block) -> list[T]:
+    return [function(block)]
 
 
 def _listed(function: Callable[..., T], *arguments: Any) -> list[T]:

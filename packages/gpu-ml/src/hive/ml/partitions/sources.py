@@ -19,7 +19,9 @@ from hive.core import did_you_mean
 from hive.ml import devices, engine
 from hive.ml.arrays import Array
 from hive.ml.errors import BadValueError, as_bad_value
-from hive.ml.partitions.cuts import Cut, cut_of, is_dask
+from hive.ml.partitions.batches import Answer, Answering, Batch, output_for, sorted_batch
+from hive.ml.partitions.cuts import Cut, cut_of, is_dask, places_of
+from hive.ml.partitions.graphs import ORDER_FREE
 from hive.ml.partitions.outputs import Output, RowFunction
 from hive.ml.partitions.values import Place, as_matrix, find_gap, quoted, working_dtype
 
@@ -42,6 +44,7 @@ class Source(ABC):
                 remedy="Reshape your data to one row for each sample.",
             )
         self._data, self.device = data, device
+        self._cut = cut_of(data) if self.lazy else Cut([])
         is_frame = hasattr(data, "columns")
         self.labels = list(data.columns) if is_frame else range(data.shape[1])
         if not self.labels:
@@ -58,7 +61,7 @@ class Source(ABC):
     def outline(self) -> Self:
         """Without the data, to be sent to a worker."""
         outline = copy.copy(self)
-        outline._data = None
+        outline._data, outline._cut = None, Cut([])
         return outline
 
     def in_float32(self) -> Self:
@@ -66,10 +69,9 @@ class Source(ABC):
         single.dtype = np.dtype(np.float32)
         return single
 
-    def cut(self, count: Callable[[int], int] | None = None) -> tuple[Cut, list[Place]]:
+    def cut(self, count: Callable[[int], int] | None = None) -> Cut:
         """Pieces in order, some perhaps empty. `count` says how many to make of rows in memory."""
-        cut = cut_of(self._data)
-        return cut, [Place(partition=number) for number in range(len(cut.pieces))]
+        return self._cut
 
     def checked(self, piece: Any, place: Place) -> Array:
         matrix = as_matrix(piece, self.dtype, place)
@@ -89,10 +91,6 @@ class Source(ABC):
     def map_rows(self, function: RowFunction) -> Any:
         """Lazy data gives a lazy result of its own kind, CuPy gives CuPy, and the rest NumPy."""
 
-    @abstractmethod
-    def assemble(self, output: Output, cut: Cut, parts: Sequence[Any]) -> Any:
-        """The same from a NumPy array for each piece of `cut`, delayed if this is lazy."""
-
     def _apply(self, function: RowFunction, piece: Any, place: Place) -> Array:
         with engine.one_blas_thread:
             return function(self.checked(piece, place), devices.namespace_for(self.device))
@@ -101,21 +99,17 @@ class Source(ABC):
 class _InMemory(Source):
     lazy = False
 
-    def cut(self, count: Callable[[int], int] | None = None) -> tuple[Cut, list[Place]]:
+    def cut(self, count: Callable[[int], int] | None = None) -> Cut:
         rows, length = getattr(self._data, "iloc", self._data), len(self._data)
         pieces = max(min((count or self._block_count)(length), length), 1)
-        spans = list(pairwise(length * at // pieces for at in range(pieces + 1)))
-        cut = Cut([rows[a:b] for a, b in spans], [b - a for a, b in spans], lazy=False)
-        return cut, [Place(start=start) for start, _ in spans]
+        spans = pairwise(length * at // pieces for at in range(pieces + 1))
+        return Cut([rows[start:stop] for start, stop in spans])
 
     def map_rows(self, function: RowFunction) -> Any:
-        cut, places = self.cut()
+        cut = self.cut()
         pieces = engine.Pieces([engine.Recipe.of(piece) for piece in cut.pieces])
-        job = engine.Job(partial(self.outline()._listed, function, places), operator.add)
+        job = engine.Job(partial(self.outline()._listed, function, places_of(cut)), operator.add)
         return self.joined(pieces.map_reduce(job, serial=self.uses_gpu_here()))
-
-    def assemble(self, output: Output, cut: Cut, parts: Sequence[Any]) -> Any:
-        return self.joined(parts)
 
     def _listed(
         self, function: RowFunction, places: Sequence[Place], number: int, piece: Any
@@ -133,7 +127,35 @@ class _InMemory(Source):
         return count + -count % BLOCKS_MULTIPLE
 
 
-class _DaskArray(Source):
+class LazySource(Source):
+    @abstractmethod
+    def map_batches(
+        self, answering: Answering, outputs: Sequence[Output], starts: Sequence[int] | None
+    ) -> list[Any]:
+        """Return a lazy result of this data's kind for each of the answers' `outputs`.
+
+        If `starts` has the number of each block's first row, the batches' rows are numbered.
+        """
+
+    def _answers(
+        self, answering: Answering, pieces: Sequence[Any], starts: Sequence[Any] | None
+    ) -> Sequence[Any]:
+        pairs = enumerate(zip(pieces, starts or [None] * len(pieces), strict=True))
+        batches = [
+            engine.later("batch", partial(self._batch, Place(partition=number)), *pair)
+            for number, pair in pairs
+        ]
+        return answering(batches)
+
+    def _batch(self, place: Place, piece: Any, start: int | None) -> Batch:
+        return sorted_batch(self.checked(piece, place), start)
+
+    def _output(self, number: int, piece: Any, answer: Answer) -> Array:
+        matrix = as_matrix(piece, self.dtype, Place())
+        return devices.to_device(output_for(matrix, answer, number), devices.namespace(matrix))
+
+
+class _DaskArray(LazySource):
     def __init__(self, data: Any, device: str) -> None:
         if data.ndim == 2 and np.isnan(data.shape[1]):
             data = data.copy().compute_chunk_sizes()
@@ -148,30 +170,66 @@ class _DaskArray(Source):
             meta=empty,
         )
 
-    def assemble(self, output: Output, cut: Cut, parts: Sequence[Any]) -> Any:
+    def map_batches(
+        self, answering: Answering, outputs: Sequence[Output], starts: Sequence[int] | None
+    ) -> list[Any]:
+        outline, pieces = self.outline(), self._data.to_delayed(optimize_graph=False).ravel()
+        answers = [
+            engine.later(ORDER_FREE, Answer._make, answer)
+            for answer in outline._answers(answering, pieces, starts)
+        ]
+        results = []
+        for number, output in enumerate(outputs):
+            take = partial(outline._output, number)
+            parts = [
+                engine.later("rows", take, *pair) for pair in zip(pieces, answers, strict=True)
+            ]
+            results.append(self._assemble(output, parts))
+        return results
+
+    def _assemble(self, output: Output, parts: Sequence[Any]) -> Any:
         empty, da = output.empty(devices.namespace(self._data._meta)), sys.modules["dask.array"]
-        if devices.on_gpu(empty):
-            parts = [engine.later("to-gpu", _to_gpu, part) for part in parts]
         pairs = zip(parts, self._data.chunks[0], strict=True)
         blocks = [da.from_delayed(part, (n, *empty.shape[1:]), meta=empty) for part, n in pairs]
         return da.concatenate(blocks, allow_unknown_chunksizes=True)
 
 
-class _DaskFrame(Source):
+class _DaskFrame(LazySource):
     def map_rows(self, function: RowFunction) -> Any:
-        return self._data.map_partitions(
-            _LazyTask(self.outline(), function).on_frame_partition,
-            meta=self._meta(function.output(self.dtype)),
-        )
+        task = _LazyTask(self.outline(), function).on_frame_partition
+        return self._map_partitions(task, function.output(self.dtype))
 
-    def assemble(self, output: Output, cut: Cut, parts: Sequence[Any]) -> Any:
-        frame = partial(_framed_like, output)
-        pairs = zip(parts, cut.pieces, strict=True)
-        frames = [engine.later("frame", frame, *pair) for pair in pairs]
-        known = self._data.known_divisions and len(parts) == self._data.npartitions
-        return sys.modules["dask.dataframe"].from_delayed(
-            frames, self._meta(output), self._data.divisions if known else None, verify_meta=False
-        )
+    def map_batches(
+        self, answering: Answering, outputs: Sequence[Output], starts: Sequence[int] | None
+    ) -> list[Any]:
+        from hive.ml.partitions import expressions
+
+        outline, frames = self.outline(), [self._data]
+        if starts is not None:
+            # The optimiser may cut the frame otherwise than for the fit, so Dask counts again.
+            frames.append(self._data.map_partitions(_length, meta=(None, np.int64)).cumsum())
+        answers = expressions.with_tasks(partial(outline._answers_by_end, answering), *frames)
+        return [
+            self._map_partitions(partial(outline._framed_output, output, number), output, answers)
+            for number, output in enumerate(outputs)
+        ]
+
+    def _answers_by_end(
+        self, answering: Answering, pieces: Sequence[Any], ends: Sequence[Any] = ()
+    ) -> Sequence[Any]:
+        starts = [engine.later("start", _start, *pair) for pair in zip(pieces, ends, strict=False)]
+        return self._answers(answering, pieces, starts)
+
+    def _framed_output(
+        self, output: Output, number: int, piece: Any, answer: Answer, *_pins: None
+    ) -> Any:
+        return output.framed(self._output(number, piece, answer), piece.index)
+
+    def _map_partitions(self, function: Callable[..., Any], output: Output, *more: Any) -> Any:
+        from hive.ml.partitions import expressions
+
+        pins = expressions.column_pins(self._data)
+        return self._data.map_partitions(function, *more, *pins, meta=self._meta(output))
 
     def _meta(self, output: Output) -> Any:
         return output.framed(output.empty(), self._data._meta.index)
@@ -186,9 +244,9 @@ class _LazyTask:
     def on_array_block(self, piece: Any, block_id: tuple[int, ...] = (0,)) -> Array:
         return self._source._apply(self._function, piece, Place(partition=block_id[0]))
 
-    def on_frame_partition(self, piece: Any, partition_info: Any = None) -> Any:
+    def on_frame_partition(self, piece: Any, *_pins: None, partition_info: Any = None) -> Any:
         values = self.on_array_block(piece, (partition_info["number"],))
-        return _framed_like(self._function.output(self._source.dtype), values, piece)
+        return self._function.output(self._source.dtype).framed(values, piece.index)
 
 
 def source_of(X: Any, *, columns: Sequence[str] | None = None, device: str = "auto") -> Source:
@@ -235,9 +293,9 @@ def _picked(frame: Any, columns: Sequence[str] | None) -> Any:
     return frame[list(columns)]
 
 
-def _framed_like(output: Output, values: Array, piece: Any) -> Any:
-    return output.framed(values, piece.index)
+def _length(piece: Any) -> "pd.Series[int]":
+    return pd.Series([len(piece)])
 
 
-def _to_gpu(values: Array) -> Array:
-    return devices.to_device(values, devices.cupy())
+def _start(piece: Any, end: "pd.Series[int]") -> int:
+    return int(end.iloc[0]) - len(piece)

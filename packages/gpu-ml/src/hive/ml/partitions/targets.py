@@ -15,6 +15,7 @@ from sklearn.exceptions import DataConversionWarning
 from hive.ml import engine
 from hive.ml.errors import BadValueError
 from hive.ml.partitions.cuts import Cut, cut_of, host_values, is_lazy
+from hive.ml.partitions.fingerprints import changed_error
 from hive.ml.partitions.values import Place, as_numbers, gap_error, quoted
 
 Classes = list[NDArray[Any]]
@@ -37,7 +38,7 @@ class Target:
 
     def outline(self) -> "Target":
         """Without the data, to be sent to a worker."""
-        return replace(self, cut=Cut([], []))
+        return replace(self, cut=Cut([]))
 
     def encode(self, piece: Any, place: Place) -> NDArray[Any]:
         """As float64, or as positions in `classes`."""
@@ -144,8 +145,13 @@ def _sorted(label: object, values: NDArray[Any]) -> NDArray[Any]:
 
 
 def _positions(classes: NDArray[Any], column: NDArray[Any]) -> NDArray[np.int32]:
+    """The classes were found in an earlier pass, which may have seen other rows."""
     if column.dtype == object:
         found = pd.Index(classes, dtype=object).get_indexer(pd.Index(column, dtype=object))
+        known = (found >= 0).all()
     else:
         found = np.searchsorted(classes, column)
+        known = (classes.take(found, mode="clip") == column).all()
+    if not known:
+        raise changed_error()
     return np.asarray(found, np.int32)

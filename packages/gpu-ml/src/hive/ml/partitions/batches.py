@@ -1,0 +1,64 @@
+"""Lazy results that take several tasks for each partition, such as a search of other data.
+
+Dask may compute a partition again after a worker is lost, with its rows in another order. So the
+tasks get the rows sorted by their values, and each result is put into the order of the very
+partition that it is returned for.
+"""
+
+import zlib
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from hive.ml import devices
+from hive.ml.arrays import Array, Indices
+from hive.ml.partitions.fingerprints import changed_error
+
+
+class Batch(NamedTuple):
+    """Rows whose values have been checked."""
+
+    rows: Array
+    numbers: Indices | None = None
+    """The position of each row in the whole, if that was asked for."""
+    checksum: int = 0
+
+
+class Answer(NamedTuple):
+    checksum: int
+    """That of the batch."""
+    outputs: Sequence[Array]
+
+
+Answering = Callable[[Sequence[Any]], Sequence[Any]]
+"""Takes delayed batches, and returns a delayed `Answer` for each."""
+
+
+def sorted_batch(matrix: Array, start: int | None) -> Batch:
+    """Sort the rows. Those on a GPU keep their order, since no data frame has shuffled them."""
+    if devices.on_gpu(matrix):
+        return Batch(matrix, None if start is None else start + np.arange(len(matrix)))
+    order = _order(matrix)
+    rows = matrix[order]
+    return Batch(rows, None if start is None else start + order, zlib.crc32(rows.ravel().data))
+
+
+def output_for(matrix: Array, answer: Answer, number: int) -> Array:
+    """Return one of the answer's outputs in the order of `matrix`."""
+    batch = sorted_batch(matrix, 0)
+    check_same(batch.checksum, answer.checksum)
+    output = np.empty_like(answer.outputs[number])
+    output[batch.numbers] = answer.outputs[number]
+    return output
+
+
+def check_same(checksum: int, other: int) -> None:
+    """Refuse to combine what was computed from different rows."""
+    if checksum != other:
+        raise changed_error()
+
+
+def _order(matrix: Array) -> Indices:
+    as_bytes = matrix.view(f"V{matrix.shape[1] * matrix.itemsize}")
+    return np.argsort(as_bytes.ravel(), kind="stable")

@@ -1,0 +1,103 @@
+"""Finds out from Dask's task graphs whether rows have a fixed order, and which belong together."""
+
+import re
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any
+from uuid import uuid4
+
+from dask._task_spec import List, Task, TaskRef, convert_legacy_graph
+from dask.delayed import Delayed
+from dask.highlevelgraph import HighLevelGraph
+
+ORDER_FREE = "order-free"
+"""The name of tasks whose result does not depend on the order of their input's rows."""
+
+# The order that these give depends on timing, or on which columns the optimiser has kept.
+_SHUFFLE = re.compile(r"((disk|p2p|task|simple)shuffle|hashjoinp2p|broadcastjoin|partd)-")
+
+Graph = Mapping[Any, Any]
+
+
+def has_shuffle(keys: Iterable[Any]) -> bool:
+    """Return whether any of these tasks may give its rows in another order the next time."""
+    return any(_SHUFFLE.match(name) for name in set(map(_name, keys)))
+
+
+def joint_blocks(arrays: Sequence[Sequence[Any]]) -> list[Delayed] | None:
+    """Return one task for each block of rows, which gives that block of every array.
+
+    The result is None unless those blocks are all computed from the result of one task. The steps
+    after that task run inside the new one, so that no step is redone alone when a worker is lost.
+    """
+    if len({len(blocks) for blocks in arrays}) > 1:
+        return None
+    graph = convert_legacy_graph({k: v for blocks in arrays for k, v in blocks[0].dask.items()})
+    ancestors = [_ancestors(graph, [block.key for block in blocks]) for blocks in arrays]
+    shared = set.intersection(*ancestors)
+    own = set.union(*ancestors) - shared
+    if not shared or has_shuffle(own):
+        return None
+    derived = _descendants(graph, shared, own)
+    name = f"joint-{uuid4().hex}"
+    tasks: dict[Any, Any] = {}
+    for number, blocks in enumerate(zip(*arrays, strict=True)):
+        keys = [block.key for block in blocks]
+        if (steps := _steps_from_one_task(graph, keys, shared, derived)) is None:
+            return None
+        last = Task((name, "tuple", number), tuple, List(*map(TaskRef, keys)))
+        tasks[name, number] = Task.fuse(*map(graph.get, steps), last, key=(name, number))
+    joint = HighLevelGraph.from_collections(name, tasks, [blocks[0] for blocks in arrays])
+    return [Delayed(key, joint, layer=name) for key in tasks]  # type: ignore[no-untyped-call]
+
+
+def _name(key: Any) -> str:
+    return str(key[0] if isinstance(key, tuple) else key)
+
+
+def _inputs(graph: Graph, key: Any) -> list[Any]:
+    """Data that is persisted on a cluster has a key, and no task in the graph."""
+    if key not in graph:
+        return []
+    return [each for each in graph[key].dependencies if not _name(each).startswith(ORDER_FREE)]
+
+
+def _ancestors(graph: Graph, keys: Sequence[Any]) -> set[Any]:
+    seen, stack = set(keys), list(keys)
+    while stack:
+        new = set(_inputs(graph, stack.pop())) - seen
+        seen |= new
+        stack += new
+    return seen
+
+
+def _descendants(graph: Graph, sources: set[Any], among: set[Any]) -> set[Any]:
+    users: dict[Any, list[Any]] = {}
+    for key in among:
+        for each in _inputs(graph, key):
+            users.setdefault(each, []).append(key)
+    seen: set[Any] = set()
+    stack = list(sources)
+    while stack:
+        new = set(users.get(stack.pop(), ())) - seen
+        seen |= new
+        stack += new
+    return seen
+
+
+def _steps_from_one_task(
+    graph: Graph, keys: Sequence[Any], shared: set[Any], derived: set[Any]
+) -> set[Any] | None:
+    """Return the tasks that lead from one shared task to all of `keys`, if there is only one."""
+    if not all(key in shared or key in derived for key in keys):
+        return None
+    steps: set[Any] = set()
+    origins: set[Any] = set()
+    stack = list(keys)
+    while stack and len(origins) <= 1:
+        key = stack.pop()
+        if key in shared:
+            origins.add(key)
+        elif key in derived and key not in steps:
+            steps.add(key)
+            stack += _inputs(graph, key)
+    return steps if len(origins) == 1 else None
