@@ -1,12 +1,16 @@
 """Forwards a loopback port to wherever a function connects."""
 
 import asyncio
+import logging
 import os
 from collections.abc import AsyncIterator, Awaitable, Callable
 from contextlib import asynccontextmanager, closing, suppress
 from typing import NamedTuple, Protocol
 
 from hive.core.errors import HiveError
+from hive.core.remote import local_clients
+
+log = logging.getLogger("hive")
 
 _CHUNK_BYTES = 8 * 1024**2  # More than an SSH channel ever holds; see ssh/connection.py.
 
@@ -39,16 +43,27 @@ Socket = tuple[Reader, Writer]
 
 @asynccontextmanager
 async def forwarding(connect: Callable[[], Awaitable[Socket]], port: int) -> AsyncIterator[int]:
-    """A client whose far end cannot be reached has its connection closed."""
+    """A client of another user, or whose far end cannot be reached, has its connection closed."""
     clients: set[asyncio.Task[None]] = set()
+    reported: set[str] = set()
 
-    async def serve(near_reader: Reader, near_writer: Writer) -> None:
+    async def serve(near_reader: Reader, near_writer: asyncio.StreamWriter) -> None:
         with closing(near_writer), suppress(HiveError, OSError):
+            client, own = map(near_writer.get_extra_info, ("peername", "sockname"))
+            if not client:
+                return
+            if reason := await asyncio.to_thread(local_clients.refusal, client, own):
+                # A check of whether the port is open sends nothing, and needs no warning.
+                matters = reason != local_clients.ALREADY_CLOSED or await near_reader.read(1)
+                if matters and reason not in reported:
+                    reported.add(reason)
+                    log.warning("A connection to port %d was refused: %s.", own[1], reason)
+                return
             far_reader, far_writer = await connect()
             with closing(far_writer):
                 await asyncio.gather(_pour(near_reader, far_writer), _pour(far_reader, near_writer))
 
-    def accept(reader: Reader, writer: Writer) -> None:
+    def accept(reader: Reader, writer: asyncio.StreamWriter) -> None:
         task = asyncio.create_task(serve(reader, writer))
         clients.add(task)
         task.add_done_callback(clients.discard)
