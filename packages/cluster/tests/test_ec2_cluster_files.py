@@ -103,3 +103,14 @@ def test_its_clusters_are_found_without_the_file_and_removed_one_by_one(ec2):
 
     assert (node.name, node.user) == (f"{NAME}-1", "ec2-user")
     assert sorted(ec2.leftovers()) == spared
+
+
+def test_a_key_that_was_meant_for_hive_is_not_ignored_in_silence(caplog):
+    Path("c.yaml").write_text(f"{FILE}spot: true\nlearning_rate: 0.1\n")
+    Cluster.from_file("c.yaml", overrides={"disk_gb": "300"})
+    [warning] = caplog.messages
+    assert warning.endswith("'spot' has no effect in a file of ec2-cluster.")
+
+    Path("c.yaml").write_text(f"{FILE}max_liftime: 8h\n")
+    with pytest.raises(InputError, match=r"'max_liftime'.\nDid you mean 'max_lifetime'"):
+        Cluster.from_file("c.yaml")

@@ -272,3 +272,19 @@ def test_two_ups_at_once_on_two_machines_make_one_cluster(
         assert all(instance in cached for instance in ec2.instances())
     Cluster.named("train").down()
     assert ec2.leftovers() == []
+
+
+@pytest.mark.slow
+def test_down_names_a_copy_made_by_hand_and_leaves_it_running(ec2, train):
+    cluster = train()
+    [request] = ec2.requests("ec2:RunInstances")
+    [copy] = ec2.in_region().run_instances(request | {"ClientToken": "console"})["Instances"]
+
+    for _ in range(2):
+        with pytest.raises(HiveError, match=f"{copy['InstanceId']} has its tags, but hive did not"):
+            cluster.down()
+        assert list(ec2.instances()) == [copy["InstanceId"]]
+
+    ec2.in_region().end(copy["InstanceId"])
+    cluster.down()
+    assert ec2.leftovers() == []

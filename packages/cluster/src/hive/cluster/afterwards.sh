@@ -36,6 +36,16 @@ state_of() {
     echo "$state"
 }
 
+# is_done NODE [NODE FOLDER]...: the first node is known to run none of these ranks any more.
+is_done() (
+    asked=$1
+    shift
+    while [ $# -gt 0 ]; do
+        [ "$1" != "$asked" ] || has_ended "$1" "$2" >/dev/null || exit 1
+        shift 2
+    done
+)
+
 # watch SHUTDOWN NODES [NODE FOLDER]...: whichever node first sees the end stops them all.
 watch() {
     # With a delay, so that no node goes down while it is still telling the others.
@@ -49,7 +59,8 @@ watch() {
         sleep "$pause"
     done
     for node in $nodes; do
-        on "$node" "$shutdown" &
+        # A node that was silent may be merely busy. It has a watcher of its own.
+        { [ "$state" = ended ] || is_done "$node" "$@"; } && on "$node" "$shutdown" &
     done
     wait
 }

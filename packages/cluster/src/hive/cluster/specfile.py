@@ -46,6 +46,7 @@ def parse_spec(
     values = {**values, **(overrides or {})}
     if compat.is_legacy(values):
         own = {key: value for key, value in (overrides or {}).items() if key not in compat.KEYS}
+        compat.check_other_keys((key for key in values if key not in own), source=source)
         values = compat.translate(values, source=source) | own
     # Until the provider is known, only the common keys and their misspellings can be judged.
     if not isinstance(values.get("provider"), str):

@@ -1,13 +1,18 @@
 """Turns ec2-cluster's cluster.yaml into a spec."""
 
-from collections.abc import Mapping
+import difflib
+import logging
+from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import Annotated, Any
 
 from pydantic import BeforeValidator, Field
 
+from hive.cluster.providers.ec2.spec import Ec2Spec
 from hive.cluster.spec import NO_LIMIT, listed, name_from
-from hive.core import Settings, validate
+from hive.core import InputError, Settings, validate
+
+log = logging.getLogger("hive")
 
 _PASSED_ON = ("max_lifetime", "profile", "ssh_from", "jump")
 """hive's own keys that such a file may gain. Any other is ignored, as ec2-cluster ignores it."""
@@ -55,6 +60,20 @@ def is_legacy(values: Mapping[str, Any]) -> bool:
     return "cluster_template_name" in values or (
         "provider" not in values and "node_count" in values
     )
+
+
+def check_other_keys(keys: Iterable[str], *, source: str | Path) -> None:
+    """Point out keys that were meant for hive. Scripts keep keys of their own in such a file."""
+    for key in map(str, keys):
+        if key in KEYS or key in _PASSED_ON:
+            continue
+        # Without these two, a node would run for ever, or be open to other addresses.
+        if meant := difflib.get_close_matches(key, ("max_lifetime", "ssh_from"), cutoff=0.85):
+            raise InputError(
+                f"{source}: unknown key '{key}'.", remedy=f"Did you mean '{meant[0]}'?"
+            )
+        if key in Ec2Spec.model_fields:
+            log.warning("%s: '%s' has no effect in a file of ec2-cluster.", source, key)
 
 
 def translate(values: Mapping[str, Any], *, source: str | Path) -> dict[str, Any]:

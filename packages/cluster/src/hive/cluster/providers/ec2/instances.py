@@ -42,6 +42,11 @@ class Instance:
         return str(self.fields.get("ClientToken")).startswith(TOKEN_PREFIX)
 
     @property
+    def is_copy(self) -> bool:
+        """Whether it has a node's tags, though neither hive nor ec2-cluster launched it."""
+        return not (self.is_from_up or self.ec2_cluster_name)
+
+    @property
     def ec2_cluster_name(self) -> re.Match[str] | None:
         """The parts of its name, if ec2-cluster launched it."""
         if tags.CLUSTER in self.tags:

@@ -47,6 +47,7 @@ class Teardown:
     """Whether there may be more that nobody knows of, and that has yet to show."""
     _failures: dict[str, AwsError] = field(default_factory=dict)
     _unsearched: dict[str, AwsError] = field(default_factory=dict)
+    _copies: list[str] = field(default_factory=list)
     _removed: set[str] = field(default_factory=set)
 
     def run(self) -> None:
@@ -71,6 +72,8 @@ class Teardown:
         self.expected -= {each.id for each in instances}
         present = [each for each in instances if each.state != TERMINATED]
         doomed = [each for each in present if self._is_doomed(each.fields)]
+        self._copies = [each.id for each in doomed if each.is_copy and each.is_live]
+        doomed = [each for each in doomed if each.id not in self._copies]
         live = [each.id for each in doomed if each.is_live and each.id not in self._failures]
         refused = terminate(self.resources.aws, live)
         self._failures |= {each: why for each, why in refused.items() if not why.is_missing}
@@ -140,6 +143,11 @@ class Teardown:
         if self._failures:
             first = next(iter(self._failures.values()))
             raise self._error(f"{', '.join(self._failures)} could not be removed. {first.message}")
+        if self._copies:
+            raise self._error(
+                f"{', '.join(self._copies)} has its tags, but hive did not launch it and leaves it "
+                f"alone. Terminate it in the console, or remove its {tags.CLUSTER} tag."
+            )
 
     def _error(self, why: str) -> HiveError:
         name = self.resources.cluster
