@@ -261,3 +261,24 @@ def test_a_folder_that_is_not_tensorhives_is_refused(reserve, tmp_path, name, co
     error = reserve("import tensorhive .", status=2).err
     assert message in error
     assert "secret" not in error
+
+
+def test_importing_again_lists_what_was_moved_or_cancelled_meanwhile(bring, folder):
+    for number, title in enumerate(("moved", "cancelled", "same"), start=8):
+        day = f"2150-01-{number:02}"
+        execute(folder, reservation(number, 2, 0, f"{day} 08:00:00", f"{day} 09:00:00", title))
+    before = reasons(bring(), "booking")
+    assert reasons(bring(), "booking") == before
+    execute(folder, "UPDATE reservations SET _end = '2150-01-08 12:00:00' WHERE id = 8")
+    execute(folder, "UPDATE reservations SET is_cancelled = 1 WHERE id = 9")
+    moved, cancelled = (reason for reason in reasons(bring(), "booking") if reason not in before)
+    assert ("'moved'" in moved, "other times or GPUs" in moved) == (True, True)
+    assert ("'cancelled'" in cancelled, "still has it" in cancelled) == (True, True)
+
+
+def test_a_host_that_the_inventory_has_with_other_settings_is_listed(bring, folder):
+    assert reasons(bring(), "host") == reasons(bring(), "host") == []
+    (folder / "hosts_config.ini").write_text("[127.0.0.1]\nuser = root\nport = 42223\n")
+    assert reasons(bring(), "host") == [
+        "127.0.0.1: The inventory has it already, and keeps its own port."
+    ]

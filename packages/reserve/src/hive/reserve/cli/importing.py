@@ -33,6 +33,10 @@ def import_tensorhive(folder: Path, *, probe: bool, dry_run: bool, as_json: bool
         add_nodes(hosts.new)
     if hosts.new and server_in_use():
         warn(f"The server does not have {fold_names(hosts.new)}. Add them to its config too.")
+    left_out += [
+        LeftOut("host", name, f"The inventory has it already, and keeps its own {', '.join(keys)}.")
+        for name, keys in hosts.differing.items()
+    ]
     left_out += [LeftOut(one.kind, one.name, one.reason) for one in report.skipped]
     added = _counts(len(hosts.new), report.added)
     present = _counts(len(hosts.nodes) - len(hosts.new), report.present)

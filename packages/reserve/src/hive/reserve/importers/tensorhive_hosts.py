@@ -19,6 +19,8 @@ class Hosts:
     """The settings of those that it lacks."""
     by_hostname: dict[str, Node]
     """With the rest of the inventory, since the database may name hosts that the file does not."""
+    differing: dict[str, list[str]]
+    """For each host that the inventory has already, the keys to which it gives other values."""
 
 
 def match_hosts(file: Path, inventory: Inventory) -> Hosts:
@@ -26,14 +28,21 @@ def match_hosts(file: Path, inventory: Inventory) -> Hosts:
     listed = [node for node in inventory if node.source != "local"]
     by_address = {(node.address, node.port or 22): node for node in listed}
     by_name = {node.name: node for node in listed}
-    nodes, new = {}, {}
+    nodes, new, differing = {}, {}, {}
     for name, table in (read_hosts(file, "tensorhive") if file.is_file() else {}).items():
         node = by_name.get(name) or by_address.get((name, table.get("port") or 22))
         if not node:
             new[name] = table
+        elif keys := _differing_keys(node, table):
+            differing[name] = keys
         nodes[name] = node or Node(name=name, source="config", **table)
     addressed = {node.address: node for node in (*listed, *nodes.values()) if node.address}
-    return Hosts(list(nodes.values()), new, addressed | by_name | nodes)
+    return Hosts(list(nodes.values()), new, addressed | by_name | nodes, differing)
+
+
+def _differing_keys(node: Node, table: Mapping[str, Any]) -> list[str]:
+    own = {"user": node.user, "port": node.port or 22, "jump": node.jump}
+    return [key for key, value in table.items() if own[key] != value]
 
 
 def locate_gpus(

@@ -72,7 +72,11 @@ class _Import:
         self._catalog = self._tx.registry.catalog()
         for grant in archive.grants:
             self._bring("grant", [grant.name], partial(self._add_grant, grant))
+        live = {(b.user, b.start, b.end) for b in archive.bookings if not b.cancelled}
         for old in archive.bookings:
+            # A booking that was cancelled and made again is compared as the live one.
+            if not old.cancelled or (old.user, old.start, old.end) not in live:
+                self._compare_booking(old)
             self._bring("booking", list(old.gpus), partial(self._add_booking, old), name=_name(old))
         for job in archive.jobs:
             name = f"'{(job.definition.title or str(job.definition.work.command))[:60]}'"
@@ -147,6 +151,29 @@ class _Import:
         require_groups(self._rules, grant.audience.groups)
         self._tx.rules.save_rule(grant)
         self._log(f"grant:{grant.name}", wording.rule(grant, self._catalog))
+
+    def _compare_booking(self, old: ArchivedBooking) -> None:
+        """List a booking that came earlier, is not over, and now differs from the calendar."""
+        if old.end <= max(old.start, self._tx.now):
+            return
+        gpus = [gpu for key, gpu in old.gpus.items() if ("booking", key) in self._earlier]
+        if all(self._is_held(old, gpu) != old.cancelled for gpu in gpus):
+            return
+        reason = (
+            "It was cancelled after an earlier import, and the calendar still has it."
+            if old.cancelled
+            else "It came in an earlier import, and the calendar has other times or GPUs for it."
+        )
+        reason += " An import changes no booking, so do that by hand if need be."
+        self._skipped.append(Skipped(kind="booking", name=_name(old), reason=reason))
+
+    def _is_held(self, old: ArchivedBooking, gpu_id: str) -> bool:
+        """Return whether the calendar gives its user the GPU for exactly its period."""
+        if not (number := self._tx.holds.booking_on(gpu_id, span(old.start, old.end))):
+            return False
+        booking = any_booking(self._tx, number)
+        periods = [span(hold.start, hold.end) for hold in booking.holds if hold.gpu.id == gpu_id]
+        return booking.user == old.user and span(old.start, old.end) in periods
 
     def _add_booking(self, old: ArchivedBooking) -> None:
         """GPUs that joined it after an earlier import become a booking of their own."""
