@@ -181,7 +181,8 @@ def test_a_generated_config_is_copied_and_its_preferences_are_named(read, caplog
     key = str(Path("keys/default").absolute())
     settings = {"address": "127.0.0.1", "port": 2222, "jump": "ann@gate.lab", "key": key}
     assert read(text) == {"default": settings}
-    assert "defaults replace IdentitiesOnly for default" in caplog.text
+    assert "Not copied for default: IdentitiesOnly." in caplog.text
+    assert read("Host a\nProxyJump none") == {"a": {"jump": "none"}}
 
 
 @pytest.mark.parametrize("name", ["localhost", "local", socket.gethostname().partition(".")[0]])

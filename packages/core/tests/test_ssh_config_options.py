@@ -8,6 +8,7 @@ from pathlib import Path
 import pytest
 
 from hive.core import Connections, HiveError, HostKeyError, Node, NodeError, block, probe
+from hive.core.remote.ssh.config import reader
 from hive_testing import needs
 from hive_testing.openssh import USER, OpenSsh, make_key
 from hive_testing.processes import eventually
@@ -87,6 +88,18 @@ def test_a_login_that_the_config_rules_out_is_not_made(server, write, text, comp
     with pytest.raises(HiveError, match=complaint):
         ask(server.node())
     assert server.logins == before
+
+
+def test_a_config_that_breaks_between_two_dials_is_an_outage(
+    server, write, connections, monkeypatch
+):
+    monkeypatch.setattr(reader, "FILES_LAST_S", 0)
+    block(connections.to(server.node()))
+    write("Port many")
+    with pytest.raises(NodeError, match=r"Cannot reach box.*Port cannot be 'many'"):
+        block(connections.to(server.node(), login=USER))
+    write("")
+    assert block(block(connections.to(server.node(), login=USER)).run("echo in")).stdout == b"in\n"
 
 
 def test_a_config_that_anyone_can_change_is_refused(server, write):

@@ -15,7 +15,7 @@ from hive.core.inventory.importers.entry import HostEntry, checked
 from hive.core.inventory.ranges import fold_names
 from hive.core.remote.ssh.config.evaluation import Login
 from hive.core.remote.ssh.config.files import user_file
-from hive.core.remote.ssh.config.hops import parse_hop
+from hive.core.remote.ssh.config.hops import Hop, parse_hop
 from hive.core.remote.ssh.config.options import Options
 from hive.core.remote.ssh.config.reader import OpenSshConfig
 
@@ -58,9 +58,8 @@ class _Import:
         for host, location in hosts.items():
             options = await self._options(host)
             settings = _settings(host, {n: options.get(n) for n in overridden}, location)
-            if host in (LOCAL, host_name()) and (options.keys() & _SETTINGS) - _unset(
-                host, options
-            ):
+            is_routed = any(name in options for name in _SETTINGS.keys() - _unset(host, options))
+            if is_routed and host in (LOCAL, host_name()):
                 settings["address"] = host  # The bare name would mean this machine, without SSH.
             entries.append(HostEntry(host, settings, location))
         return entries
@@ -104,8 +103,7 @@ class _Import:
             if names_lost := ", ".join(name for name in _PREFERENCES if options.get(name)):
                 preferences.setdefault(names_lost, []).append(host)
         for names_lost, names in preferences.items():
-            message = "hive's own defaults replace %s for %s. %s, and import that instead."
-            log.warning(message, names_lost, fold_names(names), self._remedy)
+            log.warning("Not copied for %s: %s.", fold_names(names), names_lost)
         return entries
 
     async def _essentials_lost(self, host: str, imported: Collection[str]) -> str:
@@ -119,15 +117,13 @@ class _Import:
             if options.get(name) != otherwise.get(name) and name not in lost
         ]
         for hop in map(parse_hop, filter(None, (options.get("ProxyJump") or "").split(","))):
-            if hop.host not in imported:
-                given = {"User"} if hop.user else set()
-                if await self._says_how_to_reach(
-                    hop.host, given | ({"Port"} if hop.port else set())
-                ):
-                    lost.append(f"the options of the jump host {hop.host}")
+            if hop.host not in imported and await self._says_how_to_reach(hop):
+                lost.append(f"the options of the jump host {hop.host}")
         return ", ".join(lost)
 
-    async def _says_how_to_reach(self, host: str, overridden: set[str]) -> bool:
+    async def _says_how_to_reach(self, hop: Hop) -> bool:
+        """Return whether the file has options for a jump host that its bare name would lose."""
+        host, overridden = hop.host, ["User"] * bool(hop.user) + ["Port"] * bool(hop.port)
         options = await self._options(host)
         moot = {*_PREFERENCES, *_WITHOUT_EFFECT, *overridden, *_unset(host, options)}
         if options.get("ProxyJump") == host:
@@ -165,6 +161,8 @@ def _settings(host: str, options: Options, location: str) -> dict[str, Any]:
         for name, value in values.items()
         if value
     }
+    if options.get("ProxyJump", "") is None:
+        settings["jump"] = "none"
     for key in options.get("IdentityFile", ()):
         settings["key"] = key if key.startswith("~") else str(Path(key).absolute())
     return settings

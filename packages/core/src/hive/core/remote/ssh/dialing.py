@@ -15,7 +15,7 @@ from weakref import WeakKeyDictionary
 import asyncssh
 from asyncssh import SSHClientConnection, SSHKey, SSHKeyPair
 
-from hive.core.errors import HostKeyError, NodeError
+from hive.core.errors import HostKeyError, InputError, NodeError
 from hive.core.inventory.node import Node
 from hive.core.remote.ssh.config.machine import Commands
 from hive.core.remote.ssh.host_keys import HostKeys, Known, authority_algorithms
@@ -89,7 +89,14 @@ class Dialer:
         return max(len(self._links), 1)
 
     async def route(self, node: Node, login: str | None) -> Route:
-        route = self._latest_routes[node.id] = await self._router.route(node, login)
+        try:
+            route = self._latest_routes[node.id] = await self._router.route(node, login)
+        except InputError as error:
+            if node.id not in self._latest_routes:
+                raise
+            # A config was broken by an edit. A run that is reconnecting must keep trying.
+            message = f"Cannot reach {node.name}. {error.message}"
+            raise NodeError(message, remedy=error.remedy) from error
         return route
 
     def reachability(self, route: Route) -> Reachability:
