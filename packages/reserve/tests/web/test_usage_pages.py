@@ -7,7 +7,11 @@ import pytest
 from playwright.sync_api import expect
 
 from hive.core import block
+from hive.reserve.domain.history import GpuSample, ProcessSample, Sample
+from hive.reserve.domain.spans import HOUR, tick
 from hive.reserve.monitor.recording import age
+from hive.reserve.store.packing import pack
+from hive.reserve.store.watch_schema import samples
 from hive_testing.web import press, row
 
 pytestmark = pytest.mark.slow
@@ -72,3 +76,19 @@ def test_a_program_was_last_seen_at_its_last_reading(lab, enter, rounds_in):
     press(page, "30 days")
     expect(cell(page, "python", "First seen")).to_have_text("Wed 1 May 13:07")
     expect(cell(page, "python", "Last seen")).to_have_text("Wed 1 May 17:41")
+
+
+def test_a_sample_without_times_gives_only_its_bounds(lab, enter):
+    """Release 0.1.0 kept no time but the start of the six hours that it merged."""
+    gpu = GpuSample(id="GPU-gpu01-0", processes=(ProcessSample(user="bob", program="python"),))
+    packed = pack(Sample(at=lab.now, gpus=(gpu,)))
+    with lab.database.transaction(write=True) as tx:
+        old = {"node_id": "gpu01", "step": 6 * HOUR, "at": tick(lab.now), "packed": packed}
+        tx.history._connection.execute(samples.insert(), old)
+    lab.wait("20d")
+    page = enter("nodes/gpu01")
+    press(page, "30 days")
+    period = "Wed 1 May 12:00 \N{EN DASH} 18:00"
+    expect(cell(page, "python", "Last seen")).to_have_text(f"within {period}")
+    page.locator(".sensor").first.hover()
+    expect(page.locator(".tooltip")).to_contain_text(period)

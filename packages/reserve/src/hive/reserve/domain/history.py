@@ -88,14 +88,13 @@ def as_read(sample: Sample, step: int) -> Sample:
 
 
 def thinned(samples: Iterable[Sample], step: int, origin: int = 0) -> list[Sample]:
-    """Return one sample for each period of this length from the origin on that has any.
+    """Merge the samples of each period of this length from the origin on into one.
 
-    Each begins with its period, unless it has a sample that began before the origin.
+    It begins when the first of them does, which may be long after the period's own start.
     """
     in_order = sorted(samples, key=lambda sample: sample.at)
     periods = groupby(in_order, lambda sample: max(tick(sample.at) - origin, 0) // step)
-    found = ((moment(origin + n * step), merged(list(own))) for n, own in periods)
-    return [replace(sample, at=min(start, sample.at)) for start, sample in found]
+    return [merged(list(own)) for _, own in periods]
 
 
 def merged(samples: Sequence[Sample]) -> Sample:

@@ -10,7 +10,7 @@ from dataclasses import dataclass, replace
 import sqlalchemy as sa
 
 from hive.reserve.domain.history import STEPS, THINNINGS, Sample, Thinning, as_read, thinned
-from hive.reserve.domain.spans import HOUR, Span, tick
+from hive.reserve.domain.spans import HOUR, Span, moment, tick
 from hive.reserve.domain.usage import QUARTER, USAGE_STEPS, USAGE_THINNINGS, Party, Record, Tally
 from hive.reserve.store.packing import pack, unpack, upsert
 from hive.reserve.store.schema import devices, holds
@@ -71,7 +71,7 @@ class History:
         for row in self._connection.execute(samples.select().where(replaces)):
             by_node[row.node_id].append(_sample(row))
         rows = [
-            _row(node_id, thinning.into, thinned(own, thinning.into)[0])
+            _row(node_id, thinning.into, replace(thinned(own, thinning.into)[0], at=moment(start)))
             for node_id, own in by_node.items()
         ]
         return Merge(replaces=replaces, rows=rows)
