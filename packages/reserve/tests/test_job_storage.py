@@ -100,6 +100,15 @@ def test_old_jobs_have_unfetched_results_and_variables_to_erase(lab, tidy, old_c
     assert stored_env(lab, 1) == [False]
 
 
+def test_an_old_jobs_earlier_attempts_have_unfetched_results(open_lab, old_calendar):
+    with closing(sqlite3.connect(old_calendar)) as sql, sql:
+        (attempts,) = sql.execute("SELECT attempts FROM jobs WHERE id = 1").fetchone()
+        both = json.loads(attempts.replace("gpu01", "gpu02")) + json.loads(attempts)
+        sql.execute("UPDATE jobs SET attempts = ? WHERE id = 1", [json.dumps(both)])
+    found = open_lab(old_calendar).calendar.jobs.unfetched("bob", ["gpu01", "gpu02"])
+    assert [(one.node_id, one.jobs) for one in found] == [("gpu01", (1,)), ("gpu02", (1,))]
+
+
 @pytest.mark.parametrize(
     ("up", "witnesses"), [(["gpu01"], {"gpu01": ""}), (["gpu01", "gpu02"], None), ([], None)]
 )

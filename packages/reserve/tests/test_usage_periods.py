@@ -205,13 +205,16 @@ def test_the_cost_of_a_node_that_was_never_read_is_unknown(lab):
     assert (row.unwatched, row.idle_cost) == (1, None)
 
 
-def test_the_command_and_the_api_split_alike(lab, rented, reserve):
+def test_the_command_the_library_and_the_api_split_alike(lab, rented, reserve, client):
     line, costs = "report --since 2030-05-01 --by node --per day", [6.5 * 98, 6.5 * 98]
     assert [part["rows"][0]["idle_cost"] for part in reserve.json(line)["parts"]] == costs
     rows = list(csv.DictReader(io.StringIO(reserve(f"{line} --format csv").out)))
     assert [(float(row["idle_cost"]), row["free_gpu_hours"]) for row in rows] == [(637, "52.0")] * 2
     assert datetime.fromisoformat(rows[1]["start"]) == datetime(2030, 5, 1, 18, 30, tzinfo=UTC)
     assert reserve(line).out.split()[:2] == ["FROM", "NODE"]
+    parts = client.report(since="2030-05-01", by="node", per="day").parts
+    assert [part.rows[0].idle_cost for part in parts] == costs
+    assert sum(sample.readings for sample in client.history("p5", since="2030-05-01")) >= 13
     with ThreadServer(lab.calendar) as server:
         query = {"start": "2030-05-01T00:00Z", "by": "node", "per": "day", "zone": "Asia/Kolkata"}
         parts = server.client("ann").get("reports/usage", params=query).json()["parts"]

@@ -6,14 +6,19 @@ from dataclasses import fields
 from typing import Literal, Self
 
 from hive.reserve.arguments import Duration, Selectors, Time, as_duration, as_selectors, as_time
+from hive.reserve.clock import read_past_time
 from hive.reserve.domain.audit import AuditEntry
 from hive.reserve.domain.bookings import Booking
 from hive.reserve.domain.devices import Gpu
+from hive.reserve.domain.history import Sample
+from hive.reserve.domain.periods import Per
 from hive.reserve.domain.rules import Group, Hardware, Rule, RuleKind, Rules, User
 from hive.reserve.domain.sizes import parse_memory
+from hive.reserve.domain.usage import By, Report
 from hive.reserve.interface import AnyCalendar
 from hive.reserve.jobs.library import Queue
 from hive.reserve.references import booking_id_of, booking_id_to_extend
+from hive.reserve.reports import usage_report
 from hive.reserve.runs.holder import pass_on_change
 from hive.reserve.service.values import Blockage, Change, Outcome, Request
 from hive.reserve.waiting import wait_for
@@ -101,6 +106,25 @@ class Client:
     def gpus(self) -> list[Gpu]:
         """Those that the calendar has seen."""
         return self._calendar.gpus(self.user)
+
+    def report(
+        self,
+        *,
+        since: Time = "30d",
+        until: Time | None = None,
+        by: By = "user",
+        per: Per | None = None,
+    ) -> Report:
+        """Return the GPU-hours of a period, and with `per` of each local day, week or month."""
+        start = read_past_time(since)
+        end = as_time(until, after=start)
+        return usage_report(self._calendar, self.user, start, end, by=by, per=per)
+
+    def history(self, node: str, *, since: Time = "24h", until: Time | None = None) -> list[Sample]:
+        """Return up to 200 samples of what the watcher has seen on the node."""
+        start = read_past_time(since)
+        end = as_time(until, after=start)
+        return self._calendar.watching.history(self.user, node, start=start, end=end)
 
     def extend(
         self,

@@ -1,4 +1,4 @@
-"""Bookings as iCalendar and CSV, and reports as CSV."""
+"""Bookings as iCalendar and CSV."""
 
 import csv
 import hashlib
@@ -12,7 +12,6 @@ import icalendar
 from hive.core import csv_cell
 from hive.reserve.domain.bookings import Booking, Hold, remaining
 from hive.reserve.domain.devices import fold_gpus
-from hive.reserve.domain.usage import FIGURES, Report
 from hive.reserve.service import wording
 from hive.reserve.service.values import CalendarName
 
@@ -26,14 +25,6 @@ _CONTROLS = re.compile("[\0-\b\v-\x1f\x7f-\x9f]")
 
 def as_csv(bookings: Iterable[Booking]) -> str:
     return _csv(CSV_COLUMNS, map(_row, bookings))
-
-
-def report_as_csv(report: Report) -> str:
-    rows = (
-        [_cell(row.name), "yes" if row.simulated else "no", *row.figures().values(), row.idle_cost]
-        for row in report.rows
-    )
-    return _csv([report.by, "simulated", *map("{}_gpu_hours".format, FIGURES), "idle_cost"], rows)
 
 
 def _csv(columns: Iterable[str], rows: Iterable[Iterable[object]]) -> str:

@@ -85,13 +85,6 @@ class Kills(Kill):
     sweeps: list[int] = []
 
 
-class Fetch(_Body):
-    """What was asked of a job's results, and has been saved."""
-
-    rank: int = 0
-    paths: tuple[str, ...] = ()
-
-
 class ResultSearch(_Body):
     nodes: list[str] = Field(max_length=10_000)
     """The ids of the nodes."""

@@ -81,13 +81,12 @@ def _nodes_read(connection: sa.Connection, at: int) -> set[str]:
 
 
 def _possible_results(connection: sa.Connection) -> Iterable[dict[str, object]]:
-    """Yield a row for each node of each ended job in a snapshot, since no fetch was recorded."""
+    """Yield a row for each node that a job in a snapshot has run on, as no fetch is known."""
     query = sa.text(
         "SELECT jobs.id, attempts FROM jobs JOIN submissions ON submissions.id = submission_id "
-        "WHERE ended_at IS NOT NULL AND snapshot IS NOT NULL"
+        "WHERE snapshot IS NOT NULL"
     )
     for job_id, attempts in connection.execute(query).all():
-        started = [one for one in json.loads(attempts) if one["phase"] != "preparing"]
-        places = started[-1]["places"] if started else []
-        for node_id in {place["node_id"] for place in places}:
+        ended = [one for one in json.loads(attempts) if one["phase"] == "over"]
+        for node_id in {place["node_id"] for one in ended for place in one["places"]}:
             yield {"node_id": node_id, "job_id": job_id}
