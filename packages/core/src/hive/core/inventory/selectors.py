@@ -13,7 +13,9 @@ from hive.core.inventory.node import Node, Target
 from hive.core.inventory.ranges import expand_names, fold_names, split_list
 
 _KIND = re.compile(r"([a-z][\w-]*):(.*)")
-_UUID = re.compile(r"(?i:GPU|MIG)-[0-9a-fA-F]{8}(-[0-9a-fA-F]{4}){3}-[0-9a-fA-F]{12}|0x[0-9a-f]+")
+_UUID = re.compile(
+    r"(?i:GPU|MIG)-[0-9a-fA-F]{8}(-[0-9a-fA-F]{4}){3}-[0-9a-fA-F]{12}|0x[0-9a-f]+(\.[0-9]+)?"
+)
 _DEVICES = re.compile(r"((?:\[[^\]]*\]|[^/\[])+)/(.*)")
 _KIND_HOMES = {"booking": "reserve"}
 
