@@ -193,7 +193,7 @@ class Connection(abc.ABC):
     ) -> AsyncIterator[int]:
         """Give a loopback port that leads to a port, or a Unix socket's path, as the node sees it.
 
-        `port` picks it; by default any free one. On Linux, only this user and root may connect.
+        `port` picks it; by default any free one. On Linux, only this user and root are answered.
         """
         async with tunnels.forwarding(lambda: self._open_socket(host, to), port) as bound:
             yield bound

@@ -1,58 +1,78 @@
-"""Tells whose program has connected to a loopback port, from Linux's table of TCP sockets."""
+"""Asks Linux whose program has connected to a loopback port.
+
+It uses sock_diag(7), which finds one socket by its two ends. Reading /proc/net/tcp instead would
+take longer with every socket on the machine, and can skip a row while others come and go.
+"""
 
 import os
 import socket
 import struct
-from collections.abc import Iterator
+import sys
 from contextlib import suppress
-from pathlib import Path
-
-ALREADY_CLOSED = "its program closed it before hive could tell whose it was"
-
-_IPV4_TABLE, _IPV6_TABLE = Path("/proc/net/tcp"), Path("/proc/net/tcp6")
-_UID, _INODE = 7, 9
-_NO_PEER = ("0.0.0.0", 0)
 
 Endpoint = tuple[str, int]
 
+_NETLINK_SOCK_DIAG = 4
+_SOCK_DIAG_BY_FAMILY = 20
+_NLM_F_REQUEST = 1
+_ALL_STATES = 0xFFFFFFFF
+_TCP_LISTEN = 10
+_LOOPBACK_INTERFACE = 1
+_ANY_COOKIE = b"\xff" * 8
 
-def refusal(client: Endpoint, server: Endpoint) -> str | None:
-    """Return why the client may not use this user's port, or None if it may.
+_HEADER = struct.Struct("=IHH8x")
+"""nlmsghdr: length, type and flags."""
+_REQUEST = struct.Struct("=BB2xI36sI8s")
+"""inet_diag_req_v2: family, protocol, states, both ends, interface and cookie."""
+_ENDS = struct.Struct("!HH16s16s")
+"""The start of inet_diag_sockid: the local and the remote port, and then their addresses."""
+_REPLY = struct.Struct("=xB62xII")
+"""inet_diag_msg: state, user id and inode."""
 
-    Root may, since it could take the user's keys anyway, and Docker and WSL relay as root.
+
+def other_user(client: Endpoint, server: Endpoint) -> int | None:
+    """Return the user id of the client if it is known to be another user's.
+
+    Root is no other user, since it could take the user's keys anyway, and Docker and WSL relay as
+    root. Nor is the user who started this process with sudo.
     """
-    table = list(_rows(_IPV4_TABLE))
-    if not _find(table, server, _NO_PEER):
-        return None  # This system has no such table.
-    row = _find(table, client, server)
-    row = row or _find(list(_rows(_IPV6_TABLE)), client, server, mapped=True)
-    if row and row[_INODE] != "0":
-        uid = int(row[_UID])
-        return None if uid in (0, os.geteuid()) else f"it came from the user with id {uid}"
-    # A connection of which the table has only our end comes from the host of a virtual machine.
-    if not row and _find(table, server, client):
+    uid = socket_owner(client, server)
+    is_own = uid in (0, os.geteuid()) or str(uid) == os.environ.get("SUDO_UID")
+    return None if is_own else uid
+
+
+def socket_owner(local: Endpoint, remote: Endpoint) -> int | None:
+    """Return the user id of the TCP socket with these IPv4 ends, which may be an IPv6 socket.
+
+    It is None on a system that cannot tell, such as macOS, WSL 1 or gVisor, and for a socket of a
+    virtual machine's host. It is also None once the program has closed the socket, since Linux
+    then forgets its owner.
+    """
+    reply = _ask_kernel(_request(local, remote))
+    if len(reply) < _HEADER.size + _REPLY.size:
         return None
-    return ALREADY_CLOSED
+    _, kind, _ = _HEADER.unpack_from(reply)
+    state, uid, inode = _REPLY.unpack_from(reply, _HEADER.size)
+    # If no connection has these ends, the kernel answers with whatever listens on the local one.
+    is_open = kind == _SOCK_DIAG_BY_FAMILY and state != _TCP_LISTEN and inode != 0
+    return uid if is_open else None
 
 
-def _rows(table: Path) -> Iterator[list[str]]:
-    with suppress(OSError):
-        yield from map(str.split, table.read_text().splitlines())
+def _request(local: Endpoint, remote: Endpoint) -> bytes:
+    ends = _ENDS.pack(local[1], remote[1], socket.inet_aton(local[0]), socket.inet_aton(remote[0]))
+    body = _REQUEST.pack(
+        socket.AF_INET, socket.IPPROTO_TCP, _ALL_STATES, ends, _LOOPBACK_INTERFACE, _ANY_COOKIE
+    )
+    return _HEADER.pack(_HEADER.size + len(body), _SOCK_DIAG_BY_FAMILY, _NLM_F_REQUEST) + body
 
 
-def _find(
-    table: list[list[str]], local: Endpoint, remote: Endpoint, *, mapped: bool = False
-) -> list[str] | None:
-    wanted = [_as_listed(end, mapped=mapped) for end in (local, remote)]
-    return next((row for row in table if row[1:3] == wanted), None)
-
-
-def _as_listed(endpoint: Endpoint, *, mapped: bool) -> str:
-    """Spell an endpoint as the table does: in words of the machine's own byte order.
-
-    An IPv6 socket, as Java opens, has an IPv4 address in its `mapped` form.
-    """
-    address, port = endpoint
-    packed = socket.inet_pton(socket.AF_INET6, f"::ffff:{address}")[0 if mapped else -4 :]
-    words = "".join(f"{word:08X}" for (word,) in struct.iter_unpack("=I", packed))
-    return f"{words}:{port:04X}"
+def _ask_kernel(request: bytes) -> bytes:
+    """Return the kernel's reply, or no bytes. It is ready when `send` returns, so nothing waits."""
+    if sys.platform == "linux":
+        with (
+            suppress(OSError),
+            socket.socket(socket.AF_NETLINK, socket.SOCK_DGRAM, _NETLINK_SOCK_DIAG) as kernel,
+        ):
+            kernel.send(request)
+            return kernel.recv(8192, socket.MSG_DONTWAIT)
+    return b""

@@ -45,19 +45,15 @@ Socket = tuple[Reader, Writer]
 async def forwarding(connect: Callable[[], Awaitable[Socket]], port: int) -> AsyncIterator[int]:
     """A client of another user, or whose far end cannot be reached, has its connection closed."""
     clients: set[asyncio.Task[None]] = set()
-    reported: set[str] = set()
+    reported: set[int] = set()
 
     async def serve(near_reader: Reader, near_writer: asyncio.StreamWriter) -> None:
         with closing(near_writer), suppress(HiveError, OSError):
             client, own = map(near_writer.get_extra_info, ("peername", "sockname"))
-            if not client:
-                return
-            if reason := await asyncio.to_thread(local_clients.refusal, client, own):
-                # A check of whether the port is open sends nothing, and needs no warning.
-                matters = reason != local_clients.ALREADY_CLOSED or await near_reader.read(1)
-                if matters and reason not in reported:
-                    reported.add(reason)
-                    log.warning("A connection to port %d was refused: %s.", own[1], reason)
+            if client and (uid := local_clients.other_user(client, own)) is not None:
+                if uid not in reported:
+                    reported.add(uid)
+                    log.warning("Port %d refused a connection of the user with id %d.", own[1], uid)
                 return
             far_reader, far_writer = await connect()
             with closing(far_writer):
