@@ -47,6 +47,21 @@ def test_a_long_log_keeps_its_start_and_its_end_within_the_limit(connections, lo
     assert len(end) >= MIB / 2
 
 
+@pytest.mark.parametrize("dd", ["usual", "without a count of bytes"])
+def test_what_the_disk_did_not_take_shows_as_a_gap(connections, logged, script, dd):
+    if dd != "usual":
+        script("dd", f'exec {shutil.which("dd")} status=noxfer "$@"')
+    # Writes beyond this limit on a file's size fail, as they do on a full disk.
+    script("tee", f'ulimit -f 100; exec {shutil.which("tee")} "$@"')
+    log = RankLog(target := logged("seq 100000"))
+
+    async def collect():
+        return b"".join([chunk async for chunk in log.read(await connections.to(target.node))])
+
+    assert b"of output was not kept]" in block(collect())
+    assert log.offset == WHOLE.index(b"\n100001") + 1
+
+
 def test_offsets_and_tails_count_in_the_whole_output(connections, logged):
     target = logged(f"seq {COUNT}")
     assert read(connections, target, offset=len(WHOLE) - 300_000) == WHOLE[-300_000:]

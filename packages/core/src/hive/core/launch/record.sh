@@ -11,6 +11,7 @@ hive_record() {
     hive_file=$hive_name hive_start=0 hive_total=0
     hive_identity self >"$hive_name.writer"
     set -- # The offsets of the segments that may be removed, oldest first.
+    hive_dd_report=$(LC_ALL=C dd </dev/null 2>&1)
     exec 5>&1
     while hive_record_round; do
         hive_size=$(wc -c <"$hive_file")
@@ -34,21 +35,28 @@ hive_record() {
 } 2>/dev/null
 
 # Copies a limited number of reads, and adds their bytes to $hive_total. Fails at the end of stdin.
-# dd passes on each read at once, and never reads more than it writes.
 hive_record_round() {
-    hive_counts=$({ LC_ALL=C dd bs=32768 count="$hive_reads" 2>&4 |
-        tee -a "$hive_file" "$hive_copy" /dev/null >&5 4>&-; } 4>&1)
+    case $hive_dd_report in
+    *bytes*) hive_counts=$(hive_copy_reads /dev/null 4>&1) ;;
+    # A small BusyBox reports no bytes, so wc counts them, and its line follows those of dd.
+    *) hive_counts=$({ hive_copy_reads /proc/self/fd/6 6>&1 | wc -c; } 4>&1) ;;
+    esac
     case $hive_counts in
     *"records out"?[0-9]*)
         hive_bytes=${hive_counts##*records out?}
         hive_total=$((hive_total + ${hive_bytes%% *}))
         ;;
-    # A small BusyBox counts no bytes, so what a full disk has dropped goes unnoticed there.
-    *"records out"*) hive_total=$((hive_start + $(wc -c <"$hive_file" || echo 0))) ;;
     *) exec tee -a "$hive_file" "$hive_copy" /dev/null ;; # dd was killed, or is missing.
     esac
     hive_counts=${hive_counts%% records in*}
     [ $((${hive_counts##*[!0-9+]})) = "$hive_reads" ]
+}
+
+# hive_copy_reads FILE: copy one round to the segment, the log, descriptor 5 and FILE, and put dd's
+# report on descriptor 4. FILE always takes the bytes, since tee stops when it has no output left.
+# dd passes on each read at once, and never reads more than it writes.
+hive_copy_reads() {
+    LC_ALL=C dd bs=32768 count="$hive_reads" 2>&4 | tee -a "$hive_file" "$hive_copy" "$1" >&5 4>&-
 }
 
 # A client that has reconnected reads from the segments. While it is there, it loses none of them.
