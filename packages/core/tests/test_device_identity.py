@@ -102,6 +102,14 @@ def test_a_process_on_many_partitions_is_found_on_the_wrapped_lines_too():
     assert pids == {0: [7], 1: [7], 2: [8], 23: [7]}
 
 
+def test_a_devices_index_is_never_taken_for_the_number_of_a_kernel_node():
+    cards = rocm_json(*(("N/A", "N/A") for _ in range(3)))
+    whole = reading_of(rocm_gpus=cards, kfd="2 0 256\n3 0 512\n4 0 768")
+    assert [device.runtime_index for device in whole.devices] == [0, 1, 2]
+    partial = reading_of(rocm_gpus=cards, kfd="2 0 256")
+    assert [device.runtime_index for device in partial.devices] == [None] * 3
+
+
 def visible_to_hip(variables, serials):
     """Return which of the runtime's devices a HIP program gets, by the rules of ROCr and HIP."""
     left = list(range(len(serials)))

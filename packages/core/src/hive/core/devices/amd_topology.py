@@ -42,16 +42,15 @@ def with_runtime_indices(
 ) -> list[Device]:
     """Give each device the index under which ROCr knows it, or None if ROCr does not use it.
 
-    `reported_nodes` has the KFD node of each device index, where the tool told it. Without that
-    and without the kernel's topology, the order is taken to be the tool's.
+    `reported_nodes` has the KFD node of each device index, where the tool told it. Without that,
+    and without bus addresses that the kernel's topology has, the order is taken to be the tool's.
     """
     kernel_nodes = _kernel_nodes(topology)
-    nodes = (
-        reported_nodes
-        or _matched_by_slot(devices, kernel_nodes)
-        or {device.index: device.index for device in devices}
-    )
-    usable = sorted(node for own in kernel_nodes.values() for node in own) or sorted(nodes.values())
+    usable = sorted(node for own in kernel_nodes.values() for node in own)
+    usable = usable or sorted(reported_nodes.values()) or [device.index for device in devices]
+    nodes = reported_nodes or _matched_by_slot(devices, kernel_nodes)
+    if not nodes and len(usable) == len(devices):
+        nodes = {device.index: node for device, node in zip(devices, usable, strict=True)}
     indices = {index: usable.index(node) for index, node in nodes.items() if node in usable}
     return [replace(device, runtime_index=indices.get(device.index)) for device in devices]
 
