@@ -37,6 +37,17 @@ def test_the_recordings_of_one_process_are_one_rank():
     assert (steps("runs"), read("runs").warnings) == ([(0, 100), (0, 300)], ())
 
 
+@pytest.mark.parametrize("rank", [0, None])
+def test_a_thread_without_a_process_id_does_not_make_a_recording_another_run(rank):
+    record("runs/a.json", pid=100, rank=rank)
+    record(later := Path("runs/b.json"), pid=100, start=MINUTE_US, step_us=300, rank=rank)
+    document = json.loads(later.read_text())
+    monitor = {"cat": "python_function", "name": "tqdm/_monitor.py(60): run", "pid": 0, "tid": 0}
+    document["traceEvents"].append(document["traceEvents"][0] | monitor)
+    later.write_text(json.dumps(document))
+    assert (steps("runs"), read("runs").warnings) == ([(0, 100), (0, 300)], ())
+
+
 @pytest.mark.parametrize("has_ranks", [True, False])
 def test_only_the_newest_run_in_a_folder_is_read(has_ranks):
     for rank in range(3):

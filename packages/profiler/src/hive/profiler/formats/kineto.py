@@ -214,7 +214,10 @@ class _Events:
         records.extend(((event.ts - (self._origin_us or 0)) * 1000, size, about.reserved))
 
     def processes(self) -> str:
-        return ",".join(sorted({key.partition("/")[0] for key in self._identities.threads}))
+        """Return the ids of the host's processes, which tell one run's traces from another's."""
+        ids = {key.partition("/")[0] for key in self._identities.threads}
+        # PyTorch files some Python threads, such as tqdm's, under 0, and they come and go.
+        return ",".join(sorted(ids - {"0"} or ids))
 
     def finish(self) -> None:
         trace = self._trace
