@@ -41,6 +41,13 @@ def own_config():
             None,
             {"a": {"user": "ann", "peer_address": "a-ib"}, "b": {}},
         ),
+        (
+            "a:64\nb:32 user=ann\nann@c:8",
+            None,
+            {"a": {}, "b": {"user": "ann"}, "c": {"user": "ann"}},
+        ),
+        ("a:80 port=2222\nb:30 ifhn=ib", None, {"a": {"port": 2222}, "b": {"peer_address": "ib"}}),
+        ("ann@a:80\nb:8", "pssh", {"a": {"user": "ann", "port": 80}, "b": {"port": 8}}),
         ("ssh://ann@a:80", None, {"a": {"user": "ann", "port": 80}}),
         ("ann@lab.test@a:2222", None, {"a": {"user": "ann@lab.test", "port": 2222}}),
         ("ann@[::1]:24", None, {"ip6---1": {"address": "::1", "user": "ann", "port": 24}}),
@@ -81,6 +88,16 @@ def test_any_list_of_logins_comes_back_whole(tmp_path_factory, logins):
     assert {(n.get("user"), n.get("address", name), n.get("port")) for name, n in nodes} == {
         *logins
     }
+
+
+@pytest.mark.parametrize("kind", [None, "hostfile"])
+@pytest.mark.parametrize(
+    "text",
+    ["ann@a:80", "a:80", "a:800", "a:1000", "ann@a:64", "a:64 slots=4", "a:8\nb:80", "a:8\nb:2200"],
+)
+def test_a_number_that_may_be_a_port_is_never_dropped(read, text, kind):
+    with pytest.raises(InputError, match=r"(?s)could be a port.*--format pssh.*--format mpich"):
+        read(text, kind)
 
 
 def test_numbers_that_are_read_as_slots_are_pointed_out(read, caplog):

@@ -27,7 +27,9 @@ _LOGIN = re.compile(
     r"(?:\[(?P<bracketed>[^\]]*:[^\]]*)\]|(?P<host>[^:@]+)|(?P<ipv6>[^:@]*:[^:@]*:[^@]*))"
     r"(?::(?P<number>[0-9]{1,9}))?"
 )
-_FIRST_UNPRIVILEGED_PORT = 1024
+_SSH_PORT, _FIRST_UNPRIVILEGED_PORT = 22, 1024
+# The usual numbers of cores in an MPICH file. 80 is missing, since SSH is often moved there.
+_CORE_COUNTS = (24, 28, 32, 36, 40, 48, 56, 64, 72, 96, 112, 128, 144, 192, 256)
 
 
 class _Line(NamedTuple):
@@ -64,12 +66,12 @@ def _lines(path: Path, text: str) -> Iterator[_Line]:
 
 
 def _dialect(path: Path, lines: list[_Line]) -> Dialect | None:
-    """Return the dialect that all of the numbers suggest, or refuse to guess."""
+    """Return the dialect that all of these lines show, or refuse to guess."""
     if not lines:
         return None
-    first = _likely_dialect(lines[0].number or 0)
+    first = _evident_dialect(lines[0])
     for line in lines:
-        if first is None or _likely_dialect(line.number or 0) != first:
+        if first is None or _evident_dialect(line) != first:
             raise InputError(
                 f"{line.location}: {line.number} in '{line.host}:{line.number}' could be a port or "
                 "a number of slots.",
@@ -80,11 +82,16 @@ def _dialect(path: Path, lines: list[_Line]) -> Dialect | None:
     return first
 
 
-def _likely_dialect(number: int) -> Dialect | None:
-    if number == 22 or number >= _FIRST_UNPRIVILEGED_PORT:
+def _evident_dialect(line: _Line) -> Dialect | None:
+    """Return the dialect in which alone the line's number makes sense, if there is one."""
+    number = line.number or 0
+    keys = {word.partition("=")[0].lower() for word in line.other_words}
+    if number == _SSH_PORT or number >= _FIRST_UNPRIVILEGED_PORT:
         return "pssh"
-    # Machines have a few GPUs or cores, or else a multiple of four.
-    return "mpich" if number < 22 or number % 4 == 0 else None
+    if number < _SSH_PORT or keys & {"port", "ifhn", "binding"}:
+        return "mpich"
+    # MPICH itself has neither `USER@` nor a second count, so with those it may well be a port.
+    return "mpich" if number in _CORE_COUNTS and not line.user and keys <= {"user"} else None
 
 
 def _settings(line: _Line, dialect: Dialect | None) -> dict[str, Any]:
