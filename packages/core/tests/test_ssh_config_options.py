@@ -72,7 +72,6 @@ def test_a_mistake_in_one_hosts_block_is_that_nodes_error(server, write):
         ("ProxyCommand true\nProxyUseFdpass yes", "ProxyUseFdpass"),
         ("BindInterface no-such0", "BindInterface, no-such0"),
         ("AddressFamily inet6", "Cannot reach box"),
-        ("VerifyHostKeyDNS yes", "VerifyHostKeyDNS"),
         ("HostKeyAlgorithms ecdsa-*", "Cannot reach box"),
         ("HostKeyAlgorithms -ssh-ed25519", "Cannot reach box"),
         ("HostKeyAlgorithms ssh-dss", "HostKeyAlgorithms allows nothing"),
@@ -205,9 +204,9 @@ def test_only_the_agent_that_forward_agent_names_is_forwarded(server, write, mon
         ]
         try:
             for name, path in sockets.items():
-                eventually(path.exists)
                 monkeypatch.setenv("SSH_AUTH_SOCK", str(path))
-                subprocess.run(["ssh-add", "-q", make_key(tmp_path / name)], check=True)
+                add = ["ssh-add", "-q", make_key(tmp_path / name)]
+                eventually(lambda add=add: subprocess.call(add) == 0)
             monkeypatch.setenv("SSH_AUTH_SOCK", str(sockets["private"]))
             monkeypatch.setenv("SHARED", str(sockets["shared"]))
             for text, name in (

@@ -25,7 +25,7 @@ _SETTINGS = {"Hostname": "address", "Port": "port", "User": "user", "ProxyJump":
 # Without these, a login still reaches the same account and checks the host as strictly.
 _PREFERENCES = (
     *("ConnectTimeout", "ServerAliveInterval", "ServerAliveCountMax"),
-    *("IdentitiesOnly", "ForwardAgent"),
+    *("IdentitiesOnly", "ForwardAgent", "HashKnownHosts", "VerifyHostKeyDNS"),
 )
 # These only act on the way through the file, or through CanonicalizeHostname.
 _WITHOUT_EFFECT = (

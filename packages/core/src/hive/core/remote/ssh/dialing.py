@@ -210,8 +210,7 @@ class Dialer:
             "server_host_key_algs": known.algorithms(route),
             "ca_signature_algs": authority_algorithms(route),
         }
-        pin_new = not route.trust.no_pinning_because
-        client = _Client(known, self.reachability(route), pin_new=pin_new)
+        client = _Client(known, self.reachability(route), pin_new=route.trust.pin_new)
         sock = None
         if route.proxy:
             sock = await self._start_proxy(route.proxy)

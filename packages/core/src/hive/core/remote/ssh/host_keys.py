@@ -15,6 +15,7 @@ from asyncssh import SSHKey
 from hive.core.errors import HostKeyError
 from hive.core.remote.ssh.config.machine import Commands
 from hive.core.remote.ssh.config.patterns import allowed_algorithms
+from hive.core.remote.ssh.known_hosts import KnownHosts, line_for
 from hive.core.remote.ssh.routes import Route, Trust
 
 log = logging.getLogger("hive")
@@ -64,18 +65,11 @@ def _allowed(route: Route, option: str, supported: list[str], setting: str | Non
     return allowed
 
 
-def _load(entries: asyncssh.SSHKnownHosts, text: str) -> asyncssh.SSHKnownHosts:
-    for line in text.splitlines():
-        with suppress(ValueError):  # OpenSSH also skips a line that it cannot read.
-            entries.load(line)
-    return entries
-
-
 class _File:
     def __init__(self, path: Path) -> None:
         self.path = path
         self.text = ""
-        self.entries = asyncssh.SSHKnownHosts()
+        self.entries = KnownHosts()
         self.reload()
 
     def reload(self) -> None:
@@ -86,8 +80,8 @@ class _File:
         except OSError as error:
             raise HostKeyError(f"Cannot read {self.path}: {error.strerror}.") from error
         if not text.startswith(self.text):
-            self.text, self.entries = "", asyncssh.SSHKnownHosts()
-        _load(self.entries, text.removeprefix(self.text))
+            self.text, self.entries = "", KnownHosts()
+        self.entries.add(text.removeprefix(self.text))
         self.text = text
 
     @contextmanager
@@ -119,14 +113,15 @@ class HostKeys:
             sources.append(await self._ask_command(route))
         without_port = trust.name.removeprefix("[").partition("]:")[0]
         for entries in sources:
+            known.keys.extend(entries.keys(trust.name))
             for name in {trust.name, without_port}:
-                keys, authorities, revoked, *_ = entries.match(name, "", None)
-                (known.keys if name == trust.name else known.keys_of_port_22).extend(keys)
-                known.authorities.extend(authorities)
-                known.revoked.extend(revoked)
+                known.authorities.extend(entries.authorities(name))
+                known.revoked.extend(entries.revoked(name))
+        if not known.keys:
+            known.keys_of_port_22.extend(k for each in sources for k in each.keys(without_port))
         return known
 
-    async def _ask_command(self, route: Route) -> asyncssh.SSHKnownHosts:
+    async def _ask_command(self, route: Route) -> KnownHosts:
         command = route.trust.command
         status, output = await self._commands.run(command, "KnownHostsCommand", capture=True)
         if status:
@@ -134,7 +129,7 @@ class HostKeys:
                 f"The host key of {route.name} cannot be checked: the SSH config's "
                 f"KnownHostsCommand, {command[0]}, ended with status {status}."
             )
-        return _load(asyncssh.SSHKnownHosts(), os.fsdecode(output))
+        return KnownHosts(os.fsdecode(output))
 
     def check(self, route: Route, key: SSHKey, address: str | None) -> None:
         """Apply `RequiredRSASize`, and `CheckHostIP` if the host's address is known."""
@@ -156,7 +151,7 @@ class HostKeys:
 
     def _pinned(self, trust: Trust, name: str) -> list[SSHKey]:
         files = map(self._file, trust.files)
-        return [key for file in files for key in file.entries.match(name, "", None)[0]]
+        return [key for file in files for key in file.entries.keys(name)]
 
     def pin(self, route: Route, key: SSHKey) -> None:
         """Record a new host's key, unless another process has just recorded a different one."""
@@ -165,14 +160,20 @@ class HostKeys:
         try:
             with file.appending() as out:
                 if not (pinned := self._pinned(route.trust, route.trust.name)):
-                    kind, data = key.export_public_key().decode().split()[:2]
                     out.write("" if file.text[-1:] in ("", "\n") else "\n")
-                    out.write(f"{route.trust.name} {kind} {data}\n")
+                    out.write(line_for(route.trust.name, key, hashed=route.trust.hash_name))
         except OSError as error:
             where = f"{file.path}: {error.strerror}"
             log.warning("The host key of %s could not be pinned in %s.", route.name, where)
         if pinned and key not in pinned:
             raise self.refusal(route, key, is_known=True)
+        if route.trust.wants_dns_check and not pinned:
+            log.warning(
+                "The host key of %s, %s, is new. hive does not compare it with DNS, as the SSH "
+                "config's VerifyHostKeyDNS asks.",
+                route.name,
+                key.get_fingerprint(),
+            )
 
     def refusal(self, route: Route, key: SSHKey | None, *, is_known: bool) -> HostKeyError:
         trust = route.trust
@@ -184,13 +185,13 @@ class HostKeys:
         if trust.key:
             return HostKeyError(changed, remedy="Another machine may have taken its address.")
         for file in map(self._file, trust.files):
-            if file.entries.match(trust.name, "", None)[0]:
+            if file.entries.keys(trust.name):
                 forget = shlex.join(["ssh-keygen", "-f", str(file.path), "-R", trust.name])
                 return HostKeyError(changed, remedy=f"If it was reinstalled, run: {forget}")
         if is_known:
             return HostKeyError(changed, remedy="The SSH config's KnownHostsCommand gives another.")
         return HostKeyError(
-            f"The host key of {route.name} is unknown, and {trust.no_pinning_because}.",
+            f"The host key of {route.name} is unknown, and StrictHostKeyChecking is on.",
             remedy=f"Check that it is {key.get_fingerprint()}, and add it to {trust.files[0]}.",
         )
 

@@ -52,8 +52,10 @@ class Trust:
     key: str | None
     alias: str | None
     """The name that the host's certificate must have, if that is not the host's own."""
-    no_pinning_because: str | None
-    """The option that forbids pinning a new key, if one does."""
+    pin_new: bool
+    hash_name: bool
+    """Whether a new pin hides the host's name, as under `HashKnownHosts`."""
+    wants_dns_check: bool
     command: tuple[str, ...]
     """A command that prints more lines of known hosts."""
     revoked_file: Path | None
@@ -205,21 +207,19 @@ class Router:
         own = [file for file in own if file != os.devnull] or [paths.state_dir() / "known_hosts"]
         system = options.get("GlobalKnownHostsFile", _GLOBAL_KNOWN_HOSTS)
         strict = options.get("StrictHostKeyChecking", "ask")
-        no_pinning_because = None
-        if strict is True:
-            no_pinning_because = "StrictHostKeyChecking is on"
-        elif strict == "ask" and options.get("VerifyHostKeyDNS"):
-            no_pinning_because = "hive cannot check it in DNS, as VerifyHostKeyDNS asks"
         return Trust(
             name=name,
             files=_files(self._settings.known_hosts, *own, *system),
             key=node.host_key,
             alias=options.get("HostKeyAlias"),
-            no_pinning_because=no_pinning_because,
+            pin_new=strict is not True,
+            hash_name=options.get("HashKnownHosts", False),
+            wants_dns_check=bool(options.get("VerifyHostKeyDNS")),
             command=() if node.host_key else tuple(options.get("KnownHostsCommand", ())),
             revoked_file=next(iter(_files(options.get("RevokedHostKeys"))), None),
             check_address=bool(options.get("CheckHostIP")) and strict in (True, "ask"),
-            algorithms=options.get("HostKeyAlgorithms"),
+            # A node's own key is of one kind, whichever the config prefers for other hosts.
+            algorithms=None if node.host_key else options.get("HostKeyAlgorithms"),
             authority_algorithms=options.get("CASignatureAlgorithms"),
             smallest_rsa_bits=options.get("RequiredRSASize", 1024),
         )

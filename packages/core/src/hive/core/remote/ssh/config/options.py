@@ -29,7 +29,7 @@ def _word_or_none(directive: Directive) -> str | None:
 
 
 def _words_or_none(directive: Directive) -> list[str]:
-    return [word for word in directive.words if word.lower() != "none"]
+    return [] if _text(directive).lower() == "none" else directive.words
 
 
 def _text(directive: Directive) -> str:
@@ -131,6 +131,7 @@ _PARSERS: dict[str, Callable[[Directive], object]] = {
     "StrictHostKeyChecking": _choice(
         {**_YES_OR_NO, "off": False, "ask": "ask", "accept-new": "accept-new"}
     ),
+    "HashKnownHosts": _flag(),
     "VerifyHostKeyDNS": _flag("ask"),
     "CheckHostIP": _flag(),
     "HostKeyAlgorithms": _word,
