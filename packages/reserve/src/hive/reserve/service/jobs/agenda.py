@@ -6,13 +6,14 @@ from dataclasses import dataclass, replace
 from datetime import timedelta
 
 from hive.core import format_duration, plural
-from hive.reserve.domain.bookings import Booking
+from hive.reserve.domain.bookings import Booking, remaining
 from hive.reserve.domain.jobs import Attempt, Job
 from hive.reserve.domain.placement import Shape
 from hive.reserve.domain.policy import Policy
 from hive.reserve.domain.pool import Pool
 from hive.reserve.domain.queue.board import Board, Situation
 from hive.reserve.domain.queue.entries import Decision, Entry, Loan, Plan
+from hive.reserve.domain.queue.in_booking import has_enough, plan_in_booking
 from hive.reserve.domain.queue.planning import plan
 from hive.reserve.domain.rules import Rules
 from hive.reserve.domain.spans import DAY, HOUR, NEVER, tick, ticks
@@ -149,7 +150,6 @@ class Agenda:
 
     def _fill(self, booking: Booking, calendar: Situation) -> dict[int, Decision]:
         """A booking is a calendar of its own, with no rules. What runs there is its holder's."""
-        start, end = max(tick(booking.start), self._now), tick(booking.end)
         holds = {
             gpu_id: [self._now, max(tick(attempt.deadline), self._now + 1)]
             for _, attempt in self._running
@@ -164,16 +164,16 @@ class Agenda:
             uses={},
             doubtful=unknown,
         )
+        start = max(tick(booking.start), self._now)
         own = (self._entry(j, booking) for j in self._queued if j.definition.inside == booking.id)
-        rest = max(end - start, 1)
-        entries = [
-            replace(e, length=min(e.length or rest, rest), not_before=max(e.not_before, start))
-            for e in own
-        ]
-        found = plan(situation, entries, patience=NEVER, running=self._deadlines()).decisions
-        late = [job for job, one in found.items() if one.slot and one.slot.start >= end]
+        entries = [replace(entry, not_before=max(entry.not_before, start)) for entry in own]
+        ends = {hold.gpu.id: tick(hold.end) for hold in remaining(booking)}
+        decisions, late = plan_in_booking(situation, entries, ends, running=self._deadlines())
         self._reasons |= dict.fromkeys(late, "Its booking may end before its turn comes.")
-        return found | dict.fromkeys(late, Decision("wait", None))
+        for entry in entries:
+            if not has_enough(entry, ends.keys()):
+                self._reasons[entry.id] = "Its booking has too few GPUs left, or they are unread."
+        return decisions
 
     def _is_within_limits(self, job: Job) -> bool:
         """A limit may have been tightened since. What is booked already stays."""

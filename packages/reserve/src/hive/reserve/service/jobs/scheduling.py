@@ -135,10 +135,12 @@ def _start(tx: Transaction, job: Job, planned: Slot, graces: Graces) -> None:
     deadline = limit = held_until = moment(slot.end)
     if definition.inside:
         held = remaining(any_booking(tx, definition.inside))
-        if not {gpu.id for gpu in slot.gpus} <= {h.gpu.id for h in held if h.start <= tx.now}:
+        ends = {one.gpu.id: one.end for one in held if one.start <= tx.now}
+        if not all(gpu.id in ends for gpu in slot.gpus):
             return
-        held_until = min(one.end for one in held)
-        deadline = limit = min(deadline, held_until)
+        deadline = limit = held_until = min(ends[gpu.id] for gpu in slot.gpus)
+        if definition.duration:
+            deadline = limit = min(held_until, moment(planned.start) + definition.duration)
     else:
         if definition.preemptible and definition.duration:
             limit = moment(planned.start) + definition.duration

@@ -232,7 +232,7 @@ def _inside(definition: Definition, booking: Booking, stock: Stock) -> Draft:
         each = f" on each of {definition.nodes} nodes" if definition.nodes > 1 else " on one node"
         raise RefusedError(
             f"Booking {booking.id} does not have {plural(definition.count, 'such GPU')}{each}.",
-            remedy=f"It holds {fold_gpus(one.gpu for one in booking.holds)}.",
+            remedy=f"It holds {fold_gpus(one.gpu for one in remaining(booking))}.",
         )
     if definition.start and definition.start >= booking.end:
         raise InputError(f"Booking {booking.id} ends before that, at {format_time(booking.end)}.")
