@@ -11,10 +11,14 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 import pytest
 
 from hive.core import InputError
+from hive.reserve.domain.jobs import Work
 from hive.reserve.domain.notices import Notice
 from hive.reserve.domain.rules import User
+from hive.reserve.domain.verdicts import Verdict
 from hive.reserve.notify import courier
 from hive.reserve.notify.courier import Courier
+from hive.reserve.service.jobs import ending
+from hive.reserve.service.jobs.values import Submission
 from hive.reserve.settings import ReserveSettings, reserve_settings
 from hive_testing.mail import MailServer
 from hive_testing.processes import eventually, free_port
@@ -116,6 +120,22 @@ def test_mail_goes_over_tls_with_a_login_to_the_user_and_the_admins(lab, deliver
     eventually(lambda: {way.state for way in ways(lab)} == {"sent"})
     (own,) = lab.calendar.watching.notices("ann")
     assert [way.address for way in own.deliveries] == ["ann@home.example"]
+
+
+def test_why_a_job_failed_is_mailed_to_its_user_and_kept_from_webhooks(lab, deliver, mail, web):
+    lab.add("a", 1)
+    hooks = {kind: {"url": f"{web.url}/{kind}", "format": kind} for kind in ("json", "slack")}
+    deliver(mail=mail.settings(admins="ops@lab.example"), webhooks=hooks)
+    wanted = Submission(work=Work(command="true"), count=1, duration=timedelta(hours=1))
+    (job,) = lab.calendar.jobs.submit("ann", wanted)
+    with lab.database.transaction(write=True) as tx:
+        ending.finish(tx, tx.jobs.get(job.id), Verdict("failed", 125, "/secret does not exist."))
+    eventually(lambda: {way.state for way in ways(lab)} == {"sent"})
+    (message,) = mail.received
+    assert message["To"] == "ann@home.example"
+    assert "/secret does not exist." in message.get_content()
+    assert ["`hive reserve jobs 1` says why" in b["text"] for _, b in web.received] == [True, True]
+    assert "secret" not in str(web.received)
 
 
 def test_mail_goes_to_a_server_that_speaks_tls_from_the_start(lab, deliver, tmp_path):

@@ -27,6 +27,8 @@ class Notice:
     """Notices with one key say the same thing, and are sent once."""
     title: str
     text: str = ""
+    public_text: str | None = None
+    """What webhooks get in place of a text that other members may not read."""
     user: str | None = None
     admins: bool = False
     """Whether they get it too."""

@@ -47,12 +47,13 @@ def _document(posted: Posted) -> dict[str, object]:
         "kind": notice.kind,
         "user": notice.user,
         "title": notice.title,
-        "text": notice.text,
+        "text": notice.public_text or notice.text,
     }
 
 
 def _for_slack(posted: Posted) -> dict[str, object]:
     """Escaped, so that a booking's title can neither ping a channel nor pose as a link."""
     notice = posted.notice
-    text = f"{f'For {notice.user}: ' if notice.user else ''}{notice.title}\n{notice.text}"
+    addressee = f"For {notice.user}: " if notice.user else ""
+    text = f"{addressee}{notice.title}\n{notice.public_text or notice.text}"
     return {"text": html.escape(text.strip(), quote=False), "mrkdwn": False}

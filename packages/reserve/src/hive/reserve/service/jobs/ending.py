@@ -7,6 +7,7 @@ from datetime import UTC, datetime, timedelta
 
 from hive.core import RankState
 from hive.reserve.domain import verdicts
+from hive.reserve.domain.bookings import remaining
 from hive.reserve.domain.jobs import Attempt, Job, Stop, Where, with_attempt
 from hive.reserve.domain.notices import Notice, plain
 from hive.reserve.domain.spans import tick
@@ -73,7 +74,7 @@ def bar_node(tx: Transaction, job: Job, node_id: str, why: str) -> Job:
         devices=tuple(one for one in where.devices if one not in barred),
     )
     if booking := tx.bookings.get(definition.inside) if definition.inside else None:
-        gpus = [hold.gpu for hold in booking.holds]
+        gpus = [hold.gpu for hold in remaining(booking)]
     if len(where.node_ids(gpus)) < definition.nodes:
         return order_stop(tx, job, "unstartable", f"{why} Submit it anew from that folder.")
     definition = replace(definition, where=where)
@@ -145,7 +146,7 @@ def finish(tx: Transaction, job: Job, verdict: Verdict, *, by: str = WATCHER) ->
     status = "" if job.exit_code is None else f" with status {job.exit_code}"
     tx.audit.add(by, "end", f"job:{job.id}", job.state + status)
     if job.state == "failed":
-        _tell(tx, _without_private_reason(job), f"has failed{status}", job.state)
+        _tell(tx, job, f"has failed{status}", job.state)
     elif job.state == "lost":
         _tell(tx, job, "was lost", job.state)
     elif verdict.reason == verdicts.STOPPED:
@@ -160,13 +161,6 @@ def _note_results(tx: Transaction, job: Job, attempts: Sequence[Attempt]) -> Non
         tx.jobs.add_unfetched(job.id, {place.node_id for one in attempts for place in one.places})
 
 
-def _without_private_reason(job: Job) -> Job:
-    """Why a job could not start can name its folder, and a notice also goes to the webhooks."""
-    if job.reason is None or job.exit_code != verdicts.NEVER_STARTED:
-        return job
-    return replace(job, reason=f"`hive reserve jobs {job.id}` says why.")
-
-
 def storable(reason: str | None) -> str | None:
     """It may quote what a node printed."""
     return reason and plain(reason, MAX_REASON_LENGTH)
@@ -175,13 +169,15 @@ def storable(reason: str | None) -> str | None:
 def _tell(tx: Transaction, job: Job, what: str, key: str) -> None:
     """Send a notice, unless one with this key was sent for the job's submission."""
     title = f" ({job.title})" if job.title else ""
-    text = f"{job.reason or ''}\n`hive reserve logs {job.id}` shows its output.".strip()
+    logs = f"`hive reserve logs {job.id}` shows its output."
     tx.notices.send(
         Notice(
             kind="job",
             key=f"submission:{job.submission}:{key}",
             user=job.user,
             title=f"Job {job.id}{title} {what}",
-            text=text,
+            text=f"{job.reason or ''}\n{logs}".strip(),
+            # A reason can name the job's folder.
+            public_text=job.reason and f"`hive reserve jobs {job.id}` says why.\n{logs}",
         )
     )
