@@ -19,6 +19,7 @@ from hive.reserve.service.replacing import replace_gpus
 from hive.reserve.service.stock import take_stock
 from hive.reserve.service.values import Change
 from hive.reserve.settings import JobSettings
+from hive.reserve.targets import targets_of
 
 HOUR = timedelta(hours=1)
 
@@ -224,14 +225,30 @@ def test_a_holder_is_told_who_else_changed_their_booking_and_why(lab, deed, by):
     assert lab.calendar.audit("ann")[-1].detail.endswith("; a deadline")
 
 
+@pytest.mark.parametrize(
+    ("reason", "line"), [(" ", "No reason was given."), ("a\n course!", "Reason: a course!")]
+)
+def test_a_reason_takes_one_line_of_the_notice(lab, reason, line):
+    lab.book(1)
+    lab.calendar.cancel("root", 1, reason=reason)
+    assert notices(lab)[0].text.splitlines()[1] == line
+
+
+def test_a_run_on_a_bookings_selector_lasts_as_long_as_its_node_has_a_gpu(lab):
+    lab.book(2, "9h")
+    block(lab, "a/1", 2)
+    (target,) = targets_of(lab.calendar.booking("ann", 1), lab.fleet.inventory())
+    assert target.expires_at == lab.zero + 9 * HOUR
+
+
 def test_a_holder_is_told_of_a_removed_node_and_a_lapsed_lease(lab):
     lab.book(1, leased=True)
     lab.book(1)
     lab.wait("5m")
     lab.calendar.change_nodes("root", added={}, removed=frozenset("a"))
     assert [(notice.title, notice.text.splitlines()[1]) for notice in notices(lab)] == [
-        ("Your booking 1 was ended by hive:watcher", "Reason: its lease was not renewed"),
-        ("Your booking 2 was ended by root", "Reason: its node was removed"),
+        ("Your booking 1 was ended by hive:watcher", "Reason: its lease was not renewed."),
+        ("Your booking 2 was ended by root", "Reason: its node was removed."),
     ]
 
 
@@ -242,9 +259,11 @@ def test_the_commands_show_what_is_lost_and_pass_on_a_reason(reserve):
     line = "maintenance add --on local/1 --at 'in 2h' --for 1h --cancel"
     assert "booking 1 of bob loses " in reserve(line, status=2).err
     assert "and goes on as booking:2" in reserve(f"{line} --yes").out
+    assert "/[0-1], loses " in reserve("list", user="bob").out
+    assert "/[0-1], loses " in reserve(user="bob").out
     assert "(but only " in reserve("extend 1 --by 1h").out
     reserve("cancel 2 --reason 'needed for a course'")
-    assert "needed for a course" in str(reserve.json("notices", user="bob"))
+    assert "needed for a course" in reserve("notices", user="bob").out
 
 
 def test_a_job_inside_a_booking_is_cut_short_only_if_it_is_on_the_blocked_gpu(lab):
@@ -258,3 +277,61 @@ def test_a_job_inside_a_booking_is_cut_short_only_if_it_is_on_the_blocked_gpu(la
     assert {one.gpus: (one.deadline - lab.zero) / HOUR for one in attempts} == {"a/0": 9, "a/1": 5}
     (notice,) = notices(lab)
     assert notice.title == "Job 2 was cut short by root"
+
+
+def submit_inside(lab, count=1, hours=None, **options):
+    wanted = Submission(
+        work=Work(command="true"), count=count, duration=hours and hours * HOUR, inside=1, **options
+    )
+    return lab.calendar.jobs.submit("ann", wanted)
+
+
+def running(lab, *numbers):
+    """Return each job's GPUs and the hour of its deadline, or None while it waits."""
+    attempts = (lab.calendar.jobs.job("ann", number).attempt for number in numbers)
+    return [one and (one.gpus, (one.deadline - lab.zero) / HOUR) for one in attempts]
+
+
+@pytest.mark.parametrize(("cut", "uncut"), [("a/0", "a/1"), ("a/1", "a/0")])
+def test_jobs_in_a_booking_start_on_its_longest_gpus_and_end_with_their_own(lab, cut, uncut):
+    lab.book(2, "9h")
+    block(lab, cut, 5)
+    for _ in range(3):
+        submit_inside(lab)
+    schedule(lab)
+    assert running(lab, 1, 2, 3) == [(uncut, 9), (cut, 5), None]
+    assert "may end before its turn" in lab.calendar.jobs.job("ann", 3).reason
+
+
+def test_a_job_whose_limit_outlasts_a_cut_gpu_waits_for_another(lab):
+    lab.book(2, "9h")
+    block(lab, "a/0", 3)
+    for hours in (4, 4, 3):
+        submit_inside(lab, hours=hours)
+    schedule(lab)
+    assert running(lab, 1, 2, 3) == [("a/1", 4), None, ("a/0", 3)]
+    waiting = lab.calendar.jobs.job("ann", 2)
+    assert (waiting.expected_start, waiting.reason) == (lab.zero + 4 * HOUR, None)
+
+
+def test_a_job_that_needs_a_cut_gpu_has_it_while_it_lasts_and_the_next_is_told_why_it_waits(lab):
+    lab.book(2, "9h")
+    block(lab, "a/0", 3)
+    for _ in range(2):
+        submit_inside(lab, count=2, hours=4)
+    schedule(lab)
+    assert running(lab, 1, 2) == [("a/[0-1]", 3), None]
+    lab.wait("3h")
+    schedule(lab)
+    assert "too few GPUs left" in lab.calendar.jobs.job("ann", 2).reason
+    with pytest.raises(RefusedError, match=r"It holds a/1\."):
+        submit_inside(lab, count=2)
+
+
+def test_a_sweeps_limit_counts_its_jobs_on_cut_and_uncut_gpus_together(lab):
+    lab.book(4, "9h")
+    block(lab, "a/0", 3)
+    block(lab, "a/[1-2]", 5)
+    submit_inside(lab, each={"seed": ("0", "1", "2", "3")}, max_running=2)
+    schedule(lab)
+    assert running(lab, 1, 2, 3, 4) == [("a/3", 9), ("a/1", 5), None, None]

@@ -143,3 +143,11 @@ def test_a_job_takes_along_its_submitters_choice_of_variables(hive_home):
     assert work_of(Program("true")).env == {}
     (hive_home / "hive.toml").write_text('[run]\ndevice_variables = ["HIP_VISIBLE_DEVICES"]')
     assert work_of(Program("true")).env == {"HIVE_RUN__DEVICE_VARIABLES": "HIP_VISIBLE_DEVICES"}
+
+
+def test_a_devices_warning_is_in_the_json(way, reserve, nvidia_smi):
+    fault = "infoROM is corrupted"
+    complaint = f'case "$*" in *--query-gpu=*) echo "WARNING: {fault}"; exit 14 ;; esac\n'
+    nvidia_smi.write_text(nvidia_smi.read_text() + complaint)
+    devices = reserve.json()["devices"]
+    assert [(one["state"], one["warning"]) for one in devices] == [("free", fault)] * 2

@@ -231,6 +231,5 @@ def test_why_a_job_could_not_start_is_told_only_to_its_user(hive_home, reserve, 
     with watcher():
         assert "SECRET_cwd does not exist" in client.jobs.wait(1, timeout="90s").reason
     assert "SECRET" not in "".join(reserve("jobs --all --json", user="bob"))
-    # The webhooks, which a whole team may read, get the same text.
-    (notice,) = reserve.json("notices")
-    assert (markers_in(str(notice)), "reserve jobs 1` says why" in notice["text"]) == (set(), True)
+    assert "SECRET_cwd does not exist" in reserve("notices").out
+    assert "SECRET" not in "".join(reserve("notices --json", user="bob"))

@@ -3,6 +3,7 @@
 from hive.core import HiveError, InputError, Inventory, NodeError, Target, format_time
 from hive.reserve.domain.bookings import Booking, holds_by_node
 from hive.reserve.domain.jobs import Attempt, Job, Place
+from hive.reserve.domain.runs import end_on
 
 
 def targets_of(booking: Booking, inventory: Inventory) -> list[Target]:
@@ -16,7 +17,7 @@ def targets_of(booking: Booking, inventory: Inventory) -> list[Target]:
                 remedy="Add it with `hive nodes add`.",
             )
         devices = tuple(hold.gpu.id for hold in holds)
-        end = min(hold.end for hold in holds)
+        end = end_on(booking, [node_id])
         claim = f"booking:{booking.id}"
         targets.append(
             Target(node, devices=devices, holder=booking.user, expires_at=end, claim=claim)

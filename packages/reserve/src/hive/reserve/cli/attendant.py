@@ -15,12 +15,14 @@ from hive.reserve.domain.runs import (
     end_on,
     extend_as_far_as_fits,
     is_near_its_end,
+    outlived_by,
     was_cut_short,
     why_it_ends_early,
 )
 from hive.reserve.interface import AnyCalendar
 from hive.reserve.runs.holder import has_ended, states_of, watcher_problem
 from hive.reserve.runs.ranks import NodeTimers
+from hive.reserve.service import wording
 from hive.reserve.service.values import MIN_DURATION, Change
 
 WATCH_INTERVAL_S = 1.0
@@ -41,6 +43,8 @@ class Attendant:
         self._timers = NodeTimers()
         self._warned_of: datetime | None = None
         self._warned_of_timer: datetime | None = None
+        # The program never gets the GPUs that were given back before it starts.
+        self._known_ends = {h.gpu.id: h.end for h in booking.holds if not h.outlasts(booking.as_of)}
         self._has_explained = False
         self._last_try: datetime | None = None
 
@@ -56,6 +60,7 @@ class Attendant:
     def look(self) -> None:
         """Catch up with the calendar, and act if the end is near."""
         self._read()
+        self._warn_of_lost_gpus()
         now = self._booking.as_of
         may_try = not self._last_try or abs(now - self._last_try) >= RETRY_INTERVAL
         # If the node never took the last extension, its timer has ended the program by now.
@@ -65,6 +70,17 @@ class Attendant:
 
     def _read(self) -> None:
         self._booking = self._calendar.booking(self._booking.user, self._booking.id)
+
+    def _warn_of_lost_gpus(self) -> None:
+        """Warn once of each GPU that the booking loses while the program goes on."""
+        lost = outlived_by(self.run, self._booking)
+        news = [hold for hold in lost if self._known_ends.get(hold.gpu.id) != hold.end]
+        if news and self.time_left > timedelta():
+            self._known_ends |= {hold.gpu.id: hold.end for hold in news}
+            warn(
+                f"Booking {self._booking.id} loses {wording.ends(news, format_time)}, which does "
+                f"not end its program.\n{wording.LEAVE_LOST_GPUS}"
+            )
 
     def record(self, run: BookedRun) -> None:
         self._calendar.runs.save(self._booking.user, self._booking.id, run)
@@ -160,6 +176,8 @@ class Attendant:
     def _explain(self) -> None:
         self._has_explained = True
         how = "was cancelled" if self._booking.state == "cancelled" else "ended early"
+        if remaining(self._booking):
+            how = "has no GPU left on one of the run's nodes"
         note(f"Booking {self._booking.id} {how}, which ends its program.")
 
     def _near_the_end(self) -> None:
@@ -173,8 +191,9 @@ class Attendant:
         if self._warned_of != before:
             self._warned_of = before
             left = format_duration(max(self.time_left, MIN_DURATION))
+            what = f"{name} ends" if before == self._booking.end else f"{name} loses a node"
             warn(
-                f"{name} ends in {left}, at {format_time(before)}. What runs on it then gets "
+                f"{what} in {left}, at {format_time(before)}. What runs on it then gets "
                 f"SIGTERM, and later SIGKILL.\n{obstacle}"
             )
 

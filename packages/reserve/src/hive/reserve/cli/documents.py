@@ -88,6 +88,7 @@ def _availability(one: Availability) -> Document:
     return gpu(one.gpu) | {
         "state": one.status,
         "error": one.sighting.error,
+        "warning": one.sighting.warning,
         "memory_total_mib": one.gpu.memory_total_mib,
         "memory_used_mib": one.sighting.memory_used_mib,
         "utilization_pct": one.sighting.utilization_pct,

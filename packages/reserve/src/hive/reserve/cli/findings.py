@@ -140,10 +140,11 @@ def _print_notices(found: Sequence[Posted], as_json: bool) -> None:
                 p.notice.user,
                 p.notice.title,
                 "; ".join(map(_way, p.deliveries)) or None,
+                p.notice.text or None,
             )
             for p in found
         )
-        print_table(("TIME", "USER", "NOTICE", "DELIVERY"), rows)
+        print_table(("TIME", "USER", "NOTICE", "DELIVERY", "TEXT"), rows)
 
 
 def _notice(posted: Posted) -> documents.Document:

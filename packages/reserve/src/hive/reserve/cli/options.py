@@ -32,7 +32,12 @@ Memory = Annotated[str | None, option("--min-memory", "SIZE", "Of each GPU, such
 Description = Annotated[str | None, option("--description", "TEXT", "More than a title holds.")]
 IfVersion = Annotated[
     int | None,
-    option("--if-version", "NUMBER", "Refuse unless it still has this version in --json."),
+    typer.Option(
+        "--if-version",
+        metavar="NUMBER",
+        min=0,
+        help="Refuse unless it still has this version in --json.",
+    ),
 ]
 Reason = Annotated[str | None, option("--reason", "TEXT", "Why, for the notice to its holder.")]
 Unfolded = Annotated[bool, option("--all -a", None, "Give every GPU a row, however many.")]

@@ -51,6 +51,12 @@ def gpus_of(booking: Booking) -> str:
     return fold_gpus(gpus) + (" (simulated)" if any(gpu.simulated for gpu in gpus) else "")
 
 
+def losses(booking: Booking) -> str:
+    """Return what to put after its GPUs if it loses some of them early, and else ""."""
+    early = ending_early(booking)
+    return f", loses {wording.ends(early, format_time)}" if early else ""
+
+
 def period(start: datetime | None, end: datetime | None) -> str:
     ends = {"from": start, "until": end}
     return " ".join(f"{word} {format_time(moment)}" for word, moment in ends.items() if moment)

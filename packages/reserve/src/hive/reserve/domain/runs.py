@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from datetime import datetime, timedelta
 
 from hive.core import InputError, RefusedError
-from hive.reserve.domain.bookings import Booking
+from hive.reserve.domain.bookings import Booking, Hold
 from hive.reserve.domain.checks import check_count, check_text, check_times
 
 MAX_OPEN_RUNS = 1000
@@ -72,6 +72,13 @@ def end_on(booking: Booking, node_ids: Collection[str]) -> datetime:
         max((hold.end for hold in holds if hold.gpu.node_id == node), default=booking.start)
         for node in node_ids
     )
+
+
+def outlived_by(run: BookedRun, booking: Booking) -> list[Hold]:
+    """Return the holds on the run's nodes that end, or have ended, while the run may go on."""
+    end, nodes = end_on(booking, run.node_ids), run.node_ids
+    holds = (hold for hold in booking.holds if not hold.cancelled)
+    return [hold for hold in holds if hold.gpu.node_id in nodes and hold.end < end]
 
 
 def was_cut_short(run: BookedRun, booking: Booking) -> bool:

@@ -2,12 +2,12 @@
 
 from collections import defaultdict
 
-from hive.reserve.domain.bookings import Booking, remaining
+from hive.reserve.domain.bookings import Booking, ending_early, remaining
 from hive.reserve.domain.devices import UNKNOWN_USER, fold_gpus
 from hive.reserve.domain.notices import Notice
 from hive.reserve.domain.spans import tick
 from hive.reserve.protect.rounds import Round, described
-from hive.reserve.service.wording import named, when
+from hive.reserve.service.wording import LEAVE_LOST_GPUS, ends, named, when
 
 
 def remind(look: Round) -> None:
@@ -18,6 +18,8 @@ def remind(look: Round) -> None:
         # A leased booking has a program that watches over it.
         if look.settings.notices.reminders and not booking.lease_end and remaining(booking):
             _remind_holder(look, booking)
+        if look.settings.notices.reminders and booking.state == "active":
+            _remind_of_early_end(look, booking)
 
 
 def _remind_holder(look: Round, booking: Booking) -> None:
@@ -38,6 +40,24 @@ def _remind_holder(look: Round, booking: Booking) -> None:
         title=f"Your {named(booking)} {verb} at {when(at)}",
         text=f"It has {fold_gpus(gpus)}.\n\n{advice}",
         node_id=None if starts else gpus[0].node_id,
+    )
+    look.tell(notice)
+
+
+def _remind_of_early_end(look: Round, booking: Booking) -> None:
+    """Tell the holder of the next GPUs that the booking loses."""
+    ahead, early = look.settings.notices.ahead, ending_early(booking)
+    at = min((hold.end for hold in early), default=None)
+    if at is None or at > look.now + ahead:
+        return
+    lost = [hold for hold in early if hold.end == at]
+    notice = Notice(
+        kind="reminder",
+        key=f"loses:{booking.id}:{tick(at)}",
+        user=booking.user,
+        title=f"Your {named(booking)} loses {ends(lost)}",
+        text=f"It keeps its other GPUs. {LEAVE_LOST_GPUS}",
+        node_id=lost[0].gpu.node_id,
     )
     look.tell(notice)
 

@@ -157,11 +157,12 @@ class RunSupervisor:
 
 def _cannot_extend(booking: Booking, run: BookedRun, refusal: str) -> Notice:
     end = end_on(booking, run.node_ids)
+    what = "cannot be extended, and ends" if end == booking.end else "loses a node"
     return Notice(
         kind="reminder",
         key=f"unextended:{booking.id}:{tick(end)}",
         user=booking.user,
-        title=f"Your {named(booking)} cannot be extended, and ends at {when(end)}",
+        title=f"Your {named(booking)} {what} at {when(end)}",
         text=f"run:{run.id} then gets SIGTERM, and later SIGKILL.\n\n{refusal}",
     )
 

@@ -1,10 +1,11 @@
 """Telling the holder of a booking who else has changed its GPUs or times, and why."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 
 from hive.reserve.domain.bookings import Booking, holds_the_same, remaining
 from hive.reserve.domain.jobs import Job
 from hive.reserve.domain.notices import Kind, Notice
+from hive.reserve.domain.runs import end_on, outlived_by
 from hive.reserve.service import booked_jobs, wording
 from hive.reserve.store.database import Transaction
 
@@ -31,7 +32,7 @@ def tell_holder(
     title = f"Your {wording.named(old)} was {deed} by {actor}"
     lines = [
         f"Booking {old.id} was {deed} by {actor}.",
-        f"Reason: {why}" if why else "No reason was given.",
+        _reason_line(why),
         f"It had {wording.holds(remaining(old))}.",
     ]
     if left := remaining(new):
@@ -41,6 +42,7 @@ def tell_holder(
     )
     if len(later) > _MOST_LISTED:
         lines.append("`hive reserve list` shows the further ones.")
+    lines += _fate_of_runs(tx, old, new)
     if jobs := booked_jobs.cut_short(tx, old, new):
         kind, title = "job", _title_for_jobs(jobs, actor, ended=not left)
         lines.append(
@@ -50,6 +52,27 @@ def tell_holder(
         lines.append("Its job stays in the queue.")
     key = f"booking:{old.id}:version:{new.version}"
     tx.notices.send(Notice(kind=kind, key=key, user=old.user, title=title, text="\n".join(lines)))
+
+
+def _reason_line(why: str | None) -> str:
+    if not (words := " ".join((why or "").split())):
+        return "No reason was given."
+    return f"Reason: {words}" + ("" if words.endswith((".", "!", "?")) else ".")
+
+
+def _fate_of_runs(tx: Transaction, old: Booking, new: Booking) -> Iterator[str]:
+    """Say which runs now end earlier, and which go on without some of their nodes' GPUs."""
+    has_outliving_run = False
+    for run in [run for run in tx.runs.of(old.id) if not run.ended][:_MOST_LISTED]:
+        end = end_on(new, run.node_ids)
+        if end < end_on(old, run.node_ids):
+            moment = f"at {wording.when(end)}" if end > tx.now else "now"
+            yield f"run:{run.id} is ended {moment}."
+        if lost := [hold for hold in outlived_by(run, new) if hold not in old.holds]:
+            has_outliving_run = True
+            yield f"run:{run.id} goes on when the booking loses {wording.ends(lost)}."
+    if has_outliving_run:
+        yield wording.LEAVE_LOST_GPUS
 
 
 def _deed(old: Booking, new: Booking, *, continues: bool) -> str:

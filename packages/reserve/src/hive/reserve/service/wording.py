@@ -26,6 +26,10 @@ HOW_TO_GET_GPUS = (
     "`hive cluster up`."
 )
 HOW_A_SERVER_GETS_GPUS = "An admin can give the server GPU machines with `hive reserve register`."
+LEAVE_LOST_GPUS = (
+    "Stop using a GPU once the booking has lost it, since others can then book it. A process that "
+    "stays on their GPU counts as an intruder."
+)
 
 _MOST_PERIODS = 5
 
@@ -126,6 +130,14 @@ def holds(all_holds: Iterable[Hold], time: Callable[[datetime], str] = when) -> 
     ]
     more = len(parts) - _MOST_PERIODS
     return "; ".join(parts[:_MOST_PERIODS]) + (f"; and {more:,} more" if more > 0 else "")
+
+
+def ends(all_holds: Iterable[Hold], time: Callable[[datetime], str] = when) -> str:
+    """Describe when each GPU's time ends, as in "a/[0-1] at 14:00 and a/2 at 16:00"."""
+    by_end = defaultdict(list)
+    for hold in all_holds:
+        by_end[hold.end].append(hold.gpu)
+    return " and ".join(f"{fold_gpus(gpus)} at {time(end)}" for end, gpus in sorted(by_end.items()))
 
 
 def named(booking: Booking) -> str:

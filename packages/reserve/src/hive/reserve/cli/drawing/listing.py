@@ -30,11 +30,12 @@ def draw_bookings(bookings: Sequence[Booking], room: Room) -> list[Text]:
 
 def _full_row(one: Booking) -> list[Cell]:
     times = map(format_time, (one.start, one.end))
-    return [str(one.id), one.user, one.state, wording.gpus_of(one), *times, one.title]
+    gpus = wording.gpus_of(one) + wording.losses(one)
+    return [str(one.id), one.user, one.state, gpus, *times, one.title]
 
 
 def _short_row(one: Booking) -> list[Cell]:
-    gpus = "*" * _is_simulated(one) + fold_gpus(wording.held_gpus(one))
+    gpus = "*" * _is_simulated(one) + fold_gpus(wording.held_gpus(one)) + wording.losses(one)
     times = (_short_time(moment, one.as_of) for moment in (one.start, one.end))
     return [str(one.id), one.user, one.state, gpus, *times, one.title]
 

@@ -25,6 +25,7 @@ from hive.reserve.cli.drawing.canvas import (
     wrapped,
 )
 from hive.reserve.domain.availability import Availability
+from hive.reserve.domain.bookings import Booking
 from hive.reserve.domain.devices import UNKNOWN_USER, Gpu, fold_gpus
 from hive.reserve.service.values import Overview
 
@@ -84,13 +85,14 @@ class _Screen:
     def bookings(self) -> list[Text]:
         mine = sorted(self._overview.bookings, key=lambda booking: booking.start)
         shown = min(max(self._room.rows // 6, 2), MOST_BOOKINGS)
-        rows = [
-            [str(b.id), wording.gpus_of(b), self._start(b.start), self._time(b.end), b.title]
-            for b in mine[:shown]
-        ]
+        rows = [self._booking_row(booking) for booking in mine[:shown]]
         lines = table(">YOURS, ~GPUS, START, END, ~TITLE", rows, self._room) if rows else []
         more = len(mine) - len(rows)
         return lines + [plain(f"{more} more in `hive reserve list`.", "dim")] * bool(more)
+
+    def _booking_row(self, one: Booking) -> list[Cell]:
+        gpus = wording.gpus_of(one) + wording.losses(one)
+        return [str(one.id), gpus, self._start(one.start), self._time(one.end), one.title]
 
     def _gpu_row(self, one: Availability) -> list[Cell]:
         used, total = one.sighting.memory_used_mib, one.gpu.memory_total_mib

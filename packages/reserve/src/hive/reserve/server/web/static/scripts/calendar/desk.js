@@ -14,6 +14,7 @@ import {
   book,
   change,
   describeDraft,
+  describeHolds,
   draftOf,
   newConflictsOf,
   rebased,
@@ -213,13 +214,14 @@ function changedMeanwhile(booking, advice) {
   );
 }
 
-function details(booking, { gpus, start, end }) {
+function details(booking, { gpus, start, end, early }) {
   return facts({
     User: booking.user,
     Title: booking.title,
     Description: booking.description,
     GPUs: [foldGpus(gpus), " ", simulatedBadge(gpus.some((gpu) => gpu.simulated))],
     Time: formatPeriod(start, end),
+    "Ends early": early.length ? describeHolds(early) : null,
     State: booking.state,
   });
 }

@@ -96,11 +96,13 @@ export async function change(old, draft) {
   const path = `bookings/${old.booking}`;
   const query = ({ version }) => ({ version, reason: draft.reason });
   const [added, dropped] = [without(draft.gpus, old.gpus), without(old.gpus, draft.gpus)];
-  if (added.length || (dropped.length && old.start > now())) {
+  const moved = draft.start !== old.start;
+  // Booking anew asks for every GPU for the whole period, also for those that end early.
+  const keepsEarlyEnds = old.early.length > 0 && !moved;
+  if (added.length || (dropped.length && old.start > now() && !keepsEarlyEnds)) {
     return send("PUT", path, requestFor(draft), query(old));
   }
   const on = dropped.map(gpuName);
-  const moved = draft.start !== old.start;
   const changed = await send("PATCH", path, {
     ...wordingOf(draft),
     start: moved ? iso(Math.max(draft.start, now())) : null,

@@ -124,7 +124,8 @@ function lookOf({ user }) {
 
 function label(gpu, state) {
   const device = state?.stale === false && state.reading.devices.find(({ id }) => id === gpu.id);
-  const [tone, title] = condition(device);
+  const [tone, words] = condition(device);
+  const title = [words, device?.warning].filter(Boolean).join("\n");
   const dot = h("i.dot", { class: tone });
   return h("div", { title }, dot, `${gpu.parent ? "MIG" : "GPU"} ${gpuNumber(gpu)}`);
 }

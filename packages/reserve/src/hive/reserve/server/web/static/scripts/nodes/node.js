@@ -8,7 +8,7 @@ import { card, facts, heading, meter, notice, simulatedBadge } from "../ui/parts
 import { table } from "../ui/tables.js";
 import { gpuNumber, measure, memory, number } from "../ui/words.js";
 import { history } from "./history.js";
-import { outlook, ownerOf, statusBadge } from "./state.js";
+import { outlook, ownerOf, statusBadge, warnings } from "./state.js";
 
 const REFRESH_MS = 5000;
 
@@ -36,6 +36,7 @@ function render({ reading, stale, error, gpus }) {
     card(
       ["GPUs ", simulated],
       gpus.length ? gpuTable(gpus, devices) : h("p.muted", "None has been seen."),
+      warnings(gpus),
     ),
     !stale && card("Processes", processTable(devices)),
   ];

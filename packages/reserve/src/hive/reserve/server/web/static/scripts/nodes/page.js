@@ -8,7 +8,7 @@ import { live } from "../ui/live.js";
 import { badge, button, empty, heading, meter, simulatedBadge, tile } from "../ui/parts.js";
 import { gpuNumber, measure, memory, number } from "../ui/words.js";
 import { nodePage } from "./node.js";
-import { outlook, staleBadge, STATUSES } from "./state.js";
+import { outlook, staleBadge, STATUSES, warnings } from "./state.js";
 
 const REFRESH_MS = 5000;
 const AT_ONCE = 24;
@@ -85,6 +85,7 @@ function nodeCard(node) {
     h("p.muted", describeGpus(node.gpus) || "No GPU has been seen on it."),
     node.error && h("p.error", node.error),
     node.standing.map(gpuLine),
+    warnings(node.standing),
   );
 }
 

@@ -1,6 +1,8 @@
 // How nodes and GPUs stand, in words. Unknown is never shown as free, nor as zero.
 import { formatTime } from "../time/format.js";
-import { badge } from "../ui/parts.js";
+import { h } from "../ui/dom.js";
+import { badge, notice } from "../ui/parts.js";
+import { foldGpus } from "../ui/words.js";
 
 export const STATUSES = {
   free: ["free", "good"],
@@ -26,6 +28,14 @@ export function ownerOf(process) {
 
 export function ownersOn(device) {
   return [...new Set(device.processes.map(ownerOf))].join(", ");
+}
+
+/** What the vendor's tool complained of. GPUs with the same warning are named together. */
+export function warnings(standing) {
+  const warned = standing.map((one) => one.sighting).filter((one) => one.warning);
+  return [...Map.groupBy(warned, (one) => one.warning)].map(([warning, alike]) =>
+    notice("warn", h("p", `${foldGpus(alike.map((one) => one.gpu))}: ${warning}`))
+  );
 }
 
 /** Who holds a GPU, and until when it stays as it is. */
