@@ -8,6 +8,7 @@ from itertools import dropwhile, islice, takewhile
 
 from hive.core import InputError
 from hive.ml.io import numerals
+from hive.ml.io.csv_levels import split_levels
 from hive.ml.io.csv_text import Row, split_rows
 from hive.ml.io.formulas import unguard
 from hive.ml.io.ids import is_named_like_an_id
@@ -79,8 +80,12 @@ def find_layout(text: Text, *, header: bool | None) -> Layout:
     if fault:
         raise fault
     rows = [row for row in rows if not re.fullmatch("sep=.?", "".join(row.cells))]
+    levels = None if header is False else split_levels(rows)
     head, body = (
-        _split_numpy(rows, header) or _split_r(rows, header) or _split(text.file, rows, header)
+        _split_numpy(rows, header)
+        or (levels and (levels.header, levels.body))
+        or _split_r(rows, header)
+        or _split(text.file, rows, header)
     )
     spelled = [cell.strip() for cell in head.cells] if head else []
     given = [unguard(name) for name in spelled]
@@ -88,6 +93,7 @@ def find_layout(text: Text, *, header: bool | None) -> Layout:
         given[0] = re.sub("^# (?!of )", "", given[0])
     names, row_labels, blank = _names(text.file, head, given, body)
     spellings = {own: name for own, name in zip(spelled, given, strict=True) if own != name}
+    spellings |= levels.short_names if levels else {}
     titles = [row.line for row in rows if body and row.line < (head or body[0]).line]
     return Layout(delimiter, head, names, spellings, row_labels, blank, body, titles)
 
