@@ -1,6 +1,7 @@
 """Labels and ids stay as typed, ids are no features, and results stay beside their own rows."""
 
 import itertools
+import json
 from pathlib import Path
 
 import numpy as np
@@ -206,3 +207,10 @@ def test_ids_targets_and_weights_stay_beside_their_rows(suffix, monkeypatch):
         out = pd.read_csv("out.csv")
         for column in out.columns.drop(["rank", "distance"]):
             assert_array_equal(out[column], usable.id)
+
+
+@pytest.mark.parametrize(("others", "classes"), [((1.0, 0.0), [1, 0]), ("ab", ["a", "NaN", "b"])])
+def test_the_nan_that_spark_writes_in_json_is_a_gap_only_among_numbers(others, classes):
+    rows = [json.dumps({"x": 1, "y": y}) for y in (others[0], "NaN", others[1])]
+    data = read(write("a.jsonl", "\n".join(rows)), target=["y"], classes=True, missing="drop")
+    assert data.y.compute().tolist() == classes

@@ -97,7 +97,8 @@ class JsonTable(Table):
         for name, value in record.items():
             types = self._types[name]
             if value is not None:
-                types.add(type(value))
+                # JSON has no NaN, so Spark writes it as text.
+                types.add(float if value == "NaN" else type(value))
             if type(value) is list and value:
                 self._lengths.setdefault(name, len(value))
             elif type(value) is int and abs(value) > 2**53:
@@ -174,6 +175,8 @@ class JsonTable(Table):
             texts = (v if v is None or type(v) is str else json.dumps(v) for v in values)
             # JSON can spell half of a surrogate pair, which UTF-8 cannot.
             values = [text and text.encode(errors="backslashreplace") for text in texts]
+        elif pa.types.is_floating(kind):
+            values = [math.nan if value == "NaN" else value for value in values]
         return pa.array(values, kind)
 
 
