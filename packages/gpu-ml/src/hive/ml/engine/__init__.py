@@ -4,7 +4,14 @@ from hive.ml.engine.blas import one_blas_thread
 from hive.ml.engine.memory import has_room
 from hive.ml.engine.pieces import Job, Pieces, Recipe
 from hive.ml.engine.progress import watching
-from hive.ml.engine.scheduling import compute, current_client, later, repeatable_keys, threads
+from hive.ml.engine.scheduling import (
+    compute,
+    current_client,
+    later,
+    map_each,
+    repeatable_keys,
+    threads,
+)
 
 __all__ = [
     "Job",
@@ -14,6 +21,7 @@ __all__ = [
     "current_client",
     "has_room",
     "later",
+    "map_each",
     "one_blas_thread",
     "repeatable_keys",
     "threads",

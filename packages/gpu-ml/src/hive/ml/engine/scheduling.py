@@ -7,7 +7,7 @@ from concurrent.futures import CancelledError
 from contextlib import contextmanager, suppress
 from contextvars import ContextVar
 from functools import partial
-from typing import Any
+from typing import Any, TypeVar
 
 import dask.base
 import dask.config
@@ -18,6 +18,12 @@ from dask.delayed import Delayed, delayed
 from hive.core import HiveError
 from hive.ml.engine import progress
 from hive.ml.engine.blas import one_blas_thread
+
+T = TypeVar("T")
+R = TypeVar("R")
+
+TASKS_TO_BALANCE = 8
+"""With this many tasks for each thread, one slow task leaves the others little time idle."""
 
 _confined_to: ContextVar[int | None] = ContextVar("threads", default=None)
 _key_suffixes: ContextVar[Iterator[str] | None] = ContextVar("suffixes", default=None)
@@ -54,6 +60,23 @@ def compute(tasks: Sequence[Delayed], *, steps: Sequence[Delayed] = ()) -> list[
             if tell and futures:
                 progress.follow(futures, tell)
             return list(client.gather(futures[: len(tasks)]))
+
+
+def map_each(name: str, function: Callable[[T], R], items: Sequence[T]) -> list[R]:
+    """Return the function's result for each item, computed by a few tasks for each thread.
+
+    For many small items, such as files, a task for each would cost more than the work itself.
+    """
+    client = current_client()
+    count = TASKS_TO_BALANCE * max(sum(client.nthreads().values()) if client else 0, threads())
+    edges = [len(items) * at // count for at in range(count + 1)]
+    runs = [items[start:stop] for start, stop in itertools.pairwise(edges) if start < stop]
+    results = compute([later(name, partial(_map, function, run)) for run in runs])
+    return list(itertools.chain.from_iterable(results))
+
+
+def _map(function: Callable[[T], R], items: Sequence[T]) -> list[R]:
+    return [function(item) for item in items]
 
 
 @contextmanager

@@ -178,11 +178,8 @@ class CsvTable(Table):
         self, piece: Piece, text: str, columns: Sequence[int], texts: Sequence[int]
     ) -> tuple[Floats, list[Any]] | None:
         """None unless each line is a whole row of data, with plain numbers where chosen."""
-        lines = text.lstrip("\ufeff").encode().splitlines()[max(self._first_line - piece.line, 0) :]
-        lines = list(filter(None, lines)) if len(self.names) > 1 else lines
-        count, data = len(lines), b"\n".join([b"", *lines, b""])
-        del lines
-        if not count or self._may_be_irregular(piece, data, has_texts=bool(texts)):
+        data = _without_first_lines(text, max(self._first_line - piece.line, 0))
+        if self._may_be_irregular(piece, data, has_texts=bool(texts)):
             return None
         as_numbers = dict.fromkeys(columns, pa.float64())
         as_text = dict.fromkeys(texts, pa.string())
@@ -191,13 +188,21 @@ class CsvTable(Table):
             words = self._parse(data, as_text) if as_text.keys() & as_numbers else numbers
         except pa.ArrowInvalid:
             return None
-        if len(numbers) != count:
+        if not len(numbers) or not self._has_one_row_for_each_line(data, len(numbers)):
             return None
-        matrix = np.empty((count, len(columns)))
+        matrix = np.empty((len(numbers), len(columns)))
         for at, column in enumerate(columns):
             matrix[:, at] = numbers[str(column)].to_numpy()
         cells = [words[str(at)].combine_chunks() for at in texts]
         return None if self._may_have_other_rows(matrix, texts, cells) else (matrix, cells)
+
+    def _has_one_row_for_each_line(self, data: bytes, rows: int) -> bool:
+        """Arrow skips blank lines, and lets a stray quote swallow the lines after it."""
+        if len(self.names) == 1:
+            return rows == len(data.splitlines())
+        if b'"' not in data or rows == data.count(b"\n") + (not data.endswith(b"\n")):
+            return True
+        return rows == sum(map(bool, data.splitlines()))
 
     def _may_be_irregular(self, piece: Piece, data: bytes, *, has_texts: bool) -> bool:
         """Return whether the piece has something that Arrow would misread without an error."""
@@ -206,7 +211,10 @@ class CsvTable(Table):
         marks = [ESCAPED_QUOTE, "\ufeff", "\x1a"]
         marks += [' "'] if has_texts and b'"' in data else []
         marks += ["# "] if self._has_comments else []
-        marks += [f"\n{self._header.text}"] if self._header and self._header_numbers else []
+        if self._header and self._header_numbers:
+            if data.startswith(self._header.text.rstrip("\n").encode()):
+                return True
+            marks += [f"\n{self._header.text}"]
         # A search for one byte is many times faster than one for several.
         return any(mark[0] in data and mark in data for mark in map(str.encode, marks))
 
@@ -313,6 +321,14 @@ def _proven_marks(layout: Layout) -> dict[str, str]:
         for at, name in enumerate(layout.names)
     }
     return {name: mark for name, mark in marks.items() if mark}
+
+
+def _without_first_lines(text: str, count: int) -> bytes:
+    """Return the rest of the text as UTF-8, with a line feed as the end of each line."""
+    data = text.lstrip("\ufeff").encode()
+    if b"\r" in data:
+        data = b"\n".join([*data.splitlines(), b""])
+    return b"".join(data.split(b"\n", count)[count:])
 
 
 def _with_quoted_na_padded(text: str, delimiter: str) -> str:

@@ -1,7 +1,7 @@
 """Looks at every file of the data, where the files are, and cuts them into pieces."""
 
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import TypeVar
@@ -59,9 +59,9 @@ def lay_out(files: Sequence[File], choice: Choice, hints: Hints, targets: File |
     )
 
 
-def _for_each(function: Callable[[T], R], items: Iterable[T]) -> list[R]:
+def _for_each(function: Callable[[T], R], items: Sequence[T]) -> list[R]:
     """Call the function where the files can be read, which may be only on the workers."""
-    return engine.compute([engine.later("open", partial(function, item)) for item in items])
+    return engine.map_each("open", function, items)
 
 
 def _open(files: Sequence[File], hints: Hints) -> list[Table]:

@@ -43,10 +43,10 @@ def survey(tables: Sequence[Table], questions: Questions) -> tuple[Sequence[Tabl
     types = {name: kind for name, kind in types.items() if not pa.types.is_nested(kind)}
     if not label and not types:
         return tables, Answers()
-    cuts = engine.compute([engine.later("cut", partial(_cut, table)) for table in tables])
+    cuts = engine.map_each("cut", _cut, tables)
     pieces = [(table, piece) for table, own in cuts for piece in own]
     read = partial(_read, questions, types, sum(piece.rows for _, piece in pieces))
-    results = engine.compute([engine.later("survey", partial(read, *each)) for each in pieces])
+    results = engine.map_each("survey", read, pieces)
     values = {name: [each[name] for _, each in results if name in each] for name in types}
     return [table for table, _ in cuts], Answers(
         [seen for seen, _ in results if seen],
@@ -63,9 +63,9 @@ def _read(
     questions: Questions,
     types: Mapping[str, pa.DataType],
     total_rows: int,
-    table: Table,
-    piece: Piece,
+    part: tuple[Table, Piece],
 ) -> tuple[labels.Seen | None, dict[str, ids.Values]]:
+    table, piece = part
     label = questions.label
     names = [name for name in types if name in table.names]
     if label:
