@@ -9,6 +9,7 @@ from pathlib import Path
 
 import dask
 import dask.array as da
+import dask.bag
 import dask.dataframe as dd
 import numpy as np
 import pandas as pd
@@ -298,6 +299,70 @@ def test_each_of_dasks_shuffles_is_recognised(client, scheduler, operation):
         for X in (df[FEATURES], df[FEATURES].values):
             with pytest.raises(InputError, match="cannot be matched"):
                 ml.KMeans(2).fit(X, sample_weight=np.ones(ROWS))
+
+
+@pytest.mark.parametrize("operation", ["merge", "broadcast merge", "shuffle"])
+@pytest.mark.parametrize("scheduler", ["threads", "threads with tasks", "cluster"])
+def test_the_result_of_any_shuffle_has_a_fixed_order_once_persisted(client, scheduler, operation):
+    expected = sklearn.linear_model.Ridge().fit(table()[FEATURES], table().y)
+    with scheduled(scheduler, client):
+        df = dd.from_pandas(table(), 4)
+        keys = dd.from_pandas(table()[["key"]], 2)
+        broadcast = operation == "broadcast merge"
+        df = df.shuffle("group") if operation == "shuffle" else df.merge(keys, broadcast=broadcast)
+        df = df.persist()
+        for X, y in [(df[FEATURES].values, df.y.values), (df[FEATURES], df.y.compute())]:
+            assert_allclose(ml.Ridge().fit(X, y).coef_, expected.coef_)
+
+
+def numbered_by_cumsum(df):
+    return df.assign(number=df.assign(one=1).one.cumsum()).set_index("number")
+
+
+def numbered_by_an_array(df):
+    return dd.from_dask_array(df.to_dask_array(lengths=True), columns=list(df.columns))
+
+
+@pytest.mark.parametrize("numbered", [numbered_by_cumsum, numbered_by_an_array])
+def test_an_index_that_counts_shuffled_rows_does_not_fix_their_order(numbered):
+    df = numbered(merged())
+    with pytest.raises(InputError, match="cannot be matched"):
+        ml.Ridge().fit(df[FEATURES], df.y.compute())
+    expected = sklearn.linear_model.Ridge().fit(table()[FEATURES], table().y)
+    for X, y in [(df[FEATURES], df.y), (numbered(dd.from_pandas(table(), 3))[FEATURES], table().y)]:
+        assert_allclose(ml.Ridge().fit(X, y).coef_, expected.coef_)
+
+
+@pytest.mark.parametrize("scheduler", ["threads", "cluster"])
+def test_columns_that_were_persisted_apart_after_a_shuffle_are_refused(client, scheduler):
+    expected = sklearn.linear_model.Ridge().fit(table()[FEATURES], table().y)
+    with scheduled(scheduler, client):
+        plain, df = dd.from_pandas(table(), 4), merged()
+        apart = [
+            (df[FEATURES], df.y),
+            (plain[FEATURES].map_partitions(scrambled), plain.y.map_partitions(scrambled)),
+        ]
+        apart += [(df[FEATURES].values, df.y.values)] if scheduler == "cluster" else []
+        for X, y in apart:
+            with pytest.raises(InputError, match="persisted separately"):
+                ml.Ridge().fit(X.persist(), y.persist())
+        whole = df.persist()
+        aligned = [
+            (whole[FEATURES].persist(), whole.y.persist()),
+            (whole[FEATURES].values.persist(), whole.y.values.persist()),
+            (plain[FEATURES].persist(), plain.y.persist()),
+            dask.persist(plain[FEATURES], plain.y),
+        ]
+        for X, y in aligned:
+            assert_allclose(ml.Ridge().fit(X, y).coef_, expected.coef_)
+
+
+def test_a_frame_from_a_bag_gets_a_lazy_result():
+    whole = table()
+    model = ml.Ridge().fit(whole[FEATURES], whole.y)
+    with dask.config.set(scheduler="threads"):
+        df = dask.bag.from_sequence(whole.to_dict("records"), npartitions=3).to_dataframe()
+        assert_allclose(model.predict(df).compute(), model.predict(whole))
 
 
 def test_frames_sorted_by_a_unique_index_pair_by_position():

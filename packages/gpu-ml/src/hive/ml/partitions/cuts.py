@@ -40,7 +40,7 @@ class Cut:
 
     def lengths(self) -> Sequence[int]:
         """Return each piece's number of rows, which costs a pass unless they are known."""
-        return self._each(len) if self.known_lengths is None else self.known_lengths
+        return self.each(len) if self.known_lengths is None else self.known_lengths
 
     def may_match(self, other: "Cut") -> bool:
         """Whether the pieces pair one to one, as far as can be told without reading them."""
@@ -66,7 +66,8 @@ class Cut:
         join = partial(_join, start - edges[first], stop - edges[first])
         return engine.later("recut", join, *self.pieces[first:last])
 
-    def _each(self, function: Callable[[Any], T]) -> list[T]:
+    def each(self, function: Callable[[Any], T]) -> list[T]:
+        """Return the function's result for each piece, which costs a pass."""
         pieces = engine.Pieces([engine.Recipe.of(piece) for piece in self.pieces])
         results: list[T] = pieces.map_reduce(engine.Job(partial(_listed, function), operator.add))
         return results
@@ -92,6 +93,9 @@ class DaskCut(Cut):
     @cached_property
     def has_fixed_order(self) -> bool:  # type: ignore[override]
         return not self.shuffled
+
+    def is_sorted_by_unique_index(self) -> bool:
+        return False
 
     def unoptimised_pieces(self) -> Sequence[Any]:
         """Return the pieces with the keys that they share with other collections."""
@@ -120,9 +124,16 @@ class FrameCut(DaskCut):
     @cached_property
     def has_fixed_order(self) -> bool:  # type: ignore[override]
         """Shuffled rows have one too if they are sorted by a unique index, as after `set_index`."""
+        from hive.ml.partitions import expressions
+
         if not self.shuffled:
             return True
-        return bool(self.collection.known_divisions) and all(self._each(_has_sorted_unique_index))
+        if expressions.index_may_count_shuffled_rows(self.collection):
+            return False
+        return self.is_sorted_by_unique_index()
+
+    def is_sorted_by_unique_index(self) -> bool:
+        return bool(self.collection.known_divisions) and all(self.each(_has_sorted_unique_index))
 
 
 def cut_of(data: Any) -> Cut:

@@ -2,8 +2,18 @@
 
 Dask's optimiser pushes each selection of columns below a merge or a shuffle. So `df[features]` and
 `df["y"]` become two shuffles, and each gives its rows in another order. The expressions here keep
-them on one. This is the only module that knows Dask's expression classes. Importing it takes long,
-so it is imported only once a Dask frame exists.
+them on one:
+
+    merge -> _Barrier -> _FusedBarrier -> [features] -> _Tuples
+                                       -> ["y"]      ->
+
+The optimiser cannot push a selection through `_Barrier`, so the merge stays one. It then fuses
+everything from `_FusedBarrier` on into one task for each partition, which returns X and y together.
+A side input, such as the mean in `X - X.mean()`, reads `_Barrier` instead, since a step that
+another task also uses would not be fused.
+
+This is the only module that knows Dask's expression classes. Importing it takes long, so it is
+imported only once a Dask frame exists.
 """
 
 # Dask's expression classes have no type annotations.
@@ -17,6 +27,7 @@ from uuid import uuid4
 from dask._collections import new_collection
 from dask._task_spec import Alias
 from dask.dataframe.dask_expr._concat import Concat
+from dask.dataframe.dask_expr._cumulative import CumulativeAggregations
 from dask.dataframe.dask_expr._expr import (
     Binop,
     Blockwise,
@@ -24,17 +35,22 @@ from dask.dataframe.dask_expr._expr import (
     Expr,
     Fused,
     MapOverlap,
+    MapPartitions,
     Partitions,
     Projection,
     _DelayedExpr,
 )
+from dask.dataframe.dask_expr._groupby import GroupByCumulative
 from dask.dataframe.dask_expr._reductions import Reduction
 from dask.dataframe.dask_expr._repartition import Repartition
-from dask.dataframe.dask_expr.io import IO
+from dask.dataframe.dask_expr._shuffle import SetIndex, SetIndexBlockwise
+from dask.dataframe.dask_expr.io import IO, FromGraph
+from dask.dataframe.dask_expr.io._delayed import FromDelayed
 from dask.delayed import Delayed
 from dask.highlevelgraph import HighLevelGraph
 
 from hive.ml import engine
+from hive.ml.partitions.graphs import Graph, has_shuffle
 
 Tasks = Callable[..., Sequence[Delayed]]
 """Takes the delayed partitions of each of some frames, and returns a task for each partition."""
@@ -82,6 +98,29 @@ def with_tasks(tasks: Tasks, *frames: Any) -> Any:
     Unlike the result of `from_delayed`, it is aligned with that frame in Dask's eyes.
     """
     return new_collection(_Tasks(_Opaque(tasks), *(frame.expr for frame in frames)))
+
+
+def index_may_count_shuffled_rows(frame: Any) -> bool:
+    """Return whether the index may come from the rows' positions after a shuffle.
+
+    Such an index, as from `cumsum` or `from_dask_array`, is sorted and unique in every evaluation,
+    but each label may be that of another row.
+    """
+    steps = list(frame.expr.walk())
+    before_index = [
+        earlier
+        for step in steps
+        if isinstance(step, SetIndex | SetIndexBlockwise)
+        for earlier in step.frame.walk()
+        if isinstance(earlier, CumulativeAggregations | GroupByCumulative | MapPartitions)
+    ]
+    sources = [step for step in steps if isinstance(step, FromGraph | FromDelayed)]
+    return any(has_shuffle(new_collection(step).dask) for step in (*before_index, *sources))
+
+
+def persisted_graphs(frame: Any) -> list[Graph]:
+    """Return the graphs that the frame starts from, which have its persisted partitions."""
+    return [step.operand("layer") for step in frame.expr.find_operations(FromGraph)]
 
 
 class _Barrier(Blockwise):
@@ -169,7 +208,11 @@ class _Tasks(_TaskLayer, Blockwise):
 
 
 def _common_ancestors(roots: Sequence[Any]) -> Iterator[Any]:
-    """Yield the expressions that all the rows of `roots` come from, the nearest first."""
+    """Yield the expressions that all the rows of `roots` come from, the nearest first.
+
+    This replaces the latest step among the roots by its inputs, again and again. Whenever only one
+    expression is left, that is a common ancestor.
+    """
 
     @cache
     def height(name: str) -> int:
@@ -205,10 +248,12 @@ def _is_side_input(expr: Any, parent: Any) -> bool:
 
 
 def _may_reorder(expr: Any) -> bool:
+    """Return whether `expr` has any step that is not known to keep the order of rows."""
     return not all(isinstance(each, _ORDER_KEEPING) for each in expr.walk())
 
 
 def _has_one_origin(expr: Any) -> bool:
+    """Return whether all of `expr`'s rows lead back to one source or one shuffle."""
     *_, last = _common_ancestors([expr])
     return not _row_inputs(last)
 
@@ -226,6 +271,7 @@ def _through(ancestor: Any, roots: Sequence[Any]) -> Any:
     selections = [each for each, _ in users if not isinstance(each, _Barrier)]
     if ancestor.ndim == 1 or not all(isinstance(each, Projection) for each in selections):
         return joint
+    # The barrier also stops Dask from leaving out unused columns, so select the used ones here.
     used = {column for each in selections for column in each.columns}
     columns = [column for column in ancestor.columns if column in used]
     return joint.substitute(barrier, _Barrier(Projection(ancestor, columns)))
@@ -251,6 +297,7 @@ def _rebased(roots: Sequence[Any], old: Any, barrier: Any) -> Any:
 
 
 def _fused_parts(expr: Any) -> Iterator[Any]:
+    """Yield `expr` and the steps that Dask has fused into its tasks."""
     yield expr
     for part in expr.exprs if isinstance(expr, Fused) else ():
         yield from _fused_parts(part)

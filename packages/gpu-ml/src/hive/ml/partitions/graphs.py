@@ -1,7 +1,8 @@
 """Finds out from Dask's task graphs whether rows have a fixed order, and which belong together."""
 
 import re
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from functools import partial
 from typing import Any
 from uuid import uuid4
 
@@ -18,9 +19,37 @@ _SHUFFLE = re.compile(r"((disk|p2p|task|simple)shuffle|hashjoinp2p|broadcastjoin
 Graph = Mapping[Any, Any]
 
 
-def has_shuffle(keys: Iterable[Any]) -> bool:
-    """Return whether any of these tasks may give its rows in another order the next time."""
-    return any(_SHUFFLE.match(name) for name in set(map(_name, keys)))
+def has_shuffle(graph: Graph) -> bool:
+    """Return whether any task may give its rows in another order the next time.
+
+    Persisted data keeps the name of the shuffle that made it, but is no task any more.
+    """
+    one_key_each = {task_name(key): key for key in graph}
+    return any(is_shuffle(name) and is_task(graph[key]) for name, key in one_key_each.items())
+
+
+def is_task(value: Any) -> bool:
+    """Return whether this value of a graph is computed, unlike data, a future or an alias."""
+    return isinstance(value, Task | tuple)
+
+
+def is_shuffle(name: str) -> bool:
+    return bool(_SHUFFLE.match(name))
+
+
+def task_name(key: Any) -> str:
+    return str(key[0] if isinstance(key, tuple) else key)
+
+
+def reachable(starts: Iterable[Any], neighbours: Callable[[Any], Iterable[Any]]) -> set[Any]:
+    """Return `starts` and every node that can be reached from them."""
+    seen = set(starts)
+    stack = list(seen)
+    while stack:
+        new = set(neighbours(stack.pop())) - seen
+        seen |= new
+        stack += new
+    return seen
 
 
 def joint_blocks(arrays: Sequence[Sequence[Any]]) -> list[Delayed] | None:
@@ -35,7 +64,7 @@ def joint_blocks(arrays: Sequence[Sequence[Any]]) -> list[Delayed] | None:
     ancestors = [_ancestors(graph, [block.key for block in blocks]) for blocks in arrays]
     shared = set.intersection(*ancestors)
     own = set.union(*ancestors) - shared
-    if not shared or has_shuffle(own):
+    if not shared or has_shuffle({key: graph.get(key) for key in own}):
         return None
     derived = _descendants(graph, shared, own)
     name = f"joint-{uuid4().hex}"
@@ -50,38 +79,24 @@ def joint_blocks(arrays: Sequence[Sequence[Any]]) -> list[Delayed] | None:
     return [Delayed(key, joint, layer=name) for key in tasks]  # type: ignore[no-untyped-call]
 
 
-def _name(key: Any) -> str:
-    return str(key[0] if isinstance(key, tuple) else key)
-
-
 def _inputs(graph: Graph, key: Any) -> list[Any]:
     """Data that is persisted on a cluster has a key, and no task in the graph."""
     if key not in graph:
         return []
-    return [each for each in graph[key].dependencies if not _name(each).startswith(ORDER_FREE)]
+    return [each for each in graph[key].dependencies if not task_name(each).startswith(ORDER_FREE)]
 
 
 def _ancestors(graph: Graph, keys: Sequence[Any]) -> set[Any]:
-    seen, stack = set(keys), list(keys)
-    while stack:
-        new = set(_inputs(graph, stack.pop())) - seen
-        seen |= new
-        stack += new
-    return seen
+    return reachable(keys, partial(_inputs, graph))
 
 
 def _descendants(graph: Graph, sources: set[Any], among: set[Any]) -> set[Any]:
+    """Return those keys of `among` that are computed from `sources`."""
     users: dict[Any, list[Any]] = {}
     for key in among:
         for each in _inputs(graph, key):
             users.setdefault(each, []).append(key)
-    seen: set[Any] = set()
-    stack = list(sources)
-    while stack:
-        new = set(users.get(stack.pop(), ())) - seen
-        seen |= new
-        stack += new
-    return seen
+    return reachable(sources, lambda key: users.get(key, ())) - sources
 
 
 def _steps_from_one_task(

@@ -6,7 +6,7 @@ each block. Anything else pairs by position, which needs an order that is the sa
 
 from collections.abc import Mapping, Sequence
 from functools import partial
-from itertools import accumulate
+from itertools import accumulate, combinations
 from typing import Any, NamedTuple
 
 from hive.ml import engine
@@ -14,6 +14,7 @@ from hive.ml.errors import BadValueError
 from hive.ml.partitions import graphs
 from hive.ml.partitions.blocks import Block, make_block
 from hive.ml.partitions.cuts import Cut, DaskCut, FrameCut, places_of
+from hive.ml.partitions.persisted import were_shuffled_apart
 from hive.ml.partitions.sources import Source
 from hive.ml.partitions.targets import Target
 from hive.ml.partitions.values import Place
@@ -77,6 +78,7 @@ def _by_position(
     X, *others = cuts.values()
     if others:
         _refuse_shuffled(cuts)
+        _refuse_persisted_apart(cuts)
     uneven = [
         name for name, cut in cuts.items() if name != "X" and (measure or not cut.may_match(X))
     ]
@@ -103,6 +105,17 @@ def _refuse_shuffled(cuts: Mapping[str, Cut]) -> None:
                 "Dask merge, shuffle, sort or groupby, which may give another order each time.",
                 remedy="Give columns of one Dask frame, as in fit(df[features], df['y']). Or fix "
                 "the order with df = df.persist() before you take arrays or columns from it.",
+            )
+
+
+def _refuse_persisted_apart(cuts: Mapping[str, Cut]) -> None:
+    lazy = {name: cut for name, cut in cuts.items() if isinstance(cut, DaskCut)}
+    for name, other in combinations(lazy, 2):
+        if were_shuffled_apart(lazy[name], lazy[other]):
+            raise BadValueError(
+                f"The rows of {name} cannot be matched with those of {other}. They were persisted "
+                "separately after a Dask merge, shuffle or groupby, and have unrelated orders.",
+                remedy="Run df = df.persist() first, and then take the columns from it.",
             )
 
 

@@ -232,7 +232,7 @@ class _DaskFrame(LazySource):
         return self._data.map_partitions(function, *more, *pins, meta=self._meta(output))
 
     def _meta(self, output: Output) -> Any:
-        return output.framed(output.empty(), self._data._meta.index)
+        return output.framed(output.empty(), self._data._meta.index[:0])
 
 
 class _LazyTask:
