@@ -35,13 +35,14 @@ class Machine:
     def __init__(self, root, *, tools, port, user_data, key_pair):
         self.root, self.home, self.bin = root, root / "home", root / "bin"
         self._port, self._server = port, None
+        self.sshd_flags = []
         self._variables = {
             "HOME": str(self.home),
             "PATH": f"{self.bin}:{Path(sys.executable).parent}:{tools}",
             "HIVE_ROOT": str(root),
             "HIVE_WATCH_SECONDS": "1",
         }
-        for folder in ("home/.ssh", "bin", "proc", "run"):
+        for folder in ("home/.ssh", "bin", "etc/ssh", "proc", "run"):
             (root / folder).mkdir(parents=True)
         self._install_stand_ins()
         self.uptime = 30
@@ -56,6 +57,9 @@ class Machine:
         self.install("sudo", '[ "$1" = -n ] && shift && exec "$@"')
         for name in ("shutdown", "systemctl"):
             self.install(name, f'echo "$*" >>{self.root}/{name}.log')
+        with (self.bin / "systemctl").open("a") as script:
+            script.write(f'[ "$1" != reload ] || kill -HUP "$(cat {self.root}/sshd.pid)"\n')
+        self.install("sshd", f'exec {needs.program("sshd")} -f {self.root}/sshd_config "$@"')
 
     def install(self, name, line):
         (self.bin / name).write_text(f"#!/bin/sh\n{line}\n")
@@ -64,7 +68,8 @@ class Machine:
     def _first_boot(self, user_data, key_pair):
         assert not user_data or user_data.startswith("#cloud-config\n")
         config = YAML(typ="safe", pure=True).load(user_data) or {}
-        host_key = self.root / "host_key"
+        host_key = self.root / "etc/ssh/ssh_host_ed25519_key"
+        config.pop("ssh_deletekeys", None)  # This image comes with no keys.
         if "ssh_keys" in config:
             host_key.touch(0o600)
             host_key.write_text(config.pop("ssh_keys")["ed25519_private"])
@@ -82,15 +87,17 @@ class Machine:
             Path("/run/sshd").mkdir(exist_ok=True)
         lines = [
             *(f"ListenAddress {address}:{self._port}" for address in addresses),
-            f"HostKey {self.root}/host_key",
+            *(f"HostKey {self.root}/etc/ssh/ssh_host_{kind}_key" for kind in ("ecdsa", "ed25519")),
+            f"PidFile {self.root}/sshd.pid",
             f"AuthorizedKeysFile {self.home}/.ssh/authorized_keys",
             "SetEnv " + " ".join(f'"{key}={value}"' for key, value in self._variables.items()),
-            *("UsePAM no", "StrictModes no", "PidFile none", "PasswordAuthentication no"),
+            *("UsePAM no", "StrictModes no", "PasswordAuthentication no"),
             "Subsystem sftp internal-sftp",
         ]
         config, log = self.root / "sshd_config", self.root / "sshd.log"
         config.write_text("\n".join(lines) + "\n")
-        self._server = subprocess.Popen([needs.program("sshd"), "-D", "-f", config, "-E", log])
+        options = ["-D", "-f", config, "-E", log, *self.sshd_flags]
+        self._server = subprocess.Popen([needs.program("sshd"), *options])
         eventually(lambda: all(map(self._answers, addresses)))
 
     def _answers(self, address):

@@ -210,15 +210,19 @@ class Cluster:
             self._memory.keep([*nodes, *plan.remove])
             # A node that was started has yet to learn its new deadline.
             if wait or plan.start:
-                self._make_ready(nodes)
-                provisioning.provision(self.spec, _as_configured(nodes), self._provider.report)
+                provisioning.provision(self.spec, self._make_ready(nodes), self._provider.report)
             self._created.update(node.id for node in launched)
             undo.pop_all()
 
-    def _make_ready(self, nodes: Sequence[Node]) -> None:
+    def _make_ready(self, nodes: Sequence[Node]) -> list[Node]:
+        """Wait for the nodes and prepare them. Return them as they are reached from now on."""
         nodes = _as_configured(nodes)
         core.block(wait_for_ssh(nodes, self._provider.boot_timeout, self._provider.report))
-        self._provider.prepare(nodes)
+        ready = self._provider.replace_host_keys(nodes)
+        if ready != nodes:
+            self._refresh()  # A node that is a jump host is looked up in the inventory.
+        self._provider.prepare(ready)
+        return ready
 
     def _note_the_attempt(self, undo: ExitStack) -> None:
         """Write the spec down first, so that `down` finds the cluster even if we are killed."""

@@ -48,6 +48,7 @@ def ssh_config(
     """OpenSSH's settings for reaching these nodes from one of them."""
 
     def block_for(node: Node) -> str:
+        kind = (node.host_key or "").partition(" ")[0]
         settings = {
             "HostName": node.peer_address or node.address or node.name,
             "Port": node.port,
@@ -57,6 +58,9 @@ def ssh_config(
             # By id, since a later node may get the same name and address.
             "HostKeyAlias": node.id,
             "StrictHostKeyChecking": "yes" if node.host_key else "accept-new",
+            # A node may serve other keys too, which are neither asked for nor learned.
+            "HostKeyAlgorithms": kind != "ssh-rsa" and kind,
+            "UpdateHostKeys": kind and "no",
         }
         lines = (f"    {name} {value}\n" for name, value in settings.items() if value)
         address = f" {node.peer_address}" if by_address and node.peer_address else ""

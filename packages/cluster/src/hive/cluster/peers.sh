@@ -23,6 +23,9 @@ keep_key() {
 # join PUBLIC_KEY CONFIG KNOWN_HOSTS, with the private key on stdin.
 join() {
     replace "$folder/key"
+    touch "$folder/known_hosts" "$HOME/.ssh/authorized_keys" "$HOME/.ssh/config"
+    # A node's new host key is added before the config asks for it, and its old one goes afterwards.
+    { cat "$folder/known_hosts" && printf %s "$3"; } | sort -u | replace "$folder/known_hosts"
     # Before 7.6, OpenSSH would refuse the whole file over `accept-new`.
     new=accept-new
     ssh -G -o StrictHostKeyChecking=$new 127.0.0.1 >/dev/null 2>&1 || new=no
@@ -31,8 +34,10 @@ join() {
         at = index($0, "\"~/")
         print at ? substr($0, 1, at) ENVIRON["HOME"] substr($0, at + 2) : $0
     }' | replace "$folder/config"
-    touch "$folder/known_hosts" "$HOME/.ssh/authorized_keys" "$HOME/.ssh/config"
-    { cat "$folder/known_hosts" && printf %s "$3"; } | sort -u | replace "$folder/known_hosts"
+    printf %s "$3" | cat - "$folder/known_hosts" | awk -v given="$(printf %s "$3" | wc -l)" '
+        NR <= given + 0 { current[$1] = 1; print; next }
+        !($1 in current)
+    ' | replace "$folder/known_hosts"
 
     keys=$HOME/.ssh/authorized_keys
     if ! grep -qxF "$1 hive-cluster" "$keys"; then

@@ -80,6 +80,10 @@ class ConfigCluster:
         shell = ClusterShell._of(nodes, ssh_key_path, use_bastion)
         if wait_for_ssh:
             shell.wait_for_ssh_ready(wait_for_ssh_timeout)
+            # `launch` does not log in, so this may have been the first login.
+            if self._cluster.status().mine:
+                shell._nodes = self._cluster._provider.replace_host_keys(shell._nodes)
+                self._cluster.refresh()
         return shell
 
     def any_node_is_running_or_pending(self) -> bool:

@@ -71,6 +71,10 @@ class Provider(ABC, Generic[S]):
     def settle(self, undo: ExitStack) -> None:
         """Finish what a killed `up` may have left undone. Every `up` calls this after launching."""
 
+    def replace_host_keys(self, nodes: Sequence[Node]) -> list[Node]:
+        """Replace any host key that was meant for the first login only, and return the nodes."""
+        return list(nodes)
+
     def prepare(self, nodes: Sequence[Node]) -> None:
         """Called once the nodes take logins. By default it lets them log in to each other."""
         peers.connect(nodes)

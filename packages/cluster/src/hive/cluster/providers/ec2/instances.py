@@ -28,6 +28,7 @@ class Instance:
         self.private_address: str | None = fields.get("PrivateIpAddress")
         self.interfaces: list[Json] = fields.get("NetworkInterfaces", [])
         self.reach = self.tags.get(tags.REACH)
+        self.host_key = self.tags.get(tags.OWN_HOST_KEY) or self.tags.get(tags.HOST_KEY)
         self.is_spot = fields.get("InstanceLifecycle") == "spot"
         self.expires_at = tags.parse_moment(self.tags.get(tags.EXPIRES_AT))
         self.hourly_price = tags.parse_number(self.tags.get(tags.HOURLY_PRICE))
@@ -35,6 +36,11 @@ class Instance:
     @property
     def is_live(self) -> bool:
         return self.state not in ("shutting-down", TERMINATED)
+
+    @property
+    def trusts_launch_key(self) -> bool:
+        """Whether logins are still checked with the host key that is in its user data."""
+        return tags.HOST_KEY in self.tags and not self.tags.get(tags.OWN_HOST_KEY)
 
     @property
     def is_from_up(self) -> bool:

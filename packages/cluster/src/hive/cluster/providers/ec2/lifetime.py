@@ -16,7 +16,7 @@ from hive.cluster.spec import format_limit, parse_limit
 from hive.core import Connection, HiveError, Node
 
 # cloud-init sets the first deadline late in the boot, and must not overwrite a newer one.
-_AFTER_BOOT = "! command -v cloud-init >/dev/null || cloud-init status --wait >/dev/null 2>&1"
+AFTER_BOOT = "! command -v cloud-init >/dev/null || cloud-init status --wait >/dev/null 2>&1"
 # Prints nothing if the timer was never set up.
 _READ_DEADLINE = f"""
 state=${{HIVE_ROOT-}}/var/lib/hive
@@ -102,7 +102,7 @@ def _deadlines_on(nodes: Sequence[Node]) -> dict[Node, datetime | None]:
     deadlines: dict[str, datetime | None] = {}
 
     async def read(connection: Connection) -> None:
-        answer = await connection.run(_AFTER_BOOT + _READ_DEADLINE, timeout=_TIMEOUT, check=True)
+        answer = await connection.run(AFTER_BOOT + _READ_DEADLINE, timeout=_TIMEOUT, check=True)
         if (said := answer.stdout.strip()).isdigit():
             deadlines[connection.node.id] = datetime.fromtimestamp(int(said), UTC)
         elif said == tags.NEVER.encode():
@@ -114,7 +114,7 @@ def _deadlines_on(nodes: Sequence[Node]) -> dict[Node, datetime | None]:
 
 def _set_on(nodes: Sequence[Node], deadline: datetime | None) -> dict[Node, HiveError]:
     async def set_timer(connection: Connection) -> None:
-        line = f"{_AFTER_BOOT}\nsudo -n {shlex.join(timer_command(deadline))}"
+        line = f"{AFTER_BOOT}\nsudo -n {shlex.join(timer_command(deadline))}"
         await connection.run(line, timeout=_TIMEOUT, check=True)
 
     return on_each(nodes, set_timer)

@@ -26,7 +26,7 @@ def as_nodes(aws: Aws, spec: Ec2Spec, holders: Mapping[int, Instance]) -> list[N
             jump=_jump(spec, instance),
             user=instance.tags.get(tags.USER) or spec.user or users[instance.image_id],
             key=keys[_login(instance)],
-            host_key=instance.tags.get(tags.HOST_KEY),
+            host_key=instance.host_key,
             labels=(SPOT,) if instance.is_spot else (),
             cluster=spec.name,
             rank=rank,

@@ -12,6 +12,7 @@ from hive.cluster.providers.ec2 import addresses, discovery, firewall, tags
 from hive.cluster.providers.ec2.attempt import Attempt
 from hive.cluster.providers.ec2.aws import Aws
 from hive.cluster.providers.ec2.hardware import find_hardware
+from hive.cluster.providers.ec2.host_keys import trust_own_keys
 from hive.cluster.providers.ec2.instances import Instance, by_rank, duplicates
 from hive.cluster.providers.ec2.launching import Launcher
 from hive.cluster.providers.ec2.lifetime import Timers, noted_lifetime
@@ -114,6 +115,9 @@ class Ec2Provider(Provider[Ec2Spec]):
                 self._states.tag([instance.id], {"Name": f"{self.spec.name}-{rank}"})
         self._timers.note_lifetime(holders.values(), self.spec.max_lifetime)
         self._attempt = None
+
+    def replace_host_keys(self, nodes: Sequence[Node]) -> list[Node]:
+        return trust_own_keys(nodes, self._holders().values(), self._states)
 
     def prepare(self, nodes: Sequence[Node]) -> None:
         started, self._started = self._started, False

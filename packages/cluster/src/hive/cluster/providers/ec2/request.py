@@ -9,6 +9,7 @@ from hive.cluster import keys
 from hive.cluster.providers.ec2 import tags
 from hive.cluster.providers.ec2.attempt import Attempt
 from hive.cluster.providers.ec2.aws import Json
+from hive.cluster.providers.ec2.host_keys import key_command
 from hive.cluster.providers.ec2.lifetime import timer_command
 from hive.cluster.providers.ec2.logins import Login
 from hive.cluster.providers.ec2.offers import Offer
@@ -77,9 +78,11 @@ class Request:
     def _user_data(self, host_key: keys.KeyPair) -> str:
         """JSON is YAML, and leaves no doubt about quoting."""
         config = {
+            # Some images keep the host keys that they came with, which are no node's own.
+            "ssh_deletekeys": True,
             "ssh_keys": {"ed25519_private": host_key.private, "ed25519_public": host_key.public},
             "ssh_authorized_keys": [self.login.public_key, *self.spec.authorized_keys],
-            "runcmd": [timer_command(self.deadline)],
+            "runcmd": [timer_command(self.deadline), key_command()],
         }
         text = f"#cloud-config\n{json.dumps(config, indent=1, ensure_ascii=False)}\n"
         if len(text.encode()) > MAX_USER_DATA_BYTES:
