@@ -9,6 +9,7 @@ from contextlib import suppress
 import pytest
 
 from hive.cluster import Cluster, list_clusters
+from hive.cluster.providers.ec2.provider import Ec2Provider
 from hive.core import HiveError, InputError, RefusedError
 from hive_testing import needs
 from hive_testing.ec2 import launcher
@@ -288,3 +289,24 @@ def test_down_names_a_copy_made_by_hand_and_leaves_it_running(ec2, train):
     ec2.in_region().end(copy["InstanceId"])
     cluster.down()
     assert ec2.leftovers() == []
+
+
+@pytest.mark.slow
+def test_a_copy_is_not_taken_for_a_node_once_the_original_is_gone(ec2, train, caplog):
+    [original] = train().nodes
+    [request] = ec2.requests("ec2:RunInstances")
+    changed = {"ClientToken": "console", "InstanceType": "g6.xlarge"}
+    copy = ec2.in_region().run_instances(request | changed)["Instances"][0]["InstanceId"]
+    ec2.in_region().end(original.id)
+    assert [node.state for node in Cluster.named("train").refresh()] == ["lost"]
+
+    cluster = train()
+
+    [node] = cluster.nodes
+    assert node.id not in (original.id, copy)
+    assert f"{copy}: tagged as a node of train, but not one." in caplog.messages
+    assert [spec.instance_type for spec in Ec2Provider.discover()] == [("g5.xlarge",)]
+    cluster.stop()
+    with pytest.raises(HiveError, match=f"{copy} has its tags"):
+        cluster.down()
+    assert (list(ec2.instances()), ec2.states()) == ([copy], ["running"])

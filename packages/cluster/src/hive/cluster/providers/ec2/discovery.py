@@ -87,7 +87,7 @@ def _cluster_of(instance: Instance) -> str | None:
 
 
 def _values(name: str, instances: list[Instance]) -> Json:
-    first = min(instances, key=lambda each: each.created_at)
+    first = min(instances, key=lambda each: (each.is_copy, each.created_at))
     old_name = first.ec2_cluster_name
     return {
         "name": name,

@@ -61,7 +61,12 @@ class Instance:
 
     @property
     def rank(self) -> int | None:
-        """A call tags all its instances alike, so the launch index picks from its ranks."""
+        """A call tags all its instances alike, so the launch index picks from its ranks.
+
+        A copy has no rank, so it is never taken for a node.
+        """
+        if self.is_copy:
+            return None
         if name := self.ec2_cluster_name:
             return int(name["n"]) - 1
         ranks = tags.parse_ranks(self.tags.get(tags.RANKS, ""))

@@ -51,7 +51,8 @@ class Ec2Provider(Provider[Ec2Spec]):
         return as_nodes(self._aws, self.spec, holders)
 
     def status(self) -> Status:
-        instances = [each for each in self._resources.instances() if each.is_live]
+        live = (each for each in self._resources.instances() if each.is_live)
+        instances = [each for each in live if not each.is_copy]
         group = firewall.own_group(self._resources.security_groups())
         tags.refuse_newer(filter(None, [group]))
         first = tags.of(group or (instances[0].fields if instances else {}))
@@ -205,7 +206,7 @@ class Ec2Provider(Provider[Ec2Spec]):
     def _only_holders(self) -> dict[int, Instance]:
         """The holder of each rank once none is pending, after ending any second one."""
         seen = self._resources.instances()
-        if copies := [each.id for each in duplicates(seen) if not each.is_from_up]:
+        if copies := [each.id for each in seen if each.is_live and each.is_copy]:
             log.warning(
                 "%s: tagged as a node of %s, but not one.", ", ".join(copies), self.spec.name
             )
