@@ -100,14 +100,14 @@ class Cluster:
             before = self.nodes
             plan = self.plan()
             _refuse_to_remove(self.name, _without(plan.remove, removing))
-            self._grow(plan, wait=wait)
+            updated = self._grow(plan, wait=wait)
             if plan.remove:
                 self._provider.remove(plan.remove)
             after = self._provider.nodes()
             self._memory.keep(after)
             # All of them, so that a plugin which missed an earlier `up` catches up.
             core.announce_nodes(added=after, removed=_without([*before, *plan.remove], after))
-            return plan
+            return dataclasses.replace(plan, update=tuple(n for n in after if n.id in updated))
 
     def stop_warnings(self) -> list[str]:
         """What `stop` would lose. Raises if the nodes cannot be stopped."""
@@ -197,7 +197,9 @@ class Cluster:
             self._provider.report = on_progress or (lambda _: None)
             yield
 
-    def _grow(self, plan: Plan, *, wait: bool) -> None:
+    def _grow(self, plan: Plan, *, wait: bool) -> set[str]:
+        """Start, launch and set up nodes. Return the ids of earlier ones that got changed files."""
+        updated = []
         with ExitStack() as undo:
             self._note_the_attempt(undo)
             if plan.start:
@@ -210,9 +212,11 @@ class Cluster:
             self._memory.keep([*nodes, *plan.remove])
             # A node that was started has yet to learn its new deadline.
             if wait or plan.start:
-                provisioning.provision(self.spec, self._make_ready(nodes), self._provider.report)
+                ready = self._make_ready(nodes)
+                updated = provisioning.provision(self.spec, ready, self._provider.report)
             self._created.update(node.id for node in launched)
             undo.pop_all()
+        return {node.id for node in _without(updated, launched)}
 
     def _make_ready(self, nodes: Sequence[Node]) -> list[Node]:
         """Wait for the nodes and prepare them. Return them as they are reached from now on."""

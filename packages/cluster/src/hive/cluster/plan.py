@@ -25,11 +25,13 @@ class Plan:
     start: tuple[Node, ...] = ()
     remove: tuple[Node, ...] = ()
     """The nodes beyond the spec's size."""
+    update: tuple[Node, ...] = ()
+    """The nodes that were there before and got changed `files`. Only `up` fills this in."""
     applies_spec: bool = True
     """False for `start`, whose nodes keep what the last `up` gave them."""
 
     def __bool__(self) -> bool:
-        return bool(self.launch or self.start or self.remove)
+        return bool(self.launch or self.start or self.remove or self.update)
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -1,15 +1,17 @@
-"""A spec's `files` and `setup`, applied once to each node."""
+"""Applies a spec's `files` and `setup`: the files are kept up to date, and the setup runs once."""
 
-import asyncio
 import hashlib
 import json
 import logging
+import posixpath
 import shlex
-from collections.abc import Callable, Sequence
+from collections import defaultdict
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 
 from hive.cluster.readiness import on_each, raise_failures
 from hive.cluster.spec import Spec
+from hive.cluster.spec_files import Outcome, SpecFiles
 from hive.core import (
     Connection,
     HiveError,
@@ -17,12 +19,13 @@ from hive.core import (
     Node,
     cache_dir,
     fold_names,
-    list_project,
+    plural,
     replacing,
 )
 
 _FOLDER = '"$HOME"/.local/state/hive/setup'
 _LOG_KEPT = 1024**2
+_PATHS_NAMED = 20
 
 log = logging.getLogger("hive")
 
@@ -36,41 +39,58 @@ def check_files(spec: Spec) -> None:
             )
 
 
-def provision(spec: Spec, nodes: Sequence[Node], report: Callable[[str], None]) -> None:
-    """A node records which steps it has had, so a killed `up` or a changed spec is made good."""
+def provision(spec: Spec, nodes: Sequence[Node], report: Callable[[str], None]) -> list[Node]:
+    """Copy the files and run the setup. Return the nodes that got any file.
+
+    A node records which steps it has had, so a killed `up` or a changed spec is made good.
+    """
     if not spec.files and not spec.setup:
-        return
+        return []
     steps = hashlib.sha256(json.dumps([sorted(spec.files), spec.setup]).encode()).hexdigest()
     busy: list[str] = []
-    listings: dict[str, asyncio.Task[tuple[str, ...] | None]] = {}
+    files = SpecFiles(spec.files)
+    outcomes: dict[str, Outcome] = {}
 
     async def apply(connection: Connection) -> None:
         node = connection.node
-        done = f"{_FOLDER}/{shlex.quote(f'{node.id}-{steps[:16]}')}"
-        if (await connection.run(f"test -e {done}")).exit_code:
+        prefix = f"{_FOLDER}/{shlex.quote(node.id)}"
+        done = f"{prefix}-{steps[:16]}"
+        marks = (await connection.run(f"ls -d {prefix}-* 2>/dev/null")).stdout.splitlines()
+        sets_up = not any(mark.endswith(steps[:16].encode()) for mark in marks)
+        if sets_up:
             busy.append(node.name)
             report(f"{fold_names(sorted(busy))}: setting up")
-            for destination, source in spec.files.items():
-                if source not in listings:
-                    listings[source] = asyncio.create_task(asyncio.to_thread(_files_in, source))
-                await connection.put(Path(source), destination, only=await listings[source])
+        if spec.files:
+            outcomes[node.name] = await files.update(
+                connection, f"{prefix}.files.json", was_set_up=bool(marks), sets_up=sets_up
+            )
+        if sets_up:
             await _set_up(connection, spec.setup, done)
 
-    raise_failures("The setup failed", on_each(nodes, apply))
+    failures = on_each(nodes, apply)
+    _warn_of(
+        {name: outcome.kept for name, outcome in outcomes.items()},
+        "%s: %s not updated, so as to keep what was changed there: %s. "
+        "`hive cluster put` replaces a file all the same.",
+    )
+    _warn_of(
+        {name: outcome.left_behind for name, outcome in outcomes.items()},
+        "%s: %s no longer in `files`, and not deleted there: %s.",
+    )
+    raise_failures("The setup failed", failures)
+    return [node for node in nodes if node.name in outcomes and outcomes[node.name].copied]
 
 
-def _files_in(source: str) -> tuple[str, ...] | None:
-    """List what is copied of a folder, and say what is not. A file is copied as it is."""
-    if not Path(source).is_dir():
-        return None
-    project = list_project(Path(source))
-    if project.left_out_notice:
-        log.warning(
-            "%s: %s To copy one, give it a line of its own under `files`.",
-            project.root,
-            project.left_out_notice,
-        )
-    return project.files
+def _warn_of(paths_by_node: Mapping[str, Sequence[str]], message: str) -> None:
+    """Log `message` with the nodes, the count and the paths, once for nodes with equal paths."""
+    nodes = defaultdict(list)
+    for name, paths in sorted(paths_by_node.items()):
+        if paths:
+            nodes[tuple(paths)].append(name)
+    for paths, names in nodes.items():
+        named = ", ".join(posixpath.join("~", path) for path in paths[:_PATHS_NAMED])
+        more = f" and {len(paths) - _PATHS_NAMED:,} more" if paths[_PATHS_NAMED:] else ""
+        log.warning(message, fold_names(names), plural(len(paths), "file"), named + more)
 
 
 async def _set_up(connection: Connection, steps: Sequence[str], done: str) -> None:

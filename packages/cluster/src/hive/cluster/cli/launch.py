@@ -135,7 +135,7 @@ def _tell_of(cluster: Cluster, done: Plan, *, waited: bool) -> None:
     if deadline := min(filter(None, (node.expires_at for node in cluster.nodes)), default=None):
         later = f"hive cluster extend {cluster.name} --by 2h"
         cli.note(f"Its lifetime ends at {core.format_time(deadline)}; `{later}` moves that.")
-    if done.launch and not waited and (cluster.spec.setup or cluster.spec.files):
+    if not waited and not done.start and (cluster.spec.setup or cluster.spec.files):
         cli.note("Its files and setup are left for an `up` without --no-wait.")
     if done.launch:
         example = "nvidia-smi -L" if getattr(cluster.spec, "simulated_gpus", 0) else "hostname"

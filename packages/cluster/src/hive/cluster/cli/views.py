@@ -70,6 +70,8 @@ def plan_lines(cluster: Cluster, plan: Plan, quote: Quote | None) -> list[str]:
         "remove": names_of(plan.remove),
     }
     told = "; ".join(f"{verb} {names}" for verb, names in steps.items() if names)
+    if not told and cluster.spec.files:
+        told = "copy any `files` that have changed"
     rows = {**quote.details, **_costs(quote)} if quote else {}
     return [
         f"Plan for {cluster.name}: {told or 'nothing to do'}.",
@@ -120,6 +122,7 @@ def summarize(cluster: Cluster, done: Plan) -> str:
     changes = {
         "launched": [node for node in cluster.nodes if node.rank in done.launch],
         "started": done.start,
+        "updated the files of": done.update,
         "removed": done.remove,
     }
     told = "; ".join(f"{verb} {names_of(nodes)}" for verb, nodes in changes.items() if nodes)

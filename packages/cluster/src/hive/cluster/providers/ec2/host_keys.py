@@ -76,7 +76,8 @@ def trust_own_keys(
 async def _read_key(connection: Connection, created_at: datetime) -> str:
     """Return the node's own public key. Without sudo, wait for cloud-init to make it."""
     answer = await connection.run(
-        f"[ -s {_KEY_FILE}.pub ] || sudo -n {shlex.join(key_command())} || {AFTER_BOOT}\n"
+        f"[ -s {_KEY_FILE} ] && [ -s {_KEY_FILE}.pub ] ||\n"
+        f"sudo -n {shlex.join(key_command())} || {AFTER_BOOT}\n"
         f"stat -c %Y {_KEY_FILE} && cat {_KEY_FILE}.pub",
         timeout=_TIMEOUT,
     )
