@@ -114,3 +114,10 @@ def test_a_key_that_was_meant_for_hive_is_not_ignored_in_silence(caplog):
     Path("c.yaml").write_text(f"{FILE}max_liftime: 8h\n")
     with pytest.raises(InputError, match=r"'max_liftime'.\nDid you mean 'max_lifetime'"):
         Cluster.from_file("c.yaml")
+
+
+@pytest.mark.parametrize("key", ["MAX_LIFETIME", "maxLifetime", "SSH-From"])
+def test_a_safety_key_in_another_style_is_refused(key):
+    Path("c.yaml").write_text(f"{FILE}{key}: 8h\n")
+    with pytest.raises(InputError, match=f"unknown key '{key}'"):
+        Cluster.from_file("c.yaml")

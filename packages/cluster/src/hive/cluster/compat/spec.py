@@ -16,6 +16,8 @@ log = logging.getLogger("hive")
 
 _PASSED_ON = ("max_lifetime", "profile", "ssh_from", "jump")
 """hive's own keys that such a file may gain. Any other is ignored, as ec2-cluster ignores it."""
+_SAFETY_KEYS = ("max_lifetime", "ssh_from")
+"""Without these, a node would run for ever, or be open to other addresses."""
 
 
 def _unless_none(value: object) -> object:
@@ -67,8 +69,7 @@ def check_other_keys(keys: Iterable[str], *, source: str | Path) -> None:
     for key in map(str, keys):
         if key in KEYS or key in _PASSED_ON:
             continue
-        # Without these two, a node would run for ever, or be open to other addresses.
-        if meant := difflib.get_close_matches(key, ("max_lifetime", "ssh_from"), cutoff=0.85):
+        if meant := difflib.get_close_matches(key.lower(), _SAFETY_KEYS, cutoff=0.85):
             raise InputError(
                 f"{source}: unknown key '{key}'.", remedy=f"Did you mean '{meant[0]}'?"
             )
