@@ -6,7 +6,9 @@ from datetime import UTC, datetime
 
 import pytest
 
-from hive.core import load_inventory
+from hive.core import Node, load_inventory
+from hive.reserve.domain.devices import Gpu
+from hive.reserve.importers.tensorhive_hosts import locate_gpus
 from hive.reserve.wiring import open_calendar
 from hive_testing import needs
 from hive_testing.openssh import USER
@@ -282,3 +284,25 @@ def test_a_host_that_the_inventory_has_with_other_settings_is_listed(bring, fold
     assert reasons(bring(), "host") == [
         "127.0.0.1: The inventory has it already, and keeps its own port."
     ]
+
+
+def test_importing_again_lists_one_cancelled_gpu_of_a_booking(bring, folder):
+    period = "2150-01-08 08:00:00", "2150-01-08 09:00:00"
+    execute(folder, reservation(8, 2, 0, *period, "pair") + reservation(9, 2, 1, *period, "pair"))
+    before = reasons(bring(), "booking")
+    execute(folder, "UPDATE reservations SET is_cancelled = 1 WHERE id = 9")
+    [listed] = (reason for reason in reasons(bring(), "booking") if reason not in before)
+    assert ("'pair'" in listed, "still has it" in listed) == (True, True)
+
+    execute(folder, reservation(10, 2, 1, *period, "made again"))
+    assert not any("still has it" in reason for reason in reasons(bring(), "booking"))
+
+
+def test_of_gpus_that_share_a_uuid_the_one_on_the_recorded_host_is_taken():
+    nodes = {name: Node(name=name) for name in "abc"}
+    known = [Gpu(id=f"{n}:0", uuid="GPU-same", node_id=n, node=n, index=0) for n in "ab"]
+    rows = [{"id": "GPU-same", "hostname": "a"}, {"id": "GPU-new", "hostname": "b"}]
+
+    for order in (known, known[::-1]):
+        gpus = locate_gpus(rows, nodes, [], order)
+        assert (gpus["GPU-same"].id, gpus["GPU-new"].index) == ("a:0", 1)

@@ -53,10 +53,16 @@ def locate_gpus(
 ) -> dict[str, Gpu]:
     """By UUID. What a node says counts most, then the calendar, and last TensorHive's records."""
     seen = (gpu for reading in readings for gpu in _seen(reading))
-    gpus = {gpu.uuid or gpu.id: gpu for gpu in (*known, *seen)}
-    taken = {(gpu.node_id, gpu.index) for gpu in gpus.values()}
+    by_id = {gpu.id: gpu for gpu in (*known, *seen)}
+    gpus = {gpu.uuid or gpu.id: gpu for gpu in by_id.values()}
+    on_node = {(gpu.node_id, gpu.uuid): gpu for gpu in by_id.values()}
+    taken = {(gpu.node_id, gpu.index) for gpu in by_id.values()}
     for row in resources:
-        if row["id"] not in gpus and (node := nodes.get(row.get("hostname") or "")):
+        if not (node := nodes.get(row.get("hostname") or "")):
+            continue
+        if on_its_host := on_node.get((node.id, row["id"])):  # Several nodes may report one UUID.
+            gpus[row["id"]] = on_its_host
+        elif row["id"] not in gpus:
             # TensorHive keeps no numbers. The first reading of the node corrects this one.
             index = next(i for i in itertools.count() if (node.id, i) not in taken)
             taken.add((node.id, index))

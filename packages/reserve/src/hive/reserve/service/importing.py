@@ -72,11 +72,10 @@ class _Import:
         self._catalog = self._tx.registry.catalog()
         for grant in archive.grants:
             self._bring("grant", [grant.name], partial(self._add_grant, grant))
-        live = {(b.user, b.start, b.end) for b in archive.bookings if not b.cancelled}
+        standing = (old for old in archive.bookings if not old.cancelled)
+        live = {(b.user, b.start, b.end, gpu) for b in standing for gpu in b.gpus.values()}
         for old in archive.bookings:
-            # A booking that was cancelled and made again is compared as the live one.
-            if not old.cancelled or (old.user, old.start, old.end) not in live:
-                self._compare_booking(old)
+            self._compare_booking(old, live)
             self._bring("booking", list(old.gpus), partial(self._add_booking, old), name=_name(old))
         for job in archive.jobs:
             name = f"'{(job.definition.title or str(job.definition.work.command))[:60]}'"
@@ -152,11 +151,16 @@ class _Import:
         self._tx.rules.save_rule(grant)
         self._log(f"grant:{grant.name}", wording.rule(grant, self._catalog))
 
-    def _compare_booking(self, old: ArchivedBooking) -> None:
-        """List a booking that came earlier, is not over, and now differs from the calendar."""
+    def _compare_booking(self, old: ArchivedBooking, live: Collection[tuple[object, ...]]) -> None:
+        """List a booking that came earlier, is not over, and now differs from the calendar.
+
+        `live` has the user, start, end and GPU of all that the archive has not cancelled.
+        """
         if old.end <= max(old.start, self._tx.now):
             return
         gpus = [gpu for key, gpu in old.gpus.items() if ("booking", key) in self._earlier]
+        if old.cancelled:  # A GPU that was booked again is compared as part of that booking.
+            gpus = [gpu for gpu in gpus if (old.user, old.start, old.end, gpu) not in live]
         if all(self._is_held(old, gpu) != old.cancelled for gpu in gpus):
             return
         reason = (
