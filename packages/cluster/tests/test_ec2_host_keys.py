@@ -62,6 +62,7 @@ def test_each_node_gets_its_own_key_which_teammates_and_peers_trust_alone(
 
     cluster.stop()
     monkeypatch.setenv("HIVE_HOME", str(tmp_path / "teammate"))
+    (Path.home() / ".ssh/config").write_text("HostKeyAlgorithms ssh-ed25519\n")
     started = Cluster.named("train").start()
     assert [node.host_key for node in started] == keys
 
@@ -99,6 +100,7 @@ def test_a_released_cluster_is_moved_over_while_stale_clients_keep_their_access(
     cluster.up()
 
     assert [node.host_key for node in cluster.nodes] == [own_key(ec2, node) for node in stale]
+    assert "reload" in (ec2.machine(stale[1].id).root / "systemctl.log").read_text()
     for known_hosts in run(stale, PEERS_TRUST):
         assert known_hosts == peers.known_hosts(cluster.nodes)
 

@@ -106,8 +106,8 @@ async def _prove(connection: Connection, with_own_key: Node) -> None:
         except NodeError as error:
             if not tries_left:
                 raise HiveError(
-                    "A login with its ECDSA host key failed. See whether `HostKey` in its "
-                    "sshd_config, or `HostKeyAlgorithms` there or here, leaves that key out."
+                    "A login with its ECDSA host key failed. See whether `HostKey` or "
+                    "`HostKeyAlgorithms` in its sshd_config leaves that key out."
                 ) from error
             await asyncio.sleep(RETRY_S)
         else:
