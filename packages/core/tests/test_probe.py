@@ -202,6 +202,27 @@ def test_a_process_has_its_owner_command_and_run(
     assert gone == DeviceProcess(pid=99999999, memory_mib=1)
 
 
+def test_a_programs_name_has_nothing_of_its_folder_or_arguments(script, read):
+    names = {
+        "/home/ann/.venv/bin/python3.12": "python3.12",
+        "ray::Worker": "ray::Worker",
+        "/home/ann/X files/sleep": "sleep",
+        "/home/ann/Merger /sleep": "sleep",
+        "train --token secret /data/private": "sleep",
+        "/long" * 59 + "/Secret/sleep": "sleep",
+    }
+    started = [subprocess.Popen([name, "300"], executable="sleep") for name in names]
+    try:
+        rows = "\n".join(f"GPU-0, {each.pid}, 1" for each in started)
+        script("nvidia-smi", nvidia_smi([IDLE], rows))
+        found = read().devices[0].processes
+    finally:
+        for each in started:
+            each.kill()
+            each.wait()
+    assert [process.program for process in found] == list(names.values())
+
+
 def test_root_in_a_container_is_an_unknown_owner():
     gpu = Device(
         id="a", index=0, vendor="nvidia", processes=tuple(DeviceProcess(pid=n) for n in (1, 2, 3))

@@ -12,6 +12,7 @@ import sys
 from contextlib import ExitStack, closing
 from dataclasses import replace
 from datetime import UTC, datetime, timedelta
+from pathlib import Path
 
 import argon2
 import psycopg
@@ -85,6 +86,8 @@ class Lab:
         self.change(name, devices=tuple(changed))
 
     def start_process(self, name, number, **process):
+        program = Path((process.get("command") or "").partition(" ")[0]).name
+        process.setdefault("program", program or None)
         self.change_gpu(name, number, processes=(DeviceProcess(pid=4242, **process),))
 
     def split(self, name, index, slices):

@@ -24,7 +24,7 @@ def protect(lab, rounds_in):
 
 def use(lab, number, *processes, node="a"):
     """Each process is a user's name, or its fields."""
-    usual = {"command": "python train.py", "start_ticks": 1}
+    usual = {"command": "python train.py", "program": "python", "start_ticks": 1}
     fields = ({"user": one} if isinstance(one, str) else one for one in processes)
     found = (DeviceProcess(**{"pid": pid} | usual | one) for pid, one in enumerate(fields, 100))
     lab.change_gpu(node, number, processes=tuple(found))
@@ -112,8 +112,8 @@ def test_nothing_is_done_on_a_stale_reading(lab, protect, gap):
         ({"user": "me"}, ["ann"]),
         ({"user": "me", "holder": "ann"}, []),
         ({"user": None, "container": True, "holder": "ann"}, []),
-        ({"user": "gdm", "command": "/usr/lib/xorg/Xorg :0"}, []),
-        ({"user": "bob", "command": None}, ["bob", "ann"]),
+        ({"user": "gdm", "command": "/usr/lib/xorg/Xorg :0", "program": "Xorg"}, []),
+        ({"user": "bob", "command": None, "program": None}, ["bob", "ann"]),
         ({"user": "bob", "start_ticks": None}, ["bob", "ann"]),
     ],
 )
@@ -223,7 +223,7 @@ def test_reminders_come_once_before_the_start_and_before_each_end(lab, rounds_in
 @pytest.mark.parametrize("release", [False, True])
 def test_an_idle_booking_is_warned_and_if_switched_on_released(lab, protect, release):
     booking = lab.book(2, "9h")
-    use(lab, 0, {"user": "gdm", "command": "Xorg"})
+    use(lab, 0, {"user": "gdm", "command": "Xorg", "program": "Xorg"})
     lab.change_gpu("a", 1, utilization_pct=100)
     rounds = protect(release_idle=release)
     rounds.after()

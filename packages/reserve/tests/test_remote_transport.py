@@ -40,7 +40,8 @@ class Proxy(ThreadingHTTPServer):
 
     def __init__(self, server, certificate=None):
         super().__init__(("127.0.0.1", 0), Forwarding)
-        self.behind, self.meddle = httpx.Client(base_url=server.url), lambda _, answer: answer
+        self.behind = httpx.Client(base_url=server.url, timeout=60)
+        self.meddle = lambda _, answer: answer
         if certificate:
             certificate.configure_cert(context := ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER))
             self.socket = context.wrap_socket(self.socket, server_side=True)

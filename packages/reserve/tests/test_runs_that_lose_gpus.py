@@ -29,7 +29,7 @@ def lab(open_lab, tmp_path):
     run = BookedRun(id="ab", ranks=(RunRank(rank=0, node_id="a"),), timer_end=booking.end)
     lab.calendar.runs.save("ann", 1, run)
     lab.attendant = Attendant(lab.calendar, booking, run)
-    process = DeviceProcess(pid=7, user="ann", command="python", start_ticks=1)
+    process = DeviceProcess(pid=7, user="ann", command="python", program="python", start_ticks=1)
     for number in range(2):
         lab.change_gpu("a", number, processes=(process,))
     lab.rule(Grant(name="all"))

@@ -103,7 +103,7 @@ def test_a_member_makes_tokens_and_changes_their_password(server, enter, browser
         press(page, "Close")
         return secret
 
-    assert "BEGIN:VCALENDAR" in httpx.get(make("calendar feed")).text
+    assert "BEGIN:VCALENDAR" in httpx.get(make("calendar feed"), timeout=60).text
     api = server.api(make("API token"))
     assert api.get("me").json()["name"] == "ann"
     press(page, "Revoke my API token")

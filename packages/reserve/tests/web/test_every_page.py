@@ -18,7 +18,7 @@ ROUTES = [
 
 
 def test_the_page_names_only_its_own_files_and_they_are_all_served(server):
-    with httpx.Client(base_url=server.url) as client:
+    with httpx.Client(base_url=server.url, timeout=60) as client:
         page = client.get("/")
         assert "default-src 'none'" in page.headers["Content-Security-Policy"]
         assert "unsafe" not in page.headers["Content-Security-Policy"]

@@ -7,6 +7,8 @@ from typing import Any
 from hive.core.devices.readings import Device, DeviceProcess
 from hive.core.devices.transcript import Transcript, number, whole
 
+_END_OF_WORD = "\x1f"
+
 
 def read_host(transcript: Transcript) -> dict[str, Any]:
     """Fields of a `NodeReading`."""
@@ -47,8 +49,12 @@ def with_owners(devices: tuple[Device, ...], transcript: Transcript) -> tuple[De
             }
     for line in _lines(transcript, "commands"):
         if found := re.fullmatch(r"(\d+) (?:-|(\w+)) (?:-|(\S+)) (.*)", line, re.ASCII):
+            name, *arguments = found[4].split(_END_OF_WORD)
             known.setdefault(int(found[1]), {}).update(
-                run=found[2], holder=found[3], command=found[4].strip() or None
+                run=found[2],
+                holder=found[3],
+                command=" ".join(arguments).strip() or None,
+                program=_program(name, arguments),
             )
     for line in _lines(transcript, "labels"):
         if found := re.fullmatch(r"(\d+) (\S{1,100})", line, re.ASCII):
@@ -61,6 +67,17 @@ def with_owners(devices: tuple[Device, ...], transcript: Transcript) -> tuple[De
         replace(device, processes=device.processes and tuple(map(described, device.processes)))
         for device in devices
     )
+
+
+def _program(kernel_name: str, arguments: list[str]) -> str | None:
+    """Return the name that a process was started by.
+
+    The kernel's name is the second choice, since PyTorch changes it. It is needed where the first
+    argument was cut off, or has spaces and so may be a title that holds the other arguments.
+    """
+    if len(arguments) > 1 and " " not in arguments[0]:
+        return arguments[0].rpartition("/")[2] or None
+    return None if "/" in kernel_name else kernel_name.partition(" ")[0] or None
 
 
 def _lines(transcript: Transcript, name: str) -> list[str]:

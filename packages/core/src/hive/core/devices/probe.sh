@@ -156,7 +156,8 @@ owners() {
     done
 } 2>/dev/null
 
-# "pid run holder command" for each. Reading these can block on a process that is stuck in the driver.
+# "pid run holder words" for each. The words are the kernel's name of the process and its arguments,
+# each ended by \037. Reading these can block on a process that is stuck in the driver.
 commands() {
     for pid; do
         printf '%s ' "$pid"
@@ -165,7 +166,10 @@ commands() {
             /^HIVE_RUN_ID=[0-9a-f]+$/ { run = substr($0, 13) }
             /^HIVE_HOLDER=./ { holder = substr($0, 13, 100) }
             END { printf "%s %s ", run, holder }'
-        head -c 300 "/proc/$pid/cmdline" | tr '\000-\037' ' '
+        {
+            read -r name <"/proc/$pid/comm" && printf '%s\000' "$name"
+            head -c 300 "/proc/$pid/cmdline"
+        } | tr '\000-\037' '\037[ *]'
         echo
     done 2>/dev/null
 }

@@ -17,6 +17,8 @@ class DeviceProcess:
     user: str | None = None
     memory_mib: int | None = None
     command: str | None = None
+    program: str | None = None
+    """The program's name alone, with nothing of its folder or its arguments."""
     start_ticks: int | None = None
     """When it started, in clock ticks since boot. With the pid, it names one process for good."""
     container: bool = False

@@ -12,7 +12,7 @@ from hive.reserve.domain.spans import span, tick
 from hive.reserve.domain.watching import Latest
 from hive.reserve.monitor.usage import record_usage
 from hive.reserve.monitor.watch import Watch
-from hive.reserve.service.sightings import owner_of, program_of
+from hive.reserve.service.sightings import owner_of
 from hive.reserve.service.stock import take_stock
 from hive.reserve.store.database import Transaction
 
@@ -108,7 +108,7 @@ def _gpu_sample(device: Device, reading: NodeReading) -> GpuSample:
     processes = (
         ProcessSample(
             user=None if (owner := owner_of(process, reading)) == UNKNOWN_USER else owner,
-            program=program_of(process)[:_LONGEST_NAME] or None,
+            program=(process.program or "")[:_LONGEST_NAME] or None,
             memory_mib=process.memory_mib,
         )
         for process in device.processes or ()

@@ -10,7 +10,7 @@ from hive.reserve.domain.notices import Notice, plain
 from hive.reserve.domain.spans import span
 from hive.reserve.domain.watching import WATCHER, Latest
 from hive.reserve.monitor.scene import Spot, spots_of
-from hive.reserve.service.sightings import Occupant, program_of
+from hive.reserve.service.sightings import Occupant
 from hive.reserve.service.survey import Fleet
 from hive.reserve.settings import ReserveSettings
 from hive.reserve.store.database import Transaction
@@ -64,6 +64,7 @@ def described(occupant: Occupant, spot: Spot) -> str:
     where = spot.gpu.name + (" (simulated)" if spot.gpu.simulated else "")
     if not (process := occupant.process):
         return f"memory in use with no process listed on {where}"
-    facts = [program_of(process)[:_LONGEST_PROGRAM], "in a container" if process.container else ""]
+    program = (process.program or "")[:_LONGEST_PROGRAM]
+    facts = [program, "in a container" if process.container else ""]
     about = ", ".join(filter(None, facts))
     return f"pid {process.pid}{f' ({about})' if about else ''} on {where}"

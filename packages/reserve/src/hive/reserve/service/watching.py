@@ -26,7 +26,7 @@ from hive.reserve.domain.watching import WATCHER, Latest, NodeState, Permit, Wat
 from hive.reserve.service import permissions, reporting
 from hive.reserve.service.desk import Desk
 from hive.reserve.service.errors import NotFoundError
-from hive.reserve.service.sightings import owner_of, program_of
+from hive.reserve.service.sightings import owner_of
 from hive.reserve.store.database import Transaction
 
 ANSWER_TIMEOUT_S = 20
@@ -209,7 +209,7 @@ def _state(node_id: str, name: str, latest: Latest, now: datetime, user: str | N
 def _seen_by(reading: NodeReading, user: str) -> NodeReading:
     def shown(process: DeviceProcess) -> DeviceProcess:
         is_own = owner_of(process, reading) == user
-        return process if is_own else replace(process, command=program_of(process) or None)
+        return process if is_own else replace(process, command=process.program)
 
     devices = (
         replace(device, processes=device.processes and tuple(map(shown, device.processes)))
