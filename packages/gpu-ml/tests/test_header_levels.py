@@ -49,6 +49,11 @@ def test_the_levels_are_joined_after_reset_index(name, index):
     assert_reads_as(FRAMES[name].reset_index().to_csv(index=index), FRAMES[name])
 
 
+def test_a_title_and_empty_columns_from_a_spreadsheet_change_nothing():
+    frame = FRAMES["describe"]
+    assert_reads_as("Sales by shop\n" + frame.to_csv().replace("\n", ",,\n"), frame)
+
+
 def test_a_model_finds_a_column_by_its_last_level():
     frame = FRAMES["describe"]
     data = read(write("a.csv", frame.to_csv()), fitted=["max", "mean"], width=2)

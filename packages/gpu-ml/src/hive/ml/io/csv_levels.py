@@ -11,7 +11,7 @@ These columns are `shop`, `price_mean` and `price_max`.
 
 from collections import Counter
 from collections.abc import Sequence
-from itertools import takewhile
+from itertools import dropwhile, takewhile
 from typing import NamedTuple
 
 from hive.ml.io import numerals
@@ -30,7 +30,9 @@ class Levels(NamedTuple):
 
 def split_levels(rows: list[Row]) -> Levels | None:
     """Split the first rows of a file, if its header has several levels."""
-    if len(rows) < 3 or any(len(row.cells) != len(rows[0].cells) for row in rows):
+    # A title has only its first cell.
+    rows = list(dropwhile(lambda row: not any(row.cells[1:]), rows))
+    if len(rows) < 3 or any(len(row.cells) != len(rows[0].cells) for row in rows[:3]):
         return None
     for count in range(2, min(MOST_LEVELS + 1, len(rows) - 1)):
         levels, index_line, body = rows[:count], rows[count], rows[count + 1 :]
@@ -47,8 +49,8 @@ def split_levels(rows: list[Row]) -> Levels | None:
 
 def _index_names(levels: Sequence[Row], line: Row, body: Sequence[Row]) -> list[str]:
     """Return the names of the index, or none if `line` is a row of data that ends in gaps."""
-    count = max(at for at, cell in enumerate(line.cells) if cell.strip()) + 1
-    columns = range(count, len(line.cells))
+    count = _used_width(line)
+    columns = range(count, _used_width(levels[0]))
     if any(any(level.cells[1:count]) or not all(level.at(columns)) for level in levels):
         return []
     # A level of numbers looks like data, unless a name above it spans several columns.
@@ -57,7 +59,8 @@ def _index_names(levels: Sequence[Row], line: Row, body: Sequence[Row]) -> list[
 
 
 def _joined(levels: Sequence[Row], index_names: list[str], last: Row, body: list[Row]) -> Levels:
-    columns = list(zip(*(level.cells for level in levels), strict=True))[len(index_names) :]
+    places = range(len(index_names), len(levels[0].cells))
+    columns = list(zip(*(map(str.strip, level.at(places)) for level in levels), strict=True))
     # Below an empty cell is the name of a level, and not that of a column.
     names = ["_".join(filter(None, column)) if column[0] else "" for column in columns]
     counts = Counter(column[-1] for column in columns)
@@ -67,6 +70,10 @@ def _joined(levels: Sequence[Row], index_names: list[str], last: Row, body: list
         if name and column[-1] and counts[column[-1]] == 1
     }
     return Levels(last._replace(cells=[*index_names, *names]), body, short_names)
+
+
+def _used_width(row: Row) -> int:
+    return max(at for at, cell in enumerate(row.cells) if cell.strip()) + 1
 
 
 def _repeated(row: Row) -> list[int]:
