@@ -155,15 +155,12 @@ def fitted_and_scored(model, select, df):
     return model, model.score(X, y, sample_weight=df.w)
 
 
-@settings(
-    max_examples=int(os.environ.get("HIVE_TEST_EXAMPLES", 25)),
-    suppress_health_check=[HealthCheck.function_scoped_fixture],
-)
+@pytest.mark.parametrize("scheduler", SCHEDULERS)
+@settings(max_examples=7, suppress_health_check=[HealthCheck.function_scoped_fixture])
 @given(
     operations=st.lists(st.sampled_from(list(OPERATIONS)), min_size=1, max_size=3),
     selection=st.sampled_from(list(SELECTIONS)),
     name=st.sampled_from(list(MODELS)),
-    scheduler=st.sampled_from(SCHEDULERS),
 )
 def test_fits_scores_and_predictions_match_scikit_learn_on_the_computed_frame(
     client, operations, selection, name, scheduler
