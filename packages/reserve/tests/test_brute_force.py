@@ -19,7 +19,7 @@ from hypothesis.stateful import (
 )
 
 from hive.core import RefusedError
-from hive.reserve import Audience, Grant, Limit, Quota, WeeklyHours
+from hive.reserve import Audience, Grant, Limit, Quota, User, WeeklyHours
 from hive.reserve.domain.grants import not_granted
 from hive.reserve.domain.quotas import Allowance, Demand
 from hive.reserve.domain.rules import Hardware
@@ -198,6 +198,7 @@ class Model(RuleBasedStateMachine):
         self.now, self.entries, self.blocks = 0, [], []
         lab.add("a", 2, expires_at=self.clock(EXPIRY))
         lab.add("b", 3)
+        lab.states()  # Maintenance may name only GPUs that the calendar has seen.
 
     def teardown(self):
         self.calendar.close()
@@ -212,6 +213,7 @@ class Model(RuleBasedStateMachine):
         self.hours = WeeklyHours(
             days=(*range(1, 8),), start=time(opens), end=time((opens + 16) % 24)
         )
+        self.calendar.save_user("root", User(name="ann"))
         for one in (
             self.quota,
             Limit(name="short", max_duration=timedelta(hours=LONGEST)),

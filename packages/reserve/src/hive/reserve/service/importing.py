@@ -156,7 +156,11 @@ class _Import:
 
         `live` has the user, start, end and GPU of all that the archive has not cancelled.
         """
-        if old.end <= max(old.start, self._tx.now):
+        try:
+            check_period(old.start, old.end, "booking")
+        except InputError:
+            return  # No import can have brought these times.
+        if old.end <= self._tx.now:
             return
         gpus = [gpu for key, gpu in old.gpus.items() if ("booking", key) in self._earlier]
         if old.cancelled:  # A GPU that was booked again is compared as part of that booking.
