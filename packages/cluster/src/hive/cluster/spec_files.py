@@ -42,9 +42,9 @@ Record = dict[str, FileState]
 
 class Source(NamedTuple):
     destination: str
-    """Its key in `files`."""
+    """The destination on the node, as the spec's `files` names it."""
     name: str
-    """Its path inside that folder, or empty if the key is for a single file."""
+    """The file's path below the destination. It is empty if the destination is the file."""
     state: FileState
 
 

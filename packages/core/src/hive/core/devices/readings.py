@@ -58,9 +58,9 @@ class Device:
     has_unique_uuid: bool = True
     """False if `uuid` is missing, a placeholder, or shared with another device of the node."""
     partition: int | None = None
-    """For a partition of an AMD GPU, its number on that GPU."""
+    """The number of this partition on its AMD GPU, or None if the device is no partition."""
     runtime_index: int | None = None
-    """For an AMD device, its number in the ROCm runtime, which need not be `index`."""
+    """The number by which the ROCm runtime selects this AMD device. It may differ from `index`."""
 
     @property
     def name(self) -> str:

@@ -23,7 +23,7 @@ T = TypeVar("T")
 R = TypeVar("R")
 
 TASKS_TO_BALANCE = 8
-"""With this many tasks for each thread, one slow task leaves the others little time idle."""
+"""The number of tasks that `map_each` makes for each thread, so that a slow one delays little."""
 
 _confined_to: ContextVar[int | None] = ContextVar("threads", default=None)
 _key_suffixes: ContextVar[Iterator[str] | None] = ContextVar("suffixes", default=None)

@@ -43,9 +43,9 @@ class Layout:
     spellings: dict[str, str]
     """The names that the header spells differently, by that spelling."""
     row_labels: list[str]
-    """Of `names`, the first columns, if the header does not name them."""
+    """The leading columns that the header does not name, such as R's row names."""
     blank: list[str]
-    """Of `names`, the last columns, if they have neither a name nor a value in the sample."""
+    """The trailing columns that have no name in the header and no value in the sample."""
     sample: list[Row]
     """The first rows of data."""
     titles: list[int]

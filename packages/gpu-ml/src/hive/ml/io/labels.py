@@ -32,7 +32,7 @@ class Seen(NamedTuple):
 
     sorts: frozenset[_Sort]
     gap_words: frozenset[str]
-    """Those of its labels that mark a gap among numbers, such as NA."""
+    """The labels seen that mean a missing value if the column holds numbers, such as NA."""
 
 
 class NoClassError(Exception):

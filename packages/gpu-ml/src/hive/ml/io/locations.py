@@ -135,7 +135,11 @@ def _has_entry_on_disk(folder: PurePosixPath, pattern: str) -> bool:
 
 @lru_cache
 def _has_entry_since(_changed: int, folder: Path, pattern: str) -> bool:
-    """It is cached because a shell's glob names thousands of files that have the same parents."""
+    """Return whether the name of any entry in the folder matches the pattern.
+
+    The result is cached until the folder changes, because a shell's glob names thousands of files
+    that have the same parents.
+    """
     return any(re.fullmatch(pattern, path.name) for path in folder.iterdir())
 
 

@@ -41,7 +41,7 @@ class Saved:
     fill: Floats | None = None
     """What stood in for a gap in each feature."""
     dropped_rows: NDArray[np.int64] | None = None
-    """For a neighbours model, the numbers of the rows of its files that it does not have."""
+    """The numbers of the rows that were left out when a neighbours model was fitted."""
 
 
 def save_model(model: Estimator, path: str | os.PathLike[str]) -> None:

@@ -24,7 +24,7 @@ class Questions(NamedTuple):
 class Answers:
     seen_labels: Sequence[labels.Seen] = ()
     distinct_shares: Mapping[str, float] = field(default_factory=dict)
-    """For each column that is named like an id, the share of its values that are distinct."""
+    """Maps each column that is named like an id to the share of its values that are distinct."""
     filled: Sequence[str] = ()
     """The blank columns that have a value somewhere."""
 

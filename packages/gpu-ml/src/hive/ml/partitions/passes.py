@@ -12,11 +12,11 @@ import numpy as np
 
 from hive.ml import devices, engine
 from hive.ml.errors import BadValueError
+from hive.ml.partitions.alignment import Weights, pair
 from hive.ml.partitions.blocks import Block, UnevenPiecesError, kept
 from hive.ml.partitions.cuts import cut_of, host_values, is_lazy
 from hive.ml.partitions.fingerprints import Fingerprint, changed_error
 from hive.ml.partitions.outputs import RowFunction
-from hive.ml.partitions.pairing import Weights, pair
 from hive.ml.partitions.sources import Source
 from hive.ml.partitions.targets import Target
 from hive.ml.partitions.values import find_gap

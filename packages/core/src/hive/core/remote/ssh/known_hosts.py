@@ -35,7 +35,7 @@ class KnownHosts:
         self._others = asyncssh.SSHKnownHosts()
         self._hashed: list[_HashedLine] = []
         self._searches: dict[str, tuple[int, list[SSHKey]]] = {}
-        """For each name, how many hashed lines have been tried, and the keys that they gave."""
+        """Maps a host's name to the number of hashed lines searched so far, and the keys found."""
         self.add(text)
 
     def add(self, text: str) -> None:
