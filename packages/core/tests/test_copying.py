@@ -3,6 +3,7 @@
 import asyncio
 import io
 import os
+import shutil
 import tarfile
 
 import pytest
@@ -189,8 +190,9 @@ def test_a_put_that_breaks_off_leaves_whole_files_and_is_resumed(here, tmp_path,
     assert listing(tmp_path / "copy") == listing(tree)
 
 
-def test_a_cancelled_put_leaves_no_draft(connection, tmp_path):
-    (tmp_path / "big").write_bytes(bytes(30_000_000))
+def put_and_cancel(connection, folder):
+    """Cancel a put midway to the subfolder `copy`."""
+    (folder / "big").write_bytes(bytes(30_000_000))
 
     async def cancel_midway():
         loop, task = asyncio.get_running_loop(), asyncio.current_task()
@@ -200,10 +202,20 @@ def test_a_cancelled_put_leaves_no_draft(connection, tmp_path):
             if done > 10_000_000 and (once := next(cancels, None)):
                 loop.call_soon_threadsafe(once)
 
-        await connection.put(tmp_path / "big", f"{tmp_path}/copy/big", on_progress=cancel)
+        await connection.put(folder / "big", f"{folder}/copy/big", on_progress=cancel)
 
     with pytest.raises(asyncio.CancelledError):
         block(cancel_midway())
+
+
+def test_a_cancelled_put_leaves_no_draft(connection, tmp_path):
+    put_and_cancel(connection, tmp_path)
+    eventually(lambda: not list((tmp_path / "copy").iterdir()))
+
+
+def test_a_cancelled_put_leaves_no_draft_on_a_slow_disk(here, tmp_path, script):
+    script("rm", f'sleep 1.5 && exec {shutil.which("rm")} "$@"')
+    put_and_cancel(here, tmp_path)
     eventually(lambda: not list((tmp_path / "copy").iterdir()))
 
 

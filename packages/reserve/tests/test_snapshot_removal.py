@@ -1,5 +1,6 @@
 """A snapshot stays for as long as it has, or may yet get, anything of the user's."""
 
+import asyncio
 import subprocess
 from dataclasses import dataclass
 from pathlib import Path
@@ -11,6 +12,7 @@ from hive.reserve import folders
 from hive.reserve.jobs.cleanup import remove_unchanged
 from hive.reserve.service.jobs import workplace
 from hive.reserve.snapshot import list_snapshot, pack
+from hive_testing.processes import eventually
 
 FOLDER = "~/hive-snapshots/project-1"
 
@@ -39,6 +41,19 @@ def unpack(connection, snapshot):
         yield pack(snapshot)
 
     block(workplace.unpack(connection, FOLDER, pieces()))
+
+
+def test_a_snapshot_whose_upload_fails_leaves_no_draft(local, snapshot):
+    snapshots = Path(FOLDER).expanduser().parent
+
+    async def pieces():
+        yield pack(snapshot)[:20]
+        await asyncio.to_thread(eventually, lambda: list(snapshots.glob("*")))
+        raise ConnectionError
+
+    with pytest.raises(ConnectionError):
+        block(workplace.unpack(local, FOLDER, pieces()))
+    eventually(lambda: not list(snapshots.iterdir()))
 
 
 @pytest.fixture(params=["job", "run"])

@@ -106,9 +106,12 @@ class Connection(abc.ABC):
 
     @asynccontextmanager
     async def stream(
-        self, command: str | Sequence[str], *, stdin: bool = False
+        self, command: str | Sequence[str], *, stdin: bool = False, on_abort: str = ""
     ) -> AsyncIterator[Process]:
         """Start a command. If it still runs when the block is left, its processes are ended.
+
+        The script `on_abort` runs once they have been ended in that way. It can remove the
+        command's temporary files, which a command that is being killed may have no time to do.
 
         If this client dies, a command that takes `stdin` sees the end of its input, and any other
         is ended. A lost connection raises `NodeError`.
@@ -119,14 +122,15 @@ class Connection(abc.ABC):
             yield process
         finally:
             try:
-                await self._end(process)
+                await self._end(process, on_abort)
             finally:
                 await process._close()
 
-    async def _end(self, process: Process) -> None:
+    async def _end(self, process: Process, on_abort: str) -> None:
         """End it from a second command: SSH's own signals reach one process, or none for root."""
         if not (script := process._ending_script()):
             return
+        script += on_abort
         with suppress(HiveError, TimeoutError):
             async with asyncio.timeout(_ENDING_TIMEOUT_S):
                 killer = await start(self._open_channel, self.node.name, script, takes_input=True)

@@ -14,10 +14,12 @@ async def exchange(
     script: str,
     stdin: AsyncIterable[bytes],
     on_stdout: Callable[[bytes], Awaitable[object]] | None = None,
+    *,
+    on_abort: str = "",
 ) -> tuple[int, str]:
     """Returns the status, and the first line of stderr. An error in `stdin` is raised last."""
     said = b""
-    async with connection.stream(script, stdin=True) as process:
+    async with connection.stream(script, stdin=True, on_abort=on_abort) as process:
         feeding = asyncio.create_task(_feed(process, stdin))
         try:
             async for stream, chunk in process:

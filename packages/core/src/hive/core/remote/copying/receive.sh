@@ -1,4 +1,4 @@
-# Unpacks stdin into a draft inside $root, and moves the files in only once all of them are there.
+# Unpacks stdin into the folder $draft, and moves the files to $root once all of them are there.
 # So a broken copy replaces nothing, and nobody ever reads half a file.
 # shellcheck disable=SC2154,SC3043
 
@@ -22,7 +22,7 @@ merge() {
 
 [ -d "$root" ] || mkdir -p "$root" || exit
 [ -w "$root" ] || { echo "$root is not open to you for writing" >&2; exit 1; }
-draft=$(mktemp -d "$root/.hive-XXXXXX") || exit
+mkdir -m 700 "$draft" || exit
 trap 'rm -rf "$draft"' EXIT
 trap 'exit 1' HUP INT PIPE TERM
 # GNU tar then moves 64 KiB at a time, not 10. Other tars ignore the variable.

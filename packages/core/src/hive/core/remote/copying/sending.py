@@ -3,6 +3,7 @@
 import asyncio
 import os
 import posixpath
+import secrets
 import time
 from collections.abc import AsyncIterator, Iterable, Iterator
 from pathlib import Path, PurePosixPath
@@ -162,8 +163,13 @@ def _refuse_clashes(
 
 
 async def _send(connection: Connection, opening: str, archive: Iterator[bytes]) -> None:
-    script = opening + shell.script(__package__, "receive.sh")
-    status, complaint = await exchange(connection, script, _read_in_threads(archive))
+    variables = f'{opening}draft="$root/.hive-{secrets.token_hex(6)}"\n'
+    status, complaint = await exchange(
+        connection,
+        variables + shell.script(__package__, "receive.sh"),
+        _read_in_threads(archive),
+        on_abort=variables + 'rm -rf "$draft"',
+    )
     if status:
         raise HiveError(f"Cannot copy to {connection.node.name}: {complaint or f'status {status}'}")
 

@@ -2,6 +2,7 @@
 
 import asyncio
 import re
+import secrets
 import shlex
 from collections.abc import AsyncGenerator, AsyncIterator, Sequence
 from datetime import timedelta
@@ -19,7 +20,7 @@ _SMALLEST_PIECE = 64 * 1024
 """A smaller download fails before its first byte, when a server can still answer with the cause."""
 # The folder appears whole or not at all, whoever else unpacks it into a shared home meanwhile.
 _UNPACK = """
-mkdir -p -m 700 "${folder%/*}" && draft=$(mktemp -d "$folder.XXXXXX") || exit
+mkdir -p -m 700 "${folder%/*}" && mkdir -m 700 "$draft" || exit
 tar -xzf - --no-same-owner -C "$draft" && (cd "$draft" && hive_write_manifest) &&
     mv -T "$draft" "$folder"
 status=$?
@@ -61,8 +62,9 @@ async def has_folder(connection: Connection, folder: str) -> bool:
 
 
 async def unpack(connection: Connection, folder: str, packed: AsyncIterator[bytes]) -> None:
-    script = f"{manifest_functions()}folder={quote_path(folder)}\n{_UNPACK}"
-    async with connection.stream(script, stdin=True) as process:
+    draft = quote_path(f"{folder}.{secrets.token_hex(6)}")
+    script = f"{manifest_functions()}folder={quote_path(folder)}\ndraft={draft}\n{_UNPACK}"
+    async with connection.stream(script, stdin=True, on_abort=f"rm -rf {draft}") as process:
         async for piece in packed:
             await process.write(piece)
         process.close_stdin()
