@@ -2,6 +2,7 @@
 
 import asyncio
 import os
+import shutil
 import socket
 import subprocess
 import sys
@@ -26,7 +27,7 @@ from hive.core import (
     select,
 )
 from hive.ml import connect
-from hive.ml.workers import cluster, fingerprint, lease, placement, serve
+from hive.ml.workers import cluster, fingerprint, lease, placement, ranks, serve
 from hive.ml.workers.certificates import new_credentials
 from hive.ml.workers.environments import prepare_sites
 from hive_testing.processes import eventually
@@ -179,6 +180,16 @@ def test_installing_gives_a_node_the_clients_own_code(box):
         line, shell=True, env=env | {"HOME": str(box.home)}, text=True
     )
     assert Path(shipped).is_relative_to(box.home)
+
+
+def test_a_stop_during_the_removal_of_scratch_files_does_not_interrupt_it(tmp_path):
+    (scratch := tmp_path / "scratch").mkdir()
+    stopped_rm = tmp_path / "rm"
+    stopped_rm.write_text(f'#!/bin/sh\nkill -TERM $PPID $$\nexec {shutil.which("rm")} "$@"')
+    stopped_rm.chmod(0o755)
+    env = {"PATH": f"{tmp_path}:{os.environ['PATH']}", "TMPDIR": str(scratch)}
+    subprocess.run(["sh", "-c", f'{ranks._SCRATCH}touch "${serve.SCRATCH}/a"'], env=env, check=True)
+    assert list(scratch.iterdir()) == []
 
 
 def processes_under(scratch):

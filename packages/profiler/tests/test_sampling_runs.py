@@ -171,6 +171,18 @@ def test_py_spy_without_permission_says_what_it_needs(foreign_pid, tmp_path, mon
     assert refusal.value.code == "not-permitted"
 
 
+def test_a_py_spy_capture_that_is_terminated_leaves_no_files(foreign_pid, tmp_path, monkeypatch):
+    (scratch := tmp_path / "scratch").mkdir()
+    terminating = tmp_path / "py-spy"
+    terminating.write_text('#!/bin/sh\nkill -TERM "$PPID"')
+    terminating.chmod(0o755)
+    monkeypatch.setenv("PATH", str(tmp_path), prepend=":")
+    monkeypatch.setenv("TMPDIR", str(scratch))
+    with pytest.raises(HiveError, match="py-spy cannot sample"):
+        capture(f"pid:{foreign_pid}")
+    assert list(scratch.iterdir()) == []
+
+
 def test_a_process_that_does_not_exist_is_bad_input():
     with pytest.raises(InputError, match="no process 999999999"):
         capture("pid:999999999")

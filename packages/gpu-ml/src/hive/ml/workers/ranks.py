@@ -23,11 +23,13 @@ _TAIL_BYTES = 8192
 _POLL_S = 0.05
 
 # The shell outlives Python however that ends, so spilled and uploaded data is always removed.
+# Signals are ignored during the removal, or the one that stops the run could end rm too.
 _SCRATCH = f"""
 {serve.SCRATCH}=$(mktemp -d "${{TMPDIR:-/tmp}}/hive-ml.XXXXXX") || exit
 export {serve.SCRATCH}
-trap 'rm -rf "${serve.SCRATCH}"' EXIT
-trap 'exit 143' HUP INT TERM
+hive_clean_up() {{ trap '' HUP INT TERM; rm -rf "${serve.SCRATCH}"; }}
+trap hive_clean_up EXIT
+trap 'hive_clean_up; exit 143' HUP INT TERM
 """
 
 

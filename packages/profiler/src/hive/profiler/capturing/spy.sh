@@ -6,7 +6,10 @@ PATH=$PATH:$HOME/.local/bin$hive_more_path
 [ -d "/proc/$hive_pid" ] || ps -p "$hive_pid" >/dev/null 2>&1 || exit 70
 command -v py-spy >/dev/null || exit 71
 hive_scratch=$(mktemp -d) || exit
-trap 'rm -rf "$hive_scratch"' EXIT
+# Signals are ignored during the removal, or the one that cancels a capture could end rm too.
+hive_clean_up() { trap '' HUP INT PIPE TERM; rm -rf "$hive_scratch"; }
+trap hive_clean_up EXIT
+trap 'hive_clean_up; exit 1' HUP INT PIPE TERM
 
 # --nonblocking never pauses the job.
 RUST_BACKTRACE=0 py-spy record --pid "$hive_pid" --subprocesses --nonblocking --idle --function \
