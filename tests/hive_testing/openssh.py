@@ -83,5 +83,9 @@ class OpenSsh:
     def stop(self):
         if self._process.poll() is None:
             self.drop_connections()
-            self._process.terminate()
-            self._process.wait()
+            self.stop_listening()
+
+    def stop_listening(self):
+        """Refuse new connections and keep the open ones, as during an upgrade of sshd."""
+        self._process.terminate()
+        self._process.wait()

@@ -14,6 +14,8 @@ class Relay:
         self.port = self._listener.getsockname()[1]
         self.connections = 0
         """How many connections it has accepted."""
+        self.unanswered = 0
+        """How many of the next connections get no answer, while the open ones go on working."""
         self._sockets = [self._listener]
         self._passing = threading.Event()
         self._passing.set()
@@ -51,6 +53,9 @@ class Relay:
                 near, _ = self._listener.accept()
                 self._sockets.append(near)
                 self.connections += 1
+                if self.unanswered:
+                    self.unanswered -= 1
+                    continue
                 threading.Thread(target=self._join, args=(near, self._passing), daemon=True).start()
 
     def _join(self, near, passing):

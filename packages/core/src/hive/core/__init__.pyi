@@ -16,6 +16,7 @@ from .errors import InputError as InputError
 from .errors import NodeError as NodeError
 from .errors import RefusedError as RefusedError
 from .errors import TimedOutError as TimedOutError
+from .errors import UnreachableError as UnreachableError
 from .errors import did_you_mean as did_you_mean
 from .files import read_text as read_text
 from .files import replacing as replacing

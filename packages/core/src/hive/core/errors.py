@@ -43,6 +43,10 @@ class NodeError(HiveError):
     code = "unreachable"
 
 
+class UnreachableError(NodeError):
+    """A node could not be connected to, or its connection was lost. It has refused nothing."""
+
+
 class HostKeyError(NodeError):
     """A node's host key is not the one that was pinned."""
 

@@ -6,7 +6,7 @@ import secrets
 from collections.abc import AsyncIterator, Awaitable, Callable
 from typing import Literal, Protocol
 
-from hive.core.errors import NodeError
+from hive.core.errors import NodeError, UnreachableError
 from hive.core.remote import shell
 
 Stream = Literal["stdout", "stderr"]
@@ -81,7 +81,7 @@ class Process:
             said := " ".join(self._chatter.decode(errors="replace").split())
         ):
             raise NodeError(f"{self._node} did not start the command. It said: {said}")
-        raise NodeError(f"The connection to {self._node} was lost.")
+        raise UnreachableError(f"The connection to {self._node} was lost.")
 
     def _ending_script(self) -> str | None:
         """What another command must run to end this one, if it may still be running."""

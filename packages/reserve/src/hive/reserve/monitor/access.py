@@ -14,6 +14,8 @@ from hive.core import (
     Inventory,
     Node,
     NodeError,
+    TimedOutError,
+    UnreachableError,
     select,
 )
 from hive.reserve.domain.watching import Permit
@@ -26,6 +28,9 @@ SILENT_AFTER = timedelta(seconds=1)
 
 _YES_LASTS_S = 300
 _NO_LASTS_S = 60
+"""How long a refusal is cached, since a node may ban whoever keeps failing to log in."""
+_NO_ANSWER_LASTS_S = 5
+_NO_ANSWER = (UnreachableError, TimedOutError)
 
 
 class Access(Connections):
@@ -98,35 +103,41 @@ class Access(Connections):
         return not (self._is_mere_member and await self._is_mere_member(user))
 
     async def _own_account(self, node: Node, user: str) -> Permit:
-        """Refusals are remembered too, since a node may ban whoever keeps failing to log in."""
+        """Return whether the watcher can act as the user's own account, and cache the answer."""
         until, permit = self._permits.get((node, user), (0, None))
         if permit and time.monotonic() < until:
             return permit
         permit = Permit(node_id=node.id, node=node.name, user=user)
-        sudo = self._selects(self._settings.sudo, node)
-        if refusal := await self._try(node, user):
-            if self.silent_for(node) >= SILENT_AFTER:  # It may be back before the next line asks.
-                raise NodeError(refusal)
-            await (await self.to(node)).run("true", timeout=TIMEOUT)  # Or was it the node?
-            problem = f"The watcher cannot act as {user} on {node.name}: {refusal}"
+        error = await self._try(node, user)
+        if isinstance(error, _NO_ANSWER):  # An outage may have ended just after that attempt.
+            error = await self._try(node, user)
+        if error:
+            reason = error.message.rpartition("It said: ")[2].rstrip(".")
+            problem = f"The watcher cannot act as {user} on {node.name}: {reason}."
             permit = replace(permit, problem=f"{problem} {self._remedy(node, user)}".strip())
+            lasts = _NO_ANSWER_LASTS_S if isinstance(error, _NO_ANSWER) else _NO_LASTS_S
         else:
+            sudo = self._selects(self._settings.sudo, node)
             permit = replace(permit, how="sudo" if sudo else "key", login=user)
             permit = replace(permit, run=True, warn=True, kill=True)
-        lasts = _YES_LASTS_S if permit.run else _NO_LASTS_S
+            lasts = _YES_LASTS_S
         self._permits[node, user] = time.monotonic() + lasts, permit
         return permit
 
-    async def _try(self, node: Node, user: str) -> str | None:
-        """What is in the way."""
+    async def _try(self, node: Node, user: str) -> HiveError | None:
+        """Run a command as the user, and return any error. Raise if the whole node is down."""
+        as_root = HiveError("it starts nothing as root.")
         if user == ROOT:
-            return "it starts nothing as root."
+            return as_root
         try:
             connection = await self.to(node, login=user)
             said = await connection.run("id -u", timeout=TIMEOUT, check=True)
         except HiveError as error:
-            return f"{error.message.rpartition('It said: ')[2].rstrip('.')}."
-        return "it starts nothing as root." if said.stdout.strip() == b"0" else None
+            if self.silent_for(node) >= SILENT_AFTER:
+                raise NodeError(error.message) from error
+            await (await self.to(node)).run("true", timeout=TIMEOUT)
+            return error
+        return as_root if said.stdout.strip() == b"0" else None
 
     def _remedy(self, node: Node, user: str) -> str:
         if user == ROOT:

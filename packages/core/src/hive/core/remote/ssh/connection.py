@@ -11,7 +11,7 @@ from typing import Any
 
 import asyncssh
 
-from hive.core.errors import NodeError
+from hive.core.errors import NodeError, UnreachableError
 from hive.core.inventory.node import Node
 from hive.core.remote import shell, tunnels
 from hive.core.remote.connection import Connection
@@ -135,7 +135,8 @@ class SshConnection(Connection):
             except _BROKEN as error:
                 # A used link may have gone stale, or met a lower MaxSessions: it keeps less room.
                 if fresh or not isinstance(error, asyncssh.ChannelOpenError):
-                    raise NodeError(f"{self.node.name} refused a session: {error}.") from error
+                    kind = UnreachableError if link.ssh.is_closed() else NodeError
+                    raise kind(f"{self.node.name} refused a session: {error}.") from error
             else:
                 link.proven = True
                 return process, link
@@ -229,7 +230,7 @@ class _SshTerminal:
     async def wait(self) -> int:
         await self._process.wait_closed()
         if (code := self._process.returncode) is None:
-            raise NodeError(f"The connection to {self._node} was lost.")
+            raise UnreachableError(f"The connection to {self._node} was lost.")
         return 128 - code if code < 0 else code
 
     def close(self) -> None:

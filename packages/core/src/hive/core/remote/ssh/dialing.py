@@ -1,6 +1,7 @@
 """Makes SSH connections, hop by hop, so that every hop's host key is checked."""
 
 import asyncio
+import errno
 import os
 import random
 import resource
@@ -15,7 +16,7 @@ from weakref import WeakKeyDictionary
 import asyncssh
 from asyncssh import SSHClientConnection, SSHKey, SSHKeyPair
 
-from hive.core.errors import HostKeyError, InputError, NodeError
+from hive.core.errors import HostKeyError, InputError, NodeError, UnreachableError
 from hive.core.inventory.node import Node
 from hive.core.remote.ssh.config.machine import Commands
 from hive.core.remote.ssh.host_keys import HostKeys, Known, authority_algorithms
@@ -29,6 +30,7 @@ _LOGINS_AT_ONCE = 8
 _TRIES_WHEN_DROPPED = 4
 _SECOND_FACTOR_TIMEOUT_S = 120
 _OPEN_FILES = 10_240
+_CONNECT_ERRNOS = (errno.ECONNREFUSED, errno.EHOSTUNREACH, errno.ENETUNREACH, errno.EHOSTDOWN)
 
 
 class _Client(asyncssh.SSHClient):
@@ -323,7 +325,15 @@ def _unreachable(route: Route, error: Exception) -> NodeError:
         reason = f"{error.filename}: " * bool(error.filename) + os.strerror(error.errno).lower()
     else:
         reason = str(error).rstrip(".") or "the server hung up"
-    return NodeError(f"Cannot reach {route.name} ({route.host} port {route.port}): {reason}.")
+    kind = UnreachableError if _is_network_failure(error) else NodeError
+    return kind(f"Cannot reach {route.name} ({route.host} port {route.port}): {reason}.")
+
+
+def _is_network_failure(error: Exception) -> bool:
+    """Return whether the server never answered. One that hangs up may be refusing the account."""
+    if isinstance(error, TimeoutError | socket.gaierror | asyncssh.ChannelOpenError):
+        return True
+    return isinstance(error, OSError) and error.errno in _CONNECT_ERRNOS
 
 
 async def _closed(link: SSHClientConnection) -> None:
