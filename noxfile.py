@@ -179,7 +179,7 @@ def benchmarks(session: nox.Session) -> None:
 
 @nox.session(default=False)
 def reference(session: nox.Session) -> None:
-    """Write docs/reference.md anew, after a change to a command, a flag, a route or a key."""
+    """Write the generated reference anew, after a change to a command, a flag, a route or a key."""
     install(session, "test")
     session.run("python", "-m", "hive_testing.reference", env={"PYTHONPATH": "tests"})
 

@@ -135,7 +135,7 @@ def test_the_example_works(block, ssh_config, request):
         example = re.sub(pattern, stand_in.replace("{folder}", str(Path.cwd())), example)
     if "curl" in example:
         needs.program("curl")
-    served = block.page.stem in ("reserve-team", "reserve-api")
+    served = block.page.stem in ("team-server", "http-api")
     with example_lab.prepared(example, ssh_config, served=served) as variables:
         if "ConfigCluster" in example:
             request.getfixturevalue("ec2").legacy_spec()

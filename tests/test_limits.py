@@ -1,4 +1,4 @@
-"""The table of limits in docs/security.md against the constants in the code."""
+"""The table of limits in docs/admin/security.md against the constants in the code."""
 
 import pkgutil
 import re
@@ -82,7 +82,7 @@ def numbers(text):
 
 
 def test_each_documented_limit_is_the_one_in_force():
-    table = (REPOSITORY / "docs/security.md").read_text().partition("| At most |")[2]
+    table = (REPOSITORY / "docs/admin/security.md").read_text().partition("| At most |")[2]
     rows = re.findall(r"(?m)^\| \w+ \| (.*) \| (.*) \|$", table)
     expected = [(what, values) for (what, _), values in zip(rows, in_the_code(), strict=True)]
     assert [(what, numbers(limit)) for what, limit in rows] == expected

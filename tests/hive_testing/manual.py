@@ -10,7 +10,7 @@ from hive_testing.needs import REPOSITORY
 
 PAGES = sorted(
     page
-    for pattern in ("*.md", "docs/*.md", "packages/*/*.md")
+    for pattern in ("*.md", "docs/**/*.md", "packages/*/*.md")
     for page in REPOSITORY.glob(pattern)
 )
 BLOCK = re.compile(r"(?ms)^```(\w*)\n(.*?)^```")

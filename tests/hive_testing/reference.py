@@ -1,4 +1,4 @@
-"""Writes docs/reference.md from the code. `nox -s reference` runs it, and a test compares."""
+"""Writes the generated reference. `nox -s reference` runs it, and a test compares."""
 
 import inspect
 import json
@@ -19,7 +19,7 @@ from hive.reserve.api import PREFIX
 from hive.reserve.server.app import ROUTERS
 
 REPOSITORY = Path(__file__).parents[2]  # Not from `needs`, since `nox -s lint` has no pytest.
-PAGE = REPOSITORY / "docs/reference.md"
+PAGE = REPOSITORY / "docs/reference/commands.md"
 OPENING = """\
 # Reference
 
@@ -123,7 +123,7 @@ def page():
         "## Commands",
         *(part for words, command in commands() for part in _command(words, command)),
         "## Routes",
-        f"Under `{PREFIX}` on a team's server. [The API](reserve-api.md) says how to call them.",
+        f"Under `{PREFIX}` on a team's server. [The API](http-api.md) says how to call them.",
         _table(("Route", "For"), list(_routes())),
         "## Config keys",
         "[Configuration](config.md) and each package's pages say what they mean.",

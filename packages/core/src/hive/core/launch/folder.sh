@@ -1,4 +1,4 @@
-# A rank's folder, $hive_dir. docs/runs.md describes its files. Every process of the rank has the
+# A rank's folder, $hive_dir. docs/guide/runs.md describes its files. Every process of the rank has the
 # variable that $hive_marker names.
 # shellcheck disable=SC2154,SC2034
 

@@ -166,7 +166,7 @@ def remedy_for(reason: str, action: str) -> str | None:
     if reason in QUOTA:
         return "Ask for more in AWS's Service Quotas console, or use another region."
     if reason in _DENIED:
-        return f"Ask your administrator to allow {action}; docs/ec2.md has the whole policy."
+        return f"Ask your administrator to allow {action}; docs/guide/ec2.md has the whole policy."
     if reason in _SIGNED_OUT:
         return _SIGN_IN
     if reason == "OptInRequired":

@@ -1,4 +1,4 @@
-"""The tags by which hive knows what it made. docs/ec2.md describes each."""
+"""The tags by which hive knows what it made. docs/guide/ec2.md describes each."""
 
 import re
 from collections.abc import Iterable, Mapping
