@@ -8,7 +8,7 @@ import tarfile
 
 import pytest
 
-from hive.core import Copied, HiveError, InputError, block
+from hive.core import CopyResult, HiveError, InputError, block
 from hive.core.remote.copying import sending
 from hive_testing.processes import eventually
 
@@ -91,13 +91,13 @@ def test_only_what_changed_is_copied_again(copy, tmp_path):
     tree = write(tmp_path / "tree", {"same": "1", "a/b/edited": "old", "a/mode": "", "a/gone": ""})
     (tree / "link").symlink_to("same")
     os.utime(tree / "a/b/edited", (1e9, 1e9 + 0.25))
-    assert copy(tree, tmp_path / "copy") == Copied(files=5, bytes=4)
-    assert copy(tree, tmp_path / "copy") == Copied(skipped=5)
+    assert copy(tree, tmp_path / "copy") == CopyResult(files=5, bytes=4)
+    assert copy(tree, tmp_path / "copy") == CopyResult(skipped=5)
     write(tree, {"a/b/edited": "new", "a/new/.file": "22"})
     os.utime(tree / "a/b/edited", (1e9, 1e9 + 0.5))
     (tree / "a/mode").chmod(0o700)
     (tmp_path / "copy/a/gone").unlink()
-    assert copy(tree, tmp_path / "copy") == Copied(files=4, bytes=5, skipped=2)
+    assert copy(tree, tmp_path / "copy") == CopyResult(files=4, bytes=5, skipped=2)
     assert listing(tmp_path / "copy") == listing(tree)
 
 
@@ -112,7 +112,7 @@ def test_a_file_system_that_keeps_whole_seconds_is_not_copied_to_again(copy, tmp
     write(tmp_path, {"a": "1", "b": "1"})
     os.utime(tmp_path / "a", (1e9, 1e9 + 0.5))
     os.utime(tmp_path / "b", (1e9, 1e9))
-    assert copy(tmp_path / "a", tmp_path / "b") == Copied(skipped=1)
+    assert copy(tmp_path / "a", tmp_path / "b") == CopyResult(skipped=1)
 
 
 def test_progress_counts_up_to_the_total(copy, tmp_path):
@@ -133,7 +133,7 @@ def test_a_link_that_is_named_is_followed_and_pipes_are_left_out(copy, tmp_path)
 
 def test_an_empty_folder_is_made(copy, tmp_path):
     (tmp_path / "empty").mkdir()
-    assert copy(tmp_path / "empty", tmp_path / "copy") == Copied()
+    assert copy(tmp_path / "empty", tmp_path / "copy") == CopyResult()
     assert list((tmp_path / "copy").iterdir()) == []
 
 
@@ -186,7 +186,7 @@ def test_a_put_that_breaks_off_leaves_whole_files_and_is_resumed(here, tmp_path,
     with pytest.raises(HiveError, match="shrank"):
         block(here.put(tree, str(tmp_path / "copy"), on_progress=shrink))
     assert texts(tmp_path / "copy") == {"1": "x" * 1000, "2": "old"}
-    assert block(here.put(tree, str(tmp_path / "copy"))) == Copied(files=1, bytes=3, skipped=1)
+    assert block(here.put(tree, str(tmp_path / "copy"))) == CopyResult(files=1, bytes=3, skipped=1)
     assert listing(tmp_path / "copy") == listing(tree)
 
 

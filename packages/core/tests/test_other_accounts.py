@@ -14,7 +14,7 @@ from hive.core import (
     block,
     load_inventory,
     probe,
-    read_node,
+    probe_node,
     run,
 )
 from hive.core.remote import shell
@@ -40,7 +40,7 @@ def test_sudo_runs_commands_as_the_account_in_its_home(shared, node, connections
     name, folder, peers, given = said.stdout.decode().splitlines()
     assert (name, folder, given) == (shared.a, pwd.getpwnam(shared.a).pw_dir, "it's $in")
     assert peers.endswith(f" {node.port}")
-    assert len(block(read_node(other)).devices) == 2
+    assert len(block(probe_node(other)).devices) == 2
 
 
 def test_sudo_that_wants_a_password_fails_at_once_and_says_so(shared, node, connections):
@@ -101,7 +101,7 @@ def test_a_containers_label_is_read_from_docker(tmp_path, script, local_machine,
     connection = block(connections.to(local_machine.node))
     stream = connection.stream
     connection.stream = lambda _: stream(f"eval {shlex.quote(text)}")
-    processes = block(read_node(connection)).devices[0].processes
+    processes = block(probe_node(connection)).devices[0].processes
     assert [(p.container, p.user, p.holder, p.start_ticks) for p in processes] == [
         (True, None, "ann", 555),
         (True, None, None, 555),

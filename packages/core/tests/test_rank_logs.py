@@ -69,7 +69,7 @@ def test_offsets_and_tails_count_in_the_whole_output(connections, logged):
     assert read(connections, target, tail=0) == b""
     log, connection, pieces, more = RankLog(target), block(connections.to(target.node)), [], True
     while more:
-        piece, more = block(log.read_piece(connection))
+        piece, more = block(log.read_chunk(connection))
         pieces.append(piece)
     assert (b"".join(pieces), log.offset) == (read(connections, target), len(WHOLE))
 

@@ -1,4 +1,4 @@
-"""`save_archive` changes nothing until an archive is whole, and keeps what is the user's."""
+"""`extract_archive` changes nothing until an archive is whole, and keeps what is the user's."""
 
 import io
 import os
@@ -7,7 +7,7 @@ from pathlib import Path
 
 import pytest
 
-from hive.core import HiveError, save_archive
+from hive.core import HiveError, extract_archive
 
 FILE, LINK, TWIN, FOLDER = tarfile.REGTYPE, tarfile.SYMTYPE, tarfile.LNKTYPE, tarfile.DIRTYPE
 
@@ -25,7 +25,7 @@ def packed(*members):
 
 
 def save(*members, origin="job 1", **options):
-    return save_archive(iter([b"", packed(*members)]), Path("out"), origin=origin, **options)
+    return extract_archive(iter([b"", packed(*members)]), Path("out"), origin=origin, **options)
 
 
 def tree():
@@ -46,7 +46,9 @@ def test_a_damaged_archive_changes_no_file_link_or_folder(damage):
     before = tree()
     members = ("a", FILE, "2"), ("latest", LINK, "b"), ("new", FOLDER, ""), ("ck/x/y", FILE, "3")
     with pytest.raises(HiveError, match="damaged or was cut short"):
-        save_archive(iter([damage(packed(*members))]), Path("out"), origin="job 1", overwrite=True)
+        extract_archive(
+            iter([damage(packed(*members))]), Path("out"), origin="job 1", overwrite=True
+        )
     assert (tree(), Path("out/new").exists()) == (before, False)
 
 

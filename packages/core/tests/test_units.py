@@ -10,7 +10,7 @@ from hive.core import (
     parse_duration,
     parse_size,
     plural,
-    shortened,
+    shorten,
 )
 
 
@@ -50,4 +50,4 @@ def test_a_size_is_binary_and_reads_back_as_it_is_shown(typed, size, shown):
 def test_counts_and_long_names_in_words():
     counts = [plural(count, "row") for count in (0, 1, 2.504, 12_345_678_901)]
     assert counts == ["0 rows", "1 row", "2.5 rows", "12,345,678,901 rows"]
-    assert (shortened("a\n  b"), shortened("abcdefgh", 7)) == ("a b", "abcd...")
+    assert (shorten("a\n  b"), shorten("abcdefgh", 7)) == ("a b", "abcd...")

@@ -268,10 +268,10 @@ def test_a_wrong_argument_is_named_and_nothing_is_written(small, line, cause):
 def test_the_doctor_tells_a_machine_with_a_driver_how_to_get_cupy(monkeypatch):
     (check,) = plugin.hive_checks()
     monkeypatch.setattr(devices, "has_driver", lambda: False)
-    assert [found.status for found in check.examine()] == ["ok"]
+    assert [found.status for found in check.run()] == ["ok"]
     monkeypatch.setattr(devices, "has_driver", lambda: True)
     monkeypatch.setattr(devices, "why_no_gpu", devices.why_no_gpu.__wrapped__)
     monkeypatch.setitem(sys.modules, "cupy", None)
-    (found,) = check.examine()
+    (found,) = check.run()
     assert found.status == "warning"
     assert "cuda12" in found.remedy

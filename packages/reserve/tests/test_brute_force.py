@@ -297,13 +297,13 @@ class Model(RuleBasedStateMachine):
     @precondition(live)
     @rule(number=PICK, hours=HOURS)
     def extend(self, number, hours):
-        entry, _, start, end = self.pick(number)
+        entry, _, start, end = self.select_devices(number)
         self.change(entry, Change(extend_by=timedelta(hours=hours)), start, end + hours, since=end)
 
     @precondition(live)
     @rule(number=PICK, delay=st.integers(0, 20))
     def move(self, number, delay):
-        entry, _, start, end = self.pick(number)
+        entry, _, start, end = self.select_devices(number)
         if self.now < start != (new := self.now + delay):
             self.change(entry, Change(start=self.clock(new)), new, new + end - start, since=new)
 
@@ -322,7 +322,7 @@ class Model(RuleBasedStateMachine):
     @precondition(live)
     @rule(number=PICK, how=st.sampled_from(["cancel", "release", "one"]))
     def give_back(self, number, how):
-        entry, gpus, *_ = self.pick(number)
+        entry, gpus, *_ = self.select_devices(number)
         if how == "one":
             self.calendar.release(entry.user, entry.id, count=1)
         else:

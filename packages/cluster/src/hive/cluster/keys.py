@@ -10,7 +10,7 @@ from cryptography.hazmat.primitives import serialization
 from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
 from cryptography.hazmat.primitives.asymmetric.types import PublicKeyTypes
 
-from hive.core import InputError, read_text, replacing
+from hive.core import InputError, atomic_write, read_text
 
 _UNREADABLE = (OSError, InputError, ValueError, TypeError, UnsupportedAlgorithm)
 
@@ -34,7 +34,7 @@ def write_key_pair(path: Path) -> str:
     """Write a new private key to `path`, and its public half beside it. Returns the public half."""
     pair = new_key_pair()
     for target, text in ((path.with_suffix(".pub"), f"{pair.public}\n"), (path, pair.private)):
-        with replacing(target, private=True) as draft:
+        with atomic_write(target, private=True) as draft:
             draft.write_text(text)
     return pair.public
 

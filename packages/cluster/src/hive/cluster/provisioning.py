@@ -17,10 +17,10 @@ from hive.core import (
     HiveError,
     InputError,
     Node,
+    atomic_write,
     cache_dir,
     fold_names,
     plural,
-    replacing,
 )
 
 _FOLDER = '"$HOME"/.local/state/hive/setup'
@@ -110,7 +110,7 @@ async def _set_up(connection: Connection, steps: Sequence[str], done: str) -> No
 def _failure(node: Node, status: int, output: bytes) -> HiveError:
     """The output is kept here, since a new node is about to be rolled back."""
     path = cache_dir() / "setup" / f"{node.name}.log"
-    with replacing(path, private=True, durable=False) as draft:
+    with atomic_write(path, private=True, durable=False) as draft:
         draft.write_bytes(output)
     last_line = output.decode(errors="replace").strip().rpartition("\n")[2][-200:]
     return HiveError(

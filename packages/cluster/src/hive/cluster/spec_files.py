@@ -19,7 +19,7 @@ from importlib import resources
 from pathlib import Path
 from typing import NamedTuple
 
-from hive.core import Connection, HiveError, InputError, list_project
+from hive.core import Connection, HiveError, InputError, list_project_files
 
 VERSION = 1
 _FILE, _FOLDER, _MISSING = "file", "folder", "missing"
@@ -124,7 +124,7 @@ def _names_in(source: Path) -> Sequence[str]:
     """List what is copied of a folder, and say what is not. A file is copied as it is."""
     if not source.is_dir():
         return [""]
-    project = list_project(source)
+    project = list_project_files(source)
     if project.left_out_notice:
         log.warning(
             "%s: %s To copy one, give it a line of its own under `files`.",

@@ -5,7 +5,7 @@ from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any, TypeVar
 
-from hive.core import HiveError, replacing
+from hive.core import HiveError, atomic_write
 
 T = TypeVar("T")
 
@@ -15,7 +15,7 @@ class DamagedFileError(HiveError):
 
 
 def write(path: Path, version: int, fields: Mapping[str, object]) -> None:
-    with replacing(path, private=True) as draft:
+    with atomic_write(path, private=True) as draft:
         draft.write_text(json.dumps({"version": version, **fields}, indent=2), encoding="utf-8")
 
 

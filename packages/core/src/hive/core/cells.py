@@ -7,7 +7,7 @@ _CONTROLS = re.compile("[\0-\b\v-\x1f\x7f-\x9f\ud800-\udfff]")
 _FORMULA = re.compile("\\s*[=+@\uff1d\uff0b\uff0d\uff20-]\\s*\\S|[\t\n]")
 
 
-def csv_cell(text: str) -> str:
+def escape_csv_cell(text: str) -> str:
     """Return the text in a form that neither a spreadsheet nor a terminal acts on.
 
     A formula gets a leading `'`. So does text that already looks like a guarded formula, which

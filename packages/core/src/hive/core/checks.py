@@ -11,7 +11,7 @@ from hive.core import paths
 from hive.core.blocking import block
 from hive.core.config import layers
 from hive.core.config.layers import Config
-from hive.core.devices.probing import read_node
+from hive.core.devices.probing import probe_node
 from hive.core.errors import HiveError
 from hive.core.hooks import Command, Diagnosis
 from hive.core.inventory.catalog import configured_nodes, load_inventory
@@ -100,7 +100,7 @@ async def _examine_all(inventory: list[Node]) -> list[list[Diagnosis]]:
 
 async def _examine(connections: Connections, node: Node) -> list[Diagnosis]:
     connection = await connections.to(node)
-    reading = await read_node(connection)
+    reading = await probe_node(connection)
     faults = [reading.error, *(f"GPU {d.name}: {d.error}" for d in reading.devices if d.error)]
     found = [Diagnosis("failed", fault, remedy=_DRIVER_REMEDY) for fault in faults if fault]
     if not found:

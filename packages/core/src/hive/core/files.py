@@ -46,7 +46,7 @@ def decode(data: bytes, path: Path) -> str:
 
 
 @contextmanager
-def replacing(path: Path, *, private: bool = False, durable: bool = True) -> Iterator[Path]:
+def atomic_write(path: Path, *, private: bool = False, durable: bool = True) -> Iterator[Path]:
     """Give a draft to write, which takes the place of `path` only if the block ends well.
 
     A symbolic link is followed, and an existing file keeps its permissions. A new file is for its

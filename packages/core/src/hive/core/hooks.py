@@ -46,10 +46,10 @@ class SelectorKind(NamedTuple):
 
 
 class Check(NamedTuple):
-    """A part of `hive doctor`. A `HiveError` from `examine` counts as a failed diagnosis."""
+    """A part of `hive doctor`. A `HiveError` from `run` counts as a failed diagnosis."""
 
     name: str
-    examine: Callable[[], Iterable[Diagnosis]]
+    run: Callable[[], Iterable[Diagnosis]]
 
 
 @dataclass(frozen=True)

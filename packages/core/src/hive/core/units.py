@@ -103,7 +103,7 @@ def format_time(moment: datetime) -> str:
 
 
 @contextmanager
-def times_shown_in(zone: tzinfo | None) -> Iterator[None]:
+def display_timezone(zone: tzinfo | None) -> Iterator[None]:
     """For a server, whose user's local time is not its own. It holds for this task alone."""
     before = _zone.set(zone)
     try:

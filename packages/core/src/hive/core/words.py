@@ -6,7 +6,7 @@ def plural(count: float, noun: str) -> str:
     return f"{round(count, 2):,.15g} {noun}{'' if count == 1 else 's'}"
 
 
-def shortened(text: str, width: int = 100) -> str:
+def shorten(text: str, width: int = 100) -> str:
     """On one line of at most `width` characters."""
     line = " ".join(text.split())
     return line if len(line) <= width else f"{line[: width - 3]}..."

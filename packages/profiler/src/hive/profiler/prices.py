@@ -5,7 +5,7 @@ import math
 from collections.abc import Mapping
 from pathlib import Path
 
-from hive.core import InputError, Node, probe, replacing
+from hive.core import InputError, Node, atomic_write, probe
 
 FILE = ".prices.json"
 VERSION = 1
@@ -23,7 +23,7 @@ def save_prices(folder: Path, nodes: Mapping[Path, Node]) -> None:
         if (count := sum(not device.mig_enabled for device in reading.devices))
     }
     if prices := {file.name: shares[node.id] for file, node in nodes.items() if node.id in shares}:
-        with replacing(folder / FILE) as draft:
+        with atomic_write(folder / FILE) as draft:
             draft.write_text(json.dumps({"version": VERSION, "gpu_hourly_prices": prices}))
 
 

@@ -9,7 +9,7 @@ from datetime import UTC, datetime, timedelta
 
 import icalendar
 
-from hive.core import csv_cell
+from hive.core import escape_csv_cell
 from hive.reserve.domain.bookings import Booking, Hold, remaining
 from hive.reserve.domain.devices import fold_gpus
 from hive.reserve.service import wording
@@ -108,4 +108,4 @@ def _text(text: str) -> str:
 
 
 def _cell(text: str | None) -> str:
-    return csv_cell(text or "")
+    return escape_csv_cell(text or "")

@@ -12,7 +12,7 @@ from datetime import datetime
 from pathlib import Path
 from typing import Any
 
-from hive.core import InputError, Node, replacing, state_dir
+from hive.core import InputError, Node, atomic_write, state_dir
 from hive.reserve.versioned import read_versioned
 
 FORMAT_VERSION = 1
@@ -84,7 +84,7 @@ def read_roster(path: Path, *, remedy: str) -> list[Node]:
 
 def write_roster(path: Path, nodes: Iterable[Node]) -> None:
     stored = {"version": FORMAT_VERSION, "nodes": [asdict(node) for node in nodes]}
-    with replacing(path, durable=False) as draft:
+    with atomic_write(path, durable=False) as draft:
         draft.write_text(json.dumps(stored, default=datetime.isoformat))
 
 

@@ -7,7 +7,7 @@ from collections import Counter
 from dataclasses import dataclass
 from pathlib import Path
 
-from hive.core import InputError, ProjectFiles, format_memory, list_project
+from hive.core import InputError, ProjectFiles, format_memory, list_project_files
 
 MAX_FILES = 50_000
 MIB = 1024**2
@@ -37,7 +37,7 @@ def list_snapshot(root: Path, *, limit_mib: int) -> Snapshot:
         if total_count > MAX_FILES:
             raise _too_much(root, f"{MAX_FILES:,} files", counts)
 
-    project = list_project(root, on_file=count)
+    project = list_project_files(root, on_file=count)
     return Snapshot(**vars(project), size=total_size)
 
 

@@ -42,7 +42,7 @@ def init(
     if file.exists() or file.is_symlink():
         raise InputError(f"{file} exists already.", remedy="Name another file.")
     template = (resources.files(__package__) / "cluster.yaml").read_text()
-    with core.replacing(file) as draft:
+    with core.atomic_write(file) as draft:
         draft.write_text(template.format_map(values))
     cli.print_json({"file": file}) if as_json else cli.print_line(f"Wrote {file}.")
     argument = "" if file == DEFAULT_FILE else f" {file}"

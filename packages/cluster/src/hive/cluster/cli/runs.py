@@ -158,7 +158,7 @@ def _is_of_interest(run: FoundRun) -> bool:
 def _newest(on: list[str] | None, exclude: list[str] | None) -> str:
     if not (run := next(filter(_is_of_interest, _find(on, exclude)), None)):
         raise InputError("There is no run to show.", remedy="See `hive cluster runs --all`.")
-    cli.note(f"run:{run.record.id}: {core.shortened(run.record.command, _COMMAND_WIDTH)}")
+    cli.note(f"run:{run.record.id}: {core.shorten(run.record.command, _COMMAND_WIDTH)}")
     return run.record.id
 
 
@@ -208,7 +208,7 @@ def _row(run: dict[str, Any]) -> list[object]:
     if len(run["ranks"]) < run["size"]:
         nodes += f" ({len(run['ranks'])} of {run['size']})"
     started = core.format_time(run["started_at"])
-    command = core.shortened(run["command"], _COMMAND_WIDTH)
+    command = core.shorten(run["command"], _COMMAND_WIDTH)
     is_unattended = run["state"] == "running" and not run["detached"] and not run["has_client"]
     state = "running, no client" if is_unattended else run["state"]
     return [run["id"], state, run["exit_code"], started, nodes, command]

@@ -6,7 +6,7 @@ from pathlib import Path
 
 from hive.cluster.shell import origins, transfers
 from hive.cluster.shell.transfers import OnProgress, Tally, Transfer
-from hive.core import Connection, Exclusions, HiveError, InputError, PartialCopyError, Target
+from hive.core import Connection, ExcludePatterns, HiveError, InputError, PartialCopyError, Target
 
 
 async def get(
@@ -21,7 +21,7 @@ async def get(
     on_progress: OnProgress | None,
 ) -> list[Transfer]:
     transfers.check_paths([*patterns, str(destination)])
-    exclude = Exclusions(exclude).patterns
+    exclude = ExcludePatterns(exclude).patterns
     targets = transfers.accounts(targets)
     folders = _folders(targets, destination, flat=flat)
     slots = transfers.slots_for(fanout)

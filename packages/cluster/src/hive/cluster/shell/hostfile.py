@@ -41,5 +41,5 @@ def _count_gpus(reading: NodeReading, targets: Sequence[Target]) -> int:
             f"Cannot count the GPUs of {reading.node.name}: {reading.error}",
             remedy="Give the number of slots, or leave that node out.",
         )
-    devices = (device for target in targets for device in reading.pick(target.devices))
+    devices = (device for target in targets for device in reading.select_devices(target.devices))
     return len({device.id for device in devices if not (device.mig_enabled or device.error)}) or 1

@@ -13,7 +13,7 @@ from contextlib import suppress
 from pathlib import Path
 
 from hive.cluster import stored
-from hive.core import InputError, Inventory, Node, cache_dir, load_inventory, replacing
+from hive.core import InputError, Inventory, Node, atomic_write, cache_dir, load_inventory
 
 VERSION = 1
 _LABEL = "ip.txt"
@@ -26,7 +26,7 @@ def note(folder: Path, node: Node) -> None:
     if label != address:
         if os.path.lexists(folder / _LABEL) and not _is_label(folder, label):
             return
-        with replacing(folder / _LABEL, durable=False) as draft:
+        with atomic_write(folder / _LABEL, durable=False) as draft:
             draft.write_text(address)
     if _noted_name(folder, address) != node.name:
         stored.write(_note_of(folder), VERSION, {"node": node.name, "address": address})

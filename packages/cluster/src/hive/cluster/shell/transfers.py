@@ -4,7 +4,7 @@ import asyncio
 from collections.abc import Awaitable, Callable, Iterable, Sequence
 from dataclasses import dataclass, replace
 
-from hive.core import Connection, Connections, Copied, HiveError, InputError, Node, Target
+from hive.core import Connection, Connections, CopyResult, HiveError, InputError, Node, Target
 
 FANOUT = 16
 
@@ -35,13 +35,13 @@ class Tally:
         self.path: str | None = None
         self._node = node
         self._on_progress = on_progress
-        self._copied = Copied()
+        self._copied = CopyResult()
 
     def progress(self, done: int, total: int) -> None:
         if self._on_progress:
             self._on_progress(self._node, self._copied.bytes + done, self._copied.bytes + total)
 
-    def add(self, copied: Copied) -> None:
+    def add(self, copied: CopyResult) -> None:
         self._copied += copied
 
     def result(self, error: str | None = None) -> Transfer:

@@ -11,7 +11,7 @@ from typing import NamedTuple
 
 from hive.cluster.shell import transfers
 from hive.cluster.shell.transfers import OnProgress, Tally, Transfer
-from hive.core import Connection, Exclusions, InputError, Target, quote_path
+from hive.core import Connection, ExcludePatterns, InputError, Target, quote_path
 
 # Prints whether $path is a folder, and then a line that is equal on nodes which seem to share it.
 _LOCATE = """
@@ -46,7 +46,7 @@ async def put(
     on_progress: OnProgress | None,
 ) -> list[Transfer]:
     transfers.check_paths([*patterns, destination])
-    sources, exclude = _sources(patterns), Exclusions(exclude).patterns
+    sources, exclude = _sources(patterns), ExcludePatterns(exclude).patterns
     named_one = len(patterns) == 1 and _exists(patterns[0])
     alone = named_one and not _is_plainly_folder(destination)
     if exclude and not named_one:  # Several sources may be a glob that the user's shell expanded.
@@ -100,12 +100,12 @@ def _sources(patterns: Sequence[str]) -> list[_Source]:
 
 def _not_excluded(sources: Sequence[_Source], exclude: Sequence[str]) -> list[_Source]:
     folders = {source.folder for source in sources}
-    within = {each: Exclusions(exclude, str(each), str(each.absolute())) for each in folders}
+    within = {each: ExcludePatterns(exclude, str(each), str(each.absolute())) for each in folders}
     return [
         source
         for source in sources
         if source.name == "."
-        or not within[source.folder].covers(source.name, is_folder=source.path.is_dir())
+        or not within[source.folder].matches(source.name, is_folder=source.path.is_dir())
     ]
 
 

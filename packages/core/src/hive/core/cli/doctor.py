@@ -39,7 +39,7 @@ def doctor(as_json: Json = False) -> None:
 
 def _diagnoses(plugin: str, check: Check) -> Iterator[Diagnosis]:
     try:
-        for diagnosis in check.examine():
+        for diagnosis in check.run():
             yield Diagnosis(diagnosis.status, diagnosis.message, remedy=diagnosis.remedy)
     except HiveError as error:
         yield Diagnosis("failed", error.message, remedy=error.remedy)

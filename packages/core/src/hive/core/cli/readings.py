@@ -34,7 +34,9 @@ def _narrowed(reading: NodeReading, targets: list[Target], *, alone: bool) -> No
     if reading.error:
         return reading
     try:
-        picked = {device.id for target in targets for device in reading.pick(target.devices)}
+        picked = {
+            device.id for target in targets for device in reading.select_devices(target.devices)
+        }
     except InputError as error:
         if alone:
             raise

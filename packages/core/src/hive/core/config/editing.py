@@ -17,7 +17,7 @@ from hive.core.config import layers
 from hive.core.config.layers import Config
 from hive.core.config.validation import Key, dotted
 from hive.core.errors import InputError
-from hive.core.files import decode, locked, read_bytes, replacing
+from hive.core.files import atomic_write, decode, locked, read_bytes
 
 Table = MutableMapping[str, Any]
 
@@ -125,7 +125,7 @@ def editing(check: Callable[[Config], object]) -> Iterator[Draft]:
             return
         check(draft.config)
         bom = codecs.BOM_UTF8 if before.startswith(codecs.BOM_UTF8) else b""
-        with replacing(path, private=True) as file:
+        with atomic_write(path, private=True) as file:
             file.write_bytes(bom + draft.text.replace("\n", newline).encode(errors="replace"))
 
 

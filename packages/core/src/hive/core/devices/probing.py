@@ -35,7 +35,7 @@ async def _probe_all(nodes: list[Node], timeout: float) -> list[NodeReading]:
     async def probe_one(node: Node) -> NodeReading:
         async with slots:
             try:
-                return await read_node(await connections.to(node), timeout)
+                return await probe_node(await connections.to(node), timeout)
             except HiveError as error:
                 return NodeReading(node=node, taken_at=datetime.now(UTC), error=error.one_line)
 
@@ -43,7 +43,7 @@ async def _probe_all(nodes: list[Node], timeout: float) -> list[NodeReading]:
         return await asyncio.gather(*map(probe_one, nodes))
 
 
-async def read_node(connection: Connection, timeout: float = TIMEOUT_S) -> NodeReading:
+async def probe_node(connection: Connection, timeout: float = TIMEOUT_S) -> NodeReading:
     """Like `probe`, over a connection that is kept. Losing it raises `NodeError`."""
     output = bytearray()
     # The deadline is ours, since nvidia-smi can hang where no signal on the node reaches it.

@@ -94,7 +94,7 @@ class NodeReading:
     """Of the file system that holds the home folder."""
     disk_used_mib: int | None = None
 
-    def pick(self, references: Iterable[str] | None) -> tuple[Device, ...]:
+    def select_devices(self, references: Iterable[str] | None) -> tuple[Device, ...]:
         """The devices that a target names, each once. None picks them all."""
         if references is None:
             return self.devices

@@ -10,7 +10,7 @@ from hive.core.ignore.patterns import parse_rule
 _PLAIN_NAME = re.compile(r"[\w.*+ -]+/?")
 
 
-class Exclusions:
+class ExcludePatterns:
     """Says which paths inside one source folder a copy leaves out.
 
     The patterns are those of .gitignore, except that one with a slash inside matches at any depth.
@@ -30,13 +30,13 @@ class Exclusions:
         ]
         self._folders: dict[str, bool] = {"": False}
 
-    def covers(self, name: str, *, is_folder: bool) -> bool:
+    def matches(self, name: str, *, is_folder: bool) -> bool:
         """Return whether the relative path `name`, or a folder that holds it, is excluded."""
         if not self._rules:
             return False
         parent = name.rpartition("/")[0]
         if parent not in self._folders:
-            self._folders[parent] = self.covers(parent, is_folder=True)
+            self._folders[parent] = self.matches(parent, is_folder=True)
         matching = (r for r in reversed(self._rules) if r.applies_to(name, is_folder=is_folder))
         return self._folders[parent] or next((rule.ignores for rule in matching), False)
 

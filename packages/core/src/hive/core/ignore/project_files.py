@@ -9,7 +9,7 @@ from pathlib import Path
 from hive.core.errors import InputError
 from hive.core.ignore.patterns import Rule, read_rules, verdict
 from hive.core.ignore.repository import Repository
-from hive.core.words import plural, shortened
+from hive.core.words import plural, shorten
 
 MAX_LEFT_OUT_LISTED = 100
 _NAMED_IN_NOTICE = 8
@@ -41,13 +41,15 @@ class ProjectFiles:
         """One sentence that names what was left out, or None if nothing was."""
         if not self.left_out:
             return None
-        named = [shortened(name, 60) for name in self.left_out[:_NAMED_IN_NOTICE]]
+        named = [shorten(name, 60) for name in self.left_out[:_NAMED_IN_NOTICE]]
         more = self.left_out_count - len(named)
         listed = ", ".join(named) + (f" and {more:,} more" if more else "")
         return f"Left out {plural(self.left_out_count, 'ignored path')}: {listed}."
 
 
-def list_project(root: Path, *, on_file: Callable[[Path], object] | None = None) -> ProjectFiles:
+def list_project_files(
+    root: Path, *, on_file: Callable[[Path], object] | None = None
+) -> ProjectFiles:
     """List the files in `root` that Git tracks or does not ignore.
 
     Virtual environments and version control folders are left out as well, and a .hiveignore file

@@ -152,10 +152,14 @@ class _Selection:
         reading = self._readings[target.node.name]
         if reading.error:
             raise HiveError(f"Cannot leave out devices of {target.node.name}: {reading.error}")
-        gone = {d.id for part in unwanted[target.node.name] for d in reading.pick(part.devices)}
+        gone = {
+            d.id
+            for part in unwanted[target.node.name]
+            for d in reading.select_devices(part.devices)
+        }
         left = [
             device.id
-            for device in reading.pick(target.devices)
+            for device in reading.select_devices(target.devices)
             if not gone & {device.id, device.parent} and not device.mig_enabled
         ]
         if left:

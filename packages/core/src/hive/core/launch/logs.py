@@ -95,7 +95,7 @@ class RankLog:
         self.offset = offset
         self._target, self._tail = target, tail
 
-    async def read_piece(self, connection: Connection) -> tuple[bytes, bool]:
+    async def read_chunk(self, connection: Connection) -> tuple[bytes, bool]:
         """Return up to 1 MiB, and whether the log has more already."""
         script = f'hive_send log "$hive_next" {_PIECE_BYTES} && hive_send log "$hive_next" 0'
         script += " >/dev/null && echo more; true"

@@ -5,7 +5,7 @@ from collections.abc import AsyncIterator, Awaitable, Callable
 from contextlib import asynccontextmanager
 from datetime import UTC, datetime, timedelta
 
-from hive.core.devices.probing import read_node
+from hive.core.devices.probing import probe_node
 from hive.core.errors import HiveError, NodeError
 from hive.core.inventory.node import Target
 from hive.core.launch import folder
@@ -64,7 +64,7 @@ class Rank:
         connection = await gate.unless_closed(self.connection)
         devices: Variables = {}
         if self.target.devices is not None:
-            reading = await gate.unless_closed(lambda: read_node(connection))
+            reading = await gate.unless_closed(lambda: probe_node(connection))
             devices = device_variables(reading, self.target.devices, names=plan.device_variables)
         async with connection.stream(plan.script(self.target, devices), stdin=True) as process:
             process._on_notice = lambda _: self._on_failing(self)

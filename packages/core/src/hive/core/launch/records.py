@@ -13,7 +13,7 @@ from typing import Any
 
 from hive.core import paths
 from hive.core.errors import HiveError, InputError
-from hive.core.files import replacing
+from hive.core.files import atomic_write
 from hive.core.inventory.node import Node, Target
 
 FORMAT_VERSION = 1
@@ -70,7 +70,7 @@ def save(record: RunRecord, *, complete: bool = True) -> None:
     document = {"version": FORMAT_VERSION, "client": os.getpid(), **asdict(record)}
     path = _folder() / ("." if complete else "partial") / f"{record.id}.json"
     try:
-        with replacing(path, private=True, durable=False) as draft:
+        with atomic_write(path, private=True, durable=False) as draft:
             draft.write_text(json.dumps(document, default=datetime.isoformat))
     except HiveError as error:
         log.warning("run:%s will not work as a selector. %s", record.id, error)

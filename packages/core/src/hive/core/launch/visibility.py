@@ -34,7 +34,7 @@ def device_variables(
 
     `names` are the variables to use for AMD GPUs, as in `[run] device_variables`.
     """
-    devices = reading.pick(references)
+    devices = reading.select_devices(references)
     for device in devices:
         _require_usable(device, reading)
     nvidia = [device for device in devices if device.vendor == "nvidia"]

@@ -13,7 +13,7 @@ from pathlib import Path
 from hive.core.errors import HiveError, TimedOutError
 from hive.core.inventory.node import Node
 from hive.core.remote import interactive, tunnels
-from hive.core.remote.copying.entries import Copied, OnProgress
+from hive.core.remote.copying.entries import CopyResult, OnProgress
 from hive.core.remote.process import Channel, Process, start
 from hive.core.units import format_duration
 
@@ -147,12 +147,12 @@ class Connection(abc.ABC):
         only: Iterable[str] | None = None,
         exclude: Iterable[str] = (),
         on_progress: OnProgress | None = None,
-    ) -> Copied:
+    ) -> CopyResult:
         """Copy a file or a tree to exactly the path `remote`, keeping modes and times.
 
         Of a tree, it copies `only` these relative paths if they are given, and leaves out what the
-        patterns in `exclude` match (see `Exclusions`). Unchanged files are skipped, and none is
-        ever left half written. `on_progress` gets the bytes copied, and the bytes in all.
+        patterns in `exclude` match (see `ExcludePatterns`). Unchanged files are skipped, and none
+        is ever left half written. `on_progress` gets the bytes copied, and the bytes in all.
         """
         from hive.core.remote.copying import sending
 
@@ -169,7 +169,7 @@ class Connection(abc.ABC):
         exclude: Iterable[str] = (),
         overwrite: bool = False,
         on_progress: OnProgress | None = None,
-    ) -> Copied:
+    ) -> CopyResult:
         """Like `put`, to exactly the path `local`. Nothing is written outside it.
 
         With `into`, `local` is a folder that takes `remote` under its own name. `remote` may then

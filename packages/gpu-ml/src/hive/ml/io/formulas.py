@@ -2,14 +2,14 @@
 
 import re
 
-from hive.core import csv_cell
+from hive.core import escape_csv_cell
 
 _SIGNED_NUMBER = re.compile(r"[+-][0-9.,]+(?:[eE][+-]?[0-9]+)?")
 
 
 def guard(text: str) -> str:
     """Return the text as a CSV cell. A kept column may be text, but its `-5` is no formula."""
-    return text if _SIGNED_NUMBER.fullmatch(text) else csv_cell(text)
+    return text if _SIGNED_NUMBER.fullmatch(text) else escape_csv_cell(text)
 
 
 def unguard(cell: str) -> str:

@@ -14,7 +14,7 @@ from numpy.typing import NDArray
 from sklearn.utils.validation import check_is_fitted
 
 import hive.ml
-from hive.core import InputError, replacing
+from hive.core import InputError, atomic_write
 from hive.ml.arrays import Floats
 from hive.ml.base import Estimator
 from hive.ml.catalog import KINDS
@@ -73,7 +73,7 @@ def write_model(saved: Saved, path: Path) -> None:
         arrays["fill"] = saved.fill
     if saved.dropped_rows is not None:
         arrays["dropped_rows"] = saved.dropped_rows
-    with replacing(path) as draft, zipfile.ZipFile(draft, "w") as archive:
+    with atomic_write(path) as draft, zipfile.ZipFile(draft, "w") as archive:
         for name, array in {"header": json.dumps(header), **arrays}.items():
             npz.write_array(archive, name, array)
         if hasattr(model, "_training_rows"):

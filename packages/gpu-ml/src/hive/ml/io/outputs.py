@@ -11,7 +11,7 @@ import pyarrow.csv
 import pyarrow.parquet as pq
 from numpy.lib import format as npy_format
 
-from hive.core import InputError, replacing
+from hive.core import InputError, atomic_write
 from hive.ml.io.formulas import guard
 from hive.ml.io.locations import KINDS
 
@@ -25,7 +25,7 @@ def write_rows(path: Path, parts: Iterable[Rows], total: int) -> int:
     The suffix picks the format. There is at least one part, and `total` rows in all.
     """
     suffix, tables = path.suffix.lower(), map(pa.table, parts)
-    with replacing(path) as draft:
+    with atomic_write(path) as draft:
         if KINDS[suffix] == "CSV":
             return _write_csv(draft, tables, "\t" if suffix == ".tsv" else ",")
         if KINDS[suffix] == "Parquet":

@@ -60,7 +60,7 @@ def _seats_or_faults(target: Target, reading: NodeReading) -> Iterator[Seat | Hi
         cause = reading.error if f" {name} " in f" {reading.error}" else f"{name}: {reading.error}"
         yield NodeError(cause, remedy="See `hive doctor`.")
         return
-    devices = _whole(reading.pick(target.devices), reading)
+    devices = _whole(reading.select_devices(target.devices), reading)
     if not devices:
         yield Seat(target=target, device=None, share=1.0)
     share = 1 / max(len(_whole(reading.devices, reading)), 1)

@@ -5,7 +5,7 @@ from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from statistics import fmean
 
-from hive.core import InputError, shortened
+from hive.core import InputError, shorten
 from hive.profiler.analysis.results import Finding, OpTotals, Report
 from hive.profiler.analysis.totals import analyze, check_top
 from hive.profiler.analysis.wording import ACTIVITIES, time_text
@@ -170,7 +170,7 @@ def _summary(
     else:
         op = None
     if op:
-        sentences.append(f"Among ops it is {shortened(op.name, 80)}: {_from_to(op)}.")
+        sentences.append(f"Among ops it is {shorten(op.name, 80)}: {_from_to(op)}.")
     return " ".join(sentences)
 
 

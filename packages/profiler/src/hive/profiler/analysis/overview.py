@@ -4,7 +4,7 @@ import itertools
 from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 
-from hive.core import format_money, shortened
+from hive.core import format_money, shorten
 from hive.profiler.analysis.results import Activity, DeviceTotals, HostTotals, OpTotals
 from hive.profiler.analysis.wording import ACTIVITIES, time_text
 
@@ -32,7 +32,7 @@ def of_devices(devices: Sequence[DeviceTotals], idle_ops: Sequence[OpTotals]) ->
         cause = _CAUSES.get(name, f"the host was {ACTIVITIES[name]}")
         sentences.append(f"For {time / idle:.0%} of the idle time, {cause}.")
         if idle_ops and name not in ("queued", "untraced"):
-            op, cost = shortened(idle_ops[0].name, 80), time_text(idle_ops[0].self_us)
+            op, cost = shorten(idle_ops[0].name, 80), time_text(idle_ops[0].self_us)
             sentences.append(f"The host's costliest op in idle time is {op} ({cost}).")
     costs = [device.idle_cost_per_hour for device in devices]
     if None not in costs and (total := sum(filter(None, costs))):

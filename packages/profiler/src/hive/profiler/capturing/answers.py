@@ -4,7 +4,7 @@ import gzip
 from collections.abc import Iterator
 from pathlib import Path
 
-from hive.core import HiveError, Target, replacing
+from hive.core import HiveError, Target, atomic_write
 from hive.profiler.capturing import samples
 from hive.profiler.capturing.errors import BusyError, InterruptedCaptureError, NoAnswerError
 from hive.profiler.capturing.options import Options
@@ -63,7 +63,7 @@ def _holds(file: Path, text: bytes) -> bool:
 def _pack(trace: Path, file: Path) -> None:
     """A step that was cut short loses its mark, or it would count as a quick one."""
     unfinished = [f'"{name}"'.encode() for name in _notes(trace.with_suffix(".done"), "unfinished")]
-    with replacing(file) as draft, gzip.open(draft, "wb", compresslevel=3) as out:
+    with atomic_write(file) as draft, gzip.open(draft, "wb", compresslevel=3) as out:
         for chunk in _chunks(trace):
             out.write(chunk.replace(unfinished[0], b'"(unfinished step)"') if unfinished else chunk)
 

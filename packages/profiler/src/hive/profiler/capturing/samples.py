@@ -20,7 +20,7 @@ from typing import NamedTuple
 
 import msgspec
 
-from hive.core import HiveError, replacing
+from hive.core import HiveError, atomic_write
 from hive.profiler.capturing import injection
 from hive.profiler.formats.kineto import SAMPLED_VERSION
 
@@ -50,7 +50,7 @@ def write_spied_trace(recorded: bytes, file: Path) -> None:
 
 
 def _write(events: Iterable[Event], file: Path, rank: int, warnings: list[str]) -> None:
-    with replacing(file) as draft, gzip.open(draft, "wb", compresslevel=3) as out:
+    with atomic_write(file) as draft, gzip.open(draft, "wb", compresslevel=3) as out:
         out.write(b'{"traceEvents": [')
         sampled = False
         for place, event in enumerate(events):

@@ -9,7 +9,7 @@ from typing import Any
 
 import grpc
 
-from hive.core import Connections, HiveError, InputError, TimedOutError, replacing
+from hive.core import Connections, HiveError, InputError, TimedOutError, atomic_write
 from hive.profiler import protos
 from hive.profiler.capturing.errors import (
     BusyError,
@@ -64,7 +64,7 @@ async def record(session: Session, server: Server) -> None:
 
 
 def _save(xspace: bytes, file: Path) -> None:
-    with replacing(file) as draft:
+    with atomic_write(file) as draft:
         draft.write_bytes(xspace)
 
 

@@ -14,7 +14,7 @@ from hive.core import (
     load_inventory,
     recent_runs,
     select,
-    shortened,
+    shorten,
 )
 from hive.core.cli import note, print_json, print_table, progress
 
@@ -70,5 +70,5 @@ def _jobs() -> Iterator[_Running]:
 
 def _row(one: _Running) -> list[object]:
     started = one.started_at and format_time(one.started_at)
-    command = one.command and shortened(one.command, _COMMAND_WIDTH)
+    command = one.command and shorten(one.command, _COMMAND_WIDTH)
     return [one.source, started, fold_names(one.nodes), command]

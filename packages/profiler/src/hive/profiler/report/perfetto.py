@@ -12,7 +12,7 @@ from typing import BinaryIO
 
 import numpy as np
 
-from hive.core import InputError, replacing
+from hive.core import InputError, atomic_write
 from hive.profiler.analysis.wording import time_text
 from hive.profiler.report.curves import outline
 from hive.profiler.report.excerpt import Excerpt, excerpt_of
@@ -35,7 +35,7 @@ def write_perfetto(
         raise InputError(f"The number of events cannot be {max_events}.", remedy="Give 1 or more.")
     path, lineup = Path(file), Lineup(profile)
     excerpt = _excerpt(lineup, max_events)
-    with replacing(path) as draft, draft.open("wb") as output:
+    with atomic_write(path) as draft, draft.open("wb") as output:
         if path.suffix == ".gz":
             with gzip.GzipFile(path.stem, "wb", 4, output, mtime=0) as packed:
                 _write(_Records(lineup, excerpt), packed)

@@ -8,7 +8,7 @@ from os import PathLike
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from hive.core import csv_cell, replacing
+from hive.core import atomic_write, escape_csv_cell
 from hive.profiler.analysis.results import (
     Activity,
     DeviceTotals,
@@ -34,7 +34,7 @@ def write_csv(report: Report, folder: str | PathLike[str]) -> tuple[Path, ...]:
     sheets = {Path(folder, f"{name}.csv"): sheet for name, sheet in _sheets(report).items()}
     with ExitStack() as drafts:
         for path, sheet in sheets.items():
-            _write(sheet, drafts.enter_context(replacing(path)))
+            _write(sheet, drafts.enter_context(atomic_write(path)))
     return tuple(sheets)
 
 
@@ -90,8 +90,8 @@ def _write(sheet: _Sheet, path: Path) -> None:
 def _cells(row: Iterable[object]) -> Iterator[object]:
     for value in row:
         if isinstance(value, tuple):
-            yield csv_cell("\n".join(str(part) for part in value if part is not None))
+            yield escape_csv_cell("\n".join(str(part) for part in value if part is not None))
         elif isinstance(value, bool):
             yield str(value).lower()
         else:
-            yield csv_cell(str(value)) if isinstance(value, str | Path) else value
+            yield escape_csv_cell(str(value)) if isinstance(value, str | Path) else value

@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Mapping, Sequence
 from typing import NamedTuple
 
-from hive.core import format_size, shortened
+from hive.core import format_size, shorten
 from hive.profiler.analysis.comparison import Change, Comparison
 from hive.profiler.analysis.overview import summed
 from hive.profiler.analysis.results import Activity, DeviceTotals, OpTotals, PeakMemory, Report
@@ -87,7 +87,7 @@ def _device_row(device: DeviceTotals) -> list[object]:
     parts = (device.compute_us, device.comm_us, device.copy_us, device.idle_us)
     shares = (f"{time_text(part)} ({part / (device.span_us or 1):.0%})" for part in parts)
     overlap = None if device.overlap_pct is None else f"{device.overlap_pct:.0f}%"
-    return [device.rank, shortened(device.name), time_text(device.span_us), *shares, overlap]
+    return [device.rank, shorten(device.name), time_text(device.span_us), *shares, overlap]
 
 
 def _activities(report: Report) -> Table:
@@ -107,7 +107,7 @@ def _summed(title: str, groups: Sequence[Sequence[Activity]]) -> Table:
 
 def _ops(title: str, ops: Sequence[OpTotals]) -> Table:
     rows = [
-        [time_text(op.total_us), time_text(op.self_us), op.calls, shortened(op.name)] for op in ops
+        [time_text(op.total_us), time_text(op.self_us), op.calls, shorten(op.name)] for op in ops
     ]
     if all(op.calls is None for op in ops):
         return Table(title, ["TOTAL", "SELF", "NAME"], [[*row[:2], row[3]] for row in rows])
@@ -118,7 +118,7 @@ def _memory(peaks: Sequence[PeakMemory]) -> Table:
     rows = [
         [
             peak.rank,
-            shortened(peak.device),
+            shorten(peak.device),
             f"{'+' if peak.growth_only else ''}{format_size(peak.allocated_bytes)}",
             peak.reserved_bytes and format_size(peak.reserved_bytes),
         ]
@@ -137,7 +137,7 @@ def _changes(
             time_text(change.after_us),
             f"{'+' if change.change_us > 0 else ''}{time_text(change.change_us)}",
             "new" if change.change_pct is None else f"{change.change_pct:+.0f}%",
-            labels.get(change.name) or shortened(change.name),
+            labels.get(change.name) or shorten(change.name),
         ]
         for change in changes
     ]

@@ -4,7 +4,7 @@ from collections import defaultdict
 from collections.abc import Sequence
 from datetime import UTC, datetime
 
-from hive.core import format_duration, format_time, shortened
+from hive.core import format_duration, format_time, shorten
 from hive.core.cli import note, print_table
 from hive.reserve.cli.wording import brief_time
 from hive.reserve.domain.jobs import Job
@@ -126,4 +126,4 @@ def _what(job: Job) -> str | None:
     unshown = [f"{name}={value}" for name, value in given.items() if f"{{{name}}}" not in template]
     parts = [job.title, *unshown] if job.title else [*unshown, job.command]
     text = " ".join(parts)
-    return shortened(text, _LONGEST_COMMAND) or None
+    return shorten(text, _LONGEST_COMMAND) or None

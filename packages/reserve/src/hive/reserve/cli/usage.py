@@ -5,7 +5,7 @@ import io
 import sys
 from collections.abc import Sequence
 
-from hive.core import csv_cell, format_money, format_time
+from hive.core import escape_csv_cell, format_money, format_time
 from hive.core.cli import note, print_json, print_table
 from hive.reserve.cli.findings import say_if_unwatched
 from hive.reserve.domain.usage import FIGURES, Report, ReportPart, UsageRow
@@ -29,7 +29,9 @@ def print_as_csv(report: Report) -> None:
         times = [getattr(part, edge).astimezone().isoformat(timespec="seconds") for edge in edges]
         for row in part.rows:
             simulated = "yes" if row.simulated else "no"
-            writer.writerow([*times, csv_cell(row.name or ""), simulated, *_numbers(row).values()])
+            writer.writerow(
+                [*times, escape_csv_cell(row.name or ""), simulated, *_numbers(row).values()]
+            )
     sys.stdout.buffer.write(text.getvalue().encode())
 
 

@@ -7,13 +7,13 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from hive.core import (
-    Copied,
+    CopyResult,
     HiveError,
     NodeError,
     PartialCopyError,
+    extract_archive,
     fold_names,
     plural,
-    save_archive,
 )
 from hive.reserve.domain.jobs import Job
 from hive.reserve.domain.results import ResultSource, result_sources
@@ -56,7 +56,7 @@ def fetch(
     def fetch_from(source: ResultSource) -> None:
         rank, attempt = source.rank, source.attempt
         with closing(jobs.results(user, job_id, rank=rank, attempt=attempt, paths=paths)) as chunks:
-            copied = save_archive(
+            copied = extract_archive(
                 chunks,
                 into,
                 origin=f"{job.started[0].run}/{source.subfolder if source.is_earlier else rank}",
@@ -84,7 +84,7 @@ def fetch(
         raise first
     raise PartialCopyError(
         f"Job {job_id}'s results on {fold_names(errors)} were not copied. {first.message}",
-        Copied(files=len(fetched.files), kept=tuple(map(str, fetched.kept))),
+        CopyResult(files=len(fetched.files), kept=tuple(map(str, fetched.kept))),
         remedy=f"From its other nodes, {plural(len(fetched.files), 'file')} went to {into}.",
     ) from first
 

@@ -9,7 +9,14 @@ from itertools import islice
 from pathlib import Path
 from typing import TypedDict, Unpack
 
-from hive.core import Copied, InputError, PartialCopyError, Program, TimedOutError, parse_duration
+from hive.core import (
+    CopyResult,
+    InputError,
+    PartialCopyError,
+    Program,
+    TimedOutError,
+    parse_duration,
+)
 from hive.reserve.arguments import Duration, Selectors, Time, as_duration, as_selectors, as_time
 from hive.reserve.domain.jobs import Job
 from hive.reserve.domain.sizes import parse_memory
@@ -117,7 +124,7 @@ class Queue:
             names = ", ".join(map(str, kept[:_KEPT_NAMED])) + more
             raise PartialCopyError(
                 f"Kept {names}, which job {job_id} has in another version.",
-                Copied(files=len(fetched.files), kept=tuple(map(str, kept))),
+                CopyResult(files=len(fetched.files), kept=tuple(map(str, kept))),
                 remedy="Fetch into another folder, or pass overwrite=True to replace files.",
             )
         return fetched.files

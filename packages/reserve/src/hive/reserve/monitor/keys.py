@@ -8,7 +8,7 @@ import shlex
 from collections.abc import Sequence
 from pathlib import Path
 
-from hive.core import Connections, HiveError, InputError, Node, replacing
+from hive.core import Connections, HiveError, InputError, Node, atomic_write
 from hive.reserve.monitor.access import TIMEOUT
 
 _PUBLIC_KEY = re.compile(r"[\w@.-]+ [A-Za-z0-9+/]+={0,2}", re.ASCII)
@@ -39,7 +39,7 @@ def ensure_key(path: Path) -> str:
         text = Ed25519PrivateKey.generate().private_bytes(
             formats.Encoding.PEM, formats.PrivateFormat.OpenSSH, formats.NoEncryption()
         )
-        with replacing(path, private=True) as draft:
+        with atomic_write(path, private=True) as draft:
             draft.write_bytes(text)
     try:
         key = formats.load_ssh_private_key(path.read_bytes(), None).public_key()

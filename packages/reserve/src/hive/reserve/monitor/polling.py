@@ -7,7 +7,7 @@ from dataclasses import replace
 from functools import partial
 from typing import NoReturn
 
-from hive.core import DeviceProcess, HiveError, Node, NodeReading, read_node
+from hive.core import DeviceProcess, HiveError, Node, NodeReading, probe_node
 from hive.reserve.domain.watching import Latest
 from hive.reserve.monitor.access import SILENT_AFTER
 from hive.reserve.monitor.watch import Errands, Watch
@@ -73,7 +73,7 @@ async def _read(watch: Watch, node: Node) -> None:
     try:
         connection = await watch.connections.to(node)
         asked_at = watch.now()
-        reading = await read_node(connection, PROBE_TIMEOUT_S)
+        reading = await probe_node(connection, PROBE_TIMEOUT_S)
         if reading.error and not reading.login:
             raise HiveError(reading.error)
     except HiveError as error:

@@ -8,7 +8,7 @@ from dataclasses import asdict, replace
 from datetime import datetime
 from pathlib import Path
 
-from hive.core import InputError, replacing
+from hive.core import InputError, atomic_write
 from hive.reserve.api.documents import NodeDocument
 from hive.reserve.domain.audit import AuditEntry
 from hive.reserve.domain.bookings import Booking
@@ -254,7 +254,7 @@ class RemoteCalendar:
     def backup(self, user: str, path: str) -> None:
         if (file := Path(path).absolute()).is_symlink() or file.exists():
             raise InputError(f"{file} already exists.", remedy="Give the backup a new name.")
-        with replacing(file, private=True) as draft, draft.open("wb") as copy:
+        with atomic_write(file, private=True) as draft, draft.open("wb") as copy:
             copy.writelines(self._server.download("backup"))
 
     def restore(self, user: str, path: str) -> None:

@@ -4,7 +4,7 @@ import json
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
 
-from hive.core import replacing, state_dir
+from hive.core import atomic_write, state_dir
 from hive.reserve.versioned import read_versioned
 
 FORMAT_VERSION = 1
@@ -50,7 +50,7 @@ def _all_but(url: str) -> list[Login]:
 
 
 def _write(kept: list[Login]) -> None:
-    with replacing(logins_file(), private=True) as draft:
+    with atomic_write(logins_file(), private=True) as draft:
         draft.chmod(0o600)
         stored = {"version": FORMAT_VERSION, "logins": [asdict(one) for one in kept]}
         draft.write_text(json.dumps(stored, indent=2) + "\n")

@@ -19,7 +19,7 @@ from fastapi.exceptions import RequestValidationError
 from fastapi.routing import APIRoute
 from starlette.exceptions import HTTPException
 
-from hive.core import InputError, times_shown_in
+from hive.core import InputError, display_timezone
 from hive.reserve.api import TIME_ZONE
 from hive.reserve.api.errors import Failure
 from hive.reserve.server import sessions
@@ -74,7 +74,7 @@ class _GatedRoute(APIRoute):
                     visit = await _admit(site, plain, is_open=is_open)
                 request.state.visit = replace(visit, request=request)
                 with (
-                    times_shown_in(_zone(request.headers.get(TIME_ZONE))),
+                    display_timezone(_zone(request.headers.get(TIME_ZONE))),
                     only_while_valid(None if is_open else visit.credential),
                 ):
                     return await _unwrapped(handle(request))

@@ -7,7 +7,7 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from datetime import UTC, datetime, timedelta
 
-from hive.core import Connections, HiveError, Node, NodeReading, block, read_node
+from hive.core import Connections, HiveError, Node, NodeReading, block, probe_node
 
 SILENT_AFTER = timedelta(milliseconds=200)
 """An SSH server on a working network sends its first byte much sooner, however slow its node is."""
@@ -25,7 +25,7 @@ def probe_answering(nodes: Sequence[Node]) -> list[NodeReading]:
 
     async def read(connections: Connections, node: Node) -> None:
         try:
-            readings[node] = await read_node(await connections.to(node))
+            readings[node] = await probe_node(await connections.to(node))
         except HiveError as error:
             readings[node] = NodeReading(
                 node=node, taken_at=datetime.now(UTC), error=error.one_line

@@ -134,7 +134,9 @@ class Fleet:
         readings = {reading.node.id: reading for reading in self.read(list(nodes.values()))}
         for target in targets:
             if target.devices and not (reading := readings[target.node.id]).error:
-                reading.pick(target.devices)  # This refuses a device that the node does not have.
+                reading.select_devices(
+                    target.devices
+                )  # This refuses a device that the node does not have.
         return list(readings.values())
 
     def _first_names(self, readings: Sequence[NodeReading]) -> list[NodeReading]:

@@ -7,7 +7,7 @@ from pathlib import Path
 
 import sqlalchemy as sa
 
-from hive.core import HiveError, InputError, replacing
+from hive.core import HiveError, InputError, atomic_write
 from hive.reserve.store import account_schema, schema, watch_schema
 from hive.reserve.store.backend import Backend
 from hive.reserve.store.database import Database, Transaction
@@ -28,7 +28,7 @@ def back_up(database: Database, path: Path) -> None:
     """One moment of the calendar, while others go on using it."""
     if path.is_symlink() or path.exists():
         raise InputError(f"{path} already exists.", remedy="Give the backup a new name.")
-    with replacing(path, private=True) as draft:
+    with atomic_write(path, private=True) as draft:
         if isinstance(database.backend, Sqlite):
             copy_file(Path(database.backend.location), draft)
             return

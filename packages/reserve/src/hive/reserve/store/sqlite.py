@@ -11,7 +11,7 @@ from pathlib import Path
 import psutil
 import sqlalchemy as sa
 
-from hive.core import HiveError, replacing
+from hive.core import HiveError, atomic_write
 from hive.reserve.store.backend import DatabaseError, Stamp, Timeouts
 
 COPY_TIMEOUT_S = 30.0
@@ -99,7 +99,7 @@ class Sqlite:
 
     def before_migrating(self, revision: str) -> None:
         backup = self._path.with_name(f"{self._path.name}.{revision}.backup")
-        with replacing(backup, private=True) as draft:
+        with atomic_write(backup, private=True) as draft:
             copy_file(self._path, draft)
         logging.getLogger("hive").warning("Upgrading the calendar. Its backup is %s.", backup)
 

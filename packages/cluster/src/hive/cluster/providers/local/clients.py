@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from hive.cluster import peers
 from hive.cluster.providers.local.folders import NodeFolder
 from hive.cluster.providers.local.gpus import write_script
-from hive.core import Node, replacing
+from hive.core import Node, atomic_write
 
 # Any other host is reached as from the user's own shell.
 _THE_USUAL = "Host *\n    Include ~/.ssh/config /etc/ssh/ssh_config\n"
@@ -21,7 +21,7 @@ def install_ssh_clients(nodes: Sequence[Node], folders: Sequence[NodeFolder]) ->
         nodes, key=str(folders[0].login_key), known_hosts=str(known_hosts), by_address=False
     )
     for path, text in ((config, own + _THE_USUAL), (known_hosts, peers.known_hosts(nodes))):
-        with replacing(path, private=True, durable=False) as draft:
+        with atomic_write(path, private=True, durable=False) as draft:
             draft.write_text(text, encoding="utf-8", errors="surrogateescape")
     for name in ("ssh", "scp", "sftp"):
         if program := shutil.which(name):

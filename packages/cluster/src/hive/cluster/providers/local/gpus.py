@@ -9,7 +9,7 @@ from pathlib import Path
 import psutil
 
 from hive.cluster.providers.local.environment import MARKER
-from hive.core import replacing
+from hive.core import atomic_write
 
 
 def new_uuids(count: int) -> list[str]:
@@ -31,6 +31,6 @@ def install_gpu_tools(folder: Path, uuids: Sequence[str], *, node: str = "") -> 
 
 
 def write_script(path: Path, line: str) -> None:
-    with replacing(path) as draft:
+    with atomic_write(path) as draft:
         draft.write_text(f"#!/bin/sh\n{line}\n", encoding="utf-8", errors="surrogateescape")
         draft.chmod(0o755)

@@ -14,7 +14,7 @@ from typing import Any
 
 from hive.core.errors import HiveError
 from hive.core.remote.copying.destination import Destination
-from hive.core.remote.copying.entries import SECOND_NS, Copied, Entry
+from hive.core.remote.copying.entries import SECOND_NS, CopyResult, Entry
 from hive.core.remote.copying.ownership import Ownership
 from hive.core.remote.copying.records import CopyRecords
 
@@ -23,7 +23,7 @@ _EMPTY_FOLDER = "/nonexistent/hive-archive"
 """A path with nothing in it, so that the user's links have no say in which members are harmless."""
 
 
-def save_archive(
+def extract_archive(
     chunks: Iterator[bytes],
     folder: Path,
     *,
@@ -33,7 +33,7 @@ def save_archive(
     may_shrink: bool = True,
     on_file: Callable[[Path], object] | None = None,
     on_left_out: Callable[[str], object] | None = None,
-) -> Copied:
+) -> CopyResult:
     """Unpack a gzipped tar in `subfolder` of `folder`. Nothing changes until all of it has arrived.
 
     Without `overwrite`, a file or link is replaced only if an archive of the same `origin` wrote it

@@ -13,7 +13,7 @@ from typing import NamedTuple
 from hive.core.errors import HiveError
 from hive.core.remote.copying.checksums import local_digest
 from hive.core.remote.copying.drafts import DraftNames
-from hive.core.remote.copying.entries import Copied, Entry
+from hive.core.remote.copying.entries import CopyResult, Entry
 from hive.core.remote.copying.ownership import Ownership
 from hive.core.remote.copying.records import Pair
 
@@ -64,9 +64,9 @@ class Destination:
         self._files = self._bytes = self._skipped = 0
 
     @property
-    def copied(self) -> Copied:
+    def copied(self) -> CopyResult:
         kept = tuple(map(self._shown, sorted(self._kept)))
-        return Copied(files=self._files, bytes=self._bytes, skipped=self._skipped, kept=kept)
+        return CopyResult(files=self._files, bytes=self._bytes, skipped=self._skipped, kept=kept)
 
     @property
     def obstacles(self) -> tuple[str, ...]:

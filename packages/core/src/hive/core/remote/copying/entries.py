@@ -20,7 +20,7 @@ _SMALL_BYTES = 16 * 1024
 
 
 @dataclass(frozen=True, kw_only=True)
-class Copied:
+class CopyResult:
     files: int = 0
     """How many files and links were written."""
     bytes: int = 0
@@ -29,8 +29,8 @@ class Copied:
     kept: tuple[str, ...] = ()
     """The paths on this machine that a download did not replace, because they are the user's."""
 
-    def __add__(self, other: "Copied") -> "Copied":
-        return Copied(
+    def __add__(self, other: "CopyResult") -> "CopyResult":
+        return CopyResult(
             files=self.files + other.files,
             bytes=self.bytes + other.bytes,
             skipped=self.skipped + other.skipped,
@@ -41,7 +41,7 @@ class Copied:
 class PartialCopyError(HiveError):
     """A download left out some files and fetched the others, which `copied` counts."""
 
-    def __init__(self, message: str, copied: Copied, *, remedy: str | None = None) -> None:
+    def __init__(self, message: str, copied: CopyResult, *, remedy: str | None = None) -> None:
         super().__init__(message, remedy=remedy)
         self.copied = copied
 

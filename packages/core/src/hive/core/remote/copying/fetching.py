@@ -12,7 +12,7 @@ from hive.core.remote.connection import Connection
 from hive.core.remote.copying import checksums
 from hive.core.remote.copying.destination import Destination
 from hive.core.remote.copying.entries import (
-    Copied,
+    CopyResult,
     Entry,
     Meter,
     OnProgress,
@@ -49,7 +49,7 @@ async def get(
     exclude: Iterable[str],
     overwrite: bool,
     on_progress: OnProgress | None,
-) -> Copied:
+) -> CopyResult:
     source, records = RemoteSource(remote, exclude, may_be_glob=into), CopyRecords()
     try:
         listing, stop = await source.list(connection), threading.Event()
@@ -86,7 +86,7 @@ class _Download:
         self._complaints: list[str] = []
         self._changing: list[str] = []
 
-    async def run(self, listing: Listing, on_progress: OnProgress | None) -> Copied:
+    async def run(self, listing: Listing, on_progress: OnProgress | None) -> CopyResult:
         if listing.complaint:
             self._complaints.append(listing.complaint)
         wanted = await self._choose(listing.entries or {})
@@ -168,7 +168,7 @@ class _Download:
             await asyncio.gather(working, return_exceptions=True)
             raise
 
-    def _result(self) -> Copied:
+    def _result(self) -> CopyResult:
         copied, node = self._destination.copied, self._connection.node.name
         problems = [
             f"Cannot copy from {node}: {text.rstrip('.')}." for text in self._complaints[:1]

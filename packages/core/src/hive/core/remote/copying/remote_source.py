@@ -10,7 +10,7 @@ from dataclasses import dataclass
 from pathlib import PurePosixPath
 from typing import NamedTuple
 
-from hive.core.ignore.exclusions import Exclusions
+from hive.core.ignore.exclusions import ExcludePatterns
 from hive.core.remote import shell
 from hive.core.remote.connection import Connection
 from hive.core.remote.copying.entries import Entry, parse_time
@@ -56,8 +56,8 @@ class RemoteSource:
     def __init__(self, path: str, exclude: Iterable[str], *, may_be_glob: bool) -> None:
         self.root, self.name = _split(path, at_wildcard=may_be_glob)
         self._is_glob = may_be_glob and _has_wildcard(self.name)
-        self._in_source = Exclusions(exclude, path)
-        self._in_matches = Exclusions(self._in_source.patterns, self.root)
+        self._in_source = ExcludePatterns(exclude, path)
+        self._in_matches = ExcludePatterns(self._in_source.patterns, self.root)
 
     @property
     def selection(self) -> str:
@@ -73,8 +73,8 @@ class RemoteSource:
         if name == self.name or not self._in_source.patterns:
             return False
         if self.name == "." or name.startswith(f"{self.name}/"):
-            return self._in_source.covers(name.removeprefix(f"{self.name}/"), is_folder=is_folder)
-        return self._in_matches.covers(name, is_folder=is_folder)
+            return self._in_source.matches(name.removeprefix(f"{self.name}/"), is_folder=is_folder)
+        return self._in_matches.matches(name, is_folder=is_folder)
 
     async def list(self, connection: Connection) -> Listing:
         result = await connection.run(

@@ -9,12 +9,12 @@ from collections.abc import AsyncIterator, Iterable, Iterator
 from pathlib import Path, PurePosixPath
 
 from hive.core.errors import HiveError, InputError
-from hive.core.ignore.exclusions import Exclusions
+from hive.core.ignore.exclusions import ExcludePatterns
 from hive.core.remote import shell
 from hive.core.remote.connection import Connection
 from hive.core.remote.copying import checksums
 from hive.core.remote.copying.entries import (
-    Copied,
+    CopyResult,
     Entry,
     Meter,
     OnProgress,
@@ -40,7 +40,7 @@ async def put(
     only: Iterable[str] | None,
     exclude: Iterable[str],
     on_progress: OnProgress | None,
-) -> Copied:
+) -> CopyResult:
     now_ns = time.time_ns()
     try:
         root, sources = await asyncio.to_thread(_find_sources, local, remote, only, exclude)
@@ -57,14 +57,14 @@ async def put(
     except OSError as error:
         raise InputError(f"Cannot copy {error.filename or local}: {error.strerror}.") from error
     files = _count_files(changed)
-    return Copied(files=files, bytes=meter.done, skipped=_count_files(sources) - files)
+    return CopyResult(files=files, bytes=meter.done, skipped=_count_files(sources) - files)
 
 
 def _find_sources(
     local: Path, remote: str, only: Iterable[str] | None, exclude: Iterable[str]
 ) -> tuple[str, list[Source]]:
     """The folder on the node, and what goes into it, each folder before its contents."""
-    exclusions = Exclusions(exclude, str(local), str(local.absolute()))
+    exclusions = ExcludePatterns(exclude, str(local), str(local.absolute()))
     if not local.exists():
         raise InputError(f"Cannot copy {local}: it does not exist.")
     if local.is_dir() and only is None:
@@ -79,7 +79,7 @@ def _find_sources(
     return folder, [Source(name, str(local), Entry.of(local.stat()))]
 
 
-def _chosen(folder: Path, names: Iterable[str], exclusions: Exclusions) -> Iterable[Source]:
+def _chosen(folder: Path, names: Iterable[str], exclusions: ExcludePatterns) -> Iterable[Source]:
     """List these paths, after the folders that lead to them, which so keep their permissions."""
     found: dict[str, Source] = {}
     for name in map(PurePosixPath, names):
@@ -95,15 +95,15 @@ def _chosen(folder: Path, names: Iterable[str], exclusions: Exclusions) -> Itera
     return found.values()
 
 
-def _tree(source: Source, exclusions: Exclusions) -> Iterator[Source]:
-    if source.entry.is_special or exclusions.covers(source.name, is_folder=source.entry.is_folder):
+def _tree(source: Source, exclusions: ExcludePatterns) -> Iterator[Source]:
+    if source.entry.is_special or exclusions.matches(source.name, is_folder=source.entry.is_folder):
         return
     yield source
     if source.entry.is_folder:
         yield from _children(source.path, f"{source.name}/", exclusions)
 
 
-def _children(folder: str, prefix: str, exclusions: Exclusions) -> Iterator[Source]:
+def _children(folder: str, prefix: str, exclusions: ExcludePatterns) -> Iterator[Source]:
     for child in sorted(os.scandir(folder), key=lambda child: child.name):
         entry = Entry.of(child.stat(follow_symlinks=False))
         yield from _tree(Source(prefix + child.name, child.path, entry), exclusions)

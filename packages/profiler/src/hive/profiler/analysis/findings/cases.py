@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from hive.core import plural, shortened
+from hive.core import plural, shorten
 from hive.profiler.analysis.devices import Device
 from hive.profiler.analysis.intervals import Spans
 from hive.profiler.analysis.timeline import Timeline
@@ -63,4 +63,4 @@ def longest(trace: Trace, *kinds: Kind) -> tuple[str, str]:
     top = int(times.argmax())
     name, calls = trace.names[top], int((names == top).sum())
     count = "" if trace.sampled else f" in {plural(calls, 'call')}"
-    return name, f"{shortened(name, 80)} took {duration(times[top])}{count}."
+    return name, f"{shorten(name, 80)} took {duration(times[top])}{count}."

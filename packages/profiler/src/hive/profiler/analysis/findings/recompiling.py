@@ -5,7 +5,7 @@ from collections import Counter
 
 import numpy as np
 
-from hive.core import plural, shortened
+from hive.core import plural, shorten
 from hive.profiler.analysis.findings.cases import Case, longest, part, stalled_by
 from hive.profiler.analysis.intervals import Spans
 from hive.profiler.analysis.nesting import parents
@@ -37,7 +37,7 @@ def recompilation(timeline: Timeline) -> Case | None:
     evidence.insert(0, f"Compiling after the warm-up held the job up for {part(lost, whole)}.")
     if calls := Counter(name for name, _ in set(callers) if name):
         name, times = calls.most_common(1)[0]
-        evidence.append(f"{shortened(name, 80)} was compiled {plural(times, 'time')}.")
+        evidence.append(f"{shorten(name, 80)} was compiled {plural(times, 'time')}.")
     return Case(
         timeline.trace.rank,
         lost,

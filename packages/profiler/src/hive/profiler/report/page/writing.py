@@ -11,7 +11,7 @@ from pathlib import Path
 import jinja2
 from markupsafe import Markup
 
-from hive.core import format_size, plural, replacing
+from hive.core import atomic_write, format_size, plural
 from hive.profiler.analysis.results import Report
 from hive.profiler.analysis.wording import time_text
 from hive.profiler.report.lineup import Lineup
@@ -52,7 +52,7 @@ def write_html(profile: Profile, report: Report, file: str | PathLike[str]) -> N
         timeline=timeline_of(lineup),
         warnings=[_without_folders(warning, profile) for warning in report.warnings],
     )
-    with replacing(Path(file)) as draft:
+    with atomic_write(Path(file)) as draft:
         draft.write_bytes(page.encode())
 
 

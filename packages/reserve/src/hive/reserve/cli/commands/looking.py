@@ -5,7 +5,7 @@ import sys
 from pathlib import Path
 from typing import Annotated
 
-from hive.core import InputError, format_time, plural, replacing
+from hive.core import InputError, atomic_write, format_time, plural
 from hive.core.cli import Except, Json, On, new_app, note, print_json, print_line, print_table
 from hive.reserve.cli import documents, wording
 from hive.reserve.cli.options import (
@@ -168,5 +168,5 @@ def _write(data: bytes, file: Path | None) -> None:
     if not file:
         sys.stdout.buffer.write(data)
     else:
-        with replacing(file) as draft:
+        with atomic_write(file) as draft:
             draft.write_bytes(data)

@@ -220,7 +220,7 @@ def _docker_flags(
     reading: NodeReading, ids: Sequence[str], variables: Mapping[str, str | None], user: str
 ) -> list[str]:
     """No word has a space, so `$(...)` passes them as they are. Docker reads --gpus as CSV."""
-    devices = reading.pick(ids)
+    devices = reading.select_devices(ids)
     label = f"--label=hive.holder={user}"
     if any(device.vendor == "amd" for device in devices):
         visible = (

@@ -108,7 +108,7 @@ async def read_log(
     log = RankLog(target, offset=offset, tail=lines)
     try:
         async with asyncio.timeout(_PATIENCE.total_seconds()):
-            data, more = await log.read_piece(connection)
+            data, more = await log.read_chunk(connection)
     except TimeoutError:
         raise NodeError(f"{target.node.name} does not answer.") from None
     return LogPiece(data=data, offset=log.offset, more=more)
