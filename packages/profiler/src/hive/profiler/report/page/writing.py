@@ -25,8 +25,8 @@ MAX_OPS = 500
 _STYLES = ("theme", "layout", "charts", "tables", "timeline")
 # Each after those that it imports.
 _SCRIPTS = (
-    *("words", "tooltip", "tables", "lanes", "view", "rows", "drawing", "ruler"),
-    *("search", "steps", "gestures", "details", "timeline", "main"),
+    *("format", "tooltip", "tables", "tracks", "viewport", "layout", "painter", "ruler"),
+    *("search", "steps", "controls", "details", "timeline", "main"),
 )
 _IMPORT = re.compile(r'^import [^;]* from "\./\w+\.js";\n', re.MULTILINE)
 _TEXT_BYTES = 1_000

@@ -1,5 +1,5 @@
 // What is said about a box.
-import { counted, timeText } from "./words.js";
+import { counted, timeText } from "./format.js";
 
 export function describe({ track, row }, { names, kinds }) {
   const [duration, events] = [track.duration[row], track.events[row]];

@@ -1,5 +1,5 @@
 // Brings the page to life. All but the timeline can be read without it.
-import { unpack } from "./lanes.js";
+import { unpack } from "./tracks.js";
 import { watchTables } from "./tables.js";
 import { Timeline } from "./timeline.js";
 import { watchTips } from "./tooltip.js";

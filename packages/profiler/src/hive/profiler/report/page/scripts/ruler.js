@@ -1,6 +1,6 @@
 // Paints what stays above the tracks: times, the steps, and where in the whole the view is.
-import { freshContext, Painter } from "./drawing.js";
-import { timeText } from "./words.js";
+import { freshContext, Painter } from "./painter.js";
+import { timeText } from "./format.js";
 
 const RULER_HEIGHT = 42;
 

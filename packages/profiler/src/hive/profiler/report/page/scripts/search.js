@@ -1,6 +1,6 @@
 // Finding events by name.
-import { eventsWhere, firstAbove, lanesOf } from "./lanes.js";
-import { counted, timeText } from "./words.js";
+import { eventsWhere, firstAbove, lanesOf } from "./tracks.js";
+import { counted, timeText } from "./format.js";
 
 /** Any part of a name in any case, or in quotes the whole name, which may have been cut here. */
 function nameTest(query) {

@@ -1,6 +1,6 @@
 // Jumping to a step.
-import { eventsWhere, Lane, STEP } from "./lanes.js";
-import { element, timeText } from "./words.js";
+import { eventsWhere, Lane, STEP } from "./tracks.js";
+import { element, timeText } from "./format.js";
 
 const MAX_OPTIONS = 2000;
 

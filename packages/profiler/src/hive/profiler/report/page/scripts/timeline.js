@@ -1,14 +1,14 @@
 // Holds the timeline's state, and joins its parts.
 import { describe } from "./details.js";
-import { freshContext, Painter, readTheme } from "./drawing.js";
-import { watchButtons, watchKeys, watchPointers, watchWheel } from "./gestures.js";
-import { Rows } from "./rows.js";
+import { freshContext, Painter, readTheme } from "./painter.js";
+import { watchButtons, watchKeys, watchPointers, watchWheel } from "./controls.js";
+import { Rows } from "./layout.js";
 import { drawGrid, drawRuler } from "./ruler.js";
 import { Search } from "./search.js";
 import { Steps } from "./steps.js";
 import { hideTooltip, showTooltip } from "./tooltip.js";
-import { View } from "./view.js";
-import { element, timeText } from "./words.js";
+import { View } from "./viewport.js";
+import { element, timeText } from "./format.js";
 
 const SLACK_PIXELS = 3;
 const TOOLTIP_LETTERS = 200;

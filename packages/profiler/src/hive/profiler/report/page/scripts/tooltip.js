@@ -1,5 +1,5 @@
 // The one tooltip, for the charts and the timeline.
-import { element } from "./words.js";
+import { element } from "./format.js";
 
 const tooltip = document.getElementById("tooltip");
 

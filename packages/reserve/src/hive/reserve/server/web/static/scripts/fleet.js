@@ -2,8 +2,8 @@
 import { getAll } from "./api.js";
 import { session } from "./session.js";
 import { h } from "./ui/dom.js";
-import { empty, prose } from "./ui/parts.js";
-import { byName, gpuNumber, memory } from "./ui/words.js";
+import { empty, prose } from "./ui/components.js";
+import { byName, gpuNumber, memory } from "./format.js";
 
 /** Nodes in the order of their names, each with the `gpus` that it is known to have. */
 export async function loadFleet({ retired = false } = {}) {

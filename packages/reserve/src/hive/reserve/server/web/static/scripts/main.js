@@ -5,27 +5,27 @@ import { calendarPage } from "./calendar/page.js";
 
 import { currentRoute } from "./router.js";
 import { session } from "./session.js";
-import { navigation } from "./shell.js";
+import { navigation } from "./navigation.js";
 import { applyTheme } from "./theme.js";
 import { setClock } from "./time/clock.js";
 import { closeDialogs } from "./ui/dialogs.js";
 import { fill, h } from "./ui/dom.js";
-import { button, empty, problem } from "./ui/parts.js";
-import { toasts } from "./ui/toasts.js";
+import { button, empty, problem } from "./ui/components.js";
+import { toasts } from "./ui/popups.js";
 import { hideTooltip, tooltip } from "./ui/tooltip.js";
 
 // The calendar comes with the app, since it is opened first. The others are fetched when needed.
 const lazy = (path, name) => async () => (await import(path))[name];
-const LOGIN = lazy("./entry/pages.js", "loginPage");
+const LOGIN = lazy("./auth/pages.js", "loginPage");
 const FOR_ANYONE = new Map([
-  ["setup", lazy("./entry/pages.js", "setupPage")],
-  ["invitation", lazy("./entry/pages.js", "invitationPage")],
-  ["signup", lazy("./entry/signup.js", "signUpPage")],
+  ["setup", lazy("./auth/pages.js", "setupPage")],
+  ["invitation", lazy("./auth/pages.js", "invitationPage")],
+  ["signup", lazy("./auth/signup.js", "signUpPage")],
 ]);
 const FOR_MEMBERS = new Map([
   ["calendar", () => calendarPage],
-  ["nodes", lazy("./nodes/page.js", "nodesPage")],
-  ["jobs", lazy("./jobs/page.js", "jobsPage")],
+  ["nodes", lazy("./nodes/list-page.js", "nodesPage")],
+  ["jobs", lazy("./jobs/list-page.js", "jobsPage")],
   ["usage", lazy("./usage/page.js", "usagePage")],
   ["admin", lazy("./admin/page.js", "adminPage")],
   ["account", lazy("./account/page.js", "accountPage")],

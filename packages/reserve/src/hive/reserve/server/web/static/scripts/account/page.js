@@ -1,6 +1,6 @@
 // My account: password, tokens, and what the watcher has told me.
 import { get, send } from "../api.js";
-import { newPasswordField, passwordField } from "../entry/card.js";
+import { newPasswordField, passwordField } from "../auth/fields.js";
 import { session } from "../session.js";
 import { zone } from "../time/clock.js";
 import { formatTime } from "../time/format.js";
@@ -8,9 +8,9 @@ import { formDialog, openDialog } from "../ui/dialogs.js";
 import { h } from "../ui/dom.js";
 import { input } from "../ui/forms.js";
 import { live } from "../ui/live.js";
-import { button, card, copyable, facts, heading, problem, prose } from "../ui/parts.js";
+import { button, card, copyable, facts, heading, problem, prose } from "../ui/components.js";
 import { table } from "../ui/tables.js";
-import { toast } from "../ui/toasts.js";
+import { toast } from "../ui/popups.js";
 import { serverAddress, tokens } from "./tokens.js";
 
 const MOST_NOTICES = 10;

@@ -2,12 +2,12 @@
 import { getAll, send } from "../api.js";
 import { iso } from "../time/clock.js";
 import { formatTime } from "../time/format.js";
-import { MomentInput } from "../time/inputs.js";
+import { MomentInput } from "../time/durations.js";
 import { confirmDialog, formDialog, openDialog } from "../ui/dialogs.js";
 import { h } from "../ui/dom.js";
 import { field, input, textOf } from "../ui/forms.js";
 import { live } from "../ui/live.js";
-import { button, copyable } from "../ui/parts.js";
+import { button, copyable } from "../ui/components.js";
 import { rowButton, table } from "../ui/tables.js";
 
 const KINDS = {

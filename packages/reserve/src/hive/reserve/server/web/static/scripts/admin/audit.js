@@ -4,7 +4,7 @@ import { formatTime } from "../time/format.js";
 import { h } from "../ui/dom.js";
 import { exactInput } from "../ui/forms.js";
 import { live } from "../ui/live.js";
-import { button, empty } from "../ui/parts.js";
+import { button, empty } from "../ui/components.js";
 import { table } from "../ui/tables.js";
 
 const AT_ONCE = 50;

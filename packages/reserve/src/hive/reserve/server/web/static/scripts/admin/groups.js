@@ -1,6 +1,6 @@
 // Groups, which rules can name.
 import { checkbox } from "../ui/forms.js";
-import { collection } from "./collection.js";
+import { collection } from "./resource-tab.js";
 
 export function groupsTab(signal) {
   const members = (group, users) => users.filter((user) => user.groups.includes(group.name));

@@ -2,7 +2,7 @@
 import { zone } from "../time/clock.js";
 import { h } from "../ui/dom.js";
 import { choices, field, input, pair, zoneInput } from "../ui/forms.js";
-import { button } from "../ui/parts.js";
+import { button } from "../ui/components.js";
 
 const DAYS = ["Mon", "Tue", "Wed", "Thu", "Fri", "Sat", "Sun"];
 const OFFICE_HOURS = { days: [1, 2, 3, 4, 5], start: "09:00", end: "17:00", zone };

@@ -1,8 +1,8 @@
 // Limits: how long a booking may be, and how far ahead.
-import { parseSeconds, secondsAsText, secondsOf } from "../time/inputs.js";
+import { parseSeconds, secondsAsText, secondsOf } from "../time/durations.js";
 import { exactInput, field, pair } from "../ui/forms.js";
 import { audienceFields, describeAudience, readAudience } from "./audience.js";
-import { collection } from "./collection.js";
+import { collection } from "./resource-tab.js";
 
 /** The server gives a duration as text, and this form as seconds. */
 const text = (duration) =>

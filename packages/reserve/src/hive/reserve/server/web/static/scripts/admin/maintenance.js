@@ -3,15 +3,15 @@ import { getAll, send } from "../api.js";
 import { link } from "../router.js";
 import { iso } from "../time/clock.js";
 import { formatPeriod } from "../time/format.js";
-import { MomentInput } from "../time/inputs.js";
+import { MomentInput } from "../time/durations.js";
 import { confirmDialog, formDialog } from "../ui/dialogs.js";
 import { h } from "../ui/dom.js";
 import { checkbox, field, input, pair, textOf } from "../ui/forms.js";
 import { live } from "../ui/live.js";
-import { button, empty } from "../ui/parts.js";
+import { button, empty } from "../ui/components.js";
 import { rowButton, table } from "../ui/tables.js";
-import { agreeToCut } from "./cuts.js";
-import { describeHardware, hardwareEditor, loadHardware } from "./hardware.js";
+import { agreeToCut } from "./cancellation-dialog.js";
+import { describeHardware, hardwareEditor, loadHardware } from "./gpu-selector.js";
 
 export function maintenanceTab(signal) {
   const load = () => Promise.all([getAll("maintenance"), loadHardware()]);

@@ -2,14 +2,14 @@
 import { link } from "../router.js";
 import { session } from "../session.js";
 import { h } from "../ui/dom.js";
-import { empty, heading } from "../ui/parts.js";
+import { empty, heading } from "../ui/components.js";
 import { auditTab } from "./audit.js";
-import { grantsTab } from "./grants.js";
+import { grantsTab } from "./rules.js";
 import { groupsTab } from "./groups.js";
 import { limitsTab } from "./limits.js";
 import { maintenanceTab } from "./maintenance.js";
 import { quotasTab } from "./quotas.js";
-import { usersTab } from "./users.js";
+import { usersTab } from "./accounts.js";
 
 const TABS = new Map([
   ["users", ["Users", usersTab]],

@@ -1,9 +1,9 @@
 // Quotas: how many GPUs at once, and GPU-hours a week.
 import { zone } from "../time/clock.js";
 import { checkbox, countInput, field, numberOf, pair, textOf, zoneInput } from "../ui/forms.js";
-import { number } from "../ui/words.js";
+import { number } from "../format.js";
 import { audienceFields, describeAudience, readAudience } from "./audience.js";
-import { collection } from "./collection.js";
+import { collection } from "./resource-tab.js";
 
 export function quotasTab(signal) {
   return collection({

@@ -3,8 +3,8 @@ import { gpuName } from "../fleet.js";
 import { now } from "../time/clock.js";
 import { formatPeriod, formatTime } from "../time/format.js";
 import { h } from "../ui/dom.js";
-import { button, notice } from "../ui/parts.js";
-import { foldGpus, plural } from "../ui/words.js";
+import { button, notice } from "../ui/components.js";
+import { foldGpus, plural } from "../format.js";
 import { findEarliest, startOf, without } from "./drafts.js";
 
 const MOST_LISTED = 3;

@@ -4,8 +4,8 @@ import { send } from "../api.js";
 import { gpuName } from "../fleet.js";
 import { iso, notBefore, now } from "../time/clock.js";
 import { formatDuration, formatPeriod } from "../time/format.js";
-import { merge } from "../ui/merge.js";
-import { foldGpus } from "../ui/words.js";
+import { merge } from "../merge.js";
+import { foldGpus } from "../format.js";
 
 const MOST_PERIODS = 5;
 

@@ -1,8 +1,8 @@
 // The scrolling grid of GPUs by time. Only the nodes in sight are in the document.
 import { fill, h } from "../ui/dom.js";
 import { HEAD, ROW } from "./layout.js";
-import { backdrop, present, ruler } from "./ruler.js";
-import { Section } from "./section.js";
+import { backdrop, present, ruler } from "./time-axis.js";
+import { Section } from "./node-section.js";
 
 const AHEAD_PX = 150;
 

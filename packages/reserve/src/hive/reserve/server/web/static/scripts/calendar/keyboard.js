@@ -2,7 +2,7 @@
 import { now } from "../time/clock.js";
 import { h } from "../ui/dom.js";
 import { conflictsOf, describeDraft } from "./drafts.js";
-import { areaBetween } from "./drags.js";
+import { areaBetween } from "./drag.js";
 import { describeEntry } from "./entries.js";
 
 /** Rows and slots. */

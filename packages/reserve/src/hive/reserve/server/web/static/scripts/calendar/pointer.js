@@ -1,9 +1,9 @@
 // The mouse and the finger in the grid. A finger scrolls, unless it has first rested in one place.
 import { formatDuration, formatPeriod } from "../time/format.js";
 import { hideTooltip, showTooltip } from "../ui/tooltip.js";
-import { foldGpus } from "../ui/words.js";
+import { foldGpus } from "../format.js";
 import { conflictsOf } from "./drafts.js";
-import { dragFrom } from "./drags.js";
+import { dragFrom } from "./drag.js";
 import { describeEntry } from "./entries.js";
 import { beyond } from "./grid.js";
 

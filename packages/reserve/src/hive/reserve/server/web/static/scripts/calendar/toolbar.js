@@ -4,7 +4,7 @@ import { fromDate, now, toDate } from "../time/clock.js";
 import { h } from "../ui/dom.js";
 import { exactInput, input, select } from "../ui/forms.js";
 import { icon, iconButton } from "../ui/icons.js";
-import { button, segments } from "../ui/parts.js";
+import { button, segments } from "../ui/components.js";
 import { Period } from "./period.js";
 
 /** `settings` has the `period`, `model` and `search` of now, and `update` changes some of them. */

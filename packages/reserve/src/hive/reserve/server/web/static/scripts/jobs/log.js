@@ -4,9 +4,9 @@ import { session } from "../session.js";
 import { fill, h } from "../ui/dom.js";
 import { select } from "../ui/forms.js";
 import { repeat } from "../ui/live.js";
-import { problem, prose } from "../ui/parts.js";
-import { number } from "../ui/words.js";
-import { isUnfinished } from "./words.js";
+import { problem, prose } from "../ui/components.js";
+import { number } from "../format.js";
+import { isUnfinished } from "./status.js";
 
 const POLL_MS = 1000;
 const MOST_LINES = 5000;

@@ -3,8 +3,8 @@ import { getFile, send } from "../api.js";
 import { session } from "../session.js";
 import { openDialog } from "../ui/dialogs.js";
 import { h } from "../ui/dom.js";
-import { button, problem } from "../ui/parts.js";
-import { toast } from "../ui/toasts.js";
+import { button, problem } from "../ui/components.js";
+import { toast } from "../ui/popups.js";
 
 const SAVING_TAKES_MS = 60_000;
 

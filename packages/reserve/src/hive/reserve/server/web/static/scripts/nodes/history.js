@@ -1,13 +1,13 @@
 // Charts of a node's past.
 import { get, getAll } from "../api.js";
-import { lineChart } from "../charts/lines.js";
+import { lineChart } from "../charts/line-chart.js";
 import { DAY, HOUR, iso, MINUTE, now } from "../time/clock.js";
 import { formatPeriod, formatTime } from "../time/format.js";
 import { h } from "../ui/dom.js";
 import { live } from "../ui/live.js";
-import { segments, simulatedBadge } from "../ui/parts.js";
+import { segments, simulatedBadge } from "../ui/components.js";
 import { table } from "../ui/tables.js";
-import { gpuNumber, memory } from "../ui/words.js";
+import { gpuNumber, memory } from "../format.js";
 
 const REFRESH_MS = 30_000;
 const POINTS = 120;

@@ -2,7 +2,7 @@
 import { h } from "./dom.js";
 import { form, submitButton } from "./forms.js";
 import { iconButton } from "./icons.js";
-import { button } from "./parts.js";
+import { button } from "./components.js";
 
 export function openDialog(title, ...content) {
   const header = h("header", h("h2", title), iconButton("close", "Close", () => dialog.close()));

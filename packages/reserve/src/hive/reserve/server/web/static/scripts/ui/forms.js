@@ -1,6 +1,6 @@
 // Forms, and their fields.
 import { fill, h } from "./dom.js";
-import { problem } from "./parts.js";
+import { problem } from "./components.js";
 
 let hints = 0;
 

@@ -1,6 +1,6 @@
 // Parts of a page that are loaded, and kept up to date.
 import { fill, h, refill } from "./dom.js";
-import { button, notice, problem } from "./parts.js";
+import { button, notice, problem } from "./components.js";
 
 /** Call `work` again `ms` after each time that it ends, while the page is in sight. */
 export function repeat(work, ms, signal) {

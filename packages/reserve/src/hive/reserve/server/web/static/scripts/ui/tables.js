@@ -1,6 +1,6 @@
 // Tables, whose rows become cards on a phone.
 import { h } from "./dom.js";
-import { UNKNOWN } from "./words.js";
+import { UNKNOWN } from "../format.js";
 
 /** `columns` has, under each heading, a function from a row to its cell. "" is for buttons. */
 export function table(label, rows, columns, { numeric = [] } = {}) {

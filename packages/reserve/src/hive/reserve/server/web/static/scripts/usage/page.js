@@ -1,13 +1,13 @@
 // GPU-hours: booked against used.
 import { get } from "../api.js";
-import { columnChart, stack, stackLegend, totalOf } from "../charts/stacks.js";
+import { columnChart, stack, stackLegend, totalOf } from "../charts/bar-chart.js";
 import { remember } from "../router.js";
 import { iso, zone } from "../time/clock.js";
 import { h } from "../ui/dom.js";
 import { live } from "../ui/live.js";
-import { card, empty, heading, segments, simulatedBadge, tile } from "../ui/parts.js";
+import { card, empty, heading, segments, simulatedBadge, tile } from "../ui/components.js";
 import { table } from "../ui/tables.js";
-import { measure, money, number } from "../ui/words.js";
+import { measure, money, number } from "../format.js";
 import { PERIODS } from "./periods.js";
 
 const PARTS = {

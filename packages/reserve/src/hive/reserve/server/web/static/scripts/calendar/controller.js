@@ -7,9 +7,9 @@ import { formatPeriod } from "../time/format.js";
 import { confirmDialog } from "../ui/dialogs.js";
 import { fill, h } from "../ui/dom.js";
 import { field, input, textOf } from "../ui/forms.js";
-import { button, facts, notice, problem, simulatedBadge } from "../ui/parts.js";
-import { toast } from "../ui/toasts.js";
-import { foldGpus } from "../ui/words.js";
+import { button, facts, notice, problem, simulatedBadge } from "../ui/components.js";
+import { toast } from "../ui/popups.js";
+import { foldGpus } from "../format.js";
 import {
   book,
   change,
@@ -20,8 +20,8 @@ import {
   rebased,
   without,
 } from "./drafts.js";
-import { hourFrom } from "./drags.js";
-import { Editor } from "./editor.js";
+import { hourFrom } from "./drag.js";
+import { Editor } from "./booking-form.js";
 import { Panel } from "./panel.js";
 
 export class Desk {

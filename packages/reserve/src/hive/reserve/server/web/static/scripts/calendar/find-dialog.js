@@ -1,7 +1,7 @@
 // "Find me N GPUs for H hours."
 import { modelOptions } from "../fleet.js";
 import { iso } from "../time/clock.js";
-import { MomentInput, parseSeconds } from "../time/inputs.js";
+import { MomentInput, parseSeconds } from "../time/durations.js";
 import { formDialog } from "../ui/dialogs.js";
 import { h } from "../ui/dom.js";
 import { countInput, exactInput, field, numberOf, pair, select, textOf } from "../ui/forms.js";

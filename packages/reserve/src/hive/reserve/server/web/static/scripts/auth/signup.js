@@ -3,8 +3,8 @@ import { send } from "../api.js";
 import { session } from "../session.js";
 import { fill, h } from "../ui/dom.js";
 import { exactInput, field, form, submitButton, textOf } from "../ui/forms.js";
-import { copyable } from "../ui/parts.js";
-import { emailField, entryCard, nameField, newPasswordField, welcome } from "./card.js";
+import { copyable } from "../ui/components.js";
+import { emailField, entryCard, nameField, newPasswordField, welcome } from "./fields.js";
 
 export function signUpPage() {
   const back = h("p.muted", "Have an account? ", h("a", { href: "#/calendar" }, "Log in"), ".");

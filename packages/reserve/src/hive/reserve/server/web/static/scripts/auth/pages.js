@@ -3,7 +3,7 @@ import { send } from "../api.js";
 import { session } from "../session.js";
 import { fill, h } from "../ui/dom.js";
 import { form, submitButton, textOf } from "../ui/forms.js";
-import { problem, prose } from "../ui/parts.js";
+import { problem, prose } from "../ui/components.js";
 import {
   emailField,
   entryCard,
@@ -11,7 +11,7 @@ import {
   newPasswordField,
   passwordField,
   welcome,
-} from "./card.js";
+} from "./fields.js";
 
 const toLogin = () => h("p", h("a", { href: "#/calendar" }, "Go to the login"));
 

@@ -6,10 +6,10 @@ import { formatTime } from "../time/format.js";
 import { formDialog } from "../ui/dialogs.js";
 import { h } from "../ui/dom.js";
 import { live } from "../ui/live.js";
-import { button, facts, heading, notice, prose } from "../ui/parts.js";
+import { button, facts, heading, notice, prose } from "../ui/components.js";
 import { Log } from "./log.js";
 import { downloadResults } from "./results.js";
-import { attemptOf, gpusOf, isUnfinished, kill, limitOf, stateBadge, valuesOf } from "./words.js";
+import { attemptOf, gpusOf, isUnfinished, kill, limitOf, stateBadge, valuesOf } from "./status.js";
 
 const REFRESH_MS = 1500;
 

@@ -1,5 +1,5 @@
 // Paints the boxes that are in view.
-import { firstAbove } from "./lanes.js";
+import { firstAbove } from "./tracks.js";
 
 const NARROW = 2;
 const FAINTEST = 0.3;

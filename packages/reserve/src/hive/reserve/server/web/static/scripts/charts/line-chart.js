@@ -1,7 +1,7 @@
 // A chart of values over time. Where nothing is known the line has a gap.
 import { fill, h, svg } from "../ui/dom.js";
 import { hideTooltip, showTooltip } from "../ui/tooltip.js";
-import { number } from "../ui/words.js";
+import { number } from "../format.js";
 import { timeTicks, valueTicks } from "./scales.js";
 
 const HEIGHT = 170;

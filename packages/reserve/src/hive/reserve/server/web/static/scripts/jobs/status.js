@@ -1,11 +1,11 @@
 // A job in words, and what can be done to it.
 import { send } from "../api.js";
-import { secondsOf } from "../time/inputs.js";
+import { secondsOf } from "../time/durations.js";
 import { formatDuration, formatTime } from "../time/format.js";
 import { confirmDialog } from "../ui/dialogs.js";
 import { h } from "../ui/dom.js";
-import { badge, simulatedBadge } from "../ui/parts.js";
-import { plural } from "../ui/words.js";
+import { badge, simulatedBadge } from "../ui/components.js";
+import { plural } from "../format.js";
 
 const TONES = { running: "busy", succeeded: "good", failed: "bad", lost: "warn" };
 

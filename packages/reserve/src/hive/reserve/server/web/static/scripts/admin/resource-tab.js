@@ -4,10 +4,10 @@ import { confirmDialog, formDialog } from "../ui/dialogs.js";
 import { fill, h } from "../ui/dom.js";
 import { exactInput, field, textOf } from "../ui/forms.js";
 import { live } from "../ui/live.js";
-import { merge } from "../ui/merge.js";
-import { button, empty, facts, notice } from "../ui/parts.js";
+import { merge } from "../merge.js";
+import { button, empty, facts, notice } from "../ui/components.js";
 import { rowButton, table } from "../ui/tables.js";
-import { agreeToCut } from "./cuts.js";
+import { agreeToCut } from "./cancellation-dialog.js";
 
 /** The version of what does not exist. A change that sends it can only add. */
 export const ABSENT = 0;

@@ -1,8 +1,8 @@
 // How nodes and GPUs stand, in words. Unknown is never shown as free, nor as zero.
 import { formatTime } from "../time/format.js";
 import { h } from "../ui/dom.js";
-import { badge, notice } from "../ui/parts.js";
-import { foldGpus } from "../ui/words.js";
+import { badge, notice } from "../ui/components.js";
+import { foldGpus } from "../format.js";
 
 export const STATUSES = {
   free: ["free", "good"],

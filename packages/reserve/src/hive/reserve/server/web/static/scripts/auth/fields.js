@@ -1,6 +1,6 @@
 // What the screens before the login have in common.
 import { session } from "../session.js";
-import { brand } from "../shell.js";
+import { brand } from "../navigation.js";
 import { h } from "../ui/dom.js";
 import { exactInput, field, input } from "../ui/forms.js";
 

@@ -1,11 +1,11 @@
 // The form for a new booking, and for changing one.
 import { DAY, HOUR, now } from "../time/clock.js";
 import { formatDuration, formatTime } from "../time/format.js";
-import { MomentInput } from "../time/inputs.js";
+import { MomentInput } from "../time/durations.js";
 import { fill, h } from "../ui/dom.js";
 import { attempt, choices, field, form, input, pair, submitButton } from "../ui/forms.js";
-import { button, notice, problem, simulatedBadge } from "../ui/parts.js";
-import { gpuNumber, plural } from "../ui/words.js";
+import { button, notice, problem, simulatedBadge } from "../ui/components.js";
+import { gpuNumber, plural } from "../format.js";
 import { explainConflicts } from "./conflicts.js";
 import { describeHolds, newConflictsOf } from "./drafts.js";
 import { loadEntries } from "./entries.js";

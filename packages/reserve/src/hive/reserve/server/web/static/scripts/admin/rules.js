@@ -1,13 +1,13 @@
 // Grants: who may book which GPUs, and when.
 import { iso } from "../time/clock.js";
 import { formatTime } from "../time/format.js";
-import { MomentInput } from "../time/inputs.js";
+import { MomentInput } from "../time/durations.js";
 import { h } from "../ui/dom.js";
 import { field, pair } from "../ui/forms.js";
-import { notice } from "../ui/parts.js";
+import { notice } from "../ui/components.js";
 import { audienceFields, describeAudience, readAudience } from "./audience.js";
-import { collection } from "./collection.js";
-import { describeHardware, hardwareEditor, loadHardware } from "./hardware.js";
+import { collection } from "./resource-tab.js";
+import { describeHardware, hardwareEditor, loadHardware } from "./gpu-selector.js";
 import { describeHours, hoursEditor } from "./hours.js";
 
 const EVERYTHING = { everything: true, nodes: [], devices: [] };

@@ -1,6 +1,6 @@
 // Where each track lies on the screen, and the labels that fold it.
-import { firstAbove } from "./lanes.js";
-import { element } from "./words.js";
+import { firstAbove } from "./tracks.js";
+import { element } from "./format.js";
 
 const LANE_HEIGHT = 18;
 const GROUP_HEIGHT = 23;

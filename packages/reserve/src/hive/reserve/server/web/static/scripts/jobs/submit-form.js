@@ -4,7 +4,7 @@ import { describeDraft, draftOf } from "../calendar/drafts.js";
 import { loadFleet, modelOptions } from "../fleet.js";
 import { go } from "../router.js";
 import { iso } from "../time/clock.js";
-import { MomentInput, parseSeconds } from "../time/inputs.js";
+import { MomentInput, parseSeconds } from "../time/durations.js";
 import { formDialog, openDialog } from "../ui/dialogs.js";
 import { h } from "../ui/dom.js";
 import {
@@ -18,7 +18,7 @@ import {
   select,
   textOf,
 } from "../ui/forms.js";
-import { problem } from "../ui/parts.js";
+import { problem } from "../ui/components.js";
 
 const TITLE = "Submit a job";
 

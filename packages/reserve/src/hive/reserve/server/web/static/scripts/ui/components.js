@@ -1,6 +1,6 @@
 // Small pieces that every page uses.
 import { h } from "./dom.js";
-import { toast } from "./toasts.js";
+import { toast } from "./popups.js";
 
 export function heading(title, ...actions) {
   return h("header.heading", h("h1", title), h("div.row", actions));

@@ -5,10 +5,10 @@ import { link, remember } from "../router.js";
 import { h } from "../ui/dom.js";
 import { exactInput } from "../ui/forms.js";
 import { live } from "../ui/live.js";
-import { badge, button, empty, heading, meter, simulatedBadge, tile } from "../ui/parts.js";
-import { gpuNumber, measure, memory, number } from "../ui/words.js";
-import { nodePage } from "./node.js";
-import { outlook, staleBadge, STATUSES, warnings } from "./state.js";
+import { badge, button, empty, heading, meter, simulatedBadge, tile } from "../ui/components.js";
+import { gpuNumber, measure, memory, number } from "../format.js";
+import { nodePage } from "./detail-page.js";
+import { outlook, staleBadge, STATUSES, warnings } from "./status.js";
 
 const REFRESH_MS = 5000;
 const AT_ONCE = 24;

@@ -3,7 +3,7 @@ import { get } from "../api.js";
 import { formatPeriod } from "../time/format.js";
 import { h } from "../ui/dom.js";
 import { live } from "../ui/live.js";
-import { foldGpus } from "../ui/words.js";
+import { foldGpus } from "../format.js";
 import { draftOf } from "./drafts.js";
 
 const MOST_SHOWN = 50;

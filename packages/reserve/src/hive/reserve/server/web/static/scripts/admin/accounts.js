@@ -1,13 +1,13 @@
 // Users, and their invitations.
 import { getAll, isConflict, send } from "../api.js";
-import { emailField, nameField } from "../entry/card.js";
+import { emailField, nameField } from "../auth/fields.js";
 import { formatTime } from "../time/format.js";
 import { confirmDialog, formDialog, openDialog } from "../ui/dialogs.js";
 import { h } from "../ui/dom.js";
 import { checkbox, choices, textOf } from "../ui/forms.js";
-import { badge, copyable } from "../ui/parts.js";
+import { badge, copyable } from "../ui/components.js";
 import { rowButton } from "../ui/tables.js";
-import { ABSENT, collection, versionOf } from "./collection.js";
+import { ABSENT, collection, versionOf } from "./resource-tab.js";
 
 export function usersTab(signal) {
   return collection({

@@ -2,7 +2,7 @@
 import { get } from "../api.js";
 import { loadFleet } from "../fleet.js";
 import { exactInput, field } from "../ui/forms.js";
-import { foldGpus } from "../ui/words.js";
+import { foldGpus } from "../format.js";
 
 export async function loadHardware() {
   return { fleet: await loadFleet({ retired: true }) };

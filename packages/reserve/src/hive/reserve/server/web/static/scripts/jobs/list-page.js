@@ -4,11 +4,11 @@ import { link, remember } from "../router.js";
 import { session } from "../session.js";
 import { h } from "../ui/dom.js";
 import { live } from "../ui/live.js";
-import { button, card, empty, heading, prose, segments } from "../ui/parts.js";
+import { button, card, empty, heading, prose, segments } from "../ui/components.js";
 import { rowButton, table } from "../ui/tables.js";
-import { jobPage } from "./job.js";
-import { submitJob } from "./submit.js";
-import { gpusOf, isUnfinished, kill, stateBadge, timingOf, valuesOf } from "./words.js";
+import { jobPage } from "./detail-page.js";
+import { submitJob } from "./submit-form.js";
+import { gpusOf, isUnfinished, kill, stateBadge, timingOf, valuesOf } from "./status.js";
 
 const REFRESH_MS = 3000;
 const AT_ONCE = 50;

@@ -2,7 +2,7 @@
 import { describeHolds } from "../calendar/drafts.js";
 import { confirmDialog } from "../ui/dialogs.js";
 import { h } from "../ui/dom.js";
-import { plural } from "../ui/words.js";
+import { plural } from "../format.js";
 
 /** Resolves to whether the admin agrees. `cuts` says what each of the bookings loses. */
 export function agreeToCut(bookings, cuts, why) {

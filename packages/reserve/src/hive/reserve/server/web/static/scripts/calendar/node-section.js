@@ -1,12 +1,12 @@
 // One node in the grid: its heading, its GPUs' labels, and what is booked on them.
 import { describeGpus } from "../fleet.js";
-import { ownersOn, staleBadge } from "../nodes/state.js";
+import { ownersOn, staleBadge } from "../nodes/status.js";
 import { link } from "../router.js";
 import { session } from "../session.js";
 import { now } from "../time/clock.js";
 import { fill, h, svg } from "../ui/dom.js";
-import { simulatedBadge } from "../ui/parts.js";
-import { gpuNumber, hueOf } from "../ui/words.js";
+import { simulatedBadge } from "../ui/components.js";
+import { gpuNumber, hueOf } from "../format.js";
 import { HEAD, ROW } from "./layout.js";
 
 /** Across the period, in the drawing of slivers. */

@@ -1,7 +1,7 @@
 // Stacked bars. `parts` has the label of each key, which is also the class that colours it.
 import { h } from "../ui/dom.js";
 import { hideTooltip, showTooltip } from "../ui/tooltip.js";
-import { number } from "../ui/words.js";
+import { number } from "../format.js";
 import { valueTicks } from "./scales.js";
 
 export function stackLegend(parts) {

@@ -4,11 +4,11 @@ import { link } from "../router.js";
 import { formatTime } from "../time/format.js";
 import { h } from "../ui/dom.js";
 import { live } from "../ui/live.js";
-import { card, facts, heading, meter, notice, simulatedBadge } from "../ui/parts.js";
+import { card, facts, heading, meter, notice, simulatedBadge } from "../ui/components.js";
 import { table } from "../ui/tables.js";
-import { gpuNumber, measure, memory, number } from "../ui/words.js";
+import { gpuNumber, measure, memory, number } from "../format.js";
 import { history } from "./history.js";
-import { outlook, ownerOf, statusBadge, warnings } from "./state.js";
+import { outlook, ownerOf, statusBadge, warnings } from "./status.js";
 
 const REFRESH_MS = 5000;
 
