@@ -11,7 +11,7 @@ from pathlib import Path
 import pytest
 from playwright.sync_api import expect
 
-from hive.cluster.providers.local.gpus import install_gpu_tools, new_uuids
+from hive.cluster.providers.local.node_tools import install_gpu_tools, new_uuids
 from hive_testing import needs
 from hive_testing.openssh import USER, make_key
 from hive_testing.processes import eventually

@@ -7,7 +7,7 @@ import psutil
 import pytest
 
 from hive.cluster import Cluster
-from hive.cluster.providers.local.gpus import install_gpu_tools, new_uuids
+from hive.cluster.providers.local.node_tools import install_gpu_tools, new_uuids
 from hive.core import RefusedError, claims_on, load_inventory
 from hive.reserve import connect
 from hive.reserve.remote.logins import Login, remember

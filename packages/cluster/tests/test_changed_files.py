@@ -7,7 +7,7 @@ from pathlib import Path
 
 import pytest
 
-from hive.cluster import spec_files
+from hive.cluster import file_sync
 from hive.core import HiveError, state_dir
 
 ODD = "-a b\\c\nd \udce9'$x"
@@ -152,7 +152,7 @@ def test_without_a_usable_record_a_file_that_differs_is_kept(lab, caplog, stored
 
 def test_an_unchanged_source_is_not_read_again(lab, monkeypatch):
     write("data", "large")
-    monkeypatch.setattr(spec_files, "_SETTLED_AFTER", timedelta())
+    monkeypatch.setattr(file_sync, "_SETTLED_AFTER", timedelta())
     cluster = lab(files={"data": "data"})
     cluster.up()
     monkeypatch.delattr(hashlib, "file_digest")

@@ -12,7 +12,7 @@ import pytest
 
 from hive import core
 from hive.cluster import Cluster, list_clusters
-from hive.cluster.providers.local.folders import NodeFolder
+from hive.cluster.providers.local.node_environment import NodeFolder
 from hive.cluster.providers.local.processes import is_serving
 from hive.core import HiveError, InputError, NodeError, RefusedError, load_inventory
 from hive_testing.processes import eventually, is_alive

@@ -8,7 +8,7 @@ from pathlib import Path
 
 import pytest
 
-from hive.cluster import Cluster, checks
+from hive.cluster import Cluster, doctor
 from hive_testing.openssh import USER, make_key
 from hive_testing.processes import eventually
 
@@ -173,8 +173,8 @@ def test_a_detached_run_stops_the_cluster_without_boto3(hive, ec2):
 
 
 def test_the_doctor_checks_the_credentials(ec2):
-    [found] = checks.aws()
+    [found] = doctor.aws()
     assert (found.status, "ada" in found.message) == ("ok", True)
     ec2.fail("sts:GetCallerIdentity", "ExpiredToken", status=403)
-    [found] = checks.aws()
+    [found] = doctor.aws()
     assert (found.status, "aws sso login" in found.remedy) == ("warning", True)

@@ -7,9 +7,9 @@ from pathlib import Path
 
 import pytest
 
-from hive.cluster import Cluster, Shell, compat, peers
-from hive.cluster.providers.ec2 import host_keys, request
-from hive.cluster.readiness import on_each
+from hive.cluster import Cluster, Shell, compat, peer_ssh
+from hive.cluster.providers.ec2 import host_keys, launch_request
+from hive.cluster.remote import on_each
 from hive.core import HostKeyError, Target, load_inventory
 from hive_testing.openssh import make_key
 
@@ -44,7 +44,7 @@ def _login_key_that_teammates_have_too(hive_home):
 @pytest.fixture
 def as_released(monkeypatch):
     """Launches nodes whose user data makes no key of their own, as version 0.1.0 did."""
-    monkeypatch.setattr(request, "key_command", lambda: ["true"])
+    monkeypatch.setattr(launch_request, "key_command", lambda: ["true"])
 
 
 def test_each_node_gets_its_own_key_which_teammates_and_peers_trust_alone(
@@ -58,7 +58,7 @@ def test_each_node_gets_its_own_key_which_teammates_and_peers_trust_alone(
     assert keys[0] != keys[1]
     assert [load_inventory().by_id(node.id).host_key for node in cluster.nodes] == keys
     for known_hosts in run(cluster.nodes, PEERS_TRUST):
-        assert known_hosts == peers.known_hosts(cluster.nodes)
+        assert known_hosts == peer_ssh.known_hosts(cluster.nodes)
 
     cluster.stop()
     monkeypatch.setenv("HIVE_HOME", str(tmp_path / "teammate"))
@@ -89,7 +89,7 @@ def test_a_machine_that_has_only_the_launch_key_is_refused(ec2):
 def test_a_released_cluster_is_moved_over_while_stale_clients_keep_their_access(ec2, train):
     cluster = train(nodes=2)
     stale = cluster.nodes
-    peers.connect(stale)
+    peer_ssh.connect(stale)
     # Without re-execution, an older sshd reads its keys once, as OpenSSH does since 9.8.
     restart_sshd(ec2, stale[1], "-r")
     with (ec2.machine(stale[0].id).home / ".ssh/config").open("a") as config:
@@ -102,7 +102,7 @@ def test_a_released_cluster_is_moved_over_while_stale_clients_keep_their_access(
     assert [node.host_key for node in cluster.nodes] == [own_key(ec2, node) for node in stale]
     assert "reload" in (ec2.machine(stale[1].id).root / "systemctl.log").read_text()
     for known_hosts in run(stale, PEERS_TRUST):
-        assert known_hosts == peers.known_hosts(cluster.nodes)
+        assert known_hosts == peer_ssh.known_hosts(cluster.nodes)
 
 
 @pytest.mark.usefixtures("as_released")
@@ -110,8 +110,8 @@ def test_a_released_cluster_is_moved_over_while_stale_clients_keep_their_access(
 def test_a_client_that_dies_at_any_step_locks_nobody_out(ec2, train, monkeypatch, tmp_path, step):
     cluster = train(nodes=2)
     stale = cluster.nodes
-    peers.connect(stale)
-    holder = {"_prove": host_keys, "connect": peers}.get(step, host_keys.States)
+    peer_ssh.connect(stale)
+    holder = {"_prove": host_keys, "connect": peer_ssh}.get(step, host_keys.States)
     real, calls = getattr(holder, step), []
 
     def die(*arguments):

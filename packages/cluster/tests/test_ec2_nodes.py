@@ -9,7 +9,7 @@ import pytest
 
 from hive import core
 from hive.cluster import Cluster
-from hive.cluster.afterwards import check_stop_after, stop_after
+from hive.cluster.autostop import check_stop_after, stop_after
 from hive.cluster.providers.ec2.lifetime import timer_command
 from hive.core import HiveError, InputError, RefusedError
 from hive_testing.openssh import make_key

@@ -13,9 +13,9 @@ import asyncssh
 import psutil
 import pytest
 
-from hive.cluster.keys import write_key_pair
-from hive.cluster.providers.local.folders import NodeFolder
+from hive.cluster.providers.local.node_environment import NodeFolder
 from hive.cluster.providers.local.sshd.server import Server
+from hive.cluster.ssh_keys import write_key_pair
 from hive_testing.processes import eventually, is_alive
 
 NOISE = random.Random(0).randbytes(5_000_000)

@@ -4,7 +4,7 @@ import subprocess
 import psutil
 import pytest
 
-from hive.cluster.providers.local.gpus import install_gpu_tools, new_uuids
+from hive.cluster.providers.local.node_tools import install_gpu_tools, new_uuids
 from hive.core import probe
 from hive_testing.processes import eventually
 

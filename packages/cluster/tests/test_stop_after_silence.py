@@ -20,7 +20,7 @@ watch shutdown 'idle busy' idle run busy run
 
 @pytest.mark.parametrize(("later", "stopped"), [(1, {"idle"}), (0, {"idle", "busy"})])
 def test_a_silent_node_that_answers_again_is_stopped_only_if_its_rank_has_ended(later, stopped):
-    script = (resources.files("hive.cluster") / "afterwards.sh").read_text()
+    script = (resources.files("hive.cluster") / "autostop.sh").read_text()
     said = subprocess.check_output(
         ["sh", "-c", f"LATER={later}\n{script}{FLAKY_NETWORK}"], text=True
     )

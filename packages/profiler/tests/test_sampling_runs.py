@@ -7,7 +7,7 @@ from pathlib import Path
 
 import pytest
 
-from hive.cluster.providers.local.gpus import install_gpu_tools
+from hive.cluster.providers.local.node_tools import install_gpu_tools
 from hive.core import (
     Connections,
     HiveError,

@@ -9,15 +9,15 @@ from pathlib import Path
 from typing import Self
 
 from hive import core
-from hive.cluster import cache, finding, provisioning
+from hive.cluster import cache, discovery, node_setup
+from hive.cluster.cache import Memory, as_remembered
 from hive.cluster.locks import locked
-from hive.cluster.memory import Memory, as_remembered
 from hive.cluster.plan import LOST, RUNNING, STOPPED, Plan, Quote, Status, is_off, plan_for
 from hive.cluster.providers.registry import installed
-from hive.cluster.readiness import wait_for_ssh
+from hive.cluster.remote import wait_for_ssh
 from hive.cluster.shell import Shell
 from hive.cluster.spec import Spec, parse_limit
-from hive.cluster.specfile import parse_spec, read_spec
+from hive.cluster.spec_parser import parse_spec, read_spec
 from hive.core import HiveError, InputError, Node, RefusedError, Target, fold_names
 
 OnProgress = Callable[[str], None] | None
@@ -48,7 +48,7 @@ class Cluster:
     @classmethod
     def named(cls, name: str, *, provider: str | None = None, region: str | None = None) -> Self:
         """A cluster that exists, whichever machine launched it."""
-        return cls(finding.spec_named(name, provider=provider, region=region))
+        return cls(discovery.spec_named(name, provider=provider, region=region))
 
     @property
     def spec(self) -> Spec:
@@ -76,7 +76,7 @@ class Cluster:
     def plan(self) -> Plan:
         """What `up` would do now."""
         self._memory.refuse_namesake()
-        provisioning.check_files(self.spec)
+        node_setup.check_files(self.spec)
         self._provider.check()
         return plan_for(self.spec.nodes, self._look())
 
@@ -213,7 +213,7 @@ class Cluster:
             # A node that was started has yet to learn its new deadline.
             if wait or plan.start:
                 ready = self._make_ready(nodes)
-                updated = provisioning.provision(self.spec, ready, self._provider.report)
+                updated = node_setup.provision(self.spec, ready, self._provider.report)
             self._created.update(node.id for node in launched)
             undo.pop_all()
         return {node.id for node in _without(updated, launched)}
@@ -279,7 +279,7 @@ def list_clusters(*, region: str | None = None) -> list[Cluster]:
 
     Providers search their default region, or `region`, which may be "all".
     """
-    return [Cluster(spec) for spec in finding.known_specs(region=region)]
+    return [Cluster(spec) for spec in discovery.known_specs(region=region)]
 
 
 def _refuse_to_remove(name: str, nodes: list[Node]) -> None:

@@ -17,7 +17,7 @@ def hive_commands() -> list[Command]:
 
 @hookimpl
 def hive_settings() -> list[ConfigSection]:
-    return [ConfigSection("cluster", "hive.cluster.providers.ec2.settings:ClusterSettings")]
+    return [ConfigSection("cluster", "hive.cluster.settings:ClusterSettings")]
 
 
 @hookimpl
@@ -29,6 +29,6 @@ def hive_nodes() -> list[Node]:
 
 @hookimpl
 def hive_checks() -> list[Check]:
-    from hive.cluster import checks
+    from hive.cluster import doctor
 
-    return [Check("aws", checks.aws), Check("clusters", checks.clusters)]
+    return [Check("aws", doctor.aws), Check("clusters", doctor.clusters)]

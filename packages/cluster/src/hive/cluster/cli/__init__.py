@@ -1,6 +1,6 @@
 """`hive cluster`. Each command imports the library only when it runs, which keeps help quick."""
 
-from hive.cluster.cli import files, fleet, launch, lifecycle, login, runs
+from hive.cluster.cli import detached_runs, launch, lifecycle, run, ssh, transfers
 from hive.core.cli import new_app
 
 app = new_app(
@@ -10,15 +10,15 @@ app = new_app(
 app.command()(launch.init)
 app.command(context_settings={"ignore_unknown_options": True})(launch.up)
 app.command()(lifecycle.ls)
-app.command()(fleet.run)
-app.command()(login.ssh)
-app.command()(files.put)
-app.command()(files.get)
-app.command()(runs.runs)
-app.command()(runs.logs)
-app.command()(runs.attach)
-app.command()(runs.kill)
-app.command()(fleet.hostfile)
+app.command()(run.run)
+app.command()(ssh.ssh)
+app.command()(transfers.put)
+app.command()(transfers.get)
+app.command()(detached_runs.runs)
+app.command()(detached_runs.logs)
+app.command()(detached_runs.attach)
+app.command()(detached_runs.kill)
+app.command()(run.hostfile)
 app.command()(lifecycle.stop)
 app.command()(lifecycle.start)
 app.command()(lifecycle.extend)

@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, NoReturn
 
 from hive.cluster import compat
-from hive.cluster.compat.spec import KEYS
+from hive.cluster.ec2_cluster_spec import KEYS
 from hive.core import HiveError, InputError, cli
 
 if TYPE_CHECKING:
@@ -119,7 +119,7 @@ def _slots(text: str) -> int:
 
 
 def _cluster(asked: argparse.Namespace) -> ConfigCluster:
-    from hive.cluster.specfile import parse_flag
+    from hive.cluster.spec_parser import parse_flag
 
     flags = {key: text for key in KEYS if (text := getattr(asked, key)) is not None}
     overrides = {key: parse_flag(key, text) for key, text in flags.items()}

@@ -10,8 +10,8 @@ import typer
 
 from hive import cluster as library
 from hive import core
-from hive.cluster.cli import choosing
-from hive.cluster.cli.choosing import DEFAULT_FILE, AnyOwner
+from hive.cluster.cli import lookup
+from hive.cluster.cli.lookup import DEFAULT_FILE, AnyOwner
 from hive.cluster.cli.views import describe, describe_plan, names_of, summarize
 from hive.core import InputError, cli
 from hive.core.cli import DryRun, Json, Yes
@@ -76,10 +76,10 @@ def up(
     if dry_run and as_json:
         return cli.print_json(describe_plan(cluster, plan, quote))
     if dry_run:
-        return choosing.show_plan(cluster, plan, quote, cli.print_line)
+        return lookup.show_plan(cluster, plan, quote, cli.print_line)
     _agree(cluster, plan, quote, yes=yes)
     cli.unwind_on_signals()
-    with choosing.progress(cluster, f"Bringing up {cluster.name}") as tell:
+    with lookup.progress(cluster, f"Bringing up {cluster.name}") as tell:
         done = cluster.up(
             wait=not no_wait, removing=plan.remove, any_owner=any_owner, on_progress=tell
         )
@@ -95,16 +95,16 @@ def _cluster_from(words: Sequence[str]) -> Cluster:
             f"`up` takes one file, not both '{files[0]}' and '{files[1]}'.",
             remedy="See `hive cluster up --help`.",
         )
-    if file := files[0] if files else choosing.default_file():
+    if file := files[0] if files else lookup.default_file():
         return library.Cluster.from_file(file, overrides=overrides)
     if overrides.get("provider", "local") == "local":
-        return choosing.sandbox(overrides)
+        return lookup.sandbox(overrides)
     return library.Cluster.from_dict(overrides)
 
 
 def _split(words: Sequence[str]) -> tuple[list[str], dict[str, object]]:
     """The files, and the keys from `--key VALUE`, `--key=VALUE` and a bare `--key` for true."""
-    from hive.cluster.specfile import parse_flag
+    from hive.cluster.spec_parser import parse_flag
 
     files, overrides, left = [], {}, list(words)
     while left:
@@ -121,7 +121,7 @@ def _split(words: Sequence[str]) -> tuple[list[str], dict[str, object]]:
 
 def _agree(cluster: Cluster, plan: Plan, quote: Quote | None, *, yes: bool) -> None:
     if quote:
-        choosing.show_plan(cluster, plan, quote, cli.note)
+        lookup.show_plan(cluster, plan, quote, cli.note)
     if plan.remove:
         losing = f"remove {names_of(plan.remove)} with all files and processes"
         question = f"Shrink {cluster.name}, and {losing}?"

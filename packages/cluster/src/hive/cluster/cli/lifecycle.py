@@ -8,8 +8,8 @@ import typer
 
 from hive import cluster as library
 from hive import core
-from hive.cluster.cli import choosing
-from hive.cluster.cli.choosing import AnyOwner, Region, Which
+from hive.cluster.cli import lookup
+from hive.cluster.cli.lookup import AnyOwner, Region, Which
 from hive.cluster.cli.views import describe, names_of, print_clusters
 from hive.core import HiveError, InputError, cli
 from hive.core.cli import Json, Yes
@@ -50,13 +50,13 @@ def stop(
 
     Example: hive cluster stop train
     """
-    cluster = choosing.find(which, region, any_owner=any_owner)
+    cluster = lookup.find(which, region, any_owner=any_owner)
     if nodes := [node for node in cluster.refresh() if node.state not in ("stopped", "lost")]:
         for warning in cluster.stop_warnings():
             cli.warn(warning)
         question = f"Stop {names_of(nodes)}, with all processes?"
         cli.confirm_claims(nodes, question, yes=yes, always=True)
-    with choosing.progress(cluster, f"Stopping {cluster.name}") as tell:
+    with lookup.progress(cluster, f"Stopping {cluster.name}") as tell:
         stopped = cluster.stop(any_owner=any_owner, on_progress=tell)
     _tell_of(cluster, "stopped", stopped, as_json=as_json)
     cli.note(f"It keeps its disks until `hive cluster down {cluster.name}`; `start` resumes it.")
@@ -73,14 +73,14 @@ def start(
 
     Example: hive cluster start train
     """
-    cluster = choosing.find(which, region, any_owner=any_owner)
+    cluster = lookup.find(which, region, any_owner=any_owner)
     off = [node for node in cluster.refresh() if node.state in ("stopping", "stopped")]
     plan = library.Plan(start=tuple(off), applies_spec=False)
     if plan and (quote := cluster.quote(plan)):
-        choosing.show_plan(cluster, plan, quote, cli.note)
+        lookup.show_plan(cluster, plan, quote, cli.note)
         cli.confirm("Go ahead?", yes=yes)
     cli.unwind_on_signals()
-    with choosing.progress(cluster, f"Starting {cluster.name}") as tell:
+    with lookup.progress(cluster, f"Starting {cluster.name}") as tell:
         started = cluster.start(any_owner=any_owner, on_progress=tell)
     _tell_of(cluster, "started", started, as_json=as_json)
 
@@ -104,7 +104,7 @@ def extend(
     """
     if (by is None) == (lifetime is None):
         raise InputError("`extend` takes one of --by and --for.", remedy="For example: --by 4h.")
-    cluster = choosing.find(which, region, any_owner=any_owner)
+    cluster = lookup.find(which, region, any_owner=any_owner)
     with cli.progress(f"Extending {cluster.name}"):
         deadline = cluster.extend(by=by, lifetime=lifetime, any_owner=any_owner)
     if as_json:
@@ -125,7 +125,7 @@ def down(
 
     Example: hive cluster down sandbox --yes
     """
-    cluster = choosing.find(which, region, any_owner=any_owner)
+    cluster = lookup.find(which, region, any_owner=any_owner)
     unfetched = []
     if nodes := cluster.refresh():
         losing = f"remove {names_of(nodes)} with all files and processes"
@@ -136,7 +136,7 @@ def down(
             for claim in claims
             if claim.kind == "results"
         ]
-    with choosing.progress(cluster, f"Taking down {cluster.name}") as tell:
+    with lookup.progress(cluster, f"Taking down {cluster.name}") as tell:
         removed = cluster.down(any_owner=any_owner, on_progress=tell)
     if as_json:
         names = [node.name for node in removed]

@@ -11,7 +11,7 @@ from typing import Self, Unpack
 
 from hive.cluster.compat import commands
 from hive.cluster.compat.commands import CommandError, Options, Result
-from hive.cluster.readiness import wait_for_ssh
+from hive.cluster.remote import wait_for_ssh
 from hive.cluster.shell import Shell
 from hive.core import Connections, InputError, Node, Target, block, load_inventory
 

@@ -10,9 +10,9 @@ from typing import Any, Self
 
 from hive.cluster.cluster import Cluster
 from hive.cluster.compat.control import ClusterShell
-from hive.cluster.compat.spec import LegacyFile
+from hive.cluster.ec2_cluster_spec import LegacyFile
 from hive.cluster.plan import LOST, PENDING, RUNNING
-from hive.cluster.specfile import read_values
+from hive.cluster.spec_parser import read_values
 from hive.core import HiveError, Node, RefusedError, TimedOutError, fold_names, validate
 
 __all__ = ["ConfigCluster"]

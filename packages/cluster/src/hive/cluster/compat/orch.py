@@ -3,7 +3,7 @@
 import shlex
 from collections.abc import Sequence
 
-from hive.cluster import peers
+from hive.cluster import peer_ssh
 from hive.cluster.compat.control import ClusterShell
 from hive.cluster.compat.infra import ConfigCluster
 
@@ -17,7 +17,7 @@ def set_up_passwordless_ssh_from_master_to_workers(
     verbose: bool = False,
 ) -> None:
     """Let all the shell's nodes log in to each other, with a key of their own and no agent."""
-    peers.connect(remote_shell._nodes)
+    peer_ssh.connect(remote_shell._nodes)
 
 
 def generate_hostfile(

@@ -6,7 +6,7 @@ from contextlib import ExitStack
 from datetime import datetime, timedelta
 from typing import ClassVar, Generic, TypeVar
 
-from hive.cluster import peers
+from hive.cluster import peer_ssh
 from hive.cluster.plan import Plan, Quote, Status
 from hive.cluster.spec import Spec
 from hive.core import InputError, Node
@@ -77,7 +77,7 @@ class Provider(ABC, Generic[S]):
 
     def prepare(self, nodes: Sequence[Node]) -> None:
         """Called once the nodes take logins. By default it lets them log in to each other."""
-        peers.connect(nodes)
+        peer_ssh.connect(nodes)
 
     def check_stop(self, nodes: Sequence[Node]) -> list[str]:
         """Raise if these nodes cannot be stopped. Returns warnings of what would be lost."""

@@ -1,2 +1,2 @@
-from .scripting import Shell as Shell
+from .shell import Shell as Shell
 from .transfers import Transfer as Transfer

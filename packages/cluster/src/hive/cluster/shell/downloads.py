@@ -4,7 +4,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 
-from hive.cluster.shell import origins, transfers
+from hive.cluster.shell import download_origins, transfers
 from hive.cluster.shell.transfers import OnProgress, Tally, Transfer
 from hive.core import Connection, ExcludePatterns, HiveError, InputError, PartialCopyError, Target
 
@@ -56,7 +56,7 @@ async def get(
         finally:
             if not flat:  # The label comes last, since the node may have an ip.txt of its own.
                 with _writing(folder):
-                    origins.note(folder, target.node)
+                    download_origins.note(folder, target.node)
         if errors:
             raise _joined(errors)
 
@@ -76,7 +76,7 @@ def _folders(targets: Sequence[Target], destination: Path, *, flat: bool) -> dic
         folders = {target: destination / str(target.node.rank) for target in targets}
     else:
         folders = {target: destination / str(place) for place, target in enumerate(targets)}
-    origins.refuse_to_mix({folder: target.node for target, folder in folders.items()})
+    download_origins.refuse_to_mix({folder: target.node for target, folder in folders.items()})
     return folders
 
 

@@ -8,9 +8,9 @@ from concurrent.futures import ThreadPoolExecutor
 
 from hive.cluster.providers.ec2 import tags
 from hive.cluster.providers.ec2.aws import Aws, AwsError, Json, filters, is_configured
-from hive.cluster.providers.ec2.firewall import listed_networks
 from hive.cluster.providers.ec2.instances import Instance, by_rank, in_reservations
 from hive.cluster.providers.ec2.resources import EC2_CLUSTER_GROUP
+from hive.cluster.providers.ec2.security_group import listed_networks
 from hive.cluster.providers.ec2.spec import MAX_NODES, Ec2Spec
 from hive.cluster.providers.interface import ALL_REGIONS
 from hive.cluster.spec import name_from

@@ -15,10 +15,10 @@ from datetime import UTC, datetime, timedelta
 from importlib import resources
 
 from hive.cluster.providers.ec2 import tags
+from hive.cluster.providers.ec2.instance_control import States
 from hive.cluster.providers.ec2.instances import Instance
 from hive.cluster.providers.ec2.lifetime import AFTER_BOOT
-from hive.cluster.providers.ec2.states import States
-from hive.cluster.readiness import RETRY_S, on_each
+from hive.cluster.remote import RETRY_S, on_each
 from hive.core import Connection, Connections, HiveError, HostKeyError, Node, NodeError, fold_names
 
 _KEY_FILE = '"${HIVE_ROOT-}/etc/ssh/ssh_host_ecdsa_key"'

@@ -9,9 +9,9 @@ from importlib import resources
 
 from hive.cluster.plan import RUNNING
 from hive.cluster.providers.ec2 import tags
+from hive.cluster.providers.ec2.instance_control import States
 from hive.cluster.providers.ec2.instances import Instance
-from hive.cluster.providers.ec2.states import States
-from hive.cluster.readiness import on_each, raise_failures
+from hive.cluster.remote import on_each, raise_failures
 from hive.cluster.spec import format_limit, parse_limit
 from hive.core import Connection, HiveError, Node
 

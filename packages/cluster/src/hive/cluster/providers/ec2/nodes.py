@@ -6,9 +6,9 @@ from hive.cluster.plan import SPOT
 from hive.cluster.providers.ec2 import images, tags
 from hive.cluster.providers.ec2.aws import Aws
 from hive.cluster.providers.ec2.instances import Instance
-from hive.cluster.providers.ec2.logins import find_key
-from hive.cluster.providers.ec2.settings import settings
+from hive.cluster.providers.ec2.login_keys import find_key
 from hive.cluster.providers.ec2.spec import Ec2Spec
+from hive.cluster.settings import settings
 from hive.core import Node
 
 

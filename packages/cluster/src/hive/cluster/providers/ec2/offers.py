@@ -7,10 +7,10 @@ from dataclasses import dataclass, field
 
 from hive.cluster.providers.ec2 import tags
 from hive.cluster.providers.ec2.aws import Aws, Json, filters
-from hive.cluster.providers.ec2.hardware import Hardware, find_hardware
+from hive.cluster.providers.ec2.capacity_reservations import Reservation, find_reservation
 from hive.cluster.providers.ec2.images import Image, choose_image, find_image
+from hive.cluster.providers.ec2.instance_types import Hardware, find_hardware
 from hive.cluster.providers.ec2.instances import Instance
-from hive.cluster.providers.ec2.reservations import Reservation, find_reservation
 from hive.cluster.providers.ec2.spec import Ec2Spec
 from hive.cluster.providers.ec2.subnets import choose_subnets, find_subnets
 from hive.core import InputError

@@ -8,22 +8,22 @@ from datetime import datetime
 
 from hive.cluster import cache
 from hive.cluster.plan import PENDING, SPOT, Plan, Quote, Status
-from hive.cluster.providers.ec2 import addresses, discovery, firewall, tags
+from hive.cluster.providers.ec2 import discovery, elastic_ip, security_group, tags
 from hive.cluster.providers.ec2.attempt import Attempt
 from hive.cluster.providers.ec2.aws import Aws
-from hive.cluster.providers.ec2.hardware import find_hardware
 from hive.cluster.providers.ec2.host_keys import trust_own_keys
+from hive.cluster.providers.ec2.instance_control import States
+from hive.cluster.providers.ec2.instance_types import find_hardware
 from hive.cluster.providers.ec2.instances import Instance, by_rank, duplicates
-from hive.cluster.providers.ec2.launching import Launcher
+from hive.cluster.providers.ec2.launcher import Launcher
 from hive.cluster.providers.ec2.lifetime import Timers, noted_lifetime
-from hive.cluster.providers.ec2.logins import login_for_new_nodes
+from hive.cluster.providers.ec2.login_keys import login_for_new_nodes
 from hive.cluster.providers.ec2.nodes import as_nodes
 from hive.cluster.providers.ec2.offers import Market
 from hive.cluster.providers.ec2.prices import Prices
-from hive.cluster.providers.ec2.quoting import Estimate, storage_warnings
+from hive.cluster.providers.ec2.quotes import Estimate, storage_warnings
 from hive.cluster.providers.ec2.resources import Resources
 from hive.cluster.providers.ec2.spec import Ec2Spec
-from hive.cluster.providers.ec2.states import States
 from hive.cluster.providers.ec2.teardown import Teardown
 from hive.cluster.providers.interface import Provider
 from hive.core import InputError, Node, RefusedError, fold_names
@@ -53,7 +53,7 @@ class Ec2Provider(Provider[Ec2Spec]):
     def status(self) -> Status:
         live = (each for each in self._resources.instances() if each.is_live)
         instances = [each for each in live if not each.is_copy]
-        group = firewall.own_group(self._resources.security_groups())
+        group = security_group.own_group(self._resources.security_groups())
         tags.refuse_newer(filter(None, [group]))
         first = tags.of(group or (instances[0].fields if instances else {}))
         owner = first.get(tags.OWNER)
@@ -107,10 +107,10 @@ class Ec2Provider(Provider[Ec2Spec]):
         if holders:
             self._access.apply(next(iter(holders.values())))
         if (head := holders.get(0)) and head.reach == tags.THROUGH_HEAD:
-            addresses.attach(self._begin(undo), head)
+            elastic_ip.attach(self._begin(undo), head)
             self._states.wait([head.id], lambda each: bool(each.public_address))
         else:
-            addresses.release_unused(self._aws, self._resources.addresses())
+            elastic_ip.release_unused(self._aws, self._resources.addresses())
         for rank, instance in holders.items():
             if instance.tags.get("Name") == self.spec.name:
                 self._states.tag([instance.id], {"Name": f"{self.spec.name}-{rank}"})
@@ -186,8 +186,8 @@ class Ec2Provider(Provider[Ec2Spec]):
         return Prices(self._aws)
 
     @functools.cached_property
-    def _access(self) -> firewall.SshAccess:
-        return firewall.SshAccess(self._resources, self.spec)
+    def _access(self) -> security_group.SshAccess:
+        return security_group.SshAccess(self._resources, self.spec)
 
     @property
     def _timers(self) -> Timers:

@@ -9,7 +9,7 @@ from hive.cluster.providers.ec2 import tags
 from hive.cluster.providers.ec2.aws import Aws, AwsError, Json
 from hive.cluster.providers.ec2.instances import TERMINATED
 from hive.cluster.providers.ec2.resources import Resources
-from hive.cluster.providers.ec2.waiting import TO_CHANGE, TO_SHOW, polls
+from hive.cluster.providers.ec2.retries import TO_CHANGE, TO_SHOW, polls
 from hive.core import HiveError
 
 _IN_USE = ("DependencyViolation", "InUse")

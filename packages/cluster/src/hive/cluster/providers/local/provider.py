@@ -15,13 +15,12 @@ from pathlib import Path
 from pydantic import BaseModel, Field
 
 from hive.cluster import stored
-from hive.cluster.keys import write_key_pair
 from hive.cluster.plan import RUNNING, STOPPED
 from hive.cluster.providers.interface import Provider
-from hive.cluster.providers.local import clients, gpus, processes, servers
-from hive.cluster.providers.local.environment import login_name
-from hive.cluster.providers.local.folders import NodeFolder
+from hive.cluster.providers.local import node_tools, processes
+from hive.cluster.providers.local.node_environment import NodeFolder, login_name
 from hive.cluster.spec import NAME, Spec
+from hive.cluster.ssh_keys import write_key_pair
 from hive.core import HiveError, InputError, Node, state_dir
 
 MAX_NODES = 64
@@ -97,7 +96,7 @@ class LocalProvider(Provider[LocalSpec]):
 
     def settle(self, undo: ExitStack) -> None:
         nodes = self.nodes()
-        clients.install_ssh_clients(nodes, self._folders_of(nodes))
+        node_tools.install_ssh_clients(nodes, self._folders_of(nodes))
 
     def prepare(self, nodes: Sequence[Node]) -> None:
         self.settle(ExitStack())
@@ -120,15 +119,15 @@ class LocalProvider(Provider[LocalSpec]):
         return Record(
             id=f"local-{secrets.token_hex(8)}",
             host_key=write_key_pair(folder.host_key),
-            gpus=gpus.new_uuids(self.spec.simulated_gpus),
+            gpus=node_tools.new_uuids(self.spec.simulated_gpus),
         )
 
     def _node(self, folder: NodeFolder, record: Record) -> Node:
         return Node(
             name=folder.name,
             id=record.id,
-            address=servers.ADDRESS,
-            peer_address=servers.ADDRESS,
+            address=processes.ADDRESS,
+            peer_address=processes.ADDRESS,
             port=record.port,
             user=login_name(),
             key=str(folder.login_key),
@@ -169,10 +168,10 @@ def _serve(records: Mapping[NodeFolder, Record], undo: ExitStack) -> None:
     with ExitStack() as opened:
         listeners = {}
         for folder, record in records.items():
-            listeners[folder] = opened.enter_context(servers.listen(record.port))
+            listeners[folder] = opened.enter_context(processes.listen(record.port))
             record.port = listeners[folder].getsockname()[1]
             _furnish(folder, record)
-        servers.start_servers(listeners)
+        processes.start_servers(listeners)
 
 
 def _furnish(folder: NodeFolder, record: Record) -> None:
@@ -180,7 +179,7 @@ def _furnish(folder: NodeFolder, record: Record) -> None:
     if not folder.login_key.exists():
         write_key_pair(folder.login_key)
     folder.home.mkdir(exist_ok=True)
-    gpus.install_gpu_tools(folder.bin, record.gpus, node=str(folder.path))
+    node_tools.install_gpu_tools(folder.bin, record.gpus, node=str(folder.path))
     stored.write(folder.record, VERSION, record.model_dump())
 
 

@@ -3,8 +3,7 @@
 import os
 from pathlib import Path
 
-from hive.cluster.providers.local.environment import MARKER
-from hive.cluster.providers.local.folders import NodeFolder
+from hive.cluster.providers.local.node_environment import MARKER, NodeFolder
 from hive.cluster.providers.local.processes import end_everything
 
 if __name__ == "__main__":

@@ -12,7 +12,7 @@ import socket
 import sys
 from pathlib import Path
 
-from hive.cluster.providers.local.folders import NodeFolder
+from hive.cluster.providers.local.node_environment import NodeFolder
 from hive.cluster.providers.local.sshd.server import serve
 
 

@@ -9,8 +9,8 @@ from typing import IO
 import asyncssh
 
 from hive.cluster.locks import is_at
-from hive.cluster.providers.local import environment
-from hive.cluster.providers.local.folders import NodeFolder
+from hive.cluster.providers.local import node_environment
+from hive.cluster.providers.local.node_environment import NodeFolder
 from hive.cluster.providers.local.sshd.session import Session
 
 ORPHAN_CHECK_S = 2.0
@@ -58,7 +58,9 @@ class Server(asyncssh.SSHServer):
 
     def validate_public_key(self, username: str, key: asyncssh.SSHKey) -> bool:
         allowed = asyncssh.read_public_key(self._folder.login_key.with_suffix(".pub"))
-        return username == environment.login_name() and (key == allowed or self._is_listed(key))
+        return username == node_environment.login_name() and (
+            key == allowed or self._is_listed(key)
+        )
 
     def _is_listed(self, key: asyncssh.SSHKey) -> bool:
         """No option is enforced here, so a key that may run only one command is passed over."""
@@ -72,7 +74,7 @@ class Server(asyncssh.SSHServer):
     def session_requested(self) -> Session:
         client = "{} {}".format(*self._connection.get_extra_info("peername"))
         address, port = self._connection.get_extra_info("sockname")
-        variables = environment.for_sessions(self._folder) | {
+        variables = node_environment.for_sessions(self._folder) | {
             "SSH_CONNECTION": f"{client} {address} {port}",
             "SSH_CLIENT": f"{client} {port}",
         }

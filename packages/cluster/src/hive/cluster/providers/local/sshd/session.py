@@ -7,8 +7,7 @@ from contextlib import closing, suppress
 
 import asyncssh
 
-from hive.cluster.providers.local.environment import SHELL
-from hive.cluster.providers.local.folders import NodeFolder
+from hive.cluster.providers.local.node_environment import SHELL, NodeFolder
 from hive.cluster.providers.local.sshd.stdio import End, Stdio, Terminal
 
 SFTP_VERSION = 3

@@ -1,6 +1,7 @@
 """Puts stand-ins for the GPU vendors' tools in a node's bin folder."""
 
 import shlex
+import shutil
 import sys
 import uuid
 from collections.abc import Sequence
@@ -8,8 +9,12 @@ from pathlib import Path
 
 import psutil
 
-from hive.cluster.providers.local.environment import MARKER
-from hive.core import atomic_write
+from hive.cluster import peer_ssh
+from hive.cluster.providers.local.node_environment import MARKER, NodeFolder
+from hive.core import Node, atomic_write
+
+# Any other host is reached as from the user's own shell.
+_THE_USUAL = "Host *\n    Include ~/.ssh/config /etc/ssh/ssh_config\n"
 
 
 def new_uuids(count: int) -> list[str]:
@@ -34,3 +39,20 @@ def write_script(path: Path, line: str) -> None:
     with atomic_write(path) as draft:
         draft.write_text(f"#!/bin/sh\n{line}\n", encoding="utf-8", errors="surrogateescape")
         draft.chmod(0o755)
+
+
+def install_ssh_clients(nodes: Sequence[Node], folders: Sequence[NodeFolder]) -> None:
+    sandbox = folders[0].path.parent
+    config, known_hosts = sandbox / "ssh_config", sandbox / "known_hosts"
+    # The nodes share an address, so only their names tell them apart.
+    own = peer_ssh.ssh_config(
+        nodes, key=str(folders[0].login_key), known_hosts=str(known_hosts), by_address=False
+    )
+    for path, text in ((config, own + _THE_USUAL), (known_hosts, peer_ssh.known_hosts(nodes))):
+        with atomic_write(path, private=True, durable=False) as draft:
+            draft.write_text(text, encoding="utf-8", errors="surrogateescape")
+    for name in ("ssh", "scp", "sftp"):
+        if program := shutil.which(name):
+            for folder in folders:
+                line = shlex.join([program, "-F", str(config)])
+                write_script(folder.bin / name, f'exec {line} "$@"')

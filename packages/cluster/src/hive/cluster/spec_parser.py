@@ -8,7 +8,7 @@ from typing import Any
 from ruamel.yaml import YAML
 from ruamel.yaml.error import MarkedYAMLError, YAMLError
 
-from hive.cluster.compat import spec as compat
+from hive.cluster import ec2_cluster_spec
 from hive.cluster.providers.registry import installed
 from hive.cluster.spec import Spec
 from hive.core import InputError, did_you_mean, read_text, validate
@@ -44,10 +44,14 @@ def parse_spec(
 ) -> Spec:
     source = f"{source}, with its flags" if overrides else source
     values = {**values, **(overrides or {})}
-    if compat.is_legacy(values):
-        own = {key: value for key, value in (overrides or {}).items() if key not in compat.KEYS}
-        compat.check_other_keys((key for key in values if key not in own), source=source)
-        values = compat.translate(values, source=source) | own
+    if ec2_cluster_spec.is_legacy(values):
+        own = {
+            key: value
+            for key, value in (overrides or {}).items()
+            if key not in ec2_cluster_spec.KEYS
+        }
+        ec2_cluster_spec.check_other_keys((key for key in values if key not in own), source=source)
+        values = ec2_cluster_spec.translate(values, source=source) | own
     # Until the provider is known, only the common keys and their misspellings can be judged.
     if not isinstance(values.get("provider"), str):
         common = {key: values[key] for key in values if did_you_mean(key, Spec.model_fields)}

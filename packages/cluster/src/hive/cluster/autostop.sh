@@ -1,4 +1,4 @@
-# The watcher that afterwards.py leaves on each node, whose name is $self.
+# The watcher that autostop.py leaves on each node, whose name is $self.
 # shellcheck disable=SC2154
 
 pause=${HIVE_WATCH_SECONDS:-10}

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from datetime import UTC, datetime, timedelta
 
 from hive.cluster.plan import Plan, Quote
-from hive.cluster.providers.ec2.hardware import Hardware, find_hardware
+from hive.cluster.providers.ec2.instance_types import Hardware, find_hardware
 from hive.cluster.providers.ec2.instances import Instance
 from hive.cluster.providers.ec2.lifetime import deadline_for, noted_lifetime
 from hive.cluster.providers.ec2.offers import Market, Offer

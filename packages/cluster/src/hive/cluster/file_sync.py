@@ -182,10 +182,10 @@ def _differ(state: FileState, last: FileState | None) -> bool:
 async def _ask(
     connection: Connection, function: str, paths: Sequence[str], separator: bytes
 ) -> list[str]:
-    """Return what a function of spec_files.sh says of each path."""
+    """Return what a function of file_sync.sh says of each path."""
     if not paths:
         return []
-    script = (resources.files(__package__) / "spec_files.sh").read_text()
+    script = (resources.files(__package__) / "file_sync.sh").read_text()
     names = b"".join(os.fsencode(posixpath.join(".", path)) + b"\0" for path in paths)
     answer = await connection.run(f"{script}\n{function}", stdin=names, check=True)
     return [os.fsdecode(word) for word in answer.stdout.split(separator)[:-1]]

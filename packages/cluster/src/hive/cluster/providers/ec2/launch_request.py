@@ -5,13 +5,13 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from datetime import datetime
 
-from hive.cluster import keys
+from hive.cluster import ssh_keys
 from hive.cluster.providers.ec2 import tags
 from hive.cluster.providers.ec2.attempt import Attempt
 from hive.cluster.providers.ec2.aws import Json
 from hive.cluster.providers.ec2.host_keys import key_command
 from hive.cluster.providers.ec2.lifetime import timer_command
-from hive.cluster.providers.ec2.logins import Login
+from hive.cluster.providers.ec2.login_keys import Login
 from hive.cluster.providers.ec2.offers import Offer
 from hive.cluster.providers.ec2.spec import Ec2Spec
 from hive.cluster.spec import format_limit
@@ -32,7 +32,7 @@ class Request:
     hourly_price: float | None
 
     def parameters(self) -> Json:
-        host_key = keys.new_key_pair()
+        host_key = ssh_keys.new_key_pair()
         profile = self.spec.instance_profile
         parameters = {
             "ImageId": self.offer.image.id,
@@ -75,7 +75,7 @@ class Request:
         market = {"MarketType": "capacity-block"} if reservation.is_block else None
         return {"CapacityReservationSpecification": target, "InstanceMarketOptions": market}
 
-    def _user_data(self, host_key: keys.KeyPair) -> str:
+    def _user_data(self, host_key: ssh_keys.KeyPair) -> str:
         """JSON is YAML, and leaves no doubt about quoting."""
         config = {
             # Some images keep the host keys that they came with, which are no node's own.
@@ -92,7 +92,7 @@ class Request:
             )
         return text
 
-    def _tags(self, host_key: keys.KeyPair) -> list[Json]:
+    def _tags(self, host_key: ssh_keys.KeyPair) -> list[Json]:
         price = self.hourly_price
         about = {
             tags.RANKS: tags.format_ranks(self.ranks),

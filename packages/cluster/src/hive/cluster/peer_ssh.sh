@@ -1,4 +1,4 @@
-# The node's side of peers.py. Each file is replaced in one step, since nodes may share a home.
+# The node's side of peer_ssh.py. Each file is replaced in one step, since nodes may share a home.
 set -e
 umask 077
 folder=$HOME/.ssh/hive

@@ -13,7 +13,7 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from hive import core
-from hive.cluster.cli.grouping import grouped
+from hive.cluster.cli.grouped_output import grouped
 from hive.core import HiveError, InputError, cli
 from hive.core.cli import Cwd, Distributed, Env, Except, Json, On, Setup, Words, Yes
 
@@ -117,7 +117,7 @@ def _warn_of_background(program: Program) -> None:
 
 
 def _agree_to_stop(targets: Sequence[Target], *, yes: bool) -> None:
-    from hive.cluster.afterwards import check_stop_after
+    from hive.cluster.autostop import check_stop_after
 
     for warning in check_stop_after(targets, terminate_spot=yes):
         cli.warn(warning)
@@ -160,7 +160,7 @@ def _detach(
 
 
 def _stop_after(run_id: str, ranks: Sequence[Target]) -> list[str]:
-    from hive.cluster.afterwards import stop_after
+    from hive.cluster.autostop import stop_after
 
     try:
         return list(stop_after(ranks))

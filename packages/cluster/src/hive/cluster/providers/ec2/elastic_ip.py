@@ -6,7 +6,7 @@ from typing import Any
 from hive.cluster.providers.ec2.attempt import Attempt
 from hive.cluster.providers.ec2.aws import Aws, AwsError, Json
 from hive.cluster.providers.ec2.instances import Instance
-from hive.cluster.providers.ec2.waiting import TO_SHOW, polls
+from hive.cluster.providers.ec2.retries import TO_SHOW, polls
 from hive.core import HiveError
 
 

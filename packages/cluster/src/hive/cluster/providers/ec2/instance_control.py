@@ -6,11 +6,11 @@ from dataclasses import dataclass
 from datetime import timedelta
 
 from hive.cluster.plan import PENDING, RUNNING, STOPPED, STOPPING
-from hive.cluster.providers.ec2 import capacity, tags, teardown
+from hive.cluster.providers.ec2 import retries, tags, teardown
 from hive.cluster.providers.ec2.aws import AwsError
 from hive.cluster.providers.ec2.instances import TERMINATED, Instance
 from hive.cluster.providers.ec2.resources import Resources
-from hive.cluster.providers.ec2.waiting import TO_CHANGE, TO_SHOW, patiently, polls
+from hive.cluster.providers.ec2.retries import TO_CHANGE, TO_SHOW, patiently, polls
 from hive.core import TimedOutError, fold_names
 
 Test = Callable[[Instance], bool]
@@ -72,12 +72,12 @@ class States:
 
     def start(self, ids: Collection[str], timeout: timedelta | None) -> None:
         """All of them or none, since some would bill while the others wait for room."""
-        patience = capacity.Patience(timeout, self.report)
+        patience = retries.Patience(timeout, self.report)
         while True:
             try:
                 return self._start_once(ids)
             except AwsError as error:
-                if not capacity.is_lack_of_room(error):
+                if not retries.is_lack_of_room(error):
                     raise
                 self.stop(ids)
                 patience.wait(self.resources.cluster, [error])
@@ -101,7 +101,7 @@ class States:
             for instance in before.values():
                 self.tag([instance.id], {tags.EARLIER_HOURS: f"{instance.hours_run:.4f}"})
         if failed := [each for each in seen if each.id in before and has_failed(each)]:
-            raise capacity.cause_of_death(failed[0])
+            raise retries.cause_of_death(failed[0])
 
 
 def _still_busy(ids: Collection[str]) -> TimedOutError:

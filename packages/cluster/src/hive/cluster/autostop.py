@@ -11,7 +11,7 @@ from hive.cluster import cache
 from hive.cluster.plan import LOST, SPOT, is_off
 from hive.cluster.providers.interface import Provider
 from hive.cluster.providers.registry import installed
-from hive.cluster.readiness import on_each, raise_failures
+from hive.cluster.remote import on_each, raise_failures
 from hive.core import Connection, InputError, Node, RefusedError, Target, fold_names
 
 _TIMEOUT = timedelta(minutes=2)
@@ -97,5 +97,5 @@ def _warnings(
 
 
 def _functions(node: Node) -> str:
-    script = (resources.files(__package__) / "afterwards.sh").read_text()
+    script = (resources.files(__package__) / "autostop.sh").read_text()
     return f"self={shlex.quote(node.name)}\n{script}\n"

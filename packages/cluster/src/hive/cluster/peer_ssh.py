@@ -22,12 +22,12 @@ def connect(nodes: Sequence[Node]) -> None:
 
 async def introduce(connections: Connections, nodes: Sequence[Node]) -> None:
     """The first node keeps the key, so every machine that does this hands out the same one."""
-    from hive.cluster import keys
+    from hive.cluster import ssh_keys
 
     first = await connections.to(nodes[0])
-    private = await _call(first, "keep_key", stdin=keys.new_key_pair().private.encode())
+    private = await _call(first, "keep_key", stdin=ssh_keys.new_key_pair().private.encode())
     try:
-        public = keys.public_of(private)
+        public = ssh_keys.public_of(private)
     except ValueError as error:
         message = f"{FOLDER}/key on {nodes[0].name} is not a key."
         raise HiveError(message, remedy="Remove it, and try again.") from error
@@ -78,6 +78,6 @@ def _quoted(path: str) -> str:
 
 
 async def _call(connection: Connection, function: str, *arguments: str, stdin: bytes) -> bytes:
-    script = (resources.files(__package__) / "peers.sh").read_text()
+    script = (resources.files(__package__) / "peer_ssh.sh").read_text()
     line = f"{script}\n{shlex.join([function, *arguments])}"
     return (await connection.run(line, stdin=stdin, timeout=_TIMEOUT, check=True)).stdout

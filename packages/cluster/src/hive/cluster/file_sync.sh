@@ -1,4 +1,4 @@
-# The node's side of spec_files.py. Each function reads paths from stdin, each ended by a NUL.
+# The node's side of file_sync.py. Each function reads paths from stdin, each ended by a NUL.
 cd || exit
 
 # Prints a word for each path, ended by a NUL. A link's word has its target. A path is `other` if

@@ -9,9 +9,9 @@ from collections import defaultdict
 from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 
-from hive.cluster.readiness import on_each, raise_failures
+from hive.cluster.file_sync import Outcome, SpecFiles
+from hive.cluster.remote import on_each, raise_failures
 from hive.cluster.spec import Spec
-from hive.cluster.spec_files import Outcome, SpecFiles
 from hive.core import (
     Connection,
     HiveError,

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from datetime import UTC, datetime, timedelta
 
 from hive.cluster.providers.ec2.aws import Aws, Json
-from hive.cluster.providers.ec2.waiting import TO_SHOW, pause
+from hive.cluster.providers.ec2.retries import TO_SHOW, pause
 from hive.core import InputError, format_time
 
 _COMING = ("scheduled", "pending", "payment-pending", "assessing", "delayed")

@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from hive import core
-from hive.cluster import keys
+from hive.cluster import ssh_keys
 from hive.cluster.locks import locked
 from hive.core import InputError
 
@@ -29,7 +29,7 @@ class Login(NamedTuple):
 
 def login_for_new_nodes() -> Login:
     """The key in `[ssh]`, or one of the usual ones, or else one that hive makes and keeps."""
-    if (path := _configured()) and not keys.public_half(path):
+    if (path := _configured()) and not ssh_keys.public_half(path):
         raise InputError(
             f"Cannot read the public half of {path}, which `[ssh] key` names.",
             remedy=f"Make it with: ssh-keygen -y -f {path} > {path}.pub",
@@ -38,7 +38,7 @@ def login_for_new_nodes() -> Login:
         if login := next(_logins(), None):
             return login
         log.warning("You have no SSH key in ~/.ssh, so hive made %s. Keep it.", _own())
-        return Login(_own(), keys.write_key_pair(_own()))
+        return Login(_own(), ssh_keys.write_key_pair(_own()))
 
 
 def find_key(fingerprint: str | None, key_name: str | None) -> str | None:
@@ -51,7 +51,7 @@ def find_key(fingerprint: str | None, key_name: str | None) -> str | None:
 def _logins() -> Iterator[Login]:
     usual = (Path.home() / ".ssh" / name for name in _USUAL_FILES)
     for path in filter(None, (_configured(), *usual, _own())):
-        if public_key := keys.public_half(path):
+        if public_key := ssh_keys.public_half(path):
             yield Login(path, public_key)
 
 

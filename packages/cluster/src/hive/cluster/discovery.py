@@ -4,11 +4,11 @@ import logging
 from collections.abc import Iterator
 
 from hive.cluster import cache
-from hive.cluster.memory import is_about
+from hive.cluster.cache import is_about
 from hive.cluster.providers.interface import ALL_REGIONS
 from hive.cluster.providers.registry import installed
 from hive.cluster.spec import NAME, Spec
-from hive.cluster.specfile import parse_spec
+from hive.cluster.spec_parser import parse_spec
 from hive.core import HiveError, InputError, did_you_mean
 
 log = logging.getLogger("hive")

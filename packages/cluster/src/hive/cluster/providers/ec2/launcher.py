@@ -20,20 +20,20 @@ from dataclasses import dataclass, field
 from datetime import datetime
 
 from hive.cluster.plan import RUNNING
-from hive.cluster.providers.ec2 import addresses, capacity, firewall, tags
+from hive.cluster.providers.ec2 import elastic_ip, retries, security_group, tags
 from hive.cluster.providers.ec2.attempt import Attempt
 from hive.cluster.providers.ec2.aws import AwsError, Json
+from hive.cluster.providers.ec2.capacity_reservations import wait_until_active
+from hive.cluster.providers.ec2.instance_control import States
 from hive.cluster.providers.ec2.instances import TOKEN_PREFIX, Instance, by_rank, duplicates
+from hive.cluster.providers.ec2.launch_request import Request
 from hive.cluster.providers.ec2.lifetime import deadline_for
-from hive.cluster.providers.ec2.logins import Login
+from hive.cluster.providers.ec2.login_keys import Login
 from hive.cluster.providers.ec2.offers import Market, Offer
 from hive.cluster.providers.ec2.prices import Prices
-from hive.cluster.providers.ec2.request import Request
-from hive.cluster.providers.ec2.reservations import wait_until_active
-from hive.cluster.providers.ec2.settings import settings
+from hive.cluster.providers.ec2.retries import TO_SHOW, patiently, pause, polls
 from hive.cluster.providers.ec2.spec import Ec2Spec
-from hive.cluster.providers.ec2.states import States
-from hive.cluster.providers.ec2.waiting import TO_SHOW, patiently, pause, polls
+from hive.cluster.settings import settings
 from hive.core import InputError, RefusedError
 
 _TOKEN_TAKEN = ("IdempotentParameterMismatch", "IdempotentInstanceTerminated")
@@ -54,7 +54,7 @@ class Launcher:
     _waits_for_group: int = 0
 
     def fill(self, ranks: Sequence[int]) -> None:
-        patience = capacity.Patience(self.spec.timeout, self.report)
+        patience = retries.Patience(self.spec.timeout, self.report)
         refused: list[tuple[Offer, AwsError]] = []
         while True:
             seen = self.attempt.resources.instances()
@@ -66,7 +66,7 @@ class Launcher:
             try:
                 self._launch(offer, missing, seen, rivals=len({o.zone for o in offers}) > 1)
             except AwsError as error:
-                if not capacity.is_lack_of_room(error):
+                if not retries.is_lack_of_room(error):
                     raise
                 self.report(f"No room for {len(missing)} of {offer}")
                 refused.append((offer, error))
@@ -158,8 +158,8 @@ class Launcher:
             return
         self.states.terminate(ids)
         if causes := [each for each in dead if each.rank not in by_rank(seen)]:
-            error = capacity.cause_of_death(causes[0])
-            if capacity.is_lack_of_room(error):
+            error = retries.cause_of_death(causes[0])
+            if retries.is_lack_of_room(error):
                 # Until then they tie the placement group to their zone.
                 self.states.wait_until_terminated(ids)
             raise error
@@ -175,16 +175,16 @@ class Launcher:
         if offer.placement_group == self.attempt.resources.group_name:
             self._create_placement_group(offer.placement_group)
         if offer.needs_elastic_ip:
-            addresses.allocate(self.attempt)
+            elastic_ip.allocate(self.attempt)
 
     def _security_groups(self, vpc: str) -> list[Json]:
         groups = self.attempt.resources.security_groups()
-        if not (own := firewall.own_group(groups)):
-            groups.append(own := firewall.create_group(self.attempt, vpc))
+        if not (own := security_group.own_group(groups)):
+            groups.append(own := security_group.create_group(self.attempt, vpc))
         if (owner := tags.of(own).get(tags.OWNER, self.attempt.owner)) != self.attempt.owner:
             message = f"{owner} has just made a cluster named {self.spec.name}."
             raise RefusedError(message, remedy="Choose another name.")
-        firewall.open_among_nodes(self.market.aws, own)
+        security_group.open_among_nodes(self.market.aws, own)
         return groups
 
     def _create_placement_group(self, name: str) -> None:

@@ -15,10 +15,10 @@ from hive.cluster.providers.ec2.attempt import Attempt
 from hive.cluster.providers.ec2.aws import Aws, AwsError, Json
 from hive.cluster.providers.ec2.instances import Instance
 from hive.cluster.providers.ec2.resources import Resources
-from hive.cluster.providers.ec2.settings import settings
+from hive.cluster.providers.ec2.retries import TO_SHOW, patiently, polls
 from hive.cluster.providers.ec2.spec import Ec2Spec
 from hive.cluster.providers.ec2.subnets import networks_of
-from hive.cluster.providers.ec2.waiting import TO_SHOW, patiently, polls
+from hive.cluster.settings import settings
 from hive.core import HiveError, InputError
 
 _PREFIX = "hive: "
