@@ -28,14 +28,14 @@ import sqlalchemy as sa
 
 from hive.core import Device, Inventory, Node, NodeReading, RefusedError
 from hive.reserve import Audience, Grant, Group, Limit, Quota, User, WeeklyHours
+from hive.reserve.domain.requests import Request
 from hive.reserve.domain.rules import Hardware
 from hive.reserve.domain.spans import DAY, HOUR, moment, tick
 from hive.reserve.service.calendar import Calendar
 from hive.reserve.service.survey import Fleet
-from hive.reserve.service.values import Request
 from hive.reserve.settings import ReserveSettings
-from hive.reserve.store import schema
 from hive.reserve.store.database import Database
+from hive.reserve.store.tables import bookings as schema
 
 NODES = [f"gpu{number:03}" for number in range(125)]
 USERS = [f"user{number}" for number in range(200)]

@@ -15,15 +15,14 @@ from dataclasses import dataclass, replace
 from itertools import count, pairwise
 
 from hive.reserve.domain.catalog import Catalog
-from hive.reserve.domain.devices import Gpu, Sighting
-from hive.reserve.domain.placement import Shape
+from hive.reserve.domain.nodes import Gpu, Sighting
+from hive.reserve.domain.placement import Pool, Shape
 from hive.reserve.domain.policy import Policy
-from hive.reserve.domain.pool import Pool
-from hive.reserve.domain.queue.board import Board, Situation
-from hive.reserve.domain.queue.entries import Decision, Entry, Slot
-from hive.reserve.domain.queue.planning import plan
 from hive.reserve.domain.quotas import Use
 from hive.reserve.domain.rules import Rules
+from hive.reserve.domain.scheduler.entries import Decision, Entry, Slot
+from hive.reserve.domain.scheduler.planner import plan
+from hive.reserve.domain.scheduler.reservation_table import Board, Situation
 from hive.reserve.domain.spans import DAY, HOUR, Edges, overlap, ticks
 from hive.reserve.settings import JobSettings
 

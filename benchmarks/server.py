@@ -31,7 +31,7 @@ import httpx
 import psutil
 from loopback_hosts import HIVE, free_port
 
-from hive.reserve.domain.watching import Latest, Watcher
+from hive.reserve.domain.watcher import Latest, Watcher
 from hive.reserve.service.calendar import Calendar
 from hive.reserve.store.database import Database
 

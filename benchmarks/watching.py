@@ -22,8 +22,8 @@ import psutil
 from loopback_hosts import HIVE, Hosts, loopback_hosts
 
 from hive.reserve.domain.bookings import Booking, Hold
-from hive.reserve.domain.devices import Gpu
 from hive.reserve.domain.history import THINNINGS, GpuSample, ProcessSample, Sample
+from hive.reserve.domain.nodes import Gpu
 from hive.reserve.domain.spans import moment, span, tick
 from hive.reserve.store.database import Database, Transaction
 

@@ -16,8 +16,8 @@ from playwright.sync_api import Browser, BrowserContext, sync_playwright
 from server import ServedLab, served_lab
 
 from hive.reserve.domain.spans import DAY, tick
-from hive.reserve.store import schema
 from hive.reserve.store.database import Database
+from hive.reserve.store.tables import bookings as schema
 
 GPUS_PER_NODE = 8
 LOADS = 5

@@ -20,7 +20,7 @@ PACKAGES = (
     "hive.profiler",
 )
 # Documented attributes whose classes have no public name.
-REACHED = {"hive.reserve.client.Client.jobs", "hive.reserve.client.Client.admin"}
+REACHED = {"hive.reserve.client.library.Client.jobs", "hive.reserve.client.library.Client.admin"}
 
 
 def stubs(sources, packages=PACKAGES):

@@ -31,20 +31,20 @@ from hive.core import (
 )
 from hive.core.cli.main import main
 from hive.reserve.cli import session
+from hive.reserve.client.logins import Login, remember
+from hive.reserve.client.node_cache import forget_nodes
 from hive.reserve.domain import passwords
-from hive.reserve.domain.devices import fold_gpus
-from hive.reserve.domain.watching import Latest, Watcher
-from hive.reserve.monitor.polling import attributed
-from hive.reserve.monitor.recording import record
-from hive.reserve.monitor.watch import Watch
-from hive.reserve.protect.guard import Guard
-from hive.reserve.remote.logins import Login, remember
-from hive.reserve.remote.node_cache import forget_nodes
+from hive.reserve.domain.nodes import fold_gpus
+from hive.reserve.domain.requests import Request
+from hive.reserve.domain.watcher import Latest, Watcher
 from hive.reserve.service.calendar import Calendar
 from hive.reserve.service.survey import Fleet
-from hive.reserve.service.values import Request
 from hive.reserve.settings import ReserveSettings
 from hive.reserve.store.database import Database
+from hive.reserve.watcher.context import Watch
+from hive.reserve.watcher.enforce.loop import Guard
+from hive.reserve.watcher.monitor.poller import attributed
+from hive.reserve.watcher.monitor.recorder import record
 from hive_testing.postgres import Postgres
 from hive_testing.server import ThreadServer
 

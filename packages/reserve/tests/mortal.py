@@ -15,23 +15,24 @@ import hive.core.remote.ssh.connection  # noqa: F401 - imported once, for all th
 from hive.core import NamedRun
 from hive.core.launch import rank
 from hive.reserve import wiring
-from hive.reserve.jobs import attendant, preparing
-from hive.reserve.service.jobs import ending, scheduling, workplace
+from hive.reserve.execution import job_files
+from hive.reserve.service.jobs import ending, scheduling
+from hive.reserve.watcher.jobs import preparation, supervisor
 
 STEPS = {
     "booking its GPUs": (scheduling, "hold", "after"),
-    "before preparing": (attendant, "prepare", "before"),
-    "halfway through the upload": (preparing, "_read", "second"),
-    "after preparing": (attendant, "prepare", "after"),
+    "before preparing": (supervisor, "prepare", "before"),
+    "halfway through the upload": (preparation, "_read", "second"),
+    "after preparing": (supervisor, "prepare", "after"),
     "before the start": (NamedRun, "start", "before"),
     "with the ranks ready": (rank, "go_line", "before"),
     "with one rank started": (rank, "go_line", "second"),
     "after the start": (NamedRun, "start", "after"),
-    "while it runs": (attendant.Attendant, "_pause", "before"),
+    "while it runs": (supervisor.Attendant, "_pause", "before"),
     "before stopping the other rank": (NamedRun, "stop", "before"),
     "after stopping it": (NamedRun, "stop", "after"),
     "recording the end": (ending, "conclude", "after"),
-    "before tidying": (workplace, "remove_if_unchanged", "before"),
+    "before tidying": (job_files, "remove_if_unchanged", "before"),
 }
 
 

@@ -11,9 +11,9 @@ from datetime import UTC, datetime, timedelta
 from pathlib import Path
 
 from hive.core import Device, Inventory, Node, NodeReading, RefusedError
+from hive.reserve.domain.requests import Request
 from hive.reserve.service.calendar import Calendar
 from hive.reserve.service.survey import Fleet
-from hive.reserve.service.values import Request
 from hive.reserve.store import sqlite
 from hive.reserve.store.audit import AuditLog
 from hive.reserve.store.database import Database

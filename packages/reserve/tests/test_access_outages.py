@@ -7,8 +7,8 @@ from dataclasses import replace
 import pytest
 
 from hive.core import NodeError, block, load_inventory
-from hive.reserve.monitor.access import Access
 from hive.reserve.settings import AccessSettings
+from hive.reserve.watcher.access import Access
 from hive_testing.accounts import SharedNodes
 from hive_testing.processes import eventually
 from hive_testing.relay import Relay

@@ -20,14 +20,14 @@ from hive.core.devices import probing
 from hive.reserve import User
 from hive.reserve.api.errors import describe, rebuild
 from hive.reserve.domain import rules
+from hive.reserve.domain.errors import ForbiddenError, NotFoundError, UnauthenticatedError
 from hive.reserve.domain.jobs import Attempt
+from hive.reserve.domain.requests import NoRoomError
 from hive.reserve.domain.rules import Hardware
 from hive.reserve.server import reading
-from hive.reserve.service.errors import ForbiddenError, NotFoundError, UnauthenticatedError
 from hive.reserve.service.survey import Fleet
-from hive.reserve.service.values import NoRoomError
 from hive.reserve.settings import ReserveSettings
-from hive.reserve.store import receipts
+from hive.reserve.store import idempotency
 from hive_testing.nginx import nginx
 from hive_testing.processes import eventually
 from hive_testing.server import ThreadServer
@@ -339,14 +339,14 @@ def test_a_key_belongs_to_one_user_and_one_request_for_a_day(lab, server, ann, m
     def book(client, **more):
         return client.post("bookings", json=HOUR | more, headers=key("k"))
 
-    monkeypatch.setattr(receipts, "_SWEEP_EVERY", 1)
+    monkeypatch.setattr(idempotency, "_SWEEP_EVERY", 1)
     assert book(ann, count=9).status_code == 409
     assert [book(client).json()["id"] for client in (ann, server.client("bob"), ann)] == [1, 2, 1]
     assert "another request" in error_of(book(ann, count=2), 400).message
     lab.wait("1d")
     assert book(ann).json()["id"] == 3
     with lab.database.transaction(write=False) as tx:
-        assert len(tx.session.connection.execute(receipts.receipts.select()).all()) == 1
+        assert len(tx.session.connection.execute(idempotency.receipts.select()).all()) == 1
 
 
 def test_a_dry_run_finds_a_window_and_holds_nothing(lab, ann):

@@ -14,12 +14,12 @@ from hive.core import InputError, block
 from hive.reserve import Group, User
 from hive.reserve.api import SESSION_KEY
 from hive.reserve.domain import passwords
-from hive.reserve.domain.proofs import Proof
-from hive.reserve.monitor.watch import Watch
+from hive.reserve.domain.accounts import Proof
+from hive.reserve.domain.errors import TooManyAttemptsError, UnauthenticatedError
+from hive.reserve.domain.imports import Archive, ArchivedUser
 from hive.reserve.server import attempts, gate
-from hive.reserve.service.archive import Archive, ArchivedUser
-from hive.reserve.service.errors import TooManyAttemptsError, UnauthenticatedError
 from hive.reserve.settings import ReserveSettings
+from hive.reserve.watcher.context import Watch
 from hive_testing import needs
 from hive_testing.accounts import accounts
 from hive_testing.processes import eventually

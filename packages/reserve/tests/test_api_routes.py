@@ -11,11 +11,11 @@ import schemathesis
 from schemathesis.core.control import SkipTest
 
 from hive.reserve import Grant, Group, Limit, Quota, User
+from hive.reserve.domain.job_requests import Submission
 from hive.reserve.domain.jobs import Work
 from hive.reserve.domain.rules import Hardware
 from hive.reserve.server.attempts import Attempts
 from hive.reserve.server.gate import RULE, gated_router
-from hive.reserve.service.jobs.values import Submission
 from hive_testing.server import PASSWORD, ThreadServer
 
 pytestmark = pytest.mark.usefixtures("quick_hashes")

@@ -6,9 +6,9 @@ from datetime import timedelta
 import pytest
 
 from hive.reserve.cli.attendant import Attendant
+from hive.reserve.domain.requests import Change
 from hive.reserve.domain.rules import Limit
 from hive.reserve.domain.runs import BookedRun, RunRank
-from hive.reserve.service.values import Change
 
 MINUTE = timedelta(minutes=1)
 

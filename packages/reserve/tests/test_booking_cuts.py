@@ -9,17 +9,17 @@ import pytest
 from hive.core import RefusedError
 from hive.reserve import Grant, Quota, User, WeeklyHours
 from hive.reserve.cli.attendant import Attendant
+from hive.reserve.domain.job_requests import Submission
 from hive.reserve.domain.jobs import Work
+from hive.reserve.domain.requests import Change
 from hive.reserve.domain.rules import Hardware
 from hive.reserve.domain.runs import BookedRun, RunRank
+from hive.reserve.execution.targets import targets_of
 from hive.reserve.service.jobs import scheduling
 from hive.reserve.service.jobs.agenda import Agenda
-from hive.reserve.service.jobs.values import Submission
 from hive.reserve.service.replacing import replace_gpus
 from hive.reserve.service.stock import take_stock
-from hive.reserve.service.values import Change
 from hive.reserve.settings import JobSettings
-from hive.reserve.targets import targets_of
 
 HOUR = timedelta(hours=1)
 

@@ -20,13 +20,13 @@ from hypothesis.stateful import (
 
 from hive.core import RefusedError
 from hive.reserve import Audience, Grant, Limit, Quota, User, WeeklyHours
-from hive.reserve.domain.grants import not_granted
+from hive.reserve.domain.placement import all_of, at_least, avoiding
+from hive.reserve.domain.policy import not_granted
 from hive.reserve.domain.quotas import Allowance, Demand
+from hive.reserve.domain.requests import Change
 from hive.reserve.domain.rules import Hardware
-from hive.reserve.domain.search import all_of, at_least, avoiding
 from hive.reserve.domain.spans import HOUR, edges, moment, span, tick
 from hive.reserve.service import planning
-from hive.reserve.service.values import Change
 
 
 def spans(last, longest):

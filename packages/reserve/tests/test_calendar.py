@@ -6,7 +6,7 @@ from pydantic import TypeAdapter
 from hive.core import InputError, RefusedError
 from hive.reserve import Grant, User
 from hive.reserve.domain.bookings import LEASE
-from hive.reserve.service.values import Overview, Request
+from hive.reserve.domain.requests import Overview, Request
 
 
 @pytest.fixture(autouse=True)

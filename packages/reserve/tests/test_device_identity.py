@@ -6,9 +6,9 @@ from dataclasses import replace
 import pytest
 
 from hive.core import Device, Program, probe
+from hive.reserve.client.submit import work_of
 from hive.reserve.domain.rules import Grant
-from hive.reserve.jobs.handing_in import work_of
-from hive.reserve.monitor.scene import spots_of
+from hive.reserve.watcher.monitor.occupancy import spots_of
 
 SERIAL = "0x5a1b2c3d4e5f6071"
 ZEROS = "GPU-00000000-0000-0000-0000-000000000000"

@@ -13,9 +13,9 @@ from hive.reserve.cli.drawing.screen import draw_screen, faults
 from hive.reserve.cli.drawing.timeline import Schedule, draw_timeline
 from hive.reserve.domain.availability import Availability, Holder
 from hive.reserve.domain.bookings import Booking, Hold
-from hive.reserve.domain.devices import Gpu, Sighting
+from hive.reserve.domain.nodes import Gpu, Sighting
+from hive.reserve.domain.requests import Overview
 from hive.reserve.domain.rules import Hardware, Maintenance
-from hive.reserve.service.values import Overview
 
 NOW = datetime(2030, 5, 1, 10, tzinfo=UTC)  # A Wednesday, at noon in Warsaw.
 HOUR = timedelta(hours=1)

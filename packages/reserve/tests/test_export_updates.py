@@ -8,11 +8,11 @@ from pathlib import Path
 import icalendar
 import pytest
 
+from hive.reserve.api.exports import as_csv, as_icalendar
+from hive.reserve.domain.requests import Change
 from hive.reserve.domain.rules import Hardware
 from hive.reserve.domain.spans import tick
-from hive.reserve.exports import as_csv, as_icalendar
 from hive.reserve.server.routes import outside
-from hive.reserve.service.values import Change
 from hive_testing.server import ThreadServer
 
 

@@ -5,10 +5,10 @@ from datetime import UTC, datetime, timedelta
 import icalendar
 import pytest
 
+from hive.reserve.api.exports import as_csv, as_icalendar
 from hive.reserve.domain.bookings import Booking, Hold
-from hive.reserve.domain.devices import Gpu
-from hive.reserve.exports import as_csv, as_icalendar
-from hive.reserve.service.values import CalendarName
+from hive.reserve.domain.nodes import Gpu
+from hive.reserve.domain.requests import CalendarName
 
 NOW = datetime(2030, 5, 1, 10, tzinfo=UTC)
 NAME = CalendarName(location="/srv/reserve.db", private=False)

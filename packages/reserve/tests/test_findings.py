@@ -13,9 +13,9 @@ from hive.core import InputError, RefusedError, announce_nodes
 from hive.reserve.cli import session
 from hive.reserve.domain.notices import Notice
 from hive.reserve.domain.rules import Group, User
-from hive.reserve.monitor.recording import age
 from hive.reserve.service.calendar import Calendar
 from hive.reserve.service.watched import WatchedNodes
+from hive.reserve.watcher.monitor.recorder import age
 
 
 @pytest.fixture

@@ -7,9 +7,9 @@ from pathlib import Path
 import pytest
 
 from hive.core import InputError
+from hive.reserve.domain.job_requests import Submission
 from hive.reserve.domain.jobs import Attempt, Work
 from hive.reserve.service.jobs import ending
-from hive.reserve.service.jobs.values import Submission
 from hive_testing.processes import eventually
 from hive_testing.watcher import watcher
 

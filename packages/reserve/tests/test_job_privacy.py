@@ -8,12 +8,12 @@ from datetime import timedelta
 import pytest
 
 from hive.core import HiveError, select
+from hive.reserve.client.logins import Login, remember
+from hive.reserve.domain.job_outcomes import PREEMPTED, Verdict
+from hive.reserve.domain.job_requests import Submission
 from hive.reserve.domain.jobs import Attempt, Definition, Job, Place, Work, with_attempt
-from hive.reserve.domain.verdicts import PREEMPTED, Verdict
-from hive.reserve.remote.logins import Login, remember
 from hive.reserve.service.jobs import ending, scheduling
 from hive.reserve.service.jobs.agenda import Agenda
-from hive.reserve.service.jobs.values import Submission
 from hive.reserve.service.stock import take_stock
 from hive.reserve.settings import JobSettings
 from hive_testing.server import ThreadServer

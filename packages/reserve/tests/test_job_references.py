@@ -6,13 +6,13 @@ import pytest
 
 from hive.core import RefusedError
 from hive.reserve.cli import session
+from hive.reserve.domain.job_requests import Submission
 from hive.reserve.domain.jobs import Work
+from hive.reserve.domain.requests import Change
 from hive.reserve.domain.rules import EVERYTHING, Audience, Grant, User
 from hive.reserve.service.jobs import scheduling
 from hive.reserve.service.jobs.agenda import Agenda
-from hive.reserve.service.jobs.values import Submission
 from hive.reserve.service.stock import take_stock
-from hive.reserve.service.values import Change
 from hive.reserve.settings import JobSettings
 from hive_testing.processes import eventually
 from hive_testing.watcher import watcher

@@ -10,12 +10,11 @@ from pathlib import Path
 import pytest
 
 from hive.core import Connections, HiveError, Node, add_nodes, block, claims_on, load_inventory
-from hive.reserve import folders
+from hive.reserve.domain.job_requests import Submission
 from hive.reserve.domain.jobs import Work
-from hive.reserve.service.jobs import workplace
+from hive.reserve.execution import folders, job_files
+from hive.reserve.execution.snapshots import list_snapshot, pack
 from hive.reserve.service.jobs.calls import Jobs
-from hive.reserve.service.jobs.values import Submission
-from hive.reserve.snapshot import list_snapshot, pack
 from hive_testing.processes import eventually
 from hive_testing.watcher import watcher
 
@@ -50,7 +49,7 @@ def run(client, hive_home, project, monkeypatch):
     """Runs shell lines as jobs, each in a snapshot of the project, and gives them once tidied."""
     with (hive_home / "hive.toml").open("a") as config:
         config.write('[reserve.watch]\ninterval = "0.2s"\n')
-    jobs, tidied, tidy = client._calendar.jobs, [], workplace.remove_if_unchanged
+    jobs, tidied, tidy = client._calendar.jobs, [], job_files.remove_if_unchanged
 
     async def counting(connection, folder):
         try:
@@ -58,7 +57,7 @@ def run(client, hive_home, project, monkeypatch):
         finally:
             tidied.append(folder)
 
-    monkeypatch.setattr(workplace, "remove_if_unchanged", counting)
+    monkeypatch.setattr(job_files, "remove_if_unchanged", counting)
 
     def run(*lines):
         digest = jobs.keep_snapshot("ann", pack(list_snapshot(project, limit_mib=1)))

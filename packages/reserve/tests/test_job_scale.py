@@ -9,8 +9,8 @@ import pytest
 
 from hive.core import Connections, InputError, NamedRun, RefusedError, block, select
 from hive.reserve import User
-from hive.reserve.remote.logins import Login, remember
-from hive.reserve.remote.transport import Transport
+from hive.reserve.client.http.transport import Transport
+from hive.reserve.client.logins import Login, remember
 from hive.reserve.store import jobs as store
 from hive.reserve.store.database import Database
 from hive_testing.processes import eventually

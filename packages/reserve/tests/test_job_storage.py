@@ -12,11 +12,11 @@ from pathlib import Path
 import pytest
 
 from hive.core import InputError
+from hive.reserve.domain.job_requests import Submission
 from hive.reserve.domain.jobs import Work
 from hive.reserve.domain.rules import User
-from hive.reserve.jobs.dispatcher import Dispatcher
-from hive.reserve.monitor.watch import Errands
-from hive.reserve.service.jobs.values import Submission
+from hive.reserve.watcher.context import Errands
+from hive.reserve.watcher.jobs.dispatcher import Dispatcher
 
 SECRET = {"TOKEN": "hunter2-" * 1000}
 MINUTE = 60 * 10**6

@@ -5,9 +5,9 @@ from datetime import timedelta
 
 from hive.reserve.domain.history import GpuSample, ProcessSample, Sample
 from hive.reserve.domain.spans import HOUR, tick
-from hive.reserve.monitor.recording import age
 from hive.reserve.store.packing import pack
-from hive.reserve.store.watch_schema import samples
+from hive.reserve.store.tables.watcher import samples
+from hive.reserve.watcher.monitor.recorder import age
 
 
 def test_the_times_are_those_of_the_readings_at_every_age_and_resolution(lab, rounds_in):

@@ -7,11 +7,12 @@ from dataclasses import replace
 import pytest
 
 from hive.core import HiveError, InputError, Inventory, Node, NodeError
-from hive.reserve.monitor import keeper, keys, polling
-from hive.reserve.monitor.keeper import Keeper
-from hive.reserve.monitor.watch import LeaseLostError, Watch
 from hive.reserve.settings import ReserveSettings
 from hive.reserve.store.lease import LEASE
+from hive.reserve.watcher import keys, leader
+from hive.reserve.watcher.context import LeaseLostError, Watch
+from hive.reserve.watcher.leader import Keeper
+from hive.reserve.watcher.monitor import poller
 from hive_testing import needs
 
 
@@ -38,14 +39,14 @@ def test_a_second_watcher_stands_by_and_one_that_was_replaced_can_write_nothing(
             acting.remove(watch.user)
 
     async def take_turns():
-        monkeypatch.setattr(keeper, "RENEWALS_PER_LEASE", 0.01)
+        monkeypatch.setattr(leader, "RENEWALS_PER_LEASE", 0.01)
         first, second = (Keeper(watch_of(lab, name), [duty]) for name in ("first", "second"))
         running = [asyncio.create_task(first.run())]
         await until(lambda: acting)
         running.append(asyncio.create_task(second.run()))
         await until(lambda: "Standing by" in caplog.text)
         assert acting == ["first"]
-        monkeypatch.setattr(keeper, "RENEWALS_PER_LEASE", 3000)
+        monkeypatch.setattr(leader, "RENEWALS_PER_LEASE", 3000)
         lab.wait(LEASE)  # As if the first had been suspended.
         await until(lambda: "second" in acting)
         with pytest.raises(LeaseLostError):
@@ -76,7 +77,7 @@ def test_a_watcher_that_died_on_this_machine_is_missed_at_once(lab, rounds_in):
 
 
 def test_a_loop_goes_on_after_any_error_which_is_logged_once(lab, caplog, monkeypatch):
-    monkeypatch.setattr(keeper, "RESTART_S", 0)
+    monkeypatch.setattr(leader, "RESTART_S", 0)
     tries = []
 
     async def duty(watch):
@@ -123,7 +124,7 @@ def test_an_unreachable_node_is_tried_ever_less_often(lab, monkeypatch):
     monkeypatch.setattr(watch.connections, "to", refuse)
     monkeypatch.setattr(asyncio, "sleep", sleep)
     with pytest.raises(HiveError, match="enough"):
-        asyncio.run(polling._poll(watch, Node(name="a")))
+        asyncio.run(poller._poll(watch, Node(name="a")))
     assert (beats, watch.latest["a"].error) == ([1, 3, 7, 11, 11, 11], "refused")
 
 

@@ -11,15 +11,15 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 import pytest
 
 from hive.core import InputError
+from hive.reserve.domain.job_outcomes import Verdict
+from hive.reserve.domain.job_requests import Submission
 from hive.reserve.domain.jobs import Work
 from hive.reserve.domain.notices import Notice
 from hive.reserve.domain.rules import User
-from hive.reserve.domain.verdicts import Verdict
-from hive.reserve.notify import courier
-from hive.reserve.notify.courier import Courier
 from hive.reserve.service.jobs import ending
-from hive.reserve.service.jobs.values import Submission
 from hive.reserve.settings import ReserveSettings, reserve_settings
+from hive.reserve.watcher.notify import sender
+from hive.reserve.watcher.notify.sender import Courier
 from hive_testing.mail import MailServer
 from hive_testing.processes import eventually, free_port
 
@@ -186,7 +186,7 @@ def test_mail_is_tried_again_and_a_warning_that_fails_is_reported_at_once(lab, d
         send(lab, warning=True)
         eventually(lambda: len([way for way in ways(lab) if way.error]) == 2)
         mail.busy = False
-        lab.wait(courier.PAUSES[0])
+        lab.wait(sender.PAUSES[0])
         eventually(lambda: len(mail.received) == 2)
     assert mail.to("root@lab.example")[0]["Subject"] == "[hive] A warning did not reach ann"
     assert [entry.action for entry in lab.calendar.watching.actions("root")] == ["undelivered"]
@@ -197,7 +197,7 @@ def test_a_place_that_stays_dead_is_given_up_and_its_address_stays_secret(lab, d
     deliver(webhooks={"one": {"url": f"{web.url}/broken/secret"}, "two": {"url": dead}})
     send(lab)
     eventually(lambda: lab.wait("2h") or {way.state for way in ways(lab)} == {"failed"})
-    assert len(web.received) == len(courier.PAUSES) + 1
+    assert len(web.received) == len(sender.PAUSES) + 1
     assert "answered 500" in ways(lab)[0].error
     assert "secret" not in repr(ways(lab))
 

@@ -6,10 +6,10 @@ import pytest
 
 from hive.core import HiveError, InputError, RefusedError, format_time
 from hive.reserve import NoRoomError
+from hive.reserve.client.wait import wait_for
 from hive.reserve.domain.bookings import remaining
-from hive.reserve.domain.devices import fold_gpus
-from hive.reserve.service.values import Change
-from hive.reserve.waiting import wait_for
+from hive.reserve.domain.nodes import fold_gpus
+from hive.reserve.domain.requests import Change
 
 HOUR = timedelta(hours=1)
 

@@ -11,10 +11,10 @@ from pydantic import TypeAdapter
 
 from hive.core import InputError, Node, RefusedError
 from hive.reserve import Audience, Grant, Group, Limit, Quota, User, WeeklyHours
-from hive.reserve.domain.devices import Gpu
+from hive.reserve.domain.imports import Archive, ArchivedBooking, ArchivedUser
+from hive.reserve.domain.nodes import Gpu
+from hive.reserve.domain.requests import Change
 from hive.reserve.domain.rules import Hardware
-from hive.reserve.service.archive import Archive, ArchivedBooking, ArchivedUser
-from hive.reserve.service.values import Change
 
 HOUR = timedelta(hours=1)
 WARSAW = ZoneInfo("Europe/Warsaw")

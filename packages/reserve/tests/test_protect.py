@@ -5,9 +5,9 @@ from dataclasses import replace
 import pytest
 
 from hive.core import Device, DeviceProcess, parse_duration
-from hive.reserve.domain.devices import fold_gpus
+from hive.reserve.domain.nodes import fold_gpus
+from hive.reserve.domain.requests import Change
 from hive.reserve.domain.rules import Grant, Hardware
-from hive.reserve.service.values import Change
 
 
 @pytest.fixture

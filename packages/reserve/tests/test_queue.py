@@ -9,16 +9,16 @@ import pytest
 
 from hive.core import InputError, RefusedError, parse_duration
 from hive.reserve.claims import claims_in
+from hive.reserve.domain.job_outcomes import PREEMPTED, Verdict
+from hive.reserve.domain.job_requests import Submission
 from hive.reserve.domain.jobs import Work, with_attempt
-from hive.reserve.domain.queue import planning
+from hive.reserve.domain.requests import Change
 from hive.reserve.domain.rules import Grant, Limit, Quota, User, WeeklyHours
-from hive.reserve.domain.verdicts import PREEMPTED, Verdict
-from hive.reserve.domain.watching import Permit
+from hive.reserve.domain.scheduler import planner
+from hive.reserve.domain.watcher import Permit
 from hive.reserve.service.jobs import ending, scheduling
 from hive.reserve.service.jobs.agenda import Agenda
-from hive.reserve.service.jobs.values import Submission
 from hive.reserve.service.stock import take_stock
-from hive.reserve.service.values import Change
 from hive.reserve.settings import JobSettings
 
 GRACES = scheduling.Graces(usual=timedelta(seconds=10), preempted=JobSettings().notice)
@@ -173,7 +173,7 @@ def test_a_job_that_has_waited_long_gets_a_booking_which_only_moves_forward(queu
 
 
 def test_jobs_too_far_back_for_a_forecast_still_fill_gaps(queue, monkeypatch):
-    monkeypatch.setattr(planning, "DEPTH", 2)
+    monkeypatch.setattr(planner, "DEPTH", 2)
     queue.submit(3, "2h")
     _, third, small = queue.submit(4), queue.submit(4), queue.submit(1)
     queue.round()

@@ -7,8 +7,8 @@ import pytest
 import hive.reserve
 from hive.core import RefusedError, load_inventory
 from hive.reserve.checkup import examine_calendar, examine_watcher
-from hive.reserve.domain.addresses import server_url
-from hive.reserve.remote.logins import logins, logins_file
+from hive.reserve.client.logins import logins, logins_file
+from hive.reserve.domain.urls import server_url
 from hive_testing.server import PASSWORD
 
 

@@ -13,18 +13,18 @@ import pytest
 
 from hive.core import InputError, Node, announce_nodes, cache_dir, claims_on, load_inventory, select
 from hive.reserve import hooks
-from hive.reserve.api.documents import NodeDocument
-from hive.reserve.monitor.watch import Watch
-from hive.reserve.remote import transport
-from hive.reserve.remote.logins import Login, remember
-from hive.reserve.remote.nodes import for_member
+from hive.reserve.api.responses import NodeDocument
+from hive.reserve.client.http import transport
+from hive.reserve.client.http.nodes import for_member
+from hive.reserve.client.logins import Login, remember
+from hive.reserve.domain.errors import ForbiddenError
 from hive.reserve.roster import registered_file, registered_nodes
 from hive.reserve.server import serving
 from hive.reserve.service.calendar import Calendar
-from hive.reserve.service.errors import ForbiddenError
 from hive.reserve.service.survey import Fleet
 from hive.reserve.settings import ReserveSettings, ServeSettings
 from hive.reserve.store.database import Database
+from hive.reserve.watcher.context import Watch
 from hive_testing.processes import eventually
 from hive_testing.server import ThreadServer
 

@@ -16,12 +16,12 @@ import pytest
 import trustme
 
 from hive.core import HiveError, Program, load_inventory, select
-from hive.reserve.remote import transport
-from hive.reserve.remote.calendar import RemoteCalendar
-from hive.reserve.remote.jobs import RemoteJobs
-from hive.reserve.remote.logins import Login, logins, remember
-from hive.reserve.remote.runs import RemoteRuns
-from hive.reserve.remote.watching import RemoteWatching
+from hive.reserve.client.http import transport
+from hive.reserve.client.http.calendar import RemoteCalendar
+from hive.reserve.client.http.jobs import RemoteJobs
+from hive.reserve.client.http.runs import RemoteRuns
+from hive.reserve.client.http.watcher import RemoteWatching
+from hive.reserve.client.logins import Login, logins, remember
 from hive.reserve.service.calendar import Calendar
 from hive.reserve.service.jobs.calls import Jobs
 from hive.reserve.service.runs import Runs

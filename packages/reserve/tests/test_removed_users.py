@@ -7,7 +7,7 @@ import pytest
 
 from hive.core import Node, RefusedError
 from hive.reserve import User
-from hive.reserve.domain.proofs import Proof
+from hive.reserve.domain.accounts import Proof
 from hive.reserve.service.accounts import joining
 from hive_testing.server import PASSWORD
 

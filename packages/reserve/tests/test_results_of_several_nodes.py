@@ -17,12 +17,12 @@ from playwright.sync_api import expect
 from hive.core import HiveError, PartialCopyError, load_inventory
 from hive.reserve import connect
 from hive.reserve.claims import unfetched_in
+from hive.reserve.client.jobs import Queue
+from hive.reserve.domain.job_outcomes import PREEMPTED, Verdict
+from hive.reserve.domain.job_requests import Submission
 from hive.reserve.domain.jobs import Attempt, Place, Work
-from hive.reserve.domain.verdicts import PREEMPTED, Verdict
-from hive.reserve.jobs.library import Queue
+from hive.reserve.execution.snapshots import list_snapshot, pack
 from hive.reserve.service.jobs import ending
-from hive.reserve.service.jobs.values import Submission
-from hive.reserve.snapshot import list_snapshot, pack
 from hive_testing.processes import eventually
 from hive_testing.server import ThreadServer
 from hive_testing.watcher import watcher

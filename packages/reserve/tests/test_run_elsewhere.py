@@ -7,8 +7,8 @@ from pathlib import Path
 import pytest
 
 from hive.core import Connections, block
-from hive.reserve import folders
-from hive.reserve.snapshot import list_snapshot
+from hive.reserve.execution import folders
+from hive.reserve.execution.snapshots import list_snapshot
 from hive_testing.processes import eventually, free_port
 
 # These servers share this machine's disk, so one that should not is made to overlook the folder.

@@ -1,7 +1,7 @@
 import pytest
 
 from hive.core import InputError
-from hive.reserve.domain.sizes import parse_memory
+from hive.reserve.domain.validation import parse_memory
 from hive.reserve.settings import reserve_settings
 
 

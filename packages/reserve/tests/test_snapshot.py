@@ -5,8 +5,8 @@ import subprocess
 import pytest
 
 from hive.core import InputError
-from hive.reserve import snapshot
-from hive.reserve.snapshot import list_snapshot
+from hive.reserve.execution import snapshots
+from hive.reserve.execution.snapshots import list_snapshot
 from hive_testing import needs
 
 
@@ -80,7 +80,7 @@ def test_too_large_a_folder_is_refused_and_the_culprit_named(tmp_path):
 
 
 def test_too_many_files_are_refused(tmp_path, monkeypatch):
-    monkeypatch.setattr(snapshot, "MAX_FILES", 3)
+    monkeypatch.setattr(snapshots, "MAX_FILES", 3)
     make(tmp_path, {"a.py": "large", **{f"images/{n}": "" for n in range(5)}})
     with pytest.raises(InputError, match=r"limit of 3 files.\nAdd 'images'"):
         listed(tmp_path)

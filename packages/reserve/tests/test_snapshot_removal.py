@@ -8,10 +8,9 @@ from pathlib import Path
 import pytest
 
 from hive.core import Connection, Connections, Node, block
-from hive.reserve import folders
-from hive.reserve.jobs.cleanup import remove_unchanged
-from hive.reserve.service.jobs import workplace
-from hive.reserve.snapshot import list_snapshot, pack
+from hive.reserve.execution import folders, job_files
+from hive.reserve.execution.snapshots import list_snapshot, pack
+from hive.reserve.watcher.jobs.supervisor import remove_unchanged
 from hive_testing.processes import eventually
 
 FOLDER = "~/hive-snapshots/project-1"
@@ -40,7 +39,7 @@ def unpack(connection, snapshot):
     async def pieces():
         yield pack(snapshot)
 
-    block(workplace.unpack(connection, FOLDER, pieces()))
+    block(job_files.unpack(connection, FOLDER, pieces()))
 
 
 def test_a_snapshot_whose_upload_fails_leaves_no_draft(local, snapshot):
@@ -52,7 +51,7 @@ def test_a_snapshot_whose_upload_fails_leaves_no_draft(local, snapshot):
         raise ConnectionError
 
     with pytest.raises(ConnectionError):
-        block(workplace.unpack(local, FOLDER, pieces()))
+        block(job_files.unpack(local, FOLDER, pieces()))
     eventually(lambda: not list(snapshots.iterdir()))
 
 
@@ -101,7 +100,7 @@ def test_a_shared_folder_stays_if_any_node_sees_results_in_it(local, snapshot):
     unpack(local, snapshot)
     result, stale = Path(FOLDER).expanduser() / "accuracy", StaleView(local)
     result.write_text("0.93")
-    assert block(workplace.is_unchanged(stale, FOLDER))
+    assert block(job_files.is_unchanged(stale, FOLDER))
     assert block(remove_unchanged([stale, local], FOLDER)) == []
     assert result.read_text() == "0.93"
 

@@ -6,7 +6,7 @@ import subprocess
 import pytest
 
 from hive.core import InputError
-from hive.reserve.snapshot import list_snapshot
+from hive.reserve.execution.snapshots import list_snapshot
 from hive_testing import needs
 
 

@@ -9,8 +9,8 @@ import pytest
 
 from hive.reserve import ConflictError, Grant, Group, Limit, Quota, User
 from hive.reserve.cli.commands import administering
+from hive.reserve.domain.requests import Change
 from hive.reserve.domain.rules import EVERYTHING, subject_of
-from hive.reserve.service.values import Change
 from hive_testing.server import ThreadServer
 
 HOUR = timedelta(hours=1)

@@ -23,9 +23,10 @@ from hypothesis import strategies as st
 from hive.core import HiveError, InputError, RefusedError
 from hive.reserve import Audience, Grant, Group, Limit, Quota, User, WeeklyHours
 from hive.reserve.domain.rules import Hardware
-from hive.reserve.store import schema, upgrade
+from hive.reserve.store import upgrade
 from hive.reserve.store.backend import Timeouts
 from hive.reserve.store.database import Database
+from hive.reserve.store.tables import bookings as schema
 
 WHOLE, SLICE, SIBLING, OTHER = "GPU-a-0", "MIG-GPU-a-0-0", "MIG-GPU-a-0-1", "GPU-a-1"
 FORMATS = Path(__file__).with_name("formats")

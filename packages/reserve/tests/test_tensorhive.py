@@ -7,8 +7,8 @@ from datetime import UTC, datetime
 import pytest
 
 from hive.core import Node, load_inventory
-from hive.reserve.domain.devices import Gpu
-from hive.reserve.importers.tensorhive_hosts import locate_gpus
+from hive.reserve.compat.tensorhive.hosts import locate_gpus
+from hive.reserve.domain.nodes import Gpu
 from hive.reserve.wiring import open_calendar
 from hive_testing import needs
 from hive_testing.openssh import USER

@@ -12,11 +12,10 @@ from zoneinfo import ZoneInfo, available_timezones
 import pytest
 
 from hive.core import InputError
-from hive.reserve.domain.periods import split_period
+from hive.reserve.domain.reports import FIGURES, split_period
 from hive.reserve.domain.spans import moment, span
-from hive.reserve.domain.usage import FIGURES
-from hive.reserve.monitor.recording import age
 from hive.reserve.service.calendar import Calendar
+from hive.reserve.watcher.monitor.recorder import age
 from hive_testing.server import ThreadServer
 
 HOUR = timedelta(hours=1)

@@ -16,16 +16,17 @@ import pytest
 from hive.core import Program, Target, block, load_inventory, probe, run
 from hive.reserve import checkup
 from hive.reserve.domain.notices import Notice
+from hive.reserve.domain.requests import Request
 from hive.reserve.domain.rules import User
-from hive.reserve.monitor import keys, polling
-from hive.reserve.monitor.access import Access
-from hive.reserve.monitor.scene import Spot
-from hive.reserve.notify.terminals import write_to_terminals
-from hive.reserve.protect.signals import send_signal
-from hive.reserve.protect.trespass import Case
 from hive.reserve.service.sightings import Occupant
-from hive.reserve.service.values import Request
 from hive.reserve.settings import AccessSettings
+from hive.reserve.watcher import keys
+from hive.reserve.watcher.access import Access
+from hive.reserve.watcher.enforce.signals import send_signal
+from hive.reserve.watcher.enforce.violations import Case
+from hive.reserve.watcher.monitor import poller
+from hive.reserve.watcher.monitor.occupancy import Spot
+from hive.reserve.watcher.notify.terminals import write_to_terminals
 from hive.reserve.wiring import open_calendar
 from hive_testing.accounts import SharedNodes
 from hive_testing.mail import MailServer
@@ -217,7 +218,7 @@ def test_a_node_that_hangs_or_vanishes_holds_up_no_other_and_comes_back(
     shared, configure, monkeypatch
 ):
     """The hung probe never times out, so the healthy node's readings cannot have waited for it."""
-    monkeypatch.setattr(polling, "PROBE_TIMEOUT_S", 3600)
+    monkeypatch.setattr(poller, "PROBE_TIMEOUT_S", 3600)
     _, hung, gone = shared.nodes
     configure(2)
     with watching() as calendar:

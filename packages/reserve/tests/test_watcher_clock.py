@@ -10,11 +10,11 @@ from datetime import UTC, datetime, timedelta
 import pytest
 
 from hive.core import HiveError, Inventory
-from hive.reserve.monitor.clock import DatabaseClock
-from hive.reserve.monitor.keeper import Keeper
-from hive.reserve.monitor.watch import Watch
 from hive.reserve.settings import ReserveSettings
 from hive.reserve.store.database import Database
+from hive.reserve.watcher.clock import DatabaseClock
+from hive.reserve.watcher.context import Watch
+from hive.reserve.watcher.leader import Keeper
 from hive_testing.processes import eventually
 
 HOUR = timedelta(hours=1)

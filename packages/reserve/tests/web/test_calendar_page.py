@@ -6,7 +6,7 @@ import pytest
 from playwright.sync_api import expect
 
 from hive.reserve.domain.bookings import remaining
-from hive.reserve.domain.devices import fold_gpus
+from hive.reserve.domain.nodes import fold_gpus
 from hive.reserve.domain.rules import Limit
 from hive_testing.browser import PHONE
 from hive_testing.web import Grid, dialog, forgive, press, type_in, visit

@@ -5,8 +5,8 @@ from datetime import timedelta
 import pytest
 from playwright.sync_api import expect
 
+from hive.reserve.domain.job_requests import Submission
 from hive.reserve.domain.jobs import Work
-from hive.reserve.service.jobs.values import Submission
 from hive_testing.web import Grid, dialog, forgive, log_in, press, row, type_in, visit
 
 pytestmark = pytest.mark.slow

@@ -6,8 +6,8 @@ from datetime import timedelta
 import pytest
 from playwright.sync_api import expect
 
+from hive.reserve.domain.requests import Change
 from hive.reserve.domain.rules import Audience, Grant, Group, Limit, User
-from hive.reserve.service.values import Change
 from hive_testing.web import Grid, dialog, forgive, press, row, type_in, visit
 
 pytestmark = pytest.mark.slow

@@ -19,12 +19,12 @@ from hive.core import (
     load_inventory,
     select,
 )
-from hive.reserve.domain.watching import Permit, Watcher
-from hive.reserve.interface import AnyCalendar
-from hive.reserve.monitor.access import Access, node_ids
-from hive.reserve.notify.courier import Courier
+from hive.reserve.api.protocol import AnyCalendar
+from hive.reserve.domain.watcher import Permit, Watcher
 from hive.reserve.service.watching import START_ONE
 from hive.reserve.settings import ReserveSettings, reserve_settings
+from hive.reserve.watcher.access import Access, node_ids
+from hive.reserve.watcher.notify.sender import Courier
 from hive.reserve.wiring import current_user, existing_calendar, open_server, server_in_use
 
 MOST_LOGINS = 128
@@ -42,7 +42,7 @@ _WAYS = {
 def examine_calendar() -> Iterator[Diagnosis]:
     settings = reserve_settings()
     if url := server_in_use(settings):
-        from hive.reserve.remote.checkup import examine_server
+        from hive.reserve.client.http.doctor import examine_server
 
         yield from examine_server(url, settings)
         return

@@ -6,10 +6,10 @@ from datetime import datetime
 from functools import partial
 
 from hive.core import Claim, Node, format_time
+from hive.reserve.api.protocol import AnyCalendar
 from hive.reserve.domain.bookings import Booking, holds_by_node
-from hive.reserve.domain.devices import Gpu
 from hive.reserve.domain.jobs import Job, stranded
-from hive.reserve.interface import AnyCalendar
+from hive.reserve.domain.nodes import Gpu
 
 _Held = tuple[str, str, str, datetime | None]
 """A node's id, the holder, what they hold it with, and until when."""

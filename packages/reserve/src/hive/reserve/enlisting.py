@@ -14,9 +14,9 @@ from datetime import timedelta
 
 from hive.core import HiveError, Node, fold_names, format_duration, load_inventory, state_dir
 from hive.reserve.claims import review_claims
-from hive.reserve.remote.calendar import RemoteCalendar
-from hive.reserve.remote.opening import login_to, open_remote
-from hive.reserve.remote.registering import in_reach_of, let_in, put_on, retire
+from hive.reserve.client.http.calendar import RemoteCalendar
+from hive.reserve.client.http.connect import login_to, open_remote
+from hive.reserve.client.node_registration import in_reach_of, let_in, put_on, retire
 from hive.reserve.settings import reserve_settings
 
 BOOT_TAKES = timedelta(minutes=15)

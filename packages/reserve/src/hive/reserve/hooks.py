@@ -20,14 +20,14 @@ from hive.core import (
     load_inventory,
     load_settings,
 )
+from hive.reserve.api.protocol import AnyCalendar
 from hive.reserve.claims import claims_in, review_claims, unfetched_in
+from hive.reserve.client.logins import logins
+from hive.reserve.domain.job_requests import no_such, parse_job_id
+from hive.reserve.domain.requests import no_such_booking, parse_booking_id
 from hive.reserve.domain.runs import BookedRun, RunRank
-from hive.reserve.interface import AnyCalendar
+from hive.reserve.execution.targets import last_started, started_ranks, targets_of
 from hive.reserve.offered import listed_by
-from hive.reserve.remote.logins import logins
-from hive.reserve.service.jobs.values import no_such, parse_job_id
-from hive.reserve.service.values import no_such_booking, parse_booking_id
-from hive.reserve.targets import last_started, started_ranks, targets_of
 from hive.reserve.wiring import (
     current_user,
     existing_calendar,

@@ -3,7 +3,7 @@
 from collections.abc import Iterable
 
 from hive.core import Node
-from hive.reserve.remote.logins import logins_file
+from hive.reserve.client.logins import logins_file
 from hive.reserve.roster import registered_nodes
 
 
@@ -23,7 +23,7 @@ def listed_by(url: str, nodes: Iterable[Node]) -> list[Node]:
 
 
 def _servers_nodes(url: str) -> list[Node]:
-    from hive.reserve.remote.node_cache import cached_nodes
+    from hive.reserve.client.node_cache import cached_nodes
     from hive.reserve.wiring import current_user
 
     return cached_nodes(url, current_user())

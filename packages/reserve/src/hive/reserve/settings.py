@@ -12,9 +12,9 @@ from urllib.parse import urlsplit
 from pydantic import AfterValidator, BeforeValidator, Field, field_validator
 
 from hive.core import InputError, Settings, load_settings, parse_duration, state_dir
-from hive.reserve.domain.addresses import server_url
 from hive.reserve.domain.notices import Kind
-from hive.reserve.domain.sizes import parse_memory
+from hive.reserve.domain.urls import server_url
+from hive.reserve.domain.validation import parse_memory
 
 NO_SERVER = "none"
 

@@ -7,15 +7,15 @@ import os
 import threading
 from typing import TYPE_CHECKING
 
-from hive.reserve.remote.logins import logins
+from hive.reserve.client.logins import logins
 from hive.reserve.settings import NO_SERVER, ReserveSettings, reserve_settings
 
 if TYPE_CHECKING:
-    from hive.reserve.interface import AnyCalendar
-    from hive.reserve.monitor.keeper import Keeper
-    from hive.reserve.remote.calendar import RemoteCalendar
+    from hive.reserve.api.protocol import AnyCalendar
+    from hive.reserve.client.http.calendar import RemoteCalendar
     from hive.reserve.service.calendar import Calendar
     from hive.reserve.store.database import Database
+    from hive.reserve.watcher.leader import Keeper
 
 _is_the_server = threading.Event()
 
@@ -61,7 +61,7 @@ def open_server(
     settings = settings or reserve_settings()
     if not (url := server_in_use(settings)):
         return None
-    from hive.reserve.remote.opening import login_to, open_remote
+    from hive.reserve.client.http.connect import login_to, open_remote
 
     login = login_to(url)
     return open_remote(login, settings, anew=anew), login.user
@@ -89,22 +89,22 @@ def open_calendar(settings: ReserveSettings | None = None) -> Calendar:
 
 def open_watcher(settings: ReserveSettings | None = None) -> Keeper:
     """Bad settings are refused here. `await open_watcher().run()` watches until it is cancelled."""
-    from hive.reserve.jobs.dispatcher import run_jobs
-    from hive.reserve.monitor import answering, polling, recording
-    from hive.reserve.monitor.keeper import Keeper
-    from hive.reserve.monitor.watch import Duty, Watch
-    from hive.reserve.notify.courier import Courier
-    from hive.reserve.protect.guard import protect_bookings
-    from hive.reserve.runs.supervisor import supervise_runs
+    from hive.reserve.watcher.context import Duty, Watch
+    from hive.reserve.watcher.enforce.loop import protect_bookings
+    from hive.reserve.watcher.jobs.dispatcher import run_jobs
+    from hive.reserve.watcher.leader import Keeper
+    from hive.reserve.watcher.monitor import permits, poller, recorder
+    from hive.reserve.watcher.notify.sender import Courier
+    from hive.reserve.watcher.runs import supervise_runs
 
     settings = settings or reserve_settings()
     duties: list[Duty] = [
-        polling.poll_nodes,
-        polling.list_silent_nodes,
-        polling.close_idle_connections,
-        recording.record_readings,
-        recording.age_history,
-        answering.answer_questions,
+        poller.poll_nodes,
+        poller.list_silent_nodes,
+        poller.close_idle_connections,
+        recorder.record_readings,
+        recorder.age_history,
+        permits.answer_questions,
         protect_bookings,
         run_jobs,
         supervise_runs,

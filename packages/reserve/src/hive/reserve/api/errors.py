@@ -6,7 +6,7 @@ from typing import NamedTuple
 from pydantic import BaseModel, ValidationError
 
 from hive.core import HiveError, HostKeyError, InputError, NodeError, RefusedError, TimedOutError
-from hive.reserve.service.errors import (
+from hive.reserve.domain.errors import (
     ConflictError,
     ForbiddenError,
     NotFoundError,
@@ -14,7 +14,7 @@ from hive.reserve.service.errors import (
     TooManyAttemptsError,
     UnauthenticatedError,
 )
-from hive.reserve.service.values import NoRoomError
+from hive.reserve.domain.requests import NoRoomError
 
 
 class Problem(BaseModel, use_attribute_docstrings=True):

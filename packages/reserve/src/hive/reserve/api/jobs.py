@@ -6,7 +6,7 @@ from typing import Annotated
 
 from pydantic import BaseModel, BeforeValidator
 
-from hive.reserve.api import bodies
+from hive.reserve.api import requests
 from hive.reserve.domain.sweeps import parse_each
 
 _Values = Mapping[str, tuple[str, ...]]
@@ -19,7 +19,7 @@ def _parsed(each: object) -> object:
 
 
 @dataclass(frozen=True, kw_only=True)
-class NewJobs(bodies.NewJobs):
+class NewJobs(requests.NewJobs):
     """One job, or with `each` a sweep, on `count` GPUs of each of `nodes` nodes."""
 
     each: Annotated[

@@ -9,7 +9,10 @@ from datetime import datetime, timedelta
 
 from hive.core import HiveError, Run, RunResult, block, format_duration, format_time
 from hive.core.cli import note, warn
+from hive.reserve.api.protocol import AnyCalendar
+from hive.reserve.client.runs import has_ended, states_of, watcher_problem
 from hive.reserve.domain.bookings import Booking, remaining
+from hive.reserve.domain.requests import MIN_DURATION, Change
 from hive.reserve.domain.runs import (
     BookedRun,
     end_on,
@@ -19,11 +22,8 @@ from hive.reserve.domain.runs import (
     was_cut_short,
     why_it_ends_early,
 )
-from hive.reserve.interface import AnyCalendar
-from hive.reserve.runs.holder import has_ended, states_of, watcher_problem
-from hive.reserve.runs.ranks import NodeTimers
-from hive.reserve.service import wording
-from hive.reserve.service.values import MIN_DURATION, Change
+from hive.reserve.execution.run_ranks import NodeTimers
+from hive.reserve.service import descriptions
 
 WATCH_INTERVAL_S = 1.0
 RETRY_INTERVAL = timedelta(seconds=30)
@@ -78,8 +78,8 @@ class Attendant:
         if news and self.time_left > timedelta():
             self._known_ends |= {hold.gpu.id: hold.end for hold in news}
             warn(
-                f"Booking {self._booking.id} loses {wording.ends(news, format_time)}, which does "
-                f"not end its program.\n{wording.LEAVE_LOST_GPUS}"
+                f"Booking {self._booking.id} loses {descriptions.ends(news, format_time)}, "
+                f"which does not end its program.\n{descriptions.LEAVE_LOST_GPUS}"
             )
 
     def record(self, run: BookedRun) -> None:

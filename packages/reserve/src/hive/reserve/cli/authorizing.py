@@ -5,8 +5,8 @@ import typer
 from hive.core import InputError, Node, block, fold_names, plural, select
 from hive.core.cli import confirm, note, print_json, print_line, progress
 from hive.reserve.cli.session import opened
-from hive.reserve.monitor import keys
 from hive.reserve.offered import listed_by
+from hive.reserve.watcher import keys
 from hive.reserve.wiring import refresh_inventory, server_in_use
 
 

@@ -4,11 +4,11 @@ from dataclasses import asdict
 from datetime import timedelta
 
 from hive.reserve.domain.availability import Availability
+from hive.reserve.domain.blackouts import Cut
 from hive.reserve.domain.bookings import Booking, Hold
-from hive.reserve.domain.cuts import Cut
-from hive.reserve.domain.devices import Gpu
+from hive.reserve.domain.nodes import Gpu
+from hive.reserve.domain.requests import Blockage, CalendarName, Overview
 from hive.reserve.domain.rules import Grant, Limit, Rule
-from hive.reserve.service.values import Blockage, CalendarName, Overview
 
 Document = dict[str, object]
 

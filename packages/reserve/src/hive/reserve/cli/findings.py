@@ -13,8 +13,8 @@ from hive.core.cli import note, print_json, print_table, progress
 from hive.reserve.cli import documents
 from hive.reserve.cli.session import opened
 from hive.reserve.clock import read_time
-from hive.reserve.domain.devices import Gpu, matching
 from hive.reserve.domain.history import GpuSample, Sample, merged
+from hive.reserve.domain.nodes import Gpu, matching
 from hive.reserve.domain.notices import Delivery, Posted
 from hive.reserve.service.watching import START_ONE
 

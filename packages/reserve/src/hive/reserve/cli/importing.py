@@ -8,10 +8,10 @@ from hive.core import add_nodes, fold_names, load_inventory
 from hive.core import probe as read_nodes
 from hive.core.cli import note, print_json, print_line, print_table, progress, warn
 from hive.reserve.cli.session import name_calendar, opened
-from hive.reserve.importers.tensorhive import LeftOut, translate
-from hive.reserve.importers.tensorhive_files import find_installation, read_tables
-from hive.reserve.importers.tensorhive_hosts import locate_gpus, match_hosts
-from hive.reserve.service.archive import Kind
+from hive.reserve.compat.tensorhive.files import find_installation, read_tables
+from hive.reserve.compat.tensorhive.hosts import locate_gpus, match_hosts
+from hive.reserve.compat.tensorhive.records import LeftOut, translate
+from hive.reserve.domain.imports import Kind
 from hive.reserve.wiring import server_in_use
 
 

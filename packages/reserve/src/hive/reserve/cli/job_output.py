@@ -14,10 +14,10 @@ from hive.core.cli import Echo, note, print_json, print_line, progress, unwind_o
 from hive.reserve.cli import job_views
 from hive.reserve.cli.queueing import warn_if_unwatched
 from hive.reserve.cli.session import opened
+from hive.reserve.client.downloads import LogReader, fetch
+from hive.reserve.domain.job_requests import parse_job_id
 from hive.reserve.domain.jobs import Job
-from hive.reserve.jobs.fetching import LogReader, fetch
-from hive.reserve.service.jobs.values import parse_job_id
-from hive.reserve.targets import last_started
+from hive.reserve.execution.targets import last_started
 
 
 def logs(

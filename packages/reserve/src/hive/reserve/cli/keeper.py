@@ -46,7 +46,7 @@ class Keeper:
 def _release_when_ended(whereabouts: str, user: str, booking_id: int) -> bool:
     """Return whether nothing is left to do."""
     # Imported this late so that a short run never pays for it.
-    from hive.reserve.runs.holder import release_if_ended
+    from hive.reserve.client.runs import release_if_ended
     from hive.reserve.settings import ReserveSettings
     from hive.reserve.wiring import existing_mine
 

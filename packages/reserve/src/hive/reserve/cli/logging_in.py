@@ -12,17 +12,16 @@ import typer
 from hive.core import HiveError, InputError, Node, fold_names, load_inventory
 from hive.core.cli import note, print_json, print_line, progress, warn
 from hive.reserve.cli import secret_input
-from hive.reserve.domain.addresses import host_of, is_loopback, server_url
-from hive.reserve.remote import logins
-from hive.reserve.remote.accounts import RemoteAccounts
-from hive.reserve.remote.logins import Login
-from hive.reserve.remote.node_cache import forget_nodes
-from hive.reserve.remote.nodes import ServersNodes
-from hive.reserve.remote.opening import read_certificates, transport_for, trusted
-from hive.reserve.remote.signing_up import sign_up
-from hive.reserve.remote.transport import Transport
+from hive.reserve.client import logins
+from hive.reserve.client.http.accounts import RemoteAccounts, sign_up
+from hive.reserve.client.http.connect import read_certificates, transport_for, trusted
+from hive.reserve.client.http.nodes import ServersNodes
+from hive.reserve.client.http.transport import Transport
+from hive.reserve.client.logins import Login
+from hive.reserve.client.node_cache import forget_nodes
+from hive.reserve.domain.errors import UnauthenticatedError
+from hive.reserve.domain.urls import host_of, is_loopback, server_url
 from hive.reserve.roster import check_login, vetted
-from hive.reserve.service.errors import UnauthenticatedError
 from hive.reserve.settings import reserve_settings
 from hive.reserve.wiring import current_user, server_in_use
 

@@ -9,8 +9,8 @@ import typer
 from hive.core import InputError, parse_duration
 from hive.core.cli import Except, On
 from hive.reserve.clock import read_time
-from hive.reserve.domain.sizes import parse_memory
-from hive.reserve.service.values import Change, Request
+from hive.reserve.domain.requests import Change, Request
+from hive.reserve.domain.validation import parse_memory
 
 
 def option(flags: str, metavar: str | None, summary: str) -> Any:

@@ -9,9 +9,9 @@ from hive.core import HiveError, InputError, format_size, plural
 from hive.core.cli import note, print_json, print_line, progress, warn
 from hive.reserve.cli import job_views
 from hive.reserve.cli.session import opened
+from hive.reserve.client.submit import hand_in
+from hive.reserve.domain.job_requests import Submission, parse_job_reference
 from hive.reserve.domain.jobs import Job
-from hive.reserve.jobs.handing_in import hand_in
-from hive.reserve.service.jobs.values import Submission, parse_job_reference
 
 _FORECAST_S = 2.0
 _ENDING_S = 20.0

@@ -4,10 +4,10 @@ from hive.core import InputError, Node, fold_names, select
 from hive.core.cli import confirm, confirm_claims, note, progress
 from hive.reserve.cli.authorizing import report_each
 from hive.reserve.cli.session import my_server
-from hive.reserve.monitor import keys
+from hive.reserve.client.node_registration import in_reach_of, register, retire
+from hive.reserve.domain.errors import ForbiddenError
 from hive.reserve.offered import listed_by
-from hive.reserve.remote.registering import in_reach_of, register, retire
-from hive.reserve.service.errors import ForbiddenError
+from hive.reserve.watcher import keys
 from hive.reserve.wiring import refresh_inventory
 
 

@@ -40,15 +40,15 @@ from hive.reserve.cli.options import BookingFlags
 from hive.reserve.cli.session import opened
 from hive.reserve.cli.visit import Visit, visiting
 from hive.reserve.cli.waiting import POLL_S, obtain, started
+from hive.reserve.client.runs import release_if_ended
+from hive.reserve.client.wait import outlasting_an_outage
 from hive.reserve.domain.bookings import Booking, holds_by_node
-from hive.reserve.domain.devices import matching
+from hive.reserve.domain.job_outcomes import NEVER_STARTED
+from hive.reserve.domain.nodes import matching
+from hive.reserve.domain.requests import MIN_DURATION, Request
 from hive.reserve.domain.runs import BookedRun, RunRank, end_on
-from hive.reserve.domain.verdicts import NEVER_STARTED
-from hive.reserve.runs.holder import release_if_ended
-from hive.reserve.service.values import MIN_DURATION, Request
+from hive.reserve.execution.targets import targets_of
 from hive.reserve.settings import reserve_settings
-from hive.reserve.targets import targets_of
-from hive.reserve.waiting import outlasting_an_outage
 from hive.reserve.wiring import refresh_inventory
 
 SHELL = 'exec "${SHELL:-sh}"'

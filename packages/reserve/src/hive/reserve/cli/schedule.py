@@ -10,7 +10,7 @@ from hive.reserve.cli import documents, wording
 from hive.reserve.cli.drawing.canvas import Room, print_lines
 from hive.reserve.cli.drawing.timeline import Schedule, draw_timeline, horizon
 from hive.reserve.cli.session import opened, say_no_gpus
-from hive.reserve.domain.devices import Gpu
+from hive.reserve.domain.nodes import Gpu
 
 ROWS = 48
 JSON_LENGTH = timedelta(days=7)

@@ -13,11 +13,11 @@ from typing import TYPE_CHECKING
 from hive.core import HiveError, plural, validate
 from hive.core.cli import note, print_line
 from hive.reserve.cli.wording import calendar_name
-from hive.reserve.domain.credentials import link_to
-from hive.reserve.monitor.keeper import Keeper
-from hive.reserve.monitor.watch import Watch
-from hive.reserve.service.values import CalendarName
+from hive.reserve.domain.accounts import link_to
+from hive.reserve.domain.requests import CalendarName
 from hive.reserve.settings import ServeSettings, reserve_settings
+from hive.reserve.watcher.context import Watch
+from hive.reserve.watcher.leader import Keeper
 from hive.reserve.wiring import current_user, open_calendar, open_watcher, stay_local
 
 if TYPE_CHECKING:

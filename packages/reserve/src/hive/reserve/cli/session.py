@@ -10,9 +10,9 @@ from hive.core.cli import note
 from hive.reserve.cli import wording
 
 if TYPE_CHECKING:
-    from hive.reserve.interface import AnyCalendar
-    from hive.reserve.remote.accounts import RemoteAccounts
-    from hive.reserve.remote.calendar import RemoteCalendar
+    from hive.reserve.api.protocol import AnyCalendar
+    from hive.reserve.client.http.accounts import RemoteAccounts
+    from hive.reserve.client.http.calendar import RemoteCalendar
 
 
 @functools.cache
@@ -25,7 +25,7 @@ def opened() -> tuple[AnyCalendar, str]:
 
 def my_server() -> tuple[RemoteCalendar, str]:
     """As `opened`, for what only a server has."""
-    from hive.reserve.remote.calendar import RemoteCalendar
+    from hive.reserve.client.http.calendar import RemoteCalendar
     from hive.reserve.wiring import server_in_use
 
     if not server_in_use():
@@ -46,7 +46,7 @@ def name_calendar() -> None:
 
 
 def say_no_gpus() -> None:
-    from hive.reserve.service.wording import HOW_A_SERVER_GETS_GPUS, HOW_TO_GET_GPUS
+    from hive.reserve.service.descriptions import HOW_A_SERVER_GETS_GPUS, HOW_TO_GET_GPUS
     from hive.reserve.wiring import server_in_use
 
     note(f"No GPU was found. {HOW_A_SERVER_GETS_GPUS if server_in_use() else HOW_TO_GET_GPUS}")

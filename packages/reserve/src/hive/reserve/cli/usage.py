@@ -8,7 +8,7 @@ from collections.abc import Sequence
 from hive.core import escape_csv_cell, format_money, format_time
 from hive.core.cli import note, print_json, print_table
 from hive.reserve.cli.findings import say_if_unwatched
-from hive.reserve.domain.usage import FIGURES, Report, ReportPart, UsageRow
+from hive.reserve.domain.reports import FIGURES, Report, ReportPart, UsageRow
 
 
 def print_as_json(report: Report) -> None:

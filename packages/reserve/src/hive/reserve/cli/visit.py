@@ -22,9 +22,9 @@ from hive.core import (
     plural,
 )
 from hive.core.cli import forwarding, note, progress
-from hive.reserve import folders
+from hive.reserve.execution import folders
+from hive.reserve.execution.snapshots import Snapshot, list_snapshot
 from hive.reserve.settings import reserve_settings
-from hive.reserve.snapshot import Snapshot, list_snapshot
 
 
 @contextmanager

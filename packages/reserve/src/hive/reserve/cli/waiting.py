@@ -7,9 +7,9 @@ from hive.core import format_time
 from hive.core.cli import note, progress, unwind_on_signals
 from hive.reserve.cli import wording
 from hive.reserve.cli.session import opened
+from hive.reserve.client.wait import outlasting_an_outage, wait_for
 from hive.reserve.domain.bookings import Booking
-from hive.reserve.service.values import Request
-from hive.reserve.waiting import outlasting_an_outage, wait_for
+from hive.reserve.domain.requests import Request
 
 POLL_S = 5.0
 

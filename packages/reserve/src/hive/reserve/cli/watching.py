@@ -16,7 +16,7 @@ from hive.reserve.cli import documents, wording
 from hive.reserve.cli.drawing.canvas import Room, fitted, for_output, plain, print_lines
 from hive.reserve.cli.drawing.screen import draw_screen, faults
 from hive.reserve.cli.session import opened, say_no_gpus
-from hive.reserve.service.values import Overview
+from hive.reserve.domain.requests import Overview
 
 INTERVAL_S = 3.0
 ROWS = 40

@@ -4,12 +4,12 @@ from collections.abc import Mapping, Sequence
 from datetime import datetime
 
 from hive.core import fold_names, format_time
+from hive.reserve.domain.blackouts import Cut
 from hive.reserve.domain.bookings import Booking, ending_early, remaining
-from hive.reserve.domain.cuts import Cut
-from hive.reserve.domain.devices import Gpu, fold_gpus
+from hive.reserve.domain.nodes import Gpu, fold_gpus
+from hive.reserve.domain.requests import CalendarName
 from hive.reserve.domain.rules import Hardware
-from hive.reserve.service import wording
-from hive.reserve.service.values import CalendarName
+from hive.reserve.service import descriptions
 
 NO_BOOKINGS = "You have no bookings. Make one with `hive reserve 1 --for 4h`."
 
@@ -21,7 +21,7 @@ def confirmation(booking: Booking) -> str:
 def holding(booking: Booking) -> str:
     start = booking.start if booking.state == "upcoming" else None
     early = ending_early(booking)
-    but = f" (but only {wording.holds(early, format_time)})" if early else ""
+    but = f" (but only {descriptions.holds(early, format_time)})" if early else ""
     return f"{gpus_of(booking)} {period(start, booking.end)}{but}"
 
 
@@ -32,7 +32,7 @@ def one_line(booking: Booking) -> str:
 def loss(booking: Booking, cut: Cut) -> str:
     rest = ", ".join(f"booking:{number}" for number in cut.continued_as)
     later = f", and goes on as {rest}" if rest else ""
-    return f"{_named(booking)} loses {wording.holds(cut.lost, format_time)}{later}"
+    return f"{_named(booking)} loses {descriptions.holds(cut.lost, format_time)}{later}"
 
 
 def _named(booking: Booking) -> str:
@@ -54,7 +54,7 @@ def gpus_of(booking: Booking) -> str:
 def losses(booking: Booking) -> str:
     """Return what to put after its GPUs if it loses some of them early, and else ""."""
     early = ending_early(booking)
-    return f", loses {wording.ends(early, format_time)}" if early else ""
+    return f", loses {descriptions.ends(early, format_time)}" if early else ""
 
 
 def period(start: datetime | None, end: datetime | None) -> str:

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from datetime import datetime
 from typing import Literal
 
-from hive.reserve.domain.devices import Gpu, Sighting
+from hive.reserve.domain.nodes import Gpu, Sighting
 from hive.reserve.domain.rules import Maintenance
 from hive.reserve.domain.spans import NEVER, Edges, clipped, merged, moment, paired, span
 

@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 from datetime import datetime, timedelta
 from typing import Literal
 
-from hive.reserve.domain.devices import Gpu
+from hive.reserve.domain.nodes import Gpu
 
 LEASE = timedelta(minutes=3)
 """How long a leased booking outlives the last word from the command that holds it."""

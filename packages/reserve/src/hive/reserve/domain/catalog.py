@@ -6,7 +6,7 @@ from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import TypeVar
 
-from hive.reserve.domain.devices import Gpu
+from hive.reserve.domain.nodes import Gpu
 from hive.reserve.domain.rules import Hardware
 
 T = TypeVar("T")

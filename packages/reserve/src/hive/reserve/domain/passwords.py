@@ -13,7 +13,7 @@ from functools import cache
 from typing import TYPE_CHECKING
 
 from hive.core import InputError
-from hive.reserve.domain.checks import check_text
+from hive.reserve.domain.validation import check_text
 
 if TYPE_CHECKING:
     import argon2

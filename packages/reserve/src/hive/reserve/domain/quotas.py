@@ -5,8 +5,8 @@ from dataclasses import dataclass
 from datetime import date, datetime, time, timedelta
 from zoneinfo import ZoneInfo
 
+from hive.reserve.domain.placement import avoiding
 from hive.reserve.domain.rules import Quota
-from hive.reserve.domain.search import avoiding
 from hive.reserve.domain.spans import DAY, HOUR, NEVER, Span, edges, moment, overlap, tick
 
 Use = tuple[int, int, int]

@@ -6,7 +6,8 @@ from datetime import datetime, time, timedelta
 from typing import Literal
 
 from hive.core import InputError, parse_duration
-from hive.reserve.domain.checks import (
+from hive.reserve.domain.nodes import Gpu
+from hive.reserve.domain.validation import (
     MAX_COUNT,
     MAX_TITLE_LENGTH,
     check_count,
@@ -16,7 +17,6 @@ from hive.reserve.domain.checks import (
     check_user_name,
     check_zone,
 )
-from hive.reserve.domain.devices import Gpu
 
 Role = Literal["user", "admin"]
 RuleKind = Literal["grant", "limit", "quota"]

@@ -7,7 +7,7 @@ from datetime import datetime, timedelta
 
 from hive.core import InputError, RefusedError
 from hive.reserve.domain.bookings import Booking, Hold
-from hive.reserve.domain.checks import check_count, check_text, check_times
+from hive.reserve.domain.validation import check_count, check_text, check_times
 
 MAX_OPEN_RUNS = 1000
 """How many runs that are not known to have ended a booking may have."""

@@ -9,9 +9,9 @@ from itertools import product
 
 from hive.core import InputError
 from hive.reserve.domain import shell_commands
-from hive.reserve.domain.checks import MAX_TITLE_LENGTH, check_text
 from hive.reserve.domain.shell_commands import Restriction
 from hive.reserve.domain.shell_syntax import NAME, PLACEHOLDER, Template, scan
+from hive.reserve.domain.validation import MAX_TITLE_LENGTH, check_text
 
 MAX_JOBS = 1000
 

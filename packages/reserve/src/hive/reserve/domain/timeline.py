@@ -5,7 +5,7 @@ from datetime import datetime
 
 from typing_extensions import TypedDict
 
-from hive.reserve.domain.devices import Gpu
+from hive.reserve.domain.nodes import Gpu
 
 
 class Bar(TypedDict):

@@ -9,7 +9,6 @@ from starlette.datastructures import MutableHeaders
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from hive.reserve.api import PREFIX, SESSION_KEY
-from hive.reserve.monitor.health import WatcherHealth
 from hive.reserve.server import sessions
 from hive.reserve.server.failures import handle_failures
 from hive.reserve.server.metrics import Metrics
@@ -30,6 +29,7 @@ from hive.reserve.server.visits import Site
 from hive.reserve.server.web import routes as web
 from hive.reserve.service.calendar import Calendar
 from hive.reserve.settings import ReserveSettings
+from hive.reserve.watcher.health import WatcherHealth
 
 ROUTERS = (bookings, runs, nodes, inventory, jobs, rules, records, watcher, account, joining)
 

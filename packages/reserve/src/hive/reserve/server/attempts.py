@@ -10,7 +10,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 
 from hive.core import NodeError
-from hive.reserve.service.errors import ForbiddenError, TooManyAttemptsError, UnauthenticatedError
+from hive.reserve.domain.errors import ForbiddenError, TooManyAttemptsError, UnauthenticatedError
 
 WINDOW_S = 15 * 60
 PER_NAME_AND_ADDRESS = 5

@@ -12,7 +12,7 @@ from fastapi import Request
 from starlette.requests import ClientDisconnect
 
 from hive.core import cancel_when
-from hive.reserve.service.errors import TooManyAttemptsError
+from hive.reserve.domain.errors import TooManyAttemptsError
 
 PER_SENDER = 12
 PER_OPERATION = 4

@@ -12,8 +12,8 @@ from starlette.requests import ClientDisconnect
 
 from hive.core import HiveError, InputError
 from hive.reserve.api.errors import describe
-from hive.reserve.service.errors import NotFoundError, TooManyAttemptsError, UnauthenticatedError
-from hive.reserve.service.wording import HOW_A_SERVER_GETS_GPUS, HOW_TO_GET_GPUS
+from hive.reserve.domain.errors import NotFoundError, TooManyAttemptsError, UnauthenticatedError
+from hive.reserve.service.descriptions import HOW_A_SERVER_GETS_GPUS, HOW_TO_GET_GPUS
 from hive.reserve.store.backend import DatabaseError
 
 _SEE_THE_DOCUMENT = "/openapi.json describes every route."

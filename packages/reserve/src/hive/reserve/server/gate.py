@@ -26,7 +26,7 @@ from hive.reserve.server import sessions
 from hive.reserve.server.attempts import network_of
 from hive.reserve.server.reading import NO_NUL, LargeRequest, LimitedRequest
 from hive.reserve.server.visits import Site, Visit
-from hive.reserve.service.desk import only_while_valid
+from hive.reserve.service.unit_of_work import only_while_valid
 
 RULE = "x-access"
 BODY_LIMIT = "x-body-limit"

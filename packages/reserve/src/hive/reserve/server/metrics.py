@@ -13,8 +13,8 @@ from prometheus_client.registry import Collector
 
 from hive.reserve.domain.availability import Status
 from hive.reserve.domain.jobs import UNFINISHED
+from hive.reserve.domain.requests import Overview
 from hive.reserve.service.calendar import Calendar
-from hive.reserve.service.values import Overview
 from hive.reserve.wiring import current_user
 
 MEDIA_TYPE = "text/plain; version=0.0.4; charset=utf-8"

@@ -6,7 +6,7 @@ from typing import Annotated, Any, Protocol
 
 from fastapi import Depends, Query
 
-from hive.reserve.api.documents import Page
+from hive.reserve.api.responses import Page
 
 USUAL_SIZE, LARGEST_SIZE = 100, 1000
 

@@ -12,7 +12,7 @@ from fastapi import Request, UploadFile
 from fastapi.concurrency import run_in_threadpool
 
 from hive.core import HiveError, InputError, format_memory
-from hive.reserve.service.errors import TooLargeError
+from hive.reserve.domain.errors import TooLargeError
 
 BODY_TAKES_S = 600
 ARRIVING_PER_USER = 2

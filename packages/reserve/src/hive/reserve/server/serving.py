@@ -7,16 +7,16 @@ from contextlib import suppress
 from functools import partial
 
 from hive.core import HiveError, Inventory, block, load_inventory
-from hive.reserve.domain.credentials import link_to
-from hive.reserve.monitor.access import Access
-from hive.reserve.monitor.polling import IDLE_CONNECTIONS_S
-from hive.reserve.monitor.watch import Watch
+from hive.reserve.domain.accounts import link_to
 from hive.reserve.server.app import create_app
 from hive.reserve.server.listening import Listener
 from hive.reserve.service.calendar import Calendar
 from hive.reserve.service.survey import Fleet
 from hive.reserve.service.watched import WatchedNodes
 from hive.reserve.settings import ServeSettings
+from hive.reserve.watcher.access import Access
+from hive.reserve.watcher.context import Watch
+from hive.reserve.watcher.monitor.poller import IDLE_CONNECTIONS_S
 
 INVENTORY_LASTS_S = 1.0
 PUBLISHED_EVERY_S = 5.0

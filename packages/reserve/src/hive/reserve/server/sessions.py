@@ -8,9 +8,9 @@ origin can read it.
 from fastapi import Request, Response
 
 from hive.reserve.api import SESSION_KEY
-from hive.reserve.domain.credentials import LIFETIMES, Issued, Kind
+from hive.reserve.domain.accounts import LIFETIMES, Issued, Kind
+from hive.reserve.domain.errors import ForbiddenError
 from hive.reserve.server.visits import Visit
-from hive.reserve.service.errors import ForbiddenError
 
 COOKIE = "hive_session"
 

@@ -1,8 +1,8 @@
 """The nodes on which owning a Unix account counts as proof of who someone is."""
 
 from hive.core import InputError, Node, RefusedError
-from hive.reserve.monitor.access import node_ids
 from hive.reserve.server.visits import Site
+from hive.reserve.watcher.access import node_ids
 from hive.reserve.wiring import current_user
 
 

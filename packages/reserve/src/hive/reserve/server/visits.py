@@ -9,14 +9,14 @@ from fastapi import Depends, Header, Query, Request
 
 from hive.core import InputError, selector_kinds
 from hive.reserve.api import IDEMPOTENCY_KEY
-from hive.reserve.domain.credentials import Credential
-from hive.reserve.monitor.health import WatcherHealth
+from hive.reserve.domain.accounts import Credential
+from hive.reserve.domain.errors import UnauthenticatedError
 from hive.reserve.server.attempts import Attempts
 from hive.reserve.server.concurrency import RequestLimits
 from hive.reserve.server.reading import LargeBodies
 from hive.reserve.service.calendar import Calendar
-from hive.reserve.service.errors import UnauthenticatedError
 from hive.reserve.settings import ReserveSettings
+from hive.reserve.watcher.health import WatcherHealth
 
 MAX_SELECTORS_LENGTH = 64 * 1024
 

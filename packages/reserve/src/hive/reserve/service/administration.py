@@ -7,7 +7,9 @@ from typing import TypeVar
 
 from hive.core import InputError, RefusedError, did_you_mean
 from hive.reserve.domain.bookings import Booking
+from hive.reserve.domain.errors import NotFoundError
 from hive.reserve.domain.policy import Policy
+from hive.reserve.domain.requests import Outcome
 from hive.reserve.domain.rules import (
     Grant,
     Group,
@@ -20,12 +22,10 @@ from hive.reserve.domain.rules import (
     User,
 )
 from hive.reserve.domain.spans import NEVER, tick
-from hive.reserve.service import cuts, names, versions, wording
-from hive.reserve.service.errors import NotFoundError
+from hive.reserve.service import cuts, descriptions, names, versions
+from hive.reserve.service.idempotency import Call
 from hive.reserve.service.jobs import ending
 from hive.reserve.service.permissions import any_booking, make_first_admin, require_admin
-from hive.reserve.service.retries import Call
-from hive.reserve.service.values import Outcome
 from hive.reserve.store.database import Transaction
 
 Named = TypeVar("Named", bound=User | Group | Grant | Limit | Quota)
@@ -77,7 +77,7 @@ def save_user(account: User, tx: Transaction, *, default_groups: bool) -> Entry:
     if new and default_groups:
         account = replace(account, groups=tuple(sorted({*account.groups, *policy.default_groups})))
     tx.rules.save_user(account)
-    return _verb(new), f"user:{account.name}", wording.user(account)
+    return _verb(new), f"user:{account.name}", descriptions.user(account)
 
 
 def remove_user(by: str, name: str, tx: Transaction) -> Entry:
@@ -85,7 +85,7 @@ def remove_user(by: str, name: str, tx: Transaction) -> Entry:
     tx.rules.remove_user(name)
     tx.credentials.remove_all_of(name)
     _disown(tx, by, name)
-    return "remove", f"user:{name}", wording.user(account)
+    return "remove", f"user:{name}", descriptions.user(account)
 
 
 def save_group(group: Group, tx: Transaction) -> Entry:
@@ -121,14 +121,14 @@ def save_rule(by: str, rule: Rule, inventory: Collection[str], tx: Transaction) 
             devices=tuple(sorted({*rule.hardware.devices} - {*had.devices})),
         )
         names.require_hardware(tx, added, inventory)
-    detail = wording.rule(rule, tx.registry.catalog())
+    detail = descriptions.rule(rule, tx.registry.catalog())
     tx.rules.save_rule(rule)
     return _verb(old is None), f"{rule.kind}:{rule.name}", detail
 
 
 def remove_rule(kind: RuleKind, name: str, tx: Transaction) -> Entry:
     rule = _find(kind, name, _of_kind(tx.rules.policy().rules, kind))
-    detail = wording.rule(rule, tx.registry.catalog())
+    detail = descriptions.rule(rule, tx.registry.catalog())
     tx.rules.remove_rule(rule)
     return "remove", f"{kind}:{name}", detail
 

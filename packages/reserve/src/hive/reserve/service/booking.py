@@ -5,17 +5,17 @@ from datetime import datetime, timedelta
 
 from hive.core import InputError, RefusedError, format_time
 from hive.reserve.domain.bookings import LEASE, Booking, Hold, holds_the_same, in_order
-from hive.reserve.domain.devices import Gpu
+from hive.reserve.domain.errors import ConflictError, ForbiddenError
+from hive.reserve.domain.nodes import Gpu
 from hive.reserve.domain.placement import Shape
+from hive.reserve.domain.requests import EditOptions, Request, check_duration
 from hive.reserve.domain.spans import moment, tick, ticks
-from hive.reserve.service import booked_jobs, notices, wording
-from hive.reserve.service.errors import ConflictError, ForbiddenError
+from hive.reserve.service import booked_jobs, descriptions, notices
 from hive.reserve.service.obstacles import check_length, too_far_ahead
 from hive.reserve.service.permissions import is_admin, own_booking
 from hive.reserve.service.planning import Planner, Wish
 from hive.reserve.service.refusal import refusal, require_enough
 from hive.reserve.service.stock import Stock, pool_of, require_every_target
-from hive.reserve.service.values import EditOptions, Request, check_duration
 from hive.reserve.store.database import Transaction
 
 LATENESS = timedelta(minutes=2)
@@ -24,7 +24,7 @@ LATENESS = timedelta(minutes=2)
 
 def book(tx: Transaction, user: str, request: Request, stock: Stock) -> Booking:
     booking = tx.bookings.add(offer(tx, user, request, stock))
-    tx.audit.add(user, "book", f"booking:{booking.id}", wording.booking(booking))
+    tx.audit.add(user, "book", f"booking:{booking.id}", descriptions.booking(booking))
     return booking
 
 
@@ -65,7 +65,7 @@ def rebook(
     if options.spare_jobs:
         booked_jobs.refuse_if_cut_short(tx, old, new)
     booking = tx.bookings.save_with_other_gpus(new)
-    detail = wording.with_reason(wording.booking(booking), options.reason)
+    detail = descriptions.with_reason(descriptions.booking(booking), options.reason)
     tx.audit.add(user, "move", f"booking:{booking.id}", detail)
     notices.tell_holder(tx, user, old, booking, why=options.reason)
     return booking

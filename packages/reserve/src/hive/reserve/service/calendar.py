@@ -9,8 +9,17 @@ from pathlib import Path
 from hive.core import Connections, InputError, Inventory, Node
 from hive.reserve.domain.audit import AuditEntry
 from hive.reserve.domain.bookings import Booking, renewed, settled
-from hive.reserve.domain.checks import check_count, check_period, check_text, check_times
-from hive.reserve.domain.devices import Gpu
+from hive.reserve.domain.imports import Archive, ImportReport
+from hive.reserve.domain.nodes import Gpu
+from hive.reserve.domain.requests import (
+    Blockage,
+    CalendarName,
+    Change,
+    EditOptions,
+    Outcome,
+    Overview,
+    Request,
+)
 from hive.reserve.domain.rules import (
     EVERYTHING,
     Group,
@@ -24,12 +33,13 @@ from hive.reserve.domain.rules import (
 )
 from hive.reserve.domain.spans import span
 from hive.reserve.domain.timeline import Timeline
+from hive.reserve.domain.validation import check_count, check_period, check_text, check_times
 from hive.reserve.service import (
     administration,
     booking,
     changing,
     cuts,
-    importing,
+    imports,
     maintenance,
     permissions,
     registering,
@@ -37,22 +47,12 @@ from hive.reserve.service import (
 )
 from hive.reserve.service.accounts.calls import Accounts
 from hive.reserve.service.accounts.joining import Joining
-from hive.reserve.service.archive import Archive, ImportReport
-from hive.reserve.service.desk import Desk
+from hive.reserve.service.idempotency import Call
 from hive.reserve.service.jobs.calls import Jobs
-from hive.reserve.service.retries import Call
 from hive.reserve.service.runs import Runs
 from hive.reserve.service.stock import Stock
 from hive.reserve.service.survey import Fleet, expiries
-from hive.reserve.service.values import (
-    Blockage,
-    CalendarName,
-    Change,
-    EditOptions,
-    Outcome,
-    Overview,
-    Request,
-)
+from hive.reserve.service.unit_of_work import Desk
 from hive.reserve.service.watching import Watching
 from hive.reserve.store import backups
 from hive.reserve.store.database import Database, Transaction
@@ -449,7 +449,7 @@ class Calendar:
 
     def import_archive(self, user: str, archive: Archive, *, dry_run: bool = False) -> ImportReport:
         with self._desk.changing() as tx:
-            return importing.import_archive(tx, user, archive, dry_run=dry_run)
+            return imports.import_archive(tx, user, archive, dry_run=dry_run)
 
     def backup(self, user: str, path: str) -> None:
         """Write a new SQLite file, which holds password hashes too."""

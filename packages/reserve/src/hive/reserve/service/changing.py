@@ -16,13 +16,13 @@ from hive.reserve.domain.bookings import (
     with_end,
     without,
 )
-from hive.reserve.domain.devices import Gpu, Sighting, fold_gpus, matching
 from hive.reserve.domain.jobs import stranded
-from hive.reserve.domain.placement import Shape
-from hive.reserve.domain.pool import Pool
+from hive.reserve.domain.nodes import Gpu, Sighting, fold_gpus, matching
+from hive.reserve.domain.placement import Pool, Shape
+from hive.reserve.domain.requests import Change, EditOptions
 from hive.reserve.domain.spans import NEVER, Span, moment, tick, ticks
-from hive.reserve.domain.watching import WATCHER
-from hive.reserve.service import booked_jobs, notices, versions, wording
+from hive.reserve.domain.watcher import WATCHER
+from hive.reserve.service import booked_jobs, descriptions, notices, versions
 from hive.reserve.service.booking import (
     length_until,
     not_past,
@@ -36,7 +36,6 @@ from hive.reserve.service.obstacles import check_length, obstacles, over_quota, 
 from hive.reserve.service.permissions import own_booking
 from hive.reserve.service.planning import Planner, Wish
 from hive.reserve.service.stock import Stock
-from hive.reserve.service.values import Change, EditOptions
 from hive.reserve.store.database import Transaction
 
 _NO_OPTIONS = EditOptions()
@@ -62,7 +61,7 @@ def change(
         new = with_end(new, end) if start == old.start else moved(new, start, end)
     if new == old:
         return old
-    return _save(tx, user, old, new, _verb(old, new), wording.booking(new), options)
+    return _save(tx, user, old, new, _verb(old, new), descriptions.booking(new), options)
 
 
 def cancel(tx: Transaction, user: str, booking_id: int, options: EditOptions) -> Booking:
@@ -72,7 +71,9 @@ def cancel(tx: Transaction, user: str, booking_id: int, options: EditOptions) ->
         return booking
     versions.require(f"booking:{booking.id}", booking.version, options.version)
     require_live(booking)
-    return _save(tx, user, booking, cancelled(booking), "cancel", wording.booking(booking), options)
+    return _save(
+        tx, user, booking, cancelled(booking), "cancel", descriptions.booking(booking), options
+    )
 
 
 def release(
@@ -172,7 +173,9 @@ def _save(
     """Store a change, enter it in the audit log, and tell the holder if it is not their own."""
     if options.spare_jobs:
         booked_jobs.refuse_if_cut_short(tx, old, new)
-    tx.audit.add(user, action, f"booking:{old.id}", wording.with_reason(detail, options.reason))
+    tx.audit.add(
+        user, action, f"booking:{old.id}", descriptions.with_reason(detail, options.reason)
+    )
     saved = tx.bookings.save(new)
     notices.tell_holder(tx, user, old, saved, why=options.reason)
     return saved

@@ -3,11 +3,11 @@
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 
+from hive.reserve.domain.blackouts import Closed, Cut, Split, closed_together, split
 from hive.reserve.domain.bookings import Booking, Hold
-from hive.reserve.domain.cuts import Closed, Cut, Split, closed_together, split
 from hive.reserve.domain.jobs import Job
 from hive.reserve.domain.spans import NEVER
-from hive.reserve.service import notices, wording
+from hive.reserve.service import descriptions, notices
 from hive.reserve.store.database import Transaction
 
 Plan = list[tuple[Booking, Split]]
@@ -37,9 +37,11 @@ def carry_out(
         new = tx.bookings.save(parts.kept)
         action = "cancel" if new.state == "cancelled" else "cut"
         detail = (
-            wording.booking(old) if new.cancelled_at else wording.holds(parts.lost, wording.utc)
+            descriptions.booking(old)
+            if new.cancelled_at
+            else descriptions.holds(parts.lost, descriptions.utc)
         )
-        tx.audit.add(user, action, f"booking:{old.id}", wording.with_reason(detail, why))
+        tx.audit.add(user, action, f"booking:{old.id}", descriptions.with_reason(detail, why))
         later = [_continue(tx, user, old, holds) for holds in parts.later]
         notices.tell_holder(tx, user, old, new, why=why, later=later)
         bookings.append(new)
@@ -59,6 +61,8 @@ def _split(tx: Transaction, booking: Booking, closed: Closed, job: Job | None) -
 
 def _continue(tx: Transaction, user: str, old: Booking, holds: tuple[Hold, ...]) -> Booking:
     booking = tx.bookings.add(replace(old, holds=holds, version=1, changed_at=None))
-    detail = wording.with_reason(wording.booking(booking), f"the rest of booking:{old.id}")
+    detail = descriptions.with_reason(
+        descriptions.booking(booking), f"the rest of booking:{old.id}"
+    )
     tx.audit.add(user, "book", f"booking:{booking.id}", detail)
     return booking

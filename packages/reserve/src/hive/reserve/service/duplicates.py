@@ -7,7 +7,7 @@ from collections.abc import Collection, Iterable, Iterator, Sequence
 from dataclasses import replace
 
 from hive.core import Device, NodeReading
-from hive.reserve.domain.devices import Sighting
+from hive.reserve.domain.nodes import Sighting
 from hive.reserve.service.sightings import sightings_of
 
 

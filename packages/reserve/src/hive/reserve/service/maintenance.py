@@ -6,13 +6,13 @@ from datetime import datetime
 
 from hive.core import InputError, Target, format_time
 from hive.reserve.domain.bookings import Hold, remaining
-from hive.reserve.domain.devices import matching
+from hive.reserve.domain.errors import NotFoundError
+from hive.reserve.domain.nodes import matching
+from hive.reserve.domain.requests import Blockage
 from hive.reserve.domain.rules import Hardware, Maintenance
 from hive.reserve.domain.spans import Span, overlap, span
-from hive.reserve.service import cuts, names, versions, wording
-from hive.reserve.service.errors import NotFoundError
+from hive.reserve.service import cuts, descriptions, names, versions
 from hive.reserve.service.permissions import require_admin
-from hive.reserve.service.values import Blockage
 from hive.reserve.store.database import Transaction
 
 
@@ -42,7 +42,7 @@ def block(tx: Transaction, user: str, draft: Maintenance, inventory: Collection[
     catalog = tx.registry.catalog()
     found = blockage(tx, tx.rules.add_maintenance(draft))
     subject = f"maintenance:{found.maintenance.id}"
-    tx.audit.add(user, "add", subject, wording.maintenance(draft, catalog))
+    tx.audit.add(user, "add", subject, descriptions.maintenance(draft, catalog))
     return found
 
 
@@ -75,7 +75,7 @@ def unblock(tx: Transaction, user: str, maintenance_id: int, version: int | None
     one = current(tx, maintenance_id)
     subject = f"maintenance:{one.id}"
     versions.require(subject, tx.rules.version(subject), version)
-    detail = wording.maintenance(one, tx.registry.catalog())
+    detail = descriptions.maintenance(one, tx.registry.catalog())
     tx.rules.end_maintenance(one)
     tx.audit.add(user, "remove", subject, detail)
     return one

@@ -6,7 +6,7 @@ from hive.reserve.domain.bookings import Booking, holds_the_same, remaining
 from hive.reserve.domain.jobs import Job
 from hive.reserve.domain.notices import Kind, Notice
 from hive.reserve.domain.runs import end_on, outlived_by
-from hive.reserve.service import booked_jobs, wording
+from hive.reserve.service import booked_jobs, descriptions
 from hive.reserve.store.database import Transaction
 
 _MOST_LISTED = 10
@@ -29,16 +29,16 @@ def tell_holder(
         return
     deed = _deed(old, new, continues=bool(later))
     kind: Kind = "reminder"
-    title = f"Your {wording.named(old)} was {deed} by {actor}"
+    title = f"Your {descriptions.named(old)} was {deed} by {actor}"
     lines = [
         f"Booking {old.id} was {deed} by {actor}.",
         _reason_line(why),
-        f"It had {wording.holds(remaining(old))}.",
+        f"It had {descriptions.holds(remaining(old))}.",
     ]
     if left := remaining(new):
-        lines.append(f"It now has {wording.holds(left)}.")
+        lines.append(f"It now has {descriptions.holds(left)}.")
     lines += (
-        f"Booking {b.id} is yours too: {wording.holds(b.holds)}." for b in later[:_MOST_LISTED]
+        f"Booking {b.id} is yours too: {descriptions.holds(b.holds)}." for b in later[:_MOST_LISTED]
     )
     if len(later) > _MOST_LISTED:
         lines.append("`hive reserve list` shows the further ones.")
@@ -66,13 +66,13 @@ def _fate_of_runs(tx: Transaction, old: Booking, new: Booking) -> Iterator[str]:
     for run in [run for run in tx.runs.of(old.id) if not run.ended][:_MOST_LISTED]:
         end = end_on(new, run.node_ids)
         if end < end_on(old, run.node_ids):
-            moment = f"at {wording.when(end)}" if end > tx.now else "now"
+            moment = f"at {descriptions.when(end)}" if end > tx.now else "now"
             yield f"run:{run.id} is ended {moment}."
         if lost := [hold for hold in outlived_by(run, new) if hold not in old.holds]:
             has_outliving_run = True
-            yield f"run:{run.id} goes on when the booking loses {wording.ends(lost)}."
+            yield f"run:{run.id} goes on when the booking loses {descriptions.ends(lost)}."
     if has_outliving_run:
-        yield wording.LEAVE_LOST_GPUS
+        yield descriptions.LEAVE_LOST_GPUS
 
 
 def _deed(old: Booking, new: Booking, *, continues: bool) -> str:

@@ -5,12 +5,12 @@ from datetime import datetime
 
 from hive.core import RefusedError, fold_names, format_duration, format_time, plural
 from hive.reserve.domain.availability import Holder
-from hive.reserve.domain.closures import Closure
-from hive.reserve.domain.devices import Gpu, Sighting, fold_gpus
+from hive.reserve.domain.blackouts import Closure
+from hive.reserve.domain.nodes import Gpu, Sighting, fold_gpus
 from hive.reserve.domain.quotas import Excess
 from hive.reserve.domain.rules import Grant, Maintenance
 from hive.reserve.domain.spans import Span, moment, tick, ticks
-from hive.reserve.service import wording
+from hive.reserve.service import descriptions
 from hive.reserve.service.planning import Planner
 
 MAX_REASONS = 6
@@ -114,7 +114,7 @@ def _closed(planner: Planner, closure: Closure) -> str:
 
 def _grant(grant: Grant) -> str:
     ends = (("from", grant.start), ("until", grant.end))
-    terms = [wording.hours(grant.hours), *(f"{w} {format_time(at)}" for w, at in ends if at)]
+    terms = [descriptions.hours(grant.hours), *(f"{w} {format_time(at)}" for w, at in ends if at)]
     return f"'{grant.name}' ({' '.join(filter(None, terms))})"
 
 

@@ -4,10 +4,10 @@ import logging
 from dataclasses import replace
 
 from hive.reserve.domain.bookings import Booking
+from hive.reserve.domain.errors import ForbiddenError
+from hive.reserve.domain.requests import no_such_booking
 from hive.reserve.domain.rules import User
 from hive.reserve.service import versions
-from hive.reserve.service.errors import ForbiddenError
-from hive.reserve.service.values import no_such_booking
 from hive.reserve.store.database import Transaction
 
 MAX_ADMINS_NAMED = 5

@@ -6,13 +6,11 @@ from dataclasses import dataclass
 from functools import cached_property
 
 from hive.reserve.domain.availability import Holder
-from hive.reserve.domain.closures import Closure, closures
-from hive.reserve.domain.devices import OWN_LOGIN, Gpu
-from hive.reserve.domain.placement import Shape, place
-from hive.reserve.domain.pool import Pool
+from hive.reserve.domain.blackouts import Closure, closures
+from hive.reserve.domain.nodes import OWN_LOGIN, Gpu
+from hive.reserve.domain.placement import Fit, Pool, Shape, all_of, at_least, avoiding, place
 from hive.reserve.domain.quotas import Allowance, Demand, Excess, Use, counted_span
 from hive.reserve.domain.rules import Quota
-from hive.reserve.domain.search import Fit, all_of, at_least, avoiding
 from hive.reserve.domain.spans import DAY, HOUR, Span, edges, tick
 from hive.reserve.store.database import Transaction
 

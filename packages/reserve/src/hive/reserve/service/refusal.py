@@ -3,10 +3,11 @@
 from datetime import datetime, timedelta
 
 from hive.core import RefusedError, fold_names, format_memory, format_time, plural
-from hive.reserve.domain.devices import Gpu
-from hive.reserve.domain.placement import Shape
-from hive.reserve.domain.pool import Pool, candidates
+from hive.reserve.domain.nodes import Gpu
+from hive.reserve.domain.placement import Pool, Shape, candidates
+from hive.reserve.domain.requests import NoRoomError, Request
 from hive.reserve.domain.spans import moment
+from hive.reserve.service.descriptions import HOW_TO_GET_GPUS
 from hive.reserve.service.obstacles import (
     MAX_REASONS,
     obstacles,
@@ -17,8 +18,6 @@ from hive.reserve.service.obstacles import (
 )
 from hive.reserve.service.planning import Planner
 from hive.reserve.service.stock import Stock
-from hive.reserve.service.values import NoRoomError, Request
-from hive.reserve.service.wording import HOW_TO_GET_GPUS
 
 SEE_EVERY_GPU = "`hive reserve` shows every GPU."
 

@@ -9,8 +9,8 @@ from pathlib import Path
 from hive.core import HiveError, InputError, Inventory, Node
 from hive.reserve.roster import registered_file, registered_nodes, vetted, write_roster
 from hive.reserve.service import changing
-from hive.reserve.service.desk import Desk
 from hive.reserve.service.permissions import require_admin
+from hive.reserve.service.unit_of_work import Desk
 from hive.reserve.store.database import Transaction
 
 MOST_REGISTERED = 5000

@@ -4,9 +4,8 @@ from collections.abc import Collection, Sequence
 from dataclasses import replace
 
 from hive.reserve.domain.bookings import Booking, Hold, holds_by_node, in_order
-from hive.reserve.domain.devices import Gpu, Sighting
-from hive.reserve.domain.placement import Shape
-from hive.reserve.domain.pool import Pool
+from hive.reserve.domain.nodes import Gpu, Sighting
+from hive.reserve.domain.placement import Pool, Shape
 from hive.reserve.domain.spans import tick, ticks
 from hive.reserve.service.planning import Planner, Wish
 from hive.reserve.service.stock import Stock

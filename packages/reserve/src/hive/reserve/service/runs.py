@@ -4,8 +4,8 @@ from hive.core import RefusedError
 from hive.reserve.domain.bookings import Booking
 from hive.reserve.domain.runs import MAX_OPEN_RUNS, BookedRun
 from hive.reserve.service import changing
-from hive.reserve.service.desk import Desk
 from hive.reserve.service.permissions import own_booking
+from hive.reserve.service.unit_of_work import Desk
 from hive.reserve.store.database import Transaction
 
 

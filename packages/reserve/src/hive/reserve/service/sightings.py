@@ -4,7 +4,7 @@ from collections.abc import Collection
 from typing import NamedTuple
 
 from hive.core import Device, DeviceProcess, Node, NodeReading
-from hive.reserve.domain.devices import OWN_LOGIN, UNKNOWN_USER, Condition, Gpu, Sighting
+from hive.reserve.domain.nodes import OWN_LOGIN, UNKNOWN_USER, Condition, Gpu, Sighting
 
 UNEXPLAINED_MEMORY_MIB = 4096
 """Inside a container the process list is empty. A desktop takes less than this, and work more."""

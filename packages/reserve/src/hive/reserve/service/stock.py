@@ -8,8 +8,8 @@ from functools import lru_cache
 
 from hive.core import RefusedError, Target
 from hive.reserve.domain.catalog import Catalog
-from hive.reserve.domain.devices import Gpu, Sighting, matching
-from hive.reserve.domain.pool import Pool, Scope, candidates, suits
+from hive.reserve.domain.nodes import Gpu, Sighting, matching
+from hive.reserve.domain.placement import Pool, Scope, candidates, suits
 from hive.reserve.service.succession import succeed
 from hive.reserve.service.survey import KEPT_SURVEYS, Survey
 from hive.reserve.store.database import Transaction

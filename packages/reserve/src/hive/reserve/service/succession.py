@@ -9,11 +9,11 @@ from dataclasses import replace
 from typing import TypeVar
 
 from hive.reserve.domain.bookings import Booking, Hold
-from hive.reserve.domain.devices import Gpu, fold_gpus
 from hive.reserve.domain.jobs import Where
+from hive.reserve.domain.nodes import Gpu, fold_gpus
 from hive.reserve.domain.rules import Hardware
 from hive.reserve.domain.spans import NEVER, span, tick
-from hive.reserve.domain.watching import WATCHER
+from hive.reserve.domain.watcher import WATCHER
 from hive.reserve.service.survey import Survey
 from hive.reserve.store.database import Transaction
 

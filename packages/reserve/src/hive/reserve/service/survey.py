@@ -8,8 +8,8 @@ from functools import lru_cache
 from itertools import chain
 
 from hive.core import Inventory, Node, NodeReading, Target, load_inventory, probe, select
-from hive.reserve.domain.devices import Gpu, Sighting, matching
-from hive.reserve.domain.pool import Scope
+from hive.reserve.domain.nodes import Gpu, Sighting, matching
+from hive.reserve.domain.placement import Scope
 from hive.reserve.service.duplicates import distinct_sightings, is_named_after_node
 from hive.reserve.service.watched import StaleReading
 

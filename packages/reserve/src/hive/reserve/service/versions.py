@@ -3,9 +3,9 @@
 Writers take turns, so nothing comes between a check and the change in the same transaction.
 """
 
+from hive.reserve.domain.errors import ConflictError
+from hive.reserve.domain.requests import ABSENT
 from hive.reserve.domain.rules import Group, Rule, User, subject_of
-from hive.reserve.service.errors import ConflictError
-from hive.reserve.service.values import ABSENT
 from hive.reserve.store.database import Transaction
 
 

@@ -8,6 +8,7 @@ from typing import Any
 
 from hive.reserve.domain.availability import assess
 from hive.reserve.domain.bookings import Booking, settled
+from hive.reserve.domain.requests import Overview
 from hive.reserve.domain.rules import Rules
 from hive.reserve.domain.spans import NEVER, Span, moment, overlap, span, tick
 from hive.reserve.domain.timeline import Bar, Closure, Timeline
@@ -15,7 +16,6 @@ from hive.reserve.service import versions
 from hive.reserve.service.permissions import may_administer
 from hive.reserve.service.planning import first_holders
 from hive.reserve.service.stock import Stock
-from hive.reserve.service.values import Overview
 from hive.reserve.store.database import Transaction
 
 

@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 from datetime import datetime
 
 from hive.core import Node, NodeReading, format_time, probe
-from hive.reserve.domain.watching import Latest
+from hive.reserve.domain.watcher import Latest
 from hive.reserve.service.stragglers import probe_answering
 from hive.reserve.store.database import Database, Transaction
 

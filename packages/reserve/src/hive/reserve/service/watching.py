@@ -10,23 +10,22 @@ from zoneinfo import ZoneInfo
 
 from hive.core import DeviceProcess, NodeReading, RefusedError, did_you_mean
 from hive.reserve.domain.audit import AuditEntry
-from hive.reserve.domain.checks import (
+from hive.reserve.domain.errors import NotFoundError
+from hive.reserve.domain.history import Sample, thinned
+from hive.reserve.domain.notices import Notice, Posted
+from hive.reserve.domain.reports import By, Per, Report
+from hive.reserve.domain.spans import span
+from hive.reserve.domain.validation import (
     check_count,
     check_period,
     check_times,
     check_user_name,
     check_zone,
 )
-from hive.reserve.domain.history import Sample, thinned
-from hive.reserve.domain.notices import Notice, Posted
-from hive.reserve.domain.periods import Per
-from hive.reserve.domain.spans import span
-from hive.reserve.domain.usage import By, Report
-from hive.reserve.domain.watching import WATCHER, Latest, NodeState, Permit, Watcher
-from hive.reserve.service import permissions, reporting
-from hive.reserve.service.desk import Desk
-from hive.reserve.service.errors import NotFoundError
+from hive.reserve.domain.watcher import WATCHER, Latest, NodeState, Permit, Watcher
+from hive.reserve.service import permissions, reports
 from hive.reserve.service.sightings import owner_of
+from hive.reserve.service.unit_of_work import Desk
 from hive.reserve.store.database import Transaction
 
 ANSWER_TIMEOUT_S = 20
@@ -102,7 +101,7 @@ class Watching:
         check_zone(zone)
         nodes = self._desk.fleet.inventory()
         with self._desk.reading() as tx:
-            return reporting.report(tx, start, end, nodes, by=by, per=per, zone=ZoneInfo(zone))
+            return reports.report(tx, start, end, nodes, by=by, per=per, zone=ZoneInfo(zone))
 
     def actions(
         self, user: str, *, since: datetime | None = None, limit: int = 100

@@ -6,8 +6,8 @@ import sqlalchemy as sa
 
 from hive.reserve.domain.audit import AuditEntry
 from hive.reserve.store.prepared import Prepared
-from hive.reserve.store.schema import audit, imported
 from hive.reserve.store.session import LARGEST_ID, Session
+from hive.reserve.store.tables.bookings import audit, imported
 
 _ADD = Prepared(audit.insert())
 

@@ -8,19 +8,19 @@ from pathlib import Path
 import sqlalchemy as sa
 
 from hive.core import HiveError, InputError, atomic_write
-from hive.reserve.store import account_schema, schema, watch_schema
 from hive.reserve.store.backend import Backend
 from hive.reserve.store.database import Database, Transaction
 from hive.reserve.store.sqlite import Sqlite, copy_file
+from hive.reserve.store.tables import accounts, bookings, watcher
 
 _ROWS_AT_ONCE = 2000
-_LEFT_OUT = (schema.calendar, *watch_schema.PASSING)
-_COPIED = [table for table in schema.metadata.sorted_tables if table not in _LEFT_OUT]
+_LEFT_OUT = (bookings.calendar, *watcher.PASSING)
+_COPIED = [table for table in bookings.metadata.sorted_tables if table not in _LEFT_OUT]
 # Merely looking at the GPUs, watching them, adding a node or starting a server fills these.
 _INCIDENTAL = (
-    *(schema.audit, schema.devices, schema.nodes),
-    *(watch_schema.samples, watch_schema.usage, watch_schema.deliveries, watch_schema.notices),
-    *(account_schema.credentials, account_schema.receipts),
+    *(bookings.audit, bookings.devices, bookings.nodes),
+    *(watcher.samples, watcher.usage, watcher.deliveries, watcher.notices),
+    *(accounts.credentials, accounts.receipts),
 )
 
 
@@ -86,7 +86,7 @@ def _copy(source: Transaction, target: Transaction, backend: Backend) -> None:
 
 
 def _parents_first(table: sa.Table) -> sa.Executable:
-    slices_last = [table.c.parent_id.is_not(None)] if table is schema.devices else []
+    slices_last = [table.c.parent_id.is_not(None)] if table is bookings.devices else []
     return table.select().order_by(*slices_last, *table.primary_key)
 
 

@@ -10,10 +10,10 @@ from hive.reserve.domain.bookings import Booking, Hold, in_order
 from hive.reserve.domain.catalog import Catalog
 from hive.reserve.domain.spans import Span, moment, tick
 from hive.reserve.store.holds import live_holds, parameters
+from hive.reserve.store.nodes import Registry
 from hive.reserve.store.prepared import Prepared
-from hive.reserve.store.registry import Registry
-from hive.reserve.store.schema import bookings, holds
 from hive.reserve.store.session import LARGEST_ID, Row, Session
+from hive.reserve.store.tables.bookings import bookings, holds
 
 _ROWS = (
     sa.select(

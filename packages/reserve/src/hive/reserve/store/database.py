@@ -8,19 +8,19 @@ from pathlib import Path
 
 import sqlalchemy as sa
 
+from hive.reserve.store.accounts import CredentialRecords
 from hive.reserve.store.audit import AuditLog
 from hive.reserve.store.backend import Backend, Timeouts
 from hive.reserve.store.bookings import BookingRecords
-from hive.reserve.store.credentials import CredentialRecords
 from hive.reserve.store.history import History, UsageRecords
 from hive.reserve.store.holds import HoldRecords
+from hive.reserve.store.idempotency import ReceiptRecords
 from hive.reserve.store.jobs import JobRecords
 from hive.reserve.store.lease import Lease
+from hive.reserve.store.nodes import Registry
 from hive.reserve.store.notices import NoticeRecords
 from hive.reserve.store.postgresql import Postgresql
 from hive.reserve.store.readings import PermitRecords, ReadingRecords
-from hive.reserve.store.receipts import ReceiptRecords
-from hive.reserve.store.registry import Registry
 from hive.reserve.store.rules import RuleRecords
 from hive.reserve.store.runs import RunRecords
 from hive.reserve.store.session import Edition, Session

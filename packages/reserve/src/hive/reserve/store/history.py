@@ -10,12 +10,12 @@ from dataclasses import dataclass, replace
 import sqlalchemy as sa
 
 from hive.reserve.domain.history import STEPS, THINNINGS, Sample, Thinning, as_read, thinned
+from hive.reserve.domain.reports import QUARTER, USAGE_STEPS, USAGE_THINNINGS, Party, Record, Tally
 from hive.reserve.domain.spans import HOUR, Span, moment, tick
-from hive.reserve.domain.usage import QUARTER, USAGE_STEPS, USAGE_THINNINGS, Party, Record, Tally
 from hive.reserve.store.packing import pack, unpack, upsert
-from hive.reserve.store.schema import devices, holds
 from hive.reserve.store.session import Row, Session
-from hive.reserve.store.watch_schema import samples, usage
+from hive.reserve.store.tables.bookings import devices, holds
+from hive.reserve.store.tables.watcher import samples, usage
 
 NODES_AT_ONCE = 32
 _TIMES = ("used", "idle", "unbooked", "priced")

@@ -11,7 +11,8 @@ from hive.reserve.domain.availability import Holder
 from hive.reserve.domain.quotas import Use
 from hive.reserve.domain.spans import Edges, Span, moment, tick
 from hive.reserve.store.prepared import Joined, Prepared
-from hive.reserve.store.schema import (
+from hive.reserve.store.session import Session
+from hive.reserve.store.tables.bookings import (
     LIVE,
     LIVE_AND_LONG,
     LIVE_AND_SHORT,
@@ -20,7 +21,6 @@ from hive.reserve.store.schema import (
     devices,
     holds,
 )
-from hive.reserve.store.session import Session
 
 _START, _END, _NOW = (sa.bindparam(name, type_=sa.BigInteger) for name in ("start", "end", "now"))
 _OVERLAPS = sa.and_(holds.c.ends_at > _START, holds.c.starts_at < _END)

@@ -18,8 +18,8 @@ from hive.reserve.domain.jobs import (
     JobState,
     UnfetchedResults,
 )
-from hive.reserve.store.job_schema import jobs, snapshots, submissions, unfetched_results
 from hive.reserve.store.session import LARGEST_ID, Row, Session
+from hive.reserve.store.tables.jobs import jobs, snapshots, submissions, unfetched_results
 
 _ROWS = sa.select(jobs, submissions.c.definition).join_from(jobs, submissions)
 _IS_UNFINISHED = jobs.c.state.in_(UNFINISHED)

@@ -9,10 +9,10 @@ from pathlib import Path
 
 import psutil
 
-from hive.reserve.domain.watching import Watcher
+from hive.reserve.domain.watcher import Watcher
 from hive.reserve.store.packing import pack, unpack
 from hive.reserve.store.session import Session
-from hive.reserve.store.watch_schema import watcher
+from hive.reserve.store.tables.watcher import watcher
 
 LEASE = timedelta(seconds=30)
 

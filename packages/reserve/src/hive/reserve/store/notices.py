@@ -10,7 +10,7 @@ import sqlalchemy as sa
 from hive.reserve.domain.notices import Delivery, Kind, Notice, Posted
 from hive.reserve.store.packing import pack, unpack
 from hive.reserve.store.session import LARGEST_ID, Row, Session
-from hive.reserve.store.watch_schema import deliveries, notices
+from hive.reserve.store.tables.watcher import deliveries, notices
 
 AT_ONCE = 200
 

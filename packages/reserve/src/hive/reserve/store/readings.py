@@ -8,11 +8,11 @@ import sqlalchemy as sa
 
 from hive.core import Node
 from hive.reserve.domain.spans import tick
-from hive.reserve.domain.watching import Latest, Permit
+from hive.reserve.domain.watcher import Latest, Permit
 from hive.reserve.store.packing import pack, unpack, upsert
 from hive.reserve.store.prepared import Prepared
 from hive.reserve.store.session import Session
-from hive.reserve.store.watch_schema import permits, readings
+from hive.reserve.store.tables.watcher import permits, readings
 
 _VERSIONS = Prepared(sa.select(readings.c.node_id, readings.c.saved_at))
 _SILENT = b""

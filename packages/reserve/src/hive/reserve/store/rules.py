@@ -22,8 +22,15 @@ from hive.reserve.domain.rules import (
     User,
 )
 from hive.reserve.store.packing import upsert
-from hive.reserve.store.schema import groups, maintenance, memberships, rules, users, versions
 from hive.reserve.store.session import Session
+from hive.reserve.store.tables.bookings import (
+    groups,
+    maintenance,
+    memberships,
+    rules,
+    users,
+    versions,
+)
 
 _BY_NAME = attrgetter("name")
 

@@ -4,8 +4,8 @@ import sqlalchemy as sa
 
 from hive.reserve.domain.runs import BookedRun
 from hive.reserve.store.packing import pack, unpack
-from hive.reserve.store.schema import metadata
 from hive.reserve.store.session import Session
+from hive.reserve.store.tables.bookings import metadata
 
 _ENDED_KEPT = 20
 

@@ -8,7 +8,7 @@ from typing import Any, TypeAlias, TypeVar, cast
 
 import sqlalchemy as sa
 
-from hive.reserve.store.schema import calendar
+from hive.reserve.store.tables.bookings import calendar
 
 T = TypeVar("T")
 Row: TypeAlias = "sa.Row[*tuple[Any, ...]]"

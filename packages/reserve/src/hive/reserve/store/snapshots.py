@@ -5,9 +5,9 @@ from datetime import datetime
 
 import sqlalchemy as sa
 
-from hive.reserve.store.job_schema import jobs, pieces, snapshots, submissions
 from hive.reserve.store.jobs import JobRecords
 from hive.reserve.store.session import Session
+from hive.reserve.store.tables.jobs import jobs, pieces, snapshots, submissions
 
 PIECE_BYTES = 64 * 1024
 PIECES_AT_ONCE = 64

@@ -12,7 +12,7 @@ import sqlalchemy as sa
 
 from hive.core import HiveError
 from hive.reserve.store.backend import Backend
-from hive.reserve.store.schema import REVISIONS
+from hive.reserve.store.tables.bookings import REVISIONS
 
 MIGRATIONS = Path(__file__).with_name("migrations")
 

@@ -10,10 +10,10 @@ from hive.core.cli import Json, confirm, new_app, note, print_json, print_line, 
 from hive.reserve.cli import documents, wording
 from hive.reserve.cli.documents import Document
 from hive.reserve.cli.session import name_calendar, opened
+from hive.reserve.domain.blackouts import Cut
 from hive.reserve.domain.bookings import Booking
-from hive.reserve.domain.cuts import Cut
+from hive.reserve.domain.requests import ABSENT, Outcome
 from hive.reserve.domain.rules import Rules
-from hive.reserve.service.values import ABSENT, Outcome
 
 
 class _Named(Protocol):

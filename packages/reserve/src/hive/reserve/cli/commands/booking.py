@@ -40,10 +40,10 @@ from hive.reserve.cli.options import (
     time_from,
 )
 from hive.reserve.cli.session import name_calendar, opened
+from hive.reserve.client.references import booking_id_to_extend, is_bare
 from hive.reserve.domain.bookings import Booking, remaining
-from hive.reserve.domain.devices import fold_gpus
-from hive.reserve.references import booking_id_to_extend, is_bare
-from hive.reserve.service.values import Change, Request, parse_booking_id
+from hive.reserve.domain.nodes import fold_gpus
+from hive.reserve.domain.requests import Change, Request, parse_booking_id
 
 app = new_app()
 
@@ -304,7 +304,7 @@ def _change(
 
 
 def _passed_on(changed: Booking) -> Booking:
-    from hive.reserve.runs.holder import pass_on_change
+    from hive.reserve.client.runs import pass_on_change
 
     with progress("Telling its runs"):
         return pass_on_change(*opened(), changed)

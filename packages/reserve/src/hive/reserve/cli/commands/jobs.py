@@ -16,8 +16,8 @@ from hive.reserve.cli.options import (
     option,
     time_from,
 )
-from hive.reserve.domain.sizes import parse_memory
-from hive.reserve.service.values import parse_booking_id
+from hive.reserve.domain.requests import parse_booking_id
+from hive.reserve.domain.validation import parse_memory
 
 app = new_app()
 
@@ -67,9 +67,9 @@ def submit(
     Example: hive reserve submit 2 --for 4h -- python train.py
     """
     from hive.reserve.cli import queueing
+    from hive.reserve.client.submit import work_of
+    from hive.reserve.domain.job_requests import Submission
     from hive.reserve.domain.sweeps import parse_each
-    from hive.reserve.jobs.handing_in import work_of
-    from hive.reserve.service.jobs.values import Submission
 
     count = int(words.pop(0)) if re.fullmatch(r"[0-9]{1,9}", words[0]) else None
     if at and words and re.fullmatch(r"[0-9][0-9:]*([ap]m)?", words[0].lower()):

@@ -19,9 +19,9 @@ from hive.reserve.cli.options import (
     time_from,
 )
 from hive.reserve.cli.session import name_calendar, opened
+from hive.reserve.client.references import booking_id_of, named_job
 from hive.reserve.clock import read_past_time
 from hive.reserve.domain.bookings import Booking, Hold
-from hive.reserve.references import booking_id_of, named_job
 
 app = new_app()
 
@@ -130,7 +130,7 @@ def export(
 
     Example: hive reserve export bookings.ics
     """
-    from hive.reserve import exports
+    from hive.reserve.api import exports
 
     kind = kind or _format_of(file)
     bookings = _matching(everything, holder, since, until)

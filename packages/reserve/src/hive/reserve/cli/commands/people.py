@@ -18,8 +18,8 @@ from hive.reserve.cli.commands.administering import (
 )
 from hive.reserve.cli.options import IfVersion, argument, option
 from hive.reserve.cli.session import opened
+from hive.reserve.domain.requests import ABSENT
 from hive.reserve.domain.rules import Group, User, subject_of
-from hive.reserve.service.values import ABSENT
 
 UserName = Annotated[str, argument("NAME", "Their Unix name.")]
 GroupName = Annotated[str, argument("NAME", "The group's name.")]

@@ -28,10 +28,10 @@ from hive.core.cli import (
 )
 from hive.reserve.cli.options import BookingFlags, argument, option
 from hive.reserve.cli.session import opened
+from hive.reserve.client.references import booking_id_of, named_job
 from hive.reserve.domain.bookings import Booking, remaining
 from hive.reserve.domain.jobs import Job
-from hive.reserve.references import booking_id_of, named_job
-from hive.reserve.service.values import Request, parse_booking_id
+from hive.reserve.domain.requests import Request, parse_booking_id
 
 app = new_app()
 

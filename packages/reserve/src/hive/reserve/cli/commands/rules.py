@@ -23,7 +23,7 @@ from hive.reserve.cli.commands.administering import (
 from hive.reserve.cli.options import IfVersion, argument, option
 from hive.reserve.cli.session import opened
 from hive.reserve.clock import local_zone_name, read_time
-from hive.reserve.domain.devices import Gpu
+from hive.reserve.domain.nodes import Gpu
 from hive.reserve.domain.rules import (
     Audience,
     Grant,
@@ -36,7 +36,7 @@ from hive.reserve.domain.rules import (
     subject_of,
 )
 from hive.reserve.domain.times import parse_weekly, parse_zone
-from hive.reserve.service import wording as in_words
+from hive.reserve.service import descriptions as in_words
 
 Name = Annotated[str, argument("NAME", "What refusals call it.")]
 Users = Annotated[list[str] | None, option("--user", "NAME", "A user whom it is for.")]

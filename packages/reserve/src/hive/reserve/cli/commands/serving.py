@@ -125,7 +125,7 @@ def report(
     """
     from hive.reserve.cli import usage
     from hive.reserve.cli.session import opened
-    from hive.reserve.reports import usage_report
+    from hive.reserve.client.reports import usage_report
 
     start = read_past_time(since)
     found = usage_report(

@@ -37,8 +37,8 @@ from hive.reserve.cli.options import (
 )
 from hive.reserve.cli.session import opened
 from hive.reserve.clock import read_past_time
+from hive.reserve.domain.requests import Blockage
 from hive.reserve.domain.rules import Maintenance
-from hive.reserve.service.values import Blockage
 
 app = new_app()
 

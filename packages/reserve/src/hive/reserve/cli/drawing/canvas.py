@@ -13,7 +13,7 @@ from rich.console import Console
 from rich.text import Text
 
 from hive.core.cli import print_line, printable
-from hive.reserve.domain.devices import Gpu
+from hive.reserve.domain.nodes import Gpu
 
 GAP = 2
 NARROWEST = 40

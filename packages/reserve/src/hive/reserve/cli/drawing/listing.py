@@ -10,7 +10,7 @@ from hive.core import format_time
 from hive.reserve.cli import wording
 from hive.reserve.cli.drawing.canvas import Cell, Room, plain, print_lines, table
 from hive.reserve.domain.bookings import Booking
-from hive.reserve.domain.devices import fold_gpus
+from hive.reserve.domain.nodes import fold_gpus
 
 _COLUMNS = ">ID, ~USER, STATE, ~GPUS, START, END, ~TITLE"
 

@@ -26,8 +26,8 @@ from hive.reserve.cli.drawing.canvas import (
 )
 from hive.reserve.domain.availability import Availability
 from hive.reserve.domain.bookings import Booking
-from hive.reserve.domain.devices import UNKNOWN_USER, Gpu, fold_gpus
-from hive.reserve.service.values import Overview
+from hive.reserve.domain.nodes import UNKNOWN_USER, Gpu, fold_gpus
+from hive.reserve.domain.requests import Overview
 
 MOST_BOOKINGS = 8
 MOST_FAULTS = 5

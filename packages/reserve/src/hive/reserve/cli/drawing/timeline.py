@@ -22,7 +22,7 @@ from hive.reserve.cli.drawing.canvas import (
     wrapped,
 )
 from hive.reserve.domain.bookings import Booking
-from hive.reserve.domain.devices import Gpu, fold_gpus
+from hive.reserve.domain.nodes import Gpu, fold_gpus
 from hive.reserve.domain.rules import Maintenance
 
 _DAY = timedelta(days=1)

@@ -5,9 +5,9 @@ from importlib import metadata
 
 from fastapi import Response
 
-from hive.reserve.api import bodies
-from hive.reserve.api.documents import Me, NewSession, NewToken, Page, ServerInfo, Token
-from hive.reserve.domain.credentials import Issued
+from hive.reserve.api import requests
+from hive.reserve.api.responses import Me, NewSession, NewToken, Page, ServerInfo, Token
+from hive.reserve.domain.accounts import Issued
 from hive.reserve.server import sessions
 from hive.reserve.server.gate import ANYONE, MEMBERS, OWNER_OR_ADMINS, gated_router
 from hive.reserve.server.paging import Paged
@@ -36,7 +36,7 @@ def describe_server(visit: Here) -> ServerInfo:
 
 
 @router.post("/session", openapi_extra=ANYONE)
-def open_session(visit: Here, body: bodies.Password, response: Response) -> NewSession:
+def open_session(visit: Here, body: requests.Password, response: Response) -> NewSession:
     """Log in with a cookie, as a browser does."""
     with visit.attempt(body.name):
         return welcome(visit, response, visit.calendar.accounts.log_in(body.name, body.password))
@@ -50,7 +50,7 @@ def log_out(visit: Here, response: Response) -> None:
 
 
 @router.post("/login", status_code=201, response_model=NewToken, openapi_extra=ANYONE)
-def log_in(visit: Here, body: bodies.Login) -> Issued:
+def log_in(visit: Here, body: requests.Login) -> Issued:
     """A new token for a name and a password, as `hive reserve login` gets one."""
     with visit.attempt(body.name):
         return visit.calendar.accounts.log_in(body.name, body.password, token_label=body.label)
@@ -62,7 +62,7 @@ def get_me(visit: Here) -> Me:
 
 
 @router.put("/me/password", status_code=204, openapi_extra=MEMBERS)
-def change_password(visit: Here, body: bodies.PasswordChange) -> None:
+def change_password(visit: Here, body: requests.PasswordChange) -> None:
     """Your other sessions end. Your tokens stay."""
     with visit.attempt(visit.user):
         visit.calendar.accounts.change_password(visit.credential, body.current, body.new)
@@ -75,7 +75,7 @@ def list_tokens(visit: Here, pager: Paged, user: str | None = None) -> Page[Toke
 
 
 @router.post("/tokens", status_code=201, response_model=NewToken, openapi_extra=MEMBERS)
-def add_token(visit: Here, body: bodies.TokenRequest) -> Issued:
+def add_token(visit: Here, body: requests.TokenRequest) -> Issued:
     accounts = visit.calendar.accounts
     return accounts.add_token(visit.user, body.label, kind=body.kind, expires_at=body.expires_at)
 

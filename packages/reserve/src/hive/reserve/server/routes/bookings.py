@@ -6,8 +6,8 @@ from typing import Annotated
 from fastapi import Query, Response
 from pydantic import TypeAdapter
 
-from hive.reserve.api import bodies
-from hive.reserve.api.documents import BookingDocument, Page
+from hive.reserve.api import requests
+from hive.reserve.api.responses import BookingDocument, Page
 from hive.reserve.domain.bookings import Booking
 from hive.reserve.domain.timeline import Timeline
 from hive.reserve.server.gate import MEMBERS, OWNER_OR_ADMINS, gated_router
@@ -59,7 +59,11 @@ def list_bookings(
     openapi_extra=MEMBERS,
 )
 def book(
-    visit: Here, body: bodies.NewBooking, response: Response, key: Key = None, dry_run: bool = False
+    visit: Here,
+    body: requests.NewBooking,
+    response: Response,
+    key: Key = None,
+    dry_run: bool = False,
 ) -> Booking:
     """All that was asked for, or nothing. With `dry_run`, only what it would be."""
     check_selectors(body.on, body.exclude)
@@ -80,7 +84,7 @@ def get_booking(visit: Here, booking_id: int) -> Booking:
 def change_booking(
     visit: Here,
     booking_id: int,
-    body: bodies.BookingChange,
+    body: requests.BookingChange,
     key: Key = None,
     spare_jobs: SpareJobs = False,
     version: Version = None,
@@ -96,7 +100,7 @@ def change_booking(
 def rebook(
     visit: Here,
     booking_id: int,
-    body: bodies.Rebooking,
+    body: requests.Rebooking,
     key: Key = None,
     spare_jobs: SpareJobs = False,
     version: Version = None,
@@ -138,7 +142,7 @@ def cancel_booking(
 def release_booking(
     visit: Here,
     booking_id: int,
-    body: bodies.Release,
+    body: requests.Release,
     key: Key = None,
     spare_jobs: SpareJobs = False,
     version: Version = None,

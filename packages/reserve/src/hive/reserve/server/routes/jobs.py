@@ -9,9 +9,9 @@ from fastapi.concurrency import run_in_threadpool
 from fastapi.responses import StreamingResponse
 from starlette.types import Receive, Scope, Send
 
-from hive.reserve.api import LOG_MORE, LOG_OFFSET, bodies
-from hive.reserve.api.documents import JobDocument, Page, SharedFolder, SnapshotDigest
+from hive.reserve.api import LOG_MORE, LOG_OFFSET, requests
 from hive.reserve.api.jobs import Fetch, NewJobs
+from hive.reserve.api.responses import JobDocument, Page, SharedFolder, SnapshotDigest
 from hive.reserve.domain.jobs import Job, UnfetchedResults
 from hive.reserve.server.gate import BODY_LIMIT, MEMBERS, OWNER, OWNER_OR_ADMINS, gated_router
 from hive.reserve.server.paging import Paged, whole
@@ -46,13 +46,13 @@ def submit(visit: Here, body: NewJobs, key: Key = None) -> Page[JobDocument]:
 
 
 @router.post("/jobs/reruns", status_code=201, openapi_extra=OWNER)
-def rerun(visit: Here, body: bodies.Rerun, key: Key = None) -> Page[JobDocument]:
+def rerun(visit: Here, body: requests.Rerun, key: Key = None) -> Page[JobDocument]:
     """New jobs like these, in the same snapshot."""
     return whole(visit.calendar.jobs.rerun(visit.user, body.jobs, duration=body.duration, key=key))
 
 
 @router.post("/jobs/kills", openapi_extra=OWNER_OR_ADMINS)
-def kill_jobs(visit: Here, body: bodies.Kills) -> Page[JobDocument]:
+def kill_jobs(visit: Here, body: requests.Kills) -> Page[JobDocument]:
     """Kill jobs and whole sweeps in one transaction. If one of them is refused, none is killed."""
     kill = visit.calendar.jobs.kill_many
     return whole(kill(visit.user, job_ids=body.jobs, sweep_ids=body.sweeps, force=body.force))
@@ -70,7 +70,7 @@ def list_sweep(visit: Here, pager: Paged, sweep_id: int) -> Page[JobDocument]:
 
 
 @router.post("/jobs/{job_id}/kill", response_model=JobDocument, openapi_extra=OWNER_OR_ADMINS)
-def kill_job(visit: Here, job_id: int, body: bodies.Kill) -> Job:
+def kill_job(visit: Here, job_id: int, body: requests.Kill) -> Job:
     """A running job stays so until its nodes confirm."""
     return visit.calendar.jobs.kill(visit.user, job_id, force=body.force)
 
@@ -128,7 +128,7 @@ def mark_fetched(visit: Here, job_id: int, body: Fetch) -> None:
 
 
 @router.post("/unfetched-results/search", openapi_extra=MEMBERS)
-def find_unfetched_results(visit: Here, body: bodies.ResultSearch) -> Page[UnfetchedResults]:
+def find_unfetched_results(visit: Here, body: requests.ResultSearch) -> Page[UnfetchedResults]:
     """List everyone's jobs whose results on these nodes were never fetched."""
     return whole(visit.calendar.jobs.unfetched(visit.user, body.nodes))
 
@@ -148,7 +148,7 @@ async def keep_snapshot(visit: Here) -> SnapshotDigest:
 
 
 @router.post("/shared-folders/search", response_model_exclude_unset=True, openapi_extra=MEMBERS)
-def find_shared_folder(visit: Here, body: bodies.FolderSearch) -> SharedFolder:
+def find_shared_folder(visit: Here, body: requests.FolderSearch) -> SharedFolder:
     """The path at which the nodes that a job may get all see a file that you have just written."""
     wanted, jobs = body.submission, visit.calendar.jobs
     check_selectors(wanted.on, wanted.exclude)

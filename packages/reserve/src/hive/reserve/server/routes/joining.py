@@ -3,11 +3,10 @@
 from fastapi import Response
 
 from hive.core import RefusedError
-from hive.reserve.api import bodies
-from hive.reserve.api.documents import Challenge, Invitation, NewInvitation, NewSession, Page
-from hive.reserve.domain.checks import check_user_name
-from hive.reserve.domain.credentials import Credential, link_to, new_secret
-from hive.reserve.domain.proofs import Proof
+from hive.reserve.api import requests
+from hive.reserve.api.responses import Challenge, Invitation, NewInvitation, NewSession, Page
+from hive.reserve.domain.accounts import Credential, Proof, link_to, new_secret
+from hive.reserve.domain.validation import check_user_name
 from hive.reserve.server import trust
 from hive.reserve.server.gate import ADMINS, ANYONE, gated_router
 from hive.reserve.server.paging import Paged
@@ -18,7 +17,7 @@ router = gated_router("Joining")
 
 
 @router.post("/setup", status_code=201, openapi_extra=ANYONE)
-def set_up(visit: Here, body: bodies.Setup, response: Response) -> NewSession:
+def set_up(visit: Here, body: requests.Setup, response: Response) -> NewSession:
     """Become the admin, with the token of the link that the server printed."""
     joining = visit.calendar.joining
     with visit.attempt():
@@ -36,7 +35,7 @@ def list_invitations(visit: Here, pager: Paged) -> Page[Invitation]:
 @router.post("/invitations", status_code=201, openapi_extra=ADMINS)
 def invite(
     visit: Here,
-    body: bodies.UserBody,
+    body: requests.UserBody,
     default_groups: DefaultGroups = True,
     version: Version = None,
     key: Key = None,
@@ -53,13 +52,13 @@ def invite(
 
 
 @router.post("/invitations/lookup", openapi_extra=ANYONE)
-def look_up_invitation(visit: Here, body: bodies.Link) -> Invitation:
+def look_up_invitation(visit: Here, body: requests.Link) -> Invitation:
     with visit.attempt():
         return _invitation(visit.calendar.joining.invitation(body.token))
 
 
 @router.post("/join", status_code=201, openapi_extra=ANYONE)
-def accept_invitation(visit: Here, body: bodies.Acceptance, response: Response) -> NewSession:
+def accept_invitation(visit: Here, body: requests.Acceptance, response: Response) -> NewSession:
     """The user's earlier sessions and tokens end."""
     with visit.attempt():
         return welcome(visit, response, visit.calendar.joining.accept(body.token, body.password))
@@ -71,7 +70,7 @@ def withdraw_invitation(visit: Here, invitation_id: int) -> None:
 
 
 @router.post("/signup-challenges", status_code=201, openapi_extra=ANYONE)
-def begin_signup(visit: Here, body: bodies.Signup) -> Challenge:
+def begin_signup(visit: Here, body: requests.Signup) -> Challenge:
     """Run the command on a node under your Unix account, and confirm within an hour."""
     trust.require_sign_up(visit.site)
     proof = _proof(visit, body.name, new_secret())
@@ -79,7 +78,9 @@ def begin_signup(visit: Here, body: bodies.Signup) -> Challenge:
 
 
 @router.post("/signup", status_code=201, openapi_extra=ANYONE)
-def confirm_signup(visit: Here, body: bodies.SignupConfirmation, response: Response) -> NewSession:
+def confirm_signup(
+    visit: Here, body: requests.SignupConfirmation, response: Response
+) -> NewSession:
     with visit.attempt(body.name):
         node = trust.proving_node(visit.site, body.node)
         proof = _proof(visit, body.name, body.secret)

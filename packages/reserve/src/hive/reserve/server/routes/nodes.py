@@ -4,15 +4,15 @@ import re
 from datetime import datetime
 
 from hive.core import Node
-from hive.reserve.api.documents import NodeDocument, OverviewDocument, Page
-from hive.reserve.domain.devices import Gpu
+from hive.reserve.api.responses import NodeDocument, OverviewDocument, Page
 from hive.reserve.domain.history import Sample
+from hive.reserve.domain.nodes import Gpu
+from hive.reserve.domain.requests import Overview
 from hive.reserve.domain.rules import Hardware
-from hive.reserve.domain.watching import NodeState
+from hive.reserve.domain.watcher import NodeState
 from hive.reserve.server.gate import MEMBERS, gated_router
 from hive.reserve.server.paging import Paged, whole
 from hive.reserve.server.visits import Here, Selectors, check_selectors
-from hive.reserve.service.values import Overview
 
 router = gated_router("Nodes")
 

@@ -4,12 +4,12 @@ from datetime import timedelta
 
 from fastapi import Response
 
-from hive.reserve import exports
-from hive.reserve.api.documents import Health
+from hive.reserve.api import exports
+from hive.reserve.api.responses import Health
+from hive.reserve.domain.errors import NotFoundError
 from hive.reserve.server.gate import ANYONE, gated_router
 from hive.reserve.server.metrics import MEDIA_TYPE, Metrics
 from hive.reserve.server.visits import Here
-from hive.reserve.service.errors import NotFoundError
 from hive.reserve.wiring import current_user
 
 router = gated_router("Monitoring and feeds")

@@ -9,15 +9,14 @@ from typing import BinaryIO
 from fastapi import Response
 from fastapi.responses import StreamingResponse
 
-from hive.reserve.api import bodies
-from hive.reserve.api.documents import Page
+from hive.reserve.api import requests
+from hive.reserve.api.responses import Page
 from hive.reserve.domain.audit import AuditEntry
-from hive.reserve.domain.periods import Per
-from hive.reserve.domain.usage import By, Report
+from hive.reserve.domain.imports import ImportReport
+from hive.reserve.domain.reports import By, Per, Report
 from hive.reserve.server.gate import ADMINS, BODY_LIMIT, MEMBERS, gated_router
 from hive.reserve.server.paging import Paged
 from hive.reserve.server.visits import Here
-from hive.reserve.service.archive import ImportReport
 
 router = gated_router("Records")
 
@@ -62,7 +61,7 @@ def report_usage(
 
 
 @router.post("/imports", openapi_extra=ADMINS | {BODY_LIMIT: 64})
-def import_archive(visit: Here, body: bodies.Import, dry_run: bool = False) -> ImportReport:
+def import_archive(visit: Here, body: requests.Import, dry_run: bool = False) -> ImportReport:
     """Each record is imported once, however often it is sent."""
     return visit.calendar.import_archive(visit.user, body, dry_run=dry_run)
 

@@ -5,13 +5,13 @@ from typing import Annotated, TypedDict, TypeVar
 from fastapi import Depends, Query
 
 from hive.core import InputError
-from hive.reserve.api import bodies
-from hive.reserve.api.documents import BlockageDocument, OutcomeDocument, Page
+from hive.reserve.api import requests
+from hive.reserve.api.responses import BlockageDocument, OutcomeDocument, Page
+from hive.reserve.domain.requests import Blockage, Outcome
 from hive.reserve.domain.rules import Grant, Group, Limit, Maintenance, Quota, Rules, User
 from hive.reserve.server.gate import ADMINS, MEMBERS, gated_router
 from hive.reserve.server.paging import Paged
 from hive.reserve.server.visits import DefaultGroups, Here, Key, Version
-from hive.reserve.service.values import Blockage, Outcome
 
 router = gated_router("Rules")
 
@@ -51,7 +51,7 @@ def list_users(visit: Here, pager: Paged) -> Page[User]:
 def save_user(
     visit: Here,
     name: str,
-    body: bodies.UserBody,
+    body: requests.UserBody,
     options: Options,
     default_groups: DefaultGroups = True,
 ) -> Outcome:
@@ -72,7 +72,7 @@ def list_groups(visit: Here, pager: Paged) -> Page[Group]:
 
 
 @router.put("/groups/{name:path}", response_model=OutcomeDocument, openapi_extra=ADMINS)
-def save_group(visit: Here, name: str, body: bodies.GroupBody, options: Options) -> Outcome:
+def save_group(visit: Here, name: str, body: requests.GroupBody, options: Options) -> Outcome:
     return visit.calendar.save_group(visit.user, _named(name, body), **options)
 
 
@@ -87,7 +87,7 @@ def list_grants(visit: Here, pager: Paged) -> Page[Grant]:
 
 
 @router.put("/grants/{name:path}", response_model=OutcomeDocument, openapi_extra=ADMINS)
-def save_grant(visit: Here, name: str, body: bodies.GrantBody, options: Options) -> Outcome:
+def save_grant(visit: Here, name: str, body: requests.GrantBody, options: Options) -> Outcome:
     return visit.calendar.save_rule(visit.user, _named(name, body), **options)
 
 
@@ -102,7 +102,7 @@ def list_limits(visit: Here, pager: Paged) -> Page[Limit]:
 
 
 @router.put("/limits/{name:path}", response_model=OutcomeDocument, openapi_extra=ADMINS)
-def save_limit(visit: Here, name: str, body: bodies.LimitBody, options: Options) -> Outcome:
+def save_limit(visit: Here, name: str, body: requests.LimitBody, options: Options) -> Outcome:
     return visit.calendar.save_rule(visit.user, _named(name, body), **options)
 
 
@@ -117,7 +117,7 @@ def list_quotas(visit: Here, pager: Paged) -> Page[Quota]:
 
 
 @router.put("/quotas/{name:path}", response_model=OutcomeDocument, openapi_extra=ADMINS)
-def save_quota(visit: Here, name: str, body: bodies.QuotaBody, options: Options) -> Outcome:
+def save_quota(visit: Here, name: str, body: requests.QuotaBody, options: Options) -> Outcome:
     return visit.calendar.save_rule(visit.user, _named(name, body), **options)
 
 
@@ -134,7 +134,7 @@ def list_maintenance(visit: Here, pager: Paged) -> Page[BlockageDocument]:
 
 @router.post("/maintenance", response_model=BlockageDocument, openapi_extra=ADMINS)
 def add_maintenance(
-    visit: Here, body: bodies.NewMaintenance, key: Key = None, dry_run: bool = False
+    visit: Here, body: requests.NewMaintenance, key: Key = None, dry_run: bool = False
 ) -> Blockage:
     return visit.calendar.block(
         visit.user,

@@ -1,7 +1,7 @@
 """The runs of a booking."""
 
-from hive.reserve.api import bodies
-from hive.reserve.api.documents import Page
+from hive.reserve.api import requests
+from hive.reserve.api.responses import Page
 from hive.reserve.domain.runs import BookedRun
 from hive.reserve.server.gate import OWNER_OR_ADMINS, gated_router
 from hive.reserve.server.paging import Paged
@@ -17,7 +17,7 @@ def list_runs(visit: Here, pager: Paged, booking_id: int) -> Page[BookedRun]:
 
 
 @router.post("/bookings/{booking_id}/runs", openapi_extra=OWNER_OR_ADMINS)
-def save_run(visit: Here, booking_id: int, body: bodies.SavedRun) -> BookedRun:
+def save_run(visit: Here, booking_id: int, body: requests.SavedRun) -> BookedRun:
     """Record a run that is about to start in the booking, or replace the record of its id.
 
     The watcher then keeps the run in step with the booking. Recording that a run with `releases`

@@ -1,9 +1,9 @@
 """The watcher, what it may do for a user, and the notices that it sends."""
 
-from hive.reserve.api import bodies
-from hive.reserve.api.documents import Page, WatcherKey
+from hive.reserve.api import requests
+from hive.reserve.api.responses import Page, WatcherKey
 from hive.reserve.domain.notices import Posted
-from hive.reserve.domain.watching import Permit, Watcher
+from hive.reserve.domain.watcher import Permit, Watcher
 from hive.reserve.server.gate import ADMINS, MEMBERS, gated_router
 from hive.reserve.server.paging import Paged, whole
 from hive.reserve.server.visits import Here
@@ -24,7 +24,7 @@ def get_watcher_key(visit: Here) -> WatcherKey:
 
 
 @router.post("/permits/check", openapi_extra=MEMBERS)
-def check_permits(visit: Here, body: bodies.PermitCheck) -> Page[Permit]:
+def check_permits(visit: Here, body: requests.PermitCheck) -> Page[Permit]:
     """Whether the watcher can act as you on these nodes. Those that give no answer are left out."""
     known = filter(visit.calendar.inventory(visit.user).by_id, dict.fromkeys(body.nodes))
     watching = visit.calendar.watching

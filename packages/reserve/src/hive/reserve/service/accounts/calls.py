@@ -6,13 +6,13 @@ from typing import Literal
 
 from hive.core import InputError, RefusedError
 from hive.reserve.domain import passwords
-from hive.reserve.domain.checks import MAX_NAME_LENGTH, check_name, check_text, check_times
-from hive.reserve.domain.credentials import Credential, Issued, Kind
+from hive.reserve.domain.accounts import Credential, Issued, Kind
+from hive.reserve.domain.errors import ForbiddenError, NotFoundError, UnauthenticatedError
 from hive.reserve.domain.rules import User
+from hive.reserve.domain.validation import MAX_NAME_LENGTH, check_name, check_text, check_times
 from hive.reserve.service.accounts.issuing import issue, recognised, user_or_newcomer
-from hive.reserve.service.desk import Desk
-from hive.reserve.service.errors import ForbiddenError, NotFoundError, UnauthenticatedError
 from hive.reserve.service.permissions import is_admin, require_admin
+from hive.reserve.service.unit_of_work import Desk
 from hive.reserve.store.backend import DatabaseError
 from hive.reserve.store.database import Transaction
 

@@ -3,14 +3,7 @@
 from dataclasses import asdict
 from datetime import datetime
 
-from hive.reserve.domain.credentials import (
-    LIFETIMES,
-    Credential,
-    Issued,
-    Kind,
-    digest_of,
-    new_secret,
-)
+from hive.reserve.domain.accounts import LIFETIMES, Credential, Issued, Kind, digest_of, new_secret
 from hive.reserve.domain.rules import User
 from hive.reserve.store.database import Transaction
 

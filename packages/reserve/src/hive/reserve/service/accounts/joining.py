@@ -8,17 +8,16 @@ from datetime import timedelta
 
 from hive.core import Connections, HiveError, Node, NodeError, RefusedError, block, did_you_mean
 from hive.reserve.domain import passwords
-from hive.reserve.domain.credentials import Credential, Issued, Kind
-from hive.reserve.domain.proofs import LASTS_MINUTES, Proof
+from hive.reserve.domain.accounts import LASTS_MINUTES, Credential, Issued, Kind, Proof
+from hive.reserve.domain.errors import NotFoundError, UnauthenticatedError
+from hive.reserve.domain.requests import ABSENT
 from hive.reserve.domain.rules import User
-from hive.reserve.service import administration, versions, wording
+from hive.reserve.service import administration, descriptions, versions
 from hive.reserve.service.accounts.calls import require_set_up
 from hive.reserve.service.accounts.issuing import issue, known_user, recognised, user_or_newcomer
-from hive.reserve.service.desk import Desk
-from hive.reserve.service.errors import NotFoundError, UnauthenticatedError
+from hive.reserve.service.idempotency import Call
 from hive.reserve.service.permissions import is_admin, require_admin
-from hive.reserve.service.retries import Call
-from hive.reserve.service.values import ABSENT
+from hive.reserve.service.unit_of_work import Desk
 from hive.reserve.store.database import Transaction
 
 _PATIENCE = timedelta(seconds=15)
@@ -50,7 +49,9 @@ class Joining:
             tx.credentials.remove(*tx.credentials.find("setup"))
             account = replace(_with_email(user_or_newcomer(tx, name), email), role="admin")
             tx.rules.save_user(account)
-            return _admit(tx, name, password_hash, f"by the setup link: {wording.user(account)}")
+            return _admit(
+                tx, name, password_hash, f"by the setup link: {descriptions.user(account)}"
+            )
 
     def invite(
         self,

@@ -8,14 +8,13 @@ from datetime import timedelta
 from hive.core import format_duration, plural
 from hive.reserve.domain.bookings import Booking, remaining
 from hive.reserve.domain.jobs import Attempt, Job
-from hive.reserve.domain.placement import Shape
+from hive.reserve.domain.placement import Pool, Shape
 from hive.reserve.domain.policy import Policy
-from hive.reserve.domain.pool import Pool
-from hive.reserve.domain.queue.board import Board, Situation
-from hive.reserve.domain.queue.entries import Decision, Entry, Loan, Plan
-from hive.reserve.domain.queue.in_booking import has_enough, plan_in_booking
-from hive.reserve.domain.queue.planning import plan
 from hive.reserve.domain.rules import Rules
+from hive.reserve.domain.scheduler.entries import Decision, Entry, Loan, Plan
+from hive.reserve.domain.scheduler.in_booking import has_enough, plan_in_booking
+from hive.reserve.domain.scheduler.planner import plan
+from hive.reserve.domain.scheduler.reservation_table import Board, Situation
 from hive.reserve.domain.spans import DAY, HOUR, NEVER, tick, ticks
 from hive.reserve.service.jobs.holding import booked_slot, pool_for
 from hive.reserve.service.permissions import any_booking

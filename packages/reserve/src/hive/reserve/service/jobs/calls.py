@@ -15,26 +15,25 @@ from hive.core import (
     Target,
     block,
 )
-from hive.reserve import folders
-from hive.reserve.domain import verdicts
-from hive.reserve.domain.checks import check_count, check_text
-from hive.reserve.domain.jobs import Attempt, Definition, Job, UnfetchedResults
-from hive.reserve.domain.results import ResultSource
+from hive.reserve.domain import job_outcomes
+from hive.reserve.domain.job_requests import LogPiece, Submission, check_work, no_such
+from hive.reserve.domain.jobs import Attempt, Definition, Job, ResultSource, UnfetchedResults
 from hive.reserve.domain.sweeps import combinations
-from hive.reserve.domain.watching import Permit
-from hive.reserve.service.desk import Desk
-from hive.reserve.service.jobs import ending, permissions, snapshots, submitting, workplace
-from hive.reserve.service.jobs.ranks import Ranks
+from hive.reserve.domain.validation import check_count, check_text
+from hive.reserve.domain.watcher import Permit
+from hive.reserve.execution import folders, job_files
+from hive.reserve.execution.job_ranks import Ranks
+from hive.reserve.execution.targets import last_started, started_rank
+from hive.reserve.service.idempotency import Call
+from hive.reserve.service.jobs import ending, permissions, snapshots, submitting
 from hive.reserve.service.jobs.results import LONGEST_PATH, JobResults
 from hive.reserve.service.jobs.submitting import Draft
-from hive.reserve.service.jobs.values import LogPiece, Submission, check_work, no_such
-from hive.reserve.service.retries import Call
 from hive.reserve.service.stock import take_stock
 from hive.reserve.service.stragglers import wait_for_answering
 from hive.reserve.service.survey import Survey
+from hive.reserve.service.unit_of_work import Desk
 from hive.reserve.service.watching import Watching
 from hive.reserve.store.database import Transaction
-from hive.reserve.targets import last_started, started_rank
 
 RECENT = timedelta(days=1)
 MAX_KILLED = 10_000
@@ -186,7 +185,7 @@ class Jobs:
         with self._desk.reading() as tx:
             job = permissions.own_job(tx, user, job_id)
         target = self._target(job, rank, attempt)
-        return block(workplace.read_log(self._connect(target), target, offset, tail))
+        return block(job_files.read_log(self._connect(target), target, offset, tail))
 
     def results(
         self,
@@ -292,7 +291,7 @@ class Jobs:
                     ending.conclude_from(tx, replace(found[0], reason=None), states)
                 elif force:
                     reason = "It was given up while its node did not answer, and may still run."
-                    ending.conclude(tx, found[0], verdicts.Verdict("lost", reason=reason))
+                    ending.conclude(tx, found[0], job_outcomes.Verdict("lost", reason=reason))
 
     def _target(self, job: Job, rank: int, attempt: int | None) -> Target:
         return started_rank(job, self._desk.fleet.inventory(), _attempt(job, rank, attempt), rank)

@@ -6,15 +6,15 @@ from dataclasses import replace
 from datetime import UTC, datetime, timedelta
 
 from hive.core import RankState
-from hive.reserve.domain import verdicts
+from hive.reserve.domain import job_outcomes
 from hive.reserve.domain.bookings import remaining
+from hive.reserve.domain.job_outcomes import Verdict
 from hive.reserve.domain.jobs import Attempt, Job, Stop, Where, with_attempt
 from hive.reserve.domain.notices import Notice, plain
 from hive.reserve.domain.spans import tick
-from hive.reserve.domain.verdicts import Verdict
-from hive.reserve.domain.watching import WATCHER
+from hive.reserve.domain.watcher import WATCHER
+from hive.reserve.service.descriptions import when
 from hive.reserve.service.jobs.holding import let_go
-from hive.reserve.service.wording import when
 from hive.reserve.store.database import Transaction
 
 MAX_REASON_LENGTH = 500
@@ -36,7 +36,7 @@ def order_stop(tx: Transaction, job: Job, stop: Stop, why: str | None = None) ->
     attempt = replace(attempt, stop=stop)
     job = with_attempt(replace(job, reason=storable(why)), attempt)
     if attempt.phase == "preparing":
-        return conclude(tx, job, verdicts.never_ran(attempt, why), ran=False)
+        return conclude(tx, job, job_outcomes.never_ran(attempt, why), ran=False)
     return tx.jobs.save(job)
 
 
@@ -57,7 +57,7 @@ def _kill(tx: Transaction, user: str, job: Job) -> Job:
         return job
     tx.audit.add(user, "kill", f"job:{job.id}")
     if job.state == "queued":
-        return finish(tx, job, Verdict("cancelled", reason=verdicts.KILLED), by=user)
+        return finish(tx, job, Verdict("cancelled", reason=job_outcomes.KILLED), by=user)
     return order_stop(tx, job, "killed")
 
 
@@ -106,9 +106,9 @@ def tell_of_old_limit(tx: Transaction, job: Job, why: str) -> Job:
 def conclude_from(tx: Transaction, job: Job, ranks: Sequence[RankState]) -> Job:
     """Conclude the attempt from how its ranks ended, and at the time that its nodes recorded."""
     attempt = job.attempts[-1]
-    verdict = verdicts.verdict(attempt, ranks, job.reason)
-    if verdict == verdicts.PREEMPTED and not job.definition.preemptible:
-        verdict = verdicts.NOT_EXTENDED
+    verdict = job_outcomes.verdict(attempt, ranks, job.reason)
+    if verdict == job_outcomes.PREEMPTED and not job.definition.preemptible:
+        verdict = job_outcomes.NOT_EXTENDED
     job = conclude(tx, job, verdict)
     ends = [rank.ended_at for rank in ranks if rank.ended_at]
     if not job.finished or len(ends) < len(ranks):
@@ -127,7 +127,7 @@ def conclude(tx: Transaction, job: Job, verdict: Verdict, *, ran: bool = True) -
     if ran:
         _note_results(tx, job, job.attempts[-1:])
     tx.audit.add(WATCHER, "requeue", f"job:{job.id}", storable(verdict.reason) or "")
-    if verdict == verdicts.PREEMPTED:
+    if verdict == job_outcomes.PREEMPTED:
         _tell(tx, job, "was preempted, and is queued again", f"preempted:{len(job.attempts)}")
         job = replace(job, queued_at=tx.now)
     job = replace(job, state="queued", reason=storable(verdict.reason), expected_start=None)
@@ -149,7 +149,7 @@ def finish(tx: Transaction, job: Job, verdict: Verdict, *, by: str = WATCHER) ->
         _tell(tx, job, f"has failed{status}", job.state)
     elif job.state == "lost":
         _tell(tx, job, "was lost", job.state)
-    elif verdict.reason == verdicts.STOPPED:
+    elif verdict.reason == job_outcomes.STOPPED:
         _tell(tx, job, "was stopped on its node", f"stopped:{job.id}")
     _note_results(tx, job, job.started)
     return tx.jobs.save(let_go(tx, job, by=by))

@@ -3,14 +3,13 @@
 from dataclasses import replace
 
 from hive.reserve.domain.bookings import Booking, Hold, in_order, released, remaining
-from hive.reserve.domain.devices import Sighting
 from hive.reserve.domain.jobs import Definition, Job, Where
-from hive.reserve.domain.placement import Shape
-from hive.reserve.domain.pool import Pool, Scope, candidates, suits
-from hive.reserve.domain.queue.entries import Slot
+from hive.reserve.domain.nodes import Sighting
+from hive.reserve.domain.placement import Pool, Scope, Shape, candidates, suits
+from hive.reserve.domain.scheduler.entries import Slot
 from hive.reserve.domain.spans import moment, tick
-from hive.reserve.domain.watching import WATCHER
-from hive.reserve.service import wording
+from hive.reserve.domain.watcher import WATCHER
+from hive.reserve.service import descriptions
 from hive.reserve.service.planning import Planner, Wish
 from hive.reserve.service.stock import Stock, pool_of
 from hive.reserve.store.database import Transaction
@@ -75,14 +74,16 @@ def hold(tx: Transaction, job: Job, slot: Slot, *, by: str = WATCHER) -> Job:
                 created_at=job.submitted_at,
             )
         )
-    tx.audit.add(by, "move" if old else "book", f"booking:{booking.id}", wording.booking(booking))
+    tx.audit.add(
+        by, "move" if old else "book", f"booking:{booking.id}", descriptions.booking(booking)
+    )
     return replace(job, booking=booking.id)
 
 
 def let_go(tx: Transaction, job: Job, *, by: str = WATCHER) -> Job:
     """Give back what is left of its booking. The job is still to be saved."""
     if booking := live_booking(tx, job):
-        tx.audit.add(by, "release", f"booking:{booking.id}", wording.booking(booking))
+        tx.audit.add(by, "release", f"booking:{booking.id}", descriptions.booking(booking))
         tx.bookings.save(released(booking, tx.now))
     return job if job.finished else replace(job, booking=None)
 

@@ -2,9 +2,9 @@
 
 from dataclasses import replace
 
+from hive.reserve.domain.errors import ForbiddenError
+from hive.reserve.domain.job_requests import no_such
 from hive.reserve.domain.jobs import Definition, Job, Work
-from hive.reserve.service.errors import ForbiddenError
-from hive.reserve.service.jobs.values import no_such
 from hive.reserve.service.permissions import is_admin
 from hive.reserve.store.database import Transaction
 

@@ -6,11 +6,9 @@ from contextlib import ExitStack, closing, suppress
 from pathlib import PurePosixPath
 
 from hive.core import Connection, HiveError, InputError, block
-from hive.reserve import folders
-from hive.reserve.domain.checks import check_text
-from hive.reserve.domain.jobs import Job
-from hive.reserve.domain.results import ResultSource, result_sources
-from hive.reserve.service.jobs import workplace
+from hive.reserve.domain.jobs import Job, ResultSource, result_sources
+from hive.reserve.domain.validation import check_text
+from hive.reserve.execution import folders, job_files
 from hive.reserve.service.jobs.archives import EMPTY_ARCHIVE, joined
 
 LONGEST_PATH = 4096
@@ -60,7 +58,7 @@ class JobResults:
         """Return whether the paths leave out nothing that the job wrote in its snapshot there."""
         if not (self._paths and self._job.definition.work.snapshot):
             return True
-        return not block(workplace.wrote_outside(self._connect(source), self._job.cwd, self._paths))
+        return not block(job_files.wrote_outside(self._connect(source), self._job.cwd, self._paths))
 
     def _read(self, source: ResultSource) -> Generator[bytes, None, None]:
         if source.is_earlier and self._is_repeated(source):
@@ -70,7 +68,7 @@ class JobResults:
         if self._paths and not paths:
             yield EMPTY_ARCHIVE
             return
-        chunks = workplace.results(self._connect(source), self._job, paths)
+        chunks = job_files.results(self._connect(source), self._job, paths)
 
         async def take() -> bytes | None:
             return await anext(chunks, None)
@@ -95,7 +93,7 @@ class JobResults:
         """Leave out the paths that only other nodes have. One that none has stays, and fails."""
 
         def absent(on: ResultSource, paths: Sequence[str]) -> list[str]:
-            return block(workplace.absent_paths(self._connect(on), self._job, paths))
+            return block(job_files.absent_paths(self._connect(on), self._job, paths))
 
         nowhere = not_here = absent(source, self._paths)
         for other in self.sources:

@@ -7,12 +7,12 @@ from datetime import timedelta
 from itertools import cycle, groupby, islice
 
 from hive.reserve.domain.bookings import Booking, remaining
-from hive.reserve.domain.devices import Gpu, fold_gpus
+from hive.reserve.domain.job_outcomes import Verdict
 from hive.reserve.domain.jobs import Attempt, Job, Place, with_attempt
-from hive.reserve.domain.queue.entries import Decision, Slot
+from hive.reserve.domain.nodes import Gpu, fold_gpus
+from hive.reserve.domain.scheduler.entries import Decision, Slot
 from hive.reserve.domain.spans import moment, tick
-from hive.reserve.domain.verdicts import Verdict
-from hive.reserve.domain.watching import WATCHER
+from hive.reserve.domain.watcher import WATCHER
 from hive.reserve.service.jobs import ending
 from hive.reserve.service.jobs.agenda import Proposal, borrows
 from hive.reserve.service.jobs.holding import booked_slot, hold, let_go, may_hold

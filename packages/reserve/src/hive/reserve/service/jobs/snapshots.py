@@ -3,7 +3,7 @@
 import hashlib
 
 from hive.core import InputError, RefusedError, format_memory
-from hive.reserve.service.desk import Desk
+from hive.reserve.service.unit_of_work import Desk
 from hive.reserve.store.database import Transaction
 from hive.reserve.store.snapshots import PIECE_BYTES, PIECES_AT_ONCE
 

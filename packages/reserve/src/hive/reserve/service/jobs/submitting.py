@@ -8,24 +8,23 @@ from datetime import timedelta
 
 from hive.core import InputError, RefusedError, format_time, plural
 from hive.reserve.domain.bookings import Booking, remaining
-from hive.reserve.domain.devices import fold_gpus
+from hive.reserve.domain.errors import ForbiddenError
+from hive.reserve.domain.job_requests import Submission
 from hive.reserve.domain.jobs import Definition, Job, Work
-from hive.reserve.domain.placement import Shape
-from hive.reserve.domain.pool import Pool
-from hive.reserve.domain.queue.entries import Slot
+from hive.reserve.domain.nodes import fold_gpus
+from hive.reserve.domain.placement import Pool, Shape
+from hive.reserve.domain.requests import NoRoomError, Request, check_duration
+from hive.reserve.domain.scheduler.entries import Slot
 from hive.reserve.domain.spans import moment, tick, ticks
 from hive.reserve.domain.sweeps import substituted
-from hive.reserve.domain.watching import Permit
+from hive.reserve.domain.watcher import Permit
 from hive.reserve.service.booking import not_past, require_live, settle
-from hive.reserve.service.errors import ForbiddenError
 from hive.reserve.service.jobs.holding import hold, pool_for, where_of
-from hive.reserve.service.jobs.values import Submission
 from hive.reserve.service.obstacles import check_length, too_far_ahead
 from hive.reserve.service.permissions import any_booking
 from hive.reserve.service.planning import Planner, Wish
 from hive.reserve.service.refusal import refusal, require_enough
 from hive.reserve.service.stock import Stock, pool_of
-from hive.reserve.service.values import NoRoomError, Request, check_duration
 from hive.reserve.store.database import Transaction
 
 MAX_QUEUED = 5000

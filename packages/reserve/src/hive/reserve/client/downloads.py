@@ -1,0 +1,147 @@
+"""Bringing a job's output and results to this machine."""
+
+import time
+from collections.abc import Callable, Sequence
+from contextlib import closing, suppress
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from hive.core import (
+    CopyResult,
+    HiveError,
+    NodeError,
+    PartialCopyError,
+    extract_archive,
+    fold_names,
+    plural,
+)
+from hive.reserve.api.protocol import AnyJobs
+from hive.reserve.client.http.errors import ServerError
+from hive.reserve.client.wait import outlasting_an_outage
+from hive.reserve.domain.jobs import Job, ResultSource, result_sources
+from hive.reserve.execution.targets import last_started
+
+POLL_S = 0.5
+
+
+@dataclass
+class Fetched:
+    files: list[Path] = field(default_factory=list)
+    """The files and links that are now here as they are on the node."""
+    left_out: list[str] = field(default_factory=list)
+    """Devices, and links that lead out of the folder."""
+    kept: list[Path] = field(default_factory=list)
+    """What was here already and differs from the job's, and was therefore not replaced."""
+
+
+def fetch(
+    jobs: AnyJobs,
+    user: str,
+    job_id: int,
+    paths: Sequence[str],
+    into: Path,
+    *,
+    overwrite: bool = False,
+) -> Fetched:
+    """Copy a job's results into a folder. With several nodes, each gets a folder of its own there.
+
+    What is there already and differs is kept, unless `overwrite` is set or it is an unchanged
+    earlier download of this job's. A file never replaces a folder, nor a folder a file. A node that
+    fails holds back no other's results, and is then named by a `PartialCopyError`.
+    """
+    job, fetched = jobs.job(user, job_id), Fetched()
+    last_started(job)
+
+    def fetch_from(source: ResultSource) -> None:
+        rank, attempt = source.rank, source.attempt
+        with closing(jobs.results(user, job_id, rank=rank, attempt=attempt, paths=paths)) as chunks:
+            copied = extract_archive(
+                chunks,
+                into,
+                origin=f"{job.started[0].run}/{source.subfolder if source.is_earlier else rank}",
+                subfolder=source.subfolder,
+                overwrite=overwrite,
+                may_shrink=job.state == "succeeded",
+                on_file=fetched.files.append,
+                on_left_out=fetched.left_out.append,
+            )
+        fetched.kept += map(Path, copied.kept)
+        if source.is_over and not copied.kept:
+            with suppress(HiveError):  # The files are here. At worst they are named once more.
+                jobs.mark_fetched(user, job_id, rank=rank, attempt=attempt, paths=paths)
+
+    sources, errors = result_sources(job), {}
+    for source in sources:
+        try:
+            fetch_from(source)
+        except HiveError as error:
+            errors[source.place.node] = error
+    if not errors:
+        return fetched
+    first = next(iter(errors.values()))
+    if len(errors) == len(sources):
+        raise first
+    raise PartialCopyError(
+        f"Job {job_id}'s results on {fold_names(errors)} were not copied. {first.message}",
+        CopyResult(files=len(fetched.files), kept=tuple(map(str, fetched.kept))),
+        remedy=f"From its other nodes, {plural(len(fetched.files), 'file')} went to {into}.",
+    ) from first
+
+
+class LogReader:
+    """Hands on what is new in each rank's log."""
+
+    def __init__(
+        self,
+        jobs: AnyJobs,
+        user: str,
+        job_id: int,
+        write: Callable[[Job, int, int, bytes], object],
+        *,
+        tail: int | None = None,
+    ) -> None:
+        """`write` takes the job, the attempt's number, the rank and the bytes."""
+        self._jobs, self._user, self._job_id, self._write = jobs, user, job_id, write
+        self._tail = tail
+        self._offsets: dict[tuple[int, int], int] = {}
+
+    def read(self, job: Job, attempt: int) -> list[NodeError]:
+        """All that there is now. A node that does not answer holds back no other's."""
+        errors = []
+        for rank in range(len(job.started[attempt - 1].places)):
+            try:
+                self._read_rank(job, attempt, rank)
+            except NodeError as error:
+                errors.append(error)
+        return errors
+
+    def follow(self, on_change: Callable[[Job], object]) -> tuple[Job, list[NodeError]]:
+        """From the queue, through every further attempt, to the end."""
+        attempt, state = 0, None
+        while True:
+            with outlasting_an_outage(ServerError):
+                job, errors = self._jobs.job(self._user, self._job_id), []
+                first = attempt or len(job.started)
+                for attempt in range(max(first, 1), len(job.started) + 1):
+                    errors = self.read(job, attempt)
+                if job.finished:
+                    return job, errors
+                if state != (state := (job.state, job.reason)):
+                    on_change(job)
+            time.sleep(POLL_S)
+
+    def _read_rank(self, job: Job, attempt: int, rank: int) -> None:
+        more = True
+        while more:
+            offset = self._offsets.get((attempt, rank))
+            piece = self._jobs.log(
+                self._user,
+                job.id,
+                rank=rank,
+                attempt=attempt,
+                offset=offset or 0,
+                tail=self._tail if offset is None else None,
+            )
+            self._offsets[attempt, rank], more = piece.offset, piece.more
+            if piece.data:
+                self._write(job, attempt, rank, piece.data)

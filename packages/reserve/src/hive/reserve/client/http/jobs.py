@@ -1,0 +1,120 @@
+"""The calls of `service.jobs.calls`, made to a server."""
+
+from collections.abc import Generator, Sequence
+from dataclasses import replace
+from datetime import timedelta
+
+import httpx
+
+from hive.reserve.api import LOG_MORE, LOG_OFFSET
+from hive.reserve.api.responses import SharedFolder, SnapshotDigest
+from hive.reserve.client.http.errors import ServerError
+from hive.reserve.client.http.selectors import for_server
+from hive.reserve.client.http.transport import Transport
+from hive.reserve.domain.job_requests import LogPiece, Submission
+from hive.reserve.domain.jobs import Job, UnfetchedResults
+from hive.reserve.domain.validation import check_count
+from hive.reserve.execution import folders
+
+
+class RemoteJobs:
+    def __init__(self, server: Transport) -> None:
+        self._server = server
+
+    def shared_folder(
+        self, user: str, wanted: Submission, sign: folders.Sign
+    ) -> folders.Sharing | None:
+        body = {"submission": _for_server(wanted), "sign": sign}
+        sharing = self._server.call(SharedFolder, "POST", "shared-folders/search", body).sharing
+        return sharing if sharing and sharing.cwd in sign.paths else None
+
+    def keep_snapshot(self, user: str, packed: bytes) -> str:
+        return self._server.call(SnapshotDigest, "POST", "snapshots", packed).digest
+
+    def submit(self, user: str, wanted: Submission) -> list[Job]:
+        return self._server.items(Job, "POST", "jobs", _for_server(wanted))
+
+    def rerun(
+        self, user: str, job_ids: Sequence[int], *, duration: timedelta | None = None
+    ) -> list[Job]:
+        body = {"jobs": job_ids, "duration": duration}
+        return self._server.items(Job, "POST", "jobs/reruns", body)
+
+    def job(self, user: str, job_id: int) -> Job:
+        return self._server.get(Job, f"jobs/{job_id}")
+
+    def sweep(self, user: str, sweep_id: int) -> list[Job]:
+        return self._server.pages(Job, f"sweeps/{sweep_id}/jobs")
+
+    def listing(
+        self, user: str, *, everyone: bool = False, past: bool = False, limit: int = 1000
+    ) -> list[Job]:
+        check_count(limit, "jobs", least=0)
+        return self._server.pages(Job, "jobs", everyone=everyone, past=past, ended=limit)
+
+    def kill(self, user: str, job_id: int, *, force: bool = False) -> Job:
+        return self._server.call(Job, "POST", f"jobs/{job_id}/kill", {"force": force})
+
+    def kill_many(
+        self,
+        user: str,
+        *,
+        job_ids: Sequence[int] = (),
+        sweep_ids: Sequence[int] = (),
+        force: bool = False,
+    ) -> list[Job]:
+        body = {"jobs": job_ids, "sweeps": sweep_ids, "force": force}
+        return self._server.items(Job, "POST", "jobs/kills", body)
+
+    def log(
+        self,
+        user: str,
+        job_id: int,
+        *,
+        rank: int = 0,
+        attempt: int | None = None,
+        offset: int = 0,
+        tail: int | None = None,
+    ) -> LogPiece:
+        answer = self._server.send(
+            "GET", f"jobs/{job_id}/log", rank=rank, attempt=attempt, offset=offset, tail=tail
+        )
+        # A response and its stream refer to each other, so hundreds of pieces would pile up in
+        # memory before the garbage collector came by.
+        answer.stream = httpx.ByteStream(b"")
+        following, more = (answer.headers.get(name, "") for name in (LOG_OFFSET, LOG_MORE))
+        if not following.isdecimal():
+            raise ServerError(f"{self._server.url} sent a log without saying where it goes on.")
+        return LogPiece(data=answer.content, offset=int(following), more=more == "true")
+
+    def results(
+        self,
+        user: str,
+        job_id: int,
+        *,
+        rank: int | None = None,
+        attempt: int | None = None,
+        paths: Sequence[str] = (),
+    ) -> Generator[bytes, None, None]:
+        path = f"jobs/{job_id}/results"
+        return self._server.download(path, rank=rank, attempt=attempt, path=list(paths))
+
+    def mark_fetched(
+        self,
+        user: str,
+        job_id: int,
+        *,
+        rank: int | None = None,
+        attempt: int | None = None,
+        paths: Sequence[str] = (),
+    ) -> None:
+        body = {"rank": rank, "attempt": attempt, "paths": paths}
+        self._server.send("POST", f"jobs/{job_id}/results/fetched", body)
+
+    def unfetched(self, user: str, node_ids: Sequence[str]) -> list[UnfetchedResults]:
+        body = {"nodes": node_ids}
+        return self._server.items(UnfetchedResults, "POST", "unfetched-results/search", body)
+
+
+def _for_server(wanted: Submission) -> Submission:
+    return replace(wanted, on=for_server(wanted.on), exclude=for_server(wanted.exclude))

@@ -1,0 +1,109 @@
+"""What the holder of a booking does for its runs, from their own machine and as themselves."""
+
+import logging
+from collections.abc import Awaitable, Callable, Iterable
+from dataclasses import replace
+from functools import partial
+from typing import TypeVar
+
+from hive.core import (
+    Connections,
+    HiveError,
+    NamedRun,
+    RankState,
+    block,
+    format_time,
+    load_inventory,
+)
+from hive.reserve.api.protocol import AnyCalendar
+from hive.reserve.domain.bookings import Booking
+from hive.reserve.domain.runs import BookedRun, end_on, was_cut_short
+from hive.reserve.execution.run_ranks import have_ended, on_nodes
+
+T = TypeVar("T")
+
+log = logging.getLogger("hive")
+
+
+def watcher_problem(calendar: AnyCalendar, user: str, node_ids: Iterable[str]) -> str | None:
+    """Return why no watcher can look after the user's run on these nodes, or None if one can."""
+    if not calendar.watching.watcher(user):
+        return "No watcher is running."
+    permits = calendar.watching.permits(user, sorted(node_ids))
+    return next((permit.problem for permit in permits if not permit.run), None)
+
+
+def pass_on_change(calendar: AnyCalendar, user: str, booking: Booking) -> Booking:
+    """Bring the runs of a booking that has just been changed in step with it, and return it.
+
+    That is left to the watcher if there is one that can. A failure is logged as a warning.
+    """
+    if booking.user != user or booking.state == "upcoming":
+        return booking
+    try:
+        runs = [run for run in calendar.runs.of(user, booking.id) if not run.ended]
+        runs = [run for run in runs if end_on(booking, run.node_ids) != run.timer_end]
+        if runs and watcher_problem(calendar, user, {n for run in runs for n in run.node_ids}):
+            for run in runs:
+                _pass_on(calendar, booking, run)
+    except HiveError as error:
+        log.warning("The runs in booking %d may keep its old end. %s", booking.id, error.one_line)
+    return booking
+
+
+def _pass_on(calendar: AnyCalendar, booking: Booking, run: BookedRun) -> None:
+    try:
+        changed = block(_on_my_nodes(run, partial(_in_step, booking, run)))
+        calendar.runs.save(booking.user, booking.id, changed)
+    except HiveError as error:
+        old_end = format_time(run.timer_end)
+        log.warning("run:%s may still end at %s. %s", run.id, old_end, error.one_line)
+
+
+async def _in_step(booking: Booking, run: BookedRun, ranks: NamedRun) -> BookedRun:
+    end = end_on(booking, run.node_ids)
+    if was_cut_short(run, booking):
+        await ranks.stop(grace=run.grace)
+        return replace(run, ended=True)
+    await ranks.set_expiry(end - booking.as_of)
+    return replace(run, timer_end=end)
+
+
+def release_if_ended(calendar: AnyCalendar, user: str, booking_id: int) -> bool:
+    """Release a booking that was made for a run, unless that run may be going on.
+
+    Returns whether the booking is now over.
+    """
+    if calendar.booking(user, booking_id).state in ("ended", "cancelled"):
+        return True
+    run = next((run for run in calendar.runs.of(user, booking_id) if run.releases), None)
+    if not run:  # A run is recorded before it starts.
+        calendar.release(user, booking_id)
+    elif has_ended(run):
+        calendar.runs.save(user, booking_id, replace(run, ended=True))
+    else:
+        return False
+    return True
+
+
+def states_of(run: BookedRun) -> list[RankState]:
+    return block(_on_my_nodes(run, NamedRun.states))
+
+
+def has_ended(run: BookedRun) -> bool:
+    """Ask the nodes whether the run is over, for a client that will not start any more of it."""
+
+    async def ask(ranks: NamedRun) -> bool:
+        states = await ranks.states()
+        if any(state.phase in ("running", "unreachable") for state in states):
+            return False
+        if not have_ended(states):
+            await ranks.stop(grace=run.grace)  # A start that is still on its way must not run.
+        return True
+
+    return block(_on_my_nodes(run, ask))
+
+
+async def _on_my_nodes(run: BookedRun, work: Callable[[NamedRun], Awaitable[T]]) -> T:
+    async with Connections() as connections:
+        return await work(on_nodes(run, connections, load_inventory()))

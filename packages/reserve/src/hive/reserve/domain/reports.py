@@ -1,0 +1,236 @@
+"""GPU time: booked, and how it was used.
+
+Splitting a period into the days, weeks or months of a time zone.
+"""
+
+from bisect import bisect_left
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass, replace
+from datetime import date, datetime, time, timedelta, tzinfo
+from itertools import accumulate, pairwise
+from typing import Literal, NamedTuple, get_args
+
+from hive.core import InputError
+from hive.reserve.domain.history import Thinning
+from hive.reserve.domain.spans import DAY, HOUR, Span, moment, tick
+
+QUARTER = HOUR // 4
+"""The length of a new record. Every time zone's offset from UTC is a multiple of it."""
+USAGE_THINNINGS = (Thinning(QUARTER, 8 * DAY, HOUR), Thinning(HOUR, 40 * DAY, DAY))
+USAGE_STEPS = (QUARTER, HOUR, DAY)
+
+NOBODY = ""
+"""The user under whom a GPU's time is recorded as idle while it is neither booked nor in use."""
+
+FIGURES = ("booked", "used", "idle", "unwatched", "unbooked")
+
+By = Literal["user", "group", "node"]
+
+
+class Party(NamedTuple):
+    user: str
+    node_id: str
+    simulated: bool
+
+
+@dataclass
+class Tally:
+    """In microseconds of one GPU."""
+
+    booked: int = 0
+    used: int = 0
+    idle: int = 0
+    unbooked: int = 0
+    priced: int = 0
+    """The part of `idle` in which its node had a price."""
+    cost: float = 0.0
+    """Of that part, in US dollars."""
+
+    @classmethod
+    def idling(cls, time: int, price: float | None) -> "Tally":
+        """`price` is that of a GPU-hour."""
+        if price is None:
+            return cls(idle=time)
+        return cls(idle=time, priced=time, cost=time * price / HOUR)
+
+    def add(self, other: "Tally") -> None:
+        self.booked += other.booked
+        self.used += other.used
+        self.idle += other.idle
+        self.unbooked += other.unbooked
+        self.priced += other.priced
+        self.cost += other.cost
+
+
+class Record(NamedTuple):
+    """What the watcher saw of one party during a quarter of an hour, an hour or a day."""
+
+    party: Party
+    span: Span
+    tally: Tally
+
+
+class BookedTime:
+    """The GPU time that some holds add up to, within any span."""
+
+    def __init__(self, holds: Sequence[Span] = ()) -> None:
+        self._starts, self._ends = (sorted(hold[side] for hold in holds) for side in (0, 1))
+        self._start_sums = list(accumulate(self._starts, initial=0))
+        self._end_sums = list(accumulate(self._ends, initial=0))
+
+    def within(self, span: Span) -> int:
+        return self._before(span[1]) - self._before(span[0])
+
+    def _before(self, at: int) -> int:
+        started, ended = bisect_left(self._starts, at), bisect_left(self._ends, at)
+        return (started * at - self._start_sums[started]) - (ended * at - self._end_sums[ended])
+
+
+def share_of(record: Record, period: Span, booked: BookedTime, now: int) -> Tally:
+    """Return the part of a record that falls into the period.
+
+    Used and idle time are divided as the party's booked time is, so neither lands where nothing
+    was booked. Other time is spread evenly. The shares of adjacent periods add up exactly.
+    """
+    start, end = record.span[0], min(record.span[1], now)
+    first, last = (min(max(edge, start), end) for edge in period)
+    by_clock = first - start, last - start, end - start
+    by_booking = by_clock
+    if whole := booked.within((start, end)):
+        by_booking = booked.within((start, first)), booked.within((start, last)), whole
+
+    def share(time: int, weights: tuple[int, int, int]) -> int:
+        before, through, total = weights
+        return time * through // total - time * before // total
+
+    tally = record.tally
+    return Tally(
+        used=share(tally.used, by_booking),
+        idle=share(tally.idle, by_booking),
+        unbooked=share(tally.unbooked, by_clock),
+        priced=share(tally.priced, by_booking),
+        cost=tally.cost * (by_booking[1] - by_booking[0]) / by_booking[2],
+    )
+
+
+@dataclass(frozen=True, kw_only=True)
+class UsageRow:
+    """In GPU-hours. What was booked is used, idle or unwatched."""
+
+    name: str | None
+    """None stands for the processes of unknown owners, and for the users who are in no group."""
+    simulated: bool
+    booked: float
+    used: float
+    idle: float
+    unwatched: float
+    unbooked: float
+    free: float = 0.0
+    """The time in which a node's GPUs were neither booked nor in use. Only nodes have any."""
+    idle_cost: float | None = None
+    """What the idle and the free hours cost in US dollars, or None if that is unknown."""
+
+    def figures(self) -> dict[str, float]:
+        return {name: round(getattr(self, name), 6) for name in FIGURES}
+
+
+@dataclass(frozen=True, kw_only=True)
+class ReportPart:
+    """The usage of one day, week or month, as far as that lies within its report's period."""
+
+    start: datetime
+    end: datetime
+    rows: tuple[UsageRow, ...]
+
+
+@dataclass(frozen=True, kw_only=True)
+class Report:
+    start: datetime
+    end: datetime
+    by: By
+    rows: tuple[UsageRow, ...]
+    parts: tuple[ReportPart, ...] = ()
+    """The period by day, week or month, if that was asked for. Their rows add up to `rows`."""
+
+
+def summed(
+    tallies: Mapping[Party, Tally],
+    names: Callable[[Party], Iterable[str | None]],
+    prices: Mapping[str, float],
+) -> list[UsageRow]:
+    """The largest first. Simulated GPUs get rows of their own.
+
+    `prices` has today's of a GPU-hour by the node's id, for idle time that was recorded with none.
+    """
+    priced_nodes = prices.keys() | {party.node_id for party, one in tallies.items() if one.priced}
+    sums = defaultdict[tuple[str | None, bool], Tally](Tally)
+    free = defaultdict[tuple[str | None, bool], int](int)
+    priced_rows = set()
+    for party, tally in tallies.items():
+        rest = Tally.idling(tally.idle - tally.priced, prices.get(party.node_id))
+        whole = replace(tally, priced=tally.priced + rest.priced, cost=tally.cost + rest.cost)
+        was_watched = tally.used or tally.idle or tally.unbooked
+        for key in ((name, party.simulated) for name in names(party)):
+            sums[key].add(whole)
+            if party.user == NOBODY:
+                free[key] += tally.idle
+            if was_watched and party.node_id in priced_nodes:
+                priced_rows.add(key)
+    rows = (_row(*key, one, free[key], has_price=key in priced_rows) for key, one in sums.items())
+    return sorted(rows, key=lambda row: (row.simulated, -row.booked - row.unbooked, row.name or ""))
+
+
+def _row(
+    name: str | None, simulated: bool, tally: Tally, free: int, *, has_price: bool
+) -> UsageRow:
+    """`free` is the part of the tally's idle time that nobody had booked."""
+    idle = tally.idle - free
+    return UsageRow(
+        name=name,
+        simulated=simulated,
+        booked=tally.booked / HOUR,
+        used=tally.used / HOUR,
+        idle=idle / HOUR,
+        unwatched=max(tally.booked - tally.used - idle, 0) / HOUR,
+        unbooked=tally.unbooked / HOUR,
+        free=free / HOUR,
+        idle_cost=round(tally.cost, 6) if has_price and tally.priced == tally.idle else None,
+    )
+
+
+MAX_PARTS = 400
+
+Per = Literal["day", "week", "month"]
+
+
+def split_period(period: Span, per: Per, zone: tzinfo) -> list[Span]:
+    """Return the parts in order. They do not overlap, and together they are the period.
+
+    A week begins on Monday. The first and the last part are cut to the period.
+    """
+    if per not in get_args(Per):
+        raise InputError(
+            f"A period cannot be split per '{per}'.", remedy="Choose day, week or month."
+        )
+    start, end = period
+    edges, day = [start], moment(start).astimezone(zone).date()
+    while edges[-1] < end:
+        if len(edges) > MAX_PARTS:
+            raise InputError(
+                f"The period has more than the limit of {MAX_PARTS} {per}s.",
+                remedy="Choose a shorter period, or longer parts.",
+            )
+        day = _next(day, per)
+        # Where the clocks skip midnight, this is the moment at which they do.
+        midnight = tick(datetime.combine(day, time(), zone))
+        if midnight > edges[-1]:
+            edges.append(min(midnight, end))
+    return list(pairwise(edges))
+
+
+def _next(day: date, per: Per) -> date:
+    """Return the first date of the day, week or month that follows the one of this date."""
+    if per == "month":
+        return (day.replace(day=1) + timedelta(days=31)).replace(day=1)
+    return day + timedelta(days=7 - day.weekday() if per == "week" else 1)

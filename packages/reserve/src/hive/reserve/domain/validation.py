@@ -1,0 +1,87 @@
+"""What every value checks of the names, texts and times that it is given.
+
+Memory, which the calendar counts in whole MiB.
+"""
+
+import math
+import re
+from datetime import UTC, datetime
+from zoneinfo import ZoneInfo, ZoneInfoNotFoundError, available_timezones
+
+from hive.core import InputError, did_you_mean, parse_size
+
+MAX_NAME_LENGTH = 100
+MAX_TITLE_LENGTH = 200
+MAX_DESCRIPTION_LENGTH = 2000
+MAX_COUNT = 1_000_000
+
+_FIRST_TIME = datetime(1971, 1, 1, tzinfo=UTC)
+_LAST_TIME = datetime(9000, 1, 1, tzinfo=UTC)
+_NOT_TEXT = re.compile("[\0\ud800-\udfff]")
+# As wide as what LDAP and Active Directory give a Unix system: `j.doe@lab`, `LAB\\jo`, `host$`.
+_USER_NAME = re.compile(r"[^\s:,/-][^\s:,/]*")
+
+
+def check_text(text: str | None, what: str, limit: int) -> None:
+    if len(text or "") > limit:
+        raise InputError(f"The {what} is longer than the limit of {limit:,} characters.")
+    if _NOT_TEXT.search(text or ""):
+        raise InputError(f"The {what} has bytes that are not text.", remedy="Type it as UTF-8.")
+
+
+def check_name(name: str, kind: str) -> None:
+    check_text(name, f"{kind}'s name", MAX_NAME_LENGTH)
+    if not name or name != name.strip() or not name.isprintable():
+        raise InputError(
+            f"{name!r} cannot be a {kind}'s name.",
+            remedy="Use printable characters, with no space at either end.",
+        )
+
+
+def check_user_name(name: str) -> None:
+    check_name(name, "user")
+    if not _USER_NAME.fullmatch(name):
+        raise InputError(
+            f"'{name}' cannot be a user's name.",
+            remedy="Use their Unix name: no spaces, ':', ',' or '/', and no '-' in front.",
+        )
+
+
+def check_times(*times: datetime | None) -> None:
+    for when in filter(None, times):
+        if not isinstance(when, datetime) or when.utcoffset() is None:
+            raise InputError(f"'{when}' is not a time with a zone.")
+        if not _FIRST_TIME <= when < _LAST_TIME:
+            raise InputError(f"The year {when.year} is outside the limits of 1971 and 8999.")
+
+
+def check_period(start: datetime | None, end: datetime | None, what: str) -> None:
+    check_times(start, end)
+    if start and end and end.timestamp() <= start.timestamp():
+        raise InputError(f"The {what} would not end after it starts.")
+
+
+def check_count(count: int | None, what: str, *, least: int = 1, most: int = MAX_COUNT) -> None:
+    if count is None:
+        return
+    if isinstance(count, bool) or not isinstance(count, int) or not least <= count <= most:
+        raise InputError(
+            f"{count!r} cannot be the number of {what}.",
+            remedy=f"Give a whole number from {least} to {most:,}.",
+        )
+
+
+def check_zone(name: str) -> None:
+    try:
+        ZoneInfo(name)
+    except (ZoneInfoNotFoundError, ValueError, OSError):
+        raise InputError(
+            f"'{name[:80]}' is not a time zone.",
+            remedy=did_you_mean(name[:80], available_timezones())
+            or "Name one such as Europe/Warsaw or UTC.",
+        ) from None
+
+
+def parse_memory(value: str | int) -> int:
+    """Read a size as MiB. An integer is in MiB already."""
+    return math.ceil(parse_size(f"{value}M" if isinstance(value, int) else str(value)) / 1024**2)

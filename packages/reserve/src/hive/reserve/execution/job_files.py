@@ -1,0 +1,160 @@
+"""A job's folder and log on a node."""
+
+import asyncio
+import re
+import secrets
+import shlex
+from collections.abc import AsyncGenerator, AsyncIterator, Sequence
+from datetime import timedelta
+from pathlib import PurePosixPath
+
+from hive.core import Connection, InputError, NodeError, RankLog, Target, quote_path, run_folder
+from hive.reserve.domain.job_requests import LogPiece
+from hive.reserve.domain.jobs import Job
+from hive.reserve.execution.folders import manifest_functions
+from hive.reserve.service.jobs.archives import EMPTY_ARCHIVE
+
+_PATIENCE = timedelta(minutes=1)
+_GZIP_TRAILER_BYTES = 8
+_SMALLEST_PIECE = 64 * 1024
+"""A smaller download fails before its first byte, when a server can still answer with the cause."""
+# The folder appears whole or not at all, whoever else unpacks it into a shared home meanwhile.
+_UNPACK = """
+mkdir -p -m 700 "${folder%/*}" && mkdir -m 700 "$draft" || exit
+tar -xzf - --no-same-owner -C "$draft" && (cd "$draft" && hive_write_manifest) &&
+    mv -T "$draft" "$folder"
+status=$?
+rm -rf "$draft"
+[ -d "$folder" ] || exit $status
+"""
+# A snapshot counts as removed only if the folder of all snapshots is there to show that.
+_STOP_IF_REMOVED = """
+if ! (cd "${folder%/*}") 2>/dev/null; then
+    echo "${folder%/*} is missing. Its file system may not be mounted." >&2
+    exit 1
+fi
+[ -e "$folder" ] || exit 0
+"""
+_CHECK_UNCHANGED = f"""{_STOP_IF_REMOVED}
+hive_is_idle "$folder" && (cd "$folder" && hive_is_unchanged) || exit
+"""
+_TRY_WRITING = """
+umask 077
+mkdir -p "$runs" && trial=$(mktemp "$runs/.trial.XXXXXX") || exit
+echo >"$trial"
+status=$?
+rm -f "$trial"
+exit $status
+"""
+
+
+async def check_room(connection: Connection, login: str | None, run: str) -> None:
+    """A node with a full disk would otherwise take one job after another, and fail them all."""
+    runs = run_folder(Target(connection.node, login=login, run=run, rank=0)).rsplit("/", 2)[0]
+    said = await connection.run(f"runs={quote_path(runs)}\n{_TRY_WRITING}", timeout=_PATIENCE)
+    if said.exit_code:
+        cause = said.stderr.decode(errors="replace").strip().rpartition(": ")[2]
+        raise NodeError(f"Nothing can be written in {runs} on {connection.node.name}: {cause}.")
+
+
+async def has_folder(connection: Connection, folder: str) -> bool:
+    return not (await connection.run(f"cd {quote_path(folder)}", timeout=_PATIENCE)).exit_code
+
+
+async def unpack(connection: Connection, folder: str, packed: AsyncIterator[bytes]) -> None:
+    draft = quote_path(f"{folder}.{secrets.token_hex(6)}")
+    script = f"{manifest_functions()}folder={quote_path(folder)}\ndraft={draft}\n{_UNPACK}"
+    async with connection.stream(script, stdin=True, on_abort=f"rm -rf {draft}") as process:
+        async for piece in packed:
+            await process.write(piece)
+        process.close_stdin()
+        said = b"".join([chunk async for _, chunk in process]).decode(errors="replace")
+    if process.exit_code:
+        cause = said.strip().partition("\n")[0]
+        raise NodeError(f"Its snapshot could not be unpacked on {connection.node.name}: {cause}")
+
+
+async def is_unchanged(connection: Connection, folder: str) -> bool:
+    """Return whether a snapshot is gone, or is proved to be idle and as it was unpacked."""
+    return await _if_unchanged(connection, folder, "true")
+
+
+async def remove_if_unchanged(connection: Connection, folder: str) -> bool:
+    """Remove a snapshot that is proved to be as it was unpacked. Return whether it is gone."""
+    return await _if_unchanged(connection, folder, 'rm -rf "$folder"')
+
+
+async def _if_unchanged(connection: Connection, folder: str, command: str) -> bool:
+    script = f"{manifest_functions()}folder={quote_path(folder)}\n{_CHECK_UNCHANGED}{command}"
+    return not (await connection.run(script, timeout=_PATIENCE)).exit_code
+
+
+async def wrote_outside(connection: Connection, folder: str, paths: Sequence[str]) -> bool:
+    """Return whether the job may have written any file in its snapshot besides these paths."""
+    tidied = {PurePosixPath(path).as_posix() for path in paths}
+    if "." in tidied:
+        return False
+    escaped = (re.sub(r"[][\\.*^$+?(){}|]", r"\\\g<0>", path) for path in sorted(tidied))
+    inside = shlex.quote(f"^\\./({'|'.join(escaped)})(/|$)")
+    files = "xargs -0r sh -c 'find \"$@\" -maxdepth 0 ! -type d' sh"
+    script = f"cd {quote_path(folder)} && hive_written | grep -azvE {inside} | {files} | head -n 1"
+    said = await connection.run(manifest_functions() + script, timeout=_PATIENCE)
+    return bool(said.exit_code or said.stdout)
+
+
+async def read_log(
+    connection: Connection, target: Target, offset: int, lines: int | None
+) -> LogPiece:
+    log = RankLog(target, offset=offset, tail=lines)
+    try:
+        async with asyncio.timeout(_PATIENCE.total_seconds()):
+            data, more = await log.read_chunk(connection)
+    except TimeoutError:
+        raise NodeError(f"{target.node.name} does not answer.") from None
+    return LogPiece(data=data, offset=log.offset, more=more)
+
+
+async def absent_paths(connection: Connection, job: Job, paths: Sequence[str]) -> list[str]:
+    """Return those of the paths that the job's folder lacks on this node."""
+    names = (shlex.quote(f"./{path}") for path in paths)
+    checks = (f"ls -d {name} >/dev/null 2>&1 && echo {n}" for n, name in enumerate(names))
+    guard = _STOP_IF_REMOVED if job.definition.work.snapshot else ""
+    script = [f"folder={quote_path(job.cwd)}", guard, 'cd "$folder" || exit', *checks, "true"]
+    said = await connection.run("\n".join(script), timeout=_PATIENCE)
+    if said.exit_code:
+        raise _cannot_get(connection, job, said.stderr)
+    present = set(map(int, said.stdout.split()))
+    return [path for n, path in enumerate(paths) if n not in present]
+
+
+async def results(
+    connection: Connection, job: Job, paths: Sequence[str]
+) -> AsyncGenerator[bytes, None]:
+    """Yield a gzipped tar of these paths, or else of what the job wrote, which may be nothing.
+
+    The checksum at its end is held back until the node has succeeded. So whoever saves a failed
+    download without noticing has an archive that no tool takes for whole.
+    """
+    script = f"{manifest_functions()}folder={quote_path(job.cwd)}\n"
+    if paths:
+        names = " ".join(shlex.quote(f"./{path}") for path in paths)
+        script += f'cd "$folder" && ls -d {names} >/dev/null && hive_send_paths {names}'
+    else:
+        script += f'{_STOP_IF_REMOVED}cd "$folder" && hive_send_written'
+    complaint = held = b""
+    async with connection.stream(script) as process:
+        async for stream, chunk in process:
+            if stream == "stdout":
+                if len(held := held + chunk) > _SMALLEST_PIECE:
+                    yield held[:-_GZIP_TRAILER_BYTES]
+                    held = held[-_GZIP_TRAILER_BYTES:]
+            elif b"\n" not in complaint:
+                complaint += chunk
+    if process.exit_code:
+        raise _cannot_get(connection, job, complaint)
+    yield held or EMPTY_ARCHIVE
+
+
+def _cannot_get(connection: Connection, job: Job, complaint: bytes) -> InputError:
+    cause = complaint.decode(errors="replace").partition("\n")[0]
+    return InputError(f"Cannot get that from {job.cwd} on {connection.node.name}: {cause}")

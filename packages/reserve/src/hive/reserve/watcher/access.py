@@ -1,0 +1,172 @@
+"""Acting as a user on a node: by the watcher's key, or where an admin has said so, by sudo."""
+
+import time
+from collections.abc import Awaitable, Callable, Iterable
+from contextlib import suppress
+from dataclasses import replace
+from datetime import timedelta
+
+from hive.core import (
+    Connection,
+    Connections,
+    HiveError,
+    InputError,
+    Inventory,
+    Node,
+    NodeError,
+    TimedOutError,
+    UnreachableError,
+    select,
+)
+from hive.reserve.domain.watcher import Permit
+from hive.reserve.settings import AccessSettings
+
+ROOT = "root"
+TIMEOUT = timedelta(seconds=15)
+SILENT_AFTER = timedelta(seconds=1)
+"""A node that has owed an answer for this long is taken to be cut off."""
+
+_YES_LASTS_S = 300
+_NO_LASTS_S = 60
+"""How long a refusal is cached, since a node may ban whoever keeps failing to log in."""
+_NO_ANSWER_LASTS_S = 5
+_NO_ANSWER = (UnreachableError, TimedOutError)
+
+
+class Access(Connections):
+    """Connections on which `login` is reached in whichever way the node allows.
+
+    `owner` is the user of a private calendar, for whom each node's login is their own account.
+    `is_mere_member` tells who comes in through a server and is no admin.
+    """
+
+    def __init__(
+        self,
+        settings: AccessSettings,
+        inventory: Callable[[], Inventory],
+        owner: str | None,
+        is_mere_member: Callable[[str], Awaitable[bool]] | None = None,
+    ) -> None:
+        super().__init__()
+        self.owner = owner
+        self._is_mere_member = is_mere_member
+        self._settings = settings
+        self._inventory = inventory
+        self._selected: dict[tuple[str, ...], tuple[Inventory, set[str]]] = {}
+        self._own_logins: dict[Node, str] = {}
+        self._permits: dict[tuple[Node, str], tuple[float, Permit]] = {}
+
+    async def to(self, node: Node, *, login: str | None = None) -> Connection:
+        if login is None or login == await self._own_login(node):
+            return await super().to(node)
+        if self._selects(self._settings.sudo, node):
+            return (await super().to(node)).through_sudo(login)
+        return await super().to(replace(node, key=str(self._settings.key_file)), login=login)
+
+    async def over(self, node: Node, account: str) -> Connection:
+        """A connection that can signal the account's processes and write to its terminals."""
+        own = await self._own_login(node)
+        if own in (ROOT, account):
+            return await self.to(node)
+        if account == ROOT and not self._selects(self._settings.sudo, node):
+            raise HiveError(f"The watcher has no rights over root on {node.name}.")
+        if account != ROOT and (permit := await self._own_account(node, account)).problem:
+            raise HiveError(permit.problem)
+        return await self.to(node, login=account)
+
+    def is_shared(self, node: Node) -> bool:
+        return node.shared_login or self._selects(self._settings.shared_login, node)
+
+    async def permit(self, node: Node, user: str, *, anew: bool = False) -> Permit:
+        """Raises `NodeError` if the node itself cannot be reached."""
+        own = await self._own_login(node)
+        full = Permit(node_id=node.id, node=node.name, user=user, run=True, warn=True, kill=True)
+        if user in (own, self.owner) and await self._may_have_own_login(user):
+            return replace(full, how="login", login=user if user == own else None)
+        if self._selects(self._settings.shared_login, node):
+            return replace(full, how="shared")
+        if user == own:
+            problem = f"{user} is the server's own login on {node.name}, which only an admin gets."
+            return replace(full, run=False, problem=problem)
+        if anew:
+            self._permits.pop((node, user), None)
+        permit = await self._own_account(node, user)
+        return replace(permit, warn=True, kill=True) if own == ROOT else permit
+
+    def close_idle(self) -> None:
+        super().close_idle()
+        self._own_logins.clear()
+        self._permits = {k: kept for k, kept in self._permits.items() if kept[0] > time.monotonic()}
+
+    async def _may_have_own_login(self, user: str) -> bool:
+        """It may read the watcher's key, and a member can come by its name in many ways."""
+        return not (self._is_mere_member and await self._is_mere_member(user))
+
+    async def _own_account(self, node: Node, user: str) -> Permit:
+        """Return whether the watcher can act as the user's own account, and cache the answer."""
+        until, permit = self._permits.get((node, user), (0, None))
+        if permit and time.monotonic() < until:
+            return permit
+        permit = Permit(node_id=node.id, node=node.name, user=user)
+        error = await self._try(node, user)
+        if isinstance(error, _NO_ANSWER):  # An outage may have ended just after that attempt.
+            error = await self._try(node, user)
+        if error:
+            reason = error.message.rpartition("It said: ")[2].rstrip(".")
+            problem = f"The watcher cannot act as {user} on {node.name}: {reason}."
+            permit = replace(permit, problem=f"{problem} {self._remedy(node, user)}".strip())
+            lasts = _NO_ANSWER_LASTS_S if isinstance(error, _NO_ANSWER) else _NO_LASTS_S
+        else:
+            sudo = self._selects(self._settings.sudo, node)
+            permit = replace(permit, how="sudo" if sudo else "key", login=user)
+            permit = replace(permit, run=True, warn=True, kill=True)
+            lasts = _YES_LASTS_S
+        self._permits[node, user] = time.monotonic() + lasts, permit
+        return permit
+
+    async def _try(self, node: Node, user: str) -> HiveError | None:
+        """Run a command as the user, and return any error. Raise if the whole node is down."""
+        as_root = HiveError("it starts nothing as root.")
+        if user == ROOT:
+            return as_root
+        try:
+            connection = await self.to(node, login=user)
+            said = await connection.run("id -u", timeout=TIMEOUT, check=True)
+        except HiveError as error:
+            if self.silent_for(node) >= SILENT_AFTER:
+                raise NodeError(error.message) from error
+            await (await self.to(node)).run("true", timeout=TIMEOUT)
+            return error
+        return as_root if said.stdout.strip() == b"0" else None
+
+    def _remedy(self, node: Node, user: str) -> str:
+        if user == ROOT:
+            return ""
+        if self._selects(self._settings.sudo, node):
+            return "An admin must allow that in sudoers, with NOPASSWD."
+        if node.shared_login:
+            return "An admin can allow its shared login, in `[reserve.access] shared_login`."
+        if node.local:
+            return "An admin can allow it by `[reserve.access] sudo`, or list the node with SSH."
+        return f"{user} can allow it with `hive reserve authorize`."
+
+    async def _own_login(self, node: Node) -> str:
+        if (login := self._own_logins.get(node)) is None:
+            said = await (await super().to(node)).run("id -un || id -u", timeout=TIMEOUT)
+            login = self._own_logins[node] = said.stdout.decode(errors="replace").strip()
+        return login
+
+    def _selects(self, selectors: tuple[str, ...], node: Node) -> bool:
+        inventory, kept = self._inventory(), self._selected.get(selectors)
+        if not kept or kept[0] is not inventory:
+            kept = self._selected[selectors] = inventory, node_ids(selectors, inventory)
+        return node.id in kept[1]
+
+
+def node_ids(selectors: Iterable[str], inventory: Inventory) -> set[str]:
+    """One that matches nothing is passed over: its cluster may not have been launched yet."""
+    found: set[str] = set()
+    for selector in selectors:
+        with suppress(InputError):
+            found.update(target.node.id for target in select(selector, inventory=inventory))
+    return found

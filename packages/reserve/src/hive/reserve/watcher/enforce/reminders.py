@@ -1,0 +1,102 @@
+"""What people are told shortly before a booking starts or ends."""
+
+from collections import defaultdict
+
+from hive.reserve.domain.bookings import Booking, ending_early, remaining
+from hive.reserve.domain.nodes import UNKNOWN_USER, fold_gpus
+from hive.reserve.domain.notices import Notice
+from hive.reserve.domain.spans import tick
+from hive.reserve.service.descriptions import LEAVE_LOST_GPUS, ends, named, when
+from hive.reserve.watcher.enforce.rounds import Round, described
+
+
+def remind(look: Round) -> None:
+    for booking in look.imminent:
+        if booking.state == "upcoming" and look.settings.protect.warn_ahead:
+            _warn_ahead(look, booking)
+    for booking in look.bookings:
+        # A leased booking has a program that watches over it.
+        if look.settings.notices.reminders and not booking.lease_end and remaining(booking):
+            _remind_holder(look, booking)
+        if look.settings.notices.reminders and booking.state == "active":
+            _remind_of_early_end(look, booking)
+
+
+def _remind_holder(look: Round, booking: Booking) -> None:
+    """Nobody is reminded of what they arranged a moment ago."""
+    ahead = look.settings.notices.ahead
+    verb, at = ("starts", booking.start) if booking.state == "upcoming" else ("ends", booking.end)
+    if not booking.created_at + 2 * ahead <= at <= look.now + ahead:
+        return
+    if any(run.releases for run in look.tx.runs.of(booking.id)):
+        return  # It was made for a run, which is extended or warned by itself.
+    gpus, starts = [hold.gpu for hold in remaining(booking)], booking.state == "upcoming"
+    use, keep = f"shell booking:{booking.id}", f"extend {booking.id} --by 1h"
+    advice = f"To use it: hive reserve {use}" if starts else f"To keep it: hive reserve {keep}"
+    notice = Notice(
+        kind="reminder",
+        key=f"{verb}:{booking.id}:{tick(at)}",
+        user=booking.user,
+        title=f"Your {named(booking)} {verb} at {when(at)}",
+        text=f"It has {fold_gpus(gpus)}.\n\n{advice}",
+        node_id=None if starts else gpus[0].node_id,
+    )
+    look.tell(notice)
+
+
+def _remind_of_early_end(look: Round, booking: Booking) -> None:
+    """Tell the holder of the next GPUs that the booking loses."""
+    ahead, early = look.settings.notices.ahead, ending_early(booking)
+    at = min((hold.end for hold in early), default=None)
+    if at is None or at > look.now + ahead:
+        return
+    lost = [hold for hold in early if hold.end == at]
+    notice = Notice(
+        kind="reminder",
+        key=f"loses:{booking.id}:{tick(at)}",
+        user=booking.user,
+        title=f"Your {named(booking)} loses {ends(lost)}",
+        text=f"It keeps its other GPUs. {LEAVE_LOST_GPUS}",
+        node_id=lost[0].gpu.node_id,
+    )
+    look.tell(notice)
+
+
+def _warn_ahead(look: Round, booking: Booking) -> None:
+    """A job makes way by itself."""
+    in_the_way = defaultdict(list)
+    for spot in filter(None, (look.spots.get(hold.gpu.id) for hold in remaining(booking))):
+        holder = spot.holder
+        job_user = holder.user if holder and holder.booking in look.of_jobs else None
+        for one in spot.occupants:
+            # A process of an unknown owner is most likely the present holder's.
+            owner = holder.user if holder and one.owner == UNKNOWN_USER else one.owner
+            if owner not in (booking.user, job_user):
+                in_the_way[spot.gpu.node_id, owner].append(described(one, spot))
+    for (node_id, owner), processes in in_the_way.items():
+        if look.tell(_make_way(look, booking, node_id, owner, processes)):
+            detail = f"before its start: {', '.join(processes)}, of {owner}"
+            look.record(
+                "report" if owner == UNKNOWN_USER else "warn", f"booking:{booking.id}", detail
+            )
+
+
+def _make_way(
+    look: Round, booking: Booking, node_id: str, owner: str, processes: list[str]
+) -> Notice:
+    key, start = f"ahead:{booking.id}:{tick(booking.start)}:{node_id}:{owner}", when(booking.start)
+    listed = "\n".join(processes)
+    if owner == UNKNOWN_USER:
+        title = f"Someone is using a GPU that {booking.user} has booked from {start}"
+        text = f"{listed}\n\nhive cannot tell whose it is, and so cannot warn them."
+        return Notice(kind="ahead", key=key, user=booking.user, admins=True, title=title, text=text)
+    threat = " What is left after that is ended." if look.settings.protect.kill else ""
+    return Notice(
+        kind="ahead",
+        key=key,
+        user=owner,
+        title=f"{booking.user} has booked a GPU that you are using, from {start}",
+        text=f"{listed}\n\nPlease save your work and stop by then.{threat}",
+        node_id=node_id,
+        warning=True,
+    )

@@ -1,0 +1,163 @@
+"""All that a start needs on a node, and that can be given up without a trace."""
+
+import asyncio
+from collections.abc import AsyncIterator, Mapping
+from contextlib import suppress
+from dataclasses import replace
+from functools import partial
+
+from hive.core import Connection, HiveError, Node, NodeError, TimedOutError
+from hive.reserve.domain.jobs import Job, Place
+from hive.reserve.execution import folders, job_files
+from hive.reserve.store.database import Transaction
+from hive.reserve.store.snapshots import PIECES_AT_ONCE
+from hive.reserve.watcher.context import Watch
+
+_LOGIN_S = 60
+_UPLOAD_S = 900
+_WITNESSES_ASKED = 4
+
+
+class UnusableNodeError(HiveError):
+    """The job may well start on another node, or later."""
+
+    def __init__(self, message: str, place: Place) -> None:
+        super().__init__(message)
+        self.node_id = place.node_id
+
+
+class UnprovedFolderError(UnusableNodeError):
+    """The node cannot prove yet that it has the folder in which the job was submitted."""
+
+
+class UnsharedFolderError(UnusableNodeError):
+    """The node does not share the folder in which the job was submitted."""
+
+
+async def prepare(watch: Watch, job: Job) -> tuple[Place, ...]:
+    """Its places, each with the login that its rank runs under."""
+    places = job.attempts[-1].places
+    nodes = {place.node_id: place for place in places}
+    found = await asyncio.gather(
+        *(_prepare_node(watch, job, place) for place in nodes.values()), return_exceptions=True
+    )
+    logins = {}
+    for node_id, login in zip(nodes, found, strict=True):
+        if isinstance(login, BaseException):
+            raise login
+        logins[node_id] = login
+    return tuple(replace(place, login=logins[place.node_id]) for place in places)
+
+
+async def _prepare_node(watch: Watch, job: Job, place: Place) -> str | None:
+    try:
+        async with asyncio.timeout(_LOGIN_S):
+            connection, login = await _log_in(watch, job.user, place)
+        async with asyncio.timeout(_UPLOAD_S):
+            await job_files.check_room(connection, login, job.attempts[-1].run)
+            if job.definition.work.witnesses is not None:
+                await _require_shared(watch, connection, job, place)
+            await _make_folder(watch, connection, job)
+    except NodeError as error:
+        raise UnusableNodeError(error.one_line, place) from error
+    except (TimeoutError, TimedOutError) as error:
+        raise UnusableNodeError(f"{place.node} does not answer.", place) from error
+    return login
+
+
+async def _log_in(watch: Watch, user: str, place: Place) -> tuple[Connection, str | None]:
+    if not (node := watch.inventory.by_id(place.node_id)):
+        raise UnusableNodeError(f"{place.node} is not in the inventory.", place)
+    permit = await watch.access.permit(node, user)
+    if not permit.run:
+        raise UnusableNodeError(permit.problem or f"It may not run on {place.node}.", place)
+    return await watch.connections.to(node, login=permit.login), permit.login
+
+
+async def _require_shared(watch: Watch, connection: Connection, job: Job, place: Place) -> None:
+    """Make the node prove that it has the submitter's folder, and not one of the same name.
+
+    A witness has proved that already, as long as the folder is mounted as it was then. Any other
+    node must see a file that a witness writes, and so becomes a witness itself.
+    """
+    witnesses = job.definition.work.witnesses or {}
+    location = await folders.location(connection, job.cwd)
+    if _is_as_witnessed(witnesses, place.node_id, location):
+        return
+    shared = await _ask_witnesses(watch, connection, job)
+    folder = f"{job.cwd}, where the job was submitted"
+    if shared and location:
+        await watch.write(partial(_add_witness, job.id, place.node_id, location))
+    elif place.node_id not in witnesses:
+        if shared is None:
+            if witnesses.keys() <= await watch.read(_retired_nodes):
+                raise HiveError(
+                    f"Every node that was known to share {folder}, has been removed.",
+                    remedy="Submit it anew from that folder.",
+                )
+            why = (
+                f"{place.node} cannot prove that it shares {folder}, until a node that does is up."
+            )
+            raise UnprovedFolderError(why, place)
+        raise UnsharedFolderError(f"{place.node} does not share {folder}.", place)
+    elif location or shared is not None:  # Otherwise the folder is gone, which fails the job.
+        why = f"{place.node} no longer has the folder {folder}. Its mount may be missing."
+        raise UnprovedFolderError(why, place)
+
+
+def _is_as_witnessed(witnesses: Mapping[str, str], node_id: str, location: str | None) -> bool:
+    return location is not None and witnesses.get(node_id) in (location, "")
+
+
+async def _ask_witnesses(watch: Watch, connection: Connection, job: Job) -> bool | None:
+    """Return whether the node shares the folder with a witness, or None if none can be asked."""
+    witnesses = job.definition.work.witnesses or {}
+    nodes = (watch.inventory.by_id(one) for one in witnesses if one != connection.node.id)
+    # One that the watcher cannot read comes last, since asking it takes long.
+    in_order = sorted(filter(None, nodes), key=lambda node: not _is_read(watch, node))
+    for node in in_order[:_WITNESSES_ASKED]:
+        with suppress(HiveError, TimeoutError):
+            async with asyncio.timeout(_LOGIN_S):
+                if not (permit := await watch.access.permit(node, job.user)).run:
+                    continue
+                witness = await watch.connections.to(node, login=permit.login)
+                if _is_as_witnessed(witnesses, node.id, await folders.location(witness, job.cwd)):
+                    return await folders.is_shared(witness, connection, job.cwd)
+    return None
+
+
+def _is_read(watch: Watch, node: Node) -> bool:
+    latest = watch.latest.get(node.id)
+    return bool(latest and not latest.error and latest.fresh(watch.now()))
+
+
+def _retired_nodes(tx: Transaction) -> frozenset[str]:
+    return tx.registry.catalog().retired_nodes
+
+
+def _add_witness(job_id: int, node_id: str, location: str, tx: Transaction) -> None:
+    if job := tx.jobs.get(job_id):
+        work = job.definition.work
+        work = replace(work, witnesses={**(work.witnesses or {}), node_id: location})
+        tx.jobs.redefine(job.submission, replace(job.definition, work=work))
+
+
+async def _make_folder(watch: Watch, connection: Connection, job: Job) -> None:
+    """The folder of an earlier attempt stays, with its checkpoints."""
+    if await job_files.has_folder(connection, job.cwd):
+        return
+    if not (digest := job.definition.work.snapshot):
+        node = connection.node.name
+        raise HiveError(f"The folder {job.cwd} does not exist on {node}, or is not open to you.")
+    await job_files.unpack(connection, job.cwd, _pieces(watch, digest))
+
+
+async def _pieces(watch: Watch, digest: str) -> AsyncIterator[bytes]:
+    first = 0
+    while data := await watch.read(partial(_read, digest, first)):
+        yield data
+        first += PIECES_AT_ONCE
+
+
+def _read(digest: str, first: int, tx: Transaction) -> bytes:
+    return tx.snapshots.read(digest, first)

@@ -1,0 +1,245 @@
+"""Sees one attempt through, from whichever step the watcher before it had got to.
+
+Each step is stored before a node hears of it, and everything that is asked of a node can be asked
+twice. So the watcher may die between any two lines.
+
+Removes the copies of its snapshot in which an ended job has left nothing.
+"""
+
+import asyncio
+import posixpath
+from collections.abc import Callable, Sequence
+from contextlib import suppress
+from dataclasses import replace
+from datetime import datetime, timedelta
+from functools import partial
+from typing import Any
+
+from hive.core import Connection, HiveError, RankState, fold_names
+from hive.reserve.domain import job_outcomes
+from hive.reserve.domain.jobs import Attempt, Job, Stop, with_attempt
+from hive.reserve.execution import folders, job_files
+from hive.reserve.execution.job_ranks import Ranks
+from hive.reserve.execution.targets import ranks_of
+from hive.reserve.service.jobs import ending
+from hive.reserve.store.backend import DatabaseError
+from hive.reserve.store.database import Transaction
+from hive.reserve.watcher.context import LeaseLostError, Watch
+from hive.reserve.watcher.jobs.preparation import UnsharedFolderError, UnusableNodeError, prepare
+
+_START_TRIES = 3
+_NEVER_LATE = timedelta(seconds=30)
+_ALWAYS_LATE = timedelta(minutes=20)
+_SHORTEST_PAUSE_S = 0.25
+_AFTER_AN_ERROR_S = 5
+
+
+class Attendant:
+    def __init__(
+        self,
+        watch: Watch,
+        job_id: int,
+        run: str,
+        *,
+        on_trouble: Callable[[Job, UnusableNodeError], None],
+    ) -> None:
+        """`on_trouble` is told of a node that could not be used for the job."""
+        self._watch, self._job_id, self._run, self._on_trouble = watch, job_id, run, on_trouble
+        self._orders: object = None
+        self._news = asyncio.Event()
+        self._failed_starts = 0
+
+    def notice(self, attempt: Attempt | None) -> None:
+        """It acts at once on an order to stop, a new deadline, and the attempt being over."""
+        if (orders := attempt and (attempt.stop, attempt.deadline)) != self._orders:
+            self._orders = orders
+            self._news.set()
+
+    async def attend(self) -> None:
+        while True:
+            self._news.clear()
+            try:
+                if (pause := await self._step()) is None:
+                    return
+            except Exception as error:  # noqa: BLE001 - the job must still be seen to its end
+                self._watch.complain(f"Job {self._job_id} is looked at again after an error", error)
+                pause = _AFTER_AN_ERROR_S
+            with suppress(TimeoutError):
+                async with asyncio.timeout(pause):
+                    await self._news.wait()
+
+    async def _step(self) -> float | None:
+        """Gives the seconds until the next one, or None when the attempt is over."""
+        job, removed = await self._watch.read(self._read)
+        if not job:
+            return None
+        attempt = job.attempts[-1]
+        if attempt.phase == "preparing":
+            await self._prepare(job)
+            return 0
+        ranks = Ranks(self._watch.connections, job, self._watch.inventory, removed)
+        states = await ranks.states()
+        await self._note_silence(job, states)
+        if stop := self._cause_to_stop(attempt, states):
+            await self._stop(stop)
+            return 0
+        if job_outcomes.must_stop(attempt, states):
+            return await self._end(job, ranks, states)
+        if attempt.phase == "starting":
+            return await self._start(ranks, states)
+        if attempt.armed_for != attempt.deadline:
+            await self._move_timers(ranks, attempt)
+        return self._pause(attempt)
+
+    async def _move_timers(self, ranks: Ranks, attempt: Attempt) -> None:
+        try:
+            await ranks.set_timer(self._watch.now())
+        except HiveError as error:
+            why = error.one_line
+            await self._write(lambda tx, job: ending.tell_of_old_limit(tx, job, why))
+        else:
+            await self._change(armed_for=attempt.deadline)
+
+    def _read(self, tx: Transaction) -> tuple[Job | None, frozenset[str]]:
+        found = ending.current(tx, self._job_id, self._run)
+        return found[0] if found else None, tx.registry.catalog().retired_nodes
+
+    async def _prepare(self, job: Job) -> None:
+        if _is_late(job.attempts[-1], self._watch.now()):
+            return await self._stop("late")
+        try:
+            places = await prepare(self._watch, job)
+        except (DatabaseError, LeaseLostError):
+            raise  # It says nothing about the job, so the step is tried again.
+        except UnsharedFolderError as error:
+            node_id, why = error.node_id, error.message
+            await self._write(lambda tx, job: ending.bar_node(tx, job, node_id, why))
+        except UnusableNodeError as error:
+            self._on_trouble(job, error)
+            await self._stop("late", error.message)
+        except HiveError as error:
+            await self._stop("unstartable", error.one_line)
+        else:
+            await self._change(phase="starting", places=places, armed_for=job.attempts[-1].deadline)
+
+    async def _start(self, ranks: Ranks, states: list[RankState]) -> float:
+        phases = {rank.phase for rank in states}
+        if "unreachable" in phases:
+            return self._longest_pause
+        try:
+            if "unstarted" in phases:
+                await ranks.start(self._watch.now(), log_limit=self._watch.run_settings.log_limit)
+        except HiveError as error:
+            self._failed_starts += 1
+            if self._failed_starts >= _START_TRIES:
+                await self._stop("unstartable", error.one_line)
+            return self._failed_starts * _SHORTEST_PAUSE_S
+        await self._change(phase="running")
+        return _SHORTEST_PAUSE_S
+
+    def _cause_to_stop(self, attempt: Attempt, states: list[RankState]) -> Stop | None:
+        now, phases = self._watch.now(), {rank.phase for rank in states}
+        if attempt.stop:
+            return None
+        if attempt.phase == "starting" and "unstarted" in phases and _is_late(attempt, now):
+            return "late"
+        # A timer that keeps the deadline is trusted over the calendar's clock, which may have
+        # stepped. Any other was killed, or could not be moved.
+        is_armed = attempt.armed_for == attempt.deadline
+        untimed = (rank for rank in states if not (is_armed and rank.has_timer))
+        is_overdue = now >= attempt.deadline and any(rank.phase == "running" for rank in untimed)
+        return "overdue" if is_overdue else None
+
+    async def _end(self, job: Job, ranks: Ranks, states: list[RankState]) -> float | None:
+        if not (ends := await ranks.end(states, self._watch.now())):
+            silent = any(rank.phase == "unreachable" for rank in states)
+            return self._longest_pause if silent else _SHORTEST_PAUSE_S
+
+        def conclude(tx: Transaction, job: Job) -> Job:
+            return ending.conclude_from(tx, job, ends)
+
+        ended = await self._write(conclude)
+        if ended and ended.finished and job.definition.work.snapshot:
+            await self._tidy(job)
+        return None
+
+    async def _tidy(self, job: Job) -> None:
+        inventory, connections = self._watch.inventory, {}
+        ranks = (ranks_of(job, attempt, inventory).values() for attempt in job.started)
+        targets = {target.node.id: target for own in ranks for target in own}
+        for node_id, target in targets.items():
+            with suppress(HiveError):
+                connections[node_id] = await self._watch.connections.to(
+                    target.node, login=target.login
+                )
+        if connections.keys() != targets.keys() | {one.node_id for one in job.attempts[-1].places}:
+            return  # A node that cannot be asked may have results in a folder that others share.
+        for connection in await remove_unchanged(list(connections.values()), job.cwd):
+            with suppress(HiveError):
+                await self._watch.write(partial(_has_no_results, job.id, connection.node.id))
+
+    async def _note_silence(self, job: Job, states: list[RankState]) -> None:
+        silent = fold_names({r.target.node.name for r in states if r.phase == "unreachable"})
+        reason = f"There is no answer from {silent}, so its state is unknown." if silent else None
+        if reason != job.reason and job.attempts[-1].stop != "unstartable":
+            await self._write(lambda tx, job: tx.jobs.save(replace(job, reason=reason)))
+
+    def _pause(self, attempt: Attempt) -> float:
+        """A young job is looked at often, since most failures come early."""
+        now = self._watch.now()
+        pause = min((now - attempt.started_at) / 20, abs(attempt.warned_at - now))
+        return min(max(pause.total_seconds(), _SHORTEST_PAUSE_S), self._longest_pause)
+
+    @property
+    def _longest_pause(self) -> float:
+        return 3 * self._watch.interval
+
+    async def _stop(self, stop: Stop, why: str | None = None) -> None:
+        await self._write(lambda tx, job: ending.order_stop(tx, job, stop, why))
+
+    async def _change(self, **fields: Any) -> None:
+        def change(tx: Transaction, job: Job) -> Job:
+            return tx.jobs.save(with_attempt(job, replace(job.attempts[-1], **fields)))
+
+        await self._write(change)
+
+    async def _write(self, change: Callable[[Transaction, Job], Job]) -> Job | None:
+        def if_current(tx: Transaction) -> Job | None:
+            found = ending.current(tx, self._job_id, self._run)
+            return change(tx, found[0]) if found else None
+
+        return await self._watch.write(if_current)
+
+
+def _has_no_results(job_id: int, node_id: str, tx: Transaction) -> None:
+    tx.jobs.forget_unfetched(job_id, node_id)
+
+
+def _is_late(attempt: Attempt, now: datetime) -> bool:
+    """Whether so much of its time is gone that it had better wait for another turn."""
+    half = (attempt.deadline - attempt.started_at) / 2
+    return now - attempt.started_at > min(max(half, _NEVER_LATE), _ALWAYS_LATE)
+
+
+async def remove_unchanged(connections: Sequence[Connection], folder: str) -> list[Connection]:
+    """Remove the folder where it is unchanged, and return the nodes from which it is gone.
+
+    A network file system may show one node what another wrote only after a minute. So a folder
+    that several nodes share is removed only if each of them finds it unchanged.
+    """
+    changed = []
+    if len(connections) > 1:
+        changed = [one for one in connections if not await _is_unchanged(one, folder)]
+    parent, removed = posixpath.dirname(folder), []
+    for connection in (one for one in connections if one not in changed):
+        with suppress(HiveError):
+            shared = [await folders.is_shared(other, connection, parent) for other in changed]
+            if not any(shared) and await job_files.remove_if_unchanged(connection, folder):
+                removed.append(connection)
+    return removed
+
+
+async def _is_unchanged(connection: Connection, folder: str) -> bool:
+    with suppress(HiveError):
+        return await job_files.is_unchanged(connection, folder)
+    return False

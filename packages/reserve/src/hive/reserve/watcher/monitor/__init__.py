@@ -1,0 +1,1 @@
+"""The loops that read the nodes and record what they find."""

@@ -1,0 +1,105 @@
+"""Reads every node on its own beat, so that none can hold up another."""
+
+import asyncio
+import logging
+import random
+from dataclasses import replace
+from functools import partial
+from typing import NoReturn
+
+from hive.core import DeviceProcess, HiveError, Node, NodeReading, probe_node
+from hive.reserve.domain.watcher import Latest
+from hive.reserve.service.watched import NO_ANSWER_YET
+from hive.reserve.watcher.access import SILENT_AFTER
+from hive.reserve.watcher.context import Errands, Watch
+
+PROBE_TIMEOUT_S = 20.0
+MOST_BEATS_SKIPPED = 11
+MOST_BEATS_SKIPPED_AFTER_HANG = 59
+"""More, since each try may leave another nvidia-smi behind that cannot be killed."""
+MOST_BEATS_SKIPPED_WHILE_SILENT = 1
+"""Fewer, since a try that reaches no SSH server does no harm, and the node should be back soon."""
+IDLE_CONNECTIONS_S = 300 + 2 * PROBE_TIMEOUT_S
+
+log = logging.getLogger("hive")
+
+
+async def poll_nodes(watch: Watch) -> NoReturn:
+    async def follow_inventory() -> None:
+        await watch.in_thread(watch.reload_inventory)
+        nodes = set(watch.inventory)
+        polls.cancel_all_but(nodes)
+        for node_id in watch.latest.keys() - {node.id for node in nodes}:
+            del watch.latest[node_id]
+        for node in watch.inventory:
+            polls.start(node, partial(_poll, watch, node))
+
+    async with Errands(watch) as polls:
+        await watch.repeat(follow_inventory, every=2 * watch.interval)
+
+
+async def list_silent_nodes(watch: Watch) -> NoReturn:
+    """List a node that leaves its first dial unanswered, or else every request would probe it."""
+    while True:
+        await asyncio.sleep(SILENT_AFTER.total_seconds() / 2)
+        for node in watch.inventory:
+            if node.id not in watch.latest and watch.connections.silent_for(node) >= SILENT_AFTER:
+                watch.latest[node.id] = Latest(error=NO_ANSWER_YET)
+
+
+async def close_idle_connections(watch: Watch) -> NoReturn:
+    while True:
+        await asyncio.sleep(max(IDLE_CONNECTIONS_S, 2 * watch.interval))
+        watch.access.close_idle()
+
+
+async def _poll(watch: Watch, node: Node) -> NoReturn:
+    clock, skipped = asyncio.get_running_loop().time, 0
+    beat = random.uniform(0, watch.interval)  # Or all nodes would answer in the same moment.
+    while True:
+        began = clock()
+        await _read(watch, node)
+        hung = clock() - began >= PROBE_TIMEOUT_S
+        most = MOST_BEATS_SKIPPED_AFTER_HANG if hung else MOST_BEATS_SKIPPED
+        if watch.connections.silent_for(node) >= SILENT_AFTER:
+            most = MOST_BEATS_SKIPPED_WHILE_SILENT
+        skipped = min(2 * skipped + 1, most) if hung or watch.latest[node.id].error else 0
+        await asyncio.sleep(watch.interval * skipped + (beat - clock()) % watch.interval)
+
+
+async def _read(watch: Watch, node: Node) -> None:
+    """A reading bears the time at which it was asked for, since all that it shows is later."""
+    settings, before = watch.settings.watch, watch.latest.get(node.id, Latest())
+    try:
+        connection = await watch.connections.to(node)
+        asked_at = watch.now()
+        reading = await probe_node(connection, PROBE_TIMEOUT_S)
+        if reading.error and not reading.login:
+            raise HiveError(reading.error)
+    except HiveError as error:
+        if not before.error:
+            log.warning("%s cannot be read. %s", node.name, error.one_line)
+        watch.latest[node.id] = replace(before, error=error.one_line)
+    else:
+        watch.latest[node.id] = Latest(
+            reading=attributed(watch, replace(reading, node=node, taken_at=asked_at)),
+            stale_at=asked_at + settings.interval + settings.stale_after,
+        )
+
+
+def attributed(watch: Watch, reading: NodeReading) -> NodeReading:
+    """Settle whose the processes under the watcher's own login are, for all who read this later."""
+    shared, owner = watch.access.is_shared(reading.node), watch.access.owner
+
+    def settled(process: DeviceProcess) -> DeviceProcess:
+        if process.holder or process.container or process.user != reading.login:
+            return process
+        return replace(process, user=None) if shared else replace(process, holder=owner)
+
+    devices = (
+        replace(device, processes=tuple(map(settled, device.processes)))
+        if device.processes
+        else device
+        for device in reading.devices
+    )
+    return replace(reading, devices=tuple(devices), login=None)
