@@ -28,7 +28,7 @@ import sqlalchemy as sa
 
 from hive.core import Device, Inventory, Node, NodeReading, RefusedError
 from hive.reserve import Audience, Grant, Group, Limit, Quota, User, WeeklyHours
-from hive.reserve.domain.requests import Request
+from hive.reserve.domain.requests import BookingRequest
 from hive.reserve.domain.rules import Hardware
 from hive.reserve.domain.spans import DAY, HOUR, moment, tick
 from hive.reserve.service.calendar import Calendar
@@ -155,7 +155,7 @@ def book_a_round(calendar: Calendar, seed: int) -> tuple[int, float]:
     chance, now, booked = random.Random(seed), datetime.now(UTC), 0
     began = time.perf_counter()
     for _ in range(PER_ROUND):
-        request = Request(
+        request = BookingRequest(
             count=chance.choice([1, 1, 2, 4]),
             duration=timedelta(hours=chance.uniform(1, 4)),
             start=None if chance.random() < 0.05 else now + timedelta(days=chance.uniform(0, 7)),
@@ -176,7 +176,7 @@ def booking_rates(places: Sequence[Place]) -> list[float]:
 
 def search_once(place: Place) -> tuple[float, float]:
     """The milliseconds from opening the calendar to holding the window, and the days until that."""
-    request = Request(count=8, nodes=2, duration=timedelta(hours=24), earliest=True)
+    request = BookingRequest(count=8, nodes=2, duration=timedelta(hours=24), earliest=True)
     nodes = fleet()
     began = time.perf_counter()
     with closing(Calendar(Database(place), nodes)) as calendar:

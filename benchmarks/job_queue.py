@@ -15,14 +15,14 @@ from dataclasses import dataclass, replace
 from itertools import count, pairwise
 
 from hive.reserve.domain.catalog import Catalog
-from hive.reserve.domain.nodes import Gpu, Sighting
+from hive.reserve.domain.nodes import Gpu, GpuStatus
 from hive.reserve.domain.placement import Pool, Shape
 from hive.reserve.domain.policy import Policy
 from hive.reserve.domain.quotas import Use
 from hive.reserve.domain.rules import Rules
 from hive.reserve.domain.scheduler.entries import Decision, Entry, Slot
 from hive.reserve.domain.scheduler.planner import plan
-from hive.reserve.domain.scheduler.reservation_table import Board, Situation
+from hive.reserve.domain.scheduler.reservation_table import ReservationTable, Situation
 from hive.reserve.domain.spans import DAY, HOUR, Edges, overlap, ticks
 from hive.reserve.settings import JobSettings
 
@@ -71,7 +71,7 @@ def make_lab(*, users: int, nodes: int, days: int, load: int, seed: int) -> Lab:
         for index in range(GPUS_A_NODE)
     ]
     catalog = Catalog(nodes={g.node_id: g.node for g in gpus}, gpus={g.id: g for g in gpus})
-    demand = _Demand(Pool([Sighting(gpu=gpu) for gpu in gpus], expiries={}), users, days, seed)
+    demand = _Demand(Pool([GpuStatus(gpu=gpu) for gpu in gpus], expiries={}), users, days, seed)
     arrivals = [*demand.until(load - BOOKED_PCT, demand.jobs)]
     arrivals += demand.until(BOOKED_PCT, demand.booking)
     arrivals.sort(key=lambda one: one.entry.submitted_at)
@@ -126,7 +126,7 @@ def fair_share(situation: Situation, queue: Sequence[Entry]) -> dict[int, Decisi
 
 
 def first_come(situation: Situation, queue: Sequence[Entry]) -> dict[int, Decision]:
-    board, decisions = Board(situation), {}
+    board, decisions = ReservationTable(situation), {}
     for entry in queue:
         if not (slot := board.earliest(entry, board.now, latest=board.now)):
             break
@@ -170,7 +170,7 @@ class Simulation:
         entry = arrival.entry
         if not arrival.is_booking:
             self._queue[entry.id] = entry
-        elif slot := Board(self._situation(now)).earliest(entry, entry.not_before):
+        elif slot := ReservationTable(self._situation(now)).earliest(entry, entry.not_before):
             self._held[entry.id] = self._used[entry.id] = slot
 
     def _round(self, now: int) -> None:

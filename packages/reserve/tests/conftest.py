@@ -35,13 +35,13 @@ from hive.reserve.client.logins import Login, remember
 from hive.reserve.client.node_cache import forget_nodes
 from hive.reserve.domain import passwords
 from hive.reserve.domain.nodes import fold_gpus
-from hive.reserve.domain.requests import Request
+from hive.reserve.domain.requests import BookingRequest
 from hive.reserve.domain.watcher import Latest, Watcher
 from hive.reserve.service.calendar import Calendar
 from hive.reserve.service.survey import Fleet
 from hive.reserve.settings import ReserveSettings
 from hive.reserve.store.database import Database
-from hive.reserve.watcher.context import Watch
+from hive.reserve.watcher.context import WatcherContext
 from hive.reserve.watcher.enforce.loop import Guard
 from hive.reserve.watcher.monitor.poller import attributed
 from hive.reserve.watcher.monitor.recorder import record
@@ -112,7 +112,7 @@ class Lab:
         """`after` is how long from now it starts."""
         if after:
             options["start"] = self.later(after)
-        return Request(
+        return BookingRequest(
             count=count,
             duration=parse_duration(duration) if duration else None,
             on=(on,) if on else (),
@@ -182,7 +182,9 @@ class Rounds:
 
     def __init__(self, lab, settings):
         self.lab, self._saved = lab, {}
-        self.watch = Watch(ReserveSettings(**settings), lab.database, "hive", lab.fleet.inventory)
+        self.watch = WatcherContext(
+            ReserveSettings(**settings), lab.database, "hive", lab.fleet.inventory
+        )
         self._guard = Guard(self.watch)
 
     def after(self, duration="1s", *, silent=()):

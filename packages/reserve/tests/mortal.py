@@ -28,7 +28,7 @@ STEPS = {
     "with the ranks ready": (rank, "go_line", "before"),
     "with one rank started": (rank, "go_line", "second"),
     "after the start": (NamedRun, "start", "after"),
-    "while it runs": (supervisor.Attendant, "_pause", "before"),
+    "while it runs": (supervisor.AttemptSupervisor, "_pause", "before"),
     "before stopping the other rank": (NamedRun, "stop", "before"),
     "after stopping it": (NamedRun, "stop", "after"),
     "recording the end": (ending, "conclude", "after"),

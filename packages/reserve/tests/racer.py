@@ -11,7 +11,7 @@ from datetime import UTC, datetime, timedelta
 from pathlib import Path
 
 from hive.core import Device, Inventory, Node, NodeReading, RefusedError
-from hive.reserve.domain.requests import Request
+from hive.reserve.domain.requests import BookingRequest
 from hive.reserve.service.calendar import Calendar
 from hive.reserve.service.survey import Fleet
 from hive.reserve.store import sqlite
@@ -41,7 +41,7 @@ def die_amid_booking(fatal):
 def race(calendar, chance, attempts):
     for _ in range(attempts):
         count, nodes = chance.choice([(1, 1), (1, 1), (2, 1), (3, 1), (1, 2), (2, 2)])
-        request = Request(
+        request = BookingRequest(
             count=count,
             nodes=nodes,
             start=NOW + timedelta(hours=chance.randrange(4)),

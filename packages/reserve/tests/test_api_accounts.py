@@ -19,7 +19,7 @@ from hive.reserve.domain.errors import TooManyAttemptsError, UnauthenticatedErro
 from hive.reserve.domain.imports import Archive, ArchivedUser
 from hive.reserve.server import attempts, gate
 from hive.reserve.settings import ReserveSettings
-from hive.reserve.watcher.context import Watch
+from hive.reserve.watcher.context import WatcherContext
 from hive_testing import needs
 from hive_testing.accounts import accounts
 from hive_testing.processes import eventually
@@ -220,7 +220,7 @@ def test_whoever_gets_a_removed_users_name_inherits_nothing_of_their_jobs(lab, s
 
 def test_a_member_named_like_the_servers_login_does_not_get_it(lab, server):
     own = pwd.getpwuid(os.getuid()).pw_name
-    watch = Watch(ReserveSettings(), lab.database, own, lab.fleet.inventory)
+    watch = WatcherContext(ReserveSettings(), lab.database, own, lab.fleet.inventory)
 
     def may_run(role):
         lab.calendar.save_user("boss", User(name=own, role=role))

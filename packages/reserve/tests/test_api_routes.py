@@ -11,8 +11,8 @@ import schemathesis
 from schemathesis.core.control import SkipTest
 
 from hive.reserve import Grant, Group, Limit, Quota, User
-from hive.reserve.domain.job_requests import Submission
-from hive.reserve.domain.jobs import Work
+from hive.reserve.domain.job_requests import JobRequest
+from hive.reserve.domain.jobs import CommandSpec
 from hive.reserve.domain.rules import Hardware
 from hive.reserve.server.attempts import Attempts
 from hive.reserve.server.gate import RULE, gated_router
@@ -73,8 +73,8 @@ class World:
         return Call(path=path, body=WISH | {"placed": placed})
 
     def job(self):
-        work, minute = Work(command="true"), timedelta(minutes=1)
-        wanted = Submission(work=work, count=1, duration=minute, each={"n": ("1",)})
+        work, minute = CommandSpec(command="true"), timedelta(minutes=1)
+        wanted = JobRequest(work=work, count=1, duration=minute, each={"n": ("1",)})
         return self.calendar.jobs.submit(OWNER, wanted)[0]
 
     def saved(self, kind, **fields):

@@ -5,8 +5,8 @@ from datetime import timedelta
 
 import pytest
 
-from hive.reserve.cli.attendant import Attendant
-from hive.reserve.domain.requests import Change
+from hive.reserve.cli.attendant import BookingGuard
+from hive.reserve.domain.requests import BookingChange
 from hive.reserve.domain.rules import Limit
 from hive.reserve.domain.runs import BookedRun, RunRank
 
@@ -22,7 +22,7 @@ def attend(lab):
         options = {"warning": 5 * MINUTE, "extension": 30 * MINUTE} | options
         ranks = (RunRank(rank=0, node_id="a"),)
         run = BookedRun(id="1", ranks=ranks, timer_end=booking.end, **options)
-        return Attendant(lab.calendar, booking, run)
+        return BookingGuard(lab.calendar, booking, run)
 
     return attend
 
@@ -70,7 +70,7 @@ def test_without_extensions_the_holders_own_changes_still_count(lab, attend, cap
     attendant = attend(extension=None)
     assert minutes_left(lab, attendant, "56m") == 4
     assert "hive reserve extend 1" in capsys.readouterr().err
-    lab.calendar.change("ann", 1, Change(extend_by=60 * MINUTE))
+    lab.calendar.change("ann", 1, BookingChange(extend_by=60 * MINUTE))
     assert minutes_left(lab, attendant, "1m") == 63
 
 

@@ -8,17 +8,17 @@ import pytest
 
 from hive.core import RefusedError
 from hive.reserve import Grant, Quota, User, WeeklyHours
-from hive.reserve.cli.attendant import Attendant
-from hive.reserve.domain.job_requests import Submission
-from hive.reserve.domain.jobs import Work
-from hive.reserve.domain.requests import Change
+from hive.reserve.cli.attendant import BookingGuard
+from hive.reserve.domain.job_requests import JobRequest
+from hive.reserve.domain.jobs import CommandSpec
+from hive.reserve.domain.requests import BookingChange
 from hive.reserve.domain.rules import Hardware
 from hive.reserve.domain.runs import BookedRun, RunRank
 from hive.reserve.execution.targets import targets_of
 from hive.reserve.service.jobs import scheduling
-from hive.reserve.service.jobs.agenda import Agenda
+from hive.reserve.service.jobs.agenda import SchedulingRound
 from hive.reserve.service.replacing import replace_gpus
-from hive.reserve.service.stock import take_stock
+from hive.reserve.service.stock import sync_catalog
 from hive.reserve.settings import JobSettings
 
 HOUR = timedelta(hours=1)
@@ -60,7 +60,7 @@ def schedule(lab):
     graces = scheduling.Graces(usual=timedelta(), preempted=JobSettings().notice)
     with lab.database.transaction(write=True) as tx:
         scheduling.catch_up(tx, graces)
-        agenda = Agenda(tx, take_stock(tx, lab.fleet.survey()), JobSettings(), {})
+        agenda = SchedulingRound(tx, sync_catalog(tx, lab.fleet.survey()), JobSettings(), {})
         scheduling.carry_out(tx, agenda.propose(), graces)
 
 
@@ -141,11 +141,11 @@ def test_a_new_end_does_not_give_back_a_gpu_that_was_cut(lab):
     lab.book(2, "4h")
     block(lab, "a/1", 2)
     lab.rule(Quota(name="q", gpu_hours=8))
-    lab.calendar.change("ann", 1, Change(extend_by=2 * HOUR))
+    lab.calendar.change("ann", 1, BookingChange(extend_by=2 * HOUR))
     assert booked(lab) == [[("a/0", 0, 6), ("a/1", 0, 2)]]
     with pytest.raises(RefusedError, match="quota 'q'"):
-        lab.calendar.change("ann", 1, Change(extend_by=HOUR))
-    lab.calendar.change("ann", 1, Change(duration=HOUR))
+        lab.calendar.change("ann", 1, BookingChange(extend_by=HOUR))
+    lab.calendar.change("ann", 1, BookingChange(duration=HOUR))
     assert booked(lab) == [[("a/0", 0, 1), ("a/1", 0, 1)]]
 
 
@@ -153,14 +153,14 @@ def test_replacing_a_failed_gpu_keeps_the_period_of_each(lab):
     booking = lab.book(2, "4h", after="1h")
     block(lab, "a/0", 2)
     with lab.database.transaction(write=True) as tx:
-        stock, failed = take_stock(tx, lab.fleet.survey()), {"GPU-a-0", "GPU-a-1"}
+        stock, failed = sync_catalog(tx, lab.fleet.survey()), {"GPU-a-0", "GPU-a-1"}
         replace_gpus(tx, "root", tx.bookings.get(booking.id), failed, stock)
     assert booked(lab) == [[("a/2", 1, 2), ("a/3", 1, 5)]]
 
 
 def test_a_running_job_goes_on_until_the_maintenance_and_holds_nothing_after_it(lab):
     lab.calendar.jobs.submit(
-        "ann", Submission(work=Work(command="true"), count=2, duration=9 * HOUR)
+        "ann", JobRequest(work=CommandSpec(command="true"), count=2, duration=9 * HOUR)
     )
     schedule(lab)
     lab.wait("1h")
@@ -173,8 +173,8 @@ def test_a_running_job_goes_on_until_the_maintenance_and_holds_nothing_after_it(
 
 
 def test_a_queued_job_gets_its_whole_time_elsewhere(lab):
-    wanted = Submission(
-        work=Work(command="true"), count=4, duration=4 * HOUR, start=lab.later("1h")
+    wanted = JobRequest(
+        work=CommandSpec(command="true"), count=4, duration=4 * HOUR, start=lab.later("1h")
     )
     lab.calendar.jobs.submit("ann", wanted)
     schedule(lab)
@@ -193,7 +193,7 @@ def test_a_run_that_loses_a_node_is_warned_and_its_other_nodes_are_not_extended(
     lab.calendar.runs.save("ann", booking.id, run)
     block(lab, "b", 1, 2)
     lab.wait("57m")
-    Attendant(lab.calendar, booking, run).look()
+    BookingGuard(lab.calendar, booking, run).look()
     assert booked(lab) == [[("a/0", 0, 4), ("b/0", 0, 1)]]
     assert "loses its GPUs on one of the run's nodes" in capsys.readouterr().err
     lab.calendar.runs.save("root", booking.id, replace(run, ended=True))
@@ -203,9 +203,15 @@ def test_a_run_that_loses_a_node_is_warned_and_its_other_nodes_are_not_extended(
 CHANGES = {
     "cancelled": lambda lab, by, why: lab.calendar.cancel(by, 1, **why),
     "given fewer GPUs": lambda lab, by, why: lab.calendar.release(by, 1, count=1, **why),
-    "shortened": lambda lab, by, why: lab.calendar.change(by, 1, Change(duration=HOUR), **why),
-    "extended": lambda lab, by, why: lab.calendar.change(by, 1, Change(extend_by=HOUR), **why),
-    "moved": lambda lab, by, why: lab.calendar.change(by, 1, Change(start=lab.later("2d")), **why),
+    "shortened": lambda lab, by, why: lab.calendar.change(
+        by, 1, BookingChange(duration=HOUR), **why
+    ),
+    "extended": lambda lab, by, why: lab.calendar.change(
+        by, 1, BookingChange(extend_by=HOUR), **why
+    ),
+    "moved": lambda lab, by, why: lab.calendar.change(
+        by, 1, BookingChange(start=lab.later("2d")), **why
+    ),
     "moved ": lambda lab, by, why: lab.calendar.rebook(
         by, 1, lab.request(2, "2h", on="a/[2-3]", after="1d"), **why
     ),
@@ -216,7 +222,7 @@ CHANGES = {
 @pytest.mark.parametrize("by", ["root", "ann"])
 def test_a_holder_is_told_who_else_changed_their_booking_and_why(lab, deed, by):
     lab.book(2, "2h", after="1d")
-    lab.calendar.change("root", 1, Change(description="texts are no news"))
+    lab.calendar.change("root", 1, BookingChange(description="texts are no news"))
     CHANGES[deed](lab, by, {"reason": "a deadline"})
     told = [(n.kind, n.title, "Reason: a deadline" in n.text) for n in notices(lab)]
     assert told == [("reminder", f"Your booking 1 was {deed.strip()} by root", True)] * (
@@ -269,7 +275,9 @@ def test_the_commands_show_what_is_lost_and_pass_on_a_reason(reserve):
 def test_a_job_inside_a_booking_is_cut_short_only_if_it_is_on_the_blocked_gpu(lab):
     lab.book(2, "9h")
     for _ in range(2):
-        lab.calendar.jobs.submit("ann", Submission(work=Work(command="true"), count=1, inside=1))
+        lab.calendar.jobs.submit(
+            "ann", JobRequest(work=CommandSpec(command="true"), count=1, inside=1)
+        )
     schedule(lab)
     block(lab, "a/1", 5, 6)
     schedule(lab)
@@ -280,8 +288,12 @@ def test_a_job_inside_a_booking_is_cut_short_only_if_it_is_on_the_blocked_gpu(la
 
 
 def submit_inside(lab, count=1, hours=None, **options):
-    wanted = Submission(
-        work=Work(command="true"), count=count, duration=hours and hours * HOUR, inside=1, **options
+    wanted = JobRequest(
+        work=CommandSpec(command="true"),
+        count=count,
+        duration=hours and hours * HOUR,
+        inside=1,
+        **options,
     )
     return lab.calendar.jobs.submit("ann", wanted)
 

@@ -23,7 +23,7 @@ from hive.reserve import Audience, Grant, Limit, Quota, User, WeeklyHours
 from hive.reserve.domain.placement import all_of, at_least, avoiding
 from hive.reserve.domain.policy import not_granted
 from hive.reserve.domain.quotas import Allowance, Demand
-from hive.reserve.domain.requests import Change
+from hive.reserve.domain.requests import BookingChange
 from hive.reserve.domain.rules import Hardware
 from hive.reserve.domain.spans import HOUR, edges, moment, span, tick
 from hive.reserve.service import planning
@@ -298,14 +298,18 @@ class Model(RuleBasedStateMachine):
     @rule(number=PICK, hours=HOURS)
     def extend(self, number, hours):
         entry, _, start, end = self.select_devices(number)
-        self.change(entry, Change(extend_by=timedelta(hours=hours)), start, end + hours, since=end)
+        self.change(
+            entry, BookingChange(extend_by=timedelta(hours=hours)), start, end + hours, since=end
+        )
 
     @precondition(live)
     @rule(number=PICK, delay=st.integers(0, 20))
     def move(self, number, delay):
         entry, _, start, end = self.select_devices(number)
         if self.now < start != (new := self.now + delay):
-            self.change(entry, Change(start=self.clock(new)), new, new + end - start, since=new)
+            self.change(
+                entry, BookingChange(start=self.clock(new)), new, new + end - start, since=new
+            )
 
     def change(self, entry, change, start, end, *, since):
         gpus = entry.held(self.now)

@@ -6,7 +6,7 @@ from pydantic import TypeAdapter
 from hive.core import InputError, RefusedError
 from hive.reserve import Grant, User
 from hive.reserve.domain.bookings import LEASE
-from hive.reserve.domain.requests import Overview, Request
+from hive.reserve.domain.requests import BookingRequest, Overview
 
 
 @pytest.fixture(autouse=True)
@@ -217,7 +217,7 @@ def test_a_wrong_request_is_bad_input(lab, wrong):
 
 def test_the_services_values_survive_json(lab):
     lab.book(1, title="'); DROP TABLE holds; -- ü")
-    request = Request(count=1, duration=timedelta(hours=1), on=("a",))
-    for kind, value in ((Overview, lab.calendar.overview("ann")), (Request, request)):
+    request = BookingRequest(count=1, duration=timedelta(hours=1), on=("a",))
+    for kind, value in ((Overview, lab.calendar.overview("ann")), (BookingRequest, request)):
         adapter = TypeAdapter(kind)
         assert adapter.validate_json(adapter.dump_json(value)) == value

@@ -13,7 +13,7 @@ from hive.reserve.cli.drawing.screen import draw_screen, faults
 from hive.reserve.cli.drawing.timeline import Schedule, draw_timeline
 from hive.reserve.domain.availability import Availability, Holder
 from hive.reserve.domain.bookings import Booking, Hold
-from hive.reserve.domain.nodes import Gpu, Sighting
+from hive.reserve.domain.nodes import Gpu, GpuStatus
 from hive.reserve.domain.requests import Overview
 from hive.reserve.domain.rules import Hardware, Maintenance
 
@@ -41,12 +41,12 @@ def fleet(nodes, each):
 
 
 def idle(gpu, **fields):
-    sighting = Sighting(gpu=gpu, utilization_pct=0, memory_used_mib=0)
+    sighting = GpuStatus(gpu=gpu, utilization_pct=0, memory_used_mib=0)
     return Availability(**{"sighting": sighting, "status": "free"} | fields)
 
 
 def held(gpu, user, hours=6, users=()):
-    sighting = Sighting(gpu=gpu, utilization_pct=90, memory_used_mib=40960, users=users)
+    sighting = GpuStatus(gpu=gpu, utilization_pct=90, memory_used_mib=40960, users=users)
     holder = Holder(booking=1, user=user, start=NOW, end=NOW + HOUR)
     return idle(gpu, sighting=sighting, status="booked", holder=holder, free_at=NOW + hours * HOUR)
 
@@ -77,7 +77,7 @@ def test_a_few_gpus_get_a_row_each_with_holder_and_next_free():
         held(one, "ann", users=("ann", "eve")),
         held(two, "bob", hours=21),
         idle(three, free_until=NOW + 240 * HOUR),
-        idle(four, sighting=Sighting(gpu=four, condition="unknown"), status="unknown"),
+        idle(four, sighting=GpuStatus(gpu=four, condition="unknown"), status="unknown"),
     ]
     assert screen(gpus, Room(77, 40)).splitlines() == [
         "GPU       MODEL         LOAD     MEMORY  STATE    HOLDER     FREE",

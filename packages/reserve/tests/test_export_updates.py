@@ -9,7 +9,7 @@ import icalendar
 import pytest
 
 from hive.reserve.api.exports import as_csv, as_icalendar
-from hive.reserve.domain.requests import Change
+from hive.reserve.domain.requests import BookingChange
 from hive.reserve.domain.rules import Hardware
 from hive.reserve.domain.spans import tick
 from hive.reserve.server.routes import outside
@@ -32,7 +32,7 @@ def test_sequence_starts_at_zero_and_rises_with_each_change_and_with_nothing_els
     (first,) = events(lab)
     assert (first["sequence"], first["dtstamp"].dt) == (0, lab.now)
     changes = [
-        lambda: lab.calendar.change("ann", 1, Change(start=lab.later("2d"))),
+        lambda: lab.calendar.change("ann", 1, BookingChange(start=lab.later("2d"))),
         lambda: lab.calendar.rebook("ann", 1, lab.request(4, "4h", after="3d")),
         lambda: lab.calendar.release("ann", 1, count=1),
         lambda: lab.calendar.block("root", Hardware(devices=("GPU-a-0",)), cancel=True),

@@ -7,16 +7,16 @@ from pathlib import Path
 import pytest
 
 from hive.core import InputError
-from hive.reserve.domain.job_requests import Submission
-from hive.reserve.domain.jobs import Attempt, Work
+from hive.reserve.domain.job_requests import JobRequest
+from hive.reserve.domain.jobs import Attempt, CommandSpec
 from hive.reserve.service.jobs import ending
 from hive_testing.processes import eventually
 from hive_testing.watcher import watcher
 
 
 def wanted(witnesses, *, cwd="/shared", **options):
-    work = Work(command="true", cwd=cwd, witnesses=witnesses)
-    return Submission(work=work, count=1, duration=timedelta(hours=1), **options)
+    work = CommandSpec(command="true", cwd=cwd, witnesses=witnesses)
+    return JobRequest(work=work, count=1, duration=timedelta(hours=1), **options)
 
 
 def test_a_job_waits_for_a_witness_and_fails_once_all_of_them_are_removed(client, hive_home):

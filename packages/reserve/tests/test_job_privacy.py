@@ -10,11 +10,11 @@ import pytest
 from hive.core import HiveError, select
 from hive.reserve.client.logins import Login, remember
 from hive.reserve.domain.job_outcomes import PREEMPTED, Verdict
-from hive.reserve.domain.job_requests import Submission
-from hive.reserve.domain.jobs import Attempt, Definition, Job, Place, Work, with_attempt
+from hive.reserve.domain.job_requests import JobRequest
+from hive.reserve.domain.jobs import Attempt, CommandSpec, Job, JobSpec, Place, with_attempt
 from hive.reserve.service.jobs import ending, scheduling
-from hive.reserve.service.jobs.agenda import Agenda
-from hive.reserve.service.stock import take_stock
+from hive.reserve.service.jobs.agenda import SchedulingRound
+from hive.reserve.service.stock import sync_catalog
 from hive.reserve.settings import JobSettings
 from hive_testing.server import ThreadServer
 from hive_testing.watcher import watcher
@@ -26,21 +26,21 @@ GRACES = scheduling.Graces(usual=timedelta(seconds=10), preempted=JobSettings().
 PUBLIC = {
     Job: "id user submission definition state exit_code submitted_at queued_at expected_start "
     "ended_at booking attempts",
-    Definition: "count nodes duration start inside where model min_memory_mib preemptible "
+    JobSpec: "count nodes duration start inside where model min_memory_mib preemptible "
     "parameter_servers max_running title",
-    Work: "",
+    CommandSpec: "",
     Attempt: "run places gpus simulated started_at limit deadline held_until grace armed_for "
     "phase stop",
     Place: "node_id node devices login",
 }
 PRIVATE = {
     Job: "values folder reason",
-    Definition: "work env_erased",
-    Work: "command env setup cwd snapshot witnesses",
+    JobSpec: "work env_erased",
+    CommandSpec: "command env setup cwd snapshot witnesses",
     Attempt: "",
     Place: "",
 }
-WORK = Work(
+WORK = CommandSpec(
     command="train --token SECRET_command {SECRET_name}",
     env={"SECRET_variable": "SECRET_env"},
     setup="source SECRET_setup",
@@ -85,7 +85,7 @@ def server(lab, rounds_in):
 def plant_jobs(lab):
     def submit(on="a", jobs=1, **options):
         each = {"SECRET_name": tuple(f"SECRET_value{n}" for n in range(jobs))}
-        wanted = Submission(work=WORK, count=1, duration=HOUR, on=(on,), each=each, **options)
+        wanted = JobRequest(work=WORK, count=1, duration=HOUR, on=(on,), each=each, **options)
         lab.calendar.jobs.submit("ann", wanted)
 
     submit("a/[0-5]", jobs=6, title="open")
@@ -94,8 +94,10 @@ def plant_jobs(lab):
     submit(inside=lab.book(1, "2h", on="a", after="2d").id)
     with lab.database.transaction(write=True) as tx:
         trouble = {("ann", "shunned"): "It does not share SECRET_waiting."}
-        stock = take_stock(tx, lab.fleet.survey())
-        scheduling.carry_out(tx, Agenda(tx, stock, JobSettings(), trouble).propose(), GRACES)
+        stock = sync_catalog(tx, lab.fleet.survey())
+        scheduling.carry_out(
+            tx, SchedulingRound(tx, stock, JobSettings(), trouble).propose(), GRACES
+        )
         unstartable, requeued, *others = tx.jobs.in_state("running")
         ending.order_stop(tx, unstartable, "unstartable", "There is no SECRET_unstartable.")
         ending.order_stop(tx, requeued, "late", "It cannot prove SECRET_requeued.")
@@ -106,7 +108,7 @@ def plant_jobs(lab):
         ending.conclude(tx, preempted, PREEMPTED)
         ending.conclude(tx, succeeded, Verdict("succeeded", 0))
         ending.conclude(tx, lost, Verdict("lost", reason="SECRET_silent"))
-        work = Work(command="true", snapshot="SECRET_snapshot")
+        work = CommandSpec(command="true", snapshot="SECRET_snapshot")
         copied = replace(succeeded.definition, work=work)
         (job,) = tx.jobs.add([replace(succeeded, definition=copied, folder="SECRET_folder")])
         ending.conclude(tx, replace(job, booking=None), Verdict("succeeded", 0))
@@ -122,7 +124,7 @@ def test_a_member_gets_the_public_fields_as_they_are_and_nothing_of_the_others(l
     jobs = lab.calendar.jobs
     for own in jobs.listing("ann"):
         seen = jobs.job("bob", own.id)
-        blank = replace(own.definition, work=Work(command=()), env_erased=False)
+        blank = replace(own.definition, work=CommandSpec(command=()), env_erased=False)
         assert seen == replace(own, definition=blank, values=seen.values, folder="", reason=None)
         assert (markers_in(str(seen.values)), seen.sweep) == (set(), own.sweep)
 

@@ -6,13 +6,13 @@ import pytest
 
 from hive.core import RefusedError
 from hive.reserve.cli import session
-from hive.reserve.domain.job_requests import Submission
-from hive.reserve.domain.jobs import Work
-from hive.reserve.domain.requests import Change
+from hive.reserve.domain.job_requests import JobRequest
+from hive.reserve.domain.jobs import CommandSpec
+from hive.reserve.domain.requests import BookingChange
 from hive.reserve.domain.rules import EVERYTHING, Audience, Grant, User
 from hive.reserve.service.jobs import scheduling
-from hive.reserve.service.jobs.agenda import Agenda
-from hive.reserve.service.stock import take_stock
+from hive.reserve.service.jobs.agenda import SchedulingRound
+from hive.reserve.service.stock import sync_catalog
 from hive.reserve.settings import JobSettings
 from hive_testing.processes import eventually
 from hive_testing.watcher import watcher
@@ -26,7 +26,7 @@ def schedule(calendar):
     survey = calendar._fleet.survey()
     with calendar._database.transaction(write=True) as tx:
         scheduling.catch_up(tx, graces)
-        proposal = Agenda(tx, take_stock(tx, survey), JobSettings(), {}).propose()
+        proposal = SchedulingRound(tx, sync_catalog(tx, survey), JobSettings(), {}).propose()
         scheduling.carry_out(tx, proposal, graces)
 
 
@@ -131,7 +131,7 @@ ROUTES = {
     "cancel": lambda calendar, by: calendar.cancel(by, 1),
     "release": lambda calendar, by: calendar.release(by, 1),
     "release a part": lambda calendar, by: calendar.release(by, 1, count=1),
-    "shorten": lambda calendar, by: calendar.change(by, 1, Change(duration=HOUR / 2)),
+    "shorten": lambda calendar, by: calendar.change(by, 1, BookingChange(duration=HOUR / 2)),
     "maintenance": lambda calendar, by: calendar.block(by, EVERYTHING, cancel=True),
     "grant": lambda calendar, by: calendar.save_rule(
         by, Grant(name="only", audience=Audience()), cancel=[1]
@@ -150,7 +150,7 @@ def test_a_user_hears_when_another_ends_their_job(open_lab, tmp_path, rounds_in,
     lab.calendar.save_user(by, User(name=by, role="admin"))
     if inside:
         lab.book(2)
-    wanted = Submission(work=Work(command="true"), count=2, duration=HOUR, inside=inside)
+    wanted = JobRequest(work=CommandSpec(command="true"), count=2, duration=HOUR, inside=inside)
     lab.calendar.jobs.submit("ann", wanted)
     schedule(lab.calendar)
     lab.wait("1m")

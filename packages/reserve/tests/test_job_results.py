@@ -10,8 +10,8 @@ from pathlib import Path
 import pytest
 
 from hive.core import Connections, HiveError, Node, add_nodes, block, claims_on, load_inventory
-from hive.reserve.domain.job_requests import Submission
-from hive.reserve.domain.jobs import Work
+from hive.reserve.domain.job_requests import JobRequest
+from hive.reserve.domain.jobs import CommandSpec
 from hive.reserve.execution import folders, job_files
 from hive.reserve.execution.snapshots import list_snapshot, pack
 from hive.reserve.service.jobs.calls import Jobs
@@ -61,8 +61,8 @@ def run(client, hive_home, project, monkeypatch):
 
     def run(*lines):
         digest = jobs.keep_snapshot("ann", pack(list_snapshot(project, limit_mib=1)))
-        works = (Work(command=line, snapshot=digest) for line in lines)
-        made = [jobs.submit("ann", Submission(work=w, count=1, duration=HOUR))[0] for w in works]
+        works = (CommandSpec(command=line, snapshot=digest) for line in lines)
+        made = [jobs.submit("ann", JobRequest(work=w, count=1, duration=HOUR))[0] for w in works]
         with watcher():
             eventually(lambda: all(job.cwd in tidied for job in made), 90)
         return [jobs.job("ann", job.id) for job in made]

@@ -12,10 +12,10 @@ from pathlib import Path
 import pytest
 
 from hive.core import InputError
-from hive.reserve.domain.job_requests import Submission
-from hive.reserve.domain.jobs import Work
+from hive.reserve.domain.job_requests import JobRequest
+from hive.reserve.domain.jobs import CommandSpec
 from hive.reserve.domain.rules import User
-from hive.reserve.watcher.context import Errands
+from hive.reserve.watcher.context import KeyedTasks
 from hive.reserve.watcher.jobs.dispatcher import Dispatcher
 
 SECRET = {"TOKEN": "hunter2-" * 1000}
@@ -23,7 +23,9 @@ MINUTE = 60 * 10**6
 
 
 def submit(lab, user="ann", **work):
-    wanted = Submission(work=Work(command="true", **work), count=1, duration=timedelta(hours=1))
+    wanted = JobRequest(
+        work=CommandSpec(command="true", **work), count=1, duration=timedelta(hours=1)
+    )
     return lab.calendar.jobs.submit(user, wanted)[0].id
 
 
@@ -35,7 +37,7 @@ def tidy(lab, rounds_in):
 
     def tidy(after):
         rounds.after(after)
-        asyncio.run(Dispatcher(rounds.watch, Errands(rounds.watch)).tidy())
+        asyncio.run(Dispatcher(rounds.watch, KeyedTasks(rounds.watch)).tidy())
         lab.wait("1h")  # Its lease runs out, so that no submission waits for this watcher.
 
     return tidy

@@ -10,14 +10,16 @@ from hive.core import HiveError, InputError, Inventory, Node, NodeError
 from hive.reserve.settings import ReserveSettings
 from hive.reserve.store.lease import LEASE
 from hive.reserve.watcher import keys, leader
-from hive.reserve.watcher.context import LeaseLostError, Watch
-from hive.reserve.watcher.leader import Keeper
+from hive.reserve.watcher.context import LeaseLostError, WatcherContext
+from hive.reserve.watcher.leader import LeaderElector
 from hive.reserve.watcher.monitor import poller
 from hive_testing import needs
 
 
 def watch_of(lab, user, inventory=lambda: Inventory([])):
-    return Watch(ReserveSettings(watch={"interval": "10ms"}), lab.database, user, inventory)
+    return WatcherContext(
+        ReserveSettings(watch={"interval": "10ms"}), lab.database, user, inventory
+    )
 
 
 async def until(condition):
@@ -40,7 +42,7 @@ def test_a_second_watcher_stands_by_and_one_that_was_replaced_can_write_nothing(
 
     async def take_turns():
         monkeypatch.setattr(leader, "RENEWALS_PER_LEASE", 0.01)
-        first, second = (Keeper(watch_of(lab, name), [duty]) for name in ("first", "second"))
+        first, second = (LeaderElector(watch_of(lab, name), [duty]) for name in ("first", "second"))
         running = [asyncio.create_task(first.run())]
         await until(lambda: acting)
         running.append(asyncio.create_task(second.run()))
@@ -85,7 +87,7 @@ def test_a_loop_goes_on_after_any_error_which_is_logged_once(lab, caplog, monkey
         raise KeyError("a bug")
 
     async def watch():
-        running = asyncio.create_task(Keeper(watch_of(lab, "hive"), [duty]).run())
+        running = asyncio.create_task(LeaderElector(watch_of(lab, "hive"), [duty]).run())
         await until(lambda: len(tries) > 3)
         running.cancel()
         await asyncio.wait([running])

@@ -12,14 +12,14 @@ import pytest
 
 from hive.core import InputError
 from hive.reserve.domain.job_outcomes import Verdict
-from hive.reserve.domain.job_requests import Submission
-from hive.reserve.domain.jobs import Work
+from hive.reserve.domain.job_requests import JobRequest
+from hive.reserve.domain.jobs import CommandSpec
 from hive.reserve.domain.notices import Notice
 from hive.reserve.domain.rules import User
 from hive.reserve.service.jobs import ending
 from hive.reserve.settings import ReserveSettings, reserve_settings
 from hive.reserve.watcher.notify import sender
-from hive.reserve.watcher.notify.sender import Courier
+from hive.reserve.watcher.notify.sender import NotificationSender
 from hive_testing.mail import MailServer
 from hive_testing.processes import eventually, free_port
 
@@ -74,7 +74,7 @@ def deliver(lab, rounds_in):
             rounds = rounds_in(lab, watch={"interval": "20ms"}, **settings)
             rounds.after()
             loop, watch = asyncio.new_event_loop(), rounds.watch
-            task = loop.create_task(Courier(watch.settings).deliver_notices(watch))
+            task = loop.create_task(NotificationSender(watch.settings).deliver_notices(watch))
             thread = threading.Thread(target=loop.run_until_complete, args=[asyncio.wait([task])])
             thread.start()
             stack.callback(loop.close)
@@ -126,7 +126,7 @@ def test_why_a_job_failed_is_mailed_to_its_user_and_kept_from_webhooks(lab, deli
     lab.add("a", 1)
     hooks = {kind: {"url": f"{web.url}/{kind}", "format": kind} for kind in ("json", "slack")}
     deliver(mail=mail.settings(admins="ops@lab.example"), webhooks=hooks)
-    wanted = Submission(work=Work(command="true"), count=1, duration=timedelta(hours=1))
+    wanted = JobRequest(work=CommandSpec(command="true"), count=1, duration=timedelta(hours=1))
     (job,) = lab.calendar.jobs.submit("ann", wanted)
     with lab.database.transaction(write=True) as tx:
         ending.finish(tx, tx.jobs.get(job.id), Verdict("failed", 125, "/secret does not exist."))
@@ -236,7 +236,7 @@ def test_a_flood_of_one_kind_is_cut_off_and_crowds_out_no_other(lab, deliver, ma
 )
 def test_mail_settings_that_cannot_work_are_refused_at_the_start(mail, said):
     with pytest.raises(InputError, match=said):
-        Courier(ReserveSettings(mail={"host": "127.0.0.1"} | mail))
+        NotificationSender(ReserveSettings(mail={"host": "127.0.0.1"} | mail))
 
 
 @pytest.mark.parametrize(

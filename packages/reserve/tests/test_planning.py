@@ -9,7 +9,7 @@ from hive.reserve import NoRoomError
 from hive.reserve.client.wait import wait_for
 from hive.reserve.domain.bookings import remaining
 from hive.reserve.domain.nodes import fold_gpus
-from hive.reserve.domain.requests import Change
+from hive.reserve.domain.requests import BookingChange
 
 HOUR = timedelta(hours=1)
 
@@ -24,7 +24,7 @@ def held(booking):
 
 
 def change(lab, booking, **wanted):
-    return lab.calendar.change("ann", booking.id, Change(**wanted))
+    return lab.calendar.change("ann", booking.id, BookingChange(**wanted))
 
 
 def wait(lab, request, meanwhile=lambda: None):
@@ -204,7 +204,7 @@ def test_a_wait_that_ends_sooner_keeps_a_new_title(lab):
     other = lab.book(4, "9h", user="bob")
 
     def retitle():
-        lab.calendar.change("ann", other.id + 1, Change(title="new"))
+        lab.calendar.change("ann", other.id + 1, BookingChange(title="new"))
         lab.calendar.release("bob", other.id)
 
     booking = wait(lab, lab.request(2, title="old"), retitle)
@@ -216,8 +216,8 @@ def test_a_wait_that_ends_sooner_keeps_a_new_title(lab):
 def test_waiting_leaves_a_booking_as_it_was_changed_meanwhile(lab, how):
     other, changed = lab.book(4, "1m", user="bob"), []
     edit = {
-        "extend": lambda id_: lab.calendar.change("ann", id_, Change(extend_by=HOUR)),
-        "move": lambda id_: lab.calendar.change("ann", id_, Change(start=lab.later("2m"))),
+        "extend": lambda id_: lab.calendar.change("ann", id_, BookingChange(extend_by=HOUR)),
+        "move": lambda id_: lab.calendar.change("ann", id_, BookingChange(start=lab.later("2m"))),
         "release": lambda id_: lab.calendar.release("ann", id_, count=1),
     }[how]
 

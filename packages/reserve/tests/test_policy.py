@@ -13,7 +13,7 @@ from hive.core import InputError, Node, RefusedError
 from hive.reserve import Audience, Grant, Group, Limit, Quota, User, WeeklyHours
 from hive.reserve.domain.imports import Archive, ArchivedBooking, ArchivedUser
 from hive.reserve.domain.nodes import Gpu
-from hive.reserve.domain.requests import Change
+from hive.reserve.domain.requests import BookingChange
 from hive.reserve.domain.rules import Hardware
 
 HOUR = timedelta(hours=1)
@@ -139,7 +139,7 @@ def test_limits_bound_length_and_lead_also_of_changes_and_windows(lab, calendar)
     assert "limit 'near' lets ann book at most 2h ahead" in str(lab.refusal(1, after="121m"))
     booking = lab.book(4, "4h", after="2h")
     assert "but the limit 'near'" in lab.refusal(1, "3h", earliest=True).remedy
-    for change in (Change(extend_by=HOUR), Change(start=lab.later("3h"))):
+    for change in (BookingChange(extend_by=HOUR), BookingChange(start=lab.later("3h"))):
         with pytest.raises(RefusedError, match="limit 'near'"):
             calendar.change("ann", booking.id, change)
 
@@ -166,7 +166,7 @@ def test_a_quota_can_be_pooled_and_can_exempt_the_same_day(lab):
     assert "its members together 1 GPU" in str(lab.refusal(1, after="1d"))
     today = lab.book(2, "24h", on="a/[2-3]")
     with pytest.raises(RefusedError, match="quota 'team'"):
-        lab.calendar.change("ann", today.id, Change(extend_by=HOUR))
+        lab.calendar.change("ann", today.id, BookingChange(extend_by=HOUR))
 
 
 def test_maintenance_shows_whom_it_hits_and_keeps_others_out_until_it_is_ended(lab, calendar):
@@ -208,7 +208,11 @@ def test_a_member_who_removes_a_node_ends_only_their_own_bookings(lab, calendar,
 
 def test_every_change_is_logged_with_who_and_when(lab, calendar):
     booking = lab.book(2, after="1h")
-    for change in (Change(title="t"), Change(extend_by=HOUR), Change(start=lab.later("2h"))):
+    for change in (
+        BookingChange(title="t"),
+        BookingChange(extend_by=HOUR),
+        BookingChange(start=lab.later("2h")),
+    ):
         calendar.change("ann", booking.id, change)
     calendar.release("ann", booking.id, count=1)
     lab.refusal(9)
@@ -274,6 +278,6 @@ def test_every_value_of_the_rules_survives_json(lab, calendar):
     values = [archive(lab), calendar.import_archive("root", archive(lab))]
     values += [calendar.block("root", Hardware(nodes=("a",))), calendar.overview("ann")]
     values += [lab.rule(Limit(name="l", max_ahead=HOUR)), calendar.rules("root")]
-    for value in (*values, calendar.audit("root")[0], Change(extend_by=HOUR)):
+    for value in (*values, calendar.audit("root")[0], BookingChange(extend_by=HOUR)):
         adapter = TypeAdapter(type(value))
         assert adapter.validate_json(adapter.dump_json(value)) == value

@@ -10,7 +10,7 @@ import pytest
 from hive.core import Inventory, Node
 from hive.reserve.settings import ReserveSettings
 from hive.reserve.store.database import Database
-from hive.reserve.watcher.context import Watch
+from hive.reserve.watcher.context import WatcherContext
 from hive.reserve.watcher.monitor import poller
 from hive_testing.processes import eventually
 
@@ -24,7 +24,7 @@ def watch_port(tmp_path, monkeypatch):
         inventory = Inventory([Node(name="box", address="127.0.0.1", port=port)])
         settings = ReserveSettings(watch={"interval": "10ms"})
         with closing(
-            Watch(settings, Database(tmp_path / "db"), "hive", lambda: inventory)
+            WatcherContext(settings, Database(tmp_path / "db"), "hive", lambda: inventory)
         ) as watch:
             async with watch.access, asyncio.TaskGroup() as group:
                 tasks = [group.create_task(duty(watch)) for duty in duties]

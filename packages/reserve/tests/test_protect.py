@@ -6,7 +6,7 @@ import pytest
 
 from hive.core import Device, DeviceProcess, parse_duration
 from hive.reserve.domain.nodes import fold_gpus
-from hive.reserve.domain.requests import Change
+from hive.reserve.domain.requests import BookingChange
 from hive.reserve.domain.rules import Grant, Hardware
 
 
@@ -214,7 +214,7 @@ def test_reminders_come_once_before_the_start_and_before_each_end(lab, rounds_in
     for _ in range(22):
         rounds.after("5m")
     rounds = rounds_in(lab)
-    lab.calendar.change("ann", booking.id, Change(extend_by=parse_duration("1h")))
+    lab.calendar.change("ann", booking.id, BookingChange(extend_by=parse_duration("1h")))
     signals_within_an_hour(rounds)
     titles = [notice.title.partition(" at ")[0] for notice in rounds.notices("reminder")]
     assert titles == [f"Your booking 1 (thesis) {verb}" for verb in ("starts", "ends", "ends")]

@@ -10,15 +10,15 @@ import pytest
 from hive.core import InputError, RefusedError, parse_duration
 from hive.reserve.claims import claims_in
 from hive.reserve.domain.job_outcomes import PREEMPTED, Verdict
-from hive.reserve.domain.job_requests import Submission
-from hive.reserve.domain.jobs import Work, with_attempt
-from hive.reserve.domain.requests import Change
+from hive.reserve.domain.job_requests import JobRequest
+from hive.reserve.domain.jobs import CommandSpec, with_attempt
+from hive.reserve.domain.requests import BookingChange
 from hive.reserve.domain.rules import Grant, Limit, Quota, User, WeeklyHours
 from hive.reserve.domain.scheduler import planner
 from hive.reserve.domain.watcher import Permit
 from hive.reserve.service.jobs import ending, scheduling
-from hive.reserve.service.jobs.agenda import Agenda
-from hive.reserve.service.stock import take_stock
+from hive.reserve.service.jobs.agenda import SchedulingRound
+from hive.reserve.service.stock import sync_catalog
 from hive.reserve.settings import JobSettings
 
 GRACES = scheduling.Graces(usual=timedelta(seconds=10), preempted=JobSettings().notice)
@@ -29,8 +29,8 @@ class Queue:
         self.lab, self.jobs = lab, lab.calendar.jobs
 
     def sweep(self, count=1, duration="1h", *, user="ann", after=None, work=None, **options):
-        wanted = Submission(
-            work=work or Work(command="true"),
+        wanted = JobRequest(
+            work=work or CommandSpec(command="true"),
             count=count,
             duration=duration and parse_duration(duration),
             start=after and self.lab.later(after),
@@ -44,8 +44,8 @@ class Queue:
     def propose(self, trouble=None):
         with self.lab.database.transaction(write=True) as tx:
             scheduling.catch_up(tx, GRACES)
-            stock = take_stock(tx, self.lab.fleet.survey())
-            return Agenda(tx, stock, JobSettings(), trouble or {}).propose()
+            stock = sync_catalog(tx, self.lab.fleet.survey())
+            return SchedulingRound(tx, stock, JobSettings(), trouble or {}).propose()
 
     def carry_out(self, proposal):
         """What starts is taken to be running on its nodes at once."""
@@ -165,7 +165,7 @@ def test_a_job_that_has_waited_long_gets_a_booking_which_only_moves_forward(queu
     queue.round("6h")
     assert (queue.booking(large).start, queue[other].booking) == (blocker.end, None)
     queue.lab.refusal(1, user="bob", start=blocker.end)
-    sooner = queue.lab.calendar.change("bob", blocker.id, Change(end=queue.lab.later("2h")))
+    sooner = queue.lab.calendar.change("bob", blocker.id, BookingChange(end=queue.lab.later("2h")))
     queue.round()
     assert queue.booking(large).start == sooner.end
     queue.round("121m")
@@ -320,7 +320,9 @@ def test_jobs_in_a_booking_share_its_gpus_and_end_with_it(queue):
     queue.round("1h")
     assert queue.states(*jobs) == "running running queued"
     assert len(queue.lab.calendar.bookings("ann")) == 1
-    longer = queue.lab.calendar.change("ann", booking.id, Change(extend_by=timedelta(hours=1)))
+    longer = queue.lab.calendar.change(
+        "ann", booking.id, BookingChange(extend_by=timedelta(hours=1))
+    )
     queue.round("1m")
     assert queue[jobs[0]].attempt.deadline == longer.end
     queue.lab.calendar.cancel("ann", booking.id)
@@ -409,7 +411,7 @@ def test_parameter_servers_are_extra_ranks_without_gpus(queue):
 
 def test_others_see_a_job_but_neither_into_it_nor_change_it(queue):
     queue.lab.rule(Limit(name="any", max_ahead=timedelta(days=9)))
-    work = Work(command="train --key secret", env={"TOKEN": "secret"}, setup="secret")
+    work = CommandSpec(command="train --key secret", env={"TOKEN": "secret"}, setup="secret")
     job = queue.submit(work=work, each={"x": ("secret",)}, after="1h")
     assert "secret" not in repr(queue.jobs.listing("bob", everyone=True))
     assert queue.jobs.job("root", job.id).work.env == {"x": "secret"}
@@ -430,7 +432,7 @@ def test_snapshots_are_their_users_own_and_survive_a_backup_until_nothing_needs_
     packed = bytes(range(256)) * 1000
     digest = lab.calendar.jobs.keep_snapshot("ann", packed)
     assert lab.calendar.jobs.keep_snapshot("ann", packed) == digest
-    work = Work(command=("echo", "é"), snapshot=digest)
+    work = CommandSpec(command=("echo", "é"), snapshot=digest)
     job = Queue(lab).submit(work=work)
     with pytest.raises(InputError, match="no longer kept"):
         Queue(lab).submit(work=work, user="bob")
@@ -506,7 +508,7 @@ def test_queued_jobs_that_need_a_node_claim_it_and_go_with_it(queue):
 def furnish(queue):
     """`formats/queued.db` is a backup of this."""
     digest = queue.jobs.keep_snapshot("ann", b"packed")
-    work = Work(command=("echo", "{n}"), env={"A": "é"}, setup="true", snapshot=digest)
+    work = CommandSpec(command=("echo", "{n}"), env={"A": "é"}, setup="true", snapshot=digest)
     done, *_ = queue.sweep(4, work=work, each={"n": ("1", "2", "3")}, on=("gpu01",), title="t")
     queue.round()
     queue.lab.wait("5m")

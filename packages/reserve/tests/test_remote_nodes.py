@@ -24,7 +24,7 @@ from hive.reserve.service.calendar import Calendar
 from hive.reserve.service.survey import Fleet
 from hive.reserve.settings import ReserveSettings, ServeSettings
 from hive.reserve.store.database import Database
-from hive.reserve.watcher.context import Watch
+from hive.reserve.watcher.context import WatcherContext
 from hive_testing.processes import eventually
 from hive_testing.server import ThreadServer
 
@@ -227,7 +227,7 @@ def test_a_server_on_a_restored_calendar_has_the_registered_nodes(
     registered_file().write_text("damaged")
     monkeypatch.setattr(serving, "PUBLISHED_EVERY_S", 0.01)
     lab, settings = open_lab(new_place()), ReserveSettings()
-    server = serving.Server(Watch(settings, lab.database, "hive"), ServeSettings(port=0))
+    server = serving.Server(WatcherContext(settings, lab.database, "hive"), ServeSettings(port=0))
     assert registered_nodes() == []
 
     async def restore_while_serving():

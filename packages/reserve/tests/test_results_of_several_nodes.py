@@ -19,8 +19,8 @@ from hive.reserve import connect
 from hive.reserve.claims import unfetched_in
 from hive.reserve.client.jobs import Queue
 from hive.reserve.domain.job_outcomes import PREEMPTED, Verdict
-from hive.reserve.domain.job_requests import Submission
-from hive.reserve.domain.jobs import Attempt, Place, Work
+from hive.reserve.domain.job_requests import JobRequest
+from hive.reserve.domain.jobs import Attempt, CommandSpec, Place
 from hive.reserve.execution.snapshots import list_snapshot, pack
 from hive.reserve.service.jobs import ending
 from hive_testing.processes import eventually
@@ -42,8 +42,8 @@ class Site:
             lab.change(name, node=sshd.node(name))
         jobs = lab.calendar.jobs
         self.queue = Queue(jobs, "ann")
-        work = Work(command="true", snapshot=jobs.keep_snapshot("ann", b"packed"))
-        (self.job,) = jobs.submit("ann", Submission(work=work, count=1, duration=timedelta(1)))
+        work = CommandSpec(command="true", snapshot=jobs.keep_snapshot("ann", b"packed"))
+        (self.job,) = jobs.submit("ann", JobRequest(work=work, count=1, duration=timedelta(1)))
 
     def folder(self, node):
         return self.sshd[node].home / self.job.folder
@@ -215,8 +215,8 @@ def test_a_preempted_jobs_copy_stays_only_where_it_wrote(openssh, two_t4s, nvidi
     )
     with watcher(), connect() as client:
         jobs, packed = client._calendar.jobs, pack(list_snapshot(Path("project"), limit_mib=1))
-        work = Work(command="sh train.sh", snapshot=jobs.keep_snapshot("ann", packed))
-        wanted = Submission(work=work, count=1, duration=timedelta(hours=1), preemptible=True)
+        work = CommandSpec(command="sh train.sh", snapshot=jobs.keep_snapshot("ann", packed))
+        wanted = JobRequest(work=work, count=1, duration=timedelta(hours=1), preemptible=True)
         jobs.submit("ann", wanted)
         for attempt in (1, 2):
             eventually(lambda n=attempt: len(client.jobs.job(1).started) == n, 90)

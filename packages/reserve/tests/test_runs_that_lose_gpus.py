@@ -7,7 +7,7 @@ import pytest
 
 from hive.core import DeviceProcess
 from hive.reserve import Grant, User
-from hive.reserve.cli.attendant import Attendant
+from hive.reserve.cli.attendant import BookingGuard
 from hive.reserve.domain.bookings import moved
 from hive.reserve.domain.rules import Audience, Hardware
 from hive.reserve.domain.runs import BookedRun, RunRank
@@ -28,7 +28,7 @@ def lab(open_lab, tmp_path):
     booking = lab.book(2, "9h")
     run = BookedRun(id="ab", ranks=(RunRank(rank=0, node_id="a"),), timer_end=booking.end)
     lab.calendar.runs.save("ann", 1, run)
-    lab.attendant = Attendant(lab.calendar, booking, run)
+    lab.attendant = BookingGuard(lab.calendar, booking, run)
     process = DeviceProcess(pid=7, user="ann", command="python", program="python", start_ticks=1)
     for number in range(2):
         lab.change_gpu("a", number, processes=(process,))
@@ -64,7 +64,7 @@ def test_its_holder_hears_that_it_goes_on_in_a_notice_and_once_on_its_terminal(l
 
 def test_a_later_run_is_not_warned_of_a_gpu_that_it_never_had(lab, capsys):
     narrow_the_grant(lab)
-    Attendant(lab.calendar, lab.calendar.booking("ann", 1), lab.attendant.run).look()
+    BookingGuard(lab.calendar, lab.calendar.booking("ann", 1), lab.attendant.run).look()
     assert capsys.readouterr().err == ""
 
 

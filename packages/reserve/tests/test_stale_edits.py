@@ -9,7 +9,7 @@ import pytest
 
 from hive.reserve import ConflictError, Grant, Group, Limit, Quota, User
 from hive.reserve.cli.commands import administering
-from hive.reserve.domain.requests import Change
+from hive.reserve.domain.requests import BookingChange
 from hive.reserve.domain.rules import EVERYTHING, subject_of
 from hive_testing.server import ThreadServer
 
@@ -107,9 +107,9 @@ def test_only_what_a_user_can_change_makes_a_new_version_of_a_booking(lab):
     booking = lab.book(1, leased=True, title="t")
     lab.wait("1m")
     lab.calendar.renew("ann", booking.id)
-    lab.calendar.change("ann", booking.id, Change(title="t"))
+    lab.calendar.change("ann", booking.id, BookingChange(title="t"))
     assert (lab.reread(booking).version, lab.reread(booking).changed_at) == (1, None)
-    changed = lab.calendar.change("ann", booking.id, Change(description="d"))
+    changed = lab.calendar.change("ann", booking.id, BookingChange(description="d"))
     assert (changed.version, changed.changed_at, changed) == (2, lab.now, lab.reread(booking))
     assert lab.calendar.timeline("ann", lab.now, lab.later("1h")).spans[0]["version"] == 2
 
@@ -144,7 +144,9 @@ def test_of_simultaneous_edits_of_one_version_exactly_one_is_made(lab, open_lab)
             lambda c, n, v=version: c.save_rule("root", Quota(name="q", gpus=n), version=v)
         )
         assert lab.calendar.rules("root").quotas[0].gpus == won
-    (won,) = winners(lambda c, n: c.change("ann", booking.id, Change(title=str(n)), version=1))
+    (won,) = winners(
+        lambda c, n: c.change("ann", booking.id, BookingChange(title=str(n)), version=1)
+    )
     assert lab.reread(booking).title == str(won)
 
 

@@ -11,7 +11,7 @@ import pytest
 from hive.core import InputError
 from hive.reserve.cli import session
 from hive.reserve.domain import sweeps
-from hive.reserve.domain.jobs import Work
+from hive.reserve.domain.jobs import CommandSpec
 from hive_testing.watcher import watcher
 
 SHELLS = ["bash", "dash"]
@@ -207,7 +207,7 @@ def test_values_stay_text_in_new_jobs_and_in_stored_ones(hive, hive_home, reserv
     assert "runs as shell code" in reserve(submit, "eval echo {f}", status=2).err
     reserve(submit, 'echo "$(basename "{f}")"')
     reserve(submit, "true")
-    stored, work = client.jobs.job(2), Work(command="eval echo {f}", cwd=str(Path.cwd()))
+    stored, work = client.jobs.job(2), CommandSpec(command="eval echo {f}", cwd=str(Path.cwd()))
     with session.opened()[0]._database.transaction(write=True) as tx:
         tx.jobs.redefine(stored.submission, replace(stored.definition, work=work))
     assert reserve.json("jobs")[1]["command"] == "eval echo '$(touch RAN)'"

@@ -16,7 +16,7 @@ import pytest
 from hive.core import Program, Target, block, load_inventory, probe, run
 from hive.reserve import checkup
 from hive.reserve.domain.notices import Notice
-from hive.reserve.domain.requests import Request
+from hive.reserve.domain.requests import BookingRequest
 from hive.reserve.domain.rules import User
 from hive.reserve.service.sightings import Occupant
 from hive.reserve.settings import AccessSettings
@@ -25,7 +25,7 @@ from hive.reserve.watcher.access import Access
 from hive.reserve.watcher.enforce.signals import send_signal
 from hive.reserve.watcher.enforce.violations import Case
 from hive.reserve.watcher.monitor import poller
-from hive.reserve.watcher.monitor.occupancy import Spot
+from hive.reserve.watcher.monitor.occupancy import GpuOccupancy
 from hive.reserve.watcher.notify.terminals import write_to_terminals
 from hive.reserve.wiring import open_calendar
 from hive_testing.accounts import SharedNodes
@@ -101,7 +101,7 @@ def shown_on(terminal, text):
 
 
 def book(calendar, user, on):
-    return calendar.book(user, Request(count=None, on=(on,), duration=timedelta(hours=1)))
+    return calendar.book(user, BookingRequest(count=None, on=(on,), duration=timedelta(hours=1)))
 
 
 def states(calendar):
@@ -295,7 +295,7 @@ def test_a_signal_spares_a_process_that_only_has_the_pid_of_the_one_that_was_see
     (process,) = reading.devices[0].processes
 
     def signalled(reading, process):
-        spot = Spot(gpu=None, reading=reading, occupants=[], holder=None)
+        spot = GpuOccupancy(gpu=None, reading=reading, occupants=[], holder=None)
         case = Case(spot=spot, occupant=Occupant(shared.b, process), since=reading.taken_at)
         return block(send_signal(by_sudo, case))
 

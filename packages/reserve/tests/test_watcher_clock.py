@@ -13,8 +13,8 @@ from hive.core import HiveError, Inventory
 from hive.reserve.settings import ReserveSettings
 from hive.reserve.store.database import Database
 from hive.reserve.watcher.clock import DatabaseClock
-from hive.reserve.watcher.context import Watch
-from hive.reserve.watcher.leader import Keeper
+from hive.reserve.watcher.context import WatcherContext
+from hive.reserve.watcher.leader import LeaderElector
 from hive_testing.processes import eventually
 
 HOUR = timedelta(hours=1)
@@ -41,8 +41,8 @@ def database(tmp_path, clock):
 @asynccontextmanager
 async def watching(database, duty, **settings):
     settings = ReserveSettings(**{"watch": {"interval": "10ms"}} | settings)
-    watch = Watch(settings, database, "hive", lambda: Inventory([]))
-    running = asyncio.create_task(Keeper(watch, [duty]).run())
+    watch = WatcherContext(settings, database, "hive", lambda: Inventory([]))
+    running = asyncio.create_task(LeaderElector(watch, [duty]).run())
     try:
         async with asyncio.timeout(30):
             yield watch

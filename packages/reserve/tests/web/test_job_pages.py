@@ -5,8 +5,8 @@ from datetime import timedelta
 import pytest
 from playwright.sync_api import expect
 
-from hive.reserve.domain.job_requests import Submission
-from hive.reserve.domain.jobs import Work
+from hive.reserve.domain.job_requests import JobRequest
+from hive.reserve.domain.jobs import CommandSpec
 from hive_testing.web import Grid, dialog, forgive, log_in, press, row, type_in, visit
 
 pytestmark = pytest.mark.slow
@@ -24,7 +24,9 @@ def test_a_sweep_is_submitted_as_typed_and_one_of_it_runs_again(lab, enter):
     press(page, "Submit")
     expect(row(page, "queued")).to_have_count(2)
     first, second = lab.calendar.jobs.listing("ann")
-    assert second.work == Work(command="echo $LR", cwd="~/my work", env={"A": "b=c", "LR": "0.01"})
+    assert second.work == CommandSpec(
+        command="echo $LR", cwd="~/my work", env={"A": "b=c", "LR": "0.01"}
+    )
     assert (first.definition.count, first.definition.duration) == (2, timedelta(minutes=90))
 
     visit(page, "jobs/1")
@@ -38,7 +40,9 @@ def test_a_sweep_is_submitted_as_typed_and_one_of_it_runs_again(lab, enter):
 
 def test_a_job_goes_into_a_booking_and_anothers_stays_closed(lab, enter):
     booking = lab.book(2, "3h", on="gpu01", after="1h")
-    secret = Submission(work=Work(command="echo secret"), count=1, duration=timedelta(hours=1))
+    secret = JobRequest(
+        work=CommandSpec(command="echo secret"), count=1, duration=timedelta(hours=1)
+    )
     lab.calendar.jobs.submit("bob", secret)
     page = enter(f"calendar?booking={booking.id}")
     Grid(page).panel.get_by_role("link", name="Run a job").click()

@@ -6,7 +6,7 @@ from datetime import timedelta
 import pytest
 from playwright.sync_api import expect
 
-from hive.reserve.domain.requests import Change
+from hive.reserve.domain.requests import BookingChange
 from hive.reserve.domain.rules import Audience, Grant, Group, Limit, User
 from hive_testing.web import Grid, dialog, forgive, press, row, type_in, visit
 
@@ -118,7 +118,7 @@ def test_a_bookings_form_does_not_undo_an_admins_move(lab, enter, browser):
     grid.click("gpu01/0", 15)
     type_in(grid.panel, {"Title": "typed"})
     grid.panel.get_by_role("checkbox", name="2").check()
-    moved = lab.calendar.change("root", booking.id, Change(start=lab.later("6h")))
+    moved = lab.calendar.change("root", booking.id, BookingChange(start=lab.later("6h")))
     refused(grid.panel, "Save", "This booking has changed meanwhile")
     assert lab.reread(booking) == moved
     press(grid.panel, "Save")
@@ -127,7 +127,7 @@ def test_a_bookings_form_does_not_undo_an_admins_move(lab, enter, browser):
 
     grid.click("gpu01/0", 19)
     press(grid.panel, "Cancel booking")
-    lab.calendar.change("root", booking.id, Change(extend_by=HOUR))
+    lab.calendar.change("root", booking.id, BookingChange(extend_by=HOUR))
     refused(question := dialog(grid.page, "Cancel booking 1?"), "Cancel it", "(3h)")
     press(question, "Back")
     type_in(grid.panel, {"Title": "again"})
@@ -144,7 +144,7 @@ def test_a_drag_or_an_undo_of_an_outdated_booking_changes_nothing(lab, enter, br
     mouse.move(**grid.point("gpu01/0", 15))
     mouse.down()
     mouse.move(**grid.point("gpu01/0", 16), steps=3)
-    moved = lab.calendar.change("root", booking.id, Change(start=lab.later("6h")))
+    moved = lab.calendar.change("root", booking.id, BookingChange(start=lab.later("6h")))
     mouse.up()
     expect(grid.panel).to_contain_text("has changed meanwhile")
     assert lab.reread(booking) == moved
@@ -155,7 +155,7 @@ def test_a_drag_or_an_undo_of_an_outdated_booking_changes_nothing(lab, enter, br
     grid.page.keyboard.press("Escape")
     grid.drag(("gpu01/0", 19), ("gpu01/0", 20))
     grid.expect_toast("Changed to")
-    longer = lab.calendar.change("root", booking.id, Change(extend_by=HOUR))
+    longer = lab.calendar.change("root", booking.id, BookingChange(extend_by=HOUR))
     press(grid.page, "Undo")
     expect(grid.panel).to_contain_text("has changed meanwhile")
     assert lab.reread(booking) == longer

@@ -1,10 +1,12 @@
-from .client import Client as Client
-from .client import HeldBooking as HeldBooking
-from .client import connect as connect
+from .client.library import Client as Client
+from .client.library import HeldBooking as HeldBooking
+from .client.library import connect as connect
 from .domain.bookings import Booking as Booking
 from .domain.bookings import Hold as Hold
-from .domain.devices import Gpu as Gpu
+from .domain.errors import ConflictError as ConflictError
 from .domain.jobs import Job as Job
+from .domain.nodes import Gpu as Gpu
+from .domain.requests import NoRoomError as NoRoomError
 from .domain.rules import Audience as Audience
 from .domain.rules import Grant as Grant
 from .domain.rules import Group as Group
@@ -12,5 +14,3 @@ from .domain.rules import Limit as Limit
 from .domain.rules import Quota as Quota
 from .domain.rules import User as User
 from .domain.rules import WeeklyHours as WeeklyHours
-from .service.errors import ConflictError as ConflictError
-from .service.values import NoRoomError as NoRoomError

@@ -24,7 +24,7 @@ from hive.reserve.domain.watcher import Permit, Watcher
 from hive.reserve.service.watching import START_ONE
 from hive.reserve.settings import ReserveSettings, reserve_settings
 from hive.reserve.watcher.access import Access, node_ids
-from hive.reserve.watcher.notify.sender import Courier
+from hive.reserve.watcher.notify.sender import NotificationSender
 from hive.reserve.wiring import current_user, existing_calendar, open_server, server_in_use
 
 MOST_LOGINS = 128
@@ -97,7 +97,7 @@ def _of_own_watcher() -> Iterator[Diagnosis]:
     yield Diagnosis(
         "ok", "None is running, so these are the rights of one started here.", remedy=START_ONE
     )
-    Courier(settings)
+    NotificationSender(settings)
     permits = block(
         _try_from_here(Access(settings.access, lambda: inventory, owner), inventory, user)
     )

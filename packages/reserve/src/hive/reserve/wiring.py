@@ -15,7 +15,7 @@ if TYPE_CHECKING:
     from hive.reserve.client.http.calendar import RemoteCalendar
     from hive.reserve.service.calendar import Calendar
     from hive.reserve.store.database import Database
-    from hive.reserve.watcher.leader import Keeper
+    from hive.reserve.watcher.leader import LeaderElector
 
 _is_the_server = threading.Event()
 
@@ -87,18 +87,18 @@ def open_calendar(settings: ReserveSettings | None = None) -> Calendar:
     return Calendar(database, fleet)
 
 
-def open_watcher(settings: ReserveSettings | None = None) -> Keeper:
+def open_watcher(settings: ReserveSettings | None = None) -> LeaderElector:
     """Bad settings are refused here. `await open_watcher().run()` watches until it is cancelled."""
-    from hive.reserve.watcher.context import Duty, Watch
+    from hive.reserve.watcher.context import Loop, WatcherContext
     from hive.reserve.watcher.enforce.loop import protect_bookings
     from hive.reserve.watcher.jobs.dispatcher import run_jobs
-    from hive.reserve.watcher.leader import Keeper
+    from hive.reserve.watcher.leader import LeaderElector
     from hive.reserve.watcher.monitor import permits, poller, recorder
-    from hive.reserve.watcher.notify.sender import Courier
+    from hive.reserve.watcher.notify.sender import NotificationSender
     from hive.reserve.watcher.runs import supervise_runs
 
     settings = settings or reserve_settings()
-    duties: list[Duty] = [
+    duties: list[Loop] = [
         poller.poll_nodes,
         poller.list_silent_nodes,
         poller.close_idle_connections,
@@ -108,9 +108,9 @@ def open_watcher(settings: ReserveSettings | None = None) -> Keeper:
         protect_bookings,
         run_jobs,
         supervise_runs,
-        Courier(settings).deliver_notices,
+        NotificationSender(settings).deliver_notices,
     ]
-    return Keeper(Watch(settings, _open_database(settings), current_user()), duties)
+    return LeaderElector(WatcherContext(settings, _open_database(settings), current_user()), duties)
 
 
 def _open_database(settings: ReserveSettings) -> Database:

@@ -11,12 +11,12 @@ from pydantic import BaseModel, ConfigDict, Field, with_config
 
 from hive.reserve.domain.bookings import Booking
 from hive.reserve.domain.imports import Archive
-from hive.reserve.domain.job_requests import Submission
-from hive.reserve.domain.requests import Change, Request
+from hive.reserve.domain.job_requests import JobRequest
+from hive.reserve.domain.requests import BookingChange, BookingRequest
 from hive.reserve.domain.rules import Grant, Group, Hardware, Limit, Quota, User
 from hive.reserve.domain.runs import BookedRun
 from hive.reserve.domain.validation import check_times
-from hive.reserve.execution.folders import Sign
+from hive.reserve.execution.folders import MarkerFile
 
 _STRICT = ConfigDict(extra="forbid", use_attribute_docstrings=True, frozen=True)
 _strict = with_config(_STRICT)
@@ -27,13 +27,13 @@ class _Body(BaseModel):
 
 
 @_strict
-class NewBooking(Request):
+class NewBooking(BookingRequest):
     """`count` GPUs on each of `nodes` nodes, for a `duration` or until an `end`."""
 
 
 @_strict
 @dataclass(frozen=True, kw_only=True)
-class Rebooking(Request):
+class Rebooking(BookingRequest):
     """What an upcoming booking should have in place of its GPUs and times."""
 
     placed: Booking | None = None
@@ -46,7 +46,7 @@ class Rebooking(Request):
 
 
 @_strict
-class BookingChange(Change):
+class BookingChangeBody(BookingChange):
     """What to change about a booking, which keeps its GPUs. Null leaves a thing as it is."""
 
 
@@ -63,7 +63,7 @@ class Release(_Body):
 
 
 @_strict
-class NewJobs(Submission):
+class NewJobs(JobRequest):
     """One job, or with `each` a sweep, on `count` GPUs of each of `nodes` nodes."""
 
 
@@ -91,8 +91,8 @@ class ResultSearch(_Body):
 
 
 class FolderSearch(_Body):
-    submission: Submission
-    sign: Sign
+    submission: JobRequest
+    sign: MarkerFile
 
 
 @_strict

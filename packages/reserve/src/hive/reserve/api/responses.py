@@ -12,7 +12,7 @@ from pydantic import AliasPath, BaseModel, ConfigDict, Field
 from hive.reserve.domain.availability import Availability
 from hive.reserve.domain.blackouts import Cut
 from hive.reserve.domain.bookings import Hold, State
-from hive.reserve.domain.jobs import Attempt, Definition, JobState
+from hive.reserve.domain.jobs import Attempt, JobSpec, JobState
 from hive.reserve.domain.rules import Maintenance, Role
 from hive.reserve.execution.folders import Sharing
 
@@ -73,7 +73,7 @@ class JobDocument(_Document):
     sweep: int | None
     values: Mapping[str, str]
     """Its own among those of its sweep."""
-    definition: Definition
+    definition: JobSpec
     folder: str
     submitted_at: datetime
     queued_at: datetime

@@ -54,9 +54,9 @@ def overview(
 ) -> None:
     if context.invoked_subcommand:
         return
-    from hive.reserve.cli.watching import Lookout
+    from hive.reserve.cli.watching import StatusView
 
-    lookout = Lookout(on=tuple(on or ()), exclude=tuple(exclude or ()), unfolded=unfolded)
+    lookout = StatusView(on=tuple(on or ()), exclude=tuple(exclude or ()), unfolded=unfolded)
     if watch:
         lookout.watch(as_json=as_json)
     else:

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 from hive.core import InputError, Inventory, load_inventory, select
 from hive.core.cli import attach_to_run, note, progress
-from hive.reserve.cli.attendant import Attendant
+from hive.reserve.cli.attendant import BookingGuard
 from hive.reserve.cli.running import own_booking
 from hive.reserve.cli.session import opened
 from hive.reserve.cli.visit import visiting
@@ -27,7 +27,7 @@ def attach(
         targets = select(f"run:{run.id}", inventory=Inventory(nodes))
     if run.ended:
         return attach_to_run(run.id, tail=tail, as_json=as_json).exit_code
-    attendant = Attendant(opened()[0], booking, run)
+    attendant = BookingGuard(opened()[0], booking, run)
     try:
         with visiting(targets) as visit, attendant.attending() as attend:
             forward_to = visit.forward(forwards)

@@ -12,7 +12,7 @@ from hive.core.cli import note, warn
 from hive.reserve.api.protocol import AnyCalendar
 from hive.reserve.client.runs import has_ended, states_of, watcher_problem
 from hive.reserve.domain.bookings import Booking, remaining
-from hive.reserve.domain.requests import MIN_DURATION, Change
+from hive.reserve.domain.requests import MIN_DURATION, BookingChange
 from hive.reserve.domain.runs import (
     BookedRun,
     end_on,
@@ -33,7 +33,7 @@ _UNCERTAIN = (255, 137)
 """The statuses that a lost node or a killed supervisor gives too, with the program still alive."""
 
 
-class Attendant:
+class BookingGuard:
     """The nodes themselves end the run at `end`, so that a suspended client overstays nothing."""
 
     def __init__(self, calendar: AnyCalendar, booking: Booking, run: BookedRun) -> None:
@@ -210,7 +210,9 @@ class Attendant:
 
     def _extend_by(self, step: timedelta) -> None:
         booking = self._booking
-        self._booking = self._calendar.change(booking.user, booking.id, Change(extend_by=step))
+        self._booking = self._calendar.change(
+            booking.user, booking.id, BookingChange(extend_by=step)
+        )
 
     def _in_use(self) -> bool:
         """A GPU that cannot be read may well be."""

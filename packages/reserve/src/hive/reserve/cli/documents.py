@@ -7,7 +7,7 @@ from hive.reserve.domain.availability import Availability
 from hive.reserve.domain.blackouts import Cut
 from hive.reserve.domain.bookings import Booking, Hold
 from hive.reserve.domain.nodes import Gpu
-from hive.reserve.domain.requests import Blockage, CalendarName, Overview
+from hive.reserve.domain.requests import CalendarName, MaintenanceImpact, Overview
 from hive.reserve.domain.rules import Grant, Limit, Rule
 
 Document = dict[str, object]
@@ -45,7 +45,7 @@ def calendar(name: CalendarName) -> Document:
     return {"location": name.location, "private": name.private}
 
 
-def blockage(one: Blockage) -> Document:
+def blockage(one: MaintenanceImpact) -> Document:
     hits = [booking(hit) for hit in one.hits]
     return asdict(one.maintenance) | {"bookings": hits, "version": one.version}
 

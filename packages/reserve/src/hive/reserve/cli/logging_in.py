@@ -29,7 +29,7 @@ _LINK = re.compile(r"#/(setup|invitation)/([\w-]+)\s*$")
 _TOKEN = re.compile(r"[\w.~+/=-]+", re.ASCII)
 
 
-class Door:
+class LoginFlow:
     """The ways into one server. Each ends with a stored token, and its nodes in the inventory."""
 
     def __init__(

@@ -9,7 +9,7 @@ import typer
 from hive.core import InputError, parse_duration
 from hive.core.cli import Except, On
 from hive.reserve.clock import read_time
-from hive.reserve.domain.requests import Change, Request
+from hive.reserve.domain.requests import BookingChange, BookingRequest
 from hive.reserve.domain.validation import parse_memory
 
 
@@ -60,7 +60,7 @@ class BookingFlags:
     title: Annotated[str | None, option("--title", "TEXT", "What it is for.")] = None
     description: Description = None
 
-    def request(self, count: int | None) -> Request:
+    def request(self, count: int | None) -> BookingRequest:
         if self.duration is None and self.until is None:
             raise InputError("Say how long to book for.", remedy="Add --for 4h or --until 18:00.")
         check_one_end(self.duration, self.until)
@@ -68,13 +68,13 @@ class BookingFlags:
             flag = "--earliest" if self.earliest else "--wait"
             raise InputError(f"{flag} needs --for, since the start is not known yet.")
         start = time_from(self.at)
-        change = Change(
+        change = BookingChange(
             start=start, duration=duration_from(self.duration), end=end_from(self.until, start)
         )
         return self.request_for(count, change)
 
-    def request_for(self, count: int | None, period: Change) -> Request:
-        return Request(
+    def request_for(self, count: int | None, period: BookingChange) -> BookingRequest:
+        return BookingRequest(
             count=count,
             nodes=self.nodes,
             start=period.start,

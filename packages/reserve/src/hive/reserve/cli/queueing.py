@@ -10,7 +10,7 @@ from hive.core.cli import note, print_json, print_line, progress, warn
 from hive.reserve.cli import job_views
 from hive.reserve.cli.session import opened
 from hive.reserve.client.submit import hand_in
-from hive.reserve.domain.job_requests import Submission, parse_job_reference
+from hive.reserve.domain.job_requests import JobRequest, parse_job_reference
 from hive.reserve.domain.jobs import Job
 
 _FORECAST_S = 2.0
@@ -18,7 +18,7 @@ _ENDING_S = 20.0
 _POLL_S = 0.1
 
 
-def submit(wanted: Submission, *, as_json: bool) -> None:
+def submit(wanted: JobRequest, *, as_json: bool) -> None:
     calendar, user = opened()
     with progress("Submitting"):
         receipt = hand_in(calendar.jobs, user, wanted)

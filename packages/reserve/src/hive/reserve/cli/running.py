@@ -34,7 +34,7 @@ from hive.core.cli import (
     warn,
 )
 from hive.reserve.cli import documents, wording
-from hive.reserve.cli.attendant import Attendant
+from hive.reserve.cli.attendant import BookingGuard
 from hive.reserve.cli.keeper import Keeper
 from hive.reserve.cli.options import BookingFlags
 from hive.reserve.cli.session import opened
@@ -45,7 +45,7 @@ from hive.reserve.client.wait import outlasting_an_outage
 from hive.reserve.domain.bookings import Booking, holds_by_node
 from hive.reserve.domain.job_outcomes import NEVER_STARTED
 from hive.reserve.domain.nodes import matching
-from hive.reserve.domain.requests import MIN_DURATION, Request
+from hive.reserve.domain.requests import MIN_DURATION, BookingRequest
 from hive.reserve.domain.runs import BookedRun, RunRank, end_on
 from hive.reserve.execution.targets import targets_of
 from hive.reserve.settings import reserve_settings
@@ -66,7 +66,7 @@ class Launch:
     detach: bool = False
     as_json: bool = False
 
-    def run(self, source: Request | int) -> int:
+    def run(self, source: BookingRequest | int) -> int:
         unwind_on_signals()
         if isinstance(source, int):
             return self._run(started(own_booking(source)), self.flags.on, keeper=None)
@@ -78,11 +78,11 @@ class Launch:
             _release_if_unused(booking, keeper)
             raise
 
-    def shell(self, source: Request | int) -> int:
+    def shell(self, source: BookingRequest | int) -> int:
         if not os.isatty(0):
             raise InputError("A shell needs a terminal.", remedy="Use `hive reserve run`.")
         unwind_on_signals()
-        is_new = isinstance(source, Request)
+        is_new = isinstance(source, BookingRequest)
         booking = own_booking(source) if isinstance(source, int) else self._book(source)
         try:
             status = self._shell(started(booking), None if is_new else self.flags.on)
@@ -95,7 +95,9 @@ class Launch:
         _say_what_is_kept(booking)
         return status
 
-    def _book(self, request: Request, *, on_booked: Callable[[int], None] | None = None) -> Booking:
+    def _book(
+        self, request: BookingRequest, *, on_booked: Callable[[int], None] | None = None
+    ) -> Booking:
         """`on_booked` is for a run, and gets the booking's id before any wait for it."""
 
         def booked(booking: Booking) -> None:
@@ -196,7 +198,7 @@ class Launch:
 
     def _record(
         self, booking: Booking, visit: Visit, *, terminal: bool, releases: bool
-    ) -> Attendant:
+    ) -> BookingGuard:
         """Record the run before any node hears of it, so that the watcher knows of all that run."""
         settings, targets = reserve_settings(), visit.targets
         run = BookedRun(
@@ -210,7 +212,7 @@ class Launch:
             warning=settings.end_warning,
             only_in_use=terminal,
         )
-        attendant = Attendant(opened()[0], booking, run)
+        attendant = BookingGuard(opened()[0], booking, run)
         while True:
             with outlasting_an_outage():
                 attendant.look()
@@ -222,7 +224,7 @@ class Launch:
             time.sleep(POLL_S)
 
 
-def _until_the_end(targets: Sequence[Target], attendant: Attendant) -> list[Target]:
+def _until_the_end(targets: Sequence[Target], attendant: BookingGuard) -> list[Target]:
     """Return the targets with the booking's end by this machine's clock, which may be wrong.
 
     They lose their claim, since this run is recorded already.

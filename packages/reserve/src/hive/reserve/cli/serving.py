@@ -16,8 +16,8 @@ from hive.reserve.cli.wording import calendar_name
 from hive.reserve.domain.accounts import link_to
 from hive.reserve.domain.requests import CalendarName
 from hive.reserve.settings import ServeSettings, reserve_settings
-from hive.reserve.watcher.context import Watch
-from hive.reserve.watcher.leader import Keeper
+from hive.reserve.watcher.context import WatcherContext
+from hive.reserve.watcher.leader import LeaderElector
 from hive.reserve.wiring import current_user, open_calendar, open_watcher, stay_local
 
 if TYPE_CHECKING:
@@ -65,7 +65,7 @@ def _with(settings: ServeSettings, options: Mapping[str, object]) -> ServeSettin
     return validate(ServeSettings, values, source="The options")
 
 
-def _introduce(server: Server, watch: Watch) -> None:
+def _introduce(server: Server, watch: WatcherContext) -> None:
     database, listener = watch.database.backend, server.listener
     behind = f", as {server.url}" if server.url != listener.url else ""
     note(f"Serving the calendar {database.location} at {listener.url}{behind}")
@@ -78,12 +78,12 @@ def _introduce(server: Server, watch: Watch) -> None:
         note(f"Set up the admin with this link, which works once: {link}")
 
 
-def _run(keeper: Keeper, server: Server | None) -> None:
+def _run(keeper: LeaderElector, server: Server | None) -> None:
     asyncio.run(_until_signalled(keeper, server))
     note("Stopped watching. Jobs that are running go on.")
 
 
-async def _until_signalled(keeper: Keeper, server: Server | None) -> None:
+async def _until_signalled(keeper: LeaderElector, server: Server | None) -> None:
     running = asyncio.create_task(_serve(keeper, server))
     for number in (signal.SIGINT, signal.SIGTERM):
         asyncio.get_running_loop().add_signal_handler(number, running.cancel)
@@ -91,14 +91,14 @@ async def _until_signalled(keeper: Keeper, server: Server | None) -> None:
         await running
 
 
-async def _serve(keeper: Keeper, server: Server | None) -> None:
+async def _serve(keeper: LeaderElector, server: Server | None) -> None:
     async with asyncio.TaskGroup() as tasks:
         tasks.create_task(keeper.run(lambda: _announce(keeper.watch)))
         if server:
             tasks.create_task(server.run())
 
 
-def _announce(watch: Watch) -> None:
+def _announce(watch: WatcherContext) -> None:
     protect = watch.settings.protect
     steps = {
         "ends intruders' processes": protect.kill,

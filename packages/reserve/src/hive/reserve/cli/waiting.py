@@ -9,13 +9,13 @@ from hive.reserve.cli import wording
 from hive.reserve.cli.session import opened
 from hive.reserve.client.wait import outlasting_an_outage, wait_for
 from hive.reserve.domain.bookings import Booking
-from hive.reserve.domain.requests import Request
+from hive.reserve.domain.requests import BookingRequest
 
 POLL_S = 5.0
 
 
 def obtain(
-    request: Request, *, wait: bool, on_booked: Callable[[Booking], object] | None = None
+    request: BookingRequest, *, wait: bool, on_booked: Callable[[Booking], object] | None = None
 ) -> Booking:
     """`on_booked` gets each booking that is then waited for."""
     calendar, user = opened()

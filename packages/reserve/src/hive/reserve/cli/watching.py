@@ -23,7 +23,7 @@ ROWS = 40
 
 
 @dataclass(frozen=True, kw_only=True)
-class Lookout:
+class StatusView:
     on: tuple[str, ...]
     exclude: tuple[str, ...]
     unfolded: bool

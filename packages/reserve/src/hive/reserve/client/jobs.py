@@ -28,7 +28,7 @@ from hive.reserve.client.arguments import (
 )
 from hive.reserve.client.downloads import POLL_S, fetch
 from hive.reserve.client.submit import hand_in, work_of
-from hive.reserve.domain.job_requests import Submission
+from hive.reserve.domain.job_requests import JobRequest
 from hive.reserve.domain.jobs import Job
 from hive.reserve.domain.sweeps import MAX_JOBS, parse_values
 from hive.reserve.domain.validation import parse_memory
@@ -158,11 +158,11 @@ def _values(name: str, given: str | Iterable[object]) -> tuple[str, ...]:
     return tuple(map(str, islice(given, MAX_JOBS + 1)))
 
 
-def _submission(count: int | None, command: Command, options: Options) -> Submission:
+def _submission(count: int | None, command: Command, options: Options) -> JobRequest:
     if unknown := options.keys() - Options.__optional_keys__:
         raise TypeError(f"unexpected keyword argument '{min(unknown)}'")
     memory = options.get("min_memory")
-    return Submission(
+    return JobRequest(
         work=work_of(command if isinstance(command, Program) else Program(command)),
         count=count,
         nodes=options.get("nodes", 1),

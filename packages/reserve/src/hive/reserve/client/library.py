@@ -25,7 +25,7 @@ from hive.reserve.domain.bookings import Booking
 from hive.reserve.domain.history import Sample
 from hive.reserve.domain.nodes import Gpu
 from hive.reserve.domain.reports import By, Per, Report
-from hive.reserve.domain.requests import Blockage, Change, Outcome, Request
+from hive.reserve.domain.requests import BookingChange, BookingRequest, MaintenanceImpact, Outcome
 from hive.reserve.domain.rules import Group, Hardware, Rule, RuleKind, Rules, User
 from hive.reserve.domain.validation import parse_memory
 from hive.reserve.wiring import open_mine
@@ -71,7 +71,7 @@ class Client:
         Without `count` it books exactly what `on` selects.
         """
         start = as_time(at)
-        request = Request(
+        request = BookingRequest(
             count=count,
             nodes=nodes,
             start=start,
@@ -148,7 +148,7 @@ class Client:
         """
         booking_id = booking_id_to_extend(self._calendar, self.user, booking_id)
         end = as_time(until, after=self.booking(booking_id).start) if until else None
-        change = Change(extend_by=as_duration(by), end=end)
+        change = BookingChange(extend_by=as_duration(by), end=end)
         return self._calendar.change(
             self.user, booking_id, change, spare_jobs=spare_jobs, version=version, reason=reason
         )
@@ -163,13 +163,13 @@ class Client:
         reason: str | None = None,
     ) -> Booking:
         """Give an upcoming booking another start, on the same GPUs."""
-        change = Change(start=as_time(at), duration=as_duration(duration))
+        change = BookingChange(start=as_time(at), duration=as_duration(duration))
         return self._passed_on(
             self._calendar.change(self.user, booking_id, change, version=version, reason=reason)
         )
 
     def retitle(self, booking_id: int, title: str, *, version: int | None = None) -> Booking:
-        change = Change(title=title)
+        change = BookingChange(title=title)
         return self._passed_on(
             self._calendar.change(self.user, booking_id, change, version=version)
         )
@@ -290,7 +290,7 @@ class Admin:
         until: Time | None = None,
         reason: str | None = None,
         cancel: bool = False,
-    ) -> Blockage:
+    ) -> MaintenanceImpact:
         """Keep GPUs for maintenance. With `cancel`, bookings lose what overlaps it."""
         start = as_time(at)
         end = as_time(until, after=start)
@@ -301,7 +301,7 @@ class Admin:
     def unblock(self, maintenance_id: int, *, version: int | None = None) -> None:
         self._calendar.unblock(self._user, maintenance_id, version=version)
 
-    def maintenance(self) -> list[Blockage]:
+    def maintenance(self) -> list[MaintenanceImpact]:
         return self._calendar.maintenance(self._user)
 
     def audit(self, *, subject: str | None = None, limit: int = 100) -> list[AuditEntry]:

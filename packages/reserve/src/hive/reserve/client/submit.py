@@ -6,8 +6,8 @@ from pathlib import Path
 
 from hive.core import Program, RunSettings, load_settings
 from hive.reserve.api.protocol import AnyJobs
-from hive.reserve.domain.job_requests import Submission
-from hive.reserve.domain.jobs import Job, Work
+from hive.reserve.domain.job_requests import JobRequest
+from hive.reserve.domain.jobs import CommandSpec, Job
 from hive.reserve.execution import folders
 from hive.reserve.execution.snapshots import Snapshot, list_snapshot, pack
 from hive.reserve.settings import reserve_settings
@@ -19,12 +19,12 @@ class Receipt:
     snapshot: Snapshot | None = None
 
 
-def work_of(program: Program) -> Work:
+def work_of(program: Program) -> CommandSpec:
     defaults = load_settings("run", RunSettings)
     env = dict(defaults.env)
     if "device_variables" in defaults.model_fields_set:
         env["HIVE_RUN__DEVICE_VARIABLES"] = ",".join(defaults.device_variables)
-    return Work(
+    return CommandSpec(
         command=program.command if isinstance(program.command, str) else tuple(program.command),
         env={**env, **program.env},
         setup=defaults.setup if program.setup is None else program.setup,
@@ -32,7 +32,7 @@ def work_of(program: Program) -> Work:
     )
 
 
-def hand_in(jobs: AnyJobs, user: str, wanted: Submission) -> Receipt:
+def hand_in(jobs: AnyJobs, user: str, wanted: JobRequest) -> Receipt:
     """Unless it names a folder, it runs in this one if the nodes share it, and else in a copy."""
     work, snapshot, here = wanted.work, None, Path.cwd()
     if work.cwd is None and (sharing := _shared(jobs, user, wanted, here)):
@@ -43,10 +43,10 @@ def hand_in(jobs: AnyJobs, user: str, wanted: Submission) -> Receipt:
     return Receipt(jobs.submit(user, replace(wanted, work=work)), snapshot)
 
 
-def _shared(jobs: AnyJobs, user: str, wanted: Submission, here: Path) -> folders.Sharing | None:
+def _shared(jobs: AnyJobs, user: str, wanted: JobRequest, here: Path) -> folders.Sharing | None:
     with ExitStack() as stack:
         try:
-            sign = stack.enter_context(folders.sign_in(here))
+            sign = stack.enter_context(folders.create_marker(here))
         except OSError:
             return None
         return jobs.shared_folder(user, wanted, sign)

@@ -10,7 +10,7 @@ from datetime import UTC, datetime
 from hive.core import HiveError, InputError, RefusedError
 from hive.reserve.api.protocol import AnyCalendar
 from hive.reserve.domain.bookings import Booking, holds_the_same
-from hive.reserve.domain.requests import NoRoomError, Request
+from hive.reserve.domain.requests import BookingRequest, NoRoomError
 
 POLL_INTERVAL_S = 10.0
 
@@ -20,7 +20,7 @@ OnWait = Callable[[Booking | None], object]
 def wait_for(
     calendar: AnyCalendar,
     user: str,
-    request: Request,
+    request: BookingRequest,
     *,
     on_wait: OnWait = lambda _: None,
     sleep: Callable[[float], object] = time.sleep,
@@ -52,7 +52,7 @@ def wait_for(
 def _first_window(
     calendar: AnyCalendar,
     user: str,
-    request: Request,
+    request: BookingRequest,
     on_wait: OnWait,
     sleep: Callable[[float], object],
 ) -> Booking:
@@ -68,7 +68,7 @@ def _first_window(
             return calendar.book(user, request)
 
 
-def _sooner(calendar: AnyCalendar, user: str, booking: Booking, request: Request) -> Booking:
+def _sooner(calendar: AnyCalendar, user: str, booking: Booking, request: BookingRequest) -> Booking:
     """Take GPUs that were given back early. Its texts stay, since they may have been changed."""
     if request.start and request.start > booking.as_of:
         return booking

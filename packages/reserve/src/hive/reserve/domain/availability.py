@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from datetime import datetime
 from typing import Literal
 
-from hive.reserve.domain.nodes import Gpu, Sighting
+from hive.reserve.domain.nodes import Gpu, GpuStatus
 from hive.reserve.domain.rules import Maintenance
 from hive.reserve.domain.spans import NEVER, Edges, clipped, merged, moment, paired, span
 
@@ -26,7 +26,7 @@ class Holder:
 class Availability:
     """How one GPU stands now, for one user."""
 
-    sighting: Sighting
+    sighting: GpuStatus
     status: Status
     holder: Holder | None = None
     """The active booking of this GPU, its parent or one of its slices."""
@@ -42,7 +42,7 @@ class Availability:
 
 
 def assess(
-    sighting: Sighting,
+    sighting: GpuStatus,
     *,
     holder: Holder | None,
     held: Edges,
@@ -66,7 +66,7 @@ def assess(
 
 
 def _status(
-    sighting: Sighting, holder: Holder | None, maintenance: Maintenance | None, user: str
+    sighting: GpuStatus, holder: Holder | None, maintenance: Maintenance | None, user: str
 ) -> Status:
     if maintenance:
         return "maintenance"

@@ -20,7 +20,7 @@ from hive.reserve.domain.spans import Span, clipped, gaps, moment, overlap, span
 
 
 @dataclass(frozen=True)
-class Closure:
+class Blackout:
     gpus: frozenset[str]
     spans: list[Span]
     cause: Maintenance | datetime | tuple[Grant, ...]
@@ -34,17 +34,17 @@ def closures(
     catalog: Catalog,
     grants: tuple[Grant, ...] | None,
     maintenance: Iterable[Maintenance],
-) -> Iterator[Closure]:
+) -> Iterator[Blackout]:
     """Those that touch `within`."""
     for own, gpus in pool.by_grants(grants).items() if grants is not None else ():
         if spans := not_granted(own, within):
-            yield Closure(gpus, spans, own)
+            yield Blackout(gpus, spans, own)
     for node, expiry in pool.expiries:
         if overlap(after := span(expiry, None), within):
-            yield Closure(node.offered, [after], expiry)
+            yield Blackout(node.offered, [after], expiry)
     for block in maintenance:
         if overlap(during := span(block.start, block.end), within):
-            yield Closure(catalog.touched_by(block.hardware), [during], block)
+            yield Blackout(catalog.touched_by(block.hardware), [during], block)
 
 
 SHORTEST_REST = timedelta(minutes=1)

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from datetime import datetime
 from typing import Literal
 
-from hive.reserve.domain.jobs import Definition
+from hive.reserve.domain.jobs import JobSpec
 from hive.reserve.domain.nodes import Gpu
 from hive.reserve.domain.rules import Grant, Group, User
 
@@ -40,7 +40,7 @@ class ArchivedJob:
 
     key: str
     user: str
-    definition: Definition
+    definition: JobSpec
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -7,7 +7,7 @@ from datetime import datetime, timedelta
 
 from hive.core import InputError, Program
 from hive.reserve.domain.errors import NotFoundError
-from hive.reserve.domain.jobs import Work
+from hive.reserve.domain.jobs import CommandSpec
 from hive.reserve.domain.requests import check_duration, check_wording
 from hive.reserve.domain.sweeps import check_each, check_placeholders, substituted
 from hive.reserve.domain.validation import MAX_NAME_LENGTH, check_count, check_text, check_times
@@ -21,10 +21,10 @@ _SET_BY_HIVE = re.compile(r"(CUDA|HIP|ROCR)_VISIBLE_DEVICES|CUDA_DEVICE_ORDER")
 
 
 @dataclass(frozen=True, kw_only=True)
-class Submission:
+class JobRequest:
     """One job, or with `each` a sweep, on `count` GPUs of each of `nodes` nodes."""
 
-    work: Work
+    work: CommandSpec
     count: int | None
     """None is all that the booking which it is `inside` has."""
     nodes: int = 1
@@ -73,7 +73,7 @@ class Submission:
             raise InputError("--max-running is for a sweep.", remedy="Add --each NAME=VALUES.")
 
 
-def check_work(work: Work, each: Mapping[str, Sequence[str]] = {}) -> None:
+def check_work(work: CommandSpec, each: Mapping[str, Sequence[str]] = {}) -> None:
     variables = {**work.env, **dict.fromkeys(each, "")}
     program = Program(work.command, env=variables, cwd=work.cwd, setup=work.setup)
     parts = [program.line, work.cwd or "", work.setup or "", *variables, *variables.values()]
@@ -93,7 +93,7 @@ def _longest(each: Mapping[str, Sequence[str]]) -> dict[str, str]:
     return {name: max(values, key=len) for name, values in each.items()}
 
 
-def _check_witnesses(work: Work) -> None:
+def _check_witnesses(work: CommandSpec) -> None:
     if work.witnesses is None:
         return
     if not (work.witnesses and work.cwd) or work.snapshot:

@@ -21,7 +21,7 @@ Stop = Literal["killed", "released", "preempted", "overdue", "late", "unstartabl
 
 
 @dataclass(frozen=True, kw_only=True)
-class Work:
+class CommandSpec:
     """A program and its surroundings. Nothing is added from the config of the server."""
 
     command: str | tuple[str, ...]
@@ -39,7 +39,7 @@ class Work:
     there. An empty checksum is unknown.
     """
 
-    def with_values(self, values: Mapping[str, str]) -> "Work":
+    def with_values(self, values: Mapping[str, str]) -> "CommandSpec":
         """Return the work of one job of a sweep, in which each `{name}` stands for its value."""
         if not values:
             return self
@@ -58,7 +58,7 @@ class Work:
 
 
 @dataclass(frozen=True, kw_only=True)
-class Where:
+class NodeConstraint:
     """What selectors came to when a job was submitted, as ids."""
 
     nodes: tuple[str, ...] = ()
@@ -70,17 +70,17 @@ class Where:
 
 
 @dataclass(frozen=True, kw_only=True)
-class Definition:
+class JobSpec:
     """What the jobs of one submission have in common."""
 
-    work: Work
+    work: CommandSpec
     count: int
     nodes: int = 1
     duration: timedelta | None
     """None lasts as long as the booking that it is `inside`."""
     start: datetime | None = None
     inside: int | None = None
-    where: Where | None = None
+    where: NodeConstraint | None = None
     """None is anywhere, also on nodes that are yet to come."""
     model: str | None = None
     min_memory_mib: int | None = None
@@ -137,7 +137,7 @@ class Job:
     id: int
     user: str
     submission: int
-    definition: Definition
+    definition: JobSpec
     values: Mapping[str, str] = field(default_factory=dict)
     """Its own among those of its sweep."""
     folder: str
@@ -181,7 +181,7 @@ class Job:
         return self.attempt.started_at if self.attempt else None
 
     @property
-    def work(self) -> Work:
+    def work(self) -> CommandSpec:
         """With its own values filled in."""
         return self.definition.work.with_values(self.values)
 
@@ -214,7 +214,7 @@ def stranded(
     jobs: Iterable[Job], present: Sequence[Gpu], leaving: Set[str]
 ) -> Iterator[tuple[Job, set[str]]]:
     """The queued jobs that could never start without these nodes, each with those that it names."""
-    named: dict[Where, set[str]] = {}
+    named: dict[NodeConstraint, set[str]] = {}
     for job in jobs:
         if job.state == "queued" and (where := job.definition.where):
             if where not in named:

@@ -50,7 +50,7 @@ class Gpu:
 
 
 @dataclass(frozen=True, kw_only=True)
-class Sighting:
+class GpuStatus:
     """What is going on on a GPU. None is unknown."""
 
     gpu: Gpu
@@ -64,7 +64,7 @@ class Sighting:
     utilization_pct: int | None = None
     memory_used_mib: int | None = None
 
-    def seen_by(self, user: str) -> "Sighting":
+    def seen_by(self, user: str) -> "GpuStatus":
         if OWN_LOGIN not in self.users:
             return self
         names = (user if name == OWN_LOGIN else name for name in self.users)

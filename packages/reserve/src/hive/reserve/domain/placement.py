@@ -13,7 +13,7 @@ from collections.abc import Set as AbstractSet
 from dataclasses import dataclass
 from datetime import datetime
 
-from hive.reserve.domain.nodes import Gpu, Sighting
+from hive.reserve.domain.nodes import Gpu, GpuStatus
 from hive.reserve.domain.rules import Grant
 from hive.reserve.domain.spans import NEVER, Edges
 
@@ -47,9 +47,9 @@ class PoolNode:
 class Pool:
     def __init__(
         self,
-        offered: Sequence[Sighting],
+        offered: Sequence[GpuStatus],
         *,
-        everything: Sequence[Sighting] = (),
+        everything: Sequence[GpuStatus] = (),
         expiries: Mapping[str, datetime],
     ) -> None:
         """`everything` has the nodes' other GPUs too, and `expiries` is by node id."""
@@ -84,7 +84,7 @@ class Pool:
         return classes
 
 
-def candidates(sightings: Iterable[Sighting], scope: Scope) -> list[Sighting]:
+def candidates(sightings: Iterable[GpuStatus], scope: Scope) -> list[GpuStatus]:
     """The selected GPUs, less those that must not stand in unasked for a real, whole one."""
     found = [
         one
@@ -117,7 +117,7 @@ def _words(model: str) -> list[str]:
     return re.findall(r"[^\W_]+", model) or [model]
 
 
-def _by_node(sightings: Iterable[Sighting]) -> dict[str, list[Sighting]]:
+def _by_node(sightings: Iterable[GpuStatus]) -> dict[str, list[GpuStatus]]:
     nodes = defaultdict(list)
     for one in sightings:
         if one.condition != "split":
@@ -125,7 +125,7 @@ def _by_node(sightings: Iterable[Sighting]) -> dict[str, list[Sighting]]:
     return nodes
 
 
-def _node(offered: list[Sighting], whole: list[Sighting]) -> PoolNode:
+def _node(offered: list[GpuStatus], whole: list[GpuStatus]) -> PoolNode:
     first = offered[0].gpu
     return PoolNode(
         id=first.node_id,
@@ -136,7 +136,7 @@ def _node(offered: list[Sighting], whole: list[Sighting]) -> PoolNode:
     )
 
 
-def _ids(sightings: Iterable[Sighting]) -> frozenset[str]:
+def _ids(sightings: Iterable[GpuStatus]) -> frozenset[str]:
     return frozenset(one.gpu.id for one in sightings)
 
 

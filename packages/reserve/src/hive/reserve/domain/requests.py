@@ -26,7 +26,7 @@ ABSENT = 0
 
 
 @dataclass(frozen=True, kw_only=True)
-class Request:
+class BookingRequest:
     """`count` GPUs on each of `nodes` nodes, for a `duration` or until an `end`."""
 
     count: int | None
@@ -71,7 +71,7 @@ class Request:
 
 
 @dataclass(frozen=True, kw_only=True)
-class Change:
+class BookingChange:
     """What to change about a booking, which keeps its GPUs. None leaves a thing as it is."""
 
     start: datetime | None = None
@@ -152,7 +152,7 @@ class Outcome:
 
 
 @dataclass(frozen=True, kw_only=True)
-class Blockage:
+class MaintenanceImpact:
     maintenance: Maintenance
     hits: tuple[Booking, ...]
     """The active and upcoming bookings that hold one of its GPUs meanwhile."""

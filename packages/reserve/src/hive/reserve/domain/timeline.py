@@ -20,7 +20,7 @@ class Bar(TypedDict):
     gpus: list[int]
 
 
-class Closure(TypedDict):
+class Blackout(TypedDict):
     """The GPUs that are blocked for a maintenance. Times are in seconds since 1970."""
 
     maintenance: int
@@ -36,4 +36,4 @@ class Timeline:
     gpus: list[Gpu]
     """Spans and closures name these by their place in this list."""
     spans: list[Bar]
-    closures: list[Closure]
+    closures: list[Blackout]

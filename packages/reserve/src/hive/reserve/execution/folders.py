@@ -40,7 +40,7 @@ class Copy:
 
 
 @dataclass(frozen=True)
-class Sign:
+class MarkerFile:
     """A file that was just written in a folder. A folder of the same name proves nothing."""
 
     paths: tuple[str, ...]
@@ -50,7 +50,7 @@ class Sign:
 
 @dataclass(frozen=True, kw_only=True)
 class Sharing:
-    """A folder that every node which answered shares, as a job's `Work` takes it."""
+    """A folder that every node which answered shares, as a job's `CommandSpec` takes it."""
 
     cwd: str
     witnesses: dict[str, str]
@@ -60,12 +60,12 @@ class Sharing:
 
 async def shared_folder(connections: Sequence[Connection], here: Path) -> str | None:
     """The path by which all of these nodes reach `here`, if there is one."""
-    with suppress(OSError), sign_in(here) as sign:
+    with suppress(OSError), create_marker(here) as sign:
         return common_path(sign, await asyncio.gather(*(finding(c, sign) for c in connections)))
     return None
 
 
-def common_path(sign: Sign, found: Sequence[set[str]]) -> str | None:
+def common_path(sign: MarkerFile, found: Sequence[set[str]]) -> str | None:
     return next((path for path in sign.paths if all(path in each for each in found)), None)
 
 
@@ -85,16 +85,16 @@ def _sign_name() -> str:
 
 
 @contextmanager
-def sign_in(folder: Path) -> Iterator[Sign]:
+def create_marker(folder: Path) -> Iterator[MarkerFile]:
     path = folder / _sign_name()
     path.touch(exist_ok=False)
     try:
-        yield Sign(tuple(_paths_to(folder)), path.name)
+        yield MarkerFile(tuple(_paths_to(folder)), path.name)
     finally:
         path.unlink(missing_ok=True)
 
 
-async def finding(connection: Connection, sign: Sign) -> set[str]:
+async def finding(connection: Connection, sign: MarkerFile) -> set[str]:
     """The paths at which this node sees the sign."""
     paths, marker = sign.paths, sign.name
     # A command starts in the home folder.
@@ -112,7 +112,7 @@ async def location(connection: Connection, folder: str) -> str | None:
 
 async def is_shared(witness: Connection, other: Connection, folder: str) -> bool:
     """Return whether `other` sees a file that `witness` writes in the folder for a moment."""
-    sign = Sign((folder,), _sign_name())
+    sign = MarkerFile((folder,), _sign_name())
     file = quote_path(f"{folder}/{sign.name}")
     try:
         await witness.run(f"touch {file}", timeout=_PATIENCE, check=True)

@@ -25,7 +25,7 @@ from hive.reserve.server.routes import (
     runs,
     watcher,
 )
-from hive.reserve.server.visits import Site
+from hive.reserve.server.visits import AppState
 from hive.reserve.server.web import routes as web
 from hive.reserve.service.calendar import Calendar
 from hive.reserve.settings import ReserveSettings
@@ -70,7 +70,7 @@ def create_app(
         redirect_slashes=False,
         generate_unique_id_function=lambda route: route.name,
     )
-    app.state.site = Site(calendar, settings, watcher_health)
+    app.state.site = AppState(calendar, settings, watcher_health)
     app.state.metrics = Metrics(calendar)
     for module in ROUTERS:
         app.include_router(module.router, prefix=PREFIX)

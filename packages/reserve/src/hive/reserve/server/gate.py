@@ -25,7 +25,7 @@ from hive.reserve.api.errors import Failure
 from hive.reserve.server import sessions
 from hive.reserve.server.attempts import network_of
 from hive.reserve.server.reading import NO_NUL, LargeRequest, LimitedRequest
-from hive.reserve.server.visits import Site, Visit
+from hive.reserve.server.visits import AppState, RequestContext
 from hive.reserve.service.unit_of_work import only_while_valid
 
 RULE = "x-access"
@@ -55,7 +55,7 @@ class _GatedRoute(APIRoute):
         rule, limit = stated[RULE], stated.get(BODY_LIMIT, USUAL_BODY_LIMIT_MIB)
 
         async def gated(plain: Request) -> Response:
-            site: Site = plain.app.state.site
+            site: AppState = plain.app.state.site
             mib = getattr(site.settings, limit) if isinstance(limit, str) else limit
             is_open = rule == ANYONE[RULE]
             visit = await _admit(site, plain, is_open=is_open)
@@ -82,7 +82,9 @@ class _GatedRoute(APIRoute):
         return gated
 
     @asynccontextmanager
-    async def _arrived(self, request: LimitedRequest, visit: Visit) -> AsyncIterator[Request]:
+    async def _arrived(
+        self, request: LimitedRequest, visit: RequestContext
+    ) -> AsyncIterator[Request]:
         if BODY_LIMIT in (self.openapi_extra or {}):
             async with visit.site.large_bodies.taken_in(request, visit.user) as body:
                 yield LargeRequest(request, body, self._validated)
@@ -99,13 +101,13 @@ class _GatedRoute(APIRoute):
         return value
 
 
-async def _admit(site: Site, request: Request, *, is_open: bool) -> Visit:
+async def _admit(site: AppState, request: Request, *, is_open: bool) -> RequestContext:
     presented = None
     if found := sessions.secret_of(request):
         kind, secret = found
         async with site.limits.look_up(_address(request), secret):
             presented = await run_in_threadpool(site.calendar.accounts.identify, kind, secret)
-    request.state.visit = visit = Visit(site, request, presented)
+    request.state.visit = visit = RequestContext(site, request, presented)
     _check(visit, is_open=is_open)
     return visit
 
@@ -114,7 +116,7 @@ def _address(request: Request) -> str:
     return network_of(request.client.host if request.client else "")
 
 
-def _check(visit: Visit, *, is_open: bool) -> None:
+def _check(visit: RequestContext, *, is_open: bool) -> None:
     request = visit.request
     if not is_open:
         visit.require_login()

@@ -15,7 +15,7 @@ from hive.reserve.service.survey import Fleet
 from hive.reserve.service.watched import WatchedNodes
 from hive.reserve.settings import ServeSettings
 from hive.reserve.watcher.access import Access
-from hive.reserve.watcher.context import Watch
+from hive.reserve.watcher.context import WatcherContext
 from hive.reserve.watcher.monitor.poller import IDLE_CONNECTIONS_S
 
 INVENTORY_LASTS_S = 1.0
@@ -23,7 +23,7 @@ PUBLISHED_EVERY_S = 5.0
 
 
 class Server:
-    def __init__(self, watch: Watch, serve: ServeSettings) -> None:
+    def __init__(self, watch: WatcherContext, serve: ServeSettings) -> None:
         settings, inventory = watch.settings.model_copy(update={"serve": serve}), RecentInventory()
         nodes = WatchedNodes(watch.database)
         fleet = Fleet(

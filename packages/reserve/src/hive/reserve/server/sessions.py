@@ -10,7 +10,7 @@ from fastapi import Request, Response
 from hive.reserve.api import SESSION_KEY
 from hive.reserve.domain.accounts import LIFETIMES, Issued, Kind
 from hive.reserve.domain.errors import ForbiddenError
-from hive.reserve.server.visits import Visit
+from hive.reserve.server.visits import RequestContext
 
 COOKIE = "hive_session"
 
@@ -39,7 +39,7 @@ def refuse_other_sites(request: Request) -> None:
         raise ForbiddenError("Pages of other sites cannot change anything here.")
 
 
-def set_cookie(visit: Visit, response: Response, session: Issued | None) -> None:
+def set_cookie(visit: RequestContext, response: Response, session: Issued | None) -> None:
     """None removes it.
 
     It names no path, so the browser keeps it to the folder of the route that sets it. Those all

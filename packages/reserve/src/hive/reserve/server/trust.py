@@ -1,12 +1,12 @@
 """The nodes on which owning a Unix account counts as proof of who someone is."""
 
 from hive.core import InputError, Node, RefusedError
-from hive.reserve.server.visits import Site
+from hive.reserve.server.visits import AppState
 from hive.reserve.watcher.access import node_ids
 from hive.reserve.wiring import current_user
 
 
-def proving_nodes(site: Site) -> list[Node]:
+def proving_nodes(site: AppState) -> list[Node]:
     """Not where a login is shared, which mostly comes with sudo."""
     inventory, settings = site.calendar.inventory(current_user()), site.settings
     chosen = node_ids(settings.serve.sign_up, inventory)
@@ -14,13 +14,13 @@ def proving_nodes(site: Site) -> list[Node]:
     return [node for node in inventory if node.id in chosen and not node.shared_login]
 
 
-def require_sign_up(site: Site) -> list[Node]:
+def require_sign_up(site: AppState) -> list[Node]:
     if not (nodes := proving_nodes(site)):
         raise RefusedError("This server has no sign-up.", remedy="Ask an admin for an invitation.")
     return nodes
 
 
-def proving_node(site: Site, name: str | None) -> Node:
+def proving_node(site: AppState, name: str | None) -> Node:
     """The error names no node, since anyone may ask."""
     nodes = require_sign_up(site)
     if not name and len(nodes) == 1:
@@ -35,7 +35,7 @@ def proving_node(site: Site, name: str | None) -> Node:
     )
 
 
-def is_the_servers(site: Site, name: str) -> bool:
+def is_the_servers(site: AppState, name: str) -> bool:
     """Whoever had such a name could run jobs under the server's own login."""
     own = current_user()
     return name == own or any(node.user == name for node in site.calendar.inventory(own))

@@ -22,7 +22,7 @@ MAX_SELECTORS_LENGTH = 64 * 1024
 
 
 @dataclass(frozen=True)
-class Site:
+class AppState:
     calendar: Calendar
     settings: ReserveSettings
     watcher_health: WatcherHealth | None = None
@@ -34,8 +34,8 @@ class Site:
 
 
 @dataclass(frozen=True)
-class Visit:
-    site: Site
+class RequestContext:
+    site: AppState
     request: Request
     presented: Credential | None
     """The valid token or session that came with the request."""
@@ -70,11 +70,11 @@ class Visit:
         return self.site.attempts.counting(client.host if client else "", name)
 
 
-async def _visit(request: Request) -> Visit:
-    return cast(Visit, request.state.visit)
+async def _visit(request: Request) -> RequestContext:
+    return cast(RequestContext, request.state.visit)
 
 
-Here = Annotated[Visit, Depends(_visit)]
+Here = Annotated[RequestContext, Depends(_visit)]
 Key = Annotated[
     str | None,
     Header(alias=IDEMPOTENCY_KEY, description="Repeats with this key take effect only once."),

@@ -23,7 +23,7 @@ from hive.reserve.domain.rules import (
 )
 from hive.reserve.domain.spans import NEVER, tick
 from hive.reserve.service import cuts, descriptions, names, versions
-from hive.reserve.service.idempotency import Call
+from hive.reserve.service.idempotency import IdempotentCall
 from hive.reserve.service.jobs import ending
 from hive.reserve.service.permissions import any_booking, make_first_admin, require_admin
 from hive.reserve.store.database import Transaction
@@ -35,7 +35,7 @@ Entry = tuple[str, str, str]
 
 def amend(
     tx: Transaction,
-    call: Call,
+    call: IdempotentCall,
     subject: str,
     edit: Callable[[Transaction], Entry],
     *,

@@ -8,27 +8,27 @@ from hive.reserve.domain.bookings import LEASE, Booking, Hold, holds_the_same, i
 from hive.reserve.domain.errors import ConflictError, ForbiddenError
 from hive.reserve.domain.nodes import Gpu
 from hive.reserve.domain.placement import Shape
-from hive.reserve.domain.requests import EditOptions, Request, check_duration
+from hive.reserve.domain.requests import BookingRequest, EditOptions, check_duration
 from hive.reserve.domain.spans import moment, tick, ticks
 from hive.reserve.service import booked_jobs, descriptions, notices
 from hive.reserve.service.obstacles import check_length, too_far_ahead
 from hive.reserve.service.permissions import is_admin, own_booking
-from hive.reserve.service.planning import Planner, Wish
+from hive.reserve.service.planning import PlacementRequest, Planner
 from hive.reserve.service.refusal import refusal, require_enough
-from hive.reserve.service.stock import Stock, pool_of, require_every_target
+from hive.reserve.service.stock import GpuSnapshot, pool_of, require_every_target
 from hive.reserve.store.database import Transaction
 
 LATENESS = timedelta(minutes=2)
 """A start this long ago means now: it was typed to the minute, and the nodes took time to read."""
 
 
-def book(tx: Transaction, user: str, request: Request, stock: Stock) -> Booking:
+def book(tx: Transaction, user: str, request: BookingRequest, stock: GpuSnapshot) -> Booking:
     booking = tx.bookings.add(offer(tx, user, request, stock))
     tx.audit.add(user, "book", f"booking:{booking.id}", descriptions.booking(booking))
     return booking
 
 
-def offer(tx: Transaction, user: str, request: Request, stock: Stock) -> Booking:
+def offer(tx: Transaction, user: str, request: BookingRequest, stock: GpuSnapshot) -> Booking:
     """The booking that the request would get, which has no id yet."""
     holder = request.holder or user
     if holder != user and not is_admin(tx, user):
@@ -50,8 +50,8 @@ def rebook(
     tx: Transaction,
     user: str,
     booking_id: int,
-    request: Request,
-    stock: Stock,
+    request: BookingRequest,
+    stock: GpuSnapshot,
     options: EditOptions,
     *,
     placed: Booking | None,
@@ -110,7 +110,7 @@ def length_until(end: datetime, start: int, now: datetime) -> int:
     return ticks(duration)
 
 
-def settle(planner: Planner, stock: Stock | None, *, earliest: bool) -> tuple[int, list[Gpu]]:
+def settle(planner: Planner, stock: GpuSnapshot | None, *, earliest: bool) -> tuple[int, list[Gpu]]:
     """The start and the GPUs that the wish gets, within every rule."""
     wish = planner.wish
     check_length(planner)
@@ -125,7 +125,9 @@ def settle(planner: Planner, stock: Stock | None, *, earliest: bool) -> tuple[in
     raise refusal(planner, stock, fits=fits)
 
 
-def _placed(tx: Transaction, user: str, draft: Booking, request: Request, stock: Stock) -> Booking:
+def _placed(
+    tx: Transaction, user: str, draft: Booking, request: BookingRequest, stock: GpuSnapshot
+) -> Booking:
     wish = _wish(tx, user, draft, request, stock)
     if request.count is None:
         require_every_target(stock)
@@ -135,9 +137,11 @@ def _placed(tx: Transaction, user: str, draft: Booking, request: Request, stock:
     return replace(draft, holds=in_order(Hold(gpu=gpu, start=first, end=last) for gpu in gpus))
 
 
-def _wish(tx: Transaction, user: str, draft: Booking, request: Request, stock: Stock) -> Wish:
+def _wish(
+    tx: Transaction, user: str, draft: Booking, request: BookingRequest, stock: GpuSnapshot
+) -> PlacementRequest:
     start = not_past(request.start, tx.now)
-    return Wish(
+    return PlacementRequest(
         asker=user,
         holder=draft.user,
         pool=pool_of(stock, request.model, request.min_memory_mib),

@@ -12,13 +12,13 @@ from hive.reserve.domain.bookings import Booking, renewed, settled
 from hive.reserve.domain.imports import Archive, ImportReport
 from hive.reserve.domain.nodes import Gpu
 from hive.reserve.domain.requests import (
-    Blockage,
+    BookingChange,
+    BookingRequest,
     CalendarName,
-    Change,
     EditOptions,
+    MaintenanceImpact,
     Outcome,
     Overview,
-    Request,
 )
 from hive.reserve.domain.rules import (
     EVERYTHING,
@@ -47,12 +47,12 @@ from hive.reserve.service import (
 )
 from hive.reserve.service.accounts.calls import Accounts
 from hive.reserve.service.accounts.joining import Joining
-from hive.reserve.service.idempotency import Call
+from hive.reserve.service.idempotency import IdempotentCall
 from hive.reserve.service.jobs.calls import Jobs
 from hive.reserve.service.runs import Runs
-from hive.reserve.service.stock import Stock
+from hive.reserve.service.stock import GpuSnapshot
 from hive.reserve.service.survey import Fleet, expiries
-from hive.reserve.service.unit_of_work import Desk
+from hive.reserve.service.unit_of_work import UnitOfWork
 from hive.reserve.service.watching import Watching
 from hive.reserve.store import backups
 from hive.reserve.store.database import Database, Transaction
@@ -76,12 +76,12 @@ class Calendar:
     ) -> None:
         self._database = database
         self._fleet = fleet
-        self._desk = Desk(database, fleet)
-        self.watching = Watching(self._desk)
-        self.jobs = Jobs(self._desk, self.watching, connections)
-        self.runs = Runs(self._desk)
-        self.accounts = Accounts(self._desk)
-        self.joining = Joining(self._desk)
+        self._uow = UnitOfWork(database, fleet)
+        self.watching = Watching(self._uow)
+        self.jobs = Jobs(self._uow, self.watching, connections)
+        self.runs = Runs(self._uow)
+        self.accounts = Accounts(self._uow)
+        self.joining = Joining(self._uow)
 
     def name(self) -> CalendarName:
         backend = self._database.backend
@@ -89,31 +89,31 @@ class Calendar:
 
     def now(self) -> datetime:
         """By the database's clock, which decides what is past."""
-        with self._desk.reading() as tx:
+        with self._uow.reading() as tx:
             return tx.now
 
     def overview(
         self, user: str, *, on: Sequence[str] = (), exclude: Sequence[str] = ()
     ) -> Overview:
-        stock = self._desk.with_stock(self._fleet.survey(on, exclude), lambda _, stock: stock)
-        with self._desk.reading() as tx:
+        stock = self._uow.with_stock(self._fleet.survey(on, exclude), lambda _, stock: stock)
+        with self._uow.reading() as tx:
             return viewing.overview(tx, user, stock)
 
     def gpus(self, user: str) -> list[Gpu]:
         """Those that the calendar has seen. No node is read."""
-        with self._desk.reading() as tx:
+        with self._uow.reading() as tx:
             return list(tx.registry.catalog().present)
 
     def nodes(self, user: str) -> dict[str, str]:
         """Names by id, also of those that have never answered."""
-        with self._desk.reading() as tx:
+        with self._uow.reading() as tx:
             return dict(tx.registry.catalog().nodes)
 
     def inventory(self, user: str) -> Inventory:
         return self._fleet.inventory()
 
     def booking(self, user: str, booking_id: int) -> Booking:
-        with self._desk.reading() as tx:
+        with self._uow.reading() as tx:
             return settled(permissions.any_booking(tx, booking_id))
 
     def bookings(
@@ -132,7 +132,7 @@ class Calendar:
         check_period(start, end, "period")
         check_text(holder, "user's name", _LONGEST_FILTER)
         whose = holder or (None if everyone else user)
-        with self._desk.reading() as tx:
+        with self._uow.reading() as tx:
             return viewing.bookings(
                 tx, whose, past=past, start=start, end=end, after=after, limit=limit
             )
@@ -143,24 +143,24 @@ class Calendar:
         check_period(start, end, "period")
         if end - start > LONGEST_TIMELINE:
             raise InputError(f"A timeline covers at most {LONGEST_TIMELINE.days} days.")
-        with self._desk.reading() as tx:
+        with self._uow.reading() as tx:
             return viewing.timeline(tx, span(start, end), set(node_ids))
 
-    def book(self, user: str, request: Request, *, key: str | None = None) -> Booking:
+    def book(self, user: str, request: BookingRequest, *, key: str | None = None) -> Booking:
         """All that was asked for, or else a `RefusedError` and nothing."""
-        call = Call(user, key, ("book", request))
+        call = IdempotentCall(user, key, ("book", request))
 
-        def book(tx: Transaction, stock: Stock) -> Booking:
+        def book(tx: Transaction, stock: GpuSnapshot) -> Booking:
             return call.booking(tx, partial(booking.book, tx, user, request, stock))
 
         # Every GPU of a selection, and the earliest window, are right only if all nodes were heard.
         if request.count is None or request.earliest:
-            return self._desk.with_stock(self._fleet.survey(request.on, request.exclude), book)
-        return self._desk.with_answering_stock(request.on, request.exclude, book)
+            return self._uow.with_stock(self._fleet.survey(request.on, request.exclude), book)
+        return self._uow.with_answering_stock(request.on, request.exclude, book)
 
-    def offer(self, user: str, request: Request) -> Booking:
+    def offer(self, user: str, request: BookingRequest) -> Booking:
         """What `book` would give now. Nothing is held."""
-        return self._desk.with_stock(
+        return self._uow.with_stock(
             self._fleet.survey(request.on, request.exclude),
             lambda tx, stock: booking.offer(tx, user, request, stock),
         )
@@ -169,7 +169,7 @@ class Calendar:
         self,
         user: str,
         booking_id: int,
-        request: Request,
+        request: BookingRequest,
         *,
         placed: Booking | None = None,
         spare_jobs: bool = False,
@@ -182,21 +182,21 @@ class Calendar:
         With `placed`, it is refused unless it still has those GPUs and times.
         """
         options = EditOptions(version=version, reason=reason, spare_jobs=spare_jobs)
-        call = Call(user, key, ("rebook", booking_id, request, version))
+        call = IdempotentCall(user, key, ("rebook", booking_id, request, version))
 
-        def apply(tx: Transaction, stock: Stock) -> Booking:
+        def apply(tx: Transaction, stock: GpuSnapshot) -> Booking:
             act = partial(
                 booking.rebook, tx, user, booking_id, request, stock, options, placed=placed
             )
             return call.booking(tx, act)
 
-        return self._desk.with_stock(self._fleet.survey(request.on, request.exclude), apply)
+        return self._uow.with_stock(self._fleet.survey(request.on, request.exclude), apply)
 
     def change(
         self,
         user: str,
         booking_id: int,
-        wanted: Change,
+        wanted: BookingChange,
         *,
         spare_jobs: bool = False,
         version: int | None = None,
@@ -205,9 +205,9 @@ class Calendar:
     ) -> Booking:
         options = EditOptions(version=version, reason=reason, spare_jobs=spare_jobs)
         ends = expiries(self._fleet.inventory())
-        call = Call(user, key, ("change", booking_id, wanted, version))
+        call = IdempotentCall(user, key, ("change", booking_id, wanted, version))
 
-        def apply(tx: Transaction, stock: Stock | None) -> Booking:
+        def apply(tx: Transaction, stock: GpuSnapshot | None) -> Booking:
             act = partial(
                 changing.change, tx, user, booking_id, wanted, options, expiries=ends, stock=stock
             )
@@ -215,8 +215,8 @@ class Calendar:
 
         if wanted.start:
             nodes = {hold.gpu.node_id for hold in self.booking(user, booking_id).holds}
-            return self._desk.with_stock(self._fleet.survey_nodes(nodes), apply)
-        with self._desk.changing() as tx:
+            return self._uow.with_stock(self._fleet.survey_nodes(nodes), apply)
+        with self._uow.changing() as tx:
             return apply(tx, None)
 
     def cancel(
@@ -230,7 +230,7 @@ class Calendar:
     ) -> Booking:
         """Cancelling twice is harmless, so that a call can be retried."""
         options = EditOptions(version=version, reason=reason, spare_jobs=spare_jobs)
-        with self._desk.changing() as tx:
+        with self._uow.changing() as tx:
             return changing.cancel(tx, user, booking_id, options)
 
     def release(
@@ -255,8 +255,8 @@ class Calendar:
         elif count:
             pick = partial(changing.last_gpus, count)
         options = EditOptions(version=version, reason=reason, spare_jobs=spare_jobs)
-        call = Call(user, key, ("release", booking_id, on, count, version))
-        with self._desk.changing() as tx:
+        call = IdempotentCall(user, key, ("release", booking_id, on, count, version))
+        with self._uow.changing() as tx:
             act = partial(changing.release, tx, user, booking_id, pick, options)
             return call.booking(tx, act)
 
@@ -268,7 +268,7 @@ class Calendar:
 
     def change_nodes(self, user: str, *, added: Mapping[str, str], removed: frozenset[str]) -> None:
         """`added` has names by id. What the user may end on the `removed` ids ends now."""
-        with self._desk.changing() as tx:
+        with self._uow.changing() as tx:
             for_all = self.name().private or permissions.is_admin(tx, user)
             changing.change_nodes(tx, user, added, removed, for_all=for_all)
 
@@ -276,14 +276,14 @@ class Calendar:
         self, user: str, add: Sequence[Node], retire: Collection[str], *, key: Path
     ) -> None:
         """Change a server's inventory from another machine."""
-        registering.register(self._desk, user, add, retire, key=key)
+        registering.register(self._uow, user, add, retire, key=key)
 
     def publish_registered(self, *, key: Path) -> None:
         """Bring this machine's inventory in line with the registered nodes."""
-        registering.publish(self._desk, key=key)
+        registering.publish(self._uow, key=key)
 
     def rules(self, user: str) -> Rules:
-        with self._desk.reading() as tx:
+        with self._uow.reading() as tx:
             return viewing.rules(tx, user)
 
     def save_user(
@@ -298,7 +298,7 @@ class Calendar:
     ) -> Outcome:
         """Add or replace a user. With `default_groups`, a new one also joins those."""
         edit = partial(administration.save_user, account, default_groups=default_groups)
-        call = Call(user, key, (account, default_groups, version))
+        call = IdempotentCall(user, key, (account, default_groups, version))
         return self._amend(call, subject_of(account), edit, cancel, version)
 
     def remove_user(
@@ -312,7 +312,7 @@ class Calendar:
     ) -> Outcome:
         """Their jobs are killed, and whoever gets the name next does not inherit them."""
         edit = partial(administration.remove_user, user, name)
-        call = Call(user, key, ("user", name, version))
+        call = IdempotentCall(user, key, ("user", name, version))
         return self._amend(call, f"user:{name}", edit, cancel, version)
 
     def save_group(
@@ -325,7 +325,7 @@ class Calendar:
         key: str | None = None,
     ) -> Outcome:
         edit = partial(administration.save_group, group)
-        call = Call(user, key, (group, version))
+        call = IdempotentCall(user, key, (group, version))
         return self._amend(call, subject_of(group), edit, cancel, version)
 
     def remove_group(
@@ -338,7 +338,7 @@ class Calendar:
         key: str | None = None,
     ) -> Outcome:
         edit = partial(administration.remove_group, name)
-        call = Call(user, key, ("group", name, version))
+        call = IdempotentCall(user, key, ("group", name, version))
         return self._amend(call, f"group:{name}", edit, cancel, version)
 
     def save_rule(
@@ -351,7 +351,7 @@ class Calendar:
         key: str | None = None,
     ) -> Outcome:
         edit = partial(administration.save_rule, user, rule, self._node_ids())
-        call = Call(user, key, (rule, version))
+        call = IdempotentCall(user, key, (rule, version))
         return self._amend(call, subject_of(rule), edit, cancel, version)
 
     def remove_rule(
@@ -365,7 +365,7 @@ class Calendar:
         key: str | None = None,
     ) -> Outcome:
         edit = partial(administration.remove_rule, kind, name)
-        call = Call(user, key, (kind, name, version))
+        call = IdempotentCall(user, key, (kind, name, version))
         return self._amend(call, f"{kind}:{name}", edit, cancel, version)
 
     def hardware(
@@ -376,11 +376,11 @@ class Calendar:
             return EVERYTHING
         targets = self._fleet.select(on, exclude)
         survey = self._fleet.survey_nodes({t.node.id for t in targets if t.devices or not quick})
-        return self._desk.with_stock(survey, lambda tx, _: maintenance.hardware_of(tx, targets))
+        return self._uow.with_stock(survey, lambda tx, _: maintenance.hardware_of(tx, targets))
 
-    def maintenance(self, user: str) -> list[Blockage]:
+    def maintenance(self, user: str) -> list[MaintenanceImpact]:
         """Current and coming."""
-        with self._desk.reading() as tx:
+        with self._uow.reading() as tx:
             return [maintenance.blockage(tx, one) for one in tx.rules.maintenance()]
 
     def block(
@@ -395,15 +395,15 @@ class Calendar:
         agreed: Collection[int] | None = None,
         dry_run: bool = False,
         key: str | None = None,
-    ) -> Blockage:
+    ) -> MaintenanceImpact:
         """Add maintenance. With `cancel`, the bookings that it hits lose what overlaps it.
 
         With `agreed`, nothing is done if it would cut a booking whose id is not among those.
         """
         check_times(start, end)
-        call = Call(user, key, ("block", hardware, start, end, reason, cancel, agreed))
+        call = IdempotentCall(user, key, ("block", hardware, start, end, reason, cancel, agreed))
         node_ids = self._node_ids()
-        with self._desk.changing() as tx:
+        with self._uow.changing() as tx:
             if ids := call.recalled(tx):
                 return maintenance.blockage(tx, maintenance.current(tx, ids[0]))
             start = maintenance.start_of(start, end, tx.now)
@@ -418,7 +418,7 @@ class Calendar:
             return maintenance.cut_hits(tx, user, found, planned) if cancel else found
 
     def unblock(self, user: str, maintenance_id: int, *, version: int | None = None) -> Maintenance:
-        with self._desk.changing() as tx:
+        with self._uow.changing() as tx:
             return maintenance.unblock(tx, user, maintenance_id, version)
 
     def audit(
@@ -436,7 +436,7 @@ class Calendar:
         check_times(since)
         check_text(subject, "subject", _LONGEST_FILTER)
         check_text(actor, "user's name", _LONGEST_FILTER)
-        with self._desk.reading() as tx:
+        with self._uow.reading() as tx:
             restricted = not permissions.may_administer(tx, user)
             return tx.audit.newest(
                 limit,
@@ -448,18 +448,18 @@ class Calendar:
             )
 
     def import_archive(self, user: str, archive: Archive, *, dry_run: bool = False) -> ImportReport:
-        with self._desk.changing() as tx:
+        with self._uow.changing() as tx:
             return imports.import_archive(tx, user, archive, dry_run=dry_run)
 
     def backup(self, user: str, path: str) -> None:
         """Write a new SQLite file, which holds password hashes too."""
-        with self._desk.reading() as tx:
+        with self._uow.reading() as tx:
             permissions.require_admin(tx, user, "make a backup")
         backups.back_up(self._database, Path(path).absolute())
 
     def restore(self, user: str, path: str) -> None:
         """Fill an empty calendar from a backup."""
-        with self._desk.changing() as tx:
+        with self._uow.changing() as tx:
             permissions.require_admin(tx, user, "restore a backup")
             backups.restore(tx, self._database.backend, Path(path).absolute())
             tx.audit.add(user, "restore", "calendar", f"from {path!a}")
@@ -473,11 +473,11 @@ class Calendar:
 
     def _amend(
         self,
-        call: Call,
+        call: IdempotentCall,
         subject: str,
         edit: Callable[[Transaction], administration.Entry],
         cancel: Collection[int],
         version: int | None,
     ) -> Outcome:
-        with self._desk.changing() as tx:
+        with self._uow.changing() as tx:
             return administration.amend(tx, call, subject, edit, cancel=cancel, version=version)

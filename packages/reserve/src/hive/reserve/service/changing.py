@@ -17,9 +17,9 @@ from hive.reserve.domain.bookings import (
     without,
 )
 from hive.reserve.domain.jobs import stranded
-from hive.reserve.domain.nodes import Gpu, Sighting, fold_gpus, matching
+from hive.reserve.domain.nodes import Gpu, GpuStatus, fold_gpus, matching
 from hive.reserve.domain.placement import Pool, Shape
-from hive.reserve.domain.requests import Change, EditOptions
+from hive.reserve.domain.requests import BookingChange, EditOptions
 from hive.reserve.domain.spans import NEVER, Span, moment, tick, ticks
 from hive.reserve.domain.watcher import WATCHER
 from hive.reserve.service import booked_jobs, descriptions, notices, versions
@@ -34,8 +34,8 @@ from hive.reserve.service.booking import (
 from hive.reserve.service.jobs import ending
 from hive.reserve.service.obstacles import check_length, obstacles, over_quota, sentence
 from hive.reserve.service.permissions import own_booking
-from hive.reserve.service.planning import Planner, Wish
-from hive.reserve.service.stock import Stock
+from hive.reserve.service.planning import PlacementRequest, Planner
+from hive.reserve.service.stock import GpuSnapshot
 from hive.reserve.store.database import Transaction
 
 _NO_OPTIONS = EditOptions()
@@ -45,11 +45,11 @@ def change(
     tx: Transaction,
     user: str,
     booking_id: int,
-    wanted: Change,
+    wanted: BookingChange,
     options: EditOptions = _NO_OPTIONS,
     *,
     expiries: Mapping[str, datetime],
-    stock: Stock | None,
+    stock: GpuSnapshot | None,
 ) -> Booking:
     """`stock` is a look at its nodes, which only a move needs."""
     old = own_booking(tx, user, booking_id, version=options.version)
@@ -188,12 +188,12 @@ def _not_held(booking: Booking, what: str) -> InputError:
     )
 
 
-def _pool(gpus: Sequence[Gpu], stock: Stock | None, expiries: Mapping[str, datetime]) -> Pool:
+def _pool(gpus: Sequence[Gpu], stock: GpuSnapshot | None, expiries: Mapping[str, datetime]) -> Pool:
     """What is on its GPUs is no reason to refuse a booking more time on them."""
     if stock is None:
-        return Pool([Sighting(gpu=gpu) for gpu in gpus], expiries=expiries)
+        return Pool([GpuStatus(gpu=gpu) for gpu in gpus], expiries=expiries)
     seen = {one.gpu.id: one for one in stock.sightings}
-    own = [seen.get(gpu.id) or Sighting(gpu=gpu, condition="unknown") for gpu in gpus]
+    own = [seen.get(gpu.id) or GpuStatus(gpu=gpu, condition="unknown") for gpu in gpus]
     return Pool(own, expiries=expiries)
 
 
@@ -201,10 +201,10 @@ def _wish(
     tx: Transaction,
     user: str,
     old: Booking,
-    wanted: Change,
-    stock: Stock | None,
+    wanted: BookingChange,
+    stock: GpuSnapshot | None,
     expiries: Mapping[str, datetime],
-) -> Wish:
+) -> PlacementRequest:
     """A new start is for all of its GPUs, and a new end not for those that end early."""
     require_live(old)
     if wanted.start:
@@ -214,7 +214,7 @@ def _wish(
     early = [] if moves else ending_early(old)
     gpus = [hold.gpu for hold in remaining(old) if hold not in early]
     duration = (wanted.duration or old.end - old.start) + (wanted.extend_by or timedelta())
-    return Wish(
+    return PlacementRequest(
         asker=user,
         holder=old.user,
         pool=_pool(gpus, stock if moves else None, expiries),

@@ -7,13 +7,13 @@ from collections.abc import Collection, Iterable, Iterator, Sequence
 from dataclasses import replace
 
 from hive.core import Device, NodeReading
-from hive.reserve.domain.nodes import Sighting
+from hive.reserve.domain.nodes import GpuStatus
 from hive.reserve.service.sightings import sightings_of
 
 
 def distinct_sightings(
     readings: Iterable[NodeReading], first_names: Sequence[NodeReading], ignored: Collection[str]
-) -> list[Sighting]:
+) -> list[GpuStatus]:
     """Return a sighting of each GPU. One that cannot be booked safely is marked as broken.
 
     A GPU without a UUID of its own has another id under each of its machine's names, so only the
@@ -26,7 +26,7 @@ def distinct_sightings(
         for device in reading.devices
         if is_named_after_node(device, reading)
     }
-    found: dict[str, tuple[NodeReading, Sighting]] = {}
+    found: dict[str, tuple[NodeReading, GpuStatus]] = {}
     for reading in readings:
         sightings = sightings_of(reading, ignored=ignored)
         for device, sighting in zip(reading.devices, sightings, strict=True):
@@ -63,5 +63,5 @@ def _place(reading: NodeReading, device: Device) -> tuple[str | None, str]:
     return reading.boot_id, device.id.removeprefix(f"{reading.node.id}/")
 
 
-def _unusable(sighting: Sighting, cause: str) -> Sighting:
+def _unusable(sighting: GpuStatus, cause: str) -> GpuStatus:
     return replace(sighting, condition="broken", error=cause)

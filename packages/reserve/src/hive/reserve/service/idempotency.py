@@ -15,7 +15,7 @@ from hive.reserve.store.database import Transaction
 
 
 @dataclass(frozen=True)
-class Call:
+class IdempotentCall:
     """Without a key, it takes effect every time."""
 
     user: str

@@ -8,7 +8,7 @@ from hive.core import InputError, Target, format_time
 from hive.reserve.domain.bookings import Hold, remaining
 from hive.reserve.domain.errors import NotFoundError
 from hive.reserve.domain.nodes import matching
-from hive.reserve.domain.requests import Blockage
+from hive.reserve.domain.requests import MaintenanceImpact
 from hive.reserve.domain.rules import Hardware, Maintenance
 from hive.reserve.domain.spans import Span, overlap, span
 from hive.reserve.service import cuts, descriptions, names, versions
@@ -33,7 +33,9 @@ def hardware_of(tx: Transaction, targets: Sequence[Target]) -> Hardware:
     return Hardware(nodes=nodes, devices=tuple(sorted(devices)))
 
 
-def block(tx: Transaction, user: str, draft: Maintenance, inventory: Collection[str]) -> Blockage:
+def block(
+    tx: Transaction, user: str, draft: Maintenance, inventory: Collection[str]
+) -> MaintenanceImpact:
     """Add maintenance. `inventory` has the ids of the nodes, which may not have been read yet."""
     require_admin(tx, user, "block GPUs")
     if draft.hardware == Hardware():
@@ -46,7 +48,7 @@ def block(tx: Transaction, user: str, draft: Maintenance, inventory: Collection[
     return found
 
 
-def plan_cuts(tx: Transaction, found: Blockage) -> cuts.Plan:
+def plan_cuts(tx: Transaction, found: MaintenanceImpact) -> cuts.Plan:
     """Work out what the bookings that it hits would lose."""
     block = found.maintenance
     blocked = tx.registry.catalog().touched_by(block.hardware)
@@ -57,7 +59,9 @@ def plan_cuts(tx: Transaction, found: Blockage) -> cuts.Plan:
     return cuts.plan(tx, found.hits, lambda _: closed)
 
 
-def cut_hits(tx: Transaction, user: str, found: Blockage, planned: cuts.Plan) -> Blockage:
+def cut_hits(
+    tx: Transaction, user: str, found: MaintenanceImpact, planned: cuts.Plan
+) -> MaintenanceImpact:
     block = found.maintenance
     why = f"maintenance:{block.id}" + (f" ({block.reason})" if block.reason else "")
     hits, made = cuts.carry_out(tx, user, planned, why=why)
@@ -88,7 +92,7 @@ def current(tx: Transaction, maintenance_id: int) -> Maintenance:
     raise NotFoundError(f"There is no current or coming maintenance {maintenance_id}.")
 
 
-def blockage(tx: Transaction, one: Maintenance) -> Blockage:
+def blockage(tx: Transaction, one: Maintenance) -> MaintenanceImpact:
     during = span(max(one.start, tx.now), one.end)
     blocked = tx.registry.catalog().touched_by(one.hardware)
     hits = (
@@ -100,4 +104,4 @@ def blockage(tx: Transaction, one: Maintenance) -> Blockage:
         )
     )
     version = tx.rules.version(f"maintenance:{one.id}")
-    return Blockage(maintenance=one, hits=tuple(hits), version=version)
+    return MaintenanceImpact(maintenance=one, hits=tuple(hits), version=version)

@@ -5,8 +5,8 @@ from datetime import datetime
 
 from hive.core import RefusedError, fold_names, format_duration, format_time, plural
 from hive.reserve.domain.availability import Holder
-from hive.reserve.domain.blackouts import Closure
-from hive.reserve.domain.nodes import Gpu, Sighting, fold_gpus
+from hive.reserve.domain.blackouts import Blackout
+from hive.reserve.domain.nodes import Gpu, GpuStatus, fold_gpus
 from hive.reserve.domain.quotas import Excess
 from hive.reserve.domain.rules import Grant, Maintenance
 from hive.reserve.domain.spans import Span, moment, tick, ticks
@@ -59,7 +59,7 @@ def over_quota(excess: Excess, holder: str) -> str:
     )
 
 
-def obstacles(planner: Planner, period: Span, gpus: Sequence[Sighting]) -> list[str]:
+def obstacles(planner: Planner, period: Span, gpus: Sequence[GpuStatus]) -> list[str]:
     """Each reason with its GPUs, starting with the bookings that end first."""
     holders, closures = planner.holders(period), list(planner.closures(period))
     groups: dict[str, list[Gpu]] = {}
@@ -81,7 +81,7 @@ def _release(holder: Holder | None) -> tuple[int, ...]:
 
 
 def _obstacle(
-    planner: Planner, one: Sighting, closure: Closure | None, holder: Holder | None
+    planner: Planner, one: GpuStatus, closure: Blackout | None, holder: Holder | None
 ) -> str | None:
     if one.condition == "broken":
         return f"broken ({(one.error or '').rstrip('.')})"
@@ -99,7 +99,7 @@ def _obstacle(
     return f"in use by {', '.join(one.seen_by(planner.wish.asker).users)}"
 
 
-def _closed(planner: Planner, closure: Closure) -> str:
+def _closed(planner: Planner, closure: Blackout) -> str:
     cause, holder = closure.cause, planner.wish.holder
     if isinstance(cause, datetime):
         return f"on a node that expires at {format_time(cause)}"

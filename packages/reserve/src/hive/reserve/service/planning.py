@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from functools import cached_property
 
 from hive.reserve.domain.availability import Holder
-from hive.reserve.domain.blackouts import Closure, closures
+from hive.reserve.domain.blackouts import Blackout, closures
 from hive.reserve.domain.nodes import OWN_LOGIN, Gpu
 from hive.reserve.domain.placement import Fit, Pool, Shape, all_of, at_least, avoiding, place
 from hive.reserve.domain.quotas import Allowance, Demand, Excess, Use, counted_span
@@ -21,7 +21,7 @@ SEARCH_REACH = 366 * DAY
 
 
 @dataclass(frozen=True, kw_only=True)
-class Wish:
+class PlacementRequest:
     asker: str
     holder: str
     pool: Pool
@@ -41,7 +41,7 @@ class Wish:
 
 
 class Planner:
-    def __init__(self, tx: Transaction, wish: Wish) -> None:
+    def __init__(self, tx: Transaction, wish: PlacementRequest) -> None:
         self.wish = wish
         self.now = tick(tx.now)
         self.terms = tx.rules.policy().terms(wish.holder)
@@ -93,7 +93,7 @@ class Planner:
             return frozenset()
         return self.wish.pool.unread | (self._busy - self._taken((self.now, self.now + 1)))
 
-    def closures(self, within: Span) -> Iterator[Closure]:
+    def closures(self, within: Span) -> Iterator[Blackout]:
         return closures(
             self.wish.pool,
             within,

@@ -5,7 +5,7 @@ from datetime import datetime, timedelta
 from hive.core import RefusedError, fold_names, format_memory, format_time, plural
 from hive.reserve.domain.nodes import Gpu
 from hive.reserve.domain.placement import Pool, Shape, candidates
-from hive.reserve.domain.requests import NoRoomError, Request
+from hive.reserve.domain.requests import BookingRequest, NoRoomError
 from hive.reserve.domain.spans import moment
 from hive.reserve.service.descriptions import HOW_TO_GET_GPUS
 from hive.reserve.service.obstacles import (
@@ -17,12 +17,12 @@ from hive.reserve.service.obstacles import (
     unread_nodes,
 )
 from hive.reserve.service.planning import Planner
-from hive.reserve.service.stock import Stock
+from hive.reserve.service.stock import GpuSnapshot
 
 SEE_EVERY_GPU = "`hive reserve` shows every GPU."
 
 
-def require_enough(request: Request, stock: Stock, pool: Pool) -> None:
+def require_enough(request: BookingRequest, stock: GpuSnapshot, pool: Pool) -> None:
     """Refuse what would not fit in an empty calendar either."""
     count = request.count or 1
     if sum(len(node.offered) >= count for node in pool.nodes) >= request.nodes:
@@ -39,7 +39,7 @@ def require_enough(request: Request, stock: Stock, pool: Pool) -> None:
     raise (NoRoomError if unread else RefusedError)(message, remedy=remedy)
 
 
-def refusal(planner: Planner, stock: Stock | None, *, fits: int | None) -> RefusedError:
+def refusal(planner: Planner, stock: GpuSnapshot | None, *, fits: int | None) -> RefusedError:
     """`fits` is the earliest start. Without `stock` it is about moving a booking."""
     message = _message(planner, stock)
     by_name = _how_to_name(stock) if stock else None
@@ -53,7 +53,7 @@ def refusal(planner: Planner, stock: Stock | None, *, fits: int | None) -> Refus
     return RefusedError(message, remedy=by_name or remedy)
 
 
-def _message(planner: Planner, stock: Stock | None) -> str:
+def _message(planner: Planner, stock: GpuSnapshot | None) -> str:
     wish = planner.wish
     if excess := planner.excess(wish.span):
         return over_quota(excess, wish.holder)
@@ -88,7 +88,7 @@ def _whole_minute(when: datetime) -> datetime:
     return whole if whole == when else whole + timedelta(minutes=1)
 
 
-def _too_few(request: Request, count: int, pool: Pool) -> tuple[str, list[str], str]:
+def _too_few(request: BookingRequest, count: int, pool: Pool) -> tuple[str, list[str], str]:
     sizes = [len(node.offered) for node in pool.nodes]
     gpus = plural(count, "GPU") + _criteria(request)
     if count > max(sizes):
@@ -100,7 +100,7 @@ def _too_few(request: Request, count: int, pool: Pool) -> tuple[str, list[str], 
     return f"No {request.nodes} nodes have {gpus} each", [reason], SEE_EVERY_GPU
 
 
-def _none(request: Request, stock: Stock) -> tuple[str, list[str], str]:
+def _none(request: BookingRequest, stock: GpuSnapshot) -> tuple[str, list[str], str]:
     nodes = fold_names(target.node.name for target in stock.survey.targets)
     others = sorted({_kind(one.gpu) for one in candidates(stock.sightings, stock.scope)})
     if others and (criteria := _criteria(request)):
@@ -108,7 +108,7 @@ def _none(request: Request, stock: Stock) -> tuple[str, list[str], str]:
     return f"No GPU to book was found on {nodes}", [], HOW_TO_GET_GPUS
 
 
-def _criteria(request: Request) -> str:
+def _criteria(request: BookingRequest) -> str:
     memory = request.min_memory_mib
     return (f" of the model '{request.model}'" if request.model else "") + (
         f" with {format_memory(memory)}" if memory else ""
@@ -120,7 +120,7 @@ def _kind(gpu: Gpu) -> str:
     return f"{gpu.model or 'an unknown model'}{memory}"
 
 
-def _how_to_name(stock: Stock) -> str | None:
+def _how_to_name(stock: GpuSnapshot) -> str | None:
     """How to get the selected GPUs that are not booked unasked."""
     left_out = stock.scope.selected - {
         one.gpu.id for one in candidates(stock.sightings, stock.scope)

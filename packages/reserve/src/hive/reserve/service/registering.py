@@ -10,7 +10,7 @@ from hive.core import HiveError, InputError, Inventory, Node
 from hive.reserve.roster import registered_file, registered_nodes, vetted, write_roster
 from hive.reserve.service import changing
 from hive.reserve.service.permissions import require_admin
-from hive.reserve.service.unit_of_work import Desk
+from hive.reserve.service.unit_of_work import UnitOfWork
 from hive.reserve.store.database import Transaction
 
 MOST_REGISTERED = 5000
@@ -19,7 +19,7 @@ _RELOADED_WITHIN_S = 3.0
 
 
 def register(
-    desk: Desk, user: str, add: Sequence[Node], retire: Collection[str], *, key: Path
+    uow: UnitOfWork, user: str, add: Sequence[Node], retire: Collection[str], *, key: Path
 ) -> None:
     """The server logs in with `key`. A node replaces a registered one of its id or its name.
 
@@ -29,9 +29,9 @@ def register(
     ids, names = {node.id for node in new}, {node.name for node in new}
     if not len(new) == len(ids) == len(names) or not ids.isdisjoint(retire):
         raise InputError("A node's name or id is given twice.")
-    with desk.changing() as tx:  # Its lock keeps other writers from the file too.
+    with uow.changing() as tx:  # Its lock keeps other writers from the file too.
         require_admin(tx, user, "change the server's nodes")
-        _spare_own_nodes(desk.fleet.inventory(), new, retire)
+        _spare_own_nodes(uow.fleet.inventory(), new, retire)
         before = tx.registry.roster()
         gone = frozenset({*retire, *(node.id for node in before if node.name in names)} - ids)
         after = list(
@@ -44,15 +44,15 @@ def register(
         if after != before:
             tx.registry.save_roster(after)
         _publish(tx, key)
-    _wait_for_inventory(desk, new, gone)
+    _wait_for_inventory(uow, new, gone)
 
 
-def publish(desk: Desk, *, key: Path) -> None:
+def publish(uow: UnitOfWork, *, key: Path) -> None:
     """The inventory reads a file, which a restore or another server leaves behind the calendar."""
-    with desk.reading() as tx:
+    with uow.reading() as tx:
         if _is_published(_for_inventory(tx, key)):
             return
-    with desk.changing() as tx:
+    with uow.changing() as tx:
         _publish(tx, key)
 
 
@@ -89,7 +89,7 @@ def _spare_own_nodes(inventory: Inventory, new: Sequence[Node], retire: Collecti
             )
 
 
-def _wait_for_inventory(desk: Desk, new: Sequence[Node], gone: Collection[str]) -> None:
+def _wait_for_inventory(uow: UnitOfWork, new: Sequence[Node], gone: Collection[str]) -> None:
     """A server keeps its inventory for a moment, and the caller's next request should see this."""
 
     facts = attrgetter("address", "expires_at")
@@ -102,5 +102,5 @@ def _wait_for_inventory(desk: Desk, new: Sequence[Node], gone: Collection[str]) 
         )
 
     deadline = time.monotonic() + _RELOADED_WITHIN_S
-    while not is_current(desk.fleet.inventory()) and time.monotonic() < deadline:
+    while not is_current(uow.fleet.inventory()) and time.monotonic() < deadline:
         time.sleep(0.1)

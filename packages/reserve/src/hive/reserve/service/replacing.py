@@ -4,16 +4,16 @@ from collections.abc import Collection, Sequence
 from dataclasses import replace
 
 from hive.reserve.domain.bookings import Booking, Hold, holds_by_node, in_order
-from hive.reserve.domain.nodes import Gpu, Sighting
+from hive.reserve.domain.nodes import Gpu, GpuStatus
 from hive.reserve.domain.placement import Pool, Shape
 from hive.reserve.domain.spans import tick, ticks
-from hive.reserve.service.planning import Planner, Wish
-from hive.reserve.service.stock import Stock
+from hive.reserve.service.planning import PlacementRequest, Planner
+from hive.reserve.service.stock import GpuSnapshot
 from hive.reserve.store.database import Transaction
 
 
 def replace_gpus(
-    tx: Transaction, user: str, booking: Booking, failed: Collection[str], stock: Stock
+    tx: Transaction, user: str, booking: Booking, failed: Collection[str], stock: GpuSnapshot
 ) -> Booking | None:
     """All of them, within the holder's grants, or else None and no change.
 
@@ -23,7 +23,7 @@ def replace_gpus(
     ready = [one for one in stock.sightings if one.condition == "ready"]
     spare = [one for one in ready if all(one.gpu.id != hold.gpu.id for hold in booking.holds)]
 
-    def equals(holds: Sequence[Hold], among: Sequence[Sighting]) -> list[Hold] | None:
+    def equals(holds: Sequence[Hold], among: Sequence[GpuStatus]) -> list[Hold] | None:
         gpus = _equals(tx, user, booking, holds, among, stock)
         return [replace(h, gpu=gpu) for h, gpu in zip(holds, gpus, strict=True)] if gpus else None
 
@@ -45,14 +45,14 @@ def _equals(
     user: str,
     booking: Booking,
     holds: Sequence[Hold],
-    among: Sequence[Sighting],
-    stock: Stock,
+    among: Sequence[GpuStatus],
+    stock: GpuSnapshot,
 ) -> list[Gpu] | None:
     kinds = {_kind(hold.gpu) for hold in holds}
     offered = [one for one in among if kinds == {_kind(one.gpu)}]
     if not offered or not holds[0].gpu.model:
         return None
-    wish = Wish(
+    wish = PlacementRequest(
         asker=user,
         holder=booking.user,
         pool=Pool(offered, everything=stock.sightings, expiries=stock.survey.expiries),

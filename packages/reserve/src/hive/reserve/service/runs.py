@@ -5,22 +5,22 @@ from hive.reserve.domain.bookings import Booking
 from hive.reserve.domain.runs import MAX_OPEN_RUNS, BookedRun
 from hive.reserve.service import changing
 from hive.reserve.service.permissions import own_booking
-from hive.reserve.service.unit_of_work import Desk
+from hive.reserve.service.unit_of_work import UnitOfWork
 from hive.reserve.store.database import Transaction
 
 
 class Runs:
-    def __init__(self, desk: Desk) -> None:
-        self._desk = desk
+    def __init__(self, uow: UnitOfWork) -> None:
+        self._uow = uow
 
     def of(self, user: str, booking_id: int) -> list[BookedRun]:
         """Return the booking's open runs and its latest ended ones, oldest first."""
-        with self._desk.reading() as tx:
+        with self._uow.reading() as tx:
             return tx.runs.of(own_booking(tx, user, booking_id).id)
 
     def save(self, user: str, booking_id: int, run: BookedRun) -> BookedRun:
         """Record a run before it starts, or what has become of it since. See `save`."""
-        with self._desk.changing() as tx:
+        with self._uow.changing() as tx:
             return save(tx, user, own_booking(tx, user, booking_id), run)
 
 

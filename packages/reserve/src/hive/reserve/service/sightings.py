@@ -4,7 +4,7 @@ from collections.abc import Collection
 from typing import NamedTuple
 
 from hive.core import Device, DeviceProcess, Node, NodeReading
-from hive.reserve.domain.nodes import OWN_LOGIN, UNKNOWN_USER, Condition, Gpu, Sighting
+from hive.reserve.domain.nodes import OWN_LOGIN, UNKNOWN_USER, Condition, Gpu, GpuStatus
 
 UNEXPLAINED_MEMORY_MIB = 4096
 """Inside a container the process list is empty. A desktop takes less than this, and work more."""
@@ -16,9 +16,9 @@ class Occupant(NamedTuple):
     """None for memory that is in use with no process listed."""
 
 
-def sightings_of(reading: NodeReading, *, ignored: Collection[str]) -> list[Sighting]:
+def sightings_of(reading: NodeReading, *, ignored: Collection[str]) -> list[GpuStatus]:
     return [
-        Sighting(
+        GpuStatus(
             gpu=gpu_of(device, reading.node),
             condition=_condition(device),
             error=device.error,

@@ -8,22 +8,22 @@ from functools import lru_cache
 
 from hive.core import RefusedError, Target
 from hive.reserve.domain.catalog import Catalog
-from hive.reserve.domain.nodes import Gpu, Sighting, matching
+from hive.reserve.domain.nodes import Gpu, GpuStatus, matching
 from hive.reserve.domain.placement import Pool, Scope, candidates, suits
 from hive.reserve.service.succession import succeed
-from hive.reserve.service.survey import KEPT_SURVEYS, Survey
+from hive.reserve.service.survey import KEPT_SURVEYS, ProbeResult
 from hive.reserve.store.database import Transaction
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
-class Stock:
-    survey: Survey
-    sightings: list[Sighting]
+class GpuSnapshot:
+    survey: ProbeResult
+    sightings: list[GpuStatus]
     """With the GPUs that the calendar knows and the survey could not see."""
     scope: Scope
 
 
-def take_stock(tx: Transaction, survey: Survey) -> Stock:
+def sync_catalog(tx: Transaction, survey: ProbeResult) -> GpuSnapshot:
     """Also remembers what the survey saw."""
     before = tx.registry.catalog()
     nodes, changed, gone = _news(survey, before)
@@ -37,7 +37,7 @@ def take_stock(tx: Transaction, survey: Survey) -> Stock:
 
 
 @lru_cache(KEPT_SURVEYS)
-def pool_of(stock: Stock, model: str | None, min_memory_mib: int | None) -> Pool:
+def pool_of(stock: GpuSnapshot, model: str | None, min_memory_mib: int | None) -> Pool:
     offered = [
         one
         for one in candidates(stock.sightings, stock.scope)
@@ -47,7 +47,7 @@ def pool_of(stock: Stock, model: str | None, min_memory_mib: int | None) -> Pool
     return Pool(offered, everything=stock.sightings, expiries=stock.survey.expiries)
 
 
-def require_every_target(stock: Stock) -> None:
+def require_every_target(stock: GpuSnapshot) -> None:
     """A request for exact GPUs must not get fewer because a node could not tell what it has."""
     unread, gpus = stock.survey.unread, [one.gpu for one in stock.sightings]
     for target in (target for target in stock.survey.targets if target.node.name in unread):
@@ -61,7 +61,7 @@ def require_every_target(stock: Stock) -> None:
 
 
 @lru_cache(KEPT_SURVEYS)
-def _news(survey: Survey, catalog: Catalog) -> tuple[dict[str, str], list[Gpu], list[Gpu]]:
+def _news(survey: ProbeResult, catalog: Catalog) -> tuple[dict[str, str], list[Gpu], list[Gpu]]:
     nodes = {
         node_id: name
         for node_id, name in survey.nodes.items()
@@ -74,7 +74,7 @@ def _news(survey: Survey, catalog: Catalog) -> tuple[dict[str, str], list[Gpu], 
 
 
 @lru_cache(KEPT_SURVEYS)
-def _stock(survey: Survey, catalog: Catalog) -> Stock:
+def _stock(survey: ProbeResult, catalog: Catalog) -> GpuSnapshot:
     sightings = survey.sightings(survey.missing(catalog.present)[1])
     scope = survey.scope([one.gpu for one in sightings])
-    return Stock(survey=survey, sightings=sightings, scope=scope)
+    return GpuSnapshot(survey=survey, sightings=sightings, scope=scope)

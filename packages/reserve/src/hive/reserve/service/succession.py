@@ -9,23 +9,23 @@ from dataclasses import replace
 from typing import TypeVar
 
 from hive.reserve.domain.bookings import Booking, Hold
-from hive.reserve.domain.jobs import Where
+from hive.reserve.domain.jobs import NodeConstraint
 from hive.reserve.domain.nodes import Gpu, fold_gpus
 from hive.reserve.domain.rules import Hardware
 from hive.reserve.domain.spans import NEVER, span, tick
 from hive.reserve.domain.watcher import WATCHER
-from hive.reserve.service.survey import Survey
+from hive.reserve.service.survey import ProbeResult
 from hive.reserve.store.database import Transaction
 
 Heirs = Mapping[str, Gpu]
 """By the id of the GPU that each follows."""
-Naming = TypeVar("Naming", Hardware, Where)
+Naming = TypeVar("Naming", Hardware, NodeConstraint)
 
 
 class _Newcomers:
     """The GPUs that a survey has shown for the first time, or again after they were retired."""
 
-    def __init__(self, gpus: Iterable[Gpu], survey: Survey) -> None:
+    def __init__(self, gpus: Iterable[Gpu], survey: ProbeResult) -> None:
         self._at = {(gpu.node_id, gpu.position): gpu for gpu in gpus}
         self._seen = {sighting.gpu.id for sighting in survey.seen}
         self._in_clusters = {one.node.id for one in survey.readings if one.node.cluster}
@@ -42,7 +42,7 @@ class _Newcomers:
         return new if may_be_same_card or new.node_id in self._in_clusters else None
 
 
-def succeed(tx: Transaction, gpus: Sequence[Gpu], survey: Survey) -> None:
+def succeed(tx: Transaction, gpus: Sequence[Gpu], survey: ProbeResult) -> None:
     """Let these new GPUs take over from those that had their numbers. What is over stays."""
     newcomers, known = _Newcomers(gpus, survey), tx.registry.catalog().gpus.values()
     heirs = {old.id: new for old in known if (new := newcomers.heir_to(old))}
@@ -82,7 +82,7 @@ def _pass_on_jobs(tx: Transaction, heirs: Heirs) -> None:
             tx.jobs.redefine(number, replace(definition, where=_renamed(definition.where, heirs)))
 
 
-def _heirs_to(named: Hardware | Where, heirs: Heirs) -> set[Gpu]:
+def _heirs_to(named: Hardware | NodeConstraint, heirs: Heirs) -> set[Gpu]:
     return {heirs[gpu_id] for gpu_id in named.devices if gpu_id in heirs}
 
 

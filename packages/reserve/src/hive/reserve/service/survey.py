@@ -8,7 +8,7 @@ from functools import lru_cache
 from itertools import chain
 
 from hive.core import Inventory, Node, NodeReading, Target, load_inventory, probe, select
-from hive.reserve.domain.nodes import Gpu, Sighting, matching
+from hive.reserve.domain.nodes import Gpu, GpuStatus, matching
 from hive.reserve.domain.placement import Scope
 from hive.reserve.service.duplicates import distinct_sightings, is_named_after_node
 from hive.reserve.service.watched import StaleReading
@@ -19,9 +19,9 @@ _ALL = re.compile(r"(?<![^\s,])all(?![^\s,])")
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
-class Survey:
+class ProbeResult:
     readings: list[NodeReading]
-    seen: list[Sighting]
+    seen: list[GpuStatus]
     targets: list[Target]
     named: list[Target]
     """What was selected by something other than `all`."""
@@ -55,7 +55,7 @@ class Survey:
         gone = [gpu for gpu in absent if not unsure[gpu.node_id]]
         return gone, [gpu for gpu in absent if unsure[gpu.node_id]]
 
-    def sightings(self, unseen: Iterable[Gpu]) -> list[Sighting]:
+    def sightings(self, unseen: Iterable[Gpu]) -> list[GpuStatus]:
         """Every GPU, in the order of the inventory. The unseen ones are in an unknown state."""
         found = {sighting.gpu.id: sighting for sighting in self.seen}
         # A GPU that has fallen off the bus cannot tell its UUID, so it is known by its place.
@@ -64,7 +64,7 @@ class Survey:
             if gpu.name in lost:
                 found[gpu.id] = replace(found.pop(lost.pop(gpu.name)), gpu=gpu)
             else:
-                found[gpu.id] = Sighting(gpu=gpu, condition="unknown")
+                found[gpu.id] = GpuStatus(gpu=gpu, condition="unknown")
         order = {node_id: place for place, node_id in enumerate(self.nodes)}
         return sorted(found.values(), key=lambda one: (order[one.gpu.node_id], one.gpu.position))
 
@@ -86,12 +86,12 @@ class Fleet:
     read: Callable[[Sequence[Node]], list[NodeReading]] = probe
     read_answering: Callable[[Sequence[Node]], list[NodeReading]] | None = None
     """Like `read`, but it may skip silent nodes. None if `read` never has to wait for one."""
-    _latest: dict[object, Survey] = field(default_factory=dict)
+    _latest: dict[object, ProbeResult] = field(default_factory=dict)
 
     def select(self, on: Sequence[str], exclude: Sequence[str] = ()) -> list[Target]:
         return select(on, exclude=exclude, inventory=self.inventory(), read=self.read)
 
-    def survey(self, on: Sequence[str] = (), exclude: Sequence[str] = ()) -> Survey:
+    def survey(self, on: Sequence[str] = (), exclude: Sequence[str] = ()) -> ProbeResult:
         inventory = self.inventory()
         if on or exclude:
             targets = select(on or "all", exclude=exclude, inventory=inventory, read=self.read)
@@ -110,14 +110,14 @@ class Fleet:
             named = select(names, inventory=inventory, read=self.read) if names else []
         return self._survey((tuple(on), tuple(exclude)), readings, targets, named)
 
-    def survey_nodes(self, node_ids: Collection[str]) -> Survey:
+    def survey_nodes(self, node_ids: Collection[str]) -> ProbeResult:
         """Those of them that are in the inventory."""
         targets = [Target(node) for node in self.inventory() if node.id in node_ids]
         return self._survey(frozenset(node_ids), self._read_targets(targets), targets, targets)
 
     def _survey(
         self, key: object, readings: list[NodeReading], targets: list[Target], named: list[Target]
-    ) -> Survey:
+    ) -> ProbeResult:
         """The same readings give the very same survey, so what was worked out from it is reused."""
         last = self._latest.get(key)
         if last and (last.readings, last.targets, last.named) == (readings, targets, named):
@@ -125,7 +125,7 @@ class Fleet:
         if len(self._latest) >= KEPT_SURVEYS:
             self._latest.clear()
         seen = distinct_sightings(readings, self._first_names(readings), self.ignored_processes)
-        survey = Survey(readings=readings, seen=seen, targets=targets, named=named)
+        survey = ProbeResult(readings=readings, seen=seen, targets=targets, named=named)
         self._latest[key] = survey
         return survey
 

@@ -11,9 +11,9 @@ from hive.core import InputError, Node, NodeReading, RefusedError
 from hive.reserve.domain.accounts import Credential
 from hive.reserve.domain.errors import UnauthenticatedError
 from hive.reserve.service.changing import end_lapsed
-from hive.reserve.service.stock import Stock, take_stock
+from hive.reserve.service.stock import GpuSnapshot, sync_catalog
 from hive.reserve.service.stragglers import SkippedReading
-from hive.reserve.service.survey import Fleet, Survey
+from hive.reserve.service.survey import Fleet, ProbeResult
 from hive.reserve.store.database import Database, Transaction
 
 T = TypeVar("T")
@@ -34,7 +34,7 @@ def only_while_valid(login: Credential | None) -> Iterator[None]:
 
 
 @dataclass(frozen=True)
-class Desk:
+class UnitOfWork:
     database: Database
     fleet: Fleet
     _turn: threading.Lock = field(default_factory=threading.Lock)
@@ -54,17 +54,20 @@ class Desk:
             end_lapsed(tx)
             yield tx
 
-    def with_stock(self, survey: Survey, act: Callable[[Transaction, Stock], T]) -> T:
+    def with_stock(self, survey: ProbeResult, act: Callable[[Transaction, GpuSnapshot], T]) -> T:
         """What the survey found is kept even after a refusal, so `act` refuses before it writes."""
         with self.changing() as tx:
             try:
-                return act(tx, take_stock(tx, survey))
+                return act(tx, sync_catalog(tx, survey))
             except RefusedError as error:
                 refusal = error
         raise refusal
 
     def with_answering_stock(
-        self, on: Sequence[str], exclude: Sequence[str], act: Callable[[Transaction, Stock], T]
+        self,
+        on: Sequence[str],
+        exclude: Sequence[str],
+        act: Callable[[Transaction, GpuSnapshot], T],
     ) -> T:
         """Act on the nodes that answer promptly, and wait for the others only after a refusal."""
         read_answering, readings = self.fleet.read_answering or self.fleet.read, list[NodeReading]()

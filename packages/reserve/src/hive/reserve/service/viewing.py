@@ -11,15 +11,15 @@ from hive.reserve.domain.bookings import Booking, settled
 from hive.reserve.domain.requests import Overview
 from hive.reserve.domain.rules import Rules
 from hive.reserve.domain.spans import NEVER, Span, moment, overlap, span, tick
-from hive.reserve.domain.timeline import Bar, Closure, Timeline
+from hive.reserve.domain.timeline import Bar, Blackout, Timeline
 from hive.reserve.service import versions
 from hive.reserve.service.permissions import may_administer
 from hive.reserve.service.planning import first_holders
-from hive.reserve.service.stock import Stock
+from hive.reserve.service.stock import GpuSnapshot
 from hive.reserve.store.database import Transaction
 
 
-def overview(tx: Transaction, user: str, stock: Stock) -> Overview:
+def overview(tx: Transaction, user: str, stock: GpuSnapshot) -> Overview:
     now, catalog = tick(tx.now), tx.registry.catalog()
     holders = first_holders(tx, (now, now + 1))
     held = catalog.shared_with_relatives(tx.holds.edges((now, NEVER)))
@@ -78,7 +78,7 @@ def timeline(tx: Transaction, within: Span, node_ids: Collection[str]) -> Timeli
         return sorted(places[one] for one in ids if one in places)
 
     closures = (
-        Closure(
+        Blackout(
             maintenance=block.id,
             reason=block.reason,
             start=block.start.timestamp(),

@@ -25,7 +25,7 @@ from hive.reserve.domain.validation import (
 from hive.reserve.domain.watcher import WATCHER, Latest, NodeState, Permit, Watcher
 from hive.reserve.service import permissions, reports
 from hive.reserve.service.sightings import owner_of
-from hive.reserve.service.unit_of_work import Desk
+from hive.reserve.service.unit_of_work import UnitOfWork
 from hive.reserve.store.database import Transaction
 
 ANSWER_TIMEOUT_S = 20
@@ -37,17 +37,17 @@ START_ONE = "Start one with `hive reserve serve`."
 
 
 class Watching:
-    def __init__(self, desk: Desk) -> None:
-        self._desk = desk
+    def __init__(self, uow: UnitOfWork) -> None:
+        self._uow = uow
 
     def watcher(self, user: str) -> Watcher | None:
         """The one that is running."""
-        with self._desk.reading() as tx:
+        with self._uow.reading() as tx:
             return tx.lease.holder()
 
     def public_key(self, user: str) -> str:
         """That of the last watcher, even if it has stopped."""
-        with self._desk.reading() as tx:
+        with self._uow.reading() as tx:
             if last := tx.lease.last_holder():
                 return last.public_key
         raise RefusedError(
@@ -56,10 +56,10 @@ class Watching:
 
     def readings(self, user: str, *, on: Sequence[str] = ()) -> list[NodeState]:
         """The watcher's last of each node. Only admins see the arguments of others' programs."""
-        fleet = self._desk.fleet
+        fleet = self._uow.fleet
         nodes = [target.node for target in fleet.select(on)] if on else fleet.inventory()
         names = {node.id: node.name for node in nodes}
-        with self._desk.reading() as tx:
+        with self._uow.reading() as tx:
             found, sees_all = tx.readings.latest(names), permissions.may_administer(tx, user)
         return [
             _state(node_id, name, found.get(node_id, Latest()), tx.now, None if sees_all else user)
@@ -78,7 +78,7 @@ class Watching:
         """Up to so many samples of the node with this id or name. Gaps in watching have none."""
         check_period(start, end, "period")
         check_count(points, "points", most=MOST_POINTS)
-        with self._desk.reading() as tx:
+        with self._uow.reading() as tx:
             first, last = span(start, min(end or tx.now, tx.now))
             samples = tx.history.of(_node_id(tx, node), (first, last))
         return thinned(samples, max(math.ceil((last - first) / points), 1), first)
@@ -99,8 +99,8 @@ class Watching:
         """
         check_period(start, end, "period")
         check_zone(zone)
-        nodes = self._desk.fleet.inventory()
-        with self._desk.reading() as tx:
+        nodes = self._uow.fleet.inventory()
+        with self._uow.reading() as tx:
             return reports.report(tx, start, end, nodes, by=by, per=per, zone=ZoneInfo(zone))
 
     def actions(
@@ -109,7 +109,7 @@ class Watching:
         """The watcher's part of the audit log. Only admins see what is not about a booking."""
         check_count(limit, "entries")
         check_times(since)
-        with self._desk.reading() as tx:
+        with self._uow.reading() as tx:
             restricted = not permissions.may_administer(tx, user)
             return tx.audit.newest(
                 limit, subject=None, actor=WATCHER, since=since, only_bookings=restricted
@@ -120,7 +120,7 @@ class Watching:
     ) -> list[Posted]:
         """The newest, oldest first. Only admins see where else than to the user they went."""
         check_count(limit, "notices", most=10_000)
-        with self._desk.reading() as tx:
+        with self._uow.reading() as tx:
             if everyone:
                 permissions.require_admin(tx, user, "see everyone's notices")
             found = tx.notices.newest(limit, user=None if everyone else user, before=before)
@@ -130,7 +130,7 @@ class Watching:
 
     def send_test(self, user: str) -> None:
         """A notice by mail to this admin and the others, and to the webhooks."""
-        with self._desk.changing() as tx:
+        with self._uow.changing() as tx:
             permissions.require_admin(tx, user, "send a test notice")
             if not tx.lease.holder():
                 raise RefusedError(NO_WATCHER, remedy=START_ONE)
@@ -155,7 +155,7 @@ class Watching:
         `skip_silent`, a node that sends nothing at all is not waited for once another has said yes.
         """
         check_user_name(whom := of or user)
-        with self._desk.changing() as tx:
+        with self._uow.changing() as tx:
             if whom != user:
                 permissions.require_admin(tx, user, "see what is permitted for others")
             if not (watcher := tx.lease.holder()):
@@ -175,7 +175,7 @@ class Watching:
     ) -> dict[str, Permit | None]:
         deadline = time.monotonic() + ANSWER_TIMEOUT_S
         while True:
-            with self._desk.reading() as tx:
+            with self._uow.reading() as tx:
                 answers, running = tx.permits.answers(user, since), tx.lease.holder()
                 awaited = node_ids - answers.keys()
                 has_yes = any(one and one.run for one in map(answers.get, node_ids))

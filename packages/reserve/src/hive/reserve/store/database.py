@@ -23,7 +23,7 @@ from hive.reserve.store.postgresql import Postgresql
 from hive.reserve.store.readings import PermitRecords, ReadingRecords
 from hive.reserve.store.rules import RuleRecords
 from hive.reserve.store.runs import RunRecords
-from hive.reserve.store.session import Edition, Session
+from hive.reserve.store.session import CacheGeneration, Session
 from hive.reserve.store.snapshots import SnapshotRecords
 from hive.reserve.store.sqlite import Sqlite
 from hive.reserve.store.upgrade import make_current, refuse_newer
@@ -79,7 +79,7 @@ class Database:
             else Postgresql(place, timeouts)
         )
         self._clock = clock
-        self._edition = Edition("")
+        self._edition = CacheGeneration("")
         weakref.finalize(self, self.backend.engine.dispose)
         with self._connection() as connection:
             make_current(self.backend, connection)
@@ -92,7 +92,7 @@ class Database:
             stamp = self.backend.stamp(connection, write=write)
             refuse_newer(self.backend, stamp.revision)
             if (edition := self._edition).name != stamp.edition:
-                edition = self._edition = Edition(stamp.edition)
+                edition = self._edition = CacheGeneration(stamp.edition)
             now = self._clock() if self._clock else stamp.now
             yield Transaction(Session(connection, now, edition))
 

@@ -13,8 +13,8 @@ from pydantic import TypeAdapter
 from hive.reserve.domain.jobs import (
     UNFINISHED,
     Attempt,
-    Definition,
     Job,
+    JobSpec,
     JobState,
     UnfetchedResults,
 )
@@ -107,13 +107,13 @@ class JobRecords:
         self._connection.execute(_SAVE, _changeable(job) | {"number": job.id})
         return job
 
-    def naming_devices(self) -> dict[int, Definition]:
+    def naming_devices(self) -> dict[int, JobSpec]:
         """By their submission, the definitions whose `where` has single GPUs."""
         query = sa.select(submissions.c.id, submissions.c.definition)
         rows = self._connection.execute(query.where(submissions.c.definition.contains(_DEVICES)))
         return {number: _definition_from(text) for number, text in rows}
 
-    def redefine(self, submission: int, definition: Definition) -> None:
+    def redefine(self, submission: int, definition: JobSpec) -> None:
         update = submissions.update().where(submissions.c.id == submission)
         values = {"definition": _text_of(definition), "has_env": bool(definition.work.env)}
         self._connection.execute(update.values(values))
@@ -221,18 +221,18 @@ def _job_from(row: Row) -> Job:
     )
 
 
-def _text_of(definition: Definition) -> str:
+def _text_of(definition: JobSpec) -> str:
     return json.dumps(_definitions().dump_python(definition, mode="json"))
 
 
 @lru_cache(256)
-def _definition_from(text: str) -> Definition:
+def _definition_from(text: str) -> JobSpec:
     return _definitions().validate_json(text)
 
 
 @cache
-def _definitions() -> TypeAdapter[Definition]:
-    return TypeAdapter(Definition)
+def _definitions() -> TypeAdapter[JobSpec]:
+    return TypeAdapter(JobSpec)
 
 
 @cache

@@ -17,7 +17,7 @@ LARGEST_ID = 2**31 - 1
 
 
 @dataclass(frozen=True)
-class Edition:
+class CacheGeneration:
     """The GPUs and rules as they were between two changes, as far as they have been read."""
 
     name: str
@@ -28,7 +28,7 @@ class Edition:
 class Session:
     connection: sa.Connection
     now: datetime
-    edition: Edition
+    edition: CacheGeneration
     _revised: bool = False
 
     def kept(self, read: Callable[[sa.Connection], T]) -> T:
@@ -39,7 +39,7 @@ class Session:
 
     def revise(self, statement: sa.Executable) -> "sa.CursorResult[*tuple[Any, ...]]":
         """Change something that is kept. Names are random, as a count repeats after a rollback."""
-        self.edition = Edition(secrets.token_hex(8))
+        self.edition = CacheGeneration(secrets.token_hex(8))
         if not self._revised:
             self.connection.execute(calendar.update().values(edition=self.edition.name))
             self._revised = True

@@ -50,7 +50,7 @@ class ClockSteppedError(LeaseLostError):
     """The database's clock has stepped, so the times that the loops remember are void."""
 
 
-class Watch:
+class WatcherContext:
     """`user` runs the watcher."""
 
     def __init__(
@@ -195,13 +195,13 @@ class Watch:
         return [as_reading(node, self.latest.get(node.id), now) for node in nodes]
 
 
-Duty = Callable[[Watch], Coroutine[Any, Any, object]]
+Loop = Callable[[WatcherContext], Coroutine[Any, Any, object]]
 
 
-class Errands:
+class KeyedTasks:
     """Work that a loop does not wait for, one piece at a time for each key. Use `async with`."""
 
-    def __init__(self, watch: Watch) -> None:
+    def __init__(self, watch: WatcherContext) -> None:
         self._watch = watch
         self._running: dict[Hashable, asyncio.Task[None]] = {}
 
@@ -219,7 +219,7 @@ class Errands:
         for key in self._running.keys() - keys:
             self._running[key].cancel()
 
-    async def __aenter__(self) -> "Errands":
+    async def __aenter__(self) -> "KeyedTasks":
         return self
 
     async def __aexit__(self, *_: object) -> None:

@@ -12,7 +12,7 @@ from typing import NoReturn
 
 from hive.core import HiveError, format_duration
 from hive.reserve.domain.watcher import Watcher
-from hive.reserve.watcher.context import Duty, Errands, LeaseLostError, Watch
+from hive.reserve.watcher.context import KeyedTasks, LeaseLostError, Loop, WatcherContext
 from hive.reserve.watcher.keys import ensure_key
 
 RENEWALS_PER_LEASE = 6
@@ -21,8 +21,8 @@ RESTART_S = 1.0
 log = logging.getLogger("hive")
 
 
-class Keeper:
-    def __init__(self, watch: Watch, duties: Sequence[Duty]) -> None:
+class LeaderElector:
+    def __init__(self, watch: WatcherContext, duties: Sequence[Loop]) -> None:
         self.watch = watch
         self._duties = duties
         self._public_key = ensure_key(watch.settings.access.key_file)
@@ -89,7 +89,7 @@ class Keeper:
         watch = self.watch
         watch.latest.clear()
         watch.interrupted.clear()
-        async with Errands(watch) as errands:
+        async with KeyedTasks(watch) as errands:
             for duty in self._duties:
                 errands.start(duty, partial(watch.repeat, partial(duty, watch), every=RESTART_S))
             while True:

@@ -10,7 +10,7 @@ from typing import Any, NoReturn
 from hive.core import HiveError, NamedRun, NodeError, RankState
 from hive.reserve.domain.bookings import Booking, remaining
 from hive.reserve.domain.notices import Notice
-from hive.reserve.domain.requests import Change
+from hive.reserve.domain.requests import BookingChange
 from hive.reserve.domain.runs import (
     BookedRun,
     end_on,
@@ -28,7 +28,7 @@ from hive.reserve.service.permissions import any_booking
 from hive.reserve.service.sightings import occupants
 from hive.reserve.service.survey import expiries
 from hive.reserve.store.database import Transaction
-from hive.reserve.watcher.context import Errands, Watch
+from hive.reserve.watcher.context import KeyedTasks, WatcherContext
 
 _ROUNDS_BETWEEN_LOOKS = 3
 _ROUNDS_BEFORE_NOTICE = 6
@@ -39,8 +39,8 @@ _FOLLOWED_AFTER_THE_END = timedelta(hours=12)
 """How long a run that cannot be seen is asked for. It counts on the monotonic clock too."""
 
 
-async def supervise_runs(watch: Watch) -> NoReturn:
-    async with Errands(watch) as errands:
+async def supervise_runs(watch: WatcherContext) -> NoReturn:
+    async with KeyedTasks(watch) as errands:
         while True:
             for key in await watch.read(lambda tx: tx.runs.open()):
                 errands.start(key, RunSupervisor(watch, *key).supervise)
@@ -50,7 +50,7 @@ async def supervise_runs(watch: Watch) -> NoReturn:
 class RunSupervisor:
     """Follows one run until it has ended. It acts only on what the run's nodes say."""
 
-    def __init__(self, watch: Watch, booking_id: int, run_id: str) -> None:
+    def __init__(self, watch: WatcherContext, booking_id: int, run_id: str) -> None:
         self._watch, self._booking_id, self._run_id = watch, booking_id, run_id
         self._timers = NodeTimers()
         self._next_look = 0.0
@@ -127,7 +127,7 @@ class RunSupervisor:
         ends = expiries(self._watch.inventory)
 
         def extend(step: timedelta) -> None:
-            change = Change(extend_by=step)
+            change = BookingChange(extend_by=step)
             changing.change(tx, booking.user, booking.id, change, expiries=ends, stock=None)
 
         refusal = why_it_ends_early(run, booking) or extend_as_far_as_fits(extend, run.extension)

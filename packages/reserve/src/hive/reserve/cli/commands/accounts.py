@@ -41,9 +41,9 @@ def login(
 
     Example: hive reserve login https://hive.lab.example
     """
-    from hive.reserve.cli.logging_in import Door
+    from hive.reserve.cli.logging_in import LoginFlow
 
-    with Door(url, ca_file=ca_file, allow_http=allow_http, as_json=as_json) as door:
+    with LoginFlow(url, ca_file=ca_file, allow_http=allow_http, as_json=as_json) as door:
         if token_stdin:
             door.enter_with_token(alone=not (name or password_stdin))
         else:
@@ -69,9 +69,9 @@ def signup(
 
     Example: hive reserve signup https://hive.lab.example --on gpu01
     """
-    from hive.reserve.cli.logging_in import Door
+    from hive.reserve.cli.logging_in import LoginFlow
 
-    with Door(url, ca_file=ca_file, allow_http=allow_http, as_json=as_json) as door:
+    with LoginFlow(url, ca_file=ca_file, allow_http=allow_http, as_json=as_json) as door:
         door.sign_up(name, node, email, from_stdin=password_stdin)
 
 

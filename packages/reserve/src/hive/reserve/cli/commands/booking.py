@@ -43,7 +43,7 @@ from hive.reserve.cli.session import name_calendar, opened
 from hive.reserve.client.references import booking_id_to_extend, is_bare
 from hive.reserve.domain.bookings import Booking, remaining
 from hive.reserve.domain.nodes import fold_gpus
-from hive.reserve.domain.requests import Change, Request, parse_booking_id
+from hive.reserve.domain.requests import BookingChange, BookingRequest, parse_booking_id
 
 app = new_app()
 
@@ -100,7 +100,7 @@ def extend(
     """
     if (duration is None) == (until is None):
         raise InputError("Give either --by or --until.", remedy="For example, --by 2h.")
-    change = Change(extend_by=duration_from(duration))
+    change = BookingChange(extend_by=duration_from(duration))
     calendar, user = opened()
     before = calendar.booking(user, booking_id_to_extend(calendar, user, booking))
     if end := end_from(until, before.end):
@@ -109,7 +109,7 @@ def extend(
                 f"Booking {before.id} already lasts {wording.period(None, before.end)}.",
                 remedy=f"To shorten it, use `hive reserve move {before.id} --until TIME`.",
             )
-        change = Change(end=end)
+        change = BookingChange(end=end)
     after = _change(before.id, change, spare_jobs=True, version=version, reason=reason)
     whose = f" of {booking.strip()}" if "job:" in booking else ""
     sentence = f"Extended booking {after.id}{whose}: {wording.holding(after)}."
@@ -146,7 +146,7 @@ def move(
     check_one_end(duration, until)
     before, start = _read(booking), time_from(at)
     end = end_from(until, start or max(before.start, before.as_of))
-    change = Change(start=start, duration=duration_from(duration), end=end)
+    change = BookingChange(start=start, duration=duration_from(duration), end=end)
     if flags == BookingFlags():
         after = _change(
             before.id, change, spare_jobs=is_bare(booking), version=version, reason=reason
@@ -166,7 +166,7 @@ def move(
     _report(after, f"Moved booking {after.id}: {wording.holding(after)}.", as_json=as_json)
 
 
-def _in_place_of(before: Booking, flags: BookingFlags, change: Change) -> Request:
+def _in_place_of(before: Booking, flags: BookingFlags, change: BookingChange) -> BookingRequest:
     """As many GPUs for as long, and of the same model unless others are asked for."""
     gpus = wording.held_gpus(before)
     per_node, models = Counter(gpu.node_id for gpu in gpus), {gpu.model for gpu in gpus}
@@ -200,7 +200,7 @@ def retitle(
     """
     if title is None and description is None:
         raise InputError("Give the new title, or --description.")
-    change = Change(title=title, description=description)
+    change = BookingChange(title=title, description=description)
     after = _change(parse_booking_id(booking), change, version=version)
     _report(after, f"Changed {wording.one_line(after)}.", as_json=as_json)
 
@@ -290,7 +290,7 @@ def _read(booking: str) -> Booking:
 
 def _change(
     booking_id: int,
-    change: Change,
+    change: BookingChange,
     *,
     version: int | None,
     reason: str | None = None,

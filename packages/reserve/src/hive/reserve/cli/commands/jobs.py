@@ -68,13 +68,13 @@ def submit(
     """
     from hive.reserve.cli import queueing
     from hive.reserve.client.submit import work_of
-    from hive.reserve.domain.job_requests import Submission
+    from hive.reserve.domain.job_requests import JobRequest
     from hive.reserve.domain.sweeps import parse_each
 
     count = int(words.pop(0)) if re.fullmatch(r"[0-9]{1,9}", words[0]) else None
     if at and words and re.fullmatch(r"[0-9][0-9:]*([ap]m)?", words[0].lower()):
         raise InputError(f"'{words[0]}' would be the program.", remedy='Quote a time: "fri 9:00".')
-    wanted = Submission(
+    wanted = JobRequest(
         work=work_of(program_from(words, env=env, cwd=cwd, setup=setup)),
         count=count,
         nodes=nodes,

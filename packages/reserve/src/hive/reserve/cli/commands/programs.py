@@ -31,7 +31,7 @@ from hive.reserve.cli.session import opened
 from hive.reserve.client.references import booking_id_of, named_job
 from hive.reserve.domain.bookings import Booking, remaining
 from hive.reserve.domain.jobs import Job
-from hive.reserve.domain.requests import Request, parse_booking_id
+from hive.reserve.domain.requests import BookingRequest, parse_booking_id
 
 app = new_app()
 
@@ -152,7 +152,7 @@ def _beside(job: Job, flags: BookingFlags, cwd: str | None) -> tuple[BookingFlag
     return replace(flags, on=flags.on or [attempt.gpus]), cwd or (job.cwd if has_folder else None)
 
 
-def _source(what: str, flags: BookingFlags) -> Request | int:
+def _source(what: str, flags: BookingFlags) -> BookingRequest | int:
     """What to book, or the id of the booking to use."""
     if re.fullmatch(r"[0-9]{1,9}", what):
         return flags.request(int(what))

@@ -37,7 +37,7 @@ from hive.reserve.cli.options import (
 )
 from hive.reserve.cli.session import opened
 from hive.reserve.clock import read_past_time
-from hive.reserve.domain.requests import Blockage
+from hive.reserve.domain.requests import MaintenanceImpact
 from hive.reserve.domain.rules import Maintenance
 
 app = new_app()
@@ -118,7 +118,7 @@ def _period(
     return start, (start or datetime.now(UTC)) + parse_duration(duration)
 
 
-def _print_blockage(blockage: Blockage, *, cancel: bool, dry_run: bool) -> None:
+def _print_blockage(blockage: MaintenanceImpact, *, cancel: bool, dry_run: bool) -> None:
     what, hits = _described(blockage.maintenance), plural(len(blockage.hits), "booking")
     if dry_run:
         print_line(f"Would block {what}, which hits {hits}.")

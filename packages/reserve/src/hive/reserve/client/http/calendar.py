@@ -21,7 +21,14 @@ from hive.reserve.domain.audit import AuditEntry
 from hive.reserve.domain.bookings import Booking
 from hive.reserve.domain.imports import Archive, ImportReport
 from hive.reserve.domain.nodes import Gpu
-from hive.reserve.domain.requests import Blockage, CalendarName, Change, Outcome, Overview, Request
+from hive.reserve.domain.requests import (
+    BookingChange,
+    BookingRequest,
+    CalendarName,
+    MaintenanceImpact,
+    Outcome,
+    Overview,
+)
 from hive.reserve.domain.rules import Group, Hardware, Maintenance, Rule, RuleKind, Rules, User
 from hive.reserve.domain.validation import check_count
 
@@ -68,14 +75,14 @@ class RemoteCalendar:
             Booking, "bookings", everyone=everyone, holder=holder, past=past, start=start, end=end
         )
 
-    def book(self, user: str, request: Request) -> Booking:
+    def book(self, user: str, request: BookingRequest) -> Booking:
         return self._server.call(Booking, "POST", "bookings", _for_server(request))
 
     def rebook(
         self,
         user: str,
         booking_id: int,
-        request: Request,
+        request: BookingRequest,
         *,
         placed: Booking | None = None,
         spare_jobs: bool = False,
@@ -97,7 +104,7 @@ class RemoteCalendar:
         self,
         user: str,
         booking_id: int,
-        wanted: Change,
+        wanted: BookingChange,
         *,
         spare_jobs: bool = False,
         version: int | None = None,
@@ -210,8 +217,8 @@ class RemoteCalendar:
             Hardware, "hardware", on=for_server(on), exclude=for_server(exclude), quick=quick
         )
 
-    def maintenance(self, user: str) -> list[Blockage]:
-        return self._server.pages(Blockage, "maintenance")
+    def maintenance(self, user: str) -> list[MaintenanceImpact]:
+        return self._server.pages(MaintenanceImpact, "maintenance")
 
     def block(
         self,
@@ -224,10 +231,12 @@ class RemoteCalendar:
         cancel: bool = False,
         agreed: Collection[int] | None = None,
         dry_run: bool = False,
-    ) -> Blockage:
+    ) -> MaintenanceImpact:
         body = {"hardware": hardware, "start": start, "end": end, "reason": reason}
         consent = {"cancel": cancel, "agreed": None if agreed is None else list(agreed)}
-        return self._server.call(Blockage, "POST", "maintenance", body | consent, dry_run=dry_run)
+        return self._server.call(
+            MaintenanceImpact, "POST", "maintenance", body | consent, dry_run=dry_run
+        )
 
     def unblock(self, user: str, maintenance_id: int, *, version: int | None = None) -> Maintenance:
         return self._server.call(
@@ -277,5 +286,5 @@ def only_on_the_server(what: str, command: str) -> InputError:
     )
 
 
-def _for_server(request: Request) -> Request:
+def _for_server(request: BookingRequest) -> BookingRequest:
     return replace(request, on=for_server(request.on), exclude=for_server(request.exclude))

@@ -11,7 +11,7 @@ from hive.reserve.api.responses import SharedFolder, SnapshotDigest
 from hive.reserve.client.http.errors import ServerError
 from hive.reserve.client.http.selectors import for_server
 from hive.reserve.client.http.transport import Transport
-from hive.reserve.domain.job_requests import LogPiece, Submission
+from hive.reserve.domain.job_requests import JobRequest, LogPiece
 from hive.reserve.domain.jobs import Job, UnfetchedResults
 from hive.reserve.domain.validation import check_count
 from hive.reserve.execution import folders
@@ -22,7 +22,7 @@ class RemoteJobs:
         self._server = server
 
     def shared_folder(
-        self, user: str, wanted: Submission, sign: folders.Sign
+        self, user: str, wanted: JobRequest, sign: folders.MarkerFile
     ) -> folders.Sharing | None:
         body = {"submission": _for_server(wanted), "sign": sign}
         sharing = self._server.call(SharedFolder, "POST", "shared-folders/search", body).sharing
@@ -31,7 +31,7 @@ class RemoteJobs:
     def keep_snapshot(self, user: str, packed: bytes) -> str:
         return self._server.call(SnapshotDigest, "POST", "snapshots", packed).digest
 
-    def submit(self, user: str, wanted: Submission) -> list[Job]:
+    def submit(self, user: str, wanted: JobRequest) -> list[Job]:
         return self._server.items(Job, "POST", "jobs", _for_server(wanted))
 
     def rerun(
@@ -116,5 +116,5 @@ class RemoteJobs:
         return self._server.items(UnfetchedResults, "POST", "unfetched-results/search", body)
 
 
-def _for_server(wanted: Submission) -> Submission:
+def _for_server(wanted: JobRequest) -> JobRequest:
     return replace(wanted, on=for_server(wanted.on), exclude=for_server(wanted.exclude))

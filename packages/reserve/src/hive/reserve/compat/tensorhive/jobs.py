@@ -8,7 +8,7 @@ from datetime import timedelta
 
 from hive.core import InputError, Node
 from hive.reserve.compat.tensorhive.files import Row, Tables
-from hive.reserve.domain.jobs import Definition, Where, Work
+from hive.reserve.domain.jobs import CommandSpec, JobSpec, NodeConstraint
 
 USUAL_DURATION = timedelta(days=1)
 
@@ -32,7 +32,7 @@ def definition_of(
     rows: Sequence[Row],
     tables: Tables,
     nodes: Mapping[str, Node],
-) -> Definition:
+) -> JobSpec:
     """It asks for as many GPUs on each of its hosts as its tasks use on any one."""
     if not rows:
         raise InputError("It has no task.")
@@ -40,12 +40,12 @@ def definition_of(
     used: dict[str, set[int]] = {}
     for task in tasks:
         used.setdefault(task.node.id, set()).update(task.gpus)
-    return Definition(
-        work=Work(command=_alone(tasks[0]) if len(tasks) == 1 else _together(tasks, used)),
+    return JobSpec(
+        work=CommandSpec(command=_alone(tasks[0]) if len(tasks) == 1 else _together(tasks, used)),
         count=max(1, *map(len, used.values())),
         nodes=len(used),
         duration=duration or USUAL_DURATION,
-        where=Where(nodes=tuple(used)),
+        where=NodeConstraint(nodes=tuple(used)),
         title=title,
     )
 

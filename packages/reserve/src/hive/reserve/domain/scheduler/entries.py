@@ -42,7 +42,7 @@ class Entry:
 
 
 @dataclass(frozen=True, kw_only=True)
-class Loan:
+class PreemptibleRun:
     """A preemptible job that runs. The calendar shows only the first minutes of what it has."""
 
     entry: Entry

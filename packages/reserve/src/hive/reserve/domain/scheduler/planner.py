@@ -12,9 +12,9 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 from itertools import islice
 
-from hive.reserve.domain.scheduler.entries import Decision, Entry, Loan, Plan, Slot
+from hive.reserve.domain.scheduler.entries import Decision, Entry, Plan, PreemptibleRun, Slot
 from hive.reserve.domain.scheduler.fair_share import in_fair_order
-from hive.reserve.domain.scheduler.reservation_table import Board, Situation
+from hive.reserve.domain.scheduler.reservation_table import ReservationTable, Situation
 from hive.reserve.domain.spans import HOUR, NEVER, ticks
 
 DEPTH = 1000
@@ -30,10 +30,10 @@ def plan(
     *,
     patience: int,
     running: Mapping[int, Sequence[int]] = {},
-    loans: Iterable[Loan] = (),
+    loans: Iterable[PreemptibleRun] = (),
 ) -> Plan:
     """`running` has, for each sweep, the deadlines of its jobs that run."""
-    board = Board(situation)
+    board = ReservationTable(situation)
     lent = [_cut_short(board, loan) for loan in loans]
     this = _Round(board, entries, patience, running)
     booked = sorted((e for e in entries if e.booked), key=_booked_start)
@@ -47,7 +47,7 @@ def _booked_start(entry: Entry) -> int:
     return entry.booked.start if entry.booked else NEVER
 
 
-def _cut_short(board: Board, loan: Loan) -> Loan:
+def _cut_short(board: ReservationTable, loan: PreemptibleRun) -> PreemptibleRun:
     """It keeps what it was lent, except from the start of a booking that was made since."""
     start = max(loan.held_until, board.now)
     deadline = min(loan.deadline, board.free_until(loan.entry, loan.gpus, start))
@@ -55,7 +55,7 @@ def _cut_short(board: Board, loan: Loan) -> Loan:
     return replace(loan, deadline=deadline)
 
 
-def _lengthened(board: Board, loan: Loan) -> int:
+def _lengthened(board: ReservationTable, loan: PreemptibleRun) -> int:
     free = board.free_until(loan.entry, loan.gpus, max(loan.deadline, board.now))
     return max(loan.deadline, min(loan.limit, free))
 
@@ -63,7 +63,7 @@ def _lengthened(board: Board, loan: Loan) -> int:
 class _Round:
     def __init__(
         self,
-        board: Board,
+        board: ReservationTable,
         entries: Iterable[Entry],
         patience: int,
         running: Mapping[int, Sequence[int]],

@@ -48,7 +48,7 @@ class _View:
     """By the ids of the node and the GPU."""
 
 
-class Board:
+class ReservationTable:
     def __init__(self, situation: Situation) -> None:
         self.now = situation.now
         self.policy = situation.policy

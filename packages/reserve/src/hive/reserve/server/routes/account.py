@@ -12,7 +12,7 @@ from hive.reserve.server import sessions
 from hive.reserve.server.gate import ANYONE, MEMBERS, OWNER_OR_ADMINS, gated_router
 from hive.reserve.server.paging import Paged
 from hive.reserve.server.trust import proving_nodes
-from hive.reserve.server.visits import Here, Visit
+from hive.reserve.server.visits import Here, RequestContext
 
 router = gated_router("Account")
 
@@ -85,7 +85,7 @@ def revoke_token(visit: Here, token_id: int) -> None:
     visit.calendar.accounts.revoke_token(visit.user, token_id)
 
 
-def welcome(visit: Visit, response: Response, session: Issued) -> NewSession:
+def welcome(visit: RequestContext, response: Response, session: Issued) -> NewSession:
     sessions.set_cookie(visit, response, session)
     me = Me.model_validate(visit.calendar.accounts.profile(session.user))
     return NewSession(**dict(me), session_key=sessions.key_of(session))

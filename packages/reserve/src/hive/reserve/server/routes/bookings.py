@@ -84,7 +84,7 @@ def get_booking(visit: Here, booking_id: int) -> Booking:
 def change_booking(
     visit: Here,
     booking_id: int,
-    body: requests.BookingChange,
+    body: requests.BookingChangeBody,
     key: Key = None,
     spare_jobs: SpareJobs = False,
     version: Version = None,

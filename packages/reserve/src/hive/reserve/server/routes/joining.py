@@ -11,7 +11,7 @@ from hive.reserve.server import trust
 from hive.reserve.server.gate import ADMINS, ANYONE, gated_router
 from hive.reserve.server.paging import Paged
 from hive.reserve.server.routes.account import welcome
-from hive.reserve.server.visits import DefaultGroups, Here, Key, Version, Visit
+from hive.reserve.server.visits import DefaultGroups, Here, Key, RequestContext, Version
 
 router = gated_router("Joining")
 
@@ -88,7 +88,7 @@ def confirm_signup(
     return welcome(visit, response, session)
 
 
-def _proof(visit: Visit, name: str, secret: str) -> Proof:
+def _proof(visit: RequestContext, name: str, secret: str) -> Proof:
     check_user_name(name)
     if trust.is_the_servers(visit.site, name):
         raise RefusedError(f"{name} cannot sign up.", remedy="Ask an admin for an invitation.")

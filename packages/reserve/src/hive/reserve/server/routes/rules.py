@@ -7,7 +7,7 @@ from fastapi import Depends, Query
 from hive.core import InputError
 from hive.reserve.api import requests
 from hive.reserve.api.responses import BlockageDocument, OutcomeDocument, Page
-from hive.reserve.domain.requests import Blockage, Outcome
+from hive.reserve.domain.requests import MaintenanceImpact, Outcome
 from hive.reserve.domain.rules import Grant, Group, Limit, Maintenance, Quota, Rules, User
 from hive.reserve.server.gate import ADMINS, MEMBERS, gated_router
 from hive.reserve.server.paging import Paged
@@ -135,7 +135,7 @@ def list_maintenance(visit: Here, pager: Paged) -> Page[BlockageDocument]:
 @router.post("/maintenance", response_model=BlockageDocument, openapi_extra=ADMINS)
 def add_maintenance(
     visit: Here, body: requests.NewMaintenance, key: Key = None, dry_run: bool = False
-) -> Blockage:
+) -> MaintenanceImpact:
     return visit.calendar.block(
         visit.user,
         body.hardware,

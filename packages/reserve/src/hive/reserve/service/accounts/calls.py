@@ -12,7 +12,7 @@ from hive.reserve.domain.rules import User
 from hive.reserve.domain.validation import MAX_NAME_LENGTH, check_name, check_text, check_times
 from hive.reserve.service.accounts.issuing import issue, recognised, user_or_newcomer
 from hive.reserve.service.permissions import is_admin, require_admin
-from hive.reserve.service.unit_of_work import Desk
+from hive.reserve.service.unit_of_work import UnitOfWork
 from hive.reserve.store.backend import DatabaseError
 from hive.reserve.store.database import Transaction
 
@@ -27,24 +27,24 @@ _USE_NOTED_EVERY = timedelta(minutes=5)
 class Accounts:
     """An account's name is its Unix name. No password is hashed inside a transaction."""
 
-    def __init__(self, desk: Desk) -> None:
-        self._desk = desk
+    def __init__(self, uow: UnitOfWork) -> None:
+        self._uow = uow
 
     def identify(self, kind: Kind, secret: str) -> Credential | None:
-        with self._desk.reading() as tx:
+        with self._uow.reading() as tx:
             found = recognised(tx, kind, secret)
         if found and (not found.last_used_at or tx.now - found.last_used_at > _USE_NOTED_EVERY):
             # A database whose disk is full can still be read.
-            with suppress(DatabaseError), self._desk.changing() as tx:
+            with suppress(DatabaseError), self._uow.changing() as tx:
                 tx.credentials.mark_used(found)
         return found
 
     def profile(self, user: str) -> User:
-        with self._desk.reading() as tx:
+        with self._uow.reading() as tx:
             return user_or_newcomer(tx, user)
 
     def require_admin(self, user: str, deed: str) -> None:
-        with self._desk.reading() as tx:
+        with self._uow.reading() as tx:
             require_admin(tx, user, deed)
 
     def log_in(self, name: str, password: str, *, token_label: str | None = None) -> Issued:
@@ -53,7 +53,7 @@ class Accounts:
         if not (stored := self._matching_hash(name, password)):
             raise wrong
         upgraded = passwords.hashed(password) if passwords.is_outdated(stored) else None
-        with self._desk.changing() as tx:
+        with self._uow.changing() as tx:
             require_set_up(tx)
             if tx.rules.password_hash(name) != stored:  # It was reset, or the user was removed.
                 raise wrong
@@ -64,7 +64,7 @@ class Accounts:
             return _add_token(tx, name, "api", token_label, None)
 
     def log_out(self, used: Credential) -> None:
-        with self._desk.changing() as tx:
+        with self._uow.changing() as tx:
             _revoke(tx, used.user, used)
 
     def change_password(self, used: Credential, current: str, new: str) -> None:
@@ -74,7 +74,7 @@ class Accounts:
         if not (stored := self._matching_hash(used.user, current)):
             raise wrong
         password_hash = passwords.hashed(new)
-        with self._desk.changing() as tx:
+        with self._uow.changing() as tx:
             if tx.rules.password_hash(used.user) != stored:
                 raise wrong
             tx.rules.save_password_hash(used.user, password_hash)
@@ -84,7 +84,7 @@ class Accounts:
 
     def tokens(self, user: str, *, of: str | None = None) -> list[Credential]:
         check_text(of, "user's name", MAX_NAME_LENGTH)
-        with self._desk.reading() as tx:
+        with self._uow.reading() as tx:
             if of and of != user:
                 require_admin(tx, user, "see others' tokens")
             return tx.credentials.find("api", "feed", user=of or user)
@@ -98,13 +98,13 @@ class Accounts:
         expires_at: datetime | None = None,
     ) -> Issued:
         check_times(expires_at)
-        with self._desk.changing() as tx:
+        with self._uow.changing() as tx:
             if expires_at and expires_at <= tx.now:
                 raise InputError("The token's expiry is in the past.")
             return _add_token(tx, user, kind, label, expires_at)
 
     def revoke_token(self, user: str, token_id: int) -> None:
-        with self._desk.changing() as tx:
+        with self._uow.changing() as tx:
             found = tx.credentials.get(token_id)
             if not found or found.kind not in ("api", "feed"):
                 raise NotFoundError(f"There is no token {token_id}.")
@@ -115,7 +115,7 @@ class Accounts:
     def _matching_hash(self, name: str, password: str) -> str | None:
         check_text(name, "user's name", MAX_NAME_LENGTH)
         check_text(password, "password", passwords.LONGEST)
-        with self._desk.reading() as tx:
+        with self._uow.reading() as tx:
             stored = tx.rules.password_hash(name)
         return stored if passwords.matches(password, stored) else None
 

@@ -15,9 +15,9 @@ from hive.reserve.domain.rules import User
 from hive.reserve.service import administration, descriptions, versions
 from hive.reserve.service.accounts.calls import require_set_up
 from hive.reserve.service.accounts.issuing import issue, known_user, recognised, user_or_newcomer
-from hive.reserve.service.idempotency import Call
+from hive.reserve.service.idempotency import IdempotentCall
 from hive.reserve.service.permissions import is_admin, require_admin
-from hive.reserve.service.unit_of_work import Desk
+from hive.reserve.service.unit_of_work import UnitOfWork
 from hive.reserve.store.database import Transaction
 
 _PATIENCE = timedelta(seconds=15)
@@ -28,23 +28,23 @@ _NEW_LINK: dict[Kind, str] = {
 
 
 class Joining:
-    def __init__(self, desk: Desk) -> None:
-        self._desk = desk
+    def __init__(self, uow: UnitOfWork) -> None:
+        self._uow = uow
 
     def needs_setup(self) -> bool:
-        with self._desk.reading() as tx:
+        with self._uow.reading() as tx:
             return _needs_setup(tx)
 
     def setup_token(self) -> str | None:
         """A new one, for whoever runs the server, as long as no admin can log in."""
-        with self._desk.changing() as tx:
+        with self._uow.changing() as tx:
             return issue(tx, "setup", "").secret if _needs_setup(tx) else None
 
     def set_up(self, token: str, name: str, password: str, *, email: str | None = None) -> Issued:
-        with self._desk.reading() as tx:
+        with self._uow.reading() as tx:
             _link(tx, "setup", token)
         password_hash = _new_hash(password)
-        with self._desk.changing() as tx:
+        with self._uow.changing() as tx:
             _link(tx, "setup", token)
             tx.credentials.remove(*tx.credentials.find("setup"))
             account = replace(_with_email(user_or_newcomer(tx, name), email), role="admin")
@@ -67,8 +67,8 @@ class Joining:
         A user who exists stays as they are. `version` is the one that they must be at. A repeat
         with the same `key` makes a new link for the user that the first call added.
         """
-        call = Call(user, key if version == ABSENT else None, ("invite", account))
-        with self._desk.changing() as tx:
+        call = IdempotentCall(user, key if version == ABSENT else None, ("invite", account))
+        with self._uow.changing() as tx:
             require_admin(tx, user, "invite")
             added, subject = call.receipt(tx), f"user:{account.name}"
             versions.require_rule(tx, subject, added[0] if added else version)
@@ -80,19 +80,19 @@ class Joining:
 
     def recover(self, user: str, name: str) -> Issued:
         """An invitation for whoever can open the database, when no admin is left to give one."""
-        with self._desk.changing() as tx:
+        with self._uow.changing() as tx:
             if not known_user(tx, name):
                 names = (one.name for one in tx.rules.policy().rules.users)
                 raise NotFoundError(f"There is no user {name!r}.", remedy=did_you_mean(name, names))
             return _invite(tx, user, name, voucher="")
 
     def invitations(self, user: str) -> list[Credential]:
-        with self._desk.reading() as tx:
+        with self._uow.reading() as tx:
             require_admin(tx, user, "see invitations")
             return tx.credentials.find("invitation")
 
     def withdraw(self, user: str, invitation_id: int) -> None:
-        with self._desk.changing() as tx:
+        with self._uow.changing() as tx:
             require_admin(tx, user, "withdraw an invitation")
             found = tx.credentials.get(invitation_id)
             if not found or found.kind != "invitation":
@@ -101,13 +101,13 @@ class Joining:
             tx.audit.add(user, "withdraw", f"user:{found.user}", "their invitation")
 
     def invitation(self, token: str) -> Credential:
-        with self._desk.reading() as tx:
+        with self._uow.reading() as tx:
             return _link(tx, "invitation", token)
 
     def accept(self, token: str, password: str) -> Issued:
         self.invitation(token)
         password_hash = _new_hash(password)
-        with self._desk.changing() as tx:
+        with self._uow.changing() as tx:
             require_set_up(tx)
             return _admit(tx, _link(tx, "invitation", token).user, password_hash, "by invitation")
 
@@ -123,7 +123,7 @@ class Joining:
                 f"{LASTS_MINUTES} minutes. Root and the server's own login cannot sign up.",
             )
         password_hash = passwords.hashed(password)
-        with self._desk.changing() as tx:
+        with self._uow.changing() as tx:
             require_set_up(tx)
             if is_admin(tx, proof.name) or tx.rules.password_hash(proof.name):
                 raise RefusedError(

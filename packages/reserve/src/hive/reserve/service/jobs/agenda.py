@@ -11,14 +11,14 @@ from hive.reserve.domain.jobs import Attempt, Job
 from hive.reserve.domain.placement import Pool, Shape
 from hive.reserve.domain.policy import Policy
 from hive.reserve.domain.rules import Rules
-from hive.reserve.domain.scheduler.entries import Decision, Entry, Loan, Plan
+from hive.reserve.domain.scheduler.entries import Decision, Entry, Plan, PreemptibleRun
 from hive.reserve.domain.scheduler.in_booking import has_enough, plan_in_booking
 from hive.reserve.domain.scheduler.planner import plan
-from hive.reserve.domain.scheduler.reservation_table import Board, Situation
+from hive.reserve.domain.scheduler.reservation_table import ReservationTable, Situation
 from hive.reserve.domain.spans import DAY, HOUR, NEVER, tick, ticks
 from hive.reserve.service.jobs.holding import booked_slot, pool_for
 from hive.reserve.service.permissions import any_booking
-from hive.reserve.service.stock import Stock
+from hive.reserve.service.stock import GpuSnapshot
 from hive.reserve.settings import JobSettings
 from hive.reserve.store.database import Transaction
 
@@ -45,9 +45,9 @@ class Proposal:
     """Why jobs wait, where it is not simply for GPUs."""
 
 
-class Agenda:
+class SchedulingRound:
     def __init__(
-        self, tx: Transaction, stock: Stock, settings: JobSettings, trouble: Trouble
+        self, tx: Transaction, stock: GpuSnapshot, settings: JobSettings, trouble: Trouble
     ) -> None:
         self._tx, self._stock, self._settings, self._trouble = tx, stock, settings, trouble
         self._now = tick(tx.now)
@@ -68,7 +68,7 @@ class Agenda:
             running=self._deadlines(),
             loans=[self._loan(*each) for each in self._running if borrows(*each)],
         )
-        self._explain(Board(situation), entries, whole)
+        self._explain(ReservationTable(situation), entries, whole)
         left_out = (job.id for job in waiting if job.id not in whole.decisions)
         decisions = whole.decisions | dict.fromkeys(left_out, Decision("wait", None))
         for number in dict.fromkeys(filter(None, (j.definition.inside for j in self._queued))):
@@ -129,11 +129,11 @@ class Agenda:
             self._pools[key] = pool_for(one, self._stock, inside)
         return self._pools[key]
 
-    def _loan(self, job: Job, attempt: Attempt) -> Loan:
+    def _loan(self, job: Job, attempt: Attempt) -> PreemptibleRun:
         known = self._tx.registry.catalog().gpus
         # Once SIGTERM may be on its way, more time is of no use.
         too_late = self._tx.now >= attempt.warned_at - attempt.grace
-        return Loan(
+        return PreemptibleRun(
             entry=self._entry(job),
             gpus=tuple(known[gpu_id] for gpu_id in attempt.devices),
             held_until=tick(attempt.held_until),
@@ -184,7 +184,7 @@ class Agenda:
                 return False
         return True
 
-    def _explain(self, board: Board, entries: Iterable[Entry], whole: Plan) -> None:
+    def _explain(self, board: ReservationTable, entries: Iterable[Entry], whole: Plan) -> None:
         """Once for each sweep, whose jobs differ in nothing that counts here."""
         running, by_sweep = self._deadlines(), {}
         for entry in entries:
@@ -197,7 +197,9 @@ class Agenda:
             if reason := by_sweep[entry.sweep]:
                 self._reasons[entry.id] = reason
 
-    def _why(self, board: Board, entry: Entry, decision: Decision, at_once: int) -> str | None:
+    def _why(
+        self, board: ReservationTable, entry: Entry, decision: Decision, at_once: int
+    ) -> str | None:
         if entry.max_running and at_once >= entry.max_running:
             return f"Its sweep runs {plural(entry.max_running, 'job')} at a time."
         if not entry.booked and entry.not_before <= self._now and (excess := board.excess(entry)):

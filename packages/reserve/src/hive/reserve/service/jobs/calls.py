@@ -16,22 +16,22 @@ from hive.core import (
     block,
 )
 from hive.reserve.domain import job_outcomes
-from hive.reserve.domain.job_requests import LogPiece, Submission, check_work, no_such
-from hive.reserve.domain.jobs import Attempt, Definition, Job, ResultSource, UnfetchedResults
+from hive.reserve.domain.job_requests import JobRequest, LogPiece, check_work, no_such
+from hive.reserve.domain.jobs import Attempt, Job, JobSpec, ResultSource, UnfetchedResults
 from hive.reserve.domain.sweeps import combinations
 from hive.reserve.domain.validation import check_count, check_text
 from hive.reserve.domain.watcher import Permit
 from hive.reserve.execution import folders, job_files
 from hive.reserve.execution.job_ranks import Ranks
 from hive.reserve.execution.targets import last_started, started_rank
-from hive.reserve.service.idempotency import Call
+from hive.reserve.service.idempotency import IdempotentCall
 from hive.reserve.service.jobs import ending, permissions, snapshots, submitting
 from hive.reserve.service.jobs.results import LONGEST_PATH, JobResults
 from hive.reserve.service.jobs.submitting import Draft
-from hive.reserve.service.stock import take_stock
+from hive.reserve.service.stock import sync_catalog
 from hive.reserve.service.stragglers import wait_for_answering
-from hive.reserve.service.survey import Survey
-from hive.reserve.service.unit_of_work import Desk
+from hive.reserve.service.survey import ProbeResult
+from hive.reserve.service.unit_of_work import UnitOfWork
 from hive.reserve.service.watching import Watching
 from hive.reserve.store.database import Transaction
 
@@ -46,14 +46,19 @@ class Jobs:
     """Every call takes the acting user. Nodes are reached under the login that the job has."""
 
     def __init__(
-        self, desk: Desk, watching: Watching, connections: Connections | None = None
+        self, uow: UnitOfWork, watching: Watching, connections: Connections | None = None
     ) -> None:
-        self._desk, self._watching = desk, watching
+        self._uow, self._watching = uow, watching
         self._connections = connections or Connections()
         self._has_connected = False
 
     def shared_folder(
-        self, user: str, wanted: Submission, sign: folders.Sign, *, only_permitted: bool = False
+        self,
+        user: str,
+        wanted: JobRequest,
+        sign: folders.MarkerFile,
+        *,
+        only_permitted: bool = False,
     ) -> folders.Sharing | None:
         """Return the user's folder, if every node that the job may get and that answers shares it.
 
@@ -64,7 +69,7 @@ class Jobs:
         for text in (sign.name, *sign.paths):
             check_text(text, "folder's name", LONGEST_PATH)
         found, permits = self._permitted(user, self._draft(user, wanted))
-        logins, inventory = {p.node_id: p.login for p in permits}, self._desk.fleet.inventory()
+        logins, inventory = {p.node_id: p.login for p in permits}, self._uow.fleet.inventory()
         ids = [one for one in found.answering_node_ids if one in logins or not only_permitted]
         targets = [Target(n, login=logins.get(n.id)) for n in map(inventory.by_id, ids) if n]
         seen = block(self._locations(targets, sign))
@@ -76,12 +81,12 @@ class Jobs:
 
     def keep_snapshot(self, user: str, packed: bytes, *, quota_mib: int | None = None) -> str:
         """Store a gzipped tar, and give the digest by which this user's jobs can name it."""
-        return snapshots.keep(self._desk, user, packed, quota_mib)
+        return snapshots.keep(self._uow, user, packed, quota_mib)
 
-    def submit(self, user: str, wanted: Submission, *, key: str | None = None) -> list[Job]:
+    def submit(self, user: str, wanted: JobRequest, *, key: str | None = None) -> list[Job]:
         """All the jobs of the submission, or else an error and none."""
-        call = Call(user, key, ("submit", wanted))
-        with self._desk.reading() as tx:
+        call = IdempotentCall(user, key, ("submit", wanted))
+        with self._uow.reading() as tx:
             if earlier := _recalled(tx, call):
                 return earlier
         return self._enqueue(call, self._draft(user, wanted), combinations(wanted.each))
@@ -95,8 +100,8 @@ class Jobs:
         key: str | None = None,
     ) -> list[Job]:
         """New jobs like these, which are of one submission. They run in the same snapshot."""
-        call = Call(user, key, ("rerun", job_ids, duration))
-        with self._desk.reading() as tx:
+        call = IdempotentCall(user, key, ("rerun", job_ids, duration))
+        with self._uow.reading() as tx:
             if earlier := _recalled(tx, call):
                 return earlier
             old = [permissions.own_job(tx, user, number, or_admin=False) for number in job_ids]
@@ -108,14 +113,14 @@ class Jobs:
         return self._enqueue(call, self._checked(user, definition), [job.values for job in old])
 
     def job(self, user: str, job_id: int) -> Job:
-        with self._desk.reading() as tx:
+        with self._uow.reading() as tx:
             return permissions.seen_by(tx, user, permissions.any_job(tx, job_id))
 
     def sweep(
         self, user: str, sweep_id: int, *, after: int = 0, most: int | None = None
     ) -> list[Job]:
         """Return a sweep's jobs, or a page of them: the first `most` with an id above `after`."""
-        with self._desk.reading() as tx:
+        with self._uow.reading() as tx:
             _require_sweep(tx, sweep_id)
             found = tx.jobs.of_submission(sweep_id, after=after, most=most)
             return [permissions.seen_by(tx, user, job) for job in found]
@@ -135,7 +140,7 @@ class Jobs:
         With `after` and `most` it returns a page of them, as `sweep` does.
         """
         check_count(limit, "jobs", least=0)
-        with self._desk.reading() as tx:
+        with self._uow.reading() as tx:
             whose, since = None if everyone else user, None if past else tx.now - RECENT
             found = tx.jobs.find(user=whose, since=since, limit=limit, after=after, most=most)
             return [permissions.seen_by(tx, user, job) for job in found]
@@ -156,7 +161,7 @@ class Jobs:
 
         It is one transaction, so a refusal kills none, and none starts on the GPUs of another.
         """
-        with self._desk.changing() as tx:
+        with self._uow.changing() as tx:
             named = _named(tx, job_ids, sweep_ids)
             for job in named:
                 permissions.require_own(tx, user, job)
@@ -165,7 +170,7 @@ class Jobs:
         running = [job for job in killed if not job.finished]
         if running and (force or unattended):
             self._end(running, force=force)
-        with self._desk.reading() as tx:
+        with self._uow.reading() as tx:
             latest = {job.id: job for job in tx.jobs.among([job.id for job in running])}
             return [permissions.seen_by(tx, user, latest.get(job.id, job)) for job in killed]
 
@@ -182,7 +187,7 @@ class Jobs:
         """From byte `offset` on, or from the last `tail` lines on. Attempts count from 1."""
         check_count(offset, "bytes", least=0, most=2**60)
         check_count(tail, "lines", least=0)
-        with self._desk.reading() as tx:
+        with self._uow.reading() as tx:
             job = permissions.own_job(tx, user, job_id)
         target = self._target(job, rank, attempt)
         return block(job_files.read_log(self._connect(target), target, offset, tail))
@@ -201,7 +206,7 @@ class Jobs:
         It has the files of every node, or with `rank` those of that rank's node in `attempt`, which
         is by default the last. Admins get none, since a job's folder may be its user's whole home.
         """
-        with self._desk.reading() as tx:
+        with self._uow.reading() as tx:
             job = permissions.own_job(tx, user, job_id, or_admin=False)
         node_id, results = _node_of(job, rank, attempt), self._results(job, paths)
         return results.of_all_nodes() if node_id is None else results.of_node(node_id)
@@ -220,7 +225,7 @@ class Jobs:
         Paths in a snapshot count only if the job wrote no other file there. Nothing is recorded for
         a node on which the job still runs, or has run again since that attempt.
         """
-        with self._desk.reading() as tx:
+        with self._uow.reading() as tx:
             job = permissions.own_job(tx, user, job_id, or_admin=False)
         if not job.started:
             return
@@ -228,52 +233,57 @@ class Jobs:
         for source in results.sources:
             is_meant = node_id in (None, source.place.node_id) and attempt in (None, source.attempt)
             if is_meant and source.is_over and results.are_all_of(source):
-                with self._desk.changing() as tx:
+                with self._uow.changing() as tx:
                     tx.jobs.forget_unfetched(job_id, source.place.node_id)
 
     def unfetched(self, user: str, node_ids: Sequence[str]) -> list[UnfetchedResults]:
         """Return everyone's jobs whose results on these nodes were never fetched."""
         for node_id in node_ids:
             check_text(node_id, "node's id", LONGEST_PATH)
-        with self._desk.reading() as tx:
+        with self._uow.reading() as tx:
             return tx.jobs.unfetched(node_ids)
 
     def close(self) -> None:
         if self._has_connected:
             block(self._connections.__aexit__())
 
-    def _draft(self, user: str, wanted: Submission) -> tuple[Draft, Survey]:
-        survey = self._desk.fleet.survey(wanted.on, wanted.exclude)
-        found = self._desk.with_stock(survey, lambda tx, s: submitting.draft(tx, user, wanted, s))
+    def _draft(self, user: str, wanted: JobRequest) -> tuple[Draft, ProbeResult]:
+        survey = self._uow.fleet.survey(wanted.on, wanted.exclude)
+        found = self._uow.with_stock(survey, lambda tx, s: submitting.draft(tx, user, wanted, s))
         return found, survey
 
-    def _checked(self, user: str, definition: Definition) -> tuple[Draft, Survey]:
-        survey = self._desk.fleet.survey()
-        found = self._desk.with_stock(
+    def _checked(self, user: str, definition: JobSpec) -> tuple[Draft, ProbeResult]:
+        survey = self._uow.fleet.survey()
+        found = self._uow.with_stock(
             survey, lambda tx, stock: submitting.checked(tx, user, definition, stock)
         )
         return found, survey
 
-    def _permitted(self, user: str, drafted: tuple[Draft, Survey]) -> tuple[Draft, list[Permit]]:
+    def _permitted(
+        self, user: str, drafted: tuple[Draft, ProbeResult]
+    ) -> tuple[Draft, list[Permit]]:
         permits = self._watching.permits(user, drafted[0].answering_node_ids, skip_silent=True)
         return submitting.permitted(drafted[0], permits), permits
 
     def _enqueue(
-        self, call: Call, drafted: tuple[Draft, Survey], values: Sequence[Mapping[str, str]]
+        self,
+        call: IdempotentCall,
+        drafted: tuple[Draft, ProbeResult],
+        values: Sequence[Mapping[str, str]],
     ) -> list[Job]:
         found, _ = self._permitted(call.user, drafted)
-        with self._desk.changing() as tx:
+        with self._uow.changing() as tx:
             if earlier := _recalled(tx, call):  # A retry has overtaken this call.
                 return earlier
-            jobs = submitting.enqueue(tx, call.user, found, values, take_stock(tx, drafted[1]))
+            jobs = submitting.enqueue(tx, call.user, found, values, sync_catalog(tx, drafted[1]))
             call.remember(tx, [jobs[0].submission])
             return jobs
 
     def _end(self, jobs: Sequence[Job], *, force: bool) -> None:
         """End running jobs on their nodes, all at once, and record how they ended."""
-        with self._desk.reading() as tx:
+        with self._uow.reading() as tx:
             now, removed = tx.now, tx.registry.catalog().retired_nodes
-        pool, inventory = self._pool(), self._desk.fleet.inventory()
+        pool, inventory = self._pool(), self._uow.fleet.inventory()
 
         async def end(job: Job) -> list[RankState] | None:
             ranks = Ranks(pool, job, inventory, removed)
@@ -283,7 +293,7 @@ class Jobs:
             return await asyncio.gather(*map(end, jobs))
 
         ends = block(end_all())
-        with self._desk.changing() as tx:
+        with self._uow.changing() as tx:
             for job, states in zip(jobs, ends, strict=True):
                 if not (found := ending.current(tx, job.id, job.attempts[-1].run)):
                     continue
@@ -294,13 +304,13 @@ class Jobs:
                     ending.conclude(tx, found[0], job_outcomes.Verdict("lost", reason=reason))
 
     def _target(self, job: Job, rank: int, attempt: int | None) -> Target:
-        return started_rank(job, self._desk.fleet.inventory(), _attempt(job, rank, attempt), rank)
+        return started_rank(job, self._uow.fleet.inventory(), _attempt(job, rank, attempt), rank)
 
     def _results(self, job: Job, paths: Sequence[str]) -> JobResults:
         def connect(source: ResultSource) -> Connection:
             return self._connect(self._target(job, source.rank, source.attempt))
 
-        with self._desk.reading() as tx:
+        with self._uow.reading() as tx:
             return JobResults(job, paths, connect, tx.registry.catalog().retired_nodes)
 
     def _pool(self) -> Connections:
@@ -311,7 +321,7 @@ class Jobs:
         return block(self._pool().to(target.node, login=target.login))
 
     async def _locations(
-        self, targets: Sequence[Target], sign: folders.Sign
+        self, targets: Sequence[Target], sign: folders.MarkerFile
     ) -> dict[str, dict[str, str]]:
         """Return, for each node that answers, the location of each path where it sees the sign."""
         seen: dict[str, dict[str, str]] = {}
@@ -330,7 +340,7 @@ class Jobs:
         return dict(seen)
 
 
-def _recalled(tx: Transaction, call: Call) -> list[Job]:
+def _recalled(tx: Transaction, call: IdempotentCall) -> list[Job]:
     return [job for number in call.recalled(tx) for job in tx.jobs.of_submission(number)]
 
 

@@ -9,7 +9,7 @@ from hive.core import RankState
 from hive.reserve.domain import job_outcomes
 from hive.reserve.domain.bookings import remaining
 from hive.reserve.domain.job_outcomes import Verdict
-from hive.reserve.domain.jobs import Attempt, Job, Stop, Where, with_attempt
+from hive.reserve.domain.jobs import Attempt, Job, NodeConstraint, Stop, with_attempt
 from hive.reserve.domain.notices import Notice, plain
 from hive.reserve.domain.spans import tick
 from hive.reserve.domain.watcher import WATCHER
@@ -67,9 +67,9 @@ def bar_node(tx: Transaction, job: Job, node_id: str, why: str) -> Job:
     The job is queued again, unless too few nodes are left for it.
     """
     definition, gpus = job.definition, tx.registry.catalog().present
-    where = definition.where or Where(nodes=tuple(sorted({gpu.node_id for gpu in gpus})))
+    where = definition.where or NodeConstraint(nodes=tuple(sorted({gpu.node_id for gpu in gpus})))
     barred = {gpu.id for gpu in gpus if gpu.node_id == node_id}
-    where = Where(
+    where = NodeConstraint(
         nodes=tuple(one for one in where.nodes if one != node_id),
         devices=tuple(one for one in where.devices if one not in barred),
     )

@@ -3,19 +3,19 @@
 from dataclasses import replace
 
 from hive.reserve.domain.bookings import Booking, Hold, in_order, released, remaining
-from hive.reserve.domain.jobs import Definition, Job, Where
-from hive.reserve.domain.nodes import Sighting
+from hive.reserve.domain.jobs import Job, JobSpec, NodeConstraint
+from hive.reserve.domain.nodes import GpuStatus
 from hive.reserve.domain.placement import Pool, Scope, Shape, candidates, suits
 from hive.reserve.domain.scheduler.entries import Slot
 from hive.reserve.domain.spans import moment, tick
 from hive.reserve.domain.watcher import WATCHER
 from hive.reserve.service import descriptions
-from hive.reserve.service.planning import Planner, Wish
-from hive.reserve.service.stock import Stock, pool_of
+from hive.reserve.service.planning import PlacementRequest, Planner
+from hive.reserve.service.stock import GpuSnapshot, pool_of
 from hive.reserve.store.database import Transaction
 
 
-def pool_for(definition: Definition, stock: Stock, inside: Booking | None = None) -> Pool:
+def pool_for(definition: JobSpec, stock: GpuSnapshot, inside: Booking | None = None) -> Pool:
     """The GPUs that it may get."""
     model, memory, where = definition.model, definition.min_memory_mib, definition.where
     if where is None and inside is None:
@@ -32,20 +32,20 @@ def pool_for(definition: Definition, stock: Stock, inside: Booking | None = None
     return Pool(offered, everything=stock.sightings, expiries=stock.survey.expiries)
 
 
-def where_of(pool: Pool) -> Where:
+def where_of(pool: Pool) -> NodeConstraint:
     whole = [node for node in pool.nodes if node.offered == node.whole]
     # Slices are had only by name.
     named = {one.gpu.id for one in pool.sightings.values() if one.gpu.parent}
     named |= pool.sightings.keys() - {gpu for node in whole for gpu in node.offered}
-    return Where(nodes=tuple(node.id for node in whole), devices=tuple(sorted(named)))
+    return NodeConstraint(nodes=tuple(node.id for node in whole), devices=tuple(sorted(named)))
 
 
 def may_hold(tx: Transaction, job: Job, slot: Slot) -> bool:
     """Judged as a booking is. The queue planned on a copy, which may be out of date by now."""
-    wish = Wish(
+    wish = PlacementRequest(
         asker=job.user,
         holder=job.user,
-        pool=Pool([Sighting(gpu=gpu) for gpu in slot.gpus], expiries={}),
+        pool=Pool([GpuStatus(gpu=gpu) for gpu in slot.gpus], expiries={}),
         shape=Shape(count=None),
         start=slot.start,
         length=slot.end - slot.start,

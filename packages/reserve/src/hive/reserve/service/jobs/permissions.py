@@ -4,7 +4,7 @@ from dataclasses import replace
 
 from hive.reserve.domain.errors import ForbiddenError
 from hive.reserve.domain.job_requests import no_such
-from hive.reserve.domain.jobs import Definition, Job, Work
+from hive.reserve.domain.jobs import CommandSpec, Job, JobSpec
 from hive.reserve.service.permissions import is_admin
 from hive.reserve.store.database import Transaction
 
@@ -45,8 +45,8 @@ def _public_part(job: Job) -> Job:
     The reason is private, since it can name the job's folder or quote what its setup printed.
     """
     own = job.definition
-    definition = Definition(
-        work=Work(command=()),
+    definition = JobSpec(
+        work=CommandSpec(command=()),
         title=job.title,
         count=own.count,
         nodes=own.nodes,

@@ -3,7 +3,7 @@
 import hashlib
 
 from hive.core import InputError, RefusedError, format_memory
-from hive.reserve.service.unit_of_work import Desk
+from hive.reserve.service.unit_of_work import UnitOfWork
 from hive.reserve.store.database import Transaction
 from hive.reserve.store.snapshots import PIECE_BYTES, PIECES_AT_ONCE
 
@@ -11,18 +11,18 @@ MAX_SNAPSHOT_BYTES = 2 * 1024**3
 _PIECES_PER_MIB = 1024**2 // PIECE_BYTES
 
 
-def keep(desk: Desk, user: str, packed: bytes, quota_mib: int | None) -> str:
+def keep(uow: UnitOfWork, user: str, packed: bytes, quota_mib: int | None) -> str:
     if not 0 < len(packed) <= MAX_SNAPSHOT_BYTES:
         raise InputError("A packed snapshot must have between one byte and 2 GiB.")
     digest = hashlib.sha256(user.encode() + b"\0" + hashlib.sha256(packed).digest()).hexdigest()
     numbers = range(-(-len(packed) // PIECE_BYTES))
-    with desk.changing() as tx:
+    with uow.changing() as tx:
         tx.snapshots.begin(user, digest, len(numbers))
         if quota_mib is not None:
             _make_room(tx, user, digest, quota_mib)
     for first in numbers[::PIECES_AT_ONCE]:
         some = numbers[first : first + PIECES_AT_ONCE]
-        with desk.changing() as tx:
+        with uow.changing() as tx:
             if not tx.snapshots.has(digest):
                 raise RefusedError(
                     "Another of your snapshots has taken the room of this one.",

@@ -9,11 +9,11 @@ from datetime import timedelta
 from hive.core import InputError, RefusedError, format_time, plural
 from hive.reserve.domain.bookings import Booking, remaining
 from hive.reserve.domain.errors import ForbiddenError
-from hive.reserve.domain.job_requests import Submission
-from hive.reserve.domain.jobs import Definition, Job, Work
+from hive.reserve.domain.job_requests import JobRequest
+from hive.reserve.domain.jobs import CommandSpec, Job, JobSpec
 from hive.reserve.domain.nodes import fold_gpus
 from hive.reserve.domain.placement import Pool, Shape
-from hive.reserve.domain.requests import NoRoomError, Request, check_duration
+from hive.reserve.domain.requests import BookingRequest, NoRoomError, check_duration
 from hive.reserve.domain.scheduler.entries import Slot
 from hive.reserve.domain.spans import moment, tick, ticks
 from hive.reserve.domain.sweeps import substituted
@@ -22,9 +22,9 @@ from hive.reserve.service.booking import not_past, require_live, settle
 from hive.reserve.service.jobs.holding import hold, pool_for, where_of
 from hive.reserve.service.obstacles import check_length, too_far_ahead
 from hive.reserve.service.permissions import any_booking
-from hive.reserve.service.planning import Planner, Wish
+from hive.reserve.service.planning import PlacementRequest, Planner
 from hive.reserve.service.refusal import refusal, require_enough
-from hive.reserve.service.stock import Stock, pool_of
+from hive.reserve.service.stock import GpuSnapshot, pool_of
 from hive.reserve.store.database import Transaction
 
 MAX_QUEUED = 5000
@@ -36,7 +36,7 @@ _USEFUL_GAP = timedelta(minutes=10)
 class Draft:
     """A definition that would fit some day, and the GPUs that it may get."""
 
-    definition: Definition
+    definition: JobSpec
     pool: Pool
 
     @property
@@ -51,8 +51,8 @@ class Draft:
         return [node_id for node_id in self.node_ids if node_id in read] or self.node_ids
 
 
-def draft(tx: Transaction, user: str, wanted: Submission, stock: Stock) -> Draft:
-    definition = Definition(
+def draft(tx: Transaction, user: str, wanted: JobRequest, stock: GpuSnapshot) -> Draft:
+    definition = JobSpec(
         work=wanted.work,
         count=wanted.count or 0,
         nodes=wanted.nodes,
@@ -78,7 +78,7 @@ def draft(tx: Transaction, user: str, wanted: Submission, stock: Stock) -> Draft
     return checked(tx, user, definition, stock)
 
 
-def again(tx: Transaction, old: Job, duration: timedelta | None) -> Definition:
+def again(tx: Transaction, old: Job, duration: timedelta | None) -> JobSpec:
     """It queues as any job does, unless the booking that it was in is still there."""
     definition = old.definition
     if definition.env_erased:
@@ -98,7 +98,7 @@ def again(tx: Transaction, old: Job, duration: timedelta | None) -> Definition:
     return replace(definition, start=None, duration=duration, inside=inside)
 
 
-def checked(tx: Transaction, user: str, definition: Definition, stock: Stock) -> Draft:
+def checked(tx: Transaction, user: str, definition: JobSpec, stock: GpuSnapshot) -> Draft:
     """Refuses a job that would wait for ever."""
     if definition.inside is not None:
         return _inside(definition, _own_booking(tx, user, definition.inside), stock)
@@ -132,7 +132,7 @@ def enqueue(
     user: str,
     found: Draft,
     values: Sequence[Mapping[str, str]],
-    stock: Stock,
+    stock: GpuSnapshot,
 ) -> list[Job]:
     definition = found.definition
     _require_snapshot(tx, user, definition.work)
@@ -145,7 +145,7 @@ def enqueue(
     return jobs
 
 
-def new_job(tx: Transaction, user: str, definition: Definition, values: Mapping[str, str]) -> Job:
+def new_job(tx: Transaction, user: str, definition: JobSpec, values: Mapping[str, str]) -> Job:
     title = substituted(definition.title or "", values)
     name = re.sub(r"[^A-Za-z0-9]+", "-", title).strip("-")[:40] or "job"
     return Job(
@@ -160,7 +160,7 @@ def new_job(tx: Transaction, user: str, definition: Definition, values: Mapping[
     )
 
 
-def _booked(tx: Transaction, jobs: list[Job], found: Draft, stock: Stock) -> list[Job]:
+def _booked(tx: Transaction, jobs: list[Job], found: Draft, stock: GpuSnapshot) -> list[Job]:
     """The first must fit at its time. Those of a sweep that do not, queue from then on."""
     planner = _planner(tx, jobs[0].user, found)
     if not too_far_ahead(planner, planner.wish.start):
@@ -176,7 +176,7 @@ def _booked(tx: Transaction, jobs: list[Job], found: Draft, stock: Stock) -> lis
     return jobs
 
 
-def _require_fit(planner: Planner, stock: Stock) -> None:
+def _require_fit(planner: Planner, stock: GpuSnapshot) -> None:
     try:
         settle(planner, stock, earliest=False)
     except NoRoomError as error:
@@ -187,7 +187,7 @@ def _require_fit(planner: Planner, stock: Stock) -> None:
 
 def _planner(tx: Transaction, user: str, found: Draft) -> Planner:
     definition = found.definition
-    wish = Wish(
+    wish = PlacementRequest(
         asker=user,
         holder=user,
         pool=found.pool,
@@ -199,8 +199,8 @@ def _planner(tx: Transaction, user: str, found: Draft) -> Planner:
     return Planner(tx, wish)
 
 
-def _require_enough(definition: Definition, stock: Stock, pool: Pool) -> None:
-    request = Request(
+def _require_enough(definition: JobSpec, stock: GpuSnapshot, pool: Pool) -> None:
+    request = BookingRequest(
         count=definition.count,
         nodes=definition.nodes,
         duration=definition.duration,
@@ -222,7 +222,7 @@ def _own_booking(tx: Transaction, user: str, booking_id: int) -> Booking:
     return booking
 
 
-def _inside(definition: Definition, booking: Booking, stock: Stock) -> Draft:
+def _inside(definition: JobSpec, booking: Booking, stock: GpuSnapshot) -> Draft:
     pool = pool_for(definition, stock, booking)
     sizes = [len(node.offered) for node in pool.nodes]
     if not definition.count:
@@ -238,7 +238,7 @@ def _inside(definition: Definition, booking: Booking, stock: Stock) -> Draft:
     return found
 
 
-def _require_snapshot(tx: Transaction, user: str, work: Work) -> None:
+def _require_snapshot(tx: Transaction, user: str, work: CommandSpec) -> None:
     if work.snapshot and not tx.snapshots.is_whole(user, work.snapshot):
         raise InputError(
             "The snapshot of its folder is no longer kept.", remedy="Submit it anew from there."

@@ -11,7 +11,7 @@ from hive.reserve.domain.spans import NEVER, tick
 from hive.reserve.domain.watcher import WATCHER
 from hive.reserve.service.descriptions import named, when
 from hive.reserve.service.replacing import replace_gpus
-from hive.reserve.service.stock import take_stock
+from hive.reserve.service.stock import sync_catalog
 from hive.reserve.watcher.enforce.rounds import Round
 
 DAY = timedelta(days=1)
@@ -107,7 +107,7 @@ def _rescue(look: Round, booking: Booking, failed: dict[str, str]) -> None:
     causes = "\n".join(f"{gpu.name}: {failed[gpu.id]}" for gpu in lost)
     key = f"failed:{booking.id}:{','.join(gpu.id for gpu in lost)}"
     if look.settings.protect.move_bookings and booking.state == "upcoming":
-        stock = take_stock(look.tx, look.fleet.survey())
+        stock = sync_catalog(look.tx, look.fleet.survey())
         if moved := replace_gpus(look.tx, WATCHER, booking, failed.keys(), stock):
             gpus = fold_gpus(hold.gpu for hold in remaining(moved))
             look.record("move", f"booking:{booking.id}", f"to {gpus}, as {fold_gpus(lost)} failed")

@@ -5,7 +5,7 @@ from functools import partial
 from typing import NoReturn
 
 from hive.reserve.store.database import Transaction
-from hive.reserve.watcher.context import Errands, Watch
+from hive.reserve.watcher.context import KeyedTasks, WatcherContext
 from hive.reserve.watcher.enforce.failures import Failures
 from hive.reserve.watcher.enforce.idle_bookings import IdleBookings
 from hive.reserve.watcher.enforce.reminders import remind
@@ -17,7 +17,7 @@ from hive.reserve.watcher.enforce.violations import Case, Trespasses
 class Guard:
     """What it remembers goes with what it has committed, so it is replaced if a round fails."""
 
-    def __init__(self, watch: Watch) -> None:
+    def __init__(self, watch: WatcherContext) -> None:
         self._watch = watch
         self._trespasses = Trespasses()
         self._idle = IdleBookings()
@@ -34,9 +34,9 @@ class Guard:
         return due
 
 
-async def protect_bookings(watch: Watch) -> NoReturn:
+async def protect_bookings(watch: WatcherContext) -> NoReturn:
     guard = Guard(watch)
-    async with Errands(watch) as signals:
+    async with KeyedTasks(watch) as signals:
         while True:
             for case in await watch.write(guard.judge):
                 signals.start(case, partial(carry_out, watch, case))

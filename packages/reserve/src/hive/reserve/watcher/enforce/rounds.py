@@ -13,7 +13,7 @@ from hive.reserve.service.sightings import Occupant
 from hive.reserve.service.survey import Fleet
 from hive.reserve.settings import ReserveSettings
 from hive.reserve.store.database import Transaction
-from hive.reserve.watcher.monitor.occupancy import Spot, spots_of
+from hive.reserve.watcher.monitor.occupancy import GpuOccupancy, spots_of
 
 _LONGEST_PROGRAM = 60
 
@@ -35,7 +35,7 @@ class Round:
         return {key: found for key, one in self.latest.items() if (found := one.fresh(self.now))}
 
     @cached_property
-    def spots(self) -> dict[str, Spot]:
+    def spots(self) -> dict[str, GpuOccupancy]:
         return spots_of(self.tx, self.fresh.values(), self.settings.ignored_processes)
 
     @cached_property
@@ -60,7 +60,7 @@ class Round:
         self.tx.audit.add(WATCHER, action, subject, plain(detail))
 
 
-def described(occupant: Occupant, spot: Spot) -> str:
+def described(occupant: Occupant, spot: GpuOccupancy) -> str:
     where = spot.gpu.name + (" (simulated)" if spot.gpu.simulated else "")
     if not (process := occupant.process):
         return f"memory in use with no process listed on {where}"

@@ -9,7 +9,7 @@ from hive.reserve.domain.notices import Notice, plain
 from hive.reserve.domain.watcher import WATCHER
 from hive.reserve.store.database import Transaction
 from hive.reserve.watcher.access import TIMEOUT, Access
-from hive.reserve.watcher.context import Watch
+from hive.reserve.watcher.context import WatcherContext
 from hive.reserve.watcher.enforce.violations import Case
 
 _GONE = 3
@@ -22,7 +22,7 @@ kill -s CONT {pid}
 exit 0"""
 
 
-async def carry_out(watch: Watch, case: Case) -> None:
+async def carry_out(watch: WatcherContext, case: Case) -> None:
     try:
         sent = await send_signal(watch.access, case)
     except HiveError as error:
@@ -53,7 +53,7 @@ async def send_signal(access: Access, case: Case) -> bool:
     return result.exit_code == 0
 
 
-def _tell_owner(watch: Watch, case: Case, tx: Transaction) -> None:
+def _tell_owner(watch: WatcherContext, case: Case, tx: Transaction) -> None:
     gpu, owner = case.spot.gpu, case.occupant.owner
     notice = Notice(
         kind="trespass",
@@ -68,7 +68,7 @@ def _tell_owner(watch: Watch, case: Case, tx: Transaction) -> None:
     tx.notices.send(notice, again_after=watch.settings.protect.grace)
 
 
-def _failed(watch: Watch, case: Case, error: HiveError, tx: Transaction) -> None:
+def _failed(watch: WatcherContext, case: Case, error: HiveError, tx: Transaction) -> None:
     spot, owner = case.spot, case.occupant.owner
     text = f"SIG{case.signal} did not reach {case.what}. {error.one_line}"
     tx.audit.add(WATCHER, "fail", case.subject, plain(text))

@@ -15,7 +15,7 @@ from hive.reserve.domain.notices import Notice
 from hive.reserve.service.descriptions import when
 from hive.reserve.service.sightings import Occupant
 from hive.reserve.watcher.enforce.rounds import Round, described
-from hive.reserve.watcher.monitor.occupancy import Spot
+from hive.reserve.watcher.monitor.occupancy import GpuOccupancy
 
 Signal = Literal["TERM", "KILL"]
 
@@ -24,7 +24,7 @@ Signal = Literal["TERM", "KILL"]
 class Case:
     """One process, on the first GPU on which it should not be."""
 
-    spot: Spot
+    spot: GpuOccupancy
     occupant: Occupant
     since: datetime
     warned: bool = False
@@ -95,7 +95,7 @@ class Trespasses:
         self._cases = current
 
 
-def _trespassers(look: Round) -> Iterator[tuple[Spot, Occupant]]:
+def _trespassers(look: Round) -> Iterator[tuple[GpuOccupancy, Occupant]]:
     """GPUs in maintenance cannot be booked, so whoever tests them need not."""
     strict, now = look.settings.protect.strict, look.now
     blocks = [block.hardware for block in look.tx.rules.maintenance() if block.start <= now]

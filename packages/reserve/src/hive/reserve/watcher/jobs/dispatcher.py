@@ -5,13 +5,13 @@ import time
 
 from hive.reserve.domain.jobs import Job
 from hive.reserve.service.jobs import scheduling
-from hive.reserve.service.jobs.agenda import Agenda, Proposal, borrows, submission_key
-from hive.reserve.service.stock import Stock, take_stock
+from hive.reserve.service.jobs.agenda import Proposal, SchedulingRound, borrows, submission_key
+from hive.reserve.service.stock import GpuSnapshot, sync_catalog
 from hive.reserve.store.database import Transaction
 from hive.reserve.watcher.access import SILENT_AFTER
-from hive.reserve.watcher.context import Errands, Watch
+from hive.reserve.watcher.context import KeyedTasks, WatcherContext
 from hive.reserve.watcher.jobs.preparation import UnprovedFolderError, UnusableNodeError
-from hive.reserve.watcher.jobs.supervisor import Attendant
+from hive.reserve.watcher.jobs.supervisor import AttemptSupervisor
 
 _LOOK_EVERY_S = 0.5
 _SHARE_OF_A_CORE = 0.1
@@ -22,8 +22,8 @@ _PROOF_ROUNDS = 12
 _TIDY_EVERY_S = 60
 
 
-async def run_jobs(watch: Watch) -> None:
-    async with Errands(watch) as errands, asyncio.TaskGroup() as tasks:
+async def run_jobs(watch: WatcherContext) -> None:
+    async with KeyedTasks(watch) as errands, asyncio.TaskGroup() as tasks:
         dispatcher = Dispatcher(watch, errands)
         every = min(_LOOK_EVERY_S, watch.interval)
         tasks.create_task(watch.repeat(dispatcher.look, every=every))
@@ -31,12 +31,12 @@ async def run_jobs(watch: Watch) -> None:
 
 
 class Dispatcher:
-    def __init__(self, watch: Watch, errands: Errands) -> None:
+    def __init__(self, watch: WatcherContext, errands: KeyedTasks) -> None:
         self._watch, self._errands, self._settings = watch, errands, watch.settings.jobs
         self._graces = scheduling.Graces(
             usual=watch.run_settings.grace, preempted=self._settings.notice
         )
-        self._attendants: dict[str, Attendant] = {}
+        self._attendants: dict[str, AttemptSupervisor] = {}
         self._trouble: dict[tuple[str, str], tuple[str, float]] = {}
         self._last_change: int | None = None
         self._due = self._rested = 0.0
@@ -74,7 +74,7 @@ class Dispatcher:
 
             def propose(tx: Transaction) -> Proposal:
                 began = time.thread_time()
-                proposal = Agenda(tx, stock, self._settings, trouble).propose()
+                proposal = SchedulingRound(tx, stock, self._settings, trouble).propose()
                 self._rested = now + (time.thread_time() - began) / _SHARE_OF_A_CORE
                 return proposal
 
@@ -82,12 +82,12 @@ class Dispatcher:
             await self._watch.write(lambda tx: scheduling.carry_out(tx, proposal, self._graces))
             self._attend(await self._watch.read(lambda tx: tx.jobs.in_state("running")))
 
-    def _catch_up(self, tx: Transaction) -> tuple[list[Job], Stock | None]:
+    def _catch_up(self, tx: Transaction) -> tuple[list[Job], GpuSnapshot | None]:
         """The stock is taken only if there is something to plan."""
         jobs = scheduling.catch_up(tx, self._graces)
         if all(job.attempt and not borrows(job, job.attempt) for job in jobs):
             return jobs, None
-        return jobs, take_stock(tx, self._watch.fleet.survey())
+        return jobs, sync_catalog(tx, self._watch.fleet.survey())
 
     def _attend(self, jobs: list[Job]) -> None:
         attempts = {job.attempt.run: (job.id, job.attempt) for job in jobs if job.attempt}
@@ -95,7 +95,7 @@ class Dispatcher:
             self._attendants[run].notice(None)
         self._attendants = {
             run: self._attendants.get(run)
-            or Attendant(self._watch, job_id, run, on_trouble=self._shun)
+            or AttemptSupervisor(self._watch, job_id, run, on_trouble=self._shun)
             for run, (job_id, _) in attempts.items()
         }
         for run, attendant in self._attendants.items():

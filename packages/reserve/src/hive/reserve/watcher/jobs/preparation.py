@@ -11,7 +11,7 @@ from hive.reserve.domain.jobs import Job, Place
 from hive.reserve.execution import folders, job_files
 from hive.reserve.store.database import Transaction
 from hive.reserve.store.snapshots import PIECES_AT_ONCE
-from hive.reserve.watcher.context import Watch
+from hive.reserve.watcher.context import WatcherContext
 
 _LOGIN_S = 60
 _UPLOAD_S = 900
@@ -34,7 +34,7 @@ class UnsharedFolderError(UnusableNodeError):
     """The node does not share the folder in which the job was submitted."""
 
 
-async def prepare(watch: Watch, job: Job) -> tuple[Place, ...]:
+async def prepare(watch: WatcherContext, job: Job) -> tuple[Place, ...]:
     """Its places, each with the login that its rank runs under."""
     places = job.attempts[-1].places
     nodes = {place.node_id: place for place in places}
@@ -49,7 +49,7 @@ async def prepare(watch: Watch, job: Job) -> tuple[Place, ...]:
     return tuple(replace(place, login=logins[place.node_id]) for place in places)
 
 
-async def _prepare_node(watch: Watch, job: Job, place: Place) -> str | None:
+async def _prepare_node(watch: WatcherContext, job: Job, place: Place) -> str | None:
     try:
         async with asyncio.timeout(_LOGIN_S):
             connection, login = await _log_in(watch, job.user, place)
@@ -65,7 +65,7 @@ async def _prepare_node(watch: Watch, job: Job, place: Place) -> str | None:
     return login
 
 
-async def _log_in(watch: Watch, user: str, place: Place) -> tuple[Connection, str | None]:
+async def _log_in(watch: WatcherContext, user: str, place: Place) -> tuple[Connection, str | None]:
     if not (node := watch.inventory.by_id(place.node_id)):
         raise UnusableNodeError(f"{place.node} is not in the inventory.", place)
     permit = await watch.access.permit(node, user)
@@ -74,7 +74,9 @@ async def _log_in(watch: Watch, user: str, place: Place) -> tuple[Connection, st
     return await watch.connections.to(node, login=permit.login), permit.login
 
 
-async def _require_shared(watch: Watch, connection: Connection, job: Job, place: Place) -> None:
+async def _require_shared(
+    watch: WatcherContext, connection: Connection, job: Job, place: Place
+) -> None:
     """Make the node prove that it has the submitter's folder, and not one of the same name.
 
     A witness has proved that already, as long as the folder is mounted as it was then. Any other
@@ -109,7 +111,7 @@ def _is_as_witnessed(witnesses: Mapping[str, str], node_id: str, location: str |
     return location is not None and witnesses.get(node_id) in (location, "")
 
 
-async def _ask_witnesses(watch: Watch, connection: Connection, job: Job) -> bool | None:
+async def _ask_witnesses(watch: WatcherContext, connection: Connection, job: Job) -> bool | None:
     """Return whether the node shares the folder with a witness, or None if none can be asked."""
     witnesses = job.definition.work.witnesses or {}
     nodes = (watch.inventory.by_id(one) for one in witnesses if one != connection.node.id)
@@ -126,7 +128,7 @@ async def _ask_witnesses(watch: Watch, connection: Connection, job: Job) -> bool
     return None
 
 
-def _is_read(watch: Watch, node: Node) -> bool:
+def _is_read(watch: WatcherContext, node: Node) -> bool:
     latest = watch.latest.get(node.id)
     return bool(latest and not latest.error and latest.fresh(watch.now()))
 
@@ -142,7 +144,7 @@ def _add_witness(job_id: int, node_id: str, location: str, tx: Transaction) -> N
         tx.jobs.redefine(job.submission, replace(job.definition, work=work))
 
 
-async def _make_folder(watch: Watch, connection: Connection, job: Job) -> None:
+async def _make_folder(watch: WatcherContext, connection: Connection, job: Job) -> None:
     """The folder of an earlier attempt stays, with its checkpoints."""
     if await job_files.has_folder(connection, job.cwd):
         return
@@ -152,7 +154,7 @@ async def _make_folder(watch: Watch, connection: Connection, job: Job) -> None:
     await job_files.unpack(connection, job.cwd, _pieces(watch, digest))
 
 
-async def _pieces(watch: Watch, digest: str) -> AsyncIterator[bytes]:
+async def _pieces(watch: WatcherContext, digest: str) -> AsyncIterator[bytes]:
     first = 0
     while data := await watch.read(partial(_read, digest, first)):
         yield data

@@ -24,7 +24,7 @@ from hive.reserve.execution.targets import ranks_of
 from hive.reserve.service.jobs import ending
 from hive.reserve.store.backend import DatabaseError
 from hive.reserve.store.database import Transaction
-from hive.reserve.watcher.context import LeaseLostError, Watch
+from hive.reserve.watcher.context import LeaseLostError, WatcherContext
 from hive.reserve.watcher.jobs.preparation import UnsharedFolderError, UnusableNodeError, prepare
 
 _START_TRIES = 3
@@ -34,10 +34,10 @@ _SHORTEST_PAUSE_S = 0.25
 _AFTER_AN_ERROR_S = 5
 
 
-class Attendant:
+class AttemptSupervisor:
     def __init__(
         self,
-        watch: Watch,
+        watch: WatcherContext,
         job_id: int,
         run: str,
         *,

@@ -14,7 +14,7 @@ from hive.reserve.store.database import Transaction
 
 
 @dataclass(frozen=True, kw_only=True)
-class Spot:
+class GpuOccupancy:
     """A GPU or a MIG slice whose processes are known."""
 
     gpu: Gpu
@@ -25,7 +25,7 @@ class Spot:
 
 def spots_of(
     tx: Transaction, readings: Collection[NodeReading], ignored: Collection[str]
-) -> dict[str, Spot]:
+) -> dict[str, GpuOccupancy]:
     """By the GPU's id, so that a machine with two names counts once.
 
     An id that two machines report is left out, or one's processes would meet the other's booking.
@@ -33,7 +33,7 @@ def spots_of(
     ambiguous = set(ambiguous_ids(readings))
     holders = first_holders(tx, (tick(tx.now), tick(tx.now) + 1))
     return {
-        device.id: Spot(
+        device.id: GpuOccupancy(
             gpu=gpu_of(device, reading.node),
             reading=reading,
             occupants=occupants(device, reading, ignored),

@@ -9,21 +9,21 @@ from typing import NoReturn
 from hive.core import HiveError, Node
 from hive.reserve.domain.watcher import Permit
 from hive.reserve.service import stragglers
-from hive.reserve.watcher.context import Errands, Watch
+from hive.reserve.watcher.context import KeyedTasks, WatcherContext
 
 LOOK_EVERY_S = 0.5
 
 
-async def answer_questions(watch: Watch) -> NoReturn:
+async def answer_questions(watch: WatcherContext) -> NoReturn:
     async def look() -> None:
         for user, node_id, at in await watch.read(lambda tx: tx.permits.questions()):
             errands.start((user, node_id), partial(_answer, watch, user, node_id, at))
 
-    async with Errands(watch) as errands:
+    async with KeyedTasks(watch) as errands:
         await watch.repeat(look, every=min(watch.interval, LOOK_EVERY_S))
 
 
-async def _answer(watch: Watch, user: str, node_id: str, asked_at: datetime) -> None:
+async def _answer(watch: WatcherContext, user: str, node_id: str, asked_at: datetime) -> None:
     permit: Permit | None = None
     node, latest = watch.inventory.by_id(node_id), watch.latest.get(node_id)
     if node and not (latest and latest.error):
@@ -36,7 +36,7 @@ async def _answer(watch: Watch, user: str, node_id: str, asked_at: datetime) -> 
     await watch.write(lambda tx: tx.permits.answer(user, node_id, asked_at, permit))
 
 
-async def _report_silence(watch: Watch, user: str, node: Node) -> None:
+async def _report_silence(watch: WatcherContext, user: str, node: Node) -> None:
     """Let whoever asked stop waiting, long before the node is known to be down."""
     while True:
         await asyncio.sleep(stragglers.LOOK_EVERY_S)

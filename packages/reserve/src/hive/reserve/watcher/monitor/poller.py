@@ -11,7 +11,7 @@ from hive.core import DeviceProcess, HiveError, Node, NodeReading, probe_node
 from hive.reserve.domain.watcher import Latest
 from hive.reserve.service.watched import NO_ANSWER_YET
 from hive.reserve.watcher.access import SILENT_AFTER
-from hive.reserve.watcher.context import Errands, Watch
+from hive.reserve.watcher.context import KeyedTasks, WatcherContext
 
 PROBE_TIMEOUT_S = 20.0
 MOST_BEATS_SKIPPED = 11
@@ -24,7 +24,7 @@ IDLE_CONNECTIONS_S = 300 + 2 * PROBE_TIMEOUT_S
 log = logging.getLogger("hive")
 
 
-async def poll_nodes(watch: Watch) -> NoReturn:
+async def poll_nodes(watch: WatcherContext) -> NoReturn:
     async def follow_inventory() -> None:
         await watch.in_thread(watch.reload_inventory)
         nodes = set(watch.inventory)
@@ -34,11 +34,11 @@ async def poll_nodes(watch: Watch) -> NoReturn:
         for node in watch.inventory:
             polls.start(node, partial(_poll, watch, node))
 
-    async with Errands(watch) as polls:
+    async with KeyedTasks(watch) as polls:
         await watch.repeat(follow_inventory, every=2 * watch.interval)
 
 
-async def list_silent_nodes(watch: Watch) -> NoReturn:
+async def list_silent_nodes(watch: WatcherContext) -> NoReturn:
     """List a node that leaves its first dial unanswered, or else every request would probe it."""
     while True:
         await asyncio.sleep(SILENT_AFTER.total_seconds() / 2)
@@ -47,13 +47,13 @@ async def list_silent_nodes(watch: Watch) -> NoReturn:
                 watch.latest[node.id] = Latest(error=NO_ANSWER_YET)
 
 
-async def close_idle_connections(watch: Watch) -> NoReturn:
+async def close_idle_connections(watch: WatcherContext) -> NoReturn:
     while True:
         await asyncio.sleep(max(IDLE_CONNECTIONS_S, 2 * watch.interval))
         watch.access.close_idle()
 
 
-async def _poll(watch: Watch, node: Node) -> NoReturn:
+async def _poll(watch: WatcherContext, node: Node) -> NoReturn:
     clock, skipped = asyncio.get_running_loop().time, 0
     beat = random.uniform(0, watch.interval)  # Or all nodes would answer in the same moment.
     while True:
@@ -67,7 +67,7 @@ async def _poll(watch: Watch, node: Node) -> NoReturn:
         await asyncio.sleep(watch.interval * skipped + (beat - clock()) % watch.interval)
 
 
-async def _read(watch: Watch, node: Node) -> None:
+async def _read(watch: WatcherContext, node: Node) -> None:
     """A reading bears the time at which it was asked for, since all that it shows is later."""
     settings, before = watch.settings.watch, watch.latest.get(node.id, Latest())
     try:
@@ -87,7 +87,7 @@ async def _read(watch: Watch, node: Node) -> None:
         )
 
 
-def attributed(watch: Watch, reading: NodeReading) -> NodeReading:
+def attributed(watch: WatcherContext, reading: NodeReading) -> NodeReading:
     """Settle whose the processes under the watcher's own login are, for all who read this later."""
     shared, owner = watch.access.is_shared(reading.node), watch.access.owner
 

@@ -18,17 +18,17 @@ from hive.reserve.domain.spans import Edges, Span, gaps, overlap, paired, span, 
 from hive.reserve.domain.watcher import Latest
 from hive.reserve.service.reports import gpu_prices
 from hive.reserve.service.sightings import owner_of
-from hive.reserve.service.stock import take_stock
+from hive.reserve.service.stock import sync_catalog
 from hive.reserve.store.database import Transaction
-from hive.reserve.watcher.context import Watch
-from hive.reserve.watcher.monitor.occupancy import Spot, spots_of
+from hive.reserve.watcher.context import WatcherContext
+from hive.reserve.watcher.monitor.occupancy import GpuOccupancy, spots_of
 
 AGEING_S = 30
 NOTICES_KEPT = timedelta(days=30)
 _LONGEST_NAME = 100
 
 
-async def record_readings(watch: Watch) -> NoReturn:
+async def record_readings(watch: WatcherContext) -> NoReturn:
     saved: dict[str, Latest] = {}
 
     async def save() -> None:
@@ -40,11 +40,11 @@ async def record_readings(watch: Watch) -> NoReturn:
     await watch.repeat(save, every=watch.interval / 2)
 
 
-async def age_history(watch: Watch) -> NoReturn:
+async def age_history(watch: WatcherContext) -> NoReturn:
     await watch.repeat(partial(age, watch), every=AGEING_S)
 
 
-async def age(watch: Watch) -> None:
+async def age(watch: WatcherContext) -> None:
     def tidy_some(tx: Transaction) -> bool:
         before = tick(tx.now - watch.settings.watch.keep)
         return (
@@ -62,13 +62,16 @@ async def age(watch: Watch) -> None:
 
 
 def record(
-    watch: Watch, saved: Mapping[str, Latest], latest: Mapping[str, Latest], tx: Transaction
+    watch: WatcherContext,
+    saved: Mapping[str, Latest],
+    latest: Mapping[str, Latest],
+    tx: Transaction,
 ) -> None:
     changed = {key: one for key, one in latest.items() if one is not saved.get(key)}
     before = {key: saved.get(key, Latest()) for key in changed}
     new = {k: r for k, one in changed.items() if (r := one.reading) and r is not before[k].reading}
     if not all(_same_devices(reading, before[key].reading) for key, reading in new.items()):
-        take_stock(tx, watch.fleet.survey())
+        sync_catalog(tx, watch.fleet.survey())
     tx.readings.save(changed)
     tx.readings.keep_only(latest.keys())
     # A reading speaks for the time since the last, unless the node went unwatched in between.
@@ -167,7 +170,7 @@ def _by_quarter(period: Span) -> Iterator[Span]:
 
 
 def _tallies(
-    spot: Spot, period: Span, holds: Edges, price: float | None, sharing: int
+    spot: GpuOccupancy, period: Span, holds: Edges, price: float | None, sharing: int
 ) -> Iterator[tuple[str, Tally]]:
     """Yield each user's time on one GPU or slice, which shares its hold with `sharing` in all.
 

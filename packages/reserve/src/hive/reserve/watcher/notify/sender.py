@@ -14,7 +14,7 @@ from hive.reserve.domain.notices import Delivery, Notice, Posted, plain
 from hive.reserve.domain.watcher import WATCHER
 from hive.reserve.settings import ReserveSettings
 from hive.reserve.store.database import Transaction
-from hive.reserve.watcher.context import Errands, Watch
+from hive.reserve.watcher.context import KeyedTasks, WatcherContext
 from hive.reserve.watcher.notify.terminals import NoTerminalError, write_to_terminals
 
 if TYPE_CHECKING:
@@ -25,7 +25,7 @@ PAUSES = tuple(timedelta(seconds=seconds) for seconds in (10, 30, 120, 600, 1800
 """Between the tries of a mail or a webhook. Terminals get one."""
 
 
-class Courier:
+class NotificationSender:
     """Making one checks the settings."""
 
     def __init__(self, settings: ReserveSettings) -> None:
@@ -35,7 +35,7 @@ class Courier:
 
             self._mailer = mail.Mailer(settings.mail)
 
-    async def deliver_notices(self, watch: Watch) -> NoReturn:
+    async def deliver_notices(self, watch: WatcherContext) -> NoReturn:
         async def look() -> None:
             unrouted, places = await watch.read(
                 lambda tx: (tx.notices.unrouted(), tx.notices.due_places())
@@ -46,10 +46,10 @@ class Courier:
             for place in places:
                 queues.start(place, partial(self._empty_queue, watch, *place))
 
-        async with Errands(watch) as queues:
+        async with KeyedTasks(watch) as queues:
             await watch.repeat(look, every=min(watch.interval, LOOK_EVERY_S))
 
-    async def _empty_queue(self, watch: Watch, channel: str, address: str) -> None:
+    async def _empty_queue(self, watch: WatcherContext, channel: str, address: str) -> None:
         while due := await watch.write(lambda tx: _claim(tx, channel, address)):
             posted, way = due
             try:
@@ -61,7 +61,7 @@ class Courier:
             else:
                 await watch.write(partial(_sent, way))
 
-    async def _send(self, watch: Watch, posted: Posted, way: Delivery) -> None:
+    async def _send(self, watch: WatcherContext, posted: Posted, way: Delivery) -> None:
         notice = posted.notice
         if way.tries > len(PAUSES) + 1:
             raise HiveError("The watcher failed each time that it tried.")
