@@ -7,11 +7,11 @@ from pathlib import Path
 from typer.testing import CliRunner
 
 from hive.ml.cli import app
-from hive.ml.io.columns import Choice
-from hive.ml.io.csv_layout import Hints
+from hive.ml.io.columns.selection import Choice
 from hive.ml.io.dataset import Dataset
-from hive.ml.io.layout import lay_out
-from hive.ml.io.locations import find_files
+from hive.ml.io.files import find_files
+from hive.ml.io.formats.csv.layout import Hints
+from hive.ml.io.read_plan import lay_out
 
 
 def write(name, content):

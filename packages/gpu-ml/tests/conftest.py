@@ -56,9 +56,9 @@ def failed_checks():
 
 @pytest.fixture(scope="session")
 def kernel_runner(tmp_path_factory):
-    from hive.ml.kernels.cuda import calls
+    from hive.ml.kernels.cuda import launchers
 
-    runner = Runner(calls.source(), calls.KERNELS, tmp_path_factory.mktemp("kernels"))
+    runner = Runner(launchers.source(), launchers.KERNELS, tmp_path_factory.mktemp("kernels"))
     yield runner
     runner.close()
 
@@ -67,9 +67,9 @@ def kernel_runner(tmp_path_factory):
 def forget_the_gpu():
     """Clears what the product remembers of its first look at the machine."""
     from hive.ml import devices
-    from hive.ml.kernels.cuda import calls
+    from hive.ml.kernels.cuda import launchers
 
-    caches = (devices.why_no_gpu, devices._takes_gpu, calls._module)
+    caches = (devices.why_no_gpu, devices._takes_gpu, launchers._module)
     for cache in caches:
         cache.cache_clear()
     yield

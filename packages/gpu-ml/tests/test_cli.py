@@ -17,7 +17,8 @@ from hive.core import InputError
 from hive.ml import KMeans, devices, load_model, plugin
 from hive.ml.catalog import KINDS
 from hive.ml.cli import session
-from hive.ml.io import dataset, table
+from hive.ml.io import dataset
+from hive.ml.io.formats import table
 from hive_testing.tables import ml
 
 

@@ -27,7 +27,7 @@ from hive.core import (
     select,
 )
 from hive.ml import connect
-from hive.ml.workers import cluster, fingerprint, lease, placement, ranks, serve
+from hive.ml.workers import dask_run, lease, lifecycle, placement, serve, versions
 from hive.ml.workers.certificates import new_credentials
 from hive.ml.workers.environments import prepare_sites
 from hive_testing.processes import eventually
@@ -93,8 +93,8 @@ def test_limits_that_no_worker_can_run_in_are_refused(options, complaint):
 def test_connecting_again_ends_the_earlier_workers_of_those_gpus(monkeypatch, caplog):
     reading = NodeReading(node=select("local")[0].node, taken_at=NOW, devices=(gpu(0), gpu(1)))
     monkeypatch.setattr(placement, "probe", lambda _: [reading])
-    monkeypatch.setattr(cluster.Workers, "_start", lambda *_: None)
-    monkeypatch.setattr(cluster.Workers, "_watch", lambda *_: None)
+    monkeypatch.setattr(lifecycle.Workers, "_start", lambda *_: None)
+    monkeypatch.setattr(lifecycle.Workers, "_watch", lambda *_: None)
     first, beside = connect("local/0"), connect("local/1")
     with beside, connect("local") as again:
         assert ["closed" in repr(each) for each in (first, beside, again)] == [True, False, False]
@@ -139,7 +139,7 @@ def box(openssh, hive_home):
 def test_another_version_is_named_with_the_command_that_mends_it(box, tmp_path):
     (tmp_path / "dask-1.0.dist-info").mkdir()
     (tmp_path / "dask-1.0.dist-info/METADATA").write_text("Name: dask\nVersion: 1.0\n")
-    ours = fingerprint.version_of("dask")
+    ours = versions.version_of("dask")
     cause = rf"box: .* has dask 1.0 \(here {ours}\).\n.*--install.*pip install dask=={ours}"
     with pytest.raises(HiveError, match=cause):
         connect("box", python=sys.executable, setup=f"echo hello; export PYTHONPATH={tmp_path}")
@@ -188,7 +188,9 @@ def test_a_stop_during_the_removal_of_scratch_files_does_not_interrupt_it(tmp_pa
     stopped_rm.write_text(f'#!/bin/sh\nkill -TERM $PPID $$\nexec {shutil.which("rm")} "$@"')
     stopped_rm.chmod(0o755)
     env = {"PATH": f"{tmp_path}:{os.environ['PATH']}", "TMPDIR": str(scratch)}
-    subprocess.run(["sh", "-c", f'{ranks._SCRATCH}touch "${serve.SCRATCH}/a"'], env=env, check=True)
+    subprocess.run(
+        ["sh", "-c", f'{dask_run._SCRATCH}touch "${serve.SCRATCH}/a"'], env=env, check=True
+    )
     assert list(scratch.iterdir()) == []
 
 
@@ -200,7 +202,7 @@ def processes_under(scratch):
 @pytest.mark.slow
 def test_a_bookings_workers_see_one_gpu_each_and_end_with_it(hive, sandbox, caplog, monkeypatch):
     booking = hive.json("reserve", 2, "--for", "1h", "--on", "sandbox-1")
-    monkeypatch.setattr(cluster, "REFRESH_S", 0.5)
+    monkeypatch.setattr(lifecycle, "REFRESH_S", 0.5)
     scratch = Path("scratch").absolute()
     scratch.mkdir()
 

@@ -9,8 +9,8 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
 from hive.ml.devices import to_device, to_host
-from hive.ml.kernels import plain
-from hive.ml.kernels.cuda import calls, trial
+from hive.ml.kernels import reference
+from hive.ml.kernels.cuda import launchers, self_check
 from hive.ml.kernels.distances import nearest
 from hive.ml.kernels.queries import Best, Metric, prepare
 from hive_testing import needs
@@ -20,7 +20,7 @@ COMPILE = """
 import sys
 from cupy_backends.cuda.libs import nvrtc
 from cupy.cuda.compiler import _NVRTCProgram
-from hive.ml.kernels.cuda import calls
+from hive.ml.kernels.cuda import launchers
 
 for architecture in sys.argv[1:]:
     program = _NVRTCProgram(calls.source(), name_expressions=calls.KERNELS, method="cubin")
@@ -35,7 +35,7 @@ def test_nvrtc_compiles_every_kernel_without_a_warning():
     needs.module("cupy")
     command = [sys.executable, "-c", COMPILE, "sm_80", "sm_90", "sm_100"]
     done = subprocess.run(command, capture_output=True, text=True, check=False)
-    assert done.stdout.split() == [str(calls.source().count("__global__") * 2)] * 3, done.stderr
+    assert done.stdout.split() == [str(launchers.source().count("__global__") * 2)] * 3, done.stderr
 
 
 def points(kind, rows, width, dtype):
@@ -69,10 +69,10 @@ def test_the_k_means_kernels_match_numpy(gpu, kind, rows, width, dtype):
     members = np.eye(6)[exact.argmin(axis=1)].T * weights
     sums = np.column_stack([members @ (X - origin), members.sum(axis=1)])
     X, centres, weights, origin = to_device((X, centres, weights, origin), gpu)
-    labels = calls.argmin(X, centres)
+    labels = launchers.argmin(X, centres)
     assert_array_equal(labels.get(), exact.argmin(axis=1))
-    assert_allclose(calls.measure(X, centres, labels).get(), exact.min(axis=1), rtol=1e-12)
-    assert_allclose(calls.accumulate(X, weights, labels, origin, 6).get(), sums, rtol=1e-9)
+    assert_allclose(launchers.measure(X, centres, labels).get(), exact.min(axis=1), rtol=1e-12)
+    assert_allclose(launchers.accumulate(X, weights, labels, origin, 6).get(), sums, rtol=1e-9)
 
 
 @pytest.mark.parametrize("metric", Metric)
@@ -81,7 +81,7 @@ def test_the_top_k_kernel_matches_numpy(gpu, exact_keys, metric, kind, rows, wid
     X, queries = np.split(points(kind, rows + 3, width, dtype), [rows])
     keys, count = exact_keys(queries, X, metric.name.lower()), min(4, rows)
     best = Best.none(gpu, 3, count)
-    calls.top_k(gpu.asarray(X), 2**31, prepare(gpu.asarray(queries), metric, X.dtype), best)
+    launchers.top_k(gpu.asarray(X), 2**31, prepare(gpu.asarray(queries), metric, X.dtype), best)
     found, indices = to_host(best)
     assert_allclose(found, np.sort(keys)[:, :count], rtol=1e-9, atol=1e-15 * (metric == 1))
     if (kind, metric) != ("ties", Metric.COSINE):  # Rounding orders rows of one direction.
@@ -95,8 +95,8 @@ def test_tiles_shrink_with_free_memory_and_results_stay(stand_in_gpu, kernel_run
 
     def run():
         best = Best.none(stand_in_gpu, 5, 3)
-        calls.top_k(X, 0, prepare(centres, Metric.EUCLIDEAN, X.dtype), best)
-        return to_host((calls.argmin(X, centres), *best))
+        launchers.top_k(X, 0, prepare(centres, Metric.EUCLIDEAN, X.dtype), best)
+        return to_host((launchers.argmin(X, centres), *best))
 
     roomy = run()
     stand_in_gpu.free_bytes = 2**14
@@ -119,13 +119,13 @@ def refuse(*_):
 
 @pytest.mark.parametrize(
     ("broken", "words"),
-    [(lambda X, centres: plain.argmin(X, centres) * 0, "differs"), (refuse, "no kernel image")],
+    [(lambda X, centres: reference.argmin(X, centres) * 0, "differs"), (refuse, "no kernel image")],
 )
 def test_a_kernel_that_fails_its_trial_gives_way_to_plain_cupy_with_one_warning(
     stand_in_gpu, blobs, broken, words, monkeypatch, caplog
 ):
-    monkeypatch.setattr(calls, "argmin", broken)
-    monkeypatch.setattr(trial, "_verdict", cache(trial._verdict.__wrapped__))
+    monkeypatch.setattr(launchers, "argmin", broken)
+    monkeypatch.setattr(self_check, "_verdict", cache(self_check._verdict.__wrapped__))
     X = stand_in_gpu.asarray(blobs[:20])
     for _ in range(2):
         assert_array_equal(nearest(X, X[:5])[0].get(), np.arange(20) % 5)

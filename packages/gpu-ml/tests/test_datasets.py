@@ -11,7 +11,7 @@ import pytest
 from numpy.testing import assert_array_equal
 
 from hive.core import InputError
-from hive.ml.io import table
+from hive.ml.io.formats import table
 from hive_testing.tables import read
 
 MATRIX = np.arange(300.0).reshape(100, 3)

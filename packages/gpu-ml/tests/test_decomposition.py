@@ -6,7 +6,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 from sklearn import decomposition as reference
 from sklearn.datasets import load_diabetes, load_wine
 
-from hive.ml.decomposition import PCA, TruncatedSVD, axes
+from hive.ml.decomposition import PCA, TruncatedSVD, solvers
 from hive.ml.errors import BadValueError
 
 
@@ -98,8 +98,8 @@ def test_variances_that_a_gram_matrix_would_lose_are_kept():
 def test_data_too_large_for_a_summary_is_iterated_on(monkeypatch, kind):
     X = (fading(200, 80, 0.8) + 3).astype(np.float32)
     truth = kind(5).fit(X)
-    monkeypatch.setattr(axes, "NARROW", 50)
-    monkeypatch.delattr(axes.Summaries, "grams")
+    monkeypatch.setattr(solvers, "NARROW", 50)
+    monkeypatch.delattr(solvers.Summaries, "grams")
     first, second = (kind(5, random_state=1).fit(da.from_array(X, (64, -1))) for _ in range(2))
     assert_same_fit(first, truth, rtol=1e-3, atol=1e-4)
     assert_array_equal(first.components_, second.components_)

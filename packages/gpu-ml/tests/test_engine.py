@@ -18,7 +18,7 @@ from numpy.testing import assert_array_equal
 from hive.core import InputError
 from hive.ml import KMeans, KNeighborsClassifier, LinearRegression, engine
 from hive.ml.engine import memory
-from hive.ml.engine.tree import Tree
+from hive.ml.engine.reduction_tree import Tree
 from hive_testing.processes import eventually
 
 

@@ -12,7 +12,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 from hive.ml.arrays import Notes
 from hive.ml.kernels import scatter
-from hive.ml.kernels.cpu import centres as cpu
+from hive.ml.kernels.cpu import kmeans as cpu
 from hive.ml.kernels.distances import cluster_sums, nearest
 
 
@@ -67,7 +67,7 @@ def test_fused_products_are_right_at_the_edges_of_their_blocks(rows, columns, dt
 def test_products_are_right_with_the_narrowest_vectors_too(monkeypatch, tmp_path):
     monkeypatch.setenv("NUMBA_CPU_NAME", "generic")
     monkeypatch.setenv("NUMBA_CACHE_DIR", str(tmp_path))
-    size = "from hive.ml.kernels.cpu.vectors import BYTES; print(BYTES)"
+    size = "from hive.ml.kernels.cpu.simd import BYTES; print(BYTES)"
     assert subprocess.check_output([sys.executable, "-c", size]) == b"16\n"
     again = [sys.executable, "-m", "pytest", __file__, "-k", "wide_rows or fused_products"]
     subprocess.run([*again, "-p", "no:cacheprovider", f"--basetemp={tmp_path}/t"], check=True)
@@ -123,7 +123,7 @@ def compile_a_loop(tmp_path, monkeypatch):
         (tmp_path / folder).mkdir()
     source = tmp_path / "install/loop.py"
     source.write_text(
-        "from hive.ml.kernels.compiling import compiled\n@compiled\ndef double(x): return 2 * x\n"
+        "from hive.ml.kernels.jit import compiled\n@compiled\ndef double(x): return 2 * x\n"
     )
     monkeypatch.setenv("HOME", str(tmp_path / "home"))
     monkeypatch.setenv("HIVE_HOME", str(tmp_path / "hive"))

@@ -15,7 +15,8 @@ from sklearn.metrics import adjusted_rand_score
 
 import hive.ml
 from hive.core import InputError
-from hive.ml.io import dataset, ids, table
+from hive.ml.io import dataset, ids
+from hive.ml.io.formats import table
 from hive_testing.tables import kept, ml, read, write
 
 

@@ -13,7 +13,7 @@ import hive.ml
 from hive.core import HiveError, InputError
 from hive.ml import KMeans, load_model, save_model
 from hive.ml.catalog import KINDS
-from hive.ml.io import archive
+from hive.ml.io import npz
 
 # They are never written again: a new format gets a folder of its own.
 VERSION_1 = Path(__file__).with_name("models") / "version-1"
@@ -95,7 +95,7 @@ def test_a_failed_save_leaves_the_old_file_and_nothing_else(saved, monkeypatch, 
         raise OSError(28, "No space left on device")
 
     before = Path("model.npz").read_bytes()
-    monkeypatch.setattr(archive, "write_array", fill_the_disk)
+    monkeypatch.setattr(npz, "write_array", fill_the_disk)
     with pytest.raises(HiveError, match="No space left"):
         save_model(saved, "model.npz")
     assert [path.read_bytes() for path in tmp_path.iterdir()] == [before]
@@ -164,7 +164,7 @@ def test_the_rows_of_a_neighbours_model_are_mapped_and_checked(blobs):
     save_model(hive.ml.NearestNeighbors().fit(da.from_array(blobs, chunks=(70, 3))), "m.npz")
     with Path("m.npz").open("rb") as file, np.load(file) as contents:
         assert_array_equal(contents["X"], blobs)
-        mapped = archive.map_array(file, contents.zip, "X")
+        mapped = npz.map_array(file, contents.zip, "X")
     assert isinstance(mapped.base, np.memmap)
     assert mapped.ctypes.data % 64 == 0
     Path("bad.npz").write_bytes(Path("m.npz").read_bytes().replace(blobs[-1].tobytes(), bytes(24)))

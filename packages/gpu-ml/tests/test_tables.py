@@ -11,12 +11,12 @@ from hypothesis import strategies as st
 from numpy.testing import assert_array_equal
 
 from hive.core import InputError
-from hive.ml.io import table as tables
-from hive.ml.io.columns import Choice
-from hive.ml.io.csv_layout import Hints
+from hive.ml.io.columns.selection import Choice
 from hive.ml.io.dataset import Dataset
-from hive.ml.io.layout import lay_out
-from hive.ml.io.locations import find_files
+from hive.ml.io.files import find_files
+from hive.ml.io.formats import table as tables
+from hive.ml.io.formats.csv.layout import Hints
+from hive.ml.io.read_plan import lay_out
 
 NAMES = ["größe", "price", "count"]
 VALUES = [[1.5, 1234.25, 3], [-0.25, 52000.5, 1200], [4, 7.125, 17]]

@@ -30,7 +30,7 @@ from hive.ml import engine
 from hive.ml.catalog import KINDS
 from hive.ml.cli import app
 from hive.ml.cli.session import Place
-from hive.ml.io import table
+from hive.ml.io.formats import table
 from hive.ml.workers.certificates import new_credentials
 from hive_testing.ec2 import moto_server
 from hive_testing.openssh import OpenSsh
@@ -206,7 +206,7 @@ def assert_fitted_on(frame):
 
 
 def test_workers_read_a_shared_file_themselves(ml, patients, monkeypatch):
-    monkeypatch.setattr("hive.ml.io.parquet.ParquetTable._reader", None)
+    monkeypatch.setattr("hive.ml.io.formats.parquet.ParquetTable._reader", None)
     report = ml("fit ridge a.parquet --target target -o m.npz")
     assert (report["rows"], report["workers"]) == (442, ["box0", "box1"])
     expected = assert_fitted_on(patients)

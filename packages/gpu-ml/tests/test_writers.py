@@ -16,8 +16,8 @@ import pytest
 from numpy.testing import assert_array_equal
 
 from hive.core import InputError
-from hive.ml.io import gzipped, table
-from hive.ml.io.locations import find_files
+from hive.ml.io.files import find_files
+from hive.ml.io.formats import gzip_file, table
 from hive_testing.tables import kept, read, write
 
 X = [[1.5, 1], [-1, 0], [4e-7, 1], [1e5, 0]]
@@ -195,7 +195,7 @@ def test_the_pieces_of_a_gzip_file_are_read_in_any_order_in_linear_time(monkeypa
     monkeypatch.setattr(table, "PIECE_BYTES", 2**16)
     content, size, inflated = np.random.default_rng(0).bytes(2**21), 2**15, []
     members = (gzip.compress(part, zlib.Z_BEST_SPEED) for part in (content[:99], content[99:]))
-    reader = gzipped.Gzipped(*find_files([write("a.gz", b"\0\0".join(members))]))
+    reader = gzip_file.Gzipped(*find_files([write("a.gz", b"\0\0".join(members))]))
     inflate = reader._inflate
     monkeypatch.setattr(reader, "_inflate", lambda *a: inflated.append(len(a[1])) or inflate(*a))
     for start in reversed(range(0, len(content), size)):

@@ -1,8 +1,8 @@
 from .cluster import KMeans as KMeans
 from .decomposition import PCA as PCA
 from .decomposition import TruncatedSVD as TruncatedSVD
-from .io.models import load_model as load_model
-from .io.models import save_model as save_model
+from .io.model_file import load_model as load_model
+from .io.model_file import save_model as save_model
 from .linear_model import ElasticNet as ElasticNet
 from .linear_model import Lasso as Lasso
 from .linear_model import LinearRegression as LinearRegression
@@ -12,5 +12,5 @@ from .neighbors import KNeighborsClassifier as KNeighborsClassifier
 from .neighbors import KNeighborsRegressor as KNeighborsRegressor
 from .neighbors import NearestNeighbors as NearestNeighbors
 from .preprocessing import StandardScaler as StandardScaler
-from .workers.cluster import Workers as Workers
-from .workers.cluster import connect as connect
+from .workers.lifecycle import Workers as Workers
+from .workers.lifecycle import connect as connect

@@ -18,7 +18,7 @@ from numpy.typing import DTypeLike
 from hive.ml.arrays import Array, Floats
 from hive.ml.engine import one_blas_thread
 from hive.ml.errors import BadValueError
-from hive.ml.factorisations import SVD
+from hive.ml.factorizations import SVD
 from hive.ml.kernels import scatter
 from hive.ml.kernels.scatter import Scatter
 from hive.ml.partitions import Block, Partitions

@@ -8,9 +8,9 @@ from importlib.util import find_spec
 from pathlib import Path
 
 from hive.core.cli import new_app
-from hive.ml.cli.apply import predict, transform
 from hive.ml.cli.fit import fit
 from hive.ml.cli.neighbors import neighbors
+from hive.ml.cli.predict_transform import predict, transform
 
 app = new_app(
     "Fit and apply models on Parquet, CSV and .npy files, here or on your nodes.\n\n"

@@ -53,7 +53,7 @@ def fit(
     if weight and "sample_weight" not in signature(model.fit).parameters:
         raise InputError(f"{name} takes no weights.", remedy=f"Use --drop {weight} instead.")
 
-    from hive.ml.io.models import Saved, write_model
+    from hive.ml.io.model_file import Saved, write_model
 
     choice = reading.choice(
         target=target or (),
@@ -94,7 +94,7 @@ def _check_target(name: str, target: list[str] | None) -> None:
 def _facts(model: Any, table: Dataset) -> dict[str, Any]:
     import numpy as np
 
-    from hive.ml.io.models import plain_parameters
+    from hive.ml.io.model_file import plain_parameters
 
     iterations = getattr(model, "n_iter_", None)
     is_classifier = KINDS[name_of(model)].job == "classifier"

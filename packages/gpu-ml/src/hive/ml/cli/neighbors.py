@@ -8,9 +8,9 @@ import typer
 from hive.core import plural
 from hive.core.cli import Json, spread_flags
 from hive.ml.cli import options as flag
-from hive.ml.cli.apply import load
 from hive.ml.cli.estimators import new_model
 from hive.ml.cli.fit import fit_on
+from hive.ml.cli.predict_transform import load
 from hive.ml.cli.session import Place, Reading, Session
 
 
@@ -42,8 +42,8 @@ def neighbors(
     flag.check_table_output(output, has_ids=bool(reading.keep))
 
     from hive.ml.cli import pairs, results
-    from hive.ml.io.columns import Choice
-    from hive.ml.io.models import Saved
+    from hive.ml.io.columns.selection import Choice
+    from hive.ml.io.model_file import Saved
 
     choice = reading.choice()
     with Session(place, reading, output) as session:

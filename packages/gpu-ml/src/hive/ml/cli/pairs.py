@@ -8,9 +8,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from hive.ml.cli import results
+from hive.ml.io.chunk_reader import Part
 from hive.ml.io.dataset import Dataset
-from hive.ml.io.outputs import Rows, joined
-from hive.ml.io.parts import Part
+from hive.ml.io.writers import Rows, joined
 
 NEIGHBOR = "neighbor"
 

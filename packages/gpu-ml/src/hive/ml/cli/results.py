@@ -10,11 +10,11 @@ import numpy as np
 from hive.core import InputError, plural
 from hive.core.cli import progress, warn
 from hive.ml.cli.session import Session, bar
-from hive.ml.io.columns import Choice
+from hive.ml.io.chunk_reader import Part
+from hive.ml.io.columns.selection import Choice
 from hive.ml.io.dataset import Dataset, Missing
-from hive.ml.io.models import Saved
-from hive.ml.io.outputs import Rows, write_rows
-from hive.ml.io.parts import Part
+from hive.ml.io.model_file import Saved
+from hive.ml.io.writers import Rows, write_rows
 
 
 def read_for(

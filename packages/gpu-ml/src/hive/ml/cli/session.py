@@ -25,9 +25,9 @@ from hive.core.cli import (
 from hive.ml.cli import options as flag
 
 if TYPE_CHECKING:
-    from hive.ml.io.columns import Choice
+    from hive.ml.io.columns.selection import Choice
     from hive.ml.io.dataset import Dataset, Missing
-    from hive.ml.io.locations import File
+    from hive.ml.io.files import File
 
 BAR_WIDTH = 20
 
@@ -51,7 +51,7 @@ class Reading:
         return flag.parse_missing(self.missing)
 
     def choice(self, **roles: Any) -> Choice:
-        from hive.ml.io.columns import Choice
+        from hive.ml.io.columns.selection import Choice
 
         return Choice(
             features=self.features or (), drop=self.drop or (), keep=self.keep or (), **roles
@@ -106,9 +106,9 @@ class Session:
         self._stack.__exit__(*error)
 
     def read(self, patterns: Sequence[str], choice: Choice, missing: Missing | None) -> Dataset:
-        from hive.ml.io.csv_layout import Hints
         from hive.ml.io.dataset import Dataset
-        from hive.ml.io.layout import lay_out
+        from hive.ml.io.formats.csv.layout import Hints
+        from hive.ml.io.read_plan import lay_out
 
         files, targets = self._files(patterns), None
         if len(choice.target) == 1 and choice.target[0].endswith(".npy"):
@@ -149,7 +149,7 @@ class Session:
         print_line(f"Saved {self._output}")
 
     def _files(self, patterns: Sequence[str]) -> list[File]:
-        from hive.ml.io.locations import S3, NotFoundError, find_files
+        from hive.ml.io.files import S3, NotFoundError, find_files
 
         for pattern in (pattern for pattern in patterns if not pattern.startswith(S3)):
             try:
@@ -162,7 +162,7 @@ class Session:
         return self._files_for_workers(patterns) if self._place.on else find_files(patterns)
 
     def _files_for_workers(self, patterns: Sequence[str]) -> list[File]:
-        from hive.ml.workers.files import shared_files, uploaded_files
+        from hive.ml.workers.data_files import shared_files, uploaded_files
 
         place = self._place
         if not self._workers:

@@ -11,7 +11,7 @@ from sklearn.utils import check_array, check_random_state
 from hive.ml import parameters as p
 from hive.ml.arrays import Floats
 from hive.ml.base import Estimator
-from hive.ml.cluster import lloyd, seeding
+from hive.ml.cluster import initialization, lloyd
 from hive.ml.devices import to_host
 from hive.ml.errors import BadValueError
 from hive.ml.partitions import RowFunction, Source
@@ -143,8 +143,10 @@ class KMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin, Es
         if callable(init):
             given = (init(X, self.n_clusters, random_state=random) for _ in starts)
             return [self._checked_centres(centres, source) for centres in given]
-        choose = seeding.random_centres if init == "random" else seeding.spread_centres
-        return [partial(choose, self.n_clusters, seeding.seed_from(random)) for _ in starts]
+        choose = (
+            initialization.random_centres if init == "random" else initialization.spread_centres
+        )
+        return [partial(choose, self.n_clusters, initialization.seed_from(random)) for _ in starts]
 
     def _checked_centres(self, given: Any, source: Source) -> Floats:
         try:

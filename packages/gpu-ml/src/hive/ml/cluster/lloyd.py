@@ -7,9 +7,9 @@ from typing import NamedTuple
 import numpy as np
 
 from hive.ml.arrays import Array, Floats, Labels
-from hive.ml.cluster.picking import farthest
+from hive.ml.cluster.row_selection import farthest
 from hive.ml.devices import namespace, to_device, to_host
-from hive.ml.kernels import plain
+from hive.ml.kernels import reference
 from hive.ml.kernels.distances import cluster_sums, nearest
 from hive.ml.partitions import Block, Partitions, add
 from hive.ml.summaries import column_squares
@@ -57,7 +57,7 @@ def label(X: Array, centres: Array) -> Array:
 
 
 def distances(X: Array, centres: Array) -> Array:
-    return namespace(X).sqrt(plain.squared_distances(X, centres))
+    return namespace(X).sqrt(reference.squared_distances(X, centres))
 
 
 def _refine(plan: Plan, data: Partitions, start: Floats, origin: Floats) -> Fit:
@@ -106,7 +106,7 @@ def _refilled(data: Partitions, sums: Floats, centres: Floats, origin: Floats) -
     """Each empty cluster takes over one of the rows that are worst served."""
     sums, empty = sums.copy(), np.flatnonzero(sums[:, -1] == 0)
     rows, weights = farthest(data, len(empty), centres)
-    donors = plain.squared_distances(rows, centres).argmin(axis=1)
+    donors = reference.squared_distances(rows, centres).argmin(axis=1)
     for cluster, donor, row, weight in zip(empty, donors, rows, weights, strict=False):
         sums[cluster] = weight * np.append(row - origin, 1)
         sums[donor] -= sums[cluster]

@@ -10,8 +10,8 @@ from sklearn.utils.validation import check_is_fitted
 
 from hive.ml import parameters as p
 from hive.ml.arrays import Array, Floats
-from hive.ml.decomposition.axes import Count, Sketch, longest_axes
-from hive.ml.decomposition.projection import Projection
+from hive.ml.decomposition.base import Projection
+from hive.ml.decomposition.solvers import Count, Sketch, longest_axes
 from hive.ml.devices import namespace
 from hive.ml.errors import BadValueError
 from hive.ml.kernels.scatter import tiles

@@ -5,8 +5,8 @@ from typing import Any, ClassVar, Self
 import numpy as np
 
 from hive.ml import parameters as p
-from hive.ml.decomposition.axes import Sketch, longest_axes
-from hive.ml.decomposition.projection import Projection
+from hive.ml.decomposition.base import Projection
+from hive.ml.decomposition.solvers import Sketch, longest_axes
 
 
 class TruncatedSVD(Projection):

@@ -1,10 +1,10 @@
 """Maps functions over pieces of data and reduces the results, on a Dask client or on threads."""
 
 from hive.ml.engine.blas import one_blas_thread
+from hive.ml.engine.map_reduce import Job, Pieces, Recipe
 from hive.ml.engine.memory import has_room
-from hive.ml.engine.pieces import Job, Pieces, Recipe
 from hive.ml.engine.progress import watching
-from hive.ml.engine.scheduling import (
+from hive.ml.engine.scheduler import (
     compute,
     current_client,
     later,

@@ -2,7 +2,7 @@
 
 import psutil
 
-from hive.ml.engine.scheduling import current_worker
+from hive.ml.engine.scheduler import current_worker
 
 SMALL_PROCESS_BYTES = 512 * 1024**2
 # A worker starts to spill at 60% of its limit, and must be able to take over from a lost one.

@@ -7,7 +7,7 @@ from typing import Any
 import pyarrow as pa
 
 from hive.core import InputError
-from hive.ml.io.table import Table
+from hive.ml.io.formats.table import Table
 
 _ARROW_ERRORS = (pa.ArrowInvalid, pa.ArrowTypeError, pa.ArrowNotImplementedError)
 

@@ -19,9 +19,9 @@ from numpy.typing import NDArray
 from hive.core import InputError
 from hive.ml import engine
 from hive.ml.arrays import Floats
-from hive.ml.io.layout import Layout
-from hive.ml.io.parts import Gaps, Part, Reader
-from hive.ml.io.table import drop_hint
+from hive.ml.io.chunk_reader import Gaps, Part, Reader
+from hive.ml.io.formats.table import drop_hint
+from hive.ml.io.read_plan import Layout
 
 T = TypeVar("T")
 

@@ -9,7 +9,7 @@ from numpy.typing import DTypeLike
 from scipy import linalg
 
 from hive.ml.arrays import Array, Floats
-from hive.ml.factorisations import QR, SVD
+from hive.ml.factorizations import QR, SVD
 from hive.ml.kernels import residuals
 from hive.ml.partitions import Block
 from hive.ml.summaries import Summaries, Summary, targets_of

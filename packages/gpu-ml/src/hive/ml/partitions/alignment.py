@@ -11,13 +11,13 @@ from typing import Any, NamedTuple
 
 from hive.ml import engine
 from hive.ml.errors import BadValueError
-from hive.ml.partitions import graphs
+from hive.ml.partitions import dask_graphs
 from hive.ml.partitions.blocks import Block, make_block
-from hive.ml.partitions.cuts import Cut, DaskCut, FrameCut, places_of
-from hive.ml.partitions.persisted import were_shuffled_apart
+from hive.ml.partitions.dask_persisted import were_shuffled_apart
+from hive.ml.partitions.partitioning import Cut, DaskCut, FrameCut, places_of
 from hive.ml.partitions.sources import Source
 from hive.ml.partitions.targets import Target
-from hive.ml.partitions.values import Place
+from hive.ml.partitions.validation import Place
 
 Weights = Cut | float | None
 
@@ -45,7 +45,7 @@ def pair(source: Source, target: Target | None, weights: Weights, *, measure: bo
         places = [Place(partition=number) for number in range(len(joint))]
         rows = zip(places, _places_beside(lengths) or places, joint, strict=True)
         blocks = engine.Pieces([engine.Recipe(unpack, *each) for each in rows])
-        return Pairing(blocks, lengths, graphs.has_shuffle(joint[0].dask))
+        return Pairing(blocks, lengths, dask_graphs.has_shuffle(joint[0].dask))
     return _by_position(make, columns, cuts, measure)
 
 
@@ -54,10 +54,10 @@ def _joint(cuts: Sequence[Cut]) -> Sequence[Any] | None:
     if len(lazy) < len(cuts) or not all(cut.may_share_blocks(lazy[0]) for cut in lazy):
         return None
     if isinstance(lazy[0], FrameCut):
-        from hive.ml.partitions import expressions
+        from hive.ml.partitions import dask_expressions
 
-        return expressions.joint_partitions([cut.collection for cut in lazy])
-    return graphs.joint_blocks([cut.unoptimised_pieces() for cut in lazy])
+        return dask_expressions.joint_partitions([cut.collection for cut in lazy])
+    return dask_graphs.joint_blocks([cut.unoptimised_pieces() for cut in lazy])
 
 
 def _joint_block(

@@ -7,9 +7,9 @@ import numpy as np
 
 from hive.ml import devices, engine
 from hive.ml.arrays import Array, Notes
-from hive.ml.partitions.cuts import host_values
+from hive.ml.partitions.partitioning import host_values
 from hive.ml.partitions.targets import Target
-from hive.ml.partitions.values import Place, as_matrix, as_weights
+from hive.ml.partitions.validation import Place, as_matrix, as_weights
 
 GPU_SHARE_TO_LEAVE = 0.3
 

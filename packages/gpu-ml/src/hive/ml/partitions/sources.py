@@ -20,10 +20,10 @@ from hive.ml import devices, engine
 from hive.ml.arrays import Array
 from hive.ml.errors import BadValueError, as_bad_value
 from hive.ml.partitions.batches import Answer, Answering, Batch, output_for, sorted_batch
-from hive.ml.partitions.cuts import Cut, cut_of, is_dask, places_of
-from hive.ml.partitions.graphs import ORDER_FREE
+from hive.ml.partitions.dask_graphs import ORDER_FREE
 from hive.ml.partitions.outputs import Output, RowFunction
-from hive.ml.partitions.values import Place, as_matrix, find_gap, quoted, working_dtype
+from hive.ml.partitions.partitioning import Cut, cut_of, is_dask, places_of
+from hive.ml.partitions.validation import Place, as_matrix, find_gap, quoted, working_dtype
 
 BLOCK_VALUES = 2**21
 GPU_BLOCK_VALUES = 2**27
@@ -202,13 +202,13 @@ class _DaskFrame(LazySource):
     def map_batches(
         self, answering: Answering, outputs: Sequence[Output], starts: Sequence[int] | None
     ) -> list[Any]:
-        from hive.ml.partitions import expressions
+        from hive.ml.partitions import dask_expressions
 
         outline, frames = self.outline(), [self._data]
         if starts is not None:
             # The optimiser may cut the frame otherwise than for the fit, so Dask counts again.
             frames.append(self._data.map_partitions(_length, meta=(None, np.int64)).cumsum())
-        answers = expressions.with_tasks(partial(outline._answers_by_end, answering), *frames)
+        answers = dask_expressions.with_tasks(partial(outline._answers_by_end, answering), *frames)
         return [
             self._map_partitions(partial(outline._framed_output, output, number), output, answers)
             for number, output in enumerate(outputs)
@@ -226,9 +226,9 @@ class _DaskFrame(LazySource):
         return output.framed(self._output(number, piece, answer), piece.index)
 
     def _map_partitions(self, function: Callable[..., Any], output: Output, *more: Any) -> Any:
-        from hive.ml.partitions import expressions
+        from hive.ml.partitions import dask_expressions
 
-        pins = expressions.column_pins(self._data)
+        pins = dask_expressions.column_pins(self._data)
         return self._data.map_partitions(function, *more, *pins, meta=self._meta(output))
 
     def _meta(self, output: Output) -> Any:

@@ -14,9 +14,9 @@ from sklearn.exceptions import DataConversionWarning
 
 from hive.ml import engine
 from hive.ml.errors import BadValueError
-from hive.ml.partitions.cuts import Cut, cut_of, host_values, is_lazy
 from hive.ml.partitions.fingerprints import changed_error
-from hive.ml.partitions.values import Place, as_numbers, gap_error, quoted
+from hive.ml.partitions.partitioning import Cut, cut_of, host_values, is_lazy
+from hive.ml.partitions.validation import Place, as_numbers, gap_error, quoted
 
 Classes = list[NDArray[Any]]
 

@@ -19,7 +19,7 @@ from hive.core import (
     fold_names,
     quote_path,
 )
-from hive.ml.workers import fingerprint, installing
+from hive.ml.workers import installer, versions
 
 TIMEOUT = timedelta(minutes=2)
 _PEERS = "hive-ml-peers "
@@ -77,7 +77,7 @@ async def prepare_sites(
     lacking = [s for s in sites if not s.matches or (s.name in with_cuda and not s.has_cupy)]
     if install and lacking:
         targets = [site.target for site in lacking]
-        await installing.install(connections, targets, program, python=python, with_cuda=with_cuda)
+        await installer.install(connections, targets, program, python=python, with_cuda=with_cuda)
         sites = await _inspect(connections, nodes, program, python)
     if unfit := [site for site in sites if not site.matches]:
         raise _mismatch(unfit)
@@ -95,7 +95,7 @@ async def _inspect(
 ) -> list[Site]:
     """A distributed run, since core then works out where the nodes reach each other."""
     usual = ["python", "python3", shlex.quote(sys.executable)]
-    candidates = [*([quote_path(python)] if python else usual), installing.installed_python()]
+    candidates = [*([quote_path(python)] if python else usual), installer.installed_python()]
     lines = [
         "script=$(cat)",
         *(f'{words} -P -c "$script" {at} 2>/dev/null' for at, words in enumerate(candidates)),
@@ -107,12 +107,12 @@ async def _inspect(
         replace(program, command="\n".join(lines)),
         distributed=True,
         timeout=TIMEOUT,
-        stdin=inspect.getsource(fingerprint).encode(),
+        stdin=inspect.getsource(versions).encode(),
     )
     result = await run.wait()
     if result.exit_code:
-        raise installing.failure("Cannot look for Python", result)
-    ours = fingerprint.fingerprint()
+        raise installer.failure("Cannot look for Python", result)
+    ours = versions.fingerprint()
     return [_site(node, rank, candidates, ours) for node, rank in zip(nodes, result, strict=True)]
 
 
@@ -127,7 +127,7 @@ def _site(
             differences={k: v for k, v in facts["versions"].items() if v != ours[k]},
             has_cupy=facts["cupy"],
         )
-        for facts in map(json.loads, _after(fingerprint.MARK, lines))
+        for facts in map(json.loads, _after(versions.MARK, lines))
     ]
     nearest = min(found, key=lambda each: (len(each.differences), not each.has_cupy), default=None)
     (peers,) = map(json.loads, _after(_PEERS, lines))
@@ -141,7 +141,7 @@ def _after(mark: str, lines: Sequence[str]) -> list[str]:
 
 
 def _mismatch(unfit: Sequence[Site]) -> HiveError:
-    first, ours = unfit[0].environment, fingerprint.fingerprint()
+    first, ours = unfit[0].environment, versions.fingerprint()
     names = fold_names([site.name for site in unfit if site.environment == first])
     remedy = "Add --install (install=True) to build a matching environment there"
     other = "name another with --python or --setup."
@@ -149,7 +149,7 @@ def _mismatch(unfit: Sequence[Site]) -> HiveError:
         message = f"{names}: no Python 3.11 or later was found."
         return HiveError(message, remedy=f"{remedy}, or {other}")
     faults = [_difference(name, theirs, ours[name]) for name, theirs in first.differences.items()]
-    if first.differences.keys() <= set(fingerprint.PACKAGES):
+    if first.differences.keys() <= set(versions.PACKAGES):
         pins = " ".join(f"{name}=={ours[name]}" for name in first.differences)
         other = f"run `{shlex.quote(first.path)} -m pip install {pins}` there."
     return HiveError(
@@ -160,4 +160,4 @@ def _mismatch(unfit: Sequence[Site]) -> HiveError:
 def _difference(name: str, theirs: str | None, ours: str | None) -> str:
     if theirs is None:
         return f"no {name}"
-    return f"other code of {name}" if name == fingerprint.CODE else f"{name} {theirs} (here {ours})"
+    return f"other code of {name}" if name == versions.CODE else f"{name} {theirs} (here {ours})"

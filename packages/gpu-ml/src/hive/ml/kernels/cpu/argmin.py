@@ -8,9 +8,9 @@ the product's rounding error is decided again in float64.
 import numpy as np
 
 from hive.ml.arrays import Floats, Indices, Labels
-from hive.ml.kernels.compiling import compiled, compiled_step, read_only
-from hive.ml.kernels.cpu.products import BLOCK_ROWS, multiply, panels
-from hive.ml.kernels.cpu.vectors import aligned_zeros
+from hive.ml.kernels.cpu.matmul import BLOCK_ROWS, multiply, panels
+from hive.ml.kernels.cpu.simd import aligned_zeros
+from hive.ml.kernels.jit import compiled, compiled_step, read_only
 from hive.ml.kernels.queries import Metric, prepare, relative_error
 
 TILE_ROWS = 128

@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 
 from hive.ml.arrays import Floats, Labels
-from hive.ml.kernels.compiling import compiled, read_only
+from hive.ml.kernels.jit import compiled, read_only
 
 ROWS = 64
 

@@ -3,9 +3,9 @@
 import numpy as np
 
 from hive.ml.arrays import Floats
-from hive.ml.kernels.compiling import compiled, read_only
-from hive.ml.kernels.cpu.products import BLOCK_ROWS, add_gram
-from hive.ml.kernels.cpu.vectors import aligned_zeros
+from hive.ml.kernels.cpu.matmul import BLOCK_ROWS, add_gram
+from hive.ml.kernels.cpu.simd import aligned_zeros
+from hive.ml.kernels.jit import compiled, read_only
 
 TILE_ROWS = 128
 """It divides the `run` of rows after which sums move to float64."""

@@ -1,7 +1,7 @@
 """What `distances` offers, from the kernels that have passed their trial."""
 
 from hive.ml.arrays import Array
-from hive.ml.kernels.cuda.trial import trusted
+from hive.ml.kernels.cuda.self_check import trusted
 from hive.ml.kernels.queries import Best, Queries
 
 

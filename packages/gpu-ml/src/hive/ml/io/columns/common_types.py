@@ -1,0 +1,54 @@
+"""Gives each column of numbers one shape in all files."""
+
+from collections.abc import Mapping, Sequence
+
+import numpy as np
+
+from hive.core import InputError
+from hive.ml.io.formats.table import NO_VALUES, Group, Shape, Table
+
+Shapes = Mapping[str, Shape | InputError]
+"""Each column's shape, or why it has none, which matters only if the column is chosen."""
+
+
+def shapes_in(names: Sequence[str], table: Table) -> Shapes:
+    """Return the shapes of those of these columns that the table has. This may read the file."""
+    shapes: dict[str, Shape | InputError] = {}
+    for name in set(names).intersection(table.names):
+        try:
+            shapes[name] = table.shape(name)
+        except InputError as error:
+            shapes[name] = error
+    return shapes
+
+
+def common_shapes(tables: Sequence[Table], shapes: Sequence[Shapes]) -> Shapes:
+    """Join the shapes that each of the tables has."""
+    common: dict[str, Shape | InputError] = {}
+    first: dict[str, Table] = {}
+    for table, own in zip(tables, shapes, strict=True):
+        for name, shape in own.items():
+            known = common.get(name, NO_VALUES)
+            if isinstance(known, InputError) or (shape == NO_VALUES and name in common):
+                continue
+            if isinstance(shape, InputError) or known == NO_VALUES:
+                common[name], first[name] = shape, table
+            elif shape.length != known.length:
+                common[name] = InputError(
+                    f"Column '{name}' has {shape.length or 1} numbers in each row of {table.file}, "
+                    f"but {known.length or 1} in {first[name].file}."
+                )
+            else:
+                common[name] = shape._replace(single=shape.single and known.single)
+    return {name: Shape() if shape == NO_VALUES else shape for name, shape in common.items()}
+
+
+def group_of(names: Sequence[str], shapes: Shapes, *, may_be_single: bool = False) -> Group:
+    """Return the columns as one matrix, or raise the error of the first that holds no numbers."""
+    chosen: dict[str, Shape] = {}
+    for name in names:
+        if isinstance(shape := shapes[name], InputError):
+            raise shape
+        chosen[name] = shape
+    single = may_be_single and all(shape.single for shape in chosen.values())
+    return Group(chosen, np.float32 if single else np.float64)

@@ -1,0 +1,165 @@
+"""Reads a column of class labels, whose type is decided by all of its values in all files."""
+
+import re
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any, Literal, NamedTuple
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+from numpy.typing import NDArray
+
+from hive.core import InputError
+from hive.ml.io.formats import number_parser
+from hive.ml.io.formats.table import Table
+from hive.ml.io.formulas import unguard
+
+Kind = Literal["integer", "boolean", "text"]
+_Sort = Literal["number", "boolean", "code", "word"]
+
+# Not 007, 1E5 or 1,000, nor more digits than a float holds: as numbers they would change.
+_PLAIN_NUMBER = re.compile(
+    r"(?![+-]?[1-9][0-9]{0,2}[.,]000$)[+-]?(?:0|[1-9][0-9]{0,14})"
+    r"(?:[.,][0-9]*(?:[eE][+-]?[0-9]+)?|[eE][+-][0-9]+)?"
+)
+_USUALLY_GAPS = {"na", "n/a", "#n/a", "nan", "null"}
+_DTYPES = {"integer": np.int64, "boolean": np.bool_, "text": object}
+
+
+class Seen(NamedTuple):
+    """What one piece has in the column."""
+
+    sorts: frozenset[_Sort]
+    gap_words: frozenset[str]
+    """The labels seen that mean a missing value if the column holds numbers, such as NA."""
+
+
+class NoClassError(Exception):
+    """A cell that is no label of the column's kind."""
+
+    def __init__(self, row: int, value: object) -> None:
+        self.row = row
+        if isinstance(value, str) and number_parser.is_text(value):
+            self.what = f"text ('{value[:40]}'), which names no class of the model"
+            self.remedy = "Give the same kind of labels as to fit."
+        else:
+            self.what = f"{value}, which names no class"
+            self.remedy = "For quantities, fit a regressor."
+
+
+@dataclass(frozen=True)
+class Labels:
+    kind: Kind
+    gaps: frozenset[str] = frozenset()
+    """The labels that the user says are gaps."""
+    gap_words: frozenset[str] = number_parser.MISSING
+    """What else is a gap in a file that has no types, in lower case."""
+    renamed: Mapping[str, str] = field(default_factory=dict)
+    """A model's classes that have a formula guard, by the text that reading a CSV file gives."""
+
+    @property
+    def dtype(self) -> np.dtype[Any]:
+        return np.dtype(_DTYPES[self.kind])
+
+    def convert(self, cells: Any, *, untyped: bool) -> tuple[NDArray[Any], NDArray[np.bool_]]:
+        """Return each row's label, and which rows have none."""
+        values, codes = _distinct(cells)
+        labels, absent = np.zeros(len(values), self.dtype), np.zeros(len(values), bool)
+        for at, value in enumerate(values):
+            if self._is_gap(value, untyped):
+                absent[at] = True
+            elif (label := self._label(value)) is None:
+                raise NoClassError(int((codes == at).argmax()), value)
+            else:
+                labels[at] = label
+        return labels[codes], absent[codes]
+
+    def _is_gap(self, value: object, untyped: bool) -> bool:
+        if _is_null(value) or _text(value) in self.gaps:
+            return True
+        return untyped and str(value).lower() in self.gap_words
+
+    def _label(self, value: Any) -> object:
+        if self.kind == "text":
+            return self.renamed.get(text := _text(value), text)
+        if isinstance(value, str):
+            value = number_parser.parse(value, "," if "," in value else ".")
+        if isinstance(value, float) and value.is_integer() and abs(value) <= 2**53:
+            value = int(value)
+        is_label = isinstance(value, int) and (self.kind == "integer" or value in (0, 1))
+        return value if is_label and -(2**63) <= value < 2**63 else None
+
+
+def refuse_lists(table: Table, name: str) -> None:
+    if pa.types.is_nested(table.cell_type(name)):
+        raise InputError(f"{table.file}: column '{name}' holds lists, not labels.")
+
+
+def see(cells: Any, gaps: Sequence[str], table: Table, name: str) -> Seen:
+    """Summarise the labels that one piece of a table has in the column `name`."""
+    untyped = table.is_untyped(name)
+    values = [v for v in _distinct(cells)[0] if not _is_null(v) and _text(v) not in gaps]
+    words = {v for v in values if untyped and v.lower() in number_parser.MISSING}
+    words -= {"NA"} if table.quotes_text else set()
+    sorts = {_sort(value, untyped) for value in values if value not in words}
+    return Seen(frozenset(sorts), frozenset(words))
+
+
+def labels_of(seen: Iterable[Seen], gaps: Sequence[str]) -> tuple[Labels, list[str]]:
+    """Return how to read the column, and its classes that other programs take for gaps.
+
+    Among numbers NA is a gap. Among words it is a class, and only an empty cell is a gap.
+    """
+    sorts, words = set[_Sort](), set[str]()
+    for each in seen:
+        sorts |= each.sorts
+        words |= each.gap_words
+    if "word" in sorts or not sorts:
+        doubtful = sorted(word for word in words if word.lower() in _USUALLY_GAPS)
+        return Labels("text", frozenset(gaps), frozenset({""})), doubtful
+    kind: Kind = "integer" if sorts == {"number"} else "boolean" if sorts == {"boolean"} else "text"
+    return Labels(kind, frozenset(gaps)), []
+
+
+def labels_like(classes: Sequence[Any], gaps: Sequence[str]) -> Labels:
+    """Return how to read labels that will be compared with a fitted model's classes."""
+    if not isinstance(classes[0], str):
+        return Labels("boolean" if isinstance(classes[0], bool) else "integer", frozenset(gaps))
+    known = set(classes)
+    renamed = {unguard(name): name for name in classes if unguard(name) not in known}
+    # NA is a gap unless the model has it as a class, and so is `?` if the classes are all codes.
+    words = (
+        number_parser.MISSING if all(map(number_parser.is_number, known)) else {"", *_USUALLY_GAPS}
+    )
+    unknown = frozenset(words) - {name.lower() for name in known if name}
+    return Labels("text", frozenset(gaps), unknown, renamed)
+
+
+def _distinct(cells: Any) -> tuple[list[Any], NDArray[np.int32]]:
+    """Return the distinct values, and for each row the position of its own."""
+    plain = (pa.types.is_integer, pa.types.is_floating, pa.types.is_boolean)
+    if not any(test(cells.type) for test in plain):
+        cells = cells.cast(pa.string())
+    elif pa.types.is_floating(cells.type):
+        cells = cells.cast(pa.float64())
+    encoded = pc.dictionary_encode(cells, null_encoding="encode")
+    return encoded.dictionary.to_pylist(), encoded.indices.to_numpy()
+
+
+def _is_null(value: object) -> bool:
+    return value is None or value != value
+
+
+def _text(value: object) -> str:
+    return str(int(value) if isinstance(value, float) and value.is_integer() else value)
+
+
+def _sort(value: object, untyped: bool) -> _Sort:
+    if isinstance(value, bool):
+        return "boolean"
+    if not isinstance(value, str):
+        return "code" if isinstance(value, int) and value >= 2**63 else "number"
+    if untyped and _PLAIN_NUMBER.fullmatch(value):
+        return "number"
+    return "code" if untyped and number_parser.is_number(value) else "word"

@@ -1,0 +1,274 @@
+"""Works out from its first lines how a CSV file was saved."""
+
+import re
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import dataclass
+from itertools import dropwhile, islice, takewhile
+
+from hive.core import InputError
+from hive.ml.io.files import File
+from hive.ml.io.formats import number_parser
+from hive.ml.io.formats.csv.multilevel_header import split_levels
+from hive.ml.io.formats.csv.rows import Row, split_rows
+from hive.ml.io.formats.table import numbered_names
+from hive.ml.io.formats.text_file import Text
+from hive.ml.io.formulas import unguard
+from hive.ml.io.ids import is_named_like_an_id
+
+SAMPLE_ROWS = 200
+SAMPLE_CELLS = 20_000
+
+# Of equally good delimiters the first wins: commas and spaces also turn up inside numbers.
+DELIMITERS = "\t;|, "
+
+_Split = tuple[Row | None, list[Row]]
+"""The header, if there is one, and the first rows of data."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class Hints:
+    """What the user says of a file that could be read in two ways."""
+
+    header: bool | None = None
+    decimal: str | None = None
+
+
+@dataclass(frozen=True)
+class Layout:
+    delimiter: str
+    header: Row | None
+    names: list[str]
+    """One for each column. Where the file gives none, it is `column1`, `column2` and so on."""
+    spellings: dict[str, str]
+    """The names that the header spells differently, by that spelling."""
+    row_labels: list[str]
+    """The leading columns that the header does not name, such as R's row names."""
+    blank: list[str]
+    """The trailing columns that have no name in the header and no value in the sample."""
+    sample: list[Row]
+    """The first rows of data."""
+    titles: list[int]
+    """The lines above the data that are no header."""
+
+    @property
+    def has_comments(self) -> bool:
+        """Whether rows start with a number, so that a line that starts with `# ` is none."""
+        return not any(number_parser.is_text(r.cells[0]) for r in self.sample if not r.is_comment)
+
+    @property
+    def quotes_text(self) -> bool:
+        """Whether the writer quoted all text and no numbers, as R does.
+
+        A bare NA is then a gap, and a quoted one is text.
+        """
+        rows = [self.header, *self.sample] if self.header else self.sample
+        # Other writers quote only a cell that needs it, which a plain word or number never does.
+        if not any(re.search(r'(?<!")"\w+"(?!")', row.text) for row in rows):
+            return False
+        bare = {cell for row in self.sample for cell in row.bare_cells()}
+        return bool(bare) and not any(map(number_parser.is_text, bare))
+
+
+def find_layout(text: Text, *, header: bool | None) -> Layout:
+    samples = {delimiter: _sample(text, delimiter) for delimiter in DELIMITERS}
+    fitness = {each: _fitness(_uncommented(rows)) for each, (rows, _) in samples.items()}
+    delimiter = max(fitness, key=fitness.__getitem__)
+    if not any(fitness[delimiter]):
+        delimiter = ","
+    rows, fault = samples[delimiter]
+    if fault:
+        raise fault
+    rows = [row for row in rows if not re.fullmatch("sep=.?", "".join(row.cells))]
+    levels = None if header is False else split_levels(rows)
+    head, body = (
+        _split_numpy(rows, header)
+        or (levels and (levels.header, levels.body))
+        or _split_r(rows, header)
+        or _split(text.file, rows, header)
+    )
+    spelled = [cell.strip() for cell in head.cells] if head else []
+    given = [unguard(name) for name in spelled]
+    if head and head.is_comment:
+        given[0] = re.sub("^# (?!of )", "", given[0])
+    names, row_labels, blank = _names(text.file, head, given, body)
+    spellings = {own: name for own, name in zip(spelled, given, strict=True) if own != name}
+    spellings |= levels.short_names if levels else {}
+    titles = [row.line for row in rows if body and row.line < (head or body[0]).line]
+    return Layout(delimiter, head, names, spellings, row_labels, blank, body, titles)
+
+
+def _sample(text: Text, delimiter: str) -> tuple[list[Row], InputError | None]:
+    """The first rows, and any fault that cut them short, which a wrong delimiter may cause."""
+    rows: list[Row] = []
+    cells = 0
+    try:
+        every = split_rows(text.file, text.first_lines(), delimiter, 1)
+        for row in islice((row for row in every if not row.is_empty), SAMPLE_ROWS):
+            rows.append(row)
+            cells += len(row.cells)
+            if cells > SAMPLE_CELLS and len(rows) > 10:
+                break
+    except InputError as fault:
+        return rows, fault
+    return rows, None
+
+
+def _uncommented(rows: list[Row]) -> list[Row]:
+    return [row for row in rows if not row.is_comment] or rows
+
+
+def _fitness(rows: Sequence[Row]) -> tuple[bool, int]:
+    """Whether a delimiter cuts numbers out of most rows, and how many rows it cuts alike."""
+    width = _usual_width(rows)
+    alike = [row for row in rows if len(row.cells) == width > 1]
+    with_numbers = sum(any(map(number_parser.is_number, row.cells)) for row in alike)
+    return with_numbers * 2 >= len(alike) > 0, with_numbers or len(alike)
+
+
+def _usual_width(rows: Sequence[Row]) -> int:
+    widths = Counter(len(row.cells) for row in reversed(rows))
+    return max(widths, key=lambda width: widths[width] * width**0.5, default=0)
+
+
+def _split_numpy(rows: list[Row], header: bool | None) -> _Split | None:
+    """Split what `numpy.savetxt` writes: comments around rows of only numbers.
+
+    The last comment above them is the header if it has a word for each column.
+    """
+    comments = list(takewhile(lambda row: row.is_comment, rows))
+    body = [row for row in rows if not row.is_comment]
+    if not comments or not body or any(map(number_parser.is_text, body[0].cells)):
+        return None
+    last, width = comments[-1], len(body[0].cells)
+    own = last.cells[1:] if last.cells[0] == "#" else last.cells
+    for cells in (own, re.split(r"[,;\s]+", last.text[1:].strip())):
+        if len(cells) == width and header is not False:
+            return last._replace(cells=cells), body
+    return None if header or _counts_columns(body[0], body[1:]) else (None, body)
+
+
+def _split_r(rows: list[Row], header: bool | None) -> _Split | None:
+    """Split what R's `write.table` writes, whose header has no cell above the row names.
+
+    A header may also be short by mistake. Without quotes, the first cells must therefore be
+    the row numbers, or distinct words above columns that are not named like ids.
+    """
+    if header is False or len(rows) < 2:
+        return None
+    head, *body = rows
+    firsts = [row.cells[0] for row in body]
+    if len(set(firsts)) < len(firsts) or not all(cell.strip() for cell in head.cells):
+        return None
+    if any(len(row.cells) != len(head.cells) + 1 for row in body):
+        return None
+    are_quoted = not head.bare_cells() and all(r.text.startswith('"') for r in body)
+    are_numbers = firsts == [str(at + 1) for at in range(len(body))]
+    are_words = all(map(number_parser.is_text, firsts))
+    has_names = all(map(number_parser.is_text, head.cells)) and not is_named_like_an_id(
+        head.cells[0]
+    )
+    is_full = len(head.cells) > 1 and all(row.cells[-1] for row in body)
+    if are_quoted or (has_names and is_full and (are_numbers or are_words)):
+        return head._replace(cells=["", *head.cells]), body
+    return None
+
+
+def _split(file: File, rows: list[Row], header: bool | None) -> _Split:
+    """The header and the data. Whatever stands above them is a title."""
+    numeric, width = _numeric_columns(rows), _usual_width(rows)
+
+    def is_title(row: Row) -> bool:
+        has_more = len(row.cells) == width and any(row.cells[1:]) and not _words(row, numeric)
+        return bool(numeric) and not _numbers(row, numeric) and not has_more
+
+    if header is False:
+        return None, list(dropwhile(is_title, rows))
+    if not numeric:
+        return (rows[0], rows[1:]) if rows else (None, [])
+    start = next((at for at, row in enumerate(rows) if _is_data(row, numeric)), len(rows) - 1)
+    if wordy := [row for row in rows[:start] if _could_be_header(row, numeric)]:
+        # Of rows with equally many words, one with numbers in it is data if it comes later.
+        pure = [row for row in reversed(wordy) if not _numbers(row, numeric)]
+        head = max([*pure, *wordy], key=lambda row: _words(row, numeric))
+        return head, rows[rows.index(head) + 1 :]
+    if start and _has_only_an_index(rows[start - 1], rows[start:]):
+        return rows[start - 1], rows[start:]
+    while start and _has_only_gaps_and_numbers(rows[start - 1], numeric, width):
+        start -= 1
+    if header or _counts_columns(rows[start], rows[start + 1 :]):
+        return rows[start], rows[start + 1 :]
+    if start:
+        raise InputError(
+            f"{file}, line {rows[start - 1].line}: this is neither a whole header nor a whole row.",
+            remedy="Mend it. If it is a title, add --header (names follow it) or --no-header.",
+        )
+    return None, rows
+
+
+def _numeric_columns(rows: Sequence[Row]) -> list[int]:
+    """Judged by the later rows, which are clear of titles."""
+    width = _usual_width(rows)
+    alike = [row.cells for row in rows if len(row.cells) == width]
+    later = alike[len(alike) // 2 :][-20:]
+    counts = [sum(map(number_parser.is_number, column)) for column in zip(*later, strict=True)]
+    return [at for at, count in enumerate(counts) if count * 2 > len(later)]
+
+
+def _numbers(row: Row, columns: Sequence[int]) -> int:
+    return sum(map(number_parser.is_number, row.at(columns)))
+
+
+def _words(row: Row, columns: Sequence[int]) -> int:
+    return sum(map(number_parser.is_text, row.at(columns)))
+
+
+def _is_data(row: Row, numeric: Sequence[int]) -> bool:
+    return _numbers(row, numeric) * 2 > len(numeric) and not _words(row, numeric)
+
+
+def _could_be_header(row: Row, numeric: Sequence[int]) -> bool:
+    filled = sum(bool(cell.strip()) for cell in row.cells)
+    has_row_labels = not row.cells[0]
+    return (filled + has_row_labels) * 2 > len(numeric) and _words(row, numeric) > 0
+
+
+def _has_only_an_index(header: Row, below: Sequence[Row]) -> bool:
+    """Return whether this is pandas' header, above a sample whose only numbers are its index."""
+    index = {row.cells[0] for row in below if row.cells[0].isdigit()}
+    is_named = not header.cells[0] and all(map(number_parser.is_text, header.cells[1:]))
+    return is_named and len(index) == len(below)
+
+
+def _has_only_gaps_and_numbers(row: Row, numeric: Sequence[int], width: int) -> bool:
+    return len(row.cells) == width and not _words(row, numeric) and _numbers(row, numeric) > 0
+
+
+def _counts_columns(row: Row, below: Sequence[Row]) -> bool:
+    """pandas writes 0, 1, 2 and so on over columns that have no names, and the others' names."""
+    has_index = not row.cells[0] and all(other.cells[0] for other in below)
+    words = [at for at, cell in enumerate(row.cells) if number_parser.is_text(cell)]
+    if any(other.at([at]) == row.at([at]) for at in words for other in below):
+        return False
+    cells = [cell for cell in row.cells[has_index:] if not number_parser.is_text(cell)]
+    fewest = 1 if has_index else 3 if words else 2
+    return len(cells) >= fewest and cells == [str(at) for at in range(len(cells))]
+
+
+def _names(
+    file: File, header: Row | None, given: list[str], body: Sequence[Row]
+) -> tuple[list[str], list[str], list[str]]:
+    """Return the names of all the columns, of the row labels, and of the blank columns."""
+    width = _usual_width(body)
+    filled = (at for row in body for at, cell in enumerate(row.cells[:width]) if cell.strip())
+    used = max(filled, default=0) + 1
+    if header and len(given) < used:
+        raise InputError(
+            f"{file}, line {header.line}: the header has {len(given)} names for {used} columns.",
+            remedy="Name every column, and quote any number that has the delimiter in it.",
+        )
+    levels = next((at for at, name in enumerate(given) if name), 0)
+    given = given + [""] * (width - len(given))
+    names = [own or made for own, made in zip(given, numbered_names(len(given)), strict=True)]
+    blank = [names[at] for at, name in enumerate(given) if not name and at >= max(used, levels)]
+    return names, names[:levels], blank

@@ -1,0 +1,191 @@
+"""Adds the columns that a file has only through the folder that it is in.
+
+These are the Hive-style partitions in its path, such as `year=2024`, and the columns that its
+JSON leaves out because they have no value in this file.
+"""
+
+import os
+import re
+from collections.abc import Mapping, Sequence, Set
+from pathlib import PurePosixPath
+from typing import Any, NamedTuple
+from urllib.parse import quote, unquote
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.dataset
+
+from hive.core import InputError
+from hive.ml.io.files import File
+from hive.ml.io.formats import number_parser
+from hive.ml.io.formats.table import (
+    NO_VALUES,
+    Contents,
+    Group,
+    Notation,
+    Piece,
+    Shape,
+    Table,
+    not_numbers,
+)
+
+_PARTITION = re.compile(r"[^=]+=.*", re.DOTALL)
+_INTEGER = re.compile(r"0|-?[1-9][0-9]{0,17}")
+_FLOAT = re.compile(
+    r"-?(0|[1-9][0-9]{0,14})(\.([0-9]*[1-9]|0))?(e[+-][0-9]+)?|-?[1-9]\.[0-9]+E-?[0-9]+"
+)
+
+
+class Constant(NamedTuple):
+    """The value that a column has in every row of one file."""
+
+    text: str | None
+    type: pa.DataType
+
+
+def with_folder_columns(tables: Sequence[Table]) -> list[Table]:
+    """Return the tables with their partition columns, typed by the values in all the paths."""
+    values = [_partition(table.file) for table in tables]
+    keys = dict.fromkeys(key for each in values for key in each)
+    types = {key: _type([each.get(key) for each in values]) for key in keys}
+    implicit = [key for key in keys if _is_only_a_path(key, tables, values)]
+    sparse = sorted((t for t in tables if t.omits_nulls), key=lambda table: -len(table.names))
+    every = list(dict.fromkeys(name for table in sparse for name in table.names))
+    extended: list[Table] = []
+    for table, own in zip(tables, values, strict=True):
+        # Polars stores a partition column in the files too, with its exact type.
+        stored = set(table.names)
+        partition = {k: Constant(text, types[k]) for k, text in own.items() if k not in stored}
+        names = every if table.omits_nulls else table.names
+        is_whole = not partition and len(names) == len(table.names)
+        extended.append(table if is_whole else _Extended(table, names, partition, implicit))
+    return extended
+
+
+def _partition(file: File) -> dict[str, str | None]:
+    """Return the values in the file's path as text, since Arrow's guess would turn 007 into 7."""
+    found: dict[str, str | None] = {}
+    for folder in filter(_PARTITION.fullmatch, PurePosixPath(file.name).parent.parts):
+        encoded = quote(os.fsencode(folder), safe="%=")
+        key = unquote(encoded.partition("=")[0])
+        partitioning = pyarrow.dataset.HivePartitioning(pa.schema({key: pa.string()}))
+        try:
+            found |= pyarrow.dataset.get_partition_keys(partitioning.parse(f"{encoded}/"))
+        except pa.ArrowInvalid as error:
+            message = f"{file}: the folder name '{folder}' is not UTF-8 text."
+            raise InputError(message, remedy="Rename the folder.") from error
+    return found
+
+
+def _type(texts: Sequence[str | None]) -> pa.DataType:
+    given = {text for text in texts if text is not None}
+    if not given:
+        return pa.null()
+    if all(map(_INTEGER.fullmatch, given)):
+        return pa.int64()
+    if all(map(_FLOAT.fullmatch, given)):
+        return pa.float64()
+    return pa.bool_() if {text.lower() for text in given} <= {"true", "false"} else pa.string()
+
+
+def _is_only_a_path(
+    key: str, tables: Sequence[Table], values: Sequence[Mapping[str, str | None]]
+) -> bool:
+    """Return whether the user typed this folder, as in `runs/seed=1/`, and it has one value."""
+    having = [
+        (table.file, own[key]) for table, own in zip(tables, values, strict=True) if key in own
+    ]
+    typed = (
+        folder in file.pattern.split("/")
+        for file, _ in having
+        for folder in file.name.split("/")[:-1]
+        if unquote(folder.partition("=")[0]) == key and "=" in folder
+    )
+    return len({value for _, value in having}) == 1 and all(typed)
+
+
+class _Extended(Table):
+    """A table with further columns, each of which has one value."""
+
+    def __init__(
+        self,
+        table: Table,
+        names: Sequence[str],
+        partition: Mapping[str, Constant],
+        implicit: Sequence[str],
+    ) -> None:
+        self._table, absent = table, set(names).difference(table.names)
+        self._constants = {**dict.fromkeys(absent, Constant(None, pa.null())), **partition}
+        self.file, self.named, self.counted = table.file, table.named, table.counted
+        self.blank, self.spellings = table.blank, table.spellings
+        self.quotes_text = table.quotes_text
+        self.names = [*names, *(key for key in partition if key not in absent)]
+        self.from_path = list(partition)
+        self.implicit = [*table.implicit, *(key for key in partition if key in implicit)]
+
+    @property
+    def is_empty(self) -> bool:
+        return self._table.is_empty
+
+    def shape(self, name: str) -> Shape:
+        if name not in self._constants:
+            return self._table.shape(name)
+        if (text := self._constants[name].text) is None:
+            return NO_VALUES
+        # Among the names of folders, NA is a name: a gap is __HIVE_DEFAULT_PARTITION__.
+        if number_parser.parse(text, ".") is None and text.lower() not in ("", "nan"):
+            raise not_numbers(self.file, name, f"text ('{text}')")
+        return Shape()
+
+    def cell_type(self, name: str) -> pa.DataType:
+        constant = self._constants.get(name)
+        return constant.type if constant else self._table.cell_type(name)
+
+    def is_untyped(self, name: str) -> bool:
+        return name not in self._constants and self._table.is_untyped(name)
+
+    def notations(self, names: Sequence[str]) -> set[Notation]:
+        return self._table.notations(names)
+
+    def assume_notation(self, proven: Set[Notation]) -> None:
+        self._table.assume_notation(proven)
+
+    def cut(self, groups: Sequence[Group]) -> list[Piece]:
+        return self._table.cut([self._stored(group) for group in groups])
+
+    def read(self, piece: Piece, groups: Sequence[Group], cells: Sequence[str]) -> Contents:
+        stored = [self._stored(group) for group in groups]
+        own = [name for name in cells if name not in self._constants]
+        if not own and not any(group.shapes for group in stored):
+            own = [*self._table.names[:1]]  # Only reading something tells how many rows there are.
+        contents = self._table.read(piece, [*stored, Group({})], own)
+        *matrices, nothing = contents.matrices
+        constants = {n: self._cells(n, len(nothing)) for n in cells if n in self._constants}
+        return Contents(
+            [self._widened(matrix, group) for matrix, group in zip(matrices, groups, strict=True)],
+            contents.cells | constants,
+            contents.notes,
+        )
+
+    def place(self, piece: Piece, row: int) -> str:
+        return self._table.place(piece, row)
+
+    def notes(self, used: Sequence[str]) -> list[str]:
+        return self._table.notes(used)
+
+    def _stored(self, group: Group) -> Group:
+        shapes = {n: shape for n, shape in group.shapes.items() if n not in self._constants}
+        return group._replace(shapes=shapes)
+
+    def _widened(self, matrix: Any, group: Group) -> Any:
+        if matrix.shape[1] == group.width:
+            return matrix
+        texts = {name: constant.text or "" for name, constant in self._constants.items()}
+        row = [number_parser.value_of(texts.get(name, ""), ".") for name in group.sources]
+        wide = np.tile(np.array(row, group.dtype), (len(matrix), 1))
+        wide[:, [name not in texts for name in group.sources]] = matrix
+        return wide
+
+    def _cells(self, name: str, rows: int) -> Any:
+        text, kind = self._constants[name]
+        return pa.repeat(pa.scalar(text).cast(kind), rows)

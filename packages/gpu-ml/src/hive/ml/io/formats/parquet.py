@@ -1,0 +1,166 @@
+"""Reads Parquet files: only the chosen columns, and only the row groups of one piece."""
+
+import math
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from itertools import accumulate, pairwise
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+import pyarrow.parquet as pq
+
+from hive.core import InputError
+from hive.ml.arrays import Floats
+from hive.ml.io import spark_vectors
+from hive.ml.io.files import File
+from hive.ml.io.formats.table import (
+    NO_VALUES,
+    Contents,
+    Group,
+    Piece,
+    Shape,
+    Table,
+    even_pieces,
+    not_numbers,
+    rows_per_piece,
+)
+
+# A row group can be decoded only from its start, so each cut into one costs reading time.
+MOST_CUTS_OF_A_GROUP = 8
+_BATCHES_PER_PIECE = 8
+_BUFFER_BYTES = 256 * 1024
+_LISTS = (pa.types.is_list, pa.types.is_large_list, pa.types.is_fixed_size_list)
+_NUMBERS = (
+    *(pa.types.is_floating, pa.types.is_integer, pa.types.is_decimal),
+    *(pa.types.is_boolean, pa.types.is_null),
+)
+
+
+class ParquetTable(Table):
+    def __init__(self, file: File) -> None:
+        self.file = file
+        with self._reader() as reader:
+            schema, footer = reader.schema_arrow, reader.metadata
+            heights = [footer.row_group(at).num_rows for at in range(footer.num_row_groups)]
+        self.names = schema.names
+        # pandas stores a frame's index as columns.
+        described = (schema.pandas_metadata or {}).get("index_columns", [])
+        self.implicit = [name for name in described if isinstance(name, str)]
+        self._types = dict(zip(schema.names, schema.types, strict=True))
+        self._edges = [0, *accumulate(heights)]
+
+    def shape(self, name: str) -> Shape:
+        kind = _plain(self._types[name])
+        if pa.types.is_null(kind):
+            return NO_VALUES
+        kind = pa.list_(pa.float64()) if spark_vectors.is_vector(kind) else kind
+        is_list = any(test(kind) for test in _LISTS)
+        item = kind.value_type if is_list else kind
+        if not any(test(item) for test in _NUMBERS):
+            is_text = "string" in str(kind) and not pa.types.is_nested(kind)
+            raise not_numbers(self.file, name, "text" if is_text else kind)
+        single = pa.types.is_floating(item) and item.bit_width <= 32
+        shape = Shape(single, self._list_length(name) if is_list else None)
+        return NO_VALUES if shape.length == 0 else shape
+
+    def cell_type(self, name: str) -> pa.DataType:
+        return _plain(self._types[name])
+
+    def cut(self, groups: Sequence[Group]) -> list[Piece]:
+        """Small row groups are joined, and large ones divided."""
+        height, pieces = rows_per_piece(groups), list[Piece]()
+        for start, stop in pairwise(self._edges):
+            if pieces and stop - pieces[-1].start <= height:
+                start = pieces.pop().start
+            count = min(math.ceil((stop - start) / height / 1.5), MOST_CUTS_OF_A_GROUP)
+            pieces += even_pieces(start, stop, min(count, stop - start))
+        return pieces
+
+    def read(self, piece: Piece, groups: Sequence[Group], cells: Sequence[str]) -> Contents:
+        matrices: list[Floats] = [np.empty((piece.rows, g.width), g.dtype) for g in groups]
+        chunks: dict[str, list[Any]] = {name: [] for name in cells}
+        names = list(dict.fromkeys([*(name for g in groups for name in g.shapes), *cells]))
+        row = 0
+        for batch in self._batches(piece, names, rows_per_piece(groups) // _BATCHES_PER_PIECE + 1):
+            for group, matrix in zip(groups, matrices, strict=True):
+                self._fill(matrix[row : row + len(batch)], batch, group, piece, row)
+            for name in cells:
+                chunks[name].append(batch[name].cast(_plain(self._types[name])))
+            row += len(batch)
+        return Contents(matrices, {name: pa.concat_arrays(chunks[name]) for name in cells})
+
+    def _fill(self, matrix: Floats, batch: Any, group: Group, piece: Piece, row: int) -> None:
+        at = 0
+        for name, shape in group.shapes.items():
+            column = _with_lists(batch[name])
+            if _has_no_values(column):
+                matrix[:, at : at + (shape.length or 1)] = np.nan
+            elif shape.length is None:
+                matrix[:, at] = _floats(column, group.dtype)
+            else:
+                lengths = pc.list_value_length(column).fill_null(0).to_numpy()
+                if (odd := np.flatnonzero((lengths != shape.length) & (lengths > 0))).size:
+                    raise InputError(
+                        f"{self.place(piece, row + odd[0])}: column '{name}' has a list of "
+                        f"{lengths[odd[0]]} numbers, but its first has {shape.length}."
+                    )
+                part = matrix[:, at : at + shape.length]
+                part[lengths == 0] = np.nan
+                part[lengths > 0] = _floats(column.flatten(), group.dtype).reshape(-1, shape.length)
+            at += shape.length or 1
+
+    def _batches(self, piece: Piece, names: Sequence[str], height: int) -> Iterator[Any]:
+        spans = enumerate(pairwise(self._edges))
+        chosen = [at for at, (start, stop) in spans if start < piece.stop and stop > piece.start]
+        row = self._edges[chosen[0]]
+        with self._reader() as reader:
+            for batch in reader.iter_batches(height, chosen, names, use_threads=False):
+                if row + len(batch) > piece.start:
+                    yield batch[max(piece.start - row, 0) : piece.stop - row]
+                row += len(batch)
+                if row >= piece.stop:
+                    return
+
+    def _list_length(self, name: str) -> int:
+        if length := getattr(self._types[name], "list_size", None):
+            return int(length)
+        with self._reader() as reader:
+            for batch in reader.iter_batches(256, columns=[name], use_threads=False):
+                lengths = pc.list_value_length(_with_lists(batch[0])).to_pylist()
+                if length := next(filter(None, lengths), None):
+                    return int(length)
+        return 0
+
+    @contextmanager
+    def _reader(self) -> Iterator[Any]:
+        with self.file.open() as stream:
+            try:
+                yield pq.ParquetFile(stream, buffer_size=_BUFFER_BYTES, pre_buffer=False)
+            except pa.ArrowInvalid as error:
+                reason = str(error).splitlines()[0].rstrip(".")
+                raise InputError(f"Cannot read {self.file} as Parquet: {reason}.") from error
+
+    @property
+    def is_empty(self) -> bool:
+        return not self._edges[-1]
+
+
+def _plain(kind: Any) -> Any:
+    """Each row group has a dictionary of its own, so categories are read as their values."""
+    return kind.value_type if pa.types.is_dictionary(kind) else kind
+
+
+def _has_no_values(column: Any) -> bool:
+    is_list = any(test(column.type) for test in _LISTS)
+    return not len(column.flatten()) if is_list else bool(column.null_count == len(column))
+
+
+def _with_lists(column: Any) -> Any:
+    return spark_vectors.as_lists(column) if spark_vectors.is_vector(column.type) else column
+
+
+def _floats(column: Any, dtype: type[np.floating[Any]]) -> Floats:
+    values: Floats = column.cast(pa.from_numpy_dtype(dtype), safe=False).to_numpy(False)
+    return values

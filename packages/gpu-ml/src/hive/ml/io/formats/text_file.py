@@ -1,0 +1,121 @@
+"""A text file, plain or gzipped, as pieces that each start with a line."""
+
+import codecs
+import io
+from collections.abc import Callable, Iterator
+from typing import Any
+
+import numpy as np
+
+from hive.core import InputError
+from hive.ml.io.files import File
+from hive.ml.io.formats import gzip_file, table
+from hive.ml.io.formats.table import Piece
+
+LONGEST_LINE = 2**24
+_BUFFER_BYTES = 2**20
+_CODE_UNITS = {"utf-16-le": "<u2", "utf-16-be": ">u2", "utf-32-le": "<u4", "utf-32-be": ">u4"}
+
+
+class Text:
+    def __init__(self, file: File) -> None:
+        self.file = file
+        self._bytes = gzip_file.Gzipped(file) if file.read(0, 2) == gzip_file.MAGIC else file
+        self.encoding = _encoding(self._bytes.read(0, _BUFFER_BYTES))
+
+    def beginning(self) -> str:
+        return self._bytes.read(0, 1024).decode(self.encoding, errors="replace").lstrip("\ufeff")
+
+    def first_lines(self) -> Iterator[str]:
+        """Yield lines from the start of the file, reading only as far as they are consumed."""
+        buffered = io.BufferedReader(_Stream(self._bytes.read))
+        return self._lines(io.TextIOWrapper(buffered, self.encoding, errors="replace"))
+
+    def lines(self, text: str) -> Iterator[str]:
+        """Yield the lines of a decoded piece."""
+        return self._lines(io.StringIO(text, newline=None))
+
+    def decode(self, piece: Piece) -> str:
+        data = self._bytes.read(piece.start, piece.stop)
+        try:
+            return data.decode(self.encoding)
+        except UnicodeDecodeError:
+            # A file that starts in plain ASCII may turn out to be Latin-1 much later.
+            return data.decode(self.encoding.replace("utf-8", "cp1252"), errors="replace")
+
+    def cut(self) -> list[Piece]:
+        """Read the whole file, since only that tells which line ends are inside quotes."""
+        pieces, start, line, is_last = list[Piece](), 0, 1, False
+        while not is_last:
+            stop, lines, is_last = self._end_of_piece(start)
+            pieces.append(Piece(start, stop, lines + 1, line))
+            start, line = stop, line + lines
+        return pieces
+
+    def _end_of_piece(self, start: int) -> tuple[int, int, bool]:
+        """Return where the piece stops, how many line ends it has, and whether it is the last."""
+        unit = np.dtype(_CODE_UNITS.get(self.encoding, "u1"))
+        size = table.PIECE_BYTES // 2
+        while size < 8 * LONGEST_LINE:
+            # A last piece of only blank lines would hide that the row above them is the last.
+            data = self._bytes.read(start, start + size * 5 // 4)
+            is_last = len(data) < size * 5 // 4
+            codes = np.frombuffer(data, unit, (len(data) if is_last else size) // unit.itemsize)
+            ends = np.flatnonzero(codes == ord("\n"))
+            ends = ends if ends.size else np.flatnonzero(codes[:-1] == ord("\r"))
+            if is_last:
+                return start + len(data), ends.size, True
+            if ends.size:
+                quotes_before = np.searchsorted(np.flatnonzero(codes == ord('"')), ends)
+                outside = np.flatnonzero(quotes_before % 2 == 0)
+                last = int(outside[-1]) if outside.size else ends.size - 1
+                return start + (int(ends[last]) + 1) * unit.itemsize, last + 1, False
+            size *= 2
+        raise self._too_long()
+
+    def _lines(self, text: io.TextIOBase) -> Iterator[str]:
+        while line := text.readline(LONGEST_LINE):
+            if "\0" in line:
+                raise InputError(
+                    f"{self.file} is not a text file.", remedy="Save it as CSV or Parquet."
+                )
+            if len(line) == LONGEST_LINE:
+                raise self._too_long()
+            yield line.lstrip("\ufeff").rstrip(" \n\x1a") + "\n"
+
+    def _too_long(self) -> InputError:
+        return InputError(
+            f"{self.file} has a line past the limit of {LONGEST_LINE:,} characters.",
+            remedy="Save it as Parquet, or with one row on each line.",
+        )
+
+
+class _Stream(io.RawIOBase):
+    """A sequential stream over a function that reads ranges of bytes."""
+
+    def __init__(self, read: Callable[[int, int], bytes]) -> None:
+        self._read, self._position, self._ahead = read, 0, io.BytesIO()
+
+    def readable(self) -> bool:
+        return True
+
+    def readinto(self, buffer: Any) -> int:
+        if count := self._ahead.readinto(buffer):
+            return count
+        data = self._read(self._position, self._position + _BUFFER_BYTES)
+        self._position, self._ahead = self._position + len(data), io.BytesIO(data)
+        return self._ahead.readinto(buffer)
+
+
+def _encoding(start: bytes) -> str:
+    """With its byte order, since a piece from the middle has no mark of that."""
+    for encoding in ("utf-32-le", "utf-32-be", "utf-16-le", "utf-16-be"):
+        if start.startswith("\ufeff".encode(encoding)):
+            return encoding
+    if start.count(0) > len(start) / 4:
+        return "utf-16-le" if start[1::2].count(0) > start[::2].count(0) else "utf-16-be"
+    try:
+        codecs.getincrementaldecoder("utf-8")().decode(start)
+    except UnicodeDecodeError:
+        return "cp1252"
+    return "utf-8"

@@ -1,0 +1,137 @@
+"""K-means' passes over a block, which skip the rows that cannot have changed their cluster.
+
+After Hamerly: a row keeps its label until the centres have moved, in all, as far as its own
+centre's lead. What a block notes only ever saves time. Every bit of a result is the same without.
+"""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from hive.ml.arrays import Floats, Indices, Labels, Notes
+from hive.ml.kernels.cpu.argmin import argmin, measure
+from hive.ml.kernels.jit import compiled, read_only
+
+LEAST_ROWS_PER_CENTRE = 16
+"""With fewer, notes would take too much memory beside the rows."""
+
+
+@dataclass
+class _Assignment:
+    centres: Floats
+    labels: Labels
+    leads: Floats
+
+
+@dataclass
+class _Totals:
+    origin: Floats
+    scales: Floats
+    labels: Labels
+    sums: Floats
+
+
+def nearest(X: Floats, centres: Floats, notes: Notes) -> tuple[Labels, Floats]:
+    labels = _labels(X, centres, notes)
+    return labels, measure(X, centres, labels)
+
+
+def cluster_sums(
+    X: Floats, weights: Floats | None, centres: Floats, origin: Floats, notes: Notes
+) -> Floats:
+    labels, origin = _labels(X, centres, notes), origin.astype(np.float64)
+    if weights is None and X.dtype == np.float32 and _is_worth_notes(X, centres):
+        return _updated_sums(X, labels, len(centres), origin, notes)
+    sums = np.zeros((len(centres), X.shape[1] + 1))
+    weights = np.ones(len(X)) if weights is None else weights
+    _add_rows(read_only(X), read_only(weights), labels, origin, sums)
+    return sums
+
+
+def _is_worth_notes(X: Floats, centres: Floats) -> bool:
+    return len(X) >= LEAST_ROWS_PER_CENTRE * len(centres)
+
+
+def _labels(X: Floats, centres: Floats, notes: Notes) -> Labels:
+    # A note is taken out while in use, so a task that Dask runs twice at once cannot spoil it.
+    known: _Assignment | None = notes.pop("assignment", None)
+    centres = centres.astype(np.float64)
+    if known and known.centres.shape == centres.shape:
+        labels, leads, unsure = known.labels.copy(), known.leads, np.empty(len(X), np.int64)
+        unsure = unsure[: _shrink(leads, labels, _losses(known.centres, centres), unsure)]
+        labels[unsure], leads[unsure] = argmin(X, unsure, centres)
+    else:
+        labels, leads = argmin(X, np.arange(len(X)), centres)
+    if _is_worth_notes(X, centres):
+        notes["assignment"] = _Assignment(centres, labels, leads)
+    return labels
+
+
+def _losses(before: Floats, after: Floats) -> Floats:
+    """The most that each centre's lead can have shrunk: its own move and the longest other."""
+    moves = np.linalg.norm(after - before, axis=1) * (1 + 1e-9)
+    others = np.full(len(moves), moves.max())
+    others[moves.argmax()] = np.delete(moves, moves.argmax()).max(initial=0)
+    losses: Floats = moves + others
+    return losses
+
+
+def _updated_sums(X: Floats, labels: Labels, count: int, origin: Floats, notes: Notes) -> Floats:
+    """Only rows that changed their cluster are read.
+
+    Values are scaled and rounded to whole numbers, whose sums are exact in any order. What that
+    drops is 2**-52 of a column's absolute sum, which float32 data cannot tell from nothing.
+    """
+    totals, shape = notes.pop("totals", None), (count, X.shape[1] + 1)
+    if not (totals and totals.sums.shape == shape and np.array_equal(totals.origin, origin)):
+        sizes = np.zeros(X.shape[1])
+        _add_sizes(read_only(X), origin, sizes)
+        scales = np.ldexp(1.0, 52 - np.frexp(sizes)[1])
+        totals = _Totals(origin, scales, np.full(len(X), -1, np.int32), np.zeros(shape))
+    _reassign(read_only(X), totals.labels, labels, origin, totals.scales, totals.sums)
+    sums: Floats = totals.sums / np.append(totals.scales, 1)
+    totals.labels = labels
+    notes["totals"] = totals
+    return sums
+
+
+@compiled
+def _shrink(leads: Floats, labels: Labels, losses: Floats, unsure: Indices) -> int:
+    """Lists the rows whose lead is used up, and gives their number."""
+    count = 0
+    for row in range(len(leads)):
+        leads[row] -= losses[labels[row]]
+        unsure[count] = row
+        count += not leads[row] > 0
+    return count
+
+
+@compiled
+def _add_rows(X: Floats, weights: Floats, labels: Labels, origin: Floats, sums: Floats) -> None:
+    for row in range(len(X)):
+        total, weight = sums[labels[row]], weights[row]
+        for j in range(len(origin)):
+            total[j] += weight * (X[row, j] - origin[j])
+        total[len(origin)] += weight
+
+
+@compiled
+def _add_sizes(X: Floats, origin: Floats, sizes: Floats) -> None:
+    for row in range(len(X)):
+        for j in range(len(origin)):
+            sizes[j] += abs(X[row, j] - origin[j])
+
+
+@compiled
+def _reassign(
+    X: Floats, before: Labels, after: Labels, origin: Floats, scales: Floats, sums: Floats
+) -> None:
+    for row in range(len(X)):
+        if before[row] == after[row]:
+            continue
+        for label, sign in ((np.int64(before[row]), -1.0), (np.int64(after[row]), 1.0)):
+            if label >= 0:
+                total = sums[label]
+                for j in range(len(origin)):
+                    total[j] += sign * np.rint((X[row, j] - origin[j]) * scales[j])
+                total[len(origin)] += sign

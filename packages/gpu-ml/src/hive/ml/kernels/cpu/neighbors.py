@@ -1,0 +1,132 @@
+"""The nearest rows to each query.
+
+A tile of products gives a floor under each pair's key. Only a pair whose floor is not above the
+query's current k-th key is measured, and after the first tiles hardly any is.
+"""
+
+from typing import Any
+
+import numpy as np
+
+from hive.ml.arrays import Floats, Indices
+from hive.ml.kernels import subspace
+from hive.ml.kernels.jit import compiled, compiled_step, read_only
+from hive.ml.kernels.queries import Best, Metric, Queries, floors, relative_error
+
+TILE_ROWS = 512
+TILE_QUERIES = 512
+STRETCH = 64
+COSINE, INNER_PRODUCT = int(Metric.COSINE), int(Metric.INNER_PRODUCT)
+
+
+def top_k(X: Floats, start: int, queries: Queries, best: Best) -> None:
+    error, basis = relative_error(X.shape[1], X.dtype), queries.basis
+    moved = queries.moved if queries.short is None else queries.short
+    if basis is not None:
+        error = subspace.relative_error(basis)
+    height = min(TILE_ROWS, len(X))
+    space, scales = np.empty((height, X.shape[1]), X.dtype), np.empty(height)
+    products = np.empty(min(TILE_QUERIES, len(queries.moved)) * height, X.dtype)
+    for at in range(0, len(X), height):
+        rows = read_only(X[at : at + height])
+        tile, norms = space[: len(rows)], np.empty(len(rows), X.dtype)
+        _move(rows, int(queries.metric), read_only(queries.origin), tile, norms, scales)
+        if basis is not None:
+            tile = subspace.shortened(tile, norms, basis)
+        _scan(
+            (rows, scales, start + at),
+            (read_only(queries.exact), int(queries.metric)),
+            (read_only(moved), tile, products),
+            floors(queries, norms, error),
+            (best.keys, best.indices),
+        )
+
+
+@compiled
+def _move(
+    X: Floats, metric: int, origin: Floats, tile: Floats, norms: Floats, scales: Floats
+) -> None:
+    for i in range(len(X)):
+        if metric == COSINE:
+            squares = 0.0
+            for j in range(len(origin)):
+                squares += np.float64(X[i, j]) * X[i, j]
+            scale = scales[i] = 1 / np.sqrt(squares) if squares else 0.0
+            for j in range(len(origin)):
+                tile[i, j] = X[i, j] * scale - origin[j]
+        else:
+            scales[i] = 1
+            for j in range(len(origin)):
+                tile[i, j] = X[i, j] - origin[j]
+        norm = X.dtype.type(0)
+        for j in range(len(origin)):
+            norm += tile[i, j] * tile[i, j]
+        norms[i] = norm
+
+
+@compiled
+def _scan(
+    rows: tuple[Floats, Floats, int],
+    exact: tuple[Floats, int],
+    near: tuple[Floats, Floats, Floats],
+    parts: tuple[Floats, Floats],
+    best: tuple[Floats, Indices],
+) -> None:
+    X, scales, start = rows
+    queries, metric = exact
+    moved, tile, space = near
+    of_queries, of_rows = parts
+    keys, indices = best
+    at_once = len(space) // len(X)
+    for first in range(0, len(moved), at_once):
+        some = moved[first : first + at_once]
+        products = space[: len(some) * len(X)].reshape(len(some), len(X))
+        np.dot(some, tile.T, products)
+        for q in range(first, first + len(some)):
+            line = products[q - first]
+            bar = X.dtype.type(keys[q, -1] - of_queries[q])
+            if not _any_under(of_rows, line, bar):
+                continue
+            for at in range(0, len(X), STRETCH):
+                if not _any_under(of_rows[at : at + STRETCH], line[at : at + STRETCH], bar):
+                    continue
+                for i in range(at, min(at + STRETCH, len(X))):
+                    if not of_rows[i] - line[i] > bar:
+                        key = _key(queries, q, X, i, scales[i], metric)
+                        _insert(keys, indices, q, key, start + i)
+                        bar = X.dtype.type(keys[q, -1] - of_queries[q])
+
+
+@compiled_step
+def _any_under(of_rows: Floats, products: Floats, bar: np.floating[Any]) -> bool:
+    """Without an early exit, so that it vectorises. NaN counts as under."""
+    over = True
+    for i in range(len(products)):
+        over &= of_rows[i] - products[i] > bar
+    return not over
+
+
+@compiled_step
+def _key(queries: Floats, q: int, X: Floats, i: int, scale: float, metric: int) -> float:
+    total = 0.0
+    if metric == INNER_PRODUCT:
+        for j in range(X.shape[1]):
+            total += queries[q, j] * X[i, j]
+        return -total
+    if metric == COSINE and not (scale and queries[q].any()):
+        return 1.0
+    for j in range(X.shape[1]):
+        gap = queries[q, j] - X[i, j] * scale
+        total += gap * gap
+    return total / 2
+
+
+@compiled_step
+def _insert(keys: Floats, indices: Indices, q: int, key: float, index: int) -> None:
+    count = at = keys.shape[1]
+    while at and (key < keys[q, at - 1] or (key == keys[q, at - 1] and index < indices[q, at - 1])):
+        if at < count:
+            keys[q, at], indices[q, at] = keys[q, at - 1], indices[q, at - 1]
+        at -= 1
+    if at < count:
+        keys[q, at], indices[q, at] = key, index

@@ -1,0 +1,66 @@
+"""Tries each CUDA kernel before its first use, against plain CuPy on a small input."""
+
+import logging
+import threading
+from collections.abc import Callable
+from functools import cache
+from types import ModuleType
+from typing import Any
+
+import numpy as np
+
+from hive.ml.devices import cupy, to_device, to_host
+from hive.ml.kernels import reference
+from hive.ml.kernels.cuda import launchers
+from hive.ml.kernels.queries import Best, Metric, prepare
+
+log = logging.getLogger("hive")
+
+# More than a block of rows and a warp of columns, and a multiple of neither.
+ROWS, WIDTH, CENTRES, NEIGHBOURS = 131, 35, 5, 3
+
+_lock = threading.Lock()
+
+
+def trusted(name: str, dtype: np.dtype[Any]) -> Callable[..., Any]:
+    """The function of this name in `calls`, or the one in `plain` if the two disagree."""
+    with _lock:
+        function: Callable[..., Any] = getattr(_verdict(name, dtype), name)
+    return function
+
+
+@cache
+def _verdict(name: str, dtype: np.dtype[Any]) -> ModuleType:
+    expected = _results(reference, name, dtype)
+    try:
+        pairs = zip(_results(launchers, name, dtype), expected, strict=True)
+        if all(np.allclose(*pair, rtol=1e-9, atol=1e-9) for pair in pairs):
+            return launchers
+        problem = "differs from plain CuPy"
+    except Exception as error:  # noqa: BLE001 - CuPy's errors have no common base
+        problem = f"failed ({str(error).strip()[:200]})"
+    log.warning(
+        "The CUDA kernel %s for %s %s, so plain CuPy is used, which is slower. "
+        "Please report this, with the output of cupy.show_config().",
+        *(name, dtype, problem),
+    )
+    return reference
+
+
+def _results(kernels: ModuleType, name: str, dtype: np.dtype[Any]) -> list[Any]:
+    xp, random = cupy(), np.random.default_rng(0)
+    rows = random.normal(10, size=(ROWS + CENTRES, WIDTH)).astype(dtype)
+    numbers = random.integers(CENTRES - 1, size=ROWS, dtype=np.int32)
+    inputs = (rows[:ROWS], rows[ROWS:].astype(np.float64), numbers, random.random(ROWS))
+    X, centres, labels, weights = to_device(inputs, xp)
+    if name == "argmin":
+        results = [kernels.argmin(X, centres)]
+    elif name == "measure":
+        results = [kernels.measure(X, centres, labels)]
+    elif name == "accumulate":
+        results = [kernels.accumulate(X, w, labels, centres[0], CENTRES) for w in (weights, None)]
+    else:
+        results = [Best.none(xp, CENTRES, NEIGHBOURS) for _ in Metric]
+        for metric, best in zip(Metric, results, strict=True):
+            kernels.top_k(X, 7, prepare(centres, metric, dtype), best)
+    return to_host(results)

@@ -1,0 +1,85 @@
+"""Builds the client's environment on nodes. No index has hive, so its own code is copied."""
+
+import asyncio
+import hashlib
+import re
+import shlex
+from collections.abc import Collection, Sequence
+from dataclasses import replace
+from importlib import metadata
+from pathlib import Path
+
+from hive.core import Connections, HiveError, Program, RankResult, Run, RunResult, Target
+from hive.ml.workers import versions
+
+FOLDER = ".cache/hive/ml"
+"""In the home folder on a node."""
+
+
+def installed_python() -> str:
+    """The shell words that start what `install` makes."""
+    return f'env PYTHONPATH="$HOME/{_code()}:${{PYTHONPATH-}}" "$HOME/{_venv()}/bin/python"'
+
+
+async def install(
+    connections: Connections,
+    nodes: Sequence[Target],
+    program: Program,
+    *,
+    python: str | None,
+    with_cuda: Collection[str],
+) -> None:
+    values = {
+        "venv": _venv(),
+        "version": versions.fingerprint()["Python"] or "",
+        "given": python or "",
+        "pins": " ".join(pins()),
+        "with_cuda": " ".join(with_cuda),
+    }
+    script = "".join(f"{name}={shlex.quote(value)}\n" for name, value in values.items())
+    script += Path(__file__).with_name("install.sh").read_text()
+    run = await Run.start(connections, nodes, replace(program, command=script))
+    result = await run.wait()
+    if result.exit_code:
+        raise failure("Cannot install", result)
+    await asyncio.gather(*(_copy_code(connections, node) for node in nodes))
+
+
+def pins() -> list[str]:
+    """What hive needs, at the client's versions."""
+    lines = [
+        *(metadata.requires("hivectl-core") or ()),
+        *(metadata.requires(versions.CODE) or ()),
+    ]
+    needed = {re.split(r"[^\w.-]", line)[0] for line in lines if "extra ==" not in line}
+    names = sorted((needed | set(versions.PACKAGES)) - {"hivectl-core"})
+    return [f"{name}=={metadata.version(name)}" for name in names]
+
+
+def failure(what: str, result: RunResult) -> HiveError:
+    rank = next(rank for rank in result if rank.exit_code == result.exit_code)
+    return HiveError(f"{what} on {rank.target.node.name}: {last_words(rank, rank.stderr)}")
+
+
+def last_words(rank: RankResult, stderr: bytes) -> str:
+    said = stderr.decode(errors="replace").strip().rpartition("\n")[2].strip()
+    return " ".join(filter(None, [rank.error, said])) or f"exit status {rank.exit_code}"
+
+
+async def _copy_code(connections: Connections, node: Target) -> None:
+    connection = await connections.to(node.node, login=node.login)
+    for package in ("core", "ml"):
+        folder = versions.folder_of(f"hive.{package}")
+        assert folder
+        files = versions.source_files(folder)
+        await connection.put(folder, f"{_code()}/hive/{package}", only=files)
+
+
+def _venv() -> str:
+    wanted = " ".join([versions.fingerprint()["Python"] or "", *pins()])
+    return f"{FOLDER}/venv-{hashlib.sha256(wanted.encode()).hexdigest()[:12]}"
+
+
+def _code() -> str:
+    """Apart from the packages, so that a new commit costs a copy and not an installation."""
+    return f"{FOLDER}/code-{versions.fingerprint()[versions.CODE]}"

@@ -1,0 +1,207 @@
+"""`connect`, and the workers that it gives."""
+
+import atexit
+import logging
+import threading
+import time
+import warnings
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
+from datetime import timedelta
+from typing import Self
+
+from distributed import Client
+from distributed.versions import VersionMismatchWarning
+
+from hive.core import HiveError, InputError, Program, block, parse_duration, parse_size
+from hive.ml.workers.certificates import new_credentials
+from hive.ml.workers.dask_run import LOOPBACK, Options, Ranks
+from hive.ml.workers.lease import Lease, Selector
+from hive.ml.workers.placement import seats_for
+from hive.ml.workers.reach import check_reach
+from hive.ml.workers.serve import RESTARTS
+
+LOOK_S = 0.5
+REFRESH_S = 15.0
+# The libraries take about 400 MB, and the pieces that one thread is working on up to 200 more.
+SMALLEST_MEMORY_LIMIT = 800 * 1000**2
+_EXPLANATION_S = 15
+
+log = logging.getLogger("hive")
+
+_unattended: set["Workers"] = set()
+"""Those that are up, and that no `with` block will end."""
+
+
+def connect(
+    on: Selector,
+    *,
+    exclude: Selector | None = None,
+    python: str | None = None,
+    install: bool = False,
+    setup: str | None = None,
+    env: Mapping[str, str] | None = None,
+    cwd: str | None = None,
+    threads: int | None = None,
+    memory_limit: int | str | None = None,
+    timeout: timedelta | str = "3m",
+) -> "Workers":
+    """Start a worker for each selected GPU, or each node without one. Fits then run on them.
+
+    Each node needs a Python with the client's versions. `python` names it, a `setup` line such as
+    `conda activate x` puts it on the PATH, and `install` builds it. `threads` and `memory_limit`
+    are for each worker, and default to its GPU's share of the node. `timeout` is for the start.
+
+    Earlier workers on any of these GPUs are ended first, unless they are in a `with` block. So a
+    notebook's cell can be run again.
+    """
+    if threads is not None and threads < 1:
+        raise InputError(f"A worker needs at least 1 thread, not {threads}.")
+    options = Options(
+        program=Program("true", env=env or {}, cwd=cwd, setup=setup),
+        python=python,
+        install=install,
+        threads=threads,
+        memory_limit=None if memory_limit is None else _bytes(memory_limit),
+        timeout=parse_duration(timeout),
+    )
+    return Workers(Lease(on, exclude), options)
+
+
+class Workers:
+    """Made by `connect`. They end with `close`, their `with` block, their booking or the client."""
+
+    client: Client
+    """Dask's current client, for as long as the workers last."""
+    names: Sequence[str]
+    """Such as `gpu01/0`, as Dask knows them too."""
+    simulated: bool
+    """Whether any has a simulated GPU, and so computes on the CPU."""
+
+    def __init__(self, lease: Lease, options: Options) -> None:
+        seats = seats_for(lease.targets)
+        self.names = tuple(seat.name for seat in seats)
+        self.simulated = any(seat.device and seat.device.simulated for seat in seats)
+        self._lease = lease
+        self._ranks = Ranks(seats, options)
+        self._closing = threading.Lock()
+        self._closed = threading.Event()
+        self._fate: str | None = None
+        _make_way_for(self.names)
+        _unattended.add(self)
+        atexit.register(self.close)
+        try:
+            self._start(options.timeout)
+        except BaseException:
+            self.close()
+            raise
+        threading.Thread(target=self._watch, name="hive-ml-workers", daemon=True).start()
+
+    def __enter__(self) -> Self:
+        _unattended.discard(self)
+        return self
+
+    def __exit__(self, _kind: object, error: BaseException | None, _traceback: object) -> None:
+        """Dask reports lost workers as cancelled work, which hides the cause."""
+        unexplained = isinstance(error, Exception) and not isinstance(error, HiveError)
+        if unexplained and self.client.status != "running":
+            self._closed.wait(_EXPLANATION_S)
+        self.close()
+        if unexplained and self._fate:
+            raise HiveError(f"The workers are gone. {self._fate}") from error
+
+    def __repr__(self) -> str:
+        state = "closed" if self._closed.is_set() else "simulated GPUs" if self.simulated else "up"
+        return f"<Workers on {', '.join(self.names)} ({state})>"
+
+    def close(self) -> None:
+        """End every process on the nodes, and remove what they spilled or were sent."""
+        with self._closing:
+            if self._closed.is_set():
+                return
+            self._closed.set()
+            _unattended.discard(self)
+            atexit.unregister(self.close)
+            try:
+                if hasattr(self, "client"):
+                    with suppress(OSError):
+                        self.client.close(timeout=5)  # type: ignore[no-untyped-call]
+            finally:
+                block(self._ranks.close())
+
+    def _start(self, timeout: timedelta) -> None:
+        block(self._ranks.prepare())
+        if self._lease.over:
+            raise HiveError(self._lease.over)
+        credentials = new_credentials()
+        block(self._ranks.start(credentials, self._lease.time_left))
+        try:
+            # The versions that matter have been compared. Dask minds even Python's last digit.
+            with warnings.catch_warnings(action="ignore", category=VersionMismatchWarning):
+                self.client = Client(  # type: ignore[no-untyped-call]
+                    f"tls://{LOOPBACK}:{self._ranks.port}",
+                    security=credentials.security(),
+                    timeout=min(timeout.total_seconds(), 30),
+                    direct_to_workers=False,
+                )
+        except OSError as error:
+            raise HiveError(
+                f"The tunnel to the scheduler beside {self.names[0]} does not work.",
+                remedy="Its sshd must allow TCP forwarding (AllowTcpForwarding).",
+            ) from error
+        self.client.subscribe_topic(RESTARTS, _tell_of_restart)  # type: ignore[no-untyped-call]
+        check_reach(self.client)
+
+    def _watch(self) -> None:
+        told: set[int] = set()
+        next_refresh = time.monotonic() + REFRESH_S
+        while not self._closed.wait(LOOK_S):
+            if left := self._lease.time_left:
+                # Near the end, an extension must be seen before the timers on the nodes fire.
+                next_refresh = min(next_refresh, time.monotonic() + left.total_seconds() - 5)
+                if time.monotonic() >= next_refresh:
+                    self._follow_lease()
+                    next_refresh = time.monotonic() + REFRESH_S
+            ended = block(self._ranks.ended())
+            fatal = 0 in ended or len(ended) == len(self.names)
+            if fate := self._lease.over or (fatal and ended[min(ended)]):
+                self._give_up(fate)
+            for rank in ended.keys() - told if not self._closed.is_set() else ():
+                log.warning("%s The others go on.", ended[rank])
+            told |= ended.keys()
+
+    def _follow_lease(self) -> None:
+        self._lease.refresh()
+        if left := self._lease.time_left:
+            with suppress(HiveError):  # A node that is away keeps its old limit.
+                block(self._ranks.run.set_timeout(left))
+
+    def _give_up(self, fate: str) -> None:
+        if not self._closed.is_set():
+            self._fate = fate
+            log.warning("%s Its workers are being ended.", fate)
+            self.close()
+
+
+def _make_way_for(names: Sequence[str]) -> None:
+    for earlier in list(_unattended):
+        if set(names).intersection(earlier.names):
+            log.warning("New workers replace the earlier ones on %s.", ", ".join(earlier.names))
+            earlier.close()
+
+
+def _tell_of_restart(event: tuple[float, str]) -> None:
+    log.warning(
+        "The worker on %s died or passed its memory limit. It is being started again.",
+        event[1],
+    )
+
+
+def _bytes(limit: int | str) -> int:
+    size = parse_size(limit) if isinstance(limit, str) else limit
+    if size < SMALLEST_MEMORY_LIMIT:
+        raise InputError(
+            f"'{limit}' is no memory limit that a worker can run in.",
+            remedy="Give a size of at least 800M, such as 16G.",
+        )
+    return size
