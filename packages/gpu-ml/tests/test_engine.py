@@ -17,7 +17,7 @@ from numpy.testing import assert_array_equal
 
 from hive.core import InputError
 from hive.ml import KMeans, KNeighborsClassifier, LinearRegression, engine
-from hive.ml.engine import memory
+from hive.ml.engine import scheduler
 from hive.ml.engine.reduction_tree import Tree
 from hive_testing.processes import eventually
 
@@ -206,7 +206,7 @@ def test_lazy_data_that_fits_in_memory_is_read_once(chunked):
 
 def test_data_that_does_not_fit_is_read_again_and_gives_the_same_model(chunked, monkeypatch):
     expected, reads = fit(chunked), []
-    monkeypatch.setattr(memory, "SMALL_PROCESS_BYTES", 0)
+    monkeypatch.setattr(scheduler, "SMALL_PROCESS_BYTES", 0)
     monkeypatch.setattr("distributed.system.MEMORY_LIMIT", 1)
     model = fit(counting_reads(chunked, reads))
     assert sum(reads) > len(chunked) * model.n_iter_

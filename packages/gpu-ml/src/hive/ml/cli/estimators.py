@@ -1,12 +1,21 @@
 """From an estimator's name and `--set` to a model."""
 
+from __future__ import annotations
+
 import ast
 from collections.abc import Sequence
-from typing import Any
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import hive.ml
 from hive.core import InputError, did_you_mean
 from hive.ml.catalog import KINDS, name_of
+
+if TYPE_CHECKING:
+    from hive.ml.io.dataset import Dataset
+
+# Searching the training data for each of its own rows would take time by their number squared.
+NEIGHBOURS_SCORED = 2_000
+
 
 DEFAULT_SEED = 0
 
@@ -45,6 +54,37 @@ def configured(model: Any, settings: Sequence[str] | None, *, only: Sequence[str
             raise InputError(f"{name} cannot change after the fit.", remedy="Fit the model again.")
     model.set_params(**parameters)._check_parameters()
     return model
+
+
+class Score(NamedTuple):
+    value: float | None = None
+    name: str | None = None
+    of: str = ""
+
+    def facts(self) -> dict[str, Any]:
+        return {"score": self.value, "metric": self.name}
+
+    def lines(self) -> list[str]:
+        return [f"Score: {self.value:.7g} ({self.name}{self.of})"] if self.name else []
+
+
+def training_score(model: Any, data: Dataset) -> Score:
+    if hasattr(model, "inertia_"):
+        return Score(-float(model.inertia_), "minus the inertia", "; higher is better")
+    if hasattr(model, "explained_variance_ratio_"):
+        return Score(float(model.explained_variance_ratio_.sum()), "share of the variance kept")
+    if data.y is None:
+        return Score()
+    if hasattr(model, "kneighbors") and data.rows > NEIGHBOURS_SCORED:
+        rows = slice(None, None, data.rows // NEIGHBOURS_SCORED + 1)
+        sample = data.X[rows].rechunk(-1), data.y[rows].rechunk(-1)
+        return score(model, *sample)._replace(of=f" on {len(sample[1]):,} of the training rows")
+    return score(model, data.X, data.y, data.weights)._replace(of=" on the training data")
+
+
+def score(model: Any, X: Any, y: Any, weights: Any = None) -> Score:
+    name = "accuracy" if KINDS[name_of(model)].job == "classifier" else "R2"
+    return Score(float(model.score(X, y, sample_weight=weights)), name)
 
 
 def _bare(name: str) -> str:

@@ -12,8 +12,7 @@ from hive.core import InputError, plural
 from hive.core.cli import Json, spread_flags
 from hive.ml.catalog import KINDS, name_of
 from hive.ml.cli import options as flag
-from hive.ml.cli.estimators import known_name, new_model
-from hive.ml.cli.scores import training_score
+from hive.ml.cli.estimators import known_name, new_model, training_score
 from hive.ml.cli.session import Place, Reading, Session, shown
 
 if TYPE_CHECKING:

@@ -41,7 +41,7 @@ def neighbors(
     """
     flag.check_table_output(output, has_ids=bool(reading.keep))
 
-    from hive.ml.cli import pairs, results
+    from hive.ml.cli import results
     from hive.ml.io.columns.selection import Choice
     from hive.ml.io.model_file import Saved
 
@@ -59,7 +59,7 @@ def neighbors(
         table = results.read_for(saved, session, queries, choice, reading.gaps)
         k = k or saved.model.n_neighbors
         found = saved.model.kneighbors(table.X, k)
-        names, guarded = pairs.write_pairs(output, table, searched, saved.dropped_rows, *found)
+        names, guarded = results.write_pairs(output, table, searched, saved.dropped_rows, *found)
     rows = saved.model.n_samples_fit_
     facts = {**results.facts_of(table, queries, names, guarded), "k": k, "searched_rows": rows}
     summary = f"Found the nearest {k:,} of {plural(rows, 'row')} for {plural(table.rows, 'row')}."

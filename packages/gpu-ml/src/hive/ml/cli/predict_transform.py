@@ -11,8 +11,7 @@ from hive.core import InputError, plural
 from hive.core.cli import Json, spread_flags
 from hive.ml.catalog import KINDS, name_of
 from hive.ml.cli import options as flag
-from hive.ml.cli.estimators import configured
-from hive.ml.cli.scores import Score, score
+from hive.ml.cli.estimators import Score, configured, score
 from hive.ml.cli.session import Place, Reading, Session, refuse_replacing
 
 if TYPE_CHECKING:

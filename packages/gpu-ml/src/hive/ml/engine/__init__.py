@@ -2,11 +2,11 @@
 
 from hive.ml.engine.blas import one_blas_thread
 from hive.ml.engine.map_reduce import Job, Pieces, Recipe
-from hive.ml.engine.memory import has_room
 from hive.ml.engine.progress import watching
 from hive.ml.engine.scheduler import (
     compute,
     current_client,
+    has_room,
     later,
     map_each,
     repeatable_keys,

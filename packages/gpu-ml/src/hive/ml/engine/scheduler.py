@@ -13,11 +13,17 @@ import dask.base
 import dask.config
 import dask.system
 import dask.threaded
+import psutil
 from dask.delayed import Delayed, delayed
 
 from hive.core import HiveError
 from hive.ml.engine import progress
 from hive.ml.engine.blas import one_blas_thread
+
+SMALL_PROCESS_BYTES = 512 * 1024**2
+# A worker starts to spill at 60% of its limit, and must be able to take over from a lost one.
+SHARE_TO_HOLD = 0.4
+
 
 T = TypeVar("T")
 R = TypeVar("R")
@@ -73,6 +79,13 @@ def map_each(name: str, function: Callable[[T], R], items: Sequence[T]) -> list[
     runs = [items[start:stop] for start, stop in itertools.pairwise(edges) if start < stop]
     results = compute([later(name, partial(_map, function, run)) for run in runs])
     return list(itertools.chain.from_iterable(results))
+
+
+def has_room() -> bool:
+    used = psutil.Process().memory_info().rss
+    if (worker := current_worker()) and (limit := worker.memory_manager.memory_limit):
+        return bool(used < limit * SHARE_TO_HOLD)
+    return used < SMALL_PROCESS_BYTES or used < _machine_memory() * SHARE_TO_HOLD
 
 
 def _map(function: Callable[[T], R], items: Sequence[T]) -> list[R]:
@@ -153,3 +166,10 @@ def current_worker() -> Any:
         with suppress(ValueError):
             return get_worker()
     return None
+
+
+def _machine_memory() -> int:
+    """Less in a container. The import is slow, which is why a small process does not ask."""
+    from distributed.system import MEMORY_LIMIT
+
+    return MEMORY_LIMIT

@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 
 from hive.core import InputError
 from hive.ml.arrays import Floats
-from hive.ml.io.cells import as_type
+from hive.ml.io.columns.common_types import as_type
 from hive.ml.io.columns.labels import Labels, NoClassError, refuse_lists
 from hive.ml.io.columns.selection import Columns
 from hive.ml.io.formats.table import Group, Piece, Table, drop_hint

@@ -13,7 +13,7 @@ from numpy.lib import format as npy_format
 
 from hive.core import InputError, atomic_write
 from hive.ml.io.files import KINDS
-from hive.ml.io.formulas import guard
+from hive.ml.io.formats.csv.spreadsheets import guard
 
 Rows = Mapping[str, Any]
 """Columns of one length, as NumPy or Arrow arrays."""

@@ -11,7 +11,7 @@ from sklearn.exceptions import ConvergenceWarning
 
 from hive.ml import parameters as p
 from hive.ml.arrays import Array, Floats
-from hive.ml.base import Estimator
+from hive.ml.base import Classifier, Estimator
 from hive.ml.devices import namespace
 from hive.ml.engine import one_blas_thread
 from hive.ml.errors import BadValueError
@@ -19,7 +19,6 @@ from hive.ml.kernels.logistic import log_chances
 from hive.ml.linear_model import newton
 from hive.ml.linear_model.log_loss import LogLoss
 from hive.ml.partitions import Block, Partitions, RowFunction, add, labels
-from hive.ml.scoring import Classifier
 from hive.ml.summaries import column_squares
 
 SOLVERS = ("lbfgs", "liblinear", "newton-cg", "newton-cholesky", "sag", "saga")

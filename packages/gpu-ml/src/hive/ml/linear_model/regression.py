@@ -9,12 +9,11 @@ from scipy import linalg, optimize
 
 from hive.ml import parameters as p
 from hive.ml.arrays import Array, Floats
-from hive.ml.base import Estimator
+from hive.ml.base import Estimator, Regressor
 from hive.ml.errors import BadValueError
 from hive.ml.linear_model import least_squares
 from hive.ml.linear_model.least_squares import Solution
 from hive.ml.partitions import RowFunction, numbers
-from hive.ml.scoring import Regressor
 from hive.ml.summaries import Summaries
 
 FEW_COLUMNS = 256

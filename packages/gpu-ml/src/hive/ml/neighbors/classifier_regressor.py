@@ -10,11 +10,11 @@ from sklearn.utils.validation import check_is_fitted
 
 from hive.ml import parameters as p
 from hive.ml.arrays import Floats
+from hive.ml.base import Classifier, Regressor
 from hive.ml.errors import BadValueError
 from hive.ml.neighbors.base import Neighbours, distances_of
 from hive.ml.neighbors.search import Found
 from hive.ml.partitions import Output, Target, labels, numbers
-from hive.ml.scoring import Classifier, Regressor
 
 Weights = str | Callable[[Floats], Floats] | None
 Shares = Callable[[Found], Floats]

@@ -1,5 +1,6 @@
 """`connect`, and the workers that it gives."""
 
+import asyncio
 import atexit
 import logging
 import threading
@@ -8,7 +9,7 @@ import warnings
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from datetime import timedelta
-from typing import Self
+from typing import Any, Self
 
 from distributed import Client
 from distributed.versions import VersionMismatchWarning
@@ -18,8 +19,10 @@ from hive.ml.workers.certificates import new_credentials
 from hive.ml.workers.dask_run import LOOPBACK, Options, Ranks
 from hive.ml.workers.lease import Lease, Selector
 from hive.ml.workers.placement import seats_for
-from hive.ml.workers.reach import check_reach
 from hive.ml.workers.serve import RESTARTS
+
+TIMEOUT_S = 30
+
 
 LOOK_S = 0.5
 REFRESH_S = 15.0
@@ -183,6 +186,20 @@ class Workers:
             self.close()
 
 
+def check_reach(client: Client) -> None:
+    """Each calls the next, in a ring."""
+    workers = client.scheduler_info(n_workers=-1)["workers"]
+    ring = sorted(workers)
+    following = dict(zip(ring, ring[1:] + ring[:1], strict=True))
+    for address, reached in client.run(_reaches_next, following).items():
+        if not reached:
+            caller, called = (workers[at]["name"] for at in (address, following[address]))
+            raise HiveError(
+                f"The worker on {caller} cannot reach that on {called}, at {following[address]}.",
+                remedy="Let the nodes reach each other's TCP ports, or set their peer_address.",
+            )
+
+
 def _make_way_for(names: Sequence[str]) -> None:
     for earlier in list(_unattended):
         if set(names).intersection(earlier.names):
@@ -205,3 +222,13 @@ def _bytes(limit: int | str) -> int:
             remedy="Give a size of at least 800M, such as 16G.",
         )
     return size
+
+
+async def _reaches_next(following: Mapping[str, str], dask_worker: Any) -> bool:
+    try:
+        await asyncio.wait_for(
+            dask_worker.rpc(following[dask_worker.address]).identity(), TIMEOUT_S
+        )
+    except OSError:
+        return False
+    return True

@@ -1,11 +1,17 @@
 """Gives each column of numbers one shape in all files."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
+from contextlib import suppress
+from typing import Any
 
 import numpy as np
+import pyarrow as pa
 
 from hive.core import InputError
 from hive.ml.io.formats.table import NO_VALUES, Group, Shape, Table
+
+_ARROW_ERRORS = (pa.ArrowInvalid, pa.ArrowTypeError, pa.ArrowNotImplementedError)
+
 
 Shapes = Mapping[str, Shape | InputError]
 """Each column's shape, or why it has none, which matters only if the column is chosen."""
@@ -52,3 +58,27 @@ def group_of(names: Sequence[str], shapes: Shapes, *, may_be_single: bool = Fals
         chosen[name] = shape
     single = may_be_single and all(shape.single for shape in chosen.values())
     return Group(chosen, np.float32 if single else np.float64)
+
+
+def common_type(name: str, tables: Iterable[Table]) -> pa.DataType:
+    """Return the type that holds the column of every table: a wider number, or else text."""
+    types = sorted({table.cell_type(name) for table in tables}, key=str)
+    with suppress(*_ARROW_ERRORS):
+        schemas = [pa.schema({name: kind}) for kind in types]
+        common = pa.unify_schemas(schemas, promote_options="permissive").types[0]
+        # Arrow would join uint64 with a signed type as that type, which cannot hold a hash.
+        if pa.uint64() not in types or len(types) == 1 or pa.types.is_unsigned_integer(common):
+            return common
+    return pa.string()
+
+
+def as_type(cells: Any, kind: pa.DataType, table: Table, name: str) -> Any:
+    """Return a file's cells in the column's common type."""
+    try:
+        return cells.cast(kind)
+    except _ARROW_ERRORS as error:
+        raise InputError(
+            f"{table.file}: column '{name}' holds {cells.type}, which cannot be joined "
+            f"exactly with its type in the other files ({error}).",
+            remedy="Write it with the same type in every file.",
+        ) from error

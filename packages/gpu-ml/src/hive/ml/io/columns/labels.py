@@ -12,8 +12,8 @@ from numpy.typing import NDArray
 
 from hive.core import InputError
 from hive.ml.io.formats import number_parser
+from hive.ml.io.formats.csv.spreadsheets import unguard
 from hive.ml.io.formats.table import Table
-from hive.ml.io.formulas import unguard
 
 Kind = Literal["integer", "boolean", "text"]
 _Sort = Literal["number", "boolean", "code", "word"]

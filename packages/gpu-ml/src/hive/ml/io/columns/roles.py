@@ -7,8 +7,7 @@ from contextlib import suppress
 from shlex import quote
 
 from hive.core import InputError, did_you_mean
-from hive.ml.io.cells import common_type
-from hive.ml.io.columns.common_types import Shapes, group_of
+from hive.ml.io.columns.common_types import Shapes, common_type, group_of
 from hive.ml.io.columns.labels import Labels, labels_like, labels_of
 from hive.ml.io.columns.selection import Choice, Columns
 from hive.ml.io.columns.value_scan import Answers, Questions

@@ -9,8 +9,8 @@ import pyarrow as pa
 
 from hive.ml import engine
 from hive.ml.io import ids
-from hive.ml.io.cells import as_type, common_type
 from hive.ml.io.columns import labels
+from hive.ml.io.columns.common_types import as_type, common_type
 from hive.ml.io.formats.table import Piece, Table
 
 

@@ -13,7 +13,6 @@ import pyarrow.parquet as pq
 
 from hive.core import InputError
 from hive.ml.arrays import Floats
-from hive.ml.io import spark_vectors
 from hive.ml.io.files import File
 from hive.ml.io.formats.table import (
     NO_VALUES,
@@ -26,6 +25,10 @@ from hive.ml.io.formats.table import (
     not_numbers,
     rows_per_piece,
 )
+
+_FIELDS = ["type", "size", "indices", "values"]
+_SPARSE = 0
+
 
 # A row group can be decoded only from its start, so each cut into one costs reading time.
 MOST_CUTS_OF_A_GROUP = 8
@@ -55,7 +58,7 @@ class ParquetTable(Table):
         kind = _plain(self._types[name])
         if pa.types.is_null(kind):
             return NO_VALUES
-        kind = pa.list_(pa.float64()) if spark_vectors.is_vector(kind) else kind
+        kind = pa.list_(pa.float64()) if is_vector(kind) else kind
         is_list = any(test(kind) for test in _LISTS)
         item = kind.value_type if is_list else kind
         if not any(test(item) for test in _NUMBERS):
@@ -147,6 +150,25 @@ class ParquetTable(Table):
         return not self._edges[-1]
 
 
+def is_vector(kind: pa.DataType) -> bool:
+    return bool(pa.types.is_struct(kind)) and [field.name for field in kind] == _FIELDS
+
+
+def as_lists(vectors: Any) -> Any:
+    """Return each vector as the list of all its numbers. A null one becomes an empty list."""
+    kinds, sizes, indices, values = vectors.flatten()
+    is_sparse = pc.equal(kinds, _SPARSE).fill_null(False).to_numpy(False)
+    given = pc.list_value_length(values).fill_null(0).to_numpy()
+    lengths = np.where(is_sparse, sizes.fill_null(0).to_numpy(), given)
+    starts = np.concatenate([[0], np.cumsum(lengths)])
+    rows = np.repeat(np.arange(len(vectors)), given)
+    columns = np.arange(len(rows)) - (np.cumsum(given) - given)[rows]
+    columns[is_sparse[rows]] = indices.filter(is_sparse).flatten().to_numpy(False)
+    numbers = np.zeros(starts[-1])
+    numbers[starts[rows] + columns] = values.flatten().to_numpy(False)
+    return pa.LargeListArray.from_arrays(starts, numbers)
+
+
 def _plain(kind: Any) -> Any:
     """Each row group has a dictionary of its own, so categories are read as their values."""
     return kind.value_type if pa.types.is_dictionary(kind) else kind
@@ -158,7 +180,7 @@ def _has_no_values(column: Any) -> bool:
 
 
 def _with_lists(column: Any) -> Any:
-    return spark_vectors.as_lists(column) if spark_vectors.is_vector(column.type) else column
+    return as_lists(column) if is_vector(column.type) else column
 
 
 def _floats(column: Any, dtype: type[np.floating[Any]]) -> Floats:

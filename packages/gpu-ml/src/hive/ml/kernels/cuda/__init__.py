@@ -1,5 +1,5 @@
 """Kernels for the GPU: cuBLAS on tiles that fit its free memory, then small CUDA kernels."""
 
-from hive.ml.kernels.cuda.operations import cluster_sums, nearest, top_k
+from hive.ml.kernels.cuda.self_check import cluster_sums, nearest, top_k
 
 __all__ = ["cluster_sums", "nearest", "top_k"]

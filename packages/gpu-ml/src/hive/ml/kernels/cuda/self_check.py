@@ -9,10 +9,11 @@ from typing import Any
 
 import numpy as np
 
+from hive.ml.arrays import Array
 from hive.ml.devices import cupy, to_device, to_host
 from hive.ml.kernels import reference
 from hive.ml.kernels.cuda import launchers
-from hive.ml.kernels.queries import Best, Metric, prepare
+from hive.ml.kernels.queries import Best, Metric, Queries, prepare
 
 log = logging.getLogger("hive")
 
@@ -27,6 +28,20 @@ def trusted(name: str, dtype: np.dtype[Any]) -> Callable[..., Any]:
     with _lock:
         function: Callable[..., Any] = getattr(_verdict(name, dtype), name)
     return function
+
+
+def nearest(X: Array, centres: Array) -> tuple[Array, Array]:
+    labels = trusted("argmin", X.dtype)(X, centres)
+    return labels, trusted("measure", X.dtype)(X, centres, labels)
+
+
+def cluster_sums(X: Array, weights: Array | None, centres: Array, origin: Array) -> Array:
+    labels = trusted("argmin", X.dtype)(X, centres)
+    return trusted("accumulate", X.dtype)(X, weights, labels, origin, len(centres))
+
+
+def top_k(X: Array, start: int, queries: Queries, best: Best) -> None:
+    trusted("top_k", X.dtype)(X, start, queries, best)
 
 
 @cache

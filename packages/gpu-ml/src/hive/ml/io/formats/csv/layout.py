@@ -11,9 +11,9 @@ from hive.ml.io.files import File
 from hive.ml.io.formats import number_parser
 from hive.ml.io.formats.csv.multilevel_header import split_levels
 from hive.ml.io.formats.csv.rows import Row, split_rows
+from hive.ml.io.formats.csv.spreadsheets import unguard
 from hive.ml.io.formats.table import numbered_names
 from hive.ml.io.formats.text_file import Text
-from hive.ml.io.formulas import unguard
 from hive.ml.io.ids import is_named_like_an_id
 
 SAMPLE_ROWS = 200

@@ -20,10 +20,9 @@ from hive.ml.arrays import Floats
 from hive.ml.io.formats import number_parser
 from hive.ml.io.formats.csv.layout import Hints, Layout, find_layout
 from hive.ml.io.formats.csv.rows import ESCAPED_QUOTE, Row, split_rows
-from hive.ml.io.formats.csv.spreadsheets import is_summary, names_a_summary
+from hive.ml.io.formats.csv.spreadsheets import is_summary, names_a_summary, unguard
 from hive.ml.io.formats.table import Contents, Group, Notation, Piece, Shape, Table, drop_hint
 from hive.ml.io.formats.text_file import Text
-from hive.ml.io.formulas import unguard
 
 _LONGEST_TOTALS = 2**20
 _NULLS = sorted(

@@ -4,8 +4,12 @@ import math
 import re
 from collections.abc import Iterable
 
+from hive.core import escape_csv_cell
 from hive.ml.io.formats import number_parser
 from hive.ml.io.formats.csv.rows import Row
+
+_SIGNED_NUMBER = re.compile(r"[+-][0-9.,]+(?:[eE][+-]?[0-9]+)?")
+
 
 _SUMMARY = re.compile(
     r"[\s\"]*(?:grand |sub)?(?:(?P<total>totals?|totale|totaal|summe|gesamt)|sum|mean|average)"
@@ -46,6 +50,16 @@ def is_summary(last: Row, above: Iterable[Row]) -> bool:
         if counts[at, mark] > 1
         for value in (sums[at, mark], sums[at, mark] / counts[at, mark])
     )
+
+
+def guard(text: str) -> str:
+    """Return the text as a CSV cell. A kept column may be text, but its `-5` is no formula."""
+    return text if _SIGNED_NUMBER.fullmatch(text) else escape_csv_cell(text)
+
+
+def unguard(cell: str) -> str:
+    """Remove the leading `'` from a cell, if `guard` would have put it there."""
+    return cell[1:] if cell.startswith("'") and guard(cell[1:]) == cell else cell
 
 
 def _rounding(cell: str, mark: str) -> float:
