@@ -177,6 +177,13 @@ def benchmarks(session: nox.Session) -> None:
         session.run("python", script, *flags)
 
 
+@nox.session(tags=["ci"], default=False)
+def docs(session: nox.Session) -> None:
+    """Build the manual into site/, and fail on a broken link. `-- serve` shows it instead."""
+    session.install(*PINNED, *nox.project.dependency_groups(PYPROJECT, "docs"))
+    session.run("mkdocs", *(session.posargs or ["build"]), "--strict")
+
+
 @nox.session(default=False)
 def reference(session: nox.Session) -> None:
     """Write the generated reference anew, after a change to a command, a flag, a route or a key."""

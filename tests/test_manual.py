@@ -10,7 +10,8 @@ from hive_testing.needs import REPOSITORY
 
 
 def test_the_reference_is_current():
-    assert reference.PAGE.read_text() == reference.page(), "Run `nox -s reference`."
+    outdated = [path.name for path, text in reference.pages().items() if path.read_text() != text]
+    assert outdated == [], "Run `nox -s reference`."
 
 
 def test_every_command_has_an_example():
