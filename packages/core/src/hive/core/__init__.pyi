@@ -10,15 +10,18 @@ from .devices.probing import probe_node as probe_node
 from .devices.readings import Device as Device
 from .devices.readings import DeviceProcess as DeviceProcess
 from .devices.readings import NodeReading as NodeReading
+from .errors import DamagedDataError as DamagedDataError
 from .errors import HiveError as HiveError
 from .errors import HostKeyError as HostKeyError
 from .errors import InputError as InputError
+from .errors import NewerFormatError as NewerFormatError
 from .errors import NodeError as NodeError
 from .errors import RefusedError as RefusedError
 from .errors import TimedOutError as TimedOutError
 from .errors import UnreachableError as UnreachableError
 from .errors import did_you_mean as did_you_mean
 from .files import atomic_write as atomic_write
+from .files import detect_encoding as detect_encoding
 from .files import read_text as read_text
 from .hooks import Check as Check
 from .hooks import Claim as Claim
@@ -74,5 +77,8 @@ from .units import format_size as format_size
 from .units import format_time as format_time
 from .units import parse_duration as parse_duration
 from .units import parse_size as parse_size
+from .versioned_json import parse_versioned_json as parse_versioned_json
+from .versioned_json import read_versioned_json as read_versioned_json
+from .versioned_json import write_versioned_json as write_versioned_json
 from .words import plural as plural
 from .words import shorten as shorten

@@ -66,6 +66,14 @@ class NotStartedError(HiveError):
     exit_code = 125
 
 
+class DamagedDataError(HiveError):
+    """Data that hive stored cannot be understood."""
+
+
+class NewerFormatError(HiveError):
+    """Data was stored by a newer version of hive, in a format that this one cannot read."""
+
+
 def did_you_mean(word: str, choices: Iterable[str]) -> str | None:
     """A remedy that names the choice nearest to `word`, if any is near."""
     by_lower_case = {choice.lower(): choice for choice in choices}

@@ -15,6 +15,12 @@ from hive.core.errors import HiveError, InputError
 MAX_TEXT_BYTES = 16 * 1024**2
 LOCK_TIMEOUT_S = 30
 
+# With other code pages to choose from, the detector would guess wrongly for short files.
+_ENCODINGS = (
+    *("ascii", "utf-8", "utf-8-sig", "cp1252"),
+    *("utf-16", "utf-16-le", "utf-16-be", "utf-32", "utf-32-le", "utf-32-be"),
+)
+
 
 def read_text(path: Path) -> str:
     """A file that someone edited: UTF-8 or UTF-16 with any BOM, else Windows-1252; any newlines."""
@@ -33,16 +39,39 @@ def read_bytes(path: Path) -> bytes:
 
 
 def decode(data: bytes, path: Path) -> str:
-    if data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
-        text = data.decode("utf-16", errors="replace")
-    else:
-        try:
-            text = data.decode("utf-8")
-        except UnicodeDecodeError:
-            text = data.removeprefix(codecs.BOM_UTF8).decode("cp1252", errors="replace")
+    """Decode the contents of the file at `path`, and refuse them if they are not text."""
+    data = data.removeprefix(codecs.BOM_UTF8)
+    text = data.decode(detect_encoding(data), errors="replace")
     if "\0" in text:
         raise InputError(f"{path} is not a text file.", remedy="Save it as UTF-8.")
     return text.lstrip("\ufeff")
+
+
+def detect_encoding(head: bytes) -> str:
+    """Return the encoding of a text file, given all of it or its first bytes.
+
+    UTF-16 and UTF-32 are recognised by their byte order mark (BOM) or, from about ten characters
+    on, without one. Other text is UTF-8 if it is valid as such, and Windows-1252 if not.
+
+    Args:
+        head: The start of the file. If that is only a part, its length must be a multiple of 4.
+            It may end in the middle of a character, unless that is its only non-ASCII one.
+
+    Returns:
+        `utf-8`, `cp1252`, `utf-16-le`, `utf-16-be`, `utf-32-le` or `utf-32-be`. Each can decode a
+        piece from the middle of the file, and each leaves a BOM in the text as U+FEFF.
+    """
+    if head.isascii() and b"\0" not in head:
+        return "utf-8"  # Nearly every command reads such a file, and need not import the detector.
+    import chardet
+
+    detected = chardet.detect(
+        head, max_bytes=len(head), include_encodings=_ENCODINGS, compat_names=False
+    )
+    name = detected["encoding"] or "cp1252"
+    if name in ("utf-16", "utf-32"):  # These two names leave the byte order to the BOM.
+        return f"{name}-le" if head.startswith(codecs.BOM_LE) else f"{name}-be"
+    return "utf-8" if name in ("ascii", "utf-8-sig") else name
 
 
 @contextmanager

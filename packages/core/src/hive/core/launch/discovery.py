@@ -1,16 +1,14 @@
 """Finds runs by their folders on the nodes, whichever machine started them."""
 
 import asyncio
-import json
 import logging
 from collections.abc import Iterable, Iterator
-from contextlib import suppress
 from dataclasses import dataclass, replace
 from datetime import datetime
 from typing import Any
 
 from hive.core.blocking import block
-from hive.core.errors import HiveError, InputError, did_you_mean
+from hive.core.errors import DamagedDataError, HiveError, InputError, NewerFormatError, did_you_mean
 from hive.core.inventory.catalog import Inventory
 from hive.core.inventory.node import Node, Target
 from hive.core.launch import folder, records
@@ -18,6 +16,7 @@ from hive.core.launch.program import RankResult
 from hive.core.launch.records import RunRecord
 from hive.core.remote import shell
 from hive.core.remote.pool import Connections
+from hive.core.versioned_json import parse_versioned_json
 
 _NODES_AT_ONCE = 256
 
@@ -104,15 +103,24 @@ async def _scan_all(nodes: list[Node], run_id: str | None) -> list[_Folder]:
 
 def _parse(node: Node, listing: bytes) -> Iterator[_Folder]:
     for line in listing.splitlines():
-        with suppress(ValueError, KeyError, TypeError):  # A folder that is being made or removed.
-            state, since_boot, client, text = line.split(b"\t", 3)
-            description = json.loads(text)
-            if description["version"] == folder.FORMAT_VERSION:
-                found = _Folder(node, description, state, since_boot == b"yes", client == b"yes")
-                _run([found])
-                yield found
-            else:
-                log.warning("run:%s on %s is from a newer hive.", description["id"], node.name)
+        try:
+            yield _parse_line(node, line)
+        except NewerFormatError as error:
+            log.warning("%s", error.one_line)
+        except (DamagedDataError, ValueError):
+            continue  # The folder is being created or removed.
+
+
+def _parse_line(node: Node, line: bytes) -> _Folder:
+    state, since_boot, client, text = line.split(b"\t", 3)
+
+    def parse(description: dict[str, Any]) -> _Folder:
+        found = _Folder(node, description, state, since_boot == b"yes", client == b"yes")
+        _run([found])  # This raises if a key is missing or has the wrong type.
+        return found
+
+    source = f"The folder of a run on {node.name}"
+    return parse_versioned_json(text, folder.FORMAT_VERSION, parse, source=source)
 
 
 def _at_their_nodes(folders: list[_Folder], nodes: list[Node]) -> Iterator[_Folder]:

@@ -1,6 +1,5 @@
 """What this machine remembers of the runs that it started, so that `run:ID` finds their nodes."""
 
-import json
 import logging
 import os
 import re
@@ -13,8 +12,8 @@ from typing import Any
 
 from hive.core import paths
 from hive.core.errors import HiveError, InputError
-from hive.core.files import atomic_write
 from hive.core.inventory.node import Node, Target
+from hive.core.versioned_json import read_versioned_json, write_versioned_json
 
 FORMAT_VERSION = 1
 _KEPT_S = 30 * 86400
@@ -37,7 +36,9 @@ def recent_runs() -> list[RunRecord]:
     records = []
     for path in _folder().glob("*.json"):
         with suppress(HiveError):
-            record, client = _read(path)
+            if not (stored := _read(path)):
+                continue
+            record, client = stored
             if record.detached or _exists(client):
                 records.append(record)
             else:
@@ -60,18 +61,17 @@ def find(run_id: str, *, partial: bool = False) -> RunRecord | None:
     """With `partial`, a record that lacks some ranks will do."""
     folders = (".", "ended", "partial") if partial else (".", "ended")
     for folder in folders if is_id(run_id) else ():
-        if (path := _folder() / folder / f"{run_id}.json").exists():
-            return _read(path)[0]
+        if stored := _read(_folder() / folder / f"{run_id}.json"):
+            return stored[0]
     return None
 
 
 def save(record: RunRecord, *, complete: bool = True) -> None:
     """A run goes ahead without its record, since a full disk here is no reason to stop it."""
-    document = {"version": FORMAT_VERSION, "client": os.getpid(), **asdict(record)}
+    document = {"client": os.getpid(), **asdict(record)}
     path = _folder() / ("." if complete else "partial") / f"{record.id}.json"
     try:
-        with atomic_write(path, private=True, durable=False) as draft:
-            draft.write_text(json.dumps(document, default=datetime.isoformat))
+        write_versioned_json(path, FORMAT_VERSION, document, private=True, durable=False)
     except HiveError as error:
         log.warning("run:%s will not work as a selector. %s", record.id, error)
 
@@ -90,18 +90,16 @@ def _folder() -> Path:
     return paths.state_dir() / "launched"
 
 
-def _read(path: Path) -> tuple[RunRecord, int]:
-    try:
-        document = json.loads(path.read_text())
-        if document["version"] != FORMAT_VERSION:
-            raise HiveError(f"{path} is from a newer hive.", remedy="Upgrade hive.")
-        targets = tuple(
-            _build(Target, target, node=_build(Node, target["node"]))
-            for target in document["targets"]
-        )
-        return _build(RunRecord, document, targets=targets), int(document["client"])
-    except (OSError, ValueError, KeyError, TypeError) as error:
-        raise HiveError(f"Cannot read {path}: {error}") from error
+def _read(path: Path) -> tuple[RunRecord, int] | None:
+    """Return the record in a file and the pid of its client, or None if the file is missing."""
+    return read_versioned_json(path, FORMAT_VERSION, _parse, remedy="Remove it.")
+
+
+def _parse(document: dict[str, Any]) -> tuple[RunRecord, int]:
+    targets = tuple(
+        _build(Target, target, node=_build(Node, target["node"])) for target in document["targets"]
+    )
+    return _build(RunRecord, document, targets=targets), int(document["client"])
 
 
 def _build(kind: type[Any], stored: dict[str, Any], **parts: object) -> Any:
