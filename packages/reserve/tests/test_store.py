@@ -27,6 +27,7 @@ from hive.reserve.store import upgrade
 from hive.reserve.store.backend import Timeouts
 from hive.reserve.store.database import Database
 from hive.reserve.store.tables import bookings as schema
+from hive.reserve.store.upgrade import REVISIONS
 
 WHOLE, SLICE, SIBLING, OTHER = "GPU-a-0", "MIG-GPU-a-0-0", "MIG-GPU-a-0-1", "GPU-a-1"
 FORMATS = Path(__file__).with_name("formats")
@@ -171,12 +172,12 @@ def test_a_calendar_with_an_overlap_is_refused(lab, sql):
 
 def test_the_migrations_give_the_schema_that_the_code_uses(lab):
     scripts = ScriptDirectory(str(upgrade.MIGRATIONS)).walk_revisions()
-    assert tuple(script.revision for script in scripts)[::-1] == schema.REVISIONS
+    assert tuple(script.revision for script in scripts)[::-1] == REVISIONS
     with lab.database.backend.engine.connect() as connection:
         assert compare_metadata(MigrationContext.configure(connection), schema.metadata) == []
 
 
-@pytest.mark.parametrize("revision", schema.REVISIONS)
+@pytest.mark.parametrize("revision", REVISIONS)
 def test_a_calendar_of_each_format_keeps_its_contents_and_refuses_overlaps(
     revision, open_lab, new_place, connect_plainly
 ):
@@ -208,10 +209,10 @@ def next_release(tmp_path, monkeypatch):
 
     def install(last_line="pass"):
         folder = shutil.copytree(upgrade.MIGRATIONS, tmp_path / "migrations")
-        script = REBUILD_HOLDS.format(schema.REVISIONS[-1], last_line)
+        script = REBUILD_HOLDS.format(REVISIONS[-1], last_line)
         (folder / "versions" / "next.py").write_text(script)
         monkeypatch.setattr(upgrade, "MIGRATIONS", folder)
-        monkeypatch.setattr(upgrade, "REVISIONS", (*schema.REVISIONS, "next"))
+        monkeypatch.setattr(upgrade, "REVISIONS", (*REVISIONS, "next"))
 
     return install
 
@@ -238,7 +239,7 @@ def test_a_file_is_backed_up_before_it_is_migrated(lab, next_release, connect_pl
     Database(lab.location).close()
     (backup,) = lab.location.parent.glob("*.backup")
     query = "SELECT version_num, (SELECT count(*) FROM bookings) FROM alembic_version"
-    assert connect_plainly(backup).execute(query).fetchall() == [(schema.REVISIONS[-1], 2)]
+    assert connect_plainly(backup).execute(query).fetchall() == [(REVISIONS[-1], 2)]
     assert str(backup) in caplog.text
 
 
@@ -247,7 +248,7 @@ def test_a_migration_that_fails_changes_nothing(lab, sql, next_release):
     next_release("op.execute('SELECT nonsense')")
     with pytest.raises(HiveError, match="nonsense"):
         Database(lab.location)
-    assert sql.execute("SELECT * FROM alembic_version").fetchall() == [(schema.REVISIONS[-1],)]
+    assert sql.execute("SELECT * FROM alembic_version").fetchall() == [(REVISIONS[-1],)]
     with pytest.raises(REFUSED, match="no_overlap"):
         insert(sql, OTHER, 10, 20)
 
@@ -266,6 +267,14 @@ def test_a_newer_calendar_is_refused_also_by_those_who_have_it_open(lab, sql):
     for use in (lambda: Database(lab.location), lambda: lab.book(1)):
         with pytest.raises(HiveError, match="from a newer hive: its format is 9999"):
             use()
+
+
+def test_a_calendar_older_than_the_baseline_is_refused_and_left_alone(lab, sql):
+    sql.execute("UPDATE alembic_version SET version_num = '0004'")
+    with pytest.raises(HiveError, match="has format 0004, which is too old") as caught:
+        Database(lab.location)
+    assert "newer" not in caught.value.one_line
+    assert sql.execute("SELECT * FROM alembic_version").fetchall() == [("0004",)]
 
 
 def test_another_programs_database_is_refused(new_place, connect_plainly):
@@ -367,7 +376,7 @@ def test_a_backup_and_a_restore_overwrite_nothing(lab, tmp_path):
 @pytest.mark.parametrize("content", [None, b"", b"notes\n" * 99, 5000])
 def test_only_a_whole_backup_is_restored(lab, tmp_path, content):
     if isinstance(content, int):
-        content = (FORMATS / "0001.db").read_bytes()[:content]
+        content = (FORMATS / "0005.db").read_bytes()[:content]
     if content is not None:
         (tmp_path / "bad.db").write_bytes(content)
     with pytest.raises(HiveError, match=r"bad\.db"):

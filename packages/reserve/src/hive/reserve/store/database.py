@@ -26,7 +26,7 @@ from hive.reserve.store.runs import RunRecords
 from hive.reserve.store.session import CacheGeneration, Session
 from hive.reserve.store.snapshots import SnapshotRecords
 from hive.reserve.store.sqlite import Sqlite
-from hive.reserve.store.upgrade import make_current, refuse_newer
+from hive.reserve.store.upgrade import check_revision, make_current
 
 Clock = Callable[[], datetime]
 
@@ -90,7 +90,7 @@ class Database:
         """Commits if the block ends well, and otherwise leaves no trace. Writers take turns."""
         with self._connection() as connection, self.backend.transaction(connection, write=write):
             stamp = self.backend.stamp(connection, write=write)
-            refuse_newer(self.backend, stamp.revision)
+            check_revision(self.backend, stamp.revision)
             if (edition := self._edition).name != stamp.edition:
                 edition = self._edition = CacheGeneration(stamp.edition)
             now = self._clock() if self._clock else stamp.now

@@ -12,9 +12,10 @@ import sqlalchemy as sa
 
 from hive.core import HiveError
 from hive.reserve.store.backend import Backend
-from hive.reserve.store.tables.bookings import REVISIONS
 
 MIGRATIONS = Path(__file__).with_name("migrations")
+REVISIONS = ("0005", "0006", "0007", "0008")
+"""The formats that this release can open, oldest first. Each has a script in `MIGRATIONS`."""
 
 _log = logging.getLogger("hive")
 _alembic_in_use = threading.Lock()  # Alembic keeps the running migration in module globals.
@@ -29,13 +30,22 @@ def make_current(backend: Backend, connection: sa.Connection) -> None:
             _upgrade(backend, connection)
 
 
-def refuse_newer(backend: Backend, revision: str) -> None:
-    if revision not in REVISIONS:
+def check_revision(backend: Backend, revision: str) -> None:
+    """Raise HiveError if the database has a format that this release cannot open."""
+    if revision in REVISIONS:
+        return
+    if revision < REVISIONS[0]:
         raise HiveError(
-            f"The calendar {backend.location} is from a newer hive: its format is {revision}, "
-            f"and this one reads up to {REVISIONS[-1]}.",
-            remedy="Upgrade hivectl-reserve.",
+            f"The calendar {backend.location} has format {revision}, which is too old to upgrade. "
+            f"The oldest format that hive reads is {REVISIONS[0]}.",
+            remedy="Open it once with the first release of hivectl-reserve, which upgrades it, "
+            "or point `[reserve] database` at a new database.",
         )
+    raise HiveError(
+        f"The calendar {backend.location} is from a newer hive: its format is {revision}, "
+        f"and this one reads up to {REVISIONS[-1]}.",
+        remedy="Upgrade hivectl-reserve.",
+    )
 
 
 def _is_current(backend: Backend, connection: sa.Connection) -> bool:
@@ -53,7 +63,7 @@ def _revision(backend: Backend, connection: sa.Connection) -> str | None:
             remedy="Give the calendar a new database in `[reserve] database`.",
         )
     revision: str = connection.scalar(sa.text("SELECT version_num FROM alembic_version"))
-    refuse_newer(backend, revision)
+    check_revision(backend, str(revision))  # It is None if someone has emptied the table.
     return revision
 
 

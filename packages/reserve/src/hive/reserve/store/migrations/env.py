@@ -1,6 +1,6 @@
 """Alembic runs this file, inside the upgrade's transaction.
 
-Each new script in `versions` is also added to `schema.REVISIONS`.
+Each new script in `versions` is also added to `upgrade.REVISIONS`.
 """
 
 from alembic import context
