@@ -25,22 +25,22 @@ def database(postgres):
         yield database
 
 
-def failure_of(call):
-    """Return the error of a call that must not hang."""
+def error_message_of(call):
+    """Return the message of the error that a call raises, and fail if the call hangs."""
     error = in_daemon_thread(call).exception(timeout=30)
     assert isinstance(error, HiveError)
     return error.message
 
 
-def holder(database):
+def lease_holder(database):
     with database.transaction(write=True) as tx:
         return tx.lease.holder()
 
 
 def test_a_call_to_a_stopped_server_fails_and_the_next_one_works(postgres, database):
     with postgres.frozen():
-        assert "timeout expired" in failure_of(lambda: holder(database))
-    assert holder(database) is None
+        assert "timeout expired" in error_message_of(lambda: lease_holder(database))
+    assert lease_holder(database) is None
 
 
 @pytest.mark.parametrize("step", ["query", "commit", "rollback"])
@@ -56,17 +56,17 @@ def test_each_step_of_a_transaction_has_a_deadline(postgres, database, step):
             elif step == "rollback":
                 raise HiveError("It was refused.")
 
-    outcome = in_daemon_thread(transact)
+    future = in_daemon_thread(transact)
     assert begun.wait(30)
     with postgres.frozen():
         frozen.set()
-        assert "no answer within 1 s" in failure_of(outcome.result)
-    assert holder(database) is None
+        assert "no answer within 1 s" in error_message_of(future.result)
+    assert lease_holder(database) is None
 
 
 def test_a_migration_may_take_longer_than_a_call(database):
     backend = database.backend
-    with backend.engine.connect() as connection, backend.upgrading(connection):
+    with backend.engine.connect() as connection, backend.upgrade_transaction(connection):
         assert connection.scalar(sa.text("SELECT 1 FROM pg_sleep(1.3)")) == 1
 
 

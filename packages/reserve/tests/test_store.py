@@ -31,7 +31,7 @@ from hive.reserve.store.upgrade import REVISIONS
 
 WHOLE, SLICE, SIBLING, OTHER = "GPU-a-0", "MIG-GPU-a-0-0", "MIG-GPU-a-0-1", "GPU-a-1"
 FORMATS = Path(__file__).with_name("formats")
-REFUSED = (sqlite3.IntegrityError, psycopg.IntegrityError)
+INTEGRITY_ERRORS = (sqlite3.IntegrityError, psycopg.IntegrityError)
 
 only_sqlite = pytest.mark.parametrize("new_place", ["sqlite"], indirect=True)
 only_postgresql = pytest.mark.parametrize(
@@ -48,7 +48,7 @@ def sql(lab, connect_plainly):
     return connect_plainly(lab.location)
 
 
-def insert(sql, device, start, end):
+def insert_hold(sql, device, start, end):
     sql.execute("INSERT INTO bookings (user_name, created_at) VALUES ('x', 0)")
     sql.execute(
         "INSERT INTO holds (booking_id, device_id, node_id, user_name, starts_at, ends_at) "
@@ -56,7 +56,7 @@ def insert(sql, device, start, end):
     )
 
 
-def drop_the_rule(lab, sql):
+def drop_overlap_constraint(lab, sql):
     on_sqlite = isinstance(lab.location, Path)
     sql.execute(
         "DROP TRIGGER no_overlap_on_insert"
@@ -74,8 +74,8 @@ def contents(calendar):
     )
 
 
-def furnish(lab):
-    """A little of everything. The files in `formats` were made with this."""
+def populate(lab):
+    """Store some of each kind of record. The numbered files in `formats` were made with this."""
     lab.add("a", 2)
     lab.split("a", 0, 2)
     lab.calendar.save_group("root", Group(name="students", default=True))
@@ -102,51 +102,51 @@ def test_raw_sql_is_refused_exactly_when_it_overlaps(sql):
         accepted = []
         for device, (start, length) in attempts:
             moments = set(range(start, start + length))
-            rivals = {WHOLE: [SLICE, SIBLING], SLICE: [WHOLE], SIBLING: [WHOLE], OTHER: []}
-            if any(d in (device, *rivals[device]) and moments & m for d, m in accepted):
-                with pytest.raises(REFUSED, match="no_overlap"):
-                    insert(sql, device, start, start + length)
+            conflicts = {WHOLE: [SLICE, SIBLING], SLICE: [WHOLE], SIBLING: [WHOLE], OTHER: []}
+            if any(d in (device, *conflicts[device]) and moments & m for d, m in accepted):
+                with pytest.raises(INTEGRITY_ERRORS, match="no_overlap"):
+                    insert_hold(sql, device, start, start + length)
             else:
-                insert(sql, device, start, start + length)
+                insert_hold(sql, device, start, start + length)
                 accepted.append((device, moments))
 
     check()
 
 
-@pytest.mark.parametrize("rival", [SLICE, WHOLE])
+@pytest.mark.parametrize("conflicting", [SLICE, WHOLE])
 @pytest.mark.parametrize(
     "change", ["ends_at = 21", "starts_at = 25, ends_at = 26", "starts_at = 1, ends_at = 99"]
 )
-def test_a_raw_update_cannot_make_an_overlap(sql, rival, change):
-    insert(sql, SLICE, 10, 20)
-    insert(sql, rival, 20, 30)
-    with pytest.raises(REFUSED, match="no_overlap"):
+def test_a_raw_update_cannot_make_an_overlap(sql, conflicting, change):
+    insert_hold(sql, SLICE, 10, 20)
+    insert_hold(sql, conflicting, 20, 30)
+    with pytest.raises(INTEGRITY_ERRORS, match="no_overlap"):
         sql.execute(f"UPDATE holds SET {change} WHERE starts_at = 10")
 
 
 def test_a_cancelled_hold_blocks_nothing_and_cannot_return_over_another(sql):
-    insert(sql, OTHER, 10, 20)
+    insert_hold(sql, OTHER, 10, 20)
     sql.execute("UPDATE holds SET cancelled_at = 1")
-    insert(sql, OTHER, 10, 20)
-    with pytest.raises(REFUSED, match="no_overlap"):
+    insert_hold(sql, OTHER, 10, 20)
+    with pytest.raises(INTEGRITY_ERRORS, match="no_overlap"):
         sql.execute("UPDATE holds SET cancelled_at = NULL")
 
 
 @pytest.mark.parametrize("period", [(20, 10), (10, 10), ("2030-01-01", "2030-01-02")])
 def test_a_period_that_could_hide_an_overlap_is_refused(sql, period):
-    with pytest.raises((*REFUSED, psycopg.DataError), match=r"(?i)check|bigint"):
-        insert(sql, OTHER, *period)
+    with pytest.raises((*INTEGRITY_ERRORS, psycopg.DataError), match=r"(?i)check|bigint"):
+        insert_hold(sql, OTHER, *period)
 
 
 @only_postgresql
-def test_raw_inserts_of_a_slice_and_its_gpu_cannot_pass_each_other(lab, sql, connect_plainly):
+def test_concurrent_raw_inserts_of_a_slice_and_its_gpu_cannot_overlap(lab, sql, connect_plainly):
     sql.execute("BEGIN")
-    insert(sql, SLICE, 10, 20)
-    watcher = connect_plainly(lab.location)
+    insert_hold(sql, SLICE, 10, 20)
+    observer = connect_plainly(lab.location)
     with ThreadPoolExecutor() as threads:
-        second = threads.submit(insert, connect_plainly(lab.location), WHOLE, 10, 20)
+        second = threads.submit(insert_hold, connect_plainly(lab.location), WHOLE, 10, 20)
         while not (
-            second.done() or watcher.execute("SELECT FROM pg_locks WHERE NOT granted").rowcount
+            second.done() or observer.execute("SELECT FROM pg_locks WHERE NOT granted").rowcount
         ):
             pass
         sql.execute("COMMIT")
@@ -154,18 +154,18 @@ def test_raw_inserts_of_a_slice_and_its_gpu_cannot_pass_each_other(lab, sql, con
 
 
 def test_a_lost_rule_against_overlaps_is_restored_on_opening(lab, sql, caplog):
-    insert(sql, OTHER, 10, 20)
-    drop_the_rule(lab, sql)
+    insert_hold(sql, OTHER, 10, 20)
+    drop_overlap_constraint(lab, sql)
     Database(lab.location).close()
     assert "lost its rule against overlaps" in caplog.text
-    with pytest.raises(REFUSED, match="no_overlap"):
-        insert(sql, OTHER, 10, 20)
+    with pytest.raises(INTEGRITY_ERRORS, match="no_overlap"):
+        insert_hold(sql, OTHER, 10, 20)
 
 
 def test_a_calendar_with_an_overlap_is_refused(lab, sql):
-    drop_the_rule(lab, sql)
-    insert(sql, OTHER, 10, 50)
-    insert(sql, OTHER, 20, 30)
+    drop_overlap_constraint(lab, sql)
+    insert_hold(sql, OTHER, 10, 50)
+    insert_hold(sql, OTHER, 20, 30)
     with pytest.raises(HiveError, match="has overlapping bookings"):
         Database(lab.location)
 
@@ -183,10 +183,10 @@ def test_a_calendar_of_each_format_keeps_its_contents_and_refuses_overlaps(
 ):
     old, fresh = open_lab(new_place()), open_lab(new_place())
     old.calendar.restore("root", str(FORMATS / f"{revision}.db"))
-    furnish(fresh)
+    populate(fresh)
     assert contents(old.calendar) == contents(fresh.calendar)
-    with pytest.raises(REFUSED, match="no_overlap"):
-        insert(connect_plainly(old.location), OTHER, 0, 2**57)
+    with pytest.raises(INTEGRITY_ERRORS, match="no_overlap"):
+        insert_hold(connect_plainly(old.location), OTHER, 0, 2**57)
 
 
 REBUILD_HOLDS = """
@@ -205,7 +205,7 @@ def upgrade():
 
 @pytest.fixture
 def next_release(tmp_path, monkeypatch):
-    """Adds a migration of the kind that makes Alembic drop SQLite's triggers."""
+    """Return a function that adds a migration which makes Alembic drop SQLite's triggers."""
 
     def install(last_line="pass"):
         folder = shutil.copytree(upgrade.MIGRATIONS, tmp_path / "migrations")
@@ -220,21 +220,21 @@ def next_release(tmp_path, monkeypatch):
 def test_a_migration_runs_by_itself_and_keeps_the_rule_against_overlaps(
     lab, open_lab, next_release, connect_plainly
 ):
-    furnish(lab)
+    populate(lab)
     before = contents(lab.calendar)
     next_release()
     assert contents(open_lab(lab.location).calendar) == before
     sql = connect_plainly(lab.location)
     assert sql.execute("SELECT count(note) FROM holds").fetchall() == [(0,)]
-    with pytest.raises(REFUSED, match="no_overlap"):
-        insert(sql, OTHER, 0, 2**57)
-    with pytest.raises(REFUSED, match="start_before_end"):
-        insert(sql, OTHER, 20, 10)
+    with pytest.raises(INTEGRITY_ERRORS, match="no_overlap"):
+        insert_hold(sql, OTHER, 0, 2**57)
+    with pytest.raises(INTEGRITY_ERRORS, match="start_before_end"):
+        insert_hold(sql, OTHER, 20, 10)
 
 
 @only_sqlite
 def test_a_file_is_backed_up_before_it_is_migrated(lab, next_release, connect_plainly, caplog):
-    furnish(lab)
+    populate(lab)
     next_release()
     Database(lab.location).close()
     (backup,) = lab.location.parent.glob("*.backup")
@@ -244,13 +244,13 @@ def test_a_file_is_backed_up_before_it_is_migrated(lab, next_release, connect_pl
 
 
 def test_a_migration_that_fails_changes_nothing(lab, sql, next_release):
-    insert(sql, OTHER, 10, 20)
+    insert_hold(sql, OTHER, 10, 20)
     next_release("op.execute('SELECT nonsense')")
     with pytest.raises(HiveError, match="nonsense"):
         Database(lab.location)
     assert sql.execute("SELECT * FROM alembic_version").fetchall() == [(REVISIONS[-1],)]
-    with pytest.raises(REFUSED, match="no_overlap"):
-        insert(sql, OTHER, 10, 20)
+    with pytest.raises(INTEGRITY_ERRORS, match="no_overlap"):
+        insert_hold(sql, OTHER, 10, 20)
 
 
 @only_sqlite
@@ -262,7 +262,7 @@ def test_a_current_calendar_opens_without_alembic(lab, monkeypatch):
     assert subprocess.check_output([sys.executable, "-c", script], text=True) == "False\n"
 
 
-def test_a_newer_calendar_is_refused_also_by_those_who_have_it_open(lab, sql):
+def test_a_newer_calendar_is_refused_even_if_it_is_already_open(lab, sql):
     sql.execute("UPDATE alembic_version SET version_num = '9999'")
     for use in (lambda: Database(lab.location), lambda: lab.book(1)):
         with pytest.raises(HiveError, match="from a newer hive: its format is 9999"):
@@ -290,7 +290,7 @@ def test_a_file_that_is_no_database_is_refused_and_left_alone(tmp_path):
     assert path.read_text() == "some notes\n" * 99
 
 
-def test_a_lock_that_is_never_given_up_is_a_clear_error(lab, sql, monkeypatch):
+def test_a_lock_that_is_never_released_is_a_clear_error(lab, sql, monkeypatch):
     monkeypatch.setattr(Timeouts, "lock_s", 0.01)
     database = Database(lab.location)
     with lab.database.transaction(write=True):
@@ -322,8 +322,10 @@ def test_a_change_of_rules_reaches_a_calendar_that_is_already_open(lab, open_lab
     assert "quota 'one'" in str(lab.refusal(1))
 
 
-def test_a_backup_restores_everything_and_the_numbers_go_on(lab, open_lab, new_place, tmp_path):
-    furnish(lab)
+def test_a_backup_restores_everything_and_new_ids_follow_the_restored_ones(
+    lab, open_lab, new_place, tmp_path
+):
+    populate(lab)
     lab.calendar.backup("root", "copy.db")
     assert [path.name for path in tmp_path.glob("*copy*")] == ["copy.db"]
     assert (tmp_path / "copy.db").stat().st_mode & 0o777 == 0o600
@@ -337,7 +339,7 @@ def test_a_backup_restores_everything_and_the_numbers_go_on(lab, open_lab, new_p
     assert other.book(1, after="2h").id == 3
 
 
-def test_a_backup_taken_amid_bookings_has_only_whole_ones(lab, open_lab, tmp_path):
+def test_a_backup_taken_during_bookings_is_consistent(lab, open_lab, tmp_path):
     lab.add("a", 4)
     lab.book(4)
     finished = threading.Event()
@@ -362,7 +364,7 @@ def test_a_backup_taken_amid_bookings_has_only_whole_ones(lab, open_lab, tmp_pat
 
 
 def test_a_backup_and_a_restore_overwrite_nothing(lab, tmp_path):
-    furnish(lab)
+    populate(lab)
     lab.calendar.backup("root", "copy.db")
     with pytest.raises(InputError, match="already exists"):
         lab.calendar.backup("root", "copy.db")
@@ -374,7 +376,7 @@ def test_a_backup_and_a_restore_overwrite_nothing(lab, tmp_path):
 
 
 @pytest.mark.parametrize("content", [None, b"", b"notes\n" * 99, 5000])
-def test_only_a_whole_backup_is_restored(lab, tmp_path, content):
+def test_a_missing_or_damaged_backup_is_refused(lab, tmp_path, content):
     if isinstance(content, int):
         content = (FORMATS / "0005.db").read_bytes()[:content]
     if content is not None:

@@ -16,24 +16,24 @@ from hive_testing.watcher import watcher
 
 SHELLS = ["bash", "dash"]
 CODE = "a[$(touch RAN)]"
-NASTY = 'it\'s "$(touch RAN)"  `touch RAN`; * \\ }) #\nEOF\ntouch RAN'
+SHELL_SPECIAL_VALUE = 'it\'s "$(touch RAN)"  `touch RAN`; * \\ }) #\nEOF\ntouch RAN'
 PIECES = [*"'\"\\`$(){};&|*?#<>~! \t", "$(touch RAN)", "`touch RAN`", "\nEOF\n", "é", "{f}", "-n"]
 TOKEN = "T0KEN"
 
 
-def output(shell, command):
+def run_in_shell(shell, command):
     words = [shell, "-c", command] if isinstance(command, str) else command
-    done = subprocess.run(words, capture_output=True, text=True, check=False, input="")
+    result = subprocess.run(words, capture_output=True, text=True, check=False, input="")
     assert not Path("RAN").exists(), command
-    return done.stdout, done.stderr, done.returncode
+    return result.stdout, result.stderr, result.returncode
 
 
 def assert_stays_text(shell, line, value):
-    """The output must be that of the line with a harmless word, with the value in its place."""
-    expected, complaint, _ = output(shell, line.replace("{f}", TOKEN))
-    assert (TOKEN in expected, complaint) == (True, ""), line
+    """Check that the line prints the value wherever it would print a harmless word."""
+    expected, stderr, _ = run_in_shell(shell, line.replace("{f}", TOKEN))
+    assert (TOKEN in expected, stderr) == (True, ""), line
     filled = sweeps.filled_in(line, {"f": value})
-    assert output(shell, filled) == (expected.replace(TOKEN, value), "", 0), line
+    assert run_in_shell(shell, filled) == (expected.replace(TOKEN, value), "", 0), line
 
 
 @pytest.mark.parametrize("shell", SHELLS)
@@ -57,7 +57,7 @@ def assert_stays_text(shell, line, value):
     ],
 )
 def test_a_value_stays_text(shell, line):
-    assert_stays_text(shell, line, NASTY)
+    assert_stays_text(shell, line, SHELL_SPECIAL_VALUE)
 
 
 @pytest.mark.parametrize(
@@ -72,11 +72,11 @@ def test_a_value_stays_text(shell, line):
     ],
 )
 def test_a_value_stays_text_in_the_syntax_of_bash(line):
-    assert_stays_text("bash", line, NASTY + "&")
+    assert_stays_text("bash", line, SHELL_SPECIAL_VALUE + "&")
 
 
 def random_text(rng, depth, quotes):
-    """Text for double quotes or a here-document."""
+    """Return random text that is valid inside double quotes or a here-document."""
     parts = ["{f}", " ", "'", "#", ")", "\\$ ", "\\\\", quotes, "${none:-{f}}", "$((1+(2)))"]
     chosen = rng.choices(parts, k=3)
     if depth and rng.random() < 0.6:
@@ -113,10 +113,14 @@ def test_random_values_stay_text_in_random_lines(shell):
 @pytest.mark.parametrize("start", ["sh -c", "env A=1 /bin/bash --norc -o pipefail -ec"])
 def test_a_value_stays_text_in_a_script_that_is_given_as_a_word(start):
     words = (*shlex.split(start), 'printf "<%s>" {f} "$(printf %s "{f}")" "$1"', "sh", "{f}")
-    assert output(None, sweeps.filled_in(words, {"f": NASTY})) == (f"<{NASTY}>" * 3, "", 0)
+    assert run_in_shell(None, sweeps.filled_in(words, {"f": SHELL_SPECIAL_VALUE})) == (
+        f"<{SHELL_SPECIAL_VALUE}>" * 3,
+        "",
+        0,
+    )
 
 
-EVALUATING = [
+EVALUATED_POSITIONS = [
     ("echo $(({f} + 1))", "8"),
     ("((x = {f})); echo $x", "7"),
     ("let x={f}; echo $x", "7"),
@@ -142,10 +146,10 @@ EVALUATING = [
 ]
 
 
-@pytest.mark.parametrize(("command", "expected"), EVALUATING)
+@pytest.mark.parametrize(("command", "expected"), EVALUATED_POSITIONS)
 def test_where_text_is_evaluated_only_a_harmless_value_is_taken(command, expected):
     sweeps.check_placeholders(command, {"f": ("7",)})
-    assert output("bash", sweeps.filled_in(command, {"f": "7"})) == (f"{expected}\n", "", 0)
+    assert run_in_shell("bash", sweeps.filled_in(command, {"f": "7"})) == (f"{expected}\n", "", 0)
     with pytest.raises(InputError, match="might not stay text") as refusal:
         sweeps.check_placeholders(command, {"f": ("7", CODE)})
     assert CODE in refusal.value.message
@@ -177,12 +181,12 @@ def test_a_position_that_no_variable_can_fill_is_refused(line):
         sweeps.check_placeholders(line, {"f": ("a",)})
 
 
-def test_a_stored_job_that_would_now_be_refused_is_shown_and_fails_without_running():
+def test_a_stored_job_with_an_unsafe_value_is_shown_and_fails_without_running():
     line, values = "echo started; eval echo {f}", {"f": "$(touch RAN)"}
     assert sweeps.displayed(line, values) == "echo started; eval echo '$(touch RAN)'"
-    said, complaint, status = output("bash", sweeps.filled_in(line, values))
-    assert (said, status) == ("", 125)
-    assert "`eval` runs as shell code" in complaint
+    stdout, stderr, status = run_in_shell("bash", sweeps.filled_in(line, values))
+    assert (stdout, status) == ("", 125)
+    assert "`eval` runs as shell code" in stderr
 
 
 def test_a_command_is_displayed_with_its_values():

@@ -1,3 +1,5 @@
+"""Importing the users, rules, bookings and jobs of a TensorHive installation."""
+
 import shutil
 import sqlite3
 import subprocess
@@ -36,8 +38,8 @@ def folder(tmp_path):
 
 
 @pytest.fixture
-def bring(reserve, folder):
-    """The sample's host is not one of these tests' servers, so it is never logged in to."""
+def run_import(reserve, folder):
+    """Run the import with --no-probe, since the sample's host is not one of the tests' servers."""
     return lambda *flags, **options: reserve.json(
         "import tensorhive --no-probe", folder, *flags, **{"user": "alice"} | options
     )
@@ -57,12 +59,14 @@ def reservation(number, user, gpu, start, end, title="more"):
 
 
 def reasons(report, kind):
-    return [f"{one['name']}: {one['reason']}" for one in report["left_out"] if one["kind"] == kind]
+    return [
+        f"{item['name']}: {item['reason']}" for item in report["left_out"] if item["kind"] == kind
+    ]
 
 
-def test_jobs_come_as_definitions_that_give_each_task_its_own_gpu(bring, reserve, tmp_path):
-    bring()
-    assert bring()["present"]["jobs"] == 2
+def test_an_imported_job_gives_each_task_its_own_gpu(run_import, reserve, tmp_path):
+    run_import()
+    assert run_import()["present"]["jobs"] == 2
     ddp, nightly = reserve.json("jobs", user="bob")
     assert (ddp["title"], ddp["state"], ddp["gpus"], ddp["nodes"]) == ("ddp", "cancelled", 2, 1)
     assert (nightly["command"], nightly["gpus"], nightly["duration_s"]) == ("true", 1, 3595)
@@ -72,18 +76,18 @@ def test_jobs_come_as_definitions_that_give_each_task_its_own_gpu(bring, reserve
     )
     (tmp_path / "python").chmod(0o755)
     variables = {"PATH": f"{tmp_path}:/usr/bin:/bin", "CUDA_VISIBLE_DEVICES": "5,7"}
-    done = subprocess.run(
+    result = subprocess.run(
         ["sh", "-c", ddp["command"]], env=variables, capture_output=True, text=True, check=False
     )
-    assert sorted(done.stdout.splitlines()) == [
+    assert sorted(result.stdout.splitlines()) == [
         "5 4 train.py --rank=0 --world-size=2",
         "7 4 train.py --rank=1 --world-size=2",
     ]
-    assert done.returncode == 1
+    assert result.returncode == 1
 
 
-def test_a_real_installation_comes_over_whole(bring, reserve):
-    report = bring()
+def test_a_real_installation_is_imported_completely(run_import, reserve):
+    report = run_import()
     counts = {"hosts": 1, "gpus": 4, "groups": 2, "users": 4, "grants": 2, "bookings": 5}
     assert report["added"] == counts | {"jobs": 2}
     assert report["left_out"] == []
@@ -118,57 +122,59 @@ def test_a_real_installation_comes_over_whole(bring, reserve):
     assert "42% load, 17% memory" in bookings["ablation"]["description"]
 
 
-def test_a_dry_run_reports_the_same_and_changes_nothing(bring, reserve, hive_home):
-    planned = bring("--dry-run")
+def test_a_dry_run_reports_the_same_and_changes_nothing(run_import, reserve, hive_home):
+    planned = run_import("--dry-run")
     assert reserve.json("list --all") == reserve.json("users") == reserve.json("audit") == []
     assert not (hive_home / "hive.toml").exists()
-    assert bring() == planned | {"dry_run": False}
+    assert run_import() == planned | {"dry_run": False}
 
 
-def test_it_comes_through_a_server_as_it_does_locally(way, bring, reserve):
-    assert bring()["added"]["bookings"] == len(reserve.json("list --all")) == 5
+def test_an_import_works_the_same_through_a_server(way, run_import, reserve):
+    assert run_import()["added"]["bookings"] == len(reserve.json("list --all")) == 5
     assert [job["title"] for job in reserve.json("jobs", user="bob")] == ["ddp", "nightly"]
 
 
-def test_importing_again_adds_only_what_is_new_and_never_touches_the_source(bring, folder):
+def test_importing_again_adds_only_what_is_new_and_never_touches_the_source(run_import, folder):
     def files():
         return {file: (file.read_bytes(), file.stat().st_mtime_ns) for file in folder.iterdir()}
 
     execute(folder, "PRAGMA journal_mode = WAL")
-    before, first, second = files(), bring(), bring()
+    before, first, second = files(), run_import(), run_import()
     assert (second["present"], set(second["added"].values())) == (first["added"], {0})
     assert files() == before
     execute(folder, "UPDATE reservations SET title = 'renamed' WHERE id = 5")
     execute(folder, reservation(8, 2, 0, "2027-01-01 08:00:00", "2027-01-01 09:00:00"))
-    assert bring()["added"] == second["added"] | {"bookings": 1}
+    assert run_import()["added"] == second["added"] | {"bookings": 1}
 
 
-def test_a_gpu_added_to_an_imported_booking_comes_once(bring, reserve, folder):
+def test_a_gpu_added_to_an_imported_booking_is_imported_once(run_import, reserve, folder):
     day = ("2027-01-01 08:00:00", "2027-01-01 09:00:00")
     for number, gpu in ((8, 0), (9, 1)):
         execute(folder, reservation(number, 2, gpu, *day))
-        assert reasons(bring(), "booking") == []
-    assert bring()["added"]["bookings"] == 0
-    more = [booking for booking in reserve.json("list --all") if booking["title"] == "more"]
-    assert [gpu["index"] for booking in more for gpu in booking["devices"]] == [0, 1]
+        assert reasons(run_import(), "booking") == []
+    assert run_import()["added"]["bookings"] == 0
+    added_bookings = [
+        booking for booking in reserve.json("list --all") if booking["title"] == "more"
+    ]
+    assert [gpu["index"] for booking in added_bookings for gpu in booking["devices"]] == [0, 1]
 
 
-def test_a_user_who_was_added_by_hand_gets_what_they_lack_once(bring, reserve, folder):
+def test_only_the_first_import_fills_in_an_existing_users_details(run_import, reserve, folder):
     execute(folder, "UPDATE users SET email = username || '@old.example'")
     reserve("users add alice --admin", user="alice")
     reserve("users add bob --email bob@new.example", user="alice")
-    assert bring()["present"]["users"] == 2
+    assert run_import()["present"]["users"] == 2
     alice, bob, *_ = reserve.json("users", user="alice")
     assert alice["email"] == "alice@old.example"
     assert (alice["groups"], bob["email"]) == (["users"], "bob@new.example")
     with closing(open_calendar()) as calendar:
         assert calendar.accounts.log_in("alice", "correct-horse-1").user == "alice"
     reserve("users set alice --leave users --yes", user="alice")
-    bring()
+    run_import()
     assert reserve.json("users")[0]["groups"] == []
 
 
-def test_rows_that_cannot_come_are_listed_and_the_rest_still_do(bring, folder):
+def test_invalid_rows_are_listed_and_the_rest_are_imported(run_import, folder):
     day = ("2027-01-01 08:00:00", "2027-01-01 09:00:00")
     execute(
         folder,
@@ -179,7 +185,7 @@ def test_rows_that_cannot_come_are_listed_and_the_rest_still_do(bring, folder):
         + reservation(12, 2, 2, "soon", day[1], "garbled")
         + "UPDATE restriction_schedules SET hour_end = hour_start;",
     )
-    report = bring()
+    report = run_import()
     assert (report["added"]["bookings"], report["added"]["grants"]) == (5, 1)
     assert len(reasons(report, "booking")) == 5
     for title in ("overlap", "orphan", "sold GPU", "backwards", "garbled"):
@@ -187,7 +193,9 @@ def test_rows_that_cannot_come_are_listed_and_the_rest_still_do(bring, folder):
     assert "allow no time" in reasons(report, "grant")[0]
 
 
-def test_tensorhives_own_conventions_are_understood(bring, reserve, folder):
+def test_tensorhives_placeholder_values_and_duplicate_names_are_handled(
+    run_import, reserve, folder
+):
     execute(
         folder,
         """UPDATE users SET email = '<email_missing>'; UPDATE groups SET name = 'lab';
@@ -195,38 +203,40 @@ def test_tensorhives_own_conventions_are_understood(bring, reserve, folder):
         UPDATE restriction_schedules SET hour_end = '23:59:00.000000';
         UPDATE reservations SET is_cancelled = 1 WHERE id = 2;""",
     )
-    assert bring()["added"]["bookings"] == 6
+    assert run_import()["added"]["bookings"] == 6
     assert {user["email"] for user in reserve.json("users")} == {None}
     assert [group["members"] for group in reserve.json("groups")][1] == ["dmitri"]
     assert reserve.json("grants")[1]["hours"][0]["end"] == "00:00"
     assert "% load" not in str(reserve.json("list --all"))
 
 
-def test_a_host_that_the_inventory_has_under_another_name_is_not_added(bring, reserve, hive_home):
+def test_a_host_that_the_inventory_has_under_another_name_is_not_added(
+    run_import, reserve, hive_home
+):
     (hive_home / "hive.toml").write_text('[nodes.big]\naddress = "127.0.0.1"\nport = 42222')
-    assert bring()["present"]["hosts"] == 1
+    assert run_import()["present"]["hosts"] == 1
     assert {gpu["node"] for b in reserve.json("list --all") for gpu in b["devices"]} == {"big"}
 
 
-def test_without_a_hosts_file_the_inventory_says_where_the_gpus_are(bring, folder, hive_home):
+def test_without_a_hosts_file_the_inventory_says_where_the_gpus_are(run_import, folder, hive_home):
     (folder / "hosts_config.ini").unlink()
-    assert len(reasons(bring(), "gpu")) == 4
+    assert len(reasons(run_import(), "gpu")) == 4
     (hive_home / "hive.toml").write_text('[nodes.big]\naddress = "127.0.0.1"')
-    assert bring()["added"]["bookings"] == 5
+    assert run_import()["added"]["bookings"] == 5
 
 
-def test_the_main_config_says_where_the_files_are(bring, folder):
+def test_the_main_config_says_where_the_files_are(run_import, folder):
     (folder / "database.sqlite").rename(folder / "lab.db")
     config = "[database]\r\n  path = ~/.config/TensorHive/lab.db\r\n[auth]\r\nsecret_key = 5%x\r\n"
     (folder / "main_config.ini").write_text(config, encoding="utf-16")
-    report = bring()
+    report = run_import()
     assert report["added"]["bookings"] == 5
     assert reasons(report, "file") == ["main_config.ini: hive has its own settings."]
 
 
-def test_only_an_admin_imports(bring, reserve, hive_home):
+def test_only_an_admin_imports(run_import, reserve, hive_home):
     reserve("users add ann --admin")
-    bring(user="bob", status=3)
+    run_import(user="bob", status=3)
     assert not (hive_home / "hive.toml").exists()
 
 
@@ -265,37 +275,39 @@ def test_a_folder_that_is_not_tensorhives_is_refused(reserve, tmp_path, name, co
     assert "secret" not in error
 
 
-def test_importing_again_lists_what_was_moved_or_cancelled_meanwhile(bring, folder):
+def test_importing_again_lists_what_was_moved_or_cancelled_meanwhile(run_import, folder):
     for number, title in enumerate(("moved", "cancelled", "same"), start=8):
         day = f"2150-01-{number:02}"
         execute(folder, reservation(number, 2, 0, f"{day} 08:00:00", f"{day} 09:00:00", title))
-    before = reasons(bring(), "booking")
-    assert reasons(bring(), "booking") == before
+    before = reasons(run_import(), "booking")
+    assert reasons(run_import(), "booking") == before
     execute(folder, "UPDATE reservations SET _end = '2150-01-08 12:00:00' WHERE id = 8")
     execute(folder, "UPDATE reservations SET is_cancelled = 1 WHERE id = 9")
-    moved, cancelled = (reason for reason in reasons(bring(), "booking") if reason not in before)
+    moved, cancelled = (
+        reason for reason in reasons(run_import(), "booking") if reason not in before
+    )
     assert ("'moved'" in moved, "other times or GPUs" in moved) == (True, True)
     assert ("'cancelled'" in cancelled, "still has it" in cancelled) == (True, True)
 
 
-def test_a_host_that_the_inventory_has_with_other_settings_is_listed(bring, folder):
-    assert reasons(bring(), "host") == reasons(bring(), "host") == []
+def test_a_host_that_the_inventory_has_with_other_settings_is_listed(run_import, folder):
+    assert reasons(run_import(), "host") == reasons(run_import(), "host") == []
     (folder / "hosts_config.ini").write_text("[127.0.0.1]\nuser = root\nport = 42223\n")
-    assert reasons(bring(), "host") == [
+    assert reasons(run_import(), "host") == [
         "127.0.0.1: The inventory has it already, and keeps its own port."
     ]
 
 
-def test_importing_again_lists_one_cancelled_gpu_of_a_booking(bring, folder):
+def test_importing_again_lists_one_cancelled_gpu_of_a_booking(run_import, folder):
     period = "2150-01-08 08:00:00", "2150-01-08 09:00:00"
     execute(folder, reservation(8, 2, 0, *period, "pair") + reservation(9, 2, 1, *period, "pair"))
-    before = reasons(bring(), "booking")
+    before = reasons(run_import(), "booking")
     execute(folder, "UPDATE reservations SET is_cancelled = 1 WHERE id = 9")
-    [listed] = (reason for reason in reasons(bring(), "booking") if reason not in before)
+    [listed] = (reason for reason in reasons(run_import(), "booking") if reason not in before)
     assert ("'pair'" in listed, "still has it" in listed) == (True, True)
 
     execute(folder, reservation(10, 2, 1, *period, "made again"))
-    assert not any("still has it" in reason for reason in reasons(bring(), "booking"))
+    assert not any("still has it" in reason for reason in reasons(run_import(), "booking"))
 
 
 def test_of_gpus_that_share_a_uuid_the_one_on_the_recorded_host_is_taken():

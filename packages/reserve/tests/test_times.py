@@ -1,3 +1,5 @@
+"""How typed times and weekly hours are parsed, also around clock changes."""
+
 from datetime import UTC, datetime, timedelta
 from zoneinfo import ZoneInfo
 
@@ -29,17 +31,17 @@ CLOCK_CHANGES = [
 ]
 
 
-def shown(moment):
+def in_warsaw(moment):
     assert moment.tzinfo is UTC
     return f"{moment.astimezone(WARSAW):%Y-%m-%d %H:%M}"
 
 
-def read(text, now=WEDNESDAY_NOON, **options):
+def parse(text, now=WEDNESDAY_NOON, **options):
     return parse_time(text, now=now, zone=WARSAW, **options)
 
 
 @pytest.mark.parametrize(
-    ("meant", "spellings"),
+    ("expected", "spellings"),
     {
         "2030-05-01 12:00": ["now", "NOW", "noon", "12pm", "12:00", "wed 12:00"],
         "2030-05-01 13:30": ["in 90m", "+1h30m", "now + 1.5 hours", "1:30pm", "1.30 P.M."],
@@ -56,12 +58,14 @@ def read(text, now=WEDNESDAY_NOON, **options):
         ],
     }.items(),
 )
-def test_a_time_is_read_however_people_spell_it(meant, spellings):
-    assert {text: shown(read(text)) for text in spellings} == dict.fromkeys(spellings, meant)
+def test_a_time_is_read_however_people_spell_it(expected, spellings):
+    assert {text: in_warsaw(parse(text)) for text in spellings} == dict.fromkeys(
+        spellings, expected
+    )
 
 
 @pytest.mark.parametrize(
-    ("text", "meant"),
+    ("text", "expected"),
     [
         ("11pm", "2030-05-03 23:00"),
         ("6am", "2030-05-04 06:00"),
@@ -71,12 +75,12 @@ def test_a_time_is_read_however_people_spell_it(meant, spellings):
         ("2030-06-30", "2030-07-01 00:00"),
     ],
 )
-def test_an_end_follows_its_start_and_includes_a_whole_day(text, meant):
-    assert shown(read(text, after=read("fri 22:00"))) == meant
+def test_an_end_follows_its_start_and_includes_a_whole_day(text, expected):
+    assert in_warsaw(parse(text, after=parse("fri 22:00"))) == expected
 
 
 @pytest.mark.parametrize(
-    ("text", "meant"),
+    ("text", "expected"),
     [
         ("7d", "2030-04-24 12:00"),
         ("90 minutes ago", "2030-05-01 10:30"),
@@ -87,12 +91,12 @@ def test_an_end_follows_its_start_and_includes_a_whole_day(text, meant):
         ("2030-04-02", "2030-04-02 00:00"),
     ],
 )
-def test_looking_back_takes_the_last_such_time(text, meant):
-    assert shown(parse_past_time(text, now=WEDNESDAY_NOON, zone=WARSAW)) == meant
+def test_looking_back_takes_the_last_such_time(text, expected):
+    assert in_warsaw(parse_past_time(text, now=WEDNESDAY_NOON, zone=WARSAW)) == expected
 
 
 @pytest.mark.parametrize(
-    ("text", "why"),
+    ("text", "reason"),
     [
         ("03/04", "could be 3 April or 4 March"),
         ("03/04/2031 9am", "could be 3 April or 4 March"),
@@ -115,9 +119,9 @@ def test_looking_back_takes_the_last_such_time(text, meant):
     ],
     ids=lambda text: text[:30],
 )
-def test_what_is_ambiguous_or_wrong_is_refused_with_the_reason(text, why):
-    with pytest.raises(InputError, match=why):
-        read(text)
+def test_what_is_ambiguous_or_wrong_is_refused_with_the_reason(text, reason):
+    with pytest.raises(InputError, match=reason):
+        parse(text)
 
 
 @st.composite
@@ -130,16 +134,16 @@ def near_a_clock_change(draw):
 
 
 def quarter_hours(start, zone):
-    """Every quarter of an hour for three days, each with what a clock on the wall shows."""
+    """Return each quarter hour of the four days around `start`, with its local time."""
     moments = (start + count * timedelta(minutes=15) for count in range(-96, 288))
     return [(moment, moment.astimezone(zone).replace(tzinfo=None)) for moment in moments]
 
 
 @given(near_a_clock_change(), st.sampled_from([23, 0, 1, 2, 3, 9]), st.sampled_from([0, 15, 45]))
-def test_tomorrow_is_what_the_wall_clock_will_show_or_else_refused(place, hour, minute):
-    zone, now = place
+def test_tomorrow_is_what_the_wall_clock_will_show_or_else_refused(zone_and_now, hour, minute):
+    zone, now = zone_and_now
     wall = now.astimezone(zone).replace(tzinfo=None, hour=hour, minute=minute) + timedelta(days=1)
-    moments = [moment for moment, shows in quarter_hours(now, zone) if shows == wall]
+    moments = [moment for moment, wall_time in quarter_hours(now, zone) if wall_time == wall]
     text = f"tomorrow {hour}:{minute:02}"
     if len(moments) == 1:
         assert [parse_time(text, now=now, zone=zone)] == moments
@@ -149,11 +153,15 @@ def test_tomorrow_is_what_the_wall_clock_will_show_or_else_refused(place, hour, 
 
 
 @given(near_a_clock_change())
-def test_a_day_begins_at_its_first_moment_and_an_hour_is_always_an_hour(place):
-    zone, now = place
+def test_a_day_begins_at_its_first_moment_and_an_hour_is_always_an_hour(zone_and_now):
+    zone, now = zone_and_now
     today = now.astimezone(zone).date()
-    first = next(moment for moment, shows in quarter_hours(now, zone) if shows.date() > today)
-    nine = next(m for m, shows in quarter_hours(now, zone) if m >= now and f"{shows:%R}" == "09:00")
+    first = next(
+        moment for moment, wall_time in quarter_hours(now, zone) if wall_time.date() > today
+    )
+    nine = next(
+        m for m, wall_time in quarter_hours(now, zone) if m >= now and f"{wall_time:%R}" == "09:00"
+    )
     local = now.astimezone(zone)
     assert parse_time("tomorrow", now=local, zone=zone) == first
     assert parse_time("9am", now=local, zone=zone) == nine
@@ -180,16 +188,16 @@ WORDS = [
 
 @given(st.lists(st.sampled_from(WORDS), max_size=8).map("".join))
 def test_any_text_is_a_time_or_a_clear_error(text):
-    for parse in (parse_time, parse_past_time):
+    for parser in (parse_time, parse_past_time):
         try:
-            outcome = parse(text, now=WEDNESDAY_NOON, zone=WARSAW).tzinfo
+            outcome = parser(text, now=WEDNESDAY_NOON, zone=WARSAW).tzinfo
         except InputError as error:
             outcome = error.code
         assert outcome in (UTC, "bad-input")
 
 
 @pytest.mark.parametrize(
-    ("text", "meant"),
+    ("text", "expected"),
     [
         ("Mon-Fri 6pm - 8am", "mon-fri 18:00-08:00"),
         ("weekends", "sat,sun"),
@@ -197,8 +205,8 @@ def test_any_text_is_a_time_or_a_clear_error(text):
         ("22:00\u201306:00", "mon-sun 22:00-06:00"),
     ],
 )
-def test_weekly_hours_are_read_however_people_spell_them(text, meant):
-    assert format_weekly(*parse_weekly(text)) == meant
+def test_weekly_hours_are_read_however_people_spell_them(text, expected):
+    assert format_weekly(*parse_weekly(text)) == expected
 
 
 @pytest.mark.parametrize("text", ["", "mon 9-17", "mon-fry", "mon 9:00", "mon 9:00-25:00"])

@@ -1,1 +1,1 @@
-"""Readers of what other booking systems keep."""
+"""Importers for the data of other booking systems."""

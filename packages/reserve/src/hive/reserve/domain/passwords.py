@@ -1,4 +1,4 @@
-"""Password hashes: Argon2id, and the PBKDF2 ones that TensorHive wrote."""
+"""Password hashing with Argon2id, and verification of the PBKDF2 hashes that TensorHive wrote."""
 
 from __future__ import annotations
 
@@ -21,30 +21,38 @@ if TYPE_CHECKING:
 SHORTEST, LONGEST = 10, 1024
 
 _PBKDF2 = re.compile(r"\$pbkdf2-sha256\$([1-9][0-9]{0,6})\$([./A-Za-z0-9]*)\$([./A-Za-z0-9]{43})")
-_turns = threading.BoundedSemaphore(2)  # Each hash takes 64 MiB.
+_hash_slots = threading.BoundedSemaphore(2)  # Each hash takes 64 MiB.
 
 
 def check_new(password: str) -> None:
+    """Refuse a new password that is too short, too long or not valid text."""
     check_text(password, "password", LONGEST)
     if len(password) < SHORTEST:
         raise InputError(f"A password needs at least {SHORTEST} characters.")
 
 
 def hashed(password: str) -> str:
-    with _turns:
+    """Return the Argon2id hash to store for a password."""
+    with _hash_slots:
         return _hasher().hash(_canonical(password))
 
 
 def is_importable(password_hash: str) -> bool:
-    return (found := _PBKDF2.fullmatch(password_hash)) is not None and len(found[2]) % 4 != 1
+    """Return whether this is a well-formed PBKDF2 hash, as TensorHive stores them."""
+    return (match := _PBKDF2.fullmatch(password_hash)) is not None and len(match[2]) % 4 != 1
 
 
 def is_outdated(password_hash: str) -> bool:
+    """Return whether a hash should be replaced, as it is imported or has old parameters."""
     return is_importable(password_hash) or _hasher().check_needs_rehash(password_hash)
 
 
 def matches(password: str, password_hash: str | None) -> bool:
-    """A refusal takes as long with no hash or an imported one, so it does not tell who exists."""
+    """Return whether the password matches the hash.
+
+    An Argon2 check runs even when the hash is missing or imported, so that the time of a refusal
+    does not reveal which users exist.
+    """
     if password_hash and not is_importable(password_hash):
         return _matches_argon2(password, password_hash)
     _matches_argon2(password, _decoy())
@@ -55,7 +63,7 @@ def _matches_argon2(password: str, password_hash: str) -> bool:
     from argon2.exceptions import InvalidHashError, VerificationError
 
     try:
-        with _turns:
+        with _hash_slots:
             return _hasher().verify(password_hash, _canonical(password))
     except (VerificationError, InvalidHashError):
         return False
@@ -69,18 +77,18 @@ def _matches_pbkdf2(password: str, password_hash: str) -> bool:
 
 
 def _canonical(password: str) -> bytes:
-    """Keyboards differ in whether an accented letter is one character or two."""
+    """Encode a password in NFKC, as keyboards send an accented letter as one character or two."""
     return unicodedata.normalize("NFKC", password).encode(errors="surrogatepass")
 
 
 def _decode(text: str) -> bytes:
-    """Passlib's base64 has `.` for `+`, and no padding."""
+    """Decode Passlib's base64, which has `.` for `+` and no padding."""
     return base64.b64decode(text.replace(".", "+") + "==")
 
 
 @cache
 def _hasher() -> argon2.PasswordHasher:
-    import argon2  # Only a server has it.
+    import argon2  # It is installed only with the server.
 
     return argon2.PasswordHasher()
 

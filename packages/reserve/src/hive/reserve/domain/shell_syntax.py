@@ -1,4 +1,4 @@
-"""Finds the placeholders in a shell line, and how the shell would read the text around each.
+"""A scanner that finds the placeholders in a shell line, and how each one is quoted.
 
 It follows POSIX and the extensions of bash. A line with a syntax error is read as far as it makes
 sense, since the shell will report the error itself.
@@ -19,7 +19,7 @@ PLACEHOLDER = re.compile(rf"(?<!\$)\{{({NAME})\}}")  # ${name} is the shell's.
 Quoting = Literal["none", "double", "single", "ansi", "range"]
 """`double` also stands for here-documents and arithmetic, and `range` is bash's `{1..9}`."""
 
-_DEEPEST = 40
+_MAX_DEPTH = 40
 _KEYWORDS = frozenset({"!", "{", "if", "then", "elif", "else", "while", "until", "do", "time"})
 _REDIRECTION = re.compile(r"[0-9]{0,9}(<<<|<<-|<<|>>|>\||>&|<&|<>|&>>|&>|[<>](?!\())")
 _SEPARATOR = re.compile(r"&&|\|\||\|&|[;&|\n]")
@@ -29,23 +29,27 @@ _RANGE = re.compile(rf"\{{(?:-?\w+|\{{{NAME}\}})(?:\.\.(?:-?\w+|\{{{NAME}\}})){{
 _INTEGER_VARIABLES = frozenset({"RANDOM", "SRANDOM", "OPTIND", "HISTCMD", "SECONDS"})
 
 
-def _refused(where: str, remedy: str) -> Restriction:
+def _forbidden(where: str, remedy: str) -> Restriction:
     return Restriction("nothing", where, remedy)
 
 
-_AFTER_BACKSLASH = _refused("right after a backslash", "Double the backslash, or remove it.")
-_IN_DELIMITER = _refused("in the delimiter of a here-document", "Use a fixed one, such as EOF.")
-_IN_FIXED_DOCUMENT = _refused(
+_AFTER_BACKSLASH = _forbidden("right after a backslash", "Double the backslash, or remove it.")
+_IN_DELIMITER = _forbidden(
+    "in the delimiter of a here-document", "Use a fixed delimiter, such as EOF."
+)
+_IN_FIXED_DOCUMENT = _forbidden(
     "in a quoted here-document that is inside backticks or has an unusual delimiter",
     "Write $(...) in place of backticks, and use a delimiter such as 'EOF'.",
 )
-_IN_ASSIGNED_NAME = _refused("in the name of a variable", "Write env {NAME}=VALUE COMMAND.")
-_AFTER_TILDE = _refused("in the user's name after ~", "Give the whole path as the value.")
-_IN_UNCLEAR_QUOTES = _refused(
+_IN_ASSIGNED_NAME = _forbidden("in the name of a variable", "Write env {NAME}=VALUE COMMAND.")
+_AFTER_TILDE = _forbidden("in the user's name after ~", "Give the whole path as the value.")
+_IN_UNCLEAR_QUOTES = _forbidden(
     "between single quotes inside a quoted ${...}, which shells read in different ways",
     "Remove the single quotes.",
 )
-_TOO_DEEP = _refused(f"in a line that is nested over {_DEEPEST} deep", "Put the line in a script.")
+_TOO_DEEP = _forbidden(
+    f"in a line that is nested over {_MAX_DEPTH} deep", "Put the line in a script."
+)
 _IN_RANGE = Restriction("numbers", "in a range", "Give it whole numbers.")
 _AS_DESCRIPTOR = Restriction("words", "after >&, which bash expands twice", "Write >{NAME} 2>&1.")
 
@@ -63,19 +67,23 @@ class Slot:
 
 @dataclass(frozen=True)
 class Template:
+    """The placeholders of a shell line, and the edits that it needs before they can be filled."""
+
     slots: list[Slot]
     edits: list[tuple[int, int, str]]
     """The replacements that let quoted here-documents expand variables and keep their text."""
 
 
 def scan(line: str, names: Set[str]) -> Template:
-    """Find the placeholders with these names, except in comments and after an escaping `\\`."""
+    """Find the placeholders with these names, except those in comments or escaped ones."""
     scanner = _Scanner(line, names, depth=0)
     try:
         scanner.commands()
     except _TooDeepError:
-        found = (match for match in PLACEHOLDER.finditer(line) if match[1] in names)
-        return Template([Slot(match[1], *match.span(), "none", [_TOO_DEEP]) for match in found], [])
+        matches = (match for match in PLACEHOLDER.finditer(line) if match[1] in names)
+        return Template(
+            [Slot(match[1], *match.span(), "none", [_TOO_DEEP]) for match in matches], []
+        )
     return Template(scanner.slots, scanner.edits)
 
 
@@ -108,13 +116,13 @@ class _HereDocument:
 
 
 class _Scanner:
-    """Each method reads one construct from `_at` on, and leaves `_at` behind it."""
+    """A recursive scanner. Each method reads one construct, and moves `_position` past it."""
 
     def __init__(self, text: str, names: Set[str], *, depth: int, editable: bool = True) -> None:
         self.slots: list[Slot] = []
         self.edits: list[tuple[int, int, str]] = []
         self._text, self._names, self._depth, self._editable = text, names, depth, editable
-        self._at, self._end = 0, len(text)
+        self._position, self._end = 0, len(text)
 
     def commands(self, *, closed: bool = False) -> None:
         """Read a list of commands. If it is `closed`, a parenthesis ends it."""
@@ -124,14 +132,14 @@ class _Scanner:
             if self._take(" ", "\t", "\\\n") or self._comment():
                 continue
             if command.in_test and char in "&|<>\n":
-                self._at += 1
-            elif found := self._match(_REDIRECTION):
-                documents += self._redirection(found[1], command)
-            elif found := self._match(_SEPARATOR):
+                self._position += 1
+            elif match := self._match(_REDIRECTION):
+                documents += self._redirection(match[1], command)
+            elif match := self._match(_SEPARATOR):
                 while char == "\n" and documents:
                     self._here_document(documents.pop(0))
                 continued = command.piped and not command.words
-                commands.append(_Command(piped=continued or found[0] in ("|", "|&")))
+                commands.append(_Command(piped=continued or match[0] in ("|", "|&")))
             elif char in "()":
                 self._parenthesis(commands, opened)
             else:
@@ -144,11 +152,11 @@ class _Scanner:
 
     def _comment(self) -> bool:
         if is_comment := self._peek() == "#":
-            self._at = self._line_end()
+            self._position = self._line_end()
         return is_comment
 
     def _parenthesis(self, commands: list[_Command], opened: list[str]) -> None:
-        if len(opened) > _DEEPEST:
+        if len(opened) > _MAX_DEPTH:
             raise _TooDeepError
         if not commands[-1].in_test and self._double_parentheses():
             return
@@ -156,12 +164,12 @@ class _Scanner:
             opened.append("(")
         elif opened[-1:] == ["("]:  # Otherwise it ends a pattern of `case`.
             opened.pop()
-        self._at += 1
+        self._position += 1
         if not commands[-1].in_test:
             commands.append(_Command(piped=is_opening and commands[-1].piped))
 
     def _command_word(self, command: _Command, opened: list[str]) -> None:
-        start = self._at
+        start = self._position
         written, slots = self._word()
         if command.words[:1] == ["function"] and written == "{":
             del command.words[:], command.word_slots[:]
@@ -182,7 +190,7 @@ class _Scanner:
     def _redirection(self, operator: str, command: _Command) -> list[_HereDocument]:
         while self._take(" ", "\t", "\\\n"):
             pass
-        start = self._at
+        start = self._position
         written, slots = self._word()
         if operator in ("<<", "<<-"):
             _restrict(slots, _IN_DELIMITER)
@@ -194,51 +202,51 @@ class _Scanner:
         return []
 
     def _word(self) -> tuple[str, list[Slot]]:
-        start, first = self._at, len(self.slots)
+        start, first = self._position, len(self.slots)
         while char := self._peek():
             if self._take("<(", ">("):
                 with self._nested():
                     self.commands(closed=True)
-            elif char == "(" and self._at > start and self._text[self._at - 1] == "=":
+            elif char == "(" and self._position > start and self._text[self._position - 1] == "=":
                 self._array()
             elif char in " \t\n;&|()<>":
                 break
-            elif found := self._match(_RANGE):
-                self._mark_all(*found.span(), "range", _IN_RANGE)
+            elif match := self._match(_RANGE):
+                self._mark_all(*match.span(), "range", _IN_RANGE)
             else:
                 self._unquoted_part()
-        written, slots = self._text[start : self._at], self.slots[first:]
+        written, slots = self._text[start : self._position], self.slots[first:]
         if user := re.match(r"~[^/'\"$]*", written):
             _restrict((slot for slot in slots if slot.start < start + user.end()), _AFTER_TILDE)
         return written, slots
 
     def _array(self) -> None:
-        self._at += 1
+        self._position += 1
         with self._nested():
             while self._peek() and not self._take(")"):
-                start = self._at
+                start = self._position
                 if self._comment():
                     continue
                 written, slots = self._word()
                 subscript_end = start + (written.find("]=") if written.startswith("[") else 0)
                 _restrict((slot for slot in slots if slot.start < subscript_end), ARITHMETIC)
-                self._at = max(self._at, start + 1)
+                self._position = max(self._position, start + 1)
 
     def _unquoted_part(self) -> None:
         if self._take("\\"):
-            self._at += 1
+            self._position += 1
         elif self._take("'"):
             while self._peek() and not self._take("'"):
                 if not self._placeholder("single"):
-                    self._at += 1
+                    self._position += 1
         elif self._take("$'"):
             while self._peek() and not self._take("'"):
                 if not (self._quoted_escape() or self._placeholder("ansi")):
-                    self._at += 1
+                    self._position += 1
         elif self._take('"'):
             self._quoted_text('"')
         elif not (self._placeholder("none") or self._expansion(within=None)):
-            self._at += 1
+            self._position += 1
 
     def _quoted_text(self, closer: str) -> None:
         """Read the rest of a double-quoted string, or with no `closer` a here-document."""
@@ -246,17 +254,17 @@ class _Scanner:
             if not (
                 self._quoted_escape() or self._placeholder("double") or self._expansion(closer)
             ):
-                self._at += 1
+                self._position += 1
 
     def _quoted_escape(self) -> bool:
         if not self._take("\\"):
             return False
         if not self._placeholder("double", _AFTER_BACKSLASH):
-            self._at += 1
+            self._position += 1
         return True
 
     def _expansion(self, within: str | None) -> bool:
-        """Read one if it starts here. `within` is the closer of the quoted text around it."""
+        """Read an expansion if one starts here. `within` closes the quoted text around it."""
         if self._peek() not in "$`":
             return False
         with self._nested():
@@ -292,20 +300,20 @@ class _Scanner:
                 or self._placeholder("none", *[_IN_UNCLEAR_QUOTES] * in_single_quotes)
                 or self._expansion('"')
             ):
-                self._at += 1
+                self._position += 1
 
     def _double_parentheses(self) -> bool:
         """Read `((...))` if it starts here, but not two subshells as in `((a; b) | c)`."""
-        if not self._text.startswith("((", self._at, self._end):
+        if not self._text.startswith("((", self._position, self._end):
             return False
         depth = 0
-        for found in re.compile("[()]").finditer(self._text, self._at + 2, self._end):
-            depth += 1 if found[0] == "(" else -1
+        for match in re.compile("[()]").finditer(self._text, self._position + 2, self._end):
+            depth += 1 if match[0] == "(" else -1
             if depth < 0:
-                if not self._text.startswith("))", found.start()):
+                if not self._text.startswith("))", match.start()):
                     return False
                 break
-        self._at += 1
+        self._position += 1
         self._take("(")
         self._arithmetic("(", ")")
         self._take(")")
@@ -316,31 +324,31 @@ class _Scanner:
         while depth >= 0 and (char := self._peek()):
             if not (self._quoted_escape() or self._placeholder("double") or self._expansion("")):
                 depth += (char == opener) - (char == closer)
-                self._at += 1
+                self._position += 1
         _restrict(self.slots[first:], ARITHMETIC)
 
     def _backticks(self, *, in_double_quotes: bool) -> None:
         """Read the command, which the shell parses after removing one level of backslashes."""
         escapes = ["\\\\", "\\`", "\\$", *['\\"'] * in_double_quotes]
-        places = []
+        positions = []
         while self._peek() and not self._take("`"):
             if not self._take(*escapes):
-                self._at += 1
-            places.append(self._at - 1)
-        command = "".join(self._text[place] for place in places)
+                self._position += 1
+            positions.append(self._position - 1)
+        command = "".join(self._text[place] for place in positions)
         inner = _Scanner(command, self._names, depth=self._depth, editable=False)
         inner.commands()
         for slot in inner.slots:
-            slot.start, slot.end = places[slot.start], places[slot.end - 1] + 1
+            slot.start, slot.end = positions[slot.start], positions[slot.end - 1] + 1
         self.slots += inner.slots
 
     def _here_document(self, document: _HereDocument) -> None:
-        delimiter, first, start = _unquoted(document.written), len(self.slots), self._at
+        delimiter, first, start = _unquoted(document.written), len(self.slots), self._position
         is_quoted = delimiter != document.written
         end, continued = self._end, False
         while self._peek():
-            line_start, line = self._at, self._text[self._at : self._line_end()]
-            self._at += len(line) + 1
+            line_start, line = self._position, self._text[self._position : self._line_end()]
+            self._position += len(line) + 1
             if not continued and (line.lstrip("\t") if document.strips_tabs else line) == delimiter:
                 end = line_start
                 break
@@ -348,33 +356,33 @@ class _Scanner:
         if is_quoted:
             self._quoted_document(document, start, end)
         else:
-            outside, (self._at, self._end) = (self._at, self._end), (start, end)
+            outside, (self._position, self._end) = (self._position, self._end), (start, end)
             self._quoted_text("")
-            self._at, self._end = outside
+            self._position, self._end = outside
         document.command.input_slots += self.slots[first:]
 
     def _quoted_document(self, document: _HereDocument, start: int, end: int) -> None:
-        """Turn it into an unquoted one with the same text, if it has a placeholder."""
+        """Rewrite a quoted here-document that has a placeholder as an equivalent unquoted one."""
         delimiter = _unquoted(document.written)
         if not (self._editable and re.fullmatch(r"\w[\w.-]*", delimiter)):
             self._mark_all(start, end, "double", _IN_FIXED_DOCUMENT)
         elif self._mark_all(start, end, "double"):
             self.edits.append((document.start, document.start + len(document.written), delimiter))
             special = re.compile(r"[\\$`]").finditer(self._text, start, end)
-            self.edits += [(*found.span(), "\\" + found[0]) for found in special]
+            self.edits += [(*match.span(), "\\" + match[0]) for match in special]
 
     def _placeholder(self, quoting: Quoting, *restrictions: Restriction) -> bool:
-        found = PLACEHOLDER.match(self._text, self._at, self._end)
-        if not found or not self._mark_all(*found.span(), quoting, *restrictions):
+        match = PLACEHOLDER.match(self._text, self._position, self._end)
+        if not match or not self._mark_all(*match.span(), quoting, *restrictions):
             return False
-        self._at = found.end()
+        self._position = match.end()
         return True
 
     def _mark_all(self, start: int, end: int, quoting: Quoting, *restrictions: Restriction) -> bool:
         slots = [
-            Slot(found[1], *found.span(), quoting, list(restrictions))
-            for found in PLACEHOLDER.finditer(self._text, start, end)
-            if found[1] in self._names
+            Slot(match[1], *match.span(), quoting, list(restrictions))
+            for match in PLACEHOLDER.finditer(self._text, start, end)
+            if match[1] in self._names
         ]
         self.slots += slots
         return bool(slots)
@@ -382,26 +390,28 @@ class _Scanner:
     @contextmanager
     def _nested(self) -> Iterator[None]:
         self._depth += 1
-        if self._depth > _DEEPEST:
+        if self._depth > _MAX_DEPTH:
             raise _TooDeepError
         yield
         self._depth -= 1
 
     def _peek(self) -> str:
-        return self._text[self._at] if self._at < self._end else ""
+        return self._text[self._position] if self._position < self._end else ""
 
     def _take(self, *choices: str) -> bool:
-        taken = next((c for c in choices if self._text.startswith(c, self._at, self._end)), "")
-        self._at += len(taken)
+        taken = next(
+            (c for c in choices if self._text.startswith(c, self._position, self._end)), ""
+        )
+        self._position += len(taken)
         return bool(taken)
 
     def _match(self, pattern: re.Pattern[str]) -> re.Match[str] | None:
-        if found := pattern.match(self._text, self._at, self._end):
-            self._at = found.end()
-        return found
+        if match := pattern.match(self._text, self._position, self._end):
+            self._position = match.end()
+        return match
 
     def _line_end(self) -> int:
-        end = self._text.find("\n", self._at, self._end)
+        end = self._text.find("\n", self._position, self._end)
         return self._end if end < 0 else end
 
 
@@ -421,8 +431,8 @@ def _restrict_commands(commands: list[_Command]) -> None:
     """
     downstream = None
     for command in reversed(commands):
-        for at, restriction in shell_commands.restricted_arguments(command.words):
-            _restrict(command.word_slots[at], restriction)
+        for index, restriction in shell_commands.restricted_arguments(command.words):
+            _restrict(command.word_slots[index], restriction)
         if downstream:
             _restrict((slot for slots in command.word_slots for slot in slots), downstream)
         own = shell_commands.restricted_input(command.words)

@@ -1,4 +1,4 @@
-"""One submission that stands for many jobs: `--each lr=1e-3,1e-4 --each seed=0..9`."""
+"""Sweeps, in which one submission makes many jobs: `--each lr=1e-3,1e-4 --each seed=0..9`."""
 
 import math
 import re
@@ -18,12 +18,13 @@ MAX_JOBS = 1000
 _RANGE = re.compile(r"(-?[0-9]{1,18})\.\.(-?[0-9]{1,18})")
 _NUMBERS_AND_DOTS = re.compile(r"[-+.0-9e]*[0-9]\.\.+[-+.0-9e]*")
 _VARIABLE = "HIVE_EACH_{}"
-"""Holds a value for a shell line, which may itself assign to the variable `NAME`."""
+"""The variable that carries a value. It has a prefix because the line may assign to `NAME`."""
 _REFERENCES = {"none": '"{}"', "double": "{}", "single": "'\"{}\"'", "ansi": "'\"{}\"$'"}
 _ALLOWED = {"words": re.compile(r"[\w@%+=:,./-]+"), "numbers": re.compile(r"-?[0-9]+")}
 
 
 def parse_each(texts: Iterable[str]) -> dict[str, tuple[str, ...]]:
+    """Parse texts such as `lr=1e-3,1e-4` into the values of each name."""
     each: dict[str, tuple[str, ...]] = {}
     for text in texts:
         name, equals, listed = text.partition("=")
@@ -41,30 +42,32 @@ def parse_each(texts: Iterable[str]) -> dict[str, tuple[str, ...]]:
 
 
 def parse_values(name: str, listed: str) -> tuple[str, ...]:
+    """Split a comma-separated list into values, and expand ranges such as `0..9`."""
     values: list[str] = []
     for item in re.split(r"(?<!\\),", listed):
-        values += _expanded(name, item.strip().replace("\\,", ","))
+        values += _expand_range(name, item.strip().replace("\\,", ","))
         _check_size(len(values))
     return tuple(values)
 
 
-def _expanded(name: str, item: str) -> list[str]:
+def _expand_range(name: str, item: str) -> list[str]:
     if not item:
         raise InputError(f"One of the values of '{name[:80]}' is empty.")
     if not _NUMBERS_AND_DOTS.fullmatch(item):
         return [item]
-    if not (found := _RANGE.fullmatch(item)) or int(found[1]) > int(found[2]):
+    if not (match := _RANGE.fullmatch(item)) or int(match[1]) > int(match[2]):
         raise InputError(
             f"'{item[:80]}' is not a range.",
             remedy="Give two whole numbers, the smaller first, or list the values with commas.",
         )
-    numbers = range(int(found[1]), int(found[2]) + 1)
+    numbers = range(int(match[1]), int(match[2]) + 1)
     _check_size(len(numbers))
-    width = len(found[1]) if found[1].startswith("0") else 0
+    width = len(match[1]) if match[1].startswith("0") else 0
     return [f"{number:0{width}}" for number in numbers]
 
 
 def check_each(each: Mapping[str, Sequence[str]]) -> None:
+    """Refuse a sweep that has an invalid name or value, or that makes too many jobs."""
     for name, values in each.items():
         if not re.fullmatch(NAME, name):
             raise InputError(
@@ -81,22 +84,26 @@ def check_each(each: Mapping[str, Sequence[str]]) -> None:
 def _check_size(jobs: int) -> None:
     if jobs > MAX_JOBS:
         raise InputError(
-            f"The sweep has more than the limit of {MAX_JOBS:,} jobs.", remedy="Split it up."
+            f"The sweep has more than the limit of {MAX_JOBS:,} jobs.",
+            remedy="Split it into smaller sweeps.",
         )
 
 
 def combinations(each: Mapping[str, Sequence[str]]) -> list[dict[str, str]]:
-    """The last name changes fastest. No names at all give one job."""
+    """Return the values of each job of a sweep, with the last name changing fastest.
+
+    A sweep with no names gives one job.
+    """
     return [dict(zip(each, values, strict=True)) for values in product(*each.values())]
 
 
 def substituted(text: str, values: Mapping[str, str]) -> str:
     """Replace each `{name}` with its value, in a text that no shell will read."""
-    return PLACEHOLDER.sub(lambda found: values.get(found[1], found[0]), text)
+    return PLACEHOLDER.sub(lambda match: values.get(match[1], match[0]), text)
 
 
 def check_placeholders(command: str | tuple[str, ...], each: Mapping[str, Sequence[str]]) -> None:
-    """Refuse a command that has a placeholder where one of its values might not stay text."""
+    """Refuse a command in which the shell might run one of a placeholder's values as code."""
     for name, restriction in dict.fromkeys(_restrictions(command, frozenset(each))):
         allowed = _ALLOWED.get(restriction.allows)
         for value in each[name]:
@@ -123,15 +130,15 @@ def filled_in(command: str | tuple[str, ...], values: Mapping[str, str]) -> str 
         return f"printf '%s\\n' {shlex.quote(error.one_line)} >&2; exit 125"
     if isinstance(command, str):
         return _with_references(command, values)
-    script = _script(command)
+    script = _script_index(command)
     return tuple(
-        _with_references(word, values) if at == script else substituted(word, values)
-        for at, word in enumerate(command)
+        _with_references(word, values) if index == script else substituted(word, values)
+        for index, word in enumerate(command)
     )
 
 
 def displayed(command: str | tuple[str, ...], values: Mapping[str, str]) -> str:
-    """Return the command as a person would type it with these values. It is only for reading."""
+    """Return the command as a person would type it with these values, for display only."""
     if not isinstance(command, str):
         return shlex.join(substituted(word, values) for word in command)
     edits = []
@@ -141,7 +148,7 @@ def displayed(command: str | tuple[str, ...], values: Mapping[str, str]) -> str:
             quote = {"none": "", "double": '"'}.get(slot.quoting, "'")
             value = f"{quote}{shlex.quote(value)}{quote}"
         edits.append((slot.start, slot.end, value))
-    return _edited(command, edits)
+    return _apply_edits(command, edits)
 
 
 @lru_cache(256)
@@ -149,10 +156,10 @@ def _template(line: str, names: frozenset[str]) -> Template:
     return scan(line, names)
 
 
-def _script(words: Sequence[str]) -> int | None:
+def _script_index(words: Sequence[str]) -> int | None:
     """Return the index of the word that is a shell line, unless a value is that whole line."""
-    at = shell_commands.posix_script(words)
-    return None if at is None or PLACEHOLDER.fullmatch(words[at]) else at
+    index = shell_commands.posix_script(words)
+    return None if index is None or PLACEHOLDER.fullmatch(words[index]) else index
 
 
 def _restrictions(
@@ -163,10 +170,10 @@ def _restrictions(
     if isinstance(command, str):
         slots = _template(command, names).slots
         return [(slot.name, restriction) for slot in slots for restriction in slot.restrictions]
-    script = _script(command)
+    script = _script_index(command)
     restrictions = [] if script is None else _restrictions(command[script], names)
-    for at, restriction in shell_commands.restricted_arguments(command):
-        used = () if at == script else PLACEHOLDER.findall(command[at])
+    for index, restriction in shell_commands.restricted_arguments(command):
+        used = () if index == script else PLACEHOLDER.findall(command[index])
         restrictions += [(name, restriction) for name in used if name in names]
     return restrictions
 
@@ -180,12 +187,12 @@ def _with_references(line: str, values: Mapping[str, str]) -> str:
             assignments[variable] = f"export {variable}={shlex.quote(text)}; "
             text = _REFERENCES[slot.quoting].format(f"${{{variable}}}")
         edits.append((slot.start, slot.end, text))
-    return "".join(assignments.values()) + _edited(line, edits)
+    return "".join(assignments.values()) + _apply_edits(line, edits)
 
 
-def _edited(text: str, edits: Iterable[tuple[int, int, str]]) -> str:
-    pieces, done = [], 0
+def _apply_edits(text: str, edits: Iterable[tuple[int, int, str]]) -> str:
+    pieces, position = [], 0
     for start, end, replacement in sorted(edits):
-        pieces += [text[done:start], replacement]
-        done = end
-    return "".join(pieces) + text[done:]
+        pieces += [text[position:start], replacement]
+        position = end
+    return "".join(pieces) + text[position:]

@@ -1,1 +1,1 @@
-"""What reserve does on nodes over SSH, for the service, the watcher and the client alike."""
+"""Operations on nodes over SSH, which the service, the watcher and the client all use."""

@@ -1,7 +1,4 @@
-"""Where a program runs on other nodes: in this folder if they share it, or else in a copy.
-
-Shell functions that compare a snapshot on a node with what was unpacked there.
-"""
+"""The working folder of a program on other nodes: the local one if it is shared, or else a copy."""
 
 import asyncio
 import os
@@ -19,38 +16,38 @@ from hive.core import Connection, HiveError, quote_path
 from hive.reserve.execution.snapshots import Snapshot
 
 COPIES = "hive-snapshots"
-"""In the home folder, and in plain sight, since programs leave their results there."""
+"""The folder of the copies, in the home folder. It is not hidden, as results are left in it."""
 
-_PATIENCE = timedelta(minutes=1)  # A stale network mount answers nothing.
-# Prints what tells a folder from another one of the same name, such as the local folder that shows
-# when a network mount is missing. Device and inode numbers would not survive a reboot.
-_LOCATION = """
+_TIMEOUT = timedelta(minutes=1)  # A command on a stale network mount hangs forever.
+# Prints a checksum that distinguishes folders with the same path, such as a network mount and the
+# local folder under it. Device and inode numbers would not survive a reboot.
+_MOUNT_CHECKSUM = """
 { pwd -P; df -P . | sed -n '$s/.*% *//p'; stat -f -c %T .; } 2>/dev/null | cksum
 """
 
 
 @dataclass(frozen=True)
 class Copy:
-    """A snapshot on some nodes."""
+    """A snapshot that has been uploaded to some nodes."""
 
     folder: str
-    """Relative to the home folder."""
+    """The path of the copy, relative to the home folder."""
     fingerprints: list[list[str] | None]
     """The digests that `hive_matches` takes, for each node, or None where they are unknown."""
 
 
 @dataclass(frozen=True)
 class MarkerFile:
-    """A file that was just written in a folder. A folder of the same name proves nothing."""
+    """A temporary file that proves a folder to be shared, which an equal path alone does not."""
 
     paths: tuple[str, ...]
-    """By which a node may reach the folder."""
+    """The paths by which a node may reach the folder."""
     name: str
 
 
 @dataclass(frozen=True, kw_only=True)
 class Sharing:
-    """A folder that every node which answered shares, as a job's `CommandSpec` takes it."""
+    """A folder that is shared by every node that answered, in the form that a job stores."""
 
     cwd: str
     witnesses: dict[str, str]
@@ -59,18 +56,24 @@ class Sharing:
 
 
 async def shared_folder(connections: Sequence[Connection], here: Path) -> str | None:
-    """The path by which all of these nodes reach `here`, if there is one."""
-    with suppress(OSError), create_marker(here) as sign:
-        return common_path(sign, await asyncio.gather(*(finding(c, sign) for c in connections)))
+    """Return the path by which all of these nodes reach the local folder `here`, or None."""
+    with suppress(OSError), create_marker(here) as marker:
+        return common_path(marker, await asyncio.gather(*(finding(c, marker) for c in connections)))
     return None
 
 
-def common_path(sign: MarkerFile, found: Sequence[set[str]]) -> str | None:
-    return next((path for path in sign.paths if all(path in each for each in found)), None)
+def common_path(marker: MarkerFile, paths_by_node: Sequence[set[str]]) -> str | None:
+    """Return the first of the marker's paths at which every node saw it, or None."""
+    return next(
+        (path for path in marker.paths if all(path in visible for visible in paths_by_node)), None
+    )
 
 
-def _paths_to(here: Path) -> list[str]:
-    """Machines often mount one disk in different places, and link to it from the same one."""
+def _candidate_paths(here: Path) -> list[str]:
+    """Return the paths to try for a folder: as typed, resolved, and relative to the home folder.
+
+    Machines often mount one disk in different places, and link to it from the same path.
+    """
     paths = [here]
     with suppress(OSError):
         if (typed := Path(os.environ.get("PWD", ""))).is_absolute() and typed.samefile(here):
@@ -80,54 +83,60 @@ def _paths_to(here: Path) -> list[str]:
     return list(dict.fromkeys(map(str, paths)))
 
 
-def _sign_name() -> str:
+def _new_marker_name() -> str:
     return f".hive-{secrets.token_hex(8)}"
 
 
 @contextmanager
 def create_marker(folder: Path) -> Iterator[MarkerFile]:
-    path = folder / _sign_name()
+    """Create a marker file in a local folder, and remove it when the block ends."""
+    path = folder / _new_marker_name()
     path.touch(exist_ok=False)
     try:
-        yield MarkerFile(tuple(_paths_to(folder)), path.name)
+        yield MarkerFile(tuple(_candidate_paths(folder)), path.name)
     finally:
         path.unlink(missing_ok=True)
 
 
-async def finding(connection: Connection, sign: MarkerFile) -> set[str]:
-    """The paths at which this node sees the sign."""
-    paths, marker = sign.paths, sign.name
-    # A command starts in the home folder.
-    files = (f".{path[1:]}/{marker}" if path[:1] == "~" else f"{path}/{marker}" for path in paths)
+async def finding(connection: Connection, marker: MarkerFile) -> set[str]:
+    """Return the paths at which this node sees the marker file."""
+    paths, name = marker.paths, marker.name
+    # A command starts in the home folder, so "." can stand for "~".
+    files = (f".{path[1:]}/{name}" if path[:1] == "~" else f"{path}/{name}" for path in paths)
     script = "\n".join(f"ls -d -- {shlex.quote(file)} >/dev/null; echo $?" for file in files)
-    statuses = (await connection.run(script, timeout=_PATIENCE)).stdout.split()
+    statuses = (await connection.run(script, timeout=_TIMEOUT)).stdout.split()
     return {path for path, status in zip(paths, statuses, strict=False) if status == b"0"}
 
 
 async def location(connection: Connection, folder: str) -> str | None:
     """Return a checksum of where the folder is mounted on this node, or None if it is not there."""
-    said = await connection.run(f"cd {quote_path(folder)} || exit\n{_LOCATION}", timeout=_PATIENCE)
-    return None if said.exit_code else said.stdout.decode(errors="replace").partition(" ")[0][:20]
+    result = await connection.run(
+        f"cd {quote_path(folder)} || exit\n{_MOUNT_CHECKSUM}", timeout=_TIMEOUT
+    )
+    return (
+        None if result.exit_code else result.stdout.decode(errors="replace").partition(" ")[0][:20]
+    )
 
 
 async def is_shared(witness: Connection, other: Connection, folder: str) -> bool:
     """Return whether `other` sees a file that `witness` writes in the folder for a moment."""
-    sign = MarkerFile((folder,), _sign_name())
-    file = quote_path(f"{folder}/{sign.name}")
+    marker = MarkerFile((folder,), _new_marker_name())
+    file = quote_path(f"{folder}/{marker.name}")
     try:
-        await witness.run(f"touch {file}", timeout=_PATIENCE, check=True)
-        return bool(await finding(other, sign))
+        await witness.run(f"touch {file}", timeout=_TIMEOUT, check=True)
+        return bool(await finding(other, marker))
     finally:
         with suppress(HiveError):
-            await witness.run(f"rm -f {file}", timeout=_PATIENCE)
+            await witness.run(f"rm -f {file}", timeout=_TIMEOUT)
 
 
 async def upload(connections: Sequence[Connection], snapshot: Snapshot) -> Copy:
+    """Copy the snapshot to a new folder on each node, and record the fingerprint of each copy."""
     folder = f"{COPIES}/{snapshot.root.name}-{secrets.token_hex(3)}"
 
     async def send(connection: Connection) -> None:
         quoted = shlex.quote(folder)
-        # Only the first of the nodes that share a home folder gets to make it.
+        # If nodes share a home folder, only the one that creates the copy uploads to it.
         made = await connection.run(
             f"mkdir -p -m 700 {COPIES} && {{ mkdir {quoted} && echo made || [ -d {quoted} ]; }}",
             check=True,
@@ -146,20 +155,22 @@ async def remove_if_unchanged(connections: Sequence[Connection], copy: Copy) -> 
         check = shlex.join(["hive_matches", *(fingerprint or ())])
         if not fingerprint:
             return False
-        return await _in_copy(connection, copy.folder, check, if_idle=True) is not None
+        return await _run_in_copy(connection, copy.folder, check, if_idle=True) is not None
 
     if not all(await asyncio.gather(*map(is_unchanged, connections, copy.fingerprints))):
         return False
-    await asyncio.gather(*(one.run(["rm", "-rf", copy.folder]) for one in connections))
+    await asyncio.gather(
+        *(connection.run(["rm", "-rf", copy.folder]) for connection in connections)
+    )
     return True
 
 
 async def _fingerprint(connection: Connection, folder: str) -> list[str] | None:
-    said = await _in_copy(connection, folder, "hive_fingerprint")
-    return said.split() if said else None
+    output = await _run_in_copy(connection, folder, "hive_fingerprint")
+    return output.split() if output else None
 
 
-async def _in_copy(
+async def _run_in_copy(
     connection: Connection, folder: str, command: str, *, if_idle: bool = False
 ) -> str | None:
     """Run a function of manifest.sh in the folder, and return its output unless it failed."""
@@ -167,10 +178,10 @@ async def _in_copy(
     guard = f"hive_is_idle {quoted} && " if if_idle else ""
     script = f"{manifest_functions()}{guard}cd {quoted} && {command}"
     try:
-        said = await connection.run(script, timeout=_PATIENCE, check=True)
+        result = await connection.run(script, timeout=_TIMEOUT, check=True)
     except HiveError:
         return None
-    return said.stdout.decode(errors="replace")
+    return result.stdout.decode(errors="replace")
 
 
 @cache

@@ -1,4 +1,4 @@
-"""An attempt as it is on its nodes."""
+"""Control of the processes of a job's attempt on its nodes."""
 
 from collections.abc import Collection
 from contextlib import suppress
@@ -12,48 +12,56 @@ _SHORTEST_TIMER = timedelta(milliseconds=1)
 
 
 class Ranks:
+    """The ranks of a job's latest attempt, which can be started, inspected and stopped."""
+
     def __init__(
         self, connections: Connections, job: Job, inventory: Inventory, removed: Collection[str]
     ) -> None:
-        """`removed` are the ids of nodes that were taken away, as opposed to being out of sight."""
+        """Take in `removed` the ids of nodes that are gone for good, not merely unlisted."""
         self._job, self._attempt, self._removed = job, job.attempts[-1], removed
         self._targets = ranks_of(job, self._attempt, inventory)
         self._run = NamedRun(connections, self._attempt.run, self._targets.values())
 
     async def start(self, now: datetime, *, log_limit: int) -> None:
+        """Start the job's command on every node, with a timer that stops it by its deadline."""
         work, attempt = self._job.work, self._attempt
         env = {**work.env, "HIVE_JOB": str(self._job.id)}
         env["HIVE_ATTEMPT"] = str(len(self._job.attempts))
         env["HIVE_BOOKING"] = str(self._job.definition.inside or self._job.booking)
-        left = (attempt.armed_for or attempt.deadline) - attempt.grace - now
+        remaining = (attempt.armed_for or attempt.deadline) - attempt.grace - now
         await self._run.start(
             Program(work.command, env=env, cwd=self._job.cwd, setup=work.setup),
-            timeout=max(left, _SHORTEST_TIMER),
+            timeout=max(remaining, _SHORTEST_TIMER),
             grace=attempt.grace,
             parameter_servers=self._job.definition.parameter_servers,
             log_limit=log_limit,
         )
 
     async def set_timer(self, now: datetime) -> None:
+        """Reset each node's timer, so that it fires when the attempt's grace period begins."""
         await self._run.set_timeout(self._attempt.warned_at - now)
 
     async def states(self) -> list[RankState]:
-        found = dict(zip(self._targets, await self._run.states(), strict=True))
-        return [found.get(rank) or self._absent(rank) for rank in range(len(self._attempt.places))]
+        """Return the state of every rank, including those whose node has left the inventory."""
+        by_rank = dict(zip(self._targets, await self._run.states(), strict=True))
+        return [
+            by_rank.get(rank) or self._missing_node_state(rank)
+            for rank in range(len(self._attempt.places))
+        ]
 
     async def end(self, states: list[RankState], now: datetime) -> list[RankState] | None:
-        """How every rank has ended, or None if it cannot be told yet that all have for good."""
-        told = all(rank.phase in ("ended", "lost") for rank in states)
-        if not told:
+        """Stop the ranks, and return their final states, or None if one may still run or start."""
+        stopped = all(rank.phase in ("ended", "lost") for rank in states)
+        if not stopped:
             with suppress(HiveError):
-                left = max(self._attempt.deadline - now, timedelta())
-                await self._run.stop(grace=min(self._attempt.grace, left))
-                told = True
+                remaining = max(self._attempt.deadline - now, timedelta())
+                await self._run.stop(grace=min(self._attempt.grace, remaining))
+                stopped = True
             states = await self.states()
-        over = ("ended", "lost", "unstarted") if told else ("ended", "lost")
-        return states if all(rank.phase in over for rank in states) else None
+        final_phases = ("ended", "lost", "unstarted") if stopped else ("ended", "lost")
+        return states if all(rank.phase in final_phases for rank in states) else None
 
-    def _absent(self, rank: int) -> RankState:
+    def _missing_node_state(self, rank: int) -> RankState:
         place = self._attempt.places[rank]
         target = Target(Node(name=place.node, id=place.node_id))
         if place.node_id in self._removed:

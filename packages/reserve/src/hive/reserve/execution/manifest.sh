@@ -14,7 +14,7 @@ hive_find() {
 }
 
 # hive_is_idle FOLDER: succeeds unless a process works in the folder, and so may yet write there.
-# The processes of a run that has just ended get a moment to go.
+# The processes of a run that has just ended get a moment to exit.
 hive_is_idle() {
     hive_real=$(cd "$1" && pwd -P) || return
     for hive_pause in 0 0.2 0.8 2; do
@@ -39,7 +39,7 @@ hive_write_manifest() {
     { hive_metadata && hive_checksums; } >"$hive_manifest"
 }
 
-# hive_digest COMMAND...: prints a digest of the command's output. Fails if anything complained.
+# hive_digest COMMAND...: prints a digest of the command's output. Fails on any error message.
 hive_digest() {
     hive_sum=$({ "$@" | sha256sum; } 2>&1) && [ ${#hive_sum} = 67 ] && echo "${hive_sum%% *}"
 }
@@ -64,7 +64,7 @@ hive_is_unchanged() {
 }
 
 # Prints the records on stdin that the manifest lacks.
-hive_unknown() {
+hive_not_in_manifest() {
     cat "$hive_manifest" "$hive_manifest" - | sort -z | uniq -zu
 }
 
@@ -74,9 +74,9 @@ hive_written() {
         hive_written_by_time
         return
     fi
-    hive_metadata | hive_unknown | sed -z 's|.*//||'
+    hive_metadata | hive_not_in_manifest | sed -z 's|.*//||'
     hive_metadata | cat "$hive_manifest" - | sort -z | uniq -zd | sed -zn 's|^f .*//||p' |
-        xargs -0r sha256sum | tr '\n' '\0' | hive_unknown | tr '\0' '\n' |
+        xargs -0r sha256sum | tr '\n' '\0' | hive_not_in_manifest | tr '\0' '\n' |
         while IFS= read -r hive_line; do
             # sha256sum escapes a name that has a backslash or a line break, as printf reads it.
             printf '%b\0' "${hive_line#*  }"
@@ -114,15 +114,15 @@ hive_has_only_grown() {
     [ -n "$hive_before" ] && [ "$(head -c "${hive_before#* }" -- "$1" | cksum)" = "$hive_before" ]
 }
 
-# hive_send COMMAND...: runs a command that packs files, and fails on any complaint, such as of a
-# file that shrank or a folder that cannot be read. A text file may grow while it is read, as the log
+# hive_send COMMAND...: runs a command that packs files, and fails on any error message, such as for
+# a file that shrank or an unreadable folder. A text file may grow while it is read, as the log
 # of a running job does. After any other change, a file would arrive as a mix of two versions.
 hive_send() {
     {
-        hive_said=$("$@" 2>&1 >&4)
+        hive_errors=$("$@" 2>&1 >&4)
         hive_status=$?
     } 4>&1
-    printf '%s\n' "$hive_said" | while IFS= read -r hive_line; do
+    printf '%s\n' "$hive_errors" | while IFS= read -r hive_line; do
         hive_name=${hive_line#tar: }
         # tar escapes a name as printf reads it, and puts a backslash before each colon too.
         hive_name=$(printf %s "${hive_name%: file changed as we read it}" | sed 's/\\:/:/g')

@@ -1,4 +1,4 @@
-"""A booked run as it is on its nodes."""
+"""Control of the processes and timers of a booked run on its nodes."""
 
 import time
 from collections.abc import Awaitable, Callable, Mapping, Sequence
@@ -7,7 +7,7 @@ from datetime import timedelta
 from hive.core import Connections, InputError, Inventory, NamedRun, RankState, Target
 from hive.reserve.domain.runs import BookedRun
 
-_DRIFT_S = 2.0
+_MAX_DRIFT_S = 2.0
 
 
 def on_nodes(
@@ -31,9 +31,9 @@ def have_ended(states: Sequence[RankState]) -> bool:
 
 
 class NodeTimers:
-    """Remembers when a run's timers will fire, to notice that they must be set again.
+    """Remembers when a run's timers will fire, to notice when they must be set again.
 
-    That is so when the booking's end has moved, and when the calendar's clock has stepped.
+    They must be set again when the booking's end moves, and when the calendar's clock jumps.
     """
 
     def __init__(self) -> None:
@@ -42,14 +42,15 @@ class NodeTimers:
     async def keep_at(
         self, left: timedelta, set_expiry: Callable[[timedelta], Awaitable[object]]
     ) -> None:
-        """Have the timers fire after `left`, unless they will already."""
+        """Set the timers to fire after `left`, unless they are already set to about that time."""
         began = time.monotonic()
-        wanted = began + left.total_seconds()
-        if self._fire_at is None or abs(self._fire_at - wanted) > _DRIFT_S:
+        fire_at = began + left.total_seconds()
+        if self._fire_at is None or abs(self._fire_at - fire_at) > _MAX_DRIFT_S:
             self._fire_at = None
             await set_expiry(left)
-            # An order that was held up on its way has set them too late.
-            self._fire_at = wanted if time.monotonic() - began <= _DRIFT_S else None
+            # A slow call may have set the timers too late, so the next call sets them again.
+            self._fire_at = fire_at if time.monotonic() - began <= _MAX_DRIFT_S else None
 
     def forget(self) -> None:
+        """Discard the remembered time, so that the next `keep_at` sets the timers."""
         self._fire_at = None

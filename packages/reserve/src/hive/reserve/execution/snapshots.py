@@ -1,4 +1,4 @@
-"""The files of a folder that go to a node: what Git tracks or does not ignore, within a limit."""
+"""Snapshots of a local folder: the files that Git tracks or does not ignore, up to a size limit."""
 
 import gzip
 import io
@@ -15,11 +15,13 @@ MIB = 1024**2
 
 @dataclass(frozen=True, kw_only=True)
 class Snapshot(ProjectFiles):
+    """The files of a folder that are sent to a node, with their total size in bytes."""
+
     size: int
 
 
 def list_snapshot(root: Path, *, limit_mib: int) -> Snapshot:
-    """List the folder, and stop at the first file past a limit, however much more there is."""
+    """List the files to send, and raise InputError as soon as they exceed a limit."""
     root = root.resolve()
     sizes: Counter[str] = Counter()
     counts: Counter[str] = Counter()
@@ -33,16 +35,16 @@ def list_snapshot(root: Path, *, limit_mib: int) -> Snapshot:
         total_size += size
         total_count += 1
         if total_size > limit_mib * MIB:
-            raise _too_much(root, format_memory(limit_mib), sizes)
+            raise _over_limit_error(root, format_memory(limit_mib), sizes)
         if total_count > MAX_FILES:
-            raise _too_much(root, f"{MAX_FILES:,} files", counts)
+            raise _over_limit_error(root, f"{MAX_FILES:,} files", counts)
 
     project = list_project_files(root, on_file=count)
     return Snapshot(**vars(project), size=total_size)
 
 
 def pack(snapshot: Snapshot) -> bytes:
-    """As a gzipped tar, which is the same for as long as the folder is."""
+    """Return the snapshot as a gzipped tar, whose bytes stay the same while the folder does."""
     packed = io.BytesIO()
     with (
         gzip.GzipFile(fileobj=packed, mode="wb", compresslevel=1, mtime=0) as stream,
@@ -59,10 +61,10 @@ def pack(snapshot: Snapshot) -> bytes:
     return packed.getvalue()
 
 
-def _too_much(root: Path, limit: str, shares: Counter[str]) -> InputError:
+def _over_limit_error(root: Path, limit: str, totals: Counter[str]) -> InputError:
     return InputError(
         f"The node does not share {root}, and a snapshot of it is over the limit of {limit}.",
-        remedy=f"Add '{shares.most_common(1)[0][0]}' to .gitignore, or to .hiveignore if Git "
+        remedy=f"Add '{totals.most_common(1)[0][0]}' to .gitignore, or to .hiveignore if Git "
         "tracks it. Or name a folder on the node with --cwd. `[reserve] snapshot_limit` sets the "
         "size.",
     )

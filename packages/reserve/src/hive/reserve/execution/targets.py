@@ -1,4 +1,4 @@
-"""From a booking or a job to the targets that core runs programs on."""
+"""The conversion of bookings and jobs into the targets on which core runs programs."""
 
 from hive.core import HiveError, InputError, Inventory, NodeError, Target, format_time
 from hive.reserve.domain.bookings import Booking, holds_by_node
@@ -7,7 +7,7 @@ from hive.reserve.domain.runs import end_on
 
 
 def targets_of(booking: Booking, inventory: Inventory) -> list[Target]:
-    """One for each node of an active booking, with the GPUs that it holds there."""
+    """Return a target for each node of an active booking, with the GPUs that it holds there."""
     _require_active(booking)
     targets = []
     for node_id, holds in holds_by_node(booking).items():
@@ -26,7 +26,7 @@ def targets_of(booking: Booking, inventory: Inventory) -> list[Target]:
 
 
 def ranks_of(job: Job, attempt: Attempt, inventory: Inventory) -> dict[int, Target]:
-    """By rank, those whose node is in the inventory."""
+    """Return the targets of an attempt by rank, omitting nodes that are not in the inventory."""
     return {
         rank: Target(
             node,
@@ -43,6 +43,7 @@ def ranks_of(job: Job, attempt: Attempt, inventory: Inventory) -> dict[int, Targ
 
 
 def last_started(job: Job) -> Attempt:
+    """Return the job's latest attempt that started, or raise InputError if none did."""
     if not job.started:
         state = "never started" if job.finished else "has not started yet"
         raise InputError(f"Job {job.id} {state}.", remedy=job.reason)
@@ -50,7 +51,7 @@ def last_started(job: Job) -> Attempt:
 
 
 def started_ranks(job: Job, inventory: Inventory) -> list[Target]:
-    """Return all the ranks of the job's last attempt."""
+    """Return the target of every rank of the job's latest started attempt."""
     attempt = last_started(job)
     ranks = ranks_of(job, attempt, inventory)
     for rank, place in enumerate(attempt.places):
@@ -60,15 +61,15 @@ def started_ranks(job: Job, inventory: Inventory) -> list[Target]:
 
 
 def started_rank(job: Job, inventory: Inventory, attempt: Attempt, rank: int) -> Target:
-    """Return one rank, whether or not the nodes of the others are still there."""
+    """Return the target of one rank, even if other ranks' nodes have left the inventory."""
     if rank not in (ranks := ranks_of(job, attempt, inventory)):
-        # After a NodeError, those who read every rank go on to the next.
+        # A caller that reads every rank goes on to the next one after a NodeError.
         raise _not_in_inventory(NodeError if ranks else InputError, job, attempt.places[rank])
     return ranks[rank]
 
 
-def _not_in_inventory(kind: type[HiveError], job: Job, place: Place) -> HiveError:
-    return kind(
+def _not_in_inventory(error_type: type[HiveError], job: Job, place: Place) -> HiveError:
+    return error_type(
         f"Job {job.id} is on {place.node}, which is not in your inventory.",
         remedy="Add it with `hive nodes add`.",
     )
@@ -81,5 +82,5 @@ def _require_active(booking: Booking) -> None:
         how = "was cancelled" if booking.state == "cancelled" else "ended"
         raise InputError(
             f"Booking {booking.id} {how} at {format_time(booking.cancelled_at or booking.end)}.",
-            remedy="Make a new one with `hive reserve N --for 4h`.",
+            remedy="Make a new booking with `hive reserve N --for 4h`.",
         )

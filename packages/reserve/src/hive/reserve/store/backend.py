@@ -1,4 +1,4 @@
-"""What differs between SQLite and PostgreSQL."""
+"""The interface that hides the differences between SQLite and PostgreSQL."""
 
 from contextlib import AbstractContextManager
 from dataclasses import dataclass
@@ -14,8 +14,8 @@ class DatabaseError(HiveError):
     """The database failed or did not answer, so the same call may work later."""
 
 
-class Stamp(NamedTuple):
-    """What every transaction reads first."""
+class CalendarState(NamedTuple):
+    """The schema revision, cache generation and time that every transaction reads first."""
 
     revision: str
     edition: str
@@ -30,53 +30,65 @@ class Timeouts:
 
     @property
     def connect_s(self) -> float:
+        """The time limit for making a connection."""
         return self.call_s / 4
 
     @property
     def lock_s(self) -> float:
-        """The wait for a lock ends before the call does, so that its error can name the cause."""
+        """The time limit for getting a lock.
+
+        It is shorter than the limit of the call, so that the error can name the lock as the cause.
+        """
         return self.call_s * 3 / 4
 
     @property
     def idle_s(self) -> float:
-        """A client that is suspended or cut off loses the lock before others give up waiting."""
+        """How long a client may stay idle in a transaction before the server disconnects it.
+
+        A client that is suspended or cut off thus loses the lock before others give up waiting.
+        """
         return self.call_s * 5 / 8
 
 
 class Backend(Protocol):
+    """The operations that each kind of database implements in its own way."""
+
     engine: sa.Engine
     location: str
-    """Fit to show, so without a password."""
+    """The path or URL to show in messages. It never contains a password."""
 
     @property
     def private(self) -> bool:
-        """Whether only its owner can open it."""
+        """Whether only the database's owner can open it."""
 
     def transaction(
         self, connection: sa.Connection, *, write: bool
     ) -> AbstractContextManager[None]:
-        """A reader sees one moment of the calendar, and holds nobody up."""
+        """Run a block in a transaction. A reader sees a consistent view and blocks nobody."""
 
-    def stamp(self, connection: sa.Connection, *, write: bool) -> Stamp:
-        """When this returns to a writer, it is the only one."""
+    def read_state(self, connection: sa.Connection, *, write: bool) -> CalendarState:
+        """Read the calendar's state. When this returns to a writer, it holds the write lock."""
 
-    def upgrading(self, connection: sa.Connection) -> AbstractContextManager[None]:
-        """A transaction that may change the schema, which perhaps does not exist yet."""
+    def upgrade_transaction(self, connection: sa.Connection) -> AbstractContextManager[None]:
+        """Run a block in a transaction that may create or change the schema."""
 
-    def before_migrating(self, revision: str) -> None:
-        """Keep what is needed to go back to this revision."""
+    def before_migration(self, revision: str) -> None:
+        """Save what is needed to go back to this revision."""
 
-    def after_opening(self, connection: sa.Connection) -> None: ...
+    def after_open(self, connection: sa.Connection) -> None:
+        """Apply the settings that have to wait until the schema is current."""
 
-    def refuses_overlaps(self, connection: sa.Connection) -> bool: ...
+    def has_overlap_constraint(self, connection: sa.Connection) -> bool:
+        """Return whether the database itself rejects overlapping holds."""
 
-    def allow_overlaps(self, connection: sa.Connection) -> None: ...
+    def drop_overlap_constraint(self, connection: sa.Connection) -> None:
+        """Remove the constraint against overlapping holds, if it exists."""
 
-    def refuse_overlaps(self, connection: sa.Connection) -> None:
-        """Raises IntegrityError if there is one already."""
+    def create_overlap_constraint(self, connection: sa.Connection) -> None:
+        """Add the constraint against overlapping holds, or raise IntegrityError if some overlap."""
 
     def after_copying(self, connection: sa.Connection, table: sa.Table) -> None:
-        """Make the next id of a table follow the rows that were put in with their own."""
+        """Advance a table's id sequence past the rows that were inserted with explicit ids."""
 
-    def explain(self, error: BaseException) -> DatabaseError:
-        """From the driver's error."""
+    def translate_error(self, error: BaseException) -> DatabaseError:
+        """Return the error to show for an error of the driver, with a remedy if one is known."""

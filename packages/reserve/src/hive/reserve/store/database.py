@@ -1,4 +1,4 @@
-"""An open calendar, and transactions on it."""
+"""The entry point to storage: an open database, and the transactions on it."""
 
 import weakref
 from collections.abc import Callable, Iterator
@@ -19,14 +19,14 @@ from hive.reserve.store.jobs import JobRecords
 from hive.reserve.store.lease import Lease
 from hive.reserve.store.nodes import Registry
 from hive.reserve.store.notices import NoticeRecords
-from hive.reserve.store.postgresql import Postgresql
+from hive.reserve.store.postgresql import PostgresqlBackend
 from hive.reserve.store.readings import PermitRecords, ReadingRecords
 from hive.reserve.store.rules import RuleRecords
 from hive.reserve.store.runs import RunRecords
 from hive.reserve.store.session import CacheGeneration, Session
 from hive.reserve.store.snapshots import SnapshotRecords
-from hive.reserve.store.sqlite import Sqlite
-from hive.reserve.store.upgrade import check_revision, make_current
+from hive.reserve.store.sqlite import SqliteBackend
+from hive.reserve.store.upgrade import check_revision, upgrade_if_needed
 
 Clock = Callable[[], datetime]
 
@@ -34,10 +34,12 @@ TIMEOUT = timedelta(seconds=40)
 
 
 class Transaction:
+    """One database transaction, with an attribute for each kind of stored record."""
+
     def __init__(self, session: Session) -> None:
         self.session = session
         self.now = session.now
-        """For a writer, read under the lock, so that no earlier writer saw a later time."""
+        """The current time. Writers read it under the lock, so they see it in order."""
         self.registry = Registry(session)
         self.bookings = BookingRecords(session, self.registry)
         self.runs = RunRecords(session)
@@ -56,12 +58,12 @@ class Transaction:
         self.receipts = ReceiptRecords(session)
 
     def discard(self) -> None:
-        """Undo everything. Nothing more can be done in this transaction."""
+        """Roll back the transaction. It cannot be used afterwards."""
         self.session.connection.rollback()
 
 
 class Database:
-    """Opening creates or upgrades it. Threads may share one."""
+    """An open calendar database, which threads may share. Opening creates or upgrades it."""
 
     def __init__(
         self,
@@ -71,40 +73,52 @@ class Database:
         clock: Clock | None = None,
         timeout: timedelta = TIMEOUT,
     ) -> None:
-        """`place` is an SQLite file or a PostgreSQL URL. The time is by default the database's."""
+        """Open the database, and bring its schema up to date.
+
+        Args:
+            place: The path of an SQLite file, or a PostgreSQL URL.
+            private: Whether a new SQLite file is readable by its owner only.
+            clock: Returns the current time. By default, the database's own clock is used.
+            timeout: The time limit of one call to the database.
+        """
         timeouts = Timeouts(timeout.total_seconds())
         self.backend: Backend = (
-            Sqlite(place, timeouts, private=private)
+            SqliteBackend(place, timeouts, private=private)
             if isinstance(place, Path)
-            else Postgresql(place, timeouts)
+            else PostgresqlBackend(place, timeouts)
         )
         self._clock = clock
-        self._edition = CacheGeneration("")
+        self._cache = CacheGeneration("")
         weakref.finalize(self, self.backend.engine.dispose)
         with self._connection() as connection:
-            make_current(self.backend, connection)
-            self.backend.after_opening(connection)
+            upgrade_if_needed(self.backend, connection)
+            self.backend.after_open(connection)
 
     @contextmanager
     def transaction(self, *, write: bool) -> Iterator[Transaction]:
-        """Commits if the block ends well, and otherwise leaves no trace. Writers take turns."""
+        """Yield a transaction that commits when the block ends, or rolls back if it raises.
+
+        Only one write transaction runs at a time.
+        """
         with self._connection() as connection, self.backend.transaction(connection, write=write):
-            stamp = self.backend.stamp(connection, write=write)
-            check_revision(self.backend, stamp.revision)
-            if (edition := self._edition).name != stamp.edition:
-                edition = self._edition = CacheGeneration(stamp.edition)
-            now = self._clock() if self._clock else stamp.now
-            yield Transaction(Session(connection, now, edition))
+            state = self.backend.read_state(connection, write=write)
+            check_revision(self.backend, state.revision)
+            if (cache := self._cache).name != state.edition:
+                cache = self._cache = CacheGeneration(state.edition)
+            now = self._clock() if self._clock else state.now
+            yield Transaction(Session(connection, now, cache))
 
     def close(self) -> None:
+        """Close the pooled connections."""
         self.backend.engine.dispose()
 
     @contextmanager
     def _connection(self) -> Iterator[sa.Connection]:
+        """Yield a pooled connection, and turn the driver's errors into DatabaseError."""
         try:
             with self.backend.engine.connect() as connection:
                 yield connection
         except sa.exc.DBAPIError as error:
-            raise self.backend.explain(error.orig or error) from error
+            raise self.backend.translate_error(error.orig or error) from error
         except self.backend.engine.dialect.loaded_dbapi.Error as error:
-            raise self.backend.explain(error) from error
+            raise self.backend.translate_error(error) from error

@@ -1,7 +1,7 @@
 """A PostgreSQL connection on which every call has a deadline.
 
-No setting of the server or of TCP gives one: a host whose processes are stopped still acknowledges
-every packet, and never runs its `statement_timeout`.
+No server or TCP setting provides one: a host whose processes are stopped still acknowledges every
+packet, and never enforces its `statement_timeout`.
 """
 
 import time
@@ -20,30 +20,34 @@ class DeadlineExceededError(psycopg.OperationalError):
 
 
 class DeadlineConnection(psycopg.Connection[Any]):
+    """A psycopg connection that closes itself when the server does not answer in time."""
+
     timeout_s: float
-    """The limit of each call. Whoever connects sets it."""
+    """The time limit of each call. The code that opens the connection must set it."""
 
     @contextmanager
-    def limited_to(self, timeout_s: float) -> Iterator[None]:
-        usual, self.timeout_s = self.timeout_s, timeout_s
+    def override_timeout(self, timeout_s: float) -> Iterator[None]:
+        """Use another time limit for the calls inside the block."""
+        previous, self.timeout_s = self.timeout_s, timeout_s
         try:
             yield
         finally:
-            self.timeout_s = usual
+            self.timeout_s = previous
 
     def wait(self, gen: PQGen[T], *args: Any, **kwargs: Any) -> T:
         """Run one exchange with the server. psycopg does all of its waiting here."""
         try:
-            return super().wait(_Limited(gen, self.timeout_s), *args, **kwargs)  # type: ignore[arg-type]
+            return super().wait(_ExchangeWithDeadline(gen, self.timeout_s), *args, **kwargs)  # type: ignore[arg-type]
         except DeadlineExceededError:
-            self.close()  # A late answer would be taken for that of the next call.
+            self.close()  # A late answer would be mistaken for the next call's answer.
             raise
 
 
-class _Limited:
-    """Wraps an exchange, which psycopg resumes ten times a second even when nothing arrives.
+class _ExchangeWithDeadline:
+    """Checks the deadline whenever psycopg resumes an exchange, which is ten times a second.
 
-    It is no generator, because Ctrl-C would end one before psycopg has cancelled the query.
+    This is a class and not a generator, because Ctrl-C would end a generator before psycopg has
+    cancelled the query.
     """
 
     def __init__(self, exchange: PQGen[Any], timeout_s: float) -> None:

@@ -1,7 +1,8 @@
-"""A PostgreSQL database, in which writers take turns as they do in SQLite.
+"""The PostgreSQL backend, in which writers take one lock in turn, as they do in SQLite.
 
-A constraint can keep two holds apart, but not a user within a quota, and bookings of several GPUs
-deadlock on it. One lock settles all of that, and is held for a few milliseconds at a time.
+A constraint can keep two holds apart, but it cannot keep a user within a quota, and bookings of
+several GPUs would deadlock on it. A single lock solves both problems, and is held for only a few
+milliseconds at a time.
 """
 
 import math
@@ -14,20 +15,20 @@ from typing import Any
 import sqlalchemy as sa
 
 from hive.core import HiveError, InputError
-from hive.reserve.store.backend import DatabaseError, Stamp, Timeouts
+from hive.reserve.store.backend import CalendarState, DatabaseError, Timeouts
 
 MIGRATION_TIMEOUT_S = 3600
 """The deadline for one statement of an upgrade, which may rebuild a very large index."""
 
 _UPGRADE_LOCK = int.from_bytes(b"hive")
 _REMEDIES = {
-    "42501": "Ask its owner for the right to create tables in it, and to read and change them.",
+    "42501": "Ask the database's owner for the right to create, read and change tables in it.",
     "55P03": "Another program keeps it locked. Close that program and try again.",
     "0A000": "Install PostgreSQL's contrib modules, for the extension btree_gist.",
 }
 
 # The clock is read outside the subquery, and so after the wait for the lock.
-_STAMP = """
+_READ_STATE = """
 SELECT version_num, edition, clock_timestamp()
 FROM alembic_version, (SELECT edition FROM calendar {}) AS calendar"""
 
@@ -75,50 +76,58 @@ SELECT EXISTS (
 )"""
 
 
-class Postgresql:
+class PostgresqlBackend:
+    """A calendar in the PostgreSQL database at a URL."""
+
     private = False
 
     def __init__(self, url: str, timeouts: Timeouts) -> None:
-        address = _parse(url)
+        address = _parse_url(url)
         self.location = _without_secrets(address)
         self.engine = _create_engine(address, timeouts)
 
     @contextmanager
     def transaction(self, connection: sa.Connection, *, write: bool) -> Iterator[None]:
+        """Run a block in a transaction. A writer gets its lock in `read_state`."""
         level = "READ COMMITTED" if write else "REPEATABLE READ READ ONLY"
         with connection.begin():
             connection.exec_driver_sql(f"BEGIN ISOLATION LEVEL {level}")
             yield
 
-    def stamp(self, connection: sa.Connection, *, write: bool) -> Stamp:
-        query = _STAMP.format("FOR UPDATE" if write else "")
+    def read_state(self, connection: sa.Connection, *, write: bool) -> CalendarState:
+        """Read the revision, cache generation and server time. A writer also locks the calendar."""
+        query = _READ_STATE.format("FOR UPDATE" if write else "")
         revision, edition, now = connection.exec_driver_sql(query).one()
-        return Stamp(revision, edition, now.astimezone(UTC))
+        return CalendarState(revision, edition, now.astimezone(UTC))
 
     @contextmanager
-    def upgrading(self, connection: sa.Connection) -> Iterator[None]:
+    def upgrade_transaction(self, connection: sa.Connection) -> Iterator[None]:
+        """Run a block under an advisory lock, with a deadline long enough for a migration."""
         with self.transaction(connection, write=True):
             connection.exec_driver_sql(f"SELECT pg_advisory_xact_lock({_UPGRADE_LOCK})")
             driver: Any = connection.connection.driver_connection
-            with driver.limited_to(MIGRATION_TIMEOUT_S):
+            with driver.override_timeout(MIGRATION_TIMEOUT_S):
                 yield
 
-    def before_migrating(self, revision: str) -> None:
-        """Backups of a server are its admin's, and a migration that fails is rolled back."""
+    def before_migration(self, revision: str) -> None:
+        """Do nothing: a server's admin makes its backups, and a failed migration is rolled back."""
 
-    def after_opening(self, connection: sa.Connection) -> None:
-        """Its sessions are set up as they connect."""
+    def after_open(self, connection: sa.Connection) -> None:
+        """Do nothing, because each session is set up when it connects."""
 
-    def refuses_overlaps(self, connection: sa.Connection) -> bool:
+    def has_overlap_constraint(self, connection: sa.Connection) -> bool:
+        """Return whether the exclusion constraint exists and the trigger is enabled."""
         return bool(connection.exec_driver_sql(_IS_ENFORCED).scalar())
 
-    def allow_overlaps(self, connection: sa.Connection) -> None:
+    def drop_overlap_constraint(self, connection: sa.Connection) -> None:
+        """Drop the exclusion constraint and the trigger, if they exist."""
         connection.exec_driver_sql(
             "ALTER TABLE IF EXISTS holds DROP CONSTRAINT IF EXISTS no_overlap"
         )
         connection.exec_driver_sql("DROP FUNCTION IF EXISTS no_overlap_with_relatives CASCADE")
 
-    def refuse_overlaps(self, connection: sa.Connection) -> None:
+    def create_overlap_constraint(self, connection: sa.Connection) -> None:
+        """Create the exclusion constraint and the trigger, and check the existing holds."""
         for statement in (
             "CREATE EXTENSION IF NOT EXISTS btree_gist",
             _CONSTRAINT,
@@ -130,21 +139,23 @@ class Postgresql:
             connection.exec_driver_sql(statement)
 
     def after_copying(self, connection: sa.Connection, table: sa.Table) -> None:
+        """Set the table's id sequence to its largest id."""
         if (column := table.autoincrement_column) is not None:
             sequence = sa.func.pg_get_serial_sequence(table.name, column.name)
             connection.execute(sa.select(sa.func.setval(sequence, sa.func.max(column))))
 
-    def explain(self, error: BaseException) -> DatabaseError:
+    def translate_error(self, error: BaseException) -> DatabaseError:
+        """Return the error to show, with the remedy for the server's SQLSTATE."""
         cause = str(error).partition("\n")[0].rstrip(".")
         state = getattr(error, "sqlstate", None)
-        unreachable = "Check that the server is running, and `[reserve] database`."
+        unreachable = "Check that the server is running and that `[reserve] database` is correct."
         return DatabaseError(
             f"Cannot use the calendar {self.location}: {cause}.",
             remedy=_REMEDIES.get(state) if state else unreachable,
         )
 
 
-def _parse(url: str) -> sa.URL:
+def _parse_url(url: str) -> sa.URL:
     try:
         address = sa.make_url(url)
     except (sa.exc.ArgumentError, ValueError):
@@ -159,9 +170,15 @@ def _parse(url: str) -> sa.URL:
 
 
 def _without_secrets(address: sa.URL) -> str:
-    place = {key: value for key, value in address.query.items() if key in ("host", "port")}
+    host_and_port = {key: value for key, value in address.query.items() if key in ("host", "port")}
     shown = sa.URL.create(
-        "postgresql", address.username, None, address.host, address.port, address.database, place
+        "postgresql",
+        address.username,
+        None,
+        address.host,
+        address.port,
+        address.database,
+        host_and_port,
     )
     return shown.render_as_string()
 
@@ -188,7 +205,7 @@ def _create_engine(address: sa.URL, timeouts: Timeouts) -> sa.Engine:
 
 
 def _socket_options(timeouts: Timeouts) -> dict[str, str]:
-    """Return libpq's options by which a host that is gone, or was restarted, is noticed early."""
+    """Return the libpq options that make it notice early that a host is gone or has restarted."""
     return {
         "connect_timeout": str(math.ceil(timeouts.connect_s)),
         "keepalives_idle": str(math.ceil(timeouts.connect_s / 2)),
@@ -209,7 +226,7 @@ def _connect(
 
 def _ping(timeouts: Timeouts, connection: Any) -> bool:
     """Test a pooled connection. If it fails, the pool drops all of them and connects anew."""
-    with connection.limited_to(timeouts.connect_s):
+    with connection.override_timeout(timeouts.connect_s):
         connection.execute(";")
     return True
 

@@ -1,7 +1,7 @@
-"""Statements that go straight to the driver.
+"""Statements that are compiled once and then sent straight to the driver.
 
-Every booking runs six small ones, on each of which SQLAlchemy would spend longer than SQLite does.
-A query's times go in and come out as numbers.
+Every booking runs six small statements, and SQLAlchemy would spend longer on each than SQLite does.
+Column types are bypassed, so a query takes and returns times as numbers.
 """
 
 from collections.abc import Mapping, Sequence
@@ -17,19 +17,24 @@ from hive.reserve.domain.spans import tick
 
 
 class Prepared:
+    """A statement that is compiled on its first use with each kind of database."""
+
     def __init__(self, statement: sa.ClauseElement) -> None:
         self._statement = statement
         self._compiled: dict[str, tuple[str, dict[str, object]]] = {}
 
     def run(self, connection: sa.Connection, values: Mapping[str, object]) -> Sequence[Any]:
-        """The rows that it gives, as plain tuples."""
+        """Run the query, and return its rows as plain tuples."""
         sql, constants = self._compile(connection.dialect, values)
         cursor = connection.connection.cursor()
         cursor.execute(sql, {**constants, **values})
         return cursor.fetchall()
 
     def insert(self, connection: sa.Connection, values: Mapping[str, object]) -> int:
-        """The new row's id. SQLite had no RETURNING before 3.35, and PostgreSQL has only that."""
+        """Run the insert, and return the new row's id.
+
+        SQLite had no RETURNING before 3.35, and PostgreSQL has no `lastrowid`, so both are handled.
+        """
         sql, _ = self._compile(connection.dialect, values)
         cursor = connection.connection.cursor()
         cursor.execute(
@@ -47,7 +52,7 @@ class Prepared:
 
 
 class Joined(FunctionElement[str]):
-    """The aggregate of a column's values as one text, with commas between them."""
+    """An SQL aggregate that joins a column's values into one comma-separated text."""
 
     type = sa.Text()
     inherit_cache = True

@@ -1,4 +1,4 @@
-"""An SQLite file that several processes, and perhaps several machines, share."""
+"""The SQLite backend, for a file that several processes or even machines share."""
 
 import logging
 import sqlite3
@@ -12,14 +12,14 @@ import psutil
 import sqlalchemy as sa
 
 from hive.core import HiveError, atomic_write
-from hive.reserve.store.backend import DatabaseError, Stamp, Timeouts
+from hive.reserve.store.backend import CalendarState, DatabaseError, Timeouts
 
 COPY_TIMEOUT_S = 30.0
 CACHE_KIB = 32 * 1024
 JOURNAL_LIMIT_BYTES = 4_000_000
-"""A log that has once grown for a snapshot would otherwise keep its old pages for good."""
+"""Without a limit, a WAL that once grew to store a job's snapshot would keep its old pages."""
 
-# WAL needs memory that all users of the file share, so an unknown file system goes without it.
+# WAL needs memory that all users of the file share, so only these file systems get it.
 _LOCAL_FILE_SYSTEMS = frozenset(
     {"apfs", "btrfs", "ext2", "ext3", "ext4", "f2fs", "hfs", "overlay", "tmpfs", "xfs", "zfs"}
 )
@@ -34,7 +34,7 @@ _REMEDIES = {
 
 # A device's live holds never overlap each other, so only the last one that starts before the new
 # end can reach past the new start. That is one index look-up, however long the history.
-_BODY = """
+_TRIGGER_BODY = """
 WHEN NEW.cancelled_at IS NULL
 BEGIN
     SELECT RAISE(ABORT, 'no_overlap: the device is already booked at that time')
@@ -52,12 +52,14 @@ BEGIN
 END"""
 
 _TRIGGERS = {
-    name: f"CREATE TRIGGER {name} AFTER {event} ON holds{_BODY}"
+    name: f"CREATE TRIGGER {name} AFTER {event} ON holds{_TRIGGER_BODY}"
     for name, event in (("no_overlap_on_insert", "INSERT"), ("no_overlap_on_update", "UPDATE"))
 }
 
 
-class Sqlite:
+class SqliteBackend:
+    """A calendar in an SQLite file, which is created if it does not exist."""
+
     def __init__(self, path: Path, timeouts: Timeouts, *, private: bool = False) -> None:
         _create_file(path, private=private)
         self._path = path
@@ -73,22 +75,29 @@ class Sqlite:
 
     @property
     def private(self) -> bool:
+        """Whether the file's permissions keep out everyone but its owner."""
         return not self._path.stat().st_mode & 0o066
 
     @contextmanager
     def transaction(self, connection: sa.Connection, *, write: bool) -> Iterator[None]:
-        """A writer takes the lock first: SQLite waits for it then, but not halfway through."""
+        """Run a block in a transaction.
+
+        A writer takes the lock at the start, because SQLite waits for the lock then but fails at
+        once if it is needed halfway through.
+        """
         with connection.begin():
             connection.exec_driver_sql("BEGIN IMMEDIATE" if write else "BEGIN")
             yield
 
-    def stamp(self, connection: sa.Connection, *, write: bool) -> Stamp:
+    def read_state(self, connection: sa.Connection, *, write: bool) -> CalendarState:
+        """Read the revision and cache generation, and take the time from this machine's clock."""
         query = "SELECT version_num, edition FROM alembic_version, calendar"
         revision, edition = connection.exec_driver_sql(query).one()
-        return Stamp(revision, edition, datetime.now(UTC))
+        return CalendarState(revision, edition, datetime.now(UTC))
 
     @contextmanager
-    def upgrading(self, connection: sa.Connection) -> Iterator[None]:
+    def upgrade_transaction(self, connection: sa.Connection) -> Iterator[None]:
+        """Run a block in a write transaction with foreign keys turned off."""
         # Rebuilding a table needs foreign keys off, which cannot be done inside a transaction.
         # The connection leaves the pool so that nothing else gets it in that state.
         connection.detach()
@@ -97,13 +106,15 @@ class Sqlite:
         with self.transaction(connection, write=True):
             yield
 
-    def before_migrating(self, revision: str) -> None:
+    def before_migration(self, revision: str) -> None:
+        """Copy the file to `NAME.REVISION.backup` beside it."""
         backup = self._path.with_name(f"{self._path.name}.{revision}.backup")
         with atomic_write(backup, private=True) as draft:
             copy_file(self._path, draft)
         logging.getLogger("hive").warning("Upgrading the calendar. Its backup is %s.", backup)
 
-    def after_opening(self, connection: sa.Connection) -> None:
+    def after_open(self, connection: sa.Connection) -> None:
+        """Choose the journal mode: WAL on a local file system, and a rollback journal elsewhere."""
         mode = "WAL" if file_system_of(self._path) in _LOCAL_FILE_SYSTEMS else "DELETE"
         deadline = time.monotonic() + self._timeouts.lock_s
         while True:
@@ -112,28 +123,32 @@ class Sqlite:
                     connection.exec_driver_sql(f"PRAGMA journal_mode = {mode}").close()
                 return
             except sa.exc.OperationalError as error:
-                # The busy timeout does not cover a change of journal.
+                # SQLite's busy timeout does not cover a change of the journal mode.
                 if _result_code(error.orig) != sqlite3.SQLITE_BUSY or time.monotonic() > deadline:
                     raise
                 time.sleep(0.02)
 
-    def refuses_overlaps(self, connection: sa.Connection) -> bool:
-        found = connection.scalars(sa.text("SELECT sql FROM sqlite_master WHERE type = 'trigger'"))
-        return set(_TRIGGERS.values()) <= set(found)
+    def has_overlap_constraint(self, connection: sa.Connection) -> bool:
+        """Return whether both overlap triggers exist with their current text."""
+        stored = connection.scalars(sa.text("SELECT sql FROM sqlite_master WHERE type = 'trigger'"))
+        return set(_TRIGGERS.values()) <= set(stored)
 
-    def allow_overlaps(self, connection: sa.Connection) -> None:
+    def drop_overlap_constraint(self, connection: sa.Connection) -> None:
+        """Drop the overlap triggers, if they exist."""
         for name in _TRIGGERS:
             connection.exec_driver_sql(f"DROP TRIGGER IF EXISTS {name}")
 
-    def refuse_overlaps(self, connection: sa.Connection) -> None:
+    def create_overlap_constraint(self, connection: sa.Connection) -> None:
+        """Create the overlap triggers, and run them on every existing hold."""
         for statement in _TRIGGERS.values():
             connection.exec_driver_sql(statement)
         connection.exec_driver_sql("UPDATE holds SET ends_at = ends_at")
 
     def after_copying(self, connection: sa.Connection, table: sa.Table) -> None:
-        """SQLite goes on from the largest id by itself."""
+        """Do nothing, because SQLite continues from the largest id by itself."""
 
-    def explain(self, error: BaseException) -> DatabaseError:
+    def translate_error(self, error: BaseException) -> DatabaseError:
+        """Return the error to show, with the remedy for SQLite's result code."""
         return DatabaseError(
             f"Cannot use the calendar {self._path}: {error}.",
             remedy=_REMEDIES.get(_result_code(error)),
@@ -141,7 +156,7 @@ class Sqlite:
 
 
 def copy_file(source: Path, target: Path) -> None:
-    """One moment of a database that may be in use, as a file that needs no log beside it."""
+    """Write a consistent copy of a database that may be in use, as a file that needs no WAL."""
     try:
         with (
             closing(_connect(source, COPY_TIMEOUT_S)) as original,
@@ -154,14 +169,17 @@ def copy_file(source: Path, target: Path) -> None:
 
 
 def file_system_of(path: Path) -> str | None:
-    """Its type, such as `ext4` or `nfs4`. Of several mounts on one folder, the last one counts."""
+    """Return the type of the file system that holds the path, such as `ext4` or `nfs4`.
+
+    If several are mounted on one folder, the last one counts.
+    """
     types = {Path(mount.mountpoint): mount.fstype for mount in psutil.disk_partitions(all=True)}
     real = path.resolve()
     return next((types[folder] for folder in (real, *real.parents) if folder in types), None)
 
 
 def _create_file(path: Path, *, private: bool) -> None:
-    """SQLite would make it 0644, which neither hides it nor lets a group write to it."""
+    """Create the file if it is missing, since SQLite's 0644 is neither private nor shareable."""
     try:
         path.parent.mkdir(parents=True, exist_ok=True)
         with suppress(FileExistsError):
@@ -187,5 +205,5 @@ def _connect(path: Path, timeout_s: float) -> sqlite3.Connection:
 
 
 def _result_code(error: BaseException | None) -> int:
-    """The primary code, which is the low byte of the extended one."""
+    """Return SQLite's primary result code, which is the low byte of the extended one."""
     return getattr(error, "sqlite_errorcode", 0) & 0xFF

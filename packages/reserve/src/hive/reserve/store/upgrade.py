@@ -1,7 +1,8 @@
-"""Brings a database to the current schema, once, however many processes open it together.
+"""Schema upgrades, which run once even if many processes open the database together.
 
-The rule against overlaps belongs to no migration. Alembic drops an SQLite table's triggers silently
-when it rebuilds the table, so the rule is taken off before every upgrade and put back after it.
+The constraint against overlapping holds belongs to no migration. Alembic silently drops an SQLite
+table's triggers when it rebuilds the table, so the constraint is dropped before every upgrade and
+created again after it.
 """
 
 import logging
@@ -21,11 +22,12 @@ _log = logging.getLogger("hive")
 _alembic_in_use = threading.Lock()  # Alembic keeps the running migration in module globals.
 
 
-def make_current(backend: Backend, connection: sa.Connection) -> None:
+def upgrade_if_needed(backend: Backend, connection: sa.Connection) -> None:
+    """Create or migrate the schema, and restore the overlap constraint if it is missing."""
     with backend.transaction(connection, write=False):
         if _is_current(backend, connection):
             return
-    with backend.upgrading(connection):
+    with backend.upgrade_transaction(connection):
         if not _is_current(backend, connection):
             _upgrade(backend, connection)
 
@@ -49,11 +51,13 @@ def check_revision(backend: Backend, revision: str) -> None:
 
 
 def _is_current(backend: Backend, connection: sa.Connection) -> bool:
-    return _revision(backend, connection) == REVISIONS[-1] and backend.refuses_overlaps(connection)
+    return _revision(backend, connection) == REVISIONS[-1] and backend.has_overlap_constraint(
+        connection
+    )
 
 
 def _revision(backend: Backend, connection: sa.Connection) -> str | None:
-    """None for an empty database. One that this release must not touch is refused."""
+    """Return the database's format, or None if it is empty. Refuse one that hive cannot open."""
     tables = set(sa.inspect(connection).get_table_names())
     if not tables:
         return None
@@ -73,15 +77,15 @@ def _upgrade(backend: Backend, connection: sa.Connection) -> None:
         message = "The calendar %s had lost its rule against overlaps. Restoring it."
         _log.warning(message, backend.location)
     elif revision:
-        backend.before_migrating(revision)
-    backend.allow_overlaps(connection)
+        backend.before_migration(revision)
+    backend.drop_overlap_constraint(connection)
     _migrate(connection)
     try:
-        backend.refuse_overlaps(connection)
+        backend.create_overlap_constraint(connection)
     except sa.exc.IntegrityError as error:
         raise HiveError(
-            f"The calendar {backend.location} has overlapping bookings, so something else has "
-            "changed it.",
+            f"The calendar {backend.location} has overlapping bookings, which means that "
+            "another program has changed it.",
             remedy="Restore it from a backup, or delete the overlapping rows of its table `holds`.",
         ) from error
 

@@ -1,1 +1,1 @@
-"""The import of a TensorHive installation."""
+"""The importer for a TensorHive installation."""

@@ -1,4 +1,4 @@
-"""Which of TensorHive's hosts the inventory has, and which GPUs each host has."""
+"""The mapping from TensorHive's hosts and GPUs to hive's nodes and devices."""
 
 import itertools
 from collections.abc import Iterable, Mapping, Sequence
@@ -13,18 +13,20 @@ from hive.reserve.domain.nodes import Gpu
 
 @dataclass(frozen=True)
 class Hosts:
+    """The result of matching TensorHive's hosts file against the inventory."""
+
     nodes: list[Node]
-    """Whether or not the inventory has them yet."""
+    """A node for each host in the file, whether or not the inventory has it yet."""
     new: dict[str, Mapping[str, Any]]
-    """The settings of those that it lacks."""
+    """The settings of each host that the inventory lacks, by host name."""
     by_hostname: dict[str, Node]
-    """With the rest of the inventory, since the database may name hosts that the file does not."""
+    """Nodes by name and address, including the inventory's, as the database may name any host."""
     differing: dict[str, list[str]]
-    """For each host that the inventory has already, the keys to which it gives other values."""
+    """For each host that the inventory already has, the settings whose values differ there."""
 
 
 def match_hosts(file: Path, inventory: Inventory) -> Hosts:
-    """A host is a node of the inventory if it has that node's name, or its address and port."""
+    """Match each host to the inventory's node with the same name, or the same address and port."""
     listed = [node for node in inventory if node.source != "local"]
     by_address = {(node.address, node.port or 22): node for node in listed}
     by_name = {node.name: node for node in listed}
@@ -41,8 +43,8 @@ def match_hosts(file: Path, inventory: Inventory) -> Hosts:
 
 
 def _differing_keys(node: Node, table: Mapping[str, Any]) -> list[str]:
-    own = {"user": node.user, "port": node.port or 22, "jump": node.jump}
-    return [key for key, value in table.items() if own[key] != value]
+    current = {"user": node.user, "port": node.port or 22, "jump": node.jump}
+    return [key for key, value in table.items() if current[key] != value]
 
 
 def locate_gpus(
@@ -51,9 +53,12 @@ def locate_gpus(
     readings: Iterable[NodeReading],
     known: Iterable[Gpu],
 ) -> dict[str, Gpu]:
-    """By UUID. What a node says counts most, then the calendar, and last TensorHive's records."""
-    seen = (gpu for reading in readings for gpu in _seen(reading))
-    by_id = {gpu.id: gpu for gpu in (*known, *seen)}
+    """Return the GPUs whose node is known, by UUID.
+
+    A node's own reading takes precedence, then the calendar, and last TensorHive's records.
+    """
+    probed = (gpu for reading in readings for gpu in _whole_gpus(reading))
+    by_id = {gpu.id: gpu for gpu in (*known, *probed)}
     gpus = {gpu.uuid or gpu.id: gpu for gpu in by_id.values()}
     on_node = {(gpu.node_id, gpu.uuid): gpu for gpu in by_id.values()}
     taken = {(gpu.node_id, gpu.index) for gpu in by_id.values()}
@@ -63,7 +68,7 @@ def locate_gpus(
         if on_its_host := on_node.get((node.id, row["id"])):  # Several nodes may report one UUID.
             gpus[row["id"]] = on_its_host
         elif row["id"] not in gpus:
-            # TensorHive keeps no numbers. The first reading of the node corrects this one.
+            # TensorHive stores no GPU index. The first reading of the node corrects this guess.
             index = next(i for i in itertools.count() if (node.id, i) not in taken)
             taken.add((node.id, index))
             gpus[row["id"]] = Gpu(
@@ -77,7 +82,7 @@ def locate_gpus(
     return gpus
 
 
-def _seen(reading: NodeReading) -> list[Gpu]:
+def _whole_gpus(reading: NodeReading) -> list[Gpu]:
     return [
         Gpu(
             id=device.id,

@@ -1,4 +1,7 @@
-"""A TensorHive job, which is tasks that start together on named hosts, as one shell line."""
+"""The conversion of a TensorHive job into a hive job with a single shell line.
+
+A TensorHive job is a set of tasks that start together on named hosts.
+"""
 
 import re
 import shlex
@@ -10,7 +13,7 @@ from hive.core import InputError, Node
 from hive.reserve.compat.tensorhive.files import Row, Tables
 from hive.reserve.domain.jobs import CommandSpec, JobSpec, NodeConstraint
 
-USUAL_DURATION = timedelta(days=1)
+DEFAULT_DURATION = timedelta(days=1)
 
 _DEVICES = re.compile(r"""\bCUDA_VISIBLE_DEVICES=(["']?)([0-9]+(?:,[0-9]+)*)\1(?= |;|$)""")
 _WAIT = 'status=0; for task in $tasks; do wait "$task" || status=$?; done; exit $status'
@@ -23,28 +26,34 @@ class _Task:
 
     @property
     def gpus(self) -> set[int]:
-        return {int(n) for found in _DEVICES.finditer(self.line) for n in found[2].split(",")}
+        """The GPU indexes that the task sets in CUDA_VISIBLE_DEVICES."""
+        return {int(n) for match in _DEVICES.finditer(self.line) for n in match[2].split(",")}
 
 
-def definition_of(
+def build_job_spec(
     title: str | None,
     duration: timedelta | None,
     rows: Sequence[Row],
     tables: Tables,
     nodes: Mapping[str, Node],
 ) -> JobSpec:
-    """It asks for as many GPUs on each of its hosts as its tasks use on any one."""
+    """Return the spec of a job that runs these task rows.
+
+    The job asks for the same number of GPUs on every host: the most that its tasks use on any one.
+    """
     if not rows:
         raise InputError("It has no task.")
-    tasks = [_Task(_node(row, nodes), _line(row, tables)) for row in rows]
+    tasks = [_Task(_node(row, nodes), _task_line(row, tables)) for row in rows]
     used: dict[str, set[int]] = {}
     for task in tasks:
         used.setdefault(task.node.id, set()).update(task.gpus)
     return JobSpec(
-        work=CommandSpec(command=_alone(tasks[0]) if len(tasks) == 1 else _together(tasks, used)),
+        work=CommandSpec(
+            command=_single_task_line(tasks[0]) if len(tasks) == 1 else _parallel_line(tasks, used)
+        ),
         count=max(1, *map(len, used.values())),
         nodes=len(used),
-        duration=duration or USUAL_DURATION,
+        duration=duration or DEFAULT_DURATION,
         where=NodeConstraint(nodes=tuple(used)),
         title=title,
     )
@@ -56,9 +65,11 @@ def _node(row: Row, nodes: Mapping[str, Node]) -> Node:
     return nodes[host]
 
 
-def _line(row: Row, tables: Tables) -> str:
-    """TensorHive gives a shell these parts unquoted, so that is what they mean."""
-    names = {one["id"]: str(one.get("name") or "") for one in tables["command_segments"]}
+def _task_line(row: Row, tables: Tables) -> str:
+    """Return a task's shell line. Its parts stay unquoted, because TensorHive ran them that way."""
+    names = {
+        segment["id"]: str(segment.get("name") or "") for segment in tables["command_segments"]
+    }
     links = (link for link in tables["cmd_segment2task"] if link.get("task_id") == row["id"])
     variables, parameters = [], []
     for link in sorted(links, key=lambda link: abs(_index(link))):
@@ -74,20 +85,24 @@ def _index(link: Row) -> int:
     return index if isinstance(index := link.get("_index"), int) else 0
 
 
-def _alone(task: _Task) -> str:
+def _single_task_line(task: _Task) -> str:
+    """Return the line of a job's only task, without its own CUDA_VISIBLE_DEVICES."""
     return re.sub(rf"(?:export )?{_DEVICES.pattern};? ?(?:&& )?", "", task.line).strip()
 
 
-def _together(tasks: Sequence[_Task], used: Mapping[str, set[int]]) -> str:
-    """The GPUs that a task named become those in the same places among the job's."""
+def _parallel_line(tasks: Sequence[_Task], used: Mapping[str, set[int]]) -> str:
+    """Return a line that runs all the tasks in parallel and waits for them.
+
+    The GPU indexes that a task named are mapped, in order, to the GPUs that the job is given.
+    """
 
     def start(task: _Task) -> str:
-        def own(found: re.Match[str]) -> str:
+        def remap(match: re.Match[str]) -> str:
             order = sorted(used[task.node.id])
-            places = ",".join(str(order.index(int(n)) + 1) for n in found[2].split(","))
-            return f'CUDA_VISIBLE_DEVICES=$(echo "$gpus" | cut -d, -f{places})'
+            positions = ",".join(str(order.index(int(n)) + 1) for n in match[2].split(","))
+            return f'CUDA_VISIBLE_DEVICES=$(echo "$gpus" | cut -d, -f{positions})'
 
-        line = f'(eval {shlex.quote(_DEVICES.sub(own, task.line))}) & tasks="$tasks $!"'
+        line = f'(eval {shlex.quote(_DEVICES.sub(remap, task.line))}) & tasks="$tasks $!"'
         if len(used) == 1:
             return line
         return f'if [ "$HIVE_NODE" = {shlex.quote(task.node.name)} ]; then {line}; fi'

@@ -1,6 +1,6 @@
-"""Alembic runs this file, inside the upgrade's transaction.
+"""The script that Alembic runs to apply the migrations, inside the upgrade's transaction.
 
-Each new script in `versions` is also added to `upgrade.REVISIONS`.
+Add the revision of each new script in `versions` to `upgrade.REVISIONS` too.
 """
 
 from alembic import context

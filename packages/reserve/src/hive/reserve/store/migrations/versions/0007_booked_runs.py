@@ -1,4 +1,4 @@
-"""The runs that were started in bookings."""
+"""Add the table of the runs that were started in bookings."""
 
 import sqlalchemy as sa
 from alembic import op
@@ -8,6 +8,7 @@ down_revision = "0006"
 
 
 def upgrade() -> None:
+    """Create `booked_runs` and its indexes."""
     op.create_table(
         "booked_runs",
         sa.Column("id", sa.Integer, primary_key=True),

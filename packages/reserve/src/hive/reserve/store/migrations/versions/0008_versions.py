@@ -1,4 +1,4 @@
-"""The versions of bookings, users, groups, rules and maintenance."""
+"""Add version numbers to bookings, users, groups, rules and maintenance."""
 
 import sqlalchemy as sa
 from alembic import op
@@ -20,6 +20,7 @@ GROUP BY subject
 
 
 def upgrade() -> None:
+    """Add the version columns and table, and derive their values from the audit log."""
     op.add_column("bookings", sa.Column("version", sa.Integer, nullable=False, server_default="1"))
     op.add_column("bookings", sa.Column("changed_at", sa.BigInteger))
     op.create_table(
@@ -27,7 +28,7 @@ def upgrade() -> None:
         sa.Column("subject", sa.Text, primary_key=True),
         sa.Column("changes", sa.Integer, nullable=False),
     )
-    op.execute(_REMOVED_USERS)  # They may not sign up again.
+    op.execute(_REMOVED_USERS)  # This keeps removed users from signing up again.
     # A calendar program that has an earlier export of a booking must see the next one as newer.
     connection = op.get_bind()
     changed = [
