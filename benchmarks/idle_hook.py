@@ -1,4 +1,4 @@
-"""What the idle profiling hook adds to a PyTorch step, in runs that hive starts. Needs PyTorch.
+"""Measures what the idle profiling hook adds to a PyTorch step. Needs PyTorch.
 
 Two processes can differ by more than 1% for no reason, so one process measures both: it takes turns
 between blocks of steps with the hook, and blocks with its thread parked and its step counter taken
@@ -27,14 +27,14 @@ model = nn.Sequential(nn.Linear(256, 256), nn.ReLU(), nn.Linear(256, 256), nn.Re
 optimizer, x = torch.optim.SGD(model.parameters(), lr=0), torch.rand(64, 256)
 
 hooks = sys.modules["torch.optim.optimizer"]._global_optimizer_post_hooks
-ours = dict(hooks)
-assert len(ours) == 1, "This run has no hook."
+hive_hooks = dict(hooks)
+assert len(hive_hooks) == 1, "This run has no hook."
 Watcher, awake = sys.modules["_hive_hook"].Watcher, threading.Event()
-look = Watcher.take_requests
-Watcher.take_requests = lambda self: awake.wait() and look(self)
+poll = Watcher._read_requests
+Watcher._read_requests = lambda self: awake.wait() and poll(self)
 
 def block(hooked):
-    hooks.update(ours) if hooked else hooks.clear()
+    hooks.update(hive_hooks) if hooked else hooks.clear()
     awake.set() if hooked else awake.clear()
     began = time.perf_counter()
     for _ in range(20):
@@ -54,7 +54,7 @@ print(json.dumps(rounds))
 
 
 def measure(seconds: float) -> list[list[float]]:
-    """Seconds a step, without the hook and with it, for each round."""
+    """Return the seconds per step in each round, without the hook and with it."""
     with tempfile.TemporaryDirectory() as home:
         command = [HIVE, "cluster", "run", "--", sys.executable, "-c", JOB, str(seconds)]
         env = os.environ | {"HIVE_HOME": home}
@@ -63,6 +63,7 @@ def measure(seconds: float) -> list[list[float]]:
 
 
 def main() -> int:
+    """Print the overhead, and return 1 if it misses the target."""
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--seconds", type=float, default=30)
     rounds = measure(parser.parse_args().seconds)

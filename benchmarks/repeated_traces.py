@@ -1,4 +1,4 @@
-"""Long traces made of a real one, played again and again. The layout stays as it was written."""
+"""Makes long traces by repeating a real one, keeping the layout that it was written in."""
 
 import gzip
 import re
@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from hive.profiler.formats.planes import Plane, Space
-from hive.profiler.formats.wire import PADDING, SIZED, VARINT, Field, Wire, tag
+from hive.profiler.formats.wire import PADDING, SIZED, VARINT, Field, WireReader, tag
 
 _SHIFTED = re.compile(
     rb'("ts": |"correlation": |"External id": |"id": |"Ev Idx": |ProfilerStep#)(\d+)'
@@ -17,9 +17,10 @@ _OFFSET = tag(2, VARINT)
 
 
 def repeat_kineto(source: Path, target: Path, size: int) -> None:
+    """Write a Kineto trace of at least `size` bytes, shifting each copy's times and ids."""
     text = gzip.decompress(source.read_bytes())
     start, end = text.index(b"[", text.index(b'"traceEvents"')) + 1, text.rindex(b"]")
-    numbers = [(found[1], int(found[2])) for found in _SHIFTED.finditer(text, start, end)]
+    numbers = [(match[1], int(match[2])) for match in _SHIFTED.finditer(text, start, end)]
     template = _SHIFTED.sub(rb"\1%d", text[start:end].replace(b"%", b"%%").rstrip())
     times = [number for key, number in numbers if key == b'"ts": ']
     steps = sum(key == b"ProfilerStep#" for key, _ in numbers)
@@ -34,8 +35,9 @@ def repeat_kineto(source: Path, target: Path, size: int) -> None:
 
 
 def repeat_xspace(source: Path, target: Path, size: int) -> None:
+    """Write an XSpace of about `size` bytes, shifting each copy's times and ids."""
     data = source.read_bytes()
-    wire = Wire(bytearray(data + bytes(PADDING)))
+    wire = WireReader(bytearray(data + bytes(PADDING)))
     space = Space(wire)
     lines = [line for plane in space.planes for line in plane.lines()]
     period = max(int((e.offset_ps + e.duration_ps).max()) for n in lines for e in n.events(()))
@@ -55,7 +57,7 @@ def repeat_xspace(source: Path, target: Path, size: int) -> None:
 
 
 class _Repeater:
-    def __init__(self, wire: Wire, copies: int, period_ps: int) -> None:
+    def __init__(self, wire: WireReader, copies: int, period_ps: int) -> None:
         self._wire, self._copies, self._period_ps = wire, copies, period_ps
 
     def plane(self, field: Field, plane: Plane) -> bytes:
@@ -78,20 +80,22 @@ class _Repeater:
         for field, raw in _fields(self._wire, event.value, event.end):
             stat = list(self._wire.fields(field.value, field.end)) if field.tag == _STAT else []
             if field.tag == _OFFSET:
-                columns.append(self._counted_on(field, self._period_ps))
+                columns.append(self._shifted_copies(field, self._period_ps))
             elif len(stat) == 2 and (shift := shifts.get(stat[0].value)):
                 key = self._wire.content(field.value, stat[0].end)
-                columns.append([_sized(_STAT, [key, n]) for n in self._counted_on(stat[1], shift)])
+                columns.append(
+                    [_sized(_STAT, [key, n]) for n in self._shifted_copies(stat[1], shift)]
+                )
             else:
                 columns.append([raw] * self._copies)
         return [_sized(_EVENT, list(parts)) for parts in zip(*columns, strict=True)]
 
-    def _counted_on(self, field: Field, shift: int) -> list[bytes]:
+    def _shifted_copies(self, field: Field, shift: int) -> list[bytes]:
         values = (field.value + copy * shift for copy in range(self._copies))
         return [bytes([field.tag]) + _varint(value) for value in values]
 
 
-def _fields(wire: Wire, start: int, end: int) -> Iterator[tuple[Field, bytes]]:
+def _fields(wire: WireReader, start: int, end: int) -> Iterator[tuple[Field, bytes]]:
     for field in wire.fields(start, end):
         yield field, wire.content(start, field.end)
         start = field.end

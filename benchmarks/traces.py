@@ -1,4 +1,4 @@
-"""The whole `hive profile report` process against its peers, on real traces repeated to 200 MB.
+"""Times the whole `hive profile report` process against its peers, on 200 MB of real traces.
 
 kineto  against Holistic Trace Analysis, which gives the same breakdown, overlap and top kernels
 xspace  against XProf's hlo_stats, on a TPU trace and on a GPU trace
@@ -51,6 +51,8 @@ Command = list[str | Path]
 
 
 class Cost(NamedTuple):
+    """The wall time, CPU time and peak memory of one process."""
+
     wall_s: float
     cpu_s: float
     peak_mb: float
@@ -59,7 +61,8 @@ class Cost(NamedTuple):
         return f"{self.wall_s:.2f} s, {self.cpu_s:.2f} s of CPU, {self.peak_mb:,.0f} MB"
 
 
-def cost_of(command: Command) -> tuple[Cost, bytes]:
+def measure(command: Command) -> tuple[Cost, bytes]:
+    """Run a command, and return its cost and output."""
     with tempfile.TemporaryFile() as output, tempfile.TemporaryFile() as errors:
         started = time.perf_counter()
         process = subprocess.Popen(command, stdout=output, stderr=errors)
@@ -75,28 +78,33 @@ def cost_of(command: Command) -> tuple[Cost, bytes]:
 
 
 def report(file: Path) -> Cost:
-    cost, output = cost_of([HIVE, "profile", "report", file, "--json"])
+    """Return the cost of `hive profile report` on a file."""
+    cost, output = measure([HIVE, "profile", "report", file, "--json"])
     if not json.loads(output)["devices"]:
         sys.exit(f"The report of {file.name} has no devices.")
     return cost
 
 
 def side_by_side(title: str, file: Path, peer: Command, rounds: int) -> tuple[Cost, Cost]:
-    runs = [(report(file), cost_of(peer)[0]) for _ in range(rounds)]
-    ours, theirs = (
+    """Run hive and a peer in turns, and return the median cost of each."""
+    runs = [(report(file), measure(peer)[0]) for _ in range(rounds)]
+    hive_cost, peer_cost = (
         Cost(*map(statistics.median, zip(*costs, strict=True))) for costs in zip(*runs, strict=True)
     )
-    print(f"{title}, {file.stat().st_size / 10**6:.0f} MB\n  hive: {ours}\n  peer: {theirs}")
-    return ours, theirs
+    print(
+        f"{title}, {file.stat().st_size / 10**6:.0f} MB\n  hive: {hive_cost}\n  peer: {peer_cost}"
+    )
+    return hive_cost, peer_cost
 
 
 def at_least(what: str, ratio: float, target: float) -> bool:
+    """Print a ratio, and return whether it meets its target."""
     print(f"  {what}, peer to hive: {ratio:.1f} (target: at least {target})")
     return ratio >= target
 
 
 def repeated(source: Path, folder: Path, size: int) -> Path:
-    """Made in another process, since a child's peak memory starts at its parent's."""
+    """Return a long trace, made in another process since a child inherits its parent's peak."""
     folder.mkdir(parents=True, exist_ok=True)
     file = folder / source.name.removesuffix(".gz")
     if not file.exists():
@@ -112,27 +120,32 @@ def _repeat(source: Path, file: Path, size: int) -> None:
 
 
 def kineto(folder: Path, peers: str, rounds: int) -> list[bool]:
+    """Compare time and memory with Holistic Trace Analysis."""
     file = repeated(KINETO, folder / "kineto", SIZE)
     peer: Command = [peers, "-c", HTA, file.parent]
-    ours, theirs = side_by_side("Kineto, against Holistic Trace Analysis", file, peer, rounds)
+    hive_cost, peer_cost = side_by_side(
+        "Kineto, against Holistic Trace Analysis", file, peer, rounds
+    )
     return [
-        at_least("time", theirs.wall_s / ours.wall_s, 8),
-        at_least("memory", theirs.peak_mb / ours.peak_mb, 5),
+        at_least("time", peer_cost.wall_s / hive_cost.wall_s, 8),
+        at_least("memory", peer_cost.peak_mb / hive_cost.peak_mb, 5),
     ]
 
 
 def xspace(folder: Path, peers: str, rounds: int) -> list[bool]:
+    """Compare CPU time and memory with XProf."""
     met = []
     for name, source in XSPACES.items():
         file = repeated(source, folder / name, SIZE)
         peer: Command = [peers, "-c", XPROF, file]
-        ours, theirs = side_by_side(f"{name} XSpace, against XProf", file, peer, rounds)
-        met.append(at_least("CPU time", theirs.cpu_s / ours.cpu_s, 3))
-        met.append(at_least("memory", theirs.peak_mb / ours.peak_mb, 4))
+        hive_cost, peer_cost = side_by_side(f"{name} XSpace, against XProf", file, peer, rounds)
+        met.append(at_least("CPU time", peer_cost.cpu_s / hive_cost.cpu_s, 3))
+        met.append(at_least("memory", peer_cost.peak_mb / hive_cost.peak_mb, 4))
     return met
 
 
 def large(folder: Path, peers: str, rounds: int) -> list[bool]:
+    """Check the peak memory for a 2 GB Kineto file."""
     file = repeated(KINETO, folder / "large", LARGE_SIZE)
     cost = report(file)
     print(f"Kineto, {file.stat().st_size / 10**6:,.0f} MB")
@@ -141,6 +154,7 @@ def large(folder: Path, peers: str, rounds: int) -> list[bool]:
 
 
 def main() -> int:
+    """Run the chosen benchmarks, and return 1 if any misses its target."""
     parts = {part.__name__: part for part in (kineto, xspace, large)}
     parser = argparse.ArgumentParser(
         description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter

@@ -1,4 +1,4 @@
-"""Traces as they really come, and as a fuzzer leaves them."""
+"""Traces with the damage that real recorders cause, and with random damage."""
 
 import contextlib
 import gzip
@@ -13,9 +13,8 @@ from hypothesis import strategies as st
 
 from hive.core import InputError
 from hive.profiler import analyze, compare, protos, read
-from hive.profiler.formats import chunks, planes, wire
-from hive.profiler.report.prose import report_lines
-from hive.profiler.report.tables import report_tables
+from hive.profiler.formats import json_chunks, planes, wire
+from hive.profiler.report.text import report_lines, report_tables
 
 FUZZ_ROUNDS = int(os.environ.get("HIVE_TEST_FUZZ_ROUNDS", "150"))
 reusing_the_folder = settings(
@@ -47,25 +46,25 @@ def xspace(events=40):
 
     def plane(name, line, op, **values):
         stat = [{"type": stats.index(key) + 1, **value} for key, value in values.items()]
-        each = [
+        line_events = [
             {"type": 1, "offset_ps": n * 10**7, "duration_ps": 2 * 10**6, "stats": stat}
             for n in range(1, events + 1)
         ]
         return protos.encode(
             "Plane",
             name=name,
-            lines=[protos.encode("Line", name=line, timestamp_ns=5, events=each)],
+            lines=[protos.encode("Line", name=line, timestamp_ns=5, events=line_events)],
             event_types=[{"key": 1, "value": {"name": op}}],
             stat_types=stat_types,
         )
 
-    one = {"signed": 1}
+    stat_of_1 = {"signed": 1}
     memory = {"bytes_allocated": {"signed": 4096}, "allocator_name": {"text": b"GPU_0_bfc"}}
-    host = plane("/host:CPU", "python", b"train", step_num=one, _r=one, **memory)
+    host = plane("/host:CPU", "python", b"train", step_num=stat_of_1, _r=stat_of_1, **memory)
     return protos.encode("Space", planes=[host, plane("/device:GPU:0", "Stream #1", b"gemm")])
 
 
-@pytest.mark.parametrize("place", [0, 1, 2])
+@pytest.mark.parametrize("index", [0, 1, 2])
 @pytest.mark.parametrize(
     ("written", "name"),
     [
@@ -76,8 +75,8 @@ def xspace(events=40):
         (b"a\xff\x00\nb", "a\ufffd\0\nb"),
     ],
 )
-def test_an_unescaped_name_is_repaired(written, name, place):
-    report = report_of(kineto(*(event(written if n == place else b"ok", n) for n in range(3))))
+def test_an_unescaped_name_is_repaired(written, name, index):
+    report = report_of(kineto(*(event(written if n == index else b"ok", n) for n in range(3))))
     assert {op.name: op.calls for op in report.top_ops} == {"ok": 2, name: 1}
     assert report.devices[0].rank == 3
     assert [text[-18:] for text in report.warnings] == [" were repaired: 1."]
@@ -88,8 +87,8 @@ def test_an_unescaped_name_is_repaired(written, name, place):
     names=st.lists(st.text('"\\{[ a\x01', max_size=6), min_size=1, max_size=6),
     chunk=st.integers(1, 400),
 )
-def test_no_event_is_lost_to_its_name(monkeypatch, names, chunk):
-    monkeypatch.setattr(chunks, "CHUNK_BYTES", chunk)
+def test_special_characters_in_names_lose_no_events(monkeypatch, names, chunk):
+    monkeypatch.setattr(json_chunks, "CHUNK_BYTES", chunk)
     events = [event(name.encode(), 10 * n) for n, name in enumerate(names * 8)]
     (device,) = report_of(kineto(*events)).devices
     assert (device.rank, device.compute_us) == (3, 2 * len(events))
@@ -111,7 +110,7 @@ def test_other_invalid_json_is_repaired(content):
     assert "were repaired" in report.warnings[0]
 
 
-def test_an_event_beyond_repair_costs_only_itself():
+def test_an_event_beyond_repair_is_skipped_and_the_rest_are_read():
     report = report_of(kineto(event(b"a", 1), event(b"b", "1x1"), event(b"c", 5)))
     assert [op.name for op in report.top_ops] == ["a", "c"]
     assert "beyond repair were left out: 1." in report.warnings[0]
@@ -122,7 +121,7 @@ def test_a_file_that_is_cut_anywhere_gives_its_whole_events():
     content = kineto(*events)
     for size in range(content.index(events[1]), len(content), 3):
         report = report_of(content[:size])
-        assert report.devices[0].events == sum(one in content[:size] for one in events)
+        assert report.devices[0].events == sum(text in content[:size] for text in events)
         assert report.devices[0].rank == 3
         assert "cut off" in report.warnings[0]
 
@@ -147,7 +146,7 @@ def test_a_cut_off_xspace_is_read_as_far_as_it_goes():
 def test_an_xspace_reads_the_same_in_any_batches(monkeypatch, guess_from):
     expected = report_of(xspace())
     monkeypatch.setattr(planes, "_BATCH_BYTES", 100)
-    monkeypatch.setattr(wire, "_WORTH_A_GUESS", guess_from)
+    monkeypatch.setattr(wire, "_MIN_BYTES_TO_GUESS", guess_from)
     assert report_of(xspace()) == expected
 
 
@@ -192,12 +191,12 @@ JSON_SEED = kineto(
 PATCHES = [b"e400", b"e14", b"9" * 30, b"-", b"0", b"null", b'"', b"]", b"}", b"\xff" * 9, b"\0"]
 
 
-def mangled(content, chance):
-    for _ in range(chance.randint(1, 4)):
-        place, other = (chance.randrange(len(content) + 1) for _ in range(2))
-        patch = chance.choice([chance.choice(PATCHES), chance.randbytes(1), content[other:][:80]])
-        dropped = chance.choice([0, 1, len(patch), len(patch), len(patch), 50])
-        content = content[:place] + patch + content[place + dropped :]
+def mangled(content, rng):
+    for _ in range(rng.randint(1, 4)):
+        index, other = (rng.randrange(len(content) + 1) for _ in range(2))
+        patch = rng.choice([rng.choice(PATCHES), rng.randbytes(1), content[other:][:80]])
+        dropped = rng.choice([0, 1, len(patch), len(patch), len(patch), 50])
+        content = content[:index] + patch + content[index + dropped :]
     return content
 
 
@@ -206,7 +205,7 @@ def mangled(content, chance):
     "seed", [JSON_SEED, gzip.compress(JSON_SEED, mtime=0), xspace(5)], ids=["json", "gz", "xspace"]
 )
 def test_a_mangled_trace_gives_a_report_or_an_input_error(monkeypatch, seed):
-    monkeypatch.setattr(wire, "_WORTH_A_GUESS", 0)
+    monkeypatch.setattr(wire, "_MIN_BYTES_TO_GUESS", 0)
     Path("whole").write_bytes(seed)
     whole = read("whole")
     for number in range(FUZZ_ROUNDS):

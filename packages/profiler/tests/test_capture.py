@@ -1,4 +1,4 @@
-"""What a real profiler cannot be made to do, and what must hold where JAX is not installed."""
+"""Captures from a fake profiler server, which fails on demand and needs no JAX."""
 
 import itertools
 import json
@@ -16,9 +16,9 @@ import pytest
 
 from hive.core import HiveError, InputError
 from hive.profiler import analyze, capture, protos, read
-from hive.profiler.capturing.sources import resolve
+from hive.profiler.captures.sources import resolve
 from hive.profiler.cli import tpu_command
-from hive.profiler.monitoring import Monitor
+from hive.profiler.monitor import Monitor
 from hive_testing import needs
 from hive_testing.processes import eventually, free_port
 
@@ -27,8 +27,8 @@ BUSY = (grpc.StatusCode.INTERNAL, "Another profiling session active.")
 MOMENT = timedelta(milliseconds=1)
 
 
-class Profiler:
-    """A stand-in for the service. Each call takes the next of `replies`, and the last one stays."""
+class FakeProfilerServer:
+    """A fake gRPC profiler service. Each call takes the next reply, and the last one repeats."""
 
     def __init__(self, *replies, service="tensorflow.ProfilerService", waits=False, monitor=None):
         self.replies, self.waits, self.monitor = list(replies or [b"trace"]), waits, monitor
@@ -64,26 +64,26 @@ class Profiler:
         return protos.encode("MonitorResponse", **self.monitor)
 
 
-class OldProfiler(Profiler):
-    """It saves the trace on its host, as that of JAX 0.4.30 does."""
+class OldProfilerServer(FakeProfilerServer):
+    """A server that saves the trace on its host, as that of JAX 0.4.30 does."""
 
     def profile(self, request, context):
         reply = protos.decode("ProfileResponse", super().profile(request, context))
-        asked = self.requests[-1]
-        self.folder = Path(asked.repository_root, asked.session_id)
+        request = self.requests[-1]
+        self.folder = Path(request.repository_root, request.session_id)
         if reply.xspace != b"on another host":
             self.folder.mkdir()
-            (self.folder / f"{asked.host_name}.xplane.pb").write_bytes(reply.xspace)
+            (self.folder / f"{request.host_name}.xplane.pb").write_bytes(reply.xspace)
         return protos.encode("ProfileResponse", empty_trace=reply.empty_trace)
 
 
 @pytest.fixture
 def serve(monkeypatch):
-    monkeypatch.setattr("hive.profiler.capturing.xla._FIRST_PAUSE_S", 0.05)
+    monkeypatch.setattr("hive.profiler.captures.xla._FIRST_PAUSE_S", 0.05)
     started = []
 
-    def start(*replies, kind=Profiler, **how):
-        started.append(kind(*replies, **how))
+    def start(*replies, server_class=FakeProfilerServer, **options):
+        started.append(server_class(*replies, **options))
         return started[-1]
 
     yield start
@@ -101,7 +101,9 @@ def test_a_large_reply_is_saved_where_tensorboard_looks(serve):
 
 
 def test_what_an_old_server_saves_on_its_host_is_fetched_or_else_named(serve):
-    near, idle, far = (serve(r, kind=OldProfiler) for r in (b"trace", b"", b"on another host"))
+    near, idle, far = (
+        serve(r, server_class=OldProfilerServer) for r in (b"trace", b"", b"on another host")
+    )
     captured = capture(near.address, idle.address, far.address)
     assert [file.read_bytes() for file in captured.files] == [b"trace"]
     assert not near.folder.exists()
@@ -112,9 +114,9 @@ def test_what_an_old_server_saves_on_its_host_is_fetched_or_else_named(serve):
 
 
 def test_hosts_get_one_start_time(serve):
-    one, other = serve(), serve()
-    capture(f"{one.address},{other.address}", one.address, duration="1.5s")
-    (first,), (second,) = one.requests, other.requests
+    server, other_server = serve(), serve()
+    capture(f"{server.address},{other_server.address}", server.address, duration="1.5s")
+    (first,), (second,) = server.requests, other_server.requests
     assert first.opts == second.opts
     assert first.opts.start_timestamp_ns > 0
     assert first.opts.duration_ms == 1500
@@ -137,11 +139,27 @@ def test_retries_pause_for_longer_each_time(serve):
         ((grpc.StatusCode.INVALID_ARGUMENT, "No."), "failed", 1),
     ],
 )
-def test_each_failure_has_its_code_and_only_passing_ones_are_retried(serve, reply, code, calls):
+def test_each_failure_has_its_code_and_only_temporary_ones_are_retried(serve, reply, code, calls):
     profiler = serve(reply)
     with pytest.raises(HiveError) as failure:
         capture(profiler.address)
     assert (failure.value.code, len(profiler.requests)) == (code, calls)
+
+
+def test_an_idle_host_is_not_retried_once_another_has_given_a_trace(serve, monkeypatch):
+    monkeypatch.setattr("hive.profiler.captures.xla._FIRST_PAUSE_S", 2)
+    working, idle = serve(), serve(b"")
+    assert "was idle" in capture(working.address, idle.address).missing[idle.address]
+    assert len(idle.requests) == 1
+
+
+def test_ctrl_c_ends_the_retries(hive, serve):
+    server = serve(BUSY)
+    client = hive.start("profile", server.address, "--attempts", "100", "--json")
+    eventually(lambda: len(server.requests) >= 3)
+    client.send_signal(signal.SIGINT)
+    assert client.wait(60) != 0
+    assert json.load(client.stdout)["error"]["code"] in ("busy", "interrupted")
 
 
 def test_a_partial_capture_keeps_what_came_and_names_the_rest(hive, serve):
@@ -160,19 +178,21 @@ def test_no_trace_is_a_failure_and_leaves_no_folder(hive):
 
 
 def test_ctrl_c_ends_every_server_early_and_keeps_the_data(hive, serve):
-    one, other = serve(b"so far", waits=True), serve(b"", waits=True)
-    client = hive.start("profile", one.address, other.address, "--duration", "1h", "--json")
-    eventually(lambda: one.requests and other.requests)
+    server, other_server = serve(b"so far", waits=True), serve(b"", waits=True)
+    client = hive.start(
+        "profile", server.address, other_server.address, "--duration", "1h", "--json"
+    )
+    eventually(lambda: server.requests and other_server.requests)
     client.send_signal(signal.SIGINT)
     assert client.wait(60) == 0
     captured = json.load(client.stdout)
     assert captured["interrupted"]
     assert [Path(file).read_bytes() for file in captured["files"]] == [b"so far"]
     assert "was interrupted" in captured["missing"][0]["error"]
-    assert one.terminated == [one.requests[0].session_id]
+    assert server.terminated == [server.requests[0].session_id]
 
 
-def test_another_grpc_service_is_no_profiler(serve):
+def test_another_grpc_service_is_not_taken_for_a_profiler(serve):
     with pytest.raises(HiveError, match="another service is there"):
         capture(serve(service="other.Service").address)
 
@@ -231,7 +251,7 @@ def test_a_trace_that_cannot_be_uploaded_is_kept(serve, hive_home, monkeypatch):
 
 
 def test_nodes_are_reached_through_tunnels(sandbox, serve):
-    port, old = serve().port, serve(b"saved", kind=OldProfiler).port
+    port, old = serve().port, serve(b"saved", server_class=OldProfilerServer).port
     captured = capture(f"sandbox-[0-1]:{port}", f"sandbox-1:{old}", f"sandbox-0:{free_port()}")
     assert {file.name: file.read_bytes() for file in captured.files} == {
         f"sandbox-0_{port}.xplane.pb": b"trace",
@@ -266,7 +286,7 @@ def test_the_address_of_a_node_stands_for_it_unless_it_is_loopback(hive_home):
         ("localhost:9012", {"steps": 2}, "only in a run of PyTorch"),
         ("localhost:9012", {"stacks": True}, "does not sample"),
         ("localhost:9012", {"attempts": 0}, "must be from 1"),
-        ("localhost:9012", {"logdir": "bucket://runs"}, "no known kind of storage"),
+        ("localhost:9012", {"logdir": "bucket://runs"}, "not a known kind of storage"),
     ],
 )
 def test_bad_input_is_refused_before_anything_is_recorded(source, options, cause):
@@ -294,17 +314,17 @@ def test_the_monitor_call_is_used_where_it_exists(hive, serve):
     }
 
 
-def test_without_that_call_short_captures_give_the_figures(serve):
+def test_without_a_monitor_call_short_captures_give_the_figures(serve):
     (recorded,) = needs.shared("data/traces/xplane/tpu_inference").glob("*.xplane.pb")
     profiler = serve(b"", recorded.read_bytes())
     (idle,), (busy,) = Monitor(resolve([profiler.address]), MOMENT).rounds(every=MOMENT, count=2)
     assert "was idle" in idle.error
     (device, *others) = analyze(read(recorded)).devices
-    shares = [100 * each.idle_us / each.span_us for each in (device, *others)]
+    shares = [100 * totals.idle_us / totals.span_us for totals in (device, *others)]
     assert min(shares) - 1e-6 <= busy.idle_pct <= max(shares) + 1e-6
 
 
-def test_the_monitor_outlasts_a_lapse_and_then_gives_up(serve):
+def test_the_monitor_gives_up_after_three_failed_rounds(serve):
     rounds = Monitor(resolve([serve(b"", UNAVAILABLE).address]), MOMENT).rounds(
         every=MOMENT, count=None
     )
@@ -327,7 +347,9 @@ def capture_tpu_profile(monkeypatch, capsys):
     return run
 
 
-def test_the_old_flags_keep_their_meaning(capture_tpu_profile, serve, monkeypatch):
+def test_capture_tpu_profile_keeps_the_meaning_of_its_flags(
+    capture_tpu_profile, serve, monkeypatch
+):
     master, worker = serve(), serve()
     monkeypatch.setenv("RUNS", "old")
     printed = capture_tpu_profile(
@@ -338,31 +360,33 @@ def test_the_old_flags_keep_their_meaning(capture_tpu_profile, serve, monkeypatc
     )
     assert "--tpu is ignored" in printed.err
     assert len(list(Path("old/logs/plugins/profile").glob("*/*.xplane.pb"))) == 2
-    asked = worker.requests[0].opts
-    assert (asked.duration_ms, asked.include_dataset_ops, asked.host_tracer_level) == (
+    options = worker.requests[0].opts
+    assert (options.duration_ms, options.include_dataset_ops, options.host_tracer_level) == (
         250,
         False,
         3,
     )
 
 
-def test_the_old_command_has_its_defaults_and_fails_without_a_trace(capture_tpu_profile, serve):
+def test_capture_tpu_profile_has_its_defaults_and_fails_without_a_trace(capture_tpu_profile, serve):
     idle = serve(b"")
     flags = (f"--service_addr={idle.address}", "--logdir=logs", "--num_tracing_attempts=2")
     assert "was idle" in capture_tpu_profile(*flags, status=1).err
-    asked = [(each.opts.duration_ms, each.opts.include_dataset_ops) for each in idle.requests]
-    assert asked == [(2000, True)] * 2
+    options = [
+        (request.opts.duration_ms, request.opts.include_dataset_ops) for request in idle.requests
+    ]
+    assert options == [(2000, True)] * 2
 
 
-def test_the_old_command_monitors(capture_tpu_profile, serve):
+def test_capture_tpu_profile_monitors(capture_tpu_profile, serve):
     profiler = serve(monitor={"text": "Matrix units: 40%"})
     flags = ("--monitoring_level=1", "--num_queries=2", "--display_timestamp=false")
     printed = capture_tpu_profile(f"--service_addr={profiler.address}", "--duration_ms=1", *flags)
     assert printed.out.count("Matrix units: 40%") == 2
-    assert [(each.level, each.timestamp) for each in profiler.requests] == [(1, False)] * 2
+    assert [(request.level, request.timestamp) for request in profiler.requests] == [(1, False)] * 2
 
 
-def test_the_old_command_takes_a_workers_port_for_its_profilers():
+def test_capture_tpu_profile_maps_the_worker_port_to_the_profiler_port():
     assert tpu_command._address("grpc://127.0.0.1:8470", "1") == "127.0.0.1:8466"
 
 
@@ -377,5 +401,5 @@ def test_the_old_command_takes_a_workers_port_for_its_profilers():
         (["--include_dataset_ops=maybe"], "neither true nor false"),
     ],
 )
-def test_the_old_command_refuses_bad_flags(capture_tpu_profile, flags, cause):
+def test_capture_tpu_profile_refuses_bad_flags(capture_tpu_profile, flags, cause):
     assert cause in capture_tpu_profile(*flags, status=2).err

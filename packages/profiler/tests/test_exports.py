@@ -25,7 +25,7 @@ def spans_in(events):
     return [event for event in events if event["ph"] == "X"]
 
 
-def sheet(name):
+def read_csv(name):
     with Path("csv", f"{name}.csv").open(encoding="utf-8", newline="") as file:
         return list(csv.DictReader(file))
 
@@ -95,27 +95,27 @@ def test_csv_holds_the_numbers_of_the_report_and_every_op(hive):
     example = needs.REPOSITORY / "examples/input_bound.pt.trace.json.gz"
     hive("profile", "report", example, "--top", "1", "--csv", "csv")
     report = analyze(read(example), top=None)
-    assert [(row["name"], float(row["self_us"])) for row in sheet("host_ops")] == [
+    assert [(row["name"], float(row["self_us"])) for row in read_csv("host_ops")] == [
         (op.name, op.self_us) for op in report.host_ops
     ]
-    assert float(sheet("ranks")[0]["step_median_us"]) == report.ranks[0].steps.median_us
-    assert float(sheet("hosts")[0]["input_us"]) == report.hosts[0].activities[0].time_us
-    assert tuple(sheet("findings")[0]["advice"].splitlines()) == report.findings[0].advice
+    assert float(read_csv("ranks")[0]["step_median_us"]) == report.ranks[0].steps.median_us
+    assert float(read_csv("hosts")[0]["input_us"]) == report.hosts[0].activities[0].time_us
+    assert tuple(read_csv("findings")[0]["advice"].splitlines()) == report.findings[0].advice
 
 
 def test_a_later_report_leaves_no_row_of_an_earlier_one(trace_file):
     write_csv(analyze(read(trace_file(("kernel", "k", 1, 5), ("kernel", "k", 9, 1)))), "csv")
-    (device,) = sheet("devices")
+    (device,) = read_csv("devices")
     assert (device["idle_us"], device["overlap_pct"]) == ("3.0", "")
     write_csv(analyze(read(trace_file(("cpu_op", "a", 1, 5)))), "csv")
-    assert sheet("devices") == sheet("device_ops") == []
+    assert read_csv("devices") == read_csv("device_ops") == []
 
 
 def test_a_name_is_never_a_formula_nor_two_cells(trace_file):
     names = ["=1+1", "@SUM(A1)", 'a,b;"c"\nd', "\x1b[31m"]
     file = trace_file(*(("cpu_op", name, 100 * n, 10 - n) for n, name in enumerate(names, 1)))
     write_csv(analyze(read(file)), "csv")
-    assert [row["name"] for row in sheet("host_ops")] == [
+    assert [row["name"] for row in read_csv("host_ops")] == [
         "'=1+1",
         "'@SUM(A1)",
         'a,b;"c"\nd',
@@ -129,7 +129,7 @@ def test_a_file_whose_name_is_not_utf_8_is_exported(trace_file):
     write_html(profile, analyze(profile), "report.html")
     write_csv(analyze(profile), "csv")
     write_perfetto(profile, "caf\udce9漢.json.gz")
-    assert len(sheet("devices")) == 2
+    assert len(read_csv("devices")) == 2
     assert len(spans_in(exported(*files)[0])) == 2
 
 

@@ -1,4 +1,4 @@
-"""Each fault, planted in a simulated GPU job beside its healthy twin."""
+"""Each fault is planted in a simulated GPU job, and compared with a healthy version of that job."""
 
 import json
 from pathlib import Path
@@ -11,7 +11,7 @@ LOADER = "enumerate(DataLoader)#_MultiProcessingDataLoaderIter.__next__"
 ALL_REDUCE = "ncclDevKernel_AllReduce"
 
 
-class Job:
+class SimulatedJob:
     """A host that runs ahead of its GPU, whose streams run what is queued in order."""
 
     def __init__(self, step, *, rank=0, steps=5):
@@ -103,23 +103,27 @@ def exchanging(stream, compute=10_000, exchange=6000):
     [
         ("input-bound", loading(20_000), loading(4000)),
         ("launch-bound", launching(4), launching(30)),
-        ("host-sync", syncing(Job.wait, every=1), syncing(Job.wait, every=20)),
-        ("host-sync", syncing(Job.download, every=1), syncing(Job.download, every=20)),
+        ("host-sync", syncing(SimulatedJob.wait, every=1), syncing(SimulatedJob.wait, every=20)),
+        (
+            "host-sync",
+            syncing(SimulatedJob.download, every=1),
+            syncing(SimulatedJob.download, every=20),
+        ),
         ("recompilation", compiling({0, 2, 3}), compiling({0})),
         ("exposed-communication", exchanging(stream=7), exchanging(stream=8)),
     ],
     ids=["input", "launch", "sync", "pageable-copy", "compile", "communication"],
 )
-def test_a_fault_is_named_and_its_healthy_twin_is_left_alone(code, faulty, healthy):
-    (finding,) = report_of(Job(faulty)).findings
+def test_a_fault_is_found_and_the_healthy_job_has_no_finding(code, faulty, healthy):
+    (finding,) = report_of(SimulatedJob(faulty)).findings
     assert (finding.code, finding.ranks) == (code, (0,))
     assert finding.evidence
     assert finding.advice
-    assert codes(Job(healthy)) == []
+    assert codes(SimulatedJob(healthy)) == []
 
 
 def test_the_time_at_stake_is_the_wait_that_the_device_did_not_cover():
-    (finding,) = report_of(Job(loading(20_000))).findings
+    (finding,) = report_of(SimulatedJob(loading(20_000))).findings
     assert finding.at_stake_us == pytest.approx(20_000 + 4 * 10_200, rel=0.01)
 
 
@@ -131,12 +135,12 @@ def test_one_late_compilation_counts_only_for_a_function_that_had_run(compiled, 
             job.add("cpu_op", f"PjitFunction({compiled})", job.now, 9000)
             job.host("backend_compile", 9000)
 
-    assert codes(Job(step)) == expected
+    assert codes(SimulatedJob(step)) == expected
 
 
 def test_waiting_for_a_straggler_is_not_blamed_on_the_network():
-    fast = [Job(exchanging(7, 10_000, 5100), rank=rank) for rank in (0, 1, 3)]
-    report = report_of(*fast, Job(exchanging(7, 15_000, 100), rank=2))
+    fast = [SimulatedJob(exchanging(7, 10_000, 5100), rank=rank) for rank in (0, 1, 3)]
+    report = report_of(*fast, SimulatedJob(exchanging(7, 15_000, 100), rank=2))
     (finding,) = report.findings
     assert (finding.code, finding.ranks, report.slowest_rank) == ("straggler", (2,), 2)
     assert finding.at_stake_us == 5 * 5000
@@ -144,8 +148,14 @@ def test_waiting_for_a_straggler_is_not_blamed_on_the_network():
     assert finding.advice[-1].endswith(": hive profile diff 1.json 2.json")
 
 
-def test_ranks_that_differ_a_little_are_left_alone():
-    assert codes(Job(exchanging(7, 10_000, 600)), Job(exchanging(7, 10_500, 100), rank=1)) == []
+def test_ranks_that_differ_a_little_give_no_finding():
+    assert (
+        codes(
+            SimulatedJob(exchanging(7, 10_000, 600)),
+            SimulatedJob(exchanging(7, 10_500, 100), rank=1),
+        )
+        == []
+    )
 
 
 def test_findings_are_ranked_by_the_time_at_stake():
@@ -153,12 +163,12 @@ def test_findings_are_ranked_by_the_time_at_stake():
         job.host(LOADER, load)
         job.launch(4, count=100)
 
-    assert codes(Job(lambda job: step(job, 500))) == ["launch-bound", "input-bound"]
-    assert codes(Job(lambda job: step(job, 3000))) == ["input-bound", "launch-bound"]
+    assert codes(SimulatedJob(lambda job: step(job, 500))) == ["launch-bound", "input-bound"]
+    assert codes(SimulatedJob(lambda job: step(job, 3000))) == ["input-bound", "launch-bound"]
 
 
 def test_idle_time_is_told_apart_by_what_the_host_did():
-    report = report_of(Job(loading(20_000)))
+    report = report_of(SimulatedJob(loading(20_000)))
     idle = {part.name: part.time_us for part in report.devices[0].idle_activities}
     assert (idle.keys(), idle["ops"], idle["queued"]) == ({"input", "ops", "queued"}, 4 * 25, 45)
     assert sum(idle.values()) == report.devices[0].idle_us
@@ -182,10 +192,10 @@ def step_times(job):
 
 
 def test_steps_last_as_long_as_their_work_when_the_host_runs_ahead():
-    job = Job(lambda job: job.launch(3000 if job.step == 2 else 1000))
+    job = SimulatedJob(lambda job: job.launch(3000 if job.step == 2 else 1000))
     assert step_times(job) == pytest.approx([1000, 1000, 3000, 1000, 1000], abs=25)
     assert "The host ran ahead" in report_of(job).warnings[0]
-    assert report_of(Job(lambda job: (job.launch(1000), job.wait()))).warnings == ()
+    assert report_of(SimulatedJob(lambda job: (job.launch(1000), job.wait()))).warnings == ()
 
 
 def test_a_host_that_stays_the_same_distance_ahead_keeps_its_step_times():
@@ -194,18 +204,18 @@ def test_a_host_that_stays_the_same_distance_ahead_keeps_its_step_times():
         job.launch(1000)
         job.host("work", 980)
 
-    assert step_times(Job(step)) == [1000] * 5
+    assert step_times(SimulatedJob(step)) == [1000] * 5
 
 
 def test_steps_get_their_mean_time_when_their_work_is_not_linked_to_its_launch():
-    job = Job(lambda job: job.launch(1000))
+    job = SimulatedJob(lambda job: job.launch(1000))
     for event in job.events:
         event["args"] = {}
     assert step_times(job) == pytest.approx([1000] * 5, abs=10)
 
 
 def test_work_that_is_launched_after_the_steps_is_not_counted_as_theirs():
-    job = Job(lambda job: (job.launch(1000), job.wait()))
+    job = SimulatedJob(lambda job: (job.launch(1000), job.wait()))
     before = step_times(job)
     job.launch(100_000)
     assert step_times(job) == before
@@ -214,6 +224,6 @@ def test_work_that_is_launched_after_the_steps_is_not_counted_as_theirs():
 def test_a_comparison_sees_slower_kernels_behind_a_host_that_runs_ahead():
     profiles = []
     for kernel in (1000, 1500):
-        report_of(Job(lambda job, kernel=kernel: job.launch(kernel)))
+        report_of(SimulatedJob(lambda job, kernel=kernel: job.launch(kernel)))
         profiles.append(read("."))
     assert compare(*profiles).overall.change_pct == pytest.approx(50, abs=1)

@@ -1,4 +1,4 @@
-"""The hook alone, laid out as the launcher does it. HIVE_TEST_PYTHONS adds interpreters."""
+"""The hook on its own, installed as the launcher does it. HIVE_TEST_PYTHONS adds interpreters."""
 
 import ast
 import os
@@ -11,9 +11,9 @@ import pytest
 
 from hive.core import Program
 from hive.profiler import analyze, read
-from hive.profiler.capturing import injection
-from hive.profiler.capturing.options import Options
-from hive.profiler.capturing.samples import write_trace
+from hive.profiler.captures import injection
+from hive.profiler.captures.options import CaptureOptions
+from hive.profiler.captures.samples import convert_sample_logs
 from hive_testing.processes import eventually
 
 PYTHONS = [sys.executable, *os.environ.get("HIVE_TEST_PYTHONS", "").split()]
@@ -28,8 +28,8 @@ def work():
 class HookedRun:
     def __init__(self, python, folder, *, whole=True):
         program = Program("python")
-        prepared = injection.prepare(
-            injection.recorded_from_the_start(program, Options()) if whole else program
+        prepared = injection.prepare_launch(
+            injection.with_whole_run_request(program, CaptureOptions()) if whole else program
         )
         for name, content in prepared.files.items():
             (folder / name).parent.mkdir(parents=True, exist_ok=True)
@@ -54,7 +54,7 @@ class HookedRun:
         return sorted(self.folder.glob("profile/captures/*/*.samples"))
 
     def report(self):
-        write_trace(self.logs(), Path("trace.json.gz"), rank=0)
+        convert_sample_logs(self.logs(), Path("trace.json.gz"), rank=0)
         return analyze(read("trace.json.gz"), top=1000)
 
     def functions(self):
@@ -72,7 +72,7 @@ def run(python, tmp_path):
 
 
 def test_the_hook_is_small_and_parses_as_python_3_8():
-    files = injection.prepare(Program("true")).files
+    files = injection.prepare_launch(Program("true")).files
     assert sum(map(len, files.values())) < 40_000
     for name, content in files.items():
         assert ast.parse(content, name, feature_version=(3, 8)).body
@@ -84,7 +84,7 @@ def test_samples_name_the_function_and_not_the_hook(run):
     assert not [op for op in run.report().host_ops if "sampler" in op.name]
 
 
-def test_an_idle_hook_leaves_no_mark_on_the_job(python, tmp_path):
+def test_an_idle_hook_changes_no_modules_paths_or_signals(python, tmp_path):
     run = HookedRun(python, tmp_path / "run", whole=False)
     script = """
 modules = set(sys.modules) - {*sys.builtin_module_names, "__future__"}
@@ -104,7 +104,7 @@ def test_the_jobs_own_sitecustomize_still_runs(run, tmp_path):
     assert run(script, PYTHONPATH=path).split() == ["mine", "7"]
 
 
-def test_a_job_without_a_sitecustomize_hears_nothing(run):
+def test_a_job_without_a_sitecustomize_prints_no_error(run):
     assert run("print('ok')", PYTHONPATH=run.path.partition(":")[0]) == "ok"
     assert len(run.logs()) == 1
 
@@ -165,7 +165,7 @@ def test_a_nested_run_is_sampled_into_its_own_folder_only(run, python, tmp_path)
     assert (len(inner.logs()), len(run.logs())) == (1, 0)
 
 
-def test_the_job_outlives_the_runs_folder(run):
+def test_the_job_survives_the_removal_of_its_run_folder(run):
     assert run("import shutil; shutil.rmtree(os.environ['HIVE_RUN_DIR'], True); work(); print(1)")
 
 
@@ -173,8 +173,9 @@ def test_the_job_outlives_the_runs_folder(run):
     "text",
     [
         "\0 = = nonsense",
-        injection.live_request(Options()) + " start=1",
-        injection.live_request(Options()).replace("version=1", "version=2") + " start=launch",
+        injection.live_request(CaptureOptions()) + " start=1",
+        injection.live_request(CaptureOptions()).replace("version=1", "version=2")
+        + " start=launch",
     ],
     ids=["garbled", "expired", "newer"],
 )
@@ -196,15 +197,15 @@ def test_a_framework_that_fails_to_import_fails_as_usual(run):
     assert run("try: import torch\nexcept ImportError as error: print(error)") == "no libcuda"
 
 
-def test_an_errand_runs_on_the_main_thread_and_lets_an_interrupt_through(run):
+def test_a_pending_call_runs_on_the_main_thread_and_lets_an_interrupt_through(run):
     script = """
 import threading
-from _hive_hook.errands import Errand
-def errand():
+from _hive_hook.pending_call import PendingCall
+def interrupt():
     print(threading.current_thread().name)
     raise KeyboardInterrupt
-errand = Errand(errand)
-for send in (threading.Thread(target=errand.send).start, errand.Token):
+call = PendingCall(interrupt)
+for send in (threading.Thread(target=call.send).start, call.Token):
     try:
         send()
         while True: time.sleep(0.01)
@@ -258,7 +259,7 @@ def test_a_sample_stands_for_the_time_before_it(tmp_path):
         "t 51",
     ]
     (tmp_path / "log").write_text("\n".join(lines).replace(" ", "\t").replace(",", " "))
-    write_trace([tmp_path / "log"], tmp_path / "trace.json.gz", rank=0)
+    convert_sample_logs([tmp_path / "log"], tmp_path / "trace.json.gz", rank=0)
     ops = analyze(read("trace.json.gz")).host_ops
     assert [(op.name, op.total_us, op.self_us, op.calls) for op in ops] == [
         ("step (lib/step.py:5)", 390, 390, None),

@@ -52,8 +52,8 @@ def started(*command, until=None):
 
 
 @pytest.fixture(scope="module")
-def inside():
-    """The words that run a command in a new network namespace."""
+def in_namespace():
+    """The command prefix that runs a command in a new network namespace."""
     needs.module("jax")
     unshare, nsenter, ip = map(needs.program, ("unshare", "nsenter", "ip"))
     works = (
@@ -74,7 +74,7 @@ def jobs_home(tmp_path_factory):
 
 
 @pytest.fixture(scope="module")
-def hive_inside(inside, jobs_home):
+def hive_in_namespace(in_namespace, jobs_home):
     """Runs hive beside two training jobs, on ports 9001 and 9002, and an idle one on 9003.
 
     The one on 9002 is a run of the user whose HIVE_HOME is `jobs_home`.
@@ -84,11 +84,11 @@ def hive_inside(inside, jobs_home):
 
     def job(port, mode, until, *launcher):
         return started(
-            *inside, *launcher, sys.executable, "-c", JOB, port, mode, jobs_home, until=until
+            *in_namespace, *launcher, sys.executable, "-c", JOB, port, mode, jobs_home, until=until
         )
 
     def run(*arguments, status=0):
-        command = [*inside, HIVE, *arguments, "--json"]
+        command = [*in_namespace, HIVE, *arguments, "--json"]
         done = subprocess.run(command, capture_output=True, text=True, check=False)
         assert done.returncode == status, done.stderr
         return json.loads(done.stdout)
@@ -101,12 +101,14 @@ def hive_inside(inside, jobs_home):
         yield run
 
 
-def test_two_jobs_are_captured_at_once_one_through_a_tunnel(inside, hive_inside):
-    hive_inside("cluster", "up")
+def test_two_jobs_are_captured_at_once_one_through_a_tunnel(in_namespace, hive_in_namespace):
+    hive_in_namespace("cluster", "up")
     try:
-        captured = hive_inside("profile", "localhost:9001", "sandbox-1:9002", "--duration", "1s")
+        captured = hive_in_namespace(
+            "profile", "localhost:9001", "sandbox-1:9002", "--duration", "1s"
+        )
     finally:
-        hive_inside("cluster", "down", "sandbox", "--yes")
+        hive_in_namespace("cluster", "down", "sandbox", "--yes")
     names = [Path(file).name for file in captured["files"]]
     assert names == ["localhost_9001.xplane.pb", "sandbox-1_9002.xplane.pb"]
     report = analyze(read("profiles"))
@@ -115,21 +117,21 @@ def test_two_jobs_are_captured_at_once_one_through_a_tunnel(inside, hive_inside)
     assert any("PjitFunction" in op.name for op in report.host_ops)
 
     needs.module("xprof")
-    viewer = [*inside, sys.executable, "-c", XPROF, *captured["files"]]
+    viewer = [*in_namespace, sys.executable, "-c", XPROF, *captured["files"]]
     shown = json.loads(subprocess.run(viewer, stdout=subprocess.PIPE, check=True).stdout)
     assert any("PjitFunction" in event.get("name", "") for event in shown["traceEvents"])
 
 
 @pytest.mark.parametrize(("port", "code"), [(9003, "idle"), (9004, "no-server")])
-def test_an_idle_job_and_a_missing_server_are_told_apart(hive_inside, port, code):
-    error = hive_inside(
+def test_an_idle_job_and_a_missing_server_are_told_apart(hive_in_namespace, port, code):
+    error = hive_in_namespace(
         "profile", f"localhost:{port}", "--duration", "200ms", "--attempts", "1", status=1
     )["error"]
     assert error["code"] == code
 
 
-def test_a_second_capture_finds_the_profiler_busy_and_spares_the_first(hive_inside):
-    captured = hive_inside(
+def test_a_second_capture_finds_the_profiler_busy_and_spares_the_first(hive_in_namespace):
+    captured = hive_in_namespace(
         "profile", "localhost:9001", "127.0.0.1:9001", "--duration", "1s", "--attempts", "1"
     )
     assert len(captured["files"]) == 1
@@ -137,11 +139,11 @@ def test_a_second_capture_finds_the_profiler_busy_and_spares_the_first(hive_insi
 
 
 def test_the_port_of_a_run_is_found_and_its_steps_are_monitored(
-    hive_inside, jobs_home, monkeypatch
+    hive_in_namespace, jobs_home, monkeypatch
 ):
     monkeypatch.setenv("HIVE_HOME", str(jobs_home))
     source = f"run:{recent_runs()[0].id}"
-    reading = hive_inside("profile", "monitor", source, "--count", "1")
+    reading = hive_in_namespace("profile", "monitor", source, "--count", "1")
     assert reading["source"].endswith(":9002")
     assert reading["step_ms"] > 0
     assert reading["idle_pct"] is None
@@ -158,9 +160,9 @@ def recorded_steps(jobs_home):
     return (jobs_home / "9001").stat().st_size
 
 
-def test_ctrl_c_has_jax_give_what_it_has(inside, hive_inside, jobs_home):
+def test_ctrl_c_has_jax_give_what_it_has(in_namespace, hive_in_namespace, jobs_home):
     before = recorded_steps(jobs_home)
-    command = [*inside, HIVE, "profile", "localhost:9001", "--duration", "1h"]
+    command = [*in_namespace, HIVE, "profile", "localhost:9001", "--duration", "1h"]
     with started(*command) as client:
         eventually(lambda: recorded_steps(jobs_home) > before + 3)
         client.send_signal(signal.SIGINT)

@@ -1,4 +1,4 @@
-"""From a node's price at the capture to money in the report."""
+"""The price of a node at capture time, and the cost of idle time in the report."""
 
 from datetime import UTC, datetime
 from pathlib import Path
@@ -7,9 +7,9 @@ import pytest
 
 from hive.core import Device, Node, NodeReading
 from hive.profiler import analyze, prices, read
-from hive.profiler.capturing.logdir import destination
-from hive.profiler.capturing.options import Options
-from hive.profiler.capturing.session import Session
+from hive.profiler.captures.logdir import open_destination
+from hive.profiler.captures.options import CaptureOptions
+from hive.profiler.captures.session import CaptureSession
 
 HALF_IDLE = ("kernel", "gemm", 0, 25), ("kernel", "gemm", 75, 25)
 
@@ -24,13 +24,13 @@ def capture_on(trace_file, monkeypatch):
         return NodeReading(node=node, taken_at=datetime.now(UTC), devices=devices)
 
     def capture_on(*nodes, logdir="profiles"):
-        with destination(logdir) as place:
-            session = Session(Options(), place.folder)
+        with open_destination(logdir) as destination:
+            session = CaptureSession(CaptureOptions(), destination.folder)
             for rank, node in enumerate(nodes):
-                path = session.file_for(node.name, ".json")
+                path = session.trace_path(node.name, ".json")
                 file = trace_file(*HALF_IDLE, path=path, distributedInfo={"rank": rank})
                 session.files[file], session.nodes[file] = node.name, node
-            return place.keep(session).folder
+            return destination.finish(session).folder
 
     monkeypatch.setattr(prices, "probe", lambda nodes: list(map(reading, nodes)))
     return capture_on
@@ -51,10 +51,10 @@ def test_idle_time_costs_the_gpus_share_of_its_node_wherever_the_folder_goes(cap
 def test_prices_go_to_a_bucket_with_the_traces(capture_on, hive_home):
     url = capture_on(Node(name="a", hourly_price=32), logdir="memory://priced")
     assert costs(analyze(read(url))) == [4]
-    assert not list(hive_home.rglob(prices.FILE))
+    assert not list(hive_home.rglob(prices.PRICES_FILE))
 
 
-def test_a_free_node_costs_nothing_whatever_it_has(capture_on):
+def test_a_free_node_costs_nothing_even_if_its_gpus_are_unknown(capture_on):
     assert costs(analyze(read(capture_on(Node(name="silent", hourly_price=0))))) == [0]
 
 
@@ -74,8 +74,8 @@ def test_an_unknown_price_is_not_zero_and_gives_no_sum(capture_on, other):
         '{"version": 1, "gpu_hourly_prices": {"trace.json": NaN}}',
     ],
 )
-def test_damaged_prices_cost_only_a_warning(trace_file, text):
-    Path(prices.FILE).write_text(text)
+def test_a_damaged_prices_file_gives_only_a_warning(trace_file, text):
+    Path(prices.PRICES_FILE).write_text(text)
     report = analyze(read(trace_file(*HALF_IDLE)))
     assert costs(report) == [None]
     assert "idle time has no price" in report.warnings[0]

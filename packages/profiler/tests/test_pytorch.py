@@ -11,8 +11,8 @@ import pytest
 
 from hive.core import HiveError, recent_runs
 from hive.profiler import analyze, capture, read
-from hive.profiler.capturing.sources import resolve
-from hive.profiler.monitoring import Monitor
+from hive.profiler.captures.sources import resolve
+from hive.profiler.monitor import Monitor
 from hive_testing import needs
 from hive_testing.processes import Hive, eventually, free_port
 
@@ -23,29 +23,29 @@ import os, pathlib, sys, time
 import torch, torch.distributed as dist
 from torch.utils.data import DataLoader
 
-tracing = sys.modules["_hive_hook.tracing"]
-tracing.STEP_PATIENCE_S = 3
+tracing = sys.modules["_hive_hook.torch_trace"]
+tracing.STEP_TIMEOUT_S = 3
 home = pathlib.Path(sys.argv[1])
 
-def save_unless_full(*args, save=tracing.Kineto.save):
+def save_unless_full(*args, save=tracing.KinetoSession.save):
     return open("/dev/full", "wb", 0).write(b".") if (home / "full").exists() else save(*args)
 
-tracing.Kineto.save = save_unless_full
+tracing.KinetoSession.save = save_unless_full
 dist.init_process_group("gloo")
 model = torch.nn.parallel.DistributedDataParallel(torch.nn.Linear(8, 8))
-optimizers = [torch.optim.SGD([each], lr=0.01) for each in model.parameters()]
+optimizers = [torch.optim.SGD([weights], lr=0.01) for weights in model.parameters()]
 
-def say(what):
+def notify(what):
     (home / f"{what}-{dist.get_rank()}").touch()
 
-def told(what):
+def is_requested(what):
     flag = torch.tensor(int((home / what).exists()))
     dist.broadcast(flag, 0)
     return flag.item()
 
 def wait_while(what):
-    say(what)
-    while told(what):
+    notify(what)
+    while is_requested(what):
         time.sleep(0.02)
 
 while True:
@@ -55,19 +55,19 @@ while True:
             optimizer.step()
         time.sleep(0.05)
         if torch.autograd._profiler_enabled():
-            say("traced")
-        if told("evaluate"):
+            notify("traced")
+        if is_requested("evaluate"):
             wait_while("evaluate")
-        if told("grow"):
+        if is_requested("grow"):
             tracing.MAX_GROWTH_BYTES, usual = 2**24, tracing.MAX_GROWTH_BYTES
             ballast = torch.ones(2**24)
             wait_while("grow")
             tracing.MAX_GROWTH_BYTES, ballast = usual, None
-        if told("profile"):
+        if is_requested("profile"):
             with torch.profiler.profile() as own:
                 wait_while("profile")
             assert own.key_averages()
-            say("profiled")
+            notify("profiled")
 """
 
 ALONE = """
@@ -118,31 +118,31 @@ class Job:
         self.home, self.hive = home, Hive()
         (home / "train.py").write_text(TRAIN)
         torchrun = [sys.executable, "-m", "torch.distributed.run", "--nproc-per-node=2"]
-        meeting = ["--master-addr=127.0.0.1", f"--master-port={free_port()}"]
+        rendezvous = ["--master-addr=127.0.0.1", f"--master-port={free_port()}"]
         env = {"HIVE_HOME": str(home), "GLOO_SOCKET_IFNAME": "lo", "OMP_NUM_THREADS": "1"}
         with (home / "log").open("w") as log:
             self.process = self.hive.start(
                 *("profile", "run", "--steps", "4", "--skip", "3", "--memory", "--logdir", home),
-                *("--", *torchrun, *meeting, home / "train.py", home),
+                *("--", *torchrun, *rendezvous, home / "train.py", home),
                 env=os.environ | env,
                 stdout=log,
                 stderr=log,
             )
 
     def wait_for(self, what):
-        def said():
+        def both_ranks_signalled():
             assert self.process.poll() is None, (self.home / "log").read_text()
             return len(list(self.home.glob(f"{what}-?"))) == 2
 
-        eventually(said, 120)
+        eventually(both_ranks_signalled, 120)
 
-    def forget(self, *names):
+    def remove_flags(self, *names):
         for file in (file for name in names for file in self.home.glob(name)):
             file.unlink()
 
     def start_capture(self, hive, *flags):
         """Returns once both ranks are being traced."""
-        self.forget("traced-?")
+        self.remove_flags("traced-?")
         client = hive.start("profile", self.source, *flags, "--json")
         self.wait_for("traced")
         return client
@@ -165,7 +165,7 @@ def job(shared_job, monkeypatch):
     monkeypatch.setenv("HIVE_HOME", str(shared_job.home))
     shared_job.source = f"run:{recent_runs()[0].id}"
     yield shared_job
-    shared_job.forget("evaluate*", "grow*", "full", "profile", "profile-?")
+    shared_job.remove_flags("evaluate*", "grow*", "full", "profile", "profile-?")
 
 
 def steps_by_rank(report):
@@ -236,7 +236,7 @@ def test_the_jobs_own_profiler_comes_first(job, hive):
     sampled = capture(job.source, duration="1s", logdir="later")
     assert "in use by the job itself" in sampled.warnings[0]
     assert analyze(read(sampled)).sampled
-    job.forget("profile")
+    job.remove_flags("profile")
     job.wait_for("profiled")
 
 
@@ -250,7 +250,7 @@ def test_a_full_disk_fails_the_capture_and_spares_the_job(job):
     (job.home / "full").touch()
     with pytest.raises(HiveError, match="No space left"):
         capture(job.source, steps=1)
-    job.forget("full")
+    job.remove_flags("full")
     assert len(capture(job.source, steps=1).files) == 2
 
 
@@ -259,7 +259,7 @@ def test_stacks_can_be_asked_for(job):
 
 
 def test_a_run_is_traced_from_its_start(job):
-    """It ends the job, so it comes last."""
+    """This test ends the shared job, so it comes last."""
     job.process.send_signal(signal.SIGINT)
     job.process.wait(120)
     report = analyze(read(job.home / "plugins"))

@@ -53,8 +53,8 @@ def near(microseconds):
 
 
 def assert_top_ops(report, top5):
-    found = [(op.name, op.total_us, op.calls) for op in report.top_ops[:5]]
-    assert found == [(op["name"], near(op["total_us"]), op["calls"]) for op in top5]
+    actual = [(op.name, op.total_us, op.calls) for op in report.top_ops[:5]]
+    assert actual == [(op["name"], near(op["total_us"]), op["calls"]) for op in top5]
 
 
 def test_no_trace_is_left_out(expected):

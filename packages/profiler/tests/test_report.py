@@ -13,8 +13,8 @@ from hypothesis import strategies as st
 from hive.core import InputError
 from hive.core.cli.main import main
 from hive.profiler import analyze, compare, read
-from hive.profiler.analysis import nesting
-from hive.profiler.analysis.intervals import Spans
+from hive.profiler.analysis import call_tree
+from hive.profiler.analysis.intervals import Intervals
 from hive_testing import needs
 
 intervals = st.lists(st.tuples(st.integers(1, 40), st.integers(1, 15)), min_size=1, max_size=6)
@@ -105,14 +105,14 @@ def steps_of(milliseconds, count=3, op="gemm"):
         yield "kernel", op, 1 + step * length, length
 
 
-def test_steps_have_their_spread(trace_file):
+def test_step_statistics_are_computed(trace_file):
     steps = [("user_annotation", f"ProfilerStep#{n}", 100 * n, 10 * n) for n in (1, 2, 6)]
     times = analyze(read(trace_file(*steps))).ranks[0].steps
     assert (times.count, times.min_us, times.median_us, times.max_us) == (3, 10, 20, 60)
     assert (times.mean_us, times.p95_us, times.stdev_us) == (30, 56, pytest.approx(21.602))
 
 
-def test_a_diff_is_by_the_step_so_that_lengths_may_differ(trace_file):
+def test_a_diff_compares_per_step_so_recordings_may_differ_in_length(trace_file):
     before = read(trace_file(*steps_of(10, count=2), path="a.json"))
     after = read(trace_file(*steps_of(12, count=5), path="b.json"))
     change = compare(before, after)
@@ -139,7 +139,7 @@ def test_an_empty_trace_cannot_pass_a_diff(trace_file):
     ("files", "limit", "status"),
     [("ab", "5%", 1), ("ab", "10%", 0), ("ba", "5%", 0), ("ab", "0.05", 2), ("ab", "-5%", 2)],
 )
-def test_fail_over_makes_a_diff_a_check(trace_file, in_process, files, limit, status):
+def test_fail_over_sets_the_exit_code_of_a_diff(trace_file, in_process, files, limit, status):
     trace_file(*steps_of(10), path="a"), trace_file(*steps_of(11), path="b")
     code, output = in_process("diff", *files, f"--fail-over={limit}", "--json")
     assert code == status
@@ -177,29 +177,29 @@ def test_an_export_never_replaces_a_trace(trace_file, in_process):
 @given(st.lists(st.tuples(st.integers(0, 30), st.integers(0, 12)), max_size=12), st.integers(0, 3))
 @example([(0, 1), (0, 1), (1, 0), (1, 1)], 1)
 @example([(0, 1), (0, 1), (1, 0), (1, 1)], 3)
-def test_each_event_gets_the_nearest_one_around_it(spans, passes):
+def test_an_events_parent_is_the_innermost_enclosing_event(spans, passes):
     ends = [start + length for start, length in sorted(spans, key=lambda s: (s[0], -s[1]))]
     around = [[i for i in range(row) if ends[i] >= end] for row, end in enumerate(ends)]
-    with mock.patch.object(nesting, "_MOST_PASSES", passes):
-        found = nesting.parents(np.array(ends, np.int64))
-    assert found.tolist() == [max(rows, default=-1) for rows in around]
+    with mock.patch.object(call_tree, "_MAX_PASSES", passes):
+        parents = call_tree.parents(np.array(ends, np.int64))
+    assert parents.tolist() == [max(rows, default=-1) for rows in around]
 
 
-@given(one=intervals, other=intervals)
-def test_spans_behave_as_sets(one, other):
+@given(first=intervals, second=intervals)
+def test_intervals_behave_as_sets(first, second):
     def spans(pairs):
         start, length = np.array(pairs).T
-        return Spans.covering(start, start + length)
+        return Intervals.covering(start, start + length)
 
     for operation in (operator.and_, operator.or_, operator.sub):
-        result = operation(spans(one), spans(other))
+        result = operation(spans(first), spans(second))
         pairs = zip(result.start.tolist(), result.lengths.tolist(), strict=True)
-        assert instants(pairs) == operation(instants(one), instants(other))
-        assert result.total == len(operation(instants(one), instants(other)))
-    start, length = np.array(other).T
-    shared = [len(instants(one) & instants([pair])) for pair in other]
-    assert spans(one).within(start, start + length).tolist() == shared
-    assert spans(one).shared_with(spans(other)) == len(instants(one) & instants(other))
+        assert instants(pairs) == operation(instants(first), instants(second))
+        assert result.total == len(operation(instants(first), instants(second)))
+    start, length = np.array(second).T
+    shared = [len(instants(first) & instants([pair])) for pair in second]
+    assert spans(first).overlap_with_each(start, start + length).tolist() == shared
+    assert spans(first).overlap_ns(spans(second)) == len(instants(first) & instants(second))
 
 
 def test_an_idle_device_is_explained_though_no_known_fault_fits(trace_file, in_process):

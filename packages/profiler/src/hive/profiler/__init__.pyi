@@ -1,3 +1,4 @@
+from .analysis.analyzer import analyze as analyze
 from .analysis.comparison import Change as Change
 from .analysis.comparison import Comparison as Comparison
 from .analysis.comparison import compare as compare
@@ -11,14 +12,13 @@ from .analysis.results import RankTotals as RankTotals
 from .analysis.results import Report as Report
 from .analysis.results import Step as Step
 from .analysis.results import StepTimes as StepTimes
-from .analysis.totals import analyze as analyze
-from .capturing.live import capture as capture
-from .capturing.logdir import Capture as Capture
-from .capturing.tpu import tpu_workers as tpu_workers
-from .formats.files import read as read
-from .report.page import write_html as write_html
+from .captures.live import capture as capture
+from .captures.logdir import Capture as Capture
+from .captures.tpu import tpu_workers as tpu_workers
+from .formats.loader import read as read
+from .report.csv_export import write_csv as write_csv
+from .report.page.renderer import write_html as write_html
 from .report.perfetto import write_perfetto as write_perfetto
-from .report.sheets import write_csv as write_csv
 from .trace import Kind as Kind
 from .trace import MemoryUse as MemoryUse
 from .trace import Profile as Profile

@@ -1,4 +1,4 @@
-"""What this package adds to hive."""
+"""Registers the profiler's commands, settings, launch hook and health check with hive."""
 
 from __future__ import annotations
 
@@ -12,6 +12,7 @@ if TYPE_CHECKING:
 
 @hookimpl
 def hive_commands() -> list[Command]:
+    """Add the `hive profile` command."""
     return [
         Command(
             "profile", "Capture traces, and say why a job is slow.", "hive.profiler.cli.app:app"
@@ -21,18 +22,21 @@ def hive_commands() -> list[Command]:
 
 @hookimpl
 def hive_settings() -> list[ConfigSection]:
+    """Add the `[profile]` section to the config."""
     return [ConfigSection("profile", "hive.profiler.settings:ProfileSettings")]
 
 
 @hookimpl
 def hive_prepare_launch(program: Program) -> Preparation | None:
-    from hive.profiler.capturing.injection import prepare
+    """Add the profiling hook to a run that is about to start."""
+    from hive.profiler.captures.injection import prepare_launch
 
-    return prepare(program)
+    return prepare_launch(program)
 
 
 @hookimpl
 def hive_checks() -> list[Check]:
-    from hive.profiler.capturing.injection import examine
+    """Add the check that reports whether new runs can be profiled."""
+    from hive.profiler.captures.injection import diagnose
 
-    return [Check("profile", examine)]
+    return [Check("profile", diagnose)]

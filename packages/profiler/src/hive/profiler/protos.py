@@ -1,7 +1,7 @@
 """XLA's protobuf messages, with only the fields that hive uses.
 
-Only field numbers travel. The classes are built at run time in a pool of their own, so they suit
-any protobuf runtime and never clash with TensorFlow's.
+Only field numbers are sent, so the names are hive's own. The classes are built at run time in a
+separate descriptor pool, so they suit any protobuf runtime and never clash with TensorFlow's.
 """
 
 from typing import Any
@@ -13,7 +13,8 @@ from hive.core import InputError
 
 _PACKAGE = "hive.profiler"
 
-# A message declared as bytes is parsed later or never, and a map is its list of entries.
+# Each field is "number name type". A nested message is declared as bytes where it is parsed later
+# or never, and a map is declared as its list of entries.
 _MESSAGES = {
     "ProfileRequest": """1 duration_ms uint64, 4 opts Options, 5 repository_root string,
         6 session_id string, 7 host_name string, 9 emit_xspace bool""",
@@ -54,18 +55,20 @@ def _build_classes() -> dict[str, Any]:
     file = descriptor_pb2.FileDescriptorProto(name="hive.proto", package=_PACKAGE, syntax="proto3")
     for name, fields in _MESSAGES.items():
         file.message_type.add(name=name, field=map(_field, fields.split(",")))
-    built = message_factory.GetMessages([file], descriptor_pool.DescriptorPool())
-    return {name: built[f"{_PACKAGE}.{name}"] for name in _MESSAGES}
+    classes = message_factory.GetMessages([file], descriptor_pool.DescriptorPool())
+    return {name: classes[f"{_PACKAGE}.{name}"] for name in _MESSAGES}
 
 
 _CLASSES = _build_classes()
 
 
 def encode(message: str, /, **fields: object) -> bytes:
+    """Serialize a message of the named type with the given fields."""
     return bytes(_CLASSES[message](**fields).SerializeToString())
 
 
 def decode(message: str, data: bytes) -> Any:
+    """Parse a message of the named type, or raise `InputError` if the data is damaged."""
     try:
         return _CLASSES[message].FromString(data)
     except (DecodeError, UnicodeDecodeError) as error:

@@ -1,4 +1,4 @@
-"""The one model of a trace, whatever recorded it."""
+"""The in-memory model of a trace, which is the same for every file format."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -16,63 +16,107 @@ UNKNOWN_TIME = np.iinfo(np.int64).max
 
 
 class Kind(IntEnum):
-    """What an event is. Those from COMPUTE on are the work of a device."""
+    """The category of an event.
+
+    The kinds from `COMPUTE` on are the work of a device. The others are the host's, except that a
+    device can also mark steps.
+
+    Attributes:
+        STEP: The mark of one training step.
+        HOST: A Python function, a user's annotation, or anything else that the host did.
+        OP: A framework's op, or a call to the driver.
+        INPUT: The host waits for a batch of data.
+        SYNC: The host waits for a device.
+        COMPILE: The host compiles a function.
+        COLLECTIVE: The host itself exchanges data with other ranks.
+        COMPUTE: A kernel or op on a device.
+        COMMUNICATION: A device exchanges data with other devices.
+        COPY: A memory copy or fill, or a TPU's infeed or outfeed.
+        CONTROL: A loop or branch on a device, which spans the ops that it runs.
+    """
 
     STEP = 0
     HOST = 1
-    """A Python function, a user's annotation, or whatever else the host did."""
     OP = 2
-    """A framework's op, or a call of the driver."""
     INPUT = 3
-    """The host waits for a batch."""
     SYNC = 4
-    """The host waits for a device."""
     COMPILE = 5
     COLLECTIVE = 6
-    """The host itself exchanges data with other ranks."""
     COMPUTE = 7
     COMMUNICATION = 8
     COPY = 9
     CONTROL = 10
-    """A loop or a branch on a device, which spans the ops that it runs."""
 
 
 class Track(NamedTuple):
-    """A thread of the host, or a stream of a device."""
+    """A thread of the host, or a stream of a device.
+
+    Attributes:
+        name: The name of the thread or stream.
+        device: The name of the stream's device, or None for a thread of the host.
+        main: Whether the track is known to be the main thread of its process.
+    """
 
     name: str
     device: str | None = None
     main: bool = False
-    """Whether it is known to be the main thread of its process."""
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
 class MemoryUse:
-    """The bytes that were allocated on one device, after each change."""
+    """The memory that was allocated on one device over time.
+
+    Attributes:
+        device: The name of the device.
+        time_ns: The time of each change, on the same clock as the trace's events.
+        allocated_bytes: The bytes in use after each change.
+        reserved_bytes: The most that the allocator held, in use or not, or None if unknown.
+        growth_only: Whether memory that was allocated before the recording began is left out.
+    """
 
     device: str
     time_ns: Integers
     allocated_bytes: Integers
     reserved_bytes: int | None
-    """The most that the allocator held, in use or not."""
     growth_only: bool
-    """Whether what was allocated before the recording began is left out."""
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
 class Trace:
-    """The events of one file, as columns of equal length.
+    """The events of one trace file, as NumPy columns of equal length.
 
-    They are ordered by track and then by start, with an event before those inside it.
+    Events are ordered by track and then by start time. An event comes before the events that are
+    nested in it.
+
+    Attributes:
+        file: The file that was read.
+        rank: The rank of the process in its job.
+        world_size: The number of ranks in the job, or None if the file does not record it.
+        sampled: Whether each event is a series of equal stack samples instead of one call.
+        origin_ns: The recorder's clock, usually Unix time, when the first event started. Times in
+            the columns count from then.
+        names: The distinct names of the events.
+        tracks: The threads and streams.
+        name: Each event's index in `names`.
+        track: Each event's index in `tracks`.
+        kind: Each event's `Kind`.
+        start_ns: When each event started.
+        end_ns: When each event ended.
+        launched_ns: For a device's event, when the host call that queued it returned. It is the
+            largest int64 where that is unknown, and for the host's events.
+        memory: The memory use of each device.
+        warnings: The problems that were found in the file.
+        gpu_hourly_price: The price of one GPU in US dollars an hour, if the node had a price when
+            the trace was captured.
+        process: The ids of the host processes in the trace. It is None for an XSpace or for
+            samples, which do not record them.
     """
 
     file: Path
     rank: int | None
     world_size: int | None
     sampled: bool
-    """Whether an event is a series of equal stack samples, and not one call."""
     origin_ns: int
-    """The recorder's clock, usually Unix time, at 0 of the columns: the first event's start."""
     names: tuple[str, ...]
     tracks: tuple[Track, ...]
     name: NDArray[np.int32]
@@ -81,16 +125,17 @@ class Trace:
     start_ns: Integers
     end_ns: Integers
     launched_ns: Integers
-    """When the host's call that queued a device's event returned, else the largest int64."""
     memory: tuple[MemoryUse, ...]
     warnings: tuple[str, ...]
     gpu_hourly_price: float | None = None
-    """In US dollars, if its node had a price when it was captured."""
     process: str | None = None
-    """The ids of the host's processes in it. None for an XSpace or samples, which lack them."""
 
     def by_track(self) -> Iterator[tuple[Track, slice]]:
-        """Each track that has events, with its rows."""
+        """Iterate over the tracks that have events.
+
+        Yields:
+            A track, and the slice of the columns that holds its events.
+        """
         numbers = np.arange(len(self.tracks) + 1, dtype=np.int32)
         bounds = np.searchsorted(self.track, numbers).tolist()
         for track, first, last in zip(self.tracks, bounds, bounds[1:], strict=False):
@@ -100,7 +145,12 @@ class Trace:
 
 @dataclass(frozen=True)
 class Profile:
-    """What `read` gives and `analyze` takes: the traces of some files, in order of rank."""
+    """The traces of one job, as `read` returns them and `analyze` takes them.
+
+    Attributes:
+        traces: One trace for each file, in order of rank.
+        warnings: Problems with the set of files, such as a missing rank or a skipped file.
+    """
 
     traces: tuple[Trace, ...]
     warnings: tuple[str, ...] = ()

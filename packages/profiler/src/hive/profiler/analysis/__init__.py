@@ -1,1 +1,1 @@
-"""Pure functions of a trace."""
+"""Turns traces into totals, findings and comparisons, with no input or output."""

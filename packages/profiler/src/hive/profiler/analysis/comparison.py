@@ -1,4 +1,4 @@
-"""What changed between two profiles of the same job."""
+"""Compares two profiles of the same job."""
 
 from collections import defaultdict
 from collections.abc import Iterable, Mapping
@@ -6,9 +6,9 @@ from dataclasses import dataclass
 from statistics import fmean
 
 from hive.core import InputError, shorten
+from hive.profiler.analysis.analyzer import analyze, check_top
+from hive.profiler.analysis.labels import ACTIVITY_LABELS, format_time_us
 from hive.profiler.analysis.results import Finding, OpTotals, Report
-from hive.profiler.analysis.totals import analyze, check_top
-from hive.profiler.analysis.wording import ACTIVITIES, time_text
 from hive.profiler.trace import Profile
 
 _NOTABLE_PCT = 1
@@ -22,39 +22,73 @@ _DEVICE_TIMES = {
 
 @dataclass(frozen=True, kw_only=True)
 class Change:
+    """The difference in one measured time between two profiles.
+
+    Attributes:
+        name: What was measured, such as an op or an activity.
+        before_us: The time in the earlier profile.
+        after_us: The time in the later profile.
+        change_us: The later time minus the earlier one.
+        change_pct: The change as a percentage of the earlier time, or None if that was zero.
+    """
+
     name: str
     before_us: float
     after_us: float
     change_us: float
     change_pct: float | None
-    """None for what was not there before."""
 
 
 @dataclass(frozen=True, kw_only=True)
 class Comparison:
-    """Each list is ordered by the size of the change, and holds means over the ranks."""
+    """The differences between two profiles.
+
+    Each list of changes holds means over the ranks, with the largest change first.
+
+    Attributes:
+        summary: The main change, in words.
+        per_step: Whether the times are for one step. If not, they are for the whole recording.
+        overall: The change in the median step, on the rank where that is longest. Without steps, it
+            is the change in the longest recording.
+        devices: The changes in the devices' compute, exposed communication, copy and idle time.
+        activities: The changes in the time of each host activity.
+        device_ops: The changes in the self time of device ops.
+        host_ops: The changes in the self time of host ops.
+        new_findings: The findings that only the later profile has.
+        gone_findings: The findings that only the earlier profile has.
+        warnings: Problems with either profile, and reasons why the comparison may be unfair.
+    """
 
     summary: str
     per_step: bool
-    """Whether times are those of one step. Otherwise they are those of the whole recording."""
     overall: Change
-    """The median step of the rank where it is longest, or the longest recording."""
     devices: tuple[Change, ...]
     activities: tuple[Change, ...]
     device_ops: tuple[Change, ...]
     host_ops: tuple[Change, ...]
-    """By self time."""
     new_findings: tuple[Finding, ...]
     gone_findings: tuple[Finding, ...]
     warnings: tuple[str, ...]
 
 
 def compare(before: Profile, after: Profile, *, top: int | None = 15) -> Comparison:
-    """Compare two things that `read` gave. `top` is the most ops to list, or None."""
+    """Work out what changed from one profile of a job to another.
+
+    Args:
+        before: The earlier profile, as `read` returns it.
+        after: The later profile.
+        top: The most ops to keep in each list, or None to keep all.
+
+    Returns:
+        The changes, per step if both profiles have steps.
+
+    Raises:
+        InputError: A profile has no events that take time, or `top` is less than 1.
+    """
     check_top(top)
     reports = analyze(before, top=None), analyze(after, top=None)
     per_step = all(report.steps for report in reports)
-    old, new = (_Side(report, per_step) for report in reports)
+    old, new = (_ScaledTimes(report, per_step) for report in reports)
     overall = _change("median step" if per_step else "recorded time", old.overall, new.overall)
     devices, activities = _changes(old.devices, new.devices), _changes(old.host, new.host)
     device_ops = _changes(old.device_ops, new.device_ops)
@@ -67,13 +101,13 @@ def compare(before: Profile, after: Profile, *, top: int | None = 15) -> Compari
         activities=activities,
         device_ops=device_ops[:top],
         host_ops=host_ops[:top],
-        new_findings=_only_in(new.report, old.report),
-        gone_findings=_only_in(old.report, new.report),
+        new_findings=_findings_only_in(new.report, old.report),
+        gone_findings=_findings_only_in(old.report, new.report),
         warnings=tuple(dict.fromkeys([*_caveats(*reports), *old.warnings, *new.warnings])),
     )
 
 
-class _Side:
+class _ScaledTimes:
     """A report's times, scaled so that recordings of different lengths can be compared."""
 
     def __init__(self, report: Report, per_step: bool) -> None:
@@ -128,7 +162,7 @@ def _changes(before: Mapping[str, float], after: Mapping[str, float]) -> tuple[C
     return tuple(sorted(changed, key=lambda change: -abs(change.change_us)))
 
 
-def _only_in(report: Report, other: Report) -> tuple[Finding, ...]:
+def _findings_only_in(report: Report, other: Report) -> tuple[Finding, ...]:
     codes = {finding.code for finding in other.findings}
     return tuple(finding for finding in report.findings if finding.code not in codes)
 
@@ -140,7 +174,7 @@ def _caveats(before: Report, after: Report) -> Iterable[str]:
             "That is fair only if both cover the same work."
         )
     if bool(before.devices) != bool(after.devices) or before.sampled != after.sampled:
-        yield "The two were recorded in different ways, so their ops do not match."
+        yield "The two profiles were recorded in different ways, so their ops do not match."
     if len(before.ranks) != len(after.ranks):
         yield f"The number of ranks went from {len(before.ranks)} to {len(after.ranks)}."
 
@@ -156,28 +190,28 @@ def _summary(
     if not overall.change_us or (percent is not None and abs(percent) < _NOTABLE_PCT):
         return f"The {overall.name} is about the same: {_from_to(overall)}."
     size = "" if percent is None else f"{abs(percent):.1f}% "
-    way = "longer" if overall.change_us > 0 else "shorter"
-    sentences = [f"The {overall.name} is {size}{way}: {_from_to(overall)}."]
+    direction = "longer" if overall.change_us > 0 else "shorter"
+    sentences = [f"The {overall.name} is {size}{direction}: {_from_to(overall)}."]
     # While the devices work, the host's time only mirrors theirs.
-    on_device = _along(overall, devices)
+    on_device = _largest_in_same_direction(overall, devices)
     if on_device and on_device.name != "idle":
-        cause, op = on_device, _along(overall, device_ops)
+        cause, op = on_device, _largest_in_same_direction(overall, device_ops)
         sentences.append(f"The main change is in the devices' {cause.name}: {_from_to(cause)}.")
-    elif on_host := _along(overall, activities):
-        op = None if on_host.name == "input" else _along(overall, host_ops)
-        doing = ACTIVITIES[on_host.name]
-        sentences.append(f"The main change is the host's time {doing}: {_from_to(on_host)}.")
+    elif on_host := _largest_in_same_direction(overall, activities):
+        op = None if on_host.name == "input" else _largest_in_same_direction(overall, host_ops)
+        activity = ACTIVITY_LABELS[on_host.name]
+        sentences.append(f"The main change is the host's time {activity}: {_from_to(on_host)}.")
     else:
         op = None
     if op:
-        sentences.append(f"Among ops it is {shorten(op.name, 80)}: {_from_to(op)}.")
+        sentences.append(f"The op that changed most is {shorten(op.name, 80)}: {_from_to(op)}.")
     return " ".join(sentences)
 
 
-def _along(overall: Change, changes: tuple[Change, ...]) -> Change | None:
-    """The largest change in the same direction."""
+def _largest_in_same_direction(overall: Change, changes: tuple[Change, ...]) -> Change | None:
+    """Return the largest change that goes the same way as the overall one."""
     return next((change for change in changes if change.change_us * overall.change_us > 0), None)
 
 
 def _from_to(change: Change) -> str:
-    return f"from {time_text(change.before_us)} to {time_text(change.after_us)}"
+    return f"from {format_time_us(change.before_us)} to {format_time_us(change.after_us)}"

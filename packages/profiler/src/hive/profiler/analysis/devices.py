@@ -1,40 +1,43 @@
-"""When each device of one trace was busy, and with what."""
+"""Measures when each device of a trace was busy, and with what."""
 
 from collections import defaultdict
 
 import numpy as np
 
-from hive.profiler.analysis.host import Host, listed
-from hive.profiler.analysis.intervals import Spans
+from hive.profiler.analysis.host import Host, to_activities
+from hive.profiler.analysis.intervals import Intervals
 from hive.profiler.analysis.results import DeviceTotals
 from hive.profiler.trace import Integers, Kind, Mask, Trace
 
 
 class Device:
+    """The intervals in which one device computed, communicated, copied or was idle."""
+
     def __init__(self, trace: Trace, name: str, rows: Integers) -> None:
         self.name, self._trace, self._events = name, trace, len(rows)
         kind, start, end = trace.kind[rows], trace.start_ns[rows], trace.end_ns[rows]
-        self.span = Spans.between(int(start.min()), int(end.max()))
-        self.busy = Spans.covering(start, end)
+        self.span = Intervals.between(int(start.min()), int(end.max()))
+        self.busy = Intervals.covering(start, end)
         compute, comm, copy = (
-            Spans.covering(start[kind == one], end[kind == one])
-            for one in (Kind.COMPUTE, Kind.COMMUNICATION, Kind.COPY)
+            Intervals.covering(start[kind == wanted], end[kind == wanted])
+            for wanted in (Kind.COMPUTE, Kind.COMMUNICATION, Kind.COPY)
         )
         self.compute_ns, self.comm_ns, self._copy_ns = compute.total, comm.total, copy.total
         self.exposed = comm - compute
-        """Communication that no compute hid."""
-        feeds = _infeeds(trace, rows) if "TPU" in name else slice(0)
-        self.infeed = Spans.covering(start[feeds], end[feeds])
-        """A TPU waits for its batch inside an op."""
+        """The communication that did not overlap with compute."""
+        infeeds = _infeeds(trace, rows) if "TPU" in name else slice(0)
+        self.infeed = Intervals.covering(start[infeeds], end[infeeds])
+        """The time in infeed ops, which is where a TPU waits for its batch."""
         kernels = (end - start)[kind == Kind.COMPUTE]
         self.median_kernel_ns = float(np.median(kernels)) if len(kernels) else 0.0
         idle = self.span - self.busy
         queued = _ends_with_queued_work(idle, start, trace.launched_ns[rows])
         self.starved = idle[~queued]
-        """Idle with nothing queued, as far as the trace tells."""
+        """The idle time in which no work was queued, as far as the trace shows."""
         self._queued_ns = idle.total - self.starved.total
 
     def totals(self, host: Host) -> DeviceTotals:
+        """Return the device's totals, with its idle time split by what the host was doing."""
         hidden = self.comm_ns - self.exposed.total
         # A TPU records only the time that a core spends in a collective's ops, not the transfer.
         has_overlap = self.comm_ns and "TPU" not in self.name
@@ -51,12 +54,15 @@ class Device:
             exposed_comm_us=self.exposed.total / 1000,
             copy_us=self._copy_ns / 1000,
             overlap_pct=100 * hidden / self.comm_ns if has_overlap else None,
-            idle_activities=listed(host.during(self.starved) | {"queued": self._queued_ns}),
+            idle_activities=to_activities(
+                host.time_by_activity(self.starved) | {"queued": self._queued_ns}
+            ),
             idle_cost_per_hour=None if price is None else price * idle / (self.span.total or 1),
         )
 
 
-def devices_of(trace: Trace) -> list[Device]:
+def split_by_device(trace: Trace) -> list[Device]:
+    """Return a `Device` for each device that did work in the trace, in natural order."""
     streams: dict[str, list[Integers]] = defaultdict(list)
     for track, rows in trace.by_track():
         if track.device and len(work := np.flatnonzero(trace.kind[rows] != Kind.STEP)):
@@ -66,12 +72,14 @@ def devices_of(trace: Trace) -> list[Device]:
 
 
 def _infeeds(trace: Trace, rows: Integers) -> Mask:
-    found: Mask = np.array([name.startswith("infeed") for name in trace.names])[trace.name[rows]]
-    return found
+    is_infeed: Mask = np.array([name.startswith("infeed") for name in trace.names])[
+        trace.name[rows]
+    ]
+    return is_infeed
 
 
-def _ends_with_queued_work(idle: Spans, start: Integers, launched: Integers) -> Mask:
-    """Whether the event that ends each gap had been launched before the gap began."""
+def _ends_with_queued_work(idle: Intervals, start: Integers, launched: Integers) -> Mask:
+    """Return, for each idle gap, whether the next event was launched before the gap began."""
     queued = np.zeros(len(idle), bool)
     if len(idle):
         known = np.flatnonzero(launched < start)

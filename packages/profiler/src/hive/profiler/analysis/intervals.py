@@ -1,4 +1,4 @@
-"""Sets of instants, as sorted intervals that do not touch."""
+"""Set operations on time intervals, vectorized with NumPy."""
 
 from collections.abc import Iterable
 from dataclasses import dataclass
@@ -12,93 +12,106 @@ _FOREVER = np.iinfo(np.int64).max
 
 
 @dataclass(frozen=True, eq=False)
-class Spans:
+class Intervals:
+    """A set of instants, held as sorted intervals that do not touch.
+
+    The operators `|`, `&` and `-` give the union, intersection and difference.
+    """
+
     start: Integers
     end: Integers
 
     @classmethod
-    def covering(cls, start: Integers, end: Integers) -> "Spans":
-        """The union of any intervals."""
-        if not (lasting := start < end).all():
-            start, end = start[lasting], end[lasting]
+    def covering(cls, start: Integers, end: Integers) -> "Intervals":
+        """Return the union of intervals that may overlap and be in any order."""
+        if not (has_length := start < end).all():
+            start, end = start[has_length], end[has_length]
         if (start[1:] < start[:-1]).any():
             # A union does not depend on which end belongs to which start.
             start, end = np.sort(start, kind="stable"), np.sort(end, kind="stable")
-        reach = np.maximum.accumulate(end)
-        breaks = np.flatnonzero(start[1:] > reach[:-1])
-        return cls(np.append(start[:1], start[breaks + 1]), np.append(reach[breaks], reach[-1:]))
+        latest_end = np.maximum.accumulate(end)
+        breaks = np.flatnonzero(start[1:] > latest_end[:-1])
+        return cls(
+            np.append(start[:1], start[breaks + 1]), np.append(latest_end[breaks], latest_end[-1:])
+        )
 
     @classmethod
-    def between(cls, start: int, end: int) -> "Spans":
+    def between(cls, start: int, end: int) -> "Intervals":
+        """Return a single interval, or the empty set if `end` is not after `start`."""
         return cls.covering(np.array([start]), np.array([end]))
 
     @classmethod
-    def union(cls, sets: Iterable["Spans"]) -> "Spans":
-        filled = [spans for spans in sets if len(spans)]
-        if len(filled) < 2:
-            return filled[0] if filled else cls.between(0, 0)
+    def union(cls, sets: Iterable["Intervals"]) -> "Intervals":
+        """Return the instants that are in any of the sets."""
+        non_empty = [spans for spans in sets if len(spans)]
+        if len(non_empty) < 2:
+            return non_empty[0] if non_empty else cls.between(0, 0)
         return cls.covering(
-            np.concatenate([spans.start for spans in filled]),
-            np.concatenate([spans.end for spans in filled]),
+            np.concatenate([spans.start for spans in non_empty]),
+            np.concatenate([spans.end for spans in non_empty]),
         )
 
     def __len__(self) -> int:
         return len(self.start)
 
-    def __getitem__(self, chosen: Mask) -> "Spans":
-        return Spans(self.start[chosen], self.end[chosen])
+    def __getitem__(self, chosen: Mask) -> "Intervals":
+        return Intervals(self.start[chosen], self.end[chosen])
 
-    def __or__(self, other: "Spans") -> "Spans":
-        return Spans.union([self, other])
+    def __or__(self, other: "Intervals") -> "Intervals":
+        return Intervals.union([self, other])
 
-    def __and__(self, other: "Spans") -> "Spans":
+    def __and__(self, other: "Intervals") -> "Intervals":
         few, many = sorted([self, other], key=len)
         first = np.searchsorted(many.end, few.start, side="right")
         counts = np.searchsorted(many.start, few.end) - first
-        ours = np.repeat(np.arange(len(few)), counts)
-        theirs = np.arange(len(ours)) + (first - np.cumsum(counts) + counts)[ours]
-        return Spans(
-            np.maximum(few.start[ours], many.start[theirs]),
-            np.minimum(few.end[ours], many.end[theirs]),
+        few_rows = np.repeat(np.arange(len(few)), counts)
+        many_rows = np.arange(len(few_rows)) + (first - np.cumsum(counts) + counts)[few_rows]
+        return Intervals(
+            np.maximum(few.start[few_rows], many.start[many_rows]),
+            np.minimum(few.end[few_rows], many.end[many_rows]),
         )
 
-    def __sub__(self, other: "Spans") -> "Spans":
+    def __sub__(self, other: "Intervals") -> "Intervals":
         if not len(self) or not len(other):
             return self
-        return self & Spans(np.append(-_FOREVER, other.end), np.append(other.start, _FOREVER))
+        return self & Intervals(np.append(-_FOREVER, other.end), np.append(other.start, _FOREVER))
 
     @property
     def lengths(self) -> Integers:
+        """The length of each interval, in nanoseconds."""
         return self.end - self.start
 
     @cached_property
     def total(self) -> int:
+        """The summed length of the intervals, in nanoseconds."""
         return int(self.lengths.sum())
 
-    def gaps(self) -> "Spans":
-        return Spans(self.end[:-1], self.start[1:])
+    def gaps(self) -> "Intervals":
+        """Return the gaps between consecutive intervals."""
+        return Intervals(self.end[:-1], self.start[1:])
 
-    def within(self, start: Integers, end: Integers) -> Integers:
-        """How much of this lies in each of some intervals."""
+    def overlap_with_each(self, start: Integers, end: Integers) -> Integers:
+        """Return how many nanoseconds of this set lie in each of the given intervals."""
         if not len(self) or not len(start):
             return np.zeros_like(start)
-        first = np.maximum(self._last_begun(start), 0)
+        first = np.maximum(self._last_started_by(start), 0)
         since = np.maximum(start, self.start.take(first))
         shared: Integers = np.maximum(np.minimum(end, self.end.take(first)) - since, 0)
         # Most events are short, and only the rest need a search for their end.
         if len(far := np.flatnonzero(end > self.start.take(first + 1, mode="clip"))):
-            shared[far] = self._before(end[far]) - self._before(start[far])
+            shared[far] = self._total_before(end[far]) - self._total_before(start[far])
         return shared
 
-    def shared_with(self, other: "Spans") -> int:
+    def overlap_ns(self, other: "Intervals") -> int:
+        """Return the length of the intersection with another set, without building it."""
         few, many = sorted([self, other], key=len)
-        return int(many.within(few.start, few.end).sum())
+        return int(many.overlap_with_each(few.start, few.end).sum())
 
     @cached_property
     def _running_total(self) -> Integers:
         return np.cumsum(self.lengths)
 
-    def _last_begun(self, times: Integers) -> Integers:
+    def _last_started_by(self, times: Integers) -> Integers:
         # Times often lie close together, and a short search stays in the processor's cache.
         low, high = np.searchsorted(self.start, [times.min(), times.max()], side="right")
         near = self.start[low:high]
@@ -108,8 +121,8 @@ class Spans:
         counts = np.diff(np.searchsorted(times, near), prepend=0, append=len(times))
         return np.repeat(np.arange(low - 1, high), counts)
 
-    def _before(self, times: Integers) -> Integers:
+    def _total_before(self, times: Integers) -> Integers:
         times = np.maximum(times, self.start[0])
-        last = self._last_begun(times)
+        last = self._last_started_by(times)
         before: Integers = self._running_total[last] - np.maximum(self.end[last] - times, 0)
         return before

@@ -1,4 +1,7 @@
-"""When each step's work ran, which is after its mark if the host runs ahead of its devices."""
+"""Works out when each step's work ran.
+
+That is later than the step's mark if the host runs ahead of its devices.
+"""
 
 from typing import NamedTuple
 
@@ -7,19 +10,21 @@ import numpy as np
 from hive.profiler.trace import Integers, Kind, Trace
 
 _NOTABLE_LAG = 0.1
-"""Of the time of all steps: how much further the devices must fall behind to distort them."""
+"""How far the devices must fall behind, as a share of all steps' time, to distort the marks."""
 
 
 class StepPeriods(NamedTuple):
+    """The start and end of each step, in nanoseconds."""
+
     start: Integers
     end: Integers
 
 
-def by_launches(trace: Trace, marks: StepPeriods) -> StepPeriods | None:
-    """Return the steps as lasting until the last work that each one launched has ended.
+def periods_from_launches(trace: Trace, marks: StepPeriods) -> StepPeriods | None:
+    """Return periods in which each step lasts until the last work that it launched has ended.
 
-    It is None if the marks are right as they are: if the host waits for its devices or stays the
-    same distance ahead of them, or if the trace does not say what launched their work.
+    Return None if the marks can be used as they are. That is so if the host waits for its devices
+    or stays the same distance ahead of them, or if the trace does not say what launched their work.
     """
     if len(marks.start) < 2 or (marks.start[1:] < marks.end[:-1]).any():
         return None
@@ -41,7 +46,7 @@ def by_launches(trace: Trace, marks: StepPeriods) -> StepPeriods | None:
     return StepPeriods(start, end) if is_distorted else None
 
 
-def evenly(marks: StepPeriods, end_of_work: int) -> StepPeriods:
+def equal_periods(marks: StepPeriods, end_of_work: int) -> StepPeriods:
     """Return steps of equal length, from the first mark to the end of their work."""
     edges = np.linspace(marks.start[0], end_of_work, len(marks.start) + 1).astype(np.int64)
     return StepPeriods(edges[:-1], edges[1:])

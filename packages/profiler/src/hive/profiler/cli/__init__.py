@@ -1,1 +1,1 @@
-"""`hive profile`."""
+"""The `hive profile` and `capture_tpu_profile` commands."""

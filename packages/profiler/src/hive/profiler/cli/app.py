@@ -1,4 +1,4 @@
-"""The commands. Each imports what it needs when it runs, so that help stays quick."""
+"""The commands that record. Each imports what it needs when it runs, so that help stays quick."""
 
 from typing import Annotated
 
@@ -21,7 +21,7 @@ from hive.core.cli import (
 from hive.profiler.cli import reports
 
 app = new_app(
-    """Capture traces, and say why a job is slow. Alone, it lists what can be profiled now.
+    """Capture traces, and say why a job is slow. With no command, list what can be profiled now.
 
     Example: hive profile gpu01:9012 --duration 2s --logdir runs
     """,
@@ -32,19 +32,24 @@ Sources = Annotated[
     list[str] | None,
     typer.Argument(
         metavar="[SOURCE]...",
-        help="A profiler server's HOST:PORT, run:ID, job:ID, booking:ID or pid:N[@NODE].",
+        help="What to record: a profiler server's HOST:PORT, run:ID, job:ID, booking:ID or "
+        "pid:N[@NODE].",
     ),
 ]
 Tpu = Annotated[
     str | None,
-    typer.Option(metavar="NAME[:PORT]", help="Every worker of this Cloud TPU, at port 8466."),
+    typer.Option(
+        metavar="NAME[:PORT]",
+        help="Record every worker of this Cloud TPU. The default port is 8466.",
+    ),
 ]
 Zone = Annotated[str | None, typer.Option("--zone", metavar="ZONE", help="The TPU's zone.")]
 Project = Annotated[str | None, typer.Option(metavar="ID", help="The TPU's project.")]
 Logdir = Annotated[
     str,
     typer.Option(
-        metavar="DIR", help="Traces go under DIR/plugins/profile. It may be gs:// or s3://."
+        metavar="DIR",
+        help="Save the traces under DIR/plugins/profile. DIR may be a gs:// or s3:// URL.",
     ),
 ]
 Stacks = Annotated[
@@ -54,11 +59,12 @@ Memory = Annotated[bool, typer.Option("--memory", help="Record PyTorch's allocat
 
 
 @app.callback(invoke_without_command=True)
-def overview(context: typer.Context, as_json: Json = False) -> None:
+def list_active_runs(context: typer.Context, as_json: Json = False) -> None:
+    """List what can be profiled now, if no command was given."""
     if context.invoked_subcommand is None:
-        from hive.profiler.cli.overview import show_running
+        from hive.profiler.cli.active_runs import show_active_runs
 
-        show_running(as_json=as_json)
+        show_active_runs(as_json=as_json)
 
 
 @app.command()
@@ -66,15 +72,18 @@ def capture(
     sources: Sources = None,
     duration: Annotated[
         str | None,
-        typer.Option(metavar="DURATION", help="How long to record. By default 2s."),
+        typer.Option(metavar="DURATION", help="How long to record. The default is 2s."),
     ] = None,
     steps: Annotated[
-        int | None, typer.Option(metavar="COUNT", help="Record so many steps of PyTorch instead.")
+        int | None,
+        typer.Option(metavar="COUNT", help="Record this many PyTorch steps instead of a duration."),
     ] = None,
     logdir: Logdir = "profiles",
     stacks: Stacks = False,
     memory: Memory = False,
-    attempts: Annotated[int, typer.Option(metavar="COUNT", help="Tries at each server.")] = 3,
+    attempts: Annotated[
+        int, typer.Option(metavar="COUNT", help="How many times to try each profiler server.")
+    ] = 3,
     tpu: Tpu = None,
     zone: Zone = None,
     project: Project = None,
@@ -89,11 +98,11 @@ def capture(
     from hive import profiler
     from hive.profiler.cli.output import show_capture
 
-    named = _with_tpu(sources, tpu, zone, project)
+    all_sources = _with_tpu(sources, tpu, zone, project)
     length = f"{steps} steps" if steps else f"for {duration or '2s'}"
     with progress(f"Recording {length} (Ctrl-C ends it early)"):
         captured = profiler.capture(
-            *named,
+            *all_sources,
             duration=duration,
             steps=steps,
             logdir=logdir,
@@ -111,14 +120,18 @@ def run(
     exclude: Except = None,
     distributed: Distributed = False,
     steps: Annotated[
-        int | None, typer.Option(metavar="COUNT", help="PyTorch steps to trace. By default 10.")
+        int | None,
+        typer.Option(metavar="COUNT", help="Number of PyTorch steps to trace. The default is 10."),
     ] = None,
     duration: Annotated[
         str | None,
-        typer.Option(metavar="DURATION", help="Record for this long instead."),
+        typer.Option(metavar="DURATION", help="Record for this long instead of counting steps."),
     ] = None,
     skip: Annotated[
-        int, typer.Option(metavar="COUNT", min=2, help="PyTorch steps to let pass first.")
+        int,
+        typer.Option(
+            metavar="COUNT", min=2, help="Number of PyTorch steps to skip before tracing."
+        ),
     ] = 2,
     stacks: Stacks = False,
     memory: Memory = False,
@@ -128,18 +141,22 @@ def run(
     logdir: Logdir = "profiles",
     as_json: Json = False,
 ) -> None:
-    """Run a program, here or --on nodes, and profile it.
+    """Run a program on this machine, or on the nodes of --on, and profile it.
 
     PyTorch is traced on every rank, and any other Python is sampled from start to end. The traces
     are fetched when the program ends, by itself or by Ctrl-C.
 
     Example: hive profile run --steps 5 -- torchrun --nproc-per-node 2 train.py
     """
-    from hive.profiler.capturing.options import Options, duration_of
-    from hive.profiler.cli.whole_run import run_recorded, targets_for
+    from hive.profiler.captures.options import CaptureOptions, parse_optional_duration
+    from hive.profiler.cli.run import run_recorded, targets_for
 
-    options = Options(
-        duration=duration_of(duration), steps=steps, skip=skip, stacks=stacks, memory=memory
+    options = CaptureOptions(
+        duration=parse_optional_duration(duration),
+        steps=steps,
+        skip=skip,
+        stacks=stacks,
+        memory=memory,
     )
     program = program_from(words, env=env, cwd=cwd, setup=setup)
     targets = targets_for(on, exclude)
@@ -152,11 +169,11 @@ def run(
 def monitor(
     sources: Sources = None,
     duration: Annotated[
-        str, typer.Option(metavar="DURATION", help="How long each look lasts.")
+        str, typer.Option(metavar="DURATION", help="How long each measurement lasts.")
     ] = "1s",
-    every: Annotated[str, typer.Option(metavar="DURATION", help="How often to look.")] = "5s",
+    every: Annotated[str, typer.Option(metavar="DURATION", help="How often to measure.")] = "5s",
     count: Annotated[
-        int | None, typer.Option(metavar="COUNT", min=1, help="Stop after so many looks.")
+        int | None, typer.Option(metavar="COUNT", min=1, help="Stop after this many measurements.")
     ] = None,
     tpu: Tpu = None,
     zone: Zone = None,
@@ -168,19 +185,19 @@ def monitor(
     Example: hive profile monitor job:7 --every 10s
     """
     from hive.core import parse_duration
-    from hive.profiler.capturing.sources import resolve
+    from hive.profiler.captures.sources import resolve
     from hive.profiler.cli.output import show_readings
-    from hive.profiler.monitoring import Monitor
+    from hive.profiler.monitor import Monitor
 
-    window, pace = parse_duration(duration), parse_duration(every)
-    watched = Monitor(resolve(_with_tpu(sources, tpu, zone, project)), window)
-    show_readings(watched.rounds(every=pace, count=count), as_json=as_json)
+    window, interval = parse_duration(duration), parse_duration(every)
+    job_monitor = Monitor(resolve(_with_tpu(sources, tpu, zone, project)), window)
+    show_readings(job_monitor.rounds(every=interval, count=count), as_json=as_json)
 
 
 def _with_tpu(
     sources: list[str] | None, tpu: str | None, zone: str | None, project: str | None
 ) -> list[str]:
-    from hive.profiler.capturing.tpu import PROFILER_PORT, tpu_workers
+    from hive.profiler.captures.tpu import PROFILER_PORT, tpu_workers
 
     if not tpu:
         if zone or project:

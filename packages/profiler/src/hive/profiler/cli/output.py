@@ -1,4 +1,4 @@
-"""What the commands print."""
+"""Prints the results of captures and the monitor's readings."""
 
 from __future__ import annotations
 
@@ -12,17 +12,19 @@ from hive.core.cli import note, print_json, print_line, warn
 
 if TYPE_CHECKING:
     from hive.profiler import Capture
-    from hive.profiler.monitoring import Reading
+    from hive.profiler.monitor import Reading
 
-_READING = "{:8}  {:>12}  {:>11}  {:>4}  {}"
+_READING_ROW = "{:8}  {:>12}  {:>11}  {:>4}  {}"
 
 
 def capture_document(capture: Capture) -> dict[str, object]:
-    missing = [{"source": source, "error": why} for source, why in capture.missing.items()]
+    """Return a capture's result as `--json` prints it."""
+    missing = [{"source": source, "error": reason} for source, reason in capture.missing.items()]
     return {**asdict(capture), "missing": missing}
 
 
 def show_capture(capture: Capture, *, as_json: bool) -> None:
+    """Print the trace files or the JSON document, and then the warnings and next step."""
     if as_json:
         print_json(capture_document(capture))
     else:
@@ -32,8 +34,9 @@ def show_capture(capture: Capture, *, as_json: bool) -> None:
 
 
 def show_next_step(capture: Capture) -> None:
-    for source, why in capture.missing.items():
-        warn(why if source in why else f"{source}: {why}")
+    """Print a capture's warnings, and the command that reports on it."""
+    for source, reason in capture.missing.items():
+        warn(reason if source in reason else f"{source}: {reason}")
     for warning in capture.warnings:
         warn(warning)
     if capture.interrupted:
@@ -42,11 +45,14 @@ def show_next_step(capture: Capture) -> None:
 
 
 def show_readings(rounds: Iterable[list[Reading]], *, as_json: bool) -> None:
-    """Rows come one by one, so the columns have fixed widths and the source comes last."""
+    """Print each reading as it arrives, until Ctrl-C.
+
+    Later rows are not known yet, so the columns have fixed widths and the source comes last.
+    """
     with suppress(KeyboardInterrupt):
         for number, readings in enumerate(rounds):
             if not (number or as_json):
-                print_line(_READING.format("TIME", "STEP", "DEVICE IDLE", "RANK", "SOURCE"))
+                print_line(_READING_ROW.format("TIME", "STEP", "DEVICE IDLE", "RANK", "SOURCE"))
             for reading in readings:
                 if as_json:
                     print_json(asdict(reading), one_line=True)
@@ -56,11 +62,11 @@ def show_readings(rounds: Iterable[list[Reading]], *, as_json: bool) -> None:
 
 def _reading_row(reading: Reading) -> str:
     known = reading.step_ms is not None or reading.idle_pct is not None
-    remark = reading.error or (None if known else reading.text)
-    return _READING.format(
+    detail = reading.error or (None if known else reading.text)
+    return _READING_ROW.format(
         f"{reading.time:%H:%M:%S}",
         "-" if reading.step_ms is None else f"{reading.step_ms:,.1f} ms",
         "-" if reading.idle_pct is None else f"{reading.idle_pct:.1f}%",
         "-" if reading.rank is None else reading.rank,
-        " ".join(f"{reading.source} {remark or ''}".split()),
+        " ".join(f"{reading.source} {detail or ''}".split()),
     )

@@ -18,19 +18,21 @@ from hive.core.cli import Json, new_app, note, print_json, print_line, print_tab
 
 if TYPE_CHECKING:
     from hive.profiler import Profile, Report
-    from hive.profiler.report.tables import Table
+    from hive.profiler.report.text import Table
 
 commands = new_app()
 
-Top = Annotated[int, typer.Option(metavar="COUNT", min=1, help="The most ops to list.")]
+Top = Annotated[
+    int, typer.Option(metavar="COUNT", min=1, help="Maximum number of ops in each table.")
+]
 
-_WIDEST_TEXT = 100
+_MAX_TEXT_WIDTH = 100
 
 
 @commands.command()
 def report(
     paths: Annotated[
-        list[str], typer.Argument(metavar="PATH...", help="Trace files or folders, also as URLs.")
+        list[str], typer.Argument(metavar="PATH...", help="Trace files or folders, or their URLs.")
     ],
     top: Top = 15,
     html: Annotated[
@@ -48,10 +50,9 @@ def report(
 
     Example: hive profile report runs --html report.html
     """
-    _start_no_blas_threads()
+    _disable_blas_threads()
     from hive import profiler
-    from hive.profiler.report.prose import report_lines
-    from hive.profiler.report.tables import report_tables
+    from hive.profiler.report.text import report_lines, report_tables
 
     with progress("Reading") as update:
         profile = profiler.read(*paths)
@@ -59,10 +60,10 @@ def report(
         update("Analyzing")
         result = profiler.analyze(profile, top=None if html or csv else top)
         update("Writing")
-        written, remarks = _export(profile, result, html, perfetto, csv)
+        written, export_warnings = _export(profile, result, html, perfetto, csv)
     lists = {ops: getattr(result, ops)[:top] for ops in ("top_ops", "host_ops", "idle_ops")}
     result = replace(result, **lists)
-    warnings = [*result.warnings, *remarks]
+    warnings = [*result.warnings, *export_warnings]
     if as_json:
         print_json({**asdict(result), "warnings": warnings, "written": written})
         return
@@ -76,10 +77,14 @@ def diff(
     before: Annotated[
         str, typer.Argument(metavar="TRACE_A", help="The earlier trace, or its folder.")
     ],
-    after: Annotated[str, typer.Argument(metavar="TRACE_B", help="The later one.")],
+    after: Annotated[
+        str, typer.Argument(metavar="TRACE_B", help="The later trace, or its folder.")
+    ],
     fail_over: Annotated[
         str | None,
-        typer.Option(metavar="N%", help="Exit 1 if the median step grew by more than this."),
+        typer.Option(
+            metavar="N%", help="Exit with status 1 if the median step grew by more than this."
+        ),
     ] = None,
     top: Top = 10,
     as_json: Json = False,
@@ -88,10 +93,9 @@ def diff(
 
     Example: hive profile diff runs/main runs/branch --fail-over 5%
     """
-    _start_no_blas_threads()
+    _disable_blas_threads()
     from hive import profiler
-    from hive.profiler.report.prose import comparison_lines
-    from hive.profiler.report.tables import comparison_tables
+    from hive.profiler.report.text import comparison_lines, comparison_tables
 
     limit = None if fail_over is None else _percentage(fail_over)
     with progress("Comparing"):
@@ -107,8 +111,8 @@ def diff(
         raise typer.Exit(1)
 
 
-def _start_no_blas_threads() -> None:
-    """Importing NumPy starts one for each core, and they spin though nothing here needs them."""
+def _disable_blas_threads() -> None:
+    """Stop NumPy from starting a BLAS thread for each core, which would spin for nothing."""
     if "numpy" not in sys.modules:
         os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
 
@@ -130,7 +134,7 @@ def _refuse_to_overwrite(profile: Profile, *outputs: Path | None) -> None:
 def _export(
     profile: Profile, result: Report, html: Path | None, perfetto: Path | None, csv: Path | None
 ) -> tuple[list[Path], tuple[str, ...]]:
-    """Returns the files, and warnings about them."""
+    """Write the requested exports, and return their files and warnings."""
     from hive import profiler
 
     written = [file for file in (html, perfetto) if file]
@@ -142,7 +146,7 @@ def _export(
 
 
 def _width() -> int:
-    return min(shutil.get_terminal_size((_WIDEST_TEXT, 0)).columns, _WIDEST_TEXT)
+    return min(shutil.get_terminal_size((_MAX_TEXT_WIDTH, 0)).columns, _MAX_TEXT_WIDTH)
 
 
 def _show(lines: Iterable[str], tables: Iterable[Table], warnings: Iterable[str]) -> None:
@@ -150,6 +154,6 @@ def _show(lines: Iterable[str], tables: Iterable[Table], warnings: Iterable[str]
         print_line(line)
     for table in tables:
         print_line(f"\n{table.title}")
-        print_table(table.columns, table.rows, right=table.numbers)
+        print_table(table.columns, table.rows, right=table.numeric_columns)
     for warning in warnings:
         warn(warning)

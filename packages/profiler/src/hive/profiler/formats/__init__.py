@@ -1,1 +1,1 @@
-"""Readers. Each gives the same columnar trace."""
+"""The readers of trace files. Every format is read into the same columnar `Trace`."""

@@ -1,10 +1,13 @@
-"""A reader's message is a clause, such as "it is empty". `contents` puts the path before it."""
+"""The errors that the readers raise.
+
+A reader's message is a clause, such as "it is empty". `file_reader.py` puts the path before it.
+"""
 
 from hive.core import InputError
 
 
 class NotATraceError(InputError):
-    """A file of some other kind, as opposed to a damaged trace."""
+    """The file is of some other kind, as opposed to a damaged trace."""
 
     def __init__(self, message: str) -> None:
         super().__init__(
@@ -13,7 +16,7 @@ class NotATraceError(InputError):
 
 
 class LimitError(InputError):
-    """More than hive reads, as opposed to damage that it can step over."""
+    """The file exceeds one of hive's limits, as opposed to having damage that can be skipped."""
 
     def __init__(self, message: str) -> None:
         super().__init__(message, remedy="Capture for a shorter time.")

@@ -1,4 +1,4 @@
-"""What an event is, by the names that frameworks and drivers give them."""
+"""Classifies events by the names that frameworks and drivers give them."""
 
 import re
 
@@ -29,7 +29,7 @@ _HOST = {
         | (all_reduce|all_gather\w*|all_to_all\w*|reduce_scatter\w*|barrier|broadcast|recv)
             \ \(torch/distributed/distributed_c10d""",
 }
-# By a GPU kernel's name, or a TPU op's category.
+# These match a GPU kernel's name or a TPU op's category.
 _DEVICE = {
     Kind.COMMUNICATION: r"""
         (void\ )?[nr]ccl.*Kernel | (ragged-)?all-(reduce|gather|to-all) | reduce-scatter
@@ -47,10 +47,12 @@ _ON_HOST, _ON_DEVICE = _one_pattern(_HOST), _one_pattern(_DEVICE)
 
 
 def host_kind(name: str, *, otherwise: Kind) -> Kind:
-    found = _ON_HOST.match(name)
-    return Kind[str(found.lastgroup)] if found else otherwise
+    """Return the kind of a host event, or `otherwise` if its name is not recognized."""
+    match = _ON_HOST.match(name)
+    return Kind[str(match.lastgroup)] if match else otherwise
 
 
 def device_kind(name: str) -> Kind:
-    found = _ON_DEVICE.match(name)
-    return Kind[str(found.lastgroup)] if found else Kind.COMPUTE
+    """Return the kind of a device event, which is compute if its name is not recognized."""
+    match = _ON_DEVICE.match(name)
+    return Kind[str(match.lastgroup)] if match else Kind.COMPUTE

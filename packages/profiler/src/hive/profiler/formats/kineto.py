@@ -1,20 +1,26 @@
-"""Chrome trace JSON, as PyTorch's profiler (Kineto) and hive's sampler write it."""
+"""Reads Chrome trace JSON, as PyTorch's profiler (Kineto) and hive's sampler write it."""
 
 import functools
 import math
 from collections.abc import Callable
 from operator import attrgetter
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 import msgspec
 import numpy as np
 
-from hive.core import InputError
-from hive.profiler.formats.allocations import Allocations
-from hive.profiler.formats.building import MAX_NS, NO_ID, Batch, TraceBuilder, check_events
-from hive.profiler.formats.chunks import EventBatches, decoded, repaired
+from hive.core import DamagedDataError, InputError, NewerFormatError, parse_versioned_json
+from hive.profiler.formats.builder import (
+    MAX_NS,
+    NO_ID,
+    Allocations,
+    Batch,
+    TraceBuilder,
+    check_event_count,
+)
 from hive.profiler.formats.errors import NotATraceError
+from hive.profiler.formats.json_chunks import EventBatches, try_decode, try_repair
 from hive.profiler.formats.kinds import device_kind, host_kind
 from hive.profiler.trace import Kind, Trace, Track
 
@@ -25,7 +31,7 @@ _COPIES = {"gpu_memcpy", "gpu_memset", "memcpy", "memset"}
 _OPS = {"cpu_op", "operator", "cuda_runtime", "cuda_driver", "runtime"}
 # These repeat time that other events hold, or span the whole recording.
 _NOT_WORK = {"gpu_user_annotation", "cuda_sync", "cuda_profiler_range", "overhead", "trace"}
-_REMARKS = {"[memory]", "thread_name"}
+_METADATA_EVENTS = {"[memory]", "thread_name"}
 _SKIPPED = -1
 
 _Id = int | float | str | None
@@ -58,20 +64,16 @@ class _Distributed(msgspec.Struct):
     world_size: Annotated[int, msgspec.Meta(ge=-1, lt=2**31)] | None = None
 
 
-class _Sampled(msgspec.Struct):
-    version: int
-    warnings: tuple[str, ...] = ()
-
-
 class _Header(msgspec.Struct, rename="camel"):
     distributed_info: _Distributed | None = None
-    hive_sampled: _Sampled | None = None
+    hive_sampled: msgspec.Raw = msgspec.field(default_factory=msgspec.Raw)
     base_time_nanoseconds: int = 0
 
 
 def read_kineto(read: Callable[[int], bytes], file: Path) -> Trace:
+    """Read a JSON trace from `read`, which returns up to the given number of bytes."""
     trace, batches = TraceBuilder(file), EventBatches(read, _Event)
-    events = _Events(trace)
+    events = _EventReader(trace)
     for batch in batches:
         if batches.is_bare_list and not trace.events and not any(event.ph for event in batch):
             break
@@ -79,18 +81,32 @@ def read_kineto(read: Callable[[int], bytes], file: Path) -> Trace:
     _report_damage(batches, trace)
     events.finish()
     header = _Header() if batches.is_bare_list else _header(batches.header, trace)
-    if sampled := header.hive_sampled:
-        if sampled.version > SAMPLED_VERSION:
-            raise InputError("a newer hive wrote it", remedy="Upgrade hivectl-profiler.")
-        trace.warnings += sampled.warnings
+    if sampled := bytes(header.hive_sampled) not in (b"", b"null"):
+        trace.warnings += _sampler_warnings(bytes(header.hive_sampled))
     trace.origin_ns += header.base_time_nanoseconds
     job = header.distributed_info or _Distributed()
     return trace.finish(
         rank=None if job.rank is None or job.rank < 0 else job.rank,
         world_size=job.world_size,
-        sampled=bool(sampled),
+        sampled=sampled,
         process=None if sampled else events.processes(),
     )
+
+
+def _sampler_warnings(hive_sampled: bytes) -> list[str]:
+    """Check the version of the header that hive's sampler wrote, and return its warnings."""
+
+    def parse(fields: dict[str, Any]) -> list[str]:
+        return msgspec.convert(fields.get("warnings", []), list[str])
+
+    try:
+        return parse_versioned_json(
+            hive_sampled, SAMPLED_VERSION, parse, source="Its hiveSampled field"
+        )
+    except NewerFormatError as error:
+        raise InputError("a newer hive wrote it", remedy="Upgrade hivectl-profiler.") from error
+    except DamagedDataError as error:
+        return [error.message]
 
 
 def _report_damage(batches: EventBatches[_Event], trace: TraceBuilder) -> None:
@@ -106,22 +122,22 @@ def _report_damage(batches: EventBatches[_Event], trace: TraceBuilder) -> None:
             "It is cut off, and was read as far as it goes. Whole threads or devices may be "
             "missing, so that totals and findings can mislead."
         )
-    trace.count(
+    trace.count_warning(
         "Events with invalid JSON, such as a quote, a backslash or a stray byte in a name, "
         "were repaired",
         batches.repaired,
     )
-    trace.count("Events that were damaged beyond repair were left out", batches.lost)
+    trace.count_warning("Events that were damaged beyond repair were left out", batches.lost)
 
 
 def _header(text: bytes, trace: TraceBuilder) -> _Header:
-    if header := decoded(text, _Header):
+    if header := try_decode(text, _Header):
         return header
-    if header := repaired(text, _Header):
+    if header := try_repair(text, _Header):
         trace.warnings.append("The fields around its events held invalid JSON, and were repaired.")
         return header
     trace.warnings.append("The fields around its events are cut off or damaged.")
-    return decoded(text.partition(b'"traceEvents"')[0] + b'"":0}', _Header) or _Header()
+    return try_decode(text.partition(b'"traceEvents"')[0] + b'"":0}', _Header) or _Header()
 
 
 @functools.lru_cache(maxsize=256)
@@ -130,11 +146,14 @@ def _device_name(device_type: _Id, number: _Id) -> str:
 
 
 class _Identities(dict[_Identity, int]):
-    """Numbers what events share, so that each costs one look-up and no Python call."""
+    """Numbers each distinct category, name, process and thread.
+
+    An event then costs one dictionary look-up and no Python call.
+    """
 
     def __init__(self, trace: TraceBuilder) -> None:
         self.table = np.empty((1024, 3), np.int64)
-        """The name, track and kind of each."""
+        """The name, track and kind of each identity."""
         self.threads: dict[str, int] = {}
         self._trace = trace
 
@@ -159,7 +178,7 @@ class _Identities(dict[_Identity, int]):
         return self.threads[key]
 
 
-class _Events:
+class _EventReader:
     def __init__(self, trace: TraceBuilder) -> None:
         self._trace = trace
         self._identities = _Identities(trace)
@@ -170,18 +189,18 @@ class _Events:
 
     def add(self, events: list[_Event]) -> None:
         self._seen += len(events)
-        check_events(self._seen)
+        check_event_count(self._seen)
         if self._origin_us is None:
             self._choose_origin(events)
         self._add_spans([event for event in events if event.ph == "X"])
-        for event in [event for event in events if event.name in _REMARKS]:
+        for event in [event for event in events if event.name in _METADATA_EVENTS]:
             if event.name == "[memory]":
                 self._add_allocation(event)
             elif event.args and isinstance(event.args.name, str):
                 self._thread_names[f"{event.pid}/{event.tid}"] = event.args.name
 
     def _choose_origin(self, events: list[_Event]) -> None:
-        """Nanoseconds since 1970 are more than a float can count."""
+        """Count times from the first event, since a float cannot hold nanoseconds since 1970."""
         times = (event.ts for event in events if event.ts and abs(event.ts) < MAX_NS / 1000)
         if (first := next(times, None)) is not None and not self._trace.events:
             self._origin_us = math.floor(first)
@@ -206,12 +225,14 @@ class _Events:
         self._trace.add(Batch(*(column[work] for column in columns)), timed[work])
 
     def _add_allocation(self, event: _Event) -> None:
-        if (about := event.args) is None or event.ts is None:
+        if (arguments := event.args) is None or event.ts is None:
             return
-        change = about.allocated is None
-        records = self._allocations.of(_device_name(about.device_type, about.device_id), change)
-        size = about.change if about.allocated is None else about.allocated
-        records.extend(((event.ts - (self._origin_us or 0)) * 1000, size, about.reserved))
+        change = arguments.allocated is None
+        records = self._allocations.records_for(
+            _device_name(arguments.device_type, arguments.device_id), change
+        )
+        size = arguments.change if arguments.allocated is None else arguments.allocated
+        records.extend(((event.ts - (self._origin_us or 0)) * 1000, size, arguments.reserved))
 
     def processes(self) -> str:
         """Return the ids of the host's processes, which tell one run's traces from another's."""

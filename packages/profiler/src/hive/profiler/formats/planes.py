@@ -1,4 +1,4 @@
-"""The parts of an XSpace: planes, their lines, and the events of a line as columns."""
+"""The structure of an XSpace: planes, their lines, and each line's events as columns."""
 
 from collections.abc import Collection, Iterator
 from dataclasses import dataclass
@@ -8,7 +8,7 @@ import numpy as np
 
 from hive.core import InputError
 from hive.profiler.formats.errors import LimitError
-from hive.profiler.formats.wire import SIZED, VARINT, Field, Wire, tag
+from hive.profiler.formats.wire import SIZED, VARINT, Field, WireReader, tag
 from hive.profiler.protos import decode
 from hive.profiler.trace import Integers
 
@@ -24,6 +24,8 @@ _STAT, _STAT_TEXT = tag(4, SIZED), tag(5, SIZED)
 
 
 class EventType(NamedTuple):
+    """The names and HLO category that all events of one type share."""
+
     name: str
     display_name: str = ""
     category: str = ""
@@ -31,40 +33,47 @@ class EventType(NamedTuple):
 
 @dataclass(frozen=True)
 class Events:
+    """A batch of one line's events, as columns."""
+
     stats: dict[str, Integers]
-    """ABSENT where an event has none. A text is its key in the plane's `texts`."""
+    """The values of each stat, or `ABSENT`. A text is given as its key in the plane's `texts`."""
     type: Integers
     offset_ps: Integers
     duration_ps: Integers
     occurrences: Integers
-    """Not 0 for a summary of many events, which has no place in time."""
+    """Nonzero for an aggregate of many events, which has no position in time."""
 
 
 class Space:
-    def __init__(self, wire: Wire) -> None:
+    """A whole XSpace, with a plane for each host and device."""
+
+    def __init__(self, wire: WireReader) -> None:
         self.wire = wire
-        self.remarks: list[str] = []
+        self.warnings: list[str] = []
         self.planes: list[Plane] = []
         self._parts = 0
         for field in self.fields(0, wire.size):
             if field.tag == _PLANE:
                 self.planes.append(Plane(self, field))
             elif field.tag in (_ERROR, _WARNING):
-                self.remarks.append(wire.text(field.value, field.end))
+                self.warnings.append(wire.text(field.value, field.end))
 
     def fields(self, start: int, end: int) -> Iterator[Field]:
+        """Yield the fields between two positions, counting each towards the limit."""
         for field in self.wire.fields(start, end):
-            self.spend(1)
+            self.count_parts(1)
             yield field
 
-    def spend(self, parts: int) -> None:
-        """Bounds the work that is done in Python, one part at a time."""
+    def count_parts(self, parts: int) -> None:
+        """Count work that is done in Python and not in NumPy, and raise at `MAX_PARTS`."""
         self._parts += parts
         if self._parts > MAX_PARTS:
             raise LimitError(f"it has more than the limit of {MAX_PARTS:,} lines and op names")
 
 
 class Plane:
+    """The recording of one host or device, with a line for each thread or stream."""
+
     def __init__(self, space: Space, plane: Field) -> None:
         self.space = space
         parts: dict[int, list[Field]] = {}
@@ -77,21 +86,26 @@ class Plane:
         self._keys = {text: key for key, text in self.texts.items()}
 
     def lines(self) -> Iterator["Line"]:
+        """Return the plane's lines, in file order."""
         return (Line(self, field) for field in self._parts.get(_LINE, []))
 
     def event_types(self) -> dict[int, EventType]:
+        """Decode the plane's event types, by key."""
         entries = self._decoded(_EVENT_TYPE, "EventTypeEntry")
         return {entry.key: self._event_type(entry.value) for entry in entries}
 
-    def number(self, stat_name: str) -> int:
+    def stat_value(self, stat_name: str) -> int:
+        """Return a numeric stat of the plane itself, or 0 if it has none by that name."""
         stats = self._decoded(_PLANE_STAT, "Stat")
         key = self._keys.get(stat_name)
         return next((int(s.unsigned or s.signed) for s in stats if s.type == key), 0)
 
     def stat_keys(self, names: Collection[str]) -> dict[str, int]:
+        """Return the key of each of the named stats that this plane defines."""
         return {name: self._keys[name] for name in names if name in self._keys}
 
     def key_of(self, text: str) -> int:
+        """Return the key of a text in `texts`, giving a new text a negative key."""
         if text not in self._keys:
             self._keys[text] = ABSENT - 1 - len(self._keys)
             self.texts[self._keys[text]] = text
@@ -111,10 +125,14 @@ class Plane:
 
 
 class Line:
-    """Relies on the order in which every protobuf library writes: name and time before events."""
+    """One thread or stream of a plane.
+
+    This relies on the order in which every protobuf library writes a line: its name and time come
+    before its events.
+    """
 
     def __init__(self, plane: Plane, line: Field) -> None:
-        self.place, self.name, self.timestamp_ns = line.value, "", 0
+        self.position, self.name, self.timestamp_ns = line.value, "", 0
         self._plane, self._wire = plane, plane.space.wire
         self._start, self._end = line.value, line.end
         for field in plane.space.fields(line.value, line.end):
@@ -127,13 +145,14 @@ class Line:
             self._start = field.end
 
     def events(self, stat_names: Collection[str]) -> Iterator[Events]:
+        """Yield the line's events in batches, with the values of the named stats."""
         start, stats = self._start, self._plane.stat_keys(stat_names)
         while start < self._end and self._wire.content(start, start + 1)[0] == _EVENT:
-            starts, ends = self._wire.series(start, self._end, _BATCH_BYTES)
+            starts, ends = self._wire.repeated_field(start, self._end, _BATCH_BYTES)
             if not len(ends):
                 self._wire.damaged = True
                 return
-            self._plane.space.spend(40)
+            self._plane.space.count_parts(40)
             yield self._columns(starts, ends, stats)
             start = int(ends[-1])
         # A line's other fields follow its events, so an event among them means damage.
@@ -148,14 +167,14 @@ class Line:
             for wanted in (_STAT, *numbers):
                 if not lowest <= wanted <= highest:
                     continue
-                these = slice(None) if lowest == highest else np.flatnonzero(kind == wanted)
+                selected = slice(None) if lowest == highest else np.flatnonzero(kind == wanted)
                 if wanted != _STAT:
-                    numbers[wanted][rows[these]] = value[these]
+                    numbers[wanted][rows[selected]] = value[selected]
                 elif keys:
-                    self._take_stats(rows[these], value[these], after[these], keys, stats)
+                    self._read_stats(rows[selected], value[selected], after[selected], keys, stats)
         return Events(stats, *numbers.values())
 
-    def _take_stats(
+    def _read_stats(
         self,
         rows: Integers,
         start: Integers,
@@ -163,17 +182,19 @@ class Line:
         keys: dict[str, int],
         stats: dict[str, Integers],
     ) -> None:
-        """A stat is its key and then its value, which is left out if it is 0."""
+        """Fill in `stats`. Each is stored as its key and then its value, unless that is 0."""
         stat, start = self._wire.varints(start + 1)
         for name, key in keys.items():
-            if not len(these := np.flatnonzero(stat == key)):
+            if not len(selected := np.flatnonzero(stat == key)):
                 continue
-            kind, value, after = self._wire.next_fields(np.minimum(start[these], end[these]))
-            whole = after <= end[these]
+            kind, value, after = self._wire.next_fields(np.minimum(start[selected], end[selected]))
+            whole = after <= end[selected]
             texts = np.flatnonzero(whole & (kind == _STAT_TEXT))
-            places = zip(value[texts].tolist(), after[texts].tolist(), strict=True)
-            value[texts] = [self._plane.key_of(self._wire.text(*place)) for place in places]
-            stats[name][rows[these]] = np.where(whole, value, 0)
+            positions = zip(value[texts].tolist(), after[texts].tolist(), strict=True)
+            value[texts] = [
+                self._plane.key_of(self._wire.text(*position)) for position in positions
+            ]
+            stats[name][rows[selected]] = np.where(whole, value, 0)
 
 
 def _text(data: bytes) -> str:

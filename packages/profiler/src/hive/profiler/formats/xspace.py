@@ -1,4 +1,4 @@
-"""XSpace, as JAX, TensorFlow and PyTorch/XLA write it."""
+"""Reads XSpace files (`.xplane.pb`), as JAX, TensorFlow and PyTorch/XLA write them."""
 
 import re
 from collections.abc import Callable
@@ -7,11 +7,10 @@ from pathlib import Path
 import numpy as np
 
 from hive.core import InputError
-from hive.profiler.formats.allocations import Allocations
-from hive.profiler.formats.building import MAX_NS, NO_ID, Batch, TraceBuilder
+from hive.profiler.formats.builder import MAX_NS, NO_ID, Allocations, Batch, TraceBuilder
 from hive.profiler.formats.kinds import device_kind, host_kind
 from hive.profiler.formats.planes import ABSENT, Events, EventType, Line, Plane, Space
-from hive.profiler.formats.wire import PADDING, Wire
+from hive.profiler.formats.wire import PADDING, WireReader
 from hive.profiler.trace import Integers, Kind, Mask, Trace, Track
 
 _DEVICE = re.compile(r"/device:(GPU|TPU):")
@@ -28,34 +27,39 @@ _Describe = Callable[[EventType], tuple[str, Kind]]
 
 
 def read_xspace(read: Callable[[int], bytes], file: Path) -> Trace:
+    """Read an XSpace from `read`, which returns up to the given number of bytes."""
     trace = TraceBuilder(file)
     _add_space(Space(_load(read)), trace)
     return trace.finish()
 
 
-def _load(read: Callable[[int], bytes]) -> Wire:
+def _load(read: Callable[[int], bytes]) -> WireReader:
     data = bytearray()
     # Freeing a block this large also makes glibc keep later, smaller arrays on its heap. With small
     # reads, each of those costs page faults, and the report takes half as long again.
     while more := read(2**23):
         data += more
     data += bytes(PADDING)
-    return Wire(data)
+    return WireReader(data)
 
 
 def _add_space(space: Space, trace: TraceBuilder) -> None:
-    trace.warnings += space.remarks
+    trace.warnings += space.warnings
     allocations = Allocations()
-    devices = [_Reader(plane, trace) for plane in space.planes if _DEVICE.match(plane.name)]
+    devices = [_PlaneReader(plane, trace) for plane in space.planes if _DEVICE.match(plane.name)]
     for device in devices:
         device.add_device_work()
-    hosts = (_Reader(plane, trace) for plane in space.planes if plane.name.startswith("/host:"))
+    hosts = (
+        _PlaneReader(plane, trace) for plane in space.planes if plane.name.startswith("/host:")
+    )
     steps = sum(host.add_host_work(allocations) for host in hosts)
     # Every device repeats the steps, so one source is enough.
     for device in devices:
         steps = steps or device.add_device_steps()
     trace.memory += allocations.by_device()
-    trace.origin_ns = max((plane.number("profile_start_time") for plane in space.planes), default=0)
+    trace.origin_ns = max(
+        (plane.stat_value("profile_start_time") for plane in space.planes), default=0
+    )
     # Planes refer back to their space, which would keep the file's bytes in memory.
     space.planes.clear()
     if space.wire.damaged:
@@ -70,7 +74,7 @@ def _add_space(space: Space, trace: TraceBuilder) -> None:
 
 
 class _Names(dict[int, tuple[int, Kind]]):
-    """The name and kind of each type of event, worked out when it is first met."""
+    """Caches the name and kind of each event type, which are worked out on first use."""
 
     def __init__(self, plane: Plane, trace: TraceBuilder, describe: _Describe) -> None:
         self.types = plane.event_types()
@@ -78,30 +82,30 @@ class _Names(dict[int, tuple[int, Kind]]):
 
     def __missing__(self, key: int) -> tuple[int, Kind]:
         if key not in self.types:
-            self._space.spend(1)
+            self._space.count_parts(1)
         name, kind = self._describe(self.types.get(key) or EventType(f"unnamed op {key}"))
         self[key] = self._trace.name(name), kind
         return self[key]
 
-    def of(self, events: Events) -> tuple[Integers, Integers]:
-        keys, places = _distinct(events.type)
+    def look_up(self, events: Events) -> tuple[Integers, Integers]:
+        keys, indexes = _distinct(events.type)
         name, kind = np.array([self[key] for key in keys.tolist()], np.int64).T
-        return name[places], kind[places]
+        return name[indexes], kind[indexes]
 
 
-class _Reader:
+class _PlaneReader:
     def __init__(self, plane: Plane, trace: TraceBuilder) -> None:
         self._plane, self._trace = plane, trace
 
     def add_device_work(self) -> None:
-        """Only streams and XLA ops are read. The other lines show the same time again."""
+        """Add the events of streams and XLA ops. The other lines show the same time again."""
         on_tpu = "TPU" in self._plane.name
         names = _Names(self._plane, self._trace, _tpu_op if on_tpu else _kernel)
         for line in self._plane.lines():
             if line.name.startswith("Stream #") or (on_tpu and line.name == "XLA Ops"):
                 track = Track(line.name, self._plane.name)
                 for events in line.events(("correlation_id", *_TPU_CLOCK)):
-                    self._add(line, track, events, *names.of(events))
+                    self._add(line, track, events, *names.look_up(events))
 
     def add_device_steps(self) -> int:
         before = self._trace.events
@@ -109,17 +113,19 @@ class _Reader:
             if line.name == "Steps":
                 names = _Names(self._plane, self._trace, lambda step: (step.name, Kind.STEP))
                 for events in line.events(()):
-                    self._add(line, Track(line.name, self._plane.name), events, *names.of(events))
+                    self._add(
+                        line, Track(line.name, self._plane.name), events, *names.look_up(events)
+                    )
                 break
         return self._trace.events - before
 
     def add_host_work(self, allocations: Allocations) -> int:
-        """Returns the number of steps among it."""
+        """Add the host's events and allocations, and return the number of steps among them."""
         steps, names = 0, _Names(self._plane, self._trace, _host_event)
         for line in self._plane.lines():
             track = Track(line.name, main=bool(_MAIN_THREAD.match(line.name)))
             for events in line.events(_HOST_STATS):
-                name, kind = names.of(events)
+                name, kind = names.look_up(events)
                 is_op = _has(events, "correlation_id") | _has(events, "hlo_op")
                 kind[is_op & (kind == Kind.HOST)] = Kind.OP
                 self._mark_steps(events, names, name, kind)
@@ -130,7 +136,7 @@ class _Reader:
 
     def _mark_steps(self, events: Events, names: _Names, name: Integers, kind: Integers) -> None:
         for row in np.flatnonzero(_has(events, "step_num") & (_stat(events, "_r") > 0)):
-            self._plane.space.spend(1)
+            self._plane.space.count_parts(1)
             label = names.types.get(int(events.type[row]), EventType("step")).name
             name[row] = self._trace.name(f"{label}#{events.stats['step_num'][row]}")
             kind[row] = Kind.STEP
@@ -146,11 +152,11 @@ class _Reader:
         owners = np.where(indexes == ABSENT, allocators, indexes)
         records = np.column_stack([times, sizes, np.zeros_like(times)])
         for owner in np.unique(owners).tolist():
-            self._plane.space.spend(10)
-            these = owners == owner
-            on_tpu = indexes[these][0] != ABSENT
+            self._plane.space.count_parts(10)
+            selected = owners == owner
+            on_tpu = indexes[selected][0] != ABSENT
             device = f"/device:TPU:{owner}" if on_tpu else self._allocator(owner)
-            allocations.of(device).frombytes(records[these].tobytes())
+            allocations.records_for(device).frombytes(records[selected].tobytes())
 
     def _allocator(self, key: int) -> str:
         name = self._plane.texts.get(key, "unnamed allocator")
@@ -169,14 +175,14 @@ class _Reader:
             base = np.where(own, 0, base)
         # Both ends are rounded, so that events which touch or nest still do.
         start, end = (offset + 500) // 1000, (offset + duration + 500) // 1000
-        number = np.full_like(start, self._trace.track(line.place, track))
+        number = np.full_like(start, self._trace.track(line.position, track))
         correlation = np.maximum(_stat(events, "correlation_id"), NO_ID)
         batch = Batch(name, number, kind, base + start, end - start, correlation)
         self._trace.add(batch, events.occurrences == 0)
 
 
 def _distinct(keys: Integers) -> tuple[Integers, Integers]:
-    """As `np.unique` with the inverse, but with no sort for the usual small keys."""
+    """Do what `np.unique` with the inverse does, but without sorting the usual small keys."""
     if keys.min() < 0 or keys.max() > 4 * len(keys):
         return np.unique(keys, return_inverse=True)
     used = np.bincount(keys) > 0
@@ -188,8 +194,8 @@ def _stat(events: Events, name: str) -> Integers:
 
 
 def _has(events: Events, name: str) -> Mask:
-    found: Mask = _stat(events, name) != ABSENT
-    return found
+    present: Mask = _stat(events, name) != ABSENT
+    return present
 
 
 def _kernel(kernel: EventType) -> tuple[str, Kind]:
@@ -197,7 +203,7 @@ def _kernel(kernel: EventType) -> tuple[str, Kind]:
 
 
 def _tpu_op(op: EventType) -> tuple[str, Kind]:
-    """Its name is its whole HLO text, and its display name the short one."""
+    """Prefer a TPU op's short display name, since its name is its whole HLO text."""
     return op.display_name or op.name, device_kind(op.category or op.name)
 
 

@@ -1,1 +1,1 @@
-"""A report, laid out for people and for programs."""
+"""Presents a report as text, CSV, Perfetto JSON or an HTML page."""

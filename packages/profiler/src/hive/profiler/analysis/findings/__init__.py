@@ -1,1 +1,4 @@
-"""Why a run is slow. Each check measures the time that mending one fault could save."""
+"""The checks that say why a run is slow. `checks.py` lists them all.
+
+Each check measures the time that fixing one kind of fault could save.
+"""

@@ -1,14 +1,14 @@
-"""Charts of stacked bars: where the time of devices, hosts and ranks went."""
+"""Stacked bar charts of where the time of devices, hosts and ranks went."""
 
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
+from hive.profiler.analysis.labels import ACTIVITY_LABELS
 from hive.profiler.analysis.results import Activity, DeviceTotals, Report
-from hive.profiler.analysis.wording import ACTIVITIES
-from hive.profiler.report.lineup import Lineup
-from hive.profiler.report.page.words import percent
+from hive.profiler.report.alignment import AlignedProfile
+from hive.profiler.report.page.filters import percent
 
 MAX_BARS = 256
 
@@ -22,52 +22,65 @@ _RANK_PARTS = {"compute": "its own work", "communication": "waiting for other ra
 
 
 class Part(NamedTuple):
+    """One segment of a bar, or one entry of a legend."""
+
     colour: str
-    words: str
+    label: str
     time_us: float
 
 
 class Bar(NamedTuple):
+    """One row of a chart."""
+
     label: str
     times_us: Mapping[str, float]
-    """By colour."""
-    remark: str = ""
+    """The time of each segment, by colour name."""
+    badge: str = ""
 
     @property
     def total_us(self) -> float:
+        """The length of the whole bar."""
         return sum(self.times_us.values())
 
 
 @dataclass(frozen=True)
-class Bars:
+class BarChart:
+    """A chart of stacked bars that share one scale."""
+
     bars: Sequence[Bar]
-    words: Mapping[str, str]
-    """For each colour, in the order of a bar's parts."""
+    labels: Mapping[str, str]
+    """The label of each colour, in the order of a bar's segments."""
 
     def __len__(self) -> int:
         return len(self.bars)
 
     @property
     def total_us(self) -> float:
+        """The summed length of all bars."""
         return sum(bar.total_us for bar in self.bars)
 
     def shown(self) -> Sequence[Bar]:
+        """Return the bars to draw. If there are too many, those with a badge are kept first."""
         return (
-            sorted(self.bars, key=lambda bar: not bar.remark)[:MAX_BARS] if self.cut else self.bars
+            sorted(self.bars, key=lambda bar: not bar.badge)[:MAX_BARS]
+            if self.is_truncated
+            else self.bars
         )
 
     @property
-    def cut(self) -> bool:
+    def is_truncated(self) -> bool:
+        """Whether the chart has more bars than are drawn."""
         return len(self.bars) > MAX_BARS
 
     def placed(self, bar: Bar) -> Iterator[tuple[Part, float, float]]:
-        """Each part, with its left edge and width in percent of the longest bar."""
-        longest, left = max(one.total_us for one in self.bars), 0.0
+        """Yield each segment with its left edge and width, as percentages of the longest bar."""
+        longest, left = max(other.total_us for other in self.bars), 0.0
         for part in self._parts(bar.times_us):
             yield part, percent(left, longest), percent(part.time_us, longest)
             left += part.time_us
 
     def legend(self) -> list[Part]:
+        """Return each colour that is used, with its time summed over all bars."""
         sums: dict[str, float] = defaultdict(float)
         for bar in self.bars:
             for colour, time in bar.times_us.items():
@@ -76,22 +89,24 @@ class Bars:
 
     def _parts(self, times_us: Mapping[str, float]) -> list[Part]:
         parts = (
-            Part(colour, words, times_us.get(colour, 0)) for colour, words in self.words.items()
+            Part(colour, label, times_us.get(colour, 0)) for colour, label in self.labels.items()
         )
         return [part for part in parts if part.time_us > 0]
 
 
-def device_label(device: DeviceTotals, lineup: Lineup) -> str:
-    return lineup.source_of(device.file).name_of(device.name)
+def device_label(device: DeviceTotals, aligned: AlignedProfile) -> str:
+    """Return a device's name, with its rank or file if there are several."""
+    return aligned.recording_for(device.file).labelled(device.name)
 
 
-def device_bars(report: Report, lineup: Lineup) -> Bars:
-    bars = [Bar(device_label(device, lineup), _device_times(device)) for device in report.devices]
-    return Bars(bars, _DEVICE_PARTS)
+def device_bars(report: Report, aligned: AlignedProfile) -> BarChart:
+    """Chart each device's time as compute, exposed communication, copies and idle time."""
+    bars = [Bar(device_label(device, aligned), _device_times(device)) for device in report.devices]
+    return BarChart(bars, _DEVICE_PARTS)
 
 
 def _device_times(device: DeviceTotals) -> dict[str, float]:
-    """They add up to the span, which compute, communication and copies as such overlap in."""
+    """Split a device's span into parts that add up to it, which its raw totals do not."""
     times = {
         "compute": device.compute_us,
         "communication": device.exposed_comm_us,
@@ -100,24 +115,32 @@ def _device_times(device: DeviceTotals) -> dict[str, float]:
     return times | {"copy": max(round(device.span_us - sum(times.values()), 3), 0)}
 
 
-def idle_bars(report: Report, lineup: Lineup) -> Bars:
+def idle_bars(report: Report, aligned: AlignedProfile) -> BarChart:
+    """Chart what the host did while each device was idle."""
     idle = (device for device in report.devices if device.idle_us)
-    return _of_activities((device_label(one, lineup), one.idle_activities) for one in idle)
-
-
-def host_bars(report: Report, lineup: Lineup) -> Bars:
-    return _of_activities(
-        (lineup.source_of(host.file).label or "Host", host.activities) for host in report.hosts
+    return _activity_chart(
+        (device_label(device, aligned), device.idle_activities) for device in idle
     )
 
 
-def _of_activities(rows: Iterable[tuple[str, Sequence[Activity]]]) -> Bars:
-    bars = [Bar(label, {one.name: one.time_us for one in listed}) for label, listed in rows]
-    largest_first = sorted(Bars(bars, ACTIVITIES).legend(), key=lambda part: -part.time_us)
-    return Bars(bars, {part.colour: part.words for part in largest_first})
+def host_bars(report: Report, aligned: AlignedProfile) -> BarChart:
+    """Chart what each host did over the whole time."""
+    return _activity_chart(
+        (aligned.recording_for(host.file).label or "Host", host.activities) for host in report.hosts
+    )
 
 
-def rank_bars(report: Report) -> Bars:
+def _activity_chart(rows: Iterable[tuple[str, Sequence[Activity]]]) -> BarChart:
+    bars = [
+        Bar(label, {activity.name: activity.time_us for activity in activities})
+        for label, activities in rows
+    ]
+    largest_first = sorted(BarChart(bars, ACTIVITY_LABELS).legend(), key=lambda part: -part.time_us)
+    return BarChart(bars, {part.colour: part.label for part in largest_first})
+
+
+def rank_bars(report: Report) -> BarChart:
+    """Chart each rank's own work and waiting. The chart is empty for a single rank."""
     bars = [
         Bar(
             "Unranked" if rank.rank is None else f"Rank {rank.rank}",
@@ -126,4 +149,4 @@ def rank_bars(report: Report) -> Bars:
         )
         for rank in report.ranks
     ]
-    return Bars(bars if len(bars) > 1 else [], _RANK_PARTS)
+    return BarChart(bars if len(bars) > 1 else [], _RANK_PARTS)

@@ -1,4 +1,4 @@
-"""Charts along time: the length of each step, and memory."""
+"""The charts of step durations and of memory over time."""
 
 import math
 import statistics
@@ -7,9 +7,9 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from hive.profiler.analysis.results import Step
-from hive.profiler.report.curves import outline
-from hive.profiler.report.lineup import Lineup, Source
-from hive.profiler.report.page.words import percent
+from hive.profiler.report.alignment import AlignedProfile, AlignedRecording
+from hive.profiler.report.excerpt import downsample_memory
+from hive.profiler.report.page.filters import percent
 from hive.profiler.trace import MemoryUse
 
 MAX_COLUMNS = 150
@@ -18,7 +18,7 @@ _CURVE_POINTS = 900
 
 
 class Column(NamedTuple):
-    """A step on all ranks, or a series of steps if there are too many."""
+    """One step on all ranks, or several consecutive steps if there are too many to draw."""
 
     first: str
     last: str
@@ -29,15 +29,19 @@ class Column(NamedTuple):
 
 
 class StepChart(NamedTuple):
+    """The chart of step durations, whose vertical axis ends at `top_us`."""
+
     columns: list[Column]
     median_us: float
     top_us: float
 
 
 class Curve(NamedTuple):
+    """The chart of one device's memory over time."""
+
     label: str
     path: str
-    """For SVG, in a square of 100."""
+    """The SVG path, in a square of 100 by 100."""
     peak_bytes: int
     top_bytes: float
     bottom_bytes: float
@@ -46,14 +50,15 @@ class Curve(NamedTuple):
 
 
 def step_chart(steps: Sequence[Step]) -> StepChart | None:
+    """Group the steps into columns, or return None if there are no steps."""
     if not steps:
         return None
     seen: Counter[tuple[int | None, str]] = Counter()
-    alike: dict[tuple[str, int], list[Step]] = defaultdict(list)
+    same_step: dict[tuple[str, int], list[Step]] = defaultdict(list)
     for step in steps:
         seen[step.rank, step.name] += 1
-        alike[step.name, seen[step.rank, step.name]].append(step)
-    series, size = list(alike.values()), math.ceil(len(alike) / MAX_COLUMNS)
+        same_step[step.name, seen[step.rank, step.name]].append(step)
+    series, size = list(same_step.values()), math.ceil(len(same_step) / MAX_COLUMNS)
     columns = [
         _column([step for same in series[first : first + size] for step in same])
         for first in range(0, len(series), size)
@@ -70,25 +75,30 @@ def _column(steps: Sequence[Step]) -> Column:
 
 
 def _round_up(value: float) -> float:
-    """The top of an axis, whose half is a round number too."""
+    """Round up to a value for the top of an axis, whose half is a round number too."""
     unit = 10.0 ** math.floor(math.log10(value)) if value > 0 else 1
     return next(n * unit for n in (1, 1.2, 1.6, 2, 3, 4, 5, 6, 8, 10, 12) if n * unit >= value)
 
 
-def memory_curves(lineup: Lineup) -> list[Curve]:
-    """Those with the highest peaks, if there are too many."""
-    uses = [(s, use) for s in lineup.sources for use in s.trace.memory if len(use.time_ns)]
+def memory_curves(aligned: AlignedProfile) -> list[Curve]:
+    """Return a curve for each device, or for those with the highest peaks if there are many."""
+    uses = [
+        (recording, use)
+        for recording in aligned.recordings
+        for use in recording.trace.memory
+        if len(use.time_ns)
+    ]
     highest = set(sorted(uses, key=lambda pair: -pair[1].allocated_bytes.max())[:MAX_CURVES])
     return [_curve(*pair) for pair in uses if pair in highest]
 
 
-def _curve(source: Source, use: MemoryUse) -> Curve:
-    times, sizes = (column.tolist() for column in outline(use, _CURVE_POINTS))
+def _curve(recording: AlignedRecording, use: MemoryUse) -> Curve:
+    times, sizes = (column.tolist() for column in downsample_memory(use, _CURVE_POINTS))
     peak, bottom = max(*sizes, 0), min(*sizes, 0)
-    top, length = max(peak, 1), max(source.length_ns, times[-1], 1)
+    top, length = max(peak, 1), max(recording.length_ns, times[-1], 1)
     xs = [percent(max(time, 0), length) for time in times]
     ys = [percent(top - size, top - bottom) for size in sizes]
     zero = percent(top, top - bottom)
     steps = "".join(f"H{x:g}V{y:g}" for x, y in zip(xs, ys, strict=True))
     path = f"M{xs[0]:g} {zero:g}{steps}H100V{zero:g}"
-    return Curve(source.name_of(use.device), path, peak, top, bottom, length / 1000, use)
+    return Curve(recording.labelled(use.device), path, peak, top, bottom, length / 1000, use)

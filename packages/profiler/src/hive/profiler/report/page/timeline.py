@@ -1,4 +1,4 @@
-"""What the timeline's script draws, packed to a bounded size."""
+"""Packs the data that the timeline's script draws, within a bounded size."""
 
 import base64
 import json
@@ -9,12 +9,12 @@ from typing import NamedTuple
 import numpy as np
 
 from hive.core import plural
-from hive.profiler.analysis.nesting import depths
-from hive.profiler.analysis.wording import time_text
+from hive.profiler.analysis.call_tree import depths
+from hive.profiler.analysis.labels import format_time_us
+from hive.profiler.report.alignment import AlignedProfile, AlignedTrack
 from hive.profiler.report.excerpt import Excerpt
-from hive.profiler.report.lineup import Lineup, Strip
-from hive.profiler.report.page.boxes import Boxes, boxes_of
-from hive.profiler.report.page.words import NAME_BYTES, legible
+from hive.profiler.report.page.boxes import Boxes, make_boxes
+from hive.profiler.report.page.filters import NAME_BYTES, display_text
 from hive.profiler.trace import Kind
 
 MAX_BOXES = 500_000
@@ -22,7 +22,7 @@ MAX_TRACKS = 2_000
 MAX_DEPTH = 200
 MAX_NAMES_BYTES = 3_000_000
 
-# The colour of each kind, by the name that the charts give it, and its words.
+# The colour name, as the charts use it, and the legend label of each kind of event.
 KINDS = {
     Kind.STEP: ("step", "step"),
     Kind.HOST: ("other", "Python or marked code"),
@@ -38,62 +38,65 @@ KINDS = {
 }
 
 
-class Timeline(NamedTuple):
+class PackedTimeline(NamedTuple):
+    """The timeline's data, with the legend and the notes that are shown beside it."""
+
     data: str
-    """JSON, deflated, in Base64. So no name in it can be taken for markup."""
+    """Deflated JSON in Base64, so that no event name in it can be mistaken for markup."""
     legend: list[tuple[str, str]]
     notes: list[str]
 
 
-def timeline_of(lineup: Lineup) -> Timeline | None:
-    if not lineup.strips:
+def pack_timeline(aligned: AlignedProfile) -> PackedTimeline | None:
+    """Pack a profile's events for the page's script, or return None if it has none."""
+    if not aligned.tracks:
         return None
-    busiest = set(sorted(lineup.strips, key=len, reverse=True)[:MAX_TRACKS])
-    strips = [strip for strip in lineup.strips if strip in busiest]
-    boxes, excerpt = boxes_of(strips, MAX_BOXES - 3 * len(strips))
-    tracks = _Tracks()
-    for strip, its_boxes in zip(strips, boxes, strict=True):
-        tracks.add(strip, its_boxes)
+    busiest = set(sorted(aligned.tracks, key=len, reverse=True)[:MAX_TRACKS])
+    tracks = [track for track in aligned.tracks if track in busiest]
+    boxes, excerpt = make_boxes(tracks, MAX_BOXES - 3 * len(tracks))
+    packer = _TrackPacker()
+    for track, track_boxes in zip(tracks, boxes, strict=True):
+        packer.add(track, track_boxes)
     document = {
-        "length": lineup.length_ns,
+        "length": aligned.length_ns,
         "inFull": excerpt and [excerpt.start_ns, excerpt.end_ns],
         "kinds": [KINDS[kind] for kind in Kind],
-        "names": _fitted(list(tracks.names)),
-        "tracks": tracks.columns,
+        "names": _shorten_names(list(packer.names)),
+        "tracks": packer.columns,
     }
     text = json.dumps(document, separators=(",", ":"), ensure_ascii=False)
-    return Timeline(
+    return PackedTimeline(
         data=base64.b64encode(zlib.compress(text.encode(), 5)).decode(),
-        legend=list(dict.fromkeys(KINDS[kind] for kind in Kind if kind in tracks.kinds)),
-        notes=list(_notes(lineup, excerpt, tracks.too_deep)),
+        legend=list(dict.fromkeys(KINDS[kind] for kind in Kind if kind in packer.kinds)),
+        notes=list(_notes(aligned, excerpt, packer.too_deep)),
     )
 
 
-class _Tracks:
+class _TrackPacker:
     def __init__(self) -> None:
         self.columns: list[dict[str, object]] = []
         self.names: dict[str, int] = {}
         self.kinds: set[int] = set()
         self.too_deep = 0
 
-    def add(self, strip: Strip, boxes: Boxes) -> None:
+    def add(self, track: AlignedTrack, boxes: Boxes) -> None:
         depth = depths(boxes.end_ns)
         shown = depth < MAX_DEPTH
         self.too_deep += int(boxes.events[~shown].sum())
-        boxes, trace = Boxes(*(column[shown] for column in boxes)), strip.source.trace
-        used, places = np.unique(boxes.name, return_inverse=True)
+        boxes, trace = Boxes(*(column[shown] for column in boxes)), track.recording.trace
+        used, indexes = np.unique(boxes.name, return_inverse=True)
         numbers = [self.names.setdefault(trace.names[name], len(self.names)) for name in used]
         self.kinds.update(np.unique(boxes.kind).tolist())
         self.columns.append(
             {
-                "group": legible(strip.group, 150),
-                "title": legible(strip.track.name, 100),
+                "group": display_text(track.group, 150),
+                "title": display_text(track.info.name, 100),
                 "rank": trace.rank,
                 "sampled": trace.sampled,
-                "name": np.array(numbers)[places].tolist(),
+                "name": np.array(numbers)[indexes].tolist(),
                 "kind": boxes.kind.tolist(),
                 "depth": depth[shown].tolist(),
-                "delay": np.diff(boxes.start_ns, prepend=-strip.source.offset_ns).tolist(),
+                "delay": np.diff(boxes.start_ns, prepend=-track.recording.offset_ns).tolist(),
                 "duration": (boxes.end_ns - boxes.start_ns).tolist(),
                 "events": boxes.events.tolist(),
                 "busy": boxes.busy_pct.tolist(),
@@ -101,26 +104,26 @@ class _Tracks:
         )
 
 
-def _fitted(names: Sequence[str]) -> list[str]:
-    sizes = np.array([len(legible(name).encode()) for name in names])
+def _shorten_names(names: Sequence[str]) -> list[str]:
+    sizes = np.array([len(display_text(name).encode()) for name in names])
     limit = NAME_BYTES
     while np.minimum(sizes, limit).sum() > MAX_NAMES_BYTES:
         limit = limit * 9 // 10
-    return [legible(name, limit) for name in names]
+    return [display_text(name, limit) for name in names]
 
 
-def _notes(lineup: Lineup, excerpt: Excerpt | None, too_deep: int) -> Iterator[str]:
+def _notes(aligned: AlignedProfile, excerpt: Excerpt | None, too_deep: int) -> Iterator[str]:
     if excerpt:
         start, end, cutoff = excerpt.start_ns, excerpt.end_ns, excerpt.cutoff_ns
         yield (
-            f"The recording has {lineup.events:,} events. From {time_text(start / 1000)} to "
-            f"{time_text(end / 1000)} each is drawn. Elsewhere, those of up to "
-            f"{time_text(cutoff / 1000)} are joined into blocks, which a search passes over. "
+            f"The recording has {aligned.events:,} events. From {format_time_us(start / 1000)} to "
+            f"{format_time_us(end / 1000)} each is drawn. Elsewhere, those of up to "
+            f"{format_time_us(cutoff / 1000)} are joined into blocks, which a search skips. "
             "The numbers on this page count every event."
         )
-    if len(lineup.strips) > MAX_TRACKS:
-        yield f"Only the {MAX_TRACKS:,} busiest of {len(lineup.strips):,} tracks are drawn."
+    if len(aligned.tracks) > MAX_TRACKS:
+        yield f"Only the {MAX_TRACKS:,} busiest of {len(aligned.tracks):,} tracks are drawn."
     if too_deep:
-        yield f"It leaves out {plural(too_deep, 'event')} nested more than {MAX_DEPTH} deep."
-    if not lineup.one_clock:
-        yield "Recordings whose clocks lie far apart each start at 0, so they are not in step."
+        yield f"The timeline omits {plural(too_deep, 'event')} nested over {MAX_DEPTH} deep."
+    if not aligned.shares_one_clock:
+        yield "Recordings whose clocks lie far apart each start at 0, so they are not aligned."

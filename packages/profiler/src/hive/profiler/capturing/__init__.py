@@ -1,1 +1,0 @@
-"""Getting traces out of running jobs."""
