@@ -132,7 +132,7 @@ def test_lack_of_capacity_falls_through_markets_types_and_zones_in_order(ec2, tr
 @pytest.mark.slow
 def test_lack_of_capacity_is_retried_until_the_timeout_and_leaves_nothing(ec2, train):
     ec2.full = {"on-demand"}
-    with pytest.raises(RefusedError, match="no room for train within 1ms"):
+    with pytest.raises(RefusedError, match="no capacity for train within 1ms"):
         train(nodes=2, timeout="1ms")
     assert (ec2.leftovers(), list_clusters()) == ([], [])
 

@@ -3,17 +3,20 @@
 Every command reads this for the inventory, so it imports nothing heavy.
 """
 
+from __future__ import annotations
+
 import dataclasses
 import logging
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from datetime import datetime
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from hive.cluster import stored
-from hive.cluster.providers.interface import Provider
-from hive.cluster.spec import Spec
 from hive.core import HiveError, InputError, Node, cache_dir
+
+if TYPE_CHECKING:
+    from hive.cluster.spec import Spec
 
 VERSION = 1
 
@@ -89,13 +92,13 @@ def _node(fields: dict[str, Any]) -> Node:
 class Memory:
     """Where a namesake from elsewhere holds the place, it reads as empty and writes nothing."""
 
-    def __init__(self, provider: Provider[Any]) -> None:
-        self._provider = provider
+    def __init__(self, get_spec: Callable[[], Spec]) -> None:
+        # A provider may replace its spec with a more complete one at any time.
+        self._get_spec = get_spec
 
     @property
     def _spec(self) -> Spec:
-        spec: Spec = self._provider.spec
-        return spec
+        return self._get_spec()
 
     @property
     def entry(self) -> Entry | None:

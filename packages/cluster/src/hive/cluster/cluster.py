@@ -11,7 +11,7 @@ from typing import Self
 from hive import core
 from hive.cluster import cache, discovery, node_setup
 from hive.cluster.cache import Memory, as_remembered
-from hive.cluster.locks import locked
+from hive.cluster.locks import cluster_lock
 from hive.cluster.plan import LOST, RUNNING, STOPPED, Plan, Quote, Status, is_off, plan_for
 from hive.cluster.providers.registry import installed
 from hive.cluster.remote import wait_for_ssh
@@ -32,7 +32,7 @@ class Cluster:
     def __init__(self, spec: Spec) -> None:
         self.name = spec.name
         self._provider = installed().load(spec.provider, source=spec.name)(as_remembered(spec))
-        self._memory = Memory(self._provider)
+        self._memory = Memory(lambda: self.spec)
         self._created: set[str] = set()
 
     @classmethod
@@ -65,7 +65,7 @@ class Cluster:
     def refresh(self) -> list[Node]:
         """Ask the provider for the nodes, and update the inventory."""
         try:
-            with locked(self.name, wait=False):
+            with cluster_lock(self.name, wait=False):
                 return self._refresh()
         except BlockingIOError:
             return self._look()
@@ -181,7 +181,7 @@ class Cluster:
         return self
 
     def __exit__(self, *_: object) -> None:
-        with locked(self.name):
+        with cluster_lock(self.name):
             nodes = self._look()
             ours = [node for node in nodes if node.id in self._created]
             if ours and ours == nodes:
@@ -191,7 +191,7 @@ class Cluster:
 
     @contextmanager
     def _changing(self, any_owner: bool, on_progress: OnProgress) -> Iterator[None]:
-        with locked(self.name):
+        with cluster_lock(self.name):
             if not any_owner:
                 self.status().refuse_anothers(self.name)
             self._provider.report = on_progress or (lambda _: None)

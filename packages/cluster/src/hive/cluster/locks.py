@@ -1,38 +1,31 @@
-"""One change to a cluster at a time, on this machine."""
+"""The file locks that let one process on this machine change a cluster at a time."""
 
-import fcntl
-import os
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
-from pathlib import Path
-from typing import IO
+from contextlib import contextmanager
 
 from hive.core import state_dir
 
 
 @contextmanager
-def locked(name: str, *, wait: bool = True) -> Iterator[None]:
-    """Hold a cluster's lock. Without `wait`, raise BlockingIOError if someone else has it.
+def cluster_lock(name: str, *, wait: bool = True) -> Iterator[None]:
+    """Hold the lock of the cluster `name` for the duration of the block.
 
-    The file is there only while it is held, so that a cluster leaves nothing behind.
+    The lock file exists only while the lock is held, so that a cluster leaves nothing behind.
+
+    Raises:
+        BlockingIOError: `wait` is false, and someone else holds the lock.
     """
+    import filelock
+
     path = state_dir() / "locks" / f"cluster-{name}"
-    path.parent.mkdir(parents=True, exist_ok=True)
-    while True:
-        with path.open("a") as file:
-            fcntl.flock(file, fcntl.LOCK_EX | (0 if wait else fcntl.LOCK_NB))
-            # The last holder has removed the file that we were waiting on.
-            if not is_at(file, path):
-                continue
-            try:
-                yield
-            finally:
-                path.unlink(missing_ok=True)
-            return
-
-
-def is_at(file: IO[str], path: Path) -> bool:
-    """Whether `path` still names this open file."""
-    with suppress(FileNotFoundError):
-        return os.path.samestat(os.fstat(file.fileno()), path.stat())
-    return False
+    lock = filelock.FileLock(path, blocking=wait)
+    try:
+        lock.acquire()
+    except filelock.Timeout as error:
+        raise BlockingIOError(str(error)) from error
+    try:
+        yield
+    finally:
+        # The file goes before the release. filelock notices a deleted file and opens a new one.
+        path.unlink(missing_ok=True)
+        lock.release()

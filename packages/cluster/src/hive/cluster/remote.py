@@ -1,7 +1,6 @@
 """Waiting until nodes take a login, and doing the same on each."""
 
 import asyncio
-import time
 from collections.abc import Awaitable, Callable, Mapping, Sequence
 from datetime import timedelta
 
@@ -42,22 +41,28 @@ async def wait_for_ssh(
 
 
 async def _log_in(connections: Connections, node: Node, timeout: timedelta) -> None:
-    deadline = time.monotonic() + timeout.total_seconds()
-    while True:
-        try:
-            await connections.to(node)
-        except NodeError as error:
-            # A booting node may answer before it has been given its key.
-            if isinstance(error, HostKeyError) and not node.host_key:
-                raise
-            if time.monotonic() >= deadline:
-                raise NodeError(
-                    f"{node.name} took no login within {format_duration(timeout)}: {error.message}",
-                    remedy=error.remedy,
-                ) from error
-            await asyncio.sleep(RETRY_S)
-        else:
-            return
+    import tenacity
+
+    def may_be_booting(error: BaseException) -> bool:
+        # A booting node may answer before it has been given the host key that we expect.
+        is_wrong_key = isinstance(error, HostKeyError) and not node.host_key
+        return isinstance(error, NodeError) and not is_wrong_key
+
+    retrying = tenacity.AsyncRetrying(
+        retry=tenacity.retry_if_exception(may_be_booting),
+        wait=tenacity.wait_fixed(RETRY_S),
+        stop=tenacity.stop_after_delay(timeout),
+        reraise=True,
+    )
+    try:
+        await retrying(connections.to, node)
+    except NodeError as error:
+        if not may_be_booting(error):
+            raise
+        raise NodeError(
+            f"{node.name} accepted no login within {format_duration(timeout)}: {error.message}",
+            remedy=error.remedy,
+        ) from error
 
 
 def on_each(

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from datetime import UTC, datetime, timedelta
 
 from hive.cluster.providers.ec2.aws import Aws, Json
-from hive.cluster.providers.ec2.retries import TO_SHOW, pause
+from hive.cluster.providers.ec2.retries import POLLS_TO_APPEAR, pause
 from hive.core import InputError, format_time
 
 _COMING = ("scheduled", "pending", "payment-pending", "assessing", "delayed")
@@ -58,5 +58,5 @@ def find_reservation(aws: Aws, reservation_id: str) -> Reservation:
 def wait_until_active(aws: Aws, reservation: Reservation, report: Callable[[str], None]) -> None:
     while starts_at := reservation.starts_at:
         report(f"Waiting for {reservation.id}, which starts at {format_time(starts_at)}")
-        pause(TO_SHOW)
+        pause(POLLS_TO_APPEAR)
         reservation = find_reservation(aws, reservation.id)

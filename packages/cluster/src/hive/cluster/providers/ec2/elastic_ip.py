@@ -6,7 +6,7 @@ from typing import Any
 from hive.cluster.providers.ec2.attempt import Attempt
 from hive.cluster.providers.ec2.aws import Aws, AwsError, Json
 from hive.cluster.providers.ec2.instances import Instance
-from hive.cluster.providers.ec2.retries import TO_SHOW, polls
+from hive.cluster.providers.ec2.retries import POLLS_TO_APPEAR, polls
 from hive.core import HiveError
 
 
@@ -23,7 +23,7 @@ def attach(attempt: Attempt, head: Instance) -> None:
     resources = attempt.resources
     interface = head.primary_interface["NetworkInterfaceId"]
     allocate(attempt)
-    for _ in polls(2 * TO_SHOW):
+    for _ in polls(2 * POLLS_TO_APPEAR):
         addresses = resources.addresses()
         if any(each.get("NetworkInterfaceId") == interface for each in addresses):
             return release_unused(resources.aws, addresses)

@@ -5,7 +5,6 @@ own key is of another type, so sshd serves both, and a client asks for the type 
 switch is therefore one tag, and a client that dies or has not seen the tag yet locks nobody out.
 """
 
-import asyncio
 import logging
 import re
 import shlex
@@ -93,6 +92,8 @@ async def _read_key(connection: Connection, created_at: datetime) -> str:
 
 async def _prove(connection: Connection, with_own_key: Node) -> None:
     """Log in anew with the node's own key, after a reload if sshd does not serve it yet."""
+    import tenacity
+
     try:
         await _log_in(with_own_key)
     except HostKeyError:
@@ -100,18 +101,19 @@ async def _prove(connection: Connection, with_own_key: Node) -> None:
         await connection.run(f"sudo -n sh -c {shlex.quote(_RELOAD)}", timeout=_TIMEOUT, check=True)
     else:
         return
-    for tries_left in reversed(range(_TRIES_AFTER_RELOAD)):
-        try:
-            await _log_in(with_own_key)
-        except NodeError as error:
-            if not tries_left:
-                raise HiveError(
-                    "A login with its ECDSA host key failed. See whether `HostKey` or "
-                    "`HostKeyAlgorithms` in its sshd_config leaves that key out."
-                ) from error
-            await asyncio.sleep(RETRY_S)
-        else:
-            return
+    retrying = tenacity.AsyncRetrying(
+        retry=tenacity.retry_if_exception_type(NodeError),
+        wait=tenacity.wait_fixed(RETRY_S),
+        stop=tenacity.stop_after_attempt(_TRIES_AFTER_RELOAD),
+        reraise=True,
+    )
+    try:
+        await retrying(_log_in, with_own_key)
+    except NodeError as error:
+        raise HiveError(
+            "A login with its ECDSA host key failed. See whether `HostKey` or "
+            "`HostKeyAlgorithms` in its sshd_config leaves that key out."
+        ) from error
 
 
 async def _log_in(node: Node) -> None:

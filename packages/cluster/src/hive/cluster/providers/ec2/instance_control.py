@@ -10,7 +10,12 @@ from hive.cluster.providers.ec2 import retries, tags, teardown
 from hive.cluster.providers.ec2.aws import AwsError
 from hive.cluster.providers.ec2.instances import TERMINATED, Instance
 from hive.cluster.providers.ec2.resources import Resources
-from hive.cluster.providers.ec2.retries import TO_CHANGE, TO_SHOW, patiently, polls
+from hive.cluster.providers.ec2.retries import (
+    POLLS_TO_APPEAR,
+    POLLS_TO_CHANGE_STATE,
+    polls,
+    retry_not_found,
+)
 from hive.core import TimedOutError, fold_names
 
 Test = Callable[[Instance], bool]
@@ -25,7 +30,7 @@ class States:
         self, ids: Collection[str], done: Test, *, unless: Test | None = None
     ) -> list[Instance]:
         """Wait until each of these is `done`, or one is `unless`. Returns all of the cluster's."""
-        for _ in polls(TO_CHANGE):
+        for _ in polls(POLLS_TO_CHANGE_STATE):
             seen = self.resources.instances()
             watched = [each for each in seen if each.id in ids]
             self._tell_of(watched)
@@ -35,7 +40,7 @@ class States:
 
     def wait_until_terminated(self, ids: Collection[str]) -> None:
         """For instances that have shown, and are ending. One that shows no more has ended."""
-        for _ in polls(TO_CHANGE):
+        for _ in polls(POLLS_TO_CHANGE_STATE):
             watched = [each for each in self.resources.instances() if each.id in ids]
             if not (ending := [each for each in watched if each.state != TERMINATED]):
                 return
@@ -51,14 +56,14 @@ class States:
 
     def tag(self, ids: Sequence[str], values: Mapping[str, str]) -> None:
         parameters = {"Resources": list(ids), "Tags": tags.as_list(values)}
-        patiently(lambda: self.resources.aws.call("ec2:CreateTags", **parameters), *ids)
+        retry_not_found(lambda: self.resources.aws.call("ec2:CreateTags", **parameters), *ids)
 
     def terminate(self, ids: Collection[str]) -> None:
         left = sorted(ids)
-        for number in polls(TO_SHOW):
+        for number in polls(POLLS_TO_APPEAR):
             refused = teardown.terminate(self.resources.aws, left)
             for error in refused.values():
-                if not error.is_missing or number == TO_SHOW:
+                if not error.is_missing or number == POLLS_TO_APPEAR:
                     raise error
             if not (left := list(refused)):
                 break
@@ -72,15 +77,18 @@ class States:
 
     def start(self, ids: Collection[str], timeout: timedelta | None) -> None:
         """All of them or none, since some would bill while the others wait for room."""
-        patience = retries.Patience(timeout, self.report)
-        while True:
+
+        def start_all_or_none() -> None:
             try:
-                return self._start_once(ids)
+                self._start_once(ids)
             except AwsError as error:
-                if not retries.is_lack_of_room(error):
-                    raise
-                self.stop(ids)
-                patience.wait(self.resources.cluster, [error])
+                if retries.is_capacity_error(error):
+                    self.stop(ids)
+                raise
+
+        retries.retry_for_capacity(
+            start_all_or_none, cluster=self.resources.cluster, timeout=timeout, report=self.report
+        )
 
     def _start_once(self, ids: Collection[str]) -> None:
         seen = self.wait(ids, lambda each: each.state != STOPPING)
@@ -101,7 +109,7 @@ class States:
             for instance in before.values():
                 self.tag([instance.id], {tags.EARLIER_HOURS: f"{instance.hours_run:.4f}"})
         if failed := [each for each in seen if each.id in before and has_failed(each)]:
-            raise retries.cause_of_death(failed[0])
+            raise retries.startup_error(failed[0])
 
 
 def _still_busy(ids: Collection[str]) -> TimedOutError:

@@ -31,9 +31,8 @@ from hive.cluster.providers.ec2.lifetime import deadline_for
 from hive.cluster.providers.ec2.login_keys import Login
 from hive.cluster.providers.ec2.offers import Market, Offer
 from hive.cluster.providers.ec2.prices import Prices
-from hive.cluster.providers.ec2.retries import TO_SHOW, patiently, pause, polls
+from hive.cluster.providers.ec2.retries import POLLS_TO_APPEAR, pause, polls, retry_not_found
 from hive.cluster.providers.ec2.spec import Ec2Spec
-from hive.cluster.settings import settings
 from hive.core import InputError, RefusedError
 
 _TOKEN_TAKEN = ("IdempotentParameterMismatch", "IdempotentInstanceTerminated")
@@ -54,25 +53,34 @@ class Launcher:
     _waits_for_group: int = 0
 
     def fill(self, ranks: Sequence[int]) -> None:
-        patience = retries.Patience(self.spec.timeout, self.report)
-        refused: list[tuple[Offer, AwsError]] = []
+        retries.retry_for_capacity(
+            lambda: self._try_each_offer(ranks),
+            cluster=self.spec.name,
+            timeout=self.spec.timeout,
+            report=self.report,
+        )
+
+    def _try_each_offer(self, ranks: Sequence[int]) -> None:
+        """Fill the ranks from the first offer with capacity, or raise a capacity error."""
+        refusals: list[tuple[Offer, AwsError]] = []
         while True:
             seen = self.attempt.resources.instances()
             holders = by_rank(seen)
             if not (missing := [rank for rank in ranks if rank not in holders]):
                 return
             offers = self.market.offers(next(iter(holders.values()), None))
-            offer = next((each for each in offers if not _among(each, refused)), offers[0])
+            offer = next((o for o in offers if not _among(o, refusals)), offers[0])
             try:
                 self._launch(offer, missing, seen, rivals=len({o.zone for o in offers}) > 1)
             except AwsError as error:
-                if not retries.is_lack_of_room(error):
+                if not retries.is_capacity_error(error):
                     raise
-                self.report(f"No room for {len(missing)} of {offer}")
-                refused.append((offer, error))
-                if all(_among(each, refused) for each in offers):
-                    patience.wait(self.spec.name, [why for _, why in refused])
-                    refused.clear()
+                self.report(f"No capacity for {len(missing)} of {offer}")
+                refusals.append((offer, error))
+                if all(_among(other, refusals) for other in offers):
+                    # Another round is worthwhile if any of the shortages may pass.
+                    errors = (refusal for _, refusal in reversed(refusals))
+                    raise next(filter(retries.is_temporary_shortage, errors), error) from None
 
     def _launch(
         self, offer: Offer, ranks: Sequence[int], seen: list[Instance], *, rivals: bool
@@ -93,7 +101,10 @@ class Launcher:
                 raise
             self._wait_for_placement_group(offer, seen)
         else:
-            self._see_through(ids, watch_s=TO_SHOW * _poll_s() if rivals or self._salt else 0)
+            self._see_through(
+                ids,
+                watch_s=POLLS_TO_APPEAR * retries.poll_interval_s() if rivals or self._salt else 0,
+            )
 
     def _token(self, seen: list[Instance]) -> str:
         groups = sorted(group["GroupId"] for group in self._groups)
@@ -114,7 +125,7 @@ class Launcher:
             deadline=self._deadline(offer, seen),
             hourly_price=self.prices.of(offer),
         ).parameters()
-        answer = patiently(
+        answer = retry_not_found(
             lambda: self.attempt.make("ec2:RunInstances", ClientToken=token, **parameters),
             *own_groups,
             self.attempt.resources.group_name,
@@ -128,7 +139,7 @@ class Launcher:
 
     def _wait_for_other_launcher(self, known: set[str]) -> None:
         self.report(f"Another `up` of {self.spec.name} may have come first; looking for its nodes")
-        for _ in polls(TO_SHOW):
+        for _ in polls(POLLS_TO_APPEAR):
             if any(each.id not in known for each in self.attempt.resources.instances()):
                 return
         # A token outlasts the sight of its instances by a day, so these ended or never began.
@@ -138,7 +149,7 @@ class Launcher:
         """Instances tie it to their zone: ours until they have ended, or a rival's yet to show."""
         busy = f"The placement group {offer.placement_group} is in use outside {offer.zone}"
         self._waits_for_group += 1
-        if self._waits_for_group > TO_SHOW:
+        if self._waits_for_group > POLLS_TO_APPEAR:
             remedy = "End the instances that are in it, or set `placement_group: false`."
             raise RefusedError(f"{busy}.", remedy=remedy)
         self.report(f"{busy}; waiting")
@@ -158,8 +169,8 @@ class Launcher:
             return
         self.states.terminate(ids)
         if causes := [each for each in dead if each.rank not in by_rank(seen)]:
-            error = retries.cause_of_death(causes[0])
-            if retries.is_lack_of_room(error):
+            error = retries.startup_error(causes[0])
+            if retries.is_capacity_error(error):
                 # Until then they tie the placement group to their zone.
                 self.states.wait_until_terminated(ids)
             raise error
@@ -208,7 +219,3 @@ def _among(offer: Offer, refused: Sequence[tuple[Offer, AwsError]]) -> bool:
 
 def _has_ended(instance: Instance) -> bool:
     return not instance.is_live
-
-
-def _poll_s() -> float:
-    return settings().poll_interval.total_seconds()

@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 from hive import core
 from hive.cluster import ssh_keys
-from hive.cluster.locks import locked
+from hive.cluster.locks import cluster_lock
 from hive.core import InputError
 
 _USUAL_FILES = ("id_ed25519", "id_ecdsa", "id_rsa")
@@ -34,7 +34,7 @@ def login_for_new_nodes() -> Login:
             f"Cannot read the public half of {path}, which `[ssh] key` names.",
             remedy=f"Make it with: ssh-keygen -y -f {path} > {path}.pub",
         )
-    with locked(".login-key"):
+    with cluster_lock(".login-key"):
         if login := next(_logins(), None):
             return login
         log.warning("You have no SSH key in ~/.ssh, so hive made %s. Keep it.", _own())

@@ -15,7 +15,7 @@ from hive.cluster.providers.ec2.attempt import Attempt
 from hive.cluster.providers.ec2.aws import Aws, AwsError, Json
 from hive.cluster.providers.ec2.instances import Instance
 from hive.cluster.providers.ec2.resources import Resources
-from hive.cluster.providers.ec2.retries import TO_SHOW, patiently, polls
+from hive.cluster.providers.ec2.retries import POLLS_TO_APPEAR, polls, retry_not_found
 from hive.cluster.providers.ec2.spec import Ec2Spec
 from hive.cluster.providers.ec2.subnets import networks_of
 from hive.cluster.settings import settings
@@ -73,7 +73,7 @@ def create_group(attempt: Attempt, vpc: str) -> Json:
             raise
     else:
         return {"GroupId": made["GroupId"], "VpcId": vpc}
-    for _ in polls(TO_SHOW):
+    for _ in polls(POLLS_TO_APPEAR):
         if group := own_group(resources.security_groups()):
             return group
     raise InputError(
@@ -106,7 +106,7 @@ class SshAccess:
 
     def apply(self, node: Instance) -> None:
         """Bring hive's rules in line with the spec. Other machines keep their addresses."""
-        for _ in polls(TO_SHOW if tags.CLUSTER in node.tags else 0):
+        for _ in polls(POLLS_TO_APPEAR if tags.CLUSTER in node.tags else 0):
             if group := own_group(self.resources.security_groups()):
                 if self._is_by_machine(node.reach):
                     return self._set_rules(group, _with_this_machine_at(self._own_address, group))
@@ -189,4 +189,4 @@ def _change(aws: Aws, action: str, group: Json, rule: Json) -> None:
             if error.reason not in _ALREADY_SO:
                 raise
 
-    patiently(call, group["GroupId"])
+    retry_not_found(call, group["GroupId"])

@@ -9,7 +9,7 @@ from hive.cluster.providers.ec2 import tags
 from hive.cluster.providers.ec2.aws import Aws, AwsError, Json
 from hive.cluster.providers.ec2.instances import TERMINATED
 from hive.cluster.providers.ec2.resources import Resources
-from hive.cluster.providers.ec2.retries import TO_CHANGE, TO_SHOW, polls
+from hive.cluster.providers.ec2.retries import POLLS_TO_APPEAR, POLLS_TO_CHANGE_STATE, polls
 from hive.core import HiveError
 
 _IN_USE = ("DependencyViolation", "InUse")
@@ -54,15 +54,15 @@ class Teardown:
         """Whatever cannot go is named at the end, and holds back nothing else."""
         terminate(self.resources.aws, [each for each in self.expected if each.startswith("i-")])
         rounds = 0
-        for number in polls(TO_CHANGE):
+        for number in polls(POLLS_TO_CHANGE_STATE):
             ending, staying = self._end_instances()
             if ending:
                 self.report(f"{self.resources.cluster}: {ending} shutting down")
                 continue
             rounds += 1
             found = self._remove_the_rest(in_use=bool(staying))
-            more_may_show = (self.patient or self.expected) and number <= TO_SHOW
-            if not (found or more_may_show) or rounds > 3 * TO_SHOW:
+            more_may_show = (self.patient or self.expected) and number <= POLLS_TO_APPEAR
+            if not (found or more_may_show) or rounds > 3 * POLLS_TO_APPEAR:
                 return self._raise_failures()
         raise self._error("some instances are still shutting down.")
 

@@ -3,12 +3,14 @@
 import asyncio
 import ipaddress
 import logging
+import os
 import socket
+from contextlib import suppress
+from pathlib import Path
 from typing import IO
 
 import asyncssh
 
-from hive.cluster.locks import is_at
 from hive.cluster.providers.local import node_environment
 from hive.cluster.providers.local.node_environment import NodeFolder
 from hive.cluster.providers.local.sshd.session import Session
@@ -36,7 +38,7 @@ async def serve(folder: NodeFolder, listener: socket.socket, pid_file: IO[str]) 
         gss_host=None,
         x509_trusted_certs=None,
     )
-    while is_at(pid_file, folder.pid_file):  # noqa: ASYNC110 - nothing tells of a file's removal
+    while _is_at(pid_file, folder.pid_file):  # noqa: ASYNC110 - no event signals a file's removal
         await asyncio.sleep(ORPHAN_CHECK_S)
 
 
@@ -91,6 +93,13 @@ class Server(asyncssh.SSHServer):
 
     def unix_connection_requested(self, dest_path: str) -> bool:
         return True
+
+
+def _is_at(file: IO[str], path: Path) -> bool:
+    """Return whether `path` still names this open file."""
+    with suppress(FileNotFoundError):
+        return os.path.samestat(os.fstat(file.fileno()), path.stat())
+    return False
 
 
 def _is_loopback(host: str) -> bool:
