@@ -1,7 +1,8 @@
-"""`hive cluster run -- hostname` against pdsh, clush, pssh and fabric, on OpenSSH loopback hosts.
+"""Times `hive cluster run -- hostname` against pdsh, clush, pssh and fabric over OpenSSH.
 
-Each figure is the median of whole processes, which take turns. All use curve25519, AES-GCM and a
-fan-out of 64. Needs Linux, Debian's openssh-server, pdsh, clustershell and pssh, and fabric.
+Each figure is the median over whole processes, and the tools take turns on loopback hosts. All use
+curve25519, AES-GCM and a fan-out of 64. It needs Linux, Debian's openssh-server, pdsh, clustershell
+and pssh, and fabric.
 """
 
 import argparse
@@ -40,21 +41,25 @@ print(*ThreadPoolExecutor({FANOUT}).map(run, hosts), sep="")
 
 
 def hive(hosts: Hosts) -> Timing:
+    """Time hive on the hosts."""
     return hosts.time([HIVE, "cluster", "run", "--fanout", str(FANOUT), "--", "hostname"])
 
 
 def pdsh(hosts: Hosts) -> Timing:
+    """Time pdsh on the hosts."""
     flags = ["-S", "-R", "ssh", "-f", str(FANOUT), "-w", ",".join(hosts.addresses)]
     ssh_flags = f"-F {hosts.ssh_config} %h"
     return hosts.time([program("pdsh"), *flags, "hostname"], PDSH_SSH_ARGS=ssh_flags)
 
 
 def clush(hosts: Hosts) -> Timing:
+    """Time ClusterShell's clush on the hosts."""
     flags = ["-S", "-n", "-f", str(FANOUT), "-o", f"-F {hosts.ssh_config}"]
     return hosts.time([program("clush"), *flags, "-w", ",".join(hosts.addresses), "hostname"])
 
 
 def pssh(hosts: Hosts) -> Timing:
+    """Time parallel-ssh on the hosts."""
     flags = ["-i", "-p", str(FANOUT), "-x", f"-F {hosts.ssh_config}"]
     return hosts.time(
         [program("parallel-ssh"), *flags, "-H", " ".join(hosts.addresses), "hostname"]
@@ -62,6 +67,7 @@ def pssh(hosts: Hosts) -> Timing:
 
 
 def fabric(hosts: Hosts) -> Timing:
+    """Time a threaded fabric script on the hosts."""
     key = hosts.folder / "key"
     return hosts.time([sys.executable, "-c", FABRIC, key, str(hosts.port), *hosts.addresses])
 
@@ -72,6 +78,7 @@ TOOLS: dict[str, Callable[[Hosts], Timing]] = {
 
 
 def measure(count: int, tools: Sequence[str], rounds: int) -> dict[str, list[Timing]]:
+    """Time each tool `rounds` times on `count` hosts, and exit if a host's answer is missing."""
     timings: dict[str, list[Timing]] = {tool: [] for tool in tools}
     with loopback_hosts(count) as hosts:
         for tool in list(tools) * rounds:
@@ -85,12 +92,12 @@ def measure(count: int, tools: Sequence[str], rounds: int) -> dict[str, list[Tim
 
 def report(count: int, timings: dict[str, list[Timing]]) -> bool:
     """Print the figures, and return whether hive met its targets."""
-    medians = {tool: statistics.median(t.seconds for t in each) for tool, each in timings.items()}
-    peaks = {tool: max(t.peak_mb for t in each) for tool, each in timings.items()}
+    medians = {tool: statistics.median(t.seconds for t in runs) for tool, runs in timings.items()}
+    peaks = {tool: max(t.peak_mb for t in runs) for tool, runs in timings.items()}
     print(f"{count} hosts: median s, fastest s, client CPU s, peak MB of the largest process")
-    for tool, each in timings.items():
-        fastest = min(timing.seconds for timing in each)
-        cpu = statistics.median(timing.cpu_seconds for timing in each)
+    for tool, runs in timings.items():
+        fastest = min(timing.seconds for timing in runs)
+        cpu = statistics.median(timing.cpu_seconds for timing in runs)
         print(f"  {tool:8}{medians[tool]:7.2f}{fastest:7.2f}{cpu:7.2f}{peaks[tool]:6.0f}")
     if "hive" not in medians:
         return True
@@ -105,12 +112,13 @@ def report(count: int, timings: dict[str, list[Timing]]) -> bool:
 
 
 def main() -> int:
+    """Run the benchmark, and return 1 if hive missed a target."""
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--hosts", type=int, nargs="+", choices=TARGET_RATIOS, default=[64, 256])
     parser.add_argument("--tools", nargs="+", choices=TOOLS, default=list(TOOLS))
     parser.add_argument("--rounds", type=int, default=5)
-    asked = parser.parse_args()
-    met = [report(count, measure(count, asked.tools, asked.rounds)) for count in asked.hosts]
+    args = parser.parse_args()
+    met = [report(count, measure(count, args.tools, args.rounds)) for count in args.hosts]
     return 0 if all(met) else 1
 
 

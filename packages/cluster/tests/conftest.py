@@ -13,7 +13,7 @@ from hive_testing.ec2.fixture import ec2  # noqa: F401
 
 
 @pytest.fixture(autouse=True)
-def _take_down_what_is_left(hive_home):
+def _take_down_sandboxes(hive_home):
     yield
     for cluster in list_clusters():
         if cluster.spec.provider != "ec2":
@@ -22,7 +22,7 @@ def _take_down_what_is_left(hive_home):
 
 @pytest.fixture
 def lab():
-    """Gives a sandbox named lab, not yet up, with any keys of the spec."""
+    """Return a function that builds a sandbox named lab from spec keys, without launching it."""
     return lambda **keys: Cluster.from_dict({"name": "lab", "provider": "local", **keys})
 
 
@@ -113,7 +113,7 @@ def plugin(tmp_path, monkeypatch):
 
 @pytest.fixture
 def files_left(hive_home):
-    """The files of this package's that are in the state and cache folders."""
+    """Return a function that lists this package's files in the state and cache folders."""
     folders = ["state/sandboxes", "state/locks", "cache/clusters"]
     return lambda: [path for folder in folders for path in (hive_home / folder).rglob("*")]
 
@@ -125,7 +125,7 @@ def without_ssh(ec2):  # noqa: F811
 
 @pytest.fixture
 def train(ec2):  # noqa: F811
-    """Brings up an EC2 cluster named train, with any keys of the spec, and does not log in."""
+    """Return a function that launches an EC2 cluster named train, without logging in."""
 
     def up(**keys):
         if ec2.boots:  # A skip must come from the test's own thread, not from the server's.

@@ -39,13 +39,15 @@ def up(cluster):
 
 @pytest.fixture
 def announced(monkeypatch):
-    told = []
+    changes = []
 
     def listen(*, added=(), removed=()):
-        told.extend([*(f"+{node.name}" for node in added), *(f"-{node.name}" for node in removed)])
+        changes.extend(
+            [*(f"+{node.name}" for node in added), *(f"-{node.name}" for node in removed)]
+        )
 
     monkeypatch.setattr(core, "announce_nodes", listen)
-    return told
+    return changes
 
 
 def test_a_with_block_runs_in_node_order_and_leaves_nothing(spec_file, files_left):
@@ -73,9 +75,9 @@ def test_a_with_block_removes_only_what_it_created(lab, announced):
     assert announced == ["+lab-0"] * 3 + ["+lab-1", "+lab-2", "-lab-1", "-lab-2"]
 
 
-def test_a_with_block_spares_a_namesake_that_someone_made_meanwhile(lab):
-    with lab() as ours:
-        first = ours.down()
+def test_a_with_block_spares_a_cluster_recreated_under_its_name(lab):
+    with lab() as cluster:
+        first = cluster.down()
         second = up(lab()).nodes
 
     assert first[0].id != second[0].id
@@ -167,7 +169,7 @@ def test_shrinking_needs_consent_for_each_node(lab, ssh_to):
     assert [is_alive(pid) for pid in pids] == [True, False, False]
 
 
-def test_the_gpus_of_a_living_sandbox_cannot_change(lab):
+def test_the_gpu_count_of_an_existing_sandbox_cannot_change(lab):
     up(lab(simulated_gpus=1))
 
     with pytest.raises(InputError, match="hive cluster down lab"):
@@ -244,9 +246,9 @@ def test_a_sandbox_is_found_again_without_its_cache(lab, hive_home):
     nodes = cluster.nodes
     (hive_home / "cache" / "clusters" / "lab.json").write_text("{")
 
-    [found] = list_clusters()
+    [discovered] = list_clusters()
 
-    assert (found.spec, found.refresh()) == (cluster.spec, nodes)
+    assert (discovered.spec, discovered.refresh()) == (cluster.spec, nodes)
     assert len(load_inventory().groups["lab"]) == 2
 
 

@@ -66,16 +66,16 @@ def hive_cluster_providers():
 
 @pytest.fixture
 def typed():
-    """A terminal on which the user has typed these lines."""
-    ours, theirs = os.openpty()
+    """Return a function that gives a terminal on which the user has typed some lines."""
+    user_fd, program_fd = os.openpty()
 
     def type_in(text):
-        os.write(ours, text.encode())
-        return theirs
+        os.write(user_fd, text.encode())
+        return program_fd
 
     yield type_in
-    os.close(ours)
-    os.close(theirs)
+    os.close(user_fd)
+    os.close(program_fd)
 
 
 def test_a_newcomer_gets_the_sandbox_uses_it_and_removes_it(hive, files_left):
@@ -121,7 +121,7 @@ def test_two_ups_at_once_make_one_cluster(hive, spec_file):
 
 
 @pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM, signal.SIGKILL])
-def test_an_interrupted_up_leaves_nothing_or_else_what_down_removes(
+def test_an_interrupted_up_leaves_nothing_that_down_cannot_remove(
     hive, hive_home, spec_file, files_left, number
 ):
     spec_file(nodes=2)
@@ -154,7 +154,7 @@ def test_shrinking_and_down_name_bookings_and_ask_once(hive, spec_file, plugin, 
     assert Path("changes").read_text().splitlines() == ["3 0", "2 1", "0 2"]
 
 
-def test_ls_and_doctor_tell_of_a_dead_node_and_a_bare_up_revives_it(hive, lab, hive_home):
+def test_ls_and_doctor_report_a_dead_node_and_up_restarts_it(hive, lab, hive_home):
     lab(name="sandbox", nodes=3).up()
     pid = int((hive_home / "state/sandboxes/sandbox/1/server.pid").read_text())
     os.kill(pid, signal.SIGKILL)

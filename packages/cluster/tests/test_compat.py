@@ -32,14 +32,14 @@ shell.run_on_all("python job.py > job.log 2>&1 &")
 
 @pytest.fixture
 def cluster(ec2):
-    """One that ec2-cluster itself launched."""
+    """A cluster that ec2-cluster itself launched."""
     ec2.launch_as_ec2_cluster()
     return ec3.infra.ConfigCluster(ec2.legacy_spec())
 
 
 @pytest.fixture
 def homes(ec2):
-    return lambda cluster: [ec2.machine(each).home for each in cluster.instance_ids]
+    return lambda cluster: [ec2.machine(instance_id).home for instance_id in cluster.instance_ids]
 
 
 def command(*arguments, status=0):
@@ -70,7 +70,7 @@ def test_a_background_job_outlives_its_script_and_another_machine_collects_it(
     shell = cluster.get_shell()
 
     def last_lines():
-        return [each.stdout for each in shell.run_on_all("tail -n 1 job.log", hide=True)]
+        return [result.stdout for result in shell.run_on_all("tail -n 1 job.log", hide=True)]
 
     assert last_lines() == ["", ""]
     shell.run_on_all("touch go")
@@ -118,7 +118,7 @@ def test_a_shell_is_made_from_addresses_and_a_key(cluster, homes):
     master, worker = cluster.private_ips
     user = cluster.config.username
     shell = ec3.control.ClusterShell(user, master, worker, "~/.ssh/lab.pem")
-    assert [Path(each.stdout.strip()) for each in shell.run_on_all("pwd")] == homes(cluster)
+    assert [Path(result.stdout.strip()) for result in shell.run_on_all("pwd")] == homes(cluster)
     with pytest.raises(InputError, match="no SSH key"):
         ec3.control.ClusterShell(user, master, [], "none.pem")
 

@@ -26,7 +26,7 @@ def files(root):
 
 @pytest.fixture
 def home(monkeypatch):
-    """The home of the node `local`, and the working folder, so that a path means one thing."""
+    """The home of the node `local`. It is the working folder too, so relative paths agree."""
     monkeypatch.chdir(Path.home())
     return Path.home()
 
@@ -142,12 +142,12 @@ def test_a_specs_files_follow_the_ignore_rules_inside_each_named_folder(hive, tm
     spec = "name: c\nprovider: local\nfiles: {~/project: ., ~/data: data, ~/secrets: .env}\n"
     write(tmp_path, "c.yaml", text=spec)
     try:
-        said = hive("cluster", "up", "c.yaml", "--nodes", "2").stderr
+        stderr = hive("cluster", "up", "c.yaml", "--nodes", "2").stderr
         home = Path(hive("cluster", "run", "-w", "c-1", "--", "pwd").stdout.strip())
         assert files(home / "project") == [".gitignore", "c.yaml", "keys/id", "train.py"]
         assert (home / "project/keys").stat().st_mode & 0o777 == 0o700
         assert files(home / "data") == ["a.npy"]
         assert (home / "secrets").is_file()
-        assert said.count("Left out 3 ignored paths: .env, .venv/, data/.") == 1
+        assert stderr.count("Left out 3 ignored paths: .env, .venv/, data/.") == 1
     finally:
         hive("cluster", "down", "c", "--yes")

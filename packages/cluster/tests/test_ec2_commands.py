@@ -13,7 +13,7 @@ from hive_testing.openssh import USER, make_key
 from hive_testing.processes import eventually
 
 
-def elsewhere(tmp_path, name="other"):
+def other_machine(tmp_path, name="other"):
     """The environment of another machine, which has the same account and SSH key."""
     return os.environ | {"HIVE_HOME": str(tmp_path / name)}
 
@@ -24,14 +24,14 @@ def test_a_cluster_is_launched_used_stopped_and_removed_from_two_machines(hive, 
     ec2.lag, ec2.page_size = 2, 1
     hive("cluster", "init", "--nodes", 2)
 
-    said = hive("cluster", "up", "--yes", "--user", USER)
-    assert said.stdout == "train is up: launched train-[0-1].\n"
-    assert "train-[0-1]: pending" in said.stderr
+    result = hive("cluster", "up", "--yes", "--user", USER)
+    assert result.stdout == "train is up: launched train-[0-1].\n"
+    assert "train-[0-1]: pending" in result.stderr
     ranks = hive.json("cluster", "run", "-w", "@train", "--", "ls -d ~/work; ssh train-0 'echo ~'")
     homes = [ec2.machine(node.id).home for node in Cluster.named("train").nodes]
     assert [rank["stdout"] for rank in ranks] == [f"{home}/work\n{homes[0]}\n" for home in homes]
 
-    other = {"env": elsewhere(tmp_path)}
+    other = {"env": other_machine(tmp_path)}
     assert "instance storage" in hive("cluster", "stop", "train", "--yes", **other).stderr
     assert ec2.states() == ["stopped", "stopped"]
     assert "$2.00 an hour" in hive("cluster", "start", "train", "--yes", **other).stderr
@@ -61,17 +61,19 @@ def test_two_up_commands_at_once_share_one_cluster_one_key_and_one_setup(hive, e
     launching = threading.Barrier(2)
     ec2.before = lambda call: call.action == "ec2:RunInstances" and launching.wait(120)
 
-    both = [hive.start("cluster", "up", "-y", "--json", env=elsewhere(tmp_path, n)) for n in "ab"]
+    both = [
+        hive.start("cluster", "up", "-y", "--json", env=other_machine(tmp_path, n)) for n in "ab"
+    ]
     first, second = (json.loads(process.communicate()[0]) for process in both)
 
     assert first["nodes"] == second["nodes"]
     assert [node["id"] for node in first["nodes"]] == list(ec2.instances())
-    homes = [each.machine.home for each in ec2.instances().values()]
+    homes = [instance.machine.home for instance in ec2.instances().values()]
     assert [(home / "log").read_text() for home in homes] == ["once\n"] * 2
     assert len({(home / ".ssh/hive/key").read_text() for home in homes}) == 1
 
 
-def test_up_shows_the_plan_and_its_cost_and_makes_nothing_unasked(hive, ec2):
+def test_up_shows_the_plan_and_its_cost_and_creates_nothing_without_consent(hive, ec2):
     ec2.spec(nodes=2, instance_type=["g5.xlarge", "g6.xlarge"])
 
     unasked = hive("cluster", "up", "--max-lifetime", "2h", status=2).stderr
@@ -113,16 +115,16 @@ def test_a_forgotten_cluster_is_found_in_another_region_and_removed(hive, ec2, t
     ec2.region_names.append("eu-west-1")
     ec2.fail("ec2:DescribeAddresses", "UnauthorizedOperation", region="eu-west-1")
     hive("cluster", "up", ec2.spec("a.yaml", region="us-west-2"), "-y", "--no-wait")
-    other = {"env": elsewhere(tmp_path)}
+    other = {"env": other_machine(tmp_path)}
     hive("cluster", "up", ec2.spec("b.yaml"), "-y", "--no-wait", **other)
 
-    found = hive("cluster", "ls", "--all-regions", "--json", **other)
+    listing = hive("cluster", "ls", "--all-regions", "--json", **other)
 
-    assert [(c["name"], c["region"], c["state"]) for c in json.loads(found.stdout)] == [
+    assert [(c["name"], c["region"], c["state"]) for c in json.loads(listing.stdout)] == [
         ("train", "us-east-1", "running"),
         ("train", "us-west-2", "running"),
     ]
-    assert "eu-west-1 was not searched" in found.stderr
+    assert "eu-west-1 was not searched" in listing.stderr
     hive("cluster", "down", "train", "--region", "us-west-2", "-y", **other)
     assert ec2.leftovers("us-west-2") == []
     assert [c["state"] for c in hive.json("cluster", "ls", **other)] == ["running"]
@@ -173,8 +175,8 @@ def test_a_detached_run_stops_the_cluster_without_boto3(hive, ec2):
 
 
 def test_the_doctor_checks_the_credentials(ec2):
-    [found] = doctor.aws()
-    assert (found.status, "ada" in found.message) == ("ok", True)
+    [diagnosis] = doctor.aws()
+    assert (diagnosis.status, "ada" in diagnosis.message) == ("ok", True)
     ec2.fail("sts:GetCallerIdentity", "ExpiredToken", status=403)
-    [found] = doctor.aws()
-    assert (found.status, "aws sso login" in found.remedy) == ("warning", True)
+    [diagnosis] = doctor.aws()
+    assert (diagnosis.status, "aws sso login" in diagnosis.remedy) == ("warning", True)

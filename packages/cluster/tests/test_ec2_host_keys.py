@@ -1,4 +1,4 @@
-"""The host key in a launch's user data serves the first login only, and nobody is locked out."""
+"""The host key in the user data is replaced after the first login, with nobody locked out."""
 
 import os
 import subprocess
@@ -86,7 +86,7 @@ def test_a_machine_that_has_only_the_launch_key_is_refused(ec2):
 
 
 @pytest.mark.usefixtures("as_released")
-def test_a_released_cluster_is_moved_over_while_stale_clients_keep_their_access(ec2, train):
+def test_a_released_cluster_gets_new_host_keys_and_stale_clients_keep_access(ec2, train):
     cluster = train(nodes=2)
     stale = cluster.nodes
     peer_ssh.connect(stale)
@@ -106,12 +106,12 @@ def test_a_released_cluster_is_moved_over_while_stale_clients_keep_their_access(
 
 
 @pytest.mark.usefixtures("as_released")
-@pytest.mark.parametrize("step", ["_prove", "tag", "wait", "connect"])
+@pytest.mark.parametrize("step", ["_verify_login", "tag", "wait", "connect"])
 def test_a_client_that_dies_at_any_step_locks_nobody_out(ec2, train, monkeypatch, tmp_path, step):
     cluster = train(nodes=2)
     stale = cluster.nodes
     peer_ssh.connect(stale)
-    holder = {"_prove": host_keys, "connect": peer_ssh}.get(step, host_keys.States)
+    holder = {"_verify_login": host_keys, "connect": peer_ssh}.get(step, host_keys.InstanceControl)
     real, calls = getattr(holder, step), []
 
     def die(*arguments):
@@ -145,7 +145,7 @@ def test_a_node_without_sudo_has_its_key_from_cloud_init(ec2, train):
 
 @pytest.mark.usefixtures("as_released")
 @pytest.mark.parametrize("cause", ["password", "AMI", "leaves that key out", "CreateTags"])
-def test_a_node_that_cannot_be_moved_over_is_named_and_stays_usable(
+def test_a_node_whose_key_cannot_be_replaced_is_named_and_stays_usable(
     ec2, train, caplog, monkeypatch, cause
 ):
     cluster = train(max_lifetime="none")
@@ -168,7 +168,7 @@ def test_a_node_that_cannot_be_moved_over_is_named_and_stays_usable(
     assert (cluster.nodes, run([node], "echo in")) == ([node], ["in\n"])
 
 
-def test_a_script_of_ec2_cluster_moves_over_at_its_first_shell(ec2):
+def test_an_ec2_cluster_script_replaces_host_keys_at_its_first_shell(ec2):
     with compat.infra.ConfigCluster(ec2.legacy_spec()) as cluster:
         shell = cluster.get_shell(use_bastion=True)
 
@@ -177,7 +177,7 @@ def test_a_script_of_ec2_cluster_moves_over_at_its_first_shell(ec2):
         assert [node.host_key for node in nodes] == [own_key(ec2, node) for node in nodes]
 
 
-def test_many_may_make_the_key_at_once_and_none_replaces_it():
+def test_concurrent_key_scripts_agree_on_one_host_key():
     for folder in ("etc/ssh", "run"):
         Path(folder).mkdir(parents=True)
     variables = {"HIVE_ROOT": ".", "PATH": os.environ["PATH"]}
@@ -188,6 +188,6 @@ def test_many_may_make_the_key_at_once_and_none_replaces_it():
     line = ["sh", "-c", f'"$@" && cat {key}.pub', "sh", *host_keys.key_command()]
     makers = [subprocess.Popen(line, env=variables, stdout=subprocess.PIPE) for _ in range(10)]
 
-    said = {maker.communicate()[0] for maker in makers}
-    assert said == {subprocess.check_output(["ssh-keygen", "-yf", key])}
+    outputs = {maker.communicate()[0] for maker in makers}
+    assert outputs == {subprocess.check_output(["ssh-keygen", "-yf", key])}
     assert key.stat().st_mode & 0o777 == 0o600

@@ -1,4 +1,4 @@
-"""What `up` asks of EC2, and how it takes each answer."""
+"""The requests that `up` sends to EC2, and how it handles each answer."""
 
 import base64
 import re
@@ -23,7 +23,7 @@ def tags_of(request, kind="instance"):
     return {tag["Key"]: tag["Value"] for tag in tags}
 
 
-def tried(ec2):
+def launch_attempts(ec2):
     """The type, the zone's letter and the market of each launch request."""
     subnets = ec2.in_region().subnets
     return [
@@ -39,7 +39,9 @@ def tried(ec2):
 def ssh_rules(ec2):
     named = [{"Name": "group-name", "Values": ["hive-train"]}]
     [group] = ec2.in_region().moto.describe_security_groups(Filters=named)["SecurityGroups"]
-    return sorted(each["CidrIp"] for rule in group["IpPermissions"] for each in rule["IpRanges"])
+    return sorted(
+        ip_range["CidrIp"] for rule in group["IpPermissions"] for ip_range in rule["IpRanges"]
+    )
 
 
 def test_four_keys_are_a_whole_spec_with_safe_defaults(ec2):
@@ -75,9 +77,9 @@ def test_a_second_up_changes_nothing(ec2, train):
 
 def test_a_lost_node_is_replaced_and_new_ones_join_beside_their_siblings(ec2, train):
     types = ["g5.xlarge", "g6.xlarge"]
-    ec2.full = {"g5.xlarge", "us-east-1a"}
+    ec2.no_capacity = {"g5.xlarge", "us-east-1a"}
     lost, kept = train(nodes=2, instance_type=types).nodes
-    ec2.full = set()
+    ec2.no_capacity = set()
     ec2.in_region().end(lost.id)
 
     nodes = train(nodes=4, instance_type=types, max_lifetime="3d").nodes
@@ -85,18 +87,18 @@ def test_a_lost_node_is_replaced_and_new_ones_join_beside_their_siblings(ec2, tr
     assert [node.rank for node in nodes] == [0, 1, 2, 3]
     assert nodes[1] == kept
     assert lost.id not in ec2.instances()
-    assert tried(ec2)[-1] == ("g6.xlarge", "b", None)
+    assert launch_attempts(ec2)[-1] == ("g6.xlarge", "b", None)
     assert {node.expires_at for node in nodes} == {kept.expires_at}
     assert len(ec2.instances()) == 4
 
 
 @pytest.mark.slow
-def test_a_node_is_replaced_even_when_its_token_outlasts_the_sight_of_it(ec2, train):
+def test_a_node_is_replaced_even_if_ec2_remembers_only_its_client_token(ec2, train):
     [node] = train().nodes
     ec2.in_region().end(node.id)
     ec2.in_region().forgotten.add(node.id)
 
-    assert [each.id for each in train().nodes] == list(ec2.instances())
+    assert [node.id for node in train().nodes] == list(ec2.instances())
     assert len(ec2.requests(RUN)) == 3
 
 
@@ -114,13 +116,13 @@ def test_shrinking_needs_consent_and_the_type_cannot_change(ec2, train):
 
 
 def test_lack_of_capacity_falls_through_markets_types_and_zones_in_order(ec2, train):
-    ec2.full = {"spot", "g5.xlarge", "us-east-1b"}
+    ec2.no_capacity = {"spot", "g5.xlarge", "us-east-1b"}
 
     cluster = train(
         instance_type="g5.xlarge,g6.xlarge", zones="us-east-1b,us-east-1a", spot="prefer"
     )
 
-    assert tried(ec2) == [
+    assert launch_attempts(ec2) == [
         (kind, zone, market)
         for market in ("spot", None)
         for kind in ("g5.xlarge", "g6.xlarge")
@@ -131,37 +133,37 @@ def test_lack_of_capacity_falls_through_markets_types_and_zones_in_order(ec2, tr
 
 @pytest.mark.slow
 def test_lack_of_capacity_is_retried_until_the_timeout_and_leaves_nothing(ec2, train):
-    ec2.full = {"on-demand"}
+    ec2.no_capacity = {"on-demand"}
     with pytest.raises(RefusedError, match="no capacity for train within 1ms"):
         train(nodes=2, timeout="1ms")
     assert (ec2.leftovers(), list_clusters()) == ([], [])
 
-    ec2.full = set()
+    ec2.no_capacity = set()
     ec2.fail(RUN, "InsufficientInstanceCapacity", status=500, times=5)
     assert len(train(nodes=2, timeout="none").nodes) == len(ec2.instances()) == 2
 
 
 @pytest.mark.slow
 def test_if_one_node_dies_while_pending_all_move_to_the_next_zone(ec2, train):
-    ec2.stillborn, ec2.slowness = ["Server.InsufficientInstanceCapacity"], 8
+    ec2.startup_failures, ec2.transition_calls = ["Server.InsufficientInstanceCapacity"], 8
 
     train(nodes=3)
 
-    assert [each.zone for each in ec2.instances().values()] == ["us-east-1b"] * 3
+    assert [instance.zone for instance in ec2.instances().values()] == ["us-east-1b"] * 3
     assert len(ec2.requests(RUN)) == 2
 
 
 @pytest.mark.slow
 def test_a_placement_group_is_waited_for_while_nodes_end_in_another_zone(ec2, train):
     old = train(nodes=2, zones="us-east-1b").nodes
-    ec2.slowness = 40
+    ec2.transition_calls = 40
     for node in old:
         ec2.in_region().end(node.id)
-    ec2.slowness = 1
+    ec2.transition_calls = 1
 
     train(nodes=2)
 
-    assert [zone for _, zone, _ in tried(ec2)] == ["b", "a", "a"]
+    assert [zone for _, zone, _ in launch_attempts(ec2)] == ["b", "a", "a"]
     assert len(ec2.instances()) == 2
 
 
@@ -176,8 +178,8 @@ def test_a_placement_group_that_stays_in_use_elsewhere_is_given_up_on(ec2, train
 
 
 @pytest.mark.slow
-def test_a_launch_after_a_refusal_gives_way_to_a_rival_with_another_token(ec2, train, caplog):
-    ec2.full, ec2.slowness = {"g5.xlarge"}, 0
+def test_a_retried_launch_yields_to_a_concurrent_up_with_another_token(ec2, train, caplog):
+    ec2.no_capacity, ec2.transition_calls = {"g5.xlarge"}, 0
     rivals = []
 
     def come_first(call):
@@ -192,12 +194,12 @@ def test_a_launch_after_a_refusal_gives_way_to_a_rival_with_another_token(ec2, t
     train(instance_type="g5.xlarge,g6.xlarge", zones="us-east-1a")
 
     assert list(ec2.instances()) == rivals
-    assert "twice over" not in caplog.text
+    assert "already filled" not in caplog.text
 
 
 @pytest.mark.slow
 def test_a_node_that_dies_of_a_quota_stops_the_launch(ec2, train):
-    ec2.stillborn = ["Client.VolumeLimitExceeded"]
+    ec2.startup_failures = ["Client.VolumeLimitExceeded"]
 
     with pytest.raises(HiveError, match="Service Quotas"):
         train(nodes=2)
@@ -225,7 +227,7 @@ def test_any_other_refusal_stops_at_once_with_its_remedy_and_leaves_nothing(
     assert (len(ec2.requests(RUN)), ec2.leftovers()) == (1, [])
 
 
-def test_what_no_zone_supports_is_not_waited_for(ec2, train):
+def test_a_request_that_no_zone_supports_fails_without_retries(ec2, train):
     ec2.fail(RUN, "Unsupported")
 
     with pytest.raises(HiveError, match="Correct the spec"):
@@ -325,7 +327,7 @@ def test_a_capacity_block_is_waited_for_and_bounds_the_lifetime(ec2, train):
         nodes=2, instance_type="p5.48xlarge", capacity_reservation="cr-1", timeout="1ms"
     )
 
-    assert tried(ec2) == [("p5.48xlarge", "b", "capacity-block")]
+    assert launch_attempts(ec2) == [("p5.48xlarge", "b", "capacity-block")]
     assert "Placement" not in ec2.requests(RUN)[0]
     assert cluster.nodes[0].expires_at == end - timedelta(minutes=30)
 
@@ -410,7 +412,7 @@ def test_a_wrong_key_is_refused_with_the_cause(keys, message):
         Cluster.from_dict(spec)
 
 
-def test_ssh_is_never_opened_on_a_guess(ec2, train):
+def test_ssh_is_not_opened_if_this_machines_address_is_unknown(ec2, train):
     ec2.my_address = "<html>Sign in to the hotel's network"
 
     with pytest.raises(HiveError, match="Set `ssh_from`"):

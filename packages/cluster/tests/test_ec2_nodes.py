@@ -89,10 +89,10 @@ def test_extend_and_start_move_the_deadline_on_the_nodes_and_in_the_tags(ec2, tr
         on_nodes = [datetime.fromtimestamp(ec2.machine(n.id).deadline, UTC) for n in nodes]
         return {*on_nodes, *(node.expires_at for node in nodes)}
 
-    told = []
-    monkeypatch.setattr(core, "announce_nodes", lambda added, **_: told.extend(added))
+    announced = []
+    monkeypatch.setattr(core, "announce_nodes", lambda added, **_: announced.extend(added))
     assert cluster.extend(by="2h") == first + timedelta(hours=2)
-    assert [node.expires_at for node in told] == [first + timedelta(hours=2)] * 2
+    assert [node.expires_at for node in announced] == [first + timedelta(hours=2)] * 2
     assert deadlines() == {first + timedelta(hours=2)}
 
     cluster.extend(lifetime="1m")
@@ -250,7 +250,7 @@ def test_a_node_that_is_gone_for_good_does_not_keep_the_others_running(ec2):
 
 
 @pytest.mark.slow
-def test_stopping_afterwards_is_refused_where_it_would_lose_files_or_not_work(ec2):
+def test_autostop_is_refused_where_it_would_lose_files_or_not_work(ec2):
     cluster = Cluster.from_dict(ec2.values(nodes=2, spot=True))
     cluster.up()
     targets = core.select("@train")
@@ -264,7 +264,7 @@ def test_stopping_afterwards_is_refused_where_it_would_lose_files_or_not_work(ec
         check_stop_after(targets, terminate_spot=True)
 
 
-def test_many_may_set_a_timer_at_once(tmp_path):
+def test_several_clients_can_set_a_timer_at_once(tmp_path):
     (tmp_path / "systemctl").symlink_to("/bin/true")
     variables = {"HIVE_ROOT": str(tmp_path), "PATH": f"{tmp_path}:{os.environ['PATH']}"}
     deadline = datetime(2030, 1, 1, tzinfo=UTC)

@@ -1,4 +1,4 @@
-"""Nothing paid for is lost track of, and nothing else is touched."""
+"""Teardown and rollback lose track of no paid resource, and touch no other cluster's."""
 
 import multiprocessing
 import os
@@ -12,7 +12,7 @@ from hive.cluster import Cluster, list_clusters
 from hive.cluster.providers.ec2.provider import Ec2Provider
 from hive.core import HiveError, InputError, RefusedError
 from hive_testing import needs
-from hive_testing.ec2 import launcher
+from hive_testing.ec2 import killable_up
 
 pytestmark = pytest.mark.usefixtures("without_ssh")
 
@@ -20,13 +20,13 @@ pytestmark = pytest.mark.usefixtures("without_ssh")
 @pytest.mark.slow
 def test_down_of_train_never_touches_train_2(ec2, train):
     others = train(name="train-2", nodes=2, instance_type="p4d.24xlarge").nodes
-    theirs = sorted(ec2.leftovers())
+    other_resources = sorted(ec2.leftovers())
     ec2.lag, ec2.page_size = 2, 1
 
     train(nodes=2, instance_type="p4d.24xlarge").down()
 
-    assert sorted(ec2.leftovers()) == theirs
-    assert [(each.name, each.refresh()) for each in list_clusters()] == [("train-2", others)]
+    assert sorted(ec2.leftovers()) == other_resources
+    assert [(listed.name, listed.refresh()) for listed in list_clusters()] == [("train-2", others)]
 
 
 @pytest.mark.slow
@@ -37,7 +37,7 @@ def test_down_takes_nodes_in_any_state_and_a_volume_that_outlived_its_node(ec2, 
     region.stop_instances({"InstanceIds": [cluster.nodes[1].id]})
     tagged = [{"ResourceType": "volume", "Tags": [{"Key": "hive:cluster", "Value": "train"}]}]
     region.moto.create_volume(AvailabilityZone="us-east-1a", Size=1, TagSpecifications=tagged)
-    ec2.slowness = 3
+    ec2.transition_calls = 3
     ec2.fail("ec2:DeleteSecurityGroup", "DependencyViolation", times=3)
 
     assert len(cluster.down()) == 3
@@ -54,14 +54,14 @@ def test_what_cannot_be_removed_is_named_and_stays_listed(ec2, train):
         cluster.down()
 
     assert list(ec2.instances()) == [protected]
-    assert [each.name for each in list_clusters()] == ["train"]
+    assert [listed.name for listed in list_clusters()] == ["train"]
     ec2.in_region().protected.clear()
     cluster.down()
     assert ec2.leftovers() == []
 
 
 @pytest.mark.slow
-def test_a_kind_that_may_not_be_searched_is_named_and_the_rest_goes(ec2, train):
+def test_down_names_a_resource_type_it_may_not_list_and_removes_the_rest(ec2, train):
     cluster = train(nodes=2)
     ec2.fail("ec2:DescribeVolumes", "UnauthorizedOperation")
 
@@ -103,17 +103,17 @@ def test_a_cluster_is_removed_where_it_was_launched_whatever_the_defaults_are_no
 def test_another_machine_finds_a_cluster_and_its_cost_by_the_tags(
     ec2, train, monkeypatch, tmp_path
 ):
-    ours = train(nodes=2, ssh_from="192.0.2.0/24", max_lifetime="90m")
-    nodes = [(node.id, node.address, node.host_key, node.expires_at) for node in ours.nodes]
+    launched = train(nodes=2, ssh_from="192.0.2.0/24", max_lifetime="90m")
+    nodes = [(node.id, node.address, node.host_key, node.expires_at) for node in launched.nodes]
     for instance in ec2.instances().values():
-        instance.started_at -= ours.spec.max_lifetime
+        instance.started_at -= launched.spec.max_lifetime
     monkeypatch.setenv("HIVE_HOME", str(tmp_path / "other"))
 
-    [found] = list_clusters()
+    [discovered] = list_clusters()
 
-    assert [(n.id, n.address, n.host_key, n.expires_at) for n in found.refresh()] == nodes
-    assert found.spec == ours.spec.model_copy(update={"user": None})
-    assert found.status().cost == pytest.approx(3.0, abs=0.1)
+    assert [(n.id, n.address, n.host_key, n.expires_at) for n in discovered.refresh()] == nodes
+    assert discovered.spec == launched.spec.model_copy(update={"user": None})
+    assert discovered.status().cost == pytest.approx(3.0, abs=0.1)
 
 
 @pytest.mark.slow
@@ -129,7 +129,7 @@ def test_a_cluster_of_a_newer_hive_is_left_alone(ec2, train):
 
 
 @pytest.mark.slow
-def test_up_ends_a_double_that_a_killed_up_left_but_not_a_copy_made_by_hand(ec2, train, caplog):
+def test_up_terminates_a_duplicate_from_a_killed_up_but_not_a_manual_copy(ec2, train, caplog):
     [node] = train().nodes
     [request] = ec2.requests("ec2:RunInstances")
     _, copy = (
@@ -149,12 +149,12 @@ def start_up(monkeypatch):
     # Older Pythons preload without our sys.path, and say nothing when that fails.
     monkeypatch.setenv("PYTHONPATH", str(needs.REPOSITORY / "tests"), prepend=os.pathsep)
     context = multiprocessing.get_context("forkserver")
-    context.set_forkserver_preload([launcher.__name__])
+    context.set_forkserver_preload([killable_up.__name__])
     started = []
 
     def start(values, home):
         variables = os.environ | {"HIVE_HOME": str(home)}
-        started.append(context.Process(target=launcher.up, args=(values, variables)))
+        started.append(context.Process(target=killable_up.up, args=(values, variables)))
         started[-1].start()
         return started[-1]
 
@@ -174,7 +174,7 @@ def kill_at(ec2, moment, number, start):
             os.kill(process.pid, signal.SIGKILL)
             killed.set()
             if moment == "before":
-                raise launcher.NEVER_ARRIVED
+                raise killable_up.NEVER_ARRIVED
 
     setattr(ec2, moment, kill)
     process = start()
@@ -192,7 +192,7 @@ def test_up_killed_at_each_aws_call_is_finished_by_the_next_and_removed_by_down(
     ec2, train, start_up, hive_home, moment
 ):
     keys = {"nodes": 2, "instance_type": "p4d.24xlarge", "zones": "us-east-1a"}
-    ec2.lag, ec2.slowness = 1, 0
+    ec2.lag, ec2.transition_calls = 1, 0
     number = 0
     while kill_at(ec2, moment, number, lambda: start_up(ec2.values(**keys), hive_home)):
         cluster = train(**keys)
@@ -201,7 +201,7 @@ def test_up_killed_at_each_aws_call_is_finished_by_the_next_and_removed_by_down(
         assert cluster.nodes[0].address != cluster.nodes[0].peer_address
         cluster.down()
         assert ec2.leftovers() == [], number
-        ec2.forget_the_terminated()
+        ec2.forget_terminated()
         number += 1
 
     assert number > 25
@@ -211,7 +211,7 @@ def test_up_killed_at_each_aws_call_is_finished_by_the_next_and_removed_by_down(
 @pytest.mark.parametrize(
     "action", ["CreateSecurityGroup", "CreatePlacementGroup", "AllocateAddress", "RunInstances"]
 )
-def test_down_straight_after_a_kill_waits_for_what_has_yet_to_show(
+def test_down_right_after_a_kill_waits_for_resources_that_are_not_visible_yet(
     ec2, start_up, hive_home, action
 ):
     values = ec2.values(nodes=2, instance_type="p4d.24xlarge")
@@ -245,7 +245,7 @@ def test_down_straight_after_a_kill_waits_for_what_has_yet_to_show(
 def test_two_ups_at_once_on_two_machines_make_one_cluster(
     ec2, start_up, tmp_path, zones, grouped, launches
 ):
-    """Both have seen an empty account by the time either makes each thing."""
+    """Both launchers see an empty account before either creates a resource."""
     making = ("CreateSecurityGroup", "CreatePlacementGroup", "AllocateAddress", "RunInstances")
     meetings = {f"ec2:{action}": threading.Barrier(2) for action in making}
 

@@ -56,7 +56,7 @@ def test_a_sandbox_node_logs_in_to_another_by_name(ssh):
 
 
 @pytest.mark.slow
-def test_flags_override_the_sandbox_and_a_dry_run_only_tells(hive):
+def test_flags_override_the_sandbox_and_a_dry_run_changes_nothing(hive):
     assert hive("cluster", "up", "--nodes", 3, "--dry-run").stdout == (
         "Plan for sandbox: launch sandbox-[0-2].\n"
     )

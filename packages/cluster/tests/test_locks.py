@@ -9,7 +9,7 @@ import pytest
 from hive.cluster.locks import cluster_lock
 
 
-def test_a_held_lock_is_a_flock_on_a_file_that_goes_with_it(hive_home):
+def test_the_lock_is_a_flock_on_a_file_that_is_deleted_on_release(hive_home):
     path = hive_home / "state/locks/cluster-lab"
     with cluster_lock("lab"), path.open() as file, pytest.raises(BlockingIOError):
         fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)

@@ -74,11 +74,11 @@ def test_a_node_without_gpus_says_so(smi, arguments):
         (["-i"], "Invalid argument -i"),
     ],
 )
-def test_what_it_does_not_know_fails(smi, arguments, message):
+def test_an_unknown_argument_or_field_fails(smi, arguments, message):
     assert message in smi(*arguments, status=2)[0]
 
 
-def test_it_reports_the_processes_that_name_its_gpus_with_their_memory(smi, sleeper):
+def test_processes_that_select_a_gpu_are_reported_with_their_memory(smi, sleeper):
     by_index = sleeper("0,7,1", SANDBOX_NODE="here")
     by_uuid = sleeper(f"{UUIDS[1]},{UUIDS[2][:12]}")
     sleeper("0")
@@ -96,7 +96,7 @@ def test_it_reports_the_processes_that_name_its_gpus_with_their_memory(smi, slee
     assert re.search(rf"0 +{by_index.pid} +sleep", "\n".join(smi()))
 
 
-def test_it_leaves_itself_out(smi):
+def test_nvidia_smi_does_not_list_its_own_process(smi):
     assert smi("--query-compute-apps=pid", BARE, env={"CUDA_VISIBLE_DEVICES": UUIDS[0]}) == []
 
 

@@ -1,5 +1,5 @@
-"""A stand-in for AWS on loopback. Tests get it as the fixture `ec2`, from `fixture`.
+"""A fake AWS on loopback. Tests get it as the fixture `ec2`, from the module `fixture`.
 
-hive --> front (checks, faults) --> region (what moto gets wrong) --> moto's server
-                                       `--> machine (an OpenSSH server for each instance)
+Requests pass through `api_server`, which checks them and injects faults, to `region`, which
+corrects moto's behaviour, and on to moto's server. `machine` runs OpenSSH for each instance.
 """

@@ -1,4 +1,4 @@
-"""One AWS account, as a test sets it up and looks into it."""
+"""One fake AWS account, which a test configures and inspects."""
 
 import base64
 import json
@@ -8,7 +8,7 @@ import threading
 from pathlib import Path
 
 from hive_testing.ec2 import moto_server
-from hive_testing.ec2.front import Front
+from hive_testing.ec2.api_server import ApiServer
 from hive_testing.ec2.machine import Machine
 from hive_testing.ec2.region import AMAZON_LINUX_AMI, Region
 from hive_testing.ec2.wire import ApiError
@@ -23,13 +23,13 @@ class Cloud:
         self.boots = True
         """Whether new instances get an SSH server. Without one, use `up --no-wait`."""
         self.lag = 0
-        """How many looks miss a new resource."""
-        self.slowness = 1
-        """How many looks find an instance pending, stopping or shutting down."""
+        """How many Describe calls miss a new resource."""
+        self.transition_calls = 1
+        """How many Describe calls find an instance pending, stopping or shutting down."""
         self.page_size = None
-        self.full = set()
+        self.no_capacity = set()
         """The instance types, zones and markets that have no capacity."""
-        self.stillborn = []
+        self.startup_failures = []
         """For each of the next launches, why its last instance dies while pending."""
         self.before = self.after = lambda call: None
         self.account, self.my_address = moto_server.ACCOUNT, "203.0.113.7"
@@ -39,16 +39,16 @@ class Cloud:
         self.ssh_port = free_port()
         self._folder, self._tools = folder, tools
         self._regions, self._faults, self._machines = {}, [], []
-        self._front = Front(self)
+        self._server = ApiServer(self)
 
     @property
     def variables(self):
         return {
-            "AWS_ENDPOINT_URL": self._front.url,
+            "AWS_ENDPOINT_URL": self._server.url,
             "AWS_DEFAULT_REGION": HOME_REGION,
             "AWS_ACCESS_KEY_ID": "ada",
             "AWS_SECRET_ACCESS_KEY": "secret",
-            "HIVE_CLUSTER__CHECK_IP_URL": self._front.url,
+            "HIVE_CLUSTER__CHECK_IP_URL": self._server.url,
             "HIVE_CLUSTER__SSH_PORT": str(self.ssh_port),
             "HIVE_CLUSTER__POLL_INTERVAL": "1ms",
         }
@@ -73,16 +73,16 @@ class Cloud:
         self._machines.append(machine)
         return machine
 
-    def forget_the_terminated(self):
-        """As EC2 does after an hour."""
+    def forget_terminated(self):
+        """Drop the terminated instances from all answers, as EC2 does after an hour."""
         with self.lock:
             assert not self.instances()
             moto_server.forget_instances(HOME_REGION)
             self.in_region().launched.clear()
 
     def close(self):
-        self._front.shutdown()
-        self._front.server_close()
+        self._server.shutdown()
+        self._server.server_close()
         with self.lock:
             for machine in self._machines:
                 machine.power_off()
@@ -92,12 +92,9 @@ class Cloud:
     # Faults.
 
     def fail(self, action, code, *, times=1000, status=400, after=False, region=None):
-        """Answer `action` with an error. If `after`, the call has taken effect all the same."""
+        """Answer `action` with an error. With `after`, the call still takes effect."""
         error = ApiError(code, status=status)
         self._faults += [(action, after, region, error)] * times
-
-    def mend(self):
-        self._faults.clear()
 
     def raise_fault(self, call, *, after):
         for fault in self._faults:
@@ -105,31 +102,35 @@ class Cloud:
                 self._faults.remove(fault)
                 raise fault[3]
 
-    # What is there.
+    # Inspection.
 
     def instances(self, region=HOME_REGION):
-        """By id, those that have not been terminated, whether they show yet or not."""
+        """Return the instances that are not terminated, by id, even those not visible yet."""
         with self.lock:
-            there = self.in_region(region)
-            there.notice_shutdowns()
-            return {key: each for key, each in there.launched.items() if each.state != "terminated"}
+            fake_region = self.in_region(region)
+            fake_region.notice_shutdowns()
+            return {
+                key: instance
+                for key, instance in fake_region.launched.items()
+                if instance.state != "terminated"
+            }
 
     def states(self):
-        return [each.state for each in self.instances().values()]
+        return [instance.state for instance in self.instances().values()]
 
     def machine(self, instance_id):
         return self.in_region().launched[instance_id].machine
 
     def leftovers(self, region=HOME_REGION):
-        """The names or ids of all that a new account does not have."""
+        """Return the names or ids of all resources that a new account would not have."""
         moto = self.in_region(region).moto
         groups = moto.describe_security_groups()["SecurityGroups"]
         return [
             *self.instances(region),
             *(group["GroupName"] for group in groups if group["GroupName"] != "default"),
             *(f"placement:{name}" for name in self.in_region(region).placement_groups),
-            *(each["AllocationId"] for each in moto.describe_addresses()["Addresses"]),
-            *(each["VolumeId"] for each in moto.describe_volumes()["Volumes"]),
+            *(address["AllocationId"] for address in moto.describe_addresses()["Addresses"]),
+            *(volume["VolumeId"] for volume in moto.describe_volumes()["Volumes"]),
         ]
 
     def requests(self, action):
@@ -137,7 +138,7 @@ class Cloud:
 
     @property
     def changes(self):
-        """The actions so far that do more than look."""
+        """The actions so far that change something."""
         return [c.action for c in self.calls if not any(w in c.action for w in (":Desc", ":Get"))]
 
     # Specs.
@@ -154,15 +155,15 @@ class Cloud:
         return write_yaml(file, self.values(**keys))
 
     def legacy_values(self, **keys):
-        """The keys of ec2-cluster's file, with the key pair and the group that they name."""
+        """Return the values of an ec2-cluster file, and create the key pair and group they name."""
         region = self.in_region()
         if "lab" not in self.key_pairs:
             key = make_key(Path.home() / ".ssh" / "lab.pem")
             self.key_pairs["lab"] = Path(f"{key}.pub").read_text().strip()
-            made = region.moto.create_security_group(
+            group = region.moto.create_security_group(
                 GroupName="office", Description="SSH", VpcId=region.vpc
             )
-            self._office = made["GroupId"]
+            self._office = group["GroupId"]
         return {
             "cluster_template_name": "resnet",
             "cluster_id": 1,
@@ -186,7 +187,7 @@ class Cloud:
         return write_yaml(file, self.legacy_values(**keys))
 
     def launch_as_ec2_cluster(self, values=None):
-        """One call for each node, and no tag but its name. Returns the instances' ids."""
+        """Launch as ec2-cluster does, a call and a Name tag per node, and return the ids."""
         old, region = values or self.legacy_values(), self.in_region()
         name = "{cluster_template_name}-{node_count}node-cluster{cluster_id}".format_map(old)
         group = {"GroupName": f"{name}-intracluster-ssh", "Description": name, "VpcId": region.vpc}
@@ -207,9 +208,9 @@ class Cloud:
                 "ResourceType": "instance",
                 "Tags": [{"Key": "Name", "Value": f"{name}-node{number}"}],
             }
-            own = {"ClientToken": secrets.token_hex(), "TagSpecifications": [tags]}
-            ids.append(region.run_instances(request | own)["Instances"][0]["InstanceId"])
-            region.launched[ids[-1]].passing_through.clear()
+            per_node = {"ClientToken": secrets.token_hex(), "TagSpecifications": [tags]}
+            ids.append(region.run_instances(request | per_node)["Instances"][0]["InstanceId"])
+            region.launched[ids[-1]].transient_states.clear()
         return ids
 
 

@@ -12,7 +12,7 @@ from hive_testing import needs
 
 @functools.cache
 def documented_actions():
-    """What the IAM policy in the docs allows."""
+    """Return the actions that the IAM policy in the manual allows."""
     page = (needs.REPOSITORY / "docs/guide/ec2.md").read_text()
     policy = json.loads(re.search(r"```json\n(.*?)```", page, re.DOTALL)[1])
     return {action for statement in policy["Statement"] for action in statement["Action"]}

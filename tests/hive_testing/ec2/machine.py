@@ -19,14 +19,22 @@ from hive_testing import needs
 from hive_testing.openssh import make_key
 from hive_testing.processes import eventually
 
-POWERFUL = {"shutdown", "systemctl", "sudo", "poweroff", "halt", "reboot", "cloud-init"}
+HOST_CONTROL_PROGRAMS = {
+    "shutdown",
+    "systemctl",
+    "sudo",
+    "poweroff",
+    "halt",
+    "reboot",
+    "cloud-init",
+}
 
 
 def gather_tools(folder):
-    """Links to the usual programs, but for those that could act on this computer."""
+    """Link the usual programs into `folder`, except those that could act on this computer."""
     folder.mkdir()
     for program in [*Path("/usr/bin").iterdir(), *Path("/bin").iterdir()]:
-        if program.name not in POWERFUL and not (folder / program.name).is_symlink():
+        if program.name not in HOST_CONTROL_PROGRAMS and not (folder / program.name).is_symlink():
             (folder / program.name).symlink_to(program)
     return folder
 
@@ -114,11 +122,11 @@ class Machine:
     def power_off(self):
         if not self._server:
             return
-        doomed = psutil.Process(self._server.pid).children(recursive=True)
+        children = psutil.Process(self._server.pid).children(recursive=True)
         self._stop_server()
         for process in psutil.process_iter():
             with suppress(psutil.Error, OSError):
-                if process in doomed or process.environ().get("HIVE_ROOT") == str(self.root):
+                if process in children or process.environ().get("HIVE_ROOT") == str(self.root):
                     process.kill()
         self.reboot()
         (self.root / "shutdown.log").unlink(missing_ok=True)

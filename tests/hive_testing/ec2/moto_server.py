@@ -12,7 +12,7 @@ from hive_testing.ec2 import wire
 
 ACCOUNT = "123456789012"
 
-# hive looks far more often than it changes anything, and moto is slow to describe.
+# hive describes far more often than it changes anything, and moto is slow to describe.
 _descriptions = {}
 
 
@@ -29,7 +29,7 @@ def url():
 
 @functools.cache
 def client(region, service="ec2"):
-    made = wire.session().create_client(
+    moto = wire.session().create_client(
         service,
         region,
         endpoint_url=url(),
@@ -37,8 +37,8 @@ def client(region, service="ec2"):
         aws_secret_access_key="moto",
         config=Config(retries={"max_attempts": 0}),
     )
-    made.meta.events.register("before-call", _forget_descriptions_on_change)
-    return made
+    moto.meta.events.register("before-call", _forget_descriptions_on_change)
+    return moto
 
 
 def _forget_descriptions_on_change(model, **_):

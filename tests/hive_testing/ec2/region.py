@@ -1,6 +1,6 @@
-"""One region: moto, with EC2's documented behaviour wherever moto's differs or is missing.
+"""One fake region: moto, corrected to EC2's documented behaviour where it differs.
 
-A method named after an operation stands in front of moto's. Time is counted in looks, so that
+A method named after an operation replaces moto's. Time is counted in Describe calls, so that
 nothing depends on how busy this computer is.
 """
 
@@ -24,8 +24,8 @@ IMAGES = {
 
 
 @dataclass
-class Launched:
-    """What moto does not keep of an instance."""
+class InstanceRecord:
+    """The facts about an instance that moto does not keep."""
 
     request: dict
     zone: str
@@ -34,15 +34,17 @@ class Launched:
     started_at: datetime
     interface_id: str
     state: str = "running"
-    passing_through: list = field(default_factory=list)
+    transient_states: list = field(default_factory=list)
     public_address: str | None = None
     state_reason: dict | None = None
     machine: object = None
 
     @property
     def groups(self):
-        inside = (g for each in self.interfaces for g in each.get("Groups", ()))
-        return {*inside, *self.request.get("SecurityGroupIds", ())}
+        of_interfaces = (
+            group for interface in self.interfaces for group in interface.get("Groups", ())
+        )
+        return {*of_interfaces, *self.request.get("SecurityGroupIds", ())}
 
     @property
     def interfaces(self):
@@ -50,7 +52,7 @@ class Launched:
 
     @property
     def is_gone(self):
-        return self.state == "terminated" and not self.passing_through
+        return self.state == "terminated" and not self.transient_states
 
 
 class Region:
@@ -76,11 +78,11 @@ class Region:
 
     def answer(self, operation, request):
         self.notice_shutdowns()
-        for each in request.get("Filters", ()):
-            if len(each["Values"]) > 200:
+        for condition in request.get("Filters", ()):
+            if len(condition["Values"]) > 200:
                 raise ApiError("FilterLimitExceeded")
-        own = getattr(self, xform_name(operation), None)
-        return own(request) if own else self._forward(operation, request)
+        handler = getattr(self, xform_name(operation), None)
+        return handler(request) if handler else self._forward(operation, request)
 
     def _forward(self, operation, request):
         try:
@@ -88,27 +90,27 @@ class Region:
         except ClientError as error:
             status = error.response["ResponseMetadata"]["HTTPStatusCode"]
             assert status < 500, f"moto cannot do {operation}"
-            said = error.response["Error"]
-            raise ApiError(said["Code"], said["Message"]) from None
+            details = error.response["Error"]
+            raise ApiError(details["Code"], details["Message"]) from None
 
     # Late visibility.
 
     def _hide(self, resource):
         self._unseen[resource] = self.cloud.lag
 
-    def _shows(self, resource):
+    def _is_visible(self, resource):
         self._unseen[resource] = self._unseen.get(resource, 0) - 1
         return self._unseen[resource] < 0
 
     def _require(self, code, *resources):
-        if unknown := [each for each in resources if not self._shows(each)]:
+        if unknown := [resource for resource in resources if not self._is_visible(resource)]:
             raise ApiError(code, f"{', '.join(unknown)} does not exist")
 
     def _visible(self, operation, request, key, id_key):
-        found = self._forward(operation, request)[key]
-        return {key: [each for each in found if self._shows(each[id_key])]}
+        resources = self._forward(operation, request)[key]
+        return {key: [resource for resource in resources if self._is_visible(resource[id_key])]}
 
-    # What there is to choose from.
+    # Subnets, images, regions and reservations.
 
     def describe_subnets(self, request):
         keys = {"subnet-id": "SubnetId", "vpc-id": "VpcId", "default-for-az": "DefaultForAz"}
@@ -144,15 +146,15 @@ class Region:
         return answer
 
     def describe_security_groups(self, request):
-        found = self._visible("DescribeSecurityGroups", {}, "SecurityGroups", "GroupId")
-        return {"SecurityGroups": matching(found["SecurityGroups"], request, BY_NAME)}
+        visible = self._visible("DescribeSecurityGroups", {}, "SecurityGroups", "GroupId")
+        return {"SecurityGroups": matching(visible["SecurityGroups"], request, BY_NAME)}
 
     def authorize_security_group_ingress(self, request):
         self._require("InvalidGroup.NotFound", request["GroupId"])
         return self._forward("AuthorizeSecurityGroupIngress", request)
 
     def delete_security_group(self, request):
-        if any(request["GroupId"] in each.groups for each in self._present()):
+        if any(request["GroupId"] in instance.groups for instance in self._present()):
             raise ApiError("DependencyViolation", f"{request['GroupId']} has a dependent object")
         return self._forward("DeleteSecurityGroup", request)
 
@@ -160,13 +162,17 @@ class Region:
         name = request["GroupName"]
         if name in self.placement_groups:
             raise ApiError("InvalidPlacementGroup.Duplicate", name)
-        tags = [tag for each in request.get("TagSpecifications", ()) for tag in each["Tags"]]
+        tags = [
+            tag
+            for specification in request.get("TagSpecifications", ())
+            for tag in specification["Tags"]
+        ]
         self.placement_groups[name] = {"GroupName": name, "State": "available", "Tags": tags}
         self._hide(name)
         return {"PlacementGroup": self.placement_groups[name]}
 
     def describe_placement_groups(self, request):
-        groups = [group for name, group in self.placement_groups.items() if self._shows(name)]
+        groups = [group for name, group in self.placement_groups.items() if self._is_visible(name)]
         return {"PlacementGroups": matching(groups, request, BY_NAME)}
 
     def delete_placement_group(self, request):
@@ -186,13 +192,13 @@ class Region:
         return answer
 
     def describe_addresses(self, request):
-        found = self._visible("DescribeAddresses", {}, "Addresses", "AllocationId")["Addresses"]
-        for address in found:
+        addresses = self._visible("DescribeAddresses", {}, "Addresses", "AllocationId")["Addresses"]
+        for address in addresses:
             holder = self._elastic[address["AllocationId"]][1]
             attached = holder and not holder.is_gone
             address["AssociationId"] = f"eipassoc-{id(holder):x}" if attached else None
             address["NetworkInterfaceId"] = holder.interface_id if attached else None
-        return {"Addresses": matching(found, request, {})}
+        return {"Addresses": matching(addresses, request, {})}
 
     def associate_address(self, request):
         if request["AllocationId"] not in self._elastic:
@@ -225,10 +231,14 @@ class Region:
             self._check_launch(request)
             self._tokens[token] = request, None  # From here on, even a refusal uses it up.
             self._check_placement(request, subnet["AvailabilityZone"])
-            self._check_room(request, subnet["AvailabilityZone"])
+            self._check_capacity(request, subnet["AvailabilityZone"])
             ids = self._launch(request, subnet)
             self._tokens[token] = request, ids
-        return {"Instances": [{"InstanceId": each, "State": {"Name": "pending"}} for each in ids]}
+        return {
+            "Instances": [
+                {"InstanceId": instance_id, "State": {"Name": "pending"}} for instance_id in ids
+            ]
+        }
 
     def _check_launch(self, request):
         interfaces = request.get("NetworkInterfaces", ())
@@ -236,9 +246,11 @@ class Region:
             "InvalidAMIID.NotFound": request["ImageId"] not in IMAGES,
             "InvalidParameterValue": len(request["ClientToken"]) > 64
             or len(base64.b64decode(request.get("UserData", ""))) > 16 * 1024
-            or any(len(each["Tags"]) > 50 for each in request["TagSpecifications"]),
+            or any(
+                len(specification["Tags"]) > 50 for specification in request["TagSpecifications"]
+            ),
             "InvalidParameterCombination": len(interfaces) > 1
-            and any("AssociatePublicIpAddress" in each for each in interfaces),
+            and any("AssociatePublicIpAddress" in interface for interface in interfaces),
             "InvalidKeyPair.NotFound": request.get("KeyName") not in (None, *self.cloud.key_pairs),
         }
         for code in filter(problems.get, problems):
@@ -247,50 +259,52 @@ class Region:
             if group not in self.placement_groups:
                 raise ApiError("InvalidPlacementGroup.Unknown", group)
             self._require("InvalidPlacementGroup.Unknown", group)
-        groups = {group for each in interfaces for group in each["Groups"]}
+        groups = {group for interface in interfaces for group in interface["Groups"]}
         self._forward("DescribeSecurityGroups", {"GroupIds": sorted(groups)})
         self._require("InvalidGroup.NotFound", *groups)
 
     def _check_placement(self, request, zone):
         group = request.get("Placement", {}).get("GroupName")
-        if group and any(each.zone != zone for each in self._placed_in(group)):
+        if group and any(instance.zone != zone for instance in self._placed_in(group)):
             raise ApiError("InvalidPlacementGroup.InUse", f"{group} is in use in another zone")
 
-    def _check_room(self, request, zone):
+    def _check_capacity(self, request, zone):
         market = request.get("InstanceMarketOptions", {}).get("MarketType", "on-demand")
         target = request.get("CapacityReservationSpecification", {})
         if reserved := target.get("CapacityReservationTarget", {}).get("CapacityReservationId"):
             assert self.reservations[reserved]["State"] == "active"
-        if self.cloud.full & {request["InstanceType"], zone, market}:
+        if self.cloud.no_capacity & {request["InstanceType"], zone, market}:
             raise ApiError("InsufficientInstanceCapacity", status=500)
 
     def _launch(self, request, subnet):
         kept = ("ImageId", "InstanceType", "MaxCount", "KeyName")
         tags = [
-            e for e in request["TagSpecifications"] if e["ResourceType"] in ("instance", "volume")
+            entry
+            for entry in request["TagSpecifications"]
+            if entry["ResourceType"] in ("instance", "volume")
         ]
         plain = {key: request[key] for key in kept if key in request} | {
             "MinCount": request["MaxCount"],
             "BlockDeviceMappings": [
-                {"DeviceName": each["DeviceName"], "Ebs": each["Ebs"] | {"VolumeType": "gp3"}}
-                for each in request.get("BlockDeviceMappings", ())
+                {"DeviceName": mapping["DeviceName"], "Ebs": mapping["Ebs"] | {"VolumeType": "gp3"}}
+                for mapping in request.get("BlockDeviceMappings", ())
             ],
             "SubnetId": subnet["SubnetId"],
             "TagSpecifications": tags,
         }
-        made, now = self._forward("RunInstances", plain)["Instances"], datetime.now(UTC)
-        for fields in made:
+        instances, now = self._forward("RunInstances", plain)["Instances"], datetime.now(UTC)
+        for fields in instances:
             interface_id = fields["NetworkInterfaces"][0]["NetworkInterfaceId"]
             zone, address = subnet["AvailabilityZone"], fields["PrivateIpAddress"]
-            instance = Launched(request, zone, address, now, now, interface_id)
+            instance = InstanceRecord(request, zone, address, now, now, interface_id)
             instance.machine = self.cloud.new_machine(request)
-            instance.passing_through = ["pending"] * self.cloud.slowness
+            instance.transient_states = ["pending"] * self.cloud.transition_calls
             self.launched[fields["InstanceId"]] = instance
             self._hide(fields["InstanceId"])
             self._power_on(instance)
-        if self.cloud.stillborn:
-            self.end(made[-1]["InstanceId"], self.cloud.stillborn.pop(0))
-        return [fields["InstanceId"] for fields in made]
+        if self.cloud.startup_failures:
+            self.end(instances[-1]["InstanceId"], self.cloud.startup_failures.pop(0))
+        return [fields["InstanceId"] for fields in instances]
 
     def _power_on(self, instance):
         subnet = self.subnets[
@@ -308,22 +322,24 @@ class Region:
 
     def describe_instances(self, request):
         reservations = self._forward("DescribeInstances", request)["Reservations"]
-        found = [fields for each in reservations for fields in each["Instances"]]
-        shown = [f for f in found if f["InstanceId"] not in self.forgotten]
-        shown = [self._corrected(fields) for fields in shown if self._shows(fields["InstanceId"])]
+        instances = [fields for reservation in reservations for fields in reservation["Instances"]]
+        shown = [f for f in instances if f["InstanceId"] not in self.forgotten]
+        shown = [
+            self._corrected(fields) for fields in shown if self._is_visible(fields["InstanceId"])
+        ]
         return {"Reservations": [{"Instances": [fields]} for fields in reversed(shown)]}
 
     def _corrected(self, fields):
         instance = self.launched[fields["InstanceId"]]
-        state = instance.passing_through.pop(0) if instance.passing_through else instance.state
+        state = instance.transient_states.pop(0) if instance.transient_states else instance.state
         market = instance.request.get("InstanceMarketOptions", {}).get("MarketType")
         interfaces = [
             {
                 "NetworkInterfaceId": instance.interface_id + "x" * number,
-                "InterfaceType": each.get("InterfaceType", "interface"),
-                "Attachment": each | {"AttachTime": instance.created_at},
+                "InterfaceType": interface.get("InterfaceType", "interface"),
+                "Attachment": interface | {"AttachTime": instance.created_at},
             }
-            for number, each in enumerate(instance.interfaces)
+            for number, interface in enumerate(instance.interfaces)
         ]
         placement = instance.request.get("Placement", {}) | {"AvailabilityZone": instance.zone}
         gone = state == "terminated"
@@ -349,28 +365,28 @@ class Region:
         self._require("InvalidInstanceID.NotFound", *ids)
         if self.protected.intersection(ids):
             raise ApiError("OperationNotPermitted", "The instance has termination protection.")
-        for each in ids:
-            self.end(each, "Client.UserInitiatedShutdown")
+        for instance_id in ids:
+            self.end(instance_id, "Client.UserInitiatedShutdown")
         return {}
 
     def stop_instances(self, request):
         for instance in map(self.launched.get, request["InstanceIds"]):
             if "SpotOptions" in instance.request.get("InstanceMarketOptions", {}):
                 raise ApiError("UnsupportedOperation", "A one-time spot instance cannot stop.")
-            if "pending" in instance.passing_through:
+            if "pending" in instance.transient_states:
                 raise ApiError("IncorrectInstanceState")
-            self._leave(instance, "stopping", "stopped")
+            self._shut_down(instance, "stopping", "stopped")
         return self._forward("StopInstances", request)
 
     def start_instances(self, request):
-        instances = [self.launched[each] for each in request["InstanceIds"]]
+        instances = [self.launched[instance_id] for instance_id in request["InstanceIds"]]
         for instance in instances:
-            if instance.passing_through:
+            if instance.transient_states:
                 raise ApiError("IncorrectInstanceState")
-            self._check_room(instance.request, instance.zone)
+            self._check_capacity(instance.request, instance.zone)
         for instance in instances:
             instance.state, instance.started_at = "running", datetime.now(UTC)
-            instance.passing_through = ["stopped", "pending"][: 2 * self.cloud.slowness]
+            instance.transient_states = ["stopped", "pending"][: 2 * self.cloud.transition_calls]
             self._power_on(instance)
         return self._forward("StartInstances", request)
 
@@ -378,11 +394,11 @@ class Region:
         instance = self.launched[instance_id]
         if instance.state != "terminated":
             instance.state_reason = {"Code": reason, "Message": reason}
-            self._leave(instance, "shutting-down", "terminated")
+            self._shut_down(instance, "shutting-down", "terminated")
             self._forward("TerminateInstances", {"InstanceIds": [instance_id]})
 
-    def _leave(self, instance, through, state):
-        instance.state, instance.passing_through = state, [through] * self.cloud.slowness
+    def _shut_down(self, instance, through, state):
+        instance.state, instance.transient_states = state, [through] * self.cloud.transition_calls
         instance.public_address = None
         if instance.machine:
             instance.machine.power_off()
@@ -390,7 +406,7 @@ class Region:
     def notice_shutdowns(self):
         for instance_id, instance in self.launched.items():
             if instance.state == "running" and instance.machine and instance.machine.has_shut_down:
-                instance.passing_through.clear()
+                instance.transient_states.clear()
                 if instance.request.get("InstanceInitiatedShutdownBehavior") == "terminate":
                     self.end(instance_id, "Client.InstanceInitiatedShutdown")
                 else:
@@ -401,14 +417,14 @@ class Region:
         return [e for e in present if e.request.get("Placement", {}).get("GroupName") == group]
 
     def _present(self):
-        return [each for each in self.launched.values() if not each.is_gone]
+        return [instance for instance in self.launched.values() if not instance.is_gone]
 
 
 BY_NAME = {"group-name": "GroupName"}
 
 
 def matching(resources, request, keys):
-    """Filters as EC2 reads them. `keys` names the field of each filter that is not on tags."""
+    """Apply filters as EC2 does. `keys` names the field of each filter that is not on tags."""
 
     def values(resource, name):
         tags = {tag["Key"]: tag["Value"] for tag in resource.get("Tags", ())}
@@ -421,4 +437,8 @@ def matching(resources, request, keys):
         pairs = itertools.product(values(resource, wanted["Name"]), wanted["Values"])
         return any(fnmatch.fnmatchcase(value, pattern) for value, pattern in pairs)
 
-    return [r for r in resources if all(passes(r, each) for each in request.get("Filters", ()))]
+    return [
+        r
+        for r in resources
+        if all(passes(r, condition) for condition in request.get("Filters", ()))
+    ]

@@ -1,4 +1,4 @@
-"""EC2's wire format, read, checked and written by botocore's model of the service."""
+"""Reads, checks and writes EC2's wire format, using botocore's model of the service."""
 
 import functools
 from datetime import datetime
@@ -34,11 +34,11 @@ def model(service="ec2"):
 
 
 def read_request(operation, form):
-    """The parameters of a query. An AssertionError means that EC2 would not understand it."""
+    """Parse a query's parameters, and fail an assertion if EC2 would not understand them."""
     shape = model().operation_model(operation).input_shape
-    left = {key: value for key, value in form.items() if key not in ("Action", "Version")}
-    parameters = _read(shape, "", left) or {}
-    assert not left, f"{operation} has no parameters {list(left)}"
+    unread = {key: value for key, value in form.items() if key not in ("Action", "Version")}
+    parameters = _read(shape, "", unread) or {}
+    assert not unread, f"{operation} has no parameters {list(unread)}"
     check("ec2", operation, parameters)
     return parameters
 

@@ -1,4 +1,4 @@
-"""Stops a cluster once a detached run has ended, with no help from this machine."""
+"""Makes a cluster stop itself when a detached run ends, even if this machine is off."""
 
 import shlex
 from collections.abc import Iterator, Sequence
@@ -17,7 +17,7 @@ from hive.core import Connection, InputError, Node, RefusedError, Target, fold_n
 _TIMEOUT = timedelta(minutes=2)
 
 
-class _Stoppable(NamedTuple):
+class _StoppableCluster(NamedTuple):
     name: str
     provider: type[Provider[Any]]
     nodes: list[Node]
@@ -25,42 +25,44 @@ class _Stoppable(NamedTuple):
 
 
 def check_stop_after(targets: Sequence[Target], *, terminate_spot: bool = False) -> list[str]:
-    """Raise unless `stop_after` would work for a run on these targets. Returns warnings."""
+    """Check that `stop_after` would work for a run on these targets, and return any warnings."""
     cluster = _cluster_of(targets)
     warnings = list(_warnings(cluster, targets, terminate_spot=terminate_spot))
-    trial = cluster.provider.shutdown_check
+    shutdown_check = cluster.provider.shutdown_check
 
     async def check(connection: Connection) -> None:
-        ahead = cluster.nodes[cluster.nodes.index(connection.node) - 1]
-        line = f"{_functions(connection.node)}on {shlex.join([ahead.name, trial])}"
+        previous_node = cluster.nodes[cluster.nodes.index(connection.node) - 1]
+        line = (
+            f"{_script_for(connection.node)}on {shlex.join([previous_node.name, shutdown_check])}"
+        )
         await connection.run(line, timeout=_TIMEOUT, check=True)
 
     if failures := on_each(cluster.nodes, check):
         next(iter(failures.values())).remedy = "Run `hive cluster up` with its spec first."
-    raise_failures(f"{cluster.name} could not stop itself: a trial failed", failures)
+    raise_failures(f"{cluster.name} could not stop itself: a test of its shutdown failed", failures)
     return warnings
 
 
 def stop_after(targets: Sequence[Target]) -> list[str]:
-    """Make the whole cluster of a run's targets stop once its last rank has ended.
+    """Make the targets' whole cluster stop when the run's last rank ends, and return its name.
 
-    Every node watches, so the loss of any one changes nothing. Returns the clusters' names.
+    Every node runs a watcher, so losing any one node changes nothing.
     """
     cluster = _cluster_of(targets)
     ranks = [word for target in targets for word in (target.node.name, core.run_folder(target))]
     names = " ".join(node.name for node in cluster.nodes)
     watch = shlex.join(["watch", cluster.provider.shutdown or "", names, *ranks])
 
-    async def leave_watcher(connection: Connection) -> None:
-        script = shlex.quote(f"{_functions(connection.node)}{watch}")
-        apart = '$(command -v setsid) nohup sh -c "$script" </dev/null >/dev/null 2>&1 &'
-        await connection.run(f"script={script}\n{apart}", timeout=_TIMEOUT, check=True)
+    async def start_watcher(connection: Connection) -> None:
+        script = shlex.quote(f"{_script_for(connection.node)}{watch}")
+        in_background = '$(command -v setsid) nohup sh -c "$script" </dev/null >/dev/null 2>&1 &'
+        await connection.run(f"script={script}\n{in_background}", timeout=_TIMEOUT, check=True)
 
-    raise_failures("The stop after the run is not set", on_each(cluster.nodes, leave_watcher))
+    raise_failures("The automatic stop could not be set up", on_each(cluster.nodes, start_watcher))
     return [cluster.name]
 
 
-def _cluster_of(targets: Sequence[Target]) -> _Stoppable:
+def _cluster_of(targets: Sequence[Target]) -> _StoppableCluster:
     names = {target.node.cluster for target in targets}
     name = names.pop() if len(names) == 1 else None
     if not (entry := cache.read(name) if name else None):
@@ -78,11 +80,11 @@ def _cluster_of(targets: Sequence[Target]) -> _Stoppable:
     if not running:
         raise InputError(f"{entry.name} is not running.", remedy="See `hive cluster ls`.")
     nodes = [inventory.get(node.name) or node for node in running]
-    return _Stoppable(entry.name, provider, nodes, [n for n in running if SPOT in n.labels])
+    return _StoppableCluster(entry.name, provider, nodes, [n for n in running if SPOT in n.labels])
 
 
 def _warnings(
-    cluster: _Stoppable, targets: Sequence[Target], *, terminate_spot: bool
+    cluster: _StoppableCluster, targets: Sequence[Target], *, terminate_spot: bool
 ) -> Iterator[str]:
     if spot := fold_names(node.name for node in cluster.spot):
         loss = f"{spot}: a spot node cannot stop, so it would be terminated with all its files."
@@ -96,6 +98,6 @@ def _warnings(
         yield f"The whole of {cluster.name} will stop, {others} too."
 
 
-def _functions(node: Node) -> str:
+def _script_for(node: Node) -> str:
     script = (resources.files(__package__) / "autostop.sh").read_text()
     return f"self={shlex.quote(node.name)}\n{script}\n"

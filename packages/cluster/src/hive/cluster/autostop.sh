@@ -2,10 +2,11 @@
 # shellcheck disable=SC2154
 
 pause=${HIVE_WATCH_SECONDS:-10}
-# Unreachable is not dead. But a node that is gone for good must not keep the others running.
-patience=$((60 * pause))
+# An unreachable node may still be working. But one that is gone for good must not keep the others
+# running, so silence is tolerated only for this long.
+silence_limit=$((60 * pause))
 
-# on NODE LINE: runs a shell line there. 255 means that the node did not answer.
+# on NODE LINE: runs a shell line on that node. Status 255 means that it did not answer.
 on() {
     if [ "$1" = "$self" ]; then
         (cd && sh -c "$2")
@@ -15,7 +16,7 @@ on() {
     fi
 }
 
-# has_ended NODE FOLDER: the rank has left its status, or its supervisor is gone without one.
+# has_ended NODE FOLDER: succeeds if the rank has written its status, or its supervisor is gone.
 has_ended() {
     on "$1" "[ -s '$2/status' ] || ! read -r pid _ boot <'$2/supervisor' || ! kill -0 \$pid ||
         { read -r now </proc/sys/kernel/random/boot_id && [ \$now != \"\$boot\" ]; }"
@@ -36,7 +37,7 @@ state_of() {
     echo "$state"
 }
 
-# is_done NODE [NODE FOLDER]...: the first node is known to run none of these ranks any more.
+# is_done NODE [NODE FOLDER]...: succeeds if all these ranks on the first node have ended.
 is_done() (
     asked=$1
     shift
@@ -48,14 +49,14 @@ is_done() (
 
 # watch SHUTDOWN NODES [NODE FOLDER]...: whichever node first sees the end stops them all.
 watch() {
-    # With a delay, so that no node goes down while it is still telling the others.
+    # The shutdown is delayed, so that no node goes down while it is still telling the others.
     shutdown="(trap '' HUP; sleep $pause; exec $1) </dev/null >/dev/null 2>&1 &"
     nodes=$2
     shift 2
-    heard=$(date +%s)
+    last_answer=$(date +%s)
     while state=$(state_of "$@") && [ "$state" != ended ]; do
-        [ "$state" = silent ] || heard=$(date +%s)
-        [ $(($(date +%s) - heard)) -lt "$patience" ] || break
+        [ "$state" = silent ] || last_answer=$(date +%s)
+        [ $(($(date +%s) - last_answer)) -lt "$silence_limit" ] || break
         sleep "$pause"
     done
     for node in $nodes; do

@@ -1,10 +1,10 @@
-"""The specs of the clusters that exist: from the cache, and from their providers."""
+"""Finds the specs of existing clusters, in the cache and at their providers."""
 
 import logging
 from collections.abc import Iterator
 
 from hive.cluster import cache
-from hive.cluster.cache import is_about
+from hive.cluster.cache import matches_spec
 from hive.cluster.providers.interface import ALL_REGIONS
 from hive.cluster.providers.registry import installed
 from hive.cluster.spec import NAME, Spec
@@ -15,16 +15,20 @@ log = logging.getLogger("hive")
 
 
 def known_specs(*, provider: str | None = None, region: str | None = None) -> list[Spec]:
+    """Return the specs of all cached and discovered clusters, sorted by name."""
     entries = cache.read_all(warn=False)
-    found = installed().discover(provider=provider, region=region)
-    new = [spec for spec in found if not any(is_about(entry, spec) for entry in entries)]
-    specs = [spec for spec in [*_specs_of(entries), *new] if _fits(spec, provider, region)]
+    discovered = installed().discover(provider=provider, region=region)
+    new = [spec for spec in discovered if not any(matches_spec(entry, spec) for entry in entries)]
+    specs = [
+        spec for spec in [*_specs_of(entries), *new] if _matches_filters(spec, provider, region)
+    ]
     return sorted(specs, key=lambda spec: spec.name)
 
 
 def spec_named(name: str, *, provider: str | None, region: str | None) -> Spec:
+    """Return the spec of the cluster `name`, asking the providers only if it is not cached."""
     entry = cache.read(name) if NAME.fullmatch(name) else None
-    if entry and _fits(spec := _spec_of(entry), provider, region):
+    if entry and _matches_filters(spec := _spec_of(entry), provider, region):
         return spec
     specs = known_specs(provider=provider, region=region)
     if named := next((spec for spec in specs if spec.name == name), None):
@@ -36,12 +40,12 @@ def spec_named(name: str, *, provider: str | None, region: str | None) -> Spec:
     )
 
 
-def _fits(spec: Spec, provider: str | None, region: str | None) -> bool:
+def _matches_filters(spec: Spec, provider: str | None, region: str | None) -> bool:
     regions = (None, ALL_REGIONS, getattr(spec, "region", None))
     return provider in (None, spec.provider) and region in regions
 
 
-def _specs_of(entries: list[cache.Entry]) -> Iterator[Spec]:
+def _specs_of(entries: list[cache.CacheEntry]) -> Iterator[Spec]:
     for entry in entries:
         try:
             yield _spec_of(entry)
@@ -49,5 +53,5 @@ def _specs_of(entries: list[cache.Entry]) -> Iterator[Spec]:
             log.warning("%s", error)
 
 
-def _spec_of(entry: cache.Entry) -> Spec:
+def _spec_of(entry: cache.CacheEntry) -> Spec:
     return parse_spec(entry.spec, source=f"The cluster {entry.name}")

@@ -1,4 +1,4 @@
-"""This package's part of `hive doctor`."""
+"""The checks that this package adds to `hive doctor`."""
 
 from collections.abc import Iterator
 
@@ -10,7 +10,10 @@ from hive.core import Diagnosis, HiveError, fold_names
 
 
 def aws() -> Iterator[Diagnosis]:
-    """Only a warning, since AWS may be set up for something other than hive."""
+    """Check the AWS credentials.
+
+    A failure is only a warning, since AWS may be set up for something other than hive.
+    """
     if not is_configured():
         yield Diagnosis("ok", "AWS is not set up, and only `provider: ec2` needs it.")
         return
@@ -24,12 +27,13 @@ def aws() -> Iterator[Diagnosis]:
 
 
 def clusters() -> Iterator[Diagnosis]:
+    """Check that every provider loads and that every cluster is running."""
     for failure in installed().failures:
         yield Diagnosis("failed", failure, remedy="Reinstall or remove it.")
-    found = list_clusters()
-    if not found:
+    existing = list_clusters()
+    if not existing:
         yield Diagnosis("ok", "No cluster is up.")
-    yield from map(_diagnose, found)
+    yield from map(_diagnose, existing)
 
 
 def _diagnose(cluster: Cluster) -> Diagnosis:
@@ -37,11 +41,11 @@ def _diagnose(cluster: Cluster) -> Diagnosis:
         nodes = cluster.refresh()
     except HiveError as error:
         return Diagnosis("failed", f"{cluster.name}: {error.message}", remedy=error.remedy)
-    ailing = fold_names(node.name for node in nodes if node.state != RUNNING)
-    if nodes and not ailing:
+    not_running = fold_names(node.name for node in nodes if node.state != RUNNING)
+    if nodes and not not_running:
         return Diagnosis("ok", f"{cluster.name} is running.")
     return Diagnosis(
         "warning",
-        f"{ailing or cluster.name}: not running.",
+        f"{not_running or cluster.name}: not running.",
         remedy=f"Run `hive cluster up` with its spec, or `hive cluster down {cluster.name}`.",
     )

@@ -1,4 +1,4 @@
-"""Turns ec2-cluster's cluster.yaml into a spec."""
+"""Translates the cluster.yaml of ec2-cluster into a hive spec."""
 
 import difflib
 import logging
@@ -9,15 +9,15 @@ from typing import Annotated, Any
 from pydantic import BeforeValidator, Field
 
 from hive.cluster.providers.ec2.spec import Ec2Spec
-from hive.cluster.spec import NO_LIMIT, listed, name_from
+from hive.cluster.spec import NO_LIMIT, name_from, split_list
 from hive.core import InputError, Settings, validate
 
 log = logging.getLogger("hive")
 
-_PASSED_ON = ("max_lifetime", "profile", "ssh_from", "jump")
-"""hive's own keys that such a file may gain. Any other is ignored, as ec2-cluster ignores it."""
+_HIVE_KEYS = ("max_lifetime", "profile", "ssh_from", "jump")
+"""The keys of hive that such a file may also have. Others are ignored, as in ec2-cluster."""
 _SAFETY_KEYS = ("max_lifetime", "ssh_from")
-"""Without these, a node would run for ever, or be open to other addresses."""
+"""The keys whose misspelling would leave a node running for ever, or open to other addresses."""
 
 
 def _unless_none(value: object) -> object:
@@ -32,7 +32,9 @@ class _Tag(Settings, coerce_numbers_to_str=True):
     Value: str
 
 
-class LegacyFile(Settings, extra="ignore", coerce_numbers_to_str=True):
+class Ec2ClusterFile(Settings, extra="ignore", coerce_numbers_to_str=True):
+    """The keys of ec2-cluster's cluster.yaml."""
+
     cluster_template_name: str
     cluster_id: int = Field(ge=0)
     node_count: int = Field(ge=1)
@@ -49,25 +51,29 @@ class LegacyFile(Settings, extra="ignore", coerce_numbers_to_str=True):
     ebs_optimized: bool = True
     iam_ec2_role_name: Annotated[str | None, _OrNone] = None
     key_name: str
-    security_group_ids: Annotated[list[str] | None, BeforeValidator(listed)] = None
+    security_group_ids: Annotated[list[str] | None, BeforeValidator(split_list)] = None
     cluster_create_timeout_secs: Annotated[float | None, _OrNone] = None
     additional_tags: Annotated[list[_Tag] | None, _OrNone] = None
     placement_group: bool = False
 
 
-KEYS = tuple(LegacyFile.model_fields)
+KEYS = tuple(Ec2ClusterFile.model_fields)
 
 
-def is_legacy(values: Mapping[str, Any]) -> bool:
+def is_ec2_cluster_file(values: Mapping[str, Any]) -> bool:
+    """Return whether the values come from an ec2-cluster file rather than a hive spec."""
     return "cluster_template_name" in values or (
         "provider" not in values and "node_count" in values
     )
 
 
 def check_other_keys(keys: Iterable[str], *, source: str | Path) -> None:
-    """Point out keys that were meant for hive. Scripts keep keys of their own in such a file."""
+    """Reject misspelled safety keys, and warn about hive keys that have no effect in such a file.
+
+    Other unknown keys are allowed, because scripts keep their own settings in these files.
+    """
     for key in map(str, keys):
-        if key in KEYS or key in _PASSED_ON:
+        if key in KEYS or key in _HIVE_KEYS:
             continue
         if meant := difflib.get_close_matches(key.lower(), _SAFETY_KEYS, cutoff=0.85):
             raise InputError(
@@ -78,7 +84,8 @@ def check_other_keys(keys: Iterable[str], *, source: str | Path) -> None:
 
 
 def translate(values: Mapping[str, Any], *, source: str | Path) -> dict[str, Any]:
-    old = validate(LegacyFile, values, source=source)
+    """Return the values of the hive spec that is equivalent to an ec2-cluster file."""
+    old = validate(Ec2ClusterFile, values, source=source)
     name = f"{old.cluster_template_name}-{old.node_count}node-cluster{old.cluster_id}"
     timeout = old.cluster_create_timeout_secs
     return {
@@ -93,7 +100,7 @@ def translate(values: Mapping[str, Any], *, source: str | Path) -> dict[str, Any
         "vpc": old.vpc_id,
         "subnets": [old.subnet_id],
         "security_groups": old.security_group_ids or [],
-        # Its users' own groups already say who may log in.
+        # If the file names security groups, those already say who may log in.
         "ssh_from": [] if old.security_group_ids else None,
         "placement_group": old.placement_group,
         "efa": False,
@@ -106,4 +113,4 @@ def translate(values: Mapping[str, Any], *, source: str | Path) -> dict[str, Any
         "disk_iops": old.iops if old.volume_type.startswith("io") else None,
         "ebs_optimized": old.ebs_optimized,
         "tags": {tag.Key: tag.Value for tag in old.additional_tags or ()},
-    } | {key: values[key] for key in _PASSED_ON if key in values}
+    } | {key: values[key] for key in _HIVE_KEYS if key in values}

@@ -1,7 +1,7 @@
-"""Keeps the `files` of a spec up to date on a node, without replacing the node's own edits.
+"""Keeps the `files` of a spec up to date on a node, without replacing edits made there.
 
-The node has a record of what `up` last copied to each path, so that any machine's `up` can tell a
-file that has changed here from one that was edited there.
+Each node has a record of what `up` last copied to each path. With it, an `up` from any machine can
+tell a file that has changed locally from one that was edited on the node.
 """
 
 import asyncio
@@ -19,7 +19,13 @@ from importlib import resources
 from pathlib import Path
 from typing import NamedTuple
 
-from hive.core import Connection, HiveError, InputError, list_project_files
+from hive.core import (
+    Connection,
+    DamagedDataError,
+    InputError,
+    list_project_files,
+    parse_versioned_json,
+)
 
 VERSION = 1
 _FILE, _FOLDER, _MISSING = "file", "folder", "missing"
@@ -29,11 +35,13 @@ log = logging.getLogger("hive")
 
 
 class FileState(NamedTuple):
+    """The content and mode of a local file, link or empty folder."""
+
     content: str
     """A file's SHA-256, `link:` and a link's target, or `folder` for an empty folder."""
     mode: int
     stamp: str
-    """The source's size, times and inode, which spare reading it again. Empty if it was too new."""
+    """The size, times and inode, which save hashing the file again. It is empty for a new file."""
 
 
 Record = dict[str, FileState]
@@ -41,6 +49,8 @@ Record = dict[str, FileState]
 
 
 class Source(NamedTuple):
+    """A local file and where it goes on the nodes."""
+
     destination: str
     """The destination on the node, as the spec's `files` names it."""
     name: str
@@ -48,18 +58,18 @@ class Source(NamedTuple):
     state: FileState
 
 
-class Outcome(NamedTuple):
-    """What happened on one node, as paths there."""
+class SyncResult(NamedTuple):
+    """The result of syncing one node, as lists of paths on that node."""
 
     copied: list[str]
     kept: list[str]
-    """Changed here, and not copied because the node's file is not the one that `up` left."""
+    """The files that changed locally, but were not copied because they were edited on the node."""
     left_behind: list[str]
-    """Copied earlier and no longer among the sources. Nothing is deleted."""
+    """The files that were copied earlier and are no longer in `files`. They are not deleted."""
 
 
-class SpecFiles:
-    """The sources of one `up`, which are listed and read once for all nodes."""
+class FileSync:
+    """Syncs a spec's `files` to nodes, and lists and hashes the sources only once for all."""
 
     def __init__(self, files: Mapping[str, str]) -> None:
         self._files = files
@@ -68,11 +78,11 @@ class SpecFiles:
 
     async def update(
         self, connection: Connection, record_path: str, *, was_set_up: bool, sets_up: bool
-    ) -> Outcome:
-        """Copy what has changed since the record at `record_path`, a shell word, and rewrite that.
+    ) -> SyncResult:
+        """Copy the files that differ from the node's record, and then rewrite the record.
 
-        A node that has neither a record nor had a setup gets everything. If the setup is about to
-        run, it also gets any file that is missing there.
+        `record_path` is a shell word. A node that has no record and was never set up gets every
+        file. If the setup is about to run, the node also gets any file that it lacks.
         """
         stored = await _read_record(connection, record_path)
         record = stored or {}
@@ -90,7 +100,7 @@ class SpecFiles:
         updated |= {path: record[path] for path in kept if path in record}
         if updated != stored:
             await _write_record(connection, record_path, updated)
-        return Outcome(to_copy, kept, [path for path in record if path not in sources])
+        return SyncResult(to_copy, kept, [path for path in record if path not in sources])
 
     async def _copy(
         self, connection: Connection, sources: Iterable[Source], *, make_folders: bool
@@ -107,7 +117,7 @@ class SpecFiles:
 
 
 def _scan(files: Mapping[str, str], known: Record) -> dict[str, Source]:
-    """Return the source of each path on the nodes. Of two for one path, the later one counts."""
+    """Return the source of each path on the nodes. If two have one path, the later one wins."""
     sources = {}
     for destination, local in files.items():
         root = Path(local).resolve()
@@ -121,7 +131,7 @@ def _scan(files: Mapping[str, str], known: Record) -> dict[str, Source]:
 
 
 def _names_in(source: Path) -> Sequence[str]:
-    """List what is copied of a folder, and say what is not. A file is copied as it is."""
+    """List the names to copy from a folder and warn of those left out, or [""] for a file."""
     if not source.is_dir():
         return [""]
     project = list_project_files(source)
@@ -134,22 +144,22 @@ def _names_in(source: Path) -> Sequence[str]:
     return project.files
 
 
-def _state_of(path: Path, known: FileState | None) -> FileState:
-    found = path.lstat()
-    if stat.S_ISLNK(found.st_mode):
+def _state_of(path: Path, recorded: FileState | None) -> FileState:
+    info = path.lstat()
+    if stat.S_ISLNK(info.st_mode):
         return FileState(f"link:{os.readlink(path)}", 0, "")  # noqa: PTH115 - a Path would tidy it
-    if stat.S_ISDIR(found.st_mode):
+    if stat.S_ISDIR(info.st_mode):
         return FileState(_FOLDER, 0, "")
-    if not stat.S_ISREG(found.st_mode):
+    if not stat.S_ISREG(info.st_mode):
         raise InputError(f"Cannot copy {path}: it is neither a file nor a folder.")
-    stamp = f"{found.st_size},{found.st_mtime_ns},{found.st_ctime_ns},{found.st_ino}"
-    if known and known.stamp == stamp:
-        return known
+    stamp = f"{info.st_size},{info.st_mtime_ns},{info.st_ctime_ns},{info.st_ino}"
+    if recorded and recorded.stamp == stamp:
+        return recorded
     # A second change within one tick of the file system's clock would leave the stamp as it is.
-    is_settled = found.st_ctime < time.time() - _SETTLED_AFTER.total_seconds()
+    is_settled = info.st_ctime < time.time() - _SETTLED_AFTER.total_seconds()
     with path.open("rb") as file:
         digest = hashlib.file_digest(file, "sha256").hexdigest()
-    return FileState(digest, stat.S_IMODE(found.st_mode), stamp if is_settled else "")
+    return FileState(digest, stat.S_IMODE(info.st_mode), stamp if is_settled else "")
 
 
 async def _compare(
@@ -158,13 +168,13 @@ async def _compare(
     """Return the paths to copy, and those that have changed both here and on the node."""
     changed = {path for path, source in sources.items() if _differ(source.state, record.get(path))}
     paths = [path for path in sources if restore or path in changed]
-    there = dict(zip(paths, await _ask(connection, "kinds", paths, b"\0"), strict=True))
-    files = [path for path in paths if there[path] == _FILE and path in changed]
+    on_node = dict(zip(paths, await _query_node(connection, "kinds", paths, b"\0"), strict=True))
+    files = [path for path in paths if on_node[path] == _FILE and path in changed]
     # sha256sum begins a line with a backslash if it has escaped the file's name.
-    lines = await _ask(connection, "digests", files, b"\n")
-    there |= {path: line.lstrip("\\")[:64] for path, line in zip(files, lines, strict=True)}
+    lines = await _query_node(connection, "digests", files, b"\n")
+    on_node |= {path: line.lstrip("\\")[:64] for path, line in zip(files, lines, strict=True)}
     to_copy, kept = [], []
-    for path, content in there.items():
+    for path, content in on_node.items():
         wanted, last = sources[path].state, record.get(path)
         # A copy never replaces a folder with a file, or a file with a folder.
         is_unedited = last and content == last.content and _FOLDER not in (content, wanted.content)
@@ -179,10 +189,10 @@ def _differ(state: FileState, last: FileState | None) -> bool:
     return last is None or (state.content, state.mode) != (last.content, last.mode)
 
 
-async def _ask(
+async def _query_node(
     connection: Connection, function: str, paths: Sequence[str], separator: bytes
 ) -> list[str]:
-    """Return what a function of file_sync.sh says of each path."""
+    """Run a function of file_sync.sh on the node, and return its answer for each path."""
     if not paths:
         return []
     script = (resources.files(__package__) / "file_sync.sh").read_text()
@@ -194,15 +204,15 @@ async def _ask(
 async def _read_record(connection: Connection, path: str) -> Record | None:
     answer = await connection.run(f"[ ! -e {path} ] || cat {path}", check=True)
     try:
-        fields = json.loads(answer.stdout)
-        if fields["version"] > VERSION:
-            raise HiveError(
-                f"The files of {connection.node.name} were copied by a newer version of hive.",
-                remedy="Upgrade hivectl-cluster.",
-            )
-        return {name: FileState(*state) for name, state in fields["files"].items()}
-    except (ValueError, LookupError, TypeError, AttributeError):
-        # With a damaged record, every file that differs counts as the node's own.
+        return parse_versioned_json(
+            answer.stdout,
+            VERSION,
+            lambda fields: {name: FileState(*state) for name, state in fields["files"].items()},
+            source=f"The record of the files on {connection.node.name}",
+            package="hivectl-cluster",
+        )
+    except DamagedDataError:
+        # With a damaged record, every file that differs counts as edited on the node.
         return {} if answer.stdout else None
 
 

@@ -1,4 +1,4 @@
-"""The hook through which providers come. A plugin's entry point is in the group `hive.cluster`."""
+"""The hook with which plugins add providers, from the entry-point group `hive.cluster`."""
 
 from collections.abc import Iterable
 from typing import NamedTuple, Protocol
@@ -12,13 +12,20 @@ _hookspec = pluggy.HookspecMarker(GROUP)
 
 
 class ProviderKind(NamedTuple):
-    """`provider: NAME` in a spec. `provider` names a `Provider` subclass as "module:attribute"."""
+    """A provider that a plugin offers.
+
+    Attributes:
+        name: The value of `provider` in a spec.
+        provider: The `Provider` subclass, as "module:attribute".
+    """
 
     name: str
     provider: str
 
 
 class Hooks(Protocol):
+    """The hooks that a provider plugin may implement."""
+
     @_hookspec
     def hive_cluster_providers(self) -> Iterable[ProviderKind]:
-        """Providers, each imported only when it is used."""
+        """Return the plugin's providers, each of which is imported only when it is used."""

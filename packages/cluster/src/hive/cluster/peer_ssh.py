@@ -13,21 +13,26 @@ _TIMEOUT = timedelta(minutes=2)
 
 
 def connect(nodes: Sequence[Node]) -> None:
+    """Set up SSH between the nodes, and block until that is done."""
+
     async def work() -> None:
         async with Connections() as connections:
-            await introduce(connections, nodes)
+            await share_key(connections, nodes)
 
     block(work())
 
 
-async def introduce(connections: Connections, nodes: Sequence[Node]) -> None:
-    """The first node keeps the key, so every machine that does this hands out the same one."""
+async def share_key(connections: Connections, nodes: Sequence[Node]) -> None:
+    """Give every node the cluster's key, and the SSH config for reaching the others.
+
+    The first node stores the key, so every machine that does this hands out the same one.
+    """
     from hive.cluster import ssh_keys
 
     first = await connections.to(nodes[0])
     private = await _call(first, "keep_key", stdin=ssh_keys.new_key_pair().private.encode())
     try:
-        public = ssh_keys.public_of(private)
+        public = ssh_keys.derive_public_key(private)
     except ValueError as error:
         message = f"{FOLDER}/key on {nodes[0].name} is not a key."
         raise HiveError(message, remedy="Remove it, and try again.") from error
@@ -45,7 +50,7 @@ async def introduce(connections: Connections, nodes: Sequence[Node]) -> None:
 def ssh_config(
     nodes: Sequence[Node], *, key: str, known_hosts: str, by_address: bool = True
 ) -> str:
-    """OpenSSH's settings for reaching these nodes from one of them."""
+    """Return the OpenSSH config with which one of these nodes reaches the others."""
 
     def block_for(node: Node) -> str:
         kind = (node.host_key or "").partition(" ")[0]
@@ -55,7 +60,7 @@ def ssh_config(
             "User": node.user,
             "IdentityFile": _quoted(key),
             "UserKnownHostsFile": _quoted(known_hosts),
-            # By id, since a later node may get the same name and address.
+            # The alias is the id, since a later node may get the same name and address.
             "HostKeyAlias": node.id,
             "StrictHostKeyChecking": "yes" if node.host_key else "accept-new",
             # A node may serve other keys too, which are neither asked for nor learned.
@@ -70,6 +75,7 @@ def ssh_config(
 
 
 def known_hosts(nodes: Sequence[Node]) -> str:
+    """Return the text of a known_hosts file that lists each node's host key under its id."""
     return "".join(f"{node.id} {node.host_key}\n" for node in nodes if node.host_key)
 
 

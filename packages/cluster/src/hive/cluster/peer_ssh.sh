@@ -4,14 +4,14 @@ umask 077
 folder=$HOME/.ssh/hive
 mkdir -p "$folder"
 
-# replace FILE: with stdin.
+# replace FILE: replaces the file with the content of stdin.
 replace() {
     draft=$(mktemp "$folder/.XXXXXX")
     cat >"$draft"
     mv "$draft" "$1"
 }
 
-# Prints the cluster's key. The one on stdin becomes that, unless there is one already.
+# Prints the cluster's key. If there is none yet, the key on stdin becomes the cluster's.
 keep_key() {
     draft=$(mktemp "$folder/.XXXXXX")
     cat >"$draft"
@@ -43,7 +43,7 @@ join() {
     if ! grep -qxF "$1 hive-cluster" "$keys"; then
         { awk '$NF != "hive-cluster"' "$keys" && echo "$1 hive-cluster"; } | replace "$keys"
     fi
-    # It goes first, where no Host line of the user's narrows it.
+    # The Include goes first, where none of the user's Host lines restricts it.
     include="Include \"$folder/config\""
     if ! grep -qxF "$include" "$HOME/.ssh/config"; then
         { printf '%s\n' "$include" && cat "$HOME/.ssh/config"; } | replace "$HOME/.ssh/config"

@@ -1,4 +1,4 @@
-"""Waiting until nodes take a login, and doing the same on each."""
+"""Helpers that wait for nodes to accept SSH logins, and run one task on each of them."""
 
 import asyncio
 from collections.abc import Awaitable, Callable, Mapping, Sequence
@@ -22,6 +22,7 @@ RETRY_S = 1.0
 async def wait_for_ssh(
     nodes: Sequence[Node], timeout: timedelta, report: Callable[[str], None]
 ) -> None:
+    """Wait until every node accepts a login, and raise the error of the first that does not."""
     waiting = [node.name for node in nodes]
 
     async def log_in(node: Node) -> None:
@@ -68,24 +69,25 @@ async def _log_in(connections: Connections, node: Node, timeout: timedelta) -> N
 def on_each(
     nodes: Sequence[Node], work: Callable[[Connection], Awaitable[None]]
 ) -> dict[Node, HiveError]:
-    """Returns the failures. One node's does not keep the work from the others."""
+    """Run `work` on all nodes at once, and return the errors of those on which it failed."""
     failures = {}
 
-    async def attempt(connections: Connections, node: Node) -> None:
+    async def run_on(connections: Connections, node: Node) -> None:
         try:
             await work(await connections.to(node))
         except HiveError as error:
             failures[node] = error
 
-    async def everywhere() -> None:
+    async def run_on_all() -> None:
         async with Connections() as connections:
-            await asyncio.gather(*(attempt(connections, node) for node in nodes))
+            await asyncio.gather(*(run_on(connections, node) for node in nodes))
 
-    block(everywhere())
+    block(run_on_all())
     return {node: failures[node] for node in nodes if node in failures}
 
 
-def raise_failures(what: str, failures: Mapping[Node, HiveError]) -> None:
+def raise_failures(summary: str, failures: Mapping[Node, HiveError]) -> None:
+    """Raise one error that names all the failed nodes and the first cause, if any failed."""
     if first := next(iter(failures.values()), None):
-        where = fold_names(node.name for node in failures)
-        raise HiveError(f"{what} on {where}. {first.message}", remedy=first.remedy) from first
+        names = fold_names(node.name for node in failures)
+        raise HiveError(f"{summary} on {names}. {first.message}", remedy=first.remedy) from first

@@ -1,4 +1,4 @@
-"""What a cluster should be."""
+"""The spec, which describes the desired state of a cluster, and the types of its values."""
 
 import re
 from datetime import timedelta
@@ -14,24 +14,25 @@ NO_LIMIT = "none"
 
 
 def name_from(text: str) -> str:
-    """The nearest thing to `text` that can name a cluster."""
+    """Return the valid cluster name that is closest to `text`."""
     return re.sub(r"[^A-Za-z0-9_-]", "-", text)[-63:].lstrip("_-")
 
 
 def parse_limit(value: str | timedelta | None) -> timedelta | None:
+    """Parse a duration, or return None for "none", which means no limit."""
     return None if value is None or str(value).lower() == NO_LIMIT else parse_duration(value)
 
 
 def format_limit(limit: timedelta | None) -> str:
-    """In a form that reads back as the same."""
+    """Format a time limit so that `parse_limit` reads the same value back."""
     if limit is None:
         return NO_LIMIT
     short = format_duration(limit)
     return short if parse_duration(short) == limit else f"{limit.total_seconds():.3f}s"
 
 
-def listed(value: object) -> object:
-    """One value, or several with commas between them, stand for a list."""
+def split_list(value: object) -> object:
+    """Split comma-separated text into a list, and return any other value unchanged."""
     if not isinstance(value, str):
         return value
     return [] if value.lower() == NO_LIMIT else [word.strip() for word in value.split(",")]
@@ -63,18 +64,27 @@ _Text = Annotated[str, Field(min_length=1, pattern=r"^[^\x00]*$")]
 
 
 class Spec(Settings):
-    """The keys that every provider takes. A provider adds its own in a subclass."""
+    """The desired state of a cluster, with the keys that every provider takes.
+
+    A provider adds its own keys in a subclass.
+
+    Attributes:
+        place: The keys that tell two clusters of the same name apart, such as the region.
+        remembered: The keys that, if omitted, keep the value that they had at launch.
+        name: The cluster's name. Its nodes are named NAME-RANK.
+        provider: The name of the provider, such as "local" or "ec2".
+        nodes: The number of nodes.
+        files: For each path on the nodes, the local file or folder to copy there.
+        setup: The shell lines that run once on each new node, after the files are copied.
+    """
 
     place: ClassVar[tuple[str, ...]] = ()
-    """The keys that tell two clusters of one name apart, such as the region."""
     remembered: ClassVar[tuple[str, ...]] = ()
-    """The keys that, if left out, stay as they were when the cluster came up."""
 
     name: str
     provider: str
     nodes: int = Field(default=1, ge=1)
     files: dict[_Text, Annotated[_Text, AfterValidator(_expanded)]] = Field(default_factory=dict)
-    """For each path on the nodes, the file or folder of this machine to copy there."""
     setup: Annotated[tuple[_Text, ...], BeforeValidator(_lines)] = ()
 
     @field_validator("name")

@@ -21,13 +21,17 @@ _EXAMPLE = "A spec has lines such as `name: lab`, `provider: local` and `nodes: 
 
 
 def read_spec(path: Path, overrides: Mapping[str, Any] | None = None) -> Spec:
+    """Read and validate a spec file, and resolve the sources in `files` from its folder."""
     spec = parse_spec(read_values(path), source=path, overrides=overrides)
-    files = {to: str(path.parent.absolute() / at) for to, at in spec.files.items()}
+    files = {
+        destination: str(path.parent.absolute() / source)
+        for destination, source in spec.files.items()
+    }
     return spec.model_copy(update={"files": files})
 
 
 def read_values(path: Path) -> dict[str, Any]:
-    """The keys of a spec file, with every scalar as text."""
+    """Return the keys and values of a spec file, with every scalar as text."""
     values = _load(read_text(path), path)
     if not isinstance(values, dict):
         raise InputError(f"{path} has no keys and values.", remedy=_EXAMPLE)
@@ -35,23 +39,26 @@ def read_values(path: Path) -> dict[str, Any]:
 
 
 def parse_flag(key: str, text: str) -> object:
-    """A flag's value is text, unless it is written as a YAML list or table."""
+    """Return a flag's value as text, or parsed if it is written as a YAML list or mapping."""
     return _load(text, f"--{key}") if text.startswith(("[", "{")) else text
 
 
 def parse_spec(
     values: Mapping[str, Any], *, source: str | Path, overrides: Mapping[str, Any] | None = None
 ) -> Spec:
+    """Validate a spec's values, in hive's or ec2-cluster's format, against its provider's keys."""
     source = f"{source}, with its flags" if overrides else source
     values = {**values, **(overrides or {})}
-    if ec2_cluster_spec.is_legacy(values):
-        own = {
+    if ec2_cluster_spec.is_ec2_cluster_file(values):
+        hive_overrides = {
             key: value
             for key, value in (overrides or {}).items()
             if key not in ec2_cluster_spec.KEYS
         }
-        ec2_cluster_spec.check_other_keys((key for key in values if key not in own), source=source)
-        values = ec2_cluster_spec.translate(values, source=source) | own
+        ec2_cluster_spec.check_other_keys(
+            (key for key in values if key not in hive_overrides), source=source
+        )
+        values = ec2_cluster_spec.translate(values, source=source) | hive_overrides
     # Until the provider is known, only the common keys and their misspellings can be judged.
     if not isinstance(values.get("provider"), str):
         common = {key: values[key] for key in values if did_you_mean(key, Spec.model_fields)}
@@ -76,7 +83,7 @@ def _load(text: str, path: str | Path) -> object:
 
 
 def _with_plain_spaces(text: str) -> str:
-    """Tabs and pasted no-break spaces around a top-level value. Indented text is left alone."""
+    """Replace tabs and no-break spaces around top-level values, and leave indented text alone."""
 
     def tidy(line: re.Match[str]) -> str:
         return f"{line[1]}: {line[2].strip()}"

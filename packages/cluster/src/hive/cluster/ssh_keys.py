@@ -1,4 +1,4 @@
-"""SSH keys, in OpenSSH's formats."""
+"""Generates and reads SSH keys in OpenSSH's formats."""
 
 import base64
 from contextlib import suppress
@@ -16,11 +16,14 @@ _UNREADABLE = (OSError, InputError, ValueError, TypeError, UnsupportedAlgorithm)
 
 
 class KeyPair(NamedTuple):
+    """A private key and its public key, as OpenSSH writes them."""
+
     private: str
     public: str
 
 
 def new_key_pair() -> KeyPair:
+    """Generate an Ed25519 key pair with no passphrase."""
     key = Ed25519PrivateKey.generate()
     private = key.private_bytes(
         serialization.Encoding.PEM,
@@ -31,7 +34,7 @@ def new_key_pair() -> KeyPair:
 
 
 def write_key_pair(path: Path) -> str:
-    """Write a new private key to `path`, and its public half beside it. Returns the public half."""
+    """Write a new private key to `path` and its .pub file beside it, and return the public key."""
     pair = new_key_pair()
     for target, text in ((path.with_suffix(".pub"), f"{pair.public}\n"), (path, pair.private)):
         with atomic_write(target, private=True) as draft:
@@ -39,18 +42,22 @@ def write_key_pair(path: Path) -> str:
     return pair.public
 
 
-def public_half(path: Path) -> str | None:
-    """Of the private key at `path`: from the file beside it, or else from the key itself."""
+def read_public_key(path: Path) -> str | None:
+    """Return the public key for the private key at `path`, or None if it cannot be read.
+
+    The .pub file is tried first, and then the private key itself.
+    """
     with suppress(*_UNREADABLE):
         kind, data = read_text(Path(f"{path}.pub")).split()[:2]
         if kind.encode() in base64.b64decode(data, validate=True):
             return f"{kind} {data}"
     with suppress(*_UNREADABLE):
-        return public_of(path.read_bytes())
+        return derive_public_key(path.read_bytes())
     return None
 
 
-def public_of(private: bytes) -> str:
+def derive_public_key(private: bytes) -> str:
+    """Derive the public key from an unencrypted private key in OpenSSH or PEM format."""
     if b"OPENSSH PRIVATE KEY" in private:
         return _as_line(serialization.load_ssh_private_key(private, None).public_key())
     return _as_line(serialization.load_pem_private_key(private, None).public_key())

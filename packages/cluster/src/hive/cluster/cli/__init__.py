@@ -1,4 +1,4 @@
-"""`hive cluster`. Each command imports the library only when it runs, which keeps help quick."""
+"""The `hive cluster` commands. Each imports the library only when it runs, so help is quick."""
 
 from hive.cluster.cli import detached_runs, launch, lifecycle, run, ssh, transfers
 from hive.core.cli import new_app

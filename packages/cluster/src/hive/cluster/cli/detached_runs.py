@@ -1,4 +1,4 @@
-"""`runs`, `logs`, `attach` and `kill`. They ask the nodes, so they work from any machine."""
+"""The `runs`, `logs`, `attach` and `kill` commands, which ask the nodes and so work anywhere."""
 
 from __future__ import annotations
 
@@ -28,7 +28,7 @@ def runs(
     on: On = None,
     exclude: Except = None,
     everything: Annotated[
-        bool, typer.Option("--all", "-a", help="Also the attached runs that have ended.")
+        bool, typer.Option("--all", "-a", help="Also list the attached runs that have ended.")
     ] = False,
     as_json: Json = False,
 ) -> None:
@@ -36,19 +36,24 @@ def runs(
 
     Example: hive cluster runs -w @train
     """
-    found = [_describe(run) for run in _find(on, exclude) if everything or _is_of_interest(run)]
+    descriptions = [
+        _describe(run) for run in _find(on, exclude) if everything or _is_detached_or_running(run)
+    ]
     if as_json:
-        cli.print_json(found)
-    elif found:
+        cli.print_json(descriptions)
+    elif descriptions:
         columns = ["ID", "STATE", "EXIT", "STARTED", "NODES", "COMMAND"]
-        cli.print_table(columns, map(_row, found), right=["EXIT"])
+        cli.print_table(columns, map(_row, descriptions), right=["EXIT"])
     else:
         cli.note("There are no runs. `hive cluster run --detach -- COMMAND` starts one.")
 
 
 def logs(
     run_id: Annotated[
-        str | None, typer.Argument(metavar="[ID]", help="By default the newest that `runs` lists.")
+        str | None,
+        typer.Argument(
+            metavar="[ID]", help="The run's id. By default the newest that `runs` lists."
+        ),
     ] = None,
     on: On = None,
     exclude: Except = None,
@@ -71,7 +76,7 @@ def logs(
     if follow:
         result = core.block(logs.follow(ranks, view.write, tail=tail))
         view.finish({})
-        _tell_how_it_ended(result)
+        _print_ending(result)
         raise typer.Exit(_exit_code(result.ranks))
     errors = core.block(logs.read(ranks, view.write, tail=tail))
     view.finish(errors)
@@ -96,19 +101,25 @@ def attach(
     from hive.cluster.shell import detached
 
     with cli.progress("Looking for the run"):
-        found = detached.ranks_of(run_id)[0].run or run_id
-    raise typer.Exit(cli.attach_to_run(found, tail=tail, as_json=as_json).exit_code)
+        full_id = detached.ranks_of(run_id)[0].run or run_id
+    raise typer.Exit(cli.attach_to_run(full_id, tail=tail, as_json=as_json).exit_code)
 
 
 def kill(
-    run_ids: Annotated[list[str], typer.Argument(metavar="ID...", help="As `runs` lists them.")],
+    run_ids: Annotated[
+        list[str], typer.Argument(metavar="ID...", help="The runs' ids, as `runs` lists them.")
+    ],
     on: Annotated[
         list[str] | None,
-        typer.Option("--on", "-w", metavar="SELECTOR", help="Refuse a run that is not on these."),
+        typer.Option(
+            "--on", "-w", metavar="SELECTOR", help="Refuse to end a run that is not on these nodes."
+        ),
     ] = None,
     grace: Annotated[
         str | None,
-        typer.Option(metavar="DURATION", help="From SIGTERM to SIGKILL. By default [run] grace."),
+        typer.Option(
+            metavar="DURATION", help="The time between SIGTERM and SIGKILL. By default [run] grace."
+        ),
     ] = None,
     as_json: Json = False,
 ) -> None:
@@ -118,13 +129,15 @@ def kill(
     """
     from hive.cluster.shell import detached
 
-    patience = None if grace is None else core.parse_duration(grace)
+    grace_period = None if grace is None else core.parse_duration(grace)
     nodes = [target.node for target in core.select(on)] if on else None
     outcomes: list[dict[str, Any]] = []
     with cli.progress("Ending"):
-        for run_id in [detached.ranks_of(each, nodes)[0].run or each for each in run_ids]:
+        for run_id in [
+            detached.ranks_of(given_id, nodes)[0].run or given_id for given_id in run_ids
+        ]:
             try:
-                was_running, error = core.block(detached.kill(run_id, patience)), None
+                was_running, error = core.block(detached.kill(run_id, grace_period)), None
             except HiveError as failure:
                 was_running, error = None, failure.one_line
             outcomes.append({"id": run_id, "was_running": was_running, "error": error})
@@ -151,12 +164,12 @@ def _find(on: list[str] | None, exclude: list[str] | None) -> list[FoundRun]:
         return core.find_runs(node for node in nodes if node.state != "stopped")
 
 
-def _is_of_interest(run: FoundRun) -> bool:
+def _is_detached_or_running(run: FoundRun) -> bool:
     return run.record.detached or None in run.results
 
 
 def _newest(on: list[str] | None, exclude: list[str] | None) -> str:
-    if not (run := next(filter(_is_of_interest, _find(on, exclude)), None)):
+    if not (run := next(filter(_is_detached_or_running, _find(on, exclude)), None)):
         raise InputError("There is no run to show.", remedy="See `hive cluster runs --all`.")
     cli.note(f"run:{run.record.id}: {core.shorten(run.record.command, _COMMAND_WIDTH)}")
     return run.record.id
@@ -193,10 +206,10 @@ def _describe_rank(target: Target, result: RankResult | None) -> dict[str, objec
 
 
 def _exit_code(results: Sequence[RankResult]) -> int:
-    """A rank that failed by itself says more than those that were ended because of it."""
+    """Return a run's exit code, preferring ranks that failed over those ended because of them."""
     codes = [result.exit_code for result in results if result.exit_code]
-    own = [result.exit_code for result in results if result.exit_code and not result.error]
-    return max(own or codes, default=0)
+    own_failures = [result.exit_code for result in results if result.exit_code and not result.error]
+    return max(own_failures or codes, default=0)
 
 
 def _state(exit_code: int | None) -> str:
@@ -214,7 +227,7 @@ def _row(run: dict[str, Any]) -> list[object]:
     return [run["id"], state, run["exit_code"], started, nodes, command]
 
 
-def _tell_how_it_ended(result: RunResult) -> None:
+def _print_ending(result: RunResult) -> None:
     nodes_by_error: dict[str, list[str]] = {}
     for rank in result:
         if rank.error:

@@ -1,4 +1,4 @@
-"""The `ec3` command. It reads its arguments with argparse, as ec2-cluster's did."""
+"""The `ec3` command, which parses its arguments with argparse, as ec2-cluster's did."""
 
 from __future__ import annotations
 
@@ -17,51 +17,51 @@ if TYPE_CHECKING:
     from hive.cluster.compat.infra import ConfigCluster
 
 
-def create(cluster: ConfigCluster, asked: argparse.Namespace) -> None:
+def create(cluster: ConfigCluster, args: argparse.Namespace) -> None:
     """Launch the cluster."""
-    _key_path(asked.ssh_key)
-    if asked.clean_create:
-        _terminate(cluster, asked)
+    _key_path(args.ssh_key)
+    if args.clean_create:
+        _terminate(cluster, args)
     cluster.launch(verbose=True)
     cli.print_line(f"{cluster.cluster_name} is launched.")
-    if asked.horovod:
-        setup_horovod(cluster, asked)
+    if args.horovod:
+        setup_horovod(cluster, args)
 
 
-def delete(cluster: ConfigCluster, asked: argparse.Namespace) -> None:
+def delete(cluster: ConfigCluster, args: argparse.Namespace) -> None:
     """Remove the cluster, with its files."""
-    if not _terminate(cluster, asked):
+    if not _terminate(cluster, args):
         raise HiveError(f"The cluster {cluster.cluster_name} does not exist.")
     cli.print_line(f"{cluster.cluster_name} is deleted.")
 
 
-def describe(cluster: ConfigCluster, asked: argparse.Namespace) -> None:
+def describe(cluster: ConfigCluster, args: argparse.Namespace) -> None:
     """Print the nodes' addresses."""
     ips = cluster.ips if cluster._existing() else None
-    if asked.json:
+    if args.json:
         cli.print_json(ips)
     else:
         cli.print_line(str(ips or "Cluster does not exist"))
 
 
-def ssh_cmd(cluster: ConfigCluster, asked: argparse.Namespace) -> None:
+def ssh_cmd(cluster: ConfigCluster, args: argparse.Namespace) -> None:
     """Print the command that logs in to the master."""
-    address = cluster.ips["master_private_ip" if asked.ssh_to_private_ip else "master_public_ip"]
+    address = cluster.ips["master_private_ip" if args.ssh_to_private_ip else "master_public_ip"]
     if not address:
         raise HiveError("The master has no public address.", remedy="Pass --ssh_to_private_ip.")
     cli.print_line(shlex.join(["ssh", "-A", f"{cluster.config.username}@{address}"]))
 
 
-def setup_horovod(cluster: ConfigCluster, asked: argparse.Namespace) -> None:
+def setup_horovod(cluster: ConfigCluster, args: argparse.Namespace) -> None:
     """Let the nodes log in to each other, and write ~/hostfile on the master."""
     with cli.progress("Setting up SSH between the nodes"):
         shell = cluster.get_shell(
-            _key_path(asked.ssh_key),
-            use_public_ips=not asked.ssh_to_private_ip,
+            _key_path(args.ssh_key),
+            use_public_ips=not args.ssh_to_private_ip,
             wait_for_ssh_timeout=600,
         )
         compat.orch.set_up_passwordless_ssh_from_master_to_workers(shell)
-        compat.orch.generate_hostfile(cluster, shell, asked.slots)
+        compat.orch.generate_hostfile(cluster, shell, args.slots)
     cli.print_line("The nodes can log in to each other, and the master has ~/hostfile.")
 
 
@@ -82,13 +82,14 @@ _SWITCHES = {
 
 
 def main() -> NoReturn:
+    """Run the `ec3` command, and exit with its status."""
     parser = _parser()
     if sys.argv[1:2] in ([], ["help"]):
         parser.print_help()
         sys.exit(0)
-    asked = parser.parse_args()
+    args = parser.parse_args()
     cli.unwind_on_signals()
-    cli.exit_after(lambda: _ACTIONS[asked.action](_cluster(asked), asked), debug=asked.debug)
+    cli.exit_after(lambda: _ACTIONS[args.action](_cluster(args), args), debug=args.debug)
 
 
 def _parser() -> argparse.ArgumentParser:
@@ -105,7 +106,13 @@ def _parser() -> argparse.ArgumentParser:
     for flag, summary in _SWITCHES.items():
         parser.add_argument(flag, action="store_true", help=summary)
     parser.add_argument("--ssh_key", metavar="KEY", help="a path, or the NAME of ~/.ssh/NAME.pem")
-    parser.add_argument("--slots", type=_slots, default=8, metavar="N", help="per node; default 8")
+    parser.add_argument(
+        "--slots",
+        type=_slots,
+        default=8,
+        metavar="N",
+        help="the hostfile's slots per node; by default 8",
+    )
     keys = parser.add_argument_group("to override the file")
     for key in KEYS:
         keys.add_argument(f"--{key}", metavar="VALUE")
@@ -118,13 +125,13 @@ def _slots(text: str) -> int:
     return int(text)
 
 
-def _cluster(asked: argparse.Namespace) -> ConfigCluster:
+def _cluster(args: argparse.Namespace) -> ConfigCluster:
     from hive.cluster.spec_parser import parse_flag
 
-    flags = {key: text for key in KEYS if (text := getattr(asked, key)) is not None}
+    flags = {key: text for key in KEYS if (text := getattr(args, key)) is not None}
     overrides = {key: parse_flag(key, text) for key, text in flags.items()}
-    cluster = compat.infra.ConfigCluster(asked.config, overrides)
-    if asked.verbose:
+    cluster = compat.infra.ConfigCluster(args.config, overrides)
+    if args.verbose:
         cli.note(f"Settings: {cluster.config}")
     return cluster
 
@@ -138,9 +145,9 @@ def _key_path(key: str | None) -> Path | None:
     return path
 
 
-def _terminate(cluster: ConfigCluster, asked: argparse.Namespace) -> bool:
-    """Returns whether it had nodes. Without any, its groups may still be there to remove."""
+def _terminate(cluster: ConfigCluster, args: argparse.Namespace) -> bool:
+    """Remove the cluster and return whether it had nodes. Leftover groups go in either case."""
     nodes = cluster._existing()
-    cli.confirm_claims(nodes, f"Delete {cluster.cluster_name}?", yes=asked.yes)
-    cluster.terminate(verbose=True, any_owner=asked.any_owner)
+    cli.confirm_claims(nodes, f"Delete {cluster.cluster_name}?", yes=args.yes)
+    cluster.terminate(verbose=True, any_owner=args.any_owner)
     return bool(nodes)

@@ -1,4 +1,4 @@
-"""The commands that write a spec and bring it up."""
+"""The `init` and `up` commands, which write a spec and launch it."""
 
 from __future__ import annotations
 
@@ -21,13 +21,15 @@ if TYPE_CHECKING:
 
 
 def init(
-    file: Annotated[Path, typer.Argument(metavar="[FILE]", help="Where to write.")] = DEFAULT_FILE,
+    file: Annotated[
+        Path, typer.Argument(metavar="[FILE]", help="The spec file to write.")
+    ] = DEFAULT_FILE,
     name: Annotated[
         str, typer.Option("--name", metavar="NAME", help="The cluster's name.")
     ] = "train",
-    nodes: Annotated[int, typer.Option(metavar="COUNT", help="How many nodes.")] = 1,
+    nodes: Annotated[int, typer.Option(metavar="COUNT", help="The number of nodes.")] = 1,
     instance_type: Annotated[
-        str, typer.Option(metavar="TYPE", help="EC2's name for each.")
+        str, typer.Option(metavar="TYPE", help="The EC2 instance type of the nodes.")
     ] = "g5.xlarge",
     as_json: Json = False,
 ) -> None:
@@ -54,7 +56,8 @@ def up(
         list[str] | None,
         typer.Argument(
             metavar="[FILE] [--KEY VALUE]...",
-            help="By default ./cluster.yaml, or else the sandbox. A flag overrides any key of it.",
+            help="The spec file: by default ./cluster.yaml, or else the sandbox. "
+            "A flag overrides any key of the spec.",
         ),
     ] = None,
     yes: Yes = False,
@@ -70,22 +73,22 @@ def up(
     cluster = _cluster_from(words or [])
     with cli.progress(f"Planning {cluster.name}"):
         if not any_owner and not dry_run:
-            cluster.status().refuse_anothers(cluster.name)
+            cluster.status().check_owner(cluster.name)
         plan = cluster.plan()
         quote = cluster.quote(plan) if plan or dry_run else None
     if dry_run and as_json:
         return cli.print_json(describe_plan(cluster, plan, quote))
     if dry_run:
         return lookup.show_plan(cluster, plan, quote, cli.print_line)
-    _agree(cluster, plan, quote, yes=yes)
+    _confirm_plan(cluster, plan, quote, yes=yes)
     cli.unwind_on_signals()
-    with lookup.progress(cluster, f"Bringing up {cluster.name}") as tell:
-        done = cluster.up(
-            wait=not no_wait, removing=plan.remove, any_owner=any_owner, on_progress=tell
+    with lookup.progress(cluster, f"Bringing up {cluster.name}") as report:
+        applied = cluster.up(
+            wait=not no_wait, removing=plan.remove, any_owner=any_owner, on_progress=report
         )
     if as_json:
         return cli.print_json(describe(cluster, cluster.nodes, cluster.status()))
-    return _tell_of(cluster, done, waited=not no_wait)
+    return _print_result(cluster, applied, waited=not no_wait)
 
 
 def _cluster_from(words: Sequence[str]) -> Cluster:
@@ -103,41 +106,41 @@ def _cluster_from(words: Sequence[str]) -> Cluster:
 
 
 def _split(words: Sequence[str]) -> tuple[list[str], dict[str, object]]:
-    """The files, and the keys from `--key VALUE`, `--key=VALUE` and a bare `--key` for true."""
+    """Return the files, and the overrides from `--key VALUE`, `--key=VALUE` and a bare `--key`."""
     from hive.cluster.spec_parser import parse_flag
 
-    files, overrides, left = [], {}, list(words)
-    while left:
-        word = left.pop(0)
+    files, overrides, remaining = [], {}, list(words)
+    while remaining:
+        word = remaining.pop(0)
         if not word.startswith("--"):
             files.append(word)
             continue
         flag, equals, value = word.removeprefix("--").partition("=")
         if not equals:
-            value = left.pop(0) if left and not left[0].startswith("--") else "true"
+            value = remaining.pop(0) if remaining and not remaining[0].startswith("--") else "true"
         overrides[flag.replace("-", "_")] = parse_flag(flag, value)
     return files, overrides
 
 
-def _agree(cluster: Cluster, plan: Plan, quote: Quote | None, *, yes: bool) -> None:
+def _confirm_plan(cluster: Cluster, plan: Plan, quote: Quote | None, *, yes: bool) -> None:
     if quote:
         lookup.show_plan(cluster, plan, quote, cli.note)
     if plan.remove:
-        losing = f"remove {names_of(plan.remove)} with all files and processes"
-        question = f"Shrink {cluster.name}, and {losing}?"
+        loss = f"remove {names_of(plan.remove)} with all files and processes"
+        question = f"Shrink {cluster.name}, and {loss}?"
         cli.confirm_claims(plan.remove, question, yes=yes, always=True)
     elif quote:
         cli.confirm("Go ahead?", yes=yes)
 
 
-def _tell_of(cluster: Cluster, done: Plan, *, waited: bool) -> None:
-    cli.print_line(summarize(cluster, done))
+def _print_result(cluster: Cluster, applied: Plan, *, waited: bool) -> None:
+    cli.print_line(summarize(cluster, applied))
     if deadline := min(filter(None, (node.expires_at for node in cluster.nodes)), default=None):
-        later = f"hive cluster extend {cluster.name} --by 2h"
-        cli.note(f"Its lifetime ends at {core.format_time(deadline)}; `{later}` moves that.")
-    if not waited and not done.start and (cluster.spec.setup or cluster.spec.files):
+        command = f"hive cluster extend {cluster.name} --by 2h"
+        cli.note(f"Its lifetime ends at {core.format_time(deadline)}; `{command}` moves that.")
+    if not waited and not applied.start and (cluster.spec.setup or cluster.spec.files):
         cli.note("Its files and setup are left for an `up` without --no-wait.")
-    if done.launch:
+    if applied.launch:
         example = "nvidia-smi -L" if getattr(cluster.spec, "simulated_gpus", 0) else "hostname"
         cli.note(f"Try `hive cluster run -w @{cluster.name} -- {example}`.")
         cli.note(f"Remove it with `hive cluster down {cluster.name}`.")

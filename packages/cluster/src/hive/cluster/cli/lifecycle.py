@@ -1,4 +1,4 @@
-"""The commands that list clusters, stop and start them, and take them down."""
+"""The `ls`, `stop`, `start`, `extend` and `down` commands."""
 
 from __future__ import annotations
 
@@ -9,7 +9,7 @@ import typer
 from hive import cluster as library
 from hive import core
 from hive.cluster.cli import lookup
-from hive.cluster.cli.lookup import AnyOwner, Region, Which
+from hive.cluster.cli.lookup import AnyOwner, NameOrFile, Region
 from hive.cluster.cli.views import describe, names_of, print_clusters
 from hive.core import HiveError, InputError, cli
 from hive.core.cli import Json, Yes
@@ -31,8 +31,8 @@ def ls(
     Example: hive cluster ls --all-regions
     """
     with cli.progress("Looking for clusters"):
-        found = library.list_clusters(region="all" if all_regions else region)
-        clusters = [_look_at(cluster) for cluster in found]
+        existing = library.list_clusters(region="all" if all_regions else region)
+        clusters = [_describe_or_error(cluster) for cluster in existing]
     if as_json:
         cli.print_json(clusters)
     else:
@@ -40,7 +40,7 @@ def ls(
 
 
 def stop(
-    which: Which = None,
+    name_or_file: NameOrFile = None,
     region: Region = None,
     yes: Yes = False,
     any_owner: AnyOwner = False,
@@ -50,20 +50,20 @@ def stop(
 
     Example: hive cluster stop train
     """
-    cluster = lookup.find(which, region, any_owner=any_owner)
+    cluster = lookup.find(name_or_file, region, any_owner=any_owner)
     if nodes := [node for node in cluster.refresh() if node.state not in ("stopped", "lost")]:
         for warning in cluster.stop_warnings():
             cli.warn(warning)
         question = f"Stop {names_of(nodes)}, with all processes?"
         cli.confirm_claims(nodes, question, yes=yes, always=True)
-    with lookup.progress(cluster, f"Stopping {cluster.name}") as tell:
-        stopped = cluster.stop(any_owner=any_owner, on_progress=tell)
-    _tell_of(cluster, "stopped", stopped, as_json=as_json)
+    with lookup.progress(cluster, f"Stopping {cluster.name}") as report:
+        stopped = cluster.stop(any_owner=any_owner, on_progress=report)
+    _print_result(cluster, "stopped", stopped, as_json=as_json)
     cli.note(f"It keeps its disks until `hive cluster down {cluster.name}`; `start` resumes it.")
 
 
 def start(
-    which: Which = None,
+    name_or_file: NameOrFile = None,
     region: Region = None,
     yes: Yes = False,
     any_owner: AnyOwner = False,
@@ -73,26 +73,31 @@ def start(
 
     Example: hive cluster start train
     """
-    cluster = lookup.find(which, region, any_owner=any_owner)
+    cluster = lookup.find(name_or_file, region, any_owner=any_owner)
     off = [node for node in cluster.refresh() if node.state in ("stopping", "stopped")]
     plan = library.Plan(start=tuple(off), applies_spec=False)
     if plan and (quote := cluster.quote(plan)):
         lookup.show_plan(cluster, plan, quote, cli.note)
         cli.confirm("Go ahead?", yes=yes)
     cli.unwind_on_signals()
-    with lookup.progress(cluster, f"Starting {cluster.name}") as tell:
-        started = cluster.start(any_owner=any_owner, on_progress=tell)
-    _tell_of(cluster, "started", started, as_json=as_json)
+    with lookup.progress(cluster, f"Starting {cluster.name}") as report:
+        started = cluster.start(any_owner=any_owner, on_progress=report)
+    _print_result(cluster, "started", started, as_json=as_json)
 
 
 def extend(
-    which: Which = None,
+    name_or_file: NameOrFile = None,
     by: Annotated[
-        str | None, typer.Option(metavar="DURATION", help="Add this to its deadline.")
+        str | None,
+        typer.Option(metavar="DURATION", help="Add this time to the cluster's deadline."),
     ] = None,
     lifetime: Annotated[
         str | None,
-        typer.Option("--for", metavar="DURATION", help="Stop this long from now, or `none`."),
+        typer.Option(
+            "--for",
+            metavar="DURATION",
+            help="Stop the cluster this long from now, or never with `none`.",
+        ),
     ] = None,
     region: Region = None,
     any_owner: AnyOwner = False,
@@ -104,7 +109,7 @@ def extend(
     """
     if (by is None) == (lifetime is None):
         raise InputError("`extend` takes one of --by and --for.", remedy="For example: --by 4h.")
-    cluster = lookup.find(which, region, any_owner=any_owner)
+    cluster = lookup.find(name_or_file, region, any_owner=any_owner)
     with cli.progress(f"Extending {cluster.name}"):
         deadline = cluster.extend(by=by, lifetime=lifetime, any_owner=any_owner)
     if as_json:
@@ -115,7 +120,7 @@ def extend(
 
 
 def down(
-    which: Which = None,
+    name_or_file: NameOrFile = None,
     region: Region = None,
     yes: Yes = False,
     any_owner: AnyOwner = False,
@@ -125,19 +130,19 @@ def down(
 
     Example: hive cluster down sandbox --yes
     """
-    cluster = lookup.find(which, region, any_owner=any_owner)
+    cluster = lookup.find(name_or_file, region, any_owner=any_owner)
     unfetched = []
     if nodes := cluster.refresh():
-        losing = f"remove {names_of(nodes)} with all files and processes"
-        question = f"Take down {cluster.name}, and {losing}?"
+        loss = f"remove {names_of(nodes)} with all files and processes"
+        question = f"Take down {cluster.name}, and {loss}?"
         claims = cli.confirm_claims(nodes, question, yes=yes, always=True)
         unfetched = [
             {"what": claim.what, "holder": claim.holder, "node": claim.node}
             for claim in claims
             if claim.kind == "results"
         ]
-    with lookup.progress(cluster, f"Taking down {cluster.name}") as tell:
-        removed = cluster.down(any_owner=any_owner, on_progress=tell)
+    with lookup.progress(cluster, f"Taking down {cluster.name}") as report:
+        removed = cluster.down(any_owner=any_owner, on_progress=report)
     if as_json:
         names = [node.name for node in removed]
         cli.print_json({"name": cluster.name, "removed": names, "unfetched": unfetched})
@@ -148,16 +153,16 @@ def down(
         cli.print_line(f"{cluster.name} has no nodes{where}, and nothing of it is left.")
 
 
-def _look_at(cluster: Cluster) -> dict[str, object]:
+def _describe_or_error(cluster: Cluster) -> dict[str, object]:
     try:
         return describe(cluster, cluster.refresh(), cluster.status())
     except HiveError as error:
         return describe(cluster, None, None, error=str(error))
 
 
-def _tell_of(cluster: Cluster, verb: str, nodes: list[Node], *, as_json: bool) -> None:
+def _print_result(cluster: Cluster, verb: str, nodes: list[Node], *, as_json: bool) -> None:
     if as_json:
         cli.print_json({"name": cluster.name, verb: [node.name for node in nodes]})
     else:
-        told = f"{verb} {names_of(nodes)}" if nodes else "nothing changed"
-        cli.print_line(f"{cluster.name}: {told}.")
+        change = f"{verb} {names_of(nodes)}" if nodes else "nothing changed"
+        cli.print_line(f"{cluster.name}: {change}.")

@@ -1,4 +1,4 @@
-"""A run's logs as text, as one JSON document, or as JSON Lines."""
+"""Prints a run's logs as text, as one JSON document, or as JSON Lines."""
 
 import codecs
 from collections.abc import Mapping, Sequence
@@ -6,30 +6,35 @@ from typing import Protocol
 
 from hive.core import Target, cli
 
-_KEPT_IN_ALL = 64 * 1024**2
+_MAX_TOTAL_BYTES = 64 * 1024**2
 
 
-class View(Protocol):
-    def write(self, rank: Target, chunk: bytes) -> None: ...
+class LogView(Protocol):
+    """An output format for the logs of a run's ranks."""
 
-    def finish(self, errors: Mapping[Target, str]) -> None: ...
+    def write(self, rank: Target, chunk: bytes) -> None:
+        """Take the next chunk of a rank's log."""
+
+    def finish(self, errors: Mapping[Target, str]) -> None:
+        """Print whatever is still buffered, given the errors of the logs that could not be read."""
 
 
-def view_for(ranks: Sequence[Target], *, follow: bool, as_json: bool) -> View:
+def view_for(ranks: Sequence[Target], *, follow: bool, as_json: bool) -> LogView:
+    """Return the view that the `--follow` and `--json` flags select."""
     if as_json:
-        return _Lines(ranks) if follow else _Document(ranks)
-    return _Text(ranks, in_turn=not follow)
+        return _JsonLinesView(ranks) if follow else _JsonView(ranks)
+    return _TextView(ranks, rank_by_rank=not follow)
 
 
-class _Text:
-    def __init__(self, ranks: Sequence[Target], *, in_turn: bool) -> None:
+class _TextView:
+    def __init__(self, ranks: Sequence[Target], *, rank_by_rank: bool) -> None:
         self._ranks = ranks
-        self._in_turn = in_turn
+        self._rank_by_rank = rank_by_rank
         self._last = ranks[0]
         self._echo = self._new_echo()
 
     def write(self, rank: Target, chunk: bytes) -> None:
-        if self._in_turn and rank != self._last:  # The last one's unfinished line goes first.
+        if self._rank_by_rank and rank != self._last:  # End the previous rank's last line.
             self._echo.finish()
             self._last, self._echo = rank, self._new_echo()
         self._echo.write(rank, "stdout", chunk)
@@ -41,11 +46,11 @@ class _Text:
         return cli.Echo(self._ranks)
 
 
-class _Document:
+class _JsonView:
     def __init__(self, ranks: Sequence[Target]) -> None:
         self._kept = {rank: bytearray() for rank in ranks}
         self._truncated: set[Target] = set()
-        self._limit = _KEPT_IN_ALL // len(ranks)
+        self._limit = _MAX_TOTAL_BYTES // len(ranks)
 
     def write(self, rank: Target, chunk: bytes) -> None:
         self._kept[rank] += chunk
@@ -63,7 +68,7 @@ class _Document:
         )
 
 
-class _Lines:
+class _JsonLinesView:
     def __init__(self, ranks: Sequence[Target]) -> None:
         self._decoders = {rank: codecs.getincrementaldecoder("utf-8")("replace") for rank in ranks}
 

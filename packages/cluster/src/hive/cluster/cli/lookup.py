@@ -1,4 +1,4 @@
-"""Which cluster a command is about, and asking before it is changed."""
+"""Finds the cluster that a command refers to, and shows its plan and progress."""
 
 from __future__ import annotations
 
@@ -19,22 +19,28 @@ if TYPE_CHECKING:
 DEFAULT_FILE = Path("cluster.yaml")
 SANDBOX = "sandbox"
 
-Which = Annotated[
+NameOrFile = Annotated[
     str | None,
-    typer.Argument(metavar="[NAME|FILE]", help="By default ./cluster.yaml, or else the sandbox."),
+    typer.Argument(
+        metavar="[NAME|FILE]",
+        help="The cluster or its spec: by default ./cluster.yaml, or else the sandbox.",
+    ),
 ]
 Region = Annotated[
     str | None, typer.Option("--region", metavar="REGION", help="Look in this cloud region.")
 ]
-AnyOwner = Annotated[bool, typer.Option("--any-owner", help="Even if it is a colleague's.")]
+AnyOwner = Annotated[
+    bool, typer.Option("--any-owner", help="Allow changing a colleague's cluster.")
+]
 
 
 def default_file() -> Path | None:
+    """Return ./cluster.yaml if it exists, even as a broken link."""
     return DEFAULT_FILE if DEFAULT_FILE.exists() or DEFAULT_FILE.is_symlink() else None
 
 
 def sandbox(overrides: Mapping[str, object]) -> Cluster:
-    """The sandbox that there is, whatever its size, or else the usual one."""
+    """Return the existing sandbox, or else one of the default size, with the overrides applied."""
     values = {"name": SANDBOX, "provider": "local", "nodes": 2, "simulated_gpus": 4}
     try:
         existing = library.Cluster.named(str(overrides.get("name", SANDBOX)), provider="local")
@@ -45,44 +51,50 @@ def sandbox(overrides: Mapping[str, object]) -> Cluster:
     return library.Cluster.from_dict({**values, **overrides})
 
 
-def find(which: str | None, region: str | None, *, any_owner: bool) -> Cluster:
-    """A cluster that the user may change."""
+def find(name_or_file: str | None, region: str | None, *, any_owner: bool) -> Cluster:
+    """Return the cluster that an argument names, after checking that the user may change it."""
     with cli.progress("Looking for the cluster"):
-        cluster = _find(str(default_file() or SANDBOX) if which is None else which, region)
+        cluster = _find(
+            str(default_file() or SANDBOX) if name_or_file is None else name_or_file, region
+        )
         if not any_owner:
-            cluster.status().refuse_anothers(cluster.name)
+            cluster.status().check_owner(cluster.name)
     return cluster
 
 
-def _find(which: str, region: str | None) -> Cluster:
-    """A cluster's name has no dot or slash, and wins over a file of the same name."""
-    if "." not in which and "/" not in which:
+def _find(name_or_file: str, region: str | None) -> Cluster:
+    """Treat the argument as a name if it has no dot or slash, and fall back to a file."""
+    if "." not in name_or_file and "/" not in name_or_file:
         try:
-            return library.Cluster.named(which, region=region)
+            return library.Cluster.named(name_or_file, region=region)
         except InputError:
-            if not Path(which).is_file():
+            if not Path(name_or_file).is_file():
                 raise
-    return library.Cluster.from_file(which, overrides={"region": region} if region else None)
+    return library.Cluster.from_file(name_or_file, overrides={"region": region} if region else None)
 
 
 def show_plan(
-    cluster: Cluster, plan: Plan, quote: Quote | None, say: Callable[[str], None]
+    cluster: Cluster, plan: Plan, quote: Quote | None, print_line: Callable[[str], None]
 ) -> None:
+    """Print the plan and its price with `print_line`, and the quote's warnings on stderr."""
     for line in plan_lines(cluster, plan, quote):
-        say(line)
+        print_line(line)
     for warning in quote.warnings if quote else ():
         cli.warn(warning)
 
 
 @contextmanager
 def progress(cluster: Cluster, message: str) -> Iterator[Callable[[str], None]]:
-    """A cloud takes minutes, so each piece of news stays on a line of its own."""
-    told: set[str] = set()
+    """Show a spinner, and yield a function that prints each new line of progress once.
 
-    def tell(news: str) -> None:
-        if news not in told and cluster.spec.provider != "local":
-            told.add(news)
-            cli.note(news)
+    A cloud takes minutes, so its lines stay on the screen. The sandbox's are not printed.
+    """
+    printed: set[str] = set()
+
+    def report(line: str) -> None:
+        if line not in printed and cluster.spec.provider != "local":
+            printed.add(line)
+            cli.note(line)
 
     with cli.progress(message):
-        yield tell
+        yield report

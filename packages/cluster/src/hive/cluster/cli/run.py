@@ -1,19 +1,21 @@
-"""`run` and `hostfile`, on any nodes of the inventory."""
+"""The `run` and `hostfile` commands, which work on any nodes of the inventory."""
 
 from __future__ import annotations
 
+import hashlib
 import os
 import re
-from collections.abc import Sequence
-from contextlib import nullcontext
+import sys
+import tempfile
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import ExitStack, contextmanager, nullcontext
 from datetime import timedelta
 from enum import StrEnum
-from typing import TYPE_CHECKING, Annotated
+from typing import IO, TYPE_CHECKING, Annotated
 
 import typer
 
 from hive import core
-from hive.cluster.cli.grouped_output import grouped
 from hive.core import HiveError, InputError, cli
 from hive.core.cli import Cwd, Distributed, Env, Except, Json, On, Setup, Words, Yes
 
@@ -21,7 +23,13 @@ if TYPE_CHECKING:
     from hive.core import Program, Target
 
 
+_IN_MEMORY_BYTES = 64 * 1024
+_CHUNK_BYTES = 256 * 1024
+
+
 class Then(StrEnum):
+    """What `--then` does when a detached run ends."""
+
     STOP = "stop"
 
 
@@ -34,20 +42,25 @@ def run(
     setup: Setup = None,
     timeout: Annotated[
         str | None,
-        typer.Option(metavar="DURATION", help="End the program after this, such as 90s."),
+        typer.Option(metavar="DURATION", help="End the program after this time, such as 90s."),
     ] = None,
     fanout: Annotated[
-        int, typer.Option(metavar="COUNT", min=1, help="Run on at most so many nodes at a time.")
+        int, typer.Option(metavar="COUNT", min=1, help="The most nodes to run on at a time.")
     ] = 64,
     distributed: Distributed = False,
     gather: Annotated[
-        bool, typer.Option("--gather", "-b", help="Show equal output once, when all have ended.")
+        bool,
+        typer.Option(
+            "--gather", "-b", help="Show identical output once, after all nodes have finished."
+        ),
     ] = False,
     no_stdin: Annotated[
-        bool, typer.Option("--no-stdin", help="Leave stdin alone, as in a `read` loop.")
+        bool,
+        typer.Option("--no-stdin", help="Do not read stdin, for example inside a `read` loop."),
     ] = False,
     detach: Annotated[
-        bool, typer.Option("--detach", "-d", help="Leave it running, and print its id.")
+        bool,
+        typer.Option("--detach", "-d", help="Leave the command running, and print the run's id."),
     ] = False,
     then: Annotated[
         Then | None,
@@ -69,12 +82,12 @@ def run(
     targets = core.select(on, exclude=exclude)
     _warn_of_background(program)
     if then:
-        _agree_to_stop(targets, yes=yes)
+        _confirm_autostop(targets, yes=yes)
     if detach:
         raise typer.Exit(_detach(targets, program, distributed, limit, fanout, then, as_json))
     if no_stdin:
         os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
-    with grouped() if gather else nullcontext() as on_output:
+    with _group_output() if gather else nullcontext() as on_output:
         result = cli.run_attached(
             targets,
             program,
@@ -92,7 +105,9 @@ def hostfile(
     exclude: Except = None,
     slots: Annotated[
         int | None,
-        typer.Option(metavar="COUNT", min=1, help="For each node. By default its number of GPUs."),
+        typer.Option(
+            metavar="COUNT", min=1, help="The slots of each node. By default its number of GPUs."
+        ),
     ] = None,
     as_json: Json = False,
 ) -> None:
@@ -116,7 +131,7 @@ def _warn_of_background(program: Program) -> None:
         cli.warn("What `&` leaves in the background ends with the run. Use --detach in its place.")
 
 
-def _agree_to_stop(targets: Sequence[Target], *, yes: bool) -> None:
+def _confirm_autostop(targets: Sequence[Target], *, yes: bool) -> None:
     from hive.cluster.autostop import check_stop_after
 
     for warning in check_stop_after(targets, terminate_spot=yes):
@@ -169,3 +184,53 @@ def _stop_after(run_id: str, ranks: Sequence[Target]) -> list[str]:
             f"run:{run_id} has started, but its cluster may not stop after it. {error.message}",
             remedy=f"Run `hive cluster stop` when it has ended, or `hive cluster kill {run_id}`.",
         ) from error
+
+
+@contextmanager
+def _group_output() -> Iterator[Callable[[Target, str, bytes], None]]:
+    """Yield a function that collects output, and print the output in groups at the end.
+
+    Long output is buffered on disk.
+    """
+    spools: dict[str, dict[Target, IO[bytes]]] = {"stdout": {}, "stderr": {}}
+
+    def collect(target: Target, stream: str, chunk: bytes) -> None:
+        if target not in spools[stream]:
+            spools[stream][target] = files.enter_context(_spool())
+        spools[stream][target].write(chunk)
+
+    with ExitStack() as files:
+        yield collect
+        for stream, outputs in spools.items():
+            for names, output in _group_identical(outputs):
+                _print_prefixed(
+                    output, f"{core.fold_names(names)}: ".encode(), getattr(sys, stream).buffer
+                )
+
+
+def _spool() -> IO[bytes]:
+    return tempfile.SpooledTemporaryFile(_IN_MEMORY_BYTES)
+
+
+def _group_identical(outputs: dict[Target, IO[bytes]]) -> list[tuple[list[str], IO[bytes]]]:
+    groups: dict[bytes, tuple[list[str], IO[bytes]]] = {}
+    for target in sorted(outputs, key=lambda target: target.rank or 0):
+        digest = hashlib.sha256()
+        for chunk in _chunks(outputs[target]):
+            digest.update(chunk)
+        groups.setdefault(digest.digest(), ([], outputs[target]))[0].append(target.node.name)
+    return list(groups.values())
+
+
+def _print_prefixed(output: IO[bytes], prefix: bytes, screen: IO[bytes]) -> None:
+    before = prefix
+    for chunk in _chunks(output):
+        screen.write(before + chunk.removesuffix(b"\n").replace(b"\n", b"\n" + prefix))
+        before = b"\n" + prefix if chunk.endswith(b"\n") else b""
+    screen.write(b"\n")
+    screen.flush()
+
+
+def _chunks(file: IO[bytes]) -> Iterator[bytes]:
+    file.seek(0)
+    return iter(lambda: file.read(_CHUNK_BYTES), b"")

@@ -1,4 +1,4 @@
-"""`ssh`: a terminal on one node, and forwarded ports."""
+"""The `ssh` command, which opens a terminal on one node and forwards ports."""
 
 from __future__ import annotations
 
@@ -24,7 +24,8 @@ def ssh(
         list[str] | None,
         typer.Argument(
             metavar="[NODE] [-- COMMAND...]",
-            help="A node, or a cluster for its first node. Without a command, a login shell.",
+            help="A node, or a cluster to use its first node. "
+            "Without a command, a login shell opens.",
         ),
     ] = None,
     on: On = None,
@@ -38,34 +39,34 @@ def ssh(
 ) -> None:
     """Log in to a node, and forward ports to it.
 
-    A port of the node is reached only if it is not another user's. If the login is a run, as with a
-    command and no terminal, it must be that run's own.
+    A port is not forwarded if another user of the node listens on it. With a command and no
+    terminal, the login is a run, and only that run's own ports are forwarded.
 
     Example: hive cluster ssh train-0 -L 8888
     """
-    wanted = cli.forwards_from(forwards)
+    ports = cli.forwards_from(forwards)
     command = list(words or ())
     target = _one_target(on or (_selector(command.pop(0)) if command else None))
-    if no_shell and (command or not wanted):
+    if no_shell and (command or not ports):
         raise InputError("-N only forwards ports.", remedy="Give it -L PORT, and no command.")
     program = cli.program_from(command or [_LOGIN_SHELL], env=env, cwd=cwd, setup=setup)
     terminal = os.isatty(0) and (os.isatty(1) or not command)
-    plain = terminal and target.devices is None and not (env or cwd or setup)
-    only_forwards = no_shell or bool(wanted and not command and not terminal)
-    # A target such as run:ID or job:7 is a rank already, whose ports are the ones that are meant.
+    is_plain_login = terminal and target.devices is None and not (env or cwd or setup)
+    only_forwards = no_shell or bool(ports and not command and not terminal)
+    # A target such as run:ID or job:7 is already a rank, and the ports to forward are that rank's.
     ranks = [target] if target.run else []
     with ExitStack() as stack:
-        if wanted or plain:
+        if ports or is_plain_login:
             connections = core.block(core.Connections().__aenter__())
             stack.callback(lambda: core.block(connections.__aexit__()))
             connection = core.block(connections.to(target.node, login=target.login))
-        start = stack.enter_context(cli.forwarding(connection, wanted)) if wanted else None
-        if start and (only_forwards or plain):
+        start = stack.enter_context(cli.forwarding(connection, ports)) if ports else None
+        if start and (only_forwards or is_plain_login):
             start(*ranks)
         if only_forwards:
             cli.note("Press Ctrl-C to end this.")
             core.block(asyncio.Event().wait())
-        if plain:  # Not a run, so that tmux and nohup outlive it as they do with ssh.
+        if is_plain_login:  # It is not a run, so tmux and nohup outlive it as they do with ssh.
             raise typer.Exit(core.block(connection.terminal(program.command if command else None)))
         result = cli.run_attached(
             [target],
@@ -83,11 +84,11 @@ def _selector(word: str) -> list[str]:
 
 def _one_target(selectors: list[str] | None) -> Target:
     first, *others = targets = core.select(selectors)
-    wholes = {target.run or target.node.cluster for target in targets}
-    if others and (len(wholes) > 1 or None in wholes):
+    groups = {target.run or target.node.cluster for target in targets}
+    if others and (len(groups) > 1 or None in groups):
         names = core.fold_names(target.node.name for target in targets)
         raise InputError(
-            f"A login is to one node, and {names} are {len(targets)}.",
+            f"`ssh` logs in to one node, but {len(targets)} are selected: {names}.",
             remedy=f"Name one, as in `hive cluster ssh {first.node.name}`.",
         )
     if others:

@@ -1,4 +1,4 @@
-"""`put` and `get`."""
+"""The `put` and `get` commands, which copy files to and from nodes."""
 
 from __future__ import annotations
 
@@ -20,7 +20,7 @@ if TYPE_CHECKING:
     from hive.core import Node
 
 Fanout = Annotated[
-    int, typer.Option(metavar="COUNT", min=1, help="Copy with at most so many nodes at a time.")
+    int, typer.Option(metavar="COUNT", min=1, help="The most nodes to copy to or from at a time.")
 ]
 Exclude = Annotated[
     list[str] | None,
@@ -37,12 +37,12 @@ def put(
         list[str],
         typer.Argument(
             metavar="SOURCE... DEST",
-            help="Files, folders or globs here, then the copy's path from the node's home folder. "
+            help="Local files, folders or globs, then a destination relative to the home folder. "
             "End DEST with / to copy into it.",
         ),
     ],
     on: On = None,
-    other_than: Except = None,
+    except_nodes: Except = None,
     exclude: Exclude = None,
     fanout: Fanout = 16,
     as_json: Json = False,
@@ -52,9 +52,9 @@ def put(
     Example: hive cluster put -w @train src train.py project/
     """
     sources, destination = _split(paths)
-    shell = library.Shell(core.select(on, exclude=other_than))
-    with _meter("Sending") as show:
-        done = shell.put(
+    shell = library.Shell(core.select(on, exclude=except_nodes))
+    with _progress_meter("Sending") as show:
+        transfers = shell.put(
             sources,
             destination,
             exclude=exclude or (),
@@ -62,7 +62,7 @@ def put(
             check=False,
             on_progress=show,
         )
-    _finish(done, "to", [destination], as_json=as_json)
+    _finish(transfers, "to", [destination], as_json=as_json)
 
 
 def get(
@@ -70,15 +70,15 @@ def get(
         list[str],
         typer.Argument(
             metavar="SOURCE... DEST",
-            help="Files, folders or quoted globs on the nodes, then a folder here. Each node's "
+            help="Files, folders or quoted globs on the nodes, then a local folder. Each node's "
             "files go to DEST/0, DEST/1 and so on.",
         ),
     ],
     on: On = None,
-    other_than: Except = None,
+    except_nodes: Except = None,
     exclude: Exclude = None,
     flat: Annotated[
-        bool, typer.Option("--flat", help="From one node, straight into DEST.")
+        bool, typer.Option("--flat", help="Copy from a single node straight into DEST.")
     ] = False,
     overwrite: Annotated[
         bool,
@@ -92,10 +92,10 @@ def get(
     Example: hive cluster get -w @train 'runs/*/metrics.json' results
     """
     sources, destination = _split(paths)
-    shell = library.Shell(core.select(on, exclude=other_than))
+    shell = library.Shell(core.select(on, exclude=except_nodes))
     cli.unwind_on_signals()
-    with _meter("Fetching") as show:
-        done = shell.get(
+    with _progress_meter("Fetching") as show:
+        transfers = shell.get(
             sources,
             destination,
             flat=flat,
@@ -105,7 +105,7 @@ def get(
             check=False,
             on_progress=show,
         )
-    _finish(done, "into", sources, as_json=as_json)
+    _finish(transfers, "into", sources, as_json=as_json)
 
 
 def _split(paths: Sequence[str]) -> tuple[list[str], str]:
@@ -116,12 +116,12 @@ def _split(paths: Sequence[str]) -> tuple[list[str], str]:
 
 
 @contextmanager
-def _meter(verb: str) -> Iterator[Callable[[Node, int, int], None]]:
+def _progress_meter(verb: str) -> Iterator[Callable[[Node, int, int], None]]:
     counts: dict[str, tuple[int, int]] = {}
-    counting = threading.Lock()
+    lock = threading.Lock()
 
     def show(node: Node, done: int, total: int) -> None:
-        with counting:
+        with lock:
             counts[node.name] = done, total
             done, total = map(sum, zip(*counts.values(), strict=True))
         if total:
@@ -137,24 +137,26 @@ def _finish(
 ) -> NoReturn:
     errors = dict.fromkeys(transfer.error for transfer in transfers if transfer.error)
     if as_json:
-        cli.print_json([vars(each) | {"node": each.node.name} for each in transfers])
+        cli.print_json([vars(transfer) | {"node": transfer.node.name} for transfer in transfers])
     else:
-        _summarize([each for each in transfers if not each.error or each.kept], preposition)
+        _summarize(
+            [transfer for transfer in transfers if not transfer.error or transfer.kept], preposition
+        )
     for error in errors:
         cli.note(f"Error: {error}")
-    failed = any(each.error and not each.kept for each in transfers)
+    failed = any(transfer.error and not transfer.kept for transfer in transfers)
     if failed and any(Path(path).is_relative_to(Path.home()) for path in remote_paths):
         cli.note("Your shell turns ~ into this machine's home. Quote it to mean the node's.")
     raise typer.Exit(1 if errors else 0)
 
 
 def _summarize(transfers: Sequence[Transfer], preposition: str) -> None:
-    alike: dict[str, list[str]] = {}
-    for each in transfers:
-        copied = f"{core.plural(each.files, 'file')} ({core.format_size(each.bytes)})"
-        skipped = f", {each.skipped:,} unchanged" if each.skipped else ""
-        kept = f", {len(each.kept):,} kept" if each.kept else ""
-        summary = f"{copied} {preposition} {each.path}{skipped}{kept}"
-        alike.setdefault(summary, []).append(each.node.name)
-    for summary, names in alike.items():
+    nodes_by_summary: dict[str, list[str]] = {}
+    for transfer in transfers:
+        copied = f"{core.plural(transfer.files, 'file')} ({core.format_size(transfer.bytes)})"
+        skipped = f", {transfer.skipped:,} unchanged" if transfer.skipped else ""
+        kept = f", {len(transfer.kept):,} kept" if transfer.kept else ""
+        summary = f"{copied} {preposition} {transfer.path}{skipped}{kept}"
+        nodes_by_summary.setdefault(summary, []).append(transfer.node.name)
+    for summary, names in nodes_by_summary.items():
         cli.print_line(f"{core.fold_names(names)}: {summary}")

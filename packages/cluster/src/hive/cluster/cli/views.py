@@ -1,4 +1,4 @@
-"""Clusters as JSON, as a table and in a sentence."""
+"""Formats clusters and plans as JSON, as tables and as sentences."""
 
 from __future__ import annotations
 
@@ -22,6 +22,7 @@ _NODE_KEYS = (
 
 
 def names_of(nodes: Iterable[Node]) -> str:
+    """Return the nodes' names in folded form, such as `train-[0-3]`."""
     return core.fold_names(node.name for node in nodes)
 
 
@@ -32,6 +33,7 @@ def describe(
     *,
     error: str | None = None,
 ) -> dict[str, Any]:
+    """Return a cluster's JSON document. `nodes` and `status` are None if the provider failed."""
     running = [node for node in nodes or () if node.state in ("pending", "running")]
     prices = [node.hourly_price for node in running]
     return {
@@ -49,6 +51,7 @@ def describe(
 
 
 def describe_plan(cluster: Cluster, plan: Plan, quote: Quote | None) -> dict[str, Any]:
+    """Return the JSON document that `up --dry-run` prints."""
     lifetime = quote and quote.lifetime
     return {
         "name": cluster.name,
@@ -64,17 +67,18 @@ def describe_plan(cluster: Cluster, plan: Plan, quote: Quote | None) -> dict[str
 
 
 def plan_lines(cluster: Cluster, plan: Plan, quote: Quote | None) -> list[str]:
+    """Return the lines that show a plan's steps and, if there is a quote, its price."""
     steps = {
         "launch": core.fold_names(_new_names(cluster, plan)),
         "start": names_of(plan.start),
         "remove": names_of(plan.remove),
     }
-    told = "; ".join(f"{verb} {names}" for verb, names in steps.items() if names)
-    if not told and cluster.spec.files:
-        told = "copy any `files` that have changed"
+    summary = "; ".join(f"{verb} {names}" for verb, names in steps.items() if names)
+    if not summary and cluster.spec.files:
+        summary = "copy any `files` that have changed"
     rows = {**quote.details, **_costs(quote)} if quote else {}
     return [
-        f"Plan for {cluster.name}: {told or 'nothing to do'}.",
+        f"Plan for {cluster.name}: {summary or 'nothing to do'}.",
         *(f"  {subject:<11} {text}" for subject, text in rows.items()),
     ]
 
@@ -93,6 +97,7 @@ def _costs(quote: Quote) -> dict[str, str]:
 
 
 def print_clusters(clusters: Sequence[dict[str, Any]]) -> None:
+    """Print the table of `ls`, followed by each cluster's error or next step."""
     if not clusters:
         cli.note("There are no clusters. `hive cluster up` starts a free sandbox on this machine.")
         return
@@ -118,16 +123,19 @@ def _hint(name: str, state: str, region: str | None) -> str | None:
     return f"To bring {name} back, run `hive cluster up` with its spec; `down {name}` removes it."
 
 
-def summarize(cluster: Cluster, done: Plan) -> str:
+def summarize(cluster: Cluster, applied: Plan) -> str:
+    """Return the sentence that says what `up` changed."""
     changes = {
-        "launched": [node for node in cluster.nodes if node.rank in done.launch],
-        "started": done.start,
-        "updated the files of": done.update,
-        "removed": done.remove,
+        "launched": [node for node in cluster.nodes if node.rank in applied.launch],
+        "started": applied.start,
+        "updated the files of": applied.update,
+        "removed": applied.remove,
     }
-    told = "; ".join(f"{verb} {names_of(nodes)}" for verb, nodes in changes.items() if nodes)
+    summary = "; ".join(f"{verb} {names_of(nodes)}" for verb, nodes in changes.items() if nodes)
     gpus = _gpus(cluster.spec.model_dump())
-    return f"{cluster.name} is up{f' (GPUs: {gpus})' if gpus else ''}: {told or 'nothing changed'}."
+    return (
+        f"{cluster.name} is up{f' (GPUs: {gpus})' if gpus else ''}: {summary or 'nothing changed'}."
+    )
 
 
 def _state(nodes: Sequence[Node]) -> str | None:

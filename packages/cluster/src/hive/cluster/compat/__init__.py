@@ -1,4 +1,4 @@
-"""ec2-cluster's script API: `import hive.cluster.compat as ec3`."""
+"""A replacement for ec2-cluster's Python API: `import hive.cluster.compat as ec3`."""
 
 import lazy_loader
 

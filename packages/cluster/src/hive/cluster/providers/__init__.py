@@ -1,1 +1,1 @@
-"""Where machines come from."""
+"""The providers, which create and remove a cluster's machines."""

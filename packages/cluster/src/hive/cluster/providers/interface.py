@@ -1,4 +1,4 @@
-"""What a provider does for `Cluster`."""
+"""The interface that a provider implements for `Cluster`."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Sequence
@@ -17,83 +17,174 @@ S = TypeVar("S", bound=Spec)
 
 
 class Provider(ABC, Generic[S]):
-    """The machines of one cluster. A provider raises `HiveError`s, and never prints.
+    """The base class of providers. An instance manages the machines of one cluster.
 
-    Before it makes or starts anything, it pushes the way back onto `undo`. That is unwound if any
-    later step of `up` fails or is interrupted.
+    A provider raises `HiveError`s and never prints. Before it creates or starts anything, it pushes
+    the reverse step onto `undo`, which is unwound if `up` fails or is interrupted.
+
+    Args:
+        spec: The cluster's spec, as an instance of `spec_model`.
+
+    Attributes:
+        spec_model: The `Spec` subclass with the provider's own keys.
+        boot_timeout: How long a node may refuse logins after it was launched or started.
+        shutdown: The command with which a node stops itself, or None if it cannot.
+        shutdown_check: A shell line that fails wherever `shutdown` would fail.
+        shutdown_warning: A sentence on what `shutdown` may lose.
+        spec: The cluster's spec. The provider may replace it with a copy that has its defaults
+            filled in.
+        report: A function that shows a line of progress to the user.
     """
 
     spec_model: ClassVar[type[Spec]] = Spec
     boot_timeout = timedelta(minutes=10)
-    """How long a node may refuse logins after it was launched or started."""
     shutdown: ClassVar[str | None] = None
-    """A command with which a node stops itself, if it can."""
     shutdown_check: ClassVar[str] = "true"
-    """A shell line that fails where `shutdown` would."""
     shutdown_warning: ClassVar[str | None] = None
-    """What may be lost that way."""
 
     def __init__(self, spec: S) -> None:
         self.spec = spec
         self.report: Callable[[str], None] = lambda _: None
-        """Tells the user what is going on."""
 
     @classmethod
     def discover(cls, region: str | None = None) -> Iterable[S]:
-        """The clusters that it finds with no help from the cache. `region` may be "all"."""
+        """Find this provider's clusters without using the cache.
+
+        Args:
+            region: The region to search, "all", or None for the default region.
+
+        Returns:
+            A spec for each cluster. By default there are none.
+        """
         return ()
 
     def check(self) -> None:
-        """Raise if the spec cannot be applied to what exists."""
+        """Check that the spec can be applied to the existing nodes.
+
+        Raises:
+            InputError: The spec conflicts with what exists.
+        """
 
     def status(self) -> Status:
+        """Look up the cluster's owner and its cost so far.
+
+        Returns:
+            The status. By default the cluster is the user's own, and its cost is unknown.
+        """
         return Status()
 
     def quote(self, plan: Plan) -> Quote | None:
-        """None means that it is free, and `up` then does not ask."""
+        """Estimate the cluster's cost once a plan is carried out.
+
+        Args:
+            plan: The changes to price.
+
+        Returns:
+            The quote, or None if the cluster is free, in which case `up` does not ask first.
+        """
         return None
 
     @abstractmethod
     def nodes(self) -> list[Node]:
-        """The nodes that exist now, named NAME-RANK, with their `cluster`, `rank` and `state`.
+        """List the nodes that exist now.
 
-        A node keeps its `id` while it exists, and no later node has the same.
+        Returns:
+            The nodes, named NAME-RANK, with their `cluster`, `rank` and `state`. A node keeps its
+            `id` while it exists, and no later node has the same one.
         """
 
     @abstractmethod
     def launch(self, ranks: Sequence[int], undo: ExitStack) -> list[Node]:
-        """Make a node for each rank. Returns those that this call made, once `nodes` lists them."""
+        """Create a node for each rank, and return once `nodes` lists them.
+
+        Args:
+            ranks: The ranks that have no node.
+            undo: The stack onto which to push the reverse of each step.
+
+        Returns:
+            The nodes that this call created.
+        """
 
     @abstractmethod
     def start(self, nodes: Sequence[Node], undo: ExitStack) -> None:
-        """Start nodes whose state is `stopped`."""
+        """Start stopped nodes.
+
+        Args:
+            nodes: The nodes to start.
+            undo: The stack onto which to push the reverse of each step.
+        """
 
     def settle(self, undo: ExitStack) -> None:
-        """Finish what a killed `up` may have left undone. Every `up` calls this after launching."""
+        """Finish whatever a killed `up` left undone. Every `up` calls this after launching.
+
+        Args:
+            undo: The stack onto which to push the reverse of each step.
+        """
 
     def replace_host_keys(self, nodes: Sequence[Node]) -> list[Node]:
-        """Replace any host key that was meant for the first login only, and return the nodes."""
+        """Replace any host key that was meant for the first login only.
+
+        Args:
+            nodes: The nodes, which already accept logins.
+
+        Returns:
+            The same nodes with their final host keys. By default they are unchanged.
+        """
         return list(nodes)
 
     def prepare(self, nodes: Sequence[Node]) -> None:
-        """Called once the nodes take logins. By default it lets them log in to each other."""
+        """Prepare the nodes for use. By default this lets them log in to each other.
+
+        Args:
+            nodes: All the cluster's nodes, which already accept logins.
+        """
         peer_ssh.connect(nodes)
 
     def check_stop(self, nodes: Sequence[Node]) -> list[str]:
-        """Raise if these nodes cannot be stopped. Returns warnings of what would be lost."""
+        """Check that the nodes can be stopped.
+
+        Args:
+            nodes: The nodes that are about to be stopped.
+
+        Returns:
+            A warning for each thing that stopping would lose.
+
+        Raises:
+            RefusedError: These nodes cannot be stopped.
+        """
         return []
 
     def stop(self, nodes: Sequence[Node]) -> None:
+        """Stop nodes, and keep their disks.
+
+        Args:
+            nodes: The nodes to stop.
+
+        Raises:
+            InputError: The provider does not support stopping, which is the default.
+        """
         raise InputError(f"The provider '{self.spec.provider}' cannot stop nodes.")
 
     def extend(self, nodes: Sequence[Node], deadline: datetime | None) -> None:
-        """Make running nodes stop themselves at `deadline`, or never."""
+        """Set the time at which running nodes stop themselves.
+
+        Args:
+            nodes: The running nodes.
+            deadline: The new time, or None for never.
+
+        Raises:
+            InputError: The provider does not support lifetimes, which is the default.
+        """
         raise InputError(f"Nodes of the provider '{self.spec.provider}' have no lifetime.")
 
     @abstractmethod
     def remove(self, nodes: Sequence[Node]) -> None:
-        """Remove some of the nodes for good."""
+        """Remove some of the nodes permanently.
+
+        Args:
+            nodes: The nodes to remove.
+        """
 
     @abstractmethod
     def destroy(self) -> None:
-        """Remove all that belongs to the cluster, in whatever state. There may be nothing."""
+        """Remove everything that belongs to the cluster, in any state. There may be nothing."""

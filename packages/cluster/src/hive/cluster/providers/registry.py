@@ -1,4 +1,4 @@
-"""The installed providers. A broken one fails alone, and is named."""
+"""The registry of installed providers. A broken one is reported, and affects no other."""
 
 import functools
 import logging
@@ -20,7 +20,9 @@ from hive.core import HiveError, InputError, did_you_mean
 log = logging.getLogger("hive")
 
 
-class Providers:
+class ProviderRegistry:
+    """The built-in providers and those of plugins, by name."""
+
     def __init__(self) -> None:
         self.failures: list[str] = []
         self._references: dict[str, str] = {}
@@ -41,6 +43,7 @@ class Providers:
                 raise HiveError(f"Another plugin has the provider '{kind.name}'.")
 
     def load(self, name: str, *, source: str | Path) -> type[Provider[Any]]:
+        """Import and return a provider's class. `source` names the spec in error messages."""
         if name not in self._references:
             raise InputError(
                 f"{source}: there is no provider '{name}'.",
@@ -56,6 +59,7 @@ class Providers:
         return provider
 
     def discover(self, *, provider: str | None, region: str | None) -> list[Spec]:
+        """Return the specs that one provider or all providers find, and skip any that fails."""
         specs: list[Spec] = []
         for name in [provider] if provider else self._references:
             with self._isolated(f"The provider '{name}'"):
@@ -63,16 +67,17 @@ class Providers:
         return specs
 
     @contextmanager
-    def _isolated(self, who: str) -> Iterator[None]:
+    def _isolated(self, subject: str) -> Iterator[None]:
         try:
             yield
         except (Exception, SystemExit) as error:
-            failure = f"{who} failed: {error}"
+            failure = f"{subject} failed: {error}"
             if failure not in self.failures:
                 log.warning("%s", failure, exc_info=True)
                 self.failures.append(failure)
 
 
 @functools.cache
-def installed() -> Providers:
-    return Providers()
+def installed() -> ProviderRegistry:
+    """Return this process's registry, which is built on first use."""
+    return ProviderRegistry()

@@ -1,4 +1,4 @@
-"""Commands, copies and detached runs on many nodes at once."""
+"""Runs commands and copies files on many nodes at once."""
 
 import lazy_loader
 

@@ -1,4 +1,4 @@
-"""Runs that outlive their client: starting them, finding them again, and ending them."""
+"""Starts, finds and ends detached runs, which outlive their client."""
 
 from collections.abc import Iterable, Sequence
 from datetime import timedelta
@@ -29,7 +29,7 @@ async def start(
     timeout: timedelta | None,
     fanout: int,
 ) -> tuple[Run, list[RankResult]]:
-    """Returns the run, and those of its ranks that could not start."""
+    """Start a detached run, and return it with the results of the ranks that could not start."""
     async with Connections() as connections:
         run = await Run.start(
             connections,
@@ -45,7 +45,7 @@ async def start(
 
 
 def ranks_of(run_id: str, nodes: Iterable[Node] | None = None) -> list[Target]:
-    """The ranks of `ID` or `run:ID`, whichever machine started it; only those on `nodes`."""
+    """Return the ranks of a run, whichever machine started it, optionally only those on `nodes`."""
     run_id = run_id.strip().removeprefix("run:")
     if not run_id.isalnum():
         raise InputError(f"'{run_id}' is not a run's id.", remedy="`hive cluster runs` lists them.")
@@ -60,12 +60,13 @@ def ranks_of(run_id: str, nodes: Iterable[Node] | None = None) -> list[Target]:
 
 
 async def wait(run_id: str) -> RunResult:
+    """Wait until every rank of a run has ended, and return the result."""
     async with Connections() as connections:
         return await Run.open(connections, run_id).wait()
 
 
 async def kill(run_id: str, grace: timedelta | None) -> bool:
-    """End every rank. Returns whether any was still running."""
+    """End every rank of a run, and return whether any was still running."""
     async with Connections() as connections:
         run = Run.open(connections, run_id)
         was_running = None in await run.poll()

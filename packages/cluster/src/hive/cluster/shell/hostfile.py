@@ -1,4 +1,4 @@
-"""The nodes as MPI, Horovod and DeepSpeed want them listed."""
+"""Builds the hostfile that MPI, Horovod and DeepSpeed read."""
 
 from collections.abc import Iterable, Sequence
 from typing import NamedTuple
@@ -7,14 +7,16 @@ from hive.core import HiveError, InputError, Node, NodeReading, Target, probe
 
 
 class Host(NamedTuple):
+    """One line of a hostfile."""
+
     node: str
     address: str
-    """As the other nodes reach it."""
+    """The address at which the other nodes reach it."""
     slots: int
 
 
 def hosts_of(targets: Iterable[Target], slots: int | None) -> list[Host]:
-    """Without `slots`, a node has one for each selected GPU, and one if it has none."""
+    """Return a host for each node. By default it has a slot per selected GPU, and at least one."""
     if slots is not None and slots < 1:
         raise InputError(f"A node needs at least 1 slot, not {slots}.")
     by_node: dict[Node, list[Target]] = {}
@@ -32,6 +34,7 @@ def hosts_of(targets: Iterable[Target], slots: int | None) -> list[Host]:
 
 
 def as_text(hosts: Iterable[Host]) -> str:
+    """Format the hosts as lines of `ADDRESS slots=N`."""
     return "".join(f"{host.address} slots={host.slots}\n" for host in hosts)
 
 

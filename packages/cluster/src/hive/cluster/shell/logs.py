@@ -27,21 +27,21 @@ log = logging.getLogger("hive")
 
 
 async def read(targets: Sequence[Target], on_log: OnLog, *, tail: int | None) -> dict[Target, str]:
-    """Hand on each rank's log so far, one rank after another. Returns why any could not be read."""
-    async with _opened(targets, on_log, tail) as (_, logs):
-        for each in logs:
-            if not each.error:
-                await each.catch_up()
-    return {each.target: each.error.one_line for each in logs if each.error}
+    """Pass each rank's log so far to `on_log`, rank by rank, and return the errors by rank."""
+    async with _open_readers(targets, on_log, tail) as (_, readers):
+        for reader in readers:
+            if not reader.error:
+                await reader.catch_up()
+    return {reader.target: reader.error.one_line for reader in readers if reader.error}
 
 
 async def follow(targets: Sequence[Target], on_log: OnLog, *, tail: int | None) -> RunResult:
-    """Hand on the logs as they grow, until the run ends. Cancelling this leaves the run alone."""
-    async with _opened(targets, on_log, tail) as (connections, logs):
-        errors = [each.error for each in logs if each.error]
-        if len(errors) == len(logs):
+    """Pass the logs to `on_log` until the run ends. Cancelling this leaves the run going."""
+    async with _open_readers(targets, on_log, tail) as (connections, readers):
+        errors = [reader.error for reader in readers if reader.error]
+        if len(errors) == len(readers):
             raise errors[0]
-        following = [asyncio.create_task(each.follow()) for each in logs]
+        following = [asyncio.create_task(reader.follow()) for reader in readers]
         ending = asyncio.create_task(Run.open(connections, targets[0].run or "").wait())
         try:
             done, _ = await asyncio.wait([ending, *following], return_when=asyncio.FIRST_COMPLETED)
@@ -51,20 +51,20 @@ async def follow(targets: Sequence[Target], on_log: OnLog, *, tail: int | None) 
             for task in (ending, *following):
                 task.cancel()
             await asyncio.wait([ending, *following])
-        await asyncio.gather(*(each.catch_up() for each in logs))
-    if cut_short := fold_names(each.target.node.name for each in logs if each.error):
+        await asyncio.gather(*(reader.catch_up() for reader in readers))
+    if cut_short := fold_names(reader.target.node.name for reader in readers if reader.error):
         log.warning("The end of the log on %s could not be read.", cut_short)
     return ending.result()
 
 
 @dataclass
-class _Log:
-    """It knows how far it has read, so nothing is lost or repeated when a connection drops."""
+class _LogReader:
+    """Reads one rank's log, and resumes at the same position after a dropped connection."""
 
     target: Target
     connections: Connections
     on_log: OnLog
-    deliverer: Executor
+    executor: Executor
     position: RankLog
     error: HiveError | None = None
 
@@ -76,33 +76,33 @@ class _Log:
 
     async def catch_up(self) -> None:
         try:
-            await self._pour(follow=False)
+            await self._stream(follow=False)
         except HiveError as error:
             self.error = error
 
     async def follow(self) -> None:
-        """It never returns."""
+        """Stream the log until the task is cancelled, and reconnect after failures."""
         if self.error:
             self._warn()
         while True:
             try:
-                await self._pour(follow=True)
+                await self._stream(follow=True)
                 await asyncio.Future()  # The rank has ended, and its log is complete.
             except NodeError as error:
-                known, self.error = self.error, error
-                if not known:
+                previous_error, self.error = self.error, error
+                if not previous_error:
                     self._warn()
             await asyncio.sleep(_PAUSE_S)
 
     def _warn(self) -> None:
         log.warning("%s Still trying.", self.error and self.error.one_line)
 
-    async def _pour(self, *, follow: bool) -> None:
+    async def _stream(self, *, follow: bool) -> None:
         connection = await self._connection()
         self.error = None
         async with aclosing(self.position.read(connection, follow=follow)) as chunks:
             async for chunk in chunks:
-                delivery = self.deliverer.submit(self.on_log, self.target, chunk)
+                delivery = self.executor.submit(self.on_log, self.target, chunk)
                 await asyncio.shield(asyncio.wrap_future(delivery))
 
     async def _connection(self) -> Connection:
@@ -110,18 +110,19 @@ class _Log:
 
 
 @asynccontextmanager
-async def _opened(
+async def _open_readers(
     targets: Sequence[Target], on_log: OnLog, tail: int | None
-) -> AsyncIterator[tuple[Connections, list[_Log]]]:
-    # Not in the loop's thread: a pager that stops reading would stall every connection.
-    deliverer = ThreadPoolExecutor(1)
+) -> AsyncIterator[tuple[Connections, list[_LogReader]]]:
+    # Output is delivered in its own thread, or a pager that stops reading would stall every
+    # connection.
+    executor = ThreadPoolExecutor(1)
     try:
         async with Connections() as connections:
-            logs = [
-                _Log(target, connections, on_log, deliverer, RankLog(target, tail=tail))
+            readers = [
+                _LogReader(target, connections, on_log, executor, RankLog(target, tail=tail))
                 for target in targets
             ]
-            await asyncio.gather(*(each.open() for each in logs))
-            yield connections, logs
+            await asyncio.gather(*(reader.open() for reader in readers))
+            yield connections, readers
     finally:
-        await asyncio.to_thread(deliverer.shutdown)
+        await asyncio.to_thread(executor.shutdown)

@@ -1,4 +1,4 @@
-"""The blocking face of it all, for scripts and notebooks."""
+"""The blocking `Shell` class, for scripts and notebooks."""
 
 import os
 from collections.abc import Callable, Iterable, Mapping, Sequence
@@ -16,9 +16,13 @@ Duration = str | timedelta
 
 
 class Shell:
-    """Acts on these targets: a cluster's, or any that `hive.core.select` gives.
+    """Runs commands and copies files on a set of nodes. Results are always in node order.
 
-    Results are always in node order.
+    Args:
+        targets: The targets to act on, such as those that `hive.core.select` returns.
+
+    Attributes:
+        targets: The same targets, as a tuple.
     """
 
     def __init__(self, targets: Iterable[Target]) -> None:
@@ -37,9 +41,26 @@ class Shell:
         stdin: str | bytes | IO[bytes] | None = None,
         on_output: Callable[[Target, Literal["stdout", "stderr"], bytes], object] | None = None,
     ) -> RunResult:
-        """Run a shell line, or a list of exact words, and wait for it.
+        """Run a command on every target, and wait for it to end.
 
-        The results hold the output, unless `on_output` takes it as it comes.
+        Args:
+            command: A shell line, or a list of exact words.
+            env: Environment variables for the command.
+            cwd: The working folder on the nodes.
+            setup: A shell line to run first, such as one that activates an environment.
+            timeout: The time after which the command is ended, such as "90s".
+            fanout: The most nodes to work on at a time.
+            distributed: Whether the ranks form one job, which gets the variables of distributed
+                training and ends when a rank fails.
+            stdin: The input that every rank receives.
+            on_output: A function that receives the target, the stream's name and each chunk of
+                output. With it, the results hold no output.
+
+        Returns:
+            The result of each rank, whatever its exit status.
+
+        Raises:
+            InputError: An argument is invalid.
         """
         return core.run(
             self.targets,
@@ -62,7 +83,24 @@ class Shell:
         fanout: int = 64,
         distributed: bool = False,
     ) -> str:
-        """Start a run that outlives this process, and return its id."""
+        """Start a detached run, which outlives this process.
+
+        Args:
+            command: A shell line, or a list of exact words.
+            env: Environment variables for the command.
+            cwd: The working folder on the nodes.
+            setup: A shell line to run first, such as one that activates an environment.
+            timeout: The time after which the command is ended, such as "90s".
+            fanout: The most nodes to work on at a time.
+            distributed: Whether the ranks form one job, which gets the variables of distributed
+                training and ends when a rank fails.
+
+        Returns:
+            The run's id.
+
+        Raises:
+            InputError: An argument is invalid.
+        """
         program = Program(command, env=env or {}, cwd=cwd, setup=setup)
         starting = detached.start(
             self.targets,
@@ -74,22 +112,57 @@ class Shell:
         return block(starting)[0].id
 
     def runs(self) -> list[FoundRun]:
-        """The runs on these nodes, newest first, whichever machine started them."""
+        """List the runs on these nodes, whichever machine started them.
+
+        Returns:
+            The runs, newest first.
+        """
         return core.find_runs(dict.fromkeys(target.node for target in self.targets))
 
     def logs(self, run_id: str, *, tail: int | None = None) -> list[bytes]:
-        """What each rank on these nodes has printed so far, or its last `tail` lines."""
+        """Read what a run has printed so far.
+
+        Args:
+            run_id: The run's id.
+            tail: The number of final lines to read from each rank. By default all are read.
+
+        Returns:
+            The output of each rank that is on these nodes.
+
+        Raises:
+            InputError: The run is not on these nodes.
+            HiveError: A log could not be read.
+        """
         chunks: dict[Target, list[bytes]] = {rank: [] for rank in self._ranks(run_id)}
         reading = logs.read(list(chunks), lambda rank, chunk: chunks[rank].append(chunk), tail=tail)
         _raise_first(list(block(reading).values()))
-        return [b"".join(each) for each in chunks.values()]
+        return [b"".join(parts) for parts in chunks.values()]
 
     def wait(self, run_id: str) -> RunResult:
-        """Wait for the whole run to end. Ctrl-C leaves it running."""
+        """Wait for a whole run to end. Ctrl-C leaves it running.
+
+        Args:
+            run_id: The run's id.
+
+        Returns:
+            The result of each rank.
+
+        Raises:
+            InputError: The run is not on these nodes.
+        """
         return block(detached.wait(self._id(run_id)))
 
     def kill(self, run_id: str, *, grace: Duration | None = None) -> None:
-        """End every process of the run, on all its nodes: SIGTERM, and SIGKILL after `grace`."""
+        """End every process of a run, on all its nodes.
+
+        Args:
+            run_id: The run's id.
+            grace: The time between SIGTERM and SIGKILL. By default it is `[run] grace`.
+
+        Raises:
+            InputError: The run is not on these nodes.
+            HiveError: The run may still be running on a node that could not be reached.
+        """
         block(detached.kill(self._id(run_id), _duration(grace)))
 
     def put(
@@ -102,17 +175,31 @@ class Shell:
         check: bool = True,
         on_progress: OnProgress | None = None,
     ) -> list[Transfer]:
-        """Copy files, trees or globs to every node, skipping what is unchanged.
+        """Copy local files, folders or globs to every node, and skip what is unchanged.
 
-        One source becomes `destination`. It goes inside if that ends with `/`, and so do several.
-        `exclude` has patterns to leave out, such as `data` or `*.pt`. With `check`, a node's
-        failure is raised once the others are done.
+        Args:
+            sources: One path or glob, or several.
+            destination: The path of the copy on the nodes. The sources go inside it if it ends with
+                `/`, or if there are several.
+            exclude: Patterns to leave out, such as `data` or `*.pt`.
+            fanout: The most nodes to copy to or from at a time.
+            check: Whether to raise a node's failure once the others are done. Otherwise it is in
+                that node's transfer.
+            on_progress: A function that receives a node, its bytes so far and its total. It may be
+                called from any thread.
+
+        Returns:
+            A transfer for each node.
+
+        Raises:
+            InputError: A source is missing, or two sources would get the same name.
+            HiveError: The copy failed on a node, and `check` is true.
         """
         uploading = uploads.put(
             self.targets,
-            _listed(sources),
+            _as_list(sources),
             os.fspath(destination),
-            exclude=_listed(exclude),
+            exclude=_as_list(exclude),
             fanout=fanout,
             on_progress=on_progress,
         )
@@ -130,18 +217,36 @@ class Shell:
         check: bool = True,
         on_progress: OnProgress | None = None,
     ) -> list[Transfer]:
-        """Like `put`, from every node into `destination/0`, `destination/1` and so on.
+        """Copy files, folders or globs from every node, and skip what is unchanged.
 
-        With `flat`, from a single node into `destination` itself. Without `overwrite`, a file or
-        link here is replaced only if it is an unedited copy from the same path of the same node.
-        Any other is kept, which counts as a failure of that node.
+        Args:
+            sources: One path or glob on the nodes, or several.
+            destination: The local folder. Each node's files go to its subfolder 0, 1 and so on.
+            flat: Whether to copy from a single node into `destination` itself.
+            exclude: Patterns to leave out, such as `data` or `*.pt`.
+            overwrite: Whether to replace any local file or link. Otherwise only an unedited copy
+                from the same path of the same node is replaced. Any other is kept, which counts as
+                a failure of that node.
+            fanout: The most nodes to copy to or from at a time.
+            check: Whether to raise a node's failure once the others are done. Otherwise it is in
+                that node's transfer.
+            on_progress: A function that receives a node, its bytes so far and its total. It may be
+                called from any thread.
+
+        Returns:
+            A transfer for each node.
+
+        Raises:
+            InputError: The destination is not a folder or has another node's files, or `flat` is
+                used with several nodes.
+            HiveError: The copy failed on a node, and `check` is true.
         """
         downloading = downloads.get(
             self.targets,
-            _listed(sources),
+            _as_list(sources),
             Path(destination).expanduser(),
             flat=flat,
-            exclude=_listed(exclude),
+            exclude=_as_list(exclude),
             overwrite=overwrite,
             fanout=fanout,
             on_progress=on_progress,
@@ -149,7 +254,18 @@ class Shell:
         return _checked(block(downloading), check=check)
 
     def hostfile(self, *, slots: int | None = None) -> str:
-        """A line of `ADDRESS slots=N` for each node. By default N is its number of GPUs."""
+        """Build a hostfile for MPI, Horovod or DeepSpeed.
+
+        Args:
+            slots: The slots of each node. By default it is the node's number of GPUs, or 1.
+
+        Returns:
+            A line of `ADDRESS slots=N` for each node.
+
+        Raises:
+            InputError: `slots` is less than 1.
+            HiveError: The GPUs of a node could not be counted.
+        """
         return hostfile.as_text(hostfile.hosts_of(self.targets, slots))
 
     def _ranks(self, run_id: str) -> list[Target]:
@@ -163,7 +279,7 @@ def _duration(value: Duration | None) -> timedelta | None:
     return None if value is None else core.parse_duration(value)
 
 
-def _listed(paths: Paths) -> list[str]:
+def _as_list(paths: Paths) -> list[str]:
     return [
         os.fspath(path) for path in ([paths] if isinstance(paths, str | os.PathLike) else paths)
     ]

@@ -1,4 +1,4 @@
-"""Files, trees and globs, from this machine to many nodes."""
+"""Copies files, folders and globs from this machine to many nodes."""
 
 import asyncio
 import glob
@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from hive.cluster.shell import transfers
-from hive.cluster.shell.transfers import OnProgress, Tally, Transfer
+from hive.cluster.shell.transfers import OnProgress, Transfer, TransferCounter
 from hive.core import Connection, ExcludePatterns, InputError, Target, quote_path
 
 # Prints whether $path is a folder, and then a line that is equal on nodes which seem to share it.
@@ -45,25 +45,26 @@ async def put(
     fanout: int,
     on_progress: OnProgress | None,
 ) -> list[Transfer]:
+    """Upload the matching paths to every target, and return what happened on each."""
     transfers.check_paths([*patterns, destination])
     sources, exclude = _sources(patterns), ExcludePatterns(exclude).patterns
-    named_one = len(patterns) == 1 and _exists(patterns[0])
-    alone = named_one and not _is_plainly_folder(destination)
-    if exclude and not named_one:  # Several sources may be a glob that the user's shell expanded.
+    is_one_path = len(patterns) == 1 and _exists(patterns[0])
+    may_rename = is_one_path and not _is_folder_path(destination)
+    if exclude and not is_one_path:  # Several sources may be a glob that the user's shell expanded.
         sources = _not_excluded(sources, exclude)
-    targets = transfers.accounts(targets)
-    slots, turns = transfers.slots_for(fanout), _Turns()
+    targets = transfers.one_per_account(targets)
+    slots, gate = transfers.fanout_semaphore(fanout), _SharedFolderGate()
 
-    async def upload(_: Target, connection: Connection, tally: Tally) -> None:
-        may_be_inside = alone and not sources[0].path.is_dir()
+    async def upload(_: Target, connection: Connection, counter: TransferCounter) -> None:
+        may_be_inside = may_rename and not sources[0].path.is_dir()
         is_folder, storage = False, b""
         if may_be_inside or len(targets) > 1:
             is_folder, storage = await _locate(connection, destination)
-        async with turns.take(storage), slots:
-            if alone and not (may_be_inside and is_folder):
-                await _put_as(connection, sources[0], destination, exclude, tally)
+        async with gate.enter(storage), slots:
+            if may_rename and not (may_be_inside and is_folder):
+                await _put_as(connection, sources[0], destination, exclude, counter)
             else:
-                await _put_into(connection, sources, destination, exclude, tally)
+                await _put_into(connection, sources, destination, exclude, counter)
 
     return await transfers.on_each(targets, upload, on_progress)
 
@@ -76,8 +77,8 @@ def _expanded(pattern: str) -> str:
     return os.path.expanduser(pattern)  # noqa: PTH111 - a Path would drop a final "/."
 
 
-def _is_plainly_folder(destination: str) -> bool:
-    """The user's own shell turns a bare ~ into this machine's home folder."""
+def _is_folder_path(destination: str) -> bool:
+    """Return whether the path can only mean a folder. The user's shell may have expanded a `~`."""
     is_home = destination in ("~", str(Path.home()))
     return is_home or posixpath.basename(destination) in ("", ".", "..")
 
@@ -100,24 +101,29 @@ def _sources(patterns: Sequence[str]) -> list[_Source]:
 
 def _not_excluded(sources: Sequence[_Source], exclude: Sequence[str]) -> list[_Source]:
     folders = {source.folder for source in sources}
-    within = {each: ExcludePatterns(exclude, str(each), str(each.absolute())) for each in folders}
+    patterns_in = {
+        folder: ExcludePatterns(exclude, str(folder), str(folder.absolute())) for folder in folders
+    }
     return [
         source
         for source in sources
         if source.name == "."
-        or not within[source.folder].matches(source.name, is_folder=source.path.is_dir())
+        or not patterns_in[source.folder].matches(source.name, is_folder=source.path.is_dir())
     ]
 
 
 def _matches(pattern: str) -> Iterator[_Source]:
-    """A name that exists is no glob. Matches keep their path from the first wildcard on."""
+    """Yield the sources for a path or glob. A match keeps its path from the first wildcard on.
+
+    A name that exists is never treated as a glob.
+    """
     path = _expanded(pattern)
     if _exists(pattern):
         folder, name = posixpath.split(path.rstrip("/"))
         yield _Source(Path(path), ".") if name in ("", ".", "..") else _Source(Path(folder), name)
         return
     parts = Path(path).parts
-    first = next((at for at, part in enumerate(parts) if glob.escape(part) != part), None)
+    first = next((index for index, part in enumerate(parts) if glob.escape(part) != part), None)
     if first is None:
         raise InputError(f"Cannot copy {pattern}: it does not exist.")
     base = Path(*parts[:first])
@@ -134,8 +140,8 @@ async def _locate(connection: Connection, destination: str) -> tuple[bool, bytes
     return kind == b"folder", storage
 
 
-class _Turns:
-    """Of the nodes that share a folder, one goes first, and the others then find nothing to do.
+class _SharedFolderGate:
+    """Lets one of the nodes that share a folder copy first, so the others find nothing to do.
 
     A wrong guess about sharing costs only time: copies into one folder are safe in any order.
     """
@@ -144,7 +150,7 @@ class _Turns:
         self._first_done: dict[bytes, asyncio.Event] = {}
 
     @asynccontextmanager
-    async def take(self, storage: bytes) -> AsyncIterator[None]:
+    async def enter(self, storage: bytes) -> AsyncIterator[None]:
         if storage in self._first_done:
             await self._first_done[storage].wait()
         done = self._first_done.setdefault(storage, asyncio.Event())
@@ -155,10 +161,16 @@ class _Turns:
 
 
 async def _put_as(
-    connection: Connection, source: _Source, path: str, exclude: Sequence[str], tally: Tally
+    connection: Connection,
+    source: _Source,
+    path: str,
+    exclude: Sequence[str],
+    counter: TransferCounter,
 ) -> None:
-    tally.add(await connection.put(source.path, path, exclude=exclude, on_progress=tally.progress))
-    tally.path = path
+    counter.add(
+        await connection.put(source.path, path, exclude=exclude, on_progress=counter.progress)
+    )
+    counter.path = path
 
 
 async def _put_into(
@@ -166,26 +178,26 @@ async def _put_into(
     sources: Sequence[_Source],
     folder: str,
     exclude: Sequence[str],
-    tally: Tally,
+    counter: TransferCounter,
 ) -> None:
-    """Send neighbours in one stream.
+    """Copy the sources into a folder, with those of one local folder in a single stream.
 
-    A link that was named goes alone, since it is followed. With `exclude`, so does a folder that
-    was named, since the patterns start at its top.
+    A link is copied separately, since it is followed. With `exclude`, so is a folder that the user
+    named, since the patterns start at its top.
     """
-    neighbours: dict[tuple[Path, bool], list[str]] = {}
+    batches: dict[tuple[Path, bool], list[str]] = {}
     for source in sources:
         has_patterns = exclude and not source.is_match and source.path.is_dir()
         if source.name == "." or source.path.is_symlink() or has_patterns:
-            await _put_as(connection, source, posixpath.join(folder, source.name), exclude, tally)
+            await _put_as(connection, source, posixpath.join(folder, source.name), exclude, counter)
         else:
-            neighbours.setdefault((source.folder, source.is_match), []).append(source.name)
-    for (parent, are_matches), names in neighbours.items():
+            batches.setdefault((source.folder, source.is_match), []).append(source.name)
+    for (parent, are_matches), names in batches.items():
         patterns = exclude if are_matches else ()
-        tally.add(
+        counter.add(
             await connection.put(
-                parent, folder, only=names, exclude=patterns, on_progress=tally.progress
+                parent, folder, only=names, exclude=patterns, on_progress=counter.progress
             )
         )
-    only_one = len(sources) == 1 and sources[0].name != "."
-    tally.path = posixpath.join(folder, sources[0].name) if only_one else folder
+    is_single = len(sources) == 1 and sources[0].name != "."
+    counter.path = posixpath.join(folder, sources[0].name) if is_single else folder

@@ -1,4 +1,4 @@
-"""Calls to AWS. boto3 is imported here alone, and only once a call is made."""
+"""The client for AWS's APIs. Only this module imports boto3, and only on first use."""
 
 import functools
 import os
@@ -27,7 +27,7 @@ _TRIES = 8
 
 
 class AwsError(HiveError):
-    """AWS refused a call with `reason`, one of its codes, or did not answer."""
+    """AWS refused a call or did not answer it. `reason` is AWS's error code, if it gave one."""
 
     code = "aws"
 
@@ -41,22 +41,25 @@ class AwsError(HiveError):
 
     @property
     def is_missing(self) -> bool:
+        """Whether AWS does not know the resource that the call named."""
         return self.reason.endswith((".NotFound", ".Unknown"))
 
 
 class Identity(NamedTuple):
+    """The AWS account and principal that the credentials belong to."""
+
     account: str
     arn: str
 
 
 def is_configured() -> bool:
-    """Whether this user has set up AWS at all, which is known without importing boto3."""
+    """Return whether this user has set up AWS at all, without importing boto3."""
     names = ("AWS_REGION", "AWS_DEFAULT_REGION", "AWS_PROFILE", "AWS_CONFIG_FILE")
     return any(map(os.environ.get, names)) or (Path.home() / ".aws" / "config").exists()
 
 
 class Aws:
-    """One profile in one region. Calls are named as in an IAM policy: `ec2:RunInstances`."""
+    """A client for one profile and region. Actions have their IAM names: `ec2:RunInstances`."""
 
     def __init__(self, profile: str | None, region: str | None) -> None:
         import boto3
@@ -68,24 +71,26 @@ class Aws:
         self._clients: dict[str, Any] = {}
         shared = botocore.session.Session()
         shared.register_component("data_loader", _models())
-        with _translated("Signing in"):
+        with _translate_errors("Signing in"):
             self._session = boto3.Session(botocore_session=shared, profile_name=profile)
             self.region: str = region or os.environ.get("AWS_REGION") or self._session.region_name
 
     @functools.cached_property
     def identity(self) -> Identity:
+        """The caller's identity, which is fetched once."""
         answer = self.call("sts:GetCallerIdentity")
         return Identity(answer["Account"], answer["Arn"])
 
     def call(self, action: str, **parameters: Any) -> Json:
-        with _translated(action):
+        """Call an action and return its response, or raise AwsError."""
+        with _translate_errors(action):
             client, method = self._method(action)
             answer: Json = getattr(client, method)(**parameters)
             return answer
 
-    def every(self, action: str, key: str, **parameters: Any) -> list[Any]:
-        """The items under `key` on all pages of an answer."""
-        with _translated(action):
+    def list_all(self, action: str, key: str, **parameters: Any) -> list[Any]:
+        """Call an action, and return the items under `key` from all pages of its response."""
+        with _translate_errors(action):
             client, method = self._method(action)
             if client.can_paginate(method):
                 pages = client.get_paginator(method).paginate(**parameters)
@@ -108,11 +113,12 @@ class Aws:
         region, tries = ("us-east-1", 2) if service == "pricing" else (self.region, _TRIES)
         config = Config(connect_timeout=10, retries={"mode": "standard", "max_attempts": tries})
         client = self._session.client(service, region_name=region, config=config)
-        client.meta.events.register_first("needs-retry.ec2", _never_for_capacity)
+        client.meta.events.register_first("needs-retry.ec2", _skip_capacity_retry)
         return client
 
 
 def filters(values: Mapping[str, str | Sequence[str]]) -> list[Json]:
+    """Convert a mapping to the `Filters` parameter of a Describe call."""
     return [
         {"Name": name, "Values": [value] if isinstance(value, str) else list(value)}
         for name, value in values.items()
@@ -121,19 +127,19 @@ def filters(values: Mapping[str, str | Sequence[str]]) -> list[Json]:
 
 @functools.cache
 def _models() -> Any:
-    """Reading EC2's model takes a third of a second, so all sessions share one reader."""
+    """Return the loader that all sessions share, since EC2's model takes 0.3 seconds to read."""
     import botocore.loaders
 
     return botocore.loaders.create_loader()
 
 
-def _never_for_capacity(response: tuple[object, Json] | None, **_: object) -> bool | None:
-    """It comes as an HTTP 500, which botocore would repeat while another zone has room."""
+def _skip_capacity_retry(response: tuple[object, Json] | None, **_: object) -> bool | None:
+    """Stop botocore from retrying a capacity error, an HTTP 500, when another zone may do."""
     return False if response and response[1].get("Error", {}).get("Code") in CAPACITY else None
 
 
 @contextmanager
-def _translated(action: str) -> Iterator[None]:
+def _translate_errors(action: str) -> Iterator[None]:
     from botocore import exceptions
 
     try:
@@ -152,10 +158,10 @@ def _translated(action: str) -> Iterator[None]:
 
 def _refusal(action: str, response: Json) -> AwsError:
     reason = response["Error"].get("Code") or ""
-    said = (response["Error"].get("Message") or "").partition(" Encoded authorization")[0]
+    message = (response["Error"].get("Message") or "").partition(" Encoded authorization")[0]
     status = response["ResponseMetadata"]["HTTPStatusCode"]
     return AwsError(
-        f"AWS refused {action} ({reason}): {' '.join(said.split())}",
+        f"AWS refused {action} ({reason}): {' '.join(message.split())}",
         reason=reason,
         refused=status < 500 or reason in CAPACITY,
         remedy=remedy_for(reason, action),
@@ -163,6 +169,7 @@ def _refusal(action: str, response: Json) -> AwsError:
 
 
 def remedy_for(reason: str, action: str) -> str | None:
+    """Return the advice for one of AWS's error codes, if there is any."""
     if reason in QUOTA:
         return "Ask for more in AWS's Service Quotas console, or use another region."
     if reason in _DENIED:

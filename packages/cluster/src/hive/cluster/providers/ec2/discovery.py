@@ -23,6 +23,7 @@ log = logging.getLogger("hive")
 
 
 def discover(region: str | None) -> list[Ec2Spec]:
+    """Return a spec for each cluster in a region, in the default region, or in all regions."""
     if not region and not is_configured():
         return []
     if region != ALL_REGIONS:
@@ -30,13 +31,15 @@ def discover(region: str | None) -> list[Ec2Spec]:
         return _in_region(aws, aws.identity.account) if aws.region else []
     home = Aws(None, Aws(None, None).region or "us-east-1")
     account = home.identity.account
-    regions = [each["RegionName"] for each in home.every("ec2:DescribeRegions", "Regions")]
+    regions = [entry["RegionName"] for entry in home.list_all("ec2:DescribeRegions", "Regions")]
     with ThreadPoolExecutor(16) as pool:
-        found = pool.map(lambda name: _unless_denied(Aws(None, name), account), sorted(regions))
-        return [spec for specs in found for spec in specs]
+        by_region = pool.map(
+            lambda name: _in_region_or_warn(Aws(None, name), account), sorted(regions)
+        )
+        return [spec for specs in by_region for spec in specs]
 
 
-def _unless_denied(aws: Aws, account: str) -> list[Ec2Spec]:
+def _in_region_or_warn(aws: Aws, account: str) -> list[Ec2Spec]:
     try:
         return _in_region(aws, account)
     except AwsError as error:
@@ -47,7 +50,7 @@ def _unless_denied(aws: Aws, account: str) -> list[Ec2Spec]:
 def _in_region(aws: Aws, account: str) -> list[Ec2Spec]:
     common = {"provider": "ec2", "profile": aws.profile, "account": account, "region": aws.region}
     clusters = defaultdict[str, Json](lambda: common | {"instance_type": _UNKNOWN_TYPE})
-    for values in [*_remains(aws), *_with_nodes(aws)]:
+    for values in [*_from_leftovers(aws), *_from_instances(aws)]:
         clusters[values["name"]] |= values
     specs = []
     for name, values in clusters.items():
@@ -58,24 +61,26 @@ def _in_region(aws: Aws, account: str) -> list[Ec2Spec]:
     return specs
 
 
-def _remains(aws: Aws) -> Iterator[Json]:
-    """A cluster shows while anything of it is left, even after its nodes have ended."""
+def _from_leftovers(aws: Aws) -> Iterator[Json]:
+    """Yield the clusters that still have an address or a group, even if their nodes have ended."""
     tagged = filters({"tag-key": tags.CLUSTER})
-    for address in aws.every("ec2:DescribeAddresses", "Addresses", Filters=tagged):
+    for address in aws.list_all("ec2:DescribeAddresses", "Addresses", Filters=tagged):
         yield {"name": tags.of(address)[tags.CLUSTER]}
-    for group in aws.every("ec2:DescribeSecurityGroups", "SecurityGroups", Filters=tagged):
+    for group in aws.list_all("ec2:DescribeSecurityGroups", "SecurityGroups", Filters=tagged):
         yield {"name": tags.of(group)[tags.CLUSTER], "ssh_from": listed_networks(group)}
     named = filters({"group-name": f"*{EC2_CLUSTER_GROUP}"})
-    for group in aws.every("ec2:DescribeSecurityGroups", "SecurityGroups", Filters=named):
-        if found := _EC2_CLUSTER_GROUP.fullmatch(group["GroupName"]):
-            yield {"name": name_from(found[1]), "ec2_cluster": found[1]}
+    for group in aws.list_all("ec2:DescribeSecurityGroups", "SecurityGroups", Filters=named):
+        if match := _EC2_CLUSTER_GROUP.fullmatch(group["GroupName"]):
+            yield {"name": name_from(match[1]), "ec2_cluster": match[1]}
 
 
-def _with_nodes(aws: Aws) -> Iterator[Json]:
+def _from_instances(aws: Aws) -> Iterator[Json]:
     clusters = defaultdict(list)
-    for wanted in ({"tag-key": tags.CLUSTER}, {"tag:Name": "*node-cluster*-node*"}):
-        found = aws.every("ec2:DescribeInstances", "Reservations", Filters=filters(wanted))
-        for instance in in_reservations(found):
+    for criteria in ({"tag-key": tags.CLUSTER}, {"tag:Name": "*node-cluster*-node*"}):
+        reservations = aws.list_all(
+            "ec2:DescribeInstances", "Reservations", Filters=filters(criteria)
+        )
+        for instance in in_reservations(reservations):
             if instance.is_live and (name := _cluster_of(instance)):
                 clusters[name].append(instance)
     return (_values(name, instances) for name, instances in clusters.items())
@@ -87,7 +92,7 @@ def _cluster_of(instance: Instance) -> str | None:
 
 
 def _values(name: str, instances: list[Instance]) -> Json:
-    first = min(instances, key=lambda each: (each.is_copy, each.created_at))
+    first = min(instances, key=lambda instance: (instance.is_copy, instance.created_at))
     old_name = first.ec2_cluster_name
     return {
         "name": name,

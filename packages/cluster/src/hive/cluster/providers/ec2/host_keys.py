@@ -14,7 +14,7 @@ from datetime import UTC, datetime, timedelta
 from importlib import resources
 
 from hive.cluster.providers.ec2 import tags
-from hive.cluster.providers.ec2.instance_control import States
+from hive.cluster.providers.ec2.instance_control import InstanceControl
 from hive.cluster.providers.ec2.instances import Instance
 from hive.cluster.providers.ec2.lifetime import AFTER_BOOT
 from hive.cluster.remote import RETRY_S, on_each
@@ -37,29 +37,29 @@ def key_command() -> list[str]:
 
 
 def trust_own_keys(
-    nodes: Sequence[Node], instances: Iterable[Instance], states: States
+    nodes: Sequence[Node], instances: Iterable[Instance], control: InstanceControl
 ) -> list[Node]:
     """Tag each node that has only its launch key with its own, and return all the nodes.
 
     A node for which that fails is still usable, so it is named in a warning and raises no error.
     """
-    pending = {each.id: each for each in instances if each.trusts_launch_key}
+    pending = {instance.id: instance for instance in instances if instance.trusts_launch_key}
     keys: dict[str, str] = {}
 
     async def find_key(connection: Connection) -> None:
         node = connection.node
         key = await _read_key(connection, pending[node.id].created_at)
-        await _prove(connection, replace(node, host_key=key))
+        await _verify_login(connection, replace(node, host_key=key))
         keys[node.id] = key
 
     failures = on_each([node for node in nodes if node.id in pending], find_key)
     tagged: dict[str, str] = {}
     try:
         for instance_id, key in keys.items():
-            states.tag([instance_id], {tags.OWN_HOST_KEY: key})
+            control.tag([instance_id], {tags.OWN_HOST_KEY: key})
             tagged[instance_id] = key
         if tagged:
-            states.wait(tagged, lambda each: not each.trusts_launch_key)
+            control.wait(tagged, lambda instance: not instance.trusts_launch_key)
     except HiveError as error:
         failures |= {node: error for node in nodes if node.id in keys.keys() - tagged.keys()}
     if failures:
@@ -80,18 +80,18 @@ async def _read_key(connection: Connection, created_at: datetime) -> str:
         f"stat -c %Y {_KEY_FILE} && cat {_KEY_FILE}.pub",
         timeout=_TIMEOUT,
     )
-    if not (found := _DATED_KEY.match(answer.stdout.decode(errors="replace"))):
+    if not (match := _DATED_KEY.match(answer.stdout.decode(errors="replace"))):
         cause = answer.stderr.decode(errors="replace").strip().partition("\n")[0]
         raise HiveError(f"It has no ECDSA P-256 host key: {cause or 'the key is another kind'}.")
-    if datetime.fromtimestamp(int(found[1]), UTC) < created_at - _CLOCK_MARGIN:
+    if datetime.fromtimestamp(int(match[1]), UTC) < created_at - _CLOCK_MARGIN:
         raise HiveError(
             "Its /etc/ssh/ssh_host_ecdsa_key came with the AMI. Remove that file and its .pub."
         )
-    return found[2]
+    return match[2]
 
 
-async def _prove(connection: Connection, with_own_key: Node) -> None:
-    """Log in anew with the node's own key, after a reload if sshd does not serve it yet."""
+async def _verify_login(connection: Connection, with_own_key: Node) -> None:
+    """Verify a login with the node's own key, and reload sshd if it does not serve the key yet."""
     import tenacity
 
     try:

@@ -1,4 +1,4 @@
-"""The AMI that nodes boot from, with its login user and its disks."""
+"""Chooses the AMI that nodes boot from, and derives its login user and its disks."""
 
 from dataclasses import dataclass
 
@@ -16,32 +16,38 @@ _USERS = {"ubuntu": "ubuntu", "debian": "admin", "rocky": "rocky", "centos": "ce
 
 @dataclass(frozen=True)
 class Image:
+    """An AMI, as EC2 describes it."""
+
     fields: Json
 
     @property
     def id(self) -> str:
+        """The AMI's id, such as `ami-0123abcd`."""
         return str(self.fields["ImageId"])
 
     @property
     def name(self) -> str:
+        """The AMI's name, or its id if it has none."""
         return str(self.fields.get("Name") or self.id)
 
     @property
     def user(self) -> str:
+        """The login user, as guessed from the distribution in the AMI's name and description."""
         about = f"{self.name} {self.fields.get('Description', '')}".lower()
         return next((user for word, user in _USERS.items() if word in about), DEFAULT_USER)
 
     def disk_gb(self, spec: Ec2Spec) -> int:
-        least = self._disks().get(self.fields["RootDeviceName"], {}).get("VolumeSize", 1)
-        if spec.disk_gb and spec.disk_gb < least:
+        """Return the size of the root disk, or raise InputError if the spec's is too small."""
+        minimum = self._disks().get(self.fields["RootDeviceName"], {}).get("VolumeSize", 1)
+        if spec.disk_gb and spec.disk_gb < minimum:
             raise InputError(
                 f"A disk of {spec.disk_gb} GB is too small for {self.name}.",
-                remedy=f"Give it at least {least} GB.",
+                remedy=f"Give it at least {minimum} GB.",
             )
-        return spec.disk_gb or max(least, DEFAULT_DISK_GB)
+        return spec.disk_gb or max(minimum, DEFAULT_DISK_GB)
 
     def mappings(self, spec: Ec2Spec) -> list[Json]:
-        """Every disk is encrypted and goes with its node, whatever the AMI says."""
+        """Return the block device mappings, with every disk encrypted and deleted with its node."""
         root = {"VolumeSize": self.disk_gb(spec), "VolumeType": spec.disk_type}
         if spec.disk_iops:
             root["Iops"] = spec.disk_iops
@@ -53,16 +59,18 @@ class Image:
 
     def _disks(self) -> dict[str, Json]:
         mappings = self.fields.get("BlockDeviceMappings", ())
-        return {each["DeviceName"]: each["Ebs"] for each in mappings if "Ebs" in each}
+        return {mapping["DeviceName"]: mapping["Ebs"] for mapping in mappings if "Ebs" in mapping}
 
 
 def find_image(aws: Aws, image_id: str) -> Image | None:
-    wanted = filters({"image-id": image_id})
-    found = aws.every("ec2:DescribeImages", "Images", Filters=wanted, IncludeDeprecated=True)
-    return Image(found[0]) if found else None
+    """Return the AMI with this id, even if it is deprecated, or None if the region lacks it."""
+    by_id = filters({"image-id": image_id})
+    images = aws.list_all("ec2:DescribeImages", "Images", Filters=by_id, IncludeDeprecated=True)
+    return Image(images[0]) if images else None
 
 
 def choose_image(aws: Aws, ami: str | None, architecture: str) -> Image:
+    """Return the AMI that an id or SSM path names, by default the Deep Learning AMI."""
     ami = ami or DEEP_LEARNING_AMI.format(architecture)
     image_id = _parameter(aws, ami) if ami.startswith("/") else ami
     if not (image := find_image(aws, image_id)):

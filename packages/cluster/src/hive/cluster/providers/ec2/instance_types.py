@@ -1,4 +1,4 @@
-"""What an instance type has, and the network interfaces that make use of it."""
+"""Looks up the hardware of instance types, and lays out their network interfaces."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -12,39 +12,50 @@ _SHARED_BY = {32: 4}
 
 @dataclass(frozen=True)
 class Hardware:
+    """The hardware of an instance type, as EC2 describes it."""
+
     fields: Json
 
     @property
     def name(self) -> str:
+        """The type's name, such as `g5.xlarge`."""
         return str(self.fields["InstanceType"])
 
     @property
     def architecture(self) -> str:
+        """The CPU architecture, which the AMI must match."""
         supported = self.fields["ProcessorInfo"]["SupportedArchitectures"]
         return "arm64" if "arm64" in supported else "x86_64"
 
     @property
     def gpus(self) -> str | None:
+        """The number and model of its GPUs as text, or None if it has none."""
         gpus = self.fields.get("GpuInfo", {}).get("Gpus", ())
         return ", ".join(f"{gpu['Count']} {gpu['Name']}" for gpu in gpus) or None
 
     @property
     def has_instance_storage(self) -> bool:
+        """Whether it has local disks, which stopping erases."""
         return bool(self.fields.get("InstanceStorageSupported"))
 
     @property
     def fits_placement_group(self) -> bool:
+        """Whether it can be launched in a cluster placement group."""
         return "cluster" in self.fields.get("PlacementGroupInfo", {}).get("SupportedStrategies", ())
 
     @property
     def efa_cards(self) -> int:
+        """The number of EFA interfaces that it supports."""
         network = self.fields["NetworkInfo"]
         if not network.get("EfaSupported"):
             return 0
         return int(network.get("EfaInfo", {}).get("MaximumEfaInterfaces", 1))
 
     def interfaces(self, *, efa: bool) -> list[Json]:
-        """One on each card for EFA. Where one card has no EFA, that is the first."""
+        """Return its network interfaces: a single one, or one on each network card for EFA.
+
+        If one of the cards does not support EFA, it is the first.
+        """
         if not efa:
             return [{"DeviceIndex": 0}]
         cards = self.fields["NetworkInfo"].get("MaximumNetworkCards", 1)
@@ -61,10 +72,10 @@ class Hardware:
 
 
 def find_hardware(aws: Aws, names: Sequence[str]) -> list[Hardware]:
-    """Those of the types that the region has, in the order given."""
-    wanted = filters({"instance-type": names})
-    found = aws.every("ec2:DescribeInstanceTypes", "InstanceTypes", Filters=wanted)
-    known = {each["InstanceType"]: Hardware(each) for each in found}
+    """Return the hardware of the types in the given order, or raise if the region lacks one."""
+    by_name = filters({"instance-type": names})
+    descriptions = aws.list_all("ec2:DescribeInstanceTypes", "InstanceTypes", Filters=by_name)
+    known = {fields["InstanceType"]: Hardware(fields) for fields in descriptions}
     if missing := [name for name in names if name not in known]:
         raise InputError(
             f"{aws.region} has no instance type {missing[0]}.",

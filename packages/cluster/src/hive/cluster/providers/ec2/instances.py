@@ -1,4 +1,4 @@
-"""An instance as EC2 describes it, read in hive's terms."""
+"""Interprets EC2's description of an instance, and decides which instance holds each rank."""
 
 import re
 from collections.abc import Iterable
@@ -14,6 +14,8 @@ TERMINATED = "terminated"
 
 
 class Instance:
+    """An EC2 instance, with the values of hive's tags."""
+
     def __init__(self, fields: Json) -> None:
         self.fields = fields
         self.tags = tags.of(fields)
@@ -30,11 +32,12 @@ class Instance:
         self.reach = self.tags.get(tags.REACH)
         self.host_key = self.tags.get(tags.OWN_HOST_KEY) or self.tags.get(tags.HOST_KEY)
         self.is_spot = fields.get("InstanceLifecycle") == "spot"
-        self.expires_at = tags.parse_moment(self.tags.get(tags.EXPIRES_AT))
+        self.expires_at = tags.parse_timestamp(self.tags.get(tags.EXPIRES_AT))
         self.hourly_price = tags.parse_number(self.tags.get(tags.HOURLY_PRICE))
 
     @property
     def is_live(self) -> bool:
+        """Whether it is neither shutting down nor terminated."""
         return self.state not in ("shutting-down", TERMINATED)
 
     @property
@@ -44,7 +47,7 @@ class Instance:
 
     @property
     def is_from_up(self) -> bool:
-        """A copy that someone made in the console has the same tags, but not such a token."""
+        """Whether hive launched it. A copy made in the console has the tags, but not the token."""
         return str(self.fields.get("ClientToken")).startswith(TOKEN_PREFIX)
 
     @property
@@ -54,16 +57,17 @@ class Instance:
 
     @property
     def ec2_cluster_name(self) -> re.Match[str] | None:
-        """The parts of its name, if ec2-cluster launched it."""
+        """The parts of its name, if ec2-cluster launched it, and otherwise None."""
         if tags.CLUSTER in self.tags:
             return None
         return EC2_CLUSTER_NODE.fullmatch(self.tags.get("Name", ""))
 
     @property
     def rank(self) -> int | None:
-        """A call tags all its instances alike, so the launch index picks from its ranks.
+        """Its rank, or None for a copy, which is never treated as a node.
 
-        A copy has no rank, so it is never taken for a node.
+        One call gives all its instances the same tags, so the launch index selects one of the
+        tagged ranks.
         """
         if self.is_copy:
             return None
@@ -75,24 +79,32 @@ class Instance:
 
     @property
     def primary_interface(self) -> Json:
+        """Its first network interface, or an empty mapping if it has none."""
+
         def is_primary(attachment: Json) -> bool:
             return not (attachment.get("DeviceIndex") or attachment.get("NetworkCardIndex"))
 
-        return next((each for each in self.interfaces if is_primary(each["Attachment"])), {})
+        return next(
+            (interface for interface in self.interfaces if is_primary(interface["Attachment"])), {}
+        )
 
     @property
     def created_at(self) -> datetime:
-        """By EC2's clock. Its launch time moves with each start, and this does not."""
+        """The time of its first launch by EC2's clock. Unlike `LaunchTime`, a start leaves it."""
         attachment = self.primary_interface.get("Attachment", {})
-        moment: datetime = attachment.get("AttachTime") or self.fields["LaunchTime"]
-        return moment
+        timestamp: datetime = attachment.get("AttachTime") or self.fields["LaunchTime"]
+        return timestamp
 
     @property
     def has_efa(self) -> bool:
-        return any(each.get("InterfaceType", "").startswith("efa") for each in self.interfaces)
+        """Whether it was launched with an EFA interface."""
+        return any(
+            interface.get("InterfaceType", "").startswith("efa") for interface in self.interfaces
+        )
 
     @property
     def hours_run(self) -> float:
+        """The hours for which it has run, over all its starts."""
         earlier = tags.parse_number(self.tags.get(tags.EARLIER_HOURS)) or 0.0
         latest: timedelta = self._ran_until() - self.fields["LaunchTime"]
         return earlier + max(latest / timedelta(hours=1), 0.0)
@@ -108,24 +120,27 @@ class Instance:
 
 
 def in_reservations(reservations: Iterable[Json]) -> list[Instance]:
-    return [Instance(fields) for each in reservations for fields in each["Instances"]]
+    """Return the instances in the `Reservations` of a DescribeInstances response."""
+    return [Instance(fields) for reservation in reservations for fields in reservation["Instances"]]
 
 
 def by_rank(instances: Iterable[Instance]) -> dict[int, Instance]:
-    """The live instance of each rank. Of two, every launcher agrees that the earlier holds it."""
-    holders: dict[int, Instance] = {}
-    for instance in sorted(instances, key=_seniority):
+    """Return the live instance of each rank. Of two, every launcher picks the older one."""
+    ranked: dict[int, Instance] = {}
+    for instance in sorted(instances, key=_age_order):
         if instance.is_live and instance.rank is not None:
-            holders.setdefault(instance.rank, instance)
-    return dict(sorted(holders.items()))
+            ranked.setdefault(instance.rank, instance)
+    return dict(sorted(ranked.items()))
 
 
 def duplicates(instances: list[Instance]) -> list[Instance]:
-    """The live instances whose rank an earlier one holds."""
-    holders = by_rank(instances)
-    ranked = (each for each in instances if each.is_live and each.rank is not None)
-    return [each for each in ranked if each not in holders.values()]
+    """Return the live instances whose rank an older instance already holds."""
+    ranked = by_rank(instances)
+    candidates = (
+        instance for instance in instances if instance.is_live and instance.rank is not None
+    )
+    return [instance for instance in candidates if instance not in ranked.values()]
 
 
-def _seniority(instance: Instance) -> tuple[datetime, str, str]:
+def _age_order(instance: Instance) -> tuple[datetime, str, str]:
     return instance.created_at, instance.tags.get(tags.ATTEMPT, ""), instance.id

@@ -1,4 +1,4 @@
-"""The parameters of one RunInstances call."""
+"""Builds the parameters of one RunInstances call."""
 
 import json
 from collections.abc import Sequence
@@ -7,11 +7,11 @@ from datetime import datetime
 
 from hive.cluster import ssh_keys
 from hive.cluster.providers.ec2 import tags
-from hive.cluster.providers.ec2.attempt import Attempt
+from hive.cluster.providers.ec2.attempt import LaunchAttempt
 from hive.cluster.providers.ec2.aws import Json
 from hive.cluster.providers.ec2.host_keys import key_command
 from hive.cluster.providers.ec2.lifetime import timer_command
-from hive.cluster.providers.ec2.login_keys import Login
+from hive.cluster.providers.ec2.login_keys import LoginKey
 from hive.cluster.providers.ec2.offers import Offer
 from hive.cluster.providers.ec2.spec import Ec2Spec
 from hive.cluster.spec import format_limit
@@ -21,17 +21,20 @@ MAX_USER_DATA_BYTES = 16 * 1024
 
 
 @dataclass(frozen=True, kw_only=True)
-class Request:
+class LaunchRequest:
+    """A request for one instance for each of `ranks`, all from the same offer."""
+
     spec: Ec2Spec
     offer: Offer
     ranks: Sequence[int]
     groups: Sequence[str]
-    attempt: Attempt
-    login: Login
+    attempt: LaunchAttempt
+    login: LoginKey
     deadline: datetime | None
     hourly_price: float | None
 
     def parameters(self) -> Json:
+        """Return the parameters of the call, with a new host key for the first login."""
         host_key = ssh_keys.new_key_pair()
         profile = self.spec.instance_profile
         parameters = {
@@ -76,7 +79,7 @@ class Request:
         return {"CapacityReservationSpecification": target, "InstanceMarketOptions": market}
 
     def _user_data(self, host_key: ssh_keys.KeyPair) -> str:
-        """JSON is YAML, and leaves no doubt about quoting."""
+        """Return the cloud-init config as JSON, which is valid YAML with unambiguous quoting."""
         config = {
             # Some images keep the host keys that they came with, which are no node's own.
             "ssh_deletekeys": True,
@@ -94,18 +97,18 @@ class Request:
 
     def _tags(self, host_key: ssh_keys.KeyPair) -> list[Json]:
         price = self.hourly_price
-        about = {
+        values = {
             tags.RANKS: tags.format_ranks(self.ranks),
             tags.USER: self.spec.user or self.offer.image.user,
             tags.HOST_KEY: host_key.public,
             tags.LOGIN_KEY: self.login.fingerprint,
             tags.LIFETIME: format_limit(self.spec.max_lifetime),
-            tags.EXPIRES_AT: tags.format_moment(self.deadline),
+            tags.EXPIRES_AT: tags.format_timestamp(self.deadline),
             tags.HOURLY_PRICE: None if price is None else f"{price:f}",
             tags.REACH: self.offer.reach,
             tags.JUMP: self.spec.jump,
             tags.EC2_CLUSTER: self.spec.ec2_cluster,
         }
         others = ["volume", "network-interface", *["spot-instances-request"] * self.offer.spot]
-        known = {key: value for key, value in about.items() if value}
+        known = {key: value for key, value in values.items() if value}
         return [self.attempt.tags_for("instance", known), *map(self.attempt.tags_for, others)]

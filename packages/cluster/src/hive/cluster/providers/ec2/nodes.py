@@ -1,4 +1,4 @@
-"""Instances as nodes of the inventory."""
+"""Converts EC2 instances to nodes of the inventory."""
 
 from collections.abc import Mapping
 
@@ -12,10 +12,11 @@ from hive.cluster.settings import settings
 from hive.core import Node
 
 
-def as_nodes(aws: Aws, spec: Ec2Spec, holders: Mapping[int, Instance]) -> list[Node]:
+def as_nodes(aws: Aws, spec: Ec2Spec, ranked: Mapping[int, Instance]) -> list[Node]:
+    """Return a node for each rank, with the address, jump host, user and key that reach it."""
     port = settings().ssh_port
-    users = _users(aws, spec, holders)
-    keys = {login: find_key(*login) for login in map(_login, holders.values())}
+    users = _users(aws, spec, ranked)
+    keys = {login: find_key(*login) for login in map(_login, ranked.values())}
     return [
         Node(
             name=f"{spec.name}-{rank}",
@@ -34,7 +35,7 @@ def as_nodes(aws: Aws, spec: Ec2Spec, holders: Mapping[int, Instance]) -> list[N
             expires_at=instance.expires_at,
             hourly_price=instance.hourly_price,
         )
-        for rank, instance in holders.items()
+        for rank, instance in ranked.items()
     ]
 
 
@@ -56,8 +57,8 @@ def _login(instance: Instance) -> tuple[str | None, str | None]:
     return instance.tags.get(tags.LOGIN_KEY), instance.fields.get("KeyName")
 
 
-def _users(aws: Aws, spec: Ec2Spec, holders: Mapping[int, Instance]) -> dict[str, str]:
-    """ec2-cluster does not tag the login, so without its file only the AMI tells."""
-    unknown = {each.image_id for each in holders.values() if tags.USER not in each.tags}
-    found = {ami: images.find_image(aws, ami) for ami in unknown if not spec.user}
-    return {ami: image.user if image else images.DEFAULT_USER for ami, image in found.items()}
+def _users(aws: Aws, spec: Ec2Spec, ranked: Mapping[int, Instance]) -> dict[str, str]:
+    """Guess each AMI's login user, for the instances of ec2-cluster, which does not tag it."""
+    unknown = {instance.image_id for instance in ranked.values() if tags.USER not in instance.tags}
+    by_id = {ami: images.find_image(aws, ami) for ami in unknown if not spec.user}
+    return {ami: image.user if image else images.DEFAULT_USER for ami, image in by_id.items()}

@@ -1,4 +1,4 @@
-"""The ways in which a spec can be met, in the order in which they are tried."""
+"""Lists the combinations of market, instance type and zone that meet a spec, best first."""
 
 import functools
 import itertools
@@ -18,6 +18,8 @@ from hive.core import InputError
 
 @dataclass(frozen=True, kw_only=True)
 class Offer:
+    """One way to launch a cluster's nodes: an instance type in a subnet, spot or on demand."""
+
     hardware: Hardware
     image: Image
     disk_gb: int
@@ -31,15 +33,17 @@ class Offer:
 
     @property
     def zone(self) -> str:
+        """The availability zone of the subnet."""
         return str(self.subnet["AvailabilityZone"])
 
     @property
     def needs_elastic_ip(self) -> bool:
-        """EC2 gives no public address to a node with several interfaces."""
+        """Whether it needs an Elastic IP, as a public node with several interfaces does."""
         return self.public and len(self.hardware.interfaces(efa=self.efa)) > 1
 
     @property
     def reach(self) -> str:
+        """How the nodes are reached, as the value of the `hive:reach` tag."""
         if self.needs_elastic_ip:
             return tags.THROUGH_HEAD
         return tags.PUBLIC if self.public else tags.PRIVATE
@@ -49,39 +53,43 @@ class Offer:
 
 
 @dataclass
-class Market:
+class OfferCatalog:
+    """Finds the offers for a spec, and caches them."""
+
     aws: Aws
     spec: Ec2Spec
     own_placement_group: str
     _offers: dict[str | None, list[Offer]] = field(default_factory=dict)
 
     def offers(self, sibling: Instance | None) -> list[Offer]:
-        """New nodes are like their `sibling`, if they have one, and beside it."""
+        """Return the offers in order. With a `sibling`, they match its type and its subnet."""
         key = sibling.id if sibling else None
         if key not in self._offers:
-            search = _Search(self.aws, self.spec, sibling, self.own_placement_group)
+            search = _OfferSearch(self.aws, self.spec, sibling, self.own_placement_group)
             self._offers[key] = search.offers()
         return self._offers[key]
 
 
 @dataclass
-class _Search:
+class _OfferSearch:
     aws: Aws
     spec: Ec2Spec
     sibling: Instance | None
     own_placement_group: str
 
     def offers(self) -> list[Offer]:
-        """Spot before on-demand, and for each the types in order, and for each the zones."""
+        """Return spot offers before on-demand ones, each ordered by type and then by zone."""
         hardware = find_hardware(self.aws, self._types())
         subnets = self._subnets()
         offered = self._offered(hardware)
-        images = {kind: self._image(kind) for kind in {each.architecture for each in hardware}}
+        images = {
+            kind: self._image(kind) for kind in {candidate.architecture for candidate in hardware}
+        }
         markets = [True, False] if self.spec.spot == "prefer" else [bool(self.spec.spot)]
         offers = [
-            self._offer(each, images[each.architecture], subnet, spot=spot)
-            for spot, each, subnet in itertools.product(markets, hardware, subnets)
-            if (each.name, subnet["AvailabilityZone"]) in offered
+            self._offer(candidate, images[candidate.architecture], subnet, spot=spot)
+            for spot, candidate, subnet in itertools.product(markets, hardware, subnets)
+            if (candidate.name, subnet["AvailabilityZone"]) in offered
         ]
         if not offers:
             zones = ", ".join(dict.fromkeys(subnet["AvailabilityZone"] for subnet in subnets))
@@ -124,16 +132,16 @@ class _Search:
         return [reserved]
 
     def _offered(self, hardware: Sequence[Hardware]) -> set[tuple[str, str]]:
-        found = self.aws.every(
+        offerings = self.aws.list_all(
             "ec2:DescribeInstanceTypeOfferings",
             "InstanceTypeOfferings",
             LocationType="availability-zone",
-            Filters=filters({"instance-type": [each.name for each in hardware]}),
+            Filters=filters({"instance-type": [candidate.name for candidate in hardware]}),
         )
-        return {(each["InstanceType"], each["Location"]) for each in found}
+        return {(offering["InstanceType"], offering["Location"]) for offering in offerings}
 
     def _image(self, architecture: str) -> Image:
-        """The default AMI moves every week, and a cluster should keep to one driver."""
+        """Prefer the sibling's AMI: the default changes weekly, and a cluster needs one driver."""
         pinned = (self.spec.ami or "").startswith("ami-")
         if self.sibling and not pinned and (same := find_image(self.aws, self.sibling.image_id)):
             return same

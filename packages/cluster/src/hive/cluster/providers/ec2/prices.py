@@ -1,4 +1,4 @@
-"""What a node costs an hour, in US dollars. None is unknown, which never stops a launch."""
+"""Looks up hourly prices in US dollars. An unknown price is None, and never stops a launch."""
 
 import json
 from contextlib import suppress
@@ -9,20 +9,24 @@ from hive.cluster.providers.ec2.offers import Offer
 
 
 class Prices:
+    """The prices in one region, with a cache of the on-demand ones."""
+
     def __init__(self, aws: Aws) -> None:
         self._aws = aws
         self._on_demand: dict[str, float | None] = {}
 
     def of(self, offer: Offer) -> float | None:
+        """Return the current hourly price of one node of an offer."""
         if offer.reservation and offer.reservation.is_block:
             return 0.0
         return self._spot(offer) if offer.spot else self.on_demand(offer.hardware.name)
 
     def at_most(self, offer: Offer) -> float | None:
-        """A spot price moves, but never above the on-demand price."""
+        """Return the highest hourly price of an offer. For spot, that is the on-demand price."""
         return self.on_demand(offer.hardware.name) if offer.spot else self.of(offer)
 
     def on_demand(self, instance_type: str) -> float | None:
+        """Return the on-demand hourly price of an instance type."""
         if instance_type not in self._on_demand:
             self._on_demand[instance_type] = None
             with suppress(AwsError, LookupError, ValueError):
@@ -39,7 +43,7 @@ class Prices:
             "capacitystatus": "Used",
         }
         wanted = [{"Type": "TERM_MATCH", "Field": key, "Value": terms[key]} for key in terms]
-        products = self._aws.every(
+        products = self._aws.list_all(
             "pricing:GetProducts", "PriceList", ServiceCode="AmazonEC2", Filters=wanted
         )
         prices = (
@@ -53,7 +57,7 @@ class Prices:
 
     def _spot(self, offer: Offer) -> float | None:
         with suppress(AwsError):
-            history = self._aws.every(
+            history = self._aws.list_all(
                 "ec2:DescribeSpotPriceHistory",
                 "SpotPriceHistory",
                 InstanceTypes=[offer.hardware.name],

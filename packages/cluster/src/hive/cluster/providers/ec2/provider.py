@@ -1,4 +1,4 @@
-"""The `ec2` provider."""
+"""The `ec2` provider, which ties the modules of this package together."""
 
 import functools
 import logging
@@ -9,20 +9,20 @@ from datetime import datetime
 from hive.cluster import cache
 from hive.cluster.plan import PENDING, SPOT, Plan, Quote, Status
 from hive.cluster.providers.ec2 import discovery, elastic_ip, security_group, tags
-from hive.cluster.providers.ec2.attempt import Attempt
+from hive.cluster.providers.ec2.attempt import LaunchAttempt
 from hive.cluster.providers.ec2.aws import Aws
 from hive.cluster.providers.ec2.host_keys import trust_own_keys
-from hive.cluster.providers.ec2.instance_control import States
+from hive.cluster.providers.ec2.instance_control import InstanceControl
 from hive.cluster.providers.ec2.instance_types import find_hardware
 from hive.cluster.providers.ec2.instances import Instance, by_rank, duplicates
 from hive.cluster.providers.ec2.launcher import Launcher
-from hive.cluster.providers.ec2.lifetime import Timers, noted_lifetime
+from hive.cluster.providers.ec2.lifetime import LifetimeTimers, tagged_lifetime
 from hive.cluster.providers.ec2.login_keys import login_for_new_nodes
 from hive.cluster.providers.ec2.nodes import as_nodes
-from hive.cluster.providers.ec2.offers import Market
+from hive.cluster.providers.ec2.offers import OfferCatalog
 from hive.cluster.providers.ec2.prices import Prices
-from hive.cluster.providers.ec2.quotes import Estimate, storage_warnings
-from hive.cluster.providers.ec2.resources import Resources
+from hive.cluster.providers.ec2.quotes import QuoteBuilder, storage_warnings
+from hive.cluster.providers.ec2.resources import ClusterResources
 from hive.cluster.providers.ec2.spec import Ec2Spec
 from hive.cluster.providers.ec2.teardown import Teardown
 from hive.cluster.providers.interface import Provider
@@ -32,6 +32,8 @@ log = logging.getLogger("hive")
 
 
 class Ec2Provider(Provider[Ec2Spec]):
+    """Manages one cluster of EC2 instances."""
+
     spec_model = Ec2Spec
     shutdown = "sudo -n shutdown -h now"
     shutdown_check = "sudo -n true"
@@ -39,33 +41,37 @@ class Ec2Provider(Provider[Ec2Spec]):
 
     def __init__(self, spec: Ec2Spec) -> None:
         super().__init__(spec)
-        self._attempt: Attempt | None = None
+        self._attempt: LaunchAttempt | None = None
         self._started = False
 
     @classmethod
     def discover(cls, region: str | None = None) -> list[Ec2Spec]:
+        """Return a spec for each cluster whose tags are found in the region."""
         return discovery.discover(region)
 
     def nodes(self) -> list[Node]:
-        holders = self._holders()
-        return as_nodes(self._aws, self.spec, holders)
+        """Return a node for each rank that has a live instance."""
+        ranked = self._instances_by_rank()
+        return as_nodes(self._aws, self.spec, ranked)
 
     def status(self) -> Status:
-        live = (each for each in self._resources.instances() if each.is_live)
-        instances = [each for each in live if not each.is_copy]
+        """Return the owner from the tags, and the cost from the instances' running time."""
+        live = (instance for instance in self._resources.instances() if instance.is_live)
+        instances = [instance for instance in live if not instance.is_copy]
         group = security_group.own_group(self._resources.security_groups())
-        tags.refuse_newer(filter(None, [group]))
-        first = tags.of(group or (instances[0].fields if instances else {}))
-        owner = first.get(tags.OWNER)
+        tags.check_version(filter(None, [group]))
+        owner_tags = tags.of(group or (instances[0].fields if instances else {}))
+        owner = owner_tags.get(tags.OWNER)
         return Status(
             owner=owner,
-            mine=owner in (None, self._me),
-            created_at=min((each.created_at for each in instances), default=None),
+            mine=owner in (None, self._current_owner),
+            created_at=min((instance.created_at for instance in instances), default=None),
             cost=self._cost_of(instances),
         )
 
     def check(self) -> None:
-        for instance in self._holders().values():
+        """Check that the spec lists the type of every existing instance."""
+        for instance in self._instances_by_rank().values():
             if instance.type not in self.spec.instance_type:
                 raise InputError(
                     f"{self.spec.name} is up on {instance.type}, which the spec does not list.",
@@ -73,87 +79,99 @@ class Ec2Provider(Provider[Ec2Spec]):
                 )
 
     def quote(self, plan: Plan) -> Quote:
-        holders = self._holders()
-        estimate = Estimate(
-            spec=self.spec, plan=plan, holders=holders, market=self._market, prices=self._prices
+        """Return the price of the plan, with what it would launch."""
+        ranked = self._instances_by_rank()
+        builder = QuoteBuilder(
+            spec=self.spec, plan=plan, ranked=ranked, catalog=self._catalog, prices=self._prices
         )
-        return estimate.quote(self._ssh_from(holders) if plan.launch else None)
+        return builder.quote(self._ssh_from(ranked) if plan.launch else None)
 
     def launch(self, ranks: Sequence[int], undo: ExitStack) -> list[Node]:
-        self._ssh_from(
-            self._holders()
-        )  # It may fail, and should do so before anything is paid for.
-        attempt = self._begin(undo)
+        """Launch an instance for each rank, with the groups and the address that they need."""
+        # Finding the allowed addresses may fail, and should do so before anything is paid for.
+        self._ssh_from(self._instances_by_rank())
+        attempt = self._current_attempt(undo)
         Launcher(
             spec=self.spec,
             attempt=attempt,
-            market=self._market,
+            catalog=self._catalog,
             prices=self._prices,
             login=login_for_new_nodes(),
-            states=self._states,
-            report=self._tell,
+            control=self._control,
+            report=self._report,
         ).fill(ranks)
-        return [node for node in self.nodes() if node.id in attempt.made]
+        return [node for node in self.nodes() if node.id in attempt.created_ids]
 
     def start(self, nodes: Sequence[Node], undo: ExitStack) -> None:
+        """Allow SSH from this machine's current address, and start the instances."""
         ids = {node.id for node in nodes}
-        self._access.let_this_machine_in()
-        undo.callback(self._states.stop, ids)
+        self._access.allow_this_machine()
+        undo.callback(self._control.stop, ids)
         self._started = True
-        self._states.start(ids, self.spec.timeout)
+        self._control.start(ids, self.spec.timeout)
 
     def settle(self, undo: ExitStack) -> None:
-        holders = self._only_holders()
-        if holders:
-            self._access.apply(next(iter(holders.values())))
-        if (head := holders.get(0)) and head.reach == tags.THROUGH_HEAD:
-            elastic_ip.attach(self._begin(undo), head)
-            self._states.wait([head.id], lambda each: bool(each.public_address))
+        """Remove duplicate instances, and update the SSH rules, the Elastic IP and the tags."""
+        ranked = self._reconcile_instances()
+        if ranked:
+            self._access.apply(next(iter(ranked.values())))
+        if (head := ranked.get(0)) and head.reach == tags.THROUGH_HEAD:
+            elastic_ip.attach(self._current_attempt(undo), head)
+            self._control.wait([head.id], lambda current: bool(current.public_address))
         else:
             elastic_ip.release_unused(self._aws, self._resources.addresses())
-        for rank, instance in holders.items():
+        for rank, instance in ranked.items():
             if instance.tags.get("Name") == self.spec.name:
-                self._states.tag([instance.id], {"Name": f"{self.spec.name}-{rank}"})
-        self._timers.note_lifetime(holders.values(), self.spec.max_lifetime)
+                self._control.tag([instance.id], {"Name": f"{self.spec.name}-{rank}"})
+        self._timers.tag_lifetime(ranked.values(), self.spec.max_lifetime)
         self._attempt = None
 
     def replace_host_keys(self, nodes: Sequence[Node]) -> list[Node]:
-        return trust_own_keys(nodes, self._holders().values(), self._states)
+        """Switch each node from the host key in its user data to one that it generated itself."""
+        return trust_own_keys(nodes, self._instances_by_rank().values(), self._control)
 
     def prepare(self, nodes: Sequence[Node]) -> None:
+        """Confirm or renew each node's timer, and let the nodes log in to each other."""
         started, self._started = self._started, False
-        lifetime = noted_lifetime(self._holders().values(), otherwise=self.spec.max_lifetime)
+        lifetime = tagged_lifetime(
+            self._instances_by_rank().values(), otherwise=self.spec.max_lifetime
+        )
         self._timers.confirm(nodes, lifetime, renew=started)
         super().prepare(nodes)
 
     def extend(self, nodes: Sequence[Node], deadline: datetime | None) -> None:
-        self._access.let_this_machine_in()
+        """Move the nodes' timers and their tags to the new deadline."""
+        self._access.allow_this_machine()
         self._timers.move(nodes, deadline)
 
     def check_stop(self, nodes: Sequence[Node]) -> list[str]:
+        """Refuse spot instances, and warn about instance storage."""
         if spot := fold_names(node.name for node in nodes if SPOT in node.labels):
             raise RefusedError(
                 f"{spot}: a spot instance cannot be stopped.",
                 remedy=f"Fetch your files, and run `hive cluster down {self.spec.name}`.",
             )
-        types = sorted({each.type for each in self._holders().values()})
+        types = sorted({instance.type for instance in self._instances_by_rank().values()})
         return storage_warnings(find_hardware(self._aws, types)) if types else []
 
     def stop(self, nodes: Sequence[Node]) -> None:
-        self._only_holders()
-        self._states.stop({node.id for node in nodes})
+        """Stop the instances, after terminating any duplicates."""
+        self._reconcile_instances()
+        self._control.stop({node.id for node in nodes})
 
     def remove(self, nodes: Sequence[Node]) -> None:
-        self._states.terminate({node.id for node in nodes})
+        """Terminate the instances."""
+        self._control.terminate({node.id for node in nodes})
 
     def destroy(self) -> None:
+        """Remove every resource of the cluster."""
         entry = cache.read(self.spec.name)
         killed_early = entry is not None and not entry.nodes
-        Teardown(self._resources, self._tell, patient=killed_early).run()
+        Teardown(self._resources, self._report, expect_more=killed_early).run()
 
     @functools.cached_property
     def _aws(self) -> Aws:
-        """Also completes the spec, so that later commands look in the same place."""
+        """The client. Creating it completes the spec, so later commands look in the same place."""
         aws = Aws(self.spec.profile, self.spec.region)
         if not aws.region:
             raise InputError(
@@ -170,16 +188,16 @@ class Ec2Provider(Provider[Ec2Spec]):
         return aws
 
     @functools.cached_property
-    def _resources(self) -> Resources:
-        return Resources(self._aws, self.spec.name, self.spec.ec2_cluster)
+    def _resources(self) -> ClusterResources:
+        return ClusterResources(self._aws, self.spec.name, self.spec.ec2_cluster)
 
     @functools.cached_property
-    def _states(self) -> States:
-        return States(self._resources, self._tell)
+    def _control(self) -> InstanceControl:
+        return InstanceControl(self._resources, self._report)
 
     @functools.cached_property
-    def _market(self) -> Market:
-        return Market(self._aws, self.spec, self._resources.group_name)
+    def _catalog(self) -> OfferCatalog:
+        return OfferCatalog(self._aws, self.spec, self._resources.group_name)
 
     @functools.cached_property
     def _prices(self) -> Prices:
@@ -190,45 +208,54 @@ class Ec2Provider(Provider[Ec2Spec]):
         return security_group.SshAccess(self._resources, self.spec)
 
     @property
-    def _timers(self) -> Timers:
-        return Timers(self._states)
+    def _timers(self) -> LifetimeTimers:
+        return LifetimeTimers(self._control)
 
     @property
-    def _me(self) -> str:
+    def _current_owner(self) -> str:
         return tags.owner_name(self._aws.identity.arn)
 
-    def _tell(self, text: str) -> None:
+    def _report(self, text: str) -> None:
         self.report(text)
 
-    def _holders(self) -> dict[int, Instance]:
+    def _instances_by_rank(self) -> dict[int, Instance]:
         return by_rank(self._resources.instances())
 
-    def _only_holders(self) -> dict[int, Instance]:
-        """The holder of each rank once none is pending, after ending any second one."""
-        seen = self._resources.instances()
-        if copies := [each.id for each in seen if each.is_live and each.is_copy]:
+    def _reconcile_instances(self) -> dict[int, Instance]:
+        """Terminate duplicates, wait for pending instances, and return the instances by rank."""
+        instances = self._resources.instances()
+        if copies := [
+            instance.id for instance in instances if instance.is_live and instance.is_copy
+        ]:
             log.warning(
                 "%s: tagged as a node of %s, but not one.", ", ".join(copies), self.spec.name
             )
-        if surplus := [each.id for each in duplicates(seen) if each.is_from_up]:
-            log.warning("Ending %s, which another `up` launched twice over.", ", ".join(surplus))
-            self._states.terminate(surplus)
-        if pending := [each.id for each in by_rank(seen).values() if each.state == PENDING]:
-            seen = self._states.wait(pending, lambda each: each.state != PENDING)
-        return by_rank(seen)
+        if surplus := [instance.id for instance in duplicates(instances) if instance.is_from_up]:
+            log.warning(
+                "Ending %s, which another `up` launched for a rank that was already filled.",
+                ", ".join(surplus),
+            )
+            self._control.terminate(surplus)
+        if pending := [
+            instance.id for instance in by_rank(instances).values() if instance.state == PENDING
+        ]:
+            instances = self._control.wait(pending, lambda instance: instance.state != PENDING)
+        return by_rank(instances)
 
-    def _begin(self, undo: ExitStack) -> Attempt:
+    def _current_attempt(self, undo: ExitStack) -> LaunchAttempt:
         if not self._attempt:
-            owner = self.status().owner or self._me
-            made = self._attempt = Attempt(self._resources, owner=owner, extra_tags=self.spec.tags)
-            undo.push(lambda _, cause, __: made.roll_back(self._tell, cause))
+            owner = self.status().owner or self._current_owner
+            attempt = self._attempt = LaunchAttempt(
+                self._resources, owner=owner, extra_tags=self.spec.tags
+            )
+            undo.push(lambda _, cause, __: attempt.roll_back(self._report, cause))
             undo.callback(setattr, self, "_attempt", None)
         return self._attempt
 
-    def _ssh_from(self, holders: Mapping[int, Instance]) -> Sequence[str]:
-        if sibling := next(iter(holders.values()), None):
+    def _ssh_from(self, ranked: Mapping[int, Instance]) -> Sequence[str]:
+        if sibling := next(iter(ranked.values()), None):
             return self._access.networks(reach=sibling.reach, vpc=sibling.fields["VpcId"])
-        offer = self._market.offers(None)[0]
+        offer = self._catalog.offers(None)[0]
         return self._access.networks(reach=offer.reach, vpc=offer.subnet["VpcId"])
 
     def _cost_of(self, instances: Sequence[Instance]) -> float | None:

@@ -1,4 +1,4 @@
-"""What a plan will launch and cost, to be shown before anything is paid for."""
+"""Works out what a plan will launch and cost, to be shown before anything is paid for."""
 
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
@@ -7,8 +7,8 @@ from datetime import UTC, datetime, timedelta
 from hive.cluster.plan import Plan, Quote
 from hive.cluster.providers.ec2.instance_types import Hardware, find_hardware
 from hive.cluster.providers.ec2.instances import Instance
-from hive.cluster.providers.ec2.lifetime import deadline_for, noted_lifetime
-from hive.cluster.providers.ec2.offers import Market, Offer
+from hive.cluster.providers.ec2.lifetime import deadline_for, tagged_lifetime
+from hive.cluster.providers.ec2.offers import Offer, OfferCatalog
 from hive.cluster.providers.ec2.prices import Prices
 from hive.cluster.providers.ec2.spec import Ec2Spec
 from hive.cluster.spec import format_limit
@@ -16,32 +16,37 @@ from hive.core import format_duration, format_time
 
 
 def storage_warnings(hardware: Iterable[Hardware]) -> list[str]:
-    names = " and ".join(dict.fromkeys(each.name for each in hardware if each.has_instance_storage))
+    """Return a warning if stopping would erase the local disks of any of these types."""
+    names = " and ".join(
+        dict.fromkeys(candidate.name for candidate in hardware if candidate.has_instance_storage)
+    )
     return [f"Stopping erases the instance storage (NVMe) of {names}."] if names else []
 
 
 @dataclass(frozen=True, kw_only=True)
-class Estimate:
+class QuoteBuilder:
+    """Builds the quote for a plan from the existing instances and the offers for new ones."""
+
     spec: Ec2Spec
     plan: Plan
-    holders: Mapping[int, Instance]
-    market: Market
+    ranked: Mapping[int, Instance]
+    catalog: OfferCatalog
     prices: Prices
 
     def quote(self, ssh_from: Sequence[str] | None) -> Quote:
+        """Return the quote. `ssh_from` has the networks to show, or None to omit that line."""
         leaving = {node.id for node in self.plan.remove}
-        kept = [each for each in self.holders.values() if each.id not in leaving]
+        kept = [instance for instance in self.ranked.values() if instance.id not in leaving]
         count, offers, lifetime = len(self.plan.launch), self._offers, self._lifetime
-        now = [self._price_of(each) for each in kept] + [
-            self.prices.of(o) for o in offers[:1]
-        ] * count
-        at_most = [self._ceiling_of(each) for each in kept]
+        current = [self._price_of(instance) for instance in kept]
+        current += [self.prices.of(offer) for offer in offers[:1]] * count
+        at_most = [self._ceiling_of(instance) for instance in kept]
         at_most += [_highest(map(self.prices.at_most, offers))] * count
         ceiling = _total(at_most)
         hours = lifetime / timedelta(hours=1) if lifetime else None
         return Quote(
             details=dict(self._details(ssh_from)),
-            hourly_price=_total(now),
+            hourly_price=_total(current),
             lifetime=lifetime,
             worst_case=None if ceiling is None or hours is None else round(ceiling * hours, 2),
             warnings=tuple(self._warnings(kept)),
@@ -49,17 +54,21 @@ class Estimate:
 
     @property
     def _offers(self) -> list[Offer]:
-        sibling = next(iter(self.holders.values()), None)
-        return self.market.offers(sibling) if self.plan.launch else []
+        sibling = next(iter(self.ranked.values()), None)
+        return self.catalog.offers(sibling) if self.plan.launch else []
 
     @property
     def _lifetime(self) -> timedelta | None:
-        deadline = deadline_for(None, self.holders.values())
-        left = deadline - datetime.now(UTC) if deadline else None
-        own = self.spec.max_lifetime
+        deadline = deadline_for(None, self.ranked.values())
+        remaining = deadline - datetime.now(UTC) if deadline else None
+        lifetime = self.spec.max_lifetime
         if not self.plan.applies_spec:
-            own = noted_lifetime(self.holders.values(), otherwise=own)
-        return max(left, own) if left and own and self.plan.start else left or own
+            lifetime = tagged_lifetime(self.ranked.values(), otherwise=lifetime)
+        return (
+            max(remaining, lifetime)
+            if remaining and lifetime and self.plan.start
+            else remaining or lifetime
+        )
 
     def _price_of(self, instance: Instance) -> float | None:
         known = instance.hourly_price
@@ -85,7 +94,7 @@ class Estimate:
     def _warnings(self, kept: Sequence[Instance]) -> Iterator[str]:
         offers = self._offers
         hardware = [offer.hardware for offer in offers]
-        yield from storage_warnings(hardware or find_hardware(self.market.aws, [kept[0].type]))
+        yield from storage_warnings(hardware or find_hardware(self.catalog.aws, [kept[0].type]))
         if any(offer.spot for offer in offers):
             yield "EC2 may take a spot node back at 2 minutes' notice, and its disk with it."
         if self.spec.nodes > 1 and any(offer.needs_elastic_ip for offer in offers):

@@ -7,14 +7,14 @@ from typing import Annotated, ClassVar, Literal, Self
 
 from pydantic import AfterValidator, BeforeValidator, Field, model_validator
 
-from hive.cluster.spec import Limit, Spec, listed
+from hive.cluster.spec import Limit, Spec, split_list
 
 MAX_NODES = 256
 MAX_TAGS = 30
 WIDEST_PREFIX = {4: 8, 6: 32}
 
 
-def _like(pattern: str, example: str) -> AfterValidator:
+def _matching(pattern: str, example: str) -> AfterValidator:
     def check(text: str) -> str:
         if not re.fullmatch(pattern, text, re.ASCII):
             raise ValueError(f"it should look like {example}")
@@ -49,18 +49,20 @@ def _own_tags(tags: dict[str, str]) -> dict[str, str]:
     return tags
 
 
-Listed = BeforeValidator(listed)
-InstanceType = Annotated[str, _like(r"[a-z][a-z0-9-]*\.[a-z0-9-]+", "g5.xlarge")]
-Region = Annotated[str, _like(r"[a-z]+(-[a-z]+)+-\d+", "us-east-1")]
-Zone = Annotated[str, _like(r"[a-z][a-z0-9-]+", "us-east-1a")]
-Subnet = Annotated[str, _like(r"subnet-\w+", "subnet-0123abcd")]
-Group = Annotated[str, _like(r"sg-\w+", "sg-0123abcd")]
+Listed = BeforeValidator(split_list)
+InstanceType = Annotated[str, _matching(r"[a-z][a-z0-9-]*\.[a-z0-9-]+", "g5.xlarge")]
+Region = Annotated[str, _matching(r"[a-z]+(-[a-z]+)+-\d+", "us-east-1")]
+Zone = Annotated[str, _matching(r"[a-z][a-z0-9-]+", "us-east-1a")]
+Subnet = Annotated[str, _matching(r"subnet-\w+", "subnet-0123abcd")]
+Group = Annotated[str, _matching(r"sg-\w+", "sg-0123abcd")]
 Network = Annotated[str, AfterValidator(_network)]
-PublicKey = Annotated[str, _like(r"(ssh|ecdsa|sk)-\S+ [\w+/=]+( .*)?", "ssh-ed25519 AAAA...")]
-Hops = Annotated[str, _like(r"[\w\[][\w.:@,\[\]-]{0,254}", "ubuntu@bastion.example")]
+PublicKey = Annotated[str, _matching(r"(ssh|ecdsa|sk)-\S+ [\w+/=]+( .*)?", "ssh-ed25519 AAAA...")]
+Hops = Annotated[str, _matching(r"[\w\[][\w.:@,\[\]-]{0,254}", "ubuntu@bastion.example")]
 
 
 class Ec2Spec(Spec):
+    """The desired state of an EC2 cluster. docs/guide/ec2.md describes each key."""
+
     place: ClassVar = ("region", "account")
     remembered: ClassVar = (*place, "profile", "ec2_cluster")
 
@@ -69,13 +71,13 @@ class Ec2Spec(Spec):
     max_lifetime: Limit = timedelta(hours=8)
     timeout: Limit = timedelta(minutes=10)
     spot: Annotated[bool | Literal["prefer"], BeforeValidator(_spot)] = False
-    capacity_reservation: Annotated[str, _like(r"cr-\w+", "cr-0123abcd")] | None = None
+    capacity_reservation: Annotated[str, _matching(r"cr-\w+", "cr-0123abcd")] | None = None
 
     profile: str | None = None
-    account: Annotated[str, _like(r"\d{12}", "123456789012")] | None = None
+    account: Annotated[str, _matching(r"\d{12}", "123456789012")] | None = None
     region: Region | None = None
     zones: Annotated[tuple[Zone, ...], Listed] = ()
-    vpc: Annotated[str, _like(r"vpc-\w+", "vpc-0123abcd")] | None = None
+    vpc: Annotated[str, _matching(r"vpc-\w+", "vpc-0123abcd")] | None = None
     subnets: Annotated[tuple[Subnet, ...], Listed, Field(max_length=50)] = ()
     security_groups: Annotated[tuple[Group, ...], Listed] = ()
     ssh_from: Annotated[Annotated[tuple[Network, ...], Field(max_length=50)] | None, Listed] = None
@@ -84,8 +86,10 @@ class Ec2Spec(Spec):
     placement_group: bool | None = None
     efa: bool | None = None
 
-    ami: Annotated[str, _like(r"ami-\w+|/[\w./-]+", "ami-0123abcd, or an SSM path")] | None = None
-    user: Annotated[str, _like(r"\w[\w.-]{0,63}", "ubuntu")] | None = None
+    ami: Annotated[str, _matching(r"ami-\w+|/[\w./-]+", "ami-0123abcd, or an SSM path")] | None = (
+        None
+    )
+    user: Annotated[str, _matching(r"\w[\w.-]{0,63}", "ubuntu")] | None = None
     key_name: str | None = None
     authorized_keys: Annotated[tuple[PublicKey, ...], Listed] = ()
     instance_profile: str | None = None
@@ -101,7 +105,7 @@ class Ec2Spec(Spec):
     """The name under which ec2-cluster knows this cluster."""
 
     @model_validator(mode="after")
-    def _agrees_with_itself(self) -> Self:
+    def _check_combinations(self) -> Self:
         if self.spot and self.capacity_reservation:
             raise ValueError("'spot' and 'capacity_reservation' exclude each other")
         if self.disk_type.startswith("io") and not self.disk_iops:

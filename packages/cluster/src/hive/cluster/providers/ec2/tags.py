@@ -1,4 +1,4 @@
-"""The tags by which hive knows what it made. docs/guide/ec2.md describes each."""
+"""The tags that mark the resources that hive creates. docs/guide/ec2.md describes each."""
 
 import re
 from collections.abc import Iterable, Mapping
@@ -32,15 +32,18 @@ PUBLIC, THROUGH_HEAD, PRIVATE = "public", "elastic-ip", "private"
 
 
 def as_list(tags: Mapping[str, str]) -> list[Json]:
+    """Convert a mapping to EC2's list of tags."""
     return [{"Key": key, "Value": value} for key, value in tags.items()]
 
 
 def of(resource: Json) -> dict[str, str]:
+    """Return a resource's tags as a mapping."""
     listed = resource.get("Tags") or resource.get("TagSet") or ()
     return {tag["Key"]: tag.get("Value", "") for tag in listed}
 
 
-def refuse_newer(resources: Iterable[Json]) -> None:
+def check_version(resources: Iterable[Json]) -> None:
+    """Raise if a resource was tagged by a version of hive with a newer tag format."""
     for tags in map(of, resources):
         if tags.get(VERSION, "").isdecimal() and int(tags[VERSION]) > FORMAT_VERSION:
             raise HiveError(
@@ -50,15 +53,17 @@ def refuse_newer(resources: Iterable[Json]) -> None:
 
 
 def owner_name(arn: str) -> str:
-    """Some tools name each session of a role after the time, which says nothing of who has it."""
+    """Return the owner for an ARN, without a role's session name if that is only a timestamp."""
     return re.sub(r"(:assumed-role/[^/]+)/(botocore-session-)?\d+$", r"\1", arn)[:256]
 
 
-def format_moment(moment: datetime | None) -> str:
-    return moment.astimezone(UTC).isoformat(timespec="seconds") if moment else NEVER
+def format_timestamp(timestamp: datetime | None) -> str:
+    """Format a time for a tag, with "none" for None."""
+    return timestamp.astimezone(UTC).isoformat(timespec="seconds") if timestamp else NEVER
 
 
-def parse_moment(text: str | None) -> datetime | None:
+def parse_timestamp(text: str | None) -> datetime | None:
+    """Parse a tag's time, or return None if it is missing or invalid."""
     try:
         return datetime.fromisoformat(text or "").astimezone(UTC)
     except ValueError:
@@ -66,14 +71,16 @@ def parse_moment(text: str | None) -> datetime | None:
 
 
 def parse_number(text: str | None) -> float | None:
+    """Parse a tag's decimal number, or return None if it is missing or invalid."""
     return float(text) if text and re.fullmatch(r"[0-9]+(\.[0-9]+)?", text) else None
 
 
 def format_ranks(ranks: Iterable[int]) -> str:
-    """A bit for each rank, in hexadecimal, so that any set of them fits in a tag."""
+    """Encode ranks as a hexadecimal bit mask, so that any set of them fits in a tag."""
     return f"{sum(1 << rank for rank in ranks):#x}"
 
 
 def parse_ranks(text: str) -> list[int]:
+    """Decode the bit mask of `format_ranks`. Invalid text gives no ranks."""
     bits = int(text, 16) if re.fullmatch(r"0x[0-9a-f]{1,64}", text) else 0
     return [rank for rank in range(bits.bit_length()) if bits >> rank & 1]

@@ -8,7 +8,7 @@ from typing import NamedTuple
 from hive.cluster.providers.ec2 import tags
 from hive.cluster.providers.ec2.aws import Aws, AwsError, Json
 from hive.cluster.providers.ec2.instances import TERMINATED
-from hive.cluster.providers.ec2.resources import Resources
+from hive.cluster.providers.ec2.resources import ClusterResources
 from hive.cluster.providers.ec2.retries import POLLS_TO_APPEAR, POLLS_TO_CHANGE_STATE, polls
 from hive.core import HiveError
 
@@ -18,41 +18,54 @@ log = logging.getLogger("hive")
 
 
 class Leftover(NamedTuple):
+    """A resource to delete, with the action that deletes it and that action's id parameter."""
+
     id: str
     action: str
     parameter: str
 
 
 def terminate(aws: Aws, ids: Sequence[str]) -> dict[str, AwsError]:
-    """Returns what was refused. One bad id fails a whole call, so each is then tried alone."""
+    """Terminate instances, and return the error for each one that was refused.
+
+    One bad id fails the whole call, so after a refusal each id is tried alone.
+    """
     try:
         if ids:
             aws.call("ec2:TerminateInstances", InstanceIds=list(ids))
     except AwsError as error:
         if len(ids) == 1 or not error.refused:
             return dict.fromkeys(ids, error)
-        return {each: why for one in ids for each, why in terminate(aws, [one]).items()}
+        errors: dict[str, AwsError] = {}
+        for instance_id in ids:
+            errors |= terminate(aws, [instance_id])
+        return errors
     return {}
 
 
 @dataclass
 class Teardown:
-    resources: Resources
+    """Terminates a cluster's instances, and then deletes the resources that they used."""
+
+    resources: ClusterResources
     report: Callable[[str], None]
     attempt: str | None = None
-    """If given, only what bears this attempt's tag goes."""
+    """If given, only the resources with this attempt's tag are removed."""
     expected: set[str] = field(default_factory=set)
-    """What exists, though a search by tag may not show it yet."""
-    patient: bool = False
-    """Whether there may be more that nobody knows of, and that has yet to show."""
+    """The ids that are known to exist, though a search by tag may not show them yet."""
+    expect_more: bool = False
+    """Whether unknown resources may exist that searches do not show yet."""
     _failures: dict[str, AwsError] = field(default_factory=dict)
-    _unsearched: dict[str, AwsError] = field(default_factory=dict)
+    _search_errors: dict[str, AwsError] = field(default_factory=dict)
     _copies: list[str] = field(default_factory=list)
     _removed: set[str] = field(default_factory=set)
 
     def run(self) -> None:
-        """Whatever cannot go is named at the end, and holds back nothing else."""
-        terminate(self.resources.aws, [each for each in self.expected if each.startswith("i-")])
+        """Remove all that can be removed, and then raise an error that names whatever is left."""
+        terminate(
+            self.resources.aws,
+            [resource_id for resource_id in self.expected if resource_id.startswith("i-")],
+        )
         rounds = 0
         for number in polls(POLLS_TO_CHANGE_STATE):
             ending, staying = self._end_instances()
@@ -60,37 +73,45 @@ class Teardown:
                 self.report(f"{self.resources.cluster}: {ending} shutting down")
                 continue
             rounds += 1
-            found = self._remove_the_rest(in_use=bool(staying))
-            more_may_show = (self.patient or self.expected) and number <= POLLS_TO_APPEAR
-            if not (found or more_may_show) or rounds > 3 * POLLS_TO_APPEAR:
+            tried_any = self._remove_the_rest(in_use=bool(staying))
+            more_may_show = (self.expect_more or self.expected) and number <= POLLS_TO_APPEAR
+            if not (tried_any or more_may_show) or rounds > 3 * POLLS_TO_APPEAR:
                 return self._raise_failures()
         raise self._error("some instances are still shutting down.")
 
     def _end_instances(self) -> tuple[int, int]:
-        """Returns how many are on their way out, and how many stay."""
+        """Terminate the instances, and return how many are ending and how many stay."""
         instances = self.resources.instances()
-        self.expected -= {each.id for each in instances}
-        present = [each for each in instances if each.state != TERMINATED]
-        doomed = [each for each in present if self._is_doomed(each.fields)]
-        self._copies = [each.id for each in doomed if each.is_copy and each.is_live]
-        doomed = [each for each in doomed if each.id not in self._copies]
-        live = [each.id for each in doomed if each.is_live and each.id not in self._failures]
+        self.expected -= {instance.id for instance in instances}
+        present = [instance for instance in instances if instance.state != TERMINATED]
+        targets = [instance for instance in present if self._should_remove(instance.fields)]
+        self._copies = [
+            instance.id for instance in targets if instance.is_copy and instance.is_live
+        ]
+        targets = [instance for instance in targets if instance.id not in self._copies]
+        live = [
+            instance.id
+            for instance in targets
+            if instance.is_live and instance.id not in self._failures
+        ]
         refused = terminate(self.resources.aws, live)
-        self._failures |= {each: why for each, why in refused.items() if not why.is_missing}
-        ending = sum(each.id not in self._failures for each in doomed)
+        self._failures |= {
+            instance_id: error for instance_id, error in refused.items() if not error.is_missing
+        }
+        ending = sum(instance.id not in self._failures for instance in targets)
         return ending, len(present) - ending
 
-    def _is_doomed(self, resource: Json) -> bool:
+    def _should_remove(self, resource: Json) -> bool:
         return self.attempt is None or tags.of(resource).get(tags.ATTEMPT) == self.attempt
 
     def _remove_the_rest(self, *, in_use: bool) -> bool:
-        """Returns whether there was anything to try."""
+        """Try to delete the other resources, and return whether there were any to try."""
         leftovers = list(self._leftovers(in_use=in_use))
-        present = {each.id for each in leftovers}
+        present = {leftover.id for leftover in leftovers}
         self.expected -= present
-        for gone in [each for each in self._failures.keys() - present if not each.startswith("i-")]:
+        for gone in [key for key in self._failures.keys() - present if not key.startswith("i-")]:
             del self._failures[gone]
-        worth_trying = [each for each in leftovers if self._may_go(each.id)]
+        worth_trying = [leftover for leftover in leftovers if self._is_worth_trying(leftover.id)]
         for leftover in worth_trying:
             self._remove(leftover)
         return bool(worth_trying)
@@ -105,13 +126,13 @@ class Teardown:
         self._removed.add(leftover.id)
         self._failures.pop(leftover.id, None)
 
-    def _may_go(self, resource_id: str) -> bool:
+    def _is_worth_trying(self, resource_id: str) -> bool:
         failure = self._failures.get(resource_id)
-        hopeless = failure and not failure.reason.endswith(_IN_USE)
-        return not hopeless and resource_id not in self._removed
+        is_permanent = failure and not failure.reason.endswith(_IN_USE)
+        return not is_permanent and resource_id not in self._removed
 
     def _leftovers(self, *, in_use: bool) -> Iterator[Leftover]:
-        """While nodes stay, so does whatever they use."""
+        """Yield the resources to delete, except those that the remaining nodes still use."""
         find = self.resources
         kinds = [
             (find.addresses, "ec2:ReleaseAddress", "AllocationId"),
@@ -122,23 +143,23 @@ class Teardown:
             kinds.append((find.placement_groups, "ec2:DeletePlacementGroup", "GroupName"))
             kinds.append((find.security_groups, "ec2:DeleteSecurityGroup", "GroupId"))
         for search, action, parameter in kinds:
-            for resource in filter(self._is_doomed, self._found_by(search)):
+            for resource in filter(self._should_remove, self._try_search(search)):
                 if not (in_use and _is_attached(resource)):
                     yield Leftover(resource[parameter], action, parameter)
 
-    def _found_by(self, search: Callable[[], list[Json]]) -> list[Json]:
-        """One kind that cannot be searched does not keep the others from going."""
-        if search.__name__ not in self._unsearched:
+    def _try_search(self, search: Callable[[], list[Json]]) -> list[Json]:
+        """Run a search, and record a failure so that the other kinds of resource still go."""
+        if search.__name__ not in self._search_errors:
             try:
                 return search()
             except AwsError as error:
-                self._unsearched[search.__name__] = error
+                self._search_errors[search.__name__] = error
         return []
 
     def _raise_failures(self) -> None:
-        if error := self._unsearched.pop("placement_groups", None):
+        if error := self._search_errors.pop("placement_groups", None):
             log.warning("A placement group may be left, which costs nothing. %s", error.message)
-        for kind, error in self._unsearched.items():
+        for kind, error in self._search_errors.items():
             raise self._error(f"its {kind.replace('_', ' ')} may be left. {error.message}")
         if self._failures:
             first = next(iter(self._failures.values()))
@@ -149,11 +170,11 @@ class Teardown:
                 f"alone. Terminate it in the console, or remove its {tags.CLUSTER} tag."
             )
 
-    def _error(self, why: str) -> HiveError:
+    def _error(self, reason: str) -> HiveError:
         name = self.resources.cluster
         return HiveError(
-            f"{name} is not all gone: {why}",
-            remedy=f"It may still cost money. Once that is mended, run `hive cluster down {name}`.",
+            f"{name} is not all gone: {reason}",
+            remedy=f"It may still cost money. Once that is fixed, run `hive cluster down {name}`.",
         )
 
 

@@ -1,6 +1,6 @@
-"""A stand-in for nvidia-smi: made-up GPUs, and the real processes that name them.
+"""A simulated nvidia-smi, which reports made-up GPUs and the real processes that select them.
 
-It runs as a program of its own on a node, and imports nothing from hive.
+It runs as a separate program on a node, and imports nothing from hive.
 """
 
 import os
@@ -42,7 +42,7 @@ _OPTIONS = {
 
 
 class SmiError(Exception):
-    """Ends the program as the real one ends: a message on stdout, and a status."""
+    """An error that ends the program as in the real tool, with a message on stdout and a status."""
 
     def __init__(self, message: str, status: int = 2) -> None:
         super().__init__(message)
@@ -50,6 +50,7 @@ class SmiError(Exception):
 
 
 def main(arguments: Sequence[str], uuids: Sequence[str], marker: str, node: str) -> int:
+    """Print the answer to nvidia-smi's arguments, and return the exit status."""
     try:
         lines, status = _answer(_parse(arguments), uuids, marker, node), 0
     except SmiError as error:
@@ -99,7 +100,7 @@ def _chosen(ids: str | None, uuids: Sequence[str]) -> list[int]:
 
 
 def _named(text: str, uuids: Sequence[str], *, by_index: bool = True) -> list[int]:
-    """The GPUs in a list of indices and UUIDs. As in CUDA, the first bad entry ends the list."""
+    """Return the GPUs in a list of indices and UUIDs. As in CUDA, a bad entry ends the list."""
     indices = []
     for word in _split(text):
         matches = [
@@ -115,7 +116,11 @@ def _named(text: str, uuids: Sequence[str], *, by_index: bool = True) -> list[in
 
 
 def _processes(uuids: Sequence[str], marker: str, node: str) -> Iterator[Process]:
-    """An index means something only on this node. A UUID does, unless another node has it."""
+    """Yield the processes that select these GPUs.
+
+    An index counts only in this node's processes. A UUID counts unless the process is on another
+    node.
+    """
     import psutil
 
     for process in psutil.process_iter():

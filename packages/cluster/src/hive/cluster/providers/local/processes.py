@@ -1,4 +1,4 @@
-"""Finds and ends a sandbox's servers, and whatever was started on its nodes."""
+"""Starts, finds and ends a sandbox's servers and the processes on its nodes."""
 
 import fcntl
 import os
@@ -24,7 +24,7 @@ ADDRESS = "127.0.0.1"
 
 
 def listen(port: int) -> socket.socket:
-    """Listen on `port` if it is free, and else on any."""
+    """Listen on `port` if it is free, and otherwise on any free port."""
     with suppress(OSError):
         return socket.create_server((ADDRESS, port), backlog=socket.SOMAXCONN)
     return socket.create_server((ADDRESS, 0), backlog=socket.SOMAXCONN)
@@ -62,6 +62,7 @@ def start_servers(listeners: Mapping[NodeFolder, socket.socket]) -> None:
 
 
 def is_serving(folder: NodeFolder) -> bool:
+    """Return whether the node's server is alive, which its locked pid file shows."""
     try:
         with folder.pid_file.open() as file:
             fcntl.flock(file, fcntl.LOCK_SH | fcntl.LOCK_NB)
@@ -73,6 +74,7 @@ def is_serving(folder: NodeFolder) -> bool:
 
 
 def stop_servers(folders: Collection[NodeFolder]) -> None:
+    """Kill the nodes' servers, and wait until they are gone."""
     deadline = time.monotonic() + GIVE_UP_S
     while folders := [folder for folder in folders if is_serving(folder)]:
         if time.monotonic() > deadline:
@@ -81,19 +83,19 @@ def stop_servers(folders: Collection[NodeFolder]) -> None:
         time.sleep(POLL_S)
 
 
-def end_everything(folders: Collection[NodeFolder]) -> None:
-    """End these nodes' servers and processes, with a short while to clean up after themselves."""
+def stop_nodes(folders: Collection[NodeFolder]) -> None:
+    """End the nodes' servers and processes, and give the processes a moment to clean up."""
     servers = _servers(folders)
-    left = _family(servers | _marked(folders)) - servers
+    remaining = _with_descendants(servers | _marked_processes(folders)) - servers
     stop_servers(folders)
-    _signal(left, signal.SIGTERM)
+    _signal(remaining, signal.SIGTERM)
     started = time.monotonic()
-    while left := _family(left | _marked(folders)):
+    while remaining := _with_descendants(remaining | _marked_processes(folders)):
         if time.monotonic() > started + GIVE_UP_S:
-            pids = ", ".join(str(process.pid) for process in left)
+            pids = ", ".join(str(process.pid) for process in remaining)
             raise HiveError(f"Cannot end the processes {pids}.", remedy="End them, and try again.")
         if time.monotonic() > started + GRACE_S:
-            _signal(left, signal.SIGKILL)
+            _signal(remaining, signal.SIGKILL)
         time.sleep(POLL_S)
 
 
@@ -108,18 +110,21 @@ def _servers(folders: Iterable[NodeFolder]) -> set[psutil.Process]:
     return servers
 
 
-def _marked(folders: Iterable[NodeFolder]) -> set[psutil.Process]:
+def _marked_processes(folders: Iterable[NodeFolder]) -> set[psutil.Process]:
     marks = {str(folder.path) for folder in folders}
-    found = set()
+    processes = set()
     for process in _all_processes():
         with suppress(psutil.Error, OSError):
             if process.environ().get(MARKER) in marks:
-                found.add(process)
-    return found
+                processes.add(process)
+    return processes
 
 
-def _family(processes: set[psutil.Process]) -> set[psutil.Process]:
-    """These and their descendants, which may have cleared their environment. Never ourselves."""
+def _with_descendants(processes: set[psutil.Process]) -> set[psutil.Process]:
+    """Return the live processes and their descendants, except for this process.
+
+    Descendants are included because they may have cleared their environment.
+    """
     children = defaultdict(list)
     for process in _all_processes():
         with suppress(psutil.Error):
@@ -131,7 +136,7 @@ def _family(processes: set[psutil.Process]) -> set[psutil.Process]:
 
 
 def _all_processes() -> Iterator[psutil.Process]:
-    """Not `process_iter`, whose cache can hold an earlier owner of a pid."""
+    """Yield every process. `psutil.process_iter` may have cached an earlier owner of a pid."""
     for pid in psutil.pids():
         with suppress(psutil.Error):
             yield psutil.Process(pid)

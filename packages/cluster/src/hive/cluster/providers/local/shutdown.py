@@ -1,10 +1,10 @@
-"""Run on a sandbox node, it stops that node."""
+"""A program that stops the sandbox node on which it runs."""
 
 import os
 from pathlib import Path
 
 from hive.cluster.providers.local.node_environment import MARKER, NodeFolder
-from hive.cluster.providers.local.processes import end_everything
+from hive.cluster.providers.local.processes import stop_nodes
 
 if __name__ == "__main__":
-    end_everything([NodeFolder(Path(os.environ[MARKER]))])
+    stop_nodes([NodeFolder(Path(os.environ[MARKER]))])

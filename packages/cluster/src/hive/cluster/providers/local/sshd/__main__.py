@@ -1,7 +1,7 @@
-"""Forks one server for each FOLDER SOCKET PID_FILE in the arguments, and ends.
+"""Forks one server for each FOLDER SOCKET PID_FILE in the arguments, and exits.
 
-Forking shares the cost of importing asyncssh, in time and in memory. With a process of its own,
-a node can be added, removed or lost without the others noticing.
+Forking shares the time and memory that importing asyncssh costs. Each node has its own process, so
+it can be added, removed or lost without affecting the others.
 """
 
 import asyncio
@@ -17,6 +17,7 @@ from hive.cluster.providers.local.sshd.server import serve
 
 
 def main(arguments: list[str]) -> None:
+    """Fork the servers. Only the parent returns at once."""
     _reset_signals()
     # The collector would otherwise touch, and so copy, every shared page.
     gc.freeze()
@@ -26,7 +27,8 @@ def main(arguments: list[str]) -> None:
     while nodes:
         path, listener, pid_file = nodes.pop()
         server = os.fork()
-        # Both write it: we may be killed now, and the server may be slower than our caller.
+        # Both processes write the pid: the parent may be killed now, and the server may be slower
+        # than the parent's caller.
         os.pwrite(pid_file, f"{server or os.getpid()}\n".encode(), 0)
         if not server:
             for _, *descriptors in nodes:
@@ -37,7 +39,7 @@ def main(arguments: list[str]) -> None:
 
 
 def _reset_signals() -> None:
-    """What `nohup` or `&` made our caller ignore must not be ignored on the nodes."""
+    """Restore the signals that `nohup` or `&` made the caller ignore."""
     signal.pthread_sigmask(signal.SIG_SETMASK, [])
     # Python ignores these two for itself, and subprocess restores them for a child.
     for number in signal.valid_signals() - {signal.SIGPIPE, signal.SIGXFSZ}:

@@ -1,4 +1,4 @@
-"""Who may log in to a node, and where it forwards to."""
+"""The authentication and forwarding rules of a sandbox node's SSH server."""
 
 import asyncio
 import ipaddress
@@ -25,7 +25,7 @@ _RESTRICT = {
 
 
 async def serve(folder: NodeFolder, listener: socket.socket, pid_file: IO[str]) -> None:
-    """Serve until the node's folder is removed, after which nothing could find us to end us."""
+    """Serve SSH until the node's folder is removed, after which nothing could find this server."""
     await asyncssh.listen(
         sock=listener,
         backlog=socket.SOMAXCONN,
@@ -43,29 +43,33 @@ async def serve(folder: NodeFolder, listener: socket.socket, pid_file: IO[str]) 
 
 
 class Server(asyncssh.SSHServer):
-    """One client's connection."""
+    """Handles one client's connection."""
 
     def __init__(self, folder: NodeFolder) -> None:
         self._folder = folder
 
     def connection_made(self, conn: asyncssh.SSHServerConnection) -> None:
+        """Keep the connection, whose addresses the sessions need."""
         self._connection = conn
 
     def connection_lost(self, exc: Exception | None) -> None:
+        """Log a disconnection that neither the client nor the network caused."""
         if exc and not isinstance(exc, asyncssh.Error | ConnectionError):
             logging.getLogger("hive").error("%s dropped a client", self._folder.name, exc_info=exc)
 
     def public_key_auth_supported(self) -> bool:
+        """Offer public-key authentication, and no other kind."""
         return True
 
     def validate_public_key(self, username: str, key: asyncssh.SSHKey) -> bool:
+        """Accept the current user, with the sandbox's key or one in the node's authorized_keys."""
         allowed = asyncssh.read_public_key(self._folder.login_key.with_suffix(".pub"))
         return username == node_environment.login_name() and (
             key == allowed or self._is_listed(key)
         )
 
     def _is_listed(self, key: asyncssh.SSHKey) -> bool:
-        """No option is enforced here, so a key that may run only one command is passed over."""
+        """Return whether authorized_keys lists the key with no option, since none is enforced."""
         try:
             listed = asyncssh.read_authorized_keys(str(self._folder.home / ".ssh/authorized_keys"))
         except (OSError, ValueError):
@@ -74,6 +78,7 @@ class Server(asyncssh.SSHServer):
         return options is not None and options.keys() <= _RESTRICT
 
     def session_requested(self) -> Session:
+        """Create a session with the node's environment."""
         client = "{} {}".format(*self._connection.get_extra_info("peername"))
         address, port = self._connection.get_extra_info("sockname")
         variables = node_environment.for_sessions(self._folder) | {
@@ -85,6 +90,7 @@ class Server(asyncssh.SSHServer):
     def connection_requested(
         self, dest_host: str, dest_port: int, orig_host: str, orig_port: int
     ) -> bool:
+        """Allow TCP forwarding to loopback addresses only."""
         if not _is_loopback(dest_host):
             raise asyncssh.ChannelOpenError(
                 asyncssh.OPEN_ADMINISTRATIVELY_PROHIBITED, "A sandbox forwards to loopback only"
@@ -92,6 +98,7 @@ class Server(asyncssh.SSHServer):
         return True
 
     def unix_connection_requested(self, dest_path: str) -> bool:
+        """Allow forwarding to any Unix socket."""
         return True
 
 

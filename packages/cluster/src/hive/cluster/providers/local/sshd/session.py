@@ -1,4 +1,4 @@
-"""One command or shell on a node."""
+"""Runs one command, shell or SFTP session on a sandbox node."""
 
 import asyncio
 import os
@@ -8,7 +8,7 @@ from contextlib import closing, suppress
 import asyncssh
 
 from hive.cluster.providers.local.node_environment import SHELL, NodeFolder
-from hive.cluster.providers.local.sshd.stdio import End, Stdio, Terminal
+from hive.cluster.providers.local.sshd.stdio import PipeEnd, Stdio, Terminal
 
 SFTP_VERSION = 3
 # asyncssh reopens the whole window at each read, so a smaller one would let its backlog grow.
@@ -16,12 +16,16 @@ WHOLE_BACKLOG = 2**26
 
 
 class Sftp(asyncssh.SFTPServer):
+    """An SFTP server that reports an exit status."""
+
     def exit(self) -> None:
-        """scp takes a missing exit status for a failure."""
+        """Send status 0, because scp treats a missing status as a failure."""
         self.channel.exit(0)
 
 
 class Session(asyncssh.SSHServerProcess[bytes]):
+    """An SSH session that runs its command as a local process."""
+
     def __init__(self, folder: NodeFolder, variables: dict[str, str]) -> None:
         super().__init__(lambda _: self._run(), lambda _: Sftp(self.channel), SFTP_VERSION, False)
         self._folder = folder
@@ -30,27 +34,31 @@ class Session(asyncssh.SSHServerProcess[bytes]):
         self._child: asyncio.subprocess.Process | None = None
 
     def subsystem_requested(self, subsystem: str) -> bool:
+        """Accept SFTP, and no other subsystem."""
         return subsystem == "sftp"
 
     def signal_received(self, name: str) -> None:
+        """Forward a signal from the client to the command's process group."""
         if self._child and self._child.returncode is None:
             with suppress(KeyError, OSError):
                 os.killpg(self._child.pid, signal.Signals[f"SIG{name}"])
 
     def break_received(self, msec: int) -> bool:
+        """Refuse a break request."""
         return False
 
     def terminal_size_changed(self, width: int, height: int, pixwidth: int, pixheight: int) -> None:
+        """Resize the session's terminal, if it has one."""
         if isinstance(self._stdio, Terminal):
             self._stdio.resize(width, height)
 
     async def _run(self) -> None:
-        """Serve the command until it ends or the client goes, which only closes its streams."""
+        """Serve the command until it ends. If the client leaves, only its streams are closed."""
         try:
             with closing(self._open_stdio()) as stdio:
                 command = [SHELL] if self.command is None else [SHELL, "-c", self.command]
                 self._child = await stdio.spawn(command, self._variables)
-                await self._attend(self._child, stdio)
+                await self._relay_until_closed(self._child, stdio)
         except (OSError, ValueError) as error:
             with suppress(BrokenPipeError):
                 self.stderr.write(os.fsencode(f"{self._folder.name}: {error}\n"))
@@ -65,7 +73,7 @@ class Session(asyncssh.SSHServerProcess[bytes]):
             self._variables |= {"TERM": self.term_type, "PS1": f"{self._folder.name} $ "}
         return self._stdio
 
-    async def _attend(self, child: asyncio.subprocess.Process, stdio: Stdio) -> None:
+    async def _relay_until_closed(self, child: asyncio.subprocess.Process, stdio: Stdio) -> None:
         async with asyncio.TaskGroup() as group:
             tasks = [
                 group.create_task(self._feed(stdio.stdin)),
@@ -75,7 +83,7 @@ class Session(asyncssh.SSHServerProcess[bytes]):
             for task in tasks:
                 task.cancel()
 
-    async def _feed(self, stdin: End) -> None:
+    async def _feed(self, stdin: PipeEnd) -> None:
         with closing(stdin), suppress(OSError, asyncssh.Error):
             while data := await self.stdin.read(WHOLE_BACKLOG):
                 await stdin.write(data)
@@ -95,7 +103,7 @@ class Session(asyncssh.SSHServerProcess[bytes]):
         self.channel.write_eof()
 
 
-async def _relay(output: End, writer: asyncssh.SSHWriter[bytes]) -> None:
+async def _relay(output: PipeEnd, writer: asyncssh.SSHWriter[bytes]) -> None:
     try:
         while data := await output.read():
             writer.write(data)

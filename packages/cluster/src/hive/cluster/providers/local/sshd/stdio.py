@@ -1,4 +1,4 @@
-"""A program's standard streams: three pipes, or a terminal."""
+"""The standard streams of a session's program: three pipes, or a terminal."""
 
 import asyncio
 import fcntl
@@ -20,8 +20,8 @@ _KEYS = "VEOF VERASE VINTR VKILL VQUIT VSTART VSTOP VSUSP"
 _KEY_DISABLED = 255
 
 
-class End:
-    """Our end of a pipe or a terminal. It holds no buffer, so a slow reader slows the writer."""
+class PipeEnd:
+    """The server's end of a pipe or terminal. It is unbuffered, so it applies backpressure."""
 
     def __init__(self, descriptor: int) -> None:
         os.set_blocking(descriptor, False)
@@ -31,6 +31,7 @@ class End:
         self._more_may_come = True
 
     async def read(self) -> bytes:
+        """Return the next chunk, or empty bytes at the end of the stream."""
         try:
             while (data := self.file.read(CHUNK)) is None and self._more_may_come:
                 await self._wait(self._loop.add_reader)
@@ -42,22 +43,23 @@ class End:
         return data or b""
 
     async def write(self, data: bytes) -> None:
-        """Write it all, or as much as the program takes before it closes its end."""
-        left = memoryview(data)
-        while left and not self.file.closed:
+        """Write all the data, or as much as the program reads before it closes its end."""
+        remaining = memoryview(data)
+        while remaining and not self.file.closed:
             try:
-                left = left[os.write(self.file.fileno(), left) :]
+                remaining = remaining[os.write(self.file.fileno(), remaining) :]
             except BlockingIOError:
                 await self._wait(self._loop.add_writer)
             except OSError:
                 return
 
     def stop_waiting(self) -> None:
-        """Let `read` end once it has given what is already there."""
+        """Make `read` end once it has returned the data that is already there."""
         self._more_may_come = False
         self._ready.set()
 
     def close(self) -> None:
+        """Close the descriptor, and wake any task that is waiting on it."""
         self._unwatch()
         self.file.close()
         self._ready.set()
@@ -77,65 +79,70 @@ class End:
 
 
 class Stdio:
-    """Pipes. `theirs` are the program's descriptors 0, 1 and 2."""
+    """Three pipes, of which `child_fds` are the program's descriptors 0, 1 and 2."""
 
     def __init__(self) -> None:
         stdin, stdout, stderr = os.pipe(), os.pipe(), os.pipe()
-        self.theirs = [stdin[0], stdout[1], stderr[1]]
-        self.stdin = End(stdin[1])
-        self.outputs = [End(stdout[0]), End(stderr[0])]
+        self.child_fds = [stdin[0], stdout[1], stderr[1]]
+        self.stdin = PipeEnd(stdin[1])
+        self.outputs = [PipeEnd(stdout[0]), PipeEnd(stderr[0])]
 
     async def spawn(
         self, command: Sequence[str], variables: Mapping[str, str]
     ) -> asyncio.subprocess.Process:
+        """Start the program on these streams, in a new session."""
         try:
             return await asyncio.create_subprocess_exec(
                 *command,
-                stdin=self.theirs[0],
-                stdout=self.theirs[1],
-                stderr=self.theirs[2],
+                stdin=self.child_fds[0],
+                stdout=self.child_fds[1],
+                stderr=self.child_fds[2],
                 cwd=variables["HOME"],
                 env=variables,
                 start_new_session=True,
-                preexec_fn=_take_terminal if os.isatty(self.theirs[0]) else None,
+                preexec_fn=_take_terminal if os.isatty(self.child_fds[0]) else None,
             )
         finally:
-            for descriptor in set(self.theirs):
+            for descriptor in set(self.child_fds):
                 os.close(descriptor)
 
     def program_ended(self) -> None:
-        """As in OpenSSH, what it left in the background can still write, and is waited for."""
+        """Close stdin. As in OpenSSH, background processes can still write, and are waited for."""
         self.stdin.close()
 
     def close(self) -> None:
+        """Close the server's end of every stream."""
         for end in (self.stdin, *self.outputs):
             end.close()
 
 
 class Terminal(Stdio):
+    """A pseudo-terminal that serves as all three streams."""
+
     def __init__(self, modes: Mapping[int, int]) -> None:
-        ours, theirs = os.openpty()
-        _set_modes(theirs, modes)
-        self.theirs = [theirs] * 3
-        self.stdin = End(os.dup(ours))
-        self.outputs = [End(ours)]
+        server_fd, child_fd = os.openpty()
+        _set_modes(child_fd, modes)
+        self.child_fds = [child_fd] * 3
+        self.stdin = PipeEnd(os.dup(server_fd))
+        self.outputs = [PipeEnd(server_fd)]
 
     def resize(self, width: int, height: int) -> None:
+        """Set the terminal's size in characters."""
         if not (file := self.outputs[0].file).closed:
             termios.tcsetwinsize(file, (min(height, 0xFFFF), min(width, 0xFFFF)))
 
     def program_ended(self) -> None:
-        """As in OpenSSH, what it left in the background is not waited for."""
+        """Stop reading. As in OpenSSH, background processes on a terminal are not waited for."""
         self.outputs[0].stop_waiting()
 
 
 def _take_terminal() -> None:
-    """Make it the new session's own, so that Ctrl-C and a hang-up reach the program."""
+    """Make stdin the controlling terminal, so that Ctrl-C and a hang-up reach the program."""
     fcntl.ioctl(0, termios.TIOCSCTTY, 0)
 
 
 def _set_modes(terminal: int, modes: Mapping[int, int]) -> None:
-    def asked(names: str) -> list[tuple[int, int]]:
+    def requested(names: str) -> list[tuple[int, int]]:
         codes = {name: getattr(asyncssh, f"PTY_{name}") for name in names.split()}
         return [
             (getattr(termios, name), modes[code]) for name, code in codes.items() if code in modes
@@ -143,9 +150,9 @@ def _set_modes(terminal: int, modes: Mapping[int, int]) -> None:
 
     fields = termios.tcgetattr(terminal)
     for field, names in _FLAGS.items():
-        for flag, on in asked(names):
+        for flag, on in requested(names):
             fields[field] = fields[field] | flag if on else fields[field] & ~flag
-    for key, character in asked(_KEYS):
+    for key, character in requested(_KEYS):
         if character < _KEY_DISABLED:
             fields[-1][key] = character
     termios.tcsetattr(terminal, termios.TCSANOW, fields)

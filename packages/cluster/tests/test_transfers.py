@@ -99,7 +99,7 @@ def test_get_numbers_the_nodes_and_can_be_repeated(fleet, tmp_path):
     assert (tmp_path / "out/0/ip.txt").read_text() == "127.0.0.1"
     write(fleet.homes[1], "job.log", text="more")
     again = shell.get(["job.log", "runs/*/m.json"], "out")
-    assert [(each.files, each.skipped) for each in again] == [(0, 3), (1, 2), (0, 3)]
+    assert [(transfer.files, transfer.skipped) for transfer in again] == [(0, 3), (1, 2), (0, 3)]
 
 
 def test_a_clusters_nodes_keep_their_ranks_as_numbers(fleet, tmp_path):
@@ -116,15 +116,15 @@ def test_get_does_not_overwrite_what_came_from_another_node(fleet, tmp_path):
         fleet.shell("gpu2").get("log", "out")
 
 
-def test_a_folder_is_its_clusters_whatever_the_addresses_and_ids_are_now(fleet, tmp_path):
+def test_a_download_folder_stays_with_its_node_when_addresses_and_ids_change(fleet, tmp_path):
     write(fleet.homes[0], "log", text="first")
     write(fleet.homes[1], "log", text="second")
-    ours = fleet.servers[0].node("a-0", cluster="a", rank=0)
-    theirs = fleet.servers[1].node("b-0", cluster="b", rank=0)
-    Shell([Target(ours)]).get("log", "out")
+    node_a = fleet.servers[0].node("a-0", cluster="a", rank=0)
+    node_b = fleet.servers[1].node("b-0", cluster="b", rank=0)
+    Shell([Target(node_a)]).get("log", "out")
 
     with pytest.raises(InputError, match="files of a-0, not of b-0"):
-        Shell([Target(theirs)]).get("log", "out")
+        Shell([Target(node_b)]).get("log", "out")
     assert (tmp_path / "out/0/log").read_text() == "first"
 
     replaced = fleet.servers[1].node("a-0", cluster="a", rank=0, id="new")
@@ -133,7 +133,7 @@ def test_a_folder_is_its_clusters_whatever_the_addresses_and_ids_are_now(fleet, 
     assert files(tmp_path / "out") == ["0/ip.txt", "0/log"]
 
     shutil.rmtree(tmp_path / "out")
-    Shell([Target(theirs)]).get("log", "out")
+    Shell([Target(node_b)]).get("log", "out")
     assert (tmp_path / "out/0/ip.txt").read_text() == "127.0.0.1"
 
 
@@ -157,7 +157,7 @@ def test_the_commands_say_what_was_copied_and_what_failed(hive, fleet, project, 
     assert hive("cluster", "put", "src", "code").stdout == "gpu[1-3]: 1 file (1 B) to code\n"
     shutil.rmtree(fleet.homes[1] / "code")
     got = hive.json("cluster", "get", "code", "out", status=1)
-    assert [(each["node"], each["path"], each["files"]) for each in got] == [
+    assert [(transfer["node"], transfer["path"], transfer["files"]) for transfer in got] == [
         ("gpu1", "out/0", 1),
         ("gpu2", "out/1", 0),
         ("gpu3", "out/2", 1),

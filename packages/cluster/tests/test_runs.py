@@ -59,7 +59,7 @@ def test_grouping_holds_little_of_a_long_output_in_memory(hive, fleet):
 
 
 @pytest.mark.slow
-def test_stdin_reaches_every_node_unless_it_is_kept_back(hive, fleet):
+def test_stdin_reaches_every_node_unless_no_stdin_is_given(hive, fleet):
     assert hive("cluster", "run", "-b", "--", "cat", input="hi\n").stdout == "gpu[1-3]: hi\n"
     assert hive("cluster", "run", "--no-stdin", "--", "cat", input="hi\n").stdout == ""
     assert [rank.stdout for rank in fleet.shell().run("rev", stdin="abc\n")] == [b"cba\n"] * 3
@@ -67,8 +67,8 @@ def test_stdin_reaches_every_node_unless_it_is_kept_back(hive, fleet):
 
 def test_run_imports_neither_boto3_nor_the_rest_of_the_package(hive, fleet):
     variables = os.environ | {"PYTHONPROFILEIMPORTTIME": "1"}
-    said = hive("cluster", "run", "--", "true", env=variables).stderr
-    imported = {line.rpartition("|")[2].strip() for line in said.splitlines()}
+    stderr = hive("cluster", "run", "--", "true", env=variables).stderr
+    imported = {line.rpartition("|")[2].strip() for line in stderr.splitlines()}
     assert "asyncssh" in imported
     assert not imported & {"boto3", "botocore", "rich", "ruamel.yaml", "hive.cluster.cluster"}
 
@@ -172,7 +172,7 @@ def test_a_hostfile_has_a_slot_for_each_selected_gpu(nodes):
     assert shell.hostfile() == "10.0.0.0 slots=2\n10.0.0.1 slots=1\n"
 
 
-def test_a_hostfile_guesses_nothing_about_a_dead_node(hive, fleet):
+def test_a_hostfile_does_not_guess_the_slots_of_a_dead_node(hive, fleet):
     fleet.add_dead_node()
     with pytest.raises(HiveError, match="Cannot count the GPUs of dead"):
         fleet.shell().hostfile()

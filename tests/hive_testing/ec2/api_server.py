@@ -1,4 +1,4 @@
-"""The HTTP server that hive takes for AWS: it checks each request, logs it, and injects faults."""
+"""The fake AWS endpoint, which checks and logs each request, and injects faults."""
 
 import json
 import re
@@ -23,7 +23,7 @@ class Call(NamedTuple):
     region: str
 
 
-class Front(ThreadingHTTPServer):
+class ApiServer(ThreadingHTTPServer):
     def __init__(self, cloud):
         super().__init__(("127.0.0.1", 0), Handler)
         self.cloud = cloud
@@ -48,13 +48,13 @@ class Front(ThreadingHTTPServer):
         service, operation = call.action.split(":")
         if service == "ec2":
             rest = self._pages.get(call.request.get("NextToken"))
-            return self._page(operation, rest or self._ask(call, operation))
+            return self._page(operation, rest or self._call_region(call, operation))
         if service == "sts":
             account = self.cloud.account
             return {"Account": account, "Arn": f"arn:aws:iam::{account}:user/{call.user}"}
         return parameter(call.request) if service == "ssm" else products(call.request)
 
-    def _ask(self, call, operation):
+    def _call_region(self, call, operation):
         return self.cloud.in_region(call.region).answer(operation, call.request)
 
     def _page(self, operation, answer):
@@ -76,10 +76,14 @@ def parameter(request):
 
 
 def products(request):
-    terms = {each["Field"]: each["Value"] for each in request["Filters"]}
+    terms = {term["Field"]: term["Value"] for term in request["Filters"]}
     prices = [PRICES[terms["instanceType"]], 0] if terms["instanceType"] in PRICES else []
     dimensions = ({"priceDimensions": {"a": {"pricePerUnit": {"USD": f"{p:f}"}}}} for p in prices)
-    return {"PriceList": [json.dumps({"terms": {"OnDemand": {"a": each}}}) for each in dimensions]}
+    return {
+        "PriceList": [
+            json.dumps({"terms": {"OnDemand": {"a": dimension}}}) for dimension in dimensions
+        ]
+    }
 
 
 class Handler(BaseHTTPRequestHandler):
@@ -119,7 +123,7 @@ class Handler(BaseHTTPRequestHandler):
             self.close_connection = True
 
     def log_message(self, *_):
-        """Every call is in `calls`."""
+        """Log nothing, since `Cloud.calls` records every call."""
 
 
 def write_answer(service, operation, answer):

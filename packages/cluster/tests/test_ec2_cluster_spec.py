@@ -35,7 +35,7 @@ additional_tags:
 """
 
 
-def test_its_file_is_a_spec_and_flags_take_its_keys_or_hives():
+def test_an_ec2_cluster_file_is_a_spec_that_flags_of_either_tool_override():
     Path("c.yaml").write_text(FILE)
 
     spec = Cluster.from_file("c.yaml").spec
@@ -49,7 +49,7 @@ def test_its_file_is_a_spec_and_flags_take_its_keys_or_hives():
     assert changed.max_lifetime.total_seconds() == 3600
 
 
-def test_a_key_that_its_file_lacks_is_named_in_its_own_words():
+def test_a_missing_key_is_reported_under_its_ec2_cluster_name():
     Path("c.yaml").write_text(FILE.replace("volume_gbs", "volume_gb"))
 
     with pytest.raises(InputError, match="'volume_gbs' is missing"):
@@ -57,7 +57,7 @@ def test_a_key_that_its_file_lacks_is_named_in_its_own_words():
 
 
 @pytest.mark.slow
-def test_its_file_launches_what_it_names_with_no_lifetime(ec2):
+def test_an_ec2_cluster_file_launches_its_nodes_with_no_lifetime(ec2):
     with Cluster.from_file(ec2.legacy_spec(placement_group=True)) as cluster:
         assert [node.expires_at for node in cluster.nodes] == [None, None]
         assert cluster.nodes[0].key == str(Path.home() / ".ssh/lab.pem")
@@ -70,7 +70,7 @@ def test_its_file_launches_what_it_names_with_no_lifetime(ec2):
 
 
 @pytest.mark.slow
-def test_a_cluster_that_it_launched_is_used_healed_and_given_a_timer(ec2):
+def test_a_cluster_launched_by_ec2_cluster_is_used_repaired_and_given_a_timer(ec2):
     ids = ec2.launch_as_ec2_cluster(ec2.legacy_values(placement_group=True))
     cluster = Cluster.from_file(ec2.legacy_spec(placement_group=True))
 
@@ -91,7 +91,7 @@ def test_a_cluster_that_it_launched_is_used_healed_and_given_a_timer(ec2):
 
 
 @pytest.mark.usefixtures("without_ssh")
-def test_its_clusters_are_found_without_the_file_and_removed_one_by_one(ec2):
+def test_clusters_of_ec2_cluster_are_found_without_a_file_and_removed_separately(ec2):
     ec2.launch_as_ec2_cluster(ec2.legacy_values(cluster_id=10))
     spared = sorted(ec2.leftovers())
     gone, stopped = ec2.launch_as_ec2_cluster(ec2.legacy_values(placement_group=True))

@@ -90,7 +90,7 @@ def test_links_modes_single_files_and_overlapping_destinations_follow_their_sour
     assert (bool(cluster.up()), caplog.messages) == (False, [])
 
 
-def test_changed_steps_get_their_missing_files_and_replace_no_edit(lab):
+def test_a_changed_setup_restores_missing_files_and_keeps_edits(lab):
     for name in ("edited", "used up"):
         write(f"code/{name}", "1")
     lab(files={"code": "code"}, setup="rm 'code/used up'").up()
@@ -119,7 +119,7 @@ def test_a_file_that_became_a_folder_is_named_and_holds_up_no_other(lab, caplog)
     assert "there: ~/code/a/deep/er, ~/code/b. " in caplog.text
 
 
-def test_a_new_node_gets_the_files_in_place_of_its_images(lab):
+def test_a_new_node_gets_the_files_even_where_its_image_has_others(lab):
     write("profile", "mine")
     cluster = lab(files={"~/.profile": "profile"})
     cluster.up(wait=False)

@@ -1,4 +1,4 @@
-"""An `up` for a test to kill. Importing this does the slow part, so that each fork is quick."""
+"""Runs an `up` that a test kills. The slow imports happen here, so that each fork is quick."""
 
 import os
 

@@ -202,7 +202,7 @@ def test_an_ip_txt_that_is_not_hives_label_is_not_replaced(run, out):
 
 def test_ec2_clusters_shell_keeps_the_users_files_too(openssh, out):
     server = openssh()
-    shell = ClusterShell._of([server.node()], None, use_bastion=False)
+    shell = ClusterShell._from_nodes([server.node()], None, use_bastion=False)
     write(server.home, {"log": "node"})
     write(out, {"log": "my own", "0/log": "my own"})
     for copy in (shell.copy_from_master_to_local, shell.copy_from_all_to_local):
