@@ -107,3 +107,8 @@ nav:
   - Develop:
       - dev/architecture.md
       - dev/plugins.md
+      - Recipes:
+          - dev/add-job-field.md
+          - dev/add-estimator.md
+          - dev/add-finding.md
+          - dev/add-provider.md

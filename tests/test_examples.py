@@ -1,4 +1,4 @@
-"""The manual's examples: each is parsed by the real code, and run unless a rule says why not."""
+"""Parses every example in the manual with the real code, and runs those not in `NOT_RUN`."""
 
 import getpass
 import json
@@ -35,8 +35,8 @@ NOT_RUN = {
     "it needs a second, empty calendar": r"reserve restore",
     "it would listen on every interface": r"jax\.distributed",
 }
-# Where the lab of the tests is smaller than the reader's.
-STAND_INS = {
+# These substitutions fit the examples to the small sandbox that the tests run on.
+SUBSTITUTIONS = {
     r"gpu\[01-0[48]\]": "gpu[01-02]",
     r"gpu\[07-08\]": "gpu02",
     r"--user (ubuntu|ann)": f"--user {getpass.getuser()}",
@@ -47,7 +47,7 @@ STAND_INS = {
     r"s3://lab/": "",
     r"/shared/": "{folder}/",
     r"\bURL\b": "$HIVE_URL",
-    # In a new calendar, everything is the first of its kind.
+    # In a new calendar, every id is 1.
     r"(booking:|release )12\b|(job:|logs -f |get )7\b|(sweep:)3\b": r"\1\2\g<3>1",
 }
 
@@ -66,7 +66,7 @@ RUN = [block for block in manual.blocks("sh", "python") if runnable(block)]
 
 
 def parse(words, commands):
-    """Runs the real command up to the point where it would act."""
+    """Run the real command up to the point where it would act."""
     if words[0] == "--config":
         words = words[2:]
     if not words[0].startswith("-"):
@@ -80,22 +80,22 @@ def test_every_command_in_the_manual_and_in_help_is_understood():
         command.callback = None
         examples = (command.help or "").partition("Example")[2]
         lines += re.findall(r"(?m)^(?:s?:)? *(.*\bhive .*)", examples.replace("\\\n", ""))
-    found = [words for line in lines for words in manual.calls(line)]
+    calls = [words for line in lines for words in manual.calls(line)]
     refused = []
-    for words in found:
+    for words in calls:
         try:
             parse(words, commands)
         except typer.TyperException as error:
             refused.append((words, error.format_message()))
     assert refused == []
-    assert len(found) > len(commands)
+    assert len(calls) > len(commands)
 
 
 @pytest.mark.parametrize("block", manual.blocks("toml"), ids=str)
 def test_toml_is_a_valid_config_or_names_real_hooks(block, hive_home):
     if project := tomllib.loads(block.text).get("project"):
         [group] = project["entry-points"]
-        assert group in {each.project_name for each in (hive.core.hookimpl, hive.cluster.hookimpl)}
+        assert group in {hook.project_name for hook in (hive.core.hookimpl, hive.cluster.hookimpl)}
         return
     (hive_home / "hive.toml").write_text(block.text)
     load_inventory()
@@ -115,9 +115,11 @@ def test_json_is_well_formed(block):
     assert json.loads(block.text)
 
 
-def test_every_rule_here_is_still_needed():
+def test_every_exclusion_and_substitution_matches_an_example():
     examples = "\n".join(block.text for block in manual.blocks("sh", "python"))
-    assert [p for p in (*NOT_RUN.values(), *STAND_INS) if not re.search(f"(?m){p}", examples)] == []
+    assert [
+        p for p in (*NOT_RUN.values(), *SUBSTITUTIONS) if not re.search(f"(?m){p}", examples)
+    ] == []
 
 
 @pytest.fixture(scope="module")
@@ -131,8 +133,8 @@ def ssh_config(tmp_path_factory):
 @pytest.mark.parametrize("block", RUN, ids=str)
 def test_the_example_works(block, ssh_config, request):
     example = runnable(block)
-    for pattern, stand_in in STAND_INS.items():
-        example = re.sub(pattern, stand_in.replace("{folder}", str(Path.cwd())), example)
+    for pattern, replacement in SUBSTITUTIONS.items():
+        example = re.sub(pattern, replacement.replace("{folder}", str(Path.cwd())), example)
     if "curl" in example:
         needs.program("curl")
     served = block.page.stem in ("team-server", "http-api")

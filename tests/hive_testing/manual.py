@@ -1,4 +1,4 @@
-"""The manual's pages, their fenced blocks, and the commands in those."""
+"""Finds the manual's pages, their code blocks, and the `hive` commands in those blocks."""
 
 import re
 import shlex
@@ -17,9 +17,11 @@ BLOCK = re.compile(r"(?ms)^```(\w*)\n(.*?)^```")
 
 
 class Block(NamedTuple):
+    """A fenced code block in the manual."""
+
     page: Path
     number: int
-    """Its place among the page's blocks of that language, from 1."""
+    """The block's position among the page's blocks of the same language, from 1."""
     language: str
     text: str
 
@@ -28,12 +30,13 @@ class Block(NamedTuple):
 
     @property
     def lines(self):
-        """What a reader would type: all of a script, or what follows a transcript's prompts."""
+        """The lines that a reader types: all of a script, or a transcript's lines after `$`."""
         text = self.text.replace("\\\n", "")
         return re.findall(r"(?m)^(.+)" if self.language == "sh" else r"(?m)^\$ (.+)", text)
 
 
 def blocks(*languages):
+    """Return every code block of the manual that is in one of these languages."""
     return [
         Block(page, number, language, text)
         for page in PAGES
@@ -43,18 +46,18 @@ def blocks(*languages):
 
 
 def _texts(page, language):
-    return (text for found, text in BLOCK.findall(page.read_text()) if found == language)
+    return (text for tag, text in BLOCK.findall(page.read_text()) if tag == language)
 
 
 def calls(line):
-    """The words of each `hive` command in a shell line, without redirections."""
+    """Yield the arguments of each `hive` command in a shell line, without redirections."""
     for inner in re.findall(r"\$\((hive .*?)\)", line):
         yield from calls(inner)
     words = shlex.shlex(line, posix=True, punctuation_chars=True)
     words.whitespace_split = True
     for _, group in groupby(words, lambda word: not word.strip("&|;<>()")):
         command = list(group)
-        # It may follow sudo and variables, and `sudo -u hive` names an account.
+        # `hive` may follow sudo or variables, and in `sudo -u hive` it names an account.
         starts = [at for at, word in enumerate(command) if re.fullmatch(r"(.*/bin/)?hive", word)]
         if starts and re.match(r"hive$|\w+=", command[0]):
             yield command[starts[0] + 1 :]

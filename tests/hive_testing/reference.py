@@ -17,6 +17,7 @@ from hive.core import Command, format_duration, plugins
 from hive.core.cli import main
 from hive.core.config import layers
 from hive.core.config.sections import NodeSettings
+from hive.reserve import Client
 from hive.reserve.api import PREFIX
 from hive.reserve.server.app import ROUTERS
 
@@ -61,13 +62,6 @@ PYTHON_PAGES = {
     "reserve": ["hive.reserve"],
     "ml": ["hive.ml"],
     "profiler": ["hive.profiler"],
-}
-# Classes that no package exports, but that a caller reaches through an attribute.
-ATTRIBUTE_CLASSES = {
-    "hive.reserve": {
-        "Client.admin": "hive.reserve.client.Admin",
-        "Client.jobs": "hive.reserve.jobs.library.Queue",
-    },
 }
 
 
@@ -214,17 +208,27 @@ def _python_page(packages):
     for package in packages:
         names = sorted(importlib.import_module(package).__all__, key=str.lower)
         yield from (f"::: {package}.{name}" for name in names)
-        for attribute, path in ATTRIBUTE_CLASSES.get(package, {}).items():
-            yield f"::: {path}\n    options: {{heading: {attribute}, toc_label: {attribute}}}"
+    if "hive.reserve" in packages:
+        yield from _attribute_classes(Client)
+
+
+def _attribute_classes(owner):
+    """Yield an entry for each unexported class that callers reach through an attribute."""
+    constructor = owner.__init__
+    assignments = re.findall(r"self\.([a-z]\w*) = ([A-Z]\w*)\(", inspect.getsource(constructor))
+    for attribute, class_name in sorted(assignments):
+        module = constructor.__globals__[class_name].__module__
+        title = f"{owner.__name__}.{attribute}"
+        yield f"::: {module}.{class_name}\n    options: {{heading: {title}, toc_label: {title}}}"
 
 
 def interface():
     """Yield a line for each command, flag, route and config key."""
     for words, command in [("hive", typer.main.get_command(main.app)), *commands()]:
         yield words
-        options = [each for each in command.params if each.param_type_name == "option"]
+        options = [option for option in command.params if option.param_type_name == "option"]
         yield from (
-            f"{words} {flag}" for each in options for flag in each.opts + each.secondary_opts
+            f"{words} {flag}" for option in options for flag in option.opts + option.secondary_opts
         )
     for request, _ in _routes():  # Callers cannot see the name of a path parameter.
         yield re.sub(r"\{.*?\}", "{}", request.replace(" ", f" {PREFIX}"))
