@@ -7,7 +7,7 @@ import numpy as np
 from ml_jobs import Array, Job, Peer, fashion_mnist, in_chunks
 
 ITERATIONS = 20
-NEIGHBOURS = 10
+NEIGHBORS = 10
 
 
 def overlapping_clusters() -> dict[str, Array]:
@@ -54,19 +54,19 @@ def dask_ml_kmeans(X: Array, start: Array) -> Any:
     return model.fit(in_chunks(X)).cluster_centers_
 
 
-def hive_neighbours(X: Array, queries: Array) -> Any:
+def hive_neighbors(X: Array, queries: Array) -> Any:
     from hive.ml import NearestNeighbors
 
-    return NearestNeighbors(NEIGHBOURS, device="cpu").fit(X).kneighbors(queries)[1]
+    return NearestNeighbors(NEIGHBORS, device="cpu").fit(X).kneighbors(queries)[1]
 
 
-def faiss_neighbours(X: Array, queries: Array) -> Any:
+def faiss_neighbors(X: Array, queries: Array) -> Any:
     import faiss
 
-    return faiss.knn(queries, X, NEIGHBOURS)[1]
+    return faiss.knn(queries, X, NEIGHBORS)[1]
 
 
-def centres_apart(ours: Array, theirs: Array) -> float:
+def centers_apart(ours: Array, theirs: Array) -> float:
     """The peers' rounding gives some rows another cluster, and each iteration adds to that."""
     return float(np.linalg.norm(ours - theirs) / np.linalg.norm(theirs))
 
@@ -88,7 +88,7 @@ def kmeans(name: str, title: str, data: Any, rows: int, width: int, clusters: in
             Peer("scikit-learn, elkan", partial(sklearn_kmeans, "elkan"), target=1.4),
             Peer("dask-ml", dask_ml_kmeans, target=5, once=True),
         ],
-        centres_apart,
+        centers_apart,
         tolerance=1e-2,
         flops=2 * rows * width * clusters * passes,
         traffic=4 * rows * width * passes,
@@ -96,13 +96,13 @@ def kmeans(name: str, title: str, data: Any, rows: int, width: int, clusters: in
     )
 
 
-def neighbours(name: str, title: str, data: Any, rows: int, width: int, queries: int) -> Job:
+def neighbors(name: str, title: str, data: Any, rows: int, width: int, queries: int) -> Job:
     return Job(
         name,
-        f"Exact neighbours, {title}, {queries:,} queries, k={NEIGHBOURS}",
+        f"Exact neighbours, {title}, {queries:,} queries, k={NEIGHBORS}",
         data,
-        hive_neighbours,
-        [Peer("faiss", faiss_neighbours, target=1.2)],
+        hive_neighbors,
+        [Peer("faiss", faiss_neighbors, target=1.2)],
         share_missed,
         tolerance=1e-3,
         flops=2 * rows * width * queries,
@@ -113,7 +113,7 @@ def neighbours(name: str, title: str, data: Any, rows: int, width: int, queries:
 
 JOBS = [
     kmeans("kmeans", "1M x 64", overlapping_clusters, 1_000_000, 64, 64),
-    neighbours("knn", "200k x 128", random_rows, 200_000, 128, 2000),
+    neighbors("knn", "200k x 128", random_rows, 200_000, 128, 2000),
     kmeans("fashion-kmeans", "Fashion-MNIST", fashion_clusters, 60_000, 784, 10),
-    neighbours("fashion-knn", "Fashion-MNIST", fashion_rows, 60_000, 784, 10_000),
+    neighbors("fashion-knn", "Fashion-MNIST", fashion_rows, 60_000, 784, 10_000),
 ]

@@ -15,7 +15,7 @@ from typing import Any
 
 import numpy as np
 import torch
-from ml_distances import ITERATIONS, NEIGHBOURS, centres_apart, share_missed
+from ml_distances import ITERATIONS, NEIGHBORS, centers_apart, share_missed
 from ml_jobs import Array, relative_difference
 
 from hive import ml
@@ -41,23 +41,23 @@ def hive_kmeans(X: Any, _: Any) -> Any:
 
 
 def torch_kmeans(X: Any, _: Any) -> Any:
-    centres = X[:CLUSTERS]
+    centers = X[:CLUSTERS]
     for _ in range(ITERATIONS):
-        labels = torch.addmm(centres.square().sum(1) / 2, X, centres.T, alpha=-1).argmin(1)
-        sums = torch.zeros_like(centres).index_add_(0, labels, X)
-        centres = sums / torch.bincount(labels, minlength=CLUSTERS)[:, None]
-    return centres
+        labels = torch.addmm(centers.square().sum(1) / 2, X, centers.T, alpha=-1).argmin(1)
+        sums = torch.zeros_like(centers).index_add_(0, labels, X)
+        centers = sums / torch.bincount(labels, minlength=CLUSTERS)[:, None]
+    return centers
 
 
-def hive_neighbours(X: Any, _: Any) -> Any:
-    return ml.NearestNeighbors(NEIGHBOURS).fit(X[QUERIES:]).kneighbors(X[:QUERIES])[1]
+def hive_neighbors(X: Any, _: Any) -> Any:
+    return ml.NearestNeighbors(NEIGHBORS).fit(X[QUERIES:]).kneighbors(X[:QUERIES])[1]
 
 
-def torch_neighbours(X: Any, _: Any) -> Any:
+def torch_neighbors(X: Any, _: Any) -> Any:
     rows = X[QUERIES:]
     halves = rows.square().sum(1) / 2
     scores = (torch.addmm(halves, some, rows.T, alpha=-1) for some in X[:QUERIES].split(250))
-    return torch.cat([each.topk(NEIGHBOURS, largest=False).indices for each in scores])
+    return torch.cat([each.topk(NEIGHBORS, largest=False).indices for each in scores])
 
 
 def hive_least_squares(X: Any, y: Any) -> Any:
@@ -65,8 +65,8 @@ def hive_least_squares(X: Any, y: Any) -> Any:
 
 
 def torch_least_squares(X: Any, y: Any) -> Any:
-    centred = X - X.mean(0)
-    return torch.linalg.solve(centred.T @ centred, centred.T @ y)
+    centered = X - X.mean(0)
+    return torch.linalg.solve(centered.T @ centered, centered.T @ y)
 
 
 def hive_pca(X: Any, _: Any) -> Any:
@@ -98,9 +98,9 @@ JOBS = {
         torch_kmeans,
         2 * CLUSTERS * ITERATIONS,
         ITERATIONS,
-        centres_apart,
+        centers_apart,
     ),
-    "knn": Job(200_000, 128, hive_neighbours, torch_neighbours, 2 * QUERIES, 1, share_missed),
+    "knn": Job(200_000, 128, hive_neighbors, torch_neighbors, 2 * QUERIES, 1, share_missed),
     "least-squares": Job(2_000_000, 100, hive_least_squares, torch_least_squares, 100),
     "pca": Job(1_000_000, 128, hive_pca, torch_pca, 128),
     "logistic": Job(1_000_000, 50, hive_logistic, torch_logistic, 4 * NEWTON_STEPS, NEWTON_STEPS),
@@ -155,7 +155,7 @@ def main() -> int:
     parser.add_argument("--jobs", nargs="+", choices=JOBS, default=list(JOBS))
     parser.add_argument("--scale", type=float, default=4, help="times the CPU benchmark's rows")
     asked = parser.parse_args()
-    if problem := devices.why_no_gpu():
+    if problem := devices.gpu_error():
         sys.exit(str(problem))
     if not torch.cuda.is_available():
         sys.exit("This PyTorch cannot use the GPU. Install a CUDA build of it.")

@@ -7,11 +7,11 @@ from pathlib import Path
 from typer.testing import CliRunner
 
 from hive.ml.cli import app
-from hive.ml.io.columns.selection import Choice
-from hive.ml.io.dataset import Dataset
+from hive.ml.io.columns.selection import ColumnRequest
+from hive.ml.io.dataset import FileDataset
 from hive.ml.io.files import find_files
-from hive.ml.io.formats.csv.layout import Hints
-from hive.ml.io.read_plan import lay_out
+from hive.ml.io.formats.csv.layout import CsvOptions
+from hive.ml.io.read_plan import plan_read
 
 
 def write(name, content):
@@ -20,9 +20,11 @@ def write(name, content):
     return name
 
 
-def read(*patterns, missing="error", targets=None, **choice):
+def read(*patterns, missing="error", targets=None, **request):
     beside = targets and find_files([targets])[0]
-    return Dataset(lay_out(find_files(patterns), Choice(**choice), Hints(), beside), missing)
+    return FileDataset(
+        plan_read(find_files(patterns), ColumnRequest(**request), CsvOptions(), beside), missing
+    )
 
 
 def kept(data, name):

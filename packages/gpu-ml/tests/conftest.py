@@ -27,8 +27,8 @@ def digits():
 @pytest.fixture
 def blobs():
     """300 rows around five distant centres, which take turns."""
-    centres = np.array([[1, -1, 6], [2, 14, -4], [13, 1, -7], [-13, -6, 0], [-23, 9, -12]])
-    return np.tile(centres, (60, 1)) + np.random.default_rng(0).normal(size=(300, 3))
+    centers = np.array([[1, -1, 6], [2, 14, -4], [13, 1, -7], [-13, -6, 0], [-23, 9, -12]])
+    return np.tile(centers, (60, 1)) + np.random.default_rng(0).normal(size=(300, 3))
 
 
 @pytest.fixture(scope="session")
@@ -69,7 +69,7 @@ def forget_the_gpu():
     from hive.ml import devices
     from hive.ml.kernels.cuda import launchers
 
-    caches = (devices.why_no_gpu, devices._takes_gpu, launchers._module)
+    caches = (devices.gpu_error, devices._auto_uses_gpu, launchers._module)
     for cache in caches:
         cache.cache_clear()
     yield
@@ -92,7 +92,7 @@ def gpu(request, caplog):
 
     if request.param == "stand-in":
         request.getfixturevalue("stand_in_gpu")
-    needs.need(not devices.why_no_gpu(), str(devices.why_no_gpu()))
+    needs.need(not devices.gpu_error(), str(devices.gpu_error()))
     yield devices.cupy()
     assert not [each for each in caplog.get_records("call") if "CUDA kernel" in each.getMessage()]
 

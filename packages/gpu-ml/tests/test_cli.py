@@ -15,7 +15,7 @@ from sklearn.datasets import load_diabetes
 import hive.ml
 from hive.core import InputError
 from hive.ml import KMeans, devices, load_model, plugin
-from hive.ml.catalog import KINDS
+from hive.ml.catalog import ESTIMATORS
 from hive.ml.cli import session
 from hive.ml.io import dataset
 from hive.ml.io.formats import table
@@ -28,13 +28,13 @@ def small():
 
 
 @pytest.fixture
-def in_pieces(monkeypatch):
+def in_chunks(monkeypatch):
     monkeypatch.setattr(table, "PIECE_BYTES", 12_000)
-    monkeypatch.setattr(dataset, "FETCHED_BYTES", 1)
+    monkeypatch.setattr(dataset, "FETCH_BYTES", 1)
 
 
 @pytest.fixture
-def patients(in_pieces):
+def patients(in_chunks):
     frame = load_diabetes(as_frame=True).frame
     frame["state"] = np.where(frame.target > 140, "ill", "well")
     frame["id"] = [f"p{at:03}" for at in range(len(frame))]
@@ -75,20 +75,20 @@ def test_help_has_examples_and_imports_nothing_heavy(hive):
         assert f"Example: hive ml {command}" in ml(f"{command} --help").stdout
 
 
-@pytest.mark.parametrize("name", KINDS)
+@pytest.mark.parametrize("name", ESTIMATORS)
 def test_every_estimator_gives_the_librarys_answers_with_columns_in_any_order(name, patients):
-    kind, X = KINDS[name], patients.iloc[:, :10]
-    target = {"regressor": "target", "classifier": "state"}.get(kind.job)
+    kind, X = ESTIMATORS[name], patients.iloc[:, :10]
+    target = {"regressor": "target", "classifier": "state"}.get(kind.estimator_type)
     roles = f"--target {target}" if target else ""
     report = ml(f"fit {name} patients.parquet --drop id,target,state {roles} -o m.npz --json")
     model = getattr(hive.ml, kind.class_name)(**report["parameters"]).fit(X, patients.get(target))
     if target:
         assert report["score"] == pytest.approx(model.score(X, patients[target]))
     patients.iloc[:, ::-1].to_csv("new.csv", index=False)
-    if kind.job == "index":
+    if kind.estimator_type == "index":
         ml("neighbors m.npz new.csv -k 1 --keep id -o out.parquet")
         expected, columns = np.arange(len(X)), "neighbor"
-    elif kind.job == "transformer":
+    elif kind.estimator_type == "transformer":
         columns = ml("transform m.npz new.csv --keep id -o out.parquet --json")["columns"]
         expected = model.transform(X)
         assert columns == list(model.get_feature_names_out())
@@ -97,7 +97,7 @@ def test_every_estimator_gives_the_librarys_answers_with_columns_in_any_order(na
         expected = model.predict(X)
     out = pd.read_parquet("out.parquet")
     assert list(out.id) == list(patients.id)
-    if kind.job == "classifier":
+    if kind.estimator_type == "classifier":
         assert list(out[columns]) == list(expected)
     else:
         assert_allclose(out[columns], expected, atol=1e-8)
@@ -124,7 +124,7 @@ def test_a_classifier_names_its_classes_and_gives_probabilities(patients):
     assert_allclose(out.iloc[:, 1:], load_model("m.npz").predict_proba(patients[["bmi"]]))
 
 
-def test_arrays_go_by_position(blobs, in_pieces):
+def test_arrays_go_by_position(blobs, in_chunks):
     np.save("X.npy", blobs.astype("f4"))
     np.save("y.npy", blobs @ [1, 2, 3])
     assert ml("fit linear-regression X.npy --target y.npy -o m.npz --json")["score"] > 0.9999
@@ -153,7 +153,7 @@ def test_gaps_in_new_data_are_filled_with_the_means_of_the_fit():
         ml("predict m.npz new.csv --missing error -o out.csv")
 
 
-def test_neighbours_of_embeddings_come_with_their_ids_and_the_files_row_numbers(blobs, in_pieces):
+def test_neighbors_of_embeddings_come_with_their_ids_and_the_files_row_numbers(blobs, in_chunks):
     docs = pd.DataFrame({"id": range(1000, 1301), "v": [None, *blobs]})
     docs.to_parquet("docs.parquet", row_group_size=100)
     docs[:8].to_parquet("new.parquet")
@@ -271,7 +271,7 @@ def test_the_doctor_tells_a_machine_with_a_driver_how_to_get_cupy(monkeypatch):
     monkeypatch.setattr(devices, "has_driver", lambda: False)
     assert [found.status for found in check.run()] == ["ok"]
     monkeypatch.setattr(devices, "has_driver", lambda: True)
-    monkeypatch.setattr(devices, "why_no_gpu", devices.why_no_gpu.__wrapped__)
+    monkeypatch.setattr(devices, "gpu_error", devices.gpu_error.__wrapped__)
     monkeypatch.setitem(sys.modules, "cupy", None)
     (found,) = check.run()
     assert found.status == "warning"

@@ -29,7 +29,7 @@ from hive.core import (
 from hive.ml import connect
 from hive.ml.workers import dask_run, lease, lifecycle, placement, serve, versions
 from hive.ml.workers.certificates import new_credentials
-from hive.ml.workers.environments import prepare_sites
+from hive.ml.workers.environments import prepare_nodes
 from hive_testing.processes import eventually
 
 NOW = datetime.now(UTC)
@@ -46,7 +46,9 @@ def seats(monkeypatch, *nodes):
     pairs = zip(targets, nodes, strict=True)
     readings = [NodeReading(node=t.node, taken_at=NOW, **fields) for t, (_, fields) in pairs]
     monkeypatch.setattr(placement, "probe", lambda _: readings)
-    return [(s.name, s.target.devices, s.share, s.has_cuda) for s in placement.seats_for(targets)]
+    return [
+        (s.name, s.target.devices, s.share, s.has_cuda) for s in placement.plan_workers(targets)
+    ]
 
 
 def test_each_gpu_or_slice_gets_a_worker_with_its_share_of_the_node(monkeypatch):
@@ -124,7 +126,7 @@ def test_a_lease_follows_its_booking(monkeypatch):
         held = lease.Lease("booking:1", None)
         answer = later
         held.refresh()
-        assert (held.over and held.over[: len(over)]) == over
+        assert (held.end_reason and held.end_reason[: len(over)]) == over
         if answer == ("ab", 2):
             assert held.time_left > timedelta(1)
 
@@ -167,7 +169,7 @@ def test_installing_gives_a_node_the_clients_own_code(box):
     async def prepare(install):
         options = {"python": sys._base_executable, "install": install, "with_cuda": ()}
         async with Connections() as connections:
-            return await prepare_sites(
+            return await prepare_nodes(
                 connections, select("box"), Program("true", env=env), **options
             )
 
@@ -189,7 +191,9 @@ def test_a_stop_during_the_removal_of_scratch_files_does_not_interrupt_it(tmp_pa
     stopped_rm.chmod(0o755)
     env = {"PATH": f"{tmp_path}:{os.environ['PATH']}", "TMPDIR": str(scratch)}
     subprocess.run(
-        ["sh", "-c", f'{dask_run._SCRATCH}touch "${serve.SCRATCH}/a"'], env=env, check=True
+        ["sh", "-c", f'{dask_run._SCRATCH_SCRIPT}touch "${serve.SCRATCH_VARIABLE}/a"'],
+        env=env,
+        check=True,
     )
     assert list(scratch.iterdir()) == []
 
@@ -202,7 +206,7 @@ def processes_under(scratch):
 @pytest.mark.slow
 def test_a_bookings_workers_see_one_gpu_each_and_end_with_it(hive, sandbox, caplog, monkeypatch):
     booking = hive.json("reserve", 2, "--for", "1h", "--on", "sandbox-1")
-    monkeypatch.setattr(lifecycle, "REFRESH_S", 0.5)
+    monkeypatch.setattr(lifecycle, "LEASE_REFRESH_S", 0.5)
     scratch = Path("scratch").absolute()
     scratch.mkdir()
 
@@ -242,11 +246,11 @@ def test_a_killed_client_leaves_nothing_on_its_node(hive, box):
 def test_a_worker_says_so_when_it_cannot_reach_the_scheduler():
     with socket.socket() as deaf:
         deaf.bind(("127.0.0.1", 0))
-        orders = serve.Orders(
+        orders = serve.RunConfig(
             credentials=new_credentials(),
             port=deaf.getsockname()[1],
             timeout=0.2,
-            roles=[serve.Role(host="127.0.0.1")] * 2,
+            ranks=[serve.RankConfig(host="127.0.0.1")] * 2,
         )
         with pytest.raises(SystemExit, match="cannot reach the scheduler"):
             asyncio.run(serve._serve(orders, 1))

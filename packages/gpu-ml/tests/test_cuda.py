@@ -12,7 +12,7 @@ from hive.ml.devices import to_device, to_host
 from hive.ml.kernels import reference
 from hive.ml.kernels.cuda import launchers, self_check
 from hive.ml.kernels.distances import nearest
-from hive.ml.kernels.queries import Best, Metric, prepare
+from hive.ml.kernels.queries import Metric, TopK, prepare_queries
 from hive_testing import needs
 from hive_testing.gpu.runner import KernelFault
 
@@ -63,15 +63,15 @@ CASES = [
 
 @pytest.mark.parametrize(("kind", "rows", "width", "dtype"), CASES)
 def test_the_k_means_kernels_match_numpy(gpu, kind, rows, width, dtype):
-    X, centres = np.split(points(kind, rows + 6, width, dtype), [rows])
+    X, centers = np.split(points(kind, rows + 6, width, dtype), [rows])
     weights, origin = np.linspace(0, 2, rows), X.mean(axis=0, dtype=np.float64)
-    exact = np.square(X.astype(np.float64)[:, None] - centres).sum(axis=2)
+    exact = np.square(X.astype(np.float64)[:, None] - centers).sum(axis=2)
     members = np.eye(6)[exact.argmin(axis=1)].T * weights
     sums = np.column_stack([members @ (X - origin), members.sum(axis=1)])
-    X, centres, weights, origin = to_device((X, centres, weights, origin), gpu)
-    labels = launchers.argmin(X, centres)
+    X, centers, weights, origin = to_device((X, centers, weights, origin), gpu)
+    labels = launchers.argmin(X, centers)
     assert_array_equal(labels.get(), exact.argmin(axis=1))
-    assert_allclose(launchers.measure(X, centres, labels).get(), exact.min(axis=1), rtol=1e-12)
+    assert_allclose(launchers.measure(X, centers, labels).get(), exact.min(axis=1), rtol=1e-12)
     assert_allclose(launchers.accumulate(X, weights, labels, origin, 6).get(), sums, rtol=1e-9)
 
 
@@ -80,8 +80,10 @@ def test_the_k_means_kernels_match_numpy(gpu, kind, rows, width, dtype):
 def test_the_top_k_kernel_matches_numpy(gpu, exact_keys, metric, kind, rows, width, dtype):
     X, queries = np.split(points(kind, rows + 3, width, dtype), [rows])
     keys, count = exact_keys(queries, X, metric.name.lower()), min(4, rows)
-    best = Best.none(gpu, 3, count)
-    launchers.top_k(gpu.asarray(X), 2**31, prepare(gpu.asarray(queries), metric, X.dtype), best)
+    best = TopK.empty(gpu, 3, count)
+    launchers.top_k(
+        gpu.asarray(X), 2**31, prepare_queries(gpu.asarray(queries), metric, X.dtype), best
+    )
     found, indices = to_host(best)
     assert_allclose(found, np.sort(keys)[:, :count], rtol=1e-9, atol=1e-15 * (metric == 1))
     if (kind, metric) != ("ties", Metric.COSINE):  # Rounding orders rows of one direction.
@@ -89,14 +91,14 @@ def test_the_top_k_kernel_matches_numpy(gpu, exact_keys, metric, kind, rows, wid
 
 
 def test_tiles_shrink_with_free_memory_and_results_stay(stand_in_gpu, kernel_runner, monkeypatch):
-    X, centres = to_device(np.split(points("offset", 45, 3, np.float32), [40]), stand_in_gpu)
+    X, centers = to_device(np.split(points("offset", 45, 3, np.float32), [40]), stand_in_gpu)
     launches, launch = [], kernel_runner.launch
     monkeypatch.setattr(kernel_runner, "launch", lambda *a: launches.append(a[0]) or launch(*a))
 
     def run():
-        best = Best.none(stand_in_gpu, 5, 3)
-        launchers.top_k(X, 0, prepare(centres, Metric.EUCLIDEAN, X.dtype), best)
-        return to_host((launchers.argmin(X, centres), *best))
+        best = TopK.empty(stand_in_gpu, 5, 3)
+        launchers.top_k(X, 0, prepare_queries(centers, Metric.EUCLIDEAN, X.dtype), best)
+        return to_host((launchers.argmin(X, centers), *best))
 
     roomy = run()
     stand_in_gpu.free_bytes = 2**14
@@ -119,13 +121,15 @@ def refuse(*_):
 
 @pytest.mark.parametrize(
     ("broken", "words"),
-    [(lambda X, centres: reference.argmin(X, centres) * 0, "differs"), (refuse, "no kernel image")],
+    [(lambda X, centers: reference.argmin(X, centers) * 0, "differs"), (refuse, "no kernel image")],
 )
 def test_a_kernel_that_fails_its_trial_gives_way_to_plain_cupy_with_one_warning(
     stand_in_gpu, blobs, broken, words, monkeypatch, caplog
 ):
     monkeypatch.setattr(launchers, "argmin", broken)
-    monkeypatch.setattr(self_check, "_verdict", cache(self_check._verdict.__wrapped__))
+    monkeypatch.setattr(
+        self_check, "_choose_implementation", cache(self_check._choose_implementation.__wrapped__)
+    )
     X = stand_in_gpu.asarray(blobs[:20])
     for _ in range(2):
         assert_array_equal(nearest(X, X[:5])[0].get(), np.arange(20) % 5)

@@ -1,4 +1,4 @@
-"""Files, folders and globs as arrays: pieces, embeddings, labels and gaps."""
+"""Files, folders and globs as arrays: chunks, embeddings, labels and gaps."""
 
 import os
 from pathlib import Path
@@ -19,7 +19,7 @@ FRAME = pd.DataFrame(MATRIX, columns=["a", "b", "c"])
 
 
 @pytest.fixture(autouse=True)
-def ten_rows_to_a_piece(monkeypatch):
+def ten_rows_to_a_chunk(monkeypatch):
     monkeypatch.setattr(table, "PIECE_BYTES", 640)
 
 
@@ -30,7 +30,7 @@ def save(frame, name):
 
 
 @pytest.mark.parametrize("group", [1, 7, 10, 100])
-def test_row_groups_of_any_size_give_pieces_of_about_one_size(group):
+def test_row_groups_of_any_size_give_chunks_of_about_one_size(group):
     FRAME.to_parquet("a.parquet", row_group_size=group)
     X = read("a.parquet").X
     assert_array_equal(X, MATRIX)
@@ -40,7 +40,7 @@ def test_row_groups_of_any_size_give_pieces_of_about_one_size(group):
 @pytest.mark.parametrize(
     "array", [MATRIX, np.asfortranarray(MATRIX), MATRIX.astype(">i4"), MATRIX.astype("f2")]
 )
-def test_an_npy_file_is_read_in_pieces_in_any_order_and_type(array):
+def test_an_npy_file_is_read_in_chunks_in_any_order_and_type(array):
     np.save("a.npy", array)
     X = read("a.npy").X
     assert_array_equal(X, MATRIX)

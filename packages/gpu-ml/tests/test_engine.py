@@ -18,7 +18,7 @@ from numpy.testing import assert_array_equal
 from hive.core import InputError
 from hive.ml import KMeans, KNeighborsClassifier, LinearRegression, engine
 from hive.ml.engine import scheduler
-from hive.ml.engine.reduction_tree import Tree
+from hive.ml.engine.reduction_tree import ReductionTree
 from hive_testing.processes import eventually
 
 
@@ -85,41 +85,41 @@ def test_a_fit_survives_losing_a_worker_and_its_blocks(chunked, client):
 
 
 def numbers(count):
-    return engine.Pieces([engine.Recipe.of(number) for number in range(count)])
+    return engine.Partitions([engine.PartitionRecipe.of(number) for number in range(count)])
 
 
-LISTING = engine.Job(lambda _, piece: [piece], operator.add)
+LISTING = engine.MapReduceJob(lambda _, partition: [partition], operator.add)
 
 
-def test_a_pass_over_held_pieces_takes_a_task_for_each_worker(client):
+def test_a_pass_over_held_partitions_takes_a_task_for_each_worker(client):
     seen = []
     with client.as_current():
         held = numbers(40).hold(int)
-        with engine.watching(lambda done, total: seen.append((done, total))):
+        with engine.report_progress(lambda done, total: seen.append((done, total))):
             assert held.map_reduce(LISTING) == list(range(40))
     done, total = seen[-1]
     assert done == total <= 2 + 1
 
 
-def test_pieces_that_a_worker_has_no_room_for_are_made_again(client):
+def test_partitions_that_a_worker_has_no_room_for_are_made_again(client):
     with client.as_current():
-        held = numbers(9).hold(lambda piece: piece if piece % 2 else None)
+        held = numbers(9).hold(lambda partition: partition if partition % 2 else None)
         assert held.map_reduce(LISTING) == list(range(9))
 
 
 def test_so_are_those_that_a_lost_workers_heir_has_no_room_for(client):
     with client.as_current():
         futures = client.map(lambda n: n if n < 2 else None, range(4))
-        recipes = [engine.Recipe.of(number) for number in range(4)]
-        held = engine.Pieces(recipes, dict(enumerate(futures)), client)
+        recipes = [engine.PartitionRecipe.of(number) for number in range(4)]
+        held = engine.Partitions(recipes, dict(enumerate(futures)), client)
         assert held.map_reduce(LISTING) == list(range(4))
-        assert held.run(lambda pieces: pieces.map_reduce(LISTING)) == list(range(4))
+        assert held.run(lambda partitions: partitions.map_reduce(LISTING)) == list(range(4))
 
 
 def test_a_loop_runs_on_the_worker_that_holds_everything(client):
     with client.as_current():
         held = numbers(1).hold(int)
-        pid, listed = held.run(lambda pieces: (os.getpid(), pieces.map_reduce(LISTING)))
+        pid, listed = held.run(lambda partitions: (os.getpid(), partitions.map_reduce(LISTING)))
     assert listed == [0]
     assert pid in client.run(os.getpid).values()
 
@@ -128,10 +128,10 @@ def test_an_interrupted_loop_frees_its_worker(client, monkeypatch):
     def busy():
         return sum(client.run(lambda dask_worker: dask_worker.state.executing_count).values())
 
-    def endless(pieces):
+    def endless(partitions):
         begun.touch()
         while not ended.exists():
-            pieces.map_reduce(LISTING)
+            partitions.map_reduce(LISTING)
 
     def interrupt(_futures):
         eventually(begun.exists, 90)
@@ -149,7 +149,7 @@ def test_an_interrupted_loop_frees_its_worker(client, monkeypatch):
         ended.touch()
 
 
-def test_neighbours_on_a_client_are_those_on_threads(chunked, client):
+def test_neighbors_on_a_client_are_those_on_threads(chunked, client):
     y, queries = np.arange(len(chunked)) % 3, chunked[:200]
     expected = KNeighborsClassifier().fit(chunked, y).predict_proba(queries).compute()
     with client.as_current():
@@ -162,13 +162,13 @@ def test_neighbours_on_a_client_are_those_on_threads(chunked, client):
 @given(st.data(), st.integers(1, 40))
 def test_the_tree_has_one_shape_whoever_holds_what(data, count):
     def reduced(groups):
-        whole = Tree(count, lambda left, right: (left, right))
+        whole = ReductionTree(count, lambda left, right: (left, right))
         for group in groups:
             assert set(group) <= set(whole.missing())
-            part = Tree(count, lambda left, right: (left, right))
+            part = ReductionTree(count, lambda left, right: (left, right))
             for number in group:
                 part.add(0, number, number)
-            whole.graft(part.branches)
+            whole.add_branches(part.branches)
         return whole.root()
 
     order = data.draw(st.permutations(range(count)))
@@ -177,7 +177,7 @@ def test_the_tree_has_one_shape_whoever_holds_what(data, count):
 
 def test_a_watcher_follows_each_pass_on_threads():
     seen = []
-    with engine.watching(lambda done, total: seen.append((done, total))):
+    with engine.report_progress(lambda done, total: seen.append((done, total))):
         numbers(3).map_reduce(LISTING)
     assert seen == [(1, 4), (2, 4), (3, 4), (4, 4)]
 
@@ -216,7 +216,7 @@ def test_data_that_does_not_fit_is_read_again_and_gives_the_same_model(chunked, 
 def test_tasks_get_one_blas_thread_and_the_callers_setting_comes_back():
     with threadpoolctl.threadpool_limits(2, user_api="blas"):
         before = blas_threads()
-        assert numbers(6).map_reduce(engine.Job(blas_threads, operator.or_)) == {1}
+        assert numbers(6).map_reduce(engine.MapReduceJob(blas_threads, operator.or_)) == {1}
         assert blas_threads() == before
 
 

@@ -72,7 +72,7 @@ def test_the_gpu_gives_the_cpus_results_in_the_kind_of_the_input(gpu, model, kin
 
 @pytest.mark.gpu
 def test_a_dask_array_of_cupy_chunks_gives_cupy_chunks(blobs):
-    needs.need(not devices.why_no_gpu(), str(devices.why_no_gpu()))
+    needs.need(not devices.gpu_error(), str(devices.gpu_error()))
     X = da.from_array(blobs, chunks=100).map_blocks(devices.cupy().asarray)
     labels = ml.KMeans(5, init=blobs[:5]).fit_predict(X)
     indices = ml.NearestNeighbors(1).fit(X).kneighbors(X, return_distance=False)

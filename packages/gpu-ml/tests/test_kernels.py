@@ -10,14 +10,14 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from numpy.testing import assert_allclose, assert_array_equal
 
-from hive.ml.arrays import Notes
+from hive.ml.arrays import BlockCache
 from hive.ml.kernels import scatter
 from hive.ml.kernels.cpu import kmeans as cpu
 from hive.ml.kernels.distances import cluster_sums, nearest
 
 
-def exact_distances(X, centres):
-    return np.square(X.astype(np.float64)[:, None] - centres).sum(axis=2)
+def exact_distances(X, centers):
+    return np.square(X.astype(np.float64)[:, None] - centers).sum(axis=2)
 
 
 @settings(max_examples=60)
@@ -30,36 +30,36 @@ def exact_distances(X, centres):
     gap=st.sampled_from([0, 1e4]),
     scale=st.sampled_from([1, 1e-25, 1e25]),
 )
-def test_the_nearest_centre_is_exact_at_any_offset_spread_and_scale(
+def test_the_nearest_center_is_exact_at_any_offset_spread_and_scale(
     rows, columns, count, dtype, offset, gap, scale
 ):
     random = np.random.default_rng(rows + columns)
     size = rows + count
     points = random.normal(size=(size, columns)) + offset + gap * random.choice([-1, 1], (size, 1))
-    X, centres = np.split((points * scale).astype(dtype), [rows])
-    exact = exact_distances(X, centres)
-    labels, distances = nearest(X, centres)
+    X, centers = np.split((points * scale).astype(dtype), [rows])
+    exact = exact_distances(X, centers)
+    labels, distances = nearest(X, centers)
     assert_array_equal(labels, exact.argmin(axis=1))
     assert_allclose(distances, exact.min(axis=1), rtol=1e-12)
 
 
 @pytest.mark.parametrize("count", [1, 2, 3, 10, 18, 19])
 @pytest.mark.parametrize("rows", [1, 6, 333])
-def test_wide_rows_find_their_nearest_of_few_centres(rows, count):
+def test_wide_rows_find_their_nearest_of_few_centers(rows, count):
     points = np.random.default_rng(count).normal(1e3, size=(rows + count, 203))
-    X, centres = np.split(points.astype(np.float32), [rows])
-    assert_array_equal(nearest(X, centres)[0], exact_distances(X, centres).argmin(axis=1))
+    X, centers = np.split(points.astype(np.float32), [rows])
+    assert_array_equal(nearest(X, centers)[0], exact_distances(X, centers).argmin(axis=1))
 
 
 @pytest.mark.parametrize("dtype", [np.float32, np.float64])
 @pytest.mark.parametrize(("rows", "columns"), [(1, 1), (129, 30), (127, 31), (4200, 77), (40, 513)])
 def test_fused_products_are_right_at_the_edges_of_their_blocks(rows, columns, dtype, monkeypatch):
-    monkeypatch.setattr(scatter, "FUSED_VALUES", 0)
+    monkeypatch.setattr(scatter, "MIN_FUSED_VALUES", 0)
     random = np.random.default_rng(rows)
     both, weights = random.normal(1e3, size=(rows, columns + 1)).astype(dtype), random.random(rows)
     found = scatter.gram(both[:, :-1].copy(), both[:, -1:], weights, dtype)
-    centred = both - np.average(both, axis=0, weights=weights)
-    exact = centred.T @ (centred * weights[:, None])
+    centered = both - np.average(both, axis=0, weights=weights)
+    exact = centered.T @ (centered * weights[:, None])
     assert_allclose(found.values, exact, rtol=0, atol=5 * rows * np.finfo(dtype).eps)
 
 
@@ -73,10 +73,10 @@ def test_products_are_right_with_the_narrowest_vectors_too(monkeypatch, tmp_path
     subprocess.run([*again, "-p", "no:cacheprovider", f"--basetemp={tmp_path}/t"], check=True)
 
 
-def test_a_tie_goes_to_the_first_centre():
+def test_a_tie_goes_to_the_first_center():
     random = np.random.default_rng(0)
-    X, centres = (random.integers(3, size=(rows, 3)).astype(np.float32) for rows in (500, 9))
-    assert_array_equal(nearest(X, centres)[0], exact_distances(X, centres).argmin(axis=1))
+    X, centers = (random.integers(3, size=(rows, 3)).astype(np.float32) for rows in (500, 9))
+    assert_array_equal(nearest(X, centers)[0], exact_distances(X, centers).argmin(axis=1))
 
 
 def test_float32_rows_are_summed_in_float64():
@@ -94,14 +94,14 @@ def test_float32_rows_are_summed_in_float64():
     dtype=st.sampled_from([np.float32, np.float64]),
 )
 def test_notes_change_no_bit_of_a_result(steps, count, offset, dtype):
-    random, notes = np.random.default_rng(count), Notes()
+    random, cache = np.random.default_rng(count), BlockCache()
     X = (random.normal(size=(600, 3)) * [1, 1, 1e-9] + [offset, offset, 0]).astype(dtype)
-    centres, origin = X[:count].astype(np.float64), X.mean(axis=0)
+    centers, origin = X[:count].astype(np.float64), X.mean(axis=0)
     for step in steps:
-        centres = centres + step * random.normal(size=centres.shape) * random.random((count, 1))
-        sums = cluster_sums(X, None, centres, origin, notes)
-        assert_array_equal(sums, cluster_sums(X, None, centres, origin))
-        members = np.eye(count)[exact_distances(X, centres).argmin(axis=1)].T
+        centers = centers + step * random.normal(size=centers.shape) * random.random((count, 1))
+        sums = cluster_sums(X, None, centers, origin, cache)
+        assert_array_equal(sums, cluster_sums(X, None, centers, origin))
+        members = np.eye(count)[exact_distances(X, centers).argmin(axis=1)].T
         moved = X.astype(np.float64) - origin
         # A sum that cancels keeps the rounding of its terms.
         units = np.abs(moved).sum(axis=0)
@@ -109,10 +109,10 @@ def test_notes_change_no_bit_of_a_result(steps, count, offset, dtype):
 
 
 def test_rows_that_a_small_move_cannot_reach_are_skipped(blobs, monkeypatch):
-    notes, scanned, argmin = Notes(), [], cpu.argmin
+    cache, scanned, argmin = BlockCache(), [], cpu.argmin
     monkeypatch.setattr(cpu, "argmin", lambda *a: scanned.append(len(a[1])) or argmin(*a))
     for move in (0, 0.01, 100):
-        nearest(blobs, blobs[:5] + move, notes)
+        nearest(blobs, blobs[:5] + move, cache)
     assert scanned == [300, 0, 300]
 
 

@@ -29,7 +29,7 @@ def test_it_passes_scikit_learns_conformance_checks(failed_checks):
 
 @pytest.mark.parametrize("tol", [0, 1e-4, 0.05])
 @pytest.mark.parametrize("weighted", [False, True])
-def test_from_given_centres_it_agrees_with_scikit_learn_on_digits(digits, tol, weighted):
+def test_from_given_centers_it_agrees_with_scikit_learn_on_digits(digits, tol, weighted):
     random = np.random.default_rng(0)
     weights = random.uniform(size=len(digits)) if weighted else None
     # Whole-numbered centres would tie exactly, and rounding breaks scikit-learn's ties.
@@ -61,8 +61,8 @@ def test_its_own_starts_are_as_good_as_scikit_learns_on_digits(digits, init):
 def test_small_remote_clusters_are_found_beside_a_large_one(seed):
     random = np.random.default_rng(seed)
     sizes = [5000] + [5] * 9
-    centres = random.normal(size=(10, 4)) * np.geomspace(300, 1e6, 10)[:, None]
-    X = np.repeat(centres, sizes, axis=0) + random.normal(size=(sum(sizes), 4))
+    centers = random.normal(size=(10, 4)) * np.geomspace(300, 1e6, 10)[:, None]
+    X = np.repeat(centers, sizes, axis=0) + random.normal(size=(sum(sizes), 4))
     assert sorted(np.bincount(KMeans(10, random_state=seed).fit_predict(X))) == sorted(sizes)
 
 
@@ -74,7 +74,7 @@ def test_a_weight_counts_as_repeating_the_row(blobs):
     assert weighted.inertia_ == pytest.approx(repeated.inertia_)
 
 
-def test_a_row_without_weight_never_attracts_a_centre(blobs):
+def test_a_row_without_weight_never_attracts_a_center(blobs):
     X = np.vstack([blobs, [[1e6, 1e6, 1e6]]])
     model = KMeans(5, random_state=0).fit(X, sample_weight=[1] * len(blobs) + [0])
     assert np.abs(model.cluster_centers_).max() < 100
@@ -104,14 +104,14 @@ def test_a_large_offset_does_not_change_a_float32_fit(digits):
     assert_allclose(far.transform(X + 10_000), near.transform(X), rtol=1e-3)
 
 
-def test_a_function_can_give_the_starting_centres(blobs):
+def test_a_function_can_give_the_starting_centers(blobs):
     model = KMeans(5, init=lambda X, count, random_state: X[:count], n_init=1).fit(blobs)
     assert_array_equal(
         model.cluster_centers_, KMeans(5, init=blobs[:5]).fit(blobs).cluster_centers_
     )
 
 
-def test_the_data_and_the_starting_centres_are_left_as_they_were(blobs):
+def test_the_data_and_the_starting_centers_are_left_as_they_were(blobs):
     X, start = blobs.copy(), blobs[:5].copy()
     KMeans(5, init=start, copy_x=False).fit(X)
     assert_array_equal(X, blobs)

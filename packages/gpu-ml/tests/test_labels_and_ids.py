@@ -138,9 +138,9 @@ def test_only_some_names_are_those_of_ids():
 
 
 @pytest.mark.parametrize("most_compared", [1000, 30])
-def test_an_id_is_distinct_over_all_pieces_and_files(most_compared, monkeypatch, caplog):
+def test_an_id_is_distinct_over_all_chunks_and_files(most_compared, monkeypatch, caplog):
     monkeypatch.setattr(table, "PIECE_BYTES", 200)
-    monkeypatch.setattr(ids, "MOST_COMPARED", most_compared)
+    monkeypatch.setattr(ids, "MAX_HASHED_ROWS", most_compared)
     write("1.csv", csv_of([*range(100), "", ""], "id"))
     pd.DataFrame({"x": 1, "id": range(100, 200)}).to_parquet("2.parquet")
     pd.DataFrame({"x": 1, "id": range(50, 150)}).to_parquet("3.parquet")
@@ -181,9 +181,9 @@ def test_guarded_cells_are_counted_and_read_back_as_they_were():
 
 @pytest.mark.parametrize("suffix", ["parquet", "csv.gz", "jsonl"])
 def test_ids_targets_and_weights_stay_beside_their_rows(suffix, monkeypatch):
-    """The rows are in partitions and pieces, and gaps empty one file and thin out the others."""
+    """The rows are in partitions and chunks, and gaps empty one file and thin out the others."""
     monkeypatch.setattr(table, "PIECE_BYTES", 1500)
-    monkeypatch.setattr(dataset, "FETCHED_BYTES", 1)
+    monkeypatch.setattr(dataset, "FETCH_BYTES", 1)
     random = np.random.default_rng(0)
     rows = pd.DataFrame(random.random((90, 4)).round(6), columns=list("abyw"))
     rows = rows.mask(random.random(rows.shape) < 0.1).assign(g=rows.index // 30, id=rows.index)

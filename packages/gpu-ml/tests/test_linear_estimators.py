@@ -129,8 +129,8 @@ def wide():
     X = np.random.default_rng(0).random((100, 200_000), np.float32)
     y = np.arange(100) % 3
     X[:, 7] += 100 * y
-    centred = X - X.mean(axis=0, dtype=float)
-    return da.from_array(X, (50, -1), name=False), y, centred @ centred.T
+    centered = X - X.mean(axis=0, dtype=float)
+    return da.from_array(X, (50, -1), name=False), y, centered @ centered.T
 
 
 @pytest.mark.slow

@@ -110,7 +110,7 @@ def test_without_a_penalty_offset_tiny_and_collinear_float32_columns_change_noth
 
 @pytest.mark.parametrize("classes", [2, 4])
 def test_a_sampled_hessian_that_misses_a_rare_column_still_converges(monkeypatch, classes):
-    monkeypatch.setattr(objective, "FREE_PRODUCTS", 0)
+    monkeypatch.setattr(objective, "CHEAP_MULTIPLICATIONS", 0)
     X, y = overlapping(6000, 40, classes)
     X[:, 0] = 0
     X[1:100:10, 0] = 1

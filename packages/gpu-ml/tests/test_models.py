@@ -12,7 +12,7 @@ from sklearn.base import clone
 import hive.ml
 from hive.core import HiveError, InputError
 from hive.ml import KMeans, load_model, save_model
-from hive.ml.catalog import KINDS
+from hive.ml.catalog import ESTIMATORS
 from hive.ml.io import npz
 
 # They are never written again: a new format gets a folder of its own.
@@ -49,7 +49,7 @@ def test_numpy_alone_reads_the_file_without_pickle(saved):
     assert list(contents["feature_names_in_"]) == list(saved.feature_names_in_)
 
 
-def test_given_centres_are_kept_and_a_generator_is_not(blobs):
+def test_given_centers_are_kept_and_a_generator_is_not(blobs):
     model = KMeans(5, init=blobs[:5], random_state=np.random.RandomState(0)).fit(blobs)
     save_model(model, "any name")
     loaded = load_model("any name")
@@ -109,12 +109,12 @@ def test_a_model_that_could_not_be_loaded_is_not_saved(saved):
     assert not Path("other.npz").exists()
 
 
-@pytest.mark.parametrize("name", KINDS)
+@pytest.mark.parametrize("name", ESTIMATORS)
 def test_every_estimator_comes_back_with_its_attributes_and_answers(name, blobs):
-    kind = KINDS[name]
+    kind = ESTIMATORS[name]
     X = pd.DataFrame(blobs, columns=["a", "b", "c"])
     labels = np.array(["u", "v", "w"], object)[np.arange(300) % 5 % 3]
-    y = {"classifier": labels, "regressor": blobs[:, :2] ** 2}.get(kind.job)
+    y = {"classifier": labels, "regressor": blobs[:, :2] ** 2}.get(kind.estimator_type)
     model = getattr(hive.ml, kind.class_name)().fit(X, y)
     save_model(model, "m.npz")
     loaded = load_model("m.npz")
@@ -127,11 +127,14 @@ def test_every_estimator_comes_back_with_its_attributes_and_answers(name, blobs)
             assert_array_equal(*answers)
 
 
-@pytest.mark.parametrize("name", KINDS)
+@pytest.mark.parametrize("name", ESTIMATORS)
 def test_a_model_of_format_version_1_still_loads(name):
     """`hive ml fit` wrote each from rows.csv."""
-    rows, kind = pd.read_csv(VERSION_1 / "rows.csv"), KINDS[name]
-    X, y = rows[["a", "b", "c"]], rows.get({"classifier": "label", "regressor": "y"}.get(kind.job))
+    rows, kind = pd.read_csv(VERSION_1 / "rows.csv"), ESTIMATORS[name]
+    X, y = (
+        rows[["a", "b", "c"]],
+        rows.get({"classifier": "label", "regressor": "y"}.get(kind.estimator_type)),
+    )
     loaded = load_model(VERSION_1 / f"{name}.npz")
     fresh = clone(loaded).fit(X, y)
     for method in ("predict", "predict_proba", "transform", "kneighbors"):
@@ -144,7 +147,7 @@ def test_a_model_of_format_version_1_still_loads(name):
 
 def test_the_catalog_has_every_public_estimator():
     others = {"Workers", "connect", "load_model", "save_model"}
-    assert {kind.class_name for kind in KINDS.values()} == set(hive.ml.__all__) - others
+    assert {kind.class_name for kind in ESTIMATORS.values()} == set(hive.ml.__all__) - others
 
 
 def test_class_weights_keep_their_classes_and_the_device_is_not_kept(blobs):
@@ -160,7 +163,7 @@ def test_a_function_that_predictions_need_is_not_silently_lost(blobs):
         save_model(model, "m.npz")
 
 
-def test_the_rows_of_a_neighbours_model_are_mapped_and_checked(blobs):
+def test_the_rows_of_a_neighbors_model_are_mapped_and_checked(blobs):
     save_model(hive.ml.NearestNeighbors().fit(da.from_array(blobs, chunks=(70, 3))), "m.npz")
     with Path("m.npz").open("rb") as file, np.load(file) as contents:
         assert_array_equal(contents["X"], blobs)

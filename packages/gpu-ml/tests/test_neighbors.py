@@ -16,7 +16,7 @@ from sklearn.pipeline import make_pipeline
 from hive.core import InputError
 from hive.ml import KNeighborsClassifier, KNeighborsRegressor, StandardScaler
 from hive.ml.kernels import subspace
-from hive.ml.kernels.queries import Metric, prepare
+from hive.ml.kernels.queries import Metric, prepare_queries
 from hive.ml.neighbors import NearestNeighbors
 
 KINDS = [NearestNeighbors, KNeighborsClassifier, KNeighborsRegressor]
@@ -68,13 +68,13 @@ def test_recall_is_one_on_float32_offset_by_a_thousand(exact_keys, metric):
 
 
 @pytest.mark.parametrize("metric", ["euclidean", "cosine"])
-def test_shortened_rows_give_the_same_neighbours(digits, exact_keys, metric, monkeypatch):
+def test_shortened_rows_give_the_same_neighbors(digits, exact_keys, metric, monkeypatch):
     for name, value in {"SAMPLE_ROWS": 128, "LEAST_WIDTH": 0, "LEAST_WORK": 0}.items():
         monkeypatch.setattr(subspace, name, value)
     noise = np.random.default_rng(0).normal(scale=0.1, size=(len(digits), 320))
     X, queries = np.split((np.tile(digits, 5) + noise + 1000).astype(np.float32), [1397])
-    prepared = prepare(queries, Metric[metric.upper()], X.dtype)
-    assert subspace.shorten_if_faster(prepared, len(X)).short.shape[1] <= 64
+    prepared = prepare_queries(queries, Metric[metric.upper()], X.dtype)
+    assert subspace.project_if_faster(prepared, len(X)).projected.shape[1] <= 64
     found = NearestNeighbors(metric=metric).fit(X).kneighbors(queries)[1]
     assert_array_equal(found, np.argsort(exact_keys(queries, X, metric))[:, :5])
 

@@ -14,7 +14,7 @@ from sklearn.pipeline import make_pipeline
 
 from hive.core import InputError
 from hive.ml import PCA, KMeans, KNeighborsClassifier, LinearRegression, LogisticRegression
-from hive.ml.partitions import Partitions, add, labels, numbers, source_of
+from hive.ml.partitions import BlockDataset, add, as_source, class_target, numeric_target
 
 
 def frame(X):
@@ -198,16 +198,16 @@ def test_every_lazy_kind_gives_the_other_estimators_the_same_results(blobs, kind
 def test_frames_split_50_50_and_51_49_pair_by_position(held):
     table = pd.DataFrame({"x": np.arange(100.0)})
     X, y = (dd.from_pandas(table, 1).repartition(divisions=[0, at, 99]) for at in (50, 51))
-    data = Partitions(source_of(X), numbers(y.x), y.x)
-    parts = (data.held() if held else data).gather(lambda b: (b.X[:, 0], b.y, b.weights))
+    data = BlockDataset(as_source(X), numeric_target(y.x), y.x)
+    parts = (data.hold() if held else data).gather(lambda b: (b.X[:, 0], b.y, b.weights))
     assert_array_equal(np.hstack(parts), [table.x] * 3)
 
 
 def test_rows_count_past_two_to_the_31():
     chunk = np.broadcast_to(np.float32(1), (2**30, 1))
     X = da.concatenate([da.from_delayed(dask.delayed(lambda: chunk)(), chunk.shape, "f4")] * 3)
-    assert Partitions(source_of(X)).rows == 3 * 2**30
-    block = Partitions(source_of([[1.0], [2.0]])).gather(lambda block: block)[0]
+    assert BlockDataset(as_source(X)).rows == 3 * 2**30
+    block = BlockDataset(as_source([[1.0], [2.0]])).gather(lambda block: block)[0]
     early, late = (replace(block, start=2**32 + at).uniform(7) for at in (0, 1))
     assert early[1] == late[0] != block.uniform(7)[1]
 
@@ -225,7 +225,7 @@ def test_rows_count_past_two_to_the_31():
     ],
 )
 def test_labels_of_any_kind_become_positions_in_their_classes(y):
-    data = Partitions(source_of(da.ones((4, 1), chunks=2)), labels(y))
+    data = BlockDataset(as_source(da.ones((4, 1), chunks=2)), class_target(y))
     assert data.map_reduce(lambda block: block.y.tolist(), operator.add) == [1, 0, 2, 0]
     assert list(data.target.classes[0]) == sorted(set(np.asarray(y)))
 
@@ -233,23 +233,31 @@ def test_labels_of_any_kind_become_positions_in_their_classes(y):
 @pytest.mark.parametrize(
     ("read", "y", "cause"),
     [
-        (numbers, [1, 2, 3], "y has 3 values, but X has 4 rows"),
-        (numbers, dd.from_pandas(pd.Series(range(5)), 2), "y has 5 values, but X has 4 rows"),
-        (numbers, pd.Series([1, 2, 3, None], name="price"), "'price' has a missing .* row 3"),
-        (numbers, ["1", "2", "3", "many"], "'y' holds text"),
-        (numbers, pd.Series(pd.date_range("2020", periods=4)), "'y' holds datetime"),
-        (numbers, np.ma.masked_equal([1, 2, 3, 4], 2), "missing value .* row 1"),
-        (numbers, np.ones((4, 1, 1)), "one or two dimensions"),
-        (labels, ["a", None, "b", "a"], "missing value .* row 1"),
-        (labels, [0, 1, 0.5, 1], "continuous"),
-        (labels, np.array(["a", 1, "b", 1], object), "mixes kinds"),
-        (labels, np.ones((4, 2)), "has 2 columns"),
+        (numeric_target, [1, 2, 3], "y has 3 values, but X has 4 rows"),
+        (
+            numeric_target,
+            dd.from_pandas(pd.Series(range(5)), 2),
+            "y has 5 values, but X has 4 rows",
+        ),
+        (
+            numeric_target,
+            pd.Series([1, 2, 3, None], name="price"),
+            "'price' has a missing .* row 3",
+        ),
+        (numeric_target, ["1", "2", "3", "many"], "'y' holds text"),
+        (numeric_target, pd.Series(pd.date_range("2020", periods=4)), "'y' holds datetime"),
+        (numeric_target, np.ma.masked_equal([1, 2, 3, 4], 2), "missing value .* row 1"),
+        (numeric_target, np.ones((4, 1, 1)), "one or two dimensions"),
+        (class_target, ["a", None, "b", "a"], "missing value .* row 1"),
+        (class_target, [0, 1, 0.5, 1], "continuous"),
+        (class_target, np.array(["a", 1, "b", 1], object), "mixes kinds"),
+        (class_target, np.ones((4, 2)), "has 2 columns"),
     ],
 )
 def test_bad_targets_are_refused_with_their_place(read, y, cause):
-    X = source_of(dd.from_pandas(pd.DataFrame({"a": range(4)}), 2))
+    X = as_source(dd.from_pandas(pd.DataFrame({"a": range(4)}), 2))
     with pytest.raises(InputError, match=cause):
-        Partitions(X, read(y)).map_reduce(lambda block: block.y.sum(), add)
+        BlockDataset(X, read(y)).map_reduce(lambda block: block.y.sum(), add)
 
 
 def test_a_score_refuses_labels_of_another_kind(blobs):

@@ -216,8 +216,8 @@ def test_a_warm_start_begins_at_the_last_solution(diabetes):
 @pytest.mark.parametrize("fused_values", [pytest.param(0, marks=pytest.mark.slow), 10**6])
 @pytest.mark.parametrize("dtype", [np.float32, np.float64])
 def test_tiles_add_up_to_the_whole(monkeypatch, dtype, fused_values):
-    monkeypatch.setattr(scatter, "FUSED_VALUES", fused_values)
-    monkeypatch.setattr(scatter, "RUN", 4)
+    monkeypatch.setattr(scatter, "MIN_FUSED_VALUES", fused_values)
+    monkeypatch.setattr(scatter, "ROWS_PER_SUM", 4)
     monkeypatch.setattr(tiles, "CPU_TILE_VALUES", 40)
     random = np.random.default_rng(0)
     table, weights = (random.normal(size=(107, 4)) + 1000).astype(dtype), random.random(107)
@@ -231,8 +231,8 @@ def test_tiles_add_up_to_the_whole(monkeypatch, dtype, fused_values):
 
 
 def test_data_too_large_in_both_directions_is_refused(monkeypatch):
-    monkeypatch.setattr(summaries, "NARROW", 5)
-    monkeypatch.setattr(summaries, "LARGEST_SUMMARY", 50)
+    monkeypatch.setattr(summaries, "MAX_NARROW_WIDTH", 5)
+    monkeypatch.setattr(summaries, "MAX_SUMMARY_VALUES", 50)
     with pytest.raises(BadValueError, match="20 rows and 10 columns") as caught:
         Ridge().fit(np.ones((20, 10)), np.ones(20))
     assert "TruncatedSVD" in caught.value.remedy

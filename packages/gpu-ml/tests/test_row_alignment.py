@@ -195,7 +195,7 @@ def test_every_estimator_pairs_the_columns_of_a_merge(name):
 
 @pytest.mark.parametrize("name", ["logistic", "neighbour regression"])
 def test_blocks_that_are_read_again_in_each_pass_stay_paired(name, monkeypatch):
-    monkeypatch.setattr("hive.ml.engine.has_room", lambda: False)
+    monkeypatch.setattr("hive.ml.engine.has_free_memory", lambda: False)
     select, (ours, theirs) = SELECTIONS["columns"], MODELS[name]
     df = dd.from_pandas(table(), 3).map_partitions(scrambled)
     _, score = fitted_and_scored(ours, select, df)
@@ -369,7 +369,7 @@ def test_frames_sorted_by_a_unique_index_pair_by_position():
     assert_allclose(ml.Ridge().fit(X, y).coef_, expected.coef_)
 
 
-def test_neighbours_are_numbered_only_in_data_with_a_fixed_order():
+def test_neighbors_are_numbered_only_in_data_with_a_fixed_order():
     queries, df = table()[FEATURES][:5], merged()
     with pytest.raises(InputError, match="fitted data cannot be numbered"):
         ml.NearestNeighbors().fit(df[FEATURES]).kneighbors(queries)
@@ -382,7 +382,7 @@ def test_neighbours_are_numbered_only_in_data_with_a_fixed_order():
 
 @pytest.mark.parametrize("change", [np.flipud, np.square])
 def test_a_search_refuses_files_that_changed_after_the_fit(change, monkeypatch):
-    monkeypatch.setattr("hive.ml.engine.has_room", lambda: False)
+    monkeypatch.setattr("hive.ml.engine.has_free_memory", lambda: False)
     X = table()[FEATURES].to_numpy()
     np.save("rows.npy", X)
     model = ml.NearestNeighbors().fit(
@@ -395,7 +395,7 @@ def test_a_search_refuses_files_that_changed_after_the_fit(change, monkeypatch):
 
 
 def test_a_fit_refuses_blocks_whose_rows_change_between_passes(monkeypatch):
-    monkeypatch.setattr("hive.ml.engine.has_room", lambda: False)
+    monkeypatch.setattr("hive.ml.engine.has_free_memory", lambda: False)
     df = merged().map_partitions(scrambled).sample(frac=0.5, random_state=0)
     with pytest.raises(InputError, match="computed it again"):
         ml.KMeans(2).fit(df[FEATURES])

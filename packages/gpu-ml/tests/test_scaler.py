@@ -35,7 +35,7 @@ def test_agrees_with_scikit_learn_at_once_and_in_parts(digits, with_mean, with_s
         assert_allclose(ours.inverse_transform(ours.transform(X)), X, atol=1e-10)
 
 
-def test_float32_far_from_zero_comes_out_centred():
+def test_float32_far_from_zero_comes_out_centered():
     X = np.random.default_rng(0).normal(1000, 0.01, (10_000, 3)).astype(np.float32)
     scaled = StandardScaler().fit_transform(X)
     assert scaled.dtype == np.float32

@@ -11,12 +11,12 @@ from hypothesis import strategies as st
 from numpy.testing import assert_array_equal
 
 from hive.core import InputError
-from hive.ml.io.columns.selection import Choice
-from hive.ml.io.dataset import Dataset
+from hive.ml.io.columns.selection import ColumnRequest
+from hive.ml.io.dataset import FileDataset
 from hive.ml.io.files import find_files
 from hive.ml.io.formats import table as tables
-from hive.ml.io.formats.csv.layout import Hints
-from hive.ml.io.read_plan import lay_out
+from hive.ml.io.formats.csv.layout import CsvOptions
+from hive.ml.io.read_plan import plan_read
 
 NAMES = ["größe", "price", "count"]
 VALUES = [[1.5, 1234.25, 3], [-0.25, 52000.5, 1200], [4, 7.125, 17]]
@@ -26,20 +26,20 @@ CLEAN = HEADER + BODY
 GERMAN = CLEAN.replace(",", ";").replace(".", ",")
 
 
-def read(content, *, features=(), drop=(), **hints):
+def read(content, *, features=(), drop=(), **options):
     path = Path("data")
     if isinstance(content, pd.DataFrame):
         content.to_parquet(path)
     else:
         path.write_bytes(content.encode() if isinstance(content, str) else content)
-    choice = Choice(features=features, drop=drop)
-    data = Dataset(lay_out(find_files(["data"]), choice, Hints(**hints), None))
+    request = ColumnRequest(features=features, drop=drop)
+    data = FileDataset(plan_read(find_files(["data"]), request, CsvOptions(**options), None))
     return pd.DataFrame(data.X.compute(), columns=data.columns.features.names)
 
 
-@pytest.fixture(params=["whole", "in pieces"])
-def any_piece_size(request, monkeypatch):
-    if request.param == "in pieces":
+@pytest.fixture(params=["whole", "in chunks"])
+def any_chunk_size(request, monkeypatch):
+    if request.param == "in chunks":
         monkeypatch.setattr(tables, "PIECE_BYTES", 32)
 
 
@@ -73,7 +73,7 @@ SAME_AS_CLEAN = {
 
 
 @pytest.mark.parametrize("form", SAME_AS_CLEAN)
-def test_a_file_as_people_save_it_reads_like_a_clean_one(form, any_piece_size):
+def test_a_file_as_people_save_it_reads_like_a_clean_one(form, any_chunk_size):
     table = read(SAME_AS_CLEAN[form])
     assert list(table.columns) == NAMES
     assert_array_equal(table, VALUES)
@@ -113,13 +113,13 @@ def test_a_decimal_mark_that_first_shows_far_down_is_found():
     assert read("a\tb\n" + "1\t2\n" * 500 + "3\t4,5\n").b.iloc[-1] == 4.5
 
 
-def test_a_row_of_totals_is_left_out_with_a_warning(caplog, any_piece_size):
+def test_a_row_of_totals_is_left_out_with_a_warning(caplog, any_chunk_size):
     table = read("city,n\nOslo,1\nRome,2\nTotal,3\n", drop=["city"])
     assert list(table.n) == [1, 2]
     assert "line 4: left out" in caplog.text
 
 
-def test_a_quoted_cell_may_span_lines(any_piece_size):
+def test_a_quoted_cell_may_span_lines(any_chunk_size):
     content = "n,note\n" + '1,"a\n7,b"\n2,c\n' * 5
     assert list(read(content, drop=["note"]).n) == [1, 2] * 5
 
@@ -163,7 +163,7 @@ FAULTS = {
 
 
 @pytest.mark.parametrize("cause", FAULTS)
-def test_a_faulty_file_gets_a_message_that_names_the_cause(cause, any_piece_size):
+def test_a_faulty_file_gets_a_message_that_names_the_cause(cause, any_chunk_size):
     with pytest.raises(InputError, match=cause):
         read(FAULTS[cause])
 

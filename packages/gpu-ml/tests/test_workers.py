@@ -27,9 +27,9 @@ from typer.testing import CliRunner
 import hive.ml
 from hive.core import HiveError, InputError
 from hive.ml import engine
-from hive.ml.catalog import KINDS
+from hive.ml.catalog import ESTIMATORS
 from hive.ml.cli import app
-from hive.ml.cli.session import Place
+from hive.ml.cli.session import WorkerOptions
 from hive.ml.io.formats import table
 from hive.ml.workers.certificates import new_credentials
 from hive_testing.ec2 import moto_server
@@ -112,7 +112,7 @@ def _ruins_the_workers(connected, workers):
 @pytest.fixture
 def ml(workers, monkeypatch):
     """The command line, whose `--on` gets the shared workers."""
-    monkeypatch.setattr(Place, "connect", lambda _: nullcontext(workers))
+    monkeypatch.setattr(WorkerOptions, "connect", lambda _: nullcontext(workers))
     monkeypatch.setattr(table, "PIECE_BYTES", 12_000)
 
     def run(line):
@@ -138,7 +138,7 @@ def test_each_node_has_one_worker_with_the_limits_asked_for(workers):
     limits = sorted((each["name"], each["nthreads"], each["memory_limit"]) for each in found)
     assert limits == [("box0", 1, 2 * 1024**3), ("box1", 1, 2 * 1024**3)]
     assert (workers.names, workers.simulated) == (("box0", "box1"), False)
-    assert set(CASES) == {kind.class_name for kind in KINDS.values()}
+    assert set(CASES) == {kind.class_name for kind in ESTIMATORS.values()}
 
 
 def assert_agrees(name, X):
@@ -283,7 +283,7 @@ def test_a_fit_survives_the_loss_of_held_data_between_its_passes(workers):
 
     blocks = workers.client.persist(lazy(data[0]).map_blocks(np.copy))
     workers.client.rebalance(blocks)
-    with engine.watching(kill_after_four_passes):
+    with engine.report_progress(kill_after_four_passes):
         model = hive.ml.KMeans(**parameters).fit(blocks)
     expected = sklearn.cluster.KMeans(**parameters).fit(*data)
     assert not is_alive(victim)

@@ -72,7 +72,7 @@ WRITTEN = {
 }
 
 
-@pytest.fixture(params=["whole", "gzipped and in pieces"])
+@pytest.fixture(params=["whole", "gzipped and in chunks"])
 def save(request, monkeypatch):
     if request.param == "whole":
         return lambda text: write("data", text)
@@ -191,11 +191,11 @@ def test_a_damaged_gzip_file_is_refused():
             read(write("a.gz", content))
 
 
-def test_the_pieces_of_a_gzip_file_are_read_in_any_order_in_linear_time(monkeypatch):
+def test_the_chunks_of_a_gzip_file_are_read_in_any_order_in_linear_time(monkeypatch):
     monkeypatch.setattr(table, "PIECE_BYTES", 2**16)
     content, size, inflated = np.random.default_rng(0).bytes(2**21), 2**15, []
     members = (gzip.compress(part, zlib.Z_BEST_SPEED) for part in (content[:99], content[99:]))
-    reader = gzip_file.Gzipped(*find_files([write("a.gz", b"\0\0".join(members))]))
+    reader = gzip_file.GzipFile(*find_files([write("a.gz", b"\0\0".join(members))]))
     inflate = reader._inflate
     monkeypatch.setattr(reader, "_inflate", lambda *a: inflated.append(len(a[1])) or inflate(*a))
     for start in reversed(range(0, len(content), size)):

@@ -12,8 +12,8 @@ Array: TypeAlias = Any
 """NumPy's or CuPy's."""
 
 
-class Notes(dict[str, Any]):
+class BlockCache(dict[str, Any]):
     """What a kernel keeps about one block, in this process alone, to speed up its next pass."""
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return Notes, ()
+        return BlockCache, ()

@@ -12,44 +12,55 @@ from hive.ml.arrays import Floats, Indices
 from hive.ml.devices import DEVICES
 from hive.ml.errors import BadValueError
 from hive.ml.kernels import scatter
-from hive.ml.parameters import Rule, one_of
-from hive.ml.partitions import Block, Partitions, Source, Target, add, labels, numbers, source_of
+from hive.ml.parameters import Constraint, one_of
+from hive.ml.partitions import (
+    Block,
+    BlockDataset,
+    Source,
+    Target,
+    add,
+    as_source,
+    class_target,
+    numeric_target,
+)
 
-_DEVICE = one_of(*DEVICES)
+_DEVICE_CONSTRAINT = one_of(*DEVICES)
 
 
 class Estimator(BaseEstimator):  # type: ignore[misc]
     device: str
 
-    _rules: ClassVar[Mapping[str, Rule]]
-    _saved: ClassVar[Mapping[str, tuple[Any, ...]]]
+    _constraints: ClassVar[Mapping[str, Constraint]]
+    _saved_attributes: ClassVar[Mapping[str, tuple[Any, ...]]]
     """The attributes that a model file keeps, each with the attributes that give its shape."""
 
     def _check_parameters(self) -> None:
-        rules = {"device": _DEVICE, **self._rules}
+        constraints = {"device": _DEVICE_CONSTRAINT, **self._constraints}
         for name, value in self.get_params(deep=False).items():
-            if name in rules:
-                rules[name].check(f"{type(self).__name__}'s {name}", value)
+            if name in constraints:
+                constraints[name].check(f"{type(self).__name__}'s {name}", value)
 
-    def _read(self, X: Any, target: Target | None = None, weights: Any = None) -> Partitions:
-        return Partitions(source_of(X, device=self.device), target, weights)
+    def _to_blocks(self, X: Any, target: Target | None = None, weights: Any = None) -> BlockDataset:
+        return BlockDataset(as_source(X, device=self.device), target, weights)
 
-    def _read_fitted(self, X: Any, target: Target | None = None, weights: Any = None) -> Partitions:
-        return Partitions(self._fitted_columns_of(X), target, weights)
+    def _to_fitted_blocks(
+        self, X: Any, target: Target | None = None, weights: Any = None
+    ) -> BlockDataset:
+        return BlockDataset(self._select_fitted_features(X), target, weights)
 
-    def _remember_columns(self, source: Source) -> None:
+    def _set_feature_attributes(self, source: Source) -> None:
         self.n_features_in_ = source.width
         if source.names:
             self.feature_names_in_ = np.array(source.names, dtype=object)
         elif hasattr(self, "feature_names_in_"):
             del self.feature_names_in_
 
-    def _fitted_columns_of(self, X: Any) -> Source:
+    def _select_fitted_features(self, X: Any) -> Source:
         """By name if both the model and X have names, and otherwise by position."""
         check_is_fitted(self)
-        _DEVICE.check(f"{type(self).__name__}'s device", self.device)
+        _DEVICE_CONSTRAINT.check(f"{type(self).__name__}'s device", self.device)
         columns = getattr(self, "feature_names_in_", None)
-        source = source_of(X, columns=columns, device=self.device)
+        source = as_source(X, columns=columns, device=self.device)
         if source.width != self.n_features_in_:
             raise BadValueError(
                 f"X has {source.width} features, but {type(self).__name__} is expecting "
@@ -58,7 +69,7 @@ class Estimator(BaseEstimator):  # type: ignore[misc]
         return source
 
 
-class _Errors(NamedTuple):
+class _SquaredErrors(NamedTuple):
     squared: Floats
     spread: scatter.Scatter
 
@@ -66,8 +77,8 @@ class _Errors(NamedTuple):
 class Regressor(RegressorMixin):  # type: ignore[misc]
     def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
         """R², averaged over the targets."""
-        data = _paired(self.predict(X), numbers(y), sample_weight)
-        squared, spread = data.map_reduce(_errors, _merge_errors)
+        data = _pair_with_targets(self.predict(X), numeric_target(y), sample_weight)
+        squared, spread = data.map_reduce(_squared_errors, _merge_squared_errors)
         if spread.rows < 2:
             return float("nan")
         with np.errstate(divide="ignore", invalid="ignore"):
@@ -84,30 +95,32 @@ class Classifier(ClassifierMixin):  # type: ignore[misc]
         # A twin whose classes are their own positions predicts numbers, whatever the labels are.
         twin, positions = copy.copy(self), [np.arange(len(each)) for each in classes]
         twin.classes_ = positions if several else positions[0]
-        target = labels(y, multiple=True)
-        data = _paired(twin.predict(X), target, sample_weight)
+        target = class_target(y, multiple=True)
+        data = _pair_with_targets(twin.predict(X), target, sample_weight)
         in_target = [_positions_in(*pair) for pair in zip(target.classes, classes, strict=True)]
-        right, total = data.map_reduce(_hits, add, in_target)
+        right, total = data.map_reduce(_count_correct, add, in_target)
         return float(right / total)
 
 
-def _paired(predicted: Any, target: Target, weights: Any) -> Partitions:
+def _pair_with_targets(predicted: Any, target: Target, weights: Any) -> BlockDataset:
     if predicted.ndim == 1:
         predicted = predicted.to_frame() if hasattr(predicted, "to_frame") else predicted[:, None]
-    source = source_of(predicted, device="cpu")
+    source = as_source(predicted, device="cpu")
     if source.width != target.width:
         raise BadValueError(f"y has {target.width} columns, but the model predicts {source.width}.")
-    return Partitions(source, target, weights)
+    return BlockDataset(source, target, weights)
 
 
-def _errors(block: Block) -> _Errors:
+def _squared_errors(block: Block) -> _SquaredErrors:
     truth = block.y.reshape(block.X.shape)
-    squared = _weights(block) @ np.square(truth - block.X)
-    return _Errors(squared, scatter.squares(truth, block.weights, np.float64))
+    squared = _weights_or_ones(block) @ np.square(truth - block.X)
+    return _SquaredErrors(squared, scatter.squares(truth, block.weights, np.float64))
 
 
-def _merge_errors(left: _Errors, right: _Errors) -> _Errors:
-    return _Errors(left.squared + right.squared, scatter.merge_squares(left.spread, right.spread))
+def _merge_squared_errors(left: _SquaredErrors, right: _SquaredErrors) -> _SquaredErrors:
+    return _SquaredErrors(
+        left.squared + right.squared, scatter.merge_squares(left.spread, right.spread)
+    )
 
 
 def _positions_in(given: Any, fitted: Any) -> Indices:
@@ -121,12 +134,12 @@ def _positions_in(given: Any, fitted: Any) -> Indices:
     return np.array([positions.get(label, -1) for label in fitted.tolist()])
 
 
-def _hits(block: Block, in_target: list[Indices]) -> tuple[float, float]:
+def _count_correct(block: Block, in_target: list[Indices]) -> tuple[float, float]:
     truth, predicted = block.y.reshape(block.X.shape).T, block.X.astype(np.intp).T
     columns = zip(in_target, predicted, truth, strict=True)
     right = np.all([positions[guess] == true for positions, guess, true in columns], axis=0)
-    return _weights(block)[right].sum(), _weights(block).sum()
+    return _weights_or_ones(block)[right].sum(), _weights_or_ones(block).sum()
 
 
-def _weights(block: Block) -> Floats:
+def _weights_or_ones(block: Block) -> Floats:
     return np.ones(len(block.X)) if block.weights is None else block.weights

@@ -2,33 +2,35 @@
 
 from typing import Literal, NamedTuple
 
-Job = Literal["regressor", "classifier", "clusterer", "transformer", "index"]
+EstimatorType = Literal["regressor", "classifier", "clusterer", "transformer", "index"]
 
 
-class Kind(NamedTuple):
+class EstimatorInfo(NamedTuple):
     class_name: str
-    job: Job
+    estimator_type: EstimatorType
 
     @property
     def is_supervised(self) -> bool:
-        return self.job in ("regressor", "classifier")
+        return self.estimator_type in ("regressor", "classifier")
 
 
-KINDS = {
-    "linear-regression": Kind("LinearRegression", "regressor"),
-    "ridge": Kind("Ridge", "regressor"),
-    "lasso": Kind("Lasso", "regressor"),
-    "elastic-net": Kind("ElasticNet", "regressor"),
-    "logistic-regression": Kind("LogisticRegression", "classifier"),
-    "kmeans": Kind("KMeans", "clusterer"),
-    "pca": Kind("PCA", "transformer"),
-    "truncated-svd": Kind("TruncatedSVD", "transformer"),
-    "nearest-neighbors": Kind("NearestNeighbors", "index"),
-    "kneighbors-classifier": Kind("KNeighborsClassifier", "classifier"),
-    "kneighbors-regressor": Kind("KNeighborsRegressor", "regressor"),
-    "standard-scaler": Kind("StandardScaler", "transformer"),
+ESTIMATORS = {
+    "linear-regression": EstimatorInfo("LinearRegression", "regressor"),
+    "ridge": EstimatorInfo("Ridge", "regressor"),
+    "lasso": EstimatorInfo("Lasso", "regressor"),
+    "elastic-net": EstimatorInfo("ElasticNet", "regressor"),
+    "logistic-regression": EstimatorInfo("LogisticRegression", "classifier"),
+    "kmeans": EstimatorInfo("KMeans", "clusterer"),
+    "pca": EstimatorInfo("PCA", "transformer"),
+    "truncated-svd": EstimatorInfo("TruncatedSVD", "transformer"),
+    "nearest-neighbors": EstimatorInfo("NearestNeighbors", "index"),
+    "kneighbors-classifier": EstimatorInfo("KNeighborsClassifier", "classifier"),
+    "kneighbors-regressor": EstimatorInfo("KNeighborsRegressor", "regressor"),
+    "standard-scaler": EstimatorInfo("StandardScaler", "transformer"),
 }
 
 
-def name_of(model: object) -> str:
-    return next(name for name, kind in KINDS.items() if kind.class_name == type(model).__name__)
+def estimator_name(model: object) -> str:
+    return next(
+        name for name, kind in ESTIMATORS.items() if kind.class_name == type(model).__name__
+    )

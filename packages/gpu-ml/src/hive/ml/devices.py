@@ -19,14 +19,14 @@ log = logging.getLogger("hive")
 T = TypeVar("T")
 
 DEVICES = ("auto", "cpu", "cuda")
-INSTALL = "Install hivectl-gpu-ml[cuda12] or [cuda13], whichever version nvidia-smi shows."
+INSTALL_HINT = "Install hivectl-gpu-ml[cuda12] or [cuda13], whichever version nvidia-smi shows."
 
 
 def namespace_for(device: str) -> Any:
     """NumPy or CuPy. Ask where the work is done, since the client's GPU says nothing of that."""
-    if device == "cpu" or (device == "auto" and not _takes_gpu()):
+    if device == "cpu" or (device == "auto" and not _auto_uses_gpu()):
         return np
-    if problem := why_no_gpu():
+    if problem := gpu_error():
         raise NoGpuError(problem.message, remedy=problem.remedy)
     return cupy()
 
@@ -95,7 +95,7 @@ def has_driver() -> bool:
 
 
 @cache
-def why_no_gpu() -> NoGpuError | None:
+def gpu_error() -> NoGpuError | None:
     """None if CuPy can use a GPU in this process."""
     host, instead = socket.gethostname(), "Or use device='cpu'."
     if not has_driver():
@@ -109,7 +109,7 @@ def why_no_gpu() -> NoGpuError | None:
         to_host(square @ square + square)
     except ImportError as error:
         message = f"CuPy cannot be loaded on {host}: {_first_line(error)}."
-        return NoGpuError(message, remedy=f"{INSTALL} {instead}")
+        return NoGpuError(message, remedy=f"{INSTALL_HINT} {instead}")
     except Exception as error:  # noqa: BLE001 - CuPy's errors have no common base
         message = f"CuPy finds no GPU to use on {host}: {_first_line(error)}."
         return NoGpuError(message, remedy=f"Check nvidia-smi and CUDA_VISIBLE_DEVICES. {instead}")
@@ -117,8 +117,8 @@ def why_no_gpu() -> NoGpuError | None:
 
 
 @cache
-def _takes_gpu() -> bool:
-    problem = why_no_gpu()
+def _auto_uses_gpu() -> bool:
+    problem = gpu_error()
     if problem and has_driver():
         log.warning("Using the CPU. %s", problem.one_line)
     return problem is None

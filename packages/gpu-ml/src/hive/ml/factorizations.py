@@ -8,7 +8,7 @@ from scipy.linalg import lapack
 
 from hive.ml.arrays import Floats
 
-PANEL = 64
+PANEL_WIDTH = 64
 
 
 class QR:
@@ -16,7 +16,9 @@ class QR:
 
     def __init__(self, matrix: Floats) -> None:
         steps = min(matrix.shape)
-        reflectors, self._panels, _ = lapack.dgeqrt(min(steps, PANEL), matrix, overwrite_a=True)
+        reflectors, self._panels, _ = lapack.dgeqrt(
+            min(steps, PANEL_WIDTH), matrix, overwrite_a=True
+        )
         self._reflectors = reflectors[:, :steps]
         self.R: Floats = np.triu(reflectors[:steps])
 

@@ -12,67 +12,70 @@ from hive.ml.errors import BadValueError
 
 
 @dataclass(frozen=True)
-class Rule:
-    wording: str
+class Constraint:
+    description: str
     allows: Callable[[Any], object]
 
-    def __or__(self, other: "Rule") -> "Rule":
-        return Rule(
-            f"{self.wording} or {other.wording}",
+    def __or__(self, other: "Constraint") -> "Constraint":
+        return Constraint(
+            f"{self.description} or {other.description}",
             lambda value: self.allows(value) or other.allows(value),
         )
 
     def check(self, name: str, value: object) -> None:
         if not self.allows(value):
-            raise BadValueError(f"{name} must be {self.wording}, and is {value!r:.60}.")
+            raise BadValueError(f"{name} must be {self.description}, and is {value!r:.60}.")
 
 
-def whole(least: int | None = None) -> Rule:
-    return Rule(
+def integer(least: int | None = None) -> Constraint:
+    return Constraint(
         "a whole number" + ("" if least is None else f" of at least {least}"),
-        lambda value: _is(value, Integral) and (least is None or value >= least),
+        lambda value: _is_instance(value, Integral) and (least is None or value >= least),
     )
 
 
 def real(
     low: float, high: float | None = None, *, above: bool = False, below: bool = False
-) -> Rule:
+) -> Constraint:
     """A finite number. `above` and `below` leave out the ends of the range."""
-    wording = f"a number {'above' if above else 'of at least'} {low}"
+    description = f"a number {'above' if above else 'of at least'} {low}"
     if high is not None:
-        wording += f" and {'below' if below else 'at most'} {high}"
+        description += f" and {'below' if below else 'at most'} {high}"
 
     def allows(value: Any) -> bool:
         return (
-            _is(value, Real)
+            _is_instance(value, Real)
             and math.isfinite(value)
             and (value > low if above else value >= low)
             and (high is None or (value < high if below else value <= high))
         )
 
-    return Rule(wording, allows)
+    return Constraint(description, allows)
 
 
-def one_of(*words: str) -> Rule:
-    return Rule(" or ".join(map(repr, words)), lambda value: _is(value, str) and value in words)
+def one_of(*words: str) -> Constraint:
+    return Constraint(
+        " or ".join(map(repr, words)), lambda value: _is_instance(value, str) and value in words
+    )
 
 
-def _is(value: object, kind: Any) -> bool:
+def _is_instance(value: object, kind: Any) -> bool:
     return isinstance(value, kind) and not isinstance(value, bool)
 
 
-NONE = Rule("None", lambda value: value is None)
-BOOLEAN = Rule("True or False", lambda value: isinstance(value, bool | np.bool_))
-FUNCTION = Rule("a function", callable)
-DICT = Rule("a dict", lambda value: isinstance(value, Mapping))
-ARRAY = Rule(
+NONE = Constraint("None", lambda value: value is None)
+BOOLEAN = Constraint("True or False", lambda value: isinstance(value, bool | np.bool_))
+FUNCTION = Constraint("a function", callable)
+DICT = Constraint("a dict", lambda value: isinstance(value, Mapping))
+ARRAY = Constraint(
     "an array",
     lambda value: hasattr(value, "__len__") and not isinstance(value, str | bytes | Mapping),
 )
-SEED = NONE | Rule(
+SEED = NONE | Constraint(
     "a RandomState or a whole number from 0 to 2**32 - 1",
     lambda value: (
-        _is(value, np.random.RandomState) or (_is(value, Integral) and 0 <= value < 2**32)
+        _is_instance(value, np.random.RandomState)
+        or (_is_instance(value, Integral) and 0 <= value < 2**32)
     ),
 )
-VERBOSITY = whole(0) | BOOLEAN
+VERBOSITY = integer(0) | BOOLEAN

@@ -12,16 +12,16 @@ def hive_commands() -> list[Command]:
 
 @hookimpl
 def hive_checks() -> list[Check]:
-    return [Check("ml", _examine)]
+    return [Check("ml", _check_gpu)]
 
 
-def _examine() -> Iterator[Diagnosis]:
+def _check_gpu() -> Iterator[Diagnosis]:
     """Of this machine. Nodes are checked when workers start on them."""
     from hive.ml import devices
 
     if not devices.has_driver():
         yield Diagnosis("ok", "This machine has no NVIDIA driver, so its own fits use the CPU.")
-    elif obstacle := devices.why_no_gpu():
+    elif obstacle := devices.gpu_error():
         yield Diagnosis("warning", obstacle.message, remedy=obstacle.remedy)
     else:
         yield Diagnosis("ok", "CuPy works, so fits on this machine use its GPU.")

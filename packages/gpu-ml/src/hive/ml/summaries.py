@@ -21,12 +21,12 @@ from hive.ml.errors import BadValueError
 from hive.ml.factorizations import SVD
 from hive.ml.kernels import scatter
 from hive.ml.kernels.scatter import Scatter
-from hive.ml.partitions import Block, Partitions
+from hive.ml.partitions import Block, BlockDataset
 
-NARROW = 2048
+MAX_NARROW_WIDTH = 2048
 """Up to this many columns, a Gram matrix is small enough to make without counting the rows."""
-LARGEST_SUMMARY = 2**28
-THREADED_SIZE = 1024
+MAX_SUMMARY_VALUES = 2**28
+MIN_THREADED_SIZE = 1024
 
 
 @dataclass(frozen=True)
@@ -40,43 +40,43 @@ class Summary:
     epsilon: float
     is_factor: bool = False
 
-    def gram(self, *, centred: bool) -> Floats:
+    def gram(self, *, centered: bool) -> Floats:
         return (
-            self.values if centred else self.values + self.weight * np.outer(self.mean, self.mean)
+            self.values if centered else self.values + self.weight * np.outer(self.mean, self.mean)
         )
 
-    def factor(self, *, centred: bool) -> Floats:
-        return self.values if centred else np.vstack([self.values, self.weight**0.5 * self.mean])
+    def factor(self, *, centered: bool) -> Floats:
+        return self.values if centered else np.vstack([self.values, self.weight**0.5 * self.mean])
 
-    def singular_values(self, width: int, *, centred: bool) -> Floats:
+    def singular_values(self, width: int, *, centered: bool) -> Floats:
         """Of the first `width` columns."""
         values: Floats
         if self.is_factor:
-            values = SVD(self.factor(centred=centred)[:, :width]).values
+            values = SVD(self.factor(centered=centered)[:, :width]).values
         else:
-            squares = np.linalg.eigvalsh(self.gram(centred=centred)[:width, :width])
+            squares = np.linalg.eigvalsh(self.gram(centered=centered)[:width, :width])
             values = np.sqrt(np.maximum(squares[::-1], 0))
         return values[: self.rows]
 
 
-class Summaries:
+class SummaryCache:
     """Each is made when first asked for, by one pass over the data."""
 
-    def __init__(self, data: Partitions) -> None:
+    def __init__(self, data: BlockDataset) -> None:
         self.width: int = data.source.width
         self.dtype: np.dtype[Any] = data.source.dtype
         self.epsilon = float(np.finfo(self.dtype).eps)
-        self.data = data if self.width <= NARROW else data.held()
+        self.data = data if self.width <= MAX_NARROW_WIDTH else data.hold()
         self._grams: dict[DTypeLike, Summary] = {}
 
     def grams(self) -> Iterator[Summary]:
         """In float32 if the data is, and then in float64. None if the data is very wide."""
-        if self.width > NARROW and self._checked_rows() <= self.width:
+        if self.width > MAX_NARROW_WIDTH and self._checked_rows() <= self.width:
             return
         for dtype in dict.fromkeys([self.dtype, np.dtype(np.float64)]):
             if dtype not in self._grams:
-                found = self.data.map_reduce(partial(_gram, dtype), scatter.merge_grams)
-                self._grams[dtype] = _summary(found, dtype)
+                found = self.data.map_reduce(partial(_block_gram, dtype), scatter.merge_grams)
+                self._grams[dtype] = _to_summary(found, dtype)
             gram = self._grams[dtype]
             if _in_range(gram, np.diag(gram.values), dtype):
                 yield gram
@@ -84,20 +84,20 @@ class Summaries:
     @cached_property
     def factor(self) -> Summary:
         """Of data with more columns than rows, this is as large as the rows themselves."""
-        if self.width > NARROW:
+        if self.width > MAX_NARROW_WIDTH:
             self._checked_rows()
-        factor = _summary(self.data.map_reduce(_factor, scatter.merge_factors), np.float64)
+        factor = _to_summary(self.data.map_reduce(_block_factor, scatter.merge_factors), np.float64)
         check_squares(self.data, np.einsum("ij,ij->j", factor.values, factor.values), factor.mean)
         return replace(factor, is_factor=True)
 
-    def solving(self) -> AbstractContextManager[None]:
+    def solver_threads(self) -> AbstractContextManager[None]:
         """On small or thin matrices BLAS's threads gain little, and on a busy machine lose much."""
-        size = self.width if self.width <= NARROW else min(self.data.rows, self.width)
-        return one_blas_thread if size < THREADED_SIZE else nullcontext()
+        size = self.width if self.width <= MAX_NARROW_WIDTH else min(self.data.rows, self.width)
+        return one_blas_thread if size < MIN_THREADED_SIZE else nullcontext()
 
     def _checked_rows(self) -> int:
         rows: int = self.data.rows
-        if min(rows, self.width) * self.width > LARGEST_SUMMARY:
+        if min(rows, self.width) * self.width > MAX_SUMMARY_VALUES:
             raise BadValueError(
                 f"X has {rows:,} rows and {self.width:,} columns, and an exact fit would need "
                 f"matrices of {min(rows, self.width) * self.width * 8 / 2**30:,.1f} GiB.",
@@ -106,29 +106,29 @@ class Summaries:
         return rows
 
 
-def column_squares(data: Partitions, dtype: DTypeLike = np.float64) -> Summary:
+def column_squares(data: BlockDataset, dtype: DTypeLike = np.float64) -> Summary:
     """Each column's sum of squared deviations, in float64 if `dtype` cannot hold them."""
-    found = data.map_reduce(partial(_squares, dtype), scatter.merge_squares)
-    squares = _summary(found, dtype)
+    found = data.map_reduce(partial(_block_squares, dtype), scatter.merge_squares)
+    squares = _to_summary(found, dtype)
     if dtype != np.float64 and not _in_range(squares, squares.values, dtype):
         return column_squares(data)
     check_squares(data, squares.values, squares.mean)
     return squares
 
 
-def gram_times(data: Partitions, mean: Floats, basis: Floats) -> Floats:
-    product: Floats = data.map_reduce(_gram_times, add, mean, basis)
+def gram_times(data: BlockDataset, mean: Floats, basis: Floats) -> Floats:
+    product: Floats = data.map_reduce(_block_gram_times, add, mean, basis)
     return product
 
 
 @np.errstate(over="ignore", invalid="ignore")
-def check_squares(data: Partitions, squares: Floats, mean: Floats) -> None:
+def check_squares(data: BlockDataset, squares: Floats, mean: Floats) -> None:
     if (huge := np.flatnonzero(~np.isfinite(squares + mean**2))).size:
-        name = f"Column {data.source.column(huge[0])}" if huge[0] < data.source.width else "y"
+        name = f"Column {data.source.column_label(huge[0])}" if huge[0] < data.source.width else "y"
         raise BadValueError(f"{name} has values too large to square.", remedy="Scale it down.")
 
 
-def targets_of(block: Block) -> Array:
+def target_matrix(block: Block) -> Array:
     """A column for each target, and none if there is no y."""
     if block.y is None:
         return block.xp.empty((len(block.X), 0))
@@ -143,22 +143,22 @@ def _in_range(summary: Summary, squares: Floats, dtype: DTypeLike) -> bool:
     return bool(np.isfinite(size).all() and ((size > least) | (size == 0)).all())
 
 
-def _summary(found: Scatter, dtype: DTypeLike) -> Summary:
+def _to_summary(found: Scatter, dtype: DTypeLike) -> Summary:
     epsilon = float(np.finfo(np.dtype(dtype).name).eps)
     return Summary(found.rows, float(found.weight), found.mean, found.values, epsilon)
 
 
-def _squares(dtype: DTypeLike, block: Block) -> Scatter:
+def _block_squares(dtype: DTypeLike, block: Block) -> Scatter:
     return scatter.squares(block.X, block.weights, dtype)
 
 
-def _gram(dtype: DTypeLike, block: Block) -> Scatter:
-    return scatter.gram(block.X, targets_of(block), block.weights, dtype)
+def _block_gram(dtype: DTypeLike, block: Block) -> Scatter:
+    return scatter.gram(block.X, target_matrix(block), block.weights, dtype)
 
 
-def _factor(block: Block) -> Scatter:
-    return scatter.factor(block.X, targets_of(block), block.weights)
+def _block_factor(block: Block) -> Scatter:
+    return scatter.factor(block.X, target_matrix(block), block.weights)
 
 
-def _gram_times(block: Block, mean: Array, basis: Array) -> Array:
+def _block_gram_times(block: Block, mean: Array, basis: Array) -> Array:
     return scatter.gram_times(block.X, mean, basis)

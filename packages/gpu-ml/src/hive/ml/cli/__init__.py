@@ -21,7 +21,7 @@ for command in (fit, predict, transform, neighbors):
 
 
 @app.callback()
-def _give_cupy_a_cache() -> None:
+def _ensure_cupy_cache() -> None:
     """Dask imports CuPy, which fails unless it can make its folder, as in a read-only home."""
     if "CUPY_CACHE_DIR" in os.environ or not find_spec("cupy"):
         return

@@ -8,46 +8,47 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 import hive.ml
 from hive.core import InputError, did_you_mean
-from hive.ml.catalog import KINDS, name_of
+from hive.ml.catalog import ESTIMATORS, estimator_name
 
 if TYPE_CHECKING:
-    from hive.ml.io.dataset import Dataset
+    from hive.ml.io.dataset import FileDataset
 
 # Searching the training data for each of its own rows would take time by their number squared.
-NEIGHBOURS_SCORED = 2_000
+MAX_NEIGHBOR_ROWS_SCORED = 2_000
 
 
 DEFAULT_SEED = 0
 
-_WORDS = {"true": True, "false": False, "none": None, "null": None, "inf": float("inf")}
+_LITERALS = {"true": True, "false": False, "none": None, "null": None, "inf": float("inf")}
 
 
-def known_name(word: str) -> str:
+def resolve_name(word: str) -> str:
     """`linear-regression`, `linear_regression` and `LinearRegression` are the same."""
-    for name in KINDS:
-        if _bare(name) == _bare(word):
+    for name in ESTIMATORS:
+        if _normalize_name(name) == _normalize_name(word):
             return name
-    starting = [name for name in KINDS if _bare(word) in _bare(name)]
+    starting = [name for name in ESTIMATORS if _normalize_name(word) in _normalize_name(name)]
     raise InputError(
         f"There is no estimator '{word}'.",
-        remedy=did_you_mean(word, KINDS) or f"Choose from: {', '.join(starting or KINDS)}.",
+        remedy=did_you_mean(word, ESTIMATORS)
+        or f"Choose from: {', '.join(starting or ESTIMATORS)}.",
     )
 
 
 def new_model(name: str, settings: Sequence[str] | None) -> Any:
-    model = getattr(hive.ml, KINDS[name].class_name)()
+    model = getattr(hive.ml, ESTIMATORS[name].class_name)()
     if "random_state" in model.get_params():
         model.set_params(random_state=DEFAULT_SEED)
-    return configured(model, settings)
+    return apply_settings(model, settings)
 
 
-def configured(model: Any, settings: Sequence[str] | None, *, only: Sequence[str] = ()) -> Any:
+def apply_settings(model: Any, settings: Sequence[str] | None, *, only: Sequence[str] = ()) -> Any:
     """`only` names the parameters that can still matter once a model is fitted."""
-    parameters, known = dict(map(_parameter, settings or ())), model.get_params()
+    parameters, known = dict(map(_parse_setting, settings or ())), model.get_params()
     for name in parameters:
         if name not in known:
             raise InputError(
-                f"{name_of(model)} has no parameter '{name}'.",
+                f"{estimator_name(model)} has no parameter '{name}'.",
                 remedy=did_you_mean(name, known) or f"Its parameters are {', '.join(known)}.",
             )
         if only and name not in only:
@@ -59,43 +60,47 @@ def configured(model: Any, settings: Sequence[str] | None, *, only: Sequence[str
 class Score(NamedTuple):
     value: float | None = None
     name: str | None = None
-    of: str = ""
+    suffix: str = ""
 
-    def facts(self) -> dict[str, Any]:
+    def fields(self) -> dict[str, Any]:
         return {"score": self.value, "metric": self.name}
 
     def lines(self) -> list[str]:
-        return [f"Score: {self.value:.7g} ({self.name}{self.of})"] if self.name else []
+        return [f"Score: {self.value:.7g} ({self.name}{self.suffix})"] if self.name else []
 
 
-def training_score(model: Any, data: Dataset) -> Score:
+def training_score(model: Any, data: FileDataset) -> Score:
     if hasattr(model, "inertia_"):
         return Score(-float(model.inertia_), "minus the inertia", "; higher is better")
     if hasattr(model, "explained_variance_ratio_"):
         return Score(float(model.explained_variance_ratio_.sum()), "share of the variance kept")
     if data.y is None:
         return Score()
-    if hasattr(model, "kneighbors") and data.rows > NEIGHBOURS_SCORED:
-        rows = slice(None, None, data.rows // NEIGHBOURS_SCORED + 1)
+    if hasattr(model, "kneighbors") and data.rows > MAX_NEIGHBOR_ROWS_SCORED:
+        rows = slice(None, None, data.rows // MAX_NEIGHBOR_ROWS_SCORED + 1)
         sample = data.X[rows].rechunk(-1), data.y[rows].rechunk(-1)
-        return score(model, *sample)._replace(of=f" on {len(sample[1]):,} of the training rows")
-    return score(model, data.X, data.y, data.weights)._replace(of=" on the training data")
+        return score_model(model, *sample)._replace(
+            suffix=f" on {len(sample[1]):,} of the training rows"
+        )
+    return score_model(model, data.X, data.y, data.weights)._replace(suffix=" on the training data")
 
 
-def score(model: Any, X: Any, y: Any, weights: Any = None) -> Score:
-    name = "accuracy" if KINDS[name_of(model)].job == "classifier" else "R2"
+def score_model(model: Any, X: Any, y: Any, weights: Any = None) -> Score:
+    name = "accuracy" if ESTIMATORS[estimator_name(model)].estimator_type == "classifier" else "R2"
     return Score(float(model.score(X, y, sample_weight=weights)), name)
 
 
-def _bare(name: str) -> str:
+def _normalize_name(name: str) -> str:
     return name.lower().replace("-", "").replace("_", "").replace("neighbour", "neighbor")
 
 
-def _parameter(setting: str) -> tuple[str, object]:
+def _parse_setting(setting: str) -> tuple[str, object]:
     name, equals, text = (part.strip() for part in setting.partition("="))
     if not equals:
         raise InputError(f"--set {setting} has no value.", remedy=f"Use --set {setting}=VALUE.")
     try:
-        return name, _WORDS[text.lower()] if text.lower() in _WORDS else ast.literal_eval(text)
+        return name, _LITERALS[text.lower()] if text.lower() in _LITERALS else ast.literal_eval(
+            text
+        )
     except (ValueError, TypeError, SyntaxError, RecursionError):
         return name, text

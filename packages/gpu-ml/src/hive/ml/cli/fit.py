@@ -10,19 +10,19 @@ import typer
 
 from hive.core import InputError, plural
 from hive.core.cli import Json, spread_flags
-from hive.ml.catalog import KINDS, name_of
+from hive.ml.catalog import ESTIMATORS, estimator_name
 from hive.ml.cli import options as flag
-from hive.ml.cli.estimators import known_name, new_model, training_score
-from hive.ml.cli.session import Place, Reading, Session, shown
+from hive.ml.cli.estimators import new_model, resolve_name, training_score
+from hive.ml.cli.session import ReadOptions, Session, WorkerOptions, format_names
 
 if TYPE_CHECKING:
-    from hive.ml.io.dataset import Dataset
+    from hive.ml.io.dataset import FileDataset
 
 
 @spread_flags
 def fit(
     estimator: Annotated[
-        str, typer.Argument(metavar="ESTIMATOR", help=f"One of {', '.join(KINDS)}.")
+        str, typer.Argument(metavar="ESTIMATOR", help=f"One of {', '.join(ESTIMATORS)}.")
     ],
     data: flag.Data,
     output: Annotated[
@@ -36,45 +36,47 @@ def fit(
     missing_label: flag.MissingLabel = None,
     settings: flag.Settings = None,
     *,
-    reading: Reading,
-    place: Place,
+    read_options: ReadOptions,
+    worker_options: WorkerOptions,
     as_json: Json = False,
 ) -> None:
     """Fit a model on a table, and save it.
 
     Example: hive ml fit ridge sales.parquet --target price --drop id --set alpha=2 -o model.npz
     """
-    name = known_name(estimator)
+    name = resolve_name(estimator)
     _check_target(name, target)
-    flag.check_missing_label(missing_label, has_labels=KINDS[name].job == "classifier")
+    flag.check_missing_label(
+        missing_label, has_labels=ESTIMATORS[name].estimator_type == "classifier"
+    )
     flag.check_output(output, example="model.npz")
     model = new_model(name, settings)
     if weight and "sample_weight" not in signature(model.fit).parameters:
         raise InputError(f"{name} takes no weights.", remedy=f"Use --drop {weight} instead.")
 
-    from hive.ml.io.model_file import Saved, write_model
+    from hive.ml.io.model_file import SavedModel, write_model
 
-    choice = reading.choice(
+    request = read_options.column_request(
         target=target or (),
         weight=[weight] if weight else (),
-        classes=KINDS[name].job == "classifier",
-        label_gaps=missing_label or (),
+        classes=ESTIMATORS[name].estimator_type == "classifier",
+        missing_labels=missing_label or (),
     )
-    with Session(place, reading, output) as session:
-        table = session.read(data, choice, reading.gaps)
+    with Session(worker_options, read_options, output) as session:
+        table = session.read(data, request, read_options.missing_strategy)
         with session.step(f"Fitting {name}"):
-            fit_on(model, table)
+            fit_dataset(model, table)
         with session.step("Scoring"):
             score = training_score(model, table)
         with session.step(f"Saving {output}"):
             has_rows = hasattr(model, "kneighbors") and table.dropped
             dropped = table.dropped_rows() if has_rows else None
-            write_model(Saved(model, table.columns.target_names, table.fill, dropped), output)
-    facts = {"estimator": name, "data": data, **_facts(model, table), **score.facts()}
-    session.report(facts, [*_summary(facts), *score.lines()], as_json=as_json)
+            write_model(SavedModel(model, table.columns.target_names, table.fill, dropped), output)
+    fields = {"estimator": name, "data": data, **_report_fields(model, table), **score.fields()}
+    session.report(fields, [*_summary_lines(fields), *score.lines()], as_json=as_json)
 
 
-def fit_on(model: Any, table: Dataset) -> None:
+def fit_dataset(model: Any, table: FileDataset) -> None:
     import numpy as np
 
     weights = {} if table.weights is None else {"sample_weight": table.weights}
@@ -84,19 +86,19 @@ def fit_on(model: Any, table: Dataset) -> None:
 
 
 def _check_target(name: str, target: list[str] | None) -> None:
-    if KINDS[name].is_supervised and not target:
+    if ESTIMATORS[name].is_supervised and not target:
         raise InputError(f"{name} needs something to predict.", remedy="Name it with --target.")
-    if target and not KINDS[name].is_supervised:
+    if target and not ESTIMATORS[name].is_supervised:
         raise InputError(f"{name} has no target.", remedy=f"Use --drop {target[0]} instead.")
 
 
-def _facts(model: Any, table: Dataset) -> dict[str, Any]:
+def _report_fields(model: Any, table: FileDataset) -> dict[str, Any]:
     import numpy as np
 
-    from hive.ml.io.model_file import plain_parameters
+    from hive.ml.io.model_file import json_parameters
 
     iterations = getattr(model, "n_iter_", None)
-    is_classifier = KINDS[name_of(model)].job == "classifier"
+    is_classifier = ESTIMATORS[estimator_name(model)].estimator_type == "classifier"
     return {
         "rows": table.rows,
         "dropped_rows": table.dropped,
@@ -104,15 +106,15 @@ def _facts(model: Any, table: Dataset) -> dict[str, Any]:
         "id_columns": table.columns.ids,
         "target": table.columns.target_names,
         "classes": model.classes_.tolist() if is_classifier else None,
-        "parameters": plain_parameters(model),
+        "parameters": json_parameters(model),
         "iterations": None if iterations is None else int(np.max(iterations)),
     }
 
 
-def _summary(facts: dict[str, Any]) -> list[str]:
-    rows, columns = plural(facts["rows"], "row"), plural(len(facts["features"]), "column")
-    steps = f" in {plural(facts['iterations'], 'iteration')}" if facts["iterations"] else ""
-    lines = [f"Fitted {facts['estimator']} on {rows} and {columns}{steps}."]
-    if facts["classes"]:
-        lines.append(f"Classes: {shown([str(label) for label in facts['classes']], 10)}")
+def _summary_lines(fields: dict[str, Any]) -> list[str]:
+    rows, columns = plural(fields["rows"], "row"), plural(len(fields["features"]), "column")
+    steps = f" in {plural(fields['iterations'], 'iteration')}" if fields["iterations"] else ""
+    lines = [f"Fitted {fields['estimator']} on {rows} and {columns}{steps}."]
+    if fields["classes"]:
+        lines.append(f"Classes: {format_names([str(label) for label in fields['classes']], 10)}")
     return lines

@@ -9,9 +9,9 @@ from hive.core import plural
 from hive.core.cli import Json, spread_flags
 from hive.ml.cli import options as flag
 from hive.ml.cli.estimators import new_model
-from hive.ml.cli.fit import fit_on
-from hive.ml.cli.predict_transform import load
-from hive.ml.cli.session import Place, Reading, Session
+from hive.ml.cli.fit import fit_dataset
+from hive.ml.cli.predict_transform import load_for_command
+from hive.ml.cli.session import ReadOptions, Session, WorkerOptions
 
 
 @spread_flags
@@ -31,42 +31,52 @@ def neighbors(
     ] = None,
     settings: flag.Settings = None,
     *,
-    reading: Reading,
-    place: Place,
+    read_options: ReadOptions,
+    worker_options: WorkerOptions,
     as_json: Json = False,
 ) -> None:
     """Write each query's nearest rows, exactly.
 
     Example: hive ml neighbors docs/ new.parquet -k 10 --set metric=cosine --keep id -o near.csv
     """
-    flag.check_table_output(output, has_ids=bool(reading.keep))
+    flag.check_table_output(output, has_ids=bool(read_options.keep))
 
     from hive.ml.cli import results
-    from hive.ml.io.columns.selection import Choice
-    from hive.ml.io.model_file import Saved
+    from hive.ml.io.columns.selection import ColumnRequest
+    from hive.ml.io.model_file import SavedModel
 
-    choice = reading.choice()
-    with Session(place, reading, output) as session:
-        if _is_model(Path(index)):
-            saved, searched = load(Path(index), "kneighbors", settings, output), None
+    request = read_options.column_request()
+    with Session(worker_options, read_options, output) as session:
+        if _is_model_file(Path(index)):
+            saved, searched = load_for_command(Path(index), "kneighbors", settings, output), None
         else:
             model = new_model("nearest-neighbors", settings)
-            searched = session.read([index], choice, reading.gaps)
+            searched = session.read([index], request, read_options.missing_strategy)
             with session.step(f"Loading {index}"):
-                fit_on(model, searched)
-            saved = Saved(model, fill=searched.fill)
-            choice = Choice(keep=reading.keep or ()) if searched.columns.named else choice
-        table = results.read_for(saved, session, queries, choice, reading.gaps)
+                fit_dataset(model, searched)
+            saved = SavedModel(model, fill=searched.fill)
+            request = (
+                ColumnRequest(keep=read_options.keep or ()) if searched.columns.named else request
+            )
+        table = results.read_for_model(
+            saved, session, queries, request, read_options.missing_strategy
+        )
         k = k or saved.model.n_neighbors
         found = saved.model.kneighbors(table.X, k)
-        names, guarded = results.write_pairs(output, table, searched, saved.dropped_rows, *found)
+        names, guarded = results.write_neighbors(
+            output, table, searched, saved.dropped_rows, *found
+        )
     rows = saved.model.n_samples_fit_
-    facts = {**results.facts_of(table, queries, names, guarded), "k": k, "searched_rows": rows}
+    fields = {
+        **results.report_fields(table, queries, names, guarded),
+        "k": k,
+        "searched_rows": rows,
+    }
     summary = f"Found the nearest {k:,} of {plural(rows, 'row')} for {plural(table.rows, 'row')}."
-    session.report(facts, [summary], as_json=as_json)
+    session.report(fields, [summary], as_json=as_json)
 
 
-def _is_model(path: Path) -> bool:
+def _is_model_file(path: Path) -> bool:
     if not path.is_file():
         return path.suffix == ".npz"
     with path.open("rb") as file:

@@ -10,19 +10,23 @@ from numpy.typing import NDArray
 
 from hive.core import InputError, plural
 from hive.core.cli import progress, warn
-from hive.ml.cli.session import Session, bar
-from hive.ml.io.chunk_reader import Part
-from hive.ml.io.columns.selection import Choice
-from hive.ml.io.dataset import Dataset, Missing
-from hive.ml.io.model_file import Saved
-from hive.ml.io.writers import Rows, joined, write_rows
+from hive.ml.cli.session import Session, format_bar
+from hive.ml.io.chunk_reader import LoadedChunk
+from hive.ml.io.columns.selection import ColumnRequest
+from hive.ml.io.dataset import FileDataset, MissingStrategy
+from hive.ml.io.model_file import SavedModel
+from hive.ml.io.writers import ResultRows, concat_rows, write_rows
 
 NEIGHBOR = "neighbor"
 
 
-def read_for(
-    saved: Saved, session: Session, data: Sequence[str], choice: Choice, missing: Missing | None
-) -> Dataset:
+def read_for_model(
+    saved: SavedModel,
+    session: Session,
+    data: Sequence[str],
+    request: ColumnRequest,
+    missing: MissingStrategy | None,
+) -> FileDataset:
     """Gaps are filled as they were for the fit, unless `missing` says otherwise."""
     model = saved.model
     if saved.fill is not None and missing in (None, "mean"):
@@ -31,19 +35,23 @@ def read_for(
     classes = (
         model.classes_.tolist() if isinstance(getattr(model, "classes_", 0), np.ndarray) else ()
     )
-    return session.read(data, choice.for_model(names, model.n_features_in_, classes), missing)
+    return session.read(data, request.for_model(names, model.n_features_in_, classes), missing)
 
 
-def write_columns(output: Path, table: Dataset, names: Sequence[str], *arrays: Any) -> int:
+def write_columns(output: Path, table: FileDataset, names: Sequence[str], *arrays: Any) -> int:
     """Write the arrays, whose columns have these `names`, and return the count of guarded cells."""
-    refuse_clashes([*table.columns.keep, *names])
-    return write(output, table.fetch(partial(_named, names), *arrays), table.rows)
+    check_unique_names([*table.columns.keep, *names])
+    return write_with_progress(
+        output, table.fetch(partial(_result_columns, names), *arrays), table.rows
+    )
 
 
-def write(output: Path, parts: Iterator[Rows], total: int) -> int:
+def write_with_progress(output: Path, chunks: Iterator[ResultRows], total: int) -> int:
     """Write the rows, and report and return how many cells were guarded."""
     with progress(f"Writing {output}") as update:
-        guarded = write_rows(output, _counted(parts, total, f"Writing {output}", update), total)
+        guarded = write_rows(
+            output, _report_progress(chunks, total, f"Writing {output}", update), total
+        )
     if guarded:
         warn(
             f"{output}: put a ' before {plural(guarded, 'cell')} that a spreadsheet would take "
@@ -53,7 +61,7 @@ def write(output: Path, parts: Iterator[Rows], total: int) -> int:
     return guarded
 
 
-def refuse_clashes(names: Sequence[str]) -> None:
+def check_unique_names(names: Sequence[str]) -> None:
     if len(set(names)) < len(names):
         name = next(name for at, name in enumerate(names) if name in names[:at])
         raise InputError(
@@ -61,8 +69,8 @@ def refuse_clashes(names: Sequence[str]) -> None:
         )
 
 
-def facts_of(
-    table: Dataset, data: Sequence[str], columns: Sequence[str], guarded: int
+def report_fields(
+    table: FileDataset, data: Sequence[str], columns: Sequence[str], guarded: int
 ) -> dict[str, Any]:
     return {
         "data": data,
@@ -73,10 +81,10 @@ def facts_of(
     }
 
 
-def write_pairs(
+def write_neighbors(
     output: Path,
-    queries: Dataset,
-    searched: Dataset | None,
+    queries: FileDataset,
+    searched: FileDataset | None,
     dropped: NDArray[np.int64] | None,
     distances: Any,
     indices: Any,
@@ -88,55 +96,61 @@ def write_pairs(
     """
     their_ids = [f"{NEIGHBOR}_{name}" for name in searched.columns.keep] if searched else []
     names = [*queries.columns.keep, "query", "rank", NEIGHBOR, *their_ids, "distance"]
-    refuse_clashes(names)
-    parts = queries.fetch(_pairs, distances, indices)
+    check_unique_names(names)
+    chunks = queries.fetch(_neighbor_rows, distances, indices)
     if searched and (their_ids or searched.dropped):
-        parts = _identified(parts, joined(searched.fetch(_identities)))
+        chunks = _join_neighbor_ids(chunks, concat_rows(searched.fetch(_neighbor_ids)))
     elif dropped is not None:
-        parts = _renumbered(parts, dropped)
-    ordered = ({name: rows[name] for name in names} for rows in parts)
-    return names, write(output, ordered, indices.size)
+        chunks = _restore_row_numbers(chunks, dropped)
+    ordered = ({name: rows[name] for name in names} for rows in chunks)
+    return names, write_with_progress(output, ordered, indices.size)
 
 
-def _named(names: Sequence[str], part: Part, _start: int, *blocks: Any) -> Rows:
+def _result_columns(
+    names: Sequence[str], chunk: LoadedChunk, _start: int, *blocks: Any
+) -> ResultRows:
     columns = (column for block in blocks for column in np.atleast_2d(block.T))
-    return {**part.kept, **dict(zip(names, columns, strict=True))}
+    return {**chunk.kept, **dict(zip(names, columns, strict=True))}
 
 
-def _counted(
-    parts: Iterator[Rows], total: int, what: str, update: Callable[[str], None]
-) -> Iterator[Rows]:
+def _report_progress(
+    chunks: Iterator[ResultRows], total: int, what: str, update: Callable[[str], None]
+) -> Iterator[ResultRows]:
     done = 0
-    update(f"{what} {bar(done, total)} of {plural(total, 'row')}")
-    for rows in parts:
+    update(f"{what} {format_bar(done, total)} of {plural(total, 'row')}")
+    for rows in chunks:
         yield rows
         done += len(next(iter(rows.values())))
-        update(f"{what} {bar(done, total)} of {plural(total, 'row')}")
+        update(f"{what} {format_bar(done, total)} of {plural(total, 'row')}")
 
 
-def _pairs(part: Part, start: int, distances: Any, indices: Any) -> Rows:
+def _neighbor_rows(chunk: LoadedChunk, start: int, distances: Any, indices: Any) -> ResultRows:
     queries, ranks = (grid.ravel() for grid in np.indices(indices.shape))
     return {
-        **{name: ids.take(queries) for name, ids in part.kept.items()},
-        "query": (start + np.flatnonzero(part.present))[queries],
+        **{name: ids.take(queries) for name, ids in chunk.kept.items()},
+        "query": (start + np.flatnonzero(chunk.present))[queries],
         "rank": ranks + 1,
         NEIGHBOR: indices.ravel(),
         "distance": distances.ravel(),
     }
 
 
-def _identities(part: Part, start: int) -> Rows:
-    ids = {f"{NEIGHBOR}_{name}": column for name, column in part.kept.items()}
-    return {NEIGHBOR: start + np.flatnonzero(part.present), **ids}
+def _neighbor_ids(chunk: LoadedChunk, start: int) -> ResultRows:
+    ids = {f"{NEIGHBOR}_{name}": column for name, column in chunk.kept.items()}
+    return {NEIGHBOR: start + np.flatnonzero(chunk.present), **ids}
 
 
-def _identified(parts: Iterator[Rows], identities: Rows) -> Iterator[Rows]:
-    for rows in parts:
+def _join_neighbor_ids(
+    chunks: Iterator[ResultRows], identities: ResultRows
+) -> Iterator[ResultRows]:
+    for rows in chunks:
         yield {**rows, **{name: ids.take(rows[NEIGHBOR]) for name, ids in identities.items()}}
 
 
-def _renumbered(parts: Iterator[Rows], dropped: NDArray[np.int64]) -> Iterator[Rows]:
+def _restore_row_numbers(
+    chunks: Iterator[ResultRows], dropped: NDArray[np.int64]
+) -> Iterator[ResultRows]:
     kept_before = dropped - np.arange(len(dropped))
-    for rows in parts:
+    for rows in chunks:
         found = rows[NEIGHBOR]
         yield {**rows, NEIGHBOR: found + np.searchsorted(kept_before, found, side="right")}

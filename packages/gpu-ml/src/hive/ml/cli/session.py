@@ -25,15 +25,15 @@ from hive.core.cli import (
 from hive.ml.cli import options as flag
 
 if TYPE_CHECKING:
-    from hive.ml.io.columns.selection import Choice
-    from hive.ml.io.dataset import Dataset, Missing
-    from hive.ml.io.files import File
+    from hive.ml.io.columns.selection import ColumnRequest
+    from hive.ml.io.dataset import FileDataset, MissingStrategy
+    from hive.ml.io.files import DataFile
 
 BAR_WIDTH = 20
 
 
 @dataclass(frozen=True)
-class Reading:
+class ReadOptions:
     """The flags that say how to read a table."""
 
     features: flag.Features = None
@@ -47,19 +47,19 @@ class Reading:
         flag.parse_missing(self.missing)  # Refused before any work is done.
 
     @property
-    def gaps(self) -> Missing | None:
+    def missing_strategy(self) -> MissingStrategy | None:
         return flag.parse_missing(self.missing)
 
-    def choice(self, **roles: Any) -> Choice:
-        from hive.ml.io.columns.selection import Choice
+    def column_request(self, **roles: Any) -> ColumnRequest:
+        from hive.ml.io.columns.selection import ColumnRequest
 
-        return Choice(
+        return ColumnRequest(
             features=self.features or (), drop=self.drop or (), keep=self.keep or (), **roles
         )
 
 
 @dataclass(frozen=True)
-class Place:
+class WorkerOptions:
     """`--on`, and the flags that go with it."""
 
     on: On = None
@@ -92,8 +92,14 @@ class Place:
 class Session:
     """Use it with `with`. The workers start when the first data is read."""
 
-    def __init__(self, place: Place, reading: Reading, output: Path) -> None:
-        self._place, self._reading, self._output = place, reading, output
+    def __init__(
+        self, worker_options: WorkerOptions, read_options: ReadOptions, output: Path
+    ) -> None:
+        self._worker_options, self._read_options, self._output = (
+            worker_options,
+            read_options,
+            output,
+        )
         self._stack = ExitStack()
         self._workers: hive.ml.Workers | None = None
 
@@ -105,26 +111,28 @@ class Session:
     def __exit__(self, *error: Any) -> None:
         self._stack.__exit__(*error)
 
-    def read(self, patterns: Sequence[str], choice: Choice, missing: Missing | None) -> Dataset:
-        from hive.ml.io.dataset import Dataset
-        from hive.ml.io.formats.csv.layout import Hints
-        from hive.ml.io.read_plan import lay_out
+    def read(
+        self, patterns: Sequence[str], request: ColumnRequest, missing: MissingStrategy | None
+    ) -> FileDataset:
+        from hive.ml.io.dataset import FileDataset
+        from hive.ml.io.formats.csv.layout import CsvOptions
+        from hive.ml.io.read_plan import plan_read
 
-        files, targets = self._files(patterns), None
-        if len(choice.target) == 1 and choice.target[0].endswith(".npy"):
-            targets, choice = self._files(choice.target)[0], replace(choice, target=())
-        with self.step(f"Reading {shown(patterns)}"):
-            layout = lay_out(
+        files, targets = self._find_files(patterns), None
+        if len(request.target) == 1 and request.target[0].endswith(".npy"):
+            targets, request = self._find_files(request.target)[0], replace(request, target=())
+        with self.step(f"Reading {format_names(patterns)}"):
+            layout = plan_read(
                 files,
-                choice,
-                Hints(header=self._reading.header, decimal=self._reading.decimal),
+                request,
+                CsvOptions(header=self._read_options.header, decimal=self._read_options.decimal),
                 targets,
             )
-            data = Dataset(layout, "error" if missing is None else missing)
+            data = FileDataset(layout, "error" if missing is None else missing)
         if data.dropped:
-            warn(f"{shown(patterns)}: left out {plural(data.dropped, 'row')} with gaps.")
+            warn(f"{format_names(patterns)}: left out {plural(data.dropped, 'row')} with gaps.")
         if data.filled:
-            warn(f"{shown(patterns)}: filled in {plural(data.filled, 'gap')}.")
+            warn(f"{format_names(patterns)}: filled in {plural(data.filled, 'gap')}.")
         return data
 
     @contextmanager
@@ -132,45 +140,54 @@ class Session:
         """Shows a bar for each pass over the data, since a fit does not know how many it needs."""
         from hive.ml import engine
 
-        with progress(what) as update, engine.watching(_bar_of_passes(what, update)):
+        with (
+            progress(what) as update,
+            engine.report_progress(_pass_progress_callback(what, update)),
+        ):
             yield
 
-    def report(self, facts: dict[str, Any], lines: Sequence[str], *, as_json: bool) -> None:
+    def report(self, fields: dict[str, Any], lines: Sequence[str], *, as_json: bool) -> None:
         names = list(self._workers.names) if self._workers else []
         simulated = bool(self._workers and self._workers.simulated)
         if as_json:
-            print_json({**facts, "output": self._output, "workers": names, "simulated": simulated})
+            print_json({**fields, "output": self._output, "workers": names, "simulated": simulated})
             return
         for line in lines:
             print_line(line)
         if names:
             on_cpu = " (simulated GPUs, so on the CPU)" if simulated else ""
-            print_line(f"Computed by {plural(len(names), 'worker')}: {shown(names)}{on_cpu}")
+            print_line(f"Computed by {plural(len(names), 'worker')}: {format_names(names)}{on_cpu}")
         print_line(f"Saved {self._output}")
 
-    def _files(self, patterns: Sequence[str]) -> list[File]:
+    def _find_files(self, patterns: Sequence[str]) -> list[DataFile]:
         from hive.ml.io.files import S3, NotFoundError, find_files
 
         for pattern in (pattern for pattern in patterns if not pattern.startswith(S3)):
             try:
                 for file in find_files([pattern]):
-                    refuse_replacing(self._output, Path(file.name), "its data")
+                    check_not_overwriting(self._output, Path(file.name), "its data")
             except NotFoundError:
-                may_be_theirs = self._place.on and pattern.startswith(("/", "~/"))
-                if self._place.upload or not may_be_theirs:
+                may_be_theirs = self._worker_options.on and pattern.startswith(("/", "~/"))
+                if self._worker_options.upload or not may_be_theirs:
                     raise
-        return self._files_for_workers(patterns) if self._place.on else find_files(patterns)
+        return (
+            self._find_files_on_workers(patterns)
+            if self._worker_options.on
+            else find_files(patterns)
+        )
 
-    def _files_for_workers(self, patterns: Sequence[str]) -> list[File]:
-        from hive.ml.workers.data_files import shared_files, uploaded_files
+    def _find_files_on_workers(self, patterns: Sequence[str]) -> list[DataFile]:
+        from hive.ml.workers.data_files import find_shared_files, upload_files
 
-        place = self._place
+        worker_options = self._worker_options
         if not self._workers:
-            doing = "Installing and starting" if place.install else "Starting"
-            with progress(f"{doing} workers on {shown(place.on or ())}"):
-                self._workers = self._stack.enter_context(place.connect())
-        provide = uploaded_files if place.upload else shared_files
-        with progress(f"{'Uploading' if place.upload else 'Looking for'} {shown(patterns)}"):
+            doing = "Installing and starting" if worker_options.install else "Starting"
+            with progress(f"{doing} workers on {format_names(worker_options.on or ())}"):
+                self._workers = self._stack.enter_context(worker_options.connect())
+        provide = upload_files if worker_options.upload else find_shared_files
+        with progress(
+            f"{'Uploading' if worker_options.upload else 'Looking for'} {format_names(patterns)}"
+        ):
             files = [
                 replace(file, pattern=pattern)
                 for pattern in patterns
@@ -179,28 +196,28 @@ class Session:
         return list({file.name: file for file in files}.values())
 
 
-def refuse_replacing(output: Path, source: Path, what: str) -> None:
+def check_not_overwriting(output: Path, source: Path, what: str) -> None:
     if output.exists() and source.exists() and output.samefile(source):
         raise InputError(
             f"The output would replace {what}, {source}.", remedy="Give -o another file."
         )
 
 
-def bar(done: int, total: int) -> str:
+def format_bar(done: int, total: int) -> str:
     full = BAR_WIDTH * done // max(total, 1)
     return f"[{'#' * full:{BAR_WIDTH}}] {100 * done // max(total, 1):3}%"
 
 
-def shown(names: Sequence[str], most: int = 4) -> str:
+def format_names(names: Sequence[str], most: int = 4) -> str:
     return ", ".join(names[:most]) + (f" and {len(names) - most:,} more" if names[most:] else "")
 
 
-def _bar_of_passes(what: str, update: Callable[[str], None]) -> Callable[[int, int], None]:
+def _pass_progress_callback(what: str, update: Callable[[str], None]) -> Callable[[int, int], None]:
     passes = 1
 
     def show(done: int, total: int) -> None:
         nonlocal passes
-        update(f"{what} {bar(done, total)}" + (f" of pass {passes}" if passes > 1 else ""))
+        update(f"{what} {format_bar(done, total)}" + (f" of pass {passes}" if passes > 1 else ""))
         passes += done == total
 
     return show

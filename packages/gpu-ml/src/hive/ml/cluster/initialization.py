@@ -3,35 +3,35 @@
 import numpy as np
 
 from hive.ml.arrays import Array, Floats
-from hive.ml.cluster.row_selection import sample
+from hive.ml.cluster.row_selection import sample_rows
 from hive.ml.kernels.distances import cluster_sums, nearest
 from hive.ml.kernels.reference import squared_distances
-from hive.ml.partitions import Block, Partitions, add
+from hive.ml.partitions import Block, BlockDataset, add
 
 ROUNDS = 4
 OVERSAMPLING = 2
 
 
-def seed_from(random: np.random.RandomState) -> int:
+def draw_seed(random: np.random.RandomState) -> int:
     return int(random.randint(2**63, dtype=np.int64))
 
 
-def random_centres(count: int, seed: int, data: Partitions) -> Floats:
-    return _padded(sample(data, count, seed), count)
+def random_centers(count: int, seed: int, data: BlockDataset) -> Floats:
+    return _pad_centers(sample_rows(data, count, seed), count)
 
 
-def spread_centres(count: int, seed: int, data: Partitions) -> Floats:
+def kmeans_parallel_centers(count: int, seed: int, data: BlockDataset) -> Floats:
     """k-means||: a few passes gather far-flung candidates, and k-means++ chooses among them."""
     random = np.random.RandomState(np.random.PCG64(seed))
-    candidates = sample(data, 1, seed_from(random))
+    candidates = sample_rows(data, 1, draw_seed(random))
     for _ in range(ROUNDS):
-        more = sample(data, OVERSAMPLING * count, seed_from(random), away_from=candidates)
+        more = sample_rows(data, OVERSAMPLING * count, draw_seed(random), away_from=candidates)
         candidates = np.concatenate([candidates, more])
-    weights = data.map_reduce(_weight_near, add, candidates)
-    return _padded(_greedy_plus_plus(candidates, weights, count, random), count)
+    weights = data.map_reduce(_candidate_weights, add, candidates)
+    return _pad_centers(_greedy_plus_plus(candidates, weights, count, random), count)
 
 
-def _weight_near(block: Block, candidates: Array) -> Array:
+def _candidate_weights(block: Block, candidates: Array) -> Array:
     return cluster_sums(block.X, block.weights, candidates, candidates.mean(axis=0))[:, -1].copy()
 
 
@@ -50,6 +50,6 @@ def _greedy_plus_plus(
     return rows[chosen]
 
 
-def _padded(centres: Floats, count: int) -> Floats:
+def _pad_centers(centers: Floats, count: int) -> Floats:
     """Data with too few distinct rows gives repeated centres."""
-    return np.resize(centres, (count, centres.shape[1]))
+    return np.resize(centers, (count, centers.shape[1]))

@@ -32,18 +32,18 @@ class KMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin, Es
     With Dask data, `labels_`, `predict` and `transform` are lazy and of the same kind as X.
     """
 
-    _rules: ClassVar = {
-        "n_clusters": p.whole(1),
+    _constraints: ClassVar = {
+        "n_clusters": p.integer(1),
         "init": p.one_of("k-means||", "k-means++", "random") | p.FUNCTION | p.ARRAY,
-        "n_init": p.one_of("auto") | p.whole(1),
-        "max_iter": p.whole(1),
+        "n_init": p.one_of("auto") | p.integer(1),
+        "max_iter": p.integer(1),
         "tol": p.real(0),
         "verbose": p.VERBOSITY,
         "random_state": p.SEED,
         "copy_x": p.BOOLEAN,
         "algorithm": p.one_of("lloyd", "elkan"),
     }
-    _saved: ClassVar = {
+    _saved_attributes: ClassVar = {
         "cluster_centers_": ("n_clusters", "n_features_in_"),
         "inertia_": (),
         "n_iter_": (),
@@ -77,15 +77,17 @@ class KMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin, Es
     def fit(self, X: Any, y: object = None, sample_weight: Any = None) -> Self:
         """Find the centres. `y` is ignored."""
         self._check_parameters()
-        data = self._read(X, weights=sample_weight).held()
+        data = self._to_blocks(X, weights=sample_weight).hold()
         if 0 < data.rows < self.n_clusters:
             raise BadValueError(
                 f"There are fewer rows (n_samples={data.rows}) than clusters "
                 f"(n_clusters={self.n_clusters}).",
                 remedy="Lower n_clusters.",
             )
-        plan = lloyd.Plan(self.max_iter, self.tol, bool(self.verbose), not data.source.lazy)
-        search = partial(lloyd.best_fit, plan, self._starts(X, data.source))
+        options = lloyd.LloydOptions(
+            self.max_iter, self.tol, bool(self.verbose), not data.source.lazy
+        )
+        search = partial(lloyd.best_fit, options, self._initial_centers(X, data.source))
         # What a worker logs stays on the worker.
         best = search(data) if self.verbose else data.run(search)
         if best.clusters_with_rows < self.n_clusters:
@@ -93,22 +95,24 @@ class KMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin, Es
                 "Only %d of the %d clusters have rows. The data may have too few distinct rows.",
                 *(best.clusters_with_rows, self.n_clusters),
             )
-        self._remember_columns(data.source)
+        self._set_feature_attributes(data.source)
         self.cluster_centers_, self.inertia_, self.n_iter_ = best[:3]
         if data.source.lazy:
-            self.labels_ = data.map_rows(self._labelling())
+            self.labels_ = data.map_rows(self._label_function())
         else:
-            self.labels_ = data.source.joined(best.labels)
+            self.labels_ = data.source.concatenate(best.labels)
         return self
 
     def predict(self, X: Any) -> Any:
         """The number of each row's nearest centre."""
-        return self._fitted_columns_of(X).map_rows(self._labelling())
+        return self._select_fitted_features(X).map_rows(self._label_function())
 
     def transform(self, X: Any) -> Any:
         """The distance from each row to each centre."""
-        source, names = self._fitted_columns_of(X), self.get_feature_names_out()
-        return source.map_rows(RowFunction(lloyd.distances, None, names, (self.cluster_centers_,)))
+        source, names = self._select_fitted_features(X), self.get_feature_names_out()
+        return source.map_rows(
+            RowFunction(lloyd.center_distances, None, names, (self.cluster_centers_,))
+        )
 
     def fit_predict(self, X: Any, y: object = None, sample_weight: Any = None) -> Any:
         return self.fit(X, sample_weight=sample_weight).labels_
@@ -118,7 +122,7 @@ class KMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin, Es
 
     def score(self, X: Any, y: object = None, sample_weight: Any = None) -> float:
         """Minus the weighted sum of squared distances to the nearest centres."""
-        data = self._read_fitted(X, weights=sample_weight)
+        data = self._to_fitted_blocks(X, weights=sample_weight)
         return -lloyd.inertia(data, self.cluster_centers_)
 
     def __sklearn_tags__(self) -> Any:
@@ -130,34 +134,36 @@ class KMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin, Es
     def _n_features_out(self) -> int:
         return len(self.cluster_centers_)
 
-    def _labelling(self) -> RowFunction:
-        return RowFunction(lloyd.label, np.int32, given=(self.cluster_centers_,))
+    def _label_function(self) -> RowFunction:
+        return RowFunction(lloyd.nearest_labels, np.int32, given=(self.cluster_centers_,))
 
-    def _starts(self, X: Any, source: Source) -> list[lloyd.Start]:
+    def _initial_centers(self, X: Any, source: Source) -> list[lloyd.InitialCenters]:
         """Seeds are drawn here, so that a generator advances wherever the fit then runs."""
         random, init = check_random_state(self.random_state), self.init
         if not (callable(init) or isinstance(init, str)):
-            return [self._checked_centres(init, source)]
+            return [self._validate_centers(init, source)]
         automatic = RANDOM_STARTS if callable(init) or init == "random" else 1
         starts = range(automatic if self.n_init == "auto" else int(self.n_init))
         if callable(init):
             given = (init(X, self.n_clusters, random_state=random) for _ in starts)
-            return [self._checked_centres(centres, source) for centres in given]
+            return [self._validate_centers(centers, source) for centers in given]
         choose = (
-            initialization.random_centres if init == "random" else initialization.spread_centres
+            initialization.random_centers
+            if init == "random"
+            else initialization.kmeans_parallel_centers
         )
-        return [partial(choose, self.n_clusters, initialization.seed_from(random)) for _ in starts]
+        return [partial(choose, self.n_clusters, initialization.draw_seed(random)) for _ in starts]
 
-    def _checked_centres(self, given: Any, source: Source) -> Floats:
+    def _validate_centers(self, given: Any, source: Source) -> Floats:
         try:
-            centres: Floats = check_array(to_host(given), dtype=np.float64)
+            centers: Floats = check_array(to_host(given), dtype=np.float64)
         except (TypeError, ValueError) as error:
             raise BadValueError(
                 "init must give one row of finite numbers for each cluster."
             ) from error
-        if centres.shape != (self.n_clusters, source.width):
+        if centers.shape != (self.n_clusters, source.width):
             raise BadValueError(
-                f"init has the shape {centres.shape}, but there are {self.n_clusters} clusters "
+                f"init has the shape {centers.shape}, but there are {self.n_clusters} clusters "
                 f"and {source.width} features."
             )
-        return centres
+        return centers

@@ -7,27 +7,27 @@ from typing import NamedTuple
 import numpy as np
 
 from hive.ml.arrays import Array, Floats, Labels
-from hive.ml.cluster.row_selection import farthest
+from hive.ml.cluster.row_selection import farthest_rows
 from hive.ml.devices import namespace, to_device, to_host
 from hive.ml.kernels import reference
 from hive.ml.kernels.distances import cluster_sums, nearest
-from hive.ml.partitions import Block, Partitions, add
+from hive.ml.partitions import Block, BlockDataset, add
 from hive.ml.summaries import column_squares
 
 log = logging.getLogger("hive")
 
-Start = Floats | Callable[[Partitions], Floats]
+InitialCenters = Floats | Callable[[BlockDataset], Floats]
 
 
-class Plan(NamedTuple):
+class LloydOptions(NamedTuple):
     max_iter: int
     tol: float
     verbose: bool
     wants_labels: bool
 
 
-class Fit(NamedTuple):
-    centres: Floats
+class LloydResult(NamedTuple):
+    centers: Floats
     inertia: float
     iterations: int
     clusters_with_rows: int
@@ -35,46 +35,50 @@ class Fit(NamedTuple):
     """For each block, if the plan wants them."""
 
 
-class _Outcome(NamedTuple):
+class _Assignment(NamedTuple):
     inertia: Array
     occupied: Array
     labels: list[Array]
 
 
-def best_fit(plan: Plan, starts: Sequence[Start], data: Partitions) -> Fit:
+def best_fit(
+    options: LloydOptions, starts: Sequence[InitialCenters], data: BlockDataset
+) -> LloydResult:
     spread = column_squares(data, data.source.dtype)
-    plan = plan._replace(tol=plan.tol * float(spread.values.mean()) / spread.weight)
-    fits = (_refine(plan, data, s(data) if callable(s) else s, spread.mean) for s in starts)
+    options = options._replace(tol=options.tol * float(spread.values.mean()) / spread.weight)
+    fits = (_fit_from(options, data, s(data) if callable(s) else s, spread.mean) for s in starts)
     return min(fits, key=lambda fit: fit.inertia)
 
 
-def inertia(data: Partitions, centres: Floats) -> float:
-    return float(data.map_reduce(_outcome, _join, centres, False).inertia)
+def inertia(data: BlockDataset, centers: Floats) -> float:
+    return float(data.map_reduce(_assign_block, _merge_assignments, centers, False).inertia)
 
 
-def label(X: Array, centres: Array) -> Array:
-    return nearest(X, centres)[0]
+def nearest_labels(X: Array, centers: Array) -> Array:
+    return nearest(X, centers)[0]
 
 
-def distances(X: Array, centres: Array) -> Array:
-    return namespace(X).sqrt(reference.squared_distances(X, centres))
+def center_distances(X: Array, centers: Array) -> Array:
+    return namespace(X).sqrt(reference.squared_distances(X, centers))
 
 
-def _refine(plan: Plan, data: Partitions, start: Floats, origin: Floats) -> Fit:
+def _fit_from(
+    options: LloydOptions, data: BlockDataset, start: Floats, origin: Floats
+) -> LloydResult:
     steps = _iterate(data, start, origin)
-    for count in range(1, plan.max_iter + 1):
-        centres, move = next(steps)
-        if plan.verbose:
+    for count in range(1, options.max_iter + 1):
+        centers, move = next(steps)
+        if options.verbose:
             log.info("Iteration %d moved the centres by %.6g.", count, move)
-        if move <= plan.tol:
+        if move <= options.tol:
             break
-    centres = to_host(centres).astype(data.source.dtype)
-    outcome = data.map_reduce(_outcome, _join, centres, plan.wants_labels)
+    centers = to_host(centers).astype(data.source.dtype)
+    outcome = data.map_reduce(_assign_block, _merge_assignments, centers, options.wants_labels)
     filled = int(np.count_nonzero(outcome.occupied))
-    return Fit(centres, float(outcome.inertia), count, filled, outcome.labels)
+    return LloydResult(centers, float(outcome.inertia), count, filled, outcome.labels)
 
 
-def _iterate(data: Partitions, centres: Array, origin: Array) -> Iterator[tuple[Array, float]]:
+def _iterate(data: BlockDataset, centers: Array, origin: Array) -> Iterator[tuple[Array, float]]:
     """Give ever better centres, each time with the squared distance that they moved.
 
     Sums are taken about a fixed `origin`, so that once no row changes its cluster they repeat
@@ -82,50 +86,52 @@ def _iterate(data: Partitions, centres: Array, origin: Array) -> Iterator[tuple[
     and the host reads only the two numbers that decide what to do next.
     """
     while True:
-        sums = data.map_reduce_on_device(_sums, add, centres, origin)
+        sums = data.map_reduce_on_device(_block_sums, add, centers, origin)
         xp = namespace(sums)
-        centres, origin = to_device((centres, origin), xp)
-        moved, signals = _means(sums, centres, origin)
+        centers, origin = to_device((centers, origin), xp)
+        moved, signals = _update_centers(sums, centers, origin)
         move, least_weight = to_host(signals)
         if not least_weight:
-            sums = to_device(_refilled(data, *to_host((sums, centres, origin))), xp)
-            moved, signals = _means(sums, centres, origin)
+            sums = to_device(_relocate_empty_clusters(data, *to_host((sums, centers, origin))), xp)
+            moved, signals = _update_centers(sums, centers, origin)
             move, _ = to_host(signals)
         yield moved, float(move)
-        centres = moved
+        centers = moved
 
 
 @np.errstate(divide="ignore", invalid="ignore")
-def _means(sums: Array, centres: Array, origin: Array) -> tuple[Array, Array]:
+def _update_centers(sums: Array, centers: Array, origin: Array) -> tuple[Array, Array]:
     xp, weights = namespace(sums), sums[:, -1:]
-    moved = xp.where(weights > 0, origin + sums[:, :-1] / weights, centres)
-    return moved, xp.stack([xp.square(moved - centres).sum(), weights.min()])
+    moved = xp.where(weights > 0, origin + sums[:, :-1] / weights, centers)
+    return moved, xp.stack([xp.square(moved - centers).sum(), weights.min()])
 
 
-def _refilled(data: Partitions, sums: Floats, centres: Floats, origin: Floats) -> Floats:
+def _relocate_empty_clusters(
+    data: BlockDataset, sums: Floats, centers: Floats, origin: Floats
+) -> Floats:
     """Each empty cluster takes over one of the rows that are worst served."""
     sums, empty = sums.copy(), np.flatnonzero(sums[:, -1] == 0)
-    rows, weights = farthest(data, len(empty), centres)
-    donors = reference.squared_distances(rows, centres).argmin(axis=1)
+    rows, weights = farthest_rows(data, len(empty), centers)
+    donors = reference.squared_distances(rows, centers).argmin(axis=1)
     for cluster, donor, row, weight in zip(empty, donors, rows, weights, strict=False):
         sums[cluster] = weight * np.append(row - origin, 1)
         sums[donor] -= sums[cluster]
     return sums
 
 
-def _sums(block: Block, centres: Array, origin: Array) -> Array:
-    return cluster_sums(block.X, block.weights, centres, origin, block.notes)
+def _block_sums(block: Block, centers: Array, origin: Array) -> Array:
+    return cluster_sums(block.X, block.weights, centers, origin, block.cache)
 
 
-def _outcome(block: Block, centres: Array, wants_labels: bool) -> _Outcome:
-    labels, squared = nearest(block.X, centres, block.notes)
-    weights, count = block.weights, len(centres)
+def _assign_block(block: Block, centers: Array, wants_labels: bool) -> _Assignment:
+    labels, squared = nearest(block.X, centers, block.cache)
+    weights, count = block.weights, len(centers)
     # A row without weight marks a spare cluster at the end.
     marks = block.xp.zeros(count + 1, np.int64)
     marks[labels if weights is None else block.xp.where(weights > 0, labels, count)] = 1
     total = squared.sum() if weights is None else (squared * weights).sum()
-    return _Outcome(total, marks[:count], [labels] if wants_labels else [])
+    return _Assignment(total, marks[:count], [labels] if wants_labels else [])
 
 
-def _join(left: _Outcome, right: _Outcome) -> _Outcome:
-    return _Outcome(*(a + b for a, b in zip(left, right, strict=True)))
+def _merge_assignments(left: _Assignment, right: _Assignment) -> _Assignment:
+    return _Assignment(*(a + b for a, b in zip(left, right, strict=True)))

@@ -9,10 +9,10 @@ import numpy as np
 from hive.ml.arrays import Array, Floats
 from hive.ml.devices import namespace
 from hive.ml.kernels.distances import nearest
-from hive.ml.partitions import Block, Partitions
+from hive.ml.partitions import Block, BlockDataset
 
 
-class _Picked(NamedTuple):
+class _Selection(NamedTuple):
     """The highest priority first."""
 
     priorities: Array
@@ -20,19 +20,21 @@ class _Picked(NamedTuple):
     weights: Array
 
 
-def sample(data: Partitions, count: int, seed: int, *, away_from: Floats | None = None) -> Floats:
+def sample_rows(
+    data: BlockDataset, count: int, seed: int, *, away_from: Floats | None = None
+) -> Floats:
     """Up to `count` rows without replacement, by weight times squared distance to `away_from`."""
-    rows: Floats = _pick(data, count, _lottery, seed, away_from).rows
+    rows: Floats = _select(data, count, _random_priorities, seed, away_from).rows
     return rows
 
 
-def farthest(data: Partitions, count: int, centres: Floats) -> tuple[Floats, Floats]:
+def farthest_rows(data: BlockDataset, count: int, centers: Floats) -> tuple[Floats, Floats]:
     """Up to `count` rows that lie farthest from any centre, and their weights."""
-    _, rows, weights = _pick(data, count, _remoteness, centres)
+    _, rows, weights = _select(data, count, _distance_priorities, centers)
     return rows, weights
 
 
-def _lottery(block: Block, weights: Array, seed: int, away_from: Array | None) -> Array:
+def _random_priorities(block: Block, weights: Array, seed: int, away_from: Array | None) -> Array:
     """Each row waits an exponential time at its own rate, and the first to finish win.
 
     Unlike tossing a coin for each row, this needs no earlier pass to total the rates.
@@ -41,27 +43,33 @@ def _lottery(block: Block, weights: Array, seed: int, away_from: Array | None) -
     return rates / -block.xp.log(block.uniform(seed))
 
 
-def _remoteness(block: Block, weights: Array, centres: Array) -> Array:
-    return block.xp.where(weights > 0, nearest(block.X, centres)[1], 0.0)
+def _distance_priorities(block: Block, weights: Array, centers: Array) -> Array:
+    return block.xp.where(weights > 0, nearest(block.X, centers)[1], 0.0)
 
 
-def _pick(data: Partitions, count: int, priority: Callable[..., Array], *given: Any) -> _Picked:
+def _select(
+    data: BlockDataset, count: int, priority: Callable[..., Array], *given: Any
+) -> _Selection:
     """A priority of zero never wins."""
-    picked = data.map_reduce(partial(_in_block, count, priority), partial(_merge, count), *given)
-    return _Picked(*(part[picked.priorities > 0] for part in picked))
+    picked = data.map_reduce(
+        partial(_select_in_block, count, priority), partial(_merge, count), *given
+    )
+    return _Selection(*(part[picked.priorities > 0] for part in picked))
 
 
-def _in_block(count: int, priority: Callable[..., Array], block: Block, *given: Any) -> _Picked:
+def _select_in_block(
+    count: int, priority: Callable[..., Array], block: Block, *given: Any
+) -> _Selection:
     weights = block.xp.ones(len(block.X)) if block.weights is None else block.weights
-    return _highest(count, priority(block, weights, *given), block.X, weights)
+    return _top_rows(count, priority(block, weights, *given), block.X, weights)
 
 
-def _merge(count: int, left: _Picked, right: _Picked) -> _Picked:
+def _merge(count: int, left: _Selection, right: _Selection) -> _Selection:
     xp = namespace(left.rows)
-    return _highest(count, *(xp.concatenate(pair) for pair in zip(left, right, strict=True)))
+    return _top_rows(count, *(xp.concatenate(pair) for pair in zip(left, right, strict=True)))
 
 
-def _highest(count: int, priorities: Array, rows: Array, weights: Array) -> _Picked:
+def _top_rows(count: int, priorities: Array, rows: Array, weights: Array) -> _Selection:
     """Of equal priorities the earlier row wins."""
     xp = namespace(rows)
     if xp is np and count < len(rows):
@@ -69,4 +77,4 @@ def _highest(count: int, priorities: Array, rows: Array, weights: Array) -> _Pic
         contenders = np.flatnonzero(priorities >= np.partition(priorities, -count)[-count])
         priorities, rows, weights = priorities[contenders], rows[contenders], weights[contenders]
     winners = xp.argsort(-priorities, kind="stable")[:count]
-    return _Picked(priorities[winners], rows[winners].astype(np.float64), weights[winners])
+    return _Selection(priorities[winners], rows[winners].astype(np.float64), weights[winners])

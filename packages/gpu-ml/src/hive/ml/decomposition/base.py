@@ -8,15 +8,15 @@ from sklearn.utils.validation import check_is_fitted
 
 from hive.ml.arrays import Array, Floats
 from hive.ml.base import Estimator
-from hive.ml.decomposition.solvers import Axes
+from hive.ml.decomposition.solvers import Components
 from hive.ml.devices import namespace
 from hive.ml.errors import BadValueError
 from hive.ml.kernels.scatter import tiles
-from hive.ml.partitions import RowFunction, Source, source_of
+from hive.ml.partitions import RowFunction, Source, as_source
 
 
 class Projection(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Estimator):  # type: ignore[misc]
-    _saved: ClassVar[dict[str, tuple[Any, ...]]] = {
+    _saved_attributes: ClassVar[dict[str, tuple[Any, ...]]] = {
         "components_": (..., "n_features_in_"),
         "explained_variance_": (...,),
         "explained_variance_ratio_": (...,),
@@ -25,24 +25,24 @@ class Projection(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Estimator): 
 
     def transform(self, X: Any) -> Any:
         """Each row's position along each component."""
-        source = self._fitted_columns_of(X)
-        origin, units = self._origin_and_units()
+        source = self._select_fitted_features(X)
+        origin, units = self._origin_and_scales()
         given = (origin, self.components_ / units[:, None])
-        return source.map_rows(RowFunction(project, None, self.get_feature_names_out(), given))
+        return source.map_rows(RowFunction(_project, None, self.get_feature_names_out(), given))
 
     def inverse_transform(self, X: Any) -> Any:
         """The rows that have these positions, and lie within the components."""
         check_is_fitted(self)
-        source = source_of(X, device=self.device)
+        source = as_source(X, device=self.device)
         if source.width != len(self.components_):
             raise BadValueError(
                 f"X has {source.width} columns, and the model {len(self.components_)} components.",
                 remedy="Give inverse_transform what transform gives.",
             )
-        origin, units = self._origin_and_units()
+        origin, units = self._origin_and_scales()
         names = getattr(self, "feature_names_in_", [f"x{at}" for at in range(len(origin))])
         given = (origin, self.components_ * units[:, None])
-        return source.map_rows(RowFunction(_restore, None, names, given))
+        return source.map_rows(RowFunction(_inverse_project, None, names, given))
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()
@@ -53,20 +53,22 @@ class Projection(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Estimator): 
     def _n_features_out(self) -> int:
         return len(self.components_)
 
-    def _origin_and_units(self) -> tuple[Floats, Floats]:
+    def _origin_and_scales(self) -> tuple[Floats, Floats]:
         components = self.components_
         return np.zeros(self.n_features_in_, components.dtype), np.ones_like(components[:, 0])
 
-    def _keep(self, source: Source, axes: Axes, *, degrees_of_freedom: int) -> None:
-        self._remember_columns(source)
-        self.components_: Floats = axes.directions.astype(source.dtype)
-        self.singular_values_ = np.sqrt(axes.squares).astype(source.dtype)
-        self.explained_variance_ = (axes.scatter / degrees_of_freedom).astype(source.dtype)
-        shares = axes.scatter / (axes.total_scatter or 1)
+    def _set_fitted(
+        self, source: Source, components: Components, *, degrees_of_freedom: int
+    ) -> None:
+        self._set_feature_attributes(source)
+        self.components_: Floats = components.directions.astype(source.dtype)
+        self.singular_values_ = np.sqrt(components.squares).astype(source.dtype)
+        self.explained_variance_ = (components.scatter / degrees_of_freedom).astype(source.dtype)
+        shares = components.scatter / (components.total_scatter or 1)
         self.explained_variance_ratio_ = shares.astype(source.dtype)
 
 
-def project(X: Array, origin: Array, components: Array) -> Array:
+def _project(X: Array, origin: Array, components: Array) -> Array:
     """Rows are moved first, since a large offset would round the products."""
     result = namespace(X).empty((len(X), len(components)), X.dtype)
     for rows in tiles(X, at_least=256):
@@ -74,5 +76,5 @@ def project(X: Array, origin: Array, components: Array) -> Array:
     return result
 
 
-def _restore(X: Array, origin: Array, components: Array) -> Array:
+def _inverse_project(X: Array, origin: Array, components: Array) -> Array:
     return X @ components + origin

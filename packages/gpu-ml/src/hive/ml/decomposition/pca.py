@@ -11,13 +11,13 @@ from sklearn.utils.validation import check_is_fitted
 from hive.ml import parameters as p
 from hive.ml.arrays import Array, Floats
 from hive.ml.decomposition.base import Projection
-from hive.ml.decomposition.solvers import Count, Sketch, longest_axes
+from hive.ml.decomposition.solvers import ComponentCount, RandomizedOptions, top_components
 from hive.ml.devices import namespace
 from hive.ml.errors import BadValueError
 from hive.ml.kernels.scatter import tiles
 from hive.ml.partitions import Block, RowFunction, add
 
-ITERATIONS = 7
+DEFAULT_POWER_ITERATIONS = 7
 
 
 class _Gaussian(NamedTuple):
@@ -38,8 +38,8 @@ class PCA(Projection):
     "randomized". `copy`, `tol` and `power_iteration_normalizer` have no effect.
     """
 
-    _rules: ClassVar = {
-        "n_components": p.whole(0)
+    _constraints: ClassVar = {
+        "n_components": p.integer(0)
         | p.real(0, 1, above=True, below=True)
         | p.one_of("mle")
         | p.NONE,
@@ -47,12 +47,12 @@ class PCA(Projection):
         "whiten": p.BOOLEAN,
         "svd_solver": p.one_of("auto", "full", "covariance_eigh", "arpack", "randomized"),
         "tol": p.real(0),
-        "iterated_power": p.one_of("auto") | p.whole(0),
-        "n_oversamples": p.whole(1),
+        "iterated_power": p.one_of("auto") | p.integer(0),
+        "n_oversamples": p.integer(1),
         "power_iteration_normalizer": p.one_of("auto", "QR", "LU", "none"),
         "random_state": p.SEED,
     }
-    _saved: ClassVar = Projection._saved | {
+    _saved_attributes: ClassVar = Projection._saved_attributes | {
         "mean_": ("n_features_in_",),
         "n_components_": (),
         "n_samples_": (),
@@ -87,55 +87,61 @@ class PCA(Projection):
     def fit(self, X: Any, y: object = None) -> Self:
         """Find the components. `y` is ignored."""
         self._check_parameters()
-        data = self._read(X)
+        data = self._to_blocks(X)
         width = data.source.width
-        axes = longest_axes(data, self._count(width), centred=True, sketch=self._sketch())
-        if axes.rows < 2:
+        components = top_components(
+            data, self._component_count(width), centered=True, randomized=self._randomized_options()
+        )
+        if components.rows < 2:
             raise BadValueError("PCA needs at least two rows, and X has one (n_samples=1).")
-        self._keep(data.source, axes, degrees_of_freedom=axes.rows - 1)
-        self.mean_: Floats = axes.mean.astype(data.source.dtype)
-        self.n_samples_, self.n_components_ = axes.rows, len(axes.squares)
-        others = min(axes.rows, width) - self.n_components_
-        unexplained = max(axes.total_scatter - float(axes.scatter.sum()), 0) / (axes.rows - 1)
+        self._set_fitted(data.source, components, degrees_of_freedom=components.rows - 1)
+        self.mean_: Floats = components.mean.astype(data.source.dtype)
+        self.n_samples_, self.n_components_ = components.rows, len(components.squares)
+        others = min(components.rows, width) - self.n_components_
+        unexplained = max(components.total_scatter - float(components.scatter.sum()), 0) / (
+            components.rows - 1
+        )
         self.noise_variance_ = unexplained / others if others else 0.0
         return self
 
     def get_covariance(self) -> Floats:
         """Of the probabilistic model: the components' variances, and noise in all else."""
         model = self._gaussian()
-        return self._matrix(model.variances, model.noise)
+        return self._covariance_matrix(model.variances, model.noise)
 
     def get_precision(self) -> Floats:
         """The inverse of `get_covariance()`."""
         model = self._invertible_gaussian()
-        return self._matrix(1 / model.variances, model.noise and 1 / model.noise)
+        return self._covariance_matrix(1 / model.variances, model.noise and 1 / model.noise)
 
     def score_samples(self, X: Any) -> Any:
         """Each row's log-likelihood under the probabilistic model."""
-        source = self._fitted_columns_of(X)
+        source = self._select_fitted_features(X)
         given = (self._invertible_gaussian(),)
         return source.map_rows(RowFunction(_log_likelihoods, None, given=given))
 
     def score(self, X: Any, y: object = None) -> float:
         """The mean of `score_samples`."""
-        data = self._read_fitted(X)
+        data = self._to_fitted_blocks(X)
         total, rows = data.map_reduce(_total_log_likelihood, add, self._invertible_gaussian())
         return float(total / rows)
 
-    def _count(self, width: int) -> Count:
+    def _component_count(self, width: int) -> ComponentCount:
         if isinstance(self.n_components, Integral):
             return int(self.n_components)
         if self.n_components == "mle":
-            return partial(_likeliest_count, width)
-        return partial(_count_explaining, self.n_components)
+            return partial(_count_by_mle, width)
+        return partial(_count_for_variance, self.n_components)
 
-    def _sketch(self) -> Sketch | None:
+    def _randomized_options(self) -> RandomizedOptions | None:
         if self.svd_solver not in ("auto", "randomized"):
             return None
-        iterations = ITERATIONS if self.iterated_power == "auto" else int(self.iterated_power)
-        return Sketch(iterations, self.n_oversamples, self.random_state)
+        iterations = (
+            DEFAULT_POWER_ITERATIONS if self.iterated_power == "auto" else int(self.iterated_power)
+        )
+        return RandomizedOptions(iterations, self.n_oversamples, self.random_state)
 
-    def _origin_and_units(self) -> tuple[Floats, Floats]:
+    def _origin_and_scales(self) -> tuple[Floats, Floats]:
         deviations = np.sqrt(self.explained_variance_)
         units = np.maximum(deviations, np.finfo(deviations.dtype).eps)
         return self.mean_, units if self.whiten else np.ones_like(units)
@@ -159,19 +165,19 @@ class PCA(Projection):
             )
         return model
 
-    def _matrix(self, along: Floats, elsewhere: float) -> Floats:
+    def _covariance_matrix(self, along: Floats, elsewhere: float) -> Floats:
         matrix = (self.components_.T * (along - elsewhere)) @ self.components_
         matrix[np.diag_indices_from(matrix)] += elsewhere
         return matrix.astype(self.components_.dtype)
 
 
-def _count_explaining(share: Any, squares: Floats, rows: int) -> int:
+def _count_for_variance(share: Any, squares: Floats, rows: int) -> int:
     if share is None:
         return len(squares)
     return min(int((np.cumsum(squares) <= share * squares.sum()).sum()) + 1, len(squares))
 
 
-def _likeliest_count(width: int, squares: Floats, rows: int) -> int:
+def _count_by_mle(width: int, squares: Floats, rows: int) -> int:
     """By equation 30 of Minka's "Automatic choice of dimensionality for PCA"."""
     if rows < width:
         raise BadValueError(

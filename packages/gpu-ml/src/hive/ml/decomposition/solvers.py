@@ -11,16 +11,16 @@ from hive.ml.arrays import Floats
 from hive.ml.engine import one_blas_thread
 from hive.ml.errors import BadValueError
 from hive.ml.factorizations import QR, SVD
-from hive.ml.partitions import Partitions
-from hive.ml.summaries import NARROW, Summaries, Summary, column_squares, gram_times
+from hive.ml.partitions import BlockDataset
+from hive.ml.summaries import MAX_NARROW_WIDTH, Summary, SummaryCache, column_squares, gram_times
 
 EPSILON = float(np.finfo(np.float64).eps)
 
-Count = int | Callable[[Floats, int], int]
+ComponentCount = int | Callable[[Floats, int], int]
 """How many axes to keep, or a function of all their squared lengths and the number of rows."""
 
 
-class Axes(NamedTuple):
+class Components(NamedTuple):
     """Sums of squares are along each axis about the origin, and `scatter` about the mean."""
 
     rows: int
@@ -31,7 +31,7 @@ class Axes(NamedTuple):
     total_scatter: float
 
 
-class Sketch(NamedTuple):
+class RandomizedOptions(NamedTuple):
     """How to iterate, on data with too many rows and columns for a summary."""
 
     iterations: int
@@ -39,68 +39,78 @@ class Sketch(NamedTuple):
     random_state: Any
 
 
-def longest_axes(data: Partitions, count: Count, *, centred: bool, sketch: Sketch | None) -> Axes:
-    summaries = Summaries(data)
-    if sketch and isinstance(count, int) and summaries.width > NARROW:
+def top_components(
+    data: BlockDataset,
+    count: ComponentCount,
+    *,
+    centered: bool,
+    randomized: RandomizedOptions | None,
+) -> Components:
+    summaries = SummaryCache(data)
+    if randomized and isinstance(count, int) and summaries.width > MAX_NARROW_WIDTH:
         smaller = min(summaries.data.rows, summaries.width)
-        if smaller > NARROW and count < smaller / 4:
+        if smaller > MAX_NARROW_WIDTH and count < smaller / 4:
             with one_blas_thread:
-                return _signed(_by_iteration(summaries.data, count, centred, sketch))
-    with summaries.solving():
-        return _signed(_exactly(summaries, count, centred))
+                return _flip_signs(_solve_randomized(summaries.data, count, centered, randomized))
+    with summaries.solver_threads():
+        return _flip_signs(_solve_exact(summaries, count, centered))
 
 
-def _exactly(summaries: Summaries, count: Count, centred: bool) -> Axes:
+def _solve_exact(summaries: SummaryCache, count: ComponentCount, centered: bool) -> Components:
     for gram in summaries.grams():
-        axes, error = _from_gram(gram, count, centred)
+        components, error = _from_gram(gram, count, centered)
         # That leaves four digits of the smallest variance in float32, and eight in float64.
-        if (error <= axes.squares * summaries.epsilon**0.5 / 4).all():
-            return axes
-    return _from_factor(summaries.factor, count, centred)
+        if (error <= components.squares * summaries.epsilon**0.5 / 4).all():
+            return components
+    return _from_factor(summaries.factor, count, centered)
 
 
-def _from_gram(summary: Summary, count: Count, centred: bool) -> tuple[Axes, float]:
+def _from_gram(summary: Summary, count: ComponentCount, centered: bool) -> tuple[Components, float]:
     """Also how far rounding may have moved any sum of squares."""
-    gram, width = summary.gram(centred=centred), len(summary.mean)
+    gram, width = summary.gram(centered=centered), len(summary.mean)
     if isinstance(count, int) and count < width / 4:
         squares, directions = linalg.eigh(gram, subset_by_index=(width - count - 1, width - 1))
     else:
         squares, directions = np.linalg.eigh(gram)
     squares, total = np.maximum(squares[::-1], 0), float(np.trace(summary.values))
-    kept = _kept(count, squares, summary)
+    kept = _resolve_count(count, squares, summary)
     directions = directions[:, ::-1][:, :kept].T
-    scatter = squares[:kept] if centred else (directions @ summary.values * directions).sum(axis=1)
+    scatter = squares[:kept] if centered else (directions @ summary.values * directions).sum(axis=1)
     error = summary.epsilon * min(squares[0], total) + EPSILON * squares[0]
-    return Axes(summary.rows, summary.mean, directions, squares[:kept], scatter, total), error
+    return Components(summary.rows, summary.mean, directions, squares[:kept], scatter, total), error
 
 
-def _from_factor(summary: Summary, count: Count, centred: bool) -> Axes:
-    svd = SVD(summary.factor(centred=centred))
-    kept = _kept(count, svd.values**2, summary)
+def _from_factor(summary: Summary, count: ComponentCount, centered: bool) -> Components:
+    svd = SVD(summary.factor(centered=centered))
+    kept = _resolve_count(count, svd.values**2, summary)
     directions, squares = svd.right(kept).T, svd.values[:kept] ** 2
-    scatter = squares if centred else ((directions @ summary.values.T) ** 2).sum(axis=1)
+    scatter = squares if centered else ((directions @ summary.values.T) ** 2).sum(axis=1)
     total = float(np.einsum("ij,ij->", summary.values, summary.values))
-    return Axes(summary.rows, summary.mean, directions, squares, scatter, total)
+    return Components(summary.rows, summary.mean, directions, squares, scatter, total)
 
 
-def _by_iteration(data: Partitions, count: int, centred: bool, sketch: Sketch) -> Axes:
+def _solve_randomized(
+    data: BlockDataset, count: int, centered: bool, randomized: RandomizedOptions
+) -> Components:
     """Subspace iteration from a random basis. Each step is one pass."""
     spread = column_squares(data)
-    offset = spread.mean * (0 if centred else spread.weight**0.5)
-    size = (len(offset), min(count + sketch.oversamples, len(offset)))
-    image = check_random_state(sketch.random_state).normal(size=size)
-    for _ in range(sketch.iterations + 2):
+    offset = spread.mean * (0 if centered else spread.weight**0.5)
+    size = (len(offset), min(count + randomized.oversamples, len(offset)))
+    image = check_random_state(randomized.random_state).normal(size=size)
+    for _ in range(randomized.iterations + 2):
         basis = QR(image).q_times(np.eye(size[1]))
-        centred_image = gram_times(data, spread.mean, basis)
-        image = centred_image + np.outer(offset, offset @ basis)
+        centered_image = gram_times(data, spread.mean, basis)
+        image = centered_image + np.outer(offset, offset @ basis)
     squares, turn = np.linalg.eigh(basis.T @ image)
     squares, turn = np.maximum(squares[::-1][:count], 0), turn[:, ::-1][:, :count]
     directions = (basis @ turn).T
-    scatter = np.maximum((directions * (centred_image @ turn).T).sum(axis=1), 0)
-    return Axes(spread.rows, spread.mean, directions, squares, scatter, float(spread.values.sum()))
+    scatter = np.maximum((directions * (centered_image @ turn).T).sum(axis=1), 0)
+    return Components(
+        spread.rows, spread.mean, directions, squares, scatter, float(spread.values.sum())
+    )
 
 
-def _kept(count: Count, squares: Floats, summary: Summary) -> int:
+def _resolve_count(count: ComponentCount, squares: Floats, summary: Summary) -> int:
     rows, width = summary.rows, len(summary.mean)
     if not isinstance(count, int):
         return count(squares[:rows], rows)
@@ -113,8 +123,8 @@ def _kept(count: Count, squares: Floats, summary: Summary) -> int:
     return count
 
 
-def _signed(axes: Axes) -> Axes:
+def _flip_signs(components: Components) -> Components:
     """As in scikit-learn, each direction's largest entry is positive."""
-    largest = np.abs(axes.directions).argmax(axis=1, keepdims=True)
-    signs = np.sign(np.take_along_axis(axes.directions, largest, axis=1))
-    return axes._replace(directions=np.multiply(axes.directions, signs, order="C"))
+    largest = np.abs(components.directions).argmax(axis=1, keepdims=True)
+    signs = np.sign(np.take_along_axis(components.directions, largest, axis=1))
+    return components._replace(directions=np.multiply(components.directions, signs, order="C"))

@@ -6,7 +6,7 @@ import numpy as np
 
 from hive.ml import parameters as p
 from hive.ml.decomposition.base import Projection
-from hive.ml.decomposition.solvers import Sketch, longest_axes
+from hive.ml.decomposition.solvers import RandomizedOptions, top_components
 
 
 class TruncatedSVD(Projection):
@@ -17,11 +17,11 @@ class TruncatedSVD(Projection):
     "randomized". `tol` and `power_iteration_normalizer` have no effect.
     """
 
-    _rules: ClassVar = {
-        "n_components": p.whole(1),
+    _constraints: ClassVar = {
+        "n_components": p.integer(1),
         "algorithm": p.one_of("randomized", "arpack"),
-        "n_iter": p.whole(0),
-        "n_oversamples": p.whole(1),
+        "n_iter": p.integer(0),
+        "n_oversamples": p.integer(1),
         "power_iteration_normalizer": p.one_of("auto", "QR", "LU", "none"),
         "random_state": p.SEED,
         "tol": p.real(0),
@@ -51,9 +51,13 @@ class TruncatedSVD(Projection):
     def fit(self, X: Any, y: object = None) -> Self:
         """Find the components. `y` is ignored."""
         self._check_parameters()
-        data = self._read(X)
+        data = self._to_blocks(X)
         exact = self.algorithm == "arpack"
-        sketch = None if exact else Sketch(self.n_iter, self.n_oversamples, self.random_state)
-        axes = longest_axes(data, int(self.n_components), centred=False, sketch=sketch)
-        self._keep(data.source, axes, degrees_of_freedom=axes.rows)
+        randomized = (
+            None if exact else RandomizedOptions(self.n_iter, self.n_oversamples, self.random_state)
+        )
+        components = top_components(
+            data, int(self.n_components), centered=False, randomized=randomized
+        )
+        self._set_fitted(data.source, components, degrees_of_freedom=components.rows)
         return self

@@ -1,29 +1,29 @@
-"""Maps functions over pieces of data and reduces the results, on a Dask client or on threads."""
+"""Maps functions over partitions of data and reduces the results, on a Dask client or on threads."""
 
 from hive.ml.engine.blas import one_blas_thread
-from hive.ml.engine.map_reduce import Job, Pieces, Recipe
-from hive.ml.engine.progress import watching
+from hive.ml.engine.map_reduce import MapReduceJob, PartitionRecipe, Partitions
+from hive.ml.engine.progress import report_progress
 from hive.ml.engine.scheduler import (
     compute,
     current_client,
-    has_room,
-    later,
+    delayed_task,
+    has_free_memory,
     map_each,
     repeatable_keys,
-    threads,
+    thread_count,
 )
 
 __all__ = [
-    "Job",
-    "Pieces",
-    "Recipe",
+    "MapReduceJob",
+    "PartitionRecipe",
+    "Partitions",
     "compute",
     "current_client",
-    "has_room",
-    "later",
+    "delayed_task",
+    "has_free_memory",
     "map_each",
     "one_blas_thread",
     "repeatable_keys",
-    "threads",
-    "watching",
+    "report_progress",
+    "thread_count",
 ]

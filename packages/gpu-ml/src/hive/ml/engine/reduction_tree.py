@@ -1,6 +1,6 @@
-"""A reduction whose shape depends only on the number of pieces.
+"""A reduction whose shape depends only on the number of partitions.
 
-So its rounding, and with it the result, is the same whoever holds which piece. Each worker
+So its rounding, and with it the result, is the same whoever holds which partition. Each worker
 combines the branches that it has whole, and passes on what is left.
 """
 
@@ -8,10 +8,10 @@ from collections.abc import Callable
 from typing import Any
 
 Branches = dict[tuple[int, int], Any]
-"""Results by (height, number). A branch of height h covers 2**h neighbouring pieces."""
+"""Results by (height, number). A branch of height h covers 2**h neighbouring partitions."""
 
 
-class Tree:
+class ReductionTree:
     def __init__(self, count: int, combine: Callable[[Any, Any], Any]) -> None:
         self.branches: Branches = {}
         self._count = count
@@ -29,12 +29,12 @@ class Tree:
             height, number = height + 1, number // 2
         self.branches[height, number] = result
 
-    def graft(self, branches: Branches) -> None:
+    def add_branches(self, branches: Branches) -> None:
         for (height, number), result in branches.items():
             self.add(height, number, result)
 
     def missing(self) -> list[int]:
-        """The pieces that no branch covers."""
+        """The partitions that no branch covers."""
         covered = (range(n << height, (n + 1) << height) for height, n in self.branches)
         return sorted(set(range(self._count)).difference(*covered))
 

@@ -22,7 +22,7 @@ from hive.ml.engine.blas import one_blas_thread
 
 SMALL_PROCESS_BYTES = 512 * 1024**2
 # A worker starts to spill at 60% of its limit, and must be able to take over from a lost one.
-SHARE_TO_HOLD = 0.4
+MEMORY_SHARE_TO_HOLD = 0.4
 
 
 T = TypeVar("T")
@@ -31,11 +31,11 @@ R = TypeVar("R")
 TASKS_TO_BALANCE = 8
 """The number of tasks that `map_each` makes for each thread, so that a slow one delays little."""
 
-_confined_to: ContextVar[int | None] = ContextVar("threads", default=None)
+_local_thread_count: ContextVar[int | None] = ContextVar("threads", default=None)
 _key_suffixes: ContextVar[Iterator[str] | None] = ContextVar("suffixes", default=None)
 
 
-def later(name: str, function: Callable[..., Any], *inputs: Any) -> Delayed:
+def delayed_task(name: str, function: Callable[..., Any], *inputs: Any) -> Delayed:
     """A task. Bind plain values into `function`, where Dask neither hashes nor searches them."""
     key = f"{name}-{next(suffixes)}" if (suffixes := _key_suffixes.get()) else None
     task: Delayed = delayed(partial(function), name=name, pure=False)(*inputs, dask_key_name=key)
@@ -54,17 +54,17 @@ def repeatable_keys(seed: str) -> Iterator[None]:
 
 def compute(tasks: Sequence[Delayed], *, steps: Sequence[Delayed] = ()) -> list[Any]:
     """`steps` are tasks on the way to these, by which a watcher can follow a client's work."""
-    client, tell = current_client(), progress.watcher.get()
+    client, callback = current_client(), progress.current_callback.get()
     # Tasks inherit this context, and those that start tasks of their own should not report them.
-    with _explaining_deaths(), progress.watching(None):
+    with _explain_killed_workers(), progress.report_progress(None):
         if not client:
             # Inside the caller's own `threadpool_limits`, only this thread may change them.
             with one_blas_thread:
-                return list(dask.base.compute(*tasks, **_local_options(tell)))  # type: ignore[no-untyped-call]
-        marks = [later("done", _nothing, step) for step in steps] if tell else []
+                return list(dask.base.compute(*tasks, **_local_options(callback)))  # type: ignore[no-untyped-call]
+        marks = [delayed_task("done", _discard, step) for step in steps] if callback else []
         with submitted(client, [*tasks, *marks]) as futures:
-            if tell and futures:
-                progress.follow(futures, tell)
+            if callback and futures:
+                progress.follow_futures(futures, callback)
             return list(client.gather(futures[: len(tasks)]))
 
 
@@ -74,18 +74,18 @@ def map_each(name: str, function: Callable[[T], R], items: Sequence[T]) -> list[
     For many small items, such as files, a task for each would cost more than the work itself.
     """
     client = current_client()
-    count = TASKS_TO_BALANCE * max(sum(client.nthreads().values()) if client else 0, threads())
+    count = TASKS_TO_BALANCE * max(sum(client.nthreads().values()) if client else 0, thread_count())
     edges = [len(items) * at // count for at in range(count + 1)]
     runs = [items[start:stop] for start, stop in itertools.pairwise(edges) if start < stop]
-    results = compute([later(name, partial(_map, function, run)) for run in runs])
+    results = compute([delayed_task(name, partial(_map, function, run)) for run in runs])
     return list(itertools.chain.from_iterable(results))
 
 
-def has_room() -> bool:
+def has_free_memory() -> bool:
     used = psutil.Process().memory_info().rss
     if (worker := current_worker()) and (limit := worker.memory_manager.memory_limit):
-        return bool(used < limit * SHARE_TO_HOLD)
-    return used < SMALL_PROCESS_BYTES or used < _machine_memory() * SHARE_TO_HOLD
+        return bool(used < limit * MEMORY_SHARE_TO_HOLD)
+    return used < SMALL_PROCESS_BYTES or used < _machine_memory() * MEMORY_SHARE_TO_HOLD
 
 
 def _map(function: Callable[[T], R], items: Sequence[T]) -> list[R]:
@@ -104,7 +104,7 @@ def submitted(client: Any, tasks: Sequence[Delayed]) -> Iterator[list[Any]]:
         raise
 
 
-def stop_if_given_up() -> None:
+def raise_if_cancelled() -> None:
     """Dask cannot end a task that has begun, so a long one must look whether it is still wanted."""
     if worker := current_worker():
         task = worker.state.tasks.get(worker.get_current_task())
@@ -112,19 +112,19 @@ def stop_if_given_up() -> None:
             raise CancelledError
 
 
-def _local_options(tell: progress.Watcher | None) -> dict[str, Any]:
+def _local_options(callback: progress.ProgressCallback | None) -> dict[str, Any]:
     options = {"scheduler": dask.config.get("scheduler", None) or dask.threaded.get}
-    if count := _confined_to.get():
+    if count := _local_thread_count.get():
         options = {"scheduler": dask.threaded.get, "num_workers": count}
-    return {**options, "callbacks": [progress.thread_callbacks(tell)]} if tell else options
+    return {**options, "callbacks": [progress.thread_callbacks(callback)]} if callback else options
 
 
-def _nothing(_: object) -> None:
+def _discard(_: object) -> None:
     return None
 
 
 @contextmanager
-def _explaining_deaths() -> Iterator[None]:
+def _explain_killed_workers() -> Iterator[None]:
     killed = getattr(sys.modules.get("distributed"), "KilledWorker", ())
     try:
         yield
@@ -136,22 +136,24 @@ def _explaining_deaths() -> Iterator[None]:
 
 
 @contextmanager
-def confined(count: int) -> Iterator[None]:
+def local_threads(count: int) -> Iterator[None]:
     """Use this many threads, although there is a client. For a task that starts tasks."""
-    token = _confined_to.set(count)
+    token = _local_thread_count.set(count)
     try:
         yield
     finally:
-        _confined_to.reset(token)
+        _local_thread_count.reset(token)
 
 
-def threads() -> int:
-    return _confined_to.get() or dask.config.get("num_workers", None) or dask.system.CPU_COUNT
+def thread_count() -> int:
+    return (
+        _local_thread_count.get() or dask.config.get("num_workers", None) or dask.system.CPU_COUNT
+    )
 
 
 def current_client() -> Any:
     """None can exist before the slow import of `distributed`."""
-    if "distributed" not in sys.modules or _confined_to.get():
+    if "distributed" not in sys.modules or _local_thread_count.get():
         return None
     with suppress(ValueError):
         scheduler = dask.base.get_scheduler()  # type: ignore[no-untyped-call]

@@ -1,4 +1,4 @@
-"""Files as Dask arrays, each of whose blocks reads one piece where it is computed."""
+"""Files as Dask arrays, each of whose blocks reads one chunk where it is computed."""
 
 import logging
 from collections.abc import Callable, Iterator, Sequence
@@ -19,23 +19,23 @@ from numpy.typing import NDArray
 from hive.core import InputError
 from hive.ml import engine
 from hive.ml.arrays import Floats
-from hive.ml.io.chunk_reader import Gaps, Part, Reader
+from hive.ml.io.chunk_reader import ChunkReader, LoadedChunk, MissingAction
 from hive.ml.io.formats.table import drop_hint
-from hive.ml.io.read_plan import Layout
+from hive.ml.io.read_plan import ReadPlan
 
 T = TypeVar("T")
 
-Missing = Literal["error", "drop", "mean"] | float | Floats
+MissingStrategy = Literal["error", "drop", "mean"] | float | Floats
 """A number stands in for every gap, and an array has one for each feature."""
 
-SHARE_TO_HOLD = 0.1
-FETCHED_BYTES = 128 * 1024**2
-NOTES_SHOWN = 5
+MEMORY_SHARE_TO_HOLD = 0.1
+FETCH_BYTES = 128 * 1024**2
+MAX_NOTES_LOGGED = 5
 
 log = logging.getLogger("hive")
 
 
-class Tally(NamedTuple):
+class _ChunkStats(NamedTuple):
     read: int
     rows: int
     sums: Floats | None = None
@@ -44,34 +44,42 @@ class Tally(NamedTuple):
     notes: Sequence[str] = ()
 
 
-class Dataset:
+class FileDataset:
     """Making one reads the data only if that is the one way to count its rows."""
 
-    def __init__(self, layout: Layout, missing: Missing = "error") -> None:
-        self.columns = layout.columns
-        gaps = _gaps(missing)
-        readers = [Reader(table, piece, layout.columns, gaps) for table, piece in layout.pieces]
-        parts = [engine.later("read", reader) for reader in readers]
-        if gaps == "error" and all(table.counted for table, _ in layout.pieces):
-            tallies = [Tally(piece.rows, piece.rows) for _, piece in layout.pieces]
+    def __init__(self, plan: ReadPlan, missing: MissingStrategy = "error") -> None:
+        self.columns = plan.columns
+        on_missing = _missing_action(missing)
+        readers = [
+            ChunkReader(table, chunk, plan.columns, on_missing) for table, chunk in plan.chunks
+        ]
+        chunks = [engine.delayed_task("read", reader) for reader in readers]
+        if on_missing == "error" and all(table.has_row_counts for table, _ in plan.chunks):
+            all_stats = [_ChunkStats(chunk.rows, chunk.rows) for _, chunk in plan.chunks]
         else:
-            parts = _held(parts) if _is_small(layout) else parts
-            tallies = engine.compute([engine.later("count", _tally, part) for part in parts])
-        _tell([*layout.notes, *(note for tally in tallies for note in tally.notes)])
-        self.rows = sum(tally.rows for tally in tallies)
-        self.dropped = sum(tally.read for tally in tallies) - self.rows
+            chunks = _persist(chunks) if _is_small(plan) else chunks
+            all_stats = engine.compute(
+                [engine.delayed_task("count", _chunk_stats, chunk) for chunk in chunks]
+            )
+        _log_notes([*plan.notes, *(note for stats in all_stats for note in stats.notes)])
+        self.rows = sum(stats.rows for stats in all_stats)
+        self.dropped = sum(stats.read for stats in all_stats) - self.rows
         if not self.rows:
             fault = "a gap in every row" if self.dropped else "no rows"
-            raise InputError(f"{layout.pieces[0][0].file} has {fault}.")
-        self.fill = self._fill(missing, tallies) if gaps == "fill" else None
+            raise InputError(f"{plan.chunks[0][0].file} has {fault}.")
+        self.fill = self._fill(missing, all_stats) if on_missing == "fill" else None
         self.filled = 0
         if self.fill is not None:
-            self.filled = self.rows * self.fill.size - sum(int(t.counts.sum()) for t in tallies)
-            parts = [engine.later("fill", partial(Part.filled, values=self.fill), p) for p in parts]
-        starts = accumulate((tally.read for tally in tallies), initial=0)
-        every = zip(parts, tallies, starts, strict=False)
-        self._parts, self._heights, self._starts = zip(
-            *((part, tally.rows, start) for part, tally, start in every if tally.rows), strict=True
+            self.filled = self.rows * self.fill.size - sum(int(t.counts.sum()) for t in all_stats)
+            chunks = [
+                engine.delayed_task("fill", partial(LoadedChunk.filled, values=self.fill), p)
+                for p in chunks
+            ]
+        starts = accumulate((stats.read for stats in all_stats), initial=0)
+        every = zip(chunks, all_stats, starts, strict=False)
+        self._chunks, self._heights, self._starts = zip(
+            *((chunk, stats.rows, start) for chunk, stats, start in every if stats.rows),
+            strict=True,
         )
 
     @property
@@ -99,11 +107,11 @@ class Dataset:
         arrays = tuple(each.rechunk((self._heights, *each.shape[1:])) for each in arrays)
         blocks = [array.to_delayed(optimize_graph=False).ravel() for array in arrays]
         tasks = [
-            engine.later("fetch", function, *inputs)
-            for inputs in zip(self._parts, self._starts, *blocks, strict=True)
+            engine.delayed_task("fetch", function, *inputs)
+            for inputs in zip(self._chunks, self._starts, *blocks, strict=True)
         ]
         row_bytes = 64 + sum(array.nbytes for array in arrays) // self.rows
-        count = max(FETCHED_BYTES // (row_bytes * max(self._heights)), 1)
+        count = max(FETCH_BYTES // (row_bytes * max(self._heights)), 1)
         for at in range(0, len(tasks), count):
             yield from engine.compute(tasks[at : at + count])
 
@@ -118,56 +126,56 @@ class Dataset:
 
     def _array(self, field: str, dtype: Any, *width: int) -> Any:
         name, rest = f"{field}-{uuid4().hex}", (0,) * len(width)
-        layer = {(name, at, *rest): (attrgetter(field), p.key) for at, p in enumerate(self._parts)}
-        graph = HighLevelGraph.from_collections(name, layer, self._parts)  # type: ignore[arg-type]
+        layer = {(name, at, *rest): (attrgetter(field), p.key) for at, p in enumerate(self._chunks)}
+        graph = HighLevelGraph.from_collections(name, layer, self._chunks)  # type: ignore[arg-type]
         chunks = (self._heights, *((each,) for each in width))
         return da.Array(graph, name, chunks, meta=np.empty((0, *rest), dtype))  # type: ignore[no-untyped-call]
 
-    def _fill(self, missing: Missing, tallies: Sequence[Tally]) -> Floats:
+    def _fill(self, missing: MissingStrategy, all_stats: Sequence[_ChunkStats]) -> Floats:
         if not isinstance(missing, str):
             return np.full(self.columns.features.width, missing, np.float64)
-        counts = np.sum([tally.counts for tally in tallies], axis=0)
+        counts = np.sum([stats.counts for stats in all_stats], axis=0)
         if not counts.all():
             name = self.columns.features.sources[counts.argmin()]
             raise InputError(
                 f"Column '{name}' has no value at all, and so no mean.",
                 remedy=f"Give --missing a number, or {drop_hint(name)}",
             )
-        means: Floats = np.sum([t.sums for t in tallies if t.sums is not None], axis=0) / counts
+        means: Floats = np.sum([t.sums for t in all_stats if t.sums is not None], axis=0) / counts
         return means
 
 
-def _gaps(missing: Missing) -> Gaps:
+def _missing_action(missing: MissingStrategy) -> MissingAction:
     return missing if isinstance(missing, str) and missing != "mean" else "fill"
 
 
-def _presence(part: Part, start: int) -> tuple[int, NDArray[np.bool_]]:
-    return start, part.present
+def _presence(chunk: LoadedChunk, start: int) -> tuple[int, NDArray[np.bool_]]:
+    return start, chunk.present
 
 
-def _tally(part: Part) -> Tally:
-    there = ~np.isnan(part.X)
-    sums = part.X.sum(axis=0, dtype=np.float64, where=there)
-    return Tally(len(part.present), len(part.X), sums, there.sum(axis=0), part.notes)
+def _chunk_stats(chunk: LoadedChunk) -> _ChunkStats:
+    there = ~np.isnan(chunk.X)
+    sums = chunk.X.sum(axis=0, dtype=np.float64, where=there)
+    return _ChunkStats(len(chunk.present), len(chunk.X), sums, there.sum(axis=0), chunk.notes)
 
 
-def _is_small(layout: Layout) -> bool:
+def _is_small(plan: ReadPlan) -> bool:
     """Whether to keep what was read for counting, so that it need not be parsed again."""
-    rows = sum(piece.rows for _, piece in layout.pieces)
-    size = rows * 8 * (layout.columns.features.width + 8)
+    rows = sum(chunk.rows for _, chunk in plan.chunks)
+    size = rows * 8 * (plan.columns.features.width + 8)
     memory = psutil.virtual_memory().available
     if client := engine.current_client():
         workers = client.scheduler_info(n_workers=-1)["workers"].values()
         memory = sum(worker["memory_limit"] or 0 for worker in workers)
-    return size < memory * SHARE_TO_HOLD
+    return size < memory * MEMORY_SHARE_TO_HOLD
 
 
-def _held(parts: Sequence[Delayed]) -> list[Delayed]:
-    return list(dask.base.persist(*parts))  # type: ignore[no-untyped-call]
+def _persist(chunks: Sequence[Delayed]) -> list[Delayed]:
+    return list(dask.base.persist(*chunks))  # type: ignore[no-untyped-call]
 
 
-def _tell(notes: Sequence[str]) -> None:
-    for note in notes[:NOTES_SHOWN]:
+def _log_notes(notes: Sequence[str]) -> None:
+    for note in notes[:MAX_NOTES_LOGGED]:
         log.warning("%s", note)
-    if more := len(notes[NOTES_SHOWN:]):
+    if more := len(notes[MAX_NOTES_LOGGED:]):
         log.warning("There are %d more such notes.", more)

@@ -19,10 +19,10 @@ import pyarrow.fs
 from fsspec.utils import glob_translate
 
 from hive.core import InputError
-from hive.ml.io.lakehouse import refuse_table_formats
+from hive.ml.io.lakehouse import check_not_lakehouse
 
 S3 = "s3://"
-KINDS = {
+FORMATS = {
     **dict.fromkeys((".parquet", ".parq", ".pq"), "Parquet"),
     **dict.fromkeys((".csv", ".tsv"), "CSV"),
     **dict.fromkeys((".jsonl", ".ndjson"), "JSON Lines"),
@@ -30,7 +30,7 @@ KINDS = {
 }
 
 # Notes and metadata have these suffixes too, so they are data only in a folder without other data.
-_LESSER_KINDS = {".json": "JSON", ".txt": "text"}
+_FALLBACK_FORMATS = {".json": "JSON", ".txt": "text"}
 _COMPRESSED = re.compile(r"\.(gz|gzip|bz2|xz|zst|zip|snappy|lz4|deflate)$", re.IGNORECASE)
 _WILDCARD = re.compile(r"[*?[]")
 _SAMPLE_BYTES = 64 * 1024
@@ -42,7 +42,7 @@ class NotFoundError(InputError):
 
 
 @dataclass(frozen=True)
-class File:
+class DataFile:
     name: str
     """As the user would call it."""
     location: str
@@ -66,12 +66,14 @@ class File:
     @contextmanager
     def open(self) -> Iterator[Any]:
         """Whatever goes wrong with reading inside the block is reported under the file's name."""
-        with _reading(self.name):
+        with _translate_errors(self.name):
             if self.is_local:
                 path = Path(os.environ[self.root] if self.root else "", self.location)
                 stream = pa.OSFile(os.fsencode(path))
             else:
-                stream = _s3(self.location).open_input_file(self.location.removeprefix(S3))
+                stream = _s3_filesystem(self.location).open_input_file(
+                    self.location.removeprefix(S3)
+                )
             with stream:
                 if stream.size() != self.size:
                     raise InputError(f"{self.name} changed while it was being read.")
@@ -82,45 +84,43 @@ class File:
             data: bytes = stream.read_at(max(min(stop, self.size) - start, 0), start)
         return data
 
-    def stamp(self) -> int:
+    def checksum(self) -> int:
         """Tells most files of one name and size apart, by their two ends."""
         head = self.read(0, _SAMPLE_BYTES)
         return zlib.crc32(head + self.read(max(self.size - _SAMPLE_BYTES, 0), self.size))
 
 
-def find_files(patterns: Sequence[str]) -> list[File]:
+def find_files(patterns: Sequence[str]) -> list[DataFile]:
     """In the order given. Within a folder or a glob, part-2 comes before part-10."""
-    found = [replace(file, pattern=each) for each in patterns for file in _files_of(each)]
+    found = [replace(file, pattern=each) for each in patterns for file in _expand_pattern(each)]
     return list({file.location: file for file in found}.values())
 
 
-def _files_of(pattern: str) -> list[File]:
+def _expand_pattern(pattern: str) -> list[DataFile]:
     scheme, separator, _ = pattern.partition("://")
     if separator and scheme.isalnum() and not pattern.startswith(S3):
         raise InputError(f"Cannot read {pattern}.", remedy="Give a path or an s3:// address.")
-    with _reading(pattern):
-        files = _on_s3(pattern) if separator else _on_disk(os.path.expanduser(pattern))  # noqa: PTH111
+    with _translate_errors(pattern):
+        files = _find_on_s3(pattern) if separator else _find_on_disk(os.path.expanduser(pattern))  # noqa: PTH111
     if not files:
         raise NotFoundError(f"No Parquet, CSV, JSON or .npy file matches {pattern}.")
-    return sorted(files, key=lambda file: _in_natural_order(file.name))
+    return sorted(files, key=lambda file: _natural_sort_key(file.name))
 
 
-def _on_disk(pattern: str) -> list[File]:
+def _find_on_disk(pattern: str) -> list[DataFile]:
     paths = [Path(pattern)]
     if _WILDCARD.search(pattern) and not paths[0].exists():
         matches = map(Path, glob.glob(pattern, recursive=True))  # noqa: PTH207 - it may be absolute
-        paths = [match for match in matches if _is_shown(match, Path(pattern))]
+        paths = [match for match in matches if _is_visible(match, Path(pattern))]
     inside = {path: list(_walk(path)) for path in paths if path.is_dir()}
     every = (each for path in paths for each in inside.get(path, [path]))
     folders = {*inside, *(each.parent for each in every)}
-    refuse_table_formats(
-        (PurePosixPath(each.resolve()) for each in folders), _has_entry_on_disk, ""
-    )
-    chosen = {folder: _tables(folder, map(str, files)) for folder, files in inside.items()}
+    check_not_lakehouse((PurePosixPath(each.resolve()) for each in folders), _has_entry_on_disk, "")
+    chosen = {folder: _data_file_names(folder, map(str, files)) for folder, files in inside.items()}
     return [_file_at(Path(name)) for path in paths for name in chosen.get(path, [str(path)])]
 
 
-def _is_shown(match: Path, pattern: Path) -> bool:
+def _is_visible(match: Path, pattern: Path) -> bool:
     """Return whether a glob's match has no hidden name, other than one that the glob spells out."""
     asked = [part for part in pattern.parts if _is_hidden(part)]
     hidden = filter(_is_hidden, match.parts)
@@ -129,12 +129,12 @@ def _is_shown(match: Path, pattern: Path) -> bool:
 
 def _has_entry_on_disk(folder: PurePosixPath, pattern: str) -> bool:
     with suppress(OSError):
-        return _has_entry_since(Path(folder).stat().st_mtime_ns, Path(folder), pattern)
+        return _has_entry_cached(Path(folder).stat().st_mtime_ns, Path(folder), pattern)
     return False
 
 
 @lru_cache
-def _has_entry_since(_changed: int, folder: Path, pattern: str) -> bool:
+def _has_entry_cached(_changed: int, folder: Path, pattern: str) -> bool:
     """Return whether the name of any entry in the folder matches the pattern.
 
     The result is cached until the folder changes, because a shell's glob names thousands of files
@@ -150,32 +150,34 @@ def _walk(folder: Path) -> Iterator[Path]:
             yield from _walk(path) if path.is_dir() else [path]
 
 
-def _file_at(path: Path) -> File:
+def _file_at(path: Path) -> DataFile:
     status = path.stat()
     if not stat.S_ISREG(status.st_mode):
         raise InputError(f"{path} is not a regular file.", remedy="Save the data in one first.")
-    return File(str(path), str(path.absolute()), status.st_size)
+    return DataFile(str(path), str(path.absolute()), status.st_size)
 
 
-def _on_s3(pattern: str) -> list[File]:
-    store, path = _s3(pattern), pattern.removeprefix(S3).rstrip("/")
+def _find_on_s3(pattern: str) -> list[DataFile]:
+    store, path = _s3_filesystem(pattern), pattern.removeprefix(S3).rstrip("/")
     wildcard = _WILDCARD.search(path)
     folder = path[: wildcard.start()].rpartition("/")[0] if wildcard else path
     if not wildcard and (info := store.get_file_info(path)).is_file:
-        _refuse_table_formats_on_s3(store, PurePosixPath(path), [], [path])
-        return [File(pattern, pattern, info.size)]
+        _check_not_lakehouse_on_s3(store, PurePosixPath(path), [], [path])
+        return [DataFile(pattern, pattern, info.size)]
     listing = store.get_file_info(pyarrow.fs.FileSelector(folder, True, recursive=True))
     sizes = {info.path[len(folder) + 1 :]: info.size for info in listing if info.is_file}
     names = [name for name in sizes if not any(map(_is_hidden, name.split("/")))]
     if wildcard:
         names = [name for name in names if re.match(glob_translate(path), f"{folder}/{name}")]
     paths = [f"{folder}/{name}" for name in names]
-    _refuse_table_formats_on_s3(store, PurePosixPath(folder), listing, paths)
-    chosen = names if wildcard else _tables(pattern, names)
-    return [File(f"{S3}{folder}/{name}", f"{S3}{folder}/{name}", sizes[name]) for name in chosen]
+    _check_not_lakehouse_on_s3(store, PurePosixPath(folder), listing, paths)
+    chosen = names if wildcard else _data_file_names(pattern, names)
+    return [
+        DataFile(f"{S3}{folder}/{name}", f"{S3}{folder}/{name}", sizes[name]) for name in chosen
+    ]
 
 
-def _refuse_table_formats_on_s3(
+def _check_not_lakehouse_on_s3(
     store: Any, listed: PurePosixPath, listing: Sequence[Any], paths: Sequence[str]
 ) -> None:
     """Ask S3 only about the folders above `listed`, since `listing` has everything below it."""
@@ -194,13 +196,13 @@ def _refuse_table_formats_on_s3(
     def has_entry(folder: PurePosixPath, pattern: str) -> bool:
         return any(re.fullmatch(pattern, name) for name in entries(folder))
 
-    refuse_table_formats({PurePosixPath(path).parent for path in paths}, has_entry, S3)
+    check_not_lakehouse({PurePosixPath(path).parent for path in paths}, has_entry, S3)
 
 
-def _tables(folder: object, names: Iterable[str]) -> list[str]:
+def _data_file_names(folder: object, names: Iterable[str]) -> list[str]:
     """Return those of a folder's files that are data."""
     suffixes = {name: _suffix(name) for name in names}
-    known = KINDS if KINDS.keys() & suffixes.values() else _LESSER_KINDS
+    known = FORMATS if FORMATS.keys() & suffixes.values() else _FALLBACK_FORMATS
     kinds = {name: known[suffix] for name, suffix in suffixes.items() if suffix in known}
     if len(found := sorted(set(kinds.values()))) > 1:
         raise InputError(
@@ -226,24 +228,24 @@ def _is_hidden(name: str) -> bool:
     return name.startswith(".") or (name.startswith("_") and "=" not in name)
 
 
-def _in_natural_order(name: str) -> list[str | int]:
+def _natural_sort_key(name: str) -> list[str | int]:
     return [int(part) if at % 2 else part for at, part in enumerate(re.split("([0-9]+)", name))]
 
 
-def _s3(address: str) -> Any:
+def _s3_filesystem(address: str) -> Any:
     endpoint = os.environ.get("AWS_ENDPOINT_URL_S3") or os.environ.get("AWS_ENDPOINT_URL")
-    return _bucket_store(address.removeprefix(S3).partition("/")[0], endpoint)
+    return _bucket_filesystem(address.removeprefix(S3).partition("/")[0], endpoint)
 
 
 @cache
-def _bucket_store(bucket: str, endpoint: str | None) -> Any:
+def _bucket_filesystem(bucket: str, endpoint: str | None) -> Any:
     if endpoint:
         return pyarrow.fs.S3FileSystem(endpoint_override=endpoint)
     return pyarrow.fs.S3FileSystem(region=pyarrow.fs.resolve_s3_region(bucket))
 
 
 @contextmanager
-def _reading(name: str) -> Iterator[None]:
+def _translate_errors(name: str) -> Iterator[None]:
     try:
         yield
     except (OSError, pa.ArrowInvalid, pa.ArrowNotImplementedError) as error:

@@ -10,11 +10,11 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
-MOST_COMPARED = 2**23
+MAX_HASHED_ROWS = 2**23
 """In more rows than this, the values with the smallest hashes stand for all of them."""
 
 _ID_WORDS = {"id", "uid", "uuid", "guid", "identifier"}
-_RUN_TOGETHER = re.compile(r"(user|item|doc|row|object|customer|sample|record|patient|image)id")
+_COMPOUND_ID = re.compile(r"(user|item|doc|row|object|customer|sample|record|patient|image)id")
 _ROW_NUMBER = re.compile(
     r"#|index|idx|key|row|row[ _.]?(num|number|nr|no|index|idx|names?)"
     r"|unnamed: 0(\.\d+)?|level_0|__index_level_\d+__|__null_dask_index__"
@@ -27,21 +27,21 @@ def is_named_like_an_id(name: str) -> bool:
     words = [word.lower() for word in _WORD.findall(name)]
     return (
         bool(_ID_WORDS.intersection(words[:1] + words[-1:]))
-        or bool(_RUN_TOGETHER.fullmatch(name.lower()))
+        or bool(_COMPOUND_ID.fullmatch(name.lower()))
         or bool(_ROW_NUMBER.fullmatch(name.lower()))
     )
 
 
-class Values(NamedTuple):
-    """A summary of one column of one piece."""
+class ValueHashes(NamedTuple):
+    """A summary of one column of one chunk."""
 
     hashes: NDArray[np.uint64]
     has_any: bool
     has_fractions: bool
 
 
-def summarise(cells: Any, total_rows: int) -> Values:
-    """Hash the values of a piece. Equal values have equal hashes, so a sample keeps both."""
+def hash_values(cells: Any, total_rows: int) -> ValueHashes:
+    """Hash the values of a chunk. Equal values have equal hashes, so a sample keeps both."""
     cells = cells.filter(pc.invert(cells.is_null(nan_is_null=True)))
     has_fractions = False
     if not pa.types.is_integer(cells.type):
@@ -52,15 +52,15 @@ def summarise(cells: Any, total_rows: int) -> Values:
         fractions = pc.match_substring_regex(cells, r"^[+-]?[0-9]*[.,][0-9]*[1-9][0-9]*$")
         has_fractions = bool(pc.any(fractions).as_py())
     hashes = pd.util.hash_array(cells.to_numpy(False), categorize=False)
-    limit = np.uint64((2**64 - 1) * MOST_COMPARED // max(total_rows, MOST_COMPARED))
-    return Values(hashes[hashes <= limit], len(cells) > 0, has_fractions)
+    limit = np.uint64((2**64 - 1) * MAX_HASHED_ROWS // max(total_rows, MAX_HASHED_ROWS))
+    return ValueHashes(hashes[hashes <= limit], len(cells) > 0, has_fractions)
 
 
-def distinct_share(name: str, pieces: Sequence[Values]) -> float:
+def distinct_share(name: str, chunks: Sequence[ValueHashes]) -> float:
     """Return the share of the column's values that repeat no earlier one, which is 1 for an id.
 
     It is 0 for a column such as `index` that has fractions, and so numbers no rows.
     """
-    hashes = np.concatenate([piece.hashes for piece in pieces])
-    is_quantity = _ROW_NUMBER.fullmatch(name.lower()) and any(p.has_fractions for p in pieces)
+    hashes = np.concatenate([chunk.hashes for chunk in chunks])
+    is_quantity = _ROW_NUMBER.fullmatch(name.lower()) and any(p.has_fractions for p in chunks)
     return 0 if is_quantity or not hashes.size else pd.unique(hashes).size / hashes.size

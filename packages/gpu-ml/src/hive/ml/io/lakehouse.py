@@ -33,7 +33,7 @@ _FORMATS = (
 )
 
 
-def refuse_table_formats(
+def check_not_lakehouse(
     folders: Iterable[PurePosixPath], has_entry: Callable[[PurePosixPath, str], bool], scheme: str
 ) -> None:
     """Raise an error if one of the folders is such a table, or lies inside one.

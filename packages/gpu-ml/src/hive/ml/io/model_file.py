@@ -17,23 +17,23 @@ import hive.ml
 from hive.core import InputError, atomic_write
 from hive.ml.arrays import Floats
 from hive.ml.base import Estimator
-from hive.ml.catalog import KINDS
+from hive.ml.catalog import ESTIMATORS
 from hive.ml.io import npz
 
 FORMAT = "hive-model"
 VERSION = 1
 
-_DAMAGE = (
+_CORRUPTION_ERRORS = (
     *(ValueError, TypeError, KeyError, AttributeError, EOFError, MemoryError),
     *(NotImplementedError, zipfile.BadZipFile, zlib.error),
 )
 # They tell where or from what start a fit ran, and a loaded model needs neither.
-_OF_THE_FIT = ("init", "random_state")
+_FIT_ONLY_PARAMETERS = ("init", "random_state")
 _UPGRADE = "Upgrade hivectl-gpu-ml."
 
 
 @dataclass(frozen=True)
-class Saved:
+class SavedModel:
     """A model, and what `hive ml fit` knew of its table."""
 
     model: Any
@@ -46,7 +46,7 @@ class Saved:
 
 def save_model(model: Estimator, path: str | os.PathLike[str]) -> None:
     """Write a fitted model. A file at `path` is replaced whole or not at all."""
-    write_model(Saved(model), Path(path))
+    write_model(SavedModel(model), Path(path))
 
 
 def load_model(path: str | os.PathLike[str]) -> Any:
@@ -54,21 +54,21 @@ def load_model(path: str | os.PathLike[str]) -> Any:
     return read_model(Path(path)).model
 
 
-def write_model(saved: Saved, path: Path) -> None:
+def write_model(saved: SavedModel, path: Path) -> None:
     model = saved.model
-    attributes = _attributes(model)
+    attributes = _attributes_to_save(model)
     arrays = {name: v for name, v in attributes.items() if isinstance(v, np.ndarray | np.generic)}
     objects = [name for name, array in arrays.items() if array.dtype == object]
     header = {
         "format": FORMAT,
         "version": VERSION,
         "estimator": type(model).__name__,
-        "parameters": plain_parameters(model),
-        "attributes": {name: _plain(v) for name, v in attributes.items() if name not in arrays},
+        "parameters": json_parameters(model),
+        "attributes": {name: _to_json(v) for name, v in attributes.items() if name not in arrays},
         "objects": objects,
         "targets": list(saved.targets),
     }
-    arrays |= {name: _typed(arrays[name]) for name in objects}
+    arrays |= {name: _without_objects(arrays[name]) for name in objects}
     if saved.fill is not None:
         arrays["fill"] = saved.fill
     if saved.dropped_rows is not None:
@@ -80,30 +80,30 @@ def write_model(saved: Saved, path: Path) -> None:
             _write_rows(archive, model)
 
 
-def read_model(path: Path) -> Saved:
+def read_model(path: Path) -> SavedModel:
     try:
         with path.open("rb") as file, np.lib.npyio.NpzFile(file) as archive:
             return _restore(file, archive, path)
     except OSError as error:
         raise InputError(f"Cannot read {path}: {error.strerror or error}.") from error
-    except _DAMAGE as error:
+    except _CORRUPTION_ERRORS as error:
         raise InputError(
             f"{path} is not a hive model, or is damaged ({error}).",
             remedy="Write it again with `hive ml fit` or `hive.ml.save_model`.",
         ) from error
 
 
-def plain_parameters(model: Estimator) -> dict[str, Any]:
+def json_parameters(model: Estimator) -> dict[str, Any]:
     """Those that JSON can hold. `device` is left out, so that a model loads on any machine."""
     return {
-        name: _plain(value)
+        name: _to_json(value)
         for name, value in model.get_params().items()
         if name != "device" and not _is_code(value)
     }
 
 
-def _attributes(model: Any) -> dict[str, Any]:
-    kind, names = type(model), [kind.class_name for kind in KINDS.values()]
+def _attributes_to_save(model: Any) -> dict[str, Any]:
+    kind, names = type(model), [kind.class_name for kind in ESTIMATORS.values()]
     if kind.__name__ not in names or kind is not getattr(hive.ml, kind.__name__):
         raise InputError(
             f"Cannot save a {kind.__module__}.{kind.__name__}.",
@@ -112,7 +112,7 @@ def _attributes(model: Any) -> dict[str, Any]:
         )
     check_is_fitted(model)
     for name, value in model.get_params().items():
-        if _is_code(value) and name not in _OF_THE_FIT:
+        if _is_code(value) and name not in _FIT_ONLY_PARAMETERS:
             raise InputError(f"Cannot save a model whose {name} is a function: files hold no code.")
     try:
         _check_shapes(model)
@@ -123,27 +123,27 @@ def _attributes(model: Any) -> dict[str, Any]:
 
 
 def _saved_names(model: Estimator) -> list[str]:
-    return ["n_features_in_", "feature_names_in_", *model._saved]
+    return ["n_features_in_", "feature_names_in_", *model._saved_attributes]
 
 
 def _is_code(value: object) -> bool:
     return callable(value) or isinstance(value, np.random.RandomState | np.random.Generator)
 
 
-def _plain(value: Any) -> Any:
+def _to_json(value: Any) -> Any:
     """JSON's own keys are text, and the classes in `class_weight` may not be."""
     if isinstance(value, Mapping):
-        return {"items": [[_plain(key), _plain(item)] for key, item in value.items()]}
+        return {"items": [[_to_json(key), _to_json(item)] for key, item in value.items()]}
     if isinstance(value, list | tuple):
-        return [_plain(item) for item in value]
+        return [_to_json(item) for item in value]
     return np.asarray(value).tolist()
 
 
-def _unplain(value: Any) -> Any:
+def _from_json(value: Any) -> Any:
     return dict(value["items"]) if isinstance(value, dict) else value
 
 
-def _typed(array: Any) -> Any:
+def _without_objects(array: Any) -> Any:
     typed = np.array(array.tolist()) if array.dtype == object else array
     if typed.dtype == object:
         raise InputError("Cannot save labels that are neither numbers nor text.")
@@ -161,12 +161,12 @@ def _write_rows(archive: zipfile.ZipFile, model: Any) -> None:
 
     npz.write_blocks(archive, "X", blocks(), model.n_samples_fit_)
     if targets[0] is not None:
-        npz.write_array(archive, "y", _typed(np.concatenate(targets)))
+        npz.write_array(archive, "y", _without_objects(np.concatenate(targets)))
 
 
-def _restore(file: BinaryIO, archive: Any, path: Path) -> Saved:
+def _restore(file: BinaryIO, archive: Any, path: Path) -> SavedModel:
     header = json.loads(archive["header"].item())
-    model = _unfitted(header, path)
+    model = _unfitted_model(header, path)
     if hasattr(model, "_training_rows"):
         model.fit(npz.map_array(file, archive.zip, "X"), archive.get("y"))
     for name in _saved_names(model):
@@ -182,22 +182,24 @@ def _restore(file: BinaryIO, archive: Any, path: Path) -> Saved:
     dropped = archive.get("dropped_rows")
     if dropped is not None and (dropped.ndim != 1 or dropped.dtype.kind != "i"):
         raise ValueError("its dropped rows are no row numbers")
-    return Saved(model, header["targets"], fill, dropped)
+    return SavedModel(model, header["targets"], fill, dropped)
 
 
-def _unfitted(header: Any, path: Path) -> Any:
+def _unfitted_model(header: Any, path: Path) -> Any:
     if header["format"] != FORMAT:
         raise ValueError("it has another format")
     if header["version"] > VERSION:
         message = f"{path} has format version {header['version']}, and this hive reads {VERSION}."
         raise InputError(message, remedy=_UPGRADE)
     name = header["estimator"]
-    if name not in (kind.class_name for kind in KINDS.values()):
+    if name not in (kind.class_name for kind in ESTIMATORS.values()):
         raise InputError(f"{path} holds the unknown estimator {name}.", remedy=_UPGRADE)
     model = getattr(hive.ml, name)()
     if unknown := sorted(set(header["parameters"]) - set(model.get_params())):
         raise InputError(f"{path} has the unknown parameter {unknown[0]}.", remedy=_UPGRADE)
-    return model.set_params(**{key: _unplain(value) for key, value in header["parameters"].items()})
+    return model.set_params(
+        **{key: _from_json(value) for key, value in header["parameters"].items()}
+    )
 
 
 def _check_shapes(model: Any) -> None:
@@ -207,7 +209,7 @@ def _check_shapes(model: Any) -> None:
         != model.n_features_in_
     ):
         raise ValueError("its feature names do not fit")
-    for name, dimensions in model._saved.items():
+    for name, dimensions in model._saved_attributes.items():
         sizes = tuple(getattr(model, size) for size in dimensions if size is not ...)
         if not sizes or (value := getattr(model, name)) is None:
             continue

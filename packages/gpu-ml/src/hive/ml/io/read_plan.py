@@ -1,4 +1,4 @@
-"""Looks at every file of the data, where the files are, and cuts them into pieces."""
+"""Looks at every file of the data, where the files are, and cuts them into chunks."""
 
 from collections import defaultdict
 from collections.abc import Callable, Sequence
@@ -8,70 +8,74 @@ from typing import TypeVar
 
 from hive.core import InputError, plural
 from hive.ml import engine
-from hive.ml.io.columns.common_types import common_shapes, shapes_in
-from hive.ml.io.columns.roles import Roles
-from hive.ml.io.columns.selection import Choice, Columns
-from hive.ml.io.columns.value_scan import survey
-from hive.ml.io.files import File
-from hive.ml.io.formats.csv.layout import Hints
+from hive.ml.io.columns.common_types import common_shapes, read_shapes
+from hive.ml.io.columns.roles import ColumnResolver
+from hive.ml.io.columns.selection import ColumnRequest, ResolvedColumns
+from hive.ml.io.columns.value_scan import scan_values
+from hive.ml.io.files import DataFile
+from hive.ml.io.formats.csv.layout import CsvOptions
 from hive.ml.io.formats.csv.reader import CsvTable
 from hive.ml.io.formats.detection import open_table
 from hive.ml.io.formats.folder_columns import with_folder_columns
-from hive.ml.io.formats.npy import NpyTable, WithTargets
-from hive.ml.io.formats.table import Piece, Table
+from hive.ml.io.formats.npy import NpyTable, TableWithTargets
+from hive.ml.io.formats.table import Chunk, Table
 
 T = TypeVar("T")
 R = TypeVar("R")
 
 
 @dataclass(frozen=True)
-class Layout:
-    columns: Columns
-    pieces: list[tuple[Table, Piece]]
+class ReadPlan:
+    columns: ResolvedColumns
+    chunks: list[tuple[Table, Chunk]]
     notes: list[str]
 
 
-def lay_out(files: Sequence[File], choice: Choice, hints: Hints, targets: File | None) -> Layout:
+def plan_read(
+    files: Sequence[DataFile], request: ColumnRequest, options: CsvOptions, targets: DataFile | None
+) -> ReadPlan:
     """Decide which columns to read, and as what. `targets` is an .npy file that has y.
 
     The first file with rows names the columns, and all files together decide their types.
     """
     if targets and len(files) > 1:
         raise InputError(f"{targets} can be the target of one file, and not of {len(files)}.")
-    tables: Sequence[Table] = with_folder_columns(_open(files, hints))
+    tables: Sequence[Table] = with_folder_columns(_open_tables(files, options))
     if targets:
-        (paired,) = _for_each(partial(_with_targets, targets), tables)
-        tables, choice = [paired], replace(choice, target=paired.target_names)
-    roles = Roles(choice, tables)
-    tables, answers = survey(tables, roles.questions)
-    candidates = roles.candidates(answers)
-    shapes = common_shapes(tables, _for_each(partial(shapes_in, candidates), tables))
-    columns, notes = roles.columns(answers, shapes)
+        (paired,) = _map_on_workers(partial(_with_targets, targets), tables)
+        tables, request = [paired], replace(request, target=paired.target_names)
+    resolver = ColumnResolver(request, tables)
+    tables, scan = scan_values(tables, resolver.scan_request)
+    candidates = resolver.candidates(scan)
+    shapes = common_shapes(tables, _map_on_workers(partial(read_shapes, candidates), tables))
+    columns, notes = resolver.columns(scan, shapes)
     numbers = [name for group in columns.groups for name in group.shapes]
-    proven = {notation for table in tables for notation in table.notations(numbers)}
+    proven = {notation for table in tables for notation in table.number_formats(numbers)}
     for table in tables:
-        table.assume_notation(proven)
-    cuts = _for_each(partial(_cut, columns), tables)
-    return Layout(
+        table.assume_number_format(proven)
+    planned = _map_on_workers(partial(_plan_chunks, columns), tables)
+    return ReadPlan(
         columns,
-        [(table, piece) for table, pieces in cuts for piece in pieces],
-        [*notes, *_notes([table for table, _ in cuts], columns.used)],
+        [(table, chunk) for table, chunks in planned for chunk in chunks],
+        [*notes, *_collect_notes([table for table, _ in planned], columns.used)],
     )
 
 
-def _for_each(function: Callable[[T], R], items: Sequence[T]) -> list[R]:
+def _map_on_workers(function: Callable[[T], R], items: Sequence[T]) -> list[R]:
     """Call the function where the files can be read, which may be only on the workers."""
     return engine.map_each("open", function, items)
 
 
-def _open(files: Sequence[File], hints: Hints) -> list[Table]:
+def _open_tables(files: Sequence[DataFile], options: CsvOptions) -> list[Table]:
     """Return the tables that have rows."""
-    tables = _for_each(partial(open_table, hints=hints), files)
+    tables = _map_on_workers(partial(open_table, options=options), files)
     texts = [table for table in tables if isinstance(table, CsvTable)]
     if any(not table.named and not table.is_empty for table in texts):
         # Among parts without a header, as Spark writes them, an odd first row is data too.
         doubtful = [table.file for table in texts if table.header_may_be_data]
-        again = _for_each(partial(open_table, hints=replace(hints, header=False)), doubtful)
+        again = _map_on_workers(
+            partial(open_table, options=replace(options, header=False)), doubtful
+        )
         reopened = {table.file: table for table in again}
         tables = [reopened.get(table.file, table) for table in tables]
     if not (tables := [table for table in tables if not table.is_empty]):
@@ -81,11 +85,11 @@ def _open(files: Sequence[File], hints: Hints) -> list[Table]:
     return tables
 
 
-def _cut(columns: Columns, table: Table) -> tuple[Table, list[Piece]]:
-    return table, table.cut(columns.groups)
+def _plan_chunks(columns: ResolvedColumns, table: Table) -> tuple[Table, list[Chunk]]:
+    return table, table.plan_chunks(columns.groups)
 
 
-def _notes(tables: Sequence[Table], used: Sequence[str]) -> list[str]:
+def _collect_notes(tables: Sequence[Table], used: Sequence[str]) -> list[str]:
     """Return the tables' notes, with one for all files that have the same."""
     alike = defaultdict[str, list[str]](list)
     for table in tables:
@@ -97,10 +101,10 @@ def _notes(tables: Sequence[Table], used: Sequence[str]) -> list[str]:
     ]
 
 
-def _with_targets(targets: File, table: Table) -> WithTargets:
-    if not table.counted:
+def _with_targets(targets: DataFile, table: Table) -> TableWithTargets:
+    if not table.has_row_counts:
         raise InputError(
             f"{targets} can be the target of a Parquet or .npy file, and not of a text file.",
             remedy=f"Add it to {table.file} as a column.",
         )
-    return WithTargets(table, NpyTable(targets))
+    return TableWithTargets(table, NpyTable(targets))

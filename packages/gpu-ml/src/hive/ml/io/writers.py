@@ -12,30 +12,30 @@ import pyarrow.parquet as pq
 from numpy.lib import format as npy_format
 
 from hive.core import InputError, atomic_write
-from hive.ml.io.files import KINDS
-from hive.ml.io.formats.csv.spreadsheets import guard
+from hive.ml.io.files import FORMATS
+from hive.ml.io.formats.csv.spreadsheets import guard_formula
 
-Rows = Mapping[str, Any]
+ResultRows = Mapping[str, Any]
 """Columns of one length, as NumPy or Arrow arrays."""
 
 
-def write_rows(path: Path, parts: Iterable[Rows], total: int) -> int:
+def write_rows(path: Path, parts: Iterable[ResultRows], total: int) -> int:
     """Write the rows, and return how many cells got a guard against being taken for a formula.
 
     The suffix picks the format. There is at least one part, and `total` rows in all.
     """
     suffix, tables = path.suffix.lower(), map(pa.table, parts)
     with atomic_write(path) as draft:
-        if KINDS[suffix] == "CSV":
+        if FORMATS[suffix] == "CSV":
             return _write_csv(draft, tables, "\t" if suffix == ".tsv" else ",")
-        if KINDS[suffix] == "Parquet":
+        if FORMATS[suffix] == "Parquet":
             _write_parquet(draft, tables)
         else:
             _write_npy(draft, tables, total)
     return 0
 
 
-def joined(parts: Iterable[Rows]) -> Rows:
+def concat_rows(parts: Iterable[ResultRows]) -> ResultRows:
     table = pa.concat_tables(map(pa.table, parts))
     return dict(zip(table.column_names, table.combine_chunks().columns, strict=True))
 
@@ -52,24 +52,26 @@ def _write_csv(draft: Path, tables: Iterator[Any], delimiter: str) -> int:
     guarded = 0
     with draft.open("wb") as file:
         for at, table in enumerate(tables):
-            names, in_header = _guarded(table.column_names)
-            columns, counts = zip(*map(_cells, table.columns), strict=True)
+            names, in_header = _guard_cells(table.column_names)
+            columns, counts = zip(*map(_csv_column, table.columns), strict=True)
             guarded += sum(counts) + (0 if at else in_header)
             options = pyarrow.csv.WriteOptions(include_header=not at, delimiter=delimiter)
             pyarrow.csv.write_csv(pa.table(list(columns), names), file, options)
     return guarded
 
 
-def _cells(column: Any) -> tuple[Any, int]:
+def _csv_column(column: Any) -> tuple[Any, int]:
     if pa.types.is_floating(column.type) or pa.types.is_integer(column.type):
         return column, 0
-    texts, count = _guarded([cell if cell is None else str(cell) for cell in column.to_pylist()])
+    texts, count = _guard_cells(
+        [cell if cell is None else str(cell) for cell in column.to_pylist()]
+    )
     return pa.array(texts, pa.string()), count
 
 
-def _guarded(texts: Sequence[str | None]) -> tuple[list[str | None], int]:
+def _guard_cells(texts: Sequence[str | None]) -> tuple[list[str | None], int]:
     """Return the texts as cells, and how many of them got a guard."""
-    cells = [text and guard(text) for text in texts]
+    cells = [text and guard_formula(text) for text in texts]
     pairs = zip(texts, cells, strict=True)
     return cells, sum(
         _apostrophes(cell) > _apostrophes(text) for text, cell in pairs if cell != text
@@ -81,7 +83,7 @@ def _apostrophes(text: str | None) -> int:
 
 
 def _write_npy(draft: Path, tables: Iterator[Any], total: int) -> None:
-    matrices = map(_matrix, tables)
+    matrices = map(_to_matrix, tables)
     first = next(matrices)
     header = npy_format.header_data_from_array_1_0(first) | {"shape": (total, *first.shape[1:])}
     with draft.open("wb") as file:
@@ -90,7 +92,7 @@ def _write_npy(draft: Path, tables: Iterator[Any], total: int) -> None:
             file.write(matrix.astype(first.dtype, copy=False).data)
 
 
-def _matrix(table: Any) -> Any:
+def _to_matrix(table: Any) -> Any:
     columns = [column.to_numpy() for column in table.columns]
     for name, column in zip(table.column_names, columns, strict=True):
         if column.dtype.kind not in "biuf":

@@ -13,12 +13,12 @@ import numpy as np
 
 from hive.ml.arrays import Array
 from hive.ml.devices import namespace
-from hive.ml.kernels.scatter import RUN, TINY, pays_to_fuse, tiles, transposed_times
+from hive.ml.kernels.scatter import ROWS_PER_SUM, TINY, tiles, transposed_times, use_fused_loops
 
 TILE_SCALE = 4
 
 
-class Scorer(NamedTuple):
+class LinearModel(NamedTuple):
     """Scores are coef @ (row - origin) + intercept. `origin` is None if rows are near zero."""
 
     coef: Array
@@ -26,22 +26,26 @@ class Scorer(NamedTuple):
     origin: Array | None
 
 
-class Slope(NamedTuple):
+class LossGradient(NamedTuple):
     """Sums over rows. The gradient has a row for each score, with the intercept's last."""
 
     loss: Any
     gradient: Array
 
 
-def slope(X: Array, codes: Array, weights: Array | None, scorer: Scorer) -> Slope:
-    xp, count = namespace(X), len(scorer.coef)
-    if count == 1 and scorer.origin is None and pays_to_fuse(X):
-        from hive.ml.kernels.cpu.logistic import binary_slope
+def loss_gradient(
+    X: Array, codes: Array, weights: Array | None, model: LinearModel
+) -> LossGradient:
+    xp, count = namespace(X), len(model.coef)
+    if count == 1 and model.origin is None and use_fused_loops(X):
+        from hive.ml.kernels.cpu.logistic import binary_loss_gradient
 
-        return Slope(*binary_slope(X, codes, weights, scorer.coef[0], scorer.intercept[0]))
+        return LossGradient(
+            *binary_loss_gradient(X, codes, weights, model.coef[0], model.intercept[0])
+        )
     loss, gradient = 0.0, xp.zeros((count, X.shape[1] + 1))
-    for rows, tile, scores in _scored(X, scorer):
-        losses, errors = (_binary if count == 1 else _multinomial)(scores, codes[rows])
+    for rows, tile, scores in _scored_tiles(X, model):
+        losses, errors = (_binary_loss if count == 1 else _multinomial_loss)(scores, codes[rows])
         if weights is not None:
             shares = weights[rows].astype(tile.dtype)
             losses *= shares
@@ -49,16 +53,16 @@ def slope(X: Array, codes: Array, weights: Array | None, scorer: Scorer) -> Slop
         loss = loss + losses.sum(dtype=np.float64)
         gradient[:, :-1] += errors @ tile
         gradient[:, -1] += errors.sum(axis=1, dtype=np.float64)
-    return Slope(loss, gradient)
+    return LossGradient(loss, gradient)
 
 
-def curvatures(X: Array, weights: Array | None, scorer: Scorer) -> Array:
+def curvatures(X: Array, weights: Array | None, model: LinearModel) -> Array:
     """For each score and row, the second derivative of the row's loss."""
     xp = namespace(X)
-    result = xp.empty((len(scorer.coef), len(X)))
-    for rows, _, scores in _scored(X, scorer):
-        chances = xp.exp(log_chances(scores.astype(np.float64))[-len(scores) :])
-        result[:, rows] = chances * (1 - chances)
+    result = xp.empty((len(model.coef), len(X)))
+    for rows, _, scores in _scored_tiles(X, model):
+        probabilities = xp.exp(log_probabilities(scores.astype(np.float64))[-len(scores) :])
+        result[:, rows] = probabilities * (1 - probabilities)
     return result if weights is None else result * weights
 
 
@@ -66,13 +70,13 @@ def hessian(X: Array, curvature: Array, origin: Array, share: float) -> Array:
     """One score's second derivatives about `origin`, from a share of the rows."""
     xp = namespace(X)
     if share < 1:
-        X, curvature = _sample(X, curvature, int(share * len(X)) + 1)
+        X, curvature = _sample_by_curvature(X, curvature, int(share * len(X)) + 1)
     roots = xp.sqrt(curvature).astype(X.dtype)
-    parts = (_products(X[rows], roots[rows], origin) for rows in tiles(X, at_least=RUN))
+    parts = (_products(X[rows], roots[rows], origin) for rows in tiles(X, at_least=ROWS_PER_SUM))
     return reduce(operator.iadd, parts)
 
 
-def log_chances(scores: Array) -> Array:
+def log_probabilities(scores: Array) -> Array:
     """A row for each class, of which one row of scores has two."""
     xp = namespace(scores)
     if len(scores) == 1:
@@ -81,15 +85,15 @@ def log_chances(scores: Array) -> Array:
     return scores - xp.log(xp.exp(scores).sum(axis=0))
 
 
-def _scored(X: Array, scorer: Scorer) -> Iterator[tuple[slice, Array, Array]]:
+def _scored_tiles(X: Array, model: LinearModel) -> Iterator[tuple[slice, Array, Array]]:
     for rows in tiles(X, at_least=16, scale=TILE_SCALE):
-        tile = X[rows] if scorer.origin is None else X[rows] - scorer.origin
-        scores = scorer.coef @ tile.T
-        scores += scorer.intercept[:, None]
+        tile = X[rows] if model.origin is None else X[rows] - model.origin
+        scores = model.coef @ tile.T
+        scores += model.intercept[:, None]
         yield rows, tile, scores
 
 
-def _binary(scores: Array, codes: Array) -> tuple[Array, Array]:
+def _binary_loss(scores: Array, codes: Array) -> tuple[Array, Array]:
     """Each row's loss and its derivative, neither of which can overflow or cancel."""
     xp = namespace(scores)
     signs = 1 - 2 * codes.astype(scores.dtype)
@@ -98,9 +102,9 @@ def _binary(scores: Array, codes: Array) -> tuple[Array, Array]:
     return losses, (xp.exp(wrongness - losses) * signs)[None]
 
 
-def _multinomial(scores: Array, codes: Array) -> tuple[Array, Array]:
+def _multinomial_loss(scores: Array, codes: Array) -> tuple[Array, Array]:
     xp = namespace(scores)
-    logs = log_chances(scores)
+    logs = log_probabilities(scores)
     truth = xp.arange(len(scores))[:, None] == codes
     return -(logs * truth).sum(axis=0), xp.exp(logs) - truth
 
@@ -114,7 +118,7 @@ def _products(X: Array, roots: Array, origin: Array) -> Array:
     return transposed_times(tile, tile).astype(X.dtype, copy=False)
 
 
-def _sample(X: Array, curvature: Array, count: int) -> tuple[Array, Array]:
+def _sample_by_curvature(X: Array, curvature: Array, count: int) -> tuple[Array, Array]:
     """Rows at even steps of curvature, so that those which are surely classified cost nothing."""
     xp = namespace(X)
     running = xp.cumsum(curvature + TINY)

@@ -12,7 +12,7 @@ import numpy as np
 from hive.ml.arrays import Array
 from hive.ml.devices import namespace
 
-NOBODY = np.iinfo(np.int64).max
+NO_INDEX = np.iinfo(np.int64).max
 
 
 class Metric(IntEnum):
@@ -29,48 +29,48 @@ class Queries(NamedTuple):
     """In float64, and of length one or zero for the cosine."""
     origin: Array
     """Products lose fewest digits if both sides are first moved here."""
-    moved: Array
+    shifted: Array
     """In the precision of the blocks."""
     norms: Array
-    """The squared lengths of `moved`, in float64. Infinite where a product could overflow."""
+    """The squared lengths of `shifted`, in float64. Infinite where a product could overflow."""
     basis: Array | None = None
     """A few orthonormal columns that span most of the queries, if that makes the CPU faster."""
-    short: Array | None = None
-    """`moved`, shortened with `basis`."""
+    projected: Array | None = None
+    """`shifted`, shortened with `basis`."""
 
 
-class Best(NamedTuple):
+class TopK(NamedTuple):
     """A row for each query, in order of key and then of index."""
 
     keys: Array
     indices: Array
 
     @classmethod
-    def none(cls, xp: Any, queries: int, count: int) -> "Best":
+    def empty(cls, xp: Any, queries: int, count: int) -> "TopK":
         shape = (queries, count)
-        return cls(xp.full(shape, np.inf, np.float64), xp.full(shape, NOBODY, np.int64))
+        return cls(xp.full(shape, np.inf, np.float64), xp.full(shape, NO_INDEX, np.int64))
 
 
 @np.errstate(over="ignore", invalid="ignore")
-def prepare(rows: Array, metric: Metric, dtype: np.dtype[Any]) -> Queries:
+def prepare_queries(rows: Array, metric: Metric, dtype: np.dtype[Any]) -> Queries:
     xp = namespace(rows)
     exact = unit_rows(rows) if metric == Metric.COSINE else rows.astype(np.float64)
     is_product = metric == Metric.INNER_PRODUCT
     origin = xp.zeros(rows.shape[1], dtype) if is_product else exact.mean(axis=0).astype(dtype)
-    moved = (exact - origin).astype(dtype, copy=False)
-    norms = squared_lengths(moved).astype(np.float64)
+    shifted = (exact - origin).astype(dtype, copy=False)
+    norms = squared_lengths(shifted).astype(np.float64)
     return Queries(
-        metric, exact, origin, moved, xp.where(norms < largest_norm(dtype), norms, np.inf)
+        metric, exact, origin, shifted, xp.where(norms < max_safe_norm(dtype), norms, np.inf)
     )
 
 
-def floors(queries: Queries, norms: Array, error: float) -> tuple[Array, Array]:
+def lower_bounds(queries: Queries, norms: Array, error: float) -> tuple[Array, Array]:
     """A part for each query, and one for each moved row of these squared lengths.
 
     The two parts less the product of the moved pair are never more than its key.
     """
-    xp, dtype = namespace(norms), queries.moved.dtype
-    safe, underflow = norms < largest_norm(dtype), float(np.finfo(dtype).tiny)
+    xp, dtype = namespace(norms), queries.shifted.dtype
+    safe, underflow = norms < max_safe_norm(dtype), float(np.finfo(dtype).tiny)
     if queries.metric == Metric.INNER_PRODUCT:
         longest = xp.sqrt(xp.where(safe, norms, np.inf).max().astype(np.float64) + underflow)
         margins = error * longest * xp.sqrt(queries.norms + underflow)
@@ -94,7 +94,7 @@ def squared_lengths(rows: Array) -> Array:
     return namespace(rows).einsum("ij,ij->i", rows, rows)
 
 
-def largest_norm(dtype: np.dtype[Any]) -> float:
+def max_safe_norm(dtype: np.dtype[Any]) -> float:
     """Rows with squared lengths below this can be multiplied and added without overflow."""
     return float(np.finfo(dtype).max) / 8
 

@@ -4,30 +4,30 @@ import numpy as np
 
 from hive.ml.arrays import Array
 from hive.ml.devices import namespace
-from hive.ml.kernels.queries import Best, Metric, Queries, squared_lengths, unit_rows
+from hive.ml.kernels.queries import Metric, Queries, TopK, squared_lengths, unit_rows
 from hive.ml.kernels.tiles import row_tiles
 
 
-def squared_distances(X: Array, centres: Array) -> Array:
+def squared_distances(X: Array, centers: Array) -> Array:
     """From every row to every centre."""
-    xp, origin = namespace(X), centres.mean(axis=0, dtype=np.float64)
-    moved = centres - origin
-    result = xp.empty((len(X), len(centres)), np.float64)
-    for rows in row_tiles(X, X.shape[1] + len(centres)):
+    xp, origin = namespace(X), centers.mean(axis=0, dtype=np.float64)
+    shifted = centers - origin
+    result = xp.empty((len(X), len(centers)), np.float64)
+    for rows in row_tiles(X, X.shape[1] + len(centers)):
         tile = X[rows] - origin
-        result[rows] = squared_lengths(tile)[:, None] - 2 * (tile @ moved.T)
-    result += squared_lengths(moved)
+        result[rows] = squared_lengths(tile)[:, None] - 2 * (tile @ shifted.T)
+    result += squared_lengths(shifted)
     return xp.maximum(result, 0, out=result)
 
 
-def argmin(X: Array, centres: Array) -> Array:
-    tiles = row_tiles(X, X.shape[1] + len(centres))
-    labels = [squared_distances(X[rows], centres).argmin(axis=1) for rows in tiles]
+def argmin(X: Array, centers: Array) -> Array:
+    tiles = row_tiles(X, X.shape[1] + len(centers))
+    labels = [squared_distances(X[rows], centers).argmin(axis=1) for rows in tiles]
     return namespace(X).concatenate(labels).astype(np.int32)
 
 
-def measure(X: Array, centres: Array, labels: Array) -> Array:
-    gaps = (X[rows] - centres[labels[rows]].astype(np.float64) for rows in row_tiles(X, X.shape[1]))
+def measure(X: Array, centers: Array, labels: Array) -> Array:
+    gaps = (X[rows] - centers[labels[rows]].astype(np.float64) for rows in row_tiles(X, X.shape[1]))
     return namespace(X).concatenate([squared_lengths(gap) for gap in gaps])
 
 
@@ -43,7 +43,7 @@ def accumulate(X: Array, weights: Array | None, labels: Array, origin: Array, co
     return sums
 
 
-def top_k(X: Array, start: int, queries: Queries, best: Best) -> None:
+def top_k(X: Array, start: int, queries: Queries, best: TopK) -> None:
     xp, count = namespace(X), best.keys.shape[1]
     for rows in row_tiles(X, X.shape[1] + len(queries.exact)):
         found = _keys(X[rows], queries)

@@ -16,17 +16,17 @@ from hive.ml.kernels.scatter import TINY, tiles
 MANTISSA_BITS = 53
 
 
-class Precise(NamedTuple):
+class DoubleDouble(NamedTuple):
     """Stands for head + tail, unrounded."""
 
     head: Array
     tail: Array
 
 
-def gradient(X: Array, Y: Array, weights: Array | None, solution: Array) -> Precise:
+def gradient(X: Array, Y: Array, weights: Array | None, solution: Array) -> DoubleDouble:
     """A.T @ (weights * (Y - A @ solution)), where A is X with a last column of ones."""
     xp = namespace(X)
-    total = Precise(xp.zeros(solution.shape), xp.zeros(solution.shape))
+    total = DoubleDouble(xp.zeros(solution.shape), xp.zeros(solution.shape))
     for rows in tiles(X, at_least=16):
         A = xp.concatenate([X[rows], xp.ones((len(X[rows]), 1))], axis=1)
         bits = (MANTISSA_BITS - max(A.shape).bit_length()) // 2 - 1
@@ -34,36 +34,36 @@ def gradient(X: Array, Y: Array, weights: Array | None, solution: Array) -> Prec
         A /= scale
         halves = _split(A, 1.0, bits)
         fitted = _product(halves, solution * scale[:, None], bits)
-        residual = add(Precise(Y[rows], 0.0), Precise(-fitted.head, -fitted.tail))
+        residual = add(DoubleDouble(Y[rows], 0.0), DoubleDouble(-fitted.head, -fitted.tail))
         # The tail may outweigh a small residual, and only the head's product will be exact.
-        residual = add(Precise(residual.head, 0.0), Precise(residual.tail, 0.0))
+        residual = add(DoubleDouble(residual.head, 0.0), DoubleDouble(residual.tail, 0.0))
         if weights is not None:
-            residual = Precise(*(part * weights[rows, None] for part in residual))
-        head, tail = _product(Precise(halves.head.T, halves.tail.T), residual.head, bits)
+            residual = DoubleDouble(*(part * weights[rows, None] for part in residual))
+        head, tail = _product(DoubleDouble(halves.head.T, halves.tail.T), residual.head, bits)
         tail += A.T @ residual.tail
-        total = add(total, Precise(head * scale[:, None], tail * scale[:, None]))
+        total = add(total, DoubleDouble(head * scale[:, None], tail * scale[:, None]))
     return total
 
 
-def add(left: Precise, right: Precise) -> Precise:
+def add(left: DoubleDouble, right: DoubleDouble) -> DoubleDouble:
     """Knuth's two-sum recovers what rounding takes from the sum of the heads."""
     head = left.head + right.head
     taken = head - left.head
     lost = (left.head - (head - taken)) + (right.head - taken)
-    return Precise(head, lost + (left.tail + right.tail))
+    return DoubleDouble(head, lost + (left.tail + right.tail))
 
 
-def _product(left: Precise, right: Array, bits: int) -> Precise:
+def _product(left: DoubleDouble, right: Array, bits: int) -> DoubleDouble:
     head, tail = _split(right, _power_of_two_above(right), bits)
-    return Precise(left.head @ head, left.head @ tail + left.tail @ right)
+    return DoubleDouble(left.head @ head, left.head @ tail + left.tail @ right)
 
 
-def _split(matrix: Array, bound: Array, bits: int) -> Precise:
+def _split(matrix: Array, bound: Array, bits: int) -> DoubleDouble:
     """Adding a large number rounds away all but the first bits."""
     large = bound * 2.0 ** (MANTISSA_BITS - bits)
     head = matrix + large
     head -= large
-    return Precise(head, matrix - head)
+    return DoubleDouble(head, matrix - head)
 
 
 def _power_of_two_above(matrix: Array) -> Array:

@@ -1,7 +1,7 @@
 """Sums of products of centred columns, in array calls that NumPy and CuPy share.
 
 Products are taken in the data's precision, which is what makes them fast. Two things keep them
-right: rows are first moved next to their mean, and no more than `RUN` rows are summed before the
+right: rows are first moved next to their mean, and no more than `ROWS_PER_SUM` rows are summed before the
 sum moves to float64.
 """
 
@@ -14,11 +14,11 @@ from hive.ml.arrays import Array
 from hive.ml.devices import namespace, on_gpu
 from hive.ml.kernels.tiles import tile_values
 
-RUN = 2048
+ROWS_PER_SUM = 2048
 LANES = 8
 SAMPLE_ROWS = 128
-FUSED_VALUES = 2**20
-FUSED_COLUMNS = 512
+MIN_FUSED_VALUES = 2**20
+MAX_FUSED_COLUMNS = 512
 """With more, the products outgrow the cache, and BLAS is faster."""
 TINY = float(np.finfo(np.float64).tiny)
 
@@ -34,29 +34,33 @@ class Scatter(NamedTuple):
 
 def squares(X: Array, weights: Array | None, dtype: DTypeLike) -> Scatter:
     """Each column's sum of squared deviations."""
-    xp, origin, roots = namespace(X), _origin(X, weights, dtype), _roots(X, weights, dtype)
-    add_up = _loops().sums_and_squares if pays_to_fuse(X) else _sums_and_squares
+    xp, origin, roots = (
+        namespace(X),
+        _estimate_mean(X, weights, dtype),
+        _sqrt_weights(X, weights, dtype),
+    )
+    add_up = _fused_loops().sums_and_squares if use_fused_loops(X) else _sums_and_squares
     sums, values = xp.zeros(X.shape[1]), xp.zeros(X.shape[1])
     for rows in tiles(X):
         more = add_up(X[rows], origin, roots[rows])
         sums += more[0]
         values += more[1]
-    weight, gap = _weight_and_gap(X, weights, sums)
+    weight, gap = _weight_and_offset(X, weights, sums)
     return Scatter(len(X), weight, origin + gap, xp.maximum(values - sums * gap, 0))
 
 
 def gram(X: Array, Y: Array, weights: Array | None, dtype: DTypeLike) -> Scatter:
     """The products of every pair of columns of [X Y]. Y may have no columns."""
     xp, size = namespace(X), X.shape[1] + Y.shape[1]
-    origin, roots = _origin(X, weights, dtype), _roots(X, weights, dtype)
-    origin_y = _origin(Y, weights, np.float64)
+    origin, roots = _estimate_mean(X, weights, dtype), _sqrt_weights(X, weights, dtype)
+    origin_y = _estimate_mean(Y, weights, np.float64)
     targets = (Y - origin_y).astype(dtype, copy=False) * roots[:, None]
-    if pays_to_fuse(X) and size <= FUSED_COLUMNS:
-        sums, values = _loops().products(X, origin, roots, targets, RUN)
+    if use_fused_loops(X) and size <= MAX_FUSED_COLUMNS:
+        sums, values = _fused_loops().products(X, origin, roots, targets, ROWS_PER_SUM)
     else:
         sums, values = _products(X, origin, roots, targets)
     sums = xp.concatenate([sums, (targets * roots[:, None]).sum(axis=0, dtype=np.float64)])
-    weight, gap = _weight_and_gap(X, weights, sums)
+    weight, gap = _weight_and_offset(X, weights, sums)
     values -= xp.outer(sums, gap)
     return Scatter(len(X), weight, xp.concatenate([origin, origin_y]) + gap, values)
 
@@ -76,7 +80,7 @@ def factor(X: Array, Y: Array, weights: Array | None) -> Scatter:
     """A matrix R, no taller than wide, whose R.T @ R is `gram`, with no digits lost to squaring."""
     xp, size = namespace(X), X.shape[1] + Y.shape[1]
     parts = (
-        _centred(xp.concatenate([X[rows], Y[rows]], axis=1), _some(weights, rows))
+        _center_rows(xp.concatenate([X[rows], Y[rows]], axis=1), _slice_weights(weights, rows))
         for rows in tiles(X, at_least=8 * size)
     )
     whole = next(parts)
@@ -86,12 +90,12 @@ def factor(X: Array, Y: Array, weights: Array | None) -> Scatter:
 
 
 def merge_squares(left: Scatter, right: Scatter) -> Scatter:
-    merged = _merged(left, right)
+    merged = _merge_means(left, right)
     return merged._replace(values=left.values + right.values + merged.values**2)
 
 
 def merge_grams(left: Scatter, right: Scatter) -> Scatter:
-    merged = _merged(left, right)
+    merged = _merge_means(left, right)
     values = namespace(left.values).outer(merged.values, merged.values)
     values += left.values
     values += right.values
@@ -99,7 +103,7 @@ def merge_grams(left: Scatter, right: Scatter) -> Scatter:
 
 
 def merge_factors(left: Scatter, right: Scatter) -> Scatter:
-    merged = _merged(left, right)
+    merged = _merge_means(left, right)
     stack = namespace(left.values).concatenate([left.values, right.values, merged.values[None]])
     return merged._replace(values=_no_taller_than_wide(stack))
 
@@ -107,21 +111,23 @@ def merge_factors(left: Scatter, right: Scatter) -> Scatter:
 def tiles(X: Array, *, at_least: int = 1, scale: int = 1) -> list[slice]:
     """Whole runs of rows where they fit. `scale` is for work with few temporaries."""
     height = max(tile_values(X) * scale // X.shape[1], at_least)
-    height -= height % RUN if height > RUN else 0
+    height -= height % ROWS_PER_SUM if height > ROWS_PER_SUM else 0
     return [slice(start, start + height) for start in range(0, len(X), height)]
 
 
 def transposed_times(left: Array, right: Array) -> Array:
     """left.T @ right, summed in float64 after each run of rows."""
-    whole = len(left) // RUN * RUN
-    if len(left) < 2 * RUN or left.dtype == np.float64:
+    whole = len(left) // ROWS_PER_SUM * ROWS_PER_SUM
+    if len(left) < 2 * ROWS_PER_SUM or left.dtype == np.float64:
         return left.T @ right
-    left_runs, right_runs = (a[:whole].reshape(whole // RUN, RUN, -1) for a in (left, right))
+    left_runs, right_runs = (
+        a[:whole].reshape(whole // ROWS_PER_SUM, ROWS_PER_SUM, -1) for a in (left, right)
+    )
     product = (left_runs.transpose(0, 2, 1) @ right_runs).sum(axis=0, dtype=np.float64)
     return product if whole == len(left) else product + left[whole:].T @ right[whole:]
 
 
-def _origin(X: Array, weights: Array | None, dtype: DTypeLike) -> Array:
+def _estimate_mean(X: Array, weights: Array | None, dtype: DTypeLike) -> Array:
     """The mean of a sample, taken about one row so that a constant column cancels exactly."""
     xp, some = namespace(X), slice(None, None, max(len(X) // SAMPLE_ROWS, 1))
     if weights is None:
@@ -132,7 +138,7 @@ def _origin(X: Array, weights: Array | None, dtype: DTypeLike) -> Array:
     return (anchor + share @ (X[some] - anchor)).astype(dtype)
 
 
-def _roots(X: Array, weights: Array | None, dtype: DTypeLike) -> Array:
+def _sqrt_weights(X: Array, weights: Array | None, dtype: DTypeLike) -> Array:
     xp = namespace(X)
     return xp.ones(len(X), dtype) if weights is None else xp.sqrt(weights).astype(dtype)
 
@@ -140,8 +146,8 @@ def _roots(X: Array, weights: Array | None, dtype: DTypeLike) -> Array:
 def _products(X: Array, origin: Array, roots: Array, Y: Array) -> tuple[Array, Array]:
     """The weighted sum of X - origin, and the Gram matrix of [(X - origin) * roots, Y]."""
     xp, width, size = namespace(X), X.shape[1], X.shape[1] + Y.shape[1]
-    move = _loops().move if pays_to_fuse(X) else _move
-    parts = tiles(X, at_least=RUN)
+    move = _fused_loops().shift_rows if use_fused_loops(X) else _shift_rows
+    parts = tiles(X, at_least=ROWS_PER_SUM)
     # BLAS is faster on whole vectors than on fewer columns.
     space = xp.zeros((len(X[parts[0]]), size + -size % LANES), origin.dtype)
     sums, values = xp.zeros(width), xp.zeros((size, size))
@@ -153,50 +159,50 @@ def _products(X: Array, origin: Array, roots: Array, Y: Array) -> tuple[Array, A
     return sums, values
 
 
-def _move(X: Array, origin: Array, roots: Array, tile: Array) -> Array:
+def _shift_rows(X: Array, origin: Array, roots: Array, tile: Array) -> Array:
     """Begins the tile with (X - origin) * roots, and gives the weighted sum of X - origin."""
-    moved = namespace(X).subtract(X, origin, out=tile[:, : X.shape[1]])
-    moved *= roots[:, None]
-    return roots @ moved
+    shifted = namespace(X).subtract(X, origin, out=tile[:, : X.shape[1]])
+    shifted *= roots[:, None]
+    return roots @ shifted
 
 
 def _sums_and_squares(X: Array, origin: Array, roots: Array) -> tuple[Array, Array]:
     tile = namespace(X).empty(X.shape, origin.dtype)
-    sums = _move(X, origin, roots, tile)
+    sums = _shift_rows(X, origin, roots, tile)
     tile *= tile
     return sums, tile.sum(axis=0)
 
 
-def pays_to_fuse(X: Array) -> bool:
+def use_fused_loops(X: Array) -> bool:
     """Small data is done before numba would have loaded."""
-    return X.size >= FUSED_VALUES and not on_gpu(X)
+    return X.size >= MIN_FUSED_VALUES and not on_gpu(X)
 
 
-def _loops() -> Any:
+def _fused_loops() -> Any:
     from hive.ml.kernels.cpu import scatter
 
     return scatter
 
 
-def _weight_and_gap(X: Array, weights: Array | None, sums: Array) -> tuple[Any, Array]:
+def _weight_and_offset(X: Array, weights: Array | None, sums: Array) -> tuple[Any, Array]:
     weight = float(len(X)) if weights is None else weights.sum()
     return weight, sums / (weight + TINY)
 
 
-def _centred(rows: Array, weights: Array | None) -> Scatter:
+def _center_rows(rows: Array, weights: Array | None) -> Scatter:
     """`rows` is a copy, and becomes the factor."""
     xp, rows = namespace(rows), rows.astype(np.float64, copy=False)
-    origin = _origin(rows, weights, np.float64)
+    origin = _estimate_mean(rows, weights, np.float64)
     rows -= origin
     sums = rows.sum(axis=0) if weights is None else weights @ rows
-    weight, gap = _weight_and_gap(rows, weights, sums)
+    weight, gap = _weight_and_offset(rows, weights, sums)
     rows -= gap
     if weights is not None:
         rows *= xp.sqrt(weights)[:, None]
     return Scatter(len(rows), weight, origin + gap, rows)
 
 
-def _merged(left: Scatter, right: Scatter) -> Scatter:
+def _merge_means(left: Scatter, right: Scatter) -> Scatter:
     """Its values are the one row whose products are the scatter between the two means."""
     weight, gap = left.weight + right.weight, right.mean - left.mean
     share = right.weight / (weight + TINY)
@@ -209,5 +215,5 @@ def _no_taller_than_wide(rows: Array) -> Array:
     return rows if len(rows) <= rows.shape[1] else namespace(rows).linalg.qr(rows, mode="r")
 
 
-def _some(weights: Array | None, rows: slice) -> Array | None:
+def _slice_weights(weights: Array | None, rows: slice) -> Array | None:
     return None if weights is None else weights[rows]

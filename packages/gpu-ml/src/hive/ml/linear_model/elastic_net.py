@@ -10,7 +10,7 @@ from hive.ml import parameters as p
 from hive.ml.linear_model import least_squares
 from hive.ml.linear_model.least_squares import Solution
 from hive.ml.linear_model.regression import Regression
-from hive.ml.summaries import Summaries
+from hive.ml.summaries import SummaryCache
 
 
 class ElasticNet(Regression):
@@ -20,12 +20,12 @@ class ElasticNet(Regression):
     `precompute` and `copy_X` have no effect.
     """
 
-    _rules: ClassVar = {
+    _constraints: ClassVar = {
         "alpha": p.real(0),
         "l1_ratio": p.real(0, 1),
         "fit_intercept": p.BOOLEAN,
         "precompute": p.BOOLEAN | p.ARRAY,
-        "max_iter": p.whole(1),
+        "max_iter": p.integer(1),
         "copy_X": p.BOOLEAN,
         "tol": p.real(0),
         "warm_start": p.BOOLEAN,
@@ -33,7 +33,10 @@ class ElasticNet(Regression):
         "random_state": p.SEED,
         "selection": p.one_of("cyclic", "random"),
     }
-    _saved: ClassVar = Regression._saved | {"n_iter_": (...,), "dual_gap_": (...,)}
+    _saved_attributes: ClassVar = Regression._saved_attributes | {
+        "n_iter_": (...,),
+        "dual_gap_": (...,),
+    }
 
     def __init__(
         self,
@@ -68,8 +71,8 @@ class ElasticNet(Regression):
     def sparse_coef_(self) -> Any:
         return sparse.csr_matrix(np.atleast_2d(self.coef_))
 
-    def _solve(self, summaries: Summaries, targets: int) -> Solution:
-        summary, X, Y = least_squares.condensed(summaries, centred=self.fit_intercept)
+    def _solve(self, summaries: SummaryCache, targets: int) -> Solution:
+        summary, X, Y = least_squares.reduce_problem(summaries, centered=self.fit_intercept)
         # scikit-learn divides the squared error by the number of rows that it sees.
         stretch = (len(X) / summary.weight) ** 0.5
         passed_on = (

@@ -12,14 +12,14 @@ from hive.ml.arrays import Array, Floats
 from hive.ml.factorizations import QR, SVD
 from hive.ml.kernels import residuals
 from hive.ml.partitions import Block
-from hive.ml.summaries import Summaries, Summary, targets_of
+from hive.ml.summaries import Summary, SummaryCache, target_matrix
 
-HARMLESS_LOSS = 1e3
+WELL_CONDITIONED = 1e3
 """By how much conditioning may magnify a Gram matrix's rounding before anything is done."""
-REPAIRABLE_LOSS = 1e10
+MAX_REFINABLE_CONDITION = 1e10
 """In float64 this leaves six digits: all that float32 data has, and enough to refine from."""
-REFINEMENTS = 3
-SETTLED = 1e-8
+MAX_REFINEMENTS = 3
+REFINEMENT_TOLERANCE = 1e-8
 EPSILON = float(np.finfo(np.float64).eps)
 
 Inverse = Callable[[Floats], Floats]
@@ -41,7 +41,7 @@ class Solution(NamedTuple):
         return np.asarray(mean_y - mean @ self.coef.astype(dtype), dtype)
 
 
-class Condensed(NamedTuple):
+class ReducedProblem(NamedTuple):
     """A few centred and weighted rows, on which any coefficients err as they do on all."""
 
     summary: Summary
@@ -55,7 +55,7 @@ class _Cholesky(NamedTuple):
     columns: Array
     scale: Floats
     triangle: Floats
-    loss: float
+    condition: float
 
     def solve(self, right: Floats) -> Floats:
         result, scale = np.zeros(right.shape), self.scale[:, None]
@@ -65,51 +65,53 @@ class _Cholesky(NamedTuple):
 
 
 def solve(
-    summaries: Summaries, *, centred: bool, alpha: float = 0, normalize: bool = False
+    summaries: SummaryCache, *, centered: bool, alpha: float = 0, normalize: bool = False
 ) -> Solution:
     """Of many equally good solutions this gives the shortest, or that of normalized columns."""
     width, double = summaries.width, summaries.dtype == np.float64
     for summary in summaries.grams():
-        gram = summary.gram(centred=centred)
+        gram = summary.gram(centered=centered)
         if cholesky := _accurate_cholesky(summaries, summary, gram, alpha):
             solution = Solution(summary, cholesky.solve(gram[:width, width:]), len(cholesky.scale))
-            if double and cholesky.loss > HARMLESS_LOSS:
-                return _refined(summaries, solution, cholesky.solve, centred, alpha)
+            if double and cholesky.condition > WELL_CONDITIONED:
+                return _refine(summaries, solution, cholesky.solve, centered, alpha)
             return solution
-    summary, X, Y = factored(summaries, centred=centred)
+    summary, X, Y = reduce_by_qr(summaries, centered=centered)
     if alpha and len(X) < width:
         return Solution(summary, _wide_ridge(X, Y, alpha), width)
     if alpha:
         X = np.vstack([X, alpha**0.5 * np.eye(width)])
         Y = np.vstack([Y, np.zeros((width, Y.shape[1]))])
-    solution, inverse = _by_svd(summaries, Condensed(summary, X, Y), centred, normalize)
+    solution, inverse = _solve_by_svd(summaries, ReducedProblem(summary, X, Y), centered, normalize)
     return (
-        _refined(summaries, solution, inverse, centred, alpha) if double and inverse else solution
+        _refine(summaries, solution, inverse, centered, alpha) if double and inverse else solution
     )
 
 
-def condensed(summaries: Summaries, *, centred: bool) -> Condensed:
+def reduce_problem(summaries: SummaryCache, *, centered: bool) -> ReducedProblem:
     """For iterative solvers, whose tolerance is far above a float64 Gram matrix's rounding."""
     width = summaries.width
     for summary in summaries.grams():
-        gram = summary.gram(centred=centred)
+        gram = summary.gram(centered=centered)
         if summary.epsilon == EPSILON or _accurate_cholesky(summaries, summary, gram, 0):
-            root = _root(gram)
-            return Condensed(summary, root[:, :width], root[:, width:])
-    return factored(summaries, centred=centred)
+            root = _gram_root(gram)
+            return ReducedProblem(summary, root[:, :width], root[:, width:])
+    return reduce_by_qr(summaries, centered=centered)
 
 
-def factored(summaries: Summaries, *, centred: bool) -> Condensed:
-    factor = summaries.factor.factor(centred=centred)
-    return Condensed(summaries.factor, factor[:, : summaries.width], factor[:, summaries.width :])
+def reduce_by_qr(summaries: SummaryCache, *, centered: bool) -> ReducedProblem:
+    factor = summaries.factor.factor(centered=centered)
+    return ReducedProblem(
+        summaries.factor, factor[:, : summaries.width], factor[:, summaries.width :]
+    )
 
 
 def _accurate_cholesky(
-    summaries: Summaries, summary: Summary, gram: Floats, alpha: float
+    summaries: SummaryCache, summary: Summary, gram: Floats, alpha: float
 ) -> _Cholesky | None:
     width = summaries.width
     squares = np.diag(gram)[:width] + alpha
-    rounding = summary.weight * (_noise(summaries) * summary.mean[:width]) ** 2
+    rounding = summary.weight * (_rounding_error(summaries) * summary.mean[:width]) ** 2
     columns = np.flatnonzero(squares > rounding)
     if not columns.size:
         return None
@@ -120,24 +122,26 @@ def _accurate_cholesky(
     triangle, failed = linalg.lapack.dpotrf(scaled.T, overwrite_a=True)
     smallest = 0 if failed else linalg.lapack.dpocon(triangle, 1)[0]
     # What is left of collinear float32 columns is their rounding, which a fit must not follow.
-    collinear = smallest < (rounding[columns] / squares[columns]).max() + _noise(summaries) ** 2
-    allowed = REPAIRABLE_LOSS if summary.epsilon == EPSILON else HARMLESS_LOSS
+    collinear = (
+        smallest < (rounding[columns] / squares[columns]).max() + _rounding_error(summaries) ** 2
+    )
+    allowed = MAX_REFINABLE_CONDITION if summary.epsilon == EPSILON else WELL_CONDITIONED
     if collinear or not smallest * allowed >= 1:
         return None
     return _Cholesky(columns, scale, triangle, 1 / smallest)
 
 
-def _by_svd(
-    summaries: Summaries, problem: Condensed, centred: bool, normalize: bool
+def _solve_by_svd(
+    summaries: SummaryCache, problem: ReducedProblem, centered: bool, normalize: bool
 ) -> tuple[Solution, Inverse | None]:
     """Columns are scaled to their size before centring, to which their rounding is relative."""
     summary, X, Y = problem
     width = summaries.width
     lengths = np.sqrt(np.einsum("ij,ij->j", X, X))
-    scale = np.hypot(lengths, centred * summary.weight**0.5 * summary.mean[:width])
+    scale = np.hypot(lengths, centered * summary.weight**0.5 * summary.mean[:width])
     scale[scale == 0] = 1
     svd = SVD(X / scale)
-    noise = _noise(summaries) * max(width / summary.rows, 1) ** 0.5
+    noise = _rounding_error(summaries) * max(width / summary.rows, 1) ** 0.5
     rank = int((svd.values > max(noise, 32 * EPSILON * svd.values[0])).sum())
     V, values = svd.right(rank), svd.values[:rank, None]
     along = svd.left[:, :rank].T @ Y / values
@@ -146,10 +150,10 @@ def _by_svd(
         return Solution(summary, V @ along, rank), partial(_inverse_from_svd, V, values)
     units = np.where(lengths > noise * scale, lengths, scale) if normalize else np.ones(width)
     V *= (scale / units)[:, None]
-    return Solution(summary, _shortest(V, along) / units[:, None], rank), None
+    return Solution(summary, _minimum_norm(V, along) / units[:, None], rank), None
 
 
-def _shortest(directions: Floats, along: Floats) -> Floats:
+def _minimum_norm(directions: Floats, along: Floats) -> Floats:
     """The shortest x for which directions.T @ x is `along`."""
     if not along.size:
         return np.zeros((len(directions), along.shape[1]))
@@ -171,29 +175,29 @@ def _wide_ridge(X: Floats, Y: Floats, alpha: float) -> Floats:
     return svd.right_times((values / (values**2 + alpha))[:, None] * (svd.left.T @ Y))
 
 
-def _refined(
-    summaries: Summaries, solution: Solution, inverse: Inverse, centred: bool, alpha: float
+def _refine(
+    summaries: SummaryCache, solution: Solution, inverse: Inverse, centered: bool, alpha: float
 ) -> Solution:
     """Newton's steps on a precise gradient win back the digits that the summary lost."""
     summary, coef, rank, _ = solution
-    mean, mean_y = np.split(summary.mean * centred, [summaries.width])
+    mean, mean_y = np.split(summary.mean * centered, [summaries.width])
     intercept = mean_y - mean @ coef
-    for _ in range(REFINEMENTS):
+    for _ in range(MAX_REFINEMENTS):
         parts = summaries.data.map_reduce(_gradient, residuals.add, np.vstack([coef, intercept]))
         gradient = parts.head + parts.tail
         step = inverse(gradient[:-1] - np.outer(mean, gradient[-1]) - alpha * coef)
         coef = coef + step
-        intercept = intercept + centred * gradient[-1] / summary.weight - mean @ step
-        if (np.abs(step) <= SETTLED * np.abs(coef)).all():
+        intercept = intercept + centered * gradient[-1] / summary.weight - mean @ step
+        if (np.abs(step) <= REFINEMENT_TOLERANCE * np.abs(coef)).all():
             break
     return Solution(summary, coef, rank, intercept)
 
 
-def _gradient(block: Block, solution: Array) -> residuals.Precise:
-    return residuals.gradient(block.X, targets_of(block), block.weights, solution)
+def _gradient(block: Block, solution: Array) -> residuals.DoubleDouble:
+    return residuals.gradient(block.X, target_matrix(block), block.weights, solution)
 
 
-def _root(gram: Floats) -> Floats:
+def _gram_root(gram: Floats) -> Floats:
     """R with R.T @ R = gram, which may be singular."""
     scale = np.sqrt(np.maximum(np.diag(gram), 0))
     divisor = np.where(scale > 0, scale, 1)
@@ -203,6 +207,6 @@ def _root(gram: Floats) -> Floats:
     return root * scale
 
 
-def _noise(summaries: Summaries) -> float:
+def _rounding_error(summaries: SummaryCache) -> float:
     """How far from its true value a number that took a few operations to make may be."""
     return 4 * summaries.epsilon

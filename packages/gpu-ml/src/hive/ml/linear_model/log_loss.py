@@ -11,21 +11,21 @@ import numpy as np
 
 from hive.ml.arrays import Array, Floats
 from hive.ml.kernels import logistic
-from hive.ml.kernels.logistic import Scorer
-from hive.ml.partitions import Block, Partitions, add
+from hive.ml.kernels.logistic import LinearModel
+from hive.ml.partitions import Block, BlockDataset, add
 
 NEAR_ZERO = 8
 """Standard deviations. Rows nearer than this lose too few digits to be worth moving."""
-FEWEST_ROWS_PER_COLUMN = 8
-FREE_PRODUCTS = 1e8
-LARGEST_HESSIANS = 2**24
+MIN_ROWS_PER_COLUMN = 8
+CHEAP_MULTIPLICATIONS = 1e8
+MAX_HESSIAN_VALUES = 2**24
 
 
 @dataclass(frozen=True)
 class LogLoss:
     """The mean loss, plus `l2` / 2 times the squared coefficients. `l1` is the solver's to add."""
 
-    data: Partitions
+    data: BlockDataset
     class_weights: Floats | None
     weight: float
     origin: Floats
@@ -38,11 +38,11 @@ class LogLoss:
     def epsilon(self) -> float:
         return float(np.finfo(self.data.source.dtype).eps)
 
-    def slope(self, point: Floats) -> tuple[float, Floats]:
-        scorer = self._scorer(point)
-        loss, gradient = self.data.map_reduce(_slope, add, scorer, self.class_weights)
+    def loss_gradient(self, point: Floats) -> tuple[float, Floats]:
+        model = self._linear_model(point)
+        loss, gradient = self.data.map_reduce(_block_loss_gradient, add, model, self.class_weights)
         coef, gradient = point[:, :-1], gradient / self.weight
-        if scorer.origin is None:
+        if model.origin is None:
             gradient[:, :-1] -= np.outer(gradient[:, -1], self.origin)
         gradient[:, :-1] += self.l2 * coef
         gradient[:, -1] *= self.fit_intercept
@@ -54,15 +54,15 @@ class LogLoss:
         It only steers the solver, so it is made from a sample, which grows with `effort`.
         """
         scores, size = point.shape
-        given = (self._scorer(point), self.class_weights)
+        given = (self._linear_model(point), self.class_weights)
         ridge = np.append(np.full(size - 1, self.l2), 0)
-        if scores * size**2 > LARGEST_HESSIANS:
+        if scores * size**2 > MAX_HESSIAN_VALUES:
             mean_curvature = self.data.map_reduce(_total_curvature, add, *given) / self.weight
             diagonals: Floats = np.outer(mean_curvature, np.append(self.variance, 1)) + ridge
             return diagonals
-        share = effort * self._share(scores, size)
+        share = effort * self._sample_share(scores, size)
         origin = self.origin.astype(self.data.source.dtype)
-        parts = self.data.map_reduce(partial(_hessians, share), add, origin, *given)
+        parts = self.data.map_reduce(partial(_block_hessians, share), add, origin, *given)
         hessians: Floats = np.array(parts, np.float64)
         hessians /= self.weight
         hessians[:, range(size), range(size)] += ridge
@@ -70,37 +70,39 @@ class LogLoss:
 
     def hessians_cost(self, scores: int, size: int) -> float:
         """Roughly, in passes."""
-        if scores * size**2 > LARGEST_HESSIANS:
+        if scores * size**2 > MAX_HESSIAN_VALUES:
             return 1
-        return min(self._share(scores, size), 1) * size * scores / (8 + 2 * scores)
+        return min(self._sample_share(scores, size), 1) * size * scores / (8 + 2 * scores)
 
-    def _share(self, scores: int, size: int) -> float:
-        rows = max(FEWEST_ROWS_PER_COLUMN * size, FREE_PRODUCTS / scores / size**2)
+    def _sample_share(self, scores: int, size: int) -> float:
+        rows = max(MIN_ROWS_PER_COLUMN * size, CHEAP_MULTIPLICATIONS / scores / size**2)
         return max(rows / self.data.rows, 1 / size)
 
-    def _scorer(self, point: Floats) -> Scorer:
+    def _linear_model(self, point: Floats) -> LinearModel:
         dtype = self.data.source.dtype
         coef, at_origin = point[:, :-1].astype(dtype), point[:, -1]
         if (self.origin**2 <= NEAR_ZERO**2 * self.variance).all():
-            return Scorer(coef, (at_origin - coef @ self.origin).astype(dtype), None)
-        return Scorer(coef, at_origin.astype(dtype), self.origin.astype(dtype))
+            return LinearModel(coef, (at_origin - coef @ self.origin).astype(dtype), None)
+        return LinearModel(coef, at_origin.astype(dtype), self.origin.astype(dtype))
 
 
-def _slope(block: Block, scorer: Scorer, class_weights: Array | None) -> logistic.Slope:
-    return logistic.slope(block.X, block.y, _weights(block, class_weights), scorer)
+def _block_loss_gradient(
+    block: Block, model: LinearModel, class_weights: Array | None
+) -> logistic.LossGradient:
+    return logistic.loss_gradient(block.X, block.y, _row_weights(block, class_weights), model)
 
 
-def _total_curvature(block: Block, scorer: Scorer, class_weights: Array | None) -> Array:
-    return logistic.curvatures(block.X, _weights(block, class_weights), scorer).sum(axis=1)
+def _total_curvature(block: Block, model: LinearModel, class_weights: Array | None) -> Array:
+    return logistic.curvatures(block.X, _row_weights(block, class_weights), model).sum(axis=1)
 
 
-def _hessians(
-    share: float, block: Block, origin: Array, scorer: Scorer, class_weights: Array | None
+def _block_hessians(
+    share: float, block: Block, origin: Array, model: LinearModel, class_weights: Array | None
 ) -> list[Array]:
     """Curvature costs a pass of its own, so it is found for only a few times the sample."""
-    step = max(int(1 / (share * max(len(scorer.coef), 2))), 1)
-    X, weights = block.X[::step], _weights(block, class_weights)
-    curvatures = logistic.curvatures(X, None if weights is None else weights[::step], scorer)
+    step = max(int(1 / (share * max(len(model.coef), 2))), 1)
+    X, weights = block.X[::step], _row_weights(block, class_weights)
+    curvatures = logistic.curvatures(X, None if weights is None else weights[::step], model)
     stretch = len(block.X) / len(X)
     return [
         logistic.hessian(X, curvatures[score] * stretch, origin, share * stretch)
@@ -108,7 +110,7 @@ def _hessians(
     ]
 
 
-def _weights(block: Block, class_weights: Array | None) -> Array | None:
+def _row_weights(block: Block, class_weights: Array | None) -> Array | None:
     if class_weights is None:
         return block.weights
     by_class = class_weights[block.y]

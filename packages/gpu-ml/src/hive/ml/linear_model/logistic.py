@@ -15,17 +15,17 @@ from hive.ml.base import Classifier, Estimator
 from hive.ml.devices import namespace
 from hive.ml.engine import one_blas_thread
 from hive.ml.errors import BadValueError
-from hive.ml.kernels.logistic import log_chances
+from hive.ml.kernels.logistic import log_probabilities
 from hive.ml.linear_model import newton
 from hive.ml.linear_model.log_loss import LogLoss
-from hive.ml.partitions import Block, Partitions, RowFunction, add, labels
+from hive.ml.partitions import Block, BlockDataset, RowFunction, add, class_target
 from hive.ml.summaries import column_squares
 
 SOLVERS = ("lbfgs", "liblinear", "newton-cg", "newton-cholesky", "sag", "saga")
-INFINITY = p.Rule("inf", lambda value: isinstance(value, float) and value == math.inf)
+INFINITY = p.Constraint("inf", lambda value: isinstance(value, float) and value == math.inf)
 
 
-class _Task(NamedTuple):
+class _Problem(NamedTuple):
     """`totals` are the classes' weights in the data, after `class_weights`."""
 
     totals: Floats
@@ -33,8 +33,8 @@ class _Task(NamedTuple):
     fit_intercept: bool
     l1: float
     l2: float
-    earlier: Floats | None
-    limits: newton.Limits
+    warm_start: Floats | None
+    options: newton.SolverOptions
 
 
 class LogisticRegression(Classifier, Estimator):
@@ -45,7 +45,7 @@ class LogisticRegression(Classifier, Estimator):
     `n_jobs` have no effect.
     """
 
-    _rules: ClassVar = {
+    _constraints: ClassVar = {
         "penalty": p.one_of("l1", "l2", "elasticnet", "deprecated") | p.NONE,
         "C": p.real(0, above=True) | INFINITY,
         "l1_ratio": p.real(0, 1) | p.NONE,
@@ -56,12 +56,12 @@ class LogisticRegression(Classifier, Estimator):
         "class_weight": p.DICT | p.one_of("balanced") | p.NONE,
         "random_state": p.SEED,
         "solver": p.one_of(*SOLVERS),
-        "max_iter": p.whole(0),
+        "max_iter": p.integer(0),
         "verbose": p.VERBOSITY,
         "warm_start": p.BOOLEAN,
-        "n_jobs": p.whole() | p.NONE,
+        "n_jobs": p.integer() | p.NONE,
     }
-    _saved: ClassVar = {
+    _saved_attributes: ClassVar = {
         "classes_": (...,),
         "coef_": (..., "n_features_in_"),
         "intercept_": (...,),
@@ -106,10 +106,10 @@ class LogisticRegression(Classifier, Estimator):
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
         """`y` has two or more classes, which may be numbers or text."""
         self._check_parameters()
-        target = labels(y)
-        data = self._read(X, target, sample_weight).held()
+        target = class_target(y)
+        data = self._to_blocks(X, target, sample_weight).hold()
         classes = target.classes[0]
-        found = data.run(partial(_solve, self._task(data, classes)))
+        found = data.run(partial(_solve, self._make_problem(data, classes)))
         if not found.converged:
             warnings.warn(
                 f"LogisticRegression has not converged after {found.steps} steps. "
@@ -117,7 +117,7 @@ class LogisticRegression(Classifier, Estimator):
                 ConvergenceWarning,
                 stacklevel=2,
             )
-        self._remember_columns(data.source)
+        self._set_feature_attributes(data.source)
         self.classes_ = classes
         self.coef_: Floats = found.point[:, :-1].astype(data.source.dtype)
         self.intercept_: Floats = found.point[:, -1].astype(data.source.dtype)
@@ -126,32 +126,32 @@ class LogisticRegression(Classifier, Estimator):
 
     def decision_function(self, X: Any) -> Any:
         """A score for each row and class, or with two classes that of the second alone."""
-        return self._by_class(X, _decisions, flat_if_binary=True)
+        return self._map_by_class(X, _decisions, flat_if_binary=True)
 
     def predict(self, X: Any) -> Any:
         """Each row's likeliest class."""
-        source = self._fitted_columns_of(X)
+        source = self._select_fitted_features(X)
         given = (self.coef_, self.intercept_)
         return source.map_rows(
-            RowFunction(_likeliest, np.int32, given=given, classes=self.classes_)
+            RowFunction(_predict_codes, np.int32, given=given, classes=self.classes_)
         )
 
     def predict_proba(self, X: Any) -> Any:
         """Each row's chance of each of `classes_`."""
-        return self._by_class(X, _chances)
+        return self._map_by_class(X, _probabilities)
 
     def predict_log_proba(self, X: Any) -> Any:
-        return self._by_class(X, _log_chances)
+        return self._map_by_class(X, _log_probabilities)
 
-    def _by_class(
+    def _map_by_class(
         self, X: Any, apply: Callable[..., Array], *, flat_if_binary: bool = False
     ) -> Any:
-        source = self._fitted_columns_of(X)
+        source = self._select_fitted_features(X)
         flat = flat_if_binary and len(self.coef_) == 1
         names = None if flat else self.classes_.tolist()
         return source.map_rows(RowFunction(apply, None, names, (self.coef_, self.intercept_)))
 
-    def _task(self, data: Partitions, classes: Array) -> _Task:
+    def _make_problem(self, data: BlockDataset, classes: Array) -> _Problem:
         totals = data.map_reduce(partial(_class_totals, len(classes)), add)
         class_weights = self._class_weights(classes, totals)
         totals = totals if class_weights is None else totals * class_weights
@@ -164,14 +164,14 @@ class LogisticRegression(Classifier, Estimator):
         ratio = {"l1": 1, "l2": 0}.get(self.penalty or "", self.l1_ratio or 0)
         shape = (len(classes) if len(classes) > 2 else 1, data.source.width)
         warm = self.warm_start and np.shape(getattr(self, "coef_", ())) == shape
-        return _Task(
+        return _Problem(
             totals,
             class_weights,
             self.fit_intercept,
             l1=strength * ratio,
             l2=strength * (1 - ratio),
-            earlier=np.column_stack([self.coef_, self.intercept_]) if warm else None,
-            limits=newton.Limits(self.tol, self.max_iter, bool(self.verbose)),
+            warm_start=np.column_stack([self.coef_, self.intercept_]) if warm else None,
+            options=newton.SolverOptions(self.tol, self.max_iter, bool(self.verbose)),
         )
 
     def _class_weights(self, classes: Array, totals: Floats) -> Floats | None:
@@ -193,17 +193,24 @@ class LogisticRegression(Classifier, Estimator):
         return np.array([self.class_weight.get(name, 1) for name in names], np.float64)
 
 
-def _solve(task: _Task, data: Partitions) -> newton.Minimum:
+def _solve(problem: _Problem, data: BlockDataset) -> newton.OptimizeResult:
     """The point that it gives has the intercepts in its last column."""
     spread = column_squares(data, data.source.dtype)
-    origin = (spread.mean * task.fit_intercept).astype(data.source.dtype).astype(np.float64)
+    origin = (spread.mean * problem.fit_intercept).astype(data.source.dtype).astype(np.float64)
     variance = spread.values / spread.weight + (spread.mean - origin) ** 2
-    weight = float(task.totals.sum())
+    weight = float(problem.totals.sum())
     objective = LogLoss(
-        data, task.class_weights, weight, origin, variance, task.fit_intercept, task.l1, task.l2
+        data,
+        problem.class_weights,
+        weight,
+        origin,
+        variance,
+        problem.fit_intercept,
+        problem.l1,
+        problem.l2,
     )
     with one_blas_thread:  # Its own threads would spin through each pass.
-        found = newton.minimise(objective, _start(task, origin), task.limits)
+        found = newton.minimize(objective, _initial_point(problem, origin), problem.options)
     coef, intercept = found.point[:, :-1], found.point[:, -1]
     intercept -= coef.astype(data.source.dtype) @ origin
     if len(intercept) > 1:
@@ -211,17 +218,17 @@ def _solve(task: _Task, data: Partitions) -> newton.Minimum:
     return found
 
 
-def _start(task: _Task, origin: Floats) -> Floats:
-    if task.earlier is None:
-        logs = np.log(np.maximum(task.totals / task.totals.sum(), 1e-12))
+def _initial_point(problem: _Problem, origin: Floats) -> Floats:
+    if problem.warm_start is None:
+        logs = np.log(np.maximum(problem.totals / problem.totals.sum(), 1e-12))
         at_origin = logs - logs.mean() if len(logs) > 2 else np.diff(logs)
         coef = np.zeros((len(at_origin), len(origin)))
     else:
-        coef = task.earlier[:, :-1].astype(np.float64)
-        at_origin = task.earlier[:, -1] + coef @ origin
-        if len(coef) > 1 and not task.l1:
+        coef = problem.warm_start[:, :-1].astype(np.float64)
+        at_origin = problem.warm_start[:, -1] + coef @ origin
+        if len(coef) > 1 and not problem.l1:
             coef -= coef.mean(axis=0)
-    return np.column_stack([coef, at_origin * task.fit_intercept])
+    return np.column_stack([coef, at_origin * problem.fit_intercept])
 
 
 def _class_totals(count: int, block: Block) -> Array:
@@ -237,14 +244,14 @@ def _decisions(X: Array, coef: Array, intercept: Array) -> Array:
     return scores[0] if len(coef) == 1 else scores.T
 
 
-def _likeliest(X: Array, coef: Array, intercept: Array) -> Array:
+def _predict_codes(X: Array, coef: Array, intercept: Array) -> Array:
     scores = _scores(X, coef, intercept)
     return (scores[0] > 0).astype(np.int32) if len(coef) == 1 else scores.argmax(axis=0)
 
 
-def _log_chances(X: Array, coef: Array, intercept: Array) -> Array:
-    return log_chances(_scores(X, coef, intercept)).T
+def _log_probabilities(X: Array, coef: Array, intercept: Array) -> Array:
+    return log_probabilities(_scores(X, coef, intercept)).T
 
 
-def _chances(X: Array, coef: Array, intercept: Array) -> Array:
-    return namespace(X).exp(_log_chances(X, coef, intercept))
+def _probabilities(X: Array, coef: Array, intercept: Array) -> Array:
+    return namespace(X).exp(_log_probabilities(X, coef, intercept))

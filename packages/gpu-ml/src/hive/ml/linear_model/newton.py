@@ -17,27 +17,27 @@ from hive.ml.linear_model.log_loss import LogLoss
 log = logging.getLogger("hive")
 
 MEMORY = 20
-MOST_TRIALS = 30
+MAX_LINE_SEARCH_STEPS = 30
 SUFFICIENT_DECREASE = 1e-4
 STALE_LOSS, VERY_STALE_LOSS = 0.85, 0.55
 """Curvature falls with the loss, so Hessians are made anew once it is this share of theirs."""
-DEAR_PASSES = 20
+EXPENSIVE_PASSES = 20
 STALE_STEPS = 12
 
 
-class Limits(NamedTuple):
+class SolverOptions(NamedTuple):
     tol: float
     max_iter: int
     verbose: bool
 
 
-class Minimum(NamedTuple):
+class OptimizeResult(NamedTuple):
     point: Floats
     steps: int
     converged: bool
 
 
-class _Place(NamedTuple):
+class _Iterate(NamedTuple):
     """`steepest` is the gradient with the L1 penalty, and zero where that holds a coefficient."""
 
     point: Floats
@@ -46,26 +46,26 @@ class _Place(NamedTuple):
     steepest: Floats
 
 
-def minimise(objective: LogLoss, start: Floats, limits: Limits) -> Minimum:
-    tol = max(limits.tol, 8 * objective.epsilon)
+def minimize(objective: LogLoss, start: Floats, options: SolverOptions) -> OptimizeResult:
+    tol = max(options.tol, 8 * objective.epsilon)
     units = np.sqrt(np.append(np.maximum(objective.variance, 1), 1))
-    here, guide = _visit(objective, start), _Guide(objective)
-    for steps in range(limits.max_iter + 1):
-        steepness = np.abs(here.steepest / units).max()
-        if limits.verbose:
-            log.info("Step %d: loss %.8g, gradient %.3g", steps, here.value, steepness)
-        direction = guide.direction(here, may_refresh=steepness > tol)
+    current, quasi_newton = _evaluate(objective, start), _QuasiNewton(objective)
+    for steps in range(options.max_iter + 1):
+        steepness = np.abs(current.steepest / units).max()
+        if options.verbose:
+            log.info("Step %d: loss %.8g, gradient %.3g", steps, current.value, steepness)
+        direction = quasi_newton.direction(current, may_refresh=steepness > tol)
         # The gradient is small for a column of small numbers too, so the gain must be as well.
-        if steepness <= tol and -np.vdot(here.steepest, direction) <= tol / 10:
-            return Minimum(here.point, steps, True)
-        if steps == limits.max_iter or not (found := _search(objective, here, direction)):
+        if steepness <= tol and -np.vdot(current.steepest, direction) <= tol / 10:
+            return OptimizeResult(current.point, steps, True)
+        if steps == options.max_iter or not (found := _line_search(objective, current, direction)):
             break
-        guide.learn(here, *found)
-        here = found[0]
-    return Minimum(here.point, steps, False)
+        quasi_newton.update(current, *found)
+        current = found[0]
+    return OptimizeResult(current.point, steps, False)
 
 
-class _Guide:
+class _QuasiNewton:
     """Turns a gradient into a step."""
 
     def __init__(self, objective: LogLoss) -> None:
@@ -74,28 +74,30 @@ class _Guide:
         self._value, self._age, self._effort, self._overshot = np.inf, 0, 1, False
         self._factors: dict[int, tuple[Array, Floats, Floats]] = {}
 
-    def direction(self, here: _Place, *, may_refresh: bool) -> Floats:
-        dear = self._objective.hessians_cost(*here.point.shape) > DEAR_PASSES
-        if here.value < (VERY_STALE_LOSS if dear else STALE_LOSS) * self._value:
+    def direction(self, current: _Iterate, *, may_refresh: bool) -> Floats:
+        is_expensive = self._objective.hessians_cost(*current.point.shape) > EXPENSIVE_PASSES
+        if current.value < (VERY_STALE_LOSS if is_expensive else STALE_LOSS) * self._value:
             self._memory.clear()
-            self._refresh(here)
-        elif may_refresh and self._age >= STALE_STEPS * (1 + dear):
+            self._refresh(current)
+        elif may_refresh and self._age >= STALE_STEPS * (1 + is_expensive):
             self._effort *= 2 if self._overshot else 1
-            self._refresh(here)
-        free = np.ones(here.point.shape, bool)
+            self._refresh(current)
+        free = np.ones(current.point.shape, bool)
         if self._objective.l1:
-            free[:, :-1] = ((here.point != 0) | (here.steepest != 0))[:, :-1]
+            free[:, :-1] = ((current.point != 0) | (current.steepest != 0))[:, :-1]
         free[:, -1] = self._objective.fit_intercept
-        return -self._corrected(here.steepest, free)
+        return -self._corrected(current.steepest, free)
 
-    def learn(self, here: _Place, there: _Place, length: float) -> None:
-        self._memory.append((there.point - here.point, there.gradient - here.gradient))
+    def update(self, current: _Iterate, candidate: _Iterate, length: float) -> None:
+        self._memory.append(
+            (candidate.point - current.point, candidate.gradient - current.gradient)
+        )
         self._age += 1
         self._overshot |= length < 1
 
-    def _refresh(self, here: _Place) -> None:
-        self._hessians = self._objective.hessians(here.point, self._effort)
-        self._value, self._age, self._overshot = here.value, 0, False
+    def _refresh(self, current: _Iterate) -> None:
+        self._hessians = self._objective.hessians(current.point, self._effort)
+        self._value, self._age, self._overshot = current.value, 0, False
         self._factors.clear()
 
     def _corrected(self, gradient: Floats, free: Array) -> Floats:
@@ -152,26 +154,31 @@ def _cholesky(hessian: Floats, epsilon: float) -> tuple[Floats, Floats]:
         extra *= 10
 
 
-def _search(objective: LogLoss, here: _Place, direction: Floats) -> tuple[_Place, float] | None:
+def _line_search(
+    objective: LogLoss, current: _Iterate, direction: Floats
+) -> tuple[_Iterate, float] | None:
     """The first length, from 1 down, that lowers the loss as far as rounding lets it show."""
-    length, rounding = 1.0, 2 * objective.epsilon * abs(here.value)
-    for _ in range(MOST_TRIALS):
-        point = here.point + length * direction
+    length, rounding = 1.0, 2 * objective.epsilon * abs(current.value)
+    for _ in range(MAX_LINE_SEARCH_STEPS):
+        point = current.point + length * direction
         if objective.l1:
-            side = np.where(here.point != 0, here.point, -here.steepest)
+            side = np.where(current.point != 0, current.point, -current.steepest)
             point[:, :-1] *= (point * side > 0)[:, :-1]
-        there = _visit(objective, point)
-        promised, gained = np.vdot(here.steepest, here.point - point), here.value - there.value
+        candidate = _evaluate(objective, point)
+        promised, gained = (
+            np.vdot(current.steepest, current.point - point),
+            current.value - candidate.value,
+        )
         if promised > 0 and gained >= SUFFICIENT_DECREASE * promised - rounding:
-            return there, length
+            return candidate, length
         lowest = promised / (2 * (promised - gained)) if promised > max(gained, 0) else 0
         length *= min(max(lowest, 0.1), 0.5)
     return None
 
 
-def _visit(objective: LogLoss, point: Floats) -> _Place:
-    value, gradient = objective.slope(point)
+def _evaluate(objective: LogLoss, point: Floats) -> _Iterate:
+    value, gradient = objective.loss_gradient(point)
     coef, slope, l1 = point[:, :-1], gradient[:, :-1], objective.l1
     steepest = gradient.copy()
     steepest[:, :-1] += np.where(coef != 0, l1 * np.sign(coef), -np.clip(slope, -l1, l1))
-    return _Place(point, value + l1 * float(np.abs(coef).sum()), gradient, steepest)
+    return _Iterate(point, value + l1 * float(np.abs(coef).sum()), gradient, steepest)

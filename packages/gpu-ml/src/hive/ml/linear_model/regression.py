@@ -13,10 +13,10 @@ from hive.ml.base import Estimator, Regressor
 from hive.ml.errors import BadValueError
 from hive.ml.linear_model import least_squares
 from hive.ml.linear_model.least_squares import Solution
-from hive.ml.partitions import RowFunction, numbers
-from hive.ml.summaries import Summaries
+from hive.ml.partitions import RowFunction, numeric_target
+from hive.ml.summaries import SummaryCache
 
-FEW_COLUMNS = 256
+MAX_EAGER_SINGULAR_WIDTH = 256
 RIDGE_SOLVERS = ("auto", "svd", "cholesky", "lsqr", "sparse_cg", "sag", "saga", "lbfgs")
 
 
@@ -25,7 +25,7 @@ class Regression(Regressor, Estimator):
 
     fit_intercept: bool
 
-    _saved: ClassVar[dict[str, tuple[Any, ...]]] = {
+    _saved_attributes: ClassVar[dict[str, tuple[Any, ...]]] = {
         "coef_": (..., "n_features_in_"),
         "intercept_": (...,),
         "_target_names": (...,),
@@ -36,15 +36,15 @@ class Regression(Regressor, Estimator):
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
         """`y` has one target, or a column for each."""
         self._check_parameters()
-        target = numbers(y)
-        data = self._read(X, target, sample_weight)
-        summaries = Summaries(data)
-        with summaries.solving():
+        target = numeric_target(y)
+        data = self._to_blocks(X, target, sample_weight)
+        summaries = SummaryCache(data)
+        with summaries.solver_threads():
             solution = self._solve(summaries, target.width)
         coef = np.ascontiguousarray(solution.coef.T, data.source.dtype)
         intercept = solution.intercepts(coef.dtype)
         flat = target.ndim == 1 or (target.width == 1 and self._flattens_one_column)
-        self._remember_columns(data.source)
+        self._set_feature_attributes(data.source)
         self.coef_ = coef[0] if flat else coef
         self.intercept_: Any = intercept[0] if target.ndim == 1 else intercept
         if not self.fit_intercept:
@@ -54,7 +54,7 @@ class Regression(Regressor, Estimator):
 
     def predict(self, X: Any) -> Any:
         """A value for each row, or one for each row and target."""
-        source = self._fitted_columns_of(X)
+        source = self._select_fitted_features(X)
         names = None if self.coef_.ndim == 1 else self._target_names.tolist()
         given = (self.coef_, np.asarray(self.intercept_, self.coef_.dtype))
         return source.map_rows(RowFunction(_predictions, None, names, given))
@@ -64,7 +64,7 @@ class Regression(Regressor, Estimator):
         tags.target_tags.multi_output = True
         return tags
 
-    def _solve(self, summaries: Summaries, targets: int) -> Solution:
+    def _solve(self, summaries: SummaryCache, targets: int) -> Solution:
         raise NotImplementedError
 
 
@@ -77,15 +77,15 @@ class LinearRegression(Regression):
     not depend on their units. `copy_X` and `n_jobs` have no effect.
     """
 
-    _rules: ClassVar = {
+    _constraints: ClassVar = {
         "fit_intercept": p.BOOLEAN,
         "normalize": p.BOOLEAN,
         "copy_X": p.BOOLEAN,
         "tol": p.real(0) | p.NONE,
-        "n_jobs": p.whole() | p.NONE,
+        "n_jobs": p.integer() | p.NONE,
         "positive": p.BOOLEAN,
     }
-    _saved: ClassVar = Regression._saved | {"rank_": (), "singular_": (...,)}
+    _saved_attributes: ClassVar = Regression._saved_attributes | {"rank_": (), "singular_": (...,)}
     _flattens_one_column: ClassVar = False
 
     def __init__(
@@ -112,25 +112,27 @@ class LinearRegression(Regression):
         """With many columns they take longer than the solution, and so wait to be asked for."""
         return self._singular().astype(self.coef_.dtype)
 
-    def _solve(self, summaries: Summaries, targets: int) -> Solution:
-        centred = self.fit_intercept
+    def _solve(self, summaries: SummaryCache, targets: int) -> Solution:
+        centered = self.fit_intercept
         for earlier in ("rank_", "singular_", "_singular"):
             self.__dict__.pop(earlier, None)
         if self.positive:
-            summary, X, Y = least_squares.condensed(summaries, centred=centred)
+            summary, X, Y = least_squares.reduce_problem(summaries, centered=centered)
             return Solution(summary, np.column_stack([optimize.nnls(X, y)[0] for y in Y.T]))
         if self.tol is None:
-            solution = least_squares.solve(summaries, centred=centred, normalize=self.normalize)
+            solution = least_squares.solve(summaries, centered=centered, normalize=self.normalize)
         else:
-            summary, X, Y = least_squares.factored(summaries, centred=centred)
+            summary, X, Y = least_squares.reduce_by_qr(summaries, centered=centered)
             coef, _, rank, _ = linalg.lstsq(X, Y, cond=self.tol)
             solution = Solution(summary, coef, int(rank))
         self.rank_ = solution.rank
         summary, width = solution.summary, summaries.width
-        if summary.is_factor or width <= FEW_COLUMNS:
-            self.singular_ = summary.singular_values(width, centred=centred).astype(summaries.dtype)
+        if summary.is_factor or width <= MAX_EAGER_SINGULAR_WIDTH:
+            self.singular_ = summary.singular_values(width, centered=centered).astype(
+                summaries.dtype
+            )
         else:
-            self._singular = partial(summary.singular_values, width, centred=centred)
+            self._singular = partial(summary.singular_values, width, centered=centered)
         return solution
 
 
@@ -141,17 +143,17 @@ class Ridge(Regression):
     direct whatever `solver` is, so `max_iter` and `tol` count only with `positive`.
     """
 
-    _rules: ClassVar = {
+    _constraints: ClassVar = {
         "alpha": p.real(0) | p.ARRAY,
         "fit_intercept": p.BOOLEAN,
         "copy_X": p.BOOLEAN,
-        "max_iter": p.whole(1) | p.NONE,
+        "max_iter": p.integer(1) | p.NONE,
         "tol": p.real(0),
         "solver": p.one_of(*RIDGE_SOLVERS),
         "positive": p.BOOLEAN,
         "random_state": p.SEED,
     }
-    _saved: ClassVar = Regression._saved | {"n_iter_": (...,), "solver_": ()}
+    _saved_attributes: ClassVar = Regression._saved_attributes | {"n_iter_": (...,), "solver_": ()}
 
     def __init__(
         self,
@@ -176,19 +178,21 @@ class Ridge(Regression):
         self.random_state = random_state
         self.device = device
 
-    def _solve(self, summaries: Summaries, targets: int) -> Solution:
+    def _solve(self, summaries: SummaryCache, targets: int) -> Solution:
         alphas = self._alphas(targets)
-        solution = (self._positive if self.positive else self._direct)(summaries, alphas)
+        solution = (self._solve_positive if self.positive else self._solve_direct)(
+            summaries, alphas
+        )
         self.n_iter_ = None
         self.solver_ = (
             "lbfgs" if self.positive else "svd" if solution.summary.is_factor else "cholesky"
         )
         return solution
 
-    def _direct(self, summaries: Summaries, alphas: Floats) -> Solution:
+    def _solve_direct(self, summaries: SummaryCache, alphas: Floats) -> Solution:
         coef, intercept = np.empty((summaries.width, len(alphas))), np.empty(len(alphas))
         for alpha in np.unique(alphas):
-            found = least_squares.solve(summaries, centred=self.fit_intercept, alpha=float(alpha))
+            found = least_squares.solve(summaries, centered=self.fit_intercept, alpha=float(alpha))
             own = alphas == alpha
             coef[:, own], intercept[own] = (
                 found.coef[:, own],
@@ -196,8 +200,8 @@ class Ridge(Regression):
             )
         return Solution(found.summary, coef, intercept=intercept.astype(summaries.dtype))
 
-    def _positive(self, summaries: Summaries, alphas: Floats) -> Solution:
-        summary, X, Y = least_squares.condensed(summaries, centred=self.fit_intercept)
+    def _solve_positive(self, summaries: SummaryCache, alphas: Floats) -> Solution:
+        summary, X, Y = least_squares.reduce_problem(summaries, centered=self.fit_intercept)
         model = sklearn.linear_model.Ridge(
             alphas, fit_intercept=False, max_iter=self.max_iter, tol=self.tol, positive=True
         )

@@ -12,17 +12,17 @@ from hive.ml import parameters as p
 from hive.ml.arrays import Floats
 from hive.ml.base import Classifier, Regressor
 from hive.ml.errors import BadValueError
-from hive.ml.neighbors.base import Neighbours, distances_of
-from hive.ml.neighbors.search import Found
-from hive.ml.partitions import Output, Target, labels, numbers
+from hive.ml.neighbors.base import NeighborsBase, keys_to_distances
+from hive.ml.neighbors.search import Matches
+from hive.ml.partitions import OutputSpec, Target, class_target, numeric_target
 
 Weights = str | Callable[[Floats], Floats] | None
-Shares = Callable[[Found], Floats]
+WeightFunction = Callable[[Matches], Floats]
 
 
-class _Voting(Neighbours):
-    _rules: ClassVar = {
-        **Neighbours._rules,
+class _SupervisedNeighbors(NeighborsBase):
+    _constraints: ClassVar = {
+        **NeighborsBase._constraints,
         "weights": p.one_of("uniform", "distance") | p.FUNCTION | p.NONE,
     }
 
@@ -60,16 +60,20 @@ class _Voting(Neighbours):
                 "weights='distance' needs distances, and inner products are none.",
                 remedy="Use metric='cosine', or give a function as weights.",
             )
-        self._keep(self._read(X, target))
+        self._set_fitted(self._to_blocks(X, target))
         self._target_columns = target.names or range(target.width) if target.ndim == 2 else None
 
-    def _vote(self, X: Any, tally: Callable[..., Any], outputs: Sequence[Output]) -> list[Any]:
-        source = self._queries(X)
-        shares = partial(_shares, self.weights, self.effective_metric_)
-        return self._search(source, self._count(None, source), partial(tally, shares), outputs)
+    def _predict_with(
+        self, X: Any, tally: Callable[..., Any], outputs: Sequence[OutputSpec]
+    ) -> list[Any]:
+        source = self._query_source(X)
+        shares = partial(_neighbor_weights, self.weights, self.effective_metric_)
+        return self._search(
+            source, self._resolve_count(None, source), partial(tally, shares), outputs
+        )
 
 
-class KNeighborsClassifier(Classifier, _Voting):
+class KNeighborsClassifier(Classifier, _SupervisedNeighbors):
     """The commonest class among the exact nearest neighbours, and of a tie the first.
 
     Parameters and fitted attributes are those of `sklearn.neighbors.KNeighborsClassifier`, and
@@ -78,8 +82,8 @@ class KNeighborsClassifier(Classifier, _Voting):
 
     def fit(self, X: Any, y: Any) -> Self:
         self._check_parameters()
-        several = numbers(y).width > 1
-        target = labels(y, multiple=several)
+        several = numeric_target(y).width > 1
+        target = class_target(y, multiple=several)
         self._fit(X, target)
         self.outputs_2d_ = several
         self.classes_ = target.classes if several else target.classes[0]
@@ -88,15 +92,15 @@ class KNeighborsClassifier(Classifier, _Voting):
     def predict(self, X: Any) -> Any:
         """Without X, that of each fitted row from the others."""
         classes = self._classes()
-        output = Output(np.result_type(*classes), self._target_columns)
-        return self._vote(X, partial(_winners, classes), [output])[0]
+        output = OutputSpec(np.result_type(*classes), self._target_columns)
+        return self._predict_with(X, partial(_majority_classes, classes), [output])[0]
 
     def predict_proba(self, X: Any) -> Any:
         """Each class's share of the vote. Several targets give a list."""
         classes = self._classes()
-        outputs = [Output(np.float64, each.tolist()) for each in classes]
-        chances = self._vote(X, partial(_chances, classes), outputs)
-        return chances if self.outputs_2d_ else chances[0]
+        outputs = [OutputSpec(np.float64, each.tolist()) for each in classes]
+        probabilities = self._predict_with(X, partial(_class_probabilities, classes), outputs)
+        return probabilities if self.outputs_2d_ else probabilities[0]
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()
@@ -108,7 +112,7 @@ class KNeighborsClassifier(Classifier, _Voting):
         return self.classes_ if isinstance(self.classes_, list) else [self.classes_]
 
 
-class KNeighborsRegressor(Regressor, _Voting):
+class KNeighborsRegressor(Regressor, _SupervisedNeighbors):
     """The mean target of the exact nearest neighbours.
 
     Parameters and fitted attributes are those of `sklearn.neighbors.KNeighborsRegressor`, and
@@ -117,21 +121,23 @@ class KNeighborsRegressor(Regressor, _Voting):
 
     def fit(self, X: Any, y: Any) -> Self:
         self._check_parameters()
-        self._fit(X, numbers(y))
+        self._fit(X, numeric_target(y))
         return self
 
     def predict(self, X: Any) -> Any:
         """Without X, that of each fitted row from the others."""
         check_is_fitted(self)
         columns = self._target_columns
-        return self._vote(X, partial(_means, columns is None), [Output(np.float64, columns)])[0]
+        return self._predict_with(
+            X, partial(_weighted_means, columns is None), [OutputSpec(np.float64, columns)]
+        )[0]
 
 
-def _shares(weights: Weights, metric: str, found: Found) -> Floats:
+def _neighbor_weights(weights: Weights, metric: str, matches: Matches) -> Floats:
     """Each neighbour's weight, not yet divided by their total, so that equal votes tie exactly."""
-    if weights is None or weights == "uniform" or not len(found.keys):
-        return np.ones(found.keys.shape)
-    distances = distances_of(metric, found)
+    if weights is None or weights == "uniform" or not len(matches.keys):
+        return np.ones(matches.keys.shape)
+    distances = keys_to_distances(metric, matches)
     if callable(weights):
         shares: Floats = np.asarray(weights(distances), np.float64)
         if shares.shape != distances.shape or not (shares.sum(axis=1) > 0).all():
@@ -143,22 +149,26 @@ def _shares(weights: Weights, metric: str, found: Found) -> Floats:
     return np.asarray(np.where(np.isinf(shares[:, :1]), np.isinf(shares), shares))
 
 
-def _means(flat: bool, weigh: Shares, found: Found) -> list[Floats]:
-    shares = weigh(found)
-    means = np.einsum("qn,qnt->qt", shares, found.targets) / shares.sum(axis=1, keepdims=True)
+def _weighted_means(flat: bool, weigh: WeightFunction, matches: Matches) -> list[Floats]:
+    shares = weigh(matches)
+    means = np.einsum("qn,qnt->qt", shares, matches.targets) / shares.sum(axis=1, keepdims=True)
     return [means[:, 0] if flat else means]
 
 
-def _chances(classes: Sequence[NDArray[Any]], weigh: Shares, found: Found) -> list[Floats]:
-    shares, queries = weigh(found), np.arange(len(found.keys))[:, None]
+def _class_probabilities(
+    classes: Sequence[NDArray[Any]], weigh: WeightFunction, matches: Matches
+) -> list[Floats]:
+    shares, queries = weigh(matches), np.arange(len(matches.keys))[:, None]
     votes = [np.zeros((len(queries), len(each))) for each in classes]
     for column, tally in enumerate(votes):
-        np.add.at(tally, (queries, found.targets[:, :, column]), shares)
+        np.add.at(tally, (queries, matches.targets[:, :, column]), shares)
         tally /= shares.sum(axis=1, keepdims=True)
     return list(votes)
 
 
-def _winners(classes: Sequence[NDArray[Any]], weigh: Shares, found: Found) -> list[NDArray[Any]]:
-    pairs = zip(classes, _chances(classes, weigh, found), strict=True)
-    winners = [names[chances.argmax(axis=1)] for names, chances in pairs]
+def _majority_classes(
+    classes: Sequence[NDArray[Any]], weigh: WeightFunction, matches: Matches
+) -> list[NDArray[Any]]:
+    pairs = zip(classes, _class_probabilities(classes, weigh, matches), strict=True)
+    winners = [names[probabilities.argmax(axis=1)] for names, probabilities in pairs]
     return [winners[0] if len(winners) == 1 else np.stack(winners, axis=1)]

@@ -3,11 +3,11 @@
 from typing import Any, ClassVar, Self
 
 from hive.ml import parameters as p
-from hive.ml.neighbors.base import Neighbours
-from hive.ml.partitions import Partitions, source_of
+from hive.ml.neighbors.base import NeighborsBase
+from hive.ml.partitions import BlockDataset, as_source
 
 
-class NearestNeighbors(Neighbours):
+class NearestNeighbors(NeighborsBase):
     """Exact nearest neighbours by "euclidean", "cosine" or "inner_product".
 
     Parameters and fitted attributes are those of `sklearn.neighbors.NearestNeighbors`. Every
@@ -15,8 +15,8 @@ class NearestNeighbors(Neighbours):
     `radius` have no effect. `should_downcast` keeps float64 rows as float32.
     """
 
-    _rules: ClassVar = {
-        **Neighbours._rules,
+    _constraints: ClassVar = {
+        **NeighborsBase._constraints,
         "should_downcast": p.BOOLEAN,
         "radius": p.real(0) | p.NONE,
     }
@@ -49,6 +49,6 @@ class NearestNeighbors(Neighbours):
     def fit(self, X: Any, y: object = None) -> Self:
         """Check the rows and keep them. `y` is ignored."""
         self._check_parameters()
-        source = source_of(X, device=self.device)
-        self._keep(Partitions(source.in_float32() if self.should_downcast else source))
+        source = as_source(X, device=self.device)
+        self._set_fitted(BlockDataset(source.in_float32() if self.should_downcast else source))
         return self

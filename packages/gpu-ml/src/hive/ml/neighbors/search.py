@@ -13,25 +13,25 @@ from hive.ml.arrays import Array
 from hive.ml.errors import BadValueError
 from hive.ml.kernels import subspace
 from hive.ml.kernels.distances import top_k
-from hive.ml.kernels.queries import Best, Metric, Queries, prepare
+from hive.ml.kernels.queries import Metric, Queries, TopK, prepare_queries
 from hive.ml.partitions import (
-    Answer,
     Batch,
+    BatchResult,
     Block,
+    BlockDataset,
     LazySource,
-    Output,
-    Partitions,
-    Place,
+    OutputSpec,
+    RowOffset,
     Source,
-    check_same,
-    places_of,
+    check_same_rows,
+    offsets_of,
 )
 
 BATCH_VALUES = 2**24
-SMALLEST_BATCH = 256
+MIN_BATCH_ROWS = 256
 
 
-class Found(NamedTuple):
+class Matches(NamedTuple):
     """A row for each query, and a column for each of its neighbours."""
 
     keys: Array
@@ -41,111 +41,118 @@ class Found(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Question:
+class SearchSpec:
     metric: Metric
     count: int
-    answer: Callable[[Found], Sequence[Array]]
+    finalize: Callable[[Matches], Sequence[Array]]
     """Gives a NumPy array for each of `outputs`."""
-    outputs: Sequence[Output]
+    outputs: Sequence[OutputSpec]
 
 
-class _SoFar:
+class _ThreadTopK:
     """The best rows that each thread has met, so that its next block starts with a tight bar.
 
     The final result is exact, and so does not depend on which blocks a thread has met.
     """
 
     def __init__(self) -> None:
-        self._threads: dict[int, tuple[Best, set[int]]] = {}
+        self._threads: dict[int, tuple[TopK, set[int]]] = {}
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return _SoFar, ()
+        return _ThreadTopK, ()
 
-    def before(self, block: Block, queries: int, count: int) -> Best:
+    def for_block(self, block: Block, queries: int, count: int) -> TopK:
         best, met = self._threads.get(threading.get_ident(), (None, set()))
         # Dask may run a task again, and no row may enter twice.
         if best is None or block.start in met:
-            best, met = Best.none(block.xp, queries, count), set()
+            best, met = TopK.empty(block.xp, queries, count), set()
         self._threads[threading.get_ident()] = best, met | {block.start}
         return best
 
 
-class _Prepared(NamedTuple):
+class _PreparedBatch(NamedTuple):
     queries: Queries | None
     """None if there are no rows."""
-    so_far: _SoFar
+    thread_top_k: _ThreadTopK
     numbers: Array | None
     checksum: int
 
 
-class _Reply(NamedTuple):
+class _PartialResult(NamedTuple):
     """What was found, with the numbers and the checksum of the batch that it was found for."""
 
-    found: Found
+    matches: Matches
     numbers: Array | None
     checksum: int
 
 
-def search(data: Partitions, source: Source | None, question: Question) -> list[Any]:
+def search(data: BlockDataset, source: Source | None, spec: SearchSpec) -> list[Any]:
     """The outputs for the rows of `source`, or without one for each fitted row among the rest."""
     own_rows, source = source is None, source or data.source
-    prepared = partial(_prepared, question.metric, data.source.dtype, data.rows)
-    count = question.count + own_rows
-    steps = partial(_in_block, count), partial(_merge, count)
+    prepared = partial(_prepare_batch, spec.metric, data.source.dtype, data.rows)
+    count = spec.count + own_rows
+    steps = partial(_search_block, count), partial(_merge, count)
     if isinstance(source, LazySource):
-        answering = partial(_answers_later, question, prepared, data.later_passes(*steps))
-        return source.map_batches(answering, question.outputs, data.starts if own_rows else None)
-    cut = source.cut(partial(_batch_count, data, question.count))
-    pairs = zip(places_of(cut), cut.pieces, strict=True)
-    batches = [partial(_batch, source.outline(), own_rows, *pair) for pair in pairs]
+        batch_function = partial(_delayed_results, spec, prepared, data.delayed_passes(*steps))
+        return source.map_batches(batch_function, spec.outputs, data.starts if own_rows else None)
+    partitioning = source.partitioning(partial(_batch_count, data, spec.count))
+    pairs = zip(offsets_of(partitioning), partitioning.partitions, strict=True)
+    batches = [partial(_make_batch, source.without_data(), own_rows, *pair) for pair in pairs]
     if len(batches) > 1 and _is_on_threads(data):
-        tasks = [engine.later("batch", batch) for batch in batches]
-        answers = engine.compute(
-            _answers_later(question, prepared, data.later_passes(*steps), tasks)
+        tasks = [engine.delayed_task("batch", batch) for batch in batches]
+        results = engine.compute(
+            _delayed_results(spec, prepared, data.delayed_passes(*steps), tasks)
         )
     else:
-        replies = (data.map_reduce_on_device(*steps, prepared(batch())) for batch in batches)
-        answers = [_answer(question, devices.to_host(reply)) for reply in replies]
-    return [source.joined(parts) for parts in zip(*(each.outputs for each in answers), strict=True)]
+        partial_results = (
+            data.map_reduce_on_device(*steps, prepared(batch())) for batch in batches
+        )
+        results = [_finalize(spec, devices.to_host(result)) for result in partial_results]
+    return [
+        source.concatenate(parts) for parts in zip(*(each.outputs for each in results), strict=True)
+    ]
 
 
-def _answers_later(
-    question: Question,
-    prepared: Callable[[Batch], _Prepared],
+def _delayed_results(
+    spec: SearchSpec,
+    prepared: Callable[[Batch], _PreparedBatch],
     passes: Callable[[Sequence[Any]], list[Any]],
     batches: Sequence[Any],
 ) -> list[Any]:
-    replies = passes([engine.later("queries", prepared, batch) for batch in batches])
-    return [engine.later("answer", partial(_answer, question), reply) for reply in replies]
+    partial_results = passes([engine.delayed_task("queries", prepared, batch) for batch in batches])
+    return [
+        engine.delayed_task("answer", partial(_finalize, spec), result)
+        for result in partial_results
+    ]
 
 
-def _is_on_threads(data: Partitions) -> bool:
+def _is_on_threads(data: BlockDataset) -> bool:
     return not (engine.current_client() or data.source.uses_gpu_here())
 
 
-def _batch_count(data: Partitions, count: int, rows: int) -> int:
+def _batch_count(data: BlockDataset, count: int, rows: int) -> int:
     """As few as memory allows, since each costs a pass, unless that would leave cores idle."""
     for_memory = -(-rows * (data.source.width + 8 * count) // BATCH_VALUES)
-    for_cores = -(-engine.threads() // len(data.starts)) if _is_on_threads(data) else 1
-    return max(for_memory, min(for_cores, rows // SMALLEST_BATCH))
+    for_cores = -(-engine.thread_count() // len(data.starts)) if _is_on_threads(data) else 1
+    return max(for_memory, min(for_cores, rows // MIN_BATCH_ROWS))
 
 
-def _batch(source: Source, numbered: bool, place: Place, piece: Any) -> Batch:
-    numbers = place.start + np.arange(len(piece)) if numbered else None
-    return Batch(source.checked(piece, place), numbers)
+def _make_batch(source: Source, numbered: bool, offset: RowOffset, partition: Any) -> Batch:
+    numbers = offset.start + np.arange(len(partition)) if numbered else None
+    return Batch(source.to_matrix(partition, offset), numbers)
 
 
-def _prepared(metric: Metric, dtype: np.dtype[Any], rows: int, batch: Batch) -> _Prepared:
-    queries = prepare(batch.rows, metric, dtype) if len(batch.rows) else None
+def _prepare_batch(metric: Metric, dtype: np.dtype[Any], rows: int, batch: Batch) -> _PreparedBatch:
+    queries = prepare_queries(batch.rows, metric, dtype) if len(batch.rows) else None
     if queries is not None and not devices.on_gpu(batch.rows):
         with engine.one_blas_thread:
-            queries = subspace.shorten_if_faster(queries, rows)
-    return _Prepared(queries, _SoFar(), batch.numbers, batch.checksum)
+            queries = subspace.project_if_faster(queries, rows)
+    return _PreparedBatch(queries, _ThreadTopK(), batch.numbers, batch.checksum)
 
 
-def _in_block(count: int, block: Block, batch: _Prepared) -> _Reply:
+def _search_block(count: int, block: Block, batch: _PreparedBatch) -> _PartialResult:
     xp, queries = block.xp, batch.queries
-    best = batch.so_far.before(block, 0 if queries is None else len(queries.exact), count)
+    best = batch.thread_top_k.for_block(block, 0 if queries is None else len(queries.exact), count)
     if queries is not None:
         top_k(block.X, block.start, queries, best)
     rows = best.indices - block.start
@@ -154,32 +161,32 @@ def _in_block(count: int, block: Block, batch: _Prepared) -> _Reply:
         targets = xp.empty((*rows.shape, 0))
     else:
         targets = block.y.reshape(len(block.X), -1)[xp.where(is_own, rows, 0)]
-    found = Found(xp.where(is_own, best.keys, np.inf), best.indices.copy(), targets)
-    return _Reply(found, batch.numbers, batch.checksum)
+    matches = Matches(xp.where(is_own, best.keys, np.inf), best.indices.copy(), targets)
+    return _PartialResult(matches, batch.numbers, batch.checksum)
 
 
-def _merge(count: int, left: _Reply, right: _Reply) -> _Reply:
+def _merge(count: int, left: _PartialResult, right: _PartialResult) -> _PartialResult:
     """The left has the earlier rows, so a stable sort lets those win ties."""
-    check_same(left.checksum, right.checksum)
-    xp, pairs = devices.namespace(left.found.keys), zip(left.found, right.found, strict=True)
-    both = Found(*(xp.concatenate(pair, axis=1) for pair in pairs))
+    check_same_rows(left.checksum, right.checksum)
+    xp, pairs = devices.namespace(left.matches.keys), zip(left.matches, right.matches, strict=True)
+    both = Matches(*(xp.concatenate(pair, axis=1) for pair in pairs))
     return left._replace(
-        found=_columns(both, xp.argsort(both.keys, axis=1, kind="stable")[:, :count])
+        matches=_take_columns(both, xp.argsort(both.keys, axis=1, kind="stable")[:, :count])
     )
 
 
-def _columns(found: Found, chosen: Array) -> Found:
+def _take_columns(matches: Matches, chosen: Array) -> Matches:
     queries = devices.namespace(chosen).arange(len(chosen))[:, None]
-    return Found(*(part[queries, chosen] for part in found))
+    return Matches(*(part[queries, chosen] for part in matches))
 
 
-def _answer(question: Question, reply: _Reply) -> Answer:
-    found = reply.found
-    if not np.isfinite(found.keys).all():
+def _finalize(spec: SearchSpec, result: _PartialResult) -> BatchResult:
+    matches = result.matches
+    if not np.isfinite(matches.keys).all():
         raise BadValueError("The data has values too large to square.", remedy="Scale it down.")
-    if reply.numbers is not None:
-        is_itself = found.indices == reply.numbers[:, None]
-        found = _columns(found, np.argsort(is_itself, axis=1, kind="stable")[:, :-1])
-    pairs = zip(question.answer(found), question.outputs, strict=True)
+    if result.numbers is not None:
+        is_itself = matches.indices == result.numbers[:, None]
+        matches = _take_columns(matches, np.argsort(is_itself, axis=1, kind="stable")[:, :-1])
+    pairs = zip(spec.finalize(matches), spec.outputs, strict=True)
     outputs = [values.astype(output.dtype, copy=False) for values, output in pairs]
-    return Answer(reply.checksum, outputs)
+    return BatchResult(result.checksum, outputs)

@@ -1,29 +1,29 @@
 """Turns NumPy, pandas, CuPy and Dask data into aligned blocks of rows, and results back again."""
 
-from hive.ml.partitions.batches import Answer, Batch, check_same
-from hive.ml.partitions.block_dataset import Partitions, add
+from hive.ml.partitions.batches import Batch, BatchResult, check_same_rows
+from hive.ml.partitions.block_dataset import BlockDataset, add
 from hive.ml.partitions.blocks import Block
-from hive.ml.partitions.outputs import Output, RowFunction
-from hive.ml.partitions.partitioning import places_of
-from hive.ml.partitions.sources import LazySource, Source, source_of
-from hive.ml.partitions.targets import Target, labels, numbers
-from hive.ml.partitions.validation import Place
+from hive.ml.partitions.outputs import OutputSpec, RowFunction
+from hive.ml.partitions.partitioning import offsets_of
+from hive.ml.partitions.sources import LazySource, Source, as_source
+from hive.ml.partitions.targets import Target, class_target, numeric_target
+from hive.ml.partitions.validation import RowOffset
 
 __all__ = [
-    "Answer",
     "Batch",
+    "BatchResult",
     "Block",
+    "BlockDataset",
     "LazySource",
-    "Output",
-    "Partitions",
-    "Place",
+    "OutputSpec",
     "RowFunction",
+    "RowOffset",
     "Source",
     "Target",
     "add",
-    "check_same",
-    "labels",
-    "numbers",
-    "places_of",
-    "source_of",
+    "as_source",
+    "check_same_rows",
+    "class_target",
+    "numeric_target",
+    "offsets_of",
 ]

@@ -14,92 +14,117 @@ from hive.ml.errors import BadValueError
 from hive.ml.partitions import dask_graphs
 from hive.ml.partitions.blocks import Block, make_block
 from hive.ml.partitions.dask_persisted import were_shuffled_apart
-from hive.ml.partitions.partitioning import Cut, DaskCut, FrameCut, places_of
+from hive.ml.partitions.partitioning import (
+    DaskPartitioning,
+    FramePartitioning,
+    Partitioning,
+    offsets_of,
+)
 from hive.ml.partitions.sources import Source
 from hive.ml.partitions.targets import Target
-from hive.ml.partitions.validation import Place
+from hive.ml.partitions.validation import RowOffset
 
-Weights = Cut | float | None
+Weights = Partitioning | float | None
 
 
-class Pairing(NamedTuple):
-    blocks: engine.Pieces
+class AlignedBlocks(NamedTuple):
+    blocks: engine.Partitions
     lengths: Sequence[int] | None
     """None if only reading the blocks can tell."""
     shuffled: bool
 
 
-def pair(source: Source, target: Target | None, weights: Weights, *, measure: bool) -> Pairing:
+def align_rows(
+    source: Source, target: Target | None, weights: Weights, *, measure: bool
+) -> AlignedBlocks:
     """Pair the rows.
 
     Unless told to `measure`, this takes partitions of unknown lengths to be equally long, which
-    spares a pass. Making a block raises `UnevenPiecesError` if they are not.
+    spares a pass. Making a block raises `UnevenPartitionsError` if they are not.
     """
-    columns = {"X": source.cut(), "y": target and target.cut, "sample_weight": weights}
-    cuts = {name: each for name, each in columns.items() if isinstance(each, Cut)}
-    make = partial(make_block, source.dtype, target and target.outline())
-    if len(cuts) > 1 and not measure and (joint := _joint(list(cuts.values()))):
-        lengths = cuts["X"].known_lengths
-        plain = {name: each for name, each in columns.items() if name not in cuts}
-        unpack = partial(_joint_block, make, plain, list(cuts))
-        places = [Place(partition=number) for number in range(len(joint))]
-        rows = zip(places, _places_beside(lengths) or places, joint, strict=True)
-        blocks = engine.Pieces([engine.Recipe(unpack, *each) for each in rows])
-        return Pairing(blocks, lengths, dask_graphs.has_shuffle(joint[0].dask))
-    return _by_position(make, columns, cuts, measure)
+    columns = {
+        "X": source.partitioning(),
+        "y": target and target.partitioning,
+        "sample_weight": weights,
+    }
+    partitionings = {name: each for name, each in columns.items() if isinstance(each, Partitioning)}
+    make = partial(make_block, source.dtype, target and target.without_data())
+    if (
+        len(partitionings) > 1
+        and not measure
+        and (joint := _joint_tasks(list(partitionings.values())))
+    ):
+        lengths = partitionings["X"].known_lengths
+        plain = {name: each for name, each in columns.items() if name not in partitionings}
+        unpack = partial(_joint_block, make, plain, list(partitionings))
+        offsets = [RowOffset(partition=number) for number in range(len(joint))]
+        rows = zip(offsets, _global_offsets(lengths) or offsets, joint, strict=True)
+        blocks = engine.Partitions([engine.PartitionRecipe(unpack, *each) for each in rows])
+        return AlignedBlocks(blocks, lengths, dask_graphs.has_shuffle(joint[0].dask))
+    return _align_by_position(make, columns, partitionings, measure)
 
 
-def _joint(cuts: Sequence[Cut]) -> Sequence[Any] | None:
-    lazy = [cut for cut in cuts if isinstance(cut, DaskCut)]
-    if len(lazy) < len(cuts) or not all(cut.may_share_blocks(lazy[0]) for cut in lazy):
+def _joint_tasks(partitionings: Sequence[Partitioning]) -> Sequence[Any] | None:
+    lazy = [
+        partitioning for partitioning in partitionings if isinstance(partitioning, DaskPartitioning)
+    ]
+    if len(lazy) < len(partitionings) or not all(
+        partitioning.may_share_blocks(lazy[0]) for partitioning in lazy
+    ):
         return None
-    if isinstance(lazy[0], FrameCut):
+    if isinstance(lazy[0], FramePartitioning):
         from hive.ml.partitions import dask_expressions
 
-        return dask_expressions.joint_partitions([cut.collection for cut in lazy])
-    return dask_graphs.joint_blocks([cut.unoptimised_pieces() for cut in lazy])
+        return dask_expressions.joint_partitions([partitioning.collection for partitioning in lazy])
+    return dask_graphs.joint_blocks(
+        [partitioning.unoptimised_partitions() for partitioning in lazy]
+    )
 
 
 def _joint_block(
     make: Any,
     plain: Mapping[str, Any],
     names: Sequence[str],
-    place: Place,
-    beside: Place,
-    pieces: Sequence[Any],
+    offset: RowOffset,
+    target_offset: RowOffset,
+    partitions: Sequence[Any],
 ) -> Block:
-    block: Block = make(place, beside, **plain, **dict(zip(names, pieces, strict=True)))
+    block: Block = make(offset, target_offset, **plain, **dict(zip(names, partitions, strict=True)))
     return block
 
 
-def _by_position(
-    make: Any, columns: Mapping[str, Any], cuts: Mapping[str, Cut], measure: bool
-) -> Pairing:
-    X, *others = cuts.values()
+def _align_by_position(
+    make: Any, columns: Mapping[str, Any], partitionings: Mapping[str, Partitioning], measure: bool
+) -> AlignedBlocks:
+    X, *others = partitionings.values()
     if others:
-        _refuse_shuffled(cuts)
-        _refuse_persisted_apart(cuts)
+        _check_fixed_order(partitionings)
+        _check_persisted_together(partitionings)
     uneven = [
-        name for name, cut in cuts.items() if name != "X" and (measure or not cut.may_match(X))
+        name
+        for name, partitioning in partitionings.items()
+        if name != "X" and (measure or not partitioning.may_match(X))
     ]
     lengths = X.lengths() if uneven else X.known_lengths
-    pieces = [
-        cuts[name].recut(name, lengths or ())
+    partitions = [
+        partitionings[name].repartition(name, lengths or ())
         if name in uneven
-        else (column.pieces if name in cuts else [column] * len(X.pieces))
+        else (column.partitions if name in partitionings else [column] * len(X.partitions))
         for name, column in columns.items()
     ]
-    places = places_of(X)
-    rows = zip(places, _places_beside(lengths) or places, *pieces, strict=True)
-    return Pairing(
-        engine.Pieces([engine.Recipe(make, *each) for each in rows]), lengths, X.shuffled
+    offsets = offsets_of(X)
+    rows = zip(offsets, _global_offsets(lengths) or offsets, *partitions, strict=True)
+    return AlignedBlocks(
+        engine.Partitions([engine.PartitionRecipe(make, *each) for each in rows]),
+        lengths,
+        X.shuffled,
     )
 
 
-def _refuse_shuffled(cuts: Mapping[str, Cut]) -> None:
-    for name, cut in cuts.items():
-        if not cut.has_fixed_order:
-            other = next(each for each in cuts if each != name)
+def _check_fixed_order(partitionings: Mapping[str, Partitioning]) -> None:
+    for name, partitioning in partitionings.items():
+        if not partitioning.has_fixed_order:
+            other = next(each for each in partitionings if each != name)
             raise BadValueError(
                 f"The rows of {name} cannot be matched with those of {other}. They come from a "
                 "Dask merge, shuffle, sort or groupby, which may give another order each time.",
@@ -108,8 +133,12 @@ def _refuse_shuffled(cuts: Mapping[str, Cut]) -> None:
             )
 
 
-def _refuse_persisted_apart(cuts: Mapping[str, Cut]) -> None:
-    lazy = {name: cut for name, cut in cuts.items() if isinstance(cut, DaskCut)}
+def _check_persisted_together(partitionings: Mapping[str, Partitioning]) -> None:
+    lazy = {
+        name: partitioning
+        for name, partitioning in partitionings.items()
+        if isinstance(partitioning, DaskPartitioning)
+    }
     for name, other in combinations(lazy, 2):
         if were_shuffled_apart(lazy[name], lazy[other]):
             raise BadValueError(
@@ -119,6 +148,6 @@ def _refuse_persisted_apart(cuts: Mapping[str, Cut]) -> None:
             )
 
 
-def _places_beside(lengths: Sequence[int] | None) -> list[Place] | None:
+def _global_offsets(lengths: Sequence[int] | None) -> list[RowOffset] | None:
     """Targets and weights may be partitioned otherwise than X, so their rows count throughout."""
-    return [Place(start=start) for start in [0, *accumulate(lengths)][:-1]] if lengths else None
+    return [RowOffset(start=start) for start in [0, *accumulate(lengths)][:-1]] if lengths else None

@@ -13,7 +13,7 @@ import numpy as np
 
 from hive.ml import devices
 from hive.ml.arrays import Array, Indices
-from hive.ml.partitions.fingerprints import changed_error
+from hive.ml.partitions.fingerprints import data_changed_error
 
 
 class Batch(NamedTuple):
@@ -25,40 +25,40 @@ class Batch(NamedTuple):
     checksum: int = 0
 
 
-class Answer(NamedTuple):
+class BatchResult(NamedTuple):
     checksum: int
     """That of the batch."""
     outputs: Sequence[Array]
 
 
-Answering = Callable[[Sequence[Any]], Sequence[Any]]
-"""Takes delayed batches, and returns a delayed `Answer` for each."""
+BatchFunction = Callable[[Sequence[Any]], Sequence[Any]]
+"""Takes delayed batches, and returns a delayed `BatchResult` for each."""
 
 
 def sorted_batch(matrix: Array, start: int | None) -> Batch:
     """Sort the rows. Those on a GPU keep their order, since no data frame has shuffled them."""
     if devices.on_gpu(matrix):
         return Batch(matrix, None if start is None else start + np.arange(len(matrix)))
-    order = _order(matrix)
+    order = _sort_order(matrix)
     rows = matrix[order]
     return Batch(rows, None if start is None else start + order, zlib.crc32(rows.ravel().data))
 
 
-def output_for(matrix: Array, answer: Answer, number: int) -> Array:
+def output_for(matrix: Array, result: BatchResult, number: int) -> Array:
     """Return one of the answer's outputs in the order of `matrix`."""
     batch = sorted_batch(matrix, 0)
-    check_same(batch.checksum, answer.checksum)
-    output = np.empty_like(answer.outputs[number])
-    output[batch.numbers] = answer.outputs[number]
+    check_same_rows(batch.checksum, result.checksum)
+    output = np.empty_like(result.outputs[number])
+    output[batch.numbers] = result.outputs[number]
     return output
 
 
-def check_same(checksum: int, other: int) -> None:
+def check_same_rows(checksum: int, other: int) -> None:
     """Refuse to combine what was computed from different rows."""
     if checksum != other:
-        raise changed_error()
+        raise data_changed_error()
 
 
-def _order(matrix: Array) -> Indices:
+def _sort_order(matrix: Array) -> Indices:
     as_bytes = matrix.view(f"V{matrix.shape[1] * matrix.itemsize}")
     return np.argsort(as_bytes.ravel(), kind="stable")

@@ -6,16 +6,16 @@ from typing import Any
 import numpy as np
 
 from hive.ml import devices, engine
-from hive.ml.arrays import Array, Notes
+from hive.ml.arrays import Array, BlockCache
 from hive.ml.partitions.partitioning import host_values
 from hive.ml.partitions.targets import Target
-from hive.ml.partitions.validation import Place, as_matrix, as_weights
+from hive.ml.partitions.validation import RowOffset, as_matrix, as_weights
 
-GPU_SHARE_TO_LEAVE = 0.3
+GPU_SHARE_TO_KEEP_FREE = 0.3
 
 
-class UnevenPiecesError(Exception):
-    """Pieces that were paired unread have turned out to differ in length."""
+class UnevenPartitionsError(Exception):
+    """Partitions that were paired unread have turned out to differ in length."""
 
 
 @dataclass(frozen=True)
@@ -27,11 +27,11 @@ class Block:
     """float64, positions in the target's classes, or None."""
     weights: Array
     """float64, or None if every row counts once."""
-    place: Place
+    offset: RowOffset
     has_weight: bool = True
     start: int = 0
     """The number of its first row in the whole, once the data is held."""
-    notes: Notes = field(default_factory=Notes)
+    cache: BlockCache = field(default_factory=BlockCache)
 
     @property
     def xp(self) -> Any:
@@ -58,33 +58,33 @@ class Block:
 def make_block(
     dtype: np.dtype[Any],
     target: Target | None,
-    place: Place,
-    beside: Place,
+    offset: RowOffset,
+    target_offset: RowOffset,
     X: Any,
     y: Any,
     sample_weight: Any,
 ) -> Block:
-    """Checks targets and weights, which lie at `beside`. To check X would cost a pass."""
+    """Checks targets and weights, which lie at `target_offset`. To check X would cost a pass."""
     is_number = isinstance(sample_weight, float)
     weights = np.full(len(X), sample_weight) if is_number else sample_weight
     if any(part is not None and len(part) != len(X) for part in (y, weights)):
-        raise UnevenPiecesError
+        raise UnevenPartitionsError
     if weights is not None:
-        weights = as_weights(host_values(weights), beside)
+        weights = as_weights(host_values(weights), target_offset)
     return Block(
-        as_matrix(X, dtype, place),
-        target.encode(y, beside) if target else None,
+        as_matrix(X, dtype, offset),
+        target.encode(y, target_offset) if target else None,
         weights,
-        place,
+        offset,
         has_weight=weights is None or bool(weights.any()),
     )
 
 
-def kept(device: str, block: Block) -> Block | None:
+def place_in_memory(device: str, block: Block) -> Block | None:
     """On the GPU while that has room, then in the host's memory, and then not at all."""
     xp = devices.namespace_for(device)
     if xp is not np:
         free, total = devices.gpu_memory()
-        if block.xp is xp or free - block.__sizeof__() > total * GPU_SHARE_TO_LEAVE:
+        if block.xp is xp or free - block.__sizeof__() > total * GPU_SHARE_TO_KEEP_FREE:
             return devices.to_device(block, xp)
-    return devices.to_host(block) if engine.has_room() else None
+    return devices.to_host(block) if engine.has_free_memory() else None

@@ -52,7 +52,7 @@ from dask.highlevelgraph import HighLevelGraph
 from hive.ml import engine
 from hive.ml.partitions.dask_graphs import Graph, has_shuffle
 
-Tasks = Callable[..., Sequence[Delayed]]
+TaskBuilder = Callable[..., Sequence[Delayed]]
 """Takes the delayed partitions of each of some frames, and returns a task for each partition."""
 
 _ORDER_KEEPING = (
@@ -70,10 +70,10 @@ def joint_partitions(collections: Sequence[Any]) -> list[Delayed] | None:
     ancestors = list(_common_ancestors(roots))
     if not ancestors:
         return None
-    joint = _through(ancestors[0], roots)
+    joint = _join_through(ancestors[0], roots)
     # Below the nearest ancestor, the optimiser may still split a shuffle in two.
     if len(ancestors) > 1 and _may_reorder(ancestors[0]) and not _has_one_origin(joint.simplify()):
-        joint = _through(ancestors[-1], roots)
+        joint = _join_through(ancestors[-1], roots)
     joint = joint.optimize()
     # Separate tasks could be redone separately after a worker is lost, from two evaluations.
     if not any(isinstance(each, _FusedBarrier) for each in _fused_parts(joint)):
@@ -92,7 +92,7 @@ def column_pins(frame: Any) -> list[Any]:
     return [new_collection(_AllColumns(origin))] if _may_reorder(origin) else []
 
 
-def with_tasks(tasks: Tasks, *frames: Any) -> Any:
+def with_tasks(tasks: TaskBuilder, *frames: Any) -> Any:
     """Return the results of `tasks`, as an argument for `map_partitions` on the first frame.
 
     Unlike the result of `from_delayed`, it is aligned with that frame in Dask's eyes.
@@ -169,7 +169,7 @@ class _Tuples(Blockwise):
 class _Opaque:
     """Keeps Dask from hashing a function, which may refer to a whole data set."""
 
-    def __init__(self, tasks: Tasks) -> None:
+    def __init__(self, tasks: TaskBuilder) -> None:
         self.tasks, self._token = tasks, uuid4().hex
 
     def __dask_tokenize__(self) -> str:
@@ -258,9 +258,9 @@ def _has_one_origin(expr: Any) -> bool:
     return not _row_inputs(last)
 
 
-def _through(ancestor: Any, roots: Sequence[Any]) -> Any:
+def _join_through(ancestor: Any, roots: Sequence[Any]) -> Any:
     """Join `roots` on one evaluation of `ancestor`, of which only the used columns are computed."""
-    joint = _rebased(roots, ancestor, _Barrier(ancestor)).simplify()
+    joint = _rebase(roots, ancestor, _Barrier(ancestor)).simplify()
     users = [
         (each, source)
         for each in joint.walk()
@@ -277,7 +277,7 @@ def _through(ancestor: Any, roots: Sequence[Any]) -> Any:
     return joint.substitute(barrier, _Barrier(Projection(ancestor, columns)))
 
 
-def _rebased(roots: Sequence[Any], old: Any, barrier: Any) -> Any:
+def _rebase(roots: Sequence[Any], old: Any, barrier: Any) -> Any:
     """Replace `old` with a barrier. Side inputs use `barrier` itself, and rows a fused copy."""
     done = {old._name: _FusedBarrier(barrier)}
 

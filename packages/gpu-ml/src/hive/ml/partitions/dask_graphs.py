@@ -41,12 +41,12 @@ def task_name(key: Any) -> str:
     return str(key[0] if isinstance(key, tuple) else key)
 
 
-def reachable(starts: Iterable[Any], neighbours: Callable[[Any], Iterable[Any]]) -> set[Any]:
+def reachable(starts: Iterable[Any], neighbors: Callable[[Any], Iterable[Any]]) -> set[Any]:
     """Return `starts` and every node that can be reached from them."""
     seen = set(starts)
     stack = list(seen)
     while stack:
-        new = set(neighbours(stack.pop())) - seen
+        new = set(neighbors(stack.pop())) - seen
         seen |= new
         stack += new
     return seen

@@ -12,7 +12,7 @@ from dask._task_spec import Alias
 
 from hive.ml import engine
 from hive.ml.partitions.dask_graphs import is_shuffle, is_task, reachable, task_name
-from hive.ml.partitions.partitioning import DaskCut, FrameCut
+from hive.ml.partitions.partitioning import DaskPartitioning, FramePartitioning
 
 
 class _IndexHash(NamedTuple):
@@ -20,7 +20,7 @@ class _IndexHash(NamedTuple):
     of_order: int
 
 
-def were_shuffled_apart(first: DaskCut, second: DaskCut) -> bool:
+def were_shuffled_apart(first: DaskPartitioning, second: DaskPartitioning) -> bool:
     """Return whether both are persisted, and there is evidence that their orders are unrelated."""
     if first.shuffled or second.shuffled:
         return False
@@ -29,28 +29,30 @@ def were_shuffled_apart(first: DaskCut, second: DaskCut) -> bool:
     ours, theirs = _shuffles_behind(first, keys), _shuffles_behind(second, other_keys)
     if ours - theirs and theirs - ours:
         return not (first.is_sorted_by_unique_index() and second.is_sorted_by_unique_index())
-    if not (isinstance(first, FrameCut) and isinstance(second, FrameCut)):
+    if not (isinstance(first, FramePartitioning) and isinstance(second, FramePartitioning)):
         return False
-    pairs = zip(first.each(_hash_index), second.each(_hash_index), strict=False)
+    pairs = zip(first.map(_hash_index), second.map(_hash_index), strict=False)
     return any(a.of_labels == b.of_labels and a.of_order != b.of_order for a, b in pairs)
 
 
-def _persisted_keys(cut: DaskCut) -> list[Any]:
+def _persisted_keys(partitioning: DaskPartitioning) -> list[Any]:
     """Return the keys that have a value or a future in the graph, and no task."""
-    if isinstance(cut, FrameCut):
+    if isinstance(partitioning, FramePartitioning):
         from hive.ml.partitions import dask_expressions
 
-        graphs = dask_expressions.persisted_graphs(cut.collection)
+        graphs = dask_expressions.persisted_graphs(partitioning.collection)
     else:
-        graphs = [cut.collection.dask]
+        graphs = [partitioning.collection.dask]
     items = (item for graph in graphs for item in graph.items())
     return [key for key, value in items if not (is_task(value) or isinstance(value, Alias))]
 
 
-def _shuffles_behind(cut: DaskCut, keys: Sequence[Any]) -> set[str]:
+def _shuffles_behind(partitioning: DaskPartitioning, keys: Sequence[Any]) -> set[str]:
     """Return the names of the shuffles and merges that are known to have made these keys."""
     if client := engine.current_client():
-        cut.each(len)  # Until a task has used the keys, the scheduler may not know them yet.
+        partitioning.map(
+            len
+        )  # Until a task has used the keys, the scheduler may not know them yet.
         return set(client.run_on_scheduler(_shuffles_on_scheduler, keys))
     # Without a cluster, all that remains is the name of a fused task, which lists its steps.
     return {name for name in map(task_name, keys) if "blockwisemerge" in name}
@@ -65,6 +67,6 @@ def _shuffles_on_scheduler(keys: Sequence[Any], dask_scheduler: Any) -> list[str
     return list({task_name(task.key) for task in shuffles if not task.dependencies <= shuffles})
 
 
-def _hash_index(piece: Any) -> _IndexHash:
-    hashes = pd.util.hash_pandas_object(piece.index, index=False).reset_index(drop=True)
+def _hash_index(partition: Any) -> _IndexHash:
+    hashes = pd.util.hash_pandas_object(partition.index, index=False).reset_index(drop=True)
     return _IndexHash(int(hashes.sum()), int(pd.util.hash_pandas_object(hashes).sum()))

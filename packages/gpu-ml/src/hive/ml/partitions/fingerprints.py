@@ -40,7 +40,7 @@ class Fingerprint(NamedTuple):
         return self.rows == other.rows and not differs.any()
 
 
-def changed_error() -> BadValueError:
+def data_changed_error() -> BadValueError:
     return BadValueError(
         "The data gave other rows, or another order, when Dask computed it again. Its files have "
         "changed, or it was sampled or cut up after a merge, shuffle or groupby.",

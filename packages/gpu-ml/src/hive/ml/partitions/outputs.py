@@ -13,7 +13,7 @@ from hive.ml.arrays import Array
 
 
 @dataclass(frozen=True)
-class Output:
+class OutputSpec:
     """One value for each row, or one for each of `columns`."""
 
     dtype: DTypeLike
@@ -23,7 +23,7 @@ class Output:
         shape = (0,) if self.columns is None else (0, len(self.columns))
         return devices.to_device(np.empty(shape, self.dtype), xp)
 
-    def framed(self, values: NDArray[Any], index: Any) -> Any:
+    def to_pandas(self, values: NDArray[Any], index: Any) -> Any:
         # Left alone, pandas would infer another type for text than for no rows.
         if self.columns is None:
             return pd.Series(values, index=index, dtype=_frame_dtype(values))
@@ -42,10 +42,10 @@ class RowFunction:
     classes: NDArray[Any] | None = None
     """If set, `apply` gives positions in this."""
 
-    def output(self, working_dtype: np.dtype[Any]) -> Output:
+    def output(self, working_dtype: np.dtype[Any]) -> OutputSpec:
         if self.classes is not None:
-            return Output(self.classes.dtype, self.columns)
-        return Output(working_dtype if self.dtype is None else self.dtype, self.columns)
+            return OutputSpec(self.classes.dtype, self.columns)
+        return OutputSpec(working_dtype if self.dtype is None else self.dtype, self.columns)
 
     def __call__(self, X: Array, xp: Any) -> Array:
         """Works with the arrays of `xp`, and gives the kind that X is."""

@@ -14,16 +14,16 @@ from sklearn.exceptions import DataConversionWarning
 
 from hive.ml import engine
 from hive.ml.errors import BadValueError
-from hive.ml.partitions.fingerprints import changed_error
-from hive.ml.partitions.partitioning import Cut, cut_of, host_values, is_lazy
-from hive.ml.partitions.validation import Place, as_numbers, gap_error, quoted
+from hive.ml.partitions.fingerprints import data_changed_error
+from hive.ml.partitions.partitioning import Partitioning, host_values, is_lazy, partitioning_of
+from hive.ml.partitions.validation import RowOffset, as_numbers, non_finite_error, quoted
 
 Classes = list[NDArray[Any]]
 
 
 @dataclass(frozen=True)
 class Target:
-    cut: Cut
+    partitioning: Partitioning
     ndim: int
     columns: Sequence[object]
     """What messages call each column."""
@@ -36,18 +36,18 @@ class Target:
     def width(self) -> int:
         return len(self.columns)
 
-    def outline(self) -> "Target":
+    def without_data(self) -> "Target":
         """Without the data, to be sent to a worker."""
-        return replace(self, cut=Cut([]))
+        return replace(self, partitioning=Partitioning([]))
 
-    def encode(self, piece: Any, place: Place) -> NDArray[Any]:
+    def encode(self, partition: Any, offset: RowOffset) -> NDArray[Any]:
         """As float64, or as positions in `classes`."""
-        table = host_values(piece).reshape(len(piece), self.width)
+        table = host_values(partition).reshape(len(partition), self.width)
         if self.classes:
             pairs = zip(self.classes, table.T, strict=True)
-            table = np.stack([_positions(*pair) for pair in pairs], axis=1)
+            table = np.stack([_encode_labels(*pair) for pair in pairs], axis=1)
         else:
-            table = as_numbers(table, self.columns, place)
+            table = as_numbers(table, self.columns, offset)
         return table[:, 0] if self.ndim == 1 else table
 
     def decode(self, encoded: NDArray[Any]) -> NDArray[Any]:
@@ -57,7 +57,7 @@ class Target:
         return np.stack([classes[codes] for classes, codes in pairs], axis=1).reshape(encoded.shape)
 
 
-def numbers(y: Any, *, multiple: bool = True) -> Target:
+def numeric_target(y: Any, *, multiple: bool = True) -> Target:
     """Unless there may be `multiple` columns, a table of one column counts as that column."""
     if y is None:
         raise BadValueError("This estimator requires y to be passed, but the target y is None.")
@@ -68,30 +68,33 @@ def numbers(y: Any, *, multiple: bool = True) -> Target:
         raise BadValueError(f"y must have one or two dimensions, and has {values.ndim}.")
     if getattr(values, "dtype", np.dtype(object)).kind == "c":
         raise BadValueError("Complex data not supported: y must be real numbers or labels.")
-    columns = _columns(y, values)
+    columns = _column_labels(y, values)
     if not columns or (len(columns) > 1 and not multiple):
         raise BadValueError(f"y should be a 1d array, and has {len(columns)} columns.")
     if values.ndim == 2 and not multiple:
         message = "A column-vector y was passed when a 1d array was expected. Use y.ravel()."
         warnings.warn(message, DataConversionWarning, stacklevel=3)
     names = [str(name) for name in columns] if hasattr(y, "columns") else None
-    return Target(cut_of(values), values.ndim if multiple else 1, columns, names, [])
+    return Target(partitioning_of(values), values.ndim if multiple else 1, columns, names, [])
 
 
-def labels(y: Any, *, multiple: bool = False) -> Target:
+def class_target(y: Any, *, multiple: bool = False) -> Target:
     """Reads y once, to find its classes."""
-    target = numbers(y, multiple=multiple)
-    pieces = engine.Pieces([engine.Recipe.of(piece) for piece in target.cut.pieces])
-    job = engine.Job(
-        partial(_classes, target.columns, target.cut.lazy), partial(_unite, target.columns)
+    target = numeric_target(y, multiple=multiple)
+    partitions = engine.Partitions(
+        [engine.PartitionRecipe.of(partition) for partition in target.partitioning.partitions]
     )
-    classes = pieces.map_reduce(job, serial=True)
+    job = engine.MapReduceJob(
+        partial(_partition_classes, target.columns, target.partitioning.lazy),
+        partial(_merge_classes, target.columns),
+    )
+    classes = partitions.map_reduce(job, serial=True)
     if classes is None:
         raise BadValueError("y has no rows.")
     return replace(target, classes=classes)
 
 
-def _columns(y: Any, values: Any) -> list[object]:
+def _column_labels(y: Any, values: Any) -> list[object]:
     if hasattr(y, "columns"):
         return list(y.columns)
     if values.ndim == 2:
@@ -100,15 +103,19 @@ def _columns(y: Any, values: Any) -> list[object]:
     return [y.name if is_series else "y"]
 
 
-def _classes(columns: Sequence[object], lazy: bool, number: int, piece: Any) -> Classes | None:
-    if not len(piece):
+def _partition_classes(
+    columns: Sequence[object], lazy: bool, number: int, partition: Any
+) -> Classes | None:
+    if not len(partition):
         return None
-    table = host_values(piece).reshape(len(piece), len(columns))
-    place = Place(partition=number if lazy else None)
-    return [_distinct(label, column, place) for label, column in zip(columns, table.T, strict=True)]
+    table = host_values(partition).reshape(len(partition), len(columns))
+    offset = RowOffset(partition=number if lazy else None)
+    return [
+        _distinct(label, column, offset) for label, column in zip(columns, table.T, strict=True)
+    ]
 
 
-def _distinct(label: object, column: NDArray[Any], place: Place) -> NDArray[Any]:
+def _distinct(label: object, column: NDArray[Any], offset: RowOffset) -> NDArray[Any]:
     # pandas finds them by hashing, which is faster than sorting.
     found = (
         pd.unique(column)
@@ -116,25 +123,27 @@ def _distinct(label: object, column: NDArray[Any], place: Place) -> NDArray[Any]
         else np.unique(column)
     )
     if pd.isna(found).any():
-        raise gap_error(label, "a missing value (NaN)", place.of_row(int(pd.isna(column).argmax())))
+        raise non_finite_error(
+            label, "a missing value (NaN)", offset.describe_row(int(pd.isna(column).argmax()))
+        )
     if found.dtype == object and not all(isinstance(value, str) for value in found):
         found = pd.Series(found).infer_objects().to_numpy()
     if found.dtype.kind == "f":
-        as_numbers(column, [label], place)
+        as_numbers(column, [label], offset)
         if (fractions := found[found != np.round(found)]).size:
             raise BadValueError(
                 f"Unknown label type: continuous. Column {quoted(label)} holds {fractions[0]}.",
                 remedy="Give whole numbers or text as classes, or use a regressor.",
             )
-    return _sorted(label, found)
+    return _sorted_unique(label, found)
 
 
-def _unite(columns: Sequence[object], left: Classes, right: Classes) -> Classes:
+def _merge_classes(columns: Sequence[object], left: Classes, right: Classes) -> Classes:
     triples = zip(columns, left, right, strict=True)
-    return [_sorted(label, np.concatenate([a, b])) for label, a, b in triples]
+    return [_sorted_unique(label, np.concatenate([a, b])) for label, a, b in triples]
 
 
-def _sorted(label: object, values: NDArray[Any]) -> NDArray[Any]:
+def _sorted_unique(label: object, values: NDArray[Any]) -> NDArray[Any]:
     try:
         return np.unique(values)
     except TypeError as error:
@@ -144,7 +153,7 @@ def _sorted(label: object, values: NDArray[Any]) -> NDArray[Any]:
         ) from error
 
 
-def _positions(classes: NDArray[Any], column: NDArray[Any]) -> NDArray[np.int32]:
+def _encode_labels(classes: NDArray[Any], column: NDArray[Any]) -> NDArray[np.int32]:
     """The classes were found in an earlier pass, which may have seen other rows."""
     if column.dtype == object:
         found = pd.Index(classes, dtype=object).get_indexer(pd.Index(column, dtype=object))
@@ -153,5 +162,5 @@ def _positions(classes: NDArray[Any], column: NDArray[Any]) -> NDArray[np.int32]
         found = np.searchsorted(classes, column)
         known = (classes.take(found, mode="clip") == column).all()
     if not known:
-        raise changed_error()
+        raise data_changed_error()
     return np.asarray(found, np.int32)

@@ -11,27 +11,31 @@ from typing import TypeVar
 from uuid import uuid4
 
 from hive.core import HiveError, InputError, block, fold_names
-from hive.ml.io.files import S3, File, NotFoundError, find_files
+from hive.ml.io.files import S3, DataFile, NotFoundError, find_files
 from hive.ml.workers.dask_run import UPLOADS
 from hive.ml.workers.lifecycle import Workers
-from hive.ml.workers.serve import SCRATCH
+from hive.ml.workers.serve import SCRATCH_VARIABLE
 
 T = TypeVar("T")
 
-STAMPED_FILES = 16
-_UPLOAD = "Put it in a folder that the nodes share, or add --upload."
-_SPREAD = "Every node needs the same files there. `hive cluster put` copies them."
-_CREDENTIALS = "Give the nodes AWS credentials, or pass on yours with --env AWS_ACCESS_KEY_ID ..."
+MAX_CHECKSUMMED_FILES = 16
+_UPLOAD_REMEDY = "Put it in a folder that the nodes share, or add --upload."
+_COPY_REMEDY = "Every node needs the same files there. `hive cluster put` copies them."
+_CREDENTIALS_REMEDY = (
+    "Give the nodes AWS credentials, or pass on yours with --env AWS_ACCESS_KEY_ID ..."
+)
 
 
-def shared_files(workers: Workers, pattern: str) -> list[File]:
+def find_shared_files(workers: Workers, pattern: str) -> list[DataFile]:
     """Every node must see the same as this machine, which itself need not see anything."""
     ours = None
     if not pattern.startswith(S3):
         with suppress(NotFoundError):
             ours = find_files([pattern])
-    seen = _on_each_node(workers, partial(_confirm, ours) if ours else partial(_find, pattern))
-    remedy = _CREDENTIALS if pattern.startswith(S3) else _UPLOAD if ours else _SPREAD
+    seen = _run_on_each_node(workers, partial(_confirm, ours) if ours else partial(_find, pattern))
+    remedy = (
+        _CREDENTIALS_REMEDY if pattern.startswith(S3) else _UPLOAD_REMEDY if ours else _COPY_REMEDY
+    )
     for fault in (each for each in seen.values() if isinstance(each, str)):
         nodes = fold_names([node for node, each in seen.items() if each == fault])
         raise InputError(f"{nodes}: {fault}", remedy=remedy)
@@ -42,48 +46,51 @@ def shared_files(workers: Workers, pattern: str) -> list[File]:
     return reference[0]
 
 
-def uploaded_files(workers: Workers, pattern: str) -> list[File]:
+def upload_files(workers: Workers, pattern: str) -> list[DataFile]:
     """Each node gets a copy, which goes when its workers do. They read `s3://` themselves."""
     if pattern.startswith(S3):
-        return shared_files(workers, pattern)
+        return find_shared_files(workers, pattern)
     files = {uuid4().hex: file for file in find_files([pattern])}
-    block(workers._ranks.upload({key: Path(file.location) for key, file in files.items()}))
-    return [replace(file, location=f"{UPLOADS}/{key}", root=SCRATCH) for key, file in files.items()]
+    block(workers._dask_run.upload({key: Path(file.location) for key, file in files.items()}))
+    return [
+        replace(file, location=f"{UPLOADS}/{key}", root=SCRATCH_VARIABLE)
+        for key, file in files.items()
+    ]
 
 
-def _find(pattern: str) -> tuple[list[File], list[int]]:
+def _find(pattern: str) -> tuple[list[DataFile], list[int]]:
     files = find_files([pattern])
     if pattern.startswith("~/"):  # Each node may have another home.
         inside = [(file, os.path.relpath(file.location, Path.home())) for file in files]
-        files = [File(f"~/{path}", path, file.size, root="HOME") for file, path in inside]
-    return files, _stamps(files)
+        files = [DataFile(f"~/{path}", path, file.size, root="HOME") for file, path in inside]
+    return files, _checksums(files)
 
 
-def _confirm(files: Sequence[File]) -> tuple[list[File], list[int]]:
+def _confirm(files: Sequence[DataFile]) -> tuple[list[DataFile], list[int]]:
     there = find_files([file.location for file in files])
     named = [replace(found, name=file.name) for found, file in zip(there, files, strict=False)]
-    return named, _stamps(named)
+    return named, _checksums(named)
 
 
-def _stamps(files: Sequence[File]) -> list[int]:
-    return [file.stamp() for file in files[:STAMPED_FILES]]
+def _checksums(files: Sequence[DataFile]) -> list[int]:
+    return [file.checksum() for file in files[:MAX_CHECKSUMMED_FILES]]
 
 
-def _on_each_node(workers: Workers, function: Callable[[], T]) -> dict[str, T | str]:
+def _run_on_each_node(workers: Workers, function: Callable[[], T]) -> dict[str, T | str]:
     """Its result, or its error's message."""
     client = workers.client
     known = client.scheduler_info(n_workers=-1)["workers"]
     nodes = {info["name"].partition("/")[0]: address for address, info in known.items()}
-    task = partial(_attempt, function)
-    results = client.run(_off_the_loop, task, workers=list(nodes.values()))
+    task = partial(_result_or_message, function)
+    results = client.run(_in_thread, task, workers=list(nodes.values()))
     return {node: results[address] for node, address in sorted(nodes.items())}
 
 
-async def _off_the_loop(function: Callable[[], T]) -> T:
+async def _in_thread(function: Callable[[], T]) -> T:
     return await asyncio.to_thread(function)
 
 
-def _attempt(function: Callable[[], T]) -> T | str:
+def _result_or_message(function: Callable[[], T]) -> T | str:
     try:
         return function()
     except HiveError as error:

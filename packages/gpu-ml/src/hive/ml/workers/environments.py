@@ -22,7 +22,7 @@ from hive.core import (
 from hive.ml.workers import installer, versions
 
 TIMEOUT = timedelta(minutes=2)
-_PEERS = "hive-ml-peers "
+_PEERS_MARKER = "hive-ml-peers "
 
 log = logging.getLogger("hive")
 
@@ -40,7 +40,7 @@ class Environment:
 
 
 @dataclass(frozen=True, kw_only=True)
-class Site:
+class NodeInfo:
     """What a node offers to workers."""
 
     target: Target
@@ -63,7 +63,7 @@ class Site:
         return bool(self.environment and self.environment.has_cupy)
 
 
-async def prepare_sites(
+async def prepare_nodes(
     connections: Connections,
     nodes: Sequence[Target],
     program: Program,
@@ -71,35 +71,35 @@ async def prepare_sites(
     python: str | None,
     install: bool,
     with_cuda: Collection[str],
-) -> list[Site]:
+) -> list[NodeInfo]:
     """Each site has a matching environment. `program` gives the setup, folder and variables."""
-    sites = await _inspect(connections, nodes, program, python)
-    lacking = [s for s in sites if not s.matches or (s.name in with_cuda and not s.has_cupy)]
+    infos = await _inspect_nodes(connections, nodes, program, python)
+    lacking = [s for s in infos if not s.matches or (s.name in with_cuda and not s.has_cupy)]
     if install and lacking:
-        targets = [site.target for site in lacking]
+        targets = [info.target for info in lacking]
         await installer.install(connections, targets, program, python=python, with_cuda=with_cuda)
-        sites = await _inspect(connections, nodes, program, python)
-    if unfit := [site for site in sites if not site.matches]:
-        raise _mismatch(unfit)
-    if idle := [site.name for site in sites if site.name in with_cuda and not site.has_cupy]:
+        infos = await _inspect_nodes(connections, nodes, program, python)
+    if unfit := [info for info in infos if not info.matches]:
+        raise _mismatch_error(unfit)
+    if idle := [info.name for info in infos if info.name in with_cuda and not info.has_cupy]:
         log.warning(
             "%s has GPUs but no CuPy, so its workers compute on the CPU. Add --install "
             "(install=True), or install cupy-cuda12x or cupy-cuda13x there.",
             fold_names(idle),
         )
-    return sites
+    return infos
 
 
-async def _inspect(
+async def _inspect_nodes(
     connections: Connections, nodes: Sequence[Target], program: Program, python: str | None
-) -> list[Site]:
+) -> list[NodeInfo]:
     """A distributed run, since core then works out where the nodes reach each other."""
     usual = ["python", "python3", shlex.quote(sys.executable)]
     candidates = [*([quote_path(python)] if python else usual), installer.installed_python()]
     lines = [
         "script=$(cat)",
         *(f'{words} -P -c "$script" {at} 2>/dev/null' for at, words in enumerate(candidates)),
-        f'echo "{_PEERS}$TF_CONFIG"',
+        f'echo "{_PEERS_MARKER}$TF_CONFIG"',
     ]
     run = await Run.start(
         connections,
@@ -111,14 +111,17 @@ async def _inspect(
     )
     result = await run.wait()
     if result.exit_code:
-        raise installer.failure("Cannot look for Python", result)
-    ours = versions.fingerprint()
-    return [_site(node, rank, candidates, ours) for node, rank in zip(nodes, result, strict=True)]
+        raise installer.run_error("Cannot look for Python", result)
+    ours = versions.installed_versions()
+    return [
+        _parse_node_info(node, rank, candidates, ours)
+        for node, rank in zip(nodes, result, strict=True)
+    ]
 
 
-def _site(
+def _parse_node_info(
     node: Target, rank: RankResult, candidates: Sequence[str], ours: Mapping[str, str | None]
-) -> Site:
+) -> NodeInfo:
     lines = rank.stdout.decode(errors="replace").splitlines()
     found = [
         Environment(
@@ -127,28 +130,30 @@ def _site(
             differences={k: v for k, v in facts["versions"].items() if v != ours[k]},
             has_cupy=facts["cupy"],
         )
-        for facts in map(json.loads, _after(versions.MARK, lines))
+        for facts in map(json.loads, _marked_lines(versions.MARKER, lines))
     ]
     nearest = min(found, key=lambda each: (len(each.differences), not each.has_cupy), default=None)
-    (peers,) = map(json.loads, _after(_PEERS, lines))
+    (peers,) = map(json.loads, _marked_lines(_PEERS_MARKER, lines))
     host, _, port = peers["cluster"]["worker"][peers["task"]["index"]].rpartition(":")
-    return Site(target=node, host=host.strip("[]"), free_port=int(port), environment=nearest)
+    return NodeInfo(target=node, host=host.strip("[]"), free_port=int(port), environment=nearest)
 
 
-def _after(mark: str, lines: Sequence[str]) -> list[str]:
+def _marked_lines(mark: str, lines: Sequence[str]) -> list[str]:
     """A setup line may print anything, so what is ours has a mark."""
     return [line.partition(mark)[2] for line in lines if mark in line]
 
 
-def _mismatch(unfit: Sequence[Site]) -> HiveError:
-    first, ours = unfit[0].environment, versions.fingerprint()
-    names = fold_names([site.name for site in unfit if site.environment == first])
+def _mismatch_error(unfit: Sequence[NodeInfo]) -> HiveError:
+    first, ours = unfit[0].environment, versions.installed_versions()
+    names = fold_names([info.name for info in unfit if info.environment == first])
     remedy = "Add --install (install=True) to build a matching environment there"
     other = "name another with --python or --setup."
     if not first:
         message = f"{names}: no Python 3.11 or later was found."
         return HiveError(message, remedy=f"{remedy}, or {other}")
-    faults = [_difference(name, theirs, ours[name]) for name, theirs in first.differences.items()]
+    faults = [
+        _describe_difference(name, theirs, ours[name]) for name, theirs in first.differences.items()
+    ]
     if first.differences.keys() <= set(versions.PACKAGES):
         pins = " ".join(f"{name}=={ours[name]}" for name in first.differences)
         other = f"run `{shlex.quote(first.path)} -m pip install {pins}` there."
@@ -157,7 +162,11 @@ def _mismatch(unfit: Sequence[Site]) -> HiveError:
     )
 
 
-def _difference(name: str, theirs: str | None, ours: str | None) -> str:
+def _describe_difference(name: str, theirs: str | None, ours: str | None) -> str:
     if theirs is None:
         return f"no {name}"
-    return f"other code of {name}" if name == versions.CODE else f"{name} {theirs} (here {ours})"
+    return (
+        f"other code of {name}"
+        if name == versions.DISTRIBUTION
+        else f"{name} {theirs} (here {ours})"
+    )

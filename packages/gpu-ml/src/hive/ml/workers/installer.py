@@ -18,7 +18,7 @@ FOLDER = ".cache/hive/ml"
 
 def installed_python() -> str:
     """The shell words that start what `install` makes."""
-    return f'env PYTHONPATH="$HOME/{_code()}:${{PYTHONPATH-}}" "$HOME/{_venv()}/bin/python"'
+    return f'env PYTHONPATH="$HOME/{_code_folder()}:${{PYTHONPATH-}}" "$HOME/{_venv_folder()}/bin/python"'
 
 
 async def install(
@@ -30,10 +30,10 @@ async def install(
     with_cuda: Collection[str],
 ) -> None:
     values = {
-        "venv": _venv(),
-        "version": versions.fingerprint()["Python"] or "",
+        "venv": _venv_folder(),
+        "version": versions.installed_versions()["Python"] or "",
         "given": python or "",
-        "pins": " ".join(pins()),
+        "pins": " ".join(pinned_requirements()),
         "with_cuda": " ".join(with_cuda),
     }
     script = "".join(f"{name}={shlex.quote(value)}\n" for name, value in values.items())
@@ -41,27 +41,27 @@ async def install(
     run = await Run.start(connections, nodes, replace(program, command=script))
     result = await run.wait()
     if result.exit_code:
-        raise failure("Cannot install", result)
+        raise run_error("Cannot install", result)
     await asyncio.gather(*(_copy_code(connections, node) for node in nodes))
 
 
-def pins() -> list[str]:
+def pinned_requirements() -> list[str]:
     """What hive needs, at the client's versions."""
     lines = [
         *(metadata.requires("hivectl-core") or ()),
-        *(metadata.requires(versions.CODE) or ()),
+        *(metadata.requires(versions.DISTRIBUTION) or ()),
     ]
     needed = {re.split(r"[^\w.-]", line)[0] for line in lines if "extra ==" not in line}
     names = sorted((needed | set(versions.PACKAGES)) - {"hivectl-core"})
     return [f"{name}=={metadata.version(name)}" for name in names]
 
 
-def failure(what: str, result: RunResult) -> HiveError:
+def run_error(what: str, result: RunResult) -> HiveError:
     rank = next(rank for rank in result if rank.exit_code == result.exit_code)
-    return HiveError(f"{what} on {rank.target.node.name}: {last_words(rank, rank.stderr)}")
+    return HiveError(f"{what} on {rank.target.node.name}: {exit_reason(rank, rank.stderr)}")
 
 
-def last_words(rank: RankResult, stderr: bytes) -> str:
+def exit_reason(rank: RankResult, stderr: bytes) -> str:
     said = stderr.decode(errors="replace").strip().rpartition("\n")[2].strip()
     return " ".join(filter(None, [rank.error, said])) or f"exit status {rank.exit_code}"
 
@@ -72,14 +72,14 @@ async def _copy_code(connections: Connections, node: Target) -> None:
         folder = versions.folder_of(f"hive.{package}")
         assert folder
         files = versions.source_files(folder)
-        await connection.put(folder, f"{_code()}/hive/{package}", only=files)
+        await connection.put(folder, f"{_code_folder()}/hive/{package}", only=files)
 
 
-def _venv() -> str:
-    wanted = " ".join([versions.fingerprint()["Python"] or "", *pins()])
+def _venv_folder() -> str:
+    wanted = " ".join([versions.installed_versions()["Python"] or "", *pinned_requirements()])
     return f"{FOLDER}/venv-{hashlib.sha256(wanted.encode()).hexdigest()[:12]}"
 
 
-def _code() -> str:
+def _code_folder() -> str:
     """Apart from the packages, so that a new commit costs a copy and not an installation."""
-    return f"{FOLDER}/code-{versions.fingerprint()[versions.CODE]}"
+    return f"{FOLDER}/code-{versions.installed_versions()[versions.DISTRIBUTION]}"

@@ -13,7 +13,7 @@ class Lease:
     def __init__(self, on: Selector, exclude: Selector | None) -> None:
         self._on, self._exclude = on, exclude
         selected = select(on, exclude=exclude)
-        self.end = _end_of(selected)
+        self.end = _earliest_expiry(selected)
         # The workers' time limit is moved from here, so their runs need no second timer.
         self.targets = [replace(target, expires_at=None, claim=None) for target in selected]
         self._revoked: str | None = None
@@ -23,7 +23,7 @@ class Lease:
         return max(self.end - datetime.now(UTC), timedelta()) if self.end else None
 
     @property
-    def over(self) -> str | None:
+    def end_reason(self) -> str | None:
         """Why the targets may no longer be used."""
         if self.end and not self._revoked and not self.time_left:
             name = self._on if isinstance(self._on, str) else ",".join(self._on)
@@ -43,12 +43,12 @@ class Lease:
         except HiveError:
             return
         else:
-            self.end = _end_of(targets) or self.end
+            self.end = _earliest_expiry(targets) or self.end
             if not _devices(self.targets) <= _devices(targets):
                 self._revoked = "Some of their GPUs have been released."
 
 
-def _end_of(targets: Sequence[Target]) -> datetime | None:
+def _earliest_expiry(targets: Sequence[Target]) -> datetime | None:
     return min(filter(None, (target.expires_at for target in targets)), default=None)
 
 

@@ -16,23 +16,23 @@ from distributed.versions import VersionMismatchWarning
 
 from hive.core import HiveError, InputError, Program, block, parse_duration, parse_size
 from hive.ml.workers.certificates import new_credentials
-from hive.ml.workers.dask_run import LOOPBACK, Options, Ranks
+from hive.ml.workers.dask_run import LOOPBACK, DaskRun, StartOptions
 from hive.ml.workers.lease import Lease, Selector
-from hive.ml.workers.placement import seats_for
-from hive.ml.workers.serve import RESTARTS
+from hive.ml.workers.placement import plan_workers
+from hive.ml.workers.serve import RESTARTS_TOPIC
 
-TIMEOUT_S = 30
+CONNECTIVITY_TIMEOUT_S = 30
 
 
-LOOK_S = 0.5
-REFRESH_S = 15.0
+POLL_INTERVAL_S = 0.5
+LEASE_REFRESH_S = 15.0
 # The libraries take about 400 MB, and the pieces that one thread is working on up to 200 more.
-SMALLEST_MEMORY_LIMIT = 800 * 1000**2
-_EXPLANATION_S = 15
+MIN_MEMORY_LIMIT = 800 * 1000**2
+_FAILURE_WAIT_S = 15
 
 log = logging.getLogger("hive")
 
-_unattended: set["Workers"] = set()
+_unmanaged: set["Workers"] = set()
 """Those that are up, and that no `with` block will end."""
 
 
@@ -60,12 +60,12 @@ def connect(
     """
     if threads is not None and threads < 1:
         raise InputError(f"A worker needs at least 1 thread, not {threads}.")
-    options = Options(
+    options = StartOptions(
         program=Program("true", env=env or {}, cwd=cwd, setup=setup),
         python=python,
         install=install,
         threads=threads,
-        memory_limit=None if memory_limit is None else _bytes(memory_limit),
+        memory_limit=None if memory_limit is None else _parse_memory_limit(memory_limit),
         timeout=parse_duration(timeout),
     )
     return Workers(Lease(on, exclude), options)
@@ -81,37 +81,37 @@ class Workers:
     simulated: bool
     """Whether any has a simulated GPU, and so computes on the CPU."""
 
-    def __init__(self, lease: Lease, options: Options) -> None:
-        seats = seats_for(lease.targets)
-        self.names = tuple(seat.name for seat in seats)
-        self.simulated = any(seat.device and seat.device.simulated for seat in seats)
+    def __init__(self, lease: Lease, options: StartOptions) -> None:
+        slots = plan_workers(lease.targets)
+        self.names = tuple(slot.name for slot in slots)
+        self.simulated = any(slot.device and slot.device.simulated for slot in slots)
         self._lease = lease
-        self._ranks = Ranks(seats, options)
+        self._dask_run = DaskRun(slots, options)
         self._closing = threading.Lock()
         self._closed = threading.Event()
-        self._fate: str | None = None
-        _make_way_for(self.names)
-        _unattended.add(self)
+        self._failure: str | None = None
+        _close_overlapping(self.names)
+        _unmanaged.add(self)
         atexit.register(self.close)
         try:
             self._start(options.timeout)
         except BaseException:
             self.close()
             raise
-        threading.Thread(target=self._watch, name="hive-ml-workers", daemon=True).start()
+        threading.Thread(target=self._monitor, name="hive-ml-workers", daemon=True).start()
 
     def __enter__(self) -> Self:
-        _unattended.discard(self)
+        _unmanaged.discard(self)
         return self
 
     def __exit__(self, _kind: object, error: BaseException | None, _traceback: object) -> None:
         """Dask reports lost workers as cancelled work, which hides the cause."""
         unexplained = isinstance(error, Exception) and not isinstance(error, HiveError)
         if unexplained and self.client.status != "running":
-            self._closed.wait(_EXPLANATION_S)
+            self._closed.wait(_FAILURE_WAIT_S)
         self.close()
-        if unexplained and self._fate:
-            raise HiveError(f"The workers are gone. {self._fate}") from error
+        if unexplained and self._failure:
+            raise HiveError(f"The workers are gone. {self._failure}") from error
 
     def __repr__(self) -> str:
         state = "closed" if self._closed.is_set() else "simulated GPUs" if self.simulated else "up"
@@ -123,26 +123,26 @@ class Workers:
             if self._closed.is_set():
                 return
             self._closed.set()
-            _unattended.discard(self)
+            _unmanaged.discard(self)
             atexit.unregister(self.close)
             try:
                 if hasattr(self, "client"):
                     with suppress(OSError):
                         self.client.close(timeout=5)  # type: ignore[no-untyped-call]
             finally:
-                block(self._ranks.close())
+                block(self._dask_run.close())
 
     def _start(self, timeout: timedelta) -> None:
-        block(self._ranks.prepare())
-        if self._lease.over:
-            raise HiveError(self._lease.over)
+        block(self._dask_run.prepare())
+        if self._lease.end_reason:
+            raise HiveError(self._lease.end_reason)
         credentials = new_credentials()
-        block(self._ranks.start(credentials, self._lease.time_left))
+        block(self._dask_run.start(credentials, self._lease.time_left))
         try:
             # The versions that matter have been compared. Dask minds even Python's last digit.
             with warnings.catch_warnings(action="ignore", category=VersionMismatchWarning):
                 self.client = Client(  # type: ignore[no-untyped-call]
-                    f"tls://{LOOPBACK}:{self._ranks.port}",
+                    f"tls://{LOOPBACK}:{self._dask_run.port}",
                     security=credentials.security(),
                     timeout=min(timeout.total_seconds(), 30),
                     direct_to_workers=False,
@@ -152,41 +152,41 @@ class Workers:
                 f"The tunnel to the scheduler beside {self.names[0]} does not work.",
                 remedy="Its sshd must allow TCP forwarding (AllowTcpForwarding).",
             ) from error
-        self.client.subscribe_topic(RESTARTS, _tell_of_restart)  # type: ignore[no-untyped-call]
-        check_reach(self.client)
+        self.client.subscribe_topic(RESTARTS_TOPIC, _log_restart)  # type: ignore[no-untyped-call]
+        _check_connectivity(self.client)
 
-    def _watch(self) -> None:
+    def _monitor(self) -> None:
         told: set[int] = set()
-        next_refresh = time.monotonic() + REFRESH_S
-        while not self._closed.wait(LOOK_S):
+        next_refresh = time.monotonic() + LEASE_REFRESH_S
+        while not self._closed.wait(POLL_INTERVAL_S):
             if left := self._lease.time_left:
                 # Near the end, an extension must be seen before the timers on the nodes fire.
                 next_refresh = min(next_refresh, time.monotonic() + left.total_seconds() - 5)
                 if time.monotonic() >= next_refresh:
-                    self._follow_lease()
-                    next_refresh = time.monotonic() + REFRESH_S
-            ended = block(self._ranks.ended())
+                    self._refresh_lease()
+                    next_refresh = time.monotonic() + LEASE_REFRESH_S
+            ended = block(self._dask_run.ended())
             fatal = 0 in ended or len(ended) == len(self.names)
-            if fate := self._lease.over or (fatal and ended[min(ended)]):
-                self._give_up(fate)
+            if reason := self._lease.end_reason or (fatal and ended[min(ended)]):
+                self._abort(reason)
             for rank in ended.keys() - told if not self._closed.is_set() else ():
                 log.warning("%s The others go on.", ended[rank])
             told |= ended.keys()
 
-    def _follow_lease(self) -> None:
+    def _refresh_lease(self) -> None:
         self._lease.refresh()
         if left := self._lease.time_left:
             with suppress(HiveError):  # A node that is away keeps its old limit.
-                block(self._ranks.run.set_timeout(left))
+                block(self._dask_run.run.set_timeout(left))
 
-    def _give_up(self, fate: str) -> None:
+    def _abort(self, reason: str) -> None:
         if not self._closed.is_set():
-            self._fate = fate
-            log.warning("%s Its workers are being ended.", fate)
+            self._failure = reason
+            log.warning("%s Its workers are being ended.", reason)
             self.close()
 
 
-def check_reach(client: Client) -> None:
+def _check_connectivity(client: Client) -> None:
     """Each calls the next, in a ring."""
     workers = client.scheduler_info(n_workers=-1)["workers"]
     ring = sorted(workers)
@@ -200,23 +200,23 @@ def check_reach(client: Client) -> None:
             )
 
 
-def _make_way_for(names: Sequence[str]) -> None:
-    for earlier in list(_unattended):
+def _close_overlapping(names: Sequence[str]) -> None:
+    for earlier in list(_unmanaged):
         if set(names).intersection(earlier.names):
             log.warning("New workers replace the earlier ones on %s.", ", ".join(earlier.names))
             earlier.close()
 
 
-def _tell_of_restart(event: tuple[float, str]) -> None:
+def _log_restart(event: tuple[float, str]) -> None:
     log.warning(
         "The worker on %s died or passed its memory limit. It is being started again.",
         event[1],
     )
 
 
-def _bytes(limit: int | str) -> int:
+def _parse_memory_limit(limit: int | str) -> int:
     size = parse_size(limit) if isinstance(limit, str) else limit
-    if size < SMALLEST_MEMORY_LIMIT:
+    if size < MIN_MEMORY_LIMIT:
         raise InputError(
             f"'{limit}' is no memory limit that a worker can run in.",
             remedy="Give a size of at least 800M, such as 16G.",
@@ -227,7 +227,7 @@ def _bytes(limit: int | str) -> int:
 async def _reaches_next(following: Mapping[str, str], dask_worker: Any) -> bool:
     try:
         await asyncio.wait_for(
-            dask_worker.rpc(following[dask_worker.address]).identity(), TIMEOUT_S
+            dask_worker.rpc(following[dask_worker.address]).identity(), CONNECTIVITY_TIMEOUT_S
         )
     except OSError:
         return False

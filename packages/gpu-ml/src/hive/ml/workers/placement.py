@@ -10,7 +10,7 @@ log = logging.getLogger("hive")
 
 
 @dataclass(frozen=True, kw_only=True)
-class Seat:
+class WorkerSlot:
     """The place of one worker."""
 
     target: Target
@@ -31,55 +31,57 @@ class Seat:
         return bool(self.device and self.device.vendor == "nvidia" and not self.device.simulated)
 
 
-def seats_for(targets: Sequence[Target]) -> list[Seat]:
+def plan_workers(targets: Sequence[Target]) -> list[WorkerSlot]:
     """A node or GPU that does not work is left out with a warning, unless nothing else is left."""
     readings = probe(target.node for target in targets)
     found = [
         each
         for target, reading in zip(targets, readings, strict=True)
-        for each in _seats_or_faults(target, reading)
+        for each in _slots_or_errors(target, reading)
     ]
-    seats = list({seat.name: seat for seat in found if isinstance(seat, Seat)}.values())
+    slots = list({slot.name: slot for slot in found if isinstance(slot, WorkerSlot)}.values())
     faults = [fault for fault in found if isinstance(fault, HiveError)]
-    if not seats:
+    if not slots:
         raise faults[0]
     for fault in faults:
         log.warning("No worker is started there: %s", fault.one_line)
-    _tell_of_idle_gpus(seats)
-    return seats
+    _warn_of_unused_gpus(slots)
+    return slots
 
 
-def nodes_of(seats: Sequence[Seat]) -> list[Target]:
+def nodes_of(slots: Sequence[WorkerSlot]) -> list[Target]:
     """Each node once, with none of its devices."""
-    return list({seat.node: replace(seat.target, devices=None) for seat in seats}.values())
+    return list({slot.node: replace(slot.target, devices=None) for slot in slots}.values())
 
 
-def _seats_or_faults(target: Target, reading: NodeReading) -> Iterator[Seat | HiveError]:
+def _slots_or_errors(target: Target, reading: NodeReading) -> Iterator[WorkerSlot | HiveError]:
     name = target.node.name
     if reading.error and not reading.devices:
         cause = reading.error if f" {name} " in f" {reading.error}" else f"{name}: {reading.error}"
         yield NodeError(cause, remedy="See `hive doctor`.")
         return
-    devices = _whole(reading.select_devices(target.devices), reading)
+    devices = _usable_devices(reading.select_devices(target.devices), reading)
     if not devices:
-        yield Seat(target=target, device=None, share=1.0)
-    share = 1 / max(len(_whole(reading.devices, reading)), 1)
+        yield WorkerSlot(target=target, device=None, share=1.0)
+    share = 1 / max(len(_usable_devices(reading.devices, reading)), 1)
     for device in devices:
         if device.error:
             yield HiveError(f"{name}/{device.name} is broken: {device.error}")
         else:
-            yield Seat(target=replace(target, devices=(device.id,)), device=device, share=share)
+            yield WorkerSlot(
+                target=replace(target, devices=(device.id,)), device=device, share=share
+            )
 
 
-def _whole(devices: Sequence[Device], reading: NodeReading) -> list[Device]:
+def _usable_devices(devices: Sequence[Device], reading: NodeReading) -> list[Device]:
     """A GPU that MIG has split can be used only through its slices."""
     split = {device.id for device in devices if device.mig_enabled}
     chosen = (device for device in reading.devices if device in devices or device.parent in split)
     return [device for device in chosen if not device.mig_enabled]
 
 
-def _tell_of_idle_gpus(seats: Sequence[Seat]) -> None:
-    idle = [(seat.node, seat.device) for seat in seats if seat.device and not seat.has_cuda]
+def _warn_of_unused_gpus(slots: Sequence[WorkerSlot]) -> None:
+    idle = [(slot.node, slot.device) for slot in slots if slot.device and not slot.has_cuda]
     for simulated, what in ((True, "simulated"), (False, "not NVIDIA's")):
         if nodes := {node for node, device in idle if device.simulated == simulated}:
             names = fold_names(sorted(nodes))

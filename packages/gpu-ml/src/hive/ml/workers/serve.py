@@ -17,12 +17,12 @@ from distributed.system import MEMORY_LIMIT
 
 from hive.ml.workers.certificates import Credentials
 
-READY = "hive-ml-ready "
-SCRATCH = "HIVE_ML_SCRATCH"
-RESTARTS = "hive-ml-restarts"
+READY_MARKER = "hive-ml-ready "
+SCRATCH_VARIABLE = "HIVE_ML_SCRATCH"
+RESTARTS_TOPIC = "hive-ml-restarts"
 
 _STATUS_PAGES = "127.0.0.1:0"
-_CONFIG: dict[str, object] = {
+_DASK_CONFIG: dict[str, object] = {
     # Dask serves status pages without a login even with its dashboard off.
     "distributed.scheduler.http.routes": [],
     "distributed.worker.http.routes": [],
@@ -35,11 +35,11 @@ _CONFIG: dict[str, object] = {
     # Arrow's own allocator keeps what it has freed, which counts against the worker's limit.
     "distributed.nanny.pre-spawn-environ.ARROW_DEFAULT_MEMORY_POOL": "system",
 }
-_OWN_ADDRESS = "Give the node a peer_address of its own, which the other nodes can reach."
+_PEER_ADDRESS_REMEDY = "Give the node a peer_address of its own, which the other nodes can reach."
 
 
 @dataclass(frozen=True, kw_only=True)
-class Role:
+class RankConfig:
     """Rank 0 is the scheduler, which needs only `host`."""
 
     host: str
@@ -50,25 +50,25 @@ class Role:
 
 
 @dataclass(frozen=True, kw_only=True)
-class Orders:
+class RunConfig:
     credentials: Credentials
     port: int
     timeout: float
-    roles: list[Role]
+    ranks: list[RankConfig]
 
     def encode(self) -> bytes:
         return json.dumps(asdict(self)).encode()
 
     @classmethod
-    def decode(cls, text: str) -> "Orders":
+    def decode(cls, text: str) -> "RunConfig":
         fields = json.loads(text)
         fields["credentials"] = Credentials(**fields["credentials"])
-        fields["roles"] = [Role(**role) for role in fields["roles"]]
+        fields["ranks"] = [RankConfig(**rank) for rank in fields["ranks"]]
         return cls(**fields)
 
     @property
     def scheduler(self) -> str:
-        return f"tls://{_bracketed(self.roles[0].host)}:{self.port}"
+        return f"tls://{_bracketed(self.ranks[0].host)}:{self.port}"
 
 
 class _Nanny(Nanny):
@@ -76,57 +76,59 @@ class _Nanny(Nanny):
 
     async def instantiate(self) -> Status:
         if self.process:
-            self.log_event(RESTARTS, self.name)  # type: ignore[no-untyped-call]
+            self.log_event(RESTARTS_TOPIC, self.name)  # type: ignore[no-untyped-call]
         return await super().instantiate()
 
 
-async def _serve(orders: Orders, rank: int) -> None:
-    role = orders.roles[rank]
-    _check_own(role.host)
+async def _serve(config: RunConfig, rank: int) -> None:
+    rank_config = config.ranks[rank]
+    _check_can_listen(rank_config.host)
     common: dict[str, Any] = {
-        "host": _bracketed(role.host),
+        "host": _bracketed(rank_config.host),
         "protocol": "tls",
-        "security": orders.credentials.security(),
+        "security": config.credentials.security(),
         "dashboard": False,
         "dashboard_address": _STATUS_PAGES,
     }
     if rank:
-        await _wait_for_scheduler(orders)
-    server = _worker(orders, role, common) if rank else Scheduler(port=orders.port, **common)
+        await _wait_for_scheduler(config)
+    server = (
+        _make_nanny(config, rank_config, common) if rank else Scheduler(port=config.port, **common)
+    )
     await server
-    sys.stdout.write(f"{READY}{os.environ[SCRATCH]}\n")
+    sys.stdout.write(f"{READY_MARKER}{os.environ[SCRATCH_VARIABLE]}\n")
     sys.stdout.flush()
     await server.finished()
 
 
-async def _wait_for_scheduler(orders: Orders) -> None:
+async def _wait_for_scheduler(config: RunConfig) -> None:
     """Only this wait is long. Dask's own limit is also how long a worker tries a dead peer."""
-    security: Any = orders.credentials.security()
-    options = {"timeout": orders.timeout / 2, **security.get_connection_args("worker")}
+    security: Any = config.credentials.security()
+    options = {"timeout": config.timeout / 2, **security.get_connection_args("worker")}
     try:
-        comm = await connect(orders.scheduler, **options)  # type: ignore[no-untyped-call]
+        comm = await connect(config.scheduler, **options)  # type: ignore[no-untyped-call]
     except OSError:
-        sys.exit(f"It cannot reach the scheduler at {orders.scheduler}. Check the firewall.")
+        sys.exit(f"It cannot reach the scheduler at {config.scheduler}. Check the firewall.")
     await comm.close()
 
 
-def _worker(orders: Orders, role: Role, common: dict[str, Any]) -> Any:
+def _make_nanny(config: RunConfig, rank_config: RankConfig, common: dict[str, Any]) -> Any:
     return _Nanny(
-        orders.scheduler,
-        name=role.name,
-        nthreads=role.threads or max(int(CPU_COUNT * role.share), 1),
-        memory_limit=role.memory_limit or int(MEMORY_LIMIT * role.share),
+        config.scheduler,
+        name=rank_config.name,
+        nthreads=rank_config.threads or max(int(CPU_COUNT * rank_config.share), 1),
+        memory_limit=rank_config.memory_limit or int(MEMORY_LIMIT * rank_config.share),
         silence_logs=logging.WARNING,
         **common,
     )
 
 
-def _check_own(host: str) -> None:
+def _check_can_listen(host: str) -> None:
     try:
         family = socket.AF_INET6 if ":" in host else socket.AF_INET
         socket.create_server((host, 0), family=family).close()
     except OSError:
-        sys.exit(f"It cannot listen on {host}. {_OWN_ADDRESS}")
+        sys.exit(f"It cannot listen on {host}. {_PEER_ADDRESS_REMEDY}")
 
 
 def _bracketed(host: str) -> str:
@@ -134,10 +136,10 @@ def _bracketed(host: str) -> str:
 
 
 def _main() -> None:
-    orders = Orders.decode(sys.stdin.read())
-    dask.config.set({**_CONFIG, "temporary-directory": os.environ[SCRATCH]})
+    config = RunConfig.decode(sys.stdin.read())
+    dask.config.set({**_DASK_CONFIG, "temporary-directory": os.environ[SCRATCH_VARIABLE]})
     logging.getLogger("distributed").setLevel(logging.WARNING)
-    asyncio.run(_serve(orders, int(os.environ["HIVE_RANK"])))
+    asyncio.run(_serve(config, int(os.environ["HIVE_RANK"])))
 
 
 if __name__ == "__main__":

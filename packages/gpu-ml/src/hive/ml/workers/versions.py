@@ -8,14 +8,18 @@ from pathlib import Path
 
 # Objects of these cross the network as pickles, or decide the last bits of a result.
 PACKAGES = ("dask", "distributed", "numpy", "pandas", "pyarrow", "scikit-learn", "scipy", "numba")
-CODE = "hivectl-gpu-ml"
-MARK = "hive-ml-fingerprint "
+DISTRIBUTION = "hivectl-gpu-ml"
+MARKER = "hive-ml-fingerprint "
 
 
-def fingerprint() -> "dict[str, str | None]":
+def installed_versions() -> "dict[str, str | None]":
     """hive's version number stays the same between commits, so its code is compared instead."""
     found = {"Python": "{}.{}".format(*sys.version_info)}
-    return {**found, **{name: version_of(name) for name in PACKAGES}, CODE: _digest("hive.ml")}
+    return {
+        **found,
+        **{name: version_of(name) for name in PACKAGES},
+        DISTRIBUTION: _digest("hive.ml"),
+    }
 
 
 def version_of(name: str) -> "str | None":
@@ -47,5 +51,9 @@ def _digest(package: str) -> "str | None":
 
 
 if __name__ == "__main__":
-    facts = {"versions": fingerprint(), "cupy": bool(folder_of("cupy")), "path": sys.executable}
-    sys.stdout.write(MARK + json.dumps({**facts, "candidate": int(sys.argv[1])}) + "\n")
+    facts = {
+        "versions": installed_versions(),
+        "cupy": bool(folder_of("cupy")),
+        "path": sys.executable,
+    }
+    sys.stdout.write(MARKER + json.dumps({**facts, "candidate": int(sys.argv[1])}) + "\n")

@@ -8,18 +8,18 @@ import numpy as np
 import pyarrow as pa
 
 from hive.core import InputError
-from hive.ml.io.formats.table import NO_VALUES, Group, Shape, Table
+from hive.ml.io.formats.table import NO_VALUES, ColumnGroup, ColumnShape, Table
 
 _ARROW_ERRORS = (pa.ArrowInvalid, pa.ArrowTypeError, pa.ArrowNotImplementedError)
 
 
-Shapes = Mapping[str, Shape | InputError]
+ColumnShapes = Mapping[str, ColumnShape | InputError]
 """Each column's shape, or why it has none, which matters only if the column is chosen."""
 
 
-def shapes_in(names: Sequence[str], table: Table) -> Shapes:
+def read_shapes(names: Sequence[str], table: Table) -> ColumnShapes:
     """Return the shapes of those of these columns that the table has. This may read the file."""
-    shapes: dict[str, Shape | InputError] = {}
+    shapes: dict[str, ColumnShape | InputError] = {}
     for name in set(names).intersection(table.names):
         try:
             shapes[name] = table.shape(name)
@@ -28,9 +28,9 @@ def shapes_in(names: Sequence[str], table: Table) -> Shapes:
     return shapes
 
 
-def common_shapes(tables: Sequence[Table], shapes: Sequence[Shapes]) -> Shapes:
+def common_shapes(tables: Sequence[Table], shapes: Sequence[ColumnShapes]) -> ColumnShapes:
     """Join the shapes that each of the tables has."""
-    common: dict[str, Shape | InputError] = {}
+    common: dict[str, ColumnShape | InputError] = {}
     first: dict[str, Table] = {}
     for table, own in zip(tables, shapes, strict=True):
         for name, shape in own.items():
@@ -45,19 +45,23 @@ def common_shapes(tables: Sequence[Table], shapes: Sequence[Shapes]) -> Shapes:
                     f"but {known.length or 1} in {first[name].file}."
                 )
             else:
-                common[name] = shape._replace(single=shape.single and known.single)
-    return {name: Shape() if shape == NO_VALUES else shape for name, shape in common.items()}
+                common[name] = shape._replace(
+                    fits_float32=shape.fits_float32 and known.fits_float32
+                )
+    return {name: ColumnShape() if shape == NO_VALUES else shape for name, shape in common.items()}
 
 
-def group_of(names: Sequence[str], shapes: Shapes, *, may_be_single: bool = False) -> Group:
+def make_group(
+    names: Sequence[str], shapes: ColumnShapes, *, allow_float32: bool = False
+) -> ColumnGroup:
     """Return the columns as one matrix, or raise the error of the first that holds no numbers."""
-    chosen: dict[str, Shape] = {}
+    chosen: dict[str, ColumnShape] = {}
     for name in names:
         if isinstance(shape := shapes[name], InputError):
             raise shape
         chosen[name] = shape
-    single = may_be_single and all(shape.single for shape in chosen.values())
-    return Group(chosen, np.float32 if single else np.float64)
+    single = allow_float32 and all(shape.fits_float32 for shape in chosen.values())
+    return ColumnGroup(chosen, np.float32 if single else np.float64)
 
 
 def common_type(name: str, tables: Iterable[Table]) -> pa.DataType:
@@ -72,7 +76,7 @@ def common_type(name: str, tables: Iterable[Table]) -> pa.DataType:
     return pa.string()
 
 
-def as_type(cells: Any, kind: pa.DataType, table: Table, name: str) -> Any:
+def cast_cells(cells: Any, kind: pa.DataType, table: Table, name: str) -> Any:
     """Return a file's cells in the column's common type."""
     try:
         return cells.cast(kind)

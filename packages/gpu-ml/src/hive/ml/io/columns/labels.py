@@ -12,30 +12,30 @@ from numpy.typing import NDArray
 
 from hive.core import InputError
 from hive.ml.io.formats import number_parser
-from hive.ml.io.formats.csv.spreadsheets import unguard
+from hive.ml.io.formats.csv.spreadsheets import unguard_formula
 from hive.ml.io.formats.table import Table
 
-Kind = Literal["integer", "boolean", "text"]
-_Sort = Literal["number", "boolean", "code", "word"]
+LabelType = Literal["integer", "boolean", "text"]
+_ValueType = Literal["number", "boolean", "code", "word"]
 
 # Not 007, 1E5 or 1,000, nor more digits than a float holds: as numbers they would change.
 _PLAIN_NUMBER = re.compile(
     r"(?![+-]?[1-9][0-9]{0,2}[.,]000$)[+-]?(?:0|[1-9][0-9]{0,14})"
     r"(?:[.,][0-9]*(?:[eE][+-]?[0-9]+)?|[eE][+-][0-9]+)?"
 )
-_USUALLY_GAPS = {"na", "n/a", "#n/a", "nan", "null"}
+_COMMON_MISSING_WORDS = {"na", "n/a", "#n/a", "nan", "null"}
 _DTYPES = {"integer": np.int64, "boolean": np.bool_, "text": object}
 
 
-class Seen(NamedTuple):
-    """What one piece has in the column."""
+class LabelSummary(NamedTuple):
+    """What one chunk has in the column."""
 
-    sorts: frozenset[_Sort]
-    gap_words: frozenset[str]
+    value_types: frozenset[_ValueType]
+    missing_words: frozenset[str]
     """The labels seen that mean a missing value if the column holds numbers, such as NA."""
 
 
-class NoClassError(Exception):
+class InvalidLabelError(Exception):
     """A cell that is no label of the column's kind."""
 
     def __init__(self, row: int, value: object) -> None:
@@ -49,11 +49,11 @@ class NoClassError(Exception):
 
 
 @dataclass(frozen=True)
-class Labels:
-    kind: Kind
-    gaps: frozenset[str] = frozenset()
+class LabelParser:
+    kind: LabelType
+    missing_labels: frozenset[str] = frozenset()
     """The labels that the user says are gaps."""
-    gap_words: frozenset[str] = number_parser.MISSING
+    missing_words: frozenset[str] = number_parser.MISSING_WORDS
     """What else is a gap in a file that has no types, in lower case."""
     renamed: Mapping[str, str] = field(default_factory=dict)
     """A model's classes that have a formula guard, by the text that reading a CSV file gives."""
@@ -67,22 +67,22 @@ class Labels:
         values, codes = _distinct(cells)
         labels, absent = np.zeros(len(values), self.dtype), np.zeros(len(values), bool)
         for at, value in enumerate(values):
-            if self._is_gap(value, untyped):
+            if self._is_missing(value, untyped):
                 absent[at] = True
             elif (label := self._label(value)) is None:
-                raise NoClassError(int((codes == at).argmax()), value)
+                raise InvalidLabelError(int((codes == at).argmax()), value)
             else:
                 labels[at] = label
         return labels[codes], absent[codes]
 
-    def _is_gap(self, value: object, untyped: bool) -> bool:
-        if _is_null(value) or _text(value) in self.gaps:
+    def _is_missing(self, value: object, untyped: bool) -> bool:
+        if _is_null(value) or _as_text(value) in self.missing_labels:
             return True
-        return untyped and str(value).lower() in self.gap_words
+        return untyped and str(value).lower() in self.missing_words
 
     def _label(self, value: Any) -> object:
         if self.kind == "text":
-            return self.renamed.get(text := _text(value), text)
+            return self.renamed.get(text := _as_text(value), text)
         if isinstance(value, str):
             value = number_parser.parse(value, "," if "," in value else ".")
         if isinstance(value, float) and value.is_integer() and abs(value) <= 2**53:
@@ -91,49 +91,63 @@ class Labels:
         return value if is_label and -(2**63) <= value < 2**63 else None
 
 
-def refuse_lists(table: Table, name: str) -> None:
+def check_not_lists(table: Table, name: str) -> None:
     if pa.types.is_nested(table.cell_type(name)):
         raise InputError(f"{table.file}: column '{name}' holds lists, not labels.")
 
 
-def see(cells: Any, gaps: Sequence[str], table: Table, name: str) -> Seen:
-    """Summarise the labels that one piece of a table has in the column `name`."""
+def summarize_labels(
+    cells: Any, missing_labels: Sequence[str], table: Table, name: str
+) -> LabelSummary:
+    """Summarise the labels that one chunk of a table has in the column `name`."""
     untyped = table.is_untyped(name)
-    values = [v for v in _distinct(cells)[0] if not _is_null(v) and _text(v) not in gaps]
-    words = {v for v in values if untyped and v.lower() in number_parser.MISSING}
+    values = [
+        v for v in _distinct(cells)[0] if not _is_null(v) and _as_text(v) not in missing_labels
+    ]
+    words = {v for v in values if untyped and v.lower() in number_parser.MISSING_WORDS}
     words -= {"NA"} if table.quotes_text else set()
-    sorts = {_sort(value, untyped) for value in values if value not in words}
-    return Seen(frozenset(sorts), frozenset(words))
+    sorts = {_value_type(value, untyped) for value in values if value not in words}
+    return LabelSummary(frozenset(sorts), frozenset(words))
 
 
-def labels_of(seen: Iterable[Seen], gaps: Sequence[str]) -> tuple[Labels, list[str]]:
+def infer_label_parser(
+    seen: Iterable[LabelSummary], missing_labels: Sequence[str]
+) -> tuple[LabelParser, list[str]]:
     """Return how to read the column, and its classes that other programs take for gaps.
 
     Among numbers NA is a gap. Among words it is a class, and only an empty cell is a gap.
     """
-    sorts, words = set[_Sort](), set[str]()
+    sorts, words = set[_ValueType](), set[str]()
     for each in seen:
-        sorts |= each.sorts
-        words |= each.gap_words
+        sorts |= each.value_types
+        words |= each.missing_words
     if "word" in sorts or not sorts:
-        doubtful = sorted(word for word in words if word.lower() in _USUALLY_GAPS)
-        return Labels("text", frozenset(gaps), frozenset({""})), doubtful
-    kind: Kind = "integer" if sorts == {"number"} else "boolean" if sorts == {"boolean"} else "text"
-    return Labels(kind, frozenset(gaps)), []
+        doubtful = sorted(word for word in words if word.lower() in _COMMON_MISSING_WORDS)
+        return LabelParser("text", frozenset(missing_labels), frozenset({""})), doubtful
+    kind: LabelType = (
+        "integer" if sorts == {"number"} else "boolean" if sorts == {"boolean"} else "text"
+    )
+    return LabelParser(kind, frozenset(missing_labels)), []
 
 
-def labels_like(classes: Sequence[Any], gaps: Sequence[str]) -> Labels:
+def label_parser_for_classes(classes: Sequence[Any], missing_labels: Sequence[str]) -> LabelParser:
     """Return how to read labels that will be compared with a fitted model's classes."""
     if not isinstance(classes[0], str):
-        return Labels("boolean" if isinstance(classes[0], bool) else "integer", frozenset(gaps))
+        return LabelParser(
+            "boolean" if isinstance(classes[0], bool) else "integer", frozenset(missing_labels)
+        )
     known = set(classes)
-    renamed = {unguard(name): name for name in classes if unguard(name) not in known}
+    renamed = {
+        unguard_formula(name): name for name in classes if unguard_formula(name) not in known
+    }
     # NA is a gap unless the model has it as a class, and so is `?` if the classes are all codes.
     words = (
-        number_parser.MISSING if all(map(number_parser.is_number, known)) else {"", *_USUALLY_GAPS}
+        number_parser.MISSING_WORDS
+        if all(map(number_parser.is_number, known))
+        else {"", *_COMMON_MISSING_WORDS}
     )
     unknown = frozenset(words) - {name.lower() for name in known if name}
-    return Labels("text", frozenset(gaps), unknown, renamed)
+    return LabelParser("text", frozenset(missing_labels), unknown, renamed)
 
 
 def _distinct(cells: Any) -> tuple[list[Any], NDArray[np.int32]]:
@@ -151,11 +165,11 @@ def _is_null(value: object) -> bool:
     return value is None or value != value
 
 
-def _text(value: object) -> str:
+def _as_text(value: object) -> str:
     return str(int(value) if isinstance(value, float) and value.is_integer() else value)
 
 
-def _sort(value: object, untyped: bool) -> _Sort:
+def _value_type(value: object, untyped: bool) -> _ValueType:
     if isinstance(value, bool):
         return "boolean"
     if not isinstance(value, str):

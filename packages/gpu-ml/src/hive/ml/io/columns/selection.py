@@ -6,12 +6,12 @@ from typing import Any
 
 import pyarrow as pa
 
-from hive.ml.io.columns.labels import Labels
-from hive.ml.io.formats.table import Group
+from hive.ml.io.columns.labels import LabelParser
+from hive.ml.io.formats.table import ColumnGroup
 
 
 @dataclass(frozen=True, kw_only=True)
-class Choice:
+class ColumnRequest:
     """What the user asked for. Each item is a name, or several with commas between them."""
 
     features: Sequence[str] = ()
@@ -21,7 +21,7 @@ class Choice:
     weight: Sequence[str] = ()
     classes: bool = False
     """Whether the target holds labels, and not quantities."""
-    label_gaps: Sequence[str] = ()
+    missing_labels: Sequence[str] = ()
     """The labels that stand for a missing one."""
     fitted: Sequence[str] = ()
     """The features of a model, which are found by name unless `features` names others."""
@@ -30,18 +30,20 @@ class Choice:
     fitted_classes: Sequence[Any] = ()
     """The classes of a model, which decide how labels are read."""
 
-    def for_model(self, names: Sequence[str], width: int, classes: Sequence[Any] = ()) -> "Choice":
+    def for_model(
+        self, names: Sequence[str], width: int, classes: Sequence[Any] = ()
+    ) -> "ColumnRequest":
         return replace(self, fitted=names, width=width, fitted_classes=classes)
 
 
 @dataclass(frozen=True, kw_only=True)
-class Columns:
-    features: Group
-    targets: Group
+class ResolvedColumns:
+    features: ColumnGroup
+    targets: ColumnGroup
     """Empty if the target is a label."""
-    weight: Group
+    weight: ColumnGroup
     label: str | None
-    labels: Labels | None
+    labels: LabelParser | None
     """How to read the label."""
     keep: Mapping[str, pa.DataType]
     """The kept columns, each with the type that holds its values in all files."""
@@ -51,7 +53,7 @@ class Columns:
     """False for a bare matrix, whose features are matched by position."""
 
     @property
-    def groups(self) -> list[Group]:
+    def groups(self) -> list[ColumnGroup]:
         return [self.features, self.targets, self.weight]
 
     @property

@@ -10,20 +10,20 @@ import pyarrow as pa
 from hive.ml import engine
 from hive.ml.io import ids
 from hive.ml.io.columns import labels
-from hive.ml.io.columns.common_types import as_type, common_type
-from hive.ml.io.formats.table import Piece, Table
+from hive.ml.io.columns.common_types import cast_cells, common_type
+from hive.ml.io.formats.table import Chunk, Table
 
 
-class Questions(NamedTuple):
+class ScanRequest(NamedTuple):
     label: str | None = None
-    label_gaps: Sequence[str] = ()
+    missing_labels: Sequence[str] = ()
     named_like_ids: Sequence[str] = ()
     blank: Sequence[str] = ()
 
 
 @dataclass(frozen=True)
-class Answers:
-    seen_labels: Sequence[labels.Seen] = ()
+class ScanResult:
+    label_summaries: Sequence[labels.LabelSummary] = ()
     distinct_shares: Mapping[str, float] = field(default_factory=dict)
     """Maps each column that is named like an id to the share of its values that are distinct."""
     filled: Sequence[str] = ()
@@ -34,49 +34,51 @@ class Answers:
         return [name for name, share in self.distinct_shares.items() if share == 1]
 
 
-def survey(tables: Sequence[Table], questions: Questions) -> tuple[Sequence[Table], Answers]:
-    """Return the answers, and the tables, which now remember where their pieces are."""
-    label, _, named_like_ids, blank = questions
+def scan_values(
+    tables: Sequence[Table], scan_request: ScanRequest
+) -> tuple[Sequence[Table], ScanResult]:
+    """Return the answers, and the tables, which now remember where their chunks are."""
+    label, _, named_like_ids, blank = scan_request
     types = {
         name: common_type(name, (table for table in tables if name in table.names))
         for name in (*named_like_ids, *blank)
     }
     types = {name: kind for name, kind in types.items() if not pa.types.is_nested(kind)}
     if not label and not types:
-        return tables, Answers()
-    cuts = engine.map_each("cut", _cut, tables)
-    pieces = [(table, piece) for table, own in cuts for piece in own]
-    read = partial(_read, questions, types, sum(piece.rows for _, piece in pieces))
-    results = engine.map_each("survey", read, pieces)
+        return tables, ScanResult()
+    planned = engine.map_each("cut", _plan_chunks, tables)
+    chunks = [(table, chunk) for table, own in planned for chunk in own]
+    read = partial(_scan_chunk, scan_request, types, sum(chunk.rows for _, chunk in chunks))
+    results = engine.map_each("survey", read, chunks)
     values = {name: [each[name] for _, each in results if name in each] for name in types}
-    return [table for table, _ in cuts], Answers(
+    return [table for table, _ in planned], ScanResult(
         [seen for seen, _ in results if seen],
         {name: ids.distinct_share(name, values[name]) for name in named_like_ids if name in types},
         [name for name in blank if any(each.has_any for each in values[name])],
     )
 
 
-def _cut(table: Table) -> tuple[Table, list[Piece]]:
-    return table, table.cut([])
+def _plan_chunks(table: Table) -> tuple[Table, list[Chunk]]:
+    return table, table.plan_chunks([])
 
 
-def _read(
-    questions: Questions,
+def _scan_chunk(
+    scan_request: ScanRequest,
     types: Mapping[str, pa.DataType],
     total_rows: int,
-    part: tuple[Table, Piece],
-) -> tuple[labels.Seen | None, dict[str, ids.Values]]:
-    table, piece = part
-    label = questions.label
+    part: tuple[Table, Chunk],
+) -> tuple[labels.LabelSummary | None, dict[str, ids.ValueHashes]]:
+    table, chunk = part
+    label = scan_request.label
     names = [name for name in types if name in table.names]
     if label:
-        labels.refuse_lists(table, label)
+        labels.check_not_lists(table, label)
     wanted = [*names, label] if label else names
-    cells = table.read(piece, [], wanted).cells if wanted else {}
+    cells = table.read(chunk, [], wanted).cells if wanted else {}
     values = {
-        name: ids.summarise(as_type(cells[name], types[name], table, name), total_rows)
+        name: ids.hash_values(cast_cells(cells[name], types[name], table, name), total_rows)
         for name in names
     }
     if not label:
         return None, values
-    return labels.see(cells[label], questions.label_gaps, table, label), values
+    return labels.summarize_labels(cells[label], scan_request.missing_labels, table, label), values

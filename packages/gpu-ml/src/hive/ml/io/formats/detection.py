@@ -3,17 +3,17 @@
 import re
 
 from hive.core import InputError
-from hive.ml.io.files import KINDS, File
+from hive.ml.io.files import FORMATS, DataFile
 from hive.ml.io.formats import gzip_file
-from hive.ml.io.formats.csv.layout import Hints
+from hive.ml.io.formats.csv.layout import CsvOptions
 from hive.ml.io.formats.csv.reader import CsvTable
 from hive.ml.io.formats.json_lines import JsonTable
 from hive.ml.io.formats.npy import NpyTable
 from hive.ml.io.formats.parquet import ParquetTable
 from hive.ml.io.formats.table import Table
-from hive.ml.io.formats.text_file import Text
+from hive.ml.io.formats.text_file import TextFile
 
-_OTHER_FORMATS = {
+_UNSUPPORTED_FORMATS = {
     b"PK\x03\x04": "an Excel workbook, an .npz file or another zip archive",
     b"\xd0\xcf\x11\xe0": "an Excel workbook",
     b"BZh91AY": "compressed with bzip2",
@@ -25,27 +25,27 @@ _OTHER_FORMATS = {
     b"RDX3\n": "an R data file",
     b"X\n\0\0\0": "an R data file",
 }
-_NPY = b"\x93NUMPY"
-_JSON = re.compile(r'\s*(\[\s*)?\{\s*(\}|"([^"\\]|\\.)*"\s*:)')
+_NPY_MAGIC = b"\x93NUMPY"
+_JSON_START = re.compile(r'\s*(\[\s*)?\{\s*(\}|"([^"\\]|\\.)*"\s*:)')
 
 
-def open_table(file: File, hints: Hints) -> Table:
-    start, kind = file.read(0, 8), KINDS.get(file.suffix)
-    _refuse_other_formats(file, start)
+def open_table(file: DataFile, options: CsvOptions) -> Table:
+    start, kind = file.read(0, 8), FORMATS.get(file.suffix)
+    _check_supported(file, start)
     if start.startswith(gzip_file.MAGIC):
-        inside = gzip_file.Gzipped(file).read(0, 8)
-        _refuse_other_formats(file, inside)
-        if inside.startswith(_NPY) or _is_parquet(inside):
+        inside = gzip_file.GzipFile(file).read(0, 8)
+        _check_supported(file, inside)
+        if inside.startswith(_NPY_MAGIC) or _is_parquet(inside):
             message = f"{file} is compressed with gzip, which only text files may be."
             raise InputError(message, remedy="Unpack it with gunzip.")
-    elif kind == ".npy" or start.startswith(_NPY):
+    elif kind == ".npy" or start.startswith(_NPY_MAGIC):
         return NpyTable(file)
     elif kind == "Parquet" or (_is_parquet(start) and kind != "CSV"):
         return ParquetTable(file)
-    text = Text(file)
-    if kind == "JSON Lines" or file.suffix == ".json" or _JSON.match(text.beginning()):
+    text = TextFile(file)
+    if kind == "JSON Lines" or file.suffix == ".json" or _JSON_START.match(text.beginning()):
         return JsonTable(text)
-    return CsvTable(text, hints)
+    return CsvTable(text, options)
 
 
 def _is_parquet(start: bytes) -> bool:
@@ -53,8 +53,8 @@ def _is_parquet(start: bytes) -> bool:
     return start.startswith(b"PAR1") and not start[4:].decode("latin-1").isprintable()
 
 
-def _refuse_other_formats(file: File, start: bytes) -> None:
-    for magic, what in _OTHER_FORMATS.items():
+def _check_supported(file: DataFile, start: bytes) -> None:
+    for magic, what in _UNSUPPORTED_FORMATS.items():
         if start.startswith(magic):
             raise InputError(
                 f"{file} is {what}.",

@@ -16,17 +16,17 @@ import pyarrow as pa
 import pyarrow.dataset
 
 from hive.core import InputError
-from hive.ml.io.files import File
+from hive.ml.io.files import DataFile
 from hive.ml.io.formats import number_parser
 from hive.ml.io.formats.table import (
     NO_VALUES,
-    Contents,
-    Group,
-    Notation,
-    Piece,
-    Shape,
+    Chunk,
+    ColumnGroup,
+    ColumnShape,
+    NumberFormat,
+    RawChunk,
     Table,
-    not_numbers,
+    not_numeric_error,
 )
 
 _PARTITION = re.compile(r"[^=]+=.*", re.DOTALL)
@@ -36,7 +36,7 @@ _FLOAT = re.compile(
 )
 
 
-class Constant(NamedTuple):
+class _Constant(NamedTuple):
     """The value that a column has in every row of one file."""
 
     text: str | None
@@ -45,24 +45,24 @@ class Constant(NamedTuple):
 
 def with_folder_columns(tables: Sequence[Table]) -> list[Table]:
     """Return the tables with their partition columns, typed by the values in all the paths."""
-    values = [_partition(table.file) for table in tables]
+    values = [_partition_values(table.file) for table in tables]
     keys = dict.fromkeys(key for each in values for key in each)
-    types = {key: _type([each.get(key) for each in values]) for key in keys}
-    implicit = [key for key in keys if _is_only_a_path(key, tables, values)]
+    types = {key: _infer_type([each.get(key) for each in values]) for key in keys}
+    implicit = [key for key in keys if _is_part_of_given_path(key, tables, values)]
     sparse = sorted((t for t in tables if t.omits_nulls), key=lambda table: -len(table.names))
     every = list(dict.fromkeys(name for table in sparse for name in table.names))
     extended: list[Table] = []
     for table, own in zip(tables, values, strict=True):
         # Polars stores a partition column in the files too, with its exact type.
         stored = set(table.names)
-        partition = {k: Constant(text, types[k]) for k, text in own.items() if k not in stored}
+        partition = {k: _Constant(text, types[k]) for k, text in own.items() if k not in stored}
         names = every if table.omits_nulls else table.names
         is_whole = not partition and len(names) == len(table.names)
-        extended.append(table if is_whole else _Extended(table, names, partition, implicit))
+        extended.append(table if is_whole else _ExtendedTable(table, names, partition, implicit))
     return extended
 
 
-def _partition(file: File) -> dict[str, str | None]:
+def _partition_values(file: DataFile) -> dict[str, str | None]:
     """Return the values in the file's path as text, since Arrow's guess would turn 007 into 7."""
     found: dict[str, str | None] = {}
     for folder in filter(_PARTITION.fullmatch, PurePosixPath(file.name).parent.parts):
@@ -77,7 +77,7 @@ def _partition(file: File) -> dict[str, str | None]:
     return found
 
 
-def _type(texts: Sequence[str | None]) -> pa.DataType:
+def _infer_type(texts: Sequence[str | None]) -> pa.DataType:
     given = {text for text in texts if text is not None}
     if not given:
         return pa.null()
@@ -88,7 +88,7 @@ def _type(texts: Sequence[str | None]) -> pa.DataType:
     return pa.bool_() if {text.lower() for text in given} <= {"true", "false"} else pa.string()
 
 
-def _is_only_a_path(
+def _is_part_of_given_path(
     key: str, tables: Sequence[Table], values: Sequence[Mapping[str, str | None]]
 ) -> bool:
     """Return whether the user typed this folder, as in `runs/seed=1/`, and it has one value."""
@@ -104,19 +104,19 @@ def _is_only_a_path(
     return len({value for _, value in having}) == 1 and all(typed)
 
 
-class _Extended(Table):
+class _ExtendedTable(Table):
     """A table with further columns, each of which has one value."""
 
     def __init__(
         self,
         table: Table,
         names: Sequence[str],
-        partition: Mapping[str, Constant],
+        partition: Mapping[str, _Constant],
         implicit: Sequence[str],
     ) -> None:
         self._table, absent = table, set(names).difference(table.names)
-        self._constants = {**dict.fromkeys(absent, Constant(None, pa.null())), **partition}
-        self.file, self.named, self.counted = table.file, table.named, table.counted
+        self._constants = {**dict.fromkeys(absent, _Constant(None, pa.null())), **partition}
+        self.file, self.named, self.has_row_counts = table.file, table.named, table.has_row_counts
         self.blank, self.spellings = table.blank, table.spellings
         self.quotes_text = table.quotes_text
         self.names = [*names, *(key for key in partition if key not in absent)]
@@ -127,15 +127,15 @@ class _Extended(Table):
     def is_empty(self) -> bool:
         return self._table.is_empty
 
-    def shape(self, name: str) -> Shape:
+    def shape(self, name: str) -> ColumnShape:
         if name not in self._constants:
             return self._table.shape(name)
         if (text := self._constants[name].text) is None:
             return NO_VALUES
         # Among the names of folders, NA is a name: a gap is __HIVE_DEFAULT_PARTITION__.
         if number_parser.parse(text, ".") is None and text.lower() not in ("", "nan"):
-            raise not_numbers(self.file, name, f"text ('{text}')")
-        return Shape()
+            raise not_numeric_error(self.file, name, f"text ('{text}')")
+        return ColumnShape()
 
     def cell_type(self, name: str) -> pa.DataType:
         constant = self._constants.get(name)
@@ -144,44 +144,47 @@ class _Extended(Table):
     def is_untyped(self, name: str) -> bool:
         return name not in self._constants and self._table.is_untyped(name)
 
-    def notations(self, names: Sequence[str]) -> set[Notation]:
-        return self._table.notations(names)
+    def number_formats(self, names: Sequence[str]) -> set[NumberFormat]:
+        return self._table.number_formats(names)
 
-    def assume_notation(self, proven: Set[Notation]) -> None:
-        self._table.assume_notation(proven)
+    def assume_number_format(self, proven: Set[NumberFormat]) -> None:
+        self._table.assume_number_format(proven)
 
-    def cut(self, groups: Sequence[Group]) -> list[Piece]:
-        return self._table.cut([self._stored(group) for group in groups])
+    def plan_chunks(self, groups: Sequence[ColumnGroup]) -> list[Chunk]:
+        return self._table.plan_chunks([self._stored(group) for group in groups])
 
-    def read(self, piece: Piece, groups: Sequence[Group], cells: Sequence[str]) -> Contents:
+    def read(self, chunk: Chunk, groups: Sequence[ColumnGroup], cells: Sequence[str]) -> RawChunk:
         stored = [self._stored(group) for group in groups]
         own = [name for name in cells if name not in self._constants]
         if not own and not any(group.shapes for group in stored):
             own = [*self._table.names[:1]]  # Only reading something tells how many rows there are.
-        contents = self._table.read(piece, [*stored, Group({})], own)
+        contents = self._table.read(chunk, [*stored, ColumnGroup({})], own)
         *matrices, nothing = contents.matrices
         constants = {n: self._cells(n, len(nothing)) for n in cells if n in self._constants}
-        return Contents(
-            [self._widened(matrix, group) for matrix, group in zip(matrices, groups, strict=True)],
+        return RawChunk(
+            [
+                self._add_constants(matrix, group)
+                for matrix, group in zip(matrices, groups, strict=True)
+            ],
             contents.cells | constants,
             contents.notes,
         )
 
-    def place(self, piece: Piece, row: int) -> str:
-        return self._table.place(piece, row)
+    def describe_row(self, chunk: Chunk, row: int) -> str:
+        return self._table.describe_row(chunk, row)
 
     def notes(self, used: Sequence[str]) -> list[str]:
         return self._table.notes(used)
 
-    def _stored(self, group: Group) -> Group:
+    def _stored(self, group: ColumnGroup) -> ColumnGroup:
         shapes = {n: shape for n, shape in group.shapes.items() if n not in self._constants}
         return group._replace(shapes=shapes)
 
-    def _widened(self, matrix: Any, group: Group) -> Any:
+    def _add_constants(self, matrix: Any, group: ColumnGroup) -> Any:
         if matrix.shape[1] == group.width:
             return matrix
         texts = {name: constant.text or "" for name, constant in self._constants.items()}
-        row = [number_parser.value_of(texts.get(name, ""), ".") for name in group.sources]
+        row = [number_parser.parse_or_missing(texts.get(name, ""), ".") for name in group.sources]
         wide = np.tile(np.array(row, group.dtype), (len(matrix), 1))
         wide[:, [name not in texts for name in group.sources]] = matrix
         return wide

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 from uuid import uuid4
 
 from hive.core import InputError
-from hive.ml.io.files import File
+from hive.ml.io.files import DataFile
 from hive.ml.io.formats import table
 
 MAGIC = b"\x1f\x8b"
@@ -27,21 +27,21 @@ class _Checkpoint(NamedTuple):
     """The decompressor's state, or None between two members of the file."""
 
 
-class Gzipped:
+class GzipFile:
     """The decompressed content of a file.
 
     Gzip can be decoded only from its start. Each process therefore keeps copies of the
-    decompressor at intervals, and resumes from the nearest, so that reading all the pieces of a
+    decompressor at intervals, and resumes from the nearest, so that reading all the chunks of a
     file in any order takes linear time and no disk space.
     """
 
-    def __init__(self, file: File) -> None:
+    def __init__(self, file: DataFile) -> None:
         self.file = file
         self._key = uuid4().hex
 
     def read(self, start: int, stop: int) -> bytes:
         """Return the bytes in this range, or fewer where the data ends."""
-        checkpoints, interval = _checkpoints(self._key), table.PIECE_BYTES // 4
+        checkpoints, interval = _checkpoints(self._key), table.CHUNK_BYTES // 4
         earlier = (each for each in list(checkpoints.values()) if each.position <= start)
         position, offset, inflater = max(earlier, key=lambda each: each.offset)
         inflater, chunks = inflater and inflater.copy(), []

@@ -13,13 +13,21 @@ import pyarrow as pa
 from hive.core import InputError
 from hive.ml.arrays import Floats
 from hive.ml.io.formats import number_parser
-from hive.ml.io.formats.table import NO_VALUES, Contents, Group, Piece, Shape, Table, not_numbers
-from hive.ml.io.formats.text_file import LONGEST_LINE, Text
+from hive.ml.io.formats.table import (
+    NO_VALUES,
+    Chunk,
+    ColumnGroup,
+    ColumnShape,
+    RawChunk,
+    Table,
+    not_numeric_error,
+)
+from hive.ml.io.formats.text_file import MAX_LINE_LENGTH, TextFile
 
 Record = dict[str, Any]
 
-_LARGEST_DOCUMENT = LONGEST_LINE
-_TO_LINES = "Save it as JSON Lines, with one object on each line, or as Parquet."
+_MAX_DOCUMENT_BYTES = MAX_LINE_LENGTH
+_JSON_LINES_REMEDY = "Save it as JSON Lines, with one object on each line, or as Parquet."
 
 
 class JsonTable(Table):
@@ -29,36 +37,38 @@ class JsonTable(Table):
     large ids, and fails where one column has both text and numbers, as in Spark's `"NaN"`.
     """
 
-    counted = False
+    has_row_counts = False
     omits_nulls = True
 
-    def __init__(self, text: Text) -> None:
+    def __init__(self, text: TextFile) -> None:
         self.file, self._text = text.file, text
-        self._pieces = text.cut()
+        self._chunks = text.plan_chunks()
         self._is_document = self._is_one_document()
         if self._is_document:
-            self._pieces = [self._pieces[0]._replace(stop=self._pieces[-1].stop)]
+            self._chunks = [self._chunks[0]._replace(stop=self._chunks[-1].stop)]
         self._types, self._lengths = defaultdict[str, set[type]](set), dict[str, int]()
-        self._wide, self._fullest = dict[str, int](), list[str]()
-        for at, piece in enumerate(self._pieces):
-            self._pieces[at] = piece._replace(rows=sum(map(self._learn, self._records(piece))))
+        self._large_int_bits, self._longest_keys = dict[str, int](), list[str]()
+        for at, chunk in enumerate(self._chunks):
+            self._chunks[at] = chunk._replace(
+                rows=sum(map(self._record_types, self._records(chunk)))
+            )
         # Only a row that leaves out no key shows the order of the columns.
-        self.names = list(dict.fromkeys([*self._fullest, *self._types]))
+        self.names = list(dict.fromkeys([*self._longest_keys, *self._types]))
 
     @property
     def is_empty(self) -> bool:
-        return not any(piece.rows for piece in self._pieces)
+        return not any(chunk.rows for chunk in self._chunks)
 
-    def shape(self, name: str) -> Shape:
+    def shape(self, name: str) -> ColumnShape:
         if dict in self._types[name]:
-            raise not_numbers(self.file, name, "objects")
+            raise not_numeric_error(self.file, name, "objects")
         if name in self._lengths:
-            return Shape(length=self._lengths[name])
-        return Shape() if self._types[name] - {list} else NO_VALUES
+            return ColumnShape(length=self._lengths[name])
+        return ColumnShape() if self._types[name] - {list} else NO_VALUES
 
     def cell_type(self, name: str) -> pa.DataType:
         """Return the one type that holds all the column's values exactly, which may be text."""
-        types, bits = self._types[name], self._wide.get(name, 0)
+        types, bits = self._types[name], self._large_int_bits.get(name, 0)
         if not types:
             return pa.null()
         if types == {bool}:
@@ -67,33 +77,33 @@ class JsonTable(Table):
             return pa.int64()
         return pa.float64() if types <= {int, float} and not bits else pa.string()
 
-    def cut(self, groups: Sequence[Group]) -> list[Piece]:
-        return [piece for piece in self._pieces if piece.rows]
+    def plan_chunks(self, groups: Sequence[ColumnGroup]) -> list[Chunk]:
+        return [chunk for chunk in self._chunks if chunk.rows]
 
-    def read(self, piece: Piece, groups: Sequence[Group], cells: Sequence[str]) -> Contents:
+    def read(self, chunk: Chunk, groups: Sequence[ColumnGroup], cells: Sequence[str]) -> RawChunk:
         wanted = {*cells, *(name for group in groups for name in group.shapes)}
         values: dict[str, list[Any]] = {name: [] for name in wanted}
-        for _, record in self._records(piece):
+        for _, record in self._records(chunk):
             for name, column in values.items():
                 column.append(record.get(name))
-        matrices: list[Floats] = [np.empty((piece.rows, g.width), g.dtype) for g in groups]
+        matrices: list[Floats] = [np.empty((chunk.rows, g.width), g.dtype) for g in groups]
         for group, matrix in zip(groups, matrices, strict=True):
             at = 0
             for name, shape in group.shapes.items():
                 width = shape.length or 1
-                matrix[:, at : at + width] = self._numbers(piece, name, values[name], shape)
+                matrix[:, at : at + width] = self._numbers(chunk, name, values[name], shape)
                 at += width
-        return Contents(matrices, {name: self._cells(name, values[name]) for name in cells})
+        return RawChunk(matrices, {name: self._cells(name, values[name]) for name in cells})
 
-    def place(self, piece: Piece, row: int) -> str:
-        number, _ = next(islice(self._records(piece), row, None))
+    def describe_row(self, chunk: Chunk, row: int) -> str:
+        number, _ = next(islice(self._records(chunk), row, None))
         return f"{self.file}, {'row' if self._is_document else 'line'} {number}"
 
-    def _learn(self, numbered: tuple[int, Record]) -> int:
+    def _record_types(self, numbered: tuple[int, Record]) -> int:
         """Take note of a record's keys and types, and count it."""
         _, record = numbered
-        if len(record) > len(self._fullest):
-            self._fullest = list(record)
+        if len(record) > len(self._longest_keys):
+            self._longest_keys = list(record)
         for name, value in record.items():
             types = self._types[name]
             if value is not None:
@@ -102,40 +112,42 @@ class JsonTable(Table):
             if type(value) is list and value:
                 self._lengths.setdefault(name, len(value))
             elif type(value) is int and abs(value) > 2**53:
-                self._wide[name] = max(self._wide.get(name, 0), value.bit_length())
+                self._large_int_bits[name] = max(
+                    self._large_int_bits.get(name, 0), value.bit_length()
+                )
         return 1
 
     def _is_one_document(self) -> bool:
         """Return whether the file is one array of rows or object of columns, not JSON Lines."""
         first, *second = [*islice(filter(str.strip, self._text.first_lines()), 2)] or ["{}"]
         if first.lstrip().startswith("[") or first.strip() == "{":
-            if self._pieces[-1].stop > _LARGEST_DOCUMENT:
+            if self._chunks[-1].stop > _MAX_DOCUMENT_BYTES:
                 message = (
-                    f"{self.file} is one JSON document of more than {_LARGEST_DOCUMENT:,} bytes."
+                    f"{self.file} is one JSON document of more than {_MAX_DOCUMENT_BYTES:,} bytes."
                 )
-                raise InputError(message, remedy=_TO_LINES)
+                raise InputError(message, remedy=_JSON_LINES_REMEDY)
             return True
         return not second and _is_object_of_columns(self._parse(first, 1))
 
-    def _records(self, piece: Piece) -> Iterator[tuple[int, Record]]:
+    def _records(self, chunk: Chunk) -> Iterator[tuple[int, Record]]:
         """Yield each row with its line number, or in a document with its row number."""
-        text = self._text.decode(piece)
+        text = self._text.decode(chunk)
         if self._is_document:
             rows: Any = enumerate(self._rows_of(self._parse(text.lstrip("\ufeff"), 1)), 1)
         else:
-            lines = enumerate(self._text.lines(text), piece.line)
+            lines = enumerate(self._text.lines(text), chunk.line)
             rows = ((at, self._parse(line.rstrip(), at)) for at, line in lines if line.strip())
         for number, row in rows:
             if not isinstance(row, dict):
                 place = f"{self.file}, {'row' if self._is_document else 'line'} {number}"
-                raise InputError(f"{place}: this is not a JSON object.", remedy=_TO_LINES)
+                raise InputError(f"{place}: this is not a JSON object.", remedy=_JSON_LINES_REMEDY)
             yield number, row
 
     def _rows_of(self, document: Any) -> list[Any]:
         if isinstance(document, list):
             return document
         if not _is_object_of_columns(document):
-            raise InputError(f"{self.file} is JSON, but not a table.", remedy=_TO_LINES)
+            raise InputError(f"{self.file} is JSON, but not a table.", remedy=_JSON_LINES_REMEDY)
         index = next(iter(document.values()))
         return [{name: column[key] for name, column in document.items()} for key in index]
 
@@ -146,11 +158,15 @@ class JsonTable(Table):
             line += getattr(error, "lineno", 1) - 1
             reason = getattr(error, "msg", error)
             message = f"{self.file}, line {line}: this is not valid JSON ({reason})."
-            raise InputError(message, remedy=_TO_LINES) from error
+            raise InputError(message, remedy=_JSON_LINES_REMEDY) from error
 
-    def _numbers(self, piece: Piece, name: str, values: list[Any], shape: Shape) -> Floats:
+    def _numbers(self, chunk: Chunk, name: str, values: list[Any], shape: ColumnShape) -> Floats:
         width = shape.length or 1
-        if width == 1 and self._types[name] <= {int, float, bool} and name not in self._wide:
+        if (
+            width == 1
+            and self._types[name] <= {int, float, bool}
+            and name not in self._large_int_bits
+        ):
             return np.array(values, np.float64).reshape(-1, 1)
         matrix = np.full((len(values), width), np.nan)
         for row, value in enumerate(values):
@@ -159,13 +175,13 @@ class JsonTable(Table):
             items = value if type(value) is list else [value]
             if len(items) != width:
                 raise InputError(
-                    f"{self.place(piece, row)}: column '{name}' has a list of "
+                    f"{self.describe_row(chunk, row)}: column '{name}' has a list of "
                     f"{len(items)} numbers, but its first has {width}."
                 )
-            numbers = items if set(map(type, items)) == {float} else list(map(_number, items))
+            numbers = items if set(map(type, items)) == {float} else list(map(_to_number, items))
             if None in numbers:
                 shown = str(items[numbers.index(None)])[:40]
-                raise not_numbers(self.place(piece, row), name, f"text ('{shown}')")
+                raise not_numeric_error(self.describe_row(chunk, row), name, f"text ('{shown}')")
             matrix[row] = numbers
         return matrix
 
@@ -188,10 +204,10 @@ def _is_object_of_columns(document: Any) -> bool:
     )
 
 
-def _number(value: Any) -> float | None:
+def _to_number(value: Any) -> float | None:
     """Return the value as a number, or None if it is none. Spark writes NaN as text."""
     if value is None:
         return math.nan
     if isinstance(value, float) or (isinstance(value, int) and value.bit_length() < 64):
         return float(value)
-    return number_parser.value_of(str(value), ".")
+    return number_parser.parse_or_missing(str(value), ".")

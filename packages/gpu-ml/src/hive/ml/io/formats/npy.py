@@ -13,27 +13,27 @@ from numpy.typing import NDArray
 
 from hive.core import InputError
 from hive.ml.arrays import Floats
-from hive.ml.io.files import File
+from hive.ml.io.files import DataFile
 from hive.ml.io.formats.table import (
-    Contents,
-    Group,
-    Piece,
-    Shape,
+    Chunk,
+    ColumnGroup,
+    ColumnShape,
+    RawChunk,
     Table,
-    even_pieces,
-    not_numbers,
+    even_chunks,
+    not_numeric_error,
     numbered_names,
-    rows_per_piece,
+    rows_per_chunk,
 )
 
-_LONGEST_HEADER = 2**20
+_MAX_HEADER_BYTES = 2**20
 
 
 class NpyTable(Table):
-    def __init__(self, file: File) -> None:
+    def __init__(self, file: DataFile) -> None:
         self.file = file
-        head = io.BytesIO(file.read(0, _LONGEST_HEADER))
-        shape, self._by_column, self._dtype = _header(file, head)
+        head = io.BytesIO(file.read(0, _MAX_HEADER_BYTES))
+        shape, self._by_column, self._dtype = _read_header(file, head)
         self._offset = head.tell()
         self.rows, self._width = shape[0], math.prod(shape[1:])
         self.named = self._dtype.names is not None
@@ -45,31 +45,35 @@ class NpyTable(Table):
     def is_empty(self) -> bool:
         return not self.rows
 
-    def shape(self, name: str) -> Shape:
+    def shape(self, name: str) -> ColumnShape:
         field = self._dtype[name] if self.named else self._dtype
         if field.base.kind not in "biuf":
-            raise not_numbers(self.file, name, "text" if field.base.kind in "SU" else field.base)
+            raise not_numeric_error(
+                self.file, name, "text" if field.base.kind in "SU" else field.base
+            )
         single = field.base.kind == "f" and field.base.itemsize <= 4
-        return Shape(single, math.prod(field.shape) if field.shape else None)
+        return ColumnShape(single, math.prod(field.shape) if field.shape else None)
 
     def cell_type(self, name: str) -> pa.DataType:
-        return _arrow(self._column(np.zeros((1, self._width), self._dtype), name)).type
+        return _to_arrow(self._column(np.zeros((1, self._width), self._dtype), name)).type
 
-    def cut(self, groups: Sequence[Group]) -> list[Piece]:
+    def plan_chunks(self, groups: Sequence[ColumnGroup]) -> list[Chunk]:
         # Rows are stored whole, so the columns that are not wanted take room too.
-        whole = Group({"": Shape(length=math.ceil(self._width * self._dtype.itemsize / 8))})
-        height = min(rows_per_piece(groups), rows_per_piece([whole]))
-        return even_pieces(0, self.rows, math.ceil(self.rows / height))
+        whole = ColumnGroup(
+            {"": ColumnShape(length=math.ceil(self._width * self._dtype.itemsize / 8))}
+        )
+        height = min(rows_per_chunk(groups), rows_per_chunk([whole]))
+        return even_chunks(0, self.rows, math.ceil(self.rows / height))
 
-    def read(self, piece: Piece, groups: Sequence[Group], cells: Sequence[str]) -> Contents:
-        rows = self._rows(piece)
+    def read(self, chunk: Chunk, groups: Sequence[ColumnGroup], cells: Sequence[str]) -> RawChunk:
+        rows = self._rows(chunk)
         columns = {name: self._column(rows, name) for name in cells}
-        return Contents(
+        return RawChunk(
             [self._matrix(rows, group) for group in groups],
-            {name: _arrow(column) for name, column in columns.items()},
+            {name: _to_arrow(column) for name, column in columns.items()},
         )
 
-    def _rows(self, piece: Piece) -> NDArray[Any]:
+    def _rows(self, chunk: Chunk) -> NDArray[Any]:
         size = self._dtype.itemsize
         with self.file.open() as stream:
 
@@ -78,12 +82,12 @@ class NpyTable(Table):
                 return np.frombuffer(data, self._dtype)
 
             if self._by_column:
-                starts = range(piece.start, self.rows * self._width, self.rows)
-                return np.stack([values(start, piece.rows) for start in starts], axis=1)
-            flat = values(piece.start * self._width, piece.rows * self._width)
-        return flat.reshape(piece.rows, self._width)
+                starts = range(chunk.start, self.rows * self._width, self.rows)
+                return np.stack([values(start, chunk.rows) for start in starts], axis=1)
+            flat = values(chunk.start * self._width, chunk.rows * self._width)
+        return flat.reshape(chunk.rows, self._width)
 
-    def _matrix(self, rows: NDArray[Any], group: Group) -> Floats:
+    def _matrix(self, rows: NDArray[Any], group: ColumnGroup) -> Floats:
         if not group.shapes:
             rows = np.empty((len(rows), 0))
         elif self.named:
@@ -100,58 +104,70 @@ class NpyTable(Table):
         return {name: at for at, name in enumerate(self.names)}
 
 
-class WithTargets(Table):
+class TableWithTargets(Table):
     """X in one file and y in another, whose columns go by its name."""
 
     def __init__(self, table: Table, targets: NpyTable) -> None:
         self._table, self._targets = table, targets
         name, count = targets.file.name, len(targets.names)
         self.target_names = [name] if count == 1 else [f"{name}:{own}" for own in targets.names]
-        self._own = dict(zip(self.target_names, targets.names, strict=True))
+        self._target_columns = dict(zip(self.target_names, targets.names, strict=True))
         self.file, self.named, self.implicit = table.file, table.named, table.implicit
-        self.names, self.from_path = [*table.names, *self._own], table.from_path
+        self.names, self.from_path = [*table.names, *self._target_columns], table.from_path
 
     @property
     def is_empty(self) -> bool:
         return self._table.is_empty
 
-    def shape(self, name: str) -> Shape:
+    def shape(self, name: str) -> ColumnShape:
         return (
-            self._targets.shape(self._own[name]) if name in self._own else self._table.shape(name)
+            self._targets.shape(self._target_columns[name])
+            if name in self._target_columns
+            else self._table.shape(name)
         )
 
     def cell_type(self, name: str) -> pa.DataType:
-        if name in self._own:
-            return self._targets.cell_type(self._own[name])
+        if name in self._target_columns:
+            return self._targets.cell_type(self._target_columns[name])
         return self._table.cell_type(name)
 
-    def cut(self, groups: Sequence[Group]) -> list[Piece]:
-        pieces = self._table.cut(groups)
-        if pieces[-1].stop != self._targets.rows:
+    def plan_chunks(self, groups: Sequence[ColumnGroup]) -> list[Chunk]:
+        chunks = self._table.plan_chunks(groups)
+        if chunks[-1].stop != self._targets.rows:
             raise InputError(
                 f"{self._targets.file} has {self._targets.rows:,} rows, "
-                f"but {self.file} has {pieces[-1].stop:,}."
+                f"but {self.file} has {chunks[-1].stop:,}."
             )
-        return pieces
+        return chunks
 
-    def read(self, piece: Piece, groups: Sequence[Group], cells: Sequence[str]) -> Contents:
+    def read(self, chunk: Chunk, groups: Sequence[ColumnGroup], cells: Sequence[str]) -> RawChunk:
         """A group is wholly of one file or the other."""
-        are_targets = [not self._own.keys().isdisjoint(group.shapes) for group in groups]
+        are_targets = [not self._target_columns.keys().isdisjoint(group.shapes) for group in groups]
         pairs = list(zip(groups, are_targets, strict=True))
         X = self._table.read(
-            piece, [g for g, y in pairs if not y], [name for name in cells if name not in self._own]
+            chunk,
+            [g for g, y in pairs if not y],
+            [name for name in cells if name not in self._target_columns],
         )
         y = self._targets.read(
-            piece,
-            [Group({self._own[n]: s for n, s in g.shapes.items()}) for g, y in pairs if y],
-            [self._own[name] for name in cells if name in self._own],
+            chunk,
+            [
+                ColumnGroup({self._target_columns[n]: s for n, s in g.shapes.items()})
+                for g, y in pairs
+                if y
+            ],
+            [self._target_columns[name] for name in cells if name in self._target_columns],
         )
-        labels = {name: y.cells[self._own[name]] for name in cells if name in self._own}
+        labels = {
+            name: y.cells[self._target_columns[name]]
+            for name in cells
+            if name in self._target_columns
+        }
         matrices = [(y if is_target else X).matrices.pop(0) for is_target in are_targets]
-        return Contents(matrices, X.cells | labels)
+        return RawChunk(matrices, X.cells | labels)
 
 
-def _header(file: File, head: io.BytesIO) -> tuple[tuple[int, ...], bool, np.dtype[Any]]:
+def _read_header(file: DataFile, head: io.BytesIO) -> tuple[tuple[int, ...], bool, np.dtype[Any]]:
     try:
         is_first = npy_format.read_magic(head) == (1, 0)
         read = npy_format.read_array_header_1_0 if is_first else npy_format.read_array_header_2_0
@@ -171,6 +187,6 @@ def _header(file: File, head: io.BytesIO) -> tuple[tuple[int, ...], bool, np.dty
     return shape, by_column, dtype
 
 
-def _arrow(column: NDArray[Any]) -> Any:
+def _to_arrow(column: NDArray[Any]) -> Any:
     native = column.astype(column.dtype.newbyteorder("="))
     return pa.array(native.tolist() if native.ndim > 1 else native)

@@ -4,9 +4,9 @@ import math
 import re
 from collections.abc import Iterable
 
-MISSING = frozenset({"", "nan", "-nan", "na", "n/a", "#n/a", "null", "none", "-", "?", "."})
+MISSING_WORDS = frozenset({"", "nan", "-nan", "na", "n/a", "#n/a", "null", "none", "-", "?", "."})
 
-_WORDS = {"true": 1.0, "false": 0.0}
+_BOOLEANS = {"true": 1.0, "false": 0.0}
 _SPELLINGS = str.maketrans("\u2212\u00a0\u202f\u2009\u2019", "-   '")
 _OTHER_MARK = {".": ",", ",": "."}
 _GRAMMARS = {
@@ -24,15 +24,15 @@ def parse(cell: str, mark: str) -> float | None:
     text = cell.strip() if cell.isascii() else cell.translate(_SPELLINGS).strip()
     found = _GRAMMARS[mark].fullmatch(text)
     if not found:
-        return _WORDS.get(text.lower())
+        return _BOOLEANS.get(text.lower())
     return float((text.replace(found["gap"], "") if found["gap"] else text).replace(",", "."))
 
 
-def value_of(cell: str, mark: str) -> float | None:
+def parse_or_missing(cell: str, mark: str) -> float | None:
     """Return the cell's number, NaN for a gap or infinity for that word, or None for other text."""
     if (number := parse(cell, mark)) is not None:
         return number
-    if (word := cell.strip().lower()) in MISSING:
+    if (word := cell.strip().lower()) in MISSING_WORDS:
         return math.nan
     return math.inf if word.lstrip("+-") in ("inf", "infinity") else None
 
@@ -42,10 +42,10 @@ def is_number(cell: str) -> bool:
 
 
 def is_text(cell: str) -> bool:
-    return value_of(cell, ".") is None and parse(cell, ",") is None
+    return parse_or_missing(cell, ".") is None and parse(cell, ",") is None
 
 
-def proven_mark(cells: Iterable[str]) -> str | None:
+def detect_decimal_mark(cells: Iterable[str]) -> str | None:
     """The decimal mark, from the first cell that is a number with only one of the two."""
     for cell in cells:
         if "." in cell or "," in cell:

@@ -1,4 +1,4 @@
-"""Reads Parquet files: only the chosen columns, and only the row groups of one piece."""
+"""Reads Parquet files: only the chosen columns, and only the row groups of one chunk."""
 
 import math
 from collections.abc import Iterator, Sequence
@@ -13,26 +13,26 @@ import pyarrow.parquet as pq
 
 from hive.core import InputError
 from hive.ml.arrays import Floats
-from hive.ml.io.files import File
+from hive.ml.io.files import DataFile
 from hive.ml.io.formats.table import (
     NO_VALUES,
-    Contents,
-    Group,
-    Piece,
-    Shape,
+    Chunk,
+    ColumnGroup,
+    ColumnShape,
+    RawChunk,
     Table,
-    even_pieces,
-    not_numbers,
-    rows_per_piece,
+    even_chunks,
+    not_numeric_error,
+    rows_per_chunk,
 )
 
-_FIELDS = ["type", "size", "indices", "values"]
-_SPARSE = 0
+_SPARK_VECTOR_FIELDS = ["type", "size", "indices", "values"]
+_SPARK_SPARSE = 0
 
 
 # A row group can be decoded only from its start, so each cut into one costs reading time.
-MOST_CUTS_OF_A_GROUP = 8
-_BATCHES_PER_PIECE = 8
+MAX_CHUNKS_PER_ROW_GROUP = 8
+_BATCHES_PER_CHUNK = 8
 _BUFFER_BYTES = 256 * 1024
 _LISTS = (pa.types.is_list, pa.types.is_large_list, pa.types.is_fixed_size_list)
 _NUMBERS = (
@@ -42,7 +42,7 @@ _NUMBERS = (
 
 
 class ParquetTable(Table):
-    def __init__(self, file: File) -> None:
+    def __init__(self, file: DataFile) -> None:
         self.file = file
         with self._reader() as reader:
             schema, footer = reader.schema_arrow, reader.metadata
@@ -54,76 +54,78 @@ class ParquetTable(Table):
         self._types = dict(zip(schema.names, schema.types, strict=True))
         self._edges = [0, *accumulate(heights)]
 
-    def shape(self, name: str) -> Shape:
-        kind = _plain(self._types[name])
+    def shape(self, name: str) -> ColumnShape:
+        kind = _value_type(self._types[name])
         if pa.types.is_null(kind):
             return NO_VALUES
-        kind = pa.list_(pa.float64()) if is_vector(kind) else kind
+        kind = pa.list_(pa.float64()) if _is_spark_vector(kind) else kind
         is_list = any(test(kind) for test in _LISTS)
         item = kind.value_type if is_list else kind
         if not any(test(item) for test in _NUMBERS):
             is_text = "string" in str(kind) and not pa.types.is_nested(kind)
-            raise not_numbers(self.file, name, "text" if is_text else kind)
+            raise not_numeric_error(self.file, name, "text" if is_text else kind)
         single = pa.types.is_floating(item) and item.bit_width <= 32
-        shape = Shape(single, self._list_length(name) if is_list else None)
+        shape = ColumnShape(single, self._list_length(name) if is_list else None)
         return NO_VALUES if shape.length == 0 else shape
 
     def cell_type(self, name: str) -> pa.DataType:
-        return _plain(self._types[name])
+        return _value_type(self._types[name])
 
-    def cut(self, groups: Sequence[Group]) -> list[Piece]:
+    def plan_chunks(self, groups: Sequence[ColumnGroup]) -> list[Chunk]:
         """Small row groups are joined, and large ones divided."""
-        height, pieces = rows_per_piece(groups), list[Piece]()
+        height, chunks = rows_per_chunk(groups), list[Chunk]()
         for start, stop in pairwise(self._edges):
-            if pieces and stop - pieces[-1].start <= height:
-                start = pieces.pop().start
-            count = min(math.ceil((stop - start) / height / 1.5), MOST_CUTS_OF_A_GROUP)
-            pieces += even_pieces(start, stop, min(count, stop - start))
-        return pieces
+            if chunks and stop - chunks[-1].start <= height:
+                start = chunks.pop().start
+            count = min(math.ceil((stop - start) / height / 1.5), MAX_CHUNKS_PER_ROW_GROUP)
+            chunks += even_chunks(start, stop, min(count, stop - start))
+        return chunks
 
-    def read(self, piece: Piece, groups: Sequence[Group], cells: Sequence[str]) -> Contents:
-        matrices: list[Floats] = [np.empty((piece.rows, g.width), g.dtype) for g in groups]
+    def read(self, chunk: Chunk, groups: Sequence[ColumnGroup], cells: Sequence[str]) -> RawChunk:
+        matrices: list[Floats] = [np.empty((chunk.rows, g.width), g.dtype) for g in groups]
         chunks: dict[str, list[Any]] = {name: [] for name in cells}
         names = list(dict.fromkeys([*(name for g in groups for name in g.shapes), *cells]))
         row = 0
-        for batch in self._batches(piece, names, rows_per_piece(groups) // _BATCHES_PER_PIECE + 1):
+        for batch in self._batches(chunk, names, rows_per_chunk(groups) // _BATCHES_PER_CHUNK + 1):
             for group, matrix in zip(groups, matrices, strict=True):
-                self._fill(matrix[row : row + len(batch)], batch, group, piece, row)
+                self._fill(matrix[row : row + len(batch)], batch, group, chunk, row)
             for name in cells:
-                chunks[name].append(batch[name].cast(_plain(self._types[name])))
+                chunks[name].append(batch[name].cast(_value_type(self._types[name])))
             row += len(batch)
-        return Contents(matrices, {name: pa.concat_arrays(chunks[name]) for name in cells})
+        return RawChunk(matrices, {name: pa.concat_arrays(chunks[name]) for name in cells})
 
-    def _fill(self, matrix: Floats, batch: Any, group: Group, piece: Piece, row: int) -> None:
+    def _fill(self, matrix: Floats, batch: Any, group: ColumnGroup, chunk: Chunk, row: int) -> None:
         at = 0
         for name, shape in group.shapes.items():
             column = _with_lists(batch[name])
             if _has_no_values(column):
                 matrix[:, at : at + (shape.length or 1)] = np.nan
             elif shape.length is None:
-                matrix[:, at] = _floats(column, group.dtype)
+                matrix[:, at] = _to_floats(column, group.dtype)
             else:
                 lengths = pc.list_value_length(column).fill_null(0).to_numpy()
                 if (odd := np.flatnonzero((lengths != shape.length) & (lengths > 0))).size:
                     raise InputError(
-                        f"{self.place(piece, row + odd[0])}: column '{name}' has a list of "
+                        f"{self.describe_row(chunk, row + odd[0])}: column '{name}' has a list of "
                         f"{lengths[odd[0]]} numbers, but its first has {shape.length}."
                     )
                 part = matrix[:, at : at + shape.length]
                 part[lengths == 0] = np.nan
-                part[lengths > 0] = _floats(column.flatten(), group.dtype).reshape(-1, shape.length)
+                part[lengths > 0] = _to_floats(column.flatten(), group.dtype).reshape(
+                    -1, shape.length
+                )
             at += shape.length or 1
 
-    def _batches(self, piece: Piece, names: Sequence[str], height: int) -> Iterator[Any]:
+    def _batches(self, chunk: Chunk, names: Sequence[str], height: int) -> Iterator[Any]:
         spans = enumerate(pairwise(self._edges))
-        chosen = [at for at, (start, stop) in spans if start < piece.stop and stop > piece.start]
+        chosen = [at for at, (start, stop) in spans if start < chunk.stop and stop > chunk.start]
         row = self._edges[chosen[0]]
         with self._reader() as reader:
             for batch in reader.iter_batches(height, chosen, names, use_threads=False):
-                if row + len(batch) > piece.start:
-                    yield batch[max(piece.start - row, 0) : piece.stop - row]
+                if row + len(batch) > chunk.start:
+                    yield batch[max(chunk.start - row, 0) : chunk.stop - row]
                 row += len(batch)
-                if row >= piece.stop:
+                if row >= chunk.stop:
                     return
 
     def _list_length(self, name: str) -> int:
@@ -150,14 +152,14 @@ class ParquetTable(Table):
         return not self._edges[-1]
 
 
-def is_vector(kind: pa.DataType) -> bool:
-    return bool(pa.types.is_struct(kind)) and [field.name for field in kind] == _FIELDS
+def _is_spark_vector(kind: pa.DataType) -> bool:
+    return bool(pa.types.is_struct(kind)) and [field.name for field in kind] == _SPARK_VECTOR_FIELDS
 
 
-def as_lists(vectors: Any) -> Any:
+def _spark_vectors_as_lists(vectors: Any) -> Any:
     """Return each vector as the list of all its numbers. A null one becomes an empty list."""
     kinds, sizes, indices, values = vectors.flatten()
-    is_sparse = pc.equal(kinds, _SPARSE).fill_null(False).to_numpy(False)
+    is_sparse = pc.equal(kinds, _SPARK_SPARSE).fill_null(False).to_numpy(False)
     given = pc.list_value_length(values).fill_null(0).to_numpy()
     lengths = np.where(is_sparse, sizes.fill_null(0).to_numpy(), given)
     starts = np.concatenate([[0], np.cumsum(lengths)])
@@ -169,7 +171,7 @@ def as_lists(vectors: Any) -> Any:
     return pa.LargeListArray.from_arrays(starts, numbers)
 
 
-def _plain(kind: Any) -> Any:
+def _value_type(kind: Any) -> Any:
     """Each row group has a dictionary of its own, so categories are read as their values."""
     return kind.value_type if pa.types.is_dictionary(kind) else kind
 
@@ -180,9 +182,9 @@ def _has_no_values(column: Any) -> bool:
 
 
 def _with_lists(column: Any) -> Any:
-    return as_lists(column) if is_vector(column.type) else column
+    return _spark_vectors_as_lists(column) if _is_spark_vector(column.type) else column
 
 
-def _floats(column: Any, dtype: type[np.floating[Any]]) -> Floats:
+def _to_floats(column: Any, dtype: type[np.floating[Any]]) -> Floats:
     values: Floats = column.cast(pa.from_numpy_dtype(dtype), safe=False).to_numpy(False)
     return values

@@ -1,4 +1,4 @@
-"""What every format offers: named columns, read a piece at a time."""
+"""What every format offers: named columns, read a chunk at a time."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence, Set
@@ -13,13 +13,13 @@ import pyarrow as pa
 
 from hive.core import InputError
 from hive.ml.arrays import Floats
-from hive.ml.io.files import File
+from hive.ml.io.files import DataFile
 
-PIECE_BYTES = 32 * 1024**2
+CHUNK_BYTES = 32 * 1024**2
 """Of numbers in memory. It is fixed, so that a result does not depend on who reads the file."""
 
 
-class Piece(NamedTuple):
+class Chunk(NamedTuple):
     """From `start` up to `stop`, in rows, or for text in bytes."""
 
     start: int
@@ -29,30 +29,30 @@ class Piece(NamedTuple):
     line: int = 0
 
 
-class Shape(NamedTuple):
+class ColumnShape(NamedTuple):
     """Of a column of numbers."""
 
-    single: bool = False
+    fits_float32: bool = False
     """Whether float32 holds them exactly."""
     length: int | None = None
     """Of each cell, if cells are lists."""
 
 
-NO_VALUES = Shape(single=True, length=0)
+NO_VALUES = ColumnShape(fits_float32=True, length=0)
 """The shape of a column that has only gaps in this file, and so fits any shape in the others."""
 
 
-class Notation(NamedTuple):
+class NumberFormat(NamedTuple):
     """How a text file writes numbers. Files with another delimiter may have another origin."""
 
     delimiter: str
     decimal_mark: str
 
 
-class Group(NamedTuple):
+class ColumnGroup(NamedTuple):
     """Columns to read as one matrix, in which a list takes a column for each of its numbers."""
 
-    shapes: dict[str, Shape]
+    shapes: dict[str, ColumnShape]
     dtype: type[np.floating[Any]] = np.float64
 
     @property
@@ -75,7 +75,7 @@ class Group(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Contents:
+class RawChunk:
     matrices: list[Floats]
     """One for each group, with NaN where a value is missing."""
     cells: dict[str, pa.Array]
@@ -86,7 +86,7 @@ class Contents:
 class Table(ABC):
     """It holds no open file, so that it can travel to workers."""
 
-    file: File
+    file: DataFile
     names: Sequence[str]
     implicit: Sequence[str] = ()
     """Row labels and the like, which are features only on request."""
@@ -102,26 +102,28 @@ class Table(ABC):
     """Whether the format may leave out a column that has only gaps."""
     named = True
     """Whether the names are the file's own."""
-    counted = True
-    """Whether each piece's number of rows is exact."""
+    has_row_counts = True
+    """Whether each chunk's number of rows is exact."""
 
     @property
     @abstractmethod
     def is_empty(self) -> bool: ...
 
     @abstractmethod
-    def shape(self, name: str) -> Shape:
+    def shape(self, name: str) -> ColumnShape:
         """Refuses a column that is known not to hold numbers."""
 
     @abstractmethod
-    def cut(self, groups: Sequence[Group]) -> list[Piece]:
+    def plan_chunks(self, groups: Sequence[ColumnGroup]) -> list[Chunk]:
         """Prepare to read these groups, of which the first is the features, or only cells."""
 
     @abstractmethod
-    def read(self, piece: Piece, groups: Sequence[Group], cells: Sequence[str]) -> Contents: ...
+    def read(
+        self, chunk: Chunk, groups: Sequence[ColumnGroup], cells: Sequence[str]
+    ) -> RawChunk: ...
 
-    def place(self, piece: Piece, row: int) -> str:
-        return f"{self.file}, row {piece.start + row + 1}"
+    def describe_row(self, chunk: Chunk, row: int) -> str:
+        return f"{self.file}, row {chunk.start + row + 1}"
 
     @abstractmethod
     def cell_type(self, name: str) -> pa.DataType:
@@ -131,11 +133,11 @@ class Table(ABC):
         """Return whether the column's cells are text that may also stand for numbers or gaps."""
         return False
 
-    def notations(self, names: Sequence[str]) -> set[Notation]:
+    def number_formats(self, names: Sequence[str]) -> set[NumberFormat]:
         """Return the ways of writing numbers that the first rows of these columns prove."""
         return set()
 
-    def assume_notation(self, proven: Set[Notation]) -> None:  # noqa: B027 - only text has one
+    def assume_number_format(self, proven: Set[NumberFormat]) -> None:  # noqa: B027 - only text has one
         """Read numbers as other files of the data write them, unless this one proves otherwise."""
 
     def notes(self, used: Sequence[str]) -> list[str]:
@@ -143,15 +145,15 @@ class Table(ABC):
         return []
 
 
-def rows_per_piece(groups: Sequence[Group]) -> int:
+def rows_per_chunk(groups: Sequence[ColumnGroup]) -> int:
     row_bytes = sum(group.width * np.dtype(group.dtype).itemsize for group in groups)
     # However narrow the numbers are, ids and labels take room too.
-    return max(PIECE_BYTES // max(row_bytes, 64), 1)
+    return max(CHUNK_BYTES // max(row_bytes, 64), 1)
 
 
-def even_pieces(start: int, stop: int, count: int) -> list[Piece]:
+def even_chunks(start: int, stop: int, count: int) -> list[Chunk]:
     edges = [start + (stop - start) * at // count for at in range(count + 1)] if count else []
-    return [Piece(a, b, b - a) for a, b in pairwise(edges)]
+    return [Chunk(a, b, b - a) for a, b in pairwise(edges)]
 
 
 def numbered_names(count: int) -> list[str]:
@@ -162,7 +164,7 @@ def drop_hint(name: str) -> str:
     return f"leave the column out with --drop {quote(name)}."
 
 
-def not_numbers(place: File | str, name: str, what: object) -> InputError:
+def not_numeric_error(place: DataFile | str, name: str, what: object) -> InputError:
     return InputError(
         f"{place}: column '{name}' holds {what}, not numbers.",
         remedy=f"Encode it as numbers, or {drop_hint(name)}",

@@ -1,4 +1,4 @@
-"""A text file, plain or gzipped, as pieces that each start with a line."""
+"""A text file, plain or gzipped, as chunks that each start with a line."""
 
 import codecs
 import io
@@ -8,19 +8,19 @@ from typing import Any
 import numpy as np
 
 from hive.core import InputError
-from hive.ml.io.files import File
+from hive.ml.io.files import DataFile
 from hive.ml.io.formats import gzip_file, table
-from hive.ml.io.formats.table import Piece
+from hive.ml.io.formats.table import Chunk
 
-LONGEST_LINE = 2**24
+MAX_LINE_LENGTH = 2**24
 _BUFFER_BYTES = 2**20
 _CODE_UNITS = {"utf-16-le": "<u2", "utf-16-be": ">u2", "utf-32-le": "<u4", "utf-32-be": ">u4"}
 
 
-class Text:
-    def __init__(self, file: File) -> None:
+class TextFile:
+    def __init__(self, file: DataFile) -> None:
         self.file = file
-        self._bytes = gzip_file.Gzipped(file) if file.read(0, 2) == gzip_file.MAGIC else file
+        self._bytes = gzip_file.GzipFile(file) if file.read(0, 2) == gzip_file.MAGIC else file
         self.encoding = _encoding(self._bytes.read(0, _BUFFER_BYTES))
 
     def beginning(self) -> str:
@@ -32,32 +32,32 @@ class Text:
         return self._lines(io.TextIOWrapper(buffered, self.encoding, errors="replace"))
 
     def lines(self, text: str) -> Iterator[str]:
-        """Yield the lines of a decoded piece."""
+        """Yield the lines of a decoded chunk."""
         return self._lines(io.StringIO(text, newline=None))
 
-    def decode(self, piece: Piece) -> str:
-        data = self._bytes.read(piece.start, piece.stop)
+    def decode(self, chunk: Chunk) -> str:
+        data = self._bytes.read(chunk.start, chunk.stop)
         try:
             return data.decode(self.encoding)
         except UnicodeDecodeError:
             # A file that starts in plain ASCII may turn out to be Latin-1 much later.
             return data.decode(self.encoding.replace("utf-8", "cp1252"), errors="replace")
 
-    def cut(self) -> list[Piece]:
+    def plan_chunks(self) -> list[Chunk]:
         """Read the whole file, since only that tells which line ends are inside quotes."""
-        pieces, start, line, is_last = list[Piece](), 0, 1, False
+        chunks, start, line, is_last = list[Chunk](), 0, 1, False
         while not is_last:
-            stop, lines, is_last = self._end_of_piece(start)
-            pieces.append(Piece(start, stop, lines + 1, line))
+            stop, lines, is_last = self._end_of_chunk(start)
+            chunks.append(Chunk(start, stop, lines + 1, line))
             start, line = stop, line + lines
-        return pieces
+        return chunks
 
-    def _end_of_piece(self, start: int) -> tuple[int, int, bool]:
-        """Return where the piece stops, how many line ends it has, and whether it is the last."""
+    def _end_of_chunk(self, start: int) -> tuple[int, int, bool]:
+        """Return where the chunk stops, how many line ends it has, and whether it is the last."""
         unit = np.dtype(_CODE_UNITS.get(self.encoding, "u1"))
-        size = table.PIECE_BYTES // 2
-        while size < 8 * LONGEST_LINE:
-            # A last piece of only blank lines would hide that the row above them is the last.
+        size = table.CHUNK_BYTES // 2
+        while size < 8 * MAX_LINE_LENGTH:
+            # A last chunk of only blank lines would hide that the row above them is the last.
             data = self._bytes.read(start, start + size * 5 // 4)
             is_last = len(data) < size * 5 // 4
             codes = np.frombuffer(data, unit, (len(data) if is_last else size) // unit.itemsize)
@@ -71,21 +71,21 @@ class Text:
                 last = int(outside[-1]) if outside.size else ends.size - 1
                 return start + (int(ends[last]) + 1) * unit.itemsize, last + 1, False
             size *= 2
-        raise self._too_long()
+        raise self._line_too_long_error()
 
     def _lines(self, text: io.TextIOBase) -> Iterator[str]:
-        while line := text.readline(LONGEST_LINE):
+        while line := text.readline(MAX_LINE_LENGTH):
             if "\0" in line:
                 raise InputError(
                     f"{self.file} is not a text file.", remedy="Save it as CSV or Parquet."
                 )
-            if len(line) == LONGEST_LINE:
-                raise self._too_long()
+            if len(line) == MAX_LINE_LENGTH:
+                raise self._line_too_long_error()
             yield line.lstrip("\ufeff").rstrip(" \n\x1a") + "\n"
 
-    def _too_long(self) -> InputError:
+    def _line_too_long_error(self) -> InputError:
         return InputError(
-            f"{self.file} has a line past the limit of {LONGEST_LINE:,} characters.",
+            f"{self.file} has a line past the limit of {MAX_LINE_LENGTH:,} characters.",
             remedy="Save it as Parquet, or with one row on each line.",
         )
 
@@ -108,7 +108,7 @@ class _Stream(io.RawIOBase):
 
 
 def _encoding(start: bytes) -> str:
-    """With its byte order, since a piece from the middle has no mark of that."""
+    """With its byte order, since a chunk from the middle has no mark of that."""
     for encoding in ("utf-32-le", "utf-32-be", "utf-16-le", "utf-16-be"):
         if start.startswith("\ufeff".encode(encoding)):
             return encoding

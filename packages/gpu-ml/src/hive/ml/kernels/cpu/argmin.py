@@ -8,10 +8,10 @@ the product's rounding error is decided again in float64.
 import numpy as np
 
 from hive.ml.arrays import Floats, Indices, Labels
-from hive.ml.kernels.cpu.matmul import BLOCK_ROWS, multiply, panels
+from hive.ml.kernels.cpu.matmul import BLOCK_ROWS, multiply, pack_panels
 from hive.ml.kernels.cpu.simd import aligned_zeros
 from hive.ml.kernels.jit import compiled, compiled_step, read_only
-from hive.ml.kernels.queries import Metric, prepare, relative_error
+from hive.ml.kernels.queries import Metric, prepare_queries, relative_error
 
 TILE_ROWS = 128
 """A whole number of any processor's blocks."""
@@ -21,21 +21,21 @@ _Ranks = tuple[float, float, np.int32]
 
 
 @np.errstate(over="ignore")
-def argmin(X: Floats, rows: Indices, centres: Floats) -> tuple[Labels, Floats]:
+def argmin(X: Floats, rows: Indices, centers: Floats) -> tuple[Labels, Floats]:
     """For these rows, the label, and a floor under how much farther every other centre is."""
-    targets = prepare(np.ascontiguousarray(centres), Metric.EUCLIDEAN, X.dtype)
+    targets = prepare_queries(np.ascontiguousarray(centers), Metric.EUCLIDEAN, X.dtype)
     error, underflow = relative_error(X.shape[1], X.dtype), float(np.finfo(X.dtype).tiny)
     labels, leads = np.empty(len(rows), np.int32), np.empty(len(rows))
     tile = aligned_zeros(TILE_ROWS, X.shape[1], X.dtype)
     # The loop compiles far faster for allocating nothing itself.
     _scan(
         (read_only(X), rows, targets.exact),
-        (panels(targets.moved), targets.origin, (targets.norms / 2).astype(X.dtype)),
+        (pack_panels(targets.shifted), targets.origin, (targets.norms / 2).astype(X.dtype)),
         (error, error * 2 * float(targets.norms.max()) + underflow),
         (
             tile,
             aligned_zeros(tile.shape[1], 1, X.dtype),
-            aligned_zeros(len(centres) + BLOCK_ROWS, TILE_ROWS, X.dtype),
+            aligned_zeros(len(centers) + BLOCK_ROWS, TILE_ROWS, X.dtype),
             np.empty((3, TILE_ROWS), X.dtype),
             np.empty(TILE_ROWS, np.int32),
         ),
@@ -44,16 +44,16 @@ def argmin(X: Floats, rows: Indices, centres: Floats) -> tuple[Labels, Floats]:
     return labels, leads
 
 
-def measure(X: Floats, centres: Floats, labels: Labels) -> Floats:
+def measure(X: Floats, centers: Floats, labels: Labels) -> Floats:
     distances = np.empty(len(X))
-    _measure(read_only(X), np.array(centres, np.float64, order="C"), labels, distances)
+    _measure(read_only(X), np.array(centers, np.float64, order="C"), labels, distances)
     return distances
 
 
 @compiled
-def _measure(X: Floats, centres: Floats, labels: Labels, distances: Floats) -> None:
+def _measure(X: Floats, centers: Floats, labels: Labels, distances: Floats) -> None:
     for row in range(len(X)):
-        distances[row] = _squared_distance(X, row, centres, labels[row])
+        distances[row] = _squared_distance(X, row, centers, labels[row])
 
 
 @compiled
@@ -65,18 +65,18 @@ def _scan(
     out: tuple[Labels, Floats],
 ) -> None:
     """Overflow leaves scores that are not finite, and those rows too are decided in float64."""
-    X, rows, centres = exact
-    moved, origin, half_norms = near
+    X, rows, centers = exact
+    shifted, origin, half_norms = near
     error, least_margin = rounding
     tile, strip, products, per_row, winners = scratch
     labels, leads = out
     norms, best, second = per_row[0], per_row[1], per_row[2]
     for start in range(0, len(rows), len(tile)):
         some = rows[start : start + len(tile)]
-        _move(X, some, origin, tile, norms)
+        _shift_rows(X, some, origin, tile, norms)
         # A guess, which is right while few rows are skipped.
         coming = X[some[-1] + 1 : some[-1] + 1 + len(tile)]
-        multiply(moved, tile[: len(some)], strip, products, coming)
+        multiply(shifted, tile[: len(some)], strip, products, coming)
         _best_two(products, half_norms, best, second, winners)
         for i in range(len(some)):
             margin = error * norms[i] + least_margin
@@ -86,12 +86,14 @@ def _scan(
                 labels[start + i] = winners[i]
                 leads[start + i] = np.sqrt(farther) - np.sqrt(norms[i] + 2 * doubt)
             else:
-                labels[start + i] = _decide(X, some[i], centres, half_norms, products, i, doubt)
+                labels[start + i] = _decide_exactly(
+                    X, some[i], centers, half_norms, products, i, doubt
+                )
                 leads[start + i] = 0
 
 
 @compiled_step
-def _move(X: Floats, rows: Indices, origin: Floats, tile: Floats, norms: Floats) -> None:
+def _shift_rows(X: Floats, rows: Indices, origin: Floats, tile: Floats, norms: Floats) -> None:
     for i in range(len(rows)):
         row, norm = X[rows[i]], X.dtype.type(0)
         for j in range(len(origin)):
@@ -113,19 +115,19 @@ def _best_two(
     for at in range(0, in_fours, 4):
         a, b, c, d = half_norms[at], half_norms[at + 1], half_norms[at + 2], half_norms[at + 3]
         for i in range(len(best)):
-            ranks = _ranked((best[i], second[i], winners[i]), a - products[at, i], at)
-            ranks = _ranked(ranks, b - products[at + 1, i], at + 1)
-            ranks = _ranked(ranks, c - products[at + 2, i], at + 2)
-            best[i], second[i], winners[i] = _ranked(ranks, d - products[at + 3, i], at + 3)
+            ranks = _update_ranks((best[i], second[i], winners[i]), a - products[at, i], at)
+            ranks = _update_ranks(ranks, b - products[at + 1, i], at + 1)
+            ranks = _update_ranks(ranks, c - products[at + 2, i], at + 2)
+            best[i], second[i], winners[i] = _update_ranks(ranks, d - products[at + 3, i], at + 3)
     for at in range(in_fours, len(half_norms)):
         a = half_norms[at]
         for i in range(len(best)):
             ranks = best[i], second[i], winners[i]
-            best[i], second[i], winners[i] = _ranked(ranks, a - products[at, i], at)
+            best[i], second[i], winners[i] = _update_ranks(ranks, a - products[at, i], at)
 
 
 @compiled_step
-def _ranked(ranks: _Ranks, score: float, centre: int) -> _Ranks:
+def _update_ranks(ranks: _Ranks, score: float, center: int) -> _Ranks:
     """In comparisons, which are single instructions where `min` and `max` would look for NaN."""
     best, second, winner = ranks
     wins = score < best
@@ -133,28 +135,28 @@ def _ranked(ranks: _Ranks, score: float, centre: int) -> _Ranks:
     return (
         score if wins else best,
         loser if loser < second else second,  # noqa: FURB136
-        np.int32(centre) if wins else winner,
+        np.int32(center) if wins else winner,
     )
 
 
 @compiled_step
-def _decide(
-    X: Floats, row: int, centres: Floats, half_norms: Floats, products: Floats, i: int, doubt: float
+def _decide_exactly(
+    X: Floats, row: int, centers: Floats, half_norms: Floats, products: Floats, i: int, doubt: float
 ) -> int:
     """The nearest of the centres whose score is in doubt."""
     label, least = 0, np.inf
-    for centre in range(len(centres)):
-        if not half_norms[centre] - products[centre, i] > doubt:
-            distance = _squared_distance(X, row, centres, centre)
+    for center in range(len(centers)):
+        if not half_norms[center] - products[center, i] > doubt:
+            distance = _squared_distance(X, row, centers, center)
             if distance < least:
-                label, least = centre, distance
+                label, least = center, distance
     return label
 
 
 @compiled_step
-def _squared_distance(X: Floats, row: int, centres: Floats, centre: int) -> float:
+def _squared_distance(X: Floats, row: int, centers: Floats, center: int) -> float:
     total = 0.0
     for j in range(X.shape[1]):
-        difference = X[row, j] - centres[centre, j]
+        difference = X[row, j] - centers[center, j]
         total += difference * difference
     return total

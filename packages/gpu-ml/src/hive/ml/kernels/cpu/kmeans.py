@@ -8,17 +8,17 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from hive.ml.arrays import Floats, Indices, Labels, Notes
+from hive.ml.arrays import BlockCache, Floats, Indices, Labels
 from hive.ml.kernels.cpu.argmin import argmin, measure
 from hive.ml.kernels.jit import compiled, read_only
 
-LEAST_ROWS_PER_CENTRE = 16
+MIN_ROWS_PER_CENTER = 16
 """With fewer, notes would take too much memory beside the rows."""
 
 
 @dataclass
 class _Assignment:
-    centres: Floats
+    centers: Floats
     labels: Labels
     leads: Floats
 
@@ -31,43 +31,45 @@ class _Totals:
     sums: Floats
 
 
-def nearest(X: Floats, centres: Floats, notes: Notes) -> tuple[Labels, Floats]:
-    labels = _labels(X, centres, notes)
-    return labels, measure(X, centres, labels)
+def nearest(X: Floats, centers: Floats, cache: BlockCache) -> tuple[Labels, Floats]:
+    labels = _assign_labels(X, centers, cache)
+    return labels, measure(X, centers, labels)
 
 
 def cluster_sums(
-    X: Floats, weights: Floats | None, centres: Floats, origin: Floats, notes: Notes
+    X: Floats, weights: Floats | None, centers: Floats, origin: Floats, cache: BlockCache
 ) -> Floats:
-    labels, origin = _labels(X, centres, notes), origin.astype(np.float64)
-    if weights is None and X.dtype == np.float32 and _is_worth_notes(X, centres):
-        return _updated_sums(X, labels, len(centres), origin, notes)
-    sums = np.zeros((len(centres), X.shape[1] + 1))
+    labels, origin = _assign_labels(X, centers, cache), origin.astype(np.float64)
+    if weights is None and X.dtype == np.float32 and _is_worth_caching(X, centers):
+        return _updated_sums(X, labels, len(centers), origin, cache)
+    sums = np.zeros((len(centers), X.shape[1] + 1))
     weights = np.ones(len(X)) if weights is None else weights
     _add_rows(read_only(X), read_only(weights), labels, origin, sums)
     return sums
 
 
-def _is_worth_notes(X: Floats, centres: Floats) -> bool:
-    return len(X) >= LEAST_ROWS_PER_CENTRE * len(centres)
+def _is_worth_caching(X: Floats, centers: Floats) -> bool:
+    return len(X) >= MIN_ROWS_PER_CENTER * len(centers)
 
 
-def _labels(X: Floats, centres: Floats, notes: Notes) -> Labels:
+def _assign_labels(X: Floats, centers: Floats, cache: BlockCache) -> Labels:
     # A note is taken out while in use, so a task that Dask runs twice at once cannot spoil it.
-    known: _Assignment | None = notes.pop("assignment", None)
-    centres = centres.astype(np.float64)
-    if known and known.centres.shape == centres.shape:
+    known: _Assignment | None = cache.pop("assignment", None)
+    centers = centers.astype(np.float64)
+    if known and known.centers.shape == centers.shape:
         labels, leads, unsure = known.labels.copy(), known.leads, np.empty(len(X), np.int64)
-        unsure = unsure[: _shrink(leads, labels, _losses(known.centres, centres), unsure)]
-        labels[unsure], leads[unsure] = argmin(X, unsure, centres)
+        unsure = unsure[
+            : _shrink_leads(leads, labels, _lead_losses(known.centers, centers), unsure)
+        ]
+        labels[unsure], leads[unsure] = argmin(X, unsure, centers)
     else:
-        labels, leads = argmin(X, np.arange(len(X)), centres)
-    if _is_worth_notes(X, centres):
-        notes["assignment"] = _Assignment(centres, labels, leads)
+        labels, leads = argmin(X, np.arange(len(X)), centers)
+    if _is_worth_caching(X, centers):
+        cache["assignment"] = _Assignment(centers, labels, leads)
     return labels
 
 
-def _losses(before: Floats, after: Floats) -> Floats:
+def _lead_losses(before: Floats, after: Floats) -> Floats:
     """The most that each centre's lead can have shrunk: its own move and the longest other."""
     moves = np.linalg.norm(after - before, axis=1) * (1 + 1e-9)
     others = np.full(len(moves), moves.max())
@@ -76,27 +78,29 @@ def _losses(before: Floats, after: Floats) -> Floats:
     return losses
 
 
-def _updated_sums(X: Floats, labels: Labels, count: int, origin: Floats, notes: Notes) -> Floats:
+def _updated_sums(
+    X: Floats, labels: Labels, count: int, origin: Floats, cache: BlockCache
+) -> Floats:
     """Only rows that changed their cluster are read.
 
     Values are scaled and rounded to whole numbers, whose sums are exact in any order. What that
     drops is 2**-52 of a column's absolute sum, which float32 data cannot tell from nothing.
     """
-    totals, shape = notes.pop("totals", None), (count, X.shape[1] + 1)
+    totals, shape = cache.pop("totals", None), (count, X.shape[1] + 1)
     if not (totals and totals.sums.shape == shape and np.array_equal(totals.origin, origin)):
         sizes = np.zeros(X.shape[1])
-        _add_sizes(read_only(X), origin, sizes)
+        _add_magnitudes(read_only(X), origin, sizes)
         scales = np.ldexp(1.0, 52 - np.frexp(sizes)[1])
         totals = _Totals(origin, scales, np.full(len(X), -1, np.int32), np.zeros(shape))
     _reassign(read_only(X), totals.labels, labels, origin, totals.scales, totals.sums)
     sums: Floats = totals.sums / np.append(totals.scales, 1)
     totals.labels = labels
-    notes["totals"] = totals
+    cache["totals"] = totals
     return sums
 
 
 @compiled
-def _shrink(leads: Floats, labels: Labels, losses: Floats, unsure: Indices) -> int:
+def _shrink_leads(leads: Floats, labels: Labels, losses: Floats, unsure: Indices) -> int:
     """Lists the rows whose lead is used up, and gives their number."""
     count = 0
     for row in range(len(leads)):
@@ -116,7 +120,7 @@ def _add_rows(X: Floats, weights: Floats, labels: Labels, origin: Floats, sums: 
 
 
 @compiled
-def _add_sizes(X: Floats, origin: Floats, sizes: Floats) -> None:
+def _add_magnitudes(X: Floats, origin: Floats, sizes: Floats) -> None:
     for row in range(len(X)):
         for j in range(len(origin)):
             sizes[j] += abs(X[row, j] - origin[j])

@@ -7,21 +7,23 @@ import numpy as np
 from hive.ml.arrays import Floats, Labels
 from hive.ml.kernels.jit import compiled, read_only
 
-ROWS = 64
+TILE_ROWS = 64
 
 
-def binary_slope(
+def binary_loss_gradient(
     X: Floats, codes: Labels, weights: Floats | None, coef: Floats, intercept: float
 ) -> tuple[float, Floats]:
     gradient = np.zeros(X.shape[1] + 1)
     shares = np.empty(0) if weights is None else weights
-    scratch = np.empty(ROWS, X.dtype), np.empty_like(coef)
+    scratch = np.empty(TILE_ROWS, X.dtype), np.empty_like(coef)
     given = (read_only(X), np.broadcast_to(codes, len(X)), read_only(shares), read_only(coef))
-    return _binary_slope(*given, X.dtype.type(intercept), *scratch, gradient), gradient[None]
+    return _binary_loss_gradient(*given, X.dtype.type(intercept), *scratch, gradient), gradient[
+        None
+    ]
 
 
 @compiled
-def _binary_slope(
+def _binary_loss_gradient(
     X: Floats,
     codes: Labels,
     weights: Floats,
@@ -33,8 +35,8 @@ def _binary_slope(
 ) -> float:
     """Each stage takes a few rows at a time, so that they overlap in the processor."""
     loss, width, one = 0.0, len(coef), X.dtype.type(1)
-    for start in range(0, len(X), ROWS):
-        count = min(ROWS, len(X) - start)
+    for start in range(0, len(X), TILE_ROWS):
+        count = min(TILE_ROWS, len(X) - start)
         for i in range(count):
             row, score = X[start + i], intercept
             for j in range(width):

@@ -9,10 +9,10 @@ import numpy as np
 
 from hive.ml.arrays import Floats
 from hive.ml.kernels.cpu.simd import (
-    BYTES,
+    VECTOR_BYTES,
     Vector,
     load,
-    plus_times,
+    multiply_add,
     prefetch,
     store,
     transpose,
@@ -25,7 +25,7 @@ BLOCK_ROWS = 6
 _Pair = tuple[Vector, Vector]
 
 
-def panels(rows: Floats) -> Floats:
+def pack_panels(rows: Floats) -> Floats:
     """The rows as `multiply` reads them: each block of them transposed, the last filled up."""
     whole = np.zeros((len(rows) + -len(rows) % BLOCK_ROWS, rows.shape[1]), rows.dtype)
     whole[: len(rows)] = rows
@@ -35,16 +35,16 @@ def panels(rows: Floats) -> Floats:
 @compiled_step
 def multiply(left: Floats, tile: Floats, strip: Floats, out: Floats, coming: Floats) -> None:
     """`out = rows @ tile.T`, for `panels(rows)`. `strip` is scratch, two vectors wide."""
-    lanes, width = BYTES // tile.itemsize, left.shape[1]
+    lanes, width = VECTOR_BYTES // tile.itemsize, left.shape[1]
     starts = range(0, len(tile), 2 * lanes)
-    ahead, pace = _paced(coming, len(starts) * len(left) * width)
+    ahead, pace = _prefetch_plan(coming, len(starts) * len(left) * width)
     for start in starts:
         some = tile[start:]
         for column in range(0, width, lanes):
             transpose(some, strip, 0, column)
             transpose(some, strip, lanes, column)
         for panel in range(len(left)):
-            block = _block(left[panel], 0, strip, 0, ahead, pace)
+            block = _multiply_block(left[panel], 0, strip, 0, ahead, pace)
             ahead += pace * width
             for n in range(BLOCK_ROWS):
                 store(out, panel * BLOCK_ROWS + n, start, block[n][0])
@@ -54,38 +54,40 @@ def multiply(left: Floats, tile: Floats, strip: Floats, out: Floats, coming: Flo
 @compiled_step
 def add_gram(tile: Floats, width: int, out: Floats, coming: Floats) -> None:
     """Add `tile.T @ tile`, for that many columns, to `out`'s lower triangle and a little beyond."""
-    lanes = BYTES // tile.itemsize
+    lanes = VECTOR_BYTES // tile.itemsize
     blocks = (width // BLOCK_ROWS + 1) * (width // (4 * lanes) + 1)
-    ahead, pace = _paced(coming, blocks * len(tile))
+    ahead, pace = _prefetch_plan(coming, blocks * len(tile))
     for j in range(0, width, 2 * lanes):
         for i in range(j, width, BLOCK_ROWS):
-            block = _block(tile, i, tile, j, ahead, pace)
+            block = _multiply_block(tile, i, tile, j, ahead, pace)
             ahead += pace * len(tile)
             for n in range(BLOCK_ROWS):
                 for column, more in ((j, block[n][0]), (j + lanes, block[n][1])):
-                    store(out, i + n, column, plus_times(load(out, i + n, column), 1, more))
+                    store(out, i + n, column, multiply_add(load(out, i + n, column), 1, more))
 
 
 @compiled_step
-def _paced(coming: Floats, steps: int) -> tuple[int, int]:
+def _prefetch_plan(coming: Floats, steps: int) -> tuple[int, int]:
     """Their address, and the bytes to bring in at each step."""
     return int(np.intp(coming.ctypes.data)), len(coming) * coming.strides[0] // steps + 1
 
 
 @compiled_step
-def _block(left: Floats, i: int, right: Floats, j: int, ahead: int, pace: int) -> tuple[_Pair, ...]:
+def _multiply_block(
+    left: Floats, i: int, right: Floats, j: int, ahead: int, pace: int
+) -> tuple[_Pair, ...]:
     """The block of `left.T @ right` that starts at row i and column j."""
-    lanes = BYTES // right.itemsize
+    lanes = VECTOR_BYTES // right.itemsize
     a = b = c = d = e = f = zeros(right), zeros(right)
     for k in range(len(left)):
         prefetch(ahead + k * pace)
         pair, factors = (load(right, k, j), load(right, k, j + lanes)), left[k, i:]
-        a, b = _plus(a, factors[0], pair), _plus(b, factors[1], pair)
-        c, d = _plus(c, factors[2], pair), _plus(d, factors[3], pair)
-        e, f = _plus(e, factors[4], pair), _plus(f, factors[5], pair)
+        a, b = _multiply_add_pair(a, factors[0], pair), _multiply_add_pair(b, factors[1], pair)
+        c, d = _multiply_add_pair(c, factors[2], pair), _multiply_add_pair(d, factors[3], pair)
+        e, f = _multiply_add_pair(e, factors[4], pair), _multiply_add_pair(f, factors[5], pair)
     return a, b, c, d, e, f
 
 
 @compiled_step
-def _plus(sums: _Pair, factor: float, pair: _Pair) -> _Pair:
-    return plus_times(sums[0], factor, pair[0]), plus_times(sums[1], factor, pair[1])
+def _multiply_add_pair(sums: _Pair, factor: float, pair: _Pair) -> _Pair:
+    return multiply_add(sums[0], factor, pair[0]), multiply_add(sums[1], factor, pair[1])

@@ -11,39 +11,39 @@ import numpy as np
 from hive.ml.arrays import Floats, Indices
 from hive.ml.kernels import subspace
 from hive.ml.kernels.jit import compiled, compiled_step, read_only
-from hive.ml.kernels.queries import Best, Metric, Queries, floors, relative_error
+from hive.ml.kernels.queries import Metric, Queries, TopK, lower_bounds, relative_error
 
 TILE_ROWS = 512
 TILE_QUERIES = 512
-STRETCH = 64
+SCAN_ROWS = 64
 COSINE, INNER_PRODUCT = int(Metric.COSINE), int(Metric.INNER_PRODUCT)
 
 
-def top_k(X: Floats, start: int, queries: Queries, best: Best) -> None:
+def top_k(X: Floats, start: int, queries: Queries, best: TopK) -> None:
     error, basis = relative_error(X.shape[1], X.dtype), queries.basis
-    moved = queries.moved if queries.short is None else queries.short
+    shifted = queries.shifted if queries.projected is None else queries.projected
     if basis is not None:
         error = subspace.relative_error(basis)
     height = min(TILE_ROWS, len(X))
     space, scales = np.empty((height, X.shape[1]), X.dtype), np.empty(height)
-    products = np.empty(min(TILE_QUERIES, len(queries.moved)) * height, X.dtype)
+    products = np.empty(min(TILE_QUERIES, len(queries.shifted)) * height, X.dtype)
     for at in range(0, len(X), height):
         rows = read_only(X[at : at + height])
         tile, norms = space[: len(rows)], np.empty(len(rows), X.dtype)
-        _move(rows, int(queries.metric), read_only(queries.origin), tile, norms, scales)
+        _shift_rows(rows, int(queries.metric), read_only(queries.origin), tile, norms, scales)
         if basis is not None:
-            tile = subspace.shortened(tile, norms, basis)
+            tile = subspace.project_rows(tile, norms, basis)
         _scan(
             (rows, scales, start + at),
             (read_only(queries.exact), int(queries.metric)),
-            (read_only(moved), tile, products),
-            floors(queries, norms, error),
+            (read_only(shifted), tile, products),
+            lower_bounds(queries, norms, error),
             (best.keys, best.indices),
         )
 
 
 @compiled
-def _move(
+def _shift_rows(
     X: Floats, metric: int, origin: Floats, tile: Floats, norms: Floats, scales: Floats
 ) -> None:
     for i in range(len(X)):
@@ -74,40 +74,42 @@ def _scan(
 ) -> None:
     X, scales, start = rows
     queries, metric = exact
-    moved, tile, space = near
+    shifted, tile, space = near
     of_queries, of_rows = parts
     keys, indices = best
     at_once = len(space) // len(X)
-    for first in range(0, len(moved), at_once):
-        some = moved[first : first + at_once]
+    for first in range(0, len(shifted), at_once):
+        some = shifted[first : first + at_once]
         products = space[: len(some) * len(X)].reshape(len(some), len(X))
         np.dot(some, tile.T, products)
         for q in range(first, first + len(some)):
             line = products[q - first]
-            bar = X.dtype.type(keys[q, -1] - of_queries[q])
-            if not _any_under(of_rows, line, bar):
+            threshold = X.dtype.type(keys[q, -1] - of_queries[q])
+            if not _any_under(of_rows, line, threshold):
                 continue
-            for at in range(0, len(X), STRETCH):
-                if not _any_under(of_rows[at : at + STRETCH], line[at : at + STRETCH], bar):
+            for at in range(0, len(X), SCAN_ROWS):
+                if not _any_under(
+                    of_rows[at : at + SCAN_ROWS], line[at : at + SCAN_ROWS], threshold
+                ):
                     continue
-                for i in range(at, min(at + STRETCH, len(X))):
-                    if not of_rows[i] - line[i] > bar:
-                        key = _key(queries, q, X, i, scales[i], metric)
+                for i in range(at, min(at + SCAN_ROWS, len(X))):
+                    if not of_rows[i] - line[i] > threshold:
+                        key = _exact_key(queries, q, X, i, scales[i], metric)
                         _insert(keys, indices, q, key, start + i)
-                        bar = X.dtype.type(keys[q, -1] - of_queries[q])
+                        threshold = X.dtype.type(keys[q, -1] - of_queries[q])
 
 
 @compiled_step
-def _any_under(of_rows: Floats, products: Floats, bar: np.floating[Any]) -> bool:
+def _any_under(of_rows: Floats, products: Floats, threshold: np.floating[Any]) -> bool:
     """Without an early exit, so that it vectorises. NaN counts as under."""
     over = True
     for i in range(len(products)):
-        over &= of_rows[i] - products[i] > bar
+        over &= of_rows[i] - products[i] > threshold
     return not over
 
 
 @compiled_step
-def _key(queries: Floats, q: int, X: Floats, i: int, scale: float, metric: int) -> float:
+def _exact_key(queries: Floats, q: int, X: Floats, i: int, scale: float, metric: int) -> float:
     total = 0.0
     if metric == INNER_PRODUCT:
         for j in range(X.shape[1]):

@@ -24,9 +24,9 @@ def products(
     return lower[size, : X.shape[1]], values + np.tril(values, -1).T
 
 
-def move(X: Floats, origin: Floats, roots: Floats, tile: Floats) -> Floats:
+def shift_rows(X: Floats, origin: Floats, roots: Floats, tile: Floats) -> Floats:
     sums = np.zeros_like(origin)
-    _move(read_only(X), origin, roots, tile, sums)
+    _shift_rows(read_only(X), origin, roots, tile, sums)
     return sums
 
 
@@ -50,12 +50,12 @@ def _products(
     for start in range(0, len(X), len(tile)):
         stop = min(start + len(tile), len(X))
         for i in range(start, stop):
-            row, moved, root = X[i], tile[i - start], roots[i]
+            row, shifted, root = X[i], tile[i - start], roots[i]
             for j in range(len(origin)):
-                moved[j] = (row[j] - origin[j]) * root
+                shifted[j] = (row[j] - origin[j]) * root
             for j in range(Y.shape[1]):
-                moved[len(origin) + j] = Y[i, j]
-            moved[len(lower) - 1] = root
+                shifted[len(origin) + j] = Y[i, j]
+            shifted[len(lower) - 1] = root
         add_gram(tile[: stop - start], len(lower), part, X[stop : stop + len(tile)])
         if stop % run == 0 or stop == len(X):
             for i in range(len(lower)):
@@ -65,12 +65,12 @@ def _products(
 
 
 @compiled
-def _move(X: Floats, origin: Floats, roots: Floats, tile: Floats, sums: Floats) -> None:
+def _shift_rows(X: Floats, origin: Floats, roots: Floats, tile: Floats, sums: Floats) -> None:
     for i in range(len(X)):
-        row, moved, root = X[i], tile[i], roots[i]
+        row, shifted, root = X[i], tile[i], roots[i]
         for j in range(len(origin)):
             value = (row[j] - origin[j]) * root
-            moved[j] = value
+            shifted[j] = value
             sums[j] += value * root
 
 

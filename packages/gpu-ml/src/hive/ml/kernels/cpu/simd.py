@@ -25,7 +25,7 @@ def _vector_bytes() -> int:
     return 64 if "+avx512f" in known else 32 if "+avx" in known else 16
 
 
-BYTES = _vector_bytes()
+VECTOR_BYTES = _vector_bytes()
 _CACHE_LINE = 64
 _INDEX = ir.IntType(32)
 
@@ -44,7 +44,7 @@ def aligned_zeros(rows: int, columns: int, dtype: np.dtype[Any]) -> Floats:
 
 class _VectorType(types.Type):  # type: ignore[misc]
     def __init__(self, dtype: Any) -> None:
-        self.dtype, self.lanes = dtype, BYTES * 8 // dtype.bitwidth
+        self.dtype, self.lanes = dtype, VECTOR_BYTES * 8 // dtype.bitwidth
         super().__init__(f"vector({dtype})")
 
 
@@ -85,7 +85,7 @@ def store(_: Any, array: Any, row: Any, column: Any, vector: Any) -> Any:
 
 
 @_instruction
-def plus_times(_: Any, total: Any, number: Any, vector: Any) -> Any:
+def multiply_add(_: Any, total: Any, number: Any, vector: Any) -> Any:
     def emit(_context: Any, builder: Any, _signature: Any, arguments: Any) -> Any:
         before, factor, values = arguments
         first = builder.insert_element(ir.Constant(values.type, None), factor, _INDEX(0))

@@ -10,7 +10,7 @@ import numpy as np
 from hive.ml.arrays import Array
 from hive.ml.devices import cupy
 from hive.ml.kernels import queries as search
-from hive.ml.kernels.queries import Best, Metric, Queries
+from hive.ml.kernels.queries import Metric, Queries, TopK
 from hive.ml.kernels.tiles import row_tiles
 
 OPTIONS = ("--std=c++17",)
@@ -21,7 +21,7 @@ KERNELS = tuple(
     for kind in C_TYPES.values()
 )
 WARP = 32
-BLOCK = 128
+BLOCK_THREADS = 128
 THREADS_TO_FILL_A_GPU = 2**19
 TF32_ERROR = 2.0**-8
 
@@ -30,22 +30,22 @@ def source() -> str:
     return files("hive.ml.kernels.cuda").joinpath("kernels.cu").read_text(encoding="utf-8")
 
 
-def argmin(X: Array, centres: Array) -> Array:
+def argmin(X: Array, centers: Array) -> Array:
     xp = cupy()
-    targets = search.prepare(centres, Metric.EUCLIDEAN, X.dtype)
+    targets = search.prepare_queries(centers, Metric.EUCLIDEAN, X.dtype)
     half_norms, error = (targets.norms / 2).astype(X.dtype), _relative_error(X)
-    of_centres = error * 2 * targets.norms.max() + float(np.finfo(X.dtype).tiny)
+    of_centers = error * 2 * targets.norms.max() + float(np.finfo(X.dtype).tiny)
     labels = xp.empty(len(X), np.int32)
-    for rows in row_tiles(X, X.shape[1] + len(centres)):
-        tile, norms, _ = _moved(X[rows], targets)
-        products, margins = targets.moved @ tile.T, error * norms + of_centres
+    for rows in row_tiles(X, X.shape[1] + len(centers)):
+        tile, norms, _ = _shift_rows(X[rows], targets)
+        products, margins = targets.shifted @ tile.T, error * norms + of_centers
         inputs = (X[rows], targets.exact, products, half_norms, margins)
-        _launch("argmin", len(tile), *inputs, *tile.shape, len(centres), labels[rows])
+        _launch("argmin", len(tile), *inputs, *tile.shape, len(centers), labels[rows])
     return labels
 
 
-def measure(X: Array, centres: Array, labels: Array) -> Array:
-    distances, exact = cupy().empty(len(X), np.float64), centres.astype(np.float64, copy=False)
+def measure(X: Array, centers: Array, labels: Array) -> Array:
+    distances, exact = cupy().empty(len(X), np.float64), centers.astype(np.float64, copy=False)
     _launch("measure", len(X) * WARP, X, exact, labels, *X.shape, distances)
     return distances
 
@@ -62,20 +62,20 @@ def accumulate(X: Array, weights: Array | None, labels: Array, origin: Array, co
     return sums.sum(axis=1)
 
 
-def top_k(X: Array, start: int, queries: Queries, best: Best) -> None:
+def top_k(X: Array, start: int, queries: Queries, best: TopK) -> None:
     count, error = len(queries.exact), _relative_error(X)
     for rows in row_tiles(X, X.shape[1] + count):
-        tile, norms, scales = _moved(X[rows], queries)
-        products, floors = queries.moved @ tile.T, search.floors(queries, norms, error)
+        tile, norms, scales = _shift_rows(X[rows], queries)
+        products, floors = queries.shifted @ tile.T, search.lower_bounds(queries, norms, error)
         inputs = (X[rows], scales, queries.exact, products, *floors)
         sizes = (count, *tile.shape, queries.metric, start + rows.start, best.keys.shape[1])
         _launch("top_k", count * WARP, *inputs, *sizes, *best)
 
 
-def _moved(X: Array, queries: Queries) -> tuple[Array, Array, Array]:
+def _shift_rows(X: Array, queries: Queries) -> tuple[Array, Array, Array]:
     xp = cupy()
     out = xp.empty(X.shape, X.dtype), xp.empty(len(X), np.float64), xp.empty(len(X), np.float64)
-    settings = (queries.metric, search.largest_norm(X.dtype))
+    settings = (queries.metric, search.max_safe_norm(X.dtype))
     _launch("move_rows", len(X) * WARP, X, queries.origin, *X.shape, *settings, *out)
     return out
 
@@ -89,7 +89,9 @@ def _relative_error(X: Array) -> float:
 
 def _launch(name: str, threads: int, X: Array, *arguments: Any) -> None:
     kernel = _module().get_function(f"{name}<{C_TYPES[X.dtype.name]}>")
-    kernel((-(-threads // BLOCK),), (BLOCK,), tuple(map(_as_argument, (X, *arguments))))
+    kernel(
+        (-(-threads // BLOCK_THREADS),), (BLOCK_THREADS,), tuple(map(_as_argument, (X, *arguments)))
+    )
 
 
 def _as_argument(value: Any) -> Any:

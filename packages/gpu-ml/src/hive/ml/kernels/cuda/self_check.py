@@ -13,42 +13,42 @@ from hive.ml.arrays import Array
 from hive.ml.devices import cupy, to_device, to_host
 from hive.ml.kernels import reference
 from hive.ml.kernels.cuda import launchers
-from hive.ml.kernels.queries import Best, Metric, Queries, prepare
+from hive.ml.kernels.queries import Metric, Queries, TopK, prepare_queries
 
 log = logging.getLogger("hive")
 
 # More than a block of rows and a warp of columns, and a multiple of neither.
-ROWS, WIDTH, CENTRES, NEIGHBOURS = 131, 35, 5, 3
+ROWS, WIDTH, CENTERS, NEIGHBORS = 131, 35, 5, 3
 
 _lock = threading.Lock()
 
 
-def trusted(name: str, dtype: np.dtype[Any]) -> Callable[..., Any]:
+def _checked_kernel(name: str, dtype: np.dtype[Any]) -> Callable[..., Any]:
     """The function of this name in `calls`, or the one in `plain` if the two disagree."""
     with _lock:
-        function: Callable[..., Any] = getattr(_verdict(name, dtype), name)
+        function: Callable[..., Any] = getattr(_choose_implementation(name, dtype), name)
     return function
 
 
-def nearest(X: Array, centres: Array) -> tuple[Array, Array]:
-    labels = trusted("argmin", X.dtype)(X, centres)
-    return labels, trusted("measure", X.dtype)(X, centres, labels)
+def nearest(X: Array, centers: Array) -> tuple[Array, Array]:
+    labels = _checked_kernel("argmin", X.dtype)(X, centers)
+    return labels, _checked_kernel("measure", X.dtype)(X, centers, labels)
 
 
-def cluster_sums(X: Array, weights: Array | None, centres: Array, origin: Array) -> Array:
-    labels = trusted("argmin", X.dtype)(X, centres)
-    return trusted("accumulate", X.dtype)(X, weights, labels, origin, len(centres))
+def cluster_sums(X: Array, weights: Array | None, centers: Array, origin: Array) -> Array:
+    labels = _checked_kernel("argmin", X.dtype)(X, centers)
+    return _checked_kernel("accumulate", X.dtype)(X, weights, labels, origin, len(centers))
 
 
-def top_k(X: Array, start: int, queries: Queries, best: Best) -> None:
-    trusted("top_k", X.dtype)(X, start, queries, best)
+def top_k(X: Array, start: int, queries: Queries, best: TopK) -> None:
+    _checked_kernel("top_k", X.dtype)(X, start, queries, best)
 
 
 @cache
-def _verdict(name: str, dtype: np.dtype[Any]) -> ModuleType:
-    expected = _results(reference, name, dtype)
+def _choose_implementation(name: str, dtype: np.dtype[Any]) -> ModuleType:
+    expected = _sample_results(reference, name, dtype)
     try:
-        pairs = zip(_results(launchers, name, dtype), expected, strict=True)
+        pairs = zip(_sample_results(launchers, name, dtype), expected, strict=True)
         if all(np.allclose(*pair, rtol=1e-9, atol=1e-9) for pair in pairs):
             return launchers
         problem = "differs from plain CuPy"
@@ -62,20 +62,20 @@ def _verdict(name: str, dtype: np.dtype[Any]) -> ModuleType:
     return reference
 
 
-def _results(kernels: ModuleType, name: str, dtype: np.dtype[Any]) -> list[Any]:
+def _sample_results(kernels: ModuleType, name: str, dtype: np.dtype[Any]) -> list[Any]:
     xp, random = cupy(), np.random.default_rng(0)
-    rows = random.normal(10, size=(ROWS + CENTRES, WIDTH)).astype(dtype)
-    numbers = random.integers(CENTRES - 1, size=ROWS, dtype=np.int32)
+    rows = random.normal(10, size=(ROWS + CENTERS, WIDTH)).astype(dtype)
+    numbers = random.integers(CENTERS - 1, size=ROWS, dtype=np.int32)
     inputs = (rows[:ROWS], rows[ROWS:].astype(np.float64), numbers, random.random(ROWS))
-    X, centres, labels, weights = to_device(inputs, xp)
+    X, centers, labels, weights = to_device(inputs, xp)
     if name == "argmin":
-        results = [kernels.argmin(X, centres)]
+        results = [kernels.argmin(X, centers)]
     elif name == "measure":
-        results = [kernels.measure(X, centres, labels)]
+        results = [kernels.measure(X, centers, labels)]
     elif name == "accumulate":
-        results = [kernels.accumulate(X, w, labels, centres[0], CENTRES) for w in (weights, None)]
+        results = [kernels.accumulate(X, w, labels, centers[0], CENTERS) for w in (weights, None)]
     else:
-        results = [Best.none(xp, CENTRES, NEIGHBOURS) for _ in Metric]
+        results = [TopK.empty(xp, CENTERS, NEIGHBORS) for _ in Metric]
         for metric, best in zip(Metric, results, strict=True):
-            kernels.top_k(X, 7, prepare(centres, metric, dtype), best)
+            kernels.top_k(X, 7, prepare_queries(centers, metric, dtype), best)
     return to_host(results)

@@ -7,13 +7,13 @@ from dataclasses import dataclass
 from itertools import dropwhile, islice, takewhile
 
 from hive.core import InputError
-from hive.ml.io.files import File
+from hive.ml.io.files import DataFile
 from hive.ml.io.formats import number_parser
-from hive.ml.io.formats.csv.multilevel_header import split_levels
+from hive.ml.io.formats.csv.multilevel_header import split_multilevel_header
 from hive.ml.io.formats.csv.rows import Row, split_rows
-from hive.ml.io.formats.csv.spreadsheets import unguard
+from hive.ml.io.formats.csv.spreadsheets import unguard_formula
 from hive.ml.io.formats.table import numbered_names
-from hive.ml.io.formats.text_file import Text
+from hive.ml.io.formats.text_file import TextFile
 from hive.ml.io.ids import is_named_like_an_id
 
 SAMPLE_ROWS = 200
@@ -22,12 +22,12 @@ SAMPLE_CELLS = 20_000
 # Of equally good delimiters the first wins: commas and spaces also turn up inside numbers.
 DELIMITERS = "\t;|, "
 
-_Split = tuple[Row | None, list[Row]]
+_HeaderAndBody = tuple[Row | None, list[Row]]
 """The header, if there is one, and the first rows of data."""
 
 
 @dataclass(frozen=True, kw_only=True)
-class Hints:
+class CsvOptions:
     """What the user says of a file that could be read in two ways."""
 
     header: bool | None = None
@@ -35,7 +35,7 @@ class Hints:
 
 
 @dataclass(frozen=True)
-class Layout:
+class CsvLayout:
     delimiter: str
     header: Row | None
     names: list[str]
@@ -70,9 +70,11 @@ class Layout:
         return bool(bare) and not any(map(number_parser.is_text, bare))
 
 
-def find_layout(text: Text, *, header: bool | None) -> Layout:
-    samples = {delimiter: _sample(text, delimiter) for delimiter in DELIMITERS}
-    fitness = {each: _fitness(_uncommented(rows)) for each, (rows, _) in samples.items()}
+def detect_layout(text: TextFile, *, header: bool | None) -> CsvLayout:
+    samples = {delimiter: _sample_rows(text, delimiter) for delimiter in DELIMITERS}
+    fitness = {
+        each: _delimiter_score(_without_comments(rows)) for each, (rows, _) in samples.items()
+    }
     delimiter = max(fitness, key=fitness.__getitem__)
     if not any(fitness[delimiter]):
         delimiter = ","
@@ -80,25 +82,25 @@ def find_layout(text: Text, *, header: bool | None) -> Layout:
     if fault:
         raise fault
     rows = [row for row in rows if not re.fullmatch("sep=.?", "".join(row.cells))]
-    levels = None if header is False else split_levels(rows)
+    levels = None if header is False else split_multilevel_header(rows)
     head, body = (
         _split_numpy(rows, header)
         or (levels and (levels.header, levels.body))
         or _split_r(rows, header)
-        or _split(text.file, rows, header)
+        or _split_generic(text.file, rows, header)
     )
     spelled = [cell.strip() for cell in head.cells] if head else []
-    given = [unguard(name) for name in spelled]
+    given = [unguard_formula(name) for name in spelled]
     if head and head.is_comment:
         given[0] = re.sub("^# (?!of )", "", given[0])
-    names, row_labels, blank = _names(text.file, head, given, body)
+    names, row_labels, blank = _column_names(text.file, head, given, body)
     spellings = {own: name for own, name in zip(spelled, given, strict=True) if own != name}
     spellings |= levels.short_names if levels else {}
     titles = [row.line for row in rows if body and row.line < (head or body[0]).line]
-    return Layout(delimiter, head, names, spellings, row_labels, blank, body, titles)
+    return CsvLayout(delimiter, head, names, spellings, row_labels, blank, body, titles)
 
 
-def _sample(text: Text, delimiter: str) -> tuple[list[Row], InputError | None]:
+def _sample_rows(text: TextFile, delimiter: str) -> tuple[list[Row], InputError | None]:
     """The first rows, and any fault that cut them short, which a wrong delimiter may cause."""
     rows: list[Row] = []
     cells = 0
@@ -114,11 +116,11 @@ def _sample(text: Text, delimiter: str) -> tuple[list[Row], InputError | None]:
     return rows, None
 
 
-def _uncommented(rows: list[Row]) -> list[Row]:
+def _without_comments(rows: list[Row]) -> list[Row]:
     return [row for row in rows if not row.is_comment] or rows
 
 
-def _fitness(rows: Sequence[Row]) -> tuple[bool, int]:
+def _delimiter_score(rows: Sequence[Row]) -> tuple[bool, int]:
     """Whether a delimiter cuts numbers out of most rows, and how many rows it cuts alike."""
     width = _usual_width(rows)
     alike = [row for row in rows if len(row.cells) == width > 1]
@@ -131,7 +133,7 @@ def _usual_width(rows: Sequence[Row]) -> int:
     return max(widths, key=lambda width: widths[width] * width**0.5, default=0)
 
 
-def _split_numpy(rows: list[Row], header: bool | None) -> _Split | None:
+def _split_numpy(rows: list[Row], header: bool | None) -> _HeaderAndBody | None:
     """Split what `numpy.savetxt` writes: comments around rows of only numbers.
 
     The last comment above them is the header if it has a word for each column.
@@ -145,10 +147,10 @@ def _split_numpy(rows: list[Row], header: bool | None) -> _Split | None:
     for cells in (own, re.split(r"[,;\s]+", last.text[1:].strip())):
         if len(cells) == width and header is not False:
             return last._replace(cells=cells), body
-    return None if header or _counts_columns(body[0], body[1:]) else (None, body)
+    return None if header or _is_numbered_header(body[0], body[1:]) else (None, body)
 
 
-def _split_r(rows: list[Row], header: bool | None) -> _Split | None:
+def _split_r(rows: list[Row], header: bool | None) -> _HeaderAndBody | None:
     """Split what R's `write.table` writes, whose header has no cell above the row names.
 
     A header may also be short by mistake. Without quotes, the first cells must therefore be
@@ -174,13 +176,13 @@ def _split_r(rows: list[Row], header: bool | None) -> _Split | None:
     return None
 
 
-def _split(file: File, rows: list[Row], header: bool | None) -> _Split:
+def _split_generic(file: DataFile, rows: list[Row], header: bool | None) -> _HeaderAndBody:
     """The header and the data. Whatever stands above them is a title."""
     numeric, width = _numeric_columns(rows), _usual_width(rows)
 
     def is_title(row: Row) -> bool:
-        has_more = len(row.cells) == width and any(row.cells[1:]) and not _words(row, numeric)
-        return bool(numeric) and not _numbers(row, numeric) and not has_more
+        has_more = len(row.cells) == width and any(row.cells[1:]) and not _count_words(row, numeric)
+        return bool(numeric) and not _count_numbers(row, numeric) and not has_more
 
     if header is False:
         return None, list(dropwhile(is_title, rows))
@@ -189,14 +191,14 @@ def _split(file: File, rows: list[Row], header: bool | None) -> _Split:
     start = next((at for at, row in enumerate(rows) if _is_data(row, numeric)), len(rows) - 1)
     if wordy := [row for row in rows[:start] if _could_be_header(row, numeric)]:
         # Of rows with equally many words, one with numbers in it is data if it comes later.
-        pure = [row for row in reversed(wordy) if not _numbers(row, numeric)]
-        head = max([*pure, *wordy], key=lambda row: _words(row, numeric))
+        pure = [row for row in reversed(wordy) if not _count_numbers(row, numeric)]
+        head = max([*pure, *wordy], key=lambda row: _count_words(row, numeric))
         return head, rows[rows.index(head) + 1 :]
     if start and _has_only_an_index(rows[start - 1], rows[start:]):
         return rows[start - 1], rows[start:]
     while start and _has_only_gaps_and_numbers(rows[start - 1], numeric, width):
         start -= 1
-    if header or _counts_columns(rows[start], rows[start + 1 :]):
+    if header or _is_numbered_header(rows[start], rows[start + 1 :]):
         return rows[start], rows[start + 1 :]
     if start:
         raise InputError(
@@ -215,22 +217,22 @@ def _numeric_columns(rows: Sequence[Row]) -> list[int]:
     return [at for at, count in enumerate(counts) if count * 2 > len(later)]
 
 
-def _numbers(row: Row, columns: Sequence[int]) -> int:
-    return sum(map(number_parser.is_number, row.at(columns)))
+def _count_numbers(row: Row, columns: Sequence[int]) -> int:
+    return sum(map(number_parser.is_number, row.cells_at(columns)))
 
 
-def _words(row: Row, columns: Sequence[int]) -> int:
-    return sum(map(number_parser.is_text, row.at(columns)))
+def _count_words(row: Row, columns: Sequence[int]) -> int:
+    return sum(map(number_parser.is_text, row.cells_at(columns)))
 
 
 def _is_data(row: Row, numeric: Sequence[int]) -> bool:
-    return _numbers(row, numeric) * 2 > len(numeric) and not _words(row, numeric)
+    return _count_numbers(row, numeric) * 2 > len(numeric) and not _count_words(row, numeric)
 
 
 def _could_be_header(row: Row, numeric: Sequence[int]) -> bool:
     filled = sum(bool(cell.strip()) for cell in row.cells)
     has_row_labels = not row.cells[0]
-    return (filled + has_row_labels) * 2 > len(numeric) and _words(row, numeric) > 0
+    return (filled + has_row_labels) * 2 > len(numeric) and _count_words(row, numeric) > 0
 
 
 def _has_only_an_index(header: Row, below: Sequence[Row]) -> bool:
@@ -241,22 +243,26 @@ def _has_only_an_index(header: Row, below: Sequence[Row]) -> bool:
 
 
 def _has_only_gaps_and_numbers(row: Row, numeric: Sequence[int], width: int) -> bool:
-    return len(row.cells) == width and not _words(row, numeric) and _numbers(row, numeric) > 0
+    return (
+        len(row.cells) == width
+        and not _count_words(row, numeric)
+        and _count_numbers(row, numeric) > 0
+    )
 
 
-def _counts_columns(row: Row, below: Sequence[Row]) -> bool:
+def _is_numbered_header(row: Row, below: Sequence[Row]) -> bool:
     """pandas writes 0, 1, 2 and so on over columns that have no names, and the others' names."""
     has_index = not row.cells[0] and all(other.cells[0] for other in below)
     words = [at for at, cell in enumerate(row.cells) if number_parser.is_text(cell)]
-    if any(other.at([at]) == row.at([at]) for at in words for other in below):
+    if any(other.cells_at([at]) == row.cells_at([at]) for at in words for other in below):
         return False
     cells = [cell for cell in row.cells[has_index:] if not number_parser.is_text(cell)]
     fewest = 1 if has_index else 3 if words else 2
     return len(cells) >= fewest and cells == [str(at) for at in range(len(cells))]
 
 
-def _names(
-    file: File, header: Row | None, given: list[str], body: Sequence[Row]
+def _column_names(
+    file: DataFile, header: Row | None, given: list[str], body: Sequence[Row]
 ) -> tuple[list[str], list[str], list[str]]:
     """Return the names of all the columns, of the row labels, and of the blank columns."""
     width = _usual_width(body)

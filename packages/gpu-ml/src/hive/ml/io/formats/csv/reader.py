@@ -1,6 +1,6 @@
 """Reads columns from a CSV file.
 
-Arrow reads a regular piece many times faster than Python. Whatever it stumbles on is read again
+Arrow reads a regular chunk many times faster than Python. Whatever it stumbles on is read again
 row by row, which understands more spellings and can name the line of a fault.
 """
 
@@ -18,24 +18,32 @@ import pyarrow.csv
 from hive.core import InputError, plural
 from hive.ml.arrays import Floats
 from hive.ml.io.formats import number_parser
-from hive.ml.io.formats.csv.layout import Hints, Layout, find_layout
+from hive.ml.io.formats.csv.layout import CsvLayout, CsvOptions, detect_layout
 from hive.ml.io.formats.csv.rows import ESCAPED_QUOTE, Row, split_rows
-from hive.ml.io.formats.csv.spreadsheets import is_summary, names_a_summary, unguard
-from hive.ml.io.formats.table import Contents, Group, Notation, Piece, Shape, Table, drop_hint
-from hive.ml.io.formats.text_file import Text
+from hive.ml.io.formats.csv.spreadsheets import is_totals_label, is_totals_row, unguard_formula
+from hive.ml.io.formats.table import (
+    Chunk,
+    ColumnGroup,
+    ColumnShape,
+    NumberFormat,
+    RawChunk,
+    Table,
+    drop_hint,
+)
+from hive.ml.io.formats.text_file import TextFile
 
-_LONGEST_TOTALS = 2**20
+_MAX_TOTALS_LENGTH = 2**20
 _NULLS = sorted(
-    {case(word) for word in number_parser.MISSING for case in (str, str.upper, str.title)}
+    {case(word) for word in number_parser.MISSING_WORDS for case in (str, str.upper, str.title)}
 )
 
 
 class CsvTable(Table):
-    counted = False
+    has_row_counts = False
 
-    def __init__(self, text: Text, hints: Hints) -> None:
-        self.file, self._hints, self._text = text.file, hints, text
-        layout = find_layout(text, header=hints.header)
+    def __init__(self, text: TextFile, options: CsvOptions) -> None:
+        self.file, self._options, self._text = text.file, options, text
+        layout = detect_layout(text, header=options.header)
         self.names, self.named, self.spellings = layout.names, bool(layout.header), layout.spellings
         self.implicit, self.blank = [*layout.row_labels, *layout.blank], layout.blank
         self._position = {name: at for at, name in enumerate(layout.names)}
@@ -44,11 +52,11 @@ class CsvTable(Table):
         spelled = layout.header.cells if layout.header else []
         self._header_numbers = sum(map(number_parser.is_number, spelled))
         self._first_line = layout.sample[0].line if layout.sample else 0
-        self._mark = hints.decimal or ("," if layout.delimiter == ";" else ".")
+        self._decimal_mark = options.decimal or ("," if layout.delimiter == ";" else ".")
         self._mark_is_assumed = False
-        self._proven_marks = {} if hints.decimal else _proven_marks(layout)
+        self._detected_marks = {} if options.decimal else _detect_decimal_marks(layout)
         self._needed = set[int]()
-        self._pieces = list[Piece]()
+        self._chunks = list[Chunk]()
         self._totals_line: int | None = None
 
     @property
@@ -58,12 +66,12 @@ class CsvTable(Table):
     @property
     def header_may_be_data(self) -> bool:
         """Whether the guessed header has a number or a gap, or is the only row."""
-        if not self._header or self._hints.header is not None:
+        if not self._header or self._options.header is not None:
             return False
         return self.is_empty or not all(map(number_parser.is_text, self._header.cells))
 
-    def shape(self, name: str) -> Shape:
-        return Shape()
+    def shape(self, name: str) -> ColumnShape:
+        return ColumnShape()
 
     def cell_type(self, name: str) -> pa.DataType:
         return pa.string()
@@ -71,47 +79,47 @@ class CsvTable(Table):
     def is_untyped(self, name: str) -> bool:
         return True
 
-    def notations(self, names: Sequence[str]) -> set[Notation]:
-        marks = filter(None, map(self._proven_marks.get, names))
-        return {Notation(self._delimiter, mark) for mark in marks}
+    def number_formats(self, names: Sequence[str]) -> set[NumberFormat]:
+        marks = filter(None, map(self._detected_marks.get, names))
+        return {NumberFormat(self._delimiter, mark) for mark in marks}
 
-    def assume_notation(self, proven: Set[Notation]) -> None:
+    def assume_number_format(self, proven: Set[NumberFormat]) -> None:
         marks = [mark for delimiter, mark in proven if delimiter == self._delimiter]
         if len(marks) == 1:
-            self._mark, self._mark_is_assumed = marks[0], True
+            self._decimal_mark, self._mark_is_assumed = marks[0], True
 
-    def cut(self, groups: Sequence[Group]) -> list[Piece]:
-        if not self._pieces:
-            self._pieces = self._text.cut()
+    def plan_chunks(self, groups: Sequence[ColumnGroup]) -> list[Chunk]:
+        if not self._chunks:
+            self._chunks = self._text.plan_chunks()
             self._totals_line = self._find_totals()
         self._needed = set(self._columns(groups[1:]))
-        if groups and not self._hints.decimal:
+        if groups and not self._options.decimal:
             names = [name for group in groups for name in group.shapes]
-            proven = next(filter(None, map(self._proven_marks.get, names)), None)
-            self._mark = proven or self._mark_of_all(self._columns(groups))
-        return self._pieces
+            proven = next(filter(None, map(self._detected_marks.get, names)), None)
+            self._decimal_mark = proven or self._detect_mark_in_file(self._columns(groups))
+        return self._chunks
 
-    def read(self, piece: Piece, groups: Sequence[Group], cells: Sequence[str]) -> Contents:
-        text, columns = self._text.decode(piece), self._columns(groups)
+    def read(self, chunk: Chunk, groups: Sequence[ColumnGroup], cells: Sequence[str]) -> RawChunk:
+        text, columns = self._text.decode(chunk), self._columns(groups)
         texts = [self._position[name] for name in cells]
         if texts and self.quotes_text:
             text = _with_quoted_na_padded(text, self._delimiter)
         notes: list[str] = []
-        read = self._read_regular(piece, text, columns, texts)
-        numbers, words = read or self._read_by_row(self._rows(piece, text, notes), columns, texts)
+        read = self._read_regular(chunk, text, columns, texts)
+        numbers, words = read or self._read_by_row(self._rows(chunk, text, notes), columns, texts)
         edges = pairwise(np.cumsum([0, *(group.width for group in groups)]))
-        return Contents(
+        return RawChunk(
             [np.ascontiguousarray(numbers[:, start:stop]) for start, stop in edges],
-            dict(zip(cells, map(self._as_typed, words), strict=True)),
+            dict(zip(cells, map(self._clean_cells, words), strict=True)),
             notes,
         )
 
-    def place(self, piece: Piece, row: int) -> str:
-        rows = self._rows(piece, self._text.decode(piece), [])
+    def describe_row(self, chunk: Chunk, row: int) -> str:
+        rows = self._rows(chunk, self._text.decode(chunk), [])
         return f"{self.file}, line {next(islice(rows, row, None)).line}"
 
     def notes(self, used: Sequence[str]) -> list[str]:
-        header, guessed, notes = self._header, self._hints.header is None, []
+        header, guessed, notes = self._header, self._options.header is None, []
         if guessed and not header:
             notes.append(
                 f"{self.file} seems to have no header, so line {self._first_line} is data. "
@@ -131,41 +139,45 @@ class CsvTable(Table):
             notes.append(f"{self.file}, line {self._totals_line}: left out, as a row of totals.")
         return notes
 
-    def _columns(self, groups: Sequence[Group]) -> list[int]:
+    def _columns(self, groups: Sequence[ColumnGroup]) -> list[int]:
         return [self._position[name] for group in groups for name in group.shapes]
 
-    def _as_typed(self, cells: Any) -> Any:
+    def _clean_cells(self, cells: Any) -> Any:
         """Return the cells without padding or formula guards, and with R's NA as null."""
         if self.quotes_text:
             cells = pc.if_else(pc.equal(cells, "NA"), None, cells)
         cells = pc.utf8_trim_whitespace(cells)
         if pc.any(pc.starts_with(cells, "'")).as_py():
-            return pa.array([cell and unguard(cell) for cell in cells.to_pylist()], pa.string())
+            return pa.array(
+                [cell and unguard_formula(cell) for cell in cells.to_pylist()], pa.string()
+            )
         return cells
 
     def _find_totals(self) -> int | None:
         """Return the line of the last row, if it is a row of totals."""
-        text = self._text.decode(self._pieces[-1])
-        line = text.rstrip(f"{self._delimiter} \r\n\x1a")[-_LONGEST_TOTALS:].splitlines()[-1:]
+        text = self._text.decode(self._chunks[-1])
+        line = text.rstrip(f"{self._delimiter} \r\n\x1a")[-_MAX_TOTALS_LENGTH:].splitlines()[-1:]
         words = line[0].partition(self._delimiter)[0] if line else ""
-        if not names_a_summary(words):
+        if not is_totals_label(words):
             return None
-        *_, last = [None, *self._rows(self._pieces[-1], text, [])]
+        *_, last = [None, *self._rows(self._chunks[-1], text, [])]
         above = (row for row in self._every_row() if row != last)
-        return last.line if last and is_summary(last, above) else None
+        return last.line if last and is_totals_row(last, above) else None
 
-    def _mark_of_all(self, columns: Sequence[int]) -> str:
+    def _detect_mark_in_file(self, columns: Sequence[int]) -> str:
         """The usual mark holds unless some number has the other."""
-        other = '"' if self._delimiter == "," else "." if self._mark == "," else ","
-        if self._delimiter == self._mark:
+        other = '"' if self._delimiter == "," else "." if self._decimal_mark == "," else ","
+        if self._delimiter == self._decimal_mark:
             other = "."
-        if not any(other in self._text.decode(piece) for piece in self._pieces):
-            return self._mark
+        if not any(other in self._text.decode(chunk) for chunk in self._chunks):
+            return self._decimal_mark
         doubt = None
         for row in self._every_row():
-            if proven := number_parser.proven_mark(cells := row.at(columns)):
+            if proven := number_parser.detect_decimal_mark(cells := row.cells_at(columns)):
                 return proven
-            grouped = (cell for cell in cells if number_parser.groups_thousands(cell, self._mark))
+            grouped = (
+                cell for cell in cells if number_parser.groups_thousands(cell, self._decimal_mark)
+            )
             doubt = doubt or next(((row, c) for c in grouped if number_parser.is_number(c)), None)
         if doubt and not self._mark_is_assumed:
             row, cell = doubt
@@ -173,14 +185,14 @@ class CsvTable(Table):
                 f"{self.file}, line {row.line}: '{cell}' could have decimals or thousands.",
                 remedy="Name the decimal mark with --decimal . or --decimal ,",
             )
-        return self._mark
+        return self._decimal_mark
 
     def _read_regular(
-        self, piece: Piece, text: str, columns: Sequence[int], texts: Sequence[int]
+        self, chunk: Chunk, text: str, columns: Sequence[int], texts: Sequence[int]
     ) -> tuple[Floats, list[Any]] | None:
         """None unless each line is a whole row of data, with plain numbers where chosen."""
-        data = _without_first_lines(text, max(self._first_line - piece.line, 0))
-        if self._may_be_irregular(piece, data, has_texts=bool(texts)):
+        data = _without_first_lines(text, max(self._first_line - chunk.line, 0))
+        if self._may_be_irregular(chunk, data, has_texts=bool(texts)):
             return None
         as_numbers = dict.fromkeys(columns, pa.float64())
         as_text = dict.fromkeys(texts, pa.string())
@@ -205,9 +217,9 @@ class CsvTable(Table):
             return True
         return rows == sum(map(bool, data.splitlines()))
 
-    def _may_be_irregular(self, piece: Piece, data: bytes, *, has_texts: bool) -> bool:
-        """Return whether the piece has something that Arrow would misread without an error."""
-        if self._totals_line and piece == self._pieces[-1]:
+    def _may_be_irregular(self, chunk: Chunk, data: bytes, *, has_texts: bool) -> bool:
+        """Return whether the chunk has something that Arrow would misread without an error."""
+        if self._totals_line and chunk == self._chunks[-1]:
             return True
         marks = [ESCAPED_QUOTE, "\ufeff", "\x1a"]
         marks += [' "'] if has_texts and b'"' in data else []
@@ -226,7 +238,7 @@ class CsvTable(Table):
         for at, column in zip(texts, map(pc.utf8_trim_whitespace, cells), strict=True):
             empty &= pc.equal(column, "").to_numpy(False)
             if self._header and repeated.any():
-                repeated &= pc.equal(column, self._header.at([at])[0].strip()).to_numpy(False)
+                repeated &= pc.equal(column, self._header.cells_at([at])[0].strip()).to_numpy(False)
         return bool(empty.any() or repeated.any())
 
     def _parse(self, data: bytes, types: Mapping[int, Any]) -> Any:
@@ -240,7 +252,7 @@ class CsvTable(Table):
             pyarrow.csv.ConvertOptions(
                 column_types=named,
                 include_columns=list(named),
-                decimal_point=self._mark,
+                decimal_point=self._decimal_mark,
                 null_values=_NULLS,
             ),
         )
@@ -252,19 +264,19 @@ class CsvTable(Table):
         for row in rows:
             self._check_width(row)
             values.extend(self._number(row, at) for at in columns)
-            words.append(row.at(texts))
+            words.append(row.cells_at(texts))
         arrays = [pa.array([row[at] for row in words], pa.string()) for at in range(len(texts))]
         return np.array(values).reshape(len(words), len(columns)), arrays
 
     def _every_row(self) -> Iterator[Row]:
-        for piece in self._pieces:
-            yield from self._rows(piece, self._text.decode(piece), [])
+        for chunk in self._chunks:
+            yield from self._rows(chunk, self._text.decode(chunk), [])
 
-    def _rows(self, piece: Piece, text: str, notes: list[str]) -> Iterator[Row]:
+    def _rows(self, chunk: Chunk, text: str, notes: list[str]) -> Iterator[Row]:
         """Yield the rows of data, and add a note if there are empty rows between them."""
         empty, skipped = list[int](), list[int]()
-        for row in split_rows(self.file, self._text.lines(text), self._delimiter, piece.line):
-            if row.line < self._first_line or self._is_no_data(row):
+        for row in split_rows(self.file, self._text.lines(text), self._delimiter, chunk.line):
+            if row.line < self._first_line or self._is_not_data(row):
                 continue
             # pandas writes the gap in a table of one column as "".
             if not row.is_empty or (len(self.names) == 1 and row.text == '""\n'):
@@ -273,13 +285,13 @@ class CsvTable(Table):
                 yield row
             elif len(row.cells) > 1 or len(self.names) == 1:
                 empty.append(row.line)
-        if skipped := skipped if piece == self._pieces[-1] else skipped + empty:
+        if skipped := skipped if chunk == self._chunks[-1] else skipped + empty:
             notes.append(
                 f"{self.file}: skipped {plural(len(skipped), 'row')} without any value, "
                 f"first in line {skipped[0]}."
             )
 
-    def _is_no_data(self, row: Row) -> bool:
+    def _is_not_data(self, row: Row) -> bool:
         """Return whether it is the totals, a comment, or the header that joined files repeat."""
         if row.line == self._totals_line:
             return True
@@ -302,12 +314,12 @@ class CsvTable(Table):
             )
 
     def _number(self, row: Row, column: int) -> float:
-        (cell,) = row.at([column])
-        if (number := number_parser.value_of(cell, self._mark)) is not None:
+        (cell,) = row.cells_at([column])
+        if (number := number_parser.parse_or_missing(cell, self._decimal_mark)) is not None:
             return number
         name, shown = self.names[column], cell.strip()[:40]
         if number_parser.is_number(cell):
-            fault = f"has '{shown}', but the decimal mark is '{self._mark}'"
+            fault = f"has '{shown}', but the decimal mark is '{self._decimal_mark}'"
             remedy = "Use one mark throughout"
         else:
             fault, remedy = f"holds text ('{shown}'), not a number", "Write it as a plain number"
@@ -317,10 +329,10 @@ class CsvTable(Table):
         )
 
 
-def _proven_marks(layout: Layout) -> dict[str, str]:
+def _detect_decimal_marks(layout: CsvLayout) -> dict[str, str]:
     """Return the decimal mark of each column whose first rows prove one."""
     marks = {
-        name: number_parser.proven_mark(row.at([at])[0] for row in layout.sample)
+        name: number_parser.detect_decimal_mark(row.cells_at([at])[0] for row in layout.sample)
         for at, name in enumerate(layout.names)
     }
     return {name: mark for name, mark in marks.items() if mark}

@@ -8,7 +8,7 @@ from itertools import islice, tee
 from typing import NamedTuple
 
 from hive.core import InputError
-from hive.ml.io.files import File
+from hive.ml.io.files import DataFile
 
 ESCAPED_QUOTE = '\\"'
 
@@ -29,7 +29,7 @@ class Row(NamedTuple):
         """Whether it looks like the header or footer that `numpy.savetxt` writes."""
         return self.text.startswith(("# ", "#\n"))
 
-    def at(self, columns: Sequence[int]) -> list[str]:
+    def cells_at(self, columns: Sequence[int]) -> list[str]:
         """The cells in these columns, with an empty one wherever the row is too short."""
         return [self.cells[at] if at < len(self.cells) else "" for at in columns]
 
@@ -39,7 +39,7 @@ class Row(NamedTuple):
         return [cell for cell in self.cells if cell and cell not in quoted and '"' not in cell]
 
 
-def split_rows(file: File, lines: Iterable[str], delimiter: str, first: int) -> Iterator[Row]:
+def split_rows(file: DataFile, lines: Iterable[str], delimiter: str, first: int) -> Iterator[Row]:
     """Yield every row, also the empty ones. `first` is the number of the first line."""
     parse = partial(csv.reader, delimiter=delimiter, skipinitialspace=True)
     lines, again = tee(_with_doubled_quotes(lines, delimiter))

@@ -11,24 +11,24 @@ from hive.ml.io.formats.csv.rows import Row
 _SIGNED_NUMBER = re.compile(r"[+-][0-9.,]+(?:[eE][+-]?[0-9]+)?")
 
 
-_SUMMARY = re.compile(
+_TOTALS_LABEL = re.compile(
     r"[\s\"]*(?:grand |sub)?(?:(?P<total>totals?|totale|totaal|summe|gesamt)|sum|mean|average)"
     r":?[\s\"]*",
     re.IGNORECASE,
 )
 
 
-def names_a_summary(cell: str) -> bool:
-    return bool(_SUMMARY.fullmatch(cell))
+def is_totals_label(cell: str) -> bool:
+    return bool(_TOTALS_LABEL.fullmatch(cell))
 
 
-def is_summary(last: Row, above: Iterable[Row]) -> bool:
+def is_totals_row(last: Row, above: Iterable[Row]) -> bool:
     """Return whether the last row sums up the rows above it.
 
     It does not if another row has the same label. `Sum`, `Mean` and `Average` are common words,
     so one of the row's numbers must also be the sum or the mean of its column.
     """
-    if not (word := _SUMMARY.fullmatch(last.cells[0])):
+    if not (word := _TOTALS_LABEL.fullmatch(last.cells[0])):
         return False
     claims = {
         (at, mark): number
@@ -41,7 +41,7 @@ def is_summary(last: Row, above: Iterable[Row]) -> bool:
         if row.cells[0] == last.cells[0]:
             return False
         for at, mark in claims:
-            if (number := number_parser.parse(row.at([at])[0], mark)) is not None:
+            if (number := number_parser.parse(row.cells_at([at])[0], mark)) is not None:
                 sums[at, mark] += number
                 counts[at, mark] += 1
     return not claims or any(
@@ -52,14 +52,14 @@ def is_summary(last: Row, above: Iterable[Row]) -> bool:
     )
 
 
-def guard(text: str) -> str:
+def guard_formula(text: str) -> str:
     """Return the text as a CSV cell. A kept column may be text, but its `-5` is no formula."""
     return text if _SIGNED_NUMBER.fullmatch(text) else escape_csv_cell(text)
 
 
-def unguard(cell: str) -> str:
-    """Remove the leading `'` from a cell, if `guard` would have put it there."""
-    return cell[1:] if cell.startswith("'") and guard(cell[1:]) == cell else cell
+def unguard_formula(cell: str) -> str:
+    """Remove the leading `'` from a cell, if `guard_formula` would have put it there."""
+    return cell[1:] if cell.startswith("'") and guard_formula(cell[1:]) == cell else cell
 
 
 def _rounding(cell: str, mark: str) -> float:
