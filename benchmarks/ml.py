@@ -64,7 +64,7 @@ def contenders(job: Job) -> list[Peer]:
 
 
 def serve(job: Job, name: str, folder: Path) -> None:
-    """In a contender's process: one timed run for each line of input."""
+    """Run in a contender's process, and do one timed run for each line of input."""
     warnings.simplefilter("ignore")
     answers, sys.stdout = sys.stdout, sys.stderr
     run = next(peer.run for peer in contenders(job) if peer.name == name)
@@ -87,7 +87,7 @@ def first_rows(arrays: dict[str, Array], rows: int) -> dict[str, Array]:
 
 @contextmanager
 def started(python: str, job: Job, name: str, folder: Path) -> Iterator[Callable[[], float]]:
-    """Gives a function that has the contender run once, and returns its seconds."""
+    """Start a contender, and yield a function that runs it once and returns the seconds."""
     # Unless it is told, faiss's own OpenBLAS takes newer processors for very old ones.
     kernel = next(
         (pool["architecture"] for pool in threadpool_info() if "architecture" in pool), ""
@@ -111,36 +111,38 @@ def started(python: str, job: Job, name: str, folder: Path) -> Iterator[Callable
         yield run
 
 
-def race(job: Job, field: list[Peer], folder: Path, asked: argparse.Namespace) -> dict[str, float]:
-    best = {peer.name: np.inf for peer in field}
+def time_contenders(
+    job: Job, entrants: list[Peer], folder: Path, args: argparse.Namespace
+) -> dict[str, float]:
+    best = {peer.name: np.inf for peer in entrants}
     with ExitStack() as stack:
         runs = {}
-        for peer in field:
-            python = asked.peers if peer in job.peers else sys.executable
+        for peer in entrants:
+            python = args.peers if peer in job.peers else sys.executable
             runs[peer.name] = stack.enter_context(started(python, job, peer.name, folder))
-        for turn in range(asked.rounds):
-            for peer in field:
+        for turn in range(args.rounds):
+            for peer in entrants:
                 # Beyond a few seconds, further rounds cost more than they tell.
                 if not turn or not (peer.once or turn * best[peer.name] > 6):
                     best[peer.name] = min(best[peer.name], runs[peer.name]())
     return best
 
 
-def compare(job: Job, machine: Machine, asked: argparse.Namespace) -> bool:
+def compare(job: Job, machine: Machine, args: argparse.Namespace) -> bool:
     """Print the figures, and return whether every target is met with equal results."""
-    field = [peer for peer in contenders(job) if not (asked.quick and peer.once)]
+    entrants = [peer for peer in contenders(job) if not (args.quick and peer.once)]
     with tempfile.TemporaryDirectory() as name:
         folder, arrays = Path(name), job.data()
         (folder / "data").mkdir()
         for key, array in arrays.items():
             np.save(folder / "data" / key, array)
-        seconds = race(job, field, folder, asked)
+        seconds = time_contenders(job, entrants, folder, args)
         results = {name: np.load(folder / f"{name}.npy") for name in seconds if name != TENTH}
     if job.judge:
         results = {name: job.judge(result, **arrays) for name, result in results.items()}
     limit, met = machine.limit(job), []
     print(f"\n{job.title}: best s, share of the limit of {limit:.3f} s")
-    for peer in field:
+    for peer in entrants:
         line = f"  {peer.name:30}{seconds[peer.name]:8.3f}"
         if peer.name == TENTH:
             growth = seconds[HIVE] / seconds[TENTH]
@@ -165,13 +167,13 @@ def main() -> int:
     parser.add_argument("--quick", action="store_true", help="leave out the slowest peers")
     parser.add_argument("--peers", default=sys.executable, help="a Python that has the peers")
     parser.add_argument("--serve", nargs=3, help=argparse.SUPPRESS)
-    asked = parser.parse_args()
-    if asked.serve:
-        serve(JOBS[asked.serve[0]], asked.serve[1], Path(asked.serve[2]))
+    args = parser.parse_args()
+    if args.serve:
+        serve(JOBS[args.serve[0]], args.serve[1], Path(args.serve[2]))
         return 0
     machine = measure_machine()
     print(f"This machine: {machine.flops / 1e9:.0f} GFLOP/s, {machine.bandwidth / 1e9:.0f} GB/s")
-    met = [compare(JOBS[name], machine, asked) for name in asked.jobs]
+    met = [compare(JOBS[name], machine, args) for name in args.jobs]
     return 0 if all(met) else 1
 
 

@@ -11,7 +11,7 @@ NEIGHBORS = 10
 
 
 def overlapping_clusters() -> dict[str, Array]:
-    """They overlap so much that no contender is done before its last iteration."""
+    """Return clusters that overlap so much that every contender needs all its iterations."""
     random = np.random.default_rng(0)
     X = random.standard_normal((1_000_000, 64), np.float32)
     X += 0.5 * random.standard_normal((64, 64), np.float32)[random.integers(64, size=len(X))]
@@ -66,14 +66,14 @@ def faiss_neighbors(X: Array, queries: Array) -> Any:
     return faiss.knn(queries, X, NEIGHBORS)[1]
 
 
-def centers_apart(ours: Array, theirs: Array) -> float:
-    """The peers' rounding gives some rows another cluster, and each iteration adds to that."""
-    return float(np.linalg.norm(ours - theirs) / np.linalg.norm(theirs))
+def center_difference(actual: Array, expected: Array) -> float:
+    """Return the centres' relative distance, which the peers' rounding makes non-zero."""
+    return float(np.linalg.norm(actual - expected) / np.linalg.norm(expected))
 
 
-def share_missed(ours: Array, theirs: Array) -> float:
-    """The peers' rounding swaps a few near ties for last place."""
-    return 1 - float((ours[:, :, None] == theirs[:, None]).any(axis=2).mean())
+def missed_fraction(actual: Array, expected: Array) -> float:
+    """Return the fraction of differing neighbours, as the peers' rounding swaps near ties."""
+    return 1 - float((actual[:, :, None] == expected[:, None]).any(axis=2).mean())
 
 
 def kmeans(name: str, title: str, data: Any, rows: int, width: int, clusters: int) -> Job:
@@ -88,7 +88,7 @@ def kmeans(name: str, title: str, data: Any, rows: int, width: int, clusters: in
             Peer("scikit-learn, elkan", partial(sklearn_kmeans, "elkan"), target=1.4),
             Peer("dask-ml", dask_ml_kmeans, target=5, once=True),
         ],
-        centers_apart,
+        center_difference,
         tolerance=1e-2,
         flops=2 * rows * width * clusters * passes,
         traffic=4 * rows * width * passes,
@@ -103,7 +103,7 @@ def neighbors(name: str, title: str, data: Any, rows: int, width: int, queries: 
         data,
         hive_neighbors,
         [Peer("faiss", faiss_neighbors, target=1.2)],
-        share_missed,
+        missed_fraction,
         tolerance=1e-3,
         flops=2 * rows * width * queries,
         traffic=4 * rows * width,

@@ -15,7 +15,7 @@ from typing import Any
 
 import numpy as np
 import torch
-from ml_distances import ITERATIONS, NEIGHBORS, centers_apart, share_missed
+from ml_distances import ITERATIONS, NEIGHBORS, center_difference, missed_fraction
 from ml_jobs import Array, relative_difference
 
 from hive import ml
@@ -56,8 +56,8 @@ def hive_neighbors(X: Any, _: Any) -> Any:
 def torch_neighbors(X: Any, _: Any) -> Any:
     rows = X[QUERIES:]
     halves = rows.square().sum(1) / 2
-    scores = (torch.addmm(halves, some, rows.T, alpha=-1) for some in X[:QUERIES].split(250))
-    return torch.cat([each.topk(NEIGHBORS, largest=False).indices for each in scores])
+    scores = (torch.addmm(halves, batch, rows.T, alpha=-1) for batch in X[:QUERIES].split(250))
+    return torch.cat([tensor.topk(NEIGHBORS, largest=False).indices for tensor in scores])
 
 
 def hive_least_squares(X: Any, y: Any) -> Any:
@@ -84,9 +84,9 @@ def hive_logistic(X: Any, y: Any) -> Any:
 def torch_logistic(X: Any, y: Any) -> Any:
     coef, identity = torch.zeros_like(X[0]), torch.eye(X.shape[1], device=X.device)
     for _ in range(NEWTON_STEPS):
-        chances = torch.sigmoid(X @ coef)
-        hessian = (X.T * (chances * (1 - chances))) @ X + identity
-        coef -= torch.linalg.solve(hessian, X.T @ (chances - (y > 0).float()) + coef)
+        probabilities = torch.sigmoid(X @ coef)
+        hessian = (X.T * (probabilities * (1 - probabilities))) @ X + identity
+        coef -= torch.linalg.solve(hessian, X.T @ (probabilities - (y > 0).float()) + coef)
     return coef
 
 
@@ -98,9 +98,9 @@ JOBS = {
         torch_kmeans,
         2 * CLUSTERS * ITERATIONS,
         ITERATIONS,
-        centers_apart,
+        center_difference,
     ),
-    "knn": Job(200_000, 128, hive_neighbors, torch_neighbors, 2 * QUERIES, 1, share_missed),
+    "knn": Job(200_000, 128, hive_neighbors, torch_neighbors, 2 * QUERIES, 1, missed_fraction),
     "least-squares": Job(2_000_000, 100, hive_least_squares, torch_least_squares, 100),
     "pca": Job(1_000_000, 128, hive_pca, torch_pca, 128),
     "logistic": Job(1_000_000, 50, hive_logistic, torch_logistic, 4 * NEWTON_STEPS, NEWTON_STEPS),
@@ -109,7 +109,7 @@ TOLERANCE = 1e-2
 
 
 def timed(work: Callable[[], Any], rounds: int = 5) -> tuple[float, Any]:
-    """The best round after a warm-up, and the result."""
+    """Return the seconds of the fastest round after a warm-up, and the result."""
     result, seconds = work(), []
     for _ in range(rounds):
         torch.cuda.synchronize()
@@ -121,7 +121,7 @@ def timed(work: Callable[[], Any], rounds: int = 5) -> tuple[float, Any]:
 
 
 def measure_card() -> tuple[float, float]:
-    """Float32 operations and bytes read, each per second."""
+    """Return the GPU's float32 operations per second and bytes read per second."""
     square = torch.randn(16384, 16384, device="cuda")
     flops = 2 * len(square) ** 3 / timed(lambda: square @ square)[0]
     return flops, square.nbytes / timed(square.sum)[0]
@@ -137,14 +137,15 @@ def data_for(rows: int, width: int) -> tuple[Any, Any]:
 def compare(name: str, scale: float, card: tuple[float, float]) -> bool:
     job = JOBS[name]
     X, y = data_for(int(job.rows * scale), job.width)
-    shared = [devices.cupy().from_dlpack(each) for each in (X, y)]
-    ours, found = timed(lambda: job.hive(*shared))
-    theirs, expected = timed(lambda: job.torch(X, y))
-    difference = job.difference(np.asarray(devices.to_host(found)), expected.cpu().numpy())
+    shared = [devices.cupy().from_dlpack(tensor) for tensor in (X, y)]
+    hive_seconds, actual = timed(lambda: job.hive(*shared))
+    torch_seconds, expected = timed(lambda: job.torch(X, y))
+    difference = job.difference(np.asarray(devices.to_host(actual)), expected.cpu().numpy())
     limit = max(X.numel() * job.flops_per_value / card[0], X.nbytes * job.passes / card[1])
     print(
-        f"{name:14}{len(X):>11,} x {job.width:<4} hive {ours:.4f} s, PyTorch {theirs:.4f} s: "
-        f"{theirs / ours:.2f} times as fast, {limit / ours:.0%} of the limit, results differ by "
+        f"{name:14}{len(X):>11,} x {job.width:<4} hive {hive_seconds:.4f} s, "
+        f"PyTorch {torch_seconds:.4f} s: {torch_seconds / hive_seconds:.2f} times as fast, "
+        f"{limit / hive_seconds:.0%} of the limit, results differ by "
         f"{difference:.1g} (at most {TOLERANCE:g})" + "  MISS" * (not difference <= TOLERANCE)
     )
     return difference <= TOLERANCE
@@ -154,14 +155,14 @@ def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--jobs", nargs="+", choices=JOBS, default=list(JOBS))
     parser.add_argument("--scale", type=float, default=4, help="times the CPU benchmark's rows")
-    asked = parser.parse_args()
+    args = parser.parse_args()
     if problem := devices.gpu_error():
         sys.exit(str(problem))
     if not torch.cuda.is_available():
         sys.exit("This PyTorch cannot use the GPU. Install a CUDA build of it.")
     card = measure_card()
     print(f"{torch.cuda.get_device_name()}: {card[0] / 1e12:.1f} TFLOP/s, {card[1] / 1e9:.0f} GB/s")
-    met = [compare(name, asked.scale, card) for name in asked.jobs]
+    met = [compare(name, args.scale, card) for name in args.jobs]
     return 0 if all(met) else 1
 
 

@@ -24,7 +24,7 @@ class Peer:
     target: float | None = None
     """How many times as fast hive must be."""
     once: bool = False
-    """Too slow for more than one round."""
+    """Whether it is too slow for more than one round."""
 
 
 @dataclass(frozen=True)
@@ -45,8 +45,8 @@ class Job:
     """Turns a result and the job's arrays into what is compared, outside the timing."""
 
 
-def relative_difference(ours: Array, theirs: Array) -> float:
-    return float(np.abs(ours - theirs).max() / np.abs(theirs).max())
+def relative_difference(actual: Array, expected: Array) -> float:
+    return float(np.abs(actual - expected).max() / np.abs(expected).max())
 
 
 def fashion_mnist() -> dict[str, Array]:
@@ -60,7 +60,7 @@ def fashion_mnist() -> dict[str, Array]:
 
 
 def in_chunks(array: Array, count: int = 8) -> Any:
-    """For dask-ml, without the copy and the hash that Dask would make."""
+    """Return a Dask array for dask-ml, without the copy and hash that Dask would make."""
     import dask.array
 
     rows = -(-len(array) // count)

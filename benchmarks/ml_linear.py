@@ -19,8 +19,8 @@ def regression_data() -> dict[str, Array]:
 
 def pca_data() -> dict[str, Array]:
     random = np.random.default_rng(0)
-    turn = np.linalg.qr(random.standard_normal((128, 128)))[0]
-    mixing = (0.95 ** np.arange(128)[:, None] * turn).astype(np.float32)
+    rotation = np.linalg.qr(random.standard_normal((128, 128)))[0]
+    mixing = (0.95 ** np.arange(128)[:, None] * rotation).astype(np.float32)
     return {"X": random.standard_normal((1_000_000, 128), np.float32) @ mixing}
 
 
@@ -47,7 +47,7 @@ def fashion_images() -> dict[str, Array]:
 
 
 def linear(module: str, estimator: str, X: Array, y: Array, **parameters: Any) -> Array:
-    """A row for each score: its coefficients, and then its intercept."""
+    """Fit a model, and return a row for each score: its coefficients, then its intercept."""
     if module.startswith("dask_ml"):
         X, y = in_chunks(X), in_chunks(y)
     model = getattr(import_module(module), estimator)(**parameters).fit(X, y)
@@ -73,7 +73,7 @@ def squared_error(model: Array, X: Array, y: Array) -> Array:
 
 
 def penalised_log_loss(model: Array, X: Array, y: Array) -> Array:
-    """What LogisticRegression minimises with C=1."""
+    """Return the objective that LogisticRegression minimises with C=1."""
     scores = (X @ model[:, :-1].T.astype(np.float32) + model[:, -1]).astype(np.float64)
     if len(model) == 1:
         scores = np.column_stack([np.zeros(len(X)), scores])

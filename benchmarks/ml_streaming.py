@@ -11,10 +11,10 @@ WORKER_BYTES = 800 * 10**6
 FILE_BYTES = 4 * WORKERS * WORKER_BYTES
 GROUP_ROWS = 200_000
 COEF = np.linspace(-1, 1, 32, dtype=np.float32)
-FEATURES = [f"x{at}" for at in range(len(COEF))]
-MOST_ERROR = 0.03
-MOST_TIME_GROWTH = 11
-MOST_MEMORY_GROWTH = 1.2
+FEATURES = [f"x{i}" for i in range(len(COEF))]
+MAX_ERROR = 0.03
+MAX_TIME_GROWTH = 11
+MAX_MEMORY_GROWTH = 1.2
 
 
 def main() -> int:
@@ -25,18 +25,18 @@ def main() -> int:
             error = float(np.abs(model["coef_"] - COEF).max())
     lost = (small.output + large.output).count("started again")
     met = (
-        large.seconds <= small.seconds * MOST_TIME_GROWTH
-        and large.peak_mb <= small.peak_mb * MOST_MEMORY_GROWTH
-        and error <= MOST_ERROR
+        large.seconds <= small.seconds * MAX_TIME_GROWTH
+        and large.peak_mb <= small.peak_mb * MAX_MEMORY_GROWTH
+        and error <= MAX_ERROR
         and not lost
     )
     print(
         f"\nLeast squares on {FILE_BYTES / 1e9} GB of Parquet, by {WORKERS} workers of "
         f"{WORKER_BYTES / 1e9} GB: a tenth, then all{'' if met else '  MISS'}\n"
-        f"  {small.seconds:.1f} s, {large.seconds:.1f} s (at most {MOST_TIME_GROWTH} times)\n"
+        f"  {small.seconds:.1f} s, {large.seconds:.1f} s (at most {MAX_TIME_GROWTH} times)\n"
         f"  the client's memory: {small.peak_mb:.0f} MB, {large.peak_mb:.0f} MB "
-        f"(at most {MOST_MEMORY_GROWTH} times)\n"
-        f"  coefficients are off by {error:.1g} (at most {MOST_ERROR}); workers lost: {lost}",
+        f"(at most {MAX_MEMORY_GROWTH} times)\n"
+        f"  coefficients are off by {error:.1g} (at most {MAX_ERROR}); workers lost: {lost}",
         flush=True,
     )
     return 0 if met else 1

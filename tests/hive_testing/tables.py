@@ -21,9 +21,10 @@ def write(name, content):
 
 
 def read(*patterns, missing="error", targets=None, **request):
-    beside = targets and find_files([targets])[0]
+    target_file = targets and find_files([targets])[0]
     return FileDataset(
-        plan_read(find_files(patterns), ColumnRequest(**request), CsvOptions(), beside), missing
+        plan_read(find_files(patterns), ColumnRequest(**request), CsvOptions(), target_file),
+        missing,
     )
 
 
@@ -34,6 +35,6 @@ def kept(data, name):
 
 def ml(line):
     """Run a `hive ml` command in this process, and return its JSON if it prints that."""
-    done = CliRunner().invoke(app, shlex.split(line), catch_exceptions=False)
-    assert done.exit_code == 0, done.output
-    return json.loads(done.stdout) if "--json" in line else done
+    result = CliRunner().invoke(app, shlex.split(line), catch_exceptions=False)
+    assert result.exit_code == 0, result.output
+    return json.loads(result.stdout) if "--json" in line else result

@@ -12,7 +12,7 @@ from hive_testing.gpu.runner import Runner
 
 
 @pytest.fixture(scope="module", autouse=True)
-def references_on_one_thread():
+def limit_reference_threads():
     """On a busy machine, spinning threads make scikit-learn's fits a hundred times as slow."""
     with threadpool_limits(1):
         yield
@@ -43,7 +43,7 @@ def client():
 
 @pytest.fixture(scope="session")
 def failed_checks():
-    """The errors of those of scikit-learn's conformance checks that an estimator fails, by name."""
+    """A function that runs scikit-learn's conformance checks and returns the failures by name."""
     from sklearn.utils.estimator_checks import check_estimator
 
     def run(estimator):
@@ -64,8 +64,8 @@ def kernel_runner(tmp_path_factory):
 
 
 @pytest.fixture
-def forget_the_gpu():
-    """Clears what the product remembers of its first look at the machine."""
+def reset_gpu_caches():
+    """Clear the cached results of GPU detection, before and after the test."""
     from hive.ml import devices
     from hive.ml.kernels.cuda import launchers
 
@@ -78,7 +78,7 @@ def forget_the_gpu():
 
 
 @pytest.fixture
-def stand_in_gpu(kernel_runner, forget_the_gpu, monkeypatch):
+def stand_in_gpu(kernel_runner, reset_gpu_caches, monkeypatch):
     cupy = strict.cupy(kernel_runner)
     monkeypatch.setitem(sys.modules, "cupy", cupy)
     monkeypatch.setattr("hive.ml.devices.has_driver", lambda: True)
@@ -87,19 +87,21 @@ def stand_in_gpu(kernel_runner, forget_the_gpu, monkeypatch):
 
 @pytest.fixture(params=["stand-in", pytest.param("real", marks=pytest.mark.gpu)])
 def gpu(request, caplog):
-    """CuPy, with no kernel falling back."""
+    """The stand-in or real CuPy. The test fails if a kernel falls back to plain CuPy."""
     from hive.ml import devices
 
     if request.param == "stand-in":
         request.getfixturevalue("stand_in_gpu")
     needs.need(not devices.gpu_error(), str(devices.gpu_error()))
     yield devices.cupy()
-    assert not [each for each in caplog.get_records("call") if "CUDA kernel" in each.getMessage()]
+    assert not [
+        record for record in caplog.get_records("call") if "CUDA kernel" in record.getMessage()
+    ]
 
 
 @pytest.fixture(scope="session")
 def exact_keys():
-    """For each query and row, straight from the definition, what a search orders by."""
+    """A function that computes the search key of each query and row from its definition."""
 
     def keys(queries, X, metric):
         queries, X = queries.astype(np.float64), X.astype(np.float64)

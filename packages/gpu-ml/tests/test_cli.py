@@ -23,13 +23,13 @@ from hive_testing.tables import ml
 
 
 @pytest.fixture
-def small():
+def small_csv():
     Path("small.csv").write_text("id,x,y\na,0,0\nb,0,1\nc,9,9\nd,9,8\n")
 
 
 @pytest.fixture
 def in_chunks(monkeypatch):
-    monkeypatch.setattr(table, "PIECE_BYTES", 12_000)
+    monkeypatch.setattr(table, "CHUNK_BYTES", 12_000)
     monkeypatch.setattr(dataset, "FETCH_BYTES", 1)
 
 
@@ -37,7 +37,7 @@ def in_chunks(monkeypatch):
 def patients(in_chunks):
     frame = load_diabetes(as_frame=True).frame
     frame["state"] = np.where(frame.target > 140, "ill", "well")
-    frame["id"] = [f"p{at:03}" for at in range(len(frame))]
+    frame["id"] = [f"p{i:03}" for i in range(len(frame))]
     frame.to_parquet("patients.parquet", row_group_size=100)
     return frame
 
@@ -67,8 +67,8 @@ def test_digits_give_the_librarys_model_and_a_report(hive, digits):
 
 
 def test_help_has_examples_and_imports_nothing_heavy(hive):
-    done = hive("ml", "fit", "--help", env=os.environ | {"PYTHONPROFILEIMPORTTIME": "1"})
-    imported = {line.rpartition("|")[2].strip() for line in done.stderr.splitlines()}
+    result = hive("ml", "fit", "--help", env=os.environ | {"PYTHONPROFILEIMPORTTIME": "1"})
+    imported = {line.rpartition("|")[2].strip() for line in result.stderr.splitlines()}
     assert "typer" in imported
     assert not imported & {"numpy", "dask", "numba", "pandas", "pyarrow", "sklearn"}
     for command in ("fit", "predict", "transform", "neighbors"):
@@ -77,18 +77,18 @@ def test_help_has_examples_and_imports_nothing_heavy(hive):
 
 @pytest.mark.parametrize("name", ESTIMATORS)
 def test_every_estimator_gives_the_librarys_answers_with_columns_in_any_order(name, patients):
-    kind, X = ESTIMATORS[name], patients.iloc[:, :10]
-    target = {"regressor": "target", "classifier": "state"}.get(kind.estimator_type)
+    info, X = ESTIMATORS[name], patients.iloc[:, :10]
+    target = {"regressor": "target", "classifier": "state"}.get(info.estimator_type)
     roles = f"--target {target}" if target else ""
     report = ml(f"fit {name} patients.parquet --drop id,target,state {roles} -o m.npz --json")
-    model = getattr(hive.ml, kind.class_name)(**report["parameters"]).fit(X, patients.get(target))
+    model = getattr(hive.ml, info.class_name)(**report["parameters"]).fit(X, patients.get(target))
     if target:
         assert report["score"] == pytest.approx(model.score(X, patients[target]))
     patients.iloc[:, ::-1].to_csv("new.csv", index=False)
-    if kind.estimator_type == "index":
+    if info.estimator_type == "index":
         ml("neighbors m.npz new.csv -k 1 --keep id -o out.parquet")
         expected, columns = np.arange(len(X)), "neighbor"
-    elif kind.estimator_type == "transformer":
+    elif info.estimator_type == "transformer":
         columns = ml("transform m.npz new.csv --keep id -o out.parquet --json")["columns"]
         expected = model.transform(X)
         assert columns == list(model.get_feature_names_out())
@@ -97,7 +97,7 @@ def test_every_estimator_gives_the_librarys_answers_with_columns_in_any_order(na
         expected = model.predict(X)
     out = pd.read_parquet("out.parquet")
     assert list(out.id) == list(patients.id)
-    if kind.estimator_type == "classifier":
+    if info.estimator_type == "classifier":
         assert list(out[columns]) == list(expected)
     else:
         assert_allclose(out[columns], expected, atol=1e-8)
@@ -124,7 +124,7 @@ def test_a_classifier_names_its_classes_and_gives_probabilities(patients):
     assert_allclose(out.iloc[:, 1:], load_model("m.npz").predict_proba(patients[["bmi"]]))
 
 
-def test_arrays_go_by_position(blobs, in_chunks):
+def test_columns_of_npy_files_are_matched_by_position(blobs, in_chunks):
     np.save("X.npy", blobs.astype("f4"))
     np.save("y.npy", blobs @ [1, 2, 3])
     assert ml("fit linear-regression X.npy --target y.npy -o m.npz --json")["score"] > 0.9999
@@ -138,11 +138,11 @@ def test_arrays_go_by_position(blobs, in_chunks):
     assert_allclose(np.load("out.npy"), (blobs - blobs.mean(0)) / blobs.std(0), atol=1e-5)
 
 
-def test_gaps_in_new_data_are_filled_with_the_means_of_the_fit():
+def test_missing_values_in_new_data_are_filled_with_the_means_of_the_fit():
     Path("old.csv").write_text("x,y\n1,2\n,6\n5,10\n")
     Path("new.csv").write_text("id,x\na,\nb,100\n")
-    done = ml("fit linear-regression old.csv --target y --missing mean -o m.npz")
-    assert "filled in 1 gap" in done.stderr
+    result = ml("fit linear-regression old.csv --target y --missing mean -o m.npz")
+    assert "filled in 1 missing value" in result.stderr
     ml("predict m.npz new.csv -o out.csv")
     assert_allclose(pd.read_csv("out.csv").prediction, [6, 200])
     assert (
@@ -173,7 +173,7 @@ def test_neighbors_of_embeddings_come_with_their_ids_and_the_files_row_numbers(b
     assert_allclose(out.distance, distances.ravel(), atol=1e-9)
 
 
-def test_kept_text_stays_as_it_is_and_is_no_formula(small):
+def test_kept_text_is_unchanged_except_that_csv_formulas_are_escaped(small_csv):
     ids = ["007", "-5", "=1+1", "-2+3", "@a", 'say "a,b"']
     pd.DataFrame({"=id": ids, "x": "0.50", "y": 0}).to_csv("new.csv", index=False)
     ml("fit kmeans small.csv --keep id --set n_clusters=2 -o m.npz")
@@ -186,7 +186,7 @@ def test_kept_text_stays_as_it_is_and_is_no_formula(small):
 
 
 @pytest.mark.parametrize("name", ["out.csv", "out.parquet", "out.npy"])
-def test_a_fault_in_the_last_rows_leaves_the_old_output_and_nothing_else(name, patients):
+def test_an_error_in_the_last_rows_leaves_the_old_output_and_no_other_file(name, patients):
     ml("fit pca patients.parquet --features age,bmi -o m.npz")
     patients.loc[441, "bmi"] = np.inf
     patients.to_parquet("patients.parquet", row_group_size=100)
@@ -206,7 +206,7 @@ def test_parquet_and_untidy_csv_give_the_same_file(digits):
     assert Path("a.npz").read_bytes() == Path("b.npz").read_bytes()
 
 
-def test_settings_are_read_as_numbers_words_and_lists(small):
+def test_settings_are_read_as_numbers_words_and_lists(small_csv):
     settings = ["n_clusters = 2", "init=[[0, 0], [9, 9]]", "random_state=none", "n_init=auto"]
     options = shlex.join(f"--set={setting}" for setting in settings)
     assert (
@@ -219,7 +219,7 @@ def test_settings_are_read_as_numbers_words_and_lists(small):
     assert_array_equal(model.cluster_centers_, [[0.5, 0], [8.5, 9]])
 
 
-def test_the_bar_follows_each_pass(patients, monkeypatch):
+def test_the_progress_bar_follows_each_pass(patients, monkeypatch):
     shown = []
     monkeypatch.setattr(session, "progress", lambda _: nullcontext(shown.append))
     ml("fit logistic-regression patients.parquet --features bmi --target state -o m.npz")
@@ -244,21 +244,21 @@ def test_the_bar_follows_each_pass(patients, monkeypatch):
         ("fit kmeans small.csv -o m.npz --target y", "has no target"),
         ("fit kmeans small.csv -o m.npz --missing nan", "--missing cannot be"),
         ("fit kmeans small.csv -o m.npz --upload", "--upload is for work on nodes"),
-        ("fit pca small.csv -o m.npz --weight x", "takes no weights"),
+        ("fit pca small.csv -o m.npz --weight x", "does not support weights"),
         ("fit ridge small.csv -o m.npz", "Name it with --target"),
         ("fit ridge small.csv -o m.npz --target y --features x,y", "both a feature and the target"),
         ("fit ridge small.csv -o m.npz --target id", r"holds text.*\n.* a plain number\.$"),
         ("predict pca.npz small.csv -o out.csv", "Use `hive ml transform`"),
         ("neighbors pca.npz small.csv -o out.csv", "Use `hive ml transform`"),
         ("predict small.csv pca.npz -o out.csv", "not a hive model"),
-        ("transform pca.npz small.csv -o out", "tells no format"),
+        ("transform pca.npz small.csv -o out", "format cannot be told"),
         ("transform pca.npz small.csv -o out.npy --keep id", "no place for ids"),
         ("transform pca.npz small.csv -o out.csv --set n_components=1", "cannot change"),
         ("transform pca.npz small.csv -o out.csv --drop x", "needs the column 'x'"),
         ("transform pca.npz other.csv -o out.csv", "no column 'y', which .*\nDid you mean 'Y'"),
     ],
 )
-def test_a_wrong_argument_is_named_and_nothing_is_written(small, line, cause):
+def test_a_wrong_argument_is_named_and_nothing_is_written(small_csv, line, cause):
     Path("other.csv").write_text("x,Y\n1,2\n")
     hive.ml.save_model(hive.ml.PCA().fit(pd.read_csv("small.csv", index_col=0)), "pca.npz")
     with pytest.raises(InputError, match=cause):
@@ -269,10 +269,10 @@ def test_a_wrong_argument_is_named_and_nothing_is_written(small, line, cause):
 def test_the_doctor_tells_a_machine_with_a_driver_how_to_get_cupy(monkeypatch):
     (check,) = plugin.hive_checks()
     monkeypatch.setattr(devices, "has_driver", lambda: False)
-    assert [found.status for found in check.run()] == ["ok"]
+    assert [diagnosis.status for diagnosis in check.run()] == ["ok"]
     monkeypatch.setattr(devices, "has_driver", lambda: True)
     monkeypatch.setattr(devices, "gpu_error", devices.gpu_error.__wrapped__)
     monkeypatch.setitem(sys.modules, "cupy", None)
-    (found,) = check.run()
-    assert found.status == "warning"
-    assert "cuda12" in found.remedy
+    (diagnosis,) = check.run()
+    assert diagnosis.status == "warning"
+    assert "cuda12" in diagnosis.remedy

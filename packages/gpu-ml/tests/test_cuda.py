@@ -23,8 +23,8 @@ from cupy.cuda.compiler import _NVRTCProgram
 from hive.ml.kernels.cuda import launchers
 
 for architecture in sys.argv[1:]:
-    program = _NVRTCProgram(calls.source(), name_expressions=calls.KERNELS, method="cubin")
-    code, symbols = program.compile((*calls.OPTIONS, f"-arch={architecture}"))
+    program = _NVRTCProgram(launchers.source(), name_expressions=launchers.KERNELS, method="cubin")
+    code, symbols = program.compile((*launchers.OPTIONS, f"-arch={architecture}"))
     assert code.startswith(b"\\x7fELF") and not nvrtc.getProgramLog(program.ptr).strip()
     print(sum(symbol.encode() in code for symbol in symbols.values()))
 """
@@ -34,8 +34,10 @@ for architecture in sys.argv[1:]:
 def test_nvrtc_compiles_every_kernel_without_a_warning():
     needs.module("cupy")
     command = [sys.executable, "-c", COMPILE, "sm_80", "sm_90", "sm_100"]
-    done = subprocess.run(command, capture_output=True, text=True, check=False)
-    assert done.stdout.split() == [str(launchers.source().count("__global__") * 2)] * 3, done.stderr
+    result = subprocess.run(command, capture_output=True, text=True, check=False)
+    assert result.stdout.split() == [str(launchers.source().count("__global__") * 2)] * 3, (
+        result.stderr
+    )
 
 
 def points(kind, rows, width, dtype):
@@ -84,13 +86,15 @@ def test_the_top_k_kernel_matches_numpy(gpu, exact_keys, metric, kind, rows, wid
     launchers.top_k(
         gpu.asarray(X), 2**31, prepare_queries(gpu.asarray(queries), metric, X.dtype), best
     )
-    found, indices = to_host(best)
-    assert_allclose(found, np.sort(keys)[:, :count], rtol=1e-9, atol=1e-15 * (metric == 1))
+    actual_keys, indices = to_host(best)
+    assert_allclose(actual_keys, np.sort(keys)[:, :count], rtol=1e-9, atol=1e-15 * (metric == 1))
     if (kind, metric) != ("ties", Metric.COSINE):  # Rounding orders rows of one direction.
         assert_array_equal(indices - 2**31, np.argsort(keys, kind="stable")[:, :count])
 
 
-def test_tiles_shrink_with_free_memory_and_results_stay(stand_in_gpu, kernel_runner, monkeypatch):
+def test_less_free_memory_gives_smaller_tiles_and_the_same_results(
+    stand_in_gpu, kernel_runner, monkeypatch
+):
     X, centers = to_device(np.split(points("offset", 45, 3, np.float32), [40]), stand_in_gpu)
     launches, launch = [], kernel_runner.launch
     monkeypatch.setattr(kernel_runner, "launch", lambda *a: launches.append(a[0]) or launch(*a))
@@ -100,9 +104,9 @@ def test_tiles_shrink_with_free_memory_and_results_stay(stand_in_gpu, kernel_run
         launchers.top_k(X, 0, prepare_queries(centers, Metric.EUCLIDEAN, X.dtype), best)
         return to_host((launchers.argmin(X, centers), *best))
 
-    roomy = run()
+    with_free_memory = run()
     stand_in_gpu.free_bytes = 2**14
-    np.testing.assert_equal(run(), roomy)
+    np.testing.assert_equal(run(), with_free_memory)
     assert launches.count("argmin<float>") == launches.count("top_k<float>") == 1 + 3
 
 
@@ -123,7 +127,7 @@ def refuse(*_):
     ("broken", "words"),
     [(lambda X, centers: reference.argmin(X, centers) * 0, "differs"), (refuse, "no kernel image")],
 )
-def test_a_kernel_that_fails_its_trial_gives_way_to_plain_cupy_with_one_warning(
+def test_a_kernel_that_fails_its_self_check_falls_back_to_plain_cupy_with_one_warning(
     stand_in_gpu, blobs, broken, words, monkeypatch, caplog
 ):
     monkeypatch.setattr(launchers, "argmin", broken)

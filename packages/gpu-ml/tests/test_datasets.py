@@ -20,7 +20,7 @@ FRAME = pd.DataFrame(MATRIX, columns=["a", "b", "c"])
 
 @pytest.fixture(autouse=True)
 def ten_rows_to_a_chunk(monkeypatch):
-    monkeypatch.setattr(table, "PIECE_BYTES", 640)
+    monkeypatch.setattr(table, "CHUNK_BYTES", 640)
 
 
 def save(frame, name):
@@ -81,7 +81,7 @@ def test_the_target_may_be_a_file_of_its_own(y):
         (np.array([[1, 2], [3, np.nan]]), "row 2: column 'column2' has a missing value"),
     ],
 )
-def test_an_array_that_is_no_table_of_numbers_is_refused(array, cause):
+def test_an_array_that_is_not_a_table_of_numbers_is_refused(array, cause):
     np.save("a.npy", array)
     with pytest.raises(InputError, match=cause):
         read("a.npy").X.compute()
@@ -103,8 +103,8 @@ def test_a_folder_is_read_in_natural_order_with_columns_matched_by_name(suffix, 
     save(FRAME[:0], f"d/in/part-1.{suffix}")
     save(FRAME[:30], f"d/in/part-2.{suffix}")
     save(FRAME[30:][["c", "a", "b"]].assign(extra="x"), f"d/in/part-10.{suffix}")
-    for litter in ("_SUCCESS", ".part-2.parquet.crc", "README.md"):
-        Path("d/in", litter).write_text("not data")
+    for ignored in ("_SUCCESS", ".part-2.parquet.crc", "README.md"):
+        Path("d/in", ignored).write_text("not data")
     assert_array_equal(read(pattern).X, MATRIX)
 
 
@@ -169,27 +169,27 @@ def test_an_embedding_may_be_missing_but_not_shorter():
 
 
 @pytest.mark.parametrize("name", ["a.csv", "a.parquet"])
-def test_gaps_are_refused_dropped_or_filled(name):
-    gappy = FRAME.copy()
-    gappy.loc[40:69, "a"] = gappy.loc[90, "c"] = np.nan
-    save(gappy, name)
+def test_missing_values_are_refused_dropped_or_filled(name):
+    incomplete = FRAME.copy()
+    incomplete.loc[40:69, "a"] = incomplete.loc[90, "c"] = np.nan
+    save(incomplete, name)
     with pytest.raises(InputError, match=r"(line 92|row 91): column 'c' .*\n.*--missing drop"):
         read(name, drop=["a"]).X.compute()
     data = read(name, target=["c"], missing="drop")
-    assert_array_equal(np.column_stack([data.X.compute(), data.y.compute()]), gappy.dropna())
+    assert_array_equal(np.column_stack([data.X.compute(), data.y.compute()]), incomplete.dropna())
     assert (data.rows, data.dropped) == (69, 31)
-    labelled = gappy.dropna(subset="c")[["a", "b"]]
+    labelled = incomplete.dropna(subset="c")[["a", "b"]]
     data = read(name, target=["c"], missing="mean")
     assert_array_equal(data.X, labelled.fillna(labelled.mean()))
     assert (data.dropped, data.filled) == (1, 30)
-    assert_array_equal(read(name, missing=-1.0).X, gappy.fillna(-1))
+    assert_array_equal(read(name, missing=-1.0).X, incomplete.fillna(-1))
 
 
 def test_a_column_without_any_value_is_named():
     save(FRAME.assign(b=np.nan), "a.csv")
     with pytest.raises(InputError, match="'b' has no value at all"):
         read("a.csv", missing="mean")
-    with pytest.raises(InputError, match="a gap in every row"):
+    with pytest.raises(InputError, match="a missing value in every row"):
         read("a.csv", missing="drop")
 
 
@@ -201,10 +201,12 @@ def test_a_column_without_any_value_is_named():
         (["007", "7", "NA"], ["007", "7"]),
     ],
 )
-def test_labels_in_csv_are_numbers_only_if_they_all_look_it(cells, labels):
+def test_labels_in_csv_are_numbers_only_if_all_are_plain_numbers(cells, labels):
     Path("a.csv").write_text("x,y\n" + "".join(f"1,{cell}\n" for cell in cells))
     y = read("a.csv", target=["y"], classes=True, missing="drop").y.compute()
-    assert [(label, type(label)) for label in y.tolist()] == [(each, type(each)) for each in labels]
+    assert [(label, type(label)) for label in y.tolist()] == [
+        (label, type(label)) for label in labels
+    ]
 
 
 @pytest.mark.parametrize("y", [pd.Categorical(["u", "v"]), [True, False], [2**60 + 1, 0]])
@@ -213,13 +215,20 @@ def test_labels_in_parquet_keep_their_type(y):
     assert read("a.parquet", target=["y"], classes=True).y.compute().tolist() == list(y)
 
 
-def test_quantities_are_no_labels():
+def test_fractional_numbers_are_refused_as_labels():
     save(FRAME / 2, "a.csv")
     with pytest.raises(InputError, match=r"column 'b' has .*5, which names no class"):
         read("a.csv", target=["b"], classes=True)
 
 
 def test_latin_1_that_shows_only_far_down_is_read(monkeypatch):
-    monkeypatch.setattr(table, "PIECE_BYTES", 2**19)
+    monkeypatch.setattr(table, "CHUNK_BYTES", 2**19)
     Path("a.csv").write_text("x,y\n" + ("1," + "a" * 999 + "\n") * 1100 + "2,Zürich\n", "cp1252")
     assert read("a.csv", target=["y"], classes=True).y[-1].compute() == "Zürich"
+
+
+def test_utf_8_is_read_when_the_detection_sample_splits_its_first_accent():
+    rows = "x,y\n" + ("1," + "a" * 997 + "\n") * 1048 + "2,"
+    label = "z" * (2**20 - 1 - len(rows)) + "\u00fc"
+    Path("a.csv").write_text(f"{rows}{label}\n", "utf-8")
+    assert read("a.csv", target=["y"], classes=True).y[-1].compute() == label

@@ -10,42 +10,51 @@ from hive.ml.decomposition import PCA, TruncatedSVD, solvers
 from hive.ml.errors import BadValueError
 
 
-def assert_same_fit(ours, theirs, **tolerances):
-    for name in (name for name in vars(theirs) if name.endswith("_")):
+def assert_same_fit(hive_model, sklearn_model, **tolerances):
+    for name in (name for name in vars(sklearn_model) if name.endswith("_")):
         if name != "feature_names_in_":
-            assert np.shape(getattr(ours, name)) == np.shape(getattr(theirs, name)), name
-            assert_allclose(getattr(ours, name), getattr(theirs, name), err_msg=name, **tolerances)
+            assert np.shape(getattr(hive_model, name)) == np.shape(getattr(sklearn_model, name)), (
+                name
+            )
+            assert_allclose(
+                getattr(hive_model, name), getattr(sklearn_model, name), err_msg=name, **tolerances
+            )
 
 
-def fading(rows, width, rate):
+def decaying_spectrum(rows, width, rate):
     random = np.random.default_rng(0)
-    turn = np.linalg.qr(random.normal(size=(width, width)))[0]
-    return random.normal(size=(rows, width)) * rate ** np.arange(width) @ turn
+    rotation = np.linalg.qr(random.normal(size=(width, width)))[0]
+    return random.normal(size=(rows, width)) * rate ** np.arange(width) @ rotation
 
 
 @pytest.mark.parametrize("whiten", [False, True])
 @pytest.mark.parametrize("n_components", [1, 10, 40, 0.9])
 def test_pca_agrees_with_scikit_learn(digits, n_components, whiten):
     X = digits.to_numpy()
-    ours = PCA(n_components, whiten=whiten).fit(da.from_array(X, (500, 20)))
-    theirs = reference.PCA(n_components, whiten=whiten, svd_solver="full").fit(X)
-    assert_same_fit(ours, theirs, atol=1e-9)
-    positions = theirs.transform(X)
-    assert_allclose(ours.transform(X), positions, atol=1e-8)
+    hive_model = PCA(n_components, whiten=whiten).fit(da.from_array(X, (500, 20)))
+    sklearn_model = reference.PCA(n_components, whiten=whiten, svd_solver="full").fit(X)
+    assert_same_fit(hive_model, sklearn_model, atol=1e-9)
+    positions = sklearn_model.transform(X)
+    assert_allclose(hive_model.transform(X), positions, atol=1e-8)
     assert_allclose(
-        ours.inverse_transform(positions), theirs.inverse_transform(positions), atol=1e-8
+        hive_model.inverse_transform(positions),
+        sklearn_model.inverse_transform(positions),
+        atol=1e-8,
     )
 
 
 @pytest.mark.parametrize("n_components", [0, 3, None, "mle"])
 def test_the_probabilistic_model_agrees_with_scikit_learn(n_components):
     X, _ = load_wine(return_X_y=True)
-    ours, theirs = PCA(n_components).fit(X), reference.PCA(n_components, svd_solver="full").fit(X)
-    assert_same_fit(ours, theirs, rtol=1e-6, atol=1e-8)
-    assert_allclose(ours.get_covariance(), theirs.get_covariance(), rtol=1e-6)
-    assert_allclose(ours.get_precision(), theirs.get_precision(), rtol=1e-5)
-    assert_allclose(ours.score_samples(X), theirs.score_samples(X), rtol=1e-6)
-    assert ours.score(da.from_array(X, (50, -1))) == pytest.approx(theirs.score(X))
+    hive_model, sklearn_model = (
+        PCA(n_components).fit(X),
+        reference.PCA(n_components, svd_solver="full").fit(X),
+    )
+    assert_same_fit(hive_model, sklearn_model, rtol=1e-6, atol=1e-8)
+    assert_allclose(hive_model.get_covariance(), sklearn_model.get_covariance(), rtol=1e-6)
+    assert_allclose(hive_model.get_precision(), sklearn_model.get_precision(), rtol=1e-5)
+    assert_allclose(hive_model.score_samples(X), sklearn_model.score_samples(X), rtol=1e-6)
+    assert hive_model.score(da.from_array(X, (50, -1))) == pytest.approx(sklearn_model.score(X))
 
 
 @pytest.mark.parametrize("rank", [1, 4, 8])
@@ -58,20 +67,22 @@ def test_mle_finds_the_rank_that_scikit_learn_does(rank):
 
 
 def test_truncated_svd_agrees_with_scikit_learn(digits):
-    ours = TruncatedSVD(12).fit(dd.from_pandas(digits, npartitions=3))
-    theirs = reference.TruncatedSVD(12, algorithm="arpack").fit(digits)
-    assert_same_fit(ours, theirs, atol=1e-9)
-    positions = theirs.transform(digits)
-    assert_allclose(ours.transform(digits), positions, atol=1e-8)
+    hive_model = TruncatedSVD(12).fit(dd.from_pandas(digits, npartitions=3))
+    sklearn_model = reference.TruncatedSVD(12, algorithm="arpack").fit(digits)
+    assert_same_fit(hive_model, sklearn_model, atol=1e-9)
+    positions = sklearn_model.transform(digits)
+    assert_allclose(hive_model.transform(digits), positions, atol=1e-8)
     assert_allclose(
-        ours.inverse_transform(positions), theirs.inverse_transform(positions), atol=1e-8
+        hive_model.inverse_transform(positions),
+        sklearn_model.inverse_transform(positions),
+        atol=1e-8,
     )
 
 
 @pytest.mark.parametrize("rate", [0.95, 0.7])
 @pytest.mark.parametrize("n_components", [4, 24])
 def test_float32_offset_by_1000_keeps_its_variances(n_components, rate):
-    X = (fading(20_000, 24, rate) + 1000).astype(np.float32)
+    X = (decaying_spectrum(20_000, 24, rate) + 1000).astype(np.float32)
     model = PCA(n_components).fit(da.from_array(X, (7000, -1)))
     truth = reference.PCA(n_components, svd_solver="full").fit(X.astype(float))
     assert model.explained_variance_.dtype == np.float32
@@ -81,31 +92,31 @@ def test_float32_offset_by_1000_keeps_its_variances(n_components, rate):
     )
 
 
-def test_truncated_svd_of_float32_offset_by_1000():
-    X = (fading(5000, 12, 0.8) + 1000).astype(np.float32)
+def test_truncated_svd_stays_accurate_on_float32_offset_by_1000():
+    X = (decaying_spectrum(5000, 12, 0.8) + 1000).astype(np.float32)
     truth = reference.TruncatedSVD(5, n_iter=20, random_state=0).fit(X.astype(float))
     assert_same_fit(TruncatedSVD(5).fit(X), truth, rtol=1e-4, atol=1e-5)
 
 
 def test_variances_that_a_gram_matrix_would_lose_are_kept():
-    X = fading(300, 10, 0.1)
+    X = decaying_spectrum(300, 10, 0.1)
     expected = reference.PCA(svd_solver="full").fit(X).explained_variance_
     assert expected[-1] < 1e-17
     assert_allclose(PCA().fit(da.from_array(X, (70, -1))).explained_variance_, expected, rtol=1e-5)
 
 
 @pytest.mark.parametrize("kind", [PCA, TruncatedSVD])
-def test_data_too_large_for_a_summary_is_iterated_on(monkeypatch, kind):
-    X = (fading(200, 80, 0.8) + 3).astype(np.float32)
+def test_data_too_large_for_a_summary_uses_the_randomized_solver(monkeypatch, kind):
+    X = (decaying_spectrum(200, 80, 0.8) + 3).astype(np.float32)
     truth = kind(5).fit(X)
-    monkeypatch.setattr(solvers, "NARROW", 50)
-    monkeypatch.delattr(solvers.Summaries, "grams")
+    monkeypatch.setattr(solvers, "MAX_NARROW_WIDTH", 50)
+    monkeypatch.delattr(solvers.SummaryCache, "grams")
     first, second = (kind(5, random_state=1).fit(da.from_array(X, (64, -1))) for _ in range(2))
     assert_same_fit(first, truth, rtol=1e-3, atol=1e-4)
     assert_array_equal(first.components_, second.components_)
 
 
-def test_a_dask_frame_goes_there_and_back_lazily_with_its_names():
+def test_a_dask_frame_is_transformed_and_restored_lazily_with_its_names():
     frame = load_diabetes(as_frame=True).data
     model = PCA()
     positions = model.fit_transform(dd.from_pandas(frame, npartitions=3))
@@ -139,5 +150,5 @@ def test_impossible_numbers_of_components_are_refused(model, shape, message):
 
 
 def test_inverse_transform_refuses_the_wrong_width(digits):
-    with pytest.raises(BadValueError, match="64 columns, and the model 2 components"):
+    with pytest.raises(BadValueError, match="64 columns, but the model has 2 components"):
         PCA(2).fit(digits).inverse_transform(digits)

@@ -63,7 +63,7 @@ def test_a_dask_frame_with_lazy_weights_fits_on_a_client(digits, client):
         assert_array_equal(fit(table, weights).cluster_centers_, expected.cluster_centers_)
 
 
-def test_an_error_on_a_worker_arrives_whole(digits, client):
+def test_an_error_on_a_worker_keeps_its_type_and_remedy(digits, client):
     with client.as_current(), pytest.raises(InputError, match="pixel_0_1") as caught:
         fit(digits.assign(pixel_0_1=np.nan))
     assert "Fill it in" in caught.value.remedy
@@ -88,7 +88,7 @@ def numbers(count):
     return engine.Partitions([engine.PartitionRecipe.of(number) for number in range(count)])
 
 
-LISTING = engine.MapReduceJob(lambda _, partition: [partition], operator.add)
+COLLECT_JOB = engine.MapReduceJob(lambda _, partition: [partition], operator.add)
 
 
 def test_a_pass_over_held_partitions_takes_a_task_for_each_worker(client):
@@ -96,30 +96,30 @@ def test_a_pass_over_held_partitions_takes_a_task_for_each_worker(client):
     with client.as_current():
         held = numbers(40).hold(int)
         with engine.report_progress(lambda done, total: seen.append((done, total))):
-            assert held.map_reduce(LISTING) == list(range(40))
+            assert held.map_reduce(COLLECT_JOB) == list(range(40))
     done, total = seen[-1]
     assert done == total <= 2 + 1
 
 
-def test_partitions_that_a_worker_has_no_room_for_are_made_again(client):
+def test_partitions_that_a_worker_has_no_room_for_are_recomputed(client):
     with client.as_current():
         held = numbers(9).hold(lambda partition: partition if partition % 2 else None)
-        assert held.map_reduce(LISTING) == list(range(9))
+        assert held.map_reduce(COLLECT_JOB) == list(range(9))
 
 
-def test_so_are_those_that_a_lost_workers_heir_has_no_room_for(client):
+def test_partitions_that_a_replacement_worker_has_no_room_for_are_recomputed(client):
     with client.as_current():
         futures = client.map(lambda n: n if n < 2 else None, range(4))
         recipes = [engine.PartitionRecipe.of(number) for number in range(4)]
         held = engine.Partitions(recipes, dict(enumerate(futures)), client)
-        assert held.map_reduce(LISTING) == list(range(4))
-        assert held.run(lambda partitions: partitions.map_reduce(LISTING)) == list(range(4))
+        assert held.map_reduce(COLLECT_JOB) == list(range(4))
+        assert held.run(lambda partitions: partitions.map_reduce(COLLECT_JOB)) == list(range(4))
 
 
 def test_a_loop_runs_on_the_worker_that_holds_everything(client):
     with client.as_current():
         held = numbers(1).hold(int)
-        pid, listed = held.run(lambda partitions: (os.getpid(), partitions.map_reduce(LISTING)))
+        pid, listed = held.run(lambda partitions: (os.getpid(), partitions.map_reduce(COLLECT_JOB)))
     assert listed == [0]
     assert pid in client.run(os.getpid).values()
 
@@ -131,7 +131,7 @@ def test_an_interrupted_loop_frees_its_worker(client, monkeypatch):
     def endless(partitions):
         begun.touch()
         while not ended.exists():
-            partitions.map_reduce(LISTING)
+            partitions.map_reduce(COLLECT_JOB)
 
     def interrupt(_futures):
         eventually(begun.exists, 90)
@@ -160,7 +160,7 @@ def test_neighbors_on_a_client_are_those_on_threads(chunked, client):
 
 
 @given(st.data(), st.integers(1, 40))
-def test_the_tree_has_one_shape_whoever_holds_what(data, count):
+def test_the_reduction_tree_has_one_shape_however_partitions_are_grouped(data, count):
     def reduced(groups):
         whole = ReductionTree(count, lambda left, right: (left, right))
         for group in groups:
@@ -175,10 +175,10 @@ def test_the_tree_has_one_shape_whoever_holds_what(data, count):
     assert reduced([order[::3], order[1::3], order[2::3]]) == reduced([range(count)])
 
 
-def test_a_watcher_follows_each_pass_on_threads():
+def test_progress_is_reported_for_each_task_on_threads():
     seen = []
     with engine.report_progress(lambda done, total: seen.append((done, total))):
-        numbers(3).map_reduce(LISTING)
+        numbers(3).map_reduce(COLLECT_JOB)
     assert seen == [(1, 4), (2, 4), (3, 4), (4, 4)]
 
 
@@ -242,5 +242,5 @@ with threadpool_limits(1):
 """
 
 
-def test_it_comes_back_also_if_the_first_task_is_not_the_last_to_end():
+def test_the_blas_setting_is_restored_when_the_first_task_is_not_the_last_to_end():
     subprocess.run([sys.executable, "-c", TASKS_THAT_OVERLAP], check=True)

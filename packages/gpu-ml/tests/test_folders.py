@@ -27,8 +27,8 @@ def by_x(data):
 def test_partitions_are_columns_however_the_files_are_named(patterns):
     ROWS.to_parquet("t", partition_cols=["g", "on"])
     expanded_by_the_shell = map(str, Path("t").glob("*/*/*"))
-    found = by_x(read(*(patterns or expanded_by_the_shell)))
-    pd.testing.assert_frame_equal(found, ROWS.astype(float))
+    actual = by_x(read(*(patterns or expanded_by_the_shell)))
+    pd.testing.assert_frame_equal(actual, ROWS.astype(float))
 
 
 def test_partition_values_stay_as_they_were_written():
@@ -103,20 +103,26 @@ LOGS = {
     "Paimon": "snapshot/snapshot-1",
     "Spark stream": "_spark_metadata/0",
 }
-WAYS_IN = ["lake", "lake/t", "lake/t/data/g=1", "lake/t/**/*.parquet", "lake/t/data/g=1/0.parquet"]
+LAKE_PATTERNS = [
+    "lake",
+    "lake/t",
+    "lake/t/data/g=1",
+    "lake/t/**/*.parquet",
+    "lake/t/data/g=1/0.parquet",
+]
 
 
 @pytest.mark.parametrize("name", LOGS)
-def test_a_table_with_a_log_is_refused_by_name(name):
+def test_a_lakehouse_table_is_refused_by_name(name):
     write("lake/t/data/g=1/0.parquet", ROWS.to_parquet())
     write(f"lake/t/{LOGS[name]}", "{}")
     Path("link").symlink_to("lake/t/data")
-    for pattern in (*WAYS_IN, "link"):
+    for pattern in (*LAKE_PATTERNS, "link"):
         with pytest.raises(InputError, match=f"lake/t is .*{name}"):
             read(pattern)
 
 
-def test_on_s3_partitions_are_read_and_a_table_with_a_log_is_refused(monkeypatch):
+def test_on_s3_partitions_are_read_and_a_lakehouse_table_is_refused(monkeypatch):
     s3 = moto_server.client("us-east-1", "s3")
     monkeypatch.setenv("AWS_ENDPOINT_URL", moto_server.url())
     for name in ("AWS_ACCESS_KEY_ID", "AWS_SECRET_ACCESS_KEY"):
@@ -125,7 +131,7 @@ def test_on_s3_partitions_are_read_and_a_table_with_a_log_is_refused(monkeypatch
     s3.put_object(Bucket="folders", Key="lake/t/data/g=1/0.parquet", Body=ROWS[["x"]].to_parquet())
     assert read("s3://folders/lake").columns.features.names == ["x", "g"]
     s3.put_object(Bucket="folders", Key=f"lake/t/{LOGS['Delta Lake']}", Body=b"{}")
-    for pattern in WAYS_IN:
+    for pattern in LAKE_PATTERNS:
         with pytest.raises(InputError, match="s3://folders/lake/t is a Delta Lake table"):
             read(f"s3://folders/{pattern}")
 

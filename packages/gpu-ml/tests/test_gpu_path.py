@@ -45,11 +45,11 @@ def sample(model, dtype):
 
 
 def outputs(model, X, y, weights):
-    weighing = {"sample_weight": weights} if has_fit_parameter(model, "sample_weight") else {}
-    model = clone(model).fit(X, y, **weighing)
+    weight_args = {"sample_weight": weights} if has_fit_parameter(model, "sample_weight") else {}
+    model = clone(model).fit(X, y, **weight_args)
     results = [getattr(model, name)(X[:5]) for name in METHODS if hasattr(model, name)]
     arrays = [
-        each for result in results for each in (result if type(result) is tuple else [result])
+        array for result in results for array in (result if type(result) is tuple else [result])
     ]
     return arrays, model.score(X[:5], y[:5]) if hasattr(model, "score") else 0
 
@@ -61,13 +61,13 @@ def test_the_gpu_gives_the_cpus_results_in_the_kind_of_the_input(gpu, model, kin
     weights = weights if kind == "cupy" else None
     expected, score = outputs(clone(model).set_params(device="cpu"), X, y, weights)
     if kind == "cupy":
-        found, found_score = outputs(model, *devices.to_device((X, y, weights), gpu))
+        actual, actual_score = outputs(model, *devices.to_device((X, y, weights), gpu))
     else:
-        found, found_score = outputs(model, da.from_array(X, chunks=((3, 0, 21), 4)), y, weights)
-    assert {type(each) for each in found} == {gpu.ndarray if kind == "cupy" else da.Array}
-    for ours, theirs in zip(found, expected, strict=True):
-        assert_allclose(ours.get() if kind == "cupy" else ours, theirs, rtol=1e-3, atol=1e-3)
-    assert found_score == pytest.approx(score, rel=1e-3)
+        actual, actual_score = outputs(model, da.from_array(X, chunks=((3, 0, 21), 4)), y, weights)
+    assert {type(array) for array in actual} == {gpu.ndarray if kind == "cupy" else da.Array}
+    for on_gpu, on_cpu in zip(actual, expected, strict=True):
+        assert_allclose(on_gpu.get() if kind == "cupy" else on_gpu, on_cpu, rtol=1e-3, atol=1e-3)
+    assert actual_score == pytest.approx(score, rel=1e-3)
 
 
 @pytest.mark.gpu
@@ -108,7 +108,7 @@ def test_an_empty_cluster_is_refilled_on_the_gpu(gpu, blobs):
     assert_allclose(on_gpu.cluster_centers_, on_cpu.cluster_centers_)
 
 
-def test_a_gap_in_a_gpus_array_is_named(gpu, blobs):
+def test_a_missing_value_in_a_gpu_array_is_named(gpu, blobs):
     blobs[7, 2] = np.nan
     with pytest.raises(InputError, match=r"Column 2 has a missing value \(NaN\) in row 7"):
         ml.KMeans(2).fit(gpu.asarray(blobs))
@@ -124,7 +124,7 @@ def test_an_iteration_reads_back_two_numbers_and_sends_nothing(stand_in_gpu, mon
         assert ml.KMeans(3, init=X[:3], max_iter=iterations).fit(X).n_iter_ == iterations
         return sum(uploads), sum(strict.ndarray.downloads)
 
-    traffic(1)  # The kernels' trials.
+    traffic(1)  # The first fit also runs the kernels' self-checks.
     assert np.subtract(traffic(5), traffic(2)).tolist() == [0, 3 * 2]
 
 
@@ -171,12 +171,12 @@ def test_cupy_has_every_call_that_the_stand_in_takes(stand_in_gpu, monkeypatch):
     needs.module("cupy")
     assert len(strict.calls) > 50
     program = f"{inspect.getsource(bind_to_cupy)}\nbind_to_cupy({json.dumps(list(strict.calls))})"
-    done = subprocess.run([sys.executable, "-c", program], capture_output=True, text=True)
-    assert done.returncode == 0, done.stderr
+    result = subprocess.run([sys.executable, "-c", program], capture_output=True, text=True)
+    assert result.returncode == 0, result.stderr
 
 
 def test_cuda_without_a_driver_is_an_error_and_auto_is_silent(
-    forget_the_gpu, blobs, monkeypatch, caplog
+    reset_gpu_caches, blobs, monkeypatch, caplog
 ):
     monkeypatch.setattr(devices, "has_driver", lambda: False)
     with pytest.raises(HiveError, match=r"no NVIDIA driver.\n.*device='cpu'"):
@@ -185,7 +185,7 @@ def test_cuda_without_a_driver_is_an_error_and_auto_is_silent(
     assert not caplog.messages
 
 
-def test_a_gpu_without_cupy_names_the_extra(forget_the_gpu, blobs, monkeypatch, caplog):
+def test_a_gpu_without_cupy_names_the_extra(reset_gpu_caches, blobs, monkeypatch, caplog):
     monkeypatch.setattr(devices, "has_driver", lambda: True)
     monkeypatch.setitem(sys.modules, "cupy", None)
     with pytest.raises(HiveError, match=r"hivectl-gpu-ml\[cuda12\]"):

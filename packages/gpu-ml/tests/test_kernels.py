@@ -57,17 +57,17 @@ def test_fused_products_are_right_at_the_edges_of_their_blocks(rows, columns, dt
     monkeypatch.setattr(scatter, "MIN_FUSED_VALUES", 0)
     random = np.random.default_rng(rows)
     both, weights = random.normal(1e3, size=(rows, columns + 1)).astype(dtype), random.random(rows)
-    found = scatter.gram(both[:, :-1].copy(), both[:, -1:], weights, dtype)
+    actual = scatter.gram(both[:, :-1].copy(), both[:, -1:], weights, dtype)
     centered = both - np.average(both, axis=0, weights=weights)
     exact = centered.T @ (centered * weights[:, None])
-    assert_allclose(found.values, exact, rtol=0, atol=5 * rows * np.finfo(dtype).eps)
+    assert_allclose(actual.values, exact, rtol=0, atol=5 * rows * np.finfo(dtype).eps)
 
 
 @pytest.mark.slow
 def test_products_are_right_with_the_narrowest_vectors_too(monkeypatch, tmp_path):
     monkeypatch.setenv("NUMBA_CPU_NAME", "generic")
     monkeypatch.setenv("NUMBA_CACHE_DIR", str(tmp_path))
-    size = "from hive.ml.kernels.cpu.simd import BYTES; print(BYTES)"
+    size = "from hive.ml.kernels.cpu.simd import VECTOR_BYTES; print(VECTOR_BYTES)"
     assert subprocess.check_output([sys.executable, "-c", size]) == b"16\n"
     again = [sys.executable, "-m", "pytest", __file__, "-k", "wide_rows or fused_products"]
     subprocess.run([*again, "-p", "no:cacheprovider", f"--basetemp={tmp_path}/t"], check=True)
@@ -93,7 +93,7 @@ def test_float32_rows_are_summed_in_float64():
     offset=st.sampled_from([0, 1e3]),
     dtype=st.sampled_from([np.float32, np.float64]),
 )
-def test_notes_change_no_bit_of_a_result(steps, count, offset, dtype):
+def test_the_block_cache_changes_no_bit_of_a_result(steps, count, offset, dtype):
     random, cache = np.random.default_rng(count), BlockCache()
     X = (random.normal(size=(600, 3)) * [1, 1, 1e-9] + [offset, offset, 0]).astype(dtype)
     centers, origin = X[:count].astype(np.float64), X.mean(axis=0)
@@ -102,10 +102,10 @@ def test_notes_change_no_bit_of_a_result(steps, count, offset, dtype):
         sums = cluster_sums(X, None, centers, origin, cache)
         assert_array_equal(sums, cluster_sums(X, None, centers, origin))
         members = np.eye(count)[exact_distances(X, centers).argmin(axis=1)].T
-        moved = X.astype(np.float64) - origin
+        shifted = X.astype(np.float64) - origin
         # A sum that cancels keeps the rounding of its terms.
-        units = np.abs(moved).sum(axis=0)
-        assert_allclose(sums[:, :-1] / units, members @ moved / units, rtol=0, atol=1e-13)
+        units = np.abs(shifted).sum(axis=0)
+        assert_allclose(sums[:, :-1] / units, members @ shifted / units, rtol=0, atol=1e-13)
 
 
 def test_rows_that_a_small_move_cannot_reach_are_skipped(blobs, monkeypatch):
@@ -118,7 +118,7 @@ def test_rows_that_a_small_move_cannot_reach_are_skipped(blobs, monkeypatch):
 
 @pytest.fixture
 def compile_a_loop(tmp_path, monkeypatch):
-    """Blocks the named folders with a file, which stops root too, and gives the cache's place."""
+    """A function that blocks folders with files, which stop even root, and locates the cache."""
     for folder in ("install", "home", "hive", "temporary"):
         (tmp_path / folder).mkdir()
     source = tmp_path / "install/loop.py"

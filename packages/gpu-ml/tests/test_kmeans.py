@@ -34,27 +34,27 @@ def test_from_given_centers_it_agrees_with_scikit_learn_on_digits(digits, tol, w
     weights = random.uniform(size=len(digits)) if weighted else None
     # Whole-numbered centres would tie exactly, and rounding breaks scikit-learn's ties.
     start = digits.to_numpy()[:10] + random.normal(scale=0.01, size=(10, 64))
-    ours, theirs = (
+    hive_model, sklearn_model = (
         kind(10, init=start, tol=tol).fit(digits, sample_weight=weights)
         for kind in (KMeans, sklearn.cluster.KMeans)
     )
-    assert_array_equal(ours.labels_, theirs.labels_, strict=True)
-    assert_array_equal(ours.predict(digits), theirs.labels_)
-    assert_allclose(ours.cluster_centers_, theirs.cluster_centers_, atol=1e-9)
-    assert_allclose(ours.transform(digits), theirs.transform(digits))
-    assert ours.n_iter_ == theirs.n_iter_
-    assert ours.inertia_ == pytest.approx(theirs.inertia_)
-    assert ours.score(digits[:99]) == pytest.approx(theirs.score(digits[:99]))
-    assert_array_equal(ours.feature_names_in_, theirs.feature_names_in_, strict=True)
+    assert_array_equal(hive_model.labels_, sklearn_model.labels_, strict=True)
+    assert_array_equal(hive_model.predict(digits), sklearn_model.labels_)
+    assert_allclose(hive_model.cluster_centers_, sklearn_model.cluster_centers_, atol=1e-9)
+    assert_allclose(hive_model.transform(digits), sklearn_model.transform(digits))
+    assert hive_model.n_iter_ == sklearn_model.n_iter_
+    assert hive_model.inertia_ == pytest.approx(sklearn_model.inertia_)
+    assert hive_model.score(digits[:99]) == pytest.approx(sklearn_model.score(digits[:99]))
+    assert_array_equal(hive_model.feature_names_in_, sklearn_model.feature_names_in_, strict=True)
 
 
 @pytest.mark.parametrize("init", ["k-means++", "random"])
 def test_its_own_starts_are_as_good_as_scikit_learns_on_digits(digits, init):
-    ours, theirs = (
+    hive_model, sklearn_model = (
         kind(10, init=init, n_init=20, random_state=0).fit(digits).inertia_
         for kind in (KMeans, sklearn.cluster.KMeans)
     )
-    assert ours < theirs * 1.002
+    assert hive_model < sklearn_model * 1.002
 
 
 @pytest.mark.parametrize("seed", range(5))
@@ -82,8 +82,10 @@ def test_a_row_without_weight_never_attracts_a_center(blobs):
 
 def test_empty_clusters_are_refilled_as_in_scikit_learn(blobs):
     start = np.vstack([blobs[:4], [[1e3, 1e3, 1e3]]])
-    ours, theirs = (kind(5, init=start).fit(blobs) for kind in (KMeans, sklearn.cluster.KMeans))
-    assert_allclose(ours.cluster_centers_, theirs.cluster_centers_)
+    hive_model, sklearn_model = (
+        kind(5, init=start).fit(blobs) for kind in (KMeans, sklearn.cluster.KMeans)
+    )
+    assert_allclose(hive_model.cluster_centers_, sklearn_model.cluster_centers_)
 
 
 @pytest.mark.parametrize("init", ["k-means||", "random"])
@@ -131,7 +133,7 @@ def test_it_works_in_a_pipeline_and_a_grid_search(digits):
     )
     search = GridSearchCV(pipeline, {"kmeans__n_clusters": [2, 4]}, cv=2).fit(digits[:200])
     assert search.best_params_ == {"kmeans__n_clusters": 4}
-    assert list(search.transform(digits).columns) == [f"kmeans{at}" for at in range(4)]
+    assert list(search.transform(digits).columns) == [f"kmeans{i}" for i in range(4)]
 
 
 def test_named_columns_are_matched_by_name(digits):
@@ -153,7 +155,7 @@ def test_named_columns_are_matched_by_name(digits):
         ({"tol": -1}, "tol"),
     ],
 )
-def test_a_wrong_parameter_is_named_in_an_error_of_both_families(blobs, parameters, cause):
+def test_a_wrong_parameter_raises_both_an_input_error_and_a_value_error(blobs, parameters, cause):
     with pytest.raises(InputError, match=cause) as caught:
         KMeans(**parameters).fit(blobs)
     assert isinstance(caught.value, ValueError)

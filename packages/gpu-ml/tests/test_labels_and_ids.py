@@ -1,4 +1,4 @@
-"""Labels and ids stay as typed, ids are no features, and results stay beside their own rows."""
+"""Labels and ids stay as typed, ids are not features, and results stay with their rows."""
 
 import itertools
 import json
@@ -24,8 +24,8 @@ def csv_of(cells, column="y"):
     return f"x,{column}\n" + "".join(f"1,{cell}\n" for cell in cells)
 
 
-def labels(*patterns, **choice):
-    y = read(*patterns, target=["y"], classes=True, missing="drop", **choice).y.compute()
+def labels(*patterns, **request):
+    y = read(*patterns, target=["y"], classes=True, missing="drop", **request).y.compute()
     return y.tolist()
 
 
@@ -43,11 +43,11 @@ def labels(*patterns, **choice):
         (["9007199254740993", "1"], ["9007199254740993", "1"]),
     ],
 )
-def test_a_label_is_a_gap_only_where_the_file_says_so(cells, expected):
+def test_a_label_is_missing_only_where_the_file_says_so(cells, expected):
     assert repr(labels(write("a.csv", csv_of(cells)))) == repr(expected)
 
 
-def test_a_bare_na_among_words_is_reported_and_can_be_made_a_gap(caplog):
+def test_a_bare_na_among_words_is_reported_and_can_be_declared_missing(caplog):
     write("a.csv", "x,y\n1,NA\n2,EU\n3,AS\n")
     line = "fit logistic-regression a.csv --target y --missing drop -o m.npz --json"
     assert ml(line)["classes"] == ["AS", "EU", "NA"]
@@ -56,11 +56,11 @@ def test_a_bare_na_among_words_is_reported_and_can_be_made_a_gap(caplog):
 
 
 @pytest.mark.parametrize("odd", ["007", "other", "true"])
-@pytest.mark.parametrize("at", [0, 250, 300])
-def test_the_type_of_labels_does_not_depend_on_where_an_odd_one_is(odd, at, monkeypatch):
-    monkeypatch.setattr(table, "PIECE_BYTES", 1000)
+@pytest.mark.parametrize("position", [0, 250, 300])
+def test_the_type_of_labels_does_not_depend_on_where_an_odd_one_is(odd, position, monkeypatch):
+    monkeypatch.setattr(table, "CHUNK_BYTES", 1000)
     cells = ["7", "8"] * 150
-    cells.insert(at, odd)
+    cells.insert(position, odd)
     write("t/1.csv", csv_of(cells[:280]))
     write("t/2.csv", csv_of(cells[280:]))
     assert labels(write("a.csv", csv_of(cells))) == labels("t") == cells
@@ -92,7 +92,7 @@ def test_an_unnamed_column_that_starts_empty_is_a_feature_if_it_has_a_value_late
     ],
 )
 def test_a_column_has_the_same_values_whichever_file_comes_first(columns, as_kept, as_labels):
-    names = [f"{at}.parquet" for at in range(len(columns))]
+    names = [f"{position}.parquet" for position in range(len(columns))]
     for name, column in zip(names, columns, strict=True):
         pq.write_table(pa.table({"x": [1], "y": column}), name)
     for order in itertools.permutations(names):
@@ -137,10 +137,10 @@ def test_only_some_names_are_those_of_ids():
     assert [name for name in f"{yes} {no}".split() if ids.is_named_like_an_id(name)] == yes.split()
 
 
-@pytest.mark.parametrize("most_compared", [1000, 30])
-def test_an_id_is_distinct_over_all_chunks_and_files(most_compared, monkeypatch, caplog):
-    monkeypatch.setattr(table, "PIECE_BYTES", 200)
-    monkeypatch.setattr(ids, "MAX_HASHED_ROWS", most_compared)
+@pytest.mark.parametrize("max_hashed_rows", [1000, 30])
+def test_an_id_is_distinct_over_all_chunks_and_files(max_hashed_rows, monkeypatch, caplog):
+    monkeypatch.setattr(table, "CHUNK_BYTES", 200)
+    monkeypatch.setattr(ids, "MAX_HASHED_ROWS", max_hashed_rows)
     write("1.csv", csv_of([*range(100), "", ""], "id"))
     pd.DataFrame({"x": 1, "id": range(100, 200)}).to_parquet("2.parquet")
     pd.DataFrame({"x": 1, "id": range(50, 150)}).to_parquet("3.parquet")
@@ -149,7 +149,7 @@ def test_an_id_is_distinct_over_all_chunks_and_files(most_compared, monkeypatch,
     assert "is a feature, since some values repeat" in caplog.text
 
 
-def test_an_id_is_a_feature_on_request_and_an_index_of_prices_is_no_id():
+def test_an_id_is_a_feature_on_request_and_a_price_index_is_not_an_id():
     write("a.csv", "id,index,doc_id\n1,10.5,a\n2,11.25,b\n")
     assert read("a.csv").columns.features.names == ["index"]
     assert read("a.csv", features=["id"]).columns.features.names == ["id"]
@@ -182,7 +182,7 @@ def test_guarded_cells_are_counted_and_read_back_as_they_were():
 @pytest.mark.parametrize("suffix", ["parquet", "csv.gz", "jsonl"])
 def test_ids_targets_and_weights_stay_beside_their_rows(suffix, monkeypatch):
     """The rows are in partitions and chunks, and gaps empty one file and thin out the others."""
-    monkeypatch.setattr(table, "PIECE_BYTES", 1500)
+    monkeypatch.setattr(table, "CHUNK_BYTES", 1500)
     monkeypatch.setattr(dataset, "FETCH_BYTES", 1)
     random = np.random.default_rng(0)
     rows = pd.DataFrame(random.random((90, 4)).round(6), columns=list("abyw"))
@@ -211,7 +211,7 @@ def test_ids_targets_and_weights_stay_beside_their_rows(suffix, monkeypatch):
 
 
 @pytest.mark.parametrize(("others", "classes"), [((1.0, 0.0), [1, 0]), ("ab", ["a", "NaN", "b"])])
-def test_the_nan_that_spark_writes_in_json_is_a_gap_only_among_numbers(others, classes):
+def test_the_nan_that_spark_writes_in_json_is_missing_only_among_numbers(others, classes):
     rows = [json.dumps({"x": 1, "y": y}) for y in (others[0], "NaN", others[1])]
     data = read(write("a.jsonl", "\n".join(rows)), target=["y"], classes=True, missing="drop")
     assert data.y.compute().tolist() == classes

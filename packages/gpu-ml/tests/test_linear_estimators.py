@@ -35,7 +35,7 @@ EXEMPT = {
     },
 }
 
-each_estimator = pytest.mark.parametrize("name", REFERENCES)
+every_estimator = pytest.mark.parametrize("name", REFERENCES)
 
 
 @pytest.fixture(scope="module")
@@ -51,24 +51,24 @@ def outputs(model, X):
 
 
 @pytest.mark.slow
-@each_estimator
+@every_estimator
 def test_passes_scikit_learns_checks(name, failed_checks):
     failed = failed_checks(getattr(ml, name)())
     assert failed.keys() == EXEMPT.get(name, {}).keys(), failed
 
 
-@each_estimator
+@every_estimator
 def test_has_scikit_learns_parameters_and_defaults(name):
-    ours, theirs = getattr(ml, name)().get_params(), REFERENCES[name]().get_params()
-    own = {"normalize": False, "tol": None} if name == "LinearRegression" else {}
-    if name == "LogisticRegression" and theirs.pop("alpha", None):
+    hive_model, sklearn_model = getattr(ml, name)().get_params(), REFERENCES[name]().get_params()
+    overrides = {"normalize": False, "tol": None} if name == "LinearRegression" else {}
+    if name == "LogisticRegression" and sklearn_model.pop("alpha", None):
         # scikit-learn 1.10 deprecates or drops these, and hive keeps them as they were in 1.9.
-        own = {"C": 1.0, "dual": False, "intercept_scaling": 1, "solver": "lbfgs"}
-        own |= {"n_jobs": None, "penalty": "deprecated"}
-    assert ours == theirs | own | {"device": "auto"}
+        overrides = {"C": 1.0, "dual": False, "intercept_scaling": 1, "solver": "lbfgs"}
+        overrides |= {"n_jobs": None, "penalty": "deprecated"}
+    assert hive_model == sklearn_model | overrides | {"device": "auto"}
 
 
-@each_estimator
+@every_estimator
 def test_a_saved_model_is_the_same_model(name, wine, tmp_path):
     X, y = wine
     model = getattr(ml, name)().fit(X, y)
@@ -78,7 +78,7 @@ def test_a_saved_model_is_the_same_model(name, wine, tmp_path):
     assert_array_equal(outputs(loaded, X.iloc[:, ::-1]), outputs(model, X))
 
 
-@each_estimator
+@every_estimator
 def test_awkward_partitions_change_nothing(name, wine):
     X, y = (part.to_numpy() for part in wine)
     lazy = da.from_array(X, ((1, 0, 88, 89), (6, 7)))
@@ -87,9 +87,9 @@ def test_awkward_partitions_change_nothing(name, wine):
     assert_allclose(outputs(model, X), outputs(clone(model).fit(X, y), X), atol=1e-6)
 
 
-@each_estimator
+@every_estimator
 @pytest.mark.parametrize("value", [np.nan, np.inf])
-def test_a_gap_is_named(name, wine, value):
+def test_a_value_that_is_not_finite_is_named(name, wine, value):
     X, y = wine
     X = X.astype(np.float32)
     X.loc[100, "ash"] = value
@@ -98,7 +98,7 @@ def test_a_gap_is_named(name, wine, value):
 
 
 @pytest.mark.slow
-@each_estimator
+@every_estimator
 def test_two_workers_give_the_bits_that_threads_do(name, wine, client):
     X, y = (da.from_array(part.to_numpy(), 45) for part in wine)
     expected = outputs(getattr(ml, name)().fit(X, y), X)
@@ -157,9 +157,11 @@ class TestWideData:
         X, y, kernel = wide
         values, vectors = np.linalg.eigh(kernel)
         same = vectors[:, 1:] * np.sqrt(values[1:])
-        theirs = REFERENCES["LogisticRegression"](C=1e-4, tol=1e-9, solver="newton-cg").fit(same, y)
-        ours = ml.LogisticRegression(C=1e-4).fit(X, y)
-        assert_allclose(ours.predict_proba(X), theirs.predict_proba(same), atol=5e-3)
+        sklearn_model = REFERENCES["LogisticRegression"](C=1e-4, tol=1e-9, solver="newton-cg").fit(
+            same, y
+        )
+        hive_model = ml.LogisticRegression(C=1e-4).fit(X, y)
+        assert_allclose(hive_model.predict_proba(X), sklearn_model.predict_proba(same), atol=5e-3)
 
     def test_pca_finds_the_kernels_eigenvalues(self, wide):
         X, _, kernel = wide

@@ -50,24 +50,29 @@ def overlapping(rows, width, classes=2):
 def test_agrees_with_scikit_learn_on_unscaled_data(load, parameters):
     X, y = load(return_X_y=True)
     weights = np.random.default_rng(0).integers(0, 3, len(X))
-    ours = LogisticRegression(tol=1e-9, **parameters).fit(X, y, weights)
-    theirs = exact(**parameters).fit(X, y, weights)
-    assert_allclose(ours.coef_, theirs.coef_, atol=1e-5, strict=True)
-    assert_allclose(ours.intercept_, theirs.intercept_, atol=1e-4, strict=True)
+    hive_model = LogisticRegression(tol=1e-9, **parameters).fit(X, y, weights)
+    sklearn_model = exact(**parameters).fit(X, y, weights)
+    assert_allclose(hive_model.coef_, sklearn_model.coef_, atol=1e-5, strict=True)
+    assert_allclose(hive_model.intercept_, sklearn_model.intercept_, atol=1e-4, strict=True)
     for method in ("predict", "decision_function", "predict_proba"):
         assert_allclose(
-            getattr(ours, method)(X), getattr(theirs, method)(X), atol=1e-4, strict=True
+            getattr(hive_model, method)(X),
+            getattr(sklearn_model, method)(X),
+            atol=1e-4,
+            strict=True,
         )
-    assert_allclose(np.exp(ours.predict_log_proba(X)), theirs.predict_proba(X), atol=1e-5)
-    assert ours.score(X, y, weights) == pytest.approx(theirs.score(X, y, weights))
+    assert_allclose(
+        np.exp(hive_model.predict_log_proba(X)), sklearn_model.predict_proba(X), atol=1e-5
+    )
+    assert hive_model.score(X, y, weights) == pytest.approx(sklearn_model.score(X, y, weights))
 
 
 @pytest.mark.parametrize("dtype", [np.float32, np.float64])
 def test_the_defaults_converge_on_ten_classes_of_raw_pixels(dtype):
     X, y = load_digits(return_X_y=True)
-    ours = LogisticRegression().fit(da.from_array(X.astype(dtype), (900, -1)), y)
-    assert ours.coef_.dtype == dtype
-    assert penalised_loss(ours, X, y) == pytest.approx(
+    hive_model = LogisticRegression().fit(da.from_array(X.astype(dtype), (900, -1)), y)
+    assert hive_model.coef_.dtype == dtype
+    assert penalised_loss(hive_model, X, y) == pytest.approx(
         penalised_loss(exact().fit(X, y), X, y), abs=2e-5
     )
 
@@ -77,10 +82,12 @@ def test_the_defaults_converge_on_ten_classes_of_raw_pixels(dtype):
 def test_an_l1_penalty_finds_scikit_learns_zeros(load, l1_ratio):
     X, y = load(return_X_y=True)
     X, parameters = scale(X), {"C": 0.1, "l1_ratio": l1_ratio, "tol": 1e-7}
-    ours = LogisticRegression(**parameters).fit(X, y)
-    theirs = reference.LogisticRegression(solver="saga", max_iter=10**4, **parameters).fit(X, y)
-    assert_array_equal(ours.coef_ == 0, theirs.coef_ == 0)
-    assert_allclose(ours.coef_, theirs.coef_, atol=1e-3)
+    hive_model = LogisticRegression(**parameters).fit(X, y)
+    sklearn_model = reference.LogisticRegression(solver="saga", max_iter=10**4, **parameters).fit(
+        X, y
+    )
+    assert_array_equal(hive_model.coef_ == 0, sklearn_model.coef_ == 0)
+    assert_allclose(hive_model.coef_, sklearn_model.coef_, atol=1e-3)
 
 
 @pytest.mark.parametrize(
@@ -104,8 +111,8 @@ def test_without_a_penalty_offset_tiny_and_collinear_float32_columns_change_noth
     expected = exact(C=np.inf).fit(X, y).predict_proba(X)
     awkward = np.column_stack([X[:, 0] + 1000, X[:, 1] * 1e-6, X[:, 2], X[:, 2] * 3])
     awkward = awkward.astype(np.float32)
-    found = LogisticRegression(C=np.inf).fit(awkward, y).predict_proba(awkward)
-    assert_allclose(found, expected, atol=2e-3)
+    actual = LogisticRegression(C=np.inf).fit(awkward, y).predict_proba(awkward)
+    assert_allclose(actual, expected, atol=2e-3)
 
 
 @pytest.mark.parametrize("classes", [2, 4])
@@ -114,8 +121,11 @@ def test_a_sampled_hessian_that_misses_a_rare_column_still_converges(monkeypatch
     X, y = overlapping(6000, 40, classes)
     X[:, 0] = 0
     X[1:100:10, 0] = 1
-    ours, theirs = LogisticRegression(C=100, tol=1e-7).fit(X, y), exact(C=100).fit(X, y)
-    assert_allclose(ours.predict_proba(X), theirs.predict_proba(X), atol=1e-3)
+    hive_model, sklearn_model = (
+        LogisticRegression(C=100, tol=1e-7).fit(X, y),
+        exact(C=100).fit(X, y),
+    )
+    assert_allclose(hive_model.predict_proba(X), sklearn_model.predict_proba(X), atol=1e-3)
 
 
 def test_separable_classes_without_a_penalty_end_finite():
@@ -152,7 +162,7 @@ def test_stopping_early_warns_and_verbose_logs_each_step(caplog):
     [
         ({}, [1, 1, 1, 1], "at least two classes"),
         ({"class_weight": {0: 0}}, [0, 0, 1, 1], "at least two classes"),
-        ({"class_weight": {"yes": 2}}, [0, 0, 1, 1], "class 'yes', which y does not"),
+        ({"class_weight": {"yes": 2}}, [0, 0, 1, 1], "class 'yes', which is not in y"),
         ({"class_weight": {0: -1}}, [0, 0, 1, 1], "class_weight of 0 must be"),
         ({"C": 0}, [0, 0, 1, 1], "C must be"),
     ],

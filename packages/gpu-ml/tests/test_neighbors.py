@@ -23,15 +23,15 @@ KINDS = [NearestNeighbors, KNeighborsClassifier, KNeighborsRegressor]
 METRICS = ["euclidean", "cosine", "inner_product"]
 
 
-def both(kind, **parameters):
+def with_reference(kind, **parameters):
     return kind(**parameters), getattr(sklearn.neighbors, kind.__name__)(**parameters)
 
 
 @pytest.mark.parametrize("kind", KINDS)
 def test_it_has_scikit_learns_parameters_and_passes_its_checks(kind, failed_checks):
-    ours, theirs = both(kind)
-    assert theirs.get_params().items() <= ours.get_params().items()
-    assert failed_checks(ours) == {}
+    hive_model, sklearn_model = with_reference(kind)
+    assert sklearn_model.get_params().items() <= hive_model.get_params().items()
+    assert failed_checks(hive_model) == {}
 
 
 @settings(max_examples=60)
@@ -52,10 +52,13 @@ def test_the_search_is_exact_at_any_offset_spread_and_scale(
     points = random.normal(size=(size, columns)) + offset + gap * random.choice([-1, 1], (size, 1))
     X, queries = np.split((points * scale).astype(dtype), [rows])
     with np.errstate(over="ignore"):
-        found = NearestNeighbors(7, metric=metric).fit(X).kneighbors(queries)[1]
+        indices = NearestNeighbors(7, metric=metric).fit(X).kneighbors(queries)[1]
     keys = exact_keys(queries, X, metric)
     assert_allclose(
-        np.take_along_axis(keys, found, 1), np.sort(keys)[:, :7], 1e-9, 1e-20 * (metric == "cosine")
+        np.take_along_axis(keys, indices, 1),
+        np.sort(keys)[:, :7],
+        1e-9,
+        1e-20 * (metric == "cosine"),
     )
 
 
@@ -68,26 +71,33 @@ def test_recall_is_one_on_float32_offset_by_a_thousand(exact_keys, metric):
 
 
 @pytest.mark.parametrize("metric", ["euclidean", "cosine"])
-def test_shortened_rows_give_the_same_neighbors(digits, exact_keys, metric, monkeypatch):
-    for name, value in {"SAMPLE_ROWS": 128, "LEAST_WIDTH": 0, "LEAST_WORK": 0}.items():
+def test_projected_rows_give_the_same_neighbors(digits, exact_keys, metric, monkeypatch):
+    for name, value in {"SAMPLE_ROWS": 128, "MIN_WIDTH": 0, "MIN_MULTIPLICATIONS": 0}.items():
         monkeypatch.setattr(subspace, name, value)
     noise = np.random.default_rng(0).normal(scale=0.1, size=(len(digits), 320))
     X, queries = np.split((np.tile(digits, 5) + noise + 1000).astype(np.float32), [1397])
     prepared = prepare_queries(queries, Metric[metric.upper()], X.dtype)
     assert subspace.project_if_faster(prepared, len(X)).projected.shape[1] <= 64
-    found = NearestNeighbors(metric=metric).fit(X).kneighbors(queries)[1]
-    assert_array_equal(found, np.argsort(exact_keys(queries, X, metric))[:, :5])
+    indices = NearestNeighbors(metric=metric).fit(X).kneighbors(queries)[1]
+    assert_array_equal(indices, np.argsort(exact_keys(queries, X, metric))[:, :5])
 
 
 @pytest.mark.parametrize("metric", ["minkowski", "sqeuclidean", "cosine"])
 def test_it_finds_what_scikit_learn_finds_on_diabetes(metric):
     X = load_diabetes().data
-    ours, theirs = (model.fit(X[50:]) for model in both(NearestNeighbors, metric=metric))
+    hive_model, sklearn_model = (
+        model.fit(X[50:]) for model in with_reference(NearestNeighbors, metric=metric)
+    )
     for queries in (X[:50], None):
-        assert_allclose(ours.kneighbors(queries), theirs.kneighbors(queries), rtol=1e-9)
-    graphs = [model.kneighbors_graph(X[:9], 3, "distance").toarray() for model in (ours, theirs)]
+        assert_allclose(
+            hive_model.kneighbors(queries), sklearn_model.kneighbors(queries), rtol=1e-9
+        )
+    graphs = [
+        model.kneighbors_graph(X[:9], 3, "distance").toarray()
+        for model in (hive_model, sklearn_model)
+    ]
     assert_allclose(*graphs)
-    assert ours.effective_metric_ == theirs.effective_metric_
+    assert hive_model.effective_metric_ == sklearn_model.effective_metric_
 
 
 def test_inner_products_come_largest_first_and_a_zero_row_has_cosine_distance_one():
@@ -100,7 +110,7 @@ def test_inner_products_come_largest_first_and_a_zero_row_has_cosine_distance_on
     assert_allclose(distances, [[1, 1, 1], [1, 1 + 0.9**0.5, 2]])
 
 
-def test_ties_go_to_the_earlier_row_however_the_rows_are_cut(digits, exact_keys):
+def test_ties_go_to_the_earlier_row_however_the_rows_are_partitioned(digits, exact_keys):
     X = digits.to_numpy()[:200, 18:21] // 6
     model = NearestNeighbors(30).fit(da.from_array(X, chunks=((0, 3, 97, 0, 1, 99), 2)))
     keys = exact_keys(X, X, "euclidean")
@@ -121,17 +131,19 @@ def test_dask_cumls_calls_work_with_frames_in_and_out(blobs):
 
 
 @pytest.mark.parametrize("weights", ["uniform", "distance", np.sqrt])
-@pytest.mark.parametrize("several", [False, True])
-def test_votes_agree_with_scikit_learn_on_wine(weights, several):
+@pytest.mark.parametrize("multi_output", [False, True])
+def test_votes_agree_with_scikit_learn_on_wine(weights, multi_output):
     X, codes = load_wine(return_X_y=True)
     y = np.array(["red", "white", "rosé"])[codes]
-    y = np.column_stack([y, np.where(X[:, 0] > 13, "strong", "mild")]) if several else y
-    ours, theirs = (m.fit(X[::2], y[::2]) for m in both(KNeighborsClassifier, weights=weights))
-    assert_array_equal(ours.predict(X), theirs.predict(X), strict=True)
-    chances = [model.predict_proba(X) for model in (ours, theirs)]
-    assert_allclose(*(np.hstack(each) for each in chances))
-    right = (theirs.predict(X) == y).reshape(len(y), -1).all(axis=1)
-    assert ours.score(X, y, X[:, 1]) == pytest.approx(np.average(right, weights=X[:, 1]))
+    y = np.column_stack([y, np.where(X[:, 0] > 13, "strong", "mild")]) if multi_output else y
+    hive_model, sklearn_model = (
+        m.fit(X[::2], y[::2]) for m in with_reference(KNeighborsClassifier, weights=weights)
+    )
+    assert_array_equal(hive_model.predict(X), sklearn_model.predict(X), strict=True)
+    probabilities = [model.predict_proba(X) for model in (hive_model, sklearn_model)]
+    assert_allclose(*(np.hstack(matrices) for matrices in probabilities))
+    right = (sklearn_model.predict(X) == y).reshape(len(y), -1).all(axis=1)
+    assert hive_model.score(X, y, X[:, 1]) == pytest.approx(np.average(right, weights=X[:, 1]))
 
 
 @pytest.mark.parametrize("weights", ["uniform", "distance"])
@@ -139,10 +151,12 @@ def test_votes_agree_with_scikit_learn_on_wine(weights, several):
 def test_means_agree_with_scikit_learn_on_diabetes(weights, columns):
     X, target = load_diabetes(return_X_y=True)
     y = np.column_stack([target, X[:, 0]])[:, columns]
-    ours, theirs = (m.fit(X[::2], y[::2]) for m in both(KNeighborsRegressor, weights=weights))
-    assert_allclose(ours.predict(X), theirs.predict(X), atol=1e-9, strict=True)
+    hive_model, sklearn_model = (
+        m.fit(X[::2], y[::2]) for m in with_reference(KNeighborsRegressor, weights=weights)
+    )
+    assert_allclose(hive_model.predict(X), sklearn_model.predict(X), atol=1e-9, strict=True)
     lazy = da.from_array(X, chunks=100)
-    assert ours.score(lazy, y, target) == pytest.approx(theirs.score(X, y, target))
+    assert hive_model.score(lazy, y, target) == pytest.approx(sklearn_model.score(X, y, target))
 
 
 def test_a_classifier_of_dask_frames_with_text_labels_survives_pickling(blobs):
@@ -178,6 +192,6 @@ def test_it_works_in_a_pipeline_and_a_grid_search():
         ),
     ],
 )
-def test_what_cannot_be_answered_is_refused(blobs, cause, act):
+def test_an_invalid_search_is_refused(blobs, cause, act):
     with pytest.raises(InputError, match=cause):
         act(blobs)

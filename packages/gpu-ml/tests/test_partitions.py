@@ -70,9 +70,9 @@ def test_lazy_data_gives_lazy_results_of_its_kind_and_computes_nothing(blobs):
     model = KMeans(5).fit(blobs)
     array, table = da.from_array(blobs, chunks=(100, 2)), dd.from_pandas(frame(blobs), 3)
     with dask.config.set(scheduler=lambda *_, **__: pytest.fail("computed")):
-        found, distances = model.predict(array), model.transform(array)
+        actual, distances = model.predict(array), model.transform(array)
         series, columns = model.predict(table), model.transform(table)
-    assert (type(found), found.shape, found.dtype) == (da.Array, (300,), np.int32)
+    assert (type(actual), actual.shape, actual.dtype) == (da.Array, (300,), np.int32)
     assert (type(distances), distances.shape) == (da.Array, (300, 5))
     assert (type(series), type(columns)) == (dd.Series, dd.DataFrame)
     assert_array_equal(table.assign(label=series).compute().label, model.labels_)
@@ -83,7 +83,7 @@ def test_two_models_lazy_results_do_not_mix(blobs):
     models = [KMeans(count, random_state=0).fit(blobs) for count in (2, 5)]
     for X in (da.from_array(blobs, chunks=100), dd.from_pandas(frame(blobs), 3)):
         results = dask.compute(*(model.predict(X) for model in models))
-        assert [len(set(found)) for found in results] == [2, 5]
+        assert [len(set(actual)) for actual in results] == [2, 5]
 
 
 def test_data_stays_lazy_through_a_pipeline(blobs):
@@ -93,14 +93,14 @@ def test_data_stays_lazy_through_a_pipeline(blobs):
     assert set(pipeline.predict(X).compute()) == {0, 1}
 
 
-cuts = st.lists(st.integers(0, 40), max_size=4).map(
+chunk_sizes = st.lists(st.integers(0, 40), max_size=4).map(
     lambda inner: tuple(np.diff([0, *sorted(inner), 40]).tolist())
 )
 
 
 @settings(max_examples=20)
-@given(rows=cuts, weight_rows=cuts)
-def test_weights_follow_their_rows_however_each_is_cut(rows, weight_rows):
+@given(rows=chunk_sizes, weight_rows=chunk_sizes)
+def test_weights_follow_their_rows_however_each_is_partitioned(rows, weight_rows):
     X, weights = np.arange(40.0)[:, None], np.arange(40.0) ** 2
     model = KMeans(1, init=[[0]]).fit(
         da.from_array(X, chunks=(rows, 1)),
@@ -116,7 +116,7 @@ def test_weights_can_be_a_column_of_a_filtered_dask_frame(blobs):
     assert_allclose(model.cluster_centers_[0], expected)
 
 
-def test_one_number_weighs_every_row(blobs):
+def test_a_scalar_weight_applies_to_every_row(blobs):
     model = KMeans(5).fit(blobs)
     assert model.score(blobs, sample_weight=2) == pytest.approx(2 * model.score(blobs))
 
@@ -132,25 +132,27 @@ def test_weights_and_labels_line_up_with_a_parquet_file_whose_partitions_dask_me
     assert_array_equal(lazy.assign(label=model.labels_).compute().label, expected.labels_)
 
 
-def spoil(X, value):
+def with_bad_value(X, value):
     X = X.copy()
     X[150, 1] = value
     return X
 
 
 BAD_DATA = {
-    r"Column 1 has a missing value \(NaN\) in row 150\.": lambda X: spoil(X, np.nan),
-    "Column 'b' has an infinite value in row 150": lambda X: frame(spoil(X, np.inf)),
-    "Column 'b' has a missing value": lambda X: frame(spoil(X, np.nan)).astype("Float64"),
-    "Column 1 has a missing value": lambda X: np.ma.masked_equal(spoil(X, 0), 0),
-    "Column 1 .* row 50 of partition 1": lambda X: da.from_array(spoil(X, np.nan), chunks=100),
-    "Column 'b' .* of partition 1": lambda X: dd.from_pandas(frame(spoil(X, np.nan)), 3),
-    "Column 1 holds text": lambda X: spoil(X.astype(object), "many"),
+    r"Column 1 has a missing value \(NaN\) in row 150\.": lambda X: with_bad_value(X, np.nan),
+    "Column 'b' has an infinite value in row 150": lambda X: frame(with_bad_value(X, np.inf)),
+    "Column 'b' has a missing value": lambda X: frame(with_bad_value(X, np.nan)).astype("Float64"),
+    "Column 1 has a missing value": lambda X: np.ma.masked_equal(with_bad_value(X, 0), 0),
+    "Column 1 .* row 50 of partition 1": lambda X: da.from_array(
+        with_bad_value(X, np.nan), chunks=100
+    ),
+    "Column 'b' .* of partition 1": lambda X: dd.from_pandas(frame(with_bad_value(X, np.nan)), 3),
+    "Column 1 holds text": lambda X: with_bad_value(X.astype(object), "many"),
     "Column 'city' holds": lambda X: frame(X).assign(city="Oslo"),
     "Column 'town' holds": lambda X: dd.from_pandas(frame(X).assign(town="Oslo"), 3),
     "Column 'day' holds datetime": lambda X: frame(X).assign(day=pd.Timestamp("2020-01-01")),
     "Column 'kind' holds category": lambda X: frame(X).assign(kind=pd.Categorical([1] * 300)),
-    "Column 'b' has values too large": lambda X: frame(spoil(X, 1e200)),
+    "Column 'b' has values too large": lambda X: frame(with_bad_value(X, 1e200)),
     "2 columns named 'a'": lambda X: frame(X).rename(columns={"b": "a"}),
     "two dimensions": lambda X: da.from_array(X[:, 0]),
     "Reshape your data": lambda X: dd.from_pandas(frame(X), 3).a,
@@ -197,7 +199,7 @@ def test_every_lazy_kind_gives_the_other_estimators_the_same_results(blobs, kind
 @pytest.mark.parametrize("held", [False, True])
 def test_frames_split_50_50_and_51_49_pair_by_position(held):
     table = pd.DataFrame({"x": np.arange(100.0)})
-    X, y = (dd.from_pandas(table, 1).repartition(divisions=[0, at, 99]) for at in (50, 51))
+    X, y = (dd.from_pandas(table, 1).repartition(divisions=[0, i, 99]) for i in (50, 51))
     data = BlockDataset(as_source(X), numeric_target(y.x), y.x)
     parts = (data.hold() if held else data).gather(lambda b: (b.X[:, 0], b.y, b.weights))
     assert_array_equal(np.hstack(parts), [table.x] * 3)
@@ -208,7 +210,7 @@ def test_rows_count_past_two_to_the_31():
     X = da.concatenate([da.from_delayed(dask.delayed(lambda: chunk)(), chunk.shape, "f4")] * 3)
     assert BlockDataset(as_source(X)).rows == 3 * 2**30
     block = BlockDataset(as_source([[1.0], [2.0]])).gather(lambda block: block)[0]
-    early, late = (replace(block, start=2**32 + at).uniform(7) for at in (0, 1))
+    early, late = (replace(block, start=2**32 + i).uniform(7) for i in (0, 1))
     assert early[1] == late[0] != block.uniform(7)[1]
 
 

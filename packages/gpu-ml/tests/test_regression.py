@@ -48,12 +48,12 @@ def nist(name):
 
 @pytest.mark.parametrize("rows_in_a_block", [1000, 7])
 @pytest.mark.parametrize("name", NIST)
-def test_the_coefficients_that_nist_certifies(name, rows_in_a_block):
+def test_coefficients_match_the_values_that_nist_certifies(name, rows_in_a_block):
     X, y, certified = nist(name)
     model = LinearRegression(fit_intercept=not name.startswith("NoInt"))
     model.fit(da.from_array(X, (rows_in_a_block, -1)), y)
-    found = np.append(model.intercept_, model.coef_)[-len(certified) :]
-    assert_allclose(found, certified, rtol=1e-7 if name == "Filip" else 1e-9)
+    actual = np.append(model.intercept_, model.coef_)[-len(certified) :]
+    assert_allclose(actual, certified, rtol=1e-7 if name == "Filip" else 1e-9)
 
 
 def test_the_precise_gradient_survives_cancellation():
@@ -77,37 +77,39 @@ def test_agrees_with_scikit_learn(diabetes, name, parameters, fit_intercept, wei
     weights = np.random.default_rng(0).integers(0, 4, len(X)) / 2 if weighted else None
     if weighted:
         weights[:100] = 0
-    ours, theirs = (
+    hive_model, sklearn_model = (
         getattr(module, name)(fit_intercept=fit_intercept, **parameters)
         for module in (linear_model, reference)
     )
-    ours.fit(da.from_array(X, (100, -1)), y, weights)
-    theirs.fit(X, y, weights)
+    hive_model.fit(da.from_array(X, (100, -1)), y, weights)
+    sklearn_model.fit(X, y, weights)
     rough = name == "Ridge" and "positive" in parameters
-    assert_allclose(ours.coef_, theirs.coef_, rtol=1e-7, atol=1e-2 if rough else 1e-7)
-    assert_allclose(ours.predict(X), theirs.predict(X), atol=0.1 if rough else 1e-5)
-    assert ours.score(X, y, weights) == pytest.approx(theirs.score(X, y, weights))
+    assert_allclose(hive_model.coef_, sklearn_model.coef_, rtol=1e-7, atol=1e-2 if rough else 1e-7)
+    assert_allclose(hive_model.predict(X), sklearn_model.predict(X), atol=0.1 if rough else 1e-5)
+    assert hive_model.score(X, y, weights) == pytest.approx(sklearn_model.score(X, y, weights))
 
 
 @pytest.mark.parametrize("targets", [0, slice(1), slice(3)])
 @pytest.mark.parametrize("name", ["LinearRegression", "Ridge", "Lasso", "ElasticNet"])
 def test_fitted_attributes_are_scikit_learns_for_any_number_of_targets(name, targets):
     X, Y = load_linnerud(return_X_y=True)
-    ours, theirs = (getattr(m, name)().fit(X, Y[:, targets]) for m in (linear_model, reference))
-    for attribute in (name for name in vars(theirs) if name.endswith("_")):
-        found, expected = getattr(ours, attribute), getattr(theirs, attribute)
+    hive_model, sklearn_model = (
+        getattr(m, name)().fit(X, Y[:, targets]) for m in (linear_model, reference)
+    )
+    for attribute in (name for name in vars(sklearn_model) if name.endswith("_")):
+        actual, expected = getattr(hive_model, attribute), getattr(sklearn_model, attribute)
         if expected is None or isinstance(expected, str):
-            assert found == expected
+            assert actual == expected
         else:
-            assert np.shape(found) == np.shape(expected), attribute
-            assert_allclose(found, expected, rtol=1e-6, atol=1e-8, err_msg=attribute)
-    assert_allclose(ours.predict(X), theirs.predict(X), strict=True)
+            assert np.shape(actual) == np.shape(expected), attribute
+            assert_allclose(actual, expected, rtol=1e-6, atol=1e-8, err_msg=attribute)
+    assert_allclose(hive_model.predict(X), sklearn_model.predict(X), strict=True)
 
 
 def test_ridge_takes_an_alpha_for_each_target():
     X, Y = load_linnerud(return_X_y=True)
-    ours, theirs = (kind([1e3, 0, 1e3]).fit(X, Y) for kind in (Ridge, reference.Ridge))
-    assert_allclose(ours.predict(X), theirs.predict(X))
+    hive_model, sklearn_model = (kind([1e3, 0, 1e3]).fit(X, Y) for kind in (Ridge, reference.Ridge))
+    assert_allclose(hive_model.predict(X), sklearn_model.predict(X))
     with pytest.raises(BadValueError, match="2 values, and y has 3 targets"):
         Ridge([1, 2]).fit(X, Y)
     with pytest.raises(BadValueError, match="alpha must be a number of at least 0"):
@@ -145,10 +147,10 @@ def test_float32_is_fitted_as_well_as_its_float64_copy(gap):
 
 
 @pytest.mark.parametrize("size", [1e-30, 1e30])
-def test_float32_whose_squares_do_not_fit_in_float32(diabetes, size):
+def test_float32_data_is_fitted_even_if_its_squares_do_not_fit_in_float32(diabetes, size):
     X, y = diabetes
-    found = LinearRegression().fit((X * size).astype(np.float32), y).coef_
-    assert_allclose(found * size, LinearRegression().fit(X, y).coef_, rtol=1e-3)
+    actual = LinearRegression().fit((X * size).astype(np.float32), y).coef_
+    assert_allclose(actual * size, LinearRegression().fit(X, y).coef_, rtol=1e-3)
 
 
 def test_values_too_large_to_square_are_named():
@@ -161,9 +163,12 @@ def test_constant_and_one_hot_columns_get_the_shortest_solution(diabetes):
     X, y = diabetes
     constant = np.column_stack([X, np.full(len(X), 0.1), np.zeros(len(X))])
     for table in (constant, np.column_stack([constant, np.eye(3)[np.arange(len(X)) % 3]])):
-        ours, theirs = LinearRegression().fit(table, y), reference.LinearRegression().fit(table, y)
-        assert_allclose(ours.coef_, theirs.coef_, atol=1e-8)
-        assert ours.rank_ == theirs.rank_
+        hive_model, sklearn_model = (
+            LinearRegression().fit(table, y),
+            reference.LinearRegression().fit(table, y),
+        )
+        assert_allclose(hive_model.coef_, sklearn_model.coef_, atol=1e-8)
+        assert hive_model.rank_ == sklearn_model.rank_
 
 
 @pytest.mark.parametrize("model", [LinearRegression(), Ridge(), Lasso()], ids=repr)
@@ -243,6 +248,13 @@ def test_singular_values_of_many_columns_are_those_of_the_latest_fit():
     for scale in (1, 2):
         expected = scale * np.linalg.svd(X - X.mean(axis=0), compute_uv=False)
         assert_allclose(model.fit(scale * X, X[:, 0]).singular_, expected)
+
+
+def test_a_wide_model_defers_its_singular_values_by_the_call_that_released_pickles_store():
+    X = np.random.default_rng(0).normal(size=(900, 300))
+    call = LinearRegression().fit(X, X[:, 0])._singular
+    assert call.func.__qualname__ == "Summary.singular_values"
+    assert (call.args, call.keywords) == ((300,), {"centred": True})
 
 
 def test_a_wrong_device_set_after_the_fit_is_named():

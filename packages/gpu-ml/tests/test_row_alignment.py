@@ -165,7 +165,7 @@ def fitted_and_scored(model, select, df):
 def test_fits_scores_and_predictions_match_scikit_learn_on_the_computed_frame(
     client, operations, selection, name, scheduler
 ):
-    select, (ours, theirs) = SELECTIONS[selection], MODELS[name]
+    select, (hive_model, sklearn_model) = SELECTIONS[selection], MODELS[name]
     sorts = bool(SORTING & set(operations))
     # Dask's optimiser can hang on a cluster when it asks twice in a row for the same quantiles.
     assume(not (sorts and scheduler == "cluster"))
@@ -173,21 +173,21 @@ def test_fits_scores_and_predictions_match_scikit_learn_on_the_computed_frame(
         df = dd.from_pandas(table(), 4)
         for operation in operations:
             df = OPERATIONS[operation](df)
-        model, score = fitted_and_scored(ours, select, df)
+        model, score = fitted_and_scored(hive_model, select, df)
         lazy = model.predict(select(df))
         # Dask computes a sorted frame by another plan than its columns, with another order of ties.
         computed = USES["assign" if sorts else "compute with the frame"](df, lazy)
     predicted = computed.pop("result")
-    expected, expected_score = fitted_and_scored(theirs, select, computed)
+    expected, expected_score = fitted_and_scored(sklearn_model, select, computed)
     assert score == pytest.approx(expected_score, rel=1e-6)
     assert_allclose(predicted, expected.predict(select(computed)), atol=1e-6)
 
 
 @pytest.mark.parametrize("name", MODELS)
 def test_every_estimator_pairs_the_columns_of_a_merge(name):
-    select, (ours, theirs) = SELECTIONS["columns"], MODELS[name]
-    model, score = fitted_and_scored(ours, select, merged().map_partitions(scrambled))
-    expected, expected_score = fitted_and_scored(theirs, select, table())
+    select, (hive_model, sklearn_model) = SELECTIONS["columns"], MODELS[name]
+    model, score = fitted_and_scored(hive_model, select, merged().map_partitions(scrambled))
+    expected, expected_score = fitted_and_scored(sklearn_model, select, table())
     assert score == pytest.approx(expected_score, rel=1e-6)
     X = table()[FEATURES]
     assert_allclose(model.predict(X), expected.predict(X), atol=1e-6)
@@ -196,10 +196,10 @@ def test_every_estimator_pairs_the_columns_of_a_merge(name):
 @pytest.mark.parametrize("name", ["logistic", "neighbour regression"])
 def test_blocks_that_are_read_again_in_each_pass_stay_paired(name, monkeypatch):
     monkeypatch.setattr("hive.ml.engine.has_free_memory", lambda: False)
-    select, (ours, theirs) = SELECTIONS["columns"], MODELS[name]
+    select, (hive_model, sklearn_model) = SELECTIONS["columns"], MODELS[name]
     df = dd.from_pandas(table(), 3).map_partitions(scrambled)
-    _, score = fitted_and_scored(ours, select, df)
-    assert score == pytest.approx(fitted_and_scored(theirs, select, table())[1])
+    _, score = fitted_and_scored(hive_model, select, df)
+    assert score == pytest.approx(fitted_and_scored(sklearn_model, select, table())[1])
 
 
 def test_only_the_columns_that_are_used_are_read(monkeypatch):
@@ -225,12 +225,12 @@ def test_a_lazy_result_lines_up_with_its_frame(client, scheduler, name):
         model, df = clone(MODELS[name][0]).fit(whole[FEATURES], whole.y), merged()
         expected = pd.Series(model.predict(whole[FEATURES]), whole.key)
         for use in USES.values():
-            found = use(df, model.predict(df[FEATURES]))
-            assert len(found) > 100
-            assert_allclose(found.result, expected[found.key])
+            actual = use(df, model.predict(df[FEATURES]))
+            assert len(actual) > 100
+            assert_allclose(actual.result, expected[actual.key])
 
 
-def test_each_fitted_row_leaves_itself_out_however_dask_cuts_the_files():
+def test_each_fitted_row_leaves_itself_out_however_dask_partitions_the_files():
     df = through_parquet(dd.from_pandas(table(), 1))
     model = ml.KNeighborsRegressor(3).fit(df[["a"]], df.y)
     expected = sklearn.neighbors.KNeighborsRegressor(3).fit(table()[["a"]], table().y)
@@ -240,10 +240,10 @@ def test_each_fitted_row_leaves_itself_out_however_dask_cuts_the_files():
 def test_slices_of_one_array_are_paired():
     array = merged()[[*FEATURES, "y"]].map_partitions(scrambled).values
     for name in ("linear", "neighbour regression"):
-        ours, theirs = (clone(model) for model in MODELS[name])
-        score = ours.fit(array[:, :3], array[:, 3]).score(array[:, :3], array[:, 3])
+        hive_model, sklearn_model = (clone(model) for model in MODELS[name])
+        score = hive_model.fit(array[:, :3], array[:, 3]).score(array[:, :3], array[:, 3])
         X, y = table()[FEATURES], table().y
-        assert score == pytest.approx(theirs.fit(X, y).score(X, y))
+        assert score == pytest.approx(sklearn_model.fit(X, y).score(X, y))
 
 
 def test_arrays_from_one_loader_call_are_paired():
@@ -437,9 +437,9 @@ def test_a_search_lines_up_when_its_queries_are_lost_with_a_worker(client, tmp_p
     whole, die = table(), dying_once(tmp_path / "died")
     expected = sklearn.neighbors.KNeighborsRegressor(3).fit(whole[FEATURES], whole.y)
     with scheduled("cluster", client):
-        model = ml.KNeighborsRegressor(3, weights=lambda found: np.ones_like(die(found)))
+        model = ml.KNeighborsRegressor(3, weights=lambda actual: np.ones_like(die(actual)))
         df = merged().map_partitions(scrambled)
-        found = df.assign(result=model.fit(df[FEATURES], df.y).predict(df[FEATURES])).compute()
+        actual = df.assign(result=model.fit(df[FEATURES], df.y).predict(df[FEATURES])).compute()
     assert (tmp_path / "died").exists()
-    assert_allclose(found.result, expected.predict(found[FEATURES]))
+    assert_allclose(actual.result, expected.predict(actual[FEATURES]))
     client.wait_for_workers(2)

@@ -22,17 +22,19 @@ from hive.ml.preprocessing import StandardScaler
 def test_agrees_with_scikit_learn_at_once_and_in_parts(digits, with_mean, with_std, weighted):
     X, options = digits.to_numpy(), {"with_mean": with_mean, "with_std": with_std}
     weights = np.random.default_rng(0).random(len(X)) if weighted else None
-    theirs = reference.StandardScaler(**options).fit(X, sample_weight=weights)
+    sklearn_model = reference.StandardScaler(**options).fit(X, sample_weight=weights)
     at_once = StandardScaler(**options).fit(da.from_array(X, (500, -1)), sample_weight=weights)
     in_parts = StandardScaler(**options)
     for rows in (slice(1), slice(1, 700), slice(700, None)):
         in_parts.partial_fit(X[rows], sample_weight=weights[rows] if weighted else None)
-    for ours in (at_once, in_parts):
+    for hive_model in (at_once, in_parts):
         for name in ("mean_", "var_", "scale_", "n_samples_seen_"):
-            expected = getattr(theirs, name)
-            assert getattr(ours, name) == (None if expected is None else pytest.approx(expected))
-        assert_allclose(ours.transform(X), theirs.transform(X), atol=1e-10)
-        assert_allclose(ours.inverse_transform(ours.transform(X)), X, atol=1e-10)
+            expected = getattr(sklearn_model, name)
+            assert getattr(hive_model, name) == (
+                None if expected is None else pytest.approx(expected)
+            )
+        assert_allclose(hive_model.transform(X), sklearn_model.transform(X), atol=1e-10)
+        assert_allclose(hive_model.inverse_transform(hive_model.transform(X)), X, atol=1e-10)
 
 
 def test_float32_far_from_zero_comes_out_centered():

@@ -74,7 +74,7 @@ def nodes(tmp_path_factory):
 def connected(nodes, tmp_path_factory):
     """Gives the shared workers, and starts them if there are none."""
     home, scratch = tmp_path_factory.mktemp("hive"), tmp_path_factory.mktemp("scratch")
-    (home / "hive.toml").write_text("".join(n.config(f"box{at}") for at, n in enumerate(nodes)))
+    (home / "hive.toml").write_text("".join(n.config(f"box{i}") for i, n in enumerate(nodes)))
     env = {
         **{name: os.environ[name] for name in ("PYTHONPATH", "AWS_EC2_METADATA_DISABLED")},
         **dict.fromkeys(("AWS_ACCESS_KEY_ID", "AWS_SECRET_ACCESS_KEY"), "moto"),
@@ -103,7 +103,7 @@ def workers(connected, monkeypatch):
 
 
 @pytest.fixture
-def _ruins_the_workers(connected, workers):
+def _discard_workers_afterwards(connected, workers):
     yield
     workers.close()
     connected.cache_clear()
@@ -113,7 +113,7 @@ def _ruins_the_workers(connected, workers):
 def ml(workers, monkeypatch):
     """The command line, whose `--on` gets the shared workers."""
     monkeypatch.setattr(WorkerOptions, "connect", lambda _: nullcontext(workers))
-    monkeypatch.setattr(table, "PIECE_BYTES", 12_000)
+    monkeypatch.setattr(table, "CHUNK_BYTES", 12_000)
 
     def run(line):
         words = shlex.split(f"{line} --on all --json")
@@ -123,10 +123,10 @@ def ml(workers, monkeypatch):
 
 
 def processes_of(workers):
-    def is_theirs(process):
+    def belongs_to_workers(process):
         return (process.info["environ"] or {}).get("TMPDIR") == str(workers.scratch)
 
-    return list(filter(is_theirs, psutil.process_iter(["environ"])))
+    return list(filter(belongs_to_workers, psutil.process_iter(["environ"])))
 
 
 def lazy(array):
@@ -134,20 +134,20 @@ def lazy(array):
 
 
 def test_each_node_has_one_worker_with_the_limits_asked_for(workers):
-    found = workers.client.scheduler_info()["workers"].values()
-    limits = sorted((each["name"], each["nthreads"], each["memory_limit"]) for each in found)
+    actual = workers.client.scheduler_info()["workers"].values()
+    limits = sorted((item["name"], item["nthreads"], item["memory_limit"]) for item in actual)
     assert limits == [("box0", 1, 2 * 1024**3), ("box1", 1, 2 * 1024**3)]
     assert (workers.names, workers.simulated) == (("box0", "box1"), False)
     assert set(CASES) == {kind.class_name for kind in ESTIMATORS.values()}
 
 
 def assert_agrees(name, X):
-    """`X` is the case's own, as a Dask array."""
+    """Compare an estimator with scikit-learn's. `X` is the case's data as a Dask array."""
     module, data, parameters, method = CASES[name]
     expected = getattr(getattr(module, name)(**parameters).fit(*data), method)(data[0])
     model = getattr(hive.ml, name)(**parameters).fit(X, *map(lazy, data[1:]))
-    (found,) = da.compute(getattr(model, method)(lazy(data[0])))
-    assert_allclose(found, expected, rtol=1e-5, atol=1e-5)
+    (actual,) = da.compute(getattr(model, method)(lazy(data[0])))
+    assert_allclose(actual, expected, rtol=1e-5, atol=1e-5)
 
 
 @pytest.mark.parametrize("name", CASES)
@@ -183,13 +183,13 @@ def test_a_client_without_the_clusters_key_is_turned_away(workers):
 def test_the_key_is_in_no_command_variable_or_file_and_ports_are_on_loopback(workers, nodes):
     secret = workers.client.security.tls_client_key.splitlines()[2]
     processes = processes_of(workers)
-    assert secret not in str([(each.cmdline(), each.environ()) for each in processes])
+    assert secret not in str([(item.cmdline(), item.environ()) for item in processes])
     folders = [workers.scratch, *(node.home for node in nodes)]
     files = [path for folder in folders for path in folder.rglob("*") if path.is_file()]
     assert files
     assert not [path for path in files if secret.encode() in path.read_bytes()]
-    sockets = [each for process in processes for each in process.net_connections()]
-    assert {each.laddr.ip for each in sockets if each.status == "LISTEN"} == {"127.0.0.1"}
+    sockets = [item for process in processes for item in process.net_connections()]
+    assert {item.laddr.ip for item in sockets if item.status == "LISTEN"} == {"127.0.0.1"}
 
 
 @pytest.fixture
@@ -224,7 +224,7 @@ def test_a_file_that_the_nodes_lack_is_named_and_can_be_uploaded(ml, patients, n
         ml("fit ridge '~/new.parquet' --target target -o m.npz")
     for node, frame in zip(nodes, (patients, patients[::-1]), strict=True):
         frame.to_parquet(node.home / "a.parquet", row_group_size=100)
-    with pytest.raises(InputError, match=r"box1 has another .*a.parquet than this machine"):
+    with pytest.raises(InputError, match=r"box1 has a different .*a.parquet from this machine"):
         ml(line)
     ml(f"{line} --upload")
     assert_fitted_on(patients)
@@ -299,14 +299,14 @@ def lose_box1(workers, caplog):
     eventually(lambda: "The worker on box1 has ended" in caplog.text)
 
 
-@pytest.mark.usefixtures("_ruins_the_workers")
-def test_the_rest_go_on_when_a_node_is_lost(workers, caplog):
+@pytest.mark.usefixtures("_discard_workers_afterwards")
+def test_the_other_workers_continue_when_a_node_is_lost(workers, caplog):
     lose_box1(workers, caplog)
     expected = sklearn.linear_model.Ridge().fit(*DIABETES)
     assert_allclose(hive.ml.Ridge().fit(*map(lazy, DIABETES)).coef_, expected.coef_)
 
 
-@pytest.mark.usefixtures("_ruins_the_workers")
+@pytest.mark.usefixtures("_discard_workers_afterwards")
 def test_losing_the_last_worker_ends_a_fit_with_the_cause_and_leaves_nothing(workers, caplog):
     def end_this_rank(block):
         for process in (psutil.Process().parent(), psutil.Process()):

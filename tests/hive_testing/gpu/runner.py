@@ -11,7 +11,7 @@ from hive_testing import needs
 
 
 class KernelFault(BaseException):
-    """No `except Exception` in the product can take this for a reason to fall back."""
+    """A kernel crashed. As a BaseException, it cannot trigger the product's fallback."""
 
 
 class Runner:
@@ -31,14 +31,20 @@ class Runner:
         subprocess.run([*command, cpp, "-o", self._program], check=True)
 
     def launch(self, name, blocks, threads, arguments):
-        """NumPy's arrays and scalars. The arrays take what the kernel wrote."""
+        """Run a kernel on NumPy arrays and scalars, and copy its writes back into the arrays."""
         message = [struct.pack("4q", len(name), blocks, threads, len(arguments)), name.encode()]
-        for each in arguments:
-            facts = (isinstance(each, np.ndarray), each.dtype.kind == "f", each.itemsize)
-            message += [struct.pack("4q", *facts, each.nbytes), each.tobytes()]
-        for each, answer in zip(arguments, self._ask(b"".join(message), arguments), strict=True):
-            if answer != each.tobytes():
-                each[...] = np.frombuffer(answer, each.dtype).reshape(each.shape)
+        for argument in arguments:
+            facts = (
+                isinstance(argument, np.ndarray),
+                argument.dtype.kind == "f",
+                argument.itemsize,
+            )
+            message += [struct.pack("4q", *facts, argument.nbytes), argument.tobytes()]
+        for argument, answer in zip(
+            arguments, self._ask(b"".join(message), arguments), strict=True
+        ):
+            if answer != argument.tobytes():
+                argument[...] = np.frombuffer(answer, argument.dtype).reshape(argument.shape)
 
     def close(self):
         if self._process:
@@ -53,8 +59,8 @@ class Runner:
                     self._process = subprocess.Popen([self._program], **pipes)
             self._process.stdin.write(message)
             self._process.stdin.flush()
-            answers = [self._process.stdout.read(each.nbytes) for each in arguments]
-            if sum(map(len, answers)) < sum(each.nbytes for each in arguments):
+            answers = [self._process.stdout.read(argument.nbytes) for argument in arguments]
+            if sum(map(len, answers)) < sum(argument.nbytes for argument in arguments):
                 self.close()
                 raise KernelFault(self._log.read_text()[:3000])
             return answers

@@ -20,7 +20,7 @@ calls = set()
 
 
 class HiddenCopy(BaseException):
-    """No `except Exception` in the product can swallow this."""
+    """An implicit copy to or from the host. As a BaseException, the product cannot catch it."""
 
 
 class ndarray:  # noqa: N801 - CuPy's name
@@ -99,20 +99,20 @@ def _asarray(values, dtype=None):
 
 
 def _empty(shape, dtype=float):
-    """Full of what will show if it is read."""
+    """Return an array of conspicuous values, so that reading it before writing is noticed."""
     return np.full(shape, np.nan if np.dtype(dtype).kind == "f" else -(2**30), dtype)
 
 
 def _launch(runner, name, grid, block, arguments):
     assert name in runner.names
-    assert all(isinstance(each, ndarray | np.generic) for each in arguments)
+    assert all(isinstance(argument, ndarray | np.generic) for argument in arguments)
     values = _unwrap(arguments)
-    assert all(each.flags.c_contiguous for each in values)
+    assert all(argument.flags.c_contiguous for argument in values)
     runner.launch(name, *grid, *block, values)
 
 
 def cupy(runner):
-    """A module to stand in `sys.modules`. Its `free_bytes` may be changed."""
+    """Return a stand-in for CuPy to put in `sys.modules`. Tests may change its `free_bytes`."""
     module = ModuleType("cupy")
     for name in FUNCTIONS.split():
         setattr(module, name, partial(_call, name, getattr(np, name)))

@@ -1,4 +1,4 @@
-"""Names for what passes between the rooms."""
+"""Type aliases for the arrays that the package passes around, and the per-block cache."""
 
 from typing import Any, TypeAlias
 
@@ -9,11 +9,14 @@ Floats = NDArray[np.floating[Any]]
 Labels = NDArray[np.int32]
 Indices = NDArray[np.int64]
 Array: TypeAlias = Any
-"""NumPy's or CuPy's."""
+"""A NumPy or CuPy array."""
 
 
 class BlockCache(dict[str, Any]):
-    """What a kernel keeps about one block, in this process alone, to speed up its next pass."""
+    """Values that a kernel caches about one block to speed up its next pass.
+
+    The cache stays in its process: a pickled copy is empty.
+    """
 
     def __reduce__(self) -> tuple[Any, ...]:
         return BlockCache, ()

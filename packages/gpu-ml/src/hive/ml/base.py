@@ -1,4 +1,4 @@
-"""What every estimator shares: one door for data, and what is saved of it."""
+"""The estimators' base classes, which validate parameters and input, and compute scores."""
 
 import copy
 from collections.abc import Mapping
@@ -28,11 +28,17 @@ _DEVICE_CONSTRAINT = one_of(*DEVICES)
 
 
 class Estimator(BaseEstimator):  # type: ignore[misc]
+    """The base class of every estimator in `hive.ml`.
+
+    A subclass declares `_constraints` and `_saved_attributes`, and reads its input through
+    `_to_blocks` when it fits and through `_select_fitted_features` afterwards.
+    """
+
     device: str
 
     _constraints: ClassVar[Mapping[str, Constraint]]
     _saved_attributes: ClassVar[Mapping[str, tuple[Any, ...]]]
-    """The attributes that a model file keeps, each with the attributes that give its shape."""
+    """The attributes that a model file stores, each with the attributes that give its shape."""
 
     def _check_parameters(self) -> None:
         constraints = {"device": _DEVICE_CONSTRAINT, **self._constraints}
@@ -56,7 +62,7 @@ class Estimator(BaseEstimator):  # type: ignore[misc]
             del self.feature_names_in_
 
     def _select_fitted_features(self, X: Any) -> Source:
-        """By name if both the model and X have names, and otherwise by position."""
+        """Select the fitted features by name if both sides have names, or else by position."""
         check_is_fitted(self)
         _DEVICE_CONSTRAINT.check(f"{type(self).__name__}'s device", self.device)
         columns = getattr(self, "feature_names_in_", None)
@@ -75,8 +81,23 @@ class _SquaredErrors(NamedTuple):
 
 
 class Regressor(RegressorMixin):  # type: ignore[misc]
+    """A mixin that gives a regressor a `score` method that works on partitioned data."""
+
     def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
-        """R², averaged over the targets."""
+        """Return the coefficient of determination (R²) of the predictions.
+
+        Args:
+            X: Rows with the features that the model was fitted on, in any form that `fit` accepts.
+            y: The true values of each target.
+            sample_weight: A non-negative weight for each row. By default, every row counts once.
+
+        Returns:
+            R², averaged over the targets, or NaN if there are fewer than two rows.
+
+        Raises:
+            NotFittedError: The estimator has not been fitted.
+            ValueError: The data does not match the fitted features, or is not finite numbers.
+        """
         data = _pair_with_targets(self.predict(X), numeric_target(y), sample_weight)
         squared, spread = data.map_reduce(_squared_errors, _merge_squared_errors)
         if spread.rows < 2:
@@ -87,19 +108,34 @@ class Regressor(RegressorMixin):  # type: ignore[misc]
 
 
 class Classifier(ClassifierMixin):  # type: ignore[misc]
+    """A mixin that gives a classifier a `score` method that works on partitioned data."""
+
     def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
-        """The share of rows whose every label is right."""
+        """Return the accuracy of the predictions.
+
+        Args:
+            X: Rows with the features that the model was fitted on, in any form that `fit` accepts.
+            y: The true labels.
+            sample_weight: A non-negative weight for each row. By default, every row counts once.
+
+        Returns:
+            The weighted fraction of rows for which every label is predicted correctly.
+
+        Raises:
+            NotFittedError: The estimator has not been fitted.
+            ValueError: The data does not match the fitted features, or is not finite numbers.
+        """
         check_is_fitted(self)
-        several = isinstance(self.classes_, list)
-        classes = self.classes_ if several else [self.classes_]
-        # A twin whose classes are their own positions predicts numbers, whatever the labels are.
-        twin, positions = copy.copy(self), [np.arange(len(each)) for each in classes]
-        twin.classes_ = positions if several else positions[0]
+        is_multi_output = isinstance(self.classes_, list)
+        classes = self.classes_ if is_multi_output else [self.classes_]
+        # A copy whose classes are 0, 1, 2 and so on predicts numbers, even if the labels are text.
+        indexed, positions = copy.copy(self), [np.arange(len(labels)) for labels in classes]
+        indexed.classes_ = positions if is_multi_output else positions[0]
         target = class_target(y, multiple=True)
-        data = _pair_with_targets(twin.predict(X), target, sample_weight)
+        data = _pair_with_targets(indexed.predict(X), target, sample_weight)
         in_target = [_positions_in(*pair) for pair in zip(target.classes, classes, strict=True)]
-        right, total = data.map_reduce(_count_correct, add, in_target)
-        return float(right / total)
+        correct, total = data.map_reduce(_count_correct, add, in_target)
+        return float(correct / total)
 
 
 def _pair_with_targets(predicted: Any, target: Target, weights: Any) -> BlockDataset:
@@ -124,21 +160,22 @@ def _merge_squared_errors(left: _SquaredErrors, right: _SquaredErrors) -> _Squar
 
 
 def _positions_in(given: Any, fitted: Any) -> Indices:
-    """Where each fitted class is among those given, or -1."""
+    """Return the position of each fitted class among the given classes, or -1."""
     if isinstance(given[0], str) != isinstance(fitted[0], str):
         raise BadValueError(
-            f"y has labels like {given.tolist()[0]!r}, and the model like {fitted.tolist()[0]!r}.",
-            remedy="Give the same kind of labels as to fit.",
+            f"y has labels like {given.tolist()[0]!r}, "
+            f"but the model has labels like {fitted.tolist()[0]!r}.",
+            remedy="Give the same kind of labels as the model was fitted on.",
         )
-    positions = {label: at for at, label in enumerate(given.tolist())}
+    positions = {label: i for i, label in enumerate(given.tolist())}
     return np.array([positions.get(label, -1) for label in fitted.tolist()])
 
 
 def _count_correct(block: Block, in_target: list[Indices]) -> tuple[float, float]:
     truth, predicted = block.y.reshape(block.X.shape).T, block.X.astype(np.intp).T
     columns = zip(in_target, predicted, truth, strict=True)
-    right = np.all([positions[guess] == true for positions, guess, true in columns], axis=0)
-    return _weights_or_ones(block)[right].sum(), _weights_or_ones(block).sum()
+    correct = np.all([positions[guess] == true for positions, guess, true in columns], axis=0)
+    return _weights_or_ones(block)[correct].sum(), _weights_or_ones(block).sum()
 
 
 def _weights_or_ones(block: Block) -> Floats:

@@ -1,4 +1,7 @@
-"""The estimators by name, for the command line and model files. It imports none of them."""
+"""The estimators by name, for the command line and model files.
+
+This module imports none of them, so that `hive ml --help` stays fast.
+"""
 
 from typing import Literal, NamedTuple
 
@@ -6,11 +9,14 @@ EstimatorType = Literal["regressor", "classifier", "clusterer", "transformer", "
 
 
 class EstimatorInfo(NamedTuple):
+    """An estimator's class name in `hive.ml`, and what type of estimator it is."""
+
     class_name: str
     estimator_type: EstimatorType
 
     @property
     def is_supervised(self) -> bool:
+        """Whether the estimator needs a target to fit."""
         return self.estimator_type in ("regressor", "classifier")
 
 
@@ -31,6 +37,7 @@ ESTIMATORS = {
 
 
 def estimator_name(model: object) -> str:
+    """Return the command-line name of a model's estimator, such as `kmeans`."""
     return next(
-        name for name, kind in ESTIMATORS.items() if kind.class_name == type(model).__name__
+        name for name, info in ESTIMATORS.items() if info.class_name == type(model).__name__
     )

@@ -1,4 +1,4 @@
-"""Finds the GPU, and moves arrays to and from it. Every copy between the two goes through here."""
+"""Finds the GPU and moves arrays to and from it. Every such copy goes through this module."""
 
 import ctypes
 import dataclasses
@@ -23,7 +23,11 @@ INSTALL_HINT = "Install hivectl-gpu-ml[cuda12] or [cuda13], whichever version nv
 
 
 def namespace_for(device: str) -> Any:
-    """NumPy or CuPy. Ask where the work is done, since the client's GPU says nothing of that."""
+    """Return the array module for a `device` parameter: NumPy or CuPy.
+
+    Call this in the process that does the work. Whether the client has a GPU says nothing about a
+    worker.
+    """
     if device == "cpu" or (device == "auto" and not _auto_uses_gpu()):
         return np
     if problem := gpu_error():
@@ -32,24 +36,30 @@ def namespace_for(device: str) -> Any:
 
 
 def namespace(array: Array) -> Any:
-    """The module whose array this is."""
+    """Return the module that the array belongs to: NumPy or CuPy."""
     return cupy() if on_gpu(array) else np
 
 
 def on_gpu(array: object) -> bool:
-    """Without the slow import: no such array can exist until someone else has done it."""
+    """Return whether this is a CuPy array.
+
+    This avoids the slow import of CuPy: no such array can exist until other code has imported it.
+    """
     return isinstance(array, getattr(sys.modules.get("cupy"), "ndarray", ()))
 
 
 def to_host(value: T) -> T:
-    """An array, or tuples, lists and dataclasses of them, with NumPy's in place of CuPy's."""
+    """Copy an array, or nested tuples, lists and dataclasses of arrays, into NumPy arrays."""
     if "cupy" not in sys.modules:
         return value
     return map_leaves(lambda leaf: leaf.get()[()] if on_gpu(leaf) else leaf, value)
 
 
 def to_device(value: T, xp: Any) -> T:
-    """The same with the arrays of `xp`. Arrays of text stay behind, as no GPU can hold them."""
+    """Convert an array, or a nested structure of arrays, to the array module `xp`.
+
+    Arrays of text stay on the host, because a GPU cannot hold them.
+    """
     if xp is np:
         return to_host(value)
     return map_leaves(lambda leaf: xp.asarray(leaf) if _is_numeric(leaf) else leaf, value)
@@ -58,7 +68,7 @@ def to_device(value: T, xp: Any) -> T:
 def map_leaves(function: Callable[..., Any], value: T, *others: T) -> T:
     """Rebuild nested tuples, lists and dataclasses from `function` of their matching leaves."""
     if isinstance(value, tuple | list):
-        items = [map_leaves(function, *each) for each in zip(value, *others, strict=True)]
+        items = [map_leaves(function, *parts) for parts in zip(value, *others, strict=True)]
         return cast("T", getattr(value, "_make", type(value))(items))
     if dataclasses.is_dataclass(value) and not isinstance(value, type):
         fields = {
@@ -70,7 +80,10 @@ def map_leaves(function: Callable[..., Any], value: T, *others: T) -> T:
 
 
 def gpu_memory() -> tuple[int, int]:
-    """Free and total bytes. What CuPy's pool keeps for reuse is free, up to the pool's limit."""
+    """Return the GPU's free and total bytes.
+
+    Memory that CuPy's pool keeps for reuse counts as free, up to the pool's limit.
+    """
     pool = cupy().get_default_memory_pool()
     free, total = cupy().cuda.runtime.memGetInfo()
     free += pool.free_bytes()
@@ -80,6 +93,7 @@ def gpu_memory() -> tuple[int, int]:
 
 
 def cupy() -> Any:
+    """Import CuPy on first use, and return the module."""
     import cupy
 
     return cupy
@@ -87,6 +101,7 @@ def cupy() -> Any:
 
 @cache
 def has_driver() -> bool:
+    """Return whether the NVIDIA driver's library can be loaded."""
     try:
         ctypes.CDLL("libcuda.so.1")
     except OSError:
@@ -96,7 +111,7 @@ def has_driver() -> bool:
 
 @cache
 def gpu_error() -> NoGpuError | None:
-    """None if CuPy can use a GPU in this process."""
+    """Return the reason why CuPy cannot use a GPU in this process, or None if it can."""
     host, instead = socket.gethostname(), "Or use device='cpu'."
     if not has_driver():
         return NoGpuError(

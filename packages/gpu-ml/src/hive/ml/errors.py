@@ -18,7 +18,10 @@ class NoGpuError(HiveError):
 
 @contextmanager
 def as_bad_value() -> Iterator[None]:
-    """Around scikit-learn's own checks, whose messages already name the cause."""
+    """Re-raise a `ValueError` from the block as `BadValueError`.
+
+    Use it around scikit-learn's own checks, whose messages already name the cause.
+    """
     try:
         yield
     except BadValueError:

@@ -12,7 +12,7 @@ PANEL_WIDTH = 64
 
 
 class QR:
-    """Of a float64 matrix. One in column order is overwritten."""
+    """The QR factorization of a float64 matrix. A matrix in column order is overwritten."""
 
     def __init__(self, matrix: Floats) -> None:
         steps = min(matrix.shape)
@@ -23,6 +23,7 @@ class QR:
         self.R: Floats = np.triu(reflectors[:steps])
 
     def q_times(self, small: Floats) -> Floats:
+        """Return `Q @ small`, without forming Q."""
         product = np.zeros((len(self._reflectors), small.shape[1]), order="F")
         product[: len(small)] = small
         if product.size:
@@ -31,16 +32,20 @@ class QR:
 
 
 class SVD:
-    """rows = left @ diag(values) @ right.T, where `right` is as large as `rows` and not stored."""
+    """The SVD `rows = left @ diag(values) @ right.T`.
+
+    `right` is as large as `rows`, so it is not stored.
+    """
 
     def __init__(self, rows: Floats) -> None:
         self._qr = QR(np.array(rows, order="C").T)
-        self.left, self.values, turn = np.linalg.svd(self._qr.R.T, full_matrices=False)
-        self._turn = turn.T
+        self.left, self.values, rotation = np.linalg.svd(self._qr.R.T, full_matrices=False)
+        self._rotation = rotation.T
 
     def right(self, count: int) -> Floats:
-        """Its first columns."""
-        return self._qr.q_times(self._turn[:, :count])
+        """Return the first `count` right singular vectors, as columns."""
+        return self._qr.q_times(self._rotation[:, :count])
 
     def right_times(self, small: Floats) -> Floats:
-        return self._qr.q_times(self._turn @ small)
+        """Return `right @ small`, without forming `right`."""
+        return self._qr.q_times(self._rotation @ small)

@@ -1,4 +1,4 @@
-"""Rules for estimators' parameters, which `|` joins."""
+"""Constraints on estimators' parameters, which can be combined with `|`."""
 
 import math
 from collections.abc import Callable, Mapping
@@ -13,21 +13,26 @@ from hive.ml.errors import BadValueError
 
 @dataclass(frozen=True)
 class Constraint:
+    """A test of a parameter's value, and the words that describe it in an error message."""
+
     description: str
     allows: Callable[[Any], object]
 
     def __or__(self, other: "Constraint") -> "Constraint":
+        """Return a constraint that allows whatever either one allows."""
         return Constraint(
             f"{self.description} or {other.description}",
             lambda value: self.allows(value) or other.allows(value),
         )
 
     def check(self, name: str, value: object) -> None:
+        """Raise `BadValueError` unless the value is allowed."""
         if not self.allows(value):
             raise BadValueError(f"{name} must be {self.description}, and is {value!r:.60}.")
 
 
 def integer(least: int | None = None) -> Constraint:
+    """Allow a whole number, which must be at least `least` if that is given."""
     return Constraint(
         "a whole number" + ("" if least is None else f" of at least {least}"),
         lambda value: _is_instance(value, Integral) and (least is None or value >= least),
@@ -37,7 +42,7 @@ def integer(least: int | None = None) -> Constraint:
 def real(
     low: float, high: float | None = None, *, above: bool = False, below: bool = False
 ) -> Constraint:
-    """A finite number. `above` and `below` leave out the ends of the range."""
+    """Allow a finite number in a range. `above` and `below` exclude the range's ends."""
     description = f"a number {'above' if above else 'of at least'} {low}"
     if high is not None:
         description += f" and {'below' if below else 'at most'} {high}"
@@ -54,6 +59,7 @@ def real(
 
 
 def one_of(*words: str) -> Constraint:
+    """Allow any one of these strings."""
     return Constraint(
         " or ".join(map(repr, words)), lambda value: _is_instance(value, str) and value in words
     )

@@ -24,14 +24,18 @@ from hive.ml.kernels.scatter import Scatter
 from hive.ml.partitions import Block, BlockDataset
 
 MAX_NARROW_WIDTH = 2048
-"""Up to this many columns, a Gram matrix is small enough to make without counting the rows."""
+"""Up to this many columns, a Gram matrix is small enough to compute without counting the rows."""
 MAX_SUMMARY_VALUES = 2**28
 MIN_THREADED_SIZE = 1024
 
 
 @dataclass(frozen=True)
 class Summary:
-    """Of the columns of X and then y. `values` are a Gram matrix or its factor, about the mean."""
+    """A summary of the columns of X followed by those of y.
+
+    `values` is taken about the mean. It is a Gram matrix, its factor, or each column's sum of
+    squares.
+    """
 
     rows: int
     weight: float
@@ -41,26 +45,31 @@ class Summary:
     is_factor: bool = False
 
     def gram(self, *, centered: bool) -> Floats:
+        """Return the Gram matrix about the mean if `centered`, or else about the origin."""
         return (
             self.values if centered else self.values + self.weight * np.outer(self.mean, self.mean)
         )
 
     def factor(self, *, centered: bool) -> Floats:
+        """Return the factor about the mean if `centered`, or else about the origin."""
         return self.values if centered else np.vstack([self.values, self.weight**0.5 * self.mean])
 
-    def singular_values(self, width: int, *, centered: bool) -> Floats:
-        """Of the first `width` columns."""
+    def singular_values(self, width: int, *, centred: bool) -> Floats:
+        """Return the singular values of the first `width` columns.
+
+        A pickled `LinearRegression` stores a call of this method, so its names must not change.
+        """
         values: Floats
         if self.is_factor:
-            values = SVD(self.factor(centered=centered)[:, :width]).values
+            values = SVD(self.factor(centered=centred)[:, :width]).values
         else:
-            squares = np.linalg.eigvalsh(self.gram(centered=centered)[:width, :width])
+            squares = np.linalg.eigvalsh(self.gram(centered=centred)[:width, :width])
             values = np.sqrt(np.maximum(squares[::-1], 0))
         return values[: self.rows]
 
 
 class SummaryCache:
-    """Each is made when first asked for, by one pass over the data."""
+    """Computes each summary of a dataset on first use, with one pass, and then keeps it."""
 
     def __init__(self, data: BlockDataset) -> None:
         self.width: int = data.source.width
@@ -70,20 +79,23 @@ class SummaryCache:
         self._grams: dict[DTypeLike, Summary] = {}
 
     def grams(self) -> Iterator[Summary]:
-        """In float32 if the data is, and then in float64. None if the data is very wide."""
+        """Yield the Gram matrix in float32 if the data is float32, and then in float64.
+
+        Nothing is yielded for very wide data that has no more rows than columns.
+        """
         if self.width > MAX_NARROW_WIDTH and self._checked_rows() <= self.width:
             return
         for dtype in dict.fromkeys([self.dtype, np.dtype(np.float64)]):
             if dtype not in self._grams:
-                found = self.data.map_reduce(partial(_block_gram, dtype), scatter.merge_grams)
-                self._grams[dtype] = _to_summary(found, dtype)
+                merged = self.data.map_reduce(partial(_block_gram, dtype), scatter.merge_grams)
+                self._grams[dtype] = _to_summary(merged, dtype)
             gram = self._grams[dtype]
             if _in_range(gram, np.diag(gram.values), dtype):
                 yield gram
 
     @cached_property
     def factor(self) -> Summary:
-        """Of data with more columns than rows, this is as large as the rows themselves."""
+        """The triangular factor. With more columns than rows, it is as large as the data itself."""
         if self.width > MAX_NARROW_WIDTH:
             self._checked_rows()
         factor = _to_summary(self.data.map_reduce(_block_factor, scatter.merge_factors), np.float64)
@@ -91,7 +103,10 @@ class SummaryCache:
         return replace(factor, is_factor=True)
 
     def solver_threads(self) -> AbstractContextManager[None]:
-        """On small or thin matrices BLAS's threads gain little, and on a busy machine lose much."""
+        """Return a context that limits BLAS to one thread if the matrices are small or thin.
+
+        On those, more threads gain little, and on a busy machine they lose a lot.
+        """
         size = self.width if self.width <= MAX_NARROW_WIDTH else min(self.data.rows, self.width)
         return one_blas_thread if size < MIN_THREADED_SIZE else nullcontext()
 
@@ -107,9 +122,9 @@ class SummaryCache:
 
 
 def column_squares(data: BlockDataset, dtype: DTypeLike = np.float64) -> Summary:
-    """Each column's sum of squared deviations, in float64 if `dtype` cannot hold them."""
-    found = data.map_reduce(partial(_block_squares, dtype), scatter.merge_squares)
-    squares = _to_summary(found, dtype)
+    """Return each column's sum of squared deviations, in float64 if `dtype` cannot hold them."""
+    merged = data.map_reduce(partial(_block_squares, dtype), scatter.merge_squares)
+    squares = _to_summary(merged, dtype)
     if dtype != np.float64 and not _in_range(squares, squares.values, dtype):
         return column_squares(data)
     check_squares(data, squares.values, squares.mean)
@@ -117,19 +132,21 @@ def column_squares(data: BlockDataset, dtype: DTypeLike = np.float64) -> Summary
 
 
 def gram_times(data: BlockDataset, mean: Floats, basis: Floats) -> Floats:
+    """Return the Gram matrix about `mean` times a basis, which takes one pass."""
     product: Floats = data.map_reduce(_block_gram_times, add, mean, basis)
     return product
 
 
 @np.errstate(over="ignore", invalid="ignore")
 def check_squares(data: BlockDataset, squares: Floats, mean: Floats) -> None:
+    """Refuse data whose squares overflow, and name the column."""
     if (huge := np.flatnonzero(~np.isfinite(squares + mean**2))).size:
         name = f"Column {data.source.column_label(huge[0])}" if huge[0] < data.source.width else "y"
         raise BadValueError(f"{name} has values too large to square.", remedy="Scale it down.")
 
 
 def target_matrix(block: Block) -> Array:
-    """A column for each target, and none if there is no y."""
+    """Return a block's targets as a matrix, which has no columns if there is no y."""
     if block.y is None:
         return block.xp.empty((len(block.X), 0))
     return block.y.reshape(len(block.X), -1)
@@ -137,15 +154,15 @@ def target_matrix(block: Block) -> Array:
 
 @np.errstate(over="ignore", invalid="ignore")
 def _in_range(summary: Summary, squares: Floats, dtype: DTypeLike) -> bool:
-    """Whether no square has overflowed or vanished."""
+    """Return whether no square has overflowed or underflowed."""
     size = (squares + summary.weight * summary.mean**2) / summary.rows
     least = float(np.finfo(np.dtype(dtype).name).tiny) / summary.epsilon**2
     return bool(np.isfinite(size).all() and ((size > least) | (size == 0)).all())
 
 
-def _to_summary(found: Scatter, dtype: DTypeLike) -> Summary:
+def _to_summary(merged: Scatter, dtype: DTypeLike) -> Summary:
     epsilon = float(np.finfo(np.dtype(dtype).name).eps)
-    return Summary(found.rows, float(found.weight), found.mean, found.values, epsilon)
+    return Summary(merged.rows, float(merged.weight), merged.mean, merged.values, epsilon)
 
 
 def _block_squares(dtype: DTypeLike, block: Block) -> Scatter:

@@ -1,4 +1,4 @@
-"""`hive ml`. The heavy libraries are imported only once the arguments have been read."""
+"""The `hive ml` commands, which import heavy libraries only after parsing their arguments."""
 
 import atexit
 import os
@@ -22,7 +22,10 @@ for command in (fit, predict, transform, neighbors):
 
 @app.callback()
 def _ensure_cupy_cache() -> None:
-    """Dask imports CuPy, which fails unless it can make its folder, as in a read-only home."""
+    """Give CuPy a temporary cache folder if it cannot create its own.
+
+    Dask imports CuPy, and that import fails otherwise, for example in a read-only home folder.
+    """
     if "CUPY_CACHE_DIR" in os.environ or not find_spec("cupy"):
         return
     try:

@@ -1,4 +1,4 @@
-"""`hive ml fit`."""
+"""The `hive ml fit` command."""
 
 from __future__ import annotations
 
@@ -22,7 +22,7 @@ if TYPE_CHECKING:
 @spread_flags
 def fit(
     estimator: Annotated[
-        str, typer.Argument(metavar="ESTIMATOR", help=f"One of {', '.join(ESTIMATORS)}.")
+        str, typer.Argument(metavar="ESTIMATOR", help=f"The estimator: {', '.join(ESTIMATORS)}.")
     ],
     data: flag.Data,
     output: Annotated[
@@ -32,7 +32,9 @@ def fit(
         list[str] | None,
         typer.Option(metavar="A,B", help="The columns to predict, or an .npy file with them."),
     ] = None,
-    weight: Annotated[str | None, typer.Option(metavar="A", help="A column of weights.")] = None,
+    weight: Annotated[
+        str | None, typer.Option(metavar="A", help="The column that holds each row's weight.")
+    ] = None,
     missing_label: flag.MissingLabel = None,
     settings: flag.Settings = None,
     *,
@@ -52,7 +54,9 @@ def fit(
     flag.check_output(output, example="model.npz")
     model = new_model(name, settings)
     if weight and "sample_weight" not in signature(model.fit).parameters:
-        raise InputError(f"{name} takes no weights.", remedy=f"Use --drop {weight} instead.")
+        raise InputError(
+            f"{name} does not support weights.", remedy=f"Use --drop {weight} instead."
+        )
 
     from hive.ml.io.model_file import SavedModel, write_model
 
@@ -77,6 +81,7 @@ def fit(
 
 
 def fit_dataset(model: Any, table: FileDataset) -> None:
+    """Fit the model on a dataset, and record the features' names if the files have any."""
     import numpy as np
 
     weights = {} if table.weights is None else {"sample_weight": table.weights}
@@ -87,7 +92,9 @@ def fit_dataset(model: Any, table: FileDataset) -> None:
 
 def _check_target(name: str, target: list[str] | None) -> None:
     if ESTIMATORS[name].is_supervised and not target:
-        raise InputError(f"{name} needs something to predict.", remedy="Name it with --target.")
+        raise InputError(
+            f"{name} needs a target column to predict.", remedy="Name it with --target."
+        )
     if target and not ESTIMATORS[name].is_supervised:
         raise InputError(f"{name} has no target.", remedy=f"Use --drop {target[0]} instead.")
 

@@ -1,4 +1,4 @@
-"""`hive ml neighbors`."""
+"""The `hive ml neighbors` command."""
 
 from pathlib import Path
 from typing import Annotated
@@ -17,7 +17,7 @@ from hive.ml.cli.session import ReadOptions, Session, WorkerOptions
 @spread_flags
 def neighbors(
     index: Annotated[
-        str, typer.Argument(metavar="INDEX", help="The rows to search: data, or an .npz model.")
+        str, typer.Argument(metavar="INDEX", help="The data or .npz model to search in.")
     ],
     queries: Annotated[
         list[str], typer.Argument(metavar="QUERIES...", help="The rows to find neighbours of.")
@@ -26,7 +26,10 @@ def neighbors(
     k: Annotated[
         int | None,
         typer.Option(
-            "-k", metavar="COUNT", min=1, help="How many for each. By default 5, or the model's."
+            "-k",
+            metavar="COUNT",
+            min=1,
+            help="Neighbours per query. The default is 5, or the model's own.",
         ),
     ] = None,
     settings: flag.Settings = None,
@@ -35,7 +38,7 @@ def neighbors(
     worker_options: WorkerOptions,
     as_json: Json = False,
 ) -> None:
-    """Write each query's nearest rows, exactly.
+    """Find the exact nearest neighbours of each query row, and write them to a file.
 
     Example: hive ml neighbors docs/ new.parquet -k 10 --set metric=cosine --keep id -o near.csv
     """
@@ -62,9 +65,9 @@ def neighbors(
             saved, session, queries, request, read_options.missing_strategy
         )
         k = k or saved.model.n_neighbors
-        found = saved.model.kneighbors(table.X, k)
+        matches = saved.model.kneighbors(table.X, k)
         names, guarded = results.write_neighbors(
-            output, table, searched, saved.dropped_rows, *found
+            output, table, searched, saved.dropped_rows, *matches
         )
     rows = saved.model.n_samples_fit_
     fields = {

@@ -1,4 +1,4 @@
-"""Flags that the commands share, and their checks that need no heavy import."""
+"""The options that the commands share, and the checks on them that need no heavy import."""
 
 import math
 import os
@@ -23,44 +23,63 @@ Data = Annotated[
         help="Parquet, CSV, JSON Lines or .npy files, folders, globs or s3:// addresses.",
     ),
 ]
-Model = Annotated[Path, typer.Argument(metavar="MODEL", help="A file from `hive ml fit`.")]
+Model = Annotated[Path, typer.Argument(metavar="MODEL", help="A model saved by `hive ml fit`.")]
 Output = Annotated[
-    Path, typer.Option("--output", "-o", metavar="FILE", help="A .parquet, .csv or .npy file.")
+    Path,
+    typer.Option(
+        "--output", "-o", metavar="FILE", help="The .parquet, .csv or .npy file to write."
+    ),
 ]
 Settings = Annotated[
-    list[str] | None, _option("--set", "NAME=VALUE", "A parameter, as in scikit-learn.")
+    list[str] | None, _option("--set", "NAME=VALUE", "Set a parameter, by its scikit-learn name.")
 ]
-Features = Annotated[list[str] | None, _option("--features", "A,B", "Use only these columns.")]
+Features = Annotated[
+    list[str] | None, _option("--features", "A,B", "Use only these columns as features.")
+]
 Drop = Annotated[list[str] | None, _option("--drop", "A,B", "Leave these columns out.")]
 Keep = Annotated[
     list[str] | None,
-    _option("--keep", "A,B", "Ids: no features, but copied to a table of results."),
+    _option(
+        "--keep", "A,B", "Copy these columns, such as ids, to the results. They are not features."
+    ),
 ]
 Missing = Annotated[
     str | None,
-    _option("--missing", "HOW", "For gaps: error, drop (the row), mean, or a number to fill in."),
+    _option(
+        "--missing",
+        "HOW",
+        "How to treat missing values: error, drop (the row), mean, or a number to fill in.",
+    ),
 ]
 MissingLabel = Annotated[
     list[str] | None,
-    _option("--missing-label", "TEXT", "A label, such as NA, that marks a gap and is no class."),
+    _option(
+        "--missing-label",
+        "TEXT",
+        "Treat this label, such as NA, as a missing value and not as a class.",
+    ),
 ]
 Header = Annotated[
     bool | None, typer.Option("--header/--no-header", help="Whether a CSV file names its columns.")
 ]
 Decimal = Annotated[
-    Literal[".", ","] | None, _option("--decimal", ".|,", "A CSV file's decimal mark.")
+    Literal[".", ","] | None, _option("--decimal", ".|,", "The decimal mark that CSV files use.")
 ]
 Upload = Annotated[bool, typer.Option("--upload", help="Copy the data to each node first.")]
 Install = Annotated[
-    bool, typer.Option("--install", help="Build this environment on nodes that lack it.")
+    bool,
+    typer.Option("--install", help="Build a matching Python environment on nodes that lack one."),
 ]
-Python = Annotated[str | None, _option("--python", "PATH", "The nodes' Python.")]
+Python = Annotated[
+    str | None, _option("--python", "PATH", "The Python interpreter to use on the nodes.")
+]
 MemoryLimit = Annotated[
-    str | None, _option("--memory-limit", "SIZE", "For each worker, such as 16G.")
+    str | None, _option("--memory-limit", "SIZE", "The memory limit of each worker, such as 16G.")
 ]
 
 
 def parse_missing(text: str | None) -> Literal["error", "drop", "mean"] | float | None:
+    """Parse the value of `--missing` into a strategy's name or a fill value."""
     match text:
         case None | "error" | "drop" | "mean":
             return text
@@ -73,6 +92,7 @@ def parse_missing(text: str | None) -> Literal["error", "drop", "mean"] | float 
 
 
 def check_missing_label(labels: list[str] | None, *, has_labels: bool) -> None:
+    """Refuse `--missing-label` unless the command reads class labels."""
     if labels and not has_labels:
         raise InputError(
             "--missing-label is for the --target of a classifier.", remedy="Leave it out."
@@ -80,7 +100,7 @@ def check_missing_label(labels: list[str] | None, *, has_labels: bool) -> None:
 
 
 def check_output(output: Path, *, example: str) -> None:
-    """Before the work, which may take hours."""
+    """Refuse an output path that cannot be written, before work that may take hours."""
     remedy = f"Give -o a file on this machine, such as {example}."
     if str(output).startswith("s3:/"):
         raise InputError("Results cannot be written to S3.", remedy=remedy)
@@ -92,14 +112,15 @@ def check_output(output: Path, *, example: str) -> None:
 
 
 def check_table_output(output: Path, *, has_ids: bool) -> None:
+    """Refuse an output path that cannot be written, or whose format cannot hold the results."""
     check_output(output, example="results.parquet")
     if output.suffix.lower() not in TABLE_SUFFIXES:
         raise InputError(
-            f"The name {output} tells no format.",
+            f"The output format cannot be told from the name {output}.",
             remedy=f"End it with one of {', '.join(TABLE_SUFFIXES)}.",
         )
     if has_ids and output.suffix.lower() == ".npy":
         raise InputError(
-            "An .npy file is one matrix, with no place for ids.",
+            "An .npy file holds a single matrix, so it has no place for ids.",
             remedy="Write a .parquet or .csv file.",
         )

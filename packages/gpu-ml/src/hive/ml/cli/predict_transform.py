@@ -1,4 +1,4 @@
-"""`hive ml predict` and `hive ml transform`."""
+"""The `hive ml predict` and `hive ml transform` commands."""
 
 from __future__ import annotations
 
@@ -27,11 +27,12 @@ def predict(
     data: flag.Data,
     output: flag.Output,
     target: Annotated[
-        list[str] | None, typer.Option(metavar="A,B", help="The true values, to get a score.")
+        list[str] | None,
+        typer.Option(metavar="A,B", help="Score the predictions against these columns."),
     ] = None,
     missing_label: flag.MissingLabel = None,
     probabilities: Annotated[
-        bool, typer.Option("--probabilities", help="Add a column for each class.")
+        bool, typer.Option("--probabilities", help="Add a column with each class's probability.")
     ] = False,
     settings: flag.Settings = None,
     *,
@@ -61,7 +62,7 @@ def predict(
     with Session(worker_options, read_options, output) as session:
         table = results.read_for_model(saved, session, data, request, read_options.missing_strategy)
         with session.step("Scoring"):
-            found = score_model(saved.model, table.X, table.y) if target else Score()
+            score = score_model(saved.model, table.X, table.y) if target else Score()
         arrays = [saved.model.predict(table.X)]
         names = _prediction_names(saved, *arrays[0].shape[1:])
         if probabilities:
@@ -71,10 +72,10 @@ def predict(
     fields = {
         "estimator": name,
         **results.report_fields(table, data, names, guarded),
-        **found.fields(),
+        **score.fields(),
     }
     summary = f"Predicted {plural(table.rows, 'row')} with {name}."
-    session.report(fields, [summary, *found.lines()], as_json=as_json)
+    session.report(fields, [summary, *score.lines()], as_json=as_json)
 
 
 @spread_flags
@@ -114,17 +115,21 @@ def transform(
 def load_for_command(
     path: Path, method: str, settings: list[str] | None, output: Path
 ) -> SavedModel:
+    """Load a saved model, check that it has `method`, and apply the `--set` options."""
     from hive.ml.io.model_file import read_model
 
     check_not_overwriting(output, path, "its model")
     saved = read_model(path)
     if not hasattr(saved.model, method):
-        fitting = next(
-            command for own, command in _COMMAND_BY_METHOD.items() if hasattr(saved.model, own)
+        suitable = next(
+            command
+            for candidate, command in _COMMAND_BY_METHOD.items()
+            if hasattr(saved.model, candidate)
         )
         raise InputError(
-            f"{path} is a {estimator_name(saved.model)} model, which is not for `{_COMMAND_BY_METHOD[method]}`.",
-            remedy=f"Use `hive ml {fitting}`.",
+            f"{path} is a {estimator_name(saved.model)} model, "
+            f"which is not for `{_COMMAND_BY_METHOD[method]}`.",
+            remedy=f"Use `hive ml {suitable}`.",
         )
     apply_settings(saved.model, settings, only=_SETTABLE_AFTER_FIT)
     return saved
@@ -132,9 +137,6 @@ def load_for_command(
 
 def _prediction_names(saved: SavedModel, width: int = 1) -> list[str]:
     if width == 1:
-        return [
-            "cluster"
-            if ESTIMATORS[estimator_name(saved.model)].estimator_type == "clusterer"
-            else "prediction"
-        ]
+        estimator_type = ESTIMATORS[estimator_name(saved.model)].estimator_type
+        return ["cluster" if estimator_type == "clusterer" else "prediction"]
     return [f"prediction_{name}" for name in saved.targets or range(width)]

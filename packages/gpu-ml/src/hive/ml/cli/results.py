@@ -1,4 +1,4 @@
-"""What applying a model to a table needs: its columns found, and the results written."""
+"""Reads a table for a fitted model, and writes the model's results."""
 
 from collections.abc import Callable, Iterator, Sequence
 from functools import partial
@@ -27,7 +27,10 @@ def read_for_model(
     request: ColumnRequest,
     missing: MissingStrategy | None,
 ) -> FileDataset:
-    """Gaps are filled as they were for the fit, unless `missing` says otherwise."""
+    """Read the columns that a saved model needs.
+
+    Missing values are filled in as they were for the fit, unless `missing` says otherwise.
+    """
     model = saved.model
     if saved.fill is not None and missing in (None, "mean"):
         missing = saved.fill
@@ -39,7 +42,10 @@ def read_for_model(
 
 
 def write_columns(output: Path, table: FileDataset, names: Sequence[str], *arrays: Any) -> int:
-    """Write the arrays, whose columns have these `names`, and return the count of guarded cells."""
+    """Write the arrays as columns called `names`, and return the number of guarded cells.
+
+    A guarded cell is one that got a leading `'` so that a spreadsheet does not run it as a formula.
+    """
     check_unique_names([*table.columns.keep, *names])
     return write_with_progress(
         output, table.fetch(partial(_result_columns, names), *arrays), table.rows
@@ -47,7 +53,7 @@ def write_columns(output: Path, table: FileDataset, names: Sequence[str], *array
 
 
 def write_with_progress(output: Path, chunks: Iterator[ResultRows], total: int) -> int:
-    """Write the rows, and report and return how many cells were guarded."""
+    """Write the rows with a progress bar. Warn of any guarded cells, and return their number."""
     with progress(f"Writing {output}") as update:
         guarded = write_rows(
             output, _report_progress(chunks, total, f"Writing {output}", update), total
@@ -62,8 +68,9 @@ def write_with_progress(output: Path, chunks: Iterator[ResultRows], total: int) 
 
 
 def check_unique_names(names: Sequence[str]) -> None:
+    """Refuse an output in which two columns would have the same name."""
     if len(set(names)) < len(names):
-        name = next(name for at, name in enumerate(names) if name in names[:at])
+        name = next(name for i, name in enumerate(names) if name in names[:i])
         raise InputError(
             f"The output would have two columns named '{name}'.", remedy="Leave it out of --keep."
         )
@@ -72,6 +79,7 @@ def check_unique_names(names: Sequence[str]) -> None:
 def report_fields(
     table: FileDataset, data: Sequence[str], columns: Sequence[str], guarded: int
 ) -> dict[str, Any]:
+    """Return the `--json` fields that all commands that write a table have in common."""
     return {
         "data": data,
         "rows": table.rows,
@@ -89,16 +97,16 @@ def write_neighbors(
     distances: Any,
     indices: Any,
 ) -> tuple[list[str], int]:
-    """Write the pairs, and return the columns' names and the number of guarded cells.
+    """Write a row for each query and neighbour. Return the column names and guarded cell count.
 
-    Row numbers are the files' own, whatever rows were dropped. For a saved model, there is no
-    `searched`, and `dropped` has the numbers of the rows that its fit left out.
+    Row numbers refer to the input files, even if some rows were dropped. For a saved model,
+    `searched` is None and `dropped` holds the numbers of the rows that its fit left out.
     """
-    their_ids = [f"{NEIGHBOR}_{name}" for name in searched.columns.keep] if searched else []
-    names = [*queries.columns.keep, "query", "rank", NEIGHBOR, *their_ids, "distance"]
+    neighbor_ids = [f"{NEIGHBOR}_{name}" for name in searched.columns.keep] if searched else []
+    names = [*queries.columns.keep, "query", "rank", NEIGHBOR, *neighbor_ids, "distance"]
     check_unique_names(names)
     chunks = queries.fetch(_neighbor_rows, distances, indices)
-    if searched and (their_ids or searched.dropped):
+    if searched and (neighbor_ids or searched.dropped):
         chunks = _join_neighbor_ids(chunks, concat_rows(searched.fetch(_neighbor_ids)))
     elif dropped is not None:
         chunks = _restore_row_numbers(chunks, dropped)
@@ -152,5 +160,5 @@ def _restore_row_numbers(
 ) -> Iterator[ResultRows]:
     kept_before = dropped - np.arange(len(dropped))
     for rows in chunks:
-        found = rows[NEIGHBOR]
-        yield {**rows, NEIGHBOR: found + np.searchsorted(kept_before, found, side="right")}
+        indices = rows[NEIGHBOR]
+        yield {**rows, NEIGHBOR: indices + np.searchsorted(kept_before, indices, side="right")}

@@ -1,4 +1,4 @@
-"""One command's work: where it computes, how it reads, and what it shows meanwhile."""
+"""The context of one command: its workers, how it reads data, and its progress and report."""
 
 from __future__ import annotations
 
@@ -48,9 +48,11 @@ class ReadOptions:
 
     @property
     def missing_strategy(self) -> MissingStrategy | None:
+        """The parsed value of `--missing`, or None if it was not given."""
         return flag.parse_missing(self.missing)
 
     def column_request(self, **roles: Any) -> ColumnRequest:
+        """Return the columns that the flags choose, together with any further `roles`."""
         from hive.ml.io.columns.selection import ColumnRequest
 
         return ColumnRequest(
@@ -60,7 +62,7 @@ class ReadOptions:
 
 @dataclass(frozen=True)
 class WorkerOptions:
-    """`--on`, and the flags that go with it."""
+    """The `--on` flag, and the flags that configure its workers."""
 
     on: On = None
     exclude: Except = None
@@ -74,9 +76,10 @@ class WorkerOptions:
     def __post_init__(self) -> None:
         if not self.on and (given := [key for key, value in vars(self).items() if value]):
             name = given[0].replace("exclude", "except").replace("_", "-")
-            raise InputError(f"--{name} is for work on nodes.", remedy="Say which with --on.")
+            raise InputError(f"--{name} is for work on nodes.", remedy="Name the nodes with --on.")
 
     def connect(self) -> hive.ml.Workers:
+        """Start workers on the nodes that `--on` selects."""
         assert self.on
         return hive.ml.connect(
             self.on,
@@ -90,16 +93,17 @@ class WorkerOptions:
 
 
 class Session:
-    """Use it with `with`. The workers start when the first data is read."""
+    """A context manager for one command's reading, progress display and final report.
+
+    Workers start when the first data is read, and stop when the `with` block ends.
+    """
 
     def __init__(
         self, worker_options: WorkerOptions, read_options: ReadOptions, output: Path
     ) -> None:
-        self._worker_options, self._read_options, self._output = (
-            worker_options,
-            read_options,
-            output,
-        )
+        self._worker_options = worker_options
+        self._read_options = read_options
+        self._output = output
         self._stack = ExitStack()
         self._workers: hive.ml.Workers | None = None
 
@@ -114,6 +118,7 @@ class Session:
     def read(
         self, patterns: Sequence[str], request: ColumnRequest, missing: MissingStrategy | None
     ) -> FileDataset:
+        """Open the files that match `patterns` as a dataset, and warn about missing values."""
         from hive.ml.io.dataset import FileDataset
         from hive.ml.io.formats.csv.layout import CsvOptions
         from hive.ml.io.read_plan import plan_read
@@ -122,22 +127,27 @@ class Session:
         if len(request.target) == 1 and request.target[0].endswith(".npy"):
             targets, request = self._find_files(request.target)[0], replace(request, target=())
         with self.step(f"Reading {format_names(patterns)}"):
-            layout = plan_read(
+            plan = plan_read(
                 files,
                 request,
                 CsvOptions(header=self._read_options.header, decimal=self._read_options.decimal),
                 targets,
             )
-            data = FileDataset(layout, "error" if missing is None else missing)
+            data = FileDataset(plan, "error" if missing is None else missing)
+        source = format_names(patterns)
         if data.dropped:
-            warn(f"{format_names(patterns)}: left out {plural(data.dropped, 'row')} with gaps.")
+            warn(f"{source}: left out {plural(data.dropped, 'row')} with missing values.")
         if data.filled:
-            warn(f"{format_names(patterns)}: filled in {plural(data.filled, 'gap')}.")
+            warn(f"{source}: filled in {plural(data.filled, 'missing value')}.")
         return data
 
     @contextmanager
     def step(self, what: str) -> Iterator[None]:
-        """Shows a bar for each pass over the data, since a fit does not know how many it needs."""
+        """Show progress while the block runs.
+
+        Each pass over the data gets its own bar, because a fit does not know how many passes it
+        needs.
+        """
         from hive.ml import engine
 
         with (
@@ -147,6 +157,7 @@ class Session:
             yield
 
     def report(self, fields: dict[str, Any], lines: Sequence[str], *, as_json: bool) -> None:
+        """Print the command's result, as JSON `fields` or as text `lines`."""
         names = list(self._workers.names) if self._workers else []
         simulated = bool(self._workers and self._workers.simulated)
         if as_json:
@@ -167,8 +178,8 @@ class Session:
                 for file in find_files([pattern]):
                     check_not_overwriting(self._output, Path(file.name), "its data")
             except NotFoundError:
-                may_be_theirs = self._worker_options.on and pattern.startswith(("/", "~/"))
-                if self._worker_options.upload or not may_be_theirs:
+                may_be_on_nodes = self._worker_options.on and pattern.startswith(("/", "~/"))
+                if self._worker_options.upload or not may_be_on_nodes:
                     raise
         return (
             self._find_files_on_workers(patterns)
@@ -197,6 +208,7 @@ class Session:
 
 
 def check_not_overwriting(output: Path, source: Path, what: str) -> None:
+    """Refuse an output that is the same file as an input."""
     if output.exists() and source.exists() and output.samefile(source):
         raise InputError(
             f"The output would replace {what}, {source}.", remedy="Give -o another file."
@@ -204,11 +216,13 @@ def check_not_overwriting(output: Path, source: Path, what: str) -> None:
 
 
 def format_bar(done: int, total: int) -> str:
+    """Return a text progress bar followed by its percentage."""
     full = BAR_WIDTH * done // max(total, 1)
     return f"[{'#' * full:{BAR_WIDTH}}] {100 * done // max(total, 1):3}%"
 
 
 def format_names(names: Sequence[str], most: int = 4) -> str:
+    """Join the first few names with commas, and count the rest."""
     return ", ".join(names[:most]) + (f" and {len(names) - most:,} more" if names[most:] else "")
 
 

@@ -1,4 +1,4 @@
-"""Clustering, under the name of scikit-learn's module."""
+"""Clustering estimators, at the same module path as in scikit-learn."""
 
 from hive.ml.cluster.kmeans import KMeans
 

@@ -1,4 +1,4 @@
-"""Chooses the centres that a fit starts from."""
+"""Chooses the initial centres of a k-means fit."""
 
 import numpy as np
 
@@ -13,15 +13,20 @@ OVERSAMPLING = 2
 
 
 def draw_seed(random: np.random.RandomState) -> int:
+    """Draw a 63-bit seed from a random generator."""
     return int(random.randint(2**63, dtype=np.int64))
 
 
 def random_centers(count: int, seed: int, data: BlockDataset) -> Floats:
+    """Return `count` randomly sampled rows as centres."""
     return _pad_centers(sample_rows(data, count, seed), count)
 
 
 def kmeans_parallel_centers(count: int, seed: int, data: BlockDataset) -> Floats:
-    """k-means||: a few passes gather far-flung candidates, and k-means++ chooses among them."""
+    """Choose centres by k-means||.
+
+    A few passes sample candidates that lie far apart, and k-means++ then chooses among those.
+    """
     random = np.random.RandomState(np.random.PCG64(seed))
     candidates = sample_rows(data, 1, draw_seed(random))
     for _ in range(ROUNDS):
@@ -38,7 +43,11 @@ def _candidate_weights(block: Block, candidates: Array) -> Array:
 def _greedy_plus_plus(
     rows: Floats, weights: Floats, count: int, random: np.random.RandomState
 ) -> Floats:
-    """Each step draws a few rows by their cost, and keeps the one that lowers the total most."""
+    """Choose centres among weighted rows by greedy k-means++.
+
+    Each step samples a few rows in proportion to their cost, and keeps the one that lowers the
+    total cost most.
+    """
     trials = 4 + 2 * int(np.log(count))
     chosen = [random.choice(len(rows), p=weights / weights.sum())]
     _, distances = nearest(rows, rows[chosen])
@@ -51,5 +60,5 @@ def _greedy_plus_plus(
 
 
 def _pad_centers(centers: Floats, count: int) -> Floats:
-    """Data with too few distinct rows gives repeated centres."""
+    """Repeat centres until there are `count`, in case the data has too few distinct rows."""
     return np.resize(centers, (count, centers.shape[1]))

@@ -22,14 +22,36 @@ RANDOM_STARTS = 10
 
 
 class KMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin, Estimator):  # type: ignore[misc]
-    """K-means on NumPy, pandas, CuPy or Dask data, on threads or on the current Dask client.
+    """K-means clustering of NumPy, pandas, CuPy or Dask data.
 
-    Parameters and fitted attributes are those of `sklearn.cluster.KMeans`. `init` is
-    "k-means||" (which "k-means++" also selects), "random", the centres, or a function
-    `(X, n_clusters, random_state)` that gives them. X is never changed, whatever `copy_x` is,
-    and both values of `algorithm` run Lloyd's, whose result Elkan's shares.
+    It runs on the current Dask client, or on threads if there is none. The parameters and fitted
+    attributes are those of `sklearn.cluster.KMeans`. With Dask data, `labels_`, `predict` and
+    `transform` are lazy and of the same kind as X.
 
-    With Dask data, `labels_`, `predict` and `transform` are lazy and of the same kind as X.
+    Args:
+        n_clusters: The number of clusters.
+        init: How to choose the initial centres: "k-means||" (which "k-means++" also selects),
+            "random", an array of centres, or a function `(X, n_clusters, random_state)` that
+            returns one.
+        n_init: The number of runs from different initial centres, of which the best is kept. "auto"
+            means 10 for "random" or a function, and 1 otherwise.
+        max_iter: The maximum number of iterations in one run.
+        tol: A run stops once the centres' total squared movement is at most this fraction of the
+            features' mean variance.
+        verbose: Whether to log each iteration.
+        random_state: The seed or generator that chooses the initial centres.
+        copy_x: Has no effect, because X is never modified.
+        algorithm: "lloyd" or "elkan". Both run Lloyd's algorithm, which gives the same result as
+            Elkan's.
+        device: Where to compute: "cpu", "cuda", or "auto" for a GPU wherever there is one.
+
+    Attributes:
+        cluster_centers_: The centres, one per row.
+        labels_: The cluster of each fitted row. A model file does not store it.
+        inertia_: The weighted sum of squared distances from the rows to their centres.
+        n_iter_: The number of iterations in the best run.
+        n_features_in_: The number of features seen in `fit`.
+        feature_names_in_: The names of those features. It is set only if X had column names.
     """
 
     _constraints: ClassVar = {
@@ -75,7 +97,20 @@ class KMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin, Es
         self.device = device
 
     def fit(self, X: Any, y: object = None, sample_weight: Any = None) -> Self:
-        """Find the centres. `y` is ignored."""
+        """Compute the cluster centres.
+
+        Args:
+            X: The rows, as a NumPy, CuPy or Dask array, or a pandas or Dask data frame.
+            y: Ignored. It is accepted so that the estimator works in a pipeline.
+            sample_weight: A non-negative weight for each row. By default, every row counts once.
+
+        Returns:
+            The fitted estimator itself.
+
+        Raises:
+            ValueError: A parameter or the data is invalid, or there are fewer rows than clusters.
+            HiveError: `device` is "cuda" and no GPU can be used.
+        """
         self._check_parameters()
         data = self._to_blocks(X, weights=sample_weight).hold()
         if 0 < data.rows < self.n_clusters:
@@ -88,7 +123,7 @@ class KMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin, Es
             self.max_iter, self.tol, bool(self.verbose), not data.source.lazy
         )
         search = partial(lloyd.best_fit, options, self._initial_centers(X, data.source))
-        # What a worker logs stays on the worker.
+        # A verbose fit is driven from this process, because a worker's log is not shown here.
         best = search(data) if self.verbose else data.run(search)
         if best.clusters_with_rows < self.n_clusters:
             log.warning(
@@ -104,24 +139,89 @@ class KMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin, Es
         return self
 
     def predict(self, X: Any) -> Any:
-        """The number of each row's nearest centre."""
+        """Assign each row to its nearest centre.
+
+        Args:
+            X: Rows with the features that the model was fitted on, in any form that `fit` accepts.
+
+        Returns:
+            The index of each row's cluster. The result is lazy if X is a Dask collection.
+
+        Raises:
+            NotFittedError: The estimator has not been fitted.
+            ValueError: The data does not match the fitted features, or is not finite numbers.
+        """
         return self._select_fitted_features(X).map_rows(self._label_function())
 
     def transform(self, X: Any) -> Any:
-        """The distance from each row to each centre."""
+        """Compute the Euclidean distance from each row to each centre.
+
+        Args:
+            X: Rows with the features that the model was fitted on, in any form that `fit` accepts.
+
+        Returns:
+            A matrix with one column per cluster. The result is lazy if X is a Dask collection.
+
+        Raises:
+            NotFittedError: The estimator has not been fitted.
+            ValueError: The data does not match the fitted features, or is not finite numbers.
+        """
         source, names = self._select_fitted_features(X), self.get_feature_names_out()
         return source.map_rows(
             RowFunction(lloyd.center_distances, None, names, (self.cluster_centers_,))
         )
 
     def fit_predict(self, X: Any, y: object = None, sample_weight: Any = None) -> Any:
+        """Fit the model, and assign each row to a cluster.
+
+        Args:
+            X: The rows, as a NumPy, CuPy or Dask array, or a pandas or Dask data frame.
+            y: Ignored. It is accepted so that the estimator works in a pipeline.
+            sample_weight: A non-negative weight for each row. By default, every row counts once.
+
+        Returns:
+            The fitted `labels_`.
+
+        Raises:
+            ValueError: A parameter is invalid, or the data is empty, misaligned, not numeric or not
+                finite.
+            HiveError: `device` is "cuda" and no GPU can be used.
+        """
         return self.fit(X, sample_weight=sample_weight).labels_
 
     def fit_transform(self, X: Any, y: object = None, sample_weight: Any = None) -> Any:
+        """Fit the model, and compute the distance from each row to each centre.
+
+        Args:
+            X: The rows, as a NumPy, CuPy or Dask array, or a pandas or Dask data frame.
+            y: Ignored. It is accepted so that the estimator works in a pipeline.
+            sample_weight: A non-negative weight for each row. By default, every row counts once.
+
+        Returns:
+            A matrix with one column per cluster. The result is lazy if X is a Dask collection.
+
+        Raises:
+            ValueError: A parameter is invalid, or the data is empty, misaligned, not numeric or not
+                finite.
+            HiveError: `device` is "cuda" and no GPU can be used.
+        """
         return self.fit(X, sample_weight=sample_weight).transform(X)
 
     def score(self, X: Any, y: object = None, sample_weight: Any = None) -> float:
-        """Minus the weighted sum of squared distances to the nearest centres."""
+        """Score how closely the centres fit the rows, where higher is better.
+
+        Args:
+            X: Rows with the features that the model was fitted on, in any form that `fit` accepts.
+            y: Ignored. It is accepted so that the estimator works in a pipeline.
+            sample_weight: A non-negative weight for each row. By default, every row counts once.
+
+        Returns:
+            Minus the weighted sum of squared distances to the nearest centres.
+
+        Raises:
+            NotFittedError: The estimator has not been fitted.
+            ValueError: The data does not match the fitted features, or is not finite numbers.
+        """
         data = self._to_fitted_blocks(X, weights=sample_weight)
         return -lloyd.inertia(data, self.cluster_centers_)
 
@@ -135,10 +235,14 @@ class KMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin, Es
         return len(self.cluster_centers_)
 
     def _label_function(self) -> RowFunction:
-        return RowFunction(lloyd.nearest_labels, np.int32, given=(self.cluster_centers_,))
+        return RowFunction(lloyd.nearest_labels, np.int32, args=(self.cluster_centers_,))
 
     def _initial_centers(self, X: Any, source: Source) -> list[lloyd.InitialCenters]:
-        """Seeds are drawn here, so that a generator advances wherever the fit then runs."""
+        """Return the initial centres of each run, or a function that computes them.
+
+        Seeds are drawn here, so that the caller's generator advances even if the fit runs on a
+        worker.
+        """
         random, init = check_random_state(self.random_state), self.init
         if not (callable(init) or isinstance(init, str)):
             return [self._validate_centers(init, source)]

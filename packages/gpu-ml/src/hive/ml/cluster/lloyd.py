@@ -1,4 +1,4 @@
-"""Lloyd's iteration. Only centres go out to the blocks, and only sums come back."""
+"""Lloyd's k-means iteration, which sends only centres to the blocks and gets only sums back."""
 
 import logging
 from collections.abc import Callable, Iterator, Sequence
@@ -20,6 +20,8 @@ InitialCenters = Floats | Callable[[BlockDataset], Floats]
 
 
 class LloydOptions(NamedTuple):
+    """The stopping rules of a fit, and whether it logs progress and returns labels."""
+
     max_iter: int
     tol: float
     verbose: bool
@@ -27,12 +29,14 @@ class LloydOptions(NamedTuple):
 
 
 class LloydResult(NamedTuple):
+    """The outcome of one run of Lloyd's iteration."""
+
     centers: Floats
     inertia: float
     iterations: int
     clusters_with_rows: int
     labels: list[Labels]
-    """For each block, if the plan wants them."""
+    """The labels of each block, if `LloydOptions.wants_labels` is set."""
 
 
 class _Assignment(NamedTuple):
@@ -44,21 +48,28 @@ class _Assignment(NamedTuple):
 def best_fit(
     options: LloydOptions, starts: Sequence[InitialCenters], data: BlockDataset
 ) -> LloydResult:
+    """Run Lloyd's iteration from each start, and return the result with the lowest inertia."""
     spread = column_squares(data, data.source.dtype)
     options = options._replace(tol=options.tol * float(spread.values.mean()) / spread.weight)
-    fits = (_fit_from(options, data, s(data) if callable(s) else s, spread.mean) for s in starts)
+    fits = (
+        _fit_from(options, data, start(data) if callable(start) else start, spread.mean)
+        for start in starts
+    )
     return min(fits, key=lambda fit: fit.inertia)
 
 
 def inertia(data: BlockDataset, centers: Floats) -> float:
+    """Return the weighted sum of squared distances from the rows to their nearest centres."""
     return float(data.map_reduce(_assign_block, _merge_assignments, centers, False).inertia)
 
 
 def nearest_labels(X: Array, centers: Array) -> Array:
+    """Return the index of each row's nearest centre."""
     return nearest(X, centers)[0]
 
 
 def center_distances(X: Array, centers: Array) -> Array:
+    """Return the Euclidean distance from each row to each centre."""
     return namespace(X).sqrt(reference.squared_distances(X, centers))
 
 
@@ -79,7 +90,7 @@ def _fit_from(
 
 
 def _iterate(data: BlockDataset, centers: Array, origin: Array) -> Iterator[tuple[Array, float]]:
-    """Give ever better centres, each time with the squared distance that they moved.
+    """Yield the centres after each iteration, with the squared distance that they moved.
 
     Sums are taken about a fixed `origin`, so that once no row changes its cluster they repeat
     bit for bit, and the move is exactly zero. With all rows on one GPU the centres stay there,
@@ -109,7 +120,7 @@ def _update_centers(sums: Array, centers: Array, origin: Array) -> tuple[Array, 
 def _relocate_empty_clusters(
     data: BlockDataset, sums: Floats, centers: Floats, origin: Floats
 ) -> Floats:
-    """Each empty cluster takes over one of the rows that are worst served."""
+    """Move each empty cluster to one of the rows that are farthest from their centres."""
     sums, empty = sums.copy(), np.flatnonzero(sums[:, -1] == 0)
     rows, weights = farthest_rows(data, len(empty), centers)
     donors = reference.squared_distances(rows, centers).argmin(axis=1)
@@ -126,7 +137,7 @@ def _block_sums(block: Block, centers: Array, origin: Array) -> Array:
 def _assign_block(block: Block, centers: Array, wants_labels: bool) -> _Assignment:
     labels, squared = nearest(block.X, centers, block.cache)
     weights, count = block.weights, len(centers)
-    # A row without weight marks a spare cluster at the end.
+    # Rows with zero weight mark an extra slot at the end, so they occupy no real cluster.
     marks = block.xp.zeros(count + 1, np.int64)
     marks[labels if weights is None else block.xp.where(weights > 0, labels, count)] = 1
     total = squared.sum() if weights is None else (squared * weights).sum()

@@ -1,4 +1,4 @@
-"""Picks a few rows out of all the blocks, moving no others."""
+"""Selects a few rows from all the blocks, without transferring the other rows."""
 
 from collections.abc import Callable
 from functools import partial
@@ -13,7 +13,7 @@ from hive.ml.partitions import Block, BlockDataset
 
 
 class _Selection(NamedTuple):
-    """The highest priority first."""
+    """The selected rows and their weights, in order of descending priority."""
 
     priorities: Array
     rows: Array
@@ -23,21 +23,26 @@ class _Selection(NamedTuple):
 def sample_rows(
     data: BlockDataset, count: int, seed: int, *, away_from: Floats | None = None
 ) -> Floats:
-    """Up to `count` rows without replacement, by weight times squared distance to `away_from`."""
+    """Sample up to `count` rows without replacement.
+
+    A row's chance is proportional to its weight, times its squared distance to the nearest of
+    `away_from` if that is given.
+    """
     rows: Floats = _select(data, count, _random_priorities, seed, away_from).rows
     return rows
 
 
 def farthest_rows(data: BlockDataset, count: int, centers: Floats) -> tuple[Floats, Floats]:
-    """Up to `count` rows that lie farthest from any centre, and their weights."""
+    """Return up to `count` rows that lie farthest from any centre, and their weights."""
     _, rows, weights = _select(data, count, _distance_priorities, centers)
     return rows, weights
 
 
 def _random_priorities(block: Block, weights: Array, seed: int, away_from: Array | None) -> Array:
-    """Each row waits an exponential time at its own rate, and the first to finish win.
+    """Return random priorities whose top rows are a weighted sample.
 
-    Unlike tossing a coin for each row, this needs no earlier pass to total the rates.
+    Each row draws an exponential waiting time at its own rate, and the shortest times win. Unlike
+    tossing a coin for each row, this needs no earlier pass to add up the rates.
     """
     rates = weights if away_from is None else weights * nearest(block.X, away_from)[1]
     return rates / -block.xp.log(block.uniform(seed))
@@ -48,20 +53,20 @@ def _distance_priorities(block: Block, weights: Array, centers: Array) -> Array:
 
 
 def _select(
-    data: BlockDataset, count: int, priority: Callable[..., Array], *given: Any
+    data: BlockDataset, count: int, priority: Callable[..., Array], *args: Any
 ) -> _Selection:
-    """A priority of zero never wins."""
+    """Select the `count` rows with the highest priority, leaving out those with priority zero."""
     picked = data.map_reduce(
-        partial(_select_in_block, count, priority), partial(_merge, count), *given
+        partial(_select_in_block, count, priority), partial(_merge, count), *args
     )
     return _Selection(*(part[picked.priorities > 0] for part in picked))
 
 
 def _select_in_block(
-    count: int, priority: Callable[..., Array], block: Block, *given: Any
+    count: int, priority: Callable[..., Array], block: Block, *args: Any
 ) -> _Selection:
     weights = block.xp.ones(len(block.X)) if block.weights is None else block.weights
-    return _top_rows(count, priority(block, weights, *given), block.X, weights)
+    return _top_rows(count, priority(block, weights, *args), block.X, weights)
 
 
 def _merge(count: int, left: _Selection, right: _Selection) -> _Selection:
@@ -70,7 +75,7 @@ def _merge(count: int, left: _Selection, right: _Selection) -> _Selection:
 
 
 def _top_rows(count: int, priorities: Array, rows: Array, weights: Array) -> _Selection:
-    """Of equal priorities the earlier row wins."""
+    """Return the `count` rows with the highest priority. The earlier row wins a tie."""
     xp = namespace(rows)
     if xp is np and count < len(rows):
         # A GPU sorts everything faster than it can tell the host how many contenders there are.

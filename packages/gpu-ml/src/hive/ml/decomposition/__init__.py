@@ -1,4 +1,4 @@
-"""Decompositions, under the name of scikit-learn's module."""
+"""Matrix decompositions, at the same module path as in scikit-learn."""
 
 from hive.ml.decomposition.pca import PCA
 from hive.ml.decomposition.truncated_svd import TruncatedSVD

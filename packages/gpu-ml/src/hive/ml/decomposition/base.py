@@ -1,4 +1,4 @@
-"""What PCA and TruncatedSVD share: rows go onto their components, and come back."""
+"""The base class of PCA and TruncatedSVD."""
 
 from typing import Any, ClassVar
 
@@ -16,6 +16,8 @@ from hive.ml.partitions import RowFunction, Source, as_source
 
 
 class Projection(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Estimator):  # type: ignore[misc]
+    """An estimator that projects rows onto fitted components, and back again."""
+
     _saved_attributes: ClassVar[dict[str, tuple[Any, ...]]] = {
         "components_": (..., "n_features_in_"),
         "explained_variance_": (...,),
@@ -24,25 +26,49 @@ class Projection(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Estimator): 
     }
 
     def transform(self, X: Any) -> Any:
-        """Each row's position along each component."""
+        """Project the rows onto the components.
+
+        Args:
+            X: Rows with the features that the model was fitted on, in any form that `fit` accepts.
+
+        Returns:
+            A matrix with one column per component. The result is lazy if X is a Dask collection.
+
+        Raises:
+            NotFittedError: The estimator has not been fitted.
+            ValueError: The data does not match the fitted features, or is not finite numbers.
+        """
         source = self._select_fitted_features(X)
-        origin, units = self._origin_and_scales()
-        given = (origin, self.components_ / units[:, None])
-        return source.map_rows(RowFunction(_project, None, self.get_feature_names_out(), given))
+        origin, scales = self._origin_and_scales()
+        args = (origin, self.components_ / scales[:, None])
+        return source.map_rows(RowFunction(_project, None, self.get_feature_names_out(), args))
 
     def inverse_transform(self, X: Any) -> Any:
-        """The rows that have these positions, and lie within the components."""
+        """Map projected rows back to the original features.
+
+        Args:
+            X: A matrix with one column per component, as `transform` returns.
+
+        Returns:
+            The rows in the span of the components that have these projections. The result is lazy
+            if X is a Dask collection.
+
+        Raises:
+            NotFittedError: The estimator has not been fitted.
+            ValueError: X does not have one column per component, or is not finite numbers.
+        """
         check_is_fitted(self)
         source = as_source(X, device=self.device)
         if source.width != len(self.components_):
             raise BadValueError(
-                f"X has {source.width} columns, and the model {len(self.components_)} components.",
-                remedy="Give inverse_transform what transform gives.",
+                f"X has {source.width} columns, "
+                f"but the model has {len(self.components_)} components.",
+                remedy="Pass the result of transform to inverse_transform.",
             )
-        origin, units = self._origin_and_scales()
-        names = getattr(self, "feature_names_in_", [f"x{at}" for at in range(len(origin))])
-        given = (origin, self.components_ * units[:, None])
-        return source.map_rows(RowFunction(_inverse_project, None, names, given))
+        origin, scales = self._origin_and_scales()
+        names = getattr(self, "feature_names_in_", [f"x{i}" for i in range(len(origin))])
+        args = (origin, self.components_ * scales[:, None])
+        return source.map_rows(RowFunction(_inverse_project, None, names, args))
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()
@@ -69,7 +95,7 @@ class Projection(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Estimator): 
 
 
 def _project(X: Array, origin: Array, components: Array) -> Array:
-    """Rows are moved first, since a large offset would round the products."""
+    """Project the rows, subtracting the origin first so that a large offset loses no digits."""
     result = namespace(X).empty((len(X), len(components)), X.dtype)
     for rows in tiles(X, at_least=256):
         result[rows] = (X[rows] - origin) @ components.T

@@ -21,7 +21,7 @@ DEFAULT_POWER_ITERATIONS = 7
 
 
 class _Gaussian(NamedTuple):
-    """`noise` is the variance in every direction but the components'."""
+    """The probabilistic PCA model. `noise` is the variance outside the components."""
 
     mean: Floats
     components: Floats
@@ -31,11 +31,38 @@ class _Gaussian(NamedTuple):
 
 
 class PCA(Projection):
-    """Principal components, which an offset in the data does not spoil.
+    """Principal component analysis that stays accurate when the data has a large offset.
 
-    Parameters and fitted attributes are those of `sklearn.decomposition.PCA`. The result is exact
-    unless X has more than 2,048 rows and as many columns, and `svd_solver` is "auto" or
-    "randomized". `copy`, `tol` and `power_iteration_normalizer` have no effect.
+    The parameters and fitted attributes are those of `sklearn.decomposition.PCA`. The result is
+    exact, unless X has more than 2,048 rows and more than 2,048 columns and `svd_solver` is "auto"
+    or "randomized".
+
+    Args:
+        n_components: How many components to keep: a number, a fraction of the variance to explain,
+            "mle" for Minka's estimate, or None for all of them.
+        copy: Has no effect, because X is never modified.
+        whiten: Whether `transform` scales each component to unit variance.
+        svd_solver: "auto" and "randomized" allow the randomized solver on very large data. "full",
+            "covariance_eigh" and "arpack" always give the exact result.
+        tol: Has no effect. It is accepted for compatibility with scikit-learn.
+        iterated_power: The number of power iterations of the randomized solver. "auto" means 7.
+        n_oversamples: The number of extra directions that the randomized solver tracks.
+        power_iteration_normalizer: Has no effect. It is accepted for compatibility with
+            scikit-learn.
+        random_state: The seed or generator of the randomized solver.
+        device: Where to compute: "cpu", "cuda", or "auto" for a GPU wherever there is one.
+
+    Attributes:
+        components_: The components, one per row, from the largest singular value down.
+        explained_variance_: The variance of the data along each component.
+        explained_variance_ratio_: The fraction of the total variance along each component.
+        singular_values_: The singular value of each component.
+        mean_: The mean of each feature.
+        n_components_: The number of components that were kept.
+        n_samples_: The number of fitted rows.
+        noise_variance_: The mean variance along the components that were not kept.
+        n_features_in_: The number of features seen in `fit`.
+        feature_names_in_: The names of those features. It is set only if X had column names.
     """
 
     _constraints: ClassVar = {
@@ -85,7 +112,20 @@ class PCA(Projection):
         self.device = device
 
     def fit(self, X: Any, y: object = None) -> Self:
-        """Find the components. `y` is ignored."""
+        """Compute the principal components.
+
+        Args:
+            X: The rows, as a NumPy, CuPy or Dask array, or a pandas or Dask data frame.
+            y: Ignored. It is accepted so that the estimator works in a pipeline.
+
+        Returns:
+            The fitted estimator itself.
+
+        Raises:
+            ValueError: A parameter or the data is invalid, X has only one row, or `n_components`
+                exceeds its number of rows or columns.
+            HiveError: `device` is "cuda" and no GPU can be used.
+        """
         self._check_parameters()
         data = self._to_blocks(X)
         width = data.source.width
@@ -105,23 +145,64 @@ class PCA(Projection):
         return self
 
     def get_covariance(self) -> Floats:
-        """Of the probabilistic model: the components' variances, and noise in all else."""
+        """Compute the covariance of the features under the probabilistic PCA model.
+
+        Returns:
+            A square matrix with the explained variance along each component, and `noise_variance_`
+            in all other directions.
+
+        Raises:
+            NotFittedError: The estimator has not been fitted.
+        """
         model = self._gaussian()
         return self._covariance_matrix(model.variances, model.noise)
 
     def get_precision(self) -> Floats:
-        """The inverse of `get_covariance()`."""
+        """Compute the precision of the features under the probabilistic PCA model.
+
+        Returns:
+            The inverse of `get_covariance()`.
+
+        Raises:
+            NotFittedError: The estimator has not been fitted.
+            ValueError: The covariance has no inverse.
+        """
         model = self._invertible_gaussian()
         return self._covariance_matrix(1 / model.variances, model.noise and 1 / model.noise)
 
     def score_samples(self, X: Any) -> Any:
-        """Each row's log-likelihood under the probabilistic model."""
+        """Compute each row's log-likelihood under the probabilistic PCA model.
+
+        Args:
+            X: Rows with the features that the model was fitted on, in any form that `fit` accepts.
+
+        Returns:
+            One value per row. The result is lazy if X is a Dask collection.
+
+        Raises:
+            NotFittedError: The estimator has not been fitted.
+            ValueError: The data does not match the fitted features, or is not finite numbers.
+            ValueError: The covariance has no inverse.
+        """
         source = self._select_fitted_features(X)
-        given = (self._invertible_gaussian(),)
-        return source.map_rows(RowFunction(_log_likelihoods, None, given=given))
+        args = (self._invertible_gaussian(),)
+        return source.map_rows(RowFunction(_log_likelihoods, None, args=args))
 
     def score(self, X: Any, y: object = None) -> float:
-        """The mean of `score_samples`."""
+        """Compute the mean log-likelihood of the rows.
+
+        Args:
+            X: Rows with the features that the model was fitted on, in any form that `fit` accepts.
+            y: Ignored. It is accepted so that the estimator works in a pipeline.
+
+        Returns:
+            The mean of `score_samples(X)`.
+
+        Raises:
+            NotFittedError: The estimator has not been fitted.
+            ValueError: The data does not match the fitted features, or is not finite numbers.
+            ValueError: The covariance has no inverse.
+        """
         data = self._to_fitted_blocks(X)
         total, rows = data.map_reduce(_total_log_likelihood, add, self._invertible_gaussian())
         return float(total / rows)
@@ -143,8 +224,8 @@ class PCA(Projection):
 
     def _origin_and_scales(self) -> tuple[Floats, Floats]:
         deviations = np.sqrt(self.explained_variance_)
-        units = np.maximum(deviations, np.finfo(deviations.dtype).eps)
-        return self.mean_, units if self.whiten else np.ones_like(units)
+        scales = np.maximum(deviations, np.finfo(deviations.dtype).eps)
+        return self.mean_, scales if self.whiten else np.ones_like(scales)
 
     def _gaussian(self) -> _Gaussian:
         check_is_fitted(self)
@@ -178,10 +259,14 @@ def _count_for_variance(share: Any, squares: Floats, rows: int) -> int:
 
 
 def _count_by_mle(width: int, squares: Floats, rows: int) -> int:
-    """By equation 30 of Minka's "Automatic choice of dimensionality for PCA"."""
+    """Estimate the number of components by maximum likelihood.
+
+    This follows equation 30 of Minka's "Automatic choice of dimensionality for PCA".
+    """
     if rows < width:
         raise BadValueError(
-            f"n_components='mle' needs as many rows as columns, and X has {rows} and {width}.",
+            f"n_components='mle' needs as many rows as columns, "
+            f"but X has {rows} rows and {width} columns.",
             remedy="Give a number of components.",
         )
     variances, evidence = squares / max(rows - 1, 1), [-np.inf]
@@ -204,11 +289,13 @@ def _count_by_mle(width: int, squares: Floats, rows: int) -> int:
 def _log_likelihoods(X: Array, model: _Gaussian) -> Array:
     distances = namespace(X).zeros(len(X))
     for rows in tiles(X, at_least=16):
-        moved = X[rows] - model.mean
-        along = moved @ model.components.T
+        centered = X[rows] - model.mean
+        along = centered @ model.components.T
         distances[rows] = along**2 @ (1 / model.variances)
         if model.noise:
-            distances[rows] += ((moved - along @ model.components) ** 2).sum(axis=1) / model.noise
+            distances[rows] += ((centered - along @ model.components) ** 2).sum(
+                axis=1
+            ) / model.noise
     return model.log_peak - distances / 2
 
 

@@ -1,4 +1,4 @@
-"""The axes along which data is longest: from a summary, or by iteration if that is too large."""
+"""Finds the top components, exactly from a summary or by randomized iteration on large data."""
 
 from collections.abc import Callable
 from typing import Any, NamedTuple
@@ -17,11 +17,15 @@ from hive.ml.summaries import MAX_NARROW_WIDTH, Summary, SummaryCache, column_sq
 EPSILON = float(np.finfo(np.float64).eps)
 
 ComponentCount = int | Callable[[Floats, int], int]
-"""How many axes to keep, or a function of all their squared lengths and the number of rows."""
+"""The number of components, or a function of all squared singular values and the row count."""
 
 
 class Components(NamedTuple):
-    """Sums of squares are along each axis about the origin, and `scatter` about the mean."""
+    """The top components of some data.
+
+    `squares` is the sum of squares along each direction about the origin, and `scatter` is the same
+    about the mean.
+    """
 
     rows: int
     mean: Floats
@@ -32,7 +36,7 @@ class Components(NamedTuple):
 
 
 class RandomizedOptions(NamedTuple):
-    """How to iterate, on data with too many rows and columns for a summary."""
+    """The settings of the randomized solver, for data too tall and wide for a summary."""
 
     iterations: int
     oversamples: int
@@ -46,6 +50,7 @@ def top_components(
     centered: bool,
     randomized: RandomizedOptions | None,
 ) -> Components:
+    """Return the top components, using the randomized solver only if the data is very large."""
     summaries = SummaryCache(data)
     if randomized and isinstance(count, int) and summaries.width > MAX_NARROW_WIDTH:
         smaller = min(summaries.data.rows, summaries.width)
@@ -59,14 +64,14 @@ def top_components(
 def _solve_exact(summaries: SummaryCache, count: ComponentCount, centered: bool) -> Components:
     for gram in summaries.grams():
         components, error = _from_gram(gram, count, centered)
-        # That leaves four digits of the smallest variance in float32, and eight in float64.
+        # This leaves four correct digits of the smallest variance in float32, and eight in float64.
         if (error <= components.squares * summaries.epsilon**0.5 / 4).all():
             return components
     return _from_factor(summaries.factor, count, centered)
 
 
 def _from_gram(summary: Summary, count: ComponentCount, centered: bool) -> tuple[Components, float]:
-    """Also how far rounding may have moved any sum of squares."""
+    """Return the components of a Gram matrix, and a bound on their squares' rounding error."""
     gram, width = summary.gram(centered=centered), len(summary.mean)
     if isinstance(count, int) and count < width / 4:
         squares, directions = linalg.eigh(gram, subset_by_index=(width - count - 1, width - 1))
@@ -92,7 +97,7 @@ def _from_factor(summary: Summary, count: ComponentCount, centered: bool) -> Com
 def _solve_randomized(
     data: BlockDataset, count: int, centered: bool, randomized: RandomizedOptions
 ) -> Components:
-    """Subspace iteration from a random basis. Each step is one pass."""
+    """Find the components by subspace iteration from a random basis, with one pass per step."""
     spread = column_squares(data)
     offset = spread.mean * (0 if centered else spread.weight**0.5)
     size = (len(offset), min(count + randomized.oversamples, len(offset)))
@@ -101,10 +106,10 @@ def _solve_randomized(
         basis = QR(image).q_times(np.eye(size[1]))
         centered_image = gram_times(data, spread.mean, basis)
         image = centered_image + np.outer(offset, offset @ basis)
-    squares, turn = np.linalg.eigh(basis.T @ image)
-    squares, turn = np.maximum(squares[::-1][:count], 0), turn[:, ::-1][:, :count]
-    directions = (basis @ turn).T
-    scatter = np.maximum((directions * (centered_image @ turn).T).sum(axis=1), 0)
+    squares, rotation = np.linalg.eigh(basis.T @ image)
+    squares, rotation = np.maximum(squares[::-1][:count], 0), rotation[:, ::-1][:, :count]
+    directions = (basis @ rotation).T
+    scatter = np.maximum((directions * (centered_image @ rotation).T).sum(axis=1), 0)
     return Components(
         spread.rows, spread.mean, directions, squares, scatter, float(spread.values.sum())
     )
@@ -124,7 +129,7 @@ def _resolve_count(count: ComponentCount, squares: Floats, summary: Summary) -> 
 
 
 def _flip_signs(components: Components) -> Components:
-    """As in scikit-learn, each direction's largest entry is positive."""
+    """Make each direction's largest entry positive, as scikit-learn does."""
     largest = np.abs(components.directions).argmax(axis=1, keepdims=True)
     signs = np.sign(np.take_along_axis(components.directions, largest, axis=1))
     return components._replace(directions=np.multiply(components.directions, signs, order="C"))

@@ -10,11 +10,31 @@ from hive.ml.decomposition.solvers import RandomizedOptions, top_components
 
 
 class TruncatedSVD(Projection):
-    """The largest singular values of X and their vectors. Unlike PCA, it does not centre X.
+    """Dimensionality reduction by truncated SVD. Unlike PCA, it does not centre the data.
 
-    Parameters and fitted attributes are those of `sklearn.decomposition.TruncatedSVD`. The result
-    is exact unless X has more than 2,048 rows and as many columns, and `algorithm` is
-    "randomized". `tol` and `power_iteration_normalizer` have no effect.
+    The parameters and fitted attributes are those of `sklearn.decomposition.TruncatedSVD`. The
+    result is exact, unless X has more than 2,048 rows and more than 2,048 columns and `algorithm`
+    is "randomized".
+
+    Args:
+        n_components: The number of components to keep.
+        algorithm: "randomized" allows the randomized solver on very large data. "arpack" always
+            gives the exact result.
+        n_iter: The number of power iterations of the randomized solver.
+        n_oversamples: The number of extra directions that the randomized solver tracks.
+        power_iteration_normalizer: Has no effect. It is accepted for compatibility with
+            scikit-learn.
+        random_state: The seed or generator of the randomized solver.
+        tol: Has no effect. It is accepted for compatibility with scikit-learn.
+        device: Where to compute: "cpu", "cuda", or "auto" for a GPU wherever there is one.
+
+    Attributes:
+        components_: The components, one per row, from the largest singular value down.
+        explained_variance_: The variance of the data along each component.
+        explained_variance_ratio_: The fraction of the total variance along each component.
+        singular_values_: The singular value of each component.
+        n_features_in_: The number of features seen in `fit`.
+        feature_names_in_: The names of those features. It is set only if X had column names.
     """
 
     _constraints: ClassVar = {
@@ -49,7 +69,20 @@ class TruncatedSVD(Projection):
         self.device = device
 
     def fit(self, X: Any, y: object = None) -> Self:
-        """Find the components. `y` is ignored."""
+        """Compute the largest singular values and their vectors.
+
+        Args:
+            X: The rows, as a NumPy, CuPy or Dask array, or a pandas or Dask data frame.
+            y: Ignored. It is accepted so that the estimator works in a pipeline.
+
+        Returns:
+            The fitted estimator itself.
+
+        Raises:
+            ValueError: A parameter or the data is invalid, or `n_components` exceeds the number of
+                rows or columns.
+            HiveError: `device` is "cuda" and no GPU can be used.
+        """
         self._check_parameters()
         data = self._to_blocks(X)
         exact = self.algorithm == "arpack"

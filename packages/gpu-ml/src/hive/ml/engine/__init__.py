@@ -1,4 +1,4 @@
-"""Maps functions over partitions of data and reduces the results, on a Dask client or on threads."""
+"""Runs map-reduce passes over partitions of data, on a Dask client or on threads."""
 
 from hive.ml.engine.blas import one_blas_thread
 from hive.ml.engine.map_reduce import MapReduceJob, PartitionRecipe, Partitions

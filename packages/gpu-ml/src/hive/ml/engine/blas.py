@@ -1,4 +1,4 @@
-"""Tasks already fill the cores, so BLAS's own threads would only fight with them."""
+"""Limits BLAS to one thread, because tasks already use every core and would compete with it."""
 
 import threading
 from functools import cache
@@ -9,10 +9,13 @@ from threadpoolctl import ThreadpoolController
 
 
 class _OneBlasThread:
-    """Some BLAS limits hold for a thread, so each task sets one. The last restores the first's.
+    """A re-entrant, thread-safe context manager that limits BLAS to one thread.
 
-    Others hold for the process. threadpoolctl then heeds only the first thread that has set one,
-    until that thread leaves a `with` block. That is what the empty blocks here are for.
+    Some BLAS libraries keep the limit per thread, so every task sets it. The last task to leave
+    restores the setting that the first one found.
+
+    Other libraries keep it per process. threadpoolctl then obeys only the first thread that set a
+    limit, until that thread leaves a `with` block. The empty `with` blocks here provide that exit.
     """
 
     def __init__(self) -> None:

@@ -1,7 +1,8 @@
-"""Partitions of data in order, each either held in some process's memory or made anew for each pass.
+"""Map-reduce over ordered partitions, each held in memory or recomputed for every pass.
 
-A pass takes one task for each thread of a worker that holds partitions, and one for each partition that
-is not held. No task is pinned: Dask sends it to its data, and remakes the data of a lost worker.
+A pass takes one task per thread of each worker that holds partitions, and one task per partition
+that is not held. No task is pinned to a worker: Dask sends it to its data, and recomputes the data
+of a lost worker.
 """
 
 from collections import defaultdict
@@ -26,37 +27,43 @@ TASKS_PER_THREAD = 2
 
 
 class PartitionRecipe:
-    """How to make one partition. Inputs are plain values or Dask's delayed ones."""
+    """A function and its inputs, plain or delayed, that together compute one partition."""
 
     def __init__(self, make: Callable[..., Any], *inputs: Any) -> None:
-        self.lazy_inputs = [each for each in inputs if isinstance(each, Delayed)]
-        plain = {at: each for at, each in enumerate(inputs) if not isinstance(each, Delayed)}
+        self.lazy_inputs = [value for value in inputs if isinstance(value, Delayed)]
+        plain = {i: value for i, value in enumerate(inputs) if not isinstance(value, Delayed)}
         self.make = partial(_make, make, plain)
 
     @classmethod
     def of(cls, partition: Any) -> "PartitionRecipe":
+        """Return a recipe for a partition that already exists, in memory or as a delayed value."""
         return cls(_identity, partition)
 
     def to_delayed(self, name: str) -> Delayed:
+        """Return a Dask task that computes the partition."""
         return delayed_task(name, self.make, *self.lazy_inputs)
 
 
 @dataclass(frozen=True)
 class MapReduceJob:
+    """The two functions of a map-reduce pass."""
+
     function: Callable[..., Any]
-    """Takes a partition's number and the partition."""
+    """The map step, which takes a partition's number and the partition."""
     combine: Callable[[Any, Any], Any]
-    """Takes the results of neighbours, left then right."""
+    """The reduce step, which takes the results of two adjacent ranges, the earlier one first."""
 
 
 class Partitions:
+    """An ordered sequence of partitions that jobs can map over and reduce."""
+
     def __init__(
         self,
         recipes: Sequence[PartitionRecipe],
         held: Mapping[int, Any] | None = None,
         client: Any = None,
     ) -> None:
-        """`held` has the partitions themselves, or their futures on `client`."""
+        """Store the recipes. `held` has the partitions in memory, or their futures on `client`."""
         self._recipes = recipes
         self._held = held or {}
         self._client = client
@@ -68,7 +75,11 @@ class Partitions:
         return len(self._recipes)
 
     def hold(self, keep: Callable[[Any], Any]) -> "Partitions":
-        """`keep` runs where a partition is made, and gives what to hold of it: None for nothing."""
+        """Compute the partitions once, and return a copy that holds them in memory.
+
+        `keep` runs where each partition is computed. It returns the value to hold, or None to have
+        that partition recomputed for every pass.
+        """
         keepers = [partial(_make_and_keep, keep, recipe.make) for recipe in self._recipes]
         client = current_client()
         if not client and len(self) == 1 and not self._recipes[0].lazy_inputs:
@@ -81,12 +92,15 @@ class Partitions:
         return Partitions(self._recipes, held, client)
 
     def map_reduce(self, job: MapReduceJob, *, serial: bool = False) -> Any:
-        """If it can, a `serial` job runs in this thread, and its result stays on the GPU."""
+        """Run one pass of the job, and return the combined result.
+
+        A `serial` job runs in this thread if possible, so that its result can stay on the GPU.
+        """
         scheduler.raise_if_cancelled()
         tree, numbers = ReductionTree(len(self), job.combine), range(len(self))
-        here = self._local_makers(numbers)
-        if len(here) == len(self) and (serial or len(self) == 1):
-            return _reduce(job, len(self), here).root()
+        local = self._local_makers(numbers)
+        if len(local) == len(self) and (serial or len(self) == 1):
+            return _reduce(job, len(self), local).root()
         tree.add_branches(self._compute_branches(job, numbers, self._usable_held()))
         # The worker that took over a lost one's partitions may have had no room for them.
         if missing := tree.missing():
@@ -94,10 +108,10 @@ class Partitions:
         return tree.root()
 
     def delayed_passes(self, job: MapReduceJob) -> Callable[[Sequence[Delayed]], list[Delayed]]:
-        """Return a function that makes a lazy pass for each of some delayed arguments.
+        """Return a function that builds one lazy pass for each of a list of delayed arguments.
 
-        Each is passed to the job's function as its third. The returned function may be called in
-        another process, such as Dask's scheduler.
+        The argument is passed to the job's function as its third. The returned function may be
+        called in another process, such as Dask's scheduler.
         """
         if not current_client():
             # One graph would have every partition in memory at once, and threads cannot spill.
@@ -107,7 +121,11 @@ class Partitions:
         )
 
     def run(self, algorithm: Callable[["Partitions"], T]) -> T:
-        """Inside one task if one worker holds every partition, which spares each pass the scheduler."""
+        """Run an algorithm of many passes, and return its result.
+
+        If one worker holds every partition, the whole algorithm runs there as a single task. That
+        saves a round trip to the scheduler on each pass.
+        """
         futures = self._usable_held()
         if self._client and len(futures) == len(self):
             holders = self._holders(futures)
@@ -119,6 +137,7 @@ class Partitions:
         return algorithm(self)
 
     def fetch(self, number: int) -> Any:
+        """Return one partition in this process's host memory."""
         if make := self._local_makers([number]).get(number):
             return to_host(make())
         recipe = self._recipes[number]
@@ -128,11 +147,11 @@ class Partitions:
         return compute([task])[0]
 
     def _usable_held(self) -> Mapping[int, Any]:
-        """What was held under another client, or under none, is out of reach."""
+        """Return the held partitions, or none if the current client has changed since `hold`."""
         return self._held if current_client() is self._client else {}
 
     def _local_makers(self, numbers: Sequence[int]) -> dict[int, Callable[[], Any]]:
-        """Makers of those partitions that this process can use without a task."""
+        """Return a loader for each of these partitions that this process can use without a task."""
         if current_client():
             return {}
         held = self._usable_held()
@@ -147,23 +166,23 @@ class Partitions:
     def _compute_branches(
         self, job: MapReduceJob, numbers: Sequence[int], held: Mapping[int, Any]
     ) -> Branches:
-        count, here = len(self), self._local_makers(numbers)
+        count, local = len(self), self._local_makers(numbers)
         tasks = [
             delayed_task(
-                "pass", partial(_run_pass, job, count, {number: here[number] for number in run})
+                "pass", partial(_run_pass, job, count, {number: local[number] for number in group})
             )
-            for run in _split_evenly(list(here), scheduler.thread_count() * TASKS_PER_THREAD)
+            for group in _split_evenly(list(local), scheduler.thread_count() * TASKS_PER_THREAD)
         ]
         tasks += [
             delayed_task(
                 "pass",
-                partial(_run_pass_on_held, job, count, run),
-                [held[number] for number in run],
+                partial(_run_pass_on_held, job, count, group),
+                [held[number] for number in group],
             )
-            for run in self._groups_on_workers(held)
+            for group in self._groups_on_workers(held)
         ]
         for number in numbers:
-            if number not in here and number not in held:
+            if number not in local and number not in held:
                 recipe = self._recipes[number]
                 task = partial(_run_pass_on_recipe, job, count, number, recipe.make)
                 tasks.append(delayed_task("pass", task, *recipe.lazy_inputs))
@@ -176,13 +195,13 @@ class Partitions:
         threads = self._client.nthreads()
         holders = self._holders(futures).items()
         return [
-            run
-            for worker, own in holders
-            for run in _split_evenly(own, threads.get(worker, len(own)))
+            group
+            for worker, numbers in holders
+            for group in _split_evenly(numbers, threads.get(worker, len(numbers)))
         ]
 
     def _holders(self, futures: Mapping[int, Any]) -> dict[str | None, list[int]]:
-        """Each worker's partitions, and under None those that are being remade."""
+        """Return the partition numbers by worker, with those being recomputed under None."""
         places = self._client.who_has(list(futures.values()))
         holders = defaultdict(list)
         for number, future in futures.items():
@@ -194,20 +213,20 @@ def _nested_passes(
     partitions: Partitions, job: MapReduceJob, threads: int, arguments: Sequence[Delayed]
 ) -> list[Delayed]:
     one_pass = partial(_run_nested_pass, partitions, job, max(threads // len(arguments), 1))
-    return [delayed_task("passes", one_pass, each) for each in arguments]
+    return [delayed_task("passes", one_pass, argument) for argument in arguments]
 
 
 def _graph_passes(
-    job: MapReduceJob, made: Sequence[Delayed], arguments: Sequence[Delayed]
+    job: MapReduceJob, partitions: Sequence[Delayed], arguments: Sequence[Delayed]
 ) -> list[Delayed]:
-    count = len(made)
+    count = len(partitions)
     passes = [partial(_run_pass_on_held, job, count, [number]) for number in range(count)]
     levels = (
         [
-            delayed_task("pass", task, [partition], each)
-            for task, partition in zip(passes, made, strict=True)
+            delayed_task("pass", task, [partition], argument)
+            for task, partition in zip(passes, partitions, strict=True)
         ]
-        for each in arguments
+        for argument in arguments
     )
     root = partial(_root_of, count, job.combine)
     return [delayed_task("result", root, _merge_tasks(job, count, level)) for level in levels]
@@ -217,19 +236,19 @@ def _merge_tasks(job: MapReduceJob, count: int, level: Sequence[Delayed]) -> Del
     merge = partial(_merge_branches, count, job.combine)
     while len(level) > 1:
         starts = range(0, len(level), FAN_IN)
-        level = [delayed_task("merge", merge, *level[at : at + FAN_IN]) for at in starts]
+        level = [delayed_task("merge", merge, *level[i : i + FAN_IN]) for i in starts]
     return level[0]
 
 
 def _submit_to_hold(client: Any, tasks: Sequence[Delayed]) -> list[Any]:
-    """Once all are made. None stands for each whose value is None."""
+    """Compute the tasks on the cluster. Return their futures, or None where a result is None."""
     with scheduler.submitted(client, tasks) as futures:
         kept = compute([delayed_task("held", _is_not_none, future) for future in futures])
-    return [future if there else None for future, there in zip(futures, kept, strict=True)]
+    return [future if is_kept else None for future, is_kept in zip(futures, kept, strict=True)]
 
 
 def _split_evenly(numbers: Sequence[int], count: int) -> list[list[int]]:
-    return [run.tolist() for run in np.array_split(numbers, count) if len(run)]
+    return [group.tolist() for group in np.array_split(numbers, count) if len(group)]
 
 
 def _identity(partition: T) -> T:
@@ -243,7 +262,7 @@ def _is_not_none(partition: object) -> bool:
 def _make(make: Callable[..., Any], plain: Mapping[int, Any], *computed: Any) -> Any:
     rest = iter(computed)
     return make(
-        *(plain[at] if at in plain else next(rest) for at in range(len(plain) + len(computed)))
+        *(plain[i] if i in plain else next(rest) for i in range(len(plain) + len(computed)))
     )
 
 

@@ -1,4 +1,4 @@
-"""Tells a progress bar how far each pass has come."""
+"""Reports how far each pass over the data has come, for progress bars."""
 
 import sys
 from collections.abc import Callable, Iterator, Sequence
@@ -8,7 +8,7 @@ from typing import Any
 
 ProgressCallback = Callable[[int, int], object]
 
-current_callback: ContextVar[ProgressCallback | None] = ContextVar("watcher", default=None)
+current_callback: ContextVar[ProgressCallback | None] = ContextVar("progress", default=None)
 
 
 @contextmanager
@@ -22,7 +22,7 @@ def report_progress(callback: ProgressCallback | None) -> Iterator[None]:
 
 
 def thread_callbacks(callback: ProgressCallback) -> tuple[Any, ...]:
-    """For Dask's local schedulers, of whose five moments only the end of a task matters."""
+    """Return the callbacks tuple that makes Dask's local scheduler report each finished task."""
 
     def finished(_key: object, _result: object, _graph: object, state: Any, _id: object) -> None:
         done = len(state["finished"])
@@ -32,7 +32,7 @@ def thread_callbacks(callback: ProgressCallback) -> tuple[Any, ...]:
 
 
 def follow_futures(futures: Sequence[Any], callback: ProgressCallback) -> None:
-    """Until all have finished, or one has failed."""
+    """Report progress until all the futures have finished, or one has failed."""
     finishing = sys.modules["distributed"].as_completed(futures, loop=futures[0].client.loop)
     for done, future in enumerate(finishing, 1):
         if future.status == "error":

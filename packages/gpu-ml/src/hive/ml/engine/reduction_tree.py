@@ -1,24 +1,29 @@
-"""A reduction whose shape depends only on the number of partitions.
+"""A reduction tree whose shape depends only on the number of partitions.
 
-So its rounding, and with it the result, is the same whoever holds which partition. Each worker
-combines the branches that it has whole, and passes on what is left.
+The rounding, and therefore the result, is the same whichever worker holds which partition. Each
+worker combines the subtrees that it has in full, and passes on the rest.
 """
 
 from collections.abc import Callable
 from typing import Any
 
 Branches = dict[tuple[int, int], Any]
-"""Results by (height, number). A branch of height h covers 2**h neighbouring partitions."""
+"""Partial results by (height, number). A branch of height h covers 2**h adjacent partitions."""
 
 
 class ReductionTree:
+    """Combines partial results, which may arrive in any order, along a fixed binary tree."""
+
     def __init__(self, count: int, combine: Callable[[Any, Any], Any]) -> None:
         self.branches: Branches = {}
         self._count = count
         self._combine = combine
 
     def add(self, height: int, number: int, result: Any) -> None:
-        """A result of None stands for nothing."""
+        """Add one branch's result, and combine it with every sibling that is already present.
+
+        A result of None is an empty result, which leaves its sibling unchanged.
+        """
         while 1 << height < self._count:
             sibling = number ^ 1
             if sibling << height < self._count:
@@ -30,15 +35,17 @@ class ReductionTree:
         self.branches[height, number] = result
 
     def add_branches(self, branches: Branches) -> None:
+        """Add the partial results of another tree of the same size."""
         for (height, number), result in branches.items():
             self.add(height, number, result)
 
     def missing(self) -> list[int]:
-        """The partitions that no branch covers."""
+        """Return the numbers of the partitions that no branch covers."""
         covered = (range(n << height, (n + 1) << height) for height, n in self.branches)
         return sorted(set(range(self._count)).difference(*covered))
 
     def root(self) -> Any:
+        """Return the final result, once every partition has been added."""
         (result,) = self.branches.values()
         return result
 

@@ -1,4 +1,4 @@
-"""Where tasks run: on the client that Dask would use, or else on this process's threads."""
+"""Runs tasks on the current Dask client, or on this process's threads if there is none."""
 
 import itertools
 import sys
@@ -36,7 +36,11 @@ _key_suffixes: ContextVar[Iterator[str] | None] = ContextVar("suffixes", default
 
 
 def delayed_task(name: str, function: Callable[..., Any], *inputs: Any) -> Delayed:
-    """A task. Bind plain values into `function`, where Dask neither hashes nor searches them."""
+    """Return a delayed task that calls `function` on `inputs`.
+
+    Bind plain values into `function` instead of passing them as inputs, so that Dask neither hashes
+    nor searches them.
+    """
     key = f"{name}-{next(suffixes)}" if (suffixes := _key_suffixes.get()) else None
     task: Delayed = delayed(partial(function), name=name, pure=False)(*inputs, dask_key_name=key)
     return task
@@ -45,7 +49,7 @@ def delayed_task(name: str, function: Callable[..., Any], *inputs: Any) -> Delay
 @contextmanager
 def repeatable_keys(seed: str) -> Iterator[None]:
     """Give tasks the same keys each time that a graph is built, as a cluster expects."""
-    token = _key_suffixes.set(dask.base.tokenize(seed, at) for at in itertools.count())
+    token = _key_suffixes.set(dask.base.tokenize(seed, i) for i in itertools.count())
     try:
         yield
     finally:
@@ -53,7 +57,10 @@ def repeatable_keys(seed: str) -> Iterator[None]:
 
 
 def compute(tasks: Sequence[Delayed], *, steps: Sequence[Delayed] = ()) -> list[Any]:
-    """`steps` are tasks on the way to these, by which a watcher can follow a client's work."""
+    """Compute the tasks, and return their results.
+
+    `steps` are intermediate tasks whose completion is reported as progress on a client.
+    """
     client, callback = current_client(), progress.current_callback.get()
     # Tasks inherit this context, and those that start tasks of their own should not report them.
     with _explain_killed_workers(), progress.report_progress(None):
@@ -61,8 +68,8 @@ def compute(tasks: Sequence[Delayed], *, steps: Sequence[Delayed] = ()) -> list[
             # Inside the caller's own `threadpool_limits`, only this thread may change them.
             with one_blas_thread:
                 return list(dask.base.compute(*tasks, **_local_options(callback)))  # type: ignore[no-untyped-call]
-        marks = [delayed_task("done", _discard, step) for step in steps] if callback else []
-        with submitted(client, [*tasks, *marks]) as futures:
+        markers = [delayed_task("done", _discard, step) for step in steps] if callback else []
+        with submitted(client, [*tasks, *markers]) as futures:
             if callback and futures:
                 progress.follow_futures(futures, callback)
             return list(client.gather(futures[: len(tasks)]))
@@ -75,13 +82,14 @@ def map_each(name: str, function: Callable[[T], R], items: Sequence[T]) -> list[
     """
     client = current_client()
     count = TASKS_TO_BALANCE * max(sum(client.nthreads().values()) if client else 0, thread_count())
-    edges = [len(items) * at // count for at in range(count + 1)]
-    runs = [items[start:stop] for start, stop in itertools.pairwise(edges) if start < stop]
-    results = compute([delayed_task(name, partial(_map, function, run)) for run in runs])
+    edges = [len(items) * i // count for i in range(count + 1)]
+    groups = [items[start:stop] for start, stop in itertools.pairwise(edges) if start < stop]
+    results = compute([delayed_task(name, partial(_map, function, group)) for group in groups])
     return list(itertools.chain.from_iterable(results))
 
 
 def has_free_memory() -> bool:
+    """Return whether this process has room to hold another partition in memory."""
     used = psutil.Process().memory_info().rss
     if (worker := current_worker()) and (limit := worker.memory_manager.memory_limit):
         return bool(used < limit * MEMORY_SHARE_TO_HOLD)
@@ -94,7 +102,10 @@ def _map(function: Callable[[T], R], items: Sequence[T]) -> list[R]:
 
 @contextmanager
 def submitted(client: Any, tasks: Sequence[Delayed]) -> Iterator[list[Any]]:
-    """Their futures, which an exception gives up: a notebook keeps its frames, and them with it."""
+    """Submit the tasks, yield their futures, and release those if the block raises.
+
+    A notebook keeps the frames of the last exception, which would otherwise keep the futures alive.
+    """
     futures = client.compute(tasks)
     try:
         yield futures
@@ -105,7 +116,10 @@ def submitted(client: Any, tasks: Sequence[Delayed]) -> Iterator[list[Any]]:
 
 
 def raise_if_cancelled() -> None:
-    """Dask cannot end a task that has begun, so a long one must look whether it is still wanted."""
+    """Raise `CancelledError` if the current Dask task has been cancelled.
+
+    Dask cannot stop a task that has started, so a long task must check for itself.
+    """
     if worker := current_worker():
         task = worker.state.tasks.get(worker.get_current_task())
         if task and task.state == "cancelled":
@@ -137,7 +151,10 @@ def _explain_killed_workers() -> Iterator[None]:
 
 @contextmanager
 def local_threads(count: int) -> Iterator[None]:
-    """Use this many threads, although there is a client. For a task that starts tasks."""
+    """Run tasks on `count` local threads even if there is a client.
+
+    This is for a task that starts tasks of its own.
+    """
     token = _local_thread_count.set(count)
     try:
         yield
@@ -146,13 +163,18 @@ def local_threads(count: int) -> Iterator[None]:
 
 
 def thread_count() -> int:
+    """Return the number of threads that tasks run on when there is no client."""
     return (
         _local_thread_count.get() or dask.config.get("num_workers", None) or dask.system.CPU_COUNT
     )
 
 
 def current_client() -> Any:
-    """None can exist before the slow import of `distributed`."""
+    """Return the `distributed` client that Dask would compute on, or None.
+
+    This avoids the slow import of `distributed`: no client can exist until other code has imported
+    it.
+    """
     if "distributed" not in sys.modules or _local_thread_count.get():
         return None
     with suppress(ValueError):
@@ -164,6 +186,7 @@ def current_client() -> Any:
 
 
 def current_worker() -> Any:
+    """Return the Dask worker that is running this code, or None outside a worker."""
     if get_worker := getattr(sys.modules.get("distributed"), "get_worker", None):
         with suppress(ValueError):
             return get_worker()
@@ -171,7 +194,10 @@ def current_worker() -> Any:
 
 
 def _machine_memory() -> int:
-    """Less in a container. The import is slow, which is why a small process does not ask."""
+    """Return the memory of the machine, or of its container if that is less.
+
+    The import is slow, which is why `has_free_memory` does not call this in a small process.
+    """
     from distributed.system import MEMORY_LIMIT
 
     return MEMORY_LIMIT

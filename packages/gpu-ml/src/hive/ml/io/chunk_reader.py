@@ -1,4 +1,4 @@
-"""Reads one chunk of a table into finite numbers, and deals with what is missing."""
+"""Reads one chunk of a table as finite numbers, and handles its missing values."""
 
 from dataclasses import dataclass, replace
 from typing import Any, Literal
@@ -19,22 +19,23 @@ MissingAction = Literal["error", "drop", "fill"]
 
 @dataclass(frozen=True, kw_only=True)
 class LoadedChunk:
-    """The rows that a chunk gives."""
+    """The rows of one chunk, split into features, targets, weights and kept columns."""
 
     X: Floats
     y: NDArray[Any]
     weights: Floats
     kept: dict[str, pa.Array]
     present: NDArray[np.bool_]
-    """For each row of the chunk, whether it is among them."""
+    """For each row of the file's chunk, whether it was loaded and not dropped."""
     notes: list[str]
 
     def __sizeof__(self) -> int:
-        """Dask's workers decide by this what to spill."""
+        """Return the size of the arrays, by which Dask's workers decide what to spill."""
         arrays = (self.X, self.y, self.weights, self.present, *self.kept.values())
         return sum(int(array.nbytes) for array in arrays)
 
     def filled(self, values: Floats) -> "LoadedChunk":
+        """Return the chunk with each missing feature replaced by its entry in `values`."""
         gaps = np.isnan(self.X)
         if not gaps.any():
             return self
@@ -43,7 +44,11 @@ class LoadedChunk:
 
 @dataclass(frozen=True)
 class ChunkReader:
-    """With `fill`, gaps in X stay NaN for now. A row without its target or weight cannot stay."""
+    """A task that loads one chunk when it is called.
+
+    With the action `fill`, missing features stay NaN until `LoadedChunk.filled` replaces them. A
+    row that lacks its target or weight is dropped even then.
+    """
 
     table: Table
     chunk: Chunk
@@ -51,6 +56,7 @@ class ChunkReader:
     on_missing: MissingAction
 
     def __call__(self) -> LoadedChunk:
+        """Read the chunk, and drop or refuse its incomplete rows."""
         columns = self.columns
         contents = self.table.read(self.chunk, columns.groups, columns.cells)
         X, targets, weights = contents.matrices
@@ -78,7 +84,7 @@ class ChunkReader:
         )
 
     def _incomplete(self, matrix: Floats, group: ColumnGroup, *, is_feature: bool = True) -> Any:
-        """Which rows have a gap."""
+        """Return which rows have a missing value. Raise for a value that is not allowed."""
         finite = np.isfinite(matrix)
         if finite.all():
             return np.zeros(len(matrix), bool)
@@ -93,7 +99,7 @@ class ChunkReader:
         return ~finite.all(axis=1)
 
     def _labels(self, cells: Any, name: str, labels: LabelParser) -> tuple[NDArray[Any], Any]:
-        """Return whole numbers, booleans or text, and which rows have none."""
+        """Return the labels as integers, booleans or text, and which rows have no label."""
         check_not_lists(self.table, name)
         try:
             y, absent = labels.convert(cells, untyped=self.table.is_untyped(name))

@@ -1,4 +1,4 @@
-"""Files as Dask arrays, each of whose blocks reads one chunk where it is computed."""
+"""Presents files as Dask arrays, each of whose blocks reads one chunk where it is computed."""
 
 import logging
 from collections.abc import Callable, Iterator, Sequence
@@ -26,7 +26,7 @@ from hive.ml.io.read_plan import ReadPlan
 T = TypeVar("T")
 
 MissingStrategy = Literal["error", "drop", "mean"] | float | Floats
-"""A number stands in for every gap, and an array has one for each feature."""
+"""What to do with missing values. A number fills them all, and an array has one per feature."""
 
 MEMORY_SHARE_TO_HOLD = 0.1
 FETCH_BYTES = 128 * 1024**2
@@ -40,12 +40,15 @@ class _ChunkStats(NamedTuple):
     rows: int
     sums: Floats | None = None
     counts: Any = 0
-    """Of the values that are there, for each feature."""
+    """The number of values that are not missing, for each feature."""
     notes: Sequence[str] = ()
 
 
 class FileDataset:
-    """Making one reads the data only if that is the one way to count its rows."""
+    """The features, targets and weights of some files, as lazy Dask arrays.
+
+    The constructor reads the data only if there is no other way to count its rows.
+    """
 
     def __init__(self, plan: ReadPlan, missing: MissingStrategy = "error") -> None:
         self.columns = plan.columns
@@ -65,30 +68,34 @@ class FileDataset:
         self.rows = sum(stats.rows for stats in all_stats)
         self.dropped = sum(stats.read for stats in all_stats) - self.rows
         if not self.rows:
-            fault = "a gap in every row" if self.dropped else "no rows"
+            fault = "a missing value in every row" if self.dropped else "no rows"
             raise InputError(f"{plan.chunks[0][0].file} has {fault}.")
         self.fill = self._fill(missing, all_stats) if on_missing == "fill" else None
         self.filled = 0
         if self.fill is not None:
-            self.filled = self.rows * self.fill.size - sum(int(t.counts.sum()) for t in all_stats)
+            self.filled = self.rows * self.fill.size - sum(
+                int(stats.counts.sum()) for stats in all_stats
+            )
             chunks = [
-                engine.delayed_task("fill", partial(LoadedChunk.filled, values=self.fill), p)
-                for p in chunks
+                engine.delayed_task("fill", partial(LoadedChunk.filled, values=self.fill), chunk)
+                for chunk in chunks
             ]
         starts = accumulate((stats.read for stats in all_stats), initial=0)
-        every = zip(chunks, all_stats, starts, strict=False)
+        located = zip(chunks, all_stats, starts, strict=False)
         self._chunks, self._heights, self._starts = zip(
-            *((chunk, stats.rows, start) for chunk, stats, start in every if stats.rows),
+            *((chunk, stats.rows, start) for chunk, stats, start in located if stats.rows),
             strict=True,
         )
 
     @property
     def X(self) -> Any:  # noqa: N802 - as scikit-learn calls it
+        """The features, as a Dask matrix."""
         features = self.columns.features
         return self._array("X", features.dtype, features.width)
 
     @property
     def y(self) -> Any:
+        """The targets or labels as a Dask array, or None if there are none."""
         width = self.columns.targets.width
         if not self.columns.target_names:
             return None
@@ -97,14 +104,16 @@ class FileDataset:
 
     @property
     def weights(self) -> Any:
+        """The rows' weights as a Dask array, or None if there are none."""
         return self._array("weights", np.float64) if self.columns.weight.shapes else None
 
     def fetch(self, function: Callable[..., T], *arrays: Any) -> Iterator[T]:
-        """`function(part, first row, *blocks)` for each part in order, a few at a time.
+        """Yield `function(chunk, first_row, *blocks)` for each chunk in order, a few at a time.
 
-        The arrays have X's rows. The first row is counted over all files, with those dropped.
+        Each array has the same rows as X. `first_row` counts over all files, including dropped
+        rows.
         """
-        arrays = tuple(each.rechunk((self._heights, *each.shape[1:])) for each in arrays)
+        arrays = tuple(array.rechunk((self._heights, *array.shape[1:])) for array in arrays)
         blocks = [array.to_delayed(optimize_graph=False).ravel() for array in arrays]
         tasks = [
             engine.delayed_task("fetch", function, *inputs)
@@ -112,23 +121,25 @@ class FileDataset:
         ]
         row_bytes = 64 + sum(array.nbytes for array in arrays) // self.rows
         count = max(FETCH_BYTES // (row_bytes * max(self._heights)), 1)
-        for at in range(0, len(tasks), count):
-            yield from engine.compute(tasks[at : at + count])
+        for i in range(0, len(tasks), count):
+            yield from engine.compute(tasks[i : i + count])
 
     def dropped_rows(self) -> NDArray[np.int64]:
         """Return the numbers of the rows that were left out, counted from 0 over all files."""
         if not self.dropped:
             return np.empty(0, np.int64)
-        there = np.zeros(self.rows + self.dropped, bool)
+        is_loaded = np.zeros(self.rows + self.dropped, bool)
         for start, present in self.fetch(_presence):
-            there[start : start + len(present)] = present
-        return np.flatnonzero(~there)
+            is_loaded[start : start + len(present)] = present
+        return np.flatnonzero(~is_loaded)
 
     def _array(self, field: str, dtype: Any, *width: int) -> Any:
         name, rest = f"{field}-{uuid4().hex}", (0,) * len(width)
-        layer = {(name, at, *rest): (attrgetter(field), p.key) for at, p in enumerate(self._chunks)}
+        layer = {
+            (name, i, *rest): (attrgetter(field), chunk.key) for i, chunk in enumerate(self._chunks)
+        }
         graph = HighLevelGraph.from_collections(name, layer, self._chunks)  # type: ignore[arg-type]
-        chunks = (self._heights, *((each,) for each in width))
+        chunks = (self._heights, *((size,) for size in width))
         return da.Array(graph, name, chunks, meta=np.empty((0, *rest), dtype))  # type: ignore[no-untyped-call]
 
     def _fill(self, missing: MissingStrategy, all_stats: Sequence[_ChunkStats]) -> Floats:
@@ -141,7 +152,9 @@ class FileDataset:
                 f"Column '{name}' has no value at all, and so no mean.",
                 remedy=f"Give --missing a number, or {drop_hint(name)}",
             )
-        means: Floats = np.sum([t.sums for t in all_stats if t.sums is not None], axis=0) / counts
+        means: Floats = (
+            np.sum([stats.sums for stats in all_stats if stats.sums is not None], axis=0) / counts
+        )
         return means
 
 
@@ -154,13 +167,13 @@ def _presence(chunk: LoadedChunk, start: int) -> tuple[int, NDArray[np.bool_]]:
 
 
 def _chunk_stats(chunk: LoadedChunk) -> _ChunkStats:
-    there = ~np.isnan(chunk.X)
-    sums = chunk.X.sum(axis=0, dtype=np.float64, where=there)
-    return _ChunkStats(len(chunk.present), len(chunk.X), sums, there.sum(axis=0), chunk.notes)
+    has_value = ~np.isnan(chunk.X)
+    sums = chunk.X.sum(axis=0, dtype=np.float64, where=has_value)
+    return _ChunkStats(len(chunk.present), len(chunk.X), sums, has_value.sum(axis=0), chunk.notes)
 
 
 def _is_small(plan: ReadPlan) -> bool:
-    """Whether to keep what was read for counting, so that it need not be parsed again."""
+    """Return whether the data is small enough to stay in memory after its rows are counted."""
     rows = sum(chunk.rows for _, chunk in plan.chunks)
     size = rows * 8 * (plan.columns.features.width + 8)
     memory = psutil.virtual_memory().available

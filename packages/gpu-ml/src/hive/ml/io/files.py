@@ -1,4 +1,4 @@
-"""From paths, folders, globs and `s3://` addresses to files that any process can open."""
+"""Resolves paths, folders, globs and `s3://` addresses to files that any process can open."""
 
 import glob
 import os
@@ -38,15 +38,17 @@ _S3_REMEDY = "Check the address, and the AWS credentials and region of whoever r
 
 
 class NotFoundError(InputError):
-    """Nothing is there on this machine, though it may be on another."""
+    """No file matches on this machine, though one may on a node."""
 
 
 @dataclass(frozen=True)
 class DataFile:
+    """A file on disk or on S3, described so that it can be sent to a worker."""
+
     name: str
-    """As the user would call it."""
+    """The name that messages use for the file."""
     location: str
-    """An absolute path or an address, or a path under the folder in the variable `root`."""
+    """An absolute path, an S3 address, or a path under the environment variable named by `root`."""
     size: int
     root: str | None = None
     pattern: str = ""
@@ -57,15 +59,17 @@ class DataFile:
 
     @property
     def suffix(self) -> str:
+        """The lower-case suffix that tells the format, ignoring any compression suffix."""
         return _suffix(self.name)
 
     @property
     def is_local(self) -> bool:
+        """Whether the file is on disk and not on S3."""
         return not self.location.startswith(S3)
 
     @contextmanager
     def open(self) -> Iterator[Any]:
-        """Whatever goes wrong with reading inside the block is reported under the file's name."""
+        """Open the file for random access. Read errors in the block are reported under its name."""
         with _translate_errors(self.name):
             if self.is_local:
                 path = Path(os.environ[self.root] if self.root else "", self.location)
@@ -80,20 +84,26 @@ class DataFile:
                 yield stream
 
     def read(self, start: int, stop: int) -> bytes:
+        """Return the bytes from `start` up to `stop`, or fewer at the end of the file."""
         with self.open() as stream:
             data: bytes = stream.read_at(max(min(stop, self.size) - start, 0), start)
         return data
 
     def checksum(self) -> int:
-        """Tells most files of one name and size apart, by their two ends."""
+        """Return a checksum of the file's two ends, which tells most files of equal size apart."""
         head = self.read(0, _SAMPLE_BYTES)
         return zlib.crc32(head + self.read(max(self.size - _SAMPLE_BYTES, 0), self.size))
 
 
 def find_files(patterns: Sequence[str]) -> list[DataFile]:
-    """In the order given. Within a folder or a glob, part-2 comes before part-10."""
-    found = [replace(file, pattern=each) for each in patterns for file in _expand_pattern(each)]
-    return list({file.location: file for file in found}.values())
+    """Return the files that the patterns match, in the order given and without repeats.
+
+    Within a folder or a glob the order is natural, so that part-2 comes before part-10.
+    """
+    files = [
+        replace(file, pattern=pattern) for pattern in patterns for file in _expand_pattern(pattern)
+    ]
+    return list({file.location: file for file in files}.values())
 
 
 def _expand_pattern(pattern: str) -> list[DataFile]:
@@ -113,9 +123,11 @@ def _find_on_disk(pattern: str) -> list[DataFile]:
         matches = map(Path, glob.glob(pattern, recursive=True))  # noqa: PTH207 - it may be absolute
         paths = [match for match in matches if _is_visible(match, Path(pattern))]
     inside = {path: list(_walk(path)) for path in paths if path.is_dir()}
-    every = (each for path in paths for each in inside.get(path, [path]))
-    folders = {*inside, *(each.parent for each in every)}
-    check_not_lakehouse((PurePosixPath(each.resolve()) for each in folders), _has_entry_on_disk, "")
+    entries = (entry for path in paths for entry in inside.get(path, [path]))
+    folders = {*inside, *(entry.parent for entry in entries)}
+    check_not_lakehouse(
+        (PurePosixPath(entry.resolve()) for entry in folders), _has_entry_on_disk, ""
+    )
     chosen = {folder: _data_file_names(folder, map(str, files)) for folder, files in inside.items()}
     return [_file_at(Path(name)) for path in paths for name in chosen.get(path, [str(path)])]
 
@@ -144,7 +156,11 @@ def _has_entry_cached(_changed: int, folder: Path, pattern: str) -> bool:
 
 
 def _walk(folder: Path) -> Iterator[Path]:
-    """Unlike `rglob`, it fails at a folder that cannot be read, whose rows would go missing."""
+    """Yield the visible files under a folder.
+
+    Unlike `rglob`, this fails on a folder that cannot be read, whose rows would otherwise go
+    missing.
+    """
     for path in folder.iterdir():
         if not _is_hidden(path.name):
             yield from _walk(path) if path.is_dir() else [path]
@@ -204,9 +220,9 @@ def _data_file_names(folder: object, names: Iterable[str]) -> list[str]:
     suffixes = {name: _suffix(name) for name in names}
     known = FORMATS if FORMATS.keys() & suffixes.values() else _FALLBACK_FORMATS
     kinds = {name: known[suffix] for name, suffix in suffixes.items() if suffix in known}
-    if len(found := sorted(set(kinds.values()))) > 1:
+    if len(formats := sorted(set(kinds.values()))) > 1:
         raise InputError(
-            f"{folder} has both {found[0]} and {found[1]} files.",
+            f"{folder} has both {formats[0]} and {formats[1]} files.",
             remedy="Pick some with a glob, such as 'DIR/*.parquet'.",
         )
     for name in kinds:
@@ -224,12 +240,12 @@ def _suffix(name: str) -> str:
 
 
 def _is_hidden(name: str) -> bool:
-    """Spark's _SUCCESS and .crc files are hidden, but not a partition such as `_c0=1`."""
+    """Return whether a name is hidden, like Spark's `_SUCCESS` but unlike a partition `_c0=1`."""
     return name.startswith(".") or (name.startswith("_") and "=" not in name)
 
 
 def _natural_sort_key(name: str) -> list[str | int]:
-    return [int(part) if at % 2 else part for at, part in enumerate(re.split("([0-9]+)", name))]
+    return [int(part) if i % 2 else part for i, part in enumerate(re.split("([0-9]+)", name))]
 
 
 def _s3_filesystem(address: str) -> Any:

@@ -11,7 +11,7 @@ import pyarrow.compute as pc
 from numpy.typing import NDArray
 
 MAX_HASHED_ROWS = 2**23
-"""In more rows than this, the values with the smallest hashes stand for all of them."""
+"""With more rows than this, only the values with the smallest hashes are compared."""
 
 _ID_WORDS = {"id", "uid", "uuid", "guid", "identifier"}
 _COMPOUND_ID = re.compile(r"(user|item|doc|row|object|customer|sample|record|patient|image)id")
@@ -33,7 +33,7 @@ def is_named_like_an_id(name: str) -> bool:
 
 
 class ValueHashes(NamedTuple):
-    """A summary of one column of one chunk."""
+    """The hashes of one column in one chunk, and whether it has any values or fractions."""
 
     hashes: NDArray[np.uint64]
     has_any: bool
@@ -41,7 +41,10 @@ class ValueHashes(NamedTuple):
 
 
 def hash_values(cells: Any, total_rows: int) -> ValueHashes:
-    """Hash the values of a chunk. Equal values have equal hashes, so a sample keeps both."""
+    """Hash a chunk's values, keeping only the smallest hashes if the dataset is large.
+
+    Equal values have equal hashes, so such a sample keeps both of any duplicate pair.
+    """
     cells = cells.filter(pc.invert(cells.is_null(nan_is_null=True)))
     has_fractions = False
     if not pa.types.is_integer(cells.type):
@@ -57,10 +60,12 @@ def hash_values(cells: Any, total_rows: int) -> ValueHashes:
 
 
 def distinct_share(name: str, chunks: Sequence[ValueHashes]) -> float:
-    """Return the share of the column's values that repeat no earlier one, which is 1 for an id.
+    """Return the fraction of a column's values that are distinct, which is 1 for an id.
 
-    It is 0 for a column such as `index` that has fractions, and so numbers no rows.
+    It is 0 for a column such as `index` that has fractions, because that cannot be numbering rows.
     """
     hashes = np.concatenate([chunk.hashes for chunk in chunks])
-    is_quantity = _ROW_NUMBER.fullmatch(name.lower()) and any(p.has_fractions for p in chunks)
+    is_quantity = _ROW_NUMBER.fullmatch(name.lower()) and any(
+        chunk.has_fractions for chunk in chunks
+    )
     return 0 if is_quantity or not hashes.size else pd.unique(hashes).size / hashes.size

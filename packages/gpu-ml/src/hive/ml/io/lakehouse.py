@@ -1,4 +1,4 @@
-"""Refuses folders in which a log, and not the list of files, says which rows belong to the table.
+"""Refuses lakehouse tables, in which a log and not the list of files defines the rows.
 
 Such a folder also holds overwritten, deleted and uncommitted rows, in ordinary Parquet files.
 """
@@ -40,12 +40,12 @@ def check_not_lakehouse(
 
     `has_entry` tells whether a folder exists and has something whose name matches a pattern.
     """
-    for folder in sorted({above for each in folders for above in (each, *each.parents)}):
-        for form in _FORMATS:
-            if has_entry(folder / form.log, form.entry):
+    for folder in sorted({above for start in folders for above in (start, *start.parents)}):
+        for lakehouse in _FORMATS:
+            if has_entry(folder / lakehouse.log, lakehouse.entry):
                 raise InputError(
-                    f"{scheme}{folder} is {form.name}, whose files may hold rows that were "
+                    f"{scheme}{folder} is {lakehouse.name}, whose files may hold rows that were "
                     "overwritten, deleted or never committed.",
-                    remedy=f"Read it with {form.reader}, and write its rows to another folder "
+                    remedy=f"Read it with {lakehouse.reader}, and write its rows to another folder "
                     "as plain Parquet.",
                 )

@@ -1,4 +1,4 @@
-"""Models as .npz files: plain arrays beside a JSON header, so that loading one runs no code."""
+"""Saves and loads models as .npz files: arrays and a JSON header, so loading runs no code."""
 
 import json
 import os
@@ -14,7 +14,13 @@ from numpy.typing import NDArray
 from sklearn.utils.validation import check_is_fitted
 
 import hive.ml
-from hive.core import InputError, atomic_write
+from hive.core import (
+    DamagedDataError,
+    InputError,
+    NewerFormatError,
+    atomic_write,
+    parse_versioned_json,
+)
 from hive.ml.arrays import Floats
 from hive.ml.base import Estimator
 from hive.ml.catalog import ESTIMATORS
@@ -27,34 +33,56 @@ _CORRUPTION_ERRORS = (
     *(ValueError, TypeError, KeyError, AttributeError, EOFError, MemoryError),
     *(NotImplementedError, zipfile.BadZipFile, zlib.error),
 )
-# They tell where or from what start a fit ran, and a loaded model needs neither.
+# These only say how a fit started, so a model can be saved without them if they are code.
 _FIT_ONLY_PARAMETERS = ("init", "random_state")
-_UPGRADE = "Upgrade hivectl-gpu-ml."
+_PACKAGE = "hivectl-gpu-ml"
+_UPGRADE = f"Upgrade {_PACKAGE}."
 
 
 @dataclass(frozen=True)
 class SavedModel:
-    """A model, and what `hive ml fit` knew of its table."""
+    """A fitted model, together with what `hive ml fit` knew about its table."""
 
     model: Any
     targets: Sequence[str] = ()
     fill: Floats | None = None
-    """What stood in for a gap in each feature."""
+    """The value that replaced missing values in each feature."""
     dropped_rows: NDArray[np.int64] | None = None
     """The numbers of the rows that were left out when a neighbours model was fitted."""
 
 
 def save_model(model: Estimator, path: str | os.PathLike[str]) -> None:
-    """Write a fitted model. A file at `path` is replaced whole or not at all."""
+    """Save a fitted model as an .npz file.
+
+    Args:
+        model: A fitted estimator of `hive.ml`.
+        path: Where to write it. An existing file is replaced atomically.
+
+    Raises:
+        InputError: The model is not one of this package's estimators, has a function as its
+            `weights`, or was changed after its fit.
+        NotFittedError: The model has not been fitted.
+    """
     write_model(SavedModel(model), Path(path))
 
 
 def load_model(path: str | os.PathLike[str]) -> Any:
-    """The fitted estimator that `save_model` or `hive ml fit` wrote."""
+    """Load a model that `save_model` or `hive ml fit` wrote, without running any code from it.
+
+    Args:
+        path: The .npz model file.
+
+    Returns:
+        The fitted estimator, with `device` set to "auto".
+
+    Raises:
+        InputError: The file cannot be read, is damaged, or was written by a newer version.
+    """
     return read_model(Path(path)).model
 
 
 def write_model(saved: SavedModel, path: Path) -> None:
+    """Write a model and its table's details to a file, which is replaced atomically."""
     model = saved.model
     attributes = _attributes_to_save(model)
     arrays = {name: v for name, v in attributes.items() if isinstance(v, np.ndarray | np.generic)}
@@ -81,6 +109,7 @@ def write_model(saved: SavedModel, path: Path) -> None:
 
 
 def read_model(path: Path) -> SavedModel:
+    """Read a model file. Raise `InputError` if it is unreadable, damaged or too new."""
     try:
         with path.open("rb") as file, np.lib.npyio.NpzFile(file) as archive:
             return _restore(file, archive, path)
@@ -94,7 +123,10 @@ def read_model(path: Path) -> SavedModel:
 
 
 def json_parameters(model: Estimator) -> dict[str, Any]:
-    """Those that JSON can hold. `device` is left out, so that a model loads on any machine."""
+    """Return the parameters that JSON can hold.
+
+    `device` is left out, so that a model loads on any machine.
+    """
     return {
         name: _to_json(value)
         for name, value in model.get_params().items()
@@ -131,7 +163,7 @@ def _is_code(value: object) -> bool:
 
 
 def _to_json(value: Any) -> Any:
-    """JSON's own keys are text, and the classes in `class_weight` may not be."""
+    """Convert a value for JSON. A dict becomes pairs, as `class_weight` may have non-text keys."""
     if isinstance(value, Mapping):
         return {"items": [[_to_json(key), _to_json(item)] for key, item in value.items()]}
     if isinstance(value, list | tuple):
@@ -151,7 +183,7 @@ def _without_objects(array: Any) -> Any:
 
 
 def _write_rows(archive: zipfile.ZipFile, model: Any) -> None:
-    """A neighbours model is its data, which may be larger than this machine's memory."""
+    """Write a neighbours model's rows one block at a time, as they may not fit in memory."""
     targets = []
 
     def blocks() -> Iterator[Floats]:
@@ -165,7 +197,7 @@ def _write_rows(archive: zipfile.ZipFile, model: Any) -> None:
 
 
 def _restore(file: BinaryIO, archive: Any, path: Path) -> SavedModel:
-    header = json.loads(archive["header"].item())
+    header = _parse_header(archive["header"].item(), path)
     model = _unfitted_model(header, path)
     if hasattr(model, "_training_rows"):
         model.fit(npz.map_array(file, archive.zip, "X"), archive.get("y"))
@@ -181,16 +213,23 @@ def _restore(file: BinaryIO, archive: Any, path: Path) -> SavedModel:
         raise ValueError("its fill values do not fit")
     dropped = archive.get("dropped_rows")
     if dropped is not None and (dropped.ndim != 1 or dropped.dtype.kind != "i"):
-        raise ValueError("its dropped rows are no row numbers")
+        raise ValueError("its dropped rows are not row numbers")
     return SavedModel(model, header["targets"], fill, dropped)
+
+
+def _parse_header(text: str, path: Path) -> dict[str, Any]:
+    """Parse the header. The model is the user's input, so one that is too new is an input error."""
+    try:
+        return parse_versioned_json(text, VERSION, dict, source=path, package=_PACKAGE)
+    except NewerFormatError as error:
+        raise InputError(error.message, remedy=error.remedy) from error
+    except DamagedDataError as error:
+        raise ValueError("its header is not JSON with a format version") from error
 
 
 def _unfitted_model(header: Any, path: Path) -> Any:
     if header["format"] != FORMAT:
         raise ValueError("it has another format")
-    if header["version"] > VERSION:
-        message = f"{path} has format version {header['version']}, and this hive reads {VERSION}."
-        raise InputError(message, remedy=_UPGRADE)
     name = header["estimator"]
     if name not in (kind.class_name for kind in ESTIMATORS.values()):
         raise InputError(f"{path} holds the unknown estimator {name}.", remedy=_UPGRADE)
@@ -203,7 +242,11 @@ def _unfitted_model(header: Any, path: Path) -> Any:
 
 
 def _check_shapes(model: Any) -> None:
-    """`...` in a shape stands for any leading dimensions. What is kept per feature is finite."""
+    """Raise `ValueError` unless the fitted arrays have their declared shapes and are finite.
+
+    `...` in a shape stands for any leading dimensions. An attribute without a named dimension is
+    not checked.
+    """
     if (
         len(getattr(model, "feature_names_in_", range(model.n_features_in_)))
         != model.n_features_in_

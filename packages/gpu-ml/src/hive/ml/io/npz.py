@@ -1,4 +1,4 @@
-"""An .npz file whose one large matrix is written in blocks and read without being loaded."""
+"""Writes one large matrix of an .npz file in blocks, and memory-maps it for reading."""
 
 import struct
 import zipfile
@@ -19,6 +19,7 @@ _CHUNK_BYTES = 2**22
 
 
 def write_array(archive: zipfile.ZipFile, name: str, array: Any) -> None:
+    """Add an array to the archive, without pickling."""
     with archive.open(zipfile.ZipInfo(f"{name}.npy"), "w", force_zip64=True) as entry:
         npy_format.write_array(entry, np.asarray(array), allow_pickle=False)
 
@@ -26,6 +27,7 @@ def write_array(archive: zipfile.ZipFile, name: str, array: Any) -> None:
 def write_blocks(
     archive: zipfile.ZipFile, name: str, blocks: Iterable[NDArray[Any]], rows: int
 ) -> None:
+    """Add a matrix of `rows` rows to the archive block by block, aligned for memory mapping."""
     assert archive.fp
     info = zipfile.ZipInfo(f"{name}.npy")
     fixed = _LOCAL_HEADER.size + len(info.filename) + _ZIP64_EXTRA_BYTES + _PADDING.size
@@ -41,6 +43,7 @@ def write_blocks(
 
 
 def map_array(file: BinaryIO, archive: zipfile.ZipFile, name: str) -> NDArray[Any]:
+    """Verify a matrix's checksum, and memory-map it. A compressed matrix is loaded instead."""
     info = archive.getinfo(f"{name}.npy")
     with archive.open(info) as entry:
         if info.compress_type != zipfile.ZIP_STORED:

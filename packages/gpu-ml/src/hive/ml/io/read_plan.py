@@ -1,4 +1,4 @@
-"""Looks at every file of the data, where the files are, and cuts them into chunks."""
+"""Opens every file of a dataset where it is stored, and plans which columns and chunks to read."""
 
 from collections import defaultdict
 from collections.abc import Callable, Sequence
@@ -26,6 +26,8 @@ R = TypeVar("R")
 
 @dataclass(frozen=True)
 class ReadPlan:
+    """The resolved columns, the chunks of every file, and notes for the user."""
+
     columns: ResolvedColumns
     chunks: list[tuple[Table, Chunk]]
     notes: list[str]
@@ -90,7 +92,7 @@ def _plan_chunks(columns: ResolvedColumns, table: Table) -> tuple[Table, list[Ch
 
 
 def _collect_notes(tables: Sequence[Table], used: Sequence[str]) -> list[str]:
-    """Return the tables' notes, with one for all files that have the same."""
+    """Return the tables' notes, merging those that several files have in common."""
     alike = defaultdict[str, list[str]](list)
     for table in tables:
         for note in table.notes(used):

@@ -1,4 +1,4 @@
-"""Writes results a part at a time, into a file that appears only once it is whole."""
+"""Writes result tables one part at a time, into a file that appears only when it is complete."""
 
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from itertools import chain
@@ -20,9 +20,9 @@ ResultRows = Mapping[str, Any]
 
 
 def write_rows(path: Path, parts: Iterable[ResultRows], total: int) -> int:
-    """Write the rows, and return how many cells got a guard against being taken for a formula.
+    """Write the rows, and return how many cells were escaped so as not to run as formulas.
 
-    The suffix picks the format. There is at least one part, and `total` rows in all.
+    The path's suffix chooses the format. There must be at least one part, and `total` rows in all.
     """
     suffix, tables = path.suffix.lower(), map(pa.table, parts)
     with atomic_write(path) as draft:
@@ -36,6 +36,7 @@ def write_rows(path: Path, parts: Iterable[ResultRows], total: int) -> int:
 
 
 def concat_rows(parts: Iterable[ResultRows]) -> ResultRows:
+    """Join several parts into one set of columns."""
     table = pa.concat_tables(map(pa.table, parts))
     return dict(zip(table.column_names, table.combine_chunks().columns, strict=True))
 
@@ -51,11 +52,11 @@ def _write_csv(draft: Path, tables: Iterator[Any], delimiter: str) -> int:
     """Return the number of guarded cells. Arrow puts all text in quotes."""
     guarded = 0
     with draft.open("wb") as file:
-        for at, table in enumerate(tables):
+        for i, table in enumerate(tables):
             names, in_header = _guard_cells(table.column_names)
             columns, counts = zip(*map(_csv_column, table.columns), strict=True)
-            guarded += sum(counts) + (0 if at else in_header)
-            options = pyarrow.csv.WriteOptions(include_header=not at, delimiter=delimiter)
+            guarded += sum(counts) + (0 if i else in_header)
+            options = pyarrow.csv.WriteOptions(include_header=not i, delimiter=delimiter)
             pyarrow.csv.write_csv(pa.table(list(columns), names), file, options)
     return guarded
 

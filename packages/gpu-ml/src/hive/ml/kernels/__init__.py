@@ -1,1 +1,1 @@
-"""The arithmetic on one block of rows, with a module for each kind of device."""
+"""The arithmetic on one block of rows, for the CPU and for CUDA."""

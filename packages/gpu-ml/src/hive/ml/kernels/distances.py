@@ -1,7 +1,8 @@
-"""Distances from a block's rows, on whichever device holds it.
+"""Distance computations on a block's rows, dispatched to the device that holds them.
 
-Both devices work alike. A matrix product in the data's precision rules out nearly every pair,
-with a margin for its rounding, and float64 decides among the rest. So results are exact.
+Both devices work the same way. A matrix product in the data's precision rules out nearly every
+pair, with a margin for its rounding, and float64 decides among the rest. Results are therefore
+exact.
 """
 
 from hive.ml.arrays import Array, BlockCache
@@ -11,7 +12,7 @@ from hive.ml.kernels.queries import Queries, TopK
 
 
 def nearest(X: Array, centers: Array, cache: BlockCache | None = None) -> tuple[Array, Array]:
-    """Each row's nearest centre, the first of any tie, and the squared distance to it."""
+    """Return each row's nearest centre and its squared distance to it. The first wins a tie."""
     if on_gpu(X):
         return cuda.nearest(X, centers)
     return cpu.nearest(X, centers, BlockCache() if cache is None else cache)
@@ -20,12 +21,15 @@ def nearest(X: Array, centers: Array, cache: BlockCache | None = None) -> tuple[
 def cluster_sums(
     X: Array, weights: Array | None, centers: Array, origin: Array, cache: BlockCache | None = None
 ) -> Array:
-    """For the rows nearest to each centre, the weighted sum of `row - origin`, then the weight."""
+    """Return each cluster's weighted sum of `row - origin`, with its weight as the last column."""
     if on_gpu(X):
         return cuda.cluster_sums(X, weights, centers, origin)
     return cpu.cluster_sums(X, weights, centers, origin, BlockCache() if cache is None else cache)
 
 
 def top_k(X: Array, start: int, queries: Queries, best: TopK) -> None:
-    """Put the rows, numbered from `start`, among each query's best. The earlier wins a tie."""
+    """Merge the rows of X, numbered from `start`, into each query's best neighbours.
+
+    The earlier row wins a tie.
+    """
     (cuda.top_k if on_gpu(X) else cpu.top_k)(X, start, queries, best)

@@ -1,4 +1,4 @@
-"""Compiles loops with numba, and finds a place for the result on any machine."""
+"""Compiles loops with numba, and finds a writable folder for its cache on any machine."""
 
 import os
 import tempfile
@@ -20,14 +20,14 @@ _OPTIONS = {"fastmath": {"reassoc", "contract"}, "error_model": "numpy"}
 
 
 def compiled(loop: F) -> F:
-    """Compile on first use, to run without the GIL, and keep the machine code for next time."""
+    """Compile a loop on first use to run without the GIL, and cache the machine code on disk."""
     jit = numba.njit(nogil=True, no_cfunc_wrapper=True, **_OPTIONS)
     kernel = jit(loop)
     configured = numba.config.CACHE_DIR
     try:
         for folder in _cache_folders(configured):
             numba.config.CACHE_DIR = folder
-            with suppress(RuntimeError):  # numba's word for "nowhere to write"
+            with suppress(RuntimeError):  # numba raises it if no folder is writable.
                 kernel.enable_caching()
                 break
     finally:
@@ -36,20 +36,23 @@ def compiled(loop: F) -> F:
 
 
 def compiled_step(step: F) -> F:
-    """A part of a `compiled` loop. Only the loop's own file dates the cache, so a change to a step
-    in another file needs that file touched too."""
+    """Mark a function that `compiled` loops can call.
+
+    numba dates its cache by the loop's own file only. After changing a step in another file, touch
+    the loop's file too.
+    """
     return cast("F", register_jitable(**_OPTIONS)(step))
 
 
 def read_only(array: Floats) -> Floats:
-    """numba would compile once for writable arrays and again for the others."""
+    """Return a read-only view, so that numba does not compile again for writable arrays."""
     view = array.view()
     view.flags.writeable = False
     return view
 
 
 def _cache_folders(configured: str) -> Iterator[str]:
-    """After the folder that it is given, numba itself tries the install folder and the home."""
+    """Yield the cache folders to try. After each, numba tries the install folder and the home."""
     yield configured
     yield str(cache_dir() / "numba")
     with suppress(OSError):

@@ -19,7 +19,10 @@ TILE_SCALE = 4
 
 
 class LinearModel(NamedTuple):
-    """Scores are coef @ (row - origin) + intercept. `origin` is None if rows are near zero."""
+    """A linear model whose scores are `coef @ (row - origin) + intercept`.
+
+    `origin` is None if the rows are near zero and need no shift.
+    """
 
     coef: Array
     intercept: Array
@@ -27,7 +30,10 @@ class LinearModel(NamedTuple):
 
 
 class LossGradient(NamedTuple):
-    """Sums over rows. The gradient has a row for each score, with the intercept's last."""
+    """The loss and its gradient, summed over rows.
+
+    The gradient has a row for each score, with the intercept's entry last.
+    """
 
     loss: Any
     gradient: Array
@@ -36,6 +42,7 @@ class LossGradient(NamedTuple):
 def loss_gradient(
     X: Array, codes: Array, weights: Array | None, model: LinearModel
 ) -> LossGradient:
+    """Return the log loss of the rows and its gradient. `codes` are the rows' class indices."""
     xp, count = namespace(X), len(model.coef)
     if count == 1 and model.origin is None and use_fused_loops(X):
         from hive.ml.kernels.cpu.logistic import binary_loss_gradient
@@ -47,9 +54,9 @@ def loss_gradient(
     for rows, tile, scores in _scored_tiles(X, model):
         losses, errors = (_binary_loss if count == 1 else _multinomial_loss)(scores, codes[rows])
         if weights is not None:
-            shares = weights[rows].astype(tile.dtype)
-            losses *= shares
-            errors *= shares
+            tile_weights = weights[rows].astype(tile.dtype)
+            losses *= tile_weights
+            errors *= tile_weights
         loss = loss + losses.sum(dtype=np.float64)
         gradient[:, :-1] += errors @ tile
         gradient[:, -1] += errors.sum(axis=1, dtype=np.float64)
@@ -57,7 +64,7 @@ def loss_gradient(
 
 
 def curvatures(X: Array, weights: Array | None, model: LinearModel) -> Array:
-    """For each score and row, the second derivative of the row's loss."""
+    """Return the second derivative of each row's loss, for each score."""
     xp = namespace(X)
     result = xp.empty((len(model.coef), len(X)))
     for rows, _, scores in _scored_tiles(X, model):
@@ -67,7 +74,7 @@ def curvatures(X: Array, weights: Array | None, model: LinearModel) -> Array:
 
 
 def hessian(X: Array, curvature: Array, origin: Array, share: float) -> Array:
-    """One score's second derivatives about `origin`, from a share of the rows."""
+    """Estimate one score's Hessian about `origin`, from the fraction `share` of the rows."""
     xp = namespace(X)
     if share < 1:
         X, curvature = _sample_by_curvature(X, curvature, int(share * len(X)) + 1)
@@ -77,7 +84,7 @@ def hessian(X: Array, curvature: Array, origin: Array, share: float) -> Array:
 
 
 def log_probabilities(scores: Array) -> Array:
-    """A row for each class, of which one row of scores has two."""
+    """Return the log-softmax, with a row for each class. One row of scores gives two classes."""
     xp = namespace(scores)
     if len(scores) == 1:
         scores = xp.concatenate([xp.zeros(scores.shape, scores.dtype), scores])
@@ -94,12 +101,12 @@ def _scored_tiles(X: Array, model: LinearModel) -> Iterator[tuple[slice, Array, 
 
 
 def _binary_loss(scores: Array, codes: Array) -> tuple[Array, Array]:
-    """Each row's loss and its derivative, neither of which can overflow or cancel."""
+    """Return each row's loss and its derivative, without overflow or cancellation."""
     xp = namespace(scores)
     signs = 1 - 2 * codes.astype(scores.dtype)
-    wrongness = scores[0] * signs
-    losses = xp.maximum(wrongness, 0) + xp.log(1 + xp.exp(-xp.abs(wrongness)))
-    return losses, (xp.exp(wrongness - losses) * signs)[None]
+    negative_margin = scores[0] * signs
+    losses = xp.maximum(negative_margin, 0) + xp.log(1 + xp.exp(-xp.abs(negative_margin)))
+    return losses, (xp.exp(negative_margin - losses) * signs)[None]
 
 
 def _multinomial_loss(scores: Array, codes: Array) -> tuple[Array, Array]:
@@ -119,7 +126,7 @@ def _products(X: Array, roots: Array, origin: Array) -> Array:
 
 
 def _sample_by_curvature(X: Array, curvature: Array, count: int) -> tuple[Array, Array]:
-    """Rows at even steps of curvature, so that those which are surely classified cost nothing."""
+    """Sample rows in proportion to their curvature, which skips the confidently classified."""
     xp = namespace(X)
     running = xp.cumsum(curvature + TINY)
     step = running[-1] / count

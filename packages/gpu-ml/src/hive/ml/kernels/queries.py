@@ -1,7 +1,8 @@
-"""Rows whose neighbours are sought, prepared once for all the blocks.
+"""Prepares the query rows of a neighbour search once, for use against every block.
 
-Every metric becomes a key of which less is nearer. It is half the squared distance for Euclid's,
-the same between rows of length one for the cosine's, and minus the product for the inner product.
+Every metric is turned into a key for which smaller means nearer. For the Euclidean metric the key
+is half the squared distance. For the cosine it is the same between rows of unit length, and for the
+inner product it is minus the product.
 """
 
 from enum import IntEnum
@@ -16,7 +17,7 @@ NO_INDEX = np.iinfo(np.int64).max
 
 
 class Metric(IntEnum):
-    """kernels.cu has the same numbers."""
+    """A distance metric. `kernels.cu` uses the same numbers."""
 
     EUCLIDEAN = 0
     COSINE = 1
@@ -24,35 +25,39 @@ class Metric(IntEnum):
 
 
 class Queries(NamedTuple):
+    """Query rows in the forms that the search kernels need."""
+
     metric: Metric
     exact: Array
-    """In float64, and of length one or zero for the cosine."""
+    """The rows in float64. For the cosine they have length one or zero."""
     origin: Array
-    """Products lose fewest digits if both sides are first moved here."""
+    """The point to which both sides are shifted, so that their products lose the fewest digits."""
     shifted: Array
-    """In the precision of the blocks."""
+    """`exact - origin`, in the precision of the blocks."""
     norms: Array
     """The squared lengths of `shifted`, in float64. Infinite where a product could overflow."""
     basis: Array | None = None
     """A few orthonormal columns that span most of the queries, if that makes the CPU faster."""
     projected: Array | None = None
-    """`shifted`, shortened with `basis`."""
+    """`shifted`, projected on `basis`."""
 
 
 class TopK(NamedTuple):
-    """A row for each query, in order of key and then of index."""
+    """The best neighbours so far, with a row for each query, sorted by key and then by index."""
 
     keys: Array
     indices: Array
 
     @classmethod
     def empty(cls, xp: Any, queries: int, count: int) -> "TopK":
+        """Return a result in which no query has a neighbour yet."""
         shape = (queries, count)
         return cls(xp.full(shape, np.inf, np.float64), xp.full(shape, NO_INDEX, np.int64))
 
 
 @np.errstate(over="ignore", invalid="ignore")
 def prepare_queries(rows: Array, metric: Metric, dtype: np.dtype[Any]) -> Queries:
+    """Prepare rows as queries against blocks of this `dtype`."""
     xp = namespace(rows)
     exact = unit_rows(rows) if metric == Metric.COSINE else rows.astype(np.float64)
     is_product = metric == Metric.INNER_PRODUCT
@@ -65,9 +70,9 @@ def prepare_queries(rows: Array, metric: Metric, dtype: np.dtype[Any]) -> Querie
 
 
 def lower_bounds(queries: Queries, norms: Array, error: float) -> tuple[Array, Array]:
-    """A part for each query, and one for each moved row of these squared lengths.
+    """Return a term for each query and for each shifted row, whose squared lengths are `norms`.
 
-    The two parts less the product of the moved pair are never more than its key.
+    For any pair, the sum of its two terms minus its shifted product is a lower bound on its key.
     """
     xp, dtype = namespace(norms), queries.shifted.dtype
     safe, underflow = norms < max_safe_norm(dtype), float(np.finfo(dtype).tiny)
@@ -76,29 +81,30 @@ def lower_bounds(queries: Queries, norms: Array, error: float) -> tuple[Array, A
         margins = error * longest * xp.sqrt(queries.norms + underflow)
         return -margins - underflow, xp.zeros(len(norms), dtype)
     share = (1 - error) / 2
-    of_queries = xp.where(queries.norms < np.inf, queries.norms * share - underflow, -np.inf)
+    query_bounds = xp.where(queries.norms < np.inf, queries.norms * share - underflow, -np.inf)
     if queries.metric == Metric.COSINE:
-        # Scaling to length one rounds too, by a share of that length and not of the moved one.
-        of_queries -= 4 * float(np.finfo(np.float64).eps)
-    return of_queries, xp.where(safe, norms * share, -np.inf).astype(dtype)
+        # Scaling to unit length also rounds, relative to that length and not to the shifted one.
+        query_bounds -= 4 * float(np.finfo(np.float64).eps)
+    return query_bounds, xp.where(safe, norms * share, -np.inf).astype(dtype)
 
 
 def unit_rows(rows: Array) -> Array:
-    """In float64. A row of zeros stays as it is."""
+    """Scale the rows to length one, in float64. A row of zeros stays as it is."""
     xp, rows = namespace(rows), rows.astype(np.float64, copy=False)
     lengths = xp.sqrt(squared_lengths(rows))
     return rows / xp.where(lengths > 0, lengths, 1.0)[:, None]
 
 
 def squared_lengths(rows: Array) -> Array:
+    """Return the squared length of each row."""
     return namespace(rows).einsum("ij,ij->i", rows, rows)
 
 
 def max_safe_norm(dtype: np.dtype[Any]) -> float:
-    """Rows with squared lengths below this can be multiplied and added without overflow."""
+    """Return the largest squared length at which rows can be multiplied without overflow."""
     return float(np.finfo(dtype).max) / 8
 
 
 def relative_error(width: int, dtype: np.dtype[Any]) -> float:
-    """Twice the most by which a product of moved rows can be off, as a share of their lengths'."""
+    """Return twice the largest error of a product of shifted rows, relative to their lengths."""
     return (width + 8) * float(np.finfo(dtype).eps)

@@ -1,8 +1,8 @@
-"""The gradient of least squares to about 70 bits, from float64 array calls alone.
+"""Computes the gradient of least squares to about 70 bits, from float64 array calls alone.
 
-Near the solution it is a small difference of large sums. So each matrix is split into a head of
-few bits, whose products and sums are exact in any order, and a tail whose rounding hardly counts.
-That needs no wider type, which neither a GPU nor an ARM Mac has.
+Near the solution the gradient is a small difference of large sums. Each matrix is therefore split
+into a head of few bits, whose products and sums are exact in any order, and a tail whose rounding
+hardly matters. This needs no wider type, which neither a GPU nor an ARM Mac has.
 """
 
 from typing import NamedTuple
@@ -17,14 +17,14 @@ MANTISSA_BITS = 53
 
 
 class DoubleDouble(NamedTuple):
-    """Stands for head + tail, unrounded."""
+    """A high-precision array that stands for the unrounded sum `head + tail`."""
 
     head: Array
     tail: Array
 
 
 def gradient(X: Array, Y: Array, weights: Array | None, solution: Array) -> DoubleDouble:
-    """A.T @ (weights * (Y - A @ solution)), where A is X with a last column of ones."""
+    """Return `A.T @ (weights * (Y - A @ solution))`, where A is X with a last column of ones."""
     xp = namespace(X)
     total = DoubleDouble(xp.zeros(solution.shape), xp.zeros(solution.shape))
     for rows in tiles(X, at_least=16):
@@ -46,7 +46,7 @@ def gradient(X: Array, Y: Array, weights: Array | None, solution: Array) -> Doub
 
 
 def add(left: DoubleDouble, right: DoubleDouble) -> DoubleDouble:
-    """Knuth's two-sum recovers what rounding takes from the sum of the heads."""
+    """Add two values, recovering the rounding error of the heads' sum by Knuth's two-sum."""
     head = left.head + right.head
     taken = head - left.head
     lost = (left.head - (head - taken)) + (right.head - taken)
@@ -59,7 +59,7 @@ def _product(left: DoubleDouble, right: Array, bits: int) -> DoubleDouble:
 
 
 def _split(matrix: Array, bound: Array, bits: int) -> DoubleDouble:
-    """Adding a large number rounds away all but the first bits."""
+    """Split off the leading `bits` bits, by adding and subtracting a large number."""
     large = bound * 2.0 ** (MANTISSA_BITS - bits)
     head = matrix + large
     head -= large

@@ -1,7 +1,7 @@
 """Sums of products of centred columns, in array calls that NumPy and CuPy share.
 
-Products are taken in the data's precision, which is what makes them fast. Two things keep them
-right: rows are first moved next to their mean, and no more than `ROWS_PER_SUM` rows are summed before the
+Products are computed in the data's precision, which makes them fast. Two things keep them accurate:
+rows are first shifted close to their mean, and at most `ROWS_PER_SUM` rows are added up before the
 sum moves to float64.
 """
 
@@ -19,12 +19,12 @@ LANES = 8
 SAMPLE_ROWS = 128
 MIN_FUSED_VALUES = 2**20
 MAX_FUSED_COLUMNS = 512
-"""With more, the products outgrow the cache, and BLAS is faster."""
+"""With more columns, the products outgrow the cache and BLAS is faster."""
 TINY = float(np.finfo(np.float64).tiny)
 
 
 class Scatter(NamedTuple):
-    """Rows about their weighted mean. Each kernel says what `values` are. All is float64."""
+    """A float64 summary of rows about their weighted mean. Each kernel defines its `values`."""
 
     rows: int
     weight: Any
@@ -33,12 +33,10 @@ class Scatter(NamedTuple):
 
 
 def squares(X: Array, weights: Array | None, dtype: DTypeLike) -> Scatter:
-    """Each column's sum of squared deviations."""
-    xp, origin, roots = (
-        namespace(X),
-        _estimate_mean(X, weights, dtype),
-        _sqrt_weights(X, weights, dtype),
-    )
+    """Return each column's sum of squared deviations from its mean."""
+    xp = namespace(X)
+    origin = _estimate_mean(X, weights, dtype)
+    roots = _sqrt_weights(X, weights, dtype)
     add_up = _fused_loops().sums_and_squares if use_fused_loops(X) else _sums_and_squares
     sums, values = xp.zeros(X.shape[1]), xp.zeros(X.shape[1])
     for rows in tiles(X):
@@ -50,7 +48,7 @@ def squares(X: Array, weights: Array | None, dtype: DTypeLike) -> Scatter:
 
 
 def gram(X: Array, Y: Array, weights: Array | None, dtype: DTypeLike) -> Scatter:
-    """The products of every pair of columns of [X Y]. Y may have no columns."""
+    """Return the centred Gram matrix of the columns of `[X Y]`. Y may have no columns."""
     xp, size = namespace(X), X.shape[1] + Y.shape[1]
     origin, roots = _estimate_mean(X, weights, dtype), _sqrt_weights(X, weights, dtype)
     origin_y = _estimate_mean(Y, weights, np.float64)
@@ -66,7 +64,7 @@ def gram(X: Array, Y: Array, weights: Array | None, dtype: DTypeLike) -> Scatter
 
 
 def gram_times(X: Array, mean: Array, basis: Array) -> Array:
-    """The Gram matrix about `mean` times a basis, without the matrix."""
+    """Return the Gram matrix about `mean` times a basis, without forming the Gram matrix."""
     origin, near = mean.astype(X.dtype), basis.astype(X.dtype)
     product = namespace(X).zeros(basis.shape)
     for rows in tiles(X, at_least=256):
@@ -77,7 +75,10 @@ def gram_times(X: Array, mean: Array, basis: Array) -> Array:
 
 
 def factor(X: Array, Y: Array, weights: Array | None) -> Scatter:
-    """A matrix R, no taller than wide, whose R.T @ R is `gram`, with no digits lost to squaring."""
+    """Return a factor R, no taller than it is wide, for which `R.T @ R` is the Gram matrix.
+
+    Unlike `gram`, it loses no digits to squaring.
+    """
     xp, size = namespace(X), X.shape[1] + Y.shape[1]
     parts = (
         _center_rows(xp.concatenate([X[rows], Y[rows]], axis=1), _slice_weights(weights, rows))
@@ -90,11 +91,13 @@ def factor(X: Array, Y: Array, weights: Array | None) -> Scatter:
 
 
 def merge_squares(left: Scatter, right: Scatter) -> Scatter:
+    """Combine the results of `squares` for two sets of rows."""
     merged = _merge_means(left, right)
     return merged._replace(values=left.values + right.values + merged.values**2)
 
 
 def merge_grams(left: Scatter, right: Scatter) -> Scatter:
+    """Combine the results of `gram` for two sets of rows."""
     merged = _merge_means(left, right)
     values = namespace(left.values).outer(merged.values, merged.values)
     values += left.values
@@ -103,20 +106,24 @@ def merge_grams(left: Scatter, right: Scatter) -> Scatter:
 
 
 def merge_factors(left: Scatter, right: Scatter) -> Scatter:
+    """Combine the results of `factor` for two sets of rows."""
     merged = _merge_means(left, right)
     stack = namespace(left.values).concatenate([left.values, right.values, merged.values[None]])
     return merged._replace(values=_no_taller_than_wide(stack))
 
 
 def tiles(X: Array, *, at_least: int = 1, scale: int = 1) -> list[slice]:
-    """Whole runs of rows where they fit. `scale` is for work with few temporaries."""
+    """Split the rows into tiles, each a multiple of `ROWS_PER_SUM` if it is that tall.
+
+    `scale` enlarges the tiles, for work that needs few temporary arrays.
+    """
     height = max(tile_values(X) * scale // X.shape[1], at_least)
     height -= height % ROWS_PER_SUM if height > ROWS_PER_SUM else 0
     return [slice(start, start + height) for start in range(0, len(X), height)]
 
 
 def transposed_times(left: Array, right: Array) -> Array:
-    """left.T @ right, summed in float64 after each run of rows."""
+    """Return `left.T @ right`, summing in float64 after every `ROWS_PER_SUM` rows."""
     whole = len(left) // ROWS_PER_SUM * ROWS_PER_SUM
     if len(left) < 2 * ROWS_PER_SUM or left.dtype == np.float64:
         return left.T @ right
@@ -128,14 +135,14 @@ def transposed_times(left: Array, right: Array) -> Array:
 
 
 def _estimate_mean(X: Array, weights: Array | None, dtype: DTypeLike) -> Array:
-    """The mean of a sample, taken about one row so that a constant column cancels exactly."""
-    xp, some = namespace(X), slice(None, None, max(len(X) // SAMPLE_ROWS, 1))
+    """Estimate the mean from a sample, relative to one row so that a constant column is exact."""
+    xp, sample = namespace(X), slice(None, None, max(len(X) // SAMPLE_ROWS, 1))
     if weights is None:
         anchor = X[0].astype(np.float64)
-        return (anchor + (X[some] - anchor).mean(axis=0)).astype(dtype)
+        return (anchor + (X[sample] - anchor).mean(axis=0)).astype(dtype)
     anchor = X[xp.argmax(weights).reshape(1)][0].astype(np.float64)
-    share = weights[some] / (weights[some].sum() + weights.max() + TINY)
-    return (anchor + share @ (X[some] - anchor)).astype(dtype)
+    share = weights[sample] / (weights[sample].sum() + weights.max() + TINY)
+    return (anchor + share @ (X[sample] - anchor)).astype(dtype)
 
 
 def _sqrt_weights(X: Array, weights: Array | None, dtype: DTypeLike) -> Array:
@@ -144,23 +151,23 @@ def _sqrt_weights(X: Array, weights: Array | None, dtype: DTypeLike) -> Array:
 
 
 def _products(X: Array, origin: Array, roots: Array, Y: Array) -> tuple[Array, Array]:
-    """The weighted sum of X - origin, and the Gram matrix of [(X - origin) * roots, Y]."""
+    """Return the weighted sum of X - origin, and the Gram matrix of [(X - origin) * roots, Y]."""
     xp, width, size = namespace(X), X.shape[1], X.shape[1] + Y.shape[1]
-    move = _fused_loops().shift_rows if use_fused_loops(X) else _shift_rows
+    shift_rows = _fused_loops().shift_rows if use_fused_loops(X) else _shift_rows
     parts = tiles(X, at_least=ROWS_PER_SUM)
     # BLAS is faster on whole vectors than on fewer columns.
     space = xp.zeros((len(X[parts[0]]), size + -size % LANES), origin.dtype)
     sums, values = xp.zeros(width), xp.zeros((size, size))
     for rows in parts:
         tile = space[: len(roots[rows])]
-        sums += move(X[rows], origin, roots[rows], tile)
+        sums += shift_rows(X[rows], origin, roots[rows], tile)
         tile[:, width:size] = Y[rows]
         values += transposed_times(tile, tile)[:size, :size]
     return sums, values
 
 
 def _shift_rows(X: Array, origin: Array, roots: Array, tile: Array) -> Array:
-    """Begins the tile with (X - origin) * roots, and gives the weighted sum of X - origin."""
+    """Write `(X - origin) * roots` into the tile, and return the weighted sum of `X - origin`."""
     shifted = namespace(X).subtract(X, origin, out=tile[:, : X.shape[1]])
     shifted *= roots[:, None]
     return roots @ shifted
@@ -174,7 +181,7 @@ def _sums_and_squares(X: Array, origin: Array, roots: Array) -> tuple[Array, Arr
 
 
 def use_fused_loops(X: Array) -> bool:
-    """Small data is done before numba would have loaded."""
+    """Return whether to use the compiled CPU loops. Small data is done before numba would load."""
     return X.size >= MIN_FUSED_VALUES and not on_gpu(X)
 
 
@@ -190,7 +197,7 @@ def _weight_and_offset(X: Array, weights: Array | None, sums: Array) -> tuple[An
 
 
 def _center_rows(rows: Array, weights: Array | None) -> Scatter:
-    """`rows` is a copy, and becomes the factor."""
+    """Centre and weight the rows in place. `rows` must be a copy, as it becomes the factor."""
     xp, rows = namespace(rows), rows.astype(np.float64, copy=False)
     origin = _estimate_mean(rows, weights, np.float64)
     rows -= origin
@@ -203,7 +210,7 @@ def _center_rows(rows: Array, weights: Array | None) -> Scatter:
 
 
 def _merge_means(left: Scatter, right: Scatter) -> Scatter:
-    """Its values are the one row whose products are the scatter between the two means."""
+    """Merge the means, with `values` as the row whose products are the scatter between them."""
     weight, gap = left.weight + right.weight, right.mean - left.mean
     share = right.weight / (weight + TINY)
     # A side without weight has an arbitrary mean, which must not round the other's.

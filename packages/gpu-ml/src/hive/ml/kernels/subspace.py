@@ -1,8 +1,9 @@
-"""Shortens wide rows for a search, which stays exact.
+"""Projects wide rows onto a few directions to speed up a search, which stays exact.
 
-Real data such as images varies mostly along a few directions. Keep a row's coordinates along
-those, and as one more the length of the rest. By Cauchy and Schwarz the product of two such
-short rows is never less than that of the long ones, so it still gives a floor under their key.
+Real data such as images varies mostly along a few directions. A projected row has its coordinates
+along those, plus one more for the length of the remainder. By the Cauchy-Schwarz inequality, the
+product of two projected rows is never less than that of the originals, so it still gives a lower
+bound on their key.
 """
 
 import numpy as np
@@ -14,14 +15,17 @@ from hive.ml.kernels.queries import Metric, Queries, squared_lengths
 SAMPLE_ROWS = 768
 MIN_WIDTH = 192
 MIN_MULTIPLICATIONS = 2**35
-"""Multiplications. A smaller search is over before looking for directions has paid."""
+"""A smaller search is over before the search for directions has paid off."""
 WIDTHS = (32, 64, 96, 128, 192, 256)
 EXACT_PAIR_COST = 30
-"""Of one pair in float64, in pairs of a matrix product. It allows for the first, loose bars."""
+"""The cost of one pair in float64, in pairs of a matrix product. It allows for a loose start."""
 
 
 def project_if_faster(queries: Queries, rows: int) -> Queries:
-    """For a search among this many rows. The queries stand in for those."""
+    """Add a projection to the queries if that would speed up a search among `rows` rows.
+
+    The queries serve as a sample of the searched rows.
+    """
     count, width = queries.shifted.shape
     is_large = (
         count >= 2 * SAMPLE_ROWS
@@ -31,11 +35,11 @@ def project_if_faster(queries: Queries, rows: int) -> Queries:
     if not is_large or queries.metric == Metric.INNER_PRODUCT or np.isinf(queries.norms).any():
         return queries
     sample = queries.shifted[:: count // (2 * SAMPLE_ROWS)][: 2 * SAMPLE_ROWS].astype(np.float64)
-    widths = [each for each in WIDTHS if each <= width // 2]
+    widths = [size for size in WIDTHS if size <= width // 2]
     directions = _principal_directions(sample[::2], widths[-1])
     costs = {
-        each: each * (1 + width / count) + EXACT_PAIR_COST * width * share
-        for each, share in zip(
+        size: size * (1 + width / count) + EXACT_PAIR_COST * width * share
+        for size, share in zip(
             widths, _unpruned_shares(sample[1::2], directions, widths), strict=True
         )
     }
@@ -53,7 +57,7 @@ def _with_basis(queries: Queries, directions: Floats) -> Queries:
 
 
 def project_rows(rows: Floats, norms: Floats, basis: Floats) -> Floats:
-    """The length of the rest is rounded up by all that rounding could have taken from it."""
+    """Project the rows, rounding the remainder's length up by its largest possible error."""
     short = np.empty((len(rows), basis.shape[1] + 1), rows.dtype)
     short[:, :-1] = rows @ basis
     rest = norms * (1 + relative_error(basis)) - squared_lengths(short[:, :-1])
@@ -62,12 +66,13 @@ def project_rows(rows: Floats, norms: Floats, basis: Floats) -> Floats:
 
 
 def relative_error(basis: Floats) -> float:
+    """Return the relative error bound of a product of rows that were projected on `basis`."""
     width, directions = basis.shape
     return float(2 * (1 + np.sqrt(directions))) * search.relative_error(width, basis.dtype)
 
 
 def _principal_directions(sample: Floats, count: int) -> Floats:
-    """Close to the principal axes, the strongest first."""
+    """Approximate the principal directions of a sample, the strongest first."""
     span = np.linalg.qr(sample.T @ (sample @ sample[:count].T))[0]
     along = sample @ span
     directions: Floats = span @ np.linalg.eigh(along.T @ along)[1][:, ::-1]
@@ -75,7 +80,7 @@ def _principal_directions(sample: Floats, count: int) -> Floats:
 
 
 def _unpruned_shares(sample: Floats, directions: Floats, widths: list[int]) -> list[float]:
-    """For each width, the share of pairs that it cannot tell from a row's nearest neighbour."""
+    """Return, for each width, the fraction of pairs that the projection cannot rule out."""
     norms = squared_lengths(sample)
     halves = norms[:, None] / 2 + norms / 2
     np.fill_diagonal(halves, np.inf)

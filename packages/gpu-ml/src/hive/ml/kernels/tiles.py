@@ -1,4 +1,4 @@
-"""How many rows to work on at a time."""
+"""Chooses how many rows a kernel works on at a time."""
 
 from hive.ml.arrays import Array
 from hive.ml.devices import gpu_memory, on_gpu
@@ -10,7 +10,7 @@ GPU_BYTES_PER_VALUE = 128
 
 
 def tile_values(X: Array) -> int:
-    """As many as fit the CPU's cache, or a small share of the GPU's free memory."""
+    """Return how many values fit the CPU's cache, or a small share of the GPU's free memory."""
     if not on_gpu(X):
         return CPU_TILE_VALUES
     values = min(gpu_memory()[0] // GPU_BYTES_PER_VALUE, GPU_TILE_VALUES)
@@ -19,5 +19,6 @@ def tile_values(X: Array) -> int:
 
 
 def row_tiles(X: Array, values_per_row: int) -> list[slice]:
+    """Split the rows into tiles, for work that needs `values_per_row` values for each row."""
     height = max(tile_values(X) // values_per_row, 16)
     return [slice(start, start + height) for start in range(0, len(X), height)]

@@ -1,4 +1,4 @@
-"""Linear models, under the name of scikit-learn's and dask-cuml's module."""
+"""Linear models, at the same module path as in scikit-learn and dask-cuml."""
 
 from hive.ml.linear_model.elastic_net import ElasticNet, Lasso
 from hive.ml.linear_model.logistic import LogisticRegression

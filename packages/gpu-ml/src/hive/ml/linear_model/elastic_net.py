@@ -14,10 +14,31 @@ from hive.ml.summaries import SummaryCache
 
 
 class ElasticNet(Regression):
-    """Least squares with penalties on both the absolute and the squared coefficients.
+    """Linear regression with both an L1 and an L2 penalty on the coefficients.
 
-    Parameters and fitted attributes are those of `sklearn.linear_model.ElasticNet`.
-    `precompute` and `copy_X` have no effect.
+    The parameters and fitted attributes are those of `sklearn.linear_model.ElasticNet`.
+
+    Args:
+        alpha: The strength of the two penalties together.
+        l1_ratio: The L1 penalty's share of `alpha`, from 0 to 1.
+        fit_intercept: Whether to fit an intercept.
+        precompute: Has no effect. It is accepted for compatibility with scikit-learn.
+        max_iter: The maximum number of coordinate descent iterations.
+        copy_X: Has no effect, because X is never modified.
+        tol: The tolerance on the coefficient updates and the duality gap at which to stop.
+        warm_start: Whether to start from the coefficients of the previous fit.
+        positive: Whether to constrain the coefficients to be non-negative.
+        random_state: The seed that chooses coordinates if `selection` is "random".
+        selection: The order in which coordinates are updated: "cyclic" or "random".
+        device: Where to compute: "cpu", "cuda", or "auto" for a GPU wherever there is one.
+
+    Attributes:
+        coef_: The coefficients, with one row per target if there are several.
+        intercept_: The intercept of each target, or 0.0 without `fit_intercept`.
+        n_iter_: The number of iterations that were run for each target.
+        dual_gap_: The duality gap of each target at the end of the fit.
+        n_features_in_: The number of features seen in `fit`.
+        feature_names_in_: The names of those features. It is set only if X had column names.
     """
 
     _constraints: ClassVar = {
@@ -69,6 +90,7 @@ class ElasticNet(Regression):
 
     @property
     def sparse_coef_(self) -> Any:
+        """The fitted `coef_` as a sparse matrix."""
         return sparse.csr_matrix(np.atleast_2d(self.coef_))
 
     def _solve(self, summaries: SummaryCache, targets: int) -> Solution:
@@ -99,9 +121,30 @@ class ElasticNet(Regression):
 
 
 class Lasso(ElasticNet):
-    """Least squares with a penalty on the absolute coefficients, which sets many to zero.
+    """Linear regression with an L1 penalty, which sets many coefficients to zero.
 
-    Parameters and fitted attributes are those of `sklearn.linear_model.Lasso`.
+    The parameters and fitted attributes are those of `sklearn.linear_model.Lasso`.
+
+    Args:
+        alpha: The strength of the penalty.
+        fit_intercept: Whether to fit an intercept.
+        precompute: Has no effect. It is accepted for compatibility with scikit-learn.
+        max_iter: The maximum number of coordinate descent iterations.
+        copy_X: Has no effect, because X is never modified.
+        tol: The tolerance on the coefficient updates and the duality gap at which to stop.
+        warm_start: Whether to start from the coefficients of the previous fit.
+        positive: Whether to constrain the coefficients to be non-negative.
+        random_state: The seed that chooses coordinates if `selection` is "random".
+        selection: The order in which coordinates are updated: "cyclic" or "random".
+        device: Where to compute: "cpu", "cuda", or "auto" for a GPU wherever there is one.
+
+    Attributes:
+        coef_: The coefficients, with one row per target if there are several.
+        intercept_: The intercept of each target, or 0.0 without `fit_intercept`.
+        n_iter_: The number of iterations that were run for each target.
+        dual_gap_: The duality gap of each target at the end of the fit.
+        n_features_in_: The number of features seen in `fit`.
+        feature_names_in_: The names of those features. It is set only if X had column names.
     """
 
     def __init__(

@@ -1,4 +1,4 @@
-"""Least squares with or without a ridge, by the cheapest summary that keeps enough digits."""
+"""Solves least squares, with or without a ridge, from the cheapest summary that is accurate."""
 
 from collections.abc import Callable
 from functools import partial
@@ -15,7 +15,7 @@ from hive.ml.partitions import Block
 from hive.ml.summaries import Summary, SummaryCache, target_matrix
 
 WELL_CONDITIONED = 1e3
-"""By how much conditioning may magnify a Gram matrix's rounding before anything is done."""
+"""The largest condition number at which a Gram matrix's solution is accepted as it is."""
 MAX_REFINABLE_CONDITION = 1e10
 """In float64 this leaves six digits: all that float32 data has, and enough to refine from."""
 MAX_REFINEMENTS = 3
@@ -26,7 +26,10 @@ Inverse = Callable[[Floats], Floats]
 
 
 class Solution(NamedTuple):
-    """`coef` has a column for each target. Only a refined solution brings its own intercept."""
+    """A least squares solution, whose `coef` has a column for each target.
+
+    `intercept` is set only if the solver computed it. Otherwise it follows from the means.
+    """
 
     summary: Summary
     coef: Floats
@@ -34,7 +37,10 @@ class Solution(NamedTuple):
     intercept: Floats | None = None
 
     def intercepts(self, dtype: DTypeLike) -> Floats:
-        """They make up for the rounding of `coef` to `dtype`, which a large mean magnifies."""
+        """Return each target's intercept.
+
+        It compensates for rounding `coef` to `dtype`, an error that a large mean would magnify.
+        """
         if self.intercept is not None:
             return self.intercept
         mean, mean_y = np.split(self.summary.mean, [len(self.coef)])
@@ -42,7 +48,7 @@ class Solution(NamedTuple):
 
 
 class ReducedProblem(NamedTuple):
-    """A few centred and weighted rows, on which any coefficients err as they do on all."""
+    """A few centred, weighted rows on which any coefficients have the same error as on all rows."""
 
     summary: Summary
     X: Floats
@@ -50,7 +56,7 @@ class ReducedProblem(NamedTuple):
 
 
 class _Cholesky(NamedTuple):
-    """Of the columns that vary, each scaled to length 1."""
+    """The Cholesky factor of the columns that vary, each scaled to length 1."""
 
     columns: Array
     scale: Floats
@@ -67,7 +73,11 @@ class _Cholesky(NamedTuple):
 def solve(
     summaries: SummaryCache, *, centered: bool, alpha: float = 0, normalize: bool = False
 ) -> Solution:
-    """Of many equally good solutions this gives the shortest, or that of normalized columns."""
+    """Solve the least squares problem with the ridge penalty `alpha`.
+
+    If many solutions are equally good, this returns the shortest. With `normalize`, length is
+    measured on normalized columns.
+    """
     width, double = summaries.width, summaries.dtype == np.float64
     for summary in summaries.grams():
         gram = summary.gram(centered=centered)
@@ -89,7 +99,11 @@ def solve(
 
 
 def reduce_problem(summaries: SummaryCache, *, centered: bool) -> ReducedProblem:
-    """For iterative solvers, whose tolerance is far above a float64 Gram matrix's rounding."""
+    """Condense the rows for an iterative solver.
+
+    Such a solver's tolerance is far above the rounding error of a float64 Gram matrix, so one is
+    always accurate enough.
+    """
     width = summaries.width
     for summary in summaries.grams():
         gram = summary.gram(centered=centered)
@@ -100,6 +114,7 @@ def reduce_problem(summaries: SummaryCache, *, centered: bool) -> ReducedProblem
 
 
 def reduce_by_qr(summaries: SummaryCache, *, centered: bool) -> ReducedProblem:
+    """Condense the rows into their QR factor, which is the most accurate summary."""
     factor = summaries.factor.factor(centered=centered)
     return ReducedProblem(
         summaries.factor, factor[:, : summaries.width], factor[:, summaries.width :]
@@ -121,7 +136,7 @@ def _accurate_cholesky(
     np.fill_diagonal(scaled, 1)
     triangle, failed = linalg.lapack.dpotrf(scaled.T, overwrite_a=True)
     smallest = 0 if failed else linalg.lapack.dpocon(triangle, 1)[0]
-    # What is left of collinear float32 columns is their rounding, which a fit must not follow.
+    # Collinear float32 columns differ only by their rounding, which a fit must not follow.
     collinear = (
         smallest < (rounding[columns] / squares[columns]).max() + _rounding_error(summaries) ** 2
     )
@@ -134,7 +149,11 @@ def _accurate_cholesky(
 def _solve_by_svd(
     summaries: SummaryCache, problem: ReducedProblem, centered: bool, normalize: bool
 ) -> tuple[Solution, Inverse | None]:
-    """Columns are scaled to their size before centring, to which their rounding is relative."""
+    """Solve by SVD, and also return the Gram matrix's inverse if it has one.
+
+    Columns are scaled by their size before centring, because their rounding error is relative to
+    that.
+    """
     summary, X, Y = problem
     width = summaries.width
     lengths = np.sqrt(np.einsum("ij,ij->j", X, X))
@@ -154,7 +173,7 @@ def _solve_by_svd(
 
 
 def _minimum_norm(directions: Floats, along: Floats) -> Floats:
-    """The shortest x for which directions.T @ x is `along`."""
+    """Return the shortest x for which `directions.T @ x` equals `along`."""
     if not along.size:
         return np.zeros((len(directions), along.shape[1]))
     # Householder's method keeps the digits of small rows only if they come after the large.
@@ -178,7 +197,7 @@ def _wide_ridge(X: Floats, Y: Floats, alpha: float) -> Floats:
 def _refine(
     summaries: SummaryCache, solution: Solution, inverse: Inverse, centered: bool, alpha: float
 ) -> Solution:
-    """Newton's steps on a precise gradient win back the digits that the summary lost."""
+    """Recover the digits that the summary lost, by Newton steps on a high-precision gradient."""
     summary, coef, rank, _ = solution
     mean, mean_y = np.split(summary.mean * centered, [summaries.width])
     intercept = mean_y - mean @ coef
@@ -198,7 +217,7 @@ def _gradient(block: Block, solution: Array) -> residuals.DoubleDouble:
 
 
 def _gram_root(gram: Floats) -> Floats:
-    """R with R.T @ R = gram, which may be singular."""
+    """Return R such that `R.T @ R` is `gram`, which may be singular."""
     scale = np.sqrt(np.maximum(np.diag(gram), 0))
     divisor = np.where(scale > 0, scale, 1)
     triangle, pivots, rank, _ = linalg.lapack.dpstrf(gram / divisor / divisor[:, None])
@@ -208,5 +227,5 @@ def _gram_root(gram: Floats) -> Floats:
 
 
 def _rounding_error(summaries: SummaryCache) -> float:
-    """How far from its true value a number that took a few operations to make may be."""
+    """Return the relative error to expect in a number that took a few operations to compute."""
     return 4 * summaries.epsilon

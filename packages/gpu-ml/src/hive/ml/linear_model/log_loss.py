@@ -1,7 +1,7 @@
-"""Logistic regression's objective on partitioned data.
+"""The objective of logistic regression on partitioned data.
 
-A point has a row for each score: the coefficients, and then the score at the data's mean.
-Unlike the intercept, that hardly depends on the coefficients.
+A point has a row for each score. The row holds the coefficients, followed by the score at the
+data's mean, which unlike the intercept hardly depends on the coefficients.
 """
 
 from dataclasses import dataclass
@@ -15,7 +15,7 @@ from hive.ml.kernels.logistic import LinearModel
 from hive.ml.partitions import Block, BlockDataset, add
 
 NEAR_ZERO = 8
-"""Standard deviations. Rows nearer than this lose too few digits to be worth moving."""
+"""Data whose mean is within this many standard deviations of zero is not worth centring."""
 MIN_ROWS_PER_COLUMN = 8
 CHEAP_MULTIPLICATIONS = 1e8
 MAX_HESSIAN_VALUES = 2**24
@@ -23,7 +23,7 @@ MAX_HESSIAN_VALUES = 2**24
 
 @dataclass(frozen=True)
 class LogLoss:
-    """The mean loss, plus `l2` / 2 times the squared coefficients. `l1` is the solver's to add."""
+    """The mean log loss plus `l2 / 2` times the squared coefficients. The solver adds `l1`."""
 
     data: BlockDataset
     class_weights: Floats | None
@@ -36,9 +36,11 @@ class LogLoss:
 
     @property
     def epsilon(self) -> float:
+        """The machine epsilon of the data's type."""
         return float(np.finfo(self.data.source.dtype).eps)
 
     def loss_gradient(self, point: Floats) -> tuple[float, Floats]:
+        """Return the objective and its gradient at a point, which takes one pass."""
         model = self._linear_model(point)
         loss, gradient = self.data.map_reduce(_block_loss_gradient, add, model, self.class_weights)
         coef, gradient = point[:, :-1], gradient / self.weight
@@ -49,27 +51,27 @@ class LogLoss:
         return float(loss / self.weight + self.l2 / 2 * np.vdot(coef, coef)), gradient
 
     def hessians(self, point: Floats, effort: int) -> Floats:
-        """An estimate for each score on its own: a matrix, or for very wide data a diagonal.
+        """Estimate each score's Hessian separately: a matrix, or a diagonal for very wide data.
 
-        It only steers the solver, so it is made from a sample, which grows with `effort`.
+        The estimate only steers the solver, so it is made from a sample, which grows with `effort`.
         """
         scores, size = point.shape
-        given = (self._linear_model(point), self.class_weights)
+        args = (self._linear_model(point), self.class_weights)
         ridge = np.append(np.full(size - 1, self.l2), 0)
         if scores * size**2 > MAX_HESSIAN_VALUES:
-            mean_curvature = self.data.map_reduce(_total_curvature, add, *given) / self.weight
+            mean_curvature = self.data.map_reduce(_total_curvature, add, *args) / self.weight
             diagonals: Floats = np.outer(mean_curvature, np.append(self.variance, 1)) + ridge
             return diagonals
         share = effort * self._sample_share(scores, size)
         origin = self.origin.astype(self.data.source.dtype)
-        parts = self.data.map_reduce(partial(_block_hessians, share), add, origin, *given)
+        parts = self.data.map_reduce(partial(_block_hessians, share), add, origin, *args)
         hessians: Floats = np.array(parts, np.float64)
         hessians /= self.weight
         hessians[:, range(size), range(size)] += ridge
         return hessians
 
     def hessians_cost(self, scores: int, size: int) -> float:
-        """Roughly, in passes."""
+        """Return the approximate cost of `hessians`, in passes over the data."""
         if scores * size**2 > MAX_HESSIAN_VALUES:
             return 1
         return min(self._sample_share(scores, size), 1) * size * scores / (8 + 2 * scores)
@@ -99,7 +101,11 @@ def _total_curvature(block: Block, model: LinearModel, class_weights: Array | No
 def _block_hessians(
     share: float, block: Block, origin: Array, model: LinearModel, class_weights: Array | None
 ) -> list[Array]:
-    """Curvature costs a pass of its own, so it is found for only a few times the sample."""
+    """Estimate a block's Hessians.
+
+    Curvature costs a pass of its own, so it is computed for only a few times as many rows as are
+    sampled.
+    """
     step = max(int(1 / (share * max(len(model.coef), 2))), 1)
     X, weights = block.X[::step], _row_weights(block, class_weights)
     curvatures = logistic.curvatures(X, None if weights is None else weights[::step], model)

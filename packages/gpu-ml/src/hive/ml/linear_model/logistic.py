@@ -26,7 +26,7 @@ INFINITY = p.Constraint("inf", lambda value: isinstance(value, float) and value 
 
 
 class _Problem(NamedTuple):
-    """`totals` are the classes' weights in the data, after `class_weights`."""
+    """The inputs of a fit. `totals` is each class's weight in the data, after `class_weights`."""
 
     totals: Floats
     class_weights: Floats | None
@@ -40,9 +40,35 @@ class _Problem(NamedTuple):
 class LogisticRegression(Classifier, Estimator):
     """Binary or multinomial logistic regression, with an L2, L1, mixed or no penalty.
 
-    Parameters and fitted attributes are those of `sklearn.linear_model.LogisticRegression`.
-    One solver serves every penalty, so `solver`, `dual`, `intercept_scaling`, `random_state` and
-    `n_jobs` have no effect.
+    The parameters and fitted attributes are those of `sklearn.linear_model.LogisticRegression`. One
+    quasi-Newton solver handles every penalty.
+
+    Args:
+        penalty: "l1", "l2", "elasticnet" or None, as in older versions of scikit-learn. By default,
+            `l1_ratio` decides.
+        C: The inverse of the penalty's strength. Infinity means no penalty.
+        l1_ratio: The L1 penalty's share of the total, from 0 to 1.
+        dual: Has no effect. It is accepted for compatibility with scikit-learn.
+        tol: The size of the gradient at which the solver stops.
+        fit_intercept: Whether to fit an intercept.
+        intercept_scaling: Has no effect. It is accepted for compatibility with scikit-learn.
+        class_weight: A dict of weights by class, "balanced" to give every class the same total
+            weight, or None.
+        random_state: Has no effect. It is accepted for compatibility with scikit-learn.
+        solver: Has no effect. It is accepted for compatibility with scikit-learn.
+        max_iter: The maximum number of solver steps.
+        verbose: Whether to log each step.
+        warm_start: Whether to start from the coefficients of the previous fit.
+        n_jobs: Has no effect. It is accepted for compatibility with scikit-learn.
+        device: Where to compute: "cpu", "cuda", or "auto" for a GPU wherever there is one.
+
+    Attributes:
+        classes_: The class labels, in sorted order.
+        coef_: The coefficients, with one row per class, or a single row for two classes.
+        intercept_: The intercept for each row of `coef_`.
+        n_iter_: An array that holds the number of steps taken.
+        n_features_in_: The number of features seen in `fit`.
+        feature_names_in_: The names of those features. It is set only if X had column names.
     """
 
     _constraints: ClassVar = {
@@ -104,43 +130,104 @@ class LogisticRegression(Classifier, Estimator):
         self.device = device
 
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
-        """`y` has two or more classes, which may be numbers or text."""
+        """Fit the coefficients, and warn if the solver does not converge.
+
+        Args:
+            X: The rows, as a NumPy, CuPy or Dask array, or a pandas or Dask data frame.
+            y: Each row's class, as a whole number or text.
+            sample_weight: A non-negative weight for each row. By default, every row counts once.
+
+        Returns:
+            The fitted estimator itself.
+
+        Raises:
+            ValueError: A parameter or the data is invalid, or y has fewer than two classes.
+            HiveError: `device` is "cuda" and no GPU can be used.
+        """
         self._check_parameters()
         target = class_target(y)
         data = self._to_blocks(X, target, sample_weight).hold()
         classes = target.classes[0]
-        found = data.run(partial(_solve, self._make_problem(data, classes)))
-        if not found.converged:
+        result = data.run(partial(_solve, self._make_problem(data, classes)))
+        if not result.converged:
             warnings.warn(
-                f"LogisticRegression has not converged after {found.steps} steps. "
+                f"LogisticRegression has not converged after {result.steps} steps. "
                 "Raise max_iter or tol, or lower C.",
                 ConvergenceWarning,
                 stacklevel=2,
             )
         self._set_feature_attributes(data.source)
         self.classes_ = classes
-        self.coef_: Floats = found.point[:, :-1].astype(data.source.dtype)
-        self.intercept_: Floats = found.point[:, -1].astype(data.source.dtype)
-        self.n_iter_ = np.array([found.steps], np.int32)
+        self.coef_: Floats = result.point[:, :-1].astype(data.source.dtype)
+        self.intercept_: Floats = result.point[:, -1].astype(data.source.dtype)
+        self.n_iter_ = np.array([result.steps], np.int32)
         return self
 
     def decision_function(self, X: Any) -> Any:
-        """A score for each row and class, or with two classes that of the second alone."""
+        """Compute each row's score for each class.
+
+        Args:
+            X: Rows with the features that the model was fitted on, in any form that `fit` accepts.
+
+        Returns:
+            A matrix with one column per class, or for two classes a vector of the second class's
+            scores. The result is lazy if X is a Dask collection.
+
+        Raises:
+            NotFittedError: The estimator has not been fitted.
+            ValueError: The data does not match the fitted features, or is not finite numbers.
+        """
         return self._map_by_class(X, _decisions, flat_if_binary=True)
 
     def predict(self, X: Any) -> Any:
-        """Each row's likeliest class."""
+        """Predict each row's most likely class.
+
+        Args:
+            X: Rows with the features that the model was fitted on, in any form that `fit` accepts.
+
+        Returns:
+            One of `classes_` for each row. The result is lazy if X is a Dask collection.
+
+        Raises:
+            NotFittedError: The estimator has not been fitted.
+            ValueError: The data does not match the fitted features, or is not finite numbers.
+        """
         source = self._select_fitted_features(X)
-        given = (self.coef_, self.intercept_)
+        args = (self.coef_, self.intercept_)
         return source.map_rows(
-            RowFunction(_predict_codes, np.int32, given=given, classes=self.classes_)
+            RowFunction(_predict_codes, np.int32, args=args, classes=self.classes_)
         )
 
     def predict_proba(self, X: Any) -> Any:
-        """Each row's chance of each of `classes_`."""
+        """Predict each row's probability of belonging to each class.
+
+        Args:
+            X: Rows with the features that the model was fitted on, in any form that `fit` accepts.
+
+        Returns:
+            A matrix with a column for each of `classes_`. The result is lazy if X is a Dask
+            collection.
+
+        Raises:
+            NotFittedError: The estimator has not been fitted.
+            ValueError: The data does not match the fitted features, or is not finite numbers.
+        """
         return self._map_by_class(X, _probabilities)
 
     def predict_log_proba(self, X: Any) -> Any:
+        """Predict the natural logarithm of each class's probability.
+
+        Args:
+            X: Rows with the features that the model was fitted on, in any form that `fit` accepts.
+
+        Returns:
+            A matrix with a column for each of `classes_`. The result is lazy if X is a Dask
+            collection.
+
+        Raises:
+            NotFittedError: The estimator has not been fitted.
+            ValueError: The data does not match the fitted features, or is not finite numbers.
+        """
         return self._map_by_class(X, _log_probabilities)
 
     def _map_by_class(
@@ -181,11 +268,11 @@ class LogisticRegression(Classifier, Estimator):
             balanced: Floats = totals.mean() / np.where(totals > 0, totals, np.inf)
             return balanced
         names = classes.tolist()
-        strangers = [name for name in self.class_weight if name not in names]
-        # A fold may lack a class, but then no class of its own is left without a weight.
-        if strangers and any(name not in self.class_weight for name in names):
+        unknown = [name for name in self.class_weight if name not in names]
+        # A cross-validation fold may lack a class. That is allowed if all its classes have weights.
+        if unknown and any(name not in self.class_weight for name in names):
             raise BadValueError(
-                f"class_weight has the class {strangers[0]!r}, which y does not.",
+                f"class_weight has the class {unknown[0]!r}, which is not in y.",
                 remedy=f"Use y's classes: {str(names)[1:-1]:.200}.",
             )
         for name, weight in self.class_weight.items():
@@ -194,7 +281,7 @@ class LogisticRegression(Classifier, Estimator):
 
 
 def _solve(problem: _Problem, data: BlockDataset) -> newton.OptimizeResult:
-    """The point that it gives has the intercepts in its last column."""
+    """Minimise the loss, and return a point that has the intercepts in its last column."""
     spread = column_squares(data, data.source.dtype)
     origin = (spread.mean * problem.fit_intercept).astype(data.source.dtype).astype(np.float64)
     variance = spread.values / spread.weight + (spread.mean - origin) ** 2
@@ -209,13 +296,13 @@ def _solve(problem: _Problem, data: BlockDataset) -> newton.OptimizeResult:
         problem.l1,
         problem.l2,
     )
-    with one_blas_thread:  # Its own threads would spin through each pass.
-        found = newton.minimize(objective, _initial_point(problem, origin), problem.options)
-    coef, intercept = found.point[:, :-1], found.point[:, -1]
+    with one_blas_thread:  # Idle BLAS threads would spin during each pass.
+        result = newton.minimize(objective, _initial_point(problem, origin), problem.options)
+    coef, intercept = result.point[:, :-1], result.point[:, -1]
     intercept -= coef.astype(data.source.dtype) @ origin
     if len(intercept) > 1:
         intercept -= intercept.mean()
-    return found
+    return result
 
 
 def _initial_point(problem: _Problem, origin: Floats) -> Floats:

@@ -20,25 +20,33 @@ MEMORY = 20
 MAX_LINE_SEARCH_STEPS = 30
 SUFFICIENT_DECREASE = 1e-4
 STALE_LOSS, VERY_STALE_LOSS = 0.85, 0.55
-"""Curvature falls with the loss, so Hessians are made anew once it is this share of theirs."""
+"""Curvature falls with the loss, so Hessians are recomputed once the loss falls to this share."""
 EXPENSIVE_PASSES = 20
 STALE_STEPS = 12
 
 
 class SolverOptions(NamedTuple):
+    """The solver's stopping rules, and whether it logs each step."""
+
     tol: float
     max_iter: int
     verbose: bool
 
 
 class OptimizeResult(NamedTuple):
+    """The point that the solver reached, its number of steps, and whether it converged."""
+
     point: Floats
     steps: int
     converged: bool
 
 
 class _Iterate(NamedTuple):
-    """`steepest` is the gradient with the L1 penalty, and zero where that holds a coefficient."""
+    """A point with its objective and gradient.
+
+    `steepest` is the gradient including the L1 penalty. It is zero where that penalty holds a
+    coefficient at zero.
+    """
 
     point: Floats
     value: float
@@ -47,6 +55,7 @@ class _Iterate(NamedTuple):
 
 
 def minimize(objective: LogLoss, start: Floats, options: SolverOptions) -> OptimizeResult:
+    """Minimise the objective and its L1 penalty, starting from `start`."""
     tol = max(options.tol, 8 * objective.epsilon)
     units = np.sqrt(np.append(np.maximum(objective.variance, 1), 1))
     current, quasi_newton = _evaluate(objective, start), _QuasiNewton(objective)
@@ -55,18 +64,21 @@ def minimize(objective: LogLoss, start: Floats, options: SolverOptions) -> Optim
         if options.verbose:
             log.info("Step %d: loss %.8g, gradient %.3g", steps, current.value, steepness)
         direction = quasi_newton.direction(current, may_refresh=steepness > tol)
-        # The gradient is small for a column of small numbers too, so the gain must be as well.
+        # A column of small numbers also has a small gradient, so the expected gain must be small
+        # too.
         if steepness <= tol and -np.vdot(current.steepest, direction) <= tol / 10:
             return OptimizeResult(current.point, steps, True)
-        if steps == options.max_iter or not (found := _line_search(objective, current, direction)):
+        if steps == options.max_iter or not (
+            accepted := _line_search(objective, current, direction)
+        ):
             break
-        quasi_newton.update(current, *found)
-        current = found[0]
+        quasi_newton.update(current, *accepted)
+        current = accepted[0]
     return OptimizeResult(current.point, steps, False)
 
 
 class _QuasiNewton:
-    """Turns a gradient into a step."""
+    """Turns a gradient into a step, using the estimated Hessians and the L-BFGS history."""
 
     def __init__(self, objective: LogLoss) -> None:
         self._objective = objective
@@ -101,7 +113,7 @@ class _QuasiNewton:
         self._factors.clear()
 
     def _corrected(self, gradient: Floats, free: Array) -> Floats:
-        """The two loops of L-BFGS."""
+        """Apply the two-loop recursion of L-BFGS."""
         pairs = list(self._memory)
         if self._objective.l1:
             pairs = [(step * free, change * free) for step, change in pairs]
@@ -123,7 +135,8 @@ class _QuasiNewton:
         for score, columns in enumerate(free):
             step[score, columns] = self._solve(score, columns, gradient[score, columns])
         if len(step) > 1:
-            # Adding the same to every class changes no chance, and only L1 can gain by it.
+            # Adding a constant to every class's score changes no probability. Only L1 can gain from
+            # it.
             level = slice(-1 if self._objective.l1 else 0, None)
             step[:, level] -= step[:, level].mean(axis=0)
         return step
@@ -142,7 +155,10 @@ class _QuasiNewton:
 
 
 def _cholesky(hessian: Floats, epsilon: float) -> tuple[Floats, Floats]:
-    """Scales, and the factor of the scaled matrix with enough on its diagonal to have one."""
+    """Return the scales, and the Cholesky factor of the scaled matrix.
+
+    The diagonal is increased until a factor exists.
+    """
     scale = np.sqrt(np.diag(hessian))
     scale[scale == 0] = 1
     scaled, extra = hessian / scale / scale[:, None], max(8 * epsilon, 1e-12)
@@ -157,7 +173,7 @@ def _cholesky(hessian: Floats, epsilon: float) -> tuple[Floats, Floats]:
 def _line_search(
     objective: LogLoss, current: _Iterate, direction: Floats
 ) -> tuple[_Iterate, float] | None:
-    """The first length, from 1 down, that lowers the loss as far as rounding lets it show."""
+    """Backtrack from a step length of 1 until the loss falls enough, allowing for rounding."""
     length, rounding = 1.0, 2 * objective.epsilon * abs(current.value)
     for _ in range(MAX_LINE_SEARCH_STEPS):
         point = current.point + length * direction
@@ -165,10 +181,8 @@ def _line_search(
             side = np.where(current.point != 0, current.point, -current.steepest)
             point[:, :-1] *= (point * side > 0)[:, :-1]
         candidate = _evaluate(objective, point)
-        promised, gained = (
-            np.vdot(current.steepest, current.point - point),
-            current.value - candidate.value,
-        )
+        promised = np.vdot(current.steepest, current.point - point)
+        gained = current.value - candidate.value
         if promised > 0 and gained >= SUFFICIENT_DECREASE * promised - rounding:
             return candidate, length
         lowest = promised / (2 * (promised - gained)) if promised > max(gained, 0) else 0

@@ -21,7 +21,7 @@ RIDGE_SOLVERS = ("auto", "svd", "cholesky", "lsqr", "sparse_cg", "sag", "saga", 
 
 
 class Regression(Regressor, Estimator):
-    """A linear function of the columns for each target. Subclasses find it from summaries."""
+    """The base class of the linear regressors, whose subclasses solve from data summaries."""
 
     fit_intercept: bool
 
@@ -31,10 +31,24 @@ class Regression(Regressor, Estimator):
         "_target_names": (...,),
     }
     _flattens_one_column: ClassVar = True
-    """scikit-learn's penalised models treat a y of one column as a vector."""
+    """Whether a y of one column counts as a vector, as in scikit-learn's penalised models."""
 
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
-        """`y` has one target, or a column for each."""
+        """Fit the coefficients and intercepts.
+
+        Args:
+            X: The rows, as a NumPy, CuPy or Dask array, or a pandas or Dask data frame.
+            y: The target values, as a vector or with one column per target.
+            sample_weight: A non-negative weight for each row. By default, every row counts once.
+
+        Returns:
+            The fitted estimator itself.
+
+        Raises:
+            ValueError: A parameter is invalid, or the data is empty, misaligned, not numeric or not
+                finite.
+            HiveError: `device` is "cuda" and no GPU can be used.
+        """
         self._check_parameters()
         target = numeric_target(y)
         data = self._to_blocks(X, target, sample_weight)
@@ -49,15 +63,27 @@ class Regression(Regressor, Estimator):
         self.intercept_: Any = intercept[0] if target.ndim == 1 else intercept
         if not self.fit_intercept:
             self.intercept_ = 0.0
-        self._target_names = np.array(target.names or [f"y{at}" for at in range(target.width)])
+        self._target_names = np.array(target.names or [f"y{i}" for i in range(target.width)])
         return self
 
     def predict(self, X: Any) -> Any:
-        """A value for each row, or one for each row and target."""
+        """Predict the targets of each row.
+
+        Args:
+            X: Rows with the features that the model was fitted on, in any form that `fit` accepts.
+
+        Returns:
+            A vector, or a matrix with one column per target. The result is lazy if X is a Dask
+            collection.
+
+        Raises:
+            NotFittedError: The estimator has not been fitted.
+            ValueError: The data does not match the fitted features, or is not finite numbers.
+        """
         source = self._select_fitted_features(X)
         names = None if self.coef_.ndim == 1 else self._target_names.tolist()
-        given = (self.coef_, np.asarray(self.intercept_, self.coef_.dtype))
-        return source.map_rows(RowFunction(_predictions, None, names, given))
+        args = (self.coef_, np.asarray(self.intercept_, self.coef_.dtype))
+        return source.map_rows(RowFunction(_predictions, None, names, args))
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()
@@ -69,12 +95,29 @@ class Regression(Regressor, Estimator):
 
 
 class LinearRegression(Regression):
-    """Ordinary least squares, to nearly all the digits that the data has.
+    """Ordinary least squares, accurate to nearly all the digits that the data has.
 
-    Parameters and fitted attributes are those of `sklearn.linear_model.LinearRegression`, but
-    `tol` is None: columns count as collinear only if rounding explains their difference. Among
-    the solutions that collinear columns allow, `normalize` (as in dask-cuml) picks one that does
-    not depend on their units. `copy_X` and `n_jobs` have no effect.
+    The parameters and fitted attributes are those of `sklearn.linear_model.LinearRegression`,
+    except for `normalize` and the default of `tol`.
+
+    Args:
+        fit_intercept: Whether to fit an intercept.
+        normalize: Whether to choose, among the solutions that collinear columns allow, one that
+            does not depend on the columns' units. It comes from dask-cuml.
+        copy_X: Has no effect, because X is never modified.
+        tol: The relative size below which singular values count as zero. With None, columns count
+            as collinear only if rounding explains their difference.
+        n_jobs: Has no effect. It is accepted for compatibility with scikit-learn.
+        positive: Whether to constrain the coefficients to be non-negative.
+        device: Where to compute: "cpu", "cuda", or "auto" for a GPU wherever there is one.
+
+    Attributes:
+        coef_: The coefficients, with one row per target if there are several.
+        intercept_: The intercept of each target, or 0.0 without `fit_intercept`.
+        rank_: The rank of X. It is not set if `positive` is true.
+        singular_: The singular values of X. They are not set if `positive` is true.
+        n_features_in_: The number of features seen in `fit`.
+        feature_names_in_: The names of those features. It is set only if X had column names.
     """
 
     _constraints: ClassVar = {
@@ -109,7 +152,10 @@ class LinearRegression(Regression):
 
     @cached_property
     def singular_(self) -> Floats:
-        """With many columns they take longer than the solution, and so wait to be asked for."""
+        """The singular values of X.
+
+        With many columns they take longer than the solution, so they are computed on first use.
+        """
         return self._singular().astype(self.coef_.dtype)
 
     def _solve(self, summaries: SummaryCache, targets: int) -> Solution:
@@ -128,19 +174,37 @@ class LinearRegression(Regression):
         self.rank_ = solution.rank
         summary, width = solution.summary, summaries.width
         if summary.is_factor or width <= MAX_EAGER_SINGULAR_WIDTH:
-            self.singular_ = summary.singular_values(width, centered=centered).astype(
+            self.singular_ = summary.singular_values(width, centred=centered).astype(
                 summaries.dtype
             )
         else:
-            self._singular = partial(summary.singular_values, width, centered=centered)
+            self._singular = partial(summary.singular_values, width, centred=centered)
         return solution
 
 
 class Ridge(Regression):
-    """Least squares with a penalty of `alpha` on the squared coefficients.
+    """Linear regression with an L2 penalty on the coefficients.
 
-    Parameters and fitted attributes are those of `sklearn.linear_model.Ridge`. The solution is
-    direct whatever `solver` is, so `max_iter` and `tol` count only with `positive`.
+    The parameters and fitted attributes are those of `sklearn.linear_model.Ridge`.
+
+    Args:
+        alpha: The strength of the penalty, as one number or one for each target.
+        fit_intercept: Whether to fit an intercept.
+        copy_X: Has no effect, because X is never modified.
+        max_iter: The maximum number of iterations. It is used only with `positive`.
+        tol: The tolerance at which to stop. It is used only with `positive`.
+        solver: Has no effect. Every value solves the problem directly.
+        positive: Whether to constrain the coefficients to be non-negative.
+        random_state: Has no effect. It is accepted for compatibility with scikit-learn.
+        device: Where to compute: "cpu", "cuda", or "auto" for a GPU wherever there is one.
+
+    Attributes:
+        coef_: The coefficients, with one row per target if there are several.
+        intercept_: The intercept of each target, or 0.0 without `fit_intercept`.
+        n_iter_: Always None, as for scikit-learn's direct solvers.
+        solver_: The method that was used: "cholesky", "svd", or "lbfgs" with `positive`.
+        n_features_in_: The number of features seen in `fit`.
+        feature_names_in_: The names of those features. It is set only if X had column names.
     """
 
     _constraints: ClassVar = {
@@ -192,13 +256,13 @@ class Ridge(Regression):
     def _solve_direct(self, summaries: SummaryCache, alphas: Floats) -> Solution:
         coef, intercept = np.empty((summaries.width, len(alphas))), np.empty(len(alphas))
         for alpha in np.unique(alphas):
-            found = least_squares.solve(summaries, centered=self.fit_intercept, alpha=float(alpha))
-            own = alphas == alpha
-            coef[:, own], intercept[own] = (
-                found.coef[:, own],
-                found.intercepts(summaries.dtype)[own],
+            solution = least_squares.solve(
+                summaries, centered=self.fit_intercept, alpha=float(alpha)
             )
-        return Solution(found.summary, coef, intercept=intercept.astype(summaries.dtype))
+            has_alpha = alphas == alpha
+            coef[:, has_alpha] = solution.coef[:, has_alpha]
+            intercept[has_alpha] = solution.intercepts(summaries.dtype)[has_alpha]
+        return Solution(solution.summary, coef, intercept=intercept.astype(summaries.dtype))
 
     def _solve_positive(self, summaries: SummaryCache, alphas: Floats) -> Solution:
         summary, X, Y = least_squares.reduce_problem(summaries, centered=self.fit_intercept)

@@ -1,4 +1,4 @@
-"""What the three estimators share: the fitted rows, and the search among them."""
+"""The base class of the three neighbours estimators."""
 
 from collections.abc import Callable, Iterator, Sequence
 from functools import partial
@@ -28,6 +28,8 @@ METRIC_ALIASES = {"minkowski": "euclidean", "l2": "euclidean"}
 
 
 class NeighborsBase(Estimator):
+    """An estimator that keeps its fitted rows, and searches them for each query's neighbours."""
+
     n_neighbors: int
     metric: str
 
@@ -50,10 +52,22 @@ class NeighborsBase(Estimator):
         *,
         k: int | None = None,
     ) -> Any:
-        """Distances to each row's neighbours, nearest first, and their row numbers in the fit.
+        """Find the nearest fitted rows of each query.
 
-        Without X, those of each fitted row other than itself. The inner product's "distances" are
-        the products, largest first. `k` is dask-cuml's name for `n_neighbors`.
+        Args:
+            X: The query rows. If it is None, each fitted row is queried against all the others.
+            n_neighbors: How many neighbours to find. The default is the estimator's own setting.
+            return_distance: Whether to return the distances as well as the indices.
+            k: dask-cuml's name for `n_neighbors`.
+
+        Returns:
+            The distances and the fitted rows' indices, or the indices alone. Each has one row per
+            query, with the nearest neighbour first. For the inner product, the "distances" are the
+            products, largest first. Dask queries give lazy results.
+
+        Raises:
+            NotFittedError: The estimator has not been fitted.
+            ValueError: The queries are invalid, or there are fewer fitted rows than neighbours.
         """
         source = self._query_source(X)
         count = self._resolve_count(k if n_neighbors is None else n_neighbors, source)
@@ -66,7 +80,21 @@ class NeighborsBase(Estimator):
     def kneighbors_graph(
         self, X: Any = None, n_neighbors: int | None = None, mode: str = "connectivity"
     ) -> Any:
-        """The same as a sparse matrix, in this process's memory whatever X is."""
+        """Return each query's neighbours as a sparse matrix, which is never lazy.
+
+        Args:
+            X: The query rows. If it is None, each fitted row is queried against all the others.
+            n_neighbors: How many neighbours to find. The default is the estimator's own setting.
+            mode: "connectivity" to store a 1 for each neighbour, or "distance" to store its
+                distance.
+
+        Returns:
+            A CSR matrix with one row per query and one column per fitted row.
+
+        Raises:
+            NotFittedError: The estimator has not been fitted.
+            ValueError: The queries are invalid, or there are fewer fitted rows than neighbours.
+        """
         p.one_of("connectivity", "distance").check("mode", mode)
         if source := self._query_source(X):
             _require_fixed_order(source, "X")
@@ -79,7 +107,7 @@ class NeighborsBase(Estimator):
         return csr_matrix((values, indices.ravel(), edges), (len(indices), self.n_samples_fit_))
 
     def _set_fitted(self, data: BlockDataset) -> None:
-        """Like scikit-learn, this refers to the rows and does not copy them."""
+        """Keep the fitted rows. As in scikit-learn, they are referred to and not copied."""
         data = data.hold(verified=True)
         data.check()
         self._fit_data = data
@@ -89,7 +117,7 @@ class NeighborsBase(Estimator):
         self.effective_metric_params_: dict[str, Any] = {}
 
     def _training_rows(self) -> Iterator[tuple[Floats, Any]]:
-        """For a model file: each block's rows and targets, as they were given."""
+        """Yield each block's rows and original targets, for a model file."""
         target = self._fit_data.target
         for block in self._fit_data.blocks():
             yield block.X, target and target.decode(block.y)
@@ -127,6 +155,7 @@ class NeighborsBase(Estimator):
 
 
 def keys_to_distances(metric: str, matches: Matches) -> Array:
+    """Convert the search's keys to distances in the named metric."""
     if metric == "euclidean":
         return np.sqrt(2 * matches.keys)
     return {"sqeuclidean": 2, "cosine": 1, "inner_product": -1}[metric] * matches.keys

@@ -57,7 +57,7 @@ class _SupervisedNeighbors(NeighborsBase):
     def _fit(self, X: Any, target: Target) -> None:
         if self.weights == "distance" and self.metric == "inner_product":
             raise BadValueError(
-                "weights='distance' needs distances, and inner products are none.",
+                "weights='distance' needs distances, and inner products are not distances.",
                 remedy="Use metric='cosine', or give a function as weights.",
             )
         self._set_fitted(self._to_blocks(X, target))
@@ -74,31 +74,92 @@ class _SupervisedNeighbors(NeighborsBase):
 
 
 class KNeighborsClassifier(Classifier, _SupervisedNeighbors):
-    """The commonest class among the exact nearest neighbours, and of a tie the first.
+    """A classifier that predicts the most common class among the exact nearest neighbours.
 
-    Parameters and fitted attributes are those of `sklearn.neighbors.KNeighborsClassifier`, and
-    the metrics those of `NearestNeighbors`.
+    The parameters and fitted attributes are those of `sklearn.neighbors.KNeighborsClassifier`. The
+    first class wins a tie.
+
+    Args:
+        n_neighbors: The number of neighbours that each prediction uses.
+        weights: How to weight the neighbours: "uniform", "distance" for the inverse of the
+            distance, or a function from an array of distances to an array of weights.
+        algorithm: Has no effect. Every value compares all pairs, which gives the same result as a
+            tree.
+        leaf_size: Has no effect. It is accepted for compatibility with scikit-learn.
+        metric: "euclidean" (also called "minkowski" or "l2"), "sqeuclidean", "cosine" or
+            "inner_product".
+        p: The power of the Minkowski metric. Only 2 is supported.
+        metric_params: Not supported. It must be None or empty.
+        n_jobs: Has no effect. It is accepted for compatibility with scikit-learn.
+        device: Where to compute: "cpu", "cuda", or "auto" for a GPU wherever there is one.
+
+    Attributes:
+        classes_: The class labels in sorted order, or a list of such arrays for several targets.
+        outputs_2d_: Whether y had several columns.
+        n_samples_fit_: The number of fitted rows.
+        effective_metric_: The metric that is used, with any alias resolved.
+        effective_metric_params_: An empty dict, as in scikit-learn.
+        n_features_in_: The number of features seen in `fit`.
+        feature_names_in_: The names of those features. It is set only if X had column names.
     """
 
     def fit(self, X: Any, y: Any) -> Self:
+        """Validate the rows and their classes, and keep them for later searches.
+
+        Args:
+            X: The rows, as a NumPy, CuPy or Dask array, or a pandas or Dask data frame.
+            y: Each row's class, as a vector or with one column per target.
+
+        Returns:
+            The fitted estimator itself.
+
+        Raises:
+            ValueError: A parameter is invalid, or the data is empty, misaligned, not numeric or not
+                finite.
+            HiveError: `device` is "cuda" and no GPU can be used.
+        """
         self._check_parameters()
-        several = numeric_target(y).width > 1
-        target = class_target(y, multiple=several)
+        is_multi_output = numeric_target(y).width > 1
+        target = class_target(y, multiple=is_multi_output)
         self._fit(X, target)
-        self.outputs_2d_ = several
-        self.classes_ = target.classes if several else target.classes[0]
+        self.outputs_2d_ = is_multi_output
+        self.classes_ = target.classes if is_multi_output else target.classes[0]
         return self
 
     def predict(self, X: Any) -> Any:
-        """Without X, that of each fitted row from the others."""
+        """Predict each query's class by a vote of its neighbours.
+
+        Args:
+            X: The query rows. If it is None, each fitted row is queried against all the others.
+
+        Returns:
+            A vector of classes, or a matrix with one column per target. The result is lazy if X is
+            a Dask collection.
+
+        Raises:
+            NotFittedError: The estimator has not been fitted.
+            ValueError: The queries are invalid, or there are fewer fitted rows than neighbours.
+        """
         classes = self._classes()
         output = OutputSpec(np.result_type(*classes), self._target_columns)
         return self._predict_with(X, partial(_majority_classes, classes), [output])[0]
 
     def predict_proba(self, X: Any) -> Any:
-        """Each class's share of the vote. Several targets give a list."""
+        """Compute each class's share of the neighbours' vote.
+
+        Args:
+            X: The query rows. If it is None, each fitted row is queried against all the others.
+
+        Returns:
+            A matrix with a column for each of `classes_`, or a list of such matrices for several
+            targets. The result is lazy if X is a Dask collection.
+
+        Raises:
+            NotFittedError: The estimator has not been fitted.
+            ValueError: The queries are invalid, or there are fewer fitted rows than neighbours.
+        """
         classes = self._classes()
-        outputs = [OutputSpec(np.float64, each.tolist()) for each in classes]
+        outputs = [OutputSpec(np.float64, labels.tolist()) for labels in classes]
         probabilities = self._predict_with(X, partial(_class_probabilities, classes), outputs)
         return probabilities if self.outputs_2d_ else probabilities[0]
 
@@ -113,19 +174,65 @@ class KNeighborsClassifier(Classifier, _SupervisedNeighbors):
 
 
 class KNeighborsRegressor(Regressor, _SupervisedNeighbors):
-    """The mean target of the exact nearest neighbours.
+    """A regressor that predicts the mean target of the exact nearest neighbours.
 
-    Parameters and fitted attributes are those of `sklearn.neighbors.KNeighborsRegressor`, and
-    the metrics those of `NearestNeighbors`.
+    The parameters and fitted attributes are those of `sklearn.neighbors.KNeighborsRegressor`.
+
+    Args:
+        n_neighbors: The number of neighbours that each prediction uses.
+        weights: How to weight the neighbours: "uniform", "distance" for the inverse of the
+            distance, or a function from an array of distances to an array of weights.
+        algorithm: Has no effect. Every value compares all pairs, which gives the same result as a
+            tree.
+        leaf_size: Has no effect. It is accepted for compatibility with scikit-learn.
+        metric: "euclidean" (also called "minkowski" or "l2"), "sqeuclidean", "cosine" or
+            "inner_product".
+        p: The power of the Minkowski metric. Only 2 is supported.
+        metric_params: Not supported. It must be None or empty.
+        n_jobs: Has no effect. It is accepted for compatibility with scikit-learn.
+        device: Where to compute: "cpu", "cuda", or "auto" for a GPU wherever there is one.
+
+    Attributes:
+        n_samples_fit_: The number of fitted rows.
+        effective_metric_: The metric that is used, with any alias resolved.
+        effective_metric_params_: An empty dict, as in scikit-learn.
+        n_features_in_: The number of features seen in `fit`.
+        feature_names_in_: The names of those features. It is set only if X had column names.
     """
 
     def fit(self, X: Any, y: Any) -> Self:
+        """Validate the rows and their targets, and keep them for later searches.
+
+        Args:
+            X: The rows, as a NumPy, CuPy or Dask array, or a pandas or Dask data frame.
+            y: The target values, as a vector or with one column per target.
+
+        Returns:
+            The fitted estimator itself.
+
+        Raises:
+            ValueError: A parameter is invalid, or the data is empty, misaligned, not numeric or not
+                finite.
+            HiveError: `device` is "cuda" and no GPU can be used.
+        """
         self._check_parameters()
         self._fit(X, numeric_target(y))
         return self
 
     def predict(self, X: Any) -> Any:
-        """Without X, that of each fitted row from the others."""
+        """Predict each query's targets as the weighted mean of its neighbours' targets.
+
+        Args:
+            X: The query rows. If it is None, each fitted row is queried against all the others.
+
+        Returns:
+            A vector, or a matrix with one column per target. The result is lazy if X is a Dask
+            collection.
+
+        Raises:
+            NotFittedError: The estimator has not been fitted.
+            ValueError: The queries are invalid, or there are fewer fitted rows than neighbours.
+        """
         check_is_fitted(self)
         columns = self._target_columns
         return self._predict_with(
@@ -134,7 +241,7 @@ class KNeighborsRegressor(Regressor, _SupervisedNeighbors):
 
 
 def _neighbor_weights(weights: Weights, metric: str, matches: Matches) -> Floats:
-    """Each neighbour's weight, not yet divided by their total, so that equal votes tie exactly."""
+    """Return each neighbour's weight, not yet normalised so that equal votes tie exactly."""
     if weights is None or weights == "uniform" or not len(matches.keys):
         return np.ones(matches.keys.shape)
     distances = keys_to_distances(metric, matches)
@@ -159,7 +266,7 @@ def _class_probabilities(
     classes: Sequence[NDArray[Any]], weigh: WeightFunction, matches: Matches
 ) -> list[Floats]:
     shares, queries = weigh(matches), np.arange(len(matches.keys))[:, None]
-    votes = [np.zeros((len(queries), len(each))) for each in classes]
+    votes = [np.zeros((len(queries), len(labels))) for labels in classes]
     for column, tally in enumerate(votes):
         np.add.at(tally, (queries, matches.targets[:, :, column]), shares)
         tally /= shares.sum(axis=1, keepdims=True)

@@ -1,4 +1,4 @@
-"""Takes queries to the blocks, and brings back only the best of each."""
+"""Sends batches of queries to the blocks, and brings back only each query's best matches."""
 
 import threading
 from collections.abc import Callable, Sequence
@@ -32,27 +32,29 @@ MIN_BATCH_ROWS = 256
 
 
 class Matches(NamedTuple):
-    """A row for each query, and a column for each of its neighbours."""
+    """The neighbours found, with a row for each query and a column for each neighbour."""
 
     keys: Array
     indices: Array
     targets: Array
-    """Has a third dimension for the columns of y, of which there may be none."""
+    """The neighbours' targets, with a third dimension for the columns of y, which may be empty."""
 
 
 @dataclass(frozen=True)
 class SearchSpec:
+    """What to search for, and how to turn the matches into results."""
+
     metric: Metric
     count: int
     finalize: Callable[[Matches], Sequence[Array]]
-    """Gives a NumPy array for each of `outputs`."""
+    """Returns a NumPy array for each of `outputs`."""
     outputs: Sequence[OutputSpec]
 
 
 class _ThreadTopK:
-    """The best rows that each thread has met, so that its next block starts with a tight bar.
+    """Each thread's best rows so far, so that its next block starts with a tight threshold.
 
-    The final result is exact, and so does not depend on which blocks a thread has met.
+    The final result is exact, so it does not depend on which blocks a thread has seen.
     """
 
     def __init__(self) -> None:
@@ -62,24 +64,24 @@ class _ThreadTopK:
         return _ThreadTopK, ()
 
     def for_block(self, block: Block, queries: int, count: int) -> TopK:
-        best, met = self._threads.get(threading.get_ident(), (None, set()))
+        best, seen = self._threads.get(threading.get_ident(), (None, set()))
         # Dask may run a task again, and no row may enter twice.
-        if best is None or block.start in met:
-            best, met = TopK.empty(block.xp, queries, count), set()
-        self._threads[threading.get_ident()] = best, met | {block.start}
+        if best is None or block.start in seen:
+            best, seen = TopK.empty(block.xp, queries, count), set()
+        self._threads[threading.get_ident()] = best, seen | {block.start}
         return best
 
 
 class _PreparedBatch(NamedTuple):
     queries: Queries | None
-    """None if there are no rows."""
+    """The prepared queries, or None if the batch has no rows."""
     thread_top_k: _ThreadTopK
     numbers: Array | None
     checksum: int
 
 
 class _PartialResult(NamedTuple):
-    """What was found, with the numbers and the checksum of the batch that it was found for."""
+    """The matches from some blocks, with the row numbers and checksum of their batch."""
 
     matches: Matches
     numbers: Array | None
@@ -87,39 +89,43 @@ class _PartialResult(NamedTuple):
 
 
 def search(data: BlockDataset, source: Source | None, spec: SearchSpec) -> list[Any]:
-    """The outputs for the rows of `source`, or without one for each fitted row among the rest."""
-    own_rows, source = source is None, source or data.source
-    prepared = partial(_prepare_batch, spec.metric, data.source.dtype, data.rows)
-    count = spec.count + own_rows
+    """Search `data` for the rows of `source`, and return the outputs of `spec`.
+
+    If `source` is None, each fitted row is searched for among the other fitted rows.
+    """
+    is_self_search, source = source is None, source or data.source
+    prepare = partial(_prepare_batch, spec.metric, data.source.dtype, data.rows)
+    count = spec.count + is_self_search
     steps = partial(_search_block, count), partial(_merge, count)
     if isinstance(source, LazySource):
-        batch_function = partial(_delayed_results, spec, prepared, data.delayed_passes(*steps))
-        return source.map_batches(batch_function, spec.outputs, data.starts if own_rows else None)
+        batch_function = partial(_delayed_results, spec, prepare, data.delayed_passes(*steps))
+        return source.map_batches(
+            batch_function, spec.outputs, data.starts if is_self_search else None
+        )
     partitioning = source.partitioning(partial(_batch_count, data, spec.count))
     pairs = zip(offsets_of(partitioning), partitioning.partitions, strict=True)
-    batches = [partial(_make_batch, source.without_data(), own_rows, *pair) for pair in pairs]
+    batches = [partial(_make_batch, source.without_data(), is_self_search, *pair) for pair in pairs]
     if len(batches) > 1 and _is_on_threads(data):
         tasks = [engine.delayed_task("batch", batch) for batch in batches]
         results = engine.compute(
-            _delayed_results(spec, prepared, data.delayed_passes(*steps), tasks)
+            _delayed_results(spec, prepare, data.delayed_passes(*steps), tasks)
         )
     else:
-        partial_results = (
-            data.map_reduce_on_device(*steps, prepared(batch())) for batch in batches
-        )
+        partial_results = (data.map_reduce_on_device(*steps, prepare(batch())) for batch in batches)
         results = [_finalize(spec, devices.to_host(result)) for result in partial_results]
     return [
-        source.concatenate(parts) for parts in zip(*(each.outputs for each in results), strict=True)
+        source.concatenate(parts)
+        for parts in zip(*(result.outputs for result in results), strict=True)
     ]
 
 
 def _delayed_results(
     spec: SearchSpec,
-    prepared: Callable[[Batch], _PreparedBatch],
+    prepare: Callable[[Batch], _PreparedBatch],
     passes: Callable[[Sequence[Any]], list[Any]],
     batches: Sequence[Any],
 ) -> list[Any]:
-    partial_results = passes([engine.delayed_task("queries", prepared, batch) for batch in batches])
+    partial_results = passes([engine.delayed_task("queries", prepare, batch) for batch in batches])
     return [
         engine.delayed_task("answer", partial(_finalize, spec), result)
         for result in partial_results
@@ -131,7 +137,10 @@ def _is_on_threads(data: BlockDataset) -> bool:
 
 
 def _batch_count(data: BlockDataset, count: int, rows: int) -> int:
-    """As few as memory allows, since each costs a pass, unless that would leave cores idle."""
+    """Return the number of batches: as few as memory allows, but enough to use every core.
+
+    Each batch costs a pass over the fitted rows.
+    """
     for_memory = -(-rows * (data.source.width + 8 * count) // BATCH_VALUES)
     for_cores = -(-engine.thread_count() // len(data.starts)) if _is_on_threads(data) else 1
     return max(for_memory, min(for_cores, rows // MIN_BATCH_ROWS))
@@ -156,17 +165,17 @@ def _search_block(count: int, block: Block, batch: _PreparedBatch) -> _PartialRe
     if queries is not None:
         top_k(block.X, block.start, queries, best)
     rows = best.indices - block.start
-    is_own = (rows >= 0) & (rows < len(block.X))
+    in_block = (rows >= 0) & (rows < len(block.X))
     if block.y is None:
         targets = xp.empty((*rows.shape, 0))
     else:
-        targets = block.y.reshape(len(block.X), -1)[xp.where(is_own, rows, 0)]
-    matches = Matches(xp.where(is_own, best.keys, np.inf), best.indices.copy(), targets)
+        targets = block.y.reshape(len(block.X), -1)[xp.where(in_block, rows, 0)]
+    matches = Matches(xp.where(in_block, best.keys, np.inf), best.indices.copy(), targets)
     return _PartialResult(matches, batch.numbers, batch.checksum)
 
 
 def _merge(count: int, left: _PartialResult, right: _PartialResult) -> _PartialResult:
-    """The left has the earlier rows, so a stable sort lets those win ties."""
+    """Merge two results. The left has the earlier rows, so a stable sort lets those win ties."""
     check_same_rows(left.checksum, right.checksum)
     xp, pairs = devices.namespace(left.matches.keys), zip(left.matches, right.matches, strict=True)
     both = Matches(*(xp.concatenate(pair, axis=1) for pair in pairs))

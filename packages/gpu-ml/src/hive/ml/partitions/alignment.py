@@ -28,26 +28,30 @@ Weights = Partitioning | float | None
 
 
 class AlignedBlocks(NamedTuple):
+    """The blocks of a dataset, their lengths, and whether a Dask shuffle produced them."""
+
     blocks: engine.Partitions
     lengths: Sequence[int] | None
-    """None if only reading the blocks can tell."""
+    """The rows in each block, or None if only reading the blocks can tell."""
     shuffled: bool
 
 
 def align_rows(
     source: Source, target: Target | None, weights: Weights, *, measure: bool
 ) -> AlignedBlocks:
-    """Pair the rows.
+    """Pair the rows of X with their targets and weights, as blocks.
 
-    Unless told to `measure`, this takes partitions of unknown lengths to be equally long, which
-    spares a pass. Making a block raises `UnevenPartitionsError` if they are not.
+    Unless `measure` is true, partitions of unknown length are assumed to match, which saves a pass.
+    If they do not, making a block raises `UnevenPartitionsError`.
     """
     columns = {
         "X": source.partitioning(),
         "y": target and target.partitioning,
         "sample_weight": weights,
     }
-    partitionings = {name: each for name, each in columns.items() if isinstance(each, Partitioning)}
+    partitionings = {
+        name: value for name, value in columns.items() if isinstance(value, Partitioning)
+    }
     make = partial(make_block, source.dtype, target and target.without_data())
     if (
         len(partitionings) > 1
@@ -55,11 +59,11 @@ def align_rows(
         and (joint := _joint_tasks(list(partitionings.values())))
     ):
         lengths = partitionings["X"].known_lengths
-        plain = {name: each for name, each in columns.items() if name not in partitionings}
+        plain = {name: value for name, value in columns.items() if name not in partitionings}
         unpack = partial(_joint_block, make, plain, list(partitionings))
         offsets = [RowOffset(partition=number) for number in range(len(joint))]
         rows = zip(offsets, _global_offsets(lengths) or offsets, joint, strict=True)
-        blocks = engine.Partitions([engine.PartitionRecipe(unpack, *each) for each in rows])
+        blocks = engine.Partitions([engine.PartitionRecipe(unpack, *value) for value in rows])
         return AlignedBlocks(blocks, lengths, dask_graphs.has_shuffle(joint[0].dask))
     return _align_by_position(make, columns, partitionings, measure)
 
@@ -115,7 +119,7 @@ def _align_by_position(
     offsets = offsets_of(X)
     rows = zip(offsets, _global_offsets(lengths) or offsets, *partitions, strict=True)
     return AlignedBlocks(
-        engine.Partitions([engine.PartitionRecipe(make, *each) for each in rows]),
+        engine.Partitions([engine.PartitionRecipe(make, *inputs) for inputs in rows]),
         lengths,
         X.shuffled,
     )
@@ -124,7 +128,7 @@ def _align_by_position(
 def _check_fixed_order(partitionings: Mapping[str, Partitioning]) -> None:
     for name, partitioning in partitionings.items():
         if not partitioning.has_fixed_order:
-            other = next(each for each in partitionings if each != name)
+            other = next(candidate for candidate in partitionings if candidate != name)
             raise BadValueError(
                 f"The rows of {name} cannot be matched with those of {other}. They come from a "
                 "Dask merge, shuffle, sort or groupby, which may give another order each time.",
@@ -149,5 +153,9 @@ def _check_persisted_together(partitionings: Mapping[str, Partitioning]) -> None
 
 
 def _global_offsets(lengths: Sequence[int] | None) -> list[RowOffset] | None:
-    """Targets and weights may be partitioned otherwise than X, so their rows count throughout."""
+    """Return each block's offset in the whole dataset.
+
+    Targets and weights may be partitioned differently from X, so messages number their rows from
+    the very first.
+    """
     return [RowOffset(start=start) for start in [0, *accumulate(lengths)][:-1]] if lengths else None

@@ -1,4 +1,4 @@
-"""Lazy results that take several tasks for each partition, such as a search of other data.
+"""Batches of rows for lazy results that take several tasks per partition, such as a search.
 
 Dask may compute a partition again after a worker is lost, with its rows in another order. So the
 tasks get the rows sorted by their values, and each result is put into the order of the very
@@ -17,7 +17,7 @@ from hive.ml.partitions.fingerprints import data_changed_error
 
 
 class Batch(NamedTuple):
-    """Rows whose values have been checked."""
+    """A matrix of rows whose values have been validated."""
 
     rows: Array
     numbers: Indices | None = None
@@ -26,8 +26,10 @@ class Batch(NamedTuple):
 
 
 class BatchResult(NamedTuple):
+    """The outputs that were computed for one batch."""
+
     checksum: int
-    """That of the batch."""
+    """The checksum of the batch."""
     outputs: Sequence[Array]
 
 
@@ -36,7 +38,7 @@ BatchFunction = Callable[[Sequence[Any]], Sequence[Any]]
 
 
 def sorted_batch(matrix: Array, start: int | None) -> Batch:
-    """Sort the rows. Those on a GPU keep their order, since no data frame has shuffled them."""
+    """Return a batch of sorted rows. GPU rows keep their order, as no data frame shuffles them."""
     if devices.on_gpu(matrix):
         return Batch(matrix, None if start is None else start + np.arange(len(matrix)))
     order = _sort_order(matrix)
@@ -45,7 +47,7 @@ def sorted_batch(matrix: Array, start: int | None) -> Batch:
 
 
 def output_for(matrix: Array, result: BatchResult, number: int) -> Array:
-    """Return one of the answer's outputs in the order of `matrix`."""
+    """Return one of the result's outputs, in the row order of `matrix`."""
     batch = sorted_batch(matrix, 0)
     check_same_rows(batch.checksum, result.checksum)
     output = np.empty_like(result.outputs[number])

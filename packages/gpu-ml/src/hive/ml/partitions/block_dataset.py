@@ -1,4 +1,4 @@
-"""Passes over all the blocks of one data set."""
+"""The dataset that estimators work on, which runs map-reduce passes over its blocks."""
 
 import copy
 import operator
@@ -30,14 +30,14 @@ class _PassResult(NamedTuple):
 
 
 class _BlockIndex(NamedTuple):
-    """What is known of the blocks once the data is held."""
+    """Each block's first row number and fingerprint, which are known once the data is held."""
 
     starts: Sequence[int] = ()
     fingerprints: Sequence[Fingerprint] = ()
     in_order: bool = False
 
     def number_block(self, number: int, block: Block) -> Block:
-        """Return the block with its `start`, unless its rows are no longer the same."""
+        """Return the block with its `start` set. Raise an error if its rows have changed."""
         if self.fingerprints:
             if "fingerprint" not in block.cache:
                 block.cache["fingerprint"] = Fingerprint.of(block.X)
@@ -61,7 +61,7 @@ class BlockDataset:
 
     @property
     def rows(self) -> int:
-        """Costs a pass if the data is a Dask frame that is not held."""
+        """The number of rows, which costs a pass if the data is a Dask frame that is not held."""
         return sum(self._block_lengths())
 
     @property
@@ -70,9 +70,10 @@ class BlockDataset:
         return self._index.starts
 
     def hold(self, *, verified: bool = False) -> Self:
-        """For many passes. What does not fit in memory is read again in each.
+        """Return a copy whose blocks stay in memory, for an algorithm of many passes.
 
-        If the data is shuffled or `verified`, a block that is read again must have the same rows.
+        Blocks that do not fit are read again in each pass. If the data is shuffled, or `verified`
+        is true, such a block must have the same rows each time.
         """
         if self.starts:
             return self
@@ -80,12 +81,14 @@ class BlockDataset:
         partitions = self._retry_realigned(lambda: self._partitions.hold(keep))
         held = copy.copy(self)
         held._partitions = partitions
-        prints: list[Fingerprint] = []
+        fingerprints: list[Fingerprint] = []
         if self._shuffled or (verified and self.source.lazy):
-            prints = held._map_all(_fingerprint)
-            held._lengths = [each.rows for each in prints]
-            held._checked |= all(np.isfinite(each.sums).all() for each in prints)
-        held._index = _BlockIndex([0, *accumulate(held._block_lengths())][:-1], prints)
+            fingerprints = held._map_all(_fingerprint)
+            held._lengths = [fingerprint.rows for fingerprint in fingerprints]
+            held._checked |= all(
+                np.isfinite(fingerprint.sums).all() for fingerprint in fingerprints
+            )
+        held._index = _BlockIndex([0, *accumulate(held._block_lengths())][:-1], fingerprints)
         return held
 
     def in_order(self) -> Self:
@@ -95,43 +98,48 @@ class BlockDataset:
         return ordered
 
     def on_device(self, device: str) -> Self:
+        """Return the same data, set to be computed on another device."""
         moved = copy.copy(self)
         moved.source = copy.copy(self.source)
         moved.source.device = device
         return moved
 
-    def map_reduce(
-        self, function: Callable[..., T], combine: Callable[[T, T], T], *given: Any
-    ) -> T:
-        """Combine `function(block, *given)` of every block that has rows, in order.
+    def map_reduce(self, function: Callable[..., T], combine: Callable[[T, T], T], *args: Any) -> T:
+        """Combine `function(block, *args)` over all the non-empty blocks, in order.
 
-        X is searched for values that are not finite only if the result holds one.
+        X is searched for non-finite values only if the result contains one.
         """
-        result = devices.to_host(self.map_reduce_on_device(function, combine, *given))
+        result = devices.to_host(self.map_reduce_on_device(function, combine, *args))
         if not self._checked:
             devices.map_leaves(self._check_unless_finite, result)
         return result
 
     def map_reduce_on_device(
-        self, function: Callable[..., T], combine: Callable[[T, T], T], *given: Any
+        self, function: Callable[..., T], combine: Callable[[T, T], T], *args: Any
     ) -> T:
-        """Unchecked. If this process has all the blocks, the result stays on its GPU."""
-        here = not engine.current_client()
-        xp = devices.namespace_for(self.source.device) if here else np
-        job = self._job(function, combine, devices.to_device(given, xp))
-        tally = self._retry_realigned(lambda: self._partitions.map_reduce(job, serial=xp is not np))
-        if tally is None:
+        """Run `map_reduce` without its check for non-finite values.
+
+        If this process has all the blocks, the result stays on its GPU.
+        """
+        is_local = not engine.current_client()
+        xp = devices.namespace_for(self.source.device) if is_local else np
+        job = self._job(function, combine, devices.to_device(args, xp))
+        combined = self._retry_realigned(
+            lambda: self._partitions.map_reduce(job, serial=xp is not np)
+        )
+        if combined is None:
             raise BadValueError("X has no rows.")
-        if not tally.has_weight:
+        if not combined.has_weight:
             raise BadValueError("Every sample weight is zero.")
-        result: T = tally.result
+        result: T = combined.result
         return result
 
-    def gather(self, function: Callable[..., T], *given: Any) -> list[T]:
-        return self.map_reduce(partial(_as_list, function), operator.add, *given)
+    def gather(self, function: Callable[..., T], *args: Any) -> list[T]:
+        """Return the list of `function(block, *args)` for all the non-empty blocks."""
+        return self.map_reduce(partial(_as_list, function), operator.add, *args)
 
     def check(self) -> None:
-        """Refuse values that are not finite, naming the first."""
+        """Raise an error that names the first non-finite value, if there is one."""
         if not self._checked:
             errors = self.map_reduce_on_device(
                 partial(_non_finite_errors, self.source.labels), _first
@@ -153,6 +161,7 @@ class BlockDataset:
         )
 
     def map_rows(self, function: RowFunction) -> Any:
+        """Apply a function to every row of X, lazily if X is lazy."""
         return self.source.map_rows(function)
 
     def delayed_passes(
@@ -164,9 +173,9 @@ class BlockDataset:
         )
 
     def blocks(self) -> Iterator[Block]:
-        """Fetches those that have rows to this process, one at a time."""
+        """Fetch the non-empty blocks into this process, one at a time."""
         numbers = range(len(self._partitions))
-        fetched = (self._index.number_block(at, self._partitions.fetch(at)) for at in numbers)
+        fetched = (self._index.number_block(i, self._partitions.fetch(i)) for i in numbers)
         return (block for block in fetched if len(block.X))
 
     def _block_lengths(self) -> Sequence[int]:
@@ -175,15 +184,15 @@ class BlockDataset:
         return self._lengths
 
     def _map_all(self, function: Callable[[Block], T]) -> list[T]:
-        """Unlike `gather`, this visits empty blocks too."""
+        """Return the function's result for every block. Unlike `gather`, it visits empty ones."""
         job = engine.MapReduceJob(partial(_ignore_number, function), operator.add)
         results: list[T] = self._retry_realigned(lambda: self._partitions.map_reduce(job))
         return results
 
     def _job(
-        self, function: Callable[..., T], combine: Callable[[T, T], T], given: Any
+        self, function: Callable[..., T], combine: Callable[[T, T], T], args: Any
     ) -> engine.MapReduceJob:
-        visit = partial(_apply_to_block, function, given, self.source.device, self._index)
+        visit = partial(_apply_to_block, function, args, self.source.device, self._index)
         return engine.MapReduceJob(visit, partial(_combine, combine))
 
     def _check_unless_finite(self, leaf: object) -> None:
@@ -202,7 +211,7 @@ class BlockDataset:
 
 
 def add(left: T, right: T) -> T:
-    """Adds numbers and arrays, and tuples, lists and dataclasses of them field by field."""
+    """Add numbers or arrays, or tuples, lists and dataclasses of them field by field."""
     return devices.map_leaves(lambda a, b: None if a is None else a + b, left, right)
 
 
@@ -220,17 +229,17 @@ def _as_weights_input(weights: Any) -> Weights:
 @np.errstate(all="ignore")
 def _apply_to_block(
     function: Callable[..., Any],
-    given: tuple[Any, ...],
+    args: tuple[Any, ...],
     device: str,
     expected: _BlockIndex,
     number: int,
     block: Block,
-    *more: Any,
+    *extra: Any,
 ) -> _PassResult | None:
     numbered = expected.number_block(number, block)
     if not len(block.X):
         return None
-    arguments = devices.to_device((numbered, *given, *more), devices.namespace_for(device))
+    arguments = devices.to_device((numbered, *args, *extra), devices.namespace_for(device))
     return _PassResult(function(*arguments), block.has_weight)
 
 
@@ -253,8 +262,8 @@ def _unwrap_results(
     passes: Callable[[Sequence[Any]], list[Any]], queries: Sequence[Any]
 ) -> list[Any]:
     return [
-        engine.delayed_task("found", operator.attrgetter("result"), each)
-        for each in passes(queries)
+        engine.delayed_task("found", operator.attrgetter("result"), result)
+        for result in passes(queries)
     ]
 
 

@@ -20,13 +20,16 @@ class UnevenPartitionsError(Exception):
 
 @dataclass(frozen=True)
 class Block:
-    """Its arrays may be the user's own, so nothing writes to them."""
+    """Consecutive rows with their targets and weights.
+
+    The arrays may be the user's own, so nothing may write to them.
+    """
 
     X: Array
     y: Array
-    """float64, positions in the target's classes, or None."""
+    """The targets as float64, or as indices into the target's classes, or None."""
     weights: Array
-    """float64, or None if every row counts once."""
+    """The weights as float64, or None if every row counts once."""
     offset: RowOffset
     has_weight: bool = True
     start: int = 0
@@ -35,14 +38,15 @@ class Block:
 
     @property
     def xp(self) -> Any:
+        """The module of the block's arrays: NumPy or CuPy."""
         return devices.namespace(self.X)
 
     def __sizeof__(self) -> int:
-        """Dask's workers decide by this what to spill and what to move."""
+        """Return the size of the arrays, by which Dask's workers decide what to spill or move."""
         return sum(array.nbytes for array in (self.X, self.y, self.weights) if array is not None)
 
     def uniform(self, seed: int) -> Array:
-        """A random number in (0, 1) for each row, the same on any device and any partitioning.
+        """Return a random number in (0, 1) for each row, the same on any device and partitioning.
 
         This is SplitMix64, whose n-th number needs none of the earlier ones.
         """
@@ -64,7 +68,10 @@ def make_block(
     y: Any,
     sample_weight: Any,
 ) -> Block:
-    """Checks targets and weights, which lie at `target_offset`. To check X would cost a pass."""
+    """Build a block, and validate its targets and weights, which lie at `target_offset`.
+
+    The values of X are not checked here, because that would cost a pass.
+    """
     is_number = isinstance(sample_weight, float)
     weights = np.full(len(X), sample_weight) if is_number else sample_weight
     if any(part is not None and len(part) != len(X) for part in (y, weights)):
@@ -81,7 +88,7 @@ def make_block(
 
 
 def place_in_memory(device: str, block: Block) -> Block | None:
-    """On the GPU while that has room, then in the host's memory, and then not at all."""
+    """Put a block on the GPU if that has room, or else in host memory, or else return None."""
     xp = devices.namespace_for(device)
     if xp is not np:
         free, total = devices.gpu_memory()

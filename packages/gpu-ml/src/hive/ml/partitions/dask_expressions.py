@@ -66,7 +66,7 @@ def joint_partitions(collections: Sequence[Any]) -> list[Delayed] | None:
 
     The result is None unless all are computed partition by partition from one frame.
     """
-    roots = [each.expr for each in collections]
+    roots = [node.expr for node in collections]
     ancestors = list(_common_ancestors(roots))
     if not ancestors:
         return None
@@ -76,7 +76,7 @@ def joint_partitions(collections: Sequence[Any]) -> list[Delayed] | None:
         joint = _join_through(ancestors[-1], roots)
     joint = joint.optimize()
     # Separate tasks could be redone separately after a worker is lost, from two evaluations.
-    if not any(isinstance(each, _FusedBarrier) for each in _fused_parts(joint)):
+    if not any(isinstance(node, _FusedBarrier) for node in _fused_parts(joint)):
         return None
     partitions: list[Delayed] = new_collection(joint).to_delayed(optimize_graph=False)
     return partitions
@@ -124,7 +124,7 @@ def persisted_graphs(frame: Any) -> list[Graph]:
 
 
 class _Barrier(Blockwise):
-    """The same partitions. No optimisation passes through it."""
+    """Passes its partitions through unchanged, and stops any optimisation from crossing it."""
 
     _parameters = ["frame"]  # noqa: RUF012
 
@@ -177,7 +177,7 @@ class _Opaque:
 
 
 class _TaskLayer(Expr):
-    """The tasks of `with_tasks`. Any further frames are further operands."""
+    """The tasks of `with_tasks`. Any frames after the first are extra operands."""
 
     _parameters = ["function", "frame"]  # noqa: RUF012
 
@@ -190,10 +190,10 @@ class _TaskLayer(Expr):
 
     def _layer(self) -> dict[Any, Any]:
         keys = [frame.__dask_keys__() for frame in self.dependencies()]
-        inputs = [[Delayed(key, {key: None}) for key in each] for each in keys]
+        inputs = [[Delayed(key, {key: None}) for key in frame_keys] for frame_keys in keys]
         with engine.repeatable_keys(self._name):
             results = self.function.tasks(*inputs)
-        placeholders = {key for each in keys for key in each}
+        placeholders = {key for frame_keys in keys for key in frame_keys}
         graph = HighLevelGraph.merge(*(result.dask for result in results)).to_dict()
         layer = {key: task for key, task in graph.items() if key not in placeholders}
         pairs = zip(self.__dask_keys__(), results, strict=True)
@@ -216,9 +216,9 @@ def _common_ancestors(roots: Sequence[Any]) -> Iterator[Any]:
 
     @cache
     def height(name: str) -> int:
-        return 1 + max((height(each._name) for each in _row_inputs(named[name])), default=0)
+        return 1 + max((height(node._name) for node in _row_inputs(named[name])), default=0)
 
-    named = {each._name: each for root in roots for each in root.walk()}
+    named = {node._name: node for root in roots for node in root.walk()}
     frontier = {root._name for root in roots}
     while True:
         highest = named[max(frontier, key=height)]
@@ -226,14 +226,14 @@ def _common_ancestors(roots: Sequence[Any]) -> Iterator[Any]:
             yield highest
         if not (inputs := _row_inputs(highest)):
             return
-        frontier = (frontier - {highest._name}) | {each._name for each in inputs}
+        frontier = (frontier - {highest._name}) | {node._name for node in inputs}
 
 
 def _row_inputs(expr: Any) -> list[Any]:
     """Return the inputs from whose partitions, one to one, `expr` takes its rows."""
     if not isinstance(expr, Blockwise) or isinstance(expr, IO | MapOverlap):
         return []
-    return [each for each in expr.dependencies() if not _is_side_input(each, expr)]
+    return [node for node in expr.dependencies() if not _is_side_input(node, expr)]
 
 
 def _is_side_input(expr: Any, parent: Any) -> bool:
@@ -249,7 +249,7 @@ def _is_side_input(expr: Any, parent: Any) -> bool:
 
 def _may_reorder(expr: Any) -> bool:
     """Return whether `expr` has any step that is not known to keep the order of rows."""
-    return not all(isinstance(each, _ORDER_KEEPING) for each in expr.walk())
+    return not all(isinstance(node, _ORDER_KEEPING) for node in expr.walk())
 
 
 def _has_one_origin(expr: Any) -> bool:
@@ -262,17 +262,17 @@ def _join_through(ancestor: Any, roots: Sequence[Any]) -> Any:
     """Join `roots` on one evaluation of `ancestor`, of which only the used columns are computed."""
     joint = _rebase(roots, ancestor, _Barrier(ancestor)).simplify()
     users = [
-        (each, source)
-        for each in joint.walk()
-        for source in each.dependencies()
+        (node, source)
+        for node in joint.walk()
+        for source in node.dependencies()
         if isinstance(source, _Barrier)
     ]
     barrier = next(source for _, source in users if type(source) is _Barrier)
-    selections = [each for each, _ in users if not isinstance(each, _Barrier)]
-    if ancestor.ndim == 1 or not all(isinstance(each, Projection) for each in selections):
+    selections = [node for node, _ in users if not isinstance(node, _Barrier)]
+    if ancestor.ndim == 1 or not all(isinstance(node, Projection) for node in selections):
         return joint
     # The barrier also stops Dask from leaving out unused columns, so select the used ones here.
-    used = {column for each in selections for column in each.columns}
+    used = {column for node in selections for column in node.columns}
     columns = [column for column in ancestor.columns if column in used]
     return joint.substitute(barrier, _Barrier(Projection(ancestor, columns)))
 
@@ -283,7 +283,7 @@ def _rebase(roots: Sequence[Any], old: Any, barrier: Any) -> Any:
 
     def rebuild(expr: Any) -> Any:
         if expr._name not in done:
-            done[expr._name] = type(expr)(*(operand(each, expr) for each in expr.operands))
+            done[expr._name] = type(expr)(*(operand(node, expr) for node in expr.operands))
         return done[expr._name]
 
     def operand(value: Any, parent: Any) -> Any:

@@ -34,10 +34,12 @@ def is_task(value: Any) -> bool:
 
 
 def is_shuffle(name: str) -> bool:
+    """Return whether a task's name is that of a shuffle or a merge."""
     return bool(_SHUFFLE.match(name))
 
 
 def task_name(key: Any) -> str:
+    """Return the name in a task's key, without its partition numbers."""
     return str(key[0] if isinstance(key, tuple) else key)
 
 
@@ -63,10 +65,10 @@ def joint_blocks(arrays: Sequence[Sequence[Any]]) -> list[Delayed] | None:
     graph = convert_legacy_graph({k: v for blocks in arrays for k, v in blocks[0].dask.items()})
     ancestors = [_ancestors(graph, [block.key for block in blocks]) for blocks in arrays]
     shared = set.intersection(*ancestors)
-    own = set.union(*ancestors) - shared
-    if not shared or has_shuffle({key: graph.get(key) for key in own}):
+    unshared = set.union(*ancestors) - shared
+    if not shared or has_shuffle({key: graph.get(key) for key in unshared}):
         return None
-    derived = _descendants(graph, shared, own)
+    derived = _descendants(graph, shared, unshared)
     name = f"joint-{uuid4().hex}"
     tasks: dict[Any, Any] = {}
     for number, blocks in enumerate(zip(*arrays, strict=True)):
@@ -80,10 +82,17 @@ def joint_blocks(arrays: Sequence[Sequence[Any]]) -> list[Delayed] | None:
 
 
 def _inputs(graph: Graph, key: Any) -> list[Any]:
-    """Data that is persisted on a cluster has a key, and no task in the graph."""
+    """Return the keys on whose row order a task depends.
+
+    Data that is persisted on a cluster has a key, but no task in the graph.
+    """
     if key not in graph:
         return []
-    return [each for each in graph[key].dependencies if not task_name(each).startswith(ORDER_FREE)]
+    return [
+        dependency
+        for dependency in graph[key].dependencies
+        if not task_name(dependency).startswith(ORDER_FREE)
+    ]
 
 
 def _ancestors(graph: Graph, keys: Sequence[Any]) -> set[Any]:
@@ -94,8 +103,8 @@ def _descendants(graph: Graph, sources: set[Any], among: set[Any]) -> set[Any]:
     """Return those keys of `among` that are computed from `sources`."""
     users: dict[Any, list[Any]] = {}
     for key in among:
-        for each in _inputs(graph, key):
-            users.setdefault(each, []).append(key)
+        for dependency in _inputs(graph, key):
+            users.setdefault(dependency, []).append(key)
     return reachable(sources, lambda key: users.get(key, ())) - sources
 
 

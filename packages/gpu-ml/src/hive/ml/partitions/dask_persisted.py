@@ -26,8 +26,9 @@ def were_shuffled_apart(first: DaskPartitioning, second: DaskPartitioning) -> bo
         return False
     if not ((keys := _persisted_keys(first)) and (other_keys := _persisted_keys(second))):
         return False
-    ours, theirs = _shuffles_behind(first, keys), _shuffles_behind(second, other_keys)
-    if ours - theirs and theirs - ours:
+    first_shuffles = _shuffles_behind(first, keys)
+    second_shuffles = _shuffles_behind(second, other_keys)
+    if first_shuffles - second_shuffles and second_shuffles - first_shuffles:
         return not (first.is_sorted_by_unique_index() and second.is_sorted_by_unique_index())
     if not (isinstance(first, FramePartitioning) and isinstance(second, FramePartitioning)):
         return False
@@ -50,16 +51,15 @@ def _persisted_keys(partitioning: DaskPartitioning) -> list[Any]:
 def _shuffles_behind(partitioning: DaskPartitioning, keys: Sequence[Any]) -> set[str]:
     """Return the names of the shuffles and merges that are known to have made these keys."""
     if client := engine.current_client():
-        partitioning.map(
-            len
-        )  # Until a task has used the keys, the scheduler may not know them yet.
+        # Until a task has used the keys, the scheduler may not know them yet.
+        partitioning.map(len)
         return set(client.run_on_scheduler(_shuffles_on_scheduler, keys))
     # Without a cluster, all that remains is the name of a fused task, which lists its steps.
     return {name for name in map(task_name, keys) if "blockwisemerge" in name}
 
 
 def _shuffles_on_scheduler(keys: Sequence[Any], dask_scheduler: Any) -> list[str]:
-    """The scheduler remembers the tasks behind a result, in case that it is lost."""
+    """Return the shuffles behind these keys, from the tasks that the scheduler remembers."""
     results = [dask_scheduler.tasks[key] for key in keys if key in dask_scheduler.tasks]
     tasks = reachable(results, lambda task: task.dependencies)
     shuffles = {task for task in tasks if is_shuffle(task_name(task.key))}

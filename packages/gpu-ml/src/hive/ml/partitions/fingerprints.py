@@ -25,6 +25,7 @@ class Fingerprint(NamedTuple):
 
     @classmethod
     def of(cls, X: Array) -> "Fingerprint":
+        """Compute the fingerprint of a block's rows."""
         directions = devices.to_device(_directions(X.shape[1], X.dtype), devices.namespace(X))
         with np.errstate(all="ignore"):
             projected = devices.to_host(X @ directions).astype(np.float64)
@@ -33,6 +34,7 @@ class Fingerprint(NamedTuple):
             return cls(len(X), projected.sum(axis=0), ranks @ projected, margins)
 
     def matches(self, other: "Fingerprint", *, in_order: bool) -> bool:
+        """Return whether the rows are equal up to rounding. `in_order` compares their order too."""
         with np.errstate(all="ignore"):
             differs = np.abs(self.sums - other.sums) > self.margins
             if in_order:
@@ -41,6 +43,7 @@ class Fingerprint(NamedTuple):
 
 
 def data_changed_error() -> BadValueError:
+    """Return the error for data that was different when Dask computed it again."""
     return BadValueError(
         "The data gave other rows, or another order, when Dask computed it again. Its files have "
         "changed, or it was sampled or cut up after a merge, shuffle or groupby.",

@@ -1,4 +1,4 @@
-"""Cuts data into partitions of rows, and targets and weights where X is cut.
+"""Splits data into partitions of rows, and splits targets and weights at the same rows as X.
 
 Dask's own `to_dask_array` miscounts once its optimiser has merged a file's partitions, so the
 partitions are measured and joined here.
@@ -26,7 +26,7 @@ T = TypeVar("T")
 
 
 class Partitioning:
-    """Rows in memory, in partitions."""
+    """The partitions of data that is in memory, and the base class for lazy data."""
 
     lazy = False
     shuffled = False
@@ -43,12 +43,13 @@ class Partitioning:
         return self.map(len) if self.known_lengths is None else self.known_lengths
 
     def may_match(self, other: "Partitioning") -> bool:
-        """Whether the partitions pair one to one, as far as can be told without reading them."""
+        """Return whether the partitions may pair one to one, judging without reading them."""
         if self.known_lengths is not None and other.known_lengths is not None:
             return list(self.known_lengths) == list(other.known_lengths)
         return self.lazy and other.lazy and len(self.partitions) == len(other.partitions)
 
     def repartition(self, name: str, lengths: Sequence[int]) -> list[Any]:
+        """Return the rows split into partitions of these lengths. `name` is for error messages."""
         ends, edges = [0, *accumulate(lengths)], [0, *accumulate(self.lengths())]
         if edges[-1] != ends[-1]:
             raise BadValueError(
@@ -58,7 +59,7 @@ class Partitioning:
         return [self._span(edges, start, stop) for start, stop in pairwise(ends)]
 
     def _span(self, edges: Sequence[int], start: int, stop: int) -> Any:
-        """Rows `start` up to `stop`. Partition i has those from `edges[i]` up to the next edge."""
+        """Return rows `start` up to `stop`, where partition i starts at row `edges[i]`."""
         if not self.lazy:
             return self.partitions[0][start:stop]
         first = min(bisect_right(edges, start), len(self.partitions)) - 1
@@ -88,17 +89,21 @@ class DaskPartitioning(Partitioning):
 
     @cached_property
     def partitions(self) -> Sequence[Any]:  # type: ignore[override]
+        """The array's blocks of rows."""
         return list(self.collection.to_delayed().ravel())
 
     @cached_property
     def shuffled(self) -> bool:  # type: ignore[override]
+        """Whether the array's graph has a shuffle."""
         return has_shuffle(self.collection.dask)
 
     @cached_property
     def has_fixed_order(self) -> bool:  # type: ignore[override]
+        """Whether every evaluation gives the rows in the same order."""
         return not self.shuffled
 
     def is_sorted_by_unique_index(self) -> bool:
+        """Return False, because an array has no index."""
         return False
 
     def unoptimised_partitions(self) -> Sequence[Any]:
@@ -119,15 +124,17 @@ class FramePartitioning(DaskPartitioning):
 
     @cached_property
     def partitions(self) -> Sequence[Any]:  # type: ignore[override]
+        """The frame's partitions."""
         return list(self.collection.to_delayed())
 
     @cached_property
     def shuffled(self) -> bool:  # type: ignore[override]
+        """Whether the frame's optimised graph has a shuffle."""
         return has_shuffle(self.partitions[0].dask)
 
     @cached_property
     def has_fixed_order(self) -> bool:  # type: ignore[override]
-        """Shuffled rows have one too if they are sorted by a unique index, as after `set_index`."""
+        """Whether the frame is unshuffled or sorted by a unique index, as after `set_index`."""
         from hive.ml.partitions import dask_expressions
 
         if not self.shuffled:
@@ -137,11 +144,12 @@ class FramePartitioning(DaskPartitioning):
         return self.is_sorted_by_unique_index()
 
     def is_sorted_by_unique_index(self) -> bool:
+        """Return whether the index is sorted and unique, which may cost a pass."""
         return bool(self.collection.known_divisions) and all(self.map(_has_sorted_unique_index))
 
 
 def partitioning_of(data: Any) -> Partitioning:
-    """Of any Dask collection, or of a NumPy array as one partition."""
+    """Return the partitions of a Dask collection, or a NumPy array as a single partition."""
     if is_dask(data, "array", "Array"):
         return DaskPartitioning(data)
     return FramePartitioning(data) if is_lazy(data) else Partitioning([data])
@@ -155,7 +163,7 @@ def offsets_of(partitioning: Partitioning) -> list[RowOffset]:
 
 
 def host_values(partition: Any) -> NDArray[Any]:
-    """Any partition that is in memory as a NumPy array, with NaN or None for a masked value."""
+    """Convert an in-memory partition to a NumPy array, with None for each masked value."""
     if np.ma.isMaskedArray(partition):
         gap = np.array(None)
         return (
@@ -170,12 +178,16 @@ def host_values(partition: Any) -> NDArray[Any]:
 
 
 def is_lazy(data: object) -> bool:
+    """Return whether the data is a Dask array, data frame or series."""
     kinds = [("array", "Array"), ("dataframe", "DataFrame"), ("dataframe", "Series")]
     return any(is_dask(data, *kind) for kind in kinds)
 
 
 def is_dask(data: object, module: str, kind: str) -> bool:
-    """Without the slow import: no such object can exist until someone else has done it."""
+    """Return whether the data is an instance of `dask.<module>.<kind>`.
+
+    This avoids the slow import: no such object can exist until other code has imported the module.
+    """
     return isinstance(data, getattr(sys.modules.get(f"dask.{module}"), kind, ()))
 
 

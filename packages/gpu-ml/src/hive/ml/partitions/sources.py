@@ -1,4 +1,4 @@
-"""One face for each kind of input: in memory, a Dask array, or a Dask data frame."""
+"""One interface for every kind of X: in memory, a Dask array or a Dask data frame."""
 
 import copy
 import operator
@@ -39,7 +39,7 @@ MIN_ROWS_PER_COLUMN = 8
 
 
 class Source(ABC):
-    """A table whose shape and column types are checked. Its values are checked as they are read."""
+    """An input X whose shape and column types are validated. Its values are checked when read."""
 
     lazy = True
 
@@ -60,42 +60,52 @@ class Source(ABC):
         dtypes = list(data.dtypes) if is_frame else [data.dtype]
         self.dtype = working_dtype(dtypes, self.labels[: len(dtypes)])
 
-    def column_label(self, at: int) -> str:
-        """As a message names it."""
-        return quoted(self.labels[at])
+    def column_label(self, i: int) -> str:
+        """Return a column's name or number as an error message shows it."""
+        return quoted(self.labels[i])
 
     def without_data(self) -> Self:
-        """Without the data, to be sent to a worker."""
+        """Return a copy without the data, which is small enough to send to a worker."""
         stripped = copy.copy(self)
         stripped._data, stripped._partitioning = None, Partitioning([])
         return stripped
 
     def in_float32(self) -> Self:
+        """Return a copy whose rows are read as float32."""
         single = copy.copy(self)
         single.dtype = np.dtype(np.float32)
         return single
 
     def partitioning(self, count: Callable[[int], int] | None = None) -> Partitioning:
-        """Partitions in order, some perhaps empty. `count` says how many to make of rows in memory."""
+        """Return the partitions in order, some of which may be empty.
+
+        For data in memory, `count` maps the number of rows to the number of partitions.
+        """
         return self._partitioning
 
     def to_matrix(self, partition: Any, offset: RowOffset) -> Array:
+        """Convert a partition to a matrix, and refuse any value that is not finite."""
         matrix = as_matrix(partition, self.dtype, offset)
         if error := find_non_finite(matrix, self.labels, offset):
             raise error
         return matrix
 
     def concatenate(self, parts: Sequence[Array]) -> Array:
-        """One array, on the device of the data in memory."""
+        """Join the partitions' results into one array, on the same device as the input."""
         whole = parts[0] if len(parts) == 1 else devices.namespace(parts[0]).concatenate(parts)
         return devices.to_device(whole, devices.namespace(self._data))
 
     def uses_gpu_here(self) -> bool:
+        """Return whether the work runs on this process's GPU, and not on a client or the CPU."""
         return not engine.current_client() and devices.namespace_for(self.device) is not np
 
     @abstractmethod
     def map_rows(self, function: RowFunction) -> Any:
-        """Lazy data gives a lazy result of its own kind, CuPy gives CuPy, and the rest NumPy."""
+        """Apply a function to every row.
+
+        Lazy data gives a lazy result of its own kind, CuPy gives CuPy, and anything else gives
+        NumPy.
+        """
 
     def _apply(self, function: RowFunction, partition: Any, offset: RowOffset) -> Array:
         with engine.one_blas_thread:
@@ -108,7 +118,7 @@ class _InMemorySource(Source):
     def partitioning(self, count: Callable[[int], int] | None = None) -> Partitioning:
         rows, length = getattr(self._data, "iloc", self._data), len(self._data)
         partitions = max(min((count or self._block_count)(length), length), 1)
-        spans = pairwise(length * at // partitions for at in range(partitions + 1))
+        spans = pairwise(length * i // partitions for i in range(partitions + 1))
         return Partitioning([rows[start:stop] for start, stop in spans])
 
     def map_rows(self, function: RowFunction) -> Any:
@@ -128,7 +138,7 @@ class _InMemorySource(Source):
         return [self._apply(function, partition, offsets[number])]
 
     def _block_count(self, rows: int) -> int:
-        """It fixes the order of sums, and so must not depend on the number of workers."""
+        """Return the number of blocks, which fixes the order of sums and so ignores the workers."""
         most = GPU_BLOCK_VALUES if self.uses_gpu_here() else BLOCK_VALUES
         count = -(-rows * self.width // most)
         if count <= 1:
@@ -139,6 +149,8 @@ class _InMemorySource(Source):
 
 
 class LazySource(Source):
+    """An input that is a Dask array or data frame."""
+
     @abstractmethod
     def map_batches(
         self,
@@ -146,7 +158,7 @@ class LazySource(Source):
         outputs: Sequence[OutputSpec],
         starts: Sequence[int] | None,
     ) -> list[Any]:
-        """Return a lazy result of this data's kind for each of the answers' `outputs`.
+        """Return a lazy result of this data's kind for each of the batch results' `outputs`.
 
         If `starts` has the number of each block's first row, the batches' rows are numbered.
         """
@@ -190,10 +202,8 @@ class _DaskArraySource(LazySource):
         outputs: Sequence[OutputSpec],
         starts: Sequence[int] | None,
     ) -> list[Any]:
-        stripped, partitions = (
-            self.without_data(),
-            self._data.to_delayed(optimize_graph=False).ravel(),
-        )
+        stripped = self.without_data()
+        partitions = self._data.to_delayed(optimize_graph=False).ravel()
         results = [
             engine.delayed_task(ORDER_FREE, BatchResult._make, result)
             for result in stripped._batch_results(batch_function, partitions, starts)
@@ -230,7 +240,7 @@ class _DaskFrameSource(LazySource):
 
         stripped, frames = self.without_data(), [self._data]
         if starts is not None:
-            # The optimiser may cut the frame otherwise than for the fit, so Dask counts again.
+            # The optimiser may partition the frame differently than for the fit, so count again.
             frames.append(self._data.map_partitions(_length, meta=(None, np.int64)).cumsum())
         results = dask_expressions.with_tasks(
             partial(stripped._batch_results_by_end, batch_function), *frames
@@ -265,7 +275,7 @@ class _DaskFrameSource(LazySource):
 
 
 class _LazyTask:
-    """What a lazy result's tasks run."""
+    """The callables that the tasks of a lazy `map_rows` result run."""
 
     def __init__(self, source: Source, function: RowFunction) -> None:
         self._source, self._function = source, function
@@ -279,7 +289,7 @@ class _LazyTask:
 
 
 def as_source(X: Any, *, columns: Sequence[str] | None = None, device: str = "auto") -> Source:
-    """If X has named columns, `columns` picks and orders them."""
+    """Validate X and wrap it as a source. If X has named columns, `columns` selects from them."""
     if isinstance(X, pd.DataFrame):
         return _InMemorySource(_select_columns(X, columns), device)
     if is_dask(X, "dataframe", "DataFrame"):
@@ -300,7 +310,7 @@ def as_source(X: Any, *, columns: Sequence[str] | None = None, device: str = "au
 
 
 def _feature_names(labels: Sequence[object]) -> list[str] | None:
-    """As in scikit-learn, columns have names only if every label is a string."""
+    """Return the feature names, or None unless every label is a string, as in scikit-learn."""
     names = [str(label) for label in labels if isinstance(label, str)]
     if len(names) < len(labels):
         return None

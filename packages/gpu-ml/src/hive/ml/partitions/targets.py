@@ -23,25 +23,28 @@ Classes = list[NDArray[Any]]
 
 @dataclass(frozen=True)
 class Target:
+    """An input y, with its partitions, its columns and, for a classifier, its classes."""
+
     partitioning: Partitioning
     ndim: int
     columns: Sequence[object]
-    """What messages call each column."""
+    """What error messages call each column."""
     names: list[str] | None
-    """Those of a data frame."""
+    """The column names, if y is a data frame."""
     classes: Classes
-    """The sorted labels of each column. Numbers have none."""
+    """The sorted labels of each column. It is empty for a numeric target."""
 
     @property
     def width(self) -> int:
+        """The number of columns in y."""
         return len(self.columns)
 
     def without_data(self) -> "Target":
-        """Without the data, to be sent to a worker."""
+        """Return a copy without the data, which is small enough to send to a worker."""
         return replace(self, partitioning=Partitioning([]))
 
     def encode(self, partition: Any, offset: RowOffset) -> NDArray[Any]:
-        """As float64, or as positions in `classes`."""
+        """Convert a partition of y to float64, or to indices into `classes`."""
         table = host_values(partition).reshape(len(partition), self.width)
         if self.classes:
             pairs = zip(self.classes, table.T, strict=True)
@@ -51,6 +54,7 @@ class Target:
         return table[:, 0] if self.ndim == 1 else table
 
     def decode(self, encoded: NDArray[Any]) -> NDArray[Any]:
+        """Convert the result of `encode` back to the original values."""
         if not self.classes:
             return encoded
         pairs = zip(self.classes, encoded.reshape(len(encoded), -1).T, strict=True)
@@ -58,7 +62,7 @@ class Target:
 
 
 def numeric_target(y: Any, *, multiple: bool = True) -> Target:
-    """Unless there may be `multiple` columns, a table of one column counts as that column."""
+    """Validate y as a numeric target. Unless `multiple` is true, it must have a single column."""
     if y is None:
         raise BadValueError("This estimator requires y to be passed, but the target y is None.")
     if issparse(y):
@@ -79,7 +83,7 @@ def numeric_target(y: Any, *, multiple: bool = True) -> Target:
 
 
 def class_target(y: Any, *, multiple: bool = False) -> Target:
-    """Reads y once, to find its classes."""
+    """Validate y as class labels, and read it once to find its classes."""
     target = numeric_target(y, multiple=multiple)
     partitions = engine.Partitions(
         [engine.PartitionRecipe.of(partition) for partition in target.partitioning.partitions]
@@ -98,7 +102,7 @@ def _column_labels(y: Any, values: Any) -> list[object]:
     if hasattr(y, "columns"):
         return list(y.columns)
     if values.ndim == 2:
-        return [f"y[{at}]" for at in range(values.shape[1])]
+        return [f"y[{i}]" for i in range(values.shape[1])]
     is_series = hasattr(y, "index") and isinstance(getattr(y, "name", None), str)
     return [y.name if is_series else "y"]
 
@@ -117,25 +121,25 @@ def _partition_classes(
 
 def _distinct(label: object, column: NDArray[Any], offset: RowOffset) -> NDArray[Any]:
     # pandas finds them by hashing, which is faster than sorting.
-    found = (
+    values = (
         pd.unique(column)
         if column.dtype.kind in "iuO" and column.dtype.isnative
         else np.unique(column)
     )
-    if pd.isna(found).any():
+    if pd.isna(values).any():
         raise non_finite_error(
             label, "a missing value (NaN)", offset.describe_row(int(pd.isna(column).argmax()))
         )
-    if found.dtype == object and not all(isinstance(value, str) for value in found):
-        found = pd.Series(found).infer_objects().to_numpy()
-    if found.dtype.kind == "f":
+    if values.dtype == object and not all(isinstance(value, str) for value in values):
+        values = pd.Series(values).infer_objects().to_numpy()
+    if values.dtype.kind == "f":
         as_numbers(column, [label], offset)
-        if (fractions := found[found != np.round(found)]).size:
+        if (fractions := values[values != np.round(values)]).size:
             raise BadValueError(
                 f"Unknown label type: continuous. Column {quoted(label)} holds {fractions[0]}.",
                 remedy="Give whole numbers or text as classes, or use a regressor.",
             )
-    return _sorted_unique(label, found)
+    return _sorted_unique(label, values)
 
 
 def _merge_classes(columns: Sequence[object], left: Classes, right: Classes) -> Classes:
@@ -154,13 +158,13 @@ def _sorted_unique(label: object, values: NDArray[Any]) -> NDArray[Any]:
 
 
 def _encode_labels(classes: NDArray[Any], column: NDArray[Any]) -> NDArray[np.int32]:
-    """The classes were found in an earlier pass, which may have seen other rows."""
+    """Return each label's index in `classes`, and refuse a label that the first pass missed."""
     if column.dtype == object:
-        found = pd.Index(classes, dtype=object).get_indexer(pd.Index(column, dtype=object))
-        known = (found >= 0).all()
+        codes = pd.Index(classes, dtype=object).get_indexer(pd.Index(column, dtype=object))
+        known = (codes >= 0).all()
     else:
-        found = np.searchsorted(classes, column)
-        known = (classes.take(found, mode="clip") == column).all()
+        codes = np.searchsorted(classes, column)
+        known = (classes.take(codes, mode="clip") == column).all()
     if not known:
         raise data_changed_error()
-    return np.asarray(found, np.int32)
+    return np.asarray(codes, np.int32)

@@ -1,4 +1,4 @@
-"""Checks that data is numbers, and says where it is not."""
+"""Converts data to finite numbers, and names the row and column where that fails."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -16,18 +16,22 @@ from hive.ml.errors import BadValueError
 
 @dataclass(frozen=True)
 class RowOffset:
-    """Where a partition lies in the user's data: rows count from `start`, or within a `partition`."""
+    """Where a partition lies in the user's data, for error messages.
+
+    Its rows are counted from `start`, or from the beginning of the numbered `partition`.
+    """
 
     start: int = 0
     partition: int | None = None
 
     def describe_row(self, row: int) -> str:
+        """Return the words that locate one of the partition's rows."""
         inside = "" if self.partition is None else f" of partition {self.partition}"
         return f"row {self.start + row}{inside}"
 
 
 def working_dtype(dtypes: Sequence[Any], labels: Sequence[object]) -> np.dtype[Any]:
-    """float32 if every column is, and otherwise float64. Refuses columns of other things."""
+    """Return float32 if every column fits it, or else float64. Refuse non-numeric columns."""
     for dtype, label in zip(dtypes, labels, strict=True):
         # Only its values can tell what an object column holds.
         if dtype != np.dtype(object) and not _is_number(dtype):
@@ -37,7 +41,10 @@ def working_dtype(dtypes: Sequence[Any], labels: Sequence[object]) -> np.dtype[A
 
 
 def as_matrix(partition: Any, dtype: np.dtype[Any], offset: RowOffset) -> Array:
-    """A frame or array as numbers in row order, copied only if it must be. Gaps become NaN."""
+    """Convert a frame or array to a row-major matrix, with NaN for missing values.
+
+    The data is copied only if that is necessary.
+    """
     if on_gpu(partition):
         return namespace(partition).ascontiguousarray(partition, dtype)
     if issparse(partition):
@@ -52,7 +59,7 @@ def as_matrix(partition: Any, dtype: np.dtype[Any], offset: RowOffset) -> Array:
 def find_non_finite(
     matrix: Array, labels: Sequence[object], offset: RowOffset
 ) -> BadValueError | None:
-    """The error for the first value that is not finite."""
+    """Return the error for the first value that is not finite, or None if all are."""
     if to_host(namespace(matrix).isfinite(matrix).all()):
         return None
     matrix = to_host(matrix)
@@ -62,6 +69,7 @@ def find_non_finite(
 
 
 def non_finite_error(label: object, what: str, where: str) -> BadValueError:
+    """Return the error for a missing or infinite value in a column."""
     return BadValueError(
         f"Column {quoted(label)} has {what} in {where}.",
         remedy="Fill it in, or leave out the row or the column.",
@@ -69,7 +77,7 @@ def non_finite_error(label: object, what: str, where: str) -> BadValueError:
 
 
 def as_numbers(values: NDArray[Any], labels: Sequence[object], offset: RowOffset) -> Floats:
-    """Targets or weights as finite float64, in the shape that they came in."""
+    """Convert targets or weights to finite float64 values, keeping their shape."""
     table = values.reshape(len(values), len(labels))
     if table.dtype.kind not in "biuf":
         frame = pd.DataFrame(table, columns=list(labels)).infer_objects()
@@ -82,6 +90,7 @@ def as_numbers(values: NDArray[Any], labels: Sequence[object], offset: RowOffset
 
 
 def as_weights(values: NDArray[Any], offset: RowOffset) -> Floats:
+    """Convert sample weights to float64, and refuse any that is negative or not finite."""
     weights = as_numbers(values, ["sample_weight"], offset)
     if (weights < 0).any():
         raise BadValueError(
@@ -91,6 +100,7 @@ def as_weights(values: NDArray[Any], offset: RowOffset) -> Floats:
 
 
 def quoted(label: object) -> str:
+    """Return a column's label for a message, in quotes if it is text."""
     return f"'{label}'" if isinstance(label, str) else str(label)
 
 
@@ -98,11 +108,11 @@ def _frame_values(frame: pd.DataFrame, dtype: np.dtype[Any], offset: RowOffset) 
     if all(isinstance(kind, np.dtype) and _is_number(kind) for kind in frame.dtypes):
         return frame.to_numpy(dtype)
     matrix = np.empty(frame.shape, dtype)
-    for at, (label, column) in enumerate(frame.items()):
+    for i, (label, column) in enumerate(frame.items()):
         if not _is_number(column.dtype):
             _check_no_text(label, column, offset)
             working_dtype([column.dtype], [label])
-        matrix[:, at] = column.to_numpy(dtype, na_value=np.nan)
+        matrix[:, i] = column.to_numpy(dtype, na_value=np.nan)
     return matrix
 
 

@@ -1,4 +1,4 @@
-"""Preprocessing, under the name of scikit-learn's module."""
+"""Preprocessing, at the same module path as in scikit-learn."""
 
 from hive.ml.preprocessing.scaler import StandardScaler
 

@@ -17,10 +17,25 @@ ROUNDING = 10 * np.finfo(np.float64).eps
 
 
 class StandardScaler(OneToOneFeatureMixin, TransformerMixin, Estimator):  # type: ignore[misc]
-    """Moves each column to a mean of 0, and scales it to a variance of 1.
+    """A transformer that shifts each column to a mean of 0 and scales it to a variance of 1.
 
-    Parameters and fitted attributes are those of `sklearn.preprocessing.StandardScaler`.
-    X is never changed, whatever `copy` is, and NaN is refused as it is by every estimator here.
+    The parameters and fitted attributes are those of `sklearn.preprocessing.StandardScaler`. Unlike
+    that class, it refuses NaN.
+
+    Args:
+        copy: Has no effect, because X is never modified.
+        with_mean: Whether to subtract each column's mean.
+        with_std: Whether to divide each column by its standard deviation.
+        device: Where to compute: "cpu", "cuda", or "auto" for a GPU wherever there is one.
+
+    Attributes:
+        mean_: Each column's mean, or None if both `with_mean` and `with_std` are false.
+        var_: Each column's variance, or None if `with_std` is false.
+        scale_: Each column's standard deviation, with 1 for a constant column, or None if
+            `with_std` is false.
+        n_samples_seen_: The number of rows seen, or their total weight.
+        n_features_in_: The number of features seen in `fit`.
+        feature_names_in_: The names of those features. It is set only if X had column names.
     """
 
     _constraints: ClassVar = {"copy": p.BOOLEAN, "with_mean": p.BOOLEAN, "with_std": p.BOOLEAN}
@@ -50,7 +65,21 @@ class StandardScaler(OneToOneFeatureMixin, TransformerMixin, Estimator):  # type
         self.device = device
 
     def fit(self, X: Any, y: object = None, sample_weight: Any = None) -> Self:
-        """Find each column's mean and variance. `y` is ignored."""
+        """Compute each column's mean and variance.
+
+        Args:
+            X: The rows, as a NumPy, CuPy or Dask array, or a pandas or Dask data frame.
+            y: Ignored. It is accepted so that the estimator works in a pipeline.
+            sample_weight: A non-negative weight for each row. By default, every row counts once.
+
+        Returns:
+            The fitted estimator itself.
+
+        Raises:
+            ValueError: A parameter is invalid, or the data is empty, misaligned, not numeric or not
+                finite.
+            HiveError: `device` is "cuda" and no GPU can be used.
+        """
         self._check_parameters()
         data = self._to_blocks(X, weights=sample_weight)
         self._set_fitted(_column_scatter(data))
@@ -58,7 +87,21 @@ class StandardScaler(OneToOneFeatureMixin, TransformerMixin, Estimator):  # type
         return self
 
     def partial_fit(self, X: Any, y: object = None, sample_weight: Any = None) -> Self:
-        """Add rows to those seen so far."""
+        """Update the means and variances with more rows.
+
+        Args:
+            X: The rows, as a NumPy, CuPy or Dask array, or a pandas or Dask data frame.
+            y: Ignored. It is accepted so that the estimator works in a pipeline.
+            sample_weight: A non-negative weight for each row. By default, every row counts once.
+
+        Returns:
+            The fitted estimator itself.
+
+        Raises:
+            ValueError: A parameter or the data is invalid, or X does not match the features seen so
+                far.
+            HiveError: `device` is "cuda" and no GPU can be used.
+        """
         if not hasattr(self, "n_samples_seen_"):
             return self.fit(X, sample_weight=sample_weight)
         self._check_parameters()
@@ -69,9 +112,35 @@ class StandardScaler(OneToOneFeatureMixin, TransformerMixin, Estimator):  # type
         return self
 
     def transform(self, X: Any, copy: bool | None = None) -> Any:
+        """Standardise the rows.
+
+        Args:
+            X: Rows with the features that the model was fitted on, in any form that `fit` accepts.
+            copy: Has no effect, because X is never modified.
+
+        Returns:
+            The shifted and scaled rows. The result is lazy if X is a Dask collection.
+
+        Raises:
+            NotFittedError: The estimator has not been fitted.
+            ValueError: The data does not match the fitted features, or is not finite numbers.
+        """
         return self._map_rows(X, _standardize)
 
     def inverse_transform(self, X: Any, copy: bool | None = None) -> Any:
+        """Undo the standardisation.
+
+        Args:
+            X: Standardised rows, as `transform` returns.
+            copy: Has no effect, because X is never modified.
+
+        Returns:
+            The rows in their original units. The result is lazy if X is a Dask collection.
+
+        Raises:
+            NotFittedError: The estimator has not been fitted.
+            ValueError: The data does not match the fitted features, or is not finite numbers.
+        """
         return self._map_rows(X, _unstandardize)
 
     def __sklearn_tags__(self) -> Any:
@@ -79,31 +148,35 @@ class StandardScaler(OneToOneFeatureMixin, TransformerMixin, Estimator):  # type
         tags.transformer_tags.preserves_dtype = ["float64", "float32"]
         return tags
 
-    def _set_fitted(self, found: Scatter) -> None:
-        variance = found.values / found.weight
+    def _set_fitted(self, scatter: Scatter) -> None:
+        variance = scatter.values / scatter.weight
         deviation = np.sqrt(variance)
-        scale = np.where(deviation > ROUNDING * np.abs(found.mean), deviation, 1)
-        self.n_samples_seen_ = found.weight
-        self.mean_ = found.mean if self.with_mean or self.with_std else None
+        scale = np.where(deviation > ROUNDING * np.abs(scatter.mean), deviation, 1)
+        self.n_samples_seen_ = scatter.weight
+        self.mean_ = scatter.mean if self.with_mean or self.with_std else None
         self.var_, self.scale_ = (variance, scale) if self.with_std else (None, None)
 
     def _map_rows(self, X: Any, apply: Callable[..., Array]) -> Any:
         source = self._select_fitted_features(X)
         mean = self._or_default(self.mean_ if self.with_mean else None, 0)
         scale = self._or_default(self.scale_ if self.with_std else None, 1)
-        # What float32 rounds off a large mean can be much of a small deviation.
-        near = mean.astype(source.dtype)
-        given = (near, (mean - near).astype(source.dtype), scale.astype(source.dtype))
-        return source.map_rows(RowFunction(apply, None, self.get_feature_names_out(), given))
+        # Rounding a large mean to float32 can lose much of a small deviation, so the rest is kept.
+        rounded_mean = mean.astype(source.dtype)
+        args = (
+            rounded_mean,
+            (mean - rounded_mean).astype(source.dtype),
+            scale.astype(source.dtype),
+        )
+        return source.map_rows(RowFunction(apply, None, self.get_feature_names_out(), args))
 
     def _or_default(self, values: Floats | None, default: float) -> Floats:
         return np.full(self.n_features_in_, float(default)) if values is None else values
 
 
 def _column_scatter(data: BlockDataset) -> Scatter:
-    found = column_squares(data)
-    weight = found.weight if data.weighted else found.rows
-    return Scatter(found.rows, weight, found.mean, found.values)
+    squares = column_squares(data)
+    weight = squares.weight if data.weighted else squares.rows
+    return Scatter(squares.rows, weight, squares.mean, squares.values)
 
 
 def _standardize(X: Array, mean: Array, rest_of_mean: Array, scale: Array) -> Array:

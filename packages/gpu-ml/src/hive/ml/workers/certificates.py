@@ -1,4 +1,4 @@
-"""A certificate for one cluster. Whoever holds its key is a member, and nobody else gets in."""
+"""Creates the TLS certificate of one Dask cluster. Only holders of its key can join."""
 
 from dataclasses import dataclass, field
 from datetime import UTC, datetime, timedelta
@@ -8,17 +8,20 @@ from cryptography.hazmat.primitives import hashes, serialization
 from cryptography.hazmat.primitives.asymmetric import ec
 from distributed.security import Security
 
-# Dask's own certificates start now, which a node whose clock lags reports as a timeout.
+# Dask's own certificates start at once, which a node with a slow clock reports as a timeout.
 BACKDATED = timedelta(days=30)
 LIFETIME = timedelta(days=365)
 
 
 @dataclass(frozen=True)
 class Credentials:
+    """A certificate and its private key, both in PEM form."""
+
     certificate: str
     key: str = field(repr=False)
 
     def security(self) -> Security:
+        """Return Dask's settings for mutual TLS with this certificate in every role."""
         roles = ("client", "scheduler", "worker")
         return Security(  # type: ignore[no-untyped-call]
             require_encryption=True,
@@ -29,6 +32,7 @@ class Credentials:
 
 
 def new_credentials() -> Credentials:
+    """Generate a new key and a self-signed certificate for it."""
     key = ec.generate_private_key(ec.SECP256R1())
     name = x509.Name([x509.NameAttribute(x509.NameOID.COMMON_NAME, "hive-ml")])
     now = datetime.now(UTC)

@@ -1,4 +1,4 @@
-"""The scheduler and the workers as one run, and the tunnel to it."""
+"""Starts the Dask scheduler and workers as one hive run, and opens a tunnel to the scheduler."""
 
 import asyncio
 import shlex
@@ -35,7 +35,7 @@ trap 'hive_clean_up; exit 143' HUP INT TERM
 
 @dataclass(frozen=True, kw_only=True)
 class StartOptions:
-    """See `connect`. `program` has only the setup, the folder and the variables."""
+    """The options of `connect`. Only the setup, folder and variables of `program` are used."""
 
     program: Program
     python: str | None
@@ -46,11 +46,14 @@ class StartOptions:
 
 
 class DaskRun:
-    """Rank 0 is the scheduler. The run is not `distributed`, or one failure would end it all."""
+    """A run whose rank 0 is the Dask scheduler and whose other ranks are workers.
+
+    The run is not started as `distributed`, because one failed rank would then end all the others.
+    """
 
     run: Run
     port: int
-    """Of this machine. It leads to the scheduler."""
+    """The port on this machine that is tunnelled to the scheduler."""
 
     def __init__(self, slots: Sequence[WorkerSlot], options: StartOptions) -> None:
         self._slots = slots
@@ -62,6 +65,7 @@ class DaskRun:
         self._scratch: dict[int, str] = {}
 
     async def prepare(self) -> None:
+        """Connect to the nodes, and find or install a matching Python on each."""
         await self._stack.enter_async_context(self._connections)
         infos = await prepare_nodes(
             self._connections,
@@ -76,6 +80,7 @@ class DaskRun:
         self._nodes = {info.name: info for info in infos}
 
     async def start(self, credentials: Credentials, time_left: timedelta | None) -> None:
+        """Start the scheduler and workers, wait until all are ready, and open the tunnel."""
         head = self._nodes[self._slots[0].node]
         self.run = await Run.start(
             self._connections,
@@ -93,18 +98,20 @@ class DaskRun:
         self.port = await self._stack.enter_async_context(tunnel)
 
     async def close(self) -> None:
+        """Close the tunnel, stop the run and disconnect from the nodes."""
         await self._stack.aclose()
 
     async def ended(self) -> dict[int, str]:
-        """What became of each rank that no longer runs."""
+        """Return a message for each rank that has ended, saying why."""
         return {
-            rank: f"{self._name(rank)} has ended: {exit_reason(result, self._tails[rank, 'stderr'])}"
+            rank: f"{self._name(rank)} has ended: "
+            f"{exit_reason(result, self._tails[rank, 'stderr'])}"
             for rank, result in enumerate(await self.run.poll())
             if result
         }
 
     async def upload(self, files: Mapping[str, Path]) -> None:
-        """Put each file under its key in every worker's `UPLOADS`, with one copy to a node."""
+        """Put each file in every worker's `UPLOADS` folder under its key, once per node."""
         await asyncio.gather(*(self._upload_to(info, files) for info in self._nodes.values()))
 
     async def _upload_to(self, info: NodeInfo, files: Mapping[str, Path]) -> None:
@@ -143,9 +150,9 @@ class DaskRun:
         )
 
     def _on_output(self, target: Target, stream: str, chunk: bytes) -> None:
-        said = self._tails[target.rank, stream] + chunk
-        self._tails[target.rank, stream] = said[-_TAIL_BYTES:]
-        scratch, newline, _ = said.partition(serve.READY_MARKER.encode())[2].partition(b"\n")
+        output = self._tails[target.rank, stream] + chunk
+        self._tails[target.rank, stream] = output[-_TAIL_BYTES:]
+        scratch, newline, _ = output.partition(serve.READY_MARKER.encode())[2].partition(b"\n")
         if newline and target.rank is not None:
             self._scratch.setdefault(target.rank, scratch.decode())
 

@@ -1,4 +1,4 @@
-"""Gives workers files that they can read themselves: checks that they can, or copies them."""
+"""Makes data files readable on the workers, by checking that they are shared or copying them."""
 
 import asyncio
 import os
@@ -27,27 +27,43 @@ _CREDENTIALS_REMEDY = (
 
 
 def find_shared_files(workers: Workers, pattern: str) -> list[DataFile]:
-    """Every node must see the same as this machine, which itself need not see anything."""
-    ours = None
+    """Return the files that match a pattern, after checking that every node sees the same ones.
+
+    If this machine has the files too, the nodes' copies must match them.
+    """
+    local_files = None
     if not pattern.startswith(S3):
         with suppress(NotFoundError):
-            ours = find_files([pattern])
-    seen = _run_on_each_node(workers, partial(_confirm, ours) if ours else partial(_find, pattern))
-    remedy = (
-        _CREDENTIALS_REMEDY if pattern.startswith(S3) else _UPLOAD_REMEDY if ours else _COPY_REMEDY
+            local_files = find_files([pattern])
+    by_node = _run_on_each_node(
+        workers, partial(_confirm, local_files) if local_files else partial(_find, pattern)
     )
-    for fault in (each for each in seen.values() if isinstance(each, str)):
-        nodes = fold_names([node for node, each in seen.items() if each == fault])
-        raise InputError(f"{nodes}: {fault}", remedy=remedy)
-    first, reference = ("this machine", _confirm(ours)) if ours else next(iter(seen.items()))
-    if others := [node for node, each in seen.items() if each != reference]:
-        raise InputError(f"{fold_names(others)} has another {pattern} than {first}.", remedy=remedy)
+    remedy = (
+        _CREDENTIALS_REMEDY
+        if pattern.startswith(S3)
+        else _UPLOAD_REMEDY
+        if local_files
+        else _COPY_REMEDY
+    )
+    for message in (result for result in by_node.values() if isinstance(result, str)):
+        nodes = fold_names([node for node, result in by_node.items() if result == message])
+        raise InputError(f"{nodes}: {message}", remedy=remedy)
+    first, reference = (
+        ("this machine", _confirm(local_files)) if local_files else next(iter(by_node.items()))
+    )
+    if others := [node for node, result in by_node.items() if result != reference]:
+        raise InputError(
+            f"{fold_names(others)} has a different {pattern} from {first}.", remedy=remedy
+        )
     assert not isinstance(reference, str)
     return reference[0]
 
 
 def upload_files(workers: Workers, pattern: str) -> list[DataFile]:
-    """Each node gets a copy, which goes when its workers do. They read `s3://` themselves."""
+    """Copy the matching files to each node, where they stay until its workers end.
+
+    Files on S3 are not copied, because the workers read those themselves.
+    """
     if pattern.startswith(S3):
         return find_shared_files(workers, pattern)
     files = {uuid4().hex: file for file in find_files([pattern])}
@@ -67,8 +83,11 @@ def _find(pattern: str) -> tuple[list[DataFile], list[int]]:
 
 
 def _confirm(files: Sequence[DataFile]) -> tuple[list[DataFile], list[int]]:
-    there = find_files([file.location for file in files])
-    named = [replace(found, name=file.name) for found, file in zip(there, files, strict=False)]
+    node_files = find_files([file.location for file in files])
+    named = [
+        replace(node_file, name=file.name)
+        for node_file, file in zip(node_files, files, strict=False)
+    ]
     return named, _checksums(named)
 
 
@@ -77,7 +96,7 @@ def _checksums(files: Sequence[DataFile]) -> list[int]:
 
 
 def _run_on_each_node(workers: Workers, function: Callable[[], T]) -> dict[str, T | str]:
-    """Its result, or its error's message."""
+    """Run a function on one worker of each node, and return its result or error message by node."""
     client = workers.client
     known = client.scheduler_info(n_workers=-1)["workers"]
     nodes = {info["name"].partition("/")[0]: address for address, info in known.items()}

@@ -1,4 +1,4 @@
-"""Builds the client's environment on nodes. No index has hive, so its own code is copied."""
+"""Builds the client's environment on nodes, copying hive's own code because no index has it."""
 
 import asyncio
 import hashlib
@@ -13,12 +13,13 @@ from hive.core import Connections, HiveError, Program, RankResult, Run, RunResul
 from hive.ml.workers import versions
 
 FOLDER = ".cache/hive/ml"
-"""In the home folder on a node."""
+"""The folder for installed environments, relative to a node's home folder."""
 
 
 def installed_python() -> str:
-    """The shell words that start what `install` makes."""
-    return f'env PYTHONPATH="$HOME/{_code_folder()}:${{PYTHONPATH-}}" "$HOME/{_venv_folder()}/bin/python"'
+    """Return the shell words that start the Python that `install` builds."""
+    code, venv = _code_folder(), _venv_folder()
+    return f'env PYTHONPATH="$HOME/{code}:${{PYTHONPATH-}}" "$HOME/{venv}/bin/python"'
 
 
 async def install(
@@ -29,6 +30,7 @@ async def install(
     python: str | None,
     with_cuda: Collection[str],
 ) -> None:
+    """Build an environment with the client's versions on each node, and copy hive's code there."""
     values = {
         "venv": _venv_folder(),
         "version": versions.installed_versions()["Python"] or "",
@@ -46,7 +48,7 @@ async def install(
 
 
 def pinned_requirements() -> list[str]:
-    """What hive needs, at the client's versions."""
+    """Return hive's requirements, each pinned to the version that the client has."""
     lines = [
         *(metadata.requires("hivectl-core") or ()),
         *(metadata.requires(versions.DISTRIBUTION) or ()),
@@ -57,13 +59,15 @@ def pinned_requirements() -> list[str]:
 
 
 def run_error(what: str, result: RunResult) -> HiveError:
+    """Return an error that names the node on which a run failed, and the reason."""
     rank = next(rank for rank in result if rank.exit_code == result.exit_code)
     return HiveError(f"{what} on {rank.target.node.name}: {exit_reason(rank, rank.stderr)}")
 
 
 def exit_reason(rank: RankResult, stderr: bytes) -> str:
-    said = stderr.decode(errors="replace").strip().rpartition("\n")[2].strip()
-    return " ".join(filter(None, [rank.error, said])) or f"exit status {rank.exit_code}"
+    """Return why a rank ended: its error and the last line of its stderr, or its exit status."""
+    last_line = stderr.decode(errors="replace").strip().rpartition("\n")[2].strip()
+    return " ".join(filter(None, [rank.error, last_line])) or f"exit status {rank.exit_code}"
 
 
 async def _copy_code(connections: Connections, node: Target) -> None:
@@ -81,5 +85,8 @@ def _venv_folder() -> str:
 
 
 def _code_folder() -> str:
-    """Apart from the packages, so that a new commit costs a copy and not an installation."""
+    """Return the folder for hive's code.
+
+    It is separate from the environment, so that new code needs only a copy and not an installation.
+    """
     return f"{FOLDER}/code-{versions.installed_versions()[versions.DISTRIBUTION]}"

@@ -1,4 +1,4 @@
-"""Follows how long a selection may be used: a booking can be extended, cut short or cancelled."""
+"""Tracks how long the selected GPUs may be used, as a booking can be extended or cancelled."""
 
 from collections.abc import Sequence
 from dataclasses import replace
@@ -10,28 +10,35 @@ Selector = str | Sequence[str]
 
 
 class Lease:
+    """The targets that a selector names, and the time until which they may be used."""
+
     def __init__(self, on: Selector, exclude: Selector | None) -> None:
         self._on, self._exclude = on, exclude
         selected = select(on, exclude=exclude)
         self.end = _earliest_expiry(selected)
-        # The workers' time limit is moved from here, so their runs need no second timer.
+        # The client moves the workers' time limit itself, so their runs need no second timer.
         self.targets = [replace(target, expires_at=None, claim=None) for target in selected]
         self._revoked: str | None = None
 
     @property
     def time_left(self) -> timedelta | None:
+        """The time until the lease ends, or None if it has no end."""
         return max(self.end - datetime.now(UTC), timedelta()) if self.end else None
 
     @property
     def end_reason(self) -> str | None:
-        """Why the targets may no longer be used."""
+        """The reason why the targets may no longer be used, or None while they may."""
         if self.end and not self._revoked and not self.time_left:
             name = self._on if isinstance(self._on, str) else ",".join(self._on)
             return f"The time of {name} ran out at {format_time(self.end)}."
         return self._revoked
 
     def refresh(self) -> None:
-        """A config that is being edited, or a calendar that is away, must end nobody's work."""
+        """Resolve the selector again, to learn of an extension or a cancellation.
+
+        An unreadable config or an unreachable calendar changes nothing, because it must not end
+        anyone's work.
+        """
         try:
             inventory = load_inventory()
         except HiveError:
@@ -45,7 +52,7 @@ class Lease:
         else:
             self.end = _earliest_expiry(targets) or self.end
             if not _devices(self.targets) <= _devices(targets):
-                self._revoked = "Some of their GPUs have been released."
+                self._revoked = "Some of the workers' GPUs have been released."
 
 
 def _earliest_expiry(targets: Sequence[Target]) -> datetime | None:

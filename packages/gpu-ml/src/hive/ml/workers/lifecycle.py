@@ -1,4 +1,4 @@
-"""`connect`, and the workers that it gives."""
+"""`connect`, and the `Workers` that it starts, monitors and stops."""
 
 import asyncio
 import atexit
@@ -22,18 +22,16 @@ from hive.ml.workers.placement import plan_workers
 from hive.ml.workers.serve import RESTARTS_TOPIC
 
 CONNECTIVITY_TIMEOUT_S = 30
-
-
 POLL_INTERVAL_S = 0.5
 LEASE_REFRESH_S = 15.0
-# The libraries take about 400 MB, and the pieces that one thread is working on up to 200 more.
+# The libraries take about 400 MB, and the partitions that one thread works on up to 200 MB more.
 MIN_MEMORY_LIMIT = 800 * 1000**2
 _FAILURE_WAIT_S = 15
 
 log = logging.getLogger("hive")
 
 _unmanaged: set["Workers"] = set()
-"""Those that are up, and that no `with` block will end."""
+"""The running workers that no `with` block will end."""
 
 
 def connect(
@@ -49,14 +47,35 @@ def connect(
     memory_limit: int | str | None = None,
     timeout: timedelta | str = "3m",
 ) -> "Workers":
-    """Start a worker for each selected GPU, or each node without one. Fits then run on them.
+    """Start a Dask worker for each selected GPU, and for each selected node that has none.
 
-    Each node needs a Python with the client's versions. `python` names it, a `setup` line such as
-    `conda activate x` puts it on the PATH, and `install` builds it. `threads` and `memory_limit`
-    are for each worker, and default to its GPU's share of the node. `timeout` is for the start.
+    The workers become Dask's current client, so later fits run on them. Each node needs a Python
+    with the same package versions as the client.
 
-    Earlier workers on any of these GPUs are ended first, unless they are in a `with` block. So a
-    notebook's cell can be run again.
+    Earlier workers on any of these GPUs are ended first, unless they are in a `with` block. A
+    notebook cell can therefore be run again.
+
+    Args:
+        on: A selector, or several, such as "local", "@train" or "booking:12".
+        exclude: A selector of nodes or GPUs to leave out.
+        python: The path of the Python to use on the nodes.
+        install: Whether to build a matching environment on nodes that lack one.
+        setup: A shell line to run first on each node, such as `conda activate x`.
+        env: Environment variables for the workers.
+        cwd: The workers' working folder on the nodes.
+        threads: The number of threads of each worker. The default is 1 with an NVIDIA GPU, and
+            otherwise the worker's share of the node's cores.
+        memory_limit: The memory limit of each worker, in bytes or as a size such as "16G". The
+            default is the worker's share of the node's memory.
+        timeout: How long to wait for the workers to start.
+
+    Returns:
+        The running workers. Use them in a `with` block, or call `close` when done.
+
+    Raises:
+        InputError: The selector or another argument is invalid.
+        HiveError: No selected node is usable, a node has no matching Python, or the workers do not
+            start or cannot reach each other.
     """
     if threads is not None and threads < 1:
         raise InputError(f"A worker needs at least 1 thread, not {threads}.")
@@ -72,14 +91,24 @@ def connect(
 
 
 class Workers:
-    """Made by `connect`. They end with `close`, their `with` block, their booking or the client."""
+    """The Dask workers that `connect` has started.
+
+    They stop when `close` is called, when their `with` block or booking ends, or when this process
+    exits. Create them with `connect`, not with this constructor.
+
+    Args:
+        lease: The selected nodes and GPUs, and how long they may be used.
+        options: How to start the workers.
+
+    Attributes:
+        client: The Dask client, which is the current one for as long as the workers run.
+        names: The workers' names, such as `gpu01/0`, which Dask also uses.
+        simulated: Whether any worker has a simulated GPU, and so computes on the CPU.
+    """
 
     client: Client
-    """Dask's current client, for as long as the workers last."""
     names: Sequence[str]
-    """Such as `gpu01/0`, as Dask knows them too."""
     simulated: bool
-    """Whether any has a simulated GPU, and so computes on the CPU."""
 
     def __init__(self, lease: Lease, options: StartOptions) -> None:
         slots = plan_workers(lease.targets)
@@ -105,7 +134,7 @@ class Workers:
         return self
 
     def __exit__(self, _kind: object, error: BaseException | None, _traceback: object) -> None:
-        """Dask reports lost workers as cancelled work, which hides the cause."""
+        """Stop the workers. If they were lost, raise the cause in place of Dask's cancellation."""
         unexplained = isinstance(error, Exception) and not isinstance(error, HiveError)
         if unexplained and self.client.status != "running":
             self._closed.wait(_FAILURE_WAIT_S)
@@ -118,7 +147,10 @@ class Workers:
         return f"<Workers on {', '.join(self.names)} ({state})>"
 
     def close(self) -> None:
-        """End every process on the nodes, and remove what they spilled or were sent."""
+        """Stop every process on the nodes, and remove their spilled and uploaded data.
+
+        Calling it again has no effect.
+        """
         with self._closing:
             if self._closed.is_set():
                 return
@@ -139,7 +171,8 @@ class Workers:
         credentials = new_credentials()
         block(self._dask_run.start(credentials, self._lease.time_left))
         try:
-            # The versions that matter have been compared. Dask minds even Python's last digit.
+            # The versions that matter were already compared. Dask would warn even of Python's patch
+            # level.
             with warnings.catch_warnings(action="ignore", category=VersionMismatchWarning):
                 self.client = Client(  # type: ignore[no-untyped-call]
                     f"tls://{LOOPBACK}:{self._dask_run.port}",
@@ -149,14 +182,14 @@ class Workers:
                 )
         except OSError as error:
             raise HiveError(
-                f"The tunnel to the scheduler beside {self.names[0]} does not work.",
+                f"The tunnel to the scheduler on the node of {self.names[0]} does not work.",
                 remedy="Its sshd must allow TCP forwarding (AllowTcpForwarding).",
             ) from error
         self.client.subscribe_topic(RESTARTS_TOPIC, _log_restart)  # type: ignore[no-untyped-call]
         _check_connectivity(self.client)
 
     def _monitor(self) -> None:
-        told: set[int] = set()
+        reported: set[int] = set()
         next_refresh = time.monotonic() + LEASE_REFRESH_S
         while not self._closed.wait(POLL_INTERVAL_S):
             if left := self._lease.time_left:
@@ -169,9 +202,9 @@ class Workers:
             fatal = 0 in ended or len(ended) == len(self.names)
             if reason := self._lease.end_reason or (fatal and ended[min(ended)]):
                 self._abort(reason)
-            for rank in ended.keys() - told if not self._closed.is_set() else ():
+            for rank in ended.keys() - reported if not self._closed.is_set() else ():
                 log.warning("%s The others go on.", ended[rank])
-            told |= ended.keys()
+            reported |= ended.keys()
 
     def _refresh_lease(self) -> None:
         self._lease.refresh()
@@ -187,15 +220,16 @@ class Workers:
 
 
 def _check_connectivity(client: Client) -> None:
-    """Each calls the next, in a ring."""
+    """Check that the workers can reach each other, by having each call the next in a ring."""
     workers = client.scheduler_info(n_workers=-1)["workers"]
     ring = sorted(workers)
     following = dict(zip(ring, ring[1:] + ring[:1], strict=True))
     for address, reached in client.run(_reaches_next, following).items():
         if not reached:
-            caller, called = (workers[at]["name"] for at in (address, following[address]))
+            caller, called = (workers[i]["name"] for i in (address, following[address]))
             raise HiveError(
-                f"The worker on {caller} cannot reach that on {called}, at {following[address]}.",
+                f"The worker on {caller} cannot reach the worker on {called}, "
+                f"at {following[address]}.",
                 remedy="Let the nodes reach each other's TCP ports, or set their peer_address.",
             )
 
@@ -218,7 +252,7 @@ def _parse_memory_limit(limit: int | str) -> int:
     size = parse_size(limit) if isinstance(limit, str) else limit
     if size < MIN_MEMORY_LIMIT:
         raise InputError(
-            f"'{limit}' is no memory limit that a worker can run in.",
+            f"'{limit}' is too little memory for a worker to run in.",
             remedy="Give a size of at least 800M, such as 16G.",
         )
     return size

@@ -11,46 +11,53 @@ log = logging.getLogger("hive")
 
 @dataclass(frozen=True, kw_only=True)
 class WorkerSlot:
-    """The place of one worker."""
+    """The node, GPU and share of resources that one worker gets."""
 
     target: Target
     device: Device | None
     share: float
-    """Of the node's cores and memory. The rest belongs to whoever has its other GPUs."""
+    """The worker's fraction of the node's cores and memory. The rest goes with the other GPUs."""
 
     @property
     def node(self) -> str:
+        """The name of the worker's node."""
         return self.target.node.name
 
     @property
     def name(self) -> str:
+        """The worker's name: `node/gpu`, or the node's name if it has no GPU."""
         return f"{self.node}/{self.device.name}" if self.device else self.node
 
     @property
     def has_cuda(self) -> bool:
+        """Whether the worker has a real NVIDIA GPU."""
         return bool(self.device and self.device.vendor == "nvidia" and not self.device.simulated)
 
 
 def plan_workers(targets: Sequence[Target]) -> list[WorkerSlot]:
-    """A node or GPU that does not work is left out with a warning, unless nothing else is left."""
+    """Probe the targets, and return a slot for each worker to start.
+
+    A node or GPU that does not work is skipped with a warning. If nothing is left, its error is
+    raised.
+    """
     readings = probe(target.node for target in targets)
-    found = [
-        each
+    outcomes = [
+        outcome
         for target, reading in zip(targets, readings, strict=True)
-        for each in _slots_or_errors(target, reading)
+        for outcome in _slots_or_errors(target, reading)
     ]
-    slots = list({slot.name: slot for slot in found if isinstance(slot, WorkerSlot)}.values())
-    faults = [fault for fault in found if isinstance(fault, HiveError)]
+    slots = list({slot.name: slot for slot in outcomes if isinstance(slot, WorkerSlot)}.values())
+    errors = [error for error in outcomes if isinstance(error, HiveError)]
     if not slots:
-        raise faults[0]
-    for fault in faults:
-        log.warning("No worker is started there: %s", fault.one_line)
+        raise errors[0]
+    for error in errors:
+        log.warning("No worker is started there: %s", error.one_line)
     _warn_of_unused_gpus(slots)
     return slots
 
 
 def nodes_of(slots: Sequence[WorkerSlot]) -> list[Target]:
-    """Each node once, with none of its devices."""
+    """Return each node of the slots once, as a target with no devices selected."""
     return list({slot.node: replace(slot.target, devices=None) for slot in slots}.values())
 
 
@@ -74,7 +81,7 @@ def _slots_or_errors(target: Target, reading: NodeReading) -> Iterator[WorkerSlo
 
 
 def _usable_devices(devices: Sequence[Device], reading: NodeReading) -> list[Device]:
-    """A GPU that MIG has split can be used only through its slices."""
+    """Return the devices, with each GPU that MIG has split replaced by its slices."""
     split = {device.id for device in devices if device.mig_enabled}
     chosen = (device for device in reading.devices if device in devices or device.parent in split)
     return [device for device in chosen if not device.mig_enabled]

@@ -1,4 +1,7 @@
-"""What a rank runs on its node: the scheduler, or one worker. Its orders come on stdin."""
+"""The program that each rank runs on its node: the Dask scheduler, or one worker.
+
+It reads its `RunConfig` from stdin.
+"""
 
 import asyncio
 import json
@@ -26,7 +29,7 @@ _DASK_CONFIG: dict[str, object] = {
     # Dask serves status pages without a login even with its dashboard off.
     "distributed.scheduler.http.routes": [],
     "distributed.worker.http.routes": [],
-    # Data stays where it was read: a stolen task would take its piece along.
+    # Data stays where it was read, because a stolen task would take its partition along.
     "distributed.scheduler.work-stealing": False,
     # Reading ahead only fills memory, since one thread does both the reading and the sums.
     "distributed.scheduler.worker-saturation": 1.0,
@@ -40,7 +43,7 @@ _PEER_ADDRESS_REMEDY = "Give the node a peer_address of its own, which the other
 
 @dataclass(frozen=True, kw_only=True)
 class RankConfig:
-    """Rank 0 is the scheduler, which needs only `host`."""
+    """The settings of one rank. Rank 0 is the scheduler, which needs only `host`."""
 
     host: str
     name: str = ""
@@ -51,16 +54,20 @@ class RankConfig:
 
 @dataclass(frozen=True, kw_only=True)
 class RunConfig:
+    """The settings of the whole cluster, which every rank receives on stdin."""
+
     credentials: Credentials
     port: int
     timeout: float
     ranks: list[RankConfig]
 
     def encode(self) -> bytes:
+        """Serialise the settings as JSON."""
         return json.dumps(asdict(self)).encode()
 
     @classmethod
     def decode(cls, text: str) -> "RunConfig":
+        """Parse the JSON that `encode` produced."""
         fields = json.loads(text)
         fields["credentials"] = Credentials(**fields["credentials"])
         fields["ranks"] = [RankConfig(**rank) for rank in fields["ranks"]]
@@ -68,11 +75,12 @@ class RunConfig:
 
     @property
     def scheduler(self) -> str:
+        """The scheduler's address."""
         return f"tls://{_bracketed(self.ranks[0].host)}:{self.port}"
 
 
 class _Nanny(Nanny):
-    """It starts its worker again if that dies or passes its memory limit, and tells the client."""
+    """A nanny that tells the client whenever it restarts a dead or oversized worker."""
 
     async def instantiate(self) -> Status:
         if self.process:
@@ -102,7 +110,11 @@ async def _serve(config: RunConfig, rank: int) -> None:
 
 
 async def _wait_for_scheduler(config: RunConfig) -> None:
-    """Only this wait is long. Dask's own limit is also how long a worker tries a dead peer."""
+    """Wait until the scheduler accepts connections.
+
+    Dask's own connect timeout is left short, because it is also how long a worker retries a dead
+    peer.
+    """
     security: Any = config.credentials.security()
     options = {"timeout": config.timeout / 2, **security.get_connection_args("worker")}
     try:

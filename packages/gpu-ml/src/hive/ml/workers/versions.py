@@ -1,4 +1,7 @@
-"""Says what a Python has installed. Its text also runs on nodes, where hive may be missing."""
+"""Reports the versions that a Python has installed.
+
+This file's text is also run as a script on nodes, where hive may not be installed.
+"""
 
 import hashlib
 import json
@@ -13,16 +16,20 @@ MARKER = "hive-ml-fingerprint "
 
 
 def installed_versions() -> "dict[str, str | None]":
-    """hive's version number stays the same between commits, so its code is compared instead."""
-    found = {"Python": "{}.{}".format(*sys.version_info)}
+    """Return the versions of Python and of the packages that must match on every node.
+
+    hive's version number stays the same between commits, so a digest of its code is used instead.
+    """
+    python = {"Python": "{}.{}".format(*sys.version_info)}
     return {
-        **found,
+        **python,
         **{name: version_of(name) for name in PACKAGES},
         DISTRIBUTION: _digest("hive.ml"),
     }
 
 
 def version_of(name: str) -> "str | None":
+    """Return a distribution's version, or None if it is not installed."""
     try:
         return metadata.version(name)
     except metadata.PackageNotFoundError:
@@ -30,6 +37,7 @@ def version_of(name: str) -> "str | None":
 
 
 def folder_of(package: str) -> "Path | None":
+    """Return the folder of a package, or None if it is not installed."""
     try:
         spec = util.find_spec(package)
     except ImportError:
@@ -38,9 +46,10 @@ def folder_of(package: str) -> "Path | None":
 
 
 def source_files(folder: Path) -> "list[str]":
+    """Return the sorted relative paths of a folder's files, without hidden files and bytecode."""
     paths = (path.relative_to(folder) for path in folder.rglob("*") if path.is_file())
-    ours = (path for path in paths if not any(p.startswith((".", "__pyc")) for p in path.parts))
-    return sorted(map(str, ours))
+    sources = (path for path in paths if not any(p.startswith((".", "__pyc")) for p in path.parts))
+    return sorted(map(str, sources))
 
 
 def _digest(package: str) -> "str | None":

@@ -1,4 +1,4 @@
-"""Gives each column of numbers one shape in all files."""
+"""Reconciles each column's shape and type across all the files of a dataset."""
 
 from collections.abc import Iterable, Mapping, Sequence
 from contextlib import suppress
@@ -14,11 +14,11 @@ _ARROW_ERRORS = (pa.ArrowInvalid, pa.ArrowTypeError, pa.ArrowNotImplementedError
 
 
 ColumnShapes = Mapping[str, ColumnShape | InputError]
-"""Each column's shape, or why it has none, which matters only if the column is chosen."""
+"""Each column's shape, or the error to raise if that column is chosen as numbers."""
 
 
 def read_shapes(names: Sequence[str], table: Table) -> ColumnShapes:
-    """Return the shapes of those of these columns that the table has. This may read the file."""
+    """Return the shape of each named column that the table has. This may read the file."""
     shapes: dict[str, ColumnShape | InputError] = {}
     for name in set(names).intersection(table.names):
         try:
@@ -29,11 +29,11 @@ def read_shapes(names: Sequence[str], table: Table) -> ColumnShapes:
 
 
 def common_shapes(tables: Sequence[Table], shapes: Sequence[ColumnShapes]) -> ColumnShapes:
-    """Join the shapes that each of the tables has."""
+    """Merge the tables' column shapes into one shape for each column."""
     common: dict[str, ColumnShape | InputError] = {}
     first: dict[str, Table] = {}
-    for table, own in zip(tables, shapes, strict=True):
-        for name, shape in own.items():
+    for table, table_shapes in zip(tables, shapes, strict=True):
+        for name, shape in table_shapes.items():
             known = common.get(name, NO_VALUES)
             if isinstance(known, InputError) or (shape == NO_VALUES and name in common):
                 continue

@@ -1,4 +1,4 @@
-"""Reads a column of class labels, whose type is decided by all of its values in all files."""
+"""Reads a column of class labels, whose type is inferred from its values in all files."""
 
 import re
 from collections.abc import Iterable, Mapping, Sequence
@@ -28,7 +28,7 @@ _DTYPES = {"integer": np.int64, "boolean": np.bool_, "text": object}
 
 
 class LabelSummary(NamedTuple):
-    """What one chunk has in the column."""
+    """The kinds of values that one chunk has in the label column."""
 
     value_types: frozenset[_ValueType]
     missing_words: frozenset[str]
@@ -36,13 +36,13 @@ class LabelSummary(NamedTuple):
 
 
 class InvalidLabelError(Exception):
-    """A cell that is no label of the column's kind."""
+    """A cell cannot be read as a label of the column's type."""
 
     def __init__(self, row: int, value: object) -> None:
         self.row = row
         if isinstance(value, str) and number_parser.is_text(value):
             self.what = f"text ('{value[:40]}'), which names no class of the model"
-            self.remedy = "Give the same kind of labels as to fit."
+            self.remedy = "Give the same kind of labels as the model was fitted on."
         else:
             self.what = f"{value}, which names no class"
             self.remedy = "For quantities, fit a regressor."
@@ -50,29 +50,32 @@ class InvalidLabelError(Exception):
 
 @dataclass(frozen=True)
 class LabelParser:
+    """Converts the cells of a label column to integers, booleans or text."""
+
     kind: LabelType
     missing_labels: frozenset[str] = frozenset()
-    """The labels that the user says are gaps."""
+    """The labels that the user has declared to be missing values."""
     missing_words: frozenset[str] = number_parser.MISSING_WORDS
-    """What else is a gap in a file that has no types, in lower case."""
+    """The lower-case words that also mean a missing value in a file without types."""
     renamed: Mapping[str, str] = field(default_factory=dict)
-    """A model's classes that have a formula guard, by the text that reading a CSV file gives."""
+    """A model's classes that start with a formula guard, keyed by their text without it."""
 
     @property
     def dtype(self) -> np.dtype[Any]:
+        """The NumPy type of the converted labels."""
         return np.dtype(_DTYPES[self.kind])
 
     def convert(self, cells: Any, *, untyped: bool) -> tuple[NDArray[Any], NDArray[np.bool_]]:
         """Return each row's label, and which rows have none."""
         values, codes = _distinct(cells)
         labels, absent = np.zeros(len(values), self.dtype), np.zeros(len(values), bool)
-        for at, value in enumerate(values):
+        for i, value in enumerate(values):
             if self._is_missing(value, untyped):
-                absent[at] = True
+                absent[i] = True
             elif (label := self._label(value)) is None:
-                raise InvalidLabelError(int((codes == at).argmax()), value)
+                raise InvalidLabelError(int((codes == i).argmax()), value)
             else:
-                labels[at] = label
+                labels[i] = label
         return labels[codes], absent[codes]
 
     def _is_missing(self, value: object, untyped: bool) -> bool:
@@ -92,6 +95,7 @@ class LabelParser:
 
 
 def check_not_lists(table: Table, name: str) -> None:
+    """Refuse a label column whose cells are lists or other nested values."""
     if pa.types.is_nested(table.cell_type(name)):
         raise InputError(f"{table.file}: column '{name}' holds lists, not labels.")
 
@@ -106,32 +110,37 @@ def summarize_labels(
     ]
     words = {v for v in values if untyped and v.lower() in number_parser.MISSING_WORDS}
     words -= {"NA"} if table.quotes_text else set()
-    sorts = {_value_type(value, untyped) for value in values if value not in words}
-    return LabelSummary(frozenset(sorts), frozenset(words))
+    value_types = {_value_type(value, untyped) for value in values if value not in words}
+    return LabelSummary(frozenset(value_types), frozenset(words))
 
 
 def infer_label_parser(
-    seen: Iterable[LabelSummary], missing_labels: Sequence[str]
+    summaries: Iterable[LabelSummary], missing_labels: Sequence[str]
 ) -> tuple[LabelParser, list[str]]:
-    """Return how to read the column, and its classes that other programs take for gaps.
+    """Return a parser for the column, and the classes that other programs read as missing.
 
-    Among numbers NA is a gap. Among words it is a class, and only an empty cell is a gap.
+    Among numbers, NA is a missing value. Among words it is a class, and only an empty cell is
+    missing.
     """
-    sorts, words = set[_ValueType](), set[str]()
-    for each in seen:
-        sorts |= each.value_types
-        words |= each.missing_words
-    if "word" in sorts or not sorts:
+    value_types, words = set[_ValueType](), set[str]()
+    for summary in summaries:
+        value_types |= summary.value_types
+        words |= summary.missing_words
+    if "word" in value_types or not value_types:
         doubtful = sorted(word for word in words if word.lower() in _COMMON_MISSING_WORDS)
         return LabelParser("text", frozenset(missing_labels), frozenset({""})), doubtful
     kind: LabelType = (
-        "integer" if sorts == {"number"} else "boolean" if sorts == {"boolean"} else "text"
+        "integer"
+        if value_types == {"number"}
+        else "boolean"
+        if value_types == {"boolean"}
+        else "text"
     )
     return LabelParser(kind, frozenset(missing_labels)), []
 
 
 def label_parser_for_classes(classes: Sequence[Any], missing_labels: Sequence[str]) -> LabelParser:
-    """Return how to read labels that will be compared with a fitted model's classes."""
+    """Return a parser for labels that will be compared with a fitted model's classes."""
     if not isinstance(classes[0], str):
         return LabelParser(
             "boolean" if isinstance(classes[0], bool) else "integer", frozenset(missing_labels)
@@ -140,7 +149,7 @@ def label_parser_for_classes(classes: Sequence[Any], missing_labels: Sequence[st
     renamed = {
         unguard_formula(name): name for name in classes if unguard_formula(name) not in known
     }
-    # NA is a gap unless the model has it as a class, and so is `?` if the classes are all codes.
+    # NA is missing unless the model has it as a class, and so is `?` if the classes are all codes.
     words = (
         number_parser.MISSING_WORDS
         if all(map(number_parser.is_number, known))
@@ -151,7 +160,7 @@ def label_parser_for_classes(classes: Sequence[Any], missing_labels: Sequence[st
 
 
 def _distinct(cells: Any) -> tuple[list[Any], NDArray[np.int32]]:
-    """Return the distinct values, and for each row the position of its own."""
+    """Return the distinct values, and each row's index into them."""
     plain = (pa.types.is_integer, pa.types.is_floating, pa.types.is_boolean)
     if not any(test(cells.type) for test in plain):
         cells = cells.cast(pa.string())

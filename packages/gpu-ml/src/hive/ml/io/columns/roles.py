@@ -18,9 +18,10 @@ MAX_NAMES_SHOWN = 8
 
 
 class ColumnResolver:
-    """The user's choice, checked against the names in the files before any data is read.
+    """Resolves the user's column request against the files.
 
-    Ask the survey its `scan_request`, get the shapes of the `candidates`, and then call `columns`.
+    The constructor checks the names before any data is read. Then pass `scan_request` to
+    `scan_values`, read the shapes of the `candidates`, and call `columns`.
     """
 
     def __init__(self, request: ColumnRequest, tables: Sequence[Table]) -> None:
@@ -38,6 +39,7 @@ class ColumnResolver:
 
     @property
     def scan_request(self) -> ScanRequest:
+        """The columns whose values must be scanned before their role or type is known."""
         label = None if self._request.fitted_classes else self._label
         if self._named is not None:
             return ScanRequest(label, self._request.missing_labels)
@@ -91,10 +93,8 @@ class ColumnResolver:
     def _named_features(self) -> list[str] | None:
         """Return the features that `--features` or the model names, or None if neither does."""
         table = self._first
-        asked, fitted = (
-            _resolve_names(self._request.features, table),
-            _source_columns(self._request.fitted, table),
-        )
+        asked = _resolve_names(self._request.features, table)
+        fitted = _source_columns(self._request.fitted, table)
         if clash := [name for name in asked if name in self._target]:
             raise InputError(f"Column '{clash[0]}' cannot be both a feature and the target.")
         has_all = set(fitted) <= set(table.names)
@@ -131,7 +131,10 @@ class ColumnResolver:
     def _by_position(
         self, others: list[str], ids: list[str], shapes: ColumnShapes
     ) -> list[str] | None:
-        """Return the columns for a model that has only a width. Those in the files come first."""
+        """Match columns to a model that has no feature names, by their total width.
+
+        Columns that are stored in the files are preferred to those that come from folder names.
+        """
         stored = [name for name in others if name not in self._first.from_path]
         for names in (stored, [name for name in stored if name not in ids], others):
             with suppress(InputError):
@@ -140,7 +143,7 @@ class ColumnResolver:
         return None
 
     def _check_files(self, used: Sequence[str]) -> None:
-        """Every file must have these columns once, in any order."""
+        """Check that every file has each of these columns exactly once, in any order."""
         first = self._first
         for table in self._tables:
             names = set(table.names)
@@ -155,7 +158,7 @@ class ColumnResolver:
             _check_unique(table, used)
 
     def _notes_on_later_files(self) -> list[str]:
-        """Name the columns that only later files have, and refuse a fit that loses a partition."""
+        """Note the columns that only later files have, and refuse a fit that loses a partition."""
         known, notes = set(self._first.names), []
         for table in self._tables if self._named is None else ():
             for name in (n for n in table.names if n not in known and n not in table.implicit):
@@ -191,7 +194,11 @@ def _notes_on_ids(scan: ScanResult, features: Sequence[str]) -> list[str]:
 
 
 def _source_columns(features: Sequence[str], table: Table) -> list[str]:
-    """`embedding[3]` comes from the column `embedding`, unless a column has just that name."""
+    """Return the table's columns that a model's features come from.
+
+    The feature `embedding[3]` comes from the column `embedding`, unless a column has exactly that
+    name.
+    """
     names = set(table.names)
     features = [name if name in names else table.spellings.get(name, name) for name in features]
     stems = (name if name in names else re.sub(r"\[\d+\]$", "", name) for name in features)

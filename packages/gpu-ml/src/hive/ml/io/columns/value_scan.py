@@ -1,4 +1,4 @@
-"""Reads the few columns whose role or type only their values can tell: labels and likely ids."""
+"""Scans the few columns whose role or type depends on their values: labels and likely ids."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
@@ -15,6 +15,8 @@ from hive.ml.io.formats.table import Chunk, Table
 
 
 class ScanRequest(NamedTuple):
+    """The columns to scan: the label, those named like ids, and those that start out blank."""
+
     label: str | None = None
     missing_labels: Sequence[str] = ()
     named_like_ids: Sequence[str] = ()
@@ -23,6 +25,8 @@ class ScanRequest(NamedTuple):
 
 @dataclass(frozen=True)
 class ScanResult:
+    """What a scan found in the values of all files."""
+
     label_summaries: Sequence[labels.LabelSummary] = ()
     distinct_shares: Mapping[str, float] = field(default_factory=dict)
     """Maps each column that is named like an id to the share of its values that are distinct."""
@@ -31,13 +35,14 @@ class ScanResult:
 
     @property
     def ids(self) -> list[str]:
+        """The columns that are named like an id and whose values are all distinct."""
         return [name for name, share in self.distinct_shares.items() if share == 1]
 
 
 def scan_values(
     tables: Sequence[Table], scan_request: ScanRequest
 ) -> tuple[Sequence[Table], ScanResult]:
-    """Return the answers, and the tables, which now remember where their chunks are."""
+    """Scan the requested columns. Return the tables, with their chunks planned, and the result."""
     label, _, named_like_ids, blank = scan_request
     types = {
         name: common_type(name, (table for table in tables if name in table.names))
@@ -47,14 +52,14 @@ def scan_values(
     if not label and not types:
         return tables, ScanResult()
     planned = engine.map_each("cut", _plan_chunks, tables)
-    chunks = [(table, chunk) for table, own in planned for chunk in own]
+    chunks = [(table, chunk) for table, table_chunks in planned for chunk in table_chunks]
     read = partial(_scan_chunk, scan_request, types, sum(chunk.rows for _, chunk in chunks))
-    results = engine.map_each("survey", read, chunks)
-    values = {name: [each[name] for _, each in results if name in each] for name in types}
+    results = engine.map_each("scan", read, chunks)
+    values = {name: [hashes[name] for _, hashes in results if name in hashes] for name in types}
     return [table for table, _ in planned], ScanResult(
-        [seen for seen, _ in results if seen],
+        [summary for summary, _ in results if summary],
         {name: ids.distinct_share(name, values[name]) for name in named_like_ids if name in types},
-        [name for name in blank if any(each.has_any for each in values[name])],
+        [name for name in blank if any(hashes.has_any for hashes in values[name])],
     )
 
 

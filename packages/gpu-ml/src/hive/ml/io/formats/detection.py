@@ -1,4 +1,4 @@
-"""Opens a file as a table. Its first bytes tell its format."""
+"""Detects a file's format from its name and first bytes, and opens it as a table."""
 
 import re
 
@@ -30,6 +30,7 @@ _JSON_START = re.compile(r'\s*(\[\s*)?\{\s*(\}|"([^"\\]|\\.)*"\s*:)')
 
 
 def open_table(file: DataFile, options: CsvOptions) -> Table:
+    """Open a file with the reader for its format, or refuse a format that is not supported."""
     start, kind = file.read(0, 8), FORMATS.get(file.suffix)
     _check_supported(file, start)
     if start.startswith(gzip_file.MAGIC):
@@ -49,7 +50,7 @@ def open_table(file: DataFile, options: CsvOptions) -> Table:
 
 
 def _is_parquet(start: bytes) -> bool:
-    """A CSV header may start with PAR1 too, but goes on in printable text."""
+    """Return whether the bytes start a Parquet file, and not a CSV header that begins `PAR1`."""
     return start.startswith(b"PAR1") and not start[4:].decode("latin-1").isprintable()
 
 

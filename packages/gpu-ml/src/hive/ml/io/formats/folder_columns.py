@@ -46,17 +46,19 @@ class _Constant(NamedTuple):
 def with_folder_columns(tables: Sequence[Table]) -> list[Table]:
     """Return the tables with their partition columns, typed by the values in all the paths."""
     values = [_partition_values(table.file) for table in tables]
-    keys = dict.fromkeys(key for each in values for key in each)
-    types = {key: _infer_type([each.get(key) for each in values]) for key in keys}
+    keys = dict.fromkeys(key for file_values in values for key in file_values)
+    types = {key: _infer_type([file_values.get(key) for file_values in values]) for key in keys}
     implicit = [key for key in keys if _is_part_of_given_path(key, tables, values)]
     sparse = sorted((t for t in tables if t.omits_nulls), key=lambda table: -len(table.names))
-    every = list(dict.fromkeys(name for table in sparse for name in table.names))
+    all_names = list(dict.fromkeys(name for table in sparse for name in table.names))
     extended: list[Table] = []
-    for table, own in zip(tables, values, strict=True):
+    for table, path_values in zip(tables, values, strict=True):
         # Polars stores a partition column in the files too, with its exact type.
         stored = set(table.names)
-        partition = {k: _Constant(text, types[k]) for k, text in own.items() if k not in stored}
-        names = every if table.omits_nulls else table.names
+        partition = {
+            k: _Constant(text, types[k]) for k, text in path_values.items() if k not in stored
+        }
+        names = all_names if table.omits_nulls else table.names
         is_whole = not partition and len(names) == len(table.names)
         extended.append(table if is_whole else _ExtendedTable(table, names, partition, implicit))
     return extended
@@ -64,17 +66,17 @@ def with_folder_columns(tables: Sequence[Table]) -> list[Table]:
 
 def _partition_values(file: DataFile) -> dict[str, str | None]:
     """Return the values in the file's path as text, since Arrow's guess would turn 007 into 7."""
-    found: dict[str, str | None] = {}
+    values: dict[str, str | None] = {}
     for folder in filter(_PARTITION.fullmatch, PurePosixPath(file.name).parent.parts):
         encoded = quote(os.fsencode(folder), safe="%=")
         key = unquote(encoded.partition("=")[0])
         partitioning = pyarrow.dataset.HivePartitioning(pa.schema({key: pa.string()}))
         try:
-            found |= pyarrow.dataset.get_partition_keys(partitioning.parse(f"{encoded}/"))
+            values |= pyarrow.dataset.get_partition_keys(partitioning.parse(f"{encoded}/"))
         except pa.ArrowInvalid as error:
             message = f"{file}: the folder name '{folder}' is not UTF-8 text."
             raise InputError(message, remedy="Rename the folder.") from error
-    return found
+    return values
 
 
 def _infer_type(texts: Sequence[str | None]) -> pa.DataType:
@@ -93,7 +95,9 @@ def _is_part_of_given_path(
 ) -> bool:
     """Return whether the user typed this folder, as in `runs/seed=1/`, and it has one value."""
     having = [
-        (table.file, own[key]) for table, own in zip(tables, values, strict=True) if key in own
+        (table.file, path_values[key])
+        for table, path_values in zip(tables, values, strict=True)
+        if key in path_values
     ]
     typed = (
         folder in file.pattern.split("/")
@@ -105,7 +109,7 @@ def _is_part_of_given_path(
 
 
 class _ExtendedTable(Table):
-    """A table with further columns, each of which has one value."""
+    """A table with extra columns, each of which has the same value in every row."""
 
     def __init__(
         self,
@@ -132,7 +136,7 @@ class _ExtendedTable(Table):
             return self._table.shape(name)
         if (text := self._constants[name].text) is None:
             return NO_VALUES
-        # Among the names of folders, NA is a name: a gap is __HIVE_DEFAULT_PARTITION__.
+        # In a folder name, NA is text. A missing value is __HIVE_DEFAULT_PARTITION__.
         if number_parser.parse(text, ".") is None and text.lower() not in ("", "nan"):
             raise not_numeric_error(self.file, name, f"text ('{text}')")
         return ColumnShape()
@@ -155,12 +159,14 @@ class _ExtendedTable(Table):
 
     def read(self, chunk: Chunk, groups: Sequence[ColumnGroup], cells: Sequence[str]) -> RawChunk:
         stored = [self._stored(group) for group in groups]
-        own = [name for name in cells if name not in self._constants]
-        if not own and not any(group.shapes for group in stored):
-            own = [*self._table.names[:1]]  # Only reading something tells how many rows there are.
-        contents = self._table.read(chunk, [*stored, ColumnGroup({})], own)
-        *matrices, nothing = contents.matrices
-        constants = {n: self._cells(n, len(nothing)) for n in cells if n in self._constants}
+        stored_cells = [name for name in cells if name not in self._constants]
+        if not stored_cells and not any(group.shapes for group in stored):
+            stored_cells = [
+                *self._table.names[:1]
+            ]  # Only reading something tells how many rows there are.
+        contents = self._table.read(chunk, [*stored, ColumnGroup({})], stored_cells)
+        *matrices, no_columns = contents.matrices
+        constants = {n: self._cells(n, len(no_columns)) for n in cells if n in self._constants}
         return RawChunk(
             [
                 self._add_constants(matrix, group)

@@ -40,10 +40,12 @@ class GzipFile:
         self._key = uuid4().hex
 
     def read(self, start: int, stop: int) -> bytes:
-        """Return the bytes in this range, or fewer where the data ends."""
+        """Return the decompressed bytes from `start` up to `stop`, or fewer where the data ends."""
         checkpoints, interval = _checkpoints(self._key), table.CHUNK_BYTES // 4
-        earlier = (each for each in list(checkpoints.values()) if each.position <= start)
-        position, offset, inflater = max(earlier, key=lambda each: each.offset)
+        earlier = (
+            checkpoint for checkpoint in list(checkpoints.values()) if checkpoint.position <= start
+        )
+        position, offset, inflater = max(earlier, key=lambda checkpoint: checkpoint.offset)
         inflater, chunks = inflater and inflater.copy(), []
         with self.file.open() as stream:
             buffered = io.BufferedReader(stream, _BUFFER_BYTES)

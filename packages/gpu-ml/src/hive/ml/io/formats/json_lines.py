@@ -31,10 +31,12 @@ _JSON_LINES_REMEDY = "Save it as JSON Lines, with one object on each line, or as
 
 
 class JsonTable(Table):
-    """Opening one reads the whole file, since a key may first appear on its last line.
+    """A JSON or JSON Lines file.
 
-    Arrow's reader is not used: it turns text that looks like a date into a timestamp, rounds
-    large ids, and fails where one column has both text and numbers, as in Spark's `"NaN"`.
+    Opening it reads the whole file, because a key may first appear on the last line.
+
+    Arrow's reader is not used: it turns text that looks like a date into a timestamp, rounds large
+    ids, and fails where one column has both text and numbers, as with Spark's `"NaN"`.
     """
 
     has_row_counts = False
@@ -48,8 +50,8 @@ class JsonTable(Table):
             self._chunks = [self._chunks[0]._replace(stop=self._chunks[-1].stop)]
         self._types, self._lengths = defaultdict[str, set[type]](set), dict[str, int]()
         self._large_int_bits, self._longest_keys = dict[str, int](), list[str]()
-        for at, chunk in enumerate(self._chunks):
-            self._chunks[at] = chunk._replace(
+        for i, chunk in enumerate(self._chunks):
+            self._chunks[i] = chunk._replace(
                 rows=sum(map(self._record_types, self._records(chunk)))
             )
         # Only a row that leaves out no key shows the order of the columns.
@@ -57,9 +59,11 @@ class JsonTable(Table):
 
     @property
     def is_empty(self) -> bool:
+        """Whether the file has no records."""
         return not any(chunk.rows for chunk in self._chunks)
 
     def shape(self, name: str) -> ColumnShape:
+        """Return the column's shape. A column of lists takes the length of its first list."""
         if dict in self._types[name]:
             raise not_numeric_error(self.file, name, "objects")
         if name in self._lengths:
@@ -78,29 +82,34 @@ class JsonTable(Table):
         return pa.float64() if types <= {int, float} and not bits else pa.string()
 
     def plan_chunks(self, groups: Sequence[ColumnGroup]) -> list[Chunk]:
+        """Return the chunks that were found when the file was opened, without the empty ones."""
         return [chunk for chunk in self._chunks if chunk.rows]
 
     def read(self, chunk: Chunk, groups: Sequence[ColumnGroup], cells: Sequence[str]) -> RawChunk:
+        """Parse a chunk's records into the requested matrices and cells."""
         wanted = {*cells, *(name for group in groups for name in group.shapes)}
         values: dict[str, list[Any]] = {name: [] for name in wanted}
         for _, record in self._records(chunk):
             for name, column in values.items():
                 column.append(record.get(name))
-        matrices: list[Floats] = [np.empty((chunk.rows, g.width), g.dtype) for g in groups]
+        matrices: list[Floats] = [
+            np.empty((chunk.rows, group.width), group.dtype) for group in groups
+        ]
         for group, matrix in zip(groups, matrices, strict=True):
-            at = 0
+            offset = 0
             for name, shape in group.shapes.items():
                 width = shape.length or 1
-                matrix[:, at : at + width] = self._numbers(chunk, name, values[name], shape)
-                at += width
+                matrix[:, offset : offset + width] = self._numbers(chunk, name, values[name], shape)
+                offset += width
         return RawChunk(matrices, {name: self._cells(name, values[name]) for name in cells})
 
     def describe_row(self, chunk: Chunk, row: int) -> str:
+        """Return the file's name and the row's line, or its row number in a single document."""
         number, _ = next(islice(self._records(chunk), row, None))
         return f"{self.file}, {'row' if self._is_document else 'line'} {number}"
 
     def _record_types(self, numbered: tuple[int, Record]) -> int:
-        """Take note of a record's keys and types, and count it."""
+        """Record the keys and value types of one record, and return 1 to count it."""
         _, record = numbered
         if len(record) > len(self._longest_keys):
             self._longest_keys = list(record)
@@ -136,7 +145,7 @@ class JsonTable(Table):
             rows: Any = enumerate(self._rows_of(self._parse(text.lstrip("\ufeff"), 1)), 1)
         else:
             lines = enumerate(self._text.lines(text), chunk.line)
-            rows = ((at, self._parse(line.rstrip(), at)) for at, line in lines if line.strip())
+            rows = ((i, self._parse(line.rstrip(), i)) for i, line in lines if line.strip())
         for number, row in rows:
             if not isinstance(row, dict):
                 place = f"{self.file}, {'row' if self._is_document else 'line'} {number}"
@@ -205,7 +214,7 @@ def _is_object_of_columns(document: Any) -> bool:
 
 
 def _to_number(value: Any) -> float | None:
-    """Return the value as a number, or None if it is none. Spark writes NaN as text."""
+    """Convert a JSON value to a number, or to None if it is not one. Spark writes NaN as text."""
     if value is None:
         return math.nan
     if isinstance(value, float) or (isinstance(value, int) and value.bit_length() < 64):

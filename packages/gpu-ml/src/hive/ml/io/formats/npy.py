@@ -30,6 +30,8 @@ _MAX_HEADER_BYTES = 2**20
 
 
 class NpyTable(Table):
+    """An .npy file, of which only the header is read when it is opened."""
+
     def __init__(self, file: DataFile) -> None:
         self.file = file
         head = io.BytesIO(file.read(0, _MAX_HEADER_BYTES))
@@ -43,9 +45,11 @@ class NpyTable(Table):
 
     @property
     def is_empty(self) -> bool:
+        """Whether the array has no rows."""
         return not self.rows
 
     def shape(self, name: str) -> ColumnShape:
+        """Return the shape of a column, or of a field of a record array."""
         field = self._dtype[name] if self.named else self._dtype
         if field.base.kind not in "biuf":
             raise not_numeric_error(
@@ -55,9 +59,11 @@ class NpyTable(Table):
         return ColumnShape(single, math.prod(field.shape) if field.shape else None)
 
     def cell_type(self, name: str) -> pa.DataType:
+        """Return the Arrow type that matches the column's NumPy type."""
         return _to_arrow(self._column(np.zeros((1, self._width), self._dtype), name)).type
 
     def plan_chunks(self, groups: Sequence[ColumnGroup]) -> list[Chunk]:
+        """Split the rows into chunks of equal size."""
         # Rows are stored whole, so the columns that are not wanted take room too.
         whole = ColumnGroup(
             {"": ColumnShape(length=math.ceil(self._width * self._dtype.itemsize / 8))}
@@ -66,6 +72,7 @@ class NpyTable(Table):
         return even_chunks(0, self.rows, math.ceil(self.rows / height))
 
     def read(self, chunk: Chunk, groups: Sequence[ColumnGroup], cells: Sequence[str]) -> RawChunk:
+        """Read a chunk's rows, and select the requested columns from them."""
         rows = self._rows(chunk)
         columns = {name: self._column(rows, name) for name in cells}
         return RawChunk(
@@ -101,25 +108,32 @@ class NpyTable(Table):
 
     @cached_property
     def _position(self) -> dict[str, int]:
-        return {name: at for at, name in enumerate(self.names)}
+        return {name: i for i, name in enumerate(self.names)}
 
 
 class TableWithTargets(Table):
-    """X in one file and y in another, whose columns go by its name."""
+    """A table of features paired with an .npy file of targets.
+
+    The target columns are named after the targets file.
+    """
 
     def __init__(self, table: Table, targets: NpyTable) -> None:
         self._table, self._targets = table, targets
         name, count = targets.file.name, len(targets.names)
-        self.target_names = [name] if count == 1 else [f"{name}:{own}" for own in targets.names]
+        self.target_names = (
+            [name] if count == 1 else [f"{name}:{column}" for column in targets.names]
+        )
         self._target_columns = dict(zip(self.target_names, targets.names, strict=True))
         self.file, self.named, self.implicit = table.file, table.named, table.implicit
         self.names, self.from_path = [*table.names, *self._target_columns], table.from_path
 
     @property
     def is_empty(self) -> bool:
+        """Whether the table of features has no rows."""
         return self._table.is_empty
 
     def shape(self, name: str) -> ColumnShape:
+        """Return the column's shape from whichever file has it."""
         return (
             self._targets.shape(self._target_columns[name])
             if name in self._target_columns
@@ -127,11 +141,13 @@ class TableWithTargets(Table):
         )
 
     def cell_type(self, name: str) -> pa.DataType:
+        """Return the column's type from whichever file has it."""
         if name in self._target_columns:
             return self._targets.cell_type(self._target_columns[name])
         return self._table.cell_type(name)
 
     def plan_chunks(self, groups: Sequence[ColumnGroup]) -> list[Chunk]:
+        """Plan the chunks of the features, and check that both files have equally many rows."""
         chunks = self._table.plan_chunks(groups)
         if chunks[-1].stop != self._targets.rows:
             raise InputError(
@@ -141,7 +157,7 @@ class TableWithTargets(Table):
         return chunks
 
     def read(self, chunk: Chunk, groups: Sequence[ColumnGroup], cells: Sequence[str]) -> RawChunk:
-        """A group is wholly of one file or the other."""
+        """Read the same rows from both files. Each group comes entirely from one of them."""
         are_targets = [not self._target_columns.keys().isdisjoint(group.shapes) for group in groups]
         pairs = list(zip(groups, are_targets, strict=True))
         X = self._table.read(

@@ -1,4 +1,4 @@
-"""Numbers as people and spreadsheets write them: 1234.5, 1,234.5, 1.234,5 or 1 234,5."""
+"""Parses numbers as people and spreadsheets write them: 1,234.5, 1.234,5 or 1 234,5."""
 
 import math
 import re
@@ -20,16 +20,16 @@ _GRAMMARS = {
 
 
 def parse(cell: str, mark: str) -> float | None:
-    """The number in a cell, given the decimal mark, or None if it holds none."""
+    """Return the number in a cell, given the decimal mark, or None if it holds no number."""
     text = cell.strip() if cell.isascii() else cell.translate(_SPELLINGS).strip()
-    found = _GRAMMARS[mark].fullmatch(text)
-    if not found:
+    match = _GRAMMARS[mark].fullmatch(text)
+    if not match:
         return _BOOLEANS.get(text.lower())
-    return float((text.replace(found["gap"], "") if found["gap"] else text).replace(",", "."))
+    return float((text.replace(match["gap"], "") if match["gap"] else text).replace(",", "."))
 
 
 def parse_or_missing(cell: str, mark: str) -> float | None:
-    """Return the cell's number, NaN for a gap or infinity for that word, or None for other text."""
+    """Return the cell's number, NaN if it is missing, infinity for `inf`, or None for text."""
     if (number := parse(cell, mark)) is not None:
         return number
     if (word := cell.strip().lower()) in MISSING_WORDS:
@@ -38,15 +38,17 @@ def parse_or_missing(cell: str, mark: str) -> float | None:
 
 
 def is_number(cell: str) -> bool:
+    """Return whether the cell is a number with either decimal mark."""
     return any(parse(cell, mark) is not None for mark in _GRAMMARS)
 
 
 def is_text(cell: str) -> bool:
+    """Return whether the cell is neither a number nor a missing value."""
     return parse_or_missing(cell, ".") is None and parse(cell, ",") is None
 
 
 def detect_decimal_mark(cells: Iterable[str]) -> str | None:
-    """The decimal mark, from the first cell that is a number with only one of the two."""
+    """Return the decimal mark of the first cell that parses with only one of the two, or None."""
     for cell in cells:
         if "." in cell or "," in cell:
             marks = [mark for mark in _GRAMMARS if parse(cell, mark) is not None]
@@ -56,5 +58,5 @@ def detect_decimal_mark(cells: Iterable[str]) -> str | None:
 
 
 def groups_thousands(cell: str, mark: str) -> bool:
-    """Whether a number read with `mark` has the other mark between its thousands."""
+    """Return whether a number read with `mark` uses the other mark to group its thousands."""
     return _OTHER_MARK[mark] in cell

@@ -42,11 +42,13 @@ _NUMBERS = (
 
 
 class ParquetTable(Table):
+    """A Parquet file, of which only the footer is read when it is opened."""
+
     def __init__(self, file: DataFile) -> None:
         self.file = file
         with self._reader() as reader:
             schema, footer = reader.schema_arrow, reader.metadata
-            heights = [footer.row_group(at).num_rows for at in range(footer.num_row_groups)]
+            heights = [footer.row_group(i).num_rows for i in range(footer.num_row_groups)]
         self.names = schema.names
         # pandas stores a frame's index as columns.
         described = (schema.pandas_metadata or {}).get("index_columns", [])
@@ -55,6 +57,7 @@ class ParquetTable(Table):
         self._edges = [0, *accumulate(heights)]
 
     def shape(self, name: str) -> ColumnShape:
+        """Return the shape of a column of numbers, lists of numbers or Spark vectors."""
         kind = _value_type(self._types[name])
         if pa.types.is_null(kind):
             return NO_VALUES
@@ -69,10 +72,11 @@ class ParquetTable(Table):
         return NO_VALUES if shape.length == 0 else shape
 
     def cell_type(self, name: str) -> pa.DataType:
+        """Return the column's type, or the type of its values if it is dictionary-encoded."""
         return _value_type(self._types[name])
 
     def plan_chunks(self, groups: Sequence[ColumnGroup]) -> list[Chunk]:
-        """Small row groups are joined, and large ones divided."""
+        """Plan chunks by joining small row groups and dividing large ones."""
         height, chunks = rows_per_chunk(groups), list[Chunk]()
         for start, stop in pairwise(self._edges):
             if chunks and stop - chunks[-1].start <= height:
@@ -82,26 +86,29 @@ class ParquetTable(Table):
         return chunks
 
     def read(self, chunk: Chunk, groups: Sequence[ColumnGroup], cells: Sequence[str]) -> RawChunk:
-        matrices: list[Floats] = [np.empty((chunk.rows, g.width), g.dtype) for g in groups]
-        chunks: dict[str, list[Any]] = {name: [] for name in cells}
-        names = list(dict.fromkeys([*(name for g in groups for name in g.shapes), *cells]))
+        """Read a chunk in small batches, filling the matrices as they arrive."""
+        matrices: list[Floats] = [
+            np.empty((chunk.rows, group.width), group.dtype) for group in groups
+        ]
+        cell_batches: dict[str, list[Any]] = {name: [] for name in cells}
+        names = list(dict.fromkeys([*(name for group in groups for name in group.shapes), *cells]))
         row = 0
         for batch in self._batches(chunk, names, rows_per_chunk(groups) // _BATCHES_PER_CHUNK + 1):
             for group, matrix in zip(groups, matrices, strict=True):
                 self._fill(matrix[row : row + len(batch)], batch, group, chunk, row)
             for name in cells:
-                chunks[name].append(batch[name].cast(_value_type(self._types[name])))
+                cell_batches[name].append(batch[name].cast(_value_type(self._types[name])))
             row += len(batch)
-        return RawChunk(matrices, {name: pa.concat_arrays(chunks[name]) for name in cells})
+        return RawChunk(matrices, {name: pa.concat_arrays(cell_batches[name]) for name in cells})
 
     def _fill(self, matrix: Floats, batch: Any, group: ColumnGroup, chunk: Chunk, row: int) -> None:
-        at = 0
+        offset = 0
         for name, shape in group.shapes.items():
             column = _with_lists(batch[name])
             if _has_no_values(column):
-                matrix[:, at : at + (shape.length or 1)] = np.nan
+                matrix[:, offset : offset + (shape.length or 1)] = np.nan
             elif shape.length is None:
-                matrix[:, at] = _to_floats(column, group.dtype)
+                matrix[:, offset] = _to_floats(column, group.dtype)
             else:
                 lengths = pc.list_value_length(column).fill_null(0).to_numpy()
                 if (odd := np.flatnonzero((lengths != shape.length) & (lengths > 0))).size:
@@ -109,16 +116,16 @@ class ParquetTable(Table):
                         f"{self.describe_row(chunk, row + odd[0])}: column '{name}' has a list of "
                         f"{lengths[odd[0]]} numbers, but its first has {shape.length}."
                     )
-                part = matrix[:, at : at + shape.length]
+                part = matrix[:, offset : offset + shape.length]
                 part[lengths == 0] = np.nan
                 part[lengths > 0] = _to_floats(column.flatten(), group.dtype).reshape(
                     -1, shape.length
                 )
-            at += shape.length or 1
+            offset += shape.length or 1
 
     def _batches(self, chunk: Chunk, names: Sequence[str], height: int) -> Iterator[Any]:
         spans = enumerate(pairwise(self._edges))
-        chosen = [at for at, (start, stop) in spans if start < chunk.stop and stop > chunk.start]
+        chosen = [i for i, (start, stop) in spans if start < chunk.stop and stop > chunk.start]
         row = self._edges[chosen[0]]
         with self._reader() as reader:
             for batch in reader.iter_batches(height, chosen, names, use_threads=False):
@@ -149,6 +156,7 @@ class ParquetTable(Table):
 
     @property
     def is_empty(self) -> bool:
+        """Whether the file has no rows."""
         return not self._edges[-1]
 
 
@@ -172,7 +180,7 @@ def _spark_vectors_as_lists(vectors: Any) -> Any:
 
 
 def _value_type(kind: Any) -> Any:
-    """Each row group has a dictionary of its own, so categories are read as their values."""
+    """Return a dictionary type's value type, because each row group has its own dictionary."""
     return kind.value_type if pa.types.is_dictionary(kind) else kind
 
 

@@ -1,13 +1,12 @@
-"""A text file, plain or gzipped, as chunks that each start with a line."""
+"""Reads a text file, plain or gzipped, as chunks that each start at a line boundary."""
 
-import codecs
 import io
 from collections.abc import Callable, Iterator
 from typing import Any
 
 import numpy as np
 
-from hive.core import InputError
+from hive.core import InputError, detect_encoding
 from hive.ml.io.files import DataFile
 from hive.ml.io.formats import gzip_file, table
 from hive.ml.io.formats.table import Chunk
@@ -18,12 +17,15 @@ _CODE_UNITS = {"utf-16-le": "<u2", "utf-16-be": ">u2", "utf-32-le": "<u4", "utf-
 
 
 class TextFile:
+    """A text file in any supported encoding, from which any chunk can be decoded on its own."""
+
     def __init__(self, file: DataFile) -> None:
         self.file = file
         self._bytes = gzip_file.GzipFile(file) if file.read(0, 2) == gzip_file.MAGIC else file
-        self.encoding = _encoding(self._bytes.read(0, _BUFFER_BYTES))
+        self.encoding = detect_encoding(self._head())
 
     def beginning(self) -> str:
+        """Return the first kilobyte as text, without a byte order mark."""
         return self._bytes.read(0, 1024).decode(self.encoding, errors="replace").lstrip("\ufeff")
 
     def first_lines(self) -> Iterator[str]:
@@ -36,6 +38,7 @@ class TextFile:
         return self._lines(io.StringIO(text, newline=None))
 
     def decode(self, chunk: Chunk) -> str:
+        """Read a chunk, and return its text."""
         data = self._bytes.read(chunk.start, chunk.stop)
         try:
             return data.decode(self.encoding)
@@ -44,13 +47,22 @@ class TextFile:
             return data.decode(self.encoding.replace("utf-8", "cp1252"), errors="replace")
 
     def plan_chunks(self) -> list[Chunk]:
-        """Read the whole file, since only that tells which line ends are inside quotes."""
+        """Split the file into chunks at line ends that are outside quotes.
+
+        This reads the whole file, because nothing else tells which line ends are inside quotes.
+        """
         chunks, start, line, is_last = list[Chunk](), 0, 1, False
         while not is_last:
             stop, lines, is_last = self._end_of_chunk(start)
             chunks.append(Chunk(start, stop, lines + 1, line))
             start, line = stop, line + lines
         return chunks
+
+    def _head(self) -> bytes:
+        """Return the start of the file, from which its encoding is detected."""
+        head = self._bytes.read(0, _BUFFER_BYTES)
+        # If the cut splits the first non-ASCII character, UTF-8 would look like Windows-1252.
+        return head[:-4] if len(head) == _BUFFER_BYTES and head[:-4].isascii() else head
 
     def _end_of_chunk(self, start: int) -> tuple[int, int, bool]:
         """Return where the chunk stops, how many line ends it has, and whether it is the last."""
@@ -105,17 +117,3 @@ class _Stream(io.RawIOBase):
         data = self._read(self._position, self._position + _BUFFER_BYTES)
         self._position, self._ahead = self._position + len(data), io.BytesIO(data)
         return self._ahead.readinto(buffer)
-
-
-def _encoding(start: bytes) -> str:
-    """With its byte order, since a chunk from the middle has no mark of that."""
-    for encoding in ("utf-32-le", "utf-32-be", "utf-16-le", "utf-16-be"):
-        if start.startswith("\ufeff".encode(encoding)):
-            return encoding
-    if start.count(0) > len(start) / 4:
-        return "utf-16-le" if start[1::2].count(0) > start[::2].count(0) else "utf-16-be"
-    try:
-        codecs.getincrementaldecoder("utf-8")().decode(start)
-    except UnicodeDecodeError:
-        return "cp1252"
-    return "utf-8"

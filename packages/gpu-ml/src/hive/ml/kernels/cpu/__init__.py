@@ -1,4 +1,4 @@
-"""Kernels for the CPU: products of tiles that fit the cache, with the loops around it fused."""
+"""CPU kernels: matrix products on cache-sized tiles, fused with the loops around them."""
 
 from hive.ml.kernels.cpu.kmeans import cluster_sums, nearest
 from hive.ml.kernels.cpu.neighbors import top_k

@@ -1,7 +1,7 @@
-"""K-means' passes over a block, which skip the rows that cannot have changed their cluster.
+"""K-means passes over a block on the CPU, which skip rows that cannot have changed cluster.
 
-After Hamerly: a row keeps its label until the centres have moved, in all, as far as its own
-centre's lead. What a block notes only ever saves time. Every bit of a result is the same without.
+This follows Hamerly: a row keeps its label until the centres have moved, in total, as far as its
+own centre's lead. The block's cache only saves time. Results are bit-identical without it.
 """
 
 from dataclasses import dataclass
@@ -13,7 +13,7 @@ from hive.ml.kernels.cpu.argmin import argmin, measure
 from hive.ml.kernels.jit import compiled, read_only
 
 MIN_ROWS_PER_CENTER = 16
-"""With fewer, notes would take too much memory beside the rows."""
+"""With fewer rows per centre, the cache would take too much memory compared with the rows."""
 
 
 @dataclass
@@ -32,6 +32,7 @@ class _Totals:
 
 
 def nearest(X: Floats, centers: Floats, cache: BlockCache) -> tuple[Labels, Floats]:
+    """Return each row's nearest centre and its squared distance to it."""
     labels = _assign_labels(X, centers, cache)
     return labels, measure(X, centers, labels)
 
@@ -39,6 +40,7 @@ def nearest(X: Floats, centers: Floats, cache: BlockCache) -> tuple[Labels, Floa
 def cluster_sums(
     X: Floats, weights: Floats | None, centers: Floats, origin: Floats, cache: BlockCache
 ) -> Floats:
+    """Return each cluster's weighted sum of `row - origin`, with its weight as the last column."""
     labels, origin = _assign_labels(X, centers, cache), origin.astype(np.float64)
     if weights is None and X.dtype == np.float32 and _is_worth_caching(X, centers):
         return _updated_sums(X, labels, len(centers), origin, cache)
@@ -53,7 +55,7 @@ def _is_worth_caching(X: Floats, centers: Floats) -> bool:
 
 
 def _assign_labels(X: Floats, centers: Floats, cache: BlockCache) -> Labels:
-    # A note is taken out while in use, so a task that Dask runs twice at once cannot spoil it.
+    # The entry is removed while in use, so a task that Dask runs twice at once cannot corrupt it.
     known: _Assignment | None = cache.pop("assignment", None)
     centers = centers.astype(np.float64)
     if known and known.centers.shape == centers.shape:
@@ -70,7 +72,7 @@ def _assign_labels(X: Floats, centers: Floats, cache: BlockCache) -> Labels:
 
 
 def _lead_losses(before: Floats, after: Floats) -> Floats:
-    """The most that each centre's lead can have shrunk: its own move and the longest other."""
+    """Return the most that each centre's lead can have shrunk: its move plus the longest other."""
     moves = np.linalg.norm(after - before, axis=1) * (1 + 1e-9)
     others = np.full(len(moves), moves.max())
     others[moves.argmax()] = np.delete(moves, moves.argmax()).max(initial=0)
@@ -81,10 +83,10 @@ def _lead_losses(before: Floats, after: Floats) -> Floats:
 def _updated_sums(
     X: Floats, labels: Labels, count: int, origin: Floats, cache: BlockCache
 ) -> Floats:
-    """Only rows that changed their cluster are read.
+    """Update the cached cluster sums, reading only the rows that changed cluster.
 
-    Values are scaled and rounded to whole numbers, whose sums are exact in any order. What that
-    drops is 2**-52 of a column's absolute sum, which float32 data cannot tell from nothing.
+    Values are scaled and rounded to integers, whose sums are exact in any order. That loses 2**-52
+    of a column's absolute sum, which is far below the precision of float32 data.
     """
     totals, shape = cache.pop("totals", None), (count, X.shape[1] + 1)
     if not (totals and totals.sums.shape == shape and np.array_equal(totals.origin, origin)):
@@ -101,7 +103,7 @@ def _updated_sums(
 
 @compiled
 def _shrink_leads(leads: Floats, labels: Labels, losses: Floats, unsure: Indices) -> int:
-    """Lists the rows whose lead is used up, and gives their number."""
+    """Shrink each lead, list the rows whose lead is used up in `unsure`, and count them."""
     count = 0
     for row in range(len(leads)):
         leads[row] -= losses[labels[row]]

@@ -1,8 +1,8 @@
-"""Matrix products of tiles that lie in the cache already.
+"""Matrix products of tiles that are already in the cache.
 
-BLAS would first copy both factors into its own order, and leave the memory idle while it works.
-These bring in the `coming` rows meanwhile. They work in blocks of `BLOCK_ROWS` by two vectors,
-which fill the registers of AVX2, so every array must have room for whole blocks.
+BLAS would first copy both factors into its own layout, and leave memory idle while it works. These
+functions prefetch the `upcoming` rows meanwhile. They work in blocks of `BLOCK_ROWS` by two
+vectors, which fill the AVX2 registers, so every array must have room for whole blocks.
 """
 
 import numpy as np
@@ -26,23 +26,26 @@ _Pair = tuple[Vector, Vector]
 
 
 def pack_panels(rows: Floats) -> Floats:
-    """The rows as `multiply` reads them: each block of them transposed, the last filled up."""
+    """Lay out rows for `multiply`: in transposed blocks, with the last one padded with zeros."""
     whole = np.zeros((len(rows) + -len(rows) % BLOCK_ROWS, rows.shape[1]), rows.dtype)
     whole[: len(rows)] = rows
     return whole.reshape(-1, BLOCK_ROWS, rows.shape[1]).transpose(0, 2, 1).copy()
 
 
 @compiled_step
-def multiply(left: Floats, tile: Floats, strip: Floats, out: Floats, coming: Floats) -> None:
-    """`out = rows @ tile.T`, for `panels(rows)`. `strip` is scratch, two vectors wide."""
+def multiply(left: Floats, tile: Floats, strip: Floats, out: Floats, upcoming: Floats) -> None:
+    """Set `out = rows @ tile.T`, where `left` is `pack_panels(rows)`.
+
+    `strip` is scratch space, two vectors wide.
+    """
     lanes, width = VECTOR_BYTES // tile.itemsize, left.shape[1]
     starts = range(0, len(tile), 2 * lanes)
-    ahead, pace = _prefetch_plan(coming, len(starts) * len(left) * width)
+    ahead, pace = _prefetch_plan(upcoming, len(starts) * len(left) * width)
     for start in starts:
-        some = tile[start:]
+        strip_rows = tile[start:]
         for column in range(0, width, lanes):
-            transpose(some, strip, 0, column)
-            transpose(some, strip, lanes, column)
+            transpose(strip_rows, strip, 0, column)
+            transpose(strip_rows, strip, lanes, column)
         for panel in range(len(left)):
             block = _multiply_block(left[panel], 0, strip, 0, ahead, pace)
             ahead += pace * width
@@ -52,11 +55,14 @@ def multiply(left: Floats, tile: Floats, strip: Floats, out: Floats, coming: Flo
 
 
 @compiled_step
-def add_gram(tile: Floats, width: int, out: Floats, coming: Floats) -> None:
-    """Add `tile.T @ tile`, for that many columns, to `out`'s lower triangle and a little beyond."""
+def add_gram(tile: Floats, width: int, out: Floats, upcoming: Floats) -> None:
+    """Add `tile.T @ tile` for `width` columns to the lower triangle of `out`.
+
+    Some entries just above the diagonal are written too.
+    """
     lanes = VECTOR_BYTES // tile.itemsize
     blocks = (width // BLOCK_ROWS + 1) * (width // (4 * lanes) + 1)
-    ahead, pace = _prefetch_plan(coming, blocks * len(tile))
+    ahead, pace = _prefetch_plan(upcoming, blocks * len(tile))
     for j in range(0, width, 2 * lanes):
         for i in range(j, width, BLOCK_ROWS):
             block = _multiply_block(tile, i, tile, j, ahead, pace)
@@ -67,16 +73,16 @@ def add_gram(tile: Floats, width: int, out: Floats, coming: Floats) -> None:
 
 
 @compiled_step
-def _prefetch_plan(coming: Floats, steps: int) -> tuple[int, int]:
-    """Their address, and the bytes to bring in at each step."""
-    return int(np.intp(coming.ctypes.data)), len(coming) * coming.strides[0] // steps + 1
+def _prefetch_plan(upcoming: Floats, steps: int) -> tuple[int, int]:
+    """Return the address of the upcoming rows, and how many bytes to prefetch at each step."""
+    return int(np.intp(upcoming.ctypes.data)), len(upcoming) * upcoming.strides[0] // steps + 1
 
 
 @compiled_step
 def _multiply_block(
     left: Floats, i: int, right: Floats, j: int, ahead: int, pace: int
 ) -> tuple[_Pair, ...]:
-    """The block of `left.T @ right` that starts at row i and column j."""
+    """Return the block of `left.T @ right` that starts at row i and column j."""
     lanes = VECTOR_BYTES // right.itemsize
     a = b = c = d = e = f = zeros(right), zeros(right)
     for k in range(len(left)):

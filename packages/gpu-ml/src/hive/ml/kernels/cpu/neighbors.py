@@ -1,7 +1,7 @@
-"""The nearest rows to each query.
+"""Finds each query's nearest rows on the CPU.
 
-A tile of products gives a floor under each pair's key. Only a pair whose floor is not above the
-query's current k-th key is measured, and after the first tiles hardly any is.
+A tile of products gives a lower bound on each pair's key. A pair is measured exactly only if its
+bound is not above the query's current k-th key, and after the first tiles hardly any is.
 """
 
 from typing import Any
@@ -20,6 +20,7 @@ COSINE, INNER_PRODUCT = int(Metric.COSINE), int(Metric.INNER_PRODUCT)
 
 
 def top_k(X: Floats, start: int, queries: Queries, best: TopK) -> None:
+    """Merge the rows of X, numbered from `start`, into each query's best neighbours."""
     error, basis = relative_error(X.shape[1], X.dtype), queries.basis
     shifted = queries.shifted if queries.projected is None else queries.projected
     if basis is not None:
@@ -27,14 +28,14 @@ def top_k(X: Floats, start: int, queries: Queries, best: TopK) -> None:
     height = min(TILE_ROWS, len(X))
     space, scales = np.empty((height, X.shape[1]), X.dtype), np.empty(height)
     products = np.empty(min(TILE_QUERIES, len(queries.shifted)) * height, X.dtype)
-    for at in range(0, len(X), height):
-        rows = read_only(X[at : at + height])
+    for first in range(0, len(X), height):
+        rows = read_only(X[first : first + height])
         tile, norms = space[: len(rows)], np.empty(len(rows), X.dtype)
         _shift_rows(rows, int(queries.metric), read_only(queries.origin), tile, norms, scales)
         if basis is not None:
             tile = subspace.project_rows(tile, norms, basis)
         _scan(
-            (rows, scales, start + at),
+            (rows, scales, start + first),
             (read_only(queries.exact), int(queries.metric)),
             (read_only(shifted), tile, products),
             lower_bounds(queries, norms, error),
@@ -75,36 +76,41 @@ def _scan(
     X, scales, start = rows
     queries, metric = exact
     shifted, tile, space = near
-    of_queries, of_rows = parts
+    query_bounds, row_bounds = parts
     keys, indices = best
     at_once = len(space) // len(X)
     for first in range(0, len(shifted), at_once):
-        some = shifted[first : first + at_once]
-        products = space[: len(some) * len(X)].reshape(len(some), len(X))
-        np.dot(some, tile.T, products)
-        for q in range(first, first + len(some)):
+        query_tile = shifted[first : first + at_once]
+        products = space[: len(query_tile) * len(X)].reshape(len(query_tile), len(X))
+        np.dot(query_tile, tile.T, products)
+        for q in range(first, first + len(query_tile)):
             line = products[q - first]
-            threshold = X.dtype.type(keys[q, -1] - of_queries[q])
-            if not _any_under(of_rows, line, threshold):
+            threshold = X.dtype.type(keys[q, -1] - query_bounds[q])
+            if not _any_under(row_bounds, line, threshold):
                 continue
-            for at in range(0, len(X), SCAN_ROWS):
+            for group in range(0, len(X), SCAN_ROWS):
                 if not _any_under(
-                    of_rows[at : at + SCAN_ROWS], line[at : at + SCAN_ROWS], threshold
+                    row_bounds[group : group + SCAN_ROWS],
+                    line[group : group + SCAN_ROWS],
+                    threshold,
                 ):
                     continue
-                for i in range(at, min(at + SCAN_ROWS, len(X))):
-                    if not of_rows[i] - line[i] > threshold:
+                for i in range(group, min(group + SCAN_ROWS, len(X))):
+                    if not row_bounds[i] - line[i] > threshold:
                         key = _exact_key(queries, q, X, i, scales[i], metric)
                         _insert(keys, indices, q, key, start + i)
-                        threshold = X.dtype.type(keys[q, -1] - of_queries[q])
+                        threshold = X.dtype.type(keys[q, -1] - query_bounds[q])
 
 
 @compiled_step
-def _any_under(of_rows: Floats, products: Floats, threshold: np.floating[Any]) -> bool:
-    """Without an early exit, so that it vectorises. NaN counts as under."""
+def _any_under(row_bounds: Floats, products: Floats, threshold: np.floating[Any]) -> bool:
+    """Return whether any bound is at or under the threshold, counting NaN as under.
+
+    There is no early exit, so that the loop vectorises.
+    """
     over = True
     for i in range(len(products)):
-        over &= of_rows[i] - products[i] > threshold
+        over &= row_bounds[i] - products[i] > threshold
     return not over
 
 
@@ -125,10 +131,12 @@ def _exact_key(queries: Floats, q: int, X: Floats, i: int, scale: float, metric:
 
 @compiled_step
 def _insert(keys: Floats, indices: Indices, q: int, key: float, index: int) -> None:
-    count = at = keys.shape[1]
-    while at and (key < keys[q, at - 1] or (key == keys[q, at - 1] and index < indices[q, at - 1])):
-        if at < count:
-            keys[q, at], indices[q, at] = keys[q, at - 1], indices[q, at - 1]
-        at -= 1
-    if at < count:
-        keys[q, at], indices[q, at] = key, index
+    count = slot = keys.shape[1]
+    while slot and (
+        key < keys[q, slot - 1] or (key == keys[q, slot - 1] and index < indices[q, slot - 1])
+    ):
+        if slot < count:
+            keys[q, slot], indices[q, slot] = keys[q, slot - 1], indices[q, slot - 1]
+        slot -= 1
+    if slot < count:
+        keys[q, slot], indices[q, slot] = key, index

@@ -1,4 +1,4 @@
-"""Fused forms of steps in `kernels.scatter`, which read each value once."""
+"""Fused CPU versions of steps in `kernels.scatter`, which read each value once."""
 
 import numpy as np
 
@@ -8,12 +8,13 @@ from hive.ml.kernels.cpu.simd import aligned_zeros
 from hive.ml.kernels.jit import compiled, read_only
 
 TILE_ROWS = 128
-"""It divides the `run` of rows after which sums move to float64."""
+"""It must divide `run`, the number of rows after which sums move to float64."""
 
 
 def products(
     X: Floats, origin: Floats, roots: Floats, Y: Floats, run: int
 ) -> tuple[Floats, Floats]:
+    """Return the weighted sum of X - origin, and the Gram matrix of [(X - origin) * roots, Y]."""
     size, dtype = X.shape[1] + Y.shape[1], origin.dtype
     # A last column of roots gives the sums as products too.
     room = size + 1 + BLOCK_ROWS
@@ -25,12 +26,14 @@ def products(
 
 
 def shift_rows(X: Floats, origin: Floats, roots: Floats, tile: Floats) -> Floats:
+    """Write `(X - origin) * roots` into the tile, and return the weighted sum of `X - origin`."""
     sums = np.zeros_like(origin)
     _shift_rows(read_only(X), origin, roots, tile, sums)
     return sums
 
 
 def sums_and_squares(X: Floats, origin: Floats, roots: Floats) -> tuple[Floats, Floats]:
+    """Return each column's weighted sum and sum of squares about `origin`."""
     sums, squares = np.zeros_like(origin), np.zeros_like(origin)
     _sums_and_squares(read_only(X), origin, roots, sums, squares)
     return sums, squares

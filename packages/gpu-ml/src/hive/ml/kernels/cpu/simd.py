@@ -1,7 +1,7 @@
-"""The processor's vectors, as values in compiled loops. Nothing here checks an array's bounds.
+"""SIMD vectors as values in compiled loops. Nothing here checks an array's bounds.
 
-LLVM vectorises a plain loop along one axis. A product is fast only while a block of its result
-stays in registers along the other, and that has to be spelled out.
+LLVM vectorises a plain loop along one axis only. A matrix product is fast only while a block of its
+result stays in registers along the other axis, and that has to be written out.
 """
 
 from collections.abc import Callable
@@ -19,7 +19,7 @@ Vector = Any
 
 
 def _vector_bytes() -> int:
-    """On the processor that numba compiles for, and by which it files its cache."""
+    """Return the vector size of the processor that numba compiles for and keys its cache by."""
     _, _, features = registry.cpu_target.target_context.codegen().magic_tuple()
     known = features.split(",")
     return 64 if "+avx512f" in known else 32 if "+avx" in known else 16
@@ -31,9 +31,10 @@ _INDEX = ir.IntType(32)
 
 
 def aligned_zeros(rows: int, columns: int, dtype: np.dtype[Any]) -> Floats:
-    """With room for whole pairs of vectors, none of which straddles two cache lines.
+    """Return a zero matrix with room for whole pairs of vectors, aligned to cache lines.
 
-    A row is an odd number of lines, or a column would crowd into a few of the cache's sets.
+    A row takes an odd number of lines. Otherwise a column would crowd into a few of the cache's
+    sets.
     """
     line = _CACHE_LINE // dtype.itemsize
     columns += -columns % (2 * line) + line
@@ -56,12 +57,14 @@ class _VectorModel(models.PrimitiveModel):  # type: ignore[misc]
 
 
 def _instruction(define: Callable[..., tuple[Any, Callable[..., Any]]]) -> Callable[..., Any]:
-    """`define` takes the arguments' types, and gives the signature and what emits the code."""
+    """Make a numba intrinsic. `define` maps argument types to a signature and a code emitter."""
     return cast("Callable[..., Any]", intrinsic(define))
 
 
 @_instruction
 def zeros(_: Any, like: Any) -> Any:
+    """Return a vector of zeros with the element type of the array `like`."""
+
     def emit(context: Any, _builder: Any, signature: Any, _arguments: Any) -> Any:
         return ir.Constant(context.get_value_type(signature.return_type), None)
 
@@ -70,6 +73,8 @@ def zeros(_: Any, like: Any) -> Any:
 
 @_instruction
 def load(_: Any, array: Any, row: Any, column: Any) -> Any:
+    """Load the vector that starts at `array[row, column]`."""
+
     def emit(context: Any, builder: Any, _signature: Any, arguments: Any) -> Any:
         return builder.load(_address(context, builder, array, *arguments), align=1)
 
@@ -78,6 +83,8 @@ def load(_: Any, array: Any, row: Any, column: Any) -> Any:
 
 @_instruction
 def store(_: Any, array: Any, row: Any, column: Any, vector: Any) -> Any:
+    """Store a vector starting at `array[row, column]`."""
+
     def emit(context: Any, builder: Any, _signature: Any, arguments: Any) -> Any:
         builder.store(arguments[3], _address(context, builder, array, *arguments[:3]), align=1)
 
@@ -86,6 +93,8 @@ def store(_: Any, array: Any, row: Any, column: Any, vector: Any) -> Any:
 
 @_instruction
 def multiply_add(_: Any, total: Any, number: Any, vector: Any) -> Any:
+    """Return `total + number * vector`, as one fused instruction where there is one."""
+
     def emit(_context: Any, builder: Any, _signature: Any, arguments: Any) -> Any:
         before, factor, values = arguments
         first = builder.insert_element(ir.Constant(values.type, None), factor, _INDEX(0))
@@ -98,7 +107,7 @@ def multiply_add(_: Any, total: Any, number: Any, vector: Any) -> Any:
 
 @_instruction
 def transpose(_: Any, source: Any, target: Any, row: Any, column: Any) -> Any:
-    """Mirror the square of one vector's side that starts at `source[row, column]`."""
+    """Transpose the square, one vector wide, that starts at `source[row, column]` into `target`."""
     lanes = _VectorType(source.dtype).lanes
     half = lanes // 2
     zipped = [lane + side for lane in range(lanes) for side in (0, lanes)]
@@ -106,25 +115,25 @@ def transpose(_: Any, source: Any, target: Any, row: Any, column: Any) -> Any:
     def emit(context: Any, builder: Any, _signature: Any, arguments: Any) -> Any:
         def addresses(kind: Any, array: Any, top: Any, left: Any) -> list[Any]:
             rows = (builder.add(top, top.type(step)) for step in range(lanes))
-            return [_address(context, builder, kind, array, at, left) for at in rows]
+            return [_address(context, builder, kind, array, address, left) for address in rows]
 
         old, new, i, j = arguments
-        square = [builder.load(at, align=1) for at in addresses(source, old, i, j)]
-        for _ in range(half.bit_length()):  # Zipping its halves this often mirrors it.
+        square = [builder.load(address, align=1) for address in addresses(source, old, i, j)]
+        for _ in range(half.bit_length()):  # This many interleavings transpose it.
             square = [
                 _shuffle(builder, upper, lower, part)
                 for upper, lower in zip(square[:half], square[half:], strict=True)
                 for part in (zipped[:lanes], zipped[lanes:])
             ]
-        for vector, at in zip(square, addresses(target, new, j, i), strict=True):
-            builder.store(vector, at, align=1)
+        for vector, address in zip(square, addresses(target, new, j, i), strict=True):
+            builder.store(vector, address, align=1)
 
     return types.void(source, target, types.intp, types.intp), emit
 
 
 @_instruction
 def prefetch(_: Any, address: Any) -> Any:
-    """Start to bring a line into the second cache. Any address is harmless."""
+    """Start loading a cache line into the L2 cache. Any address is safe."""
 
     def emit(_context: Any, builder: Any, _signature: Any, arguments: Any) -> Any:
         kind = ir.FunctionType(ir.VoidType(), [cgutils.voidptr_t, _INDEX, _INDEX, _INDEX])

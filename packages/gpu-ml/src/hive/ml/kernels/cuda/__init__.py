@@ -1,4 +1,4 @@
-"""Kernels for the GPU: cuBLAS on tiles that fit its free memory, then small CUDA kernels."""
+"""GPU kernels: cuBLAS on tiles that fit the free memory, followed by small CUDA kernels."""
 
 from hive.ml.kernels.cuda.self_check import cluster_sums, nearest, top_k
 

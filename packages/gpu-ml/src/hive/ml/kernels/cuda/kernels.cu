@@ -21,10 +21,10 @@ __device__ inline double warp_sum(double value) {
   return value;
 }
 
-// A warp for each row. Scales it to length one for the cosine, and moves it to the origin.
+// A warp for each row. Scales it to length one for the cosine, and subtracts the origin.
 template <typename Real>
-__global__ void move_rows(const Real* X, const Real* origin, Index rows, Index width, Index metric,
-                          double largest_norm, Real* tile, double* norms, double* scales) {
+__global__ void shift_rows(const Real* X, const Real* origin, Index rows, Index width, Index metric,
+                           double largest_norm, Real* tile, double* norms, double* scales) {
   const Index row = thread_number() / WARP;
   const int lane = threadIdx.x % WARP;
   if (row >= rows) return;
@@ -67,11 +67,11 @@ __global__ void argmin(const Real* X, const double* centres, const Real* product
       second = score;
     }
   }
-  const double doubt = best + margins[row];
-  if (!(second > doubt)) {
+  const double cutoff = best + margins[row];
+  if (!(second > cutoff)) {
     double least = infinity();
     for (Index centre = 0; centre < count; ++centre) {
-      if (half_norms[centre] - products[centre * rows + row] > doubt) continue;
+      if (half_norms[centre] - products[centre * rows + row] > cutoff) continue;
       double squared = 0;
       for (Index j = 0; j < width; ++j) {
         const double gap = X[row * width + j] - centres[centre * width + j];
@@ -135,7 +135,7 @@ __device__ double warp_key(const double* query, const Real* x, double scale, Ind
   return warp_sum(total);
 }
 
-// Keeps the list in order of key and then of index, and gives its last key.
+// Keeps the list in order of key and then of index, and returns its last key.
 __device__ inline double insert(double* keys, Index* indices, Index count, double key, Index index) {
   Index at = count;
   for (; at && (key < keys[at - 1] || (key == keys[at - 1] && index < indices[at - 1])); --at) {
@@ -151,11 +151,11 @@ __device__ inline double insert(double* keys, Index* indices, Index count, doubl
   return keys[count - 1];
 }
 
-// A warp for each query. Its lanes look for rows whose floor is not above the k-th key, and all
-// measure each such row together. Only the first lane touches the list.
+// A warp for each query. Its lanes look for rows whose lower bound is not above the k-th key, and
+// all measure each such row together. Only the first lane touches the list.
 template <typename Real>
 __global__ void top_k(const Real* X, const double* scales, const double* exact,
-                      const Real* products, const double* query_floors, const Real* row_floors,
+                      const Real* products, const double* query_bounds, const Real* row_bounds,
                       Index queries, Index rows, Index width, Index metric, Index start,
                       Index count, double* keys, Index* indices) {
   const Index query = thread_number() / WARP;
@@ -164,25 +164,26 @@ __global__ void top_k(const Real* X, const double* scales, const double* exact,
   keys += query * count;
   indices += query * count;
   double last = lane == 0 ? keys[count - 1] : 0;
-  Real bar = (Real)(__shfl_sync(ALL_LANES, last, 0) - query_floors[query]);
+  Real threshold = (Real)(__shfl_sync(ALL_LANES, last, 0) - query_bounds[query]);
   for (Index first = 0; first < rows; first += AHEAD * WARP) {
-    Real floors[AHEAD];
+    Real bounds[AHEAD];
 #pragma unroll
     for (int step = 0; step < AHEAD; ++step) {
       const Index row = first + step * WARP + lane;
-      floors[step] = row < rows ? row_floors[row] - products[query * rows + row] : 0;
+      bounds[step] = row < rows ? row_bounds[row] - products[query * rows + row] : 0;
     }
 #pragma unroll
     for (int step = 0; step < AHEAD; ++step) {
       const Index base = first + step * WARP;
-      unsigned waiting = __ballot_sync(ALL_LANES, base + lane < rows && !(floors[step] > bar));
+      unsigned waiting =
+          __ballot_sync(ALL_LANES, base + lane < rows && !(bounds[step] > threshold));
       while (waiting) {
         const Index row = base + __ffs((int)waiting) - 1;
         const double key =
             warp_key(exact + query * width, X + row * width, scales[row], width, metric, lane);
         if (lane == 0) last = insert(keys, indices, count, key, start + row);
-        bar = (Real)(__shfl_sync(ALL_LANES, last, 0) - query_floors[query]);
-        waiting &= (waiting - 1) & __ballot_sync(ALL_LANES, !(floors[step] > bar));
+        threshold = (Real)(__shfl_sync(ALL_LANES, last, 0) - query_bounds[query]);
+        waiting &= (waiting - 1) & __ballot_sync(ALL_LANES, !(bounds[step] > threshold));
       }
     }
   }

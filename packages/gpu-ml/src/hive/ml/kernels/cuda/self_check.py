@@ -1,4 +1,4 @@
-"""Tries each CUDA kernel before its first use, against plain CuPy on a small input."""
+"""Checks each CUDA kernel against plain CuPy on a small input before its first use."""
 
 import logging
 import threading
@@ -24,23 +24,26 @@ _lock = threading.Lock()
 
 
 def _checked_kernel(name: str, dtype: np.dtype[Any]) -> Callable[..., Any]:
-    """The function of this name in `calls`, or the one in `plain` if the two disagree."""
+    """Return the named function of `launchers`, or that of `reference` if the two disagree."""
     with _lock:
         function: Callable[..., Any] = getattr(_choose_implementation(name, dtype), name)
     return function
 
 
 def nearest(X: Array, centers: Array) -> tuple[Array, Array]:
+    """Return each row's nearest centre and its squared distance to it."""
     labels = _checked_kernel("argmin", X.dtype)(X, centers)
     return labels, _checked_kernel("measure", X.dtype)(X, centers, labels)
 
 
 def cluster_sums(X: Array, weights: Array | None, centers: Array, origin: Array) -> Array:
+    """Return each cluster's weighted sum of `row - origin`, with its weight as the last column."""
     labels = _checked_kernel("argmin", X.dtype)(X, centers)
     return _checked_kernel("accumulate", X.dtype)(X, weights, labels, origin, len(centers))
 
 
 def top_k(X: Array, start: int, queries: Queries, best: TopK) -> None:
+    """Merge the rows of X, numbered from `start`, into each query's best neighbours."""
     _checked_kernel("top_k", X.dtype)(X, start, queries, best)
 
 

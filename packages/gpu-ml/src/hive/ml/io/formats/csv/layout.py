@@ -1,4 +1,4 @@
-"""Works out from its first lines how a CSV file was saved."""
+"""Detects a CSV file's delimiter, header and column names from its first lines."""
 
 import re
 from collections import Counter
@@ -28,7 +28,7 @@ _HeaderAndBody = tuple[Row | None, list[Row]]
 
 @dataclass(frozen=True, kw_only=True)
 class CsvOptions:
-    """What the user says of a file that could be read in two ways."""
+    """The user's choices for a CSV file that could be read in more than one way."""
 
     header: bool | None = None
     decimal: str | None = None
@@ -36,12 +36,14 @@ class CsvOptions:
 
 @dataclass(frozen=True)
 class CsvLayout:
+    """The structure of a CSV file, as detected from its first lines."""
+
     delimiter: str
     header: Row | None
     names: list[str]
-    """One for each column. Where the file gives none, it is `column1`, `column2` and so on."""
+    """The name of each column. Unnamed ones are called `column1`, `column2` and so on."""
     spellings: dict[str, str]
-    """The names that the header spells differently, by that spelling."""
+    """Maps a name as the header spells it to the column's name, where the two differ."""
     row_labels: list[str]
     """The leading columns that the header does not name, such as R's row names."""
     blank: list[str]
@@ -49,18 +51,18 @@ class CsvLayout:
     sample: list[Row]
     """The first rows of data."""
     titles: list[int]
-    """The lines above the data that are no header."""
+    """The numbers of the lines above the data that are not the header."""
 
     @property
     def has_comments(self) -> bool:
-        """Whether rows start with a number, so that a line that starts with `# ` is none."""
+        """Whether rows start with a number, so that a line that starts with `# ` is a comment."""
         return not any(number_parser.is_text(r.cells[0]) for r in self.sample if not r.is_comment)
 
     @property
     def quotes_text(self) -> bool:
         """Whether the writer quoted all text and no numbers, as R does.
 
-        A bare NA is then a gap, and a quoted one is text.
+        A bare NA is then a missing value, and a quoted one is text.
         """
         rows = [self.header, *self.sample] if self.header else self.sample
         # Other writers quote only a cell that needs it, which a plain word or number never does.
@@ -71,16 +73,18 @@ class CsvLayout:
 
 
 def detect_layout(text: TextFile, *, header: bool | None) -> CsvLayout:
+    """Detect a file's layout. `header` says whether it has a header, or is None to guess."""
     samples = {delimiter: _sample_rows(text, delimiter) for delimiter in DELIMITERS}
-    fitness = {
-        each: _delimiter_score(_without_comments(rows)) for each, (rows, _) in samples.items()
+    scores = {
+        candidate: _delimiter_score(_without_comments(rows))
+        for candidate, (rows, _) in samples.items()
     }
-    delimiter = max(fitness, key=fitness.__getitem__)
-    if not any(fitness[delimiter]):
+    delimiter = max(scores, key=scores.__getitem__)
+    if not any(scores[delimiter]):
         delimiter = ","
-    rows, fault = samples[delimiter]
-    if fault:
-        raise fault
+    rows, error = samples[delimiter]
+    if error:
+        raise error
     rows = [row for row in rows if not re.fullmatch("sep=.?", "".join(row.cells))]
     levels = None if header is False else split_multilevel_header(rows)
     head, body = (
@@ -94,19 +98,21 @@ def detect_layout(text: TextFile, *, header: bool | None) -> CsvLayout:
     if head and head.is_comment:
         given[0] = re.sub("^# (?!of )", "", given[0])
     names, row_labels, blank = _column_names(text.file, head, given, body)
-    spellings = {own: name for own, name in zip(spelled, given, strict=True) if own != name}
+    spellings = {
+        spelling: name for spelling, name in zip(spelled, given, strict=True) if spelling != name
+    }
     spellings |= levels.short_names if levels else {}
     titles = [row.line for row in rows if body and row.line < (head or body[0]).line]
     return CsvLayout(delimiter, head, names, spellings, row_labels, blank, body, titles)
 
 
 def _sample_rows(text: TextFile, delimiter: str) -> tuple[list[Row], InputError | None]:
-    """The first rows, and any fault that cut them short, which a wrong delimiter may cause."""
+    """Return the first rows, and any error that cut them short, as a wrong delimiter can."""
     rows: list[Row] = []
     cells = 0
     try:
-        every = split_rows(text.file, text.first_lines(), delimiter, 1)
-        for row in islice((row for row in every if not row.is_empty), SAMPLE_ROWS):
+        all_rows = split_rows(text.file, text.first_lines(), delimiter, 1)
+        for row in islice((row for row in all_rows if not row.is_empty), SAMPLE_ROWS):
             rows.append(row)
             cells += len(row.cells)
             if cells > SAMPLE_CELLS and len(rows) > 10:
@@ -121,7 +127,7 @@ def _without_comments(rows: list[Row]) -> list[Row]:
 
 
 def _delimiter_score(rows: Sequence[Row]) -> tuple[bool, int]:
-    """Whether a delimiter cuts numbers out of most rows, and how many rows it cuts alike."""
+    """Score a delimiter by whether it splits off numbers, then by the rows it splits evenly."""
     width = _usual_width(rows)
     alike = [row for row in rows if len(row.cells) == width > 1]
     with_numbers = sum(any(map(number_parser.is_number, row.cells)) for row in alike)
@@ -143,8 +149,8 @@ def _split_numpy(rows: list[Row], header: bool | None) -> _HeaderAndBody | None:
     if not comments or not body or any(map(number_parser.is_text, body[0].cells)):
         return None
     last, width = comments[-1], len(body[0].cells)
-    own = last.cells[1:] if last.cells[0] == "#" else last.cells
-    for cells in (own, re.split(r"[,;\s]+", last.text[1:].strip())):
+    names = last.cells[1:] if last.cells[0] == "#" else last.cells
+    for cells in (names, re.split(r"[,;\s]+", last.text[1:].strip())):
         if len(cells) == width and header is not False:
             return last._replace(cells=cells), body
     return None if header or _is_numbered_header(body[0], body[1:]) else (None, body)
@@ -165,7 +171,7 @@ def _split_r(rows: list[Row], header: bool | None) -> _HeaderAndBody | None:
     if any(len(row.cells) != len(head.cells) + 1 for row in body):
         return None
     are_quoted = not head.bare_cells() and all(r.text.startswith('"') for r in body)
-    are_numbers = firsts == [str(at + 1) for at in range(len(body))]
+    are_numbers = firsts == [str(i + 1) for i in range(len(body))]
     are_words = all(map(number_parser.is_text, firsts))
     has_names = all(map(number_parser.is_text, head.cells)) and not is_named_like_an_id(
         head.cells[0]
@@ -177,7 +183,7 @@ def _split_r(rows: list[Row], header: bool | None) -> _HeaderAndBody | None:
 
 
 def _split_generic(file: DataFile, rows: list[Row], header: bool | None) -> _HeaderAndBody:
-    """The header and the data. Whatever stands above them is a title."""
+    """Split the rows into the header and the data, skipping any title lines above them."""
     numeric, width = _numeric_columns(rows), _usual_width(rows)
 
     def is_title(row: Row) -> bool:
@@ -188,7 +194,7 @@ def _split_generic(file: DataFile, rows: list[Row], header: bool | None) -> _Hea
         return None, list(dropwhile(is_title, rows))
     if not numeric:
         return (rows[0], rows[1:]) if rows else (None, [])
-    start = next((at for at, row in enumerate(rows) if _is_data(row, numeric)), len(rows) - 1)
+    start = next((i for i, row in enumerate(rows) if _is_data(row, numeric)), len(rows) - 1)
     if wordy := [row for row in rows[:start] if _could_be_header(row, numeric)]:
         # Of rows with equally many words, one with numbers in it is data if it comes later.
         pure = [row for row in reversed(wordy) if not _count_numbers(row, numeric)]
@@ -196,25 +202,25 @@ def _split_generic(file: DataFile, rows: list[Row], header: bool | None) -> _Hea
         return head, rows[rows.index(head) + 1 :]
     if start and _has_only_an_index(rows[start - 1], rows[start:]):
         return rows[start - 1], rows[start:]
-    while start and _has_only_gaps_and_numbers(rows[start - 1], numeric, width):
+    while start and _has_only_numbers_or_missing(rows[start - 1], numeric, width):
         start -= 1
     if header or _is_numbered_header(rows[start], rows[start + 1 :]):
         return rows[start], rows[start + 1 :]
     if start:
         raise InputError(
             f"{file}, line {rows[start - 1].line}: this is neither a whole header nor a whole row.",
-            remedy="Mend it. If it is a title, add --header (names follow it) or --no-header.",
+            remedy="Correct it. If it is a title, add --header (names follow it) or --no-header.",
         )
     return None, rows
 
 
 def _numeric_columns(rows: Sequence[Row]) -> list[int]:
-    """Judged by the later rows, which are clear of titles."""
+    """Return the columns that mostly hold numbers, judging by later rows to avoid titles."""
     width = _usual_width(rows)
     alike = [row.cells for row in rows if len(row.cells) == width]
     later = alike[len(alike) // 2 :][-20:]
     counts = [sum(map(number_parser.is_number, column)) for column in zip(*later, strict=True)]
-    return [at for at, count in enumerate(counts) if count * 2 > len(later)]
+    return [i for i, count in enumerate(counts) if count * 2 > len(later)]
 
 
 def _count_numbers(row: Row, columns: Sequence[int]) -> int:
@@ -242,7 +248,7 @@ def _has_only_an_index(header: Row, below: Sequence[Row]) -> bool:
     return is_named and len(index) == len(below)
 
 
-def _has_only_gaps_and_numbers(row: Row, numeric: Sequence[int], width: int) -> bool:
+def _has_only_numbers_or_missing(row: Row, numeric: Sequence[int], width: int) -> bool:
     return (
         len(row.cells) == width
         and not _count_words(row, numeric)
@@ -251,14 +257,17 @@ def _has_only_gaps_and_numbers(row: Row, numeric: Sequence[int], width: int) -> 
 
 
 def _is_numbered_header(row: Row, below: Sequence[Row]) -> bool:
-    """pandas writes 0, 1, 2 and so on over columns that have no names, and the others' names."""
+    """Return whether the row is the header 0, 1, 2 that pandas writes over unnamed columns.
+
+    Such a header may also contain the names of other columns.
+    """
     has_index = not row.cells[0] and all(other.cells[0] for other in below)
-    words = [at for at, cell in enumerate(row.cells) if number_parser.is_text(cell)]
-    if any(other.cells_at([at]) == row.cells_at([at]) for at in words for other in below):
+    words = [i for i, cell in enumerate(row.cells) if number_parser.is_text(cell)]
+    if any(other.cells_at([i]) == row.cells_at([i]) for i in words for other in below):
         return False
     cells = [cell for cell in row.cells[has_index:] if not number_parser.is_text(cell)]
     fewest = 1 if has_index else 3 if words else 2
-    return len(cells) >= fewest and cells == [str(at) for at in range(len(cells))]
+    return len(cells) >= fewest and cells == [str(i) for i in range(len(cells))]
 
 
 def _column_names(
@@ -266,15 +275,18 @@ def _column_names(
 ) -> tuple[list[str], list[str], list[str]]:
     """Return the names of all the columns, of the row labels, and of the blank columns."""
     width = _usual_width(body)
-    filled = (at for row in body for at, cell in enumerate(row.cells[:width]) if cell.strip())
+    filled = (i for row in body for i, cell in enumerate(row.cells[:width]) if cell.strip())
     used = max(filled, default=0) + 1
     if header and len(given) < used:
         raise InputError(
             f"{file}, line {header.line}: the header has {len(given)} names for {used} columns.",
             remedy="Name every column, and quote any number that has the delimiter in it.",
         )
-    levels = next((at for at, name in enumerate(given) if name), 0)
+    levels = next((i for i, name in enumerate(given) if name), 0)
     given = given + [""] * (width - len(given))
-    names = [own or made for own, made in zip(given, numbered_names(len(given)), strict=True)]
-    blank = [names[at] for at, name in enumerate(given) if not name and at >= max(used, levels)]
+    names = [
+        given_name or default
+        for given_name, default in zip(given, numbered_names(len(given)), strict=True)
+    ]
+    blank = [names[i] for i, name in enumerate(given) if not name and i >= max(used, levels)]
     return names, names[:levels], blank

@@ -1,4 +1,4 @@
-"""Reads the header of several lines that pandas writes for a frame with levels of column names.
+"""Reads the multi-line header that pandas writes for a frame with levels of column names.
 
 `groupby("shop").agg(["mean", "max"])` gives a line for each level, and one for the index's names:
 
@@ -21,11 +21,13 @@ MAX_LEVELS = 5
 
 
 class MultilevelHeader(NamedTuple):
+    """A multi-line header joined into one row, and the rows below it."""
+
     header: Row
     """The header's last line, with the joined names as its cells."""
     body: list[Row]
     short_names: dict[str, str]
-    """The joined names, by those cells of the last level that only one column has."""
+    """Maps each last-level name that only one column has to that column's joined name."""
 
 
 def split_multilevel_header(rows: list[Row]) -> MultilevelHeader | None:
@@ -48,7 +50,7 @@ def split_multilevel_header(rows: list[Row]) -> MultilevelHeader | None:
 
 
 def _index_names(levels: Sequence[Row], line: Row, body: Sequence[Row]) -> list[str]:
-    """Return the names of the index, or none if `line` is a row of data that ends in gaps."""
+    """Return the names of the index, or none if `line` is data that ends in missing values."""
     count = _used_width(line)
     columns = range(count, _used_width(levels[0]))
     if any(any(level.cells[1:count]) or not all(level.cells_at(columns)) for level in levels):
@@ -77,13 +79,13 @@ def _join_levels(
 
 
 def _used_width(row: Row) -> int:
-    return max(at for at, cell in enumerate(row.cells) if cell.strip()) + 1
+    return max(i for i, cell in enumerate(row.cells) if cell.strip()) + 1
 
 
 def _repeated_columns(row: Row) -> list[int]:
     counts = Counter(row.cells)
     return [
-        at for at, cell in enumerate(row.cells) if counts[cell] > 1 and number_parser.is_text(cell)
+        i for i, cell in enumerate(row.cells) if counts[cell] > 1 and number_parser.is_text(cell)
     ]
 
 

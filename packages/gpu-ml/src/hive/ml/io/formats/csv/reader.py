@@ -1,7 +1,7 @@
 """Reads columns from a CSV file.
 
-Arrow reads a regular chunk many times faster than Python. Whatever it stumbles on is read again
-row by row, which understands more spellings and can name the line of a fault.
+Arrow reads a regular chunk many times faster than Python. A chunk that Arrow cannot read reliably
+is read again row by row, which understands more number formats and can name the line of an error.
 """
 
 import re
@@ -39,6 +39,8 @@ _NULLS = sorted(
 
 
 class CsvTable(Table):
+    """A CSV file, whose layout is detected when it is opened."""
+
     has_row_counts = False
 
     def __init__(self, text: TextFile, options: CsvOptions) -> None:
@@ -46,7 +48,7 @@ class CsvTable(Table):
         layout = detect_layout(text, header=options.header)
         self.names, self.named, self.spellings = layout.names, bool(layout.header), layout.spellings
         self.implicit, self.blank = [*layout.row_labels, *layout.blank], layout.blank
-        self._position = {name: at for at, name in enumerate(layout.names)}
+        self._position = {name: i for i, name in enumerate(layout.names)}
         self._delimiter, self._header, self._titles = layout.delimiter, layout.header, layout.titles
         self.quotes_text, self._has_comments = layout.quotes_text, layout.has_comments
         spelled = layout.header.cells if layout.header else []
@@ -61,34 +63,41 @@ class CsvTable(Table):
 
     @property
     def is_empty(self) -> bool:
+        """Whether the file has no rows of data."""
         return not self._first_line
 
     @property
     def header_may_be_data(self) -> bool:
-        """Whether the guessed header has a number or a gap, or is the only row."""
+        """Whether the guessed header has a number or a missing value, or is the only row."""
         if not self._header or self._options.header is not None:
             return False
         return self.is_empty or not all(map(number_parser.is_text, self._header.cells))
 
     def shape(self, name: str) -> ColumnShape:
+        """Return the shape of a scalar column, since a CSV cell holds one value."""
         return ColumnShape()
 
     def cell_type(self, name: str) -> pa.DataType:
+        """Return the string type, since CSV has no other."""
         return pa.string()
 
     def is_untyped(self, name: str) -> bool:
+        """Return True, since any CSV cell may stand for a number or a missing value."""
         return True
 
     def number_formats(self, names: Sequence[str]) -> set[NumberFormat]:
+        """Return the decimal marks that the first rows of these columns prove."""
         marks = filter(None, map(self._detected_marks.get, names))
         return {NumberFormat(self._delimiter, mark) for mark in marks}
 
     def assume_number_format(self, proven: Set[NumberFormat]) -> None:
+        """Adopt the decimal mark of the other files with this delimiter, if they agree on one."""
         marks = [mark for delimiter, mark in proven if delimiter == self._delimiter]
         if len(marks) == 1:
             self._decimal_mark, self._mark_is_assumed = marks[0], True
 
     def plan_chunks(self, groups: Sequence[ColumnGroup]) -> list[Chunk]:
+        """Split the file into chunks, and find its totals row and its decimal mark."""
         if not self._chunks:
             self._chunks = self._text.plan_chunks()
             self._totals_line = self._find_totals()
@@ -100,6 +109,7 @@ class CsvTable(Table):
         return self._chunks
 
     def read(self, chunk: Chunk, groups: Sequence[ColumnGroup], cells: Sequence[str]) -> RawChunk:
+        """Read a chunk with Arrow if it is regular, and otherwise row by row."""
         text, columns = self._text.decode(chunk), self._columns(groups)
         texts = [self._position[name] for name in cells]
         if texts and self.quotes_text:
@@ -115,10 +125,12 @@ class CsvTable(Table):
         )
 
     def describe_row(self, chunk: Chunk, row: int) -> str:
+        """Return the file's name and the line on which a row of the chunk starts."""
         rows = self._rows(chunk, self._text.decode(chunk), [])
         return f"{self.file}, line {next(islice(rows, row, None)).line}"
 
     def notes(self, used: Sequence[str]) -> list[str]:
+        """Return notes on the guesses about the header, titles, row labels and totals."""
         header, guessed, notes = self._header, self._options.header is None, []
         if guessed and not header:
             notes.append(
@@ -165,7 +177,7 @@ class CsvTable(Table):
         return last.line if last and is_totals_row(last, above) else None
 
     def _detect_mark_in_file(self, columns: Sequence[int]) -> str:
-        """The usual mark holds unless some number has the other."""
+        """Return the decimal mark, which is the default one unless a number proves otherwise."""
         other = '"' if self._delimiter == "," else "." if self._decimal_mark == "," else ","
         if self._delimiter == self._decimal_mark:
             other = "."
@@ -190,7 +202,7 @@ class CsvTable(Table):
     def _read_regular(
         self, chunk: Chunk, text: str, columns: Sequence[int], texts: Sequence[int]
     ) -> tuple[Floats, list[Any]] | None:
-        """None unless each line is a whole row of data, with plain numbers where chosen."""
+        """Read a chunk with Arrow. Return None unless each line is a full row of plain values."""
         data = _without_first_lines(text, max(self._first_line - chunk.line, 0))
         if self._may_be_irregular(chunk, data, has_texts=bool(texts)):
             return None
@@ -204,13 +216,16 @@ class CsvTable(Table):
         if not len(numbers) or not self._has_one_row_for_each_line(data, len(numbers)):
             return None
         matrix = np.empty((len(numbers), len(columns)))
-        for at, column in enumerate(columns):
-            matrix[:, at] = numbers[str(column)].to_numpy()
-        cells = [words[str(at)].combine_chunks() for at in texts]
+        for i, column in enumerate(columns):
+            matrix[:, i] = numbers[str(column)].to_numpy()
+        cells = [words[str(i)].combine_chunks() for i in texts]
         return None if self._may_have_other_rows(matrix, texts, cells) else (matrix, cells)
 
     def _has_one_row_for_each_line(self, data: bytes, rows: int) -> bool:
-        """Arrow skips blank lines, and lets a stray quote swallow the lines after it."""
+        """Return whether Arrow's row count matches the lines.
+
+        Arrow skips blank lines, and lets a stray quote swallow the lines after it.
+        """
         if len(self.names) == 1:
             return rows == len(data.splitlines())
         if b'"' not in data or rows == data.count(b"\n") + (not data.endswith(b"\n")):
@@ -235,18 +250,18 @@ class CsvTable(Table):
         """Return whether a row may be empty, or a repeated header, judging by what was read."""
         empty = np.isnan(matrix).all(axis=1)
         repeated = np.full(len(matrix), bool(self._header) and not matrix.shape[1])
-        for at, column in zip(texts, map(pc.utf8_trim_whitespace, cells), strict=True):
+        for i, column in zip(texts, map(pc.utf8_trim_whitespace, cells), strict=True):
             empty &= pc.equal(column, "").to_numpy(False)
             if self._header and repeated.any():
-                repeated &= pc.equal(column, self._header.cells_at([at])[0].strip()).to_numpy(False)
+                repeated &= pc.equal(column, self._header.cells_at([i])[0].strip()).to_numpy(False)
         return bool(empty.any() or repeated.any())
 
     def _parse(self, data: bytes, types: Mapping[int, Any]) -> Any:
-        named = {str(at): kind for at, kind in types.items()}
+        named = {str(i): kind for i, kind in types.items()}
         return pyarrow.csv.read_csv(
             pa.py_buffer(data),
             pyarrow.csv.ReadOptions(
-                column_names=[str(at) for at in range(len(self.names))], use_threads=False
+                column_names=[str(i) for i in range(len(self.names))], use_threads=False
             ),
             pyarrow.csv.ParseOptions(delimiter=self._delimiter, newlines_in_values=True),
             pyarrow.csv.ConvertOptions(
@@ -263,9 +278,9 @@ class CsvTable(Table):
         values, words = array("d"), list[list[str]]()
         for row in rows:
             self._check_width(row)
-            values.extend(self._number(row, at) for at in columns)
+            values.extend(self._number(row, i) for i in columns)
             words.append(row.cells_at(texts))
-        arrays = [pa.array([row[at] for row in words], pa.string()) for at in range(len(texts))]
+        arrays = [pa.array([row[i] for row in words], pa.string()) for i in range(len(texts))]
         return np.array(values).reshape(len(words), len(columns)), arrays
 
     def _every_row(self) -> Iterator[Row]:
@@ -278,7 +293,7 @@ class CsvTable(Table):
         for row in split_rows(self.file, self._text.lines(text), self._delimiter, chunk.line):
             if row.line < self._first_line or self._is_not_data(row):
                 continue
-            # pandas writes the gap in a table of one column as "".
+            # pandas writes a missing value in a table of one column as "".
             if not row.is_empty or (len(self.names) == 1 and row.text == '""\n'):
                 skipped += empty
                 empty.clear()
@@ -310,7 +325,7 @@ class CsvTable(Table):
             raise InputError(
                 f"{self.file}, line {row.line}: the table has {width} columns, "
                 f"but this row has {len(row.cells)}.",
-                remedy="Mend the line, or remove it if it is a note.",
+                remedy="Correct the line, or remove it if it is a note.",
             )
 
     def _number(self, row: Row, column: int) -> float:
@@ -332,8 +347,8 @@ class CsvTable(Table):
 def _detect_decimal_marks(layout: CsvLayout) -> dict[str, str]:
     """Return the decimal mark of each column whose first rows prove one."""
     marks = {
-        name: number_parser.detect_decimal_mark(row.cells_at([at])[0] for row in layout.sample)
-        for at, name in enumerate(layout.names)
+        name: number_parser.detect_decimal_mark(row.cells_at([i])[0] for row in layout.sample)
+        for i, name in enumerate(layout.names)
     }
     return {name: mark for name, mark in marks.items() if mark}
 

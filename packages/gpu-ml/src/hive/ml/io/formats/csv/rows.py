@@ -14,14 +14,17 @@ ESCAPED_QUOTE = '\\"'
 
 
 class Row(NamedTuple):
+    """One row of a CSV file, which may span several lines."""
+
     line: int
-    """Of the file, counted from 1."""
+    """The line of the file on which the row starts, counted from 1."""
     cells: list[str]
     text: str
     """The row as the file spells it."""
 
     @property
     def is_empty(self) -> bool:
+        """Whether every cell is blank."""
         return not any(cell.strip() for cell in self.cells)
 
     @property
@@ -30,8 +33,8 @@ class Row(NamedTuple):
         return self.text.startswith(("# ", "#\n"))
 
     def cells_at(self, columns: Sequence[int]) -> list[str]:
-        """The cells in these columns, with an empty one wherever the row is too short."""
-        return [self.cells[at] if at < len(self.cells) else "" for at in columns]
+        """Return the cells in these columns, with an empty one wherever the row is too short."""
+        return [self.cells[i] if i < len(self.cells) else "" for i in columns]
 
     def bare_cells(self) -> list[str]:
         """Return those of its cells that are neither empty nor in quotes."""

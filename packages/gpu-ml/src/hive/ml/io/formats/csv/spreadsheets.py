@@ -1,4 +1,4 @@
-"""Tells a spreadsheet's last row of totals from a row whose label happens to be such a word."""
+"""Handles what spreadsheets do to CSV files: rows of totals, and cells run as formulas."""
 
 import math
 import re
@@ -19,6 +19,7 @@ _TOTALS_LABEL = re.compile(
 
 
 def is_totals_label(cell: str) -> bool:
+    """Return whether a cell is a word such as `Total`, `Sum` or `Mean`."""
     return bool(_TOTALS_LABEL.fullmatch(cell))
 
 
@@ -31,8 +32,8 @@ def is_totals_row(last: Row, above: Iterable[Row]) -> bool:
     if not (word := _TOTALS_LABEL.fullmatch(last.cells[0])):
         return False
     claims = {
-        (at, mark): number
-        for at, cell in enumerate([] if word["total"] else last.cells)
+        (i, mark): number
+        for i, cell in enumerate([] if word["total"] else last.cells)
         for mark in ".,"
         if (number := number_parser.parse(cell, mark)) is not None
     }
@@ -40,20 +41,20 @@ def is_totals_row(last: Row, above: Iterable[Row]) -> bool:
     for row in above:
         if row.cells[0] == last.cells[0]:
             return False
-        for at, mark in claims:
-            if (number := number_parser.parse(row.cells_at([at])[0], mark)) is not None:
-                sums[at, mark] += number
-                counts[at, mark] += 1
+        for i, mark in claims:
+            if (number := number_parser.parse(row.cells_at([i])[0], mark)) is not None:
+                sums[i, mark] += number
+                counts[i, mark] += 1
     return not claims or any(
-        math.isclose(claim, value, abs_tol=_rounding(last.cells[at], mark))
-        for (at, mark), claim in claims.items()
-        if counts[at, mark] > 1
-        for value in (sums[at, mark], sums[at, mark] / counts[at, mark])
+        math.isclose(claim, value, abs_tol=_rounding(last.cells[i], mark))
+        for (i, mark), claim in claims.items()
+        if counts[i, mark] > 1
+        for value in (sums[i, mark], sums[i, mark] / counts[i, mark])
     )
 
 
 def guard_formula(text: str) -> str:
-    """Return the text as a CSV cell. A kept column may be text, but its `-5` is no formula."""
+    """Escape text that a spreadsheet would run as a formula, but leave a number such as `-5`."""
     return text if _SIGNED_NUMBER.fullmatch(text) else escape_csv_cell(text)
 
 

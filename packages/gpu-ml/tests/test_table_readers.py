@@ -40,7 +40,7 @@ def read(content, *, features=(), drop=(), **options):
 @pytest.fixture(params=["whole", "in chunks"])
 def any_chunk_size(request, monkeypatch):
     if request.param == "in chunks":
-        monkeypatch.setattr(tables, "PIECE_BYTES", 32)
+        monkeypatch.setattr(tables, "CHUNK_BYTES", 32)
 
 
 SAME_AS_CLEAN = {

@@ -76,7 +76,7 @@ WRITTEN = {
 def save(request, monkeypatch):
     if request.param == "whole":
         return lambda text: write("data", text)
-    monkeypatch.setattr(table, "PIECE_BYTES", 48)
+    monkeypatch.setattr(table, "CHUNK_BYTES", 48)
     return lambda text: write("data", gzip.compress(text.encode()))
 
 
@@ -119,7 +119,7 @@ def test_pandas_numbers_over_unnamed_columns_are_a_header():
 
 
 @pytest.mark.parametrize("text", ["a,b\n7,5,2\n9,5,2\n", "id,x\nu,1,2\nv,3,4\n"])
-def test_a_header_that_is_short_by_mistake_is_not_taken_for_rs(text):
+def test_a_header_that_is_short_by_mistake_is_not_read_as_an_r_table(text):
     with pytest.raises(InputError, match="line 1"):
         read(write("a.csv", text))
 
@@ -135,7 +135,7 @@ def test_sparks_escaped_quotes_may_be_in_a_cell_of_several_lines():
     assert kept(read("a.csv", keep=["t"]), "t") == ['say "a,\nb" now', '5"', "c"]
 
 
-def test_a_row_without_values_is_a_gap_or_is_reported(caplog):
+def test_a_row_without_values_is_a_missing_value_or_is_reported(caplog):
     write("a.csv", pd.DataFrame({"a": [1, None, 3]}).to_csv(index=False))
     assert_array_equal(read("a.csv", missing=0.0).X, [[1], [0], [3]])
     assert read(write("a.csv", "a,b\n1,2\n,\n3,4\n,\n")).rows == 2
@@ -152,7 +152,7 @@ def test_sparks_dense_and_sparse_vectors_are_embeddings():
 
 
 def test_json_keeps_dates_and_large_ids_and_finds_a_key_on_its_last_line(save):
-    rows = [{"n": 2**60 + at, "day": "2024-01-02", "big": 2**70, "v": [at, 0.5]} for at in range(9)]
+    rows = [{"n": 2**60 + i, "day": "2024-01-02", "big": 2**70, "v": [i, 0.5]} for i in range(9)]
     rows[-1]["late"] = 7
     data = read(save("\n".join(map(json.dumps, rows))), keep=["n,day,big"], missing=0.0)
     assert_array_equal(data.X, [[*row["v"], row.get("late", 0)] for row in rows])
@@ -192,7 +192,7 @@ def test_a_damaged_gzip_file_is_refused():
 
 
 def test_the_chunks_of_a_gzip_file_are_read_in_any_order_in_linear_time(monkeypatch):
-    monkeypatch.setattr(table, "PIECE_BYTES", 2**16)
+    monkeypatch.setattr(table, "CHUNK_BYTES", 2**16)
     content, size, inflated = np.random.default_rng(0).bytes(2**21), 2**15, []
     members = (gzip.compress(part, zlib.Z_BEST_SPEED) for part in (content[:99], content[99:]))
     reader = gzip_file.GzipFile(*find_files([write("a.gz", b"\0\0".join(members))]))

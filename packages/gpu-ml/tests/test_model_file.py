@@ -15,7 +15,7 @@ from hive.ml import KMeans, load_model, save_model
 from hive.ml.catalog import ESTIMATORS
 from hive.ml.io import npz
 
-# They are never written again: a new format gets a folder of its own.
+# These files are never regenerated: a new format gets a folder of its own.
 VERSION_1 = Path(__file__).with_name("models") / "version-1"
 
 
@@ -61,7 +61,8 @@ def test_given_centers_are_kept_and_a_generator_is_not(blobs):
 @pytest.mark.parametrize(
     ("change", "cause"),
     [
-        ({"header": {"version": 2}}, "version 2.*\nUpgrade"),
+        ({"header": {"version": 2}}, "model.npz .* newer version.*\nUpgrade hivectl-gpu-ml"),
+        ({"header": {"version": "1"}}, "not a hive model.*format version"),
         ({"header": {"estimator": "Oracle"}}, "unknown estimator Oracle"),
         ({"header": {"parameters": {"magic": 1}}}, "unknown parameter magic"),
         ({"header": {"format": "other"}}, "not a hive model"),
@@ -111,43 +112,43 @@ def test_a_model_that_could_not_be_loaded_is_not_saved(saved):
 
 @pytest.mark.parametrize("name", ESTIMATORS)
 def test_every_estimator_comes_back_with_its_attributes_and_answers(name, blobs):
-    kind = ESTIMATORS[name]
+    info = ESTIMATORS[name]
     X = pd.DataFrame(blobs, columns=["a", "b", "c"])
     labels = np.array(["u", "v", "w"], object)[np.arange(300) % 5 % 3]
-    y = {"classifier": labels, "regressor": blobs[:, :2] ** 2}.get(kind.estimator_type)
-    model = getattr(hive.ml, kind.class_name)().fit(X, y)
+    y = {"classifier": labels, "regressor": blobs[:, :2] ** 2}.get(info.estimator_type)
+    model = getattr(hive.ml, info.class_name)().fit(X, y)
     save_model(model, "m.npz")
     loaded = load_model("m.npz")
     assert loaded.get_params() == model.get_params()
-    for attribute in (each for each in vars(model) if each.endswith("_") and each != "labels_"):
+    for attribute in (item for item in vars(model) if item.endswith("_") and item != "labels_"):
         assert_array_equal(getattr(loaded, attribute), getattr(model, attribute), attribute)
     for method in ("predict", "predict_proba", "transform", "kneighbors"):
         if hasattr(model, method):
-            answers = (getattr(each, method)(X[["c", "a", "b"]]) for each in (loaded, model))
+            answers = (getattr(item, method)(X[["c", "a", "b"]]) for item in (loaded, model))
             assert_array_equal(*answers)
 
 
 @pytest.mark.parametrize("name", ESTIMATORS)
 def test_a_model_of_format_version_1_still_loads(name):
-    """`hive ml fit` wrote each from rows.csv."""
-    rows, kind = pd.read_csv(VERSION_1 / "rows.csv"), ESTIMATORS[name]
+    """The released `hive ml fit` wrote each of these files from rows.csv."""
+    rows, info = pd.read_csv(VERSION_1 / "rows.csv"), ESTIMATORS[name]
     X, y = (
         rows[["a", "b", "c"]],
-        rows.get({"classifier": "label", "regressor": "y"}.get(kind.estimator_type)),
+        rows.get({"classifier": "label", "regressor": "y"}.get(info.estimator_type)),
     )
     loaded = load_model(VERSION_1 / f"{name}.npz")
     fresh = clone(loaded).fit(X, y)
     for method in ("predict", "predict_proba", "transform", "kneighbors"):
         if hasattr(fresh, method):
-            found, expected = (
-                getattr(each, method)(X[["c", "a", "b"]]) for each in (loaded, fresh)
+            actual, expected = (
+                getattr(item, method)(X[["c", "a", "b"]]) for item in (loaded, fresh)
             )
-            assert np.array(found) == pytest.approx(np.array(expected), abs=1e-3)
+            assert np.array(actual) == pytest.approx(np.array(expected), abs=1e-3)
 
 
 def test_the_catalog_has_every_public_estimator():
     others = {"Workers", "connect", "load_model", "save_model"}
-    assert {kind.class_name for kind in ESTIMATORS.values()} == set(hive.ml.__all__) - others
+    assert {info.class_name for info in ESTIMATORS.values()} == set(hive.ml.__all__) - others
 
 
 def test_class_weights_keep_their_classes_and_the_device_is_not_kept(blobs):

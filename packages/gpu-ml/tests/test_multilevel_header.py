@@ -38,7 +38,7 @@ def assert_reads_as(text, frame):
 
 
 @pytest.mark.parametrize("name", FRAMES | ONLY_WITH_INDEX)
-def test_the_levels_are_joined_and_the_line_of_the_index_is_no_row(name):
+def test_the_levels_are_joined_and_the_index_line_is_not_a_row(name):
     frame = (FRAMES | ONLY_WITH_INDEX)[name]
     assert_reads_as(frame.to_csv(), frame)
 
@@ -61,7 +61,7 @@ def test_a_model_finds_a_column_by_its_last_level():
 
 
 @pytest.mark.parametrize("header", [",x,y", "name,x,y", "title,,\nname,x,y"])
-def test_an_early_row_of_only_gaps_is_still_data(header):
+def test_an_early_row_of_only_missing_values_is_still_data(header):
     text = f"{header}\na,1,2\nb,,\nc,3,4\nd,5,6\n"
     data = read(write("a.csv", text), features=["x", "y"], missing=0)
     assert_allclose(data.X.compute(), np.array([[1, 2], [0, 0], [3, 4], [5, 6]]))
