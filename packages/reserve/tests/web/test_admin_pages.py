@@ -123,7 +123,7 @@ def test_a_member_makes_tokens_and_changes_their_password(server, enter, browser
     forgive(browser, page, 401)
 
 
-def test_a_withdrawn_link_says_so(enter, browser):
+def test_a_withdrawn_invitation_link_shows_an_error(enter, browser):
     page = enter("admin/users", user="root")
     press(page, "New link for ann")
     press(page, "Make the link")

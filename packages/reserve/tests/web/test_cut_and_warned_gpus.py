@@ -19,7 +19,7 @@ def test_a_devices_warning_is_shown_wherever_its_state_is(lab, enter, rounds_in)
         expect(page.get_by_text("gpu01/[1-2]: <b>infoROM</b> is corrupted")).to_be_visible()
 
 
-def test_a_gpu_is_unticked_from_a_coming_booking_that_loses_another_early(lab, enter):
+def test_a_gpu_can_be_removed_from_an_upcoming_booking_with_an_early_end(lab, enter):
     lab.book(3, "6h", on="gpu01", after="1h")
     hardware = lab.calendar.hardware("root", ["gpu01/0"])
     lab.calendar.block("root", hardware, start=lab.later("3h"), end=None, cancel=True)

@@ -49,7 +49,7 @@ def test_every_page_fits_a_phone_even_with_long_words(lab, enter, rounds_in):
 
 
 @pytest.mark.slow
-def test_stale_and_simulated_figures_say_so(lab, enter, rounds_in):
+def test_stale_and_simulated_figures_are_marked(lab, enter, rounds_in):
     lab.add("sandbox-0", 1, model="Simulated GPU")
     lab.book(1, "9h", on="gpu01/0")
     lab.book(1, "9h", on="sandbox-0")
@@ -96,7 +96,7 @@ def test_usage_has_the_cost_of_idle_hours_where_it_is_known(lab, enter, rounds_i
 
 
 @pytest.mark.slow
-def test_the_page_outlives_a_lost_connection_and_a_lost_login(lab, enter, browser):
+def test_the_page_recovers_from_a_lost_connection_and_an_expired_login(lab, enter, browser):
     lab.book(1, on="gpu01")
     page = enter()
     block = Grid(page).block(1)

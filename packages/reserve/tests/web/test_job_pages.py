@@ -12,7 +12,7 @@ from hive_testing.web import Grid, dialog, forgive, log_in, press, row, type_in,
 pytestmark = pytest.mark.slow
 
 
-def test_a_sweep_is_submitted_as_typed_and_one_of_it_runs_again(lab, enter):
+def test_a_sweep_is_submitted_as_typed_and_one_of_its_jobs_is_rerun(lab, enter):
     page = enter("jobs")
     press(page, "Submit a job")
     page.get_by_text("More", exact=True).click()
@@ -38,7 +38,7 @@ def test_a_sweep_is_submitted_as_typed_and_one_of_it_runs_again(lab, enter):
     assert lab.calendar.jobs.job("ann", 3).work == first.work
 
 
-def test_a_job_goes_into_a_booking_and_anothers_stays_closed(lab, enter):
+def test_a_job_runs_in_a_booking_and_another_users_job_stays_private(lab, enter):
     booking = lab.book(2, "3h", on="gpu01", after="1h")
     secret = JobRequest(
         work=CommandSpec(command="echo secret"), count=1, duration=timedelta(hours=1)
@@ -52,7 +52,7 @@ def test_a_job_goes_into_a_booking_and_anothers_stays_closed(lab, enter):
     assert lab.calendar.jobs.job("ann", 2).definition.inside == booking.id
 
     visit(page, "jobs/1")
-    expect(page.get_by_text("Only bob and the admins can read it.")).to_be_visible()
+    expect(page.get_by_text("Only bob and the admins can read the log.")).to_be_visible()
     expect(page.get_by_role("main").get_by_role("button")).to_have_count(0)
 
 

@@ -16,7 +16,7 @@ HOUR = timedelta(hours=1)
 
 
 def user(lab, name):
-    return next((one for one in lab.calendar.rules("root").users if one.name == name), None)
+    return next((user for user in lab.calendar.rules("root").users if user.name == name), None)
 
 
 def refused(scope, button, text):
@@ -54,7 +54,7 @@ def test_a_users_form_neither_promotes_a_demoted_admin_nor_revives_a_removed_one
     forgive(browser, page, 409)
 
 
-def test_an_invitation_keeps_to_its_ticks_and_to_the_users_that_were_listed(lab, enter, browser):
+def test_an_invitation_uses_the_ticked_groups_and_refuses_a_changed_user(lab, enter, browser):
     calendar = lab.calendar
     calendar.save_group("root", Group(name="students", default=True))
     page = enter("admin/users", user="root")
@@ -73,14 +73,14 @@ def test_an_invitation_keeps_to_its_ticks_and_to_the_users_that_were_listed(lab,
     press(page, "Make the link")
     expect(dialog(page, "Send this link to guest")).to_be_visible()
     assert (user(lab, "ann"), user(lab, "guest").groups) == (None, ())
-    assert [one.user for one in calendar.joining.invitations("root")] == ["guest"]
+    assert [invitation.user for invitation in calendar.joining.invitations("root")] == ["guest"]
     forgive(browser, page, 409)
 
 
-def test_a_rules_forms_overwrite_nothing_that_they_have_not_shown(lab, enter, browser):
+def test_a_rule_form_never_overwrites_a_change_that_it_has_not_shown(lab, enter, browser):
     page = enter("admin/limits", user="root")
     press(page, "Add a limit")
-    lab.rule(theirs := Limit(name="fair", max_duration=HOUR))
+    lab.rule(latest := Limit(name="fair", max_duration=HOUR))
     type_in(page, {"Name": "fair", "Longest booking": "3d"})
     refused(page, "Save", "There is a limit 'fair' already")
     type_in(page, {"Name": "other", "For the users": "annn"})
@@ -89,14 +89,14 @@ def test_a_rules_forms_overwrite_nothing_that_they_have_not_shown(lab, enter, br
 
     press(page, "Edit fair")
     type_in(page, {"Furthest ahead": "2w"})
-    lab.rule(theirs := replace(theirs, max_duration=5 * HOUR))
+    lab.rule(latest := replace(latest, max_duration=5 * HOUR))
     refused(page, "Save", "5h")
     press(page, "Save")
     expect(row(page, "2w")).to_contain_text("5h")
     press(page, "Remove fair")
-    lab.rule(theirs)
+    lab.rule(latest)
     refused(page, "Remove", "Press Remove again")
-    assert lab.calendar.rules("root").limits == (theirs,)
+    assert lab.calendar.rules("root").limits == (latest,)
     press(page, "Remove")
     expect(page.get_by_role("heading", name="No limits")).to_be_visible()
 

@@ -90,5 +90,5 @@ def test_a_sample_without_times_gives_only_its_bounds(lab, enter):
     press(page, "30 days")
     period = "Wed 1 May 12:00 \N{EN DASH} 18:00"
     expect(cell(page, "python", "Last seen")).to_have_text(f"within {period}")
-    page.locator(".sensor").first.hover()
+    page.locator(".hit-area").first.hover()
     expect(page.locator(".tooltip")).to_contain_text(period)

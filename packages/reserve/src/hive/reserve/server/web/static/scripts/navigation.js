@@ -1,17 +1,27 @@
-// The bar that leads to every page.
+// The navigation bar at the top of every page.
 import { session } from "./session.js";
 import { themeButton } from "./theme.js";
 import { zone } from "./time/clock.js";
 import { h } from "./ui/dom.js";
 import { icon } from "./ui/icons.js";
 
+/** @import { Child } from "./types.ts" */
+/** @import { IconName } from "./ui/icons.js" */
+
+/** Build the logo with the product's name. */
 export function brand() {
   const src = new URL("../icon.svg", import.meta.url);
   return h("span.brand", h("img", { src, alt: "", width: 24, height: 24 }), "hive");
 }
 
+/**
+ * Build the navigation bar, with the link to the current page marked.
+ *
+ * @param {string} current
+ */
 export function navigation(current) {
-  const to = (page, label) =>
+  /** @type {(page: IconName, label: Child) => Child} */
+  const pageLink = (page, label) =>
     h("a", { href: `#/${page}`, "aria-current": page === current && "page" }, icon(page), label);
   return h(
     "header.top",
@@ -19,11 +29,11 @@ export function navigation(current) {
     h(
       "nav",
       { "aria-label": "Pages" },
-      to("calendar", "Calendar"),
-      to("nodes", "Nodes"),
-      to("jobs", "Jobs"),
-      to("usage", "Usage"),
-      session.isAdmin && to("admin", "Admin"),
+      pageLink("calendar", "Calendar"),
+      pageLink("nodes", "Nodes"),
+      pageLink("jobs", "Jobs"),
+      pageLink("usage", "Usage"),
+      session.isAdmin && pageLink("admin", "Admin"),
     ),
     h(
       "span.zone",
@@ -31,6 +41,9 @@ export function navigation(current) {
       zone.replaceAll("_", " "),
     ),
     themeButton(),
-    to("account", [h("span.unseen", "My account: "), h("span.clipped", session.me.name)]),
+    pageLink("account", [
+      h("span.visually-hidden", "My account: "),
+      h("span.clipped", session.me?.name),
+    ]),
   );
 }

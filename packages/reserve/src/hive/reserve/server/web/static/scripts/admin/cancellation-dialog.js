@@ -1,19 +1,29 @@
-// Asking before a change takes time from bookings.
+// Asks an admin to confirm a change that cancels booked time.
 import { describeHolds } from "../calendar/drafts.js";
 import { confirmDialog } from "../ui/dialogs.js";
 import { h } from "../ui/dom.js";
 import { plural } from "../format.js";
+import { required } from "../values.js";
 
-/** Resolves to whether the admin agrees. `cuts` says what each of the bookings loses. */
-export function agreeToCut(bookings, cuts, why) {
+/** @import { Booking, Cut } from "../api-types.ts" */
+
+/**
+ * List the time that each booking would lose, and resolve to whether the admin agrees.
+ *
+ * @param {Booking[]} bookings
+ * @param {Cut[]} cuts
+ * @param {string} explanation
+ */
+export function confirmCancellations(bookings, cuts, explanation) {
+  /** @param {Booking} booking */
   function item({ id, user, title }) {
-    const { lost } = cuts.find((cut) => cut.booking === id);
+    const { lost } = required(cuts.find((cut) => cut.booking === id));
     return h("li", h("b", user), title && ` (${title})`, `: ${describeHolds(lost)}`);
   }
   const content = [
-    h("p", why),
+    h("p", explanation),
     h("ul", bookings.map(item)),
-    h("p.muted", "They keep the rest, and their holders get a notice."),
+    h("p.muted", "The bookings keep the rest of their time, and their holders get a notice."),
   ];
   const count = plural(bookings.length, "booking");
   return confirmDialog(`Cancel this time of ${count}?`, content, "Cancel this time");

@@ -1,13 +1,21 @@
-// Groups, which rules can name.
+// The admin tab for groups of users, which rules can name.
 import { checkbox } from "../ui/forms.js";
-import { collection } from "./resource-tab.js";
+import { resourceTab } from "./resource-tab.js";
 
+/** @import { Group, User } from "../api-types.ts" */
+
+/**
+ * Build the tab that lists, adds, edits and removes groups.
+ *
+ * @param {AbortSignal} signal
+ */
 export function groupsTab(signal) {
+  /** @type {(group: Group, users: User[]) => User[]} */
   const members = (group, users) => users.filter((user) => user.groups.includes(group.name));
-  return collection({
+  return resourceTab({
     noun: "group",
-    about: "Grants, quotas and limits can be for a group. Edit a user to put them into one.",
-    none: "Add one for people who share a rule, such as students.",
+    description: "Grants, quotas and limits can be for a group. Edit a user to put them into one.",
+    emptyText: "Add one for people who share a rule, such as students.",
     columns: ({ users }) => ({
       Members: (group) => members(group, users).map(({ name }) => name).join(", ") || null,
       "New users join": (group) => (group.default ? "yes" : "no"),

@@ -1,15 +1,23 @@
-// Quotas: how many GPUs at once, and GPU-hours a week.
+// The admin tab for quotas, which cap the GPUs held at once and the GPU-hours in a week.
 import { zone } from "../time/clock.js";
-import { checkbox, countInput, field, numberOf, pair, textOf, zoneInput } from "../ui/forms.js";
+import { checkbox, countInput, field, fieldRow, numberOf, textOf, zoneInput } from "../ui/forms.js";
 import { number } from "../format.js";
 import { audienceFields, describeAudience, readAudience } from "./audience.js";
-import { collection } from "./resource-tab.js";
+import { resourceTab } from "./resource-tab.js";
 
+/** @import { Quota, ResourceFields } from "../api-types.ts" */
+
+/**
+ * Build the tab that lists, adds, edits and removes quotas.
+ *
+ * @param {AbortSignal} signal
+ */
 export function quotasTab(signal) {
-  return collection({
+  return resourceTab({
     noun: "quota",
-    about: "Every quota that applies to someone must hold. Tightening one cancels nothing.",
-    none: "Anyone may book as many GPUs and hours as are free.",
+    description:
+      "A booking must meet all its user's quotas. Tightening a quota cancels no booking.",
+    emptyText: "Anyone may book as many GPUs and hours as are free.",
     columns: () => ({
       For: describeAudience,
       "GPUs at once": (quota) => quota.gpus,
@@ -18,26 +26,35 @@ export function quotasTab(signal) {
         (quota.pooled ? "together" : "for each") +
         (quota.exempt_same_day ? ", except same-day bookings" : ""),
     }),
-    editor: (old, known) => ({ fields: [audienceFields(old, known), fields(old)], read }),
+    editor: (old, context) => ({ fields: [audienceFields(old, context), fields(old)], read }),
   }, signal);
 }
 
+/** @param {Quota | null} old */
 function fields(old) {
   return [
-    pair(
+    fieldRow(
       field("GPUs at once", countInput("gpus", old?.gpus, { min: 0 })),
       field("GPU-hours a week", countInput("gpu_hours", old?.gpu_hours, { min: 0, step: "any" })),
     ),
-    checkbox("pooled", "They share one allowance", old?.pooled),
+    checkbox("pooled", "These users share one allowance", old?.pooled),
     checkbox(
       "exempt",
       "Leave out bookings of up to 24 hours that start on the day they are made",
       old?.exempt_same_day,
     ),
-    field("Zone", zoneInput("zone", old?.zone ?? zone), "Where its days and weeks begin."),
+    field(
+      "Zone",
+      zoneInput("zone", old?.zone ?? zone),
+      "The quota's days and weeks follow this time zone.",
+    ),
   ];
 }
 
+/**
+ * @param {FormData} data
+ * @returns {ResourceFields["quota"]}
+ */
 function read(data) {
   return {
     audience: readAudience(data),
@@ -45,6 +62,6 @@ function read(data) {
     gpu_hours: numberOf(data, "gpu_hours"),
     pooled: data.has("pooled"),
     exempt_same_day: data.has("exempt"),
-    zone: textOf(data, "zone"),
+    zone: textOf(data, "zone") ?? "",
   };
 }

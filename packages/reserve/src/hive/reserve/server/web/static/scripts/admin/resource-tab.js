@@ -1,159 +1,294 @@
-// Listing, adding, changing and removing users, groups or rules, which all work alike.
+// The tab that lists, adds, edits and removes one kind of resource: users, groups or rules.
 import { get, isConflict, send } from "../api.js";
 import { confirmDialog, formDialog } from "../ui/dialogs.js";
 import { fill, h } from "../ui/dom.js";
 import { exactInput, field, textOf } from "../ui/forms.js";
-import { live } from "../ui/live.js";
+import { liveView } from "../ui/live.js";
 import { merge } from "../merge.js";
-import { button, empty, facts, notice } from "../ui/components.js";
+import { button, emptyState, factList, notice } from "../ui/components.js";
 import { rowButton, table } from "../ui/tables.js";
-import { agreeToCut } from "./cancellation-dialog.js";
+import { confirmCancellations } from "./cancellation-dialog.js";
+import { required } from "../values.js";
 
-/** The version of what does not exist. A change that sends it can only add. */
+/** @import { ResourceFields, Resources, Rules } from "../api-types.ts" */
+/** @import { Action, Child } from "../types.ts" */
+/** @import { Columns } from "../ui/tables.js" */
+
+/**
+ * The form for one resource.
+ *
+ * @template {keyof Resources} K
+ * @typedef {object} ResourceEditor
+ * @property {Child} fields
+ * @property {(data: FormData) => ResourceFields[K] | Promise<ResourceFields[K]>} read
+ */
+
+/**
+ * What is particular to one kind of resource. The `context` that its functions receive is all the
+ * rules, together with whatever `load` returns.
+ *
+ * @template {keyof Resources} K
+ * @template Extra
+ * @typedef {object} ResourceKind
+ * @property {K} noun
+ * @property {string} description The sentence above the table.
+ * @property {string} [emptyText] What it means that there are none.
+ * @property {string} [removalWarning] What follows from removing one.
+ * @property {() => Promise<Extra>} [load]
+ * @property {(context: Rules & Extra) => Columns<Resources[K]>} columns
+ * @property {(old: Resources[K] | null, context: Rules & Extra) => ResourceEditor<K>} editor
+ * @property {[string, (context: Rules & Extra) => unknown]} [add] The label and the action of a
+ *   button that replaces the usual Add button.
+ * @property {(resource: Resources[K], context: Rules & Extra, thenRefresh: Refresher) => Child} [rowActions]
+ */
+
+/**
+ * Wraps an action so that the table is reloaded after it.
+ *
+ * @typedef {(work: Action) => Action} Refresher
+ */
+
+/** The version of a resource that does not exist. A request with it can only create one. */
 export const ABSENT = 0;
 
 /**
- * A `kind` has its `noun`, a line `about` it, what it means that there is `none`, its `columns`, and
- * an `editor(old, known)` that gives the `fields` and `read(data)`. `known` is all the rules, with
- * whatever `load` adds. A kind may also `add` in its own way, have `more` buttons in each row, and
- * say what follows from its `removal`.
+ * Build the tab for one kind of resource.
+ *
+ * @template {keyof Resources} K
+ * @template [Extra=unknown]
+ * @param {ResourceKind<K, Extra>} kind
+ * @param {AbortSignal} signal
  */
-export function collection(kind, signal) {
-  const path = `${kind.noun}s`;
-  const after = (work) => async () => {
+export function resourceTab(kind, signal) {
+  const plural = `${kind.noun}s`;
+  /** @type {Refresher} */
+  const thenRefresh = (work) => async () => {
     await work();
     await content.refresh();
   };
-  function render(known) {
-    const buttons = (one) => [
-      kind.more?.(one, known, after),
-      rowButton("Edit", one.name, after(() => edit(kind, one, known))),
-      rowButton("Remove", one.name, after(() => remove(kind, one, known))),
+  /** @param {Rules & Extra} context */
+  function render(context) {
+    /** @param {Resources[K]} resource */
+    const buttons = (resource) => [
+      kind.rowActions?.(resource, context, thenRefresh),
+      rowButton("Edit", resource.name, thenRefresh(() => edit(kind, resource, context))),
+      rowButton("Remove", resource.name, thenRefresh(() => remove(kind, resource, context))),
     ];
-    const [label, begin] = kind.add ?? [`Add a ${kind.noun}`, () => add(kind, known)];
-    const columns = { Name: (one) => h("b", one.name), ...kind.columns(known), "": buttons };
+    const [label, onadd] = kind.add ?? [`Add a ${kind.noun}`, () => add(kind, context)];
+    const resources = resourcesOf(kind.noun, context);
+    /** @type {Columns<Resources[K]>} */
+    const columns = {
+      Name: (resource) => h("b", resource.name),
+      ...kind.columns(context),
+      "": buttons,
+    };
     return h(
       "section.card",
       h(
         "header.row.spread",
-        h("p.muted", kind.about),
-        button(label, after(() => begin(known)), "primary"),
+        h("p.muted", kind.description),
+        button(label, thenRefresh(() => onadd(context)), "primary"),
       ),
-      known[path].length
-        ? table(path, known[path], columns)
-        : empty(`No ${path}`, h("p", kind.none)),
+      resources.length
+        ? table(plural, resources, columns)
+        : emptyState(`No ${plural}`, h("p", kind.emptyText)),
     );
   }
-  const content = live({ load: () => load(kind), render, signal });
+  const content = liveView({ load: () => load(kind), render, signal });
   return content.element;
 }
 
+/**
+ * @template {keyof Resources} K
+ * @template Extra
+ * @param {ResourceKind<K, Extra>} kind
+ */
 async function load(kind) {
   const [rules, extra] = await Promise.all([get("rules"), kind.load?.()]);
-  return { ...rules, ...extra };
+  return /** @type {Rules & Extra} */ ({ ...rules, ...extra });
 }
 
-export function versionOf(noun, { name }, known) {
-  return known.versions[`${noun}:${name}`];
+/**
+ * @template {keyof Resources} K
+ * @param {K} noun
+ * @param {Rules} rules
+ */
+function resourcesOf(noun, rules) {
+  return /** @type {Resources[K][]} */ (rules[`${noun}s`]);
 }
 
-function add(kind, known) {
-  const { fields, read } = kind.editor(null, known);
+/**
+ * Return a resource's version, which a change must send to show that it is up to date.
+ *
+ * @param {keyof Resources} noun
+ * @param {{ name: string }} resource
+ * @param {Rules} context
+ */
+export function versionOf(noun, { name }, context) {
+  return context.versions[`${noun}:${name}`];
+}
+
+/**
+ * @template {keyof Resources} K
+ * @template Extra
+ * @param {ResourceKind<K, Extra>} kind
+ * @param {Rules & Extra} context
+ */
+function add(kind, context) {
+  const { fields, read } = kind.editor(null, context);
+  /** @param {FormData} data */
   async function onsubmit(data) {
-    const name = textOf(data, "name");
-    return amend("PUT", pathOf(kind, name), { ...(await read(data)), name }, ABSENT);
+    return saveOrDelete(kind.noun, textOf(data, "name") ?? "", await read(data), ABSENT);
   }
   const name = field("Name", exactInput("name", { required: true, pattern: ".*\\S.*" }));
   const title = `Add a ${kind.noun}`;
   return formDialog({ title, content: [name, fields], action: "Save", onsubmit });
 }
 
-/** After a conflict the form shows the newer version, with the admin's own changes kept. */
-function edit(kind, old, known) {
+/**
+ * Open the form that edits a resource.
+ *
+ * After a conflict, the form shows the newer version with the admin's own changes kept.
+ *
+ * @template {keyof Resources} K
+ * @template Extra
+ * @param {ResourceKind<K, Extra>} kind
+ * @param {Resources[K]} old
+ * @param {Rules & Extra} context
+ */
+function edit(kind, old, context) {
   const { name } = old;
   const content = h("div.stack");
-  let editor, version, untouched;
-  const typed = () => editor.read(new FormData(content.closest("form")));
-  function show(thing, known, warning) {
-    editor = kind.editor(thing, known);
-    version = versionOf(kind.noun, thing, known);
+  /** @type {ResourceEditor<K>} */
+  let editor;
+  /** @type {number} */
+  let version;
+  /** @type {ReturnType<typeof readForm>} */
+  let initialValues;
+  const readForm = () => editor.read(new FormData(required(content.closest("form"))));
+  /**
+   * @param {Resources[K]} resource
+   * @param {Rules & Extra} context
+   * @param {Child} [warning]
+   */
+  function show(resource, context, warning) {
+    editor = kind.editor(resource, context);
+    version = versionOf(kind.noun, resource, context);
     fill(content, warning, editor.fields);
   }
   async function onsubmit() {
-    const mine = await typed();
+    const edited = await readForm();
     try {
-      return await amend("PUT", pathOf(kind, name), { ...mine, name }, version);
+      return await saveOrDelete(kind.noun, name, edited, version);
     } catch (error) {
       if (!isConflict(error)) throw error;
     }
-    const [newer, now] = await reload(kind, name);
-    const merged = merge(await untouched, mine, newer, ["hardware"]);
-    const advice = "The form now shows that, with your own changes kept. Check it, and save again.";
-    const warning = changedMeanwhile(kind, old, newer, now, advice);
-    show(newer, now);
-    [old, untouched] = [newer, typed()];
-    show(merged, now, warning);
+    const [newer, newContext] = await reload(kind, name);
+    const merged = merge(await initialValues, edited, newer, ["hardware"]);
+    const advice =
+      "The form now shows the new version, with your own changes kept. Check it, and save again.";
+    const warning = conflictWarning(kind, old, newer, newContext, advice);
+    show(newer, newContext);
+    [old, initialValues] = [newer, readForm()];
+    show(merged, newContext, warning);
     warning.scrollIntoView({ block: "nearest" });
     return false;
   }
-  show(old, known);
+  show(old, context);
   const closed = formDialog({ title: `Edit ${name}`, content, action: "Save", onsubmit });
-  untouched = typed();
+  initialValues = readForm();
   return closed;
 }
 
-function remove(kind, old, known) {
+/**
+ * @template {keyof Resources} K
+ * @template Extra
+ * @param {ResourceKind<K, Extra>} kind
+ * @param {Resources[K]} old
+ * @param {Rules & Extra} context
+ */
+function remove(kind, old, context) {
   const { name } = old;
-  const warning = h("div.outcome");
+  const warning = h("div.feedback");
   async function onsubmit() {
     try {
-      return await amend("DELETE", pathOf(kind, name), undefined, versionOf(kind.noun, old, known));
+      return await saveOrDelete(kind.noun, name, null, versionOf(kind.noun, old, context));
     } catch (error) {
       if (!isConflict(error)) throw error;
     }
-    const [newer, now] = await reload(kind, name);
-    fill(warning, changedMeanwhile(kind, old, newer, now, "Press Remove again to go ahead."));
-    [old, known] = [newer, now];
+    const [newer, newContext] = await reload(kind, name);
+    fill(warning, conflictWarning(kind, old, newer, newContext, "Press Remove again to go ahead."));
+    [old, context] = [newer, newContext];
     return false;
   }
-  const content = [warning, h("p", kind.removal ?? "This cannot be undone.")];
+  const content = [warning, h("p", kind.removalWarning ?? "This cannot be undone.")];
   return confirmDialog(`Remove ${name}?`, content, "Remove", onsubmit);
 }
 
-/** Resolves to the thing as it is now, and all that is known. */
+/**
+ * Fetch the latest version of a resource with its context, or throw if it was removed.
+ *
+ * @template {keyof Resources} K
+ * @template Extra
+ * @param {ResourceKind<K, Extra>} kind
+ * @param {string} name
+ * @returns {Promise<[Resources[K], Rules & Extra]>}
+ */
 async function reload(kind, name) {
-  const known = await load(kind);
-  const found = known[`${kind.noun}s`].find((one) => one.name === name);
-  if (found) return [found, known];
+  const context = await load(kind);
+  const latest = resourcesOf(kind.noun, context).find((resource) => resource.name === name);
+  if (latest) return [latest, context];
   throw new RangeError(
     `Someone has removed the ${kind.noun} “${name}” meanwhile, so nothing was changed. ` +
-      "If it should exist, close this and add it anew.",
+      "If it should exist, close this and add it again.",
   );
 }
 
-/** A warning that shows the new value of each column that differs. */
-function changedMeanwhile(kind, old, newer, known, advice) {
-  const cells = (column) => [old, newer].map((one) => h("span", column(one) ?? "none"));
-  const differing = Object.entries(kind.columns(known))
-    .map(([label, column]) => [label, ...cells(column)])
-    .filter(([, before, after]) => before.textContent !== after.textContent)
-    .map(([label, , after]) => [label, after]);
+/**
+ * Build a warning that shows the new value of each column that someone else changed.
+ *
+ * @template {keyof Resources} K
+ * @template Extra
+ * @param {ResourceKind<K, Extra>} kind
+ * @param {Resources[K]} old
+ * @param {Resources[K]} newer
+ * @param {Rules & Extra} context
+ * @param {string} advice
+ */
+function conflictWarning(kind, old, newer, context, advice) {
+  const differing = Object.entries(kind.columns(context)).flatMap(([label, column]) => {
+    const [oldCell, newCell] = [old, newer].map((resource) =>
+      h("span", column(resource) ?? "none")
+    );
+    return oldCell.textContent === newCell.textContent ? [] : [[label, newCell]];
+  });
   const parts = [
     h("p", `Someone has changed ${old.name} meanwhile, so your change was not made.`),
-    differing.length > 0 && facts(Object.fromEntries(differing)),
+    differing.length > 0 && factList(Object.fromEntries(differing)),
     h("p", advice),
   ];
   return notice("bad", h("div.stack", parts));
 }
 
-function pathOf(kind, name) {
-  return `${kind.noun}s/${encodeURIComponent(name)}`;
-}
-
-/** A change that would cut bookings is made only once the admin has seen every one of them. */
-async function amend(method, path, body, version, cancel = []) {
-  const { applied, cancels, cuts } = await send(method, path, body, { version, cancel });
+/**
+ * Save a resource, or delete it if `values` is null, and resolve to whether that was done.
+ *
+ * A change that would cut bookings is made only once the admin has seen every one of them.
+ *
+ * @param {keyof Resources} noun
+ * @param {string} name
+ * @param {ResourceFields[keyof Resources] | null} values
+ * @param {number} version
+ * @param {number[]} [cancel] The ids of the bookings that the admin has agreed to cut.
+ * @returns {Promise<boolean>}
+ */
+async function saveOrDelete(noun, name, values, version, cancel = []) {
+  const path = /** @type {const} */ (`${noun}s/{name}`);
+  const params = { name, version, cancel };
+  const { applied, cancels, cuts } = values
+    ? await send("PUT", path, { ...values, name }, params)
+    : await send("DELETE", path, undefined, params);
   if (applied) return true;
-  const agreed = await agreeToCut(cancels, cuts, "After this change, no grant allows:");
-  return agreed && amend(method, path, body, version, cancels.map((booking) => booking.id));
+  const agreed = await confirmCancellations(cancels, cuts, "After this change, no grant allows:");
+  return agreed && saveOrDelete(noun, name, values, version, cancels.map((booking) => booking.id));
 }

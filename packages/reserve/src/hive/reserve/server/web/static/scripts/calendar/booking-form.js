@@ -1,20 +1,53 @@
-// The form for a new booking, and for changing one.
+// The form that creates a booking or changes one.
+import { ApiError } from "../api.js";
 import { DAY, HOUR, now } from "../time/clock.js";
 import { formatDuration, formatTime } from "../time/format.js";
-import { MomentInput } from "../time/durations.js";
+import { MomentInput } from "../ui/moment-input.js";
 import { fill, h } from "../ui/dom.js";
-import { attempt, choices, field, form, input, pair, submitButton } from "../ui/forms.js";
-import { button, notice, problem, simulatedBadge } from "../ui/components.js";
+import {
+  checkboxGroup,
+  field,
+  fieldRow,
+  form,
+  input,
+  runInForm,
+  submitButton,
+} from "../ui/forms.js";
+import { button, errorNotice, notice, simulatedBadge } from "../ui/components.js";
 import { gpuNumber, plural } from "../format.js";
 import { explainConflicts } from "./conflicts.js";
 import { describeHolds, newConflictsOf } from "./drafts.js";
 import { loadEntries } from "./entries.js";
 
-/** A start up to this long ago means now, so that a form may be left open for a while. */
-const LATENESS = HOUR;
+/** @import { FleetNode, Gpu } from "../api-types.ts" */
+/** @import { Child } from "../types.ts" */
+/** @import { BookingDraft, Draft } from "./drafts.js" */
+
+/**
+ * How a booking form is set up.
+ *
+ * @typedef {object} BookingFormOptions
+ * @property {FleetNode[]} fleet
+ * @property {BookingDraft} [old] The booking as it is now, if the form changes one.
+ * @property {Child} [extraButtons]
+ * @property {Child} [warning] Shown above the fields.
+ * @property {boolean} [asksReason] Whether to ask for a reason, which the holder is told.
+ * @property {(draft: Draft, hasConflict: boolean) => void} onchange
+ * @property {(draft: Draft) => unknown} onsave
+ */
+
+/**
+ * Returns the changes that make a draft fit.
+ *
+ * @typedef {() => Partial<Draft> | Promise<Partial<Draft>>} DraftFix
+ */
+
+/** A start up to this long ago means now, so that the form can be left open for a while. */
+const START_TOLERANCE = HOUR;
 const EXTENSIONS = [HOUR, 4 * HOUR, DAY];
 
-export class Editor {
+/** A form that edits a draft, checks it as it changes, and offers ways around conflicts. */
+export class BookingForm {
   #title = input("title", { placeholder: "What is it for?" });
   #description = input("description");
   #reason = input("reason");
@@ -22,74 +55,96 @@ export class Editor {
   #end = new MomentInput("end", null, { required: true });
   #gpus;
   #total = h("span.muted");
-  #verdict = h("div.verdict");
+  #validation = h("div.validation");
 
   /**
-   * `old` is the draft of the booking as it is, if there is one, and `extra` are more buttons.
-   * `onchange` is told each new draft and whether it clashes. A `warning` goes above the fields.
-   * With `forAnother`, it asks for a reason that the holder is told.
+   * @param {Draft} draft
+   * @param {BookingFormOptions} options
    */
-  constructor(draft, { old, fleet, extra, warning, forAnother, onchange, onsave }) {
-    const running = old?.start <= now();
+  constructor(draft, { old, fleet, extraButtons, warning, asksReason, onchange, onsave }) {
+    const isActive = old !== undefined && old.start <= now();
     const nodes = fleet.filter((node) => draft.gpus.some((gpu) => gpu.node_id === node.id));
-    const offered = running ? old.gpus : nodes.flatMap((node) => node.gpus);
-    Object.assign(this, { draft, old, nodes, offered, onchange });
+    const offered = isActive ? old.gpus : nodes.flatMap((node) => node.gpus);
+    this.draft = draft;
+    this.old = old;
+    this.nodes = nodes;
+    this.offered = offered;
+    this.onchange = onchange;
     this.#gpus = gpuChoices(offered);
     this.#title.value = draft.title ?? "";
     this.#description.value = draft.description ?? "";
     this.#reason.value = draft.reason ?? "";
-    this.#start.element.disabled = running;
+    this.#start.element.disabled = isActive;
     this.submit = submitButton(old ? "Save" : "Book");
     this.element = form(
-      [warning, this.#fields(forAnother)],
-      [extra, this.submit],
+      [warning, this.#fields(asksReason)],
+      [extraButtons, this.submit],
       () => this.#save(onsave),
     );
-    this.#gpus.addEventListener("change", () => this.#read());
+    this.#gpus.addEventListener("change", () => this.#read(false));
     for (const { element } of [this.#start, this.#end]) {
       element.addEventListener("change", () => this.#read(element === this.#start.element));
     }
-    this.#adopt({});
+    this.#update({});
   }
 
+  /** The reason that an admin typed for changing another user's booking, or null. */
   get reason() {
     return this.#reason.value.trim() || null;
   }
 
-  #fields(forAnother) {
-    const extend = (by) =>
-      button(`+${formatDuration(by)}`, () => this.#adopt({ end: this.draft.end + by }), "small");
+  /** @param {boolean | undefined} asksReason */
+  #fields(asksReason) {
+    /** @param {number} length */
+    const extend = (length) =>
+      button(
+        `+${formatDuration(length)}`,
+        () => this.#update({ end: this.draft.end + length }),
+        "small",
+      );
     return [
       field("Title", this.#title),
       this.#gpus,
-      pair(field("From", this.#start.element), field("Until", this.#end.element)),
+      fieldRow(field("From", this.#start.element), field("Until", this.#end.element)),
       h("div.row.spread", this.#total, h("div.row", EXTENSIONS.map(extend))),
-      this.old?.early.length > 0 && h("p.muted", `Ends early: ${describeHolds(this.old.early)}.`),
-      forAnother && field("Reason", this.#reason, "The holder gets a notice of the change."),
+      this.old && this.old.early.length > 0 &&
+      h("p.muted", `Ends early: ${describeHolds(this.old.early)}.`),
+      asksReason && field("Reason", this.#reason, "The holder gets a notice of the change."),
       h(
         "details",
         { open: Boolean(this.draft.description) },
         h("summary", "More"),
         field("Description", this.#description),
       ),
-      this.#verdict,
+      this.#validation,
     ];
   }
 
-  /** A new start takes the end along. */
+  /**
+   * Update the draft from the fields. Moving the start moves the end by as much.
+   *
+   * @param {boolean} startMoved
+   */
   #read(startMoved) {
     const ids = new FormData(this.element).getAll("gpu");
     try {
       const start = this.#start.moment;
-      const end = startMoved ? start + this.draft.end - this.draft.start : this.#end.moment;
-      if (start === null || end === null) throw new RangeError("Give a start and an end.");
-      this.#adopt({ gpus: this.offered.filter((gpu) => ids.includes(gpu.id)), start, end });
+      const end = startMoved && start !== null
+        ? start + this.draft.end - this.draft.start
+        : this.#end.moment;
+      if (start === null || end === null) throw new RangeError("Enter a start and an end.");
+      this.#update({ gpus: this.offered.filter((gpu) => ids.includes(gpu.id)), start, end });
     } catch (error) {
-      this.#judge(problem(error));
+      this.#showProblem(errorNotice(error));
     }
   }
 
-  #adopt(changes) {
+  /**
+   * Change the draft, show it in the fields and validate it.
+   *
+   * @param {Partial<Draft>} changes
+   */
+  #update(changes) {
     const draft = (this.draft = { ...this.draft, ...changes });
     this.#start.moment = draft.start;
     this.#end.moment = draft.end;
@@ -98,34 +153,47 @@ export class Editor {
     }
     const length = Math.max(draft.end - draft.start, 0);
     fill(this.#total, `${plural(draft.gpus.length, "GPU")} for ${formatDuration(length)}`);
-    const fault = faultOf(draft, this.old);
-    this.#judge(fault && notice("warn", fault));
+    const message = validate(draft, this.old);
+    this.#showProblem(message && notice("warn", message));
     this.onchange(draft, false);
-    if (!fault) this.#check(draft);
+    if (!message) this.#checkConflicts(draft);
   }
 
-  /** Asks anew, as the draft may reach beyond the grid. Should that fail, saving will tell. */
-  async #check(draft) {
-    const ahead = { start: Math.max(draft.start, now()), end: draft.end };
-    const entries = await loadEntries(this.nodes, ahead).catch(() => []);
+  /**
+   * Look for conflicts in freshly loaded entries, since the draft may reach beyond the grid.
+   *
+   * If the request fails, any conflict is reported when the user saves.
+   *
+   * @param {Draft} draft
+   */
+  async #checkConflicts(draft) {
+    const remaining = { start: Math.max(draft.start, now()), end: draft.end };
+    const entries = await loadEntries(this.nodes, remaining).catch(() => []);
     const conflicts = newConflictsOf(draft, this.old, entries);
     if (draft !== this.draft || !conflicts.length || !this.element.isConnected) return;
-    this.#judge(explainConflicts(draft, conflicts, (better) => this.#improve(better)));
+    this.#showProblem(explainConflicts(draft, conflicts, (fix) => this.#applyFix(fix)));
     this.onchange(draft, true);
   }
 
-  #improve(better) {
-    attempt(this.element, async () => {
-      this.#adopt(await better());
+  /** @param {DraftFix} fix */
+  #applyFix(fix) {
+    runInForm(this.element, async () => {
+      this.#update(await fix());
       this.submit.focus();
     });
   }
 
-  #judge(objection) {
-    fill(this.#verdict, objection);
-    this.submit.disabled = Boolean(objection);
+  /**
+   * Show why the draft cannot be saved and disable saving, or with no message undo both.
+   *
+   * @param {Child} message
+   */
+  #showProblem(message) {
+    fill(this.#validation, message);
+    this.submit.disabled = Boolean(message);
   }
 
+  /** @param {BookingFormOptions["onsave"]} onsave */
   async #save(onsave) {
     const { draft } = this;
     try {
@@ -136,11 +204,12 @@ export class Editor {
         reason: this.reason,
       });
     } catch (error) {
-      if (error.fitsAt) {
-        const later = () => ({ start: error.fitsAt, end: error.fitsAt + draft.end - draft.start });
+      if (error instanceof ApiError && error.fitsAt) {
+        const start = error.fitsAt;
+        const later = () => ({ start, end: start + draft.end - draft.start });
         fill(
-          this.#verdict,
-          button(`Start at ${formatTime(error.fitsAt)} instead`, () => this.#improve(later)),
+          this.#validation,
+          button(`Start at ${formatTime(start)} instead`, () => this.#applyFix(later)),
         );
       }
       throw error;
@@ -148,18 +217,26 @@ export class Editor {
   }
 }
 
+/** @param {Gpu[]} offered */
 function gpuChoices(offered) {
-  function ofNode([node, gpus]) {
+  /** @param {[string, Gpu[]]} group */
+  function nodeGroup([node, gpus]) {
     const legend = [`GPUs of ${node} `, simulatedBadge(gpus.some((gpu) => gpu.simulated))];
-    return choices(legend, "gpu", gpus.map((gpu) => [gpu.id, gpuNumber(gpu)]), []);
+    return checkboxGroup(legend, "gpu", gpus.map((gpu) => [gpu.id, gpuNumber(gpu)]), []);
   }
-  return h("div.gpu-choices", [...Map.groupBy(offered, (gpu) => gpu.node)].map(ofNode));
+  return h("div.gpu-choices", [...Map.groupBy(offered, (gpu) => gpu.node)].map(nodeGroup));
 }
 
-function faultOf({ gpus, start, end }, old) {
+/**
+ * Return what is wrong with a draft, or null if it is valid.
+ *
+ * @param {Draft} draft
+ * @param {BookingDraft | undefined} old
+ */
+function validate({ gpus, start, end }, old) {
   if (!gpus.length) return "Choose at least one GPU.";
-  if (end <= start) return "It must end after it starts.";
+  if (end <= start) return "The booking must end after it starts.";
   if (end <= now()) return "That time has passed.";
-  const isPast = start !== old?.start && start < now() - LATENESS;
-  return isPast ? "It cannot start in the past." : null;
+  const isPast = start !== old?.start && start < now() - START_TOLERANCE;
+  return isPast ? "A booking cannot start in the past." : null;
 }

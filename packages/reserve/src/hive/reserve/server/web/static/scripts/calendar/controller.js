@@ -1,4 +1,4 @@
-// What happens when something in the grid is picked or dropped.
+// Carries out what the user does in the grid: creating, opening, moving and ending bookings.
 import { get, isConflict, send } from "../api.js";
 import { link } from "../router.js";
 import { session } from "../session.js";
@@ -7,161 +7,258 @@ import { formatPeriod } from "../time/format.js";
 import { confirmDialog } from "../ui/dialogs.js";
 import { fill, h } from "../ui/dom.js";
 import { field, input, textOf } from "../ui/forms.js";
-import { button, facts, notice, problem, simulatedBadge } from "../ui/components.js";
-import { toast } from "../ui/popups.js";
+import { button, errorNotice, factList, notice, simulatedBadge } from "../ui/components.js";
+import { toast } from "../ui/toasts.js";
 import { foldGpus } from "../format.js";
 import {
-  book,
-  change,
+  createBooking,
   describeDraft,
   describeHolds,
   draftOf,
   newConflictsOf,
-  rebased,
+  rebase,
+  updateBooking,
   without,
 } from "./drafts.js";
 import { hourFrom } from "./drag.js";
-import { Editor } from "./booking-form.js";
+import { BookingForm } from "./booking-form.js";
 import { Panel } from "./panel.js";
 
-export class Desk {
-  /** `goTo(draft)` brings one into sight, and `refresh()` loads the calendar anew. */
+/** @import { Booking, FleetNode } from "../api-types.ts" */
+/** @import { Action, Child } from "../types.ts" */
+/** @import { ToastAction } from "../ui/toasts.js" */
+/** @import { BookingFormOptions } from "./booking-form.js" */
+/** @import { BookingDraft, Draft } from "./drafts.js" */
+/** @import { Entry } from "./entries.js" */
+/** @import { Grid, GridPosition } from "./grid.js" */
+
+/** Turns clicks, drags and keys in the grid into forms and requests. */
+export class CalendarController {
+  /**
+   * @param {Grid} grid
+   * @param {object} options
+   * @param {FleetNode[]} options.fleet
+   * @param {(draft: Draft, options?: { onlyIfOutside?: boolean }) => void} options.goTo Scrolls a
+   *   draft into view.
+   * @param {() => Promise<unknown>} options.refresh Reloads the calendar.
+   * @param {AbortSignal} options.signal
+   */
   constructor(grid, { fleet, goTo, refresh, signal }) {
-    Object.assign(this, { grid, fleet, goTo, refresh });
+    this.grid = grid;
+    this.fleet = fleet;
+    this.goTo = goTo;
+    this.refresh = refresh;
     this.panel = new Panel({ ondismiss: () => this.#dismiss(), signal });
   }
 
-  /** Another selection begins. */
-  begin() {
+  /** Close the panel and remove the selection from the grid. */
+  clearSelection() {
     this.panel.close();
     this.grid.select(null);
   }
 
-  pick(place) {
-    const entry = this.grid.schedule.entryAt(place.gpu, place.moment, place.until);
+  /**
+   * Open the booking at a position, or start a new one if the position is free.
+   *
+   * @param {GridPosition & { until?: number }} position
+   */
+  pick(position) {
+    const entry = this.grid.timeline.entryAt(position.gpu, position.moment, position.until);
     if (entry?.booking) return this.open(entry.booking);
     const { period } = this.grid;
-    if (period.slotOf(place.moment) < period.slotOf(now())) this.begin();
-    else this.drop(hourFrom(this.grid, place));
+    if (period.slotOf(position.moment) < period.slotOf(now())) this.clearSelection();
+    else this.drop(hourFrom(this.grid, position));
   }
 
-  /** `entry` is the booking that was dragged, if any. */
+  /**
+   * Finish a drag, by moving a booking or by opening the form for a new one.
+   *
+   * @param {Draft} draft
+   * @param {Entry} [entry] The booking that was dragged, if any.
+   */
   drop(draft, entry) {
-    if (entry) this.#guarded(() => this.#move(entry, draft));
-    else if (draft.end > now()) this.compose(draft);
-    else this.begin();
+    const id = entry?.booking;
+    if (id) this.#catchErrors(() => this.#move(id, entry, draft));
+    else if (draft.end > now()) this.openNewBooking(draft);
+    else this.clearSelection();
   }
 
-  compose(draft) {
-    const onsave = async (wanted) => this.#done("Booked", await book(wanted));
-    this.#edit("New booking", draft, { onsave });
+  /**
+   * Open the form for a new booking.
+   *
+   * @param {Draft} draft
+   */
+  openNewBooking(draft) {
+    this.#openForm("New booking", draft, {
+      onsave: async (edited) => this.#finish("Booked", await createBooking(edited)),
+    });
   }
 
-  open(id, { seek = false } = {}) {
-    return this.#guarded(async () => {
-      const booking = await get(`bookings/${encodeURIComponent(id)}`);
+  /**
+   * Show a booking: in a form if the user may change it, and otherwise read-only.
+   *
+   * @param {number} id
+   * @param {{ scrollTo?: boolean }} [options]
+   */
+  open(id, { scrollTo = false } = {}) {
+    return this.#catchErrors(async () => {
+      const booking = await getBooking(id);
       const draft = draftOf(booking);
-      if (seek) this.goTo(draft);
-      if (isLive(booking) && session.mayActFor(booking.user)) return this.#revise(booking, draft);
+      if (scrollTo) this.goTo(draft);
+      if (isChangeable(booking) && session.mayActFor(booking.user)) {
+        return this.#openEditForm(booking, draft);
+      }
       this.grid.select(draft, "cursor");
       this.panel.open(`Booking ${booking.id}`, details(booking, draft), this.grid.selectionBox());
     });
   }
 
-  /** A move to a free place takes effect at once. Any other opens the form, which says why not. */
-  async #move(entry, dragged) {
-    const seen = this.grid.schedule.gpusOf(entry.booking);
-    const [left, taken] = [without(seen, dragged.gpus), without(dragged.gpus, seen)];
-    if (!taken.length && dragged.start === entry.start && dragged.end === entry.end) {
-      return this.begin();
+  /**
+   * Move a booking at once if its new place is free. Otherwise open the form, which says why not.
+   *
+   * @param {number} id
+   * @param {Entry} entry
+   * @param {Draft} dragged
+   */
+  async #move(id, entry, dragged) {
+    const drawn = this.grid.timeline.gpusOf(id);
+    const [removed, added] = [without(drawn, dragged.gpus), without(dragged.gpus, drawn)];
+    if (!added.length && dragged.start === entry.start && dragged.end === entry.end) {
+      return this.clearSelection();
     }
-    const booking = await get(`bookings/${entry.booking}`);
+    const booking = await getBooking(id);
     // The drag was relative to the booking as the grid had drawn it.
     const old = draftOf(booking);
-    if (old.version !== entry.version) return this.#refuseOutdated();
-    const gpus = [...without(old.gpus, left), ...taken];
+    if (old.version !== entry.version) return this.#showOutdated();
+    const gpus = [...without(old.gpus, removed), ...added];
     const start = dragged.start === entry.start ? old.start : dragged.start;
     // The block that was dragged may be that of GPUs which end before the booking does.
     const end = dragged.end + (old.early.length ? old.end - entry.end : 0);
     const draft = { ...old, gpus, start, end };
-    const conflicts = newConflictsOf(draft, old, this.grid.schedule.entriesOn(gpus));
+    const conflicts = newConflictsOf(draft, old, this.grid.timeline.entriesOn(gpus));
     if (conflicts.length || old.early.length) {
-      return this.#revise(booking, draft);
+      return this.#openEditForm(booking, draft);
     }
-    const changed = await change(old, draft);
+    const changed = await updateBooking(old, draft);
     const run = () =>
-      this.#guarded(async () => this.#done("Back to", await change(draftOf(changed), old)));
-    await this.#done("Changed to", changed, { label: "Undo", run });
+      this.#catchErrors(async () =>
+        this.#finish("Back to", await updateBooking(draftOf(changed), old))
+      );
+    await this.#finish("Changed to", changed, { label: "Undo", run });
   }
 
-  #revise(booking, draft, warning) {
+  /**
+   * @param {Booking} booking
+   * @param {Draft} draft
+   * @param {Child} [warning]
+   */
+  #openEditForm(booking, draft, warning) {
     const old = draftOf(booking);
-    const isMine = booking.user === session.me.name;
-    const extra = [
+    const isMine = booking.user === session.me?.name;
+    const extraButtons = [
       button(
         booking.state === "active" ? "Release" : "Cancel booking",
-        () => this.#end(booking, editor.reason),
-        "risky",
+        () => this.#end(booking, form.reason),
+        "caution",
       ),
       isMine && h("a.button", { href: link(["jobs"], { inside: booking.id }) }, "Run a job"),
     ];
     const title = `Booking ${booking.id}${isMine ? "" : ` of ${booking.user}`}`;
-    const onsave = (wanted) => this.#save(old, wanted);
-    const editor = this.#edit(title, draft, { old, extra, warning, forAnother: !isMine, onsave });
+    /** @param {Draft} edited */
+    const onsave = (edited) => this.#save(old, edited);
+    const form = this.#openForm(title, draft, {
+      old,
+      extraButtons,
+      warning,
+      asksReason: !isMine,
+      onsave,
+    });
   }
 
-  /** After a conflict the form shows the newer version, with the user's own changes kept. */
-  async #save(old, wanted) {
+  /**
+   * Save a change. After a conflict, show the newer version with the user's own changes kept.
+   *
+   * @param {BookingDraft} old
+   * @param {Draft} edited
+   * @returns {Promise<void>}
+   */
+  async #save(old, edited) {
     try {
-      return await this.#done("Changed to", await change(old, wanted));
+      return await this.#finish("Changed to", await updateBooking(old, edited));
     } catch (error) {
       if (!isConflict(error)) throw error;
     }
     const newer = await this.#reload(old.booking);
-    const advice = "The form now shows that, with your own changes kept. Check it, and save again.";
-    this.#revise(newer, rebased(old, wanted, draftOf(newer)), changedMeanwhile(newer, advice));
+    const advice =
+      "The form now shows the new version, with your own changes kept. Check it, and save again.";
+    this.#openEditForm(newer, rebase(old, edited, draftOf(newer)), conflictWarning(newer, advice));
   }
 
-  /** Resolves to the booking as it is now, if it can still be changed. */
+  /**
+   * Fetch the latest version of a booking, or throw if it can no longer be changed.
+   *
+   * @param {number} id
+   */
   async #reload(id) {
-    const [booking] = await Promise.all([get(`bookings/${id}`), this.refresh()]);
-    if (isLive(booking)) return booking;
-    const how = booking.state === "cancelled" ? "been cancelled" : "ended";
+    const [booking] = await Promise.all([getBooking(id), this.refresh()]);
+    if (isChangeable(booking)) return booking;
+    const outcome = booking.state === "cancelled" ? "been cancelled" : "ended";
     throw new RangeError(
-      `Booking ${id} has ${how} meanwhile, so your change was not made. ` +
+      `Booking ${id} has ${outcome} meanwhile, so your change was not made. ` +
         "If you still need the GPUs, make a new booking.",
     );
   }
 
-  #edit(title, draft, options) {
-    const onchange = (changed, clashes) => this.grid.select(changed, clashes ? "clash" : "draft");
-    const editor = new Editor(draft, { ...options, fleet: this.fleet, onchange });
-    this.panel.open(title, editor.element, this.grid.selectionBox());
-    return editor;
+  /**
+   * @param {string} title
+   * @param {Draft} draft
+   * @param {Omit<BookingFormOptions, "fleet" | "onchange">} options
+   */
+  #openForm(title, draft, options) {
+    const form = new BookingForm(draft, {
+      ...options,
+      fleet: this.fleet,
+      onchange: (changed, hasConflict) =>
+        this.grid.select(changed, hasConflict ? "conflict" : "draft"),
+    });
+    this.panel.open(title, form.element, this.grid.selectionBox());
+    return form;
   }
 
+  /**
+   * Ask for confirmation, and then release an active booking or cancel an upcoming one.
+   *
+   * @param {Booking} booking
+   * @param {string | null} reason
+   */
   async #end(booking, reason) {
-    const path = `bookings/${booking.id}`;
     const verb = booking.state === "active" ? "Release" : "Cancel";
     const warning = h(
       "div",
       h("p", `${describeDraft(draftOf(booking))} will be free for others to book.`),
     );
+    /** @param {FormData} data */
     const end = async (data) => {
-      const query = { version: booking.version, reason: textOf(data, "reason") };
+      const params = {
+        booking_id: booking.id,
+        version: booking.version,
+        reason: textOf(data, "reason"),
+      };
       try {
-        if (verb === "Cancel") return await send("DELETE", path, undefined, query);
-        return await send("POST", `${path}/release`, {}, query);
+        if (verb === "Cancel") {
+          return await send("DELETE", "bookings/{booking_id}", undefined, params);
+        }
+        return await send("POST", "bookings/{booking_id}/release", {}, params);
       } catch (error) {
         if (!isConflict(error)) throw error;
       }
       booking = await this.#reload(booking.id);
-      fill(warning, changedMeanwhile(booking, `Press “${verb} it” again to go ahead.`));
+      fill(warning, conflictWarning(booking, `Press “${verb} it” again to go ahead.`));
       return false;
     };
     const content = [
       warning,
-      booking.user !== session.me.name &&
+      booking.user !== session.me?.name &&
       field("Reason", input("reason", { value: reason }), `${booking.user} gets a notice.`),
     ];
     if (await confirmDialog(`${verb} booking ${booking.id}?`, content, `${verb} it`, end)) {
@@ -171,28 +268,40 @@ export class Desk {
     }
   }
 
-  async #done(verb, booking, undo) {
+  /**
+   * Reload the calendar after a change, close the panel and confirm the change in a toast.
+   *
+   * @param {string} verb
+   * @param {Booking} booking
+   * @param {ToastAction} [undo]
+   */
+  async #finish(verb, booking, undo) {
     await this.refresh();
     this.#dismiss();
-    this.goTo(draftOf(booking), { gently: true });
+    this.goTo(draftOf(booking), { onlyIfOutside: true });
     toast(`${verb} ${describeDraft(draftOf(booking))}.`, undo);
   }
 
   #dismiss() {
-    this.begin();
+    this.clearSelection();
     this.grid.element.focus({ preventScroll: true });
   }
 
-  async #guarded(work) {
+  /**
+   * Run an action, and show any error in the panel.
+   *
+   * @param {Action} work
+   */
+  async #catchErrors(work) {
     try {
       await work();
     } catch (error) {
-      if (isConflict(error)) return this.#refuseOutdated();
-      this.panel.open("That did not work", problem(error), this.grid.selectionBox());
+      if (isConflict(error)) return this.#showOutdated();
+      this.panel.open("That did not work", errorNotice(error), this.grid.selectionBox());
     }
   }
 
-  async #refuseOutdated() {
+  async #showOutdated() {
     await this.refresh();
     const text = "This booking has changed meanwhile, so your change was not made. " +
       "The calendar now shows it as it is.";
@@ -200,11 +309,21 @@ export class Desk {
   }
 }
 
-function isLive(booking) {
+/** @param {number} id */
+function getBooking(id) {
+  return get("bookings/{booking_id}", { booking_id: id });
+}
+
+/** @param {Booking} booking */
+function isChangeable(booking) {
   return ["upcoming", "active"].includes(booking.state);
 }
 
-function changedMeanwhile(booking, advice) {
+/**
+ * @param {Booking} booking
+ * @param {string} advice
+ */
+function conflictWarning(booking, advice) {
   const title = booking.title ? `“${booking.title}”, ` : "";
   return notice(
     "bad",
@@ -214,8 +333,12 @@ function changedMeanwhile(booking, advice) {
   );
 }
 
+/**
+ * @param {Booking} booking
+ * @param {BookingDraft} draft
+ */
 function details(booking, { gpus, start, end, early }) {
-  return facts({
+  return factList({
     User: booking.user,
     Title: booking.title,
     Description: booking.description,

@@ -1,64 +1,120 @@
-// What dragging from a place in the grid means. A drag has a `kind`, the `entry` that it began on,
-// and `to(place)`, which gives the draft for where the pointer is now.
+// Works out what a drag in the grid does: select an area, or move or resize a booking.
 import { session } from "../session.js";
 import { HOUR, now } from "../time/clock.js";
 
+/** @import { Area, Draft } from "./drafts.js" */
+/** @import { Entry } from "./entries.js" */
+/** @import { Grid, GridPosition } from "./grid.js" */
+
+/**
+ * A drag that is under way.
+ *
+ * @typedef {object} Drag
+ * @property {"select" | "move" | "start" | "end"} kind
+ * @property {Entry} [entry] The booking that is being dragged.
+ * @property {(position: GridPosition) => Draft} draftAt Returns the draft for the pointer's
+ *   position.
+ */
+
+/**
+ * Returns a booking's draft once it has been dragged from one position to another.
+ *
+ * @typedef {(grid: Grid, draft: Draft, position: GridPosition, from: GridPosition) => Draft} DragStep
+ */
+
 const GRIP_PX = 8;
 
-/** Null where there is nothing to drag, as in the past. */
+/**
+ * Return the drag that starts at a position, or null if there is none, as in the past.
+ *
+ * @param {Grid} grid
+ * @param {GridPosition & { msPerPixel: number }} from
+ * @returns {Drag | null}
+ */
 export function dragFrom(grid, from) {
-  const entry = grid.schedule.entryAt(from.gpu, from.moment);
+  const entry = grid.timeline.entryAt(from.gpu, from.moment);
   if (!entry?.booking || !session.mayActFor(entry.user) || entry.end <= now()) {
-    return slotAround(grid, from.moment).end > now() ? selecting(grid, from) : null;
+    return slotAround(grid, from.moment).end > now() ? selectionDrag(grid, from) : null;
   }
-  const grip = Math.min(GRIP_PX * from.pixel, (entry.end - entry.start) / 3);
-  const drag = (kind, to) => ({ kind, entry, to: (place) => to(grid, whole(), place, from) });
-  const whole = () => ({ ...entry, gpus: grid.schedule.gpusOf(entry.booking) });
+  const grip = Math.min(GRIP_PX * from.msPerPixel, (entry.end - entry.start) / 3);
+  const { booking } = entry;
+  const wholeBooking = () => ({ ...entry, gpus: grid.timeline.gpusOf(booking) });
+  /** @type {(kind: Drag["kind"], step: DragStep) => Drag} */
+  const drag = (kind, step) => ({
+    kind,
+    entry,
+    draftAt: (position) => step(grid, wholeBooking(), position, from),
+  });
   if (entry.end - from.moment < grip) return drag("end", withEnd);
-  if (entry.start <= now()) return selecting(grid, from);
+  if (entry.start <= now()) return selectionDrag(grid, from);
   return from.moment - entry.start < grip ? drag("start", withStart) : drag("move", moved);
 }
 
-/** Every slot and row from one place to the other, less what is past. */
-export function areaBetween(grid, one, other) {
-  const [first, last] = [one.moment, other.moment].sort((a, b) => a - b);
+/**
+ * Return the rows and slots between two positions, without the time that has passed.
+ *
+ * @param {Grid} grid
+ * @param {GridPosition} anchor
+ * @param {GridPosition} cursor
+ * @returns {Area}
+ */
+export function areaBetween(grid, anchor, cursor) {
+  const [first, last] = [anchor.moment, cursor.moment].sort((a, b) => a - b);
   const start = Math.max(slotAround(grid, first).start, now());
   const end = slotAround(grid, Math.max(last, start)).end;
-  return { gpus: grid.layout.gpusBetween(one.row, other.row), start, end };
+  return { gpus: grid.layout.gpusBetween(anchor.row, cursor.row), start, end };
 }
 
-/** What a click offers: an hour from there, or as much of it as is free. */
-export function hourFrom(grid, place) {
-  const area = areaBetween(grid, place, place);
+/**
+ * Return the area that a click selects: the next hour, or as much of it as is free.
+ *
+ * @param {Grid} grid
+ * @param {GridPosition} position
+ */
+export function hourFrom(grid, position) {
+  const area = areaBetween(grid, position, position);
   const end = Math.max(grid.period.snap(area.start + HOUR), area.end);
-  const next = grid.schedule.entryAt(place.gpu, area.start, end);
-  return { ...area, end: next?.start > area.start ? next.start : end };
+  const next = grid.timeline.entryAt(position.gpu, area.start, end);
+  return { ...area, end: next && next.start > area.start ? next.start : end };
 }
 
-function selecting(grid, from) {
-  return { kind: "select", to: (place) => areaBetween(grid, from, place) };
+/**
+ * @param {Grid} grid
+ * @param {GridPosition} from
+ * @returns {Drag}
+ */
+function selectionDrag(grid, from) {
+  return { kind: "select", draftAt: (position) => areaBetween(grid, from, position) };
 }
 
-function withEnd(grid, draft, place) {
+/** @type {DragStep} */
+function withEnd(grid, draft, position) {
   const soonest = slotAround(grid, Math.max(draft.start, now())).end;
-  return { ...draft, end: Math.max(grid.period.snap(place.moment), soonest) };
+  return { ...draft, end: Math.max(grid.period.snap(position.moment), soonest) };
 }
 
-function withStart(grid, draft, place) {
+/** @type {DragStep} */
+function withStart(grid, draft, position) {
   const latest = slotAround(grid, draft.end - 1).start;
-  return { ...draft, start: Math.max(Math.min(grid.period.snap(place.moment), latest), now()) };
+  return { ...draft, start: Math.max(Math.min(grid.period.snap(position.moment), latest), now()) };
 }
 
-function moved({ period, layout }, draft, place, from) {
-  const snapped = period.snap(draft.start + place.moment - from.moment);
+/** @type {DragStep} */
+function moved({ period, layout }, draft, position, from) {
+  const snapped = period.snap(draft.start + position.moment - from.moment);
   const start = snapped === period.snap(draft.start) ? draft.start : Math.max(snapped, now());
-  const shifted = draft.gpus.map((gpu) =>
-    layout.rows[layout.rowOf(gpu) + place.row - from.row]?.gpu
-  );
-  const gpus = shifted.every(Boolean) ? shifted : draft.gpus;
+  const shifted = draft.gpus.flatMap((gpu) => {
+    const row = layout.rowOf(gpu);
+    return row === undefined ? [] : layout.rows[row + position.row - from.row]?.gpu ?? [];
+  });
+  const gpus = shifted.length === draft.gpus.length ? shifted : draft.gpus;
   return { ...draft, gpus, start, end: start + draft.end - draft.start };
 }
 
+/**
+ * @param {Grid} grid
+ * @param {number} moment
+ */
 function slotAround({ period }, moment) {
   const slot = period.slotOf(moment);
   return { start: period.edges[slot], end: period.edges[slot + 1] };

@@ -1,19 +1,37 @@
-// The viewer's own bookings, in a strip above the grid.
+// The strip above the grid that lists the user's own bookings.
 import { get } from "../api.js";
 import { formatPeriod } from "../time/format.js";
 import { h } from "../ui/dom.js";
-import { live } from "../ui/live.js";
+import { liveView } from "../ui/live.js";
 import { foldGpus } from "../format.js";
 import { draftOf } from "./drafts.js";
 
-const MOST_SHOWN = 50;
+/** @import { BookingDraft } from "./drafts.js" */
 
+/**
+ * A booking in the strip.
+ *
+ * @typedef {BookingDraft & { active: boolean }} Chip
+ */
+
+const MAX_SHOWN = 50;
+
+/**
+ * Build the strip of the user's bookings.
+ *
+ * @param {(id: number) => void} onopen Called when the user clicks one.
+ * @param {AbortSignal} signal
+ */
 export function myBookings(onopen, signal) {
   async function load() {
-    const { items, next } = await get("bookings", { limit: MOST_SHOWN });
-    const drafts = items.map((one) => ({ ...draftOf(one), active: one.state === "active" }));
+    const { items, next } = await get("bookings", { limit: MAX_SHOWN });
+    const drafts = items.map((booking) => ({
+      ...draftOf(booking),
+      active: booking.state === "active",
+    }));
     return { drafts: drafts.sort((a, b) => a.start - b.start), more: Boolean(next) };
   }
+  /** @param {Chip} chip */
   const chip = ({ booking, title, gpus, start, end, active }) =>
     h(
       "button.chip",
@@ -22,14 +40,15 @@ export function myBookings(onopen, signal) {
       h("b.clipped", title ?? foldGpus(gpus)),
       formatPeriod(start, end),
     );
+  /** @param {{ drafts: Chip[], more: boolean }} data */
   function render({ drafts, more }) {
     return h(
-      "div.mine-strip",
+      "div.my-bookings",
       { role: "group", "aria-label": "My bookings" },
       h("span.muted", drafts.length ? "Yours" : "You have nothing booked."),
       drafts.map(chip),
       more && h("span.muted", "and more"),
     );
   }
-  return live({ load, render, signal });
+  return liveView({ load, render, signal });
 }

@@ -1,11 +1,11 @@
-// The calendar: GPUs by time, grouped by node.
+// The calendar page, which shows GPUs by time, grouped by node.
 import { loadFleet, matchesNode, noGpus } from "../fleet.js";
-import { remember } from "../router.js";
+import { replaceQuery } from "../router.js";
 import { fromDate, now, startOfDay, toDate } from "../time/clock.js";
 import { fill, h } from "../ui/dom.js";
-import { live, outdated, repeat } from "../ui/live.js";
-import { button, empty } from "../ui/components.js";
-import { Desk } from "./controller.js";
+import { liveView, outdatedNotice, poll } from "../ui/live.js";
+import { button, emptyState } from "../ui/components.js";
+import { CalendarController } from "./controller.js";
 import { findGpus } from "./find-dialog.js";
 import { Grid } from "./grid.js";
 import { watchKeyboard } from "./keyboard.js";
@@ -13,95 +13,140 @@ import { Layout } from "./layout.js";
 import { myBookings } from "./my-bookings.js";
 import { Period } from "./period.js";
 import { watchPointer } from "./pointer.js";
-import { Schedule } from "./timeline-cache.js";
+import { TimelineCache } from "./timeline-cache.js";
 import { toolbar } from "./toolbar.js";
+
+/** @import { FleetNode } from "../api-types.ts" */
+/** @import { Route } from "../router.js" */
+/** @import { Area } from "./drafts.js" */
+
+/**
+ * The period and the filters that the user has chosen.
+ *
+ * @typedef {{ period: Period, model: string, search: string }} CalendarSettings
+ */
 
 const REFRESH_MS = 5000;
 const NO_FILTERS = { model: "", search: "" };
 
+/**
+ * Build the calendar page, with the period and the filters that the route names.
+ *
+ * @param {Route} route
+ */
 export function calendarPage({ query, signal }) {
+  /** @type {Calendar | undefined} */
   let calendar;
+  /** @param {FleetNode[]} fleet */
   function render(fleet) {
     if (!fleet.some((node) => node.gpus.length)) return noGpus();
-    calendar = new Calendar(fleet, query, signal);
-    queueMicrotask(() => calendar.start(query.get("booking")));
-    return calendar.element;
+    const created = (calendar = new Calendar(fleet, query, signal));
+    queueMicrotask(() => created.start(Number(query.get("booking"))));
+    return created.element;
   }
-  const content = live({ load: loadFleet, render, signal });
-  repeat(() => (calendar ?? content).refresh(), REFRESH_MS, signal);
-  return h("div.calendar", h("h1.unseen", "Calendar"), content.element);
+  const content = liveView({ load: () => loadFleet(), render, signal });
+  poll(() => (calendar ?? content).refresh(), REFRESH_MS, signal);
+  return h("div.calendar", h("h1.visually-hidden", "Calendar"), content.element);
 }
 
+/** Connects the toolbar, the grid, its data and the controller. */
 class Calendar {
-  #trouble = h("div.outcome");
-  #nothing = empty("No GPU matches", button("Clear the filters", () => this.#update(NO_FILTERS)));
+  #errorArea = h("div.feedback");
+  #noMatches = emptyState(
+    "No GPU matches",
+    button("Clear the filters", () => this.#update(NO_FILTERS)),
+  );
 
+  /**
+   * @param {FleetNode[]} fleet
+   * @param {URLSearchParams} query
+   * @param {AbortSignal} signal
+   */
   constructor(fleet, query, signal) {
     const view = query.get("view") === "week" ? "week" : "day";
     const period = new Period(view, fromDate(query.get("date")) ?? now());
     this.fleet = fleet;
+    /** @type {CalendarSettings} */
     this.settings = { period, model: query.get("model") ?? "", search: query.get("node") ?? "" };
+    this.timeline = this.#createTimeline(period);
     this.grid = new Grid({
       onday: (day) => this.#update({ period: new Period("day", day) }),
       signal,
     });
     const [goTo, refresh] = [this.#goTo.bind(this), this.refresh.bind(this)];
-    this.desk = new Desk(this.grid, { fleet, goTo, refresh, signal });
-    this.mine = myBookings((id) => this.desk.open(id, { seek: true }), signal);
+    this.controller = new CalendarController(this.grid, { fleet, goTo, refresh, signal });
+    this.myBookings = myBookings((id) => this.controller.open(id, { scrollTo: true }), signal);
     this.toolbar = toolbar(fleet, this.settings, {
       update: (changes) => this.#update(changes),
       onfind: () => this.#find(),
     });
-    watchPointer(this.grid, this.desk, signal);
+    watchPointer(this.grid, this.controller, signal);
     this.element = [
       this.toolbar.element,
-      this.mine.element,
-      this.#trouble,
-      this.#nothing,
+      this.myBookings.element,
+      this.#errorArea,
+      this.#noMatches,
       this.grid.element,
-      this.desk.panel.element,
-      watchKeyboard(this.grid, this.desk),
-      help(),
+      this.controller.panel.element,
+      watchKeyboard(this.grid, this.controller),
+      helpText(),
     ];
   }
 
-  /** Once it is in the document, and so has a size. */
+  /**
+   * Draw the calendar. Call this once it is in the document, and so has a size.
+   *
+   * @param {number} booking The id of a booking to open, or 0 for none.
+   */
   start(booking) {
     this.#update(this.settings);
-    if (booking) this.desk.open(booking, { seek: true });
+    if (booking) this.controller.open(booking, { scrollTo: true });
   }
 
+  /** Reload the entries and the user's own bookings. */
   refresh() {
-    return Promise.all([this.schedule.refresh(), this.mine.refresh()]);
+    return Promise.all([this.timeline.refresh(), this.myBookings.refresh()]);
   }
 
+  /** @param {Partial<CalendarSettings>} changes */
   #update(changes) {
     const { period, model, search } = Object.assign(this.settings, changes);
-    const layout = new Layout(filtered(this.fleet, model, search));
-    if (changes.period) this.schedule = this.#scheduleOf(period);
-    this.#nothing.hidden = layout.rows.length > 0;
+    const layout = new Layout(filterFleet(this.fleet, model, search));
+    if (changes.period) this.timeline = this.#createTimeline(period);
+    this.#noMatches.hidden = layout.rows.length > 0;
     this.grid.element.hidden = !layout.rows.length;
-    this.desk.begin();
-    this.grid.show(layout, this.schedule);
+    this.controller.clearSelection();
+    this.grid.show(layout, this.timeline);
     if (changes.period && period.includes(now())) this.grid.reveal(now());
     this.toolbar.sync();
     const date = period.start !== startOfDay(now()) && toDate(period.start);
-    remember({ view: period.view === "week" && "week", date, model, node: search });
+    replaceQuery({ view: period.view === "week" && "week", date, model, node: search });
   }
 
-  #scheduleOf(period) {
-    return new Schedule(period, {
+  /**
+   * @param {Period} period
+   * @returns {TimelineCache}
+   */
+  #createTimeline(period) {
+    return new TimelineCache(period, {
       onchange: (nodes) => this.grid.redraw(nodes),
-      onoutcome: (error) => fill(this.#trouble, error && outdated(error, () => this.refresh())),
+      onload: (error) =>
+        fill(this.#errorArea, error !== null && outdatedNotice(error, () => this.refresh())),
     });
   }
 
-  /** `gently` leaves the view alone if the draft is in its period. */
-  #goTo({ gpus, start, end }, { gently = false } = {}) {
+  /**
+   * Scroll to an area, changing the period and clearing the filters if they hide it.
+   *
+   * @param {Area} area
+   * @param {{ onlyIfOutside?: boolean }} [options] Whether to stay put if the area is in the
+   *   current period.
+   */
+  #goTo({ gpus, start, end }, { onlyIfOutside = false } = {}) {
     const { period } = this.settings;
     const moment = end > now() ? Math.max(start, now()) : start;
     const inPeriod = start < period.end && period.start < end;
-    if (inPeriod && gently) return;
+    if (inPeriod && onlyIfOutside) return;
     if (!inPeriod) this.#update({ period: new Period(period.view, moment) });
     if (this.grid.layout.rowOf(gpus[0]) === undefined) this.#update(NO_FILTERS);
     this.grid.reveal(moment, this.grid.layout.rowOf(gpus[0]));
@@ -111,18 +156,24 @@ class Calendar {
     const draft = await findGpus(this.fleet, this.settings.model);
     if (!draft) return;
     this.#goTo(draft);
-    this.desk.compose(draft);
+    this.controller.openNewBooking(draft);
   }
 }
 
-function filtered(fleet, model, search) {
+/**
+ * @param {FleetNode[]} fleet
+ * @param {string} model
+ * @param {string} search
+ */
+function filterFleet(fleet, model, search) {
   return fleet
     .filter((node) => matchesNode(node, search))
     .map((node) => ({ ...node, gpus: node.gpus.filter((gpu) => !model || gpu.model === model) }))
     .filter((node) => node.gpus.length);
 }
 
-function help() {
+function helpText() {
+  /** @param {string} name */
   const key = (name) => h("kbd", name);
   return h(
     "p.help",
@@ -130,7 +181,7 @@ function help() {
       "span.for-mouse",
       "Drag across GPUs and hours to book. Drag a booking to move it, or its end to extend it.",
     ),
-    h("span.for-touch", "Tap to book or change. Hold, then drag, for more."),
+    h("span.for-touch", "Tap to book or to change a booking. Hold and drag to select more."),
     h(
       "span.for-mouse",
       { id: "calendar-keys" },

@@ -1,12 +1,16 @@
-// The card beside the selection. It is not modal, so the grid stays in sight and in use.
+// The card that opens beside the selection. It is not modal, so the grid stays usable.
 import { fill, h } from "../ui/dom.js";
 import { iconButton } from "../ui/icons.js";
 
+/** @import { Action, Child } from "../types.ts" */
+
 const GAP = 10;
 
+/** A card that positions itself beside a rectangle, and closes on Escape. */
 export class Panel {
-  #anchor;
+  #anchor = new DOMRect();
 
+  /** @param {{ ondismiss: Action, signal: AbortSignal }} options */
   constructor({ ondismiss, signal }) {
     this.ondismiss = ondismiss;
     this.element = h("section.panel", { role: "dialog", tabindex: -1, hidden: true });
@@ -19,10 +23,18 @@ export class Panel {
     }, { signal });
   }
 
+  /** Whether the panel is showing. */
   get isOpen() {
     return !this.element.hidden;
   }
 
+  /**
+   * Show the panel beside `anchor`, and move the focus into it.
+   *
+   * @param {string} title
+   * @param {Child} content
+   * @param {DOMRect} anchor
+   */
   open(title, content, anchor) {
     const header = h("header", h("h2", title), iconButton("close", "Close", this.ondismiss));
     Object.assign(fill(this.element, header, content), { hidden: false, ariaLabel: title });
@@ -33,6 +45,7 @@ export class Panel {
     (field || this.element).focus();
   }
 
+  /** Hide and empty the panel. */
   close() {
     fill(this.element).hidden = true;
   }

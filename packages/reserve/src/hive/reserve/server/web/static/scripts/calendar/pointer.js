@@ -1,115 +1,156 @@
-// The mouse and the finger in the grid. A finger scrolls, unless it has first rested in one place.
+// Mouse and touch control of the grid. A finger scrolls, unless it first rests in one place.
 import { formatDuration, formatPeriod } from "../time/format.js";
 import { hideTooltip, showTooltip } from "../ui/tooltip.js";
 import { foldGpus } from "../format.js";
 import { conflictsOf } from "./drafts.js";
 import { dragFrom } from "./drag.js";
 import { describeEntry } from "./entries.js";
-import { beyond } from "./grid.js";
+import { overshoot } from "./grid.js";
 
-const REST_MS = 350;
-const SLACK_PX = 5;
+/** @import { CalendarController } from "./controller.js" */
+/** @import { Area, Draft } from "./drafts.js" */
+/** @import { Drag } from "./drag.js" */
+/** @import { Grid, GridPosition } from "./grid.js" */
+
+/**
+ * The state of a pointer that is down.
+ *
+ * @typedef {object} Press
+ * @property {GridPosition} from
+ * @property {PointerEvent} first
+ * @property {PointerEvent} last
+ * @property {boolean} dragsOnMove False for a finger, which starts a drag by resting.
+ * @property {Drag | null} drag
+ * @property {Draft} [draft] Set once the drag has begun.
+ * @property {ReturnType<typeof setTimeout>} [timer]
+ * @property {number} [frame]
+ */
+
+const LONG_PRESS_MS = 350;
+const DRAG_THRESHOLD_PX = 5;
 const EDGE_PX = 12;
 const CURSORS = { select: "cell", move: "grab", start: "ew-resize", end: "ew-resize" };
 
-/** `actions` has `pick(place)` for a click, `begin()`, and `drop(draft, entry)`. */
-export function watchPointer(grid, actions, signal) {
+/**
+ * Handle clicks, drags and hovering in the grid.
+ *
+ * @param {Grid} grid
+ * @param {CalendarController} controller
+ * @param {AbortSignal} signal
+ */
+export function watchPointer(grid, controller, signal) {
   const { surface } = grid;
+  /** @type {Press | null} */
   let press = null;
 
-  function down(event) {
+  /** @param {PointerEvent} event */
+  function onPointerDown(event) {
     const from = grid.locate(event);
     if (press || event.button !== 0 || !from.onRow) return;
-    const armed = event.pointerType !== "touch";
-    press = { from, first: event, last: event, armed, drag: dragFrom(grid, from) };
-    if (!armed) press.timer = setTimeout(begin, REST_MS);
+    const dragsOnMove = event.pointerType !== "touch";
+    press = { from, first: event, last: event, dragsOnMove, drag: dragFrom(grid, from) };
+    if (!dragsOnMove) press.timer = setTimeout(beginDrag, LONG_PRESS_MS);
     surface.setPointerCapture(event.pointerId);
   }
 
-  function move(event) {
+  /** @param {PointerEvent} event */
+  function onPointerMove(event) {
     if (!press) return hover(grid, event);
     if (event.pointerId !== press.first.pointerId) return;
     press.last = event;
     const { clientX, clientY } = press.first;
-    const far = Math.hypot(event.clientX - clientX, event.clientY - clientY) > SLACK_PX;
-    if (press.draft) follow();
-    else if (far && press.armed) begin();
+    const hasMoved =
+      Math.hypot(event.clientX - clientX, event.clientY - clientY) > DRAG_THRESHOLD_PX;
+    if (press.draft) updateDrag();
+    else if (hasMoved && press.dragsOnMove) beginDrag();
   }
 
-  function begin() {
-    if (!press.drag) return;
-    actions.begin();
-    follow();
+  function beginDrag() {
+    if (!press?.drag) return;
+    controller.clearSelection();
+    updateDrag();
     scrollAtEdges();
   }
 
-  function follow() {
-    const draft = (press.draft = press.drag.to(grid.locate(press.last)));
-    const [conflict] = conflictsOf(draft, grid.schedule.entriesOn(draft.gpus));
-    grid.select(draft, conflict ? "clash" : "draft");
+  function updateDrag() {
+    if (!press?.drag) return;
+    const draft = (press.draft = press.drag.draftAt(grid.locate(press.last)));
+    const [conflict] = conflictsOf(draft, grid.timeline.entriesOn(draft.gpus));
+    grid.select(draft, conflict ? "conflict" : "draft");
     showTooltip(
       press.last,
-      ...linesOf(draft),
-      conflict && `In the way: ${describeEntry(conflict)}`,
+      ...tooltipLines(draft),
+      conflict && `Conflicts with ${describeEntry(conflict)}`,
     );
   }
 
   function scrollAtEdges() {
+    if (!press) return;
     const [{ clientX, clientY }, view] = [press.last, grid.viewBox()];
-    const x = beyond(clientX, view.left + EDGE_PX, view.right - EDGE_PX);
-    const y = beyond(clientY, view.top + EDGE_PX, view.bottom - EDGE_PX);
+    const x = overshoot(clientX, view.left + EDGE_PX, view.right - EDGE_PX);
+    const y = overshoot(clientY, view.top + EDGE_PX, view.bottom - EDGE_PX);
     if (x || y) {
       grid.element.scrollBy(x / 2, y / 2);
-      follow();
+      updateDrag();
     }
     press.frame = requestAnimationFrame(scrollAtEdges);
   }
 
-  function up(event) {
+  /** @param {PointerEvent} event */
+  function onPointerUp(event) {
     if (event.pointerId !== press?.first.pointerId) return;
-    const { draft, drag, from } = finish();
-    if (draft) actions.drop(draft, drag.entry);
-    else actions.pick(from);
+    const { draft, drag, from } = finish(press);
+    if (draft) controller.drop(draft, drag?.entry);
+    else controller.pick(from);
   }
 
-  function abandon() {
-    if (press && finish().draft) grid.select(null);
+  function cancel() {
+    if (press && finish(press).draft) grid.select(null);
   }
 
-  function finish() {
-    const finished = press;
-    clearTimeout(press.timer);
-    cancelAnimationFrame(press.frame);
+  /** @param {Press} finished */
+  function finish(finished) {
+    clearTimeout(finished.timer);
+    if (finished.frame) cancelAnimationFrame(finished.frame);
     hideTooltip();
     press = null;
     return finished;
   }
 
-  const holdStill = (event) => press?.draft && event.preventDefault();
-  surface.addEventListener("pointerdown", down);
-  surface.addEventListener("pointermove", move);
-  surface.addEventListener("pointerup", up);
-  surface.addEventListener("pointercancel", abandon);
+  /** @param {Event} event */
+  const preventWhileDragging = (event) => press?.draft && event.preventDefault();
+  surface.addEventListener("pointerdown", onPointerDown);
+  surface.addEventListener("pointermove", onPointerMove);
+  surface.addEventListener("pointerup", onPointerUp);
+  surface.addEventListener("pointercancel", cancel);
   surface.addEventListener("pointerleave", hideTooltip);
-  surface.addEventListener("touchmove", holdStill, { passive: false });
-  surface.addEventListener("contextmenu", holdStill);
+  surface.addEventListener("touchmove", preventWhileDragging, { passive: false });
+  surface.addEventListener("contextmenu", preventWhileDragging);
   // The click that follows a tap would land on the panel that the tap has opened.
   surface.addEventListener("touchend", (event) => event.cancelable && event.preventDefault());
-  addEventListener("keydown", (event) => event.key === "Escape" && abandon(), { signal });
-  signal.addEventListener("abort", abandon);
+  addEventListener("keydown", (event) => event.key === "Escape" && cancel(), { signal });
+  signal.addEventListener("abort", cancel);
 }
 
+/**
+ * @param {Grid} grid
+ * @param {PointerEvent} event
+ */
 function hover(grid, event) {
-  const place = grid.locate(event);
-  const entry = place.onRow && grid.schedule.entryAt(place.gpu, place.moment);
-  const kind = place.onRow && dragFrom(grid, place)?.kind;
-  const opens = entry?.booking && (!kind || kind === "select");
-  grid.surface.style.cursor = opens ? "pointer" : CURSORS[kind] ?? "";
-  if (entry) showTooltip(event, describeEntry(entry), ...(entry.start ? linesOf(entry) : []));
+  const position = grid.locate(event);
+  const entry = position.onRow && grid.timeline.entryAt(position.gpu, position.moment);
+  const kind = position.onRow && dragFrom(grid, position)?.kind;
+  const opens = entry && entry.booking && (!kind || kind === "select");
+  grid.surface.style.cursor = opens ? "pointer" : kind ? CURSORS[kind] : "";
+  if (entry) showTooltip(event, describeEntry(entry), ...(entry.start ? tooltipLines(entry) : []));
   else hideTooltip();
 }
 
-function linesOf({ gpus, start, end }) {
+/**
+ * @param {Area} area
+ * @returns {[string, string]}
+ */
+function tooltipLines({ gpus, start, end }) {
   const length = Number.isFinite(end) ? ` (${formatDuration(end - start)})` : "";
   return [formatPeriod(start, end) + length, foldGpus(gpus)];
 }

@@ -1,87 +1,150 @@
-// What is on the nodes in one period. It is fetched for the nodes in sight, so that neither the
-// size of the fleet nor the number of bookings decides how soon the calendar can be used.
+// Caches the entries and readings of one period. It fetches only the nodes in view, so the calendar
+// opens quickly however many nodes and bookings there are.
 import { getAll } from "../api.js";
 import { loadEntries } from "./entries.js";
+import { asError } from "../values.js";
 
-export class Schedule {
+/** @import { FleetNode, Gpu, NodeState } from "../api-types.ts" */
+/** @import { Entry } from "./entries.js" */
+/** @import { Period } from "./period.js" */
+
+/** The entries and the latest readings of the nodes that have been in view. */
+export class TimelineCache {
+  /** @type {Map<string, { version: number, entries: Entry[] }>} */
   #nodes = new Map();
+  /** @type {Map<string, NodeState | undefined>} */
   #states = new Map();
-  #wanted = [];
+  /** @type {FleetNode[]} */
+  #visible = [];
   #version = 0;
   #loading = false;
   #failed = false;
 
-  /** `onchange` is told the nodes that have news, and `onoutcome` the error of each load or null. */
-  constructor(period, { onchange, onoutcome }) {
-    Object.assign(this, { period, onchange, onoutcome });
+  /**
+   * @param {Period} period
+   * @param {object} callbacks
+   * @param {(nodes: FleetNode[]) => void} callbacks.onchange Called with the nodes that have new
+   *   data.
+   * @param {(error: Error | null) => void} callbacks.onload Called after each load, with its error
+   *   if any.
+   */
+  constructor(period, { onchange, onload }) {
+    this.period = period;
+    this.onchange = onchange;
+    this.onload = onload;
   }
 
-  /** Undefined until they have come. Each has only this node's GPUs. */
+  /**
+   * Return a node's entries, each with only that node's GPUs, or undefined until they are loaded.
+   *
+   * @param {string} nodeId
+   */
   entriesOf(nodeId) {
     return this.#nodes.get(nodeId)?.entries;
   }
 
-  /** The watcher's last reading. */
+  /**
+   * Return the watcher's latest reading of a node, if it has been loaded.
+   *
+   * @param {string} nodeId
+   */
   stateOf(nodeId) {
     return this.#states.get(nodeId);
   }
 
+  /**
+   * Return the loaded entries of all nodes that these GPUs belong to.
+   *
+   * @param {Gpu[]} gpus
+   */
   entriesOn(gpus) {
     return [...new Set(gpus.map((gpu) => gpu.node_id))].flatMap((id) => this.entriesOf(id) ?? []);
   }
 
-  /** The last is drawn on top. */
+  /**
+   * Return the entry on a GPU at a moment or in an interval. Of several, it is the one drawn on
+   * top.
+   *
+   * @param {Gpu} gpu
+   * @param {number} start
+   * @param {number} [end]
+   */
   entryAt(gpu, start, end = start + 1) {
-    return this.entriesOf(gpu.node_id)?.findLast((one) =>
-      one.start < end && start < one.end && one.gpus.some(({ id }) => id === gpu.id)
+    return this.entriesOf(gpu.node_id)?.findLast((entry) =>
+      entry.start < end && start < entry.end && entry.gpus.some(({ id }) => id === gpu.id)
     );
   }
 
-  /** As far as its nodes have been loaded. */
+  /**
+   * Return a booking's GPUs on the nodes that have been loaded.
+   *
+   * @param {number} booking
+   */
   gpusOf(booking) {
     const entries = [...this.#nodes.values()].flatMap((node) => node.entries);
-    return entries.filter((one) => one.booking === booking).flatMap((one) => one.gpus);
+    return entries.filter((entry) => entry.booking === booking).flatMap((entry) => entry.gpus);
   }
 
-  want(nodes) {
-    this.#wanted = nodes;
+  /**
+   * Record which nodes are in view, and load those that are missing or out of date.
+   *
+   * @param {FleetNode[]} nodes
+   */
+  setVisibleNodes(nodes) {
+    this.#visible = nodes;
     this.#load();
   }
 
-  /** What is known stays until the news has come. */
+  /** Reload the nodes in view. The old entries stay until the new ones have arrived. */
   refresh() {
     this.#version += 1;
     this.#failed = false;
     return this.#load();
   }
 
+  /** @returns {Promise<void>} */
   async #load() {
     const version = this.#version;
-    const nodes = this.#wanted.filter(({ id }) => this.#nodes.get(id)?.version !== version);
+    const nodes = this.#visible.filter(({ id }) => this.#nodes.get(id)?.version !== version);
     if (this.#loading || this.#failed || !nodes.length) return;
     this.#loading = true;
-    const found = await loadEntries(nodes, this.period).catch((error) => error);
+    const entries = await loadEntries(nodes, this.period).catch(asError);
     this.#loading = false;
-    this.#failed = found instanceof Error;
-    this.onoutcome(this.#failed ? found : null);
-    if (this.#failed) return;
-    for (const { id } of nodes) this.#nodes.set(id, { version, entries: onNode(id, found) });
+    if (entries instanceof Error) {
+      this.#failed = true;
+      this.onload(entries);
+      return;
+    }
+    this.#failed = false;
+    this.onload(null);
+    for (const { id } of nodes) {
+      this.#nodes.set(id, { version, entries: entriesOnNode(id, entries) });
+    }
     this.onchange(nodes);
-    this.#read(nodes);
+    this.#loadReadings(nodes);
     await this.#load();
   }
 
-  /** The calendar is of use without readings, so it neither waits for them nor misses them. */
-  async #read(nodes) {
+  /**
+   * Load the nodes' readings. The calendar works without them, so a failure is ignored.
+   *
+   * @param {FleetNode[]} nodes
+   */
+  async #loadReadings(nodes) {
     const states = await getAll("readings", { on: nodes.map((node) => node.name) }).catch(() => []);
     for (const { id } of nodes) this.#states.set(id, states.find((state) => state.id === id));
     this.onchange(nodes);
   }
 }
 
-function onNode(nodeId, entries) {
+/**
+ * @param {string} nodeId
+ * @param {Entry[]} entries
+ */
+function entriesOnNode(nodeId, entries) {
+  /** @param {Gpu} gpu */
   const isHere = (gpu) => gpu.node_id === nodeId;
   return entries
-    .filter((one) => one.gpus.some(isHere))
-    .map((one) => ({ ...one, gpus: one.gpus.filter(isHere) }));
+    .filter((entry) => entry.gpus.some(isHere))
+    .map((entry) => ({ ...entry, gpus: entry.gpus.filter(isHere) }));
 }

@@ -1,46 +1,87 @@
-// Stacked bars. `parts` has the label of each key, which is also the class that colours it.
+// Stacked bar charts. Their `parts` argument maps each key to its label. The key is also the CSS
+// class that colours the part.
 import { h } from "../ui/dom.js";
 import { hideTooltip, showTooltip } from "../ui/tooltip.js";
 import { number } from "../format.js";
 import { valueTicks } from "./scales.js";
+import { lastOf } from "../values.js";
 
+/**
+ * Build the legend of a stacked bar chart.
+ *
+ * @param {Record<string, string>} parts
+ */
 export function stackLegend(parts) {
-  const entry = ([key, label]) => h("span", h("i.swatch", { class: key }), label);
-  return h("div.legend", Object.entries(parts).map(entry));
+  const entries = Object.entries(parts).map(([key, label]) =>
+    h("span", h("i.swatch", { class: key }), label)
+  );
+  return h("div.legend", entries);
 }
 
+/**
+ * Add up the figures of all parts.
+ *
+ * @template {string} K
+ * @param {Record<K, string>} parts
+ * @param {Record<NoInfer<K>, number>} figures
+ */
 export function totalOf(parts, figures) {
-  return Object.keys(parts).reduce((sum, key) => sum + figures[key], 0);
+  return keysOf(parts).reduce((sum, key) => sum + figures[key], 0);
 }
 
-/** Its pieces take their share of `most`, in whichever direction its container lays them out. */
-export function stack(parts, title, figures, most) {
-  const keys = Object.keys(parts);
+/**
+ * Build one stacked bar, which runs in the direction in which its container lays it out.
+ *
+ * @template {string} K
+ * @param {Record<K, string>} parts
+ * @param {string} title
+ * @param {Record<NoInfer<K>, number>} figures
+ * @param {number} max The total at which the bar is full.
+ */
+export function stackedBar(parts, title, figures, max) {
+  const keys = keysOf(parts);
   const lines = keys.map((key) => `${parts[key]}: ${number(figures[key], 1)}`);
-  const point = (event) => showTooltip(event, title, ...lines);
-  const piece = (key) =>
-    h("span", { class: key, style: { "flex-basis": `${(figures[key] / most) * 100}%` } });
+  /** @param {PointerEvent} event */
+  const onpointer = (event) => showTooltip(event, title, ...lines);
+  /** @param {K} key */
+  const segment = (key) =>
+    h("span", { class: key, style: { "flex-basis": `${(figures[key] / max) * 100}%` } });
   return h("div.bar", {
     role: "img",
     "aria-label": `${title}. ${lines.join(", ")}`,
-    onpointermove: point,
-    onpointerdown: point,
+    onpointermove: onpointer,
+    onpointerdown: onpointer,
     onpointerleave: hideTooltip,
-  }, keys.filter((key) => figures[key] > 0).map(piece));
+  }, keys.filter((key) => figures[key] > 0).map(segment));
 }
 
-/** Each column has a `title`, a short `label` and its `figures`. */
+/**
+ * Build a chart of vertical stacked bars, with a value axis.
+ *
+ * @template {string} K
+ * @param {Record<K, string>} parts
+ * @param {{ title: string, label: string, figures: Record<NoInfer<K>, number> }[]} columns
+ */
 export function columnChart(parts, columns) {
-  const ticks = valueTicks(Math.max(...columns.map((one) => totalOf(parts, one.figures))));
-  const column = ({ title, label, figures }) =>
-    h("div.column", stack(parts, title, figures, ticks.at(-1)), h("span", label));
+  const ticks = valueTicks(Math.max(...columns.map((column) => totalOf(parts, column.figures))));
+  const bars = columns.map(({ title, label, figures }) =>
+    h("div.column", stackedBar(parts, title, figures, lastOf(ticks)), h("span", label))
+  );
   return h(
     "div.columns",
     h(
       "div.rules",
       { "aria-hidden": "true" },
-      ticks.map((one) => h("div", h("span", number(one, 2)))),
+      ticks.map((tick) => h("div", h("span", number(tick, 2)))),
     ),
-    columns.map(column),
+    bars,
   );
+}
+
+/**
+ * @template {string} K
+ * @param {Record<K, string>} parts
+ */
+function keysOf(parts) {
+  return /** @type {K[]} */ (Object.keys(parts));
 }

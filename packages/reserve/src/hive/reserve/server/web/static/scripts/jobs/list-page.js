@@ -1,67 +1,111 @@
-// The queue: what runs, what waits, and what has ended.
+// The jobs page, which lists the running, queued and ended jobs.
 import { getAll } from "../api.js";
-import { link, remember } from "../router.js";
+import { link, replaceQuery } from "../router.js";
 import { session } from "../session.js";
 import { h } from "../ui/dom.js";
-import { live } from "../ui/live.js";
-import { button, card, empty, heading, prose, segments } from "../ui/components.js";
+import { liveView } from "../ui/live.js";
+import {
+  button,
+  card,
+  emptyState,
+  heading,
+  segmentedControl,
+  withInlineCode,
+} from "../ui/components.js";
 import { rowButton, table } from "../ui/tables.js";
 import { jobPage } from "./detail-page.js";
 import { submitJob } from "./submit-form.js";
 import { gpusOf, isUnfinished, kill, stateBadge, timingOf, valuesOf } from "./status.js";
 
-const REFRESH_MS = 3000;
-const AT_ONCE = 50;
+/** @import { Job } from "../api-types.ts" */
+/** @import { Route } from "../router.js" */
+/** @import { Child } from "../types.ts" */
+/** @import { LiveView } from "../ui/live.js" */
 
+const REFRESH_MS = 3000;
+const PAGE_SIZE = 50;
+
+/**
+ * Build the list of jobs, or the page of one job if the route names it.
+ *
+ * @param {Route} route
+ */
 export function jobsPage({ parts: [id], query, signal }) {
   if (id) return jobPage(id, signal);
   let everyone = query.get("whose") !== "mine";
-  let most = AT_ONCE;
-  const load = () => getAll("jobs", { everyone, past: true, ended: most + 1 });
+  let limit = PAGE_SIZE;
+  const load = () => getAll("jobs", { everyone, past: true, ended: limit + 1 });
 
   function showMore() {
-    most += AT_ONCE;
+    limit += PAGE_SIZE;
     content.redraw();
     content.refresh();
   }
-  function section(title, when, jobs) {
-    const more = jobs.length > most && h("div", button("Show more", showMore));
+  /**
+   * @param {string} title
+   * @param {string} timeHeading
+   * @param {Job[]} jobs
+   */
+  function section(title, timeHeading, jobs) {
+    const more = jobs.length > limit && h("div", button("Show more", showMore));
     return jobs.length > 0 &&
-      card(title, jobTable(title, when, jobs.slice(0, most), content), more);
+      card(title, jobTable(title, timeHeading, jobs.slice(0, limit), content), more);
   }
+  /**
+   * @param {Job[]} jobs
+   * @returns {Child}
+   */
   function render(jobs) {
-    if (!jobs.length) return nothingYet();
-    const by = (key, sign) => (a, b) =>
+    if (!jobs.length) return noJobs();
+    /** @type {(key: "expected_start" | "ended_at", sign: number) => (a: Job, b: Job) => number} */
+    const byTime = (key, sign) => (a, b) =>
       sign * (Date.parse(a[key] ?? "9999") - Date.parse(b[key] ?? "9999"));
+    /** @param {Job["state"]} state */
     const inState = (state) => jobs.filter((job) => job.state === state);
     return [
       section("Running", "Started", inState("running")),
-      section("Queued", "Start", inState("queued").sort(by("expected_start", 1))),
-      section("Ended", "Ended", jobs.filter((job) => !isUnfinished(job)).sort(by("ended_at", -1))),
+      section("Queued", "Start", inState("queued").sort(byTime("expected_start", 1))),
+      section(
+        "Ended",
+        "Ended",
+        jobs.filter((job) => !isUnfinished(job)).sort(byTime("ended_at", -1)),
+      ),
     ];
   }
 
-  const content = live({ load, render, every: REFRESH_MS, signal });
-  const whose = segments("Whose", [[true, "Everyone's"], [false, "Mine"]], everyone, (chosen) => {
-    everyone = chosen;
-    remember({ whose: !everyone && "mine" });
-    content.refresh();
-  });
+  const content = liveView({ load, render, every: REFRESH_MS, signal });
+  const ownerFilter = segmentedControl(
+    "Whose",
+    [[true, "Everyone's"], [false, "Mine"]],
+    everyone,
+    (chosen) => {
+      everyone = chosen;
+      replaceQuery({ whose: !everyone && "mine" });
+      content.refresh();
+    },
+  );
   if (query.has("inside")) {
-    remember({});
+    replaceQuery({});
     submitJob(Number(query.get("inside")));
   }
   const submit = button("Submit a job", () => submitJob(), "primary");
-  return h("div.page", heading("Jobs", whose, submit), content.element);
+  return h("div.page", heading("Jobs", ownerFilter, submit), content.element);
 }
 
-function nothingYet() {
+function noJobs() {
   const advice = "A job waits until GPUs are free, books them, runs, and gives them back. Submit " +
-    "one here, or with `hive reserve submit` to take your working folder along.";
-  return empty("No jobs yet", h("p", prose(advice)));
+    "one here, or with `hive reserve submit` to send your working folder with it.";
+  return emptyState("No jobs yet", h("p", withInlineCode(advice)));
 }
 
-function jobTable(label, when, jobs, content) {
+/**
+ * @param {string} label
+ * @param {string} timeHeading
+ * @param {Job[]} jobs
+ * @param {LiveView} content
+ */
+function jobTable(label, timeHeading, jobs, content) {
+  /** @param {Job} job */
   const onkill = (job) => async () => await kill(job) && content.refresh();
   return table(label, jobs, {
     Job: (job) => [
@@ -77,7 +121,7 @@ function jobTable(label, when, jobs, content) {
     User: (job) => job.user,
     State: stateBadge,
     GPUs: gpusOf,
-    [when]: timingOf,
+    [timeHeading]: timingOf,
     "": (job) =>
       isUnfinished(job) && session.mayActFor(job.user) &&
       rowButton("Kill", `job ${job.id}`, onkill(job)),

@@ -1,22 +1,38 @@
-// A job's log, which follows its end unless the reader has scrolled away.
-import { request } from "../api.js";
+// Shows a job's log, and follows its end unless the user has scrolled up.
+import { isNoAnswer, request } from "../api.js";
 import { session } from "../session.js";
 import { fill, h } from "../ui/dom.js";
 import { select } from "../ui/forms.js";
-import { repeat } from "../ui/live.js";
-import { problem, prose } from "../ui/components.js";
+import { poll } from "../ui/live.js";
+import { errorNotice, withInlineCode } from "../ui/components.js";
 import { number } from "../format.js";
 import { isUnfinished } from "./status.js";
+import { lastOf, required } from "../values.js";
+
+/** @import { Attempt, Job } from "../api-types.ts" */
+
+/**
+ * How far the log of one rank of one attempt has been read.
+ *
+ * @typedef {object} LogCursor
+ * @property {{ attempt: number, rank: number }} query
+ * @property {number | null} offset Null before the first request.
+ * @property {string} text
+ * @property {TextDecoder} decoder
+ * @property {boolean} [busy]
+ * @property {boolean} [complete]
+ */
 
 const POLL_MS = 1000;
-const MOST_LINES = 5000;
-const MOST_CHARACTERS = 1_000_000;
+const MAX_LINES = 5000;
+const MAX_CHARACTERS = 1_000_000;
 // deno-lint-ignore no-control-regex
 const ESCAPES = /\x1b(?:\[[0-?]*[ -/]*[@-~]|\][^\x07\x1b\n]*(?:\x07|\x1b\\))/g;
 
-export class Log {
-  #choosers = h("div.row");
-  #note = h("div.outcome");
+/** The card that shows a job's log, with menus for the attempt and the rank. */
+export class JobLog {
+  #menus = h("div.row");
+  #note = h("div.feedback");
   #view = h("pre.log", {
     tabindex: 0,
     role: "log",
@@ -24,118 +40,148 @@ export class Log {
     "aria-live": "off",
     hidden: true,
   });
+  /** @type {Job | undefined} */
   #job;
-  #shape;
-  /** How far the chosen rank of the chosen attempt has been read. */
-  #reading;
+  #attemptCount = 0;
+  /**
+   * How far the chosen log has been read.
+   *
+   * @type {LogCursor | undefined}
+   */
+  #cursor;
 
+  /** @param {AbortSignal} signal */
   constructor(signal) {
-    const header = h("header.row.spread", h("h2", "Log"), this.#choosers);
+    const header = h("header.row.spread", h("h2", "Log"), this.#menus);
     this.element = h("section.card", { hidden: true }, header, this.#note, this.#view);
-    repeat(() => this.#poll(), POLL_MS, signal);
+    poll(() => this.#poll(), POLL_MS, signal);
   }
 
+  /**
+   * Take in the job's latest state, and start on the newest attempt if there is a new one.
+   *
+   * @param {Job} job
+   */
   follow(job) {
     this.#job = job;
     this.element.hidden = false;
     const attempts = job.attempts.filter(({ phase }) => phase === "running" || phase === "over");
     if (!session.mayActFor(job.user)) {
-      return this.#say(`Only ${job.user} and the admins can read it.`);
+      return this.#showNote(`Only ${job.user} and the admins can read the log.`);
     }
     if (!attempts.length) {
-      return this.#say(
-        isUnfinished(job) ? "It appears here once the job starts." : "The job never started.",
+      return this.#showNote(
+        isUnfinished(job) ? "The log appears here once the job starts." : "The job never started.",
       );
     }
-    if (this.#shape !== (this.#shape = attempts.length)) this.#offer(attempts);
+    if (attempts.length === this.#attemptCount) return;
+    this.#attemptCount = attempts.length;
+    this.#showMenus(attempts);
   }
 
-  #offer(attempts) {
-    const chooser = (name, options, chosen) =>
+  /** @param {Attempt[]} attempts */
+  #showMenus(attempts) {
+    /** @type {(name: string, options: [number, string][], chosen?: number) => HTMLSelectElement} */
+    const menu = (name, options, chosen) =>
       select(name, options, chosen, {
         "aria-label": name,
         hidden: options.length < 2,
         onchange: restart,
       });
     const restart = () => {
-      const query = { attempt: attempt.value, rank: rank.value };
-      this.#reading = { query, offset: null, text: "", decoder: new TextDecoder() };
+      const query = { attempt: Number(attempt.value), rank: Number(rank.value) };
+      this.#cursor = { query, offset: null, text: "", decoder: new TextDecoder() };
       this.#poll();
     };
-    const attempt = chooser(
+    const attempt = menu(
       "Attempt",
       attempts.map((_, n) => [n + 1, `Attempt ${n + 1}`]),
       attempts.length,
     );
-    const rank = chooser(
+    const rank = menu(
       "Rank",
-      attempts.at(-1).places.map(({ node }, n) => [n, `Rank ${n} on ${node}`]),
+      lastOf(attempts).places.map(({ node }, n) => [n, `Rank ${n} on ${node}`]),
     );
-    fill(this.#choosers, attempt, rank);
+    fill(this.#menus, attempt, rank);
     restart();
   }
 
   async #poll() {
-    const reading = this.#reading;
-    if (!reading || reading.busy || reading.complete) return;
-    const wasOver = !isUnfinished(this.#job);
-    reading.busy = true;
+    const cursor = this.#cursor;
+    if (!cursor || cursor.busy || cursor.complete) return;
+    const wasOver = !isUnfinished(required(this.#job));
+    cursor.busy = true;
     try {
-      for (let more = true; more && reading === this.#reading && this.element.isConnected;) {
-        more = await readOn(this.#job, reading);
-        reading.complete = wasOver && !more;
-        if (reading === this.#reading) this.#show(reading);
+      for (let more = true; more && cursor === this.#cursor && this.element.isConnected;) {
+        more = await readNextChunk(required(this.#job), cursor);
+        cursor.complete = wasOver && !more;
+        if (cursor === this.#cursor) this.#show(cursor);
       }
     } catch (error) {
-      reading.complete = wasOver && error.reason !== "no-answer";
-      fill(this.#note, problem(error));
+      cursor.complete = wasOver && !isNoAnswer(error);
+      fill(this.#note, errorNotice(error));
     } finally {
-      reading.busy = false;
+      cursor.busy = false;
     }
   }
 
+  /** @param {LogCursor} cursor */
   #show({ text, complete }) {
     const view = this.#view;
     const atEnd = view.scrollHeight - view.scrollTop - view.clientHeight < 30;
     const shown = text.replace(ESCAPES, "").replace(/\r+$/gm, "");
-    if (!shown) this.#say(complete ? "It printed nothing." : "It has printed nothing so far.");
-    else if (isCut(text)) {
-      this.#say(
-        `This is its end, of at most ${
-          number(MOST_LINES)
-        } lines. \`hive reserve logs ${this.#job.id}\` prints it all.`,
+    if (!shown) {
+      this.#showNote(complete ? "The job printed nothing." : "The job has printed nothing so far.");
+    } else if (isTruncated(text)) {
+      const command = `hive reserve logs ${required(this.#job).id}`;
+      const limit = number(MAX_LINES);
+      this.#showNote(
+        `This is the end of the log, up to ${limit} lines. \`${command}\` prints it all.`,
       );
     } else fill(this.#note);
     view.hidden = !shown;
     const before = view.textContent;
-    // Appending leaves the reader's selection alone.
+    // Appending, unlike replacing, keeps the user's text selection.
     if (!shown.startsWith(before)) view.textContent = shown;
     else if (shown !== before) view.append(shown.slice(before.length));
     if (atEnd) view.scrollTop = view.scrollHeight;
   }
 
-  #say(text) {
-    fill(this.#note, h("p.muted", prose(text)));
+  /** @param {string} text */
+  #showNote(text) {
+    fill(this.#note, h("p.muted", withInlineCode(text)));
   }
 }
 
-/** Resolves to whether the log goes on. */
-async function readOn(job, reading) {
-  const from = reading.offset === null ? { tail: MOST_LINES } : { offset: reading.offset };
-  const response = await request(`jobs/${job.id}/log`, { ...reading.query, ...from });
-  const piece = reading.decoder.decode(await response.arrayBuffer(), { stream: true });
-  const lines = (reading.text + piece).slice(-MOST_CHARACTERS).split("\n").slice(-MOST_LINES - 1);
-  reading.text = lines.map(lastRewrite).join("\n");
-  reading.offset = Number(response.headers.get("Hive-Log-Offset"));
+/**
+ * Append the next chunk of the log to the cursor's text, and resolve to whether more follows.
+ *
+ * @param {Job} job
+ * @param {LogCursor} cursor
+ */
+async function readNextChunk(job, cursor) {
+  const from = cursor.offset === null ? { tail: MAX_LINES } : { offset: cursor.offset };
+  const response = await request("jobs/{job_id}/log", { job_id: job.id, ...cursor.query, ...from });
+  const chunk = cursor.decoder.decode(await response.arrayBuffer(), { stream: true });
+  const lines = (cursor.text + chunk).slice(-MAX_CHARACTERS).split("\n").slice(-MAX_LINES - 1);
+  cursor.text = lines.map(lastRewrite).join("\n");
+  cursor.offset = Number(response.headers.get("Hive-Log-Offset"));
   return response.headers.get("Hive-Log-More") === "true";
 }
 
-/** A progress bar writes its line again and again. A final return stays, as more may follow. */
+/**
+ * Return the last version of a line that a progress bar has rewritten with carriage returns.
+ *
+ * A final carriage return is kept, since the next version may follow in the next chunk.
+ *
+ * @param {string} line
+ */
 function lastRewrite(line) {
   const parts = line.split("\r");
   return (parts.findLast(Boolean) ?? "") + (line.endsWith("\r") ? "\r" : "");
 }
 
-function isCut(text) {
-  return text.length >= MOST_CHARACTERS || text.split("\n").length > MOST_LINES;
+/** @param {string} text */
+function isTruncated(text) {
+  return text.length >= MAX_CHARACTERS || text.split("\n").length > MAX_LINES;
 }

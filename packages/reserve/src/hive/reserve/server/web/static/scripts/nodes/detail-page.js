@@ -1,89 +1,110 @@
-// One node: its GPUs, their processes, and its past.
+// The page of one node, with its GPUs, their processes and its history.
 import { get } from "../api.js";
 import { link } from "../router.js";
 import { formatTime } from "../time/format.js";
 import { h } from "../ui/dom.js";
-import { live } from "../ui/live.js";
-import { card, facts, heading, meter, notice, simulatedBadge } from "../ui/components.js";
+import { liveView } from "../ui/live.js";
+import { card, factList, heading, meter, notice, simulatedBadge } from "../ui/components.js";
 import { table } from "../ui/tables.js";
 import { gpuNumber, measure, memory, number } from "../format.js";
 import { history } from "./history.js";
-import { outlook, ownerOf, statusBadge, warnings } from "./status.js";
+import { describeAvailability, ownerOf, statusBadge, warnings } from "./status.js";
+
+/** @import { Availability, Device, GpuProcess, NodeReading, NodeState } from "../api-types.ts" */
+/** @import { Child } from "../types.ts" */
+/** @import { Columns } from "../ui/tables.js" */
 
 const REFRESH_MS = 5000;
 
+/**
+ * Build the page of the node with this name.
+ *
+ * @param {string} name
+ * @param {AbortSignal} signal
+ */
 export function nodePage(name, signal) {
   async function load() {
     const [readings, { gpus }] = await Promise.all([
-      get("readings", { on: name }),
-      get("availability", { on: name }),
+      get("readings", { on: [name] }),
+      get("availability", { on: [name] }),
     ]);
     return { ...readings.items[0], gpus };
   }
   const calendar = h("a.button", { href: link(["calendar"], { node: name }) }, "Book on it");
   const title = [h("a.muted", { href: "#/nodes" }, "Nodes"), h("span.muted", " / "), name];
-  const present = live({ load, render, every: REFRESH_MS, signal });
-  return h("div.page", heading(title, calendar), present.element, history(name, signal));
+  const status = liveView({ load, render, every: REFRESH_MS, signal });
+  return h("div.page", heading(title, calendar), status.element, history(name, signal));
 }
 
+/** @param {NodeState & { gpus: Availability[] }} state */
 function render({ reading, stale, error, gpus }) {
-  const simulated = simulatedBadge(gpus.some((one) => one.sighting.gpu.simulated));
-  const devices = stale ? [] : reading.devices;
+  const simulated = simulatedBadge(gpus.some((row) => row.sighting.gpu.simulated));
+  const current = stale ? null : reading;
+  const devices = current?.devices ?? [];
   return [
-    stale
-      ? notice("warn", h("p", staleness(reading), " ", error))
-      : h("section.card", machine(reading)),
+    current
+      ? h("section.card", machineFacts(current))
+      : notice("warn", h("p", describeStaleness(reading), " ", error)),
     card(
       ["GPUs ", simulated],
-      gpus.length ? gpuTable(gpus, devices) : h("p.muted", "None has been seen."),
+      gpus.length ? gpuTable(gpus, devices) : h("p.muted", "No GPU has been seen on this node."),
       warnings(gpus),
     ),
-    !stale && card("Processes", processTable(devices)),
+    current && card("Processes", processTable(devices)),
   ];
 }
 
-function staleness(reading) {
+/** @param {NodeReading | null} reading */
+function describeStaleness(reading) {
   if (!reading) return "This node has not answered yet.";
-  return `Its last reading, from ${
-    formatTime(reading.taken_at)
-  }, is stale, so what runs on it is unknown.`;
+  const time = formatTime(reading.taken_at);
+  return `The last reading, from ${time}, is stale, so what runs on this node is unknown.`;
 }
 
-function machine(reading) {
-  const share = (used, total) => meter(used, total, `${memory(used)} of ${memory(total)}`);
-  return facts({
+/** @param {NodeReading} reading */
+function machineFacts(reading) {
+  /** @type {(used: number | null, total: number | null) => Child} */
+  const usageMeter = (used, total) => meter(used, total, `${memory(used)} of ${memory(total)}`);
+  return factList({
     Load: meter(
       reading.load,
       reading.cpus,
       `${number(reading.load, 1)} on ${number(reading.cpus)} CPUs`,
     ),
-    Memory: share(reading.memory_used_mib, reading.memory_total_mib),
-    Disk: share(reading.disk_used_mib, reading.disk_total_mib),
+    Memory: usageMeter(reading.memory_used_mib, reading.memory_total_mib),
+    Disk: usageMeter(reading.disk_used_mib, reading.disk_total_mib),
     "Read at": formatTime(reading.taken_at),
   });
 }
 
+/**
+ * @param {Availability[]} gpus
+ * @param {Device[]} devices
+ */
 function gpuTable(gpus, devices) {
+  /** @param {Availability} row */
   const deviceOf = ({ sighting }) => devices.find(({ id }) => id === sighting.gpu.id);
   return table("GPUs", gpus, {
     GPU: ({ sighting: { gpu } }) => [h("b", gpuNumber(gpu)), " ", gpu.model],
-    State: (one) => [statusBadge(one.status), " ", outlook(one)],
+    State: (row) => [statusBadge(row.status), " ", describeAvailability(row)],
     Utilisation: ({ sighting: { utilization_pct: pct } }) => meter(pct, 100, measure(pct, "%")),
     Memory: ({ sighting: { gpu, memory_used_mib: used } }) =>
       meter(used, gpu.memory_total_mib, `${memory(used)} of ${memory(gpu.memory_total_mib)}`),
-    Temperature: (one) => measure(deviceOf(one)?.temperature_c, " °C"),
-    Power: (one) => measure(deviceOf(one)?.power_w, " W"),
+    Temperature: (row) => measure(deviceOf(row)?.temperature_c, " °C"),
+    Power: (row) => measure(deviceOf(row)?.power_w, " W"),
   }, { numeric: ["Temperature", "Power"] });
 }
 
+/** @param {Device[]} devices */
 function processTable(devices) {
   const rows = devices.flatMap((device) =>
-    (device.processes ?? []).map((one) => ({ ...one, device }))
+    (device.processes ?? []).map((process) => ({ ...process, device }))
   );
   const unknown = devices.filter((device) => !device.processes).map(gpuNumber);
   const caveat = unknown.length > 0 &&
     h("p.muted", `What runs on GPU ${unknown.join(", ")} is unknown.`);
   if (!rows.length) return caveat || h("p.muted", "Nothing is running on its GPUs.");
+  /** @type {Columns<GpuProcess & { device: Device }>} */
   const columns = {
     GPU: (row) => gpuNumber(row.device),
     Owner: ownerOf,

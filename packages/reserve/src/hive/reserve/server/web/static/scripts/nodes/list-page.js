@@ -1,76 +1,101 @@
-// Every node, with how its GPUs stand now.
+// The nodes page, which shows the current state of every node's GPUs.
 import { get } from "../api.js";
 import { describeGpus, loadFleet, matchesNode, noGpus } from "../fleet.js";
-import { link, remember } from "../router.js";
+import { link, replaceQuery } from "../router.js";
 import { h } from "../ui/dom.js";
 import { exactInput } from "../ui/forms.js";
-import { live } from "../ui/live.js";
-import { badge, button, empty, heading, meter, simulatedBadge, tile } from "../ui/components.js";
+import { liveView } from "../ui/live.js";
+import {
+  badge,
+  button,
+  emptyState,
+  heading,
+  meter,
+  simulatedBadge,
+  tile,
+} from "../ui/components.js";
 import { gpuNumber, measure, memory, number } from "../format.js";
 import { nodePage } from "./detail-page.js";
-import { outlook, staleBadge, STATUSES, warnings } from "./status.js";
+import { describeAvailability, staleBadge, STATUSES, warnings } from "./status.js";
+
+/** @import { Availability, FleetNode } from "../api-types.ts" */
+/** @import { Route } from "../router.js" */
+
+/**
+ * A node with the state of its GPUs, and with the error if it could not be read.
+ *
+ * @typedef {FleetNode & { availability: Availability[], error?: string, staleSince?: string }} NodeOverview
+ */
 
 const REFRESH_MS = 5000;
-const AT_ONCE = 24;
+const PAGE_SIZE = 24;
 
+/**
+ * Build the list of nodes, or the page of one node if the route names it.
+ *
+ * @param {Route} route
+ */
 export function nodesPage(route) {
   if (route.parts[0]) return nodePage(route.parts[0], route.signal);
-  let most = AT_ONCE;
+  let limit = PAGE_SIZE;
   const search = exactInput("search", {
     type: "search",
     value: route.query.get("node"),
     placeholder: "Node or label",
     "aria-label": "Node or label",
     oninput() {
-      remember({ node: search.value });
+      replaceQuery({ node: search.value });
       content.redraw();
     },
   });
   function showMore() {
-    most += AT_ONCE;
+    limit += PAGE_SIZE;
     content.redraw();
   }
+  /** @param {NodeOverview[]} nodes */
   function render(nodes) {
     if (!nodes.length) return noGpus();
-    const found = nodes.filter((node) => matchesNode(node, search.value));
-    if (!found.length) {
-      return empty("No node matches", h("p", "Try a part of its name or a label."));
+    const matches = nodes.filter((node) => matchesNode(node, search.value));
+    if (!matches.length) {
+      return emptyState("No node matches", h("p", "Try a part of its name or a label."));
     }
     return [
-      totals(found.flatMap((node) => node.standing)),
-      h("div.cards", found.slice(0, most).map(nodeCard)),
-      found.length > most && h("div", button("Show more nodes", showMore)),
+      totals(matches.flatMap((node) => node.availability)),
+      h("div.cards", matches.slice(0, limit).map(nodeCard)),
+      matches.length > limit && h("div", button("Show more nodes", showMore)),
     ];
   }
-  const content = live({ load, render, every: REFRESH_MS, signal: route.signal });
+  const content = liveView({ load, render, every: REFRESH_MS, signal: route.signal });
   return h("div.page", heading("Nodes", search), content.element);
 }
 
+/** @returns {Promise<NodeOverview[]>} */
 async function load() {
   const fleet = await loadFleet();
   if (!fleet.length) return [];
   const { gpus, unread, stale } = await get("availability");
-  const byNode = Map.groupBy(gpus, (one) => one.sighting.gpu.node_id);
+  const byNode = Map.groupBy(gpus, (availability) => availability.sighting.gpu.node_id);
+  // A map, unlike an object, has no inherited keys that a node's name could match.
+  const [errors, staleTimes] = [new Map(Object.entries(unread)), new Map(Object.entries(stale))];
   return fleet.map((node) => ({
     ...node,
-    standing: byNode.get(node.id) ?? [],
-    error: new Map(Object.entries(unread)).get(node.name),
-    staleSince: stale[node.name],
+    availability: byNode.get(node.id) ?? [],
+    error: errors.get(node.name),
+    staleSince: staleTimes.get(node.name),
   }));
 }
 
+/** @param {Availability[]} gpus */
 function totals(gpus) {
-  const byStatus = Map.groupBy(gpus, (one) => one.status);
-  const count = ([status, [label, tone]]) =>
-    (byStatus.has(status) || ["free", "booked"].includes(status)) &&
-    tile(number(byStatus.get(status)?.length ?? 0), h("i.dot", { class: tone }), label);
-  return h(
-    "div.tiles",
-    { role: "group", "aria-label": "GPUs" },
-    Object.entries(STATUSES).map(count),
-  );
+  const tiles = Object.entries(STATUSES).map(([status, [label, tone]]) => {
+    const count = gpus.filter((gpu) => gpu.status === status).length;
+    const isShown = count > 0 || status === "free" || status === "booked";
+    return isShown && tile(number(count), h("i.dot", { class: tone }), label);
+  });
+  return h("div.tiles", { role: "group", "aria-label": "GPUs" }, tiles);
 }
 
+/** @param {NodeOverview} node */
 function nodeCard(node) {
   const title = h("a", { href: link(["nodes", node.name]), "data-key": node.id }, node.name);
   return h(
@@ -84,21 +109,25 @@ function nodeCard(node) {
     ),
     h("p.muted", describeGpus(node.gpus) || "No GPU has been seen on it."),
     node.error && h("p.error", node.error),
-    node.standing.map(gpuLine),
-    warnings(node.standing),
+    node.availability.map(gpuLine),
+    warnings(node.availability),
   );
 }
 
-function gpuLine(one) {
-  const { gpu, utilization_pct, memory_used_mib } = one.sighting;
-  const [label, tone] = STATUSES[one.status];
-  const words = [one.status !== "booked" && label, outlook(one)].filter(Boolean).join(
-    one.status === "free" ? " " : " · ",
+/** @param {Availability} availability */
+function gpuLine(availability) {
+  const { gpu, utilization_pct, memory_used_mib } = availability.sighting;
+  const [label, tone] = STATUSES[availability.status];
+  const description = [
+    availability.status !== "booked" && label,
+    describeAvailability(availability),
+  ].filter(Boolean).join(
+    availability.status === "free" ? " " : " · ",
   );
   return h(
     "div.gpu-line",
     h("b", gpuNumber(gpu)),
-    h("span.clipped", { title: words }, h("i.dot", { class: tone }), words),
+    h("span.clipped", { title: description }, h("i.dot", { class: tone }), description),
     h("span", { title: "Utilisation" }, meter(utilization_pct, 100, measure(utilization_pct, "%"))),
     h(
       "span",

@@ -1,9 +1,17 @@
-// How nodes and GPUs stand, in words. Unknown is never shown as free, nor as zero.
+// Describes the state of nodes and GPUs. An unknown state is never shown as free or as zero.
 import { formatTime } from "../time/format.js";
 import { h } from "../ui/dom.js";
 import { badge, notice } from "../ui/components.js";
 import { foldGpus } from "../format.js";
 
+/** @import { Availability, GpuProcess } from "../api-types.ts" */
+/** @import { Maybe, Tone } from "../types.ts" */
+
+/**
+ * The label and the tone of each status that a GPU can have.
+ *
+ * @type {Record<Availability["status"], [label: string, tone: Tone | null]>}
+ */
 export const STATUSES = {
   free: ["free", "good"],
   booked: ["booked", "busy"],
@@ -14,32 +22,62 @@ export const STATUSES = {
   unknown: ["unknown", null],
 };
 
+/**
+ * Build the badge for a GPU's status.
+ *
+ * @param {Availability["status"]} status
+ */
 export function statusBadge(status) {
   return badge(...STATUSES[status]);
 }
 
+/**
+ * Build the badge for a node whose last reading is old, or that was never read.
+ *
+ * @param {Maybe<string>} takenAt
+ */
 export function staleBadge(takenAt) {
   return takenAt ? badge(`stale since ${formatTime(takenAt)}`, "warn") : badge("not read", "bad");
 }
 
+/**
+ * Name the user to whom a process belongs, as far as that is known.
+ *
+ * @param {GpuProcess} process
+ */
 export function ownerOf(process) {
   return process.holder ?? (process.container ? "a container" : process.user ?? "an unknown user");
 }
 
-export function ownersOn(device) {
-  return [...new Set(device.processes.map(ownerOf))].join(", ");
+/**
+ * List the distinct owners of some processes.
+ *
+ * @param {GpuProcess[]} processes
+ */
+export function ownersOf(processes) {
+  return [...new Set(processes.map(ownerOf))].join(", ");
 }
 
-/** What the vendor's tool complained of. GPUs with the same warning are named together. */
-export function warnings(standing) {
-  const warned = standing.map((one) => one.sighting).filter((one) => one.warning);
-  return [...Map.groupBy(warned, (one) => one.warning)].map(([warning, alike]) =>
-    notice("warn", h("p", `${foldGpus(alike.map((one) => one.gpu))}: ${warning}`))
+/**
+ * Build a notice for each warning from the vendor's tool, naming the GPUs that have it.
+ *
+ * @param {Availability[]} gpus
+ */
+export function warnings(gpus) {
+  const warned = gpus.map((availability) => availability.sighting).filter((status) =>
+    status.warning
+  );
+  return [...Map.groupBy(warned, (status) => status.warning)].map(([warning, group]) =>
+    notice("warn", h("p", `${foldGpus(group.map((status) => status.gpu))}: ${warning}`))
   );
 }
 
-/** Who holds a GPU, and until when it stays as it is. */
-export function outlook({ status, holder, maintenance, free_until, sighting }) {
+/**
+ * Describe who holds a GPU or why it is unavailable, and until when.
+ *
+ * @param {Availability} availability
+ */
+export function describeAvailability({ status, holder, maintenance, free_until, sighting }) {
   if (maintenance) return maintenance.reason ?? "";
   if (sighting.error) return sighting.error;
   if (holder) return `${holder.user} until ${formatTime(holder.end)}`;

@@ -1,6 +1,15 @@
-// Line icons on a grid of 20.
+// Line icons, drawn on a grid of 20 by 20.
 import { h, svg } from "./dom.js";
 
+/** @import { Action } from "../types.ts" */
+
+/**
+ * The name of an icon.
+ *
+ * @typedef {keyof typeof PATHS} IconName
+ */
+
+/** @type {(x: number, y: number, r: number) => string} */
 const circle = (x, y, r) => `M${x - r} ${y}a${r} ${r} 0 1 0 ${2 * r} 0a${r} ${r} 0 1 0 ${-2 * r} 0`;
 
 const PATHS = {
@@ -18,11 +27,23 @@ const PATHS = {
   usage: "M4 17v-6M10 17V3M16 17V7",
 };
 
+/**
+ * Build a decorative icon, which screen readers skip.
+ *
+ * @param {IconName} name
+ */
 export function icon(name) {
   const path = svg("path", { d: PATHS[name] });
   return svg("svg.icon", { viewBox: "0 0 20 20", "aria-hidden": "true" }, path);
 }
 
+/**
+ * Build a button that shows only an icon. The label is its tooltip and accessible name.
+ *
+ * @param {IconName} name
+ * @param {string} label
+ * @param {Action} onclick
+ */
 export function iconButton(name, label, onclick) {
   const attributes = { type: "button", "aria-label": label, title: label, onclick };
   return h("button.quiet.square", attributes, icon(name));

@@ -1,11 +1,31 @@
-// Parts of a page that are loaded, and kept up to date.
-import { fill, h, refill } from "./dom.js";
-import { button, notice, problem } from "./components.js";
+// Loads parts of a page from the server, and keeps them up to date.
+import { fill, fillKeepingFocus, h } from "./dom.js";
+import { button, errorNotice, notice } from "./components.js";
+import { asError } from "../values.js";
 
-/** Call `work` again `ms` after each time that it ends, while the page is in sight. */
-export function repeat(work, ms, signal) {
-  let timer, working;
-  async function turn() {
+/** @import { Action, Child } from "../types.ts" */
+
+/**
+ * A part of a page that shows data from the server.
+ *
+ * @typedef {object} LiveView
+ * @property {HTMLElement} element
+ * @property {() => Promise<void>} refresh Load the data again.
+ * @property {() => void} redraw Render the last data again.
+ */
+
+/**
+ * Call `work` repeatedly while the tab is visible, waiting `ms` after each call has ended.
+ *
+ * @param {Action} work
+ * @param {number} ms
+ * @param {AbortSignal} signal
+ */
+export function poll(work, ms, signal) {
+  /** @type {ReturnType<typeof setTimeout>} */
+  let timer;
+  let working = false;
+  async function tick() {
     clearTimeout(timer);
     if (working || signal.aborted || document.hidden) return;
     working = true;
@@ -13,45 +33,66 @@ export function repeat(work, ms, signal) {
       await work();
     } finally {
       working = false;
-      timer = setTimeout(turn, ms);
+      timer = setTimeout(tick, ms);
     }
   }
-  timer = setTimeout(turn, ms);
-  document.addEventListener("visibilitychange", turn, { signal });
+  timer = setTimeout(tick, ms);
+  document.addEventListener("visibilitychange", tick, { signal });
 }
 
-export function outdated(error, retry) {
-  const text = `What you see may be out of date. ${error.message}`;
+/**
+ * Build the warning that a refresh failed, with a button to retry.
+ *
+ * @param {unknown} error
+ * @param {Action} retry
+ */
+export function outdatedNotice(error, retry) {
+  const text = `What you see may be out of date. ${asError(error).message}`;
   return notice("warn", h("p", text), button("Try again", retry));
 }
 
-/** An `element` that shows `render(await load())`. After a failure it keeps what it last had. */
-export function live({ load, render, every, signal }) {
-  const trouble = h("div.outcome");
+/**
+ * Build a view that shows `render(await load())`. If a refresh fails, it keeps the last data.
+ *
+ * @template T
+ * @param {object} options
+ * @param {() => Promise<T>} options.load
+ * @param {(data: T) => Child} options.render
+ * @param {number} [options.every] The milliseconds between refreshes. Without it, the view loads
+ *   once.
+ * @param {AbortSignal} options.signal
+ * @returns {LiveView}
+ */
+export function liveView({ load, render, every, signal }) {
+  const errorArea = h("div.feedback");
   const content = h("div.stack", h("p.loading", { role: "status" }, "Loading…"));
-  let data, seen, newest = 0;
+  /** @type {{ data: T, json: string } | undefined} */
+  let shown;
+  let latestRequest = 0;
 
   async function refresh() {
-    const turn = ++newest;
-    const answer = await load().then((value) => ({ value }), (error) => ({ error }));
-    if (turn !== newest || signal.aborted) return;
-    if (answer.error) return fail(answer.error);
-    fill(trouble);
-    data = answer.value;
-    // Drawing the same again would only take away the user's selection.
-    if (seen !== (seen = JSON.stringify(data))) redraw();
+    const request = ++latestRequest;
+    const [result] = await Promise.allSettled([load()]);
+    if (request !== latestRequest || signal.aborted) return;
+    if (result.status === "rejected") return showError(result.reason);
+    fill(errorArea);
+    const previous = shown;
+    shown = { data: result.value, json: JSON.stringify(result.value) };
+    // Drawing the same data again would only clear the user's text selection.
+    if (shown.json !== previous?.json) redraw();
   }
 
-  function fail(error) {
-    if (seen) fill(trouble, outdated(error, refresh));
-    else fill(content, problem(error), h("div", button("Try again", refresh)));
+  /** @param {unknown} error */
+  function showError(error) {
+    if (shown) fill(errorArea, outdatedNotice(error, refresh));
+    else fill(content, errorNotice(error), h("div", button("Try again", refresh)));
   }
 
   function redraw() {
-    if (seen) refill(content, render(data));
+    if (shown) fillKeepingFocus(content, render(shown.data));
   }
 
   refresh();
-  if (every) repeat(refresh, every, signal);
-  return { element: h("div.stack", trouble, content), refresh, redraw };
+  if (every) poll(refresh, every, signal);
+  return { element: h("div.stack", errorArea, content), refresh, redraw };
 }

@@ -1,10 +1,20 @@
-// The one tooltip, for the calendar and the charts.
+// The tooltip that the calendar and the charts share.
 import { fill, h } from "./dom.js";
+
+/** @import { Child } from "../types.ts" */
 
 const GAP = 14;
 
+/** The tooltip's element. */
 export const tooltip = h("div.tooltip", { hidden: true, "aria-hidden": "true" });
 
+/**
+ * Show the tooltip beside the pointer, on the side where it fits.
+ *
+ * @param {MouseEvent} event
+ * @param {Child} title
+ * @param {...Child} lines
+ */
 export function showTooltip({ clientX, clientY }, title, ...lines) {
   fill(tooltip, h("b", title), lines.filter(Boolean).map((line) => h("div", line))).hidden = false;
   const { offsetWidth: width, offsetHeight: height } = tooltip;
@@ -13,6 +23,7 @@ export function showTooltip({ clientX, clientY }, title, ...lines) {
   tooltip.style.translate = `${Math.max(x, 0)}px ${Math.max(y, 0)}px`;
 }
 
+/** Hide the tooltip until it is next shown. */
 export function hideTooltip() {
   tooltip.hidden = true;
 }

@@ -1,14 +1,39 @@
-// GPU-hours: booked against used.
+// The usage page, which compares booked GPU-hours with used ones.
 import { get } from "../api.js";
-import { columnChart, stack, stackLegend, totalOf } from "../charts/bar-chart.js";
-import { remember } from "../router.js";
+import { columnChart, stackedBar, stackLegend, totalOf } from "../charts/bar-chart.js";
+import { replaceQuery } from "../router.js";
 import { iso, zone } from "../time/clock.js";
 import { h } from "../ui/dom.js";
-import { live } from "../ui/live.js";
-import { card, empty, heading, segments, simulatedBadge, tile } from "../ui/components.js";
+import { liveView } from "../ui/live.js";
+import {
+  card,
+  emptyState,
+  heading,
+  segmentedControl,
+  simulatedBadge,
+  tile,
+} from "../ui/components.js";
 import { table } from "../ui/tables.js";
 import { measure, money, number } from "../format.js";
 import { PERIODS } from "./periods.js";
+import { required } from "../values.js";
+
+/** @import { UsageReport, UsageRow } from "../api-types.ts" */
+/** @import { Route } from "../router.js" */
+/** @import { Columns } from "../ui/tables.js" */
+/** @import { UsagePeriod } from "./periods.js" */
+
+/**
+ * What the rows of the table stand for.
+ *
+ * @typedef {UsageReport["by"]} Grouping
+ */
+
+/**
+ * The GPU-hours of one or more rows, by how they were spent.
+ *
+ * @typedef {Pick<UsageRow, "booked" | "free" | keyof typeof PARTS>} Hours
+ */
 
 const PARTS = {
   used: "Booked and used",
@@ -16,28 +41,45 @@ const PARTS = {
   unwatched: "Booked while not watched",
   unbooked: "Used without a booking",
 };
-const GROUPINGS = new Map([["user", "User"], ["group", "Group"], ["node", "Node"]]);
+/** @type {[Grouping, string][]} */
+const GROUPINGS = [["user", "User"], ["group", "Group"], ["node", "Node"]];
 
+/**
+ * Build the usage page, with the period and the grouping that the route names.
+ *
+ * @param {Route} route
+ */
 export function usagePage({ query, signal }) {
-  const known = (
-    options,
-    name,
-  ) => (options.has(query.get(name)) ? query.get(name) : [...options.keys()][0]);
-  const settings = { period: known(PERIODS, "period"), by: known(GROUPINGS, "by") };
-  const content = live({ load: () => load({ ...settings }), render, signal });
-  const chooser = (label, name, options) =>
-    segments(label, options, settings[name], (chosen) => {
-      remember(Object.assign(settings, { [name]: chosen }));
-      content.refresh();
-    });
-  const periods = [...PERIODS].map(([key, { name }]) => [key, name]);
-  const choosers = [chooser("By", "by", [...GROUPINGS]), chooser("Period", "period", periods)];
+  let period = PERIODS.find(({ key }) => key === query.get("period")) ?? PERIODS[0];
+  let [by] = GROUPINGS.find(([key]) => key === query.get("by")) ?? GROUPINGS[0];
+  const content = liveView({ load: () => load(period, by), render, signal });
+  function update() {
+    replaceQuery({ period: period.key, by });
+    content.refresh();
+  }
+  const choosers = [
+    segmentedControl("By", GROUPINGS, by, (chosen) => {
+      by = chosen;
+      update();
+    }),
+    segmentedControl("Period", PERIODS.map((option) => [option, option.name]), period, (chosen) => {
+      period = chosen;
+      update();
+    }),
+  ];
   return h("div.page", heading("Usage", choosers), content.element);
 }
 
-/** The tiles and the chart go by node, since a user in several groups would count in each. */
-async function load({ period, by }) {
-  const { start, per, label, title } = PERIODS.get(period);
+/**
+ * Fetch the report for a period.
+ *
+ * The tiles and the chart use the rows by node, since a user in several groups would count once in
+ * each group.
+ *
+ * @param {UsagePeriod} period
+ * @param {Grouping} by
+ */
+async function load({ start, per, label, title }, by) {
   const nodes = await get("reports/usage", { start: iso(start()), by: "node", per, zone });
   const { rows } = by === "node"
     ? nodes
@@ -50,79 +92,114 @@ async function load({ period, by }) {
   return { by, rows, nodes: nodes.rows, columns };
 }
 
-/** Simulated GPUs are never added to real ones. */
+/**
+ * Show real and simulated GPUs separately, so that their hours are never added together.
+ *
+ * @param {Awaited<ReturnType<typeof load>>} data
+ */
 function render({ by, rows, nodes, columns }) {
   if (!nodes.length) {
-    return empty(
+    return emptyState(
       "Nothing was booked or used",
-      h("p", "Hours count here as they pass. Try a longer period."),
+      h("p", "Only hours that have passed are counted. Try a longer period."),
     );
   }
-  return [...Map.groupBy(nodes, (row) => row.simulated)].map(([simulated, own]) => {
-    const alike = (all) => all.filter((row) => row.simulated === simulated);
-    const bars = columns.map((column) => ({ ...column, figures: sum(alike(column.rows)) }));
+  return [...Map.groupBy(nodes, (row) => row.simulated)].map(([simulated, nodeRows]) => {
+    /** @param {UsageRow[]} allRows */
+    const ofSameKind = (allRows) => allRows.filter((row) => row.simulated === simulated);
+    const bars = columns.map((column) => ({ ...column, figures: sum(ofSameKind(column.rows)) }));
     return [
-      totals(own, simulated),
+      totals(nodeRows, simulated),
       card(["GPU-hours ", simulatedBadge(simulated)], columnChart(PARTS, bars), stackLegend(PARTS)),
-      card([`By ${by} `, simulatedBadge(simulated)], ranking(by, alike(rows))),
+      card([`By ${by} `, simulatedBadge(simulated)], usageTable(by, ofSameKind(rows))),
     ];
   });
 }
 
+/**
+ * @param {UsageRow[]} rows
+ * @returns {Hours}
+ */
 function sum(rows) {
-  const of = (key) => [key, rows.reduce((total, row) => total + row[key], 0)];
-  return Object.fromEntries(["booked", "free", ...Object.keys(PARTS)].map(of));
+  /** @param {keyof Hours} key */
+  const total = (key) => rows.reduce((subtotal, row) => subtotal + row[key], 0);
+  return {
+    booked: total("booked"),
+    free: total("free"),
+    used: total("used"),
+    idle: total("idle"),
+    unwatched: total("unwatched"),
+    unbooked: total("unbooked"),
+  };
 }
 
-/** Of the time that was watched: what nobody saw is not idle. */
+/**
+ * Format the used hours as a percentage of the watched ones. Unwatched hours are not idle.
+ *
+ * @param {Hours} hours
+ */
 function shareUsed({ used, idle }) {
   return measure((100 * used) / (used + idle), "%");
 }
 
+/**
+ * @param {UsageRow[]} rows
+ * @param {boolean} simulated
+ */
 function totals(rows, simulated) {
   const figures = sum(rows);
   return h(
     "div.tiles",
-    tile(hours(figures.booked), `${simulated ? "simulated " : ""}GPU-hours booked`),
-    tile(hours(figures.used), "of those used"),
+    tile(formatHours(figures.booked), `${simulated ? "simulated " : ""}GPU-hours booked`),
+    tile(formatHours(figures.used), "of those used"),
     tile(shareUsed(figures), "used, of what was watched"),
-    tile(hours(figures.unbooked), "used without a booking"),
-    tile(hours(figures.free), "left free"),
+    tile(formatHours(figures.unbooked), "used without a booking"),
+    tile(formatHours(figures.free), "left free"),
     rows.some(hasCost) && costTile(rows),
   );
 }
 
+/** @param {UsageRow} row */
 function hasCost(row) {
   return row.idle_cost !== null;
 }
 
+/** @param {UsageRow[]} rows */
 function costTile(rows) {
-  const known = rows.filter(hasCost).reduce((total, row) => total + row.idle_cost, 0);
-  const isWhole = rows.every((row) => hasCost(row) || !(row.idle || row.free));
-  return tile(money(known), `${isWhole ? "" : "or more "}for idle and free hours`);
+  const knownCost = rows.reduce((total, row) => total + (row.idle_cost ?? 0), 0);
+  const isComplete = rows.every((row) => hasCost(row) || !(row.idle || row.free));
+  return tile(money(knownCost), `${isComplete ? "" : "or more "}for idle and free hours`);
 }
 
-function ranking(by, rows) {
+/**
+ * @param {Grouping} by
+ * @param {UsageRow[]} rows
+ */
+function usageTable(by, rows) {
   if (!rows.length) return h("p.muted", "Nothing was booked or used.");
-  const most = Math.max(...rows.map((row) => totalOf(PARTS, row)));
+  const max = Math.max(...rows.map((row) => totalOf(PARTS, row)));
+  /** @param {UsageRow} row */
   const nameOf = (row) => row.name ?? (by === "group" ? "In no group" : "Unknown");
+  /** @type {Columns<UsageRow>} */
   const figures = {
-    Booked: (row) => hours(row.booked),
-    Used: (row) => hours(row.used),
-    Idle: (row) => hours(row.idle),
-    Unwatched: (row) => hours(row.unwatched),
+    Booked: (row) => formatHours(row.booked),
+    Used: (row) => formatHours(row.used),
+    Idle: (row) => formatHours(row.idle),
+    Unwatched: (row) => formatHours(row.unwatched),
     "Share used": shareUsed,
-    Unbooked: (row) => hours(row.unbooked),
-    ...(by === "node" && { Free: (row) => hours(row.free) }),
+    Unbooked: (row) => formatHours(row.unbooked),
+    ...(by === "node" && { Free: (row) => formatHours(row.free) }),
     ...(rows.some(hasCost) && { "Idle cost": (row) => money(row.idle_cost) }),
   };
+  const [, nameHeading] = required(GROUPINGS.find(([key]) => key === by));
   return table(`Usage by ${by}`, rows, {
-    [GROUPINGS.get(by)]: nameOf,
-    "GPU-hours": (row) => stack(PARTS, nameOf(row), row, most),
+    [nameHeading]: nameOf,
+    "GPU-hours": (row) => stackedBar(PARTS, nameOf(row), row, max),
     ...figures,
   }, { numeric: Object.keys(figures) });
 }
 
-function hours(count) {
+/** @param {number} count */
+function formatHours(count) {
   return number(count, count < 1 ? 2 : Number(count < 100));
 }
