@@ -88,4 +88,4 @@ def diagnose() -> Iterator[Diagnosis]:
     if profile_settings().hook:
         yield Diagnosis("ok", "New runs can be profiled with `hive profile run:ID`.")
     else:
-        yield Diagnosis("ok", "The hook is switched off, so new runs cannot be profiled.")
+        yield Diagnosis("ok", "The profiling hook is switched off, so new runs cannot be profiled.")

@@ -57,6 +57,7 @@ def pack_timeline(aligned: AlignedProfile) -> PackedTimeline | None:
     packer = _TrackPacker()
     for track, track_boxes in zip(tracks, boxes, strict=True):
         packer.add(track, track_boxes)
+    # The `TimelineData` and `TrackColumns` types in scripts/tracks.js must match these keys.
     document = {
         "length": aligned.length_ns,
         "inFull": excerpt and [excerpt.start_ns, excerpt.end_ns],
