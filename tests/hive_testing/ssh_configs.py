@@ -15,10 +15,10 @@ import sys
 from pathlib import Path
 
 from hive.core import HiveError
-from hive.core.remote.ssh.config import installed_ssh
-from hive.core.remote.ssh.config.evaluation import Login
-from hive.core.remote.ssh.config.hops import parse_hop
-from hive.core.remote.ssh.config.reader import OpenSshConfig
+from hive.core.ssh_config import installed_ssh
+from hive.core.ssh_config.evaluation import Login
+from hive.core.ssh_config.reader import OpenSshConfig
+from hive.core.ssh_config.syntax import parse_hop
 
 ME = pwd.getpwuid(os.getuid()).pw_name
 HOSTS = """127.0.0.2 gpu1.lab.test gpu1.lab.test.

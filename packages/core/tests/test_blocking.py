@@ -9,7 +9,7 @@ from concurrent.futures import CancelledError
 import pytest
 
 from hive.core import block
-from hive.core.blocking import cancel_when
+from hive.core.event_loop import cancel_when
 
 SIGNALS_ITS_OWN_THREAD = """
 import asyncio, signal, threading

@@ -6,7 +6,7 @@ from typing import Literal
 import pytest
 
 from hive.core import HiveError, InputError, Settings, load_inventory, load_settings, validate
-from hive.core.config.editing import editing
+from hive.core.config.editor import editing
 from hive.core.config.sections import RunSettings, SshSettings
 
 

@@ -9,7 +9,7 @@ import tarfile
 import pytest
 
 from hive.core import CopyResult, HiveError, InputError, block
-from hive.core.remote.copying import sending
+from hive.core.remote.transfer import upload
 from hive_testing.processes import eventually
 
 
@@ -175,7 +175,7 @@ def test_put_goes_through_a_link_to_a_folder_on_the_node(here, tmp_path):
 
 
 def test_a_put_that_breaks_off_leaves_whole_files_and_is_resumed(here, tmp_path, monkeypatch):
-    monkeypatch.setattr(sending, "BATCH_BYTES", 1000)
+    monkeypatch.setattr(upload, "BATCH_BYTES", 1000)
     tree = write(tmp_path / "tree", {"1": "x" * 1000, "2": "x" * 5_000_000})
     write(tmp_path / "copy", {"2": "old"})
 

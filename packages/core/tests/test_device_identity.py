@@ -21,8 +21,8 @@ from hive.core import (
     probe,
     run,
 )
-from hive.core.devices.probing import _reading
-from hive.core.devices.transcript import parse_transcript
+from hive.core.devices.probe import _reading
+from hive.core.devices.probe_output import parse_transcript
 from hive.core.remote import shell
 from hive_testing.processes import eventually
 

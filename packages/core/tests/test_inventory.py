@@ -6,8 +6,8 @@ from pathlib import Path
 import pytest
 
 from hive.core import InputError, add_nodes, load_inventory, read_hosts, select
-from hive.core.inventory.catalog import host_name
-from hive.core.inventory.changes import check_removable, remove_nodes
+from hive.core.inventory.editor import check_removable, remove_nodes
+from hive.core.inventory.loader import host_name
 from hive_testing import needs
 
 LAB = """# The lab.

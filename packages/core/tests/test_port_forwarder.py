@@ -32,7 +32,7 @@ def test_a_listener_is_owned_by_the_processes_that_hold_it(source):
     if source == "lsof":
         needs.program("lsof")
     script = (
-        shell.script("hive.core.launch", "listeners.sh")
+        shell.script("hive.core.launch", "scripts/listeners.sh")
         + f'id -u; hive_listeners_from_{source} "$0"'
     )
     with socket.create_server(("127.0.0.1", 0)) as server:

@@ -12,11 +12,11 @@ from hypothesis import strategies as st
 
 from hive.core import HiveError, Program, Run, block, probe, run
 from hive.core.devices.host import with_owners
-from hive.core.devices.probing import _reading
+from hive.core.devices.probe import _reading
+from hive.core.devices.probe_output import Section, parse_transcript
 from hive.core.devices.readings import Device, DeviceProcess
-from hive.core.devices.transcript import Section, parse_transcript
-from hive.core.inventory.node import Node
-from hive.core.launch.visibility import device_variables
+from hive.core.domain.nodes import Node
+from hive.core.launch.device_visibility import device_variables
 from hive_testing import needs
 from hive_testing.openssh import USER
 from hive_testing.processes import eventually, free_port, is_alive

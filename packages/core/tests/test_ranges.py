@@ -3,7 +3,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from hive.core import InputError, fold_names
-from hive.core.inventory.ranges import expand_names
+from hive.core.domain.ranges import expand_names
 
 
 @pytest.mark.parametrize(

@@ -32,7 +32,7 @@ from hive.core import (
     run_folder,
     select,
 )
-from hive.core.launch.environment import Peer, rank_variables
+from hive.core.launch.distributed import Peer, rank_variables
 from hive_testing import needs
 from hive_testing.fixtures import NO_CLOUD_METADATA
 from hive_testing.processes import eventually, free_port, is_alive

@@ -10,7 +10,7 @@ import pytest
 
 from hive.core import NodeError, block
 from hive.core.remote.ssh import connection as ssh_connection
-from hive.core.remote.ssh import dialing, reachability, sockets
+from hive.core.remote.ssh import dialer, reachability, sockets
 from hive_testing.processes import eventually
 from hive_testing.relay import Relay
 
@@ -28,7 +28,7 @@ def node(openssh_machine, relay):
 
 @pytest.fixture
 def quick_failures(monkeypatch):
-    for module in (dialing, reachability):
+    for module in (dialer, reachability):
         monkeypatch.setattr(module, "FAIL_FAST_S", 0.05)
 
 

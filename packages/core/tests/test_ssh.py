@@ -403,5 +403,5 @@ def test_a_server_that_allows_one_session_gets_more_connections(openssh, connect
 
 
 def test_importing_the_ssh_client_prints_nothing():
-    command = [sys.executable, "-c", "import hive.core.remote.ssh.dialing"]
+    command = [sys.executable, "-c", "import hive.core.remote.ssh.dialer"]
     assert subprocess.run(command, capture_output=True, env=os.environ, check=True).stderr == b""

@@ -10,8 +10,8 @@ import asyncssh
 import pytest
 
 from hive.core import Connections, HostKeyError, Node, block
-from hive.core.remote.ssh.config import evaluation, files
 from hive.core.remote.ssh.known_hosts import KnownHosts, line_for
+from hive.core.ssh_config import evaluation, syntax
 from hive_testing import needs
 from hive_testing.openssh import USER, OpenSsh, make_key
 from hive_testing.processes import eventually
@@ -79,7 +79,7 @@ def server(tmp_path_factory):
 def dot_ssh(monkeypatch):
     """The user's folder, which also holds the system's config, as `system`."""
     (folder := Path.home() / ".ssh").mkdir()
-    for module in (files, evaluation):
+    for module in (syntax, evaluation):
         monkeypatch.setattr(module, "SYSTEM_FILE", folder / "system")
     return folder
 

@@ -9,9 +9,9 @@ from pathlib import Path
 import pytest
 
 from hive.core import InputError, NodeError, block
-from hive.core.remote.ssh.config import evaluation, files, installed_ssh, machine, reader
-from hive.core.remote.ssh.config.evaluation import Login
-from hive.core.remote.ssh.config.reader import OpenSshConfig
+from hive.core.ssh_config import evaluation, installed_ssh, local_machine, reader, syntax
+from hive.core.ssh_config.evaluation import Login
+from hive.core.ssh_config.reader import OpenSshConfig
 from hive_testing import needs, ssh_configs
 from hive_testing.ssh_configs import ME
 
@@ -108,7 +108,7 @@ def test_tokens_that_ssh_does_not_print_are_expanded_as_it_expands_them(write):
 
 def test_an_include_in_the_systems_file_starts_at_its_folder(write, tmp_path, monkeypatch):
     system = tmp_path / "ssh_config"
-    for module in (files, evaluation):
+    for module in (syntax, evaluation):
         monkeypatch.setattr(module, "SYSTEM_FILE", system)
     system.write_text("Include more\n")
     (tmp_path / "more").write_text("User system\nPort 2\n")
@@ -188,13 +188,13 @@ def test_a_fan_out_starts_no_process_but_one_for_each_distinct_command(write, sc
         return await asyncio.gather(*logins)
 
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(machine, "RESULT_LASTS_S", 3600)
+        patch.setattr(local_machine, "RESULT_LASTS_S", 3600)
         assert [each["Hostname"] for each in block(fan_out())] == [f"n{n}.lab" for n in range(256)]
     assert Path("ran").read_text() == "hook\n"
 
 
 def test_a_command_that_hangs_holds_up_only_its_own_host(write, monkeypatch):
-    monkeypatch.setattr(machine, "COMMAND_TIMEOUT_S", 0.5)
+    monkeypatch.setattr(local_machine, "COMMAND_TIMEOUT_S", 0.5)
     path, config = write("Match host slow exec 'exec sleep 300'\nHost *\nPort 7\n"), OpenSshConfig()
 
     async def both():

@@ -8,7 +8,7 @@ from pathlib import Path
 import pytest
 
 from hive.core import Connections, HiveError, HostKeyError, Node, NodeError, block, probe
-from hive.core.remote.ssh.config import reader
+from hive.core.ssh_config import reader
 from hive_testing import needs
 from hive_testing.openssh import USER, OpenSsh, make_key
 from hive_testing.processes import eventually

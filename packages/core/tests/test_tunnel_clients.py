@@ -11,7 +11,7 @@ from pathlib import Path
 import pytest
 
 from hive.core import block
-from hive.core.remote import local_clients, tunnels
+from hive.core.remote import socket_owner, tunnels
 from hive_testing import needs
 from hive_testing.processes import eventually
 
@@ -73,7 +73,7 @@ def test_the_user_who_ran_sudo_gets_through(monkeypatch):
 
 def test_a_system_that_cannot_tell_the_owner_lets_the_client_in(monkeypatch):
     needs.need(os.getuid() == 0, "only root can act as another user")
-    monkeypatch.setattr(local_clients, "_NETLINK_SOCK_DIAG", 99)  # No kernel has this protocol.
+    monkeypatch.setattr(socket_owner, "_NETLINK_SOCK_DIAG", 99)  # No kernel has this protocol.
     assert through_a_tunnel(read_as(NOBODY)) == (b"secret\n", 1)
 
 
@@ -107,7 +107,7 @@ def test_another_user_is_known_however_the_socket_is_used(habit):
         client.connect(server.getsockname())
         if habit == "finishes writing":
             client.shutdown(socket.SHUT_WR)
-        assert local_clients.other_user(client.getsockname(), server.getsockname()) == NOBODY
+        assert socket_owner.other_user(client.getsockname(), server.getsockname()) == NOBODY
 
 
 def test_an_ipv6_socket_is_found_by_its_ipv4_ends():
@@ -118,9 +118,9 @@ def test_an_ipv6_socket_is_found_by_its_ipv4_ends():
         server.listen()
         end = "127.0.0.1", server.getsockname()[1]
         with socket.create_connection(end) as client, server.accept()[0]:
-            assert local_clients.socket_owner(end, client.getsockname()) == os.geteuid()
+            assert socket_owner.socket_owner(end, client.getsockname()) == os.geteuid()
 
 
 def test_a_listener_on_the_clients_port_is_not_taken_for_the_client():
     with socket.create_server(("127.0.0.1", 0)) as listener:
-        assert local_clients.socket_owner(listener.getsockname(), ("127.0.0.1", 1)) is None
+        assert socket_owner.socket_owner(listener.getsockname(), ("127.0.0.1", 1)) is None

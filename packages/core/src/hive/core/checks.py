@@ -8,15 +8,15 @@ from datetime import timedelta
 from typing import Any
 
 from hive.core import paths
-from hive.core.blocking import block
 from hive.core.config import layers
 from hive.core.config.layers import Config
-from hive.core.devices.probing import probe_node
+from hive.core.devices.probe import probe_node
+from hive.core.domain.nodes import Node
+from hive.core.domain.ranges import fold_names
 from hive.core.errors import HiveError
+from hive.core.event_loop import block
 from hive.core.hooks import Command, Diagnosis
-from hive.core.inventory.catalog import configured_nodes, load_inventory
-from hive.core.inventory.node import Node
-from hive.core.inventory.ranges import fold_names
+from hive.core.inventory.loader import configured_nodes, load_inventory
 from hive.core.launch import logind
 from hive.core.plugins import installed, load
 from hive.core.remote.connection import Connection

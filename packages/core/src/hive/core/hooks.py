@@ -15,9 +15,8 @@ import pluggy
 if TYPE_CHECKING:
     from datetime import datetime
 
-    from hive.core.inventory.node import Node
-    from hive.core.launch.program import Program
-    from hive.core.launch.records import RunRecord
+    from hive.core.domain.nodes import Node
+    from hive.core.domain.runs import Program, RunRecord
 
 hookimpl = pluggy.HookimplMarker("hive")
 _hookspec = pluggy.HookspecMarker("hive")

@@ -1,6 +1,7 @@
 """Where hive keeps things on this machine."""
 
 import os
+import pwd
 from pathlib import Path
 
 import platformdirs
@@ -36,3 +37,10 @@ def expanded(path: str | Path) -> Path:
 def _hive_home() -> Path | None:
     home = os.environ.get("HIVE_HOME")
     return expanded(home) if home else None
+
+
+def local_user() -> str:
+    try:
+        return pwd.getpwuid(os.getuid()).pw_name
+    except KeyError:
+        return os.environ.get("USER") or str(os.getuid())

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 from hive.core.hooks import Check, Command, ConfigSection, SelectorKind, hookimpl
 
 if TYPE_CHECKING:
-    from hive.core.inventory.node import Node
+    from hive.core.domain.nodes import Node
 
 
 @hookimpl

@@ -12,15 +12,17 @@ from typing import TYPE_CHECKING, Any, TypeVar
 
 import pluggy
 
-from hive.core import plugin as builtin
 from hive.core.errors import HiveError
 from hive.core.hooks import Claim, Hooks
 
 if TYPE_CHECKING:
-    from hive.core.inventory.node import Node
-    from hive.core.launch.records import RunRecord
+    from hive.core.domain.nodes import Node
+    from hive.core.domain.runs import RunRecord
 
 T = TypeVar("T")
+
+# Like every other plugin, core's own is found by name, because it builds on this module.
+_BUILT_IN = "hive.core.plugin"
 
 CLAIMS_TIMEOUT_S = 10.0
 FIRST_PARTY = {
@@ -42,7 +44,7 @@ class Plugins:
         self.distributions: dict[str, metadata.Distribution] = {}
         self._manager = pluggy.PluginManager("hive")
         self._manager.add_hookspecs(Hooks)
-        self._manager.register(builtin, "core")
+        self._manager.register(importlib.import_module(_BUILT_IN), "core")
         for entry in sorted(metadata.entry_points(group="hive"), key=lambda entry: entry.name):
             if entry.dist:
                 self.distributions[entry.name] = entry.dist
@@ -153,7 +155,7 @@ def _items(kind: type[T], function: Callable[..., Any], *arguments: object) -> l
 
 
 def _within(timeout: float, call: Callable[[], T]) -> T:
-    from hive.core.blocking import in_daemon_thread
+    from hive.core.event_loop import in_daemon_thread
 
     try:
         return in_daemon_thread(call).result(timeout)

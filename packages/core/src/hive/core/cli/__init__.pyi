@@ -1,10 +1,10 @@
 from .apps import new_app as new_app
 from .attach import attach_to_run as attach_to_run
+from .attach import forwarding as forwarding
 from .attach import run_attached as run_attached
 from .echo import Echo as Echo
-from .ending import exit_after as exit_after
-from .ending import unwind_on_signals as unwind_on_signals
-from .forwards import forwarding as forwarding
+from .exit_status import exit_after as exit_after
+from .exit_status import unwind_on_signals as unwind_on_signals
 from .options import Cwd as Cwd
 from .options import Distributed as Distributed
 from .options import DryRun as DryRun
@@ -20,6 +20,7 @@ from .options import Words as Words
 from .options import Yes as Yes
 from .options import forwards_from as forwards_from
 from .options import program_from as program_from
+from .options import spread_flags as spread_flags
 from .output import note as note
 from .output import print_json as print_json
 from .output import print_line as print_line
@@ -29,4 +30,3 @@ from .output import progress as progress
 from .output import warn as warn
 from .prompts import confirm as confirm
 from .prompts import confirm_claims as confirm_claims
-from .spreading import spread_flags as spread_flags

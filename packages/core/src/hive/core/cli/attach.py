@@ -8,15 +8,17 @@ from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager, suppress
 from datetime import timedelta
 
-from hive.core.blocking import background_loop, block
 from hive.core.cli.echo import Echo
 from hive.core.cli.output import note, print_json
+from hive.core.domain.nodes import Target
+from hive.core.domain.ranges import fold_names
+from hive.core.domain.runs import NOT_FOUND, Program, RankResult, RunResult
 from hive.core.errors import HiveError
-from hive.core.inventory.node import Target
-from hive.core.inventory.ranges import fold_names
-from hive.core.launch.program import NOT_FOUND, Program, RankResult, RunResult
+from hive.core.event_loop import background_loop, block
+from hive.core.launch.port_forwarder import PortForwarder
 from hive.core.launch.runs import FANOUT, Run
 from hive.core.launch.streams import OnOutput
+from hive.core.remote.connection import Connection
 from hive.core.remote.pool import Connections
 from hive.core.terminal import in_foreground
 
@@ -186,3 +188,19 @@ def _explain(result: RunResult) -> None:
             nodes_by_problem.setdefault(problem, []).append(rank.target.node.name)
     for problem, nodes in nodes_by_problem.items():
         note(f"{fold_names(nodes)}: {problem}")
+
+
+@contextmanager
+def forwarding(
+    connection: Connection, forwards: Iterable[tuple[int, str, int | str]]
+) -> Iterator[Callable[..., object]]:
+    """Listen on the ports of `forwards_from`, and give the function that starts forwarding.
+
+    Call that with the run's target on this node, as in `start(run.targets[0])`, and only that
+    rank's own ports are reached. With no target, any port that is not another user's is.
+    """
+    forwarder = block(PortForwarder(connection, forwards, on_message=note).__aenter__())
+    try:
+        yield lambda *ranks: background_loop()[0].call_soon_threadsafe(forwarder.start, *ranks)
+    finally:
+        block(forwarder.__aexit__())

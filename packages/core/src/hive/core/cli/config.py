@@ -15,11 +15,11 @@ from hive.core.cli.apps import new_app
 from hive.core.cli.options import Json
 from hive.core.cli.output import note, print_json, print_line, print_table
 from hive.core.config import layers
-from hive.core.config.editing import editing, parse_key
+from hive.core.config.editor import editing, parse_key
 from hive.core.config.layers import Config
 from hive.core.config.validation import Key, dotted, mask_passwords, unknown_key_remedy
 from hive.core.errors import InputError
-from hive.core.inventory.changes import give_own_table
+from hive.core.inventory.editor import give_own_table
 from hive.core.plugins import FIRST_PARTY
 from hive.core.units import format_duration
 

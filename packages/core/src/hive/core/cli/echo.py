@@ -6,8 +6,8 @@ import select
 import threading
 from collections.abc import Callable, Sequence
 
+from hive.core.domain.nodes import Target
 from hive.core.errors import HiveError
-from hive.core.inventory.node import Target
 from hive.core.remote.process import Stream
 
 _LONGEST_LINE = 64 * 1024

@@ -12,7 +12,7 @@ from typer.core import TyperCommand
 
 from hive.core import plugins
 from hive.core.cli.apps import Group
-from hive.core.cli.ending import exit_after
+from hive.core.cli.exit_status import exit_after
 from hive.core.cli.help import HELP_FLAGS
 from hive.core.cli.output import print_json, print_line
 from hive.core.errors import HiveError, InputError, did_you_mean

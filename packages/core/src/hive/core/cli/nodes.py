@@ -6,21 +6,21 @@ from typing import Annotated, Any
 
 import typer
 
-from hive.core.cli import readings
+from hive.core.cli import probe_report
 from hive.core.cli.apps import new_app
 from hive.core.cli.options import DryRun, Except, Json, On, Yes
 from hive.core.cli.output import note, print_json, print_line, print_table, progress, warn
 from hive.core.cli.prompts import confirm_claims
 from hive.core.config.sections import NodeSettings
 from hive.core.config.validation import validate
+from hive.core.domain.nodes import Node
+from hive.core.domain.ranges import expand_names, fold_names
 from hive.core.errors import InputError
-from hive.core.inventory import changes
-from hive.core.inventory.catalog import LOCAL, load_inventory, node_names
-from hive.core.inventory.changes import Entries
-from hive.core.inventory.importing import HostsFormat, read_hosts
-from hive.core.inventory.node import Node
-from hive.core.inventory.ranges import expand_names, fold_names
-from hive.core.inventory.selectors import select
+from hive.core.inventory import editor
+from hive.core.inventory.editor import Entries
+from hive.core.inventory.importers.host_lists import HostsFormat, read_hosts
+from hive.core.inventory.loader import LOCAL, load_inventory, node_names
+from hive.core.selectors import select
 from hive.core.units import parse_duration
 
 app = new_app("List, probe, add and remove nodes.\n\nExample: hive nodes --probe -w @a100")
@@ -52,11 +52,11 @@ def list_nodes(
     targets = select(on or "all", exclude=exclude)
     nodes = list(dict.fromkeys(target.node for target in targets))
     if probe:
-        from hive.core.devices import probing
+        from hive.core.devices.probe import probe as probe_nodes
 
         with progress(f"Reading {fold_names(node.name for node in nodes)}"):
-            found = probing.probe(nodes, timeout=parse_duration(timeout).total_seconds())
-        readings.show(found, targets, as_json=as_json)
+            found = probe_nodes(nodes, timeout=parse_duration(timeout).total_seconds())
+        probe_report.show(found, targets, as_json=as_json)
     elif as_json:
         print_json([_as_json(node) for node in nodes])
     else:
@@ -191,7 +191,7 @@ def _warn_of_differences(entries: Entries) -> None:
 
 def _add(entries: Entries, *, as_json: bool) -> None:
     had_this_machine = load_inventory().get(LOCAL)
-    added = changes.add_nodes(entries)
+    added = editor.add_nodes(entries)
     if as_json:
         print_json([_as_json(node) for node in added])
         return
@@ -222,9 +222,9 @@ def remove(
         raise InputError("Only whole nodes can be removed, and that selector names devices.")
     nodes = list(dict.fromkeys(target.node for target in targets))
     names = fold_names(node.name for node in nodes)
-    changes.check_removable(nodes)
+    editor.check_removable(nodes)
     confirm_claims(nodes, f"Remove {names} all the same?", yes=yes)
-    changes.remove_nodes(nodes)
+    editor.remove_nodes(nodes)
     if as_json:
         print_json([_as_json(node) for node in nodes])
     else:

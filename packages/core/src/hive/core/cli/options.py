@@ -1,17 +1,21 @@
 """Flags that mean the same in every command."""
 
+import dataclasses
+import functools
+import inspect
 import os
 import re
-from typing import Annotated
+from collections.abc import Callable
+from typing import Annotated, Any
 
 import typer
 
+from hive.core.domain.runs import Program
 from hive.core.errors import HiveError, InputError
-from hive.core.launch.program import Program
 
 
 def _complete_selector(incomplete: str) -> list[str]:
-    from hive.core.inventory.catalog import load_inventory
+    from hive.core.inventory.loader import load_inventory
 
     try:
         inventory = load_inventory()
@@ -113,3 +117,28 @@ def _forward(text: str) -> tuple[int, str, int | str]:
         f"'{text}' is not a port to forward.",
         remedy="Write auto, 8888, 9000:8888 or 9000:HOST:8888. It always listens on loopback.",
     )
+
+
+def spread_flags(command: Callable[..., None]) -> Callable[..., None]:
+    """Give a command a flag for each field of those of its parameters that are dataclasses."""
+    own = inspect.signature(command, eval_str=True).parameters
+    groups = {
+        name: inspect.signature(each.annotation, eval_str=True).parameters
+        for name, each in own.items()
+        if isinstance(each.annotation, type) and dataclasses.is_dataclass(each.annotation)
+    }
+
+    @functools.wraps(command)
+    def with_flags(**given: Any) -> None:
+        for name, fields in groups.items():
+            given[name] = own[name].annotation(**{field: given.pop(field) for field in fields})
+        command(**given)
+
+    parameters = [
+        each.replace(kind=inspect.Parameter.KEYWORD_ONLY)
+        for name in own
+        for each in (groups[name].values() if name in groups else [own[name]])
+    ]
+    vars(with_flags)["__signature__"] = inspect.Signature(parameters)
+    with_flags.__annotations__ = {each.name: each.annotation for each in parameters}
+    return with_flags

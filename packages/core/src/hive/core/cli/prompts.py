@@ -7,10 +7,10 @@ from collections.abc import Sequence
 import typer
 
 from hive.core.cli.output import note, printable, warn
+from hive.core.domain.nodes import Node
+from hive.core.domain.ranges import fold_names
 from hive.core.errors import HiveError, InputError
 from hive.core.hooks import Claim
-from hive.core.inventory.node import Node
-from hive.core.inventory.ranges import fold_names
 from hive.core.plugins import claims_on
 from hive.core.units import format_time
 

@@ -6,8 +6,8 @@ from typing import Any
 
 from hive.core.devices.amd_topology import with_partitions, with_runtime_indices
 from hive.core.devices.identity import with_unique_ids
+from hive.core.devices.probe_output import Findings, Section, Transcript, number, text, whole
 from hive.core.devices.readings import Device, DeviceProcess
-from hive.core.devices.transcript import Findings, Section, Transcript, number, text, whole
 
 _MIB = 1024**2
 # A long list of cards goes on over several lines.

@@ -10,8 +10,8 @@ from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
 from hive.core.devices.identity import pci_slot
+from hive.core.devices.probe_output import Section
 from hive.core.devices.readings import Device
-from hive.core.devices.transcript import Section
 
 
 def with_partitions(devices: Sequence[Device]) -> list[Device]:

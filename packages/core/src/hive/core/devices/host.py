@@ -4,8 +4,8 @@ import re
 from dataclasses import replace
 from typing import Any
 
+from hive.core.devices.probe_output import Transcript, number, whole
 from hive.core.devices.readings import Device, DeviceProcess
-from hive.core.devices.transcript import Transcript, number, whole
 
 _END_OF_WORD = "\x1f"
 

@@ -5,8 +5,8 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
 
 from hive.core.devices.identity import with_unique_ids
+from hive.core.devices.probe_output import Findings, Section, Transcript, number, text, whole
 from hive.core.devices.readings import Device, DeviceProcess
-from hive.core.devices.transcript import Findings, Section, Transcript, number, text, whole
 
 _LOST = re.compile(r"Unable to determine the device handle|GPU is lost")
 _FAULTS = ("GPU requires reset", "GPU is lost")

@@ -5,8 +5,8 @@ from dataclasses import dataclass
 from datetime import datetime
 from typing import Literal
 
+from hive.core.domain.nodes import Node
 from hive.core.errors import HiveError, InputError
-from hive.core.inventory.node import Node
 
 SIMULATED_MODEL_PREFIX = "Simulated"
 

@@ -9,7 +9,7 @@ from pathlib import Path
 from hive.core.errors import InputError
 from hive.core.ignore.patterns import Rule, read_rules, verdict
 from hive.core.ignore.repository import Repository
-from hive.core.words import plural, shorten
+from hive.core.text import plural, shorten
 
 MAX_LEFT_OUT_LISTED = 100
 _NAMED_IN_NOTICE = 8

@@ -6,13 +6,13 @@ from collections.abc import AsyncIterator, Awaitable, Callable, Coroutine
 from contextlib import asynccontextmanager, suppress
 from typing import Any, Literal
 
+from hive.core.domain.nodes import Target
+from hive.core.domain.runs import RankResult
 from hive.core.errors import HiveError, NodeError
-from hive.core.inventory.node import Target
 from hive.core.launch import folder, logs
-from hive.core.launch.feeder import Feeder
 from hive.core.launch.heartbeat import Heartbeat, Role
-from hive.core.launch.program import RankResult
 from hive.core.launch.reconnection import Reconnection
+from hive.core.launch.stdin_forwarder import Feeder
 from hive.core.launch.streams import Input, Output
 from hive.core.remote.connection import Connection
 from hive.core.remote.process import STREAMS, Process, Stream
@@ -109,8 +109,8 @@ class Attachment:
         result = RankResult(target=self._target, exit_code=supervisor.exit_code or 0)
         with suppress(HiveError):
             if result.exit_code:
-                standing = await self._call(folder.PRINT_STANDING)
-                recorded = folder.parse_standing(self._target, standing)
+                standing = await self._call(folder.PRINT_PHASE)
+                recorded = folder.parse_phase(self._target, standing)
                 return recorded if recorded and recorded.exit_code == result.exit_code else result
         return result
 
@@ -152,7 +152,7 @@ class Attachment:
         elif word == b"from":
             self._offsets[rest[0].decode()] = int(rest[1])
             del self._tails[rest[0].decode()]
-        return folder.parse_standing(self._target, b" ".join(rest)) if word == b"end" else None
+        return folder.parse_phase(self._target, b" ".join(rest)) if word == b"end" else None
 
     async def _hand_on(self, chunk: logs.Chunk, role: Role) -> None:
         if gap := chunk.offset - self._offsets[chunk.name]:

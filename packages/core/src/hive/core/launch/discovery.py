@@ -7,13 +7,12 @@ from dataclasses import dataclass, replace
 from datetime import datetime
 from typing import Any
 
-from hive.core.blocking import block
+from hive.core.domain.nodes import Node, Target
+from hive.core.domain.runs import RankResult, RunRecord
 from hive.core.errors import DamagedDataError, HiveError, InputError, NewerFormatError, did_you_mean
-from hive.core.inventory.catalog import Inventory
-from hive.core.inventory.node import Node, Target
+from hive.core.event_loop import block
+from hive.core.inventory.loader import Inventory
 from hive.core.launch import folder, records
-from hive.core.launch.program import RankResult
-from hive.core.launch.records import RunRecord
 from hive.core.remote import shell
 from hive.core.remote.pool import Connections
 from hive.core.versioned_json import parse_versioned_json
@@ -86,8 +85,8 @@ async def _scan_all(nodes: list[Node], run_id: str | None) -> list[_Folder]:
 
     async def scan(node: Node) -> list[_Folder]:
         script = f"hive_runs={shell.quote_path(folder.runs_folder(node))}\n"
-        script += shell.assign(wanted=run_id) + shell.script(__package__, "folder.sh")
-        script += shell.script(__package__, "scan.sh")
+        script += shell.assign(wanted=run_id) + folder.scripts("folder")
+        script += folder.scripts("list_runs")
         try:
             async with slots:
                 connection = await connections.to(node)

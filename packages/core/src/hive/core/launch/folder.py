@@ -4,16 +4,16 @@ import shlex
 from datetime import timedelta
 
 from hive.core import paths
+from hive.core.domain.nodes import Node, Target
+from hive.core.domain.runs import LOST, NEVER_STARTED, RankResult
 from hive.core.errors import InputError
-from hive.core.inventory.node import Node, Target
-from hive.core.launch.program import LOST, NEVER_STARTED, RankResult
+from hive.core.paths import local_user
 from hive.core.remote import shell
-from hive.core.remote.pool import own_login
 
 FORMAT_VERSION = 1
 COMMAND_TIMEOUT = timedelta(seconds=30)
-PRINT_STANDING = 'hive_find_standing; echo "$hive_standing"'
-"""The script whose output `parse_standing` reads."""
+PRINT_PHASE = 'hive_find_phase; echo "$hive_phase"'
+"""The script whose output `parse_phase` reads."""
 
 _IN_HOME = ".local/state/hive/runs"
 _REASONS = {
@@ -30,7 +30,7 @@ def run_folder(target: Target) -> str:
     """The folder of a run's target, `$HIVE_RUN_DIR`, as a path for that node's `Connection`."""
     if target.run is None or target.rank is None:
         raise InputError(f"The target {target.node.name} is not part of a run.")
-    own = target.login in (None, own_login())
+    own = target.login in (None, local_user())
     return f"{runs_folder(target.node) if own else _IN_HOME}/{target.run}/{target.rank}"
 
 
@@ -44,13 +44,13 @@ def functions_for(target: Target, folder: str | None = None) -> str:
     marker = shlex.quote(f"HIVE_RUN_{target.run}_{target.rank}")
     return (
         f"hive_dir={folder or shell.quote_path(run_folder(target))}\nhive_marker={marker}\n"
-        + shell.script(__package__, "folder.sh")
+        + scripts("folder")
     )
 
 
 def scripts(*names: str) -> str:
     """Return the text of these shell scripts of this package, one after another."""
-    return "".join(shell.script(__package__, f"{name}.sh") for name in names)
+    return "".join(shell.script(__package__, f"scripts/{name}.sh") for name in names)
 
 
 def in_folder(target: Target, name: str) -> str:
@@ -75,8 +75,8 @@ def parse_state(target: Target, line: bytes) -> RankResult | None:
     )
 
 
-def parse_standing(target: Target, line: bytes) -> RankResult | None:
-    """Read what `hive_find_standing` found. None means that the rank is still running."""
+def parse_phase(target: Target, line: bytes) -> RankResult | None:
+    """Read what `hive_find_phase` found. None means that the rank is still running."""
     if line.strip() == b"unstarted":
         return RankResult(target=target, exit_code=NEVER_STARTED, error="It never started.")
     return parse_state(target, line.removeprefix(b"ended "))

@@ -5,10 +5,9 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from ipaddress import IPv4Address, IPv6Address, ip_address
 
+from hive.core.domain.nodes import Target
 from hive.core.errors import HiveError
-from hive.core.inventory.node import Target
 from hive.core.launch import folder
-from hive.core.remote import shell
 from hive.core.remote.connection import Connection
 
 Address = IPv4Address | IPv6Address
@@ -37,7 +36,7 @@ class Listener:
 async def read_listeners(connection: Connection, ranks: Sequence[Target]) -> list[Listener]:
     """List the node's listeners. The `ranks` own theirs, or with none the account owns its own."""
     script = "hive_owners=\n" + "".join(folder.functions_for(r) + _ADD_PROCESSES for r in ranks)
-    script += shell.script(__package__, "listeners.sh") + 'hive_listeners "${hive_owners# }"'
+    script += folder.scripts("listeners") + 'hive_listeners "${hive_owners# }"'
     result = await connection.run(script, timeout=folder.COMMAND_TIMEOUT, check=True)
     try:
         return parse_listeners(result.stdout.decode(), of_run=bool(ranks))

@@ -1,6 +1,6 @@
 """Whether a node lets processes outlive a logout."""
 
-from hive.core.remote import shell
+from hive.core.launch import folder
 from hive.core.remote.connection import Connection
 
 REMEDY = "Run `loginctl enable-linger` there."
@@ -8,7 +8,7 @@ REMEDY = "Run `loginctl enable-linger` there."
 
 async def logout_risk(connection: Connection) -> str | None:
     """What systemd-logind would do to a detached run there, if anything."""
-    settings = (await connection.run(shell.script(__package__, "logind.sh"))).stdout
+    settings = (await connection.run(folder.scripts("logind"))).stdout
     if b"KillUserProcesses" in settings:
         return "systemd-logind ends detached runs when you log out."
     if b"RemoveIPC" in settings:

@@ -4,8 +4,8 @@ from collections.abc import AsyncGenerator, AsyncIterator
 from contextlib import aclosing
 from dataclasses import dataclass
 
+from hive.core.domain.nodes import Target
 from hive.core.errors import HiveError
-from hive.core.inventory.node import Target
 from hive.core.launch import folder
 from hive.core.remote import shell
 from hive.core.remote.connection import Connection

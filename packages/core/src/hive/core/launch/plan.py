@@ -12,13 +12,12 @@ from typing import Literal
 
 from hive.core import plugins
 from hive.core.config.sections import DEVICE_VARIABLES, RunSettings
+from hive.core.domain.nodes import Target
+from hive.core.domain.runs import Program, RunRecord
 from hive.core.errors import InputError
 from hive.core.hooks import Preparation
-from hive.core.inventory.node import Target
-from hive.core.launch import environment, folder, logs
+from hive.core.launch import distributed, folder, logs
 from hive.core.launch.heartbeat import Heartbeat
-from hive.core.launch.program import Program
-from hive.core.launch.records import RunRecord
 from hive.core.remote import shell
 
 MAX_PROGRAM_BYTES = 100_000  # Linux takes 128 KiB in one variable, and hive adds its own lines.
@@ -51,7 +50,7 @@ class Plan:
         return self._prepare_script(target) + self._start_script(target, devices)
 
     def _prepare_script(self, target: Target) -> str:
-        ports = environment.offered_ports(self.record.id, target.rank or 0)
+        ports = distributed.offered_ports(self.record.id, target.rank or 0)
         return (
             folder.functions_for(target)
             + f"hive_cwd={self._cwd(target)}\n"
@@ -62,19 +61,19 @@ class Plan:
                 ports=self.record.distributed and ports,
                 tidy=self.record.id.endswith("0"),  # One run in sixteen clears out old folders.
             )
-            + (shell.script(__package__, "interface.sh") if self.record.distributed else "")
-            + shell.script(__package__, "prepare.sh")
+            + (folder.scripts("interface") if self.record.distributed else "")
+            + folder.scripts("prepare")
         )
 
     def _start_script(self, target: Target, devices: Variables) -> str:
         functions = shell.script("hive.core.remote", "processes.sh")
         become = shell.assign(program=self._program_script(target, devices))
-        become += folder.scripts("become")
+        become += folder.scripts("exec_program")
         attached = not self.record.detached
         if self.input == "terminal":
             # It runs in the terminal's session, which has none of what this one has set up.
             alone = f"{functions}{folder.functions_for(target)}cd {self._cwd(target)}\n{become}"
-            become = shell.assign(in_terminal=f"{alone}hive_become_program")
+            become = shell.assign(in_terminal=f"{alone}hive_exec_program")
         supervisor = (
             become
             + shell.assign(
@@ -93,7 +92,7 @@ class Plan:
         functions += folder.functions_for(target, '"$HIVE_RUN_DIR"')
         leave = "".join(f"unset {mark}\n" for mark in inherited_marks() if target.node.local)
         leave += shell.assign(supervisor=functions + supervisor)
-        return leave + shell.script(__package__, "detach.sh")
+        return leave + folder.scripts("detach")
 
     def _cwd(self, target: Target) -> str:
         cwd = self.program.cwd or ""
@@ -117,7 +116,7 @@ class Plan:
         }
         files = {name: data for each in self.preparations for name, data in each.files.items()}
         files |= {f"{name}.spare": b" " * _SPARE_BYTES for name in ("status", "reason")}
-        if self.input == "stdin":  # See feed.sh.
+        if self.input == "stdin":  # See forward_stdin.sh.
             files |= {"fed": b"\n", "feeder": b"0\n"}
         files["run.json"] = json.dumps(description).encode()
         folders = sorted({str(PurePosixPath(name).parent) for name in files} - {"."})
@@ -138,12 +137,12 @@ class Plan:
         }
         steps = _exports({**defaults, **program.env, **own, **devices})
         if "conda" in f"{program.setup} {program.line}":
-            steps.append(f"eval {shlex.quote(shell.script(__package__, 'conda.sh'))}")
+            steps.append(f"eval {shlex.quote(folder.scripts('conda'))}")
         if program.setup:
             failed = '{ echo setup >"$HIVE_RUN_DIR/reason"; exit 125; }'
             steps += [f"eval {shlex.quote(program.setup)} || {failed}", *_exports(devices)]
         if self.record.distributed:
-            steps.append(f"eval {shlex.quote(shell.script(__package__, 'interface_defaults.sh'))}")
+            steps.append(f"eval {shlex.quote(folder.scripts('interface_defaults'))}")
         steps += [
             f'export {name}="$HIVE_RUN_DIR"/{shlex.quote(path)}"${{{name}:+:${name}}}"'
             for preparation in self.preparations

@@ -12,8 +12,8 @@ from functools import partial
 from ipaddress import ip_address
 from typing import Self
 
+from hive.core.domain.nodes import Node, Target
 from hive.core.errors import HiveError
-from hive.core.inventory.node import Node, Target
 from hive.core.launch.listeners import Listener, read_listeners, trusted_addresses
 from hive.core.remote import tunnels
 from hive.core.remote.connection import Connection

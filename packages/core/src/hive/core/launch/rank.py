@@ -3,26 +3,28 @@
 import asyncio
 from collections.abc import AsyncIterator, Awaitable, Callable
 from contextlib import asynccontextmanager
+from dataclasses import replace
 from datetime import UTC, datetime, timedelta
 
-from hive.core.devices.probing import probe_node
+from hive.core.devices.probe import probe_node
+from hive.core.domain.nodes import Target
+from hive.core.domain.runs import LOST, NEVER_STARTED, RankResult
 from hive.core.errors import HiveError, NodeError
-from hive.core.inventory.node import Target
 from hive.core.launch import folder
 from hive.core.launch.attachment import Attachment
-from hive.core.launch.gate import Gate
+from hive.core.launch.device_visibility import device_variables
 from hive.core.launch.heartbeat import Heartbeat
 from hive.core.launch.plan import Plan, Variables, go_line, tenths
-from hive.core.launch.program import RankResult
 from hive.core.launch.reconnection import Reconnection
+from hive.core.launch.start_barrier import Gate
 from hive.core.launch.streams import Input, Output
-from hive.core.launch.visibility import device_variables
 from hive.core.remote.connection import Connection
 from hive.core.remote.pool import Connections
 from hive.core.remote.process import Process
+from hive.core.units import format_size
 
 _UNTIL_ENDED = """
-while hive_find_standing; [ "$hive_standing" = running ]; do
+while hive_find_phase; [ "$hive_phase" = running ]; do
     { read -r hive_code <"$hive_dir/failed" && hive_put_mark "-$hive_code"; } 2>/dev/null
     sleep 0.5
 done"""
@@ -118,7 +120,7 @@ class Rank:
 
     async def state(self) -> RankResult | None:
         """How it ended, or None while it runs."""
-        return folder.parse_standing(self.target, await self._call(folder.PRINT_STANDING))
+        return folder.parse_phase(self.target, await self._call(folder.PRINT_PHASE))
 
     async def wait(self) -> RankResult:
         """Wait for a detached rank. It outlives a lost connection, so that is tried again."""
@@ -198,3 +200,20 @@ async def _complaint(process: Process) -> str:
 
 def _first_line(said: bytes) -> str:
     return said.decode(errors="replace").strip().partition("\n")[0] or "It could not be prepared."
+
+
+def failure_result(target: Target, error: HiveError) -> RankResult:
+    """Return the result of a rank that could not be started or reached."""
+    code = LOST if isinstance(error, NodeError) else NEVER_STARTED
+    return RankResult(target=target, exit_code=code, error=error.one_line)
+
+
+def with_lost_output(result: RankResult, lost_bytes: int) -> RankResult:
+    """Mark a result whose stdout has a gap. It cannot be a success, since that may be data."""
+    if not lost_bytes:
+        return result
+    loss = f"{format_size(lost_bytes)} of its output was lost while it had no client."
+    if not result.exit_code:
+        loss = f"It exited with status 0, but {loss}"
+    error = " ".join(filter(None, [result.error, loss]))
+    return replace(result, exit_code=result.exit_code or LOST, truncated=True, error=error)

@@ -7,8 +7,8 @@ from collections.abc import Awaitable, Callable
 from datetime import UTC, datetime, timedelta
 from typing import NoReturn, TypeVar
 
+from hive.core.domain.nodes import Target
 from hive.core.errors import HostKeyError, NodeError
-from hive.core.inventory.node import Target
 
 T = TypeVar("T")
 

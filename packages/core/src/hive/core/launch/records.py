@@ -5,30 +5,21 @@ import os
 import re
 import time
 from contextlib import suppress
-from dataclasses import asdict, dataclass, fields
+from dataclasses import asdict, fields
 from datetime import datetime
 from pathlib import Path
 from typing import Any
 
 from hive.core import paths
+from hive.core.domain.nodes import Node, Target
+from hive.core.domain.runs import RunRecord
 from hive.core.errors import HiveError, InputError
-from hive.core.inventory.node import Node, Target
 from hive.core.versioned_json import read_versioned_json, write_versioned_json
 
 FORMAT_VERSION = 1
 _KEPT_S = 30 * 86400
 
 log = logging.getLogger("hive")
-
-
-@dataclass(frozen=True, kw_only=True)
-class RunRecord:
-    id: str
-    command: str
-    started_at: datetime
-    detached: bool
-    distributed: bool
-    targets: tuple[Target, ...]
 
 
 def recent_runs() -> list[RunRecord]:

@@ -2,8 +2,12 @@
 
 import asyncio
 import functools
+import json
 import logging
+import os
 import secrets
+import subprocess
+import sys
 from collections.abc import Awaitable, Callable, Iterable, Sequence
 from contextlib import suppress
 from dataclasses import replace
@@ -11,25 +15,24 @@ from datetime import UTC, datetime, timedelta
 from typing import Self
 
 from hive.core import plugins
-from hive.core.blocking import block
 from hive.core.config.layers import load_settings
 from hive.core.config.sections import RunSettings
+from hive.core.domain.nodes import Target
+from hive.core.domain.runs import LOST, Program, RankResult, RunRecord, RunResult
 from hive.core.errors import HiveError, InputError, NodeError, NotStartedError
-from hive.core.inventory.catalog import load_inventory
-from hive.core.inventory.node import Target
-from hive.core.launch import logind, records, watcher
-from hive.core.launch.gate import Gate
-from hive.core.launch.guard import Guard
+from hive.core.event_loop import block
+from hive.core.inventory.loader import load_inventory
+from hive.core.launch import logind, records
+from hive.core.launch.device_visibility import chosen_variables
 from hive.core.launch.heartbeat import Heartbeat
+from hive.core.launch.orphan_reaper import Guard
 from hive.core.launch.plan import Plan, inherited_marks, preparations_for, with_defaults
-from hive.core.launch.program import LOST, Program, RankResult, RunResult
-from hive.core.launch.rank import Rank
-from hive.core.launch.records import RunRecord
-from hive.core.launch.results import failure_result, with_lost_output
+from hive.core.launch.rank import Rank, failure_result, with_lost_output
+from hive.core.launch.start_barrier import Gate
 from hive.core.launch.streams import Input, OnOutput, Output, Readable
-from hive.core.launch.visibility import chosen_variables
 from hive.core.remote import interactive
 from hive.core.remote.pool import Connections
+from hive.core.terminal import passphrases
 
 FANOUT = 64
 _DRAIN_S = 3
@@ -243,7 +246,7 @@ class Run:
             log.warning("The run did not start on %s", problem)
         await self._tell_live_ranks(_warn_of_logout)
         if self._record.distributed and len(self._ranks) > 1:
-            watcher.start(self.id, inherited_marks())
+            _start_failure_monitor(self.id)
 
     async def _attend(self) -> None:
         assert self._attending
@@ -408,3 +411,16 @@ async def _announce(record: RunRecord, *, ended: bool) -> None:
 async def _warn_of_logout(rank: Rank) -> None:
     if risk := await logind.logout_risk(await rank.connection()):
         log.warning("On %s, %s %s", rank.target.node.name, risk, logind.REMEDY)
+
+
+def _start_failure_monitor(run_id: str) -> None:
+    """Start `failure_monitor` as a daemon, outside any run that this process belongs to."""
+    inherited = inherited_marks()
+    subprocess.run(
+        [sys.executable, "-P", "-m", f"{__package__}.failure_monitor", run_id],
+        input=json.dumps(passphrases).encode(),
+        stdout=subprocess.DEVNULL,
+        stderr=subprocess.DEVNULL,
+        env={name: value for name, value in os.environ.items() if name not in inherited},
+        check=False,
+    )

@@ -10,10 +10,10 @@ from collections.abc import AsyncIterator, Callable
 from dataclasses import replace
 from typing import IO, Protocol
 
-from hive.core.blocking import in_daemon_thread
+from hive.core.domain.nodes import Target
+from hive.core.domain.runs import RankResult
 from hive.core.errors import HiveError
-from hive.core.inventory.node import Target
-from hive.core.launch.program import RankResult
+from hive.core.event_loop import in_daemon_thread
 from hive.core.remote.process import STREAMS, Stream
 
 OnOutput = Callable[[Target, Stream, bytes], object]

@@ -3,30 +3,25 @@
 import abc
 import asyncio
 import os
+import re
 import shlex
 from collections.abc import AsyncIterator, Iterable, Sequence
 from contextlib import asynccontextmanager, suppress
-from dataclasses import dataclass
 from datetime import timedelta
 from pathlib import Path
 
-from hive.core.errors import HiveError, TimedOutError
-from hive.core.inventory.node import Node
+from hive.core.domain.nodes import Node
+from hive.core.errors import HiveError, InputError, TimedOutError
 from hive.core.remote import interactive, tunnels
-from hive.core.remote.copying.entries import CopyResult, OnProgress
-from hive.core.remote.process import Channel, Process, start
+from hive.core.remote.process import Channel, CommandResult, Process, start
+from hive.core.remote.transfer.entries import CopyResult, OnProgress
 from hive.core.units import format_duration
 
 MAX_OUTPUT_BYTES = 256 * 1024**2
 _ENDING_TIMEOUT_S = 10
-
-
-@dataclass(frozen=True, kw_only=True)
-class CommandResult:
-    exit_code: int
-    """The command's status, or 128 plus the signal that ended it."""
-    stdout: bytes
-    stderr: bytes
+# sudo clears the environment. A run needs its node's address, and perhaps tools from beyond
+# sudo's own search path.
+_CARRY_OVER = 'export SSH_CONNECTION="$1" PATH="$PATH:$2"; set --; '
 
 
 class Connection(abc.ABC):
@@ -56,7 +51,6 @@ class Connection(abc.ABC):
 
     def through_sudo(self, account: str) -> "Connection":
         """The same node as another account, if `sudo` allows that without a password."""
-        from hive.core.remote.sudo import SudoConnection
 
         return SudoConnection(self, account)
 
@@ -154,9 +148,9 @@ class Connection(abc.ABC):
         patterns in `exclude` match (see `ExcludePatterns`). Unchanged files are skipped, and none
         is ever left half written. `on_progress` gets the bytes copied, and the bytes in all.
         """
-        from hive.core.remote.copying import sending
+        from hive.core.remote.transfer import upload
 
-        return await sending.put(
+        return await upload.put(
             self, Path(local), remote, only=only, exclude=exclude, on_progress=on_progress
         )
 
@@ -179,9 +173,9 @@ class Connection(abc.ABC):
         path of the same node. Any other is kept, and `PartialCopyError` names it once the rest has
         been fetched.
         """
-        from hive.core.remote.copying import fetching
+        from hive.core.remote.transfer import download
 
-        return await fetching.get(
+        return await download.get(
             self,
             remote,
             Path(local),
@@ -209,3 +203,31 @@ class Connection(abc.ABC):
         """
         line = command if isinstance(command, str | None) else f"exec {shlex.join(command)}"
         return await interactive.join(await self._open_terminal(line, interactive.own_size()))
+
+
+class SudoConnection(Connection):
+    def __init__(self, outer: Connection, account: str) -> None:
+        # sudo reads "#0" as a number, and no quoting gets ' and ! past every login shell.
+        if not account.isprintable() or re.search(r"^$|^[#-]|['!]", account):
+            raise InputError(f"{account!r} cannot be an account's name.")
+        super().__init__(outer.node)
+        self._outer = outer
+        self._account = account
+
+    async def _open_channel(self, line: str) -> Channel:
+        shell = f'sh -c {_quoted(_CARRY_OVER + line)} sh "$SSH_CONNECTION" "$PATH"'
+        return await self._outer._open_channel(
+            f"exec sudo -n -H -u {_quoted(self._account)} -- {shell}"
+        )
+
+    async def _open_socket(self, host: str, port_or_path: int | str) -> tunnels.Socket:
+        return await self._outer._open_socket(host, port_or_path)
+
+    async def _open_terminal(
+        self, line: str | None, size: os.terminal_size
+    ) -> interactive.FarTerminal:
+        raise InputError(f"There is no terminal through sudo. Log in as {self._account}.")
+
+
+def _quoted(text: str) -> str:
+    return '"' + re.sub(r'[\\"$`]', r"\\\g<0>", text) + '"'

@@ -2,19 +2,18 @@
 
 from __future__ import annotations
 
-import os
-import pwd
 from datetime import timedelta
 from typing import TYPE_CHECKING, Self
 
+from hive.core.domain.nodes import Node
 from hive.core.errors import NodeError
-from hive.core.inventory.node import Node
+from hive.core.paths import local_user
 from hive.core.remote.connection import Connection
 from hive.core.remote.local import LocalConnection
 
 if TYPE_CHECKING:
     from hive.core.remote.ssh.connection import SshConnection
-    from hive.core.remote.ssh.dialing import Dialer
+    from hive.core.remote.ssh.dialer import Dialer
 
 
 class Connections:
@@ -39,7 +38,7 @@ class Connections:
         within a second for as long as the node stays silent, and succeed as soon as it is back.
         """
         if node.local:
-            if login not in (None, own_login()):
+            if login not in (None, local_user()):
                 raise NodeError(
                     f"Cannot act as {login} on this machine without SSH.",
                     remedy=f"Give [nodes.{node.name}] an address.",
@@ -47,7 +46,7 @@ class Connections:
             return LocalConnection(node)
         # asyncssh takes a third of a second to import, which work on this machine need not pay.
         from hive.core.remote.ssh.connection import SshConnection
-        from hive.core.remote.ssh.dialing import Dialer
+        from hive.core.remote.ssh.dialer import Dialer
 
         self._dialer = self._dialer or Dialer()
         if (node, login) not in self._open:
@@ -66,10 +65,3 @@ class Connections:
     def close_idle(self) -> None:
         """For a server to call now and then: hang up where nothing was done since its last call."""
         self._open = {key: one for key, one in self._open.items() if not one.close_if_idle()}
-
-
-def own_login() -> str:
-    try:
-        return pwd.getpwuid(os.getuid()).pw_name
-    except KeyError:
-        return os.environ.get("USER") or str(os.getuid())

@@ -4,6 +4,7 @@ import asyncio
 import os
 import secrets
 from collections.abc import AsyncIterator, Awaitable, Callable
+from dataclasses import dataclass
 from typing import Literal, Protocol
 
 from hive.core.errors import NodeError, UnreachableError
@@ -19,6 +20,14 @@ hive_root=${hive_shell%% *}
 [ "$(hive_identity "$hive_root")" = "$hive_shell" ] || hive_root=
 hive_end_tree "$hive_target" "$hive_root" '' 10
 """
+
+
+@dataclass(frozen=True, kw_only=True)
+class CommandResult:
+    exit_code: int
+    """The command's status, or 128 plus the signal that ended it."""
+    stdout: bytes
+    stderr: bytes
 
 
 class Channel(Protocol):

@@ -8,7 +8,7 @@ from contextlib import asynccontextmanager, closing, suppress
 from typing import NamedTuple, Protocol
 
 from hive.core.errors import HiveError
-from hive.core.remote import local_clients
+from hive.core.remote import socket_owner
 
 log = logging.getLogger("hive")
 
@@ -50,7 +50,7 @@ async def forwarding(connect: Callable[[], Awaitable[Socket]], port: int) -> Asy
     async def serve(near_reader: Reader, near_writer: asyncio.StreamWriter) -> None:
         with closing(near_writer), suppress(HiveError, OSError):
             client, own = map(near_writer.get_extra_info, ("peername", "sockname"))
-            if client and (uid := local_clients.other_user(client, own)) is not None:
+            if client and (uid := socket_owner.other_user(client, own)) is not None:
                 if uid not in reported:
                     reported.add(uid)
                     log.warning("Port %d refused a connection of the user with id %d.", own[1], uid)

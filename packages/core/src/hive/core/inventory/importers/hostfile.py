@@ -7,8 +7,8 @@ from pathlib import Path
 from typing import Any, Literal, NamedTuple
 
 from hive.core.errors import InputError, did_you_mean
-from hive.core.inventory.catalog import LOCAL
 from hive.core.inventory.importers.entry import HostEntry, checked
+from hive.core.inventory.loader import LOCAL
 
 log = logging.getLogger("hive")
 

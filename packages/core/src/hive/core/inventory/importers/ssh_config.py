@@ -6,18 +6,17 @@ from collections.abc import Collection
 from pathlib import Path
 from typing import Any
 
-from hive.core.blocking import block
 from hive.core.config.layers import load_settings
 from hive.core.config.sections import SshSettings
+from hive.core.domain.ranges import fold_names
 from hive.core.errors import InputError
-from hive.core.inventory.catalog import LOCAL, host_name
+from hive.core.event_loop import block
 from hive.core.inventory.importers.entry import HostEntry, checked
-from hive.core.inventory.ranges import fold_names
-from hive.core.remote.ssh.config.evaluation import Login
-from hive.core.remote.ssh.config.files import user_file
-from hive.core.remote.ssh.config.hops import Hop, parse_hop
-from hive.core.remote.ssh.config.options import Options
-from hive.core.remote.ssh.config.reader import OpenSshConfig
+from hive.core.inventory.loader import LOCAL, host_name
+from hive.core.ssh_config.evaluation import Login
+from hive.core.ssh_config.options import Options
+from hive.core.ssh_config.reader import OpenSshConfig
+from hive.core.ssh_config.syntax import Hop, parse_hop, user_file
 
 log = logging.getLogger("hive")
 

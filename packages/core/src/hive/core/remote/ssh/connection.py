@@ -11,13 +11,13 @@ from typing import Any
 
 import asyncssh
 
+from hive.core.domain.nodes import Node
 from hive.core.errors import NodeError, UnreachableError
-from hive.core.inventory.node import Node
 from hive.core.remote import shell, tunnels
 from hive.core.remote.connection import Connection
 from hive.core.remote.interactive import FarTerminal
 from hive.core.remote.process import Channel, Stream
-from hive.core.remote.ssh.dialing import Dialer
+from hive.core.remote.ssh.dialer import Dialer
 from hive.core.remote.ssh.routes import Route
 
 # sshd's default MaxSessions is 10, and it frees a session a moment after we do.

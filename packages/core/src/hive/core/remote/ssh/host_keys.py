@@ -13,10 +13,10 @@ import asyncssh
 from asyncssh import SSHKey
 
 from hive.core.errors import HostKeyError
-from hive.core.remote.ssh.config.machine import Commands
-from hive.core.remote.ssh.config.patterns import allowed_algorithms
 from hive.core.remote.ssh.known_hosts import KnownHosts, line_for
 from hive.core.remote.ssh.routes import Route, Trust
+from hive.core.ssh_config.local_machine import Commands
+from hive.core.ssh_config.patterns import allowed_algorithms
 
 log = logging.getLogger("hive")
 

@@ -9,16 +9,15 @@ from pathlib import Path
 from hive.core import paths
 from hive.core.config.layers import load_settings
 from hive.core.config.sections import SshSettings
+from hive.core.domain.nodes import Node
 from hive.core.errors import InputError, NodeError
-from hive.core.inventory.catalog import Inventory, load_inventory
-from hive.core.inventory.node import Node
-from hive.core.remote.pool import own_login
-from hive.core.remote.ssh.config import machine
-from hive.core.remote.ssh.config.evaluation import Login, known_hosts_name
-from hive.core.remote.ssh.config.files import usual_files
-from hive.core.remote.ssh.config.hops import parse_hop
-from hive.core.remote.ssh.config.options import Options
-from hive.core.remote.ssh.config.reader import OpenSshConfig
+from hive.core.inventory.loader import Inventory, load_inventory
+from hive.core.paths import local_user
+from hive.core.ssh_config import local_machine
+from hive.core.ssh_config.evaluation import Login, known_hosts_name
+from hive.core.ssh_config.options import Options
+from hive.core.ssh_config.reader import OpenSshConfig
+from hive.core.ssh_config.syntax import parse_hop, usual_files
 
 CONNECT_TIMEOUT_S = 15.0
 KEEPALIVE_S = 15.0
@@ -90,7 +89,7 @@ class Route:
 
 
 class Router:
-    def __init__(self, commands: machine.Commands) -> None:
+    def __init__(self, commands: local_machine.Commands) -> None:
         self._settings = load_settings("ssh", SshSettings)
         self._openssh = OpenSshConfig(commands)
         self._loaded: tuple[float, Inventory] | None = None
@@ -117,7 +116,7 @@ class Router:
         options = await self._options(node, as_jump_host=bool(beyond))
         route = self._direct_route(node, options)
         if command := options.get("ProxyCommand"):
-            return replace(route, proxy=machine.in_user_shell(f"exec {command}"))
+            return replace(route, proxy=local_machine.in_user_shell(f"exec {command}"))
         jump = options.get("ProxyJump")
         # `Host *` often gives a jump host itself as its jump host.
         if jump is None or jump in (node.name, node.address):
@@ -168,7 +167,7 @@ class Router:
             name=node.name,
             host=host,
             port=port,
-            user=options.get("User") or self._settings.user or own_login(),
+            user=options.get("User") or self._settings.user or local_user(),
             identity=identity,
             trust=self._trust(node, options, known_hosts_name(host, port, options)),
             timeout_s=(timeout.total_seconds() if timeout else options.get("ConnectTimeout"))
@@ -249,7 +248,7 @@ def _sources(node: Node, options: Options) -> tuple[str, ...]:
         return (address,)
     if not (interface := options.get("BindInterface")):
         return ()
-    if not (addresses := machine.interface_addresses().get(interface)):
+    if not (addresses := local_machine.interface_addresses().get(interface)):
         raise NodeError(
             f"Cannot reach {node.name}: the SSH config's BindInterface, {interface}, is not up or "
             "has no address."

@@ -1,0 +1,93 @@
+"""Compares the contents of files here and on a node, where sizes and times prove nothing."""
+
+import asyncio
+import hashlib
+import io
+import os
+import re
+import shlex
+import threading
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+
+from hive.core.remote import shell
+from hive.core.remote.transfer.commands import CommandRunner
+from hive.core.remote.transfer.entries import name_list
+from hive.core.remote.transfer.history import Pair
+
+_CHUNK_BYTES = 1024**2
+_NAMES_PER_COMMAND = 50_000
+_OPENING = """cd {root} || exit
+if command -v sha256sum >/dev/null; then set -- sha256sum; else set -- shasum -a 256; fi
+"""
+_LINE = re.compile(rb"(\\?)([0-9a-f]{64}) [ *]\./(.*)", re.DOTALL)
+_ESCAPES = {b"n": b"\n", b"r": b"\r"}
+
+
+def local_digest(
+    path: str | Path, *, size: int | None = None, stop: threading.Event | None = None
+) -> str | None:
+    """Return the SHA-256 of a file or of its first `size` bytes, or None if it cannot be read."""
+    digest, left = hashlib.sha256(), size
+    try:
+        with io.FileIO(path) as file:
+            while chunk := file.read(_CHUNK_BYTES if left is None else min(left, _CHUNK_BYTES)):
+                if stop and stop.is_set():
+                    return None
+                digest.update(chunk)
+                left = None if left is None else left - len(chunk)
+    except OSError:
+        return None
+    return digest.hexdigest()
+
+
+async def remote_digests(
+    connection: CommandRunner, root: str, names: Sequence[str]
+) -> dict[str, str]:
+    """Return the SHA-256 of each of these files in `root` that the node can read."""
+    script = _OPENING.format(root=shell.quote_path(root)) + 'xargs -0 "$@" 2>/dev/null'
+    digests = {}
+    for start in range(0, len(names), _NAMES_PER_COMMAND):
+        batch = name_list(names[start : start + _NAMES_PER_COMMAND])
+        for line in (await connection.run(script, stdin=batch)).stdout.split(b"\n"):
+            if found := _LINE.fullmatch(line):
+                is_escaped, digest, name = found.groups()
+                if is_escaped:
+                    name = re.sub(rb"\\(.)", lambda pair: _ESCAPES.get(pair[1], pair[1]), name)
+                digests[os.fsdecode(name)] = digest.decode()
+    return digests
+
+
+async def remote_start_digests(
+    connection: CommandRunner, root: str, sizes: Mapping[str, int]
+) -> dict[str, str]:
+    """Return the SHA-256 of the first so many bytes of each file. This is slow for many files."""
+    if not sizes:
+        return {}
+    script = _OPENING.format(root=shell.quote_path(root)) + "".join(
+        f'head -c {size} {shlex.quote(f"./{name}")} 2>/dev/null | "$@"\n'
+        for name, size in sizes.items()
+    )
+    lines = (await connection.run(script)).stdout.decode(errors="replace").splitlines()
+    return {name: line[:64] for name, line in zip(sizes, lines, strict=False)}
+
+
+async def equal_files(
+    connection: CommandRunner, root: str, pairs: Mapping[str, Pair]
+) -> dict[str, str]:
+    """Read both sides at once, and return the digest of each name whose two files are equal."""
+    if not pairs:
+        return {}
+    stop = threading.Event()
+
+    def read_here() -> dict[str, str | None]:
+        unfinished = (item for item in pairs.items() if not stop.is_set())
+        return {name: local_digest(pair.local_path, stop=stop) for name, pair in unfinished}
+
+    try:
+        here, there = await asyncio.gather(
+            asyncio.to_thread(read_here), remote_digests(connection, root, list(pairs))
+        )
+    finally:
+        stop.set()
+    return {name: digest for name, digest in there.items() if here.get(name) == digest}

@@ -1,0 +1,64 @@
+"""Runs the node's side of a copy, feeding it and reading it at once."""
+
+import asyncio
+from collections.abc import AsyncIterable, Awaitable, Callable
+from contextlib import AbstractAsyncContextManager
+from typing import Protocol
+
+from hive.core.domain.nodes import Node
+from hive.core.remote.process import CommandResult, Process
+
+_COMPLAINT_BYTES = 4000
+
+
+class CommandRunner(Protocol):
+    """The part of a `Connection` that a transfer uses."""
+
+    node: Node
+
+    async def run(self, command: str, *, stdin: bytes | None = None) -> CommandResult:
+        """Run a script on the node, and wait for its result."""
+
+    def stream(
+        self, command: str, *, stdin: bool = False, on_abort: str = ""
+    ) -> AbstractAsyncContextManager[Process]:
+        """Start a script on the node, and end it when the block is left."""
+
+
+async def exchange(
+    connection: CommandRunner,
+    script: str,
+    stdin: AsyncIterable[bytes],
+    on_stdout: Callable[[bytes], Awaitable[object]] | None = None,
+    *,
+    on_abort: str = "",
+) -> tuple[int, str]:
+    """Returns the status, and the first line of stderr. An error in `stdin` is raised last."""
+    said = b""
+    async with connection.stream(script, stdin=True, on_abort=on_abort) as process:
+        feeding = asyncio.create_task(_feed(process, stdin))
+        try:
+            async for stream, chunk in process:
+                if stream == "stderr":
+                    said = (said + chunk)[:_COMPLAINT_BYTES]
+                elif on_stdout:
+                    await on_stdout(chunk)
+        finally:
+            feeding.cancel()
+            await asyncio.wait([feeding])
+    if not feeding.cancelled():
+        feeding.result()
+    return process.exit_code or 0, first_line(said)
+
+
+def first_line(said: bytes) -> str:
+    return said.decode(errors="replace").strip().partition("\n")[0]
+
+
+async def _feed(process: Process, stdin: AsyncIterable[bytes]) -> None:
+    try:
+        async for chunk in stdin:
+            if not await process.write(chunk):
+                break
+    finally:
+        process.close_stdin()

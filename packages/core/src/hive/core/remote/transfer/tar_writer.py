@@ -1,0 +1,68 @@
+"""Writes the tar stream that receive.sh reads."""
+
+import io
+import os
+import tarfile
+from collections.abc import Iterable, Iterator
+from typing import NamedTuple
+
+from hive.core.errors import HiveError
+from hive.core.remote.transfer.entries import SECOND_NS, Entry, Meter
+
+_CHUNK_BYTES = 1024**2
+
+
+class Source(NamedTuple):
+    name: str
+    """Its path inside the folder on the node."""
+    path: str
+    entry: Entry
+
+
+def pack(sources: Iterable[Source], meter: Meter) -> Iterator[bytes]:
+    """The archive, in chunks that are each worth a turn of the event loop."""
+    held: list[bytes] = []
+    size = 0
+    for source in sources:
+        for piece in _member(source, meter):
+            held.append(piece)
+            size += len(piece)
+            if size >= _CHUNK_BYTES:
+                yield b"".join(held)
+                held, size = [], 0
+    yield b"".join([*held, tarfile.TarInfo("complete").tobuf(), bytes(tarfile.RECORDSIZE)])
+
+
+def _member(source: Source, meter: Meter) -> Iterator[bytes]:
+    name, path, entry = source
+    if entry.is_folder:
+        # Its owner must be able to fill it, now and in a later copy.
+        yield _header(name, tarfile.DIRTYPE, entry._replace(mode=entry.mode | 0o700, size=0))
+    elif entry.is_link:
+        link = os.readlink(path)  # noqa: PTH115 - a Path would tidy the text
+        yield _header(name, tarfile.SYMTYPE, entry._replace(size=0), link)
+    else:
+        yield from _file(name, path, meter)
+
+
+def _file(name: str, path: str, meter: Meter) -> Iterator[bytes]:
+    with io.FileIO(path) as file:
+        entry = Entry.of(os.fstat(file.fileno()))
+        yield _header(name, tarfile.REGTYPE, entry)
+        left = entry.size
+        while left:
+            if not (chunk := file.read(min(left, _CHUNK_BYTES))):
+                raise HiveError(f"{path} shrank while it was being copied.", remedy="Try again.")
+            left -= len(chunk)
+            meter.add(len(chunk))
+            yield chunk
+    yield bytes(-entry.size % tarfile.BLOCKSIZE)
+
+
+def _header(name: str, kind: bytes, entry: Entry, link: str = "") -> bytes:
+    member = tarfile.TarInfo(f"files/{name}")
+    member.type, member.linkname = kind, link
+    member.mode, member.size = entry.mode & 0o777, entry.size
+    seconds, nanoseconds = divmod(entry.mtime_ns, SECOND_NS)
+    member.pax_headers = {"mtime": f"{seconds}.{nanoseconds:09}"}
+    return member.tobuf(tarfile.PAX_FORMAT)
