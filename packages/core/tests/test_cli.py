@@ -31,8 +31,8 @@ def install(tmp_path, monkeypatch):
         metadata.mkdir(parents=True)
         (metadata / "METADATA").write_text(f"Name: {name}\nVersion: 1.2\n")
         (metadata / "entry_points.txt").write_text(f"[hive]\n{name} = {name}\n")
-        opening = "from hive.core import Command, hookimpl\nimport hive.core as core\n"
-        (site / f"{name}.py").write_text(opening + textwrap.dedent(source))
+        prelude = "from hive.core import Command, hookimpl\nimport hive.core as core\n"
+        (site / f"{name}.py").write_text(prelude + textwrap.dedent(source))
 
     return write
 
@@ -67,7 +67,7 @@ def test_the_shell_completes_commands_and_selectors(hive, config, line, offered)
 
 
 @pytest.mark.parametrize(
-    ("arguments", "complaint"),
+    ("arguments", "error_text"),
     [
         (["ndoes"], "Did you mean 'nodes'?"),
         (["nodes", "--prob"], "--probe"),
@@ -75,9 +75,9 @@ def test_the_shell_completes_commands_and_selectors(hive, config, line, offered)
         (["nodes", "-w", "nope"], "no node nope"),
     ],
 )
-def test_bad_usage_is_two_lines_and_status_2_and_json_if_asked(hive, arguments, complaint):
+def test_bad_usage_is_two_lines_and_status_2_and_json_if_asked(hive, arguments, error_text):
     done = hive(*arguments, "--json", status=2)
-    assert complaint in done.stderr
+    assert error_text in done.stderr
     assert len(done.stderr.splitlines()) == 2
     assert json.loads(done.stdout)["error"]["code"] == "bad-input"
 

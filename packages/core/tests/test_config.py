@@ -6,7 +6,7 @@ from typing import Literal
 import pytest
 
 from hive.core import HiveError, InputError, Settings, load_inventory, load_settings, validate
-from hive.core.config.editor import editing
+from hive.core.config.editor import edit_config
 from hive.core.config.sections import RunSettings, SshSettings
 
 
@@ -29,7 +29,7 @@ def test_each_layer_overrides_the_one_before_key_by_key(system, config, monkeypa
 
 
 @pytest.mark.parametrize(
-    ("text", "complaint"),
+    ("text", "error_text"),
     [
         ('[ssh]\nusr = "x"', "unknown key 'ssh.usr'.\nDid you mean 'user'?"),
         ("[ssh]\nzzz = 1", "The valid keys are user, port,"),
@@ -55,12 +55,12 @@ def test_each_layer_overrides_the_one_before_key_by_key(system, config, monkeypa
         ("a = " + "[" * 5000, "nested too deeply"),
     ],
 )
-def test_a_mistake_names_the_file_the_key_and_the_remedy(config, text, complaint):
+def test_a_mistake_names_the_file_the_key_and_the_remedy(config, text, error_text):
     config.write_text(text)
     with pytest.raises(InputError) as error:
         load_inventory(), ssh()
     assert str(error.value).startswith(f"{config}: ")
-    assert complaint in str(error.value)
+    assert error_text in str(error.value)
 
 
 def test_a_mistake_is_blamed_on_the_layer_that_holds_it(system, config, monkeypatch):
@@ -148,14 +148,14 @@ def test_a_failed_write_leaves_the_file_whole(config, monkeypatch):
 
     config.write_text("# mine\n")
     monkeypatch.setattr(os, "fsync", full_disk)
-    with pytest.raises(HiveError, match="No space left"), editing(lambda _: None) as draft:
+    with pytest.raises(HiveError, match="No space left"), edit_config(lambda _: None) as draft:
         draft.set({("ssh", "user"): "me"})
     assert [path.read_text() for path in config.parent.iterdir() if path.is_file()] == ["# mine\n"]
 
 
 def test_edits_at_the_same_time_all_land():
     def add(number):
-        with editing(lambda _: None) as draft:
+        with edit_config(lambda _: None) as draft:
             draft.set({("nodes", f"n{number}"): {}})
 
     with ThreadPoolExecutor(8) as threads:

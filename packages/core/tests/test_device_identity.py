@@ -22,7 +22,7 @@ from hive.core import (
     run,
 )
 from hive.core.devices.probe import _reading
-from hive.core.devices.probe_output import parse_transcript
+from hive.core.devices.probe_output import parse_probe_output
 from hive.core.remote import shell
 from hive_testing.processes import eventually
 
@@ -54,7 +54,7 @@ def reading_of(**sections):
     text = "".join(
         f"\x1e{name.replace('_', '-')}\n{body}\n\x1e=0\n" for name, body in sections.items()
     )
-    return _reading(Node(name="n"), parse_transcript(text.encode()), 1)
+    return _reading(Node(name="n"), parse_probe_output(text.encode()), 1)
 
 
 def shown(reading, *references, **options):
@@ -172,7 +172,7 @@ def test_the_runtimes_order_comes_from_the_kernel_and_skips_what_cannot_be_opene
     text = shell.script("hive.core.devices", "probe.sh")
     text = text.replace("/sys/class", str(tmp_path)).replace("/dev/dri", str(tmp_path))
     output = subprocess.run(["sh"], input=text.encode(), capture_output=True, check=True).stdout
-    reading = _reading(Node(name="n"), parse_transcript(output), 1)
+    reading = _reading(Node(name="n"), parse_probe_output(output), 1)
     assert shown(reading, "0", "2")[ROCR] == "1,0"
     with pytest.raises(HiveError, match="ROCm cannot open n/1"):
         shown(reading, "1")

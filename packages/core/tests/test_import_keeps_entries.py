@@ -124,7 +124,7 @@ def test_a_key_that_tensorhive_ignores_is_named_without_its_value(read, caplog):
 
 
 @pytest.mark.parametrize(
-    ("text", "complaint"),
+    ("text", "error_text"),
     [
         ("a:222", "line 1: 222 in 'a:222' could be a port or a number of slots"),
         ("a:2222\nb:4", "line 2: 4 in 'b:4' could be a port"),
@@ -149,8 +149,8 @@ def test_a_key_that_tensorhive_ignores_is_named_without_its_value(read, caplog):
         ("Host a\nPort high", "line 2: Port cannot be 'high'"),
     ],
 )
-def test_an_error_names_its_place_and_its_key(read, text, complaint):
-    with pytest.raises(InputError, match=complaint):
+def test_an_error_names_its_place_and_its_key(read, text, error_text):
+    with pytest.raises(InputError, match=error_text):
         read(text)
 
 

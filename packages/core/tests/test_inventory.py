@@ -65,7 +65,7 @@ def test_selectors_give_targets_in_inventory_order(lab, on, exclude, expected):
 
 
 @pytest.mark.parametrize(
-    ("on", "exclude", "complaint"),
+    ("on", "exclude", "error_text"),
     [
         ("gpu[03-06]", None, r"no node gpu\[05-06\]"),
         ("gpu1", None, "Did you mean 'gpu01'"),
@@ -79,8 +79,8 @@ def test_selectors_give_targets_in_inventory_order(lab, on, exclude, expected):
         ("local", None, "no node local"),
     ],
 )
-def test_a_selector_that_matches_nothing_is_an_error(lab, on, exclude, complaint):
-    with pytest.raises(InputError, match=complaint):
+def test_a_selector_that_matches_nothing_is_an_error(lab, on, exclude, error_text):
+    with pytest.raises(InputError, match=error_text):
         select(on, exclude=exclude)
 
 
@@ -252,7 +252,7 @@ def test_the_users_own_ssh_config_stays_the_place_for_its_settings(hive, config)
 
 
 @pytest.mark.parametrize(
-    ("text", "complaint"),
+    ("text", "error_text"),
     [
         ("gpu01\nour two machines\n", "line 2: 'two' is not KEY=VALUE"),
         ("gpu01\ngpu$2\n", "line 2: 'gpu\\$2' cannot be a node's name"),
@@ -262,9 +262,9 @@ def test_the_users_own_ssh_config_stays_the_place_for_its_settings(hive, config)
         ("# nothing\n", "names no hosts"),
     ],
 )
-def test_a_wrong_hosts_file_says_where(tmp_path, text, complaint):
+def test_a_wrong_hosts_file_says_where(tmp_path, text, error_text):
     (tmp_path / "hosts").write_text(text)
-    with pytest.raises(InputError, match=complaint):
+    with pytest.raises(InputError, match=error_text):
         read_hosts(tmp_path / "hosts")
 
 

@@ -13,7 +13,7 @@ from hypothesis import strategies as st
 from hive.core import HiveError, Program, Run, block, probe, run
 from hive.core.devices.host import with_owners
 from hive.core.devices.probe import _reading
-from hive.core.devices.probe_output import Section, parse_transcript
+from hive.core.devices.probe_output import Section, parse_probe_output
 from hive.core.devices.readings import Device, DeviceProcess
 from hive.core.domain.nodes import Node
 from hive.core.launch.device_visibility import device_variables
@@ -333,5 +333,5 @@ PIECES = [
 
 @given(st.lists(st.sampled_from([*(f"\x1e{name}\n" for name in SECTIONS.split()), *PIECES])))
 def test_any_output_gives_a_reading(pieces):
-    reading = _reading(Node(name="n"), parse_transcript("".join(pieces).encode()), 1)
+    reading = _reading(Node(name="n"), parse_probe_output("".join(pieces).encode()), 1)
     assert all(device.id for device in reading.devices)

@@ -40,7 +40,7 @@ def test_folding_and_expanding_give_the_same_set(names):
 
 
 @pytest.mark.parametrize(
-    ("text", "complaint"),
+    ("text", "error_text"),
     [
         ("a[1-3", "do not pair up"),
         ("a[[1]]", "do not pair up"),
@@ -54,8 +54,8 @@ def test_folding_and_expanding_give_the_same_set(names):
         ("a[1-9999]b[1-9999]c[1-9999]", "limit of 100,000"),
     ],
 )
-def test_a_wrong_range_is_refused(text, complaint):
-    with pytest.raises(InputError, match=complaint):
+def test_a_wrong_range_is_refused(text, error_text):
+    with pytest.raises(InputError, match=error_text):
         expand_names(text)
 
 

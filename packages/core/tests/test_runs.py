@@ -497,7 +497,7 @@ def test_simulated_devices_are_named_so_that_no_real_gpu_matches(sandbox_machine
 
 
 @pytest.mark.parametrize(
-    ("build", "complaint"),
+    ("build", "error_text"),
     [
         (lambda: Program([]), "no command"),
         (lambda: Program("a\0b"), "NUL"),
@@ -506,8 +506,8 @@ def test_simulated_devices_are_named_so_that_no_real_gpu_matches(sandbox_machine
         (lambda: run([], Program("true")), "at least one target"),
     ],
 )
-def test_a_program_that_cannot_be_run_is_refused(build, complaint):
-    with pytest.raises(InputError, match=complaint):
+def test_a_program_that_cannot_be_run_is_refused(build, error_text):
+    with pytest.raises(InputError, match=error_text):
         build()
 
 
@@ -518,8 +518,8 @@ def test_every_rank_gets_all_of_a_piped_input_even_when_it_starts_late(machine):
 
 
 def in_terminal(machine, statement):
-    opening = f"from hive.core import *; from hive.core.cli import *; target = {machine.target!r}"
-    return Terminal([sys.executable, "-c", f"{opening}\n{statement}"])
+    prelude = f"from hive.core import *; from hive.core.cli import *; target = {machine.target!r}"
+    return Terminal([sys.executable, "-c", f"{prelude}\n{statement}"])
 
 
 def test_a_run_can_take_over_the_terminal(machine, sleepers):

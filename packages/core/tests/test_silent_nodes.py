@@ -140,10 +140,10 @@ def test_new_attempts_are_made_while_the_first_gets_no_answer(monkeypatch):
         stack.enter_context(socket.create_connection(address := listener.getsockname()))
 
         async def connect_after_a_while():
-            opening = asyncio.create_task(sockets.open_socket(*address))
+            connecting = asyncio.create_task(sockets.open_socket(*address))
             await asyncio.to_thread(eventually, lambda: len(attempts) >= 3)
-            assert not opening.done()
+            assert not connecting.done()
             listener.accept()[0].close()
-            return await opening
+            return await connecting
 
         assert stack.enter_context(block(connect_after_a_while())).getpeername() == address

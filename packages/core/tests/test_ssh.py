@@ -160,15 +160,15 @@ Host other box # Zoë's
 
 
 @pytest.mark.parametrize(
-    ("text", "complaint"),
+    ("text", "error_text"),
     [
         ("\nPort many\n", "config line 2: Port cannot be 'many'"),
         ("Include config\n", "includes itself"),
     ],
 )
-def test_a_broken_ssh_config_is_named(dot_ssh, text, complaint):
+def test_a_broken_ssh_config_is_named(dot_ssh, text, error_text):
     (dot_ssh / "config").write_text(text)
-    with pytest.raises(InputError, match=complaint):
+    with pytest.raises(InputError, match=error_text):
         ask(Node(name="box", address="127.0.0.1"))
 
 
@@ -286,31 +286,31 @@ def test_chained_jump_hosts_come_from_the_ssh_config(openssh, dot_ssh):
 
 
 def test_a_jump_hosts_changed_key_is_refused(openssh, config):
-    gate, box = openssh(), openssh()
-    config.write_text(gate.config("gate"))
-    assert ask(box.node(jump="gate")) == "in"
-    gate.stop()
-    config.write_text(openssh(port=gate.port).config("gate"))
-    with pytest.raises(HostKeyError, match=r"box through its jump host.*gate has changed"):
-        ask(box.node(jump="gate"))
+    bastion, box = openssh(), openssh()
+    config.write_text(bastion.config("bastion"))
+    assert ask(box.node(jump="bastion")) == "in"
+    bastion.stop()
+    config.write_text(openssh(port=bastion.port).config("bastion"))
+    with pytest.raises(HostKeyError, match=r"box through its jump host.*bastion has changed"):
+        ask(box.node(jump="bastion"))
 
 
 def test_a_pool_finds_a_jump_host_that_has_been_replaced(openssh, config, connections, monkeypatch):
-    monkeypatch.setattr(routes, "INVENTORY_LASTS_S", 0)
-    gate, box = openssh(), openssh()
-    config.write_text(gate.config("gate"))
-    gate.stop()
+    monkeypatch.setattr(routes, "INVENTORY_CACHE_S", 0)
+    bastion, box = openssh(), openssh()
+    config.write_text(bastion.config("bastion"))
+    bastion.stop()
     with pytest.raises(NodeError, match="through its jump host"):
-        block(connections.to(box.node(jump="gate")))
-    config.write_text(box.config("gate"))
-    block(connections.to(box.node(jump="gate")))
+        block(connections.to(box.node(jump="bastion")))
+    config.write_text(box.config("bastion"))
+    block(connections.to(box.node(jump="bastion")))
     eventually(lambda: box.logins == 2)
 
 
 def test_a_jump_host_is_offered_the_key_of_the_node_behind_it(openssh):
-    gate, box = openssh(), openssh()
-    gate.authorize(box.key)
-    assert ask(box.node(jump=f"{USER}@127.0.0.1:{gate.port}")) == "in"
+    bastion, box = openssh(), openssh()
+    bastion.authorize(box.key)
+    assert ask(box.node(jump=f"{USER}@127.0.0.1:{bastion.port}")) == "in"
 
 
 def test_the_sandbox_can_be_a_jump_host(openssh, sandbox):
@@ -324,33 +324,35 @@ def test_a_loop_of_jump_hosts_is_an_error(config):
 
 
 def test_many_logins_pass_one_daemon_and_share_one_jump_connection(openssh, config, connections):
-    gate, box = openssh(), openssh("MaxStartups 10:100:10")
-    config.write_text(gate.config("gate"))
+    bastion, box = openssh(), openssh("MaxStartups 10:100:10")
+    config.write_text(bastion.config("bastion"))
 
     async def all_at_once():
-        await asyncio.gather(*(connections.to(box.node(f"n{n}", jump="gate")) for n in range(40)))
+        await asyncio.gather(
+            *(connections.to(box.node(f"n{n}", jump="bastion")) for n in range(40))
+        )
 
     block(all_at_once())
-    eventually(lambda: (gate.logins, box.logins) == (1, 40))
+    eventually(lambda: (bastion.logins, box.logins) == (1, 40))
 
 
 def test_a_proxy_command_may_talk_on_stderr(openssh, dot_ssh):
-    gate, box = openssh(), openssh()
-    ssh = f"{needs.program('ssh')} -v -F none -o StrictHostKeyChecking=no -i {gate.key}"
-    proxy = f"{ssh} -o UserKnownHostsFile=/dev/null -p {gate.port} -W %h:%p 127.0.0.1"
+    bastion, box = openssh(), openssh()
+    ssh = f"{needs.program('ssh')} -v -F none -o StrictHostKeyChecking=no -i {bastion.key}"
+    proxy = f"{ssh} -o UserKnownHostsFile=/dev/null -p {bastion.port} -W %h:%p 127.0.0.1"
     (dot_ssh / "config").write_text(f"ProxyCommand {proxy}\n")
     assert ask(box.node()) == "in"
-    assert gate.logins == 1
+    assert bastion.logins == 1
 
 
 def test_a_jump_can_go_through_the_systems_ssh(openssh, config, script, tmp_path):
-    gate, box = openssh(), openssh()
+    bastion, box = openssh(), openssh()
     options = "-F none -o StrictHostKeyChecking=no -o UserKnownHostsFile=/dev/null"
     script("ssh", f'touch {tmp_path}/used; exec {needs.program("ssh")} {options} "$@"')
-    config.write_text("[ssh]\nsystem_jump = true\n" + gate.config("gate"))
-    assert ask(box.node(jump="gate")) == "in"
+    config.write_text("[ssh]\nsystem_jump = true\n" + bastion.config("bastion"))
+    assert ask(box.node(jump="bastion")) == "in"
     assert (tmp_path / "used").exists()
-    assert gate.logins == 1
+    assert bastion.logins == 1
 
 
 def test_what_a_login_script_prints_is_not_output(openssh, connections, tmp_path):

@@ -133,7 +133,7 @@ def test_what_is_not_about_a_login_does_not_stop_it(write, line):
 
 
 @pytest.mark.parametrize(
-    ("text", "complaint"),
+    ("text", "error_text"),
     [
         ("Match host box from-the-future yes", "line 1: 'from-the-future' is not a criterion"),
         ("Match host", "line 1: Match host has no value"),
@@ -150,8 +150,8 @@ def test_what_is_not_about_a_login_does_not_stop_it(write, line):
         ("Hostname %x", "Hostname has %x"),
     ],
 )
-def test_a_mistake_that_could_mislead_a_login_is_named(write, text, complaint):
-    with pytest.raises(InputError, match=complaint):
+def test_a_mistake_that_could_mislead_a_login_is_named(write, text, error_text):
+    with pytest.raises(InputError, match=error_text):
         options(write(text))
 
 
@@ -188,7 +188,7 @@ def test_a_fan_out_starts_no_process_but_one_for_each_distinct_command(write, sc
         return await asyncio.gather(*logins)
 
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(local_machine, "RESULT_LASTS_S", 3600)
+        patch.setattr(local_machine, "RESULT_CACHE_S", 3600)
         assert [each["Hostname"] for each in block(fan_out())] == [f"n{n}.lab" for n in range(256)]
     assert Path("ran").read_text() == "hook\n"
 
@@ -209,7 +209,7 @@ def test_a_command_that_hangs_holds_up_only_its_own_host(write, monkeypatch):
 
 
 def test_a_process_that_lives_long_sees_an_edit(write, monkeypatch):
-    monkeypatch.setattr(reader, "FILES_LAST_S", 0)
+    monkeypatch.setattr(reader, "FILE_CACHE_S", 0)
     config = OpenSshConfig()
     for port in (1, 2):
         assert block(config.options_for(Login("box"), [write(f"Port {port}")]))["Port"] == port

@@ -66,7 +66,7 @@ def test_a_mistake_in_one_hosts_block_is_that_nodes_error(server, write):
 
 
 @pytest.mark.parametrize(
-    ("text", "complaint"),
+    ("text", "error_text"),
     [
         ('RefuseConnection "it was retired"', "RefuseConnection forbids box: it was retired"),
         ("ProxyCommand true\nProxyUseFdpass yes", "ProxyUseFdpass"),
@@ -81,10 +81,10 @@ def test_a_mistake_in_one_hosts_block_is_that_nodes_error(server, write):
         ("KnownHostsCommand /bin/echo %K", "KnownHostsCommand with %f, %K or %t"),
     ],
 )
-def test_a_login_that_the_config_rules_out_is_not_made(server, write, text, complaint):
+def test_a_login_that_the_config_rules_out_is_not_made(server, write, text, error_text):
     write(text)
     before = server.logins
-    with pytest.raises(HiveError, match=complaint):
+    with pytest.raises(HiveError, match=error_text):
         ask(server.node())
     assert server.logins == before
 
@@ -92,7 +92,7 @@ def test_a_login_that_the_config_rules_out_is_not_made(server, write, text, comp
 def test_a_config_that_breaks_between_two_dials_is_an_outage(
     server, write, connections, monkeypatch
 ):
-    monkeypatch.setattr(reader, "FILES_LAST_S", 0)
+    monkeypatch.setattr(reader, "FILE_CACHE_S", 0)
     block(connections.to(server.node()))
     write("Port many")
     with pytest.raises(NodeError, match=r"Cannot reach box.*Port cannot be 'many'"):
@@ -227,14 +227,14 @@ def test_only_the_agent_that_forward_agent_names_is_forwarded(server, write, mon
 def test_a_proxy_jump_leads_where_the_ssh_config_says_and_not_to_a_namesake(
     server, openssh, write, config
 ):
-    gate = openssh()
-    config.write_text('[nodes.gate]\naddress = "127.0.0.2"\nport = 1\n')
+    bastion = openssh()
+    config.write_text('[nodes.bastion]\naddress = "127.0.0.2"\nport = 1\n')
     write(
-        f"Host gate\nHostName 127.0.0.1\nIdentityFile {gate.key}\n"
-        f"Host * !gate\nProxyJump ssh://%r@gate:{gate.port}\n"
+        f"Host bastion\nHostName 127.0.0.1\nIdentityFile {bastion.key}\n"
+        f"Host * !bastion\nProxyJump ssh://%r@bastion:{bastion.port}\n"
     )
     assert ask(server.node(user=USER)) == "in"
-    assert gate.logins == 1
+    assert bastion.logins == 1
 
 
 def test_a_nodes_own_jump_of_none_overrules_the_configs_proxy(server, write):

@@ -1,4 +1,4 @@
-"""What hive's packages share: config, inventory, remote work, runs and hooks.
+"""The library that hive's packages share: config, inventory, SSH, runs and plugin hooks.
 
 The public names are listed in `__init__.pyi`, and each is imported on first use.
 """

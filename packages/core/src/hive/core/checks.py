@@ -1,4 +1,4 @@
-"""Core's part of `hive doctor`."""
+"""The checks that core contributes to `hive doctor`."""
 
 import asyncio
 import tempfile
@@ -23,7 +23,7 @@ from hive.core.remote.connection import Connection
 from hive.core.remote.pool import Connections
 from hive.core.units import format_duration
 
-_NODES_AT_ONCE = 256
+_MAX_CONCURRENT_NODES = 256
 _DRIVER_REMEDY = "Check the driver there. After a driver upgrade, a node needs a reboot."
 _WARNING_REMEDY = "Run the vendor's tool there to see its whole message."
 _CLOCK_TOLERANCE_S = 5
@@ -31,6 +31,7 @@ _CLOCK_REMEDY = "Run `sudo timedatectl set-ntp true` on whichever is wrong."
 
 
 def plugins() -> Iterator[Diagnosis]:
+    """Check that every installed plugin and each of its commands can be loaded."""
     installed().collect("hive_nodes", Node)
     for plugin, command in installed().collect("hive_commands", Command):
         try:
@@ -44,6 +45,7 @@ def plugins() -> Iterator[Diagnosis]:
 
 
 def config() -> Iterator[Diagnosis]:
+    """Validate every section of the config."""
     loaded = layers.load_config()
     for section in loaded.values:
         check_section(section, loaded)
@@ -52,7 +54,10 @@ def config() -> Iterator[Diagnosis]:
 
 
 def check_section(section: str, loaded: Config) -> dict[str, Any] | None:
-    """Its values with their defaults, or None if the package that reads it is not installed."""
+    """Validate a config section, and return its values with the defaults filled in.
+
+    Return None if the package that reads the section is not installed.
+    """
     loaded.check_sections()
     if section == "nodes":
         return {**configured_nodes(loaded), **loaded.values.get("nodes", {})}
@@ -62,6 +67,7 @@ def check_section(section: str, loaded: Config) -> dict[str, Any] | None:
 
 
 def state() -> Iterator[Diagnosis]:
+    """Check that hive can write in its state folder."""
     folder = paths.state_dir()
     try:
         folder.mkdir(parents=True, exist_ok=True)
@@ -74,60 +80,66 @@ def state() -> Iterator[Diagnosis]:
 
 
 def nodes() -> Iterator[Diagnosis]:
+    """Check each node's login, GPUs, logout settings and clock, and group equal diagnoses."""
     inventory = list(load_inventory())
     names: dict[Diagnosis, list[str]] = {}
-    for node, diagnoses in zip(inventory, block(_examine_all(inventory)), strict=True):
+    for node, diagnoses in zip(inventory, block(_check_nodes(inventory)), strict=True):
         for diagnosis in diagnoses:
             names.setdefault(diagnosis, []).append(node.name)
-    for found, alike in names.items():
-        yield Diagnosis(found.status, f"{fold_names(alike)}: {found.message}", remedy=found.remedy)
+    for shared, node_names in names.items():
+        yield Diagnosis(
+            shared.status, f"{fold_names(node_names)}: {shared.message}", remedy=shared.remedy
+        )
 
 
-async def _examine_all(inventory: list[Node]) -> list[list[Diagnosis]]:
-    slots = asyncio.Semaphore(_NODES_AT_ONCE)
+async def _check_nodes(inventory: list[Node]) -> list[list[Diagnosis]]:
+    slots = asyncio.Semaphore(_MAX_CONCURRENT_NODES)
 
-    async def examine(node: Node) -> list[Diagnosis]:
+    async def check(node: Node) -> list[Diagnosis]:
         async with slots:
             try:
-                return await _examine(connections, node)
+                return await _check_node(connections, node)
             except HiveError as error:
                 remedy = error.remedy or "Check that it is up, and that `ssh` reaches it."
                 return [Diagnosis("failed", error.message, remedy=remedy)]
 
     async with Connections() as connections:
-        return await asyncio.gather(*map(examine, inventory))
+        return await asyncio.gather(*map(check, inventory))
 
 
-async def _examine(connections: Connections, node: Node) -> list[Diagnosis]:
+async def _check_node(connections: Connections, node: Node) -> list[Diagnosis]:
     connection = await connections.to(node)
     reading = await probe_node(connection)
     faults = [reading.error, *(f"GPU {d.name}: {d.error}" for d in reading.devices if d.error)]
-    found = [Diagnosis("failed", fault, remedy=_DRIVER_REMEDY) for fault in faults if fault]
-    if not found:
+    diagnoses = [Diagnosis("failed", fault, remedy=_DRIVER_REMEDY) for fault in faults if fault]
+    if not diagnoses:
         gpus = [device for device in reading.devices if not device.parent]
         kind = "simulated " if any(gpu.simulated for gpu in gpus) else ""
         plural = "" if len(gpus) == 1 else "s"
-        found.append(Diagnosis("ok", f"reached, with {len(gpus) or 'no'} {kind}GPU{plural}."))
+        diagnoses.append(Diagnosis("ok", f"reached, with {len(gpus) or 'no'} {kind}GPU{plural}."))
     for device in reading.devices:
         if device.warning and not device.parent:
             message = f"GPU {device.name}: {device.warning}"
-            found.append(Diagnosis("warning", message, remedy=_WARNING_REMEDY))
+            diagnoses.append(Diagnosis("warning", message, remedy=_WARNING_REMEDY))
     if risk := await logind.logout_risk(connection):
-        found.append(Diagnosis("warning", risk, remedy=logind.REMEDY))
+        diagnoses.append(Diagnosis("warning", risk, remedy=logind.REMEDY))
     if skew := await _clock_skew(connection):
-        found.append(Diagnosis("warning", skew, remedy=_CLOCK_REMEDY))
-    return found
+        diagnoses.append(Diagnosis("warning", skew, remedy=_CLOCK_REMEDY))
+    return diagnoses
 
 
 async def _clock_skew(connection: Connection) -> str | None:
-    """Only what the round trip cannot explain counts, so a slow link is never taken for skew."""
-    asked = int(time.time())
+    """Describe how far the node's clock is off, or return None if it is close enough.
+
+    The round-trip time is allowed for, so a slow link is never mistaken for skew.
+    """
+    sent_at = int(time.time())
     answer = (await connection.run("date +%s")).stdout.strip()
     if not answer.isdigit():
         return "its clock cannot be read with `date +%s`."
-    leads = {"ahead of": int(answer) - int(time.time()), "behind": asked - int(answer)}
-    for way, seconds in leads.items():
+    offsets = {"ahead of": int(answer) - int(time.time()), "behind": sent_at - int(answer)}
+    for direction, seconds in offsets.items():
         if seconds > _CLOCK_TOLERANCE_S:
             gap = format_duration(timedelta(seconds=seconds))
-            return f"its clock is {gap} {way} this machine's."
+            return f"its clock is {gap} {direction} this machine's."
     return None

@@ -1,11 +1,20 @@
-"""The one exception tree. Each class has a code for `--json` and an exit status."""
+"""hive's exception classes. Each has an error code for `--json` and an exit status."""
 
 import difflib
 from collections.abc import Iterable
 
 
 class HiveError(Exception):
-    """Something failed. `message` names the cause, and `remedy` says what to do about it."""
+    """The base of every error that hive raises on purpose.
+
+    Args:
+        message: A sentence that names the cause.
+        remedy: A sentence that says what the user can do about it.
+
+    Attributes:
+        code: The error's name in `--json` output.
+        exit_code: The exit status of a command that fails with this error.
+    """
 
     code = "failed"
     exit_code = 1
@@ -20,6 +29,7 @@ class HiveError(Exception):
 
     @property
     def one_line(self) -> str:
+        """The message and the remedy, joined on one line."""
         return " ".join(str(self).splitlines())
 
 
@@ -44,7 +54,7 @@ class NodeError(HiveError):
 
 
 class UnreachableError(NodeError):
-    """A node could not be connected to, or its connection was lost. It has refused nothing."""
+    """A node did not answer, or its connection was lost. It did not refuse the login."""
 
 
 class HostKeyError(NodeError):
@@ -75,7 +85,15 @@ class NewerFormatError(HiveError):
 
 
 def did_you_mean(word: str, choices: Iterable[str]) -> str | None:
-    """A remedy that names the choice nearest to `word`, if any is near."""
+    """Suggest the choice that a misspelt word most resembles, ignoring case.
+
+    Args:
+        word: What the user typed.
+        choices: The valid words.
+
+    Returns:
+        A remedy such as "Did you mean 'list'?", or None if no choice is similar.
+    """
     by_lower_case = {choice.lower(): choice for choice in choices}
     nearest = difflib.get_close_matches(word.lower(), by_lower_case, n=1)
     return f"Did you mean '{by_lower_case[nearest[0]]}'?" if nearest else None

@@ -1,4 +1,4 @@
-"""Reading the files that people edit, and writing files that are never left half done."""
+"""Reads text files in any common encoding, and writes files atomically."""
 
 import codecs
 import hashlib
@@ -23,11 +23,24 @@ _ENCODINGS = (
 
 
 def read_text(path: Path) -> str:
-    """A file that someone edited: UTF-8 or UTF-16 with any BOM, else Windows-1252; any newlines."""
+    """Read a text file that a person or another tool saved.
+
+    The file may be UTF-8, UTF-16 or UTF-32, with or without a BOM, or Windows-1252.
+
+    Args:
+        path: The file to read.
+
+    Returns:
+        The text, without a BOM and with Unix line endings.
+
+    Raises:
+        InputError: The file cannot be read, is larger than 16 MiB, or is not text.
+    """
     return decode(read_bytes(path), path).replace("\r\n", "\n").replace("\r", "\n")
 
 
 def read_bytes(path: Path) -> bytes:
+    """Read a whole file, and raise `InputError` if it is unreadable or over the size limit."""
     try:
         with path.open("rb") as file:
             data = file.read(MAX_TEXT_BYTES + 1)
@@ -76,33 +89,45 @@ def detect_encoding(head: bytes) -> str:
 
 @contextmanager
 def atomic_write(path: Path, *, private: bool = False, durable: bool = True) -> Iterator[Path]:
-    """Give a draft to write, which takes the place of `path` only if the block ends well.
+    """Write a file through a temporary one, which replaces it only if the block succeeds.
 
-    A symbolic link is followed, and an existing file keeps its permissions. A new file is for its
-    owner alone if `private`. Unless `durable`, a power cut may lose it, and it is much quicker.
-    A device or a pipe is written to as it is.
+    A symbolic link is followed, an existing file keeps its permissions, and missing folders are
+    created. A device or a pipe is written to directly.
+
+    Args:
+        path: The file to write.
+        private: Whether a new file is readable by its owner only.
+        durable: Whether to flush the file to disk. Skipping that is much quicker, but a power cut
+            may then lose the file.
+
+    Yields:
+        The path that the block should write to.
+
+    Raises:
+        InputError: `path` is a folder.
+        HiveError: The file cannot be written.
     """
-    real = Path(os.path.realpath(path))
-    draft = real.parent / f".{secrets.token_hex(6)}.tmp"
+    target = Path(os.path.realpath(path))
+    temporary = target.parent / f".{secrets.token_hex(6)}.tmp"
     try:
         if path.is_dir():
             raise InputError(f"Cannot write {path}: it is a folder.")
         if path.exists() and not path.is_file():
             yield path
             return
-        with suppress(FileExistsError):  # The next line has a better word for a file in the way.
-            real.parent.mkdir(parents=True, exist_ok=True)
-        draft.touch(0o600 if private else 0o666, exist_ok=False)
+        with suppress(FileExistsError):  # If a file is in the way, `touch` raises a clearer error.
+            target.parent.mkdir(parents=True, exist_ok=True)
+        temporary.touch(0o600 if private else 0o666, exist_ok=False)
         try:
-            if real.is_file():
-                shutil.copymode(real, draft)
-            yield draft
+            if target.is_file():
+                shutil.copymode(target, temporary)
+            yield temporary
             if durable:
-                with draft.open("rb") as file:
+                with temporary.open("rb") as file:
                     os.fsync(file.fileno())
-            draft.replace(real)
+            temporary.replace(target)
         finally:
-            draft.unlink(missing_ok=True)
+            temporary.unlink(missing_ok=True)
     except BrokenPipeError:
         raise
     except OSError as error:
@@ -111,7 +136,7 @@ def atomic_write(path: Path, *, private: bool = False, durable: bool = True) -> 
 
 @contextmanager
 def locked(path: Path) -> Iterator[None]:
-    """Keep other hive processes from changing `path` meanwhile."""
+    """Hold a lock that keeps other hive processes from changing `path` during the block."""
     import filelock
 
     # The lock lives apart from the file, so that nothing is left in ~/.ssh or a dotfiles folder.

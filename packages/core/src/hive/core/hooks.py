@@ -1,7 +1,7 @@
-"""The hooks through which packages meet, and the values that cross them.
+"""The plugin hooks, and the values that are passed through them.
 
-Every `hive` command imports this module and each plugin's, so both must stay light. A plugin
-names heavy code as "module:attribute", or imports it inside the hook.
+Every `hive` command imports this module and each plugin's, so both must stay light. A plugin names
+heavy code as "module:attribute", or imports it inside the hook.
 """
 
 from __future__ import annotations
@@ -23,7 +23,13 @@ _hookspec = pluggy.HookspecMarker("hive")
 
 
 class Command(NamedTuple):
-    """`hive NAME`. `app` names a `typer.Typer` as "module:attribute"."""
+    """A subcommand, `hive NAME`, that a plugin provides.
+
+    Attributes:
+        name: The word that follows `hive`.
+        summary: The line that `hive --help` shows.
+        app: The command's `typer.Typer`, as "module:attribute".
+    """
 
     name: str
     summary: str
@@ -31,21 +37,36 @@ class Command(NamedTuple):
 
 
 class ConfigSection(NamedTuple):
-    """`[NAME]` in the config. `model` names a subclass of `Settings` as "module:attribute"."""
+    """A section of the config file, `[NAME]`, that a plugin reads.
+
+    Attributes:
+        name: The section's name.
+        model: The `Settings` subclass that validates it, as "module:attribute".
+    """
 
     name: str
     model: str
 
 
 class SelectorKind(NamedTuple):
-    """`NAME:ARGUMENT`. `resolver` names a function `(argument, inventory) -> list[Target]`."""
+    """A kind of selector, `NAME:ARGUMENT`, that a plugin resolves.
+
+    Attributes:
+        name: The word before the colon.
+        resolver: A function `(argument, inventory) -> list[Target]`, as "module:attribute".
+    """
 
     name: str
     resolver: str
 
 
 class Check(NamedTuple):
-    """A part of `hive doctor`. A `HiveError` from `run` counts as a failed diagnosis."""
+    """A check that a plugin adds to `hive doctor`.
+
+    Attributes:
+        name: The name that is shown beside its diagnoses.
+        run: Performs the check. A `HiveError` from it counts as a failed diagnosis.
+    """
 
     name: str
     run: Callable[[], Iterable[Diagnosis]]
@@ -53,6 +74,14 @@ class Check(NamedTuple):
 
 @dataclass(frozen=True)
 class Diagnosis:
+    """One result of a `hive doctor` check.
+
+    Attributes:
+        status: How the check went. `failed` makes the command exit with status 1.
+        message: What the check found.
+        remedy: What the user can do about it.
+    """
+
     status: Literal["ok", "warning", "failed"]
     message: str
     _: KW_ONLY
@@ -61,29 +90,45 @@ class Diagnosis:
 
 @dataclass(frozen=True, kw_only=True)
 class Claim:
-    """Someone holds a node, now or later, or has results on it that were never fetched."""
+    """A reason not to stop or remove a node: someone holds it, or has unfetched results on it.
+
+    Attributes:
+        node: The node's name.
+        holder: The user who has the claim.
+        what: The booking or job behind the claim, as a selector such as `booking:12`.
+        until: When the claim ends, if that is known.
+        kind: `hold` if the node is held now or later. `results` if the work has ended, and only its
+            files are left on the node.
+        remedy: How the holder can save those files.
+    """
 
     node: str
-    """The node's name."""
     holder: str
     what: str
-    """As a selector, such as `booking:12`."""
     until: datetime | None = None
     kind: Literal["hold", "results"] = "hold"
-    """The kind `results` means that `what` has ended, and only its files are left on the node."""
     remedy: str | None = None
-    """How the holder can save those files."""
 
 
 @dataclass(frozen=True, kw_only=True)
 class Preparation:
-    """What a plugin adds to a run. Paths are relative to the run's folder, `$HIVE_RUN_DIR`."""
+    """The files and environment variables that a plugin adds to every rank of a run.
+
+    All paths are relative to the run's folder, `$HIVE_RUN_DIR`.
+
+    Attributes:
+        files: The contents of each file to create, by its path.
+        env: Variables to set. The program's own variables override them.
+        prepend: For each search-path variable, a folder to put first after `setup` has run, such as
+            `{"PYTHONPATH": "hook"}`.
+
+    Raises:
+        ValueError: A path leaves the run's folder, or a name or value has the wrong form.
+    """
 
     files: Mapping[str, bytes] = field(default_factory=dict)
     env: Mapping[str, str] = field(default_factory=dict)
-    """The program's own variables win over these."""
     prepend: Mapping[str, str] = field(default_factory=dict)
-    """A folder to put first in each named search path, after `setup`: `{"PYTHONPATH": "hook"}`."""
 
     def __post_init__(self) -> None:
         # Checked here, inside the plugin's hook, so that a mistake fails that plugin and no run.
@@ -96,43 +141,44 @@ class Preparation:
 
 
 class Hooks(Protocol):
-    """A plugin implements any of these, and takes only the arguments that it needs."""
+    """The hook specifications. A plugin implements any of them, with the arguments it needs."""
 
     @_hookspec
     def hive_commands(self) -> Iterable[Command]:
-        """Subcommands, each imported only when it is run."""
+        """Return the plugin's subcommands. Each is imported only when it is run."""
 
     @_hookspec
     def hive_settings(self) -> Iterable[ConfigSection]:
-        """Sections of the config, so that `hive config` can check and edit them."""
+        """Return the plugin's config sections, so that `hive config` can check and edit them."""
 
     @_hookspec
     def hive_nodes(self) -> Iterable[Node]:
-        """Nodes for the inventory, from a local cache: every command waits for this."""
+        """Return nodes for the inventory. Use a local cache, as every command waits for this."""
 
     @_hookspec
     def hive_selectors(self) -> Iterable[SelectorKind]:
-        """Kinds of selector, each imported only when it is used."""
+        """Return the plugin's kinds of selector. Each is imported only when it is used."""
 
     @_hookspec
     def hive_claims(self, nodes: Sequence[Node]) -> Iterable[Claim]:
-        """Who holds these nodes, which are about to be stopped or removed, or has results there."""
+        """Return the claims on nodes that are about to be stopped or removed."""
 
     @_hookspec
     def hive_nodes_changed(self, added: Sequence[Node], removed: Sequence[Node]) -> None:
-        """Nodes were added or removed on purpose. Mere absence from a cache is never told.
+        """React to nodes that were added or removed on purpose.
 
-        A node is added again whenever it may have changed, as when it is started or extended.
+        A node that is merely missing from a cache is never reported as removed. A node is reported
+        as added again whenever it may have changed, such as when it is started or extended.
         """
 
     @_hookspec
     def hive_prepare_launch(self, run_id: str, program: Program) -> Preparation | None:
-        """Files and environment for every rank of a run that is about to start."""
+        """Return files and variables for every rank of a run that is about to start."""
 
     @_hookspec
     def hive_run_changed(self, run: RunRecord, ended: bool) -> None:
-        """A run on targets with a `claim` is about to start, or its client has seen it end."""
+        """React to a run on targets with a `claim`, before it starts and once it has ended."""
 
     @_hookspec
     def hive_checks(self) -> Iterable[Check]:
-        """Checks for `hive doctor`."""
+        """Return the plugin's checks for `hive doctor`."""

@@ -1,4 +1,4 @@
-"""Loads plugins and calls each on its own, so that a broken one fails alone and is named."""
+"""Loads plugins and calls their hooks in isolation, so that a broken one affects no other."""
 
 from __future__ import annotations
 
@@ -37,7 +37,7 @@ log = logging.getLogger("hive")
 
 
 class Plugins:
-    """The installed plugins. `failures` says what went wrong with each that failed."""
+    """The installed plugins. `failures` has an error message for each one that has failed."""
 
     def __init__(self) -> None:
         self.failures: dict[str, str] = {}
@@ -70,18 +70,21 @@ class Plugins:
         on_failure: Callable[[str], object] | None = None,
         **arguments: object,
     ) -> list[tuple[str, T]]:
-        """Return what every plugin gives for `hook`, each item with the name of its plugin.
+        """Call a hook in every plugin, and return each item with the name of its plugin.
 
-        `on_failure` gets the name of each plugin that failed.
+        A plugin that fails is logged and skipped, and `on_failure` is called with its name.
         """
-        found: list[tuple[str, T]] = []
+        items: list[tuple[str, T]] = []
         for implementation in getattr(self._manager.hook, hook).get_hookimpls():
             name = implementation.plugin_name
             with self._isolated(name, hook, on_failure):
-                wanted = [arguments[argument] for argument in implementation.argnames]
-                call = functools.partial(_items, kind, implementation.function, *wanted)
-                found += [(name, item) for item in (_within(timeout, call) if timeout else call())]
-        return found
+                values = [arguments[argument] for argument in implementation.argnames]
+                call = functools.partial(_call_hook, kind, implementation.function, *values)
+                items += [
+                    (name, item)
+                    for item in (_call_with_timeout(timeout, call) if timeout else call())
+                ]
+        return items
 
     @contextmanager
     def _isolated(
@@ -100,6 +103,7 @@ class Plugins:
 
 @functools.cache
 def installed() -> Plugins:
+    """Return the installed plugins, loading them on first use."""
     return Plugins()
 
 
@@ -118,18 +122,29 @@ def load(plugin: str, reference: str) -> Any:
 def claims_on(
     nodes: Sequence[Node], *, on_failure: Callable[[str], object] | None = None
 ) -> list[Claim]:
-    """Return who holds these nodes, or has results on them that were never fetched.
+    """Ask the plugins who holds these nodes, or has unfetched results on them.
 
-    A plugin that fails or hangs is logged and left out, and `on_failure` gets its name.
+    Args:
+        nodes: The nodes that are about to be stopped or removed.
+        on_failure: Called with the name of each plugin that fails or does not answer in time. Such
+            a plugin is logged and skipped.
+
+    Returns:
+        The claims from all plugins that answered.
     """
-    found = installed().collect(
+    claims = installed().collect(
         "hive_claims", Claim, timeout=CLAIMS_TIMEOUT_S, on_failure=on_failure, nodes=nodes
     )
-    return [claim for _, claim in found]
+    return [claim for _, claim in claims]
 
 
 def announce_nodes(*, added: Sequence[Node] = (), removed: Sequence[Node] = ()) -> None:
-    """Tell every plugin that nodes were added or removed on purpose."""
+    """Tell every plugin that nodes were added or removed on purpose.
+
+    Args:
+        added: The nodes that are new, or may have changed.
+        removed: The nodes that are gone for good.
+    """
     if added or removed:
         installed().collect("hive_nodes_changed", object, added=added, removed=removed)
 
@@ -140,10 +155,11 @@ def announce_run(run: RunRecord, *, ended: bool) -> None:
 
 
 def describe(error: BaseException) -> str:
+    """Format an exception for a message, with its type unless it is a `HiveError`."""
     return str(error) if isinstance(error, HiveError) else f"{type(error).__name__}: {error}"
 
 
-def _items(kind: type[T], function: Callable[..., Any], *arguments: object) -> list[T]:
+def _call_hook(kind: type[T], function: Callable[..., Any], *arguments: object) -> list[T]:
     result = function(*arguments)
     if result is None:
         return []
@@ -154,7 +170,7 @@ def _items(kind: type[T], function: Callable[..., Any], *arguments: object) -> l
     return items
 
 
-def _within(timeout: float, call: Callable[[], T]) -> T:
+def _call_with_timeout(timeout: float, call: Callable[[], T]) -> T:
     from hive.core.event_loop import in_daemon_thread
 
     try:

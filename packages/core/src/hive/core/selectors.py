@@ -1,4 +1,4 @@
-"""From what follows `--on` and `--except` to targets."""
+"""Resolves the selectors of `--on` and `--except` to targets."""
 
 import re
 from collections.abc import Callable, Iterator, Sequence
@@ -17,7 +17,7 @@ _UUID = re.compile(
     r"(?i:GPU|MIG)-[0-9a-fA-F]{8}(-[0-9a-fA-F]{4}){3}-[0-9a-fA-F]{12}|0x[0-9a-f]+(\.[0-9]+)?"
 )
 _DEVICES = re.compile(r"((?:\[[^\]]*\]|[^/\[])+)/(.*)")
-_KIND_HOMES = {"booking": "reserve"}
+_FIRST_PARTY_KINDS = {"booking": "reserve"}
 
 
 def select(
@@ -27,30 +27,46 @@ def select(
     inventory: Inventory | None = None,
     read: Callable[[Sequence[Node]], list[NodeReading]] | None = None,
 ) -> list[Target]:
-    """The targets that the selectors match, in inventory order. No match is an error.
+    """Resolve selectors such as `gpu[01-04]`, `@a100`, `gpu01/0` or `booking:12` to targets.
 
-    With `on=None` that is every node, provided that they are all of one cluster or source.
-    Finding a UUID, or leaving out devices, probes nodes, unless `read` gives their readings.
+    Args:
+        on: The selectors to match. None means every node, provided that all nodes belong to one
+            cluster or source.
+        exclude: Selectors whose nodes or devices are left out.
+        inventory: The nodes to choose from. By default, the inventory is loaded.
+        read: Returns readings of the given nodes, which are needed to find a UUID or to exclude a
+            device. By default, the nodes are probed.
+
+    Returns:
+        At least one target, in inventory order. The ranks of a run are in rank order.
+
+    Raises:
+        InputError: A selector is invalid, or nothing matches.
+        HiveError: A node whose devices are to be excluded cannot be read.
     """
-    selection = _Selection(load_inventory() if inventory is None else inventory, read or _probe)
-    targets = selection.implied() if on is None else selection.matching(on)
+    resolver = _Resolver(load_inventory() if inventory is None else inventory, read or _probe)
+    targets = resolver.default_targets() if on is None else resolver.matching(on)
     if exclude:
-        unwanted: dict[str, list[Target]] = {}
-        for target in selection.matching(exclude):
-            unwanted.setdefault(target.node.name, []).append(target)
-        targets = selection.without(targets, unwanted)
+        excluded: dict[str, list[Target]] = {}
+        for target in resolver.matching(exclude):
+            excluded.setdefault(target.node.name, []).append(target)
+        targets = resolver.without(targets, excluded)
     if not targets:
         raise InputError("Nothing is left after --except." if exclude else "No node matches.")
     return targets
 
 
 def selector_kinds() -> list[str]:
-    """The words that may stand before a colon in a selector, also those of a missing package."""
-    offers = plugins.installed().collect("hive_selectors", SelectorKind)
-    return sorted({*(kind.name for _, kind in offers), *_KIND_HOMES})
+    """List the words that may come before a colon in a selector, such as `run`.
+
+    Returns:
+        The sorted words, including those of hive's own packages that are not installed.
+    """
+    declared = plugins.installed().collect("hive_selectors", SelectorKind)
+    return sorted({*(kind.name for _, kind in declared), *_FIRST_PARTY_KINDS})
 
 
-class _Selection:
+class _Resolver:
     def __init__(
         self, inventory: Inventory, read: Callable[[Sequence[Node]], list[NodeReading]]
     ) -> None:
@@ -58,7 +74,7 @@ class _Selection:
         self._reader = read
         self._readings: dict[str, NodeReading] = {}
 
-    def implied(self) -> list[Target]:
+    def default_targets(self) -> list[Target]:
         origins: dict[tuple[str, str | None], list[str]] = {}
         for node in self._inventory:
             origins.setdefault((node.source, node.cluster), []).append(node.name)
@@ -81,7 +97,7 @@ class _Selection:
             for target in (target for term in terms for target in self._term(term)):
                 key = (target.node.name, target.login, target.run, target.rank)
                 merged[key] = _union(merged[key], target) if key in merged else target
-        order = {node.name: place for place, node in enumerate(self._inventory)}
+        order = {node.name: position for position, node in enumerate(self._inventory)}
         return sorted(
             merged.values(),
             key=lambda target: (target.run or "", target.rank or 0, order.get(target.node.name, 0)),
@@ -92,9 +108,9 @@ class _Selection:
             return self._of_kind(kind[1], kind[2])
         if _UUID.fullmatch(term) and not self._inventory.get(term):
             return [self._with_uuid(term)]
-        if found := _DEVICES.fullmatch(term):
-            devices = _device_names(found[2], term)
-            return [Target(node, devices=devices) for node in self._nodes(found[1])]
+        if match := _DEVICES.fullmatch(term):
+            devices = _device_names(match[2], term)
+            return [Target(node, devices=devices) for node in self._nodes(match[1])]
         return [Target(node) for node in self._nodes(term)]
 
     def _nodes(self, term: str) -> list[Node]:
@@ -106,24 +122,24 @@ class _Selection:
                 known = [f"@{group}" for group in groups]
                 raise _no_match(f"No node has the label or cluster '{term[1:]}'.", term, known)
             return groups[term[1:]]
-        found = {name: self._inventory.get(name) for name in expand_names(term)}
-        if missing := [name for name, node in found.items() if node is None]:
+        by_name = {name: self._inventory.get(name) for name in expand_names(term)}
+        if missing := [name for name, node in by_name.items() if node is None]:
             known = [*(f"@{g}" for g in self._inventory.groups), *(n.name for n in self._inventory)]
             raise _no_match(f"The inventory has no node {fold_names(missing)}.", missing[0], known)
-        return [node for node in found.values() if node]
+        return [node for node in by_name.values() if node]
 
     def _of_kind(self, name: str, argument: str) -> list[Target]:
-        offers = plugins.installed().collect("hive_selectors", SelectorKind)
-        for plugin, kind in offers:
+        declared = plugins.installed().collect("hive_selectors", SelectorKind)
+        for plugin, kind in declared:
             if kind.name == name:
                 if targets := list(plugins.load(plugin, kind.resolver)(argument, self._inventory)):
                     return targets
                 raise InputError(f"{name}:{argument} matches no node.")
         message = f"'{name}:' is not a kind of selector."
-        if name in _KIND_HOMES and not plugins.installed().failures:
-            package = plugins.FIRST_PARTY[_KIND_HOMES[name]]
+        if name in _FIRST_PARTY_KINDS and not plugins.installed().failures:
+            package = plugins.FIRST_PARTY[_FIRST_PARTY_KINDS[name]]
             raise InputError(message, remedy=f"Install the package {package}.")
-        kinds = [f"{kind.name}:" for _, kind in offers]
+        kinds = [f"{kind.name}:" for _, kind in declared]
         raise _no_match(message, f"{name}:", kinds, otherwise=f"They are {' '.join(kinds)}")
 
     def _with_uuid(self, uuid: str) -> Target:
@@ -139,31 +155,33 @@ class _Selection:
             remedy="`hive nodes --probe --json` lists the UUIDs.",
         )
 
-    def without(self, targets: list[Target], unwanted: dict[str, list[Target]]) -> list[Target]:
-        whole = {name for name, parts in unwanted.items() if any(p.devices is None for p in parts)}
-        targets = [target for target in targets if target.node.name not in whole]
-        self._read([target.node for target in targets if target.node.name in unwanted])
-        return [left for target in targets for left in self._remainder(target, unwanted)]
+    def without(self, targets: list[Target], excluded: dict[str, list[Target]]) -> list[Target]:
+        whole_nodes = {
+            name for name, parts in excluded.items() if any(p.devices is None for p in parts)
+        }
+        targets = [target for target in targets if target.node.name not in whole_nodes]
+        self._read([target.node for target in targets if target.node.name in excluded])
+        return [rest for target in targets for rest in self._remainder(target, excluded)]
 
-    def _remainder(self, target: Target, unwanted: dict[str, list[Target]]) -> Iterator[Target]:
-        if target.node.name not in unwanted:
+    def _remainder(self, target: Target, excluded: dict[str, list[Target]]) -> Iterator[Target]:
+        if target.node.name not in excluded:
             yield target
             return
         reading = self._readings[target.node.name]
         if reading.error:
             raise HiveError(f"Cannot leave out devices of {target.node.name}: {reading.error}")
-        gone = {
+        excluded_ids = {
             d.id
-            for part in unwanted[target.node.name]
+            for part in excluded[target.node.name]
             for d in reading.select_devices(part.devices)
         }
-        left = [
+        remaining = [
             device.id
             for device in reading.select_devices(target.devices)
-            if not gone & {device.id, device.parent} and not device.mig_enabled
+            if not excluded_ids & {device.id, device.parent} and not device.mig_enabled
         ]
-        if left:
-            yield replace(target, devices=tuple(left))
+        if remaining:
+            yield replace(target, devices=tuple(remaining))
 
     def _read(self, nodes: list[Node]) -> list[NodeReading]:
         if unread := [node for node in nodes if node.name not in self._readings]:
@@ -187,13 +205,13 @@ def _device_names(text: str, term: str) -> tuple[str, ...]:
     return tuple(names)
 
 
-def _union(one: Target, other: Target) -> Target:
+def _union(target: Target, other: Target) -> Target:
     devices = None
-    if one.devices is not None and other.devices is not None:
-        devices = tuple(dict.fromkeys(one.devices + other.devices))
-    sooner = other.expires_at and (not one.expires_at or other.expires_at < one.expires_at)
-    first = other if sooner else one
-    return replace(one, devices=devices, expires_at=first.expires_at, claim=first.claim)
+    if target.devices is not None and other.devices is not None:
+        devices = tuple(dict.fromkeys(target.devices + other.devices))
+    sooner = other.expires_at and (not target.expires_at or other.expires_at < target.expires_at)
+    first = other if sooner else target
+    return replace(target, devices=devices, expires_at=first.expires_at, claim=first.claim)
 
 
 def _no_match(

@@ -1,4 +1,4 @@
-"""Durations, sizes and times, as people type and read them."""
+"""Parses and formats durations, sizes, money and times."""
 
 import math
 import re
@@ -11,7 +11,7 @@ from hive.core.errors import InputError
 
 _zone = ContextVar[tzinfo | None]("zone", default=None)
 
-_LONGEST = timedelta(days=3650)
+_MAX_DURATION = timedelta(days=3650)
 _SECONDS = {
     name: seconds
     for seconds, names in {
@@ -29,11 +29,21 @@ _PREFIXES = ("", "k", "m", "g", "t")
 
 
 def parse_duration(value: str | timedelta) -> timedelta:
-    """Read `90m`, `1h30m`, `1.5 hours` or `2d`: above zero, and ten years at most."""
+    """Parse a duration such as `90m`, `1h30m`, `1.5 hours` or `2d`.
+
+    Args:
+        value: The text to parse, or a duration that only needs its range checked.
+
+    Returns:
+        The duration.
+
+    Raises:
+        InputError: The value is not a duration, is not above zero, or is over ten years.
+    """
     seconds = value.total_seconds() if isinstance(value, timedelta) else _seconds(str(value))
     if seconds < 0.001:
         raise InputError(f"The duration '{value}' is not above zero.")
-    if seconds > _LONGEST.total_seconds():
+    if seconds > _MAX_DURATION.total_seconds():
         raise InputError(f"The duration '{value}' is longer than the limit of ten years.")
     return timedelta(seconds=seconds)
 
@@ -50,24 +60,41 @@ def _seconds(text: str) -> float:
 
 
 def format_duration(duration: timedelta) -> str:
-    """The two largest units, in the form that `parse_duration` reads: `1h30m`."""
+    """Format a duration in its two largest units, such as `1h30m`.
+
+    Args:
+        duration: The duration. A negative one is shown as `0s`.
+
+    Returns:
+        Text in the form that `parse_duration` reads.
+    """
     if timedelta(0) < duration < timedelta(seconds=1):
         return f"{duration.total_seconds() * 1000:.0f}ms"
-    left = max(round(duration.total_seconds()), 0)
+    remaining = max(round(duration.total_seconds()), 0)
     parts: list[str] = []
     for unit in "dhms":
-        count, left = divmod(left, int(_SECONDS[unit]))
+        count, remaining = divmod(remaining, int(_SECONDS[unit]))
         if count or parts:
             parts.append(f"{count}{unit}" if count else "")
     return "".join(parts[:2]) or "0s"
 
 
 def parse_size(text: str) -> int:
-    """Read `40G`, `1.5 GB` or `512MiB` as bytes. GB is GiB, as it is on a GPU's box."""
-    found = re.fullmatch(
+    """Parse a size such as `40G`, `1.5 GB` or `512MiB`.
+
+    Args:
+        text: A number and a unit. GB means GiB, as it does in a GPU's specification.
+
+    Returns:
+        The size in bytes.
+
+    Raises:
+        InputError: The text is not a size above zero and at most 1 PiB.
+    """
+    match = re.fullmatch(
         r"([0-9]{1,15}(?:\.[0-9]{1,12})?)\s*(?:([kmgt])i?b?|b)", text.strip().lower()
     )
-    size = math.ceil(float(found[1]) * 1024 ** _PREFIXES.index(found[2] or "")) if found else 0
+    size = math.ceil(float(match[1]) * 1024 ** _PREFIXES.index(match[2] or "")) if match else 0
     if not 0 < size <= 1024**5:
         raise InputError(
             f"'{text[:80]}' is not a size.",
@@ -77,7 +104,14 @@ def parse_size(text: str) -> int:
 
 
 def format_size(size: float) -> str:
-    """Bytes as `900 B`, `1.5 KiB` or `79.6 GiB`."""
+    """Format a number of bytes in binary units.
+
+    Args:
+        size: The number of bytes.
+
+    Returns:
+        Text such as `900 B`, `1.5 KiB` or `79.6 GiB`.
+    """
     for power in (4, 3, 2, 1):
         if abs(size) >= 1024**power:
             number = f"{size / 1024**power:.1f}".removesuffix(".0")
@@ -86,17 +120,38 @@ def format_size(size: float) -> str:
 
 
 def format_memory(mib: float) -> str:
-    """A reading, which is in whole MiB: `0 MiB`, `512 MiB` or `79.6 GiB`."""
+    """Format a memory reading, with MiB as the smallest unit.
+
+    Args:
+        mib: The amount in MiB.
+
+    Returns:
+        Text such as `0 MiB`, `512 MiB` or `79.6 GiB`.
+    """
     return f"{mib:.0f} MiB" if mib < 1024 else format_size(mib * 1024**2)
 
 
 def format_money(dollars: float) -> str:
-    """`$1,204.50`, or `$0.042` below ten cents."""
+    """Format an amount of US dollars.
+
+    Args:
+        dollars: The amount.
+
+    Returns:
+        Text such as `$1,204.50`, or `$0.042` for an amount below ten cents.
+    """
     return f"${dollars:,.3f}" if 0 < dollars < 0.1 else f"${dollars:,.2f}"
 
 
 def format_time(moment: datetime) -> str:
-    """Local time to the minute, with the date unless it is today."""
+    """Format a time to the minute, in the local zone or that of `display_timezone`.
+
+    Args:
+        moment: The time to show.
+
+    Returns:
+        Text such as `14:30`, with the date in front unless it is today.
+    """
     local = moment.astimezone(_zone.get())
     today = datetime.now().astimezone(_zone.get()).date()
     return local.strftime("%H:%M" if local.date() == today else "%Y-%m-%d %H:%M")
@@ -104,9 +159,18 @@ def format_time(moment: datetime) -> str:
 
 @contextmanager
 def display_timezone(zone: tzinfo | None) -> Iterator[None]:
-    """For a server, whose user's local time is not its own. It holds for this task alone."""
-    before = _zone.set(zone)
+    """Make `format_time` use another time zone inside the block, for the current task only.
+
+    A server uses this to show times in its user's zone.
+
+    Args:
+        zone: The time zone, or None for this machine's.
+
+    Yields:
+        Nothing.
+    """
+    token = _zone.set(zone)
     try:
         yield
     finally:
-        _zone.reset(before)
+        _zone.reset(token)

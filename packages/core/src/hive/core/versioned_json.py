@@ -120,5 +120,5 @@ def write_versioned_json(
         HiveError: The file cannot be written.
     """
     text = json.dumps({"version": version, **fields}, indent=indent, default=datetime.isoformat)
-    with atomic_write(path, private=private, durable=durable) as draft:
-        draft.write_text(text, encoding="utf-8")
+    with atomic_write(path, private=private, durable=durable) as temporary:
+        temporary.write_text(text, encoding="utf-8")

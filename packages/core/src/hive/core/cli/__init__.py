@@ -1,4 +1,4 @@
-"""What a plugin's commands are built from, so that all of hive speaks with one voice.
+"""The building blocks for plugin commands, which make all of hive's commands behave alike.
 
 The public names are listed in `__init__.pyi`, and each is imported on first use.
 """

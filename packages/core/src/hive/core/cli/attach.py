@@ -1,4 +1,4 @@
-"""Runs a user's program in this terminal."""
+"""Runs a user's program attached to this terminal, with its signals and forwarded ports."""
 
 import asyncio
 import os
@@ -43,15 +43,33 @@ def run_attached(
     on_output: OnOutput | None = None,
     run_id: str | None = None,
 ) -> RunResult:
-    """Show the output as it comes, or as JSON at the end, and say what went wrong on each node.
+    """Run a program, show its output as it arrives, and report what went wrong on each node.
 
-    Piped stdin goes to every target, and typed stdin to a single one. Ctrl-C is passed on; a second
-    one, SIGTERM or SIGHUP stops the run, and a third kills it. `on_start` is called in the calling
-    thread. For `terminal`, `on_output` and `run_id`, see `Run.start`.
+    Piped stdin goes to every target, and typed stdin goes to a single target. Ctrl-C is passed on
+    to the program. A second Ctrl-C, SIGTERM or SIGHUP stops the run, and a third kills it.
+
+    Args:
+        targets: Where to run, with one rank for each.
+        program: What to run.
+        distributed: Whether the ranks start together, and all end when one fails.
+        timeout: How long each rank may run.
+        fanout: How many ranks of a run that is not distributed may run at once.
+        as_json: Whether to print the results as JSON at the end, instead of the live output.
+        terminal: Whether the program of a single target takes over this terminal.
+        on_start: Called with the run, in the calling thread, once it has been started.
+        on_output: Receives the output instead of this terminal. See `Run.start`.
+        run_id: A new id for the run. By default, it is random.
+
+    Returns:
+        The result of every rank.
+
+    Raises:
+        InputError: The arguments or the config are invalid.
+        HiveError: The output cannot be written.
     """
     targets = list(targets)
     connections = Connections()
-    signals = _Signals()
+    signals = _SignalRelay()
     echo = Echo(targets, on_closed=lambda: signals.handle(signal.SIGPIPE))
     starting = Run.start(
         connections,
@@ -82,7 +100,7 @@ def run_attached(
     if as_json:
         print_json([_as_json(rank) for rank in result.ranks])
     elif not echo.closed and (result[0].error or not terminal):
-        _explain(result)
+        _report_failures(result)
     return result
 
 
@@ -93,9 +111,22 @@ def attach_to_run(
     as_json: bool = False,
     on_start: Callable[[Run], object] | None = None,
 ) -> RunResult:
-    """Show the output of a run that has no client, or another one, and wait for its end.
+    """Show the output of a run that is already started, and wait for it to end.
 
-    Ctrl-C, or the death of this process, leaves it running. For `tail`, see `Run.attach`.
+    The run may have no client, or another one. It continues after Ctrl-C, or if this process dies.
+
+    Args:
+        run_id: The run's id.
+        tail: Start with this many last lines, instead of all the output that the nodes have kept.
+        as_json: Whether to print the results as JSON at the end, instead of the live output.
+        on_start: Called with the run before its output is shown.
+
+    Returns:
+        The result of every rank.
+
+    Raises:
+        InputError: This machine does not know the run.
+        HiveError: A node no longer has the run's folder.
     """
     connections = Connections()
     run = Run.open(connections, run_id)
@@ -110,14 +141,14 @@ def attach_to_run(
     if as_json:
         print_json([_as_json(rank) for rank in result.ranks])
     else:
-        _explain(result)
+        _report_failures(result)
     return result
 
 
-class _Signals:
+class _SignalRelay:
     def __init__(self) -> None:
         self.run: Run | None = None
-        self._early: list[int] = []
+        self._pending: list[int] = []
         self._count = 0
 
     @contextmanager
@@ -126,20 +157,20 @@ class _Signals:
         numbers = [signal.SIGINT, signal.SIGTERM] if in_main_thread else []
         if in_main_thread and signal.getsignal(signal.SIGHUP) != signal.SIG_IGN:  # As under nohup.
             numbers.append(signal.SIGHUP)
-        before = {number: signal.signal(number, self.handle) for number in numbers}
+        previous = {number: signal.signal(number, self.handle) for number in numbers}
         try:
             yield
         finally:
-            for number, handler in before.items():
+            for number, handler in previous.items():
                 signal.signal(number, handler)
 
     def replay(self) -> None:
-        for number in self._early:
+        for number in self._pending:
             self.handle(number)
 
     def handle(self, number: int, _frame: object = None) -> None:
         if not self.run:
-            self._early.append(number)
+            self._pending.append(number)
             return
         self._count = max(self._count + 1, 1 if number == signal.SIGINT else 2)
         if self._count > 3:
@@ -148,12 +179,12 @@ class _Signals:
 
 
 async def _escalate(run: Run, step: int) -> None:
-    with suppress(HiveError):  # The results say what became of each rank.
+    with suppress(HiveError):  # The results report what happened to each rank.
         await (run.interrupt() if step == 1 else run.stop(grace=None if step == 2 else timedelta()))
 
 
 class _Stdin:
-    """Unbuffered, since Python cannot shut down while a thread waits on `sys.stdin`'s lock."""
+    """Reads stdin unbuffered. Python cannot exit while a thread holds the lock of `sys.stdin`."""
 
     def read(self, size: int) -> bytes:
         return os.read(0, size)
@@ -180,7 +211,7 @@ def _as_json(rank: RankResult) -> dict[str, object]:
     }
 
 
-def _explain(result: RunResult) -> None:
+def _report_failures(result: RunResult) -> None:
     nodes_by_problem: dict[str, list[str]] = {}
     for rank in result.ranks:
         status = f"It exited with status {rank.exit_code}." if len(result.ranks) > 1 else None
@@ -194,10 +225,19 @@ def _explain(result: RunResult) -> None:
 def forwarding(
     connection: Connection, forwards: Iterable[tuple[int, str, int | str]]
 ) -> Iterator[Callable[..., object]]:
-    """Listen on the ports of `forwards_from`, and give the function that starts forwarding.
+    """Listen on the local ports of `-L` during the block, and forward them on request.
 
-    Call that with the run's target on this node, as in `start(run.targets[0])`, and only that
-    rank's own ports are reached. With no target, any port that is not another user's is.
+    Args:
+        connection: The connection to the node.
+        forwards: The result of `forwards_from`.
+
+    Yields:
+        The function that starts forwarding. Pass it the run's targets on this node, as in
+        `start(run.targets[0])`, to reach only the ports of those ranks. With no target, it reaches
+        any port that is not another user's.
+
+    Raises:
+        HiveError: A local port is taken.
     """
     forwarder = block(PortForwarder(connection, forwards, on_message=note).__aenter__())
     try:

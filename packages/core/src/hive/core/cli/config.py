@@ -1,4 +1,4 @@
-"""`hive config`."""
+"""The `hive config` commands."""
 
 import functools
 import json
@@ -15,21 +15,24 @@ from hive.core.cli.apps import new_app
 from hive.core.cli.options import Json
 from hive.core.cli.output import note, print_json, print_line, print_table
 from hive.core.config import layers
-from hive.core.config.editor import editing, parse_key
+from hive.core.config.editor import edit_config, parse_key
 from hive.core.config.layers import Config
 from hive.core.config.validation import Key, dotted, mask_passwords, unknown_key_remedy
 from hive.core.errors import InputError
-from hive.core.inventory.editor import give_own_table
+from hive.core.inventory.editor import split_out_of_range
 from hive.core.plugins import FIRST_PARTY
 from hive.core.units import format_duration
 
 app = new_app("Show and change settings.\n\nExample: hive config set ssh.user ubuntu")
 
-KeyArgument = Annotated[str, typer.Argument(metavar="KEY", help="Such as ssh.user.")]
+KeyArgument = Annotated[
+    str, typer.Argument(metavar="KEY", help="The setting's name, such as ssh.user.")
+]
 
 
 @app.callback(invoke_without_command=True)
 def show(context: typer.Context, as_json: Json = False) -> None:
+    """List the settings that are set, and where each one comes from."""
     if context.invoked_subcommand:
         return
     config = layers.load_config()
@@ -48,7 +51,7 @@ def show(context: typer.Context, as_json: Json = False) -> None:
 
 @app.command()
 def path(as_json: Json = False) -> None:
-    """Print where your config file is.
+    """Print the path of your config file.
 
     Example: $EDITOR "$(hive config path)"
     """
@@ -67,7 +70,7 @@ def path(as_json: Json = False) -> None:
 
 @app.command()
 def get(key: KeyArgument, as_json: Json = False) -> None:
-    """Print a setting, or its default. The status is 1 if it has neither.
+    """Print a setting or its default. Exit with status 1 if it has neither.
 
     Example: hive config get run.grace
     """
@@ -97,7 +100,10 @@ def get(key: KeyArgument, as_json: Json = False) -> None:
 def set_value(
     key: KeyArgument,
     value: Annotated[
-        str, typer.Argument(metavar="VALUE", help='Text, a number, true, false or ["a", "b"].')
+        str,
+        typer.Argument(
+            metavar="VALUE", help='The new value: text, a number, true, false or ["a", "b"].'
+        ),
     ],
     as_json: Json = False,
 ) -> None:
@@ -124,8 +130,8 @@ def set_value(
 
 
 def _set(key: Key, value: object) -> None:
-    with editing(functools.partial(check_section, key[0])) as draft:
-        give_own_table(draft, key)
+    with edit_config(functools.partial(check_section, key[0])) as draft:
+        split_out_of_range(draft, key)
         draft.set({key: value})
 
 
@@ -136,11 +142,11 @@ def unset(key: KeyArgument, as_json: Json = False) -> None:
     Example: hive config unset ssh.key
     """
     parts = parse_key(key)
-    # Nothing is checked, since removing a wrong key is how a file with two of them gets mended.
-    with editing(lambda _: None) as draft:
-        give_own_table(draft, parts)
-        own = Config([layers.Layer("", draft.values)])
-        keys = [key for key, _ in own.leaves()]
+    # The result is not validated, or a file with two wrong keys could never be repaired.
+    with edit_config(lambda _: None) as draft:
+        split_out_of_range(draft, parts)
+        user_config = Config([layers.Layer("", draft.values)])
+        keys = [key for key, _ in user_config.leaves()]
         if not any(key[: len(parts)] == parts for key in keys):
             raise InputError(
                 f"'{dotted(parts)}' is not set in {paths.user_config_file()}.",

@@ -1,4 +1,4 @@
-"""`hive doctor`."""
+"""The `hive doctor` command."""
 
 from collections.abc import Iterator
 from dataclasses import asdict
@@ -17,23 +17,23 @@ app = new_app()
 
 @app.command()
 def doctor(as_json: Json = False) -> None:
-    """Check the setup of every installed package, and say how to mend what is wrong.
+    """Check the setup of every installed package, and say how to fix any problem.
 
-    The status is 1 if a check failed.
+    The exit status is 1 if a check failed.
 
     Example: hive doctor --json
     """
-    found: list[tuple[str, Diagnosis]] = []
+    results: list[tuple[str, Diagnosis]] = []
     with progress("Checking") as update:
         for plugin, check in plugins.installed().collect("hive_checks", Check):
             update(f"Checking {check.name}")
-            found += [(check.name, diagnosis) for diagnosis in _diagnoses(plugin, check)]
+            results += [(check.name, diagnosis) for diagnosis in _diagnoses(plugin, check)]
     if as_json:
-        print_json([{"check": name, **asdict(diagnosis)} for name, diagnosis in found])
+        print_json([{"check": name, **asdict(diagnosis)} for name, diagnosis in results])
     else:
-        rows = ((name, d.status, f"{d.message} {d.remedy or ''}") for name, d in found)
+        rows = ((name, d.status, f"{d.message} {d.remedy or ''}") for name, d in results)
         print_table(("CHECK", "STATUS", "DETAIL"), rows)
-    if any(diagnosis.status == "failed" for _, diagnosis in found):
+    if any(diagnosis.status == "failed" for _, diagnosis in results):
         raise typer.Exit(1)
 
 

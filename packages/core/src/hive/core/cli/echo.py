@@ -1,4 +1,4 @@
-"""Passes the output of ranks to this command's own, byte for byte."""
+"""Copies the output of ranks to this command's stdout and stderr, byte for byte."""
 
 import os
 import re
@@ -10,21 +10,26 @@ from hive.core.domain.nodes import Target
 from hive.core.errors import HiveError
 from hive.core.remote.process import Stream
 
-_LONGEST_LINE = 64 * 1024
+_MAX_LINE_BYTES = 64 * 1024
 _LINE_END = re.compile(rb"\r\n|\n|\r(?=.)", re.DOTALL)
 
 
 class Echo:
-    """With several targets, lines are kept whole and each starts with its node's name.
+    """Prints the output of a run's ranks.
 
-    Once nothing more can be written, it calls `on_closed`, or else raises the `OSError`.
+    With several targets, only whole lines are printed, and each starts with its node's name.
+
+    Args:
+        targets: The targets whose output will be written.
+        on_closed: Called once when the output can no longer be written, such as after a broken
+            pipe. Without it, the `OSError` is raised.
     """
 
     def __init__(
         self, targets: Sequence[Target], *, on_closed: Callable[[], object] | None = None
     ) -> None:
         self._failure: OSError | None = None
-        self._writing = threading.Lock()
+        self._write_lock = threading.Lock()
         self._on_closed = on_closed
         self._prefixed = len(targets) > 1
         self._shares_nodes = len({target.node.name for target in targets}) < len(targets)
@@ -32,22 +37,37 @@ class Echo:
 
     @property
     def closed(self) -> bool:
+        """Whether writing has failed, so that further output is dropped."""
         return self._failure is not None
 
     def write(self, target: Target, stream: Stream, chunk: bytes) -> None:
+        """Print a chunk of one rank's output. This method can serve as a run's `on_output`.
+
+        Args:
+            target: The rank that printed it.
+            stream: `stdout` or `stderr`.
+            chunk: The bytes, which may end in the middle of a line.
+
+        Raises:
+            OSError: The output cannot be written, and there is no `on_closed`.
+        """
         if not self._prefixed:
             self._emit(stream, chunk)
             return
         *lines, rest = _LINE_END.split(self._unfinished.pop((target, stream), b"") + chunk)
-        if len(rest) > _LONGEST_LINE:
+        if len(rest) > _MAX_LINE_BYTES:
             lines.append(rest)
         elif rest:
             self._unfinished[target, stream] = rest
         self._emit_lines(target, stream, lines)
 
     def finish(self) -> None:
-        """Write the last lines. Output that was lost to anything but a closed pipe is an error."""
-        if self._writing.locked():
+        """Print the last lines that have no newline.
+
+        Raises:
+            HiveError: Output was lost for any reason other than a closed pipe.
+        """
+        if self._write_lock.locked():
             return
         for (target, stream), rest in self._unfinished.items():
             self._emit_lines(target, stream, [rest.rstrip(b"\r")])
@@ -61,12 +81,12 @@ class Echo:
             self._emit(stream, prefix + (b"\n" + prefix).join(lines) + b"\n")
 
     def _emit(self, stream: Stream, data: bytes) -> None:
-        # Past Python's buffer, whose lock a stalled write would still hold at exit.
-        descriptor, left = 1 if stream == "stdout" else 2, memoryview(data)
-        with self._writing:
-            while left and not self.closed:
+        # This bypasses Python's buffer, whose lock a stalled write would still hold at exit.
+        descriptor, remaining = 1 if stream == "stdout" else 2, memoryview(data)
+        with self._write_lock:
+            while remaining and not self.closed:
                 try:
-                    left = left[os.write(descriptor, left) :]
+                    remaining = remaining[os.write(descriptor, remaining) :]
                 except BlockingIOError:
                     select.select([], [descriptor], [])
                 except OSError as error:

@@ -1,4 +1,4 @@
-"""How a command ends: with a status and a short error, never with a bare traceback."""
+"""Ends a command with an exit status and a short error message, never a bare traceback."""
 
 import errno
 import os
@@ -17,7 +17,7 @@ from hive.core.cli.output import WarningHandler, print_error
 from hive.core.errors import HiveError, InputError
 
 INTERRUPTED = 128 + signal.SIGINT
-UNREAD = 128 + signal.SIGPIPE
+BROKEN_PIPE = 128 + signal.SIGPIPE
 
 _BAD_PATHS = (errno.ENAMETOOLONG, errno.ELOOP, errno.ENOTDIR, errno.EISDIR)
 
@@ -25,7 +25,16 @@ _BAD_PATHS = (errno.ENAMETOOLONG, errno.ELOOP, errno.ENOTDIR, errno.EISDIR)
 def exit_after(
     work: Callable[[], object], *, as_json: bool = False, debug: bool = False
 ) -> NoReturn:
-    """The whole of a console script. `work` may return the exit status."""
+    """Run the body of a console script, print any error in hive's format, and exit.
+
+    Args:
+        work: The script's body. It may return the exit status.
+        as_json: Whether to print an error as JSON on stdout as well.
+        debug: Whether to add tracebacks to errors and warnings.
+
+    Raises:
+        SystemExit: Always, with the exit status.
+    """
     _reopen_closed_streams()
     plugins.log.addHandler(WarningHandler(tracebacks=debug))
     try:
@@ -34,20 +43,23 @@ def exit_after(
     except (KeyboardInterrupt, typer.Abort):
         status = INTERRUPTED
     except BrokenPipeError:
-        status = UNREAD
+        status = BROKEN_PIPE
     except SystemExit as ended:  # Typer answers a closed pipe with 1, which would mean a failure.
-        status = UNREAD if isinstance(ended.__context__, BrokenPipeError) else ended.code
+        status = BROKEN_PIPE if isinstance(ended.__context__, BrokenPipeError) else ended.code
     except Exception as error:  # noqa: BLE001 - no failure may reach the user as a bare traceback
         failure = _as_hive_error(error)
         with suppress(OSError):  # The failure may be that nothing can be written.
             print_error(failure, as_json=as_json, traceback_of=error if debug else None)
         status = failure.exit_code
-    _drop_what_cannot_be_written()
+    _discard_unwritable_output()
     sys.exit(status if isinstance(status, int) else 0)
 
 
 def unwind_on_signals() -> None:
-    """Clean up after SIGTERM and SIGHUP as after Ctrl-C. Under nohup, SIGHUP stays ignored."""
+    """Make SIGTERM and SIGHUP raise `SystemExit`, so that clean-up runs as after Ctrl-C.
+
+    Under nohup, SIGHUP stays ignored.
+    """
 
     def unwind(number: int, _: object) -> None:
         raise SystemExit(128 + number)
@@ -58,14 +70,14 @@ def unwind_on_signals() -> None:
 
 
 def _reopen_closed_streams() -> None:
-    """After `>&-`, the next file to be opened would get the output."""
+    """Point closed standard streams at /dev/null, or the next file opened would get the output."""
     for name, mode in (("stdin", "r"), ("stdout", "w"), ("stderr", "w")):
         if getattr(sys, name) is None:
             setattr(sys, name, Path(os.devnull).open(mode))  # noqa: SIM115 - open for good
 
 
-def _drop_what_cannot_be_written() -> None:
-    """Python would try again at exit, complain, and change the status."""
+def _discard_unwritable_output() -> None:
+    """Discard output that cannot be flushed. Python would retry at exit and change the status."""
     for stream in (sys.stdout, sys.stderr):
         try:
             stream.flush()
@@ -83,8 +95,8 @@ def _as_hive_error(error: Exception) -> HiveError:
     if isinstance(error, RuntimeError) and "home directory" in str(error):  # From pathlib.
         return InputError("A path starts with ~, but there is no such user or home folder.")
     if isinstance(error, RuntimeError) and isinstance(error.__context__, OSError):
-        error = error.__context__  # Before Python 3.13, that is how pathlib tells of a link's loop.
-    if isinstance(error, FileNotFoundError) and not error.filename and _has_no_folder():
+        error = error.__context__  # Before Python 3.13, pathlib reports a symlink loop this way.
+    if isinstance(error, FileNotFoundError) and not error.filename and _is_cwd_deleted():
         return HiveError("The working folder no longer exists.", remedy="Change to another.")
     if isinstance(error, OSError) and error.strerror:
         kind = InputError if error.errno in _BAD_PATHS else HiveError
@@ -95,16 +107,16 @@ def _as_hive_error(error: Exception) -> HiveError:
     )
 
 
-def _has_no_folder() -> bool:
+def _is_cwd_deleted() -> bool:
     try:
         return not Path.cwd()
     except FileNotFoundError:
         return True
 
 
-def _reworded(complaint: str) -> str:
-    """Typer passes on pydantic's words."""
-    line = " ".join(complaint.split()).replace("Input should", "it should")
+def _reworded(message: str) -> str:
+    """Reword a usage error from Typer, which passes on pydantic's phrasing."""
+    line = " ".join(message.split()).replace("Input should", "it should")
     line = re.sub(
         "a valid (integer|string, unable).*", "a whole number", line.replace("Value error, ", "")
     )

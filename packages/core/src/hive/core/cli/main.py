@@ -1,4 +1,4 @@
-"""The `hive` command: lists what plugins offer, and imports only the one that is run."""
+"""The `hive` command, which lists the plugins' subcommands and imports only the one that runs."""
 
 import atexit
 import gc
@@ -22,9 +22,9 @@ from hive.core.hooks import Command
 class _Root(Group):
     def __init__(self, **settings: Any) -> None:
         super().__init__(**settings)
-        self._offers: dict[str, tuple[str, Command]] = {}
+        self._declared: dict[str, tuple[str, Command]] = {}
         for plugin, command in plugins.installed().collect("hive_commands", Command):
-            owner, _ = self._offers.setdefault(command.name, (plugin, command))
+            owner, _ = self._declared.setdefault(command.name, (plugin, command))
             if owner == plugin:
                 self.add_command(TyperCommand(command.name, short_help=command.summary))
             else:
@@ -35,29 +35,32 @@ class _Root(Group):
 
     def resolve_command(self, ctx: Any, args: list[str]) -> tuple[str | None, Any, list[str]]:
         name = args[0]
-        if name not in self._offers:
+        if name not in self._declared:
             return super().resolve_command(ctx, args)
-        plugin, command = self._offers[name]
+        plugin, command = self._declared[name]
         return name, typer.main.get_command(plugins.load(plugin, command.app)), args[1:]
 
     def _check_command(self, path: str, word: str) -> None:
         message = f"hive has no command '{word}'."
         if word.startswith("-"):
             return
-        if plugins.installed().failures and not did_you_mean(word, self._offers):
+        if plugins.installed().failures and not did_you_mean(word, self._declared):
             raise HiveError(message, remedy="It may be a failed plugin's; see `hive doctor`.")
         if word in plugins.FIRST_PARTY:
             raise InputError(message, remedy=f"Install the package {plugins.FIRST_PARTY[word]}.")
         super()._check_command("hive", word)
 
 
-def _print_versions(wanted: bool) -> None:
-    if not wanted:
+def _print_versions(requested: bool) -> None:
+    if not requested:
         return
     from importlib import metadata
 
-    found = [metadata.distribution("hivectl-core"), *plugins.installed().distributions.values()]
-    versions = {distribution.name: distribution.version for distribution in found}
+    distributions = [
+        metadata.distribution("hivectl-core"),
+        *plugins.installed().distributions.values(),
+    ]
+    versions = {distribution.name: distribution.version for distribution in distributions}
     if "--json" in _own_arguments():
         print_json(versions)
     else:
@@ -98,22 +101,25 @@ def hive(
 
 
 def main() -> NoReturn:
+    """Run the `hive` command with the arguments of this process, and exit."""
     # Imports make many objects and little garbage. Collecting less often saves a tenth of the time.
     gc.set_threshold(50_000)
     atexit.register(gc.freeze)
-    own = _own_arguments()
-    # `--debug` is taken anywhere, since people add it to the end of the line that failed.
-    arguments = [word for word in own if word != "--debug"] + sys.argv[1 + len(own) :]
-    if "--version" in own[:2]:
+    hive_arguments = _own_arguments()
+    # `--debug` is accepted anywhere, since people add it to the end of the line that failed.
+    arguments = [word for word in hive_arguments if word != "--debug"] + sys.argv[
+        1 + len(hive_arguments) :
+    ]
+    if "--version" in hive_arguments[:2]:
         arguments = [word for word in arguments if word != "--json"]
     exit_after(
         lambda: typer.main.get_command(app).main(arguments, standalone_mode=False),
-        as_json="--json" in own,
-        debug="--debug" in own,
+        as_json="--json" in hive_arguments,
+        debug="--debug" in hive_arguments,
     )
 
 
 def _own_arguments() -> list[str]:
-    """The arguments before `--`. The rest are the user's program's."""
+    """Return the arguments before `--`. The rest belong to the user's program."""
     arguments = sys.argv[1:]
     return arguments[: arguments.index("--")] if "--" in arguments else arguments

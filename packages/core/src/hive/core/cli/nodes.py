@@ -1,4 +1,4 @@
-"""`hive nodes`."""
+"""The `hive nodes` commands."""
 
 from collections.abc import Mapping
 from pathlib import Path
@@ -26,7 +26,10 @@ from hive.core.units import parse_duration
 app = new_app("List, probe, add and remove nodes.\n\nExample: hive nodes --probe -w @a100")
 
 Labels = Annotated[
-    list[str] | None, typer.Option("--label", "-l", metavar="NAME", help="Select them as @NAME.")
+    list[str] | None,
+    typer.Option(
+        "--label", "-l", metavar="NAME", help="Label the nodes, so that @NAME selects them."
+    ),
 ]
 _JSON_KEYS = (
     *("id", "name", "address", "port", "user", "jump", "labels", "cluster", "rank", "state"),
@@ -47,6 +50,7 @@ def list_nodes(
     ] = "20s",
     as_json: Json = False,
 ) -> None:
+    """List the selected nodes or, with `--probe`, their current readings."""
     if context.invoked_subcommand:
         return
     targets = select(on or "all", exclude=exclude)
@@ -55,8 +59,8 @@ def list_nodes(
         from hive.core.devices.probe import probe as probe_nodes
 
         with progress(f"Reading {fold_names(node.name for node in nodes)}"):
-            found = probe_nodes(nodes, timeout=parse_duration(timeout).total_seconds())
-        probe_report.show(found, targets, as_json=as_json)
+            readings = probe_nodes(nodes, timeout=parse_duration(timeout).total_seconds())
+        probe_report.show(readings, targets, as_json=as_json)
     elif as_json:
         print_json([_as_json(node) for node in nodes])
     else:
@@ -90,10 +94,11 @@ def _option(metavar: str, summary: str) -> Any:
 def add(
     names: Annotated[
         list[str],
-        typer.Argument(metavar="NAME...", help="Names or ranges. `local` is this machine."),
+        typer.Argument(metavar="NAME...", help="Node names or ranges. `local` is this machine."),
     ],
     address: Annotated[
-        str | None, _option("HOST", "If it is not the name. A range gives each node its own.")
+        str | None,
+        _option("HOST", "The address, if it is not the name. A range gives one to each node."),
     ] = None,
     port: Annotated[int | None, _option("PORT", "The SSH port.")] = None,
     user: Annotated[str | None, _option("NAME", "The account to log in to.")] = None,
@@ -106,14 +111,14 @@ def add(
 
     Example: hive nodes add 'gpu[01-08]' --user ubuntu --label a100
     """
-    wanted = node_names(",".join(names))
-    addresses = expand_names(address) if address else [None] * len(wanted)
-    if len(addresses) != len(wanted):
-        raise InputError(f"There are {len(wanted)} names, but --address gives {len(addresses)}.")
+    expanded = node_names(",".join(names))
+    addresses = expand_names(address) if address else [None] * len(expanded)
+    if len(addresses) != len(expanded):
+        raise InputError(f"There are {len(expanded)} names, but --address gives {len(addresses)}.")
     key = key if not key or key.startswith("~") else str(Path(key).absolute())
     common = {"port": port, "user": user, "jump": jump, "key": key, "labels": labels}
     tables = {address: _table({"address": address, **common}) for address in set(addresses)}
-    entries = {name: tables[address] for name, address in zip(wanted, addresses, strict=True)}
+    entries = {name: tables[address] for name, address in zip(expanded, addresses, strict=True)}
     _refuse_changes(entries)
     _add(entries, as_json=as_json)
 
@@ -143,27 +148,28 @@ def _differing_keys(node: Node, table: Mapping[str, Any]) -> list[str]:
 @app.command("import")
 def import_nodes(
     file: Annotated[
-        Path | None, typer.Argument(metavar="[FILE]", help="By default ~/.ssh/config.")
+        Path | None,
+        typer.Argument(metavar="[FILE]", help="The file to import. By default ~/.ssh/config."),
     ] = None,
     kind: Annotated[
         HostsFormat | None,
         typer.Option(
             "--format",
             metavar="|".join(HostsFormat),
-            help="By default the content decides.",
+            help="The file's format. By default it is detected from the content.",
         ),
     ] = None,
     labels: Labels = None,
     dry_run: DryRun = False,
     as_json: Json = False,
 ) -> None:
-    """Add the hosts of an SSH config, a hostfile of MPI or pssh, or TensorHive's hosts_config.ini.
+    """Add nodes from an SSH config, an MPI or pssh hostfile, or TensorHive's hosts_config.ini.
 
     Example: hive nodes import hostfile --label lab
     """
     extra = _table({"labels": labels})
-    found = read_hosts(file or Path.home() / ".ssh" / "config", kind)
-    entries = {name: {**table, **extra} for name, table in found.items()}
+    hosts = read_hosts(file or Path.home() / ".ssh" / "config", kind)
+    entries = {name: {**table, **extra} for name, table in hosts.items()}
     _warn_of_differences(entries)
     if not dry_run:
         _add(entries, as_json=as_json)
@@ -182,9 +188,9 @@ def _warn_of_differences(entries: Entries) -> None:
         node = inventory.get(name)
         if node and node.source != LOCAL and (keys := _differing_keys(node, table)):
             names.setdefault(", ".join(keys), []).append(name)
-    for differing, alike in names.items():
+    for differing, existing in names.items():
         warn(
-            f"The inventory has {fold_names(alike)} already, and keeps its own {differing}. "
+            f"The inventory has {fold_names(existing)} already, and keeps its own {differing}. "
             "Use `hive config set` to change that, or remove the node and import again."
         )
 
@@ -208,12 +214,15 @@ def _add(entries: Entries, *, as_json: bool) -> None:
 @app.command()
 def remove(
     selectors: Annotated[
-        list[str], typer.Argument(metavar="SELECTOR...", help="Names, ranges or @labels.")
+        list[str],
+        typer.Argument(
+            metavar="SELECTOR...", help="The nodes to remove: names, ranges or @labels."
+        ),
     ],
     yes: Yes = False,
     as_json: Json = False,
 ) -> None:
-    """Remove nodes from your config. It asks first if they are held or have unfetched results.
+    """Remove nodes from your config. Ask first if they are booked or have unfetched results.
 
     Example: hive nodes remove 'gpu[07-08]'
     """

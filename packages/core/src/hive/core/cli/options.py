@@ -1,4 +1,4 @@
-"""Flags that mean the same in every command."""
+"""The flags that mean the same in every command, and their parsers."""
 
 import dataclasses
 import functools
@@ -21,9 +21,9 @@ def _complete_selector(incomplete: str) -> list[str]:
         inventory = load_inventory()
     except HiveError:
         return []
-    done, comma, last = incomplete.rpartition(",")
+    prefix, comma, last = incomplete.rpartition(",")
     words = ["all", *(f"@{group}" for group in inventory.groups), *(n.name for n in inventory)]
-    return [done + comma + word for word in words if word.startswith(last)]
+    return [prefix + comma + word for word in words if word.startswith(last)]
 
 
 def _selector(*flags: str, summary: str) -> object:
@@ -32,39 +32,54 @@ def _selector(*flags: str, summary: str) -> object:
 
 On = Annotated[
     list[str] | None,
-    _selector("--on", "-w", summary="Such as gpu[01-04], @a100, gpu01/0, booking:12 or all."),
+    _selector(
+        "--on",
+        "-w",
+        summary="The nodes or GPUs: gpu[01-04], @a100, gpu01/0, booking:12 or all.",
+    ),
 ]
-Except = Annotated[list[str] | None, _selector("--except", "-x", summary="Leave these out.")]
+Except = Annotated[
+    list[str] | None, _selector("--except", "-x", summary="The nodes or GPUs to leave out.")
+]
 Json = Annotated[bool, typer.Option("--json", help="Print one JSON document.")]
-Yes = Annotated[bool, typer.Option("--yes", "-y", help="Do not ask first.")]
+Yes = Annotated[bool, typer.Option("--yes", "-y", help="Do not ask for confirmation.")]
 DryRun = Annotated[bool, typer.Option("--dry-run", help="Only show what would happen.")]
 Follow = Annotated[
-    bool, typer.Option("--follow", "-f", help="Go on until it ends. Ctrl-C leaves it be.")
+    bool,
+    typer.Option(
+        "--follow", "-f", help="Keep showing output until the end. Ctrl-C stops only the display."
+    ),
 ]
 Tail = Annotated[
     int | None,
-    typer.Option("--tail", "-n", metavar="COUNT", min=0, help="Only so many last lines."),
+    typer.Option("--tail", "-n", metavar="COUNT", min=0, help="Show only the last COUNT lines."),
 ]
 Words = Annotated[
     list[str],
     typer.Argument(
         metavar="-- COMMAND...",
-        help="Several words reach the program as typed. One word is a shell line.",
+        help="The command. Several words reach the program as typed; one word is run by a shell.",
     ),
 ]
 Env = Annotated[
     list[str] | None,
-    typer.Option("--env", metavar="NAME[=VALUE]", help="Set a variable, or pass on your own."),
+    typer.Option(
+        "--env",
+        metavar="NAME[=VALUE]",
+        help="Set an environment variable. Without =VALUE, copy yours.",
+    ),
 ]
 Cwd = Annotated[str | None, typer.Option("--cwd", metavar="DIR", help="The folder to run in.")]
 Setup = Annotated[
     str | None,
-    typer.Option("--setup", metavar="LINE", help="Run this first, such as 'conda activate x'."),
+    typer.Option(
+        "--setup", metavar="LINE", help="A shell line to run first, such as 'conda activate x'."
+    ),
 ]
 Distributed = Annotated[
     bool,
     typer.Option(
-        "--distributed", help="One job: start all ranks together, and end all if one fails."
+        "--distributed", help="Run as one job: start all ranks together, and end all if one fails."
     ),
 ]
 Forwards = Annotated[
@@ -73,20 +88,33 @@ Forwards = Annotated[
         "--forward",
         "-L",
         metavar="PORT[:[HOST:]PORT]",
-        help="Forward a port of this machine to your own on the node. `auto` finds yours.",
+        help="Forward a local port to your program's port on the node. `auto` finds its ports.",
     ),
 ]
 
 _FORWARD = re.compile(
-    r"(?:(?:localhost|127\.0\.0\.1):)?(?P<near>[0-9]{1,5})"
-    r"(?::(?:(?P<socket>[/~].*)|(?:(?P<host>[\w.-]+|\[[\w:.%]+\]):)?(?P<far>[0-9]{1,5})))?"
+    r"(?:(?:localhost|127\.0\.0\.1):)?(?P<local>[0-9]{1,5})"
+    r"(?::(?:(?P<socket>[/~].*)|(?:(?P<host>[\w.-]+|\[[\w:.%]+\]):)?(?P<remote>[0-9]{1,5})))?"
 )
 
 
 def program_from(
     words: list[str], *, env: list[str] | None, cwd: str | None, setup: str | None
 ) -> Program:
-    """The program that `Words`, `Env`, `Cwd` and `Setup` describe."""
+    """Build a program from the values of the `Words`, `Env`, `Cwd` and `Setup` options.
+
+    Args:
+        words: The command. A single word is taken as a shell line.
+        env: Each `NAME=VALUE`, or `NAME` to copy the variable from this process.
+        cwd: The working folder.
+        setup: A shell line to run first.
+
+    Returns:
+        The program.
+
+    Raises:
+        InputError: The command is empty, or a variable is invalid or is not set here.
+    """
     variables = {}
     for item in env or ():
         name, equals, value = item.partition("=")
@@ -99,9 +127,17 @@ def program_from(
 
 
 def forwards_from(texts: list[str] | None) -> list[tuple[int, str, int | str]]:
-    """Parse each `-L` into the port here, and the host and the port or socket there.
+    """Parse the values of the `Forwards` option, `-L`, for `forwarding`.
 
-    `auto` has 0 for both ports. Pass the result to `forwarding`.
+    Args:
+        texts: Each value, such as `8888`, `9000:8888`, `9000:HOST:8888` or `auto`.
+
+    Returns:
+        For each value, the local port, the remote host, and the remote port or socket. `auto` has 0
+        for both ports.
+
+    Raises:
+        InputError: A value is not a port to forward.
     """
     return [_forward(text) for text in texts or ()]
 
@@ -109,10 +145,10 @@ def forwards_from(texts: list[str] | None) -> list[tuple[int, str, int | str]]:
 def _forward(text: str) -> tuple[int, str, int | str]:
     if text == "auto":
         return 0, "localhost", 0
-    if found := _FORWARD.fullmatch(text):
-        port, far = int(found["near"]), int(found["far"] or found["near"])
-        if max(port, far) <= 65535 and (far or found["socket"]):
-            return port, (found["host"] or "localhost").strip("[]"), found["socket"] or far
+    if match := _FORWARD.fullmatch(text):
+        port, remote_port = int(match["local"]), int(match["remote"] or match["local"])
+        if max(port, remote_port) <= 65535 and (remote_port or match["socket"]):
+            return port, (match["host"] or "localhost").strip("[]"), match["socket"] or remote_port
     raise InputError(
         f"'{text}' is not a port to forward.",
         remedy="Write auto, 8888, 9000:8888 or 9000:HOST:8888. It always listens on loopback.",
@@ -120,25 +156,35 @@ def _forward(text: str) -> tuple[int, str, int | str]:
 
 
 def spread_flags(command: Callable[..., None]) -> Callable[..., None]:
-    """Give a command a flag for each field of those of its parameters that are dataclasses."""
-    own = inspect.signature(command, eval_str=True).parameters
+    """Decorate a command so that each field of its dataclass parameters becomes a flag.
+
+    Several commands can thus share a group of flags that is declared once.
+
+    Args:
+        command: The command's function.
+
+    Returns:
+        A function with one parameter for each flag, which builds the dataclasses and calls
+        `command`.
+    """
+    declared = inspect.signature(command, eval_str=True).parameters
     groups = {
-        name: inspect.signature(each.annotation, eval_str=True).parameters
-        for name, each in own.items()
-        if isinstance(each.annotation, type) and dataclasses.is_dataclass(each.annotation)
+        name: inspect.signature(parameter.annotation, eval_str=True).parameters
+        for name, parameter in declared.items()
+        if isinstance(parameter.annotation, type) and dataclasses.is_dataclass(parameter.annotation)
     }
 
     @functools.wraps(command)
     def with_flags(**given: Any) -> None:
         for name, fields in groups.items():
-            given[name] = own[name].annotation(**{field: given.pop(field) for field in fields})
+            given[name] = declared[name].annotation(**{field: given.pop(field) for field in fields})
         command(**given)
 
     parameters = [
-        each.replace(kind=inspect.Parameter.KEYWORD_ONLY)
-        for name in own
-        for each in (groups[name].values() if name in groups else [own[name]])
+        parameter.replace(kind=inspect.Parameter.KEYWORD_ONLY)
+        for name in declared
+        for parameter in (groups[name].values() if name in groups else [declared[name]])
     ]
     vars(with_flags)["__signature__"] = inspect.Signature(parameters)
-    with_flags.__annotations__ = {each.name: each.annotation for each in parameters}
+    with_flags.__annotations__ = {parameter.name: parameter.annotation for parameter in parameters}
     return with_flags

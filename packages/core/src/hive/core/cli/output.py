@@ -1,4 +1,4 @@
-"""Results go to stdout, and everything else to stderr. A user's text is never markup."""
+"""Prints results to stdout, and everything else to stderr. A user's text is never markup."""
 
 import itertools
 import logging
@@ -14,34 +14,55 @@ from datetime import datetime
 from typing import Literal
 
 from hive.core.errors import HiveError
-from hive.core.terminal import asking, is_raw
+from hive.core.terminal import is_prompting, is_raw
 
 PROGRESS_DELAY_S = 1.0
 
 _ERASE_LINE = "\x1b[K"
 _spinning = threading.Event()
 
-# Control characters drive a terminal, the bidirectional ones reorder it, surrogates cannot encode.
+# Control characters drive a terminal, bidirectional marks reorder its text, and surrogates cannot
+# be encoded.
 _UNPRINTABLE = re.compile("[\0-\b\v-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
 
 
 def printable(text: str) -> str:
-    """Show whatever would act on a terminal as its escape sequence."""
-    return _UNPRINTABLE.sub(lambda found: ascii(found[0])[1:-1], text)
+    """Make text safe to show on a terminal.
+
+    Args:
+        text: Text that may come from a user or a node.
+
+    Returns:
+        The text, with each control character other than tab and newline as an escape sequence.
+    """
+    return _UNPRINTABLE.sub(lambda match: ascii(match[0])[1:-1], text)
 
 
 def print_line(text: str = "") -> None:
-    """Print a result."""
+    """Print a result to stdout, with control characters escaped.
+
+    Args:
+        text: The text, to which a newline is added.
+    """
     _write(text, error=False)
 
 
 def note(text: str) -> None:
-    """Print a hint or a remark, which a pipe should not get. Losing it fails no command."""
+    """Print a hint or remark to stderr, so that it stays out of a pipe.
+
+    Args:
+        text: The text. If it cannot be written, the command does not fail.
+    """
     with suppress(OSError):
         _write(text, error=True)
 
 
 def warn(text: str) -> None:
+    """Print a warning to stderr.
+
+    Args:
+        text: The text that follows "Warning: ".
+    """
     note(f"Warning: {text}")
 
 
@@ -55,7 +76,13 @@ def _write(text: str, *, error: bool) -> None:
 
 
 def print_json(document: object, *, one_line: bool = False) -> None:
-    """Print one JSON document. Times become ISO 8601, paths text, and NaN or infinity null."""
+    """Print one JSON document to stdout.
+
+    Args:
+        document: The value. Times become ISO 8601, paths become text, and NaN and infinity become
+            null.
+        one_line: Whether to print it on one line, instead of indented.
+    """
     import json
 
     def plain(value: object) -> object:
@@ -75,9 +102,14 @@ def print_json(document: object, *, one_line: bool = False) -> None:
 def print_table(
     columns: Sequence[str], rows: Iterable[Sequence[object]], *, right: Sequence[str] = ()
 ) -> None:
-    """Print aligned columns, with `-` for None. Those named in `right` hold numbers.
+    """Print rows in aligned columns to stdout.
 
-    On a terminal long cells wrap; in a pipe each row stays one line.
+    On a terminal, long cells wrap. In a pipe, each row stays on one line.
+
+    Args:
+        columns: The column headings.
+        rows: The cells of each row. None is shown as `-`.
+        right: The headings of the columns to align right, such as those with numbers.
     """
     body = [[_cell(value) for value in row] for row in rows]
     if not sys.stdout.isatty():
@@ -109,7 +141,16 @@ def _print_aligned(rows: list[list[str]], to_right: list[bool]) -> None:
 
 @contextmanager
 def progress(message: str) -> Iterator[Callable[[str], None]]:
-    """Say what is going on, once it has taken a second. The block gets a function to update it."""
+    """Show a spinner on stderr once the block has taken a second.
+
+    Without a terminal, the message is printed once instead.
+
+    Args:
+        message: What is being done.
+
+    Yields:
+        A function that replaces the message.
+    """
     finished = threading.Event()
 
     def update(text: str) -> None:
@@ -129,7 +170,7 @@ def progress(message: str) -> Iterator[Callable[[str], None]]:
         _spinning.set()
         for frame in itertools.cycle("|/-\\"):
             line = printable(f"{frame} {message}")[: shutil.get_terminal_size().columns - 1]
-            if not asking.is_set():
+            if not is_prompting.is_set():
                 sys.stderr.write(f"{_ERASE_LINE}{line}\r")
             if finished.wait(0.1):
                 break
@@ -148,6 +189,7 @@ def progress(message: str) -> Iterator[Callable[[str], None]]:
 
 
 def print_error(error: HiveError, *, as_json: bool, traceback_of: BaseException | None) -> None:
+    """Print an error to stderr and, with `as_json`, also as a JSON document to stdout."""
     if traceback_of:
         import traceback
 
@@ -158,11 +200,12 @@ def print_error(error: HiveError, *, as_json: bool, traceback_of: BaseException 
 
 
 class WarningHandler(logging.Handler):
-    """Shows what the library logs, since it never prints."""
+    """Prints the library's log records as warnings, since the library itself never prints."""
 
     def __init__(self, *, tracebacks: bool) -> None:
         super().__init__(logging.WARNING)
         self._tracebacks = tracebacks
 
     def emit(self, record: logging.LogRecord) -> None:
+        """Print one record, with its traceback if tracebacks are enabled."""
         warn(self.format(record) if self._tracebacks else record.getMessage())

@@ -1,4 +1,4 @@
-"""Shows what `hive nodes --probe` found."""
+"""Prints the readings of `hive nodes --probe`."""
 
 from collections import Counter
 from dataclasses import asdict, replace
@@ -11,10 +11,11 @@ from hive.core.units import format_memory
 
 
 def show(readings: list[NodeReading], targets: list[Target], *, as_json: bool) -> None:
-    wanted: dict[str, list[Target]] = {}
+    """Print the readings as tables or JSON, limited to the devices that the targets select."""
+    by_node: dict[str, list[Target]] = {}
     for target in targets:
-        wanted.setdefault(target.node.name, []).append(target)
-    readings = [_narrowed(r, wanted[r.node.name], alone=len(wanted) == 1) for r in readings]
+        by_node.setdefault(target.node.name, []).append(target)
+    readings = [_selected_part(r, by_node[r.node.name], alone=len(by_node) == 1) for r in readings]
     if as_json:
         print_json([_as_json(reading) for reading in readings])
         return
@@ -30,7 +31,7 @@ def show(readings: list[NodeReading], targets: list[Target], *, as_json: bool) -
                 note(f"{reading.node.name}/{device.name}: {device.warning}")
 
 
-def _narrowed(reading: NodeReading, targets: list[Target], *, alone: bool) -> NodeReading:
+def _selected_part(reading: NodeReading, targets: list[Target], *, alone: bool) -> NodeReading:
     if reading.error:
         return reading
     try:
@@ -58,8 +59,8 @@ def _node_row(reading: NodeReading) -> tuple[object, ...]:
         "unknown" if reading.error else count,
         reading.cpus,
         reading.load,
-        _share(reading.memory_used_mib, reading.memory_total_mib),
-        _share(reading.disk_used_mib, reading.disk_total_mib),
+        _usage(reading.memory_used_mib, reading.memory_total_mib),
+        _usage(reading.disk_used_mib, reading.disk_total_mib),
     )
 
 
@@ -67,13 +68,13 @@ def _device_row(reading: NodeReading, device: Device) -> tuple[object, ...]:
     return (
         f"{reading.node.name}/{device.name}",
         device.model,
-        _share(device.memory_used_mib, device.memory_total_mib),
+        _usage(device.memory_used_mib, device.memory_total_mib),
         None if device.utilization_pct is None else f"{device.utilization_pct}%",
         f"broken: {device.error}" if device.error else _processes(device),
     )
 
 
-def _share(used: int | None, total: int | None) -> str | None:
+def _usage(used: int | None, total: int | None) -> str | None:
     if total is None:
         return None
     return f"{'?' if used is None else format_memory(used)} of {format_memory(total)}"

@@ -1,4 +1,4 @@
-"""Asking before something is lost."""
+"""Asks for confirmation before work or data could be lost."""
 
 import select
 import sys
@@ -14,12 +14,21 @@ from hive.core.hooks import Claim
 from hive.core.plugins import claims_on
 from hive.core.units import format_time
 
-_NAP_S = 0.2
-_LISTED_SINGLY = 10
+_POLL_INTERVAL_S = 0.2
+_MAX_UNFOLDED_NAMES = 10
 
 
 def confirm(question: str, *, yes: bool) -> None:
-    """Return if the user agrees or passed `--yes`, and raise otherwise."""
+    """Ask a yes-or-no question, and return only if the answer is yes.
+
+    Args:
+        question: The question, with its question mark.
+        yes: Whether the user passed `--yes`, in which case nothing is asked.
+
+    Raises:
+        InputError: There is no terminal to ask on.
+        HiveError: The user answered no.
+    """
     if yes:
         return
     if not (sys.stdin and sys.stdin.isatty()):
@@ -33,8 +42,8 @@ def _ask(prompt: str) -> str:
     try:
         sys.stderr.write(printable(prompt))
         sys.stderr.flush()
-        # In naps, since a Ctrl-C that comes just before a blocking read does not end it.
-        while not select.select([sys.stdin], [], [], _NAP_S)[0]:
+        # This polls, because a Ctrl-C that arrives just before a blocking read does not end it.
+        while not select.select([sys.stdin], [], [], _POLL_INTERVAL_S)[0]:
             pass
         if not (line := sys.stdin.buffer.readline()):
             raise typer.Abort
@@ -52,19 +61,33 @@ def confirm_claims(
     always: bool = False,
     keeps_files: bool = False,
 ) -> list[Claim]:
-    """Name whoever holds these nodes or has unfetched results there, and if so ask `question`.
+    """Warn about the claims on some nodes, and ask for confirmation if there are any.
 
-    Return their claims. It also asks if a plugin could not tell, and with `always` in any case.
-    With `keeps_files`, unfetched results are named, but are no reason to ask.
+    The question is also asked if a plugin could not report its claims.
+
+    Args:
+        nodes: The nodes that are about to be stopped or removed.
+        question: The question to ask.
+        yes: Whether the user passed `--yes`.
+        always: Whether to ask even if there is no claim.
+        keeps_files: Whether the action keeps the nodes' files. Unfetched results are then
+            mentioned, but are no reason to ask.
+
+    Returns:
+        The claims.
+
+    Raises:
+        InputError: There is no terminal to ask on.
+        HiveError: The user answered no.
     """
     failed: list[str] = []
-    found = claims_on(nodes, on_failure=failed.append)
-    _name_results([claim for claim in found if claim.kind == "results"])
-    same: dict[tuple[str, str], list[Claim]] = {}
-    for claim in found:
+    claims = claims_on(nodes, on_failure=failed.append)
+    _warn_of_unfetched_results([claim for claim in claims if claim.kind == "results"])
+    holds: dict[tuple[str, str], list[Claim]] = {}
+    for claim in claims:
         if claim.kind == "hold":
-            same.setdefault((claim.what, claim.holder), []).append(claim)
-    for (what, holder), held in same.items():
+            holds.setdefault((claim.what, claim.holder), []).append(claim)
+    for (what, holder), held in holds.items():
         where = fold_names(claim.node for claim in held)
         until = max((claim.until for claim in held if claim.until), default=None)
         warn(
@@ -73,16 +96,16 @@ def confirm_claims(
     if failed:
         names = fold_names(node.name for node in nodes)
         warn(f"hive cannot tell whether anyone holds {names}, or has unfetched results there.")
-    if always or failed or same or (found and not keeps_files):
+    if always or failed or holds or (claims and not keeps_files):
         confirm(question, yes=yes)
-    return found
+    return claims
 
 
-def _name_results(claims: Sequence[Claim]) -> None:
+def _warn_of_unfetched_results(claims: Sequence[Claim]) -> None:
     for holder in dict.fromkeys(claim.holder for claim in claims):
-        own = [claim for claim in claims if claim.holder == holder]
-        where = fold_names(claim.node for claim in own)
-        names = list(dict.fromkeys(claim.what for claim in own))
-        what = fold_names(names) if len(names) > _LISTED_SINGLY else ", ".join(names)
-        said = f"{holder} has never fetched the results of {what}, which are on {where}."
-        warn(" ".join(filter(None, [said, own[0].remedy])))
+        held = [claim for claim in claims if claim.holder == holder]
+        where = fold_names(claim.node for claim in held)
+        names = list(dict.fromkeys(claim.what for claim in held))
+        what = fold_names(names) if len(names) > _MAX_UNFOLDED_NAMES else ", ".join(names)
+        message = f"{holder} has never fetched the results of {what}, which are on {where}."
+        warn(" ".join(filter(None, [message, held[0].remedy])))

@@ -1,1 +1,1 @@
-"""Layered settings: reading, checking and editing them."""
+"""Reads, validates and edits hive's layered settings."""

@@ -1,4 +1,4 @@
-"""Changes the user's file: comments and line endings stay, and a bad edit changes nothing."""
+"""Edits the user's config file, keeping its comments. An invalid edit changes nothing."""
 
 import codecs
 import difflib
@@ -22,23 +22,26 @@ from hive.core.files import atomic_write, decode, locked, read_bytes
 Table = MutableMapping[str, Any]
 
 
-class Draft:
-    """The text of the user's file, as it is being changed."""
+class ConfigDraft:
+    """The text of the user's config file while it is being edited."""
 
     def __init__(self, text: str) -> None:
         self.text = text
 
     @property
     def values(self) -> Mapping[str, Any]:
+        """The settings that the edited text contains."""
         return layers.parse_layer(self.text, paths.user_config_file()).values
 
     @property
     def config(self) -> Config:
-        """The config that saving would give, apart from the environment."""
-        own = layers.Layer(str(paths.user_config_file()), self.values)
-        return Config([*layers.system_layers(), own])
+        """The config that would result from saving, without the environment's overrides."""
+        user_layer = layers.Layer(str(paths.user_config_file()), self.values)
+        return Config([*layers.system_layers(), user_layer])
 
     def set(self, values: Mapping[Key, object]) -> None:
+        """Set each key to its value, creating tables as needed."""
+
         def change(document: Table) -> Table:
             for key, value in values.items():
                 _table_for(document, key)[key[-1]] = value
@@ -49,6 +52,8 @@ class Draft:
         self._accept(change(tomllib.loads(self.text)), edited, appended)
 
     def remove(self, keys: Sequence[Key]) -> None:
+        """Remove keys or tables, and keep the comments around them."""
+
         def change(document: Table) -> Table:
             for key in keys:
                 del _table_for(document, key)[key[-1]]
@@ -57,25 +62,25 @@ class Draft:
         edited = tomlkit.dumps(change(tomlkit.parse(self.text)))
         self._accept(change(tomllib.loads(self.text)), _with_comments_of(self.text, edited), edited)
 
-    def _accept(self, meant: Table, *texts: str) -> None:
-        """Take the first text that means the right thing. tomlkit can misplace a dotted key."""
+    def _accept(self, expected: Table, *texts: str) -> None:
+        """Keep the first text that parses to `expected`. tomlkit can misplace a dotted key."""
         for text in texts:
             with suppress(tomllib.TOMLDecodeError):
-                if _meaning(tomllib.loads(text)) == _meaning(meant):
+                if _flattened(tomllib.loads(text)) == _flattened(expected):
                     self.text = text
                     return
         raise TOMLKitError("it is written in a way that hive cannot change safely")
 
     def rename(self, key: Key, name: str) -> None:
-        """Rename a quoted key where it stands, which tomlkit cannot do."""
+        """Rename a quoted key in place, which tomlkit cannot do."""
         quoted = f"""(?m)^([^#=\n]*?)(["']){re.escape(key[-1])}\\2"""
-        self.text, count = re.subn(quoted, lambda found: f'{found[1]}"{name}"', self.text)
+        self.text, count = re.subn(quoted, lambda match: f'{match[1]}"{name}"', self.text)
         if not count:
             raise TOMLKitError(f"'{dotted(key)}' is written in a way that hive cannot change")
 
 
-def _meaning(table: Mapping[str, Any]) -> dict[Key, object]:
-    """An empty section is the same as none, but a node's empty table names that node."""
+def _flattened(table: Mapping[str, Any]) -> dict[Key, object]:
+    """Flatten a table for comparison. Empty tables are dropped, unless they declare a node."""
     leaves = Config([layers.Layer("", table)]).leaves()
     return {key: value for key, value in leaves if value != {} or key[:-1] == ("nodes",)}
 
@@ -94,7 +99,7 @@ def _table_for(document: Table, key: Key) -> Table:
 
 
 def _with_comments_of(before: str, after: str) -> str:
-    """tomlkit drops the comments in a removed table, though the last of them head the next one."""
+    """Restore the comments of a removed table, since the last ones belong to the next table."""
     old, new = before.splitlines(keepends=True), after.splitlines(keepends=True)
     lines: list[str] = []
     for change, old_start, old_end, start, end in difflib.SequenceMatcher(
@@ -107,8 +112,8 @@ def _with_comments_of(before: str, after: str) -> str:
 
 
 @contextmanager
-def editing(check: Callable[[Config], object]) -> Iterator[Draft]:
-    """Give the user's file to change. It is saved if `check` accepts the config that results."""
+def edit_config(check: Callable[[Config], object]) -> Iterator[ConfigDraft]:
+    """Lock the user's config file, yield a draft, and save it if `check` accepts the result."""
     path = paths.user_config_file()
     with locked(path):
         before = read_bytes(path) if path.exists() else b"version = %d\n" % layers.FORMAT_VERSION
@@ -116,7 +121,7 @@ def editing(check: Callable[[Config], object]) -> Iterator[Draft]:
         newline = "\r\n" if "\r\n" in text else "\n"
         text = text.replace("\r\n", "\n").replace("\r", "\n")
         layers.parse_layer(text, path)
-        draft = Draft(text)
+        draft = ConfigDraft(text)
         try:
             yield draft
         except TOMLKitError as error:
@@ -130,7 +135,7 @@ def editing(check: Callable[[Config], object]) -> Iterator[Draft]:
 
 
 def parse_key(text: str) -> Key:
-    """Read `ssh.user`, `nodes."a.b".port` or, as a shell leaves it, `nodes.gpu[01-08].port`."""
+    """Split a key such as `ssh.user`, `nodes."a.b".port` or the unquoted `nodes.a.b.port`."""
     if '"' not in text and all(parts := text.split(".")):
         if parts[0] == "nodes" and len(parts) > 3:
             return "nodes", ".".join(parts[1:-1]), parts[-1]

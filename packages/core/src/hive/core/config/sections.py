@@ -1,4 +1,4 @@
-"""The sections of the config that core owns."""
+"""The config sections that core reads: `[ssh]`, `[run]` and `[nodes.NAME]`."""
 
 import re
 from datetime import timedelta
@@ -52,7 +52,7 @@ def _label(text: str) -> str:
     return text
 
 
-def _listed(value: object) -> object:
+def _split_commas(value: object) -> object:
     return [word.strip() for word in value.split(",")] if isinstance(value, str) else value
 
 
@@ -78,10 +78,14 @@ Duration = Annotated[timedelta, BeforeValidator(_duration)]
 Word = Annotated[str, AfterValidator(_one_word)]
 Address = Annotated[Word, AfterValidator(_address)]
 Port = Annotated[int, Field(ge=1, le=65535), BeforeValidator(_not_boolean)]
-Labels = Annotated[tuple[Annotated[str, AfterValidator(_label)], ...], BeforeValidator(_listed)]
+Labels = Annotated[
+    tuple[Annotated[str, AfterValidator(_label)], ...], BeforeValidator(_split_commas)
+]
 
 
 class SshSettings(Settings):
+    """The `[ssh]` section, which has the connection defaults for all nodes."""
+
     user: Word | None = None
     port: Port | None = None
     key: str | None = None
@@ -93,21 +97,32 @@ class SshSettings(Settings):
 
 
 class RunSettings(Settings):
+    """The `[run]` section of the config, which has the defaults for every run.
+
+    Attributes:
+        env: Environment variables to set.
+        cwd: The working folder.
+        setup: A shell line to run before the command.
+        grace: How long a program has between SIGTERM and SIGKILL.
+        reconnect_timeout: How long a client keeps trying to reconnect to a node of its run.
+        log_limit: The most bytes that a node keeps of a rank's output.
+        device_variables: The environment variables that select a program's AMD GPUs.
+    """
+
     env: dict[str, Annotated[str, BeforeValidator(_text)]] = Field(default_factory=dict)
     cwd: str | None = None
     setup: str | None = None
     grace: Duration = timedelta(seconds=10)
     reconnect_timeout: Duration = timedelta(minutes=10)
-    """How long a client keeps trying to reach a node of its run again."""
     log_limit: Annotated[int, BeforeValidator(_size), AfterValidator(_at_least_a_mebibyte)] = 2**26
-    """The most bytes that a node keeps of a rank's output."""
     device_variables: Annotated[
-        tuple[str, ...], BeforeValidator(_listed), AfterValidator(_device_variables)
+        tuple[str, ...], BeforeValidator(_split_commas), AfterValidator(_device_variables)
     ] = DEVICE_VARIABLES
-    """The variables that show a program its AMD GPUs."""
 
 
 class NodeSettings(Settings):
+    """A `[nodes.NAME]` table. Its keys are described with the fields of `Node`."""
+
     address: Address | None = None
     port: Port | None = None
     user: Word | None = None

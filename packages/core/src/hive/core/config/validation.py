@@ -1,4 +1,4 @@
-"""Checks settings against a model, and says what is wrong in the user's terms."""
+"""Validates settings against a model, and rewords pydantic's errors for users."""
 
 import difflib
 import re
@@ -16,7 +16,7 @@ Key = tuple[str, ...]
 
 
 class Settings(BaseModel):
-    """The base of a config section or a spec file. An unknown key is an error."""
+    """The base model for a config section or a spec file. It rejects unknown keys."""
 
     model_config = ConfigDict(extra="forbid", frozen=True, defer_build=True)
 
@@ -25,12 +25,25 @@ S = TypeVar("S", bound=Settings)
 
 
 def validate(model: type[S], values: Mapping[str, Any], *, source: str | Path) -> S:
-    """Check what was read from `source`. An error names it, the key, and the nearest valid one."""
+    """Validate values that a user wrote against a settings model.
+
+    Args:
+        model: The `Settings` subclass to build.
+        values: The keys and values.
+        source: The file or option that they came from, for error messages.
+
+    Returns:
+        The validated settings.
+
+    Raises:
+        InputError: A key or value is invalid. The message names the source and the key, and the
+            remedy suggests the nearest valid spelling.
+    """
     return validate_at(model, values, (), lambda _: str(source))
 
 
 def validate_at(model: type[S], values: object, table: Key, source_of: Callable[[Key], str]) -> S:
-    """As `validate`, for a table whose keys may come from several sources."""
+    """Validate the table at `table`, whose keys may come from several sources."""
     try:
         return model.model_validate(values)
     except ValidationError as error:
@@ -42,16 +55,17 @@ def validate_at(model: type[S], values: object, table: Key, source_of: Callable[
 
 
 def dotted(key: Sequence[str]) -> str:
-    """A key as TOML writes it."""
+    """Join the parts of a key as TOML writes them, with quotes where needed."""
     return ".".join(part if re.fullmatch(r"[\w-]+", part) else f'"{part}"' for part in key)
 
 
 def unknown_key_remedy(word: str, choices: Sequence[str]) -> str:
+    """Suggest the most similar key, or else list all valid keys."""
     return did_you_mean(word, choices) or f"The valid keys are {', '.join(choices)}."
 
 
 def _key_of(problem: ErrorDetails, values: object) -> Iterator[str]:
-    """The part of pydantic's location that the user wrote: no list index or union member."""
+    """Yield the key that the user wrote: the error's location without indices or union tags."""
     for part in problem["loc"]:
         if not isinstance(values, Mapping):
             return

@@ -1,1 +1,1 @@
-"""From the output of vendors' tools to typed readings."""
+"""Probes nodes, and parses the output of the GPU vendors' tools into typed readings."""

@@ -1,4 +1,4 @@
-"""Reads rocm-smi or, on a node without it, amd-smi."""
+"""Parses the output of rocm-smi or, on a node without it, amd-smi."""
 
 import re
 from dataclasses import replace
@@ -6,7 +6,7 @@ from typing import Any
 
 from hive.core.devices.amd_topology import with_partitions, with_runtime_indices
 from hive.core.devices.identity import with_unique_ids
-from hive.core.devices.probe_output import Findings, Section, Transcript, number, text, whole
+from hive.core.devices.probe_output import ProbeOutput, Section, VendorResult, integer, number, text
 from hive.core.devices.readings import Device, DeviceProcess
 
 _MIB = 1024**2
@@ -15,32 +15,33 @@ _PID_AND_CARDS = re.compile(r"(?m)^PID (\d+) is using [1-9]\d* DRM device\(s\):(
 _NO_CARDS = re.compile(r"(?i)no AMD GPUs|amdgpu not found")
 
 
-def read_amd(transcript: Transcript, node_id: str) -> Findings:
-    if first := transcript.get("rocm-gpus"):
-        tool, listing, cards = "rocm-smi", transcript.get("rocm-pids"), _rocm_cards(first)
+def read_amd(sections: ProbeOutput, node_id: str) -> VendorResult:
+    """Return the AMD devices in a probe's output, or the reason why the tool failed."""
+    if first := sections.get("rocm-gpus"):
+        tool, listing, cards = "rocm-smi", sections.get("rocm-pids"), _rocm_cards(first)
         devices = [_rocm_card(index, values, listing) for index, values in cards.items()]
-        nodes = {index: whole(values.get("Node ID")) for index, values in cards.items()}
-    elif first := transcript.get("amd-static"):
-        tool, listing = "amd-smi", transcript.get("amd-process")
-        devices, nodes = _from_amd_smi(transcript), {}
+        nodes = {index: integer(values.get("Node ID")) for index, values in cards.items()}
+    elif first := sections.get("amd-static"):
+        tool, listing = "amd-smi", sections.get("amd-process")
+        devices, nodes = _from_amd_smi(sections), {}
     else:
-        return Findings()
+        return VendorResult()
     failed = first.status or (first.text.strip() and first.json() is None)
     if not devices and failed and not _NO_CARDS.search(first.text):
-        return Findings(error=f"{tool} failed: {first.complaint}")
+        return VendorResult(error=f"{tool} failed: {first.error_text}")
     devices = [_with_warning(device, tool, first, listing) for device in devices]
     devices = with_partitions(sorted(devices, key=lambda device: device.index))
     kfd_nodes = {index: node for index, node in nodes.items() if node is not None}
-    devices = with_runtime_indices(devices, kfd_nodes, transcript.get("kfd"))
-    return Findings(tuple(with_unique_ids(devices, node_id)))
+    devices = with_runtime_indices(devices, kfd_nodes, sections.get("kfd"))
+    return VendorResult(tuple(with_unique_ids(devices, node_id)))
 
 
 def _with_warning(device: Device, tool: str, gpus: Section, listing: Section | None) -> Device:
     if device.processes is None and listing and listing.status is not None:
-        cause = listing.remark or (gpus.complaint if gpus.status else listing.complaint)
+        cause = listing.remark or (gpus.error_text if gpus.status else listing.error_text)
         return replace(device, warning=f"{tool} cannot list its processes: {cause}")
     if gpus.status:
-        return replace(device, warning=f"{tool} reported a failure: {gpus.complaint}")
+        return replace(device, warning=f"{tool} reported a failure: {gpus.error_text}")
     return device
 
 
@@ -77,9 +78,9 @@ def _rocm_card(index: int, values: dict[str, Any], pids: Section | None) -> Devi
         first("unique id"),
         first("pci bus"),
         model=text(first("card series", "device name")),
-        memory_total_mib=whole(first("vram total memory (b)"), per=_MIB),
-        memory_used_mib=whole(first("vram total used memory (b)"), per=_MIB),
-        utilization_pct=whole(first("gpu use (%)")),
+        memory_total_mib=integer(first("vram total memory (b)"), per=_MIB),
+        memory_used_mib=integer(first("vram total used memory (b)"), per=_MIB),
+        utilization_pct=integer(first("gpu use (%)")),
         temperature_c=number(
             first(*(f"temperature (sensor {s}) (c)" for s in ("edge", "junction")))
         ),
@@ -89,30 +90,35 @@ def _rocm_card(index: int, values: dict[str, Any], pids: Section | None) -> Devi
 
 
 def _rocm_processes(index: int, pids: Section | None) -> tuple[DeviceProcess, ...] | None:
-    """A list that may be incomplete still shows that a card is busy, but never that it is free."""
+    """Return a card's processes, or None if they are unknown.
+
+    An incomplete list can show that a card is busy, but never that it is free.
+    """
     if not pids or pids.status is None:
         return None
-    found = _PID_AND_CARDS.findall(pids.text)
-    own = tuple(DeviceProcess(pid=int(pid)) for pid, cards in found if str(index) in cards.split())
-    if own or "No KFD PIDs" in pids.text:
-        return own
+    matches = _PID_AND_CARDS.findall(pids.text)
+    processes = tuple(
+        DeviceProcess(pid=int(pid)) for pid, cards in matches if str(index) in cards.split()
+    )
+    if processes or "No KFD PIDs" in pids.text:
+        return processes
     # rocm-smi also gives this complaint for one process that has exited meanwhile.
     is_unable = "Unable to get list" in pids.text and "is using" not in pids.text
     has_list = pids.status == 0 and re.search("by PID|is using", pids.text)
     return () if has_list and not is_unable else None
 
 
-def _from_amd_smi(transcript: Transcript) -> list[Device]:
+def _from_amd_smi(sections: ProbeOutput) -> list[Device]:
     static, metrics, processes = (
-        _by_gpu(transcript.get(f"amd-{name}")) for name in ("static", "metric", "process")
+        _by_gpu(sections.get(f"amd-{name}")) for name in ("static", "metric", "process")
     )
     return [
         _card(
             index,
-            _at(facts, "asic", "asic_serial"),
-            _at(facts, "bus", "bdf"),
-            model=text(_at(facts, "asic", "market_name")),
-            processes=_amd_processes(_at(processes.get(index), "process_list")),
+            _nested(facts, "asic", "asic_serial"),
+            _nested(facts, "bus", "bdf"),
+            model=text(_nested(facts, "asic", "market_name")),
+            processes=_amd_processes(_nested(processes.get(index), "process_list")),
             **_amd_metrics(metrics.get(index)),
         )
         for index, facts in static.items()
@@ -121,39 +127,41 @@ def _from_amd_smi(transcript: Transcript) -> list[Device]:
 
 def _by_gpu(section: Section | None) -> dict[int, Any]:
     document = section.json() if section else None
-    entries = _at(document, "gpu_data") or document  # amd-smi 26 wraps the list.
+    entries = _nested(document, "gpu_data") or document  # amd-smi 26 wraps the list.
     entries = entries if isinstance(entries, list) else []
-    return {entry["gpu"]: entry for entry in entries if isinstance(_at(entry, "gpu"), int)}
+    return {entry["gpu"]: entry for entry in entries if isinstance(_nested(entry, "gpu"), int)}
 
 
-def _at(value: Any, *keys: str) -> Any:
+def _nested(value: Any, *keys: str) -> Any:
     for key in keys:
         value = value.get(key) if isinstance(value, dict) else None
     return value
 
 
 def _amd_metrics(metrics: object) -> dict[str, float | None]:
-    sensors = (number(_at(metrics, "temperature", name, "value")) for name in ("edge", "hotspot"))
+    sensors = (
+        number(_nested(metrics, "temperature", name, "value")) for name in ("edge", "hotspot")
+    )
     return {
-        "memory_total_mib": whole(_at(metrics, "mem_usage", "total_vram", "value")),
-        "memory_used_mib": whole(_at(metrics, "mem_usage", "used_vram", "value")),
-        "utilization_pct": whole(_at(metrics, "usage", "gfx_activity", "value")),
+        "memory_total_mib": integer(_nested(metrics, "mem_usage", "total_vram", "value")),
+        "memory_used_mib": integer(_nested(metrics, "mem_usage", "used_vram", "value")),
+        "utilization_pct": integer(_nested(metrics, "usage", "gfx_activity", "value")),
         "temperature_c": next((value for value in sensors if value is not None), None),
-        "power_w": number(_at(metrics, "power", "socket_power", "value")),
+        "power_w": number(_nested(metrics, "power", "socket_power", "value")),
     }
 
 
 def _amd_processes(entries: object) -> tuple[DeviceProcess, ...] | None:
     if not isinstance(entries, list):
         return None
-    infos = [_at(entry, "process_info") for entry in entries]
+    infos = [_nested(entry, "process_info") for entry in entries]
     infos = [info for info in infos if info != "No running processes detected"]
-    if not all(isinstance(_at(info, "pid"), int) for info in infos):
+    if not all(isinstance(_nested(info, "pid"), int) for info in infos):
         return None
     return tuple(
         DeviceProcess(
             pid=info["pid"],
-            memory_mib=whole(_at(info, "memory_usage", "vram_mem", "value"), per=_MIB),
+            memory_mib=integer(_nested(info, "memory_usage", "vram_mem", "value"), per=_MIB),
         )
         for info in infos
     )

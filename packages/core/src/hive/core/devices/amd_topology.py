@@ -15,26 +15,29 @@ from hive.core.devices.readings import Device
 
 
 def with_partitions(devices: Sequence[Device]) -> list[Device]:
-    """Number the devices that share a PCI slot, and drop memory use that may be a sibling's."""
+    """Assign partition numbers to the devices that share a PCI slot.
+
+    An idle partition's memory use is dropped if it may be a sibling's.
+    """
     slots = _by_slot(devices)
 
-    def described(device: Device) -> Device:
+    def with_partition(device: Device) -> Device:
         siblings = slots.get(pci_slot(device.bus_id), ())
         if len(siblings) < 2:
             return device
         # The PCI function is the partition's number, but some versions give all the same address.
         functions = [(sibling.bus_id or "").partition(".")[2] for sibling in siblings]
-        place = siblings.index(device)
+        position = siblings.index(device)
         is_numbered = len(set(filter(str.isdecimal, functions))) == len(siblings)
         # The tools may report the whole card's memory for a partition.
         is_shared = not device.processes and any(sibling.processes for sibling in siblings)
         return replace(
             device,
-            partition=int(functions[place]) if is_numbered else place,
+            partition=int(functions[position]) if is_numbered else position,
             memory_used_mib=None if is_shared else device.memory_used_mib,
         )
 
-    return [described(device) for device in devices]
+    return [with_partition(device) for device in devices]
 
 
 def with_runtime_indices(
@@ -42,11 +45,12 @@ def with_runtime_indices(
 ) -> list[Device]:
     """Give each device the index under which ROCr knows it, or None if ROCr does not use it.
 
-    `reported_nodes` has the KFD node of each device index, where the tool told it. Without that,
-    and without bus addresses that the kernel's topology has, the order is taken to be the tool's.
+    `reported_nodes` maps a device index to its KFD node, if the tool reported that. Otherwise
+    devices are matched by bus address, and as a last resort they are assumed to be in the tool's
+    order.
     """
     kernel_nodes = _kernel_nodes(topology)
-    usable = sorted(node for own in kernel_nodes.values() for node in own)
+    usable = sorted(node for slot_nodes in kernel_nodes.values() for node in slot_nodes)
     usable = usable or sorted(reported_nodes.values()) or [device.index for device in devices]
     nodes = reported_nodes or _matched_by_slot(devices, kernel_nodes)
     if not nodes and len(usable) == len(devices):
@@ -75,7 +79,7 @@ def _kernel_nodes(topology: Section | None) -> dict[str, list[int]]:
 def _matched_by_slot(
     devices: Sequence[Device], kernel_nodes: Mapping[str, list[int]]
 ) -> dict[int, int]:
-    """Return the KFD node of each device index. A card's partitions have one order in both."""
+    """Return the KFD node of each device index. Both list a card's partitions in one order."""
     return {
         device.index: node
         for slot, siblings in _by_slot(devices).items()

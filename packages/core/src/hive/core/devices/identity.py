@@ -1,4 +1,4 @@
-"""Gives each GPU of a node an id of its own, also where its UUID does not identify it."""
+"""Gives each GPU of a node a unique id, even if its UUID is missing or duplicated."""
 
 import re
 from collections import defaultdict
@@ -11,7 +11,7 @@ _PLACEHOLDER = re.compile(r"(?i)(GPU-|0x)?([0-]{16,}|[f-]{16,}|[?-]+)?")
 
 
 def with_unique_ids(gpus: Sequence[Device], node_id: str) -> list[Device]:
-    """Return the GPUs with their final ids. Each comes with its UUID as its id, or with none.
+    """Return the GPUs with their final ids, given GPUs whose id is their UUID or is empty.
 
     The partitions of a card may share its UUID. The first keeps that as its id, so a card has the
     same id whether it is partitioned or not, and the others add their number to it. A GPU whose
@@ -37,11 +37,11 @@ def with_unique_ids(gpus: Sequence[Device], node_id: str) -> list[Device]:
 
 
 def pci_slot(bus_id: str | None) -> str | None:
-    """Return a PCI address without its function, which leaves what a card's partitions share."""
+    """Return a PCI address without its function number. A card's partitions share this part."""
     return bus_id and bus_id.lower().partition(".")[0]
 
 
 def _address(gpu: Device, gpus: Sequence[Device]) -> str:
     """Return the GPU's bus address, or its index if that address is missing or already taken."""
-    first_there = next(other for other in gpus if other.bus_id == gpu.bus_id)
-    return gpu.bus_id if gpu.bus_id and first_there is gpu else str(gpu.index)
+    first_at_address = next(other for other in gpus if other.bus_id == gpu.bus_id)
+    return gpu.bus_id if gpu.bus_id and first_at_address is gpu else str(gpu.index)

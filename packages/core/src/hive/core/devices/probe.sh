@@ -1,5 +1,5 @@
-# Prints one section for each thing asked, as it is learnt, so that a tool which hangs loses only
-# what comes after it. A section is "\036NAME", its output, and "\036=STATUS".
+# Prints one section for each query as soon as it is answered, so that a tool that hangs loses only
+# the later sections. A section is "\036NAME", the output, and "\036=STATUS".
 # shellcheck disable=SC2317,SC2329 # Most functions are called through `section`.
 
 PATH=$PATH:/opt/rocm/bin:/usr/lib/wsl/lib

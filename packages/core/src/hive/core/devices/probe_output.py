@@ -1,4 +1,4 @@
-"""What the probe printed, by section."""
+"""Splits the output of probe.sh into sections, and parses the values in them."""
 
 import json
 import math
@@ -14,22 +14,25 @@ _ANSWER = re.compile(r"""(\d+|GPU-\S+), |[{}"]|[\[\]],?$|\[\{|==|PID \d+ is usin
 
 @dataclass(frozen=True)
 class Section:
+    """The output of one command that the probe ran."""
+
     text: str
     status: int | None
-    """None if the probe was cut off during it."""
+    """The command's exit status, or None if the probe was cut off before it ended."""
 
     @property
-    def complaint(self) -> str:
+    def error_text(self) -> str:
+        """The tool's own message, or else its exit status."""
         return self.remark or f"exit status {self.status}"
 
     @property
     def remark(self) -> str | None:
-        """The first line that the tool printed beside its answer, if there is one."""
+        """The first line that the tool printed apart from its data, if there is one."""
         lines = (line.strip() for line in self.text.splitlines())
         return next((line[:200] for line in lines if line and not _ANSWER.match(line)), None)
 
     def json(self) -> Any:
-        """The JSON document among any warnings, or None."""
+        """Return the JSON document in the output, skipping any warnings, or None."""
         for start in re.finditer(r"^\s*[{\[]", self.text, re.MULTILINE):
             try:
                 return json.JSONDecoder().raw_decode(self.text, start.end() - 1)[0]
@@ -38,42 +41,44 @@ class Section:
         return None
 
 
-Transcript = dict[str, Section]
+ProbeOutput = dict[str, Section]
 
 
 @dataclass(frozen=True)
-class Findings:
-    """What one vendor's tool gave."""
+class VendorResult:
+    """The devices that one vendor's tool listed, and its error if it failed."""
 
     devices: tuple[Device, ...] = ()
     error: str | None = None
 
 
-def parse_transcript(output: bytes) -> Transcript:
-    transcript: Transcript = {}
+def parse_probe_output(output: bytes) -> ProbeOutput:
+    """Split the probe's output into its sections, by name."""
+    sections: ProbeOutput = {}
     name = ""
     for part in output.decode(errors="replace").split("\x1e")[1:]:
         header, _, text = part.partition("\n")
         if re.fullmatch(r"=[0-9]+", header) and name:
-            transcript[name] = Section(transcript[name].text, int(header[1:]))
+            sections[name] = Section(sections[name].text, int(header[1:]))
         else:
             name = header.strip()
-            transcript[name] = Section(text, None)
-    return transcript
+            sections[name] = Section(text, None)
+    return sections
 
 
 def number(value: object) -> float | None:
-    """The number that a value starts with. A placeholder such as `[N/A]` is unknown, never 0."""
-    found = re.match(r"\s*([0-9]+(?:\.[0-9]+)?)(?![\w.]*x)", str(value))
-    return float(found[1]) if found and math.isfinite(float(found[1])) else None
+    """Parse the number at the start of a value. A placeholder such as `[N/A]` gives None."""
+    match = re.match(r"\s*([0-9]+(?:\.[0-9]+)?)(?![\w.]*x)", str(value))
+    return float(match[1]) if match and math.isfinite(float(match[1])) else None
 
 
-def whole(value: object, *, per: int = 1) -> int | None:
+def integer(value: object, *, per: int = 1) -> int | None:
+    """Parse a number like `number`, divide it by `per`, and round it down."""
     parsed = number(value)
     return None if parsed is None else int(parsed // per)
 
 
 def text(value: object) -> str | None:
-    """A name, unless it is a placeholder."""
+    """Return a value as text, or None if it is empty or a placeholder."""
     name = str(value or "").strip()
     return None if not name or name.startswith("[") or name.upper() == "N/A" else name

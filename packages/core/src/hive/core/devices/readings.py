@@ -1,4 +1,4 @@
-"""What a probe saw. None always means unknown, which is neither zero nor free."""
+"""The results of a probe. None always means unknown, which is neither zero nor free."""
 
 from collections.abc import Iterable
 from dataclasses import dataclass
@@ -13,39 +13,72 @@ SIMULATED_MODEL_PREFIX = "Simulated"
 
 @dataclass(frozen=True, kw_only=True)
 class DeviceProcess:
+    """A process that is using a device. A field that is None is unknown.
+
+    Attributes:
+        pid: The process id on the node.
+        user: The account that runs it. It is None for root in a container.
+        memory_mib: The device memory that it uses.
+        command: The start of its command line.
+        program: The program's name, without its folder or arguments.
+        start_ticks: When it started, in clock ticks since boot. Together with the pid, this
+            identifies the process even after the pid is reused.
+        container: Whether it runs in a container.
+        run: The id of the run that it belongs to, if its environment can be read.
+        holder: The user whom it claims to work for, by its run's booking or its container's label.
+    """
+
     pid: int
     user: str | None = None
     memory_mib: int | None = None
     command: str | None = None
     program: str | None = None
-    """The program's name alone, with nothing of its folder or its arguments."""
     start_ticks: int | None = None
-    """When it started, in clock ticks since boot. With the pid, it names one process for good."""
     container: bool = False
     run: str | None = None
-    """The run that it belongs to, where its environment can be read."""
     holder: str | None = None
-    """Whose work it says that it is: by its run's booking, or by its container's label."""
 
 
 @dataclass(frozen=True, kw_only=True)
 class Device:
-    """A GPU, a MIG slice of one, or a partition of an AMD GPU."""
+    """A GPU, a MIG slice of one, or a partition of an AMD GPU.
+
+    A measurement that is None is unknown, not zero.
+
+    Attributes:
+        id: The key under which its history is stored. This is the UUID or, for a card without a
+            unique one, its node and bus address. Partitions that share a UUID add their number to
+            it, except for the first.
+        index: The GPU's number on its node, which a reboot can change. A slice has its parent's.
+        vendor: Who made the GPU.
+        uuid: The UUID that the vendor's tool reports.
+        model: The product name.
+        bus_id: The PCI address.
+        parent: For a MIG slice, the id of its GPU.
+        mig_index: For a MIG slice, its number on that GPU.
+        mig_enabled: Whether this GPU is split, so that only its slices can be used.
+        memory_total_mib: The device's memory.
+        memory_used_mib: The part of that memory in use.
+        utilization_pct: How busy the device is, from 0 to 100.
+        temperature_c: The temperature in degrees Celsius.
+        power_w: The power draw in watts.
+        processes: The processes that use it. An empty tuple means idle, and None means unknown.
+        error: Why the device is broken, if it is.
+        warning: A problem that the vendor's tool reported along with this reading.
+        has_unique_uuid: False if `uuid` is missing, a placeholder, or shared with another device.
+        partition: The number of this partition on its AMD GPU, or None if it is not a partition.
+        runtime_index: The number by which ROCm selects this AMD device. It may differ from `index`.
+    """
 
     id: str
-    """What history keys on: the UUID, or for a card without one of its own, its node and bus
-    address. A partition that shares its card's UUID adds its number, unless it is the first."""
     index: int
-    """The GPU's number on its node, which a reboot can change. A slice has its parent's."""
     vendor: Literal["nvidia", "amd"]
     uuid: str | None = None
     model: str | None = None
     bus_id: str | None = None
     parent: str | None = None
-    """For a MIG slice, the id of its GPU."""
     mig_index: int | None = None
     mig_enabled: bool = False
-    """Whether this GPU is split, so that only its slices can be used."""
     memory_total_mib: int | None = None
     memory_used_mib: int | None = None
     utilization_pct: int | None = None
@@ -54,54 +87,82 @@ class Device:
     processes: tuple[DeviceProcess, ...] | None = None
     error: str | None = None
     warning: str | None = None
-    """What the vendor's tool complained of, although it gave this reading."""
     has_unique_uuid: bool = True
-    """False if `uuid` is missing, a placeholder, or shared with another device of the node."""
     partition: int | None = None
-    """The number of this partition on its AMD GPU, or None if the device is no partition."""
     runtime_index: int | None = None
-    """The number by which the ROCm runtime selects this AMD device. It may differ from `index`."""
 
     @property
     def name(self) -> str:
-        """What follows the slash in a selector: `3`, or `3:1` for a MIG slice."""
+        """The name that follows the slash in a selector: `3`, or `3:1` for a MIG slice."""
         return str(self.index) if self.mig_index is None else f"{self.index}:{self.mig_index}"
 
     @property
     def simulated(self) -> bool:
+        """Whether this is a sandbox's simulated GPU rather than real hardware."""
         return (self.model or "").startswith(SIMULATED_MODEL_PREFIX)
 
 
 @dataclass(frozen=True, kw_only=True)
 class NodeReading:
-    """One look at a node. With an `error`, `devices` may lack some that the node has."""
+    """The state of a node at one moment. A measurement that is None is unknown.
+
+    Attributes:
+        node: The node that was probed.
+        taken_at: When the probe finished.
+        error: Why the probe failed, wholly or in part. `devices` may then be incomplete.
+        devices: The GPUs, each followed by its MIG slices.
+        login: The account that the probe ran as.
+        boot_id: An id that changes whenever the node reboots.
+        cpus: The number of logical CPUs.
+        load: The load average over one minute.
+        cpu_ticks: The busy and the total clock ticks since boot. Two readings give the CPU usage
+            between them.
+        memory_total_mib: The node's main memory.
+        memory_used_mib: The part of that memory in use.
+        disk_total_mib: The size of the file system that holds the home folder.
+        disk_used_mib: The part of that file system in use.
+    """
 
     node: Node
     taken_at: datetime
     error: str | None = None
     devices: tuple[Device, ...] = ()
     login: str | None = None
-    """The account that the probe ran as."""
     boot_id: str | None = None
     cpus: int | None = None
     load: float | None = None
-    """The load average over one minute."""
     cpu_ticks: tuple[int, int] | None = None
-    """Clock ticks since boot, busy and in all. Two readings give the load between them."""
     memory_total_mib: int | None = None
     memory_used_mib: int | None = None
     disk_total_mib: int | None = None
-    """Of the file system that holds the home folder."""
     disk_used_mib: int | None = None
 
     def select_devices(self, references: Iterable[str] | None) -> tuple[Device, ...]:
-        """The devices that a target names, each once. None picks them all."""
+        """Look up devices of this node by name, id or UUID.
+
+        Args:
+            references: The devices to find, as in `Target.devices`. None selects all.
+
+        Returns:
+            The devices in the order given, without duplicates.
+
+        Raises:
+            InputError: The node has no such device.
+            HiveError: A device is missing from a reading that has an `error`.
+        """
         if references is None:
             return self.devices
         return tuple(dict.fromkeys(self._find(reference) for reference in references))
 
     def unshared_uuid(self, device: Device) -> str | None:
-        """Return the device's UUID, unless another device of this node has the same."""
+        """Return a device's UUID if it identifies that device on this node.
+
+        Args:
+            device: One of this reading's devices.
+
+        Returns:
+            The UUID, or None if it is missing or another device has the same one.
+        """
         uuids = [other.uuid for other in self.devices]
         return device.uuid if uuids.count(device.uuid) == 1 else None
 
@@ -109,7 +170,7 @@ class NodeReading:
         for device in self.devices:
             if reference.lower() in (device.name, device.id.lower()):
                 return device
-        # A booking may name a card by a UUID that has since turned out not to be its own.
+        # A booking may name a card by a UUID that later proved not to be unique.
         for device in self.devices:
             if device.uuid and reference.lower() == device.uuid.lower():
                 return device

@@ -1,4 +1,4 @@
-"""Nodes, and the targets that selectors make of them."""
+"""Nodes, and the targets that selectors resolve to."""
 
 from dataclasses import KW_ONLY, dataclass
 from datetime import datetime
@@ -6,36 +6,52 @@ from datetime import datetime
 
 @dataclass(frozen=True, kw_only=True)
 class Node:
-    """A machine. Whatever is None comes from `[ssh]` or `~/.ssh/config`."""
+    """A machine in the inventory.
+
+    A connection setting that is None comes from `[ssh]` or `~/.ssh/config`.
+
+    Attributes:
+        name: The name by which users select the node.
+        id: The key under which its history is stored: the cloud's id, or else the name.
+        address: The host name or IP address, if it differs from the name.
+        port: The SSH port.
+        user: The account to log in to.
+        jump: The jump host: another node's name, or hops in the form that `ssh -J` takes.
+        key: The path of a private key to log in with.
+        host_key: The node's public key, if its provider knows it. It replaces known_hosts.
+        peer_address: The address at which other nodes reach this one.
+        labels: The groups that select it as `@LABEL`.
+        cluster: The cluster that it belongs to.
+        rank: Its position in that cluster.
+        state: The state that its provider last reported, such as `running` or `stopped`.
+        expires_at: When its provider shuts it down.
+        hourly_price: What it costs, in US dollars an hour.
+        shared_login: Whether several people work under the same account on it.
+        source: `config`, `local`, or the plugin that provided it. The inventory fills this in.
+        local: Whether it is this machine, reached without SSH.
+        secondhand: Whether a plugin copied it from another inventory, such as a server's. Any other
+            node of the same name takes precedence.
+    """
 
     name: str
     id: str = ""
-    """What history keys on: the cloud's id, else the name."""
     address: str | None = None
     port: int | None = None
     user: str | None = None
     jump: str | None = None
-    """Another node's name, or hops as `ssh -J` takes them."""
     key: str | None = None
-    """The path of a private key to log in with."""
     host_key: str | None = None
-    """The node's public key, where its maker knows it. It replaces known_hosts for this node."""
     peer_address: str | None = None
-    """The address at which other nodes reach this one."""
     labels: tuple[str, ...] = ()
     cluster: str | None = None
     rank: int | None = None
     state: str | None = None
-    """What its provider last said, such as `running` or `stopped`."""
     expires_at: datetime | None = None
     hourly_price: float | None = None
     shared_login: bool = False
     source: str = ""
-    """`config`, `local`, or the name of the plugin that gave it. The inventory fills it in."""
     local: bool = False
-    """Whether it is this machine, reached without SSH."""
     secondhand: bool = False
-    """Whether a plugin has it from another inventory. It gives way to any node of its name."""
 
     def __post_init__(self) -> None:
         object.__setattr__(self, "id", self.id or self.name)
@@ -44,20 +60,26 @@ class Node:
 
 @dataclass(frozen=True)
 class Target:
-    """A node, with perhaps some of its devices, a login, an expiry and a run."""
+    """A place to run a program: a node, and optionally some of its devices.
+
+    Attributes:
+        node: The node.
+        devices: The `id` or `name` of each selected device, or None for the whole node.
+        login: The account to act as, instead of the node's own.
+        holder: The user for whom the devices are booked. A run's processes count as that user's,
+            whatever the login.
+        expires_at: When the holder loses the devices. A timer on the node ends the rank then.
+        claim: What holds the devices until `expires_at`, as a selector such as `booking:12`.
+        run: The id of the run that this target is part of.
+        rank: The target's position in that run.
+    """
 
     node: Node
     _: KW_ONLY
     devices: tuple[str, ...] | None = None
-    """Each a device's `id` or `name`. None is the whole node."""
     login: str | None = None
-    """The account to act as, in place of the node's own."""
     holder: str | None = None
-    """Whom the devices are booked for. A run's processes count as theirs, whatever the login."""
     expires_at: datetime | None = None
-    """When the devices stop being the holder's. A timer on the node ends a run's rank then."""
     claim: str | None = None
-    """What holds the devices until `expires_at`, as a selector such as `booking:12`."""
     run: str | None = None
     rank: int | None = None
-    """Its place in `run`."""

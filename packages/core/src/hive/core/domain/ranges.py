@@ -1,4 +1,4 @@
-"""Sets of names written with ranges, such as `gpu[01-04,7],big`."""
+"""Expands and folds sets of names that are written with ranges, such as `gpu[01-04,7],big`."""
 
 import itertools
 import math
@@ -28,7 +28,7 @@ def split_list(text: str) -> list[str]:
 
 
 def expand_names(text: str) -> list[str]:
-    """Every name once, in the order written. The limit is checked before any name is made."""
+    """Return each name once, in the order written. The size limit is checked beforehand."""
     patterns = [_BRACKETS.split(term) for term in split_list(text)]
     parsed = [(parts[::2], [_spans(inner, text) for inner in parts[1::2]]) for parts in patterns]
     count = sum(
@@ -43,16 +43,16 @@ def expand_names(text: str) -> list[str]:
 def _spans(inner: str, text: str) -> list[_Span]:
     spans = []
     for item in inner.split(","):
-        if not (found := _SPAN.fullmatch(item.strip())):
+        if not (match := _SPAN.fullmatch(item.strip())):
             raise InputError(
                 f"'[{inner}]' in '{text}' is not a range.", remedy="Write it like [01-04,07]."
             )
-        first, last = found[1], found[2] or found[1]
+        first, last = match[1], match[2] or match[1]
         if int(last) < int(first):
             raise InputError(f"The range {item} in '{text}' runs backwards.")
         if str(int(last)).zfill(len(first)) != last:
             raise InputError(f"The two ends of {item} in '{text}' are padded differently.")
-        spans.append(_Span(range(int(first), int(last) + 1, int(found[3] or 1)), len(first)))
+        spans.append(_Span(range(int(first), int(last) + 1, int(match[3] or 1)), len(first)))
     return spans
 
 
@@ -66,11 +66,18 @@ def _names(literals: list[str], brackets: list[list[_Span]]) -> Iterator[str]:
 
 
 def fold_names(names: Iterable[str]) -> str:
-    """Write a set of names with ranges, so that expanding gives exactly that set."""
+    """Abbreviate a set of names with ranges, such as `gpu[01-04],big`.
+
+    Args:
+        names: The names. Duplicates are ignored.
+
+    Returns:
+        A selector that expands to exactly these names.
+    """
     groups: dict[tuple[str, str | None], list[str]] = {}
     for name in dict.fromkeys(names):
-        if found := _LAST_NUMBER.fullmatch(name):
-            groups.setdefault((found[1], found[3]), []).append(found[2])
+        if match := _LAST_NUMBER.fullmatch(name):
+            groups.setdefault((match[1], match[3]), []).append(match[2])
         else:
             groups[name, None] = []
     return ",".join(

@@ -1,4 +1,4 @@
-"""What a run starts, and what comes of it."""
+"""The program that a run starts, the run's record, and its results."""
 
 import re
 import shlex
@@ -17,16 +17,24 @@ LOST = 255
 
 @dataclass(frozen=True)
 class Program:
-    """A command and its surroundings. What is left out comes from `[run]` in the config."""
+    """A command with its environment. Anything left unset comes from `[run]` in the config.
+
+    Attributes:
+        command: A shell line, or a list of words that reach the program exactly as given.
+        env: The environment variables to set.
+        cwd: The working folder. By default, it is the current folder on this machine and the home
+            folder on any other.
+        setup: A shell line to run first, such as `conda activate x`.
+
+    Raises:
+        InputError: The command is empty, a variable's name is invalid, or a value contains NUL.
+    """
 
     command: str | Sequence[str]
-    """A string is a shell line. The words of a list reach the program exactly as given."""
     _: KW_ONLY
     env: Mapping[str, str] = field(default_factory=dict)
     cwd: str | None = None
-    """By default the current folder on this machine, and the home folder on any other."""
     setup: str | None = None
-    """A shell line to run first, such as `conda activate x`."""
 
     def __post_init__(self) -> None:
         if not self.command or not self.line.strip():
@@ -39,32 +47,45 @@ class Program:
 
     @property
     def line(self) -> str:
-        """The command as a shell would take it."""
+        """The command as one shell line."""
         return self.command if isinstance(self.command, str) else shlex.join(self.command)
 
 
 @dataclass(frozen=True, kw_only=True)
 class RankResult:
-    """How the program ended on one target."""
+    """How the program ended on one target.
+
+    Attributes:
+        target: Where the program ran.
+        exit_code: The program's exit status, or 128 plus the signal that ended it. It is 124 after
+            a timeout, 125 if the program never started, and 255 if the rank was lost.
+        stdout: The standard output, unless it was passed to `on_output`.
+        stderr: The standard error, unless it was passed to `on_output`.
+        truncated: Whether part of the output is missing.
+        error: What went wrong outside the program, where the status does not explain it.
+    """
 
     target: Target
     exit_code: int
-    """The program's status, 128 plus a signal, 124 timed out, 125 never started, or 255 lost."""
     stdout: bytes = b""
     stderr: bytes = b""
     truncated: bool = False
-    """Whether only the end of the output was kept."""
     error: str | None = None
-    """What went wrong around the program, where its status does not tell."""
 
 
 @dataclass(frozen=True, kw_only=True)
 class RunResult:
-    """Iterating over it, or indexing it, gives its ranks."""
+    """The results of all ranks of a run. Iterating or indexing gives the `RankResult`s.
+
+    Attributes:
+        id: The run's id.
+        exit_code: The status of the first rank to fail in a distributed run, and the highest status
+            in any other.
+        ranks: The result of each rank, in rank order.
+    """
 
     id: str
     exit_code: int
-    """The first failure of a distributed run, and the highest status of any other."""
     ranks: tuple[RankResult, ...]
 
     def __iter__(self) -> Iterator[RankResult]:
@@ -79,6 +100,17 @@ class RunResult:
 
 @dataclass(frozen=True, kw_only=True)
 class RunRecord:
+    """The stored description of a run, from which `run:ID` finds its nodes.
+
+    Attributes:
+        id: The run's id, in hexadecimal digits.
+        command: The command, as one shell line.
+        started_at: When the run was started.
+        detached: Whether the run continues without a client.
+        distributed: Whether its ranks start together and end when one fails.
+        targets: The target of each rank.
+    """
+
     id: str
     command: str
     started_at: datetime

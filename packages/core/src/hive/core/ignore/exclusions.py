@@ -1,4 +1,4 @@
-"""The patterns of `--exclude`."""
+"""Matches paths against the patterns of `--exclude`."""
 
 import posixpath
 import re
@@ -11,14 +11,21 @@ _PLAIN_NAME = re.compile(r"[\w.*+ -]+/?")
 
 
 class ExcludePatterns:
-    """Says which paths inside one source folder a copy leaves out.
+    """The patterns that leave paths inside one source folder out of a copy.
 
-    The patterns are those of .gitignore, except that one with a slash inside matches at any depth.
-    A pattern that starts with `/`, `./` or the source's own path matches only from its top.
+    The syntax is that of .gitignore, except that a pattern with a slash inside matches at any
+    depth. A pattern that starts with `/`, `./` or the source's own path matches only from the top
+    of the source.
+
+    Args:
+        patterns: The patterns.
+        *sources: The spellings of the source's path, such as the relative and the absolute one.
+
+    Raises:
+        InputError: A pattern is empty, or contains a NUL character.
     """
 
     def __init__(self, patterns: Iterable[str], *sources: str) -> None:
-        """`sources` are the spellings of the source's path, such as relative and absolute."""
         self.patterns = (patterns,) if isinstance(patterns, str) else tuple(patterns)
         if not all(pattern.strip("!/") and "\0" not in pattern for pattern in self.patterns):
             raise InputError(
@@ -31,7 +38,15 @@ class ExcludePatterns:
         self._folders: dict[str, bool] = {"": False}
 
     def matches(self, name: str, *, is_folder: bool) -> bool:
-        """Return whether the relative path `name`, or a folder that holds it, is excluded."""
+        """Return whether a path is excluded.
+
+        Args:
+            name: The path, relative to the source.
+            is_folder: Whether the path is a folder.
+
+        Returns:
+            True if the patterns exclude the path, or a folder that contains it.
+        """
         if not self._rules:
             return False
         parent = name.rpartition("/")[0]
@@ -54,6 +69,8 @@ def _lines(pattern: str, sources: Iterable[str]) -> list[str]:
     paths = [posixpath.normpath(source) for source in sources]
     prefixes = {f"{path}/" for path in (*paths, *map(posixpath.basename, paths))}
     relative = body.removeprefix("./")
-    lines = [f"/{relative.removeprefix(each)}" for each in prefixes if relative.startswith(each)]
+    lines = [
+        f"/{relative.removeprefix(prefix)}" for prefix in prefixes if relative.startswith(prefix)
+    ]
     lines.append(f"/{relative.lstrip('/')}" if body.startswith(("/", "./")) else f"**/{body}")
     return [sign + line for line in lines if line != "/"]

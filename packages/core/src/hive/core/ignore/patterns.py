@@ -1,4 +1,4 @@
-"""Patterns in the syntax of .gitignore, from an ignore file or from `--exclude`."""
+"""Parses patterns in the syntax of .gitignore, from an ignore file or from `--exclude`."""
 
 import os
 import re
@@ -22,6 +22,7 @@ class Rule:
     only_folders: bool
 
     def applies_to(self, path: str, *, is_folder: bool) -> bool:
+        """Return whether the path lies below the rule's folder and matches its pattern."""
         in_scope = path.startswith(self.base) and (is_folder or not self.only_folders)
         return in_scope and self.matches(path.removeprefix(self.base))
 
@@ -36,6 +37,7 @@ def read_rules(folder: Path, file: Path) -> list[Rule]:
 
 
 def parse_rule(line: str, base: str = "") -> Rule:
+    """Compile one line of an ignore file, whose pattern is relative to the folder `base`."""
     pattern = line.removeprefix("!").removesuffix("/")
     anchored = pattern.removeprefix("/") if "/" in pattern else f"**/{pattern}"
     return Rule(
@@ -46,7 +48,7 @@ def parse_rule(line: str, base: str = "") -> Rule:
     )
 
 
-def verdict(rules: Sequence[Rule], path: Path, *, is_folder: bool) -> bool | None:
+def is_ignored(rules: Sequence[Rule], path: Path, *, is_folder: bool) -> bool | None:
     """Return whether the last matching rule ignores `path`, or None if no rule matches."""
     name = str(path)
     matching = (rule for rule in reversed(rules) if rule.applies_to(name, is_folder=is_folder))

@@ -1,4 +1,4 @@
-"""What a Git repository says about its files: which it tracks, and which it excludes."""
+"""Reads which files a Git repository tracks, and which it excludes."""
 
 import functools
 import os
@@ -19,7 +19,7 @@ class Repository:
 
     def __init__(self, top: Path) -> None:
         self.top = top
-        self._git_dir = _pointed_at(top / ".git", prefix=b"gitdir:") or top / ".git"
+        self._git_dir = _read_pointer_file(top / ".git", prefix=b"gitdir:") or top / ".git"
 
     @classmethod
     def at(cls, folder: Path) -> Self | None:
@@ -28,7 +28,7 @@ class Repository:
 
     def exclude_rules(self) -> list[Rule]:
         """Read info/exclude, which a linked worktree shares with its main repository."""
-        common = _pointed_at(self._git_dir / "commondir") or self._git_dir
+        common = _read_pointer_file(self._git_dir / "commondir") or self._git_dir
         return read_rules(self.top, common / "info" / "exclude")
 
     def tracks(self, path: Path) -> bool:
@@ -86,7 +86,7 @@ def _comparable(name: str) -> str:
     return unicodedata.normalize("NFC", name)
 
 
-def _pointed_at(file: Path, *, prefix: bytes = b"") -> Path | None:
+def _read_pointer_file(file: Path, *, prefix: bytes = b"") -> Path | None:
     """Return the folder that one of Git's pointer files names, or None if it is no such file."""
     try:
         target = file.read_bytes().removeprefix(prefix).strip() if file.is_file() else b""

@@ -1,1 +1,1 @@
-"""The nodes that hive knows, and the selectors that pick among them."""
+"""Loads, edits and imports the list of nodes that hive knows."""

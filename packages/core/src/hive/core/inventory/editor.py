@@ -6,7 +6,7 @@ from typing import Any
 
 from hive.core import paths
 from hive.core.config import layers
-from hive.core.config.editor import Draft, editing
+from hive.core.config.editor import ConfigDraft, edit_config
 from hive.core.config.layers import Config
 from hive.core.config.validation import Key
 from hive.core.domain.nodes import Node
@@ -16,12 +16,24 @@ from hive.core.inventory import loader
 from hive.core.plugins import announce_nodes
 
 Entries = Mapping[str, Mapping[str, Any]]
-"""For each node's name, the keys of its table."""
+"""The settings of each node, by its name."""
 
 
 def add_nodes(entries: Entries) -> list[Node]:
-    """Add those that the inventory lacks, and return them. The others stay as they are."""
-    with editing(loader.build_inventory) as draft:
+    """Add nodes to the user's config file, and tell the plugins.
+
+    Args:
+        entries: The keys of `[nodes.NAME]` for each node, by name. A node that is already in the
+            inventory is left unchanged.
+
+    Returns:
+        The nodes that were added.
+
+    Raises:
+        InputError: A name or setting is invalid, or the file cannot be edited safely.
+        HiveError: The file cannot be written.
+    """
+    with edit_config(loader.build_inventory) as draft:
         known = {n.name for n in loader.build_inventory(draft.config) if n.source != loader.LOCAL}
         new = {
             name: table for name, table in entries.items() if loader.canonical(name) not in known
@@ -34,7 +46,7 @@ def add_nodes(entries: Entries) -> list[Node]:
 
 
 def _as_ranges(entries: Entries) -> Iterator[tuple[str, Mapping[str, Any]]]:
-    """Neighbours that have the same settings share a table, if that keeps their order."""
+    """Fold consecutive nodes with equal settings into one range, if that keeps their order."""
     for table, group in itertools.groupby(entries, key=entries.__getitem__):
         names = list(group)
         folded = fold_names(names)
@@ -42,7 +54,7 @@ def _as_ranges(entries: Entries) -> Iterator[tuple[str, Mapping[str, Any]]]:
             yield pattern, table
 
 
-def give_own_table(draft: Draft, key: Key) -> None:
+def split_out_of_range(draft: ConfigDraft, key: Key) -> None:
     """If `key` is a setting of one node of a range, take that node out of the range."""
     tables = draft.values.get("nodes")
     if len(key) != 3 or key[0] != "nodes" or not isinstance(tables, dict) or key[1] in tables:
@@ -55,15 +67,16 @@ def give_own_table(draft: Draft, key: Key) -> None:
 
 
 def check_removable(nodes: Sequence[Node]) -> None:
+    """Raise `InputError` unless every node is defined by the user's config file alone."""
     system = loader.configured_nodes(Config(layers.system_layers()))
-    own = loader.configured_nodes(Config(layers.user_layers()))
+    user = loader.configured_nodes(Config(layers.user_layers()))
     for node in nodes:
         if node.source == loader.LOCAL:
             raise InputError(f"{node.name} is this machine, listed only until you add a node.")
         if node.source != "config":
             remedy = f"Run `hive cluster down {node.cluster}`." if node.cluster else None
             raise InputError(f"{node.name} comes from the plugin '{node.source}'.", remedy=remedy)
-        if node.name in system or node.name not in own:
+        if node.name in system or node.name not in user:
             source = (
                 paths.system_config_file() if node.name in system else "a HIVE_NODES__ variable"
             )
@@ -71,16 +84,16 @@ def check_removable(nodes: Sequence[Node]) -> None:
 
 
 def remove_nodes(nodes: Sequence[Node]) -> None:
-    """A node that is part of a range leaves the rest of the range as it was."""
-    unwanted = {node.name for node in nodes}
-    with editing(loader.build_inventory) as draft:
+    """Remove nodes from the user's config file. The rest of a node's range stays."""
+    removed_names = {node.name for node in nodes}
+    with edit_config(loader.build_inventory) as draft:
         emptied = []
         for pattern in draft.values.get("nodes", {}):
             names = expand_names(pattern)
-            left = [name for name in names if loader.canonical(name) not in unwanted]
-            if not left:
+            remaining = [name for name in names if loader.canonical(name) not in removed_names]
+            if not remaining:
                 emptied.append(("nodes", pattern))
-            elif left != names:
-                draft.rename(("nodes", pattern), fold_names(left))
+            elif remaining != names:
+                draft.rename(("nodes", pattern), fold_names(remaining))
         draft.remove(emptied)
     announce_nodes(removed=nodes)

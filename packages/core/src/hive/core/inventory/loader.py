@@ -1,4 +1,4 @@
-"""One inventory from the config, the plugins and this machine."""
+"""Builds the inventory from the config, the plugins and this machine."""
 
 import re
 import socket
@@ -21,7 +21,11 @@ _REACHED_BY_SSH = {"address", "port", "user", "jump"}
 
 
 class Inventory:
-    """Every known node, in the order in which they are listed and ranked."""
+    """All known nodes. Iterating gives them in the order in which they are listed and ranked.
+
+    Args:
+        nodes: The nodes, in order.
+    """
 
     def __init__(self, nodes: Iterable[Node]) -> None:
         self._by_name = {node.name: node for node in nodes}
@@ -34,12 +38,27 @@ class Inventory:
         return len(self._by_name)
 
     def get(self, name: str) -> Node | None:
-        """The node with this name. `local` is this machine, if it is in the inventory."""
+        """Look up a node by its name.
+
+        Args:
+            name: The node's name, or `local` for this machine.
+
+        Returns:
+            The node, or None if it is not in the inventory.
+        """
         if name == LOCAL:
             return next((node for node in self if node.local), None)
         return self._by_name.get(name)
 
     def by_id(self, node_id: str) -> Node | None:
+        """Look up a node by the id under which its history is stored.
+
+        Args:
+            node_id: The node's `id`.
+
+        Returns:
+            The node, or None if it is not in the inventory.
+        """
         return self._by_id.get(node_id)
 
     @property
@@ -53,45 +72,61 @@ class Inventory:
 
 
 def load_inventory() -> Inventory:
+    """Load the nodes from the config and the plugins, without contacting any of them.
+
+    Returns:
+        The inventory. It includes this machine if the config names no node of its own.
+
+    Raises:
+        InputError: The config is invalid, or two plugins provide nodes of the same name.
+    """
     return build_inventory(load_config())
 
 
 def build_inventory(config: Config) -> Inventory:
-    offered = _plugin_nodes()
+    """Combine the nodes of a config with the plugins' nodes, whose fields it can override."""
+    from_plugins = _plugin_nodes()
     entries = configured_nodes(config)
-    own = [_config_node(name, fields) for name, fields in entries.items() if name not in offered]
-    if not own and host_name() not in offered:
-        own = [this_machine()]
-    overridden = [replace(node, **entries.get(name, {})) for name, node in offered.items()]
-    return Inventory([*own, *overridden])
+    from_config = [
+        _config_node(name, fields) for name, fields in entries.items() if name not in from_plugins
+    ]
+    if not from_config and host_name() not in from_plugins:
+        from_config = [this_machine()]
+    overridden = [replace(node, **entries.get(name, {})) for name, node in from_plugins.items()]
+    return Inventory([*from_config, *overridden])
 
 
 def host_name() -> str:
+    """Return this machine's short host name, or `localhost` if that is not a valid node name."""
     name = socket.gethostname().partition(".")[0]
     return name if _NAME.fullmatch(name) else "localhost"
 
 
 def this_machine() -> Node:
+    """Return the node that stands for this machine while the config names no other."""
     return Node(name=host_name(), source=LOCAL, local=True)
 
 
 def node_names(pattern: str) -> list[str]:
-    """The names that a key under `[nodes]` stands for."""
+    """Expand a key under `[nodes]` to node names, and check that each is valid."""
     names = expand_names(pattern)
-    if wrong := [name for name in names or [pattern] if name == "all" or not _NAME.fullmatch(name)]:
+    if invalid := [
+        name for name in names or [pattern] if name == "all" or not _NAME.fullmatch(name)
+    ]:
         raise InputError(
-            f"'{wrong[0]}' cannot be a node's name.",
+            f"'{invalid[0]}' cannot be a node's name.",
             remedy="Use letters, digits, '.', '_' and '-', and any name but 'all'.",
         )
     return names
 
 
 def canonical(name: str) -> str:
+    """Replace the alias `local` with this machine's host name."""
     return host_name() if name == LOCAL else name
 
 
 def configured_nodes(config: Config) -> dict[str, dict[str, Any]]:
-    """The fields that the config sets for each node. A later layer wins, field by field."""
+    """Return the fields that the config sets for each node. A later layer wins for each field."""
     merged: dict[str, dict[str, Any]] = {}
     for layer in config.layers:
         for name, fields in _layer_nodes(layer):
@@ -142,8 +177,8 @@ def _config_node(name: str, fields: dict[str, Any]) -> Node:
 
 def _plugin_nodes() -> dict[str, Node]:
     nodes: dict[str, Node] = {}
-    offered = plugins.installed().collect("hive_nodes", Node)
-    for plugin, node in sorted(offered, key=lambda offer: offer[1].secondhand):
+    provided = plugins.installed().collect("hive_nodes", Node)
+    for plugin, node in sorted(provided, key=lambda pair: pair[1].secondhand):
         if other := nodes.get(node.name):
             if node.secondhand:
                 continue

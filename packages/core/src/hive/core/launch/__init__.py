@@ -1,1 +1,1 @@
-"""Runs: the one way in which hive starts a user's program."""
+"""The launcher: the only code in hive that starts a user's program on nodes."""

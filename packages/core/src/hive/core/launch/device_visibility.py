@@ -1,4 +1,4 @@
-"""The variables that show a program its devices and hide the others.
+"""Builds the environment variables that make a program see its devices and no others.
 
 CUDA reads CUDA_VISIBLE_DEVICES. On AMD, the runtime first applies ROCR_VISIBLE_DEVICES. HIP then
 numbers what is left from 0, and applies HIP_VISIBLE_DEVICES or, if that is unset or empty,
@@ -30,9 +30,19 @@ def chosen_variables(env: Mapping[str, str], settings: RunSettings) -> tuple[str
 def device_variables(
     reading: NodeReading, references: Sequence[str], *, names: Collection[str] = DEVICE_VARIABLES
 ) -> dict[str, str | None]:
-    """Return the variables that show a program these devices and no others. None unsets one.
+    """Return the environment variables that make a program see only the given devices.
 
-    `names` are the variables to use for AMD GPUs, as in `[run] device_variables`.
+    Args:
+        reading: A recent reading of the node.
+        references: The devices, as in `Target.devices`. An empty sequence hides all of them.
+        names: The variables to use for AMD GPUs, as in `[run] device_variables`.
+
+    Returns:
+        The value of each variable, or None for one that must be unset.
+
+    Raises:
+        InputError: The node has no such device.
+        HiveError: A device is broken, is split by MIG, or cannot be identified reliably.
     """
     devices = reading.select_devices(references)
     for device in devices:
@@ -45,9 +55,10 @@ def device_variables(
     if "nvidia" in vendors or not devices:
         variables[_CUDA] = ",".join(_cuda_name(device, reading) for device in nvidia)
     if amd:
-        # Beside NVIDIA's GPUs, CUDA's variable is taken, and only HIP's keeps HIP from reading it.
-        own = {*names, _HIP} - {_CUDA} if "nvidia" in vendors else names
-        return variables | _amd_variables(amd, reading, own)
+        # On a node that also has NVIDIA GPUs, CUDA's variable selects those. HIP's variable must
+        # then be set, or HIP would read CUDA's.
+        amd_names = {*names, _HIP} - {_CUDA} if "nvidia" in vendors else names
+        return variables | _amd_variables(amd, reading, amd_names)
     is_simulated = any(device.simulated for device in devices)
     if not devices or is_simulated or ("amd" in vendors and _ROCR in names):
         variables.update(_NO_AMD_GPUS)
@@ -66,8 +77,8 @@ def _cuda_name(device: Device, reading: NodeReading) -> str:
     # Some programs crash on a UUID, so indices are better where they are sure to be CUDA's own. A
     # simulated GPU's index would be a real GPU's too, but its UUID matches nothing.
     gpus = [other for other in reading.devices if other.vendor == "nvidia"]
-    is_list_whole = "nvidia-smi" not in (reading.error or "")
-    if is_list_whole and not any(g.simulated or g.mig_enabled or g.error for g in gpus):
+    is_list_complete = "nvidia-smi" not in (reading.error or "")
+    if is_list_complete and not any(g.simulated or g.mig_enabled or g.error for g in gpus):
         return str(device.index)
     if device.has_unique_uuid:
         return device.id
@@ -91,11 +102,15 @@ def _amd_variables(
         hip_indices = [_rocr_index(device, reading) for device in devices]
     values |= {name: hip_indices for name in names if name != _ROCR}
     # GPU_DEVICE_ORDINAL is one more filter on what ROCr lets through, which Slurm sets.
-    return {"GPU_DEVICE_ORDINAL": None, **{name: ",".join(own) for name, own in values.items()}}
+    return {"GPU_DEVICE_ORDINAL": None, **{name: ",".join(items) for name, items in values.items()}}
 
 
 def _rocr_name(device: Device, reading: NodeReading) -> str:
-    """ROCr matches nothing to a UUID that partitions share, and the tools do not always show it."""
+    """Return the device's UUID for ROCr, or its index if the UUID may be shared.
+
+    ROCr matches nothing to a UUID that partitions share, and the tools do not always reveal the
+    sharing.
+    """
     if device.uuid and device.has_unique_uuid and device.partition is None:
         return f"GPU-{device.id.removeprefix('0x').zfill(16)}"
     return _rocr_index(device, reading)

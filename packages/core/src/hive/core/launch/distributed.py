@@ -1,4 +1,4 @@
-"""The variables that tell a program its peers."""
+"""Builds the environment variables by which the ranks of a distributed run find each other."""
 
 import ipaddress
 import json
@@ -14,14 +14,14 @@ _PORTS_OFFERED = 8
 
 
 def offered_ports(run_id: str, rank: int) -> str:
-    """Ports to try, in the hexadecimal of /proc/net/tcp. Ranks that share a host get other ones."""
+    """Return candidate ports in /proc/net/tcp's hexadecimal. Each rank gets different ones."""
     first = random.Random(run_id).randrange(len(_PORTS)) + rank * _PORTS_OFFERED
     return " ".join(f"{_PORTS[(first + i) % len(_PORTS)]:04X}" for i in range(_PORTS_OFFERED))
 
 
 @dataclass(frozen=True)
 class Peer:
-    """What a rank that is ready said about its place in the network."""
+    """The addresses and free ports that a rank reported when it was ready to start."""
 
     target: Target
     client_address: str | None
@@ -32,23 +32,33 @@ class Peer:
 
     @classmethod
     def parse(cls, target: Target, facts: str) -> "Peer":
-        client, own, host_name, has_gpus, *ports = facts.split()
+        """Parse the facts that prepare.sh prints after `ready`."""
+        client, server, host_name, has_gpus, *ports = facts.split()
         if len(ports) < 3:
             raise HiveError(f"{target.node.name} has no free port between 20000 and 32000.")
-        # This machine's SSH_CONNECTION is the user's own login to it, which says nothing.
+        # On this machine, SSH_CONNECTION describes the user's own login, not a link from hive.
         over_ssh = not target.node.local and client != "-"
-        near, far = (client, own) if over_ssh else (None, None)
-        return cls(target, near, far, host_name, has_gpus == "yes", [int(p, 16) for p in ports])
+        client_address, own_address = (client, server) if over_ssh else (None, None)
+        return cls(
+            target,
+            client_address,
+            own_address,
+            host_name,
+            has_gpus == "yes",
+            [int(p, 16) for p in ports],
+        )
 
 
 def rank_variables(peers: Sequence[Peer], parameter_servers: int = 0) -> list[dict[str, str]]:
-    """For each rank, what torchrun, `torch.distributed`, JAX and TensorFlow read.
+    """Return for each rank the variables that torchrun, PyTorch, JAX and TensorFlow read.
 
-    The last ranks are the parameter servers, which only TensorFlow knows of.
+    The last ranks are the parameter servers, which only TensorFlow uses.
     """
     addresses, size = _addresses(peers), len(peers) - parameter_servers
-    ends = [_joined(address, p.ports[0]) for address, p in zip(addresses, peers, strict=True)]
-    cluster = {"worker": ends[:size]} | ({"ps": ends[size:]} if parameter_servers else {})
+    endpoints = [
+        _endpoint(address, p.ports[0]) for address, p in zip(addresses, peers, strict=True)
+    ]
+    cluster = {"worker": endpoints[:size]} | ({"ps": endpoints[size:]} if parameter_servers else {})
 
     def tensorflow(role: str, index: int) -> dict[str, str]:
         return {
@@ -61,14 +71,15 @@ def rank_variables(peers: Sequence[Peer], parameter_servers: int = 0) -> list[di
     ]
     ranks = workers + [tensorflow("ps", index) for index in range(parameter_servers)]
     return [
-        rank | _interface_hints(own, addresses) for rank, own in zip(ranks, addresses, strict=True)
+        rank | _interface_hints(own_address, addresses)
+        for rank, own_address in zip(ranks, addresses, strict=True)
     ]
 
 
-def _interface_hints(own: str, addresses: Sequence[str]) -> dict[str, str]:
+def _interface_hints(own_address: str, addresses: Sequence[str]) -> dict[str, str]:
     """Return the addresses from which interface.sh chooses a rank's network interface."""
-    peer = next((address for address in addresses if address != own), own)
-    return {"HIVE_ADDRESS": own, "HIVE_PEER_ADDRESS": peer}
+    peer = next((address for address in addresses if address != own_address), own_address)
+    return {"HIVE_ADDRESS": own_address, "HIVE_PEER_ADDRESS": peer}
 
 
 def _worker_variables(workers: Sequence[Peer], rank: int, first_address: str) -> dict[str, str]:
@@ -87,7 +98,7 @@ def _worker_variables(workers: Sequence[Peer], rank: int, first_address: str) ->
         "RANK": rank,
         "WORLD_SIZE": len(workers),
         "LOCAL_RANK": 0,
-        "JAX_COORDINATOR_ADDRESS": _joined(first_address, jax_port),
+        "JAX_COORDINATOR_ADDRESS": _endpoint(first_address, jax_port),
         "JAX_NUM_PROCESSES": len(workers),
         "JAX_PROCESS_ID": rank,
     }
@@ -101,7 +112,10 @@ def _processes_per_node(peer: Peer) -> int | str:
 
 
 def _addresses(peers: Sequence[Peer]) -> list[str]:
-    """The address at which SSH arrived is the node's own, also behind a jump host or NAT."""
+    """Return the address at which the other ranks can reach each peer.
+
+    The server side of the SSH connection is the node's own address, even behind a jump host or NAT.
+    """
     one_host = not any(_routable(peer.own_address) for peer in peers) and (
         len({peer.host_name for peer in peers}) == 1
     )
@@ -125,5 +139,5 @@ def _routable(address: str | None) -> bool:
     return not (parsed.is_loopback or parsed.is_link_local)
 
 
-def _joined(address: str, port: int) -> str:
+def _endpoint(address: str, port: int) -> str:
     return f"[{address}]:{port}" if ":" in address else f"{address}:{port}"

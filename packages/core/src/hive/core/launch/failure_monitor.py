@@ -1,6 +1,6 @@
-"""Stays behind on this machine to end a detached, distributed run at its first failure.
+"""A daemon on this machine that ends a detached, distributed run when one rank fails.
 
-Nodes need not be able to log in to each other, so no rank can do that for the rest.
+No rank can do that for the others, because nodes may be unable to log in to each other.
 """
 
 import asyncio

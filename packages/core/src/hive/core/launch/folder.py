@@ -1,4 +1,4 @@
-"""The folder that each rank keeps on its node."""
+"""Locates the folder that each rank keeps on its node, and parses the state recorded there."""
 
 import shlex
 from datetime import timedelta
@@ -27,20 +27,31 @@ _REASONS = {
 
 
 def run_folder(target: Target) -> str:
-    """The folder of a run's target, `$HIVE_RUN_DIR`, as a path for that node's `Connection`."""
+    """Return the path of a rank's folder on its node, which the rank knows as `$HIVE_RUN_DIR`.
+
+    Args:
+        target: One of a run's targets.
+
+    Returns:
+        A path for that node's `Connection`. A relative one starts at the home folder.
+
+    Raises:
+        InputError: The target is not part of a run.
+    """
     if target.run is None or target.rank is None:
         raise InputError(f"The target {target.node.name} is not part of a run.")
-    own = target.login in (None, local_user())
-    return f"{runs_folder(target.node) if own else _IN_HOME}/{target.run}/{target.rank}"
+    is_own_login = target.login in (None, local_user())
+    return f"{runs_folder(target.node) if is_own_login else _IN_HOME}/{target.run}/{target.rank}"
 
 
 def runs_folder(node: Node) -> str:
+    """Return the folder on a node that contains the folders of all runs."""
     return str(paths.state_dir() / "runs") if node.local else _IN_HOME
 
 
 def functions_for(target: Target, folder: str | None = None) -> str:
-    """A script's opening, after which the functions of folder.sh act on this rank."""
-    # The id is in the variable's name, so that a run inside a run carries both marks.
+    """Return a script prelude that defines the functions of folder.sh for this rank."""
+    # The id is part of the variable's name, so that a run inside a run carries both markers.
     marker = shlex.quote(f"HIVE_RUN_{target.run}_{target.rank}")
     return (
         f"hive_dir={folder or shell.quote_path(run_folder(target))}\nhive_marker={marker}\n"
@@ -49,17 +60,17 @@ def functions_for(target: Target, folder: str | None = None) -> str:
 
 
 def scripts(*names: str) -> str:
-    """Return the text of these shell scripts of this package, one after another."""
+    """Return the concatenated text of these files in `scripts/`."""
     return "".join(shell.script(__package__, f"scripts/{name}.sh") for name in names)
 
 
 def in_folder(target: Target, name: str) -> str:
-    """A file of the rank, as a shell word."""
+    """Return the path of a file in the rank's folder, quoted for the shell."""
     return shell.quote_path(f"{run_folder(target)}/{name}")
 
 
 def parse_state(target: Target, line: bytes) -> RankResult | None:
-    """Read what `hive_find_state` found. None means that the rank is still running."""
+    """Parse the result of `hive_find_state`. Return None if the rank is still running."""
     code, *rest = line.decode(errors="replace").split() or ["lost"]
     if code == "running":
         return None
@@ -76,11 +87,12 @@ def parse_state(target: Target, line: bytes) -> RankResult | None:
 
 
 def parse_phase(target: Target, line: bytes) -> RankResult | None:
-    """Read what `hive_find_phase` found. None means that the rank is still running."""
+    """Parse the result of `hive_find_phase`. Return None if the rank is still running."""
     if line.strip() == b"unstarted":
         return RankResult(target=target, exit_code=NEVER_STARTED, error="It never started.")
     return parse_state(target, line.removeprefix(b"ended "))
 
 
 def survivors_message(pids: list[str]) -> str:
+    """Return the error message for processes that outlived SIGKILL."""
     return f"Could not end process {', '.join(pids)}: another user's, or stuck in a driver."

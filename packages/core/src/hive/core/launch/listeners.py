@@ -1,4 +1,4 @@
-"""Finds the TCP ports that are listened on at a node, and which of them a run owns."""
+"""Finds the listening TCP ports of a node, and which of them a run owns."""
 
 import struct
 from collections.abc import Iterable, Sequence
@@ -26,15 +26,17 @@ hive_owners="$hive_owners $(hive_tree "$hive_marker" "$hive_pid" "")"
 
 @dataclass(frozen=True, kw_only=True)
 class Listener:
+    """A listening TCP socket on a node. `own` means that the run, or else the account, owns it."""
+
     address: Address
     port: int
     own: bool
     trusted: bool
-    """Whether it is owned or, where there is no run, is a service of the system."""
+    """Whether it may be forwarded to: it is `own` or, without a run, a system service."""
 
 
 async def read_listeners(connection: Connection, ranks: Sequence[Target]) -> list[Listener]:
-    """List the node's listeners. The `ranks` own theirs, or with none the account owns its own."""
+    """List the node's listeners, marking those of `ranks` or, without ranks, of the account."""
     script = "hive_owners=\n" + "".join(folder.functions_for(r) + _ADD_PROCESSES for r in ranks)
     script += folder.scripts("listeners") + 'hive_listeners "${hive_owners# }"'
     result = await connection.run(script, timeout=folder.COMMAND_TIMEOUT, check=True)
@@ -45,15 +47,15 @@ async def read_listeners(connection: Connection, ranks: Sequence[Target]) -> lis
 
 
 def parse_listeners(text: str, *, of_run: bool) -> list[Listener]:
-    """Read what `hive_listeners` printed."""
+    """Parse the output of `hive_listeners`."""
     account, *lines = text.splitlines()
     held = {line.split()[1] for line in lines if line.endswith(" 1")}
     listeners = []
     for line in lines:
-        place, socket_id, user_id, _ = line.split()
+        endpoint, socket_id, user_id, _ = line.split()
         own = socket_id in held if of_run else user_id == account
         trusted = own or (not of_run and int(user_id) < _FIRST_USER_ID)
-        address, port = _parse_place(place)
+        address, port = _parse_endpoint(endpoint)
         listeners.append(Listener(address=address, port=port, own=own, trusted=trusted))
     return listeners
 
@@ -70,14 +72,17 @@ def trusted_addresses(listeners: Iterable[Listener], port: int) -> list[str]:
         for address in _REACHED_AT.get(listener.address, [listener.address]):
             # The kernel picks the most specific address that is listened on.
             choices = [address, _ANY_4, _ANY_6] if address.version == 4 else [address, _ANY_6]
-            groups = ([each for each in on_port if each.address == bound] for bound in choices)
-            if all(each.trusted for each in next(filter(None, groups))):
+            groups = (
+                [candidate for candidate in on_port if candidate.address == bound]
+                for bound in choices
+            )
+            if all(candidate.trusted for candidate in next(filter(None, groups))):
                 addresses.append(str(address))
     return list(dict.fromkeys(addresses))
 
 
-def _parse_place(place: str) -> tuple[Address, int]:
-    host, _, port = place.rpartition(":")
+def _parse_endpoint(endpoint: str) -> tuple[Address, int]:
+    host, _, port = endpoint.rpartition(":")
     if host.startswith("="):
         address, number = ip_address(host.strip("=[]")), int(port)
     else:

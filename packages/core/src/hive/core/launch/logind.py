@@ -1,4 +1,4 @@
-"""Whether a node lets processes outlive a logout."""
+"""Checks whether systemd-logind lets a node's processes survive a logout."""
 
 from hive.core.launch import folder
 from hive.core.remote.connection import Connection
@@ -7,7 +7,7 @@ REMEDY = "Run `loginctl enable-linger` there."
 
 
 async def logout_risk(connection: Connection) -> str | None:
-    """What systemd-logind would do to a detached run there, if anything."""
+    """Describe how a logout would harm a detached run on the node, or return None."""
     settings = (await connection.run(folder.scripts("logind"))).stdout
     if b"KillUserProcesses" in settings:
         return "systemd-logind ends detached runs when you log out."

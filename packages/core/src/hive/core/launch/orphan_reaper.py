@@ -1,8 +1,8 @@
 """Ends an attached run if its client dies.
 
-To a node, a client that was killed looks like one that has lost its network, so the order to stop
-must come from the client's machine. The guard is a shell there that waits on a pipe which only the
-client holds. If that closes without a dismissal, as it does after SIGKILL, it runs this module.
+A node cannot tell a killed client from one that has lost its network, so the stop request must come
+from the client's machine. The reaper is a shell there that waits on a pipe which only the client
+holds. If the pipe closes without a dismissal, as it does after SIGKILL, the shell runs this module.
 """
 
 import asyncio
@@ -20,28 +20,30 @@ from hive.core.domain.nodes import Node
 from hive.core.domain.runs import RunRecord
 from hive.core.errors import HiveError, NodeError
 from hive.core.inventory.loader import load_inventory
-from hive.core.launch.plan import inherited_marks
+from hive.core.launch.plan import inherited_markers
 from hive.core.launch.rank import Rank
 from hive.core.remote.pool import Connections
 
-PATIENCE = timedelta(days=7)
-"""How long it keeps trying to reach a node."""
+RECONNECT_TIMEOUT = timedelta(days=7)
+"""How long the reaper keeps trying to reach a node."""
 
-# It forks to leave the client's process tree, and its command line names neither hive nor Python,
-# so that whatever kills the client by its tree or its name spares the guard.
+# The shell forks to leave the client's process tree, and its command line names neither hive nor
+# Python. So killing the client by its tree or its name does not kill the reaper.
 _WAIT = """
 exec 3<&0
 {
     orders=$(tail -n 1 <&3)
     [ "${orders:-dismissed}" = dismissed ] ||
-        echo "$orders" | "$GUARD_PROGRAM" -P -m "$GUARD_MODULE"
+        echo "$orders" | "$REAPER_PROGRAM" -P -m "$REAPER_MODULE"
 } &
 """
 
 
-class Guard:
+class OrphanReaper:
+    """The client's handle on the background shell that ends the run if the client dies."""
+
     def __init__(self, record: RunRecord, grace: timedelta) -> None:
-        inherited = inherited_marks()
+        inherited = inherited_markers()
         variables = {name: value for name, value in os.environ.items() if name not in inherited}
         reader, writer = os.pipe()
         self._pipe = os.fdopen(writer, "wb")
@@ -51,7 +53,7 @@ class Guard:
                 stdin=reader,
                 stdout=subprocess.DEVNULL,
                 stderr=subprocess.DEVNULL,
-                env=variables | {"GUARD_PROGRAM": sys.executable, "GUARD_MODULE": __name__},
+                env=variables | {"REAPER_PROGRAM": sys.executable, "REAPER_MODULE": __name__},
                 start_new_session=True,
                 check=False,
             )
@@ -62,22 +64,23 @@ class Guard:
         self.update()
 
     def update(self) -> None:
-        """Give it the run, and the passphrases typed so far, since it can ask nobody."""
+        """Send the reaper the run and the passphrases typed so far, since it cannot prompt."""
         if self._passphrases != terminal.passphrases:
             self._passphrases = dict(terminal.passphrases)
             self._send(base64.b64encode(pickle.dumps((*self._run, self._passphrases))))
 
     def trigger(self) -> None:
-        """Have it end the run now."""
+        """Make the reaper end the run now."""
         with suppress(OSError):
             self._pipe.close()
 
     def dismiss(self) -> None:
+        """Make the reaper exit without ending the run."""
         self._send(b"dismissed")
         self.trigger()
 
     def _send(self, line: bytes) -> None:
-        with suppress(OSError, ValueError):  # Someone has killed it, or it was triggered.
+        with suppress(OSError, ValueError):  # The reaper was killed, or already triggered.
             self._pipe.write(line + b"\n")
             self._pipe.flush()
 
@@ -91,7 +94,7 @@ def _was_removed(node: Node) -> bool:
 
 
 async def _end(record: RunRecord, grace: timedelta) -> None:
-    async def order(rank: Rank) -> None:
+    async def stop_rank(rank: Rank) -> None:
         try:
             await rank.stop_for_client(grace)
         except NodeError:
@@ -100,11 +103,13 @@ async def _end(record: RunRecord, grace: timedelta) -> None:
 
     async def end(rank: Rank) -> None:
         with suppress(HiveError):
-            await rank.reconnection.retry(lambda: order(rank))
+            await rank.reconnection.retry(lambda: stop_rank(rank))
 
     async with Connections() as connections:
         targets = (replace(target, expires_at=None) for target in record.targets)
-        await asyncio.gather(*(end(Rank(connections, t, patience=PATIENCE)) for t in targets))
+        await asyncio.gather(
+            *(end(Rank(connections, t, reconnect_timeout=RECONNECT_TIMEOUT)) for t in targets)
+        )
 
 
 if __name__ == "__main__":

@@ -27,8 +27,8 @@ Variables = Mapping[str, str | None]
 
 
 @dataclass(frozen=True, kw_only=True)
-class Plan:
-    """What all ranks of a run have in common."""
+class LaunchPlan:
+    """The settings that all ranks of a run share, from which each rank's script is built."""
 
     record: RunRecord
     program: Program
@@ -36,17 +36,17 @@ class Plan:
     grace: timedelta
     timeout: timedelta | None
     input: Literal["stdin", "terminal"] | None
-    """Also the name of the pipe in the rank's folder through which that is set up."""
+    """The kind of input. It is also the name of the pipe for it in the rank's folder."""
     log_limit: int
     device_variables: tuple[str, ...]
     """The names of the variables that show a rank its AMD GPUs."""
     heartbeat: Heartbeat | None = None
-    """How the client of an attached run shows that it is there. A detached run has none."""
+    """The heartbeats of an attached run's client. A detached run has none."""
     named: bool = False
-    """Whether the caller may repeat its start."""
+    """Whether this is a `NamedRun`, whose start may be repeated."""
 
     def script(self, target: Target, devices: Variables) -> str:
-        """It prepares the rank, and starts it once it is sent `go_line`."""
+        """Return the script that prepares a rank, and starts it when it receives `go_line`."""
         return self._prepare_script(target) + self._start_script(target, devices)
 
     def _prepare_script(self, target: Target) -> str:
@@ -67,15 +67,17 @@ class Plan:
 
     def _start_script(self, target: Target, devices: Variables) -> str:
         functions = shell.script("hive.core.remote", "processes.sh")
-        become = shell.assign(program=self._program_script(target, devices))
-        become += folder.scripts("exec_program")
+        exec_script = shell.assign(program=self._program_script(target, devices))
+        exec_script += folder.scripts("exec_program")
         attached = not self.record.detached
         if self.input == "terminal":
-            # It runs in the terminal's session, which has none of what this one has set up.
-            alone = f"{functions}{folder.functions_for(target)}cd {self._cwd(target)}\n{become}"
-            become = shell.assign(in_terminal=f"{alone}hive_exec_program")
+            # The program runs in the terminal's session, which inherits nothing from this one.
+            standalone = (
+                f"{functions}{folder.functions_for(target)}cd {self._cwd(target)}\n{exec_script}"
+            )
+            exec_script = shell.assign(in_terminal=f"{standalone}hive_exec_program")
         supervisor = (
-            become
+            exec_script
             + shell.assign(
                 attached=attached,
                 grace=tenths(self.grace),
@@ -90,14 +92,14 @@ class Plan:
         if attached:
             return supervisor
         functions += folder.functions_for(target, '"$HIVE_RUN_DIR"')
-        leave = "".join(f"unset {mark}\n" for mark in inherited_marks() if target.node.local)
-        leave += shell.assign(supervisor=functions + supervisor)
-        return leave + folder.scripts("detach")
+        launcher = "".join(f"unset {mark}\n" for mark in inherited_markers() if target.node.local)
+        launcher += shell.assign(supervisor=functions + supervisor)
+        return launcher + folder.scripts("detach")
 
     def _cwd(self, target: Target) -> str:
         cwd = self.program.cwd or ""
-        here = target.node.local and not cwd.startswith("~")
-        return shell.quote_path(str(Path(cwd).absolute()) if here else cwd)
+        is_local = target.node.local and not cwd.startswith("~")
+        return shell.quote_path(str(Path(cwd).absolute()) if is_local else cwd)
 
     def _write_files(self, target: Target) -> str:
         record = self.record
@@ -114,7 +116,11 @@ class Plan:
             "node_id": target.node.id,
             "devices": target.devices,
         }
-        files = {name: data for each in self.preparations for name, data in each.files.items()}
+        files = {
+            name: data
+            for preparation in self.preparations
+            for name, data in preparation.files.items()
+        }
         files |= {f"{name}.spare": b" " * _SPARE_BYTES for name in ("status", "reason")}
         if self.input == "stdin":  # See forward_stdin.sh.
             files |= {"fed": b"\n", "feeder": b"0\n"}
@@ -129,13 +135,13 @@ class Plan:
         defaults = {"PYTHONUNBUFFERED": "1"}
         for preparation in self.preparations:
             defaults.update(preparation.env)
-        own = {
+        identity = {
             "HIVE_RUN_ID": target.run,
             "HIVE_RANK": str(target.rank),
             "HIVE_NODE": target.node.name,
             **({"HIVE_HOLDER": target.holder} if target.holder else {}),
         }
-        steps = _exports({**defaults, **program.env, **own, **devices})
+        steps = _exports({**defaults, **program.env, **identity, **devices})
         if "conda" in f"{program.setup} {program.line}":
             steps.append(f"eval {shlex.quote(folder.scripts('conda'))}")
         if program.setup:
@@ -151,29 +157,36 @@ class Plan:
         return "; ".join([*steps, _command(program)])
 
 
-def inherited_marks() -> list[str]:
-    """The variables by which a run that hive is itself in would end what we start here."""
+def inherited_markers() -> list[str]:
+    """Return the variables that mark this process as part of another run or command.
+
+    A process that must outlive that run must not inherit them.
+    """
     marks = [name for name in os.environ if re.fullmatch(r"HIVE_(RUN|COMMAND)_[0-9a-f_]+", name)]
     return [*marks, "WINDOWID"] if os.environ.get("WINDOWID", "").startswith("HIVE_") else marks
 
 
 def go_line(peers: Variables) -> bytes:
+    """Return the line that lets a prepared rank start, and exports its peers' addresses."""
     return os.fsencode("; ".join(_exports(peers)) + "\n")
 
 
 def seconds_until(moment: datetime) -> str:
+    """Format the seconds from now until a moment for `sleep`, or 0 if it has passed."""
     return f"{max((moment - datetime.now(UTC)).total_seconds(), 0):.3f}"
 
 
 def tenths(duration: timedelta) -> int:
+    """Convert a duration to tenths of a second, the unit in which the scripts wait."""
     return round(duration.total_seconds() * 10)
 
 
 def with_defaults(program: Program, settings: RunSettings, targets: list[Target]) -> Program:
-    fixed = {*DEVICE_VARIABLES, "CUDA_DEVICE_ORDER"} & program.env.keys()
-    if fixed and any(target.devices is not None for target in targets):
+    """Fill in a program's defaults from `[run]`, and check its variables and its size."""
+    reserved = {*DEVICE_VARIABLES, "CUDA_DEVICE_ORDER"} & program.env.keys()
+    if reserved and any(target.devices is not None for target in targets):
         raise InputError(
-            f"{min(fixed)} cannot be set on a run that has devices, since hive sets it.",
+            f"{min(reserved)} cannot be set on a run that has devices, since hive sets it.",
             remedy="Select the devices that you want instead.",
         )
     program = replace(
@@ -182,8 +195,8 @@ def with_defaults(program: Program, settings: RunSettings, targets: list[Target]
         cwd=settings.cwd if program.cwd is None else program.cwd,
         setup=settings.setup if program.setup is None else program.setup,
     )
-    whole = [_command(program), shlex.quote(program.setup or ""), *_exports(program.env)]
-    if len(os.fsencode("".join(whole))) > MAX_PROGRAM_BYTES:
+    parts = [_command(program), shlex.quote(program.setup or ""), *_exports(program.env)]
+    if len(os.fsencode("".join(parts))) > MAX_PROGRAM_BYTES:
         raise InputError(
             f"The command, setup and variables are over the limit of {MAX_PROGRAM_BYTES:,} bytes.",
             remedy="Put them in a script.",
@@ -192,10 +205,11 @@ def with_defaults(program: Program, settings: RunSettings, targets: list[Target]
 
 
 def preparations_for(run_id: str, program: Program) -> list[Preparation]:
-    found = plugins.installed().collect(
+    """Collect the files and variables that the plugins add to a run."""
+    provided = plugins.installed().collect(
         "hive_prepare_launch", Preparation, run_id=run_id, program=program
     )
-    return [preparation for _, preparation in found]
+    return [preparation for _, preparation in provided]
 
 
 def _in_folder(name: str) -> str:

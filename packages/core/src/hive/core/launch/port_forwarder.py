@@ -1,7 +1,8 @@
 """Forwards ports of this machine to the ports that a run owns on its node.
 
-Nodes are shared, so a port's number says nothing about who listens there. A server that finds its
-port taken often moves to the next, and a plain tunnel would carry its token to the other user.
+Nodes are shared, so a port's number says nothing about who listens there. A server such as Jupyter
+moves to the next port if its own is taken, and a plain tunnel would then send its access token to
+the other user.
 """
 
 import asyncio
@@ -23,15 +24,24 @@ from hive.core.remote.tunnels import AUTO, Forward
 MAX_AUTOMATIC_PORTS = 20
 
 _FIRST_EPHEMERAL_PORT = 32768
-_FIRST_PAUSE_S, _LONGEST_PAUSE_S = 0.25, 3.0
-_WHICH_NETWORK = "uname -n; cat /proc/sys/kernel/random/boot_id; readlink /proc/self/ns/net"
+_FIRST_PAUSE_S, _MAX_PAUSE_S = 0.25, 3.0
+_PRINT_NETWORK_ID = "uname -n; cat /proc/sys/kernel/random/boot_id; readlink /proc/self/ns/net"
 
 
 class PortForwarder:
-    """Listens on this machine while it is entered, and forwards once `start` has named the owner.
+    """Forwards local ports to a node, and checks who owns the remote port on every connection.
 
-    Every connection to a port of the node is checked. One to another host or to a Unix socket is
-    forwarded as it is. `on_message` gets each sentence that the user should read.
+    Use it with `async with`. It listens from then on, and forwards once `start` has named the
+    owner. A connection to another host or to a Unix socket is forwarded without the check.
+
+    Args:
+        connection: The connection to the node.
+        forwards: The local port, remote host, and remote port or socket of each forward. `(0,
+            "localhost", 0)` forwards every port that the owner listens on.
+        on_message: Called with each message that the user should see.
+
+    Raises:
+        HiveError: On entry, if a local port is taken.
     """
 
     def __init__(
@@ -48,15 +58,17 @@ class PortForwarder:
         self._started, self._reading = asyncio.Event(), asyncio.Lock()
         self._listeners: list[Listener] = []
         self._read_at = 0.0
-        self._is_here = False
+        self._is_local = False
         self._direct_ports: list[int] = []
         self._automatic: dict[int, AsyncExitStack] = {}
-        self._said: set[str] = set()
+        self._reported: set[str] = set()
 
     def start(self, *ranks: Target) -> None:
-        """Forward to the ports of these ranks. It must be called in the event loop.
+        """Start forwarding. This must be called in the event loop.
 
-        With none, forward to those of the account and of the system, but not to another user's.
+        Args:
+            *ranks: The ranks whose ports may be reached. Without any, the ports of the account and
+                of system services may be reached, but not another user's.
         """
         self._ranks = ranks
         self._started.set()
@@ -64,7 +76,7 @@ class PortForwarder:
     async def __aenter__(self) -> Self:
         async with AsyncExitStack() as stack:
             if any(forward.port == forward.to for forward in self._forwards):
-                self._is_here = await self._shares_network()
+                self._is_local = await self._shares_network()
             for forward in self._forwards:
                 if forward != AUTO:
                     await self._open(forward, stack)
@@ -81,7 +93,8 @@ class PortForwarder:
         port, host, to = forward
         if isinstance(to, str) or not self._is_node(host):
             tunnel = self._connection.tunnel(to, host=host, port=port)
-        elif self._is_here and port == to:  # A tunnel would loop, and take the program's place.
+        # A tunnel would connect to itself, and take the program's port.
+        elif self._is_local and port == to:
             self._direct_ports.append(to)
             self._on_message(
                 f"{self._node.name} is this machine, so port {to} needs no forwarding."
@@ -90,16 +103,16 @@ class PortForwarder:
         else:
             tunnel = tunnels.forwarding(partial(self._connect, host, to), port)
         bound = await stack.enter_async_context(tunnel)
-        far = to if isinstance(to, str) else f"{host}:{to}"
-        self._on_message(f"Forwarding 127.0.0.1:{bound} to {far} on {self._node.name}.")
+        destination = to if isinstance(to, str) else f"{host}:{to}"
+        self._on_message(f"Forwarding 127.0.0.1:{bound} to {destination} on {self._node.name}.")
 
     async def _connect(self, host: str, port: int) -> tunnels.Socket:
-        """Connect to the port if a new reading shows that it is trusted, or else say why not."""
+        """Connect to the port if a fresh listing shows that it is trusted, or report why not."""
         await self._started.wait()
         try:
             await self._read()
         except HiveError as error:
-            self._say_once(f"Port {port} cannot be forwarded for now. {error.message}")
+            self._report_once(f"Port {port} cannot be forwarded for now. {error.message}")
             raise
         addresses = trusted_addresses(self._listeners, port)
         if not self._ranks and not self._is_taken(port):
@@ -107,11 +120,11 @@ class PortForwarder:
         for address in sorted(addresses, key=lambda address: address != host):
             with suppress(HiveError, OSError):
                 return await self._connection._open_socket(address, port)
-        self._say_once(f"A connection was refused. {self._why_not(port)}")
+        self._report_once(f"A connection was refused. {self._refusal_reason(port)}")
         raise ConnectionRefusedError
 
     async def _read(self) -> None:
-        """Get a reading that began after this call. Callers that wait together share one."""
+        """Refresh the listeners from a listing begun after this call, which callers may share."""
         asked_at = time.monotonic()
         async with self._reading:
             if self._read_at <= asked_at:
@@ -126,19 +139,22 @@ class PortForwarder:
             with suppress(HiveError):  # The node may answer again.
                 await self._read()
                 for port in self._direct_ports:
-                    if any(each.port == port and not each.trusted for each in self._listeners):
-                        self._say_once(f"Do not open port {port}. {self._why_not(port)}")
+                    if any(
+                        listener.port == port and not listener.trusted
+                        for listener in self._listeners
+                    ):
+                        self._report_once(f"Do not open port {port}. {self._refusal_reason(port)}")
                 if AUTO in self._forwards:
                     await self._forward_new_ports()
             await asyncio.sleep(pause)
-            pause = min(1.2 * pause, _LONGEST_PAUSE_S)
+            pause = min(1.2 * pause, _MAX_PAUSE_S)
 
     async def _forward_new_ports(self) -> None:
         named = {forward.to for forward in self._forwards}
         wanted = [port for port in self._own_ports() if port not in named][:MAX_AUTOMATIC_PORTS]
         for port in wanted:
-            if self._is_here:
-                self._say_once(
+            if self._is_local:
+                self._report_once(
                     f"{self._owner.capitalize()} listens on port {port} of this machine."
                 )
             elif port not in self._automatic:
@@ -164,18 +180,18 @@ class PortForwarder:
         ports = sorted({listener.port for listener in self._listeners if listener.own})
         return [port for port in ports if port < _FIRST_EPHEMERAL_PORT] or ports
 
-    def _why_not(self, port: int) -> str:
+    def _refusal_reason(self, port: int) -> str:
         name, ports = self._node.name, self._own_ports()[:MAX_AUTOMATIC_PORTS]
         if not self._is_taken(port):
             cause = f"Nothing listens on port {port} of {name}."
-        elif trusted_addresses(self._listeners, port) and not self._is_here:
+        elif trusted_addresses(self._listeners, port) and not self._is_local:
             return f"Port {port} of {name} does not answer, or its sshd forbids forwarding."
         else:
             other = "a program outside this run" if self._ranks else "another user"
             cause = f"Port {port} of {name} belongs to {other}."
         if ports:
             listed = ", ".join(map(str, ports))
-            hint = "" if self._is_here else " `-L auto` forwards whichever it has."
+            hint = "" if self._is_local else " `-L auto` forwards whichever it has."
             return f"{cause} {self._owner.capitalize()} listens on {listed}.{hint}"
         return f"{cause} {self._owner.capitalize()} listens on no port yet."
 
@@ -195,13 +211,15 @@ class PortForwarder:
 
     async def _shares_network(self) -> bool:
         async with Connections() as connections:
-            here = await connections.to(Node(name="local", local=True))
-            ours, theirs = [await each.run(_WHICH_NETWORK) for each in (here, self._connection)]
-        return ours.stdout == theirs.stdout
+            local = await connections.to(Node(name="local", local=True))
+            local_network, node_network = [
+                await connection.run(_PRINT_NETWORK_ID) for connection in (local, self._connection)
+            ]
+        return local_network.stdout == node_network.stdout
 
-    def _say_once(self, message: str) -> None:
-        if message not in self._said:
-            self._said.add(message)
+    def _report_once(self, message: str) -> None:
+        if message not in self._reported:
+            self._reported.add(message)
             self._on_message(message)
 
 

@@ -1,4 +1,4 @@
-"""One rank: starting it, giving it orders, and learning how it ended."""
+"""Starts one rank, controls it, and reads how it ended."""
 
 import asyncio
 from collections.abc import AsyncIterator, Awaitable, Callable
@@ -14,10 +14,10 @@ from hive.core.launch import folder
 from hive.core.launch.attachment import Attachment
 from hive.core.launch.device_visibility import device_variables
 from hive.core.launch.heartbeat import Heartbeat
-from hive.core.launch.plan import Plan, Variables, go_line, tenths
+from hive.core.launch.plan import LaunchPlan, Variables, go_line, tenths
 from hive.core.launch.reconnection import Reconnection
-from hive.core.launch.start_barrier import Gate
-from hive.core.launch.streams import Input, Output
+from hive.core.launch.start_barrier import StartBarrier
+from hive.core.launch.streams import InputSource, OutputSink
 from hive.core.remote.connection import Connection
 from hive.core.remote.pool import Connections
 from hive.core.remote.process import Process
@@ -31,7 +31,11 @@ done"""
 
 
 class Rank:
-    """`on_failing` is called as soon as its program has failed, before its result is known."""
+    """The client's handle on one rank of a run.
+
+    `on_failing` is called as soon as the program has failed, before its full result is known.
+    `reconnect_timeout` is how long to keep trying to reach the node after losing it.
+    """
 
     def __init__(
         self,
@@ -39,65 +43,67 @@ class Rank:
         target: Target,
         on_failing: Callable[["Rank"], object] = lambda _: None,
         *,
-        patience: timedelta = timedelta(),
+        reconnect_timeout: timedelta = timedelta(),
     ) -> None:
-        """`patience` is how long it tries to reach its node again after losing it."""
         self._on_failing = on_failing
         self.target = target
         self.result: RankResult | None = None
         self.started = False
         self.lost_bytes = 0
-        """How much of its stdout could not be passed on."""
-        self.reconnection = Reconnection(target, patience)
+        """The bytes of its stdout that could not be delivered."""
+        self.reconnection = Reconnection(target, reconnect_timeout)
         self._connections = connections
 
     async def connection(self) -> Connection:
+        """Connect to the rank's node as the rank's login."""
         return await self._connections.to(self.target.node, login=self.target.login)
 
     async def launch(
         self,
-        plan: Plan,
-        gate: Gate,
-        output: Output,
-        stdin: Input | None,
+        plan: LaunchPlan,
+        barrier: StartBarrier,
+        output: OutputSink,
+        stdin: InputSource | None,
         on_start: Callable[[], object] = lambda: None,
     ) -> RankResult | None:
-        """Start the program. For an attached run, stay with it and give its result."""
-        connection = await gate.unless_closed(self.connection)
+        """Start the program. For an attached run, also stream its output and return its result."""
+        connection = await barrier.unless_aborted(self.connection)
         devices: Variables = {}
         if self.target.devices is not None:
-            reading = await gate.unless_closed(lambda: probe_node(connection))
+            reading = await barrier.unless_aborted(lambda: probe_node(connection))
             devices = device_variables(reading, self.target.devices, names=plan.device_variables)
         async with connection.stream(plan.script(self.target, devices), stdin=True) as process:
             process._on_notice = lambda _: self._on_failing(self)
-            facts = await _ready(process)
+            facts = await _wait_until_ready(process)
             try:
-                peers = await gate.pass_through(self.target, facts)
+                peers = await barrier.wait(self.target, facts)
             except HiveError:
                 process.close_stdin()
-                await _complaint(process)
+                await _read_error(process)
                 raise
             self.started = True
             on_start()
-            # From here on only an order ends the rank, even if this task is cancelled.
+            # From here on, only a stop request ends the rank, even if this task is cancelled.
             process._outlives_client = True
             await process.write(go_line(peers))
             if plan.heartbeat:
                 attachment = self._attachment(plan.heartbeat, output)
-                return await self._attend(attachment.own(process, plan.input, stdin), attachment)
-            complaint = await _complaint(process)
+                return await self._await_attachment(
+                    attachment.run_as_owner(process, plan.input, stdin), attachment
+                )
+            message = await _read_error(process)
         if process.exit_code:
-            raise HiveError(complaint)
+            raise HiveError(message)
         return None
 
     async def view(
-        self, heartbeat: Heartbeat, output: Output, *, detached: bool, tail: int | None
+        self, heartbeat: Heartbeat, output: OutputSink, *, detached: bool, tail: int | None
     ) -> RankResult:
-        """Hand on the output of a rank that another client started, until the rank ends."""
+        """Stream the output of a rank that another client started, until the rank ends."""
         attachment = self._attachment(heartbeat, output)
         return output.added_to(await attachment.view(detached=detached, tail=tail))
 
-    def _attachment(self, heartbeat: Heartbeat, output: Output) -> Attachment:
+    def _attachment(self, heartbeat: Heartbeat, output: OutputSink) -> Attachment:
         return Attachment(
             self.target,
             self.connection,
@@ -107,23 +113,26 @@ class Rank:
             lambda: self._on_failing(self),
         )
 
-    async def _attend(self, attending: Awaitable[RankResult], attachment: Attachment) -> RankResult:
+    async def _await_attachment(
+        self, streaming: Awaitable[RankResult], attachment: Attachment
+    ) -> RankResult:
         try:
-            return await attending
+            return await streaming
         except NodeError:
             raise
-        except HiveError:  # Its input or output has failed here, so it must not go on unseen.
+        # The client cannot handle the rank's input or output, so the rank must not run on unseen.
+        except HiveError:
             await self.stop("stopped", timedelta(seconds=1))
             raise
         finally:
             self.lost_bytes = attachment.lost_bytes
 
     async def state(self) -> RankResult | None:
-        """How it ended, or None while it runs."""
+        """Return the rank's result, or None while it is running."""
         return folder.parse_phase(self.target, await self._call(folder.PRINT_PHASE))
 
     async def wait(self) -> RankResult:
-        """Wait for a detached rank. It outlives a lost connection, so that is tried again."""
+        """Wait for a detached rank to end, reconnecting if the connection is lost."""
 
         async def until_ended() -> RankResult:
             while not (result := await self.state()):
@@ -141,13 +150,15 @@ class Rank:
                 pass
 
     async def interrupt(self) -> None:
+        """Send SIGINT to the program's process group, as Ctrl-C would."""
         await self._call("hive_interrupt")
 
     async def stop(self, reason: str, grace: timedelta) -> None:
-        # The reason, once written, also keeps a start that is still on its way from running.
+        """Record the reason, send SIGTERM, and send SIGKILL to whatever is left after `grace`."""
+        # Once the reason is written, it also prevents a start that is still in transit.
         stop = f"hive_stop {reason} {tenths(grace)} || echo $hive_left"
-        left = await self._call(f'mkdir -p -m 700 "$hive_dir"\n{stop}')
-        if pids := left.decode(errors="replace").split():
+        survivors = await self._call(f'mkdir -p -m 700 "$hive_dir"\n{stop}')
+        if pids := survivors.decode(errors="replace").split():
             raise HiveError(f"{self.target.node.name}: {folder.survivors_message(pids)}")
 
     async def stop_for_client(self, grace: timedelta) -> None:
@@ -156,9 +167,11 @@ class Rank:
         await self._call(f"{is_live} && hive_stop client {tenths(grace)}")
 
     async def set_timeout(self, timeout: timedelta) -> None:
+        """Restart the timer of the rank's time limit with this duration."""
         await self._set_timer("limit timer", timeout)
 
     async def set_expiry(self, left: timedelta) -> None:
+        """Restart the timer of the target's expiry with this duration."""
         self.reconnection.expires_at = datetime.now(UTC) + left
         await self._set_timer("expiry expiry-timer", left)
 
@@ -185,21 +198,21 @@ async def _deadline(node: str) -> AsyncIterator[None]:
         raise NodeError(f"{node} does not answer.") from None
 
 
-async def _ready(process: Process) -> str:
-    said = {"stdout": b"", "stderr": b""}
+async def _wait_until_ready(process: Process) -> str:
+    output = {"stdout": b"", "stderr": b""}
     async for stream, chunk in process:
-        said[stream] += chunk
-        if said["stdout"].endswith(b"\n"):
-            return said["stdout"].decode(errors="replace").removeprefix("ready")
-    raise HiveError(_first_line(said["stderr"]))
+        output[stream] += chunk
+        if output["stdout"].endswith(b"\n"):
+            return output["stdout"].decode(errors="replace").removeprefix("ready")
+    raise HiveError(_first_line(output["stderr"]))
 
 
-async def _complaint(process: Process) -> str:
+async def _read_error(process: Process) -> str:
     return _first_line(b"".join([chunk async for _, chunk in process]))
 
 
-def _first_line(said: bytes) -> str:
-    return said.decode(errors="replace").strip().partition("\n")[0] or "It could not be prepared."
+def _first_line(output: bytes) -> str:
+    return output.decode(errors="replace").strip().partition("\n")[0] or "It could not be prepared."
 
 
 def failure_result(target: Target, error: HiveError) -> RankResult:
@@ -209,7 +222,7 @@ def failure_result(target: Target, error: HiveError) -> RankResult:
 
 
 def with_lost_output(result: RankResult, lost_bytes: int) -> RankResult:
-    """Mark a result whose stdout has a gap. It cannot be a success, since that may be data."""
+    """Mark a result whose stdout has a gap as failed, since that output may have been data."""
     if not lost_bytes:
         return result
     loss = f"{format_size(lost_bytes)} of its output was lost while it had no client."

@@ -1,4 +1,4 @@
-"""What this machine remembers of the runs that it started, so that `run:ID` finds their nodes."""
+"""Stores a record of each run that this machine started, so that `run:ID` finds its nodes."""
 
 import logging
 import os
@@ -17,20 +17,24 @@ from hive.core.errors import HiveError, InputError
 from hive.core.versioned_json import read_versioned_json, write_versioned_json
 
 FORMAT_VERSION = 1
-_KEPT_S = 30 * 86400
+_RETENTION_S = 30 * 86400
 
 log = logging.getLogger("hive")
 
 
 def recent_runs() -> list[RunRecord]:
-    """The runs started from this machine that have not been seen to end, newest first."""
+    """List the runs that were started from this machine and are not known to have ended.
+
+    Returns:
+        Their records, newest first. A record that cannot be read is skipped.
+    """
     records = []
     for path in _folder().glob("*.json"):
         with suppress(HiveError):
             if not (stored := _read(path)):
                 continue
             record, client = stored
-            if record.detached or _exists(client):
+            if record.detached or _is_process_alive(client):
                 records.append(record)
             else:
                 mark_ended(record.id)
@@ -38,6 +42,7 @@ def recent_runs() -> list[RunRecord]:
 
 
 def is_id(text: str) -> bool:
+    """Return whether the text has the form of a run's id."""
     return bool(re.fullmatch(r"[0-9a-f]{1,32}", text))
 
 
@@ -49,7 +54,7 @@ def checked_id(text: str) -> str:
 
 
 def find(run_id: str, *, partial: bool = False) -> RunRecord | None:
-    """With `partial`, a record that lacks some ranks will do."""
+    """Return a run's record or None. With `partial`, accept a record that lacks some ranks."""
     folders = (".", "ended", "partial") if partial else (".", "ended")
     for folder in folders if is_id(run_id) else ():
         if stored := _read(_folder() / folder / f"{run_id}.json"):
@@ -58,7 +63,7 @@ def find(run_id: str, *, partial: bool = False) -> RunRecord | None:
 
 
 def save(record: RunRecord, *, complete: bool = True) -> None:
-    """A run goes ahead without its record, since a full disk here is no reason to stop it."""
+    """Store a run's record. A failure is only logged, as it is no reason to stop the run."""
     document = {"client": os.getpid(), **asdict(record)}
     path = _folder() / ("." if complete else "partial") / f"{record.id}.json"
     try:
@@ -68,12 +73,13 @@ def save(record: RunRecord, *, complete: bool = True) -> None:
 
 
 def mark_ended(run_id: str) -> None:
+    """Move a run's record to the ended runs, and occasionally delete the old ones there."""
     ended = _folder() / "ended"
     with suppress(OSError):
         ended.mkdir(exist_ok=True)
         (_folder() / f"{run_id}.json").rename(ended / f"{run_id}.json").touch()
         for path in ended.iterdir() if run_id.endswith("0") else ():
-            if path.stat().st_mtime < time.time() - _KEPT_S:
+            if path.stat().st_mtime < time.time() - _RETENTION_S:
                 path.unlink()
 
 
@@ -94,7 +100,7 @@ def _parse(document: dict[str, Any]) -> tuple[RunRecord, int]:
 
 
 def _build(kind: type[Any], stored: dict[str, Any], **parts: object) -> Any:
-    """Keys that a later release added are passed over."""
+    """Build a dataclass from stored JSON, ignoring keys that a later release added."""
     values = {field.name: stored[field.name] for field in fields(kind) if field.name in stored}
     for name, value in values.items():
         if name.endswith("_at") and value:
@@ -104,7 +110,7 @@ def _build(kind: type[Any], stored: dict[str, Any], **parts: object) -> Any:
     return kind(**values | parts)
 
 
-def _exists(pid: int) -> bool:
+def _is_process_alive(pid: int) -> bool:
     try:
         os.kill(pid, 0)
     except OSError:

@@ -1,4 +1,4 @@
-"""Input and output of an attached rank."""
+"""Buffers and distributes the input and output of attached ranks."""
 
 import asyncio
 import functools
@@ -20,26 +20,30 @@ OnOutput = Callable[[Target, Stream, bytes], object]
 
 _CHUNK_BYTES = 256 * 1024
 _RECENT_BYTES = 16 * 1024**2  # Several times what an SSH connection has in flight.
-_KEPT_IN_ALL = 64 * 1024**2
-_KEPT_AT_MOST = 16 * 1024**2
+_MAX_KEPT_BYTES_IN_TOTAL = 64 * 1024**2
+_MAX_KEPT_BYTES_PER_STREAM = 16 * 1024**2
 
 
 class Readable(Protocol):
-    def read(self, size: int, /) -> bytes: ...
+    """A binary file, or anything else with a blocking `read`."""
+
+    def read(self, size: int, /) -> bytes:
+        """Return up to `size` bytes, or no bytes at the end."""
 
 
-class Output:
-    """Hands the ranks' output on as it comes or, with nowhere to hand it, keeps the end of each."""
+class OutputSink:
+    """Passes the ranks' output to a callback or, without one, keeps the end of each stream."""
 
     def __init__(self, on_output: OnOutput | None, *, ranks: int) -> None:
         self._on_output = on_output
-        self._keep = min(_KEPT_AT_MOST, _KEPT_IN_ALL // ranks)
+        self._keep = min(_MAX_KEPT_BYTES_PER_STREAM, _MAX_KEPT_BYTES_IN_TOTAL // ranks)
         self._kept = defaultdict[tuple[int | None, Stream], bytearray](bytearray)
         self._truncated: set[int | None] = set()
-        self._one_at_a_time = asyncio.Lock()
+        self._delivery_lock = asyncio.Lock()
         self._abandoned = asyncio.get_running_loop().create_future()
 
     async def add(self, target: Target, stream: Stream, chunk: bytes) -> None:
+        """Deliver or store a chunk of one rank's output."""
         if self._on_output:
             await self._deliver(functools.partial(self._on_output, target, stream, chunk))
             return
@@ -50,8 +54,8 @@ class Output:
             self._truncated.add(target.rank)
 
     async def _deliver(self, call: Callable[[], object]) -> None:
-        """Not in the loop's thread: a terminal stopped with Ctrl-S would stall every connection."""
-        async with self._one_at_a_time:
+        """Run the callback in a thread, or a terminal paused by Ctrl-S would stall the loop."""
+        async with self._delivery_lock:
             if not self._abandoned.done():
                 delivery = asyncio.wrap_future(in_daemon_thread(call))
                 await asyncio.wait([delivery, self._abandoned], return_when=asyncio.FIRST_COMPLETED)
@@ -59,21 +63,22 @@ class Output:
                     delivery.result()
 
     def abandon(self) -> None:
-        """Stop waiting for whoever takes the output."""
+        """Stop waiting for the callback, and drop all further output."""
         if not self._abandoned.done():
             self._abandoned.set_result(None)
 
     def added_to(self, result: RankResult) -> RankResult:
+        """Return the result with the stored output of its rank."""
         rank = result.target.rank
         stdout, stderr = (bytes(self._kept.pop((rank, stream), b"")) for stream in STREAMS)
         return replace(result, stdout=stdout, stderr=stderr, truncated=rank in self._truncated)
 
 
-class Input:
-    """Gives every rank all of the input, at its own pace.
+class InputSource:
+    """Lets every rank read all of the input at its own pace.
 
-    For several ranks a file is kept on disk as it is read, since some of them may start late.
-    For one, only its last bytes are kept, to send them again after a lost connection.
+    For several ranks, the input is spooled to disk, since some may start late. For one rank, only
+    the most recent bytes are kept, to be sent again after a lost connection.
     """
 
     def __init__(self, source: bytes | Readable, *, ranks: int) -> None:
@@ -87,11 +92,12 @@ class Input:
             weakref.finalize(self, self._spool.close)
 
     async def chunks(self, offset: int = 0) -> AsyncIterator[bytes]:
-        while chunk := await self._at(offset):
+        """Yield the input from the byte `offset` to its end."""
+        while chunk := await self._chunk_at(offset):
             offset += len(chunk)
             yield chunk
 
-    async def _at(self, offset: int) -> bytes:
+    async def _chunk_at(self, offset: int) -> bytes:
         if isinstance(self._source, bytes):
             return self._source[offset : offset + _CHUNK_BYTES]
         if offset >= self._size:

@@ -1,1 +1,1 @@
-"""Run, stream, copy and tunnel: the same on this machine and over SSH."""
+"""Runs commands, copies files and opens tunnels, alike on this machine and over SSH."""

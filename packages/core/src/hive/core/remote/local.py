@@ -1,4 +1,4 @@
-"""This machine, without SSH."""
+"""Runs commands on this machine, without SSH."""
 
 import asyncio
 import os
@@ -11,12 +11,13 @@ from pathlib import Path
 from hive.core.errors import NodeError
 from hive.core.remote import tunnels
 from hive.core.remote.connection import Connection
-from hive.core.remote.interactive import FarTerminal
+from hive.core.remote.interactive import RemoteTerminal
 from hive.core.remote.process import Channel, Stream
 
 _CHUNK_BYTES = 256 * 1024
 _EXIT_TIMEOUT_S = 5
-# A session claims its terminal between fork and exec, where a threaded process may do little.
+# A session must claim its terminal after the fork. A threaded process cannot safely do that itself,
+# so a small Python program does.
 _TAKE_TERMINAL = """import os, signal, sys
 os.login_tty(0)
 signal.signal(signal.SIGPIPE, signal.SIG_DFL)
@@ -24,10 +25,13 @@ os.execvp(sys.argv[1], sys.argv[1:])"""
 
 
 class LocalConnection(Connection):
+    """A connection to the current account on this machine, which uses subprocesses."""
+
     async def _open_channel(self, line: str) -> Channel:
         loop = asyncio.get_running_loop()
         try:
-            # Its own session, as sshd gives, so that Ctrl-C reaches it only through hive.
+            # The shell gets its own session, as under sshd, so that Ctrl-C reaches it only through
+            # hive.
             transport, protocol = await loop.subprocess_exec(
                 lambda: SubprocessStreamProtocol(_CHUNK_BYTES, loop),
                 *("/bin/sh", "-c", line),
@@ -42,7 +46,7 @@ class LocalConnection(Connection):
             ) from error
         return _LocalChannel(transport, asyncio.subprocess.Process(transport, protocol, loop))
 
-    async def _open_terminal(self, line: str | None, size: os.terminal_size) -> FarTerminal:
+    async def _open_terminal(self, line: str | None, size: os.terminal_size) -> RemoteTerminal:
         master, slave = os.openpty()
         termios.tcsetwinsize(master, (size.lines, size.columns))
         words = [os.environ.get("SHELL") or "/bin/sh", *(["-c", line] if line else ["-l"])]

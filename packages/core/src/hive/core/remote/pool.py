@@ -17,7 +17,10 @@ if TYPE_CHECKING:
 
 
 class Connections:
-    """Use it with `async with`. Keys, known hosts and jump hosts are loaded once for all nodes."""
+    """A pool of connections to nodes. Use it with `async with`, which closes them all.
+
+    Keys, known hosts and jump hosts are loaded once, and shared by all nodes.
+    """
 
     def __init__(self) -> None:
         self._dialer: Dialer | None = None
@@ -32,10 +35,24 @@ class Connections:
             await self._dialer.close()
 
     async def to(self, node: Node, *, login: str | None = None) -> Connection:
-        """Connect as `login`, or as the node's own user. A dropped connection is made again.
+        """Return a connection to a node, connecting or reconnecting if needed.
 
-        Callers share a dial and its failure. After a dial that got no answer, further calls fail
-        within a second for as long as the node stays silent, and succeed as soon as it is back.
+        Concurrent callers share one attempt and its failure. After an attempt that got no answer,
+        further calls fail within a second while the node stays silent, and succeed as soon as it is
+        back.
+
+        Args:
+            node: The node to connect to.
+            login: The account to log in to. By default, the node's own user.
+
+        Returns:
+            The connection, which is shared with other callers.
+
+        Raises:
+            UnreachableError: The node does not answer.
+            HostKeyError: The node's host key cannot be verified.
+            NodeError: The node refused the login.
+            InputError: The SSH settings are invalid.
         """
         if node.local:
             if login not in (None, local_user()):
@@ -56,12 +73,24 @@ class Connections:
         return connection
 
     def silent_for(self, node: Node) -> timedelta:
-        """Return how long the node has left a dial or a new command unanswered. It sends nothing.
+        """Return how long a node has failed to answer, without sending anything to it.
 
-        Any answer resets it, so it stays near zero for a node whose commands are merely slow.
+        Args:
+            node: The node to ask about.
+
+        Returns:
+            The time for which a connection attempt or a new command has been unanswered. Any answer
+            resets it, so it stays near zero for a node whose commands are merely slow.
         """
         return timedelta(seconds=self._dialer.silent_for(node) if self._dialer else 0)
 
     def close_idle(self) -> None:
-        """For a server to call now and then: hang up where nothing was done since its last call."""
-        self._open = {key: one for key, one in self._open.items() if not one.close_if_idle()}
+        """Close the connections that have not been used since the previous call.
+
+        A long-running server should call this periodically.
+        """
+        self._open = {
+            key: connection
+            for key, connection in self._open.items()
+            if not connection.close_if_idle()
+        }

@@ -1,4 +1,4 @@
-"""A command that is running on a node."""
+"""Starts a command on a node, and streams its input and output."""
 
 import asyncio
 import os
@@ -13,7 +13,7 @@ from hive.core.remote import shell
 Stream = Literal["stdout", "stderr"]
 STREAMS: tuple[Stream, ...] = ("stdout", "stderr")
 
-_CHATTER_KEPT = 300
+_MAX_LOGIN_OUTPUT_BYTES = 300
 # The shell may have ended during an outage or a reboot, and its pid may be another process's now.
 _END_COMMAND = """
 hive_root=${hive_shell%% *}
@@ -24,8 +24,15 @@ hive_end_tree "$hive_target" "$hive_root" '' 10
 
 @dataclass(frozen=True, kw_only=True)
 class CommandResult:
+    """The outcome of `Connection.run`.
+
+    Attributes:
+        exit_code: The command's exit status, or 128 plus the signal that ended it.
+        stdout: Everything that it wrote to standard output.
+        stderr: Everything that it wrote to standard error.
+    """
+
     exit_code: int
-    """The command's status, or 128 plus the signal that ended it."""
     stdout: bytes
     stderr: bytes
 
@@ -34,20 +41,22 @@ class Channel(Protocol):
     """The three pipes of a shell that is running `shell.bootstrap`."""
 
     async def read(self, stream: Stream) -> bytes:
-        """The next bytes, or none at the end, however it came."""
+        """Return the next bytes of a stream, or no bytes once it has ended for any reason."""
 
     async def write(self, data: bytes) -> bool:
-        """Returns whether the other end is still there."""
+        """Write to stdin, and return whether the other end is still open."""
 
-    def close_stdin(self) -> None: ...
+    def close_stdin(self) -> None:
+        """Signal the end of the input."""
 
-    async def close(self) -> None: ...
+    async def close(self) -> None:
+        """Release the pipes."""
 
 
 class Process:
-    """Iterate over it for `(stream, bytes)` as they come; then `exit_code` is set.
+    """A running command. Iterating yields `(stream, bytes)` pairs, and then sets `exit_code`.
 
-    Unread output holds the command back, so memory stays flat however much it prints.
+    Unread output blocks the command, so memory use stays flat however much it prints.
     """
 
     def __init__(self, channel: Channel, node: str, mark: str) -> None:
@@ -59,21 +68,22 @@ class Process:
         self._shell: str | None = None
         """What `hive_identity` gave for the command's shell: its pid, its start and the boot."""
         self._on_notice: Callable[[int], object] = lambda _: None
-        """Gets the N of a `hive_put_mark -N`, with which a script says something to its client."""
+        """Called with N when the script signals its client with `hive_put_mark -N`."""
         self._is_abandoned = False
         self._outlives_client = False
         """Whether its processes are left running when the client stops reading it."""
-        self._chatter = b""
+        self._login_output = b""
         self._output: asyncio.Queue[tuple[Stream, bytes] | None] = asyncio.Queue(1)
         self._open_streams = len(STREAMS)
         self._pumps = [asyncio.create_task(self._pump(stream)) for stream in STREAMS]
 
     async def write(self, data: bytes) -> bool:
-        """Send input. Returns False once the command no longer takes any."""
+        """Send input, and return False once the command no longer accepts any."""
         await self._begun.wait()
         return await self._channel.write(data)
 
     def close_stdin(self) -> None:
+        """Signal the end of the command's input."""
         self._channel.close_stdin()
 
     def __aiter__(self) -> AsyncIterator[tuple[Stream, bytes]]:
@@ -87,13 +97,13 @@ class Process:
         if self.exit_code is not None:
             raise StopAsyncIteration
         if self._shell is None and (
-            said := " ".join(self._chatter.decode(errors="replace").split())
+            message := " ".join(self._login_output.decode(errors="replace").split())
         ):
-            raise NodeError(f"{self._node} did not start the command. It said: {said}")
+            raise NodeError(f"{self._node} did not start the command. It said: {message}")
         raise UnreachableError(f"The connection to {self._node} was lost.")
 
     def _ending_script(self) -> str | None:
-        """What another command must run to end this one, if it may still be running."""
+        """Return a script that kills this command, or None if it needs no killing."""
         if self.exit_code is not None or not self._open_streams or self._outlives_client:
             return None
         return shell.assign(target=self._mark, shell=self._shell or "") + _END_COMMAND
@@ -113,8 +123,8 @@ class Process:
 
     async def _pump(self, stream: Stream) -> None:
         marked = _MarkedStream(self._channel, stream, f"\x1e{self._mark} ".encode())
-        async for chatter in marked.until_mark():
-            self._chatter = (self._chatter + chatter)[-_CHATTER_KEPT:]
+        async for login_output in marked.until_mark():
+            self._login_output = (self._login_output + login_output)[-_MAX_LOGIN_OUTPUT_BYTES:]
         self._begun.set()
         if marked.number is not None:
             self._shell = marked.text
@@ -132,17 +142,18 @@ class Process:
 async def start(
     open_channel: Callable[[str], Awaitable[Channel]], node: str, script: str, *, takes_input: bool
 ) -> Process:
+    """Open a channel, send it the script wrapped in command.sh, and return the process."""
     mark = f"HIVE_COMMAND_{secrets.token_hex(8)}"
     # In braces, a script that is cut off on its way is a syntax error, and none of it runs.
-    whole = os.fsencode(
+    payload = os.fsencode(
         f"{{ {shell.assign(mark=mark, lifeline=not takes_input)}"
         f"{shell.script(__package__, 'processes.sh')}{shell.assign(script=script)}"
         f"{shell.script(__package__, 'command.sh')}}}"
     )
-    channel = await open_channel(shell.bootstrap(len(whole)))
+    channel = await open_channel(shell.bootstrap(len(payload)))
     process = Process(channel, node, mark)
     try:
-        await channel.write(whole)
+        await channel.write(payload)
     except BaseException:
         await process._close()
         raise
@@ -159,28 +170,30 @@ class _MarkedStream:
         self._channel = channel
         self._stream = stream
         self._mark = mark
-        self._held = b""
+        self._buffer = b""
 
     async def until_mark(self) -> AsyncIterator[bytes]:
-        """The bytes before the next mark. `number` is then the mark's, or None at the end."""
+        """Yield the bytes before the next mark, and set `number` to the mark's or to None."""
         self.number = None
         while True:
             start = self._possible_start()
-            ready, self._held = self._held[:start], self._held[start:]
+            ready, self._buffer = self._buffer[:start], self._buffer[start:]
             if ready:
                 yield ready
-            line, newline, rest = self._held.partition(b"\n")
+            line, newline, rest = self._buffer.partition(b"\n")
             if newline:
-                self.text, self._held = os.fsdecode(line.removeprefix(self._mark)), rest
+                self.text, self._buffer = os.fsdecode(line.removeprefix(self._mark)), rest
                 digits = self.text.partition(" ")[0]
                 self.number = int(digits) if digits.removeprefix("-").isdecimal() else None
                 return
             if not (more := await self._channel.read(self._stream)):
                 return
-            self._held += more
+            self._buffer += more
 
     def _possible_start(self) -> int:
-        if (whole := self._held.find(self._mark)) >= 0:
-            return whole
-        last = self._held.rfind(self._mark[:1], -len(self._mark))
-        return last if last >= 0 and self._mark.startswith(self._held[last:]) else len(self._held)
+        if (full_match := self._buffer.find(self._mark)) >= 0:
+            return full_match
+        last = self._buffer.rfind(self._mark[:1], -len(self._mark))
+        return (
+            last if last >= 0 and self._mark.startswith(self._buffer[last:]) else len(self._buffer)
+        )

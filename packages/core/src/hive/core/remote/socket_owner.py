@@ -1,4 +1,4 @@
-"""Asks Linux whose program has connected to a loopback port.
+"""Asks Linux which user's program has connected to a loopback port.
 
 It uses sock_diag(7), which finds one socket by its two ends. Reading /proc/net/tcp instead would
 take longer with every socket on the machine, and can skip a row while others come and go.
@@ -31,10 +31,10 @@ _REPLY = struct.Struct("=xB62xII")
 
 
 def other_user(client: Endpoint, server: Endpoint) -> int | None:
-    """Return the user id of the client if it is known to be another user's.
+    """Return the client's user id if it is known to belong to another user, or else None.
 
-    Root is no other user, since it could take the user's keys anyway, and Docker and WSL relay as
-    root. Nor is the user who started this process with sudo.
+    Root does not count as another user, since it could take the user's keys anyway, and Docker and
+    WSL relay connections as root. Nor does the user who started this process with sudo.
     """
     uid = socket_owner(client, server)
     is_own = uid in (0, os.geteuid()) or str(uid) == os.environ.get("SUDO_UID")
@@ -67,7 +67,7 @@ def _request(local: Endpoint, remote: Endpoint) -> bytes:
 
 
 def _ask_kernel(request: bytes) -> bytes:
-    """Return the kernel's reply, or no bytes. It is ready when `send` returns, so nothing waits."""
+    """Return the kernel's reply, or no bytes. The reply is ready at once, so this never blocks."""
     if sys.platform == "linux":
         with (
             suppress(OSError),

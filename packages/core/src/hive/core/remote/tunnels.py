@@ -1,4 +1,4 @@
-"""Forwards a loopback port to wherever a function connects."""
+"""Forwards a loopback port to a socket that a given function opens."""
 
 import asyncio
 import logging
@@ -28,14 +28,26 @@ AUTO = Forward(0, "localhost", 0)
 
 
 class Reader(Protocol):
-    async def read(self, n: int, /) -> bytes: ...
+    """The reading half of a socket, from asyncio or asyncssh."""
+
+    async def read(self, n: int, /) -> bytes:
+        """Return up to `n` bytes, or no bytes at the end."""
 
 
 class Writer(Protocol):
-    def write(self, data: bytes, /) -> None: ...
-    async def drain(self) -> None: ...
-    def write_eof(self) -> None: ...
-    def close(self) -> None: ...
+    """The writing half of a socket, from asyncio or asyncssh."""
+
+    def write(self, data: bytes, /) -> None:
+        """Queue bytes for sending."""
+
+    async def drain(self) -> None:
+        """Wait until the queue has room again."""
+
+    def write_eof(self) -> None:
+        """Close the sending direction only."""
+
+    def close(self) -> None:
+        """Close the socket."""
 
 
 Socket = tuple[Reader, Writer]
@@ -43,21 +55,28 @@ Socket = tuple[Reader, Writer]
 
 @asynccontextmanager
 async def forwarding(connect: Callable[[], Awaitable[Socket]], port: int) -> AsyncIterator[int]:
-    """A client of another user, or whose far end cannot be reached, has its connection closed."""
+    """Listen on a loopback port, yield its number, and relay each client to `connect()`.
+
+    A client is disconnected if it belongs to another user, or if `connect` fails.
+    """
     clients: set[asyncio.Task[None]] = set()
     reported: set[int] = set()
 
-    async def serve(near_reader: Reader, near_writer: asyncio.StreamWriter) -> None:
-        with closing(near_writer), suppress(HiveError, OSError):
-            client, own = map(near_writer.get_extra_info, ("peername", "sockname"))
-            if client and (uid := socket_owner.other_user(client, own)) is not None:
+    async def serve(client_reader: Reader, client_writer: asyncio.StreamWriter) -> None:
+        with closing(client_writer), suppress(HiveError, OSError):
+            client, server_end = map(client_writer.get_extra_info, ("peername", "sockname"))
+            if client and (uid := socket_owner.other_user(client, server_end)) is not None:
                 if uid not in reported:
                     reported.add(uid)
-                    log.warning("Port %d refused a connection of the user with id %d.", own[1], uid)
+                    log.warning(
+                        "Port %d refused a connection of the user with id %d.", server_end[1], uid
+                    )
                 return
-            far_reader, far_writer = await connect()
-            with closing(far_writer):
-                await asyncio.gather(_pour(near_reader, far_writer), _pour(far_reader, near_writer))
+            remote_reader, remote_writer = await connect()
+            with closing(remote_writer):
+                await asyncio.gather(
+                    _relay(client_reader, remote_writer), _relay(remote_reader, client_writer)
+                )
 
     def accept(reader: Reader, writer: asyncio.StreamWriter) -> None:
         task = asyncio.create_task(serve(reader, writer))
@@ -78,7 +97,7 @@ async def forwarding(connect: Callable[[], Awaitable[Socket]], port: int) -> Asy
         await asyncio.gather(*clients, return_exceptions=True)
 
 
-async def _pour(reader: Reader, writer: Writer) -> None:
+async def _relay(reader: Reader, writer: Writer) -> None:
     try:
         while chunk := await reader.read(_CHUNK_BYTES):
             writer.write(chunk)

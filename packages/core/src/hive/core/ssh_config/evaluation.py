@@ -37,12 +37,12 @@ class Login:
 
 
 class Evaluation:
-    """One login's way through the files: a first pass, and a final one if they ask for it."""
+    """Evaluates the files for one login, in a first pass and, if they ask for it, a final one."""
 
     def __init__(
         self,
         files: ConfigFiles,
-        commands: local_machine.Commands,
+        commands: local_machine.LocalCommands,
         login: Login,
         *,
         assume: bool | None,
@@ -168,7 +168,7 @@ class Evaluation:
         return self._options.get("User") or local_user()
 
     def _tokens(self, default_alias: str) -> Tokens:
-        """Return the tokens as they are now. OpenSSH's `%k` has two defaults, by where it is."""
+        """Return the tokens' current values. The default of `%k` depends on where it is used."""
         jump = self._options.get("ProxyJump")
         return tokens_for(
             original=self._login.host,

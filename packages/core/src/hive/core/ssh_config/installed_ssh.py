@@ -22,22 +22,25 @@ def takes_include_literally() -> bool:
 
 
 def negated_final_asks_for_final_pass() -> bool:
+    """Return whether `Match !final` makes ssh evaluate the config a second time."""
     return "user yes" in _evaluated("Match !final\nMatch canonical\nUser yes")
 
 
 def wildcard_matches_no_tag() -> bool:
+    """Return whether `Match tagged *` matches a host without a tag, as before release 10.0."""
     return "user yes" in _evaluated("Match tagged *\nUser yes")
 
 
 def allows_proxy_command_after_jump_none() -> bool:
+    """Return whether a `ProxyCommand` still applies after `ProxyJump none`."""
     return "proxycommand yes" in _evaluated("ProxyJump none\nProxyCommand yes")
 
 
 @functools.cache
 def version() -> str:
     """Return the version, such as `OpenSSH_9.2p1`, or "" if there is no `ssh`."""
-    found = re.search(r"OpenSSH_[\w.]+", _ssh("-V"))
-    return found[0] if found else ""
+    match = re.search(r"OpenSSH_[\w.]+", _ssh("-V"))
+    return match[0] if match else ""
 
 
 @functools.cache
@@ -50,7 +53,7 @@ def _evaluated(config: str) -> list[str]:
 
 def _ssh(*arguments: str) -> str:
     try:
-        said = subprocess.run(["ssh", *arguments], stdin=subprocess.DEVNULL, capture_output=True)
+        result = subprocess.run(["ssh", *arguments], stdin=subprocess.DEVNULL, capture_output=True)
     except OSError:
         return ""
-    return (said.stdout + said.stderr).decode(errors="replace")
+    return (result.stdout + result.stderr).decode(errors="replace")

@@ -1,4 +1,4 @@
-"""What an SSH config can ask about this machine: its commands and its networks."""
+"""Runs the local commands and network checks that an SSH config can ask for."""
 
 import asyncio
 import functools
@@ -15,12 +15,12 @@ from hive.core.errors import NodeError
 
 COMMAND_TIMEOUT_S = 120.0
 """A command may wait for the user to sign in, as those do that fetch a certificate."""
-RESULT_LASTS_S = 1.0
+RESULT_CACHE_S = 1.0
 
 _Result = tuple[int, bytes]
 
 
-class Commands:
+class LocalCommands:
     """Runs the commands that a config names, without holding up the logins to other hosts.
 
     Hosts that need the same command at the same time share one run of it, so that a fan-out does
@@ -35,7 +35,7 @@ class Commands:
         """Return the command's exit status and, with `capture`, its output."""
         key = tuple(words)
         ended_at = self._ended_at.get(key)
-        if key not in self._runs or (ended_at and time.monotonic() - ended_at >= RESULT_LASTS_S):
+        if key not in self._runs or (ended_at and time.monotonic() - ended_at >= RESULT_CACHE_S):
             self._ended_at.pop(key, None)
             self._runs[key] = asyncio.create_task(_run(key, option, capture=capture))
             self._runs[key].add_done_callback(functools.partial(self._record_end, key))
@@ -100,5 +100,11 @@ def interface_addresses() -> dict[str, list[str]]:
 def is_on_network(networks: str) -> bool:
     """Return whether this machine has an address in one of these networks, given in CIDR form."""
     parsed = [ipaddress.ip_network(network) for network in networks.split(",")]
-    own = [address for addresses in interface_addresses().values() for address in addresses]
-    return any(ipaddress.ip_address(address) in network for address in own for network in parsed)
+    local_addresses = [
+        address for addresses in interface_addresses().values() for address in addresses
+    ]
+    return any(
+        ipaddress.ip_address(address) in network
+        for address in local_addresses
+        for network in parsed
+    )

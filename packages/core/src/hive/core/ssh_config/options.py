@@ -185,11 +185,11 @@ def _is_overruled(name: str, options: Options) -> bool:
 
 
 def _refuse_misspelling(directive: Directive, options: Options) -> None:
-    """Other unknown keywords are let pass, since each release of OpenSSH brings new ones."""
-    meant = _misspelling_of(directive.keyword)
-    if meant and not matches_ignoring_case(directive.keyword, options.get("IgnoreUnknown", "")):
+    """Reject a likely typo of a critical keyword. Others pass, as OpenSSH keeps adding more."""
+    intended = _misspelling_of(directive.keyword)
+    if intended and not matches_ignoring_case(directive.keyword, options.get("IgnoreUnknown", "")):
         raise directive.error(
-            f"'{directive.spelling}' is not an SSH option.", remedy=f"Did you mean '{meant}'?"
+            f"'{directive.spelling}' is not an SSH option.", remedy=f"Did you mean '{intended}'?"
         )
 
 

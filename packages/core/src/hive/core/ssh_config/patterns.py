@@ -1,4 +1,4 @@
-"""OpenSSH's patterns, which have `*`, `?` and a leading `!`, and its lists of algorithms."""
+"""Matches OpenSSH's patterns, which have `*`, `?` and a leading `!`, and its algorithm lists."""
 
 from collections.abc import Iterable, Sequence
 from fnmatch import fnmatchcase

@@ -1,4 +1,4 @@
-"""The entry point: a list of SSH config files, and what they say about each host."""
+"""The package's entry point, which returns the options that SSH config files give to a host."""
 
 import re
 import time
@@ -6,17 +6,19 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from hive.core.ssh_config.evaluation import Evaluation, Login
-from hive.core.ssh_config.local_machine import Commands
+from hive.core.ssh_config.local_machine import LocalCommands
 from hive.core.ssh_config.options import Options
 from hive.core.ssh_config.syntax import Block, ConfigFiles, check_include_depth
 
-FILES_LAST_S = 1.0
-"""How long a file is not read again. A server runs for months, and must see edits."""
+FILE_CACHE_S = 1.0
+"""How long a parsed file is cached. A server runs for months, and must see edits."""
 
 
 class OpenSshConfig:
-    def __init__(self, commands: Commands | None = None) -> None:
-        self._commands = commands or Commands()
+    """Evaluates SSH config files for any number of hosts, caching the parsed files briefly."""
+
+    def __init__(self, commands: LocalCommands | None = None) -> None:
+        self._commands = commands or LocalCommands()
         self._files = ConfigFiles()
         self._read_at = time.monotonic()
 
@@ -28,7 +30,7 @@ class OpenSshConfig:
         With `assume`, nothing is run or looked up, and every `exec` and `localnetwork` criterion
         counts as met or as not met.
         """
-        if assume is None and time.monotonic() - self._read_at >= FILES_LAST_S:
+        if assume is None and time.monotonic() - self._read_at >= FILE_CACHE_S:
             self._files, self._read_at = ConfigFiles(), time.monotonic()
         return await Evaluation(self._files, self._commands, login, assume=assume).options(paths)
 

@@ -1,4 +1,4 @@
-"""The syntax of SSH config files: directives, blocks, quoting and `Include`."""
+"""Parses SSH config files: directives, blocks, quoting, `Include`, `Match` and jump hosts."""
 
 import functools
 import glob
@@ -38,6 +38,7 @@ class Directive:
 
     @cached_property
     def keyword(self) -> str:
+        """The keyword in lower case."""
         return self.spelling.lower()
 
     @cached_property
@@ -55,6 +56,7 @@ class Directive:
         return words
 
     def error(self, reason: str, *, remedy: str | None = None) -> InputError:
+        """Build an error whose message starts with this line's file and number."""
         return InputError(f"{self.location}: {reason}", remedy=remedy)
 
 
@@ -71,6 +73,7 @@ class Block:
 
     @cached_property
     def includes(self) -> list[Directive]:
+        """The block's `Include` directives."""
         return [directive for directive in self.directives if directive.keyword == "include"]
 
 
@@ -82,6 +85,7 @@ class ConfigFiles:
         self._included: dict[tuple[str, bool], list[Path]] = {}
 
     def blocks(self, path: Path) -> list[Block]:
+        """Return the parsed blocks of a file."""
         if path not in self._blocks:
             self._blocks[path] = _read_blocks(path)
         return self._blocks[path]
@@ -91,17 +95,18 @@ class ConfigFiles:
         key = pattern, by_system_file
         if key not in self._included:
             folder = (SYSTEM_FILE if by_system_file else user_file()).parent
-            whole = Path(glob.escape(str(folder)), os.path.expanduser(pattern))  # noqa: PTH111
-            names = sorted(glob.glob(str(whole)))  # noqa: PTH207
+            full_pattern = Path(glob.escape(str(folder)), os.path.expanduser(pattern))  # noqa: PTH111
+            names = sorted(glob.glob(str(full_pattern)))  # noqa: PTH207
             self._included[key] = [path for path in map(Path, names) if path.is_file()]
         return self._included[key]
 
 
 def user_file() -> Path:
+    """Return the path of the user's SSH config."""
     return Path.home() / ".ssh" / "config"
 
 
-def usual_files() -> list[Path]:
+def default_files() -> list[Path]:
     """Return those of the user's and the system's files that can be read."""
     files = [path for path in (user_file(), SYSTEM_FILE) if os.access(path, os.R_OK)]
     if user_file() in files:
@@ -110,6 +115,7 @@ def usual_files() -> list[Path]:
 
 
 def check_include_depth(include: Directive, depth: int) -> None:
+    """Raise `InputError` if `Include` is nested so deeply that it must be a loop."""
     if depth > _MAX_INCLUDE_DEPTH:
         raise include.error(f"'Include {include.text}' includes itself.")
 
@@ -138,6 +144,8 @@ def _read_blocks(path: Path) -> list[Block]:
 
 
 class Criterion(NamedTuple):
+    """One condition of a `Match` line, such as `!host *.lab`."""
+
     name: str
     argument: str
     negated: bool
@@ -145,7 +153,7 @@ class Criterion(NamedTuple):
 
 @functools.lru_cache(maxsize=4096)
 def criteria_of(line: Directive) -> list[Criterion]:
-    """Return the criteria in order. An argument may follow a space, an `=`, or both."""
+    """Split a `Match` line into its criteria. An argument may follow a space, `=`, or both."""
     criteria, words = [], iter(line.words)
     for word in words:
         spelling, equals, attached = word.partition("=")
@@ -162,12 +170,15 @@ def criteria_of(line: Directive) -> list[Criterion]:
 
 
 class Hop(NamedTuple):
+    """One jump host of a `ProxyJump`, or of a node's `jump`."""
+
     user: str | None
     host: str
     port: int | None
 
 
 def parse_hop(text: str) -> Hop:
+    """Parse `[USER@]HOST[:PORT]`, or the same as an `ssh://` URI."""
     parts = _HOP.fullmatch(text.strip())
     if not parts or not 0 < int(parts[5] or 22) < 2**16:
         raise InputError(f"'{text}' is not a jump host.", remedy="Write [USER@]HOST[:PORT].")

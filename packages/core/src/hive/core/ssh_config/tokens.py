@@ -19,6 +19,7 @@ _SHELL_SYNTAX = re.compile(r"""^-|[\s'"`;&<>|(){}]|\$(?!$)|\\$""")
 
 
 def tokens_for(*, original: str, host: str, port: int, user: str, alias: str, jump: str) -> Tokens:
+    """Return the value of each `%` token for one connection."""
     local = socket.gethostname()
     connection = os.fsencode(f"{local}{host}{port}{user}{jump}")
     return {

@@ -1,1 +1,1 @@
-"""One reader for each kind of file in which other tools list their hosts."""
+"""Parsers for the files in which other tools list their hosts."""

@@ -1,4 +1,4 @@
-"""What every reader yields, and the check of one value that names the file's own key."""
+"""The host entry that every parser yields, and the validation of its settings."""
 
 from typing import Any, NamedTuple
 
@@ -8,6 +8,8 @@ from hive.core.errors import InputError
 
 
 class HostEntry(NamedTuple):
+    """One host from another tool's file. `location` names its line for error messages."""
+
     host: str
     """A host name, a range of them, or an IP address."""
     settings: dict[str, Any]
@@ -15,8 +17,8 @@ class HostEntry(NamedTuple):
     location: str
 
 
-def checked(setting: str, value: object, *, key: str, location: str) -> Any:
-    """Return the value as the node setting takes it. An error calls it `key`, as the file does."""
+def validated_setting(setting: str, value: object, *, key: str, location: str) -> Any:
+    """Validate and convert the value of a node setting. An error names the file's own `key`."""
     try:
         return getattr(validate(NodeSettings, {setting: value}, source=location), setting)
     except InputError as error:

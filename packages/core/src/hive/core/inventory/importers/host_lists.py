@@ -1,4 +1,4 @@
-"""Reads the lists of hosts that other tools keep."""
+"""Detects the format of another tool's host list, and turns its hosts into node settings."""
 
 import enum
 import ipaddress
@@ -19,6 +19,8 @@ from hive.core.inventory.loader import node_names
 
 
 class HostsFormat(enum.StrEnum):
+    """The file formats that `hive nodes import` reads."""
+
     SSH = "ssh"
     HOSTFILE = "hostfile"
     MPICH = "mpich"
@@ -27,14 +29,23 @@ class HostsFormat(enum.StrEnum):
 
 
 def read_hosts(path: Path, kind: str | None = None) -> Entries:
-    """Return the settings of each node that a file of another tool lists.
+    """Read the hosts from an SSH config, a hostfile or TensorHive's hosts_config.ini.
 
-    `kind` is "ssh", "hostfile", "mpich", "pssh" or "tensorhive". Without it, the content decides.
+    Args:
+        path: The file to read.
+        kind: `ssh`, `hostfile`, `mpich`, `pssh` or `tensorhive`. By default, the format is detected
+            from the content.
+
+    Returns:
+        The settings of each node by name, in the form that `add_nodes` takes.
+
+    Raises:
+        InputError: The file cannot be read, is invalid or ambiguous, or lists no hosts.
     """
     text = read_text(path)
     by_port = defaultdict[str, dict[int, dict[str, Any]]](dict)
-    for entry in _read(path, text, HostsFormat(kind or _guess(text))):
-        for name, settings in _named(entry):
+    for entry in _read(path, text, HostsFormat(kind or _detect_format(text))):
+        for name, settings in _expand_entry(entry):
             earlier = by_port[name].setdefault(settings.get("port", 22), {})
             _merge(earlier, settings, f"{entry.location}: {name}")
         if len(by_port) > MAX_NAMES:
@@ -44,7 +55,7 @@ def read_hosts(path: Path, kind: str | None = None) -> Entries:
     return dict(_one_node_for_each_port(by_port, path))
 
 
-def _guess(text: str) -> HostsFormat:
+def _detect_format(text: str) -> HostsFormat:
     if re.search(r"(?m)^[^\S\n]*\[[^\]\n]+\][^\S\n]*([#;].*)?$", text):
         return HostsFormat.TENSORHIVE
     if re.search(r"(?im)^[^\S\n]*(host|match|include)([^\S\n]+|=)(?!slots)\S", text):
@@ -65,7 +76,7 @@ def _read(path: Path, text: str, kind: HostsFormat) -> Iterable[HostEntry]:
     return read_hostfile(path, text, "pssh" if kind == HostsFormat.PSSH else "mpich")
 
 
-def _named(entry: HostEntry) -> list[tuple[str, dict[str, Any]]]:
+def _expand_entry(entry: HostEntry) -> list[tuple[str, dict[str, Any]]]:
     host, settings, location = entry
     if _is_ipv6(host):
         host, settings = "ip6-" + re.sub("[:%]", "-", host), {"address": host, **settings}
@@ -95,7 +106,7 @@ def _merge(earlier: dict[str, Any], settings: dict[str, Any], subject: str) -> N
 def _one_node_for_each_port(
     by_port: dict[str, dict[int, dict[str, Any]]], path: Path
 ) -> Iterator[tuple[str, dict[str, Any]]]:
-    """Several ports of one host lead to several machines, as behind a gateway or in containers."""
+    """Yield a node for each port of a host, since behind a gateway each is another machine."""
     for host, logins in by_port.items():
         for port, settings in logins.items():
             if len(logins) == 1 or port == 22:

@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any, Literal, NamedTuple
 
 from hive.core.errors import InputError, did_you_mean
-from hive.core.inventory.importers.entry import HostEntry, checked
+from hive.core.inventory.importers.entry import HostEntry, validated_setting
 from hive.core.inventory.loader import LOCAL
 
 log = logging.getLogger("hive")
@@ -16,7 +16,7 @@ Dialect = Literal["mpich", "pssh"]
 """The two disagree on `host:N`, which is a number of slots to MPICH and a port to pssh."""
 
 _SETTINGS = {"user": "user", "username": "user", "port": "port", "ifhn": "peer_address"}
-# These say how many ranks go where. The probe finds a node's devices, so it has no such setting.
+# These keys place MPI ranks. They are ignored, because the probe finds a node's devices.
 _PLACEMENT_KEYS = (
     *("slots", "count", "cpu", "binding"),
     *("max_slots", "max-slots", "slots_max", "slots-max", "max_count", "max-count"),
@@ -43,7 +43,7 @@ class _Line(NamedTuple):
 
 
 def read_hostfile(path: Path, text: str, dialect: Dialect | None = None) -> Iterator[HostEntry]:
-    """Without a dialect, the numbers after the colons decide which it is."""
+    """Yield the hosts of a hostfile. Without a dialect, infer it from the `HOST:N` numbers."""
     lines = list(_lines(path, text))
     dialect = dialect or _dialect(path, [line for line in lines if line.number is not None])
     for line in lines:
@@ -83,7 +83,7 @@ def _dialect(path: Path, lines: list[_Line]) -> Dialect | None:
 
 
 def _evident_dialect(line: _Line) -> Dialect | None:
-    """Return the dialect in which alone the line's number makes sense, if there is one."""
+    """Return the only dialect in which the line's number makes sense, or None if both do."""
     number = line.number or 0
     keys = {word.partition("=")[0].lower() for word in line.other_words}
     if number == _SSH_PORT or number >= _FIRST_UNPRIVILEGED_PORT:
@@ -120,7 +120,7 @@ def _settings(line: _Line, dialect: Dialect | None) -> dict[str, Any]:
                 or f"The valid keys are {', '.join(_SETTINGS)}, slots and max_slots.",
             )
         setting = _SETTINGS[key]
-        parsed = checked(setting, given, key=key, location=line.location)
+        parsed = validated_setting(setting, given, key=key, location=line.location)
         if settings.setdefault(setting, parsed) != parsed:
             raise InputError(f"{line.location}: '{key}' is both {settings[setting]} and {parsed}.")
     return settings

@@ -11,7 +11,7 @@ from hive.core.config.sections import SshSettings
 from hive.core.domain.ranges import fold_names
 from hive.core.errors import InputError
 from hive.core.event_loop import block
-from hive.core.inventory.importers.entry import HostEntry, checked
+from hive.core.inventory.importers.entry import HostEntry, validated_setting
 from hive.core.inventory.loader import LOCAL, host_name
 from hive.core.ssh_config.evaluation import Login
 from hive.core.ssh_config.options import Options
@@ -21,12 +21,13 @@ from hive.core.ssh_config.syntax import Hop, parse_hop, user_file
 log = logging.getLogger("hive")
 
 _SETTINGS = {"Hostname": "address", "Port": "port", "User": "user", "ProxyJump": "jump"}
-# Without these, a login still reaches the same account and checks the host as strictly.
+# These options can be dropped: a login still reaches the same account, and checks the host key as
+# strictly.
 _PREFERENCES = (
     *("ConnectTimeout", "ServerAliveInterval", "ServerAliveCountMax"),
     *("IdentitiesOnly", "ForwardAgent", "HashKnownHosts", "VerifyHostKeyDNS"),
 )
-# These only act on the way through the file, or through CanonicalizeHostname.
+# These options affect only how the file is evaluated, or depend on CanonicalizeHostname.
 _WITHOUT_EFFECT = (
     *("Tag", "IgnoreUnknown", "CanonicalDomains", "CanonicalizeFallbackLocal"),
     *("CanonicalizeMaxDots", "CanonicalizePermittedCNAMEs"),
@@ -34,12 +35,13 @@ _WITHOUT_EFFECT = (
 
 
 def read_ssh_config(path: Path) -> list[HostEntry]:
+    """Return an entry for each distinct host that an SSH config names."""
     if not path.is_file():
         raise InputError(f"{path} is not a regular file.", remedy="Save the SSH config to a file.")
-    return block(_Import(path).entries())
+    return block(_Importer(path).entries())
 
 
-class _Import:
+class _Importer:
     def __init__(self, path: Path) -> None:
         self._config = OpenSshConfig()
         self._path = path
@@ -47,10 +49,11 @@ class _Import:
         self._remedy = f"Add `Include {path.absolute()}` at the top of {user_file()}"
 
     async def entries(self) -> list[HostEntry]:
+        """Return the hosts, with copies of their options unless logins read this file anyway."""
         hosts = await self._distinct_hosts()
         if not self._is_read_at_login:
             return await self._copied(hosts)
-        # The file stays the one place to change them, except where [ssh] would override it.
+        # The settings stay in the SSH config. Only those that [ssh] would override are copied.
         defaults = load_settings("ssh", SshSettings)
         overridden = ["User"] * bool(defaults.user) + ["Port"] * bool(defaults.port)
         entries = []
@@ -73,7 +76,9 @@ class _Import:
         first_names: dict[tuple[object, ...], str] = {}
         for host, location in self._config.hosts(self._path).items():
             variants = [await self._options(host), await self._options(host, assume=True)]
-            login = tuple(each.get(n) for each in variants for n in (*_SETTINGS, "ProxyCommand"))
+            login = tuple(
+                variant.get(n) for variant in variants for n in (*_SETTINGS, "ProxyCommand")
+            )
             if variants[0].get("User") == "git":
                 log.warning("Left out %s, which is a Git host.", host)
             elif set(host) & set(",[ "):
@@ -85,18 +90,20 @@ class _Import:
         return hosts
 
     async def _copied(self, hosts: dict[str, str]) -> list[HostEntry]:
-        """Copy the options into node settings. A host for which they fall short is left out."""
-        whole, lacking = dict(hosts), dict[str, list[str]]()
+        """Copy the options into node settings, and skip any host that needs more than those."""
+        importable, skipped = dict(hosts), dict[str, list[str]]()
         # Leaving out a jump host can leave out the hosts behind it.
-        while newly := {h: gap for h in whole if (gap := await self._essentials_lost(h, whole))}:
-            for host, gap in newly.items():
-                lacking.setdefault(f"{gap} cannot be kept in a node's settings", []).append(host)
-                del whole[host]
-        for reason, names in lacking.items():
+        while unsupported := {
+            h: gap for h in importable if (gap := await self._unsupported_options(h, importable))
+        }:
+            for host, gap in unsupported.items():
+                skipped.setdefault(f"{gap} cannot be kept in a node's settings", []).append(host)
+                del importable[host]
+        for reason, names in skipped.items():
             remedy = f"{self._remedy}, and import again."
             log.warning("Left out %s: %s. %s", fold_names(names), reason, remedy)
         entries, preferences = [], dict[str, list[str]]()
-        for host, location in whole.items():
+        for host, location in importable.items():
             options = await self._options(host)
             entries.append(HostEntry(host, _settings(host, options, location), location))
             if names_lost := ", ".join(name for name in _PREFERENCES if options.get(name)):
@@ -105,8 +112,8 @@ class _Import:
             log.warning("Not copied for %s: %s.", fold_names(names), names_lost)
         return entries
 
-    async def _essentials_lost(self, host: str, imported: Collection[str]) -> str:
-        """Name the options that decide where a login goes, or how, and that a node cannot hold."""
+    async def _unsupported_options(self, host: str, imported: Collection[str]) -> str:
+        """List the options that a login depends on but that node settings cannot express."""
         options, otherwise = await self._options(host), await self._options(host, assume=True)
         names = [name for name in options | otherwise if name not in _PREFERENCES]
         lost = [name for name in names if not _fits_a_node(name, options.get(name))]
@@ -116,29 +123,29 @@ class _Import:
             if options.get(name) != otherwise.get(name) and name not in lost
         ]
         for hop in map(parse_hop, filter(None, (options.get("ProxyJump") or "").split(","))):
-            if hop.host not in imported and await self._says_how_to_reach(hop):
+            if hop.host not in imported and await self._has_jump_host_options(hop):
                 lost.append(f"the options of the jump host {hop.host}")
         return ", ".join(lost)
 
-    async def _says_how_to_reach(self, hop: Hop) -> bool:
+    async def _has_jump_host_options(self, hop: Hop) -> bool:
         """Return whether the file has options for a jump host that its bare name would lose."""
         host, overridden = hop.host, ["User"] * bool(hop.user) + ["Port"] * bool(hop.port)
         options = await self._options(host)
-        moot = {*_PREFERENCES, *_WITHOUT_EFFECT, *overridden, *_unset(host, options)}
+        irrelevant = {*_PREFERENCES, *_WITHOUT_EFFECT, *overridden, *_unset(host, options)}
         if options.get("ProxyJump") == host:
-            moot.add("ProxyJump")
+            irrelevant.add("ProxyJump")
         # A jump host is offered the key of the node behind it, which a `Host *` gives to both.
         if options.get("IdentityFile") == (await self._options("*")).get("IdentityFile"):
-            moot.add("IdentityFile")
+            irrelevant.add("IdentityFile")
         return any(
             value and (name in (*_SETTINGS, "IdentityFile") or not _fits_a_node(name, value))
             for name, value in options.items()
-            if name not in moot
+            if name not in irrelevant
         )
 
 
 def _unset(host: str, options: Options) -> set[str]:
-    """`Hostname` is always among the options, even if it only repeats the name."""
+    """Return `{"Hostname"}` if that option, which is always present, only repeats the name."""
     return {"Hostname"} if options.get("Hostname", host).lower() == host.lower() else set()
 
 
@@ -156,7 +163,9 @@ def _fits_a_node(name: str, value: Any) -> bool:
 def _settings(host: str, options: Options, location: str) -> dict[str, Any]:
     values = {name: options.get(name) for name in _SETTINGS if name not in _unset(host, options)}
     settings = {
-        _SETTINGS[name]: checked(_SETTINGS[name], value, key=name, location=f"{location} ({host})")
+        _SETTINGS[name]: validated_setting(
+            _SETTINGS[name], value, key=name, location=f"{location} ({host})"
+        )
         for name, value in values.items()
         if value
     }

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from hive.core.errors import InputError, did_you_mean
-from hive.core.inventory.importers.entry import HostEntry, checked
+from hive.core.inventory.importers.entry import HostEntry, validated_setting
 
 log = logging.getLogger("hive")
 
@@ -16,6 +16,7 @@ _PROXY_KEYS = ("enabled", "proxy_host", "proxy_user", "proxy_port")
 
 
 def read_tensorhive_hosts(path: Path, text: str) -> Iterator[HostEntry]:
+    """Yield the hosts of a hosts_config.ini, with its proxy as their jump host."""
     sections = _sections(path, text)
     jump = _jump(sections.pop(_PROXY_SECTION, {}), f"{path} [{_PROXY_SECTION}]")
     for host, values in sections.items():
@@ -23,7 +24,9 @@ def read_tensorhive_hosts(path: Path, text: str) -> Iterator[HostEntry]:
         if not values.get("user"):
             raise InputError(f"{location}: 'user' is missing, and TensorHive needs it.")
         given = (key for key in _HOST_KEYS if values.get(key))
-        settings = {key: checked(key, values[key], key=key, location=location) for key in given}
+        settings = {
+            key: validated_setting(key, values[key], key=key, location=location) for key in given
+        }
         yield HostEntry(host.strip(), settings | ({"jump": jump} if jump else {}), location)
 
 
@@ -72,7 +75,7 @@ def _jump(values: dict[str, str], location: str) -> str | None:
         raise InputError(f"{location}: 'proxy_host' is missing, though 'enabled' is {enabled}.")
     settings = {"proxy_user": "user", "proxy_host": "address", "proxy_port": "port"}
     user, host, port = (
-        values.get(key) and checked(setting, values[key], key=key, location=location)
+        values.get(key) and validated_setting(setting, values[key], key=key, location=location)
         for key, setting in settings.items()
     )
     host = f"[{host}]" if ":" in str(host) else host

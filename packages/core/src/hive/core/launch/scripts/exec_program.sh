@@ -5,7 +5,7 @@ hive_exec_program() {
     hive_identity self >"$hive_dir/pid" || hive_store reason disk
     [ ! -e "$hive_dir/reason" ] || exit 125
     if command -v bash >/dev/null; then set -- "$@" bash --norc; else set -- "$@" sh; fi
-    # By these two, hive_tree tells the run's tmux sessions from the user's others.
+    # hive_tree uses these two variables to tell the run's tmux sessions from the user's others.
     unset TMUX_PANE
     export WINDOWID="$hive_marker."
     export "$hive_marker=1" HIVE_RUN_DIR="$hive_dir" HIVE_PROGRAM="$hive_program"

@@ -1,5 +1,5 @@
-# A rank's folder, $hive_dir. docs/guide/runs.md describes its files. Every process of the rank has the
-# variable that $hive_marker names.
+# Functions that read and control a rank through its folder, $hive_dir, whose files are described in
+# docs/guide/runs.md. Every process of the rank has the variable that $hive_marker names.
 # shellcheck disable=SC2154,SC2034
 
 # hive_alive FILE: whether the process recorded there still runs. Leaves its pid in $hive_pid.
@@ -27,7 +27,7 @@ hive_stop() {
     hive_end_tree "$hive_marker" "$hive_pid" "" "$2" $hive_asked
 }
 
-# What a terminal does on Ctrl-C: SIGINT to the program's process group.
+# Sends SIGINT to the program's process group, as a terminal does on Ctrl-C.
 hive_interrupt() {
     if hive_alive pid; then
         kill -s INT -- "-$hive_pid" || kill -s INT "$hive_pid"

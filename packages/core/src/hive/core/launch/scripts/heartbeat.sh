@@ -1,13 +1,14 @@
-# Tells whether a client is there. It writes "alive" on this session's stdin, and a watchdog process,
-# whose identity is in the file $hive_role, lives for as long as it does. A connection that ends proves
-# nothing about the client, so that never ends the program: the order must come from its machine.
+# Tracks whether a client is attached. The client writes "alive" on this session's stdin, and a
+# watchdog process, recorded in the file $hive_role, lives for as long as those lines arrive. A lost
+# connection does not prove that the client died, so it never ends the program. Only a stop request
+# from the client's machine does.
 # shellcheck disable=SC2154,SC2034
 
 hive_start_watchdog() {
     trap '' USR1 # Until the watchdog can take it.
     (
         exec </dev/null >/dev/null 2>&1 3>&- 4<&- 7>&- 8<&- 9<&-
-        hive_count_down echo "$hive_patience"
+        hive_count_down echo "$hive_heartbeat_timeout"
         [ "$hive_role" != client ] || [ -e "$hive_dir/expendable" ] || hive_cut_relays
     ) &
     trap - USR1
@@ -17,7 +18,7 @@ hive_start_watchdog() {
 
 hive_has_watchdog() { [ "$(hive_identity "${hive_watchdog%% *}")" = "$hive_watchdog" ]; }
 
-# A silent client would hold the output back, and with it the program.
+# Stops relaying output, because a client that no longer reads would block the program.
 hive_cut_relays() {
     # shellcheck disable=SC2046
     kill $(hive_tree "${hive_marker}_RELAY" "" "")

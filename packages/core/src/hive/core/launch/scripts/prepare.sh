@@ -26,8 +26,8 @@ if [ -n "$hive_tidy" ]; then
     done 2>/dev/null
 fi
 
-# For a distributed run: both ends of this SSH connection, the host's name, whether it has GPUs,
-# and those of the offered ports that are free.
+# A distributed run needs these facts: both ends of this SSH connection, the host's name, whether it
+# has GPUs, and which of the offered ports are free.
 hive_facts=
 if [ -n "$hive_ports" ]; then
     # shellcheck disable=SC2086

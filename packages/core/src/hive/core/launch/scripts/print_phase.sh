@@ -1,4 +1,4 @@
-# Prints the rank's standing, whether it has a client, whether it has a timer, and how many seconds
+# Prints the rank's phase, whether it has a client, whether it has a timer, and how many seconds
 # ago it ended, each on a line.
 # shellcheck disable=SC2154
 

@@ -1,4 +1,4 @@
-# Sends what record.sh has kept, as frames: a line of "NAME OFFSET LENGTH", and then so many bytes.
+# Sends what record.sh has kept, as frames: a line of "NAME OFFSET LENGTH", followed by LENGTH bytes.
 # shellcheck disable=SC2154,SC2034
 
 # Sets $hive_start to the offset at which the segment $1 begins.
@@ -70,7 +70,7 @@ hive_is_recorded() {
 }
 
 # hive_follow NAME OFFSET [NAME OFFSET]: send frames until the rank has ended, and then the line
-# "end STANDING". With $hive_holds_back, it tells the recorder how far it has read.
+# "end PHASE". With $hive_holds_back, it tells the recorder how far it has read.
 hive_follow() {
     while [ -z "${hive_watchdog-}" ] || hive_has_watchdog; do
         hive_find_phase

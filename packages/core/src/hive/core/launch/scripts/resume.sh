@@ -1,8 +1,9 @@
-# The opening of a session that follows a rank from its segments, for a client that sends heartbeats.
+# Starts a session that follows a rank from its recorded segments, for a client that sends
+# heartbeats.
 # shellcheck disable=SC2154
 
 if [ "$hive_role" = client ]; then
-    # The order to start may have been lost with the connection, and must not arrive later.
+    # The start request may have been lost with the connection, and must not take effect later.
     if hive_find_phase && [ "$hive_phase" = unstarted ] && sleep 2; then
         [ -s "$hive_dir/supervisor" ] || hive_stop client 0
     fi

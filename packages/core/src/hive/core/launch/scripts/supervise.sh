@@ -1,6 +1,6 @@
-# The second half of starting a rank: runs the program, and sees it and its children to the end.
-# Descriptors: 3 and 7 lead straight to the client's stdout and stderr, 4 is its heartbeats,
-# 6 is the program's stderr, and 8 the program's stdin.
+# The second half of starting a rank: runs the program, waits for it, and ends its leftover
+# children. Descriptors 3 and 7 are the client's stdout and stderr, 4 has the client's heartbeats, 6
+# is the program's stderr, and 8 is the program's stdin.
 # shellcheck disable=SC2154
 
 # The program stays in the foreground, since a shell makes what it starts with & ignore SIGINT.
@@ -20,11 +20,12 @@ hive_supervise() {
     hive_run_program
     hive_code=$?
     exec >/dev/null 2>&1
-    hive_conclude "$hive_code"
+    hive_finish "$hive_code"
 }
 
-# Reading all of /proc can take longer than a brief program did. What it left behind was adopted by
-# one of our ancestors, though never by sshd, so it is enough that none has a child younger than us.
+# Checks quickly that the program left no process behind, since reading all of /proc can take longer
+# than a short program. An orphan is adopted by one of this shell's ancestors, though never by sshd,
+# so it is enough that no ancestor has a child that is younger than this shell.
 hive_left_no_orphan() {
     awk -v pid=$$ '
         function read(path,  got) { line = ""; got = getline line <path; close(path); return got >= 0 }
@@ -51,7 +52,7 @@ hive_left_no_orphan() {
 }
 
 # The status is written last, so that whoever reads it knows that the devices are free.
-hive_conclude() {
+hive_finish() {
     trap '' PIPE # The client may be gone.
     hive_code=$1
     read -r hive_pid _ <"$hive_dir/pid" || hive_pid=
@@ -85,7 +86,7 @@ $(date +%s)"
     done
 }
 
-# Waits until the log has the program's last words, or two seconds if something keeps it open.
+# Waits until the log has all of the output, or for two seconds if something keeps it open.
 hive_finish_log() {
     hive_waited=0
     while [ ! -s "$hive_dir/log.writer" ] || hive_alive log.writer; do
@@ -111,9 +112,9 @@ hive_start_timer() {
     hive_identity $! >"$hive_dir/$2"
 }
 
-# hive_pass_on NAME: record a stream, and relay it to the client for as long as that is there. The
+# hive_record_and_relay NAME: record a stream, and relay it to the client for as long as that is there. The
 # first 8 MiB of both streams also go to the log. Notice 256 tells the client that it was cut off.
-hive_pass_on() {
+hive_record_and_relay() {
     exec 3>&- 7>&- 8<&-
     {
         ulimit -f 16384
@@ -151,7 +152,7 @@ elif [ "$hive_input" = terminal ]; then
     hive_start_watchdog
     hive_take_heartbeats
     [ "$hive_word" = ended ] || { hive_outlast_terminal && hive_code=129; } 2>/dev/null
-    hive_conclude "$hive_code" 2>/dev/null
+    hive_finish "$hive_code" 2>/dev/null
 else
     if [ -n "$hive_input" ]; then
         # This holds the input open through every outage, until the client ends it. The pipe is open
@@ -165,7 +166,7 @@ else
     exec 4<&0
     (exec <&4 >/dev/null 2>&1 3>&- 7>&- 8<&- && hive_take_heartbeats) &
     exec 4<&-
-    { hive_supervise | hive_pass_on stderr >&2 5>&-; } 5>&1 | hive_pass_on stdout
+    { hive_supervise | hive_record_and_relay stderr >&2 5>&-; } 5>&1 | hive_record_and_relay stdout
 fi
 [ -z "$hive_attached" ] || true >"$hive_dir/expendable"
 for hive_helper in timer expiry-timer input starter; do

@@ -1,12 +1,15 @@
-"""The only SSH client in hive, and the only room of core that imports asyncssh."""
+"""hive's only SSH client, and the only part of core that imports asyncssh."""
 
 import ctypes.util
 import warnings
 
 
 def _import_asyncssh() -> None:
-    """As it is imported, it warns of DSA keys, and runs ldconfig, gcc and ld in search of libraries
-    for sntrup and UMAC. hive uses none of them, and that search is a third of the import's time."""
+    """Import asyncssh without its DSA warning and its search for optional libraries.
+
+    The search runs ldconfig, gcc and ld to find sntrup and UMAC. hive uses neither, and the search
+    takes a third of the import's time.
+    """
     find_library = ctypes.util.find_library
     ctypes.util.find_library = lambda name: None
     try:

@@ -1,4 +1,4 @@
-"""A node that is reached over SSH."""
+"""Runs commands, terminals and tunnels on a node over SSH."""
 
 import asyncio
 import os
@@ -15,31 +15,33 @@ from hive.core.domain.nodes import Node
 from hive.core.errors import NodeError, UnreachableError
 from hive.core.remote import shell, tunnels
 from hive.core.remote.connection import Connection
-from hive.core.remote.interactive import FarTerminal
+from hive.core.remote.interactive import RemoteTerminal
 from hive.core.remote.process import Channel, Stream
 from hive.core.remote.ssh.dialer import Dialer
 from hive.core.remote.ssh.routes import Route
 
 # sshd's default MaxSessions is 10, and it frees a session a moment after we do.
 _SESSIONS_PER_LINK = 8
-# asyncssh reopens a channel's whole window whenever it hands anything over. Only a read that takes
-# all that has come, which is two windows at most, holds the sender back.
-_LARGEST_WINDOW = 2 * 1024**2
-_CHUNK_BYTES = 4 * _LARGEST_WINDOW
-_SMALLEST_WINDOW = 128 * 1024
-_WINDOWS_IN_ALL = 8 * 1024**2
+# asyncssh reopens a channel's whole window on every read. To get back-pressure, each read must
+# therefore take all that has arrived, which is at most two windows.
+_MAX_WINDOW = 2 * 1024**2
+_CHUNK_BYTES = 4 * _MAX_WINDOW
+_MIN_WINDOW = 128 * 1024
+_TOTAL_WINDOW_BYTES = 8 * 1024**2
 _STALLED_AFTER = 0.2
 """The share of the connect timeout for which a link may leave a new session unanswered."""
-_BROKEN = (asyncssh.Error, OSError)
+_CONNECTION_ERRORS = (asyncssh.Error, OSError)
 
 SshProcess = asyncssh.SSHClientProcess[bytes]
 
 
 @dataclass
 class Link:
+    """One SSH transport connection, with the number of sessions that it still has room for."""
+
     ssh: asyncssh.SSHClientConnection
     route: Route
-    room: int = _SESSIONS_PER_LINK
+    free_sessions: int = _SESSIONS_PER_LINK
     used: bool = False
     """Whether a session has been asked for."""
     proven: bool = False
@@ -47,11 +49,11 @@ class Link:
 
 
 class SshConnection(Connection):
-    """It opens a further link when one is full, since the command that would end the others must
-    never wait for them.
+    """A connection to a node over SSH, which spreads its sessions over one or more links.
 
-    It does the same when its links stall. They are left open for the commands that they carry, and
-    the new dial either reaches the node or shows that it is silent.
+    It opens another link when the existing ones are full, since a command that kills the others
+    must never wait for them. It also does so when they stall. Stalled links stay open for the
+    commands that they carry, and the new dial either reaches the node or shows that it is silent.
     """
 
     def __init__(self, node: Node, login: str | None, dialer: Dialer) -> None:
@@ -64,10 +66,14 @@ class SshConnection(Connection):
         self._idle = False
 
     def close_if_idle(self) -> bool:
-        """Idle is without a session, and not asked for a link since the last call."""
+        """Close the links and return True, if they have been unused since the previous call."""
         was_idle, self._idle = self._idle, True
         self._collect_dial()
-        if not was_idle or self._dial or any(k.room < _SESSIONS_PER_LINK for k in self._links):
+        if (
+            not was_idle
+            or self._dial
+            or any(k.free_sessions < _SESSIONS_PER_LINK for k in self._links)
+        ):
             return False
         for link in self._links:
             link.ssh.close()
@@ -81,7 +87,7 @@ class SshConnection(Connection):
                 return dialled
             self._links = [link for link in self._links if not link.ssh.is_closed()]
             for link in self._links:
-                if link.room > 0 and self._dialer.heard_at(link.ssh) > self._stalled_at:
+                if link.free_sessions > 0 and self._dialer.heard_at(link.ssh) > self._stalled_at:
                     return link
             if not self._dial:
                 route = await self._dialer.route(self.node, self._login)
@@ -99,15 +105,15 @@ class SshConnection(Connection):
         self._links.append(Link(dial.result(), route))
         return self._links[-1]
 
-    def _wait_out_silence(self, patience: timedelta) -> None:
-        self._dialer.wait_out_silence(patience.total_seconds())
+    def _tolerate_silence(self, reconnect_timeout: timedelta) -> None:
+        self._dialer.tolerate_silence(reconnect_timeout.total_seconds())
 
     async def _open_channel(self, line: str) -> Channel:
         # The shell does nothing until its script is sent, so asking for it twice is safe.
         started = await self._start(f"exec sh -c '{line}'", repeatable=True, request_pty=False)
         return _SshChannel(*started)
 
-    async def _open_terminal(self, line: str | None, size: os.terminal_size) -> FarTerminal:
+    async def _open_terminal(self, line: str | None, size: os.terminal_size) -> RemoteTerminal:
         kind = os.environ.get("TERM") or "xterm"
         process, link = await self._start(line, request_pty="force", term_type=kind, term_size=size)
         return _SshTerminal(process, link, self.node.name)
@@ -115,25 +121,26 @@ class SshConnection(Connection):
     async def _start(
         self, line: str | None, *, repeatable: bool = False, **options: Any
     ) -> tuple[SshProcess, Link]:
-        patience = _STALLED_AFTER
+        stall_fraction = _STALLED_AFTER
         while True:
             link = await self.link()
-            link.room -= 1
+            link.free_sessions -= 1
             fresh, link.used = not link.used, True
-            share = _WINDOWS_IN_ALL // self._dialer.link_count
-            options["window"] = min(max(share, _SMALLEST_WINDOW), _LARGEST_WINDOW)
+            share = _TOTAL_WINDOW_BYTES // self._dialer.link_count
+            options["window"] = min(max(share, _MIN_WINDOW), _MAX_WINDOW)
             limit_s = None
             if repeatable and link.proven:
                 self._dialer.reachability(link.route).expect_answer(link.route.timeout_s)
-                limit_s = patience * link.route.timeout_s
+                limit_s = stall_fraction * link.route.timeout_s
             opening = asyncio.ensure_future(link.ssh.create_process(line, encoding=None, **options))
             if not await self._is_answered(opening, link, limit_s):
-                self._stalled_at, patience = time.monotonic(), 2 * patience
+                self._stalled_at, stall_fraction = time.monotonic(), 2 * stall_fraction
                 continue
             try:
                 process = opening.result()
-            except _BROKEN as error:
-                # A used link may have gone stale, or met a lower MaxSessions: it keeps less room.
+            except _CONNECTION_ERRORS as error:
+                # A used link may be stale, or the server may have a lower MaxSessions. Its slot is
+                # not given back, and the session is tried again.
                 if fresh or not isinstance(error, asyncssh.ChannelOpenError):
                     kind = UnreachableError if link.ssh.is_closed() else NodeError
                     raise kind(f"{self.node.name} refused a session: {error}.") from error
@@ -164,7 +171,7 @@ class SshConnection(Connection):
             if isinstance(port_or_path, int):
                 return await ssh.open_connection(host, port_or_path)
             return await ssh.open_unix_connection(await self._absolute(port_or_path))
-        except _BROKEN as error:
+        except _CONNECTION_ERRORS as error:
             raise NodeError(f"{self.node.name} cannot reach {port_or_path}: {error}.") from error
 
     async def _absolute(self, path: str) -> str:
@@ -177,7 +184,7 @@ def _close_unwanted(link: Link, opening: asyncio.Future[SshProcess]) -> None:
     """Close a session that was granted after its caller had given up, since sshd counts it."""
     if not opening.cancelled() and not opening.exception():
         opening.result().close()
-        link.room += 1
+        link.free_sessions += 1
 
 
 class _SshChannel:
@@ -189,14 +196,14 @@ class _SshChannel:
         reader: asyncssh.SSHReader[bytes] = getattr(self._process, stream)
         try:
             return await reader.read(_CHUNK_BYTES)
-        except _BROKEN:
+        except _CONNECTION_ERRORS:
             return b""
 
     async def write(self, data: bytes) -> bool:
         try:
             self._process.stdin.write(data)
             await self._process.stdin.drain()
-        except _BROKEN:
+        except _CONNECTION_ERRORS:
             return False
         return True
 
@@ -205,7 +212,7 @@ class _SshChannel:
 
     async def close(self) -> None:
         self._process.close()
-        self._link.room += 1
+        self._link.free_sessions += 1
 
 
 class _SshTerminal:
@@ -217,11 +224,11 @@ class _SshTerminal:
     async def read(self) -> bytes:
         try:
             return await self._process.stdout.read(_CHUNK_BYTES)
-        except _BROKEN:
+        except _CONNECTION_ERRORS:
             return b""
 
     def write(self, data: bytes) -> None:
-        with suppress(*_BROKEN):
+        with suppress(*_CONNECTION_ERRORS):
             self._process.stdin.write(data)
 
     def resize(self, size: os.terminal_size) -> None:
@@ -236,5 +243,5 @@ class _SshTerminal:
     def close(self) -> None:
         self._process.close()
         if self._link:
-            self._link.room += 1
+            self._link.free_sessions += 1
             self._link = None

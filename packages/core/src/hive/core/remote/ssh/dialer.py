@@ -3,41 +3,44 @@
 import asyncio
 import errno
 import os
-import random
 import resource
 import socket
 import time
 from collections import defaultdict
-from contextlib import suppress
 from dataclasses import replace
 from typing import Any
 from weakref import WeakKeyDictionary
 
 import asyncssh
+import tenacity
 from asyncssh import SSHClientConnection, SSHKey, SSHKeyPair
 
 from hive.core.domain.nodes import Node
 from hive.core.errors import HostKeyError, InputError, NodeError, UnreachableError
-from hive.core.remote.ssh.host_keys import HostKeys, Known, authority_algorithms
+from hive.core.remote.ssh.host_keys import HostKeys, KnownKeys, authority_algorithms
 from hive.core.remote.ssh.keyring import Keyring
 from hive.core.remote.ssh.reachability import FAIL_FAST_S, Reachability
 from hive.core.remote.ssh.routes import KEEPALIVE_COUNT, Route, Router
 from hive.core.remote.ssh.sockets import open_socket
-from hive.core.ssh_config.local_machine import Commands
+from hive.core.ssh_config.local_machine import LocalCommands
 
 # sshd's default MaxStartups drops some logins once ten are under way.
-_LOGINS_AT_ONCE = 8
+_MAX_CONCURRENT_LOGINS = 8
 _TRIES_WHEN_DROPPED = 4
+_DROPPED = (asyncssh.ConnectionLost, ConnectionResetError, BrokenPipeError)
 _SECOND_FACTOR_TIMEOUT_S = 120
 _OPEN_FILES = 10_240
 _CONNECT_ERRNOS = (errno.ECONNREFUSED, errno.EHOSTUNREACH, errno.ENETUNREACH, errno.EHOSTDOWN)
 
 
 class _Client(asyncssh.SSHClient):
-    """Judges host keys itself. Given the known ones, asyncssh would offer only their algorithms,
-    and a key of another kind would fail the handshake instead of showing as a change."""
+    """Validates host keys itself, instead of giving the known ones to asyncssh.
 
-    def __init__(self, known: Known, reachability: Reachability, *, pin_new: bool) -> None:
+    asyncssh would offer only the algorithms of those keys. A key of another type would then fail
+    the handshake, instead of being reported as a changed key.
+    """
+
+    def __init__(self, known: KnownKeys, reachability: Reachability, *, pin_new: bool) -> None:
         self.unknown_key: SSHKey | None = None
         self.heard_at = 0.0
         self._reachability = reachability
@@ -68,14 +71,16 @@ class _Client(asyncssh.SSHClient):
 
 
 class Dialer:
+    """Opens SSH connections, and shares keys, known hosts and jump hosts between them."""
+
     def __init__(self) -> None:
-        self._commands = Commands()
+        self._commands = LocalCommands()
         self._router = Router(self._commands)
         self._latest_routes: dict[str, Route] = {}
         self._host_keys = HostKeys(self._commands)
         self._keyring = Keyring()
         self._logins = defaultdict[object, asyncio.Semaphore](
-            lambda: asyncio.Semaphore(_LOGINS_AT_ONCE)
+            lambda: asyncio.Semaphore(_MAX_CONCURRENT_LOGINS)
         )
         self._servers = defaultdict[object, Reachability](Reachability)
         self._dials: set[asyncio.Task[SSHClientConnection]] = set()
@@ -88,9 +93,11 @@ class Dialer:
 
     @property
     def link_count(self) -> int:
+        """The number of SSH connections in use, and at least 1."""
         return max(len(self._links), 1)
 
     async def route(self, node: Node, login: str | None) -> Route:
+        """Work out how to reach a node with the current settings."""
         try:
             route = self._latest_routes[node.id] = await self._router.route(node, login)
         except InputError as error:
@@ -102,10 +109,11 @@ class Dialer:
         return route
 
     def reachability(self, route: Route) -> Reachability:
+        """Return the record of whether the route's SSH server has been answering."""
         return self._servers[_server_of(route)]
 
-    def wait_out_silence(self, seconds: float) -> None:
-        """Let every open connection, also to a jump host, stay silent for so long."""
+    def tolerate_silence(self, seconds: float) -> None:
+        """Let every open connection, including those to jump hosts, stay silent this long."""
         for link in self._links:
             link.set_keepalive(seconds / (KEEPALIVE_COUNT + 1), KEEPALIVE_COUNT)
 
@@ -134,9 +142,9 @@ class Dialer:
         return task
 
     async def wait_briefly(self, dial: asyncio.Task[SSHClientConnection], route: Route) -> None:
-        """Wait a moment for a dial. Raise if it has failed, or if its server is known to be silent.
+        """Wait briefly for a dial, and raise if it failed or its server is known to be silent.
 
-        The moment is long enough for a server that has come back to be heard.
+        The wait is long enough to hear from a server that has come back.
         """
         await asyncio.wait([dial], timeout=FAIL_FAST_S)
         if dial.cancelled():
@@ -166,7 +174,7 @@ class Dialer:
         while True:
             try:
                 async with self._logins[route.system_jump or (route.via, route.host, route.port)]:
-                    return await self._log_in_patiently(route, via, keys)
+                    return await self._log_in_with_retries(route, via, keys)
             except (asyncssh.Error, OSError, ValueError) as error:
                 if not _is_refusal(error):
                     raise _unreachable(route, error) from error
@@ -175,7 +183,7 @@ class Dialer:
                     raise self._refusal(route, error) from error
 
     async def _jump_host(self, route: Route, destination: Route) -> SSHClientConnection:
-        """One connection serves every node behind a jump host."""
+        """Return the connection to a jump host, which all the nodes behind it share."""
         task = self._jump_hosts.get(route)
         if task is None or (task.done() and (task.exception() or task.result().is_closed())):
             task = self._jump_hosts[route] = self.start_dial(route)
@@ -187,19 +195,21 @@ class Dialer:
             message = f"Cannot reach {destination.name} through its jump host. {error.message}"
             raise type(error)(message, remedy=error.remedy) from error
 
-    async def _log_in_patiently(
+    async def _log_in_with_retries(
         self, route: Route, via: SSHClientConnection | None, keys: list[SSHKeyPair]
     ) -> SSHClientConnection:
-        """Other clients may fill MaxStartups too, and the server then hangs up without a word."""
+        """Log in, retrying if the server hangs up, as it does when MaxStartups is exceeded."""
         reachability, began = self.reachability(route), time.monotonic()
         reachability.expect_answer(route.timeout_s)
+        retrying = tenacity.AsyncRetrying(
+            retry=tenacity.retry_if_exception_type(_DROPPED),
+            stop=tenacity.stop_after_attempt(1 if route.proxy else _TRIES_WHEN_DROPPED),
+            wait=tenacity.wait_exponential(0.05) + tenacity.wait_random_exponential(0.15),
+            reraise=True,
+        )
         try:
             async with asyncio.timeout(route.timeout_s):
-                for attempt in range(0 if route.proxy else _TRIES_WHEN_DROPPED - 1):
-                    with suppress(asyncssh.ConnectionLost, ConnectionResetError, BrokenPipeError):
-                        return await self._log_in(route, via, keys)
-                    await asyncio.sleep(random.uniform(0.05, 0.2) * 2**attempt)
-                return await self._log_in(route, via, keys)
+                return await retrying(self._log_in, route, via, keys)
         except (asyncssh.Error, OSError) as error:
             reachability.record_failure(error, after_s=time.monotonic() - began)
             raise
@@ -257,15 +267,15 @@ class Dialer:
             self._host_keys.pin(route, client.unknown_key)
 
     async def _start_proxy(self, command: tuple[str, ...]) -> socket.socket:
-        """asyncssh's own proxy would take what the command says on stderr for SSH traffic."""
-        near, far = socket.socketpair()
-        with far:
+        """Start a ProxyCommand on a socket pair. asyncssh would mix its stderr into the traffic."""
+        client_end, proxy_end = socket.socketpair()
+        with proxy_end:
             self._proxies.append(
                 await asyncio.create_subprocess_exec(
-                    *command, stdin=far.fileno(), stdout=far.fileno()
+                    *command, stdin=proxy_end.fileno(), stdout=proxy_end.fileno()
                 )
             )
-        return near
+        return client_end
 
     def _refusal(self, route: Route, error: Exception) -> NodeError:
         remedy = "Authorise your public key there, or set `user` and `key` under [ssh]."
@@ -277,6 +287,7 @@ class Dialer:
         )
 
     async def close(self) -> None:
+        """Cancel all dials, and close every connection, proxy command and agent."""
         for task in self._dials:
             task.cancel()
         await asyncio.gather(*self._dials, return_exceptions=True)
@@ -284,7 +295,7 @@ class Dialer:
         self._jump_hosts.clear()
         for link in reversed(self._links):
             link.close()
-        await asyncio.gather(*map(_closed, self._links), *map(_ended, self._proxies))
+        await asyncio.gather(*map(_wait_closed, self._links), *map(_wait_for_exit, self._proxies))
         self._keyring.close()
 
 
@@ -336,14 +347,14 @@ def _is_network_failure(error: Exception) -> bool:
     return isinstance(error, OSError) and error.errno in _CONNECT_ERRNOS
 
 
-async def _closed(link: SSHClientConnection) -> None:
+async def _wait_closed(link: SSHClientConnection) -> None:
     try:
         await asyncio.wait_for(link.wait_closed(), 1)
     except TimeoutError:
         link.abort()
 
 
-async def _ended(proxy: asyncio.subprocess.Process) -> None:
+async def _wait_for_exit(proxy: asyncio.subprocess.Process) -> None:
     try:
         await asyncio.wait_for(proxy.wait(), 1)
     except TimeoutError:
@@ -352,7 +363,7 @@ async def _ended(proxy: asyncio.subprocess.Process) -> None:
 
 
 def _allow_many_sockets() -> None:
-    """A run holds a socket for each node, and macOS allows 256 files unless asked."""
+    """Raise the limit on open files. A run needs a socket per node, and macOS allows only 256."""
     soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
     wanted = _OPEN_FILES if hard == resource.RLIM_INFINITY else min(hard, _OPEN_FILES)
     if 0 <= soft < wanted:

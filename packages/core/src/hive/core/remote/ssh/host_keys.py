@@ -14,8 +14,8 @@ from asyncssh import SSHKey
 
 from hive.core.errors import HostKeyError
 from hive.core.remote.ssh.known_hosts import KnownHosts, line_for
-from hive.core.remote.ssh.routes import Route, Trust
-from hive.core.ssh_config.local_machine import Commands
+from hive.core.remote.ssh.routes import HostKeyPolicy, Route
+from hive.core.ssh_config.local_machine import LocalCommands
 from hive.core.ssh_config.patterns import allowed_algorithms
 
 log = logging.getLogger("hive")
@@ -30,17 +30,20 @@ _AUTHORITY_ALGORITHMS = (
 )
 
 
-class Known(NamedTuple):
-    """What the files and the SSH config's KnownHostsCommand say of one host."""
+class KnownKeys(NamedTuple):
+    """The keys that the known_hosts files and KnownHostsCommand list for one host."""
 
     keys: list[SSHKey]
     authorities: list[SSHKey]
     revoked: list[SSHKey]
     keys_of_port_22: list[SSHKey]
-    """On a port with no key of its own, OpenSSH accepts these too, but they bind nothing."""
+    """The keys of port 22, which OpenSSH accepts, but does not require, on an unpinned port."""
 
     def algorithms(self, route: Route) -> list[str]:
-        """The pinned kinds first. The rest follow, so that another kind shows as a change."""
+        """List the host key algorithms to offer, those of the pinned keys first.
+
+        The others follow, so that a key of another type is reported as a change.
+        """
         keys = self.keys or self.keys_of_port_22
         pinned = {name.decode() for key in keys for name in key.sig_algorithms}
         certified = [f"{name}-cert-v01@openssh.com" for name in _ALGORITHMS if self.authorities]
@@ -65,7 +68,7 @@ def _allowed(route: Route, option: str, supported: list[str], setting: str | Non
     return allowed
 
 
-class _File:
+class _KnownHostsFile:
     def __init__(self, path: Path) -> None:
         self.path = path
         self.text = ""
@@ -86,7 +89,7 @@ class _File:
 
     @contextmanager
     def appending(self) -> Iterator[TextIO]:
-        """The lock is on the file itself, so that pinning needs no other place to write."""
+        """Open the file to append. It locks the file itself, so no other must be writable."""
         self.path.parent.mkdir(0o700, parents=True, exist_ok=True)
         with self.path.open("a") as file:
             with suppress(OSError):  # Some network file systems have no locks.
@@ -97,14 +100,16 @@ class _File:
 
 
 class HostKeys:
-    def __init__(self, commands: Commands) -> None:
-        self._commands = commands
-        self._files: dict[Path, _File] = {}
+    """Looks up, checks and pins host keys, reading each known_hosts file once."""
 
-    async def known(self, route: Route) -> Known:
-        """asyncssh treats an unknown key and a changed one alike, so we look first."""
+    def __init__(self, commands: LocalCommands) -> None:
+        self._commands = commands
+        self._files: dict[Path, _KnownHostsFile] = {}
+
+    async def known(self, route: Route) -> KnownKeys:
+        """Look up a host's keys before connecting. asyncssh cannot tell new keys from changed."""
         trust = route.trust
-        known = Known([], [], _revoked_keys(trust.revoked_file), [])
+        known = KnownKeys([], [], _revoked_keys(trust.revoked_file), [])
         if trust.key:
             known.keys.append(asyncssh.import_public_key(trust.key))
             return known
@@ -118,7 +123,7 @@ class HostKeys:
                 known.authorities.extend(entries.authorities(name))
                 known.revoked.extend(entries.revoked(name))
         if not known.keys:
-            known.keys_of_port_22.extend(k for each in sources for k in each.keys(without_port))
+            known.keys_of_port_22.extend(k for source in sources for k in source.keys(without_port))
         return known
 
     async def _ask_command(self, route: Route) -> KnownHosts:
@@ -149,7 +154,7 @@ class HostKeys:
                     remedy=f"If that address is new to it, run: ssh-keygen -R {shlex.quote(name)}",
                 )
 
-    def _pinned(self, trust: Trust, name: str) -> list[SSHKey]:
+    def _pinned(self, trust: HostKeyPolicy, name: str) -> list[SSHKey]:
         files = map(self._file, trust.files)
         return [key for file in files for key in file.entries.keys(name)]
 
@@ -176,6 +181,7 @@ class HostKeys:
             )
 
     def refusal(self, route: Route, key: SSHKey | None, *, is_known: bool) -> HostKeyError:
+        """Build the error that explains why a host's key was rejected."""
         trust = route.trust
         if key is None:
             return HostKeyError(
@@ -195,9 +201,9 @@ class HostKeys:
             remedy=f"Check that it is {key.get_fingerprint()}, and add it to {trust.files[0]}.",
         )
 
-    def _file(self, path: Path) -> _File:
+    def _file(self, path: Path) -> _KnownHostsFile:
         if path not in self._files:
-            self._files[path] = _File(path)
+            self._files[path] = _KnownHostsFile(path)
         return self._files[path]
 
 

@@ -1,4 +1,4 @@
-"""The user's keys: each file is read once, and a passphrase is asked for only when needed."""
+"""Loads the user's SSH keys, reading each file once and asking for a passphrase only if needed."""
 
 import asyncio
 import functools
@@ -12,9 +12,9 @@ import asyncssh
 from asyncssh import SSHKeyPair
 
 from hive.core.remote.ssh.routes import Identity
-from hive.core.terminal import asking, in_foreground, passphrases
+from hive.core.terminal import in_foreground, is_prompting, passphrases
 
-_USUAL_FILES = ("id_ed25519", "id_ecdsa", "id_rsa")
+_DEFAULT_FILES = ("id_ed25519", "id_ecdsa", "id_rsa")
 _PASSPHRASE_TRIES = 3
 _AGENT_TIMEOUT_S = 5
 _UNREADABLE = (OSError, asyncssh.KeyImportError, asyncssh.KeyEncryptionError)
@@ -65,7 +65,7 @@ class _KeyFile:
 
 @functools.cache
 def _key_file(path: Path, certificates: tuple[Path, ...], changed_at: int | None) -> _KeyFile:
-    """Kept for the whole process, so that one command asks for a passphrase once."""
+    """Load a key file. It is cached for the process, so a passphrase is asked for once."""
     return _KeyFile(path, certificates)
 
 
@@ -77,13 +77,15 @@ def _changed_at(path: Path) -> int | None:
 
 
 class Keyring:
+    """The keys from files and SSH agents that logins can offer."""
+
     def __init__(self) -> None:
         self._agents: list[asyncssh.SSHAgentClient] = []
         self._agent_keys: dict[str, asyncio.Task[Sequence[SSHKeyPair]]] = {}
         self._asking = asyncio.Lock()
 
     async def keys(self, identity: Identity) -> list[SSHKeyPair]:
-        """Named keys come before the agent's others, since a server allows only a few tries."""
+        """Return the keys to offer, configured ones first, as a server allows only a few tries."""
         in_agent = await self._in_agent(identity.agent)
         from_files = [
             pair
@@ -107,17 +109,17 @@ class Keyring:
         return []
 
     def trouble(self, identity: Identity) -> str | None:
-        """Why a key that should have been offered was not."""
+        """Explain why a configured key could not be offered, or return None."""
         unusable = (file for file in self._files(identity) if file.problem)
         return next(
             (f"The key {file.path} was not used: {file.problem}." for file in unusable), None
         )
 
     def _files(self, identity: Identity) -> list[_KeyFile]:
-        usual = (Path.home() / ".ssh" / name for name in _USUAL_FILES)
+        usual = (Path.home() / ".ssh" / name for name in _DEFAULT_FILES)
         present = (path for path in usual if _changed_at(path) is not None)
-        own = present if identity.usual_key_files else identity.key_files
-        paths = [*own, *identity.spare_key_files]
+        configured = present if identity.use_default_keys else identity.key_files
+        paths = [*configured, *identity.fallback_key_files]
         return [_key_file(path, identity.certificate_files, _changed_at(path)) for path in paths]
 
     async def _in_agent(self, path: str | None) -> Sequence[SSHKeyPair]:
@@ -136,12 +138,13 @@ class Keyring:
             return ()
 
     def close(self) -> None:
+        """Close the connections to SSH agents."""
         for agent in self._agents:
             agent.close()
 
 
 async def ask_secret(prompt: str) -> str | None:
-    """Ask as ssh does, on the terminal or through SSH_ASKPASS. None if nobody can be asked."""
+    """Prompt as ssh does, on the terminal or through SSH_ASKPASS. Return None if neither works."""
     askpass = os.environ.get("SSH_ASKPASS")
     require = os.environ.get("SSH_ASKPASS_REQUIRE")
     with suppress(OSError):
@@ -156,10 +159,10 @@ async def ask_secret(prompt: str) -> str | None:
 
 
 async def _ask_on(descriptor: int, prompt: str) -> str:
-    """Not getpass, which Ctrl-C cannot end in any thread but the main one."""
+    """Prompt on a terminal without echo. Ctrl-C cannot end `getpass` outside the main thread."""
     before, quiet = termios.tcgetattr(descriptor), termios.tcgetattr(descriptor)
     quiet[_LOCAL_FLAGS] &= ~termios.ECHO
-    asking.set()
+    is_prompting.set()
     try:
         termios.tcsetattr(descriptor, termios.TCSAFLUSH, quiet)
         os.write(descriptor, os.fsencode(prompt))
@@ -170,7 +173,7 @@ async def _ask_on(descriptor: int, prompt: str) -> str:
     finally:
         termios.tcsetattr(descriptor, termios.TCSAFLUSH, before)
         os.write(descriptor, b"\n")
-        asking.clear()
+        is_prompting.clear()
 
 
 async def _ask_through(askpass: str, prompt: str) -> str | None:

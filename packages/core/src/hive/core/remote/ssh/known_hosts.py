@@ -1,4 +1,4 @@
-"""The lines of a known_hosts file, with their host names plain or hashed."""
+"""Parses and writes the lines of a known_hosts file, with plain or hashed host names."""
 
 import base64
 import hmac
@@ -25,7 +25,7 @@ class _HashedLine(NamedTuple):
 
 
 class KnownHosts:
-    """Finds what the lines say about a host.
+    """The entries of a known_hosts file, searchable by host name.
 
     Every hashed line has its own salt, so each look-up has to try them all, and a fan-out costs
     hosts times lines. They are matched here because asyncssh takes several times as long for each.
@@ -39,6 +39,7 @@ class KnownHosts:
         self.add(text)
 
     def add(self, text: str) -> None:
+        """Parse more lines, and skip any that are malformed."""
         for line in map(str.strip, text.splitlines()):
             with suppress(ValueError):  # OpenSSH also skips a line that it cannot read.
                 if line.startswith(_HASHED):
@@ -47,12 +48,15 @@ class KnownHosts:
                     self._others.load(line)
 
     def keys(self, name: str) -> list[SSHKey]:
+        """Return the keys that are pinned for a host."""
         return [*self._others.match(name, "", None)[0], *self._keys_of_hashed_lines(name)]
 
     def authorities(self, name: str) -> list[SSHKey]:
+        """Return the certificate authorities that are trusted for a host."""
         return list(self._others.match(name, "", None)[1])
 
     def revoked(self, name: str) -> list[SSHKey]:
+        """Return the keys that are marked as revoked for a host."""
         return list(self._others.match(name, "", None)[2])
 
     def _keys_of_hashed_lines(self, name: str) -> list[SSHKey]:

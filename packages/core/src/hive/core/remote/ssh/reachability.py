@@ -32,10 +32,11 @@ class Reachability:
         now = time.monotonic()
         if not self.silent_for:
             self._unanswered_since, self._failure = now, None
-        # The silence is forgotten when nobody has tried for as long again.
+        # The silence is forgotten if nothing is sent for twice the timeout.
         self._remembered_until = max(self._remembered_until, now + 2 * timeout_s)
 
     def record_answer(self) -> None:
+        """Record that data has arrived from the server, which ends any silence."""
         self._unanswered_since = None
 
     def record_failure(self, error: Exception, *, after_s: float) -> None:

@@ -1,4 +1,4 @@
-"""How to reach a node: its own settings first, then `[ssh]`, then `~/.ssh/config`."""
+"""Works out how to reach a node, from its own settings, then `[ssh]`, then `~/.ssh/config`."""
 
 import os
 import socket
@@ -17,12 +17,12 @@ from hive.core.ssh_config import local_machine
 from hive.core.ssh_config.evaluation import Login, known_hosts_name
 from hive.core.ssh_config.options import Options
 from hive.core.ssh_config.reader import OpenSshConfig
-from hive.core.ssh_config.syntax import parse_hop, usual_files
+from hive.core.ssh_config.syntax import default_files, parse_hop
 
 CONNECT_TIMEOUT_S = 15.0
 KEEPALIVE_S = 15.0
 KEEPALIVE_COUNT = 3
-INVENTORY_LASTS_S = 1.0
+INVENTORY_CACHE_S = 1.0
 _MAX_HOPS = 8
 _USER_KNOWN_HOSTS = ("~/.ssh/known_hosts", "~/.ssh/known_hosts2")
 _GLOBAL_KNOWN_HOSTS = ("/etc/ssh/ssh_known_hosts", "/etc/ssh/ssh_known_hosts2")
@@ -30,21 +30,21 @@ _GLOBAL_KNOWN_HOSTS = ("/etc/ssh/ssh_known_hosts", "/etc/ssh/ssh_known_hosts2")
 
 @dataclass(frozen=True, kw_only=True)
 class Identity:
-    """What to log in with."""
+    """The keys, certificates and agent to log in with."""
 
     key_files: tuple[Path, ...]
     certificate_files: tuple[Path, ...]
     agent: str | None
     named_keys_only: bool
-    usual_key_files: bool
+    use_default_keys: bool
     """Whether `~/.ssh/id_ed25519` and its like are tried, as they are when no key is named."""
-    spare_key_files: tuple[Path, ...] = ()
-    """Tried last. A jump host often takes the key of the node behind it."""
+    fallback_key_files: tuple[Path, ...] = ()
+    """Keys to try last. A jump host often accepts the key of the node behind it."""
 
 
 @dataclass(frozen=True, kw_only=True)
-class Trust:
-    """How to know the host. A new key is pinned in the first of `files`."""
+class HostKeyPolicy:
+    """The rules for verifying a host's key. A new key is pinned in the first of `files`."""
 
     name: str
     files: tuple[Path, ...]
@@ -67,12 +67,14 @@ class Trust:
 
 @dataclass(frozen=True, kw_only=True)
 class Route:
+    """Everything that is needed to log in to one host, including the route to its jump host."""
+
     name: str
     host: str
     port: int
     user: str
     identity: Identity
-    trust: Trust
+    trust: HostKeyPolicy
     timeout_s: float
     keepalive_s: float
     keepalive_count: int
@@ -89,31 +91,34 @@ class Route:
 
 
 class Router:
-    def __init__(self, commands: local_machine.Commands) -> None:
+    """Builds routes from the nodes' settings and the SSH config."""
+
+    def __init__(self, commands: local_machine.LocalCommands) -> None:
         self._settings = load_settings("ssh", SshSettings)
         self._openssh = OpenSshConfig(commands)
         self._loaded: tuple[float, Inventory] | None = None
 
     @property
     def _inventory(self) -> Inventory:
-        """A server runs for months, in which jump hosts come and are replaced."""
-        if not self._loaded or time.monotonic() - self._loaded[0] >= INVENTORY_LASTS_S:
+        """The inventory, reloaded regularly because a server outlives its jump hosts."""
+        if not self._loaded or time.monotonic() - self._loaded[0] >= INVENTORY_CACHE_S:
             inventory = load_inventory()
             self._loaded = time.monotonic(), inventory
         return self._loaded[1]
 
     async def route(self, node: Node, login: str | None = None) -> Route:
+        """Return the route to a node, as `login` or as the node's own user."""
         return await self._route(self._with_defaults(replace(node, user=login or node.user)), ())
 
     def _with_defaults(self, node: Node) -> Node:
         settings = self._settings
         return replace(node, user=node.user or settings.user, port=node.port or settings.port)
 
-    async def _route(self, node: Node, beyond: tuple[str, ...]) -> Route:
-        if len(beyond) > _MAX_HOPS:
-            chain = " -> ".join(dict.fromkeys(beyond))
-            raise InputError(f"The jump hosts of {beyond[0]} form a loop: {chain}.")
-        options = await self._options(node, as_jump_host=bool(beyond))
+    async def _route(self, node: Node, destinations: tuple[str, ...]) -> Route:
+        if len(destinations) > _MAX_HOPS:
+            chain = " -> ".join(dict.fromkeys(destinations))
+            raise InputError(f"The jump hosts of {destinations[0]} form a loop: {chain}.")
+        options = await self._options(node, as_jump_host=bool(destinations))
         route = self._direct_route(node, options)
         if command := options.get("ProxyCommand"):
             return replace(route, proxy=local_machine.in_user_shell(f"exec {command}"))
@@ -126,9 +131,9 @@ class Router:
         hop = replace(hop, jump=",".join(earlier) or hop.jump)
         if self._settings.system_jump:
             return replace(route, proxy=_system_ssh(hop, route), system_jump=jump)
-        via = await self._route(hop, (*beyond, node.name))
+        via = await self._route(hop, (*destinations, node.name))
         if node.key and not via.identity.key_files:
-            via = replace(via, identity=replace(via.identity, spare_key_files=_files(node.key)))
+            via = replace(via, identity=replace(via.identity, fallback_key_files=_files(node.key)))
         return replace(route, via=via)
 
     async def _options(self, node: Node, *, as_jump_host: bool) -> Options:
@@ -138,10 +143,10 @@ class Router:
         if node.jump == "none":
             given |= {"ProxyJump": None, "ProxyCommand": None}
         host = node.address or node.name
-        # A sandbox node says all that there is to say, and `Host *` must not send it elsewhere.
+        # A sandbox node's settings are complete, and `Host *` must not redirect it.
         if node.host_key and node.address == "127.0.0.1":
             return {**given, "Hostname": host}
-        options = await self._openssh.options_for(Login(host, given, as_jump_host), usual_files())
+        options = await self._openssh.options_for(Login(host, given, as_jump_host), default_files())
         _refuse_unsupported(node, options)
         return options
 
@@ -150,10 +155,10 @@ class Router:
         user, name, port = parse_hop(text)
         hop = Node(name=name)
         if (known := self._inventory.get(name)) and not known.local:
-            # In a ProxyJump, the name means what the SSH config says if it says anything.
+            # In a ProxyJump, the SSH config's meaning of a name wins over the inventory's.
             by_config = known.address and not behind.jump
-            said = await self._options(hop, as_jump_host=True) if by_config else {}
-            if said.get("Hostname", name).lower() in (name.lower(), known.address):
+            options = await self._options(hop, as_jump_host=True) if by_config else {}
+            if options.get("Hostname", name).lower() in (name.lower(), known.address):
                 hop = self._with_defaults(known)
         return replace(hop, user=user or hop.user, port=port or hop.port)
 
@@ -197,18 +202,20 @@ class Router:
             certificate_files=_files(*options.get("CertificateFile", ())),
             agent=_agent_socket(options.get("IdentityAgent", "SSH_AUTH_SOCK")),
             named_keys_only=bool(options.get("IdentitiesOnly") or (node.host_key and node.key)),
-            usual_key_files=not (key or named),
+            use_default_keys=not (key or named),
         )
 
-    def _trust(self, node: Node, options: Options, name: str) -> Trust:
-        own = options.get("UserKnownHostsFile", _USER_KNOWN_HOSTS)
+    def _trust(self, node: Node, options: Options, name: str) -> HostKeyPolicy:
+        user_files = options.get("UserKnownHostsFile", _USER_KNOWN_HOSTS)
         # /dev/null would switch the check off, so hive then keeps pins of its own.
-        own = [file for file in own if file != os.devnull] or [paths.state_dir() / "known_hosts"]
+        user_files = [file for file in user_files if file != os.devnull] or [
+            paths.state_dir() / "known_hosts"
+        ]
         system = options.get("GlobalKnownHostsFile", _GLOBAL_KNOWN_HOSTS)
         strict = options.get("StrictHostKeyChecking", "ask")
-        return Trust(
+        return HostKeyPolicy(
             name=name,
-            files=_files(self._settings.known_hosts, *own, *system),
+            files=_files(self._settings.known_hosts, *user_files, *system),
             key=node.host_key,
             alias=options.get("HostKeyAlias"),
             pin_new=strict is not True,

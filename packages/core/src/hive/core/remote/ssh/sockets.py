@@ -8,7 +8,7 @@ from functools import partial
 from typing import Any
 
 RETRY_S = 0.7
-"""Between attempts. It is out of step with the kernel's retries, which come at whole seconds."""
+"""The time between attempts. It is chosen to miss the kernel's retries, at whole seconds."""
 
 _Address = tuple[socket.AddressFamily, socket.SocketKind, int, str, Any]
 
@@ -25,16 +25,16 @@ async def open_socket(
     loop = asyncio.get_running_loop()
     look_up = partial(loop.getaddrinfo, family=family, type=socket.SOCK_STREAM)
     addresses = deque[_Address](await look_up(host, port))
-    own = [address for source in sources for address in await look_up(source, 0)]
+    source_addresses = [address for source in sources for address in await look_up(source, 0)]
     attempts: dict[asyncio.Task[socket.socket], _Address] = {}
     try:
         while True:
             address = addresses[0]
             addresses.rotate(-1)
-            for retry in [task for task, its in attempts.items() if its == address][1:]:
+            for retry in [task for task, attempted in attempts.items() if attempted == address][1:]:
                 _discard(retry)
                 del attempts[retry]
-            attempts[asyncio.create_task(_connect(address, own))] = address
+            attempts[asyncio.create_task(_connect(address, source_addresses))] = address
             done, _ = await asyncio.wait(attempts, timeout=RETRY_S, return_when="FIRST_COMPLETED")
             for task in done:
                 address = attempts.pop(task)

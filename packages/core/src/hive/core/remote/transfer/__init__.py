@@ -1,1 +1,1 @@
-"""Copies files and trees: one round trip to learn what differs, and one tar stream to send it."""
+"""Copies files and folders: one round trip finds what differs, and one tar stream sends it."""

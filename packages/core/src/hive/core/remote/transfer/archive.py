@@ -1,4 +1,4 @@
-"""Saves a gzipped tar that arrives by another way than a connection, whole or not at all."""
+"""Extracts a gzipped tar that arrives without a connection, such as over HTTP, all or nothing."""
 
 import gzip
 import io
@@ -14,13 +14,13 @@ from typing import Any
 
 from hive.core.errors import HiveError
 from hive.core.remote.transfer.destination import Destination
-from hive.core.remote.transfer.entries import SECOND_NS, CopyResult, Entry
-from hive.core.remote.transfer.history import CopyRecords
+from hive.core.remote.transfer.entries import SECOND_NS, CopyResult, FileEntry
+from hive.core.remote.transfer.history import CopyHistory
 from hive.core.remote.transfer.ownership import Ownership
 
 _CHUNK_BYTES = 256 * 1024
 _EMPTY_FOLDER = "/nonexistent/hive-archive"
-"""A path with nothing in it, so that the user's links have no say in which members are harmless."""
+"""A path that does not exist, so that the user's own links cannot affect tarfile's filter."""
 
 
 def extract_archive(
@@ -34,35 +34,48 @@ def extract_archive(
     on_file: Callable[[Path], object] | None = None,
     on_left_out: Callable[[str], object] | None = None,
 ) -> CopyResult:
-    """Unpack a gzipped tar in `subfolder` of `folder`. Nothing changes until all of it has arrived.
+    """Extract a gzipped tar. No file changes until the whole archive has arrived.
 
-    Without `overwrite`, a file or link is replaced only if an archive of the same `origin` wrote it
-    and it is unedited, and by a shorter file only with `may_shrink`. A folder never replaces a
-    file, nor a file a folder. The result's `kept` names all that was in the way.
+    A folder never replaces a file, and a file never replaces a folder.
 
-    `on_file` gets each file and link that is now here as it is in the archive. `on_left_out` gets
-    the name of each device, and of each link that leads out of the archive.
+    Args:
+        chunks: The bytes of the archive.
+        folder: The destination. Nothing is written outside it.
+        origin: A name for the archive's source, such as a job.
+        subfolder: The path inside `folder` to extract into.
+        overwrite: Whether to replace any local file. Otherwise, a file or link is replaced only if
+            an archive of the same `origin` wrote it, and it is unedited.
+        may_shrink: Whether a shorter file may replace a longer one without `overwrite`.
+        on_file: Called with each file and link that matches the archive afterwards.
+        on_left_out: Called with the name of each member that is skipped: a device, or a link that
+            leads out of the archive.
+
+    Returns:
+        The counts of what was written. `kept` lists every local path that was in the way.
+
+    Raises:
+        HiveError: The archive is damaged or incomplete, or a file cannot be written.
     """
-    records = CopyRecords()
+    history = CopyHistory()
     destination = Destination(
         folder,
-        Ownership(records, origin, adopts=False),
+        Ownership(history, origin, adopts=False),
         stands_for=".",
         overwrite=overwrite,
         may_shrink=may_shrink,
     )
-    archive, is_new = _Archive(destination, subfolder), not os.path.lexists(folder)
+    archive, is_new = _Extractor(destination, subfolder), not os.path.lexists(folder)
     try:
         archive.receive(chunks)
-        names = archive.land()
+        names = archive.commit()
     except (tarfile.TarError, ValueError, OverflowError) as error:  # Such as a NUL in a name.
         raise HiveError(
             f"The download into {folder / subfolder} is damaged or was cut short: {error}.",
             remedy="Fetch it again.",
         ) from error
     finally:
-        destination.discard_drafts()
-        records.save()
+        destination.discard_staged()
+        history.save()
         if is_new:
             with suppress(OSError):
                 folder.rmdir()
@@ -75,8 +88,8 @@ def extract_archive(
     return replace(destination.copied, kept=destination.obstacles)
 
 
-class _Archive:
-    """Writes the files as drafts, and holds the folders and links back until the end has come."""
+class _Extractor:
+    """Stages the files of an archive, and defers its folders and links until it has ended."""
 
     def __init__(self, destination: Destination, subfolder: str) -> None:
         self.left_out: list[str] = []
@@ -91,27 +104,27 @@ class _Archive:
                 return
             with tarfile.open(fileobj=stream, mode="r|", bufsize=_CHUNK_BYTES) as archive:
                 while member := archive.next():
-                    if not self._take(archive, member):
+                    if not self._stage_member(archive, member):
                         self.left_out.append(member.name)
             # Only the end has gzip's checksum, and tells whether the sender could read everything.
             while stream.read(_CHUNK_BYTES):
                 pass
 
-    def land(self) -> list[str]:
-        """Move everything into place, and return the files and links that nothing held back."""
+    def commit(self) -> list[str]:
+        """Move everything into place, and return the files and links that were not obstructed."""
         destination = self._destination
-        names = sorted({*destination.drafts, *self._links}, key=PurePosixPath)
+        names = sorted({*destination.staged, *self._links}, key=PurePosixPath)
         for name in self._folders:
             destination.make_folder(name, 0o777)
-        destination.land_drafts()
+        destination.commit_staged()
         for name, link in self._links.items():
             destination.make_link(name, link)
         return [name for name in names if not destination.is_obstructed(name)]
 
-    def _take(self, archive: tarfile.TarFile, sent: tarfile.TarInfo) -> bool:
-        """Take in one member, and return False if it has to be left out."""
+    def _stage_member(self, archive: tarfile.TarFile, raw_member: tarfile.TarInfo) -> bool:
+        """Stage one member, and return False if it has to be left out."""
         try:
-            member = tarfile.data_filter(sent, _EMPTY_FOLDER)
+            member = tarfile.data_filter(raw_member, _EMPTY_FOLDER)
         except tarfile.FilterError:
             return False
         name = str(self._subfolder / member.name)
@@ -122,13 +135,15 @@ class _Archive:
         elif member.islnk():
             original = str(self._subfolder / member.linkname)
             if original not in self._links:
-                return self._destination.copy_draft(name, original)
-            twin = member.replace(linkname=self._links[original])
-            twin.type = tarfile.SYMTYPE
-            return self._take(archive, twin)
-        elif source := archive.extractfile(sent):
-            entry = Entry(stat.S_IFREG | member.mode, member.size, int(member.mtime * SECOND_NS))
-            self._destination.write_draft(name, iter(lambda: source.read(_CHUNK_BYTES), b""), entry)
+                return self._destination.stage_hard_link(name, original)
+            link = member.replace(linkname=self._links[original])
+            link.type = tarfile.SYMTYPE
+            return self._stage_member(archive, link)
+        elif source := archive.extractfile(raw_member):
+            entry = FileEntry(
+                stat.S_IFREG | member.mode, member.size, int(member.mtime * SECOND_NS)
+            )
+            self._destination.stage(name, iter(lambda: source.read(_CHUNK_BYTES), b""), entry)
         return True
 
 
@@ -143,13 +158,13 @@ def _decompressed(chunks: Iterator[bytes]) -> Iterator[bytes]:
 
 class _Stream(io.RawIOBase):
     def __init__(self, chunks: Iterator[bytes]) -> None:
-        self._chunks, self._left = filter(None, chunks), memoryview(b"")
+        self._chunks, self._unread = filter(None, chunks), memoryview(b"")
 
     def readable(self) -> bool:
         return True
 
     def readinto(self, buffer: Any) -> int:
-        self._left = self._left or memoryview(next(self._chunks, b""))
-        count = min(len(buffer), len(self._left))
-        buffer[:count], self._left = self._left[:count], self._left[count:]
+        self._unread = self._unread or memoryview(next(self._chunks, b""))
+        count = min(len(buffer), len(self._unread))
+        buffer[:count], self._unread = self._unread[:count], self._unread[count:]
         return count

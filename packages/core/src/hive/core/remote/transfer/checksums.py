@@ -1,4 +1,4 @@
-"""Compares the contents of files here and on a node, where sizes and times prove nothing."""
+"""Compares local and remote files by content, when their sizes and times are inconclusive."""
 
 import asyncio
 import hashlib
@@ -13,11 +13,11 @@ from pathlib import Path
 from hive.core.remote import shell
 from hive.core.remote.transfer.commands import CommandRunner
 from hive.core.remote.transfer.entries import name_list
-from hive.core.remote.transfer.history import Pair
+from hive.core.remote.transfer.history import FilePair
 
 _CHUNK_BYTES = 1024**2
 _NAMES_PER_COMMAND = 50_000
-_OPENING = """cd {root} || exit
+_PRELUDE = """cd {root} || exit
 if command -v sha256sum >/dev/null; then set -- sha256sum; else set -- shasum -a 256; fi
 """
 _LINE = re.compile(rb"(\\?)([0-9a-f]{64}) [ *]\./(.*)", re.DOTALL)
@@ -45,13 +45,13 @@ async def remote_digests(
     connection: CommandRunner, root: str, names: Sequence[str]
 ) -> dict[str, str]:
     """Return the SHA-256 of each of these files in `root` that the node can read."""
-    script = _OPENING.format(root=shell.quote_path(root)) + 'xargs -0 "$@" 2>/dev/null'
+    script = _PRELUDE.format(root=shell.quote_path(root)) + 'xargs -0 "$@" 2>/dev/null'
     digests = {}
     for start in range(0, len(names), _NAMES_PER_COMMAND):
         batch = name_list(names[start : start + _NAMES_PER_COMMAND])
         for line in (await connection.run(script, stdin=batch)).stdout.split(b"\n"):
-            if found := _LINE.fullmatch(line):
-                is_escaped, digest, name = found.groups()
+            if match := _LINE.fullmatch(line):
+                is_escaped, digest, name = match.groups()
                 if is_escaped:
                     name = re.sub(rb"\\(.)", lambda pair: _ESCAPES.get(pair[1], pair[1]), name)
                 digests[os.fsdecode(name)] = digest.decode()
@@ -61,10 +61,10 @@ async def remote_digests(
 async def remote_start_digests(
     connection: CommandRunner, root: str, sizes: Mapping[str, int]
 ) -> dict[str, str]:
-    """Return the SHA-256 of the first so many bytes of each file. This is slow for many files."""
+    """Return the SHA-256 of each file's first `sizes[name]` bytes. This is slow for many files."""
     if not sizes:
         return {}
-    script = _OPENING.format(root=shell.quote_path(root)) + "".join(
+    script = _PRELUDE.format(root=shell.quote_path(root)) + "".join(
         f'head -c {size} {shlex.quote(f"./{name}")} 2>/dev/null | "$@"\n'
         for name, size in sizes.items()
     )
@@ -73,21 +73,21 @@ async def remote_start_digests(
 
 
 async def equal_files(
-    connection: CommandRunner, root: str, pairs: Mapping[str, Pair]
+    connection: CommandRunner, root: str, pairs: Mapping[str, FilePair]
 ) -> dict[str, str]:
-    """Read both sides at once, and return the digest of each name whose two files are equal."""
+    """Hash both sides concurrently, and return the digest of each pair that is equal."""
     if not pairs:
         return {}
     stop = threading.Event()
 
-    def read_here() -> dict[str, str | None]:
+    def hash_local_files() -> dict[str, str | None]:
         unfinished = (item for item in pairs.items() if not stop.is_set())
         return {name: local_digest(pair.local_path, stop=stop) for name, pair in unfinished}
 
     try:
-        here, there = await asyncio.gather(
-            asyncio.to_thread(read_here), remote_digests(connection, root, list(pairs))
+        local, remote = await asyncio.gather(
+            asyncio.to_thread(hash_local_files), remote_digests(connection, root, list(pairs))
         )
     finally:
         stop.set()
-    return {name: digest for name, digest in there.items() if here.get(name) == digest}
+    return {name: digest for name, digest in remote.items() if local.get(name) == digest}

@@ -1,4 +1,4 @@
-"""Runs the node's side of a copy, feeding it and reading it at once."""
+"""Runs the node's side of a copy, writing its input and reading its output concurrently."""
 
 import asyncio
 from collections.abc import AsyncIterable, Awaitable, Callable
@@ -8,7 +8,7 @@ from typing import Protocol
 from hive.core.domain.nodes import Node
 from hive.core.remote.process import CommandResult, Process
 
-_COMPLAINT_BYTES = 4000
+_MAX_STDERR_BYTES = 4000
 
 
 class CommandRunner(Protocol):
@@ -25,7 +25,7 @@ class CommandRunner(Protocol):
         """Start a script on the node, and end it when the block is left."""
 
 
-async def exchange(
+async def run_with_input(
     connection: CommandRunner,
     script: str,
     stdin: AsyncIterable[bytes],
@@ -33,14 +33,17 @@ async def exchange(
     *,
     on_abort: str = "",
 ) -> tuple[int, str]:
-    """Returns the status, and the first line of stderr. An error in `stdin` is raised last."""
-    said = b""
+    """Run a script with streamed input, and return its status and the first line of stderr.
+
+    An exception from `stdin` is raised only after the script has ended.
+    """
+    stderr = b""
     async with connection.stream(script, stdin=True, on_abort=on_abort) as process:
         feeding = asyncio.create_task(_feed(process, stdin))
         try:
             async for stream, chunk in process:
                 if stream == "stderr":
-                    said = (said + chunk)[:_COMPLAINT_BYTES]
+                    stderr = (stderr + chunk)[:_MAX_STDERR_BYTES]
                 elif on_stdout:
                     await on_stdout(chunk)
         finally:
@@ -48,11 +51,12 @@ async def exchange(
             await asyncio.wait([feeding])
     if not feeding.cancelled():
         feeding.result()
-    return process.exit_code or 0, first_line(said)
+    return process.exit_code or 0, first_line(stderr)
 
 
-def first_line(said: bytes) -> str:
-    return said.decode(errors="replace").strip().partition("\n")[0]
+def first_line(stderr: bytes) -> str:
+    """Decode the first line of a command's error output."""
+    return stderr.decode(errors="replace").strip().partition("\n")[0]
 
 
 async def _feed(process: Process, stdin: AsyncIterable[bytes]) -> None:

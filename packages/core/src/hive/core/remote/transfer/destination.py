@@ -1,4 +1,4 @@
-"""Writes what a node sends. It trusts none of the names, and keeps what is the user's."""
+"""Writes downloaded files safely: it trusts no name, and never overwrites the user's own work."""
 
 import functools
 import hashlib
@@ -16,27 +16,30 @@ from typing import NamedTuple
 
 from hive.core.errors import HiveError
 from hive.core.remote.transfer.checksums import local_digest
-from hive.core.remote.transfer.entries import CopyResult, Entry
-from hive.core.remote.transfer.history import Pair
+from hive.core.remote.transfer.entries import CopyResult, FileEntry
+from hive.core.remote.transfer.history import FilePair
 from hive.core.remote.transfer.ownership import Ownership
 
 _CHUNK_BYTES = 256 * 1024
 
 
-class Draft(NamedTuple):
-    """A file that has arrived, under a hidden name in the nearest folder above its `path`."""
+class StagedFile(NamedTuple):
+    """A downloaded file that waits under a hidden name, in the nearest folder above `path`."""
 
     file: Path
     path: Path
-    entry: Entry
+    entry: FileEntry
     size: int
     digest: str
 
 
 class Destination:
-    """The folder or file that a download goes to. Names are those of the node.
+    """The local folder or file that a download goes to.
 
-    A link that the node sends may point anywhere, but nothing is ever written through one.
+    Methods take names as the node lists them, and `root` takes the place of the name `stands_for`.
+    A link from the node may point anywhere, but nothing is ever written through one. Without
+    `may_shrink`, a shorter file is assumed to be half written, and replaces a longer one only with
+    `overwrite`.
     """
 
     def __init__(
@@ -48,19 +51,15 @@ class Destination:
         overwrite: bool,
         may_shrink: bool = True,
     ) -> None:
-        """`root` takes the place of the node's file or folder `stands_for`.
-
-        Without `may_shrink`, a shorter file may be half written, so it needs `overwrite`.
-        """
-        self.drafts: dict[str, Draft] = {}
+        self.staged: dict[str, StagedFile] = {}
         self.clashes: dict[Path, str] = {}
         """Why these paths cannot be written, even with `overwrite`."""
-        self._shown_root, self._root = root, root.resolve()
+        self._display_root, self._root = root, root.resolve()
         self._ownership = ownership
         self._top = PurePosixPath(stands_for)
         self._overwrite = overwrite
         self._may_shrink = may_shrink
-        self._names = DraftNames()
+        self._names = TemporaryNames()
         self._links: set[Path] = set()
         self._folders: set[Path] = set()
         self._kept: set[Path] = set()
@@ -68,83 +67,88 @@ class Destination:
 
     @property
     def copied(self) -> CopyResult:
-        kept = tuple(map(self._shown, sorted(self._kept)))
+        """The counts so far, and the user's files that were kept."""
+        kept = tuple(map(self._display_path, sorted(self._kept)))
         return CopyResult(files=self._files, bytes=self._bytes, skipped=self._skipped, kept=kept)
 
     @property
     def obstacles(self) -> tuple[str, ...]:
         """The paths that were kept, together with those that clash."""
-        return tuple(map(self._shown, sorted({*self._kept, *self.clashes})))
+        return tuple(map(self._display_path, sorted({*self._kept, *self.clashes})))
 
     def is_obstructed(self, name: str) -> bool:
         """Return whether the path of `name`, or one that leads to it, was kept or clashes."""
         if not (self._kept or self.clashes):
             return False
-        path = self._root / self._below_root(name)
-        return any(each in self._kept or each in self.clashes for each in (path, *path.parents))
+        path = self._root / self._relative_path(name)
+        return any(
+            ancestor in self._kept or ancestor in self.clashes for ancestor in (path, *path.parents)
+        )
 
     def make_folder(self, name: str, mode: int) -> None:
-        if path := self._reach(name):
-            self._enter(name, path, mode & 0o777 | 0o700)
+        """Create a folder and its parents, unless something of the user's is in the way."""
+        if path := self._make_parents(name):
+            self._ensure_folder(name, path, mode & 0o777 | 0o700)
 
     def make_link(self, name: str, link: str) -> None:
-        if not (path := self._reach(name)):
+        """Create or update a symbolic link, unless something of the user's is in the way."""
+        if not (path := self._make_parents(name)):
             return
         if path == self._root:  # If the root became a link, the next copy would follow it.
-            raise self._outside(name)
+            raise self._escape_error(name)
         with _writing(path):
-            here = _entry_at(path)
-            if here and here.is_link and os.readlink(path) == link:  # noqa: PTH115 - keeps the text
+            local = _entry_at(path)
+            if local and local.is_link and os.readlink(path) == link:  # noqa: PTH115 - keeps the text
                 self._skipped += 1
-                self._ownership.adopt_link(name, path, here)
-            elif self._make_way(name, path, here):
-                draft = self._names.beside(path)
-                draft.symlink_to(link)
-                draft.replace(path)
+                self._ownership.adopt_link(name, path, local)
+            elif self._can_write(name, path, local):
+                temporary = self._names.beside(path)
+                temporary.symlink_to(link)
+                temporary.replace(path)
                 self._links.add(path)
                 self._files += 1
-                made = Entry.of(path.lstat())
+                made = FileEntry.of(path.lstat())
                 digest = self._ownership.digest_of(path, made)
                 self._ownership.record(name, path, made, digest=digest)
 
-    def wants(self, name: str, there: Entry) -> bool | Pair:
+    def wants(self, name: str, remote: FileEntry) -> bool | FilePair:
         """Return whether to fetch a file, or the pair to compare if its contents decide that."""
-        if not (path := self._reach(name)):
+        if not (path := self._make_parents(name)):
             return False
         with _writing(path):
-            if not (here := _entry_at(path)):
+            if not (local := _entry_at(path)):
                 return True
-            if there.looks_like(here):
-                if not self._ownership.is_known_current(name, path, here, there):
-                    return self._ownership.pair(name, path, here, there)
+            if remote.looks_like(local):
+                if not self._ownership.is_known_current(name, path, local, remote):
+                    return self._ownership.pair(name, path, local, remote)
                 self._skipped += 1
                 return False
-            if here.is_file and here.size == there.size:
-                replaceable = self._may_replace(name, path, here)
-                return replaceable or self._ownership.pair(name, path, here, there)
-            return self._make_way(name, path, here)
+            if local.is_file and local.size == remote.size:
+                replaceable = self._may_replace(name, path, local)
+                return replaceable or self._ownership.pair(name, path, local, remote)
+            return self._can_write(name, path, local)
 
-    def wants_compared(self, name: str, pair: Pair, equal_digest: str | None) -> bool:
+    def wants_compared(self, name: str, pair: FilePair, equal_digest: str | None) -> bool:
         """Return whether to fetch a file, given its digest if the two sides are equal."""
         path = Path(pair.local_path)
         if not equal_digest:
-            return self._make_way(name, path, pair.local)
+            return self._can_write(name, path, pair.local)
         self._skipped += 1
         if pair.remote.looks_like(pair.local):
-            self._ownership.adopt(name, path, pair.local, digest=equal_digest, there=pair.remote)
+            self._ownership.adopt(name, path, pair.local, digest=equal_digest, remote=pair.remote)
         return False
 
-    def write_draft(self, name: str, chunks: Iterable[bytes], entry: Entry) -> None:
+    def stage(self, name: str, chunks: Iterable[bytes], entry: FileEntry) -> None:
         """Save a file under a hidden name. Nothing else below the root is made or changed yet."""
-        below = self._below_root(name)
-        path = self._root / below
+        relative = self._relative_path(name)
+        path = self._root / relative
         self.discard(name)
         digest, size = hashlib.sha256(), 0
         with _writing(path):
-            draft = self._name_draft(below)
+            temporary = self._temporary_path(relative)
             try:
-                with draft.open("xb") as file:
-                    draft.chmod(entry.mode & 0o777 | 0o400)
+                with temporary.open("xb") as file:
+                    temporary.chmod(entry.mode & 0o777 | 0o400)
                     for chunk in chunks:
                         digest.update(chunk)
                         size += file.write(chunk)
@@ -152,130 +156,139 @@ class Destination:
                         file.flush()
                         os.fsync(file.fileno())
                 with suppress(OverflowError):
-                    os.utime(draft, ns=(entry.mtime_ns, entry.mtime_ns))
+                    os.utime(temporary, ns=(entry.mtime_ns, entry.mtime_ns))
             except BaseException:
-                draft.unlink(missing_ok=True)
+                temporary.unlink(missing_ok=True)
                 raise
-        self.drafts[name] = Draft(draft, path, entry, size, digest.hexdigest())
+        self.staged[name] = StagedFile(temporary, path, entry, size, digest.hexdigest())
 
-    def copy_draft(self, name: str, original: str) -> bool:
-        """Give a hard link the contents of its `original`, and return whether that has arrived."""
-        if not (draft := self.drafts.get(original)):
+    def stage_hard_link(self, name: str, original: str) -> bool:
+        """Stage a hard link as a copy of `original`. Return False if that was not staged."""
+        if not (staged_file := self.staged.get(original)):
             return False
-        with _writing(draft.path), draft.file.open("rb") as file:
+        with _writing(staged_file.path), staged_file.file.open("rb") as file:
             chunks = iter(functools.partial(file.read, _CHUNK_BYTES), b"")
-            self.write_draft(name, chunks, draft.entry)
+            self.stage(name, chunks, staged_file.entry)
         return True
 
     def only_appends(self, name: str) -> bool:
-        """Return whether a draft starts with all that its path holds now, as a log's does."""
-        draft = self.drafts[name]
-        with _writing(draft.path):
-            here = _entry_at(draft.path)
-        if not here or not here.is_file:
+        """Return whether a staged file only adds to the end of the local one, as a log does."""
+        staged_file = self.staged[name]
+        with _writing(staged_file.path):
+            local = _entry_at(staged_file.path)
+        if not local or not local.is_file:
             return True
-        return local_digest(draft.path) == local_digest(draft.file, size=here.size)
+        return local_digest(staged_file.path) == local_digest(staged_file.file, size=local.size)
 
-    def land_drafts(self) -> None:
-        """Move the drafts into place. The user may have saved a file while they arrived."""
-        for name, draft in list(self.drafts.items()):
-            if self._reach(name):
-                with _writing(draft.path):
-                    self._land(name, draft)
+    def commit_staged(self) -> None:
+        """Move the staged files into place, checking again for edits made in the meantime."""
+        for name, staged_file in list(self.staged.items()):
+            if self._make_parents(name):
+                with _writing(staged_file.path):
+                    self._commit(name, staged_file)
             self.discard(name)
 
-    def discard_drafts(self) -> None:
-        for name in list(self.drafts):
+    def discard_staged(self) -> None:
+        """Delete all staged files."""
+        for name in list(self.staged):
             self.discard(name)
 
     def discard(self, name: str) -> None:
-        if draft := self.drafts.pop(name, None):
+        """Delete the staged file of this name, if there is one."""
+        if staged_file := self.staged.pop(name, None):
             with suppress(OSError):
-                draft.file.unlink()
+                staged_file.file.unlink()
 
-    def _land(self, name: str, draft: Draft) -> None:
-        path, here = draft.path, _entry_at(draft.path)
+    def _commit(self, name: str, staged_file: StagedFile) -> None:
+        path, local = staged_file.path, _entry_at(staged_file.path)
         if (
-            here
-            and here.is_file
-            and here.size == draft.size
-            and not self._may_replace(name, path, here)
-            and self._ownership.digest_of(path, here) == draft.digest
+            local
+            and local.is_file
+            and local.size == staged_file.size
+            and not self._may_replace(name, path, local)
+            and self._ownership.digest_of(path, local) == staged_file.digest
         ):
             self._skipped += 1
-            if draft.entry.looks_like(here):
-                self._ownership.adopt(name, path, here, digest=draft.digest)
-        elif here and here.is_file and draft.size < here.size and not self._allows_shorter:
+            if staged_file.entry.looks_like(local):
+                self._ownership.adopt(name, path, local, digest=staged_file.digest)
+        elif local and local.is_file and staged_file.size < local.size and not self._allows_shorter:
             self._kept.add(path)
-        elif self._make_way(name, path, here):
-            if not draft.entry.mode & 0o400:
-                draft.file.chmod(draft.entry.mode & 0o777)
-            draft.file.replace(path)
+        elif self._can_write(name, path, local):
+            if not staged_file.entry.mode & 0o400:
+                staged_file.file.chmod(staged_file.entry.mode & 0o777)
+            staged_file.file.replace(path)
             self._files += 1
-            self._bytes += draft.size
-            landed = Entry.of(path.lstat())
-            self._ownership.record(name, path, landed, digest=draft.digest, there=draft.entry)
+            self._bytes += staged_file.size
+            written = FileEntry.of(path.lstat())
+            self._ownership.record(
+                name, path, written, digest=staged_file.digest, remote=staged_file.entry
+            )
 
     @property
     def _allows_shorter(self) -> bool:
         return self._may_shrink or self._overwrite
 
-    def _name_draft(self, below: PurePosixPath) -> Path:
-        """Return a name in the last real folder on the way, which is on the right file system."""
-        path = self._root / below
-        if below.parts and path.parent not in self._folders:
-            path = self._root / below.parts[0]
-            for part in below.parts[1:]:
-                if not ((here := _entry_at(path)) and here.is_folder):
+    def _temporary_path(self, relative: PurePosixPath) -> Path:
+        """Pick a temporary name in the deepest existing folder, to stay on the same file system."""
+        path = self._root / relative
+        if relative.parts and path.parent not in self._folders:
+            path = self._root / relative.parts[0]
+            for part in relative.parts[1:]:
+                if not ((local := _entry_at(path)) and local.is_folder):
                     break
-                self._names.prepare(path.parent)  # A killed download may have got no further.
+                # A killed download may have left its files at this level.
+                self._names.prepare(path.parent)
                 path /= part
         return self._names.beside(path)
 
-    def _may_replace(self, name: str, path: Path, here: Entry) -> bool:
-        return self._overwrite or self._ownership.is_hives(name, path, here)
+    def _may_replace(self, name: str, path: Path, local: FileEntry) -> bool:
+        return self._overwrite or self._ownership.is_replaceable(name, path, local)
 
-    def _make_way(self, name: str, path: Path, here: Entry | None) -> bool:
+    def _can_write(self, name: str, path: Path, local: FileEntry | None) -> bool:
         """Return whether a file or link may be written at `path`, and note the reason if not."""
-        if here and (here.is_folder or here.is_special):
+        if local and (local.is_folder or local.is_special):
             self._clash(path, "it exists, and is not a file")
-        elif here and not self._may_replace(name, path, here):
+        elif local and not self._may_replace(name, path, local):
             self._kept.add(path)
         else:
             return True
         return False
 
-    def _below_root(self, name: str) -> PurePosixPath:
-        sent = PurePosixPath(name)
-        if sent.is_absolute() or ".." in sent.parts or not sent.is_relative_to(self._top):
-            raise self._outside(name)
-        return sent.relative_to(self._top)
+    def _relative_path(self, name: str) -> PurePosixPath:
+        remote_path = PurePosixPath(name)
+        if (
+            remote_path.is_absolute()
+            or ".." in remote_path.parts
+            or not remote_path.is_relative_to(self._top)
+        ):
+            raise self._escape_error(name)
+        return remote_path.relative_to(self._top)
 
-    def _reach(self, name: str) -> Path | None:
+    def _make_parents(self, name: str) -> Path | None:
         """Make the folders that lead to `name`, and return its path unless one is in the way."""
-        below = self._below_root(name)
-        path = self._root / below
+        relative = self._relative_path(name)
+        path = self._root / relative
         if path.parent not in self._folders:
-            for parent in reversed(below.parents):
+            for parent in reversed(relative.parents):
                 if (folder := self._root / parent) in self._links:
-                    raise self._outside(name)
-                if not self._enter(str(self._top / parent), folder, 0o777):
+                    raise self._escape_error(name)
+                if not self._ensure_folder(str(self._top / parent), folder, 0o777):
                     return None
         return path
 
-    def _enter(self, name: str, path: Path, mode: int) -> bool:
+    def _ensure_folder(self, name: str, path: Path, mode: int) -> bool:
         """Make sure that `path` is a real folder, and return whether it is."""
         if path in self._folders:
             return True
         if path in self._kept:
             return False
         with _writing(path):
-            here = _entry_at(path)
-            if here and here.is_link:
-                if not self._make_way(name, path, here):
+            local = _entry_at(path)
+            if local and local.is_link:
+                if not self._can_write(name, path, local):
                     return False
                 path.unlink()
-            elif here and not here.is_folder:
+            elif local and not local.is_folder:
                 self._clash(path, "it exists, and is not a folder")
                 return False
             path.mkdir(mode, parents=True, exist_ok=True)
@@ -283,18 +296,18 @@ class Destination:
         return True
 
     def _clash(self, path: Path, reason: str) -> None:
-        self.clashes[path] = f"Cannot write {self._shown(path)}: {reason}."
+        self.clashes[path] = f"Cannot write {self._display_path(path)}: {reason}."
 
-    def _shown(self, path: Path) -> str:
-        return str(self._shown_root / path.relative_to(self._root))
+    def _display_path(self, path: Path) -> str:
+        return str(self._display_root / path.relative_to(self._root))
 
-    def _outside(self, name: str) -> tarfile.TarError:
+    def _escape_error(self, name: str) -> tarfile.TarError:
         return tarfile.TarError(f"it sent {shlex.quote(name)}, which leads outside {self._root}")
 
 
-def _entry_at(path: Path) -> Entry | None:
+def _entry_at(path: Path) -> FileEntry | None:
     try:
-        return Entry.of(path.lstat())
+        return FileEntry.of(path.lstat())
     except (FileNotFoundError, NotADirectoryError):
         return None
 
@@ -307,8 +320,11 @@ def _writing(path: Path) -> Iterator[None]:
         raise HiveError(f"Cannot write {path}: {error.strerror or error}.") from error
 
 
-class DraftNames:
-    """A draft's name holds its machine and its process, which tell when it has been abandoned."""
+class TemporaryNames:
+    """Generates temporary names, and deletes the temporary files that a killed hive left.
+
+    A name includes the machine and the process id, which show whether the file has been abandoned.
+    """
 
     def __init__(self) -> None:
         self._prefix = f".hive-{zlib.crc32(os.fsencode(socket.gethostname())):08x}-"
@@ -321,7 +337,7 @@ class DraftNames:
         return path.parent / f"{self._prefix}{os.getpid()}-{secrets.token_hex(6)}"
 
     def prepare(self, folder: Path) -> None:
-        """Make the folder if it is missing, and remove the abandoned drafts in it."""
+        """Create the folder if it is missing, and remove the abandoned temporary files in it."""
         if folder not in self._prepared:
             folder.mkdir(parents=True, exist_ok=True)
             with suppress(OSError):
@@ -331,7 +347,7 @@ class DraftNames:
     def _remove_abandoned(self, folder: Path) -> None:
         with os.scandir(folder) as entries:
             for entry in entries:
-                if (found := self._pattern.fullmatch(entry.name)) and _has_ended(int(found[1])):
+                if (match := self._pattern.fullmatch(entry.name)) and _has_ended(int(match[1])):
                     Path(entry.path).unlink()
 
 

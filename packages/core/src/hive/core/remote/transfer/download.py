@@ -1,4 +1,4 @@
-"""From a node to this machine."""
+"""Copies files from a node to this machine."""
 
 import asyncio
 import tarfile
@@ -13,22 +13,22 @@ from hive.core.remote.transfer.commands import CommandRunner
 from hive.core.remote.transfer.destination import Destination
 from hive.core.remote.transfer.entries import (
     CopyResult,
-    Entry,
-    Meter,
+    FileEntry,
     OnProgress,
     PartialCopyError,
+    ProgressMeter,
     in_batches,
     name_list,
 )
-from hive.core.remote.transfer.history import CopyRecords, Pair
+from hive.core.remote.transfer.history import CopyHistory, FilePair
 from hive.core.remote.transfer.ownership import Ownership
-from hive.core.remote.transfer.remote_source import Listed, Listing, RemoteSource
-from hive.core.remote.transfer.tar_reader import Receiver
+from hive.core.remote.transfer.remote_source import ListedPath, Listing, RemoteSource
+from hive.core.remote.transfer.tar_reader import TarReader
 
 BATCH_BYTES = 256 * 1024**2
 """Files are moved into place after about this much, so that a broken copy can be resumed."""
 
-_NAMED_IN_ERROR = 20
+_MAX_NAMES_IN_ERROR = 20
 _FILE_CHANGED = 1
 """GNU tar's status for a file that changed while it was read."""
 _SEND_LISTED = """
@@ -50,110 +50,111 @@ async def get(
     overwrite: bool,
     on_progress: OnProgress | None,
 ) -> CopyResult:
-    source, records = RemoteSource(remote, exclude, may_be_glob=into), CopyRecords()
+    """Download a file, folder or glob. `Connection.get` describes the arguments."""
+    source, history = RemoteSource(remote, exclude, may_be_glob=into), CopyHistory()
     try:
         listing, stop = await source.list(connection), threading.Event()
         ownership = Ownership(
-            records, connection.node.name, folder=listing.folder, now_ns=listing.now_ns, stop=stop
+            history, connection.node.name, folder=listing.folder, now_ns=listing.now_ns, stop=stop
         )
         destination = Destination(
             local, ownership, stands_for="." if into else source.name, overwrite=overwrite
         )
-        download = _Download(connection, source, destination, records, stop)
+        download = _Download(connection, source, destination, history, stop)
         return await download.run(listing, on_progress)
     except (tarfile.TarError, ValueError, OverflowError) as error:  # Such as a NUL in a name.
         raise HiveError(f"Cannot copy from {connection.node.name}: {error}") from error
     finally:
-        await asyncio.to_thread(records.save)
+        await asyncio.to_thread(history.save)
 
 
 class _Download:
-    """Fetches all that can be fetched, and only then raises what went wrong with the rest."""
+    """Fetches everything that it can, and only then reports the files that failed."""
 
     def __init__(
         self,
         connection: CommandRunner,
         source: RemoteSource,
         destination: Destination,
-        records: CopyRecords,
+        history: CopyHistory,
         stop: threading.Event,
     ) -> None:
         self._connection = connection
         self._source = source
         self._destination = destination
-        self._records = records
+        self._history = history
         self._stop = stop
-        self._complaints: list[str] = []
+        self._errors: list[str] = []
         self._changing: list[str] = []
 
     async def run(self, listing: Listing, on_progress: OnProgress | None) -> CopyResult:
-        if listing.complaint:
-            self._complaints.append(listing.complaint)
-        wanted = await self._choose(listing.entries or {})
-        meter = Meter(wanted.values(), on_progress)
-        receiver = Receiver(self._source, self._destination, wanted, meter)
+        if listing.error_text:
+            self._errors.append(listing.error_text)
+        wanted = await self._select_files(listing.entries or {})
+        meter = ProgressMeter(wanted.values(), on_progress)
+        receiver = TarReader(self._source, self._destination, wanted, meter)
         if listing.entries is None:
             await self._fetch(receiver, self._source.selection + _SEND_ALL, [])
         script = f"root={shell.quote_path(self._source.root)}{_SEND_LISTED}"
         for names in in_batches(wanted, lambda name: wanted[name].size, BATCH_BYTES):
             await self._fetch(receiver, script, names)
-        if receiver.lost_twins:
-            twins = _some_of(receiver.lost_twins)
-            self._complaints.append(f"its tar sent {twins} as a hard link to a file left out")
+        if receiver.broken_hard_links:
+            links = _abbreviated(receiver.broken_hard_links)
+            self._errors.append(f"its tar sent {links} as a hard link to a file left out")
         return self._result()
 
-    async def _choose(self, listed: Mapping[str, Listed]) -> dict[str, Entry]:
+    async def _select_files(self, listed: Mapping[str, ListedPath]) -> dict[str, FileEntry]:
         """Make the folders and the links, and return the files to fetch."""
         destination = self._destination
         wanted: set[str] = set()
-        doubtful: dict[str, Pair] = {}
+        to_compare: dict[str, FilePair] = {}
 
-        def look() -> None:
+        def check_metadata() -> None:
             for name, (entry, link) in listed.items():
                 if entry.is_folder:
                     destination.make_folder(name, entry.mode)
                 elif entry.is_link:
                     destination.make_link(name, link)
-                elif isinstance(answer := destination.wants(name, entry), Pair):
-                    doubtful[name] = answer
+                elif isinstance(answer := destination.wants(name, entry), FilePair):
+                    to_compare[name] = answer
                 elif answer:
                     wanted.add(name)
 
-        def settle() -> None:
-            for name, pair in doubtful.items():
+        def check_digests() -> None:
+            for name, pair in to_compare.items():
                 if destination.wants_compared(name, pair, equal.get(name)):
                     wanted.add(name)
 
-        await self._in_thread(look)
-        equal = await checksums.equal_files(self._connection, self._source.root, doubtful)
-        await self._in_thread(settle)
+        await self._in_thread(check_metadata)
+        equal = await checksums.equal_files(self._connection, self._source.root, to_compare)
+        await self._in_thread(check_digests)
         return {name: entry for name, (entry, _) in listed.items() if name in wanted}
 
-    async def _fetch(self, receiver: Receiver, script: str, names: Sequence[str]) -> None:
+    async def _fetch(self, receiver: TarReader, script: str, names: Sequence[str]) -> None:
         try:
-            status, complaint = await receiver.receive(self._connection, script, name_list(names))
+            status, error_text = await receiver.receive(self._connection, script, name_list(names))
             if status:
-                if complaint or status != _FILE_CHANGED:
-                    self._complaints.append(complaint or f"status {status}")
-                await self._discard_torn_drafts()
-            await self._in_thread(self._destination.land_drafts)
-            await self._in_thread(self._records.save)
+                if error_text or status != _FILE_CHANGED:
+                    self._errors.append(error_text or f"status {status}")
+                await self._discard_corrupt_files()
+            await self._in_thread(self._destination.commit_staged)
+            await self._in_thread(self._history.save)
         finally:
-            self._destination.discard_drafts()
+            self._destination.discard_staged()
 
-    async def _discard_torn_drafts(self) -> None:
-        """Check each draft against the node, since tar fills what it cannot read with zeros.
+    async def _discard_corrupt_files(self) -> None:
+        """Verify each staged file against the node, since tar pads unreadable data with zeros.
 
-        A file that has only grown may be a log, or a checkpoint that is half written. So its draft
-        is accepted only if it loses nothing of the copy that is here already.
+        A file that has only grown may be a log, or a half-written checkpoint. It is accepted only
+        if it starts with the whole of the existing local copy.
         """
         connection, root, destination = self._connection, self._source.root, self._destination
-        drafts = dict(destination.drafts)
-        whole = await checksums.remote_digests(connection, root, list(drafts))
-        sizes = {name: d.size for name, d in drafts.items() if whole.get(name) != d.digest}
+        staged = dict(destination.staged)
+        digests = await checksums.remote_digests(connection, root, list(staged))
+        sizes = {name: d.size for name, d in staged.items() if digests.get(name) != d.digest}
         starts = await checksums.remote_start_digests(connection, root, sizes)
         for name in sizes:
-            has_grown = starts.get(name) == drafts[name].digest
+            has_grown = starts.get(name) == staged[name].digest
             if not (has_grown and await asyncio.to_thread(destination.only_appends, name)):
                 destination.discard(name)
                 self._changing.append(name)
@@ -170,19 +171,17 @@ class _Download:
 
     def _result(self) -> CopyResult:
         copied, node = self._destination.copied, self._connection.node.name
-        problems = [
-            f"Cannot copy from {node}: {text.rstrip('.')}." for text in self._complaints[:1]
-        ]
+        problems = [f"Cannot copy from {node}: {text.rstrip('.')}." for text in self._errors[:1]]
         remedies = []
         if clashes := list(self._destination.clashes.values()):
-            problems += clashes[:_NAMED_IN_ERROR]
+            problems += clashes[:_MAX_NAMES_IN_ERROR]
             remedies.append("Move away what cannot be written.")
         if self._changing:
-            problems.append(f"{_some_of(self._changing)} changed on {node} during the copy.")
+            problems.append(f"{_abbreviated(self._changing)} changed on {node} during the copy.")
             remedies.append("Fetch again once the program has finished writing.")
         if copied.kept:
             problems.append(
-                f"Kept {_some_of(copied.kept)}: what is here differs from what {node} has, and "
+                f"Kept {_abbreviated(copied.kept)}: what is here differs from what {node} has, and "
                 "is not an unedited copy from there."
             )
             remedies.append("Choose another destination, or replace your version with --overwrite.")
@@ -191,6 +190,6 @@ class _Download:
         return copied
 
 
-def _some_of(names: Sequence[str]) -> str:
-    more = len(names) - _NAMED_IN_ERROR
-    return ", ".join(names[:_NAMED_IN_ERROR]) + (f" and {more:,} more" if more > 0 else "")
+def _abbreviated(names: Sequence[str]) -> str:
+    more = len(names) - _MAX_NAMES_IN_ERROR
+    return ", ".join(names[:_MAX_NAMES_IN_ERROR]) + (f" and {more:,} more" if more > 0 else "")

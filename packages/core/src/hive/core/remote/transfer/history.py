@@ -1,6 +1,6 @@
-"""What hive remembers of earlier copies, in `copies.db` in the state folder.
+"""The history of earlier copies, which is kept in `copies.db` in the state folder.
 
-Losing it is safe: a file without a record counts as the user's, and a comparison is made again.
+Losing it is safe: a file without a record counts as the user's, and comparisons are repeated.
 """
 
 import hashlib
@@ -15,10 +15,10 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from hive.core import paths
-from hive.core.remote.transfer.entries import Entry
+from hive.core.remote.transfer.entries import FileEntry
 
 VERSION = 1
-_KEPT_S = 366 * 86_400
+_RETENTION_S = 366 * 86_400
 _LOCK_TIMEOUT_S = 60
 _SCHEMA = f"""
 BEGIN IMMEDIATE;
@@ -47,24 +47,25 @@ class Download(NamedTuple):
     ctime: str
 
 
-class Pair(NamedTuple):
-    """A file here and a file on a node, each as it was at one moment."""
+class FilePair(NamedTuple):
+    """A local and a remote file, each with its metadata at one moment."""
 
     local_path: str
-    local: Entry
+    local: FileEntry
     remote_path: str
-    remote: Entry
+    remote: FileEntry
 
     @property
     def key(self) -> bytes:
+        """The hash under which a match of these two files is stored."""
         # The node is not part of it, so that nodes with a shared file system share the result.
         local_path = os.path.abspath(self.local_path)  # noqa: PTH100 - a Path is slow for this
         fields = (local_path, *self.local, self.remote_path, *self.remote)
         return hashlib.sha256(ascii(fields).encode()).digest()[:16]
 
 
-class CopyRecords:
-    """Reads the database as it is needed, and writes to it only in `save`. Any thread may call."""
+class CopyHistory:
+    """A thread-safe view of the history. It reads on demand, and writes only in `save`."""
 
     def __init__(self) -> None:
         self._file = paths.state_dir() / "copies.db"
@@ -75,18 +76,21 @@ class CopyRecords:
         self._matches: list[bytes] = []
 
     def download(self, path: Path) -> Download | None:
+        """Return the record of the download that wrote this local path, if there is one."""
         query = "SELECT origin, digest, stamp, ctime FROM downloads WHERE path = ?"
         row = self._downloads.get(bytes(path)) or self._read(query, bytes(path))
         return Download(*row) if row else None
 
     def add_download(self, path: Path, download: Download) -> None:
+        """Remember where a local path was downloaded from."""
         self._downloads[bytes(path)] = download
 
-    def has_match(self, pair: Pair) -> bool:
+    def has_match(self, pair: FilePair) -> bool:
         """Return whether these very files are known to have the same contents."""
         return bool(self._read("SELECT 1 FROM matches WHERE pair = ?", pair.key))
 
-    def add_match(self, pair: Pair) -> None:
+    def add_match(self, pair: FilePair) -> None:
+        """Remember that the two files have the same contents."""
         self._matches.append(pair.key)
 
     def save(self) -> None:
@@ -104,8 +108,8 @@ class CopyRecords:
                     database.executemany(
                         "REPLACE INTO matches VALUES (?, ?)", ((key, now) for key in matches)
                     )
-                    database.execute("DELETE FROM downloads WHERE saved < ?", (now - _KEPT_S,))
-                    database.execute("DELETE FROM matches WHERE saved < ?", (now - _KEPT_S,))
+                    database.execute("DELETE FROM downloads WHERE saved < ?", (now - _RETENTION_S,))
+                    database.execute("DELETE FROM matches WHERE saved < ?", (now - _RETENTION_S,))
             self._close()
 
     def _read(self, query: str, key: bytes) -> Any:

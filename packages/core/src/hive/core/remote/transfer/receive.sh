@@ -1,4 +1,4 @@
-# Unpacks stdin into the folder $draft, and moves the files to $root once all of them are there.
+# Unpacks stdin into the folder $staging, and moves the files to $root once all of them are there.
 # So a broken copy replaces nothing, and nobody ever reads half a file.
 # shellcheck disable=SC2154,SC3043
 
@@ -22,11 +22,11 @@ merge() {
 
 [ -d "$root" ] || mkdir -p "$root" || exit
 [ -w "$root" ] || { echo "$root is not open to you for writing" >&2; exit 1; }
-mkdir -m 700 "$draft" || exit
-trap 'rm -rf "$draft"' EXIT
+mkdir -m 700 "$staging" || exit
+trap 'rm -rf "$staging"' EXIT
 trap 'exit 1' HUP INT PIPE TERM
 # GNU tar then moves 64 KiB at a time, not 10. Other tars ignore the variable.
-cd "$draft" && TAR_OPTIONS=-b128 tar -xpof - || exit
+cd "$staging" && TAR_OPTIONS=-b128 tar -xpof - || exit
 # tar takes input that breaks off between two files for a whole archive.
 [ -e complete ] || { echo "the copy broke off" >&2; exit 1; }
 [ -d files ] || exit 0

@@ -13,7 +13,7 @@ from typing import NamedTuple
 from hive.core.ignore.exclusions import ExcludePatterns
 from hive.core.remote import shell
 from hive.core.remote.transfer.commands import CommandRunner, first_line
-from hive.core.remote.transfer.entries import Entry, parse_time
+from hive.core.remote.transfer.entries import FileEntry, parse_time
 
 _KINDS = {b"f": stat.S_IFREG, b"d": stat.S_IFDIR, b"l": stat.S_IFLNK}
 _NO_GNU_TOOLS = 3
@@ -32,25 +32,29 @@ done | xargs -0r sh -c "$search" sh
 """
 
 
-class Listed(NamedTuple):
-    entry: Entry
+class ListedPath(NamedTuple):
+    """One path in a listing, with its target if it is a symbolic link."""
+
+    entry: FileEntry
     link: str
 
 
 @dataclass(frozen=True)
 class Listing:
+    """The files on a node that a download covers."""
+
     folder: str
     """The path on the node that the names are relative to, from `/` or from `~UID`."""
     now_ns: int
     """The time on the node."""
-    entries: dict[str, Listed] | None
+    entries: dict[str, ListedPath] | None
     """What is to be fetched, or None if the node lacks the GNU tools that list it."""
-    complaint: str | None
+    error_text: str | None
     """Why part of it could not be listed."""
 
 
 class RemoteSource:
-    """A file, a folder or a glob on a node, less what is excluded."""
+    """A file, folder or glob on a node, without the paths that are excluded."""
 
     def __init__(self, path: str, exclude: Iterable[str], *, may_be_glob: bool) -> None:
         self.root, self.name = _split(path, at_wildcard=may_be_glob)
@@ -68,7 +72,7 @@ class RemoteSource:
         )
 
     def excludes(self, name: str, *, is_folder: bool) -> bool:
-        """Return whether `name` is left out. What the user named in full never is."""
+        """Return whether `name` is left out. A path that the user named exactly never is."""
         if name == self.name or not self._in_source.patterns:
             return False
         if self.name == "." or name.startswith(f"{self.name}/"):
@@ -76,6 +80,7 @@ class RemoteSource:
         return self._in_matches.matches(name, is_folder=is_folder)
 
     async def list(self, connection: CommandRunner) -> Listing:
+        """List the source on the node, and raise `tarfile.TarError` if it cannot be found."""
         result = await connection.run(
             f"search={shlex.quote(self._search())}\n{self.selection}{_LIST}"
         )
@@ -93,9 +98,9 @@ class RemoteSource:
             raise tarfile.TarError("its list of files cannot be read") from None
         if result.exit_code == _NO_GNU_TOOLS:
             return Listing(os.fsdecode(folder), now_ns, None, None)
-        complaint = first_line(result.stderr) or f"status {result.exit_code}"
+        error_text = first_line(result.stderr) or f"status {result.exit_code}"
         return Listing(
-            os.fsdecode(folder), now_ns, entries, complaint if result.exit_code else None
+            os.fsdecode(folder), now_ns, entries, error_text if result.exit_code else None
         )
 
     def _search(self) -> str:
@@ -121,14 +126,14 @@ def _split(remote: str, *, at_wildcard: bool) -> tuple[str, str]:
     parts = (remote.rstrip("/") or remote).split("/")
     if remote.rstrip("/") == "~" or parts[-1] in ("", ".", ".."):
         return remote, "."
-    wild = (at for at, part in enumerate(parts) if at_wildcard and _has_wildcard(part))
-    first = next(wild, len(parts) - 1)
+    wildcards = (index for index, part in enumerate(parts) if at_wildcard and _has_wildcard(part))
+    first = next(wildcards, len(parts) - 1)
     return "".join(f"{part}/" for part in parts[:first]), "/".join(parts[first:])
 
 
-def _parse(fields: list[bytes]) -> Iterable[tuple[str, Listed]]:
+def _parse(fields: list[bytes]) -> Iterable[tuple[str, ListedPath]]:
     for line, link in zip(fields[::2], fields[1::2], strict=False):
         kind, mode, size, identity, name = line.split(b" ", 4)
         if kind in _KINDS:
-            entry = Entry.parse(_KINDS[kind] | int(mode, 8) & 0o777, size, identity)
-            yield str(PurePosixPath(os.fsdecode(name))), Listed(entry, os.fsdecode(link))
+            entry = FileEntry.parse(_KINDS[kind] | int(mode, 8) & 0o777, size, identity)
+            yield str(PurePosixPath(os.fsdecode(name))), ListedPath(entry, os.fsdecode(link))

@@ -1,4 +1,4 @@
-"""Reads the tar stream that a node sends, and turns its files into drafts."""
+"""Reads the tar stream that a node sends, and stages its files at the destination."""
 
 import asyncio
 import functools
@@ -11,23 +11,25 @@ from contextlib import asynccontextmanager, suppress
 from pathlib import PurePosixPath
 from typing import IO, cast
 
-from hive.core.remote.transfer.commands import CommandRunner, exchange
+from hive.core.remote.transfer.commands import CommandRunner, run_with_input
 from hive.core.remote.transfer.destination import Destination
-from hive.core.remote.transfer.entries import SECOND_NS, Entry, Meter
+from hive.core.remote.transfer.entries import SECOND_NS, FileEntry, ProgressMeter
 from hive.core.remote.transfer.remote_source import RemoteSource
 
 _CHUNK_BYTES = 256 * 1024
 
 
-class Receiver:
+class TarReader:
+    """Runs tar on a node, and unpacks its output in a thread."""
+
     def __init__(
         self,
         source: RemoteSource,
         destination: Destination,
-        listed: Mapping[str, Entry],
-        meter: Meter,
+        listed: Mapping[str, FileEntry],
+        meter: ProgressMeter,
     ) -> None:
-        self.lost_twins: list[str] = []
+        self.broken_hard_links: list[str] = []
         """Hard links whose contents came under the name of a file that was left out."""
         self._source = source
         self._destination = destination
@@ -37,29 +39,29 @@ class Receiver:
     async def receive(
         self, connection: CommandRunner, script: str, names: bytes
     ) -> tuple[int, str]:
-        """Run the node's tar to the end of its archive, and return its status and its complaint."""
+        """Unpack the archive that a script prints, and return the script's status and error."""
 
         async def stdin() -> AsyncIterator[bytes]:
             yield names
 
-        status, complaint = 0, ""
+        status, error_text = 0, ""
         try:
             async with _in_thread(self._unpack) as pipe:
-                pour = functools.partial(asyncio.get_running_loop().sock_sendall, pipe)
+                send = functools.partial(asyncio.get_running_loop().sock_sendall, pipe)
                 with suppress(ConnectionError):  # The unpacking stopped, and will say why.
-                    status, complaint = await exchange(connection, script, stdin(), pour)
+                    status, error_text = await run_with_input(connection, script, stdin(), send)
         except tarfile.ReadError as error:
-            raise tarfile.TarError(complaint or f"the copy broke off ({error})") from error
-        return status, complaint
+            raise tarfile.TarError(error_text or f"the copy broke off ({error})") from error
+        return status, error_text
 
     def _unpack(self, file: IO[bytes]) -> None:
         with tarfile.open(fileobj=file, mode="r|", bufsize=_CHUNK_BYTES) as archive:
             while member := archive.next():
-                self._place(archive, member)
+                self._unpack_member(archive, member)
         while file.read(_CHUNK_BYTES):
             pass
 
-    def _place(self, archive: tarfile.TarFile, member: tarfile.TarInfo) -> None:
+    def _unpack_member(self, archive: tarfile.TarFile, member: tarfile.TarInfo) -> None:
         name = str(PurePosixPath(member.name))
         if self._source.excludes(name, is_folder=member.isdir()):
             return
@@ -67,18 +69,21 @@ class Receiver:
             self._destination.make_folder(name, member.mode)
         elif member.isfile():
             contents = self._contents(archive, member)
-            self._destination.write_draft(name, contents, self._entry(name, member))
+            self._destination.stage(name, contents, self._entry(name, member))
         elif member.issym():
             self._destination.make_link(name, member.linkname)
         elif member.islnk():
             original = str(PurePosixPath(member.linkname))
-            if not self._destination.copy_draft(name, original):
-                self.lost_twins.append(name)
+            if not self._destination.stage_hard_link(name, original):
+                self.broken_hard_links.append(name)
 
-    def _entry(self, name: str, member: tarfile.TarInfo) -> Entry:
-        """The list has the finer time. If the file changed since, it is fetched again next time."""
+    def _entry(self, name: str, member: tarfile.TarInfo) -> FileEntry:
+        """Return a member's metadata, preferring the listing's, whose time is more precise.
+
+        If the file has changed since it was listed, the next download fetches it again.
+        """
         mode, mtime_ns = stat.S_IFREG | member.mode, int(member.mtime * SECOND_NS)
-        return self._listed.get(name) or Entry(mode, member.size, mtime_ns)
+        return self._listed.get(name) or FileEntry(mode, member.size, mtime_ns)
 
     def _contents(self, archive: tarfile.TarFile, member: tarfile.TarInfo) -> Iterator[bytes]:
         source = archive.extractfile(member)
@@ -90,20 +95,20 @@ class Receiver:
 @asynccontextmanager
 async def _in_thread(work: Callable[[IO[bytes]], None]) -> AsyncIterator[socket.socket]:
     """Let blocking `work` read a file whose other end is the socket given to the block."""
-    near, far = socket.socketpair()
-    near.setblocking(False)
+    writer, reader = socket.socketpair()
+    writer.setblocking(False)
 
     def serve() -> None:
-        with far, far.makefile("rb", _CHUNK_BYTES) as file:
+        with reader, reader.makefile("rb", _CHUNK_BYTES) as file:
             work(cast("IO[bytes]", file))
 
-    # Its own thread, since many copies at once would starve each other in the loop's shared pool.
+    # Each copy has its own thread, since many at once would exhaust the loop's shared pool.
     executor = ThreadPoolExecutor(1)
     working = asyncio.get_running_loop().run_in_executor(executor, serve)
     executor.shutdown(wait=False)
     try:
-        with near:
-            yield near
+        with writer:
+            yield writer
     finally:
         await asyncio.gather(working, return_exceptions=True)
     working.result()

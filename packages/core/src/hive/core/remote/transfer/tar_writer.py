@@ -7,33 +7,35 @@ from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
 from hive.core.errors import HiveError
-from hive.core.remote.transfer.entries import SECOND_NS, Entry, Meter
+from hive.core.remote.transfer.entries import SECOND_NS, FileEntry, ProgressMeter
 
 _CHUNK_BYTES = 1024**2
 
 
 class Source(NamedTuple):
+    """A local file, folder or link to upload."""
+
     name: str
     """Its path inside the folder on the node."""
     path: str
-    entry: Entry
+    entry: FileEntry
 
 
-def pack(sources: Iterable[Source], meter: Meter) -> Iterator[bytes]:
-    """The archive, in chunks that are each worth a turn of the event loop."""
-    held: list[bytes] = []
+def pack(sources: Iterable[Source], meter: ProgressMeter) -> Iterator[bytes]:
+    """Yield the archive in chunks of about 1 MiB, so that small files share one write."""
+    buffered: list[bytes] = []
     size = 0
     for source in sources:
         for piece in _member(source, meter):
-            held.append(piece)
+            buffered.append(piece)
             size += len(piece)
             if size >= _CHUNK_BYTES:
-                yield b"".join(held)
-                held, size = [], 0
-    yield b"".join([*held, tarfile.TarInfo("complete").tobuf(), bytes(tarfile.RECORDSIZE)])
+                yield b"".join(buffered)
+                buffered, size = [], 0
+    yield b"".join([*buffered, tarfile.TarInfo("complete").tobuf(), bytes(tarfile.RECORDSIZE)])
 
 
-def _member(source: Source, meter: Meter) -> Iterator[bytes]:
+def _member(source: Source, meter: ProgressMeter) -> Iterator[bytes]:
     name, path, entry = source
     if entry.is_folder:
         # Its owner must be able to fill it, now and in a later copy.
@@ -45,21 +47,21 @@ def _member(source: Source, meter: Meter) -> Iterator[bytes]:
         yield from _file(name, path, meter)
 
 
-def _file(name: str, path: str, meter: Meter) -> Iterator[bytes]:
+def _file(name: str, path: str, meter: ProgressMeter) -> Iterator[bytes]:
     with io.FileIO(path) as file:
-        entry = Entry.of(os.fstat(file.fileno()))
+        entry = FileEntry.of(os.fstat(file.fileno()))
         yield _header(name, tarfile.REGTYPE, entry)
-        left = entry.size
-        while left:
-            if not (chunk := file.read(min(left, _CHUNK_BYTES))):
+        remaining = entry.size
+        while remaining:
+            if not (chunk := file.read(min(remaining, _CHUNK_BYTES))):
                 raise HiveError(f"{path} shrank while it was being copied.", remedy="Try again.")
-            left -= len(chunk)
+            remaining -= len(chunk)
             meter.add(len(chunk))
             yield chunk
     yield bytes(-entry.size % tarfile.BLOCKSIZE)
 
 
-def _header(name: str, kind: bytes, entry: Entry, link: str = "") -> bytes:
+def _header(name: str, kind: bytes, entry: FileEntry, link: str = "") -> bytes:
     member = tarfile.TarInfo(f"files/{name}")
     member.type, member.linkname = kind, link
     member.mode, member.size = entry.mode & 0o777, entry.size
