@@ -23,8 +23,10 @@ def make_key(path, *, kind="ed25519", passphrase=""):
 
 
 class OpenSsh:
-    """One server with its own host key, home and `bin` folder. `settings` are sshd_config lines,
-    and `matches` are those that must come last."""
+    """An OpenSSH server with its own host key, home folder and `bin` folder.
+
+    `settings` are lines of sshd_config, and `matches` are the `Match` blocks, which must come last.
+    """
 
     def __init__(self, folder, *settings, port=None, host_key_kind="ed25519", matches=()):
         sshd = needs.program("sshd")
@@ -62,11 +64,11 @@ class OpenSsh:
             file.write(key.with_suffix(".pub").read_text())
 
     def node(self, name="box", **fields):
-        own = {"address": "127.0.0.1", "port": self.port, "user": USER, "key": str(self.key)}
-        return Node(name=name, **own | fields)
+        defaults = {"address": "127.0.0.1", "port": self.port, "user": USER, "key": str(self.key)}
+        return Node(name=name, **defaults | fields)
 
     def config(self, name="box"):
-        """Its table in hive.toml."""
+        """Return this server's `[nodes.NAME]` table for hive.toml."""
         return f'[nodes.{name}]\naddress = "127.0.0.1"\nport = {self.port}\nkey = "{self.key}"\n'
 
     @property
@@ -74,7 +76,7 @@ class OpenSsh:
         return self.log.read_text().count("Accepted publickey")
 
     def drop_connections(self):
-        """As when the network fails: the server's side of every connection goes, commands stay."""
+        """Kill the server's side of every connection, and leave its commands running."""
         for child in psutil.Process(self._process.pid).children(recursive=True):
             with suppress(psutil.NoSuchProcess):
                 if child.name().startswith("sshd"):

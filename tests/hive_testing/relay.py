@@ -16,6 +16,8 @@ class Relay:
         """How many connections it has accepted."""
         self.unanswered = 0
         """How many of the next connections get no answer, while the open ones go on working."""
+        self.dropped = 0
+        """How many of the next connections are closed at once, as by an overloaded sshd."""
         self._sockets = [self._listener]
         self._passing = threading.Event()
         self._passing.set()
@@ -28,10 +30,10 @@ class Relay:
     def __exit__(self, *_):
         for event in self._events:
             event.set()
-        for each in self._sockets:
+        for sock in self._sockets:
             with suppress(OSError):
-                each.shutdown(socket.SHUT_RDWR)
-            each.close()
+                sock.shutdown(socket.SHUT_RDWR)
+            sock.close()
 
     def cut(self):
         """Hold back all data, also of new connections, without telling either end."""
@@ -41,7 +43,7 @@ class Relay:
         self._passing.set()
 
     def forget_connections(self):
-        """Keep today's connections silent for good and serve new ones, as a restarted NAT does."""
+        """Silence the open connections for good and serve new ones, as a restarted NAT does."""
         self._passing.clear()
         self._passing = threading.Event()
         self._events.append(self._passing)
@@ -50,24 +52,35 @@ class Relay:
     def _accept(self):
         with suppress(OSError):
             while True:
-                near, _ = self._listener.accept()
-                self._sockets.append(near)
+                client, _ = self._listener.accept()
+                self._sockets.append(client)
                 self.connections += 1
+                if self.dropped:
+                    self.dropped -= 1
+                    client.close()
+                    continue
                 if self.unanswered:
                     self.unanswered -= 1
                     continue
-                threading.Thread(target=self._join, args=(near, self._passing), daemon=True).start()
+                threading.Thread(
+                    target=self._join, args=(client, self._passing), daemon=True
+                ).start()
 
-    def _join(self, near, passing):
+    def _join(self, client, passing):
         passing.wait()
         is_port = isinstance(self._target, int)
-        with suppress(OSError), socket.socket(socket.AF_INET if is_port else socket.AF_UNIX) as far:
-            self._sockets.append(far)
-            far.connect(("127.0.0.1", self._target) if is_port else str(self._target))
-            for end in (near, far) if is_port else (near,):
+        with (
+            suppress(OSError),
+            socket.socket(socket.AF_INET if is_port else socket.AF_UNIX) as server,
+        ):
+            self._sockets.append(server)
+            server.connect(("127.0.0.1", self._target) if is_port else str(self._target))
+            for end in (client, server) if is_port else (client,):
                 end.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
-            (back := threading.Thread(target=_copy, args=(far, near, passing), daemon=True)).start()
-            _copy(near, far, passing)
+            (
+                back := threading.Thread(target=_copy, args=(server, client, passing), daemon=True)
+            ).start()
+            _copy(client, server, passing)
             back.join()
 
 

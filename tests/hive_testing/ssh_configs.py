@@ -20,7 +20,7 @@ from hive.core.ssh_config.evaluation import Login
 from hive.core.ssh_config.reader import OpenSshConfig
 from hive.core.ssh_config.syntax import parse_hop
 
-ME = pwd.getpwuid(os.getuid()).pw_name
+LOCAL_USER = pwd.getpwuid(os.getuid()).pw_name
 HOSTS = """127.0.0.2 gpu1.lab.test gpu1.lab.test.
 127.0.0.3 real.cloud.test gpu2.lab.test. gpu2.lab.test gpu2
 127.0.0.4 real.lab.test gate.far.test. gate.lab.test.
@@ -65,7 +65,7 @@ VALUES = {
     "Compression": ("yes",),
 }
 DEFAULTS = {
-    "User": ME,
+    "User": LOCAL_USER,
     "Port": 22,
     "IdentitiesOnly": False,
     "ForwardAgent": False,
@@ -87,7 +87,7 @@ def ssh_is_before(*release):
     return tuple(map(int, re.findall("[0-9]+", installed_ssh.version()))) < release
 
 
-class Writer:
+class ConfigGenerator:
     def __init__(self, seed, folder, *, lookups=False):
         self.random, self.folder, self.count = random.Random(seed), folder, 0
         self.lookups = lookups
@@ -164,8 +164,8 @@ class Writer:
             "host": PATTERNS,
             "Host": PATTERNS,
             "originalhost": PATTERNS,
-            "user": ("ann", "b*", "ANN", ME, "*"),
-            "localuser": (ME, "nobody", "*"),
+            "user": ("ann", "b*", "ANN", LOCAL_USER, "*"),
+            "localuser": (LOCAL_USER, "nobody", "*"),
         }
         commands = ("true", "false", "test %h = gpu1", "test %p = 22", "test %r = ann", "exit 3")
         arguments = {"exec": (*commands, "test %n = %h", "test %k = alias", "test %u = %r")}
@@ -203,11 +203,11 @@ def according_to_ssh(path, login):
     given = [word for name, value in login.given.items() for word in (flags[name], str(value))]
     target = ["-W", "far:22", login.host] if login.as_jump_host else [login.host, "sh"]
     command = ["ssh", "-G", "-F", path, *given, *target]
-    said = subprocess.run(command, stdin=subprocess.DEVNULL, capture_output=True, text=True)
-    if said.returncode:
-        return said.stderr
+    result = subprocess.run(command, stdin=subprocess.DEVNULL, capture_output=True, text=True)
+    if result.returncode:
+        return result.stderr
     printed = {}
-    for line in said.stdout.splitlines():
+    for line in result.stdout.splitlines():
         keyword, _, value = line.partition(" ")
         if not re.match(r"~/\.ssh/id_|/.*/(\.ssh/|ssh_)known_hosts2$", value):  # Its defaults.
             printed[keyword] = f"{printed[keyword]} {value}" if keyword in printed else value
@@ -240,20 +240,24 @@ def differences(seeds, *, lookups=False):
     folder.mkdir(exist_ok=True)
     reports, accepted = [], 0
     for seed in seeds:
-        writer = Writer(seed, folder, lookups=lookups)
-        path = writer.file()
-        for login in (writer.login() for _ in range(3)):
-            theirs, ours = according_to_ssh(path, login), according_to_hive(path, login)
-            if "jumphost loop" in theirs:  # hive goes straight to a host that is its own jump host.
+        generator = ConfigGenerator(seed, folder, lookups=lookups)
+        path = generator.file()
+        for login in (generator.login() for _ in range(3)):
+            from_ssh, from_hive = according_to_ssh(path, login), according_to_hive(path, login)
+            if (
+                "jumphost loop" in from_ssh
+            ):  # hive goes straight to a host that is its own jump host.
                 continue
-            accepted += isinstance(theirs, dict)
-            if isinstance(theirs, dict) and isinstance(ours, dict):
+            accepted += isinstance(from_ssh, dict)
+            if isinstance(from_ssh, dict) and isinstance(from_hive, dict):
                 wrong = {
-                    name: (theirs[name], ours[name]) for name in ours if theirs[name] != ours[name]
+                    name: (from_ssh[name], from_hive[name])
+                    for name in from_hive
+                    if from_ssh[name] != from_hive[name]
                 }
             else:
-                wrong = type(theirs) is not type(ours) and [
-                    x for x in (theirs, ours) if isinstance(x, str)
+                wrong = type(from_ssh) is not type(from_hive) and [
+                    x for x in (from_ssh, from_hive) if isinstance(x, str)
                 ]
             if wrong:
                 reports.append(f"Seed {seed}, {login}: ssh and hive give {wrong}")
@@ -261,5 +265,5 @@ def differences(seeds, *, lookups=False):
 
 
 if __name__ == "__main__":
-    found, count = differences(range(int(sys.argv[1])), lookups=True)
-    print(*found, f"ssh accepted {count}", sep="\n")  # noqa: T201
+    mismatches, count = differences(range(int(sys.argv[1])), lookups=True)
+    print(*mismatches, f"ssh accepted {count}", sep="\n")  # noqa: T201

@@ -11,6 +11,8 @@ _TAKE_TERMINAL = "import os, sys; os.login_tty(0); os.execv(sys.argv[1], sys.arg
 
 
 class Terminal:
+    """Runs a command in a pseudo-terminal, collects its screen output, and types into it."""
+
     def __init__(self, command):
         self.screen = ""
         self._master, slave = os.openpty()
@@ -47,9 +49,9 @@ class Terminal:
         termios.tcsetwinsize(self._master, (lines, columns))
 
     @property
-    def is_cooked(self):
-        usual = termios.ICANON | termios.ECHO
-        return termios.tcgetattr(self._master)[3] & usual == usual
+    def has_normal_mode(self):
+        normal_flags = termios.ICANON | termios.ECHO
+        return termios.tcgetattr(self._master)[3] & normal_flags == normal_flags
 
     def _read(self):
         """Returns whether the terminal is still open."""

@@ -49,7 +49,7 @@ def local_machine():
 
 @pytest.fixture(params=["local", "openssh", "sandbox"])
 def machine(request):
-    """Each way of reaching a node, since all must behave alike."""
+    """Run the test on each kind of node, since all must behave alike."""
     return request.getfixturevalue(f"{request.param}_machine")
 
 
@@ -74,13 +74,16 @@ def config(hive_home):
 @pytest.fixture
 def script(tmp_path, monkeypatch):
     """Puts a shell script on this machine's PATH, or in another `folder`."""
-    own = tmp_path / "bin"
-    own.mkdir()
-    monkeypatch.setenv("PATH", f"{own}:{os.environ['PATH']}")
+    default_folder = tmp_path / "bin"
+    default_folder.mkdir()
+    monkeypatch.setenv("PATH", f"{default_folder}:{os.environ['PATH']}")
 
-    def write(name, body, folder=own):
+    def write(name, body, folder=default_folder):
         (folder / name).write_text(f"#!/bin/sh\n{body}\n")
         (folder / name).chmod(0o755)
         return folder / name
 
     return write
+
+
+"""Fixtures that give each kind of node: this machine, an OpenSSH server and the sandbox."""

@@ -39,10 +39,10 @@ def install(tmp_path, monkeypatch):
 
 def test_help_lists_every_package_and_imports_nothing_heavy(hive, monkeypatch):
     monkeypatch.setenv("PYTHONPROFILEIMPORTTIME", "1")
-    done = hive("--help")
-    commands = re.findall(r"(?m)^  (\w+)  ", done.stdout.partition("Commands:")[2])
+    result = hive("--help")
+    commands = re.findall(r"(?m)^  (\w+)  ", result.stdout.partition("Commands:")[2])
     assert set(commands) == {"nodes", "config", "doctor", "cluster", "reserve", "ml", "profile"}
-    imported = {line.rpartition("|")[2].strip() for line in done.stderr.splitlines()}
+    imported = {line.rpartition("|")[2].strip() for line in result.stderr.splitlines()}
     assert "typer" in imported
     assert imported.isdisjoint(HEAVY)
 
@@ -75,11 +75,11 @@ def test_the_shell_completes_commands_and_selectors(hive, config, line, offered)
         (["nodes", "-w", "nope"], "no node nope"),
     ],
 )
-def test_bad_usage_is_two_lines_and_status_2_and_json_if_asked(hive, arguments, error_text):
-    done = hive(*arguments, "--json", status=2)
-    assert error_text in done.stderr
-    assert len(done.stderr.splitlines()) == 2
-    assert json.loads(done.stdout)["error"]["code"] == "bad-input"
+def test_a_usage_error_prints_two_lines_or_json_and_exits_with_2(hive, arguments, error_text):
+    result = hive(*arguments, "--json", status=2)
+    assert error_text in result.stderr
+    assert len(result.stderr.splitlines()) == 2
+    assert json.loads(result.stdout)["error"]["code"] == "bad-input"
 
 
 def test_debug_adds_the_traceback(hive):
@@ -131,7 +131,7 @@ def test_a_third_party_uses_every_hook(hive, install, tmp_path):
     assert (tmp_path / "changes").read_text() == "2 0\n0 1\n"
 
 
-def test_broken_plugins_fail_alone_and_are_named(hive, install):
+def test_a_broken_plugin_is_named_and_does_not_affect_the_others(hive, install):
     broken = {
         "exits": "raise SystemExit(3)",
         "misnamed": "@hookimpl\ndef hive_nodez(): pass",
@@ -143,32 +143,32 @@ def test_broken_plugins_fail_alone_and_are_named(hive, install):
         install(name, source)
     install("hollow", "@hookimpl\ndef hive_commands(): return [Command('gone', '', 'nowhere:app')]")
     install("thief", "@hookimpl\ndef hive_commands(): return [Command('nodes', '', 'thief:app')]")
-    done = hive("nodes", "--json")
-    assert len(json.loads(done.stdout)) == 1
-    assert set(re.findall(r"The plugin '(\w+)'", done.stderr)) == {*broken, "thief"}
+    result = hive("nodes", "--json")
+    assert len(json.loads(result.stdout)) == 1
+    assert set(re.findall(r"The plugin '(\w+)'", result.stderr)) == {*broken, "thief"}
     assert "plugin 'hollow' failed" in hive("gone", status=1).stderr
     failures = [row["message"] for row in hive.json("doctor", status=1) if row["status"] != "ok"]
     assert {message.split("'")[1] for message in failures} == {*broken, "hollow", "thief"}
 
 
-def test_nodes_are_not_removed_unasked_when_a_plugin_cannot_tell_who_holds_them(hive, install):
+def test_removing_nodes_needs_confirmation_when_a_plugin_cannot_report_claims(hive, install):
     install("away", "@hookimpl\ndef hive_claims(nodes): raise core.HiveError('No answer.')")
     hive("nodes", "add", "n[1-2]")
-    said = hive("nodes", "remove", "n1", status=2).stderr
-    assert "cannot tell whether anyone holds n1" in said
+    output = hive("nodes", "remove", "n1", status=2).stderr
+    assert "cannot tell whether anyone holds n1" in output
     assert [node["name"] for node in hive.json("nodes")] == ["n1", "n2"]
     assert hive("nodes", "remove", "n1", "--yes").stdout == "Removed n1.\n"
 
 
-def test_two_plugins_cannot_give_one_name(hive, install):
+def test_two_plugins_cannot_provide_nodes_of_the_same_name(hive, install):
     for name in ("one", "two"):
         install(name, "@hookimpl\ndef hive_nodes(): return [core.Node(name='x')]")
     assert "one from one and one from two" in hive("nodes", status=2).stderr
 
 
 def test_a_secondhand_node_gives_way_to_another_of_its_name(hive, install):
-    told = "[core.Node(name=name, secondhand=True) for name in 'xy']"
-    install("one", f"@hookimpl\ndef hive_nodes(): return {told}")
+    nodes_source = "[core.Node(name=name, secondhand=True) for name in 'xy']"
+    install("one", f"@hookimpl\ndef hive_nodes(): return {nodes_source}")
     install("two", "@hookimpl\ndef hive_nodes(): return [core.Node(name='x')]")
     sources = {node["name"]: node["source"] for node in hive.json("nodes")}
     assert (sources["x"], sources["y"]) == ("two", "one")
@@ -200,7 +200,7 @@ def test_doctor_passes_on_a_fresh_machine_and_names_a_wrong_setting(hive, config
 
 
 @pytest.mark.parametrize(("offset", "way"), [("+3 hours", "ahead of"), ("-3 hours", "behind")])
-def test_doctor_tells_of_a_wrong_clock(hive, tmp_path, monkeypatch, offset, way):
+def test_doctor_reports_clock_skew(hive, tmp_path, monkeypatch, offset, way):
     assert "clock" not in hive("doctor").stdout
     (tmp_path / "date").write_text(f'#!/bin/sh\nexec {needs.program("date")} -d "{offset}" "$@"')
     (tmp_path / "date").chmod(0o755)
@@ -218,7 +218,7 @@ def test_a_users_text_stays_text_in_tables_and_json(capsys):
     assert json.loads(capsys.readouterr().out) == {"text": text + "\x7f", "odd": None}
 
 
-def test_ctrl_c_is_passed_on_and_then_insisted_on(hive, monkeypatch):
+def test_ctrl_c_is_forwarded_and_a_repeated_one_stops_the_run(hive, monkeypatch):
     monkeypatch.setenv("HIVE_RUN__GRACE", "1h")
     line = "trap 'echo INT' INT; trap 'echo TERM' TERM; echo up; while :; do sleep 0.1; done"
     process = hive.start("cluster", "run", "--", line)
@@ -230,15 +230,15 @@ def test_ctrl_c_is_passed_on_and_then_insisted_on(hive, monkeypatch):
 
 def test_a_closed_pipe_ends_the_run_quietly(tmp_path):
     line = f"{HIVE} cluster run -- 'echo $$ >pid; exec yes' | head -n 1"
-    done = subprocess.run(
+    result = subprocess.run(
         line, shell=True, capture_output=True, stdin=subprocess.DEVNULL, check=True
     )
-    assert (done.stdout, done.stderr) == (b"y\n", b"")
+    assert (result.stdout, result.stderr) == (b"y\n", b"")
     assert not is_alive((tmp_path / "pid").read_text())
 
 
 @pytest.mark.parametrize("command", ["cluster run -- echo hi", "nodes"])
-def test_output_that_cannot_be_written_is_an_error_but_none_wanted_is_not(command):
+def test_unwritable_output_is_an_error_but_a_closed_stdout_is_not(command):
     needs.need(Path("/dev/full").exists(), "there is no /dev/full")
     full, closed = (
         subprocess.run(f"{HIVE} {command} <&- {to}", shell=True, capture_output=True, check=False)

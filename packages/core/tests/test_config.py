@@ -129,7 +129,7 @@ def test_an_edit_keeps_comments_line_endings_bom_mode_and_link(hive, config, tmp
         ("nodes.big.lab.shared_login", "true", True),
     ],
 )
-def test_a_value_is_stored_as_its_key_needs_it(hive, key, typed, stored):
+def test_a_value_is_stored_with_the_type_of_its_key(hive, key, typed, stored):
     hive("config", "set", key, typed)
     assert hive.json("config", "get", key) == stored
 
@@ -142,7 +142,7 @@ def test_a_wrong_edit_changes_nothing_and_a_wrong_key_can_be_removed(hive, confi
     assert hive("config", "get", "run.grace").stdout == "10s\n"
 
 
-def test_a_failed_write_leaves_the_file_whole(config, monkeypatch):
+def test_a_failed_write_leaves_the_file_intact(config, monkeypatch):
     def full_disk(_):
         raise OSError(28, "No space left on device")
 
@@ -153,7 +153,7 @@ def test_a_failed_write_leaves_the_file_whole(config, monkeypatch):
     assert [path.read_text() for path in config.parent.iterdir() if path.is_file()] == ["# mine\n"]
 
 
-def test_edits_at_the_same_time_all_land():
+def test_concurrent_edits_are_all_saved():
     def add(number):
         with edit_config(lambda _: None) as draft:
             draft.set({("nodes", f"n{number}"): {}})
@@ -179,7 +179,7 @@ def test_the_listing_gives_sources_and_hides_passwords(hive, system, monkeypatch
 
 def test_the_listing_hides_a_webhooks_address(hive, system):
     system.write_text('[reserve.webhooks.chat]\nurl = "https://chat.example/hooks/T0/s3cret"')
-    assert [each["value"] for each in hive.json("config")] == ["***"]
+    assert [row["value"] for row in hive.json("config")] == ["***"]
 
 
 def test_another_file_can_take_the_place_of_the_users(hive, config, tmp_path):
@@ -187,3 +187,6 @@ def test_another_file_can_take_the_place_of_the_users(hive, config, tmp_path):
     assert "Cannot read" in hive("--config", "other.toml", "nodes", status=2).stderr
     (tmp_path / "other.toml").write_text("[nodes.other]")
     assert [node["name"] for node in hive.json("--config", "other.toml", "nodes")] == ["other"]
+
+
+"""Reading, validating and editing the layered config."""

@@ -104,24 +104,24 @@ def test_a_process_on_many_partitions_is_found_on_the_wrapped_lines_too():
 
 def test_a_devices_index_is_never_taken_for_the_number_of_a_kernel_node():
     cards = rocm_json(*(("N/A", "N/A") for _ in range(3)))
-    whole = reading_of(rocm_gpus=cards, kfd="2 0 256\n3 0 512\n4 0 768")
-    assert [device.runtime_index for device in whole.devices] == [0, 1, 2]
+    complete = reading_of(rocm_gpus=cards, kfd="2 0 256\n3 0 512\n4 0 768")
+    assert [device.runtime_index for device in complete.devices] == [0, 1, 2]
     partial = reading_of(rocm_gpus=cards, kfd="2 0 256")
     assert [device.runtime_index for device in partial.devices] == [None] * 3
 
 
 def visible_to_hip(variables, serials):
     """Return which of the runtime's devices a HIP program gets, by the rules of ROCr and HIP."""
-    left = list(range(len(serials)))
+    visible = list(range(len(serials)))
     if ROCR in variables:
-        left = []
+        visible = []
         for token in variables[ROCR].split(","):
             matches = [n for n, s in enumerate(serials) if token in (str(n), f"GPU-{s:016x}")]
             if len(matches) != 1:
                 break
-            left += matches
+            visible += matches
     ordinals = variables.get(HIP) or variables.get(CUDA)
-    return [left[int(ordinal)] for ordinal in ordinals.split(",")] if ordinals else left
+    return [visible[int(ordinal)] for ordinal in ordinals.split(",")] if ordinals else visible
 
 
 @settings(max_examples=150, derandomize=True, deadline=None)
@@ -149,12 +149,12 @@ def test_a_hip_program_gets_exactly_its_devices(cards, dialect, names, data):
     kfd = "\n".join(f"{n} 0 {0xA0 + bus << 8 | part}" for (bus, part), n in nodes.items())
     reading = reading_of(rocm_gpus=rocm_json(*rows), kfd="" if dialect == "node ids" else kfd)
     assert len({device.id for device in reading.devices}) == len(listed)
-    wanted = data.draw(st.lists(st.sampled_from(range(len(listed))), min_size=1, unique=True))
-    variables = shown(reading, *(reading.devices[index].id for index in wanted), names=names)
+    selected = data.draw(st.lists(st.sampled_from(range(len(listed))), min_size=1, unique=True))
+    variables = shown(reading, *(reading.devices[index].id for index in selected), names=names)
     assert variables.keys() == names
     serials = [cards[bus][0] for bus, _ in in_runtime]
     assert [in_runtime[n] for n in visible_to_hip(variables, serials)] == [
-        listed[index] for index in wanted
+        listed[index] for index in selected
     ]
 
 
@@ -242,7 +242,7 @@ def variables_of_run(partitions, local_machine, monkeypatch):
     return variables_of_run
 
 
-def test_no_inherited_variable_takes_part(variables_of_run):
+def test_inherited_device_variables_are_overridden(variables_of_run):
     assert variables_of_run() == "1,2 0,1 0,1 unset"
 
 

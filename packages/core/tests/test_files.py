@@ -55,8 +55,8 @@ def test_a_file_that_starts_in_ascii_is_taken_for_utf_8(head):
     assert detect_encoding(head) == "utf-8"
 
 
-def test_reading_an_ascii_file_does_not_import_the_detector(tmp_path):
-    (path := tmp_path / "file").write_text("[ssh]\n")
+def test_reading_a_utf_8_file_does_not_import_the_detector(tmp_path):
+    (path := tmp_path / "file").write_bytes("[ssh]  # Zoë's\n".encode())
     script = (
         "import pathlib, sys, hive.core; hive.core.read_text(pathlib.Path(sys.argv[1]));"
         "sys.exit('chardet' in sys.modules)"

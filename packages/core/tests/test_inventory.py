@@ -84,7 +84,7 @@ def test_a_selector_that_matches_nothing_is_an_error(lab, on, exclude, error_tex
         select(on, exclude=exclude)
 
 
-def test_selectors_that_need_a_look_at_the_devices(sandbox, config):
+def test_selectors_probe_nodes_to_find_uuids_and_exclude_devices(sandbox, config):
     with pytest.raises(InputError, match="--on: local, @sandbox or all"):
         select(None)
     (rest,) = select("sandbox-1", exclude="sandbox-1/[0-2]")
@@ -241,7 +241,7 @@ def test_a_real_tensorhive_file_is_imported_once(hive):
     assert hive.json("nodes", "import", path) == []
 
 
-def test_the_users_own_ssh_config_stays_the_place_for_its_settings(hive, config):
+def test_settings_are_not_copied_from_the_users_own_ssh_config(hive, config):
     (Path.home() / ".ssh").mkdir()
     (Path.home() / ".ssh/config").write_text(SSH_CONFIG)
     assert "github.com, which is a Git host" in hive("nodes", "import").stderr
@@ -262,7 +262,7 @@ def test_the_users_own_ssh_config_stays_the_place_for_its_settings(hive, config)
         ("# nothing\n", "names no hosts"),
     ],
 )
-def test_a_wrong_hosts_file_says_where(tmp_path, text, error_text):
+def test_an_error_in_a_hosts_file_names_its_line(tmp_path, text, error_text):
     (tmp_path / "hosts").write_text(text)
     with pytest.raises(InputError, match=error_text):
         read_hosts(tmp_path / "hosts")
@@ -273,5 +273,8 @@ def test_a_script_that_sets_up_no_logging_still_shows_warnings():
         "import logging, hive.core; hive.core.select('local');"
         "logging.getLogger('hive').warning('A node is left out.')"
     )
-    done = subprocess.run([sys.executable, "-c", script], capture_output=True, check=True)
-    assert done.stderr == b"A node is left out.\n"
+    result = subprocess.run([sys.executable, "-c", script], capture_output=True, check=True)
+    assert result.stderr == b"A node is left out.\n"
+
+
+"""The inventory, its selectors, and adding, importing and removing nodes."""

@@ -53,7 +53,7 @@ def test_a_run_that_was_stopped_first_never_starts():
     assert not Path("ran").exists()
 
 
-def test_a_start_that_failed_can_be_made_again():
+def test_a_failed_start_can_be_retried():
     run, program = named(), Program("exit 7", cwd="later")
     with pytest.raises(HiveError, match="does not exist"):
         block(run.start(program, **LIMITS))
@@ -74,7 +74,7 @@ def test_a_rank_without_its_supervisor_is_lost_only_when_its_program_is_gone_too
     assert phases(run) == ["lost"]
 
 
-def test_parameter_servers_are_in_tf_config_and_not_in_the_world():
+def test_parameter_servers_are_in_tf_config_but_not_in_world_size():
     run = named(3)
     program = Program('echo "${WORLD_SIZE:-none} $TF_CONFIG" >rank$HIVE_RANK')
     block(run.start(program, parameter_servers=1, **LIMITS))
@@ -88,7 +88,7 @@ def test_parameter_servers_are_in_tf_config_and_not_in_the_world():
     assert len({*cluster["worker"], *cluster["ps"]}) == 3
 
 
-def test_a_start_that_is_cancelled_on_its_way_does_not_kill_the_rank(
+def test_cancelling_a_start_in_transit_does_not_kill_the_rank(
     connections, openssh_machine, tmp_path, monkeypatch
 ):
     """A watcher that restarts cancels its starts, and the job would be lost."""
@@ -106,3 +106,6 @@ def test_a_start_that_is_cancelled_on_its_way_does_not_kill_the_rank(
     block(cancel_the_start())
     (tmp_path / "go").touch()
     assert eventually(lambda: block(run.states())[0].exit_code, timeout=10) == 4
+
+
+"""Starting and stopping a `NamedRun` is idempotent."""

@@ -36,8 +36,8 @@ def node(shared, config):
 
 def test_sudo_runs_commands_as_the_account_in_its_home(shared, node, connections):
     other = block(connections.to(node)).through_sudo(shared.a)
-    said = block(other.run('id -un; pwd; echo "$SSH_CONNECTION"; cat', stdin=b"it's $in"))
-    name, folder, peers, given = said.stdout.decode().splitlines()
+    result = block(other.run('id -un; pwd; echo "$SSH_CONNECTION"; cat', stdin=b"it's $in"))
+    name, folder, peers, given = result.stdout.decode().splitlines()
     assert (name, folder, given) == (shared.a, pwd.getpwnam(shared.a).pw_dir, "it's $in")
     assert peers.endswith(f" {node.port}")
     assert len(block(probe_node(other)).devices) == 2
@@ -50,17 +50,17 @@ def test_sudo_that_wants_a_password_fails_at_once_and_says_so(shared, node, conn
 
 
 @pytest.mark.parametrize("name", ["#0", "-i", "a'b", "a\nb", ""])
-def test_sudo_takes_only_a_name(node, connections, name):
+def test_sudo_refuses_an_invalid_account_name(node, connections, name):
     with pytest.raises(InputError):
         block(connections.to(node)).through_sudo(name)
 
 
-def test_a_process_is_its_holders_where_its_environment_can_be_read(shared, node):
+def test_the_probe_reads_the_holder_from_a_process_environment(shared, node):
     for user in (shared.server, shared.a):
         shared.nodes[0].use_gpu(user, 0, env={"HIVE_HOLDER": "j.doe@lab", "HIVE_RUN_ID": "ab"})
     (reading,) = probe([node])
-    found = {p.user: (p.holder, p.run) for p in reading.devices[0].processes}
-    assert found == {shared.server: ("j.doe@lab", "ab"), shared.a: (None, None)}
+    process = {p.user: (p.holder, p.run) for p in reading.devices[0].processes}
+    assert process == {shared.server: ("j.doe@lab", "ab"), shared.a: (None, None)}
     assert 0 < reading.cpu_ticks[0] <= reading.cpu_ticks[1]
 
 
@@ -69,7 +69,7 @@ def test_a_run_names_the_holder_of_its_target(node):
     assert result.ranks[0].stdout == b"ann\n"
 
 
-def test_connections_that_nothing_uses_are_closed_and_made_again(shared, node, connections):
+def test_idle_connections_are_closed_and_reopened_on_use(shared, node, connections):
     async def logins_after(rounds):
         async with (await connections.to(node)).stream("sleep 60"):
             await (await connections.to(node, login=shared.a)).run("true")

@@ -78,11 +78,13 @@ def served_run():
 
 def messages(connection, rank, forward, count):
     async def collect():
-        async with PortForwarder(connection, [forward], on_message=said.put_nowait) as forwarder:
+        async with PortForwarder(
+            connection, [forward], on_message=received.put_nowait
+        ) as forwarder:
             forwarder.start(rank)
-            return [await asyncio.wait_for(said.get(), 30) for _ in range(count)]
+            return [await asyncio.wait_for(received.get(), 30) for _ in range(count)]
 
-    said = asyncio.Queue()
+    received = asyncio.Queue()
     return block(collect())
 
 
@@ -92,18 +94,20 @@ def test_on_the_node_itself_the_user_is_warned_off_another_programs_port():
         warning = messages(connection, rank, (taken, "localhost", taken), 2)[1]
         assert warning.startswith(f"Do not open port {taken}.")
         assert warning.endswith(f"This run listens on {own}.")
-        found = messages(connection, rank, (0, "localhost", 0), 1)
-        assert found == [f"This run listens on port {own} of this machine."]
+        listeners = messages(connection, rank, (0, "localhost", 0), 1)
+        assert listeners == [f"This run listens on port {own} of this machine."]
 
 
 def test_a_server_that_stops_listening_once_it_has_its_client_is_reached():
     async def talk():
-        async with PortForwarder(connection, [(near, "localhost", own)], on_message=print) as ports:
+        async with PortForwarder(
+            connection, [(local_port, "localhost", own)], on_message=print
+        ) as ports:
             ports.start(rank)
-            reader, writer = await asyncio.open_connection("127.0.0.1", near)
+            reader, writer = await asyncio.open_connection("127.0.0.1", local_port)
             with closing(writer):
                 return await reader.read()
 
-    near = free_port()
+    local_port = free_port()
     with served_run() as (connection, rank, own):
         assert block(talk()) == b"hello"

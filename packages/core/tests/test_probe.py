@@ -89,11 +89,11 @@ def test_every_rocm_capture_gives_its_expected_values(expected, captures, script
     for case in cases:
         script("rocm-smi", f"echo 'WARNING: [a] card is asleep' >&2; cat {captures / case['file']}")
         devices = read().devices
-        found = [
+        actual = [
             (d.model, d.uuid, d.memory_total_mib, d.memory_used_mib, d.utilization_pct)
             for d in devices
         ]
-        wanted = [
+        expected_values = [
             (
                 g["name"],
                 None if g["uuid"] == "N/A" else g["uuid"],
@@ -103,7 +103,7 @@ def test_every_rocm_capture_gives_its_expected_values(expected, captures, script
             )
             for g in case["gpus"]
         ]
-        assert sorted(found, key=str) == sorted(wanted, key=str), case
+        assert sorted(actual, key=str) == sorted(expected_values, key=str), case
         assert len({device.id for device in devices}) == case["gpu_count"]
 
 
@@ -131,11 +131,11 @@ def nvidia_smi(rows, apps="", before=""):
     lines = [
         row and f"echo '{n}, GPU-{n}, 00000000:0{n}:00.0, {row}'" for n, row in enumerate(rows)
     ]
-    each = "".join(f'"-i {n}") {line or lost};; ' for n, line in enumerate(lines))
+    item = "".join(f'"-i {n}") {line or lost};; ' for n, line in enumerate(lines))
     everything = "; ".join(lines) if all(rows) else lost
     return f"""{before}
 case "$*" in *compute-apps*) printf '{apps}'; exit;; -L|-q) exit;; esac
-case "$1 $2" in {each} -i*) echo No devices were found; exit 6;; *) {everything};; esac"""
+case "$1 $2" in {item} -i*) echo No devices were found; exit 6;; *) {everything};; esac"""
 
 
 IDLE = "Tesla T4, 15360, 0, 30, 9.5, 0"
@@ -188,16 +188,16 @@ def test_a_process_has_its_owner_command_and_run(
             "nvidia-smi",
             nvidia_smi([IDLE], f"GPU-0, {pid}, 70\nGPU-0, {odd.pid}, [N/A]\nGPU-0, 99999999, 1"),
         )
-        ours, other, gone = read().devices[0].processes
+        own_process, other, gone = read().devices[0].processes
         odd.kill()
     block(started.stop())
-    assert (ours.user, ours.run, ours.command, ours.memory_mib) == (
+    assert (own_process.user, own_process.run, own_process.command, own_process.memory_mib) == (
         USER,
         started.id,
         "sleep 300",
         70,
     )
-    assert ours.start_ticks <= other.start_ticks
+    assert own_process.start_ticks <= other.start_ticks
     assert (other.command, other.memory_mib) == ("odd  =0 name 300", None)
     assert gone == DeviceProcess(pid=99999999, memory_mib=1)
 
@@ -213,14 +213,14 @@ def test_a_programs_name_has_nothing_of_its_folder_or_arguments(script, read):
     }
     started = [subprocess.Popen([name, "300"], executable="sleep") for name in names]
     try:
-        rows = "\n".join(f"GPU-0, {each.pid}, 1" for each in started)
+        rows = "\n".join(f"GPU-0, {item.pid}, 1" for item in started)
         script("nvidia-smi", nvidia_smi([IDLE], rows))
-        found = read().devices[0].processes
+        actual = read().devices[0].processes
     finally:
-        for each in started:
-            each.kill()
-            each.wait()
-    assert [process.program for process in found] == list(names.values())
+        for item in started:
+            item.kill()
+            item.wait()
+    assert [process.program for process in actual] == list(names.values())
 
 
 def test_root_in_a_container_is_an_unknown_owner():
@@ -283,7 +283,9 @@ def test_amd_smi_is_read_where_rocm_smi_is_gone(script, read, wrapped):
     assert [process.user for process in card.processes] == [USER]
 
 
-def test_each_nodes_trouble_is_its_own(hive, config, openssh, replay, script):
+def test_a_failing_node_does_not_affect_the_readings_of_others(
+    hive, config, openssh, replay, script
+):
     chatty = openssh(
         'ForceCommand echo "0, Welcome, to, the, lab"; sh -c "$SSH_ORIGINAL_COMMAND"',
         "LogLevel VERBOSE",

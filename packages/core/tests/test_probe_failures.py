@@ -51,7 +51,7 @@ def test_a_status_without_a_message_is_explained(nvidia_smi, read):
     assert {device.warning for device in read().devices} == {"a GPU's infoROM is corrupted"}
 
 
-def test_a_list_of_gpus_that_may_be_cut_short_is_kept_and_not_taken_for_whole(nvidia_smi, read):
+def test_a_possibly_truncated_gpu_list_is_kept_and_marked_as_incomplete(nvidia_smi, read):
     nvidia_smi("echo Unknown Error; exit 255", "true")
     reading = read()
     assert (reading.error, process_counts(reading)) == ("nvidia-smi failed: Unknown Error", [1, 0])

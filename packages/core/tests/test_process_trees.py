@@ -115,10 +115,10 @@ until [ -s pid ]; do sleep 0.1; done
 {HIVE} cluster runs -w local
 {HIVE} cluster kill "$id"
 """
-    done = subprocess.run(
+    result = subprocess.run(
         [*unshare, "sh", "-ec", steps], capture_output=True, text=True, check=False
     )
-    assert done.returncode == 0, done.stderr
-    assert " running " in done.stdout
-    assert "Ended run:" in done.stdout
+    assert result.returncode == 0, result.stderr
+    assert " running " in result.stdout
+    assert "Ended run:" in result.stdout
     assert not is_alive((tmp_path / "pid").read_text())

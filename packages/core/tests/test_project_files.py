@@ -34,7 +34,7 @@ def test_a_folder_that_is_ignored_as_a_whole_is_listed_when_it_is_named(tmp_path
     assert project.left_out == ()
 
 
-def test_a_list_of_what_is_allowed_still_keeps_the_rest_out(tmp_path):
+def test_an_allowlist_in_gitignore_still_excludes_the_rest(tmp_path):
     write(tmp_path, {"app/.gitignore": "*\n!*.py", "app/train.py": "", "app/.env": ""})
     assert list_project_files(tmp_path / "app").files == ("train.py",)
 

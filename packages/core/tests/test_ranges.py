@@ -61,3 +61,6 @@ def test_a_wrong_range_is_refused(text, error_text):
 
 def test_the_largest_range_is_allowed():
     assert len(expand_names("a[1-100000]")) == 100_000
+
+
+"""Expanding and folding ranges of names."""

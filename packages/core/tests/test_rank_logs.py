@@ -48,7 +48,7 @@ def test_a_long_log_keeps_its_start_and_its_end_within_the_limit(connections, lo
 
 
 @pytest.mark.parametrize("dd", ["usual", "without a count of bytes"])
-def test_what_the_disk_did_not_take_shows_as_a_gap(connections, logged, script, dd):
+def test_output_lost_to_a_full_disk_shows_as_a_gap(connections, logged, script, dd):
     if dd != "usual":
         script("dd", f'exec {shutil.which("dd")} status=noxfer "$@"')
     # Writes beyond this limit on a file's size fail, as they do on a full disk.
@@ -74,7 +74,7 @@ def test_offsets_and_tails_count_in_the_whole_output(connections, logged):
     assert (b"".join(pieces), log.offset) == (read(connections, target), len(WHOLE))
 
 
-def test_a_log_of_many_small_writes_is_whole(connections, logged):
+def test_a_log_of_many_small_writes_is_complete(connections, logged):
     target = logged("for n in $(seq 600); do echo $n; sleep 0.001; done; printf 'no newline'")
     assert read(connections, target).split()[:-2] == WHOLE.split()[:600]
     assert read(connections, target, tail=2) == b"600\nno newline"

@@ -54,7 +54,7 @@ def test_input_and_both_outputs_resume_at_the_same_byte(server):
     assert taken.streams["stderr"].decode().split() == list(map(str, range(1, 200_001)))
 
 
-def test_a_client_that_has_reconnected_holds_a_fast_program_back(server, monkeypatch):
+def test_a_reconnected_client_applies_backpressure(server, monkeypatch):
     monkeypatch.setenv("HIVE_RUN__LOG_LIMIT", "1M")
 
     taken = Collector([1], server.drop_connections)
@@ -64,7 +64,7 @@ def test_a_client_that_has_reconnected_holds_a_fast_program_back(server, monkeyp
     assert (result.exit_code, len(taken.streams["stdout"])) == (0, 3_000_001)
 
 
-def test_output_that_could_not_be_kept_is_no_success(server, monkeypatch, tmp_path):
+def test_a_rank_whose_output_was_lost_counts_as_failed(server, monkeypatch, tmp_path):
     monkeypatch.setenv("HIVE_RUN__LOG_LIMIT", "1M")
 
     def stay_away():
@@ -83,7 +83,7 @@ def test_output_that_could_not_be_kept_is_no_success(server, monkeypatch, tmp_pa
 
 
 @pytest.mark.parametrize("place", ["local", "openssh"])
-def test_a_suspended_client_holds_nothing_back_and_then_catches_up(
+def test_a_suspended_client_does_not_block_the_program_and_catches_up(
     request, place, monkeypatch, tmp_path
 ):
     monkeypatch.setenv("HIVE_SSH__KEEPALIVE_TIMEOUT", "2s")
@@ -143,15 +143,15 @@ def test_a_rank_ends_when_its_target_expires_and_that_can_be_moved(
 
 
 def test_a_finished_run_leaves_no_process_and_no_large_copy_of_its_output(local_machine):
-    def mine():
-        wanted = f"HOME={os.environ['HOME']}".encode()
+    def run_processes():
+        expected = f"HOME={os.environ['HOME']}".encode()
         for pid in psutil.pids():
             with suppress(OSError):
-                if wanted in Path(f"/proc/{pid}/environ").read_bytes().split(b"\0"):
+                if expected in Path(f"/proc/{pid}/environ").read_bytes().split(b"\0"):
                     yield pid
 
     limit = timedelta(hours=1)
     result = run([local_machine.target], Program("cat"), stdin=bytes(40 * MIB), timeout=limit)
-    eventually(lambda: not any(map(is_alive, mine())))
+    eventually(lambda: not any(map(is_alive, run_processes())))
     kept = Path(run_folder(result[0].target)).glob("stdout*")
     assert sum(path.stat().st_size for path in kept) <= 24 * MIB

@@ -78,7 +78,7 @@ def test_a_timeout_ends_every_process_of_the_command(connection, tmp_path):
     assert not any(map(is_alive, pids))
 
 
-def test_a_stream_is_a_conversation_and_leaving_it_ends_the_command(connection):
+def test_a_stream_is_interactive_and_leaving_it_ends_the_command(connection):
     async def converse():
         script = 'read -r word; echo "$word" >&2; sh -c "echo \\$\\$; exec sleep 300"'
         async with connection.stream(script, stdin=True) as process:
@@ -90,7 +90,7 @@ def test_a_stream_is_a_conversation_and_leaving_it_ends_the_command(connection):
     assert not is_alive(heard["stdout"])
 
 
-def test_a_slow_reader_holds_the_command_back(connection, tmp_path):
+def test_a_slow_reader_applies_backpressure(connection, tmp_path):
     endless = f"while head -c 1000000 /dev/zero; do echo >>{tmp_path}/megabytes; done"
 
     async def read_slowly():
@@ -118,7 +118,7 @@ block(main())"""
     eventually(lambda: not is_alive((tmp_path / "pid").read_text()))
 
 
-def test_ending_a_command_spares_a_process_that_has_got_its_pid(connection):
+def test_ending_a_command_spares_a_process_that_reused_its_pid(connection):
     async def abandon(bystander):
         async with connection.stream("sh -c 'echo $$; exec sleep 300'", stdin=True) as process:
             _, child = await anext(process)
@@ -134,7 +134,7 @@ def test_ending_a_command_spares_a_process_that_has_got_its_pid(connection):
             bystander.kill()
 
 
-def test_more_commands_at_once_than_one_connection_allows(connection, tmp_path):
+def test_more_commands_can_run_at_once_than_one_ssh_connection_allows(connection, tmp_path):
     count = 14
     wait_for_all = f'while [ "$(ls {tmp_path} | wc -l)" -lt {count} ]; do sleep 0.2; done'
 
@@ -211,5 +211,5 @@ def test_a_tunnel_leads_to_a_unix_socket(connection):
             assert through_tunnel(connection, path, b"abc") == b"cba"
 
 
-def test_a_tunnel_to_nothing_hangs_up(connection):
+def test_a_tunnel_to_a_closed_port_disconnects_its_client(connection):
     assert through_tunnel(connection, free_port(), b"") == b""

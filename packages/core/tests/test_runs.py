@@ -75,14 +75,14 @@ def sleepers(tmp_path):
     return Sleepers(tmp_path)
 
 
-def one(machine, command, *, env=None, cwd=None, setup=None, **options):
+def run_one(machine, command, *, env=None, cwd=None, setup=None, **options):
     return run([machine.target], Program(command, env=env or {}, cwd=cwd, setup=setup), **options)[
         0
     ]
 
 
 def test_a_run_gives_output_and_status_and_keeps_a_versioned_folder(machine):
-    result = one(machine, 'echo "$HIVE_RUN_DIR"; sleep 0.1; echo oh >&2; exit 3')
+    result = run_one(machine, 'echo "$HIVE_RUN_DIR"; sleep 0.1; echo oh >&2; exit 3')
     folder = machine.home / run_folder(result.target)
     assert (result.exit_code, result.error) == (3, None)
     assert (result.stdout, result.stderr) == (f"{folder}\n".encode(), b"oh\n")
@@ -97,7 +97,7 @@ def test_words_variables_folder_and_setup_arrive_as_given(machine, tmp_path):
     text = "a b'\"$HOME\\n\n*é"
     (tmp_path / text).mkdir()
     show = "import os, sys; print([sys.argv[1:], os.environ['X'], os.environ['Y'], os.getcwd()])"
-    result = one(
+    result = run_one(
         machine,
         [sys.executable, "-c", show, text, ""],
         env={"X": text},
@@ -109,16 +109,16 @@ def test_words_variables_folder_and_setup_arrive_as_given(machine, tmp_path):
 
 def test_the_config_gives_defaults_and_the_program_wins(local_machine, config, tmp_path):
     config.write_text('[run]\ncwd = "/"\nsetup = "C=3"\nenv = { A = 1, B = "2" }\n')
-    assert one(local_machine, "echo $A $B $C $PWD", env={"B": "x"}).stdout == b"1 x 3 /\n"
+    assert run_one(local_machine, "echo $A $B $C $PWD", env={"B": "x"}).stdout == b"1 x 3 /\n"
 
 
 def test_on_this_machine_a_run_starts_in_the_current_folder(local_machine, tmp_path):
-    assert one(local_machine, ["pwd"]).stdout.decode().strip() == str(tmp_path)
+    assert run_one(local_machine, ["pwd"]).stdout.decode().strip() == str(tmp_path)
 
 
 def test_variables_are_neither_stored_nor_shown_by_ps(machine):
     look = 'ps -Ao args >"$HIVE_RUN_DIR/ps"'
-    result = one(machine, look, env={"TOKEN": "hunter" + "2"})
+    result = run_one(machine, look, env={"TOKEN": "hunter" + "2"})
     files = [
         path for path in (machine.home / run_folder(result.target)).rglob("*") if path.is_file()
     ]
@@ -133,7 +133,9 @@ def test_conda_is_found_although_bashrc_returns_early(local_machine):
     block_ = f"__conda_setup=\"$('{Path.home()}/odd place/bin/conda' 'shell.bash' 'hook')\""
     (Path.home() / ".bashrc").write_text(f"return\n{block_}\n")
     env = {"CONDA_EXE": "", "PATH": "/usr/bin:/bin"}
-    assert one(local_machine, "echo $ACTIVE", setup="conda activate x", env=env).stdout == b"x\n"
+    assert (
+        run_one(local_machine, "echo $ACTIVE", setup="conda activate x", env=env).stdout == b"x\n"
+    )
 
 
 @pytest.mark.parametrize(
@@ -141,31 +143,31 @@ def test_conda_is_found_although_bashrc_returns_early(local_machine):
     [({"cwd": "/no/such"}, "/no/such does not exist"), ({"setup": "false"}, "setup line failed")],
 )
 def test_a_program_that_never_starts_gives_125(machine, options, error):
-    result = one(machine, "echo started", **options)
+    result = run_one(machine, "echo started", **options)
     assert (result.exit_code, result.stdout) == (125, b"")
     assert error in result.error
 
 
 def test_a_missing_program_and_a_signal_have_the_shells_statuses(machine):
-    assert one(machine, ["no-such-program", "x"]).exit_code == 127
-    killed = one(machine, "kill -9 $$")
+    assert run_one(machine, ["no-such-program", "x"]).exit_code == 127
+    killed = run_one(machine, "kill -9 $$")
     assert (killed.exit_code, killed.stderr) == (137, b"")
 
 
 def test_input_reaches_the_program_and_need_not_be_read(machine):
     data = bytes(range(256)) * 4000
-    assert one(machine, "cat", stdin=io.BytesIO(data)).stdout == data
-    assert one(machine, "cat", stdin=b"").exit_code == 0
-    assert one(machine, "head -c 2", stdin=data * 10).stdout == b"\0\1"
+    assert run_one(machine, "cat", stdin=io.BytesIO(data)).stdout == data
+    assert run_one(machine, "cat", stdin=b"").exit_code == 0
+    assert run_one(machine, "head -c 2", stdin=data * 10).stdout == b"\0\1"
 
 
-def test_what_a_program_leaves_behind_is_ended(machine, sleepers):
-    assert one(machine, sleepers.line).exit_code == 0
+def test_processes_that_a_program_leaves_behind_are_ended(machine, sleepers):
+    assert run_one(machine, sleepers.line).exit_code == 0
     assert sleepers.alive() == []
 
 
 def test_a_timeout_gives_124_and_ends_the_tree(machine, sleepers):
-    result = one(machine, f"{sleepers.line}; sleep 300", timeout=timedelta(seconds=3))
+    result = run_one(machine, f"{sleepers.line}; sleep 300", timeout=timedelta(seconds=3))
     assert (result.exit_code, result.error) == (124, "It passed its time limit.")
     assert sleepers.alive() == []
 
@@ -297,7 +299,7 @@ def test_waiting_for_a_detached_run_survives_a_dropped_connection(connections, o
     assert block(drop_while_waiting()).exit_code == 4
 
 
-def test_a_node_that_stays_away_gives_255_and_its_program_goes_on(
+def test_a_node_that_stays_unreachable_gives_255_and_its_program_continues(
     connections, openssh, tmp_path, monkeypatch
 ):
     monkeypatch.setenv("HIVE_RUN__RECONNECT_TIMEOUT", "1s")
@@ -312,9 +314,9 @@ def test_a_node_that_stays_away_gives_255_and_its_program_goes_on(
 
 
 def test_a_fan_out_goes_on_past_failures_and_gives_the_highest_status(local_machine, dead):
-    here = local_machine.target
-    assert run([here] * 3, Program("exit $(( (HIVE_RANK + 1) % 3 ))")).exit_code == 2
-    result = run([here, dead, here], Program("echo $HIVE_RANK"))
+    local_target = local_machine.target
+    assert run([local_target] * 3, Program("exit $(( (HIVE_RANK + 1) % 3 ))")).exit_code == 2
+    result = run([local_target, dead, local_target], Program("echo $HIVE_RANK"))
     assert [(r.exit_code, r.stdout) for r in result] == [(0, b"0\n"), (255, b""), (0, b"2\n")]
 
 
@@ -368,14 +370,14 @@ def test_a_run_that_is_detached_inside_another_outlives_it(connections, local_ma
     inner = """from hive.core import *
 print(block(Run.start(Connections(), select("local"), Program("sleep 300"), detach=True)).id)"""
     later = Run.open(
-        connections, one(local_machine, [sys.executable, "-c", inner]).stdout.decode().strip()
+        connections, run_one(local_machine, [sys.executable, "-c", inner]).stdout.decode().strip()
     )
     assert block(later.poll()) == [None]
     block(later.stop())
 
 
 def test_a_status_that_cannot_be_stored_still_arrives(machine):
-    result = one(machine, 'ln -s /no/such/place "$HIVE_RUN_DIR/status"; exit 3')
+    result = run_one(machine, 'ln -s /no/such/place "$HIVE_RUN_DIR/status"; exit 3')
     assert result.exit_code == 3
 
 
@@ -430,7 +432,7 @@ def test_ranks_get_addresses_that_their_peers_can_reach(nodes, addresses):
 
 
 def test_kept_output_and_the_log_are_bounded(local_machine):
-    result = one(local_machine, "head -c 20000000 /dev/zero; echo end")
+    result = run_one(local_machine, "head -c 20000000 /dev/zero; echo end")
     assert result.truncated
     assert len(result.stdout) == 16 * 1024**2
     assert result.stdout.endswith(b"end\n")
@@ -439,7 +441,7 @@ def test_kept_output_and_the_log_are_bounded(local_machine):
 
 def test_a_failing_output_callback_ends_the_run(local_machine, tmp_path):
     with pytest.raises(ZeroDivisionError):
-        one(local_machine, "echo $$ >pid; echo; sleep 300", on_output=lambda *_: 1 / 0)
+        run_one(local_machine, "echo $$ >pid; echo; sleep 300", on_output=lambda *_: 1 / 0)
     assert not is_alive((tmp_path / "pid").read_text())
 
 
@@ -448,13 +450,13 @@ def test_old_folders_of_attached_runs_are_cleared_and_no_others(
 ):
     detached = block(Run.start(connections, [local_machine.target], Program("true"), detach=True))
     block(detached.wait())
-    targets = [one(local_machine, "true").target, detached.targets[0]]
+    targets = [run_one(local_machine, "true").target, detached.targets[0]]
     folders = [Path(run_folder(target)) for target in targets]
     for path in (path for folder in folders for path in folder.iterdir()):
         os.utime(path, (0, time.time() - 8 * 86400))
-    folders.append(Path(run_folder(one(local_machine, "true").target)))
+    folders.append(Path(run_folder(run_one(local_machine, "true").target)))
     monkeypatch.setattr("secrets.token_hex", lambda size: os.urandom(size).hex()[:-1] + "0")
-    one(local_machine, "true")
+    run_one(local_machine, "true")
     assert [folder.parent.exists() for folder in folders] == [False, True, True]
 
 
@@ -465,7 +467,7 @@ def test_a_run_is_no_longer_recent_once_its_nodes_are_removed(connections, opens
     assert recent_runs() == []
 
 
-def test_a_run_is_a_selector(local_machine):
+def test_a_run_id_selects_the_runs_targets(local_machine):
     result = run([local_machine.target] * 2, Program("true"))
     assert select(f"run:{result.id}") == [rank.target for rank in result]
     with pytest.raises(InputError, match="No node has a run"):
@@ -537,7 +539,7 @@ def test_a_run_can_take_over_the_terminal(machine, sleepers):
         terminal.expect("33 91")
         terminal.type(f"{sleepers.line}; exit 6\n")
         assert terminal.wait() == 6
-        assert terminal.is_cooked
+        assert terminal.has_normal_mode
     assert sleepers.alive() == []
 
 
@@ -565,9 +567,13 @@ def test_another_machine_finds_a_run_although_nodes_share_a_home(
     started = block(Run.start(connections, select("a,b"), program, detach=True))
     monkeypatch.setenv("HIVE_CONFIG", str(config))
     monkeypatch.setenv("HIVE_HOME", str(tmp_path / "laptop"))
-    (found,) = eventually(lambda: [r for r in find_runs(load_inventory()) if r.results[0]])
-    assert (found.record.id, found.record.command, found.size) == (started.id, program.line, 2)
-    assert [result and result.exit_code for result in found.results] == [3, None]
+    (discovered,) = eventually(lambda: [r for r in find_runs(load_inventory()) if r.results[0]])
+    assert (discovered.record.id, discovered.record.command, discovered.size) == (
+        started.id,
+        program.line,
+        2,
+    )
+    assert [result and result.exit_code for result in discovered.results] == [3, None]
     assert select(f"run:{started.id}") == list(started.targets)
     block(Run.open(connections, started.id).stop())
     assert block(started.wait())[1].exit_code == 143
@@ -594,6 +600,6 @@ def test_input_that_arrives_before_the_program_starts_is_kept(machine, monkeypat
     go_line = "hive.core.launch.rank.go_line"
     monkeypatch.setattr(go_line, lambda _: b"sleep 1\n")
     limit = timedelta(minutes=1)  # Its timer must not hold the pipe open.
-    result = one(machine, "cat", stdin=b"early", timeout=limit)
+    result = run_one(machine, "cat", stdin=b"early", timeout=limit)
     assert result.exit_code == 0
     assert result.stdout == b"early"

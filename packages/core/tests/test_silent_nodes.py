@@ -57,7 +57,7 @@ def test_callers_share_one_failed_dial(config, connections, relay, node):
 
 
 @pytest.mark.parametrize("is_jump_host", [False, True])
-def test_a_known_silence_fails_other_logins_before_their_dial_ends_until_the_node_is_back(
+def test_logins_to_a_node_known_to_be_silent_fail_fast_until_it_is_back(
     config, connections, openssh_machine, relay, node, quick_failures, is_jump_host
 ):
     config.write_text('[ssh]\nconnect_timeout = "2s"\n')
@@ -147,3 +147,12 @@ def test_new_attempts_are_made_while_the_first_gets_no_answer(monkeypatch):
             return await connecting
 
         assert stack.enter_context(block(connect_after_a_while())).getpeername() == address
+
+
+@pytest.mark.parametrize(("drops", "succeeds"), [(3, True), (4, False)])
+def test_a_login_that_the_server_drops_is_tried_four_times(
+    connections, relay, node, drops, succeeds
+):
+    relay.dropped = drops
+    assert is_usable(connections, node) == succeeds
+    assert relay.connections == 4

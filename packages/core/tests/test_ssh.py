@@ -89,7 +89,7 @@ def test_a_revoked_host_key_is_refused(openssh, dot_ssh):
         ask(server.node())
 
 
-def test_a_node_that_brings_its_host_key_is_held_to_it(openssh, dot_ssh):
+def test_a_node_with_a_configured_host_key_must_present_that_key(openssh, dot_ssh):
     server = openssh()
     assert ask(server.node(host_key=server.host_key.with_suffix(".pub").read_text())) == "in"
     with pytest.raises(HostKeyError, match="has changed"):
@@ -172,7 +172,7 @@ def test_a_broken_ssh_config_is_named(dot_ssh, text, error_text):
         ask(Node(name="box", address="127.0.0.1"))
 
 
-def test_the_usual_key_file_is_found(openssh, dot_ssh, monkeypatch):
+def test_the_default_key_file_is_found(openssh, dot_ssh, monkeypatch):
     monkeypatch.setenv("SSH_AUTH_SOCK", str(dot_ssh / "stale"))
     server = openssh()
     server.authorize(make_key(dot_ssh / "id_rsa", kind="rsa"))
@@ -220,10 +220,10 @@ def test_an_encrypted_key_is_asked_for_on_the_terminal(openssh, config, hive):
         terminal.expect("Passphrase for")
         terminal.type("\x03")
         assert terminal.wait() == 125
-        assert terminal.is_cooked
+        assert terminal.has_normal_mode
 
 
-def test_the_watcher_of_a_detached_run_can_use_an_unlocked_key(
+def test_the_failure_monitor_of_a_detached_run_can_use_an_unlocked_key(
     openssh, connections, script, monkeypatch
 ):
     server = openssh()
@@ -366,7 +366,7 @@ def test_what_a_login_script_prints_is_not_output(openssh, connections, tmp_path
     assert (tmp_path / "file").read_text() == "whole"
 
 
-def test_a_login_that_runs_no_commands_is_quoted(openssh):
+def test_the_message_of_a_login_that_runs_no_commands_is_reported(openssh):
     with pytest.raises(NodeError, match="It said: Your password has expired"):
         ask(openssh("ForceCommand echo Your password has expired").node())
 
@@ -377,7 +377,7 @@ def test_the_login_shell_need_not_be_posix(openssh, shell):
     assert ask(server.node(), "x='a!\\b\nc'; printf %s \"$x\"") == "a!\\b\nc"
 
 
-def test_a_dropped_connection_is_an_error_and_is_made_again(openssh, connections):
+def test_a_dropped_connection_raises_and_the_next_call_reconnects(openssh, connections):
     server = openssh()
 
     async def dropped_midway():

@@ -150,13 +150,13 @@ def test_a_new_key_under_verify_host_key_dns_is_pinned_and_reported_once(server,
     assert caplog.text.count("does not compare it with DNS") == 1
 
 
-def test_a_nodes_own_host_key_counts_whichever_kinds_the_config_prefers(server, dot_ssh):
+def test_a_nodes_own_host_key_is_accepted_despite_host_key_algorithms(server, dot_ssh):
     (dot_ssh / "config").write_text("Host *\nHostKeyAlgorithms rsa-sha2-512")
     assert ask(server.node(address="localhost", host_key=public(server.host_key))) == "in"
 
 
 @pytest.mark.parametrize("setting", ["yes", "no"])
-def test_a_pin_is_hashed_if_the_config_asks_and_binds_either_way(openssh, dot_ssh, setting):
+def test_a_pinned_key_is_hashed_on_request_and_enforced_either_way(openssh, dot_ssh, setting):
     (dot_ssh / "system").write_text(f"HashKnownHosts {setting}")
     first, pins = openssh(), dot_ssh / "known_hosts"
     assert ask(first.node()) == ask(first.node()) == "in"

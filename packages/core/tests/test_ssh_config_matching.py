@@ -13,7 +13,7 @@ from hive.core.ssh_config import evaluation, installed_ssh, local_machine, reade
 from hive.core.ssh_config.evaluation import Login
 from hive.core.ssh_config.reader import OpenSshConfig
 from hive_testing import needs, ssh_configs
-from hive_testing.ssh_configs import ME
+from hive_testing.ssh_configs import LOCAL_USER
 
 
 @pytest.fixture
@@ -51,8 +51,8 @@ def test_random_configs_canonicalize_names_as_ssh_does(tmp_path):
     # This namespace has no network, so names other than localhost may be looked up in it.
     variables = os.environ | {"PYTHONPATH": "", "HIVE_TEST_WORD": "word"}
     command = [*isolated, "sh", "-ec", script, "sh", sys.executable, "-P", ssh_configs.__file__]
-    said = subprocess.check_output([*command, "60"], env=variables, text=True)
-    *reports, summary = said.splitlines()
+    result = subprocess.check_output([*command, "60"], env=variables, text=True)
+    *reports, summary = result.splitlines()
     assert reports == []
     assert int(summary.split()[-1]) > 130
 
@@ -87,10 +87,13 @@ def test_user_and_include_have_tokens_where_the_installed_ssh_expands_them(write
     monkeypatch.setenv("WORD", "word")
     write("Port 7", "box-word")
     path = write("User %u-${WORD}\nInclude %h-${WORD}\n")
-    ours, theirs = options(path), ssh_configs.according_to_ssh(path, Login("box"))
-    assert (ours["User"], str(ours.get("Port", 22))) == (theirs["User"], theirs["Port"])
+    from_hive, from_ssh = options(path), ssh_configs.according_to_ssh(path, Login("box"))
+    assert (from_hive["User"], str(from_hive.get("Port", 22))) == (
+        from_ssh["User"],
+        from_ssh["Port"],
+    )
     monkeypatch.setattr(installed_ssh, "_evaluated", lambda config: [])  # As without any ssh.
-    assert (options(path)["User"], options(path)["Port"]) == (f"{ME}-word", 7)
+    assert (options(path)["User"], options(path)["Port"]) == (f"{LOCAL_USER}-word", 7)
 
 
 def test_tokens_that_ssh_does_not_print_are_expanded_as_it_expands_them(write):
@@ -101,9 +104,9 @@ def test_tokens_that_ssh_does_not_print_are_expanded_as_it_expands_them(write):
     )
     command = [needs.program("ssh"), "-vF", path, "box", "true"]
     log = subprocess.run(command, stdin=subprocess.DEVNULL, capture_output=True, text=True).stderr
-    found = options(path)
-    assert f"identity file {found['IdentityFile'][0]} type" in log
-    assert f"Executing proxy command: exec {found['ProxyCommand']}" in log
+    actual = options(path)
+    assert f"identity file {actual['IdentityFile'][0]} type" in log
+    assert f"Executing proxy command: exec {actual['ProxyCommand']}" in log
 
 
 def test_an_include_in_the_systems_file_starts_at_its_folder(write, tmp_path, monkeypatch):
@@ -114,8 +117,8 @@ def test_an_include_in_the_systems_file_starts_at_its_folder(write, tmp_path, mo
     (tmp_path / "more").write_text("User system\nPort 2\n")
     write("User wrong\n", "more")
     paths = [write("Port 1\nHost other\n"), system]
-    found = block(OpenSshConfig().options_for(Login("box"), paths))
-    assert (found["User"], found["Port"]) == ("system", 1)
+    actual = block(OpenSshConfig().options_for(Login("box"), paths))
+    assert (actual["User"], actual["Port"]) == ("system", 1)
 
 
 @pytest.mark.parametrize(
@@ -128,7 +131,7 @@ def test_an_include_in_the_systems_file_starts_at_its_folder(write, tmp_path, mo
         "IgnoreUnknown Us*\nUsername bob",
     ],
 )
-def test_what_is_not_about_a_login_does_not_stop_it(write, line):
+def test_options_that_do_not_affect_a_login_are_ignored(write, line):
     assert options(write(f"{line}\nHost box\nPort 7\n"))["Port"] == 7
 
 
@@ -156,15 +159,15 @@ def test_a_mistake_that_could_mislead_a_login_is_named(write, text, error_text):
 
 
 def test_no_option_that_ssh_knows_is_taken_for_a_misspelling(write):
-    said = subprocess.check_output([needs.program("ssh"), "-TGF", "none", "box"], text=True)
+    result = subprocess.check_output([needs.program("ssh"), "-TGF", "none", "box"], text=True)
     older = "Protocol UseKeychain UseRoaming Cipher RSAAuthentication PubkeyAcceptedKeyTypes"
     unset = "LocalCommand RemoteCommand LocalForward ControlPath SetEnv SendEnv PKCS11Provider"
-    lines = [*said.splitlines(), *(f"{name} x" for name in f"{older} {unset}".split())]
+    lines = [*result.splitlines(), *(f"{name} x" for name in f"{older} {unset}".split())]
     assert options(write("\n".join(lines)))["Hostname"] == "box"
 
 
 @pytest.mark.parametrize("line", ["Match exec 'echo %r'", "ProxyCommand echo %r"])
-def test_a_name_is_never_shell_syntax(write, line):
+def test_a_name_with_shell_syntax_is_not_expanded_into_a_command(write, line):
     with pytest.raises(InputError, match="a shell would interpret it"):
         options(write(line), given={"User": "a;touch ran"})
     assert not Path("ran").exists()
@@ -189,7 +192,7 @@ def test_a_fan_out_starts_no_process_but_one_for_each_distinct_command(write, sc
 
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(local_machine, "RESULT_CACHE_S", 3600)
-        assert [each["Hostname"] for each in block(fan_out())] == [f"n{n}.lab" for n in range(256)]
+        assert [item["Hostname"] for item in block(fan_out())] == [f"n{n}.lab" for n in range(256)]
     assert Path("ran").read_text() == "hook\n"
 
 
@@ -208,7 +211,7 @@ def test_a_command_that_hangs_holds_up_only_its_own_host(write, monkeypatch):
         block(both())
 
 
-def test_a_process_that_lives_long_sees_an_edit(write, monkeypatch):
+def test_a_long_running_process_sees_an_edit_to_the_config(write, monkeypatch):
     monkeypatch.setattr(reader, "FILE_CACHE_S", 0)
     config = OpenSshConfig()
     for port in (1, 2):

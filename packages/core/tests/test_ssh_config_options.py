@@ -89,7 +89,7 @@ def test_a_login_that_the_config_rules_out_is_not_made(server, write, text, erro
     assert server.logins == before
 
 
-def test_a_config_that_breaks_between_two_dials_is_an_outage(
+def test_a_config_that_breaks_between_two_dials_counts_as_an_outage(
     server, write, connections, monkeypatch
 ):
     monkeypatch.setattr(reader, "FILE_CACHE_S", 0)
@@ -187,7 +187,7 @@ def test_a_certificate_must_name_the_alias_and_have_an_allowed_signature(openssh
             ask(node)
 
 
-def test_identity_file_none_keeps_the_usual_keys_back(server, write):
+def test_identity_file_none_disables_the_default_keys(server, write):
     server.authorize(make_key(Path.home() / ".ssh/id_ed25519"))
     assert ask(server.node(key=None)) == "in"
     write("IdentityFile none")
@@ -224,7 +224,7 @@ def test_only_the_agent_that_forward_agent_names_is_forwarded(server, write, mon
                 agent.wait()
 
 
-def test_a_proxy_jump_leads_where_the_ssh_config_says_and_not_to_a_namesake(
+def test_proxy_jump_prefers_the_ssh_configs_host_to_a_node_of_that_name(
     server, openssh, write, config
 ):
     bastion = openssh()

@@ -29,10 +29,10 @@ def through_a_tunnel(client):
     reached = []
 
     async def connect():
-        near, far = socket.socketpair()
-        reached.append(far)
-        far.sendall(b"secret\n")
-        return await asyncio.open_connection(sock=near)
+        client_end, server = socket.socketpair()
+        reached.append(server)
+        server.sendall(b"secret\n")
+        return await asyncio.open_connection(sock=client_end)
 
     async def main():
         async with tunnels.forwarding(connect, 0) as port:
@@ -41,8 +41,8 @@ def through_a_tunnel(client):
     try:
         return block(main()), len(reached)
     finally:
-        for far in reached:
-            far.close()
+        for server in reached:
+            server.close()
 
 
 def read_as(uid):

@@ -23,13 +23,13 @@ def test_durations_read_as_people_type_them(text, seconds):
 
 
 @pytest.mark.parametrize("text", ["", "4", "1h30", "-1h", "0s", "4 furlongs", "9" * 400 + "d"])
-def test_a_doubtful_duration_is_refused(text):
+def test_an_invalid_or_ambiguous_duration_is_refused(text):
     with pytest.raises(InputError, match="duration"):
         parse_duration(text)
 
 
 @pytest.mark.parametrize("text", ["45s", "1h30m", "2d", "1d1h", "250ms"])
-def test_a_duration_is_written_as_it_is_read(text):
+def test_a_formatted_duration_parses_back(text):
     assert format_duration(parse_duration(text)) == text
 
 
@@ -47,7 +47,10 @@ def test_a_size_is_binary_and_reads_back_as_it_is_shown(typed, size, shown):
     assert (parse_size(typed), format_size(size), parse_size(shown)) == (size, shown, size)
 
 
-def test_counts_and_long_names_in_words():
+def test_counts_are_pluralised_and_long_text_is_shortened():
     counts = [plural(count, "row") for count in (0, 1, 2.504, 12_345_678_901)]
     assert counts == ["0 rows", "1 row", "2.5 rows", "12,345,678,901 rows"]
     assert (shorten("a\n  b"), shorten("abcdefgh", 7)) == ("a b", "abcd...")
+
+
+"""Parsing and formatting durations, sizes and counts."""

@@ -74,8 +74,10 @@ def detect_encoding(head: bytes) -> str:
         `utf-8`, `cp1252`, `utf-16-le`, `utf-16-be`, `utf-32-le` or `utf-32-be`. Each can decode a
         piece from the middle of the file, and each leaves a BOM in the text as U+FEFF.
     """
-    if head.isascii() and b"\0" not in head:
-        return "utf-8"  # Nearly every command reads such a file, and need not import the detector.
+    # Nearly every command reads a UTF-8 config file, and should not wait for the detector to load.
+    with suppress(UnicodeDecodeError):
+        if "\0" not in head.decode():
+            return "utf-8"
     import chardet
 
     detected = chardet.detect(

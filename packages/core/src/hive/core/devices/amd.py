@@ -102,7 +102,7 @@ def _rocm_processes(index: int, pids: Section | None) -> tuple[DeviceProcess, ..
     )
     if processes or "No KFD PIDs" in pids.text:
         return processes
-    # rocm-smi also gives this complaint for one process that has exited meanwhile.
+    # rocm-smi also gives this message for one process that has exited meanwhile.
     is_unable = "Unable to get list" in pids.text and "is using" not in pids.text
     has_list = pids.status == 0 and re.search("by PID|is using", pids.text)
     return () if has_list and not is_unable else None

@@ -26,13 +26,13 @@ hive_owners="$hive_owners $(hive_tree "$hive_marker" "$hive_pid" "")"
 
 @dataclass(frozen=True, kw_only=True)
 class Listener:
-    """A listening TCP socket on a node. `own` means that the run, or else the account, owns it."""
+    """A listening TCP socket on a node, which may be owned by the run or else by the account."""
 
     address: Address
     port: int
-    own: bool
+    is_owned: bool
     trusted: bool
-    """Whether it may be forwarded to: it is `own` or, without a run, a system service."""
+    """Whether it may be forwarded to: it is owned or, without a run, is a system service."""
 
 
 async def read_listeners(connection: Connection, ranks: Sequence[Target]) -> list[Listener]:
@@ -53,10 +53,10 @@ def parse_listeners(text: str, *, of_run: bool) -> list[Listener]:
     listeners = []
     for line in lines:
         endpoint, socket_id, user_id, _ = line.split()
-        own = socket_id in held if of_run else user_id == account
-        trusted = own or (not of_run and int(user_id) < _FIRST_USER_ID)
+        is_owned = socket_id in held if of_run else user_id == account
+        trusted = is_owned or (not of_run and int(user_id) < _FIRST_USER_ID)
         address, port = _parse_endpoint(endpoint)
-        listeners.append(Listener(address=address, port=port, own=own, trusted=trusted))
+        listeners.append(Listener(address=address, port=port, is_owned=is_owned, trusted=trusted))
     return listeners
 
 

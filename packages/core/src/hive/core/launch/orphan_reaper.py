@@ -32,9 +32,9 @@ RECONNECT_TIMEOUT = timedelta(days=7)
 _WAIT = """
 exec 3<&0
 {
-    orders=$(tail -n 1 <&3)
-    [ "${orders:-dismissed}" = dismissed ] ||
-        echo "$orders" | "$REAPER_PROGRAM" -P -m "$REAPER_MODULE"
+    request=$(tail -n 1 <&3)
+    [ "${request:-dismissed}" = dismissed ] ||
+        echo "$request" | "$REAPER_PROGRAM" -P -m "$REAPER_MODULE"
 } &
 """
 

@@ -177,7 +177,7 @@ class PortForwarder:
 
         Jupyter's kernels and PyTorch open many random ports that no browser has a use for.
         """
-        ports = sorted({listener.port for listener in self._listeners if listener.own})
+        ports = sorted({listener.port for listener in self._listeners if listener.is_owned})
         return [port for port in ports if port < _FIRST_EPHEMERAL_PORT] or ports
 
     def _refusal_reason(self, port: int) -> str:

@@ -170,13 +170,13 @@ class Rank:
         """Restart the timer of the rank's time limit with this duration."""
         await self._set_timer("limit timer", timeout)
 
-    async def set_expiry(self, left: timedelta) -> None:
+    async def set_expiry(self, remaining: timedelta) -> None:
         """Restart the timer of the target's expiry with this duration."""
-        self.reconnection.expires_at = datetime.now(UTC) + left
-        await self._set_timer("expiry expiry-timer", left)
+        self.reconnection.expires_at = datetime.now(UTC) + remaining
+        await self._set_timer("expiry expiry-timer", remaining)
 
-    async def _set_timer(self, files: str, left: timedelta) -> None:
-        seconds, node = max(left.total_seconds(), 0), self.target.node.name
+    async def _set_timer(self, files: str, remaining: timedelta) -> None:
+        seconds, node = max(remaining.total_seconds(), 0), self.target.node.name
         async with _deadline(node):
             failure = (await self._call(f"hive_set_timer {files} {seconds:.3f}")).strip()
         if failure == b"absent":

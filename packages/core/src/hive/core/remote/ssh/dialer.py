@@ -3,16 +3,18 @@
 import asyncio
 import errno
 import os
+import random
 import resource
 import socket
 import time
 from collections import defaultdict
+from collections.abc import Awaitable, Callable
 from dataclasses import replace
+from functools import partial
 from typing import Any
 from weakref import WeakKeyDictionary
 
 import asyncssh
-import tenacity
 from asyncssh import SSHClientConnection, SSHKey, SSHKeyPair
 
 from hive.core.domain.nodes import Node
@@ -26,7 +28,7 @@ from hive.core.ssh_config.local_machine import LocalCommands
 
 # sshd's default MaxStartups drops some logins once ten are under way.
 _MAX_CONCURRENT_LOGINS = 8
-_TRIES_WHEN_DROPPED = 4
+_RETRIES_WHEN_DROPPED = 3
 _DROPPED = (asyncssh.ConnectionLost, ConnectionResetError, BrokenPipeError)
 _SECOND_FACTOR_TIMEOUT_S = 120
 _OPEN_FILES = 10_240
@@ -201,15 +203,14 @@ class Dialer:
         """Log in, retrying if the server hangs up, as it does when MaxStartups is exceeded."""
         reachability, began = self.reachability(route), time.monotonic()
         reachability.expect_answer(route.timeout_s)
-        retrying = tenacity.AsyncRetrying(
-            retry=tenacity.retry_if_exception_type(_DROPPED),
-            stop=tenacity.stop_after_attempt(1 if route.proxy else _TRIES_WHEN_DROPPED),
-            wait=tenacity.wait_exponential(0.05) + tenacity.wait_random_exponential(0.15),
-            reraise=True,
-        )
         try:
             async with asyncio.timeout(route.timeout_s):
-                return await retrying(self._log_in, route, via, keys)
+                try:
+                    return await self._log_in(route, via, keys)
+                except _DROPPED:
+                    if route.proxy:
+                        raise
+                return await _retry_dropped(partial(self._log_in, route, via, keys))
         except (asyncssh.Error, OSError) as error:
             reachability.record_failure(error, after_s=time.monotonic() - began)
             raise
@@ -299,6 +300,21 @@ class Dialer:
         self._keyring.close()
 
 
+async def _retry_dropped(
+    log_in: Callable[[], Awaitable[SSHClientConnection]],
+) -> SSHClientConnection:
+    """Repeat a login that the server has dropped once, with exponential backoff and jitter."""
+    import tenacity  # A login that succeeds at once should not wait for this import.
+
+    await asyncio.sleep(random.uniform(0.05, 0.2))
+    return await tenacity.AsyncRetrying(
+        retry=tenacity.retry_if_exception_type(_DROPPED),
+        stop=tenacity.stop_after_attempt(_RETRIES_WHEN_DROPPED),
+        wait=tenacity.wait_exponential(0.1) + tenacity.wait_random_exponential(0.3),
+        reraise=True,
+    )(log_in)
+
+
 def _server_of(route: Route) -> object:
     """Return a key that is the same for every login to one server."""
     return route.host, route.port, route.proxy, route.via and _server_of(route.via)
@@ -365,6 +381,6 @@ async def _wait_for_exit(proxy: asyncio.subprocess.Process) -> None:
 def _allow_many_sockets() -> None:
     """Raise the limit on open files. A run needs a socket per node, and macOS allows only 256."""
     soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
-    wanted = _OPEN_FILES if hard == resource.RLIM_INFINITY else min(hard, _OPEN_FILES)
-    if 0 <= soft < wanted:
-        resource.setrlimit(resource.RLIMIT_NOFILE, (wanted, hard))
+    limit = _OPEN_FILES if hard == resource.RLIM_INFINITY else min(hard, _OPEN_FILES)
+    if 0 <= soft < limit:
+        resource.setrlimit(resource.RLIMIT_NOFILE, (limit, hard))

@@ -28,14 +28,16 @@ def local_digest(
     path: str | Path, *, size: int | None = None, stop: threading.Event | None = None
 ) -> str | None:
     """Return the SHA-256 of a file or of its first `size` bytes, or None if it cannot be read."""
-    digest, left = hashlib.sha256(), size
+    digest, remaining = hashlib.sha256(), size
     try:
         with io.FileIO(path) as file:
-            while chunk := file.read(_CHUNK_BYTES if left is None else min(left, _CHUNK_BYTES)):
+            while chunk := file.read(
+                _CHUNK_BYTES if remaining is None else min(remaining, _CHUNK_BYTES)
+            ):
                 if stop and stop.is_set():
                     return None
                 digest.update(chunk)
-                left = None if left is None else left - len(chunk)
+                remaining = None if remaining is None else remaining - len(chunk)
     except OSError:
         return None
     return digest.hexdigest()

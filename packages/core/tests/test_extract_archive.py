@@ -59,7 +59,7 @@ def test_a_link_from_another_origin_is_kept():
     assert tree() == {"best": "-> epoch-4"}
 
 
-def test_a_file_that_two_origins_had_alike_stays_the_first_ones():
+def test_a_file_that_is_identical_in_two_origins_belongs_to_the_first():
     for origin in ("job 1", "job 2"):
         assert save(("loss", FILE, "1"), origin=origin).kept == ()
     assert save(("loss", FILE, "1 2"), origin="job 2").kept == ("out/loss",)
@@ -73,7 +73,7 @@ def test_hard_links_and_repeated_names_arrive_once_with_their_contents():
     assert list(map(str, files)) == ["out/n1/a", "out/n1/d/b", "out/n1/l", "out/n1/m"]
 
 
-def test_what_leads_out_of_the_folder_is_left_out():
+def test_members_that_lead_out_of_the_folder_are_skipped():
     left_out = []
     members = ("../x", FILE, "1"), ("up", LINK, "../.."), ("pipe", tarfile.FIFOTYPE, "")
     save(*members, ("twin", TWIN, "up"), ("a", FILE, "1"), on_left_out=left_out.append)
@@ -81,7 +81,7 @@ def test_what_leads_out_of_the_folder_is_left_out():
     assert not os.path.lexists("x")
 
 
-def test_a_file_where_the_archive_has_a_folder_is_kept_and_holds_back_nothing_else():
+def test_a_file_in_the_way_of_a_folder_is_kept_and_the_rest_is_extracted():
     Path("out").mkdir()
     Path("out/ck").write_text("mine")
     files = []

@@ -19,9 +19,12 @@ def test_a_lone_sign_or_an_apostrophe_is_no_formula(text):
 
 
 @pytest.mark.parametrize("text", ["+ 1", "-\n1", "--", "@u0", "'=1", "''@a"])
-def test_a_sign_with_anything_after_it_is_guarded_even_behind_an_earlier_guard(text):
+def test_a_formula_that_already_starts_with_an_apostrophe_is_escaped_again(text):
     assert escape_csv_cell(text) == f"'{text}"
 
 
-def test_what_drives_a_terminal_or_cannot_be_encoded_is_replaced():
+def test_control_characters_and_surrogates_are_replaced():
     assert escape_csv_cell("a\x1b[2J\0\udc80\r\nb") == "a\ufffd[2J\ufffd\ufffd\nb"
+
+
+"""Escaping a user's text for a CSV cell."""

@@ -32,8 +32,8 @@ except KeyboardInterrupt:
 
 
 def test_ctrl_c_that_does_not_wake_the_caller_still_cancels_the_work():
-    said = subprocess.check_output([sys.executable, "-c", SIGNALS_ITS_OWN_THREAD], timeout=60)
-    assert said == b"cleaned up\ninterrupted\n"
+    result = subprocess.check_output([sys.executable, "-c", SIGNALS_ITS_OWN_THREAD], timeout=60)
+    assert result == b"cleaned up\ninterrupted\n"
 
 
 def test_an_event_cancels_the_work_of_its_context_after_cleaning_up():

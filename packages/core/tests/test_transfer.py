@@ -34,22 +34,22 @@ def texts(root):
 
 
 @pytest.fixture
-def here(connections, local_machine):
-    """For what does not depend on the way to the node."""
+def local_connection(connections, local_machine):
+    """Connect to this machine, for tests that do not depend on the kind of connection."""
     return block(connections.to(local_machine.node))
 
 
 @pytest.fixture(params=["put", "get"])
-def copy(request, here):
+def copy(request, local_connection):
     def either(source, destination, **options):
         if request.param == "put":
-            return block(here.put(source, str(destination), **options))
-        return block(here.get(str(source), destination, **options))
+            return block(local_connection.put(source, str(destination), **options))
+        return block(local_connection.get(str(source), destination, **options))
 
     return either
 
 
-def test_a_tree_goes_and_comes_back_the_same(connection, machine, tmp_path):
+def test_a_folder_is_unchanged_after_put_and_get(connection, machine, tmp_path):
     tree = tmp_path / "tree"
     (tree / "empty").mkdir(parents=True)
     (tree / ("deep/" * 30)).mkdir(parents=True)
@@ -101,7 +101,7 @@ def test_only_what_changed_is_copied_again(copy, tmp_path):
     assert listing(tmp_path / "copy") == listing(tree)
 
 
-def test_a_copy_adds_to_what_is_there(copy, tmp_path):
+def test_a_copy_merges_into_an_existing_folder(copy, tmp_path):
     many = {f"a/{number}": "" for number in range(450)}
     write(tmp_path / "copy", {"a/kept": "kept"})
     copy(write(tmp_path / "tree", many), tmp_path / "copy")
@@ -138,9 +138,7 @@ def test_an_empty_folder_is_made(copy, tmp_path):
 
 
 @pytest.mark.parametrize(("source", "destination"), [("a", "b"), ("b", "a"), ("a", "c")])
-def test_a_file_replaces_no_folder_or_pipe_and_a_folder_no_file(
-    copy, tmp_path, source, destination
-):
+def test_a_copy_never_replaces_a_path_of_another_type(copy, tmp_path, source, destination):
     write(tmp_path, {"a/x": "file", "b/x/inner": "folder", "c/other": ""})
     os.mkfifo(tmp_path / "c/x")
     before = texts(tmp_path)
@@ -159,34 +157,38 @@ def test_without_gnu_tools_everything_is_copied_each_time(copy, script, tmp_path
     assert texts(tmp_path / "copy") == texts(tree)
 
 
-def test_put_takes_only_the_paths_asked_for(here, tmp_path):
+def test_put_takes_only_the_paths_asked_for(local_connection, tmp_path):
     tree = write(tmp_path / "tree", {"a/1": "1", "a/2": "2", "b/c/3": "3", "d": "4"})
-    block(here.put(tree, str(tmp_path / "copy"), only=["a/1", "b", "b/c/3"]))
+    block(local_connection.put(tree, str(tmp_path / "copy"), only=["a/1", "b", "b/c/3"]))
     assert texts(tmp_path / "copy") == {"a/1": "1", "b/c/3": "3"}
     with pytest.raises(InputError, match="not inside"):
-        block(here.put(tree / "a", str(tmp_path / "copy"), only=["../d"]))
+        block(local_connection.put(tree / "a", str(tmp_path / "copy"), only=["../d"]))
 
 
-def test_put_goes_through_a_link_to_a_folder_on_the_node(here, tmp_path):
+def test_put_goes_through_a_link_to_a_folder_on_the_node(local_connection, tmp_path):
     write(tmp_path, {"tree/data/new": "1", "scratch/old": "2", "copy/other": "3"})
     (tmp_path / "copy/data").symlink_to(tmp_path / "scratch")
-    block(here.put(tmp_path / "tree", str(tmp_path / "copy")))
+    block(local_connection.put(tmp_path / "tree", str(tmp_path / "copy")))
     assert texts(tmp_path / "scratch") == {"new": "1", "old": "2"}
 
 
-def test_a_put_that_breaks_off_leaves_whole_files_and_is_resumed(here, tmp_path, monkeypatch):
+def test_an_interrupted_put_leaves_only_complete_files_and_can_be_resumed(
+    local_connection, tmp_path, monkeypatch
+):
     monkeypatch.setattr(upload, "BATCH_BYTES", 1000)
     tree = write(tmp_path / "tree", {"1": "x" * 1000, "2": "x" * 5_000_000})
     write(tmp_path / "copy", {"2": "old"})
 
-    def shrink(done, _):
-        if done > 2_000_000:
+    def shrink(copied_bytes, _):
+        if copied_bytes > 2_000_000:
             (tree / "2").write_text("new")
 
     with pytest.raises(HiveError, match="shrank"):
-        block(here.put(tree, str(tmp_path / "copy"), on_progress=shrink))
+        block(local_connection.put(tree, str(tmp_path / "copy"), on_progress=shrink))
     assert texts(tmp_path / "copy") == {"1": "x" * 1000, "2": "old"}
-    assert block(here.put(tree, str(tmp_path / "copy"))) == CopyResult(files=1, bytes=3, skipped=1)
+    assert block(local_connection.put(tree, str(tmp_path / "copy"))) == CopyResult(
+        files=1, bytes=3, skipped=1
+    )
     assert listing(tmp_path / "copy") == listing(tree)
 
 
@@ -198,8 +200,8 @@ def put_and_cancel(connection, folder):
         loop, task = asyncio.get_running_loop(), asyncio.current_task()
         cancels = iter([task.cancel])
 
-        def cancel(done, _):
-            if done > 10_000_000 and (once := next(cancels, None)):
+        def cancel(copied_bytes, _):
+            if copied_bytes > 10_000_000 and (once := next(cancels, None)):
                 loop.call_soon_threadsafe(once)
 
         await connection.put(folder / "big", f"{folder}/copy/big", on_progress=cancel)
@@ -208,22 +210,26 @@ def put_and_cancel(connection, folder):
         block(cancel_midway())
 
 
-def test_a_cancelled_put_leaves_no_draft(connection, tmp_path):
+def test_a_cancelled_put_leaves_no_temporary_files(connection, tmp_path):
     put_and_cancel(connection, tmp_path)
     eventually(lambda: not list((tmp_path / "copy").iterdir()))
 
 
-def test_a_cancelled_put_leaves_no_draft_on_a_slow_disk(here, tmp_path, script):
+def test_a_cancelled_put_leaves_no_temporary_files_on_a_slow_disk(
+    local_connection, tmp_path, script
+):
     script("rm", f'sleep 1.5 && exec {shutil.which("rm")} "$@"')
-    put_and_cancel(here, tmp_path)
+    put_and_cancel(local_connection, tmp_path)
     eventually(lambda: not list((tmp_path / "copy").iterdir()))
 
 
-def test_puts_at_once_into_one_folder_all_succeed(here, tmp_path):
+def test_concurrent_puts_into_one_folder_all_succeed(local_connection, tmp_path):
     tree = write(tmp_path / "tree", {f"{n % 5}/{n % 3}/{n}": "x" * n * 1000 for n in range(60)})
 
     async def together():
-        await asyncio.gather(*(here.put(tree, str(tmp_path / "copy")) for _ in range(8)))
+        await asyncio.gather(
+            *(local_connection.put(tree, str(tmp_path / "copy")) for _ in range(8))
+        )
 
     block(together())
     assert listing(tmp_path / "copy") == listing(tree)
@@ -243,16 +249,16 @@ def test_puts_at_once_into_one_folder_all_succeed(here, tmp_path):
     ],
 )
 def test_get_into_a_folder_keeps_paths_from_the_first_wildcard_on(
-    here, local_machine, tmp_path, remote, expected
+    local_connection, local_machine, tmp_path, remote, expected
 ):
     write(local_machine.home / "runs", dict.fromkeys(["a/x.log", "a/.rc", "b c/x.log", "[a]"], ""))
-    block(here.get(remote, tmp_path / "got", into=True))
+    block(local_connection.get(remote, tmp_path / "got", into=True))
     assert sorted(texts(tmp_path / "got")) == expected
 
 
-def test_a_glob_is_never_a_command(here, local_machine, tmp_path):
+def test_a_glob_cannot_inject_a_shell_command(local_connection, local_machine, tmp_path):
     with pytest.raises(HiveError, match="nothing matches"):
-        block(here.get("*$(touch ran); touch ran", tmp_path / "got", into=True))
+        block(local_connection.get("*$(touch ran); touch ran", tmp_path / "got", into=True))
     assert not (local_machine.home / "ran").exists()
 
 
@@ -268,33 +274,35 @@ def test_a_glob_is_never_a_command(here, local_machine, tmp_path):
 )
 @pytest.mark.parametrize("told_by", ["tar", "find"])
 def test_get_writes_nothing_outside_its_destination(
-    here, local_machine, script, tmp_path, members, told_by
+    local_connection, local_machine, script, tmp_path, members, told_by
 ):
     write(local_machine.home, {"file": ""})
-    with tarfile.open(tmp_path / "tar", "w") as archive, (tmp_path / "find").open("w") as found:
+    with tarfile.open(tmp_path / "tar", "w") as archive, (tmp_path / "find").open("w") as written:
         for name, link in members:
             member = tarfile.TarInfo(name.format(outside=tmp_path / "outside"))
             if link:
                 member.type = tarfile.SYMTYPE
                 member.linkname = link.format(outside=tmp_path / "outside")
             archive.addfile(member, io.BytesIO())
-            found.write(f"{'l' if link else 'd'} 777 0 0,0,0 {member.name}\0{member.linkname}\0")
+            written.write(f"{'l' if link else 'd'} 777 0 0,0,0 {member.name}\0{member.linkname}\0")
     script(told_by, f"cat {tmp_path / told_by}")
     with pytest.raises(HiveError, match="outside"):
-        block(here.get("~", tmp_path / "destination"))
+        block(local_connection.get("~", tmp_path / "destination"))
     assert not (tmp_path / "outside").exists()
 
 
 @pytest.mark.parametrize("now", ["run1", "run2"])
-def test_a_glob_is_neither_compared_nor_written_through_an_earlier_link(here, tmp_path, now):
+def test_a_glob_is_neither_compared_nor_written_through_an_earlier_link(
+    local_connection, tmp_path, now
+):
     out, got = write(tmp_path / "out", {"run1/best.pt": "one"}), tmp_path / "got"
     (out / "latest").symlink_to("run1")
-    block(here.get(str(out), got))
+    block(local_connection.get(str(out), got))
     write(out, {"run2/best.pt": "second"})
     (out / "latest").unlink()
     (out / "latest").symlink_to(now)
 
-    block(here.get(f"{out}/*/best.pt", got, into=True))
+    block(local_connection.get(f"{out}/*/best.pt", got, into=True))
 
     assert not (got / "latest").is_symlink()
     assert texts(got) == {
@@ -302,12 +310,12 @@ def test_a_glob_is_neither_compared_nor_written_through_an_earlier_link(here, tm
     }
 
 
-def test_get_replaces_a_link_that_an_earlier_get_left(here, tmp_path):
+def test_get_replaces_a_link_that_an_earlier_get_left(local_connection, tmp_path):
     write(tmp_path, {"private/key": "mine", "second/file": "theirs", "second/folder/key": "theirs"})
     (tmp_path / "first").mkdir()
     (tmp_path / "first/file").symlink_to(tmp_path / "private/key")
     (tmp_path / "first/folder").symlink_to(tmp_path / "private")
     for source in ("first", "second"):
-        block(here.get(str(tmp_path / source), tmp_path / "got"))
+        block(local_connection.get(str(tmp_path / source), tmp_path / "got"))
     assert texts(tmp_path / "private") == {"key": "mine"}
     assert listing(tmp_path / "got") == listing(tmp_path / "second")

@@ -1,4 +1,4 @@
-"""An import takes all of an entry, or says by name what it cannot take."""
+"""`hive nodes import` keeps every setting of a host, or names the ones that it cannot keep."""
 
 import socket
 from pathlib import Path
@@ -77,7 +77,7 @@ LOGINS = st.tuples(
 
 
 @given(st.lists(LOGINS, min_size=1, unique_by=lambda login: (login[1], login[2] or 22)))
-def test_any_list_of_logins_comes_back_whole(tmp_path_factory, logins):
+def test_any_list_of_logins_is_imported_without_loss(tmp_path_factory, logins):
     def line(user, host, port):
         host = f"[{host}]" if ":" in host and port else host
         return f"{user}@" * bool(user) + host + f":{port}" * bool(port)
@@ -149,7 +149,7 @@ def test_a_key_that_tensorhive_ignores_is_named_without_its_value(read, caplog):
         ("Host a\nPort high", "line 2: Port cannot be 'high'"),
     ],
 )
-def test_an_error_names_its_place_and_its_key(read, text, error_text):
+def test_an_error_names_its_line_and_its_key(read, text, error_text):
     with pytest.raises(InputError, match=error_text):
         read(text)
 
@@ -169,7 +169,7 @@ def test_an_error_names_its_place_and_its_key(read, text, error_text):
         ("ProxyJump gate\nHost gate\nProxyCommand nc", "the options of the jump host gate"),
     ],
 )
-def test_a_host_of_another_ssh_config_comes_whole_or_not_at_all(read, caplog, lines, named):
+def test_a_host_of_another_ssh_config_is_imported_completely_or_skipped(read, caplog, lines, named):
     hosts = read(f"Host b\nPort 2\nHost a\n{lines}\n")
     assert ("a" in hosts, hosts["b"]) == (False, {"port": 2})
     assert f"Left out a: {named}" in caplog.text
@@ -213,6 +213,6 @@ def test_a_host_of_the_ssh_config_never_turns_into_this_machine(hive, own_config
 def test_an_import_names_the_settings_that_an_existing_node_does_not_get(hive, config):
     config.write_text('[nodes."gpu[1-3]"]\nuser = "ann"\n')
     Path("hosts").write_text("ann@gpu[1-2]:2222\nann@gpu3\n")
-    said = hive("nodes", "import", "hosts").stderr
-    assert "has gpu[1-2] already, and keeps its own port." in said
+    output = hive("nodes", "import", "hosts").stderr
+    assert "has gpu[1-2] already, and keeps its own port." in output
     assert [node.port for node in load_inventory()] == [None] * 3
