@@ -52,6 +52,7 @@ def test_each_layer_overrides_the_one_before_key_by_key(system, config, monkeypa
         ("[ssh]\nuser = \u201cme\u201d", "straight quotes"),
         ("[ssh]\nuser = me", "line 2"),
         ("version = 2", "Upgrade hive"),
+        ('version = "1"', "Write version = 1"),
         ("a = " + "[" * 5000, "nested too deeply"),
     ],
 )

@@ -19,6 +19,8 @@ if TYPE_CHECKING:
     from hive.core.domain.runs import Program, RunRecord
 
 hookimpl = pluggy.HookimplMarker("hive")
+"""The decorator that marks a plugin's function as the implementation of a hook."""
+
 _hookspec = pluggy.HookspecMarker("hive")
 
 

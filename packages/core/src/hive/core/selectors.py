@@ -85,7 +85,7 @@ class _Resolver:
             ]
             raise InputError(
                 "The inventory has nodes of more than one cluster or source.",
-                remedy=f"Say which with --on: {', '.join(choices)} or all.",
+                remedy=f"Choose the nodes with --on: {', '.join(choices)} or all.",
             )
         return [Target(node) for node in self._inventory]
 
@@ -140,7 +140,7 @@ class _Resolver:
             package = plugins.FIRST_PARTY[_FIRST_PARTY_KINDS[name]]
             raise InputError(message, remedy=f"Install the package {package}.")
         kinds = [f"{kind.name}:" for _, kind in declared]
-        raise _no_match(message, f"{name}:", kinds, otherwise=f"They are {' '.join(kinds)}")
+        raise _no_match(message, f"{name}:", kinds, otherwise=f"The kinds are {' '.join(kinds)}")
 
     def _with_uuid(self, uuid: str) -> Target:
         readings = self._read(list(self._inventory))

@@ -125,7 +125,7 @@ def set_value(
         _set(parts, value)
     source = layers.load_config().source_of(parts)
     if source.startswith("$"):
-        note(f"It is saved, but {source} overrides it.")
+        note(f"The setting is saved, but {source} overrides it.")
     _report_change(parts, as_json=as_json)
 
 

@@ -97,7 +97,7 @@ def _as_hive_error(error: Exception) -> HiveError:
     if isinstance(error, RuntimeError) and isinstance(error.__context__, OSError):
         error = error.__context__  # Before Python 3.13, pathlib reports a symlink loop this way.
     if isinstance(error, FileNotFoundError) and not error.filename and _is_cwd_deleted():
-        return HiveError("The working folder no longer exists.", remedy="Change to another.")
+        return HiveError("The working folder no longer exists.", remedy="Change to another folder.")
     if isinstance(error, OSError) and error.strerror:
         kind = InputError if error.errno in _BAD_PATHS else HiveError
         return kind(f"{error.filename}: " * bool(error.filename) + f"{error.strerror}.")

@@ -29,7 +29,7 @@ class _Root(Group):
                 self.add_command(TyperCommand(command.name, short_help=command.summary))
             else:
                 plugins.log.warning(
-                    "The plugin '%s' cannot have the command '%s': '%s' has it.",
+                    "The plugin '%s' cannot have the command '%s': '%s' already provides it.",
                     *(plugin, command.name, owner),
                 )
 
@@ -45,7 +45,9 @@ class _Root(Group):
         if word.startswith("-"):
             return
         if plugins.installed().failures and not did_you_mean(word, self._declared):
-            raise HiveError(message, remedy="It may be a failed plugin's; see `hive doctor`.")
+            raise HiveError(
+                message, remedy="Its plugin may have failed to load. See `hive doctor`."
+            )
         if word in plugins.FIRST_PARTY:
             raise InputError(message, remedy=f"Install the package {plugins.FIRST_PARTY[word]}.")
         super()._check_command("hive", word)

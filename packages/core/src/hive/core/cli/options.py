@@ -38,22 +38,36 @@ On = Annotated[
         summary="The nodes or GPUs: gpu[01-04], @a100, gpu01/0, booking:12 or all.",
     ),
 ]
+"""The `--on`/`-w` option, whose selectors go to `select`."""
+
 Except = Annotated[
     list[str] | None, _selector("--except", "-x", summary="The nodes or GPUs to leave out.")
 ]
+"""The `--except`/`-x` option, whose selectors go to `select` as `exclude`."""
+
 Json = Annotated[bool, typer.Option("--json", help="Print one JSON document.")]
+"""The `--json` flag."""
+
 Yes = Annotated[bool, typer.Option("--yes", "-y", help="Do not ask for confirmation.")]
+"""The `--yes`/`-y` flag, for `confirm`."""
+
 DryRun = Annotated[bool, typer.Option("--dry-run", help="Only show what would happen.")]
+"""The `--dry-run` flag."""
+
 Follow = Annotated[
     bool,
     typer.Option(
         "--follow", "-f", help="Keep showing output until the end. Ctrl-C stops only the display."
     ),
 ]
+"""The `--follow`/`-f` flag of a command that shows a log."""
+
 Tail = Annotated[
     int | None,
     typer.Option("--tail", "-n", metavar="COUNT", min=0, help="Show only the last COUNT lines."),
 ]
+"""The `--tail`/`-n` option of a command that shows a log."""
+
 Words = Annotated[
     list[str],
     typer.Argument(
@@ -61,6 +75,8 @@ Words = Annotated[
         help="The command. Several words reach the program as typed; one word is run by a shell.",
     ),
 ]
+"""The user's command after `--`, for `program_from`."""
+
 Env = Annotated[
     list[str] | None,
     typer.Option(
@@ -69,19 +85,27 @@ Env = Annotated[
         help="Set an environment variable. Without =VALUE, copy yours.",
     ),
 ]
+"""The `--env` option, for `program_from`."""
+
 Cwd = Annotated[str | None, typer.Option("--cwd", metavar="DIR", help="The folder to run in.")]
+"""The `--cwd` option, for `program_from`."""
+
 Setup = Annotated[
     str | None,
     typer.Option(
         "--setup", metavar="LINE", help="A shell line to run first, such as 'conda activate x'."
     ),
 ]
+"""The `--setup` option, for `program_from`."""
+
 Distributed = Annotated[
     bool,
     typer.Option(
         "--distributed", help="Run as one job: start all ranks together, and end all if one fails."
     ),
 ]
+"""The `--distributed` flag of a command that starts a run."""
+
 Forwards = Annotated[
     list[str] | None,
     typer.Option(
@@ -91,6 +115,8 @@ Forwards = Annotated[
         help="Forward a local port to your program's port on the node. `auto` finds its ports.",
     ),
 ]
+"""The `--forward`/`-L` option, for `forwards_from`."""
+
 
 _FORWARD = re.compile(
     r"(?:(?:localhost|127\.0\.0\.1):)?(?P<local>[0-9]{1,5})"

@@ -150,9 +150,10 @@ def parse_layer(text: str, path: Path) -> Layer:
         raise InputError(f"{path}: its lists or tables are nested too deeply.") from None
     version = values.pop("version", FORMAT_VERSION)
     if version != FORMAT_VERSION:
+        is_newer = isinstance(version, int) and version > FORMAT_VERSION
         raise InputError(
             f"{path}: 'version' is {version!r}, and this hive reads version {FORMAT_VERSION}.",
-            remedy="Upgrade hive.",
+            remedy="Upgrade hive." if is_newer else f"Write version = {FORMAT_VERSION}.",
         )
     return Layer(str(path), values)
 

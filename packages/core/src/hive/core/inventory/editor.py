@@ -72,7 +72,9 @@ def check_removable(nodes: Sequence[Node]) -> None:
     user = loader.configured_nodes(Config(layers.user_layers()))
     for node in nodes:
         if node.source == loader.LOCAL:
-            raise InputError(f"{node.name} is this machine, listed only until you add a node.")
+            raise InputError(
+                f"{node.name} is this machine, which is listed only until you add a node."
+            )
         if node.source != "config":
             remedy = f"Run `hive cluster down {node.cluster}`." if node.cluster else None
             raise InputError(f"{node.name} comes from the plugin '{node.source}'.", remedy=remedy)

@@ -95,4 +95,4 @@ def parse_phase(target: Target, line: bytes) -> RankResult | None:
 
 def survivors_message(pids: list[str]) -> str:
     """Return the error message for processes that outlived SIGKILL."""
-    return f"Could not end process {', '.join(pids)}: another user's, or stuck in a driver."
+    return f"Could not end process {', '.join(pids)}: it is another user's, or stuck in a driver."

@@ -191,7 +191,7 @@ class PortForwarder:
             cause = f"Port {port} of {name} belongs to {other}."
         if ports:
             listed = ", ".join(map(str, ports))
-            hint = "" if self._is_local else " `-L auto` forwards whichever it has."
+            hint = "" if self._is_local else " `-L auto` forwards those ports."
             return f"{cause} {self._owner.capitalize()} listens on {listed}.{hint}"
         return f"{cause} {self._owner.capitalize()} listens on no port yet."
 

@@ -212,7 +212,10 @@ async def _read_error(process: Process) -> str:
 
 
 def _first_line(output: bytes) -> str:
-    return output.decode(errors="replace").strip().partition("\n")[0] or "It could not be prepared."
+    return (
+        output.decode(errors="replace").strip().partition("\n")[0]
+        or "The node could not prepare the run."
+    )
 
 
 def failure_result(target: Target, error: HiveError) -> RankResult:

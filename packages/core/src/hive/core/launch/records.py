@@ -49,7 +49,7 @@ def is_id(text: str) -> bool:
 def checked_id(text: str) -> str:
     """Return the text, or raise `InputError` if it cannot be a run's id."""
     if not is_id(text):
-        raise InputError(f"'{text[:80]}' is not up to 32 hexadecimal digits.")
+        raise InputError(f"'{text[:80]}' is not a run id, which is up to 32 hexadecimal digits.")
     return text
 
 

@@ -496,7 +496,9 @@ def _check_arguments(
     if detach and (stdin is not None or on_output):
         raise InputError("A detached run takes no input, and its output goes to its log.")
     if terminal and (len(targets) > 1 or detach or stdin is not None):
-        raise InputError("A terminal is for one attached target, and is its only input.")
+        raise InputError(
+            "A run in a terminal needs a single target, and cannot detach or take stdin."
+        )
     if terminal:
         interactive.local_size()
 

@@ -75,7 +75,7 @@ class StdinForwarder:
 
     def _offset_in(self, reply: bytes) -> int:
         if not (count := reply.split()[0]).isdigit():
-            raise HiveError("Its node could not record how much had arrived before the outage.")
+            raise HiveError("The node could not record how much input it had before the outage.")
         return int(count)
 
 

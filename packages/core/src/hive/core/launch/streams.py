@@ -106,7 +106,7 @@ class InputSource:
         if self._spool:
             return os.pread(self._spool.fileno(), _CHUNK_BYTES, offset)
         if (start := len(self._recent) - (self._size - offset)) < 0:
-            raise HiveError("Too much of it was on its way when the connection was lost.")
+            raise HiveError("More input was in transit during the outage than hive can send again.")
         return bytes(self._recent[start : start + _CHUNK_BYTES])
 
     async def _read_more(self, source: Readable) -> bytes:

@@ -17,6 +17,6 @@ export HIVE_RUN_DIR="$hive_dir"
 printf '{\nexec </dev/null\n%s\n}\n' "$hive_supervisor" | hive_daemonize >/dev/null 2>&1
 hive_waited=0
 until [ -s "$hive_dir/pid" ]; do
-    [ $((hive_waited += 1)) -lt 500 ] || hive_fail "The program did not start apart from the session."
+    [ $((hive_waited += 1)) -lt 500 ] || hive_fail "The program could not be started in the background."
     sleep 0.02
 done

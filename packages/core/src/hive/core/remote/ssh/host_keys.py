@@ -195,7 +195,9 @@ class HostKeys:
                 forget = shlex.join(["ssh-keygen", "-f", str(file.path), "-R", trust.name])
                 return HostKeyError(changed, remedy=f"If it was reinstalled, run: {forget}")
         if is_known:
-            return HostKeyError(changed, remedy="The SSH config's KnownHostsCommand gives another.")
+            return HostKeyError(
+                changed, remedy="The SSH config's KnownHostsCommand lists a different key."
+            )
         return HostKeyError(
             f"The host key of {route.name} is unknown, and StrictHostKeyChecking is on.",
             remedy=f"Check that it is {key.get_fingerprint()}, and add it to {trust.files[0]}.",
