@@ -23,40 +23,51 @@ PACKAGES = (
 REACHED = {"hive.reserve.client.library.Client.jobs", "hive.reserve.client.library.Client.admin"}
 
 
-def stubs(sources, packages=PACKAGES):
-    """The text of each package's stub. `sources` are the folders that hold `hive`."""
-    hive = griffe.load(
+def load(sources):
+    """Parse the namespace `hive` from the folders that hold it."""
+    return griffe.load(
         "hive", search_paths=sources, allow_inspection=False, try_relative_path=False
     )
-    return {name: _package(hive[name.removeprefix("hive.")]) for name in packages}
+
+
+def exports(hive, package):
+    """Return the name and the object of everything that the package exports."""
+    module = hive[package.removeprefix("hive.")]
+    # The public names of a lazy package are those that its `__init__.pyi` imports.
+    lazy = module.filepath.with_suffix(".pyi")
+    names = griffe.visit("", lazy, lazy.read_text()).members if lazy.exists() else module.exports
+    return [(name, module[name]) for name in sorted(names)]
+
+
+def public_members(cls):
+    """Return the name and the object of each member that a caller of the class may use."""
+    return sorted(item for item in cls.all_members.items() if _is_public(item[0]))
+
+
+def stubs(sources, packages=PACKAGES):
+    """Return the text of each package's stub."""
+    hive = load(sources)
+    return {name: "".join(_stub(*export) for export in exports(hive, name)) for name in packages}
 
 
 def breaks(package, old_stub, new_stub):
-    """Each way in which a caller of the old stub would fail on the new one."""
+    """Yield each way in which a caller of the old stub would fail on the new one."""
     old, new = (griffe.visit(package, Path(package), stub) for stub in (old_stub, new_stub))
-    for found in griffe.find_breaking_changes(old, new):
-        values = (found.old_value, found.new_value)
-        names = {each.name for each in values if isinstance(each, griffe.Parameter)}
-        yield f"{found.obj.path}({''.join(names)}): {found.kind.value}".replace("():", ":")
+    for change in griffe.find_breaking_changes(old, new):
+        values = (change.old_value, change.new_value)
+        names = {parameter.name for parameter in values if isinstance(parameter, griffe.Parameter)}
+        yield f"{change.obj.path}({''.join(names)}): {change.kind.value}".replace("():", ":")
 
 
-def _package(module):
-    # Of a lazy package, the public names are those that `__init__.pyi` imports.
-    lazy = module.filepath.with_suffix(".pyi")
-    names = griffe.visit("", lazy, lazy.read_text()).members if lazy.exists() else module.exports
-    return "".join(_stub(name, module[name]) for name in sorted(names))
-
-
-def _stub(name, thing):
-    if thing.canonical_path in REACHED:
-        thing = thing.modules_collection[thing.value.function.canonical_path]
-    if thing.is_class:
-        members = sorted(item for item in thing.all_members.items() if _is_public(item[0]))
-        body = "".join(_stub(*member) for member in members) or "...\n"
+def _stub(name, member):
+    if member.canonical_path in REACHED:
+        member = member.modules_collection[member.value.function.canonical_path]
+    if member.is_class:
+        body = "".join(_stub(*item) for item in public_members(member)) or "...\n"
         return f"class {name}:\n{textwrap.indent(body, '    ')}"
-    if thing.is_function:
-        keyword = "async def" if "async" in thing.labels else "def"
-        return f"{keyword} {name}({', '.join(_parameters(thing.parameters))}): ...\n"
+    if member.is_function:
+        keyword = "async def" if "async" in member.labels else "def"
+        return f"{keyword} {name}({', '.join(_parameters(member.parameters))}): ...\n"
     return f"{name}: ...\n"
 
 
@@ -67,13 +78,19 @@ def _is_public(name):
 
 def _parameters(parameters):
     kinds = griffe.ParameterKind
-    only_by_position = [each for each in parameters if each.kind is kinds.positional_only]
+    only_by_position = [
+        parameter for parameter in parameters if parameter.kind is kinds.positional_only
+    ]
     starred = False
-    for each in parameters:
-        if each.kind is kinds.keyword_only and not starred:
+    for parameter in parameters:
+        if parameter.kind is kinds.keyword_only and not starred:
             yield "*"
-        starred = each.kind in (kinds.keyword_only, kinds.var_positional)
-        stars = {kinds.var_positional: "*", kinds.var_keyword: "**"}.get(each.kind, "")
-        yield stars + each.name + ("" if stars or each.required else f"={each.default}")
-        if only_by_position and each is only_by_position[-1]:
+        starred = parameter.kind in (kinds.keyword_only, kinds.var_positional)
+        stars = {kinds.var_positional: "*", kinds.var_keyword: "**"}.get(parameter.kind, "")
+        yield (
+            stars
+            + parameter.name
+            + ("" if stars or parameter.required else f"={parameter.default}")
+        )
+        if only_by_position and parameter is only_by_position[-1]:
             yield "/"
