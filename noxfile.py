@@ -1,7 +1,6 @@
 """Every check. Bare `nox` runs those for each change, and `nox -t ci` adds the rest."""
 
 import os
-import re
 import shutil
 import sys
 import tempfile
@@ -63,15 +62,13 @@ def lint(session: nox.Session) -> None:
 
 
 def lint_pages(session: nox.Session) -> None:
-    session.env.update(DENO_NO_UPDATE_CHECK="1", NO_COLOR="1")
+    """Lint, type-check and unit-test the pages' scripts."""
+    session.env.update(DENO_NO_UPDATE_CHECK="1", DENO_TLS_CA_STORE="system", NO_COLOR="1")
+    session.run("python", "-m", "hive_testing.api_types", env={"PYTHONPATH": "tests"})
     session.run("deno", "lint")
     session.run("deno", "fmt", "--check")
-    # The linter does not know a browser's globals, so the type checker looks for unknown names,
-    # modules and exports. The scripts have no types, and its other findings are left out.
-    scripts = Path("packages").glob("*/src/**/*.js")
-    found = session.run("deno", "check", *scripts, silent=True, success_codes=[0, 1])
-    if unknown := re.findall(r"(?ms)^TS(?:2304|2305|2307|2459|2552|2724) .*?$.*?:\d+$", str(found)):
-        session.error("\n".join(unknown))
+    session.run("deno", "check", "--quiet", *Path("packages").glob("*/src/**/*.js"))
+    session.run("deno", "test", "--quiet", "--allow-env=TZ")
 
 
 @nox.session(tags=["ci"])

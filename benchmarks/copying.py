@@ -20,7 +20,7 @@ TARGET_RATIO = 1.5
 
 PUT = """
 import sys, time
-import hive.core.remote.copying.sending, hive.core.remote.ssh.connection
+import hive.core.remote.transfer.upload, hive.core.remote.ssh.connection
 from hive.cluster import Shell
 from hive.core import select
 

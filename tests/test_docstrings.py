@@ -20,7 +20,9 @@ def calls():
             elif member.is_class:
                 for name, method in library.public_members(member):
                     if name == "__init__" and method.lineno:  # A dataclass's has no line.
-                        calls[member.canonical_path] = method, [member.docstring, method.docstring]
+                        owner = method.final_target.parent if method.is_alias else member
+                        texts = [member.docstring, owner.docstring, method.docstring]
+                        calls[member.canonical_path] = method, texts
                     elif method.is_function and not name.startswith("_"):
                         calls[method.canonical_path] = method, [method.docstring]
     return calls
@@ -38,7 +40,7 @@ def test_a_public_call_lists_exactly_its_arguments(calls):
         taken = {parameter.name for parameter in call.parameters} - {"self", "cls"}
         if listed != taken:
             wrong[path] = sorted(listed ^ taken)
-    assert wrong == {}
+    assert not wrong, wrong
     assert len(calls) > 150
 
 
@@ -50,4 +52,4 @@ def test_a_public_call_says_what_it_returns(calls):
         and not sections(docstrings, Section.returns, Section.yields)
         and not any(text and text.value.startswith(("Return", "Yield")) for text in docstrings)
     ]
-    assert silent == []
+    assert not silent, silent

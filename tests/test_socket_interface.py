@@ -47,7 +47,7 @@ def test_each_rank_gets_the_interface_of_its_own_address(lab):
     ranks = lab.json("ann", "cluster", "run", "--on", "all", "--distributed", "--", SHOW)
     assert [rank["stdout"] for rank in ranks] == ["eth0 eth0\n", "eth0 =eth0\n"]
 
-    functions = shell.script("hive.core.launch", "interface.sh")
+    functions = shell.script("hive.core.launch", "scripts/interface.sh")
     without_ip = "mkdir /tmp/bin; ln -s /usr/bin/awk /tmp/bin; PATH=/tmp/bin\n"
     cases = {
         "hive_interface 10.78.0.12 10.77.0.11": "eth01",

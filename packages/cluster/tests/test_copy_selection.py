@@ -123,7 +123,7 @@ def test_a_link_that_is_moved_within_one_second_is_copied(copy, home):
 
 
 def test_files_that_were_found_equal_are_not_read_again_until_one_changes(copy, home, monkeypatch):
-    from hive.core.remote.copying import checksums, entries
+    from hive.core.remote.transfer import checksums, entries
 
     monkeypatch.setattr(entries, "SETTLED_AFTER_S", -5)
     write(home, "data/a", "data/b", at=SECOND)
