@@ -31,8 +31,8 @@ from hive.reserve import Audience, Grant, Group, Limit, Quota, User, WeeklyHours
 from hive.reserve.domain.requests import BookingRequest
 from hive.reserve.domain.rules import Hardware
 from hive.reserve.domain.spans import DAY, HOUR, moment, tick
-from hive.reserve.service.calendar import Calendar
-from hive.reserve.service.survey import Fleet
+from hive.reserve.service.calendar import LocalCalendar
+from hive.reserve.service.nodes.fleet import Fleet
 from hive.reserve.settings import ReserveSettings
 from hive.reserve.store.database import Database
 from hive.reserve.store.tables import bookings as schema
@@ -86,20 +86,20 @@ def fleet() -> Fleet:
     return Fleet(ignored_processes=ignored, inventory=lambda: watcher.inventory, read=watcher.read)
 
 
-def set_rules(calendar: Calendar) -> None:
+def set_rules(calendar: LocalCalendar) -> None:
     """Five teams, each with four fifths of the nodes, and with all of them at night."""
     for team in range(5):
-        calendar.save_group("admin", Group(name=f"team{team}"))
+        calendar.rules.save("admin", Group(name=f"team{team}"))
         nodes = Hardware(nodes=tuple(n for i, n in enumerate(NODES) if i % 5 != team))
         members = Audience(groups=(f"team{team}",))
-        calendar.save_rule("admin", Grant(name=f"team{team}", audience=members, hardware=nodes))
+        calendar.rules.save("admin", Grant(name=f"team{team}", audience=members, hardware=nodes))
     for number, name in enumerate(USERS):
-        calendar.save_user("admin", User(name=name, groups=(f"team{number % 5}",)))
+        calendar.rules.save("admin", User(name=name, groups=(f"team{number % 5}",)))
     nights = WeeklyHours(days=(1, 2, 3, 4, 5), start=clock(18), end=clock(8), zone="Europe/Warsaw")
     week, year = timedelta(weeks=1), timedelta(days=365)
-    calendar.save_rule("admin", Grant(name="nights", hours=(nights,)))
-    calendar.save_rule("admin", Limit(name="length", max_duration=week, max_ahead=year))
-    calendar.save_rule("admin", Quota(name="fair", gpus=64, gpu_hours=3000, exempt_same_day=True))
+    calendar.rules.save("admin", Grant(name="nights", hours=(nights,)))
+    calendar.rules.save("admin", Limit(name="length", max_duration=week, max_ahead=year))
+    calendar.rules.save("admin", Quota(name="fair", gpus=64, gpu_hours=3000, exempt_same_day=True))
 
 
 def back_to_back(origin: int, direction: int, *, pause_h: int) -> Iterator[Booked]:
@@ -118,15 +118,15 @@ def back_to_back(origin: int, direction: int, *, pause_h: int) -> Iterator[Booke
 def fill(place: Place, *, past: int, ahead: int, pause_h: int) -> None:
     """Writes rows directly, since booking them one by one would take minutes."""
     database = Database(place)
-    with closing(Calendar(database, fleet())) as calendar:
-        calendar.overview("admin")
+    with closing(LocalCalendar(database, fleet())) as calendar:
+        calendar.nodes.overview("admin")
         set_rules(calendar)
         now = tick(datetime.now(UTC))
         earlier = list(islice(back_to_back(now, -1, pause_h=4), past))[::-1]
         later = islice(back_to_back(now, 1, pause_h=pause_h), ahead)
         with database.transaction(write=True) as tx:
             insert(tx.session.connection, [*earlier, *later], now)
-            database.backend.after_copying(tx.session.connection, schema.bookings)
+            database.backend.reset_id_sequence(tx.session.connection, schema.bookings)
             if isinstance(place, str):  # As autovacuum would have done long since.
                 tx.session.connection.exec_driver_sql("ANALYZE bookings, holds, devices")
     if isinstance(place, str):
@@ -150,7 +150,7 @@ def insert(connection: sa.Connection, booked: list[Booked], now: int) -> None:
     connection.execute(schema.audit.insert().values(detail=""), audit)
 
 
-def book_a_round(calendar: Calendar, seed: int) -> tuple[int, float]:
+def book_a_round(calendar: LocalCalendar, seed: int) -> tuple[int, float]:
     """How many were booked, and the seconds that it took, with those of any refusals."""
     chance, now, booked = random.Random(seed), datetime.now(UTC), 0
     began = time.perf_counter()
@@ -161,7 +161,7 @@ def book_a_round(calendar: Calendar, seed: int) -> tuple[int, float]:
             start=None if chance.random() < 0.05 else now + timedelta(days=chance.uniform(0, 7)),
         )
         with suppress(RefusedError):
-            calendar.book(chance.choice(USERS), request)
+            calendar.bookings.create(chance.choice(USERS), request)
             booked += 1
     return booked, time.perf_counter() - began
 
@@ -169,7 +169,9 @@ def book_a_round(calendar: Calendar, seed: int) -> tuple[int, float]:
 def booking_rates(places: Sequence[Place]) -> list[float]:
     """Rounds alternate between the calendars, so that a slow spell of the machine hits them all."""
     with ExitStack() as stack:
-        calendars = [stack.enter_context(closing(Calendar(Database(p), fleet()))) for p in places]
+        calendars = [
+            stack.enter_context(closing(LocalCalendar(Database(p), fleet()))) for p in places
+        ]
         rounds = [[book_a_round(one, seed) for one in calendars] for seed in range(ROUNDS)]
     return [sum(n for n, _ in own) / sum(s for _, s in own) for own in zip(*rounds, strict=True)]
 
@@ -179,10 +181,10 @@ def search_once(place: Place) -> tuple[float, float]:
     request = BookingRequest(count=8, nodes=2, duration=timedelta(hours=24), earliest=True)
     nodes = fleet()
     began = time.perf_counter()
-    with closing(Calendar(Database(place), nodes)) as calendar:
-        booking = calendar.book(USERS[0], request)
+    with closing(LocalCalendar(Database(place), nodes)) as calendar:
+        booking = calendar.bookings.create(USERS[0], request)
         elapsed = time.perf_counter() - began
-        calendar.cancel(USERS[0], booking.id)
+        calendar.bookings.cancel(USERS[0], booking.id)
     return elapsed * 1000, (booking.start - booking.as_of) / timedelta(days=1)
 
 

@@ -22,7 +22,7 @@ from hive.reserve.domain.quotas import Use
 from hive.reserve.domain.rules import Rules
 from hive.reserve.domain.scheduler.entries import Decision, Entry, Slot
 from hive.reserve.domain.scheduler.planner import plan
-from hive.reserve.domain.scheduler.reservation_table import ReservationTable, Situation
+from hive.reserve.domain.scheduler.reservation_table import ReservationTable, SchedulingState
 from hive.reserve.domain.spans import DAY, HOUR, Edges, overlap, ticks
 from hive.reserve.settings import JobSettings
 
@@ -34,7 +34,7 @@ STARVED = 7 * DAY
 SHAPES = {(1, 1): 52, (2, 1): 16, (4, 1): 14, (8, 1): 13, (8, 2): 3.5, (8, 4): 1.2, (8, 8): 0.3}
 HOURS = {1: 15, 2: 15, 4: 20, 8: 20, 12: 12, 24: 12, 48: 6}
 
-Discipline = Callable[[Situation, Sequence[Entry]], dict[int, Decision]]
+Discipline = Callable[[SchedulingState, Sequence[Entry]], dict[int, Decision]]
 
 
 @dataclass(frozen=True)
@@ -85,7 +85,7 @@ class _Demand:
         self._users = {f"user{rank}": 1 / rank for rank in range(1, users + 1)}
 
     def until(self, pct: int, make: Callable[[], list[Arrival]]) -> Iterator[Arrival]:
-        left = pct / 100 * len(self._pool.sightings) * self._days * DAY
+        left = pct / 100 * len(self._pool.statuses) * self._days * DAY
         while left > 0:
             for arrival in make():
                 left -= arrival.gpus * arrival.takes
@@ -121,11 +121,11 @@ class _Demand:
         )
 
 
-def fair_share(situation: Situation, queue: Sequence[Entry]) -> dict[int, Decision]:
+def fair_share(situation: SchedulingState, queue: Sequence[Entry]) -> dict[int, Decision]:
     return plan(situation, queue, patience=ticks(JobSettings().patience)).decisions
 
 
-def first_come(situation: Situation, queue: Sequence[Entry]) -> dict[int, Decision]:
+def first_come(situation: SchedulingState, queue: Sequence[Entry]) -> dict[int, Decision]:
     board, decisions = ReservationTable(situation), {}
     for entry in queue:
         if not (slot := board.earliest(entry, board.now, latest=board.now)):
@@ -184,7 +184,7 @@ class Simulation:
                 end = decision.slot.start + self._lab.arrivals[number].takes
                 self._used[number] = replace(decision.slot, end=end)
 
-    def _situation(self, now: int) -> Situation:
+    def _situation(self, now: int) -> SchedulingState:
         holds = defaultdict[str, Edges](list)
         uses = defaultdict(list, {user: list(own) for user, own in self._past.items()})
         for number, slot in sorted(self._held.items(), key=lambda item: item[1].start):
@@ -193,7 +193,9 @@ class Simulation:
                 holds[gpu.id] += slot.span
                 uses[entry.user].append((*slot.span, entry.submitted_at))
         catalog = self._lab.catalog
-        return Situation(now=now, catalog=catalog, policy=self._policy, holds=holds, uses=uses)
+        return SchedulingState(
+            now=now, catalog=catalog, policy=self._policy, holds=holds, uses=uses
+        )
 
     def _outcome(self) -> Outcome:
         lab, spans = self._lab, defaultdict(list)

@@ -31,8 +31,8 @@ import httpx
 import psutil
 from loopback_hosts import HIVE, free_port
 
-from hive.reserve.domain.watcher import Latest, Watcher
-from hive.reserve.service.calendar import Calendar
+from hive.reserve.domain.watcher import LatestReading, Watcher
+from hive.reserve.service.calendar import LocalCalendar
 from hive.reserve.store.database import Database
 
 INTERVAL = timedelta(seconds=5)
@@ -48,7 +48,7 @@ class ServedLab:
     user: str
     """An admin."""
     password: str
-    calendar: Calendar
+    calendar: LocalCalendar
     process: psutil.Process
 
     def client(self, user: str) -> httpx.Client:
@@ -73,8 +73,8 @@ def served_lab(folder: Path, *, ahead: int = bookings.BOOKINGS // 25) -> Iterato
         f"port = {free_port()}\n"
     )
     database = Database(place)
-    with closing(Calendar(database, bookings.fleet())) as calendar, watched(database):
-        calendar.joining.accept(calendar.joining.recover("admin", "admin").secret, PASSWORD)
+    with closing(LocalCalendar(database, bookings.fleet())) as calendar, watched(database):
+        calendar.accounts.accept(calendar.accounts.recover("admin", "admin").secret, PASSWORD)
         with serving(folder) as (url, process):
             yield ServedLab(url, "admin", PASSWORD, calendar, process)
 
@@ -93,7 +93,9 @@ def watched(database: Database) -> Iterator[None]:
             )
             stale_at = tx.now + 6 * INTERVAL
             readings = source.read(nodes[part])
-            tx.readings.save({r.node.id: Latest(reading=r, stale_at=stale_at) for r in readings})
+            tx.readings.save(
+                {r.node.id: LatestReading(reading=r, stale_at=stale_at) for r in readings}
+            )
 
     def keep_storing() -> None:
         halves = cycle([slice(0, None, 2), slice(1, None, 2)])
@@ -183,7 +185,7 @@ def overlaps(place: Path) -> int:
 
 def report_crowd(lab: ServedLab, clients: list[httpx.Client]) -> bool:
     place, admin = Path(lab.calendar.name().location), lab.user
-    last = lab.calendar.audit(admin, limit=1)[0].id
+    last = lab.calendar.reports.audit(admin, limit=1)[0].id
     began = time.perf_counter()
     answers = crowd(clients)
     rate = len(answers) / (time.perf_counter() - began)
@@ -193,7 +195,7 @@ def report_crowd(lab: ServedLab, clients: list[httpx.Client]) -> bool:
         f"{CLIENTS} clients: {statuses[201]} booked, {statuses[409]} refused, {rate:.0f} a second, "
         f"median {statistics.median(waits):.2f} s, longest {waits[-1]:.2f} s"
     )
-    stored = lab.calendar.audit(admin, limit=1)[0].id - last
+    stored = lab.calendar.reports.audit(admin, limit=1)[0].id - last
     faults = {
         "errors": len(answers) - statuses[201] - statuses[409],
         "overlaps": overlaps(place),

@@ -65,8 +65,8 @@ def furnish(tx: Transaction, hosts: Hosts, seconds: int) -> None:
             Gpu(id=f"GPU-{address}-{i}", node_id=name, node=name, index=i, simulated=True)
             for i in range(GPUS)
         ]
-        tx.registry.register_nodes({name: name})
-        tx.registry.register_gpus(gpus)
+        tx.nodes.register_nodes({name: name})
+        tx.nodes.register_gpus(gpus)
         for pair in zip(gpus[::2], gpus[1::2], strict=True):
             holds = tuple(Hold(gpu=g, start=tx.now, end=tx.now + timedelta(days=1)) for g in pair)
             tx.bookings.add(

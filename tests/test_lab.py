@@ -105,8 +105,8 @@ def test_from_tensorhive_to_the_reason_for_a_slow_job(hive, start_node, serve, b
     assert (hers["start"], len(hers["devices"])) == (f"{day}T09:00:00+00:00", 2)
 
     Path("train.py").write_text(TRAIN)
-    wish = ("1", "--nodes", "2", "--for", "15m")
-    job = hive.json("reserve", "submit", *wish, "--", sys.executable, "train.py")["id"]
+    placement = ("1", "--nodes", "2", "--for", "15m")
+    job = hive.json("reserve", "submit", *placement, "--", sys.executable, "train.py")["id"]
     try:
         log = hive.start("reserve", "logs", "-f", job)
         assert any("step 1" in line for line in log.stdout), log.stderr.read()

@@ -17,12 +17,12 @@ def code(module, *names):
 def in_the_code():
     """For each row, the values of its numbers, in order."""
     from hive.reserve.domain.times import YEARS
-    from hive.reserve.server import gate
-    from hive.reserve.server.routes import records
+    from hive.reserve.server import auth
+    from hive.reserve.server.routes import calendar
     from hive.reserve.settings import ReserveSettings
 
-    [imports] = (route for route in records.router.routes if route.path == "/imports")
-    bodies = (gate.USUAL_BODY_LIMIT_MIB, imports.openapi_extra[gate.BODY_LIMIT])
+    [imports] = (route for route in calendar.router.routes if route.path == "/imports")
+    bodies = (auth.USUAL_BODY_LIMIT_MIB, imports.openapi_extra[auth.BODY_LIMIT])
     return [
         code("core.files", "MAX_TEXT_BYTES"),
         code("core.inventory.ranges", "MAX_NAMES"),
@@ -35,33 +35,33 @@ def in_the_code():
         code("cluster.providers.local.provider", "MAX_NODES", "MAX_GPUS"),
         code("cluster.providers.ec2.spec", "MAX_NODES", "MAX_TAGS")
         + code("cluster.providers.ec2.request", "MAX_USER_DATA_BYTES"),
-        code("reserve.domain.checks", "MAX_NAME_LENGTH"),
-        code("reserve.domain.checks", "MAX_TITLE_LENGTH", "MAX_DESCRIPTION_LENGTH"),
+        code("reserve.domain.validation", "MAX_NAME_LENGTH"),
+        code("reserve.domain.validation", "MAX_TITLE_LENGTH", "MAX_DESCRIPTION_LENGTH"),
         [*code("reserve.domain.times", "MAX_LENGTH"), YEARS[0], YEARS[-1]],
-        code("reserve.domain.checks", "MAX_COUNT"),
-        code("reserve.service.jobs.values", "MAX_WORK_LENGTH"),
-        code("reserve.service.jobs.values", "MAX_PARAMETER_SERVERS"),
+        code("reserve.domain.validation", "MAX_COUNT"),
+        code("reserve.domain.jobs", "MAX_WORK_LENGTH"),
+        code("reserve.domain.jobs", "MAX_PARAMETER_SERVERS"),
         code("reserve.domain.sweeps", "MAX_JOBS")
-        + code("reserve.service.jobs.submitting", "MAX_QUEUED"),
+        + code("reserve.service.jobs.submission", "MAX_QUEUED"),
         [
-            *code("reserve.snapshot", "MAX_FILES"),
+            *code("reserve.execution.snapshots", "MAX_FILES"),
             ReserveSettings().snapshot_limit * UNITS["MiB"],
-            *code("reserve.service.jobs.snapshots", "MAX_SNAPSHOT_BYTES"),
+            *code("reserve.service.jobs.submission", "MAX_SNAPSHOT_BYTES"),
         ],
-        code("reserve.importers.tensorhive_files", "MAX_DATABASE_BYTES"),
+        code("reserve.compat.tensorhive.files", "MAX_DATABASE_BYTES"),
         [mib * UNITS["MiB"] for mib in bodies],
         code("reserve.server.concurrency", "PER_OPERATION", "PER_SENDER"),
         code("reserve.server.concurrency", "MAX_WAITING"),
-        code("reserve.server.reading", "BODY_TAKES_S"),
-        code("reserve.server.reading", "ARRIVING_PER_USER", "IN_MEMORY"),
+        code("reserve.server.request_body", "BODY_TAKES_S"),
+        code("reserve.server.request_body", "ARRIVING_PER_USER", "IN_MEMORY"),
         [ReserveSettings().snapshot_quota * UNITS["MiB"]],
-        code("reserve.server.visits", "MAX_SELECTORS_LENGTH"),
-        code("reserve.server.paging", "LARGEST_SIZE"),
-        code("reserve.service.calendar", "LONGEST_TIMELINE"),
-        code("reserve.domain.passwords", "LONGEST", "SHORTEST"),
-        code("reserve.service.accounts.calls", "MAX_TOKENS"),
-        code("reserve.service.registering", "MOST_REGISTERED")
-        + code("reserve.roster", "_MOST_LABELS"),
+        code("reserve.server.context", "MAX_SELECTORS_LENGTH"),
+        code("reserve.server.pagination", "LARGEST_SIZE"),
+        code("reserve.service.bookings.service", "LONGEST_TIMELINE"),
+        code("reserve.domain.passwords", "MAX_LENGTH", "MIN_LENGTH"),
+        code("reserve.service.accounts", "MAX_TOKENS"),
+        code("reserve.service.nodes.service", "MOST_REGISTERED")
+        + code("reserve.store.node_lists", "_MOST_LABELS"),
         code("ml.io.text", "LONGEST_LINE"),
         code("ml.io.npy", "_LONGEST_HEADER"),
         code("ml.summaries", "LARGEST_SUMMARY"),

@@ -10,8 +10,7 @@ from hive.cluster import Cluster
 from hive.cluster.providers.local.node_tools import install_gpu_tools, new_uuids
 from hive.core import RefusedError, claims_on, load_inventory
 from hive.reserve import connect
-from hive.reserve.client.logins import Login, remember
-from hive.reserve.client.node_cache import keep_nodes
+from hive.reserve.client.logins import Login, keep_nodes, remember
 from hive_testing.ec2.fixture import ec2  # noqa: F401
 from hive_testing.openssh import USER
 from hive_testing.processes import eventually

@@ -13,7 +13,7 @@ import httpx
 
 from hive.reserve import User
 from hive.reserve.server.app import create_app
-from hive.reserve.server.listening import Listener
+from hive.reserve.server.runner import Listener
 from hive.reserve.settings import ReserveSettings, ServeSettings
 from hive_testing.processes import HIVE, eventually
 
@@ -81,11 +81,11 @@ class ThreadServer(_Reachable):
 
     def join(self, name, *, invited_by):
         """Gives the user an account, with PASSWORD."""
-        joining = self.calendar.joining
+        joining = self.calendar.accounts
         joining.accept(joining.invite(invited_by, User(name=name)).secret, PASSWORD)
 
     def setup_token(self):
-        return self.calendar.joining.setup_token()
+        return self.calendar.accounts.setup_token()
 
 
 class ServerProcess(_Reachable):

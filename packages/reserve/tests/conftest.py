@@ -31,20 +31,21 @@ from hive.core import (
 )
 from hive.core.cli.main import main
 from hive.reserve.cli import session
-from hive.reserve.client.logins import Login, remember
-from hive.reserve.client.node_cache import forget_nodes
+from hive.reserve.client.logins import Login, forget_nodes, remember
 from hive.reserve.domain import passwords
 from hive.reserve.domain.nodes import fold_gpus
 from hive.reserve.domain.requests import BookingRequest
-from hive.reserve.domain.watcher import Latest, Watcher
-from hive.reserve.service.calendar import Calendar
-from hive.reserve.service.survey import Fleet
+from hive.reserve.domain.watcher import LatestReading, Watcher
+from hive.reserve.service.calendar import LocalCalendar
+from hive.reserve.service.nodes.fleet import Fleet
+from hive.reserve.service.watcher.enforcement import run_round
+from hive.reserve.service.watcher.recorder import record_readings
+from hive.reserve.service.watcher.session import WatcherSession
 from hive.reserve.settings import ReserveSettings
 from hive.reserve.store.database import Database
 from hive.reserve.watcher.context import WatcherContext
-from hive.reserve.watcher.enforce.loop import Guard
-from hive.reserve.watcher.monitor.poller import attributed
-from hive.reserve.watcher.monitor.recorder import record
+from hive.reserve.watcher.enforce.loop import Enforcer
+from hive.reserve.watcher.monitor import attributed
 from hive_testing.postgres import Postgres
 from hive_testing.server import ThreadServer
 
@@ -62,7 +63,7 @@ class Lab:
             read=lambda nodes: [self.readings[node.name] for node in nodes],
         )
         self.database = Database(place, clock=lambda: self.now)
-        self.calendar = Calendar(self.database, self.fleet)
+        self.calendar = LocalCalendar(self.database, self.fleet)
 
     def add(self, name, gpus, *, model="NVIDIA A100", **node):
         devices = [
@@ -121,7 +122,7 @@ class Lab:
         )
 
     def book(self, count, duration="1h", *, user="ann", **options):
-        return self.calendar.book(user, self.request(count, duration, **options))
+        return self.calendar.bookings.create(user, self.request(count, duration, **options))
 
     def refusal(self, count, duration="1h", **options):
         with pytest.raises(RefusedError) as caught:
@@ -131,17 +132,17 @@ class Lab:
 
     def rule(self, rule, **options):
         """Saved by root, who thereby becomes the admin."""
-        return self.calendar.save_rule("root", rule, **options)
+        return self.calendar.rules.save("root", rule, **options)
 
     def place(self, count, **options):
         """Book, and give the GPUs as a selector."""
         return fold_gpus(hold.gpu for hold in self.book(count, **options).holds)
 
     def reread(self, booking):
-        return self.calendar.booking("ann", booking.id)
+        return self.calendar.bookings.get("ann", booking.id)
 
     def states(self, user="ann"):
-        return {one.gpu.name: one.status for one in self.calendar.overview(user).gpus}
+        return {one.gpu.name: one.status for one in self.calendar.nodes.overview(user).gpus}
 
 
 @pytest.fixture(scope="session")
@@ -183,9 +184,9 @@ class Rounds:
     def __init__(self, lab, settings):
         self.lab, self._saved = lab, {}
         self.watch = WatcherContext(
-            ReserveSettings(**settings), lab.database, "hive", lab.fleet.inventory
+            ReserveSettings(**settings), WatcherSession(lab.database), "hive", lab.fleet.inventory
         )
-        self._guard = Guard(self.watch)
+        self._guard = Enforcer()
 
     def after(self, duration="1s", *, silent=()):
         """Gives the signals that fall due, as (name, pid). The `silent` nodes are not read."""
@@ -194,13 +195,14 @@ class Rounds:
         watch.reload_inventory()
         for name in lab.readings.keys() - set(silent):
             reading = attributed(watch, replace(lab.readings[name], taken_at=lab.now, boot_id="b"))
-            watch.latest[name] = Latest(reading=reading, stale_at=lab.later("2h"))
+            watch.latest[name] = LatestReading(reading=reading, stale_at=lab.later("2h"))
         with lab.database.transaction(write=True) as tx:
             facts = {"user": "hive", "host": "here", "pid": os.getpid(), "public_key": ""}
-            tx.lease.take(watch.token, Watcher(since=tx.now, interval=timedelta(), **facts))
-            watch.set_clock(tx)
-            record(watch, self._saved, saved := dict(watch.latest), tx)
-            self._saved, self.cases = saved, self._guard.judge(tx)
+            tx.lease.take(watch.session.token, Watcher(since=tx.now, interval=timedelta(), **facts))
+            watch.set_clock(tx.now)
+            record_readings(tx, watch.fleet, self._saved, saved := dict(watch.latest))
+            self._saved = saved
+            self.cases = run_round(tx, self._guard.judge, watch.settings, watch.fleet, saved)
         return [(case.signal, case.occupant.process.pid) for case in self.cases]
 
     def notices(self, *kinds):
@@ -209,7 +211,10 @@ class Rounds:
         return [notice for notice in found if notice.kind in kinds or not kinds]
 
     def actions(self):
-        return [(one.action, one.subject) for one in self.lab.calendar.watching.actions("root")]
+        return [
+            (one.action, one.subject)
+            for one in self.lab.calendar.reports.audit("root", actor="hive:watcher")
+        ]
 
 
 @pytest.fixture
@@ -294,7 +299,7 @@ def open_server(two_t4s, tmp_path_factory):
             inventory = Inventory(nodes) if nodes else load_inventory()
             database = Database(tmp_path_factory.mktemp("server") / "lab.db")
             calendar = stack.enter_context(
-                closing(Calendar(database, Fleet(inventory=lambda: inventory)))
+                closing(LocalCalendar(database, Fleet(inventory=lambda: inventory)))
             )
             return stack.enter_context(ThreadServer(calendar, ReserveSettings(**settings)))
 

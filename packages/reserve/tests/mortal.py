@@ -16,13 +16,13 @@ from hive.core import NamedRun
 from hive.core.launch import rank
 from hive.reserve import wiring
 from hive.reserve.execution import job_files
-from hive.reserve.service.jobs import ending, scheduling
+from hive.reserve.service.jobs import lifecycle, scheduler
 from hive.reserve.watcher.jobs import preparation, supervisor
 
 STEPS = {
-    "booking its GPUs": (scheduling, "hold", "after"),
+    "booking its GPUs": (scheduler, "hold", "after"),
     "before preparing": (supervisor, "prepare", "before"),
-    "halfway through the upload": (preparation, "_read", "second"),
+    "halfway through the upload": (preparation, "read_snapshot", "second"),
     "after preparing": (supervisor, "prepare", "after"),
     "before the start": (NamedRun, "start", "before"),
     "with the ranks ready": (rank, "go_line", "before"),
@@ -31,7 +31,7 @@ STEPS = {
     "while it runs": (supervisor.AttemptSupervisor, "_pause", "before"),
     "before stopping the other rank": (NamedRun, "stop", "before"),
     "after stopping it": (NamedRun, "stop", "after"),
-    "recording the end": (ending, "conclude", "after"),
+    "recording the end": (lifecycle, "conclude", "after"),
     "before tidying": (job_files, "remove_if_unchanged", "before"),
 }
 

@@ -12,11 +12,11 @@ from pathlib import Path
 
 from hive.core import Device, Inventory, Node, NodeReading, RefusedError
 from hive.reserve.domain.requests import BookingRequest
-from hive.reserve.service.calendar import Calendar
-from hive.reserve.service.survey import Fleet
+from hive.reserve.service.calendar import LocalCalendar
+from hive.reserve.service.nodes.fleet import Fleet
 from hive.reserve.store import sqlite
-from hive.reserve.store.audit import AuditLog
 from hive.reserve.store.database import Database
+from hive.reserve.store.reports import AuditLog
 
 NOW = datetime(2030, 5, 1, 12, tzinfo=UTC)
 
@@ -50,20 +50,20 @@ def race(calendar, chance, attempts):
             title=str(count * nodes),
         )
         with suppress(RefusedError):
-            booking = calendar.book(chance.choice(["ann", "bob"]), request)
+            booking = calendar.bookings.create(chance.choice(["ann", "bob"]), request)
             line = json.dumps([booking.id, [hold.gpu.id for hold in booking.holds]])
             os.write(1, f"{line}\n".encode())
 
 
 def main(place, file_system, seed, attempts, fatal):
-    sqlite.file_system_of = lambda _: file_system
+    sqlite.file_system_type = lambda _: file_system
     die_amid_booking(int(fatal))
     inventory = Inventory([Node(name="a"), Node(name="b")])
     fleet = Fleet(inventory=lambda: inventory, read=lambda nodes: [*map(read, nodes)])
     os.write(1, b"ready\n")
     sys.stdin.read()
     database = Database(place if "://" in place else Path(place), clock=lambda: NOW)
-    race(Calendar(database, fleet), random.Random(seed), int(attempts))
+    race(LocalCalendar(database, fleet), random.Random(seed), int(attempts))
 
 
 if __name__ == "__main__":

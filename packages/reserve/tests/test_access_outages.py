@@ -8,7 +8,7 @@ import pytest
 
 from hive.core import NodeError, block, load_inventory
 from hive.reserve.settings import AccessSettings
-from hive.reserve.watcher.access import Access
+from hive.reserve.watcher.access import UserConnections
 from hive_testing.accounts import SharedNodes
 from hive_testing.processes import eventually
 from hive_testing.relay import Relay
@@ -30,7 +30,7 @@ def relay(shared):
 
 @pytest.fixture
 def access(shared):
-    access = Access(AccessSettings(key=shared.key), load_inventory, None)
+    access = UserConnections(AccessSettings(key=shared.key), load_inventory, None)
     yield access
     block(access.__aexit__())
 

@@ -24,8 +24,8 @@ from hive.reserve.domain.errors import ForbiddenError, NotFoundError, Unauthenti
 from hive.reserve.domain.jobs import Attempt
 from hive.reserve.domain.requests import NoRoomError
 from hive.reserve.domain.rules import Hardware
-from hive.reserve.server import reading
-from hive.reserve.service.survey import Fleet
+from hive.reserve.server import request_body
+from hive.reserve.service.nodes.fleet import Fleet
 from hive.reserve.settings import ReserveSettings
 from hive.reserve.store import idempotency
 from hive_testing.nginx import nginx
@@ -42,7 +42,7 @@ only_sqlite = pytest.mark.parametrize("new_place", ["sqlite"], indirect=True)
 @pytest.fixture
 def server(lab):
     lab.add("a", 4, local=True)
-    lab.calendar.save_user("root", User(name="root", role="admin"))
+    lab.calendar.rules.save("root", User(name="root", role="admin"))
     with ThreadServer(
         lab.calendar, ReserveSettings(snapshot_limit="2M", snapshot_quota="3M")
     ) as server:
@@ -142,7 +142,7 @@ def test_whatever_is_wrong_with_a_request_is_named_in_the_one_shape(ann):
 
 @only_sqlite
 def test_a_fault_of_the_server_has_the_shape_too_and_gives_nothing_away(server, ann, monkeypatch):
-    monkeypatch.setattr(server.calendar, "gpus", lambda user: {}["/a/secret"])
+    monkeypatch.setattr(server.calendar.nodes, "gpus", lambda user: {}["/a/secret"])
     assert "secret" not in str(error_of(ann.get("gpus"), 500))
     assert 'operation="list_gpus",status="500"} 1' in server.api().get(f"{server.url}/metrics").text
 
@@ -237,20 +237,20 @@ def test_a_request_that_is_waiting_for_nodes_dies_with_its_user(
     lab, server, monkeypatch, path, body
 ):
     def removing_her(*arguments):
-        lab.calendar.remove_user("root", "ann")
-        return survey(*arguments)
+        lab.calendar.rules.remove("root", "user", "ann")
+        return probe_result(*arguments)
 
-    lab.calendar.save_user("root", User(name="ann"))
-    survey = Fleet.survey
-    monkeypatch.setattr(Fleet, "survey", removing_her)
+    lab.calendar.rules.save("root", User(name="ann"))
+    probe_result = Fleet.probe
+    monkeypatch.setattr(Fleet, "probe", removing_her)
     assert "has just ended" in error_of(server.client("ann").post(path, json=body), 401).message
-    assert lab.calendar.jobs.listing("root", everyone=True) == []
-    assert lab.calendar.bookings("root", everyone=True) == []
+    assert lab.calendar.jobs.list("root", everyone=True) == []
+    assert lab.calendar.bookings.list("root", everyone=True) == []
 
 
 @only_sqlite
 def test_a_body_that_never_comes_is_given_up(server, monkeypatch):
-    monkeypatch.setattr(reading, "BODY_TAKES_S", 0.01)
+    monkeypatch.setattr(request_body, "BODY_TAKES_S", 0.01)
     with announcing(server, "snapshots", server.token("ann"), 1) as connection:
         assert status_on(connection) == 400
 
@@ -311,7 +311,7 @@ def test_pages_give_each_item_once(lab, ann):
     assert pages(ann, "jobs", limit=4) == [[1, 2, 3, 4], [5, 6]]
     assert pages(ann, "gpus", limit=3) == [["GPU-a-0", "GPU-a-1", "GPU-a-2"], ["GPU-a-3"]]
     logged = [number for page in pages(ann, "audit", limit=2) for number in page]
-    assert logged == [entry.id for entry in lab.calendar.audit("ann")][::-1]
+    assert logged == [entry.id for entry in lab.calendar.reports.audit("ann")][::-1]
 
 
 def test_a_retried_request_takes_effect_once(lab, server, ann):
@@ -330,9 +330,9 @@ def test_a_retried_request_takes_effect_once(lab, server, ann):
 
         with ThreadPoolExecutor(4) as threads:
             assert len({answer.text for answer in threads.map(send, range(4))}) == 1, path
-    actions = [entry.action for entry in lab.calendar.audit("root") if entry.user == "ann"]
+    actions = [entry.action for entry in lab.calendar.reports.audit("root") if entry.user == "ann"]
     assert actions == ["add", "book", "extend", "release", *["submit"] * 3]
-    assert len(lab.calendar.maintenance("root")) == 1
+    assert len(lab.calendar.maintenance.list("root")) == 1
 
 
 def test_a_key_belongs_to_one_user_and_one_request_for_a_day(lab, server, ann, monkeypatch):
@@ -353,19 +353,19 @@ def test_a_dry_run_finds_a_window_and_holds_nothing(lab, ann):
     held = lab.book(4, user="bob")
     answer = ann.post("bookings?dry_run=true", json=HOUR | {"earliest": True})
     assert (answer.status_code, answer.json()["start"]) == (200, "2030-05-01T13:00:00Z")
-    assert lab.calendar.bookings("ann", everyone=True) == [held]
+    assert lab.calendar.bookings.list("ann", everyone=True) == [held]
 
 
 def test_the_timeline_has_what_is_held_and_what_is_closed(lab, ann):
     lab.add("b", 2)
     now, partly = lab.now.timestamp(), lab.book(3, "2h", on="a", title="t")
-    lab.calendar.cancel("ann", lab.book(1, on="b").id)
+    lab.calendar.bookings.cancel("ann", lab.book(1, on="b").id)
     lab.book(2, "30d", on="b", user="bob", leased=True)
     lab.book(1, after="8d", on="a")
-    lab.calendar.block("root", Hardware(devices=("GPU-b-1",)), start=lab.later("1d"))
+    lab.calendar.maintenance.create("root", Hardware(devices=("GPU-b-1",)), start=lab.later("1d"))
     period = {"start": str(lab.now), "end": str(lab.later("7d"))}
     lab.wait("1h")
-    lab.calendar.release("ann", partly.id, count=1)
+    lab.calendar.bookings.release("ann", partly.id, count=1)
 
     def spans(**query):
         found = ann.get("timeline", params=period | query).json()
@@ -468,5 +468,5 @@ def test_clients_that_all_want_the_same_gpus_get_them_once(lab, server):
     with ThreadPoolExecutor(len(clients)) as threads:
         answers = list(threads.map(lambda client: client.post("bookings", json=HOUR), clients))
     assert sorted(answer.status_code for answer in answers) == [201] * 4 + [409] * 12
-    held = lab.calendar.bookings("root", everyone=True, end=lab.now + timedelta(hours=1))
+    held = lab.calendar.bookings.list("root", everyone=True, end=lab.now + timedelta(hours=1))
     assert len({hold.gpu.id for booking in held for hold in booking.holds}) == 4

@@ -14,10 +14,11 @@ from hive.core import InputError, block
 from hive.reserve import Group, User
 from hive.reserve.api import SESSION_KEY
 from hive.reserve.domain import passwords
-from hive.reserve.domain.accounts import Proof
+from hive.reserve.domain.accounts import SignupProof
 from hive.reserve.domain.errors import TooManyAttemptsError, UnauthenticatedError
 from hive.reserve.domain.imports import Archive, ArchivedUser
-from hive.reserve.server import attempts, gate
+from hive.reserve.server import auth, rate_limit
+from hive.reserve.service.watcher.session import WatcherSession
 from hive.reserve.settings import ReserveSettings
 from hive.reserve.watcher.context import WatcherContext
 from hive_testing import needs
@@ -71,12 +72,12 @@ def import_alice(lab):
 
 
 def test_passwords_are_argon2id_at_the_recommended_cost_however_an_accent_is_typed():
-    stored = passwords.hashed("caf\u00e9 au lait")
+    stored = passwords.hash_password("caf\u00e9 au lait")
     assert stored.startswith("$argon2id$v=19$m=65536,t=3,p=4$")
-    assert passwords.matches("cafe\u0301 au lait", stored)
+    assert passwords.verify_password("cafe\u0301 au lait", stored)
     for wrong in ("too short", "x" * 1025):
         with pytest.raises(InputError, match="characters"):
-            passwords.check_new(wrong)
+            passwords.check_new_password(wrong)
 
 
 def test_the_setup_link_makes_one_admin_once(new_server):
@@ -108,7 +109,7 @@ def test_an_imported_hash_becomes_argon2_at_the_first_login(lab, server):
 
 
 def test_an_invitation_gives_the_name_that_the_admin_chose_once(lab, server):
-    lab.calendar.save_group("root", Group(name="students"))
+    lab.calendar.rules.save("root", Group(name="students"))
     root, guest = server.client("root"), server.api()
     sent = root.post("invitations", json={"name": "bob", "groups": ["students"]}).json()
     assert sent["link"] == f"{server.url}/#/invitation/{sent['token']}"
@@ -175,13 +176,13 @@ def test_what_ends_a_session_and_what_ends_a_token(lab, server):
 def test_a_request_that_began_before_its_login_ended_is_refused(
     lab, server, monkeypatch, path, body
 ):
-    monkeypatch.setattr(gate, "_ADMISSION_LASTS_S", 0)
+    monkeypatch.setattr(auth, "_ADMISSION_LASTS_S", 0)
     ann = server.client("ann")
 
     def slowly():
         yield b" "
         eventually(lambda: lab.calendar.accounts.tokens("ann")[0].last_used_at)
-        lab.calendar.remove_user("root", "ann")
+        lab.calendar.rules.remove("root", "user", "ann")
         yield json.dumps(body).encode()
 
     answer = ann.post(path, content=slowly(), headers={"Content-Type": "application/json"})
@@ -220,13 +221,15 @@ def test_whoever_gets_a_removed_users_name_inherits_nothing_of_their_jobs(lab, s
 
 def test_a_member_named_like_the_servers_login_does_not_get_it(lab, server):
     own = pwd.getpwuid(os.getuid()).pw_name
-    watch = WatcherContext(ReserveSettings(), lab.database, own, lab.fleet.inventory)
+    watch = WatcherContext(
+        ReserveSettings(), WatcherSession(lab.database), own, lab.fleet.inventory
+    )
 
     def may_run(role):
-        lab.calendar.save_user("boss", User(name=own, role=role))
+        lab.calendar.rules.save("boss", User(name=own, role=role))
         return block(watch.access.permit(lab.fleet.inventory().get("a"), own)).run
 
-    lab.calendar.save_user("root", User(name="boss", role="admin"))
+    lab.calendar.rules.save("root", User(name="boss", role="admin"))
     with closing(watch):
         assert [may_run(role) for role in ("user", "admin")] == [False, True]
 
@@ -273,8 +276,11 @@ def test_neither_a_cookie_nor_its_key_is_of_any_use_alone(server):
 @only_sqlite
 def test_other_sites_change_nothing(server):
     ann = browser(server)
-    for site in ("cross-site", "same-site"):
-        assert ann.post("bookings", json=HOUR, headers={"Sec-Fetch-Site": site}).status_code == 403
+    for app_state in ("cross-site", "same-site"):
+        assert (
+            ann.post("bookings", json=HOUR, headers={"Sec-Fetch-Site": app_state}).status_code
+            == 403
+        )
     forged = server.api().post("session", json=ANN, headers={"Sec-Fetch-Site": "cross-site"})
     assert forged.status_code == 403
     proxied = {"Sec-Fetch-Site": "same-origin", "Authorization": "Basic YTpi"}
@@ -296,9 +302,9 @@ def test_wrong_passwords_are_limited_even_when_sent_at_once(server, name):
 
 def test_attempts_are_limited_by_name_and_by_network_for_a_while():
     now = [0]
-    limits = attempts.Attempts(lambda: now[0])
+    limits = rate_limit.LoginRateLimiter(lambda: now[0])
 
-    def let_in(tries):
+    def install_server_key(tries):
         count = 0
         for address, name in tries:
             with pytest.raises((UnauthenticatedError, TooManyAttemptsError)) as caught:  # noqa: SIM117
@@ -310,11 +316,14 @@ def test_attempts_are_limited_by_name_and_by_network_for_a_while():
     for _ in range(100):
         with limits.counting("192.0.2.1", "ann"):
             pass
-    assert let_in((f"192.0.2.{n}", "ann") for n in range(2, 99)) == attempts.PER_NAME
-    assert let_in([("192.0.2.1", "ann")]) == 1
-    assert let_in((f"2001:db8::{n}", f"user{n}") for n in range(99)) == attempts.PER_ADDRESS
-    now[0] += attempts.WINDOW_S
-    assert let_in([("2001:db8::1", "ann")] * 9) == attempts.PER_NAME_AND_ADDRESS
+    assert install_server_key((f"192.0.2.{n}", "ann") for n in range(2, 99)) == rate_limit.PER_NAME
+    assert install_server_key([("192.0.2.1", "ann")]) == 1
+    assert (
+        install_server_key((f"2001:db8::{n}", f"user{n}") for n in range(99))
+        == rate_limit.PER_ADDRESS
+    )
+    now[0] += rate_limit.WINDOW_S
+    assert install_server_key([("2001:db8::1", "ann")] * 9) == rate_limit.PER_NAME_AND_ADDRESS
 
 
 @pytest.fixture
@@ -325,7 +334,7 @@ def sign_up(server):
     def sign_up(name, runner, *, then="true", **changes):
         api = server.api()
         challenge = api.post("signup-challenges", json={"name": name}).raise_for_status().json()
-        proofs.append(Proof(name, challenge["secret"]))
+        proofs.append(SignupProof(name, challenge["secret"]))
         link = challenge["command"].split()[-1]
         line = f"umask 077; {challenge['command']} && {then.format(link)}"
         subprocess.run(line, shell=True, user=runner, cwd="/", check=True)
@@ -344,10 +353,10 @@ def test_only_the_owner_of_a_unix_account_can_sign_up_under_its_name(lab, server
     assert sign_up(a, a, then="touch -hd '2 hours ago' {}").status_code == 401
     assert sign_up(a, a, secret="someone who saw the link in /tmp").status_code == 401
     assert sign_up(a, a, node="elsewhere").status_code == 400
-    assert a not in [user.name for user in lab.calendar.rules("root").users]
+    assert a not in [user.name for user in lab.calendar.rules.get("root").users]
     assert sign_up(a, a, node="A").json()["name"] == a
     assert "already has an account" in sign_up(a, a, password="taken over now").text
-    lab.calendar.save_user("root", User(name=b, role="admin"))
+    lab.calendar.rules.save("root", User(name=b, role="admin"))
     assert sign_up(b, b).status_code == 409
 
 
@@ -355,7 +364,7 @@ def test_a_uid_without_a_name_proves_nothing():
     needs.need(os.getuid() == 0, "only root can give a link away")
 
     def proves(name, uid):
-        proof = Proof(name, "secret")
+        proof = SignupProof(name, "secret")
         subprocess.run(proof.command, shell=True, check=True)
         try:
             os.lchown(proof.command.split()[-1], uid, -1)
@@ -369,7 +378,7 @@ def test_a_uid_without_a_name_proves_nothing():
 
 @pytest.mark.parametrize(("own", "owner", "proves"), [(7, 8, True), (8, 8, False), (7, 0, False)])
 def test_neither_root_nor_the_servers_login_can_be_claimed(own, owner, proves):
-    proof = Proof("ann", "secret")
+    proof = SignupProof("ann", "secret")
     statement = proof.command.split("'")[1]
     assert proof.is_shown_by(f"{own}\n{owner}\nann\n{statement}") == proves
 
@@ -391,15 +400,15 @@ def test_sign_up_is_closed_for_the_nodes_logins_on_shared_nodes_and_by_a_setting
 def furnish(lab):
     """`formats/served.db` is a backup of this, with the secret below."""
     lab.add("a", 1)
-    joining = lab.calendar.joining
+    joining = lab.calendar.accounts
     joining.set_up(joining.setup_token(), "ann", PASSWORD)
-    lab.calendar.book("ann", lab.request(1), key="first")
+    lab.calendar.bookings.create("ann", lab.request(1), key="first")
     return lab.calendar.accounts.add_token("ann", "laptop").secret
 
 
 @pytest.mark.usefixtures("quick_hashes")
 def test_passwords_tokens_and_receipts_that_an_earlier_release_stored_still_work(lab):
-    lab.calendar.joining.setup_token()  # Starting a server does not make a calendar less empty.
+    lab.calendar.accounts.setup_token()  # Starting a server does not make a calendar less empty.
     lab.calendar.restore("ann", Path(__file__).with_name("formats") / "served.db")
     lab.add("a", 1)
     assert (
@@ -409,4 +418,4 @@ def test_passwords_tokens_and_receipts_that_an_earlier_release_stored_still_work
         == "ann"
     )
     assert lab.calendar.accounts.log_in("ann", PASSWORD).user == "ann"
-    assert lab.calendar.book("ann", lab.request(1), key="first").id == 1
+    assert lab.calendar.bookings.create("ann", lab.request(1), key="first").id == 1

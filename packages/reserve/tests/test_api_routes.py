@@ -11,11 +11,10 @@ import schemathesis
 from schemathesis.core.control import SkipTest
 
 from hive.reserve import Grant, Group, Limit, Quota, User
-from hive.reserve.domain.job_requests import JobRequest
-from hive.reserve.domain.jobs import CommandSpec
+from hive.reserve.domain.jobs import CommandSpec, JobRequest
 from hive.reserve.domain.rules import Hardware
-from hive.reserve.server.attempts import Attempts
-from hive.reserve.server.gate import RULE, gated_router
+from hive.reserve.server.auth import RULE, authorized_router
+from hive.reserve.server.rate_limit import LoginRateLimiter
 from hive_testing.server import PASSWORD, ThreadServer
 
 pytestmark = pytest.mark.usefixtures("quick_hashes")
@@ -68,7 +67,7 @@ class World:
 
     def rebooking(self):
         path = self.booking()
-        placed = self.calendar.booking(OWNER, path["booking_id"])
+        placed = self.calendar.bookings.get(OWNER, path["booking_id"])
         placed = json.loads(json.dumps(asdict(placed), default=str))
         return Call(path=path, body=WISH | {"placed": placed})
 
@@ -79,8 +78,7 @@ class World:
 
     def saved(self, kind, **fields):
         thing = kind(name=self.name(), **fields)
-        save = {User: "save_user", Group: "save_group"}.get(kind, "save_rule")
-        getattr(self.calendar, save)(ADMIN, thing, cancel=range(10_000))
+        self.calendar.rules.save(ADMIN, thing, cancel=range(10_000))
         return {"name": thing.name}
 
     def named(self, **body):
@@ -90,11 +88,11 @@ class World:
         return self.calendar.accounts.add_token(OWNER, "mine", kind=kind)
 
     def invitation(self):
-        return self.calendar.joining.invite(ADMIN, User(name=self.name()))
+        return self.calendar.accounts.invite(ADMIN, User(name=self.name()))
 
     def maintenance(self):
         start, hardware = self.lab.later("900d"), Hardware(nodes=("a",))
-        return self.calendar.block(ADMIN, hardware, start=start).maintenance.id
+        return self.calendar.maintenance.create(ADMIN, hardware, start=start).maintenance.id
 
     def archive(self):
         key, job = self.name(), {"work": {"command": "true"}, "count": 1, "duration": 60}
@@ -110,7 +108,7 @@ class World:
     def headers(self, user):
         """Whatever an earlier call did, the user is logged in, and no attempt counts."""
         app = self.server.app
-        app.state.site = replace(app.state.site, attempts=Attempts())
+        app.state.app_state = replace(app.state.app_state, attempts=LoginRateLimiter())
         return {"Authorization": f"Bearer {self.server.token(user)}"} if user else {}
 
     def send(self, operation, call, user):
@@ -131,7 +129,7 @@ class World:
             self.calendar.accounts.revoke_token(OWNER, token.id)
 
     def last_change(self):
-        return self.calendar.audit(ADMIN, limit=1)
+        return self.calendar.reports.audit(ADMIN, limit=1)
 
 
 LOGIN = {"name": "carl", "password": PASSWORD}
@@ -287,7 +285,7 @@ def test_every_route_has_a_stated_rule_and_keeps_to_it(world):
 
 def test_a_route_that_states_no_rule_cannot_be_made():
     with pytest.raises(KeyError, match=RULE):
-        gated_router("New").get("/new")(lambda: None)
+        authorized_router("New").get("/new")(lambda: None)
 
 
 def test_what_only_admins_may_ask_of_a_members_route_is_refused(world):

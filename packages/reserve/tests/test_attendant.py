@@ -5,7 +5,7 @@ from datetime import timedelta
 
 import pytest
 
-from hive.reserve.cli.attendant import BookingGuard
+from hive.reserve.cli.runs.guard import BookingGuard
 from hive.reserve.domain.requests import BookingChange
 from hive.reserve.domain.rules import Limit
 from hive.reserve.domain.runs import BookedRun, RunRank
@@ -53,7 +53,7 @@ def test_it_is_extended_up_to_the_next_booking_and_then_warned_once(lab, attend,
 
 
 def test_a_rule_that_forbids_more_is_named(lab, attend, capsys):
-    lab.calendar.save_rule("ann", Limit(name="an-hour", max_duration=60 * MINUTE))
+    lab.calendar.rules.save("ann", Limit(name="an-hour", max_duration=60 * MINUTE))
     assert minutes_left(lab, attend(), "56m") == 4
     assert "an-hour" in capsys.readouterr().err
 
@@ -62,7 +62,7 @@ def test_it_is_extended_after_all_if_the_way_clears(lab, attend):
     attendant = attend()
     in_the_way = lab.book(1, user="bob", start=lab.now + 60 * MINUTE)
     assert minutes_left(lab, attendant, "56m") == 4
-    lab.calendar.cancel("bob", in_the_way.id)
+    lab.calendar.bookings.cancel("bob", in_the_way.id)
     assert minutes_left(lab, attendant, "1m") == 33
 
 
@@ -70,7 +70,7 @@ def test_without_extensions_the_holders_own_changes_still_count(lab, attend, cap
     attendant = attend(extension=None)
     assert minutes_left(lab, attendant, "56m") == 4
     assert "hive reserve extend 1" in capsys.readouterr().err
-    lab.calendar.change("ann", 1, BookingChange(extend_by=60 * MINUTE))
+    lab.calendar.bookings.update("ann", 1, BookingChange(extend_by=60 * MINUTE))
     assert minutes_left(lab, attendant, "1m") == 63
 
 

@@ -8,17 +8,16 @@ import pytest
 
 from hive.core import RefusedError
 from hive.reserve import Grant, Quota, User, WeeklyHours
-from hive.reserve.cli.attendant import BookingGuard
-from hive.reserve.domain.job_requests import JobRequest
-from hive.reserve.domain.jobs import CommandSpec
+from hive.reserve.cli.runs.guard import BookingGuard
+from hive.reserve.domain.jobs import CommandSpec, JobRequest
 from hive.reserve.domain.requests import BookingChange
 from hive.reserve.domain.rules import Hardware
 from hive.reserve.domain.runs import BookedRun, RunRank
-from hive.reserve.execution.targets import targets_of
-from hive.reserve.service.jobs import scheduling
-from hive.reserve.service.jobs.agenda import SchedulingRound
-from hive.reserve.service.replacing import replace_gpus
-from hive.reserve.service.stock import sync_catalog
+from hive.reserve.execution.targets import booking_targets
+from hive.reserve.service.bookings.allocation import replace_gpus
+from hive.reserve.service.jobs import scheduler
+from hive.reserve.service.jobs.scheduler import SchedulingRound
+from hive.reserve.service.nodes.catalog import sync_catalog
 from hive.reserve.settings import JobSettings
 
 HOUR = timedelta(hours=1)
@@ -27,7 +26,7 @@ HOUR = timedelta(hours=1)
 @pytest.fixture
 def lab(lab):
     lab.add("a", 4)
-    lab.calendar.save_user("root", User(name="root", role="admin"))
+    lab.calendar.rules.save("root", User(name="root", role="admin"))
     lab.states()
     lab.zero = lab.now
     return lab
@@ -36,8 +35,8 @@ def lab(lab):
 def block(lab, on, first, last=None, **options):
     """The times are hours since the test began."""
     period = {"start": lab.zero + first * HOUR, "end": last and lab.zero + last * HOUR}
-    hardware = lab.calendar.hardware("root", [on])
-    return lab.calendar.block("root", hardware, **period, cancel=True, **options)
+    hardware = lab.calendar.nodes.hardware("root", [on])
+    return lab.calendar.maintenance.create("root", hardware, **period, cancel=True, **options)
 
 
 def hours(lab, holds):
@@ -49,19 +48,19 @@ def hours(lab, holds):
 
 
 def booked(lab):
-    return [hours(lab, one.holds) for one in lab.calendar.bookings("ann", past=True)]
+    return [hours(lab, one.holds) for one in lab.calendar.bookings.list("ann", past=True)]
 
 
 def notices(lab):
-    return [posted.notice for posted in lab.calendar.watching.notices("ann")]
+    return [posted.notice for posted in lab.calendar.notices.list("ann")]
 
 
 def schedule(lab):
-    graces = scheduling.Graces(usual=timedelta(), preempted=JobSettings().notice)
+    graces = scheduler.Graces(usual=timedelta(), preempted=JobSettings().notice)
     with lab.database.transaction(write=True) as tx:
-        scheduling.catch_up(tx, graces)
-        agenda = SchedulingRound(tx, sync_catalog(tx, lab.fleet.survey()), JobSettings(), {})
-        scheduling.carry_out(tx, agenda.propose(), graces)
+        scheduler.catch_up(tx, graces)
+        agenda = SchedulingRound(tx, sync_catalog(tx, lab.fleet.probe()), JobSettings(), {})
+        scheduler.carry_out(tx, agenda.propose(), graces)
 
 
 def test_a_running_booking_loses_only_the_gpus_and_hours_of_the_maintenance(lab):
@@ -74,7 +73,7 @@ def test_a_running_booking_loses_only_the_gpus_and_hours_of_the_maintenance(lab)
     assert hours(lab, cut.lost) == hours(lab, foreseen.cuts[0].lost) == [("a/1", 31, 35)]
     assert booked(lab) == [[("a/0", 0, 48), ("a/1", 0, 31)], [("a/1", 35, 48)]]
     assert (lab.reread(booking).state, cut.continued_as) == ("active", (2,))
-    assert lab.calendar.booking("ann", 2).title == "thesis"
+    assert lab.calendar.bookings.get("ann", 2).title == "thesis"
     (notice,) = notices(lab)
     assert notice.title == "Your booking 1 (thesis) was interrupted by root"
     assert f"maintenance:{made.maintenance.id} (new fan)" in notice.text
@@ -106,7 +105,7 @@ def test_whatever_the_overlap_exactly_the_blocked_gpu_hours_are_lost(lab):
         return {(gpu, n) for gpu, a, b in hours(lab, holds) for n in range(int(a), int(b))}
 
     def held():
-        found = lab.calendar.bookings("ann", past=True, start=lab.zero)
+        found = lab.calendar.bookings.list("ann", past=True, start=lab.zero)
         for booking in found:
             assert len({h.start for h in booking.holds if h.outlasts(lab.now)}) <= 1
         return cells(hold for booking in found for hold in booking.holds)
@@ -141,11 +140,11 @@ def test_a_new_end_does_not_give_back_a_gpu_that_was_cut(lab):
     lab.book(2, "4h")
     block(lab, "a/1", 2)
     lab.rule(Quota(name="q", gpu_hours=8))
-    lab.calendar.change("ann", 1, BookingChange(extend_by=2 * HOUR))
+    lab.calendar.bookings.update("ann", 1, BookingChange(extend_by=2 * HOUR))
     assert booked(lab) == [[("a/0", 0, 6), ("a/1", 0, 2)]]
     with pytest.raises(RefusedError, match="quota 'q'"):
-        lab.calendar.change("ann", 1, BookingChange(extend_by=HOUR))
-    lab.calendar.change("ann", 1, BookingChange(duration=HOUR))
+        lab.calendar.bookings.update("ann", 1, BookingChange(extend_by=HOUR))
+    lab.calendar.bookings.update("ann", 1, BookingChange(duration=HOUR))
     assert booked(lab) == [[("a/0", 0, 1), ("a/1", 0, 1)]]
 
 
@@ -153,8 +152,8 @@ def test_replacing_a_failed_gpu_keeps_the_period_of_each(lab):
     booking = lab.book(2, "4h", after="1h")
     block(lab, "a/0", 2)
     with lab.database.transaction(write=True) as tx:
-        stock, failed = sync_catalog(tx, lab.fleet.survey()), {"GPU-a-0", "GPU-a-1"}
-        replace_gpus(tx, "root", tx.bookings.get(booking.id), failed, stock)
+        gpu_snapshot, failed = sync_catalog(tx, lab.fleet.probe()), {"GPU-a-0", "GPU-a-1"}
+        replace_gpus(tx, "root", tx.bookings.get(booking.id), failed, gpu_snapshot)
     assert booked(lab) == [[("a/2", 1, 2), ("a/3", 1, 5)]]
 
 
@@ -166,7 +165,7 @@ def test_a_running_job_goes_on_until_the_maintenance_and_holds_nothing_after_it(
     lab.wait("1h")
     block(lab, "a/1", 5, 6)
     schedule(lab)
-    attempt = lab.calendar.jobs.job("ann", 1).attempt
+    attempt = lab.calendar.jobs.get("ann", 1).attempt
     assert (attempt.stop, attempt.deadline) == (None, lab.zero + 5 * HOUR)
     assert booked(lab) == [[("a/0", 0, 5), ("a/1", 0, 5)]]
     assert [notice.title for notice in notices(lab)] == ["Job 1 was cut short by root"]
@@ -181,7 +180,7 @@ def test_a_queued_job_gets_its_whole_time_elsewhere(lab):
     block(lab, "a", 3, 4)
     schedule(lab)
     assert booked(lab) == [[]]
-    assert lab.calendar.jobs.job("ann", 1).expected_start == lab.zero + 4 * HOUR
+    assert lab.calendar.jobs.get("ann", 1).expected_start == lab.zero + 4 * HOUR
     assert "Its job stays in the queue" in notices(lab)[0].text
 
 
@@ -201,18 +200,18 @@ def test_a_run_that_loses_a_node_is_warned_and_its_other_nodes_are_not_extended(
 
 
 CHANGES = {
-    "cancelled": lambda lab, by, why: lab.calendar.cancel(by, 1, **why),
-    "given fewer GPUs": lambda lab, by, why: lab.calendar.release(by, 1, count=1, **why),
-    "shortened": lambda lab, by, why: lab.calendar.change(
+    "cancelled": lambda lab, by, why: lab.calendar.bookings.cancel(by, 1, **why),
+    "given fewer GPUs": lambda lab, by, why: lab.calendar.bookings.release(by, 1, count=1, **why),
+    "shortened": lambda lab, by, why: lab.calendar.bookings.update(
         by, 1, BookingChange(duration=HOUR), **why
     ),
-    "extended": lambda lab, by, why: lab.calendar.change(
+    "extended": lambda lab, by, why: lab.calendar.bookings.update(
         by, 1, BookingChange(extend_by=HOUR), **why
     ),
-    "moved": lambda lab, by, why: lab.calendar.change(
+    "moved": lambda lab, by, why: lab.calendar.bookings.update(
         by, 1, BookingChange(start=lab.later("2d")), **why
     ),
-    "moved ": lambda lab, by, why: lab.calendar.rebook(
+    "moved ": lambda lab, by, why: lab.calendar.bookings.rebook(
         by, 1, lab.request(2, "2h", on="a/[2-3]", after="1d"), **why
     ),
 }
@@ -222,13 +221,13 @@ CHANGES = {
 @pytest.mark.parametrize("by", ["root", "ann"])
 def test_a_holder_is_told_who_else_changed_their_booking_and_why(lab, deed, by):
     lab.book(2, "2h", after="1d")
-    lab.calendar.change("root", 1, BookingChange(description="texts are no news"))
+    lab.calendar.bookings.update("root", 1, BookingChange(description="texts are no news"))
     CHANGES[deed](lab, by, {"reason": "a deadline"})
     told = [(n.kind, n.title, "Reason: a deadline" in n.text) for n in notices(lab)]
     assert told == [("reminder", f"Your booking 1 was {deed.strip()} by root", True)] * (
         by != "ann"
     )
-    assert lab.calendar.audit("ann")[-1].detail.endswith("; a deadline")
+    assert lab.calendar.reports.audit("ann")[-1].detail.endswith("; a deadline")
 
 
 @pytest.mark.parametrize(
@@ -236,14 +235,14 @@ def test_a_holder_is_told_who_else_changed_their_booking_and_why(lab, deed, by):
 )
 def test_a_reason_takes_one_line_of_the_notice(lab, reason, line):
     lab.book(1)
-    lab.calendar.cancel("root", 1, reason=reason)
+    lab.calendar.bookings.cancel("root", 1, reason=reason)
     assert notices(lab)[0].text.splitlines()[1] == line
 
 
 def test_a_run_on_a_bookings_selector_lasts_as_long_as_its_node_has_a_gpu(lab):
     lab.book(2, "9h")
     block(lab, "a/1", 2)
-    (target,) = targets_of(lab.calendar.booking("ann", 1), lab.fleet.inventory())
+    (target,) = booking_targets(lab.calendar.bookings.get("ann", 1), lab.fleet.inventory())
     assert target.expires_at == lab.zero + 9 * HOUR
 
 
@@ -251,7 +250,7 @@ def test_a_holder_is_told_of_a_removed_node_and_a_lapsed_lease(lab):
     lab.book(1, leased=True)
     lab.book(1)
     lab.wait("5m")
-    lab.calendar.change_nodes("root", added={}, removed=frozenset("a"))
+    lab.calendar.nodes.update("root", added={}, removed=frozenset("a"))
     assert [(notice.title, notice.text.splitlines()[1]) for notice in notices(lab)] == [
         ("Your booking 1 was ended by hive:watcher", "Reason: its lease was not renewed."),
         ("Your booking 2 was ended by root", "Reason: its node was removed."),
@@ -281,7 +280,7 @@ def test_a_job_inside_a_booking_is_cut_short_only_if_it_is_on_the_blocked_gpu(la
     schedule(lab)
     block(lab, "a/1", 5, 6)
     schedule(lab)
-    attempts = [lab.calendar.jobs.job("ann", number).attempt for number in (1, 2)]
+    attempts = [lab.calendar.jobs.get("ann", number).attempt for number in (1, 2)]
     assert {one.gpus: (one.deadline - lab.zero) / HOUR for one in attempts} == {"a/0": 9, "a/1": 5}
     (notice,) = notices(lab)
     assert notice.title == "Job 2 was cut short by root"
@@ -300,7 +299,7 @@ def submit_inside(lab, count=1, hours=None, **options):
 
 def running(lab, *numbers):
     """Return each job's GPUs and the hour of its deadline, or None while it waits."""
-    attempts = (lab.calendar.jobs.job("ann", number).attempt for number in numbers)
+    attempts = (lab.calendar.jobs.get("ann", number).attempt for number in numbers)
     return [one and (one.gpus, (one.deadline - lab.zero) / HOUR) for one in attempts]
 
 
@@ -312,7 +311,7 @@ def test_jobs_in_a_booking_start_on_its_longest_gpus_and_end_with_their_own(lab,
         submit_inside(lab)
     schedule(lab)
     assert running(lab, 1, 2, 3) == [(uncut, 9), (cut, 5), None]
-    assert "may end before its turn" in lab.calendar.jobs.job("ann", 3).reason
+    assert "may end before its turn" in lab.calendar.jobs.get("ann", 3).reason
 
 
 def test_a_job_whose_limit_outlasts_a_cut_gpu_waits_for_another(lab):
@@ -322,7 +321,7 @@ def test_a_job_whose_limit_outlasts_a_cut_gpu_waits_for_another(lab):
         submit_inside(lab, hours=hours)
     schedule(lab)
     assert running(lab, 1, 2, 3) == [("a/1", 4), None, ("a/0", 3)]
-    waiting = lab.calendar.jobs.job("ann", 2)
+    waiting = lab.calendar.jobs.get("ann", 2)
     assert (waiting.expected_start, waiting.reason) == (lab.zero + 4 * HOUR, None)
 
 
@@ -335,7 +334,7 @@ def test_a_job_that_needs_a_cut_gpu_has_it_while_it_lasts_and_the_next_is_told_w
     assert running(lab, 1, 2) == [("a/[0-1]", 3), None]
     lab.wait("3h")
     schedule(lab)
-    assert "too few GPUs left" in lab.calendar.jobs.job("ann", 2).reason
+    assert "too few GPUs left" in lab.calendar.jobs.get("ann", 2).reason
     with pytest.raises(RefusedError, match=r"It holds a/1\."):
         submit_inside(lab, count=2)
 

@@ -26,7 +26,7 @@ from hive.reserve.domain.quotas import Allowance, Demand
 from hive.reserve.domain.requests import BookingChange
 from hive.reserve.domain.rules import Hardware
 from hive.reserve.domain.spans import HOUR, edges, moment, span, tick
-from hive.reserve.service import planning
+from hive.reserve.service.bookings import planner
 
 
 def spans(last, longest):
@@ -213,7 +213,7 @@ class Model(RuleBasedStateMachine):
         self.hours = WeeklyHours(
             days=(*range(1, 8),), start=time(opens), end=time((opens + 16) % 24)
         )
-        self.calendar.save_user("root", User(name="ann"))
+        self.calendar.rules.save("root", User(name="ann"))
         for one in (
             self.quota,
             Limit(name="short", max_duration=timedelta(hours=LONGEST)),
@@ -315,12 +315,12 @@ class Model(RuleBasedStateMachine):
         gpus = entry.held(self.now)
         free = all(self.is_free(entry.user, gpu, since, end, entry) for gpu in gpus)
         if free and self.is_allowed(entry.user, len(gpus), start, end, entry.made, entry):
-            self.calendar.change(entry.user, entry.id, change)
+            self.calendar.bookings.update(entry.user, entry.id, change)
             entry.periods |= dict.fromkeys(gpus, (start, end))
             self.seen["changed"] += 1
         else:
             with pytest.raises(RefusedError):
-                self.calendar.change(entry.user, entry.id, change)
+                self.calendar.bookings.update(entry.user, entry.id, change)
             self.seen["unchanged"] += 1
 
     @precondition(live)
@@ -328,15 +328,15 @@ class Model(RuleBasedStateMachine):
     def give_back(self, number, how):
         entry, gpus, *_ = self.select_devices(number)
         if how == "one":
-            self.calendar.release(entry.user, entry.id, count=1)
+            self.calendar.bookings.release(entry.user, entry.id, count=1)
         else:
-            getattr(self.calendar, how)(entry.user, entry.id)
+            getattr(self.calendar.bookings, how)(entry.user, entry.id)
         entry.give_back([max(gpus)] if how == "one" else gpus, self.now)
 
     @rule(gpu=st.sampled_from([*itertools.chain(*GPUS.values())]), delay=HOURS, hours=HOURS)
     def block(self, gpu, delay, hours):
         start, end = self.now + delay, self.now + delay + hours
-        found = self.calendar.block(
+        found = self.calendar.maintenance.create(
             "root", Hardware(devices=(gpu,)), start=self.clock(start), end=self.clock(end)
         )
         hit = [one.id for one, g, s, e in self.periods(None) if g == gpu and s < end and start < e]
@@ -350,7 +350,7 @@ class Model(RuleBasedStateMachine):
 
     @invariant()
     def holds_agree(self):
-        stored = self.calendar.bookings("ann", everyone=True, past=True)
+        stored = self.calendar.bookings.list("ann", everyone=True, past=True)
         assert {
             (b.id, h.gpu.id, h.start, h.end) for b in stored for h in b.holds if not h.cancelled
         } == {(one.id, gpu, self.clock(s), self.clock(e)) for one, gpu, s, e in self.periods(None)}
@@ -358,8 +358,8 @@ class Model(RuleBasedStateMachine):
 
 @pytest.mark.slow
 def test_a_calendar_does_what_a_list_of_hours_does(open_lab, new_place, monkeypatch):
-    monkeypatch.setattr(planning, "SEARCH_REACH", REACH * HOUR)
-    monkeypatch.setattr(planning, "FIRST_SLICE", HOUR)
+    monkeypatch.setattr(planner, "SEARCH_REACH", REACH * HOUR)
+    monkeypatch.setattr(planner, "FIRST_SLICE", HOUR)
     seen = Counter()
     run_state_machine_as_test(
         lambda: Model(open_lab(new_place()), seen),

@@ -29,16 +29,16 @@ def test_a_gpu_is_free_at_the_very_moment_its_booking_ends(lab):
 def test_giving_back_frees_the_gpus_and_keeps_the_time_used(lab, action, state):
     booking = lab.book(2, "4h")
     lab.wait("1h")
-    getattr(lab.calendar, action)("ann", booking.id)
+    getattr(lab.calendar.bookings, action)("ann", booking.id)
     lab.book(2, user="bob")
     lab.wait("1m")
-    getattr(lab.calendar, action)("ann", booking.id)
+    getattr(lab.calendar.bookings, action)("ann", booking.id)
     after = lab.reread(booking)
     assert (after.state, after.end - after.start) == (state, timedelta(hours=1))
 
 
 def test_releasing_before_any_time_has_passed_cancels(lab):
-    assert lab.calendar.release("ann", lab.book(2).id).state == "cancelled"
+    assert lab.calendar.bookings.release("ann", lab.book(2).id).state == "cancelled"
     assert lab.place(2) == "a/[0-1]"
 
 
@@ -46,21 +46,21 @@ def test_an_ended_booking_cannot_be_cancelled(lab):
     booking = lab.book(1)
     lab.wait("2h")
     with pytest.raises(InputError, match="already ended"):
-        lab.calendar.cancel("ann", booking.id)
+        lab.calendar.bookings.cancel("ann", booking.id)
 
 
 @pytest.mark.parametrize("action", ["cancel", "release", "renew"])
 def test_only_its_holder_changes_a_booking(lab, action):
     booking = lab.book(1)
     with pytest.raises(RefusedError, match="is ann's"):
-        getattr(lab.calendar, action)("bob", booking.id)
+        getattr(lab.calendar.bookings, action)("bob", booking.id)
     assert lab.reread(booking) == booking
 
 
 @pytest.mark.parametrize("number", [0, 7, -1, 10**25])
 def test_an_unknown_booking_is_bad_input(lab, number):
     with pytest.raises(InputError, match=f"no booking {number}"):
-        lab.calendar.cancel("ann", number)
+        lab.calendar.bookings.cancel("ann", number)
 
 
 def test_a_list_has_my_live_bookings_unless_asked_for_more(lab):
@@ -70,7 +70,7 @@ def test_a_list_has_my_live_bookings_unless_asked_for_more(lab):
     lab.book(1, user="bob")
 
     def listed(**options):
-        return [booking.id for booking in lab.calendar.bookings("ann", **options)]
+        return [booking.id for booking in lab.calendar.bookings.list("ann", **options)]
 
     assert listed() == [2]
     assert listed(past=True) == [1, 2]
@@ -81,19 +81,19 @@ def test_a_leased_booking_lasts_while_it_is_renewed_and_then_lapses(lab):
     booking = lab.book(2, "4h", leased=True)
     for _ in range(20):
         lab.wait("1m")
-        lease_end = lab.calendar.renew("ann", booking.id).lease_end
+        lease_end = lab.calendar.bookings.renew("ann", booking.id).lease_end
         assert set(lab.states().values()) == {"booked"}
     lab.wait(LEASE)
-    assert lab.calendar.bookings("ann") == []
+    assert lab.calendar.bookings.list("ann") == []
     assert (lab.reread(booking).state, lab.reread(booking).end) == ("ended", lease_end)
     lab.book(2, user="bob")
-    assert lab.calendar.renew("ann", booking.id).state == "ended"
+    assert lab.calendar.bookings.renew("ann", booking.id).state == "ended"
 
 
 def test_a_lease_survives_a_laptops_sleep_if_nobody_looked(lab):
     booking = lab.book(2, "4h", leased=True)
     lab.wait("1h")
-    assert lab.calendar.renew("ann", booking.id).state == "active"
+    assert lab.calendar.bookings.renew("ann", booking.id).state == "active"
 
 
 def test_a_booking_follows_its_gpu_through_a_renumbering_and_a_renaming(lab):
@@ -110,7 +110,10 @@ def test_a_booking_follows_its_gpu_through_a_renumbering_and_a_renaming(lab):
 def restart(lab, name, host):
     for number in range(len(lab.readings[name].devices)):
         lab.change_gpu(name, number, id=f"GPU-{host}-{number}")
-    return lab.states()
+    states = lab.states()
+    lab.calendar.nodes.sync("ann")
+    assert lab.states() == states  # A reader had foreseen what the writer did.
+    return states
 
 
 def held(lab, booking):
@@ -143,17 +146,22 @@ def test_bookings_follow_though_the_node_first_came_up_without_its_gpus(lab):
 
 def test_grants_and_maintenance_follow_a_cluster_nodes_new_gpus(lab):
     lab.add("b", 3, cluster="train")
-    lab.rule(Grant(name="some", hardware=lab.calendar.hardware("root", ["a/0,b/[1-2]"])))
-    lab.calendar.block("root", lab.calendar.hardware("root", ["b/2"]))
+    lab.rule(Grant(name="some", hardware=lab.calendar.nodes.hardware("root", ["a/0,b/[1-2]"])))
+    lab.calendar.maintenance.create("root", lab.calendar.nodes.hardware("root", ["b/2"]))
     for host in ("other", "b"):
         restart(lab, "b", host)
-        (grant,), (blocked,) = lab.calendar.rules("root").grants, lab.calendar.maintenance("root")
+        (grant,), (blocked,) = (
+            lab.calendar.rules.get("root").grants,
+            lab.calendar.maintenance.list("root"),
+        )
         assert set(grant.hardware.devices) == {"GPU-a-0", f"GPU-{host}-1", f"GPU-{host}-2"}
         assert blocked.maintenance.hardware.devices == (f"GPU-{host}-2",)
     restart(lab, "b", "third")
     assert lab.place(1, on="b") == "b/1"
     lab.refusal(1, on="b")
-    assert lab.calendar.audit("root", subject="grant:some")[-1].detail == "to the new b/[1-2]"
+    assert (
+        lab.calendar.reports.audit("root", subject="grant:some")[-1].detail == "to the new b/[1-2]"
+    )
 
 
 def test_a_card_that_is_put_in_a_machine_of_ones_own_inherits_nothing(lab):
@@ -166,8 +174,8 @@ def test_removing_a_node_ends_its_bookings_and_keeps_their_history(lab):
     lab.add("b", 1)
     gone, kept = lab.book(2, on="a", user="bob"), lab.book(1, on="b")
     lab.wait("10m")
-    lab.calendar.save_user("ann", User(name="ann", role="admin"))
-    lab.calendar.change_nodes("ann", added={}, removed=frozenset({"a"}))
+    lab.calendar.rules.save("ann", User(name="ann", role="admin"))
+    lab.calendar.nodes.update("ann", added={}, removed=frozenset({"a"}))
     after = lab.reread(gone)
     assert (after.state, after.end, after.holds[0].gpu.name) == ("ended", lab.now, "a/0")
     assert lab.reread(kept).state == "active"
@@ -185,7 +193,7 @@ def test_absence_from_the_inventory_ends_nothing(lab):
 def test_a_gpu_that_falls_off_the_bus_is_listed_once_with_its_holder(lab):
     lab.book(1, user="bob")
     lab.change_gpu("a", 0, id="a/0000:0C:00.0", model=None, error="GPU is lost")
-    lost, other = lab.calendar.overview("ann").gpus
+    lost, other = lab.calendar.nodes.overview("ann").gpus
     assert (lost.status, lost.gpu.model, lost.holder.user) == ("broken", "NVIDIA A100", "bob")
     assert other.status == "free"
 
@@ -218,6 +226,6 @@ def test_a_wrong_request_is_bad_input(lab, wrong):
 def test_the_services_values_survive_json(lab):
     lab.book(1, title="'); DROP TABLE holds; -- ü")
     request = BookingRequest(count=1, duration=timedelta(hours=1), on=("a",))
-    for kind, value in ((Overview, lab.calendar.overview("ann")), (BookingRequest, request)):
+    for kind, value in ((Overview, lab.calendar.nodes.overview("ann")), (BookingRequest, request)):
         adapter = TypeAdapter(kind)
         assert adapter.validate_json(adapter.dump_json(value)) == value

@@ -3,8 +3,8 @@
 import pytest
 
 from hive.core import select
-from hive.reserve.cli.commands import upkeep
-from hive.reserve.cli.commands.administering import agreed
+from hive.reserve.cli import maintenance
+from hive.reserve.cli.rules import agreed
 from hive.reserve.domain.rules import Audience, Grant
 
 both_ways = pytest.mark.usefixtures("way")
@@ -104,7 +104,7 @@ def test_a_booking_made_during_the_question_is_shown_before_it_is_cancelled(lab,
         if user := next(latecomers):
             lab.book(1, user=user)
         grant = Grant(name="mine", audience=Audience(users=("ann",)))
-        return lab.calendar.save_rule("ann", grant, cancel=ids)
+        return lab.calendar.rules.save("ann", grant, cancel=ids)
 
     assert {booking.user for booking in agreed(narrow, yes=True).cancels} == {"bob", "eve"}
     assert "of eve" in capsys.readouterr().err
@@ -152,7 +152,7 @@ def test_maintenance_asks_again_about_a_booking_made_during_its_question(
             client.book(1, duration="1h")
         questions.append(question)
 
-    monkeypatch.setattr(upkeep, "confirm", agree)
+    monkeypatch.setattr(maintenance, "confirm", agree)
     reserve("1 --for 1h", user="bob")
     reserve("maintenance add --on local --cancel")
     assert questions == ["Cancel that time of 1 booking?", "Cancel that time of 2 bookings?"]

@@ -6,9 +6,9 @@ from dataclasses import replace
 import pytest
 
 from hive.core import Device, Program, probe
-from hive.reserve.client.submit import work_of
+from hive.reserve.client.submit import command_spec
 from hive.reserve.domain.rules import Grant
-from hive.reserve.watcher.monitor.occupancy import spots_of
+from hive.reserve.service.watcher.recorder import gpu_occupancy
 
 SERIAL = "0x5a1b2c3d4e5f6071"
 ZEROS = "GPU-00000000-0000-0000-0000-000000000000"
@@ -62,12 +62,12 @@ def test_a_booking_of_devices_that_were_stored_as_one_keeps_the_first(lab, rocm_
 @pytest.mark.parametrize("ids", [("a/0000:01:00.0", SERIAL), (SERIAL, "a/0000:01:00.0")])
 def test_bookings_and_grants_follow_a_card_that_gains_or_loses_its_uuid(lab, ids):
     give(lab, "a", ids[0])
-    lab.rule(Grant(name="some", hardware=lab.calendar.hardware("root", ["a/0"])))
+    lab.rule(Grant(name="some", hardware=lab.calendar.nodes.hardware("root", ["a/0"])))
     booking = lab.book(1)
     give(lab, "a", ids[1])
     assert "held by ann" in lab.refusal(1, user="bob").message
     assert held(lab, booking) == [("a/0", ids[1])]
-    assert lab.calendar.rules("root").grants[0].hardware.devices == (ids[1],)
+    assert lab.calendar.rules.get("root").grants[0].hardware.devices == (ids[1],)
 
 
 def test_a_booking_follows_its_card_while_another_gpu_of_the_node_is_broken(lab):
@@ -82,7 +82,7 @@ def test_a_booking_does_not_follow_to_a_card_of_another_size(lab):
     give(lab, "a", "a/0000:01:00.0", memory_total_mib=65536)
     booking = lab.book(1)
     give(lab, "a", SERIAL, memory_total_mib=8192)
-    lab.states()
+    lab.calendar.nodes.sync("ann")
     assert held(lab, booking) == [("a/0", "a/0000:01:00.0")]
 
 
@@ -113,7 +113,7 @@ def test_one_uuid_on_two_machines_is_reported_and_blames_nobody(lab):
     assert "same UUID as a/0" in lab.refusal(1, user="bob").message
     lab.start_process("b", 0, user="bob")
     with lab.database.transaction(write=False) as tx:
-        assert spots_of(tx, lab.readings.values(), ()) == {}
+        assert gpu_occupancy(tx, lab.readings.values(), ()) == {}
 
 
 def test_a_refusal_names_why_a_gpus_processes_are_unknown(lab):
@@ -140,9 +140,11 @@ def test_a_container_gets_the_variables_that_a_run_would(reserve, rocm_smi, monk
 
 
 def test_a_job_takes_along_its_submitters_choice_of_variables(hive_home):
-    assert work_of(Program("true")).env == {}
+    assert command_spec(Program("true")).env == {}
     (hive_home / "hive.toml").write_text('[run]\ndevice_variables = ["HIP_VISIBLE_DEVICES"]')
-    assert work_of(Program("true")).env == {"HIVE_RUN__DEVICE_VARIABLES": "HIP_VISIBLE_DEVICES"}
+    assert command_spec(Program("true")).env == {
+        "HIVE_RUN__DEVICE_VARIABLES": "HIP_VISIBLE_DEVICES"
+    }
 
 
 def test_a_devices_warning_is_in_the_json(way, reserve, nvidia_smi):

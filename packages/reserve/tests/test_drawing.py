@@ -7,10 +7,9 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from hive.reserve.cli.drawing.canvas import Room
-from hive.reserve.cli.drawing.listing import draw_bookings
-from hive.reserve.cli.drawing.screen import draw_screen, faults
-from hive.reserve.cli.drawing.timeline import Schedule, draw_timeline
+from hive.reserve.cli.views.bookings import Schedule, draw_bookings, draw_timeline
+from hive.reserve.cli.views.canvas import Viewport
+from hive.reserve.cli.views.status import draw_screen, faults
 from hive.reserve.domain.availability import Availability, Holder
 from hive.reserve.domain.bookings import Booking, Hold
 from hive.reserve.domain.nodes import Gpu, GpuStatus
@@ -19,7 +18,7 @@ from hive.reserve.domain.rules import Hardware, Maintenance
 
 NOW = datetime(2030, 5, 1, 10, tzinfo=UTC)  # A Wednesday, at noon in Warsaw.
 HOUR = timedelta(hours=1)
-ROOM = Room(80, 40)
+ROOM = Viewport(80, 40)
 
 
 @pytest.fixture(autouse=True, scope="module")
@@ -56,19 +55,19 @@ def booking(number, user, gpus, start, end, title=None):
     return Booking(id=number, user=user, title=title, holds=holds, as_of=NOW, created_at=NOW)
 
 
-def text_of(lines, room):
-    assert max(line.cell_len for line in lines) <= room.width
+def text_of(lines, viewport):
+    assert max(line.cell_len for line in lines) <= viewport.width
     return "\n".join(line.plain.rstrip() for line in lines)
 
 
-def screen(gpus, room=ROOM, bookings=()):
+def screen(gpus, viewport=ROOM, bookings=()):
     overview = Overview(gpus=tuple(gpus), unread={}, bookings=tuple(bookings), as_of=NOW)
-    return text_of(draw_screen(overview, "ann", room), room)
+    return text_of(draw_screen(overview, "ann", viewport), viewport)
 
 
-def timeline(gpus, bookings, *, start=NOW, end=None, maintenance=(), room=ROOM):
+def timeline(gpus, bookings, *, start=NOW, end=None, maintenance=(), viewport=ROOM):
     schedule = Schedule(gpus=gpus, bookings=bookings, maintenance=maintenance, start=start, end=end)
-    return text_of(draw_timeline(schedule, "ann", room), room)
+    return text_of(draw_timeline(schedule, "ann", viewport), viewport)
 
 
 def test_a_few_gpus_get_a_row_each_with_holder_and_next_free():
@@ -79,7 +78,7 @@ def test_a_few_gpus_get_a_row_each_with_holder_and_next_free():
         idle(three, free_until=NOW + 240 * HOUR),
         idle(four, sighting=GpuStatus(gpu=four, condition="unknown"), status="unknown"),
     ]
-    assert screen(gpus, Room(77, 40)).splitlines() == [
+    assert screen(gpus, Viewport(77, 40)).splitlines() == [
         "GPU       MODEL         LOAD     MEMORY  STATE    HOLDER     FREE",
         "gpu000/0  A100-SXM4-8…   90%  40/80 GiB  booked   ann (eve)  at 18:00",
         "gpu000/1  A100-SXM4-8…   90%  40/80 GiB  booked   bob        at Thu 09:00",
@@ -107,7 +106,7 @@ def test_a_thousand_gpus_all_show_on_one_screen():
 
 def test_of_too_many_nodes_the_free_ones_are_shown():
     gpus = [idle(gpu) if gpu.node == "gpu987" else held(gpu, "bob") for gpu in fleet(1000, 1)]
-    text = screen(gpus, Room(80, 10))
+    text = screen(gpus, Viewport(80, 10))
     assert "gpu987 ·" in text
     assert f"the {text.count('gpu')} freest of 1,000 nodes" in text
 
@@ -134,7 +133,7 @@ def test_a_list_is_shortened_only_on_a_terminal_that_it_does_not_fit():
     gpus = [replace(gpu, simulated=True) for gpu in fleet(1, 2)]
     bookings = [booking(1, "bob", gpus, NOW + 24 * HOUR, NOW + 240 * HOUR, title="a long title")]
     full = "gpu000/[0-1] (simulated)  2030-05-02 12:00  2030-05-11 12:00  a long title"
-    assert draw_bookings(bookings, Room(80, 1, clips=False))[1].plain.endswith(full)
+    assert draw_bookings(bookings, Viewport(80, 1, clips=False))[1].plain.endswith(full)
     short = text_of(draw_bookings(bookings, ROOM), ROOM)
     assert "*gpu000/[0-1]  Thu 12:00  11 May 12:00  a long title\n* Simulated." in short
 
@@ -146,7 +145,9 @@ def test_a_timeline_has_bookings_and_maintenance_at_their_hours():
         booking(2, "bob", gpus[:2], NOW + 12 * HOUR, NOW + 18 * HOUR),
     ]
     block = Maintenance(id=1, hardware=Hardware(nodes=("n1",)), start=NOW + 18 * HOUR, end=None)
-    drawn = timeline(gpus, bookings, end=NOW + 24 * HOUR, maintenance=[block], room=Room(50, 40))
+    drawn = timeline(
+        gpus, bookings, end=NOW + 24 * HOUR, maintenance=[block], viewport=Viewport(50, 40)
+    )
     assert drawn.splitlines()[:6] == [
         "              Wed 1       Thu 2",
         "              12    18    0     6",
@@ -170,7 +171,7 @@ def test_no_booking_is_too_short_to_show_at_any_scale(per_mille, seconds, width)
     gpus, length = fleet(1, 1), timedelta(seconds=seconds)
     start = NOW + length * per_mille / 1000
     brief = booking(1, "bob", gpus, start, start + timedelta(seconds=1))
-    drawn = timeline(gpus, [brief], end=NOW + length, room=Room(width, 40))
+    drawn = timeline(gpus, [brief], end=NOW + length, viewport=Viewport(width, 40))
     assert re.search("gpu000 .*━", drawn)
 
 

@@ -12,7 +12,7 @@ from hive.reserve.api.exports import as_csv, as_icalendar
 from hive.reserve.domain.requests import BookingChange
 from hive.reserve.domain.rules import Hardware
 from hive.reserve.domain.spans import tick
-from hive.reserve.server.routes import outside
+from hive.reserve.server.routes import feeds_and_metrics
 from hive_testing.server import ThreadServer
 
 
@@ -23,7 +23,7 @@ def lab(lab):
 
 
 def events(lab):
-    found = lab.calendar.bookings("ann", everyone=True, past=True)
+    found = lab.calendar.bookings.list("ann", everyone=True, past=True)
     return icalendar.Calendar.from_ical(as_icalendar(found, lab.calendar.name())).walk("VEVENT")
 
 
@@ -32,11 +32,13 @@ def test_sequence_starts_at_zero_and_rises_with_each_change_and_with_nothing_els
     (first,) = events(lab)
     assert (first["sequence"], first["dtstamp"].dt) == (0, lab.now)
     changes = [
-        lambda: lab.calendar.change("ann", 1, BookingChange(start=lab.later("2d"))),
-        lambda: lab.calendar.rebook("ann", 1, lab.request(4, "4h", after="3d")),
-        lambda: lab.calendar.release("ann", 1, count=1),
-        lambda: lab.calendar.block("root", Hardware(devices=("GPU-a-0",)), cancel=True),
-        lambda: lab.calendar.cancel("ann", 1),
+        lambda: lab.calendar.bookings.update("ann", 1, BookingChange(start=lab.later("2d"))),
+        lambda: lab.calendar.bookings.rebook("ann", 1, lab.request(4, "4h", after="3d")),
+        lambda: lab.calendar.bookings.release("ann", 1, count=1),
+        lambda: lab.calendar.maintenance.create(
+            "root", Hardware(devices=("GPU-a-0",)), cancel=True
+        ),
+        lambda: lab.calendar.bookings.cancel("ann", 1),
     ]
     for number, change in enumerate(changes, start=1):
         before = events(lab)[0].to_ical()
@@ -51,14 +53,16 @@ def test_sequence_starts_at_zero_and_rises_with_each_change_and_with_nothing_els
 def test_a_gpu_that_was_given_back_is_not_listed(lab):
     booking = lab.book(3, "4h")
     lab.wait("1h")
-    lab.calendar.release("ann", booking.id, on=["a/2"])
+    lab.calendar.bookings.release("ann", booking.id, on=["a/2"])
     (event,) = events(lab)
     assert (event["summary"], event["location"]) == ("ann: a/[0-1]", "a/[0-1]")
     assert "a/2" not in event["description"]
     (row,) = csv.DictReader(io.StringIO(as_csv([lab.reread(booking)])))
     assert (row["gpus"], row["devices"], row["gpu_hours"]) == ("2", "a/[0-1]", "9.0")
 
-    lab.calendar.block("root", Hardware(devices=("GPU-a-1",)), start=lab.later("1h"), cancel=True)
+    lab.calendar.maintenance.create(
+        "root", Hardware(devices=("GPU-a-1",)), start=lab.later("1h"), cancel=True
+    )
     (event,) = events(lab)
     assert event["location"] == "a/0"
     assert "a/1 from 2030-05-01T12:00:00Z until 2030-05-01T14:00:00Z" in event["description"]
@@ -82,7 +86,7 @@ def test_a_booking_changed_under_the_released_format_has_a_higher_sequence(
 
 
 def test_a_full_feed_leaves_out_ended_bookings_and_not_coming_ones(lab, monkeypatch):
-    monkeypatch.setattr(outside, "FEED_LIMIT", 3)
+    monkeypatch.setattr(feeds_and_metrics, "FEED_LIMIT", 3)
     for title in ("old", "old", "old", "now"):
         lab.wait("2h")
         lab.book(1, title=title)

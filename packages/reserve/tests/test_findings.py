@@ -13,9 +13,9 @@ from hive.core import InputError, RefusedError, announce_nodes
 from hive.reserve.cli import session
 from hive.reserve.domain.notices import Notice
 from hive.reserve.domain.rules import Group, User
-from hive.reserve.service.calendar import Calendar
-from hive.reserve.service.watched import WatchedNodes
-from hive.reserve.watcher.monitor.recorder import age
+from hive.reserve.service.calendar import LocalCalendar
+from hive.reserve.service.nodes.readings import WatchedNodes
+from hive.reserve.watcher.monitor import age
 
 
 @pytest.fixture
@@ -25,7 +25,7 @@ def rounds(lab, rounds_in):
 
 
 def hours(lab, since, **options):
-    report = lab.calendar.watching.report("bob", start=since, **options)
+    report = lab.calendar.reports.usage("bob", start=since, **options)
     return {row.name: tuple(round(n, 2) for n in row.figures().values()) for row in report.rows}
 
 
@@ -45,10 +45,10 @@ def a_working_day(lab, rounds):
 
 def test_a_report_tells_booked_from_used_idle_unwatched_and_unbooked(lab, rounds):
     start = lab.now
-    lab.calendar.save_group("root", Group(name="vision"))
-    lab.calendar.save_group("root", Group(name="staff"))
-    lab.calendar.save_user("root", User(name="ann", groups=("staff", "vision")))
-    lab.calendar.cancel("ann", lab.book(1, after="1h").id)
+    lab.calendar.rules.save("root", Group(name="vision"))
+    lab.calendar.rules.save("root", Group(name="staff"))
+    lab.calendar.rules.save("root", User(name="ann", groups=("staff", "vision")))
+    lab.calendar.bookings.cancel("ann", lab.book(1, after="1h").id)
     a_working_day(lab, rounds)
     lab.book(1, after="1h")
     ann = (8, 2, 4, 2, 0)
@@ -77,7 +77,7 @@ def test_history_keeps_every_figure_and_unknown_is_not_zero(lab, rounds):
         )
         rounds.after("5s")
     lab.wait("45s")
-    (sample,) = lab.calendar.watching.history("bob", "a", start=start, points=1)
+    (sample,) = lab.calendar.nodes.history("bob", "a", start=start, points=1)
     assert (sample.readings, sample.cpu_pct, sample.memory_used_mib) == (3, 25, 10)
     assert (sample.disk_used_mib, sample.disk_total_mib) == (7, None)
     busy, other = sample.gpus[:2]
@@ -85,7 +85,7 @@ def test_history_keeps_every_figure_and_unknown_is_not_zero(lab, rounds):
     assert (busy.temperature_c, other.utilization_pct) == (50, None)
     assert [(p.user, p.program, p.memory_mib) for p in busy.processes] == [("ann", "python", 5)]
     with pytest.raises(InputError, match="knows no node 'b'"):
-        lab.calendar.watching.history("bob", "b", start=start)
+        lab.calendar.nodes.history("bob", "b", start=start)
 
 
 def test_history_thins_with_age_keeps_its_means_and_is_gone_in_the_end(
@@ -112,16 +112,15 @@ def test_history_thins_with_age_keeps_its_means_and_is_gone_in_the_end(
     for duration, rows in kept.items():
         assert rows_after(duration) == rows
         end = start + timedelta(days=1)
-        (mean,) = lab.calendar.watching.history("ann", "a", start=start, end=end, points=1)
+        (mean,) = lab.calendar.nodes.history("ann", "a", start=start, end=end, points=1)
         assert (mean.readings, mean.gpus[0].utilization_pct) == (10, 45)
         assert hours(lab, start)["ann"][2] == used > 2
     assert rows_after("400d") == [0, 0, 0]
 
 
 def findings(lab, start):
-    watching = lab.calendar.watching
-    told = [posted.notice.key for posted in watching.notices("root", everyone=True)]
-    return hours(lab, start), watching.history("ann", "a", start=start), told
+    told = [posted.notice.key for posted in lab.calendar.notices.list("root", everyone=True)]
+    return hours(lab, start), lab.calendar.nodes.history("ann", "a", start=start), told
 
 
 @pytest.mark.parametrize("backup", ["copy.db", Path(__file__).with_name("formats") / "watched.db"])
@@ -136,24 +135,23 @@ def test_a_backup_brings_the_findings_back_but_not_the_watcher(
     other.calendar.restore("root", str(backup))
     assert all(findings(lab, start))
     assert findings(other, start) == findings(lab, start)
-    assert lab.calendar.watching.watcher("ann")
-    assert not other.calendar.watching.watcher("ann")
+    assert lab.calendar.watcher.get("ann")
+    assert not other.calendar.watcher.get("ann")
 
 
 def test_only_admins_see_others_arguments_notices_and_permits(lab, rounds):
-    lab.calendar.save_user("root", User(name="ann"))
+    lab.calendar.rules.save("root", User(name="ann"))
     lab.start_process("a", 0, user="ann", command="/bin/python --token=secret")
     rounds.after()
-    watching = lab.calendar.watching
     commands = [
-        watching.readings(user)[0].reading.devices[0].processes[0].command
+        lab.calendar.nodes.readings(user)[0].reading.devices[0].processes[0].command
         for user in ("root", "ann", "bob")
     ]
     assert commands == ["/bin/python --token=secret"] * 2 + ["python"]
     for call in (
-        lambda: watching.notices("bob", everyone=True),
-        lambda: watching.permits("bob", ["a"], of="ann"),
-        lambda: watching.send_test("bob"),
+        lambda: lab.calendar.notices.list("bob", everyone=True),
+        lambda: lab.calendar.watcher.permits("bob", ["a"], of="ann"),
+        lambda: lab.calendar.notices.send_test("bob"),
     ):
         with pytest.raises(RefusedError, match="Only an admin"):
             call()
@@ -170,7 +168,7 @@ def probed(lab, reserve, monkeypatch):
 
     fleet = replace(lab.fleet, read=WatchedNodes(lab.database, probe).read)
     monkeypatch.setattr(
-        "hive.reserve.wiring.open_calendar", lambda _: Calendar(lab.database, fleet)
+        "hive.reserve.wiring.open_calendar", lambda _: LocalCalendar(lab.database, fleet)
     )
     session.opened.cache_clear()
     return names
@@ -200,7 +198,7 @@ def test_a_stale_reading_is_shown_as_stale_and_not_booked_from(lab, rounds, rese
     device = reserve.json()["devices"][0]
     assert (device["state"], device["stale_since"][:10]) == ("unknown", "2030-05-01")
     reserve("1 --for 1h", status=3)
-    assert lab.calendar.watching.readings("ann")[0].stale
+    assert lab.calendar.nodes.readings("ann")[0].stale
     assert probed == []
 
 
@@ -256,11 +254,11 @@ def test_idle_time_keeps_the_price_of_its_day_after_the_node_is_gone(lab, rounds
     lab.change("a", node=replace(lab.readings["a"].node, hourly_price=20))
     rounds.after("1h")
     del lab.readings["a"]
-    lab.calendar.change_nodes("ann", added={}, removed=frozenset({"a"}))
+    lab.calendar.nodes.update("ann", added={}, removed=frozenset({"a"}))
     for duration in ("1h", "50d"):  # By then the hours have been merged into days.
         lab.wait(duration)
         asyncio.run(age(rounds.watch))
-        (row,) = lab.calendar.watching.report("ann", start=start).rows
+        (row,) = lab.calendar.reports.usage("ann", start=start).rows
         assert (row.idle, row.idle_cost) == (1.5, 0.5 * 2 + 1 * 5)
 
 
@@ -271,15 +269,15 @@ def test_idle_time_from_before_a_node_had_a_price_counts_at_todays(lab, rounds):
     rounds.after("1h")
     lab.change("a", node=replace(lab.readings["a"].node, hourly_price=8))
     rounds.after("1h")
-    assert lab.calendar.watching.report("ann", start=start).rows[0].idle_cost == 4
+    assert lab.calendar.reports.usage("ann", start=start).rows[0].idle_cost == 4
     del lab.readings["a"]
-    assert lab.calendar.watching.report("ann", start=start).rows[0].idle_cost is None
+    assert lab.calendar.reports.usage("ann", start=start).rows[0].idle_cost is None
 
 
 def test_a_started_nodes_bookings_have_its_new_gpus_before_anyone_looks(lab, monkeypatch):
     lab.add("a", 1, cluster="train")
     booking = lab.book(1)
     lab.change_gpu("a", 0, id="GPU-new")
-    monkeypatch.setattr("hive.reserve.hooks.existing_calendar", lambda: lab.calendar)
+    monkeypatch.setattr("hive.reserve.hooks.handlers.existing_calendar", lambda: lab.calendar)
     announce_nodes(added=[lab.readings["a"].node])
     assert lab.reread(booking).holds[0].gpu.id == "GPU-new"

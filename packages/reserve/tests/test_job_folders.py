@@ -7,9 +7,8 @@ from pathlib import Path
 import pytest
 
 from hive.core import InputError
-from hive.reserve.domain.job_requests import JobRequest
-from hive.reserve.domain.jobs import Attempt, CommandSpec
-from hive.reserve.service.jobs import ending
+from hive.reserve.domain.jobs import Attempt, CommandSpec, JobRequest
+from hive.reserve.service.jobs import lifecycle
 from hive_testing.processes import eventually
 from hive_testing.watcher import watcher
 
@@ -22,11 +21,11 @@ def wanted(witnesses, *, cwd="/shared", **options):
 def test_a_job_waits_for_a_witness_and_fails_once_all_of_them_are_removed(client, hive_home):
     (hive_home / "hive.toml").write_text('[reserve.watch]\ninterval = "0.1s"\n')
     calendar = client._calendar
-    calendar.change_nodes("ann", added={"away": "away"}, removed=frozenset())
+    calendar.nodes.update("ann", added={"away": "away"}, removed=frozenset())
     (job,) = calendar.jobs.submit("ann", wanted({"away": ""}, cwd=str(Path.cwd())))
     with watcher():
         eventually(lambda: "cannot prove" in (client.jobs.job(job.id).reason or ""), 90)
-        calendar.change_nodes("ann", added={}, removed=frozenset(["away"]))
+        calendar.nodes.update("ann", added={}, removed=frozenset(["away"]))
         job = client.jobs.wait(job.id, timeout="90s")
     assert (job.state, job.exit_code, job.started) == ("failed", 125, [])
     assert "has been removed" in job.reason
@@ -40,8 +39,8 @@ def test_a_job_is_kept_off_a_node_for_good_and_fails_if_too_few_are_left(lab, no
     with lab.database.transaction(write=True) as tx:
         times = dict.fromkeys(("started_at", "limit", "deadline", "held_until"), lab.now)
         attempt = Attempt(run="1", places=(), gpus="", simulated=False, grace=timedelta(), **times)
-        ending.bar_node(tx, replace(job, state="running", attempts=(attempt,)), "b", "Not on b.")
-    job = lab.calendar.jobs.job("ann", job.id)
+        lifecycle.bar_node(tx, replace(job, state="running", attempts=(attempt,)), "b", "Not on b.")
+    job = lab.calendar.jobs.get("ann", job.id)
     assert (job.state, job.reason.startswith("Not on b.")) == (state, True)
     assert len(job.definition.where.nodes) == nodes
 

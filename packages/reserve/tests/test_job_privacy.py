@@ -10,11 +10,18 @@ import pytest
 from hive.core import HiveError, select
 from hive.reserve.client.logins import Login, remember
 from hive.reserve.domain.job_outcomes import PREEMPTED, Verdict
-from hive.reserve.domain.job_requests import JobRequest
-from hive.reserve.domain.jobs import Attempt, CommandSpec, Job, JobSpec, Place, with_attempt
-from hive.reserve.service.jobs import ending, scheduling
-from hive.reserve.service.jobs.agenda import SchedulingRound
-from hive.reserve.service.stock import sync_catalog
+from hive.reserve.domain.jobs import (
+    Attempt,
+    CommandSpec,
+    Job,
+    JobRequest,
+    JobSpec,
+    Place,
+    with_attempt,
+)
+from hive.reserve.service.jobs import lifecycle, scheduler
+from hive.reserve.service.jobs.scheduler import SchedulingRound
+from hive.reserve.service.nodes.catalog import sync_catalog
 from hive.reserve.settings import JobSettings
 from hive_testing.server import ThreadServer
 from hive_testing.watcher import watcher
@@ -22,7 +29,7 @@ from hive_testing.watcher import watcher
 pytestmark = pytest.mark.usefixtures("quick_hashes")
 
 HOUR = timedelta(hours=1)
-GRACES = scheduling.Graces(usual=timedelta(seconds=10), preempted=JobSettings().notice)
+GRACES = scheduler.Graces(usual=timedelta(seconds=10), preempted=JobSettings().notice)
 PUBLIC = {
     Job: "id user submission definition state exit_code submitted_at queued_at expected_start "
     "ended_at booking attempts",
@@ -94,24 +101,24 @@ def plant_jobs(lab):
     submit(inside=lab.book(1, "2h", on="a", after="2d").id)
     with lab.database.transaction(write=True) as tx:
         trouble = {("ann", "shunned"): "It does not share SECRET_waiting."}
-        stock = sync_catalog(tx, lab.fleet.survey())
-        scheduling.carry_out(
-            tx, SchedulingRound(tx, stock, JobSettings(), trouble).propose(), GRACES
+        gpu_snapshot = sync_catalog(tx, lab.fleet.probe())
+        scheduler.carry_out(
+            tx, SchedulingRound(tx, gpu_snapshot, JobSettings(), trouble).propose(), GRACES
         )
         unstartable, requeued, *others = tx.jobs.in_state("running")
-        ending.order_stop(tx, unstartable, "unstartable", "There is no SECRET_unstartable.")
-        ending.order_stop(tx, requeued, "late", "It cannot prove SECRET_requeued.")
+        lifecycle.order_stop(tx, unstartable, "unstartable", "There is no SECRET_unstartable.")
+        lifecycle.order_stop(tx, requeued, "late", "It cannot prove SECRET_requeued.")
         running, preempted, succeeded, lost = (
             with_attempt(job, replace(job.attempt, phase="running")) for job in others
         )
         tx.jobs.save(replace(running, reason="SECRET_silent"))
-        ending.conclude(tx, preempted, PREEMPTED)
-        ending.conclude(tx, succeeded, Verdict("succeeded", 0))
-        ending.conclude(tx, lost, Verdict("lost", reason="SECRET_silent"))
+        lifecycle.conclude(tx, preempted, PREEMPTED)
+        lifecycle.conclude(tx, succeeded, Verdict("succeeded", 0))
+        lifecycle.conclude(tx, lost, Verdict("lost", reason="SECRET_silent"))
         work = CommandSpec(command="true", snapshot="SECRET_snapshot")
         copied = replace(succeeded.definition, work=work)
         (job,) = tx.jobs.add([replace(succeeded, definition=copied, folder="SECRET_folder")])
-        ending.conclude(tx, replace(job, booking=None), Verdict("succeeded", 0))
+        lifecycle.conclude(tx, replace(job, booking=None), Verdict("succeeded", 0))
 
 
 def test_every_field_of_a_job_is_known_to_be_public_or_private():
@@ -122,8 +129,8 @@ def test_every_field_of_a_job_is_known_to_be_public_or_private():
 
 def test_a_member_gets_the_public_fields_as_they_are_and_nothing_of_the_others(lab, server):
     jobs = lab.calendar.jobs
-    for own in jobs.listing("ann"):
-        seen = jobs.job("bob", own.id)
+    for own in jobs.list("ann"):
+        seen = jobs.get("bob", own.id)
         blank = replace(own.definition, work=CommandSpec(command=()), env_erased=False)
         assert seen == replace(own, definition=blank, values=seen.values, folder="", reason=None)
         assert (markers_in(str(seen.values)), seen.sweep) == (set(), own.sweep)
@@ -131,8 +138,8 @@ def test_a_member_gets_the_public_fields_as_they_are_and_nothing_of_the_others(l
 
 def requests_for(operation, lab, user):
     """Yield the path's parameters, the query and the body of every way to ask about ann's jobs."""
-    jobs = [job.id for job in lab.calendar.jobs.listing("ann")]
-    bookings = [one.id for one in lab.calendar.bookings("ann", everyone=True, past=True)]
+    jobs = [job.id for job in lab.calendar.jobs.list("ann")]
+    bookings = [one.id for one in lab.calendar.bookings.list("ann", everyone=True, past=True)]
     values = {
         "job_id": jobs,
         "sweep_id": [1, 2],

@@ -6,13 +6,12 @@ import pytest
 
 from hive.core import RefusedError
 from hive.reserve.cli import session
-from hive.reserve.domain.job_requests import JobRequest
-from hive.reserve.domain.jobs import CommandSpec
+from hive.reserve.domain.jobs import CommandSpec, JobRequest
 from hive.reserve.domain.requests import BookingChange
 from hive.reserve.domain.rules import EVERYTHING, Audience, Grant, User
-from hive.reserve.service.jobs import scheduling
-from hive.reserve.service.jobs.agenda import SchedulingRound
-from hive.reserve.service.stock import sync_catalog
+from hive.reserve.service.jobs import scheduler
+from hive.reserve.service.jobs.scheduler import SchedulingRound
+from hive.reserve.service.nodes.catalog import sync_catalog
 from hive.reserve.settings import JobSettings
 from hive_testing.processes import eventually
 from hive_testing.watcher import watcher
@@ -22,12 +21,12 @@ HOUR = timedelta(hours=1)
 
 def schedule(calendar):
     """One round of the queue, without a watcher to start anything on a node."""
-    graces = scheduling.Graces(usual=timedelta(), preempted=JobSettings().notice)
-    survey = calendar._fleet.survey()
+    graces = scheduler.Graces(usual=timedelta(), preempted=JobSettings().notice)
+    probe_result = calendar._uow.fleet.probe()
     with calendar._database.transaction(write=True) as tx:
-        scheduling.catch_up(tx, graces)
-        proposal = SchedulingRound(tx, sync_catalog(tx, survey), JobSettings(), {}).propose()
-        scheduling.carry_out(tx, proposal, graces)
+        scheduler.catch_up(tx, graces)
+        proposal = SchedulingRound(tx, sync_catalog(tx, probe_result), JobSettings(), {}).propose()
+        scheduler.carry_out(tx, proposal, graces)
 
 
 @pytest.fixture
@@ -128,16 +127,18 @@ def test_a_shell_beside_a_job_has_its_gpus_and_folder(hive, hive_home, reserve, 
 
 
 ROUTES = {
-    "cancel": lambda calendar, by: calendar.cancel(by, 1),
-    "release": lambda calendar, by: calendar.release(by, 1),
-    "release a part": lambda calendar, by: calendar.release(by, 1, count=1),
-    "shorten": lambda calendar, by: calendar.change(by, 1, BookingChange(duration=HOUR / 2)),
-    "maintenance": lambda calendar, by: calendar.block(by, EVERYTHING, cancel=True),
-    "grant": lambda calendar, by: calendar.save_rule(
+    "cancel": lambda calendar, by: calendar.bookings.cancel(by, 1),
+    "release": lambda calendar, by: calendar.bookings.release(by, 1),
+    "release a part": lambda calendar, by: calendar.bookings.release(by, 1, count=1),
+    "shorten": lambda calendar, by: calendar.bookings.update(
+        by, 1, BookingChange(duration=HOUR / 2)
+    ),
+    "maintenance": lambda calendar, by: calendar.maintenance.create(by, EVERYTHING, cancel=True),
+    "grant": lambda calendar, by: calendar.rules.save(
         by, Grant(name="only", audience=Audience()), cancel=[1]
     ),
-    "node": lambda calendar, by: calendar.change_nodes(
-        by, added={}, removed=frozenset(calendar.nodes(by))
+    "node": lambda calendar, by: calendar.nodes.update(
+        by, added={}, removed=frozenset(calendar.nodes.names(by))
     ),
 }
 
@@ -147,7 +148,7 @@ ROUTES = {
 def test_a_user_hears_when_another_ends_their_job(open_lab, tmp_path, rounds_in, route, by, inside):
     lab = open_lab(tmp_path / "lab.db")
     lab.add("gpu01", 2)
-    lab.calendar.save_user(by, User(name=by, role="admin"))
+    lab.calendar.rules.save(by, User(name=by, role="admin"))
     if inside:
         lab.book(2)
     wanted = JobRequest(work=CommandSpec(command="true"), count=2, duration=HOUR, inside=inside)

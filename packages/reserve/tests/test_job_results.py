@@ -10,11 +10,10 @@ from pathlib import Path
 import pytest
 
 from hive.core import Connections, HiveError, Node, add_nodes, block, claims_on, load_inventory
-from hive.reserve.domain.job_requests import JobRequest
-from hive.reserve.domain.jobs import CommandSpec
+from hive.reserve.domain.jobs import CommandSpec, JobRequest
 from hive.reserve.execution import folders, job_files
 from hive.reserve.execution.snapshots import list_snapshot, pack
-from hive.reserve.service.jobs.calls import Jobs
+from hive.reserve.service.jobs.service import JobService
 from hive_testing.processes import eventually
 from hive_testing.watcher import watcher
 
@@ -65,7 +64,7 @@ def run(client, hive_home, project, monkeypatch):
         made = [jobs.submit("ann", JobRequest(work=w, count=1, duration=HOUR))[0] for w in works]
         with watcher():
             eventually(lambda: all(job.cwd in tidied for job in made), 90)
-        return [jobs.job("ann", job.id) for job in made]
+        return [jobs.get("ann", job.id) for job in made]
 
     return run
 
@@ -135,14 +134,14 @@ def test_an_interrupted_download_changes_nothing(run, reserve, monkeypatch, endi
     good = Path("job-1/model.pt").read_bytes()
     (folder_of(job) / "a").write_text("2")
     (folder_of(job) / "model.pt").write_bytes(os.urandom(3000000))
-    whole = Jobs.results
+    whole = JobService.results
 
     def cut_short(*arguments, **options):
         yield b"".join(whole(*arguments, **options))[:1500000]
         if ending == "an error":
             raise HiveError("The connection was lost.")
 
-    monkeypatch.setattr(Jobs, "results", cut_short)
+    monkeypatch.setattr(JobService, "results", cut_short)
     reserve("get 1", status=1)
     assert Path("job-1/model.pt").read_bytes() == good
     assert (names_in("job-1"), Path("job-1/a").read_text()) == (["a", "model.pt"], "1\n")

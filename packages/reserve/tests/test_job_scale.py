@@ -58,7 +58,7 @@ def test_each_kill_by_an_admin_sends_its_victim_one_notice(reserve, client):
     client.admin.save(User(name="ann", role="admin"))
     client.jobs.kill(2)
     client.jobs.kill_many(sweeps=[1])
-    titles = [one.notice.title for one in client._calendar.watching.notices("bob")]
+    titles = [one.notice.title for one in client._calendar.notices.list("bob")]
     assert titles == ["Job 2 was killed by ann", "Job 1 and 28 more were killed by ann"]
 
 
@@ -68,7 +68,7 @@ def test_a_job_that_is_stopped_on_its_node_tells_its_user(client):
         eventually(lambda: (now := client.jobs.job(job.id).attempt) and now.phase == "running", 90)
         block(stop(select("job:1")))
         assert client.jobs.wait(job.id, timeout="90s").state == "cancelled"
-    titles = [one.notice.title for one in client._calendar.watching.notices("ann")]
+    titles = [one.notice.title for one in client._calendar.notices.list("ann")]
     assert "Job 1 was stopped on its node" in titles
 
 

@@ -12,8 +12,7 @@ from pathlib import Path
 import pytest
 
 from hive.core import InputError
-from hive.reserve.domain.job_requests import JobRequest
-from hive.reserve.domain.jobs import CommandSpec
+from hive.reserve.domain.jobs import CommandSpec, JobRequest
 from hive.reserve.domain.rules import User
 from hive.reserve.watcher.context import KeyedTasks
 from hive.reserve.watcher.jobs.dispatcher import Dispatcher
@@ -75,13 +74,13 @@ def test_variables_are_kept_for_as_long_as_a_job_can_be_rerun(lab, tidy):
 def test_variables_go_at_once_with_their_snapshot_or_their_user(lab):
     lab.add("a", 1)
     jobs = lab.calendar.jobs
-    lab.calendar.save_user("root", User(name="bob"))
+    lab.calendar.rules.save("root", User(name="bob"))
     evicted = submit(lab, env=SECRET, snapshot=jobs.keep_snapshot("ann", bytes(2**20)))
     bobs = submit(lab, "bob", env=SECRET)
     jobs.kill("ann", evicted)
     jobs.keep_snapshot("ann", b"newer", quota_mib=1)
     assert stored_env(lab, evicted, bobs) == [False, True]
-    lab.calendar.remove_user("root", "bob")
+    lab.calendar.rules.remove("root", "user", "bob")
     assert stored_env(lab, bobs) == [False]
 
 
@@ -125,5 +124,21 @@ def test_a_node_that_was_down_when_an_old_job_was_submitted_is_no_witness(
         (at,) = sql.execute("SELECT min(submitted_at) FROM jobs").fetchone()
         for node, time in [("gpu02", at - 2 * MINUTE), *((node, at) for node in up)]:
             sql.execute("INSERT INTO samples VALUES (?, ?, ?, '')", [node, MINUTE, time])
-    job = open_lab(old_calendar).calendar.jobs.job("ann", 3)
+    job = open_lab(old_calendar).calendar.jobs.get("ann", 3)
     assert (job.state, job.cwd, job.definition.work.witnesses) == ("queued", "~/proj", witnesses)
+
+
+def test_an_upgrade_marks_the_stored_submissions_that_name_single_gpus(
+    open_lab, tmp_path, connect_plainly
+):
+    lab = open_lab(tmp_path / "lab.db")
+    lab.add("a", 2)
+    for on in [("a/1",), ("a",), ()]:
+        work, hour = CommandSpec(command='echo \'"devices": ["\''), timedelta(hours=1)
+        lab.calendar.jobs.submit("ann", JobRequest(work=work, count=1, duration=hour, on=on))
+    lab.calendar.close()
+    sql = connect_plainly(lab.location)
+    sql.execute("ALTER TABLE submissions DROP COLUMN names_devices")
+    sql.execute("UPDATE alembic_version SET version_num = '0008'")
+    with open_lab(lab.location).database.transaction(write=False) as tx:
+        assert list(tx.jobs.naming_devices()) == [1]

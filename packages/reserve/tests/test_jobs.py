@@ -331,7 +331,7 @@ def test_jobs_on_a_node_that_stays_away_are_lost_only_when_someone_says_so(share
         table = f'[nodes.gpu2]\naddress = "127.0.0.1"\nport = {node.sshd.port}\n'
         (hive_home / "draft").write_text(config.read_text().replace(table, ""))
         (hive_home / "draft").replace(config)
-        client._calendar.change_nodes("ann", added={}, removed=frozenset(["gpu2"]))
+        client._calendar.nodes.update("ann", added={}, removed=frozenset(["gpu2"]))
         assert ended(afar, orphan) == ("lost", None)
     node.start()
     assert afar.job(orphan.id).reason == "gpu2 was removed."

@@ -5,9 +5,9 @@ from datetime import timedelta
 
 from hive.reserve.domain.history import GpuSample, ProcessSample, Sample
 from hive.reserve.domain.spans import HOUR, tick
-from hive.reserve.store.packing import pack
+from hive.reserve.store.session import pack
 from hive.reserve.store.tables.watcher import samples
-from hive.reserve.watcher.monitor.recorder import age
+from hive.reserve.watcher.monitor import age
 
 
 def test_the_times_are_those_of_the_readings_at_every_age_and_resolution(lab, rounds_in):
@@ -24,7 +24,7 @@ def test_the_times_are_those_of_the_readings_at_every_age_and_resolution(lab, ro
         lab.wait(wait)
         asyncio.run(age(rounds.watch))
         for points in (1, 7, 2000):
-            found = lab.calendar.watching.history("bob", "a", start=start, points=points)
+            found = lab.calendar.nodes.history("bob", "a", start=start, points=points)
             runs = [(one, run) for one in found for run in one.gpus[0].processes]
             assert (runs[0][1].first_seen, runs[-1][1].last_seen) == (seen[0], seen[-1])
             assert all(one.at <= run.first_seen <= run.last_seen <= one.until for one, run in runs)
@@ -33,12 +33,12 @@ def test_the_times_are_those_of_the_readings_at_every_age_and_resolution(lab, ro
 
 def test_a_sample_that_the_last_release_merged_gives_its_bounds_and_no_time(lab):
     lab.add("a", 1)
-    lab.calendar.overview("ann")
+    lab.calendar.nodes.overview("ann")
     gpu = GpuSample(id="GPU-a-0", processes=(ProcessSample(user="ann", program="python"),))
     old = Sample(at=lab.now, readings=4000, gpus=(gpu,))
     with lab.database.transaction(write=True) as tx:
         row = {"node_id": "a", "step": 6 * HOUR, "at": tick(old.at), "packed": pack(old)}
         tx.history._connection.execute(samples.insert(), row)
     lab.wait("20d")
-    (found,) = lab.calendar.watching.history("bob", "a", start=old.at + timedelta(hours=4))
+    (found,) = lab.calendar.nodes.history("bob", "a", start=old.at + timedelta(hours=4))
     assert (found.at, found.until, found.gpus) == (old.at, old.at + timedelta(hours=6), (gpu,))

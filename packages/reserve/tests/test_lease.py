@@ -7,18 +7,18 @@ from dataclasses import replace
 import pytest
 
 from hive.core import HiveError, InputError, Inventory, Node, NodeError
+from hive.reserve.service.watcher.session import LeaseLostError, WatcherSession
 from hive.reserve.settings import ReserveSettings
-from hive.reserve.store.lease import LEASE
-from hive.reserve.watcher import keys, leader
-from hive.reserve.watcher.context import LeaseLostError, WatcherContext
+from hive.reserve.store.watcher import LEASE
+from hive.reserve.watcher import keys, leader, monitor
+from hive.reserve.watcher.context import WatcherContext
 from hive.reserve.watcher.leader import LeaderElector
-from hive.reserve.watcher.monitor import poller
 from hive_testing import needs
 
 
 def watch_of(lab, user, inventory=lambda: Inventory([])):
     return WatcherContext(
-        ReserveSettings(watch={"interval": "10ms"}), lab.database, user, inventory
+        ReserveSettings(watch={"interval": "10ms"}), WatcherSession(lab.database), user, inventory
     )
 
 
@@ -33,7 +33,7 @@ def test_a_second_watcher_stands_by_and_one_that_was_replaced_can_write_nothing(
 ):
     acting = []
 
-    async def duty(watch):
+    async def loop(watch):
         acting.append(watch.user)
         try:
             await asyncio.Event().wait()
@@ -42,7 +42,7 @@ def test_a_second_watcher_stands_by_and_one_that_was_replaced_can_write_nothing(
 
     async def take_turns():
         monkeypatch.setattr(leader, "RENEWALS_PER_LEASE", 0.01)
-        first, second = (LeaderElector(watch_of(lab, name), [duty]) for name in ("first", "second"))
+        first, second = (LeaderElector(watch_of(lab, name), [loop]) for name in ("first", "second"))
         running = [asyncio.create_task(first.run())]
         await until(lambda: acting)
         running.append(asyncio.create_task(second.run()))
@@ -55,10 +55,10 @@ def test_a_second_watcher_stands_by_and_one_that_was_replaced_can_write_nothing(
             await first.watch.write(lambda tx: None)
         running[0].cancel()
         await asyncio.wait(running[:1])
-        assert lab.calendar.watching.watcher("ann").user == "second"
+        assert lab.calendar.watcher.get("ann").user == "second"
 
         with lab.database.transaction(write=True) as tx:
-            tx.lease.renew(second.watch.token, -LEASE)
+            tx.lease.renew(second.watch.session.token, -LEASE)
             assert tx.lease.take("third", tx.lease.last_holder()) is None
         await until(lambda: not acting)
         running[1].cancel()
@@ -73,21 +73,21 @@ def test_a_watcher_that_died_on_this_machine_is_missed_at_once(lab, rounds_in):
         lab.wait(LEASE)
         with lab.database.transaction(write=True) as tx:
             tx.lease.take("other", replace(tx.lease.last_holder(), pid=process.pid))
-        assert lab.calendar.watching.watcher("ann").pid == process.pid
-    assert lab.calendar.watching.watcher("ann") is None
-    assert lab.calendar.watching.permits("ann", ["a"]) == []
+        assert lab.calendar.watcher.get("ann").pid == process.pid
+    assert lab.calendar.watcher.get("ann") is None
+    assert lab.calendar.watcher.permits("ann", ["a"]) == []
 
 
 def test_a_loop_goes_on_after_any_error_which_is_logged_once(lab, caplog, monkeypatch):
     monkeypatch.setattr(leader, "RESTART_S", 0)
     tries = []
 
-    async def duty(watch):
+    async def loop(watch):
         tries.append(watch)
         raise KeyError("a bug")
 
     async def watch():
-        running = asyncio.create_task(LeaderElector(watch_of(lab, "hive"), [duty]).run())
+        running = asyncio.create_task(LeaderElector(watch_of(lab, "hive"), [loop]).run())
         await until(lambda: len(tries) > 3)
         running.cancel()
         await asyncio.wait([running])
@@ -96,7 +96,7 @@ def test_a_loop_goes_on_after_any_error_which_is_logged_once(lab, caplog, monkey
     assert [record.getMessage() for record in caplog.records] == [
         "The watcher goes on after an error: KeyError('a bug')"
     ]
-    assert lab.calendar.watching.watcher("ann") is None
+    assert lab.calendar.watcher.get("ann") is None
 
 
 def test_a_broken_config_leaves_the_nodes_as_they_were(lab, caplog):
@@ -126,7 +126,7 @@ def test_an_unreachable_node_is_tried_ever_less_often(lab, monkeypatch):
     monkeypatch.setattr(watch.connections, "to", refuse)
     monkeypatch.setattr(asyncio, "sleep", sleep)
     with pytest.raises(HiveError, match="enough"):
-        asyncio.run(poller._poll(watch, Node(name="a")))
+        asyncio.run(monitor._poll(watch, Node(name="a")))
     assert (beats, watch.latest["a"].error) == ([1, 3, 7, 11, 11, 11], "refused")
 
 

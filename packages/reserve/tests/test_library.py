@@ -17,7 +17,7 @@ from hive.core import (
     select,
     state_dir,
 )
-from hive.reserve.checkup import examine_calendar
+from hive.reserve.hooks.doctor import examine_calendar
 from hive.reserve.wiring import open_calendar
 from hive_testing import needs
 
@@ -185,7 +185,7 @@ def test_the_doctor_warns_of_a_shared_calendar_that_others_cannot_write(tmp_path
     assert [diagnosis.status for diagnosis in examine_calendar()] == ["ok"]
     path.chmod(0o600)
     with closing(open_calendar()) as served:
-        served.joining.set_up(served.joining.setup_token(), "ann", "a long password")
+        served.accounts.set_up(served.accounts.setup_token(), "ann", "a long password")
     assert [diagnosis.status for diagnosis in examine_calendar()] == ["ok"]
 
 

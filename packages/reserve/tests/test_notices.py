@@ -12,13 +12,12 @@ import pytest
 
 from hive.core import InputError
 from hive.reserve.domain.job_outcomes import Verdict
-from hive.reserve.domain.job_requests import JobRequest
-from hive.reserve.domain.jobs import CommandSpec
+from hive.reserve.domain.jobs import CommandSpec, JobRequest
 from hive.reserve.domain.notices import Notice
 from hive.reserve.domain.rules import User
-from hive.reserve.service.jobs import ending
+from hive.reserve.service.jobs import lifecycle
+from hive.reserve.service.notices import PAUSES
 from hive.reserve.settings import ReserveSettings, reserve_settings
-from hive.reserve.watcher.notify import sender
 from hive.reserve.watcher.notify.sender import NotificationSender
 from hive_testing.mail import MailServer
 from hive_testing.processes import eventually, free_port
@@ -27,8 +26,8 @@ from hive_testing.processes import eventually, free_port
 @pytest.fixture
 def lab(open_lab, tmp_path):
     lab = open_lab(tmp_path / "lab.db")
-    lab.calendar.save_user("root", User(name="root", role="admin", email="root@lab.example"))
-    lab.calendar.save_user("root", User(name="ann", email="ann@home.example"))
+    lab.calendar.rules.save("root", User(name="root", role="admin", email="root@lab.example"))
+    lab.calendar.rules.save("root", User(name="ann", email="ann@home.example"))
     return lab
 
 
@@ -91,7 +90,7 @@ def send(lab, key="k", again_after=None, **fields):
 
 
 def ways(lab):
-    found = lab.calendar.watching.notices("root", everyone=True)
+    found = lab.calendar.notices.list("root", everyone=True)
     return [way for posted in found for way in posted.deliveries]
 
 
@@ -118,7 +117,7 @@ def test_mail_goes_over_tls_with_a_login_to_the_user_and_the_admins(lab, deliver
     assert {message["To"] for message in mail.received} == names
     assert "Zoë's GPU" in mail.to("ann@home.example")[0].get_content()
     eventually(lambda: {way.state for way in ways(lab)} == {"sent"})
-    (own,) = lab.calendar.watching.notices("ann")
+    (own,) = lab.calendar.notices.list("ann")
     assert [way.address for way in own.deliveries] == ["ann@home.example"]
 
 
@@ -129,7 +128,7 @@ def test_why_a_job_failed_is_mailed_to_its_user_and_kept_from_webhooks(lab, deli
     wanted = JobRequest(work=CommandSpec(command="true"), count=1, duration=timedelta(hours=1))
     (job,) = lab.calendar.jobs.submit("ann", wanted)
     with lab.database.transaction(write=True) as tx:
-        ending.finish(tx, tx.jobs.get(job.id), Verdict("failed", 125, "/secret does not exist."))
+        lifecycle.finish(tx, tx.jobs.get(job.id), Verdict("failed", 125, "/secret does not exist."))
     eventually(lambda: {way.state for way in ways(lab)} == {"sent"})
     (message,) = mail.received
     assert message["To"] == "ann@home.example"
@@ -186,10 +185,12 @@ def test_mail_is_tried_again_and_a_warning_that_fails_is_reported_at_once(lab, d
         send(lab, warning=True)
         eventually(lambda: len([way for way in ways(lab) if way.error]) == 2)
         mail.busy = False
-        lab.wait(sender.PAUSES[0])
+        lab.wait(PAUSES[0])
         eventually(lambda: len(mail.received) == 2)
     assert mail.to("root@lab.example")[0]["Subject"] == "[hive] A warning did not reach ann"
-    assert [entry.action for entry in lab.calendar.watching.actions("root")] == ["undelivered"]
+    assert [entry.action for entry in lab.calendar.reports.audit("root", actor="hive:watcher")] == [
+        "undelivered"
+    ]
 
 
 def test_a_place_that_stays_dead_is_given_up_and_its_address_stays_secret(lab, deliver, web):
@@ -197,7 +198,7 @@ def test_a_place_that_stays_dead_is_given_up_and_its_address_stays_secret(lab, d
     deliver(webhooks={"one": {"url": f"{web.url}/broken/secret"}, "two": {"url": dead}})
     send(lab)
     eventually(lambda: lab.wait("2h") or {way.state for way in ways(lab)} == {"failed"})
-    assert len(web.received) == len(sender.PAUSES) + 1
+    assert len(web.received) == len(PAUSES) + 1
     assert "answered 500" in ways(lab)[0].error
     assert "secret" not in repr(ways(lab))
 

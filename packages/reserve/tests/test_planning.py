@@ -24,7 +24,7 @@ def held(booking):
 
 
 def change(lab, booking, **wanted):
-    return lab.calendar.change("ann", booking.id, BookingChange(**wanted))
+    return lab.calendar.bookings.update("ann", booking.id, BookingChange(**wanted))
 
 
 def wait(lab, request, meanwhile=lambda: None):
@@ -118,7 +118,7 @@ def test_the_overview_says_when_each_gpu_is_next_free_and_for_how_long(lab):
     for after in (None, "1h", "5h"):
         lab.book(1, on="a/0", after=after)
     lab.book(1, on="a/1", after="3h")
-    first, second = lab.calendar.overview("ann", on=["a/[0-1]"]).gpus
+    first, second = lab.calendar.nodes.overview("ann", on=["a/[0-1]"]).gpus
     assert (first.free_at, first.free_until) == (lab.later("2h"), lab.later("5h"))
     assert (second.status, second.free_at, second.free_until) == ("free", None, lab.later("3h"))
 
@@ -153,20 +153,20 @@ def test_a_booking_moves_to_other_gpus_or_stays_as_it_was(lab):
     lab.add("b", 2)
     booking = lab.book(2, on="a", after="1h", title="kept")
     with pytest.raises(RefusedError):
-        lab.calendar.rebook("ann", booking.id, lab.request(3, on="b"))
+        lab.calendar.bookings.rebook("ann", booking.id, lab.request(3, on="b"))
     assert lab.reread(booking) == booking
-    moved = lab.calendar.rebook("ann", booking.id, lab.request(2, on="b", after="1h"))
+    moved = lab.calendar.bookings.rebook("ann", booking.id, lab.request(2, on="b", after="1h"))
     assert (lab.reread(booking), held(moved), moved.title) == (moved, "b/[0-1]", "kept")
 
 
 def test_part_of_a_booking_is_released_and_stays_so_when_the_rest_is_extended(lab):
     booking = lab.book(4, "2h")
     lab.wait("1h")
-    assert held(lab.calendar.release("ann", booking.id, on=["a/1"])) == "a/[0,2-3]"
-    assert held(lab.calendar.release("ann", booking.id, count=1)) == "a/[0,2]"
+    assert held(lab.calendar.bookings.release("ann", booking.id, on=["a/1"])) == "a/[0,2-3]"
+    assert held(lab.calendar.bookings.release("ann", booking.id, count=1)) == "a/[0,2]"
     for wrong in ({"on": ["a/[0-1]"]}, {"count": 3}):
         with pytest.raises(InputError, match=r"a/\[0,2\]"):
-            lab.calendar.release("ann", booking.id, **wrong)
+            lab.calendar.bookings.release("ann", booking.id, **wrong)
     assert lab.place(2, user="bob") == "a/[1,3]"
     ends = [hold.end for hold in change(lab, booking, extend_by=HOUR).holds]
     assert ends == [lab.later("2h"), lab.now] * 2
@@ -177,7 +177,7 @@ def test_bookings_are_listed_by_period(lab):
     for after in (None, "2h", "4h"):
         lab.book(1, after=after)
     lab.wait("1d")
-    found = lab.calendar.bookings("ann", start=start + HOUR, end=start + 4 * HOUR)
+    found = lab.calendar.bookings.list("ann", start=start + HOUR, end=start + 4 * HOUR)
     assert [booking.id for booking in found] == [2]
 
 
@@ -193,7 +193,7 @@ def test_waiting_holds_the_window_and_ends_when_it_starts(lab):
 
 def test_waiting_takes_gpus_that_are_given_back_or_fall_idle(lab):
     other = lab.book(4, "9h", user="bob")
-    booking = wait(lab, lab.request(2), lambda: lab.calendar.release("bob", other.id))
+    booking = wait(lab, lab.request(2), lambda: lab.calendar.bookings.release("bob", other.id))
     assert (booking.start, booking.end) == (lab.now, lab.later("1h"))
     lab.start_process("a", 3, user="bob")
     booking = wait(lab, lab.request(None, on="a/3"), lambda: lab.add("a", 4))
@@ -204,8 +204,8 @@ def test_a_wait_that_ends_sooner_keeps_a_new_title(lab):
     other = lab.book(4, "9h", user="bob")
 
     def retitle():
-        lab.calendar.change("ann", other.id + 1, BookingChange(title="new"))
-        lab.calendar.release("bob", other.id)
+        lab.calendar.bookings.update("ann", other.id + 1, BookingChange(title="new"))
+        lab.calendar.bookings.release("bob", other.id)
 
     booking = wait(lab, lab.request(2, title="old"), retitle)
     assert (booking.title, booking.start) == ("new", lab.now)
@@ -216,15 +216,19 @@ def test_a_wait_that_ends_sooner_keeps_a_new_title(lab):
 def test_waiting_leaves_a_booking_as_it_was_changed_meanwhile(lab, how):
     other, changed = lab.book(4, "1m", user="bob"), []
     edit = {
-        "extend": lambda id_: lab.calendar.change("ann", id_, BookingChange(extend_by=HOUR)),
-        "move": lambda id_: lab.calendar.change("ann", id_, BookingChange(start=lab.later("2m"))),
-        "release": lambda id_: lab.calendar.release("ann", id_, count=1),
+        "extend": lambda id_: lab.calendar.bookings.update(
+            "ann", id_, BookingChange(extend_by=HOUR)
+        ),
+        "move": lambda id_: lab.calendar.bookings.update(
+            "ann", id_, BookingChange(start=lab.later("2m"))
+        ),
+        "release": lambda id_: lab.calendar.bookings.release("ann", id_, count=1),
     }[how]
 
     def meanwhile():
         if not changed:
             changed.append(edit(other.id + 1))
-            lab.calendar.release("bob", other.id)
+            lab.calendar.bookings.release("bob", other.id)
 
     assert wait(lab, lab.request(2), meanwhile).holds == changed[0].holds
 
@@ -233,7 +237,7 @@ def test_a_change_made_while_the_nodes_are_read_is_not_undone(lab):
     placed = lab.book(2, after="1h")
     change(lab, placed, extend_by=HOUR)
     with pytest.raises(RefusedError, match="changed meanwhile"):
-        lab.calendar.rebook("ann", placed.id, lab.request(2), placed=placed)
+        lab.calendar.bookings.rebook("ann", placed.id, lab.request(2), placed=placed)
 
 
 @pytest.mark.parametrize("obstacle", ["booking", "process"])
@@ -267,6 +271,6 @@ def test_an_interrupted_wait_cancels_its_booking_and_a_hopeless_one_never_begins
     lab.book(4, user="bob")
     with pytest.raises(KeyboardInterrupt):
         wait(lab, lab.request(1), interrupt)
-    assert lab.calendar.bookings("ann") == []
+    assert lab.calendar.bookings.list("ann") == []
     with pytest.raises(RefusedError, match="the most is 4"):
         wait(lab, lab.request(5), interrupt)

@@ -8,26 +8,29 @@ from datetime import timedelta
 import pytest
 
 from hive.core import Inventory, Node
+from hive.reserve.service.watcher.session import WatcherSession
 from hive.reserve.settings import ReserveSettings
 from hive.reserve.store.database import Database
+from hive.reserve.watcher import monitor
 from hive.reserve.watcher.context import WatcherContext
-from hive.reserve.watcher.monitor import poller
 from hive_testing.processes import eventually
 
 
 @pytest.fixture
 def watch_port(tmp_path, monkeypatch):
     """Runs duties on a node at a loopback port, until a condition on the watch holds."""
-    monkeypatch.setattr(poller, "SILENT_AFTER", timedelta(microseconds=1), raising=False)
+    monkeypatch.setattr(monitor, "SILENT_AFTER", timedelta(microseconds=1), raising=False)
 
-    async def run(port, duties, until):
+    async def run(port, loops, until):
         inventory = Inventory([Node(name="box", address="127.0.0.1", port=port)])
         settings = ReserveSettings(watch={"interval": "10ms"})
         with closing(
-            WatcherContext(settings, Database(tmp_path / "db"), "hive", lambda: inventory)
+            WatcherContext(
+                settings, WatcherSession(Database(tmp_path / "db")), "hive", lambda: inventory
+            )
         ) as watch:
             async with watch.access, asyncio.TaskGroup() as group:
-                tasks = [group.create_task(duty(watch)) for duty in duties]
+                tasks = [group.create_task(loop(watch)) for loop in loops]
                 await asyncio.to_thread(eventually, lambda: until(watch))
                 for task in tasks:
                     task.cancel()
@@ -40,7 +43,7 @@ def test_a_node_that_is_down_keeps_being_tried_every_other_round(
 ):
     pauses, sleep = [], asyncio.sleep
     monkeypatch.setattr(asyncio, "sleep", lambda seconds: pauses.append(seconds) or sleep(seconds))
-    watch_port(deaf_port, [poller.poll_nodes], lambda _: sum(p != 0.02 for p in pauses) > 5)
+    watch_port(deaf_port, [monitor.poll_nodes], lambda _: sum(p != 0.02 for p in pauses) > 5)
     assert max(pauses) <= 0.02
 
 
@@ -53,6 +56,6 @@ def test_a_node_is_listed_as_unread_while_its_first_dial_is_unanswered(watch_por
         return errors
 
     with socket.create_server(("127.0.0.1", 0)) as silent:
-        duties = [poller.poll_nodes, poller.list_silent_nodes]
-        watch_port(silent.getsockname()[1], duties, is_listed)
+        loops = [monitor.poll_nodes, monitor.list_silent_nodes]
+        watch_port(silent.getsockname()[1], loops, is_listed)
     assert errors == ["It has not answered yet."]

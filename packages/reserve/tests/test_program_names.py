@@ -6,17 +6,17 @@ from hive.reserve import User
 def test_no_reading_history_or_notice_shows_a_member_the_folder(open_lab, tmp_path, rounds_in):
     lab = open_lab(tmp_path / "lab.db")
     lab.add("a", 1)
-    lab.calendar.save_user("root", User(name="root", role="admin"))
+    lab.calendar.rules.save("root", User(name="root", role="admin"))
     lab.book(1, user="bob")
     command = "/home/ann/Merger Plans/bin/python"
     lab.start_process("a", 0, user="ann", command=command, program="python")
-    rounds, watching, began = rounds_in(lab), lab.calendar.watching, lab.now
+    rounds, began = rounds_in(lab), lab.now
     for _ in range(3):
         rounds.after("2m")
     views = [
-        watching.readings("bob"),
-        watching.history("bob", "a", start=began),
-        watching.notices("bob"),
+        lab.calendar.nodes.readings("bob"),
+        lab.calendar.nodes.history("bob", "a", start=began),
+        lab.calendar.notices.list("bob"),
     ]
     assert [("ann" in str(view), "Merger" in str(view)) for view in views] == [(True, False)] * 3
-    assert "Merger Plans" in str(watching.readings("ann"))
+    assert "Merger Plans" in str(lab.calendar.nodes.readings("ann"))

@@ -150,7 +150,7 @@ def test_a_marked_process_is_its_holders_on_a_shared_login_or_in_a_container(
 
 @pytest.mark.parametrize("strict", [False, True])
 def test_unbooked_use_counts_only_in_strict_mode_and_outside_maintenance(lab, protect, strict):
-    lab.calendar.block("root", lab.calendar.hardware("root", ["a/1"]))
+    lab.calendar.maintenance.create("root", lab.calendar.nodes.hardware("root", ["a/1"]))
     use(lab, 0, "bob")
     use(lab, 1, {"user": "root", "pid": 7})
     rounds = protect(kill=True, strict=strict)
@@ -214,7 +214,7 @@ def test_reminders_come_once_before_the_start_and_before_each_end(lab, rounds_in
     for _ in range(22):
         rounds.after("5m")
     rounds = rounds_in(lab)
-    lab.calendar.change("ann", booking.id, BookingChange(extend_by=parse_duration("1h")))
+    lab.calendar.bookings.update("ann", booking.id, BookingChange(extend_by=parse_duration("1h")))
     signals_within_an_hour(rounds)
     titles = [notice.title.partition(" at ")[0] for notice in rounds.notices("reminder")]
     assert titles == [f"Your booking 1 (thesis) {verb}" for verb in ("starts", "ends", "ends")]
@@ -298,7 +298,7 @@ def test_future_bookings_move_to_an_equal_gpu_on_the_same_node_or_all_together(l
     assert placed == ["a/0", "a/[1-2]", "b/[0-2]", "a/[0-2]"]
     assert (lab.reread(three).start, lab.reread(three).end) == (three.start, three.end)
     assert [action for action, _ in rounds.actions()] == ["report", "move", "move", "report"]
-    lab.calendar.cancel("bob", 5)
+    lab.calendar.bookings.cancel("bob", 5)
     rounds.after("1m")
     assert gpus(lab, crowded) == "b/[0-2]"
 

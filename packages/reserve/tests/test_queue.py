@@ -8,20 +8,19 @@ from pathlib import Path
 import pytest
 
 from hive.core import InputError, RefusedError, parse_duration
-from hive.reserve.claims import claims_in
 from hive.reserve.domain.job_outcomes import PREEMPTED, Verdict
-from hive.reserve.domain.job_requests import JobRequest
-from hive.reserve.domain.jobs import CommandSpec, with_attempt
+from hive.reserve.domain.jobs import CommandSpec, JobRequest, with_attempt
 from hive.reserve.domain.requests import BookingChange
 from hive.reserve.domain.rules import Grant, Limit, Quota, User, WeeklyHours
 from hive.reserve.domain.scheduler import planner
 from hive.reserve.domain.watcher import Permit
-from hive.reserve.service.jobs import ending, scheduling
-from hive.reserve.service.jobs.agenda import SchedulingRound
-from hive.reserve.service.stock import sync_catalog
+from hive.reserve.hooks.claims import claims_in
+from hive.reserve.service.jobs import lifecycle, scheduler
+from hive.reserve.service.jobs.scheduler import SchedulingRound
+from hive.reserve.service.nodes.catalog import sync_catalog
 from hive.reserve.settings import JobSettings
 
-GRACES = scheduling.Graces(usual=timedelta(seconds=10), preempted=JobSettings().notice)
+GRACES = scheduler.Graces(usual=timedelta(seconds=10), preempted=JobSettings().notice)
 
 
 class Queue:
@@ -43,14 +42,14 @@ class Queue:
 
     def propose(self, trouble=None):
         with self.lab.database.transaction(write=True) as tx:
-            scheduling.catch_up(tx, GRACES)
-            stock = sync_catalog(tx, self.lab.fleet.survey())
-            return SchedulingRound(tx, stock, JobSettings(), trouble or {}).propose()
+            scheduler.catch_up(tx, GRACES)
+            gpu_snapshot = sync_catalog(tx, self.lab.fleet.probe())
+            return SchedulingRound(tx, gpu_snapshot, JobSettings(), trouble or {}).propose()
 
     def carry_out(self, proposal):
         """What starts is taken to be running on its nodes at once."""
         with self.lab.database.transaction(write=True) as tx:
-            scheduling.carry_out(tx, proposal, GRACES)
+            scheduler.carry_out(tx, proposal, GRACES)
             for job in tx.jobs.in_state("running"):
                 tx.jobs.save(with_attempt(job, replace(job.attempt, phase="running")))
 
@@ -60,16 +59,16 @@ class Queue:
 
     def end(self, job, verdict=None):
         with self.lab.database.transaction(write=True) as tx:
-            ending.conclude(tx, tx.jobs.get(job.id), verdict or Verdict("succeeded", 0))
+            lifecycle.conclude(tx, tx.jobs.get(job.id), verdict or Verdict("succeeded", 0))
 
     def __getitem__(self, job):
-        return self.jobs.job(job.user, job.id)
+        return self.jobs.get(job.user, job.id)
 
     def states(self, *jobs):
         return " ".join(self[job].state for job in jobs)
 
     def booking(self, job):
-        return self.lab.calendar.booking("ann", self[job].booking)
+        return self.lab.calendar.bookings.get("ann", self[job].booking)
 
 
 @pytest.fixture
@@ -113,12 +112,12 @@ def test_jobs_claim_their_nodes_by_their_own_names(queue):
 
 
 def test_a_removed_users_job_does_not_come_back_after_a_preemption(queue):
-    queue.lab.calendar.save_user("root", User(name="ann"))
+    queue.lab.calendar.rules.save("root", User(name="ann"))
     job = queue.submit()
     queue.round()
     with queue.lab.database.transaction(write=True) as tx:
-        ending.order_stop(tx, tx.jobs.get(job.id), "preempted")
-    queue.lab.calendar.remove_user("root", "ann")
+        lifecycle.order_stop(tx, tx.jobs.get(job.id), "preempted")
+    queue.lab.calendar.rules.remove("root", "user", "ann")
     queue.round()
     assert (queue[job].user, queue[job].attempt.stop) == ("ann (removed)", "killed")
 
@@ -165,7 +164,9 @@ def test_a_job_that_has_waited_long_gets_a_booking_which_only_moves_forward(queu
     queue.round("6h")
     assert (queue.booking(large).start, queue[other].booking) == (blocker.end, None)
     queue.lab.refusal(1, user="bob", start=blocker.end)
-    sooner = queue.lab.calendar.change("bob", blocker.id, BookingChange(end=queue.lab.later("2h")))
+    sooner = queue.lab.calendar.bookings.update(
+        "bob", blocker.id, BookingChange(end=queue.lab.later("2h"))
+    )
     queue.round()
     assert queue.booking(large).start == sooner.end
     queue.round("121m")
@@ -197,8 +198,8 @@ def test_a_job_over_its_quota_waits_and_says_so(queue, quota):
 def test_grants_and_maintenance_decide_when_a_job_starts(queue):
     nights = WeeklyHours(days=tuple(range(1, 8)), start=time(18), end=time(8))
     queue.lab.rule(Grant(name="nights", hours=(nights,)))
-    everything = queue.lab.calendar.hardware("root", ["all"])
-    queue.lab.calendar.block("root", everything, end=queue.lab.later("10h"))
+    everything = queue.lab.calendar.nodes.hardware("root", ["all"])
+    queue.lab.calendar.maintenance.create("root", everything, end=queue.lab.later("10h"))
     short, long = queue.submit(1, "2h"), queue.submit(1, "12h")
     queue.round()
     assert queue[short].expected_start == queue.lab.later("10h")
@@ -218,7 +219,7 @@ def test_what_would_wait_for_ever_is_refused(queue, rule, count, complaint):
         queue.lab.rule(rule)
     with pytest.raises(RefusedError, match=complaint):
         queue.submit(count)
-    assert queue.jobs.listing("ann") == []
+    assert queue.jobs.list("ann") == []
 
 
 def test_a_limit_that_came_later_holds_a_job_back_but_not_the_next(queue):
@@ -268,7 +269,7 @@ def test_a_job_keeps_to_its_selection_and_off_nodes_that_refused_its_user(queue)
 def test_submit_leaves_out_nodes_without_the_right_and_refuses_if_none_is_left(queue, monkeypatch):
     queue.lab.add("gpu02", 4)
     denied = Permit(node_id="gpu01", node="gpu01", user="ann", problem="Authorize it.")
-    monkeypatch.setattr(queue.lab.calendar.watching, "permits", lambda *_, **options: [denied])
+    monkeypatch.setattr(queue.lab.calendar.watcher, "permits", lambda *_, **options: [denied])
     job = queue.submit()
     queue.round()
     assert queue[job].attempt.gpus == "gpu02/0"
@@ -280,7 +281,7 @@ def test_at_books_the_time_or_is_refused(queue):
     job = queue.submit(4, after="3h")
     with pytest.raises(RefusedError, match="Without --at"):
         queue.submit(1, after="210m")
-    assert len(queue.jobs.listing("ann")) == 1
+    assert len(queue.jobs.list("ann")) == 1
     queue.round("179m")
     assert queue.states(job) == "queued"
     following = queue.lab.book(4, user="bob", after="61m")
@@ -319,13 +320,13 @@ def test_jobs_in_a_booking_share_its_gpus_and_end_with_it(queue):
     assert queue[jobs[0]].expected_start == booking.start
     queue.round("1h")
     assert queue.states(*jobs) == "running running queued"
-    assert len(queue.lab.calendar.bookings("ann")) == 1
-    longer = queue.lab.calendar.change(
+    assert len(queue.lab.calendar.bookings.list("ann")) == 1
+    longer = queue.lab.calendar.bookings.update(
         "ann", booking.id, BookingChange(extend_by=timedelta(hours=1))
     )
     queue.round("1m")
     assert queue[jobs[0]].attempt.deadline == longer.end
-    queue.lab.calendar.cancel("ann", booking.id)
+    queue.lab.calendar.bookings.cancel("ann", booking.id)
     queue.round()
     assert (queue[jobs[0]].attempt.stop, queue.states(jobs[2])) == ("released", "cancelled")
 
@@ -344,7 +345,7 @@ def test_a_preemptible_job_borrows_a_gap_and_keeps_it_if_the_booking_goes(queue)
     job = queue.submit(4, "5h", preemptible=True)
     queue.round()
     assert queue[job].attempt.warned_at == booking.start - JobSettings().notice
-    queue.lab.calendar.cancel("bob", booking.id)
+    queue.lab.calendar.bookings.cancel("bob", booking.id)
     queue.round()
     assert queue[job].attempt.deadline == queue.lab.later("5h")
 
@@ -364,7 +365,7 @@ def test_a_preemptible_job_yields_to_a_new_booking_but_not_to_the_queue(queue):
     queue.end(job, PREEMPTED)
     queue.round()
     assert (queue.states(job), queue[job].booking) == ("queued", None)
-    assert "preempted" in queue.lab.calendar.watching.notices("ann")[0].notice.title
+    assert "preempted" in queue.lab.calendar.notices.list("ann")[0].notice.title
 
 
 def test_a_preemptible_job_is_preempted_at_its_quota(queue):
@@ -413,15 +414,15 @@ def test_others_see_a_job_but_neither_into_it_nor_change_it(queue):
     queue.lab.rule(Limit(name="any", max_ahead=timedelta(days=9)))
     work = CommandSpec(command="train --key secret", env={"TOKEN": "secret"}, setup="secret")
     job = queue.submit(work=work, each={"x": ("secret",)}, after="1h")
-    assert "secret" not in repr(queue.jobs.listing("bob", everyone=True))
-    assert queue.jobs.job("root", job.id).work.env == {"x": "secret"}
+    assert "secret" not in repr(queue.jobs.list("bob", everyone=True))
+    assert queue.jobs.get("root", job.id).work.env == {"x": "secret"}
     for call in (queue.jobs.kill, queue.jobs.log, queue.jobs.results):
         with pytest.raises(RefusedError, match="is ann's"):
             call("bob", job.id)
     with pytest.raises(RefusedError, match="Only its user can"):
         queue.jobs.rerun("root", [job.id])
     assert queue.jobs.kill("root", job.id).state == queue.booking(job).state == "cancelled"
-    (told,) = queue.lab.calendar.watching.notices("ann")
+    (told,) = queue.lab.calendar.notices.list("ann")
     assert told.notice.title == "Job 1 was killed by root"
 
 
@@ -485,7 +486,7 @@ def test_queued_jobs_that_need_a_node_claim_it_and_go_with_it(queue):
     lab = queue.lab
     lab.add("b", 2)
     lab.add("c", 2)
-    lab.calendar.save_user("root", User(name="root", role="admin"))
+    lab.calendar.rules.save("root", User(name="root", role="admin"))
     booking = lab.book(1, on="b", after="1d")
     jobs = [
         queue.submit(on=("b/1",), user="bob"),
@@ -497,11 +498,11 @@ def test_queued_jobs_that_need_a_node_claim_it_and_go_with_it(queue):
     claims = claims_in(lab.calendar, "root", [lab.readings["b"].node])
     assert [claim.what for claim in claims] == ["booking:1", "job:1", "job:2", "job:3"]
     del lab.readings["b"]
-    lab.calendar.change_nodes("root", added={}, removed=frozenset({"b"}))
+    lab.calendar.nodes.update("root", added={}, removed=frozenset({"b"}))
     queue.round()
     assert queue.states(*jobs) == "cancelled cancelled cancelled running running"
     assert queue[jobs[0]].reason == "It needs b, which was removed."
-    (told,) = lab.calendar.watching.notices("bob")
+    (told,) = lab.calendar.notices.list("bob")
     assert told.notice.title == "Job 1 was cancelled"
 
 
@@ -518,7 +519,7 @@ def furnish(queue):
 
 def test_jobs_that_an_earlier_release_stored_go_on(queue, open_lab, new_place):
     def facts(one):
-        jobs = one.jobs.listing("ann")
+        jobs = one.jobs.list("ann")
         return [(j.definition, j.command, j.state, j.exit_code, j.started_at) for j in jobs]
 
     old = Queue(open_lab(new_place()))
@@ -527,7 +528,7 @@ def test_jobs_that_an_earlier_release_stored_go_on(queue, open_lab, new_place):
     old.lab.wait("5m")
     furnish(queue)
     assert facts(old) == facts(queue)
-    _, second, third = old.jobs.listing("ann")
+    _, second, third = old.jobs.list("ann")
     old.lab.wait("5m")
     old.end(second)
     old.round()

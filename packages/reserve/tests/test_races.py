@@ -23,7 +23,7 @@ pytestmark = pytest.mark.slow
 @pytest.fixture
 def file_system(request, monkeypatch):
     """Decides between SQLite's two journals."""
-    monkeypatch.setattr(sqlite, "file_system_of", lambda _: request.param)
+    monkeypatch.setattr(sqlite, "file_system_type", lambda _: request.param)
     return request.param
 
 
@@ -69,14 +69,14 @@ def test_racing_and_dying_leaves_no_overlap_no_excess_and_nothing_half_or_lost(f
         reports = list(threads.map(follow, racers, [3, 8] + [None] * (RACERS - 2)))
     assert [racer.returncode for racer in racers] == [-9] * KILLED + [0] * (RACERS - KILLED)
 
-    bookings = lab.calendar.bookings("root", everyone=True, past=True)
+    bookings = lab.calendar.bookings.list("root", everyone=True, past=True)
     stored = {booking.id: [hold.gpu.id for hold in booking.holds] for booking in bookings}
     acknowledged = {number: gpus for report in reports for number, gpus in report}
     assert acknowledged.items() <= stored.items()
     assert len(acknowledged) == sum(map(len, reports)) > RACERS * 5
     assert len(stored) - len(acknowledged) <= 2, "only one killed from outside can miss its answer"
     assert all(len(booking.holds) == int(booking.title) for booking in bookings)
-    logged = [entry.subject for entry in lab.calendar.audit("ann", limit=10**6)]
+    logged = [entry.subject for entry in lab.calendar.reports.audit("ann", limit=10**6)]
     assert logged == [f"booking:{number}" for number in stored]
 
     holds = [hold for booking in bookings for hold in booking.holds]
@@ -91,5 +91,5 @@ def test_racing_and_dying_leaves_no_overlap_no_excess_and_nothing_half_or_lost(f
 def test_processes_that_find_no_calendar_make_one_between_them(new_place, open_lab):
     racers = start_together(place := new_place(), "ext4", [(seed, 3, 0) for seed in range(4)])
     acknowledged = sorted(number for racer in racers for number, _ in follow(racer))
-    stored = open_lab(place).calendar.bookings("root", everyone=True)
+    stored = open_lab(place).calendar.bookings.list("root", everyone=True)
     assert acknowledged == [booking.id for booking in stored] != []

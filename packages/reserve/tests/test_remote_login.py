@@ -6,9 +6,9 @@ import pytest
 
 import hive.reserve
 from hive.core import RefusedError, load_inventory
-from hive.reserve.checkup import examine_calendar, examine_watcher
 from hive.reserve.client.logins import logins, logins_file
-from hive.reserve.domain.urls import server_url
+from hive.reserve.domain.validation import server_url
+from hive.reserve.hooks.doctor import examine_calendar, examine_watcher
 from hive_testing.server import PASSWORD
 
 
@@ -173,7 +173,7 @@ def test_bad_input_is_explained_before_anything_is_sent(reserve, deaf_port, line
 def test_a_password_goes_to_another_machine_without_tls_only_if_i_say_so(
     server, reserve, monkeypatch
 ):
-    monkeypatch.setattr("hive.reserve.cli.logging_in.is_loopback", lambda _: False)
+    monkeypatch.setattr("hive.reserve.cli.login.is_loopback", lambda _: False)
     line = f"login {server.url} --password-stdin"
     assert "--allow-http" in reserve(line, stdin=PASSWORD, status=2).err
     reserve(line, "--allow-http", stdin=PASSWORD)

@@ -12,18 +12,19 @@ import asyncssh
 import pytest
 
 from hive.core import InputError, Node, announce_nodes, cache_dir, claims_on, load_inventory, select
-from hive.reserve import hooks
 from hive.reserve.api.responses import NodeDocument
 from hive.reserve.client.http import transport
 from hive.reserve.client.http.nodes import for_member
 from hive.reserve.client.logins import Login, remember
 from hive.reserve.domain.errors import ForbiddenError
-from hive.reserve.roster import registered_file, registered_nodes
-from hive.reserve.server import serving
-from hive.reserve.service.calendar import Calendar
-from hive.reserve.service.survey import Fleet
+from hive.reserve.hooks import handlers
+from hive.reserve.server import runner
+from hive.reserve.service.calendar import LocalCalendar
+from hive.reserve.service.nodes.fleet import Fleet
+from hive.reserve.service.watcher.session import WatcherSession
 from hive.reserve.settings import ReserveSettings, ServeSettings
 from hive.reserve.store.database import Database
+from hive.reserve.store.node_lists import registered_file, registered_nodes
 from hive.reserve.watcher.context import WatcherContext
 from hive_testing.processes import eventually
 from hive_testing.server import ThreadServer
@@ -59,8 +60,8 @@ def test_authorize_says_wherever_the_server_would_send_me(lab, reserve, monkeypa
     lab.add("c", 1, port=2222)
     lab.add("d", 1, jump="gate.invalid")
     key = asyncssh.generate_private_key("ssh-ed25519").export_public_key().decode().strip()
-    monkeypatch.setattr(lab.calendar.watching, "public_key", lambda _: key)
-    monkeypatch.setattr(lab.calendar.watching, "permits", lambda *_, **__: [])
+    monkeypatch.setattr(lab.calendar.watcher, "public_key", lambda _: key)
+    monkeypatch.setattr(lab.calendar.watcher, "permits", lambda *_, **__: [])
     with ThreadServer(lab.calendar) as server:
         log_in(server)
         said = " ".join(reserve("authorize", status=2).err.split())  # It stops at the question.
@@ -95,7 +96,7 @@ def test_a_booking_selects_and_claims_nodes_that_the_cache_has_not_seen(lab, res
 
 
 def test_selecting_a_colleagues_booking_warns_once(lab, caplog):
-    hooks._warn_of_holder.cache_clear()
+    handlers._warn_of_holder.cache_clear()
     lab.add("a", 2)
     lab.book(None, on="a/0", user="ann")
     lab.book(None, on="a/1", user="bob")
@@ -190,18 +191,18 @@ def test_a_node_with_my_machines_name_but_another_address_is_not_local(open_serv
 def calendar(tmp_path, hive_home):
     """A server's, whose own config has gpu01 and whose admin is ann."""
     (hive_home / "hive.toml").write_text("[nodes.gpu01]\n")
-    with closing(Calendar(Database(tmp_path / "lab.db"), Fleet())) as calendar:
-        calendar.joining.set_up(calendar.joining.setup_token(), "ann", "a long password")
+    with closing(LocalCalendar(Database(tmp_path / "lab.db"), Fleet())) as calendar:
+        calendar.accounts.set_up(calendar.accounts.setup_token(), "ann", "a long password")
         yield calendar
 
 
 def test_a_registered_node_has_the_servers_key_and_replaces_its_namesake(calendar, tmp_path):
     for node_id in ("i-1", "i-1", "i-2"):
         node = Node(name="train-0", id=node_id, key="/home/ann/key", local=True)
-        calendar.register("ann", [node], [], key=tmp_path / "key")
+        calendar.nodes.register("ann", [node], [], key=tmp_path / "key")
     node = load_inventory().get("train-0")
     assert (node.id, node.key, node.local) == ("i-2", str(tmp_path / "key"), False)
-    actions = [entry.action for entry in calendar.audit("ann", subject="node:train-0")]
+    actions = [entry.action for entry in calendar.reports.audit("ann", subject="node:train-0")]
     assert actions == ["add", "remove", "add"]
 
 
@@ -222,12 +223,14 @@ RENTED = Node(
 def test_a_server_on_a_restored_calendar_has_the_registered_nodes(
     calendar, open_lab, new_place, tmp_path, monkeypatch, backup
 ):
-    calendar.register("ann", [RENTED], [], key=tmp_path / "old key")
+    calendar.nodes.register("ann", [RENTED], [], key=tmp_path / "old key")
     calendar.backup("ann", "copy.db")
     registered_file().write_text("damaged")
-    monkeypatch.setattr(serving, "PUBLISHED_EVERY_S", 0.01)
+    monkeypatch.setattr(runner, "PUBLISHED_EVERY_S", 0.01)
     lab, settings = open_lab(new_place()), ReserveSettings()
-    server = serving.Server(WatcherContext(settings, lab.database, "hive"), ServeSettings(port=0))
+    server = runner.Server(
+        WatcherContext(settings, WatcherSession(lab.database), "hive"), ServeSettings(port=0)
+    )
     assert registered_nodes() == []
 
     async def restore_while_serving():
@@ -259,5 +262,5 @@ def test_a_registration_that_is_refused_changes_nothing(
     calendar, tmp_path, user, add, retire, error
 ):
     with pytest.raises(error):
-        calendar.register(user, add, retire, key=tmp_path / "key")
-    assert (registered_nodes(), calendar.nodes("ann")) == ([], {})
+        calendar.nodes.register(user, add, retire, key=tmp_path / "key")
+    assert (registered_nodes(), calendar.nodes.names("ann")) == ([], {})

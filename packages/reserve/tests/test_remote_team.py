@@ -8,7 +8,7 @@ import pytest
 
 from hive.core import Program
 from hive.reserve import connect
-from hive.reserve.checkup import examine_watcher
+from hive.reserve.hooks.doctor import examine_watcher
 from hive_testing.accounts import SharedNodes
 from hive_testing.processes import eventually
 from hive_testing.server import PASSWORD, ServerProcess

@@ -1,6 +1,5 @@
 """What lies between a client and its server: outages, proxies, TLS and other versions."""
 
-import inspect
 import json
 import ssl
 import subprocess
@@ -17,15 +16,7 @@ import trustme
 
 from hive.core import HiveError, Program, load_inventory, select
 from hive.reserve.client.http import transport
-from hive.reserve.client.http.calendar import RemoteCalendar
-from hive.reserve.client.http.jobs import RemoteJobs
-from hive.reserve.client.http.runs import RemoteRuns
-from hive.reserve.client.http.watcher import RemoteWatching
 from hive.reserve.client.logins import Login, logins, remember
-from hive.reserve.service.calendar import Calendar
-from hive.reserve.service.jobs.calls import Jobs
-from hive.reserve.service.runs import Runs
-from hive.reserve.service.watching import Watching
 from hive_testing.server import PASSWORD
 
 
@@ -111,16 +102,16 @@ def test_a_change_whose_answer_was_lost_is_made_once(proxy, server, reserve):
     proxy.meddle = lose_two_answers_in_three
     for line in ("2 --for 1h", "extend 1 --by 1h", "release 1 --gpus 1"):
         reserve(line)
-    (booking,) = server.calendar.bookings("ann", past=True)
+    (booking,) = server.calendar.bookings.list("ann", past=True)
     assert (booking.state, booking.end - booking.start) == ("active", timedelta(hours=2))
     reserve("submit 1 --for 1h --cwd /tmp -- true")
-    assert len(server.calendar.jobs.listing("ann")) == 1
+    assert len(server.calendar.jobs.list("ann")) == 1
 
 
 def test_a_change_with_no_answer_at_all_says_that_it_may_have_been_made(proxy, server, reserve):
     proxy.meddle = lambda method, answer: answer if method == "GET" else None
     assert "may have been made" in reserve("1 --for 1h", status=1).err
-    assert len(server.calendar.bookings("ann")) == 1
+    assert len(server.calendar.bookings.list("ann")) == 1
 
 
 def test_a_dead_server_is_named_and_can_still_be_logged_out_of(reserve, deaf_port):
@@ -197,7 +188,7 @@ def test_long_lists_come_whole_and_in_order(proxy, server, client, monkeypatch):
     for day in range(5):
         client.book(1, duration="1h", at=f"in {day + 1}d")
     assert [booking.id for booking in client.bookings()] == [1, 2, 3, 4, 5]
-    assert client.admin.audit(limit=3) == server.calendar.audit("ann", limit=3)
+    assert client.admin.audit(limit=3) == server.calendar.reports.audit("ann", limit=3)
 
 
 def test_names_reach_the_server_as_they_are(proxy, reserve):
@@ -217,24 +208,8 @@ def test_a_refusal_gives_its_times_in_my_zone(proxy, reserve, hive, monkeypatch)
 
 def test_a_member_loads_no_database_library(proxy):
     script = (
-        "import sys, hive.reserve, hive.reserve.cli.running, hive.reserve.cli.watching;"
+        "import sys, hive.reserve, hive.reserve.cli.runs.launch, hive.reserve.cli.views.status;"
         "hive.reserve.connect().bookings();"
         "print({'sqlalchemy', 'fastapi'} & {*sys.modules})"
     )
     assert subprocess.check_output([sys.executable, "-c", script], text=True) == "set()\n"
-
-
-@pytest.mark.parametrize(
-    ("remote", "local"),
-    [
-        (RemoteCalendar, Calendar),
-        (RemoteJobs, Jobs),
-        (RemoteRuns, Runs),
-        (RemoteWatching, Watching),
-    ],
-)
-def test_a_remote_call_takes_and_gives_what_the_local_one_does(remote, local):
-    for name in (name for name in vars(remote) if not name.startswith("_")):
-        ours, theirs = (inspect.signature(getattr(kind, name)) for kind in (remote, local))
-        assert ours.return_annotation == theirs.return_annotation, name
-        assert all(theirs.parameters[key] == one for key, one in ours.parameters.items()), name

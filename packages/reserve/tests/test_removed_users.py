@@ -7,8 +7,8 @@ import pytest
 
 from hive.core import Node, RefusedError
 from hive.reserve import User
-from hive.reserve.domain.accounts import Proof
-from hive.reserve.service.accounts import joining
+from hive.reserve.domain.accounts import SignupProof
+from hive.reserve.service import accounts
 from hive_testing.server import PASSWORD
 
 
@@ -19,18 +19,18 @@ def test_a_removed_user_comes_back_only_by_invitation(lab, tmp_path, connect_pla
         return f"7\n8\n{proof.name}\n{statement}"
 
     def sign_up(name):
-        return lab.calendar.joining.sign_up(Proof(name, "secret"), Node(name="a"), PASSWORD)
+        return lab.calendar.accounts.sign_up(SignupProof(name, "secret"), Node(name="a"), PASSWORD)
 
-    monkeypatch.setattr(joining, "_inspect", valid_proof)
+    monkeypatch.setattr(accounts, "_inspect", valid_proof)
     old = shutil.copy(Path(__file__).with_name("formats") / "0005.db", tmp_path / "old.db")
     connect_plainly(old).execute(
         "INSERT INTO audit (at, user_name, action, subject, detail) "
         "VALUES (0, 'root', 'remove', 'user:earlier', '')"
     )
     lab.calendar.restore("root", str(old))
-    lab.calendar.remove_user("root", sign_up("bob").user)
+    lab.calendar.rules.remove("root", "user", sign_up("bob").user)
     for name in ("bob", "earlier"):
         with pytest.raises(RefusedError, match=f"has removed {name}"):
             sign_up(name)
-    link = lab.calendar.joining.invite("root", User(name="bob"))
-    assert lab.calendar.joining.accept(link.secret, PASSWORD).user == "bob"
+    link = lab.calendar.accounts.invite("root", User(name="bob"))
+    assert lab.calendar.accounts.accept(link.secret, PASSWORD).user == "bob"

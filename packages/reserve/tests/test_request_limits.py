@@ -10,7 +10,7 @@ from urllib.parse import urlsplit
 import pytest
 
 from hive.core import NodeError, block
-from hive.reserve.server import concurrency, listening
+from hive.reserve.server import concurrency, runner
 from hive_testing.processes import eventually
 
 BOOKING = {"count": 1, "duration": 60}
@@ -52,7 +52,7 @@ class Flood:
 
 @pytest.fixture
 def server(open_server, monkeypatch):
-    monkeypatch.setattr(listening, "THREADS", 16)
+    monkeypatch.setattr(runner, "THREADS", 16)
     return open_server()
 
 

@@ -16,13 +16,12 @@ from playwright.sync_api import expect
 
 from hive.core import HiveError, PartialCopyError, load_inventory
 from hive.reserve import connect
-from hive.reserve.claims import unfetched_in
 from hive.reserve.client.jobs import Queue
 from hive.reserve.domain.job_outcomes import PREEMPTED, Verdict
-from hive.reserve.domain.job_requests import JobRequest
-from hive.reserve.domain.jobs import Attempt, CommandSpec, Place
+from hive.reserve.domain.jobs import Attempt, CommandSpec, JobRequest, Place
 from hive.reserve.execution.snapshots import list_snapshot, pack
-from hive.reserve.service.jobs import ending
+from hive.reserve.hooks.claims import unfetched_in
+from hive.reserve.service.jobs import lifecycle
 from hive_testing.processes import eventually
 from hive_testing.server import ThreadServer
 from hive_testing.watcher import watcher
@@ -64,11 +63,11 @@ class Site:
             attempts = (*job.attempts, replace(attempt, phase="running"))
             job = tx.jobs.save(replace(job, state="running", attempts=attempts))
             if verdict:
-                ending.conclude(tx, job, verdict)
+                lifecycle.conclude(tx, job, verdict)
 
     def remove(self, node):
         del self.lab.readings[node]
-        self.lab.calendar.change_nodes("root", added={}, removed=frozenset({node}))
+        self.lab.calendar.nodes.update("root", added={}, removed=frozenset({node}))
 
     def unfetched(self):
         nodes = [sshd.node(name) for name, sshd in self.sshd.items()]

@@ -46,17 +46,17 @@ def test_a_node_that_shares_my_folder_runs_in_it(hive, add_node, tmp_path):
     before = set(tmp_path.iterdir())
     assert run(hive, "pwd").stdout == f"{tmp_path}\n"
     assert set(tmp_path.iterdir()) == before
-    assert not (server.home / folders.COPIES).exists()
+    assert not (server.home / folders.SNAPSHOTS_FOLDER).exists()
 
 
 @pytest.mark.slow
 def test_any_other_gets_a_snapshot_which_stays_only_if_it_holds_results(hive, add_node):
-    copies = add_node(shares=False).home / folders.COPIES
+    copies = add_node(shares=False).home / folders.SNAPSHOTS_FOLDER
     assert run(hive, "ls -A; sh train.sh").stdout.split() == [".gitignore", "train.sh", "trained"]
     assert not list(copies.iterdir())
     done = run(hive, "echo 0.1 >loss; exit 3", status=3)
     (result,) = copies.glob("*/loss")
-    assert f"kept in ~/{folders.COPIES}/{result.parent.name}" in done.stderr
+    assert f"kept in ~/{folders.SNAPSHOTS_FOLDER}/{result.parent.name}" in done.stderr
 
 
 @pytest.mark.slow
@@ -101,7 +101,7 @@ def test_nodes_that_share_a_home_folder_share_one_copy(add_node, tmp_path):
             return await folders.remove_if_unchanged(both, copy)
 
     assert block(upload_and_remove())
-    assert not list((server.home / folders.COPIES).iterdir())
+    assert not list((server.home / folders.SNAPSHOTS_FOLDER).iterdir())
 
 
 @pytest.mark.slow

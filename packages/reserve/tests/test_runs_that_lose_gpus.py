@@ -7,7 +7,7 @@ import pytest
 
 from hive.core import DeviceProcess
 from hive.reserve import Grant, User
-from hive.reserve.cli.attendant import BookingGuard
+from hive.reserve.cli.runs.guard import BookingGuard
 from hive.reserve.domain.bookings import moved
 from hive.reserve.domain.rules import Audience, Hardware
 from hive.reserve.domain.runs import BookedRun, RunRank
@@ -24,7 +24,7 @@ def lab(open_lab, tmp_path):
     lab = open_lab(tmp_path / "lab.db")
     lab.add("a", 2)
     for name in ("ann", "bob"):
-        lab.calendar.save_user("root", User(name=name))
+        lab.calendar.rules.save("root", User(name=name))
     booking = lab.book(2, "9h")
     run = BookedRun(id="ab", ranks=(RunRank(rank=0, node_id="a"),), timer_end=booking.end)
     lab.calendar.runs.save("ann", 1, run)
@@ -44,11 +44,11 @@ def narrow_the_grant(lab, end=None):
     if end:
         lab.rule(Grant(name="all", end=end), cancel=[1])
     else:
-        lab.calendar.remove_rule("root", "grant", "all", cancel=[1])
+        lab.calendar.rules.remove("root", "grant", "all", cancel=[1])
 
 
 def told(lab, user):
-    return [posted.notice for posted in lab.calendar.watching.notices(user)]
+    return [posted.notice for posted in lab.calendar.notices.list(user)]
 
 
 def test_its_holder_hears_that_it_goes_on_in_a_notice_and_once_on_its_terminal(lab, capsys):
@@ -64,7 +64,7 @@ def test_its_holder_hears_that_it_goes_on_in_a_notice_and_once_on_its_terminal(l
 
 def test_a_later_run_is_not_warned_of_a_gpu_that_it_never_had(lab, capsys):
     narrow_the_grant(lab)
-    BookingGuard(lab.calendar, lab.calendar.booking("ann", 1), lab.attendant.run).look()
+    BookingGuard(lab.calendar, lab.calendar.bookings.get("ann", 1), lab.attendant.run).look()
     assert capsys.readouterr().err == ""
 
 
@@ -90,7 +90,7 @@ def test_the_watcher_protects_the_next_holder_of_a_gpu_that_was(lab, rounds_in, 
     if how == "cut":
         narrow_the_grant(lab)
     else:
-        lab.calendar.release("ann", 1, count=1)
+        lab.calendar.bookings.release("ann", 1, count=1)
     rounds = rounds_in(lab, protect={"kill": True, "tolerance": "1m", "grace": "5m"})
     assert lab.states("bob")["a/1"] == "busy"
     assert "ann" in lab.refusal(1, user="bob", on="a/1").message

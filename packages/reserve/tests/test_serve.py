@@ -11,7 +11,7 @@ from pathlib import Path
 import pytest
 import trustme
 
-from hive.reserve.cli import serving
+from hive.reserve.cli import serve
 from hive_testing.accounts import SharedNodes
 from hive_testing.processes import eventually, free_port
 from hive_testing.server import PASSWORD, ServerProcess
@@ -25,8 +25,8 @@ def test_the_first_start_prints_a_link_and_the_next_keeps_the_logins(two_t4s, hi
         assert first.url.startswith("http://127.0.0.1:")
         api = first.api(token := first.set_up("boss"))
         assert api.get(f"{first.url}/healthz").json() == {"status": "ok", "watching": True}
-        wish = {"count": 2, "duration": 3600, "start": "2031-01-01T00:00:00Z"}
-        eventually(lambda: api.post("bookings", json=wish).status_code == 201, 90)
+        placement = {"count": 2, "duration": 3600, "start": "2031-01-01T00:00:00Z"}
+        eventually(lambda: api.post("bookings", json=placement).status_code == 201, 90)
         first.process.send_signal(signal.SIGINT)
         assert first.process.wait(90) == 0
         assert first.output.splitlines()[3:] == ["Stopped watching. Jobs that are running go on."]
@@ -64,13 +64,13 @@ def test_the_first_start_prints_a_link_and_the_next_keeps_the_logins(two_t4s, hi
     ],
 )
 def test_bad_options_are_named(reserve, monkeypatch, options, complaint):
-    monkeypatch.setattr(serving, "stay_local", lambda: None)  # It would last for this process.
+    monkeypatch.setattr(serve, "stay_local", lambda: None)  # It would last for this process.
     Path("junk").write_text("junk")
     assert complaint in reserve(f"serve {options}", status=2).err
 
 
 def test_a_port_in_use_and_a_missing_extra_have_their_remedies(reserve, monkeypatch):
-    monkeypatch.setattr(serving, "stay_local", lambda: None)
+    monkeypatch.setattr(serve, "stay_local", lambda: None)
     with socket.create_server(("127.0.0.1", 0)) as taken:
         assert "is in use" in reserve("serve --port", taken.getsockname()[1], status=1).err
     monkeypatch.setitem(sys.modules, "fastapi", None)

@@ -8,7 +8,7 @@ from datetime import timedelta
 import pytest
 
 from hive.reserve import ConflictError, Grant, Group, Limit, Quota, User
-from hive.reserve.cli.commands import administering
+from hive.reserve.cli import rules
 from hive.reserve.domain.requests import BookingChange
 from hive.reserve.domain.rules import EVERYTHING, subject_of
 from hive_testing.server import ThreadServer
@@ -27,7 +27,7 @@ both_ways = pytest.mark.usefixtures("way")
 @pytest.fixture
 def lab(lab):
     lab.add("a", 4)
-    lab.calendar.save_user("root", User(name="root", role="admin"))
+    lab.calendar.rules.save("root", User(name="root", role="admin"))
     return lab
 
 
@@ -98,7 +98,7 @@ def test_a_command_does_not_undo_a_change_made_during_its_question(reserve, clie
     reserve("grants add staff --group staff")
     reserve("1 --for 1h", user="bob")
     demoted = User(name="bob", groups=("staff",))
-    monkeypatch.setattr(administering, "confirm", lambda *_, yes: client.admin.save(demoted))
+    monkeypatch.setattr(rules, "confirm", lambda *_, yes: client.admin.save(demoted))
     reserve("users set bob --leave staff", status=3)
     assert demoted in client.admin.rules().users
 
@@ -106,19 +106,19 @@ def test_a_command_does_not_undo_a_change_made_during_its_question(reserve, clie
 def test_only_what_a_user_can_change_makes_a_new_version_of_a_booking(lab):
     booking = lab.book(1, leased=True, title="t")
     lab.wait("1m")
-    lab.calendar.renew("ann", booking.id)
-    lab.calendar.change("ann", booking.id, BookingChange(title="t"))
+    lab.calendar.bookings.renew("ann", booking.id)
+    lab.calendar.bookings.update("ann", booking.id, BookingChange(title="t"))
     assert (lab.reread(booking).version, lab.reread(booking).changed_at) == (1, None)
-    changed = lab.calendar.change("ann", booking.id, BookingChange(description="d"))
+    changed = lab.calendar.bookings.update("ann", booking.id, BookingChange(description="d"))
     assert (changed.version, changed.changed_at, changed) == (2, lab.now, lab.reread(booking))
-    assert lab.calendar.timeline("ann", lab.now, lab.later("1h")).spans[0]["version"] == 2
+    assert lab.calendar.bookings.timeline("ann", lab.now, lab.later("1h")).spans[0]["version"] == 2
 
 
 def test_removing_a_group_makes_a_new_version_of_its_members(lab):
-    lab.calendar.save_group("root", Group(name="g"))
-    read = lab.calendar.save_user("root", User(name="bob", groups=("g",))).version
-    lab.calendar.remove_group("root", "g")
-    assert lab.calendar.rules("root").versions == {"user:root": 1, "user:bob": read + 1}
+    lab.calendar.rules.save("root", Group(name="g"))
+    read = lab.calendar.rules.save("root", User(name="bob", groups=("g",))).version
+    lab.calendar.rules.remove("root", "group", "g")
+    assert lab.calendar.rules.get("root").versions == {"user:root": 1, "user:bob": read + 1}
 
 
 def test_of_simultaneous_edits_of_one_version_exactly_one_is_made(lab, open_lab):
@@ -143,7 +143,7 @@ def test_of_simultaneous_edits_of_one_version_exactly_one_is_made(lab, open_lab)
         (won,) = winners(
             lambda c, n, v=version: c.save_rule("root", Quota(name="q", gpus=n), version=v)
         )
-        assert lab.calendar.rules("root").quotas[0].gpus == won
+        assert lab.calendar.rules.get("root").quotas[0].gpus == won
     (won,) = winners(
         lambda c, n: c.change("ann", booking.id, BookingChange(title=str(n)), version=1)
     )
@@ -152,14 +152,14 @@ def test_of_simultaneous_edits_of_one_version_exactly_one_is_made(lab, open_lab)
 
 def test_over_http_a_conflict_is_409_and_a_repeat_with_its_key_is_no_conflict(lab):
     lab.book(2, after="1d")
-    lab.calendar.block("root", EVERYTHING, start=lab.later("9d"))
-    wish = {"count": 2, "duration": 60, "start": lab.later("2d").isoformat()}
+    lab.calendar.maintenance.create("root", EVERYTHING, start=lab.later("9d"))
+    placement = {"count": 2, "duration": 60, "start": lab.later("2d").isoformat()}
     with ThreadServer(lab.calendar) as server:
         api = server.client("root")
         for number, (method, path, body) in enumerate(
             [
                 ("PATCH", "bookings/1?version=1", {"extend_by": 60}),
-                ("PUT", "bookings/1?version=2", wish),
+                ("PUT", "bookings/1?version=2", placement),
                 ("POST", "bookings/1/release?version=3", {"count": 1}),
                 ("POST", "invitations?version=0", {"name": "bob"}),
                 ("PUT", "users/bob?version=1", {"name": "bob", "email": "b@lab"}),

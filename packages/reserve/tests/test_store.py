@@ -67,10 +67,10 @@ def drop_overlap_constraint(lab, sql):
 
 def contents(calendar):
     return (
-        calendar.bookings("root", everyone=True, past=True),
-        calendar.rules("root"),
-        calendar.maintenance("root"),
-        calendar.gpus("root"),
+        calendar.bookings.list("root", everyone=True, past=True),
+        calendar.rules.get("root"),
+        calendar.maintenance.list("root"),
+        calendar.nodes.gpus("root"),
     )
 
 
@@ -78,8 +78,8 @@ def populate(lab):
     """Store some of each kind of record. The numbered files in `formats` were made with this."""
     lab.add("a", 2)
     lab.split("a", 0, 2)
-    lab.calendar.save_group("root", Group(name="students", default=True))
-    lab.calendar.save_user("root", User(name="ann", email="ann@lab.example"))
+    lab.calendar.rules.save("root", Group(name="students", default=True))
+    lab.calendar.rules.save("root", User(name="ann", email="ann@lab.example"))
     nights = WeeklyHours(days=(1, 5), start=time(18), end=time(8), zone="Europe/Warsaw")
     lab.rule(
         Grant(name="a", audience=Audience(groups=("students",)), hardware=Hardware(nodes=("a",)))
@@ -88,8 +88,10 @@ def populate(lab):
     lab.rule(Limit(name="short", max_duration=timedelta(days=2)))
     lab.rule(Quota(name="fair", gpus=4, gpu_hours=99.5, exempt_same_day=True))
     lab.book(1, title="zażółć 模型")
-    lab.calendar.cancel("bob", lab.book(1, on="a/0:1", after="1d", user="bob").id)
-    lab.calendar.block("root", Hardware(devices=(OTHER,)), start=lab.later("9d"), reason="fan")
+    lab.calendar.bookings.cancel("bob", lab.book(1, on="a/0:1", after="1d", user="bob").id)
+    lab.calendar.maintenance.create(
+        "root", Hardware(devices=(OTHER,)), start=lab.later("9d"), reason="fan"
+    )
 
 
 def test_raw_sql_is_refused_exactly_when_it_overlaps(sql):
@@ -334,7 +336,7 @@ def test_a_backup_restores_everything_and_new_ids_follow_the_restored_ones(
     other.states()
     other.calendar.restore("root", "copy.db")
     assert contents(other.calendar) == contents(lab.calendar)
-    assert other.calendar.audit("root")[:-1] == lab.calendar.audit("root")
+    assert other.calendar.reports.audit("root")[:-1] == lab.calendar.reports.audit("root")
     other.add("a", 2)
     assert other.book(1, after="2h").id == 3
 
@@ -383,7 +385,7 @@ def test_a_missing_or_damaged_backup_is_refused(lab, tmp_path, content):
         (tmp_path / "bad.db").write_bytes(content)
     with pytest.raises(HiveError, match=r"bad\.db"):
         lab.calendar.restore("root", "bad.db")
-    assert lab.calendar.audit("root") == []
+    assert lab.calendar.reports.audit("root") == []
 
 
 @pytest.mark.slow
@@ -420,7 +422,7 @@ def test_a_client_that_stalls_with_the_lock_loses_it(lab, monkeypatch):
     lab.add("a", 1)
     with suppress(HiveError), Database(lab.location).transaction(write=True):
         lab.book(1)
-    assert len(lab.calendar.bookings("ann")) == 1
+    assert len(lab.calendar.bookings.list("ann")) == 1
 
 
 @pytest.mark.parametrize("rest", ["ann:hunter2@localhost:port/a", "ann:x@hunter2@localhost:x/a"])

@@ -32,7 +32,7 @@ def assert_stays_text(shell, line, value):
     """Check that the line prints the value wherever it would print a harmless word."""
     expected, stderr, _ = run_in_shell(shell, line.replace("{f}", TOKEN))
     assert (TOKEN in expected, stderr) == (True, ""), line
-    filled = sweeps.filled_in(line, {"f": value})
+    filled = sweeps.fill_command(line, {"f": value})
     assert run_in_shell(shell, filled) == (expected.replace(TOKEN, value), "", 0), line
 
 
@@ -113,7 +113,7 @@ def test_random_values_stay_text_in_random_lines(shell):
 @pytest.mark.parametrize("start", ["sh -c", "env A=1 /bin/bash --norc -o pipefail -ec"])
 def test_a_value_stays_text_in_a_script_that_is_given_as_a_word(start):
     words = (*shlex.split(start), 'printf "<%s>" {f} "$(printf %s "{f}")" "$1"', "sh", "{f}")
-    assert run_in_shell(None, sweeps.filled_in(words, {"f": SHELL_SPECIAL_VALUE})) == (
+    assert run_in_shell(None, sweeps.fill_command(words, {"f": SHELL_SPECIAL_VALUE})) == (
         f"<{SHELL_SPECIAL_VALUE}>" * 3,
         "",
         0,
@@ -149,7 +149,11 @@ EVALUATED_POSITIONS = [
 @pytest.mark.parametrize(("command", "expected"), EVALUATED_POSITIONS)
 def test_where_text_is_evaluated_only_a_harmless_value_is_taken(command, expected):
     sweeps.check_placeholders(command, {"f": ("7",)})
-    assert run_in_shell("bash", sweeps.filled_in(command, {"f": "7"})) == (f"{expected}\n", "", 0)
+    assert run_in_shell("bash", sweeps.fill_command(command, {"f": "7"})) == (
+        f"{expected}\n",
+        "",
+        0,
+    )
     with pytest.raises(InputError, match="might not stay text") as refusal:
         sweeps.check_placeholders(command, {"f": ("7", CODE)})
     assert CODE in refusal.value.message
@@ -183,16 +187,18 @@ def test_a_position_that_no_variable_can_fill_is_refused(line):
 
 def test_a_stored_job_with_an_unsafe_value_is_shown_and_fails_without_running():
     line, values = "echo started; eval echo {f}", {"f": "$(touch RAN)"}
-    assert sweeps.displayed(line, values) == "echo started; eval echo '$(touch RAN)'"
-    stdout, stderr, status = run_in_shell("bash", sweeps.filled_in(line, values))
+    assert sweeps.display_command(line, values) == "echo started; eval echo '$(touch RAN)'"
+    stdout, stderr, status = run_in_shell("bash", sweeps.fill_command(line, values))
     assert (stdout, status) == ("", 125)
     assert "`eval` runs as shell code" in stderr
 
 
 def test_a_command_is_displayed_with_its_values():
     values = {"lr": "1e-3", "f": "a b"}
-    assert sweeps.displayed("train --lr {lr} {f} ${lr}", values) == "train --lr 1e-3 'a b' ${lr}"
-    assert sweeps.displayed(("train", "{f}", "{other}"), values) == "train 'a b' '{other}'"
+    assert (
+        sweeps.display_command("train --lr {lr} {f} ${lr}", values) == "train --lr 1e-3 'a b' ${lr}"
+    )
+    assert sweeps.display_command(("train", "{f}", "{other}"), values) == "train 'a b' '{other}'"
 
 
 def test_any_text_can_be_filled_in_and_never_gets_a_value_as_text():
@@ -200,7 +206,9 @@ def test_any_text_can_be_filled_in_and_never_gets_a_value_as_text():
     pieces = [*PIECES, "{f}", "<<", "<<'", "$(", "((", "${", "=(", "case ", "[[ ", "\n", "sh ", "["]
     for _ in range(2000):
         line = "".join(rng.choices(pieces, k=rng.randrange(1, 12)))
-        filled = sweeps.filled_in(line, {"f": TOKEN}).removeprefix(f"export HIVE_EACH_f={TOKEN}; ")
+        filled = sweeps.fill_command(line, {"f": TOKEN}).removeprefix(
+            f"export HIVE_EACH_f={TOKEN}; "
+        )
         assert TOKEN not in filled or filled.endswith("exit 125"), line
 
 

@@ -8,7 +8,7 @@ from pathlib import Path
 import pytest
 
 from hive.core import InputError
-from hive.reserve.domain.sweeps import check_each, combinations, filled_in, parse_each
+from hive.reserve.domain.sweeps import check_sweep, combinations, fill_command, parse_sweep
 from hive_testing.watcher import watcher
 
 SHELL_SPECIAL_VALUE = "a 'b' $(touch RAN)"
@@ -17,7 +17,7 @@ SUBMIT = "submit 1 --for 1m --cwd / --json"
 
 
 def test_lists_and_ranges_give_every_combination():
-    each = parse_each(["lr=1e-3, 1e-4", "seed=0..9"])
+    each = parse_sweep(["lr=1e-3, 1e-4", "seed=0..9"])
     assert len(combinations(each)) == 20
     assert combinations(each)[11] == {"lr": "1e-4", "seed": "1"}
 
@@ -32,7 +32,7 @@ def test_lists_and_ranges_give_every_combination():
     ],
 )
 def test_values_are_kept_as_typed(text, values):
-    assert parse_each([f"x={text}"]) == {"x": values}
+    assert parse_sweep([f"x={text}"]) == {"x": values}
 
 
 @pytest.mark.parametrize(
@@ -50,19 +50,19 @@ def test_values_are_kept_as_typed(text, values):
 )
 def test_a_bad_sweep_is_refused(texts, message):
     with pytest.raises(InputError, match=message):
-        check_each(parse_each(texts))
+        check_sweep(parse_sweep(texts))
 
 
 @pytest.mark.parametrize("quote", ["", "'", '"'])
 @pytest.mark.parametrize("value", ["1e-3", "a b", 'it\'s "$(echo x)"; `echo y` \\', "{x}"])
 def test_a_value_stays_text_in_a_shell_line(quote, value):
-    line = filled_in(f"x=own; printf %s/ {quote}_{{x}}_{quote} ${{x}} {{y}}", {"x": value})
+    line = fill_command(f"x=own; printf %s/ {quote}_{{x}}_{quote} ${{x}} {{y}}", {"x": value})
     output = subprocess.run(["sh", "-c", line], capture_output=True, text=True, check=True).stdout
     assert output == f"_{value}_/own/{{y}}/"
 
 
 def test_a_value_is_not_quoted_in_an_argument_list():
-    assert filled_in(("train", "--name={x}"), {"x": "a b"}) == ("train", "--name=a b")
+    assert fill_command(("train", "--name={x}"), {"x": "a b"}) == ("train", "--name=a b")
 
 
 def test_each_job_gets_its_own_variables_folder_setup_and_title(reserve, client, hive_home):

@@ -8,7 +8,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from hive.core import InputError
-from hive.reserve import clock
+from hive.reserve.client import clock
 from hive.reserve.domain.times import (
     format_weekly,
     parse_past_time,

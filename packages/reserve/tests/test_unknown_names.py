@@ -13,7 +13,7 @@ from hive.reserve.domain.rules import Hardware
 @pytest.fixture
 def lab(lab):
     lab.add("a", 2)
-    lab.calendar.save_user("root", User(name="barbara"))
+    lab.calendar.rules.save("root", User(name="barbara"))
     return lab
 
 
@@ -25,19 +25,19 @@ def test_a_rule_for_a_mistyped_user_is_refused_with_the_nearest_name(lab):
     with pytest.raises(InputError, match="no user 'barbra'") as caught:
         lab.rule(quota_for("barbara", "barbra"))
     assert "Did you mean 'barbara'?" in caught.value.remedy
-    assert lab.calendar.rules("root").quotas == ()
+    assert lab.calendar.rules.get("root").quotas == ()
 
 
 def test_a_rule_may_name_anyone_who_has_booked_or_has_an_account_on_this_machine(lab):
-    lab.calendar.cancel("never-added", lab.book(1, user="never-added").id)
-    lab.calendar.save_user("root", User(name="boss", role="admin"))
+    lab.calendar.bookings.cancel("never-added", lab.book(1, user="never-added").id)
+    lab.calendar.rules.save("root", User(name="boss", role="admin"))
     rule = quota_for("never-added", pwd.getpwuid(os.getuid()).pw_name)
-    assert lab.calendar.save_rule("boss", rule).applied
+    assert lab.calendar.rules.save("boss", rule).applied
 
 
 def test_a_rule_that_names_a_removed_user_can_still_be_changed(lab):
     lab.rule(quota_for("barbara"))
-    lab.calendar.remove_user("root", "barbara")
+    lab.calendar.rules.remove("root", "user", "barbara")
     assert lab.rule(quota_for("barbara", gpus=2)).applied
 
 
@@ -47,10 +47,13 @@ def test_a_grant_or_maintenance_for_an_unknown_id_is_refused(lab, wrong):
     with pytest.raises(InputError, match="has the id"):
         lab.rule(Grant(name="g", hardware=wrong))
     with pytest.raises(InputError, match="has the id"):
-        lab.calendar.block("root", wrong)
+        lab.calendar.maintenance.create("root", wrong)
     with pytest.raises(InputError, match="no node and no GPU"):
-        lab.calendar.block("root", Hardware())
-    assert (lab.calendar.rules("root").grants, lab.calendar.maintenance("root")) == ((), [])
+        lab.calendar.maintenance.create("root", Hardware())
+    assert (lab.calendar.rules.get("root").grants, lab.calendar.maintenance.list("root")) == (
+        (),
+        [],
+    )
 
 
 def test_a_new_user_can_be_kept_out_of_the_default_groups(way, reserve, client):

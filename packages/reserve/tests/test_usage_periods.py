@@ -14,8 +14,8 @@ import pytest
 from hive.core import InputError
 from hive.reserve.domain.reports import FIGURES, split_period
 from hive.reserve.domain.spans import moment, span
-from hive.reserve.service.calendar import Calendar
-from hive.reserve.watcher.monitor.recorder import age
+from hive.reserve.service.calendar import LocalCalendar
+from hive.reserve.watcher.monitor import age
 from hive_testing.server import ThreadServer
 
 HOUR = timedelta(hours=1)
@@ -49,7 +49,7 @@ def live_through(lab, rounds, chance):
         for gpu in range(3):
             if chance.random() < 0.3:
                 if booking := bookings.pop(gpu, None):
-                    lab.calendar.release(booking.user, booking.id)
+                    lab.calendar.bookings.release(booking.user, booking.id)
                 else:
                     lab.change_gpu("a", gpu, processes=())
                     user = chance.choice(["ann", "bob"])
@@ -65,7 +65,7 @@ def live_through(lab, rounds, chance):
                 )
         rounds.after(length)
     for booking in bookings.values():
-        lab.calendar.release(booking.user, booking.id)
+        lab.calendar.bookings.release(booking.user, booking.id)
     return ledger
 
 
@@ -96,7 +96,7 @@ def test_the_parts_add_up_to_the_whole_also_after_the_history_is_merged(lab, rou
     length, start = lab.now - began, began - 30 * HOUR
 
     def report(**options):
-        return lab.calendar.watching.report("ann", zone=zone, **options)
+        return lab.calendar.reports.usage("ann", zone=zone, **options)
 
     for wait in ("1s", "9d", "29d", "3d", "30d"):  # After 41 days, only some hours are merged.
         lab.wait(wait)
@@ -144,11 +144,11 @@ def test_merged_use_stays_within_the_hours_that_were_booked(lab, rounds_in):
     booking = lab.book(1, "2h")
     lab.start_process("a", 0, user="ann")
     rounds.after("1h")
-    lab.calendar.release("ann", booking.id)
+    lab.calendar.bookings.release("ann", booking.id)
     lab.wait("60d")
     asyncio.run(age(rounds.watch))
     start = datetime(2030, 5, 1, tzinfo=ZoneInfo("Europe/Berlin"))
-    parts = lab.calendar.watching.report("ann", start=start, per="day", zone="Europe/Berlin").parts
+    parts = lab.calendar.reports.usage("ann", start=start, per="day", zone="Europe/Berlin").parts
     assert [[(row.booked, row.used) for row in part.rows] for part in parts[:2]] == [[], [(1, 1)]]
 
 
@@ -160,7 +160,7 @@ def test_a_gpu_that_is_booked_whole_counts_once_when_it_is_split(lab, rounds_in)
     lab.start_process("a", "0:1", user="ann")
     rounds.after(timedelta())
     rounds.after("1h")
-    (row,) = lab.calendar.watching.report("ann", start=start, by="node").rows
+    (row,) = lab.calendar.reports.usage("ann", start=start, by="node").rows
     assert (row.booked, row.used, row.idle, row.free, row.idle_cost) == (1, 0.25, 0.75, 0, 6)
 
 
@@ -170,7 +170,7 @@ def test_a_booking_that_ended_between_two_readings_is_not_free_time(lab, rounds_
     rounds.after(timedelta())
     lab.book(1, "15m")
     rounds.after("1h")
-    (row,) = lab.calendar.watching.report("ann", start=start, by="node").rows
+    (row,) = lab.calendar.reports.usage("ann", start=start, by="node").rows
     assert (row.booked, row.unwatched, row.free) == (0.25, 0.25, 0.75)
 
 
@@ -182,7 +182,7 @@ def rented(lab, rounds_in, monkeypatch):
     for hours in (0, *[1] * 13):
         rounds.after(hours * HOUR)
     monkeypatch.setenv("TZ", "Asia/Kolkata")
-    calendar = Calendar(lab.database, lab.fleet)
+    calendar = LocalCalendar(lab.database, lab.fleet)
     monkeypatch.setattr("hive.reserve.wiring.open_calendar", lambda _: calendar)
 
 
@@ -200,7 +200,7 @@ def test_the_cost_of_a_node_that_was_never_read_is_unknown(lab):
     lab.add("p5", 8, hourly_price=98)
     start = lab.book(1, "4h").start
     lab.wait("1h")
-    (row,) = lab.calendar.watching.report("ann", start=start, by="node").rows
+    (row,) = lab.calendar.reports.usage("ann", start=start, by="node").rows
     assert (row.unwatched, row.idle_cost) == (1, None)
 
 
@@ -230,4 +230,4 @@ def test_the_command_the_library_and_the_api_split_alike(lab, rented, reserve, c
 )
 def test_a_split_that_cannot_be_made_is_refused(lab, options, message):
     with pytest.raises(InputError, match=message):
-        lab.calendar.watching.report("ann", start=lab.now - timedelta(days=500), **options)
+        lab.calendar.reports.usage("ann", start=lab.now - timedelta(days=500), **options)

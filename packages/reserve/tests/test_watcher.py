@@ -14,19 +14,17 @@ from pathlib import Path
 import pytest
 
 from hive.core import Program, Target, block, load_inventory, probe, run
-from hive.reserve import checkup
 from hive.reserve.domain.notices import Notice
 from hive.reserve.domain.requests import BookingRequest
 from hive.reserve.domain.rules import User
-from hive.reserve.service.sightings import Occupant
+from hive.reserve.hooks import doctor
+from hive.reserve.service.nodes.gpu_status import Occupant
+from hive.reserve.service.watcher.recorder import GpuOccupancy
 from hive.reserve.settings import AccessSettings
-from hive.reserve.watcher import keys
-from hive.reserve.watcher.access import Access
-from hive.reserve.watcher.enforce.signals import send_signal
-from hive.reserve.watcher.enforce.violations import Case
-from hive.reserve.watcher.monitor import poller
-from hive.reserve.watcher.monitor.occupancy import GpuOccupancy
-from hive.reserve.watcher.notify.terminals import write_to_terminals
+from hive.reserve.watcher import keys, monitor
+from hive.reserve.watcher.access import UserConnections
+from hive.reserve.watcher.enforce.violations import Violation, send_signal
+from hive.reserve.watcher.notify.sender import write_to_terminals
 from hive.reserve.wiring import open_calendar
 from hive_testing.accounts import SharedNodes
 from hive_testing.mail import MailServer
@@ -101,16 +99,20 @@ def shown_on(terminal, text):
 
 
 def book(calendar, user, on):
-    return calendar.book(user, BookingRequest(count=None, on=(on,), duration=timedelta(hours=1)))
+    return calendar.bookings.create(
+        user, BookingRequest(count=None, on=(on,), duration=timedelta(hours=1))
+    )
 
 
 def states(calendar):
-    return {state.name: state for state in calendar.watching.readings("root")}
+    return {state.name: state for state in calendar.nodes.readings("root")}
 
 
 def actions(calendar, booking):
     return [
-        e.action for e in calendar.watching.actions("root") if e.subject == f"booking:{booking.id}"
+        e.action
+        for e in calendar.reports.audit("root", actor="hive:watcher")
+        if e.subject == f"booking:{booking.id}"
     ]
 
 
@@ -122,7 +124,7 @@ def test_an_intruder_is_warned_and_killed_and_an_idle_booking_released(
     protect = {"kill": True, "release_idle": True, "idle_after": "1s", "idle_grace": "1s"}
     with MailServer(tmp_path) as mail, closing(open_calendar()) as calendar:
         configure(protect=protect | pauses, mail=mail.settings(domain="lab.example"))
-        calendar.save_user("root", User(name="root", role="admin"))
+        calendar.rules.save("root", User(name="root", role="admin"))
         held, idle = book(calendar, shared.a, "gpu1/0"), book(calendar, shared.a, "gpu1/1")
         holders = node.use_gpu(shared.a, 0)
         intruders = node.use_gpu(
@@ -136,7 +138,7 @@ def test_an_intruder_is_warned_and_killed_and_an_idle_booking_released(
         assert intruders.wait(90) == -signal.SIGKILL
         assert (tmp_path / "out").read_text() == "asked\n"
         assert actions(calendar, held) == ["warn", "terminate", "kill"]
-        eventually(lambda: calendar.booking("root", idle.id).state == "ended")
+        eventually(lambda: calendar.bookings.get("root", idle.id).state == "ended")
         assert actions(calendar, idle) == ["warn", "release"]
         expected = {
             (shared.b, "You are using a GPU on gpu1 that you have not booked"),
@@ -146,12 +148,12 @@ def test_an_intruder_is_warned_and_killed_and_an_idle_booking_released(
         }
         wanted = {(f"{name}@lab.example", f"[hive] {title}") for name, title in expected}
         eventually(lambda: wanted <= {(one["To"], one["Subject"]) for one in mail.received})
-        assert (holders.poll(), calendar.booking("root", held.id).state) == (None, "active")
+        assert (holders.poll(), calendar.bookings.get("root", held.id).state) == (None, "active")
 
         server.terminate()
         assert server.wait(60) == 0
         assert "error" not in server.stderr.read()
-        assert calendar.watching.watcher("root") is None
+        assert calendar.watcher.get("root") is None
 
 
 def test_a_user_lets_the_watcher_in_with_its_key_and_out_again(
@@ -164,11 +166,15 @@ def test_a_user_lets_the_watcher_in_with_its_key_and_out_again(
         book(calendar, shared.a, "gpu1/0")
         node.use_gpu(shared.b, 0)
         undelivered = eventually(
-            lambda: [e for e in calendar.watching.actions("root") if e.action == "undelivered"]
+            lambda: [
+                e
+                for e in calendar.reports.audit("root", actor="hive:watcher")
+                if e.action == "undelivered"
+            ]
         )
         assert f"{shared.b} can allow it with `hive reserve authorize`" in undelivered[0].detail
         monkeypatch.setenv("LOGNAME", shared.b)
-        last = list(checkup.examine_watcher())[-1]
+        last = list(doctor.examine_watcher())[-1]
         assert (last.status, last.message) == (
             "warning",
             f"gpu1, for {shared.b}: run no, warn no, kill no.",
@@ -184,9 +190,9 @@ def test_a_user_lets_the_watcher_in_with_its_key_and_out_again(
             ]
         assert own_keys.read_text() == f"# mine\n{reserve('authorize --print').out}"
         monkeypatch.setenv("LOGNAME", shared.b)  # Each command has left it at ann.
-        last = list(checkup.examine_watcher())[-1]
+        last = list(doctor.examine_watcher())[-1]
         assert last.message == f"gpu1, for {shared.b}, with its key: run yes, warn yes, kill yes."
-        assert not calendar.watching.permits(shared.a, ["gpu1"])[0].run
+        assert not calendar.watcher.permits(shared.a, ["gpu1"])[0].run
 
     reserve("authorize --remove", user=shared.b)
     assert own_keys.read_text() == "# mine\n"
@@ -210,7 +216,7 @@ def test_the_key_is_not_installed_where_the_watcher_has_no_use_for_it(shared, co
 def test_doctor_warns_of_a_shared_login_that_has_sudo(hive_home, sudo, warned):
     access = f'[reserve.access]\nshared_login = "all"\nsudo = {json.dumps(sudo)}\n'
     (hive_home / "hive.toml").write_text(f'[nodes.gpu1]\naddress = "127.0.0.1"\n{access}')
-    assert any("job on gpu1" in one.message for one in checkup.examine_watcher()) == warned
+    assert any("job on gpu1" in one.message for one in doctor.examine_watcher()) == warned
 
 
 @pytest.mark.slow
@@ -218,13 +224,13 @@ def test_a_node_that_hangs_or_vanishes_holds_up_no_other_and_comes_back(
     shared, configure, monkeypatch
 ):
     """The hung probe never times out, so the healthy node's readings cannot have waited for it."""
-    monkeypatch.setattr(poller, "PROBE_TIMEOUT_S", 3600)
+    monkeypatch.setattr(monitor, "PROBE_TIMEOUT_S", 3600)
     _, hung, gone = shared.nodes
     configure(2)
     with watching() as calendar:
         configure(3)
         eventually(lambda: not any(state.stale for state in states(calendar).values()), 60)
-        assert len(calendar.gpus("root")) == 6
+        assert len(calendar.nodes.gpus("root")) == 6
         logins = shared.nodes[0].sshd.logins
         hung.hang()
         gone.stop()
@@ -240,18 +246,18 @@ def test_a_node_that_hangs_or_vanishes_holds_up_no_other_and_comes_back(
         assert len(seen["gpu2"]) <= 2
         assert shared.nodes[0].sshd.logins == logins
         assert states(calendar)["gpu3"].reading.devices
-        assert calendar.overview("root").stale.keys() >= {"gpu3"}
+        assert calendar.nodes.overview("root").stale.keys() >= {"gpu3"}
 
         hung.hang(False)
         gone.start()
         eventually(lambda: not states(calendar)["gpu3"].stale, 60)
         configure(1)
-        calendar.change_nodes("root", added={}, removed=frozenset({"gpu2", "gpu3"}))
+        calendar.nodes.update("root", added={}, removed=frozenset({"gpu2", "gpu3"}))
         before = states(calendar)["gpu1"].reading.taken_at
         eventually(
             lambda: states(calendar)["gpu1"].reading.taken_at > before + timedelta(seconds=1)
         )
-        assert {gpu.node for gpu in calendar.gpus("root")} == {"gpu1"}
+        assert {gpu.node for gpu in calendar.nodes.gpus("root")} == {"gpu1"}
 
 
 @pytest.fixture
@@ -262,7 +268,9 @@ def access(configure, tmp_path):
     made = []
 
     def access(owner=None, **settings):
-        made.append(Access(AccessSettings(key=tmp_path / "key", **settings), load_inventory, owner))
+        made.append(
+            UserConnections(AccessSettings(key=tmp_path / "key", **settings), load_inventory, owner)
+        )
         return made[-1]
 
     yield access
@@ -295,8 +303,10 @@ def test_a_signal_spares_a_process_that_only_has_the_pid_of_the_one_that_was_see
     (process,) = reading.devices[0].processes
 
     def signalled(reading, process):
-        spot = GpuOccupancy(gpu=None, reading=reading, occupants=[], holder=None)
-        case = Case(spot=spot, occupant=Occupant(shared.b, process), since=reading.taken_at)
+        occupancy = GpuOccupancy(gpu=None, reading=reading, occupants=[], holder=None)
+        case = Violation(
+            occupancy=occupancy, occupant=Occupant(shared.b, process), since=reading.taken_at
+        )
         return block(send_signal(by_sudo, case))
 
     assert not signalled(reading, replace(process, start_ticks=process.start_ticks - 1))

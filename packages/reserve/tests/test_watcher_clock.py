@@ -10,10 +10,10 @@ from datetime import UTC, datetime, timedelta
 import pytest
 
 from hive.core import HiveError, Inventory
+from hive.reserve.service.watcher.session import WatcherSession
 from hive.reserve.settings import ReserveSettings
 from hive.reserve.store.database import Database
-from hive.reserve.watcher.clock import DatabaseClock
-from hive.reserve.watcher.context import WatcherContext
+from hive.reserve.watcher.context import DatabaseClock, WatcherContext
 from hive.reserve.watcher.leader import LeaderElector
 from hive_testing.processes import eventually
 
@@ -39,10 +39,10 @@ def database(tmp_path, clock):
 
 
 @asynccontextmanager
-async def watching(database, duty, **settings):
+async def watching(database, loop, **settings):
     settings = ReserveSettings(**{"watch": {"interval": "10ms"}} | settings)
-    watch = WatcherContext(settings, database, "hive", lambda: Inventory([]))
-    running = asyncio.create_task(LeaderElector(watch, [duty]).run())
+    watch = WatcherContext(settings, WatcherSession(database), "hive", lambda: Inventory([]))
+    running = asyncio.create_task(LeaderElector(watch, [loop]).run())
     try:
         async with asyncio.timeout(30):
             yield watch
@@ -61,14 +61,14 @@ def test_no_loop_carries_what_it_remembers_across_a_step(database, clock, caplog
     """A grace period that began before the step would otherwise end at once, or an hour late."""
     elapsed = asyncio.Queue()
 
-    async def duty(watch):
+    async def loop(watch):
         began = await watch.write(lambda tx: tx.now)
         while True:
             elapsed.put_nowait((began, await watch.write(lambda tx: tx.now) - began))
             await asyncio.sleep(0.01)
 
     async def step_the_clock():
-        async with watching(database, duty) as watch:
+        async with watching(database, loop) as watch:
             first, _ = await elapsed.get()
             clock.offset = step
             while (seen := await elapsed.get())[0] == first:
@@ -86,19 +86,19 @@ def test_no_loop_carries_what_it_remembers_across_a_step(database, clock, caplog
 def test_a_watcher_that_died_before_the_clock_was_set_back_is_replaced(database, clock):
     acting = asyncio.Event()
 
-    async def duty(watch):
+    async def loop(watch):
         acting.set()
         await asyncio.Event().wait()
 
     async def take_over():
-        async with watching(database, duty):
+        async with watching(database, loop):
             await acting.wait()
             dead = replace(holder(database), user="dead")
         with database.transaction(write=True) as tx:
             assert tx.lease.take("its token", dead) is None
         acting.clear()
         clock.offset = -HOUR
-        async with watching(database, duty):
+        async with watching(database, loop):
             await acting.wait()
             assert holder(database).user == "hive"
 
@@ -115,7 +115,7 @@ def test_a_slow_answer_of_the_database_is_not_taken_for_a_step():
 def test_a_loop_that_hangs_shows_in_the_health_although_the_lease_is_renewed(database):
     released = threading.Event()
 
-    async def duty(watch):
+    async def loop(watch):
         await watch.read(lambda tx: released.wait())
 
     def problem(watch):
@@ -127,7 +127,7 @@ def test_a_loop_that_hangs_shows_in_the_health_although_the_lease_is_renewed(dat
 
     async def hang():
         settings = {"database_timeout": "100ms", "watch": {"lease": "500ms"}}
-        async with watching(database, duty, **settings) as watch:
+        async with watching(database, loop, **settings) as watch:
             try:
                 await asyncio.to_thread(
                     eventually, lambda: "loops has been stuck" in problem(watch)

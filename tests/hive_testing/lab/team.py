@@ -112,9 +112,9 @@ class Lab:
         )
         database = self._folder / "reserve.db"
         with closing(open_calendar(ReserveSettings(database=str(database)))) as calendar:
-            calendar.joining.set_up(calendar.joining.setup_token(), "adm", PASSWORD)
+            calendar.accounts.set_up(calendar.accounts.setup_token(), "adm", PASSWORD)
             for user in MEMBERS[1:]:
-                calendar.save_user("adm", User(name=user))
+                calendar.rules.save("adm", User(name=user))
             self.tokens = {
                 user: calendar.accounts.add_token(user, "lab").secret for user in MEMBERS
             }

@@ -1,6 +1,5 @@
 from .client.library import Client as Client
 from .client.library import HeldBooking as HeldBooking
-from .client.library import connect as connect
 from .domain.bookings import Booking as Booking
 from .domain.bookings import Hold as Hold
 from .domain.errors import ConflictError as ConflictError
@@ -14,3 +13,4 @@ from .domain.rules import Limit as Limit
 from .domain.rules import Quota as Quota
 from .domain.rules import User as User
 from .domain.rules import WeeklyHours as WeeklyHours
+from .wiring import connect as connect

@@ -23,42 +23,51 @@ def hive_settings() -> list[ConfigSection]:
 
 @hookimpl
 def hive_nodes() -> list[Node]:
-    from hive.reserve.offered import offered_nodes
+    """Return a member's server's nodes, or on a server those that admins have registered.
 
-    return offered_nodes()
+    Every command asks, so this only reads files.
+    """
+    from hive.reserve.client.logins import logins_file
+    from hive.reserve.store.node_lists import registered_nodes
+
+    if not logins_file().exists():
+        return registered_nodes()
+    from hive.reserve.wiring import server_in_use, server_nodes
+
+    return server_nodes(url) if (url := server_in_use()) else registered_nodes()
 
 
 @hookimpl
 def hive_selectors() -> list[SelectorKind]:
     return [
-        SelectorKind("booking", "hive.reserve.hooks:select_booking"),
-        SelectorKind("job", "hive.reserve.hooks:select_job"),
+        SelectorKind("booking", "hive.reserve.hooks.handlers:select_booking"),
+        SelectorKind("job", "hive.reserve.hooks.handlers:select_job"),
     ]
 
 
 @hookimpl
 def hive_claims(nodes: Sequence[Node]) -> list[Claim]:
-    from hive.reserve import hooks
+    from hive.reserve.hooks import handlers
 
-    return hooks.claims(nodes)
+    return handlers.claims(nodes)
 
 
 @hookimpl
 def hive_nodes_changed(added: Sequence[Node], removed: Sequence[Node]) -> None:
-    from hive.reserve import hooks
+    from hive.reserve.hooks import handlers
 
-    hooks.nodes_changed(added, removed)
+    handlers.nodes_changed(added, removed)
 
 
 @hookimpl
 def hive_run_changed(run: RunRecord, ended: bool) -> None:
-    from hive.reserve import hooks
+    from hive.reserve.hooks import handlers
 
-    hooks.record_run(run, ended=ended)
+    handlers.record_run(run, ended=ended)
 
 
 @hookimpl
 def hive_checks() -> list[Check]:
-    from hive.reserve.checkup import examine_calendar, examine_watcher
+    from hive.reserve.hooks.doctor import examine_calendar, examine_watcher
 
     return [Check("calendar", examine_calendar), Check("watcher", examine_watcher)]

@@ -1,6 +1,10 @@
 """`[reserve]` in the config."""
 
+from __future__ import annotations
+
+import getpass
 import ipaddress
+import os
 import re
 import socket
 from collections.abc import Callable
@@ -13,8 +17,7 @@ from pydantic import AfterValidator, BeforeValidator, Field, field_validator
 
 from hive.core import InputError, Settings, load_settings, parse_duration, state_dir
 from hive.reserve.domain.notices import Kind
-from hive.reserve.domain.urls import server_url
-from hive.reserve.domain.validation import parse_memory
+from hive.reserve.domain.validation import parse_memory, server_url
 
 NO_SERVER = "none"
 
@@ -250,3 +253,10 @@ def _path_of(text: str) -> Path:
     if path.is_dir():
         raise ValueError(f"it is a folder; name a file in it, such as {path / 'reserve.db'}")
     return path
+
+
+def current_user() -> str:
+    try:
+        return getpass.getuser()
+    except (KeyError, OSError):  # Containers often run under an id that has no name.
+        return str(os.getuid())

@@ -2,25 +2,26 @@
 
 from __future__ import annotations
 
-import getpass
-import os
 import threading
+from collections.abc import Iterable
 from typing import TYPE_CHECKING
 
+from hive.core import Node
 from hive.reserve.client.logins import logins
-from hive.reserve.settings import NO_SERVER, ReserveSettings, reserve_settings
+from hive.reserve.settings import NO_SERVER, ReserveSettings, current_user, reserve_settings
 
 if TYPE_CHECKING:
-    from hive.reserve.api.protocol import AnyCalendar
-    from hive.reserve.client.http.calendar import RemoteCalendar
-    from hive.reserve.service.calendar import Calendar
+    from hive.reserve.api.protocol import Calendar
+    from hive.reserve.client.http.calendar import HttpCalendar
+    from hive.reserve.client.library import Client
+    from hive.reserve.service.calendar import LocalCalendar
     from hive.reserve.store.database import Database
     from hive.reserve.watcher.leader import LeaderElector
 
 _is_the_server = threading.Event()
 
 
-def stay_local() -> None:
+def mark_as_server() -> None:
     """For the server's own process, whose config may well name it as everyone's server."""
     _is_the_server.set()
 
@@ -33,20 +34,20 @@ def server_in_use(settings: ReserveSettings | None = None) -> str | None:
     return None if named == NO_SERVER else named or next(reversed(logins()), None)
 
 
-def whereabouts() -> str:
+def calendar_settings_json() -> str:
     """The settings that say which calendar is in use now, as JSON."""
     settings = reserve_settings()
     fixed = settings.model_copy(update={"server": server_in_use(settings) or NO_SERVER})
     return fixed.model_dump_json(include={"database", "server", "server_ca"})
 
 
-def open_mine(settings: ReserveSettings | None = None) -> tuple[AnyCalendar, str]:
+def open_user_calendar(settings: ReserveSettings | None = None) -> tuple[Calendar, str]:
     """The server's calendar or else the config's, and who this user is in it."""
     settings = settings or reserve_settings()
     return open_server(settings) or (open_calendar(settings), current_user())
 
 
-def existing_mine(settings: ReserveSettings | None = None) -> tuple[AnyCalendar, str] | None:
+def existing_user_calendar(settings: ReserveSettings | None = None) -> tuple[Calendar, str] | None:
     """For callers that must not leave a file behind where there was none."""
     settings = settings or reserve_settings()
     if found := open_server(settings):
@@ -56,12 +57,12 @@ def existing_mine(settings: ReserveSettings | None = None) -> tuple[AnyCalendar,
 
 def open_server(
     settings: ReserveSettings | None = None, *, anew: bool = False
-) -> tuple[RemoteCalendar, str] | None:
+) -> tuple[HttpCalendar, str] | None:
     """If one is in use. Now and then, or `anew`, this renews what the inventory has of it."""
     settings = settings or reserve_settings()
     if not (url := server_in_use(settings)):
         return None
-    from hive.reserve.client.http.connect import login_to, open_remote
+    from hive.reserve.client.http.calendar import login_to, open_remote
 
     login = login_to(url)
     return open_remote(login, settings, anew=anew), login.user
@@ -74,43 +75,46 @@ def refresh_inventory() -> bool:
     return bool(found)
 
 
-def open_calendar(settings: ReserveSettings | None = None) -> Calendar:
+def open_calendar(settings: ReserveSettings | None = None) -> LocalCalendar:
     """The config's database, whatever server is in use."""
-    from hive.reserve.service.calendar import Calendar
-    from hive.reserve.service.survey import Fleet
-    from hive.reserve.service.watched import WatchedNodes
+    from hive.reserve.service.calendar import LocalCalendar
+    from hive.reserve.service.nodes.fleet import Fleet
+    from hive.reserve.service.nodes.readings import WatchedNodes
 
     settings = settings or reserve_settings()
     database = _open_database(settings)
     nodes, ignored = WatchedNodes(database), settings.ignored_processes
     fleet = Fleet(ignored_processes=ignored, read=nodes.read, read_answering=nodes.read_answering)
-    return Calendar(database, fleet)
+    return LocalCalendar(database, fleet)
 
 
 def open_watcher(settings: ReserveSettings | None = None) -> LeaderElector:
     """Bad settings are refused here. `await open_watcher().run()` watches until it is cancelled."""
+    from hive.reserve.service.watcher.session import WatcherSession
+    from hive.reserve.watcher import monitor
     from hive.reserve.watcher.context import Loop, WatcherContext
     from hive.reserve.watcher.enforce.loop import protect_bookings
     from hive.reserve.watcher.jobs.dispatcher import run_jobs
     from hive.reserve.watcher.leader import LeaderElector
-    from hive.reserve.watcher.monitor import permits, poller, recorder
     from hive.reserve.watcher.notify.sender import NotificationSender
     from hive.reserve.watcher.runs import supervise_runs
 
     settings = settings or reserve_settings()
-    duties: list[Loop] = [
-        poller.poll_nodes,
-        poller.list_silent_nodes,
-        poller.close_idle_connections,
-        recorder.record_readings,
-        recorder.age_history,
-        permits.answer_questions,
+    loops: list[Loop] = [
+        monitor.poll_nodes,
+        monitor.list_silent_nodes,
+        monitor.close_idle_connections,
+        monitor.save_readings,
+        monitor.age_history,
+        monitor.answer_questions,
         protect_bookings,
         run_jobs,
         supervise_runs,
         NotificationSender(settings).deliver_notices,
     ]
-    return LeaderElector(WatcherContext(settings, _open_database(settings), current_user()), duties)
+    return LeaderElector(
+        WatcherContext(settings, WatcherSession(_open_database(settings)), current_user()), loops
+    )
 
 
 def _open_database(settings: ReserveSettings) -> Database:
@@ -120,14 +124,30 @@ def _open_database(settings: ReserveSettings) -> Database:
     return Database(settings.place, private=private, timeout=settings.database_timeout)
 
 
-def existing_calendar(settings: ReserveSettings | None = None) -> Calendar | None:
+def existing_calendar(settings: ReserveSettings | None = None) -> LocalCalendar | None:
     settings = settings or reserve_settings()
     place = settings.place
     return open_calendar(settings) if isinstance(place, str) or place.exists() else None
 
 
-def current_user() -> str:
-    try:
-        return getpass.getuser()
-    except (KeyError, OSError):  # Containers often run under an id that has no name.
-        return str(os.getuid())
+def connect() -> Client:
+    """Open the calendar that the config names, or that of the server you are logged in to."""
+    from hive.reserve.client.library import Client
+
+    return Client(*open_user_calendar())
+
+
+def server_nodes(url: str) -> list[Node]:
+    """Return a server's nodes from the cache, without asking the server."""
+    from hive.reserve.client.logins import cached_nodes
+
+    return cached_nodes(url, current_user())
+
+
+def listed_by(url: str, nodes: Iterable[Node]) -> list[Node]:
+    """Return those of the nodes that the server has.
+
+    It goes by the cache, so that a server that is down delays no other node's teardown.
+    """
+    listed = {node.id for node in server_nodes(url)}
+    return [node for node in nodes if node.id in listed]

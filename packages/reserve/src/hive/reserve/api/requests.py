@@ -3,18 +3,20 @@
 Where the service has a value for it, the body is that value.
 """
 
-from dataclasses import dataclass
+from collections.abc import Mapping
+from dataclasses import dataclass, field
 from datetime import datetime, timedelta
-from typing import Literal
+from typing import Annotated, Literal
 
-from pydantic import BaseModel, ConfigDict, Field, with_config
+from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, with_config
 
 from hive.reserve.domain.bookings import Booking
 from hive.reserve.domain.imports import Archive
-from hive.reserve.domain.job_requests import JobRequest
+from hive.reserve.domain.jobs import JobRequest
 from hive.reserve.domain.requests import BookingChange, BookingRequest
 from hive.reserve.domain.rules import Grant, Group, Hardware, Limit, Quota, User
 from hive.reserve.domain.runs import BookedRun
+from hive.reserve.domain.sweeps import parse_sweep
 from hive.reserve.domain.validation import check_times
 from hive.reserve.execution.folders import MarkerFile
 
@@ -60,11 +62,6 @@ class Release(_Body):
 
     on: tuple[str, ...] = ()
     count: int | None = None
-
-
-@_strict
-class NewJobs(JobRequest):
-    """One job, or with `each` a sweep, on `count` GPUs of each of `nodes` nodes."""
 
 
 class Rerun(_Body):
@@ -193,3 +190,32 @@ class SignupConfirmation(Signup):
     """The name or address of the node on which the command was run. Null if there is only one."""
     password: str
     email: str | None = None
+
+
+_Values = Mapping[str, tuple[str, ...]]
+
+
+def _parsed(each: object) -> object:
+    if isinstance(each, list) and all(isinstance(text, str) for text in each):
+        return parse_sweep(each)
+    return each
+
+
+@_strict
+@dataclass(frozen=True, kw_only=True)
+class NewJobs(JobRequest):
+    """One job, or with `each` a sweep, on `count` GPUs of each of `nodes` nodes."""
+
+    each: Annotated[
+        _Values, BeforeValidator(_parsed, json_schema_input_type=_Values | list[str])
+    ] = field(default_factory=dict)
+    """Each name's values as they are, or texts such as `seed=0..9`, as `--each` takes them."""
+
+
+class Fetch(BaseModel, extra="forbid", use_attribute_docstrings=True):
+    """What was asked of a job's results, and has been saved."""
+
+    rank: int | None = None
+    """Null stands for all of its nodes."""
+    attempt: int | None = None
+    paths: tuple[str, ...] = ()

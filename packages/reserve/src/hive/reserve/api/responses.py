@@ -14,7 +14,7 @@ from hive.reserve.domain.blackouts import Cut
 from hive.reserve.domain.bookings import Hold, State
 from hive.reserve.domain.jobs import Attempt, JobSpec, JobState
 from hive.reserve.domain.rules import Maintenance, Role
-from hive.reserve.execution.folders import Sharing
+from hive.reserve.execution.folders import FolderSharing
 
 T = TypeVar("T")
 
@@ -210,7 +210,7 @@ class SharedFolder(_Document):
 
     path: str | None
     """Null unless every node that the job may get has proved that it shares the folder."""
-    sharing: Sharing | None = None
+    sharing: FolderSharing | None = None
     """Present if every node that answered has. Its `cwd` and `witnesses` go in the job's `work`."""
 
 

@@ -5,18 +5,20 @@ from typing import Annotated
 import typer
 
 from hive.core.cli import Except, Json, On, new_app
-from hive.reserve.cli.commands import (
+from hive.reserve.cli import (
     accounts,
-    booking,
+    bookings,
+    calendar,
     jobs,
-    looking,
-    people,
-    programs,
+    maintenance,
+    nodes,
+    reports,
     rules,
-    serving,
-    upkeep,
+    users,
+    watcher,
 )
 from hive.reserve.cli.options import Unfolded
+from hive.reserve.cli.runs import commands as runs
 
 app = new_app(
     """Book GPUs, and run programs on them. With no command, show every GPU and your bookings.
@@ -25,22 +27,21 @@ app = new_app(
     """,
     default="book",
 )
-for commands in (booking.app, programs.app, jobs.app, looking.app, serving.app, accounts.app):
-    app.add_typer(commands)
+for module in (bookings, runs, jobs, calendar, nodes, reports, watcher, accounts):
+    app.add_typer(module.app)
 for name, group in {
     "account": accounts.account,
     "tokens": accounts.tokens,
     "invitations": accounts.invitations,
-    "users": people.users,
-    "groups": people.groups,
+    "users": users.users,
+    "groups": users.groups,
     "grants": rules.grants,
     "limits": rules.limits,
     "quotas": rules.quotas,
-    "maintenance": upkeep.maintenance,
-    "import": upkeep.importers,
+    "maintenance": maintenance.maintenance,
+    "import": calendar.importers,
 }.items():
     app.add_typer(group, name=name)
-app.add_typer(upkeep.app)
 
 
 @app.callback(invoke_without_command=True)
@@ -54,10 +55,10 @@ def overview(
 ) -> None:
     if context.invoked_subcommand:
         return
-    from hive.reserve.cli.watching import StatusView
+    from hive.reserve.cli.views.status import StatusView
 
-    lookout = StatusView(on=tuple(on or ()), exclude=tuple(exclude or ()), unfolded=unfolded)
+    view = StatusView(on=tuple(on or ()), exclude=tuple(exclude or ()), unfolded=unfolded)
     if watch:
-        lookout.watch(as_json=as_json)
+        view.watch(as_json=as_json)
     else:
-        lookout.show(as_json=as_json)
+        view.show(as_json=as_json)

@@ -11,20 +11,19 @@ import typer
 
 from hive.core import HiveError, InputError, Node, Target, plural
 from hive.core.cli import Echo, note, print_json, print_line, progress, unwind_on_signals, warn
-from hive.reserve.cli import job_views
-from hive.reserve.cli.queueing import warn_if_unwatched
+from hive.reserve.cli.jobs import warn_if_unwatched
 from hive.reserve.cli.session import opened
+from hive.reserve.cli.views import jobs as job_views
 from hive.reserve.client.downloads import LogReader, fetch
-from hive.reserve.domain.job_requests import parse_job_id
-from hive.reserve.domain.jobs import Job
-from hive.reserve.execution.targets import last_started
+from hive.reserve.domain.jobs import Job, parse_job_id
+from hive.reserve.execution.targets import last_started_attempt
 
 
 def logs(
     reference: str, *, follow: bool, tail: int | None, attempt: int | None, as_json: bool
 ) -> None:
     calendar, user = opened()
-    job = calendar.jobs.job(user, parse_job_id(reference))
+    job = calendar.jobs.get(user, parse_job_id(reference))
     view = _JsonView(lines=follow) if as_json else _PlainView()
     errors: Sequence[HiveError]
     reader = LogReader(calendar.jobs, user, job.id, view.write, tail=tail)
@@ -51,7 +50,7 @@ _NO_STATUS = {"lost": 255, "cancelled": 1, "failed": 1}
 
 
 def _chosen(job: Job, attempt: int | None) -> int:
-    last_started(job)
+    last_started_attempt(job)
     if attempt is not None and not 0 < attempt <= len(job.started):
         had = plural(len(job.started), "attempt")
         raise InputError(f"Job {job.id} has had {had}, so there is no attempt {attempt}.")

@@ -8,7 +8,7 @@ import typer
 
 from hive.core import InputError, parse_duration
 from hive.core.cli import Except, On
-from hive.reserve.clock import read_time
+from hive.reserve.client.clock import read_time
 from hive.reserve.domain.requests import BookingChange, BookingRequest
 from hive.reserve.domain.validation import parse_memory
 
@@ -105,3 +105,8 @@ def time_from(text: str | None) -> datetime | None:
 
 def end_from(text: str | None, start: datetime | None) -> datetime | None:
     return None if text is None else read_time(text, after=start or read_time("now"))
+
+
+Since = Annotated[str, typer.Option(metavar="TIME", help="From then on: 7d, mon or 2030-05-01.")]
+
+UntilNow = Annotated[str | None, option("--until", "TIME", "By default, now.")]

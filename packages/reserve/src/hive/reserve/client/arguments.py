@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from datetime import datetime, timedelta
 
 from hive.core import parse_duration
-from hive.reserve.clock import read_time
+from hive.reserve.client.clock import read_time
 
 Time = str | datetime
 Duration = str | timedelta

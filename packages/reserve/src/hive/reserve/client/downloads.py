@@ -15,11 +15,11 @@ from hive.core import (
     fold_names,
     plural,
 )
-from hive.reserve.api.protocol import AnyJobs
-from hive.reserve.client.http.errors import ServerError
-from hive.reserve.client.wait import outlasting_an_outage
+from hive.reserve.api.protocol import Jobs
+from hive.reserve.client.wait import retry_after_outage
+from hive.reserve.domain.errors import ServerError
 from hive.reserve.domain.jobs import Job, ResultSource, result_sources
-from hive.reserve.execution.targets import last_started
+from hive.reserve.execution.targets import last_started_attempt
 
 POLL_S = 0.5
 
@@ -35,7 +35,7 @@ class Fetched:
 
 
 def fetch(
-    jobs: AnyJobs,
+    jobs: Jobs,
     user: str,
     job_id: int,
     paths: Sequence[str],
@@ -49,8 +49,8 @@ def fetch(
     earlier download of this job's. A file never replaces a folder, nor a folder a file. A node that
     fails holds back no other's results, and is then named by a `PartialCopyError`.
     """
-    job, fetched = jobs.job(user, job_id), Fetched()
-    last_started(job)
+    job, fetched = jobs.get(user, job_id), Fetched()
+    last_started_attempt(job)
 
     def fetch_from(source: ResultSource) -> None:
         rank, attempt = source.rank, source.attempt
@@ -93,7 +93,7 @@ class LogReader:
 
     def __init__(
         self,
-        jobs: AnyJobs,
+        jobs: Jobs,
         user: str,
         job_id: int,
         write: Callable[[Job, int, int, bytes], object],
@@ -119,8 +119,8 @@ class LogReader:
         """From the queue, through every further attempt, to the end."""
         attempt, state = 0, None
         while True:
-            with outlasting_an_outage(ServerError):
-                job, errors = self._jobs.job(self._user, self._job_id), []
+            with retry_after_outage(ServerError):
+                job, errors = self._jobs.get(self._user, self._job_id), []
                 first = attempt or len(job.started)
                 for attempt in range(max(first, 1), len(job.started) + 1):
                     errors = self.read(job, attempt)

@@ -17,7 +17,7 @@ from hive.core import (
     TimedOutError,
     parse_duration,
 )
-from hive.reserve.api.protocol import AnyJobs
+from hive.reserve.api.protocol import Jobs
 from hive.reserve.client.arguments import (
     Duration,
     Selectors,
@@ -27,9 +27,8 @@ from hive.reserve.client.arguments import (
     as_time,
 )
 from hive.reserve.client.downloads import POLL_S, fetch
-from hive.reserve.client.submit import hand_in, work_of
-from hive.reserve.domain.job_requests import JobRequest
-from hive.reserve.domain.jobs import Job
+from hive.reserve.client.submit import command_spec, submit_job
+from hive.reserve.domain.jobs import Job, JobRequest
 from hive.reserve.domain.sweeps import MAX_JOBS, parse_values
 from hive.reserve.domain.validation import parse_memory
 
@@ -55,12 +54,12 @@ class Options(TypedDict, total=False):
 class Queue:
     """One user's jobs."""
 
-    def __init__(self, jobs: AnyJobs, user: str) -> None:
+    def __init__(self, jobs: Jobs, user: str) -> None:
         self._jobs, self._user = jobs, user
 
     def submit(self, count: int | None, command: Command, **options: Unpack[Options]) -> Job:
         """Queue a job on `count` GPUs of each node, in the current folder or a snapshot of it."""
-        return hand_in(self._jobs, self._user, _submission(count, command, options)).jobs[0]
+        return submit_job(self._jobs, self._user, _submission(count, command, options)).jobs[0]
 
     def sweep(
         self,
@@ -76,15 +75,15 @@ class Queue:
             raise InputError("A sweep needs values.", remedy="Pass each={'seed': range(10)}.")
         values = {name: _values(name, own) for name, own in each.items()}
         wanted = replace(_submission(count, command, options), each=values, max_running=max_running)
-        return hand_in(self._jobs, self._user, wanted).jobs
+        return submit_job(self._jobs, self._user, wanted).jobs
 
     def job(self, job_id: int) -> Job:
         """Anyone's, as it is now. Only your own have their command."""
-        return self._jobs.job(self._user, job_id)
+        return self._jobs.get(self._user, job_id)
 
     def recent(self, *, everyone: bool = False, past: bool = False) -> list[Job]:
         """The unfinished, and those that ended within a day, or with `past` the last 1,000."""
-        return self._jobs.listing(self._user, everyone=everyone, past=past)
+        return self._jobs.list(self._user, everyone=everyone, past=past)
 
     def wait(self, job_id: int, *, timeout: Duration | None = None) -> Job:
         """The job once it has ended, however it did. `TimedOutError` leaves it as it is."""
@@ -163,7 +162,7 @@ def _submission(count: int | None, command: Command, options: Options) -> JobReq
         raise TypeError(f"unexpected keyword argument '{min(unknown)}'")
     memory = options.get("min_memory")
     return JobRequest(
-        work=work_of(command if isinstance(command, Program) else Program(command)),
+        work=command_spec(command if isinstance(command, Program) else Program(command)),
         count=count,
         nodes=options.get("nodes", 1),
         duration=as_duration(options.get("duration")),

@@ -3,9 +3,11 @@
 import os
 from collections.abc import Collection
 from dataclasses import fields
+from datetime import datetime
 from typing import Literal, Self
 
-from hive.reserve.api.protocol import AnyCalendar
+from hive.core import InputError
+from hive.reserve.api.protocol import Calendar
 from hive.reserve.client.arguments import (
     Duration,
     Selectors,
@@ -14,26 +16,18 @@ from hive.reserve.client.arguments import (
     as_selectors,
     as_time,
 )
+from hive.reserve.client.clock import local_zone_name, read_past_time
 from hive.reserve.client.jobs import Queue
 from hive.reserve.client.references import booking_id_of, booking_id_to_extend
-from hive.reserve.client.reports import usage_report
-from hive.reserve.client.runs import pass_on_change
+from hive.reserve.client.runs import sync_runs_with_booking
 from hive.reserve.client.wait import wait_for
-from hive.reserve.clock import read_past_time
-from hive.reserve.domain.audit import AuditEntry
 from hive.reserve.domain.bookings import Booking
 from hive.reserve.domain.history import Sample
 from hive.reserve.domain.nodes import Gpu
-from hive.reserve.domain.reports import By, Per, Report
+from hive.reserve.domain.reports import AuditEntry, By, Per, Report
 from hive.reserve.domain.requests import BookingChange, BookingRequest, MaintenanceImpact, Outcome
 from hive.reserve.domain.rules import Group, Hardware, Rule, RuleKind, Rules, User
 from hive.reserve.domain.validation import parse_memory
-from hive.reserve.wiring import open_mine
-
-
-def connect() -> "Client":
-    """Open the calendar that the config names, or that of the server you are logged in to."""
-    return Client(*open_mine())
 
 
 class Client:
@@ -43,7 +37,7 @@ class Client:
     A `reason` goes into the notice that the holder gets of someone else's change.
     """
 
-    def __init__(self, calendar: AnyCalendar, user: str) -> None:
+    def __init__(self, calendar: Calendar, user: str) -> None:
         self._calendar = calendar
         self.user = user
         self.jobs = Queue(calendar.jobs, user)
@@ -87,11 +81,11 @@ class Client:
         )
         if wait:
             return HeldBooking(wait_for(self._calendar, self.user, request), self)
-        return HeldBooking(self._calendar.book(self.user, request), self)
+        return HeldBooking(self._calendar.bookings.create(self.user, request), self)
 
     def booking(self, booking_id: int | str) -> Booking:
         """Return anyone's booking as it is now. `"job:7"` names the booking of that job."""
-        return self._calendar.booking(
+        return self._calendar.bookings.get(
             self.user, booking_id_of(self._calendar, self.user, booking_id)
         )
 
@@ -105,13 +99,13 @@ class Client:
     ) -> list[Booking]:
         """Yours from `start`, or now, until `end`. `past` adds the ended and the cancelled."""
         first = as_time(start)
-        return self._calendar.bookings(
+        return self._calendar.bookings.list(
             self.user, everyone=everyone, past=past, start=first, end=as_time(end, after=first)
         )
 
     def gpus(self) -> list[Gpu]:
         """Those that the calendar has seen."""
-        return self._calendar.gpus(self.user)
+        return self._calendar.nodes.gpus(self.user)
 
     def report(
         self,
@@ -130,7 +124,7 @@ class Client:
         """Return up to 200 samples of what the watcher has seen on the node."""
         start = read_past_time(since)
         end = as_time(until, after=start)
-        return self._calendar.watching.history(self.user, node, start=start, end=end)
+        return self._calendar.nodes.history(self.user, node, start=start, end=end)
 
     def extend(
         self,
@@ -149,7 +143,7 @@ class Client:
         booking_id = booking_id_to_extend(self._calendar, self.user, booking_id)
         end = as_time(until, after=self.booking(booking_id).start) if until else None
         change = BookingChange(extend_by=as_duration(by), end=end)
-        return self._calendar.change(
+        return self._calendar.bookings.update(
             self.user, booking_id, change, spare_jobs=spare_jobs, version=version, reason=reason
         )
 
@@ -165,13 +159,15 @@ class Client:
         """Give an upcoming booking another start, on the same GPUs."""
         change = BookingChange(start=as_time(at), duration=as_duration(duration))
         return self._passed_on(
-            self._calendar.change(self.user, booking_id, change, version=version, reason=reason)
+            self._calendar.bookings.update(
+                self.user, booking_id, change, version=version, reason=reason
+            )
         )
 
     def retitle(self, booking_id: int, title: str, *, version: int | None = None) -> Booking:
         change = BookingChange(title=title)
         return self._passed_on(
-            self._calendar.change(self.user, booking_id, change, version=version)
+            self._calendar.bookings.update(self.user, booking_id, change, version=version)
         )
 
     def cancel(
@@ -186,7 +182,7 @@ class Client:
 
         Bookings and jobs are numbered separately. To end a job by its own number, use `jobs.kill`.
         """
-        cancelled = self._calendar.cancel(
+        cancelled = self._calendar.bookings.cancel(
             self.user, booking_id, spare_jobs=spare_jobs, version=version, reason=reason
         )
         return self._passed_on(cancelled)
@@ -205,7 +201,7 @@ class Client:
 
         That ends the jobs on them, or with `spare_jobs` is refused if it would.
         """
-        released = self._calendar.release(
+        released = self._calendar.bookings.release(
             self.user,
             booking_id,
             on=as_selectors(on),
@@ -227,7 +223,7 @@ class Client:
         self.close()
 
     def _passed_on(self, changed: Booking) -> Booking:
-        return pass_on_change(self._calendar, self.user, changed)
+        return sync_runs_with_booking(self._calendar, self.user, changed)
 
 
 class Admin:
@@ -237,12 +233,12 @@ class Admin:
     still at that version. The version 0 means that it must not exist yet.
     """
 
-    def __init__(self, calendar: AnyCalendar, user: str) -> None:
+    def __init__(self, calendar: Calendar, user: str) -> None:
         self._calendar = calendar
         self._user = user
 
     def rules(self) -> Rules:
-        return self._calendar.rules(self._user)
+        return self._calendar.rules.get(self._user)
 
     def save(
         self,
@@ -256,13 +252,9 @@ class Admin:
 
         With `default_groups`, a new user also joins those.
         """
-        if isinstance(thing, User):
-            return self._calendar.save_user(
-                self._user, thing, default_groups=default_groups, cancel=cancel, version=version
-            )
-        if isinstance(thing, Group):
-            return self._calendar.save_group(self._user, thing, cancel=cancel, version=version)
-        return self._calendar.save_rule(self._user, thing, cancel=cancel, version=version)
+        return self._calendar.rules.save(
+            self._user, thing, default_groups=default_groups, cancel=cancel, version=version
+        )
 
     def remove(
         self,
@@ -272,15 +264,11 @@ class Admin:
         cancel: Collection[int] = (),
         version: int | None = None,
     ) -> Outcome:
-        if kind == "user":
-            return self._calendar.remove_user(self._user, name, cancel=cancel, version=version)
-        if kind == "group":
-            return self._calendar.remove_group(self._user, name, cancel=cancel, version=version)
-        return self._calendar.remove_rule(self._user, kind, name, cancel=cancel, version=version)
+        return self._calendar.rules.remove(self._user, kind, name, cancel=cancel, version=version)
 
     def hardware(self, on: Selectors, *, exclude: Selectors | None = None) -> Hardware:
         """What the selectors mean now, as ids that last, for a grant."""
-        return self._calendar.hardware(self._user, as_selectors(on), as_selectors(exclude))
+        return self._calendar.nodes.hardware(self._user, as_selectors(on), as_selectors(exclude))
 
     def block(
         self,
@@ -294,19 +282,19 @@ class Admin:
         """Keep GPUs for maintenance. With `cancel`, bookings lose what overlaps it."""
         start = as_time(at)
         end = as_time(until, after=start)
-        return self._calendar.block(
+        return self._calendar.maintenance.create(
             self._user, self.hardware(on), start=start, end=end, reason=reason, cancel=cancel
         )
 
     def unblock(self, maintenance_id: int, *, version: int | None = None) -> None:
-        self._calendar.unblock(self._user, maintenance_id, version=version)
+        self._calendar.maintenance.end(self._user, maintenance_id, version=version)
 
     def maintenance(self) -> list[MaintenanceImpact]:
-        return self._calendar.maintenance(self._user)
+        return self._calendar.maintenance.list(self._user)
 
     def audit(self, *, subject: str | None = None, limit: int = 100) -> list[AuditEntry]:
         """The newest entries, oldest first."""
-        return self._calendar.audit(self._user, subject=subject, limit=limit)
+        return self._calendar.reports.audit(self._user, subject=subject, limit=limit)
 
     def backup(self, path: str | os.PathLike[str]) -> None:
         self._calendar.backup(self._user, os.fspath(path))
@@ -324,3 +312,21 @@ class HeldBooking(Booking):
 
     def __exit__(self, *_: object) -> None:
         self._client.release(self.id)
+
+
+def usage_report(
+    calendar: Calendar,
+    user: str,
+    start: datetime,
+    end: datetime | None,
+    *,
+    by: By,
+    per: Per | None,
+) -> Report:
+    """Return the usage of a period, and with `per` that of each of its local days or the like."""
+    if not (zone := local_zone_name() if per else "UTC"):
+        raise InputError(
+            f"This machine's time zone has no name, so a report cannot be split per {per}.",
+            remedy="Set TZ to one like Europe/Warsaw.",
+        )
+    return calendar.reports.usage(user, start=start, end=end, by=by, per=per, zone=zone)

@@ -4,8 +4,8 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from hive.core import Node, block, fold_names, load_inventory
-from hive.reserve.client.http.calendar import RemoteCalendar
-from hive.reserve.domain.urls import host_of, is_loopback
+from hive.reserve.client.http.calendar import HttpCalendar
+from hive.reserve.domain.validation import host_of, is_loopback
 from hive.reserve.watcher import keys
 
 
@@ -15,16 +15,16 @@ def in_reach_of(url: str, node: Node) -> bool:
     return not node.local and (not is_here or is_loopback(host_of(url)))
 
 
-def register(calendar: RemoteCalendar, user: str, nodes: Sequence[Node]) -> dict[Node, str | None]:
+def register(calendar: HttpCalendar, user: str, nodes: Sequence[Node]) -> dict[Node, str | None]:
     """Gives the error of each node."""
-    shut = let_in(calendar, user, nodes)
-    errors = shut | put_on(calendar, user, [node for node in nodes if node not in shut])
+    shut = install_server_key(calendar, user, nodes)
+    errors = shut | add_to_server(calendar, user, [node for node in nodes if node not in shut])
     return {node: errors.get(node) for node in nodes}
 
 
-def let_in(calendar: RemoteCalendar, user: str, nodes: Sequence[Node]) -> dict[Node, str]:
+def install_server_key(calendar: HttpCalendar, user: str, nodes: Sequence[Node]) -> dict[Node, str]:
     """Add the server's key under each node's own login. Gives the errors."""
-    key, jumps = calendar.watching.public_key(user), {node.jump for node in load_inventory()}
+    key, jumps = calendar.watcher.public_key(user), {node.jump for node in load_inventory()}
     errors: dict[Node, str | None] = {}
     for is_jump in (True, False):  # Some clusters are reached only through their first node.
         some = [_as_told(node, user) for node in nodes if (node.name in jumps) == is_jump]
@@ -32,21 +32,21 @@ def let_in(calendar: RemoteCalendar, user: str, nodes: Sequence[Node]) -> dict[N
     return {node: error for node in nodes if (error := errors[_as_told(node, user)])}
 
 
-def put_on(calendar: RemoteCalendar, user: str, nodes: Sequence[Node]) -> dict[Node, str]:
+def add_to_server(calendar: HttpCalendar, user: str, nodes: Sequence[Node]) -> dict[Node, str]:
     """Gives the errors of those that the server now has, and cannot read."""
     if not nodes:
         return {}
-    listed = {node.id for node in calendar.roster.refresh(user)}
-    calendar.roster.change(add=[_as_told(node, user) for node in nodes])
-    calendar.roster.refresh(user)
+    listed = {node.id for node in calendar.nodes.refresh(user)}
+    calendar.nodes.register(add=[_as_told(node, user) for node in nodes])
+    calendar.nodes.refresh(user)
     # Of the others, the watcher has readings from before they were started again.
     return _unread(calendar, user, [node for node in nodes if node.id not in listed])
 
 
-def retire(calendar: RemoteCalendar, user: str, nodes: Sequence[Node]) -> None:
+def retire(calendar: HttpCalendar, user: str, nodes: Sequence[Node]) -> None:
     """Their bookings end, and their history stays."""
-    calendar.roster.change(retire=nodes)
-    calendar.roster.refresh(user)
+    calendar.nodes.register(retire=nodes)
+    calendar.nodes.refresh(user)
 
 
 def _as_told(node: Node, user: str) -> Node:
@@ -55,10 +55,10 @@ def _as_told(node: Node, user: str) -> Node:
     return replace(node, user=node.user or user, shared_login=is_shared)
 
 
-def _unread(calendar: RemoteCalendar, user: str, nodes: Sequence[Node]) -> dict[Node, str]:
+def _unread(calendar: HttpCalendar, user: str, nodes: Sequence[Node]) -> dict[Node, str]:
     """A firewall that lets me in may well keep the server out."""
     names = fold_names(node.name for node in nodes)
-    unread = calendar.overview(user, on=[names]).unread if nodes else {}
+    unread = calendar.nodes.overview(user, on=[names]).unread if nodes else {}
     return {
         node: f"The server has {node.name}, but cannot read it. {unread[node.name]}"
         + (" On EC2, the spec's `ssh_from` must include the server." if node.cluster else "")

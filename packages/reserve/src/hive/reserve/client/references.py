@@ -1,9 +1,8 @@
 """Resolves what a user calls a booking: `12`, `booking:12`, or `job:7` for the one of that job."""
 
 from hive.core import InputError, RefusedError
-from hive.reserve.api.protocol import AnyCalendar
-from hive.reserve.domain.job_requests import parse_job_id
-from hive.reserve.domain.jobs import Job
+from hive.reserve.api.protocol import Calendar
+from hive.reserve.domain.jobs import Job, parse_job_id
 from hive.reserve.domain.requests import parse_booking_id
 
 
@@ -12,14 +11,14 @@ def is_bare(reference: str) -> bool:
     return ":" not in reference
 
 
-def named_job(calendar: AnyCalendar, user: str, reference: int | str) -> Job | None:
+def named_job(calendar: Calendar, user: str, reference: int | str) -> Job | None:
     """Return the job if the reference has the form `job:7`."""
     if isinstance(reference, str) and reference.strip().startswith(("job:", "sweep:")):
-        return calendar.jobs.job(user, parse_job_id(reference))
+        return calendar.jobs.get(user, parse_job_id(reference))
     return None
 
 
-def booking_id_of(calendar: AnyCalendar, user: str, reference: int | str) -> int:
+def booking_id_of(calendar: Calendar, user: str, reference: int | str) -> int:
     """Return the id of the booking that is named, or that the named job has or runs in."""
     if not (job := named_job(calendar, user, reference)):
         return parse_booking_id(reference) if isinstance(reference, str) else reference
@@ -31,7 +30,7 @@ def booking_id_of(calendar: AnyCalendar, user: str, reference: int | str) -> int
     )
 
 
-def booking_id_to_extend(calendar: AnyCalendar, user: str, reference: int | str) -> int:
+def booking_id_to_extend(calendar: Calendar, user: str, reference: int | str) -> int:
     """Return the booking's id, but refuse a job that would get no more time from an extension."""
     if not (job := named_job(calendar, user, reference)):
         return booking_id_of(calendar, user, reference)

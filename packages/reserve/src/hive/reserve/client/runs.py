@@ -15,25 +15,25 @@ from hive.core import (
     format_time,
     load_inventory,
 )
-from hive.reserve.api.protocol import AnyCalendar
+from hive.reserve.api.protocol import Calendar
 from hive.reserve.domain.bookings import Booking
 from hive.reserve.domain.runs import BookedRun, end_on, was_cut_short
-from hive.reserve.execution.run_ranks import have_ended, on_nodes
+from hive.reserve.execution.ranks import have_ended, named_run
 
 T = TypeVar("T")
 
 log = logging.getLogger("hive")
 
 
-def watcher_problem(calendar: AnyCalendar, user: str, node_ids: Iterable[str]) -> str | None:
+def watcher_problem(calendar: Calendar, user: str, node_ids: Iterable[str]) -> str | None:
     """Return why no watcher can look after the user's run on these nodes, or None if one can."""
-    if not calendar.watching.watcher(user):
+    if not calendar.watcher.get(user):
         return "No watcher is running."
-    permits = calendar.watching.permits(user, sorted(node_ids))
+    permits = calendar.watcher.permits(user, sorted(node_ids))
     return next((permit.problem for permit in permits if not permit.run), None)
 
 
-def pass_on_change(calendar: AnyCalendar, user: str, booking: Booking) -> Booking:
+def sync_runs_with_booking(calendar: Calendar, user: str, booking: Booking) -> Booking:
     """Bring the runs of a booking that has just been changed in step with it, and return it.
 
     That is left to the watcher if there is one that can. A failure is logged as a warning.
@@ -41,7 +41,7 @@ def pass_on_change(calendar: AnyCalendar, user: str, booking: Booking) -> Bookin
     if booking.user != user or booking.state == "upcoming":
         return booking
     try:
-        runs = [run for run in calendar.runs.of(user, booking.id) if not run.ended]
+        runs = [run for run in calendar.runs.list(user, booking.id) if not run.ended]
         runs = [run for run in runs if end_on(booking, run.node_ids) != run.timer_end]
         if runs and watcher_problem(calendar, user, {n for run in runs for n in run.node_ids}):
             for run in runs:
@@ -51,7 +51,7 @@ def pass_on_change(calendar: AnyCalendar, user: str, booking: Booking) -> Bookin
     return booking
 
 
-def _pass_on(calendar: AnyCalendar, booking: Booking, run: BookedRun) -> None:
+def _pass_on(calendar: Calendar, booking: Booking, run: BookedRun) -> None:
     try:
         changed = block(_on_my_nodes(run, partial(_in_step, booking, run)))
         calendar.runs.save(booking.user, booking.id, changed)
@@ -69,16 +69,16 @@ async def _in_step(booking: Booking, run: BookedRun, ranks: NamedRun) -> BookedR
     return replace(run, timer_end=end)
 
 
-def release_if_ended(calendar: AnyCalendar, user: str, booking_id: int) -> bool:
+def release_if_ended(calendar: Calendar, user: str, booking_id: int) -> bool:
     """Release a booking that was made for a run, unless that run may be going on.
 
     Returns whether the booking is now over.
     """
-    if calendar.booking(user, booking_id).state in ("ended", "cancelled"):
+    if calendar.bookings.get(user, booking_id).state in ("ended", "cancelled"):
         return True
-    run = next((run for run in calendar.runs.of(user, booking_id) if run.releases), None)
+    run = next((run for run in calendar.runs.list(user, booking_id) if run.releases), None)
     if not run:  # A run is recorded before it starts.
-        calendar.release(user, booking_id)
+        calendar.bookings.release(user, booking_id)
     elif has_ended(run):
         calendar.runs.save(user, booking_id, replace(run, ended=True))
     else:
@@ -106,4 +106,4 @@ def has_ended(run: BookedRun) -> bool:
 
 async def _on_my_nodes(run: BookedRun, work: Callable[[NamedRun], Awaitable[T]]) -> T:
     async with Connections() as connections:
-        return await work(on_nodes(run, connections, load_inventory()))
+        return await work(named_run(run, connections, load_inventory()))

@@ -5,21 +5,20 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from hive.core import Program, RunSettings, load_settings
-from hive.reserve.api.protocol import AnyJobs
-from hive.reserve.domain.job_requests import JobRequest
-from hive.reserve.domain.jobs import CommandSpec, Job
+from hive.reserve.api.protocol import Jobs
+from hive.reserve.domain.jobs import CommandSpec, Job, JobRequest
 from hive.reserve.execution import folders
 from hive.reserve.execution.snapshots import Snapshot, list_snapshot, pack
 from hive.reserve.settings import reserve_settings
 
 
 @dataclass(frozen=True)
-class Receipt:
+class SubmitResult:
     jobs: list[Job]
     snapshot: Snapshot | None = None
 
 
-def work_of(program: Program) -> CommandSpec:
+def command_spec(program: Program) -> CommandSpec:
     defaults = load_settings("run", RunSettings)
     env = dict(defaults.env)
     if "device_variables" in defaults.model_fields_set:
@@ -32,7 +31,7 @@ def work_of(program: Program) -> CommandSpec:
     )
 
 
-def hand_in(jobs: AnyJobs, user: str, wanted: JobRequest) -> Receipt:
+def submit_job(jobs: Jobs, user: str, wanted: JobRequest) -> SubmitResult:
     """Unless it names a folder, it runs in this one if the nodes share it, and else in a copy."""
     work, snapshot, here = wanted.work, None, Path.cwd()
     if work.cwd is None and (sharing := _shared(jobs, user, wanted, here)):
@@ -40,13 +39,13 @@ def hand_in(jobs: AnyJobs, user: str, wanted: JobRequest) -> Receipt:
     if work.cwd is None and not Path.home().resolve().is_relative_to(here):
         snapshot = list_snapshot(here, limit_mib=reserve_settings().snapshot_limit)
         work = replace(work, snapshot=jobs.keep_snapshot(user, pack(snapshot)))
-    return Receipt(jobs.submit(user, replace(wanted, work=work)), snapshot)
+    return SubmitResult(jobs.submit(user, replace(wanted, work=work)), snapshot)
 
 
-def _shared(jobs: AnyJobs, user: str, wanted: JobRequest, here: Path) -> folders.Sharing | None:
+def _shared(jobs: Jobs, user: str, wanted: JobRequest, here: Path) -> folders.FolderSharing | None:
     with ExitStack() as stack:
         try:
-            sign = stack.enter_context(folders.create_marker(here))
+            marker = stack.enter_context(folders.create_marker(here))
         except OSError:
             return None
-        return jobs.shared_folder(user, wanted, sign)
+        return jobs.shared_folder(user, wanted, marker)

@@ -8,7 +8,7 @@ from dataclasses import replace
 from datetime import UTC, datetime
 
 from hive.core import HiveError, InputError, RefusedError
-from hive.reserve.api.protocol import AnyCalendar
+from hive.reserve.api.protocol import Calendar
 from hive.reserve.domain.bookings import Booking, holds_the_same
 from hive.reserve.domain.requests import BookingRequest, NoRoomError
 
@@ -18,7 +18,7 @@ OnWait = Callable[[Booking | None], object]
 
 
 def wait_for(
-    calendar: AnyCalendar,
+    calendar: Calendar,
     user: str,
     request: BookingRequest,
     *,
@@ -35,13 +35,13 @@ def wait_for(
             on_wait(booking)
         while booking.state == "upcoming":
             sleep(min(POLL_INTERVAL_S, (booking.start - booking.as_of).total_seconds()))
-            with outlasting_an_outage():
-                booking = calendar.booking(user, booking.id)
+            with retry_after_outage():
+                booking = calendar.bookings.get(user, booking.id)
                 if booking.state == "upcoming" and holds_the_same(booking, placed):
                     booking = _sooner(calendar, user, booking, request)
     except BaseException:
         with suppress(HiveError):  # What stopped the wait matters more.
-            calendar.cancel(user, booking.id)
+            calendar.bookings.cancel(user, booking.id)
         raise
     if booking.state != "active":
         how = "was cancelled" if booking.state == "cancelled" else "ended"
@@ -50,7 +50,7 @@ def wait_for(
 
 
 def _first_window(
-    calendar: AnyCalendar,
+    calendar: Calendar,
     user: str,
     request: BookingRequest,
     on_wait: OnWait,
@@ -58,29 +58,29 @@ def _first_window(
 ) -> Booking:
     request = replace(request, earliest=True)
     with suppress(NoRoomError):
-        return calendar.book(user, request)
+        return calendar.bookings.create(user, request)
     on_wait(None)
     while True:
         sleep(POLL_INTERVAL_S)
         if request.start and request.start <= datetime.now(UTC):
             request = replace(request, start=None)
-        with suppress(NoRoomError), outlasting_an_outage():
-            return calendar.book(user, request)
+        with suppress(NoRoomError), retry_after_outage():
+            return calendar.bookings.create(user, request)
 
 
-def _sooner(calendar: AnyCalendar, user: str, booking: Booking, request: BookingRequest) -> Booking:
+def _sooner(calendar: Calendar, user: str, booking: Booking, request: BookingRequest) -> Booking:
     """Take GPUs that were given back early. Its texts stay, since they may have been changed."""
     if request.start and request.start > booking.as_of:
         return booking
     now = replace(request, start=None, earliest=False, title=None, description=None)
     try:
-        return calendar.rebook(user, booking.id, now, placed=booking)
+        return calendar.bookings.rebook(user, booking.id, now, placed=booking)
     except (RefusedError, InputError):  # There is no room yet, or it has just started or changed.
-        return calendar.booking(user, booking.id)
+        return calendar.bookings.get(user, booking.id)
 
 
 @contextmanager
-def outlasting_an_outage(outage: type[HiveError] = HiveError) -> Iterator[None]:
+def retry_after_outage(outage: type[HiveError] = HiveError) -> Iterator[None]:
     """A calendar that is out of reach for now is worth waiting for. One that says no is not."""
     try:
         yield

@@ -37,7 +37,7 @@ class Credential:
 
 
 @dataclass(frozen=True, kw_only=True)
-class Issued(Credential):
+class IssuedCredential(Credential):
     secret: str
     """It is shown this once."""
 
@@ -61,7 +61,7 @@ LASTS_MINUTES = 60
 
 
 @dataclass(frozen=True)
-class Proof:
+class SignupProof:
     name: str
     secret: str
 

@@ -1,9 +1,11 @@
-"""How each GPU stands: what is on it now, joined with what the calendar says."""
+"""How each GPU stands now, and the timeline of its bookings and maintenance."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
 from datetime import datetime
 from typing import Literal
+
+from typing_extensions import TypedDict
 
 from hive.reserve.domain.nodes import Gpu, GpuStatus
 from hive.reserve.domain.rules import Maintenance
@@ -75,3 +77,34 @@ def _status(
     if holder:
         return "booked"
     return "busy" if set(sighting.users) - {user} else "free"
+
+
+class Bar(TypedDict):
+    """The GPUs of a booking that have one period. Times are in seconds since 1970."""
+
+    booking: int
+    version: int
+    user: str
+    title: str | None
+    start: float
+    end: float
+    gpus: list[int]
+
+
+class TimelineBlackout(TypedDict):
+    """The GPUs that are blocked for a maintenance. Times are in seconds since 1970."""
+
+    maintenance: int
+    reason: str | None
+    start: float
+    end: float | None
+    gpus: list[int]
+
+
+@dataclass(frozen=True, kw_only=True)
+class Timeline:
+    as_of: datetime
+    gpus: list[Gpu]
+    """Spans and closures name these by their place in this list."""
+    spans: list[Bar]
+    closures: list[TimelineBlackout]

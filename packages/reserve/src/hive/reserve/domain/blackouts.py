@@ -27,7 +27,7 @@ class Blackout:
     """Maintenance, the time at which their node expires, or the grants that fall short."""
 
 
-def closures(
+def blackouts(
     pool: Pool,
     within: Span,
     *,

@@ -139,7 +139,7 @@ def renewed(booking: Booking) -> Booking:
     return replace(booking, lease_end=booking.as_of + LEASE) if booking.lease_end else booking
 
 
-def settled(booking: Booking) -> Booking:
+def with_lapse_applied(booking: Booking) -> Booking:
     """The booking, released at the end of its lease if that has passed."""
     if booking.lease_end and booking.lease_end <= booking.as_of:
         return released(booking, booking.lease_end)

@@ -21,6 +21,8 @@ class Catalog:
     gpus: Mapping[str, Gpu]
     retired_nodes: frozenset[str] = frozenset()
     retired_gpus: frozenset[str] = frozenset()
+    pending_remaps: frozenset[tuple[str, str]] = frozenset()
+    """The old and new ids of GPUs whose bookings have yet to move. Each pair counts as related."""
     _touched: dict[Hardware, frozenset[str]] = field(default_factory=dict)
 
     @cached_property
@@ -61,4 +63,7 @@ class Catalog:
             if gpu.parent:
                 relatives[gpu.id].append(gpu.parent)
                 relatives[gpu.parent].append(gpu.id)
+        for old_id, new_id in self.pending_remaps:
+            relatives[old_id].append(new_id)
+            relatives[new_id].append(old_id)
         return dict(relatives)

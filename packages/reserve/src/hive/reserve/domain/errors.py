@@ -1,6 +1,6 @@
 """The errors that a server answers with a status of their own."""
 
-from hive.core import InputError, RefusedError
+from hive.core import HiveError, InputError, RefusedError
 
 
 class NotFoundError(InputError):
@@ -29,3 +29,13 @@ class TooManyAttemptsError(RefusedError):
     def __init__(self, message: str, *, remedy: str | None = None, wait_s: int = 0) -> None:
         super().__init__(message, remedy=remedy)
         self.wait_s = wait_s
+
+
+class DatabaseError(HiveError):
+    """The database failed or did not answer, so the same call may work later."""
+
+
+class ServerError(HiveError):
+    """The server cannot be reached, or what answers is not one that this hive can talk to."""
+
+    code = "server"

@@ -1,15 +1,28 @@
-"""Jobs, and the attempts at them.
+"""Jobs: what is submitted, what is stored, the attempts, and where results are left."""
 
-Where a job may have left results.
-"""
-
+import re
 from collections.abc import Iterable, Iterator, Mapping, Sequence, Set
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field, fields, replace
 from datetime import datetime, timedelta
 from typing import Literal
 
+from hive.core import InputError, Program
+from hive.reserve.domain.errors import NotFoundError
 from hive.reserve.domain.nodes import Gpu
-from hive.reserve.domain.sweeps import displayed, filled_in, substituted
+from hive.reserve.domain.requests import (
+    GpuRequest,
+    NodeSelectors,
+    check_duration,
+    check_title_and_description,
+)
+from hive.reserve.domain.sweeps import (
+    check_placeholders,
+    check_sweep,
+    display_command,
+    fill_command,
+    substitute,
+)
+from hive.reserve.domain.validation import MAX_NAME_LENGTH, check_count, check_text, check_times
 
 JobState = Literal["queued", "running", "succeeded", "failed", "cancelled", "lost"]
 UNFINISHED: tuple[JobState, ...] = ("queued", "running")
@@ -43,18 +56,18 @@ class CommandSpec:
         """Return the work of one job of a sweep, in which each `{name}` stands for its value."""
         if not values:
             return self
-        env = {name: substituted(text, values) for name, text in self.env.items()}
+        env = {name: substitute(text, values) for name, text in self.env.items()}
         return replace(
             self,
-            command=filled_in(self.command, values),
+            command=fill_command(self.command, values),
             env={**env, **values},
-            setup=self.setup and str(filled_in(self.setup, values)),
+            setup=self.setup and str(fill_command(self.setup, values)),
             cwd=self.cwd_for(values),
         )
 
     def cwd_for(self, values: Mapping[str, str]) -> str | None:
         """Return `cwd` with these values. Braces in the submitter's own folder are its name."""
-        return substituted(self.cwd, values) if self.cwd and self.witnesses is None else self.cwd
+        return substitute(self.cwd, values) if self.cwd and self.witnesses is None else self.cwd
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -70,24 +83,37 @@ class NodeConstraint:
 
 
 @dataclass(frozen=True, kw_only=True)
-class JobSpec:
-    """What the jobs of one submission have in common."""
+class JobOptions(GpuRequest):
+    """What a user chooses about a job, and the calendar stores unchanged.
+
+    A field that is declared here is accepted over HTTP and stored with the job. It needs a default,
+    so that stored jobs can still be read. Other members see it only if it is in `PUBLIC_OPTIONS`.
+    """
 
     work: CommandSpec
-    count: int
-    nodes: int = 1
-    duration: timedelta | None
-    """None lasts as long as the booking that it is `inside`."""
-    start: datetime | None = None
     inside: int | None = None
-    where: NodeConstraint | None = None
-    """None is anywhere, also on nodes that are yet to come."""
-    model: str | None = None
-    min_memory_mib: int | None = None
+    """The id of a booking of the user's, in which the job runs."""
     preemptible: bool = False
     parameter_servers: int = 0
     max_running: int | None = None
     title: str | None = None
+
+
+PUBLIC_OPTIONS = (
+    *("count", "nodes", "start", "duration", "model", "min_memory_mib"),
+    *("inside", "preemptible", "parameter_servers", "max_running"),
+)
+"""The fields of `JobOptions` that every member may see as they are."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class JobSpec(JobOptions):
+    """What the jobs of one submission have in common, as it is stored."""
+
+    count: int
+    """The number of GPUs on each node."""
+    where: NodeConstraint | None = None
+    """None is anywhere, also on nodes that are yet to come."""
     env_erased: bool = False
     """Whether `work.env` had values, which were erased when its jobs could no longer be rerun."""
 
@@ -160,7 +186,7 @@ class Job:
 
     @property
     def title(self) -> str | None:
-        return self.definition.title and substituted(self.definition.title, self.values)
+        return self.definition.title and substitute(self.definition.title, self.values)
 
     @property
     def finished(self) -> bool:
@@ -188,7 +214,7 @@ class Job:
     @property
     def command(self) -> str:
         """The command as a person would type it, with its own values."""
-        return displayed(self.definition.work.command, self.values)
+        return display_command(self.definition.work.command, self.values)
 
     @property
     def cwd(self) -> str:
@@ -265,3 +291,119 @@ def result_sources(job: Job) -> list[ResultSource]:
             )
             sources.setdefault(place.node_id, source)
     return list(sources.values())
+
+
+MAX_WORK_LENGTH = 50_000
+MAX_PARAMETER_SERVERS = 64
+
+_MOST_WITNESSES = 10_000
+_LONGEST_WITNESS = 400
+_SET_BY_HIVE = re.compile(r"(CUDA|HIP|ROCR)_VISIBLE_DEVICES|CUDA_DEVICE_ORDER")
+
+
+@dataclass(frozen=True, kw_only=True)
+class JobRequest(NodeSelectors, JobOptions):
+    """One job, or with `each` a sweep, on `count` GPUs of each of `nodes` nodes."""
+
+    each: Mapping[str, tuple[str, ...]] = field(default_factory=dict)
+
+    def __post_init__(self) -> None:
+        self._check_gpus()
+        check_count(self.max_running, "jobs at once")
+        check_count(
+            self.parameter_servers, "parameter servers", least=0, most=MAX_PARAMETER_SERVERS
+        )
+        check_title_and_description(self.title, None)
+        check_times(self.start)
+        check_sweep(self.each)
+        check_title_and_description(
+            self.title and substitute(self.title, _longest(self.each)), None
+        )
+        check_work(self.work, self.each)
+        if self.duration is not None:
+            check_duration(self.duration)
+        self._check_together()
+
+    def to_spec(self) -> JobSpec:
+        """Return the options to store. A count of 0 stands for all the GPUs of the booking."""
+        options = {option.name: getattr(self, option.name) for option in fields(JobOptions)}
+        options.update(count=self.count or 0, title=self.title or None)
+        return JobSpec(**options)
+
+    def _check_together(self) -> None:
+        if self.inside is None and self.count is None:
+            raise InputError("Say how many GPUs the job needs.", remedy="Put it first: submit 2.")
+        if self.inside is None and self.duration is None:
+            raise InputError("Say how long the job may run.", remedy="Add --for 4h.")
+        if self.inside is not None and self.preemptible:
+            raise InputError("A job in your own booking cannot be preemptible.")
+        if self.count is None and self.nodes != 1:
+            raise InputError("--nodes needs a number of GPUs for each node.")
+        if self.max_running and not self.each:
+            raise InputError("--max-running is for a sweep.", remedy="Add --each NAME=VALUES.")
+
+
+def check_work(work: CommandSpec, each: Mapping[str, Sequence[str]] = {}) -> None:
+    variables = {**work.env, **dict.fromkeys(each, "")}
+    program = Program(work.command, env=variables, cwd=work.cwd, setup=work.setup)
+    parts = [program.line, work.cwd or "", work.setup or "", *variables, *variables.values()]
+    check_text("".join(parts), "command, with its setup and variables,", MAX_WORK_LENGTH)
+    check_text(work.snapshot, "snapshot's digest", MAX_NAME_LENGTH)
+    longest = _longest(each)
+    filled = (substitute(text, longest) for text in [work.cwd or "", *work.env.values()])
+    check_text("".join(filled), "folder, with the variables and their values,", MAX_WORK_LENGTH)
+    for command in filter(None, [work.command, work.setup]):
+        check_placeholders(command, each)
+    _check_witnesses(work)
+    if name := next(filter(_SET_BY_HIVE.fullmatch, variables), None):
+        raise InputError(f"{name} cannot be set on a job, since hive sets it.")
+
+
+def _longest(each: Mapping[str, Sequence[str]]) -> dict[str, str]:
+    return {name: max(values, key=len) for name, values in each.items()}
+
+
+def _check_witnesses(work: CommandSpec) -> None:
+    if work.witnesses is None:
+        return
+    if not (work.witnesses and work.cwd) or work.snapshot:
+        raise InputError(
+            "A job with witnesses needs at least one, a folder in `cwd`, and no snapshot.",
+            remedy="Send `cwd` and `witnesses` as the search for a shared folder gave them.",
+        )
+    check_count(len(work.witnesses), "witnesses", most=_MOST_WITNESSES)
+    for node_id, location in work.witnesses.items():
+        check_text(node_id + location, "witness", _LONGEST_WITNESS)
+
+
+@dataclass(frozen=True, kw_only=True)
+class LogPiece:
+    data: bytes
+    offset: int
+    """Where the next piece begins."""
+    more: bool
+    """Whether the log went on after it."""
+
+
+def parse_job_reference(text: str) -> tuple[str, int]:
+    """Read `7`, `job:7` or `sweep:3`, as the kind and the number."""
+    if not (found := re.fullmatch(r"(?:(job|sweep):)?([0-9]{1,30})", text.strip())):
+        raise InputError(
+            f"'{text[:80]}' is not a job's number.", remedy="`hive reserve jobs` shows yours."
+        )
+    return found[1] or "job", int(found[2])
+
+
+def parse_job_id(text: str) -> int:
+    kind, number = parse_job_reference(text)
+    if kind == "sweep":
+        raise InputError(
+            f"{text} is many jobs.", remedy=f"Name one of those in `hive reserve jobs {text}`."
+        )
+    return number
+
+
+def no_such(kind: str, number: int) -> NotFoundError:
+    return NotFoundError(
+        f"There is no {kind} {number}.", remedy="`hive reserve jobs --all` shows every one."
+    )

@@ -61,7 +61,7 @@ class Delivery:
 
 
 @dataclass(frozen=True, kw_only=True)
-class Posted:
+class StoredNotice:
     id: int
     at: datetime
     notice: Notice

@@ -18,20 +18,20 @@ from hive.reserve.domain.validation import check_text
 if TYPE_CHECKING:
     import argon2
 
-SHORTEST, LONGEST = 10, 1024
+MIN_LENGTH, MAX_LENGTH = 10, 1024
 
 _PBKDF2 = re.compile(r"\$pbkdf2-sha256\$([1-9][0-9]{0,6})\$([./A-Za-z0-9]*)\$([./A-Za-z0-9]{43})")
 _hash_slots = threading.BoundedSemaphore(2)  # Each hash takes 64 MiB.
 
 
-def check_new(password: str) -> None:
+def check_new_password(password: str) -> None:
     """Refuse a new password that is too short, too long or not valid text."""
-    check_text(password, "password", LONGEST)
-    if len(password) < SHORTEST:
-        raise InputError(f"A password needs at least {SHORTEST} characters.")
+    check_text(password, "password", MAX_LENGTH)
+    if len(password) < MIN_LENGTH:
+        raise InputError(f"A password needs at least {MIN_LENGTH} characters.")
 
 
-def hashed(password: str) -> str:
+def hash_password(password: str) -> str:
     """Return the Argon2id hash to store for a password."""
     with _hash_slots:
         return _hasher().hash(_canonical(password))
@@ -47,7 +47,7 @@ def is_outdated(password_hash: str) -> bool:
     return is_importable(password_hash) or _hasher().check_needs_rehash(password_hash)
 
 
-def matches(password: str, password_hash: str | None) -> bool:
+def verify_password(password: str, password_hash: str | None) -> bool:
     """Return whether the password matches the hash.
 
     An Argon2 check runs even when the hash is missing or imported, so that the time of a refusal
@@ -95,4 +95,4 @@ def _hasher() -> argon2.PasswordHasher:
 
 @cache
 def _decoy() -> str:
-    return hashed(secrets.token_hex(16))
+    return hash_password(secrets.token_hex(16))

@@ -1,9 +1,4 @@
-"""The GPUs that a request may get, arranged so that trying a period is a few set operations.
-
-Which of the GPUs that are free in a period a request gets.
-
-The earliest start that suits many GPUs, nodes and rules at once.
-"""
+"""Chooses GPUs: which of the free ones a request gets, and the earliest start that suits it."""
 
 import re
 from bisect import bisect_left
@@ -53,7 +48,7 @@ class Pool:
         expiries: Mapping[str, datetime],
     ) -> None:
         """`everything` has the nodes' other GPUs too, and `expiries` is by node id."""
-        self.sightings = {one.gpu.id: one for one in offered}
+        self.statuses = {one.gpu.id: one for one in offered}
         self.everything = everything or offered
         whole = _by_node(self.everything)
         self.nodes = [_node(own, whole[node_id]) for node_id, own in _by_node(offered).items()]
@@ -75,7 +70,7 @@ class Pool:
         """Its GPUs, grouped by which of the grants include them."""
         if (classes := self._classes.get(grants)) is None:
             places = defaultdict(list)
-            for one in self.sightings.values():
+            for one in self.statuses.values():
                 places[tuple(grant.hardware.includes(one.gpu) for grant in grants)].append(one)
             classes = self._classes[grants] = {
                 tuple(grant for grant, has in zip(grants, key, strict=True) if has): _ids(own)
@@ -84,11 +79,11 @@ class Pool:
         return classes
 
 
-def candidates(sightings: Iterable[GpuStatus], scope: Scope) -> list[GpuStatus]:
+def candidates(statuses: Iterable[GpuStatus], scope: Scope) -> list[GpuStatus]:
     """The selected GPUs, less those that must not stand in unasked for a real, whole one."""
     found = [
         one
-        for one in sightings
+        for one in statuses
         if one.gpu.id in scope.selected
         and not (
             one.gpu.simulated and scope.real_gpus_exist and one.gpu.id not in scope.on_named_nodes
@@ -117,9 +112,9 @@ def _words(model: str) -> list[str]:
     return re.findall(r"[^\W_]+", model) or [model]
 
 
-def _by_node(sightings: Iterable[GpuStatus]) -> dict[str, list[GpuStatus]]:
+def _by_node(statuses: Iterable[GpuStatus]) -> dict[str, list[GpuStatus]]:
     nodes = defaultdict(list)
-    for one in sightings:
+    for one in statuses:
         if one.condition != "split":
             nodes[one.gpu.node_id].append(one)
     return nodes
@@ -136,8 +131,8 @@ def _node(offered: list[GpuStatus], whole: list[GpuStatus]) -> PoolNode:
     )
 
 
-def _ids(sightings: Iterable[GpuStatus]) -> frozenset[str]:
-    return frozenset(one.gpu.id for one in sightings)
+def _ids(statuses: Iterable[GpuStatus]) -> frozenset[str]:
+    return frozenset(one.gpu.id for one in statuses)
 
 
 Cost = tuple[int, ...]
@@ -150,7 +145,7 @@ class Shape:
     nodes: int = 1
 
     def total(self, pool: Pool) -> int:
-        return len(pool.sightings) if self.count is None else self.count * self.nodes
+        return len(pool.statuses) if self.count is None else self.count * self.nodes
 
 
 def place(
@@ -163,8 +158,8 @@ def place(
 ) -> list[Gpu] | None:
     """All that the shape asks for, or None."""
     if (count := shape.count) is None:
-        every = [one.gpu for one in pool.sightings.values()]
-        return every if unusable.isdisjoint(pool.sightings) else None
+        every = [one.gpu for one in pool.statuses.values()]
+        return every if unusable.isdisjoint(pool.statuses) else None
     occupied = unusable | last_resort
 
     def cost(node: PoolNode) -> Cost:
@@ -213,7 +208,7 @@ def _alike(best_first: list[PoolNode], count: int) -> list[PoolNode]:
 
 
 def _best_first(pool: Pool, ids: AbstractSet[str]) -> list[Gpu]:
-    found = [pool.sightings[gpu_id] for gpu_id in ids]
+    found = [pool.statuses[gpu_id] for gpu_id in ids]
     found.sort(key=lambda one: (one.condition != "ready", bool(one.users), one.gpu.position))
     return [one.gpu for one in found]
 

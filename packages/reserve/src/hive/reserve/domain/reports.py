@@ -1,7 +1,4 @@
-"""GPU time: booked, and how it was used.
-
-Splitting a period into the days, weeks or months of a time zone.
-"""
+"""Usage reports, and the entries of the audit log."""
 
 from bisect import bisect_left
 from collections import defaultdict
@@ -28,14 +25,14 @@ FIGURES = ("booked", "used", "idle", "unwatched", "unbooked")
 By = Literal["user", "group", "node"]
 
 
-class Party(NamedTuple):
+class UsageKey(NamedTuple):
     user: str
     node_id: str
     simulated: bool
 
 
 @dataclass
-class Tally:
+class UsageTotals:
     """In microseconds of one GPU."""
 
     booked: int = 0
@@ -48,13 +45,13 @@ class Tally:
     """Of that part, in US dollars."""
 
     @classmethod
-    def idling(cls, time: int, price: float | None) -> "Tally":
+    def idling(cls, time: int, price: float | None) -> "UsageTotals":
         """`price` is that of a GPU-hour."""
         if price is None:
             return cls(idle=time)
         return cls(idle=time, priced=time, cost=time * price / HOUR)
 
-    def add(self, other: "Tally") -> None:
+    def add(self, other: "UsageTotals") -> None:
         self.booked += other.booked
         self.used += other.used
         self.idle += other.idle
@@ -66,9 +63,9 @@ class Tally:
 class Record(NamedTuple):
     """What the watcher saw of one party during a quarter of an hour, an hour or a day."""
 
-    party: Party
+    party: UsageKey
     span: Span
-    tally: Tally
+    tally: UsageTotals
 
 
 class BookedTime:
@@ -87,7 +84,7 @@ class BookedTime:
         return (started * at - self._start_sums[started]) - (ended * at - self._end_sums[ended])
 
 
-def share_of(record: Record, period: Span, booked: BookedTime, now: int) -> Tally:
+def share_of(record: Record, period: Span, booked: BookedTime, now: int) -> UsageTotals:
     """Return the part of a record that falls into the period.
 
     Used and idle time are divided as the party's booked time is, so neither lands where nothing
@@ -105,7 +102,7 @@ def share_of(record: Record, period: Span, booked: BookedTime, now: int) -> Tall
         return time * through // total - time * before // total
 
     tally = record.tally
-    return Tally(
+    return UsageTotals(
         used=share(tally.used, by_booking),
         idle=share(tally.idle, by_booking),
         unbooked=share(tally.unbooked, by_clock),
@@ -155,8 +152,8 @@ class Report:
 
 
 def summed(
-    tallies: Mapping[Party, Tally],
-    names: Callable[[Party], Iterable[str | None]],
+    tallies: Mapping[UsageKey, UsageTotals],
+    names: Callable[[UsageKey], Iterable[str | None]],
     prices: Mapping[str, float],
 ) -> list[UsageRow]:
     """The largest first. Simulated GPUs get rows of their own.
@@ -164,11 +161,11 @@ def summed(
     `prices` has today's of a GPU-hour by the node's id, for idle time that was recorded with none.
     """
     priced_nodes = prices.keys() | {party.node_id for party, one in tallies.items() if one.priced}
-    sums = defaultdict[tuple[str | None, bool], Tally](Tally)
+    sums = defaultdict[tuple[str | None, bool], UsageTotals](UsageTotals)
     free = defaultdict[tuple[str | None, bool], int](int)
     priced_rows = set()
     for party, tally in tallies.items():
-        rest = Tally.idling(tally.idle - tally.priced, prices.get(party.node_id))
+        rest = UsageTotals.idling(tally.idle - tally.priced, prices.get(party.node_id))
         whole = replace(tally, priced=tally.priced + rest.priced, cost=tally.cost + rest.cost)
         was_watched = tally.used or tally.idle or tally.unbooked
         for key in ((name, party.simulated) for name in names(party)):
@@ -182,7 +179,7 @@ def summed(
 
 
 def _row(
-    name: str | None, simulated: bool, tally: Tally, free: int, *, has_price: bool
+    name: str | None, simulated: bool, tally: UsageTotals, free: int, *, has_price: bool
 ) -> UsageRow:
     """`free` is the part of the tally's idle time that nobody had booked."""
     idle = tally.idle - free
@@ -234,3 +231,15 @@ def _next(day: date, per: Per) -> date:
     if per == "month":
         return (day.replace(day=1) + timedelta(days=31)).replace(day=1)
     return day + timedelta(days=7 - day.weekday() if per == "week" else 1)
+
+
+@dataclass(frozen=True, kw_only=True)
+class AuditEntry:
+    id: int
+    at: datetime
+    user: str
+    action: str
+    """A verb, such as `book`, `cancel`, `add` or `remove`."""
+    subject: str
+    """Such as `booking:12`, `user:ann` or `grant:nights`."""
+    detail: str

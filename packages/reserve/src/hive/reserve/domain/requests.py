@@ -26,24 +26,43 @@ ABSENT = 0
 
 
 @dataclass(frozen=True, kw_only=True)
-class BookingRequest:
-    """`count` GPUs on each of `nodes` nodes, for a `duration` or until an `end`."""
+class GpuRequest:
+    """The GPUs that a booking or a job asks for: how many, of which kind, and when."""
 
     count: int | None
-    """None takes every GPU that `on` selects."""
+    """The number on each node. None is all that `on` selects, or that a job's booking has."""
     nodes: int = 1
     start: datetime | None = None
-    """None is now."""
+    """None is now for a booking, and as soon as there is room for a job."""
     duration: timedelta | None = None
-    end: datetime | None = None
-    earliest: bool = False
-    """Whether to take the first window from `start` on in which it fits."""
-    on: tuple[str, ...] = ()
-    """Selectors. None at all means the whole inventory."""
-    exclude: tuple[str, ...] = ()
+    """A job inside a booking may leave it out, and then lasts as long as the booking."""
     model: str | None = None
     """Words of the model's name, such as `a100` or `rtx 4090`."""
     min_memory_mib: int | None = None
+
+    def _check_gpus(self) -> None:
+        check_count(self.count, "GPUs")
+        check_count(self.nodes, "nodes")
+        check_count(self.min_memory_mib, "MiB of memory", most=2**40)
+        check_text(self.model, "model", MAX_NAME_LENGTH)
+
+
+@dataclass(frozen=True, kw_only=True)
+class NodeSelectors:
+    """The nodes and GPUs that a request may use, as the user typed them."""
+
+    on: tuple[str, ...] = ()
+    """Selectors. With none at all, the whole inventory may be used."""
+    exclude: tuple[str, ...] = ()
+
+
+@dataclass(frozen=True, kw_only=True)
+class BookingRequest(NodeSelectors, GpuRequest):
+    """`count` GPUs on each of `nodes` nodes, for a `duration` or until an `end`."""
+
+    end: datetime | None = None
+    earliest: bool = False
+    """Whether to take the first window from `start` on in which it fits."""
     title: str | None = None
     description: str | None = None
     holder: str | None = None
@@ -54,11 +73,8 @@ class BookingRequest:
     """Whether the booking ends by itself unless it keeps being renewed."""
 
     def __post_init__(self) -> None:
-        check_count(self.count, "GPUs")
-        check_count(self.nodes, "nodes")
-        check_count(self.min_memory_mib, "MiB of memory", most=2**40)
-        check_text(self.model, "model", MAX_NAME_LENGTH)
-        check_wording(self.title, self.description)
+        self._check_gpus()
+        check_title_and_description(self.title, self.description)
         _check_timing(self.start, self.duration, self.end)
         if self.holder is not None:
             check_user_name(self.holder)
@@ -84,7 +100,7 @@ class BookingChange:
     description: str | None = None
 
     def __post_init__(self) -> None:
-        check_wording(self.title, self.description)
+        check_title_and_description(self.title, self.description)
         _check_timing(self.start, self.duration, self.end)
         _check_timing(None, self.extend_by, None)
         if sum(part is not None for part in (self.duration, self.end, self.extend_by)) > 1:
@@ -164,7 +180,7 @@ class MaintenanceImpact:
     """The version of the maintenance."""
 
 
-def check_wording(title: str | None, description: str | None) -> None:
+def check_title_and_description(title: str | None, description: str | None) -> None:
     check_text(title, "title", MAX_TITLE_LENGTH)
     check_text(description, "description", MAX_DESCRIPTION_LENGTH)
 

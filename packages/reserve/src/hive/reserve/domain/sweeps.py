@@ -23,7 +23,7 @@ _REFERENCES = {"none": '"{}"', "double": "{}", "single": "'\"{}\"'", "ansi": "'\
 _ALLOWED = {"words": re.compile(r"[\w@%+=:,./-]+"), "numbers": re.compile(r"-?[0-9]+")}
 
 
-def parse_each(texts: Iterable[str]) -> dict[str, tuple[str, ...]]:
+def parse_sweep(texts: Iterable[str]) -> dict[str, tuple[str, ...]]:
     """Parse texts such as `lr=1e-3,1e-4` into the values of each name."""
     each: dict[str, tuple[str, ...]] = {}
     for text in texts:
@@ -66,7 +66,7 @@ def _expand_range(name: str, item: str) -> list[str]:
     return [f"{number:0{width}}" for number in numbers]
 
 
-def check_each(each: Mapping[str, Sequence[str]]) -> None:
+def check_sweep(each: Mapping[str, Sequence[str]]) -> None:
     """Refuse a sweep that has an invalid name or value, or that makes too many jobs."""
     for name, values in each.items():
         if not re.fullmatch(NAME, name):
@@ -97,7 +97,7 @@ def combinations(each: Mapping[str, Sequence[str]]) -> list[dict[str, str]]:
     return [dict(zip(each, values, strict=True)) for values in product(*each.values())]
 
 
-def substituted(text: str, values: Mapping[str, str]) -> str:
+def substitute(text: str, values: Mapping[str, str]) -> str:
     """Replace each `{name}` with its value, in a text that no shell will read."""
     return PLACEHOLDER.sub(lambda match: values.get(match[1], match[0]), text)
 
@@ -115,7 +115,9 @@ def check_placeholders(command: str | tuple[str, ...], each: Mapping[str, Sequen
                 )
 
 
-def filled_in(command: str | tuple[str, ...], values: Mapping[str, str]) -> str | tuple[str, ...]:
+def fill_command(
+    command: str | tuple[str, ...], values: Mapping[str, str]
+) -> str | tuple[str, ...]:
     """Return the command to run for these values.
 
     In a shell line, and in the script of `sh -c` given as words, each `{name}` becomes a reference
@@ -132,15 +134,15 @@ def filled_in(command: str | tuple[str, ...], values: Mapping[str, str]) -> str 
         return _with_references(command, values)
     script = _script_index(command)
     return tuple(
-        _with_references(word, values) if index == script else substituted(word, values)
+        _with_references(word, values) if index == script else substitute(word, values)
         for index, word in enumerate(command)
     )
 
 
-def displayed(command: str | tuple[str, ...], values: Mapping[str, str]) -> str:
+def display_command(command: str | tuple[str, ...], values: Mapping[str, str]) -> str:
     """Return the command as a person would type it with these values, for display only."""
     if not isinstance(command, str):
-        return shlex.join(substituted(word, values) for word in command)
+        return shlex.join(substitute(word, values) for word in command)
     edits = []
     for slot in _template(command, frozenset(values)).slots if values else ():
         value = values[slot.name]

@@ -1,11 +1,10 @@
-"""What every value checks of the names, texts and times that it is given.
+"""Checks of names, texts, times, sizes and servers' addresses."""
 
-Memory, which the calendar counts in whole MiB.
-"""
-
+import ipaddress
 import math
 import re
 from datetime import UTC, datetime
+from urllib.parse import urlsplit
 from zoneinfo import ZoneInfo, ZoneInfoNotFoundError, available_timezones
 
 from hive.core import InputError, did_you_mean, parse_size
@@ -85,3 +84,35 @@ def check_zone(name: str) -> None:
 def parse_memory(value: str | int) -> int:
     """Read a size as MiB. An integer is in MiB already."""
     return math.ceil(parse_size(f"{value}M" if isinstance(value, int) else str(value)) / 1024**2)
+
+
+_USUAL_PORTS = {"http": 80, "https": 443}
+_HOST = re.compile(r"[\w.:-]+")
+
+
+def server_url(text: str) -> str:
+    """Raises `ValueError`. A bare host means HTTPS, and a page of the web app means its server."""
+    text = text.strip()
+    try:
+        parts = urlsplit(text if "://" in text else f"https://{text}")
+        port, host = parts.port, parts.hostname or ""
+    except ValueError:
+        raise ValueError("its host or port cannot be read") from None
+    if parts.scheme not in _USUAL_PORTS or not _HOST.fullmatch(host):
+        raise ValueError("it should be an address such as https://hive.lab.example")
+    if "@" in parts.netloc or parts.query or not text.isprintable() or " " in parts.path:
+        raise ValueError("it should have no user, password, query or space")
+    host = f"[{host}]" if ":" in host else host
+    suffix = "" if port in (None, _USUAL_PORTS[parts.scheme]) else f":{port}"
+    return f"{parts.scheme}://{host}{suffix}{parts.path.rstrip('/')}"
+
+
+def host_of(url: str) -> str:
+    return urlsplit(url).hostname or ""
+
+
+def is_loopback(host: str) -> bool:
+    try:
+        return ipaddress.ip_address(host).is_loopback
+    except ValueError:
+        return host == "localhost"

@@ -9,7 +9,7 @@ from hive.core import NodeReading
 WATCHER = "hive:watcher"
 """Its name in the audit log, which no user can have."""
 
-Way = Literal["login", "key", "sudo", "shared"]
+AccessMethod = Literal["login", "key", "sudo", "shared"]
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -26,7 +26,7 @@ class Watcher:
 
 
 @dataclass(frozen=True, kw_only=True)
-class Latest:
+class LatestReading:
     reading: NodeReading | None = None
     """The last one that the node gave, however old."""
     error: str | None = None
@@ -54,7 +54,7 @@ class Permit:
     node_id: str
     node: str
     user: str
-    how: Way | None = None
+    how: AccessMethod | None = None
     """By the node's own login, which is theirs; by its key; by sudo; or under a shared login."""
     run: bool = False
     warn: bool = False

@@ -15,7 +15,7 @@ from pathlib import Path
 from hive.core import Connection, HiveError, quote_path
 from hive.reserve.execution.snapshots import Snapshot
 
-COPIES = "hive-snapshots"
+SNAPSHOTS_FOLDER = "hive-snapshots"
 """The folder of the copies, in the home folder. It is not hidden, as results are left in it."""
 
 _TIMEOUT = timedelta(minutes=1)  # A command on a stale network mount hangs forever.
@@ -27,7 +27,7 @@ _MOUNT_CHECKSUM = """
 
 
 @dataclass(frozen=True)
-class Copy:
+class SnapshotCopy:
     """A snapshot that has been uploaded to some nodes."""
 
     folder: str
@@ -46,7 +46,7 @@ class MarkerFile:
 
 
 @dataclass(frozen=True, kw_only=True)
-class Sharing:
+class FolderSharing:
     """A folder that is shared by every node that answered, in the form that a job stores."""
 
     cwd: str
@@ -58,7 +58,9 @@ class Sharing:
 async def shared_folder(connections: Sequence[Connection], here: Path) -> str | None:
     """Return the path by which all of these nodes reach the local folder `here`, or None."""
     with suppress(OSError), create_marker(here) as marker:
-        return common_path(marker, await asyncio.gather(*(finding(c, marker) for c in connections)))
+        return common_path(
+            marker, await asyncio.gather(*(visible_paths(c, marker) for c in connections))
+        )
     return None
 
 
@@ -98,7 +100,7 @@ def create_marker(folder: Path) -> Iterator[MarkerFile]:
         path.unlink(missing_ok=True)
 
 
-async def finding(connection: Connection, marker: MarkerFile) -> set[str]:
+async def visible_paths(connection: Connection, marker: MarkerFile) -> set[str]:
     """Return the paths at which this node sees the marker file."""
     paths, name = marker.paths, marker.name
     # A command starts in the home folder, so "." can stand for "~".
@@ -108,7 +110,7 @@ async def finding(connection: Connection, marker: MarkerFile) -> set[str]:
     return {path for path, status in zip(paths, statuses, strict=False) if status == b"0"}
 
 
-async def location(connection: Connection, folder: str) -> str | None:
+async def mount_checksum(connection: Connection, folder: str) -> str | None:
     """Return a checksum of where the folder is mounted on this node, or None if it is not there."""
     result = await connection.run(
         f"cd {quote_path(folder)} || exit\n{_MOUNT_CHECKSUM}", timeout=_TIMEOUT
@@ -124,31 +126,34 @@ async def is_shared(witness: Connection, other: Connection, folder: str) -> bool
     file = quote_path(f"{folder}/{marker.name}")
     try:
         await witness.run(f"touch {file}", timeout=_TIMEOUT, check=True)
-        return bool(await finding(other, marker))
+        return bool(await visible_paths(other, marker))
     finally:
         with suppress(HiveError):
             await witness.run(f"rm -f {file}", timeout=_TIMEOUT)
 
 
-async def upload(connections: Sequence[Connection], snapshot: Snapshot) -> Copy:
+async def upload(connections: Sequence[Connection], snapshot: Snapshot) -> SnapshotCopy:
     """Copy the snapshot to a new folder on each node, and record the fingerprint of each copy."""
-    folder = f"{COPIES}/{snapshot.root.name}-{secrets.token_hex(3)}"
+    folder = f"{SNAPSHOTS_FOLDER}/{snapshot.root.name}-{secrets.token_hex(3)}"
 
     async def send(connection: Connection) -> None:
         quoted = shlex.quote(folder)
         # If nodes share a home folder, only the one that creates the copy uploads to it.
         made = await connection.run(
-            f"mkdir -p -m 700 {COPIES} && {{ mkdir {quoted} && echo made || [ -d {quoted} ]; }}",
+            f"mkdir -p -m 700 {SNAPSHOTS_FOLDER} && "
+            f"{{ mkdir {quoted} && echo made || [ -d {quoted} ]; }}",
             check=True,
         )
         if made.stdout:
             await connection.put(snapshot.root, folder, only=snapshot.files)
 
     await asyncio.gather(*map(send, connections))
-    return Copy(folder, await asyncio.gather(*(_fingerprint(c, folder) for c in connections)))
+    return SnapshotCopy(
+        folder, await asyncio.gather(*(_fingerprint(c, folder) for c in connections))
+    )
 
 
-async def remove_if_unchanged(connections: Sequence[Connection], copy: Copy) -> bool:
+async def remove_if_unchanged(connections: Sequence[Connection], copy: SnapshotCopy) -> bool:
     """Remove the copy, unless a program wrote in it or still works there, or it cannot be read."""
 
     async def is_unchanged(connection: Connection, fingerprint: list[str] | None) -> bool:

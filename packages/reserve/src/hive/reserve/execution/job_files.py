@@ -1,18 +1,21 @@
 """Operations on a job's files on a node: its snapshot, its log and its results."""
 
 import asyncio
+import gzip
 import re
 import secrets
 import shlex
+import tarfile
 from collections.abc import AsyncGenerator, AsyncIterator, Sequence
 from datetime import timedelta
 from pathlib import PurePosixPath
 
 from hive.core import Connection, InputError, NodeError, RankLog, Target, quote_path, run_folder
-from hive.reserve.domain.job_requests import LogPiece
-from hive.reserve.domain.jobs import Job
+from hive.reserve.domain.jobs import Job, LogPiece
 from hive.reserve.execution.folders import manifest_functions
-from hive.reserve.service.jobs.archives import EMPTY_ARCHIVE
+
+EMPTY_ARCHIVE = gzip.compress(bytes(2 * tarfile.BLOCKSIZE), mtime=0)
+"""A gzipped tar with no members."""
 
 _TIMEOUT = timedelta(minutes=1)
 _GZIP_TRAILER_BYTES = 8
@@ -48,7 +51,7 @@ exit $status
 """
 
 
-async def check_room(connection: Connection, login: str | None, run: str) -> None:
+async def check_writable(connection: Connection, login: str | None, run: str) -> None:
     """Raise NodeError unless a file can be written in the node's folder of runs.
 
     A node with a full disk would otherwise take one job after another, and fail them all.
@@ -120,7 +123,7 @@ async def read_log(
     return LogPiece(data=data, offset=log.offset, more=more)
 
 
-async def absent_paths(connection: Connection, job: Job, paths: Sequence[str]) -> list[str]:
+async def missing_paths(connection: Connection, job: Job, paths: Sequence[str]) -> list[str]:
     """Return those of the paths that the job's folder lacks on this node."""
     names = (shlex.quote(f"./{path}") for path in paths)
     checks = (f"ls -d {name} >/dev/null 2>&1 && echo {n}" for n, name in enumerate(names))
@@ -133,7 +136,7 @@ async def absent_paths(connection: Connection, job: Job, paths: Sequence[str]) -
     return [path for n, path in enumerate(paths) if n not in present]
 
 
-async def results(
+async def stream_results(
     connection: Connection, job: Job, paths: Sequence[str]
 ) -> AsyncGenerator[bytes, None]:
     """Yield a gzipped tar of these paths or, with no paths, of all that the job wrote.

@@ -6,7 +6,7 @@ from hive.reserve.domain.jobs import Attempt, Job, Place
 from hive.reserve.domain.runs import end_on
 
 
-def targets_of(booking: Booking, inventory: Inventory) -> list[Target]:
+def booking_targets(booking: Booking, inventory: Inventory) -> list[Target]:
     """Return a target for each node of an active booking, with the GPUs that it holds there."""
     _require_active(booking)
     targets = []
@@ -25,7 +25,7 @@ def targets_of(booking: Booking, inventory: Inventory) -> list[Target]:
     return targets
 
 
-def ranks_of(job: Job, attempt: Attempt, inventory: Inventory) -> dict[int, Target]:
+def attempt_targets(job: Job, attempt: Attempt, inventory: Inventory) -> dict[int, Target]:
     """Return the targets of an attempt by rank, omitting nodes that are not in the inventory."""
     return {
         rank: Target(
@@ -42,7 +42,7 @@ def ranks_of(job: Job, attempt: Attempt, inventory: Inventory) -> dict[int, Targ
     }
 
 
-def last_started(job: Job) -> Attempt:
+def last_started_attempt(job: Job) -> Attempt:
     """Return the job's latest attempt that started, or raise InputError if none did."""
     if not job.started:
         state = "never started" if job.finished else "has not started yet"
@@ -50,19 +50,19 @@ def last_started(job: Job) -> Attempt:
     return job.started[-1]
 
 
-def started_ranks(job: Job, inventory: Inventory) -> list[Target]:
+def started_targets(job: Job, inventory: Inventory) -> list[Target]:
     """Return the target of every rank of the job's latest started attempt."""
-    attempt = last_started(job)
-    ranks = ranks_of(job, attempt, inventory)
+    attempt = last_started_attempt(job)
+    ranks = attempt_targets(job, attempt, inventory)
     for rank, place in enumerate(attempt.places):
         if rank not in ranks:
             raise _not_in_inventory(InputError, job, place)
     return list(ranks.values())
 
 
-def started_rank(job: Job, inventory: Inventory, attempt: Attempt, rank: int) -> Target:
+def started_target(job: Job, inventory: Inventory, attempt: Attempt, rank: int) -> Target:
     """Return the target of one rank, even if other ranks' nodes have left the inventory."""
-    if rank not in (ranks := ranks_of(job, attempt, inventory)):
+    if rank not in (ranks := attempt_targets(job, attempt, inventory)):
         # A caller that reads every rank goes on to the next one after a NodeError.
         raise _not_in_inventory(NodeError if ranks else InputError, job, attempt.places[rank])
     return ranks[rank]

@@ -10,28 +10,27 @@ from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from hive.reserve.api import PREFIX, SESSION_KEY
 from hive.reserve.server import sessions
-from hive.reserve.server.failures import handle_failures
+from hive.reserve.server.context import AppState
+from hive.reserve.server.errors import handle_failures
 from hive.reserve.server.metrics import Metrics
 from hive.reserve.server.routes import (
-    account,
+    accounts,
     bookings,
-    inventory,
+    feeds_and_metrics,
     jobs,
-    joining,
+    maintenance,
     nodes,
-    outside,
-    records,
+    reports,
     rules,
-    runs,
     watcher,
 )
-from hive.reserve.server.visits import AppState
+from hive.reserve.server.routes import calendar as calendar_routes
 from hive.reserve.server.web import routes as web
-from hive.reserve.service.calendar import Calendar
+from hive.reserve.service.calendar import LocalCalendar
 from hive.reserve.settings import ReserveSettings
-from hive.reserve.watcher.health import WatcherHealth
+from hive.reserve.watcher.context import WatcherHealth
 
-ROUTERS = (bookings, runs, nodes, inventory, jobs, rules, records, watcher, account, joining)
+ROUTERS = (bookings, nodes, jobs, rules, maintenance, reports, calendar_routes, watcher, accounts)
 
 _DESCRIPTION = """Book GPUs, and run jobs on them.
 
@@ -57,12 +56,12 @@ class _Application(FastAPI):
 
 
 def create_app(
-    calendar: Calendar, settings: ReserveSettings, watcher_health: WatcherHealth | None = None
+    calendar: LocalCalendar, settings: ReserveSettings, watcher_health: WatcherHealth | None = None
 ) -> FastAPI:
     """It knows of no prefix: a proxy takes that off, and every address in an answer is relative."""
     app = _Application(
         title="hive reserve",
-        version=account.version(),
+        version=accounts.version(),
         description=_DESCRIPTION,
         servers=[{"url": "."}],
         docs_url=None,  # FastAPI's two viewers load their scripts from a CDN.
@@ -70,11 +69,11 @@ def create_app(
         redirect_slashes=False,
         generate_unique_id_function=lambda route: route.name,
     )
-    app.state.site = AppState(calendar, settings, watcher_health)
+    app.state.app_state = AppState(calendar, settings, watcher_health)
     app.state.metrics = Metrics(calendar)
     for module in ROUTERS:
         app.include_router(module.router, prefix=PREFIX)
-    app.include_router(outside.router)
+    app.include_router(feeds_and_metrics.router)
     app.include_router(web.router)
     handle_failures(app)
     app.add_middleware(GZipMiddleware, minimum_size=4096, compresslevel=1)

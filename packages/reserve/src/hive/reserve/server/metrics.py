@@ -14,8 +14,8 @@ from prometheus_client.registry import Collector
 from hive.reserve.domain.availability import Status
 from hive.reserve.domain.jobs import UNFINISHED
 from hive.reserve.domain.requests import Overview
-from hive.reserve.service.calendar import Calendar
-from hive.reserve.wiring import current_user
+from hive.reserve.service.calendar import LocalCalendar
+from hive.reserve.settings import current_user
 
 MEDIA_TYPE = "text/plain; version=0.0.4; charset=utf-8"
 FRESH_FOR_S = 5.0
@@ -33,7 +33,7 @@ class _Gauges(Collector):
 
 
 class Metrics:
-    def __init__(self, calendar: Calendar) -> None:
+    def __init__(self, calendar: LocalCalendar) -> None:
         self._calendar = calendar
         self._registry = prometheus.CollectorRegistry()
         prometheus.ProcessCollector(registry=self._registry)
@@ -60,9 +60,12 @@ class Metrics:
 
     def _look(self) -> tuple[float, bytes, bytes]:
         calendar, user = self._calendar, current_user()
-        overview, nodes = calendar.overview(user), [n.name for n in calendar.inventory(user)]
-        jobs = Counter(job.state for job in calendar.jobs.listing(user, everyone=True, limit=0))
-        is_watched = calendar.watching.watcher(user) is not None
+        overview, nodes = (
+            calendar.nodes.overview(user),
+            [n.name for n in calendar.nodes.inventory(user)],
+        )
+        jobs = Counter(job.state for job in calendar.jobs.list(user, everyone=True, limit=0))
+        is_watched = calendar.watcher.get(user) is not None
         totals = [
             _gauge("watcher_up", "Whether a watcher is running.", [], {(): is_watched}),
             _gauge("jobs", "Unfinished jobs.", ["state"], {(s,): jobs[s] for s in UNFINISHED}),

@@ -8,9 +8,9 @@ origin can read it.
 from fastapi import Request, Response
 
 from hive.reserve.api import SESSION_KEY
-from hive.reserve.domain.accounts import LIFETIMES, Issued, Kind
+from hive.reserve.domain.accounts import LIFETIMES, IssuedCredential, Kind
 from hive.reserve.domain.errors import ForbiddenError
-from hive.reserve.server.visits import RequestContext
+from hive.reserve.server.context import RequestContext
 
 COOKIE = "hive_session"
 
@@ -29,7 +29,7 @@ def secret_of(request: Request) -> tuple[Kind, str] | None:
     return ("session", cookie + key) if cookie and key else None
 
 
-def key_of(session: Issued) -> str:
+def key_of(session: IssuedCredential) -> str:
     return session.secret[-_KEY_LENGTH:]
 
 
@@ -39,7 +39,7 @@ def refuse_other_sites(request: Request) -> None:
         raise ForbiddenError("Pages of other sites cannot change anything here.")
 
 
-def set_cookie(visit: RequestContext, response: Response, session: Issued | None) -> None:
+def set_cookie(visit: RequestContext, response: Response, session: IssuedCredential | None) -> None:
     """None removes it.
 
     It names no path, so the browser keeps it to the folder of the route that sets it. Those all

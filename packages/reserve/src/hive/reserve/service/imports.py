@@ -20,16 +20,16 @@ from hive.reserve.domain.imports import (
     Kind,
     Skipped,
 )
-from hive.reserve.domain.job_requests import check_work
+from hive.reserve.domain.jobs import check_work
 from hive.reserve.domain.nodes import Gpu
-from hive.reserve.domain.requests import check_duration, check_wording
+from hive.reserve.domain.requests import check_duration, check_title_and_description
 from hive.reserve.domain.rules import Grant, Group, User
 from hive.reserve.domain.spans import span
 from hive.reserve.domain.validation import check_count, check_period, check_times, check_user_name
 from hive.reserve.service import descriptions
-from hive.reserve.service.administration import require_groups
-from hive.reserve.service.jobs.submitting import new_job
+from hive.reserve.service.jobs.submission import new_job
 from hive.reserve.service.permissions import any_booking, make_first_admin, require_admin
+from hive.reserve.service.rules import require_groups
 from hive.reserve.store.database import Transaction
 
 
@@ -39,7 +39,7 @@ def import_archive(tx: Transaction, user: str, archive: Archive, *, dry_run: boo
     had_admin = bool(tx.rules.policy().admins)
     report = _Import(tx, user).run(archive)
     if dry_run:
-        tx.discard()
+        tx.rollback()
     elif any(report.added.values()):
         counts = ", ".join(plural(count, kind) for kind, count in report.added.items())
         tx.audit.add(user, "import", "calendar", f"{counts} from {archive.source}")
@@ -58,7 +58,7 @@ class _Import:
         self._skipped: list[Skipped] = []
 
     def run(self, archive: Archive) -> ImportReport:
-        rules, catalog = self._tx.rules.policy().rules, self._tx.registry.catalog()
+        rules, catalog = self._tx.rules.policy().rules, self._tx.nodes.catalog()
         for gpu in archive.gpus:
             self._bring("gpu", [gpu.id], partial(self._add_gpu, gpu, catalog.nodes), catalog.gpus)
         groups, users = {g.name for g in rules.groups}, {u.name: u for u in rules.users}
@@ -69,7 +69,7 @@ class _Import:
             if known := users.get(one.user.name):
                 self._complete_user(known, one)
             self._bring("user", [one.user.name], partial(self._save_user, one), users)
-        self._catalog = self._tx.registry.catalog()
+        self._catalog = self._tx.nodes.catalog()
         for grant in archive.grants:
             self._bring("grant", [grant.name], partial(self._add_grant, grant))
         standing = (old for old in archive.bookings if not old.cancelled)
@@ -114,10 +114,10 @@ class _Import:
         self._earlier.add((kind, key))
 
     def _add_gpu(self, gpu: Gpu, known_nodes: Collection[str]) -> None:
-        _check_gpu(gpu, self._tx.registry.catalog().gpus if gpu.parent is not None else ())
+        _check_gpu(gpu, self._tx.nodes.catalog().gpus if gpu.parent is not None else ())
         if gpu.node_id not in known_nodes:
-            self._tx.registry.register_nodes({gpu.node_id: gpu.node})
-        self._tx.registry.register_gpus([gpu])
+            self._tx.nodes.register_nodes({gpu.node_id: gpu.node})
+        self._tx.nodes.register_gpus([gpu])
 
     def _add_group(self, group: Group) -> None:
         self._tx.rules.save_group(group)
@@ -196,7 +196,7 @@ class _Import:
         check_user_name(old.user)
         check_period(old.start, old.end, "booking")
         check_times(old.created_at)
-        check_wording(old.title, old.description)
+        check_title_and_description(old.title, old.description)
         if unknown := [gpu_id for gpu_id in gpus if gpu_id not in self._catalog.gpus]:
             raise InputError(f"No node is known to have {unknown[0]}.")
         if not gpus:
@@ -225,7 +225,7 @@ class _Import:
 
     def _add_job(self, old: ArchivedJob) -> None:
         check_user_name(old.user)
-        check_wording(old.definition.title, None)
+        check_title_and_description(old.definition.title, None)
         check_work(old.definition.work)
         check_duration(old.definition.duration or timedelta())
         check_count(old.definition.count, "GPUs")

@@ -1,48 +1,94 @@
-"""Blocking GPUs for maintenance."""
+"""The use cases for maintenance."""
 
-from collections.abc import Collection, Sequence
+from collections.abc import Collection
 from dataclasses import replace
 from datetime import datetime
 
-from hive.core import InputError, Target, format_time
+from hive.core import InputError, format_time
 from hive.reserve.domain.bookings import Hold, remaining
 from hive.reserve.domain.errors import NotFoundError
-from hive.reserve.domain.nodes import matching
 from hive.reserve.domain.requests import MaintenanceImpact
 from hive.reserve.domain.rules import Hardware, Maintenance
 from hive.reserve.domain.spans import Span, overlap, span
-from hive.reserve.service import cuts, descriptions, names, versions
+from hive.reserve.domain.validation import check_times
+from hive.reserve.service import descriptions, permissions
+from hive.reserve.service.bookings import cuts
+from hive.reserve.service.idempotency import IdempotentCall
 from hive.reserve.service.permissions import require_admin
+from hive.reserve.service.rules import require_hardware
+from hive.reserve.service.unit_of_work import UnitOfWork
 from hive.reserve.store.database import Transaction
 
 
-def hardware_of(tx: Transaction, targets: Sequence[Target]) -> Hardware:
-    """A node brings its GPUs' ids too, since others may know the machine under another name."""
-    known = tx.registry.catalog().present
-    devices: set[str] = set()
-    for target in targets:
-        for name in target.devices or ():
-            if not (found := matching(known, [replace(target, devices=(name,))])):
-                raise InputError(
-                    f"The calendar has never seen {target.node.name}/{name} working.",
-                    remedy="Name its whole node, or try again when it can be read.",
-                )
-            devices |= found
-    nodes = tuple(dict.fromkeys(target.node.id for target in targets if target.devices is None))
-    devices |= {gpu.id for gpu in known if gpu.node_id in nodes and not gpu.parent}
-    return Hardware(nodes=nodes, devices=tuple(sorted(devices)))
+class MaintenanceService:
+    """Blocks GPUs for maintenance. Every method takes the acting user."""
+
+    def __init__(self, uow: UnitOfWork) -> None:
+        self._uow = uow
+
+    def create(
+        self,
+        user: str,
+        hardware: Hardware,
+        *,
+        start: datetime | None = None,
+        end: datetime | None = None,
+        reason: str | None = None,
+        cancel: bool = False,
+        agreed: Collection[int] | None = None,
+        dry_run: bool = False,
+        key: str | None = None,
+    ) -> MaintenanceImpact:
+        """Add maintenance. With `cancel`, the bookings that it hits lose what overlaps it.
+
+        With `agreed`, nothing is done if it would cut a booking whose id is not among those.
+        """
+        check_times(start, end)
+        call = IdempotentCall(user, key, ("block", hardware, start, end, reason, cancel, agreed))
+        node_ids = self._uow.fleet.node_ids()
+        self._uow.sync_unknown_gpus(user, hardware)
+        with self._uow.write() as tx:
+            if ids := call.earlier_ids(tx):
+                return maintenance_impact(tx, current(tx, ids[0]))
+            start = start_of(start, end, tx.now)
+            draft = Maintenance(id=0, hardware=hardware, start=start, end=end, reason=reason)
+            found = _add(tx, user, draft, node_ids)
+            planned = plan_cuts(tx, found) if cancel else []
+            unagreed = cancel and agreed is not None and {b.id for b in found.hits} - set(agreed)
+            if dry_run or unagreed:
+                tx.rollback()
+                return replace(found, applied=False, cuts=cuts.foreseen(planned))
+            call.record(tx, [found.maintenance.id])
+            return cut_hits(tx, user, found, planned) if cancel else found
+
+    def end(self, user: str, maintenance_id: int, *, version: int | None = None) -> Maintenance:
+        """End maintenance now, or call it off if it has not begun."""
+        with self._uow.write() as tx:
+            require_admin(tx, user, "end maintenance")
+            maintenance = current(tx, maintenance_id)
+            subject = f"maintenance:{maintenance.id}"
+            permissions.require_version(subject, tx.rules.version(subject), version)
+            detail = descriptions.maintenance(maintenance, tx.nodes.catalog())
+            tx.rules.end_maintenance(maintenance)
+            tx.audit.add(user, "remove", subject, detail)
+            return maintenance
+
+    def list(self, user: str) -> list[MaintenanceImpact]:
+        """Current and coming."""
+        with self._uow.read() as tx:
+            return [maintenance_impact(tx, one) for one in tx.rules.maintenance()]
 
 
-def block(
+def _add(
     tx: Transaction, user: str, draft: Maintenance, inventory: Collection[str]
 ) -> MaintenanceImpact:
     """Add maintenance. `inventory` has the ids of the nodes, which may not have been read yet."""
     require_admin(tx, user, "block GPUs")
     if draft.hardware == Hardware():
         raise InputError("The maintenance names no node and no GPU.")
-    names.require_hardware(tx, draft.hardware, inventory)
-    catalog = tx.registry.catalog()
-    found = blockage(tx, tx.rules.add_maintenance(draft))
+    require_hardware(tx, draft.hardware, inventory)
+    catalog = tx.nodes.catalog()
+    found = maintenance_impact(tx, tx.rules.add_maintenance(draft))
     subject = f"maintenance:{found.maintenance.id}"
     tx.audit.add(user, "add", subject, descriptions.maintenance(draft, catalog))
     return found
@@ -51,7 +97,7 @@ def block(
 def plan_cuts(tx: Transaction, found: MaintenanceImpact) -> cuts.Plan:
     """Work out what the bookings that it hits would lose."""
     block = found.maintenance
-    blocked = tx.registry.catalog().touched_by(block.hardware)
+    blocked = tx.nodes.catalog().touched_by(block.hardware)
 
     def closed(hold: Hold) -> list[Span]:
         return [span(block.start, block.end)] if hold.gpu.id in blocked else []
@@ -74,17 +120,6 @@ def start_of(start: datetime | None, end: datetime | None, now: datetime) -> dat
     return max(start or now, now)
 
 
-def unblock(tx: Transaction, user: str, maintenance_id: int, version: int | None) -> Maintenance:
-    require_admin(tx, user, "end maintenance")
-    one = current(tx, maintenance_id)
-    subject = f"maintenance:{one.id}"
-    versions.require(subject, tx.rules.version(subject), version)
-    detail = descriptions.maintenance(one, tx.registry.catalog())
-    tx.rules.end_maintenance(one)
-    tx.audit.add(user, "remove", subject, detail)
-    return one
-
-
 def current(tx: Transaction, maintenance_id: int) -> Maintenance:
     for one in tx.rules.maintenance():
         if one.id == maintenance_id:
@@ -92,9 +127,9 @@ def current(tx: Transaction, maintenance_id: int) -> Maintenance:
     raise NotFoundError(f"There is no current or coming maintenance {maintenance_id}.")
 
 
-def blockage(tx: Transaction, one: Maintenance) -> MaintenanceImpact:
+def maintenance_impact(tx: Transaction, one: Maintenance) -> MaintenanceImpact:
     during = span(max(one.start, tx.now), one.end)
-    blocked = tx.registry.catalog().touched_by(one.hardware)
+    blocked = tx.nodes.catalog().touched_by(one.hardware)
     hits = (
         booking
         for booking in tx.bookings.find(during)

@@ -1,13 +1,17 @@
-"""Who may do what."""
+"""Who may do what, and the check that a change is made to the version that its author saw.
+
+Everyone sees every booking and the queue. Only a job's user and the admins see into a job. Writers
+take turns, so nothing comes between a check and the change in the same transaction.
+"""
 
 import logging
 from dataclasses import replace
 
 from hive.reserve.domain.bookings import Booking
-from hive.reserve.domain.errors import ForbiddenError
-from hive.reserve.domain.requests import no_such_booking
-from hive.reserve.domain.rules import User
-from hive.reserve.service import versions
+from hive.reserve.domain.errors import ConflictError, ForbiddenError
+from hive.reserve.domain.jobs import PUBLIC_OPTIONS, CommandSpec, Job, JobSpec, no_such
+from hive.reserve.domain.requests import ABSENT, no_such_booking
+from hive.reserve.domain.rules import Group, Rule, User, subject_of
 from hive.reserve.store.database import Transaction
 
 MAX_ADMINS_NAMED = 5
@@ -22,7 +26,7 @@ def may_administer(tx: Transaction, user: str) -> bool:
     return is_admin(tx, user) or not tx.rules.policy().admins
 
 
-def is_mere_member(tx: Transaction, user: str) -> bool:
+def is_non_admin_member(tx: Transaction, user: str) -> bool:
     """Whether they may have come in through a server, and are no admin."""
     return not is_admin(tx, user) and tx.rules.has_passwords()
 
@@ -63,5 +67,99 @@ def own_booking(
             f"Booking {booking_id} is {booking.user}'s.",
             remedy="Only its holder or an admin can change it.",
         )
-    versions.require(f"booking:{booking_id}", booking.version, version)
+    require_version(f"booking:{booking_id}", booking.version, version)
     return booking
+
+
+_HIDDEN_VALUES = {"(hidden)": ""}
+"""Stands for the names and values of a sweep, and so still tells that the job is part of one."""
+
+
+def any_job(tx: Transaction, job_id: int) -> Job:
+    if job := tx.jobs.get(job_id):
+        return job
+    raise no_such("job", job_id)
+
+
+def own_job(tx: Transaction, user: str, job_id: int, *, or_admin: bool = True) -> Job:
+    return require_own(tx, user, any_job(tx, job_id), or_admin=or_admin)
+
+
+def require_own(tx: Transaction, user: str, job: Job, *, or_admin: bool = True) -> Job:
+    if job.user != user and not (or_admin and is_admin(tx, user)):
+        who = "Only its user or an admin can" if or_admin else "Only its user can"
+        raise ForbiddenError(f"Job {job.id} is {job.user}'s.", remedy=f"{who} do that.")
+    return job
+
+
+def seen_by(tx: Transaction, user: str, job: Job) -> Job:
+    """Return the job without what this user may not see of it."""
+    if job.user == user:
+        return job
+    if is_admin(tx, user):
+        work = replace(job.definition.work, env={})
+        return replace(job, definition=replace(job.definition, work=work))
+    return _public_part(job)
+
+
+def _public_part(job: Job) -> Job:
+    """Copy only the fields that everyone may see, so that a new field is private until named here.
+
+    The reason is private, since it can name the job's folder or quote what its setup printed.
+    """
+    public = {name: getattr(job.definition, name) for name in PUBLIC_OPTIONS}
+    definition = JobSpec(
+        work=CommandSpec(command=()), title=job.title, where=job.definition.where, **public
+    )
+    return Job(
+        id=job.id,
+        user=job.user,
+        submission=job.submission,
+        definition=definition,
+        values=_HIDDEN_VALUES if job.values else {},
+        folder="",
+        state=job.state,
+        exit_code=job.exit_code,
+        submitted_at=job.submitted_at,
+        queued_at=job.queued_at,
+        expected_start=job.expected_start,
+        ended_at=job.ended_at,
+        booking=job.booking,
+        attempts=job.attempts,
+    )
+
+
+def rule_versions(tx: Transaction) -> dict[str, int]:
+    """Return the version of every user, group and rule, by its subject."""
+    rules = tx.rules.policy().rules
+    things: list[User | Group | Rule] = [*rules.users, *rules.groups]
+    things += [*rules.grants, *rules.limits, *rules.quotas]
+    return {subject: tx.rules.version(subject) for subject in map(subject_of, things)}
+
+
+def require_rule_version(tx: Transaction, subject: str, version: int | None) -> None:
+    """Refuse unless the user, group or rule is at this version. None accepts any."""
+    if version is not None:
+        require_version(subject, rule_versions(tx).get(subject, ABSENT), version)
+
+
+def require_version(subject: str, current: int, version: int | None) -> None:
+    """Refuse unless `version` is None or the current one."""
+    if version is None or version == current:
+        return
+    kind, _, name = subject.partition(":")
+    what = f"{kind} {name}" if kind in ("booking", "maintenance") else f"{kind} '{name[:100]}'"
+    if current == ABSENT:
+        raise ConflictError(
+            f"The {what} has been removed since you read it. Nothing was changed.",
+            remedy="If it should exist, add it anew.",
+        )
+    if version == ABSENT:
+        raise ConflictError(
+            f"There is a {what} already. Nothing was changed.",
+            remedy="Choose another name, or change the one that exists.",
+        )
+    raise ConflictError(
+        f"The {what} has changed since you read it: it is at version {current}, not {version}.",
+        remedy="Nothing was changed. Look at it again, and repeat your change if it still applies.",
+    )

@@ -1,30 +1,96 @@
-"""GPU-hours over a period."""
+"""The use cases for reports: GPU-hours over a period, and the audit log."""
 
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Mapping
 from datetime import datetime, tzinfo
+from zoneinfo import ZoneInfo
 
 from hive.core import InputError, Node, format_time
 from hive.reserve.domain.catalog import Catalog
 from hive.reserve.domain.nodes import UNKNOWN_USER
 from hive.reserve.domain.reports import (
     NOBODY,
+    AuditEntry,
     BookedTime,
     By,
-    Party,
     Per,
     Report,
     ReportPart,
-    Tally,
+    UsageKey,
+    UsageTotals,
     share_of,
     split_period,
     summed,
 )
 from hive.reserve.domain.spans import DAY, Span, moment, span, tick
+from hive.reserve.domain.validation import (
+    check_count,
+    check_period,
+    check_text,
+    check_times,
+    check_zone,
+)
+from hive.reserve.service import permissions
+from hive.reserve.service.unit_of_work import UnitOfWork
 from hive.reserve.store.database import Transaction
 
+_LONGEST_FILTER = 200
 
-def report(
+
+class ReportService:
+    """Reports how the GPUs were used, and who changed what."""
+
+    def __init__(self, uow: UnitOfWork) -> None:
+        self._uow = uow
+
+    def usage(
+        self,
+        user: str,
+        *,
+        start: datetime,
+        end: datetime | None = None,
+        by: By = "user",
+        per: Per | None = None,
+        zone: str = "UTC",
+    ) -> Report:
+        """Return the period's usage, and with `per` that of each day, week or month in `zone`.
+
+        Everyone may see it, as they may see every booking.
+        """
+        check_period(start, end, "period")
+        check_zone(zone)
+        nodes = self._uow.fleet.inventory()
+        with self._uow.read() as tx:
+            return _usage(tx, start, end, nodes, by=by, per=per, zone=ZoneInfo(zone))
+
+    def audit(
+        self,
+        user: str,
+        *,
+        subject: str | None = None,
+        actor: str | None = None,
+        since: datetime | None = None,
+        before: int | None = None,
+        limit: int = 100,
+    ) -> list[AuditEntry]:
+        """The newest entries, oldest first. Only admins see those that are not about bookings."""
+        check_count(limit, "entries")
+        check_times(since)
+        check_text(subject, "subject", _LONGEST_FILTER)
+        check_text(actor, "user's name", _LONGEST_FILTER)
+        with self._uow.read() as tx:
+            restricted = not permissions.may_administer(tx, user)
+            return tx.audit.newest(
+                limit,
+                subject=subject,
+                actor=actor,
+                since=since,
+                only_bookings=restricted,
+                before=before,
+            )
+
+
+def _usage(
     tx: Transaction,
     start: datetime,
     end: datetime | None,
@@ -38,11 +104,11 @@ def report(
     if start >= tx.now:
         raise InputError(f"The start, {format_time(start)}, is in the future.")
     first, last = whole = span(start, min(end or tx.now, tx.now))
-    names, prices = _names(tx, by), gpu_prices(nodes, tx.registry.catalog())
+    names, prices = _names(tx, by), gpu_prices(nodes, tx.nodes.catalog())
     # A record that an edge of the period cuts reaches up to a day beyond it.
     holds = tx.usage.holds((first - DAY, last + DAY))
     booked = {party: BookedTime(own) for party, own in holds.items()}
-    parts, total = [], defaultdict[Party, Tally](Tally)
+    parts, total = [], defaultdict[UsageKey, UsageTotals](UsageTotals)
     for part in split_period(whole, per, zone) if per else [whole]:
         tallies = _tallies(tx, part, booked)
         for party, tally in tallies.items():
@@ -66,22 +132,22 @@ def gpu_prices(nodes: Iterable[Node], catalog: Catalog) -> dict[str, float]:
 
 
 def _tallies(
-    tx: Transaction, period: Span, booked: Mapping[Party, BookedTime]
-) -> dict[Party, Tally]:
-    tallies = defaultdict(Tally, tx.usage.inside(period))
+    tx: Transaction, period: Span, booked: Mapping[UsageKey, BookedTime]
+) -> dict[UsageKey, UsageTotals]:
+    tallies = defaultdict(UsageTotals, tx.usage.inside(period))
     for record in tx.usage.cut_by(period):
         own = booked.get(record.party) or BookedTime()
         tallies[record.party].add(share_of(record, period, own, tick(tx.now)))
     for party, own in booked.items():
         if time := own.within(period):
             tallies[party].booked = time
-    return {party: tally for party, tally in tallies.items() if tally != Tally()}
+    return {party: tally for party, tally in tallies.items() if tally != UsageTotals()}
 
 
-def _names(tx: Transaction, by: By) -> Callable[[Party], Iterable[str | None]]:
+def _names(tx: Transaction, by: By) -> Callable[[UsageKey], Iterable[str | None]]:
     """Return a function that names the rows in which a party counts."""
     if by == "node":
-        nodes = tx.registry.catalog().nodes
+        nodes = tx.nodes.catalog().nodes
         return lambda party: [nodes.get(party.node_id, party.node_id)]
     if by == "user":
         special: dict[str, list[str | None]] = {NOBODY: [], UNKNOWN_USER: [None]}
@@ -93,3 +159,9 @@ def _names(tx: Transaction, by: By) -> Callable[[Party], Iterable[str | None]]:
     return lambda party: (
         [] if party.user == NOBODY else groups.get(party.user, policy.default_groups) or [None]
     )
+
+
+def latest_change_id(tx: Transaction) -> int:
+    """Return the id of the newest audit entry, which rises with every change to the calendar."""
+    newest = tx.audit.newest(1, subject=None, actor=None, since=None, only_bookings=False)
+    return newest[0].id if newest else 0

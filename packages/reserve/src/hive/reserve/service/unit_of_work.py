@@ -1,22 +1,25 @@
-"""Where every service call gets its transaction."""
+"""The transactions in which the use cases run."""
 
 import threading
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import AbstractContextManager, ExitStack, contextmanager
+from collections.abc import Iterator
+from contextlib import AbstractContextManager, ExitStack, contextmanager, suppress
 from contextvars import ContextVar
-from dataclasses import dataclass, field, replace
-from typing import TypeVar
+from dataclasses import dataclass, field
 
-from hive.core import InputError, Node, NodeReading, RefusedError
+from hive.core import RefusedError
 from hive.reserve.domain.accounts import Credential
-from hive.reserve.domain.errors import UnauthenticatedError
-from hive.reserve.service.changing import end_lapsed
-from hive.reserve.service.stock import GpuSnapshot, sync_catalog
-from hive.reserve.service.stragglers import SkippedReading
-from hive.reserve.service.survey import Fleet, ProbeResult
+from hive.reserve.domain.errors import DatabaseError, UnauthenticatedError
+from hive.reserve.domain.rules import Hardware
+from hive.reserve.service.bookings.changes import end_lapsed
+from hive.reserve.service.nodes.catalog import (
+    GpuSnapshot,
+    needs_plain_sync,
+    preview_catalog,
+    sync_catalog,
+)
+from hive.reserve.service.nodes.fleet import Fleet, ProbeResult
+from hive.reserve.service.permissions import may_administer
 from hive.reserve.store.database import Database, Transaction
-
-T = TypeVar("T")
 
 _LONGEST_TURN_S = 10
 
@@ -35,16 +38,22 @@ def only_while_valid(login: Credential | None) -> Iterator[None]:
 
 @dataclass(frozen=True)
 class UnitOfWork:
+    """Opens the transaction of a use case, which commits if its `with` block ends well."""
+
     database: Database
     fleet: Fleet
     _turn: threading.Lock = field(default_factory=threading.Lock)
 
-    def reading(self) -> AbstractContextManager[Transaction]:
+    def read(self) -> AbstractContextManager[Transaction]:
+        """Open a transaction that takes no write lock."""
         return self.database.transaction(write=False)
 
     @contextmanager
-    def changing(self) -> Iterator[Transaction]:
-        """Threads queue here, since SQLite's own waiting is by sleeps, and in no order."""
+    def write(self) -> Iterator[Transaction]:
+        """Take the write lock, and end the bookings whose lease has run out.
+
+        Threads queue here, since SQLite's own waiting is by sleeps, and in no order.
+        """
         with ExitStack() as stack:
             if self._turn.acquire(timeout=_LONGEST_TURN_S):
                 stack.callback(self._turn.release)
@@ -54,31 +63,54 @@ class UnitOfWork:
             end_lapsed(tx)
             yield tx
 
-    def with_stock(self, survey: ProbeResult, act: Callable[[Transaction, GpuSnapshot], T]) -> T:
-        """What the survey found is kept even after a refusal, so `act` refuses before it writes."""
-        with self.changing() as tx:
+    @contextmanager
+    def write_with_gpus(
+        self, probe_result: ProbeResult
+    ) -> Iterator[tuple[Transaction, GpuSnapshot]]:
+        """Take the write lock, and bring the catalog of GPUs up to date with a probe.
+
+        A `RefusedError` commits, so that the probe is not lost. The block must therefore refuse
+        before it writes anything.
+        """
+        refusal = None
+        with self.write() as tx:
             try:
-                return act(tx, sync_catalog(tx, survey))
+                yield tx, sync_catalog(tx, probe_result)
             except RefusedError as error:
                 refusal = error
-        raise refusal
+        if refusal:
+            raise refusal
 
-    def with_answering_stock(
-        self,
-        on: Sequence[str],
-        exclude: Sequence[str],
-        act: Callable[[Transaction, GpuSnapshot], T],
-    ) -> T:
-        """Act on the nodes that answer promptly, and wait for the others only after a refusal."""
-        read_answering, readings = self.fleet.read_answering or self.fleet.read, list[NodeReading]()
+    @contextmanager
+    def read_with_gpus(
+        self, probe_result: ProbeResult
+    ) -> Iterator[tuple[Transaction, GpuSnapshot]]:
+        """Open a read transaction that shows the calendar as the next writer would find it.
 
-        def read(nodes: Sequence[Node]) -> list[NodeReading]:
-            readings.extend(own := read_answering(nodes))
-            return own
+        It never waits for the write lock, and changes no booking. If the probe shows that the
+        hardware has changed, and nobody is writing, the catalog of GPUs is updated first.
+        """
+        with self.read() as tx:
+            is_outdated = needs_plain_sync(tx, probe_result)
+        if is_outdated:
+            with suppress(DatabaseError), self.write_without_waiting() as tx:
+                if needs_plain_sync(tx, probe_result):
+                    sync_catalog(tx, probe_result)
+        with self.read() as tx:
+            gpu_snapshot = preview_catalog(tx, probe_result)
+            tx.holds = tx.holds.without(tx.bookings.lapsed())
+            yield tx, gpu_snapshot
 
-        try:
-            return self.with_stock(replace(self.fleet, read=read).survey(on, exclude), act)
-        except (InputError, RefusedError):
-            if not any(isinstance(one, SkippedReading) for one in readings):
-                raise
-        return self.with_stock(self.fleet.survey(on, exclude), act)
+    def write_without_waiting(self) -> AbstractContextManager[Transaction]:
+        """Take the write lock for a note that a reader can do without, or raise `DatabaseError`."""
+        return self.database.transaction(write=True, wait=False)
+
+    def sync_unknown_gpus(self, user: str, hardware: Hardware) -> None:
+        """Probe the nodes if an admin names GPUs that so far only a reader has seen."""
+        with self.read() as tx:
+            is_known = tx.nodes.catalog().gpus.keys() >= set(hardware.devices)
+            if is_known or not may_administer(tx, user):
+                return
+        probe_result = self.fleet.probe()
+        with self.write() as tx:
+            sync_catalog(tx, probe_result)

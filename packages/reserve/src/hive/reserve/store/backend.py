@@ -7,11 +7,7 @@ from typing import NamedTuple, Protocol
 
 import sqlalchemy as sa
 
-from hive.core import HiveError
-
-
-class DatabaseError(HiveError):
-    """The database failed or did not answer, so the same call may work later."""
+from hive.reserve.domain.errors import DatabaseError
 
 
 class CalendarState(NamedTuple):
@@ -62,7 +58,7 @@ class Backend(Protocol):
         """Whether only the database's owner can open it."""
 
     def transaction(
-        self, connection: sa.Connection, *, write: bool
+        self, connection: sa.Connection, *, write: bool, wait: bool = True
     ) -> AbstractContextManager[None]:
         """Run a block in a transaction. A reader sees a consistent view and blocks nobody."""
 
@@ -87,7 +83,7 @@ class Backend(Protocol):
     def create_overlap_constraint(self, connection: sa.Connection) -> None:
         """Add the constraint against overlapping holds, or raise IntegrityError if some overlap."""
 
-    def after_copying(self, connection: sa.Connection, table: sa.Table) -> None:
+    def reset_id_sequence(self, connection: sa.Connection, table: sa.Table) -> None:
         """Advance a table's id sequence past the rows that were inserted with explicit ids."""
 
     def translate_error(self, error: BaseException) -> DatabaseError:

@@ -55,7 +55,7 @@ def restore(tx: Transaction, backend: Backend, path: Path) -> None:
         copy_file(path, scratch)
         with closing(_open_copy(scratch, path)) as copy, copy.transaction(write=False) as source:
             for table in _AUTO_FILLED_TABLES:
-                tx.session.revise(table.delete())
+                tx.session.execute_and_invalidate(table.delete())
             _copy(source, tx, backend)
 
 
@@ -89,7 +89,7 @@ def _copy(source: Transaction, target: Transaction, backend: Backend) -> None:
     for table in _COPIED_TABLES:
         for rows in reader.execute(_parents_first(table)).partitions(_BATCH_SIZE):
             writer.execute(table.insert(), [row._asdict() for row in rows])
-        backend.after_copying(writer, table)
+        backend.reset_id_sequence(writer, table)
 
 
 def _parents_first(table: sa.Table) -> sa.Executable:

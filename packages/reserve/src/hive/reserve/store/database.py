@@ -9,24 +9,20 @@ from pathlib import Path
 import sqlalchemy as sa
 
 from hive.reserve.store.accounts import CredentialRecords
-from hive.reserve.store.audit import AuditLog
 from hive.reserve.store.backend import Backend, Timeouts
-from hive.reserve.store.bookings import BookingRecords
-from hive.reserve.store.history import History, UsageRecords
+from hive.reserve.store.bookings import BookingRecords, RunRecords
 from hive.reserve.store.holds import HoldRecords
-from hive.reserve.store.idempotency import ReceiptRecords
-from hive.reserve.store.jobs import JobRecords
-from hive.reserve.store.lease import Lease
-from hive.reserve.store.nodes import Registry
+from hive.reserve.store.idempotency import IdempotencyRecords
+from hive.reserve.store.jobs import JobRecords, SnapshotRecords
+from hive.reserve.store.nodes import NodeRecords
 from hive.reserve.store.notices import NoticeRecords
 from hive.reserve.store.postgresql import PostgresqlBackend
-from hive.reserve.store.readings import PermitRecords, ReadingRecords
+from hive.reserve.store.reports import AuditLog, History, UsageRecords
 from hive.reserve.store.rules import RuleRecords
-from hive.reserve.store.runs import RunRecords
 from hive.reserve.store.session import CacheGeneration, Session
-from hive.reserve.store.snapshots import SnapshotRecords
 from hive.reserve.store.sqlite import SqliteBackend
 from hive.reserve.store.upgrade import check_revision, upgrade_if_needed
+from hive.reserve.store.watcher import Lease, PermitRecords, ReadingRecords
 
 Clock = Callable[[], datetime]
 
@@ -40,8 +36,8 @@ class Transaction:
         self.session = session
         self.now = session.now
         """The current time. Writers read it under the lock, so they see it in order."""
-        self.registry = Registry(session)
-        self.bookings = BookingRecords(session, self.registry)
+        self.nodes = NodeRecords(session)
+        self.bookings = BookingRecords(session, self.nodes)
         self.runs = RunRecords(session)
         self.holds = HoldRecords(session)
         self.rules = RuleRecords(session)
@@ -55,9 +51,9 @@ class Transaction:
         self.jobs = JobRecords(session)
         self.snapshots = SnapshotRecords(session)
         self.credentials = CredentialRecords(session)
-        self.receipts = ReceiptRecords(session)
+        self.idempotency_keys = IdempotencyRecords(session)
 
-    def discard(self) -> None:
+    def rollback(self) -> None:
         """Roll back the transaction. It cannot be used afterwards."""
         self.session.connection.rollback()
 
@@ -95,12 +91,15 @@ class Database:
             self.backend.after_open(connection)
 
     @contextmanager
-    def transaction(self, *, write: bool) -> Iterator[Transaction]:
-        """Yield a transaction that commits when the block ends, or rolls back if it raises.
+    def transaction(self, *, write: bool, wait: bool = True) -> Iterator[Transaction]:
+        """Open a transaction, which commits if the block ends well and otherwise leaves no trace.
 
-        Only one write transaction runs at a time.
+        Writers take turns. Without `wait`, a writer raises `DatabaseError` if another has the lock.
         """
-        with self._connection() as connection, self.backend.transaction(connection, write=write):
+        with (
+            self._connection() as connection,
+            self.backend.transaction(connection, write=write, wait=wait),
+        ):
             state = self.backend.read_state(connection, write=write)
             check_revision(self.backend, state.revision)
             if (cache := self._cache).name != state.edition:

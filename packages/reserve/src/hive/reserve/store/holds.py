@@ -8,10 +8,10 @@ from typing import Any
 import sqlalchemy as sa
 
 from hive.reserve.domain.availability import Holder
+from hive.reserve.domain.bookings import Booking, with_lapse_applied
 from hive.reserve.domain.quotas import Use
 from hive.reserve.domain.spans import Edges, Span, moment, tick
-from hive.reserve.store.prepared import Joined, Prepared
-from hive.reserve.store.session import Session
+from hive.reserve.store.session import CommaJoin, PreparedStatement, Session
 from hive.reserve.store.tables.bookings import (
     LIVE,
     LIVE_AND_LONG,
@@ -44,25 +44,29 @@ def parameters(session: Session, within: Span, ignoring: int = 0) -> dict[str, o
 
 _PERIOD = holds.c.starts_at, holds.c.ends_at
 # A row costs a microsecond or two to fetch, so these two return their many values as joined text.
-_TAKEN = Prepared(sa.select(Joined(live_holds(holds.c.device_id).subquery().c.device_id)))
-_EDGES_OF_STARTING = Prepared(
+_TAKEN = PreparedStatement(
+    sa.select(CommaJoin(live_holds(holds.c.device_id).subquery().c.device_id))
+)
+_EDGES_OF_STARTING = PreparedStatement(
     sa.select(
         devices.c.id,
-        sa.select(Joined(holds.c.starts_at).concat(",").concat(Joined(holds.c.ends_at)))
+        sa.select(CommaJoin(holds.c.starts_at).concat(",").concat(CommaJoin(holds.c.ends_at)))
         .where(holds.c.device_id == devices.c.id, sa.text(LIVE), _NOT_IGNORED)
         .where(holds.c.starts_at > _START, holds.c.starts_at < _END)
         .scalar_subquery(),
     )
 )
-_SPANS = Prepared(live_holds(holds.c.device_id, *_PERIOD))
-_HOLDERS = Prepared(live_holds(holds.c.device_id, holds.c.booking_id, holds.c.user_name, *_PERIOD))
+_SPANS = PreparedStatement(live_holds(holds.c.device_id, *_PERIOD))
+_HOLDERS = PreparedStatement(
+    live_holds(holds.c.device_id, holds.c.booking_id, holds.c.user_name, *_PERIOD)
+)
 _MADE_AT = (
     sa.select(sa.type_coerce(bookings.c.created_at, sa.BigInteger))
     .where(bookings.c.id == holds.c.booking_id)
     .scalar_subquery()
 )
-_ALL_USES = Prepared(live_holds(holds.c.user_name, *_PERIOD, _MADE_AT))
-_OWN_USES = Prepared(
+_ALL_USES = PreparedStatement(live_holds(holds.c.user_name, *_PERIOD, _MADE_AT))
+_OWN_USES = PreparedStatement(
     sa.select(*_PERIOD, _MADE_AT).where(
         holds.c.user_name == sa.bindparam("user"),
         holds.c.cancelled_at.is_(None),
@@ -70,9 +74,9 @@ _OWN_USES = Prepared(
         _NOT_IGNORED,
     )
 )
-_USERS = Prepared(live_holds(holds.c.user_name))
+_USERS = PreparedStatement(live_holds(holds.c.user_name))
 # A GPU's holds never overlap, so only the last that starts before a span's end can reach into it.
-_LAST_BEFORE_END = Prepared(
+_LAST_BEFORE_END = PreparedStatement(
     sa.select(holds.c.booking_id, holds.c.ends_at)
     .where(holds.c.device_id == sa.bindparam("gpu"), holds.c.starts_at < _END, sa.text(LIVE))
     .order_by(holds.c.starts_at.desc())
@@ -103,7 +107,7 @@ class HoldRecords:
 
     def first_holders(self, within: Span, *, ignoring: int = 0) -> dict[str, list[Holder]]:
         """For each GPU, a list of one."""
-        rows = sorted(self._rows(_HOLDERS, within, ignoring), key=lambda row: -row[3])
+        rows = sorted(self._holder_rows(within, ignoring), key=lambda row: -row[3])
         return {
             device: [Holder(booking=booking, user=user, start=moment(start), end=moment(end))]
             for device, booking, user, start, end in {row[0]: row for row in rows}.values()
@@ -117,7 +121,9 @@ class HoldRecords:
         live = live_holds(*_BAR, holds.c.device_id).subquery()
         bar = [live.c[column.name] for column in _BAR]
         own = sa.true() if gpu_ids is None else live.c.device_id.in_(gpu_ids)
-        grouped = sa.select(*bar, Joined(live.c.device_id).label("gpus")).where(own).group_by(*bar)
+        grouped = (
+            sa.select(*bar, CommaJoin(live.c.device_id).label("gpus")).where(own).group_by(*bar)
+        )
         found = grouped.subquery()
         lease_end = sa.type_coerce(bookings.c.lease_ends_at, sa.BigInteger)
         query = sa.select(found, bookings.c.title, lease_end, bookings.c.version).join_from(
@@ -138,9 +144,54 @@ class HoldRecords:
             uses[user].append((start, end, made_at))
         return uses
 
-    def _rows(self, query: Prepared, within: Span, ignoring: int, **others: str) -> Sequence[Any]:
+    def without(self, lapsed: Sequence[Booking]) -> "HoldRecords":
+        """Return a view for planning from now on, in which these leases have been ended."""
+        return _WithoutLapsed(self._session, lapsed) if lapsed else self
+
+    def _holder_rows(self, within: Span, ignoring: int) -> Sequence[Any]:
+        return self._rows(_HOLDERS, within, ignoring)
+
+    def _rows(
+        self, query: PreparedStatement, within: Span, ignoring: int, **others: str
+    ) -> Sequence[Any]:
         values = parameters(self._session, within, ignoring) | others
         return query.run(self._session.connection, values)
+
+
+class _WithoutLapsed(HoldRecords):
+    """Only a writer ends a lapsed booking, so a reader filters its holds out of each answer."""
+
+    def __init__(self, session: Session, lapsed: Sequence[Booking]) -> None:
+        super().__init__(session)
+        self._lapsed = {booking.id: booking for booking in lapsed}
+
+    def taken(self, within: Span, *, ignoring: int = 0) -> list[str]:
+        return [row[0] for row in self._holder_rows(within, ignoring)]
+
+    def edges(self, within: Span, *, ignoring: int = 0) -> dict[str, Edges]:
+        edges: dict[str, Edges] = defaultdict(list)
+        for device, _, _, start, end in sorted(
+            self._holder_rows(within, ignoring), key=lambda row: row[3]
+        ):
+            edges[device] += start, end
+        return dict(edges)
+
+    def uses(self, user: str, within: Span, *, ignoring: int = 0) -> Iterable[Use]:
+        return self.uses_by_user(within, ignoring=ignoring).get(user, [])
+
+    def uses_by_user(self, within: Span, *, ignoring: int = 0) -> dict[str, list[Use]]:
+        uses = super().uses_by_user(within, ignoring=ignoring)
+        for booking in self._lapsed.values():
+            own, made_at = uses.get(booking.user, []), tick(booking.created_at)
+            for stored, ended in zip(booking.holds, with_lapse_applied(booking).holds, strict=True):
+                use = tick(stored.start), tick(stored.end), made_at
+                if not stored.cancelled and use in own:
+                    own.remove(use)
+                    own += [] if ended.cancelled else [(use[0], tick(ended.end), made_at)]
+        return uses
+
+    def _holder_rows(self, within: Span, ignoring: int) -> Sequence[Any]:
+        return [row for row in super()._holder_rows(within, ignoring) if row[1] not in self._lapsed]
 
 
 def _edges_from(joined: str | None) -> Edges:

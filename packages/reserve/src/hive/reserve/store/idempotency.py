@@ -6,15 +6,14 @@ from datetime import timedelta
 import sqlalchemy as sa
 
 from hive.reserve.domain.spans import tick
-from hive.reserve.store.prepared import Prepared
-from hive.reserve.store.session import Session
+from hive.reserve.store.session import PreparedStatement, Session
 from hive.reserve.store.tables.accounts import receipts
 
 KEPT_FOR = timedelta(days=1)
 
 _SWEEP_EVERY = 256
-_ADD = Prepared(receipts.insert())
-_FIND = Prepared(
+_ADD = PreparedStatement(receipts.insert())
+_FIND = PreparedStatement(
     sa.select(receipts.c.fingerprint, receipts.c.ids).where(
         receipts.c.user_name == sa.bindparam("user"),
         receipts.c.key == sa.bindparam("key"),
@@ -23,7 +22,7 @@ _FIND = Prepared(
 )
 
 
-class ReceiptRecords:
+class IdempotencyRecords:
     def __init__(self, session: Session) -> None:
         self._connection = session.connection
         self._now = session.now

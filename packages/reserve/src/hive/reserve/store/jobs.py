@@ -1,7 +1,10 @@
-"""Jobs to and from their rows. Definitions and attempts are kept as JSON."""
+"""Jobs to and from their rows, and the snapshots that they run in.
+
+Definitions and attempts are stored as JSON.
+"""
 
 import json
-from collections.abc import Collection
+from collections.abc import Collection, Mapping
 from dataclasses import replace
 from datetime import datetime
 from functools import cache, lru_cache
@@ -10,22 +13,13 @@ from itertools import groupby
 import sqlalchemy as sa
 from pydantic import TypeAdapter
 
-from hive.reserve.domain.jobs import (
-    UNFINISHED,
-    Attempt,
-    Job,
-    JobSpec,
-    JobState,
-    UnfetchedResults,
-)
+from hive.reserve.domain.jobs import UNFINISHED, Attempt, Job, JobSpec, JobState, UnfetchedResults
 from hive.reserve.store.session import LARGEST_ID, Row, Session
-from hive.reserve.store.tables.jobs import jobs, snapshots, submissions, unfetched_results
+from hive.reserve.store.tables.jobs import jobs, pieces, snapshots, submissions, unfetched_results
 
 _ROWS = sa.select(jobs, submissions.c.definition).join_from(jobs, submissions)
 _IS_UNFINISHED = jobs.c.state.in_(UNFINISHED)
 _SAVE = jobs.update().where(jobs.c.id == sa.bindparam("number"))
-_DEVICES = '"devices": ["'
-"""Spares reading every submission that was ever made."""
 _REMOVED = " (removed)"
 """How the name ends to which a removed user's jobs pass."""
 _ERASED_AT_ONCE = 500
@@ -92,15 +86,7 @@ class JobRecords:
     def add(self, drafts: Collection[Job]) -> list[Job]:
         """Store jobs that have one definition, each under a new id."""
         (definition,) = {id(draft.definition): draft.definition for draft in drafts}.values()
-        submission = self._insert(
-            submissions,
-            {
-                "definition": _text_of(definition),
-                "snapshot": definition.work.snapshot,
-                "inside": definition.inside,
-                "has_env": bool(definition.work.env),
-            },
-        )
+        submission = self._insert(submissions, _submission_columns(definition))
         return [self._add(replace(draft, submission=submission)) for draft in drafts]
 
     def save(self, job: Job) -> Job:
@@ -110,13 +96,12 @@ class JobRecords:
     def naming_devices(self) -> dict[int, JobSpec]:
         """By their submission, the definitions whose `where` has single GPUs."""
         query = sa.select(submissions.c.id, submissions.c.definition)
-        rows = self._connection.execute(query.where(submissions.c.definition.contains(_DEVICES)))
+        rows = self._connection.execute(query.where(submissions.c.names_devices))
         return {number: _definition_from(text) for number, text in rows}
 
     def redefine(self, submission: int, definition: JobSpec) -> None:
         update = submissions.update().where(submissions.c.id == submission)
-        values = {"definition": _text_of(definition), "has_env": bool(definition.work.env)}
-        self._connection.execute(update.values(values))
+        self._connection.execute(update.values(_submission_columns(definition)))
 
     def erase_env(self, *, ended_before: datetime | None = None) -> None:
         """Erase the variables of some hundred submissions that cannot be rerun.
@@ -221,8 +206,15 @@ def _job_from(row: Row) -> Job:
     )
 
 
-def _text_of(definition: JobSpec) -> str:
-    return json.dumps(_definitions().dump_python(definition, mode="json"))
+def _submission_columns(definition: JobSpec) -> dict[str, object]:
+    """Return the definition as JSON, and the parts of it that queries need as columns."""
+    return {
+        "definition": json.dumps(_definitions().dump_python(definition, mode="json")),
+        "snapshot": definition.work.snapshot,
+        "inside": definition.inside,
+        "has_env": bool(definition.work.env),
+        "names_devices": bool(definition.where and definition.where.devices),
+    }
 
 
 @lru_cache(256)
@@ -238,3 +230,76 @@ def _definitions() -> TypeAdapter[JobSpec]:
 @cache
 def _attempts() -> TypeAdapter[tuple[Attempt, ...]]:
     return TypeAdapter(tuple[Attempt, ...])
+
+
+PIECE_BYTES = 64 * 1024
+PIECES_AT_ONCE = 64
+
+
+class SnapshotRecords:
+    def __init__(self, session: Session) -> None:
+        self._connection = session.connection
+        self._now = session.now
+        self._jobs = JobRecords(session)
+
+    def begin(self, user: str, digest: str, size: int) -> None:
+        """`size` is in pieces. One that is there already is kept as if it were new."""
+        row = {"user_name": user, "pieces": size, "used_at": self._now}
+        if not self._connection.execute(snapshots.update().filter_by(digest=digest), row).rowcount:
+            self._connection.execute(snapshots.insert(), row | {"digest": digest})
+
+    def write(self, digest: str, data: Mapping[int, bytes]) -> None:
+        """Those of these numbered pieces that it lacks."""
+        known = sa.select(pieces.c.number).where(
+            pieces.c.digest == digest, pieces.c.number.in_(data)
+        )
+        if new := sorted(data.keys() - set(self._connection.scalars(known))):
+            rows = [{"digest": digest, "number": number, "data": data[number]} for number in new]
+            self._connection.execute(pieces.insert(), rows)
+
+    def has(self, digest: str) -> bool:
+        """Whole or not."""
+        return bool(self._connection.scalar(sa.select(snapshots.c.pieces).filter_by(digest=digest)))
+
+    def sizes(self, user: str) -> dict[str, int]:
+        """In pieces by digest, from the one that was handed in longest ago."""
+        query = sa.select(snapshots.c.digest, snapshots.c.pieces).filter_by(user_name=user)
+        rows = self._connection.execute(query.order_by(snapshots.c.used_at))
+        return {row.digest: row.pieces for row in rows}
+
+    def of_unfinished_jobs(self, user: str) -> set[str]:
+        query = sa.select(submissions.c.snapshot).join_from(jobs, submissions).distinct()
+        own = jobs.c.user_name == user, jobs.c.ended_at.is_(None)
+        return set(filter(None, self._connection.scalars(query.where(*own))))
+
+    def is_whole(self, user: str, digest: str) -> bool:
+        count = sa.select(sa.func.count()).where(pieces.c.digest == digest).scalar_subquery()
+        which = snapshots.c.digest == digest, snapshots.c.user_name == user
+        return bool(self._connection.scalar(sa.select(snapshots.c.pieces == count).where(*which)))
+
+    def read(self, digest: str, first: int) -> bytes:
+        """`PIECES_AT_ONCE` from this one on. Past the end it is empty."""
+        query = sa.select(pieces.c.data).where(pieces.c.digest == digest, pieces.c.number >= first)
+        found = self._connection.scalars(query.order_by(pieces.c.number).limit(PIECES_AT_ONCE))
+        return b"".join(found)
+
+    def reassign(self, user: str, to: str) -> None:
+        self._connection.execute(snapshots.update().filter_by(user_name=user).values(user_name=to))
+
+    def forget_one(self, unused_since: datetime) -> None:
+        """Remove a snapshot that no job has needed since then, if there is any."""
+        needed = (
+            sa.select(submissions.c.snapshot)
+            .join_from(jobs, submissions)
+            .where(sa.or_(jobs.c.ended_at.is_(None), jobs.c.ended_at >= unused_since))
+            .where(submissions.c.snapshot.is_not(None))
+        )
+        old = snapshots.c.used_at < unused_since, snapshots.c.digest.not_in(needed)
+        if digest := self._connection.scalar(sa.select(snapshots.c.digest).where(*old).limit(1)):
+            self.forget(digest)
+
+    def forget(self, digest: str) -> None:
+        """Remove a snapshot, and erase the variables of the jobs that needed it for a rerun."""
+        for table in (pieces, snapshots):
+            self._connection.execute(table.delete().where(table.c.digest == digest))
+        self._jobs.erase_env()

@@ -18,28 +18,34 @@ _GPUS = sa.select(
 )
 
 
-class Registry:
+class NodeRecords:
     def __init__(self, session: Session) -> None:
         self._session = session
+        self._preview: Catalog | None = None
 
     def catalog(self) -> Catalog:
-        return self._session.kept(_read_catalog)
+        """Return the nodes and GPUs that the calendar knows."""
+        return self._preview or self._session.cached(_read_catalog)
+
+    def preview(self, catalog: Catalog) -> None:
+        """Use this catalog for the rest of a read transaction, without storing it."""
+        self._preview = catalog
 
     def register_nodes(self, names: Mapping[str, str]) -> None:
         """`names` has each node's name by its id. A retired node comes back."""
         for node_id, name in names.items():
             self._session.put(nodes, {"id": node_id}, {"name": name, "retired_at": None})
 
-    def roster(self) -> list[Node]:
+    def registered_nodes(self) -> list[Node]:
         """Those that admins have put in a server's inventory from other machines, in order."""
-        return self._session.kept(_read_roster)
+        return self._session.cached(_read_registered_nodes)
 
-    def save_roster(self, everything: Iterable[Node]) -> None:
+    def save_registered_nodes(self, everything: Iterable[Node]) -> None:
         rows = [
             {"place": place, "definition": _node_format().dump_json(node).decode()}
             for place, node in enumerate(everything)
         ]
-        self._session.revise(registered.delete())
+        self._session.execute_and_invalidate(registered.delete())
         if rows:
             self._session.connection.execute(registered.insert(), rows)
 
@@ -59,7 +65,7 @@ class Registry:
 
     def _retire(self, table: sa.Table, which: sa.ColumnElement[bool]) -> None:
         update = table.update().where(which, table.c.retired_at.is_(None))
-        self._session.revise(update.values(retired_at=self._session.now))
+        self._session.execute_and_invalidate(update.values(retired_at=self._session.now))
 
 
 def _read_catalog(connection: sa.Connection) -> Catalog:
@@ -75,7 +81,7 @@ def _read_catalog(connection: sa.Connection) -> Catalog:
     )
 
 
-def _read_roster(connection: sa.Connection) -> list[Node]:
+def _read_registered_nodes(connection: sa.Connection) -> list[Node]:
     texts = connection.scalars(sa.select(registered.c.definition).order_by(registered.c.place))
     return [_node_format().validate_json(text) for text in texts]
 

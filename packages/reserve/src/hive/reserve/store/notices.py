@@ -7,9 +7,8 @@ from datetime import datetime, timedelta
 
 import sqlalchemy as sa
 
-from hive.reserve.domain.notices import Delivery, Kind, Notice, Posted
-from hive.reserve.store.packing import pack, unpack
-from hive.reserve.store.session import LARGEST_ID, Row, Session
+from hive.reserve.domain.notices import Delivery, Kind, Notice, StoredNotice
+from hive.reserve.store.session import LARGEST_ID, Row, Session, pack, unpack
 from hive.reserve.store.tables.watcher import deliveries, notices
 
 AT_ONCE = 200
@@ -33,7 +32,9 @@ class NoticeRecords:
         )
         return True
 
-    def newest(self, limit: int, *, user: str | None, before: int | None = None) -> list[Posted]:
+    def newest(
+        self, limit: int, *, user: str | None, before: int | None = None
+    ) -> list[StoredNotice]:
         """Oldest first."""
         whose = sa.true() if user is None else notices.c.user_name == user
         older = sa.true() if before is None else notices.c.id < before
@@ -43,7 +44,7 @@ class NoticeRecords:
     def reassign(self, user: str, to: str) -> None:
         self._connection.execute(notices.update().filter_by(user_name=user).values(user_name=to))
 
-    def unrouted(self) -> list[Posted]:
+    def unrouted(self) -> list[StoredNotice]:
         query = notices.select().where(notices.c.routed == sa.false()).order_by(notices.c.id)
         return self._load(query.limit(AT_ONCE))
 
@@ -70,7 +71,7 @@ class NoticeRecords:
         rows = self._connection.execute(query.where(deliveries.c.due_at <= self._now))
         return [(channel, address) for channel, address in rows]
 
-    def next_for(self, channel: str, address: str) -> tuple[Posted, Delivery] | None:
+    def next_for(self, channel: str, address: str) -> tuple[StoredNotice, Delivery] | None:
         query = deliveries.select().filter_by(channel=channel, address=address)
         due = query.where(deliveries.c.due_at <= self._now).order_by(deliveries.c.id).limit(1)
         if not (row := self._connection.execute(due).first()):
@@ -89,7 +90,7 @@ class NoticeRecords:
             self._connection.execute(notices.delete().where(notices.c.id.in_(ids)))
         return bool(ids)
 
-    def _load(self, query: sa.Executable) -> list[Posted]:
+    def _load(self, query: sa.Executable) -> list[StoredNotice]:
         if not (rows := self._connection.execute(query).all()):
             return []
         ways = defaultdict(list)
@@ -97,7 +98,7 @@ class NoticeRecords:
         for way in self._connection.execute(own.order_by(deliveries.c.id)):
             ways[way.notice_id].append(_delivery(way))
         return [
-            Posted(
+            StoredNotice(
                 id=r.id,
                 at=r.at,
                 routed=r.routed,

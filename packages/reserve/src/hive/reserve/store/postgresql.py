@@ -15,7 +15,8 @@ from typing import Any
 import sqlalchemy as sa
 
 from hive.core import HiveError, InputError
-from hive.reserve.store.backend import CalendarState, DatabaseError, Timeouts
+from hive.reserve.domain.errors import DatabaseError
+from hive.reserve.store.backend import CalendarState, Timeouts
 
 MIGRATION_TIMEOUT_S = 3600
 """The deadline for one statement of an upgrade, which may rebuild a very large index."""
@@ -87,11 +88,15 @@ class PostgresqlBackend:
         self.engine = _create_engine(address, timeouts)
 
     @contextmanager
-    def transaction(self, connection: sa.Connection, *, write: bool) -> Iterator[None]:
+    def transaction(
+        self, connection: sa.Connection, *, write: bool, wait: bool = True
+    ) -> Iterator[None]:
         """Run a block in a transaction. A writer gets its lock in `read_state`."""
         level = "READ COMMITTED" if write else "REPEATABLE READ READ ONLY"
         with connection.begin():
             connection.exec_driver_sql(f"BEGIN ISOLATION LEVEL {level}")
+            if not wait:
+                connection.exec_driver_sql("SET LOCAL lock_timeout = '1ms'")
             yield
 
     def read_state(self, connection: sa.Connection, *, write: bool) -> CalendarState:
@@ -138,7 +143,7 @@ class PostgresqlBackend:
         ):
             connection.exec_driver_sql(statement)
 
-    def after_copying(self, connection: sa.Connection, table: sa.Table) -> None:
+    def reset_id_sequence(self, connection: sa.Connection, table: sa.Table) -> None:
         """Set the table's id sequence to its largest id."""
         if (column := table.autoincrement_column) is not None:
             sequence = sa.func.pg_get_serial_sequence(table.name, column.name)

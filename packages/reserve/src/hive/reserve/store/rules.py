@@ -21,8 +21,7 @@ from hive.reserve.domain.rules import (
     Rules,
     User,
 )
-from hive.reserve.store.packing import upsert
-from hive.reserve.store.session import Session
+from hive.reserve.store.session import Session, upsert
 from hive.reserve.store.tables.bookings import (
     groups,
     maintenance,
@@ -40,26 +39,32 @@ class RuleRecords:
         self._session = session
 
     def policy(self) -> Policy:
-        return self._session.kept(_read_policy)
+        return self._session.cached(_read_policy)
 
     def version(self, subject: str) -> int:
         """Return the version of something that exists, such as `user:ann` or `maintenance:2`."""
-        return 1 + self._session.kept(_read_changes).get(subject, 0)
+        return 1 + self._session.cached(_read_changes).get(subject, 0)
 
     def was_ever_changed(self, subject: str) -> bool:
         """Return whether it was ever changed or removed. That is known of a removed one too."""
-        return subject in self._session.kept(_read_changes)
+        return subject in self._session.cached(_read_changes)
 
     def save_user(self, user: User) -> None:
         if self._session.put(users, {"name": user.name}, {"role": user.role, "email": user.email}):
             self._count_change(f"user:{user.name}")
-        self._session.revise(memberships.delete().where(memberships.c.user_name == user.name))
+        self._session.execute_and_invalidate(
+            memberships.delete().where(memberships.c.user_name == user.name)
+        )
         for group in set(user.groups):
-            self._session.revise(memberships.insert().values(user_name=user.name, group_name=group))
+            self._session.execute_and_invalidate(
+                memberships.insert().values(user_name=user.name, group_name=group)
+            )
 
     def remove_user(self, name: str) -> None:
-        self._session.revise(memberships.delete().where(memberships.c.user_name == name))
-        self._session.revise(users.delete().where(users.c.name == name))
+        self._session.execute_and_invalidate(
+            memberships.delete().where(memberships.c.user_name == name)
+        )
+        self._session.execute_and_invalidate(users.delete().where(users.c.name == name))
         self._count_change(f"user:{name}")
 
     def password_hash(self, name: str) -> str | None:
@@ -81,8 +86,10 @@ class RuleRecords:
 
     def remove_group(self, name: str) -> None:
         members = [user.name for user in self.policy().rules.users if name in user.groups]
-        self._session.revise(memberships.delete().where(memberships.c.group_name == name))
-        self._session.revise(groups.delete().where(groups.c.name == name))
+        self._session.execute_and_invalidate(
+            memberships.delete().where(memberships.c.group_name == name)
+        )
+        self._session.execute_and_invalidate(groups.delete().where(groups.c.name == name))
         for subject in (f"group:{name}", *(f"user:{member}" for member in members)):
             self._count_change(subject)
 
@@ -93,12 +100,12 @@ class RuleRecords:
 
     def remove_rule(self, rule: Rule) -> None:
         which = rules.c.kind == rule.kind, rules.c.name == rule.name
-        self._session.revise(rules.delete().where(*which))
+        self._session.execute_and_invalidate(rules.delete().where(*which))
         self._count_change(f"{rule.kind}:{rule.name}")
 
     def maintenance(self) -> list[Maintenance]:
         """Current and coming, by their start."""
-        blocks = self._session.kept(_read_maintenance)
+        blocks = self._session.cached(_read_maintenance)
         return [block for block in blocks if not block.end or block.end > self._session.now]
 
     def add_maintenance(self, draft: Maintenance) -> Maintenance:
@@ -109,25 +116,29 @@ class RuleRecords:
             ends_at=draft.end,
             reason=draft.reason,
         )
-        key = cast(tuple[int], self._session.revise(insert).inserted_primary_key)
+        key = cast(tuple[int], self._session.execute_and_invalidate(insert).inserted_primary_key)
         return replace(draft, id=key[0])
 
     def move_maintenance(self, block: Maintenance, hardware: Hardware) -> None:
         update = maintenance.update().where(maintenance.c.id == block.id)
-        self._session.revise(update.values(hardware=_hardware_text(hardware)))
+        self._session.execute_and_invalidate(update.values(hardware=_hardware_text(hardware)))
         self._count_change(f"maintenance:{block.id}")
 
     def end_maintenance(self, block: Maintenance) -> None:
         """What has passed of it stays on record."""
         which, now = maintenance.c.id == block.id, self._session.now
         if block.start < now:
-            self._session.revise(maintenance.update().where(which).values(ends_at=now))
+            self._session.execute_and_invalidate(
+                maintenance.update().where(which).values(ends_at=now)
+            )
         else:
-            self._session.revise(maintenance.delete().where(which))
+            self._session.execute_and_invalidate(maintenance.delete().where(which))
 
     def _count_change(self, subject: str) -> None:
         count = upsert(self._session.connection, versions, adding=True)
-        self._session.revise(cast(sa.Insert, count).values(subject=subject, changes=1))
+        self._session.execute_and_invalidate(
+            cast(sa.Insert, count).values(subject=subject, changes=1)
+        )
 
 
 def _read_changes(connection: sa.Connection) -> dict[str, int]:

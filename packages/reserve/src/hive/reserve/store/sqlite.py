@@ -4,7 +4,7 @@ import logging
 import sqlite3
 import time
 from collections.abc import Iterator
-from contextlib import closing, contextmanager, suppress
+from contextlib import closing, contextmanager, nullcontext, suppress
 from datetime import UTC, datetime
 from pathlib import Path
 
@@ -12,7 +12,8 @@ import psutil
 import sqlalchemy as sa
 
 from hive.core import HiveError, atomic_write
-from hive.reserve.store.backend import CalendarState, DatabaseError, Timeouts
+from hive.reserve.domain.errors import DatabaseError
+from hive.reserve.store.backend import CalendarState, Timeouts
 
 COPY_TIMEOUT_S = 30.0
 CACHE_KIB = 32 * 1024
@@ -79,14 +80,26 @@ class SqliteBackend:
         return not self._path.stat().st_mode & 0o066
 
     @contextmanager
-    def transaction(self, connection: sa.Connection, *, write: bool) -> Iterator[None]:
+    def _without_busy_timeout(self, connection: sa.Connection) -> Iterator[None]:
+        usual_ms = connection.exec_driver_sql("PRAGMA busy_timeout").scalar_one()
+        connection.exec_driver_sql("PRAGMA busy_timeout = 0").close()
+        try:
+            yield
+        finally:
+            connection.exec_driver_sql(f"PRAGMA busy_timeout = {usual_ms}").close()
+
+    @contextmanager
+    def transaction(
+        self, connection: sa.Connection, *, write: bool, wait: bool = True
+    ) -> Iterator[None]:
         """Run a block in a transaction.
 
         A writer takes the lock at the start, because SQLite waits for the lock then but fails at
         once if it is needed halfway through.
         """
         with connection.begin():
-            connection.exec_driver_sql("BEGIN IMMEDIATE" if write else "BEGIN")
+            with nullcontext() if wait else self._without_busy_timeout(connection):
+                connection.exec_driver_sql("BEGIN IMMEDIATE" if write else "BEGIN")
             yield
 
     def read_state(self, connection: sa.Connection, *, write: bool) -> CalendarState:
@@ -115,7 +128,7 @@ class SqliteBackend:
 
     def after_open(self, connection: sa.Connection) -> None:
         """Choose the journal mode: WAL on a local file system, and a rollback journal elsewhere."""
-        mode = "WAL" if file_system_of(self._path) in _LOCAL_FILE_SYSTEMS else "DELETE"
+        mode = "WAL" if file_system_type(self._path) in _LOCAL_FILE_SYSTEMS else "DELETE"
         deadline = time.monotonic() + self._timeouts.lock_s
         while True:
             try:
@@ -144,7 +157,7 @@ class SqliteBackend:
             connection.exec_driver_sql(statement)
         connection.exec_driver_sql("UPDATE holds SET ends_at = ends_at")
 
-    def after_copying(self, connection: sa.Connection, table: sa.Table) -> None:
+    def reset_id_sequence(self, connection: sa.Connection, table: sa.Table) -> None:
         """Do nothing, because SQLite continues from the largest id by itself."""
 
     def translate_error(self, error: BaseException) -> DatabaseError:
@@ -168,7 +181,7 @@ def copy_file(source: Path, target: Path) -> None:
         raise HiveError(f"Cannot copy the calendar {source}: {error}.") from error
 
 
-def file_system_of(path: Path) -> str | None:
+def file_system_type(path: Path) -> str | None:
     """Return the type of the file system that holds the path, such as `ext4` or `nfs4`.
 
     If several are mounted on one folder, the last one counts.

@@ -15,7 +15,7 @@ from hive.core import HiveError
 from hive.reserve.store.backend import Backend
 
 MIGRATIONS = Path(__file__).with_name("migrations")
-REVISIONS = ("0005", "0006", "0007", "0008")
+REVISIONS = ("0005", "0006", "0007", "0008", "0009")
 """The formats that this release can open, oldest first. Each has a script in `MIGRATIONS`."""
 
 _log = logging.getLogger("hive")

@@ -33,11 +33,11 @@ _NO_ANSWER_LASTS_S = 5
 _NO_ANSWER = (UnreachableError, TimedOutError)
 
 
-class Access(Connections):
+class UserConnections(Connections):
     """Connections on which `login` is reached in whichever way the node allows.
 
     `owner` is the user of a private calendar, for whom each node's login is their own account.
-    `is_mere_member` tells who comes in through a server and is no admin.
+    `is_non_admin_member` tells who comes in through a server and is no admin.
     """
 
     def __init__(
@@ -45,11 +45,11 @@ class Access(Connections):
         settings: AccessSettings,
         inventory: Callable[[], Inventory],
         owner: str | None,
-        is_mere_member: Callable[[str], Awaitable[bool]] | None = None,
+        is_non_admin_member: Callable[[str], Awaitable[bool]] | None = None,
     ) -> None:
         super().__init__()
         self.owner = owner
-        self._is_mere_member = is_mere_member
+        self._is_non_admin_member = is_non_admin_member
         self._settings = settings
         self._inventory = inventory
         self._selected: dict[tuple[str, ...], tuple[Inventory, set[str]]] = {}
@@ -100,7 +100,7 @@ class Access(Connections):
 
     async def _may_have_own_login(self, user: str) -> bool:
         """It may read the watcher's key, and a member can come by its name in many ways."""
-        return not (self._is_mere_member and await self._is_mere_member(user))
+        return not (self._is_non_admin_member and await self._is_non_admin_member(user))
 
     async def _own_account(self, node: Node, user: str) -> Permit:
         """Return whether the watcher can act as the user's own account, and cache the answer."""

@@ -1,14 +1,14 @@
-"""What every loop of the watcher works with."""
+"""What every loop of the watcher works with: transactions, a clock, tasks and a health check."""
 
 import asyncio
 import logging
-import secrets
 import time
-from collections.abc import Awaitable, Callable, Coroutine, Hashable, Sequence
+from collections.abc import Awaitable, Callable, Coroutine, Hashable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import suppress
-from datetime import datetime, timedelta
-from typing import Any, NoReturn, TypeVar
+from contextlib import contextmanager, suppress
+from datetime import UTC, datetime, timedelta
+from functools import partial
+from typing import Any, NoReturn, ParamSpec, TypeVar
 
 from hive.core import (
     HiveError,
@@ -16,20 +16,20 @@ from hive.core import (
     Node,
     NodeReading,
     RunSettings,
+    format_duration,
     load_inventory,
     load_settings,
 )
-from hive.reserve.domain.watcher import Latest
-from hive.reserve.service.changing import end_lapsed
-from hive.reserve.service.permissions import is_mere_member
-from hive.reserve.service.survey import Fleet
-from hive.reserve.service.watched import as_reading
+from hive.reserve.domain.watcher import LatestReading
+from hive.reserve.service.nodes.catalog import retired_node_ids
+from hive.reserve.service.nodes.fleet import Fleet
+from hive.reserve.service.nodes.readings import as_reading
+from hive.reserve.service.permissions import is_non_admin_member
+from hive.reserve.service.watcher.session import LeaseLostError, UseCase, WatcherSession
 from hive.reserve.settings import ReserveSettings
-from hive.reserve.store.database import Database, Transaction
-from hive.reserve.watcher.access import Access
-from hive.reserve.watcher.clock import DatabaseClock
-from hive.reserve.watcher.health import WatcherHealth
+from hive.reserve.watcher.access import UserConnections
 
+P = ParamSpec("P")
 T = TypeVar("T")
 
 CLOCK_STEP = timedelta(seconds=5)
@@ -42,10 +42,6 @@ _SAME_COMPLAINT_AFTER_S = 600
 log = logging.getLogger("hive")
 
 
-class LeaseLostError(HiveError):
-    """Another watcher has taken over."""
-
-
 class ClockSteppedError(LeaseLostError):
     """The database's clock has stepped, so the times that the loops remember are void."""
 
@@ -56,30 +52,29 @@ class WatcherContext:
     def __init__(
         self,
         settings: ReserveSettings,
-        database: Database,
+        session: WatcherSession,
         user: str,
         inventory: Callable[[], Inventory] = load_inventory,
     ) -> None:
         self.settings = settings
         self.run_settings = load_settings("run", RunSettings)
-        self.database = database
+        self.session = session
         self.user = user
-        self.token = secrets.token_hex(16)
         self.interval = settings.watch.interval.total_seconds()
         self.inventory = inventory()
-        self.latest: dict[str, Latest] = {}
+        self.latest: dict[str, LatestReading] = {}
         """By node id."""
         self.fleet = Fleet(
             ignored_processes=settings.ignored_processes,
             inventory=lambda: self.inventory,
             read=self._readings,
         )
-        owner = user if database.backend.private else None
-        self.access = self.connections = Access(
+        owner = user if session.name.private else None
+        self.access = self.connections = UserConnections(
             settings.access,
             lambda: self.inventory,
             owner,
-            lambda name: self.read(lambda tx: is_mere_member(tx, name)),
+            lambda name: self.read(is_non_admin_member, name),
         )
         self._load_inventory = inventory
         self.health = WatcherHealth(settings)
@@ -97,17 +92,18 @@ class WatcherContext:
         """By the database's clock, which is the one that bookings go by."""
         return self._clock.now()
 
-    def set_clock(self, tx: Transaction) -> None:
-        self._clock.set(tx.now)
+    def set_clock(self, now: datetime) -> None:
+        """Set the watcher's clock to the database's time."""
+        self._clock.set(now)
 
-    def begin_term(self, tx: Transaction) -> None:
-        """Start acting as the calendar's watcher, in the transaction that has taken the lease."""
-        self.set_clock(tx)
+    def begin_term(self, now: datetime) -> None:
+        """Start acting as the calendar's watcher, once the lease has been taken at `now`."""
+        self.set_clock(now)
         self._has_term, self.clock_step = True, None
 
-    def _follow_clock(self, tx: Transaction, asked_at: float) -> None:
+    def _follow_clock(self, now: datetime, asked_at: float) -> None:
         """Raise after a step, which would otherwise cut short or prolong every grace period."""
-        change = self._clock.follow(tx.now, asked_at=asked_at)
+        change = self._clock.follow(now, asked_at=asked_at)
         if self._has_term and abs(change) > CLOCK_STEP:
             self.clock_step = change
         if self.clock_step:
@@ -124,38 +120,38 @@ class WatcherContext:
             self.interrupted.set()
             raise
 
-    async def read(self, look: Callable[[Transaction], T]) -> T:
-        def reading() -> T:
-            asked_at = time.monotonic()
-            with self.database.transaction(write=False) as tx:
-                self._follow_clock(tx, asked_at)
-                return look(tx)
+    async def read(self, use_case: UseCase[P, T], /, *args: P.args, **kwargs: P.kwargs) -> T:
+        """Run a function of the service layer in a read transaction, on another thread."""
+        return await self.in_thread(partial(self._read, use_case, *args, **kwargs))
 
-        return await self.in_thread(reading)
+    def _read(self, use_case: UseCase[P, T], /, *args: P.args, **kwargs: P.kwargs) -> T:
+        asked_at = time.monotonic()
+        with self.session.read() as tx:
+            self._follow_clock(tx.now, asked_at)
+            return use_case(tx, *args, **kwargs)
 
-    async def write(self, change: Callable[[Transaction], T]) -> T:
-        """One transaction, which fails unless this is still the calendar's watcher."""
+    async def write(self, use_case: UseCase[P, T], /, *args: P.args, **kwargs: P.kwargs) -> T:
+        """Run a function of the service layer in a write transaction, on another thread.
 
-        def writing() -> T:
-            asked_at = time.monotonic()
-            with self.database.transaction(write=True) as tx:
-                if not tx.lease.is_held_by(self.token):
-                    raise LeaseLostError("Another watcher has taken over this calendar.")
-                self._follow_clock(tx, asked_at)
-                end_lapsed(tx)
-                # Or a node that was removed a moment ago would be registered again.
-                if any(map(self.inventory.by_id, tx.registry.catalog().retired_nodes)):
-                    self.reload_inventory()
-                return change(tx)
+        It raises `LeaseLostError` unless this is still the calendar's watcher.
+        """
+        return await self.in_thread(partial(self._write, use_case, *args, **kwargs))
 
-        return await self.in_thread(writing)
+    def _write(self, use_case: UseCase[P, T], /, *args: P.args, **kwargs: P.kwargs) -> T:
+        asked_at = time.monotonic()
+        with self.session.write() as tx:
+            self._follow_clock(tx.now, asked_at)
+            # Or a node that was removed a moment ago would be registered again.
+            if any(map(self.inventory.by_id, retired_node_ids(tx))):
+                self.reload_inventory()
+            return use_case(tx, *args, **kwargs)
 
     def reload_inventory(self) -> None:
         """A config that is broken for now leaves the nodes as they were."""
         try:
             loaded = self._load_inventory()
         except HiveError as error:
-            self.complain("The watcher keeps the nodes that it had", error)
+            self.log_error("The watcher keeps the nodes that it had", error)
         else:
             self.inventory = self.inventory if list(loaded) == list(self.inventory) else loaded
 
@@ -171,9 +167,9 @@ class WatcherContext:
         except LeaseLostError:
             pass  # Its keeper is about to notice, and to stop every loop.
         except Exception as error:  # noqa: BLE001 - no failure may end a loop for good
-            self.complain("The watcher goes on after an error", error)
+            self.log_error("The watcher goes on after an error", error)
 
-    def complain(self, what: str, error: BaseException) -> None:
+    def log_error(self, what: str, error: BaseException) -> None:
         """Log it, unless the same was logged a short while ago."""
         while isinstance(error, ExceptionGroup):
             error = error.exceptions[0]
@@ -188,7 +184,7 @@ class WatcherContext:
 
     def close(self) -> None:
         self._threads.shutdown(cancel_futures=True)
-        self.database.close()
+        self.session.close()
 
     def _readings(self, nodes: Sequence[Node]) -> list[NodeReading]:
         now = self.now()
@@ -228,3 +224,72 @@ class KeyedTasks:
         with suppress(TimeoutError):
             async with asyncio.timeout(_CLEAN_UP_S):
                 await asyncio.gather(*self._running.values(), return_exceptions=True)
+
+
+class DatabaseClock:
+    """Estimates the database's time by the monotonic clock, so a step shows as a difference."""
+
+    def __init__(self) -> None:
+        self.set(datetime.now(UTC))
+
+    def now(self) -> datetime:
+        return self._origin + _uptime()
+
+    def set(self, now: datetime) -> None:
+        self._origin = now - _uptime()
+
+    def follow(self, reported: datetime, *, asked_at: float) -> timedelta:
+        """Adjust the clock to a time that the database has just reported, and return by how much.
+
+        The database read its clock at some moment since `asked_at`, a value of `time.monotonic`. A
+        slow answer therefore allows a range of times, and causes no adjustment by itself.
+        """
+        earliest, latest = reported - _uptime(), reported - timedelta(seconds=asked_at)
+        before = self._origin
+        self._origin = origin = min(max(before, earliest), latest)
+        return origin - before
+
+
+def _uptime() -> timedelta:
+    return timedelta(seconds=time.monotonic())
+
+
+class StalledError(HiveError):
+    """The watcher is running, but gets nothing done. Its message is fit for anyone to read."""
+
+
+class WatcherHealth:
+    def __init__(self, settings: ReserveSettings) -> None:
+        self._lease = settings.watch.lease
+        self._longest_call = settings.watch.lease + settings.database_timeout
+        self._heartbeat = time.monotonic()
+        self._calls: dict[object, float] = {}
+
+    def record_heartbeat(self) -> None:
+        """Record that the watcher has renewed its lease, or has seen that another holds it."""
+        self._heartbeat = time.monotonic()
+
+    @contextmanager
+    def timing_call(self) -> Iterator[None]:
+        """Time one piece of a loop's work. A loop can hang while the lease is still renewed."""
+        self._calls[key := object()] = time.monotonic()
+        try:
+            yield
+        finally:
+            del self._calls[key]
+
+    def check(self) -> None:
+        """Raise `StalledError` if the watcher has stalled."""
+        now = time.monotonic()
+        since_heartbeat = timedelta(seconds=now - self._heartbeat)
+        oldest_call = timedelta(seconds=now - min(self._calls.copy().values(), default=now))
+        if since_heartbeat > self._lease:
+            cause = f"it has not written to the database for {format_duration(since_heartbeat)}"
+        elif oldest_call > self._longest_call:
+            cause = f"one of its loops has been stuck for {format_duration(oldest_call)}"
+        else:
+            return
+        raise StalledError(
+            f"The watcher has stalled: {cause}.",
+            remedy="Check the server's log, its disk and its database. It recovers when they do.",
+        )

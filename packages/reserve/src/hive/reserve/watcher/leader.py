@@ -2,8 +2,6 @@
 
 import asyncio
 import logging
-import os
-import socket
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from datetime import timedelta
@@ -12,7 +10,8 @@ from typing import NoReturn
 
 from hive.core import HiveError, format_duration
 from hive.reserve.domain.watcher import Watcher
-from hive.reserve.watcher.context import KeyedTasks, LeaseLostError, Loop, WatcherContext
+from hive.reserve.service.watcher.session import LeaseLostError
+from hive.reserve.watcher.context import KeyedTasks, Loop, WatcherContext
 from hive.reserve.watcher.keys import ensure_key
 
 RENEWALS_PER_LEASE = 6
@@ -22,9 +21,9 @@ log = logging.getLogger("hive")
 
 
 class LeaderElector:
-    def __init__(self, watch: WatcherContext, duties: Sequence[Loop]) -> None:
+    def __init__(self, watch: WatcherContext, loops: Sequence[Loop]) -> None:
         self.watch = watch
-        self._duties = duties
+        self._loops = loops
         self._public_key = ensure_key(watch.settings.access.key_file)
         self._lease = watch.settings.watch.lease
         self._every = min(watch.interval, self._renewal_s)
@@ -47,8 +46,8 @@ class LeaderElector:
                         log.warning(message, way, format_duration(abs(step)))
         finally:
             # Not in a thread, for which a second cancellation would not wait.
-            with suppress(HiveError), self.watch.database.transaction(write=True) as tx:
-                tx.lease.renew(self.watch.token, timedelta())
+            with suppress(HiveError):
+                self.watch.session.release_lease()
             self.watch.close()
 
     async def _wait_for_lease(self) -> None:
@@ -64,43 +63,37 @@ class LeaderElector:
                     log.warning(message, other.pid, other.host)
                 told = other
             except Exception as error:  # noqa: BLE001 - the database may come back
-                self.watch.complain("The watcher cannot start yet", error)
+                self.watch.log_error("The watcher cannot start yet", error)
             await asyncio.sleep(self._every)
 
     def _take_lease(self) -> Watcher | None:
+        """Begin a term, or else return the watcher that holds the lease."""
         watch = self.watch
-        with watch.database.transaction(write=True) as tx:
-            candidate = Watcher(
-                user=watch.user,
-                host=socket.gethostname(),
-                pid=os.getpid(),
-                since=tx.now,
-                interval=watch.settings.watch.interval,
-                public_key=self._public_key,
-            )
-            if not (other := tx.lease.take(watch.token, candidate, self._lease)):
-                # Until there are new readings, commands had better read the nodes themselves.
-                tx.readings.keep_only(())
-                watch.begin_term(tx)
-            return other
+        result = watch.session.take_lease(watch.user, self._public_key, watch.settings.watch)
+        if isinstance(result, Watcher):
+            return result
+        watch.begin_term(result)
+        return None
 
     async def _act(self) -> None:
         """Run the duties until the lease is lost or the clock steps."""
         watch = self.watch
         watch.latest.clear()
         watch.interrupted.clear()
-        async with KeyedTasks(watch) as errands:
-            for duty in self._duties:
-                errands.start(duty, partial(watch.repeat, partial(duty, watch), every=RESTART_S))
+        async with KeyedTasks(watch) as keyed_tasks:
+            for loop in self._loops:
+                keyed_tasks.start(
+                    loop, partial(watch.repeat, partial(loop, watch), every=RESTART_S)
+                )
             while True:
                 with suppress(TimeoutError):
                     async with asyncio.timeout(self._renewal_s):
                         await watch.interrupted.wait()
                         return
                 try:
-                    await watch.write(lambda tx: tx.lease.renew(watch.token, self._lease))
+                    await watch.write(watch.session.renew_lease, self._lease)
                     watch.health.record_heartbeat()
                 except LeaseLostError:
                     return
                 except Exception as error:  # noqa: BLE001 - the database may come back
-                    watch.complain("The watcher cannot renew its lease", error)
+                    watch.log_error("The watcher cannot renew its lease", error)

@@ -2,32 +2,25 @@
 
 import asyncio
 import time
-from dataclasses import replace
 from datetime import timedelta
-from functools import partial
 from typing import Any, NoReturn
 
 from hive.core import HiveError, NamedRun, NodeError, RankState
 from hive.reserve.domain.bookings import Booking, remaining
 from hive.reserve.domain.notices import Notice
-from hive.reserve.domain.requests import BookingChange
 from hive.reserve.domain.runs import (
     BookedRun,
     end_on,
-    extend_as_far_as_fits,
     is_near_its_end,
     was_cut_short,
-    why_it_ends_early,
 )
 from hive.reserve.domain.spans import tick
-from hive.reserve.domain.watcher import WATCHER
-from hive.reserve.execution.run_ranks import NodeTimers, have_ended, on_nodes
-from hive.reserve.service import changing, runs
+from hive.reserve.execution.ranks import NodeTimers, have_ended, named_run
+from hive.reserve.service import runs
 from hive.reserve.service.descriptions import named, when
-from hive.reserve.service.permissions import any_booking
-from hive.reserve.service.sightings import occupants
-from hive.reserve.service.survey import expiries
-from hive.reserve.store.database import Transaction
+from hive.reserve.service.nodes.fleet import expiries
+from hive.reserve.service.nodes.gpu_status import occupants
+from hive.reserve.service.notices import send_notice
 from hive.reserve.watcher.context import KeyedTasks, WatcherContext
 
 _ROUNDS_BETWEEN_LOOKS = 3
@@ -40,10 +33,10 @@ _FOLLOWED_AFTER_THE_END = timedelta(hours=12)
 
 
 async def supervise_runs(watch: WatcherContext) -> NoReturn:
-    async with KeyedTasks(watch) as errands:
+    async with KeyedTasks(watch) as keyed_tasks:
         while True:
-            for key in await watch.read(lambda tx: tx.runs.open()):
-                errands.start(key, RunSupervisor(watch, *key).supervise)
+            for key in await watch.read(runs.open_run_ids):
+                keyed_tasks.start(key, RunSupervisor(watch, *key).supervise)
             await asyncio.sleep(watch.interval)
 
 
@@ -58,17 +51,13 @@ class RunSupervisor:
         self._seen_at = time.monotonic()
 
     async def supervise(self) -> None:
-        while found := await self._watch.read(self._read):
+        while found := await self._watch.read(runs.open_run, self._booking_id, self._run_id):
             booking, run = found
             is_urgent = end_on(booking, run.node_ids) != run.timer_end
             if is_urgent or is_near_its_end(run, booking) or time.monotonic() >= self._next_look:
                 await self._step(booking, run)
                 self._next_look = time.monotonic() + _ROUNDS_BETWEEN_LOOKS * self._watch.interval
             await asyncio.sleep(self._watch.interval)
-
-    def _read(self, tx: Transaction) -> tuple[Booking, BookedRun] | None:
-        run = tx.runs.get(self._booking_id, self._run_id)
-        return (any_booking(tx, self._booking_id), run) if run and not run.ended else None
 
     async def _step(self, booking: Booking, run: BookedRun) -> None:
         end = end_on(booking, run.node_ids)
@@ -82,7 +71,7 @@ class RunSupervisor:
             self._failures = self._failures + 1 if end != run.timer_end else 0
             if self._failures >= _ROUNDS_BEFORE_NOTICE:
                 notice = _out_of_step(booking, run, error)
-                await self._watch.write(lambda tx: tx.notices.send(notice))
+                await self._watch.write(send_notice, notice)
         else:
             self._failures, self._seen_at = 0, time.monotonic()
 
@@ -92,7 +81,7 @@ class RunSupervisor:
             if not (permit := await watch.access.permit(node, user)).run:
                 raise HiveError(permit.problem or f"The watcher cannot act on {node.name}.")
             logins[node.id] = permit.login
-        return on_nodes(run, watch.connections, watch.inventory, logins)
+        return named_run(run, watch.connections, watch.inventory, logins)
 
     async def _act(
         self, booking: Booking, run: BookedRun, ranks: NamedRun, states: list[RankState]
@@ -109,31 +98,20 @@ class RunSupervisor:
             return await ranks.stop(grace=run.grace)
         share = _SHARE_WITH_CLIENT if has_client else 1
         if run.extension and is_near_its_end(run, booking, share=share):
-            booking = await self._watch.write(partial(self._extend, run, share))
+            booking = await self._watch.write(
+                runs.extend_for_run,
+                booking.id,
+                run,
+                share=share,
+                is_in_use=self._is_in_use,
+                expiries=expiries(self._watch.inventory),
+            )
         end = end_on(booking, run.node_ids)
         if (left := end - self._watch.now()) > timedelta():
-            await self._timers.keep_at(left, ranks.set_expiry)
+            await self._timers.ensure_set(left, ranks.set_expiry)
             if end != run.timer_end:
                 await self._save(timer_end=end)
         return None
-
-    def _extend(self, run: BookedRun, share: float, tx: Transaction) -> Booking:
-        """Extend the booking, unless its client or its holder has just done so."""
-        booking = any_booking(tx, self._booking_id)
-        if not (run.extension and is_near_its_end(run, booking, share=share)):
-            return booking
-        if run.only_in_use and not self._is_in_use(booking):
-            return booking
-        ends = expiries(self._watch.inventory)
-
-        def extend(step: timedelta) -> None:
-            change = BookingChange(extend_by=step)
-            changing.change(tx, booking.user, booking.id, change, expiries=ends, stock=None)
-
-        refusal = why_it_ends_early(run, booking) or extend_as_far_as_fits(extend, run.extension)
-        if refusal and (extended := any_booking(tx, booking.id)).end == booking.end:
-            tx.notices.send(_cannot_extend(extended, run, refusal))
-        return any_booking(tx, booking.id)
 
     def _is_in_use(self, booking: Booking) -> bool:
         """Return whether a process is on the booking's GPUs, or may be on one that is unread."""
@@ -148,23 +126,7 @@ class RunSupervisor:
         return False
 
     async def _save(self, **fields: Any) -> None:
-        def save(tx: Transaction) -> None:
-            if found := self._read(tx):
-                runs.save(tx, WATCHER, found[0], replace(found[1], **fields))
-
-        await self._watch.write(save)
-
-
-def _cannot_extend(booking: Booking, run: BookedRun, refusal: str) -> Notice:
-    end = end_on(booking, run.node_ids)
-    what = "cannot be extended, and ends" if end == booking.end else "loses a node"
-    return Notice(
-        kind="reminder",
-        key=f"unextended:{booking.id}:{tick(end)}",
-        user=booking.user,
-        title=f"Your {named(booking)} {what} at {when(end)}",
-        text=f"run:{run.id} then gets SIGTERM, and later SIGKILL.\n\n{refusal}",
-    )
+        await self._watch.write(runs.update_open_run, self._booking_id, self._run_id, **fields)
 
 
 def _out_of_step(booking: Booking, run: BookedRun, error: HiveError) -> Notice:

@@ -18,14 +18,13 @@ from hive.reserve.api.responses import (
     ServerInfo,
     Token,
 )
-from hive.reserve.client.http.errors import ServerError
 from hive.reserve.client.http.transport import Transport, own_version
-from hive.reserve.domain.accounts import Proof
-from hive.reserve.domain.errors import NotFoundError
+from hive.reserve.domain.accounts import SignupProof
+from hive.reserve.domain.errors import NotFoundError, ServerError
 from hive.reserve.domain.rules import User
 
 
-class RemoteAccounts:
+class HttpAccounts:
     def __init__(self, server: Transport) -> None:
         self._server = server
         self.url = server.url
@@ -60,13 +59,15 @@ class RemoteAccounts:
     def accept(self, token: str, password: str) -> None:
         self._server.send("POST", "join", {"token": token, "password": password})
 
-    def begin_sign_up(self, name: str) -> Proof:
+    def begin_sign_up(self, name: str) -> SignupProof:
         """Its command is put together here. The one that the server suggests is never run."""
-        return Proof(
+        return SignupProof(
             name, self._server.call(Challenge, "POST", "signup-challenges", {"name": name}).secret
         )
 
-    def confirm_sign_up(self, proof: Proof, node: str, password: str, *, email: str | None) -> None:
+    def confirm_sign_up(
+        self, proof: SignupProof, node: str, password: str, *, email: str | None
+    ) -> None:
         where = {"name": proof.name, "secret": proof.secret, "node": node}
         self._server.send("POST", "signup", where | {"password": password, "email": email})
 
@@ -114,7 +115,7 @@ _PATIENCE = timedelta(seconds=30)
 
 
 def sign_up(
-    accounts: RemoteAccounts, proof: Proof, node: Node, password: str, *, email: str | None
+    accounts: HttpAccounts, proof: SignupProof, node: Node, password: str, *, email: str | None
 ) -> None:
     stack = AsyncExitStack()
     try:

@@ -1,4 +1,4 @@
-"""The calls of `service.jobs.calls`, made to a server."""
+"""The requests to a server for jobs."""
 
 from collections.abc import Generator, Sequence
 from dataclasses import replace
@@ -8,51 +8,52 @@ import httpx
 
 from hive.reserve.api import LOG_MORE, LOG_OFFSET
 from hive.reserve.api.responses import SharedFolder, SnapshotDigest
-from hive.reserve.client.http.errors import ServerError
-from hive.reserve.client.http.selectors import for_server
-from hive.reserve.client.http.transport import Transport
-from hive.reserve.domain.job_requests import JobRequest, LogPiece
-from hive.reserve.domain.jobs import Job, UnfetchedResults
+from hive.reserve.client.http.transport import Transport, for_server
+from hive.reserve.domain.errors import ServerError
+from hive.reserve.domain.jobs import Job, JobRequest, LogPiece, UnfetchedResults
 from hive.reserve.domain.validation import check_count
 from hive.reserve.execution import folders
 
 
-class RemoteJobs:
+class HttpJobs:
+    """Implements `api.protocol.Jobs` with requests to a server."""
+
     def __init__(self, server: Transport) -> None:
         self._server = server
 
     def shared_folder(
-        self, user: str, wanted: JobRequest, sign: folders.MarkerFile
-    ) -> folders.Sharing | None:
-        body = {"submission": _for_server(wanted), "sign": sign}
+        self, user: str, wanted: JobRequest, marker: folders.MarkerFile
+    ) -> folders.FolderSharing | None:
+        """Return the user's folder if the nodes that the job may get share it, or else None."""
+        body = {"submission": _for_server(wanted), "sign": marker}
         sharing = self._server.call(SharedFolder, "POST", "shared-folders/search", body).sharing
-        return sharing if sharing and sharing.cwd in sign.paths else None
+        return sharing if sharing and sharing.cwd in marker.paths else None
 
     def keep_snapshot(self, user: str, packed: bytes) -> str:
+        """Store a gzipped tar, and return the digest by which the user's jobs can name it."""
         return self._server.call(SnapshotDigest, "POST", "snapshots", packed).digest
 
     def submit(self, user: str, wanted: JobRequest) -> list[Job]:
+        """Queue all the jobs of a submission, or else raise an error and queue none."""
         return self._server.items(Job, "POST", "jobs", _for_server(wanted))
 
     def rerun(
         self, user: str, job_ids: Sequence[int], *, duration: timedelta | None = None
     ) -> list[Job]:
+        """Queue new jobs like these, which are of one submission."""
         body = {"jobs": job_ids, "duration": duration}
         return self._server.items(Job, "POST", "jobs/reruns", body)
 
-    def job(self, user: str, job_id: int) -> Job:
+    def get(self, user: str, job_id: int) -> Job:
+        """Return anyone's job as it is now."""
         return self._server.get(Job, f"jobs/{job_id}")
 
     def sweep(self, user: str, sweep_id: int) -> list[Job]:
+        """Return all the jobs of a sweep."""
         return self._server.pages(Job, f"sweeps/{sweep_id}/jobs")
 
-    def listing(
-        self, user: str, *, everyone: bool = False, past: bool = False, limit: int = 1000
-    ) -> list[Job]:
-        check_count(limit, "jobs", least=0)
-        return self._server.pages(Job, "jobs", everyone=everyone, past=past, ended=limit)
-
     def kill(self, user: str, job_id: int, *, force: bool = False) -> Job:
+        """End a job. A running one stays so until its nodes confirm, unless `force` is set."""
         return self._server.call(Job, "POST", f"jobs/{job_id}/kill", {"force": force})
 
     def kill_many(
@@ -63,6 +64,7 @@ class RemoteJobs:
         sweep_ids: Sequence[int] = (),
         force: bool = False,
     ) -> list[Job]:
+        """End these jobs and all the jobs of these sweeps. If one is refused, none is ended."""
         body = {"jobs": job_ids, "sweeps": sweep_ids, "force": force}
         return self._server.items(Job, "POST", "jobs/kills", body)
 
@@ -76,6 +78,7 @@ class RemoteJobs:
         offset: int = 0,
         tail: int | None = None,
     ) -> LogPiece:
+        """Return a piece of one rank's log, from byte `offset` or from the last `tail` lines on."""
         answer = self._server.send(
             "GET", f"jobs/{job_id}/log", rank=rank, attempt=attempt, offset=offset, tail=tail
         )
@@ -96,6 +99,7 @@ class RemoteJobs:
         attempt: int | None = None,
         paths: Sequence[str] = (),
     ) -> Generator[bytes, None, None]:
+        """Yield a gzipped tar of paths in the job's folder, or of all that the job wrote."""
         path = f"jobs/{job_id}/results"
         return self._server.download(path, rank=rank, attempt=attempt, path=list(paths))
 
@@ -108,12 +112,21 @@ class RemoteJobs:
         attempt: int | None = None,
         paths: Sequence[str] = (),
     ) -> None:
+        """Record that the user has saved what `results` gave for the same arguments."""
         body = {"rank": rank, "attempt": attempt, "paths": paths}
         self._server.send("POST", f"jobs/{job_id}/results/fetched", body)
 
     def unfetched(self, user: str, node_ids: Sequence[str]) -> list[UnfetchedResults]:
+        """Return everyone's jobs whose results on these nodes were never fetched."""
         body = {"nodes": node_ids}
         return self._server.items(UnfetchedResults, "POST", "unfetched-results/search", body)
+
+    def list(
+        self, user: str, *, everyone: bool = False, past: bool = False, limit: int = 1000
+    ) -> list[Job]:
+        """Return the unfinished jobs, and the last `limit` to end: within a day, unless `past`."""
+        check_count(limit, "jobs", least=0)
+        return self._server.pages(Job, "jobs", everyone=everyone, past=past, ended=limit)
 
 
 def _for_server(wanted: JobRequest) -> JobRequest:

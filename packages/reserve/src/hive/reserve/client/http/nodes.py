@@ -1,22 +1,71 @@
-"""A server's inventory: learning it, and for an admin, adding to it."""
+"""The requests to a server for its nodes and GPUs, and an admin's for registering nodes."""
 
 import logging
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import fields, replace
+from datetime import datetime
 
 from hive.core import HiveError, InputError, Node
 from hive.reserve.api.responses import NodeDocument
-from hive.reserve.client.http.transport import Transport
-from hive.reserve.client.node_cache import keep_nodes
-from hive.reserve.domain.urls import host_of, is_loopback
-from hive.reserve.roster import vetted
+from hive.reserve.client.http.transport import Transport, for_server, segment
+from hive.reserve.client.logins import keep_nodes
+from hive.reserve.domain.history import Sample
+from hive.reserve.domain.nodes import Gpu
+from hive.reserve.domain.requests import Overview
+from hive.reserve.domain.rules import Hardware
+from hive.reserve.domain.validation import host_of, is_loopback
+from hive.reserve.domain.watcher import NodeState
+from hive.reserve.store.node_lists import validate_node
 
 log = logging.getLogger("hive")
 
 
-class ServersNodes:
+class HttpNodes:
+    """Implements `api.protocol.Nodes` with requests to a server."""
+
     def __init__(self, server: Transport) -> None:
         self._server = server
+
+    def overview(
+        self, user: str, *, on: Sequence[str] = (), exclude: Sequence[str] = ()
+    ) -> Overview:
+        """Return the state of each selected GPU now, with the user's bookings."""
+        return self._server.get(
+            Overview, "availability", on=for_server(on), exclude=for_server(exclude)
+        )
+
+    def hardware(
+        self, user: str, on: Sequence[str], exclude: Sequence[str] = (), *, quick: bool = False
+    ) -> Hardware:
+        """Resolve selectors to ids. With `quick`, only nodes whose devices are named are probed."""
+        return self._server.get(
+            Hardware, "hardware", on=for_server(on), exclude=for_server(exclude), quick=quick
+        )
+
+    def gpus(self, user: str) -> list[Gpu]:
+        """Return the GPUs that the calendar has seen, without probing any node."""
+        return self._server.pages(Gpu, "gpus")
+
+    def names(self, user: str) -> dict[str, str]:
+        """Return the nodes' names by their ids, also of those that have never answered."""
+        return {one.id: one.name for one in self._server.pages(NodeDocument, "nodes", retired=True)}
+
+    def readings(self, user: str, *, on: Sequence[str] = ()) -> list[NodeState]:
+        """Return the watcher's latest reading of each node."""
+        return self._server.pages(NodeState, "readings", on=for_server(on))
+
+    def history(
+        self,
+        user: str,
+        node: str,
+        *,
+        start: datetime,
+        end: datetime | None = None,
+        points: int = 200,
+    ) -> list[Sample]:
+        """Return up to `points` samples of the node with this id or name."""
+        path = f"nodes/{segment(node)}/history"
+        return self._server.items(Sample, "GET", path, start=start, end=end, points=points)
 
     def refresh(self, user: str) -> list[Node]:
         """Ask for them, and keep them for the inventory."""
@@ -28,7 +77,7 @@ class ServersNodes:
             log.warning("The server's nodes are not kept. %s", error.message)
         return nodes
 
-    def change(self, *, add: Sequence[Node] = (), retire: Sequence[Node] = ()) -> None:
+    def register(self, *, add: Sequence[Node] = (), retire: Sequence[Node] = ()) -> None:
         told = [{name: getattr(node, name) for name in (*_TOLD, "user")} for node in add]
         self._server.send("PATCH", "nodes", {"add": told, "retire": [node.id for node in retire]})
 
@@ -44,7 +93,7 @@ def for_member(listed: Iterable[NodeDocument], user: str, server: str) -> Iterat
     for one in listed:
         login = one.user if one.shared_login and one.user else user
         try:
-            node = vetted(Node(**{name: getattr(one, name) for name in _TOLD}, user=login))
+            node = validate_node(Node(**{name: getattr(one, name) for name in _TOLD}, user=login))
         except InputError as error:
             log.warning("%s The server lists it, and it is left out.", error.message)
             continue

@@ -1,11 +1,12 @@
 """Requests to a server: typed answers, retries, and failures in the user's terms."""
 
 import os
+import re
 import secrets
 import socket
 import ssl
 import time
-from collections.abc import Generator, Hashable, Iterator, Mapping
+from collections.abc import Generator, Hashable, Iterator, Mapping, Sequence
 from contextlib import closing, contextmanager
 from datetime import datetime, timedelta
 from functools import cache
@@ -18,13 +19,12 @@ import httpx
 from pydantic import TypeAdapter, ValidationError
 from pydantic_core import PydanticSerializationError, to_json
 
-from hive.core import InputError
+from hive.core import InputError, Target, load_inventory, select
 from hive.reserve.api import IDEMPOTENCY_KEY, PREFIX, TIME_ZONE
 from hive.reserve.api.errors import rebuild
 from hive.reserve.api.responses import Page
-from hive.reserve.client.http.errors import ServerError
-from hive.reserve.clock import local_zone_name
-from hive.reserve.domain.errors import UnauthenticatedError
+from hive.reserve.client.clock import local_zone_name
+from hive.reserve.domain.errors import ServerError, UnauthenticatedError
 
 T = TypeVar("T")
 Query = Mapping[str, object]
@@ -276,3 +276,32 @@ def _unreachable(
     if unsure:
         remedy = "The change may have been made all the same. Look before you repeat it."
     return ServerError(f"Cannot reach the server {url}: {reason}.", remedy=remedy)
+
+
+_TERM = re.compile(r"(?:\[[^\]]*\]?|[^\s,\[])+")
+_OF_A_KIND = re.compile(r"[a-z][\w-]*:")
+_LOCAL = re.compile(r"local(?=/|$)")
+
+
+def for_server(selectors: Sequence[str]) -> tuple[str, ...]:
+    """`booking:12` becomes its GPUs, and `local` this machine's name. The rest stays as typed."""
+    return tuple(_TERM.sub(lambda term: _shared(term[0]), selector) for selector in selectors)
+
+
+def _shared(term: str) -> str:
+    if _OF_A_KIND.match(term):
+        return ",".join(name for target in select(term) for name in _names(target))
+    if not _LOCAL.match(term):
+        return term
+    if not ((here := load_inventory().get("local")) and here.secondhand):
+        raise InputError(
+            "This machine is not one of the server's nodes.", remedy="`hive reserve` shows those."
+        )
+    return _LOCAL.sub(here.name, term)
+
+
+def _names(target: Target) -> Iterator[str]:
+    if target.devices is None:
+        yield target.node.name
+    for device in target.devices or ():
+        yield f"{target.node.name}/{device}"

@@ -12,7 +12,7 @@ from hive.reserve.domain.nodes import Gpu
 
 
 @dataclass(frozen=True)
-class Hosts:
+class HostMatch:
     """The result of matching TensorHive's hosts file against the inventory."""
 
     nodes: list[Node]
@@ -25,7 +25,7 @@ class Hosts:
     """For each host that the inventory already has, the settings whose values differ there."""
 
 
-def match_hosts(file: Path, inventory: Inventory) -> Hosts:
+def match_hosts(file: Path, inventory: Inventory) -> HostMatch:
     """Match each host to the inventory's node with the same name, or the same address and port."""
     listed = [node for node in inventory if node.source != "local"]
     by_address = {(node.address, node.port or 22): node for node in listed}
@@ -39,7 +39,7 @@ def match_hosts(file: Path, inventory: Inventory) -> Hosts:
             differing[name] = keys
         nodes[name] = node or Node(name=name, source="config", **table)
     addressed = {node.address: node for node in (*listed, *nodes.values()) if node.address}
-    return Hosts(list(nodes.values()), new, addressed | by_name | nodes, differing)
+    return HostMatch(list(nodes.values()), new, addressed | by_name | nodes, differing)
 
 
 def _differing_keys(node: Node, table: Mapping[str, Any]) -> list[str]:

@@ -24,7 +24,7 @@ T = TypeVar("T")
 
 
 @dataclass(frozen=True)
-class LeftOut:
+class SkippedItem:
     """An item that was not imported, with the reason."""
 
     kind: str
@@ -32,9 +32,9 @@ class LeftOut:
     reason: str
 
 
-def translate(
+def build_archive(
     installation: Installation, tables: Tables, gpus: Mapping[str, Gpu], nodes: Mapping[str, Node]
-) -> tuple[Archive, list[LeftOut]]:
+) -> tuple[Archive, list[SkippedItem]]:
     """Convert TensorHive's tables, and return the archive with the items that were left out.
 
     `gpus` maps a UUID to its GPU, for those whose node is known. `nodes` maps TensorHive's host
@@ -59,7 +59,9 @@ class _Converter:
     def __init__(self, tables: Tables, gpus: Mapping[str, Gpu]) -> None:
         self._tables, self._gpus = tables, gpus
         self.left_out = [
-            LeftOut("gpu", str(row["id"]), f"Its host {row.get('hostname')} is not a known node.")
+            SkippedItem(
+                "gpu", str(row["id"]), f"Its host {row.get('hostname')} is not a known node."
+            )
             for row in tables["resources"]
             if row["id"] not in gpus
         ]
@@ -135,7 +137,7 @@ class _Converter:
         return self._convert_rows(kind, named.values(), "name", convert)
 
     def _leave_out(self, kind: str, name: str, reason: str) -> None:
-        self.left_out.append(LeftOut(kind, name, reason))
+        self.left_out.append(SkippedItem(kind, name, reason))
 
     def _linked(self, table: str, key: str, row: Row, column: str) -> list[object]:
         """Return the distinct values of `column` in the join table's rows that refer to `row`."""
@@ -250,11 +252,11 @@ def _weekly_hours(row: Row) -> WeeklyHours | None:
     return WeeklyHours(days=days, start=start, end=time() if end == time(23, 59) else end)
 
 
-def _skipped_files(installation: Installation) -> list[LeftOut]:
+def _skipped_files(installation: Installation) -> list[SkippedItem]:
     """Return the config files that are not imported, or that are missing."""
     left_out = [
-        LeftOut("file", f.name, "hive has its own settings.") for f in installation.settings
+        SkippedItem("file", f.name, "hive has its own settings.") for f in installation.settings
     ]
     if not installation.hosts.is_file():
-        left_out.append(LeftOut("file", str(installation.hosts), "It does not exist."))
+        left_out.append(SkippedItem("file", str(installation.hosts), "It does not exist."))
     return left_out

@@ -6,7 +6,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
 
-from hive.reserve.domain.blackouts import closures
+from hive.reserve.domain.blackouts import blackouts
 from hive.reserve.domain.catalog import Catalog
 from hive.reserve.domain.nodes import Gpu
 from hive.reserve.domain.placement import Pool, all_of, at_least, place
@@ -25,7 +25,7 @@ Lanes = list[Edges]
 
 
 @dataclass(frozen=True, kw_only=True)
-class Situation:
+class SchedulingState:
     now: int
     catalog: Catalog
     policy: Policy
@@ -49,7 +49,7 @@ class _View:
 
 
 class ReservationTable:
-    def __init__(self, situation: Situation) -> None:
+    def __init__(self, situation: SchedulingState) -> None:
         self.now = situation.now
         self.policy = situation.policy
         self._situation = situation
@@ -82,7 +82,7 @@ class ReservationTable:
     def are_ready(self, gpus: Iterable[Gpu], entry: Entry) -> bool:
         situation = self._situation
         unready = situation.occupied | situation.doubtful | entry.avoid
-        return all(gpu.id in entry.pool.sightings and gpu.id not in unready for gpu in gpus)
+        return all(gpu.id in entry.pool.statuses and gpu.id not in unready for gpu in gpus)
 
     def free_until(self, entry: Entry, gpus: Sequence[Gpu], start: int) -> int:
         """When the first of these is next booked or closed, whatever runs on it now."""
@@ -124,7 +124,7 @@ class ReservationTable:
             for gpu, lanes in gpus.items()
             if _fit(lanes, start, length) == start
         }
-        unusable = entry.pool.sightings.keys() - free
+        unusable = entry.pool.statuses.keys() - free
         gpus = place(entry.shape, entry.pool, unusable=unusable, prefer_node=entry.prefer_node)
         assert gpus
         return tuple(gpus)
@@ -134,7 +134,7 @@ class ReservationTable:
         if view := self._views.get(key := (entry.pool, grants, entry.avoid)):
             return view
         closed, clearing = self._closed(entry.pool, grants), [self.now, self.now + CLEARING]
-        usable = entry.pool.sightings.keys() - situation.doubtful - entry.pool.broken - entry.avoid
+        usable = entry.pool.statuses.keys() - situation.doubtful - entry.pool.broken - entry.avoid
         lanes = {gpu: self._lanes(gpu, closed) for gpu in usable}
         for gpu in usable & situation.occupied:
             lanes[gpu].append(clearing)
@@ -149,15 +149,15 @@ class ReservationTable:
         if (pool, grants) not in self._closures:
             found = self._closures[pool, grants] = defaultdict(list)
             within, situation = (self.now, self.now + 2 * REACH), self._situation
-            for closure in closures(
+            for blackout in blackouts(
                 pool,
                 within,
                 catalog=situation.catalog,
                 grants=grants,
                 maintenance=situation.maintenance,
             ):
-                lane = edges(merged(closure.spans))
-                for gpu_id in closure.gpus:
+                lane = edges(merged(blackout.spans))
+                for gpu_id in blackout.gpus:
                     found[gpu_id].append(lane)
         return self._closures[pool, grants]
 

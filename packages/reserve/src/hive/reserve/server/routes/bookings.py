@@ -1,4 +1,4 @@
-"""Bookings."""
+"""The routes for bookings, and for the runs in them."""
 
 from datetime import datetime
 from typing import Annotated
@@ -8,13 +8,14 @@ from pydantic import TypeAdapter
 
 from hive.reserve.api import requests
 from hive.reserve.api.responses import BookingDocument, Page
+from hive.reserve.domain.availability import Timeline
 from hive.reserve.domain.bookings import Booking
-from hive.reserve.domain.timeline import Timeline
-from hive.reserve.server.gate import MEMBERS, OWNER_OR_ADMINS, gated_router
-from hive.reserve.server.paging import Paged
-from hive.reserve.server.visits import Here, Key, Version, check_selectors
+from hive.reserve.domain.runs import BookedRun
+from hive.reserve.server.auth import MEMBERS, OWNER_OR_ADMINS, authorized_router
+from hive.reserve.server.context import Context, Key, Version, check_selectors
+from hive.reserve.server.pagination import Paged
 
-router = gated_router("Bookings")
+router = authorized_router("Bookings")
 
 _TIMELINE = TypeAdapter(Timeline)
 
@@ -26,7 +27,7 @@ Reason = Annotated[str | None, Query(description="Why, for the notice to the boo
 
 @router.get("/bookings", openapi_extra=MEMBERS)
 def list_bookings(
-    visit: Here,
+    context: Context,
     pager: Paged,
     everyone: bool = False,
     holder: str | None = None,
@@ -38,8 +39,8 @@ def list_bookings(
 
     `past` adds the ended and the cancelled.
     """
-    found = visit.calendar.bookings(
-        visit.user,
+    found = context.calendar.bookings.list(
+        context.user,
         everyone=everyone,
         holder=holder,
         past=past,
@@ -59,7 +60,7 @@ def list_bookings(
     openapi_extra=MEMBERS,
 )
 def book(
-    visit: Here,
+    context: Context,
     body: requests.NewBooking,
     response: Response,
     key: Key = None,
@@ -69,20 +70,20 @@ def book(
     check_selectors(body.on, body.exclude)
     if dry_run:
         response.status_code = 200
-        return visit.calendar.offer(visit.user, body)
-    return visit.calendar.book(visit.user, body, key=key)
+        return context.calendar.bookings.preview(context.user, body)
+    return context.calendar.bookings.create(context.user, body, key=key)
 
 
 @router.get("/bookings/{booking_id}", response_model=BookingDocument, openapi_extra=MEMBERS)
-def get_booking(visit: Here, booking_id: int) -> Booking:
-    return visit.calendar.booking(visit.user, booking_id)
+def get_booking(context: Context, booking_id: int) -> Booking:
+    return context.calendar.bookings.get(context.user, booking_id)
 
 
 @router.patch(
     "/bookings/{booking_id}", response_model=BookingDocument, openapi_extra=OWNER_OR_ADMINS
 )
 def change_booking(
-    visit: Here,
+    context: Context,
     booking_id: int,
     body: requests.BookingChangeBody,
     key: Key = None,
@@ -91,14 +92,20 @@ def change_booking(
     reason: Reason = None,
 ) -> Booking:
     """Move, extend, shorten or retitle it, on the same GPUs."""
-    return visit.calendar.change(
-        visit.user, booking_id, body, spare_jobs=spare_jobs, version=version, reason=reason, key=key
+    return context.calendar.bookings.update(
+        context.user,
+        booking_id,
+        body,
+        spare_jobs=spare_jobs,
+        version=version,
+        reason=reason,
+        key=key,
     )
 
 
 @router.put("/bookings/{booking_id}", response_model=BookingDocument, openapi_extra=OWNER_OR_ADMINS)
 def rebook(
-    visit: Here,
+    context: Context,
     booking_id: int,
     body: requests.Rebooking,
     key: Key = None,
@@ -108,8 +115,8 @@ def rebook(
 ) -> Booking:
     """Give an upcoming booking whatever this request gets. If refused, it stays as it is."""
     check_selectors(body.on, body.exclude)
-    return visit.calendar.rebook(
-        visit.user,
+    return context.calendar.bookings.rebook(
+        context.user,
         booking_id,
         body,
         placed=body.placed,
@@ -124,15 +131,15 @@ def rebook(
     "/bookings/{booking_id}", response_model=BookingDocument, openapi_extra=OWNER_OR_ADMINS
 )
 def cancel_booking(
-    visit: Here,
+    context: Context,
     booking_id: int,
     spare_jobs: SpareJobs = False,
     version: Version = None,
     reason: Reason = None,
 ) -> Booking:
     """Cancel a booking, and end the jobs that run in it. It remains in the history."""
-    return visit.calendar.cancel(
-        visit.user, booking_id, spare_jobs=spare_jobs, version=version, reason=reason
+    return context.calendar.bookings.cancel(
+        context.user, booking_id, spare_jobs=spare_jobs, version=version, reason=reason
     )
 
 
@@ -140,7 +147,7 @@ def cancel_booking(
     "/bookings/{booking_id}/release", response_model=BookingDocument, openapi_extra=OWNER_OR_ADMINS
 )
 def release_booking(
-    visit: Here,
+    context: Context,
     booking_id: int,
     body: requests.Release,
     key: Key = None,
@@ -150,8 +157,8 @@ def release_booking(
 ) -> Booking:
     """Give back the selected GPUs, the last `count` of them, or else whatever is left."""
     check_selectors(body.on)
-    return visit.calendar.release(
-        visit.user,
+    return context.calendar.bookings.release(
+        context.user,
         booking_id,
         on=body.on,
         count=body.count,
@@ -165,18 +172,34 @@ def release_booking(
 @router.post(
     "/bookings/{booking_id}/renew", response_model=BookingDocument, openapi_extra=OWNER_OR_ADMINS
 )
-def renew_booking(visit: Here, booking_id: int) -> Booking:
+def renew_booking(context: Context, booking_id: int) -> Booking:
     """Keep a leased booking for three more minutes."""
-    return visit.calendar.renew(visit.user, booking_id)
+    return context.calendar.bookings.renew(context.user, booking_id)
 
 
 @router.get("/timeline", response_model=Timeline, openapi_extra=MEMBERS)
 def get_timeline(
-    visit: Here,
+    context: Context,
     start: datetime,
     end: datetime,
     node: Annotated[tuple[str, ...], Query(description="Only these, by id.")] = (),
 ) -> Response:
     """Everyone's bookings and all maintenance in up to 32 days, compact enough to draw at once."""
-    found = visit.calendar.timeline(visit.user, start, end, node_ids=node)
+    found = context.calendar.bookings.timeline(context.user, start, end, node_ids=node)
     return Response(_TIMELINE.dump_json(found), media_type="application/json")
+
+
+@router.get("/bookings/{booking_id}/runs", openapi_extra=OWNER_OR_ADMINS)
+def list_runs(context: Context, pager: Paged, booking_id: int) -> Page[BookedRun]:
+    """List the booking's open runs and its latest ended ones, oldest first."""
+    return pager.by_place(context.calendar.runs.list(context.user, booking_id))
+
+
+@router.post("/bookings/{booking_id}/runs", openapi_extra=OWNER_OR_ADMINS)
+def save_run(context: Context, booking_id: int, body: requests.SavedRun) -> BookedRun:
+    """Record a run that is about to start in the booking, or replace the record of its id.
+
+    The watcher then keeps the run in step with the booking. Recording that a run with `releases`
+    has ended releases the booking.
+    """
+    return context.calendar.runs.save(context.user, booking_id, body)

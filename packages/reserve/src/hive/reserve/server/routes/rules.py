@@ -1,4 +1,4 @@
-"""Users, groups, grants, limits, quotas and maintenance."""
+"""The routes for users, groups, grants, limits and quotas."""
 
 from typing import Annotated, TypedDict, TypeVar
 
@@ -6,14 +6,14 @@ from fastapi import Depends, Query
 
 from hive.core import InputError
 from hive.reserve.api import requests
-from hive.reserve.api.responses import BlockageDocument, OutcomeDocument, Page
-from hive.reserve.domain.requests import MaintenanceImpact, Outcome
-from hive.reserve.domain.rules import Grant, Group, Limit, Maintenance, Quota, Rules, User
-from hive.reserve.server.gate import ADMINS, MEMBERS, gated_router
-from hive.reserve.server.paging import Paged
-from hive.reserve.server.visits import DefaultGroups, Here, Key, Version
+from hive.reserve.api.responses import OutcomeDocument, Page
+from hive.reserve.domain.requests import Outcome
+from hive.reserve.domain.rules import Grant, Group, Limit, Quota, Rules, User
+from hive.reserve.server.auth import ADMINS, MEMBERS, authorized_router
+from hive.reserve.server.context import Context, DefaultGroups, Key, Version
+from hive.reserve.server.pagination import Paged
 
-router = gated_router("Rules")
+router = authorized_router("Rules")
 
 Named = TypeVar("Named", bound=User | Group | Grant | Limit | Quota)
 Cancel = Annotated[
@@ -36,20 +36,20 @@ Options = Annotated[_Options, Depends(_options)]
 
 
 @router.get("/rules", openapi_extra=MEMBERS)
-def get_rules(visit: Here) -> Rules:
+def get_rules(context: Context) -> Rules:
     """Users, groups, grants, limits and quotas, as they are at one moment, and their versions."""
-    return visit.calendar.rules(visit.user)
+    return context.calendar.rules.get(context.user)
 
 
 @router.get("/users", openapi_extra=MEMBERS)
-def list_users(visit: Here, pager: Paged) -> Page[User]:
+def list_users(context: Context, pager: Paged) -> Page[User]:
     """Only admins see others' mail addresses."""
-    return pager.by_place(get_rules(visit).users)
+    return pager.by_place(get_rules(context).users)
 
 
 @router.put("/users/{name}", response_model=OutcomeDocument, openapi_extra=ADMINS)
 def save_user(
-    visit: Here,
+    context: Context,
     name: str,
     body: requests.UserBody,
     options: Options,
@@ -57,101 +57,75 @@ def save_user(
 ) -> Outcome:
     """Add or replace a user."""
     account = _named(name, body)
-    return visit.calendar.save_user(visit.user, account, default_groups=default_groups, **options)
-
-
-@router.delete("/users/{name}", response_model=OutcomeDocument, openapi_extra=ADMINS)
-def remove_user(visit: Here, name: str, options: Options) -> Outcome:
-    """Their password, sessions and tokens go too."""
-    return visit.calendar.remove_user(visit.user, name, **options)
-
-
-@router.get("/groups", openapi_extra=MEMBERS)
-def list_groups(visit: Here, pager: Paged) -> Page[Group]:
-    return pager.by_place(get_rules(visit).groups)
-
-
-@router.put("/groups/{name:path}", response_model=OutcomeDocument, openapi_extra=ADMINS)
-def save_group(visit: Here, name: str, body: requests.GroupBody, options: Options) -> Outcome:
-    return visit.calendar.save_group(visit.user, _named(name, body), **options)
-
-
-@router.delete("/groups/{name:path}", response_model=OutcomeDocument, openapi_extra=ADMINS)
-def remove_group(visit: Here, name: str, options: Options) -> Outcome:
-    return visit.calendar.remove_group(visit.user, name, **options)
-
-
-@router.get("/grants", openapi_extra=MEMBERS)
-def list_grants(visit: Here, pager: Paged) -> Page[Grant]:
-    return pager.by_place(get_rules(visit).grants)
-
-
-@router.put("/grants/{name:path}", response_model=OutcomeDocument, openapi_extra=ADMINS)
-def save_grant(visit: Here, name: str, body: requests.GrantBody, options: Options) -> Outcome:
-    return visit.calendar.save_rule(visit.user, _named(name, body), **options)
-
-
-@router.delete("/grants/{name:path}", response_model=OutcomeDocument, openapi_extra=ADMINS)
-def remove_grant(visit: Here, name: str, options: Options) -> Outcome:
-    return visit.calendar.remove_rule(visit.user, "grant", name, **options)
-
-
-@router.get("/limits", openapi_extra=MEMBERS)
-def list_limits(visit: Here, pager: Paged) -> Page[Limit]:
-    return pager.by_place(get_rules(visit).limits)
-
-
-@router.put("/limits/{name:path}", response_model=OutcomeDocument, openapi_extra=ADMINS)
-def save_limit(visit: Here, name: str, body: requests.LimitBody, options: Options) -> Outcome:
-    return visit.calendar.save_rule(visit.user, _named(name, body), **options)
-
-
-@router.delete("/limits/{name:path}", response_model=OutcomeDocument, openapi_extra=ADMINS)
-def remove_limit(visit: Here, name: str, options: Options) -> Outcome:
-    return visit.calendar.remove_rule(visit.user, "limit", name, **options)
-
-
-@router.get("/quotas", openapi_extra=MEMBERS)
-def list_quotas(visit: Here, pager: Paged) -> Page[Quota]:
-    return pager.by_place(get_rules(visit).quotas)
-
-
-@router.put("/quotas/{name:path}", response_model=OutcomeDocument, openapi_extra=ADMINS)
-def save_quota(visit: Here, name: str, body: requests.QuotaBody, options: Options) -> Outcome:
-    return visit.calendar.save_rule(visit.user, _named(name, body), **options)
-
-
-@router.delete("/quotas/{name:path}", response_model=OutcomeDocument, openapi_extra=ADMINS)
-def remove_quota(visit: Here, name: str, options: Options) -> Outcome:
-    return visit.calendar.remove_rule(visit.user, "quota", name, **options)
-
-
-@router.get("/maintenance", openapi_extra=MEMBERS)
-def list_maintenance(visit: Here, pager: Paged) -> Page[BlockageDocument]:
-    """Current and coming, by their start."""
-    return pager.by_place(visit.calendar.maintenance(visit.user))
-
-
-@router.post("/maintenance", response_model=BlockageDocument, openapi_extra=ADMINS)
-def add_maintenance(
-    visit: Here, body: requests.NewMaintenance, key: Key = None, dry_run: bool = False
-) -> MaintenanceImpact:
-    return visit.calendar.block(
-        visit.user,
-        body.hardware,
-        start=body.start,
-        end=body.end,
-        reason=body.reason,
-        cancel=body.cancel,
-        agreed=body.agreed,
-        dry_run=dry_run,
-        key=key,
+    return context.calendar.rules.save(
+        context.user, account, default_groups=default_groups, **options
     )
 
 
-@router.delete("/maintenance/{maintenance_id}", openapi_extra=ADMINS)
-def end_maintenance(visit: Here, maintenance_id: int, version: Version = None) -> Maintenance:
-    return visit.calendar.unblock(visit.user, maintenance_id, version=version)
+@router.delete("/users/{name}", response_model=OutcomeDocument, openapi_extra=ADMINS)
+def remove_user(context: Context, name: str, options: Options) -> Outcome:
+    """Their password, sessions and tokens go too."""
+    return context.calendar.rules.remove(context.user, "user", name, **options)
+
+
+@router.get("/groups", openapi_extra=MEMBERS)
+def list_groups(context: Context, pager: Paged) -> Page[Group]:
+    return pager.by_place(get_rules(context).groups)
+
+
+@router.put("/groups/{name:path}", response_model=OutcomeDocument, openapi_extra=ADMINS)
+def save_group(context: Context, name: str, body: requests.GroupBody, options: Options) -> Outcome:
+    return context.calendar.rules.save(context.user, _named(name, body), **options)
+
+
+@router.delete("/groups/{name:path}", response_model=OutcomeDocument, openapi_extra=ADMINS)
+def remove_group(context: Context, name: str, options: Options) -> Outcome:
+    return context.calendar.rules.remove(context.user, "group", name, **options)
+
+
+@router.get("/grants", openapi_extra=MEMBERS)
+def list_grants(context: Context, pager: Paged) -> Page[Grant]:
+    return pager.by_place(get_rules(context).grants)
+
+
+@router.put("/grants/{name:path}", response_model=OutcomeDocument, openapi_extra=ADMINS)
+def save_grant(context: Context, name: str, body: requests.GrantBody, options: Options) -> Outcome:
+    return context.calendar.rules.save(context.user, _named(name, body), **options)
+
+
+@router.delete("/grants/{name:path}", response_model=OutcomeDocument, openapi_extra=ADMINS)
+def remove_grant(context: Context, name: str, options: Options) -> Outcome:
+    return context.calendar.rules.remove(context.user, "grant", name, **options)
+
+
+@router.get("/limits", openapi_extra=MEMBERS)
+def list_limits(context: Context, pager: Paged) -> Page[Limit]:
+    return pager.by_place(get_rules(context).limits)
+
+
+@router.put("/limits/{name:path}", response_model=OutcomeDocument, openapi_extra=ADMINS)
+def save_limit(context: Context, name: str, body: requests.LimitBody, options: Options) -> Outcome:
+    return context.calendar.rules.save(context.user, _named(name, body), **options)
+
+
+@router.delete("/limits/{name:path}", response_model=OutcomeDocument, openapi_extra=ADMINS)
+def remove_limit(context: Context, name: str, options: Options) -> Outcome:
+    return context.calendar.rules.remove(context.user, "limit", name, **options)
+
+
+@router.get("/quotas", openapi_extra=MEMBERS)
+def list_quotas(context: Context, pager: Paged) -> Page[Quota]:
+    return pager.by_place(get_rules(context).quotas)
+
+
+@router.put("/quotas/{name:path}", response_model=OutcomeDocument, openapi_extra=ADMINS)
+def save_quota(context: Context, name: str, body: requests.QuotaBody, options: Options) -> Outcome:
+    return context.calendar.rules.save(context.user, _named(name, body), **options)
+
+
+@router.delete("/quotas/{name:path}", response_model=OutcomeDocument, openapi_extra=ADMINS)
+def remove_quota(context: Context, name: str, options: Options) -> Outcome:
+    return context.calendar.rules.remove(context.user, "quota", name, **options)
 
 
 def _named(name: str, body: Named) -> Named:

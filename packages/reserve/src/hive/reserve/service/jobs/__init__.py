@@ -1,1 +1,1 @@
-"""The job queue's use cases. `calls.Jobs` has the ones that users make."""
+"""The use cases for jobs. Start with `service.JobService`."""

@@ -1,15 +1,21 @@
-"""Reads a job's results from the nodes on which it has run."""
+"""Reads a job's results from its nodes, and joins their archives into one as they arrive."""
 
+import gzip
+import io
 import posixpath
-from collections.abc import Callable, Collection, Generator, Sequence
+import tarfile
+import zlib
+from collections.abc import Callable, Collection, Generator, Iterator, Mapping, Sequence
 from contextlib import ExitStack, closing, suppress
+from itertools import chain
 from pathlib import PurePosixPath
+from typing import Any
 
 from hive.core import Connection, HiveError, InputError, block
 from hive.reserve.domain.jobs import Job, ResultSource, result_sources
 from hive.reserve.domain.validation import check_text
 from hive.reserve.execution import folders, job_files
-from hive.reserve.service.jobs.archives import EMPTY_ARCHIVE, joined
+from hive.reserve.execution.job_files import EMPTY_ARCHIVE
 
 LONGEST_PATH = 4096
 
@@ -68,7 +74,7 @@ class JobResults:
         if self._paths and not paths:
             yield EMPTY_ARCHIVE
             return
-        chunks = job_files.results(self._connect(source), self._job, paths)
+        chunks = job_files.stream_results(self._connect(source), self._job, paths)
 
         async def take() -> bytes | None:
             return await anext(chunks, None)
@@ -93,7 +99,7 @@ class JobResults:
         """Leave out the paths that only other nodes have. One that none has stays, and fails."""
 
         def absent(on: ResultSource, paths: Sequence[str]) -> list[str]:
-            return block(job_files.absent_paths(self._connect(on), self._job, paths))
+            return block(job_files.missing_paths(self._connect(on), self._job, paths))
 
         nowhere = not_here = absent(source, self._paths)
         for other in self.sources:
@@ -113,3 +119,56 @@ def _check_paths(job: Job, paths: Sequence[str]) -> None:
         check_text(path, "path", LONGEST_PATH)
         if PurePosixPath(path).is_absolute() or ".." in PurePosixPath(path).parts:
             raise InputError(f"'{path}' is not inside the job's folder, {job.cwd}.")
+
+
+_CHUNK_BYTES = 256 * 1024
+_END = bytes(2 * tarfile.BLOCKSIZE)
+_WITH_GZIP_HEADER = 16 + zlib.MAX_WBITS
+
+
+def joined(archives: Mapping[str, Iterator[bytes]]) -> Generator[bytes, None, None]:
+    """Yield one archive, in which each of these has the folder that its key names.
+
+    All of them are begun before anything is yielded, so most failures come before the first chunk.
+    After a later failure the archive has no end, and so cannot be taken for a whole one.
+    """
+    begun = {folder: chain([next(chunks)], chunks) for folder, chunks in archives.items()}
+    packer = zlib.compressobj(1, wbits=_WITH_GZIP_HEADER)
+    for folder, chunks in begun.items():
+        try:
+            yield from filter(None, map(packer.compress, _moved(chunks, folder)))
+        except (tarfile.TarError, zlib.error, gzip.BadGzipFile, EOFError) as error:
+            raise HiveError(f"The results for '{folder}' arrived damaged: {error}.") from error
+    yield packer.compress(_END) + packer.flush()
+
+
+def _moved(chunks: Iterator[bytes], folder: str) -> Iterator[bytes]:
+    """Yield the blocks of an archive's members, with their names moved into the folder."""
+    with gzip.GzipFile(fileobj=io.BufferedReader(_Reader(chunks))) as stream:
+        with tarfile.open(fileobj=stream, mode="r|", bufsize=_CHUNK_BYTES) as archive:
+            while member := archive.next():
+                content = archive.extractfile(member) if member.isfile() else None
+                member.name = posixpath.normpath(f"{folder}/{member.name}")
+                if member.islnk():
+                    member.linkname = posixpath.normpath(f"{folder}/{member.linkname}")
+                yield member.tobuf(tarfile.GNU_FORMAT)
+                while content and (chunk := content.read(_CHUNK_BYTES)):
+                    yield chunk
+                yield bytes(-member.size % tarfile.BLOCKSIZE)
+        # Only the end tells whether the node could read everything.
+        while stream.read(_CHUNK_BYTES):
+            pass
+
+
+class _Reader(io.RawIOBase):
+    def __init__(self, chunks: Iterator[bytes]) -> None:
+        self._chunks, self._chunk = filter(None, chunks), io.BytesIO()
+
+    def readable(self) -> bool:
+        return True
+
+    def readinto(self, buffer: Any) -> int:
+        if not (count := self._chunk.readinto(buffer)):
+            self._chunk = io.BytesIO(next(self._chunks, b""))
+            count = self._chunk.readinto(buffer)
+        return count

@@ -6,9 +6,6 @@ import sqlalchemy as sa
 
 from hive.reserve.domain.spans import DAY, moment, tick
 
-REVISIONS = ("0001", "0002", "0003", "0004", "0005", "0006", "0007", "0008")
-"""Every migration, in order. Listed here so that a current database opens without Alembic."""
-
 SHORT = DAY
 """Holds up to this long have an index of their own, in which a period has both of its bounds."""
 

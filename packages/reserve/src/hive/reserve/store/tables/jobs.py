@@ -13,6 +13,7 @@ submissions = sa.Table(
     sa.Column("snapshot", sa.Text),
     sa.Column("inside", sa.Integer),
     sa.Column("has_env", sa.Boolean, nullable=False, server_default=sa.false()),
+    sa.Column("names_devices", sa.Boolean, nullable=False, server_default=sa.false()),
 )
 
 jobs = sa.Table(

@@ -7,12 +7,8 @@ from datetime import datetime, timedelta
 from hive.reserve.domain.bookings import Booking, remaining
 from hive.reserve.domain.nodes import Gpu, fold_gpus
 from hive.reserve.domain.notices import Notice
-from hive.reserve.domain.spans import NEVER, tick
-from hive.reserve.domain.watcher import WATCHER
 from hive.reserve.service.descriptions import named, when
-from hive.reserve.service.replacing import replace_gpus
-from hive.reserve.service.stock import sync_catalog
-from hive.reserve.watcher.enforce.rounds import Round
+from hive.reserve.service.watcher.enforcement import EnforcementRound
 
 DAY = timedelta(days=1)
 ROUNDS_BETWEEN_LOOKS = 12
@@ -30,7 +26,7 @@ class Failures:
         self._of_gpus: dict[str, _Fault] = {}
         self._of_nodes: dict[str, datetime] = {}
 
-    def judge(self, look: Round) -> None:
+    def judge(self, look: EnforcementRound) -> None:
         settings = look.settings.protect
         if settings.warn_failed:
             self._report_nodes(look)
@@ -46,11 +42,11 @@ class Failures:
             self._of_gpus[gpu.id] = _Fault(look.now + pause, why)
             _report_gpu(look, gpu, why)
         failed = {gpu_id: fault.what for gpu_id, fault in self._of_gpus.items() if fault.what}
-        for booking_id in sorted({number for gpu in due for number in _bookings_on(look, gpu)}):
-            if booking_id not in look.of_jobs and (booking := look.tx.bookings.get(booking_id)):
+        for booking_id in sorted({number for gpu in due for number in look.booking_ids_on(gpu)}):
+            if booking_id not in look.of_jobs and (booking := look.booking(booking_id)):
                 _rescue(look, booking, failed)
 
-    def _report_nodes(self, look: Round) -> None:
+    def _report_nodes(self, look: EnforcementRound) -> None:
         silent = {}
         for node in look.fleet.inventory():
             latest = look.latest.get(node.id)
@@ -62,18 +58,18 @@ class Failures:
                 title = f"{node.name} has not been read since {when(since)}"
                 key = f"silent:{node.id}"
                 notice = Notice(kind="failure", key=key, admins=True, title=title, text=error)
-                look.tell(notice, again_after=DAY)
+                look.notify(notice, again_after=DAY)
         self._of_nodes = silent
 
 
 _MISSING = "its node no longer lists it"
 
 
-def _failed_gpus(look: Round) -> Iterator[tuple[Gpu, str]]:
+def _failed_gpus(look: EnforcementRound) -> Iterator[tuple[Gpu, str]]:
     """A GPU that has fallen off the bus cannot tell its UUID, so it is known by its place."""
     readings = {key: reading for key, reading in look.fresh.items() if not reading.error}
     seen = {device.id: device for reading in readings.values() for device in reading.devices}
-    for gpu in look.tx.registry.catalog().gpus.values():
+    for gpu in look.known_gpus():
         if device := seen.get(gpu.id):
             if device.error:
                 yield gpu, device.error
@@ -82,42 +78,29 @@ def _failed_gpus(look: Round) -> Iterator[tuple[Gpu, str]]:
             yield gpu, next(faults, _MISSING)
 
 
-def _report_gpu(look: Round, gpu: Gpu, why: str) -> None:
+def _report_gpu(look: EnforcementRound, gpu: Gpu, why: str) -> None:
     """One that is gone may have been taken out, or be a MIG slice of an earlier layout."""
     if why != _MISSING and look.settings.protect.warn_failed:
         title = f"{gpu.name} has failed"
         notice = Notice(kind="failure", key=f"broken:{gpu.id}", admins=True, title=title, text=why)
-        look.tell(notice, again_after=7 * DAY)
+        look.notify(notice, again_after=7 * DAY)
 
 
-def _bookings_on(look: Round, gpu: Gpu) -> Iterator[int]:
-    """The last first."""
-    end = NEVER
-    while end > tick(look.now) and (
-        number := look.tx.holds.booking_on(gpu.id, (tick(look.now), end))
-    ):
-        yield number
-        booking = look.tx.bookings.get(number)
-        assert booking
-        end = min(tick(hold.start) for hold in booking.holds if hold.gpu.id == gpu.id)
-
-
-def _rescue(look: Round, booking: Booking, failed: dict[str, str]) -> None:
+def _rescue(look: EnforcementRound, booking: Booking, failed: dict[str, str]) -> None:
     lost = [hold.gpu for hold in remaining(booking) if hold.gpu.id in failed]
     causes = "\n".join(f"{gpu.name}: {failed[gpu.id]}" for gpu in lost)
     key = f"failed:{booking.id}:{','.join(gpu.id for gpu in lost)}"
-    if look.settings.protect.move_bookings and booking.state == "upcoming":
-        stock = sync_catalog(look.tx, look.fleet.survey())
-        if moved := replace_gpus(look.tx, WATCHER, booking, failed.keys(), stock):
-            gpus = fold_gpus(hold.gpu for hold in remaining(moved))
-            look.record("move", f"booking:{booking.id}", f"to {gpus}, as {fold_gpus(lost)} failed")
-            title = f"Your {named(booking)} was moved to {gpus}"
-            text = f"A GPU of it has failed. Its times stay as they were.\n\n{causes}"
-            notice = Notice(
-                kind="failure", key=f"moved:{key}", user=booking.user, title=title, text=text
-            )
-            look.tell(notice, again_after=timedelta())
-            return
+    may_move = look.settings.protect.move_bookings and booking.state == "upcoming"
+    if may_move and (moved := look.replace_gpus(booking, failed.keys())):
+        gpus = fold_gpus(hold.gpu for hold in remaining(moved))
+        look.record("move", f"booking:{booking.id}", f"to {gpus}, as {fold_gpus(lost)} failed")
+        title = f"Your {named(booking)} was moved to {gpus}"
+        text = f"A GPU of it has failed. Its times stay as they were.\n\n{causes}"
+        notice = Notice(
+            kind="failure", key=f"moved:{key}", user=booking.user, title=title, text=text
+        )
+        look.notify(notice, again_after=timedelta())
+        return
     notice = Notice(
         kind="failure",
         key=key,
@@ -126,5 +109,5 @@ def _rescue(look: Round, booking: Booking, failed: dict[str, str]) -> None:
         title=f"A GPU of {booking.user}'s {named(booking)} has failed",
         text=f"{causes}\n\nThe booking still has it. `hive reserve` shows what else is free.",
     )
-    if look.tell(notice, again_after=7 * DAY):
+    if look.notify(notice, again_after=7 * DAY):
         look.record("report", f"booking:{booking.id}", f"{fold_gpus(lost)} failed")

@@ -4,12 +4,12 @@ from dataclasses import dataclass
 from datetime import datetime
 
 from hive.core import format_duration
-from hive.reserve.domain.bookings import Booking, released, remaining
+from hive.reserve.domain.bookings import Booking, remaining
 from hive.reserve.domain.nodes import fold_gpus
 from hive.reserve.domain.notices import Notice
 from hive.reserve.domain.spans import tick
 from hive.reserve.service.descriptions import named, when
-from hive.reserve.watcher.enforce.rounds import Round
+from hive.reserve.service.watcher.enforcement import EnforcementRound
 
 
 @dataclass
@@ -25,11 +25,11 @@ class IdleBookings:
     def __init__(self) -> None:
         self._lulls: dict[int, _Lull] = {}
 
-    def judge(self, look: Round) -> None:
+    def judge(self, look: EnforcementRound) -> None:
         settings, lulls = look.settings.protect, {}
         if not (settings.warn_idle or settings.release_idle):
             return
-        spared = look.tx.jobs.bookings_in_use()
+        spared = look.booking_ids_with_jobs()
         for booking in look.bookings:
             if booking.id in spared or not (seen_at := _seen_idle(look, booking)):
                 continue
@@ -42,14 +42,22 @@ class IdleBookings:
         self._lulls = lulls
 
 
-def _seen_idle(look: Round, booking: Booking) -> datetime | None:
+def _seen_idle(look: EnforcementRound, booking: Booking) -> datetime | None:
     """When all its GPUs were last seen empty. One who is kept out by an intruder is not idle."""
-    spots = [look.spots.get(hold.gpu.id) for hold in remaining(booking)]
-    empty = [spot.reading.taken_at for spot in spots if spot and not spot.occupants]
-    return min(empty) if booking.state == "active" and empty and len(empty) == len(spots) else None
+    occupancies = [look.occupancies.get(hold.gpu.id) for hold in remaining(booking)]
+    empty = [
+        occupancy.reading.taken_at
+        for occupancy in occupancies
+        if occupancy and not occupancy.occupants
+    ]
+    return (
+        min(empty)
+        if booking.state == "active" and empty and len(empty) == len(occupancies)
+        else None
+    )
 
 
-def _warn(look: Round, booking: Booking, since: datetime, release_at: datetime) -> None:
+def _warn(look: EnforcementRound, booking: Booking, since: datetime, release_at: datetime) -> None:
     fact = _idle_for(look, booking, since)
     will_release = look.settings.protect.release_idle and release_at < booking.end
     threat = f" Unless one starts, it is released at {when(release_at)}." if will_release else ""
@@ -62,13 +70,13 @@ def _warn(look: Round, booking: Booking, since: datetime, release_at: datetime) 
         node_id=remaining(booking)[0].gpu.node_id,
         warning=will_release,
     )
-    look.tell(notice)
+    look.notify(notice)
     look.record("warn", f"booking:{booking.id}", fact)
 
 
-def _release(look: Round, booking: Booking, since: datetime) -> None:
+def _release(look: EnforcementRound, booking: Booking, since: datetime) -> None:
     fact = _idle_for(look, booking, since)
-    look.tx.bookings.save(released(booking, look.now))
+    look.release(booking)
     look.record("release", f"booking:{booking.id}", fact)
     notice = Notice(
         kind="idle",
@@ -77,9 +85,9 @@ def _release(look: Round, booking: Booking, since: datetime) -> None:
         title=f"Your idle {named(booking)} was released",
         text=f"{fact}.",
     )
-    look.tell(notice)
+    look.notify(notice)
 
 
-def _idle_for(look: Round, booking: Booking, since: datetime) -> str:
+def _idle_for(look: EnforcementRound, booking: Booking, since: datetime) -> str:
     gpus = fold_gpus(hold.gpu for hold in remaining(booking))
     return f"No process has been on {gpus} for {format_duration(look.now - since)}"

@@ -4,30 +4,25 @@ import asyncio
 from functools import partial
 from typing import NoReturn
 
-from hive.reserve.store.database import Transaction
+from hive.reserve.service.watcher.enforcement import EnforcementRound, run_round
 from hive.reserve.watcher.context import KeyedTasks, WatcherContext
 from hive.reserve.watcher.enforce.failures import Failures
 from hive.reserve.watcher.enforce.idle_bookings import IdleBookings
 from hive.reserve.watcher.enforce.reminders import remind
-from hive.reserve.watcher.enforce.rounds import Round
-from hive.reserve.watcher.enforce.signals import carry_out
-from hive.reserve.watcher.enforce.violations import Case, Trespasses
+from hive.reserve.watcher.enforce.violations import Violation, Violations, carry_out
 
 
-class Guard:
+class Enforcer:
     """What it remembers goes with what it has committed, so it is replaced if a round fails."""
 
-    def __init__(self, watch: WatcherContext) -> None:
-        self._watch = watch
-        self._trespasses = Trespasses()
+    def __init__(self) -> None:
+        self._violations = Violations()
         self._idle = IdleBookings()
         self._failures = Failures()
 
-    def judge(self, tx: Transaction) -> list[Case]:
+    def judge(self, look: EnforcementRound) -> list[Violation]:
         """Gives the processes that are due a signal."""
-        watch = self._watch
-        look = Round(tx=tx, settings=watch.settings, fleet=watch.fleet, latest=dict(watch.latest))
-        due = self._trespasses.judge(look)
+        due = self._violations.judge(look)
         remind(look)
         self._idle.judge(look)
         self._failures.judge(look)
@@ -35,9 +30,12 @@ class Guard:
 
 
 async def protect_bookings(watch: WatcherContext) -> NoReturn:
-    guard = Guard(watch)
+    guard = Enforcer()
     async with KeyedTasks(watch) as signals:
         while True:
-            for case in await watch.write(guard.judge):
+            due = await watch.write(
+                run_round, guard.judge, watch.settings, watch.fleet, watch.latest
+            )
+            for case in due:
                 signals.start(case, partial(carry_out, watch, case))
             await asyncio.sleep(watch.interval)

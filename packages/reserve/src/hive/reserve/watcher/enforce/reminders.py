@@ -7,10 +7,10 @@ from hive.reserve.domain.nodes import UNKNOWN_USER, fold_gpus
 from hive.reserve.domain.notices import Notice
 from hive.reserve.domain.spans import tick
 from hive.reserve.service.descriptions import LEAVE_LOST_GPUS, ends, named, when
-from hive.reserve.watcher.enforce.rounds import Round, described
+from hive.reserve.service.watcher.enforcement import EnforcementRound, describe_process
 
 
-def remind(look: Round) -> None:
+def remind(look: EnforcementRound) -> None:
     for booking in look.imminent:
         if booking.state == "upcoming" and look.settings.protect.warn_ahead:
             _warn_ahead(look, booking)
@@ -22,13 +22,13 @@ def remind(look: Round) -> None:
             _remind_of_early_end(look, booking)
 
 
-def _remind_holder(look: Round, booking: Booking) -> None:
+def _remind_holder(look: EnforcementRound, booking: Booking) -> None:
     """Nobody is reminded of what they arranged a moment ago."""
     ahead = look.settings.notices.ahead
     verb, at = ("starts", booking.start) if booking.state == "upcoming" else ("ends", booking.end)
     if not booking.created_at + 2 * ahead <= at <= look.now + ahead:
         return
-    if any(run.releases for run in look.tx.runs.of(booking.id)):
+    if any(run.releases for run in look.runs_in(booking)):
         return  # It was made for a run, which is extended or warned by itself.
     gpus, starts = [hold.gpu for hold in remaining(booking)], booking.state == "upcoming"
     use, keep = f"shell booking:{booking.id}", f"extend {booking.id} --by 1h"
@@ -41,10 +41,10 @@ def _remind_holder(look: Round, booking: Booking) -> None:
         text=f"It has {fold_gpus(gpus)}.\n\n{advice}",
         node_id=None if starts else gpus[0].node_id,
     )
-    look.tell(notice)
+    look.notify(notice)
 
 
-def _remind_of_early_end(look: Round, booking: Booking) -> None:
+def _remind_of_early_end(look: EnforcementRound, booking: Booking) -> None:
     """Tell the holder of the next GPUs that the booking loses."""
     ahead, early = look.settings.notices.ahead, ending_early(booking)
     at = min((hold.end for hold in early), default=None)
@@ -59,22 +59,24 @@ def _remind_of_early_end(look: Round, booking: Booking) -> None:
         text=f"It keeps its other GPUs. {LEAVE_LOST_GPUS}",
         node_id=lost[0].gpu.node_id,
     )
-    look.tell(notice)
+    look.notify(notice)
 
 
-def _warn_ahead(look: Round, booking: Booking) -> None:
+def _warn_ahead(look: EnforcementRound, booking: Booking) -> None:
     """A job makes way by itself."""
     in_the_way = defaultdict(list)
-    for spot in filter(None, (look.spots.get(hold.gpu.id) for hold in remaining(booking))):
-        holder = spot.holder
+    for occupancy in filter(
+        None, (look.occupancies.get(hold.gpu.id) for hold in remaining(booking))
+    ):
+        holder = occupancy.holder
         job_user = holder.user if holder and holder.booking in look.of_jobs else None
-        for one in spot.occupants:
+        for one in occupancy.occupants:
             # A process of an unknown owner is most likely the present holder's.
             owner = holder.user if holder and one.owner == UNKNOWN_USER else one.owner
             if owner not in (booking.user, job_user):
-                in_the_way[spot.gpu.node_id, owner].append(described(one, spot))
+                in_the_way[occupancy.gpu.node_id, owner].append(describe_process(one, occupancy))
     for (node_id, owner), processes in in_the_way.items():
-        if look.tell(_make_way(look, booking, node_id, owner, processes)):
+        if look.notify(_make_way(look, booking, node_id, owner, processes)):
             detail = f"before its start: {', '.join(processes)}, of {owner}"
             look.record(
                 "report" if owner == UNKNOWN_USER else "warn", f"booking:{booking.id}", detail
@@ -82,7 +84,7 @@ def _warn_ahead(look: Round, booking: Booking) -> None:
 
 
 def _make_way(
-    look: Round, booking: Booking, node_id: str, owner: str, processes: list[str]
+    look: EnforcementRound, booking: Booking, node_id: str, owner: str, processes: list[str]
 ) -> Notice:
     key, start = f"ahead:{booking.id}:{tick(booking.start)}:{node_id}:{owner}", when(booking.start)
     listed = "\n".join(processes)

@@ -1,1 +1,1 @@
-"""Running jobs: the watcher's duty, and handing a job in from the user's own machine."""
+"""The watcher's work on jobs: planning the queue, and supervising each attempt."""

@@ -1,13 +1,13 @@
-"""The watcher's duty to the queue: plan rounds, and keep an attendant on every running job."""
+"""The loop that plans the queue, and keeps a supervisor on every running job."""
 
 import asyncio
 import time
 
 from hive.reserve.domain.jobs import Job
-from hive.reserve.service.jobs import scheduling
-from hive.reserve.service.jobs.agenda import Proposal, SchedulingRound, borrows, submission_key
-from hive.reserve.service.stock import GpuSnapshot, sync_catalog
-from hive.reserve.store.database import Transaction
+from hive.reserve.service.jobs import scheduler
+from hive.reserve.service.jobs.scheduler import submission_key
+from hive.reserve.service.jobs.submission import prune_rerun_data
+from hive.reserve.service.reports import latest_change_id
 from hive.reserve.watcher.access import SILENT_AFTER
 from hive.reserve.watcher.context import KeyedTasks, WatcherContext
 from hive.reserve.watcher.jobs.preparation import UnprovedFolderError, UnusableNodeError
@@ -23,20 +23,20 @@ _TIDY_EVERY_S = 60
 
 
 async def run_jobs(watch: WatcherContext) -> None:
-    async with KeyedTasks(watch) as errands, asyncio.TaskGroup() as tasks:
-        dispatcher = Dispatcher(watch, errands)
+    async with KeyedTasks(watch) as keyed_tasks, asyncio.TaskGroup() as tasks:
+        dispatcher = Dispatcher(watch, keyed_tasks)
         every = min(_LOOK_EVERY_S, watch.interval)
         tasks.create_task(watch.repeat(dispatcher.look, every=every))
         tasks.create_task(watch.repeat(dispatcher.tidy, every=_TIDY_EVERY_S))
 
 
 class Dispatcher:
-    def __init__(self, watch: WatcherContext, errands: KeyedTasks) -> None:
-        self._watch, self._errands, self._settings = watch, errands, watch.settings.jobs
-        self._graces = scheduling.Graces(
+    def __init__(self, watch: WatcherContext, keyed_tasks: KeyedTasks) -> None:
+        self._watch, self._keyed_tasks, self._settings = watch, keyed_tasks, watch.settings.jobs
+        self._graces = scheduler.Graces(
             usual=watch.run_settings.grace, preempted=self._settings.notice
         )
-        self._attendants: dict[str, AttemptSupervisor] = {}
+        self._supervisors: dict[str, AttemptSupervisor] = {}
         self._trouble: dict[tuple[str, str], tuple[str, float]] = {}
         self._last_change: int | None = None
         self._due = self._rested = 0.0
@@ -44,7 +44,7 @@ class Dispatcher:
 
     async def look(self) -> None:
         """Every change to the calendar is in its audit log, and the nodes change by the round."""
-        now, change = time.monotonic(), await self._watch.read(_last_change)
+        now, change = time.monotonic(), await self._watch.read(latest_change_id)
         if now < self._rested or (change == self._last_change and now < self._due):
             return
         # A plan from before the first readings would find no GPU, and drop every forecast.
@@ -56,51 +56,34 @@ class Dispatcher:
 
     async def tidy(self) -> None:
         """Remove what was kept only for `rerun`, once that time is over."""
-        kept = self._settings.keep_snapshots
-
-        def remove_some(tx: Transaction) -> None:
-            tx.receipts.forget_expired()  # Their fingerprints are hashes over the variables.
-            tx.snapshots.forget_one(tx.now - kept)
-            tx.jobs.erase_env(ended_before=tx.now - kept)
-
-        await self._watch.write(remove_some)
+        await self._watch.write(prune_rerun_data, self._settings.keep_snapshots)
 
     async def _round(self) -> None:
-        jobs, stock = await self._watch.write(self._catch_up)
-        self._attend(jobs)
-        if stock:
+        watch = self._watch
+        jobs, gpu_snapshot = await watch.write(scheduler.begin_round, watch.fleet, self._graces)
+        self._supervise(jobs)
+        if gpu_snapshot:
             now = time.monotonic()
             trouble = {key: why for key, (why, until) in self._trouble.items() if until > now}
+            proposal, cpu_s = await watch.read(
+                scheduler.propose, gpu_snapshot, self._settings, trouble
+            )
+            self._rested = now + cpu_s / _SHARE_OF_A_CORE
+            await watch.write(scheduler.carry_out, proposal, self._graces)
+            self._supervise(await watch.read(scheduler.running_jobs))
 
-            def propose(tx: Transaction) -> Proposal:
-                began = time.thread_time()
-                proposal = SchedulingRound(tx, stock, self._settings, trouble).propose()
-                self._rested = now + (time.thread_time() - began) / _SHARE_OF_A_CORE
-                return proposal
-
-            proposal = await self._watch.read(propose)
-            await self._watch.write(lambda tx: scheduling.carry_out(tx, proposal, self._graces))
-            self._attend(await self._watch.read(lambda tx: tx.jobs.in_state("running")))
-
-    def _catch_up(self, tx: Transaction) -> tuple[list[Job], GpuSnapshot | None]:
-        """The stock is taken only if there is something to plan."""
-        jobs = scheduling.catch_up(tx, self._graces)
-        if all(job.attempt and not borrows(job, job.attempt) for job in jobs):
-            return jobs, None
-        return jobs, sync_catalog(tx, self._watch.fleet.survey())
-
-    def _attend(self, jobs: list[Job]) -> None:
+    def _supervise(self, jobs: list[Job]) -> None:
         attempts = {job.attempt.run: (job.id, job.attempt) for job in jobs if job.attempt}
-        for run in self._attendants.keys() - attempts.keys():
-            self._attendants[run].notice(None)
-        self._attendants = {
-            run: self._attendants.get(run)
+        for run in self._supervisors.keys() - attempts.keys():
+            self._supervisors[run].notice(None)
+        self._supervisors = {
+            run: self._supervisors.get(run)
             or AttemptSupervisor(self._watch, job_id, run, on_trouble=self._shun)
             for run, (job_id, _) in attempts.items()
         }
-        for run, attendant in self._attendants.items():
-            attendant.notice(attempts[run][1])
-            self._errands.start(run, attendant.attend)
+        for run, supervisor in self._supervisors.items():
+            supervisor.notice(attempts[run][1])
+            self._keyed_tasks.start(run, supervisor.supervise)
 
     def _shun(self, job: Job, error: UnusableNodeError) -> None:
         whom, seconds = job.user, float(_SHUN_S)
@@ -113,8 +96,3 @@ class Dispatcher:
         now = time.monotonic()
         self._trouble = {key: kept for key, kept in self._trouble.items() if kept[1] > now}
         self._trouble[whom, error.node_id] = error.message, now + seconds
-
-
-def _last_change(tx: Transaction) -> int:
-    newest = tx.audit.newest(1, subject=None, actor=None, since=None, only_bookings=False)
-    return newest[0].id if newest else 0

@@ -4,13 +4,13 @@ import asyncio
 from collections.abc import AsyncIterator, Mapping
 from contextlib import suppress
 from dataclasses import replace
-from functools import partial
 
 from hive.core import Connection, HiveError, Node, NodeError, TimedOutError
 from hive.reserve.domain.jobs import Job, Place
 from hive.reserve.execution import folders, job_files
-from hive.reserve.store.database import Transaction
-from hive.reserve.store.snapshots import PIECES_AT_ONCE
+from hive.reserve.service.jobs.lifecycle import add_witness
+from hive.reserve.service.jobs.submission import read_snapshot
+from hive.reserve.service.nodes.catalog import retired_node_ids
 from hive.reserve.watcher.context import WatcherContext
 
 _LOGIN_S = 60
@@ -54,7 +54,7 @@ async def _prepare_node(watch: WatcherContext, job: Job, place: Place) -> str | 
         async with asyncio.timeout(_LOGIN_S):
             connection, login = await _log_in(watch, job.user, place)
         async with asyncio.timeout(_UPLOAD_S):
-            await job_files.check_room(connection, login, job.attempts[-1].run)
+            await job_files.check_writable(connection, login, job.attempts[-1].run)
             if job.definition.work.witnesses is not None:
                 await _require_shared(watch, connection, job, place)
             await _make_folder(watch, connection, job)
@@ -83,16 +83,16 @@ async def _require_shared(
     node must see a file that a witness writes, and so becomes a witness itself.
     """
     witnesses = job.definition.work.witnesses or {}
-    location = await folders.location(connection, job.cwd)
+    location = await folders.mount_checksum(connection, job.cwd)
     if _is_as_witnessed(witnesses, place.node_id, location):
         return
     shared = await _ask_witnesses(watch, connection, job)
     folder = f"{job.cwd}, where the job was submitted"
     if shared and location:
-        await watch.write(partial(_add_witness, job.id, place.node_id, location))
+        await watch.write(add_witness, job.id, place.node_id, location)
     elif place.node_id not in witnesses:
         if shared is None:
-            if witnesses.keys() <= await watch.read(_retired_nodes):
+            if witnesses.keys() <= await watch.read(retired_node_ids):
                 raise HiveError(
                     f"Every node that was known to share {folder}, has been removed.",
                     remedy="Submit it anew from that folder.",
@@ -123,7 +123,9 @@ async def _ask_witnesses(watch: WatcherContext, connection: Connection, job: Job
                 if not (permit := await watch.access.permit(node, job.user)).run:
                     continue
                 witness = await watch.connections.to(node, login=permit.login)
-                if _is_as_witnessed(witnesses, node.id, await folders.location(witness, job.cwd)):
+                if _is_as_witnessed(
+                    witnesses, node.id, await folders.mount_checksum(witness, job.cwd)
+                ):
                     return await folders.is_shared(witness, connection, job.cwd)
     return None
 
@@ -131,17 +133,6 @@ async def _ask_witnesses(watch: WatcherContext, connection: Connection, job: Job
 def _is_read(watch: WatcherContext, node: Node) -> bool:
     latest = watch.latest.get(node.id)
     return bool(latest and not latest.error and latest.fresh(watch.now()))
-
-
-def _retired_nodes(tx: Transaction) -> frozenset[str]:
-    return tx.registry.catalog().retired_nodes
-
-
-def _add_witness(job_id: int, node_id: str, location: str, tx: Transaction) -> None:
-    if job := tx.jobs.get(job_id):
-        work = job.definition.work
-        work = replace(work, witnesses={**(work.witnesses or {}), node_id: location})
-        tx.jobs.redefine(job.submission, replace(job.definition, work=work))
 
 
 async def _make_folder(watch: WatcherContext, connection: Connection, job: Job) -> None:
@@ -155,11 +146,7 @@ async def _make_folder(watch: WatcherContext, connection: Connection, job: Job) 
 
 
 async def _pieces(watch: WatcherContext, digest: str) -> AsyncIterator[bytes]:
-    first = 0
-    while data := await watch.read(partial(_read, digest, first)):
+    data, following = await watch.read(read_snapshot, digest, 0)
+    while data:
         yield data
-        first += PIECES_AT_ONCE
-
-
-def _read(digest: str, first: int, tx: Transaction) -> bytes:
-    return tx.snapshots.read(digest, first)
+        data, following = await watch.read(read_snapshot, digest, following)

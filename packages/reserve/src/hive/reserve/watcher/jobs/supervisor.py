@@ -10,22 +10,22 @@ import asyncio
 import posixpath
 from collections.abc import Callable, Sequence
 from contextlib import suppress
-from dataclasses import replace
 from datetime import datetime, timedelta
-from functools import partial
-from typing import Any
+from typing import ParamSpec
 
 from hive.core import Connection, HiveError, RankState, fold_names
 from hive.reserve.domain import job_outcomes
-from hive.reserve.domain.jobs import Attempt, Job, Stop, with_attempt
+from hive.reserve.domain.errors import DatabaseError
+from hive.reserve.domain.jobs import Attempt, Job, Stop
 from hive.reserve.execution import folders, job_files
-from hive.reserve.execution.job_ranks import Ranks
-from hive.reserve.execution.targets import ranks_of
-from hive.reserve.service.jobs import ending
-from hive.reserve.store.backend import DatabaseError
-from hive.reserve.store.database import Transaction
-from hive.reserve.watcher.context import LeaseLostError, WatcherContext
+from hive.reserve.execution.ranks import AttemptRanks
+from hive.reserve.execution.targets import attempt_targets
+from hive.reserve.service.jobs import lifecycle
+from hive.reserve.service.watcher.session import LeaseLostError
+from hive.reserve.watcher.context import WatcherContext
 from hive.reserve.watcher.jobs.preparation import UnsharedFolderError, UnusableNodeError, prepare
+
+P = ParamSpec("P")
 
 _START_TRIES = 3
 _NEVER_LATE = timedelta(seconds=30)
@@ -55,14 +55,16 @@ class AttemptSupervisor:
             self._orders = orders
             self._news.set()
 
-    async def attend(self) -> None:
+    async def supervise(self) -> None:
         while True:
             self._news.clear()
             try:
                 if (pause := await self._step()) is None:
                     return
             except Exception as error:  # noqa: BLE001 - the job must still be seen to its end
-                self._watch.complain(f"Job {self._job_id} is looked at again after an error", error)
+                self._watch.log_error(
+                    f"Job {self._job_id} is looked at again after an error", error
+                )
                 pause = _AFTER_AN_ERROR_S
             with suppress(TimeoutError):
                 async with asyncio.timeout(pause):
@@ -70,14 +72,14 @@ class AttemptSupervisor:
 
     async def _step(self) -> float | None:
         """Gives the seconds until the next one, or None when the attempt is over."""
-        job, removed = await self._watch.read(self._read)
+        job, removed = await self._watch.read(lifecycle.supervised_job, self._job_id, self._run)
         if not job:
             return None
         attempt = job.attempts[-1]
         if attempt.phase == "preparing":
             await self._prepare(job)
             return 0
-        ranks = Ranks(self._watch.connections, job, self._watch.inventory, removed)
+        ranks = AttemptRanks(self._watch.connections, job, self._watch.inventory, removed)
         states = await ranks.states()
         await self._note_silence(job, states)
         if stop := self._cause_to_stop(attempt, states):
@@ -91,18 +93,13 @@ class AttemptSupervisor:
             await self._move_timers(ranks, attempt)
         return self._pause(attempt)
 
-    async def _move_timers(self, ranks: Ranks, attempt: Attempt) -> None:
+    async def _move_timers(self, ranks: AttemptRanks, attempt: Attempt) -> None:
         try:
             await ranks.set_timer(self._watch.now())
         except HiveError as error:
-            why = error.one_line
-            await self._write(lambda tx, job: ending.tell_of_old_limit(tx, job, why))
+            await self._write(lifecycle.tell_of_old_limit, error.one_line)
         else:
-            await self._change(armed_for=attempt.deadline)
-
-    def _read(self, tx: Transaction) -> tuple[Job | None, frozenset[str]]:
-        found = ending.current(tx, self._job_id, self._run)
-        return found[0] if found else None, tx.registry.catalog().retired_nodes
+            await self._write(lifecycle.update_attempt, armed_for=attempt.deadline)
 
     async def _prepare(self, job: Job) -> None:
         if _is_late(job.attempts[-1], self._watch.now()):
@@ -112,17 +109,21 @@ class AttemptSupervisor:
         except (DatabaseError, LeaseLostError):
             raise  # It says nothing about the job, so the step is tried again.
         except UnsharedFolderError as error:
-            node_id, why = error.node_id, error.message
-            await self._write(lambda tx, job: ending.bar_node(tx, job, node_id, why))
+            await self._write(lifecycle.bar_node, error.node_id, error.message)
         except UnusableNodeError as error:
             self._on_trouble(job, error)
             await self._stop("late", error.message)
         except HiveError as error:
             await self._stop("unstartable", error.one_line)
         else:
-            await self._change(phase="starting", places=places, armed_for=job.attempts[-1].deadline)
+            await self._write(
+                lifecycle.update_attempt,
+                phase="starting",
+                places=places,
+                armed_for=job.attempts[-1].deadline,
+            )
 
-    async def _start(self, ranks: Ranks, states: list[RankState]) -> float:
+    async def _start(self, ranks: AttemptRanks, states: list[RankState]) -> float:
         phases = {rank.phase for rank in states}
         if "unreachable" in phases:
             return self._longest_pause
@@ -134,7 +135,7 @@ class AttemptSupervisor:
             if self._failed_starts >= _START_TRIES:
                 await self._stop("unstartable", error.one_line)
             return self._failed_starts * _SHORTEST_PAUSE_S
-        await self._change(phase="running")
+        await self._write(lifecycle.update_attempt, phase="running")
         return _SHORTEST_PAUSE_S
 
     def _cause_to_stop(self, attempt: Attempt, states: list[RankState]) -> Stop | None:
@@ -150,22 +151,19 @@ class AttemptSupervisor:
         is_overdue = now >= attempt.deadline and any(rank.phase == "running" for rank in untimed)
         return "overdue" if is_overdue else None
 
-    async def _end(self, job: Job, ranks: Ranks, states: list[RankState]) -> float | None:
+    async def _end(self, job: Job, ranks: AttemptRanks, states: list[RankState]) -> float | None:
         if not (ends := await ranks.end(states, self._watch.now())):
             silent = any(rank.phase == "unreachable" for rank in states)
             return self._longest_pause if silent else _SHORTEST_PAUSE_S
 
-        def conclude(tx: Transaction, job: Job) -> Job:
-            return ending.conclude_from(tx, job, ends)
-
-        ended = await self._write(conclude)
+        ended = await self._write(lifecycle.conclude_from, ends)
         if ended and ended.finished and job.definition.work.snapshot:
             await self._tidy(job)
         return None
 
     async def _tidy(self, job: Job) -> None:
         inventory, connections = self._watch.inventory, {}
-        ranks = (ranks_of(job, attempt, inventory).values() for attempt in job.started)
+        ranks = (attempt_targets(job, attempt, inventory).values() for attempt in job.started)
         targets = {target.node.id: target for own in ranks for target in own}
         for node_id, target in targets.items():
             with suppress(HiveError):
@@ -176,13 +174,13 @@ class AttemptSupervisor:
             return  # A node that cannot be asked may have results in a folder that others share.
         for connection in await remove_unchanged(list(connections.values()), job.cwd):
             with suppress(HiveError):
-                await self._watch.write(partial(_has_no_results, job.id, connection.node.id))
+                await self._watch.write(lifecycle.clear_unfetched, job.id, connection.node.id)
 
     async def _note_silence(self, job: Job, states: list[RankState]) -> None:
         silent = fold_names({r.target.node.name for r in states if r.phase == "unreachable"})
         reason = f"There is no answer from {silent}, so its state is unknown." if silent else None
         if reason != job.reason and job.attempts[-1].stop != "unstartable":
-            await self._write(lambda tx, job: tx.jobs.save(replace(job, reason=reason)))
+            await self._write(lifecycle.set_reason, reason)
 
     def _pause(self, attempt: Attempt) -> float:
         """A young job is looked at often, since most failures come early."""
@@ -195,24 +193,14 @@ class AttemptSupervisor:
         return 3 * self._watch.interval
 
     async def _stop(self, stop: Stop, why: str | None = None) -> None:
-        await self._write(lambda tx, job: ending.order_stop(tx, job, stop, why))
+        await self._write(lifecycle.order_stop, stop, why)
 
-    async def _change(self, **fields: Any) -> None:
-        def change(tx: Transaction, job: Job) -> Job:
-            return tx.jobs.save(with_attempt(job, replace(job.attempts[-1], **fields)))
-
-        await self._write(change)
-
-    async def _write(self, change: Callable[[Transaction, Job], Job]) -> Job | None:
-        def if_current(tx: Transaction) -> Job | None:
-            found = ending.current(tx, self._job_id, self._run)
-            return change(tx, found[0]) if found else None
-
-        return await self._watch.write(if_current)
-
-
-def _has_no_results(job_id: int, node_id: str, tx: Transaction) -> None:
-    tx.jobs.forget_unfetched(job_id, node_id)
+    async def _write(
+        self, step: lifecycle.JobStep[P], /, *args: P.args, **kwargs: P.kwargs
+    ) -> Job | None:
+        return await self._watch.write(
+            lifecycle.apply_if_current, self._job_id, self._run, step, *args, **kwargs
+        )
 
 
 def _is_late(attempt: Attempt, now: datetime) -> bool:

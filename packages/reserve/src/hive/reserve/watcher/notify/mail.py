@@ -9,7 +9,7 @@ from email.utils import format_datetime, make_msgid
 import aiosmtplib
 
 from hive.core import HiveError, InputError, read_text
-from hive.reserve.domain.notices import Posted
+from hive.reserve.domain.notices import StoredNotice
 from hive.reserve.settings import MailSettings
 
 TIMEOUT_S = 60
@@ -30,7 +30,7 @@ class Mailer:
         self._trust = _trust(settings)
         self._slots = asyncio.Semaphore(AT_ONCE)
 
-    async def send(self, posted: Posted, address: str) -> None:
+    async def send(self, posted: StoredNotice, address: str) -> None:
         settings = self._settings
         port = settings.port or _PORTS[settings.security]
         try:
@@ -54,7 +54,7 @@ class Mailer:
                 f"Cannot send mail by {settings.host} port {port}: {reason}."
             ) from error
 
-    def _message(self, posted: Posted, address: str) -> EmailMessage:
+    def _message(self, posted: StoredNotice, address: str) -> EmailMessage:
         message = EmailMessage()
         message["From"], message["To"] = self._sender, address
         # A header would decode "=?utf-8?b?...?=" in a user's text, line breaks and all.

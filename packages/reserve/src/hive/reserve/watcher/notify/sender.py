@@ -1,28 +1,28 @@
-"""Delivers notices. Each address has its own queue, so a dead one holds up only itself.
+"""Delivers notices. Each address has its own queue, so a dead one holds up only itself."""
 
-Where each notice goes, within the limits on how many.
-"""
-
-from collections.abc import Iterator
-from dataclasses import replace
-from datetime import timedelta
+import shlex
+import textwrap
 from functools import partial
 from typing import TYPE_CHECKING, NoReturn
 
-from hive.core import HiveError, Inventory
-from hive.reserve.domain.notices import Delivery, Notice, Posted, plain
-from hive.reserve.domain.watcher import WATCHER
+from hive.core import HiveError, Node
+from hive.reserve.domain.notices import Delivery, Notice, StoredNotice
+from hive.reserve.service.notices import (
+    PAUSES,
+    claim_delivery,
+    mark_failed,
+    mark_sent,
+    pending_deliveries,
+    route_notices,
+)
 from hive.reserve.settings import ReserveSettings
-from hive.reserve.store.database import Transaction
+from hive.reserve.watcher.access import TIMEOUT, UserConnections
 from hive.reserve.watcher.context import KeyedTasks, WatcherContext
-from hive.reserve.watcher.notify.terminals import NoTerminalError, write_to_terminals
 
 if TYPE_CHECKING:
     from hive.reserve.watcher.notify.mail import Mailer
 
 LOOK_EVERY_S = 1.0
-PAUSES = tuple(timedelta(seconds=seconds) for seconds in (10, 30, 120, 600, 1800, 3600))
-"""Between the tries of a mail or a webhook. Terminals get one."""
 
 
 class NotificationSender:
@@ -37,12 +37,10 @@ class NotificationSender:
 
     async def deliver_notices(self, watch: WatcherContext) -> NoReturn:
         async def look() -> None:
-            unrouted, places = await watch.read(
-                lambda tx: (tx.notices.unrouted(), tx.notices.due_places())
-            )
+            unrouted, places = await watch.read(pending_deliveries)
             if unrouted:
-                await watch.write(partial(route, watch.settings, watch.inventory))
-                places = await watch.read(lambda tx: tx.notices.due_places())
+                await watch.write(route_notices, watch.settings, watch.inventory)
+                _, places = await watch.read(pending_deliveries)
             for place in places:
                 queues.start(place, partial(self._empty_queue, watch, *place))
 
@@ -50,18 +48,19 @@ class NotificationSender:
             await watch.repeat(look, every=min(watch.interval, LOOK_EVERY_S))
 
     async def _empty_queue(self, watch: WatcherContext, channel: str, address: str) -> None:
-        while due := await watch.write(lambda tx: _claim(tx, channel, address)):
+        while due := await watch.write(claim_delivery, channel, address):
             posted, way = due
             try:
                 await self._send(watch, posted, way)
             except HiveError as error:
-                await watch.write(partial(_failed, posted, way, error))
-                if not isinstance(error, NoTerminalError):
-                    watch.complain("A notice was not delivered", error)
+                no_terminal = isinstance(error, NoTerminalError)
+                await watch.write(mark_failed, posted, way, error, no_terminal=no_terminal)
+                if not no_terminal:
+                    watch.log_error("A notice was not delivered", error)
             else:
-                await watch.write(partial(_sent, way))
+                await watch.write(mark_sent, way)
 
-    async def _send(self, watch: WatcherContext, posted: Posted, way: Delivery) -> None:
+    async def _send(self, watch: WatcherContext, posted: StoredNotice, way: Delivery) -> None:
         notice = posted.notice
         if way.tries > len(PAUSES) + 1:
             raise HiveError("The watcher failed each time that it tried.")
@@ -77,95 +76,27 @@ class NotificationSender:
             raise HiveError(f"The config no longer has a way to {way.address}.")
 
 
-def _claim(tx: Transaction, channel: str, address: str) -> tuple[Posted, Delivery] | None:
-    """The try counts from now, so that a notice which brings the watcher down is given up."""
-    if not (due := tx.notices.next_for(channel, address)):
-        return None
-    posted, way = due[0], replace(due[1], tries=due[1].tries + 1)
-    tx.notices.save(way, again_after=PAUSES[0])
-    return posted, way
+# A terminal that was stopped with Ctrl-S takes nothing, and must not hold up the others.
+_WRITE = """text=$(cat)
+for terminal in $(find /dev/pts /dev -maxdepth 1 -type c -user {account} \\
+    \\( -path '/dev/pts/[0-9]*' -o -name 'tty[0-9]*' \\)); do
+    {{ printf '%s\\n' "$text" | timeout 3 dd of="$terminal" && echo written; }} &
+done
+wait"""
 
 
-def _sent(way: Delivery, tx: Transaction) -> None:
-    tx.notices.save(replace(way, state="sent", error=None))
+class NoTerminalError(HiveError):
+    """The watcher may write to them, but there is none that takes it."""
 
 
-def _failed(posted: Posted, way: Delivery, error: HiveError, tx: Transaction) -> None:
-    """A warning is reported at its first failure, since its grace period is running."""
-    way = replace(way, error=(why := plain(error.one_line, 500)))
-    if way.channel == "terminal" or way.tries > len(PAUSES):
-        tx.notices.save(replace(way, state="failed"))
-    else:
-        tx.notices.save(way, again_after=PAUSES[way.tries - 1])
-    has_mail = any(other.personal and other.channel == "mail" for other in posted.deliveries)
-    harmless = isinstance(error, NoTerminalError) and has_mail
-    if posted.notice.warning and way.personal and way.tries == 1 and not harmless:
-        report_undelivered(tx, posted, why)
-
-
-HOUR = timedelta(hours=1)
-
-
-def route(settings: ReserveSettings, inventory: Inventory, tx: Transaction) -> None:
-    for posted in tx.notices.unrouted():
-        notice = posted.notice
-        ways = [
-            *_terminals(settings, inventory, notice),
-            *_mail(settings, tx, notice),
-            *_webhooks(settings, notice),
-        ]
-        ways = [_within_limit(settings, tx, notice, way) for way in ways]
-        tx.notices.route(posted.id, ways)
-        if notice.warning and not any(way.personal and way.state == "waiting" for way in ways):
-            why = next((way.error for way in ways if way.personal), None)
-            report_undelivered(tx, posted, why or "There is no mail address or terminal for it.")
-
-
-def report_undelivered(tx: Transaction, posted: Posted, why: str) -> None:
-    notice = posted.notice
-    tx.audit.add(WATCHER, "undelivered", f"user:{notice.user}", f"{notice.title}; {why}")
-    report = Notice(
-        kind="undelivered",
-        key=f"undelivered:{notice.user}:{notice.node_id}",
-        admins=True,
-        title=f"A warning did not reach {notice.user}",
-        text=f"{why}\n\nIt said: {notice.title}",
+async def write_to_terminals(
+    access: UserConnections, node: Node, account: str, notice: Notice
+) -> None:
+    lines = (
+        textwrap.fill(line, 78) for line in [f"hive: {notice.title}", *notice.text.split("\n")]
     )
-    tx.notices.send(report, again_after=HOUR)
-
-
-def _terminals(settings: ReserveSettings, nodes: Inventory, notice: Notice) -> Iterator[Delivery]:
-    if settings.notices.terminals and notice.user and (node := nodes.by_id(notice.node_id or "")):
-        address = f"{notice.account or notice.user}@{node.name}"
-        yield Delivery(channel="terminal", address=address, personal=True)
-
-
-def _mail(settings: ReserveSettings, tx: Transaction, notice: Notice) -> Iterator[Delivery]:
-    mail, policy = settings.mail, tx.rules.policy()
-    known = {user.name: user.email for user in policy.rules.users}
-
-    def address_of(name: str | None) -> str | None:
-        guess = f"{name}@{mail.domain}" if name and mail.domain and "@" not in name else None
-        return known.get(name or "") or guess
-
-    own = address_of(notice.user)
-    admins = [*map(address_of, policy.admins), *mail.admins] if notice.admins else []
-    for address in dict.fromkeys(filter(None, [own, *admins] if mail.host else [])):
-        yield Delivery(channel="mail", address=address, personal=address == own)
-
-
-def _webhooks(settings: ReserveSettings, notice: Notice) -> Iterator[Delivery]:
-    for name, webhook in settings.webhooks.items():
-        if webhook.kinds is None or notice.kind in webhook.kinds:
-            yield Delivery(channel="webhook", address=name)
-
-
-def _within_limit(
-    settings: ReserveSettings, tx: Transaction, notice: Notice, way: Delivery
-) -> Delivery:
-    """Each kind has its own allowance, so that a sweep's many notices crowd out no warning."""
-    is_webhook = way.channel == "webhook"
-    limit = settings.webhooks[way.address].per_hour if is_webhook else settings.notices.per_hour
-    if tx.notices.count(way, notice.kind, since=tx.now - HOUR) < limit:
-        return way
-    return replace(way, state="failed", error=f"It was over the limit of {limit} an hour.")
+    text = "\n".join(["\a", *lines, ""]).replace("\n", "\r\n")
+    connection = await access.over(node, account)
+    script = _WRITE.format(account=shlex.quote(account))
+    if not (await connection.run(script, stdin=text.encode(), timeout=TIMEOUT)).stdout:
+        raise NoTerminalError(f"{account} has no terminal open on {node.name}.")

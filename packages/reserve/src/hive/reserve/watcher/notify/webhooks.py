@@ -8,13 +8,13 @@ import ssl
 import httpx
 
 from hive.core import HiveError
-from hive.reserve.domain.notices import Posted
+from hive.reserve.domain.notices import StoredNotice
 from hive.reserve.settings import WebhookSettings
 
 TIMEOUT_S = 15
 
 
-async def post(name: str, webhook: WebhookSettings, posted: Posted) -> None:
+async def post(name: str, webhook: WebhookSettings, posted: StoredNotice) -> None:
     body = _for_slack(posted) if webhook.format == "slack" else _document(posted)
     try:
         async with (
@@ -38,7 +38,7 @@ def _trust() -> ssl.SSLContext:
     return ssl.create_default_context()
 
 
-def _document(posted: Posted) -> dict[str, object]:
+def _document(posted: StoredNotice) -> dict[str, object]:
     notice = posted.notice
     return {
         "version": 1,
@@ -51,7 +51,7 @@ def _document(posted: Posted) -> dict[str, object]:
     }
 
 
-def _for_slack(posted: Posted) -> dict[str, object]:
+def _for_slack(posted: StoredNotice) -> dict[str, object]:
     """Escaped, so that a booking's title can neither ping a channel nor pose as a link."""
     notice = posted.notice
     addressee = f"For {notice.user}: " if notice.user else ""

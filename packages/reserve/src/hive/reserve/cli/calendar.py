@@ -1,0 +1,263 @@
+"""The commands for the calendar as a whole: drawing it, backups and imports."""
+
+from collections.abc import Sequence
+from dataclasses import asdict
+from datetime import UTC, datetime, timedelta
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+from hive.core import fold_names
+from hive.core.cli import (
+    DryRun,
+    Except,
+    Json,
+    On,
+    new_app,
+    note,
+    print_json,
+    print_line,
+    print_table,
+    progress,
+    warn,
+)
+from hive.reserve.cli.options import At, Unfolded, argument, duration_from, option, time_from
+from hive.reserve.cli.session import name_calendar, opened, say_no_gpus
+from hive.reserve.cli.views import documents, sentences
+from hive.reserve.domain.nodes import Gpu
+
+if TYPE_CHECKING:
+    from hive.reserve.cli.views.bookings import Schedule
+    from hive.reserve.compat.tensorhive.records import SkippedItem
+    from hive.reserve.domain.imports import Kind
+
+app = new_app()
+
+
+@app.command("calendar")
+def draw_calendar(
+    at: At = None,
+    duration: Annotated[
+        str | None, option("--for", "DURATION", "How much to show. By default, what fits.")
+    ] = None,
+    on: On = None,
+    exclude: Except = None,
+    unfolded: Unfolded = False,
+    as_json: Json = False,
+) -> None:
+    """Draw everyone's bookings of the coming days as a timeline.
+
+    Example: hive reserve calendar --for 2w --on @a100
+    """
+    length = duration_from(duration)
+    show_schedule(time_from(at), length, on, exclude, unfolded=unfolded, as_json=as_json)
+
+
+@app.command()
+def backup(
+    file: Annotated[Path | None, argument("[FILE]", "By default, a dated one here.")] = None,
+    as_json: Json = False,
+) -> None:
+    """Copy the calendar to a new file. It may be in use meanwhile.
+
+    Example: hive reserve backup /backups/reserve.db
+    """
+    path = (file or Path()).absolute()
+    if path.is_dir():
+        path /= f"reserve-{datetime.now().astimezone():%Y%m%d-%H%M%S}.db"
+    calendar, user = opened()
+    with progress("Copying the calendar"):
+        calendar.backup(user, str(path))
+    _report_copy(f"Copied {calendar.name().location} to {path}.", path, as_json=as_json)
+
+
+@app.command()
+def restore(
+    file: Annotated[Path, argument("FILE", "What `backup` wrote.")], as_json: Json = False
+) -> None:
+    """Fill an empty calendar from a backup.
+
+    Example: hive reserve restore /backups/reserve.db
+    """
+    calendar, user = opened()
+    with progress("Copying the backup"):
+        calendar.restore(user, str(file.absolute()))
+    _report_copy(f"Filled {calendar.name().location} from {file}.", file, as_json=as_json)
+
+
+def _report_copy(sentence: str, file: Path, *, as_json: bool) -> None:
+    if as_json:
+        print_json({"calendar": documents.calendar(opened()[0].name()), "file": file.absolute()})
+    else:
+        print_line(sentence)
+
+
+importers = new_app(
+    "Bring in what another system keeps.\n\n"
+    "Example: hive reserve import tensorhive ~/.config/TensorHive"
+)
+
+
+@importers.command()
+def tensorhive(
+    folder: Annotated[Path, argument("DIR", "Its config folder, or its database.")],
+    probe: Annotated[
+        bool, option("--probe/--no-probe", None, "Whether to log in to its hosts for their GPUs.")
+    ] = True,
+    dry_run: DryRun = False,
+    as_json: Json = False,
+) -> None:
+    """Import hosts, users, groups, restrictions and bookings from TensorHive 0.3 or 1.x.
+
+    It never changes TensorHive's files, and a second import adds only what is new.
+
+    Example: hive reserve import tensorhive ~/.config/TensorHive --dry-run
+    """
+    import_tensorhive(folder, probe=probe, dry_run=dry_run, as_json=as_json)
+
+
+ROWS = 48
+JSON_LENGTH = timedelta(days=7)
+
+
+def show_schedule(
+    start: datetime | None,
+    length: timedelta | None,
+    on: Sequence[str] | None,
+    exclude: Sequence[str] | None,
+    *,
+    unfolded: bool,
+    as_json: bool,
+) -> None:
+    from hive.reserve.cli.views.bookings import draw_timeline, horizon
+    from hive.reserve.cli.views.canvas import Viewport, print_lines
+
+    calendar, user = opened()
+    viewport = Viewport.of_output(rows=ROWS, unfolded=unfolded)
+    start, length = start or datetime.now(UTC), length or (JSON_LENGTH if as_json else None)
+    with progress("Reading the calendar"):
+        gpus = _gpus(tuple(on or ()), tuple(exclude or ()))
+        # The last column reaches past an end that falls inside it.
+        reach = start + length * (1 if as_json else 2) if length else horizon(start, viewport)
+        schedule = _schedule(gpus, start, start + length if length else None, reach)
+    if as_json:
+        print_json(_document(schedule))
+        return
+    if gpus:
+        print_lines(draw_timeline(schedule, user, viewport))
+    else:
+        say_no_gpus()
+    print_line(sentences.calendar_name(calendar.name()))
+
+
+def _gpus(on: tuple[str, ...], exclude: tuple[str, ...]) -> list[Gpu]:
+    """Those that can be booked, in the inventory's order. Nodes are read only if they are new."""
+    from hive.core import load_inventory
+
+    calendar, user = opened()
+    places = {node.id: place for place, node in enumerate(load_inventory())}
+    if not (known := [gpu for gpu in calendar.nodes.gpus(user) if gpu.node_id in places]):
+        known = [one.gpu for one in calendar.nodes.overview(user).gpus]
+    split = {gpu.parent for gpu in known}
+    if on or exclude:
+        selected = calendar.nodes.hardware(user, on or ("all",), exclude, quick=True)
+        known = list(filter(selected.includes, known))
+    usable = (gpu for gpu in known if gpu.id not in split)
+    return sorted(usable, key=lambda gpu: (places.get(gpu.node_id, 0), gpu.position))
+
+
+def _schedule(
+    gpus: list[Gpu], start: datetime, end: datetime | None, reach: datetime
+) -> "Schedule":
+    from hive.reserve.cli.views.bookings import Schedule
+
+    calendar, user = opened()
+    ids = {gpu.id for gpu in gpus} | {gpu.parent for gpu in gpus}
+    bookings = calendar.bookings.list(user, everyone=True, start=start, end=reach)
+    blocks = (one.maintenance for one in calendar.maintenance.list(user))
+    blocks = (one for one in blocks if one.start < reach and (not one.end or one.end > start))
+    return Schedule(
+        gpus=gpus,
+        bookings=[one for one in bookings if any(hold.gpu.id in ids for hold in one.holds)],
+        maintenance=[one for one in blocks if any(map(one.hardware.includes, gpus))],
+        start=start,
+        end=end,
+    )
+
+
+def _document(schedule: "Schedule") -> documents.Document:
+    return {
+        "calendar": documents.calendar(opened()[0].name()),
+        "start": schedule.start,
+        "end": schedule.end,
+        "devices": [documents.gpu(gpu) for gpu in schedule.gpus],
+        "bookings": [documents.booking(one) for one in schedule.bookings],
+        "maintenance": [asdict(one) for one in schedule.maintenance],
+    }
+
+
+def import_tensorhive(folder: Path, *, probe: bool, dry_run: bool, as_json: bool) -> None:
+    from hive.core import add_nodes, load_inventory
+    from hive.core import probe as read_nodes
+    from hive.reserve.compat.tensorhive.files import find_installation, read_tables
+    from hive.reserve.compat.tensorhive.hosts import locate_gpus, match_hosts
+    from hive.reserve.compat.tensorhive.records import SkippedItem, build_archive
+    from hive.reserve.wiring import server_in_use
+
+    installation = find_installation(folder.expanduser())
+    tables = read_tables(installation.database)
+    hosts = match_hosts(installation.hosts, load_inventory())
+    with progress("Reading TensorHive's hosts"):
+        readings = read_nodes(hosts.nodes) if probe else []
+    for reading in readings:
+        if reading.error:
+            warn(f"{reading.node.name} could not be read: {reading.error}")
+    calendar, user = opened()
+    gpus = locate_gpus(tables["resources"], hosts.by_hostname, readings, calendar.nodes.gpus(user))
+    archive, left_out = build_archive(installation, tables, gpus, hosts.by_hostname)
+    # The calendar goes first, since it is what may refuse.
+    report = calendar.import_archive(user, archive, dry_run=dry_run)
+    if hosts.new and not dry_run:
+        add_nodes(hosts.new)
+    if hosts.new and server_in_use():
+        warn(f"The server does not have {fold_names(hosts.new)}. Add them to its config too.")
+    left_out += [
+        SkippedItem(
+            "host", name, f"The inventory has it already, and keeps its own {', '.join(keys)}."
+        )
+        for name, keys in hosts.differing.items()
+    ]
+    left_out += [SkippedItem(one.kind, one.name, one.reason) for one in report.skipped]
+    added = _counts(len(hosts.new), report.added)
+    present = _counts(len(hosts.nodes) - len(hosts.new), report.present)
+    if as_json:
+        listed = [asdict(one) for one in left_out]
+        print_json({"dry_run": dry_run, "added": added, "present": present, "left_out": listed})
+    else:
+        _print_report(added, present, left_out, dry_run=dry_run)
+    if not archive.grants and not calendar.rules.get(user).grants:
+        note("There are no grants, so everyone may book every GPU.")
+
+
+def _counts(hosts: int, others: dict["Kind", int]) -> dict[str, int]:
+    return {"hosts": hosts} | {f"{kind}s": count for kind, count in others.items()}
+
+
+def _print_report(
+    added: dict[str, int],
+    present: dict[str, int],
+    left_out: Sequence["SkippedItem"],
+    *,
+    dry_run: bool,
+) -> None:
+    columns = ["WHAT", "TO ADD" if dry_run else "ADDED", "THERE ALREADY"]
+    rows = ([kind.replace("gpu", "GPU"), added[kind], present[kind]] for kind in added)
+    print_table(columns, rows, right=columns[1:])
+    if left_out:
+        print_line("\nNot brought over:")
+    for one in left_out:
+        print_line(f"  {one.kind} {' '.join(one.name.split())}: {one.reason}")
+    name_calendar()
+    if dry_run:
+        note("Nothing was changed. To import, leave out --dry-run.")
+    else:
+        note("Next: `hive reserve calendar`, `hive reserve users` and `hive reserve grants`.")

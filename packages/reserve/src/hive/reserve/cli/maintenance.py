@@ -1,0 +1,164 @@
+"""`hive reserve maintenance`."""
+
+from dataclasses import asdict
+from datetime import UTC, datetime
+from functools import partial
+from typing import Annotated
+
+from hive.core import InputError, parse_duration, plural
+from hive.core.cli import (
+    DryRun,
+    Except,
+    Json,
+    On,
+    Yes,
+    confirm,
+    note,
+    print_json,
+    print_line,
+    progress,
+)
+from hive.reserve.cli.options import (
+    At,
+    For,
+    IfVersion,
+    Until,
+    argument,
+    check_one_end,
+    end_from,
+    option,
+    time_from,
+)
+from hive.reserve.cli.rules import group_listing, losses, print_listing, question
+from hive.reserve.cli.session import opened
+from hive.reserve.cli.views import documents, sentences
+from hive.reserve.domain.requests import MaintenanceImpact
+from hive.reserve.domain.rules import Maintenance
+
+
+def _list_maintenance(as_json: bool) -> None:
+    calendar, user = opened()
+    found, known, nodes = (
+        calendar.maintenance.list(user),
+        calendar.nodes.gpus(user),
+        calendar.nodes.names(user),
+    )
+    if as_json:
+        print_json([documents.maintenance_impact(one) for one in found])
+        return
+    rows = [
+        [
+            one.maintenance.id,
+            sentences.hardware(one.maintenance.hardware, known, nodes),
+            sentences.period(one.maintenance.start, one.maintenance.end),
+            ", ".join(f"{hit.id} ({hit.user})" for hit in one.hits) or None,
+            one.maintenance.reason,
+        ]
+        for one in found
+    ]
+    print_listing("ID, GPUS, WHEN, HITS BOOKINGS, REASON", rows, if_none="Nothing is blocked.")
+
+
+maintenance = group_listing(
+    "Block GPUs or nodes, and see whom that hits.\n\n"
+    "Example: hive reserve maintenance add --on gpu01 --for 2h",
+    _list_maintenance,
+)
+
+
+@maintenance.command("add")
+def add_maintenance(
+    on: On = None,
+    exclude: Except = None,
+    at: At = None,
+    duration: For = None,
+    until: Until = None,
+    reason: Annotated[str | None, option("--reason", "TEXT", "What users are told.")] = None,
+    cancel: Annotated[
+        bool, option("--cancel", None, "Cancel the booked time that overlaps it.")
+    ] = False,
+    dry_run: DryRun = False,
+    yes: Yes = False,
+    as_json: Json = False,
+) -> None:
+    """Block GPUs or nodes for a time, or until you end it.
+
+    Example: hive reserve maintenance add --on gpu01 --at "sat 8:00" --for 4h --reason driver
+    """
+    if not on:
+        raise InputError("Say what to block.", remedy="Add --on gpu01, --on gpu01/3 or --on all.")
+    start, end = _period(at, duration, until)
+    calendar, user = opened()
+    with progress("Reading the GPUs"):
+        hardware = calendar.nodes.hardware(user, tuple(on), tuple(exclude or ()))
+
+    block = partial(
+        calendar.maintenance.create, user, hardware, start=start, end=end, reason=reason
+    )
+    maintenance_impact = block(cancel=cancel, agreed=None if yes else (), dry_run=dry_run)
+    while not (maintenance_impact.applied or dry_run):
+        note(losses(maintenance_impact.hits, maintenance_impact.cuts))
+        confirm(question(maintenance_impact.hits), yes=yes)
+        maintenance_impact = block(cancel=True, agreed=[hit.id for hit in maintenance_impact.hits])
+    if as_json:
+        cuts = {"cuts": [documents.cut(one) for one in maintenance_impact.cuts]}
+        print_json(
+            documents.maintenance_impact(maintenance_impact)
+            | cuts
+            | ({"id": None} if dry_run else {})
+        )
+    else:
+        _print_blockage(maintenance_impact, cancel=cancel, dry_run=dry_run)
+
+
+def _period(
+    at: str | None, duration: str | None, until: str | None
+) -> tuple[datetime | None, datetime | None]:
+    check_one_end(duration, until)
+    start = time_from(at)
+    if duration is None:
+        return start, end_from(until, start)
+    return start, (start or datetime.now(UTC)) + parse_duration(duration)
+
+
+def _print_blockage(maintenance_impact: MaintenanceImpact, *, cancel: bool, dry_run: bool) -> None:
+    what, hits = (
+        _described(maintenance_impact.maintenance),
+        plural(len(maintenance_impact.hits), "booking"),
+    )
+    if dry_run:
+        print_line(f"Would block {what}, which hits {hits}.")
+    else:
+        print_line(f"Blocked {what} as maintenance {maintenance_impact.maintenance.id}.")
+        print_line(f"{'Cancelled time of' if cancel else 'It hits'} {hits}.")
+    if maintenance_impact.hits:
+        print_line(losses(maintenance_impact.hits, maintenance_impact.cuts))
+    if maintenance_impact.hits and not (cancel or dry_run):
+        note("They stay booked until you or their holders move or cancel them.")
+
+
+def _described(one: Maintenance) -> str:
+    calendar, user = opened()
+    gpus = sentences.hardware(one.hardware, calendar.nodes.gpus(user), calendar.nodes.names(user))
+    return f"{gpus} {sentences.period(one.start, one.end)}"
+
+
+@maintenance.command("end")
+def end_maintenance(
+    number: Annotated[int, argument("ID", "The maintenance's number.")],
+    version: IfVersion = None,
+    as_json: Json = False,
+) -> None:
+    """End maintenance now, or call it off.
+
+    Example: hive reserve maintenance end 3
+    """
+    calendar, user = opened()
+    ended = calendar.maintenance.end(user, number, version=version)
+    if as_json:
+        print_json(asdict(ended))
+    else:
+        gpus = sentences.hardware(
+            ended.hardware, calendar.nodes.gpus(user), calendar.nodes.names(user)
+        )
+        print_line(f"Ended maintenance {ended.id} of {gpus}.")

@@ -1,0 +1,1 @@
+"""`hive reserve run`, `shell`, `attach` and `env`: programs on booked GPUs."""

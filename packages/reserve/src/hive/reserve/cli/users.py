@@ -1,0 +1,219 @@
+"""`hive reserve users` and `groups`."""
+
+from dataclasses import asdict, replace
+from functools import partial
+from typing import Annotated
+
+from hive.core import InputError
+from hive.core.cli import Json, Yes, print_json
+from hive.reserve.cli.options import IfVersion, argument, option
+from hive.reserve.cli.rules import (
+    agreed,
+    check_new,
+    current_rules,
+    existing,
+    group_listing,
+    print_listing,
+    report,
+    version_to_change,
+)
+from hive.reserve.cli.session import opened
+from hive.reserve.domain.requests import ABSENT
+from hive.reserve.domain.rules import Group, User, subject_of
+
+UserName = Annotated[str, argument("NAME", "Their Unix name.")]
+GroupName = Annotated[str, argument("NAME", "The group's name.")]
+Admin = Annotated[bool | None, option("--admin/--no-admin", None, "Whether they set the rules.")]
+Email = Annotated[str | None, option("--email", "ADDRESS", "Their mail address.")]
+Join = Annotated[list[str] | None, option("--group", "NAME", "A group to join.")]
+NoDefaultGroups = Annotated[
+    bool, option("--no-default-groups", None, "A new user joins only the groups that you name.")
+]
+Default = Annotated[
+    bool, option("--default/--no-default", None, "Whether new and unlisted users are in it.")
+]
+
+
+def _list_users(as_json: bool) -> None:
+    rules = current_rules()
+    found = rules.users
+    if as_json:
+        print_json(
+            [asdict(user) | {"version": rules.versions.get(subject_of(user))} for user in found]
+        )
+        return
+    rows = [[user.name, user.role, ", ".join(user.groups) or None, user.email] for user in found]
+    print_listing("USER, ROLE, GROUPS, EMAIL", rows, if_none="No user was added. Anyone may book.")
+
+
+users = group_listing(
+    "List, add and change users.\n\nExample: hive reserve users add ann --admin", _list_users
+)
+
+
+@users.command("add")
+def add_user(
+    name: UserName,
+    admin: Admin = None,
+    email: Email = None,
+    join: Join = None,
+    no_default_groups: NoDefaultGroups = False,
+    yes: Yes = False,
+    as_json: Json = False,
+) -> None:
+    """Add a user, who also joins the default groups.
+
+    Example: hive reserve users add bob --group students --email bob@lab.example
+    """
+    user = _edited(User(name=name), admin, email, join)
+    check_new("user", name, current_rules().users)
+    _save_user(
+        "Added", user, ABSENT, default_groups=not no_default_groups, yes=yes, as_json=as_json
+    )
+
+
+@users.command("set")
+def set_user(
+    name: UserName,
+    admin: Admin = None,
+    email: Email = None,
+    join: Join = None,
+    leave: Annotated[list[str] | None, option("--leave", "NAME", "A group to leave.")] = None,
+    if_version: IfVersion = None,
+    yes: Yes = False,
+    as_json: Json = False,
+) -> None:
+    """Change a user's role, address or groups.
+
+    Example: hive reserve users set bob --group staff --leave students
+    """
+    rules = current_rules()
+    user = _edited(existing("user", name, rules.users), admin, email, join)
+    version = version_to_change(rules, subject_of(user), if_version)
+    if strangers := set(leave or ()) - set(user.groups):
+        raise InputError(f"{name} is not in the group '{min(strangers)}'.")
+    groups = tuple(group for group in user.groups if group not in (leave or ()))
+    _save_user("Changed", replace(user, groups=groups), version, yes=yes, as_json=as_json)
+
+
+@users.command("remove")
+def remove_user(
+    name: UserName, if_version: IfVersion = None, yes: Yes = False, as_json: Json = False
+) -> None:
+    """Remove a user, and kill their jobs. Their past bookings stay on record.
+
+    Example: hive reserve users remove bob
+    """
+    rules = current_rules()
+    user = existing("user", name, rules.users)
+    version = version_to_change(rules, subject_of(user), if_version)
+    calendar, actor = opened()
+    outcome = agreed(
+        lambda ids: calendar.rules.remove(actor, "user", name, cancel=ids, version=version), yes=yes
+    )
+    report(f"Removed the user {name}.", asdict(user), outcome, as_json=as_json)
+
+
+def _edited(user: User, admin: bool | None, email: str | None, join: list[str] | None) -> User:
+    return replace(
+        user,
+        role=user.role if admin is None else "admin" if admin else "user",
+        email=user.email if email is None else email or None,
+        groups=tuple(dict.fromkeys([*user.groups, *(join or ())])),
+    )
+
+
+def _save_user(
+    verb: str, user: User, version: int, *, default_groups: bool = True, yes: bool, as_json: bool
+) -> None:
+    calendar, actor = opened()
+    save = partial(calendar.rules.save, actor, user, default_groups=default_groups, version=version)
+    outcome = agreed(lambda ids: save(cancel=ids), yes=yes)
+    saved = existing("user", user.name, current_rules().users)
+    groups = f", in {', '.join(saved.groups)}" if saved.groups else ""
+    sentence = f"{verb} the {saved.role} {saved.name}{groups}."
+    report(sentence, asdict(saved), outcome, as_json=as_json)
+
+
+def _list_groups(as_json: bool) -> None:
+    rules = current_rules()
+    members = {
+        g: [user.name for user in rules.users if g.name in user.groups] for g in rules.groups
+    }
+    if as_json:
+        print_json(
+            [
+                asdict(group) | {"members": names, "version": rules.versions.get(subject_of(group))}
+                for group, names in members.items()
+            ]
+        )
+        return
+    rows = [
+        [group.name, "yes" if group.default else "no", ", ".join(names) or None]
+        for group, names in members.items()
+    ]
+    print_listing("GROUP, DEFAULT, MEMBERS", rows, if_none="There are no groups.")
+
+
+groups = group_listing(
+    "List, add and change groups.\n\nExample: hive reserve groups add students", _list_groups
+)
+
+
+@groups.command("add")
+def add_group(
+    name: GroupName, default: Default = False, yes: Yes = False, as_json: Json = False
+) -> None:
+    """Add a group. `hive reserve users set` puts users in it.
+
+    Example: hive reserve groups add students --default
+    """
+    group = Group(name=name, default=default)
+    check_new("group", name, current_rules().groups)
+    _save_group("Added", group, ABSENT, yes=yes, as_json=as_json)
+
+
+@groups.command("set")
+def set_group(
+    name: GroupName,
+    default: Default,
+    if_version: IfVersion = None,
+    yes: Yes = False,
+    as_json: Json = False,
+) -> None:
+    """Make a group a default one, or an ordinary one.
+
+    Example: hive reserve groups set students --no-default
+    """
+    rules = current_rules()
+    group = replace(existing("group", name, rules.groups), default=default)
+    version = version_to_change(rules, subject_of(group), if_version)
+    _save_group("Changed", group, version, yes=yes, as_json=as_json)
+
+
+@groups.command("remove")
+def remove_group(
+    name: GroupName, if_version: IfVersion = None, yes: Yes = False, as_json: Json = False
+) -> None:
+    """Remove a group. Its members stay users.
+
+    Example: hive reserve groups remove students
+    """
+    rules = current_rules()
+    group = existing("group", name, rules.groups)
+    version = version_to_change(rules, subject_of(group), if_version)
+    calendar, actor = opened()
+    outcome = agreed(
+        lambda ids: calendar.rules.remove(actor, "group", name, cancel=ids, version=version),
+        yes=yes,
+    )
+    report(f"Removed the group {name}.", asdict(group), outcome, as_json=as_json)
+
+
+def _save_group(verb: str, group: Group, version: int, *, yes: bool, as_json: bool) -> None:
+    calendar, actor = opened()
+    outcome = agreed(
+        lambda ids: calendar.rules.save(actor, group, cancel=ids, version=version), yes=yes
+    )
+    sentence = f"{verb} the {'default ' * group.default}group {group.name}."
+    report(sentence, asdict(group), outcome, as_json=as_json)

@@ -1,0 +1,1 @@
+"""How results are shown: as tables, as text and as JSON."""

@@ -1,0 +1,91 @@
+"""Bookings, periods and hardware in words, for the commands' messages."""
+
+from collections.abc import Mapping, Sequence
+from datetime import datetime
+
+from hive.core import fold_names, format_time
+from hive.reserve.domain.blackouts import Cut
+from hive.reserve.domain.bookings import Booking, ending_early, remaining
+from hive.reserve.domain.nodes import Gpu, fold_gpus
+from hive.reserve.domain.requests import CalendarName
+from hive.reserve.domain.rules import Hardware
+from hive.reserve.service import descriptions
+
+NO_BOOKINGS = "You have no bookings. Make one with `hive reserve 1 --for 4h`."
+
+
+def confirmation(booking: Booking) -> str:
+    return f"Booked {holding(booking)} as booking:{booking.id}"
+
+
+def holding(booking: Booking) -> str:
+    start = booking.start if booking.state == "upcoming" else None
+    early = ending_early(booking)
+    but = f" (but only {descriptions.holds(early, format_time)})" if early else ""
+    return f"{gpus_of(booking)} {period(start, booking.end)}{but}"
+
+
+def one_line(booking: Booking) -> str:
+    return f"{_named(booking)}: {holding(booking)}"
+
+
+def loss(booking: Booking, cut: Cut) -> str:
+    rest = ", ".join(f"booking:{number}" for number in cut.continued_as)
+    later = f", and goes on as {rest}" if rest else ""
+    return f"{_named(booking)} loses {descriptions.holds(cut.lost, format_time)}{later}"
+
+
+def _named(booking: Booking) -> str:
+    title = f" ({' '.join(booking.title.split())})" if booking.title else ""
+    return f"booking {booking.id}{title} of {booking.user}"
+
+
+def held_gpus(booking: Booking) -> list[Gpu]:
+    """What it still holds or, once it is over, all that it had."""
+    used = [hold for hold in booking.holds if not hold.cancelled]
+    return [hold.gpu for hold in remaining(booking) or used or booking.holds]
+
+
+def gpus_of(booking: Booking) -> str:
+    gpus = held_gpus(booking)
+    return fold_gpus(gpus) + (" (simulated)" if any(gpu.simulated for gpu in gpus) else "")
+
+
+def losses(booking: Booking) -> str:
+    """Return what to put after its GPUs if it loses some of them early, and else ""."""
+    early = ending_early(booking)
+    return f", loses {descriptions.ends(early, format_time)}" if early else ""
+
+
+def period(start: datetime | None, end: datetime | None) -> str:
+    ends = {"from": start, "until": end}
+    return " ".join(f"{word} {format_time(moment)}" for word, moment in ends.items() if moment)
+
+
+def brief_time(moment: datetime, now: datetime) -> str:
+    """For narrow columns: `18:30` today, `Sat 09:00` within the week, and else the date."""
+    local = moment.astimezone()
+    days = (local.date() - now.astimezone().date()).days
+    return local.strftime("%H:%M" if days == 0 else "%a %H:%M" if 0 < days < 7 else "%Y-%m-%d")
+
+
+def calendar_name(calendar: CalendarName) -> str:
+    if not calendar.private:
+        return f"Calendar: {calendar.location}"
+    return (
+        f"Calendar: {calendar.location}\n"
+        "It is private: others cannot see it. To share it, run `hive reserve serve`."
+    )
+
+
+def hardware(what: Hardware, known: Sequence[Gpu], nodes: Mapping[str, str]) -> str:
+    """As a selector. What the calendar no longer knows is shown by its id."""
+    if what.everything:
+        return "all"
+    gpus = {gpu.id: gpu for gpu in known}
+    parts = [
+        fold_names(nodes.get(node, node) for node in what.nodes),
+        fold_gpus(what.beyond_its_nodes(gpus)),
+        *(device for device in what.devices if device not in gpus),
+    ]
+    return ",".join(filter(None, parts)) or "nothing"

@@ -1,0 +1,287 @@
+"""`hive reserve serve`, `authorize` and `notices`."""
+
+from __future__ import annotations
+
+import time
+from collections.abc import Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from hive.core import HiveError, InputError, Node, fold_names, format_time, plural
+from hive.core.cli import (
+    Except,
+    Json,
+    On,
+    Yes,
+    confirm,
+    new_app,
+    note,
+    print_json,
+    print_line,
+    print_table,
+    progress,
+)
+from hive.reserve.cli.options import option
+from hive.reserve.cli.session import opened, say_if_unwatched
+from hive.reserve.cli.views import documents
+
+if TYPE_CHECKING:
+    from hive.reserve.domain.notices import Delivery, StoredNotice
+
+
+app = new_app()
+
+
+@app.command()
+def serve(
+    host: Annotated[
+        str | None, option("--host", "ADDRESS", "By default 127.0.0.1. 0.0.0.0 is every address.")
+    ] = None,
+    port: Annotated[
+        int | None, option("--port", "PORT", "By default 8000. 0 is any that is free.")
+    ] = None,
+    url: Annotated[
+        str | None, option("--url", "URL", "Where users reach it, if that is through a proxy.")
+    ] = None,
+    tls_certificate: Annotated[
+        Path | None, option("--tls-certificate", "FILE", "Serve HTTPS with this chain, in PEM.")
+    ] = None,
+    tls_key: Annotated[Path | None, option("--tls-key", "FILE", "The certificate's key.")] = None,
+    watch_only: Annotated[
+        bool, option("--watch-only", None, "Watch and run jobs, but open no port.")
+    ] = False,
+    reset_password: Annotated[
+        str | None,
+        option("--reset-password", "USER", "Only print a link that sets the user's password."),
+    ] = None,
+) -> None:
+    """Serve the web app and the API, watch the GPUs and run jobs, until Ctrl-C or SIGTERM.
+
+    A calendar has one watcher at a time. A second one stands by, and takes over if the first stops.
+
+    Example: hive reserve serve --port 8000
+    """
+    from hive.reserve.cli import serve as serve_command
+
+    tls = {"tls_certificate": tls_certificate, "tls_key": tls_key}
+    options = {"host": host, "port": port, "url": url, **tls}
+    given = {key: value for key, value in options.items() if value is not None}
+    if reset_password is not None:
+        serve_command.print_invitation(reset_password, given)
+    elif not watch_only:
+        serve_command.serve_until_stopped(given)
+    elif given:
+        flag = min(given).replace("_", "-")
+        raise InputError(f"--watch-only opens no port, so --{flag} is of no use.")
+    else:
+        serve_command.watch_until_stopped()
+
+
+@app.command()
+def authorize(
+    on: On = None,
+    exclude: Except = None,
+    remove: Annotated[bool, option("--remove", None, "Take the key out again.")] = False,
+    only_print: Annotated[
+        bool, option("--print", None, "Only print the line for authorized_keys.")
+    ] = False,
+    yes: Yes = False,
+    as_json: Json = False,
+) -> None:
+    """Let the watcher log in as you, to start your jobs and to warn you.
+
+    It adds the watcher's key to your ~/.ssh/authorized_keys on each node, which needs no root.
+
+    Example: hive reserve authorize --on @a100
+    """
+
+    if only_print and (remove or on or exclude):
+        raise InputError("--print acts on no node, so it goes without --on, --except and --remove.")
+    if only_print:
+        print_key(as_json=as_json)
+    else:
+        _authorize(on, exclude, remove=remove, yes=yes, as_json=as_json)
+
+
+@app.command()
+def notices(
+    everyone: Annotated[bool, option("--all -a", None, "Everyone's, for an admin.")] = False,
+    limit: Annotated[int, typer.Option(metavar="COUNT", help="The newest so many.")] = 50,
+    test: Annotated[bool, option("--test", None, "Try the mail server and webhooks.")] = False,
+    as_json: Json = False,
+) -> None:
+    """List your warnings and reminders, and whether they were delivered.
+
+    Example: hive reserve notices --all
+    """
+
+    if test:
+        try_notice(as_json=as_json)
+    else:
+        show_notices(everyone=everyone, limit=limit, as_json=as_json)
+
+
+def _in_need(nodes: list[Node]) -> list[Node]:
+    """Not those that are reached without SSH, nor those where the watcher has another way."""
+    calendar, user = opened()
+    with progress("Asking the watcher"):
+        permits = calendar.watcher.permits(user, [node.id for node in nodes])
+    able = {permit.node_id for permit in permits if permit.run and permit.how != "key"}
+    # A server logs in by SSH even to the node that I am sitting on.
+    return [node for node in nodes if (node.secondhand or not node.local) and node.id not in able]
+
+
+def print_key(*, as_json: bool) -> None:
+    from hive.reserve.watcher import keys
+
+    calendar, user = opened()
+    key = calendar.watcher.public_key(user)
+    if as_json:
+        print_json({"line": keys.authorized_line(key), "fingerprint": keys.fingerprint(key)})
+    else:
+        print_line(keys.authorized_line(key))
+
+
+def _authorize(
+    on: list[str] | None, exclude: list[str] | None, *, remove: bool, yes: bool, as_json: bool
+) -> None:
+    from hive.core import block
+    from hive.reserve.watcher import keys
+
+    calendar, user = opened()
+    key = calendar.watcher.public_key(user)
+    nodes = _watched(on, exclude)
+    if not remove and not (nodes := _in_need(nodes)):
+        note("The key is of no use on these nodes. `hive doctor` shows what the watcher may do.")
+    elif not remove:
+        note(
+            f"Whoever has the key {keys.fingerprint(key)}, or can write to the calendar's "
+            f"database, can then run anything as {user}."
+        )
+        _say_where(nodes)
+        confirm(f"Authorize it on {fold_names(node.name for node in nodes)}?", yes=yes)
+    with progress(f"Logging in to {plural(len(nodes), 'node')}"):
+        errors = block(
+            keys.run_on_each(nodes, user, keys.removing(key) if remove else keys.installing(key))
+        )
+    done = [node for node in nodes if not errors[node]]
+    if not remove:
+        with progress("Letting the watcher try it"):
+            permits = calendar.watcher.permits(user, [node.id for node in done], anew=True)
+        problems = {permit.node_id: permit.problem for permit in permits}
+        errors |= {node: problems.get(node.id) for node in done}
+    success = f"The watcher's key is {'gone from' if remove else 'authorized on'}"
+    by_hand = "Where hive cannot log in as you, add the line from `--print` yourself."
+    report_each(errors, success, as_json=as_json, remedy=by_hand)
+
+
+def _watched(on: list[str] | None, exclude: list[str] | None) -> list[Node]:
+    """A server's key has no business on my laptop, or on any other node that is only mine."""
+    from hive.core import select
+    from hive.reserve.wiring import listed_by, refresh_inventory, server_in_use
+
+    refresh_inventory()
+    nodes = list(dict.fromkeys(target.node for target in select(on or "all", exclude=exclude)))
+    if not (url := server_in_use()):
+        return nodes
+    if not (watched := listed_by(url, nodes)):
+        raise InputError(f"{url} does not have {fold_names(node.name for node in nodes)}.")
+    return watched
+
+
+def _say_where(nodes: list[Node]) -> None:
+    """A server could give any machine that I can log in to an innocent name."""
+    told = {node.name: _way_to(node) for node in nodes if node.secondhand}
+    if places := [f"{name} is {way}" for name, way in told.items() if way != name]:
+        note(f"The server says that {', '.join(places)}.")
+
+
+def _way_to(node: Node) -> str:
+    port = f" on port {node.port}" if node.port else ""
+    return (node.address or node.name) + port + (f" via {node.jump}" if node.jump else "")
+
+
+def report_each(
+    errors: dict[Node, str | None], success: str, *, as_json: bool, remedy: str | None = None
+) -> None:
+    """Exits with 1 if any node has an error."""
+    if as_json:
+        print_json([{"node": node.name, "error": error} for node, error in errors.items()])
+    else:
+        if done := fold_names(node.name for node, error in errors.items() if not error):
+            print_line(f"{success} {done}.")
+        for error in dict.fromkeys(filter(None, errors.values())):
+            note(f"Error: {error}")
+        if remedy and any(errors.values()):
+            note(remedy)
+    if any(errors.values()):
+        raise typer.Exit(1)
+
+
+TEST_TIMEOUT_S = 70
+
+
+def show_notices(*, everyone: bool, limit: int, as_json: bool) -> None:
+    calendar, user = opened()
+    _print_notices(calendar.notices.list(user, everyone=everyone, limit=limit), as_json)
+    say_if_unwatched()
+
+
+def try_notice(*, as_json: bool) -> None:
+    calendar, user = opened()
+    calendar.notices.send_test(user)
+    deadline = time.monotonic() + TEST_TIMEOUT_S
+    with progress("Sending"):
+        while True:
+            sent = [one for one in calendar.notices.list(user) if one.notice.kind == "test"][-1]
+            tried = sent.routed and all(
+                way.state != "waiting" or way.error for way in sent.deliveries
+            )
+            if tried or time.monotonic() > deadline:
+                break
+            time.sleep(0.1)
+    if sent.routed and not sent.deliveries:
+        raise HiveError(
+            "The watcher has nowhere to send it.",
+            remedy="Set `[reserve.mail]` and your address, or a webhook, and start it again.",
+        )
+    _print_notices([sent], as_json)
+    if not tried or any(way.state != "sent" for way in sent.deliveries):
+        raise typer.Exit(1)
+
+
+def _print_notices(found: Sequence[StoredNotice], as_json: bool) -> None:
+    if as_json:
+        print_json([_notice(one) for one in found])
+    elif not found:
+        note("There are no notices.")
+    else:
+        rows = (
+            (
+                format_time(p.at),
+                p.notice.user,
+                p.notice.title,
+                "; ".join(map(_way, p.deliveries)) or None,
+                p.notice.text or None,
+            )
+            for p in found
+        )
+        print_table(("TIME", "USER", "NOTICE", "DELIVERY", "TEXT"), rows)
+
+
+def _notice(posted: StoredNotice) -> documents.Document:
+    delivery_keys = ("channel", "address", "state", "tries", "error")
+    return {
+        "id": posted.id,
+        "at": posted.at,
+        **{key: getattr(posted.notice, key) for key in ("kind", "user", "admins", "title", "text")},
+        "deliveries": [
+            {key: getattr(way, key) for key in delivery_keys} for way in posted.deliveries
+        ],
+    }
+
+
+def _way(way: Delivery) -> str:
+    return f"{way.channel} {way.address}: {way.state}" + (f" ({way.error})" if way.error else "")

@@ -1,0 +1,1 @@
+"""What reserve does when the rest of hive calls its plugin hooks."""

@@ -1,1 +1,0 @@
-"""Who is asking: passwords, tokens, and the ways of getting an account."""

@@ -1,0 +1,1 @@
+"""The use cases for bookings. Start with `service.BookingService`."""

@@ -1,0 +1,395 @@
+"""The use cases that users have for jobs."""
+
+import asyncio
+from collections.abc import Generator, Mapping, Sequence
+from contextlib import suppress
+from dataclasses import replace
+from datetime import datetime, timedelta
+from functools import partial
+
+from hive.core import Connection, Connections, HiveError, InputError, RankState, Target, block
+from hive.reserve.domain import job_outcomes
+from hive.reserve.domain.jobs import (
+    Attempt,
+    Job,
+    JobRequest,
+    JobSpec,
+    LogPiece,
+    ResultSource,
+    UnfetchedResults,
+    check_work,
+    no_such,
+)
+from hive.reserve.domain.sweeps import combinations
+from hive.reserve.domain.validation import check_count, check_text
+from hive.reserve.domain.watcher import Permit
+from hive.reserve.execution import folders, job_files
+from hive.reserve.execution.ranks import AttemptRanks
+from hive.reserve.execution.targets import last_started_attempt, started_target
+from hive.reserve.service import permissions
+from hive.reserve.service.idempotency import IdempotentCall
+from hive.reserve.service.jobs import lifecycle, submission
+from hive.reserve.service.jobs.results import LONGEST_PATH, JobResults
+from hive.reserve.service.jobs.submission import Draft
+from hive.reserve.service.nodes.catalog import retired_node_ids, sync_catalog
+from hive.reserve.service.nodes.fleet import ProbeResult
+from hive.reserve.service.nodes.readings import wait_for_answering
+from hive.reserve.service.unit_of_work import UnitOfWork
+from hive.reserve.service.watcher.service import WatcherService
+from hive.reserve.store.database import Transaction
+
+RECENT = timedelta(days=1)
+MAX_KILLED = 10_000
+"""In one call."""
+_SLOWEST_ANSWER_S = 10
+"""How long after the first node's answer a submission waits for those of the others."""
+
+
+class JobService:
+    """Submits, lists and kills jobs, and reads their output.
+
+    Every method takes the acting user. Nodes are reached under the login that the job has.
+    """
+
+    def __init__(
+        self, uow: UnitOfWork, watcher: WatcherService, connections: Connections | None = None
+    ) -> None:
+        self._uow, self._watcher = uow, watcher
+        self._connections = connections or Connections()
+        self._has_connected = False
+
+    def shared_folder(
+        self,
+        user: str,
+        wanted: JobRequest,
+        marker: folders.MarkerFile,
+        *,
+        only_permitted: bool = False,
+    ) -> folders.FolderSharing | None:
+        """Return the user's folder, if every node that the job may get and that answers shares it.
+
+        A node that is silent now must prove that it shares the folder before a job starts there.
+        This refuses what `submit` would, so that no snapshot is made in vain. With `only_permitted`
+        it looks only where the user may run jobs, as a node's own login is not theirs on a server.
+        """
+        for text in (marker.name, *marker.paths):
+            check_text(text, "folder's name", LONGEST_PATH)
+        found, permits = self._permitted(user, self._draft(user, wanted))
+        logins, inventory = {p.node_id: p.login for p in permits}, self._uow.fleet.inventory()
+        ids = [one for one in found.answering_node_ids if one in logins or not only_permitted]
+        targets = [Target(n, login=logins.get(n.id)) for n in map(inventory.by_id, ids) if n]
+        seen = block(self._locations(targets, marker))
+        if not seen or not (path := folders.common_path(marker, [set(s) for s in seen.values()])):
+            return None
+        witnesses = {node_id: locations[path] for node_id, locations in seen.items()}
+        complete = witnesses.keys() >= set(found.node_ids)
+        return folders.FolderSharing(cwd=path, witnesses=witnesses, complete=complete)
+
+    def keep_snapshot(self, user: str, packed: bytes, *, quota_mib: int | None = None) -> str:
+        """Store a gzipped tar, and give the digest by which this user's jobs can name it."""
+        return submission.store_snapshot(self._uow, user, packed, quota_mib)
+
+    def submit(self, user: str, wanted: JobRequest, *, key: str | None = None) -> list[Job]:
+        """All the jobs of the submission, or else an error and none."""
+        call = IdempotentCall(user, key, ("submit", wanted))
+        with self._uow.read() as tx:
+            if earlier := call.earlier_jobs(tx):
+                return earlier
+        return self._enqueue(call, self._draft(user, wanted), combinations(wanted.each))
+
+    def rerun(
+        self,
+        user: str,
+        job_ids: Sequence[int],
+        *,
+        duration: timedelta | None = None,
+        key: str | None = None,
+    ) -> list[Job]:
+        """New jobs like these, which are of one submission. They run in the same snapshot."""
+        call = IdempotentCall(user, key, ("rerun", job_ids, duration))
+        with self._uow.read() as tx:
+            if earlier := call.earlier_jobs(tx):
+                return earlier
+            old = [permissions.own_job(tx, user, number, or_admin=False) for number in job_ids]
+            if len({job.submission for job in old}) != 1:
+                raise InputError("Name one job, or jobs of one sweep.")
+            definition = submission.again(tx, old[0], duration)
+        # An earlier release took placeholders in any position.
+        check_work(definition.work, {n: [job.values[n] for job in old] for n in old[0].values})
+        return self._enqueue(call, self._checked(user, definition), [job.values for job in old])
+
+    def get(self, user: str, job_id: int) -> Job:
+        with self._uow.read() as tx:
+            return permissions.seen_by(tx, user, permissions.any_job(tx, job_id))
+
+    def sweep(
+        self, user: str, sweep_id: int, *, after: int = 0, most: int | None = None
+    ) -> list[Job]:
+        """Return a sweep's jobs, or a page of them: the first `most` with an id above `after`."""
+        with self._uow.read() as tx:
+            _require_sweep(tx, sweep_id)
+            found = tx.jobs.of_submission(sweep_id, after=after, most=most)
+            return [permissions.seen_by(tx, user, job) for job in found]
+
+    def kill(self, user: str, job_id: int, *, force: bool = False) -> Job:
+        """A running job stays so until its nodes confirm. `force` gives up on those that do not."""
+        return self.kill_many(user, job_ids=[job_id], force=force)[0]
+
+    def kill_many(
+        self,
+        user: str,
+        *,
+        job_ids: Sequence[int] = (),
+        sweep_ids: Sequence[int] = (),
+        force: bool = False,
+    ) -> list[Job]:
+        """Kill these jobs and all the jobs of these sweeps, and return them in the order of ids.
+
+        It is one transaction, so a refusal kills none, and none starts on the GPUs of another.
+        """
+        with self._uow.write() as tx:
+            named = _named(tx, job_ids, sweep_ids)
+            for job in named:
+                permissions.require_own(tx, user, job)
+            killed = lifecycle.kill(tx, user, named)
+            unattended = tx.lease.holder() is None
+        running = [job for job in killed if not job.finished]
+        if running and (force or unattended):
+            self._end(running, force=force)
+        with self._uow.read() as tx:
+            latest = {job.id: job for job in tx.jobs.among([job.id for job in running])}
+            return [permissions.seen_by(tx, user, latest.get(job.id, job)) for job in killed]
+
+    def log(
+        self,
+        user: str,
+        job_id: int,
+        *,
+        rank: int = 0,
+        attempt: int | None = None,
+        offset: int = 0,
+        tail: int | None = None,
+    ) -> LogPiece:
+        """From byte `offset` on, or from the last `tail` lines on. Attempts count from 1."""
+        check_count(offset, "bytes", least=0, most=2**60)
+        check_count(tail, "lines", least=0)
+        with self._uow.read() as tx:
+            job = permissions.own_job(tx, user, job_id)
+        target = self._target(job, rank, attempt)
+        return block(job_files.read_log(self._connect(target), target, offset, tail))
+
+    def results(
+        self,
+        user: str,
+        job_id: int,
+        *,
+        rank: int | None = None,
+        attempt: int | None = None,
+        paths: Sequence[str] = (),
+    ) -> Generator[bytes, None, None]:
+        """Yield a gzipped tar of paths in the job's folder, or of all it wrote in its snapshot.
+
+        It has the files of every node, or with `rank` those of that rank's node in `attempt`, which
+        is by default the last. Admins get none, since a job's folder may be its user's whole home.
+        """
+        with self._uow.read() as tx:
+            job = permissions.own_job(tx, user, job_id, or_admin=False)
+        node_id, results = _node_of(job, rank, attempt), self._results(job, paths)
+        return results.of_all_nodes() if node_id is None else results.of_node(node_id)
+
+    def mark_fetched(
+        self,
+        user: str,
+        job_id: int,
+        *,
+        rank: int | None = None,
+        attempt: int | None = None,
+        paths: Sequence[str] = (),
+    ) -> None:
+        """Record that the user has saved what `results` gave for the same arguments.
+
+        Paths in a snapshot count only if the job wrote no other file there. Nothing is recorded for
+        a node on which the job still runs, or has run again since that attempt.
+        """
+        with self._uow.read() as tx:
+            job = permissions.own_job(tx, user, job_id, or_admin=False)
+        if not job.started:
+            return
+        node_id, results = _node_of(job, rank, attempt), self._results(job, paths)
+        for source in results.sources:
+            is_meant = node_id in (None, source.place.node_id) and attempt in (None, source.attempt)
+            if is_meant and source.is_over and results.are_all_of(source):
+                with self._uow.write() as tx:
+                    tx.jobs.forget_unfetched(job_id, source.place.node_id)
+
+    def unfetched(self, user: str, node_ids: Sequence[str]) -> list[UnfetchedResults]:
+        """Return everyone's jobs whose results on these nodes were never fetched."""
+        for node_id in node_ids:
+            check_text(node_id, "node's id", LONGEST_PATH)
+        with self._uow.read() as tx:
+            return tx.jobs.unfetched(node_ids)
+
+    def close(self) -> None:
+        if self._has_connected:
+            block(self._connections.__aexit__())
+
+    def _draft(self, user: str, wanted: JobRequest) -> tuple[Draft, ProbeResult]:
+        probe_result = self._uow.fleet.probe(wanted.on, wanted.exclude)
+        with self._uow.write_with_gpus(probe_result) as (tx, gpu_snapshot):
+            return submission.draft(tx, user, wanted, gpu_snapshot), probe_result
+
+    def _checked(self, user: str, definition: JobSpec) -> tuple[Draft, ProbeResult]:
+        probe_result = self._uow.fleet.probe()
+        with self._uow.write_with_gpus(probe_result) as (tx, gpu_snapshot):
+            return submission.checked(tx, user, definition, gpu_snapshot), probe_result
+
+    def _permitted(
+        self, user: str, drafted: tuple[Draft, ProbeResult]
+    ) -> tuple[Draft, list[Permit]]:
+        permits = self._watcher.permits(user, drafted[0].answering_node_ids, skip_silent=True)
+        return submission.permitted(drafted[0], permits), permits
+
+    def _enqueue(
+        self,
+        call: IdempotentCall,
+        drafted: tuple[Draft, ProbeResult],
+        values: Sequence[Mapping[str, str]],
+    ) -> list[Job]:
+        found, _ = self._permitted(call.user, drafted)
+        with self._uow.write() as tx:
+            if earlier := call.earlier_jobs(tx):  # A retry has overtaken this call.
+                return earlier
+            jobs = submission.enqueue(tx, call.user, found, values, sync_catalog(tx, drafted[1]))
+            call.record(tx, [jobs[0].submission])
+            return jobs
+
+    def _end(self, jobs: Sequence[Job], *, force: bool) -> None:
+        """End running jobs on their nodes, all at once, and record how they ended."""
+        with self._uow.read() as tx:
+            now, removed = tx.now, tx.nodes.catalog().retired_nodes
+        pool, inventory = self._pool(), self._uow.fleet.inventory()
+        ends = block(
+            _end_on_nodes([AttemptRanks(pool, job, inventory, removed) for job in jobs], now)
+        )
+        with self._uow.write() as tx:
+            for job, states in zip(jobs, ends, strict=True):
+                if not (found := lifecycle.current(tx, job.id, job.attempts[-1].run)):
+                    continue
+                if states:
+                    lifecycle.conclude_from(tx, replace(found[0], reason=None), states)
+                elif force:
+                    reason = "It was given up while its node did not answer, and may still run."
+                    lifecycle.conclude(tx, found[0], job_outcomes.Verdict("lost", reason=reason))
+
+    def _target(self, job: Job, rank: int, attempt: int | None) -> Target:
+        return started_target(job, self._uow.fleet.inventory(), _attempt(job, rank, attempt), rank)
+
+    def _results(self, job: Job, paths: Sequence[str]) -> JobResults:
+        with self._uow.read() as tx:
+            return JobResults(
+                job, paths, partial(self._connect_to_source, job), retired_node_ids(tx)
+            )
+
+    def _connect_to_source(self, job: Job, source: ResultSource) -> Connection:
+        return self._connect(self._target(job, source.rank, source.attempt))
+
+    def _pool(self) -> Connections:
+        self._has_connected = True
+        return self._connections
+
+    def _connect(self, target: Target) -> Connection:
+        return block(self._pool().to(target.node, login=target.login))
+
+    async def _locations(
+        self, targets: Sequence[Target], marker: folders.MarkerFile
+    ) -> dict[str, dict[str, str]]:
+        """Return, for each node that answers, the location of each path where it sees the sign."""
+        seen: dict[str, dict[str, str]] = {}
+
+        looking = {
+            asyncio.create_task(self._find_marker(target, marker, seen)): target.node
+            for target in targets
+        }
+        await wait_for_answering(
+            self._pool(), looking, has_enough=lambda: bool(seen), slowest_s=_SLOWEST_ANSWER_S
+        )
+        return dict(seen)
+
+    async def _find_marker(
+        self, target: Target, marker: folders.MarkerFile, seen: dict[str, dict[str, str]]
+    ) -> None:
+        with suppress(HiveError):
+            connection = await self._pool().to(target.node, login=target.login)
+            paths = await folders.visible_paths(connection, marker)
+            mounts = {path: await folders.mount_checksum(connection, path) for path in paths}
+            seen[target.node.id] = {path: mount for path, mount in mounts.items() if mount}
+
+    def list(
+        self,
+        user: str,
+        *,
+        everyone: bool = False,
+        past: bool = False,
+        limit: int = 1000,
+        after: int = 0,
+        most: int | None = None,
+    ) -> list[Job]:
+        """Return the unfinished jobs, and the last `limit` to end: within a day, unless `past`.
+
+        With `after` and `most` it returns a page of them, as `sweep` does.
+        """
+        check_count(limit, "jobs", least=0)
+        with self._uow.read() as tx:
+            whose, since = None if everyone else user, None if past else tx.now - RECENT
+            found = tx.jobs.find(user=whose, since=since, limit=limit, after=after, most=most)
+            return [permissions.seen_by(tx, user, job) for job in found]
+
+
+async def _end_on_nodes(
+    jobs: Sequence[AttemptRanks], now: datetime
+) -> list[list[RankState] | None]:
+    return await asyncio.gather(*(_end_ranks(ranks, now) for ranks in jobs))
+
+
+async def _end_ranks(ranks: AttemptRanks, now: datetime) -> list[RankState] | None:
+    return await ranks.end(await ranks.states(), now)
+
+
+def _require_sweep(tx: Transaction, sweep_id: int) -> None:
+    if not any(job.sweep for job in tx.jobs.of_submission(sweep_id, most=1)):
+        raise no_such("sweep", sweep_id)
+
+
+def _named(tx: Transaction, job_ids: Sequence[int], sweep_ids: Sequence[int]) -> list[Job]:
+    found = {job.id: job for job in tx.jobs.among(job_ids[:MAX_KILLED])}
+    if absent := [number for number in job_ids[:MAX_KILLED] if number not in found]:
+        raise no_such("job", absent[0])
+    for number in dict.fromkeys(sweep_ids):
+        if len(found) <= MAX_KILLED:
+            _require_sweep(tx, number)
+            found |= {job.id: job for job in tx.jobs.of_submission(number)}
+    if max(len(found), len(job_ids)) > MAX_KILLED:
+        raise InputError(
+            f"That is more than the limit of {MAX_KILLED:,} jobs at once.", remedy="Name fewer."
+        )
+    return [found[number] for number in sorted(found)]
+
+
+def _attempt(job: Job, rank: int, number: int | None) -> Attempt:
+    """Return the attempt of this number, or else the last, provided that it has the rank."""
+    if number is not None and not 0 < number <= len(job.started):
+        raise InputError(f"Job {job.id} has no attempt {number}: it has had {len(job.started)}.")
+    attempt = job.started[number - 1] if number else last_started_attempt(job)
+    if not 0 <= rank < len(attempt.places):
+        raise InputError(f"Job {job.id} has no rank {rank}: its last is {len(attempt.places) - 1}.")
+    return attempt
+
+
+def _node_of(job: Job, rank: int | None, attempt: int | None) -> str | None:
+    """Return the id of the node on which this rank ran, or None if no rank is named."""
+    if rank is not None:
+        return _attempt(job, rank, attempt).places[rank].node_id
+    if attempt is not None:
+        raise InputError("The results of one attempt are fetched by rank.", remedy="Name a rank.")
+    last_started_attempt(job)
+    return None

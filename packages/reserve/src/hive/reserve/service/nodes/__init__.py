@@ -1,0 +1,1 @@
+"""The use cases for nodes and GPUs. Start with `service.NodeService`."""

@@ -1,0 +1,1 @@
+"""What users ask about the watcher, and every transaction that the watcher makes."""

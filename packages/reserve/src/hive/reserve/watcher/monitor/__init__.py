@@ -1,1 +1,0 @@
-"""The loops that read the nodes and record what they find."""
