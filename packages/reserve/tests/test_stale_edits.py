@@ -128,7 +128,7 @@ def test_of_simultaneous_edits_of_one_version_exactly_one_is_made(lab, open_lab)
 
     def winners(edit):
         def attempt(number):
-            calendars[number].rules("root")  # Each has the old version in its cache.
+            calendars[number].rules.get("root")  # Each has the old version in its cache.
             together.wait()
             try:
                 edit(calendars[number], number)
@@ -141,11 +141,11 @@ def test_of_simultaneous_edits_of_one_version_exactly_one_is_made(lab, open_lab)
 
     for version in (0, 1):
         (won,) = winners(
-            lambda c, n, v=version: c.save_rule("root", Quota(name="q", gpus=n), version=v)
+            lambda c, n, v=version: c.rules.save("root", Quota(name="q", gpus=n), version=v)
         )
         assert lab.calendar.rules.get("root").quotas[0].gpus == won
     (won,) = winners(
-        lambda c, n: c.change("ann", booking.id, BookingChange(title=str(n)), version=1)
+        lambda c, n: c.bookings.update("ann", booking.id, BookingChange(title=str(n)), version=1)
     )
     assert lab.reread(booking).title == str(won)
 

@@ -360,9 +360,9 @@ def test_a_backup_taken_during_bookings_is_consistent(lab, open_lab, tmp_path):
     booker.result()
     for number in range(3):
         copy = open_lab(tmp_path / f"{number}.db").calendar
-        bookings = copy.bookings("ann")
+        bookings = copy.bookings.list("ann")
         assert {len(booking.holds) for booking in bookings} == {4}
-        assert len(bookings) == len(copy.audit("ann", limit=10**6))
+        assert len(bookings) == len(copy.reports.audit("ann", limit=10**6))
 
 
 def test_a_backup_and_a_restore_overwrite_nothing(lab, tmp_path):
