@@ -64,13 +64,13 @@ def test_the_first_start_prints_a_link_and_the_next_keeps_the_logins(two_t4s, hi
     ],
 )
 def test_bad_options_are_named(reserve, monkeypatch, options, complaint):
-    monkeypatch.setattr(serve, "stay_local", lambda: None)  # It would last for this process.
+    monkeypatch.setattr(serve, "mark_as_server", lambda: None)  # It would last for this process.
     Path("junk").write_text("junk")
     assert complaint in reserve(f"serve {options}", status=2).err
 
 
 def test_a_port_in_use_and_a_missing_extra_have_their_remedies(reserve, monkeypatch):
-    monkeypatch.setattr(serve, "stay_local", lambda: None)
+    monkeypatch.setattr(serve, "mark_as_server", lambda: None)
     with socket.create_server(("127.0.0.1", 0)) as taken:
         assert "is in use" in reserve("serve --port", taken.getsockname()[1], status=1).err
     monkeypatch.setitem(sys.modules, "fastapi", None)

@@ -299,7 +299,7 @@ def test_a_lock_that_is_never_released_is_a_clear_error(lab, sql, monkeypatch):
         with pytest.raises(HiveError, match="keeps it locked"), database.transaction(write=True):
             pass
         with database.transaction(write=False) as reader:
-            assert len(reader.registry.catalog().gpus) == 4
+            assert len(reader.nodes.catalog().gpus) == 4
 
 
 @only_sqlite
