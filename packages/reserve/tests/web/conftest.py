@@ -12,14 +12,14 @@ def lab(open_lab, tmp_path):
     lab = open_lab(tmp_path / "lab.db")
     lab.add("gpu01", 4, labels=("fast",))
     lab.add("gpu02", 2, model="NVIDIA T4")
-    lab.calendar.overview("root")
+    lab.calendar.nodes.overview("root")
     return lab
 
 
 @pytest.fixture
 def server(lab, quick_hashes):
     """Its admin is root, and ann is a member."""
-    joining = lab.calendar.joining
+    joining = lab.calendar.accounts
     joining.set_up(joining.setup_token(), "root", PASSWORD)
     joining.accept(joining.invite("root", User(name="ann")).secret, PASSWORD)
     with ThreadServer(lab.calendar) as started:

@@ -21,7 +21,7 @@ def save(page, values=None):
 
 def test_groups_quotas_and_limits_are_kept_as_typed(lab, enter):
     for name in ("bob", "j.doe"):
-        lab.calendar.save_user("root", User(name=name))
+        lab.calendar.rules.save("root", User(name=name))
     page = enter("admin/groups", user="root")
     press(page, "Add a group")
     save(page, {"Name": "staff"})
@@ -44,7 +44,7 @@ def test_groups_quotas_and_limits_are_kept_as_typed(lab, enter):
     press(page, "Edit fair")
     save(page)
 
-    rules = lab.calendar.rules("root")
+    rules = lab.calendar.rules.get("root")
     whom = Audience(users=("bob", "j.doe"), groups=("staff",))
     assert rules.quotas == (Quota(name="few", audience=whom, gpus=0),)
     longest, ahead = timedelta(days=1, minutes=90), timedelta(days=400)
@@ -70,11 +70,11 @@ def test_bookings_are_cancelled_only_once_the_admin_has_seen_them(lab, enter):
     question = dialog(page, "Cancel this time of 1 booking?")
     expect(question).to_contain_text(SCRIPT)
     press(question, "Back")
-    assert lab.calendar.rules("root").grants == ()
+    assert lab.calendar.rules.get("root").grants == ()
     press(page, "Save")
     press(question, "Cancel this time")
     expect(row(page, "days")).to_contain_text("gpu01/[0-1]")
-    (grant,) = lab.calendar.rules("root").grants
+    (grant,) = lab.calendar.rules.get("root").grants
     office = WeeklyHours(days=(1, 2, 3, 4, 5), start=time(9), end=time(17), zone="Europe/Berlin")
     assert grant.hours == (office,)
     assert (lab.reread(outside).state, lab.reread(inside).state) == ("cancelled", "upcoming")

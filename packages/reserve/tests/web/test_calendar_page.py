@@ -16,7 +16,7 @@ pytestmark = pytest.mark.slow
 
 def held(lab, number):
     """Its GPUs and its times, in UTC."""
-    booking = lab.calendar.booking("ann", number)
+    booking = lab.calendar.bookings.get("ann", number)
     gpus = fold_gpus(hold.gpu for hold in remaining(booking))
     return f"{gpus} {booking.start:%d %H:%M} to {booking.end:%d %H:%M}"
 
@@ -31,7 +31,7 @@ def test_a_booking_is_dragged_to_other_times_and_gpus_and_back(lab, enter):
     press(grid.page, "Undo")
     grid.expect_toast("Back to")
     assert held(lab, 1) == "gpu01/[0-1] 01 14:00 to 01 16:00"
-    assert lab.calendar.booking("ann", 1).title == "mine"
+    assert lab.calendar.bookings.get("ann", 1).title == "mine"
 
     grid.drag(("gpu01/0", 14.05), ("gpu01/0", 13))
     grid.expect_toast("(3h)")
@@ -66,7 +66,7 @@ def test_a_running_booking_is_extended_narrowed_and_released(lab, enter):
     press(grid.panel, "Release")
     press(grid.page, "Release it")
     grid.expect_toast("given back")
-    assert lab.calendar.booking("ann", 1).state == "ended"
+    assert lab.calendar.bookings.get("ann", 1).state == "ended"
 
 
 def test_the_keyboard_books_and_opens(lab, enter):
@@ -116,7 +116,7 @@ def test_gpus_are_found_and_filtered_by_model(lab, enter):
     type_in(dialog(page, "Find GPUs"), {"GPUs": "2", "For": "1h 30 min"})
     press(page, "Find")
     expect(page.get_by_label("First day")).to_have_value("2030-05-02")
-    assert lab.calendar.bookings("ann") == []
+    assert lab.calendar.bookings.list("ann") == []
     press(grid.panel, "Book")
     grid.expect_toast("Booked")
     assert held(lab, 2) == "gpu02/[0-1] 02 03:00 to 02 04:30"
@@ -128,8 +128,8 @@ def test_gpus_are_found_and_filtered_by_model(lab, enter):
 
 def test_a_refusal_is_explained_in_the_form_and_a_retry_books_once(lab, enter, browser):
     lab.rule(Limit(name="short", max_duration=timedelta(hours=3)))
-    lab.calendar.block(
-        "root", lab.calendar.hardware("root", ["gpu01"]), end=lab.later("3h"), reason="fans"
+    lab.calendar.maintenance.create(
+        "root", lab.calendar.nodes.hardware("root", ["gpu01"]), end=lab.later("3h"), reason="fans"
     )
     grid = Grid(enter())
     grid.drag(("gpu01/0", 14.1), ("gpu01/0", 17.9))
@@ -148,7 +148,7 @@ def test_a_refusal_is_explained_in_the_form_and_a_retry_books_once(lab, enter, b
     expect(grid.panel.get_by_role("alert")).to_contain_text("did not answer")
     press(grid.panel, "Book")
     grid.expect_toast("Booked")
-    assert [booking.title for booking in lab.calendar.bookings("ann")] == ["kept"]
+    assert [booking.title for booking in lab.calendar.bookings.list("ann")] == ["kept"]
 
     grid.drag(("gpu01/0", 19.9), ("gpu01/0", 17.1))
     press(grid.panel, "Next free time")
@@ -174,7 +174,7 @@ def test_days_on_which_the_clocks_change_have_their_true_hours(lab, enter):
     type_in(grid.panel, {"Until": "2031-03-30T03:00"})
     press(grid.panel, "Book")
     grid.expect_toast("(1h)")
-    assert lab.calendar.booking("ann", 2).end == datetime(2031, 3, 30, 1, tzinfo=UTC)
+    assert lab.calendar.bookings.get("ann", 2).end == datetime(2031, 3, 30, 1, tzinfo=UTC)
 
 
 def test_only_the_nodes_in_sight_are_drawn_and_fetched(lab, enter, browser):

@@ -21,13 +21,13 @@ def test_a_devices_warning_is_shown_wherever_its_state_is(lab, enter, rounds_in)
 
 def test_a_gpu_can_be_removed_from_an_upcoming_booking_with_an_early_end(lab, enter):
     lab.book(3, "6h", on="gpu01", after="1h")
-    hardware = lab.calendar.hardware("root", ["gpu01/0"])
-    lab.calendar.block("root", hardware, start=lab.later("3h"), end=None, cancel=True)
+    hardware = lab.calendar.nodes.hardware("root", ["gpu01/0"])
+    lab.calendar.maintenance.create("root", hardware, start=lab.later("3h"), end=None, cancel=True)
     grid = Grid(enter("calendar?booking=1"))
     grid.panel.get_by_label("2", exact=True).uncheck()
     press(grid.panel, "Save")
     grid.expect_toast("Changed to")
-    holds = [hold for hold in lab.calendar.booking("ann", 1).holds if not hold.cancelled]
+    holds = [hold for hold in lab.calendar.bookings.get("ann", 1).holds if not hold.cancelled]
     assert {h.gpu.name: h.end for h in holds} == {
         "gpu01/0": lab.later("3h"),
         "gpu01/1": lab.later("7h"),
@@ -36,6 +36,6 @@ def test_a_gpu_can_be_removed_from_an_upcoming_booking_with_an_early_end(lab, en
 
 def test_another_member_sees_which_gpu_of_a_booking_ends_early(lab, enter):
     lab.book(2, "6h", on="gpu01", user="bob")
-    hardware = lab.calendar.hardware("root", ["gpu01/0"])
-    lab.calendar.block("root", hardware, start=lab.later("3h"), end=None, cancel=True)
+    hardware = lab.calendar.nodes.hardware("root", ["gpu01/0"])
+    lab.calendar.maintenance.create("root", hardware, start=lab.later("3h"), end=None, cancel=True)
     expect(Grid(enter("calendar?booking=1")).panel).to_contain_text("Ends earlygpu01/0, 12:00")

@@ -5,8 +5,7 @@ from datetime import timedelta
 import pytest
 from playwright.sync_api import expect
 
-from hive.reserve.domain.job_requests import JobRequest
-from hive.reserve.domain.jobs import CommandSpec
+from hive.reserve.domain.jobs import CommandSpec, JobRequest
 from hive_testing.web import Grid, dialog, forgive, log_in, press, row, type_in, visit
 
 pytestmark = pytest.mark.slow
@@ -23,7 +22,7 @@ def test_a_sweep_is_submitted_as_typed_and_one_of_its_jobs_is_rerun(lab, enter):
     type_in(page, {"Variables": "A=b=c\n\n"})
     press(page, "Submit")
     expect(row(page, "queued")).to_have_count(2)
-    first, second = lab.calendar.jobs.listing("ann")
+    first, second = lab.calendar.jobs.list("ann")
     assert second.work == CommandSpec(
         command="echo $LR", cwd="~/my work", env={"A": "b=c", "LR": "0.01"}
     )
@@ -35,7 +34,7 @@ def test_a_sweep_is_submitted_as_typed_and_one_of_its_jobs_is_rerun(lab, enter):
     press(page, "Run again")
     press(page, "Submit")
     expect(page.get_by_role("heading", name="Job 3")).to_contain_text("queued")
-    assert lab.calendar.jobs.job("ann", 3).work == first.work
+    assert lab.calendar.jobs.get("ann", 3).work == first.work
 
 
 def test_a_job_runs_in_a_booking_and_another_users_job_stays_private(lab, enter):
@@ -49,7 +48,7 @@ def test_a_job_runs_in_a_booking_and_another_users_job_stays_private(lab, enter)
     type_in(dialog(page, "Submit a job"), {"Command": "true"})
     press(page, "Submit")
     expect(page.get_by_role("heading", name="Job 2")).to_be_visible()
-    assert lab.calendar.jobs.job("ann", 2).definition.inside == booking.id
+    assert lab.calendar.jobs.get("ann", 2).definition.inside == booking.id
 
     visit(page, "jobs/1")
     expect(page.get_by_text("Only bob and the admins can read the log.")).to_be_visible()
@@ -66,7 +65,7 @@ def test_the_forms_sweep_has_ranges_and_refuses_a_repeated_name(lab, enter, brow
     type_in(page, {"Sweep": "seed=0..2,7\n"})
     press(page, "Submit")
     expect(row(page, "queued")).to_have_count(4)
-    assert [job.command[-1] for job in lab.calendar.jobs.listing("ann")] == list("0127")
+    assert [job.command[-1] for job in lab.calendar.jobs.list("ann")] == list("0127")
     forgive(browser, page, 400)
 
 

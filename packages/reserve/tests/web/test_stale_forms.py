@@ -16,7 +16,7 @@ HOUR = timedelta(hours=1)
 
 
 def user(lab, name):
-    return next((user for user in lab.calendar.rules("root").users if user.name == name), None)
+    return next((user for user in lab.calendar.rules.get("root").users if user.name == name), None)
 
 
 def refused(scope, button, text):
@@ -29,17 +29,17 @@ def test_a_users_form_neither_promotes_a_demoted_admin_nor_revives_a_removed_one
 ):
     calendar = lab.calendar
     for name in ("old", "mine", "theirs"):
-        calendar.save_group("root", Group(name=name))
-    calendar.save_user("root", User(name="ann", role="admin", groups=("old",)))
+        calendar.rules.save("root", Group(name=name))
+    calendar.rules.save("root", User(name="ann", role="admin", groups=("old",)))
     page = enter("admin/users", user="root")
     press(page, "Edit ann")
     type_in(page, {"Email": "ann@lab.example"})
     page.get_by_label("mine").check()
-    calendar.save_user("root", User(name="ann", groups=("theirs",)))
+    calendar.rules.save("root", User(name="ann", groups=("theirs",)))
     refused(page, "Save", "Someone has changed ann meanwhile")
     assert user(lab, "ann") == User(name="ann", groups=("theirs",))
     expect(dialog(page, "Edit ann").get_by_label("Admin")).not_to_be_checked()
-    calendar.save_user("root", User(name="ann"))
+    calendar.rules.save("root", User(name="ann"))
     refused(page, "Save", "none")
     press(page, "Save")
     expect(row(page, "ann@lab.example")).to_be_visible()
@@ -47,7 +47,7 @@ def test_a_users_form_neither_promotes_a_demoted_admin_nor_revives_a_removed_one
 
     press(page, "Edit ann")
     type_in(page, {"Email": "typed@lab.example"})
-    calendar.remove_user("root", "ann")
+    calendar.rules.remove("root", "user", "ann")
     refused(page, "Save", "Someone has removed the user “ann”")
     expect(page.get_by_label("Email")).to_have_value("typed@lab.example")
     assert user(lab, "ann") is None
@@ -56,16 +56,16 @@ def test_a_users_form_neither_promotes_a_demoted_admin_nor_revives_a_removed_one
 
 def test_an_invitation_uses_the_ticked_groups_and_refuses_a_changed_user(lab, enter, browser):
     calendar = lab.calendar
-    calendar.save_group("root", Group(name="students", default=True))
+    calendar.rules.save("root", Group(name="students", default=True))
     page = enter("admin/users", user="root")
     press(page, "New link for ann")
-    calendar.remove_user("root", "ann")
+    calendar.rules.remove("root", "user", "ann")
     refused(page, "Make the link", "changed or removed ann")
     press(page, "Cancel")
     expect(row(page, "ann")).to_have_count(0)
 
     press(page, "Invite someone")
-    calendar.save_user("root", User(name="bob"))
+    calendar.rules.save("root", User(name="bob"))
     type_in(page, {"User name": "bob"})
     page.get_by_label("students").uncheck()
     refused(page, "Make the link", "bob is a user already")
@@ -73,7 +73,7 @@ def test_an_invitation_uses_the_ticked_groups_and_refuses_a_changed_user(lab, en
     press(page, "Make the link")
     expect(dialog(page, "Send this link to guest")).to_be_visible()
     assert (user(lab, "ann"), user(lab, "guest").groups) == (None, ())
-    assert [invitation.user for invitation in calendar.joining.invitations("root")] == ["guest"]
+    assert [invitation.user for invitation in calendar.accounts.invitations("root")] == ["guest"]
     forgive(browser, page, 409)
 
 
@@ -96,7 +96,7 @@ def test_a_rule_form_never_overwrites_a_change_that_it_has_not_shown(lab, enter,
     press(page, "Remove fair")
     lab.rule(latest)
     refused(page, "Remove", "Press Remove again")
-    assert lab.calendar.rules("root").limits == (latest,)
+    assert lab.calendar.rules.get("root").limits == (latest,)
     press(page, "Remove")
     expect(page.get_by_role("heading", name="No limits")).to_be_visible()
 
@@ -108,7 +108,7 @@ def test_a_rule_form_never_overwrites_a_change_that_it_has_not_shown(lab, enter,
     refused(page, "Save", "until")
     press(page, "Save")
     expect(row(page, "gpu02")).to_contain_text("until")
-    assert lab.calendar.rules("root").grants[0].audience == Audience()
+    assert lab.calendar.rules.get("root").grants[0].audience == Audience()
     forgive(browser, page, 400, 409)
 
 
@@ -118,7 +118,7 @@ def test_a_bookings_form_does_not_undo_an_admins_move(lab, enter, browser):
     grid.click("gpu01/0", 15)
     type_in(grid.panel, {"Title": "typed"})
     grid.panel.get_by_role("checkbox", name="2").check()
-    moved = lab.calendar.change("root", booking.id, BookingChange(start=lab.later("6h")))
+    moved = lab.calendar.bookings.update("root", booking.id, BookingChange(start=lab.later("6h")))
     refused(grid.panel, "Save", "This booking has changed meanwhile")
     assert lab.reread(booking) == moved
     press(grid.panel, "Save")
@@ -127,11 +127,11 @@ def test_a_bookings_form_does_not_undo_an_admins_move(lab, enter, browser):
 
     grid.click("gpu01/0", 19)
     press(grid.panel, "Cancel booking")
-    lab.calendar.change("root", booking.id, BookingChange(extend_by=HOUR))
+    lab.calendar.bookings.update("root", booking.id, BookingChange(extend_by=HOUR))
     refused(question := dialog(grid.page, "Cancel booking 1?"), "Cancel it", "(3h)")
     press(question, "Back")
     type_in(grid.panel, {"Title": "again"})
-    lab.calendar.cancel("root", booking.id)
+    lab.calendar.bookings.cancel("root", booking.id)
     refused(grid.panel, "Save", "has been cancelled meanwhile")
     expect(grid.panel.get_by_label("Title")).to_have_value("again")
     forgive(browser, grid.page, 409)
@@ -144,7 +144,7 @@ def test_a_drag_or_an_undo_of_an_outdated_booking_changes_nothing(lab, enter, br
     mouse.move(**grid.point("gpu01/0", 15))
     mouse.down()
     mouse.move(**grid.point("gpu01/0", 16), steps=3)
-    moved = lab.calendar.change("root", booking.id, BookingChange(start=lab.later("6h")))
+    moved = lab.calendar.bookings.update("root", booking.id, BookingChange(start=lab.later("6h")))
     mouse.up()
     expect(grid.panel).to_contain_text("has changed meanwhile")
     assert lab.reread(booking) == moved
@@ -155,7 +155,7 @@ def test_a_drag_or_an_undo_of_an_outdated_booking_changes_nothing(lab, enter, br
     grid.page.keyboard.press("Escape")
     grid.drag(("gpu01/0", 19), ("gpu01/0", 20))
     grid.expect_toast("Changed to")
-    longer = lab.calendar.change("root", booking.id, BookingChange(extend_by=HOUR))
+    longer = lab.calendar.bookings.update("root", booking.id, BookingChange(extend_by=HOUR))
     press(grid.page, "Undo")
     expect(grid.panel).to_contain_text("has changed meanwhile")
     assert lab.reread(booking) == longer

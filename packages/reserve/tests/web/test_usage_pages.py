@@ -9,9 +9,9 @@ from playwright.sync_api import expect
 from hive.core import block
 from hive.reserve.domain.history import GpuSample, ProcessSample, Sample
 from hive.reserve.domain.spans import HOUR, tick
-from hive.reserve.store.packing import pack
+from hive.reserve.store.session import pack
 from hive.reserve.store.tables.watcher import samples
-from hive.reserve.watcher.monitor.recorder import age
+from hive.reserve.watcher.monitor import age
 from hive_testing.web import press, row
 
 pytestmark = pytest.mark.slow
