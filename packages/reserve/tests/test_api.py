@@ -16,7 +16,7 @@ import pytest
 from prometheus_client.parser import text_string_to_metric_families
 
 from hive.core import HiveError, HostKeyError, InputError, NodeError, RefusedError, TimedOutError
-from hive.core.devices import probing
+from hive.core.devices import probe
 from hive.reserve import User
 from hive.reserve.api.errors import describe, rebuild
 from hive.reserve.domain import rules
@@ -257,7 +257,7 @@ def test_a_body_that_never_comes_is_given_up(server, monkeypatch):
 
 @only_sqlite
 def test_selectors_are_resolved_without_probing_a_node(lab, ann, monkeypatch):
-    monkeypatch.setattr(probing, "probe", None)
+    monkeypatch.setattr(probe, "probe", None)
     lab.change_gpu("a", 1, id="0x1")
     for path in ("availability", "hardware"):
         assert ann.get(path, params={"on": "0x1"}).status_code == 200

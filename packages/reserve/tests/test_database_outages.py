@@ -9,7 +9,7 @@ import pytest
 import sqlalchemy as sa
 
 from hive.core import HiveError
-from hive.core.blocking import in_daemon_thread
+from hive.core.event_loop import in_daemon_thread
 from hive.reserve.store.database import Database
 from hive_testing.processes import eventually
 from hive_testing.relay import Relay

@@ -21,7 +21,7 @@ from hive_testing.accounts import SharedNodes
 from hive_testing.processes import eventually, is_alive
 from hive_testing.watcher import watcher
 
-MORTAL = Path(__file__).with_name("mortal.py")
+CRASHING_WATCHER = Path(__file__).with_name("crashing_watcher.py")
 QUICK = '[reserve.watch]\ninterval = "0.3s"\n[reserve.jobs]\nnotice = "1s"\n'
 
 
@@ -221,8 +221,8 @@ def test_a_watcher_that_is_killed_at_each_step_neither_loses_a_job_nor_runs_it_t
     job = afar.submit(2, line, nodes=2, duration="1h")
     homes = [node.home(shared.server) for node in shared.nodes]
     pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "text": True, "bufsize": 1}
-    with subprocess.Popen([sys.executable, MORTAL], **pipes) as parent:
-        for step in runpy.run_path(str(MORTAL))["STEPS"]:
+    with subprocess.Popen([sys.executable, CRASHING_WATCHER], **pipes) as parent:
+        for step in runpy.run_path(str(CRASHING_WATCHER))["STEPS"]:
             print(step, file=parent.stdin)
             parent.stdout.readline()
             assert (step, int(parent.stdout.readline())) == (step, -signal.SIGKILL)

@@ -14,7 +14,7 @@ import pytest
 from hive.reserve import Quota
 from hive.reserve.store import sqlite
 
-RACER = Path(__file__).with_name("racer.py")
+RACER = Path(__file__).with_name("booking_worker.py")
 RACERS, KILLED, ATTEMPTS, QUOTA = 8, 4, 40, 5
 
 pytestmark = pytest.mark.slow

@@ -1,4 +1,4 @@
-"""One process of test_races.py: racer.py DATABASE FILE_SYSTEM SEED ATTEMPTS FATAL_BOOKING"""
+"""One process of test_races.py: booking_worker.py DATABASE FILE_SYSTEM SEED ATTEMPTS FATAL_BOOKING"""
 
 import itertools
 import json

@@ -297,7 +297,7 @@ class Model(RuleBasedStateMachine):
     @precondition(live)
     @rule(number=PICK, hours=HOURS)
     def extend(self, number, hours):
-        entry, _, start, end = self.select_devices(number)
+        entry, _, start, end = self.pick(number)
         self.change(
             entry, BookingChange(extend_by=timedelta(hours=hours)), start, end + hours, since=end
         )
@@ -305,7 +305,7 @@ class Model(RuleBasedStateMachine):
     @precondition(live)
     @rule(number=PICK, delay=st.integers(0, 20))
     def move(self, number, delay):
-        entry, _, start, end = self.select_devices(number)
+        entry, _, start, end = self.pick(number)
         if self.now < start != (new := self.now + delay):
             self.change(
                 entry, BookingChange(start=self.clock(new)), new, new + end - start, since=new
@@ -326,7 +326,7 @@ class Model(RuleBasedStateMachine):
     @precondition(live)
     @rule(number=PICK, how=st.sampled_from(["cancel", "release", "one"]))
     def give_back(self, number, how):
-        entry, gpus, *_ = self.select_devices(number)
+        entry, gpus, *_ = self.pick(number)
         if how == "one":
             self.calendar.bookings.release(entry.user, entry.id, count=1)
         else:
