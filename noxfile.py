@@ -1,4 +1,4 @@
-"""Every check. Bare `nox` runs those for each change, and `nox -t ci` adds the rest."""
+"""The project's checks. `nox` runs the quick ones, and `nox -t ci` runs all that CI does."""
 
 import os
 import shutil
@@ -15,12 +15,13 @@ nox.options.error_on_missing_interpreters = True
 PACKAGES = sorted(str(path.parent) for path in Path("packages").glob("*/pyproject.toml"))
 PYPROJECT = nox.project.load_toml()
 PINNED = ("--constraint", "constraints.txt")
-QUICK = "not (slow or lab or frameworks or install or gpu)"
+ORDINARY = "not (slow or lab or frameworks or install or gpu)"
 TORCH = "torch==2.13.0"  # In no group, since it needs CUDA 13 and the workspace offers 12 too.
 
 
 def install(session: nox.Session, *groups: str) -> None:
-    wanted = (f"{each}[server]" if each.endswith("reserve") else each for each in PACKAGES)
+    """Install the five packages as editable, with these dependency groups."""
+    wanted = (f"{path}[server]" if path.endswith("reserve") else path for path in PACKAGES)
     editable = (word for package in wanted for word in ("--editable", package))
     session.env["PYTHONDONTWRITEBYTECODE"] = ""  # The tests start hundreds of Pythons.
     tools = nox.project.dependency_groups(PYPROJECT, *groups)
@@ -28,13 +29,14 @@ def install(session: nox.Session, *groups: str) -> None:
 
 
 def install_torch(session: nox.Session) -> None:
-    """By pip, which honours a configured CPU build of PyTorch where uv would take the CUDA one."""
+    """Install PyTorch with pip, which honours a configured CPU build where uv does not."""
     session.install("pip")
     session.run("python", "-m", "pip", "install", "--quiet", "--no-compile", *PINNED, TORCH)
 
 
-def pytest(session: nox.Session, marks: str, *paths: str) -> None:
-    workers = min(2 * (os.cpu_count() or 1), 8)  # Many tests spend their time waiting.
+def pytest(session: nox.Session, marks: str, *paths: str, workers_per_core: int = 1) -> None:
+    """Run the tests that have these marks. Each worker costs the time to import the tests."""
+    workers = min(workers_per_core * (os.cpu_count() or 1), 8)
     session.run(
         "pytest",
         "-m",
@@ -48,7 +50,7 @@ def pytest(session: nox.Session, marks: str, *paths: str) -> None:
 
 @nox.session(tags=["ci"])
 def lint(session: nox.Session) -> None:
-    """ruff, strict mypy, the import rules, the released interface, shellcheck and Deno."""
+    """Run ruff, mypy, the import rules, the check of released names, shellcheck and Deno."""
     install(session, "lint")
     session.run("ruff", "check")
     session.run("ruff", "format", "--check")
@@ -73,36 +75,39 @@ def lint_pages(session: nox.Session) -> None:
 
 @nox.session(tags=["ci"])
 def tests(session: nox.Session) -> None:
-    """The tests. Those that lack a system program skip, and say which."""
+    """Run the quick tests. Those that lack a system program skip, and say which."""
     install(session, "test")
-    pytest(session, QUICK)
+    pytest(session, f"{ORDINARY} and not integration")
 
 
 @nox.session(python=["3.11", "3.14"], default=False)
 def pythons(session: nox.Session) -> None:
-    """The same tests on the oldest and the newest Python that hive supports."""
+    """Run the quick and the integration tests on the oldest and the newest supported Python."""
     install(session, "test")
-    pytest(session, QUICK)
+    pytest(session, ORDINARY, workers_per_core=2)
 
 
 @nox.session(tags=["ci"], default=False)
 def slow(session: nox.Session) -> None:
-    """Races, crashes at every step, PostgreSQL, and outages between separate hosts."""
+    """Run the integration tests, and those of races, crashes, PostgreSQL and outages."""
     install(session, "test")
-    pytest(session, "(slow or lab) and not frameworks")
+    marks = "(integration or slow or lab) and not (frameworks or install or gpu)"
+    pytest(session, marks, workers_per_core=3)  # Many of these tests spend their time waiting.
 
 
 @nox.session(tags=["ci"], default=False)
 def frameworks(session: nox.Session) -> None:
-    """The tests against real PyTorch, JAX, XProf and NVRTC."""
+    """Run the tests against real PyTorch, JAX, XProf and NVRTC."""
     install(session, "test", "frameworks")
     install_torch(session)
-    pytest(session, "frameworks")
+    files = (*Path("packages").glob("*/tests/**/test_*.py"), *Path("tests").glob("test_*.py"))
+    marked = (str(path) for path in files if "mark.frameworks" in path.read_text("utf-8"))
+    pytest(session, "frameworks", *sorted(marked))
 
 
 @nox.session(default=False, reuse_venv=False)  # CuPy for two versions of CUDA would clash.
 def gpu(session: nox.Session) -> None:
-    """hive ml's checks and benchmark on an NVIDIA GPU. `-- cuda12` suits an older driver."""
+    """Run hive ml's tests and benchmark on an NVIDIA GPU. `-- cuda12` suits an older driver."""
     extra = session.posargs[0] if session.posargs else "cuda13"
     install(session, "test")
     session.install("--editable", f"packages/gpu-ml[{extra}]", "torch")
@@ -128,7 +133,7 @@ def installs(session: nox.Session) -> None:
 
 
 def install_every_way(session: nox.Session, source: Path) -> None:
-    """Each into a folder of its own, in the current one."""
+    """Make one installation for each documented way, in subfolders of the current folder."""
     address = f"git+{source.as_uri()}"
     session.run(
         "uv",
@@ -164,7 +169,7 @@ def install_every_way(session: nox.Session, source: Path) -> None:
 
 @nox.session(default=False)
 def benchmarks(session: nox.Session) -> None:
-    """One benchmark by its name and flags, or all. Run it on an idle machine."""
+    """Run the named benchmark with its flags, or all of them. Use an idle machine."""
     install(session, "benchmarks", "frameworks")
     install_torch(session)
     scripts = {path for path in Path("benchmarks").glob("*.py") if "__main__" in path.read_text()}

@@ -1,5 +1,6 @@
 """Fixtures for every package. Each test gets its own home, config, state and working folder."""
 
+import gc
 import os
 import runpy
 import signal
@@ -21,12 +22,16 @@ NO_CLOUD_METADATA = {
     "TPU_SKIP_MDS_QUERY": "1",
     "JAX_PLATFORMS": "cpu",
 }
+# A test that uses one of these starts other programs or servers, and so is an integration test.
+INTEGRATION_FIXTURES = {"chromium", "dask_client", "ec2", "hive", "kernel_runner", "openssh"}
 
 hypothesis.settings.register_profile("hive", derandomize=True, deadline=None, database=None)
 hypothesis.settings.load_profile("hive")
 
 
 def pytest_configure():
+    # The tests import every large library, and frequent collections would walk all their objects.
+    gc.set_threshold(50_000)
     runpy.run_path(str(GUARD / "sitecustomize.py"))
     for name in list(os.environ):
         ours = name.startswith("HIVE_") and not name.startswith("HIVE_TEST_")
@@ -37,6 +42,15 @@ def pytest_configure():
     # Under nohup or a script's `&` these are ignored, which every program here would inherit.
     signal.signal(signal.SIGINT, signal.default_int_handler)
     signal.signal(signal.SIGHUP, signal.SIG_DFL)
+
+
+def pytest_itemcollected(item):
+    if INTEGRATION_FIXTURES.intersection(item.fixturenames):
+        item.add_marker(pytest.mark.integration)
+
+
+def pytest_collection_finish():
+    gc.freeze()
 
 
 @pytest.fixture(autouse=True)

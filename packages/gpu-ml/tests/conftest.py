@@ -32,13 +32,13 @@ def blobs():
 
 
 @pytest.fixture(scope="session")
-def client():
-    """Two worker processes, for `with client.as_current():`. One that is killed comes back."""
+def dask_client():
+    """A Dask client with two worker processes. A worker that is killed comes back."""
     from distributed import Client
 
     options = {"host": "127.0.0.1", "dashboard_address": "127.0.0.1:0", "set_as_default": False}
-    with Client(n_workers=2, threads_per_worker=1, **options) as client:
-        yield client
+    with Client(n_workers=2, threads_per_worker=1, **options) as dask_client:
+        yield dask_client
 
 
 @pytest.fixture(scope="session")

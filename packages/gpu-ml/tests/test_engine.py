@@ -44,44 +44,44 @@ def test_a_seed_gives_the_same_bits_on_any_number_of_threads(chunked, config):
         assert_array_equal(fit(chunked).cluster_centers_, expected.cluster_centers_)
 
 
-def test_the_current_client_does_the_work_and_gives_the_same_bits(chunked, client):
+def test_the_current_client_does_the_work_and_gives_the_same_bits(chunked, dask_client):
     expected = fit(chunked)
-    before = client.run(lambda dask_worker: dask_worker.state.executed_count)
-    with client.as_current():
+    before = dask_client.run(lambda dask_worker: dask_worker.state.executed_count)
+    with dask_client.as_current():
         model = fit(chunked)
         assert_array_equal(model.labels_.compute(), expected.predict(np.asarray(chunked)))
-    after = client.run(lambda dask_worker: dask_worker.state.executed_count)
+    after = dask_client.run(lambda dask_worker: dask_worker.state.executed_count)
     assert all(after[worker] > before[worker] for worker in before)
     assert_array_equal(model.cluster_centers_, expected.cluster_centers_)
     assert model.inertia_ == expected.inertia_
 
 
-def test_a_dask_frame_with_lazy_weights_fits_on_a_client(digits, client):
+def test_a_dask_frame_with_lazy_weights_fits_on_a_client(digits, dask_client):
     table, weights = dd.from_pandas(digits, 3), dd.from_pandas(digits.pixel_4_4 + 1, 4)
     expected = fit(table, weights)
-    with client.as_current():
+    with dask_client.as_current():
         assert_array_equal(fit(table, weights).cluster_centers_, expected.cluster_centers_)
 
 
-def test_an_error_on_a_worker_keeps_its_type_and_remedy(digits, client):
-    with client.as_current(), pytest.raises(InputError, match="pixel_0_1") as caught:
+def test_an_error_on_a_worker_keeps_its_type_and_remedy(digits, dask_client):
+    with dask_client.as_current(), pytest.raises(InputError, match="pixel_0_1") as caught:
         fit(digits.assign(pixel_0_1=np.nan))
     assert "Fill it in" in caught.value.remedy
 
 
-def test_a_fit_survives_losing_a_worker_and_its_blocks(chunked, client):
+def test_a_fit_survives_losing_a_worker_and_its_blocks(chunked, dask_client):
     start = np.asarray(chunked[:10])
 
     def kill_a_worker(X, n_clusters, random_state):
-        holder = next(worker for worker, keys in client.has_what().items() if keys)
-        os.kill(client.run(os.getpid)[holder], signal.SIGKILL)
+        holder = next(worker for worker, keys in dask_client.has_what().items() if keys)
+        os.kill(dask_client.run(os.getpid)[holder], signal.SIGKILL)
         return start
 
     expected = KMeans(10, init=start, max_iter=2).fit(chunked)
-    with client.as_current():
+    with dask_client.as_current():
         model = KMeans(10, init=kill_a_worker, n_init=1, max_iter=2).fit(chunked)
     assert_array_equal(model.cluster_centers_, expected.cluster_centers_)
-    client.wait_for_workers(2)
+    dask_client.wait_for_workers(2)
 
 
 def numbers(count):
@@ -91,9 +91,9 @@ def numbers(count):
 COLLECT_JOB = engine.MapReduceJob(lambda _, partition: [partition], operator.add)
 
 
-def test_a_pass_over_held_partitions_takes_a_task_for_each_worker(client):
+def test_a_pass_over_held_partitions_takes_a_task_for_each_worker(dask_client):
     seen = []
-    with client.as_current():
+    with dask_client.as_current():
         held = numbers(40).hold(int)
         with engine.report_progress(lambda done, total: seen.append((done, total))):
             assert held.map_reduce(COLLECT_JOB) == list(range(40))
@@ -101,32 +101,32 @@ def test_a_pass_over_held_partitions_takes_a_task_for_each_worker(client):
     assert done == total <= 2 + 1
 
 
-def test_partitions_that_a_worker_has_no_room_for_are_recomputed(client):
-    with client.as_current():
+def test_partitions_that_a_worker_has_no_room_for_are_recomputed(dask_client):
+    with dask_client.as_current():
         held = numbers(9).hold(lambda partition: partition if partition % 2 else None)
         assert held.map_reduce(COLLECT_JOB) == list(range(9))
 
 
-def test_partitions_that_a_replacement_worker_has_no_room_for_are_recomputed(client):
-    with client.as_current():
-        futures = client.map(lambda n: n if n < 2 else None, range(4))
+def test_partitions_that_a_replacement_worker_has_no_room_for_are_recomputed(dask_client):
+    with dask_client.as_current():
+        futures = dask_client.map(lambda n: n if n < 2 else None, range(4))
         recipes = [engine.PartitionRecipe.of(number) for number in range(4)]
-        held = engine.Partitions(recipes, dict(enumerate(futures)), client)
+        held = engine.Partitions(recipes, dict(enumerate(futures)), dask_client)
         assert held.map_reduce(COLLECT_JOB) == list(range(4))
         assert held.run(lambda partitions: partitions.map_reduce(COLLECT_JOB)) == list(range(4))
 
 
-def test_a_loop_runs_on_the_worker_that_holds_everything(client):
-    with client.as_current():
+def test_a_loop_runs_on_the_worker_that_holds_everything(dask_client):
+    with dask_client.as_current():
         held = numbers(1).hold(int)
         pid, listed = held.run(lambda partitions: (os.getpid(), partitions.map_reduce(COLLECT_JOB)))
     assert listed == [0]
-    assert pid in client.run(os.getpid).values()
+    assert pid in dask_client.run(os.getpid).values()
 
 
-def test_an_interrupted_loop_frees_its_worker(client, monkeypatch):
+def test_an_interrupted_loop_frees_its_worker(dask_client, monkeypatch):
     def busy():
-        return sum(client.run(lambda dask_worker: dask_worker.state.executing_count).values())
+        return sum(dask_client.run(lambda dask_worker: dask_worker.state.executing_count).values())
 
     def endless(partitions):
         begun.touch()
@@ -138,9 +138,9 @@ def test_an_interrupted_loop_frees_its_worker(client, monkeypatch):
         raise KeyboardInterrupt
 
     begun, ended = Path("begun").absolute(), Path("ended").absolute()
-    with client.as_current():
+    with dask_client.as_current():
         held = numbers(1).hold(int)
-        monkeypatch.setattr(client, "gather", interrupt)
+        monkeypatch.setattr(dask_client, "gather", interrupt)
         with pytest.raises(KeyboardInterrupt) as _kept_as_a_notebook_keeps_it:
             held.run(endless)
     try:
@@ -149,10 +149,10 @@ def test_an_interrupted_loop_frees_its_worker(client, monkeypatch):
         ended.touch()
 
 
-def test_neighbors_on_a_client_are_those_on_threads(chunked, client):
+def test_neighbors_on_a_client_are_those_on_threads(chunked, dask_client):
     y, queries = np.arange(len(chunked)) % 3, chunked[:200]
     expected = KNeighborsClassifier().fit(chunked, y).predict_proba(queries).compute()
-    with client.as_current():
+    with dask_client.as_current():
         model = KNeighborsClassifier().fit(chunked, y)
         assert_array_equal(model.predict_proba(queries).compute(), expected)
         assert_array_equal(model.predict_proba(queries.compute()), expected)

@@ -99,10 +99,10 @@ def test_a_value_that_is_not_finite_is_named(name, wine, value):
 
 @pytest.mark.slow
 @every_estimator
-def test_two_workers_give_the_bits_that_threads_do(name, wine, client):
+def test_two_workers_give_the_bits_that_threads_do(name, wine, dask_client):
     X, y = (da.from_array(part.to_numpy(), 45) for part in wine)
     expected = outputs(getattr(ml, name)().fit(X, y), X)
-    with client.as_current():
+    with dask_client.as_current():
         assert_array_equal(outputs(getattr(ml, name)().fit(X, y), X), expected)
 
 

@@ -137,9 +137,9 @@ def side_by_side(frame, result):
 
 
 @contextmanager
-def scheduled(name, client):
+def scheduled(name, dask_client):
     if name == "cluster":
-        with client.as_current(), dask.config.set({"dataframe.shuffle.method": "p2p"}):
+        with dask_client.as_current(), dask.config.set({"dataframe.shuffle.method": "p2p"}):
             yield
     else:
         scheduler, _, method = name.partition(" with ")
@@ -163,13 +163,13 @@ def fitted_and_scored(model, select, df):
     name=st.sampled_from(list(MODELS)),
 )
 def test_fits_scores_and_predictions_match_scikit_learn_on_the_computed_frame(
-    client, operations, selection, name, scheduler
+    dask_client, operations, selection, name, scheduler
 ):
     select, (hive_model, sklearn_model) = SELECTIONS[selection], MODELS[name]
     sorts = bool(SORTING & set(operations))
     # Dask's optimiser can hang on a cluster when it asks twice in a row for the same quantiles.
     assume(not (sorts and scheduler == "cluster"))
-    with scheduled(scheduler, client):
+    with scheduled(scheduler, dask_client):
         df = dd.from_pandas(table(), 4)
         for operation in operations:
             df = OPERATIONS[operation](df)
@@ -219,9 +219,9 @@ def test_only_the_columns_that_are_used_are_read(monkeypatch):
 
 @pytest.mark.parametrize("scheduler", ["threads", "cluster"])
 @pytest.mark.parametrize("name", ["pipeline", "neighbour regression"])
-def test_a_lazy_result_lines_up_with_its_frame(client, scheduler, name):
+def test_a_lazy_result_lines_up_with_its_frame(dask_client, scheduler, name):
     whole = table()
-    with scheduled(scheduler, client):
+    with scheduled(scheduler, dask_client):
         model, df = clone(MODELS[name][0]).fit(whole[FEATURES], whole.y), merged()
         expected = pd.Series(model.predict(whole[FEATURES]), whole.key)
         for use in USES.values():
@@ -290,8 +290,8 @@ def test_rows_that_cannot_be_matched_are_refused_until_the_frame_is_persisted(ca
         *product(["threads", "threads with tasks"], sorted(SORTING)),
     ],
 )
-def test_each_of_dasks_shuffles_is_recognised(client, scheduler, operation):
-    with scheduled(scheduler, client):
+def test_each_of_dasks_shuffles_is_recognised(dask_client, scheduler, operation):
+    with scheduled(scheduler, dask_client):
         df = OPERATIONS[operation](dd.from_pandas(table(), 4))
         for X in (df[FEATURES], df[FEATURES].values):
             with pytest.raises(InputError, match="cannot be matched"):
@@ -300,9 +300,11 @@ def test_each_of_dasks_shuffles_is_recognised(client, scheduler, operation):
 
 @pytest.mark.parametrize("operation", ["merge", "broadcast merge", "shuffle"])
 @pytest.mark.parametrize("scheduler", ["threads", "threads with tasks", "cluster"])
-def test_the_result_of_any_shuffle_has_a_fixed_order_once_persisted(client, scheduler, operation):
+def test_the_result_of_any_shuffle_has_a_fixed_order_once_persisted(
+    dask_client, scheduler, operation
+):
     expected = sklearn.linear_model.Ridge().fit(table()[FEATURES], table().y)
-    with scheduled(scheduler, client):
+    with scheduled(scheduler, dask_client):
         df = dd.from_pandas(table(), 4)
         keys = dd.from_pandas(table()[["key"]], 2)
         broadcast = operation == "broadcast merge"
@@ -331,9 +333,9 @@ def test_an_index_that_counts_shuffled_rows_does_not_fix_their_order(numbered):
 
 
 @pytest.mark.parametrize("scheduler", ["threads", "cluster"])
-def test_columns_that_were_persisted_apart_after_a_shuffle_are_refused(client, scheduler):
+def test_columns_that_were_persisted_apart_after_a_shuffle_are_refused(dask_client, scheduler):
     expected = sklearn.linear_model.Ridge().fit(table()[FEATURES], table().y)
-    with scheduled(scheduler, client):
+    with scheduled(scheduler, dask_client):
         plain, df = dd.from_pandas(table(), 4), merged()
         apart = [
             (df[FEATURES], df.y),
@@ -421,25 +423,25 @@ def dying_once(marker):
 
 
 @pytest.mark.slow
-def test_columns_stay_paired_when_a_worker_is_lost_between_them(client, tmp_path):
-    with scheduled("cluster", client):
+def test_columns_stay_paired_when_a_worker_is_lost_between_them(dask_client, tmp_path):
+    with scheduled("cluster", dask_client):
         df = merged().map_partitions(scrambled)
         y = df.y.map_partitions(dying_once(tmp_path / "died"), meta=df.y._meta)
         model = ml.Ridge().fit(df[FEATURES], y)
     assert (tmp_path / "died").exists()
     expected = sklearn.linear_model.Ridge().fit(table()[FEATURES], table().y)
     assert_allclose(model.coef_, expected.coef_)
-    client.wait_for_workers(2)
+    dask_client.wait_for_workers(2)
 
 
 @pytest.mark.slow
-def test_a_search_lines_up_when_its_queries_are_lost_with_a_worker(client, tmp_path):
+def test_a_search_lines_up_when_its_queries_are_lost_with_a_worker(dask_client, tmp_path):
     whole, die = table(), dying_once(tmp_path / "died")
     expected = sklearn.neighbors.KNeighborsRegressor(3).fit(whole[FEATURES], whole.y)
-    with scheduled("cluster", client):
+    with scheduled("cluster", dask_client):
         model = ml.KNeighborsRegressor(3, weights=lambda actual: np.ones_like(die(actual)))
         df = merged().map_partitions(scrambled)
         actual = df.assign(result=model.fit(df[FEATURES], df.y).predict(df[FEATURES])).compute()
     assert (tmp_path / "died").exists()
     assert_allclose(actual.result, expected.predict(actual[FEATURES]))
-    client.wait_for_workers(2)
+    dask_client.wait_for_workers(2)

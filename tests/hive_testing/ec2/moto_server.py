@@ -59,7 +59,10 @@ def call(region, operation, request):
 def forget_instances(region):
     from moto.ec2 import ec2_backends
 
-    ec2_backends[ACCOUNT][region].reservations.clear()
+    backend = ec2_backends[ACCOUNT][region]
+    for instance in backend.all_instances():
+        backend.tags.pop(instance.id, None)  # moto reads every tag to describe any resource.
+    backend.reservations.clear()
     _descriptions.clear()
 
 
