@@ -1,4 +1,4 @@
-"""What reserve adds to hive. Every command imports this, so the work is in `hooks`."""
+"""Reserve's plugin hooks. Every command imports this module, so the work is in `hooks`."""
 
 from __future__ import annotations
 
@@ -13,19 +13,21 @@ if TYPE_CHECKING:
 
 @hookimpl
 def hive_commands() -> list[Command]:
+    """Add the `hive reserve` command."""
     return [Command("reserve", "Book GPUs, and run programs on them.", "hive.reserve.cli.app:app")]
 
 
 @hookimpl
 def hive_settings() -> list[ConfigSection]:
+    """Add the `[reserve]` section to the config."""
     return [ConfigSection("reserve", "hive.reserve.settings:ReserveSettings")]
 
 
 @hookimpl
 def hive_nodes() -> list[Node]:
-    """Return a member's server's nodes, or on a server those that admins have registered.
+    """Return the nodes of the server in use, or on a server those that admins have registered.
 
-    Every command asks, so this only reads files.
+    Every command calls this, so it only reads files.
     """
     from hive.reserve.client.logins import logins_file
     from hive.reserve.store.node_lists import registered_nodes
@@ -39,6 +41,7 @@ def hive_nodes() -> list[Node]:
 
 @hookimpl
 def hive_selectors() -> list[SelectorKind]:
+    """Add the selectors `booking:ID` and `job:ID`."""
     return [
         SelectorKind("booking", "hive.reserve.hooks.handlers:select_booking"),
         SelectorKind("job", "hive.reserve.hooks.handlers:select_job"),
@@ -47,6 +50,7 @@ def hive_selectors() -> list[SelectorKind]:
 
 @hookimpl
 def hive_claims(nodes: Sequence[Node]) -> list[Claim]:
+    """Return the bookings, jobs and unfetched results that depend on these nodes."""
     from hive.reserve.hooks import handlers
 
     return handlers.claims(nodes)
@@ -54,6 +58,7 @@ def hive_claims(nodes: Sequence[Node]) -> list[Claim]:
 
 @hookimpl
 def hive_nodes_changed(added: Sequence[Node], removed: Sequence[Node]) -> None:
+    """Tell the calendar or its server that nodes were added or removed."""
     from hive.reserve.hooks import handlers
 
     handlers.nodes_changed(added, removed)
@@ -61,6 +66,7 @@ def hive_nodes_changed(added: Sequence[Node], removed: Sequence[Node]) -> None:
 
 @hookimpl
 def hive_run_changed(run: RunRecord, ended: bool) -> None:
+    """Record the start or the end of a run in a booking."""
     from hive.reserve.hooks import handlers
 
     handlers.record_run(run, ended=ended)
@@ -68,6 +74,7 @@ def hive_run_changed(run: RunRecord, ended: bool) -> None:
 
 @hookimpl
 def hive_checks() -> list[Check]:
+    """Add the checks of the calendar and the watcher to `hive doctor`."""
     from hive.reserve.hooks.doctor import examine_calendar, examine_watcher
 
     return [Check("calendar", examine_calendar), Check("watcher", examine_watcher)]

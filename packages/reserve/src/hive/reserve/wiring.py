@@ -1,4 +1,4 @@
-"""The one place that puts a calendar together. The database's libraries load only when it opens."""
+"""Opens calendars and watchers from the settings. Database libraries load only when one opens."""
 
 from __future__ import annotations
 
@@ -22,12 +22,15 @@ _is_the_server = threading.Event()
 
 
 def mark_as_server() -> None:
-    """For the server's own process, whose config may well name it as everyone's server."""
+    """Make this process use the database directly, even if its config names a server.
+
+    The server calls this, since the machine's config may name it as everyone's server.
+    """
     _is_the_server.set()
 
 
 def server_in_use(settings: ReserveSettings | None = None) -> str | None:
-    """The URL that the config names, or else that of the latest login."""
+    """Return the server's URL from the config or else the latest login, if there is one."""
     if _is_the_server.is_set():
         return None
     named = (settings or reserve_settings()).server
@@ -35,30 +38,33 @@ def server_in_use(settings: ReserveSettings | None = None) -> str | None:
 
 
 def calendar_settings_json() -> str:
-    """The settings that say which calendar is in use now, as JSON."""
+    """Return the settings that identify the calendar in use, as JSON."""
     settings = reserve_settings()
     fixed = settings.model_copy(update={"server": server_in_use(settings) or NO_SERVER})
     return fixed.model_dump_json(include={"database", "server", "server_ca"})
 
 
 def open_user_calendar(settings: ReserveSettings | None = None) -> tuple[Calendar, str]:
-    """The server's calendar or else the config's, and who this user is in it."""
+    """Open the server's calendar or else the configured one, and return it with the user's name."""
     settings = settings or reserve_settings()
     return open_server(settings) or (open_calendar(settings), current_user())
 
 
 def existing_user_calendar(settings: ReserveSettings | None = None) -> tuple[Calendar, str] | None:
-    """For callers that must not leave a file behind where there was none."""
+    """Open the calendar like `open_user_calendar`, but return None rather than create a file."""
     settings = settings or reserve_settings()
-    if found := open_server(settings):
-        return found
+    if opened := open_server(settings):
+        return opened
     return (calendar, current_user()) if (calendar := existing_calendar(settings)) else None
 
 
 def open_server(
     settings: ReserveSettings | None = None, *, anew: bool = False
 ) -> tuple[HttpCalendar, str] | None:
-    """If one is in use. Now and then, or `anew`, this renews what the inventory has of it."""
+    """Return the server's calendar and the user's name there, or None if no server is in use.
+
+    This also refreshes the cached list of the server's nodes if it is old, or if `anew` is set.
+    """
     settings = settings or reserve_settings()
     if not (url := server_in_use(settings)):
         return None
@@ -69,14 +75,17 @@ def open_server(
 
 
 def refresh_inventory() -> bool:
-    """Before logging in to a server's nodes, which may have moved. Tells whether there is one."""
-    if found := open_server(anew=True):
-        found[0].close()
-    return bool(found)
+    """Refresh the cached list of the server's nodes, and return whether a server is in use.
+
+    Call it before logging in to those nodes, since their addresses may have changed.
+    """
+    if opened := open_server(anew=True):
+        opened[0].close()
+    return bool(opened)
 
 
 def open_calendar(settings: ReserveSettings | None = None) -> LocalCalendar:
-    """The config's database, whatever server is in use."""
+    """Open the configured database directly, even if a server is in use."""
     from hive.reserve.service.calendar import LocalCalendar
     from hive.reserve.service.nodes.fleet import Fleet
     from hive.reserve.service.nodes.readings import WatchedNodes
@@ -89,7 +98,10 @@ def open_calendar(settings: ReserveSettings | None = None) -> LocalCalendar:
 
 
 def open_watcher(settings: ReserveSettings | None = None) -> LeaderElector:
-    """Bad settings are refused here. `await open_watcher().run()` watches until it is cancelled."""
+    """Build a watcher with all its loops, or raise `InputError` if its settings are invalid.
+
+    `await open_watcher().run()` runs it until it is cancelled.
+    """
     from hive.reserve.service.watcher.session import WatcherSession
     from hive.reserve.watcher import monitor
     from hive.reserve.watcher.context import Loop, WatcherContext
@@ -125,13 +137,23 @@ def _open_database(settings: ReserveSettings) -> Database:
 
 
 def existing_calendar(settings: ReserveSettings | None = None) -> LocalCalendar | None:
+    """Open the configured database, or return None if it is a file that does not exist yet."""
     settings = settings or reserve_settings()
     place = settings.place
     return open_calendar(settings) if isinstance(place, str) or place.exists() else None
 
 
 def connect() -> Client:
-    """Open the calendar that the config names, or that of the server you are logged in to."""
+    """Open the configured calendar, or that of the server that you are logged in to.
+
+    Returns:
+        A client that acts as the current user.
+
+    Raises:
+        InputError: The config is invalid.
+        RefusedError: The config names a server that you are not logged in to.
+        HiveError: The calendar cannot be opened.
+    """
     from hive.reserve.client.library import Client
 
     return Client(*open_user_calendar())
@@ -147,7 +169,7 @@ def server_nodes(url: str) -> list[Node]:
 def listed_by(url: str, nodes: Iterable[Node]) -> list[Node]:
     """Return those of the nodes that the server has.
 
-    It goes by the cache, so that a server that is down delays no other node's teardown.
+    It uses the cache, so that a server that is down does not delay the teardown of other nodes.
     """
     listed = {node.id for node in server_nodes(url)}
     return [node for node in nodes if node.id in listed]

@@ -1,1 +1,1 @@
-"""What runs on the machine of a user: the library, job submission, and the HTTP client."""
+"""The code that runs on a user's machine: the library, job submission and the HTTP client."""

@@ -1,4 +1,4 @@
-"""The library's arguments, which are typed values or text as the commands take it."""
+"""Converts the library's arguments, which are typed values or text as the commands take it."""
 
 from collections.abc import Sequence
 from datetime import datetime, timedelta
@@ -11,13 +11,16 @@ Duration = str | timedelta
 Selectors = str | Sequence[str]
 
 
-def as_selectors(given: Selectors | None) -> tuple[str, ...]:
-    return (given,) if isinstance(given, str) else tuple(given or ())
+def as_selectors(value: Selectors | None) -> tuple[str, ...]:
+    """Convert one selector, several, or None to a tuple."""
+    return (value,) if isinstance(value, str) else tuple(value or ())
 
 
-def as_time(given: Time | None, *, after: datetime | None = None) -> datetime | None:
-    return None if given is None else read_time(given, after=after)
+def as_time(value: Time | None, *, after: datetime | None = None) -> datetime | None:
+    """Convert text or a datetime to a datetime with a zone. None stays None."""
+    return None if value is None else read_time(value, after=after)
 
 
-def as_duration(given: Duration | None) -> timedelta | None:
-    return None if given is None else parse_duration(given)
+def as_duration(value: Duration | None) -> timedelta | None:
+    """Convert text such as `1h30m`, or a timedelta, to a timedelta. None stays None."""
+    return None if value is None else parse_duration(value)

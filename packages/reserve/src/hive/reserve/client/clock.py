@@ -1,4 +1,4 @@
-"""Typed times, read by this machine's clock and in its zone."""
+"""Parses the times that users type, with this machine's clock and time zone."""
 
 import os
 import warnings
@@ -12,18 +12,21 @@ from hive.reserve.domain.times import parse_past_time, parse_time
 
 
 def read_time(value: str | datetime, *, after: datetime | None = None) -> datetime:
+    """Parse a time, taking one without a zone as local. A time of day comes after `after`."""
     if isinstance(value, datetime) and value.tzinfo:
         return parse_time(value, now=value, zone=UTC)
     return parse_time(value, now=datetime.now(UTC), zone=local_zone(), after=after)
 
 
 def read_past_time(value: str | datetime) -> datetime:
+    """Parse a time in the past, where a duration such as `30d` means that long ago."""
     return parse_past_time(value, now=datetime.now(UTC), zone=local_zone())
 
 
 def local_zone() -> tzinfo:
+    """Return this machine's time zone, or raise `InputError` if its setting is invalid."""
     try:
-        # It warns of config files that disagree, and then follows the one that counts.
+        # tzlocal warns if the system's zone files disagree, but still picks the right one.
         with warnings.catch_warnings(action="ignore"):
             return tzlocal.reload_localzone()
     except (LookupError, ValueError, OSError):
@@ -34,7 +37,7 @@ def local_zone() -> tzinfo:
 
 
 def local_zone_name() -> str | None:
-    """None where the machine has the rules of a zone but not its name."""
+    """Return the name of the local time zone, or None if the machine has only its rules."""
     zone = local_zone()
     if isinstance(zone, ZoneInfo):
         return None if zone.key in (None, "local") else zone.key

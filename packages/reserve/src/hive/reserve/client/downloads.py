@@ -1,4 +1,4 @@
-"""Bringing a job's output and results to this machine."""
+"""Downloads a job's logs and results to this machine."""
 
 import time
 from collections.abc import Callable, Sequence
@@ -26,12 +26,14 @@ POLL_S = 0.5
 
 @dataclass
 class Fetched:
+    """What a download of a job's results copied, skipped and kept."""
+
     files: list[Path] = field(default_factory=list)
-    """The files and links that are now here as they are on the node."""
+    """The local files and links that match those on the node after the download."""
     left_out: list[str] = field(default_factory=list)
-    """Devices, and links that lead out of the folder."""
+    """The entries that were skipped: devices, and links that lead out of the folder."""
     kept: list[Path] = field(default_factory=list)
-    """What was here already and differs from the job's, and was therefore not replaced."""
+    """The existing local files that differ from the job's, and were therefore not replaced."""
 
 
 def fetch(
@@ -43,11 +45,11 @@ def fetch(
     *,
     overwrite: bool = False,
 ) -> Fetched:
-    """Copy a job's results into a folder. With several nodes, each gets a folder of its own there.
+    """Copy a job's results into a folder, with a subfolder for each node if there are several.
 
-    What is there already and differs is kept, unless `overwrite` is set or it is an unchanged
-    earlier download of this job's. A file never replaces a folder, nor a folder a file. A node that
-    fails holds back no other's results, and is then named by a `PartialCopyError`.
+    An existing file that differs is kept, unless `overwrite` is set or it is an unchanged earlier
+    download from this job. A file never replaces a folder, nor a folder a file. If some nodes fail,
+    the others are still copied, and a `PartialCopyError` then names the failed ones.
     """
     job, fetched = jobs.get(user, job_id), Fetched()
     last_started_attempt(job)
@@ -67,7 +69,7 @@ def fetch(
             )
         fetched.kept += map(Path, copied.kept)
         if source.is_over and not copied.kept:
-            with suppress(HiveError):  # The files are here. At worst they are named once more.
+            with suppress(HiveError):  # At worst the results are still listed as unfetched.
                 jobs.mark_fetched(user, job_id, rank=rank, attempt=attempt, paths=paths)
 
     sources, errors = result_sources(job), {}
@@ -89,7 +91,10 @@ def fetch(
 
 
 class LogReader:
-    """Hands on what is new in each rank's log."""
+    """Reads each rank's log incrementally, and passes the new bytes to `write`.
+
+    `write` is called with the job, the attempt's number, the rank and the bytes.
+    """
 
     def __init__(
         self,
@@ -100,13 +105,12 @@ class LogReader:
         *,
         tail: int | None = None,
     ) -> None:
-        """`write` takes the job, the attempt's number, the rank and the bytes."""
         self._jobs, self._user, self._job_id, self._write = jobs, user, job_id, write
         self._tail = tail
         self._offsets: dict[tuple[int, int], int] = {}
 
     def read(self, job: Job, attempt: int) -> list[NodeError]:
-        """All that there is now. A node that does not answer holds back no other's."""
+        """Read the new output of every rank, and return the errors of the nodes that failed."""
         errors = []
         for rank in range(len(job.started[attempt - 1].places)):
             try:
@@ -116,7 +120,10 @@ class LogReader:
         return errors
 
     def follow(self, on_change: Callable[[Job], object]) -> tuple[Job, list[NodeError]]:
-        """From the queue, through every further attempt, to the end."""
+        """Read the logs through every attempt until the job ends. Return it and the last errors.
+
+        `on_change` is called whenever the state of the unfinished job, or its reason, changes.
+        """
         attempt, state = 0, None
         while True:
             with retry_after_outage(ServerError):
@@ -134,7 +141,7 @@ class LogReader:
         more = True
         while more:
             offset = self._offsets.get((attempt, rank))
-            piece = self._jobs.log(
+            chunk = self._jobs.log(
                 self._user,
                 job.id,
                 rank=rank,
@@ -142,6 +149,6 @@ class LogReader:
                 offset=offset or 0,
                 tail=self._tail if offset is None else None,
             )
-            self._offsets[attempt, rank], more = piece.offset, piece.more
-            if piece.data:
-                self._write(job, attempt, rank, piece.data)
+            self._offsets[attempt, rank], more = chunk.offset, chunk.more
+            if chunk.data:
+                self._write(job, attempt, rank, chunk.data)

@@ -1,4 +1,4 @@
-"""The calendar as a library."""
+"""The Python library: the client that `connect` returns, and its admin calls."""
 
 import os
 from collections.abc import Collection
@@ -31,10 +31,20 @@ from hive.reserve.domain.validation import parse_memory
 
 
 class Client:
-    """One user's access to a calendar. Threads may share one, and closing it is optional.
+    """Books GPUs and manages bookings as one user. Get one from `connect`.
 
-    A change with a `version` raises `ConflictError` unless the booking is still at that version.
-    A `reason` goes into the notice that the holder gets of someone else's change.
+    Threads may share a client, and closing it is optional. Times are datetimes or text such as
+    `"tomorrow 9:00"`, and durations are timedeltas or text such as `"1h30m"`. Every method raises
+    `HiveError` if the calendar or its server cannot be reached.
+
+    Args:
+        calendar: The open calendar.
+        user: The user to act as.
+
+    Attributes:
+        user: The user that the client acts as.
+        jobs: The calls for the job queue.
+        admin: The calls for rules, maintenance, the audit log and backups.
     """
 
     def __init__(self, calendar: Calendar, user: str) -> None:
@@ -60,9 +70,32 @@ class Client:
         title: str | None = None,
         holder: str | None = None,
     ) -> "HeldBooking":
-        """Book `count` GPUs on each of `nodes` nodes, or raise `RefusedError` and book none.
+        """Book all the GPUs that are asked for, or none.
 
-        Without `count` it books exactly what `on` selects.
+        Args:
+            count: The number of GPUs on each node. Without it, exactly those that `on` selects are
+                booked.
+            duration: How long the booking lasts. Either this or `until` is required.
+            at: When it starts. The default is now.
+            until: When it ends.
+            nodes: The number of nodes.
+            on: Selectors of the nodes or GPUs to choose from.
+            exclude: Selectors of the nodes or GPUs to leave out.
+            gpu_model: The GPU model, such as `"a100"`.
+            min_memory: The least memory of each GPU, such as `"40G"` or a number of MiB.
+            earliest: Whether to take the first free window from `at` on. It needs `duration`.
+            wait: Whether to book that window and return only when it has started. An exception
+                during the wait cancels the booking. It needs `duration`.
+            title: What the booking is for.
+            holder: The user for whom an admin books.
+
+        Returns:
+            The booking. If it is used in a `with` statement, leaving the block releases it.
+
+        Raises:
+            InputError: An argument is invalid.
+            NoRoomError: The GPUs are not free at that time, but may be later.
+            RefusedError: A rule forbids the booking, or it can never fit.
         """
         start = as_time(at)
         request = BookingRequest(
@@ -84,7 +117,17 @@ class Client:
         return HeldBooking(self._calendar.bookings.create(self.user, request), self)
 
     def booking(self, booking_id: int | str) -> Booking:
-        """Return anyone's booking as it is now. `"job:7"` names the booking of that job."""
+        """Look up any user's booking.
+
+        Args:
+            booking_id: The booking's id, or text such as `"job:7"` for that job's booking.
+
+        Returns:
+            The booking as it is at this moment.
+
+        Raises:
+            InputError: There is no such booking, or the job has none.
+        """
         return self._calendar.bookings.get(
             self.user, booking_id_of(self._calendar, self.user, booking_id)
         )
@@ -97,14 +140,31 @@ class Client:
         start: Time | None = None,
         end: Time | None = None,
     ) -> list[Booking]:
-        """Yours from `start`, or now, until `end`. `past` adds the ended and the cancelled."""
+        """List your bookings that hold a GPU during a period.
+
+        Args:
+            everyone: Whether to include other users' bookings.
+            past: Whether to include ended and cancelled bookings.
+            start: The start of the period. The default is now.
+            end: The end of the period. By default it has none.
+
+        Returns:
+            The bookings as they are at this moment.
+
+        Raises:
+            InputError: A time is invalid, or the period ends before it starts.
+        """
         first = as_time(start)
         return self._calendar.bookings.list(
             self.user, everyone=everyone, past=past, start=first, end=as_time(end, after=first)
         )
 
     def gpus(self) -> list[Gpu]:
-        """Those that the calendar has seen."""
+        """List the GPUs that the calendar has seen, without probing any node.
+
+        Returns:
+            The GPUs, whether they are booked or free.
+        """
         return self._calendar.nodes.gpus(self.user)
 
     def report(
@@ -115,13 +175,39 @@ class Client:
         by: By = "user",
         per: Per | None = None,
     ) -> Report:
-        """Return the GPU-hours of a period, and with `per` of each local day, week or month."""
+        """Add up the GPU-hours of a period.
+
+        Args:
+            since: The start of the period. A duration means that long ago.
+            until: The end of the period. The default is now.
+            by: Whether to total by `"user"`, `"group"` or `"node"`.
+            per: Whether to split the totals by local `"day"`, `"week"` or `"month"`.
+
+        Returns:
+            The usage report.
+
+        Raises:
+            InputError: An argument is invalid, or `per` is given and the local time zone has no
+                name.
+        """
         start = read_past_time(since)
         end = as_time(until, after=start)
         return usage_report(self._calendar, self.user, start, end, by=by, per=per)
 
     def history(self, node: str, *, since: Time = "24h", until: Time | None = None) -> list[Sample]:
-        """Return up to 200 samples of what the watcher has seen on the node."""
+        """Read what the watcher has recorded of a node's load.
+
+        Args:
+            node: The node's name or id.
+            since: The start of the period. A duration means that long ago.
+            until: The end of the period. The default is now.
+
+        Returns:
+            Up to 200 samples.
+
+        Raises:
+            InputError: A time is invalid, or there is no such node.
+        """
         start = read_past_time(since)
         end = as_time(until, after=start)
         return self._calendar.nodes.history(self.user, node, start=start, end=end)
@@ -136,9 +222,24 @@ class Client:
         version: int | None = None,
         reason: str | None = None,
     ) -> Booking:
-        """Give a booking another end. `"job:7"` gives that running job more time.
+        """Change the end of a booking.
 
-        With `spare_jobs`, an earlier end is refused if it would cut a job short.
+        Args:
+            booking_id: The booking's id, or text such as `"job:7"` to give that running job more
+                time.
+            by: The time to add.
+            until: The new end, instead of `by`.
+            spare_jobs: Whether to refuse an earlier end that would cut a job short.
+            version: The version that the booking must still have.
+            reason: An explanation for the holder, if the booking is someone else's.
+
+        Returns:
+            The changed booking.
+
+        Raises:
+            InputError: An argument is invalid, or there is no such booking.
+            ConflictError: The booking is no longer at `version`.
+            RefusedError: The GPUs are taken, a rule forbids it, or you may not change the booking.
         """
         booking_id = booking_id_to_extend(self._calendar, self.user, booking_id)
         end = as_time(until, after=self.booking(booking_id).start) if until else None
@@ -156,17 +257,48 @@ class Client:
         version: int | None = None,
         reason: str | None = None,
     ) -> Booking:
-        """Give an upcoming booking another start, on the same GPUs."""
+        """Give an upcoming booking another start, on the same GPUs.
+
+        Args:
+            booking_id: The booking's id.
+            at: The new start.
+            duration: The new length. By default the length is kept.
+            version: The version that the booking must still have.
+            reason: An explanation for the holder, if the booking is someone else's.
+
+        Returns:
+            The changed booking.
+
+        Raises:
+            InputError: An argument is invalid, or there is no such booking.
+            ConflictError: The booking is no longer at `version`.
+            RefusedError: The GPUs are taken, a rule forbids it, or you may not change the booking.
+        """
         change = BookingChange(start=as_time(at), duration=as_duration(duration))
-        return self._passed_on(
+        return self._sync_runs(
             self._calendar.bookings.update(
                 self.user, booking_id, change, version=version, reason=reason
             )
         )
 
     def retitle(self, booking_id: int, title: str, *, version: int | None = None) -> Booking:
+        """Change the title of a booking.
+
+        Args:
+            booking_id: The booking's id.
+            title: The new title.
+            version: The version that the booking must still have.
+
+        Returns:
+            The changed booking.
+
+        Raises:
+            InputError: The title is invalid, or there is no such booking.
+            ConflictError: The booking is no longer at `version`.
+            RefusedError: You may not change the booking.
+        """
         change = BookingChange(title=title)
-        return self._passed_on(
+        return self._sync_runs(
             self._calendar.bookings.update(self.user, booking_id, change, version=version)
         )
 
@@ -178,14 +310,28 @@ class Client:
         version: int | None = None,
         reason: str | None = None,
     ) -> Booking:
-        """Cancel a booking. That ends the jobs in it, or with `spare_jobs` is refused if it would.
+        """Cancel a booking, and end the jobs in it. It remains in the history.
 
-        Bookings and jobs are numbered separately. To end a job by its own number, use `jobs.kill`.
+        Bookings and jobs are numbered separately. To end a job by its own id, use `jobs.kill`.
+
+        Args:
+            booking_id: The booking's id.
+            spare_jobs: Whether to refuse if that would end a job.
+            version: The version that the booking must still have.
+            reason: An explanation for the holder, if the booking is someone else's.
+
+        Returns:
+            The cancelled booking.
+
+        Raises:
+            InputError: There is no such booking.
+            ConflictError: The booking is no longer at `version`.
+            RefusedError: You may not change the booking, or `spare_jobs` prevents it.
         """
         cancelled = self._calendar.bookings.cancel(
             self.user, booking_id, spare_jobs=spare_jobs, version=version, reason=reason
         )
-        return self._passed_on(cancelled)
+        return self._sync_runs(cancelled)
 
     def release(
         self,
@@ -197,9 +343,23 @@ class Client:
         version: int | None = None,
         reason: str | None = None,
     ) -> Booking:
-        """Give back the GPUs that `on` selects, `count` of them, or else whatever is left.
+        """Give back some or all of a booking's GPUs, and end the jobs on them.
 
-        That ends the jobs on them, or with `spare_jobs` is refused if it would.
+        Args:
+            booking_id: The booking's id.
+            on: Selectors of the GPUs to give back.
+            count: The number of GPUs to give back. Without this or `on`, all are given back.
+            spare_jobs: Whether to refuse if that would end a job.
+            version: The version that the booking must still have.
+            reason: An explanation for the holder, if the booking is someone else's.
+
+        Returns:
+            The changed booking.
+
+        Raises:
+            InputError: There is no such booking, or both `on` and `count` are given.
+            ConflictError: The booking is no longer at `version`.
+            RefusedError: You may not change the booking, or `spare_jobs` prevents it.
         """
         released = self._calendar.bookings.release(
             self.user,
@@ -210,7 +370,7 @@ class Client:
             version=version,
             reason=reason,
         )
-        return self._passed_on(released)
+        return self._sync_runs(released)
 
     def close(self) -> None:
         """Close the connections. Bookings stay as they are."""
@@ -222,15 +382,18 @@ class Client:
     def __exit__(self, *_: object) -> None:
         self.close()
 
-    def _passed_on(self, changed: Booking) -> Booking:
+    def _sync_runs(self, changed: Booking) -> Booking:
         return sync_runs_with_booking(self._calendar, self.user, changed)
 
 
 class Admin:
-    """A calendar's rules. A change that would cut bookings needs their ids as `cancel`.
+    """Manages a calendar's users, rules, maintenance and backups. Get it from `Client.admin`.
 
-    A change with a `version`, from `rules().versions`, raises `ConflictError` unless the thing is
-    still at that version. The version 0 means that it must not exist yet.
+    Every method raises `HiveError` if the calendar or its server cannot be reached.
+
+    Args:
+        calendar: The open calendar.
+        user: The user to act as.
     """
 
     def __init__(self, calendar: Calendar, user: str) -> None:
@@ -238,6 +401,11 @@ class Admin:
         self._user = user
 
     def rules(self) -> Rules:
+        """Read the calendar's users, groups and rules.
+
+        Returns:
+            The `users`, `groups`, `grants`, `limits` and `quotas`, with their `versions`.
+        """
         return self._calendar.rules.get(self._user)
 
     def save(
@@ -248,9 +416,23 @@ class Admin:
         version: int | None = None,
         default_groups: bool = True,
     ) -> Outcome:
-        """Add it, or replace the one of its kind and name.
+        """Add a user, a group or a rule, or replace the one of the same kind and name.
 
-        With `default_groups`, a new user also joins those.
+        Args:
+            thing: The user, group, grant, limit or quota.
+            cancel: The ids of the bookings that the change may cut or cancel.
+            version: The version that it must still have, from `rules().versions`. 0 means that it
+                must not exist yet.
+            default_groups: Whether a new user also joins the default groups.
+
+        Returns:
+            The outcome. If it is not `applied`, nothing has changed, and `cancels` lists the
+            bookings whose ids `cancel` needs.
+
+        Raises:
+            InputError: It is invalid, or names an unknown user, group or node.
+            ConflictError: It is no longer at `version`.
+            RefusedError: You are not an admin, or the change would leave no admin.
         """
         return self._calendar.rules.save(
             self._user, thing, default_groups=default_groups, cancel=cancel, version=version
@@ -264,10 +446,37 @@ class Admin:
         cancel: Collection[int] = (),
         version: int | None = None,
     ) -> Outcome:
+        """Remove a user, a group or a rule. A removed user's jobs are killed.
+
+        Args:
+            kind: `"user"`, `"group"`, `"grant"`, `"limit"` or `"quota"`.
+            name: The name of the one to remove.
+            cancel: The ids of the bookings that the change may cut or cancel.
+            version: The version that it must still have, from `rules().versions`.
+
+        Returns:
+            The outcome, as for `save`.
+
+        Raises:
+            InputError: There is none of this kind and name.
+            ConflictError: It is no longer at `version`.
+            RefusedError: You are not an admin, or the change would leave no admin.
+        """
         return self._calendar.rules.remove(self._user, kind, name, cancel=cancel, version=version)
 
     def hardware(self, on: Selectors, *, exclude: Selectors | None = None) -> Hardware:
-        """What the selectors mean now, as ids that last, for a grant."""
+        """Resolve selectors to the permanent ids of nodes and GPUs, for use in a grant.
+
+        Args:
+            on: Selectors of the nodes or GPUs.
+            exclude: Selectors of the nodes or GPUs to leave out.
+
+        Returns:
+            The hardware that the selectors match at this moment.
+
+        Raises:
+            InputError: A selector is invalid, or matches nothing.
+        """
         return self._calendar.nodes.hardware(self._user, as_selectors(on), as_selectors(exclude))
 
     def block(
@@ -279,7 +488,22 @@ class Admin:
         reason: str | None = None,
         cancel: bool = False,
     ) -> MaintenanceImpact:
-        """Keep GPUs for maintenance. With `cancel`, bookings lose what overlaps it."""
+        """Block GPUs for maintenance, so that they cannot be booked.
+
+        Args:
+            on: Selectors of the nodes or GPUs.
+            at: When the maintenance starts. The default is now.
+            until: When it ends. By default it lasts until `unblock` is called.
+            reason: An explanation for users.
+            cancel: Whether existing bookings lose the part that overlaps the maintenance.
+
+        Returns:
+            The `maintenance`, and the bookings that it `hits`.
+
+        Raises:
+            InputError: A selector or a time is invalid.
+            RefusedError: You are not an admin.
+        """
         start = as_time(at)
         end = as_time(until, after=start)
         return self._calendar.maintenance.create(
@@ -287,21 +511,62 @@ class Admin:
         )
 
     def unblock(self, maintenance_id: int, *, version: int | None = None) -> None:
+        """End maintenance now, or call it off if it has not started.
+
+        Args:
+            maintenance_id: The id of the maintenance.
+            version: The version that it must still have.
+
+        Raises:
+            InputError: There is no current or upcoming maintenance with this id.
+            ConflictError: It is no longer at `version`.
+            RefusedError: You are not an admin.
+        """
         self._calendar.maintenance.end(self._user, maintenance_id, version=version)
 
     def maintenance(self) -> list[MaintenanceImpact]:
+        """List the current and the upcoming maintenance.
+
+        Returns:
+            Each `maintenance`, with the bookings that it `hits`.
+        """
         return self._calendar.maintenance.list(self._user)
 
     def audit(self, *, subject: str | None = None, limit: int = 100) -> list[AuditEntry]:
-        """The newest entries, oldest first."""
+        """Read the newest entries of the audit log.
+
+        Args:
+            subject: The only subject to include, such as `"booking:12"`.
+            limit: The most entries to return.
+
+        Returns:
+            The entries, oldest first.
+
+        Raises:
+            InputError: The subject or the limit is invalid.
+        """
         return self._calendar.reports.audit(self._user, subject=subject, limit=limit)
 
     def backup(self, path: str | os.PathLike[str]) -> None:
+        """Write the whole calendar, including password hashes, to a new SQLite file.
+
+        Args:
+            path: The file to create.
+
+        Raises:
+            RefusedError: You are not an admin.
+            HiveError: The file exists already, or cannot be written.
+        """
         self._calendar.backup(self._user, os.fspath(path))
 
 
 class HeldBooking(Booking):
-    """A booking as it was just made. Leaving its `with` block releases it."""
+    """A booking as `Client.book` made it. Leaving its `with` block releases it.
+
+    Args:
+        booking: The booking whose fields are copied.
+        client: The client that releases it.
+    """
 
     def __init__(self, booking: Booking, client: Client) -> None:
         super().__init__(**{field.name: getattr(booking, field.name) for field in fields(booking)})
@@ -323,7 +588,7 @@ def usage_report(
     by: By,
     per: Per | None,
 ) -> Report:
-    """Return the usage of a period, and with `per` that of each of its local days or the like."""
+    """Return the usage of a period, split by local day, week or month if `per` is given."""
     if not (zone := local_zone_name() if per else "UTC"):
         raise InputError(
             f"This machine's time zone has no name, so a report cannot be split per {per}.",

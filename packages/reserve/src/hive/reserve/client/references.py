@@ -1,4 +1,4 @@
-"""Resolves what a user calls a booking: `12`, `booking:12`, or `job:7` for the one of that job."""
+"""Resolves a user's reference to a booking: `12`, `booking:12`, or `job:7` for a job's booking."""
 
 from hive.core import InputError, RefusedError
 from hive.reserve.api.protocol import Calendar
@@ -22,8 +22,8 @@ def booking_id_of(calendar: Calendar, user: str, reference: int | str) -> int:
     """Return the id of the booking that is named, or that the named job has or runs in."""
     if not (job := named_job(calendar, user, reference)):
         return parse_booking_id(reference) if isinstance(reference, str) else reference
-    if number := job.definition.inside or job.booking:
-        return number
+    if booking_id := job.definition.inside or job.booking:
+        return booking_id
     raise InputError(
         f"Job {job.id} has no booking, since it {'never ran' if job.finished else 'is queued'}.",
         remedy=f"`hive reserve jobs {job.id}` shows it.",

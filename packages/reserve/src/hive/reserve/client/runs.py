@@ -1,4 +1,4 @@
-"""What the holder of a booking does for its runs, from their own machine and as themselves."""
+"""Updates a booking's runs from the holder's own machine, with the holder's own SSH access."""
 
 import logging
 from collections.abc import Awaitable, Callable, Iterable
@@ -34,33 +34,35 @@ def watcher_problem(calendar: Calendar, user: str, node_ids: Iterable[str]) -> s
 
 
 def sync_runs_with_booking(calendar: Calendar, user: str, booking: Booking) -> Booking:
-    """Bring the runs of a booking that has just been changed in step with it, and return it.
+    """Apply a booking's changed end to its runs, and return the booking.
 
-    That is left to the watcher if there is one that can. A failure is logged as a warning.
+    That is left to the watcher if one can reach the runs. A failure is logged as a warning.
     """
     if booking.user != user or booking.state == "upcoming":
         return booking
     try:
         runs = [run for run in calendar.runs.list(user, booking.id) if not run.ended]
         runs = [run for run in runs if end_on(booking, run.node_ids) != run.timer_end]
-        if runs and watcher_problem(calendar, user, {n for run in runs for n in run.node_ids}):
+        if runs and watcher_problem(
+            calendar, user, {node_id for run in runs for node_id in run.node_ids}
+        ):
             for run in runs:
-                _pass_on(calendar, booking, run)
+                _sync_run(calendar, booking, run)
     except HiveError as error:
         log.warning("The runs in booking %d may keep its old end. %s", booking.id, error.one_line)
     return booking
 
 
-def _pass_on(calendar: Calendar, booking: Booking, run: BookedRun) -> None:
+def _sync_run(calendar: Calendar, booking: Booking, run: BookedRun) -> None:
     try:
-        changed = block(_on_my_nodes(run, partial(_in_step, booking, run)))
+        changed = block(_with_ranks(run, partial(_apply_booking_end, booking, run)))
         calendar.runs.save(booking.user, booking.id, changed)
     except HiveError as error:
         old_end = format_time(run.timer_end)
         log.warning("run:%s may still end at %s. %s", run.id, old_end, error.one_line)
 
 
-async def _in_step(booking: Booking, run: BookedRun, ranks: NamedRun) -> BookedRun:
+async def _apply_booking_end(booking: Booking, run: BookedRun, ranks: NamedRun) -> BookedRun:
     end = end_on(booking, run.node_ids)
     if was_cut_short(run, booking):
         await ranks.stop(grace=run.grace)
@@ -70,9 +72,9 @@ async def _in_step(booking: Booking, run: BookedRun, ranks: NamedRun) -> BookedR
 
 
 def release_if_ended(calendar: Calendar, user: str, booking_id: int) -> bool:
-    """Release a booking that was made for a run, unless that run may be going on.
+    """Release a booking that was made for a run, unless that run may still be running.
 
-    Returns whether the booking is now over.
+    Return whether the booking is over afterwards.
     """
     if calendar.bookings.get(user, booking_id).state in ("ended", "cancelled"):
         return True
@@ -87,11 +89,12 @@ def release_if_ended(calendar: Calendar, user: str, booking_id: int) -> bool:
 
 
 def states_of(run: BookedRun) -> list[RankState]:
-    return block(_on_my_nodes(run, NamedRun.states))
+    """Ask the run's nodes for the state of each rank."""
+    return block(_with_ranks(run, NamedRun.states))
 
 
 def has_ended(run: BookedRun) -> bool:
-    """Ask the nodes whether the run is over, for a client that will not start any more of it."""
+    """Ask the nodes whether the run is over. The caller must not start any more of its ranks."""
 
     async def ask(ranks: NamedRun) -> bool:
         states = await ranks.states()
@@ -101,9 +104,9 @@ def has_ended(run: BookedRun) -> bool:
             await ranks.stop(grace=run.grace)  # A start that is still on its way must not run.
         return True
 
-    return block(_on_my_nodes(run, ask))
+    return block(_with_ranks(run, ask))
 
 
-async def _on_my_nodes(run: BookedRun, work: Callable[[NamedRun], Awaitable[T]]) -> T:
+async def _with_ranks(run: BookedRun, work: Callable[[NamedRun], Awaitable[T]]) -> T:
     async with Connections() as connections:
         return await work(named_run(run, connections, load_inventory()))

@@ -1,4 +1,4 @@
-"""Waiting for GPUs. This runs on the caller's side, so no call to a calendar ever blocks."""
+"""Waits for GPUs by polling from the client, so that no call to a calendar has to block."""
 
 import logging
 import time
@@ -25,11 +25,12 @@ def wait_for(
     on_wait: OnWait = lambda _: None,
     sleep: Callable[[float], object] = time.sleep,
 ) -> Booking:
-    """An active booking. Meanwhile the earliest window is held, so that nobody overtakes it.
+    """Book the earliest window, wait until the booking is active, and return it.
 
-    `on_wait` is told the booking that it waits for, or None while no window can be foreseen.
+    Holding the window keeps others from overtaking the request. `on_wait` is called with the
+    upcoming booking, or with None while no window can be predicted.
     """
-    booking = placed = _first_window(calendar, user, request, on_wait, sleep)
+    booking = placed = _book_earliest(calendar, user, request, on_wait, sleep)
     try:
         if booking.state == "upcoming":
             on_wait(booking)
@@ -38,7 +39,7 @@ def wait_for(
             with retry_after_outage():
                 booking = calendar.bookings.get(user, booking.id)
                 if booking.state == "upcoming" and holds_the_same(booking, placed):
-                    booking = _sooner(calendar, user, booking, request)
+                    booking = _try_to_start_now(calendar, user, booking, request)
     except BaseException:
         with suppress(HiveError):  # What stopped the wait matters more.
             calendar.bookings.cancel(user, booking.id)
@@ -49,7 +50,7 @@ def wait_for(
     return booking
 
 
-def _first_window(
+def _book_earliest(
     calendar: Calendar,
     user: str,
     request: BookingRequest,
@@ -68,20 +69,25 @@ def _first_window(
             return calendar.bookings.create(user, request)
 
 
-def _sooner(calendar: Calendar, user: str, booking: Booking, request: BookingRequest) -> Booking:
-    """Take GPUs that were given back early. Its texts stay, since they may have been changed."""
+def _try_to_start_now(
+    calendar: Calendar, user: str, booking: Booking, request: BookingRequest
+) -> Booking:
+    """Start the booking at once if GPUs were released early, and return it as it then is.
+
+    Its title and description are kept, since they may have been edited during the wait.
+    """
     if request.start and request.start > booking.as_of:
         return booking
-    now = replace(request, start=None, earliest=False, title=None, description=None)
+    immediate = replace(request, start=None, earliest=False, title=None, description=None)
     try:
-        return calendar.bookings.rebook(user, booking.id, now, placed=booking)
+        return calendar.bookings.rebook(user, booking.id, immediate, placed=booking)
     except (RefusedError, InputError):  # There is no room yet, or it has just started or changed.
         return calendar.bookings.get(user, booking.id)
 
 
 @contextmanager
 def retry_after_outage(outage: type[HiveError] = HiveError) -> Iterator[None]:
-    """A calendar that is out of reach for now is worth waiting for. One that says no is not."""
+    """Log and suppress an outage, so that the caller's loop retries. A refusal is still raised."""
     try:
         yield
     except (RefusedError, InputError):

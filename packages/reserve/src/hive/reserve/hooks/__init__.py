@@ -1,1 +1,1 @@
-"""What reserve does when the rest of hive calls its plugin hooks."""
+"""The implementations of reserve's plugin hooks, which the rest of hive calls."""

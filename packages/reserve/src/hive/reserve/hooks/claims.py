@@ -1,4 +1,4 @@
-"""The bookings and jobs that would be hit if some nodes went away."""
+"""Finds the bookings, jobs and results that would be affected if some nodes were removed."""
 
 import logging
 from collections.abc import Iterator, Sequence
@@ -11,19 +11,20 @@ from hive.reserve.domain.bookings import Booking, holds_by_node
 from hive.reserve.domain.jobs import Job, stranded
 from hive.reserve.domain.nodes import Gpu
 
-_Held = tuple[str, str, str, datetime | None]
-"""A node's id, the holder, what they hold it with, and until when."""
+_ClaimFields = tuple[str, str, str, datetime | None]
+"""A node's id, the user who holds it, the booking or job that holds it, and until when."""
 
 log = logging.getLogger("hive")
 
 
 def claims_in(calendar: Calendar, user: str, nodes: Sequence[Node]) -> list[Claim]:
+    """Return a claim for each booking or job that holds one of these nodes, or needs it."""
     names = {node.id: node.name for node in nodes}
     jobs = calendar.jobs.list(user, everyone=True, limit=0)
     bookings = calendar.bookings.list(user, everyone=True)
     held = [
-        *_held(bookings, jobs),
-        *_awaited(bookings, jobs, calendar.nodes.gpus(user), set(names)),
+        *_held_nodes(bookings, jobs),
+        *_needed_nodes(bookings, jobs, calendar.nodes.gpus(user), set(names)),
     ]
     return [
         Claim(node=names[node_id], holder=holder, what=what, until=until)
@@ -37,29 +38,29 @@ def unfetched_in(calendar: Calendar, user: str, nodes: Sequence[Node]) -> list[C
     names = {node.id: node.name for node in nodes}
     claim = partial(Claim, kind="results", remedy="`hive reserve get` fetches a job's results.")
     return [
-        claim(node=names[found.node_id], holder=found.user, what=f"job:{job}")
-        for found in calendar.jobs.unfetched(user, list(names))
-        if found.node_id in names
-        for job in found.jobs
+        claim(node=names[results.node_id], holder=results.user, what=f"job:{job}")
+        for results in calendar.jobs.unfetched(user, list(names))
+        if results.node_id in names
+        for job in results.jobs
     ]
 
 
 def review_claims(calendar: Calendar, user: str, nodes: Sequence[Node]) -> set[str]:
-    """Warn of those that outlast their node. Gives the names of the nodes that are held."""
-    found = claims_in(calendar, user, nodes) if nodes else []
+    """Warn of claims that last beyond their node's expiry, and return the claimed nodes' names."""
+    claims = claims_in(calendar, user, nodes) if nodes else []
     deadlines = {node.name: node.expires_at for node in nodes}
-    for claim in found:
+    for claim in claims:
         if (deadline := deadlines[claim.node]) and claim.until and claim.until > deadline:
             log.warning(
                 "%s stops at %s, but %s holds it with %s until %s.",
                 *(claim.node, format_time(deadline)),
                 *(claim.holder, claim.what, format_time(claim.until)),
             )
-    return {claim.node for claim in found}
+    return {claim.node for claim in claims}
 
 
-def _held(bookings: Sequence[Booking], jobs: Sequence[Job]) -> Iterator[_Held]:
-    """A booking that the queue has made goes by the name of its job."""
+def _held_nodes(bookings: Sequence[Booking], jobs: Sequence[Job]) -> Iterator[_ClaimFields]:
+    """Yield what bookings and running jobs hold. A job's own booking is named after the job."""
     owners = {job.booking: job for job in jobs}
     for booking in bookings:
         job = owners.get(booking.id)
@@ -73,10 +74,10 @@ def _held(bookings: Sequence[Booking], jobs: Sequence[Job]) -> Iterator[_Held]:
                 yield node_id, job.user, f"job:{job.id}", attempt.deadline
 
 
-def _awaited(
+def _needed_nodes(
     bookings: Sequence[Booking], jobs: Sequence[Job], present: Sequence[Gpu], leaving: set[str]
-) -> Iterator[_Held]:
-    """Queued jobs that hold nothing yet, and can run nowhere else."""
+) -> Iterator[_ClaimFields]:
+    """Yield the needs of queued jobs that hold nothing yet, and could run on no other node."""
     waiting = [job for job in jobs if job.state == "queued" and not job.booking]
     needs = {job.id: lost for job, lost in stranded(waiting, present, leaving)}
     nodes_of = {booking.id: set(holds_by_node(booking)) for booking in bookings}

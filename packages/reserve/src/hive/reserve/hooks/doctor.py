@@ -1,4 +1,4 @@
-"""Reserve's part of `hive doctor`. Nothing here creates a calendar or a key."""
+"""Reserve's checks for `hive doctor`. None of them creates a calendar or a key."""
 
 import asyncio
 import stat
@@ -31,10 +31,10 @@ from hive.reserve.watcher.access import UserConnections, node_ids
 from hive.reserve.watcher.notify.sender import NotificationSender
 from hive.reserve.wiring import existing_calendar, open_server, server_in_use
 
-MOST_LOGINS = 128
-"""To try on behalf of other users, for an admin."""
+MAX_LOGINS = 128
+"""The most logins that an admin's check tries on behalf of other users."""
 
-_WAYS = {
+_ACCESS_METHODS = {
     "login": "under its own login",
     "key": "with its key",
     "sudo": "by sudo",
@@ -44,6 +44,7 @@ _WAYS = {
 
 
 def examine_calendar() -> Iterator[Diagnosis]:
+    """Check that the calendar or its server can be used, and yield the diagnoses."""
     settings = reserve_settings()
     if url := server_in_use(settings):
         yield from examine_server(url, settings)
@@ -66,51 +67,55 @@ def examine_calendar() -> Iterator[Diagnosis]:
 
 
 def examine_watcher() -> Iterator[Diagnosis]:
-    return _of_servers_watcher() if server_in_use() else _of_own_watcher()
+    """Check whether a watcher runs and what it may do on each node, and return the diagnoses."""
+    return _examine_server_watcher() if server_in_use() else _examine_local_watcher()
 
 
-def _of_servers_watcher() -> Iterator[Diagnosis]:
+def _examine_server_watcher() -> Iterator[Diagnosis]:
     try:
-        found = open_server()
-        assert found
-        with closing(found[0]) as calendar:
-            if watcher := calendar.watcher.get(found[1]):
-                yield from _of_running(calendar, watcher, found[1])
+        opened = open_server()
+        assert opened
+        calendar, user = opened
+        with closing(calendar):
+            if watcher := calendar.watcher.get(user):
+                yield from _examine_running_watcher(calendar, watcher, user)
             else:
-                yield Diagnosis("warning", "The server has none, so no job starts.")
+                yield Diagnosis("warning", "The server has no watcher, so no job starts.")
     except HiveError as error:  # The calendar's check gives the remedy.
-        yield Diagnosis("warning", f"The server's cannot be asked. {error.message}")
+        yield Diagnosis("warning", f"The server's watcher cannot be checked. {error.message}")
 
 
-def _of_own_watcher() -> Iterator[Diagnosis]:
+def _examine_local_watcher() -> Iterator[Diagnosis]:
     settings, inventory, user = reserve_settings(), load_inventory(), current_user()
     yield from _unmatched_selectors(settings, inventory)
-    yield from _open_doors(settings, inventory)
+    yield from _unsafe_shared_logins(settings, inventory)
     if not (calendar := existing_calendar(settings)):
         yield Diagnosis(
-            "ok", "None is running. It protects bookings and runs jobs.", remedy=START_ONE
+            "ok", "No watcher is running. It protects bookings and runs jobs.", remedy=START_ONE
         )
         return
     with closing(calendar):
         if watcher := calendar.watcher.get(user):
-            yield from _of_running(calendar, watcher, user)
+            yield from _examine_running_watcher(calendar, watcher, user)
             return
         owner = user if calendar.name().private else None
     yield Diagnosis(
-        "ok", "None is running, so these are the rights of one started here.", remedy=START_ONE
+        "ok", "No watcher is running. One started here would have these rights.", remedy=START_ONE
     )
-    NotificationSender(settings)
+    NotificationSender(settings)  # This raises if the mail settings are invalid.
     permits = block(
-        _try_from_here(UserConnections(settings.access, lambda: inventory, owner), inventory, user)
+        _test_permits(UserConnections(settings.access, lambda: inventory, owner), inventory, user)
     )
-    yield from _permits(permits, needed=False)
+    yield from _describe_permits(permits, needed=False)
 
 
-def _open_doors(settings: ReserveSettings, inventory: Inventory) -> Iterator[Diagnosis]:
-    """Jobs under a shared login can do all that the login can."""
+def _unsafe_shared_logins(settings: ReserveSettings, inventory: Inventory) -> Iterator[Diagnosis]:
+    """Warn where a shared login would give every job the watcher's rights over other users."""
     access = settings.access
     shared, sudo = node_ids(access.shared_login, inventory), node_ids(access.sudo, inventory)
-    if names := [n.name for n in inventory if n.id in shared and (n.local or n.id in sudo)]:
+    if names := [
+        node.name for node in inventory if node.id in shared and (node.local or node.id in sudo)
+    ]:
         yield Diagnosis(
             "warning",
             f"Anyone's job on {fold_names(names)} has the watcher's rights over other users.",
@@ -126,60 +131,68 @@ def _unmatched_selectors(settings: ReserveSettings, inventory: Inventory) -> Ite
             yield Diagnosis("warning", f"`[reserve.access]`: {error.message}", remedy=error.remedy)
 
 
-def _of_running(calendar: Calendar, watcher: Watcher, user: str) -> Iterator[Diagnosis]:
+def _examine_running_watcher(
+    calendar: Calendar, watcher: Watcher, user: str
+) -> Iterator[Diagnosis]:
     where = f"Process {watcher.pid} of {watcher.user} on {watcher.host}"
-    beat = f"every {format_duration(watcher.interval)} since {format_time(watcher.since)}"
-    yield Diagnosis("ok", f"{where} has been watching {beat}.")
+    schedule = f"every {format_duration(watcher.interval)} since {format_time(watcher.since)}"
+    yield Diagnosis("ok", f"{where} has been watching {schedule}.")
     states = calendar.nodes.readings(user)
     if stale := [state.name for state in states if state.stale]:
-        yield Diagnosis("warning", f"It has no fresh reading of {fold_names(stale)}.")
+        yield Diagnosis("warning", f"The watcher has no fresh reading of {fold_names(stale)}.")
     nodes = [state.id for state in states if not state.stale]
     people = calendar.rules.get(user).users
-    is_admin = any(one.name == user and one.role == "admin" for one in people)
-    others = [one.name for one in people if is_admin and one.name != user]
-    for name in (user, *others[: MOST_LOGINS // max(len(nodes), 1)]):
+    is_admin = any(person.name == user and person.role == "admin" for person in people)
+    others = [person.name for person in people if is_admin and person.name != user]
+    for name in (user, *others[: MAX_LOGINS // max(len(nodes), 1)]):
         permits = calendar.watcher.permits(user, nodes, of=name, anew=True)
-        yield from _permits(permits, needed=True)
+        yield from _describe_permits(permits, needed=True)
     notices = calendar.notices.list(user, everyone=is_admin)
-    last = {
-        way.address: way for one in notices for way in one.deliveries if way.channel != "terminal"
+    last_deliveries = {
+        delivery.address: delivery
+        for notice in notices
+        for delivery in notice.deliveries
+        if delivery.channel != "terminal"
     }
-    for error in dict.fromkeys(way.error for way in last.values() if way.error):
+    for error in dict.fromkeys(
+        delivery.error for delivery in last_deliveries.values() if delivery.error
+    ):
         yield Diagnosis("warning", f"A notice was not delivered. {error}")
 
 
-async def _try_from_here(access: UserConnections, inventory: Inventory, user: str) -> list[Permit]:
+async def _test_permits(access: UserConnections, inventory: Inventory, user: str) -> list[Permit]:
     async def permit(node: Node) -> Permit | None:
         with suppress(HiveError):  # Core's own check names the nodes that do not answer.
             return await access.permit(node, user)
         return None
 
     async with access:
-        return [one for one in await asyncio.gather(*map(permit, inventory)) if one]
+        return [result for result in await asyncio.gather(*map(permit, inventory)) if result]
 
 
-def _permits(permits: Sequence[Permit], *, needed: bool) -> Iterator[Diagnosis]:
-    alike = defaultdict(list)
+def _describe_permits(permits: Sequence[Permit], *, needed: bool) -> Iterator[Diagnosis]:
+    groups = defaultdict(list)
     for permit in permits:
-        alike[permit.how, permit.run, permit.warn, permit.kill].append(permit)
-    for same in alike.values():
-        first, nodes = same[0], fold_names(permit.node for permit in same)
+        groups[permit.how, permit.run, permit.warn, permit.kill].append(permit)
+    for group in groups.values():
+        first, nodes = group[0], fold_names(permit.node for permit in group)
         rights = ", ".join(
             f"{right} {'yes' if getattr(first, right) else 'no'}"
             for right in ("run", "warn", "kill")
         )
-        way = f", {_WAYS[first.how]}" if first.warn else ""
+        method = f", {_ACCESS_METHODS[first.how]}" if first.warn else ""
         yield Diagnosis(
             "warning" if needed and not first.run else "ok",
-            f"{nodes}, for {first.user}{way}: {rights}.",
+            f"{nodes}, for {first.user}{method}: {rights}.",
             remedy=first.problem,
         )
 
 
-_MOST_SKEW = timedelta(seconds=30)
+_MAX_CLOCK_SKEW = timedelta(seconds=30)
 
 
 def examine_server(url: str, settings: ReserveSettings) -> Iterator[Diagnosis]:
+    """Check the login, version, encryption, clock and node names of a team's server."""
     from hive.reserve.client.http.accounts import HttpAccounts
     from hive.reserve.client.http.calendar import login_to, transport_for
     from hive.reserve.client.http.nodes import HttpNodes
@@ -197,8 +210,8 @@ def examine_server(url: str, settings: ReserveSettings) -> Iterator[Diagnosis]:
     if url.startswith("http:") and not is_loopback(host_of(url)):
         remedy = "Ask its admin for an https:// address."
         yield Diagnosis("warning", "Your token travels without TLS.", remedy=remedy)
-    if skew > _MOST_SKEW:
-        message = f"Its clock and this machine's differ by {format_duration(skew)}."
+    if skew > _MAX_CLOCK_SKEW:
+        message = f"The server's clock and this machine's differ by {format_duration(skew)}."
         yield Diagnosis("warning", message, remedy="Switch on time synchronisation on both.")
     if (path := logins_file()).stat().st_mode & (stat.S_IRWXG | stat.S_IRWXO):
         remedy = "Run `hive reserve login` again, which replaces the token."

@@ -1,1 +1,1 @@
-"""The watcher: its lease and loops, its readings, and how it acts as a user."""
+"""The background process that monitors nodes, enforces bookings, runs jobs and sends notices."""

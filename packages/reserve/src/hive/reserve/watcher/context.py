@@ -1,4 +1,4 @@
-"""What every loop of the watcher works with: transactions, a clock, tasks and a health check."""
+"""What the watcher's loops share: transactions, the clock, background tasks and a health check."""
 
 import asyncio
 import logging
@@ -33,21 +33,25 @@ P = ParamSpec("P")
 T = TypeVar("T")
 
 CLOCK_STEP = timedelta(seconds=5)
-"""A change of the clock beyond this makes the watcher start afresh."""
+"""If the database's clock jumps by more than this, the watcher restarts its loops."""
 
 _THREADS = 4
-_CLEAN_UP_S = 5
-_SAME_COMPLAINT_AFTER_S = 600
+_CANCEL_TIMEOUT_S = 5
+_REPEAT_LOG_AFTER_S = 600
 
 log = logging.getLogger("hive")
 
 
 class ClockSteppedError(LeaseLostError):
-    """The database's clock has stepped, so the times that the loops remember are void."""
+    """The database's clock has jumped, so the times that the loops remember are invalid."""
 
 
 class WatcherContext:
-    """`user` runs the watcher."""
+    """Holds the state that all the watcher's loops share, and runs their transactions.
+
+    `user` is the account that runs the watcher. A term is the time from taking the lease until the
+    lease is lost or the clock steps.
+    """
 
     def __init__(
         self,
@@ -63,7 +67,7 @@ class WatcherContext:
         self.interval = settings.watch.interval.total_seconds()
         self.inventory = inventory()
         self.latest: dict[str, LatestReading] = {}
-        """By node id."""
+        """The latest reading of each node, by node id."""
         self.fleet = Fleet(
             ignored_processes=settings.ignored_processes,
             inventory=lambda: self.inventory,
@@ -84,25 +88,32 @@ class WatcherContext:
         """The step that has ended the term. Every transaction fails until the next term begins."""
         self._has_term = False
         self._clock = DatabaseClock()
-        self._complaints: dict[str, float] = {}
-        # Not the loop's own pool, which slow look-ups of host names can fill.
+        self._muted_until: dict[str, float] = {}
+        # The event loop's default pool is not used, because slow DNS look-ups can fill it.
         self._threads = ThreadPoolExecutor(_THREADS, "hive-watcher")
 
     def now(self) -> datetime:
-        """By the database's clock, which is the one that bookings go by."""
+        """Return the time by the database's clock, which is the one that bookings use."""
         return self._clock.now()
 
     def set_clock(self, now: datetime) -> None:
         """Set the watcher's clock to the database's time."""
         self._clock.set(now)
 
-    def begin_term(self, now: datetime) -> None:
-        """Start acting as the calendar's watcher, once the lease has been taken at `now`."""
-        self.set_clock(now)
+    def begin_term(self) -> None:
+        """Start acting as the calendar's watcher, once the lease has been taken.
+
+        The time is read afresh, or a slow commit of the lease would look like a clock step.
+        """
+        with self.session.read() as tx:
+            self.set_clock(tx.now)
         self._has_term, self.clock_step = True, None
 
     def _follow_clock(self, now: datetime, asked_at: float) -> None:
-        """Raise after a step, which would otherwise cut short or prolong every grace period."""
+        """Adjust the clock to the database's, and raise `ClockSteppedError` if that has jumped.
+
+        A jump would otherwise shorten or lengthen every grace period.
+        """
         change = self._clock.follow(now, asked_at=asked_at)
         if self._has_term and abs(change) > CLOCK_STEP:
             self.clock_step = change
@@ -110,6 +121,8 @@ class WatcherContext:
             raise ClockSteppedError("The clock has stepped.")
 
     async def in_thread(self, work: Callable[[], T]) -> T:
+        """Run a blocking call on the watcher's threads, and end the term if the lease is lost."""
+
         def timed() -> T:
             with self.health.timing_call():
                 return work()
@@ -141,13 +154,13 @@ class WatcherContext:
         asked_at = time.monotonic()
         with self.session.write() as tx:
             self._follow_clock(tx.now, asked_at)
-            # Or a node that was removed a moment ago would be registered again.
+            # An outdated inventory would register a node again that has just been removed.
             if any(map(self.inventory.by_id, retired_node_ids(tx))):
                 self.reload_inventory()
             return use_case(tx, *args, **kwargs)
 
     def reload_inventory(self) -> None:
-        """A config that is broken for now leaves the nodes as they were."""
+        """Load the inventory again, and keep the previous one if the config is invalid."""
         try:
             loaded = self._load_inventory()
         except HiveError as error:
@@ -156,33 +169,35 @@ class WatcherContext:
             self.inventory = self.inventory if list(loaded) == list(self.inventory) else loaded
 
     async def repeat(self, step: Callable[[], Awaitable[object]], *, every: float) -> NoReturn:
-        """With so many seconds between the end of one step and the next, whatever they raise."""
+        """Run `step` forever, sleeping `every` seconds between runs and logging any error."""
         while True:
             await self.attempt(step())
             await asyncio.sleep(every)
 
     async def attempt(self, work: Awaitable[object]) -> None:
+        """Await `work`, and log any error instead of raising it."""
         try:
             await work
         except LeaseLostError:
-            pass  # Its keeper is about to notice, and to stop every loop.
-        except Exception as error:  # noqa: BLE001 - no failure may end a loop for good
+            pass  # The `LeaderElector` is about to stop every loop.
+        except Exception as error:  # noqa: BLE001 - a loop must survive any error
             self.log_error("The watcher goes on after an error", error)
 
-    def log_error(self, what: str, error: BaseException) -> None:
-        """Log it, unless the same was logged a short while ago."""
+    def log_error(self, prefix: str, error: BaseException) -> None:
+        """Log an error, unless the same message was logged in the last ten minutes."""
         while isinstance(error, ExceptionGroup):
             error = error.exceptions[0]
         if isinstance(error, LeaseLostError):
             return
-        message = f"{what}: {error.one_line if isinstance(error, HiveError) else repr(error)}"
+        message = f"{prefix}: {error.one_line if isinstance(error, HiveError) else repr(error)}"
         now = time.monotonic()
-        recent = {said: until for said, until in self._complaints.items() if now < until}
+        recent = {logged: until for logged, until in self._muted_until.items() if now < until}
         if message not in recent:
-            self._complaints = recent | {message: now + _SAME_COMPLAINT_AFTER_S}
+            self._muted_until = recent | {message: now + _REPEAT_LOG_AFTER_S}
             log.warning("%s", message, exc_info=error)
 
     def close(self) -> None:
+        """Stop the threads, and close the connections to the database."""
         self._threads.shutdown(cancel_futures=True)
         self.session.close()
 
@@ -195,23 +210,24 @@ Loop = Callable[[WatcherContext], Coroutine[Any, Any, object]]
 
 
 class KeyedTasks:
-    """Work that a loop does not wait for, one piece at a time for each key. Use `async with`."""
+    """Runs background tasks, at most one for each key, and cancels them after `async with`."""
 
-    def __init__(self, watch: WatcherContext) -> None:
-        self._watch = watch
+    def __init__(self, context: WatcherContext) -> None:
+        self._context = context
         self._running: dict[Hashable, asyncio.Task[None]] = {}
 
     def start(self, key: Hashable, work: Callable[[], Awaitable[object]]) -> None:
-        """Does nothing while the last of this key still runs."""
+        """Start a task, unless the previous one with this key is still running."""
 
-        async def errand() -> None:
-            await self._watch.attempt(work())
+        async def run_logged() -> None:
+            await self._context.attempt(work())
 
         if key not in self._running:
-            self._running[key] = asyncio.create_task(errand())
+            self._running[key] = asyncio.create_task(run_logged())
             self._running[key].add_done_callback(lambda _: self._running.pop(key))
 
     def cancel_all_but(self, keys: set[Any]) -> None:
+        """Cancel every task whose key is not in `keys`."""
         for key in self._running.keys() - keys:
             self._running[key].cancel()
 
@@ -222,20 +238,22 @@ class KeyedTasks:
         self.cancel_all_but(set())
         # The timeout cancels them again, so that a silent node cannot keep the watcher waiting.
         with suppress(TimeoutError):
-            async with asyncio.timeout(_CLEAN_UP_S):
+            async with asyncio.timeout(_CANCEL_TIMEOUT_S):
                 await asyncio.gather(*self._running.values(), return_exceptions=True)
 
 
 class DatabaseClock:
-    """Estimates the database's time by the monotonic clock, so a step shows as a difference."""
+    """Estimates the database's time from the monotonic clock, so that a jump can be detected."""
 
     def __init__(self) -> None:
         self.set(datetime.now(UTC))
 
     def now(self) -> datetime:
+        """Return the database's estimated time, without querying it."""
         return self._origin + _uptime()
 
     def set(self, now: datetime) -> None:
+        """Make the clock show `now` at this moment."""
         self._origin = now - _uptime()
 
     def follow(self, reported: datetime, *, asked_at: float) -> timedelta:
@@ -255,10 +273,12 @@ def _uptime() -> timedelta:
 
 
 class StalledError(HiveError):
-    """The watcher is running, but gets nothing done. Its message is fit for anyone to read."""
+    """The watcher is running but makes no progress. The message is safe to show to anyone."""
 
 
 class WatcherHealth:
+    """Detects a stalled watcher from a missed heartbeat or a call that does not return."""
+
     def __init__(self, settings: ReserveSettings) -> None:
         self._lease = settings.watch.lease
         self._longest_call = settings.watch.lease + settings.database_timeout

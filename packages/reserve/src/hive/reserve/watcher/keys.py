@@ -1,4 +1,4 @@
-"""The watcher's own SSH key, and how users let it in."""
+"""The watcher's SSH key, and the scripts that add it to or remove it from `authorized_keys`."""
 
 import asyncio
 import base64
@@ -13,7 +13,7 @@ from hive.reserve.watcher.access import TIMEOUT
 
 _PUBLIC_KEY = re.compile(r"[\w@.-]+ [A-Za-z0-9+/]+={0,2}", re.ASCII)
 
-# Several nodes may share the file, so it is appended to, or else replaced whole.
+# Several nodes may share the file, so these scripts only append to it or replace it atomically.
 _INSTALL = """umask 077
 file=.ssh/authorized_keys
 grep -qsF -- {key} $file && exit
@@ -30,7 +30,7 @@ exit 1"""
 
 
 def ensure_key(path: Path) -> str:
-    """Gives the public half, after making the key if there is none."""
+    """Return the watcher's public key, after creating the key file if it is missing."""
     from cryptography.exceptions import UnsupportedAlgorithm
     from cryptography.hazmat.primitives import serialization as formats
     from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
@@ -44,7 +44,7 @@ def ensure_key(path: Path) -> str:
     try:
         key = formats.load_ssh_private_key(path.read_bytes(), None).public_key()
     except (OSError, ValueError, TypeError, UnsupportedAlgorithm) as error:
-        reason = getattr(error, "strerror", None) or "it is no OpenSSH key without a passphrase"
+        reason = getattr(error, "strerror", None) or "it is not an unencrypted OpenSSH key"
         raise InputError(
             f"Cannot use the watcher's key {path}: {reason}.",
             remedy="Point `[reserve.access] key` at a new file, and hive makes one.",
@@ -53,46 +53,54 @@ def ensure_key(path: Path) -> str:
 
 
 def fingerprint(public_key: str) -> str:
-    """As `ssh-keygen -l` shows it."""
-    digest = hashlib.sha256(base64.b64decode(_checked(public_key).split()[1] + "==")).digest()
+    """Return the key's SHA-256 fingerprint, as `ssh-keygen -l` shows it."""
+    digest = hashlib.sha256(base64.b64decode(_validated(public_key).split()[1] + "==")).digest()
     return f"SHA256:{base64.b64encode(digest).decode().rstrip('=')}"
 
 
 def authorized_line(public_key: str, *, forwarding: bool = False) -> str:
-    """It may run commands, but have no terminal. A jump host needs `forwarding` of ports."""
+    """Return the `authorized_keys` line that lets the key run commands without a terminal.
+
+    A jump host also needs port `forwarding`.
+    """
     options = "restrict,port-forwarding" if forwarding else "restrict"
-    return f"{options} {_checked(public_key)} hive-watcher"
+    return f"{options} {_validated(public_key)} hive-watcher"
 
 
 def installing(public_key: str, *, forwarding: bool = False) -> str:
+    """Return a shell script that adds the key to `authorized_keys` unless it is there."""
     line = shlex.quote(authorized_line(public_key, forwarding=forwarding))
     return _INSTALL.format(key=shlex.quote(public_key), line=line)
 
 
 def removing(public_key: str) -> str:
-    return _REMOVE.format(key=shlex.quote(_checked(public_key)))
+    """Return a shell script that removes the key from `authorized_keys`."""
+    return _REMOVE.format(key=shlex.quote(_validated(public_key)))
 
 
 async def run_on_each(
     nodes: Sequence[Node], login: str | None, script: str
 ) -> dict[Node, str | None]:
-    """The error of each. They log in together and write in turn, as they may share a home."""
-    turn = asyncio.Lock()
+    """Run a script on each node, and return each node's error, or None where it succeeded.
 
-    async def on(node: Node) -> str | None:
+    The logins are concurrent, but the scripts run in turn, as the nodes may share a home folder.
+    """
+    lock = asyncio.Lock()
+
+    async def run_on(node: Node) -> str | None:
         try:
             connection = await connections.to(node, login=login)
-            async with turn:
+            async with lock:
                 await connection.run(script, timeout=TIMEOUT, check=True)
         except HiveError as error:
             return error.one_line
         return None
 
     async with Connections() as connections:
-        return dict(zip(nodes, await asyncio.gather(*map(on, nodes)), strict=True))
+        return dict(zip(nodes, await asyncio.gather(*map(run_on, nodes)), strict=True))
 
 
-def _checked(public_key: str) -> str:
+def _validated(public_key: str) -> str:
     if not _PUBLIC_KEY.fullmatch(public_key):
-        raise HiveError("What the calendar has as the watcher's key is not a public key.")
+        raise HiveError("The watcher's key that is stored in the calendar is not a public key.")
     return public_key

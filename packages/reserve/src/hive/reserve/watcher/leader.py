@@ -1,4 +1,4 @@
-"""Runs the duties for as long as this process is the calendar's one watcher."""
+"""Leader election: only the watcher that holds the calendar's lease runs the loops."""
 
 import asyncio
 import logging
@@ -21,62 +21,67 @@ log = logging.getLogger("hive")
 
 
 class LeaderElector:
+    """Takes and renews the lease, and runs the watcher's loops while it holds it."""
+
     def __init__(self, watch: WatcherContext, loops: Sequence[Loop]) -> None:
         self.watch = watch
         self._loops = loops
         self._public_key = ensure_key(watch.settings.access.key_file)
         self._lease = watch.settings.watch.lease
-        self._every = min(watch.interval, self._renewal_s)
+        self._retry_s = min(watch.interval, self._renewal_s)
 
     @property
     def _renewal_s(self) -> float:
         return self._lease.total_seconds() / RENEWALS_PER_LEASE
 
     async def run(self, on_start: Callable[[], object] = lambda: None) -> NoReturn:
-        """Until it is cancelled, in any event loop. While another watcher runs, it stands by."""
+        """Run the watcher until it is cancelled, standing by while another one holds the lease.
+
+        It works in any event loop. `on_start` is called each time the lease is taken.
+        """
         try:
             async with self.watch.access:
                 while True:
                     await self._wait_for_lease()
                     on_start()
-                    await self._act()
+                    await self._run_term()
                     if step := self.watch.clock_step:
                         message = "The clock has stepped %s by %s. The watcher starts afresh."
-                        way = "forward" if step > timedelta() else "back"
-                        log.warning(message, way, format_duration(abs(step)))
+                        direction = "forward" if step > timedelta() else "back"
+                        log.warning(message, direction, format_duration(abs(step)))
         finally:
-            # Not in a thread, for which a second cancellation would not wait.
+            # This blocks on purpose: a second cancellation would not wait for a thread.
             with suppress(HiveError):
                 self.watch.session.release_lease()
             self.watch.close()
 
     async def _wait_for_lease(self) -> None:
-        told = None
+        logged_holder = None
         while True:
             try:
-                other = await self.watch.in_thread(self._take_lease)
+                holder = await self.watch.in_thread(self._take_lease)
                 self.watch.health.record_heartbeat()
-                if not other:
+                if not holder:
                     return
-                if other != told:
+                if holder != logged_holder:
                     message = "Process %s on %s watches this calendar. Standing by to take over."
-                    log.warning(message, other.pid, other.host)
-                told = other
+                    log.warning(message, holder.pid, holder.host)
+                logged_holder = holder
             except Exception as error:  # noqa: BLE001 - the database may come back
                 self.watch.log_error("The watcher cannot start yet", error)
-            await asyncio.sleep(self._every)
+            await asyncio.sleep(self._retry_s)
 
     def _take_lease(self) -> Watcher | None:
-        """Begin a term, or else return the watcher that holds the lease."""
+        """Take the lease and begin a term, or return the watcher that holds the lease."""
         watch = self.watch
         result = watch.session.take_lease(watch.user, self._public_key, watch.settings.watch)
         if isinstance(result, Watcher):
             return result
-        watch.begin_term(result)
+        watch.begin_term()
         return None
 
-    async def _act(self) -> None:
-        """Run the duties until the lease is lost or the clock steps."""
+    async def _run_term(self) -> None:
+        """Run the loops and renew the lease, until the lease is lost or the clock steps."""
         watch = self.watch
         watch.latest.clear()
         watch.interrupted.clear()

@@ -32,90 +32,107 @@ from hive.reserve.watcher.access import SILENT_AFTER
 from hive.reserve.watcher.context import KeyedTasks, WatcherContext
 
 PROBE_TIMEOUT_S = 20.0
-MOST_BEATS_SKIPPED = 11
-MOST_BEATS_SKIPPED_AFTER_HANG = 59
-"""More, since each try may leave another nvidia-smi behind that cannot be killed."""
-MOST_BEATS_SKIPPED_WHILE_SILENT = 1
-"""Fewer, since a try that reaches no SSH server does no harm, and the node should be back soon."""
+MAX_SKIPPED_POLLS = 11
+"""The most polling intervals that are skipped when backing off from a node that fails."""
+MAX_SKIPPED_POLLS_AFTER_HANG = 59
+"""The limit after a probe hangs. Each try may leave an nvidia-smi that cannot be killed."""
+MAX_SKIPPED_POLLS_WHILE_SILENT = 1
+"""The limit for a silent node. A try does no harm there, and the node should be back soon."""
 IDLE_CONNECTIONS_S = 300 + 2 * PROBE_TIMEOUT_S
 
 log = logging.getLogger("hive")
 
 
-async def poll_nodes(watch: WatcherContext) -> NoReturn:
+async def poll_nodes(context: WatcherContext) -> NoReturn:
+    """Keep one polling task running for each node, and follow changes to the inventory."""
+
     async def follow_inventory() -> None:
-        await watch.in_thread(watch.reload_inventory)
-        nodes = set(watch.inventory)
+        await context.in_thread(context.reload_inventory)
+        nodes = set(context.inventory)
         polls.cancel_all_but(nodes)
-        for node_id in watch.latest.keys() - {node.id for node in nodes}:
-            del watch.latest[node_id]
-        for node in watch.inventory:
-            polls.start(node, partial(_poll, watch, node))
+        for node_id in context.latest.keys() - {node.id for node in nodes}:
+            del context.latest[node_id]
+        for node in context.inventory:
+            polls.start(node, partial(_poll, context, node))
 
-    async with KeyedTasks(watch) as polls:
-        await watch.repeat(follow_inventory, every=2 * watch.interval)
+    async with KeyedTasks(context) as polls:
+        await context.repeat(follow_inventory, every=2 * context.interval)
 
 
-async def list_silent_nodes(watch: WatcherContext) -> NoReturn:
-    """List a node that leaves its first dial unanswered, or else every request would probe it."""
+async def list_silent_nodes(context: WatcherContext) -> NoReturn:
+    """Record an error for each node that does not answer its first connection attempt.
+
+    Without such a record, every request would probe the node itself.
+    """
     while True:
         await asyncio.sleep(SILENT_AFTER.total_seconds() / 2)
-        for node in watch.inventory:
-            if node.id not in watch.latest and watch.connections.silent_for(node) >= SILENT_AFTER:
-                watch.latest[node.id] = LatestReading(error=NO_ANSWER_YET)
+        for node in context.inventory:
+            if (
+                node.id not in context.latest
+                and context.connections.silent_for(node) >= SILENT_AFTER
+            ):
+                context.latest[node.id] = LatestReading(error=NO_ANSWER_YET)
 
 
-async def close_idle_connections(watch: WatcherContext) -> NoReturn:
+async def close_idle_connections(context: WatcherContext) -> NoReturn:
+    """Close unused SSH connections every few minutes."""
     while True:
-        await asyncio.sleep(max(IDLE_CONNECTIONS_S, 2 * watch.interval))
-        watch.access.close_idle()
+        await asyncio.sleep(max(IDLE_CONNECTIONS_S, 2 * context.interval))
+        context.access.close_idle()
 
 
-async def _poll(watch: WatcherContext, node: Node) -> NoReturn:
+async def _poll(context: WatcherContext, node: Node) -> NoReturn:
+    """Probe one node at every interval, with exponential backoff while it fails."""
     clock, skipped = asyncio.get_running_loop().time, 0
-    beat = random.uniform(0, watch.interval)  # Or all nodes would answer in the same moment.
+    offset = random.uniform(0, context.interval)  # Jitter spreads out the nodes' answers.
     while True:
         began = clock()
-        await _read(watch, node)
+        await _probe(context, node)
         hung = clock() - began >= PROBE_TIMEOUT_S
-        most = MOST_BEATS_SKIPPED_AFTER_HANG if hung else MOST_BEATS_SKIPPED
-        if watch.connections.silent_for(node) >= SILENT_AFTER:
-            most = MOST_BEATS_SKIPPED_WHILE_SILENT
-        skipped = min(2 * skipped + 1, most) if hung or watch.latest[node.id].error else 0
-        await asyncio.sleep(watch.interval * skipped + (beat - clock()) % watch.interval)
+        max_skipped = MAX_SKIPPED_POLLS_AFTER_HANG if hung else MAX_SKIPPED_POLLS
+        if context.connections.silent_for(node) >= SILENT_AFTER:
+            max_skipped = MAX_SKIPPED_POLLS_WHILE_SILENT
+        skipped = min(2 * skipped + 1, max_skipped) if hung or context.latest[node.id].error else 0
+        await asyncio.sleep(context.interval * skipped + (offset - clock()) % context.interval)
 
 
-async def _read(watch: WatcherContext, node: Node) -> None:
-    """A reading bears the time at which it was asked for, since all that it shows is later."""
-    settings, before = watch.settings.watch, watch.latest.get(node.id, LatestReading())
+async def _probe(context: WatcherContext, node: Node) -> None:
+    """Probe a node once, and put the reading or the error in `context.latest`.
+
+    A reading is stamped with the time of the request, since nothing that it shows is older.
+    """
+    settings, before = context.settings.watch, context.latest.get(node.id, LatestReading())
     try:
-        connection = await watch.connections.to(node)
-        asked_at = watch.now()
+        connection = await context.connections.to(node)
+        asked_at = context.now()
         reading = await probe_node(connection, PROBE_TIMEOUT_S)
         if reading.error and not reading.login:
             raise HiveError(reading.error)
     except HiveError as error:
         if not before.error:
             log.warning("%s cannot be read. %s", node.name, error.one_line)
-        watch.latest[node.id] = replace(before, error=error.one_line)
+        context.latest[node.id] = replace(before, error=error.one_line)
     else:
-        watch.latest[node.id] = LatestReading(
-            reading=attributed(watch, replace(reading, node=node, taken_at=asked_at)),
+        context.latest[node.id] = LatestReading(
+            reading=attributed(context, replace(reading, node=node, taken_at=asked_at)),
             stale_at=asked_at + settings.interval + settings.stale_after,
         )
 
 
-def attributed(watch: WatcherContext, reading: NodeReading) -> NodeReading:
-    """Settle whose the processes under the watcher's own login are, for all who read this later."""
-    shared, owner = watch.access.is_shared(reading.node), watch.access.owner
+def attributed(context: WatcherContext, reading: NodeReading) -> NodeReading:
+    """Return the reading with the owner of each process under the watcher's login resolved.
 
-    def settled(process: DeviceProcess) -> DeviceProcess:
+    On a shared login the owner is unknown. With a private calendar it is the calendar's user.
+    """
+    shared, owner = context.access.is_shared(reading.node), context.access.owner
+
+    def with_owner(process: DeviceProcess) -> DeviceProcess:
         if process.holder or process.container or process.user != reading.login:
             return process
         return replace(process, user=None) if shared else replace(process, holder=owner)
 
     devices = (
-        replace(device, processes=tuple(map(settled, device.processes)))
+        replace(device, processes=tuple(map(with_owner, device.processes)))
         if device.processes
         else device
         for device in reading.devices
@@ -123,63 +140,67 @@ def attributed(watch: WatcherContext, reading: NodeReading) -> NodeReading:
     return replace(reading, devices=tuple(devices), login=None)
 
 
-AGEING_S = 30
+PRUNE_EVERY_S = 30
 
 
-async def save_readings(watch: WatcherContext) -> NoReturn:
+async def save_readings(context: WatcherContext) -> NoReturn:
+    """Store new readings in the database, twice in every polling interval."""
     saved: dict[str, LatestReading] = {}
 
     async def save() -> None:
         nonlocal saved
-        if (latest := dict(watch.latest)) != saved:
-            await watch.write(record_readings, watch.fleet, saved, latest)
+        if (latest := dict(context.latest)) != saved:
+            await context.write(record_readings, context.fleet, saved, latest)
             saved = latest
 
-    await watch.repeat(save, every=watch.interval / 2)
+    await context.repeat(save, every=context.interval / 2)
 
 
-async def age_history(watch: WatcherContext) -> NoReturn:
-    await watch.repeat(partial(age, watch), every=AGEING_S)
+async def age_history(context: WatcherContext) -> NoReturn:
+    """Thin out and delete old records every `PRUNE_EVERY_S` seconds."""
+    await context.repeat(partial(age, context), every=PRUNE_EVERY_S)
 
 
-async def age(watch: WatcherContext) -> None:
-    """Thin out old history, and delete what is past keeping, in many short transactions."""
-    while merge := await watch.read(next_history_merge):
-        await watch.write(apply_history_merge, merge)
+async def age(context: WatcherContext) -> None:
+    """Thin out old history and delete expired records, in many short transactions."""
+    while merge := await context.read(next_history_merge):
+        await context.write(apply_history_merge, merge)
     # Reading in between gives other writers a turn, which SQLite does not queue.
-    while await watch.write(prune_some_records, watch.settings.watch.keep):
-        await watch.read(latest_change_id)
+    while await context.write(prune_some_records, context.settings.watch.keep):
+        await context.read(latest_change_id)
 
 
-LOOK_EVERY_S = 0.5
+QUESTION_POLL_S = 0.5
 
 
-async def answer_questions(watch: WatcherContext) -> NoReturn:
-    async def look() -> None:
-        for user, node_id, at in await watch.read(open_permit_questions):
-            keyed_tasks.start((user, node_id), partial(_answer, watch, user, node_id, at))
+async def answer_questions(context: WatcherContext) -> NoReturn:
+    """Answer other processes that ask what the watcher may do for a user on a node."""
 
-    async with KeyedTasks(watch) as keyed_tasks:
-        await watch.repeat(look, every=min(watch.interval, LOOK_EVERY_S))
+    async def poll() -> None:
+        for user, node_id, asked_at in await context.read(open_permit_questions):
+            keyed_tasks.start((user, node_id), partial(_answer, context, user, node_id, asked_at))
+
+    async with KeyedTasks(context) as keyed_tasks:
+        await context.repeat(poll, every=min(context.interval, QUESTION_POLL_S))
 
 
-async def _answer(watch: WatcherContext, user: str, node_id: str, asked_at: datetime) -> None:
+async def _answer(context: WatcherContext, user: str, node_id: str, asked_at: datetime) -> None:
     permit: Permit | None = None
-    node, latest = watch.inventory.by_id(node_id), watch.latest.get(node_id)
+    node, latest = context.inventory.by_id(node_id), context.latest.get(node_id)
     if node and not (latest and latest.error):
-        reporting = asyncio.create_task(_report_silence(watch, user, node))
+        reporting = asyncio.create_task(_report_silence(context, user, node))
         try:
             with suppress(HiveError):
-                permit = await watch.access.permit(node, user, anew=True)
+                permit = await context.access.permit(node, user, anew=True)
         finally:
             reporting.cancel()
-    await watch.write(answer_permit_question, user, node_id, asked_at, permit)
+    await context.write(answer_permit_question, user, node_id, asked_at, permit)
 
 
-async def _report_silence(watch: WatcherContext, user: str, node: Node) -> None:
-    """Let whoever asked stop waiting, long before the node is known to be down."""
+async def _report_silence(context: WatcherContext, user: str, node: Node) -> None:
+    """Mark a silent node, so that the asker can stop waiting long before the timeout."""
     while True:
         await asyncio.sleep(readings.LOOK_EVERY_S)
-        if readings.is_silent(watch.access, node):
+        if readings.is_silent(context.access, node):
             break
-    await watch.attempt(watch.write(mark_node_silent, user, node.id))
+    await context.attempt(context.write(mark_node_silent, user, node.id))

@@ -1,4 +1,4 @@
-"""The watcher's duty to booked runs: it does what their clients would, if those are away."""
+"""Supervises the runs in bookings: it extends, stops and closes them when their client is away."""
 
 import asyncio
 import time
@@ -23,69 +23,74 @@ from hive.reserve.service.nodes.gpu_status import occupants
 from hive.reserve.service.notices import send_notice
 from hive.reserve.watcher.context import KeyedTasks, WatcherContext
 
-_ROUNDS_BETWEEN_LOOKS = 3
+_ROUNDS_BETWEEN_CHECKS = 3
 _ROUNDS_BEFORE_NOTICE = 6
-"""How long a client has to do by itself what the watcher cannot."""
+"""The failed rounds before the user is notified. Meanwhile a client may move the timer itself."""
 _SHARE_WITH_CLIENT = 0.5
-"""A client extends its own booking, so the watcher waits for this share of the warning."""
-_FOLLOWED_AFTER_THE_END = timedelta(hours=12)
-"""How long a run that cannot be seen is asked for. It counts on the monotonic clock too."""
+"""A connected client extends its own booking, so the watcher waits for this part of the warning."""
+_GIVE_UP_AFTER = timedelta(hours=12)
+"""How long after its end an unreachable run is given up. The monotonic clock must agree."""
 
 
-async def supervise_runs(watch: WatcherContext) -> NoReturn:
-    async with KeyedTasks(watch) as keyed_tasks:
+async def supervise_runs(context: WatcherContext) -> NoReturn:
+    """Keep one `RunSupervisor` running for each run that has not ended."""
+    async with KeyedTasks(context) as keyed_tasks:
         while True:
-            for key in await watch.read(runs.open_run_ids):
-                keyed_tasks.start(key, RunSupervisor(watch, *key).supervise)
-            await asyncio.sleep(watch.interval)
+            for key in await context.read(runs.open_run_ids):
+                keyed_tasks.start(key, RunSupervisor(context, *key).supervise)
+            await asyncio.sleep(context.interval)
 
 
 class RunSupervisor:
     """Follows one run until it has ended. It acts only on what the run's nodes say."""
 
-    def __init__(self, watch: WatcherContext, booking_id: int, run_id: str) -> None:
-        self._watch, self._booking_id, self._run_id = watch, booking_id, run_id
+    def __init__(self, context: WatcherContext, booking_id: int, run_id: str) -> None:
+        self._context, self._booking_id, self._run_id = context, booking_id, run_id
         self._timers = NodeTimers()
-        self._next_look = 0.0
+        self._next_check = 0.0
         self._failures = 0
         self._seen_at = time.monotonic()
 
     async def supervise(self) -> None:
-        while found := await self._watch.read(runs.open_run, self._booking_id, self._run_id):
-            booking, run = found
+        """Check the run until it ends, in every round if its end is near or has moved."""
+        while opened := await self._context.read(runs.open_run, self._booking_id, self._run_id):
+            booking, run = opened
             is_urgent = end_on(booking, run.node_ids) != run.timer_end
-            if is_urgent or is_near_its_end(run, booking) or time.monotonic() >= self._next_look:
+            if is_urgent or is_near_its_end(run, booking) or time.monotonic() >= self._next_check:
                 await self._step(booking, run)
-                self._next_look = time.monotonic() + _ROUNDS_BETWEEN_LOOKS * self._watch.interval
-            await asyncio.sleep(self._watch.interval)
+                self._next_check = (
+                    time.monotonic() + _ROUNDS_BETWEEN_CHECKS * self._context.interval
+                )
+            await asyncio.sleep(self._context.interval)
 
     async def _step(self, booking: Booking, run: BookedRun) -> None:
         end = end_on(booking, run.node_ids)
         try:
-            ranks = await self._reach(booking.user, run)
-            await self._act(booking, run, ranks, await ranks.states())
+            ranks = await self._connect(booking.user, run)
+            await self._reconcile(booking, run, ranks, await ranks.states())
         except HiveError as error:
             unseen_for = timedelta(seconds=time.monotonic() - self._seen_at)
-            if min(unseen_for, booking.as_of - end) > _FOLLOWED_AFTER_THE_END:
+            if min(unseen_for, booking.as_of - end) > _GIVE_UP_AFTER:
                 await self._save(ended=True)
             self._failures = self._failures + 1 if end != run.timer_end else 0
             if self._failures >= _ROUNDS_BEFORE_NOTICE:
-                notice = _out_of_step(booking, run, error)
-                await self._watch.write(send_notice, notice)
+                notice = _stale_timer_notice(booking, run, error)
+                await self._context.write(send_notice, notice)
         else:
             self._failures, self._seen_at = 0, time.monotonic()
 
-    async def _reach(self, user: str, run: BookedRun) -> NamedRun:
-        watch, logins = self._watch, {}
-        for node in filter(None, map(watch.inventory.by_id, run.node_ids)):
-            if not (permit := await watch.access.permit(node, user)).run:
+    async def _connect(self, user: str, run: BookedRun) -> NamedRun:
+        context, logins = self._context, {}
+        for node in filter(None, map(context.inventory.by_id, run.node_ids)):
+            if not (permit := await context.access.permit(node, user)).run:
                 raise HiveError(permit.problem or f"The watcher cannot act on {node.name}.")
             logins[node.id] = permit.login
-        return named_run(run, watch.connections, watch.inventory, logins)
+        return named_run(run, context.connections, context.inventory, logins)
 
-    async def _act(
+    async def _reconcile(
         self, booking: Booking, run: BookedRun, ranks: NamedRun, states: list[RankState]
     ) -> None:
+        """Close, stop or extend the run as its ranks' states require, and update its timers."""
         if have_ended(states):
             return await self._save(ended=True)
         if not (running := [state for state in states if state.phase == "running"]):
@@ -98,26 +103,26 @@ class RunSupervisor:
             return await ranks.stop(grace=run.grace)
         share = _SHARE_WITH_CLIENT if has_client else 1
         if run.extension and is_near_its_end(run, booking, share=share):
-            booking = await self._watch.write(
+            booking = await self._context.write(
                 runs.extend_for_run,
                 booking.id,
                 run,
                 share=share,
                 is_in_use=self._is_in_use,
-                expiries=expiries(self._watch.inventory),
+                expiries=expiries(self._context.inventory),
             )
         end = end_on(booking, run.node_ids)
-        if (left := end - self._watch.now()) > timedelta():
+        if (left := end - self._context.now()) > timedelta():
             await self._timers.ensure_set(left, ranks.set_expiry)
             if end != run.timer_end:
                 await self._save(timer_end=end)
         return None
 
     def _is_in_use(self, booking: Booking) -> bool:
-        """Return whether a process is on the booking's GPUs, or may be on one that is unread."""
-        now, ignored = self._watch.now(), self._watch.settings.ignored_processes
+        """Return whether a process is on the booking's GPUs, or one of them cannot be read."""
+        now, ignored = self._context.now(), self._context.settings.ignored_processes
         for hold in remaining(booking):
-            latest = self._watch.latest.get(hold.gpu.node_id)
+            latest = self._context.latest.get(hold.gpu.node_id)
             if not (reading := latest and latest.fresh(now)):
                 return True
             devices = (device for device in reading.devices if device.id == hold.gpu.id)
@@ -126,10 +131,10 @@ class RunSupervisor:
         return False
 
     async def _save(self, **fields: Any) -> None:
-        await self._watch.write(runs.update_open_run, self._booking_id, self._run_id, **fields)
+        await self._context.write(runs.update_open_run, self._booking_id, self._run_id, **fields)
 
 
-def _out_of_step(booking: Booking, run: BookedRun, error: HiveError) -> Notice:
+def _stale_timer_notice(booking: Booking, run: BookedRun, error: HiveError) -> Notice:
     end = end_on(booking, run.node_ids)
     return Notice(
         kind="failure",

@@ -1,1 +1,1 @@
-"""What the watcher does about intruders, idle bookings and failed GPUs."""
+"""Enforces bookings: unbooked use, idle bookings, failed GPUs and reminders."""

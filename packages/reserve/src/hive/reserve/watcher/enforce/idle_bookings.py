@@ -1,4 +1,7 @@
-"""Bookings with no process on any of their GPUs. Load says nothing: a program may be thinking."""
+"""Warns about and releases bookings that have no process on any of their GPUs.
+
+GPU load is ignored, since a working program may leave its GPU unused for a while.
+"""
 
 from dataclasses import dataclass
 from datetime import datetime
@@ -13,38 +16,42 @@ from hive.reserve.service.watcher.enforcement import EnforcementRound
 
 
 @dataclass
-class _Lull:
+class _IdlePeriod:
     since: datetime
     release_at: datetime | None = None
-    """Set by the warning."""
+    """When the booking may be released. It is None until the holder has been warned."""
 
 
 class IdleBookings:
-    """Only time that was seen counts, so a gap in the readings starts the count again."""
+    """Tracks how long each booking has been idle. A gap in the readings restarts the count."""
 
     def __init__(self) -> None:
-        self._lulls: dict[int, _Lull] = {}
+        self._periods: dict[int, _IdlePeriod] = {}
 
-    def judge(self, look: EnforcementRound) -> None:
-        settings, lulls = look.settings.protect, {}
+    def judge(self, round_: EnforcementRound) -> None:
+        """Warn the holders of idle bookings, and release them after the grace period if enabled."""
+        settings, periods = round_.settings.protect, {}
         if not (settings.warn_idle or settings.release_idle):
             return
-        spared = look.booking_ids_with_jobs()
-        for booking in look.bookings:
-            if booking.id in spared or not (seen_at := _seen_idle(look, booking)):
+        with_jobs = round_.booking_ids_with_jobs()
+        for booking in round_.bookings:
+            if booking.id in with_jobs or not (seen_at := _seen_idle(round_, booking)):
                 continue
-            lull = lulls[booking.id] = self._lulls.get(booking.id) or _Lull(look.now)
-            if not lull.release_at and seen_at >= lull.since + settings.idle_after:
-                lull.release_at = look.now + settings.idle_grace
-                _warn(look, booking, lull.since, lull.release_at)
-            elif settings.release_idle and lull.release_at and seen_at >= lull.release_at:
-                _release(look, booking, lull.since)
-        self._lulls = lulls
+            period = periods[booking.id] = self._periods.get(booking.id) or _IdlePeriod(round_.now)
+            if not period.release_at and seen_at >= period.since + settings.idle_after:
+                period.release_at = round_.now + settings.idle_grace
+                _warn(round_, booking, period.since, period.release_at)
+            elif settings.release_idle and period.release_at and seen_at >= period.release_at:
+                _release(round_, booking, period.since)
+        self._periods = periods
 
 
-def _seen_idle(look: EnforcementRound, booking: Booking) -> datetime | None:
-    """When all its GPUs were last seen empty. One who is kept out by an intruder is not idle."""
-    occupancies = [look.occupancies.get(hold.gpu.id) for hold in remaining(booking)]
+def _seen_idle(round_: EnforcementRound, booking: Booking) -> datetime | None:
+    """Return when all the booking's GPUs were last seen empty, or None if any is not.
+
+    Another user's process counts as use, since it may be what keeps the holder out.
+    """
+    occupancies = [round_.occupancies.get(hold.gpu.id) for hold in remaining(booking)]
     empty = [
         occupancy.reading.taken_at
         for occupancy in occupancies
@@ -57,37 +64,41 @@ def _seen_idle(look: EnforcementRound, booking: Booking) -> datetime | None:
     )
 
 
-def _warn(look: EnforcementRound, booking: Booking, since: datetime, release_at: datetime) -> None:
-    fact = _idle_for(look, booking, since)
-    will_release = look.settings.protect.release_idle and release_at < booking.end
-    threat = f" Unless one starts, it is released at {when(release_at)}." if will_release else ""
+def _warn(
+    round_: EnforcementRound, booking: Booking, since: datetime, release_at: datetime
+) -> None:
+    summary = _describe_idle_time(round_, booking, since)
+    will_release = round_.settings.protect.release_idle and release_at < booking.end
+    consequence = (
+        f" Unless one starts, it is released at {when(release_at)}." if will_release else ""
+    )
     notice = Notice(
         kind="idle",
         key=f"idle:{booking.id}:{tick(since)}",
         user=booking.user,
         title=f"Your {named(booking)} is idle",
-        text=f"{fact}.{threat}\n\nIf you are done: hive reserve release {booking.id}",
+        text=f"{summary}.{consequence}\n\nIf you are done: hive reserve release {booking.id}",
         node_id=remaining(booking)[0].gpu.node_id,
         warning=will_release,
     )
-    look.notify(notice)
-    look.record("warn", f"booking:{booking.id}", fact)
+    round_.notify(notice)
+    round_.record("warn", f"booking:{booking.id}", summary)
 
 
-def _release(look: EnforcementRound, booking: Booking, since: datetime) -> None:
-    fact = _idle_for(look, booking, since)
-    look.release(booking)
-    look.record("release", f"booking:{booking.id}", fact)
+def _release(round_: EnforcementRound, booking: Booking, since: datetime) -> None:
+    summary = _describe_idle_time(round_, booking, since)
+    round_.release(booking)
+    round_.record("release", f"booking:{booking.id}", summary)
     notice = Notice(
         kind="idle",
         key=f"released:{booking.id}",
         user=booking.user,
         title=f"Your idle {named(booking)} was released",
-        text=f"{fact}.",
+        text=f"{summary}.",
     )
-    look.notify(notice)
+    round_.notify(notice)
 
 
-def _idle_for(look: EnforcementRound, booking: Booking, since: datetime) -> str:
+def _describe_idle_time(round_: EnforcementRound, booking: Booking, since: datetime) -> str:
     gpus = fold_gpus(hold.gpu for hold in remaining(booking))
-    return f"No process has been on {gpus} for {format_duration(look.now - since)}"
+    return f"No process has been on {gpus} for {format_duration(round_.now - since)}"

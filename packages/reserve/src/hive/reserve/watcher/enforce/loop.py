@@ -1,4 +1,4 @@
-"""The loop that protects bookings."""
+"""The loop that applies all the enforcement rules, in one transaction for each round."""
 
 import asyncio
 from functools import partial
@@ -9,33 +9,37 @@ from hive.reserve.watcher.context import KeyedTasks, WatcherContext
 from hive.reserve.watcher.enforce.failures import Failures
 from hive.reserve.watcher.enforce.idle_bookings import IdleBookings
 from hive.reserve.watcher.enforce.reminders import remind
-from hive.reserve.watcher.enforce.violations import Violation, Violations, carry_out
+from hive.reserve.watcher.enforce.violations import Violation, Violations, signal_and_report
 
 
 class Enforcer:
-    """What it remembers goes with what it has committed, so it is replaced if a round fails."""
+    """Applies the enforcement rules, and holds their state from one round to the next.
+
+    That state must match what was committed, so a failed round discards the whole object.
+    """
 
     def __init__(self) -> None:
         self._violations = Violations()
         self._idle = IdleBookings()
         self._failures = Failures()
 
-    def judge(self, look: EnforcementRound) -> list[Violation]:
-        """Gives the processes that are due a signal."""
-        due = self._violations.judge(look)
-        remind(look)
-        self._idle.judge(look)
-        self._failures.judge(look)
+    def judge(self, round_: EnforcementRound) -> list[Violation]:
+        """Apply every rule once, and return the violations whose process is due a signal."""
+        due = self._violations.judge(round_)
+        remind(round_)
+        self._idle.judge(round_)
+        self._failures.judge(round_)
         return due
 
 
-async def protect_bookings(watch: WatcherContext) -> NoReturn:
-    guard = Enforcer()
-    async with KeyedTasks(watch) as signals:
+async def protect_bookings(context: WatcherContext) -> NoReturn:
+    """Run an enforcement round at every interval, and send the signals that it orders."""
+    enforcer = Enforcer()
+    async with KeyedTasks(context) as signals:
         while True:
-            due = await watch.write(
-                run_round, guard.judge, watch.settings, watch.fleet, watch.latest
+            due = await context.write(
+                run_round, enforcer.judge, context.settings, context.fleet, context.latest
             )
-            for case in due:
-                signals.start(case, partial(carry_out, watch, case))
-            await asyncio.sleep(watch.interval)
+            for violation in due:
+                signals.start(violation, partial(signal_and_report, context, violation))
+            await asyncio.sleep(context.interval)

@@ -1,4 +1,4 @@
-"""What people are told shortly before a booking starts or ends."""
+"""Sends reminders and warnings shortly before a booking starts or ends."""
 
 from collections import defaultdict
 
@@ -10,25 +10,26 @@ from hive.reserve.service.descriptions import LEAVE_LOST_GPUS, ends, named, when
 from hive.reserve.service.watcher.enforcement import EnforcementRound, describe_process
 
 
-def remind(look: EnforcementRound) -> None:
-    for booking in look.imminent:
-        if booking.state == "upcoming" and look.settings.protect.warn_ahead:
-            _warn_ahead(look, booking)
-    for booking in look.bookings:
-        # A leased booking has a program that watches over it.
-        if look.settings.notices.reminders and not booking.lease_end and remaining(booking):
-            _remind_holder(look, booking)
-        if look.settings.notices.reminders and booking.state == "active":
-            _remind_of_early_end(look, booking)
+def remind(round_: EnforcementRound) -> None:
+    """Remind holders of starts and ends, and warn whoever is using a GPU that is booked soon."""
+    for booking in round_.imminent:
+        if booking.state == "upcoming" and round_.settings.protect.warn_ahead:
+            _warn_ahead(round_, booking)
+    for booking in round_.bookings:
+        # A booking with a lease is managed by a program, which needs no reminder.
+        if round_.settings.notices.reminders and not booking.lease_end and remaining(booking):
+            _remind_holder(round_, booking)
+        if round_.settings.notices.reminders and booking.state == "active":
+            _remind_of_early_end(round_, booking)
 
 
-def _remind_holder(look: EnforcementRound, booking: Booking) -> None:
-    """Nobody is reminded of what they arranged a moment ago."""
-    ahead = look.settings.notices.ahead
+def _remind_holder(round_: EnforcementRound, booking: Booking) -> None:
+    """Remind the holder that the booking starts or ends soon, unless it was only just made."""
+    ahead = round_.settings.notices.ahead
     verb, at = ("starts", booking.start) if booking.state == "upcoming" else ("ends", booking.end)
-    if not booking.created_at + 2 * ahead <= at <= look.now + ahead:
+    if not booking.created_at + 2 * ahead <= at <= round_.now + ahead:
         return
-    if any(run.releases for run in look.runs_in(booking)):
+    if any(run.releases for run in round_.runs_in(booking)):
         return  # It was made for a run, which is extended or warned by itself.
     gpus, starts = [hold.gpu for hold in remaining(booking)], booking.state == "upcoming"
     use, keep = f"shell booking:{booking.id}", f"extend {booking.id} --by 1h"
@@ -41,14 +42,14 @@ def _remind_holder(look: EnforcementRound, booking: Booking) -> None:
         text=f"It has {fold_gpus(gpus)}.\n\n{advice}",
         node_id=None if starts else gpus[0].node_id,
     )
-    look.notify(notice)
+    round_.notify(notice)
 
 
-def _remind_of_early_end(look: EnforcementRound, booking: Booking) -> None:
-    """Tell the holder of the next GPUs that the booking loses."""
-    ahead, early = look.settings.notices.ahead, ending_early(booking)
+def _remind_of_early_end(round_: EnforcementRound, booking: Booking) -> None:
+    """Remind the holder of the next GPUs that the booking loses before its end."""
+    ahead, early = round_.settings.notices.ahead, ending_early(booking)
     at = min((hold.end for hold in early), default=None)
-    if at is None or at > look.now + ahead:
+    if at is None or at > round_.now + ahead:
         return
     lost = [hold for hold in early if hold.end == at]
     notice = Notice(
@@ -59,32 +60,37 @@ def _remind_of_early_end(look: EnforcementRound, booking: Booking) -> None:
         text=f"It keeps its other GPUs. {LEAVE_LOST_GPUS}",
         node_id=lost[0].gpu.node_id,
     )
-    look.notify(notice)
+    round_.notify(notice)
 
 
-def _warn_ahead(look: EnforcementRound, booking: Booking) -> None:
-    """A job makes way by itself."""
+def _warn_ahead(round_: EnforcementRound, booking: Booking) -> None:
+    """Warn the owners of processes on the GPUs of a booking that is about to start.
+
+    Jobs are left out, since the queue ends them in time.
+    """
     in_the_way = defaultdict(list)
     for occupancy in filter(
-        None, (look.occupancies.get(hold.gpu.id) for hold in remaining(booking))
+        None, (round_.occupancies.get(hold.gpu.id) for hold in remaining(booking))
     ):
         holder = occupancy.holder
-        job_user = holder.user if holder and holder.booking in look.of_jobs else None
-        for one in occupancy.occupants:
+        job_user = holder.user if holder and holder.booking in round_.of_jobs else None
+        for occupant in occupancy.occupants:
             # A process of an unknown owner is most likely the present holder's.
-            owner = holder.user if holder and one.owner == UNKNOWN_USER else one.owner
+            owner = holder.user if holder and occupant.owner == UNKNOWN_USER else occupant.owner
             if owner not in (booking.user, job_user):
-                in_the_way[occupancy.gpu.node_id, owner].append(describe_process(one, occupancy))
+                in_the_way[occupancy.gpu.node_id, owner].append(
+                    describe_process(occupant, occupancy)
+                )
     for (node_id, owner), processes in in_the_way.items():
-        if look.notify(_make_way(look, booking, node_id, owner, processes)):
+        if round_.notify(_upcoming_booking_notice(round_, booking, node_id, owner, processes)):
             detail = f"before its start: {', '.join(processes)}, of {owner}"
-            look.record(
+            round_.record(
                 "report" if owner == UNKNOWN_USER else "warn", f"booking:{booking.id}", detail
             )
 
 
-def _make_way(
-    look: EnforcementRound, booking: Booking, node_id: str, owner: str, processes: list[str]
+def _upcoming_booking_notice(
+    round_: EnforcementRound, booking: Booking, node_id: str, owner: str, processes: list[str]
 ) -> Notice:
     key, start = f"ahead:{booking.id}:{tick(booking.start)}:{node_id}:{owner}", when(booking.start)
     listed = "\n".join(processes)
@@ -92,13 +98,13 @@ def _make_way(
         title = f"Someone is using a GPU that {booking.user} has booked from {start}"
         text = f"{listed}\n\nhive cannot tell whose it is, and so cannot warn them."
         return Notice(kind="ahead", key=key, user=booking.user, admins=True, title=title, text=text)
-    threat = " What is left after that is ended." if look.settings.protect.kill else ""
+    consequence = " What is left after that is ended." if round_.settings.protect.kill else ""
     return Notice(
         kind="ahead",
         key=key,
         user=owner,
         title=f"{booking.user} has booked a GPU that you are using, from {start}",
-        text=f"{listed}\n\nPlease save your work and stop by then.{threat}",
+        text=f"{listed}\n\nPlease save your work and stop by then.{consequence}",
         node_id=node_id,
         warning=True,
     )

@@ -1,7 +1,7 @@
-"""Processes on GPUs that their owner has not booked: warned first, and then perhaps ended.
+"""Warns about processes on GPUs that their owner has not booked, and ends them if enabled.
 
-Violations are kept in memory. A restart or a gap in the readings begins them anew, with a full
-grace period.
+Violations are kept in memory. After a restart or a gap in the readings, each one starts again with
+a full grace period.
 """
 
 import asyncio
@@ -33,7 +33,7 @@ Signal = Literal["TERM", "KILL"]
 
 @dataclass(kw_only=True, eq=False)
 class Violation:
-    """One process, on the first GPU on which it should not be."""
+    """A process on a GPU that its owner has not booked. Only its first such GPU is recorded."""
 
     occupancy: GpuOccupancy
     occupant: Occupant
@@ -44,29 +44,38 @@ class Violation:
 
     @property
     def subject(self) -> str:
+        """The subject of its audit entries: the affected booking, or else the node."""
         holder = self.occupancy.holder
         return f"booking:{holder.booking}" if holder else f"node:{self.occupancy.gpu.node}"
 
     @property
-    def what(self) -> str:
+    def description(self) -> str:
+        """A description of the process and its GPU, for notices and the audit log."""
         return describe_process(self.occupant, self.occupancy)
 
     @property
     def account(self) -> str:
-        """Only a container's root is a known owner's without a name."""
+        """The Unix account of the process. With a known owner, only a container's root has none."""
         process = self.occupant.process
         return (process.user if process else None) or "root"
 
     @property
-    def terminals(self) -> str:
-        """Whose are its owner's. A container's uid may be anyone's on the node."""
+    def terminal_account(self) -> str:
+        """The account whose terminals get the warning.
+
+        For a container it is the owner's, since a container's uid may be anyone's on the node.
+        """
         process = self.occupant.process
         is_foreign = self.account == "root" or (process and process.container)
         return self.occupant.owner if is_foreign else self.account
 
     @property
     def can_be_ended(self) -> bool:
-        """Without its command it might be an ignored one, and without its start, any process."""
+        """Whether enough is known about the process to signal it safely.
+
+        Without its command it might be an ignored program. Without its start time, its pid might
+        belong to another process by the time of the signal.
+        """
         process = self.occupant.process
         is_certain = process and process.command and process.start_ticks is not None
         return bool(
@@ -75,84 +84,109 @@ class Violation:
 
 
 class Violations:
-    def __init__(self) -> None:
-        self._cases: dict[object, Violation] = {}
+    """Tracks the current violations from one round to the next."""
 
-    def judge(self, look: EnforcementRound) -> list[Violation]:
-        """Gives those whose signal is due, which is already on record."""
-        settings = look.settings.protect
+    def __init__(self) -> None:
+        self._violations: dict[object, Violation] = {}
+
+    def judge(self, round_: EnforcementRound) -> list[Violation]:
+        """Send warnings and reports, and return the violations that are due a signal.
+
+        Those signals are already in the audit log when it returns.
+        """
+        settings = round_.settings.protect
         if not (settings.warn or settings.kill):
             return []
-        self._follow(look)
+        self._update(round_)
         by_owner = defaultdict(list)
-        for case in self._cases.values():
-            if case.occupancy.reading.taken_at >= case.since + settings.tolerance:
-                by_owner[case.occupancy.gpu.node_id, case.occupant.owner].append(case)
-        for (_, owner), cases in by_owner.items():
-            if owner != UNKNOWN_USER:
-                _warn(look, cases)
-            _report(look, cases)
-        return [case for case in self._cases.values() if _order_signal(look, case)]
-
-    def _follow(self, look: EnforcementRound) -> None:
-        current: dict[object, Violation] = {}
-        for occupancy, occupant in _trespassers(look):
-            process = occupant.process
-            which = (process.pid, process.start_ticks) if process else occupancy.gpu.id
-            key = occupancy.gpu.node_id, occupancy.reading.boot_id, which, occupant.owner
-            if key not in current:
-                case = self._cases.get(key) or Violation(
-                    occupancy=occupancy, occupant=occupant, since=look.now
+        for violation in self._violations.values():
+            if violation.occupancy.reading.taken_at >= violation.since + settings.tolerance:
+                by_owner[violation.occupancy.gpu.node_id, violation.occupant.owner].append(
+                    violation
                 )
-                case.occupancy, case.occupant, current[key] = occupancy, occupant, case
-        self._cases = current
+        for (_, owner), violations in by_owner.items():
+            if owner != UNKNOWN_USER:
+                _warn(round_, violations)
+            _report(round_, violations)
+        return [
+            violation for violation in self._violations.values() if _order_signal(round_, violation)
+        ]
+
+    def _update(self, round_: EnforcementRound) -> None:
+        current: dict[object, Violation] = {}
+        for occupancy, occupant in _unbooked_processes(round_):
+            process = occupant.process
+            identity = (process.pid, process.start_ticks) if process else occupancy.gpu.id
+            key = occupancy.gpu.node_id, occupancy.reading.boot_id, identity, occupant.owner
+            if key not in current:
+                violation = self._violations.get(key) or Violation(
+                    occupancy=occupancy, occupant=occupant, since=round_.now
+                )
+                violation.occupancy, violation.occupant, current[key] = (
+                    occupancy,
+                    occupant,
+                    violation,
+                )
+        self._violations = current
 
 
-def _trespassers(look: EnforcementRound) -> Iterator[tuple[GpuOccupancy, Occupant]]:
-    """GPUs in maintenance cannot be booked, so whoever tests them need not."""
-    strict, now = look.settings.protect.strict, look.now
-    blocks = [block.hardware for block in look.maintenance() if block.start <= now]
-    for occupancy in look.occupancies.values():
+def _unbooked_processes(round_: EnforcementRound) -> Iterator[tuple[GpuOccupancy, Occupant]]:
+    """Yield each process that is on a GPU without a booking of its owner's.
+
+    Even in strict mode, GPUs in maintenance are exempt, since their testers cannot book them.
+    """
+    strict, now = round_.settings.protect.strict, round_.now
+    blocks = [block.hardware for block in round_.maintenance() if block.start <= now]
+    for occupancy in round_.occupancies.values():
         if holder := occupancy.holder:
-            yield from ((occupancy, one) for one in occupancy.occupants if one.owner != holder.user)
+            yield from (
+                (occupancy, occupant)
+                for occupant in occupancy.occupants
+                if occupant.owner != holder.user
+            )
         elif strict and not any(hardware.includes(occupancy.gpu) for hardware in blocks):
-            yield from ((occupancy, one) for one in occupancy.occupants)
+            yield from ((occupancy, occupant) for occupant in occupancy.occupants)
 
 
-def _warn(look: EnforcementRound, cases: Sequence[Violation]) -> None:
-    """Each process gets a whole grace period after a warning that names it."""
-    settings, first = look.settings.protect, cases[0]
+def _warn(round_: EnforcementRound, violations: Sequence[Violation]) -> None:
+    """Warn one owner on one node. Each process gets a full grace period after it is first named."""
+    settings, first = round_.settings.protect, violations[0]
     node, owner, repeat = (
         first.occupancy.gpu.node,
         first.occupant.owner,
-        look.settings.notices.repeat,
+        round_.settings.notices.repeat,
     )
-    deadline = min(case.signal_at or look.now + settings.grace for case in cases)
-    threat = f" Otherwise it is ended at {when(max(deadline, look.now))}." if settings.kill else ""
+    deadline = min(violation.signal_at or round_.now + settings.grace for violation in violations)
+    consequence = (
+        f" Otherwise it is ended at {when(max(deadline, round_.now))}." if settings.kill else ""
+    )
     notice = Notice(
         kind="trespass",
         key=f"trespass:{first.occupancy.gpu.node_id}:{owner}",
         user=owner,
         title=f"You are using a GPU on {node} that you have not booked",
-        text=f"{_lines(cases)}\n\nPlease stop it.{threat} `hive reserve` shows what is free.",
+        text=f"{_describe_violations(violations)}\n\nPlease stop it.{consequence} "
+        "`hive reserve` shows what is free.",
         node_id=first.occupancy.gpu.node_id,
-        account=first.terminals,
+        account=first.terminal_account,
         warning=True,
     )
-    is_urgent = settings.kill and not all(case.warned for case in cases)
-    if not look.notify(notice, again_after=min(repeat, settings.grace) if is_urgent else repeat):
+    is_urgent = settings.kill and not all(violation.warned for violation in violations)
+    if not round_.notify(notice, again_after=min(repeat, settings.grace) if is_urgent else repeat):
         return
-    for case in (case for case in cases if not case.warned):
-        look.record("warn", case.subject, f"{case.what}, of {owner}")
-        case.warned, case.signal_at = True, look.now + settings.grace
+    for violation in (violation for violation in violations if not violation.warned):
+        round_.record("warn", violation.subject, f"{violation.description}, of {owner}")
+        violation.warned, violation.signal_at = True, round_.now + settings.grace
 
 
-def _report(look: EnforcementRound, cases: Sequence[Violation]) -> None:
+def _report(round_: EnforcementRound, violations: Sequence[Violation]) -> None:
+    """Tell the affected holders and the admins about one owner's violations on one node."""
     by_holder = defaultdict(list)
-    for case in cases:
-        by_holder[case.occupancy.holder.user if case.occupancy.holder else None].append(case)
-    gpu, owner = cases[0].occupancy.gpu, cases[0].occupant.owner
-    for holder, own in by_holder.items():
+    for violation in violations:
+        booked = violation.occupancy.holder
+        by_holder[booked.user if booked else None].append(violation)
+    gpu, owner = violations[0].occupancy.gpu, violations[0].occupant.owner
+    for holder, group in by_holder.items():
         whose = f"a GPU of {holder}'s" if holder else "a GPU without a booking"
         notice = Notice(
             kind="trespass",
@@ -160,49 +194,60 @@ def _report(look: EnforcementRound, cases: Sequence[Violation]) -> None:
             user=holder,
             admins=True,
             title=f"{'Someone' if owner == UNKNOWN_USER else owner} is using {whose} on {gpu.node}",
-            text=f"{_lines(own)}\n\n{_prospect(look, owner)}",
+            text=f"{_describe_violations(group)}\n\n{_describe_next_step(round_, owner)}",
         )
-        # The holder's own container may well be what is reported, and runs for days.
-        pause = look.settings.notices.repeat * (36 if owner == UNKNOWN_USER else 6)
-        if look.notify(notice, again_after=pause) and owner == UNKNOWN_USER:
-            for case in own:
-                look.record("report", case.subject, f"{case.what}, of {owner}")
+        # An unknown owner is reported less often: it may be the holder's long-running container.
+        pause = round_.settings.notices.repeat * (36 if owner == UNKNOWN_USER else 6)
+        if round_.notify(notice, again_after=pause) and owner == UNKNOWN_USER:
+            for violation in group:
+                round_.record("report", violation.subject, f"{violation.description}, of {owner}")
 
 
-def _prospect(look: EnforcementRound, owner: str) -> str:
-    settings = look.settings.protect
+def _describe_next_step(round_: EnforcementRound, owner: str) -> str:
+    settings = round_.settings.protect
     if owner == UNKNOWN_USER:
         return (
-            "hive cannot tell whose it is, and leaves it alone. To be known, start programs with "
-            "`hive reserve run`, and containers with the flags of `hive reserve env --docker`."
+            "hive cannot tell whose it is, and leaves it alone. To be identified, start programs "
+            "with `hive reserve run`, and containers with the flags of `hive reserve env --docker`."
         )
     ending = f" It is ended after {format_duration(settings.grace)}." if settings.kill else ""
     return f"{owner} is being warned.{ending}"
 
 
-def _lines(cases: Sequence[Violation]) -> str:
-    def line(case: Violation) -> str:
-        if holder := case.occupancy.holder:
-            return f"{case.what}: {holder.user} holds it until {when(holder.end)}"
-        return f"{case.what}: it is not booked"
+def _describe_violations(violations: Sequence[Violation]) -> str:
+    def line(violation: Violation) -> str:
+        if holder := violation.occupancy.holder:
+            return f"{violation.description}: {holder.user} holds it until {when(holder.end)}"
+        return f"{violation.description}: it is not booked"
 
-    return "\n".join(map(line, cases))
+    return "\n".join(map(line, violations))
 
 
-def _order_signal(look: EnforcementRound, case: Violation) -> bool:
-    """The reading must be from after the deadline. A signal that fails is ordered again."""
-    is_due = case.signal_at is not None and case.occupancy.reading.taken_at >= case.signal_at
-    if not (look.settings.protect.kill and is_due and case.can_be_ended):
+def _order_signal(round_: EnforcementRound, violation: Violation) -> bool:
+    """Return whether a signal is due, and if so record it in the audit log.
+
+    The reading must be from after the deadline. A signal that fails is ordered again later.
+    """
+    is_due = (
+        violation.signal_at is not None
+        and violation.occupancy.reading.taken_at >= violation.signal_at
+    )
+    if not (round_.settings.protect.kill and is_due and violation.can_be_ended):
         return False
-    action = "terminate" if case.signal == "TERM" else "kill"
-    look.record(action, case.subject, f"SIG{case.signal} to {case.what}, of {case.occupant.owner}")
-    case.signal_at = look.now + look.settings.notices.repeat
+    action = "terminate" if violation.signal == "TERM" else "kill"
+    round_.record(
+        action,
+        violation.subject,
+        f"SIG{violation.signal} to {violation.description}, of {violation.occupant.owner}",
+    )
+    violation.signal_at = round_.now + round_.settings.notices.repeat
     return True
 
 
-_GONE = 3
-# The 22nd field is the start. The name before it, in brackets, may hold anything.
-_SIGNAL = """stat=$(cat /proc/{pid}/stat) && read -r boot </proc/sys/kernel/random/boot_id || exit 3
+_EXIT_GONE = 3
+# Field 22 of `stat` is the start time. The name before it, in brackets, may contain anything.
+_SIGNAL_SCRIPT = """\
+stat=$(cat /proc/{pid}/stat) && read -r boot </proc/sys/kernel/random/boot_id || exit 3
 set -- ${{stat##*) }}
 [ "${{20}} $boot" = {identity} ] || exit 3
 kill -s {signal} {pid} || exit 1
@@ -210,60 +255,63 @@ kill -s CONT {pid}
 exit 0"""
 
 
-async def carry_out(watch: WatcherContext, case: Violation) -> None:
+async def signal_and_report(context: WatcherContext, violation: Violation) -> None:
+    """Send the signal that is due, and record or report the result."""
     try:
-        sent = await send_signal(watch.access, case)
+        sent = await send_signal(context.access, violation)
     except HiveError as error:
-        notice, pause = _failure_notice(case, error), 6 * watch.settings.notices.repeat
-        await watch.write(report_failure, case.subject, notice, again_after=pause)
+        notice, pause = _failure_notice(violation, error), 6 * context.settings.notices.repeat
+        await context.write(report_failure, violation.subject, notice, again_after=pause)
         return
     if not sent:
-        detail = f"{case.what} had ended, so no signal was sent"
-        await watch.write(record_action, "spare", case.subject, detail)
-    elif case.signal == "TERM":
-        case.signal, case.signal_at = "KILL", watch.now() + watch.settings.protect.kill_after
-        await watch.write(
-            send_notice, _owner_notice(case), again_after=watch.settings.protect.grace
+        detail = f"{violation.description} had ended, so no signal was sent"
+        await context.write(record_action, "spare", violation.subject, detail)
+    elif violation.signal == "TERM":
+        violation.signal = "KILL"
+        violation.signal_at = context.now() + context.settings.protect.kill_after
+        await context.write(
+            send_notice, _owner_notice(violation), again_after=context.settings.protect.grace
         )
 
 
-async def send_signal(access: UserConnections, case: Violation) -> bool:
-    """Gives whether the process was still there."""
-    reading, process = case.occupancy.reading, case.occupant.process
+async def send_signal(access: UserConnections, violation: Violation) -> bool:
+    """Signal the process unless its pid was reused, and return whether it was still there."""
+    reading, process = violation.occupancy.reading, violation.occupant.process
     assert process
     identity = shlex.quote(f"{process.start_ticks} {reading.boot_id}")
-    script = _SIGNAL.format(pid=process.pid, identity=identity, signal=case.signal)
+    script = _SIGNAL_SCRIPT.format(pid=process.pid, identity=identity, signal=violation.signal)
     try:
-        # With the login, or the signal might come long after the reading that called for it.
+        # The timeout includes the login, so that no signal comes long after its reading.
         async with asyncio.timeout(TIMEOUT.total_seconds()):
-            result = await (await access.over(reading.node, case.account)).run(script)
+            result = await (await access.over(reading.node, violation.account)).run(script)
     except TimeoutError:
         raise TimedOutError(f"{reading.node.name} did not answer.") from None
-    if result.exit_code not in (0, _GONE):
+    if result.exit_code not in (0, _EXIT_GONE):
         raise HiveError(result.stderr.decode(errors="replace").strip() or "It was not permitted.")
     return result.exit_code == 0
 
 
-def _owner_notice(case: Violation) -> Notice:
-    gpu, owner = case.occupancy.gpu, case.occupant.owner
+def _owner_notice(violation: Violation) -> Notice:
+    gpu, owner = violation.occupancy.gpu, violation.occupant.owner
     return Notice(
         kind="trespass",
         key=f"ended:{gpu.node_id}:{owner}",
         user=owner,
         admins=True,
         title=f"A process of {owner}'s on {gpu.node} is being ended",
-        text=f"{case.what} got SIGTERM after a warning, since {owner} has not booked that GPU.",
+        text=f"{violation.description} got SIGTERM after a warning, "
+        f"since {owner} has not booked that GPU.",
         node_id=gpu.node_id,
-        account=case.terminals,
+        account=violation.terminal_account,
     )
 
 
-def _failure_notice(case: Violation, error: HiveError) -> Notice:
-    occupancy, owner = case.occupancy, case.occupant.owner
-    text = f"SIG{case.signal} did not reach {case.what}. {error.one_line}"
+def _failure_notice(violation: Violation, error: HiveError) -> Notice:
+    occupancy, owner = violation.occupancy, violation.occupant.owner
+    text = f"SIG{violation.signal} did not reach {violation.description}. {error.one_line}"
     return Notice(
         kind="trespass",
-        key=f"unended:{case.subject}:{occupancy.gpu.node_id}:{owner}",
+        key=f"unended:{violation.subject}:{occupancy.gpu.node_id}:{owner}",
         user=occupancy.holder.user if occupancy.holder else None,
         admins=True,
         title=f"A process of {owner}'s on {occupancy.gpu.node} could not be ended",

@@ -13,86 +13,104 @@ from hive.reserve.watcher.context import KeyedTasks, WatcherContext
 from hive.reserve.watcher.jobs.preparation import UnprovedFolderError, UnusableNodeError
 from hive.reserve.watcher.jobs.supervisor import AttemptSupervisor
 
-_LOOK_EVERY_S = 0.5
-_SHARE_OF_A_CORE = 0.1
-_SHUN_S = 300
+_POLL_S = 0.5
+_MAX_CPU_SHARE = 0.1
+"""The most CPU time that planning may take. The dispatcher pauses to stay below it."""
+_EXCLUDE_NODE_S = 300
 """How long a node gets none of a user's jobs after one could not be started there."""
 _PROOF_ROUNDS = 12
 """After how many rounds a node is asked again to prove that it shares a folder."""
-_TIDY_EVERY_S = 60
+_PRUNE_EVERY_S = 60
 
 
-async def run_jobs(watch: WatcherContext) -> None:
-    async with KeyedTasks(watch) as keyed_tasks, asyncio.TaskGroup() as tasks:
-        dispatcher = Dispatcher(watch, keyed_tasks)
-        every = min(_LOOK_EVERY_S, watch.interval)
-        tasks.create_task(watch.repeat(dispatcher.look, every=every))
-        tasks.create_task(watch.repeat(dispatcher.tidy, every=_TIDY_EVERY_S))
+async def run_jobs(context: WatcherContext) -> None:
+    """Plan the queue, supervise the running jobs, and delete expired job data."""
+    async with KeyedTasks(context) as keyed_tasks, asyncio.TaskGroup() as tasks:
+        dispatcher = Dispatcher(context, keyed_tasks)
+        every = min(_POLL_S, context.interval)
+        tasks.create_task(context.repeat(dispatcher.poll, every=every))
+        tasks.create_task(context.repeat(dispatcher.tidy, every=_PRUNE_EVERY_S))
 
 
 class Dispatcher:
-    def __init__(self, watch: WatcherContext, keyed_tasks: KeyedTasks) -> None:
-        self._watch, self._keyed_tasks, self._settings = watch, keyed_tasks, watch.settings.jobs
+    """Runs the scheduling rounds, and keeps an `AttemptSupervisor` for each running job."""
+
+    def __init__(self, context: WatcherContext, keyed_tasks: KeyedTasks) -> None:
+        self._context, self._keyed_tasks, self._settings = (
+            context,
+            keyed_tasks,
+            context.settings.jobs,
+        )
         self._graces = scheduler.Graces(
-            usual=watch.run_settings.grace, preempted=self._settings.notice
+            usual=context.run_settings.grace, preempted=self._settings.notice
         )
         self._supervisors: dict[str, AttemptSupervisor] = {}
-        self._trouble: dict[tuple[str, str], tuple[str, float]] = {}
+        self._node_problems: dict[tuple[str, str], tuple[str, float]] = {}
         self._last_change: int | None = None
-        self._due = self._rested = 0.0
-        self._waits_until = time.monotonic() + watch.interval
+        self._next_round = self._paused_until = 0.0
+        self._startup_deadline = time.monotonic() + context.interval
 
-    async def look(self) -> None:
-        """Every change to the calendar is in its audit log, and the nodes change by the round."""
-        now, change = time.monotonic(), await self._watch.read(latest_change_id)
-        if now < self._rested or (change == self._last_change and now < self._due):
+    async def poll(self) -> None:
+        """Run a scheduling round if the calendar has changed, or an interval has passed.
+
+        Every change to the calendar shows in its audit log. The nodes are read once an interval.
+        """
+        now, change = time.monotonic(), await self._context.read(latest_change_id)
+        if now < self._paused_until or (change == self._last_change and now < self._next_round):
             return
         # A plan from before the first readings would find no GPU, and drop every forecast.
-        if now < self._waits_until and len(self._watch.latest) < len(self._watch.inventory):
+        if now < self._startup_deadline and len(self._context.latest) < len(
+            self._context.inventory
+        ):
             return
         await self._round()
         self._last_change = change
-        self._due = now + self._watch.interval
+        self._next_round = now + self._context.interval
 
     async def tidy(self) -> None:
-        """Remove what was kept only for `rerun`, once that time is over."""
-        await self._watch.write(prune_rerun_data, self._settings.keep_snapshots)
+        """Delete the snapshots and variables that were kept for `rerun` and have expired."""
+        await self._context.write(prune_rerun_data, self._settings.keep_snapshots)
 
     async def _round(self) -> None:
-        watch = self._watch
-        jobs, gpu_snapshot = await watch.write(scheduler.begin_round, watch.fleet, self._graces)
+        context = self._context
+        jobs, gpu_snapshot = await context.write(scheduler.begin_round, context.fleet, self._graces)
         self._supervise(jobs)
         if gpu_snapshot:
             now = time.monotonic()
-            trouble = {key: why for key, (why, until) in self._trouble.items() if until > now}
-            proposal, cpu_s = await watch.read(
-                scheduler.propose, gpu_snapshot, self._settings, trouble
+            problems = {
+                key: reason for key, (reason, until) in self._node_problems.items() if until > now
+            }
+            proposal, cpu_s = await context.read(
+                scheduler.propose, gpu_snapshot, self._settings, problems
             )
-            self._rested = now + cpu_s / _SHARE_OF_A_CORE
-            await watch.write(scheduler.carry_out, proposal, self._graces)
-            self._supervise(await watch.read(scheduler.running_jobs))
+            self._paused_until = now + cpu_s / _MAX_CPU_SHARE
+            await context.write(scheduler.carry_out, proposal, self._graces)
+            self._supervise(await context.read(scheduler.running_jobs))
 
     def _supervise(self, jobs: list[Job]) -> None:
         attempts = {job.attempt.run: (job.id, job.attempt) for job in jobs if job.attempt}
         for run in self._supervisors.keys() - attempts.keys():
-            self._supervisors[run].notice(None)
+            self._supervisors[run].update(None)
         self._supervisors = {
             run: self._supervisors.get(run)
-            or AttemptSupervisor(self._watch, job_id, run, on_trouble=self._shun)
+            or AttemptSupervisor(self._context, job_id, run, on_unusable_node=self._exclude_node)
             for run, (job_id, _) in attempts.items()
         }
         for run, supervisor in self._supervisors.items():
-            supervisor.notice(attempts[run][1])
+            supervisor.update(attempts[run][1])
             self._keyed_tasks.start(run, supervisor.supervise)
 
-    def _shun(self, job: Job, error: UnusableNodeError) -> None:
-        whom, seconds = job.user, float(_SHUN_S)
+    def _exclude_node(self, job: Job, error: UnusableNodeError) -> None:
+        """Keep a user's jobs, or one submission, off a node for a while after a failed start."""
+        scope, seconds = job.user, float(_EXCLUDE_NODE_S)
         if isinstance(error, UnprovedFolderError):  # The user's other jobs may start there.
-            whom, seconds = submission_key(job.submission), _PROOF_ROUNDS * self._watch.interval
-        node = self._watch.inventory.by_id(error.node_id)
-        if node and self._watch.connections.silent_for(node) >= SILENT_AFTER:
-            # Its readings keep jobs away while it is cut off, and it can have some once it is back.
-            seconds = 2 * self._watch.interval
+            scope, seconds = submission_key(job.submission), _PROOF_ROUNDS * self._context.interval
+        node = self._context.inventory.by_id(error.node_id)
+        if node and self._context.connections.silent_for(node) >= SILENT_AFTER:
+            # Missing readings keep jobs off an unreachable node, so it need not stay excluded.
+            seconds = 2 * self._context.interval
         now = time.monotonic()
-        self._trouble = {key: kept for key, kept in self._trouble.items() if kept[1] > now}
-        self._trouble[whom, error.node_id] = error.message, now + seconds
+        self._node_problems = {
+            key: problem for key, problem in self._node_problems.items() if problem[1] > now
+        }
+        self._node_problems[scope, error.node_id] = error.message, now + seconds

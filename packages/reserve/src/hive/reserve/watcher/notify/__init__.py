@@ -1,1 +1,1 @@
-"""Takes notices to terminals, mail and webhooks."""
+"""Delivers notices to terminals, by mail and to webhooks."""

@@ -1,4 +1,4 @@
-"""Delivers notices. Each address has its own queue, so a dead one holds up only itself."""
+"""Delivers notices. Each address has its own queue, so one that fails delays no other."""
 
 import shlex
 import textwrap
@@ -22,11 +22,11 @@ from hive.reserve.watcher.context import KeyedTasks, WatcherContext
 if TYPE_CHECKING:
     from hive.reserve.watcher.notify.mail import Mailer
 
-LOOK_EVERY_S = 1.0
+POLL_S = 1.0
 
 
 class NotificationSender:
-    """Making one checks the settings."""
+    """Sends queued notices on their channels. Creating one validates the mail settings."""
 
     def __init__(self, settings: ReserveSettings) -> None:
         self._mailer: Mailer | None = None
@@ -35,48 +35,58 @@ class NotificationSender:
 
             self._mailer = mail.Mailer(settings.mail)
 
-    async def deliver_notices(self, watch: WatcherContext) -> NoReturn:
-        async def look() -> None:
-            unrouted, places = await watch.read(pending_deliveries)
+    async def deliver_notices(self, context: WatcherContext) -> NoReturn:
+        """Route new notices, and keep a task sending to each address that has deliveries due."""
+
+        async def poll() -> None:
+            unrouted, destinations = await context.read(pending_deliveries)
             if unrouted:
-                await watch.write(route_notices, watch.settings, watch.inventory)
-                _, places = await watch.read(pending_deliveries)
-            for place in places:
-                queues.start(place, partial(self._empty_queue, watch, *place))
+                await context.write(route_notices, context.settings, context.inventory)
+                _, destinations = await context.read(pending_deliveries)
+            for destination in destinations:
+                queues.start(destination, partial(self._drain_queue, context, *destination))
 
-        async with KeyedTasks(watch) as queues:
-            await watch.repeat(look, every=min(watch.interval, LOOK_EVERY_S))
+        async with KeyedTasks(context) as queues:
+            await context.repeat(poll, every=min(context.interval, POLL_S))
 
-    async def _empty_queue(self, watch: WatcherContext, channel: str, address: str) -> None:
-        while due := await watch.write(claim_delivery, channel, address):
-            posted, way = due
+    async def _drain_queue(self, context: WatcherContext, channel: str, address: str) -> None:
+        while due := await context.write(claim_delivery, channel, address):
+            stored, delivery = due
             try:
-                await self._send(watch, posted, way)
+                await self._send(context, stored, delivery)
             except HiveError as error:
                 no_terminal = isinstance(error, NoTerminalError)
-                await watch.write(mark_failed, posted, way, error, no_terminal=no_terminal)
+                await context.write(mark_failed, stored, delivery, error, no_terminal=no_terminal)
                 if not no_terminal:
-                    watch.log_error("A notice was not delivered", error)
+                    context.log_error("A notice was not delivered", error)
             else:
-                await watch.write(mark_sent, way)
+                await context.write(mark_sent, delivery)
 
-    async def _send(self, watch: WatcherContext, posted: StoredNotice, way: Delivery) -> None:
-        notice = posted.notice
-        if way.tries > len(PAUSES) + 1:
-            raise HiveError("The watcher failed each time that it tried.")
-        if way.channel == "mail" and self._mailer:
-            await self._mailer.send(posted, way.address)
-        elif way.channel == "webhook" and (webhook := watch.settings.webhooks.get(way.address)):
+    async def _send(
+        self, context: WatcherContext, stored: StoredNotice, delivery: Delivery
+    ) -> None:
+        notice = stored.notice
+        if delivery.tries > len(PAUSES) + 1:
+            raise HiveError("The watcher failed on every attempt to deliver it.")
+        if delivery.channel == "mail" and self._mailer:
+            await self._mailer.send(stored, delivery.address)
+        elif delivery.channel == "webhook" and (
+            webhook := context.settings.webhooks.get(delivery.address)
+        ):
             from hive.reserve.watcher.notify.webhooks import post
 
-            await post(way.address, webhook, posted)
-        elif way.channel == "terminal" and (node := watch.inventory.by_id(notice.node_id or "")):
-            await write_to_terminals(watch.access, node, way.address.rpartition("@")[0], notice)
+            await post(delivery.address, webhook, stored)
+        elif delivery.channel == "terminal" and (
+            node := context.inventory.by_id(notice.node_id or "")
+        ):
+            await write_to_terminals(
+                context.access, node, delivery.address.rpartition("@")[0], notice
+            )
         else:
-            raise HiveError(f"The config no longer has a way to {way.address}.")
+            raise HiveError(f"The config no longer says how to reach {delivery.address}.")
 
 
-# A terminal that was stopped with Ctrl-S takes nothing, and must not hold up the others.
+# A terminal that was stopped with Ctrl-S accepts no output, and must not block the others.
 _WRITE = """text=$(cat)
 for terminal in $(find /dev/pts /dev -maxdepth 1 -type c -user {account} \\
     \\( -path '/dev/pts/[0-9]*' -o -name 'tty[0-9]*' \\)); do
@@ -86,12 +96,13 @@ wait"""
 
 
 class NoTerminalError(HiveError):
-    """The watcher may write to them, but there is none that takes it."""
+    """The watcher may write to the user's terminals, but none is open or accepts the text."""
 
 
 async def write_to_terminals(
     access: UserConnections, node: Node, account: str, notice: Notice
 ) -> None:
+    """Write a notice to all of an account's terminals on a node, or raise `NoTerminalError`."""
     lines = (
         textwrap.fill(line, 78) for line in [f"hive: {notice.title}", *notice.text.split("\n")]
     )

@@ -1,4 +1,4 @@
-"""Posts notices to web addresses. An address is a secret, and appears in no message."""
+"""Posts notices to webhooks. A webhook's URL is a secret, so it appears in no message."""
 
 import asyncio
 import functools
@@ -14,12 +14,13 @@ from hive.reserve.settings import WebhookSettings
 TIMEOUT_S = 15
 
 
-async def post(name: str, webhook: WebhookSettings, posted: StoredNotice) -> None:
-    body = _for_slack(posted) if webhook.format == "slack" else _document(posted)
+async def post(name: str, webhook: WebhookSettings, stored: StoredNotice) -> None:
+    """Post a notice to a webhook in its configured format, or raise `HiveError` with the reason."""
+    body = _slack_body(stored) if webhook.format == "slack" else _json_body(stored)
     try:
         async with (
             asyncio.timeout(TIMEOUT_S),
-            httpx.AsyncClient(verify=_trust(), timeout=None) as client,
+            httpx.AsyncClient(verify=_tls_context(), timeout=None) as client,
             client.stream("POST", webhook.url, json=body) as response,
         ):
             if response.is_success:
@@ -34,16 +35,16 @@ async def post(name: str, webhook: WebhookSettings, posted: StoredNotice) -> Non
 
 
 @functools.cache
-def _trust() -> ssl.SSLContext:
+def _tls_context() -> ssl.SSLContext:
     return ssl.create_default_context()
 
 
-def _document(posted: StoredNotice) -> dict[str, object]:
-    notice = posted.notice
+def _json_body(stored: StoredNotice) -> dict[str, object]:
+    notice = stored.notice
     return {
         "version": 1,
-        "id": posted.id,
-        "at": posted.at.isoformat(timespec="seconds"),
+        "id": stored.id,
+        "at": stored.at.isoformat(timespec="seconds"),
         "kind": notice.kind,
         "user": notice.user,
         "title": notice.title,
@@ -51,9 +52,9 @@ def _document(posted: StoredNotice) -> dict[str, object]:
     }
 
 
-def _for_slack(posted: StoredNotice) -> dict[str, object]:
-    """Escaped, so that a booking's title can neither ping a channel nor pose as a link."""
-    notice = posted.notice
+def _slack_body(stored: StoredNotice) -> dict[str, object]:
+    """Return a Slack message, escaped so that a title cannot ping a channel or pose as a link."""
+    notice = stored.notice
     addressee = f"For {notice.user}: " if notice.user else ""
     text = f"{addressee}{notice.title}\n{notice.public_text or notice.text}"
     return {"text": html.escape(text.strip(), quote=False), "mrkdwn": False}
