@@ -1,1 +1,1 @@
-"""`hive reserve`."""
+"""The commands of `hive reserve`, with one module for each resource."""

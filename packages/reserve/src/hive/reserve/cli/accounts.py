@@ -1,4 +1,4 @@
-"""An account on a team's server."""
+"""The commands for accounts on a team's server: logins, passwords, tokens and invitations."""
 
 from datetime import datetime
 from pathlib import Path
@@ -10,34 +10,43 @@ from hive.core import format_time
 from hive.core.cli import Json, new_app, note, print_json, print_line, warn
 from hive.reserve.cli.options import argument, end_from, option
 from hive.reserve.cli.rules import current_rules, group_listing, print_listing
-from hive.reserve.cli.session import my_account
+from hive.reserve.cli.session import account_client
 from hive.reserve.cli.users import Email, Join, NoDefaultGroups, UserName
 from hive.reserve.cli.views import sentences
 
 app = new_app()
 
-Server = Annotated[str | None, argument("[URL]", "By default, the server that is in use.")]
-Name = Annotated[str | None, option("--user", "NAME", "Your Unix name on the nodes.")]
-PasswordStdin = Annotated[bool, option("--password-stdin", None, "Read it there, and ask nothing.")]
-CaFile = Annotated[Path | None, option("--ca-file", "FILE", "Trust this authority for the server.")]
+Server = Annotated[
+    str | None, argument("[URL]", "The server's address. The default is the server in use.")
+]
+Name = Annotated[str | None, option("--user", "NAME", "Your Unix user name on the nodes.")]
+PasswordStdin = Annotated[
+    bool,
+    option("--password-stdin", None, "Read the password from standard input instead of prompting."),
+]
+CaFile = Annotated[
+    Path | None, option("--ca-file", "FILE", "Trust this certificate authority for the server.")
+]
 AllowHttp = Annotated[bool, option("--allow-http", None, "Accept a server that has no TLS.")]
 
 
 @app.command()
 def login(
     url: Annotated[
-        str | None, argument("[URL]", "The server, or the link of an invitation or of its setup.")
+        str | None, argument("[URL]", "The server's address, an invitation link or the setup link.")
     ] = None,
     name: Name = None,
     password_stdin: PasswordStdin = False,
     token_stdin: Annotated[
-        bool, option("--token-stdin", None, "Read an API token there, in place of a password.")
+        bool, option("--token-stdin", None, "Log in with an API token, read from standard input.")
     ] = False,
     ca_file: CaFile = None,
     allow_http: AllowHttp = False,
     as_json: Json = False,
 ) -> None:
-    """Use a team's server from now on. Its nodes join your inventory.
+    """Log in to a team's server, and add its nodes to your inventory.
+
+    Later commands use that server's calendar.
 
     Example: hive reserve login https://hive.lab.example
     """
@@ -55,9 +64,12 @@ def signup(
     url: Server = None,
     name: Name = None,
     node: Annotated[
-        str | None, option("--on -w", "NODE", "One of the server's. By default, this machine.")
+        str | None,
+        option("--on -w", "NODE", "The server's node to log in to. The default is this machine."),
     ] = None,
-    email: Annotated[str | None, option("--email", "ADDRESS", "For your notices.")] = None,
+    email: Annotated[
+        str | None, option("--email", "ADDRESS", "The mail address for your notices.")
+    ] = None,
     password_stdin: PasswordStdin = False,
     ca_file: CaFile = None,
     allow_http: AllowHttp = False,
@@ -77,7 +89,7 @@ def signup(
 
 @app.command()
 def logout(url: Server = None, as_json: Json = False) -> None:
-    """Forget a server and its nodes, and revoke the token that `login` made.
+    """Log out of a server, forget its nodes, and revoke the token that `login` made.
 
     Example: hive reserve logout
     """
@@ -93,9 +105,10 @@ account = new_app(
 
 @account.callback(invoke_without_command=True)
 def show_account(context: typer.Context, as_json: Json = False) -> None:
+    """Show your account on the server, unless a command was given."""
     if context.invoked_subcommand:
         return
-    accounts = my_account()
+    accounts = account_client()
     me = accounts.me()
     if as_json:
         facts = {"name": me.name, "role": me.role, "email": me.email, "groups": me.groups}
@@ -108,17 +121,22 @@ def show_account(context: typer.Context, as_json: Json = False) -> None:
 @account.command("password")
 def change_password(
     from_stdin: Annotated[
-        bool, option("--password-stdin", None, "Read the current and the new one, a line each.")
+        bool,
+        option(
+            "--password-stdin",
+            None,
+            "Read the current and the new password from standard input, one on each line.",
+        ),
     ] = False,
     as_json: Json = False,
 ) -> None:
-    """Change your password. Browsers are logged out, and tokens stay.
+    """Change your password. Your browser sessions end, and your tokens stay valid.
 
     Example: hive reserve account password
     """
     from hive.reserve.cli.login import new_password, read_password
 
-    accounts = my_account()
+    accounts = account_client()
     current = read_password("Current password", from_stdin=from_stdin)
     accounts.change_password(current, new_password(from_stdin=from_stdin))
     print_json({"server": accounts.url}) if as_json else print_line("Changed your password.")
@@ -126,32 +144,42 @@ def change_password(
 
 @account.command("feed")
 def add_feed(
-    everyone: Annotated[bool, option("--all -a", None, "Of everyone's bookings.")] = False,
+    everyone: Annotated[
+        bool, option("--all -a", None, "Include everyone's bookings in the feed.")
+    ] = False,
     as_json: Json = False,
 ) -> None:
     """Make a private address at which a calendar app can subscribe to your bookings.
 
     Example: hive reserve account feed
     """
-    accounts = my_account()
+    accounts = account_client()
     token = accounts.add_token("calendar feed", kind="feed")
     url = f"{accounts.url}/feeds/{token.secret}.ics" + "?everyone=true" * everyone
     print_json({"id": token.id, "url": url}) if as_json else print_line(url)
-    note(f"Whoever has it can read the feed, until `hive reserve tokens remove {token.id}`.")
+    note(
+        "Anyone who has this address can read the feed. "
+        f"To revoke it, run `hive reserve tokens remove {token.id}`."
+    )
 
 
-def _when(moment: datetime | None) -> str | None:
+def _optional_time(moment: datetime | None) -> str | None:
     return format_time(moment) if moment else None
 
 
 def _list_tokens(as_json: bool) -> None:
-    found = my_account().tokens()
+    own_tokens = account_client().tokens()
     if as_json:
-        print_json([dict(one) for one in found])
+        print_json([dict(token) for token in own_tokens])
         return
     rows = [
-        [t.id, t.kind, t.label, *map(_when, (t.created_at, t.last_used_at, t.expires_at))]
-        for t in found
+        [
+            token.id,
+            token.kind,
+            token.label,
+            *map(_optional_time, (token.created_at, token.last_used_at, token.expires_at)),
+        ]
+        for token in own_tokens
     ]
     print_listing("ID, KIND, LABEL, MADE, LAST USED, EXPIRES", rows, if_none="You have no tokens.")
 
@@ -163,37 +191,40 @@ tokens = group_listing(
 
 @tokens.command("add")
 def add_token(
-    label: Annotated[str, argument("LABEL", "What it is for.")],
-    until: Annotated[str | None, option("--until", "TIME", "When it expires.")] = None,
+    label: Annotated[str, argument("LABEL", "A label that says what the token is for.")],
+    until: Annotated[str | None, option("--until", "TIME", "When the token expires.")] = None,
     as_json: Json = False,
 ) -> None:
-    """Make a token that acts as you. It is shown this once.
+    """Create an API token that acts as you. It is shown only once.
 
     Example: hive reserve tokens add ci --until "in 90d"
     """
-    token = my_account().add_token(label, expires_at=end_from(until, None))
+    token = account_client().add_token(label, expires_at=end_from(until, None))
     print_json(dict(token)) if as_json else print_line(token.secret)
-    note(f"That is token {token.id}. `hive reserve login URL --token-stdin` takes it.")
+    note(f"This is token {token.id}. Use it with `hive reserve login URL --token-stdin`.")
 
 
 @tokens.command("remove")
 def remove_token(
     number: Annotated[int, argument("ID", "The token's number.")], as_json: Json = False
 ) -> None:
-    """Revoke a token, or a feed.
+    """Revoke an API token or a calendar feed.
 
     Example: hive reserve tokens remove 3
     """
-    my_account().remove_token(number)
+    account_client().remove_token(number)
     print_json({"id": number}) if as_json else print_line(f"Revoked token {number}.")
 
 
 def _list_invitations(as_json: bool) -> None:
-    found = my_account().invitations()
+    pending = account_client().invitations()
     if as_json:
-        print_json([dict(one) for one in found])
+        print_json([dict(invitation) for invitation in pending])
         return
-    rows = [[one.id, one.name, _when(one.expires_at)] for one in found]
+    rows = [
+        [invitation.id, invitation.name, _optional_time(invitation.expires_at)]
+        for invitation in pending
+    ]
     print_listing("ID, USER, EXPIRES", rows, if_none="No invitation is open.")
 
 
@@ -205,36 +236,42 @@ invitations = group_listing(
 @invitations.command("add")
 def invite(
     name: UserName,
-    admin: Annotated[bool, option("--admin", None, "They set the rules too.")] = False,
+    admin: Annotated[
+        bool, option("--admin", None, "Make the user an admin, who may change the rules.")
+    ] = False,
     email: Email = None,
     join: Join = None,
     no_default_groups: NoDefaultGroups = False,
     as_json: Json = False,
 ) -> None:
-    """Print a link that lets its first visitor set this user's password.
+    """Print a link with which a user sets their password. It works once.
 
-    You vouch that the Unix name is theirs. For a user who has an account, it is a password reset.
+    By inviting someone, you vouch that the Unix name is theirs. If the user already has an account,
+    the link resets the password.
 
     Example: hive reserve invitations add bob --group students
     """
-    accounts = my_account()
+    accounts = account_client()
     if (admin or email or join or no_default_groups) and f"user:{name}" in current_rules().versions:
         warn(f"{name} is a user already, and stays unchanged. Use `hive reserve users set`.")
-    made = accounts.invite(
+    invitation = accounts.invite(
         name, admin=admin, email=email, groups=join or (), default_groups=not no_default_groups
     )
-    print_json(dict(made)) if as_json else print_line(made.link)
-    note(f"Give it to {name} alone, to open in a browser or with `hive reserve login 'LINK'`.")
-    note(f"It works once, {sentences.period(None, made.expires_at)}.")
+    print_json(dict(invitation)) if as_json else print_line(invitation.link)
+    note(
+        f"Give this link only to {name}, "
+        "who can open it in a browser or with `hive reserve login 'LINK'`."
+    )
+    note(f"The link works once, {sentences.period(None, invitation.expires_at)}.")
 
 
 @invitations.command("remove")
 def withdraw(
     number: Annotated[int, argument("ID", "The invitation's number.")], as_json: Json = False
 ) -> None:
-    """Withdraw an invitation. The user stays.
+    """Withdraw an invitation. The user is not removed.
 
     Example: hive reserve invitations remove 3
     """
-    my_account().withdraw(number)
+    account_client().withdraw(number)
     print_json({"id": number}) if as_json else print_line(f"Withdrew invitation {number}.")

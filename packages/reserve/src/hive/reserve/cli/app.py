@@ -1,4 +1,7 @@
-"""`hive reserve`. Commands import what is heavy only when they run, so `--help` stays quick."""
+"""Assembles `hive reserve` from its commands.
+
+Commands import heavy modules only when they run, so `--help` stays quick.
+"""
 
 from typing import Annotated
 
@@ -50,9 +53,12 @@ def overview(
     on: On = None,
     exclude: Except = None,
     unfolded: Unfolded = False,
-    watch: Annotated[bool, typer.Option("--watch", help="Keep it live until Ctrl-C.")] = False,
+    watch: Annotated[
+        bool, typer.Option("--watch", help="Keep refreshing the view until Ctrl-C.")
+    ] = False,
     as_json: Json = False,
 ) -> None:
+    """Show every GPU and your bookings, unless a command was given."""
     if context.invoked_subcommand:
         return
     from hive.reserve.cli.views.status import StatusView

@@ -1,4 +1,4 @@
-"""The commands that make, change and list bookings."""
+"""The commands that create, change, list and export bookings."""
 
 import enum
 import sys
@@ -42,7 +42,7 @@ from hive.reserve.cli.options import (
     option,
     time_from,
 )
-from hive.reserve.cli.session import name_calendar, opened
+from hive.reserve.cli.session import note_calendar_name, opened
 from hive.reserve.cli.views import documents, sentences
 from hive.reserve.client.clock import read_past_time
 from hive.reserve.client.references import booking_id_of, booking_id_to_extend, is_bare, named_job
@@ -58,23 +58,28 @@ app = new_app()
 def book(
     flags: BookingFlags,
     count: Annotated[
-        int | None, argument("[N]", "How many GPUs of one node. Without it, all that --on names.")
+        int | None,
+        argument(
+            "[N]", "The number of GPUs on each node. Leave it out to book all that --on names."
+        ),
     ] = None,
-    holder: Annotated[str | None, option("--user", "NAME", "For admins: whom it is for.")] = None,
+    holder: Annotated[
+        str | None, option("--user", "NAME", "Book for this user. Only admins may do so.")
+    ] = None,
     as_json: Json = False,
 ) -> None:
     """Book GPUs. The word `book` may be left out.
 
     Example: hive reserve 2 --for 4h --at "tomorrow 9:00" --gpu-model a100
     """
-    from hive.reserve.cli.session import obtain
+    from hive.reserve.cli.session import create_booking
 
-    booking = obtain(replace(flags.request(count), holder=holder), wait=flags.wait)
-    _report(booking, sentences.confirmation(booking), as_json=as_json)
+    booking = create_booking(replace(flags.request(count), holder=holder), wait=flags.wait)
+    _print_result(booking, sentences.confirmation(booking), as_json=as_json)
     if holder:
         _warn_unless_user(holder)
     if not as_json:
-        name_calendar()
+        note_calendar_name()
         name = f"booking:{booking.id}"
         note(
             f"Use it with `hive reserve shell {name}`, or `--on {name}`.\n"
@@ -83,18 +88,24 @@ def book(
 
 
 def _warn_unless_user(name: str) -> None:
-    """Anyone can hold a booking without being added, but the name may also be mistyped."""
+    """Warn of a possible typo if `name` is not a known user.
+
+    It is not an error, because anyone can hold a booking without being added.
+    """
     calendar, user = opened()
-    users = [one.name for one in calendar.rules.get(user).users]
+    users = [known_user.name for known_user in calendar.rules.get(user).users]
     if name not in users:
-        warn(f"It is for '{name}', who is not among the users. {did_you_mean(name, users) or ''}")
+        warn(
+            f"The booking is for '{name}', who is not among the users. "
+            f"{did_you_mean(name, users) or ''}"
+        )
 
 
 @app.command()
 def extend(
     booking: BookingOrJob,
-    duration: Annotated[str | None, option("--by", "DURATION", "How much longer.")] = None,
-    until: Annotated[str | None, option("--until", "TIME", "The new end.")] = None,
+    duration: Annotated[str | None, option("--by", "DURATION", "How much time to add.")] = None,
+    until: Annotated[str | None, option("--until", "TIME", "The new end time.")] = None,
     reason: Reason = None,
     version: IfVersion = None,
     as_json: Json = False,
@@ -115,10 +126,10 @@ def extend(
                 remedy=f"To shorten it, use `hive reserve move {before.id} --until TIME`.",
             )
         change = BookingChange(end=end)
-    after = _change(before.id, change, spare_jobs=True, version=version, reason=reason)
-    whose = f" of {booking.strip()}" if "job:" in booking else ""
-    sentence = f"Extended booking {after.id}{whose}: {sentences.holding(after)}."
-    _report(after, sentence, as_json=as_json)
+    after = _update_booking(before.id, change, spare_jobs=True, version=version, reason=reason)
+    job_suffix = f" of {booking.strip()}" if "job:" in booking else ""
+    sentence = f"Extended booking {after.id}{job_suffix}: {sentences.holding(after)}."
+    _print_result(after, sentence, as_json=as_json)
 
 
 @app.command()
@@ -136,10 +147,10 @@ def move(
     version: IfVersion = None,
     as_json: Json = False,
 ) -> None:
-    """Give a booking other times or other GPUs.
+    """Move a booking to another time or to other GPUs.
 
-    It keeps its GPUs unless you pass --earliest or say which to take. Once it has started, only
-    its end can move. To cut a job short in this way, write booking:12 and not only 12.
+    The booking keeps its GPUs unless you pass --earliest or select others. Once it has started,
+    only its end can move. If the move would cut a job short, write booking:12 instead of 12.
 
     Example: hive reserve move 12 --at "fri 14:00"
     """
@@ -147,19 +158,21 @@ def move(
         earliest=earliest, model=model, min_memory=min_memory, on=on, exclude=exclude
     )
     if flags == BookingFlags() and (at, duration, until) == (None, None, None):
-        raise InputError("Say where to move it.", remedy="Give --at, --for, --until or --on.")
+        raise InputError(
+            "Say when or where to move the booking.", remedy="Give --at, --for, --until or --on."
+        )
     check_one_end(duration, until)
-    before, start = _read(booking), time_from(at)
+    before, start = _get_booking(booking), time_from(at)
     end = end_from(until, start or max(before.start, before.as_of))
     change = BookingChange(start=start, duration=duration_from(duration), end=end)
     if flags == BookingFlags():
-        after = _change(
+        after = _update_booking(
             before.id, change, spare_jobs=is_bare(booking), version=version, reason=reason
         )
     else:
         calendar, user = opened()
         with progress("Reading the GPUs"):
-            request = _in_place_of(before, flags, change)
+            request = _replacement_request(before, flags, change)
             after = calendar.bookings.rebook(
                 user,
                 before.id,
@@ -168,17 +181,22 @@ def move(
                 version=before.version if version is None else version,
                 reason=reason,
             )
-    _report(after, f"Moved booking {after.id}: {sentences.holding(after)}.", as_json=as_json)
+    _print_result(after, f"Moved booking {after.id}: {sentences.holding(after)}.", as_json=as_json)
 
 
-def _in_place_of(before: Booking, flags: BookingFlags, change: BookingChange) -> BookingRequest:
-    """As many GPUs for as long, and of the same model unless others are asked for."""
+def _replacement_request(
+    before: Booking, flags: BookingFlags, change: BookingChange
+) -> BookingRequest:
+    """Build the request that replaces a booking when it moves to other GPUs.
+
+    The number of GPUs stays the same. So do the duration and the model, unless the flags set them.
+    """
     gpus = sentences.held_gpus(before)
     per_node, models = Counter(gpu.node_id for gpu in gpus), {gpu.model for gpu in gpus}
     if len(set(per_node.values())) > 1:
         raise InputError(
-            f"Booking {before.id} cannot be placed anew, since its nodes have unequal numbers "
-            f"of GPUs: {fold_gpus(gpus)}.",
+            f"Booking {before.id} cannot move to other GPUs, since its nodes have unequal "
+            f"numbers of GPUs: {fold_gpus(gpus)}.",
             remedy=f"`hive reserve move {before.id} --at TIME` moves it on the same GPUs.",
         )
     keeps_model = len(models) == 1 and not (flags.on or flags.model or flags.min_memory)
@@ -194,7 +212,9 @@ def _in_place_of(before: Booking, flags: BookingFlags, change: BookingChange) ->
 @app.command()
 def retitle(
     booking: BookingId,
-    title: Annotated[str | None, argument("[TITLE]", "An empty one removes it.")] = None,
+    title: Annotated[
+        str | None, argument("[TITLE]", "The new title. An empty string removes the title.")
+    ] = None,
     description: Description = None,
     version: IfVersion = None,
     as_json: Json = False,
@@ -206,26 +226,30 @@ def retitle(
     if title is None and description is None:
         raise InputError("Give the new title, or --description.")
     change = BookingChange(title=title, description=description)
-    after = _change(parse_booking_id(booking), change, version=version)
-    _report(after, f"Changed {sentences.one_line(after)}.", as_json=as_json)
+    after = _update_booking(parse_booking_id(booking), change, version=version)
+    _print_result(after, f"Changed {sentences.one_line(after)}.", as_json=as_json)
 
 
 @app.command()
 def release(
     booking: BookingId,
-    on: Annotated[list[str] | None, option("--on -w", "SELECTOR", "Only these GPUs.")] = None,
-    count: Annotated[int | None, option("--gpus", "COUNT", "Only so many of them.")] = None,
+    on: Annotated[
+        list[str] | None, option("--on -w", "SELECTOR", "Release only these GPUs.")
+    ] = None,
+    count: Annotated[
+        int | None, option("--gpus", "COUNT", "Release only this number of GPUs.")
+    ] = None,
     reason: Reason = None,
     version: IfVersion = None,
     as_json: Json = False,
 ) -> None:
-    """Give back a booking's GPUs now, or some of them.
+    """Release all or some of a booking's GPUs now.
 
-    If that would end a job, write booking:12 and not only 12.
+    If that would end a job, write booking:12 instead of 12.
 
     Example: hive reserve release 12 --on gpu01/3
     """
-    before = _read(booking)
+    before = _get_booking(booking)
     calendar, user = opened()
     after = calendar.bookings.release(
         user,
@@ -236,11 +260,13 @@ def release(
         version=version,
         reason=reason,
     )
-    _passed_on(after)
+    _sync_runs(after)
     kept = {hold.gpu.id for hold in remaining(after)}
-    given = fold_gpus(hold.gpu for hold in remaining(before) if hold.gpu.id not in kept)
-    left = f"keeps {sentences.holding(after)}" if kept else "is over"
-    _report(after, f"Released {given or 'nothing'}. Booking {after.id} {left}.", as_json=as_json)
+    released = fold_gpus(hold.gpu for hold in remaining(before) if hold.gpu.id not in kept)
+    remainder = f"keeps {sentences.holding(after)}" if kept else "is over"
+    _print_result(
+        after, f"Released {released or 'nothing'}. Booking {after.id} {remainder}.", as_json=as_json
+    )
     _mention_job_of_same_number(booking)
 
 
@@ -250,8 +276,8 @@ def cancel(
 ) -> None:
     """Cancel a booking or a job, and free its GPUs.
 
-    A number alone is a booking's, and never ends a job. Write job:7 to end that job, or booking:12
-    to cancel that booking with the jobs in it.
+    A bare number means a booking, and never ends a job. Write job:7 to end that job, or booking:12
+    to cancel that booking together with the jobs in it.
 
     Example: hive reserve cancel 12
     """
@@ -267,14 +293,16 @@ def cancel(
     after = calendar.bookings.cancel(
         user, booking_id, spare_jobs=is_bare(booking), version=version, reason=reason
     )
-    _passed_on(after)
-    _report(after, f"Cancelled booking {after.id}: {sentences.gpus_of(after)}.", as_json=as_json)
-    _say_what_stays_queued(after)
+    _sync_runs(after)
+    _print_result(
+        after, f"Cancelled booking {after.id}: {sentences.gpus_of(after)}.", as_json=as_json
+    )
+    _note_queued_job(after)
     _mention_job_of_same_number(booking)
 
 
 def _mention_job_of_same_number(booking: str) -> None:
-    """Tell a user who may have meant their job that it goes on."""
+    """Tell a user who may have meant the job with this number that it has not ended."""
     calendar, user = opened()
     with suppress(HiveError):
         job = calendar.jobs.get(user, parse_booking_id(booking)) if is_bare(booking) else None
@@ -282,18 +310,18 @@ def _mention_job_of_same_number(booking: str) -> None:
             note(f"Job {job.id} is still {job.state}. `hive reserve cancel job:{job.id}` ends it.")
 
 
-def _say_what_stays_queued(booking: Booking) -> None:
+def _note_queued_job(booking: Booking) -> None:
     if (booking.title or "").startswith("job:") and booking.start > booking.as_of:
         note(f"Its job stays queued, unless you run `hive reserve kill {booking.title}`.")
 
 
-def _read(booking: str) -> Booking:
+def _get_booking(booking: str) -> Booking:
     booking_id = parse_booking_id(booking)
     calendar, user = opened()
     return calendar.bookings.get(user, booking_id)
 
 
-def _change(
+def _update_booking(
     booking_id: int,
     change: BookingChange,
     *,
@@ -305,30 +333,42 @@ def _change(
     changed = calendar.bookings.update(
         user, booking_id, change, spare_jobs=spare_jobs, version=version, reason=reason
     )
-    return _passed_on(changed)
+    return _sync_runs(changed)
 
 
-def _passed_on(changed: Booking) -> Booking:
+def _sync_runs(changed: Booking) -> Booking:
     from hive.reserve.client.runs import sync_runs_with_booking
 
-    with progress("Telling its runs"):
+    with progress("Updating the booking's runs"):
         return sync_runs_with_booking(*opened(), changed)
 
 
-def _report(booking: Booking, sentence: str, *, as_json: bool) -> None:
+def _print_result(booking: Booking, sentence: str, *, as_json: bool) -> None:
     if as_json:
         print_json(documents.booking(booking))
     else:
         print_line(sentence)
 
 
-Everything = Annotated[bool, option("--all -a", None, "Everyone's, ended and cancelled too.")]
-Holder = Annotated[str | None, option("--user", "NAME", "This user's.")]
-Since = Annotated[str | None, option("--since", "TIME", "From then on: 7d, mon or 2030-05-01.")]
-Before = Annotated[str | None, option("--until", "TIME", "Those that start before then.")]
+Everything = Annotated[
+    bool,
+    option(
+        "--all -a", None, "Include everyone's bookings, and those that ended or were cancelled."
+    ),
+]
+Holder = Annotated[str | None, option("--user", "NAME", "Include only this user's bookings.")]
+Since = Annotated[
+    str | None,
+    option("--since", "TIME", "Include bookings from this time on, such as 7d, mon or 2030-05-01."),
+]
+Before = Annotated[
+    str | None, option("--until", "TIME", "Include only bookings that start before this time.")
+]
 
 
 class Format(enum.StrEnum):
+    """The file formats that `export` can write."""
+
     ICS = "ics"
     CSV = "csv"
 
@@ -345,7 +385,7 @@ def list_bookings(
 
     Example: hive reserve list --all --since 7d
     """
-    bookings = _matching(everything, holder, since, until)
+    bookings = _matching_bookings(everything, holder, since, until)
     if as_json:
         print_json([documents.booking(booking) for booking in bookings])
         return
@@ -355,12 +395,12 @@ def list_bookings(
         print_bookings(bookings)
     else:
         note("No booking matches." if holder or since or until else sentences.NO_BOOKINGS)
-    name_calendar()
+    note_calendar_name()
 
 
 @app.command()
 def show(booking: BookingOrJob, as_json: Json = False) -> None:
-    """Show one booking, GPU by GPU, or a job and its booking.
+    """Show each GPU of a booking, or show a job and its booking.
 
     Example: hive reserve show 12
     """
@@ -369,21 +409,21 @@ def show(booking: BookingOrJob, as_json: Json = False) -> None:
     booking_id = (
         (job.definition.inside or job.booking) if job else booking_id_of(calendar, user, booking)
     )
-    one = None if booking_id is None else calendar.bookings.get(user, booking_id)
+    shown = None if booking_id is None else calendar.bookings.get(user, booking_id)
     if as_json:
-        print_json(one and documents.booking(one))
+        print_json(shown and documents.booking(shown))
         return
     if job:
         from hive.reserve.cli.views.jobs import print_jobs
 
         print_jobs([job])
-        print_line("" if one else "\nIt has no booking.")
-    if not one:
+        print_line("" if shown else "\nIt has no booking.")
+    if not shown:
         return
-    heading = [f"Booking {one.id} of {one.user}, {one.state}", one.title, one.description]
+    heading = [f"Booking {shown.id} of {shown.user}, {shown.state}", shown.title, shown.description]
     print_line("\n".join(filter(None, heading)) + "\n")
-    print_table(["GPU", "MODEL", "START", "END"], map(_hold_row, one.holds))
-    name_calendar()
+    print_table(["GPU", "MODEL", "START", "END"], map(_hold_row, shown.holds))
+    note_calendar_name()
 
 
 def _hold_row(hold: Hold) -> list[str | None]:
@@ -393,9 +433,14 @@ def _hold_row(hold: Hold) -> list[str | None]:
 
 @app.command()
 def export(
-    file: Annotated[Path | None, argument("[FILE]", "By default, standard output.")] = None,
+    file: Annotated[
+        Path | None, argument("[FILE]", "The file to write. The default is standard output.")
+    ] = None,
     kind: Annotated[
-        Format | None, option("--format", "ics|csv", "By default, the file's suffix decides.")
+        Format | None,
+        option(
+            "--format", "ics|csv", "The format to write. By default, the file's suffix decides."
+        ),
     ] = None,
     everything: Everything = False,
     holder: Holder = None,
@@ -409,9 +454,9 @@ def export(
     from hive.reserve.api import exports
 
     kind = kind or _format_of(file)
-    bookings = _matching(everything, holder, since, until)
+    bookings = _matching_bookings(everything, holder, since, until)
     if kind == Format.CSV:
-        # Without the mark, Excel reads a file in the system's old encoding.
+        # Without a byte order mark, Excel reads the file in the system's legacy encoding.
         data = exports.as_csv(bookings).encode("utf-8-sig" if file else "utf-8")
     else:
         data = exports.as_icalendar(bookings, opened()[0].name()).encode()
@@ -420,7 +465,7 @@ def export(
         note(f"Wrote {plural(len(bookings), 'booking')} to {file}.")
 
 
-def _matching(
+def _matching_bookings(
     everything: bool, holder: str | None, since: str | None, until: str | None
 ) -> list[Booking]:
     start = None if since is None else read_past_time(since)
@@ -436,7 +481,8 @@ def _format_of(file: Path | None) -> Format:
         return Format(file.suffix[1:].lower() if file else "")
     except ValueError:
         raise InputError(
-            "The format is not clear.", remedy="Name a .ics or .csv file, or pass --format."
+            "The export format cannot be told from the file name.",
+            remedy="Name a .ics or .csv file, or pass --format.",
         ) from None
 
 

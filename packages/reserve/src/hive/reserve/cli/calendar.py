@@ -1,4 +1,4 @@
-"""The commands for the calendar as a whole: drawing it, backups and imports."""
+"""The commands for the calendar as a whole: the timeline, backups and imports."""
 
 from collections.abc import Sequence
 from dataclasses import asdict
@@ -21,7 +21,7 @@ from hive.core.cli import (
     warn,
 )
 from hive.reserve.cli.options import At, Unfolded, argument, duration_from, option, time_from
-from hive.reserve.cli.session import name_calendar, opened, say_no_gpus
+from hive.reserve.cli.session import note_calendar_name, note_no_gpus, opened
 from hive.reserve.cli.views import documents, sentences
 from hive.reserve.domain.nodes import Gpu
 
@@ -37,7 +37,8 @@ app = new_app()
 def draw_calendar(
     at: At = None,
     duration: Annotated[
-        str | None, option("--for", "DURATION", "How much to show. By default, what fits.")
+        str | None,
+        option("--for", "DURATION", "The length of time to show. The default is as much as fits."),
     ] = None,
     on: On = None,
     exclude: Except = None,
@@ -54,10 +55,13 @@ def draw_calendar(
 
 @app.command()
 def backup(
-    file: Annotated[Path | None, argument("[FILE]", "By default, a dated one here.")] = None,
+    file: Annotated[
+        Path | None,
+        argument("[FILE]", "The file to write. The default is a dated file in this folder."),
+    ] = None,
     as_json: Json = False,
 ) -> None:
-    """Copy the calendar to a new file. It may be in use meanwhile.
+    """Back up the calendar to a new file. This is safe while the calendar is in use.
 
     Example: hive reserve backup /backups/reserve.db
     """
@@ -72,9 +76,10 @@ def backup(
 
 @app.command()
 def restore(
-    file: Annotated[Path, argument("FILE", "What `backup` wrote.")], as_json: Json = False
+    file: Annotated[Path, argument("FILE", "A file that `hive reserve backup` wrote.")],
+    as_json: Json = False,
 ) -> None:
-    """Fill an empty calendar from a backup.
+    """Restore a backup into an empty calendar.
 
     Example: hive reserve restore /backups/reserve.db
     """
@@ -92,16 +97,21 @@ def _report_copy(sentence: str, file: Path, *, as_json: bool) -> None:
 
 
 importers = new_app(
-    "Bring in what another system keeps.\n\n"
+    "Import the data of another booking system.\n\n"
     "Example: hive reserve import tensorhive ~/.config/TensorHive"
 )
 
 
 @importers.command()
 def tensorhive(
-    folder: Annotated[Path, argument("DIR", "Its config folder, or its database.")],
+    folder: Annotated[Path, argument("DIR", "TensorHive's config folder or database file.")],
     probe: Annotated[
-        bool, option("--probe/--no-probe", None, "Whether to log in to its hosts for their GPUs.")
+        bool,
+        option(
+            "--probe/--no-probe",
+            None,
+            "Whether to log in to TensorHive's hosts to find their GPUs.",
+        ),
     ] = True,
     dry_run: DryRun = False,
     as_json: Json = False,
@@ -128,6 +138,7 @@ def show_schedule(
     unfolded: bool,
     as_json: bool,
 ) -> None:
+    """Print the bookings and maintenance of the selected GPUs, as a timeline or as JSON."""
     from hive.reserve.cli.views.bookings import draw_timeline, horizon
     from hive.reserve.cli.views.canvas import Viewport, print_lines
 
@@ -135,50 +146,57 @@ def show_schedule(
     viewport = Viewport.of_output(rows=ROWS, unfolded=unfolded)
     start, length = start or datetime.now(UTC), length or (JSON_LENGTH if as_json else None)
     with progress("Reading the calendar"):
-        gpus = _gpus(tuple(on or ()), tuple(exclude or ()))
-        # The last column reaches past an end that falls inside it.
-        reach = start + length * (1 if as_json else 2) if length else horizon(start, viewport)
-        schedule = _schedule(gpus, start, start + length if length else None, reach)
+        gpus = _bookable_gpus(tuple(on or ()), tuple(exclude or ()))
+        # The last column can extend past the requested end, so bookings are read beyond it.
+        read_until = start + length * (1 if as_json else 2) if length else horizon(start, viewport)
+        schedule = _read_schedule(gpus, start, start + length if length else None, read_until)
     if as_json:
         print_json(_document(schedule))
         return
     if gpus:
         print_lines(draw_timeline(schedule, user, viewport))
     else:
-        say_no_gpus()
+        note_no_gpus()
     print_line(sentences.calendar_name(calendar.name()))
 
 
-def _gpus(on: tuple[str, ...], exclude: tuple[str, ...]) -> list[Gpu]:
-    """Those that can be booked, in the inventory's order. Nodes are read only if they are new."""
+def _bookable_gpus(on: tuple[str, ...], exclude: tuple[str, ...]) -> list[Gpu]:
+    """Return the selected GPUs that can be booked, in the inventory's order.
+
+    The nodes are probed only if the calendar knows none of their GPUs yet.
+    """
     from hive.core import load_inventory
 
     calendar, user = opened()
-    places = {node.id: place for place, node in enumerate(load_inventory())}
-    if not (known := [gpu for gpu in calendar.nodes.gpus(user) if gpu.node_id in places]):
-        known = [one.gpu for one in calendar.nodes.overview(user).gpus]
-    split = {gpu.parent for gpu in known}
+    node_order = {node.id: position for position, node in enumerate(load_inventory())}
+    if not (known := [gpu for gpu in calendar.nodes.gpus(user) if gpu.node_id in node_order]):
+        known = [availability.gpu for availability in calendar.nodes.overview(user).gpus]
+    split_ids = {gpu.parent for gpu in known}
     if on or exclude:
         selected = calendar.nodes.hardware(user, on or ("all",), exclude, quick=True)
         known = list(filter(selected.includes, known))
-    usable = (gpu for gpu in known if gpu.id not in split)
-    return sorted(usable, key=lambda gpu: (places.get(gpu.node_id, 0), gpu.position))
+    usable = (gpu for gpu in known if gpu.id not in split_ids)
+    return sorted(usable, key=lambda gpu: (node_order.get(gpu.node_id, 0), gpu.position))
 
 
-def _schedule(
-    gpus: list[Gpu], start: datetime, end: datetime | None, reach: datetime
+def _read_schedule(
+    gpus: list[Gpu], start: datetime, end: datetime | None, read_until: datetime
 ) -> "Schedule":
     from hive.reserve.cli.views.bookings import Schedule
 
     calendar, user = opened()
     ids = {gpu.id for gpu in gpus} | {gpu.parent for gpu in gpus}
-    bookings = calendar.bookings.list(user, everyone=True, start=start, end=reach)
-    blocks = (one.maintenance for one in calendar.maintenance.list(user))
-    blocks = (one for one in blocks if one.start < reach and (not one.end or one.end > start))
+    bookings = calendar.bookings.list(user, everyone=True, start=start, end=read_until)
+    windows = (impact.maintenance for impact in calendar.maintenance.list(user))
+    windows = (
+        window
+        for window in windows
+        if window.start < read_until and (not window.end or window.end > start)
+    )
     return Schedule(
         gpus=gpus,
-        bookings=[one for one in bookings if any(hold.gpu.id in ids for hold in one.holds)],
-        maintenance=[one for one in blocks if any(map(one.hardware.includes, gpus))],
+        bookings=[booking for booking in bookings if any(h.gpu.id in ids for h in booking.holds)],
+        maintenance=[window for window in windows if any(map(window.hardware.includes, gpus))],
         start=start,
         end=end,
     )
@@ -196,6 +214,7 @@ def _document(schedule: "Schedule") -> documents.Document:
 
 
 def import_tensorhive(folder: Path, *, probe: bool, dry_run: bool, as_json: bool) -> None:
+    """Import a TensorHive installation into the calendar and inventory, and print a report."""
     from hive.core import add_nodes, load_inventory
     from hive.core import probe as read_nodes
     from hive.reserve.compat.tensorhive.files import find_installation, read_tables
@@ -214,7 +233,7 @@ def import_tensorhive(folder: Path, *, probe: bool, dry_run: bool, as_json: bool
     calendar, user = opened()
     gpus = locate_gpus(tables["resources"], hosts.by_hostname, readings, calendar.nodes.gpus(user))
     archive, left_out = build_archive(installation, tables, gpus, hosts.by_hostname)
-    # The calendar goes first, since it is what may refuse.
+    # The calendar may refuse the import, so it is changed before the inventory.
     report = calendar.import_archive(user, archive, dry_run=dry_run)
     if hosts.new and not dry_run:
         add_nodes(hosts.new)
@@ -226,11 +245,11 @@ def import_tensorhive(folder: Path, *, probe: bool, dry_run: bool, as_json: bool
         )
         for name, keys in hosts.differing.items()
     ]
-    left_out += [SkippedItem(one.kind, one.name, one.reason) for one in report.skipped]
+    left_out += [SkippedItem(item.kind, item.name, item.reason) for item in report.skipped]
     added = _counts(len(hosts.new), report.added)
     present = _counts(len(hosts.nodes) - len(hosts.new), report.present)
     if as_json:
-        listed = [asdict(one) for one in left_out]
+        listed = [asdict(item) for item in left_out]
         print_json({"dry_run": dry_run, "added": added, "present": present, "left_out": listed})
     else:
         _print_report(added, present, left_out, dry_run=dry_run)
@@ -249,14 +268,14 @@ def _print_report(
     *,
     dry_run: bool,
 ) -> None:
-    columns = ["WHAT", "TO ADD" if dry_run else "ADDED", "THERE ALREADY"]
+    columns = ["WHAT", "TO ADD" if dry_run else "ADDED", "ALREADY THERE"]
     rows = ([kind.replace("gpu", "GPU"), added[kind], present[kind]] for kind in added)
     print_table(columns, rows, right=columns[1:])
     if left_out:
-        print_line("\nNot brought over:")
-    for one in left_out:
-        print_line(f"  {one.kind} {' '.join(one.name.split())}: {one.reason}")
-    name_calendar()
+        print_line("\nNot imported:")
+    for item in left_out:
+        print_line(f"  {item.kind} {' '.join(item.name.split())}: {item.reason}")
+    note_calendar_name()
     if dry_run:
         note("Nothing was changed. To import, leave out --dry-run.")
     else:

@@ -1,4 +1,4 @@
-"""`hive reserve logs` and `get`."""
+"""Prints a job's logs and downloads its results, for `hive reserve logs` and `get`."""
 
 import codecs
 import json
@@ -22,6 +22,7 @@ from hive.reserve.execution.targets import last_started_attempt
 def logs(
     reference: str, *, follow: bool, tail: int | None, attempt: int | None, as_json: bool
 ) -> None:
+    """Print a job's output. With `follow`, wait for the job to end and exit with its status."""
     calendar, user = opened()
     job = calendar.jobs.get(user, parse_job_id(reference))
     view = _JsonView(lines=follow) if as_json else _PlainView()
@@ -29,35 +30,37 @@ def logs(
     reader = LogReader(calendar.jobs, user, job.id, view.write, tail=tail)
     if follow:
         if not job.finished:
-            warn_if_unwatched("no job is started, or seen to end")
-        job, errors = reader.follow(_tell_progress)
+            warn_if_unwatched("no job starts, and no job's end is noticed")
+        job, errors = reader.follow(_note_progress)
     else:
         try:
-            errors = reader.read(job, _chosen(job, attempt))
+            errors = reader.read(job, _attempt_number(job, attempt))
         except HiveError as error:
             if not view.has_begun:
                 raise
-            errors = [error]  # What has been printed is completed first.
+            errors = [error]  # The output is completed before the error is raised.
     view.finish()
     if errors:
         raise errors[0]
     if follow:
         note(" ".join(filter(None, [f"Job {job.id}: {job_views.outcome(job)}.", job.reason])))
-        raise typer.Exit(0 if job.state == "succeeded" else job.exit_code or _NO_STATUS[job.state])
+        raise typer.Exit(
+            0 if job.state == "succeeded" else job.exit_code or _FALLBACK_EXIT_CODES[job.state]
+        )
 
 
-_NO_STATUS = {"lost": 255, "cancelled": 1, "failed": 1}
+_FALLBACK_EXIT_CODES = {"lost": 255, "cancelled": 1, "failed": 1}
 
 
-def _chosen(job: Job, attempt: int | None) -> int:
+def _attempt_number(job: Job, attempt: int | None) -> int:
     last_started_attempt(job)
     if attempt is not None and not 0 < attempt <= len(job.started):
-        had = plural(len(job.started), "attempt")
-        raise InputError(f"Job {job.id} has had {had}, so there is no attempt {attempt}.")
+        attempts = plural(len(job.started), "attempt")
+        raise InputError(f"Job {job.id} has had {attempts}, so there is no attempt {attempt}.")
     return attempt or len(job.started)
 
 
-def _tell_progress(job: Job) -> None:
+def _note_progress(job: Job) -> None:
     if job.state == "queued" or job.reason:
         note(f"Job {job.id} is {job.state}. {job_views.outlook(job)}".strip())
 
@@ -84,7 +87,7 @@ class _PlainView:
 
 
 class _JsonView:
-    """Prints each piece as it arrives: as a line of its own, or as a part of one document."""
+    """Prints each chunk of a log as it arrives, as a JSON line or as part of one document."""
 
     def __init__(self, *, lines: bool) -> None:
         self._lines = lines
@@ -122,6 +125,7 @@ def _log_document(node: str, rank: int, attempt: int, text: str) -> dict[str, ob
 def get(
     reference: str, paths: Sequence[str], into: Path | None, *, overwrite: bool, as_json: bool
 ) -> None:
+    """Download a job's results, and exit with 1 if a differing local file was kept."""
     unwind_on_signals()  # So that no partial download is left behind.
     calendar, user = opened()
     job_id = parse_job_id(reference)
@@ -139,6 +143,6 @@ def get(
     elif not fetched.kept:
         note(f"Job {job_id} has left no files in its folder, or they have been removed since.")
     if fetched.kept:
-        other = "move yours away" if overwrite else "replace them with --overwrite"
-        note(f"To get the job's versions, name another folder with -o, or {other}.")
+        alternative = "move yours away" if overwrite else "replace them with --overwrite"
+        note(f"To get the job's versions, name another folder with -o, or {alternative}.")
         raise typer.Exit(1)

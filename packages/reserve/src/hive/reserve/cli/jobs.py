@@ -1,4 +1,4 @@
-"""The commands that submit, list and kill jobs."""
+"""The commands that submit, list, inspect, kill and rerun jobs."""
 
 import re
 import time
@@ -46,38 +46,62 @@ from hive.reserve.domain.validation import parse_memory
 app = new_app()
 
 JobId = Annotated[str, argument("ID", "The job's number.")]
-JobIds = Annotated[list[str], argument("ID...", "Jobs' numbers, or sweep:3 for all of a sweep.")]
+JobIds = Annotated[
+    list[str], argument("ID...", "The jobs' numbers. Write sweep:3 for every job of that sweep.")
+]
 
 
 @app.command()
 def submit(
     words: Annotated[
-        list[str], argument("N -- COMMAND...", "How many GPUs, and what to run on them.")
+        list[str],
+        argument("N -- COMMAND...", "The number of GPUs, and the command to run on them."),
     ],
     duration: For = None,
     at: At = None,
     inside: Annotated[
-        str | None, option("--in", "BOOKING", "Run in this booking of yours; N may be left out.")
+        str | None,
+        option("--in", "BOOKING", "Run the job in this booking of yours. N may then be left out."),
     ] = None,
-    nodes: Annotated[int, option("--nodes", "COUNT", "Run on N GPUs of each of so many.")] = 1,
+    nodes: Annotated[
+        int, option("--nodes", "COUNT", "The number of nodes. The job gets N GPUs on each.")
+    ] = 1,
     servers: Annotated[
-        int, option("--parameter-servers", "COUNT", "More ranks, as TensorFlow's ps tasks.")
+        int,
+        option(
+            "--parameter-servers",
+            "COUNT",
+            "The number of extra ranks to start as TensorFlow parameter servers.",
+        ),
     ] = 0,
     preemptible: Annotated[
-        bool, option("--preemptible", None, "Borrow gaps too, and yield to bookings.")
+        bool,
+        option(
+            "--preemptible",
+            None,
+            "Let the job run in gaps between bookings, and stop when one needs its GPUs.",
+        ),
     ] = False,
-    each: Annotated[
+    sweep_values: Annotated[
         list[str] | None,
-        option("--each", "NAME=VALUES", "A job for each of lr=1e-3,1e-4 or seed=0..9, as {NAME}."),
+        option(
+            "--each",
+            "NAME=VALUES",
+            "Queue one job for each value, as in lr=1e-3,1e-4 or seed=0..9. The value replaces "
+            "{NAME} in the command.",
+        ),
     ] = None,
     max_running: Annotated[
-        int | None, option("--max-running", "COUNT", "Run at most so many of the sweep at once.")
+        int | None,
+        option("--max-running", "COUNT", "The most jobs of the sweep that may run at once."),
     ] = None,
     model: Model = None,
     min_memory: Memory = None,
     on: On = None,
     exclude: Except = None,
-    title: Annotated[str | None, option("--title", "TEXT", "What it is for.")] = None,
+    title: Annotated[
+        str | None, option("--title", "TEXT", "A short title that says what the job is for.")
+    ] = None,
     env: Env = None,
     cwd: Cwd = None,
     setup: Setup = None,
@@ -85,18 +109,21 @@ def submit(
 ) -> None:
     """Queue a job, which runs as soon as GPUs are free.
 
-    It runs in this folder, or in a snapshot of it as it is now if the nodes do not share it.
-    `hive reserve serve` starts it, and it is ended when the time of --for is up.
+    The job runs in this folder. If the nodes do not share the folder, it runs in a snapshot that is
+    taken now. `hive reserve serve` starts the job, and ends it when the time given with --for is
+    up.
 
     Example: hive reserve submit 2 --for 4h -- python train.py
     """
-
     from hive.reserve.client.submit import command_spec
 
     count = int(words.pop(0)) if re.fullmatch(r"[0-9]{1,9}", words[0]) else None
     if at and words and re.fullmatch(r"[0-9][0-9:]*([ap]m)?", words[0].lower()):
-        raise InputError(f"'{words[0]}' would be the program.", remedy='Quote a time: "fri 9:00".')
-    wanted = JobRequest(
+        raise InputError(
+            f"'{words[0]}' would be run as the program.",
+            remedy='Put quotes around a time that has a space, as in "fri 9:00".',
+        )
+    request = JobRequest(
         work=command_spec(program_from(words, env=env, cwd=cwd, setup=setup)),
         count=count,
         nodes=nodes,
@@ -109,21 +136,24 @@ def submit(
         min_memory_mib=None if min_memory is None else parse_memory(min_memory),
         preemptible=preemptible,
         parameter_servers=servers,
-        each=parse_sweep(each or ()),
+        each=parse_sweep(sweep_values or ()),
         max_running=max_running,
         title=title,
     )
-    _submit(wanted, as_json=as_json)
+    _submit(request, as_json=as_json)
 
 
 @app.command("jobs")
 def list_jobs(
-    ids: Annotated[list[str] | None, argument("[ID]...", "Only these, or sweep:3.")] = None,
+    ids: Annotated[
+        list[str] | None, argument("[ID]...", "List only these jobs, or a sweep such as sweep:3.")
+    ] = None,
     everything: Annotated[
-        bool, option("--all -a", None, "Everyone's, and those that ended over a day ago.")
+        bool,
+        option("--all -a", None, "Include everyone's jobs, and those that ended over a day ago."),
     ] = False,
     limit: Annotated[
-        int, option("--limit", "COUNT", "Of those that have ended, the newest so many.")
+        int, option("--limit", "COUNT", "The most ended jobs to list. The newest are shown.")
     ] = 1000,
     as_json: Json = False,
 ) -> None:
@@ -131,8 +161,7 @@ def list_jobs(
 
     Example: hive reserve jobs --all
     """
-
-    _show(ids or [], everything=everything, limit=limit, as_json=as_json)
+    _list_jobs(ids or [], everything=everything, limit=limit, as_json=as_json)
 
 
 @app.command()
@@ -141,7 +170,8 @@ def logs(
     follow: Follow = False,
     tail: Tail = None,
     attempt: Annotated[
-        int | None, option("--attempt", "NUMBER", "Of an earlier attempt, counted from 1.")
+        int | None,
+        option("--attempt", "NUMBER", "Show the output of this attempt. The first is 1."),
     ] = None,
     as_json: Json = False,
 ) -> None:
@@ -152,7 +182,9 @@ def logs(
     from hive.reserve.cli import job_output
 
     if follow and attempt is not None:
-        raise InputError("--follow goes on from the last attempt.", remedy="Leave out --attempt.")
+        raise InputError(
+            "--follow always starts from the last attempt.", remedy="Leave out --attempt."
+        )
     job_output.logs(job, follow=follow, tail=tail, attempt=attempt, as_json=as_json)
 
 
@@ -160,20 +192,23 @@ def logs(
 def get(
     job: JobId,
     paths: Annotated[
-        list[str] | None, argument("[PATH]...", "In its folder. By default all that it wrote.")
+        list[str] | None,
+        argument(
+            "[PATH]...", "Paths in the job's folder. The default is everything that the job wrote."
+        ),
     ] = None,
     into: Annotated[
-        Path | None, option("--output -o", "DIR", "Where to. By default job-ID.")
+        Path | None, option("--output -o", "DIR", "The folder to copy into. The default is job-ID.")
     ] = None,
     overwrite: Annotated[
         bool, option("--overwrite", None, "Replace your own files and links that are in the way.")
     ] = False,
     as_json: Json = False,
 ) -> None:
-    """Copy a job's results here.
+    """Download a job's results to this machine.
 
-    Nothing is saved until all of a node's results have arrived. A file of yours that differs is
-    kept and named, and the exit status is then 1.
+    Nothing is saved until all of a node's results have arrived. If a local file differs from the
+    job's, it is kept and reported, and the exit status is 1.
 
     Example: hive reserve get 7 checkpoints -o results
     """
@@ -186,7 +221,7 @@ def get(
 def kill(
     ids: JobIds,
     force: Annotated[
-        bool, option("--force", None, "If its node does not answer, give it up as lost.")
+        bool, option("--force", None, "Mark a job as lost if its node does not answer.")
     ] = False,
     as_json: Json = False,
 ) -> None:
@@ -194,16 +229,15 @@ def kill(
 
     Example: hive reserve kill 7 sweep:3
     """
-
     kill_jobs(ids, force=force, as_json=as_json)
 
 
 @app.command()
 def rerun(
-    job: Annotated[str, argument("ID", "A job's number, or sweep:3.")],
+    job: Annotated[str, argument("ID", "The job's number, or a sweep such as sweep:3.")],
     duration: For = None,
     failed: Annotated[
-        bool, option("--failed", None, "Only those that ended without success.")
+        bool, option("--failed", None, "Rerun only the jobs that ended without success.")
     ] = False,
     as_json: Json = False,
 ) -> None:
@@ -211,50 +245,56 @@ def rerun(
 
     Example: hive reserve rerun sweep:3 --failed
     """
-
     _rerun(job, duration_from(duration), failed=failed, as_json=as_json)
 
 
-_FORECAST_S = 2.0
-_ENDING_S = 20.0
+_FORECAST_TIMEOUT_S = 2.0
+_KILL_TIMEOUT_S = 20.0
 _POLL_S = 0.1
 
 
-def _submit(wanted: JobRequest, *, as_json: bool) -> None:
+def _submit(request: JobRequest, *, as_json: bool) -> None:
     from hive.reserve.client.submit import submit_job
 
     calendar, user = opened()
     with progress("Submitting"):
-        receipt = submit_job(calendar.jobs, user, wanted)
+        receipt = submit_job(calendar.jobs, user, request)
     first = receipt.jobs[0]
     if snapshot := receipt.snapshot:
         size = f"{plural(len(snapshot.files), 'file')}, {format_size(snapshot.size)}"
-        note(f"It runs in a snapshot of this folder ({size}).")
+        note(f"The job runs in a snapshot of this folder ({size}).")
         if snapshot.left_out_notice:
             note(snapshot.left_out_notice)
     elif first.definition.work.cwd is None:
-        note("Your home folder is never uploaded, so it runs in the one on its node.")
-    work = wanted.work
+        note("Your home folder is never uploaded, so the job runs in your home folder on its node.")
+    work = request.work
     elsewhere = str([work.setup, work.cwd, *work.env.values()])
-    unused = [n for n in wanted.each if n not in str(work.command) and f"{{{n}}}" not in elsewhere]
+    unused = [n for n in request.each if n not in str(work.command) and f"{{{n}}}" not in elsewhere]
     if unused:
-        note(f"The command has no {{{unused[0]}}}, so it gets that only as a variable.")
-    _confirm(receipt.jobs, as_json=as_json)
+        note(
+            f"The command has no {{{unused[0]}}}, so the job gets that value only "
+            "as an environment variable."
+        )
+    _report_queued(receipt.jobs, as_json=as_json)
 
 
 def _rerun(reference: str, duration: timedelta | None, *, failed: bool, as_json: bool) -> None:
     calendar, user = opened()
-    old = [j for j in _named([reference]) if not failed or (j.finished and j.state != "succeeded")]
+    old = [
+        j
+        for j in _resolve_jobs([reference])
+        if not failed or (j.finished and j.state != "succeeded")
+    ]
     if not old:
-        raise InputError(f"Nothing of {reference} has ended without success.")
+        raise InputError(f"No job in {reference} has ended without success.")
     with progress("Submitting"):
         jobs = calendar.jobs.rerun(user, [job.id for job in old], duration=duration)
-    _confirm(jobs, as_json=as_json)
+    _report_queued(jobs, as_json=as_json)
 
 
-def _show(references: Sequence[str], *, everything: bool, limit: int, as_json: bool) -> None:
+def _list_jobs(references: Sequence[str], *, everything: bool, limit: int, as_json: bool) -> None:
     calendar, user = opened()
-    jobs = _named(references)
+    jobs = _resolve_jobs(references)
     if not references:
         jobs = calendar.jobs.list(user, everyone=everything, past=everything, limit=limit)
     if as_json:
@@ -264,28 +304,34 @@ def _show(references: Sequence[str], *, everything: bool, limit: int, as_json: b
     elif jobs:
         job_views.print_folded(jobs)
     else:
-        whose = "There are no jobs." if everything else "You have no recent jobs."
-        note(f"{whose} Queue one with `hive reserve submit 1 --for 4h -- COMMAND`.")
+        message = "There are no jobs." if everything else "You have no recent jobs."
+        note(f"{message} Queue one with `hive reserve submit 1 --for 4h -- COMMAND`.")
     if not all(job.finished for job in jobs):
         warn_if_unwatched("no job starts, and these states may be out of date")
 
 
 def kill_jobs(references: Sequence[str], *, force: bool, as_json: bool) -> None:
+    """Kill the named jobs and sweeps, wait for them to end, and print their states."""
     calendar, user = opened()
     named = list(map(parse_job_reference, references))
-    job_ids, sweep_ids = ([n for kind, n in named if kind == own] for own in ("job", "sweep"))
+    job_ids, sweep_ids = (
+        [n for kind, n in named if kind == wanted_kind] for wanted_kind in ("job", "sweep")
+    )
     with progress("Ending"):
         jobs = calendar.jobs.kill_many(user, job_ids=job_ids, sweep_ids=sweep_ids, force=force)
         if graces := [job.attempt.grace for job in jobs if job.attempt and not job.finished]:
             watched = calendar.watcher.get(user)
             deadline = time.monotonic() + (
-                _ENDING_S + max(graces).total_seconds() if watched else 0
+                _KILL_TIMEOUT_S + max(graces).total_seconds() if watched else 0
             )
-            jobs = [j if j.finished else _once(j, lambda job: job.finished, deadline) for j in jobs]
-    if left := [str(job.id) for job in jobs if not job.finished]:
+            jobs = [
+                j if j.finished else _wait_until(j, lambda job: job.finished, deadline)
+                for j in jobs
+            ]
+    if unfinished := [str(job.id) for job in jobs if not job.finished]:
         raise HiveError(
-            f"Job {', '.join(left)} has not ended yet, and is ended when its node answers.",
-            remedy="--force gives it up as lost.",
+            f"Job {', '.join(unfinished)} has not ended yet, and is ended when its node answers.",
+            remedy="Add --force to mark it as lost.",
         )
     if as_json:
         print_json([job_views.document(job) for job in jobs])
@@ -297,13 +343,14 @@ def kill_jobs(references: Sequence[str], *, force: bool, as_json: bool) -> None:
 
 
 def warn_if_unwatched(consequence: str) -> bool:
+    """Warn of `consequence` if no watcher is running, and return whether it warned."""
     calendar, user = opened()
     if unwatched := calendar.watcher.get(user) is None:
         warn(f"No watcher is running, so {consequence}. Start one with `hive reserve serve`.")
     return unwatched
 
 
-def _confirm(jobs: list[Job], *, as_json: bool) -> None:
+def _report_queued(jobs: list[Job], *, as_json: bool) -> None:
     first, sweep = jobs[0], jobs[0].sweep
     unwatched = warn_if_unwatched("no job starts")
     if as_json:
@@ -311,11 +358,11 @@ def _confirm(jobs: list[Job], *, as_json: bool) -> None:
         print_json(documents if sweep else documents[0])
         return
     if not unwatched:
-        first = _once(first, _is_planned, time.monotonic() + _FORECAST_S)
-    what = f"job:{first.id}"
+        first = _wait_until(first, _is_planned, time.monotonic() + _FORECAST_TIMEOUT_S)
+    queued = f"job:{first.id}"
     if sweep:
-        what = f"{plural(len(jobs), 'job')} as sweep:{sweep}, starting with {what}"
-    print_line(f"Queued {what}")
+        queued = f"{plural(len(jobs), 'job')} as sweep:{sweep}, starting with {queued}"
+    print_line(f"Queued {queued}")
     if outlook := job_views.outlook(first):
         note(outlook)
     note(f"Next: `hive reserve logs -f {first.id}` and `hive reserve jobs`.")
@@ -325,20 +372,18 @@ def _is_planned(job: Job) -> bool:
     return job.state != "queued" or bool(job.expected_start or job.reason)
 
 
-def _once(job: Job, condition: Callable[[Job], bool], deadline: float) -> Job:
-    """The job when the condition holds, or at the deadline."""
+def _wait_until(job: Job, condition: Callable[[Job], bool], deadline: float) -> Job:
+    """Poll a job until the condition holds or the deadline passes, and return it."""
     calendar, user = opened()
     while not condition(job := calendar.jobs.get(user, job.id)) and time.monotonic() < deadline:
         time.sleep(_POLL_S)
     return job
 
 
-def _named(references: Sequence[str]) -> list[Job]:
+def _resolve_jobs(references: Sequence[str]) -> list[Job]:
     calendar, user = opened()
-    found: list[Job] = []
+    jobs: list[Job] = []
     for kind, number in map(parse_job_reference, references):
         is_sweep = kind == "sweep"
-        found += (
-            calendar.jobs.sweep(user, number) if is_sweep else [calendar.jobs.get(user, number)]
-        )
-    return list({job.id: job for job in found}.values())
+        jobs += calendar.jobs.sweep(user, number) if is_sweep else [calendar.jobs.get(user, number)]
+    return list({job.id: job for job in jobs}.values())

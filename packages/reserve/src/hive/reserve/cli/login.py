@@ -32,21 +32,24 @@ _TOKEN = re.compile(r"[\w.~+/=-]+", re.ASCII)
 
 
 class LoginFlow:
-    """The ways into one server. Each ends with a stored token, and its nodes in the inventory."""
+    """Logs in to one server with a password, a link, a token or a sign-up.
+
+    Each method ends by storing a token and adding the server's nodes to the inventory.
+    """
 
     def __init__(
         self, address: str | None, *, ca_file: Path | None, allow_http: bool, as_json: bool
     ) -> None:
         self._url, self._as_json = _url_of(address), as_json
         self._link = _LINK.search(address or "")
-        self._before = logins.logins().get(self._url)
-        if not (allow_http or self._before or _is_protected(self._url)):
+        self._previous_login = logins.logins().get(self._url)
+        if not (allow_http or self._previous_login or _is_protected(self._url)):
             raise InputError(
                 f"{self._url} has no TLS, so anyone on the way could read your password.",
                 remedy="Use its https:// address, or pass --allow-http if you trust the network.",
             )
         self._ca = read_certificates(ca_file) if ca_file else None
-        self._ca = self._ca or (self._before.ca if self._before else None)
+        self._ca = self._ca or (self._previous_login.ca if self._previous_login else None)
         settings = reserve_settings()
         ca = trusted(self._ca, settings.server_ca)
         self._server = Transport(self._url, ca=ca, timeout=settings.server_timeout)
@@ -59,7 +62,8 @@ class LoginFlow:
         self._server.close()
 
     def enter(self, name: str | None, *, from_stdin: bool) -> None:
-        self._greet()
+        """Log in with a password, setting it first if a setup or invitation link was given."""
+        self._check_server()
         if not self._link:
             name = self._name(name, ask=not from_stdin)
             password = read_password("Password", from_stdin=from_stdin)
@@ -77,31 +81,36 @@ class LoginFlow:
         self._log_in(name, password)
 
     def enter_with_token(self, *, alone: bool) -> None:
+        """Log in with an API token from standard input.
+
+        `alone` says that no user name or password flag was given, which a token requires.
+        """
         if self._link or not alone:
-            raise InputError("A token says who you are, so it needs no link, user or password.")
+            raise InputError("A token identifies you, so it needs no link, user or password.")
         if not _TOKEN.fullmatch(token := line_of_stdin("token").strip()):
             raise InputError("That is not a token.", remedy="`hive reserve tokens add` makes one.")
-        self._greet()
-        self._settle(token, own_token=False)
+        self._check_server()
+        self._store_login(token, own_token=False)
 
     def sign_up(
         self, name: str | None, node: str | None, email: str | None, *, from_stdin: bool
     ) -> None:
-        self._greet()
+        """Create an account by proving ownership of a Unix account on a node, and log in."""
+        self._check_server()
         name = self._name(name, ask=not from_stdin)
-        place, proof = _node_named(node, name), self._accounts.begin_sign_up(name)
+        proof_node, proof = _node_named(node, name), self._accounts.begin_sign_up(name)
         password = new_password(from_stdin=from_stdin)
-        with progress(f"Proving on {place.name} that you are {name}"):
-            sign_up(self._accounts, proof, place, password, email=email)
+        with progress(f"Proving on {proof_node.name} that you are {name}"):
+            sign_up(self._accounts, proof, proof_node, password, email=email)
         self._log_in(name, password)
 
-    def _greet(self) -> None:
-        """Nobody should type a password to learn that the address is wrong."""
+    def _check_server(self) -> None:
+        """Contact the server, so that a wrong address fails before a password is typed."""
         with progress(f"Asking {self._url}"):
             self._accounts.server()
 
     def _name(self, given: str | None, *, ask: bool) -> str:
-        name = given or (self._before.user if self._before else current_user())
+        name = given or (self._previous_login.user if self._previous_login else current_user())
         if not given and ask and has_terminal():
             name = str(typer.prompt("Unix name on the nodes", default=name, err=True)).strip()
         check_login(name)
@@ -109,18 +118,18 @@ class LoginFlow:
 
     def _log_in(self, name: str, password: str) -> None:
         label = f"login on {socket.gethostname()[:64]}"
-        self._settle(self._accounts.log_in(name, password, label=label), own_token=True)
+        self._store_login(self._accounts.log_in(name, password, label=label), own_token=True)
 
-    def _settle(self, token: str, *, own_token: bool) -> None:
+    def _store_login(self, token: str, *, own_token: bool) -> None:
         login = Login(url=self._url, user="", token=token, ca=self._ca, own_token=own_token)
         with closing(transport_for(login, reserve_settings())) as server:
             me = HttpAccounts(server).me()
             check_login(me.name)
             logins.remember(replace(login, user=me.name))
             names = [node.name for node in HttpNodes(server).refresh(me.name)]
-        if self._before and self._before.token != token:
+        if self._previous_login and self._previous_login.token != token:
             with suppress(HiveError):
-                _revoke(replace(self._before, ca=self._ca))
+                _revoke(replace(self._previous_login, ca=self._ca))
         if self._as_json:
             print_json({"server": self._url, "name": me.name, "role": me.role, "nodes": names})
         else:
@@ -129,12 +138,20 @@ class LoginFlow:
             switch = f"hive config set reserve.server {self._url}"
             warn(f"Your config names {in_use or 'no server'}. To use this one, run `{switch}`.")
         elif not self._as_json:
-            note(f"Your inventory now has {fold_names(names)}." if names else "It has no nodes.")
+            note(
+                f"Your inventory now has {fold_names(names)}."
+                if names
+                else "The server has no nodes."
+            )
             note("Next: `hive reserve`, and before your first job `hive reserve authorize`.")
 
 
 def log_out(address: str | None, *, as_json: bool) -> None:
-    """Even if the server cannot be told, so that a token can always be taken off a machine."""
+    """Forget a server's login and nodes, and revoke its token.
+
+    The login is forgotten even if the server is unreachable, so that a token can always be removed
+    from a machine.
+    """
     url = _url_of(address)
     if not (login := logins.logins().get(url)):
         raise InputError(f"You are not logged in to {url}.")
@@ -163,10 +180,12 @@ def _url_of(address: str | None) -> str:
     if address is None:
         if url := server_in_use():
             return url
-        raise InputError("You use no server yet.", remedy="Name it: https://hive.lab.example")
+        raise InputError(
+            "You use no server yet.", remedy="Give its address, such as https://hive.lab.example."
+        )
     try:
         return server_url(address)
-    except ValueError as error:  # Not repeated, since it may hold a secret.
+    except ValueError as error:  # The address may hold a secret, so it is not shown.
         raise InputError(f"That is not a server's address: {error}.") from None
 
 
@@ -175,12 +194,16 @@ def _is_protected(url: str) -> bool:
 
 
 def _node_named(name: str | None, login: str) -> Node:
-    """A newcomer has none of the server's nodes yet, so any host's name will do."""
+    """Return the node on which to prove the account.
+
+    A new user has none of the server's nodes in the inventory yet, so any host name is accepted.
+    """
     if name and name != "local":
         return load_inventory().get(name) or validate_node(Node(name=name))
     if login != current_user():
         raise InputError(
-            f"You are not {login} on this machine.", remedy="Name a node where you are, with --on."
+            f"You are not {login} on this machine.",
+            remedy="Use --on to name a node on which you have that account.",
         )
     return Node(name=socket.gethostname().partition(".")[0], local=True)
 
@@ -189,19 +212,29 @@ _LONGEST_LINE = 16_384
 
 
 def read_password(prompt: str, *, from_stdin: bool) -> str:
-    return line_of_stdin("password") if from_stdin else _asked(prompt, twice=False)
+    """Read an existing password from standard input or from the terminal."""
+    return line_of_stdin("password") if from_stdin else _prompt_password(prompt, twice=False)
 
 
 def new_password(*, from_stdin: bool) -> str:
-    return line_of_stdin("new password") if from_stdin else _asked("New password", twice=True)
+    """Read a new password from standard input, or ask for it twice on the terminal."""
+    return (
+        line_of_stdin("new password")
+        if from_stdin
+        else _prompt_password("New password", twice=True)
+    )
 
 
 def has_terminal() -> bool:
+    """Return whether standard input is a terminal that can be prompted on."""
     return bool(sys.stdin and sys.stdin.isatty())
 
 
 def line_of_stdin(what: str) -> str:
-    """Without its line ending, or the mark with which some editors begin a file."""
+    """Read one line of standard input, without its line ending or a byte order mark.
+
+    `what` names the expected value in error messages.
+    """
     line = sys.stdin.buffer.readline(_LONGEST_LINE + 1) if sys.stdin else b""
     if len(line) > _LONGEST_LINE:
         raise InputError(f"The {what} is longer than the limit of {_LONGEST_LINE:,} bytes.")
@@ -214,7 +247,7 @@ def line_of_stdin(what: str) -> str:
     return text
 
 
-def _asked(prompt: str, *, twice: bool) -> str:
+def _prompt_password(prompt: str, *, twice: bool) -> str:
     if not has_terminal():
         raise InputError(
             "There is no terminal to ask for a password on.", remedy="Pass --password-stdin."

@@ -1,4 +1,4 @@
-"""`hive reserve maintenance`."""
+"""The commands that list, add and end maintenance, which blocks GPUs from being booked."""
 
 from dataclasses import asdict
 from datetime import UTC, datetime
@@ -29,7 +29,12 @@ from hive.reserve.cli.options import (
     option,
     time_from,
 )
-from hive.reserve.cli.rules import group_listing, losses, print_listing, question
+from hive.reserve.cli.rules import (
+    cancellation_prompt,
+    describe_losses,
+    group_listing,
+    print_listing,
+)
 from hive.reserve.cli.session import opened
 from hive.reserve.cli.views import documents, sentences
 from hive.reserve.domain.requests import MaintenanceImpact
@@ -38,29 +43,29 @@ from hive.reserve.domain.rules import Maintenance
 
 def _list_maintenance(as_json: bool) -> None:
     calendar, user = opened()
-    found, known, nodes = (
+    impacts, gpus, nodes = (
         calendar.maintenance.list(user),
         calendar.nodes.gpus(user),
         calendar.nodes.names(user),
     )
     if as_json:
-        print_json([documents.maintenance_impact(one) for one in found])
+        print_json([documents.maintenance_impact(impact) for impact in impacts])
         return
     rows = [
         [
-            one.maintenance.id,
-            sentences.hardware(one.maintenance.hardware, known, nodes),
-            sentences.period(one.maintenance.start, one.maintenance.end),
-            ", ".join(f"{hit.id} ({hit.user})" for hit in one.hits) or None,
-            one.maintenance.reason,
+            impact.maintenance.id,
+            sentences.hardware(impact.maintenance.hardware, gpus, nodes),
+            sentences.period(impact.maintenance.start, impact.maintenance.end),
+            ", ".join(f"{hit.id} ({hit.user})" for hit in impact.hits) or None,
+            impact.maintenance.reason,
         ]
-        for one in found
+        for impact in impacts
     ]
-    print_listing("ID, GPUS, WHEN, HITS BOOKINGS, REASON", rows, if_none="Nothing is blocked.")
+    print_listing("ID, GPUS, WHEN, AFFECTED BOOKINGS, REASON", rows, if_none="Nothing is blocked.")
 
 
 maintenance = group_listing(
-    "Block GPUs or nodes, and see whom that hits.\n\n"
+    "Block GPUs or nodes, and see which bookings that affects.\n\n"
     "Example: hive reserve maintenance add --on gpu01 --for 2h",
     _list_maintenance,
 )
@@ -73,9 +78,11 @@ def add_maintenance(
     at: At = None,
     duration: For = None,
     until: Until = None,
-    reason: Annotated[str | None, option("--reason", "TEXT", "What users are told.")] = None,
+    reason: Annotated[
+        str | None, option("--reason", "TEXT", "The reason that users are shown.")
+    ] = None,
     cancel: Annotated[
-        bool, option("--cancel", None, "Cancel the booked time that overlaps it.")
+        bool, option("--cancel", None, "Cancel the booked time that overlaps the maintenance.")
     ] = False,
     dry_run: DryRun = False,
     yes: Yes = False,
@@ -92,23 +99,19 @@ def add_maintenance(
     with progress("Reading the GPUs"):
         hardware = calendar.nodes.hardware(user, tuple(on), tuple(exclude or ()))
 
-    block = partial(
+    create = partial(
         calendar.maintenance.create, user, hardware, start=start, end=end, reason=reason
     )
-    maintenance_impact = block(cancel=cancel, agreed=None if yes else (), dry_run=dry_run)
-    while not (maintenance_impact.applied or dry_run):
-        note(losses(maintenance_impact.hits, maintenance_impact.cuts))
-        confirm(question(maintenance_impact.hits), yes=yes)
-        maintenance_impact = block(cancel=True, agreed=[hit.id for hit in maintenance_impact.hits])
+    impact = create(cancel=cancel, agreed=None if yes else (), dry_run=dry_run)
+    while not (impact.applied or dry_run):
+        note(describe_losses(impact.hits, impact.cuts))
+        confirm(cancellation_prompt(impact.hits), yes=yes)
+        impact = create(cancel=True, agreed=[hit.id for hit in impact.hits])
     if as_json:
-        cuts = {"cuts": [documents.cut(one) for one in maintenance_impact.cuts]}
-        print_json(
-            documents.maintenance_impact(maintenance_impact)
-            | cuts
-            | ({"id": None} if dry_run else {})
-        )
+        cuts = {"cuts": [documents.cut(cut) for cut in impact.cuts]}
+        print_json(documents.maintenance_impact(impact) | cuts | ({"id": None} if dry_run else {}))
     else:
-        _print_blockage(maintenance_impact, cancel=cancel, dry_run=dry_run)
+        _print_impact(impact, cancel=cancel, dry_run=dry_run)
 
 
 def _period(
@@ -121,35 +124,37 @@ def _period(
     return start, (start or datetime.now(UTC)) + parse_duration(duration)
 
 
-def _print_blockage(maintenance_impact: MaintenanceImpact, *, cancel: bool, dry_run: bool) -> None:
-    what, hits = (
-        _described(maintenance_impact.maintenance),
-        plural(len(maintenance_impact.hits), "booking"),
+def _print_impact(impact: MaintenanceImpact, *, cancel: bool, dry_run: bool) -> None:
+    description, hits = (
+        _describe(impact.maintenance),
+        plural(len(impact.hits), "booking"),
     )
     if dry_run:
-        print_line(f"Would block {what}, which hits {hits}.")
+        print_line(f"Would block {description}, which affects {hits}.")
     else:
-        print_line(f"Blocked {what} as maintenance {maintenance_impact.maintenance.id}.")
-        print_line(f"{'Cancelled time of' if cancel else 'It hits'} {hits}.")
-    if maintenance_impact.hits:
-        print_line(losses(maintenance_impact.hits, maintenance_impact.cuts))
-    if maintenance_impact.hits and not (cancel or dry_run):
+        print_line(f"Blocked {description} as maintenance {impact.maintenance.id}.")
+        print_line(f"{'Cancelled time of' if cancel else 'It affects'} {hits}.")
+    if impact.hits:
+        print_line(describe_losses(impact.hits, impact.cuts))
+    if impact.hits and not (cancel or dry_run):
         note("They stay booked until you or their holders move or cancel them.")
 
 
-def _described(one: Maintenance) -> str:
+def _describe(window: Maintenance) -> str:
     calendar, user = opened()
-    gpus = sentences.hardware(one.hardware, calendar.nodes.gpus(user), calendar.nodes.names(user))
-    return f"{gpus} {sentences.period(one.start, one.end)}"
+    gpus = sentences.hardware(
+        window.hardware, calendar.nodes.gpus(user), calendar.nodes.names(user)
+    )
+    return f"{gpus} {sentences.period(window.start, window.end)}"
 
 
 @maintenance.command("end")
 def end_maintenance(
-    number: Annotated[int, argument("ID", "The maintenance's number.")],
+    number: Annotated[int, argument("ID", "The number of the maintenance.")],
     version: IfVersion = None,
     as_json: Json = False,
 ) -> None:
-    """End maintenance now, or call it off.
+    """End maintenance now, or cancel it if it has not started.
 
     Example: hive reserve maintenance end 3
     """

@@ -1,4 +1,4 @@
-"""`hive reserve register` and `history`: the server's nodes, and what was seen on them."""
+"""The commands that register nodes with a server and show their GPUs' history."""
 
 from __future__ import annotations
 
@@ -22,9 +22,9 @@ from hive.core.cli import (
     progress,
 )
 from hive.reserve.cli.options import Since, UntilNow, end_from, option
-from hive.reserve.cli.session import my_server, opened, say_if_unwatched
+from hive.reserve.cli.session import current_server, note_if_unwatched, opened
 from hive.reserve.cli.views import documents
-from hive.reserve.cli.watcher import report_each
+from hive.reserve.cli.watcher import report_node_results
 from hive.reserve.client.clock import read_past_time, read_time
 from hive.reserve.domain.errors import ForbiddenError
 from hive.reserve.domain.nodes import Gpu, matching
@@ -40,19 +40,23 @@ app = new_app()
 def register_nodes(
     on: On = None,
     exclude: Except = None,
-    remove: Annotated[bool, option("--remove", None, "Take them off it again.")] = False,
+    remove: Annotated[
+        bool, option("--remove", None, "Remove the nodes from the server's calendar.")
+    ] = False,
     yes: Yes = False,
     as_json: Json = False,
 ) -> None:
-    """Put your own nodes on the server's calendar, and let its key in there.
+    """Add your own nodes to the server's calendar, and authorize its key on them.
 
-    An admin's `hive cluster up` and `down` do this by themselves.
+    When an admin runs `hive cluster up` or `down`, the nodes are added or removed automatically.
 
     Example: hive reserve register --on @train
     """
     if not on:
-        raise InputError("Say which nodes.", remedy="Add --on @train or --on gpu09.")
-    change_register(on, exclude, remove=remove, yes=yes, as_json=as_json)
+        raise InputError(
+            "Say which nodes to register or remove.", remedy="Add --on @train or --on gpu09."
+        )
+    change_registration(on, exclude, remove=remove, yes=yes, as_json=as_json)
 
 
 @app.command()
@@ -63,7 +67,7 @@ def history(
     exclude: Except = None,
     as_json: Json = False,
 ) -> None:
-    """Show what the watcher has seen on each GPU.
+    """Show the load, memory and users that the watcher has recorded for each GPU.
 
     Example: hive reserve history --since 7d --on gpu01
     """
@@ -84,12 +88,13 @@ def show_history(
     *,
     as_json: bool,
 ) -> None:
+    """Print the recorded samples of the selected GPUs, as a table of means or as JSON."""
     from hive.core import select
 
     calendar, user = opened()
     known = calendar.nodes.gpus(user)
-    wanted = matching(known, select(on or "all", exclude=exclude))
-    gpus = [gpu for gpu in known if gpu.id in wanted]
+    selected_ids = matching(known, select(on or "all", exclude=exclude))
+    gpus = [gpu for gpu in known if gpu.id in selected_ids]
     with progress("Reading the history"):
         samples = {
             node_id: calendar.nodes.history(user, node_id, start=start, end=end)
@@ -104,9 +109,9 @@ def show_history(
     if rows := [row for gpu in gpus if (row := _history_row(gpu, samples[gpu.node_id], *period))]:
         figures = ("MEAN", "MEMORY", "POWER", "HEAT")
         print_table(("GPU", "LOAD", *figures, "USERS"), rows, right=figures)
-    what = "Means" if rows else "Nothing was seen"
-    note(f"{what} from {format_time(period[0])} until {format_time(period[1])}.")
-    say_if_unwatched()
+    summary = "These are the means" if rows else "Nothing was seen"
+    note(f"{summary} from {format_time(period[0])} until {format_time(period[1])}.")
+    note_if_unwatched()
 
 
 def _node_history(name: str, samples: Sequence[Sample], gpus: Sequence[Gpu]) -> documents.Document:
@@ -116,15 +121,15 @@ def _node_history(name: str, samples: Sequence[Sample], gpus: Sequence[Gpu]) -> 
 
 
 def _history_row(
-    gpu: Gpu, of_node: Sequence[Sample], start: datetime, end: datetime
+    gpu: Gpu, node_samples: Sequence[Sample], start: datetime, end: datetime
 ) -> list[str | None] | None:
     from hive.reserve.domain.history import Sample, merged
 
     samples = [
-        Sample(at=sample.at, readings=sample.readings, gpus=(own,))
-        for sample in of_node
-        for own in sample.gpus
-        if own.id == gpu.id
+        Sample(at=sample.at, readings=sample.readings, gpus=(gpu_sample,))
+        for sample in node_samples
+        for gpu_sample in sample.gpus
+        if gpu_sample.id == gpu.id
     ]
     if not samples:
         return None
@@ -138,10 +143,10 @@ def _history_row(
     return [
         gpu.name + (" (simulated)" if gpu.simulated else ""),
         "".join(_bar(merged(column).gpus[0]) if column else " " for column in columns),
-        _figure(mean.utilization_pct, "%"),
+        _with_unit(mean.utilization_pct, "%"),
         None if mean.memory_used_mib is None else format_memory(mean.memory_used_mib),
-        _figure(mean.power_w, " W"),
-        _figure(mean.temperature_c, " °C"),
+        _with_unit(mean.power_w, " W"),
+        _with_unit(mean.temperature_c, " °C"),
         ", ".join(user for user, _ in users.most_common()) or None,
     ]
 
@@ -151,20 +156,21 @@ def _bar(sample: GpuSample) -> str:
     return "?" if load is None else _BARS[min(int(load / 100 * len(_BARS)), len(_BARS) - 1)]
 
 
-def _figure(value: float | None, unit: str) -> str | None:
+def _with_unit(value: float | None, unit: str) -> str | None:
     return None if value is None else f"{value:.0f}{unit}"
 
 
-def change_register(
+def change_registration(
     on: list[str], exclude: list[str] | None, *, remove: bool, yes: bool, as_json: bool
 ) -> None:
+    """Register the selected nodes with the server, or remove them, and report on each."""
     from hive.core import select
     from hive.core.cli import confirm_claims
     from hive.reserve.client.node_registration import in_reach_of, register, retire
     from hive.reserve.watcher import keys
     from hive.reserve.wiring import listed_by, refresh_inventory
 
-    calendar, user = my_server()
+    calendar, user = current_server()
     if calendar.accounts.me().role != "admin":
         raise ForbiddenError("Only an admin may change the server's nodes.")
     refresh_inventory()
@@ -178,13 +184,16 @@ def change_register(
         retire(calendar, user, nodes)
         errors: dict[Node, str | None] = dict.fromkeys(nodes)
     else:
-        if theirs := fold_names(node.name for node in nodes if node.secondhand):
-            raise InputError(f"You have {theirs} from the server.", remedy="Name your own nodes.")
-        if hidden := fold_names(node.name for node in nodes if not in_reach_of(url, node)):
-            raise InputError(f"The server could not reach {hidden}: it is on this machine.")
+        if from_server := fold_names(node.name for node in nodes if node.secondhand):
+            raise InputError(
+                f"The server itself put {from_server} in your inventory.",
+                remedy="Name your own nodes.",
+            )
+        if unreachable := fold_names(node.name for node in nodes if not in_reach_of(url, node)):
+            raise InputError(f"The server could not reach {unreachable}: it is on this machine.")
         key = keys.fingerprint(calendar.watcher.public_key(user))
         note(f"Whoever has the server's key, {key}, can then run anything under your login there.")
         confirm(f"Put {names} on {url}?", yes=yes)
-        with progress("Letting the server in"):
+        with progress("Authorizing the server's key"):
             errors = register(calendar, user, nodes)
-    report_each(errors, f"{url} {'no longer' if remove else 'now'} has", as_json=as_json)
+    report_node_results(errors, f"{url} {'no longer' if remove else 'now'} has", as_json=as_json)

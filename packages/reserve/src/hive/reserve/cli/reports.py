@@ -1,4 +1,4 @@
-"""`hive reserve report` and `audit`."""
+"""The commands that print the usage report and the audit log."""
 
 import enum
 from dataclasses import asdict
@@ -17,18 +17,24 @@ app = new_app()
 
 
 class By(enum.StrEnum):
+    """What each row of the usage report stands for."""
+
     USER = "user"
     GROUP = "group"
     NODE = "node"
 
 
 class Per(enum.StrEnum):
+    """The periods into which the usage report can be split."""
+
     DAY = "day"
     WEEK = "week"
     MONTH = "month"
 
 
 class Format(enum.StrEnum):
+    """The text formats of the usage report."""
+
     TABLE = "table"
     CSV = "csv"
 
@@ -37,12 +43,19 @@ class Format(enum.StrEnum):
 def report(
     since: Since = "30d",
     until: UntilNow = None,
-    by: Annotated[By, option("--by", "user|group|node", "What gets a row.")] = By.USER,
+    by: Annotated[
+        By, option("--by", "user|group|node", "Whether to show a row for each user, group or node.")
+    ] = By.USER,
     per: Annotated[
-        Per | None, option("--per", "day|week|month", "Split the period, in your time zone.")
+        Per | None,
+        option(
+            "--per",
+            "day|week|month",
+            "Split the report into days, weeks or months of your time zone.",
+        ),
     ] = None,
     kind: Annotated[
-        Format, option("--format", "table|csv", "For people, or a spreadsheet.")
+        Format, option("--format", "table|csv", "Print a table, or CSV for a spreadsheet.")
     ] = Format.TABLE,
     as_json: Json = False,
 ) -> None:
@@ -55,25 +68,39 @@ def report(
     from hive.reserve.client.library import usage_report
 
     start = read_past_time(since)
-    found = usage_report(
+    usage = usage_report(
         *opened(), start, end_from(until, start), by=by.value, per=per.value if per else None
     )
     if as_json:
-        report_views.print_as_json(found)
+        report_views.print_as_json(usage)
     elif kind == Format.CSV:
-        report_views.print_as_csv(found)
+        report_views.print_as_csv(usage)
     else:
-        report_views.print_as_table(found)
+        report_views.print_as_table(usage)
 
 
 @app.command()
 def audit(
     subject: Annotated[
-        str | None, argument("[SUBJECT]", "Such as booking:12, user:ann or grant:nights.")
+        str | None,
+        argument(
+            "[SUBJECT]",
+            "Show only changes to this subject, such as booking:12, user:ann or grant:nights.",
+        ),
     ] = None,
-    actor: Annotated[str | None, option("--user", "NAME", "What this user did.")] = None,
-    since: Annotated[str | None, option("--since", "TIME", "Such as 7d or 2030-05-01.")] = None,
-    limit: Annotated[int, typer.Option(metavar="COUNT", min=1, help="The newest so many.")] = 100,
+    actor: Annotated[
+        str | None, option("--user", "NAME", "Show only the changes that this user made.")
+    ] = None,
+    since: Annotated[
+        str | None,
+        option("--since", "TIME", "Show only changes since this time, such as 7d or 2030-05-01."),
+    ] = None,
+    limit: Annotated[
+        int,
+        typer.Option(
+            metavar="COUNT", min=1, help="The most entries to show. The newest are shown."
+        ),
+    ] = 100,
     as_json: Json = False,
 ) -> None:
     """Show who changed what, and when.

@@ -1,6 +1,6 @@
-"""`hive reserve grants`, `limits` and `quotas`, and what every change to the rules has in common.
+"""The commands for grants, limits and quotas, and helpers for every change to the rules.
 
-`add` and `set` take the same flags, and so share a function.
+`add` and `set` take the same flags, so they share a function.
 """
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
@@ -25,7 +25,7 @@ from hive.core.cli import (
     progress,
 )
 from hive.reserve.cli.options import IfVersion, argument, option
-from hive.reserve.cli.session import name_calendar, opened
+from hive.reserve.cli.session import note_calendar_name, opened
 from hive.reserve.cli.views import documents, sentences
 from hive.reserve.cli.views.documents import Document
 from hive.reserve.client.clock import local_zone_name, read_time
@@ -57,7 +57,7 @@ N = TypeVar("N", bound=_Named)
 
 
 def group_listing(summary: str, show: Callable[[bool], None]) -> typer.Typer:
-    """A command group that lists its things, both bare and with `list`."""
+    """Create a command group that calls `show` when run with no command or with `list`."""
     app = new_app(summary)
 
     @app.callback(invoke_without_command=True)
@@ -73,20 +73,23 @@ def group_listing(summary: str, show: Callable[[bool], None]) -> typer.Typer:
 
 
 def print_listing(columns: str, rows: Sequence[Sequence[object]], *, if_none: str) -> None:
+    """Print a table, or the note `if_none` if it has no rows, and then name the calendar."""
     if rows:
         print_table(columns.split(", "), rows)
     else:
         note(if_none)
-    name_calendar()
+    note_calendar_name()
 
 
 def current_rules() -> Rules:
+    """Fetch the calendar's users, groups, grants, limits and quotas."""
     calendar, user = opened()
     return calendar.rules.get(user)
 
 
-def existing(kind: str, name: str, among: Iterable[N]) -> N:
-    by_name = {one.name: one for one in among}
+def find_named(kind: str, name: str, items: Iterable[N]) -> N:
+    """Return the item with this name, or raise `InputError` with a suggestion."""
+    by_name = {item.name: item for item in items}
     if name not in by_name:
         raise InputError(
             f"There is no {kind} '{name[:100]}'.",
@@ -95,8 +98,9 @@ def existing(kind: str, name: str, among: Iterable[N]) -> N:
     return by_name[name]
 
 
-def check_new(kind: str, name: str, among: Iterable[_Named]) -> None:
-    if any(one.name == name for one in among):
+def check_new(kind: str, name: str, items: Iterable[_Named]) -> None:
+    """Raise `InputError` if an item with this name exists already."""
+    if any(item.name == name for item in items):
         raise InputError(
             f"There is a {kind} '{name}' already.",
             remedy=f"Change it with `hive reserve {kind}s set`.",
@@ -104,42 +108,50 @@ def check_new(kind: str, name: str, among: Iterable[_Named]) -> None:
 
 
 def version_to_change(rules: Rules, subject: str, wanted: int | None) -> int:
-    """Return `--if-version`, or else the version that was just read, which is 0 for a new thing.
+    """Return the version that a change expects: `--if-version`, or else the one just read.
 
-    So a change is refused if someone else makes one while its question is on the screen.
+    A new item has version 0. The check refuses a change if someone else makes one while the
+    confirmation prompt is on the screen.
     """
     return rules.versions.get(subject, ABSENT) if wanted is None else wanted
 
 
-def agreed(change: Callable[[tuple[int, ...]], Outcome], *, yes: bool) -> Outcome:
-    """Make a change once the user agrees to what it takes from bookings.
+def apply_confirmed(change: Callable[[tuple[int, ...]], Outcome], *, yes: bool) -> Outcome:
+    """Apply a change, first asking the user to confirm any booked time that it cancels.
 
-    It asks again if more were made while the question was on the screen.
+    The user is asked again if more bookings were made while the prompt was on the screen.
     """
     outcome = change(())
     while not outcome.applied:
         note("After this change, no grant allows these times:")
-        note(losses(outcome.cancels, outcome.cuts))
-        confirm(question(outcome.cancels), yes=yes)
+        note(describe_losses(outcome.cancels, outcome.cuts))
+        confirm(cancellation_prompt(outcome.cancels), yes=yes)
         outcome = change(tuple(booking.id for booking in outcome.cancels))
     return outcome
 
 
-def question(bookings: Sequence[Booking]) -> str:
+def cancellation_prompt(bookings: Sequence[Booking]) -> str:
+    """Return the prompt that asks whether to cancel time of these bookings."""
     return f"Cancel that time of {plural(len(bookings), 'booking')}?"
 
 
-def losses(bookings: Sequence[Booking], cuts: Sequence[Cut]) -> str:
-    """Return a line for each booking. The answer to a repeated request has no cuts."""
+def describe_losses(bookings: Sequence[Booking], cuts: Sequence[Cut]) -> str:
+    """Describe the time that each booking loses, on one line each.
+
+    The response to a retried request has no cuts, so its bookings are described whole.
+    """
     by_id = {cut.booking: cut for cut in cuts}
     lines = (
-        sentences.loss(one, by_id[one.id]) if one.id in by_id else sentences.one_line(one)
-        for one in bookings
+        sentences.loss(booking, by_id[booking.id])
+        if booking.id in by_id
+        else sentences.one_line(booking)
+        for booking in bookings
     )
     return "\n".join(f"  {line}" for line in lines)
 
 
-def report(sentence: str, document: Document, outcome: Outcome, *, as_json: bool) -> None:
+def report_change(sentence: str, document: Document, outcome: Outcome, *, as_json: bool) -> None:
+    """Print the result of a change to the rules, with the booked time that it cancelled."""
     if as_json:
         cancelled = [documents.booking(one) for one in outcome.cancels]
         cuts = [documents.cut(one) for one in outcome.cuts]
@@ -148,15 +160,25 @@ def report(sentence: str, document: Document, outcome: Outcome, *, as_json: bool
     print_line(sentence)
     if outcome.cancels:
         print_line(f"Cancelled time of {plural(len(outcome.cancels), 'booking')}.")
-        print_line(losses(outcome.cancels, outcome.cuts))
+        print_line(describe_losses(outcome.cancels, outcome.cuts))
 
 
-Name = Annotated[str, argument("NAME", "What refusals call it.")]
-Users = Annotated[list[str] | None, option("--user", "NAME", "A user whom it is for.")]
-Groups = Annotated[list[str] | None, option("--group", "NAME", "A group that it is for.")]
-Everyone = Annotated[bool, option("--everyone", None, "It is for all, as it is by default.")]
+Name = Annotated[
+    str, argument("NAME", "The rule's name, which is shown when it refuses a booking.")
+]
+Users = Annotated[list[str] | None, option("--user", "NAME", "A user to whom the rule applies.")]
+Groups = Annotated[
+    list[str] | None, option("--group", "NAME", "A group to which the rule applies.")
+]
+Everyone = Annotated[
+    bool,
+    option("--everyone", None, "Apply the rule to everyone, which is the default for a new rule."),
+]
 Zone = Annotated[
-    str | None, option("--time-zone", "NAME", "Such as Europe/Warsaw. By default yours.")
+    str | None,
+    option(
+        "--time-zone", "NAME", "The rule's time zone, such as Europe/Warsaw. The default is yours."
+    ),
 ]
 
 Fields = dict[str, Any]
@@ -172,19 +194,19 @@ _COLUMNS = {
 def _commands_for(kind: RuleKind, summary: str, *, if_none: str) -> typer.Typer:
     def show(as_json: bool) -> None:
         rules = current_rules()
-        found = _of_kind(rules, kind)
+        listed = _of_kind(rules, kind)
         if as_json:
             print_json(
                 [
                     documents.rule(rule) | {"version": rules.versions.get(subject_of(rule))}
-                    for rule in found
+                    for rule in listed
                 ]
             )
         else:
-            print_listing(_COLUMNS[kind], _rows(found), if_none=if_none)
-        named = {name for rule in found for name in rule.audience.users}
-        if strangers := sorted(named - {user.name for user in rules.users}):
-            note(f"These are not among the users, so check their spelling: {', '.join(strangers)}.")
+            print_listing(_COLUMNS[kind], _rows(listed), if_none=if_none)
+        named = {name for rule in listed for name in rule.audience.users}
+        if unknown_users := sorted(named - {user.name for user in rules.users}):
+            note(f"These names are not known users, so check them: {', '.join(unknown_users)}.")
 
     app = group_listing(f"{summary}\n\nExample: hive reserve {kind}s --json", show)
 
@@ -193,14 +215,14 @@ def _commands_for(kind: RuleKind, summary: str, *, if_none: str) -> typer.Typer:
         name: Name, if_version: IfVersion = None, yes: Yes = False, as_json: Json = False
     ) -> None:
         rules = current_rules()
-        rule = existing(kind, name, _of_kind(rules, kind))
+        rule = find_named(kind, name, _of_kind(rules, kind))
         version = version_to_change(rules, subject_of(rule), if_version)
         calendar, user = opened()
-        outcome = agreed(
+        outcome = apply_confirmed(
             lambda ids: calendar.rules.remove(user, kind, name, cancel=ids, version=version),
             yes=yes,
         )
-        report(f"Removed the {kind} {name}.", documents.rule(rule), outcome, as_json=as_json)
+        report_change(f"Removed the {kind} {name}.", documents.rule(rule), outcome, as_json=as_json)
         if not as_json and not _of_kind(current_rules(), kind):
             note(if_none)
 
@@ -208,10 +230,13 @@ def _commands_for(kind: RuleKind, summary: str, *, if_none: str) -> typer.Typer:
 
 
 def _add_and_set(app: typer.Typer, kind: RuleKind, *, add: str, change: str) -> Callable[[F], F]:
-    """`add` and `change` are the arguments of each command's example."""
+    """Return a decorator that registers a function as both the `add` and the `set` command.
+
+    `add` and `change` are the arguments of each command's example.
+    """
     example = f"\n\nExample: hive reserve {kind}s"
     adding = app.command("add", help=f"Add a {kind}.{example} add {add}")
-    changing = f"Change a {kind}.\n\nWhat you leave out stays, and `none` clears a value."
+    changing = f"Change a {kind}.\n\nOmitted options keep their values. `none` clears a value."
     setting = app.command("set", help=f"{changing}{example} set {change}")
     return lambda command: setting(adding(command))
 
@@ -225,7 +250,9 @@ limits = _commands_for(
     "limit", "Limit how long and how far ahead people book.", if_none="There are no limits."
 )
 quotas = _commands_for(
-    "quota", "Limit GPUs at once, and GPU-hours a week.", if_none="There are no quotas."
+    "quota",
+    "Limit how many GPUs people hold at once, and their GPU-hours in a week.",
+    if_none="There are no quotas.",
 )
 
 
@@ -243,20 +270,26 @@ def save_grant(
     everyone: Everyone = False,
     on: On = None,
     exclude: Except = None,
-    start: Annotated[str | None, option("--at", "TIME", "When it becomes valid.")] = None,
-    until: Annotated[str | None, option("--until", "TIME", "When it stops being valid.")] = None,
+    start: Annotated[str | None, option("--at", "TIME", "When the grant becomes valid.")] = None,
+    until: Annotated[str | None, option("--until", "TIME", "When the grant expires.")] = None,
     hours: Annotated[
-        list[str] | None, option("--hours", "TEXT", "Such as 'mon-fri 18:00-08:00' or 'sat,sun'.")
+        list[str] | None,
+        option(
+            "--hours",
+            "TEXT",
+            "The weekly hours that may be booked, such as 'mon-fri 18:00-08:00' or 'sat,sun'.",
+        ),
     ] = None,
     zone: Zone = None,
     if_version: IfVersion = None,
     yes: Yes = False,
     as_json: Json = False,
 ) -> None:
-    fields = _audience(users, groups, everyone) | _given(read_time, start=start)
+    """Add a grant or change one, depending on the command that was invoked."""
+    fields = _audience(users, groups, everyone) | _parse_flags(read_time, start=start)
     after = fields.get("start") or datetime.now(UTC)
-    fields |= _given(lambda text: read_time(text, after=after), end=until)
-    stored, version = _before(context, "grant", name, if_version)
+    fields |= _parse_flags(lambda text: read_time(text, after=after), end=until)
+    stored, version = _stored_rule(context, "grant", name, if_version)
     before = stored or Grant(name=name)
     assert isinstance(before, Grant)
     if hours or zone:
@@ -274,7 +307,7 @@ def save_grant(
             )
     grant = replace(before, **fields)
     if not current_rules().grants:
-        note("This is the first grant. With it, only what a grant allows can be booked.")
+        note("This is the first grant. From now on, only what a grant allows can be booked.")
     _save(context, grant, version, yes=yes, as_json=as_json)
 
 
@@ -287,15 +320,20 @@ def save_limit(
     users: Users = None,
     groups: Groups = None,
     everyone: Everyone = False,
-    longest: Annotated[str | None, option("--max-duration", "DURATION", "Of one booking.")] = None,
-    ahead: Annotated[str | None, option("--max-ahead", "DURATION", "Until its start.")] = None,
+    longest: Annotated[
+        str | None, option("--max-duration", "DURATION", "The longest that one booking may last.")
+    ] = None,
+    ahead: Annotated[
+        str | None, option("--max-ahead", "DURATION", "How far in the future a booking may start.")
+    ] = None,
     if_version: IfVersion = None,
     yes: Yes = False,
     as_json: Json = False,
 ) -> None:
+    """Add a limit or change one, depending on the command that was invoked."""
     fields = _audience(users, groups, everyone)
-    fields |= _given(parse_duration, max_duration=longest, max_ahead=ahead)
-    before, version = _before(context, "limit", name, if_version)
+    fields |= _parse_flags(parse_duration, max_duration=longest, max_ahead=ahead)
+    before, version = _stored_rule(context, "limit", name, if_version)
     rule = replace(before, **fields) if before else Limit(name=name, **fields)
     _save(context, rule, version, yes=yes, as_json=as_json)
 
@@ -312,25 +350,41 @@ def save_quota(
     users: Users = None,
     groups: Groups = None,
     everyone: Everyone = False,
-    gpus: Annotated[str | None, option("--gpus", "COUNT", "GPUs at once.")] = None,
-    gpu_hours: Annotated[str | None, option("--gpu-hours", "NUMBER", "In each week.")] = None,
+    gpus: Annotated[
+        str | None, option("--gpus", "COUNT", "The most GPUs that may be held at once.")
+    ] = None,
+    gpu_hours: Annotated[
+        str | None,
+        option("--gpu-hours", "NUMBER", "The most GPU-hours that may be booked in a week."),
+    ] = None,
     pooled: Annotated[
         bool | None,
-        option("--pooled/--no-pooled", None, "One allowance for all, or else one each."),
+        option(
+            "--pooled/--no-pooled",
+            None,
+            "Whether the users share one allowance, instead of having one each.",
+        ),
     ] = None,
     exempt: Annotated[
         bool | None,
-        option("--exempt-same-day/--count-same-day", None, "Of short bookings for the same day."),
+        option(
+            "--exempt-same-day/--count-same-day",
+            None,
+            "Whether short bookings for the same day are exempt from the quota.",
+        ),
     ] = None,
     zone: Zone = None,
     if_version: IfVersion = None,
     yes: Yes = False,
     as_json: Json = False,
 ) -> None:
-    fields = _audience(users, groups, everyone) | _given(_number, gpus=gpus, gpu_hours=gpu_hours)
+    """Add a quota or change one, depending on the command that was invoked."""
+    fields = _audience(users, groups, everyone) | _parse_flags(
+        _number, gpus=gpus, gpu_hours=gpu_hours
+    )
     switches = {"pooled": pooled, "exempt_same_day": exempt}
     fields |= {key: value for key, value in switches.items() if value is not None}
-    before, version = _before(context, "quota", name, if_version)
+    before, version = _stored_rule(context, "quota", name, if_version)
     if zone or not before:
         fields["zone"] = _zone(zone)
     rule = replace(before, **fields) if before else Quota(name=name, **fields)
@@ -341,41 +395,41 @@ def _of_kind(rules: Rules, kind: RuleKind) -> Sequence[Rule]:
     return rules.grants if kind == "grant" else rules.limits if kind == "limit" else rules.quotas
 
 
-def _before(
+def _stored_rule(
     context: typer.Context, kind: RuleKind, name: str, if_version: int | None
 ) -> tuple[Rule | None, int]:
     """Return the rule that `set` changes, or None for `add`, and the version that it must have."""
     rules = current_rules()
     version = version_to_change(rules, f"{kind}:{name}", if_version)
     if context.info_name == "set":
-        return existing(kind, name, _of_kind(rules, kind)), version
+        return find_named(kind, name, _of_kind(rules, kind)), version
     check_new(kind, name, _of_kind(rules, kind))
     return None, version
 
 
 def _save(context: typer.Context, rule: Rule, version: int, *, yes: bool, as_json: bool) -> None:
     calendar, user = opened()
-    outcome = agreed(
+    outcome = apply_confirmed(
         lambda ids: calendar.rules.save(user, rule, cancel=ids, version=version), yes=yes
     )
     verb = "Changed" if context.info_name == "set" else "Added"
-    ((_, whom, *terms),) = _rows([rule])
+    ((_, audience, *terms),) = _rows([rule])
     columns = _COLUMNS[rule.kind].lower().replace("gpu", "GPU").split(", ")[2:]
-    said = "".join(f"\n  {c}: {term}" for c, term in zip(columns, terms, strict=True) if term)
-    sentence = f"{verb} the {rule.kind} {rule.name}, for {whom}.{said}"
-    report(sentence, documents.rule(rule), outcome, as_json=as_json)
+    details = "".join(f"\n  {c}: {term}" for c, term in zip(columns, terms, strict=True) if term)
+    sentence = f"{verb} the {rule.kind} {rule.name}, for {audience}.{details}"
+    report_change(sentence, documents.rule(rule), outcome, as_json=as_json)
 
 
-def _given(read: Callable[[str], object], **flags: str | None) -> Fields:
+def _parse_flags(read: Callable[[str], object], **flags: str | None) -> Fields:
     texts = {key: text for key, text in flags.items() if text is not None}
     return {key: None if text.lower() == "none" else read(text) for key, text in texts.items()}
 
 
 def _audience(users: list[str] | None, groups: list[str] | None, everyone: bool) -> Fields:
     if everyone and (users or groups):
-        raise InputError("--everyone leaves nobody to name with --user or --group.")
-    whom = Audience(everyone=everyone, users=tuple(users or ()), groups=tuple(groups or ()))
-    return {"audience": whom} if whom != Audience() else {}
+        raise InputError("--everyone cannot be combined with --user or --group.")
+    audience = Audience(everyone=everyone, users=tuple(users or ()), groups=tuple(groups or ()))
+    return {"audience": audience} if audience != Audience() else {}
 
 
 def _number(text: str) -> float:
@@ -387,8 +441,8 @@ def _number(text: str) -> float:
 
 
 def _zone(name: str | None) -> str:
-    if found := parse_zone(name).key if name else local_zone_name():
-        return found
+    if zone := parse_zone(name).key if name else local_zone_name():
+        return zone
     raise InputError("This machine's time zone has no name.", remedy="Pass --time-zone.")
 
 
@@ -401,7 +455,7 @@ def _hours(
         raise InputError("--time-zone is the zone of weekly hours.", remedy="Give --hours too.")
     zone = before[0].zone if before and not zone else _zone(zone)
     if not texts:
-        return tuple(replace(each, zone=zone) for each in before)
+        return tuple(replace(weekly, zone=zone) for weekly in before)
     return tuple(_weekly(text, zone) for text in texts)
 
 
@@ -418,16 +472,16 @@ def _rows(rules: Sequence[Rule]) -> list[list[str | None]]:
 
 
 def _terms(rule: Rule, known: Sequence[Gpu], nodes: Mapping[str, str]) -> list[str | None]:
-    whom = in_words.audience(rule.audience)
+    audience = in_words.audience(rule.audience)
     if isinstance(rule, Grant):
         valid = sentences.period(rule.start, rule.end) or "always"
         hours = in_words.hours(rule.hours) or "any"
-        return [whom, sentences.hardware(rule.hardware, known, nodes), valid, hours]
+        return [audience, sentences.hardware(rule.hardware, known, nodes), valid, hours]
     if isinstance(rule, Limit):
         bounds = (rule.max_duration, rule.max_ahead)
-        return [whom, *(format_duration(bound) if bound else None for bound in bounds)]
+        return [audience, *(format_duration(bound) if bound else None for bound in bounds)]
     return [
-        f"{whom} ({'together' if rule.pooled else 'each'})",
+        f"{audience} ({'together' if rule.pooled else 'each'})",
         *(None if most is None else f"{most:,.10g}" for most in (rule.gpus, rule.gpu_hours)),
         "exempt" if rule.exempt_same_day else "counted",
         rule.zone,

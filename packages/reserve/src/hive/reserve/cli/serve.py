@@ -1,4 +1,4 @@
-"""`hive reserve serve`."""
+"""Runs the watcher and the server for `hive reserve serve`."""
 
 from __future__ import annotations
 
@@ -22,12 +22,13 @@ from hive.reserve.wiring import mark_as_server, open_calendar, open_watcher
 if TYPE_CHECKING:
     from hive.reserve.server.runner import Server
 
-_OF_THE_EXTRA = ("argon2", "fastapi", "prometheus_client", "uvicorn")
+_SERVER_EXTRA_MODULES = ("argon2", "fastapi", "prometheus_client", "uvicorn")
 
 log = logging.getLogger("hive")
 
 
 def watch_until_stopped() -> None:
+    """Run the watcher without a server until SIGINT or SIGTERM arrives."""
     mark_as_server()
     elector = open_watcher()
     note(calendar_name(elector.watch.session.name))
@@ -35,8 +36,11 @@ def watch_until_stopped() -> None:
 
 
 def serve_until_stopped(options: Mapping[str, object]) -> None:
-    """`options` are keys of `[reserve.serve]`."""
-    if not all(map(find_spec, _OF_THE_EXTRA)):
+    """Run the server and the watcher until SIGINT or SIGTERM arrives.
+
+    `options` override the keys of `[reserve.serve]`.
+    """
+    if not all(map(find_spec, _SERVER_EXTRA_MODULES)):
         raise HiveError(
             "The API and the web app need the extra `server`.",
             remedy="Install 'hivectl-reserve[server]', or add --watch-only.",
@@ -45,28 +49,29 @@ def serve_until_stopped(options: Mapping[str, object]) -> None:
 
     mark_as_server()
     elector = open_watcher()
-    server = Server(elector.watch, _with(elector.watch.settings.serve, options))
-    _introduce(server, elector.watch)
+    server = Server(elector.watch, _override_settings(elector.watch.settings.serve, options))
+    _announce_server(server, elector.watch)
     _run(elector, server)
 
 
 def print_invitation(name: str, options: Mapping[str, object]) -> None:
+    """Print a link that sets a user's password, working directly on the database."""
     mark_as_server()
-    serve = _with(reserve_settings().serve, options)
+    serve = _override_settings(reserve_settings().serve, options)
     with closing(open_calendar()) as calendar:
         issued = calendar.accounts.recover(current_user(), name)
     print_line(link_to(serve.url or serve.url_on(serve.port), issued.kind, issued.secret))
 
 
-def _with(settings: ServeSettings, options: Mapping[str, object]) -> ServeSettings:
+def _override_settings(settings: ServeSettings, options: Mapping[str, object]) -> ServeSettings:
     values = settings.model_dump(exclude_unset=True) | dict(options)
     return validate(ServeSettings, values, source="The options")
 
 
-def _introduce(server: Server, watch: WatcherContext) -> None:
+def _announce_server(server: Server, watch: WatcherContext) -> None:
     database, listener = watch.session.name, server.listener
-    behind = f", as {server.url}" if server.url != listener.url else ""
-    note(f"Serving the calendar {database.location} at {listener.url}{behind}")
+    proxy_suffix = f", as {server.url}" if server.url != listener.url else ""
+    note(f"Serving the calendar {database.location} at {listener.url}{proxy_suffix}")
     if listener.is_in_clear:
         log.warning("Passwords reach this port unencrypted. Add --tls-certificate, or a proxy.")
     if not database.private and not isinstance(watch.settings.place, str):
@@ -91,18 +96,18 @@ async def _until_signalled(elector: LeaderElector, server: Server | None) -> Non
 
 async def _serve(elector: LeaderElector, server: Server | None) -> None:
     async with asyncio.TaskGroup() as tasks:
-        tasks.create_task(elector.run(lambda: _announce(elector.watch)))
+        tasks.create_task(elector.run(lambda: _announce_watcher(elector.watch)))
         if server:
             tasks.create_task(server.run())
 
 
-def _announce(watch: WatcherContext) -> None:
+def _announce_watcher(watch: WatcherContext) -> None:
     protect = watch.settings.protect
     steps = {
         "ends intruders' processes": protect.kill,
         "releases idle bookings": protect.release_idle,
         "moves bookings off failed GPUs": protect.move_bookings,
     }
-    does = ", ".join(step for step, is_on in steps.items() if is_on) or "only warns"
+    actions = ", ".join(step for step, is_on in steps.items() if is_on) or "only warns"
     nodes = plural(len(watch.inventory), "node")
-    note(f"Watching {nodes} every {watch.interval:g} s. It {does}.")
+    note(f"Watching {nodes} every {watch.interval:g} s. It {actions}.")

@@ -1,4 +1,4 @@
-"""The calendar of one command, and waiting on it for a booking."""
+"""Opens the calendar once for each command, and waits on it for bookings."""
 
 from __future__ import annotations
 
@@ -21,35 +21,39 @@ if TYPE_CHECKING:
 
 @functools.cache
 def opened() -> tuple[Calendar, str]:
-    """The calendar, and the user who acts on it."""
+    """Return the calendar and the user who acts on it, opening it on the first call."""
     from hive.reserve.wiring import open_user_calendar
 
     return open_user_calendar()
 
 
-def my_server() -> tuple[HttpCalendar, str]:
-    """As `opened`, for what only a server has."""
+def current_server() -> tuple[HttpCalendar, str]:
+    """Return the server's calendar and the user, or raise `InputError` if no server is in use."""
     from hive.reserve.client.http.calendar import HttpCalendar
     from hive.reserve.wiring import server_in_use
 
     if not server_in_use():
         raise InputError(
-            "This needs a team's server, and you use none.", remedy="Run `hive reserve login URL`."
+            "This command needs a team's server, and you are not logged in to one.",
+            remedy="Run `hive reserve login URL`.",
         )
     calendar, user = opened()
     assert isinstance(calendar, HttpCalendar)
     return calendar, user
 
 
-def my_account() -> HttpAccounts:
-    return my_server()[0].accounts
+def account_client() -> HttpAccounts:
+    """Return the accounts client of the server that is in use."""
+    return current_server()[0].accounts
 
 
-def name_calendar() -> None:
+def note_calendar_name() -> None:
+    """Tell the user which calendar the command has used."""
     note(sentences.calendar_name(opened()[0].name()))
 
 
-def say_no_gpus() -> None:
+def note_no_gpus() -> None:
+    """Tell the user that no GPU was found, and how to add some."""
     from hive.reserve.service.descriptions import HOW_A_SERVER_GETS_GPUS, HOW_TO_GET_GPUS
     from hive.reserve.wiring import server_in_use
 
@@ -59,10 +63,13 @@ def say_no_gpus() -> None:
 POLL_S = 5.0
 
 
-def obtain(
+def create_booking(
     request: BookingRequest, *, wait: bool, on_booked: Callable[[Booking], object] | None = None
 ) -> Booking:
-    """`on_booked` gets each booking that is then waited for."""
+    """Create a booking, and with `wait` block until its GPUs are available.
+
+    `on_booked` is called with each booking before the wait for it begins.
+    """
     from hive.core.cli import unwind_on_signals
     from hive.reserve.client.wait import wait_for
 
@@ -83,8 +90,8 @@ def obtain(
     return wait_for(calendar, user, request, on_wait=announce)
 
 
-def started(booking: Booking) -> Booking:
-    """The booking once it is no longer upcoming, wherever it was moved meanwhile."""
+def wait_until_started(booking: Booking) -> Booking:
+    """Wait until the booking is no longer upcoming, even if it is moved, and return it."""
     from hive.reserve.client.wait import retry_after_outage
 
     calendar, user = opened()
@@ -97,7 +104,8 @@ def started(booking: Booking) -> Booking:
     return booking
 
 
-def say_if_unwatched() -> None:
+def note_if_unwatched() -> None:
+    """Tell the user that nothing is being recorded if no watcher is running."""
     from hive.reserve.service.watcher.service import START_ONE
 
     calendar, user = opened()

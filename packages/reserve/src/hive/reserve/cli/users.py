@@ -1,4 +1,4 @@
-"""`hive reserve users` and `groups`."""
+"""The commands that list, add, change and remove users and groups."""
 
 from dataclasses import asdict, replace
 from functools import partial
@@ -8,41 +8,45 @@ from hive.core import InputError
 from hive.core.cli import Json, Yes, print_json
 from hive.reserve.cli.options import IfVersion, argument, option
 from hive.reserve.cli.rules import (
-    agreed,
+    apply_confirmed,
     check_new,
     current_rules,
-    existing,
+    find_named,
     group_listing,
     print_listing,
-    report,
+    report_change,
     version_to_change,
 )
 from hive.reserve.cli.session import opened
 from hive.reserve.domain.requests import ABSENT
 from hive.reserve.domain.rules import Group, User, subject_of
 
-UserName = Annotated[str, argument("NAME", "Their Unix name.")]
+UserName = Annotated[str, argument("NAME", "The user's Unix name.")]
 GroupName = Annotated[str, argument("NAME", "The group's name.")]
-Admin = Annotated[bool | None, option("--admin/--no-admin", None, "Whether they set the rules.")]
-Email = Annotated[str | None, option("--email", "ADDRESS", "Their mail address.")]
-Join = Annotated[list[str] | None, option("--group", "NAME", "A group to join.")]
+Admin = Annotated[
+    bool | None,
+    option("--admin/--no-admin", None, "Whether the user is an admin, who may change the rules."),
+]
+Email = Annotated[str | None, option("--email", "ADDRESS", "The user's mail address.")]
+Join = Annotated[list[str] | None, option("--group", "NAME", "Add the user to this group.")]
 NoDefaultGroups = Annotated[
     bool, option("--no-default-groups", None, "A new user joins only the groups that you name.")
 ]
 Default = Annotated[
-    bool, option("--default/--no-default", None, "Whether new and unlisted users are in it.")
+    bool,
+    option("--default/--no-default", None, "Whether new and unlisted users belong to the group."),
 ]
 
 
 def _list_users(as_json: bool) -> None:
     rules = current_rules()
-    found = rules.users
+    listed = rules.users
     if as_json:
         print_json(
-            [asdict(user) | {"version": rules.versions.get(subject_of(user))} for user in found]
+            [asdict(user) | {"version": rules.versions.get(subject_of(user))} for user in listed]
         )
         return
-    rows = [[user.name, user.role, ", ".join(user.groups) or None, user.email] for user in found]
+    rows = [[user.name, user.role, ", ".join(user.groups) or None, user.email] for user in listed]
     print_listing("USER, ROLE, GROUPS, EMAIL", rows, if_none="No user was added. Anyone may book.")
 
 
@@ -65,7 +69,7 @@ def add_user(
 
     Example: hive reserve users add bob --group students --email bob@lab.example
     """
-    user = _edited(User(name=name), admin, email, join)
+    user = _with_flags(User(name=name), admin, email, join)
     check_new("user", name, current_rules().users)
     _save_user(
         "Added", user, ABSENT, default_groups=not no_default_groups, yes=yes, as_json=as_json
@@ -78,7 +82,9 @@ def set_user(
     admin: Admin = None,
     email: Email = None,
     join: Join = None,
-    leave: Annotated[list[str] | None, option("--leave", "NAME", "A group to leave.")] = None,
+    leave: Annotated[
+        list[str] | None, option("--leave", "NAME", "Remove the user from this group.")
+    ] = None,
     if_version: IfVersion = None,
     yes: Yes = False,
     as_json: Json = False,
@@ -88,10 +94,10 @@ def set_user(
     Example: hive reserve users set bob --group staff --leave students
     """
     rules = current_rules()
-    user = _edited(existing("user", name, rules.users), admin, email, join)
+    user = _with_flags(find_named("user", name, rules.users), admin, email, join)
     version = version_to_change(rules, subject_of(user), if_version)
-    if strangers := set(leave or ()) - set(user.groups):
-        raise InputError(f"{name} is not in the group '{min(strangers)}'.")
+    if not_joined := set(leave or ()) - set(user.groups):
+        raise InputError(f"{name} is not in the group '{min(not_joined)}'.")
     groups = tuple(group for group in user.groups if group not in (leave or ()))
     _save_user("Changed", replace(user, groups=groups), version, yes=yes, as_json=as_json)
 
@@ -100,21 +106,21 @@ def set_user(
 def remove_user(
     name: UserName, if_version: IfVersion = None, yes: Yes = False, as_json: Json = False
 ) -> None:
-    """Remove a user, and kill their jobs. Their past bookings stay on record.
+    """Remove a user, and kill their jobs. Their past bookings remain in the history.
 
     Example: hive reserve users remove bob
     """
     rules = current_rules()
-    user = existing("user", name, rules.users)
+    user = find_named("user", name, rules.users)
     version = version_to_change(rules, subject_of(user), if_version)
     calendar, actor = opened()
-    outcome = agreed(
+    outcome = apply_confirmed(
         lambda ids: calendar.rules.remove(actor, "user", name, cancel=ids, version=version), yes=yes
     )
-    report(f"Removed the user {name}.", asdict(user), outcome, as_json=as_json)
+    report_change(f"Removed the user {name}.", asdict(user), outcome, as_json=as_json)
 
 
-def _edited(user: User, admin: bool | None, email: str | None, join: list[str] | None) -> User:
+def _with_flags(user: User, admin: bool | None, email: str | None, join: list[str] | None) -> User:
     return replace(
         user,
         role=user.role if admin is None else "admin" if admin else "user",
@@ -128,11 +134,11 @@ def _save_user(
 ) -> None:
     calendar, actor = opened()
     save = partial(calendar.rules.save, actor, user, default_groups=default_groups, version=version)
-    outcome = agreed(lambda ids: save(cancel=ids), yes=yes)
-    saved = existing("user", user.name, current_rules().users)
+    outcome = apply_confirmed(lambda ids: save(cancel=ids), yes=yes)
+    saved = find_named("user", user.name, current_rules().users)
     groups = f", in {', '.join(saved.groups)}" if saved.groups else ""
     sentence = f"{verb} the {saved.role} {saved.name}{groups}."
-    report(sentence, asdict(saved), outcome, as_json=as_json)
+    report_change(sentence, asdict(saved), outcome, as_json=as_json)
 
 
 def _list_groups(as_json: bool) -> None:
@@ -181,12 +187,12 @@ def set_group(
     yes: Yes = False,
     as_json: Json = False,
 ) -> None:
-    """Make a group a default one, or an ordinary one.
+    """Change whether a group is a default group.
 
     Example: hive reserve groups set students --no-default
     """
     rules = current_rules()
-    group = replace(existing("group", name, rules.groups), default=default)
+    group = replace(find_named("group", name, rules.groups), default=default)
     version = version_to_change(rules, subject_of(group), if_version)
     _save_group("Changed", group, version, yes=yes, as_json=as_json)
 
@@ -195,25 +201,25 @@ def set_group(
 def remove_group(
     name: GroupName, if_version: IfVersion = None, yes: Yes = False, as_json: Json = False
 ) -> None:
-    """Remove a group. Its members stay users.
+    """Remove a group. Its members remain users.
 
     Example: hive reserve groups remove students
     """
     rules = current_rules()
-    group = existing("group", name, rules.groups)
+    group = find_named("group", name, rules.groups)
     version = version_to_change(rules, subject_of(group), if_version)
     calendar, actor = opened()
-    outcome = agreed(
+    outcome = apply_confirmed(
         lambda ids: calendar.rules.remove(actor, "group", name, cancel=ids, version=version),
         yes=yes,
     )
-    report(f"Removed the group {name}.", asdict(group), outcome, as_json=as_json)
+    report_change(f"Removed the group {name}.", asdict(group), outcome, as_json=as_json)
 
 
 def _save_group(verb: str, group: Group, version: int, *, yes: bool, as_json: bool) -> None:
     calendar, actor = opened()
-    outcome = agreed(
+    outcome = apply_confirmed(
         lambda ids: calendar.rules.save(actor, group, cancel=ids, version=version), yes=yes
     )
     sentence = f"{verb} the {'default ' * group.default}group {group.name}."
-    report(sentence, asdict(group), outcome, as_json=as_json)
+    report_change(sentence, asdict(group), outcome, as_json=as_json)

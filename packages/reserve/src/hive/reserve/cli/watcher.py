@@ -1,4 +1,4 @@
-"""`hive reserve serve`, `authorize` and `notices`."""
+"""The commands that start the watcher, authorize its key and list its notices."""
 
 from __future__ import annotations
 
@@ -24,7 +24,7 @@ from hive.core.cli import (
     progress,
 )
 from hive.reserve.cli.options import option
-from hive.reserve.cli.session import opened, say_if_unwatched
+from hive.reserve.cli.session import note_if_unwatched, opened
 from hive.reserve.cli.views import documents
 
 if TYPE_CHECKING:
@@ -37,24 +37,42 @@ app = new_app()
 @app.command()
 def serve(
     host: Annotated[
-        str | None, option("--host", "ADDRESS", "By default 127.0.0.1. 0.0.0.0 is every address.")
+        str | None,
+        option(
+            "--host",
+            "ADDRESS",
+            "The address to listen on. The default is 127.0.0.1, and 0.0.0.0 means all.",
+        ),
     ] = None,
     port: Annotated[
-        int | None, option("--port", "PORT", "By default 8000. 0 is any that is free.")
+        int | None,
+        option(
+            "--port", "PORT", "The port to listen on. The default is 8000, and 0 picks a free one."
+        ),
     ] = None,
     url: Annotated[
-        str | None, option("--url", "URL", "Where users reach it, if that is through a proxy.")
+        str | None,
+        option(
+            "--url", "URL", "The address at which users reach the server, if it is behind a proxy."
+        ),
     ] = None,
     tls_certificate: Annotated[
-        Path | None, option("--tls-certificate", "FILE", "Serve HTTPS with this chain, in PEM.")
+        Path | None,
+        option(
+            "--tls-certificate", "FILE", "Serve HTTPS with the certificate chain in this PEM file."
+        ),
     ] = None,
-    tls_key: Annotated[Path | None, option("--tls-key", "FILE", "The certificate's key.")] = None,
+    tls_key: Annotated[
+        Path | None, option("--tls-key", "FILE", "The file with the certificate's private key.")
+    ] = None,
     watch_only: Annotated[
         bool, option("--watch-only", None, "Watch and run jobs, but open no port.")
     ] = False,
     reset_password: Annotated[
         str | None,
-        option("--reset-password", "USER", "Only print a link that sets the user's password."),
+        option(
+            "--reset-password", "USER", "Print a link that sets this user's password, and exit."
+        ),
     ] = None,
 ) -> None:
     """Serve the web app and the API, watch the GPUs and run jobs, until Ctrl-C or SIGTERM.
@@ -83,9 +101,11 @@ def serve(
 def authorize(
     on: On = None,
     exclude: Except = None,
-    remove: Annotated[bool, option("--remove", None, "Take the key out again.")] = False,
+    remove: Annotated[
+        bool, option("--remove", None, "Remove the watcher's key from the nodes.")
+    ] = False,
     only_print: Annotated[
-        bool, option("--print", None, "Only print the line for authorized_keys.")
+        bool, option("--print", None, "Print the line for authorized_keys, and change nothing.")
     ] = False,
     yes: Yes = False,
     as_json: Json = False,
@@ -96,9 +116,10 @@ def authorize(
 
     Example: hive reserve authorize --on @a100
     """
-
     if only_print and (remove or on or exclude):
-        raise InputError("--print acts on no node, so it goes without --on, --except and --remove.")
+        raise InputError(
+            "--print changes no node, so it cannot be combined with --on, --except or --remove."
+        )
     if only_print:
         print_key(as_json=as_json)
     else:
@@ -107,33 +128,43 @@ def authorize(
 
 @app.command()
 def notices(
-    everyone: Annotated[bool, option("--all -a", None, "Everyone's, for an admin.")] = False,
-    limit: Annotated[int, typer.Option(metavar="COUNT", help="The newest so many.")] = 50,
-    test: Annotated[bool, option("--test", None, "Try the mail server and webhooks.")] = False,
+    everyone: Annotated[
+        bool, option("--all -a", None, "List everyone's notices. Only admins may do so.")
+    ] = False,
+    limit: Annotated[
+        int, typer.Option(metavar="COUNT", help="The most notices to list. The newest are shown.")
+    ] = 50,
+    test: Annotated[
+        bool, option("--test", None, "Send a test notice through the mail server and the webhooks.")
+    ] = False,
     as_json: Json = False,
 ) -> None:
     """List your warnings and reminders, and whether they were delivered.
 
     Example: hive reserve notices --all
     """
-
     if test:
-        try_notice(as_json=as_json)
+        send_test_notice(as_json=as_json)
     else:
         show_notices(everyone=everyone, limit=limit, as_json=as_json)
 
 
-def _in_need(nodes: list[Node]) -> list[Node]:
-    """Not those that are reached without SSH, nor those where the watcher has another way."""
+def _nodes_needing_key(nodes: list[Node]) -> list[Node]:
+    """Return the nodes that need the watcher's key.
+
+    A node does not need it if it is reached without SSH, or if the watcher can already run programs
+    as the user in another way.
+    """
     calendar, user = opened()
     with progress("Asking the watcher"):
         permits = calendar.watcher.permits(user, [node.id for node in nodes])
     able = {permit.node_id for permit in permits if permit.run and permit.how != "key"}
-    # A server logs in by SSH even to the node that I am sitting on.
+    # A server logs in by SSH even to the node on which this command runs.
     return [node for node in nodes if (node.secondhand or not node.local) and node.id not in able]
 
 
 def print_key(*, as_json: bool) -> None:
+    """Print the watcher's public key as a line for authorized_keys."""
     from hive.reserve.watcher import keys
 
     calendar, user = opened()
@@ -152,15 +183,15 @@ def _authorize(
 
     calendar, user = opened()
     key = calendar.watcher.public_key(user)
-    nodes = _watched(on, exclude)
-    if not remove and not (nodes := _in_need(nodes)):
+    nodes = _watched_nodes(on, exclude)
+    if not remove and not (nodes := _nodes_needing_key(nodes)):
         note("The key is of no use on these nodes. `hive doctor` shows what the watcher may do.")
     elif not remove:
         note(
             f"Whoever has the key {keys.fingerprint(key)}, or can write to the calendar's "
             f"database, can then run anything as {user}."
         )
-        _say_where(nodes)
+        _note_addresses(nodes)
         confirm(f"Authorize it on {fold_names(node.name for node in nodes)}?", yes=yes)
     with progress(f"Logging in to {plural(len(nodes), 'node')}"):
         errors = block(
@@ -168,17 +199,20 @@ def _authorize(
         )
     done = [node for node in nodes if not errors[node]]
     if not remove:
-        with progress("Letting the watcher try it"):
+        with progress("Waiting for the watcher to test the key"):
             permits = calendar.watcher.permits(user, [node.id for node in done], anew=True)
         problems = {permit.node_id: permit.problem for permit in permits}
         errors |= {node: problems.get(node.id) for node in done}
     success = f"The watcher's key is {'gone from' if remove else 'authorized on'}"
     by_hand = "Where hive cannot log in as you, add the line from `--print` yourself."
-    report_each(errors, success, as_json=as_json, remedy=by_hand)
+    report_node_results(errors, success, as_json=as_json, remedy=by_hand)
 
 
-def _watched(on: list[str] | None, exclude: list[str] | None) -> list[Node]:
-    """A server's key has no business on my laptop, or on any other node that is only mine."""
+def _watched_nodes(on: list[str] | None, exclude: list[str] | None) -> list[Node]:
+    """Return the selected nodes that the watcher watches.
+
+    A server's key must not be installed on the user's laptop, or on any node that it does not list.
+    """
     from hive.core import select
     from hive.reserve.wiring import listed_by, refresh_inventory, server_in_use
 
@@ -191,22 +225,25 @@ def _watched(on: list[str] | None, exclude: list[str] | None) -> list[Node]:
     return watched
 
 
-def _say_where(nodes: list[Node]) -> None:
-    """A server could give any machine that I can log in to an innocent name."""
-    told = {node.name: _way_to(node) for node in nodes if node.secondhand}
-    if places := [f"{name} is {way}" for name, way in told.items() if way != name]:
+def _note_addresses(nodes: list[Node]) -> None:
+    """Show the address behind each node name that came from the server.
+
+    A server could give a harmless name to any machine that the user can log in to.
+    """
+    routes = {node.name: _route_to(node) for node in nodes if node.secondhand}
+    if places := [f"{name} is {route}" for name, route in routes.items() if route != name]:
         note(f"The server says that {', '.join(places)}.")
 
 
-def _way_to(node: Node) -> str:
+def _route_to(node: Node) -> str:
     port = f" on port {node.port}" if node.port else ""
     return (node.address or node.name) + port + (f" via {node.jump}" if node.jump else "")
 
 
-def report_each(
+def report_node_results(
     errors: dict[Node, str | None], success: str, *, as_json: bool, remedy: str | None = None
 ) -> None:
-    """Exits with 1 if any node has an error."""
+    """Print which nodes succeeded and which failed, and exit with 1 if any failed."""
     if as_json:
         print_json([{"node": node.name, "error": error} for node, error in errors.items()])
     else:
@@ -224,49 +261,53 @@ TEST_TIMEOUT_S = 70
 
 
 def show_notices(*, everyone: bool, limit: int, as_json: bool) -> None:
+    """Print the newest notices with the state of their deliveries."""
     calendar, user = opened()
     _print_notices(calendar.notices.list(user, everyone=everyone, limit=limit), as_json)
-    say_if_unwatched()
+    note_if_unwatched()
 
 
-def try_notice(*, as_json: bool) -> None:
+def send_test_notice(*, as_json: bool) -> None:
+    """Send a test notice, wait for its deliveries, and exit with 1 unless all were sent."""
     calendar, user = opened()
     calendar.notices.send_test(user)
     deadline = time.monotonic() + TEST_TIMEOUT_S
     with progress("Sending"):
         while True:
-            sent = [one for one in calendar.notices.list(user) if one.notice.kind == "test"][-1]
+            sent = [
+                stored for stored in calendar.notices.list(user) if stored.notice.kind == "test"
+            ][-1]
             tried = sent.routed and all(
-                way.state != "waiting" or way.error for way in sent.deliveries
+                delivery.state != "waiting" or delivery.error for delivery in sent.deliveries
             )
             if tried or time.monotonic() > deadline:
                 break
             time.sleep(0.1)
     if sent.routed and not sent.deliveries:
         raise HiveError(
-            "The watcher has nowhere to send it.",
-            remedy="Set `[reserve.mail]` and your address, or a webhook, and start it again.",
+            "The watcher has nowhere to send the test notice.",
+            remedy="Set `[reserve.mail]` and your address, or a webhook, and restart the watcher.",
         )
     _print_notices([sent], as_json)
-    if not tried or any(way.state != "sent" for way in sent.deliveries):
+    if not tried or any(delivery.state != "sent" for delivery in sent.deliveries):
         raise typer.Exit(1)
 
 
-def _print_notices(found: Sequence[StoredNotice], as_json: bool) -> None:
+def _print_notices(stored_notices: Sequence[StoredNotice], as_json: bool) -> None:
     if as_json:
-        print_json([_notice(one) for one in found])
-    elif not found:
+        print_json([_notice(stored) for stored in stored_notices])
+    elif not stored_notices:
         note("There are no notices.")
     else:
         rows = (
             (
-                format_time(p.at),
-                p.notice.user,
-                p.notice.title,
-                "; ".join(map(_way, p.deliveries)) or None,
-                p.notice.text or None,
+                format_time(stored.at),
+                stored.notice.user,
+                stored.notice.title,
+                "; ".join(map(_describe_delivery, stored.deliveries)) or None,
+                stored.notice.text or None,
             )
-            for p in found
+            for stored in stored_notices
         )
         print_table(("TIME", "USER", "NOTICE", "DELIVERY", "TEXT"), rows)
 
@@ -283,5 +324,7 @@ def _notice(posted: StoredNotice) -> documents.Document:
     }
 
 
-def _way(way: Delivery) -> str:
-    return f"{way.channel} {way.address}: {way.state}" + (f" ({way.error})" if way.error else "")
+def _describe_delivery(delivery: Delivery) -> str:
+    return f"{delivery.channel} {delivery.address}: {delivery.state}" + (
+        f" ({delivery.error})" if delivery.error else ""
+    )

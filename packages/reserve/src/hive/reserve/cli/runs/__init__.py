@@ -1,1 +1,1 @@
-"""`hive reserve run`, `shell`, `attach` and `env`: programs on booked GPUs."""
+"""Runs programs on booked GPUs, for `hive reserve run`, `shell`, `attach` and `env`."""

@@ -1,4 +1,4 @@
-"""Using booked GPUs: a program, a terminal, or this shell."""
+"""The commands that use booked GPUs from a program, a new terminal or the current shell."""
 
 import re
 import shlex
@@ -35,23 +35,30 @@ from hive.reserve.domain.requests import BookingRequest, parse_booking_id
 
 app = new_app()
 
-What = Annotated[str, argument("N|booking:ID", "How many GPUs to book, or a booking of yours.")]
-Place = Annotated[
-    str, argument("N|booking:ID|job:ID", "How many GPUs to book, or a booking or job of yours.")
+CountOrBooking = Annotated[
+    str, argument("N|booking:ID", "The number of GPUs to book, or one of your bookings.")
+]
+CountBookingOrJob = Annotated[
+    str,
+    argument("N|booking:ID|job:ID", "The number of GPUs to book, or one of your bookings or jobs."),
 ]
 Extend = Annotated[
     bool,
     option(
-        "--extend/--no-extend", None, "Whether to extend the booking as it ends. By default yes."
+        "--extend/--no-extend",
+        None,
+        "Whether to extend the booking when its end is near. The default is to extend it.",
     ),
 ]
-Detach = Annotated[bool, option("--detach -d", None, "Leave the program running, and return.")]
+Detach = Annotated[
+    bool, option("--detach -d", None, "Start the program, and return without waiting for it.")
+]
 
 
 @app.command()
 @spread_flags
 def run(
-    what: What,
+    what: CountOrBooking,
     words: Words,
     flags: BookingFlags,
     forwards: Forwards = None,
@@ -64,17 +71,20 @@ def run(
 ) -> None:
     """Book GPUs, run a program on them, and release them.
 
-    It runs in this folder, or in a snapshot of it on a node that does not share it. Its exit
-    status becomes this command's. A booking that you name is not released.
+    The program runs in this folder, or in a snapshot of it if the node does not share the folder.
+    The command exits with the program's status. An existing booking that you name is not released.
 
     Example: hive reserve run 2 --for 4h -- python train.py
     """
     from hive.reserve.cli.runs.launch import Launch
 
     if (flags.at or flags.until) and re.fullmatch(r"[0-9][0-9:]*([ap]m)?", words[0].lower()):
-        raise InputError(f"'{words[0]}' would be the program.", remedy='Quote a time: "fri 9:00".')
+        raise InputError(
+            f"'{words[0]}' would be run as the program.",
+            remedy='Put quotes around a time that has a space, as in "fri 9:00".',
+        )
     program = program_from(words, env=env, cwd=cwd, setup=setup)
-    source = _source(what, flags)
+    source = _request_or_booking_id(what, flags)
     if detach and forwards:
         raise InputError(
             "A detached run has no client to forward a port.",
@@ -93,15 +103,15 @@ def run(
 
 @app.command()
 def attach(
-    booking: Annotated[str, argument("booking:ID", "A booking of yours.")],
+    booking: Annotated[str, argument("booking:ID", "The booking in which the program runs.")],
     tail: Tail = None,
     forwards: Forwards = None,
     as_json: Json = False,
 ) -> None:
     """Follow the program that runs in a booking, and return its exit status.
 
-    This is for a program that was detached, or that has lost its client. Meanwhile the booking is
-    extended as under `run`. Ctrl-C leaves the program running.
+    Use this for a program that was detached, or whose client was disconnected. While you are
+    attached, the booking is extended as it is under `run`. Ctrl-C leaves the program running.
 
     Example: hive reserve attach booking:12
     """
@@ -114,7 +124,7 @@ def attach(
 @app.command()
 @spread_flags
 def shell(
-    what: Place,
+    what: CountBookingOrJob,
     flags: BookingFlags,
     forwards: Forwards = None,
     extend: Extend = True,
@@ -124,23 +134,25 @@ def shell(
 ) -> None:
     """Open a terminal that sees only your booked GPUs.
 
-    The booking outlasts the terminal, and `shell booking:ID` enters it again. `shell job:ID` opens
-    one beside a running job, on its GPUs and in its folder, and never extends the job.
+    The booking continues after you leave, and `shell booking:ID` enters it again. `shell job:ID`
+    opens a terminal on a running job's GPUs and in its folder, and never extends the job.
 
     Example: hive reserve shell 2 --for 4h -L 8888
     """
     from hive.reserve.cli.runs.launch import SHELL, Launch
 
     if what.startswith("job:") and (job := named_job(*opened(), what)):
-        flags, cwd = _beside(job, flags, cwd)
+        flags, cwd = _job_defaults(job, flags, cwd)
         what, extend = f"booking:{booking_id_of(*opened(), what)}", False
     program = program_from([SHELL], env=env, cwd=cwd, setup=setup)
-    source = _source(what, flags)
+    source = _request_or_booking_id(what, flags)
     launch = Launch(program, flags, forwards=forwards_from(forwards), extend=extend)
     raise typer.Exit(launch.shell(source))
 
 
-def _beside(job: Job, flags: BookingFlags, cwd: str | None) -> tuple[BookingFlags, str | None]:
+def _job_defaults(
+    job: Job, flags: BookingFlags, cwd: str | None
+) -> tuple[BookingFlags, str | None]:
     """Default to a running job's own GPUs and folder, since it may share its booking."""
     if job.finished or not (attempt := job.attempt):
         raise RefusedError(
@@ -152,14 +164,14 @@ def _beside(job: Job, flags: BookingFlags, cwd: str | None) -> tuple[BookingFlag
     return replace(flags, on=flags.on or [attempt.gpus]), cwd or (job.cwd if has_folder else None)
 
 
-def _source(what: str, flags: BookingFlags) -> BookingRequest | int:
-    """What to book, or the id of the booking to use."""
+def _request_or_booking_id(what: str, flags: BookingFlags) -> BookingRequest | int:
+    """Return the request to book, or the id of the existing booking to use."""
     if re.fullmatch(r"[0-9]{1,9}", what):
         return flags.request(int(what))
     if not what.startswith("booking:"):
         raise InputError(
             f"'{what[:80]}' is neither a number of GPUs nor a booking.",
-            remedy="Put one such as 2 or booking:12 first.",
+            remedy="Start with a number such as 2, or a booking such as booking:12.",
         )
     if flags != BookingFlags(on=flags.on, wait=flags.wait):
         raise InputError(
@@ -171,22 +183,22 @@ def _source(what: str, flags: BookingFlags) -> BookingRequest | int:
 
 @app.command("env")
 def print_environment(
-    booking: Annotated[str | None, argument("[ID]", "Only this booking's GPUs.")] = None,
+    booking: Annotated[str | None, argument("[ID]", "Use only this booking's GPUs.")] = None,
     docker: Annotated[bool, option("--docker", None, "Print flags for `docker run`.")] = False,
     as_json: Json = False,
 ) -> None:
-    """Print exports for your GPUs on this machine.
+    """Print the shell exports that select your booked GPUs on this machine.
 
-    If you hold none now, the exports hide every GPU, and the exit status is 3.
+    If you hold no GPU here now, the exports hide every GPU, and the exit status is 3.
 
-    With --docker it prints flags that give a container those GPUs, and label it as yours.
+    With --docker, the command prints flags that give a container those GPUs and label it as yours.
 
     Example: eval "$(hive reserve env)"
     """
     from hive.core import RunSettings, device_variables, load_inventory, load_settings, probe
 
     held = _held_now(None if booking is None else parse_booking_id(booking))
-    # By the devices themselves, since the inventory may know this machine as a node to log in to.
+    # GPUs are matched by device id, since the inventory may list this machine as an SSH node.
     name = socket.gethostname().partition(".")[0]
     (reading,) = probe([load_inventory().get("local") or Node(name=name, local=True)])
     here = [device.id for device in reading.devices if device.id in held]
@@ -197,11 +209,11 @@ def print_environment(
         print_json(flags) if as_json else print_line(" ".join(flags))
         return
     if docker:
-        raise _none_here(held, reading.error)
+        raise _no_local_gpu_error(held, reading.error)
     if not as_json:
         print_line("\n".join(map(_export, variables, variables.values())))
     if not here:
-        raise _none_here(held, reading.error)
+        raise _no_local_gpu_error(held, reading.error)
     if as_json:
         print_json(variables)
     elif len({held[device].end for device in here}) > 1:
@@ -209,21 +221,25 @@ def print_environment(
 
 
 def _held_now(booking_id: int | None) -> dict[str, Booking]:
-    """The booking of each GPU, by the GPU's id."""
+    """Return the user's active bookings, keyed by the id of each GPU that they hold."""
     calendar, user = opened()
-    found = (
+    bookings = (
         calendar.bookings.list(user)
         if booking_id is None
         else [calendar.bookings.get(user, booking_id)]
     )
-    mine = (one for one in found if one.user == user and one.state == "active")
-    return {hold.gpu.id: one for one in mine for hold in remaining(one)}
+    active = (booking for booking in bookings if booking.user == user and booking.state == "active")
+    return {hold.gpu.id: booking for booking in active for hold in remaining(booking)}
 
 
 def _docker_flags(
     reading: NodeReading, ids: Sequence[str], variables: Mapping[str, str | None], user: str
 ) -> list[str]:
-    """No word has a space, so `$(...)` passes them as they are. Docker reads --gpus as CSV."""
+    """Return the `docker run` flags that pass these devices to a container.
+
+    No flag contains a space, so `$(...)` passes them unchanged. The value of --gpus is quoted
+    because Docker reads it as CSV.
+    """
     devices = reading.select_devices(ids)
     label = f"--label=hive.holder={user}"
     if any(device.vendor == "amd" for device in devices):
@@ -241,8 +257,8 @@ def _export(name: str, value: str | None) -> str:
     return f"unset {name};" if value is None else f"export {name}={shlex.quote(value)};"
 
 
-def _none_here(held: dict[str, Booking], unread: str | None) -> RefusedError:
+def _no_local_gpu_error(held: dict[str, Booking], probe_error: str | None) -> RefusedError:
     remedy = "Book some with `hive reserve 1 --for 4h`."
     if elsewhere := next(iter(held.values()), None):
         remedy = f"`hive reserve shell booking:{elsewhere.id}` takes you to the ones that you hold."
-    return RefusedError("You hold no GPU on this machine now.", remedy=unread or remedy)
+    return RefusedError("You hold no GPU on this machine now.", remedy=probe_error or remedy)

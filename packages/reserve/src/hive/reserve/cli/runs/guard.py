@@ -1,4 +1,4 @@
-"""Keeps a run and its booking in step: warns, extends, and ends the run with the booking."""
+"""Keeps a run and its booking in step by warning, extending, and stopping the run at the end."""
 
 import itertools
 import threading
@@ -28,13 +28,16 @@ from hive.reserve.service import descriptions
 WATCH_INTERVAL_S = 1.0
 RETRY_INTERVAL = timedelta(seconds=30)
 
-_LOOKS_BETWEEN_REMINDERS = 60
-_UNCERTAIN = (255, 137)
-"""The statuses that a lost node or a killed supervisor gives too, with the program still alive."""
+_POLLS_BETWEEN_TIMER_RESETS = 60
+_AMBIGUOUS_EXIT_CODES = (255, 137)
+"""Exit codes that a lost node or a killed supervisor also gives while the program is alive."""
 
 
 class BookingGuard:
-    """The nodes themselves end the run at `end`, so that a suspended client overstays nothing."""
+    """Follows a booking while a program runs in it, and keeps the nodes' timers in step.
+
+    The timers on the nodes end the run at `end`, so a suspended client cannot overstay the booking.
+    """
 
     def __init__(self, calendar: Calendar, booking: Booking, run: BookedRun) -> None:
         self.run = run
@@ -50,45 +53,47 @@ class BookingGuard:
 
     @property
     def end(self) -> datetime:
-        """When the first of the run's nodes has no GPU left."""
+        """The time at which the first of the run's nodes has no booked GPU left."""
         return end_on(self._booking, self.run.node_ids)
 
     @property
     def time_left(self) -> timedelta:
+        """The time until `end`, by the calendar's clock when the booking was last read."""
         return self.end - self._booking.as_of
 
-    def look(self) -> None:
-        """Catch up with the calendar, and act if the end is near."""
-        self._read()
+    def refresh(self) -> None:
+        """Reread the booking, and extend it or warn if its end is near."""
+        self._reload_booking()
         self._warn_of_lost_gpus()
         now = self._booking.as_of
         may_try = not self._last_try or abs(now - self._last_try) >= RETRY_INTERVAL
         # If the node never took the last extension, its timer has ended the program by now.
         has_timed_out = self.run.timer_end < min(now, self.end)
         if may_try and not has_timed_out and is_near_its_end(self.run, self._booking):
-            self._near_the_end()
+            self._extend_or_warn()
 
-    def _read(self) -> None:
+    def _reload_booking(self) -> None:
         self._booking = self._calendar.bookings.get(self._booking.user, self._booking.id)
 
     def _warn_of_lost_gpus(self) -> None:
         """Warn once of each GPU that the booking loses while the program goes on."""
         lost = outlived_by(self.run, self._booking)
-        news = [hold for hold in lost if self._known_ends.get(hold.gpu.id) != hold.end]
-        if news and self.time_left > timedelta():
-            self._known_ends |= {hold.gpu.id: hold.end for hold in news}
+        newly_lost = [hold for hold in lost if self._known_ends.get(hold.gpu.id) != hold.end]
+        if newly_lost and self.time_left > timedelta():
+            self._known_ends |= {hold.gpu.id: hold.end for hold in newly_lost}
             warn(
-                f"Booking {self._booking.id} loses {descriptions.ends(news, format_time)}, "
+                f"Booking {self._booking.id} loses {descriptions.ends(newly_lost, format_time)}, "
                 f"which does not end its program.\n{descriptions.LEAVE_LOST_GPUS}"
             )
 
     def record(self, run: BookedRun) -> None:
+        """Save the run in the calendar, and make it the guard's current run."""
         self._calendar.runs.save(self._booking.user, self._booking.id, run)
         self.run = run
 
     @contextmanager
     def following(self) -> Iterator[Callable[[Run], None]]:
-        """Gives a function to call with the run."""
+        """Yield a callback that starts guarding a run in a thread, until the block ends."""
         finished = threading.Event()
 
         def start(run: Run) -> None:
@@ -100,10 +105,12 @@ class BookingGuard:
             finished.set()
 
     def conclude(self, result: RunResult) -> bool:
-        """Record the run's end if there is evidence of it, and return whether there is."""
+        """Record that the run has ended if that is certain, and return whether it is."""
         booking_id, is_over = self._booking.id, False
         with suppress(HiveError):
-            is_over = all(r.exit_code not in _UNCERTAIN for r in result) or has_ended(self.run)
+            is_over = all(r.exit_code not in _AMBIGUOUS_EXIT_CODES for r in result) or has_ended(
+                self.run
+            )
         if not is_over:
             note(f"Booking {booking_id} stays yours, since its program may be running.")
             if not self.run.only_in_use:
@@ -114,7 +121,7 @@ class BookingGuard:
             self._explain_failure()
         try:
             self.record(replace(self.run, ended=True))
-        except HiveError as error:  # The program's status matters more.
+        except HiveError as error:  # This must not hide the program's exit status.
             if self.run.releases:
                 warn(f"Booking {booking_id} cannot be released yet. {error.message}")
         return True
@@ -131,19 +138,19 @@ class BookingGuard:
     def _explain_failure(self) -> None:
         """Say so if the run has failed because the watcher or the holder ended its booking."""
         with suppress(HiveError):
-            self._read()
+            self._reload_booking()
             is_cut_short = was_cut_short(self.run, self._booking) and not self._has_explained
             if is_cut_short and any(state.stopped for state in states_of(self.run)):
                 self._explain()
 
     def _follow(self, run: Run, finished: threading.Event) -> None:
-        looks = itertools.count(1)
+        polls = itertools.count(1)
         while not finished.wait(WATCH_INTERVAL_S):
             # An unreachable calendar or node must not end anyone's work.
             with suppress(HiveError, OSError):
-                self.look()
-                if next(looks) % _LOOKS_BETWEEN_REMINDERS == 0:
-                    self._timers.forget()  # A rank may have started after it was last told.
+                self.refresh()
+                if next(polls) % _POLLS_BETWEEN_TIMER_RESETS == 0:
+                    self._timers.forget()  # A rank may have started since the timers were set.
                 if self.time_left > timedelta() and not finished.is_set():
                     self._move_timers(run)
                 elif was_cut_short(self.run, self._booking) and not finished.is_set():
@@ -153,7 +160,7 @@ class BookingGuard:
     def _stop(self, run: Run) -> None:
         """Stop the run, unless its booking was released because it had ended."""
         recorded = self._calendar.runs.list(self._booking.user, self._booking.id)
-        if not any(each.id == run.id and each.ended for each in recorded):
+        if not any(saved.id == run.id and saved.ended for saved in recorded):
             self._explain()
             with suppress(HiveError):  # The run's result says what became of its nodes.
                 block(run.stop())
@@ -180,7 +187,7 @@ class BookingGuard:
             how = "has no GPU left on one of the run's nodes"
         note(f"Booking {self._booking.id} {how}, which ends its program.")
 
-    def _near_the_end(self) -> None:
+    def _extend_or_warn(self) -> None:
         before, name = self.end, f"Booking {self._booking.id}"
         obstacle = self._extend()
         if self.end > before:
@@ -191,14 +198,17 @@ class BookingGuard:
         if self._warned_of != before:
             self._warned_of = before
             left = format_duration(max(self.time_left, MIN_DURATION))
-            what = f"{name} ends" if before == self._booking.end else f"{name} loses a node"
+            event = f"{name} ends" if before == self._booking.end else f"{name} loses a node"
             warn(
-                f"{what} in {left}, at {format_time(before)}. What runs on it then gets "
+                f"{event} in {left}, at {format_time(before)}. What runs on it then gets "
                 f"SIGTERM, and later SIGKILL.\n{obstacle}"
             )
 
     def _extend(self) -> str | None:
-        """By a whole extension, or else as much of one as fits. Returns what stood in the way."""
+        """Extend the booking by a full step, or by as much of one as fits.
+
+        Return the reason that it could not be extended, if there is one.
+        """
         if obstacle := why_it_ends_early(self.run, self._booking):
             return obstacle
         by_hand = f"To keep it, run `hive reserve extend {self._booking.id} --by 1h`."
@@ -215,7 +225,9 @@ class BookingGuard:
         )
 
     def _in_use(self) -> bool:
-        """A GPU that cannot be read may well be."""
+        """Return whether any booked GPU is in use. One that cannot be read counts as in use."""
         gpus = {hold.gpu.id: hold.gpu.node for hold in remaining(self._booking)}
-        found = self._calendar.nodes.overview(self._booking.user, on=sorted({*gpus.values()}))
-        return bool(found.unread) or any(o.sighting.users for o in found.gpus if o.gpu.id in gpus)
+        overview = self._calendar.nodes.overview(self._booking.user, on=sorted({*gpus.values()}))
+        return bool(overview.unread) or any(
+            entry.sighting.users for entry in overview.gpus if entry.gpu.id in gpus
+        )

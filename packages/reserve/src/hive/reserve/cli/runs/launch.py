@@ -47,7 +47,7 @@ from hive.core.cli import (
 from hive.reserve.cli.options import BookingFlags
 from hive.reserve.cli.runs.guard import BookingGuard
 from hive.reserve.cli.runs.watchdog import ReleaseWatchdog
-from hive.reserve.cli.session import POLL_S, obtain, opened, started
+from hive.reserve.cli.session import POLL_S, create_booking, opened, wait_until_started
 from hive.reserve.cli.views import documents, sentences
 from hive.reserve.client.runs import release_if_ended
 from hive.reserve.client.wait import retry_after_outage
@@ -67,6 +67,7 @@ SHELL = 'exec "${SHELL:-sh}"'
 
 @contextmanager
 def open_workspace(targets: Sequence[Target]) -> Iterator["RunWorkspace"]:
+    """Yield a workspace for the targets, and close its connections and ports afterwards."""
     with ExitStack() as stack:
         pool = block(Connections().__aenter__())
         stack.callback(lambda: block(pool.__aexit__()))
@@ -74,22 +75,30 @@ def open_workspace(targets: Sequence[Target]) -> Iterator["RunWorkspace"]:
 
 
 class RunWorkspace:
+    """Provides the working folder and the forwarded ports that a run needs on its nodes."""
+
     def __init__(self, targets: Sequence[Target], pool: Connections, stack: ExitStack) -> None:
         self.targets = targets
         self.may_be_running = False
-        """Whether the program may outlast the visit, and so needs its folder."""
+        """Whether the program may outlast the workspace, and so still needs its folder."""
         self._pool = pool
         self._stack = stack
         self._names = fold_names(target.node.name for target in targets)
 
     def in_shared_folder(self, program: Program) -> Program:
+        """Return the program, set to run in the current folder if the nodes share it."""
         return replace(program, cwd=self._shared) if self._needs_folder(program) else program
 
     def check_folder(self, program: Program) -> None:
+        """Raise an error if the current folder needs a snapshot and cannot have one."""
         self._snapshot(program)
 
     @contextmanager
-    def in_my_folder(self, program: Program) -> Iterator[Program]:
+    def in_current_folder(self, program: Program) -> Iterator[Program]:
+        """Yield the program, set to run in the current folder or in an uploaded snapshot of it.
+
+        The snapshot is removed afterwards, unless the program changed it or may still be running.
+        """
         if not (snapshot := self._snapshot(program)):
             yield self.in_shared_folder(program)
             return
@@ -110,9 +119,9 @@ class RunWorkspace:
                 note(f"What it {verb} is kept in ~/{copy.folder}. Fetch it:\n  {shlex.join(fetch)}")
 
     def forward(self, forwards: Sequence[tuple[int, str, int | str]]) -> Callable[[Run], object]:
-        """Listen on the ports until the visit ends, and return what to call with the run.
+        """Listen on local ports until the workspace closes, and return a callback for the run.
 
-        They then lead to the ports that the run owns on its first node.
+        Once the callback has the run, the ports lead to those that the run owns on its first node.
         """
         if not forwards:
             return lambda _: None
@@ -138,14 +147,21 @@ class RunWorkspace:
         if not self._needs_folder(program) or self._shared:
             return None
         if Path.home().resolve().is_relative_to(Path.cwd()):
-            note(f"Your home folder is never uploaded, so it runs in the one on {self._names}.")
+            note(
+                f"Your home folder is never uploaded, so the program runs in "
+                f"your home folder on {self._names}."
+            )
             return None
         return list_snapshot(Path.cwd(), limit_mib=reserve_settings().snapshot_limit)
 
 
 @dataclass(frozen=True)
 class Launch:
-    """Its methods take what to book, or a booking's id, and give the program's exit status."""
+    """Starts a program or a shell on booked GPUs.
+
+    Each method takes a request to book, or the id of an existing booking, and returns the program's
+    exit status.
+    """
 
     program: Program
     flags: BookingFlags
@@ -156,38 +172,43 @@ class Launch:
     as_json: bool = False
 
     def run(self, source: BookingRequest | int) -> int:
+        """Run the program, and release the booking afterwards if it was made for this run."""
         unwind_on_signals()
         if isinstance(source, int):
-            return self._run(started(own_booking(source)), self.flags.on, watchdog=None)
+            return self._run(wait_until_started(own_booking(source)), self.flags.on, watchdog=None)
         watchdog = ReleaseWatchdog(opened()[1])
-        booking = self._book(source, on_booked=watchdog.keep)
+        booking = self._book(source, on_booked=watchdog.watch)
         try:
-            return self._run(started(booking), None, watchdog=watchdog)
+            return self._run(wait_until_started(booking), None, watchdog=watchdog)
         except BaseException:
             _release_if_unused(booking, watchdog)
             raise
 
     def shell(self, source: BookingRequest | int) -> int:
+        """Open an interactive shell. A new booking is kept unless the shell fails to start."""
         if not os.isatty(0):
             raise InputError("A shell needs a terminal.", remedy="Use `hive reserve run`.")
         unwind_on_signals()
         is_new = isinstance(source, BookingRequest)
         booking = own_booking(source) if isinstance(source, int) else self._book(source)
         try:
-            status = self._shell(started(booking), None if is_new else self.flags.on)
+            status = self._shell(wait_until_started(booking), None if is_new else self.flags.on)
         except (HiveError, KeyboardInterrupt, SystemExit):  # Not the OSError of a lost terminal.
             if is_new:
                 _release(booking)
             raise
         if is_new and status == NEVER_STARTED:
             _release(booking)
-        _say_what_is_kept(booking)
+        _note_kept_booking(booking)
         return status
 
     def _book(
         self, request: BookingRequest, *, on_booked: Callable[[int], None] | None = None
     ) -> Booking:
-        """`on_booked` is for a run, and gets the booking's id before any wait for it."""
+        """Book the GPUs, waiting for them if the flags say so.
+
+        Only `run` passes `on_booked`, which is called with the booking's id before any wait.
+        """
 
         def booked(booking: Booking) -> None:
             if on_booked:
@@ -196,14 +217,16 @@ class Launch:
 
         here = load_inventory().get("local")
         request = replace(request, prefer_node=here.id if here else None)
-        booking = obtain(request, wait=self.flags.wait or self.flags.earliest, on_booked=booked)
+        booking = create_booking(
+            request, wait=self.flags.wait or self.flags.earliest, on_booked=booked
+        )
         if on_booked:
             on_booked(booking.id)
         note(sentences.confirmation(booking))
         return booking
 
     def _check_folder(self, booking: Booking) -> None:
-        """Nobody should wait for hours to learn that their folder is too large."""
+        """Check the folder before waiting, so that one that is too large fails at once."""
         nodes = filter(None, map(load_inventory().by_id, holds_by_node(booking)))
         with suppress(NodeError), open_workspace([Target(node) for node in nodes]) as workspace:
             workspace.check_folder(self.program)
@@ -211,9 +234,12 @@ class Launch:
     def _run(
         self, booking: Booking, on: Sequence[str] | None, *, watchdog: ReleaseWatchdog | None
     ) -> int:
-        """Run the program. With a `watchdog`, its booking was made for it, and is released."""
+        """Run the program. A `watchdog` means that the booking is released when it ends."""
         targets = _targets(booking, on)
-        with open_workspace(targets) as workspace, workspace.in_my_folder(self.program) as program:
+        with (
+            open_workspace(targets) as workspace,
+            workspace.in_current_folder(self.program) as program,
+        ):
             if self.detach:
                 return self._detach(booking, workspace, program, watchdog)
             return self._attach(booking, workspace, program, terminal=False, watchdog=watchdog)
@@ -244,7 +270,7 @@ class Launch:
         workspace.may_be_running = True
         with guard.following() as follow:
             result = run_attached(
-                _until_the_end(workspace.targets, guard),
+                _with_expiry(workspace.targets, guard),
                 _in_booking(program, booking),
                 distributed=guard.run.distributed,
                 as_json=self.as_json,
@@ -265,7 +291,7 @@ class Launch:
         watchdog: ReleaseWatchdog | None,
     ) -> int:
         guard = self._record(booking, workspace, terminal=False, releases=bool(watchdog))
-        run, targets = guard.run, _until_the_end(workspace.targets, guard)
+        run, targets = guard.run, _with_expiry(workspace.targets, guard)
 
         async def start() -> None:
             async with Connections() as connections:
@@ -294,7 +320,7 @@ class Launch:
     def _record(
         self, booking: Booking, workspace: RunWorkspace, *, terminal: bool, releases: bool
     ) -> BookingGuard:
-        """Record the run before any node hears of it, so that the watcher knows of all that run."""
+        """Record the run before it starts on any node, so that the watcher knows every run."""
         settings, targets = reserve_settings(), workspace.targets
         run = BookedRun(
             id=secrets.token_hex(5),
@@ -310,7 +336,7 @@ class Launch:
         guard = BookingGuard(opened()[0], booking, run)
         while True:
             with retry_after_outage():
-                guard.look()
+                guard.refresh()
                 if guard.time_left.total_seconds() <= 0:
                     message = f"Booking {booking.id} was over before its program could start."
                     raise RefusedError(message)
@@ -319,10 +345,11 @@ class Launch:
             time.sleep(POLL_S)
 
 
-def _until_the_end(targets: Sequence[Target], guard: BookingGuard) -> list[Target]:
-    """Return the targets with the booking's end by this machine's clock, which may be wrong.
+def _with_expiry(targets: Sequence[Target], guard: BookingGuard) -> list[Target]:
+    """Return the targets, set to expire when the booking ends.
 
-    They lose their claim, since this run is recorded already.
+    The expiry is the time left added to this machine's clock, which may be wrong. The targets'
+    claims are dropped, since this run is recorded already.
     """
     end = datetime.now(UTC) + max(guard.time_left, MIN_DURATION)
     return [replace(target, expires_at=end, claim=None) for target in targets]
@@ -333,13 +360,14 @@ def _in_booking(program: Program, booking: Booking) -> Program:
 
 
 def _release_if_unused(booking: Booking, watchdog: ReleaseWatchdog) -> None:
-    """After an error, release the booking now if that is safe. Otherwise the keeper will."""
+    """Release the booking after an error if that is safe, or leave it to the watchdog."""
     with suppress(HiveError):
         if release_if_ended(*opened(), booking.id):
             watchdog.dismiss()
 
 
 def own_booking(booking_id: int) -> Booking:
+    """Return a booking, or raise `RefusedError` if it belongs to another user."""
     calendar, user = opened()
     booking = calendar.bookings.get(user, booking_id)
     if booking.user != user:
@@ -361,24 +389,24 @@ def _targets(booking: Booking, on: Sequence[str] | None) -> list[Target]:
 
 
 def _release(booking: Booking) -> None:
-    """Release a shell's new booking, unless something that it started may be going on."""
+    """Release a shell's new booking, unless something that it started may still be running."""
     calendar, user = opened()
     try:
         if all(run.ended for run in calendar.runs.list(user, booking.id)):
             calendar.bookings.release(user, booking.id)
-    except HiveError as error:  # The program's status matters more.
+    except HiveError as error:  # This must not hide the program's exit status.
         warn(f"Booking {booking.id} could not be released. {error.message}")
 
 
-def _say_what_is_kept(booking: Booking) -> None:
+def _note_kept_booking(booking: Booking) -> None:
     with suppress(HiveError, OSError):
-        kept = own_booking(booking.id)
-        belongs_to_a_job = (kept.title or "").startswith("job:")
-        if kept.state == "active" and not belongs_to_a_job:
+        current = own_booking(booking.id)
+        belongs_to_a_job = (current.title or "").startswith("job:")
+        if current.state == "active" and not belongs_to_a_job:
             note(
-                f"Booking {kept.id} is still yours, until {format_time(kept.end)}.\n"
-                f"  Enter it again: hive reserve shell booking:{kept.id}\n"
-                f"  Give it back:   hive reserve release {kept.id}"
+                f"Booking {current.id} is still yours, until {format_time(current.end)}.\n"
+                f"  Enter it again: hive reserve shell booking:{current.id}\n"
+                f"  Give it back:   hive reserve release {current.id}"
             )
 
 
@@ -405,10 +433,10 @@ def attach(
                 run.id,
                 tail=tail,
                 as_json=as_json,
-                on_start=lambda found: (forward_to(found), follow(found)),
+                on_start=lambda live_run: (forward_to(live_run), follow(live_run)),
             )
     except KeyboardInterrupt:
-        note(f"The program goes on. `hive reserve release booking:{booking_id}` ends it.")
+        note(f"The program keeps running. `hive reserve release booking:{booking_id}` ends it.")
         guard.warn_if_unwatched()
         raise
     guard.conclude(result)
@@ -416,7 +444,10 @@ def attach(
 
 
 def _newest_run(booking_id: int) -> BookedRun:
-    """Return the newest that is going on, or else the last. A shell has no output to follow."""
+    """Return the newest run that has not ended, or else the last one.
+
+    Shells are skipped, since they have no output to follow.
+    """
     calendar, user = opened()
     runs = [run for run in calendar.runs.list(user, booking_id) if not run.only_in_use]
     if not runs:

@@ -1,1 +1,1 @@
-"""How results are shown: as tables, as text and as JSON."""
+"""Formats results as tables, text and JSON."""

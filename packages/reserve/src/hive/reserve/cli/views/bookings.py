@@ -38,12 +38,14 @@ _SHARES = "▂▄▆█"
 
 @dataclass(frozen=True, kw_only=True)
 class Schedule:
+    """The GPUs, bookings and maintenance that a timeline shows."""
+
     gpus: Sequence[Gpu]
     bookings: Sequence[Booking]
     maintenance: Sequence[Maintenance]
     start: datetime
     end: datetime | None
-    """None is as far as the room goes."""
+    """The end of the timeline, or None to show as much as fits."""
 
 
 @dataclass(frozen=True)
@@ -56,20 +58,22 @@ class _Bar:
 
 
 Lane = tuple[_Bar | None, ...]
-"""What each column shows of one GPU."""
+"""The bar that each column shows for one GPU, or None where it is free."""
 
 
 def horizon(start: datetime, viewport: Viewport) -> datetime:
-    """No timeline without an end goes past this."""
+    """Return the latest time that a timeline with no given end can reach."""
     return start + viewport.width * _USUAL_STEPS[-1]
 
 
 def draw_timeline(schedule: Schedule, user: str, viewport: Viewport) -> list[Text]:
+    """Draw the schedule as lines of text: time headings, rows of bars and a legend."""
     bars, margin = _bars(schedule, user), 0
-    while True:  # What the labels are depends on the columns, which get what the labels leave.
+    # The labels depend on the columns, and the columns get the width that the labels leave.
+    while True:
         axis = _Axis(schedule, viewport.width - margin - 1)
         lanes = {gpu: axis.lane(bars[gpu.id]) for gpu in schedule.gpus}
-        rows, key = _rows(lanes, axis, viewport)
+        rows, legend = _rows(lanes, axis, viewport)
         needed = min(max(len(name) for name, _ in rows) + 1, viewport.width // 3)
         if needed <= margin:
             break
@@ -78,27 +82,32 @@ def draw_timeline(schedule: Schedule, user: str, viewport: Viewport) -> list[Tex
     lines = [Text.assemble(fitted(plain(name), margin), " ", line) for name, line in rows]
     scale = plain(f"A column is {format_duration(axis.step)}.", "dim")
     simulated = [plain("Some GPUs are simulated.", "dim")] * any(g.simulated for g in lanes)
-    return paragraphs(lines, wrapped([*key, scale, *simulated], viewport))
+    return paragraphs(lines, wrapped([*legend, scale, *simulated], viewport))
 
 
 def _bars(schedule: Schedule, user: str) -> defaultdict[str, list[_Bar]]:
-    """By GPU. A booking of a whole GPU holds the slices that it has since been split into."""
+    """Return the bars of each GPU, by its id.
+
+    A booking of a whole GPU also covers the slices that the GPU has since been split into.
+    """
     bars: defaultdict[str, list[_Bar]] = defaultdict(list)
-    for one in schedule.bookings:
-        kind = "yours" if one.user == user else "booked"
-        for hold in (hold for hold in one.holds if not hold.cancelled):
-            bars[hold.gpu.id].append(_Bar(kind, one.user, one.id, hold.start, hold.end))
+    for booking in schedule.bookings:
+        kind = "yours" if booking.user == user else "booked"
+        for hold in (hold for hold in booking.holds if not hold.cancelled):
+            bars[hold.gpu.id].append(_Bar(kind, booking.user, booking.id, hold.start, hold.end))
     for gpu in schedule.gpus:
         bars[gpu.id] += bars.get(gpu.parent or "", [])
-    for block in schedule.maintenance:
-        end = block.end or datetime.max.replace(tzinfo=UTC)
-        for gpu in filter(block.hardware.includes, schedule.gpus):
-            bars[gpu.id].append(_Bar("maintenance", block.reason or "", block.id, block.start, end))
+    for window in schedule.maintenance:
+        end = window.end or datetime.max.replace(tzinfo=UTC)
+        for gpu in filter(window.hardware.includes, schedule.gpus):
+            bars[gpu.id].append(
+                _Bar("maintenance", window.reason or "", window.id, window.start, end)
+            )
     return bars
 
 
 class _Axis:
-    """Every day gets as many columns, also one of 23 or 25 hours."""
+    """The time axis. Every day gets the same number of columns, even one of 23 or 25 hours."""
 
     def __init__(self, schedule: Schedule, columns: int) -> None:
         start, end = schedule.start, schedule.end
@@ -106,14 +115,17 @@ class _Axis:
         wall = start.astimezone().replace(tzinfo=None)
         first = wall - (wall - datetime.combine(wall, time())) % min(self.step, _DAY)
         walls = (first + count * self.step for count in range(columns + 1))
-        edges = (each.astimezone(UTC) for each in walls)
+        edges = (local_edge.astimezone(UTC) for local_edge in walls)
         # The columns of an hour that the clocks skip hold no time at all.
         real = sorted({moment for moment in edges if moment > start})
         self._edges = [start, *real[: bisect_left(real, end) + 1 if end else columns]]
         self._walls = [first, *(e.astimezone().replace(tzinfo=None) for e in self._edges[1:-1])]
 
     def lane(self, bars: Sequence[_Bar]) -> Lane:
-        """However short a bar is, its column does not look free. The longest in it shows."""
+        """Return the bar to show in each column, which is the one that covers most of it.
+
+        A column with any bar in it, however short, never looks free.
+        """
         edges = self._edges
         best: list[tuple[timedelta, _Bar | None]] = [(timedelta(), None)] * len(self._walls)
         for bar in bars:
@@ -146,7 +158,10 @@ class _Axis:
         return [Text(self._ruler(days), "bold"), Text(self._ruler(hours), "dim")]
 
     def _spans(self, minutes: int) -> float:
-        """How many columns that is, if it is a whole number. A time with minutes needs twice."""
+        """Return how many columns an interval spans, or 0 if that is not a whole number.
+
+        The count is halved for intervals under an hour, whose labels need twice the room.
+        """
         columns = timedelta(minutes=minutes) / self.step
         return columns / (1 if minutes >= 60 else 2) if columns.is_integer() else 0
 
@@ -154,7 +169,7 @@ class _Axis:
         return column > 0 and self._walls[column].date() != self._walls[column - 1].date()
 
     def _ruler(self, labels: dict[int, str]) -> str:
-        """Each label at its column, unless it would run into another or off the end."""
+        """Place each label at its column, unless it would overlap another or overrun the line."""
         if labels.keys() > {0} and sorted(labels)[1] <= len(labels[0]) < 2 * _DAY / self.step:
             labels = {column: text for column, text in labels.items() if column}
         line = ""
@@ -165,8 +180,12 @@ class _Axis:
 
 
 def _step(schedule: Schedule, columns: int) -> timedelta:
-    """Without an end, a few days: the fewer, the sooner the bookings are over."""
-    ends = [one.end for one in schedule.bookings] + [one.start for one in schedule.maintenance]
+    """Choose the time that one column stands for.
+
+    A timeline with no given end shows a few days, and fewer if the bookings end sooner.
+    """
+    ends = [booking.end for booking in schedule.bookings]
+    ends += [window.start for window in schedule.maintenance]
     least = ((schedule.end or max(ends, default=schedule.start)) - schedule.start) / (columns - 1)
     if not schedule.end:
         return next((step for step in _USUAL_STEPS if step >= least), _USUAL_STEPS[-1])
@@ -176,28 +195,31 @@ def _step(schedule: Schedule, columns: int) -> timedelta:
 def _rows(
     lanes: dict[Gpu, Lane], axis: _Axis, viewport: Viewport
 ) -> tuple[list[tuple[str, Text]], list[Text]]:
-    """Labelled rows, and their key. Bars if they fit, or else shares by node or by model."""
+    """Return the labelled rows and their legend.
+
+    The rows are bars if they fit. Otherwise they show the share that is taken by node or by model.
+    """
     free = Text.assemble(("·", "dim"), " free")
-    same = _alike(lanes)
+    same = _merge_lanes(lanes)
     if len(same) <= viewport.rows:
         kinds = {bar.kind for lane in lanes.values() for bar in lane if bar}
-        key = [
+        legend = [
             Text.assemble((s * 2, STYLES[k]), f" {k}") for k, s in _STROKES.items() if k in kinds
         ]
-        return [(name, _draw_bars(lane, axis)) for name, lane in same], [free, *key]
-    groups = _by(lanes, lambda gpu: gpu.node)
+        return [(name, _draw_bars(lane, axis)) for name, lane in same], [free, *legend]
+    groups = _group_lanes(lanes, lambda gpu: gpu.node)
     if len(groups) > viewport.rows:
-        groups = _by(lanes, model_name)
-    key = [
+        groups = _group_lanes(lanes, model_name)
+    legend = [
         Text.assemble((_SHARES[:3], STYLES["booked"]), " partly taken"),
         Text.assemble((_SHARES[3], STYLES["booked"]), " all taken"),
         plain("Zoom in with --on NODE, or unfold with --all.", "dim"),
     ]
-    return [(name, _draw_shares(group, axis)) for name, group in groups.items()], [free, *key]
+    return [(name, _draw_shares(group, axis)) for name, group in groups.items()], [free, *legend]
 
 
-def _alike(lanes: dict[Gpu, Lane]) -> list[tuple[str, Lane]]:
-    """A node's GPUs that look the same share a row, and so do whole nodes."""
+def _merge_lanes(lanes: dict[Gpu, Lane]) -> list[tuple[str, Lane]]:
+    """Merge identical lanes into one row, for GPUs of one node and for whole nodes."""
     nodes: defaultdict[str, defaultdict[Lane, list[Gpu]]] = defaultdict(lambda: defaultdict(list))
     for gpu, lane in lanes.items():
         nodes[gpu.node][lane].append(gpu)
@@ -210,7 +232,7 @@ def _alike(lanes: dict[Gpu, Lane]) -> list[tuple[str, Lane]]:
     return rows
 
 
-def _by(lanes: dict[Gpu, Lane], key: Callable[[Gpu], str]) -> dict[str, list[Lane]]:
+def _group_lanes(lanes: dict[Gpu, Lane], key: Callable[[Gpu], str]) -> dict[str, list[Lane]]:
     groups: defaultdict[str, list[Lane]] = defaultdict(list)
     for gpu, lane in lanes.items():
         groups[key(gpu)].append(lane)
@@ -247,28 +269,34 @@ _COLUMNS = ">ID, ~USER, STATE, ~GPUS, START, END, ~TITLE"
 
 
 def print_bookings(bookings: Sequence[Booking]) -> None:
+    """Print bookings as a table that fits the terminal."""
     print_lines(draw_bookings(bookings, Viewport.of_output(rows=len(bookings), unfolded=True)))
 
 
 def draw_bookings(bookings: Sequence[Booking], viewport: Viewport) -> list[Text]:
+    """Draw bookings as a table, with shorter cells if the full table is too wide."""
     full = table(_COLUMNS, map(_full_row, bookings), replace(viewport, clips=False))
     if not viewport.clips or max(line.cell_len for line in full) <= viewport.width:
         return full
     footnote = "* Simulated. " * any(map(_is_simulated, bookings))
-    footnote += "`hive reserve show ID` has one in full."
+    footnote += "`hive reserve show ID` shows one in full."
     return [*table(_COLUMNS, map(_short_row, bookings), viewport), plain(footnote, "dim")]
 
 
-def _full_row(one: Booking) -> list[Cell]:
-    times = map(format_time, (one.start, one.end))
-    gpus = sentences.gpus_of(one) + sentences.losses(one)
-    return [str(one.id), one.user, one.state, gpus, *times, one.title]
+def _full_row(booking: Booking) -> list[Cell]:
+    times = map(format_time, (booking.start, booking.end))
+    gpus = sentences.gpus_of(booking) + sentences.losses(booking)
+    return [str(booking.id), booking.user, booking.state, gpus, *times, booking.title]
 
 
-def _short_row(one: Booking) -> list[Cell]:
-    gpus = "*" * _is_simulated(one) + fold_gpus(sentences.held_gpus(one)) + sentences.losses(one)
-    times = (_short_time(moment, one.as_of) for moment in (one.start, one.end))
-    return [str(one.id), one.user, one.state, gpus, *times, one.title]
+def _short_row(booking: Booking) -> list[Cell]:
+    gpus = (
+        "*" * _is_simulated(booking)
+        + fold_gpus(sentences.held_gpus(booking))
+        + sentences.losses(booking)
+    )
+    times = (_short_time(moment, booking.as_of) for moment in (booking.start, booking.end))
+    return [str(booking.id), booking.user, booking.state, gpus, *times, booking.title]
 
 
 def _short_time(moment: datetime, now: datetime) -> str:

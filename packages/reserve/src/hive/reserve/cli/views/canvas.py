@@ -1,4 +1,4 @@
-"""Lines that fit a terminal without wrapping, and mean the same without colour."""
+"""Draws lines that fit a terminal without wrapping, and that are readable without colour."""
 
 import itertools
 import re
@@ -29,14 +29,14 @@ STYLES = {
 }
 
 _IN_ASCII = str.maketrans("·■◆▲×░━═╎▂▄▆█…", ".#@!x/-=|1234~")  # noqa: RUF001
-_MAKERS = re.compile(r"^(NVIDIA |AMD |Tesla |GeForce |Instinct )+")
+_VENDOR_PREFIX = re.compile(r"^(NVIDIA |AMD |Tesla |GeForce |Instinct )+")
 
 Cell = Text | str | None
 
 
 @dataclass(frozen=True)
 class Viewport:
-    """How much may be drawn. More rows than `rows` are folded."""
+    """The space that a view may fill. A view with more than `rows` rows is summarised."""
 
     width: int
     rows: int
@@ -45,16 +45,18 @@ class Viewport:
 
     @classmethod
     def of_output(cls, *, rows: int, unfolded: bool) -> Self:
+        """Return the viewport of standard output, with no row limit if `unfolded` is set."""
         width = max(shutil.get_terminal_size().columns, NARROWEST)
         return cls(width, sys.maxsize if unfolded else rows, clips=sys.stdout.isatty())
 
 
 def plain(text: str, style: str = "") -> Text:
-    """Anyone's text, on one line."""
+    """Return untrusted text as one printable line."""
     return Text(printable(re.sub(r"[\t\n\r\u2028\u2029]+", " ", text)), style)
 
 
 def fitted(text: Text, width: int, *, right: bool = False) -> Text:
+    """Truncate or pad text to exactly `width` cells."""
     cell = Text.assemble(text)
     cell.truncate(width, overflow="ellipsis")
     padding = " " * (width - cell.cell_len)
@@ -62,34 +64,41 @@ def fitted(text: Text, width: int, *, right: bool = False) -> Text:
 
 
 def table(columns: str, rows: Iterable[Sequence[Cell]], viewport: Viewport) -> list[Text]:
-    """In `columns`, `>` marks one of numbers, and `~` one that gives way when room is short."""
-    marks = columns.split(", ")
-    lines = [[plain(mark.lstrip(">~"), "bold") for mark in marks]]
+    """Draw a table whose headings are the comma-separated `columns`.
+
+    A heading that starts with `>` is aligned right. One that starts with `~` marks a column that
+    may be truncated when the table is too wide.
+    """
+    headings = columns.split(", ")
+    lines = [[plain(heading.lstrip(">~"), "bold") for heading in headings]]
     lines += ([c if isinstance(c, Text) else plain(c or "-") for c in row] for row in rows)
     widths = [max(cell.cell_len for cell in column) for column in zip(*lines, strict=True)]
-    giving = [place for place, mark in enumerate(marks) if mark[0] == "~" and viewport.clips]
-    while giving and sum(widths) + GAP * (len(widths) - 1) > viewport.width:
-        widest = max(giving, key=widths.__getitem__)
+    shrinkable = [
+        index for index, heading in enumerate(headings) if heading[0] == "~" and viewport.clips
+    ]
+    while shrinkable and sum(widths) + GAP * (len(widths) - 1) > viewport.width:
+        widest = max(shrinkable, key=widths.__getitem__)
         if widths[widest] <= 6:
             break
         widths[widest] -= 1
     return [
         side_by_side(
-            fitted(cell, width, right=mark[0] == ">")
-            for cell, width, mark in zip(line, widths, marks, strict=True)
+            fitted(cell, width, right=heading[0] == ">")
+            for cell, width, heading in zip(line, widths, headings, strict=True)
         )
         for line in lines
     ]
 
 
 def side_by_side(cells: Iterable[Text]) -> Text:
+    """Join cells into one line, with a gap between them."""
     line = Text(" " * GAP).join(cells)
     line.rstrip()
     return line
 
 
 def wrapped(items: Iterable[Text], viewport: Viewport) -> list[Text]:
-    """As many on each line as fit."""
+    """Arrange items into lines, with as many on each line as fit."""
     lines: list[Text] = []
     for item in items:
         if lines and lines[-1].cell_len + GAP + item.cell_len <= viewport.width:
@@ -99,20 +108,23 @@ def wrapped(items: Iterable[Text], viewport: Viewport) -> list[Text]:
 
 
 def paragraphs(*parts: Sequence[Text]) -> list[Text]:
+    """Join groups of lines with a blank line between them, skipping empty groups."""
     return list(itertools.chain.from_iterable([Text(), *part] for part in parts if part))[1:]
 
 
 def model_name(gpu: Gpu) -> str:
-    return _MAKERS.sub("", gpu.model or "unknown")
+    """Return a GPU's model without the vendor and brand prefixes."""
+    return _VENDOR_PREFIX.sub("", gpu.model or "unknown")
 
 
 def models_of(gpus: Iterable[Gpu]) -> str:
+    """Return the most common model, followed by the number of other models if there are any."""
     (commonest, _), *others = Counter(map(model_name, gpus)).most_common()
     return f"{commonest} +{len(others)}" if others else commonest
 
 
 def for_output(line: Text) -> Text:
-    """With ASCII in place of what the terminal's encoding lacks."""
+    """Replace with ASCII the characters that the terminal's encoding lacks."""
     encoding = sys.stdout.encoding or "utf-8"
     if not encoding.lower().startswith("utf"):
         line = line.copy()
@@ -121,6 +133,7 @@ def for_output(line: Text) -> Text:
 
 
 def print_lines(lines: Iterable[Text]) -> None:
+    """Print lines, in colour if standard output is a terminal."""
     page = for_output(Text("\n").join(lines))
     if sys.stdout.isatty():
         Console().print(page, soft_wrap=True)

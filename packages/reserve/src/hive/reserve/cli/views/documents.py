@@ -1,4 +1,4 @@
-"""What `--json` prints. These keys are public, and kept for good."""
+"""Builds the documents that `--json` prints. Their keys are public and must stay stable."""
 
 from dataclasses import asdict
 from datetime import timedelta
@@ -14,6 +14,7 @@ Document = dict[str, object]
 
 
 def booking(one: Booking) -> Document:
+    """Return a booking's JSON document, without cancelled GPUs unless all are cancelled."""
     used = [hold for hold in one.holds if not hold.cancelled]
     return {
         "id": one.id,
@@ -29,6 +30,7 @@ def booking(one: Booking) -> Document:
 
 
 def overview(found: Overview, name: CalendarName) -> Document:
+    """Return the JSON document of every GPU's state and the user's bookings."""
     return {
         "calendar": calendar(name),
         "as_of": found.as_of,
@@ -42,20 +44,24 @@ def overview(found: Overview, name: CalendarName) -> Document:
 
 
 def calendar(name: CalendarName) -> Document:
+    """Return the JSON document that says where a calendar is, and whether it is private."""
     return {"location": name.location, "private": name.private}
 
 
 def maintenance_impact(one: MaintenanceImpact) -> Document:
+    """Return the JSON document of maintenance, with the bookings that it overlaps."""
     hits = [booking(hit) for hit in one.hits]
     return asdict(one.maintenance) | {"bookings": hits, "version": one.version}
 
 
 def cut(one: Cut) -> Document:
+    """Return the JSON document of the time that a booking loses."""
     lost = [_hold(hold) for hold in one.lost]
     return {"booking": one.booking, "lost": lost, "continued_as": one.continued_as}
 
 
 def rule(one: Rule) -> Document:
+    """Return a rule's JSON document, with times as HH:MM and durations in seconds."""
     document: Document = asdict(one)
     if isinstance(one, Grant):
         document["hours"] = [
@@ -70,6 +76,7 @@ def rule(one: Rule) -> Document:
 
 
 def gpu(one: Gpu) -> Document:
+    """Return the JSON keys that identify a GPU."""
     return {
         "node": one.node,
         "index": one.index,

@@ -1,4 +1,4 @@
-"""Jobs as a table, in words and as JSON, whose keys are kept for good."""
+"""Formats jobs as a table, as sentences and as JSON, whose keys must stay stable."""
 
 from collections import defaultdict
 from collections.abc import Sequence
@@ -15,6 +15,7 @@ _SHOWN_OF_A_SWEEP = 10
 
 
 def document(job: Job) -> dict[str, object]:
+    """Return a job's JSON document, with null for the details that the user may not see."""
     definition, attempt, visible = job.definition, job.attempt, bool(job.command)
     return {
         "id": job.id,
@@ -49,14 +50,17 @@ def document(job: Job) -> dict[str, object]:
 
 
 def print_folded(jobs: Sequence[Job]) -> None:
-    """Of a large sweep's jobs in each state, the last that have ended and the first that wait."""
-    alike = defaultdict(list)
+    """Print the table of jobs, abridging large sweeps.
+
+    For each state of a large sweep, it shows the last jobs that ended or the first that are queued.
+    """
+    ids_by_group = defaultdict(list)
     for job in jobs:
         if job.sweep and job.state != "running":
-            alike[job.sweep, job.state].append(job.id)
+            ids_by_group[job.sweep, job.state].append(job.id)
     hidden = {
         key: ids[_SHOWN_OF_A_SWEEP:] if key[1] == "queued" else ids[:-_SHOWN_OF_A_SWEEP]
-        for key, ids in alike.items()
+        for key, ids in ids_by_group.items()
         if len(ids) > 2 * _SHOWN_OF_A_SWEEP
     }
     left_out = set[int]().union(*hidden.values())
@@ -66,10 +70,11 @@ def print_folded(jobs: Sequence[Job]) -> None:
 
 
 def print_jobs(jobs: Sequence[Job]) -> None:
+    """Print a table of jobs, followed by the reasons that are recorded for their states."""
     now = datetime.now(UTC)
     columns = ["ID", "SWEEP", "USER", "STATE", "GPUS", "START", "END", "WHAT"]
     rows = [
-        [job.id, job.sweep, job.user, outcome(job), _gpus(job), *_times(job, now), _what(job)]
+        [job.id, job.sweep, job.user, outcome(job), _gpus(job), *_times(job, now), _summary(job)]
         for job in jobs
     ]
     shown = [n for n, name in enumerate(columns) if name != "SWEEP" or any(j.sweep for j in jobs)]
@@ -86,17 +91,18 @@ def print_jobs(jobs: Sequence[Job]) -> None:
 
 
 def outcome(job: Job) -> str:
+    """Return a job's state, with its exit code if it failed."""
     return f"failed ({job.exit_code})" if job.state == "failed" else job.state
 
 
 def outlook(job: Job) -> str:
-    """What an unfinished job is up to, as far as that is known."""
-    said = None
+    """Describe where an unfinished job runs or when it should start, as far as is known."""
+    forecast = None
     if job.attempt and not job.finished:
-        said = f"It runs on {_gpus(job)}, until {format_time(job.attempt.deadline)} at most."
+        forecast = f"It runs on {_gpus(job)}, until {format_time(job.attempt.deadline)} at most."
     elif job.expected_start:
-        said = f"It is expected to start at {format_time(job.expected_start)}."
-    return " ".join(filter(None, [job.reason, said]))
+        forecast = f"It is expected to start at {format_time(job.expected_start)}."
+    return " ".join(filter(None, [job.reason, forecast]))
 
 
 def _gpus(job: Job) -> str:
@@ -120,7 +126,7 @@ def _times(job: Job, now: datetime) -> tuple[str | None, str | None]:
     ) or None
 
 
-def _what(job: Job) -> str | None:
+def _summary(job: Job) -> str | None:
     template = job.definition.title or str(job.definition.work.command)
     given = {name: value for name, value in job.values.items() if value}
     unshown = [f"{name}={value}" for name, value in given.items() if f"{{{name}}}" not in template]

@@ -1,4 +1,4 @@
-"""A usage report as a table, as CSV and as JSON."""
+"""Prints a usage report as a table, as CSV or as JSON."""
 
 import csv
 import io
@@ -7,11 +7,13 @@ from collections.abc import Sequence
 
 from hive.core import escape_csv_cell, format_money, format_time
 from hive.core.cli import note, print_json, print_table
-from hive.reserve.cli.session import say_if_unwatched
+from hive.reserve.cli.session import note_if_unwatched
 from hive.reserve.domain.reports import FIGURES, Report, ReportPart, UsageRow
 
 
 def print_as_json(report: Report) -> None:
+    """Print the report as one JSON document, with its totals and its parts."""
+
     def document(period: Report | ReportPart) -> dict[str, object]:
         rows = [{"name": r.name, "simulated": r.simulated, **_numbers(r)} for r in period.rows]
         return {"start": period.start, "end": period.end, "rows": rows}
@@ -20,7 +22,7 @@ def print_as_json(report: Report) -> None:
 
 
 def print_as_csv(report: Report) -> None:
-    """Print a line for each row, or for a split period each row of each part, with no totals."""
+    """Print the report as CSV. A split report has the rows of each part, and no totals."""
     text, edges = io.StringIO(), ("start", "end") if report.parts else ()
     # Text is quoted, so that a spreadsheet that splits at semicolons finds no cell in a name.
     writer = csv.writer(text, quoting=csv.QUOTE_NONNUMERIC)
@@ -36,11 +38,12 @@ def print_as_csv(report: Report) -> None:
 
 
 def print_as_table(report: Report) -> None:
+    """Print the report as a table, followed by the period that it covers."""
     if report.rows:
         _print_rows(report)
-    what = "GPU-hours" if report.rows else "Nothing was booked or used"
-    note(f"{what} from {format_time(report.start)} until {format_time(report.end)}.")
-    say_if_unwatched()
+    summary = "GPU-hours" if report.rows else "Nothing was booked or used"
+    note(f"{summary} from {format_time(report.start)} until {format_time(report.end)}.")
+    note_if_unwatched()
 
 
 _NUMBERS = (*(f"{name}_gpu_hours" for name in FIGURES), "idle_cost", "free_gpu_hours")
