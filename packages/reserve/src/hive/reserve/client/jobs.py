@@ -84,7 +84,7 @@ class Queue:
         """Queue a job that runs in the current folder, or in a snapshot of it.
 
         Args:
-            count: The number of GPUs on each node, or None for all that `on` or `booking` selects.
+            count: The number of GPUs on each node, or None for all the GPUs of `booking`.
             command: A shell line, a list of words, or a `Program` with `env`, `cwd` and `setup`.
             **options: `duration`, `at`, `nodes`, `on`, `exclude`, `gpu_model`, `min_memory` and
                 `title`, as for `Client.book`, and `booking`, `preemptible` and `parameter_servers`.

@@ -533,7 +533,7 @@ class Admin:
         return self._calendar.maintenance.list(self._user)
 
     def audit(self, *, subject: str | None = None, limit: int = 100) -> list[AuditEntry]:
-        """Read the newest entries of the audit log.
+        """Read the newest entries of the audit log. Only an admin sees more than bookings.
 
         Args:
             subject: The only subject to include, such as `"booking:12"`.
@@ -555,7 +555,7 @@ class Admin:
 
         Raises:
             RefusedError: You are not an admin.
-            HiveError: The file exists already, or cannot be written.
+            InputError: The file already exists.
         """
         self._calendar.backup(self._user, os.fspath(path))
 
