@@ -20,6 +20,23 @@ from hive_testing.processes import HIVE, eventually
 PASSWORD = "correct horse battery"
 
 
+_shared_routes = []
+
+
+def _create_app(calendar, settings):
+    """Return a new app with its own state, but with the route objects of the first one.
+
+    FastAPI builds a route's validators on first use, which takes longer than most tests. Routes
+    find the calendar through the request, so they hold nothing that belongs to one app.
+    """
+    app = create_app(calendar, settings)
+    if _shared_routes:
+        app.router.routes[:] = _shared_routes
+    else:
+        _shared_routes.extend(app.router.routes)
+    return app
+
+
 class _Reachable:
     def __init__(self):
         self._stack = ExitStack()
@@ -50,7 +67,7 @@ class ThreadServer(_Reachable):
     def __init__(self, calendar, settings=None):
         super().__init__()
         self.calendar = calendar
-        self.app = create_app(calendar, settings or ReserveSettings())
+        self.app = _create_app(calendar, settings or ReserveSettings())
         self._tokens = {}
 
     def __enter__(self):

@@ -1,5 +1,6 @@
 """A lab whose GPUs and clock are made up, on a real calendar; and GPUs for this machine."""
 
+import functools
 import io
 import itertools
 import json
@@ -17,6 +18,7 @@ from pathlib import Path
 import argon2
 import psycopg
 import pytest
+import typer
 
 import hive.reserve
 from hive.core import (
@@ -31,6 +33,7 @@ from hive.core import (
 )
 from hive.core.cli.main import main
 from hive.reserve.cli import session
+from hive.reserve.cli.app import app as reserve_app
 from hive.reserve.client.logins import Login, forget_nodes, remember
 from hive.reserve.domain import passwords
 from hive.reserve.domain.nodes import fold_gpus
@@ -42,6 +45,7 @@ from hive.reserve.service.watcher.enforcement import run_round
 from hive.reserve.service.watcher.recorder import record_readings
 from hive.reserve.service.watcher.session import WatcherSession
 from hive.reserve.settings import ReserveSettings
+from hive.reserve.store import sqlite
 from hive.reserve.store.database import Database
 from hive.reserve.watcher.context import WatcherContext
 from hive.reserve.watcher.enforce.loop import Enforcer
@@ -143,6 +147,33 @@ class Lab:
 
     def states(self, user="ann"):
         return {one.gpu.name: one.status for one in self.calendar.nodes.overview(user).gpus}
+
+
+@pytest.fixture(scope="session")
+def empty_calendar(tmp_path_factory):
+    """The bytes of a new SQLite calendar, on which the real migrations have run."""
+    folder = tmp_path_factory.mktemp("template")
+    Database(folder / "migrated.db").close()
+    sqlite.copy_file(folder / "migrated.db", folder / "empty.db")
+    return (folder / "empty.db").read_bytes()
+
+
+@pytest.fixture(autouse=True)
+def skip_migrations(empty_calendar, monkeypatch):
+    """Fill each new SQLite file from the template, since migrating costs more than most tests.
+
+    The real code still decides whether to create the file, and with which permissions. Other
+    processes are not affected, and test_store.py overrides this fixture.
+    """
+    create_file = sqlite._create_file
+
+    def create_from_template(path, *, private):
+        is_new = not os.path.lexists(path)
+        create_file(path, private=private)
+        if is_new:
+            path.write_bytes(empty_calendar)
+
+    monkeypatch.setattr(sqlite, "_create_file", create_from_template)
 
 
 @pytest.fixture(scope="session")
@@ -335,6 +366,15 @@ def client(request, two_t4s):
         yield client
 
 
+_build_command = typer.main.get_command
+_build_command_once = functools.cache(_build_command)
+
+
+def _get_command(app):
+    """Build the commands of `hive reserve` only once, as that takes longer than running one."""
+    return (_build_command_once if app is reserve_app else _build_command)(app)
+
+
 class Reserve:
     """`hive reserve` in this process, which spares each command a second of imports."""
 
@@ -346,6 +386,7 @@ class Reserve:
             self._way.become(user)
         with self._monkeypatch.context() as patch:
             patch.setattr(sys, "argv", ["hive", "reserve", *shlex.split(line), *map(str, words)])
+            patch.setattr(typer.main, "get_command", _get_command)
             patch.setattr(logging.getLogger("hive"), "handlers", [])
             patch.setattr(sys, "stdin", io.TextIOWrapper(io.BytesIO(stdin.encode())))
             with pytest.raises(SystemExit) as ended:

@@ -40,6 +40,11 @@ only_postgresql = pytest.mark.parametrize(
 
 
 @pytest.fixture
+def skip_migrations():
+    """Overrides the shared fixture, so that every calendar here is created by the migrations."""
+
+
+@pytest.fixture
 def sql(lab, connect_plainly):
     """A plain connection to a calendar that knows two GPUs, of which one is split."""
     lab.add("a", 2)
