@@ -14,7 +14,7 @@ LOGIN = b"hive", b"correct horse"
 
 
 class MailServer:
-    """Use it with `with`. While it is `busy`, it asks senders to come back later."""
+    """A context manager that receives mail. While `busy`, it tells senders to retry later."""
 
     def __init__(self, folder, *, security="starttls"):
         self.received, self.busy = [], False
@@ -38,7 +38,7 @@ class MailServer:
         )
 
     def settings(self, **others):
-        """`[reserve.mail]`."""
+        """Return the `[reserve.mail]` settings for this server."""
         return {
             "host": "127.0.0.1",
             "port": self._controller.port,

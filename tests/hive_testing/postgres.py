@@ -17,7 +17,7 @@ from hive_testing import needs
 
 
 def programs():
-    """The folder of the newest server's programs, which Debian keeps out of the path."""
+    """Return the folder of the newest server's programs, which Debian keeps out of the path."""
     debian = sorted(
         Path("/usr/lib/postgresql").glob("*/bin/initdb"), key=lambda p: float(p.parts[4])
     )
@@ -94,6 +94,6 @@ class Postgres:
             connection.execute(statement)
 
     def create(self):
-        """The URL of a new, empty schema, which is far quicker to make than a database."""
+        """Return the URL of a new, empty schema, which is far quicker to make than a database."""
         self.execute(f"CREATE SCHEMA {(name := next(self._names))}")
         return f"{self.url('postgres')}&options=-csearch_path%3D{name}"

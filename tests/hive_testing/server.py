@@ -37,12 +37,12 @@ def _create_app(calendar, settings):
     return app
 
 
-class _Reachable:
+class _BaseServer:
     def __init__(self):
         self._stack = ExitStack()
 
     def api(self, token=None, **options):
-        """An httpx client whose paths are relative to /api/v1."""
+        """Return an httpx client whose paths are relative to /api/v1."""
         # A context of its own spares each client the reading of the system's certificates.
         options.setdefault("verify", ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT))
         client = httpx.Client(base_url=f"{self.url}/api/v1", timeout=120, **options)
@@ -52,7 +52,7 @@ class _Reachable:
         return client
 
     def set_up(self, name, password=PASSWORD):
-        """Gives the new admin's token."""
+        """Create the first admin, and return their token."""
         api, account = self.api(), {"name": name, "password": password}
         api.post("setup", json=account | {"token": self.setup_token()}).raise_for_status()
         return api.post("login", json=account | {"label": "test"}).json()["secret"]
@@ -61,7 +61,7 @@ class _Reachable:
         self._stack.close()
 
 
-class ThreadServer(_Reachable):
+class ThreadServer(_BaseServer):
     """Serves any calendar, such as a lab's. It has no watcher."""
 
     def __init__(self, calendar, settings=None):
@@ -87,7 +87,7 @@ class ThreadServer(_Reachable):
         return self
 
     def token(self, name):
-        """Adds neither a user nor an admin, so the calendar's rules are as they are locally."""
+        """Return a token without adding a user or an admin, so the rules stay as they are."""
         accounts = self.calendar.accounts
         if not accounts.identify("api", self._tokens.get(name, "")):
             self._tokens[name] = accounts.add_token(name, "test").secret
@@ -97,16 +97,16 @@ class ThreadServer(_Reachable):
         return self.api(name and self.token(name))
 
     def join(self, name, *, invited_by):
-        """Gives the user an account, with PASSWORD."""
-        joining = self.calendar.accounts
-        joining.accept(joining.invite(invited_by, User(name=name)).secret, PASSWORD)
+        """Create an account for the user, with PASSWORD."""
+        accounts = self.calendar.accounts
+        accounts.accept(accounts.invite(invited_by, User(name=name)).secret, PASSWORD)
 
     def setup_token(self):
         return self.calendar.accounts.setup_token()
 
 
-class ServerProcess(_Reachable):
-    """`hive reserve serve --port 0`, with its watcher. `env` None is this process's own."""
+class ServerProcess(_BaseServer):
+    """`hive reserve serve --port 0`, with its watcher. By default it inherits the environment."""
 
     def __init__(self, env=None, *arguments, **options):
         super().__init__()

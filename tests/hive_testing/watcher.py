@@ -1,4 +1,4 @@
-"""The configured calendar's watcher, as a task in a loop of its own, as a server would have it."""
+"""Runs the configured calendar's watcher in a thread with its own event loop, as a server does."""
 
 import asyncio
 import threading

@@ -23,7 +23,7 @@ def log_in(page, name, password=PASSWORD):
 
 
 def visit(page, route):
-    """The route must differ from the one of now."""
+    """Go to a route, which must differ from the current one."""
     old = page.wait_for_selector("main")
     page.goto(f"{page.url.partition('#')[0]}#/{route}")
     old.wait_for_element_state("hidden")
@@ -38,7 +38,7 @@ def row(page, text):
 
 
 def invite(admin, name):
-    """Gives the link."""
+    """Invite a user from the admin page, and return the link."""
     admin.get_by_role("link", name="Admin").click()
     press(admin, "Invite someone")
     type_in(admin, {"User name": name})
@@ -50,19 +50,19 @@ def invite(admin, name):
     return link
 
 
-def forgive(browser, page, *statuses):
-    """Chromium notes every refused request in its console, however well the page takes it."""
+def ignore_http_errors(browser, page, *statuses):
+    """Drop the console errors that Chromium logs for these statuses, even if they are handled."""
     page.evaluate("() => new Promise(requestAnimationFrame)")
-    refusals = tuple(f"Failed to load resource: {_wording(status)}" for status in statuses)
+    refusals = tuple(f"Failed to load resource: {_console_text(status)}" for status in statuses)
     browser.errors[:] = [error for error in browser.errors if not error.startswith(refusals)]
 
 
-def _wording(status):
+def _console_text(status):
     return f"the server responded with a status of {status}" if status else "net::ERR_"
 
 
 class Grid:
-    """The calendar. A place in it is a GPU's name and the hours since its period began."""
+    """The calendar grid. A position in it is a GPU's name and the hours since its period began."""
 
     def __init__(self, page, hours=24):
         self.page, self._hours = page, hours

@@ -1,4 +1,7 @@
-"""One process of test_races.py: booking_worker.py DATABASE FILE_SYSTEM SEED ATTEMPTS FATAL_BOOKING"""
+"""A process of test_races.py, which makes random bookings and prints each one.
+
+Usage: booking_worker.py DATABASE FILE_SYSTEM SEED ATTEMPTS CRASH_AT_BOOKING
+"""
 
 import itertools
 import json
@@ -26,43 +29,43 @@ def read(node):
     return NodeReading(node=node, taken_at=NOW, devices=tuple(gpus))
 
 
-def die_amid_booking(fatal):
-    """The log is written after a booking's rows, and before they are committed."""
+def crash_during_booking(crash_at):
+    """Crash on writing the audit log, when a booking's rows are written but not committed."""
     add, numbers = AuditLog.add, itertools.count(1)
 
-    def add_or_die(*arguments):
-        if next(numbers) == fatal:
+    def add_or_crash(*arguments):
+        if next(numbers) == crash_at:
             os.kill(os.getpid(), signal.SIGKILL)
         add(*arguments)
 
-    AuditLog.add = add_or_die
+    AuditLog.add = add_or_crash
 
 
-def race(calendar, chance, attempts):
+def race(calendar, rng, attempts):
     for _ in range(attempts):
-        count, nodes = chance.choice([(1, 1), (1, 1), (2, 1), (3, 1), (1, 2), (2, 2)])
+        count, nodes = rng.choice([(1, 1), (1, 1), (2, 1), (3, 1), (1, 2), (2, 2)])
         request = BookingRequest(
             count=count,
             nodes=nodes,
-            start=NOW + timedelta(hours=chance.randrange(4)),
-            duration=timedelta(hours=chance.randint(1, 3)),
-            earliest=chance.random() < 0.7,
+            start=NOW + timedelta(hours=rng.randrange(4)),
+            duration=timedelta(hours=rng.randint(1, 3)),
+            earliest=rng.random() < 0.7,
             title=str(count * nodes),
         )
         with suppress(RefusedError):
-            booking = calendar.bookings.create(chance.choice(["ann", "bob"]), request)
+            booking = calendar.bookings.create(rng.choice(["ann", "bob"]), request)
             line = json.dumps([booking.id, [hold.gpu.id for hold in booking.holds]])
             os.write(1, f"{line}\n".encode())
 
 
-def main(place, file_system, seed, attempts, fatal):
+def main(location, file_system, seed, attempts, crash_at):
     sqlite.file_system_type = lambda _: file_system
-    die_amid_booking(int(fatal))
+    crash_during_booking(int(crash_at))
     inventory = Inventory([Node(name="a"), Node(name="b")])
     fleet = Fleet(inventory=lambda: inventory, read=lambda nodes: [*map(read, nodes)])
     os.write(1, b"ready\n")
     sys.stdin.read()
-    database = Database(place if "://" in place else Path(place), clock=lambda: NOW)
+    database = Database(location if "://" in location else Path(location), clock=lambda: NOW)
     race(LocalCalendar(database, fleet), random.Random(seed), int(attempts))
 
 

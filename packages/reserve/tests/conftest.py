@@ -1,4 +1,4 @@
-"""A lab whose GPUs and clock are made up, on a real calendar; and GPUs for this machine."""
+"""Shared fixtures: a real calendar with fake nodes and a fake clock, servers, and the CLI."""
 
 import functools
 import io
@@ -55,10 +55,10 @@ from hive_testing.server import ThreadServer
 
 
 class Lab:
-    """Every user logs in to its nodes as `me`."""
+    """A real calendar with fake nodes and a fake clock. Every user logs in to the nodes as `me`."""
 
-    def __init__(self, place):
-        self.location = place
+    def __init__(self, location):
+        self.location = location
         self.now = datetime(2030, 5, 1, 12, tzinfo=UTC)  # A Wednesday.
         self.readings = {}
         self.fleet = Fleet(
@@ -66,7 +66,7 @@ class Lab:
             inventory=lambda: Inventory(reading.node for reading in self.readings.values()),
             read=lambda nodes: [self.readings[node.name] for node in nodes],
         )
-        self.database = Database(place, clock=lambda: self.now)
+        self.database = Database(location, clock=lambda: self.now)
         self.calendar = LocalCalendar(self.database, self.fleet)
 
     def add(self, name, gpus, *, model="NVIDIA A100", **node):
@@ -114,7 +114,7 @@ class Lab:
         return self.now + parse_duration(duration)
 
     def request(self, count, duration="1h", *, on=None, exclude=None, after=None, **options):
-        """`after` is how long from now it starts."""
+        """Return a booking request, which starts `after` this long from now."""
         if after:
             options["start"] = self.later(after)
         return BookingRequest(
@@ -135,18 +135,21 @@ class Lab:
         return caught.value
 
     def rule(self, rule, **options):
-        """Saved by root, who thereby becomes the admin."""
+        """Save a rule as root, who thereby becomes the admin."""
         return self.calendar.rules.save("root", rule, **options)
 
-    def place(self, count, **options):
-        """Book, and give the GPUs as a selector."""
+    def location(self, count, **options):
+        """Book GPUs, and return them as a selector."""
         return fold_gpus(hold.gpu for hold in self.book(count, **options).holds)
 
     def reread(self, booking):
         return self.calendar.bookings.get("ann", booking.id)
 
     def states(self, user="ann"):
-        return {one.gpu.name: one.status for one in self.calendar.nodes.overview(user).gpus}
+        return {
+            availability.gpu.name: availability.status
+            for availability in self.calendar.nodes.overview(user).gpus
+        }
 
 
 @pytest.fixture(scope="session")
@@ -184,8 +187,8 @@ def postgres():
 
 
 @pytest.fixture(params=["sqlite", pytest.param("postgresql", marks=pytest.mark.slow)])
-def new_place(request, tmp_path):
-    """Gives places for new calendars. A test that uses it runs on each kind of database."""
+def new_location(request, tmp_path):
+    """A factory of new calendars' paths or URLs. Its tests run on each kind of database."""
     if request.param == "postgresql":
         return request.getfixturevalue("postgres").create
     paths = (tmp_path / f"lab{number}.db" for number in itertools.count())
@@ -196,8 +199,8 @@ def new_place(request, tmp_path):
 def open_lab():
     with ExitStack() as calendars:
 
-        def open_lab(place):
-            lab = Lab(place)
+        def open_lab(location):
+            lab = Lab(location)
             calendars.callback(lab.calendar.close)
             return lab
 
@@ -205,22 +208,25 @@ def open_lab():
 
 
 @pytest.fixture
-def lab(open_lab, new_place):
-    return open_lab(new_place())
+def lab(open_lab, new_location):
+    return open_lab(new_location())
 
 
-class Rounds:
-    """The watcher's recording and protecting in a lab, a round at a time, with no node to read."""
+class WatcherRounds:
+    """Runs the watcher's recording and enforcement on a lab's readings, one round at a time."""
 
     def __init__(self, lab, settings):
         self.lab, self._saved = lab, {}
         self.watch = WatcherContext(
             ReserveSettings(**settings), WatcherSession(lab.database), "hive", lab.fleet.inventory
         )
-        self._guard = Enforcer()
+        self._enforcer = Enforcer()
 
     def after(self, duration="1s", *, silent=()):
-        """Gives the signals that fall due, as (name, pid). The `silent` nodes are not read."""
+        """Advance the clock, run a round, and return the signals that are due as (name, pid).
+
+        The `silent` nodes are not read.
+        """
         lab, watch = self.lab, self.watch
         lab.wait(duration)
         watch.reload_inventory()
@@ -233,37 +239,39 @@ class Rounds:
             watch.set_clock(tx.now)
             record_readings(tx, watch.fleet, self._saved, saved := dict(watch.latest))
             self._saved = saved
-            self.cases = run_round(tx, self._guard.judge, watch.settings, watch.fleet, saved)
+            self.cases = run_round(tx, self._enforcer.judge, watch.settings, watch.fleet, saved)
         return [(case.signal, case.occupant.process.pid) for case in self.cases]
 
     def notices(self, *kinds):
         with self.lab.database.transaction(write=False) as tx:
-            found = [posted.notice for posted in tx.notices.newest(1000, user=None)]
-        return [notice for notice in found if notice.kind in kinds or not kinds]
+            newest = [posted.notice for posted in tx.notices.newest(1000, user=None)]
+        return [notice for notice in newest if notice.kind in kinds or not kinds]
 
     def actions(self):
         return [
-            (one.action, one.subject)
-            for one in self.lab.calendar.reports.audit("root", actor="hive:watcher")
+            (entry.action, entry.subject)
+            for entry in self.lab.calendar.reports.audit("root", actor="hive:watcher")
         ]
 
 
 @pytest.fixture
-def rounds_in():
-    """Takes a lab, and tables of `[reserve]`."""
-    return lambda lab, **settings: Rounds(lab, settings)
+def make_rounds():
+    """A factory of `WatcherRounds`, which takes a lab and tables of `[reserve]`."""
+    return lambda lab, **settings: WatcherRounds(lab, settings)
 
 
 @pytest.fixture
-def connect_plainly():
-    """Gives connections that are not hive's, which commit each statement."""
+def raw_connection():
+    """A factory of database connections that bypass hive, and commit each statement."""
     with ExitStack() as connections:
 
-        def connect(place):
-            if isinstance(place, str):
-                connection = psycopg.connect(place, autocommit=True)
+        def connect(location):
+            if isinstance(location, str):
+                connection = psycopg.connect(location, autocommit=True)
             else:
-                connection = sqlite3.connect(place, isolation_level=None, check_same_thread=False)
+                connection = sqlite3.connect(
+                    location, isolation_level=None, check_same_thread=False
+                )
             connections.callback(connection.close)
             return connection
 
@@ -286,7 +294,7 @@ done
 
 @pytest.fixture
 def nvidia_smi(tmp_path_factory, monkeypatch):
-    """Where to put this machine's nvidia-smi."""
+    """The path, first on PATH, at which a test can put a fake nvidia-smi."""
     folder = tmp_path_factory.mktemp("bin")
     monkeypatch.setenv("PATH", f"{folder}:{os.environ['PATH']}")
     monkeypatch.setenv("LOGNAME", "ann")
@@ -301,20 +309,20 @@ def two_t4s(nvidia_smi):
 
 
 @pytest.fixture
-def quick_hashes(monkeypatch):
-    """Argon2 at a thousandth of its cost."""
+def fast_password_hashing(monkeypatch):
+    """Run Argon2 at a thousandth of its usual cost."""
     hasher = argon2.PasswordHasher(time_cost=1, memory_cost=64, parallelism=1)
     monkeypatch.setattr(passwords, "_hasher", lambda: hasher)
     monkeypatch.setattr(passwords, "_decoy", lambda: hasher.hash("decoy"))
 
 
-class Way:
+class ConnectionMode:
     """How the user reaches their calendar: in their own process, or through `server`."""
 
     def __init__(self, monkeypatch, server=None):
         self._monkeypatch, self.server = monkeypatch, server
 
-    def become(self, user):
+    def switch_user(self, user):
         self._monkeypatch.setenv("LOGNAME", user)
         if server := self.server:
             remember(Login(url=server.url, user=user, token=server.token(user)))
@@ -323,7 +331,7 @@ class Way:
 
 @pytest.fixture
 def open_server(two_t4s, tmp_path_factory):
-    """Gives servers in this process, of the nodes given, or else those in the inventory by then."""
+    """A factory of in-process servers, which have the given nodes or the current inventory."""
     with ExitStack() as stack:
 
         def open_server(*nodes, **settings):
@@ -338,30 +346,32 @@ def open_server(two_t4s, tmp_path_factory):
 
 
 @pytest.fixture(params=["local", "server"])
-def way(request, open_server, monkeypatch):
-    """A test that uses it runs in each way, as ann."""
-    way = Way(monkeypatch, open_server() if request.param == "server" else None)
-    way.become("ann")
-    return way
+def connection_mode(request, open_server, monkeypatch):
+    """Run the test as ann twice: with a local calendar, and through a server."""
+    connection_mode = ConnectionMode(
+        monkeypatch, open_server() if request.param == "server" else None
+    )
+    connection_mode.switch_user("ann")
+    return connection_mode
 
 
 @pytest.fixture
-def deaf_port():
-    """One that is ours, and refuses every connection."""
+def closed_port():
+    """A loopback port that the test has bound, and that refuses every connection."""
     with socket.socket() as holder:
         holder.bind(("127.0.0.1", 0))
         yield holder.getsockname()[1]
 
 
-def _way_of(request):
-    if "way" in request.fixturenames:
-        return request.getfixturevalue("way")
-    return Way(request.getfixturevalue("monkeypatch"))
+def _connection_mode_of(request):
+    if "connection_mode" in request.fixturenames:
+        return request.getfixturevalue("connection_mode")
+    return ConnectionMode(request.getfixturevalue("monkeypatch"))
 
 
 @pytest.fixture
 def client(request, two_t4s):
-    _way_of(request)
+    _connection_mode_of(request)
     with hive.reserve.connect() as client:
         yield client
 
@@ -375,15 +385,19 @@ def _get_command(app):
     return (_build_command_once if app is reserve_app else _build_command)(app)
 
 
-class Reserve:
-    """`hive reserve` in this process, which spares each command a second of imports."""
+class ReserveCli:
+    """Runs `hive reserve` in this process, which spares each command a second of imports."""
 
-    def __init__(self, way, monkeypatch, capsys):
-        self._way, self._monkeypatch, self._capsys = way, monkeypatch, capsys
+    def __init__(self, connection_mode, monkeypatch, capsys):
+        self._connection_mode, self._monkeypatch, self._capsys = (
+            connection_mode,
+            monkeypatch,
+            capsys,
+        )
 
     def __call__(self, line="", *words, status=0, user="ann", stdin=""):
         if user != "ann":
-            self._way.become(user)
+            self._connection_mode.switch_user(user)
         with self._monkeypatch.context() as patch:
             patch.setattr(sys, "argv", ["hive", "reserve", *shlex.split(line), *map(str, words)])
             patch.setattr(typer.main, "get_command", _get_command)
@@ -395,7 +409,7 @@ class Reserve:
             session.opened()[0].close()
         session.opened.cache_clear()
         if user != "ann":
-            self._way.become("ann")
+            self._connection_mode.switch_user("ann")
         output = self._capsys.readouterr()
         assert ended.value.code == status, output
         return output
@@ -406,4 +420,4 @@ class Reserve:
 
 @pytest.fixture
 def reserve(request, two_t4s, monkeypatch, capsys):
-    return Reserve(_way_of(request), monkeypatch, capsys)
+    return ReserveCli(_connection_mode_of(request), monkeypatch, capsys)

@@ -36,27 +36,27 @@ STEPS = {
 }
 
 
-def die_at(owner, name, when):
+def crash_at(owner, name, when):
     original, calls = getattr(owner, name), itertools.count(1)
 
-    def at(*moments):
+    def crash_if(*moments):
         if when in moments:
             os.kill(os.getpid(), signal.SIGKILL)
 
     async def finish(awaitable):
         await awaitable
-        at("after")
+        crash_if("after")
 
     @functools.wraps(original)
-    def doomed(*arguments, **options):
-        at("before", "second" if next(calls) == 2 else None)
+    def crashing(*arguments, **options):
+        crash_if("before", "second" if next(calls) == 2 else None)
         result = original(*arguments, **options)
         if inspect.isawaitable(result):
             return finish(result)
-        at("after")
+        crash_if("after")
         return result
 
-    setattr(owner, name, doomed)
+    setattr(owner, name, crashing)
 
 
 if __name__ == "__main__":
@@ -65,7 +65,7 @@ if __name__ == "__main__":
         if not (pid := os.fork()):
             signal.alarm(120)
             if step in STEPS:
-                die_at(*STEPS[step])
+                crash_at(*STEPS[step])
             asyncio.run(wiring.open_watcher().run())
         os.write(1, b"%d\n" % pid)
         os.write(1, b"%d\n" % os.waitstatus_to_exitcode(os.waitpid(pid, 0)[1]))

@@ -1,4 +1,4 @@
-"""What holds across the API: errors, pages, retries, limits, and what members get to see."""
+"""Behaviour of the whole API: errors, pagination, retries, limits, and what members can see."""
 
 import select
 import socket
@@ -36,7 +36,7 @@ HOUR = {"count": 1, "duration": 3600}
 JOB = HOUR | {"work": {"command": "train --password hunter2", "env": {"KEY": "hunter2"}}}
 JSON = {"Content-Type": "application/json"}
 
-only_sqlite = pytest.mark.parametrize("new_place", ["sqlite"], indirect=True)
+only_sqlite = pytest.mark.parametrize("new_location", ["sqlite"], indirect=True)
 
 
 @pytest.fixture
@@ -65,25 +65,25 @@ def key(text):
     return {"Idempotency-Key": text}
 
 
-def announcing(server, path, token, size, more=""):
-    """A connection on which only the head of a POST has been sent."""
+def send_request_head(server, path, token, size, more=""):
+    """Return a connection on which only the head of a POST has been sent."""
     head = f"POST /api/v1/{path} HTTP/1.1\r\nHost: h\r\nAuthorization: Bearer {token}\r\n"
     connection = socket.create_connection(("127.0.0.1", urlsplit(server.url).port), 60)
     connection.sendall(f"{head}{more}Content-Length: {size}\r\n\r\n".encode())
     return connection
 
 
-def status_on(connection):
+def read_status(connection):
     return int(connection.recv(100).split()[1])
 
 
 def pages(client, path, **query):
-    found, cursor = [], {}
+    id_pages, cursor = [], {}
     while cursor is not None:
         page = client.get(path, params=query | cursor).raise_for_status().json()
-        found.append([item["id"] for item in page["items"]])
+        id_pages.append([item["id"] for item in page["items"]])
         cursor = page["next"] and {"cursor": page["next"]}
-    return found
+    return id_pages
 
 
 @pytest.mark.parametrize(
@@ -114,7 +114,7 @@ def test_a_conflict_says_when_it_would_fit_in_the_viewers_zone(lab, ann):
 
 
 @only_sqlite
-def test_whatever_is_wrong_with_a_request_is_named_in_the_one_shape(ann):
+def test_every_bad_request_is_explained_in_the_same_error_format(ann):
     for status, words, answer in [
         (404, "Not Found", ann.get("absent")),
         (405, "Not Allowed", ann.delete("gpus")),
@@ -141,7 +141,7 @@ def test_whatever_is_wrong_with_a_request_is_named_in_the_one_shape(ann):
 
 
 @only_sqlite
-def test_a_fault_of_the_server_has_the_shape_too_and_gives_nothing_away(server, ann, monkeypatch):
+def test_an_internal_error_has_the_same_format_and_leaks_nothing(server, ann, monkeypatch):
     monkeypatch.setattr(server.calendar.nodes, "gpus", lambda user: {}["/a/secret"])
     assert "secret" not in str(error_of(ann.get("gpus"), 500))
     assert 'operation="list_gpus",status="500"} 1' in server.api().get(f"{server.url}/metrics").text
@@ -150,8 +150,8 @@ def test_a_fault_of_the_server_has_the_shape_too_and_gives_nothing_away(server, 
 @only_sqlite
 def test_a_body_past_its_limit_is_refused_before_it_has_arrived(server, ann):
     def first_line(path, token):
-        with announcing(server, path, token, 2**40) as connection:
-            return status_on(connection)
+        with send_request_head(server, path, token, 2**40) as connection:
+            return read_status(connection)
 
     assert [first_line(path, server.token("ann")) for path in ("jobs", "snapshots")] == [413] * 2
     assert [first_line(path, "wrong") for path in ("snapshots", "login")] == [401, 413]
@@ -165,8 +165,8 @@ def test_a_body_past_its_limit_is_refused_before_it_has_arrived(server, ann):
 
 @only_sqlite
 def test_a_members_import_is_refused_before_it_has_arrived(server):
-    with announcing(server, "imports", server.token("ann"), 2**25) as connection:
-        assert status_on(connection) == 403
+    with send_request_head(server, "imports", server.token("ann"), 2**25) as connection:
+        assert read_status(connection) == 403
 
 
 @only_sqlite
@@ -174,19 +174,21 @@ def test_slow_uploads_hold_up_only_their_senders_other_uploads(server, ann):
     def begin(user):
         """The server asks for the body when it is ready to read it."""
         waits = "Expect: 100-continue\r\n"
-        return stack.enter_context(announcing(server, "snapshots", server.token(user), 1, waits))
+        return stack.enter_context(
+            send_request_head(server, "snapshots", server.token(user), 1, waits)
+        )
 
     with ExitStack() as stack:
         uploads = [begin(user) for user in ("ann", "ann", "bob", "bob", "cy", "cy")]
-        assert [status_on(upload) for upload in uploads] == [100] * 6
+        assert [read_status(upload) for upload in uploads] == [100] * 6
         third = begin("ann")
         assert server.client("di").post("snapshots", content=b"x").status_code == 201
         assert ann.post("bookings", json=HOUR).status_code == 201
         assert select.select([third], [], [], 0)[0] == []
         uploads[0].close()
-        assert status_on(third) == 100
+        assert read_status(third) == 100
         third.sendall(b"x")
-        assert status_on(third) == 201
+        assert read_status(third) == 201
 
 
 def test_a_users_oldest_snapshots_make_room_unless_a_job_needs_them(lab, server, ann):
@@ -233,26 +235,26 @@ def test_other_requests_are_answered_while_an_import_is_being_read(server, ann, 
 
 @only_sqlite
 @pytest.mark.parametrize(("path", "body"), [("jobs", JOB), ("bookings", HOUR)])
-def test_a_request_that_is_waiting_for_nodes_dies_with_its_user(
+def test_a_request_that_is_waiting_for_nodes_fails_when_its_user_is_removed(
     lab, server, monkeypatch, path, body
 ):
-    def removing_her(*arguments):
+    def probe_after_removing_user(*arguments):
         lab.calendar.rules.remove("root", "user", "ann")
-        return probe_result(*arguments)
+        return real_probe(*arguments)
 
     lab.calendar.rules.save("root", User(name="ann"))
-    probe_result = Fleet.probe
-    monkeypatch.setattr(Fleet, "probe", removing_her)
+    real_probe = Fleet.probe
+    monkeypatch.setattr(Fleet, "probe", probe_after_removing_user)
     assert "has just ended" in error_of(server.client("ann").post(path, json=body), 401).message
     assert lab.calendar.jobs.list("root", everyone=True) == []
     assert lab.calendar.bookings.list("root", everyone=True) == []
 
 
 @only_sqlite
-def test_a_body_that_never_comes_is_given_up(server, monkeypatch):
+def test_a_body_that_never_arrives_times_out(server, monkeypatch):
     monkeypatch.setattr(request_body, "BODY_TAKES_S", 0.01)
-    with announcing(server, "snapshots", server.token("ann"), 1) as connection:
-        assert status_on(connection) == 400
+    with send_request_head(server, "snapshots", server.token("ann"), 1) as connection:
+        assert read_status(connection) == 400
 
 
 @only_sqlite
@@ -290,9 +292,9 @@ def test_dropped_results_are_closed_and_not_on_the_event_loop(lab, ann, monkeypa
 
 @pytest.mark.slow
 @only_sqlite
-def test_the_example_proxy_logs_no_feeds_secret(server, ann, deaf_port, tmp_path, capfd):
+def test_the_example_proxy_logs_no_feeds_secret(server, ann, closed_port, tmp_path, capfd):
     secret = ann.post("tokens", json={"label": "phone", "kind": "feed"}).json()["secret"]
-    for upstream, status in ((server.url, 200), (f"http://127.0.0.1:{deaf_port}", 502)):
+    for upstream, status in ((server.url, 200), (f"http://127.0.0.1:{closed_port}", 502)):
         with nginx(tmp_path, upstream) as url:
             for path in (f"feeds/{secret}.ics", "healthz"):
                 assert httpx.get(f"{url}/{path}", verify=False, timeout=60).status_code == status
@@ -335,7 +337,9 @@ def test_a_retried_request_takes_effect_once(lab, server, ann):
     assert len(lab.calendar.maintenance.list("root")) == 1
 
 
-def test_a_key_belongs_to_one_user_and_one_request_for_a_day(lab, server, ann, monkeypatch):
+def test_an_idempotency_key_belongs_to_one_user_and_one_request_for_a_day(
+    lab, server, ann, monkeypatch
+):
     def book(client, **more):
         return client.post("bookings", json=HOUR | more, headers=key("k"))
 
@@ -356,7 +360,7 @@ def test_a_dry_run_finds_a_window_and_holds_nothing(lab, ann):
     assert lab.calendar.bookings.list("ann", everyone=True) == [held]
 
 
-def test_the_timeline_has_what_is_held_and_what_is_closed(lab, ann):
+def test_the_timeline_has_bookings_and_maintenance(lab, ann):
     lab.add("b", 2)
     now, partly = lab.now.timestamp(), lab.book(3, "2h", on="a", title="t")
     lab.calendar.bookings.cancel("ann", lab.book(1, on="b").id)
@@ -368,16 +372,20 @@ def test_the_timeline_has_what_is_held_and_what_is_closed(lab, ann):
     lab.calendar.bookings.release("ann", partly.id, count=1)
 
     def spans(**query):
-        found = ann.get("timeline", params=period | query).json()
-        ids = [gpu["id"][4:] for gpu in found["gpus"]]
+        timeline = ann.get("timeline", params=period | query).json()
+        ids = [gpu["id"][4:] for gpu in timeline["gpus"]]
         return sorted(
-            (one.get("booking", 0), one["end"] and one["end"] - now, [ids[i] for i in one["gpus"]])
-            for one in found["spans"] + found["closures"]
+            (
+                span.get("booking", 0),
+                span["end"] and span["end"] - now,
+                [ids[i] for i in span["gpus"]],
+            )
+            for span in timeline["spans"] + timeline["closures"]
         )
 
-    of_b = [(0, None, ["b-1"]), (3, 180, ["b-0", "b-1"])]
-    assert spans(node="b") == of_b
-    assert spans() == sorted([*of_b, (1, 3600, ["a-2"]), (1, 7200, ["a-0", "a-1"])])
+    spans_of_b = [(0, None, ["b-1"]), (3, 180, ["b-0", "b-1"])]
+    assert spans(node="b") == spans_of_b
+    assert spans() == sorted([*spans_of_b, (1, 3600, ["a-2"]), (1, 7200, ["a-0", "a-1"])])
     too_long = period | {"end": str(lab.later("40d"))}
     assert "32 days" in error_of(ann.get("timeline", params=too_long), 400).message
 
@@ -396,8 +404,8 @@ def test_a_member_learns_nothing_of_the_servers_logins_files_or_others_commands(
     server.client("bob").post("jobs", json=JOB).raise_for_status()
     with lab.database.transaction(write=True) as tx:
         times = dict.fromkeys(("started_at", "limit", "deadline", "held_until"), lab.now)
-        tried = Attempt(run="r", places=(), gpus="", simulated=False, grace=timedelta(), **times)
-        tx.jobs.save(replace(tx.jobs.get(1), attempts=(tried,), reason="setup said: hunter2"))
+        attempt = Attempt(run="r", places=(), gpus="", simulated=False, grace=timedelta(), **times)
+        tx.jobs.save(replace(tx.jobs.get(1), attempts=(attempt,), reason="setup said: hunter2"))
     for path in ("nodes", "readings", "jobs/1", "jobs?everyone=true", "audit", "availability"):
         assert "hunter2" not in ann.get(path).raise_for_status().text
     search = {"submission": JOB | {"on": ["a"]}, "sign": {"paths": ["/etc"], "name": "passwd"}}
@@ -411,10 +419,10 @@ def test_a_job_cannot_run_in_anothers_snapshot(server, ann):
     assert "snapshot" in error_of(ann.post("jobs", json=job), 400).message
 
 
-def test_an_admin_downloads_a_backup(lab, server, connect_plainly):
+def test_an_admin_downloads_a_backup(lab, server, raw_connection):
     lab.book(1, title="kept")
     (copy := Path("copy.db")).write_bytes(server.client("root").get("backup").content)
-    assert connect_plainly(copy).execute("SELECT title FROM bookings").fetchall() == [("kept",)]
+    assert raw_connection(copy).execute("SELECT title FROM bookings").fetchall() == [("kept",)]
 
 
 @only_sqlite
@@ -454,12 +462,10 @@ def test_metrics_give_totals_to_anyone_and_each_gpu_to_a_token(lab, server, ann)
 
 
 @only_sqlite
-def test_health_fails_with_the_database_and_does_not_say_where_that_is(
-    lab, server, connect_plainly
-):
+def test_health_fails_with_the_database_and_does_not_say_where_that_is(lab, server, raw_connection):
     address, anyone = f"{server.url}/healthz", server.api()
     assert anyone.get(address).json() == {"status": "ok", "watching": False}
-    connect_plainly(lab.location).execute("DROP TABLE calendar")
+    raw_connection(lab.location).execute("DROP TABLE calendar")
     assert str(lab.location) not in str(error_of(anyone.get(address), 503))
 
 

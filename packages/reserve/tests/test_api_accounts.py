@@ -27,15 +27,15 @@ from hive_testing.processes import eventually
 from hive_testing.server import PASSWORD, ThreadServer
 
 TENSORHIVE_HASH = "$pbkdf2-sha256$29000$c2FsdA$4CXZ62152xRoSv4TZLbcMk89wLLOVReQVTOcnmR9Paw"
-"""Of correct-horse-1."""
+"""The hash of the password correct-horse-1."""
 ANN = {"name": "ann", "password": PASSWORD}
 HOUR = {"count": 1, "duration": 3600}
 
-only_sqlite = pytest.mark.parametrize("new_place", ["sqlite"], indirect=True)
+only_sqlite = pytest.mark.parametrize("new_location", ["sqlite"], indirect=True)
 
 
 @pytest.fixture
-def new_server(lab, quick_hashes):
+def new_server(lab, fast_password_hashing):
     lab.add("a", 2, local=True)
     with ThreadServer(lab.calendar) as server:
         yield server
@@ -43,7 +43,7 @@ def new_server(lab, quick_hashes):
 
 @pytest.fixture
 def server(new_server):
-    """With the admin root, and ann."""
+    """A server with the admin root and the member ann."""
     new_server.set_up("root")
     new_server.join("ann", invited_by="root")
     return new_server
@@ -127,7 +127,7 @@ def test_an_invitation_gives_the_name_that_the_admin_chose_once(lab, server):
 @pytest.mark.parametrize(
     "end", ["expiry", "withdrawal", "a newer one", "removal", "demotion", "reset"]
 )
-def test_an_invitation_ends(lab, server, end):
+def test_an_invitation_stops_working(lab, server, end):
     root = server.client("root")
     root.put("users/ann", json={"name": "ann", "role": "admin"}).raise_for_status()
     sent = server.client("ann").post("invitations", json={"name": "bob"}).json()
@@ -142,12 +142,12 @@ def test_an_invitation_ends(lab, server, end):
     assert root.post("invitations/lookup", json={"token": sent["token"]}).status_code == 401
 
 
-def test_what_ends_a_session_and_what_ends_a_token(lab, server):
+def test_sessions_and_tokens_end_on_logout_expiry_reset_or_removal(lab, server):
     here, there, token = browser(server), browser(server), server.client("ann")
     change = {"current": PASSWORD, "new": PASSWORD}
     assert here.put("me/password", json=change | {"current": "wrong"}).status_code == 403
     here.put("me/password", json=change).raise_for_status()
-    assert [status(one) for one in (here, there, token)] == [200, 401, 200]
+    assert [status(client) for client in (here, there, token)] == [200, 401, 200]
 
     stolen = server.api(cookies=dict(here.cookies), headers=here.headers)
     assert status(stolen) == 200
@@ -158,16 +158,20 @@ def test_what_ends_a_session_and_what_ends_a_token(lab, server):
     brief = here.post("tokens", json={"label": "ci", "expires_at": str(lab.later("1d"))}).json()
     assert status(server.api(brief["secret"])) == 200
     lab.wait("30d")
-    assert [status(one) for one in (here, server.api(brief["secret"]), token)] == [401, 401, 200]
+    assert [status(client) for client in (here, server.api(brief["secret"]), token)] == [
+        401,
+        401,
+        200,
+    ]
 
     here = browser(server)
     server.join("ann", invited_by="root")
-    assert [status(one) for one in (here, token)] == [401, 401]
+    assert [status(client) for client in (here, token)] == [401, 401]
 
     here, token = browser(server), server.client("ann")
     server.client("root").delete("users/ann").raise_for_status()
     server.client("root").put("users/ann", json={"name": "ann"}).raise_for_status()
-    assert [status(one) for one in (here, token)] == [401, 401]
+    assert [status(client) for client in (here, token)] == [401, 401]
     assert here.post("session", json=ANN).status_code == 401
 
 
@@ -206,17 +210,20 @@ def test_whoever_gets_a_removed_users_name_inherits_nothing_of_their_jobs(lab, s
     root.delete("users/ann").raise_for_status()
     server.join("ann", invited_by="root")
 
-    heir, mine = server.client("ann"), HOUR | {"work": {"command": "cat *", "snapshot": digest}}
-    assert [heir.get(path).json()["items"] for path in ("jobs?past=true", "notices")] == [[], []]
+    namesake, mine = server.client("ann"), HOUR | {"work": {"command": "cat *", "snapshot": digest}}
+    assert [namesake.get(path).json()["items"] for path in ("jobs?past=true", "notices")] == [
+        [],
+        [],
+    ]
     for path in ("jobs/1", "jobs/2", "sweeps/1/jobs", "jobs?everyone=true"):
-        shown = heir.get(path).text
+        shown = namesake.get(path).text
         assert ("ann (removed)" in shown, "hunter2" in shown) == (True, False)
-    assert [heir.get(f"jobs/1/{part}").status_code for part in ("log", "results")] == [403, 403]
-    assert heir.post("jobs/reruns", json={"jobs": [1]}, headers=key).status_code == 403
-    assert "no longer kept" in heir.post("jobs", json=mine).text
+    assert [namesake.get(f"jobs/1/{part}").status_code for part in ("log", "results")] == [403, 403]
+    assert namesake.post("jobs/reruns", json={"jobs": [1]}, headers=key).status_code == 403
+    assert "no longer kept" in namesake.post("jobs", json=mine).text
     assert "train hunter2" in root.get("jobs/1").text
-    heir.post("snapshots", content=b"packed").raise_for_status()
-    assert heir.post("jobs", json=mine).status_code == 201
+    namesake.post("snapshots", content=b"packed").raise_for_status()
+    assert namesake.post("jobs", json=mine).status_code == 201
 
 
 def test_a_member_named_like_the_servers_login_does_not_get_it(lab, server):
@@ -274,11 +281,11 @@ def test_neither_a_cookie_nor_its_key_is_of_any_use_alone(server):
 
 
 @only_sqlite
-def test_other_sites_change_nothing(server):
+def test_cross_site_requests_are_refused(server):
     ann = browser(server)
-    for app_state in ("cross-site", "same-site"):
+    for fetch_site in ("cross-site", "same-site"):
         assert (
-            ann.post("bookings", json=HOUR, headers={"Sec-Fetch-Site": app_state}).status_code
+            ann.post("bookings", json=HOUR, headers={"Sec-Fetch-Site": fetch_site}).status_code
             == 403
         )
     forged = server.api().post("session", json=ANN, headers={"Sec-Fetch-Site": "cross-site"})
@@ -304,7 +311,7 @@ def test_attempts_are_limited_by_name_and_by_network_for_a_while():
     now = [0]
     limits = rate_limit.LoginRateLimiter(lambda: now[0])
 
-    def install_server_key(tries):
+    def count_admitted(tries):
         count = 0
         for address, name in tries:
             with pytest.raises((UnauthenticatedError, TooManyAttemptsError)) as caught:  # noqa: SIM117
@@ -316,14 +323,13 @@ def test_attempts_are_limited_by_name_and_by_network_for_a_while():
     for _ in range(100):
         with limits.counting("192.0.2.1", "ann"):
             pass
-    assert install_server_key((f"192.0.2.{n}", "ann") for n in range(2, 99)) == rate_limit.PER_NAME
-    assert install_server_key([("192.0.2.1", "ann")]) == 1
+    assert count_admitted((f"192.0.2.{n}", "ann") for n in range(2, 99)) == rate_limit.PER_NAME
+    assert count_admitted([("192.0.2.1", "ann")]) == 1
     assert (
-        install_server_key((f"2001:db8::{n}", f"user{n}") for n in range(99))
-        == rate_limit.PER_ADDRESS
+        count_admitted((f"2001:db8::{n}", f"user{n}") for n in range(99)) == rate_limit.PER_ADDRESS
     )
     now[0] += rate_limit.WINDOW_S
-    assert install_server_key([("2001:db8::1", "ann")] * 9) == rate_limit.PER_NAME_AND_ADDRESS
+    assert count_admitted([("2001:db8::1", "ann")] * 9) == rate_limit.PER_NAME_AND_ADDRESS
 
 
 @pytest.fixture
@@ -397,17 +403,17 @@ def test_sign_up_is_closed_for_the_nodes_logins_on_shared_nodes_and_by_a_setting
     assert begin("bob", access={"shared_login": "a"}) == (False, 409)
 
 
-def furnish(lab):
+def populate(lab):
     """`formats/served.db` is a backup of this, with the secret below."""
     lab.add("a", 1)
-    joining = lab.calendar.accounts
-    joining.set_up(joining.setup_token(), "ann", PASSWORD)
+    account_service = lab.calendar.accounts
+    account_service.set_up(account_service.setup_token(), "ann", PASSWORD)
     lab.calendar.bookings.create("ann", lab.request(1), key="first")
     return lab.calendar.accounts.add_token("ann", "laptop").secret
 
 
-@pytest.mark.usefixtures("quick_hashes")
-def test_passwords_tokens_and_receipts_that_an_earlier_release_stored_still_work(lab):
+@pytest.mark.usefixtures("fast_password_hashing")
+def test_passwords_tokens_and_idempotency_keys_that_an_earlier_release_stored_still_work(lab):
     lab.calendar.accounts.setup_token()  # Starting a server does not make a calendar less empty.
     lab.calendar.restore("ann", Path(__file__).with_name("formats") / "served.db")
     lab.add("a", 1)

@@ -33,7 +33,7 @@ def lab(lab):
 
 
 def block(lab, on, first, last=None, **options):
-    """The times are hours since the test began."""
+    """Plan maintenance from hour `first` to hour `last` of the test, cancelling what it hits."""
     period = {"start": lab.zero + first * HOUR, "end": last and lab.zero + last * HOUR}
     hardware = lab.calendar.nodes.hardware("root", [on])
     return lab.calendar.maintenance.create("root", hardware, **period, cancel=True, **options)
@@ -48,7 +48,7 @@ def hours(lab, holds):
 
 
 def booked(lab):
-    return [hours(lab, one.holds) for one in lab.calendar.bookings.list("ann", past=True)]
+    return [hours(lab, booking.holds) for booking in lab.calendar.bookings.list("ann", past=True)]
 
 
 def notices(lab):
@@ -59,18 +59,20 @@ def schedule(lab):
     graces = scheduler.Graces(usual=timedelta(), preempted=JobSettings().notice)
     with lab.database.transaction(write=True) as tx:
         scheduler.catch_up(tx, graces)
-        agenda = SchedulingRound(tx, sync_catalog(tx, lab.fleet.probe()), JobSettings(), {})
-        scheduler.carry_out(tx, agenda.propose(), graces)
+        scheduling_round = SchedulingRound(
+            tx, sync_catalog(tx, lab.fleet.probe()), JobSettings(), {}
+        )
+        scheduler.carry_out(tx, scheduling_round.propose(), graces)
 
 
 def test_a_running_booking_loses_only_the_gpus_and_hours_of_the_maintenance(lab):
     booking = lab.book(2, "48h", title="thesis")
     lab.wait("1h")
-    foreseen = block(lab, "a/1", 31, 35, dry_run=True)
+    preview = block(lab, "a/1", 31, 35, dry_run=True)
     assert (booked(lab), notices(lab)) == ([hours(lab, booking.holds)], [])
     made = block(lab, "a/1", 31, 35, reason="new fan")
     (cut,) = made.cuts
-    assert hours(lab, cut.lost) == hours(lab, foreseen.cuts[0].lost) == [("a/1", 31, 35)]
+    assert hours(lab, cut.lost) == hours(lab, preview.cuts[0].lost) == [("a/1", 31, 35)]
     assert booked(lab) == [[("a/0", 0, 48), ("a/1", 0, 31)], [("a/1", 35, 48)]]
     assert (lab.reread(booking).state, cut.continued_as) == ("active", (2,))
     assert lab.calendar.bookings.get("ann", 2).title == "thesis"
@@ -99,24 +101,24 @@ def test_an_upcoming_booking_keeps_what_lies_outside(lab, on, first, last, left)
 
 
 def test_whatever_the_overlap_exactly_the_blocked_gpu_hours_are_lost(lab):
-    chance = random.Random(1)
+    rng = random.Random(1)
 
     def cells(holds):
         return {(gpu, n) for gpu, a, b in hours(lab, holds) for n in range(int(a), int(b))}
 
     def held():
-        found = lab.calendar.bookings.list("ann", past=True, start=lab.zero)
-        for booking in found:
+        bookings = lab.calendar.bookings.list("ann", past=True, start=lab.zero)
+        for booking in bookings:
             assert len({h.start for h in booking.holds if h.outlasts(lab.now)}) <= 1
-        return cells(hold for booking in found for hold in booking.holds)
+        return cells(hold for booking in bookings for hold in booking.holds)
 
     for _ in range(20):
         lab.zero = lab.now = lab.later("2d")
-        lab.book(chance.randint(1, 4), f"{chance.randint(3, 12)}h", start=lab.later("2h"))
-        for now in sorted(chance.choices(range(6), k=3)):
+        lab.book(rng.randint(1, 4), f"{rng.randint(3, 12)}h", start=lab.later("2h"))
+        for now in sorted(rng.choices(range(6), k=3)):
             lab.now, before = lab.zero + now * HOUR, held()
-            gpus, first = chance.sample("0123", chance.randint(1, 4)), now + chance.randrange(5)
-            last = first + chance.randint(1, 4)
+            gpus, first = rng.sample("0123", rng.randint(1, 4)), now + rng.randrange(5)
+            last = first + rng.randint(1, 4)
             cuts = block(lab, f"a/[{','.join(gpus)}]", first, last).cuts
             closed = {(f"a/{gpu}", hour) for gpu in gpus for hour in range(first, last)}
             assert held() == before - closed
@@ -172,10 +174,10 @@ def test_a_running_job_goes_on_until_the_maintenance_and_holds_nothing_after_it(
 
 
 def test_a_queued_job_gets_its_whole_time_elsewhere(lab):
-    wanted = JobRequest(
+    request = JobRequest(
         work=CommandSpec(command="true"), count=4, duration=4 * HOUR, start=lab.later("1h")
     )
-    lab.calendar.jobs.submit("ann", wanted)
+    lab.calendar.jobs.submit("ann", request)
     schedule(lab)
     block(lab, "a", 3, 4)
     schedule(lab)
@@ -217,14 +219,14 @@ CHANGES = {
 }
 
 
-@pytest.mark.parametrize("deed", CHANGES)
+@pytest.mark.parametrize("action", CHANGES)
 @pytest.mark.parametrize("by", ["root", "ann"])
-def test_a_holder_is_told_who_else_changed_their_booking_and_why(lab, deed, by):
+def test_a_holder_is_told_who_else_changed_their_booking_and_why(lab, action, by):
     lab.book(2, "2h", after="1d")
     lab.calendar.bookings.update("root", 1, BookingChange(description="texts are no news"))
-    CHANGES[deed](lab, by, {"reason": "a deadline"})
-    told = [(n.kind, n.title, "Reason: a deadline" in n.text) for n in notices(lab)]
-    assert told == [("reminder", f"Your booking 1 was {deed.strip()} by root", True)] * (
+    CHANGES[action](lab, by, {"reason": "a deadline"})
+    received = [(n.kind, n.title, "Reason: a deadline" in n.text) for n in notices(lab)]
+    assert received == [("reminder", f"Your booking 1 was {action.strip()} by root", True)] * (
         by != "ann"
     )
     assert lab.calendar.reports.audit("ann")[-1].detail.endswith("; a deadline")
@@ -257,7 +259,7 @@ def test_a_holder_is_told_of_a_removed_node_and_a_lapsed_lease(lab):
     ]
 
 
-@pytest.mark.usefixtures("way")
+@pytest.mark.usefixtures("connection_mode")
 def test_the_commands_show_what_is_lost_and_pass_on_a_reason(reserve):
     reserve("users add ann --admin")
     reserve("2 --for 9h", user="bob")
@@ -281,26 +283,31 @@ def test_a_job_inside_a_booking_is_cut_short_only_if_it_is_on_the_blocked_gpu(la
     block(lab, "a/1", 5, 6)
     schedule(lab)
     attempts = [lab.calendar.jobs.get("ann", number).attempt for number in (1, 2)]
-    assert {one.gpus: (one.deadline - lab.zero) / HOUR for one in attempts} == {"a/0": 9, "a/1": 5}
+    assert {attempt.gpus: (attempt.deadline - lab.zero) / HOUR for attempt in attempts} == {
+        "a/0": 9,
+        "a/1": 5,
+    }
     (notice,) = notices(lab)
     assert notice.title == "Job 2 was cut short by root"
 
 
 def submit_inside(lab, count=1, hours=None, **options):
-    wanted = JobRequest(
+    request = JobRequest(
         work=CommandSpec(command="true"),
         count=count,
         duration=hours and hours * HOUR,
         inside=1,
         **options,
     )
-    return lab.calendar.jobs.submit("ann", wanted)
+    return lab.calendar.jobs.submit("ann", request)
 
 
 def running(lab, *numbers):
     """Return each job's GPUs and the hour of its deadline, or None while it waits."""
     attempts = (lab.calendar.jobs.get("ann", number).attempt for number in numbers)
-    return [one and (one.gpus, (one.deadline - lab.zero) / HOUR) for one in attempts]
+    return [
+        attempt and (attempt.gpus, (attempt.deadline - lab.zero) / HOUR) for attempt in attempts
+    ]
 
 
 @pytest.mark.parametrize(("cut", "uncut"), [("a/0", "a/1"), ("a/1", "a/0")])

@@ -1,4 +1,4 @@
-"""The window search, the grants, the quotas and a whole calendar, against trying every slot."""
+"""Property tests that compare the window search, grants, quotas and bookings with brute force."""
 
 import itertools
 from collections import Counter
@@ -54,8 +54,8 @@ def test_the_search_finds_the_first_start_that_fits(nodes, count, node_count, le
     node_fits = [
         at_least(count, [avoiding(edges(gpu), length) for gpu in node], latest=60) for node in nodes
     ]
-    found = at_least(node_count, node_fits, latest=60)(first)
-    assert min(found, 61) == next(filter(fits, range(first, 61)), 61)
+    earliest = at_least(node_count, node_fits, latest=60)(first)
+    assert min(earliest, 61) == next(filter(fits, range(first, 61)), 61)
 
 
 # Each two days before a change of its clocks: by an hour, by half an hour, at midnight, by a day.
@@ -105,21 +105,23 @@ def test_grants_cover_exactly_the_moments_that_the_wall_clock_says(zone, origin,
     }
 
 
-def within_quota(quota, booked, wanted, *, now, clock):
+def within_quota(quota, booked, requested, *, now, clock):
     """Each use is a GPU's (start, end, made) in hours, and `clock` gives an hour's local time."""
 
     def counts(start, end, made):
         same_day = end - start <= 24 and clock(start).date() == clock(made).date()
         return not (quota.exempt_same_day and same_day)
 
-    if not counts(*wanted[0]):
+    if not counts(*requested[0]):
         return True
-    at_once = Counter(hour for use in booked + wanted if counts(*use) for hour in range(*use[:2]))
+    at_once = Counter(
+        hour for use in booked + requested if counts(*use) for hour in range(*use[:2])
+    )
     weekly = Counter(clock(hour).isocalendar()[:2] for hour in at_once.elements())
     return all(
         (quota.gpus is None or at_once[hour] <= quota.gpus)
         and (quota.gpu_hours is None or weekly[clock(hour).isocalendar()[:2]] <= quota.gpu_hours)
-        for hour in range(max(wanted[0][0], now), wanted[0][1])
+        for hour in range(max(requested[0][0], now), requested[0][1])
     )
 
 
@@ -160,9 +162,9 @@ def test_a_quota_allows_exactly_the_starts_that_counting_does(quota, booked, gpu
         if within_quota(quota, uses, [(hour, hour + length, 0)] * gpus, now=0, clock=clock)
     ]
     assert [hour for hour in hours if not allowance.excess(at(hour))] == allowed
-    found = all_of([allowance.fit, lambda start: start], latest=at(hours[-1]))(at(first))
-    assert all(at(hour) >= found for hour in allowed)
-    assert found > at(hours[-1]) or not allowance.excess(found)
+    earliest = all_of([allowance.fit, lambda start: start], latest=at(hours[-1]))(at(first))
+    assert all(at(hour) >= earliest for hour in allowed)
+    assert earliest > at(hours[-1]) or not allowance.excess(earliest)
 
 
 GPUS = {"a": ["GPU-a-0", "GPU-a-1"], "b": ["GPU-b-0", "GPU-b-1", "GPU-b-2"]}
@@ -188,8 +190,8 @@ class Entry:
                 self.periods[gpu] = start, now
 
 
-class Model(RuleBasedStateMachine):
-    """A calendar beside a list of who holds which GPU in which whole hour."""
+class CalendarModel(RuleBasedStateMachine):
+    """Compares a calendar with a plain list of who holds which GPU in which hour."""
 
     def __init__(self, lab, seen):
         super().__init__()
@@ -214,14 +216,14 @@ class Model(RuleBasedStateMachine):
             days=(*range(1, 8),), start=time(opens), end=time((opens + 16) % 24)
         )
         self.calendar.rules.save("root", User(name="ann"))
-        for one in (
+        for new_rule in (
             self.quota,
             Limit(name="short", max_duration=timedelta(hours=LONGEST)),
             Grant(name="ann", audience=Audience(users=("ann",))),
             Grant(name="a", hardware=Hardware(nodes=("a",))),
             Grant(name="b", hardware=Hardware(nodes=("b",)), hours=(self.hours,)),
         ):
-            self.lab.rule(one)
+            self.lab.rule(new_rule)
 
     def live(self):
         return [entry for entry in self.entries if entry.held(self.now)]
@@ -246,11 +248,15 @@ class Model(RuleBasedStateMachine):
         return user == "ann" or all(is_open(self.hours, self.clock(h)) for h in range(start, end))
 
     def is_allowed(self, user, gpus, start, end, made, ignoring=None):
-        booked = [(s, e, one.made) for one, _, s, e in self.periods(ignoring) if one.user == user]
-        wanted = [(start, end, made)] * gpus
+        booked = [
+            (s, e, booked_entry.made)
+            for booked_entry, _, s, e in self.periods(ignoring)
+            if booked_entry.user == user
+        ]
+        requested = [(start, end, made)] * gpus
         return end - start <= LONGEST and (
             user != "ann"
-            or within_quota(self.quota, booked, wanted, now=self.now, clock=self.clock)
+            or within_quota(self.quota, booked, requested, now=self.now, clock=self.clock)
         )
 
     def fits(self, user, count, nodes, start, end):
@@ -336,11 +342,13 @@ class Model(RuleBasedStateMachine):
     @rule(gpu=st.sampled_from([*itertools.chain(*GPUS.values())]), delay=HOURS, hours=HOURS)
     def block(self, gpu, delay, hours):
         start, end = self.now + delay, self.now + delay + hours
-        found = self.calendar.maintenance.create(
+        outcome = self.calendar.maintenance.create(
             "root", Hardware(devices=(gpu,)), start=self.clock(start), end=self.clock(end)
         )
-        hit = [one.id for one, g, s, e in self.periods(None) if g == gpu and s < end and start < e]
-        assert [booking.id for booking in found.hits] == hit
+        hit = [
+            entry.id for entry, g, s, e in self.periods(None) if g == gpu and s < end and start < e
+        ]
+        assert [booking.id for booking in outcome.hits] == hit
         self.blocks.append((gpu, start, end))
 
     @rule(hours=HOURS)
@@ -353,16 +361,18 @@ class Model(RuleBasedStateMachine):
         stored = self.calendar.bookings.list("ann", everyone=True, past=True)
         assert {
             (b.id, h.gpu.id, h.start, h.end) for b in stored for h in b.holds if not h.cancelled
-        } == {(one.id, gpu, self.clock(s), self.clock(e)) for one, gpu, s, e in self.periods(None)}
+        } == {
+            (entry.id, gpu, self.clock(s), self.clock(e)) for entry, gpu, s, e in self.periods(None)
+        }
 
 
 @pytest.mark.slow
-def test_a_calendar_does_what_a_list_of_hours_does(open_lab, new_place, monkeypatch):
+def test_a_calendar_agrees_with_a_brute_force_model(open_lab, new_location, monkeypatch):
     monkeypatch.setattr(planner, "SEARCH_REACH", REACH * HOUR)
     monkeypatch.setattr(planner, "FIRST_SLICE", HOUR)
     seen = Counter()
     run_state_machine_as_test(
-        lambda: Model(open_lab(new_place()), seen),
+        lambda: CalendarModel(open_lab(new_location()), seen),
         settings=settings(max_examples=30, stateful_step_count=40),
     )
     assert seen.keys() == {"booked", "delayed", "refused", "changed", "unchanged"}

@@ -1,4 +1,4 @@
-"""Several nodes, models, the future, the earliest window, waiting, and changes."""
+"""Booking several nodes, a GPU model or a later window, and waiting for or changing a booking."""
 
 from datetime import timedelta
 
@@ -23,8 +23,8 @@ def held(booking):
     return fold_gpus(hold.gpu for hold in remaining(booking))
 
 
-def change(lab, booking, **wanted):
-    return lab.calendar.bookings.update("ann", booking.id, BookingChange(**wanted))
+def change(lab, booking, **fields):
+    return lab.calendar.bookings.update("ann", booking.id, BookingChange(**fields))
 
 
 def wait(lab, request, meanwhile=lambda: None):
@@ -65,7 +65,7 @@ def test_exact_gpus_are_booked_all_or_none(lab):
     assert "new could not be read" in str(lab.refusal(None, on="a/0,new/0"))
 
 
-def test_a_future_booking_minds_broken_gpus_but_not_busy_or_unread_ones(lab):
+def test_a_future_booking_avoids_broken_gpus_but_not_busy_or_unread_ones(lab):
     lab.change_gpu("a", 0, error="needs a reset")
     lab.start_process("a", 1, user="bob")
     assert "in use by bob" in str(lab.refusal(3, after="1m"))
@@ -177,8 +177,8 @@ def test_bookings_are_listed_by_period(lab):
     for after in (None, "2h", "4h"):
         lab.book(1, after=after)
     lab.wait("1d")
-    found = lab.calendar.bookings.list("ann", start=start + HOUR, end=start + 4 * HOUR)
-    assert [booking.id for booking in found] == [2]
+    bookings = lab.calendar.bookings.list("ann", start=start + HOUR, end=start + 4 * HOUR)
+    assert [booking.id for booking in bookings] == [2]
 
 
 def test_waiting_holds_the_window_and_ends_when_it_starts(lab):

@@ -1,3 +1,5 @@
+"""The life of a booking: ending, cancelling, leases, and following GPUs that change."""
+
 from datetime import timedelta
 
 import pytest

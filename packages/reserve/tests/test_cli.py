@@ -1,3 +1,5 @@
+"""The commands that make, show and change bookings."""
+
 import csv
 import json
 import os
@@ -12,7 +14,7 @@ import typer
 from hive.reserve.cli.app import app
 from hive_testing.processes import HIVE, eventually
 
-both_ways = pytest.mark.usefixtures("way")
+local_and_server = pytest.mark.usefixtures("connection_mode")
 
 
 HOUR = timedelta(hours=1)
@@ -27,7 +29,7 @@ def indices(booking):
 
 
 @pytest.mark.slow
-def test_a_booking_is_made_listed_refused_to_others_and_cancelled(hive, way):
+def test_a_booking_is_made_listed_refused_to_others_and_cancelled(hive, connection_mode):
     made = hive.json("reserve", 2, "--for", "1h30m", "--title", "fit")
     start, end = period(made)
     assert (made["user"], made["title"], made["state"]) == ("ann", "fit", "active")
@@ -37,13 +39,13 @@ def test_a_booking_is_made_listed_refused_to_others_and_cancelled(hive, way):
     assert made["devices"][0].keys() >= {"node", "index", "uuid", "start", "end"}
     assert hive.json("reserve", "list") == [made]
 
-    way.become("bob")
+    connection_mode.switch_user("bob")
     error = hive.json("reserve", 1, "--for", "1h", status=3)["error"]
     assert error["code"] == "refused"
     assert "/[0-1] held by ann until" in error["message"]
     assert "is ann's" in hive("reserve", "cancel", made["id"], status=3).stderr
 
-    way.become("ann")
+    connection_mode.switch_user("ann")
     assert "Cancelled booking 1" in hive("reserve", "cancel", "booking:1").stdout
     assert '"state": "cancelled"' in hive("reserve", "--json", "list", "--all").stdout
 
@@ -72,7 +74,7 @@ def test_every_view_names_its_calendar(reserve, view):
     assert "It is private: others cannot see it" in "".join(reserve(view))
 
 
-@both_ways
+@local_and_server
 def test_times_are_local_and_hours_are_real_across_a_clock_change(reserve, monkeypatch):
     monkeypatch.setenv("TZ", "Europe/Warsaw")
     start, end = period(reserve.json("1 --at '2034-10-28 22:00' --until 6am"))
@@ -80,7 +82,7 @@ def test_times_are_local_and_hours_are_real_across_a_clock_change(reserve, monke
     assert "comes twice" in reserve("1 --at '2034-10-29 2:30' --for 1h", status=2).err
 
 
-@both_ways
+@local_and_server
 def test_gpus_are_chosen_by_model_memory_or_name(reserve):
     assert indices(reserve.json("--on local/1 --for 1h")) == [1]
     reserve("1 --for 1h --gpu-model a100", status=3)
@@ -89,7 +91,7 @@ def test_gpus_are_chosen_by_model_memory_or_name(reserve):
     assert indices(reserve.json("1 --for 1h --gpu-model t4 --min-memory 16G")) == [0]
 
 
-@both_ways
+@local_and_server
 def test_a_refusal_says_when_it_fits_and_earliest_books_that(reserve):
     first = reserve.json("1 --for 3h")
     assert "--earliest" in reserve("2 --for 1h", status=3, user="bob").err
@@ -97,7 +99,7 @@ def test_a_refusal_says_when_it_fits_and_earliest_books_that(reserve):
     assert (later["state"], later["start"]) == ("upcoming", first["end"])
 
 
-@both_ways
+@local_and_server
 def test_a_booking_is_extended_moved_and_retitled(reserve):
     start, end = period(reserve.json("--on local/0 --at 'in 2d' --for 2h"))
     assert period(reserve.json("extend 1 --by 1h")) == (start, end + HOUR)
@@ -111,7 +113,7 @@ def test_a_booking_is_extended_moved_and_retitled(reserve):
     assert "Booking 1 of ann, active\nfit\non new data\n" in reserve("show booking:1").out
 
 
-def test_a_booking_with_unequal_nodes_is_not_placed_anew(reserve, lab, monkeypatch):
+def test_a_booking_with_unequal_nodes_is_not_rebooked(reserve, lab, monkeypatch):
     lab.add("a", 2)
     lab.add("b", 2)
     booking = lab.book(None, on="a,b/0", after="1h")
@@ -120,7 +122,7 @@ def test_a_booking_with_unequal_nodes_is_not_placed_anew(reserve, lab, monkeypat
     assert lab.reread(booking) == booking
 
 
-@both_ways
+@local_and_server
 def test_a_booking_is_released_in_part_and_then_whole(reserve):
     reserve("2 --for 1h")
     assert "/1. Booking 1 keeps" in reserve("release 1 --on local/1").out
@@ -128,17 +130,17 @@ def test_a_booking_is_released_in_part_and_then_whole(reserve):
     assert "/0. Booking 1 is over." in reserve("release 1").out
 
 
-@both_ways
+@local_and_server
 def test_the_list_is_filtered_by_user_and_time(reserve):
     reserve("1 --for 1h")
     reserve("1 --for 1h --at 'in 3d'", user="bob")
     reserve("release 1")
     lists = ["", "--since 1h", "--user bob", "--all", "--all --until 'in 1d'"]
-    found = [[booking["id"] for booking in reserve.json(f"list {flags}")] for flags in lists]
-    assert found == [[], [1], [2], [1, 2], [1]]
+    booking_ids = [[booking["id"] for booking in reserve.json(f"list {flags}")] for flags in lists]
+    assert booking_ids == [[], [1], [2], [1, 2], [1]]
 
 
-@both_ways
+@local_and_server
 def test_env_shows_a_shell_the_gpus_held_now_and_otherwise_none(reserve):
     def visible(exports):
         line = 'eval "$1"; echo "[${CUDA_VISIBLE_DEVICES-unset}]"'
@@ -153,17 +155,17 @@ def test_env_shows_a_shell_the_gpus_held_now_and_otherwise_none(reserve):
     assert visible(reserve("env 1", status=3).out) == "[]"
 
 
-@both_ways
+@local_and_server
 def test_the_calendar_draws_everyones_bookings(reserve):
     assert "·····" in reserve("calendar").out
     reserve("--on local/1 --for 1d --at 'in 1d'", user="bob")
     assert "bob━━━" in reserve("calendar").out
     assert "bob" not in reserve("calendar --on local/0").out
-    assert [one["user"] for one in reserve.json("calendar --for 2d")["bookings"]] == ["bob"]
+    assert [booking["user"] for booking in reserve.json("calendar --for 2d")["bookings"]] == ["bob"]
     assert reserve.json("calendar --for 23h")["bookings"] == []
 
 
-@both_ways
+@local_and_server
 def test_an_export_takes_its_format_from_the_files_name(reserve, tmp_path):
     reserve("1 --for 1h --title =żółw")
     reserve("export out.CSV")
@@ -174,7 +176,7 @@ def test_an_export_takes_its_format_from_the_files_name(reserve, tmp_path):
 
 
 @pytest.mark.slow
-@both_ways
+@local_and_server
 def test_wait_returns_when_the_gpus_are_free_and_gives_up_cleanly(hive, client):
     client.book(2, duration="1h")
     impatient, patient = (hive.start("reserve", 1, "--for", "1h", "--wait") for _ in range(2))
@@ -188,7 +190,7 @@ def test_wait_returns_when_the_gpus_are_free_and_gives_up_cleanly(hive, client):
 
 
 @pytest.mark.slow
-@both_ways
+@local_and_server
 def test_watch_follows_the_calendar_on_a_terminal_and_as_json_lines(hive, client, monkeypatch):
     monkeypatch.setenv("TERM", "xterm")
     stream = hive.start("reserve", "--watch", "--json")
@@ -220,7 +222,7 @@ def test_a_shared_calendar_is_not_called_private(hive, two_t4s, tmp_path, monkey
     assert (tmp_path / "team.db").stat().st_mode & 0o777 == 0o660
 
 
-@both_ways
+@local_and_server
 def test_gpus_of_a_node_that_stops_answering_are_unknown(reserve, nvidia_smi):
     reserve("1 --for 1h")
     nvidia_smi.write_text("#!/bin/sh\necho Failed to initialize NVML: version mismatch; exit 18")
@@ -229,12 +231,14 @@ def test_gpus_of_a_node_that_stops_answering_are_unknown(reserve, nvidia_smi):
     assert output.out.count("?/15 GiB  unknown") == 2
 
 
-@both_ways
-def test_with_no_gpu_the_way_to_get_some_is_shown(way, reserve, nvidia_smi):
+@local_and_server
+def test_with_no_gpu_the_way_to_get_some_is_shown(connection_mode, reserve, nvidia_smi):
     nvidia_smi.write_text("#!/bin/sh\necho No devices were found; exit 6")
     for output in reserve(), reserve("calendar"), reserve("1 --for 1h", status=3):
-        said = [words in output.err for words in ("hive nodes add", "hive cluster up", "An admin")]
-        assert said == ([False, False, True] if way.server else [True, True, False])
+        mentions = [
+            words in output.err for words in ("hive nodes add", "hive cluster up", "An admin")
+        ]
+        assert mentions == ([False, False, True] if connection_mode.server else [True, True, False])
 
 
 @pytest.mark.parametrize(
@@ -271,8 +275,8 @@ def test_bad_input_is_explained_and_creates_nothing(reserve, hive_home, line, me
 def test_every_commands_help_has_an_example():
     def helps(command):
         yield command.help
-        for each in getattr(command, "commands", {}).values():
-            yield from helps(each)
+        for subcommand in getattr(command, "commands", {}).values():
+            yield from helps(subcommand)
 
     assert all("Example: " in text for text in helps(typer.main.get_command(app)))
 
@@ -289,7 +293,7 @@ def test_help_loads_no_heavy_library():
     assert text.endswith("set()\n")
 
 
-@both_ways
+@local_and_server
 def test_docker_flags_name_the_gpus_and_their_holder(reserve):
     assert reserve("env --docker", status=3).out == ""
     uuids = ",".join(device["uuid"] for device in reserve.json("2 --for 1h")["devices"])

@@ -7,14 +7,14 @@ from hive.reserve.cli import maintenance
 from hive.reserve.cli.rules import agreed
 from hive.reserve.domain.rules import Audience, Grant
 
-both_ways = pytest.mark.usefixtures("way")
+local_and_server = pytest.mark.usefixtures("connection_mode")
 
 
 def states(reserve):
     return [booking["state"] for booking in reserve.json("list --all")]
 
 
-@both_ways
+@local_and_server
 def test_users_join_and_leave_groups(reserve):
     reserve("groups add lab --default")
     reserve("groups add staff")
@@ -37,7 +37,7 @@ def test_users_join_and_leave_groups(reserve):
     assert [user["name"] for user in reserve.json("users")] == ["ann"]
 
 
-@both_ways
+@local_and_server
 def test_only_admins_change_rules_or_book_for_others(reserve):
     reserve("users add ann --admin")
     reserve("users add bob --admin", user="bob", status=3)
@@ -45,7 +45,7 @@ def test_only_admins_change_rules_or_book_for_others(reserve):
     assert reserve.json("1 --for 1h --user bob")["user"] == "bob"
 
 
-@both_ways
+@local_and_server
 def test_a_grant_allows_its_gpus_in_its_hours_and_zone(reserve):
     added = reserve("grants add nights --on local/1 --hours 'fri 6pm-8am' --time-zone asia/tokyo")
     assert "only what a grant allows" in added.err
@@ -60,7 +60,7 @@ def test_a_grant_allows_its_gpus_in_its_hours_and_zone(reserve):
     assert "everyone may book" in reserve("grants remove nights").err
 
 
-@both_ways
+@local_and_server
 def test_except_alone_never_widens_a_grant(reserve):
     reserve("grants add some")
     narrowed = reserve.json("grants set some --except local/0")["hardware"]
@@ -69,7 +69,7 @@ def test_except_alone_never_widens_a_grant(reserve):
     assert reserve.json("grants")[0]["hardware"] == narrowed
 
 
-@both_ways
+@local_and_server
 def test_narrowing_a_grant_shows_what_it_cancels_and_needs_a_yes(reserve):
     reserve("grants add all")
     reserve("1 --for 1h --at 'in 1d'", user="bob")
@@ -86,7 +86,7 @@ def test_narrowing_a_grant_shows_what_it_cancels_and_needs_a_yes(reserve):
 
 @pytest.mark.slow
 @pytest.mark.parametrize(("answer", "state"), [("n", "active"), ("y", "cancelled")])
-def test_on_a_terminal_it_asks(reserve, hive, answer, state):
+def test_a_terminal_asks_before_bookings_are_cancelled(reserve, hive, answer, state):
     reserve("1 --for 1h", user="bob")
     with hive.in_terminal("reserve", "grants", "add", "mine", "--user", "ann") as terminal:
         terminal.expect("Cancel that time of 1 booking?")
@@ -110,7 +110,7 @@ def test_a_booking_made_during_the_question_is_shown_before_it_is_cancelled(lab,
     assert "of eve" in capsys.readouterr().err
 
 
-@both_ways
+@local_and_server
 def test_limits_and_quotas_refuse_by_name_until_they_are_changed(reserve):
     reserve("limits add brief --max-duration 2h --max-ahead 1w")
     reserve("users add bob")
@@ -124,7 +124,7 @@ def test_limits_and_quotas_refuse_by_name_until_they_are_changed(reserve):
     reserve("2 --for 3h", user="bob")
 
 
-@both_ways
+@local_and_server
 def test_maintenance_names_the_bookings_that_it_hits(reserve):
     reserve("--on local/0 --for 4h", user="bob")
     assert "booking 1 of bob" in reserve("maintenance add --on local --dry-run").out
@@ -141,7 +141,7 @@ def test_maintenance_names_the_bookings_that_it_hits(reserve):
     assert states(reserve) == ["active", "active", "upcoming"]
 
 
-@both_ways
+@local_and_server
 def test_maintenance_asks_again_about_a_booking_made_during_its_question(
     reserve, client, monkeypatch
 ):
@@ -160,7 +160,7 @@ def test_maintenance_asks_again_about_a_booking_made_during_its_question(
 
 
 @pytest.mark.parametrize("has_gpus", [True, False])
-@both_ways
+@local_and_server
 def test_a_node_that_was_never_read_is_shown_by_its_name(reserve, nvidia_smi, has_gpus):
     if not has_gpus:
         nvidia_smi.write_text("#!/bin/sh\nexit 9")
@@ -169,7 +169,7 @@ def test_a_node_that_was_never_read_is_shown_by_its_name(reserve, nvidia_smi, ha
     assert f"GPUs: {node.node.name}\n" in reserve("grants add here --on local").out
 
 
-@both_ways
+@local_and_server
 def test_the_audit_log_says_who_did_what(reserve):
     reserve("1 --for 1h", user="bob")
     reserve("users add ann --admin")

@@ -1,3 +1,5 @@
+"""How the terminal draws the overview, the list of bookings and the timeline."""
+
 import re
 import time
 from dataclasses import replace
@@ -18,7 +20,7 @@ from hive.reserve.domain.rules import Hardware, Maintenance
 
 NOW = datetime(2030, 5, 1, 10, tzinfo=UTC)  # A Wednesday, at noon in Warsaw.
 HOUR = timedelta(hours=1)
-ROOM = Viewport(80, 40)
+VIEWPORT = Viewport(80, 40)
 
 
 @pytest.fixture(autouse=True, scope="module")
@@ -30,24 +32,26 @@ def in_warsaw():
     time.tzset()
 
 
-def fleet(nodes, each):
+def fleet(nodes, gpus_per_node):
     same = {"model": "NVIDIA A100-SXM4-80GB", "memory_total_mib": 81920}
     return [
         Gpu(id=f"{node}-{i}", node_id=f"n{node}", node=f"gpu{node:03}", index=i, **same)
         for node in range(nodes)
-        for i in range(each)
+        for i in range(gpus_per_node)
     ]
 
 
 def idle(gpu, **fields):
-    sighting = GpuStatus(gpu=gpu, utilization_pct=0, memory_used_mib=0)
-    return Availability(**{"sighting": sighting, "status": "free"} | fields)
+    gpu_status = GpuStatus(gpu=gpu, utilization_pct=0, memory_used_mib=0)
+    return Availability(**{"sighting": gpu_status, "status": "free"} | fields)
 
 
 def held(gpu, user, hours=6, users=()):
-    sighting = GpuStatus(gpu=gpu, utilization_pct=90, memory_used_mib=40960, users=users)
+    gpu_status = GpuStatus(gpu=gpu, utilization_pct=90, memory_used_mib=40960, users=users)
     holder = Holder(booking=1, user=user, start=NOW, end=NOW + HOUR)
-    return idle(gpu, sighting=sighting, status="booked", holder=holder, free_at=NOW + hours * HOUR)
+    return idle(
+        gpu, sighting=gpu_status, status="booked", holder=holder, free_at=NOW + hours * HOUR
+    )
 
 
 def booking(number, user, gpus, start, end, title=None):
@@ -60,12 +64,12 @@ def text_of(lines, viewport):
     return "\n".join(line.plain.rstrip() for line in lines)
 
 
-def screen(gpus, viewport=ROOM, bookings=()):
+def screen(gpus, viewport=VIEWPORT, bookings=()):
     overview = Overview(gpus=tuple(gpus), unread={}, bookings=tuple(bookings), as_of=NOW)
     return text_of(draw_screen(overview, "ann", viewport), viewport)
 
 
-def timeline(gpus, bookings, *, start=NOW, end=None, maintenance=(), viewport=ROOM):
+def timeline(gpus, bookings, *, start=NOW, end=None, maintenance=(), viewport=VIEWPORT):
     schedule = Schedule(gpus=gpus, bookings=bookings, maintenance=maintenance, start=start, end=end)
     return text_of(draw_timeline(schedule, "ann", viewport), viewport)
 
@@ -111,7 +115,7 @@ def test_of_too_many_nodes_the_free_ones_are_shown():
     assert f"the {text.count('gpu')} freest of 1,000 nodes" in text
 
 
-def test_nodes_with_the_same_fault_are_told_of_once():
+def test_nodes_with_the_same_fault_are_reported_once():
     unread = {f"gpu{number}": "Connection refused." for number in range(1, 200)}
     overview = Overview(gpus=(), unread=unread, bookings=(), as_of=NOW)
     assert faults(overview) == ["gpu[1-199] could not be read: Connection refused."]
@@ -134,7 +138,7 @@ def test_a_list_is_shortened_only_on_a_terminal_that_it_does_not_fit():
     bookings = [booking(1, "bob", gpus, NOW + 24 * HOUR, NOW + 240 * HOUR, title="a long title")]
     full = "gpu000/[0-1] (simulated)  2030-05-02 12:00  2030-05-11 12:00  a long title"
     assert draw_bookings(bookings, Viewport(80, 1, clips=False))[1].plain.endswith(full)
-    short = text_of(draw_bookings(bookings, ROOM), ROOM)
+    short = text_of(draw_bookings(bookings, VIEWPORT), VIEWPORT)
     assert "*gpu000/[0-1]  Thu 12:00  11 May 12:00  a long title\n* Simulated." in short
 
 

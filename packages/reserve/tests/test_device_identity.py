@@ -16,7 +16,7 @@ ZEROS = "GPU-00000000-0000-0000-0000-000000000000"
 
 @pytest.fixture
 def rocm_smi(nvidia_smi):
-    """Gives this machine AMD devices, each as its unique id and bus address, and no others."""
+    """A function that gives this machine only these AMD devices, each as (unique id, bus)."""
 
     def install(*cards):
         document = {
@@ -31,7 +31,7 @@ def rocm_smi(nvidia_smi):
     return install
 
 
-def give(lab, name, *ids, boot=None, **fields):
+def set_gpu_ids(lab, name, *ids, boot=None, **fields):
     lab.add(name, 0)
     devices = (
         Device(id=gpu_id, index=index, vendor="nvidia", processes=(), **fields)
@@ -46,7 +46,7 @@ def held(lab, booking):
 
 @pytest.mark.parametrize("buses", [("01:00.0", "01:00.1", "01:00.2"), ("01:00.0", "02:00.0")])
 def test_a_booking_of_devices_that_were_stored_as_one_keeps_the_first(lab, rocm_smi, buses):
-    give(lab, "a", *[SERIAL] * len(buses))
+    set_gpu_ids(lab, "a", *[SERIAL] * len(buses))
     booking = lab.book(1, "4h")
     assert lab.states() == {"a/0": "booked"}
     rocm_smi(*((SERIAL, f"0000:{bus}") for bus in buses))
@@ -61,27 +61,27 @@ def test_a_booking_of_devices_that_were_stored_as_one_keeps_the_first(lab, rocm_
 
 @pytest.mark.parametrize("ids", [("a/0000:01:00.0", SERIAL), (SERIAL, "a/0000:01:00.0")])
 def test_bookings_and_grants_follow_a_card_that_gains_or_loses_its_uuid(lab, ids):
-    give(lab, "a", ids[0])
+    set_gpu_ids(lab, "a", ids[0])
     lab.rule(Grant(name="some", hardware=lab.calendar.nodes.hardware("root", ["a/0"])))
     booking = lab.book(1)
-    give(lab, "a", ids[1])
+    set_gpu_ids(lab, "a", ids[1])
     assert "held by ann" in lab.refusal(1, user="bob").message
     assert held(lab, booking) == [("a/0", ids[1])]
     assert lab.calendar.rules.get("root").grants[0].hardware.devices == (ids[1],)
 
 
 def test_a_booking_follows_its_card_while_another_gpu_of_the_node_is_broken(lab):
-    give(lab, "a", "a/0000:01:00.0", "0xb")
+    set_gpu_ids(lab, "a", "a/0000:01:00.0", "0xb")
     lab.book(1, on="a/0")
-    give(lab, "a", SERIAL, "0xb")
+    set_gpu_ids(lab, "a", SERIAL, "0xb")
     lab.change_gpu("a", 1, error="GPU requires reset")
     assert "held by ann" in lab.refusal(1, user="bob").message
 
 
 def test_a_booking_does_not_follow_to_a_card_of_another_size(lab):
-    give(lab, "a", "a/0000:01:00.0", memory_total_mib=65536)
+    set_gpu_ids(lab, "a", "a/0000:01:00.0", memory_total_mib=65536)
     booking = lab.book(1)
-    give(lab, "a", SERIAL, memory_total_mib=8192)
+    set_gpu_ids(lab, "a", SERIAL, memory_total_mib=8192)
     lab.calendar.nodes.sync("ann")
     assert held(lab, booking) == [("a/0", "a/0000:01:00.0")]
 
@@ -89,10 +89,10 @@ def test_a_booking_does_not_follow_to_a_card_of_another_size(lab):
 @pytest.mark.parametrize("order", ["ab", "ba"])
 def test_bookings_of_one_placeholder_uuid_on_two_nodes_each_stay_on_their_node(lab, order):
     for name in "ab":
-        give(lab, name, ZEROS)
+        set_gpu_ids(lab, name, ZEROS)
     bookings = {"a": lab.book(1, on="a"), "b": lab.book(1, on="b", after="2h")}
     for name in "ab":
-        give(lab, name, f"{name}/00000000:01:00.0")
+        set_gpu_ids(lab, name, f"{name}/00000000:01:00.0")
     for name in order:
         assert "held by ann" in lab.refusal(1, "4h", on=name, user="bob").message
         assert held(lab, bookings[name]) == [(f"{name}/0", f"{name}/00000000:01:00.0")]
@@ -100,7 +100,7 @@ def test_bookings_of_one_placeholder_uuid_on_two_nodes_each_stay_on_their_node(l
 
 def test_a_card_without_a_uuid_is_booked_under_only_the_first_name_of_its_machine(lab):
     for name, boot in (("a", "one"), ("alias", "one"), ("b", "two")):
-        give(lab, name, f"{name}/0000:01:00.0", boot=boot)
+        set_gpu_ids(lab, name, f"{name}/0000:01:00.0", boot=boot)
     assert lab.place(1) == "a/0"
     assert "It is a/0 under another name" in lab.refusal(1, on="alias", user="bob").message
     assert lab.place(1, user="bob") == "b/0"
@@ -108,7 +108,7 @@ def test_a_card_without_a_uuid_is_booked_under_only_the_first_name_of_its_machin
 
 def test_one_uuid_on_two_machines_is_reported_and_blames_nobody(lab):
     for name in "ab":
-        give(lab, name, "GPU-same")
+        set_gpu_ids(lab, name, "GPU-same")
     lab.book(1, on="a")
     assert "same UUID as a/0" in lab.refusal(1, user="bob").message
     lab.start_process("b", 0, user="bob")
@@ -117,7 +117,7 @@ def test_one_uuid_on_two_machines_is_reported_and_blames_nobody(lab):
 
 
 def test_a_refusal_names_why_a_gpus_processes_are_unknown(lab):
-    give(lab, "a", "GPU-a")
+    set_gpu_ids(lab, "a", "GPU-a")
     lab.change_gpu("a", 0, processes=None, warning="nvidia-smi cannot list its processes: no")
     assert "(nvidia-smi cannot list its processes: no)" in lab.refusal(1).message
 
@@ -147,9 +147,9 @@ def test_a_job_takes_along_its_submitters_choice_of_variables(hive_home):
     }
 
 
-def test_a_devices_warning_is_in_the_json(way, reserve, nvidia_smi):
+def test_a_devices_warning_is_in_the_json(connection_mode, reserve, nvidia_smi):
     fault = "infoROM is corrupted"
-    complaint = f'case "$*" in *--query-gpu=*) echo "WARNING: {fault}"; exit 14 ;; esac\n'
-    nvidia_smi.write_text(nvidia_smi.read_text() + complaint)
+    warning_script = f'case "$*" in *--query-gpu=*) echo "WARNING: {fault}"; exit 14 ;; esac\n'
+    nvidia_smi.write_text(nvidia_smi.read_text() + warning_script)
     devices = reserve.json()["devices"]
-    assert [(one["state"], one["warning"]) for one in devices] == [("free", fault)] * 2
+    assert [(device["state"], device["warning"]) for device in devices] == [("free", fault)] * 2

@@ -1,4 +1,4 @@
-"""What the watcher decides, on made-up readings and a made-up clock."""
+"""How the watcher deals with intruders, idle bookings and failed GPUs, on a fake clock."""
 
 from dataclasses import replace
 
@@ -18,16 +18,18 @@ def lab(open_lab, tmp_path):
 
 
 @pytest.fixture
-def protect(lab, rounds_in):
-    return lambda **settings: rounds_in(lab, protect=settings)
+def protect(lab, make_rounds):
+    return lambda **settings: make_rounds(lab, protect=settings)
 
 
-def use(lab, number, *processes, node="a"):
-    """Each process is a user's name, or its fields."""
+def set_processes(lab, number, *processes, node="a"):
+    """Set a GPU's processes, each given as a user's name or as a dict of fields."""
     usual = {"command": "python train.py", "program": "python", "start_ticks": 1}
-    fields = ({"user": one} if isinstance(one, str) else one for one in processes)
-    found = (DeviceProcess(**{"pid": pid} | usual | one) for pid, one in enumerate(fields, 100))
-    lab.change_gpu(node, number, processes=tuple(found))
+    fields = ({"user": process} if isinstance(process, str) else process for process in processes)
+    device_processes = (
+        DeviceProcess(**{"pid": pid} | usual | process) for pid, process in enumerate(fields, 100)
+    )
+    lab.change_gpu(node, number, processes=tuple(device_processes))
 
 
 def signals_within_an_hour(rounds, **options):
@@ -40,7 +42,7 @@ def gpus(lab, booking):
 
 def test_by_default_an_intruder_is_only_warned_and_the_holder_and_admins_are_told(lab, protect):
     lab.book(1, "9h", on="a/0")
-    use(lab, 0, "ann", "bob")
+    set_processes(lab, 0, "ann", "bob")
     rounds = protect()
     rounds.after()
     rounds.after("29s")
@@ -60,7 +62,7 @@ def test_by_default_an_intruder_is_only_warned_and_the_holder_and_admins_are_tol
 def test_an_intruder_is_ended_a_whole_grace_period_after_the_warning(lab, protect):
     lab.book(2, "9h")
     for number in (0, 1):
-        use(lab, number, "ann", "bob")
+        set_processes(lab, number, "ann", "bob")
     rounds = protect(kill=True)
     assert rounds.after() == rounds.after("30s") == rounds.after("299s") == []
     assert "Otherwise it is ended at" in rounds.notices()[0].text
@@ -71,19 +73,19 @@ def test_an_intruder_is_ended_a_whole_grace_period_after_the_warning(lab, protec
 
 def test_a_later_process_gets_its_own_warning_and_grace_even_with_the_same_pid(lab, protect):
     lab.book(1, "9h", on="a/0")
-    use(lab, 0, "bob")
+    set_processes(lab, 0, "bob")
     rounds = protect(kill=True)
     rounds.after()
     rounds.after("30s")
-    use(lab, 0, {"user": "bob", "start_ticks": 2})
+    set_processes(lab, 0, {"user": "bob", "start_ticks": 2})
     assert [rounds.after("1m") for _ in range(9)] == [[]] * 9
     assert [notice.user for notice in rounds.notices()].count("bob") == 2
     assert rounds.after("1m") == [("TERM", 100)]
 
 
-def test_the_reading_that_condemns_a_process_is_from_after_its_deadline(lab, protect):
+def test_a_process_is_ended_only_on_a_reading_taken_after_its_deadline(lab, protect):
     lab.book(1, "9h", on="a/0")
-    use(lab, 0, "bob")
+    set_processes(lab, 0, "bob")
     rounds = protect(kill=True)
     rounds.after()
     rounds.after("30s")
@@ -95,7 +97,7 @@ def test_the_reading_that_condemns_a_process_is_from_after_its_deadline(lab, pro
 def test_nothing_is_done_on_a_stale_reading(lab, protect, gap):
     booking = lab.book(1, "9h", on="a/1")
     lab.book(1, "9h", on="a/0")
-    use(lab, 0, "bob")
+    set_processes(lab, 0, "bob")
     rounds = protect(kill=True, release_idle=True, idle_after="1m", idle_grace="1m")
     rounds.after()
     rounds.watch.latest["a"] = replace(rounds.watch.latest["a"], **gap)
@@ -105,7 +107,7 @@ def test_nothing_is_done_on_a_stale_reading(lab, protect, gap):
 
 
 @pytest.mark.parametrize(
-    ("process", "told"),
+    ("process", "notified"),
     [
         ({"user": None, "container": True}, ["ann"]),
         ({"user": "bob", "container": True}, ["ann"]),
@@ -117,14 +119,14 @@ def test_nothing_is_done_on_a_stale_reading(lab, protect, gap):
         ({"user": "bob", "start_ticks": None}, ["bob", "ann"]),
     ],
 )
-def test_what_is_not_surely_an_intruder_is_never_ended(lab, protect, process, told):
+def test_what_is_not_surely_an_intruder_is_never_ended(lab, protect, process, notified):
     lab.add("a", 2, shared_login=True)
     lab.book(1, "9h", on="a/0")
-    use(lab, 0, process)
+    set_processes(lab, 0, process)
     rounds = protect(kill=True, strict=True)
     assert signals_within_an_hour(rounds) == []
     notices = rounds.notices("trespass")
-    assert list(dict.fromkeys(notice.user for notice in notices)) == told
+    assert list(dict.fromkeys(notice.user for notice in notices)) == notified
     assert all(notice.admins for notice in notices if notice.user == "ann")
 
 
@@ -141,7 +143,7 @@ def test_a_marked_process_is_its_holders_on_a_shared_login_or_in_a_container(
 ):
     lab.add("a", 2, shared_login=True)
     lab.book(1, "9h", on="a/0")
-    use(lab, 0, process | {"holder": "bob"})
+    set_processes(lab, 0, process | {"holder": "bob"})
     rounds = protect(kill=True)
     assert [rounds.after("5m") for _ in range(3)] == [[], [], [("TERM", 100)]]
     warning = rounds.notices()[0]
@@ -151,15 +153,15 @@ def test_a_marked_process_is_its_holders_on_a_shared_login_or_in_a_container(
 @pytest.mark.parametrize("strict", [False, True])
 def test_unbooked_use_counts_only_in_strict_mode_and_outside_maintenance(lab, protect, strict):
     lab.calendar.maintenance.create("root", lab.calendar.nodes.hardware("root", ["a/1"]))
-    use(lab, 0, "bob")
-    use(lab, 1, {"user": "root", "pid": 7})
+    set_processes(lab, 0, "bob")
+    set_processes(lab, 1, {"user": "root", "pid": 7})
     rounds = protect(kill=True, strict=strict)
     assert set(signals_within_an_hour(rounds)) == ({("TERM", 100)} if strict else set())
     assert {subject for _, subject in rounds.actions()} == ({"node:a"} if strict else set())
 
 
 def test_an_intruder_who_books_the_gpu_in_time_is_left_alone(lab, protect):
-    use(lab, 0, "bob")
+    set_processes(lab, 0, "bob")
     rounds = protect(kill=True, strict=True)
     rounds.after()
     rounds.after("1m")
@@ -170,21 +172,21 @@ def test_an_intruder_who_books_the_gpu_in_time_is_left_alone(lab, protect):
 def test_a_slice_is_protected_from_its_own_processes_only(lab, protect):
     lab.split("a", 0, 2)
     lab.book(1, "9h", on="a/0:0")
-    use(lab, 0, "bob")
-    use(lab, "0:1", "bob")
+    set_processes(lab, 0, "bob")
+    set_processes(lab, "0:1", "bob")
     rounds = protect(kill=True)
     assert signals_within_an_hour(rounds) == []
-    use(lab, "0:0", "bob")
+    set_processes(lab, "0:0", "bob")
     assert ("TERM", 100) in signals_within_an_hour(rounds)
 
 
-def test_each_step_can_be_switched_off(lab, rounds_in):
+def test_each_step_can_be_switched_off(lab, make_rounds):
     lab.book(1, "2h", on="a/0")
     lab.book(1, "2h", on="a/1")
     lab.book(1, "1h", on="a/0", after="2h")
-    use(lab, 0, "bob")
+    set_processes(lab, 0, "bob")
     steps = dict.fromkeys(["warn", "warn_ahead", "warn_idle", "warn_failed"], False)
-    rounds = rounds_in(lab, protect=steps, notices={"reminders": False})
+    rounds = make_rounds(lab, protect=steps, notices={"reminders": False})
     signals_within_an_hour(rounds)
     signals_within_an_hour(rounds)
     lab.change_gpu("a", 0, error="GPU is lost")
@@ -194,8 +196,8 @@ def test_each_step_can_be_switched_off(lab, rounds_in):
 
 def test_whoever_is_on_a_gpu_is_warned_once_before_another_booking_starts(lab, protect):
     lab.book(2, after="1h", user="ann")
-    use(lab, 0, "bob", "ann")
-    use(lab, 1, {"user": None, "pid": 7})
+    set_processes(lab, 0, "bob", "ann")
+    set_processes(lab, 1, {"user": None, "pid": 7})
     rounds = protect()
     rounds.after("44m")
     assert rounds.notices() == []
@@ -207,13 +209,13 @@ def test_whoever_is_on_a_gpu_is_warned_once_before_another_booking_starts(lab, p
     ]
 
 
-def test_reminders_come_once_before_the_start_and_before_each_end(lab, rounds_in):
+def test_reminders_come_once_before_the_start_and_before_each_end(lab, make_rounds):
     booking = lab.book(1, "1h", after="1h", title="thesis")
     lab.book(1, "10m", user="bob")
-    rounds = rounds_in(lab)
+    rounds = make_rounds(lab)
     for _ in range(22):
         rounds.after("5m")
-    rounds = rounds_in(lab)
+    rounds = make_rounds(lab)
     lab.calendar.bookings.update("ann", booking.id, BookingChange(extend_by=parse_duration("1h")))
     signals_within_an_hour(rounds)
     titles = [notice.title.partition(" at ")[0] for notice in rounds.notices("reminder")]
@@ -223,7 +225,7 @@ def test_reminders_come_once_before_the_start_and_before_each_end(lab, rounds_in
 @pytest.mark.parametrize("release", [False, True])
 def test_an_idle_booking_is_warned_and_if_switched_on_released(lab, protect, release):
     booking = lab.book(2, "9h")
-    use(lab, 0, {"user": "gdm", "command": "Xorg", "program": "Xorg"})
+    set_processes(lab, 0, {"user": "gdm", "command": "Xorg", "program": "Xorg"})
     lab.change_gpu("a", 1, utilization_pct=100)
     rounds = protect(release_idle=release)
     rounds.after()
@@ -262,7 +264,7 @@ def test_a_booking_is_not_idle_if_one_gpu_may_be_in_use_now_and_then(lab, protec
     assert lab.reread(booking).state == "active"
 
 
-def fail(lab, rounds, number=0, node="a"):
+def fail_gpu(lab, rounds, number=0, node="a"):
     lab.change_gpu(node, number, error="GPU requires reset")
     rounds.after()
     rounds.after("5m")
@@ -271,14 +273,14 @@ def fail(lab, rounds, number=0, node="a"):
 def test_the_holders_of_a_failed_gpu_are_told_once_and_a_brief_fault_is_passed_over(lab, protect):
     lab.book(1, "9h", on="a/0")
     later = lab.book(1, on="a/0", after="2d", user="bob")
-    rounds, sound = protect(), lab.readings["a"]
+    rounds, healthy = protect(), lab.readings["a"]
     for _ in range(2):
         lab.change_gpu("a", 0, error="Unknown Error")
         rounds.after("4m")
-        lab.readings["a"] = sound
+        lab.readings["a"] = healthy
         rounds.after("4m")
     assert rounds.notices() == []
-    fail(lab, rounds)
+    fail_gpu(lab, rounds)
     signals_within_an_hour(rounds)
     assert [notice.user for notice in rounds.notices("failure")] == [None, "ann", "bob"]
     assert gpus(lab, later) == "a/0"
@@ -293,8 +295,8 @@ def test_future_bookings_move_to_an_equal_gpu_on_the_same_node_or_all_together(l
     crowded = lab.book(3, on="a", after="3d")
     lab.book(1, on="b", after="3d", user="bob")
     rounds = protect(move_bookings=True)
-    fail(lab, rounds)
-    placed = [gpus(lab, one) for one in (active, pair, three, crowded)]
+    fail_gpu(lab, rounds)
+    placed = [gpus(lab, booking) for booking in (active, pair, three, crowded)]
     assert placed == ["a/0", "a/[1-2]", "b/[0-2]", "a/[0-2]"]
     assert (lab.reread(three).start, lab.reread(three).end) == (three.start, three.end)
     assert [action for action, _ in rounds.actions()] == ["report", "move", "move", "report"]
@@ -307,7 +309,7 @@ def test_a_booking_moves_only_within_its_holders_grants(lab, protect):
     lab.add("b", 2)
     booking = lab.book(2, on="a", after="1d")
     lab.rule(Grant(name="only-a", hardware=Hardware(nodes=("a",))))
-    fail(lab, protect(move_bookings=True))
+    fail_gpu(lab, protect(move_bookings=True))
     assert gpus(lab, booking) == "a/[0-1]"
 
 

@@ -23,8 +23,8 @@ def lab(lab):
 
 
 def events(lab):
-    found = lab.calendar.bookings.list("ann", everyone=True, past=True)
-    return icalendar.Calendar.from_ical(as_icalendar(found, lab.calendar.name())).walk("VEVENT")
+    bookings = lab.calendar.bookings.list("ann", everyone=True, past=True)
+    return icalendar.Calendar.from_ical(as_icalendar(bookings, lab.calendar.name())).walk("VEVENT")
 
 
 def test_sequence_starts_at_zero_and_rises_with_each_change_and_with_nothing_else(lab):
@@ -71,11 +71,11 @@ def test_a_gpu_that_was_given_back_is_not_listed(lab):
 
 
 def test_a_booking_changed_under_the_released_format_has_a_higher_sequence(
-    lab, tmp_path, connect_plainly
+    lab, tmp_path, raw_connection
 ):
     old = shutil.copy(Path(__file__).with_name("formats") / "0005.db", tmp_path / "old.db")
     for action, after in (("extend", "1m"), ("warn", "2m"), ("move", "3m")):
-        connect_plainly(old).execute(
+        raw_connection(old).execute(
             "INSERT INTO audit (at, user_name, action, subject, detail) "
             "VALUES (?, 'ann', ?, 'booking:1', '')",
             (tick(lab.later(after)), action),

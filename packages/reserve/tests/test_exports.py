@@ -1,3 +1,5 @@
+"""Exporting bookings as CSV and iCalendar."""
+
 import csv
 import io
 from datetime import UTC, datetime, timedelta
@@ -12,7 +14,7 @@ from hive.reserve.domain.requests import CalendarName
 
 NOW = datetime(2030, 5, 1, 10, tzinfo=UTC)
 NAME = CalendarName(location="/srv/reserve.db", private=False)
-AWKWARD = [
+TRICKY_TITLES = [
     'a, "b"; c\\d',
     "zażółć 模型 " * 15,
     "one\nEND:VEVENT\nBEGIN:VEVENT\nSUMMARY:two",
@@ -32,13 +34,13 @@ def booking(title=None, **fields):
     return Booking(id=7, user="ann", title=title, holds=holds, as_of=NOW, created_at=NOW, **fields)
 
 
-def row_of(one):
-    (row,) = csv.DictReader(io.StringIO(as_csv([one]), newline=""))
+def row_of(booking):
+    (row,) = csv.DictReader(io.StringIO(as_csv([booking]), newline=""))
     return row
 
 
-def event_of(one, name=NAME):
-    (event,) = icalendar.Calendar.from_ical(as_icalendar([one], name)).walk("VEVENT")
+def event_of(booking, name=NAME):
+    (event,) = icalendar.Calendar.from_ical(as_icalendar([booking], name)).walk("VEVENT")
     return event
 
 
@@ -53,7 +55,7 @@ def test_csv_counts_the_hours_of_each_gpu():
     assert datetime.fromisoformat(row["end"]) == NOW + timedelta(hours=4)
 
 
-@pytest.mark.parametrize("title", AWKWARD)
+@pytest.mark.parametrize("title", TRICKY_TITLES)
 def test_a_title_comes_back_as_it_was(title):
     assert row_of(booking(title))["title"] == title
     assert event_of(booking(title))["summary"] == f"ann: {title}"
@@ -66,13 +68,13 @@ def test_a_spreadsheet_finds_no_formula(title):
 
 
 def test_neither_format_carries_control_characters():
-    one = booking("a\x1b[2J\rb")
-    assert row_of(one)["title"] == "a\ufffd[2J\nb"
-    assert event_of(one)["summary"] == "ann: a\ufffd[2J\nb"
+    single = booking("a\x1b[2J\rb")
+    assert row_of(single)["title"] == "a\ufffd[2J\nb"
+    assert event_of(single)["summary"] == "ann: a\ufffd[2J\nb"
 
 
 def test_icalendar_is_in_utc_with_folded_lines_and_a_uid_that_lasts():
-    lines = as_icalendar([booking(AWKWARD[1])], NAME).split("\r\n")
+    lines = as_icalendar([booking(TRICKY_TITLES[1])], NAME).split("\r\n")
     assert {"VERSION:2.0", "DTSTART:20300501T100000Z", "DTEND:20300501T140000Z"} <= set(lines)
     assert max(len(line.encode()) for line in lines) <= 75
     cancelled = event_of(booking("other", cancelled_at=NOW))

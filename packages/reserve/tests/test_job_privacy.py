@@ -26,7 +26,7 @@ from hive.reserve.settings import JobSettings
 from hive_testing.server import ThreadServer
 from hive_testing.watcher import watcher
 
-pytestmark = pytest.mark.usefixtures("quick_hashes")
+pytestmark = pytest.mark.usefixtures("fast_password_hashing")
 
 HOUR = timedelta(hours=1)
 GRACES = scheduler.Graces(usual=timedelta(seconds=10), preempted=JobSettings().notice)
@@ -70,7 +70,7 @@ def lab(open_lab, tmp_path):
 
 
 @pytest.fixture
-def server(lab, rounds_in):
+def server(lab, make_rounds):
     """Its admin is root. Ann has jobs in every state, and bob is another member."""
     lab.add("a", 8)
     lab.add("shunned", 1)
@@ -82,7 +82,7 @@ def server(lab, rounds_in):
         lab.start_process("a", 0, user="ann", command="/SECRET_cwd/bin/python SECRET_process")
         lab.book(1, on="a/7", user="bob")
         lab.start_process("a", 7, user="ann", command="/SECRET_cwd/bin/python SECRET_process")
-        rounds = rounds_in(lab)
+        rounds = make_rounds(lab)
         rounds.after()
         rounds.after("1m")
         assert "bob" in [notice.user for notice in rounds.notices("trespass")]
@@ -92,8 +92,8 @@ def server(lab, rounds_in):
 def plant_jobs(lab):
     def submit(on="a", jobs=1, **options):
         each = {"SECRET_name": tuple(f"SECRET_value{n}" for n in range(jobs))}
-        wanted = JobRequest(work=WORK, count=1, duration=HOUR, on=(on,), each=each, **options)
-        lab.calendar.jobs.submit("ann", wanted)
+        request = JobRequest(work=WORK, count=1, duration=HOUR, on=(on,), each=each, **options)
+        lab.calendar.jobs.submit("ann", request)
 
     submit("a/[0-5]", jobs=6, title="open")
     submit("shunned")
@@ -139,7 +139,9 @@ def test_a_member_gets_the_public_fields_as_they_are_and_nothing_of_the_others(l
 def requests_for(operation, lab, user):
     """Yield the path's parameters, the query and the body of every way to ask about ann's jobs."""
     jobs = [job.id for job in lab.calendar.jobs.list("ann")]
-    bookings = [one.id for one in lab.calendar.bookings.list("ann", everyone=True, past=True)]
+    bookings = [
+        booking.id for booking in lab.calendar.bookings.list("ann", everyone=True, past=True)
+    ]
     values = {
         "job_id": jobs,
         "sweep_id": [1, 2],
@@ -154,7 +156,9 @@ def requests_for(operation, lab, user):
         "kill_jobs": [{"jobs": jobs}, {"sweeps": [1]}],
         "find_unfetched_results": [{"nodes": ["a"]}],
         "check_permits": [{"nodes": [], "of": "ann"}],
-        "submit": [{"work": {"command": "x"}, "count": 1, "inside": one} for one in bookings],
+        "submit": [
+            {"work": {"command": "x"}, "count": 1, "inside": booking} for booking in bookings
+        ],
         "book": [{"count": None, "on": [on], "duration": 60} for on in ("a", "a/2", "job:3")],
     }
     choices = {}
@@ -177,7 +181,7 @@ def requests_for(operation, lab, user):
 
 def read_everything(lab, server, user, methods):
     """Call each operation in the OpenAPI document, and return the markers that each one gave."""
-    found, api = {}, server.api()
+    operations_by_marker, api = {}, server.api()
     for path, operations in api.get(f"{server.url}/openapi.json").json()["paths"].items():
         for method in operations.keys() & methods:
             operation, statuses = operations[method], set()
@@ -193,10 +197,10 @@ def read_everything(lab, server, user, methods):
                 )
                 statuses.add(answer.status_code)
                 for marker in markers_in(f"{answer.headers}{answer.text}"):
-                    found.setdefault(marker, set()).add(operation["operationId"])
+                    operations_by_marker.setdefault(marker, set()).add(operation["operationId"])
             # A new route that needs other parameters than those above must not pass unread.
             assert method != "get" or statuses & {200, 403}, path
-    return found
+    return operations_by_marker
 
 
 def test_no_route_gives_a_member_anything_private(lab, server):

@@ -1,4 +1,4 @@
-"""The queue through the calendar, round by round, with made-up nodes and no watcher."""
+"""The queue through the calendar, round by round, with fake nodes and no watcher."""
 
 import runpy
 from dataclasses import replace
@@ -28,14 +28,14 @@ class Queue:
         self.lab, self.jobs = lab, lab.calendar.jobs
 
     def sweep(self, count=1, duration="1h", *, user="ann", after=None, work=None, **options):
-        wanted = JobRequest(
+        request = JobRequest(
             work=work or CommandSpec(command="true"),
             count=count,
             duration=duration and parse_duration(duration),
             start=after and self.lab.later(after),
             **options,
         )
-        return self.jobs.submit(user, wanted)
+        return self.jobs.submit(user, request)
 
     def submit(self, *arguments, **options):
         return self.sweep(*arguments, **options)[0]
@@ -47,7 +47,7 @@ class Queue:
             return SchedulingRound(tx, gpu_snapshot, JobSettings(), trouble or {}).propose()
 
     def carry_out(self, proposal):
-        """What starts is taken to be running on its nodes at once."""
+        """Apply a proposal, and mark the jobs that it starts as running at once."""
         with self.lab.database.transaction(write=True) as tx:
             scheduler.carry_out(tx, proposal, GRACES)
             for job in tx.jobs.in_state("running"):
@@ -207,17 +207,17 @@ def test_grants_and_maintenance_decide_when_a_job_starts(queue):
 
 
 @pytest.mark.parametrize(
-    ("rule", "count", "complaint"),
+    ("rule", "count", "message"),
     [
         (None, 5, "No node has 5 GPUs"),
         (Quota(name="few", gpus=1), 2, "quota 'few'"),
         (Limit(name="brief", max_duration=timedelta(minutes=5)), 1, "limit 'brief'"),
     ],
 )
-def test_what_would_wait_for_ever_is_refused(queue, rule, count, complaint):
+def test_what_would_wait_for_ever_is_refused(queue, rule, count, message):
     if rule:
         queue.lab.rule(rule)
-    with pytest.raises(RefusedError, match=complaint):
+    with pytest.raises(RefusedError, match=message):
         queue.submit(count)
     assert queue.jobs.list("ann") == []
 
@@ -261,9 +261,9 @@ def test_the_gpus_of_a_job_that_was_not_seen_to_end_are_not_given_out(queue):
 
 def test_a_job_keeps_to_its_selection_and_off_nodes_that_refused_its_user(queue):
     queue.lab.add("gpu02", 4)
-    picky, shunned = queue.submit(1, on=("gpu02/3",)), queue.submit(1, on=("gpu01",))
+    pinned, refused = queue.submit(1, on=("gpu02/3",)), queue.submit(1, on=("gpu01",))
     queue.round(trouble={("ann", "gpu01"): "No key."})
-    assert (queue[picky].attempt.gpus, queue[shunned].reason) == ("gpu02/3", "No key.")
+    assert (queue[pinned].attempt.gpus, queue[refused].reason) == ("gpu02/3", "No key.")
 
 
 def test_submit_leaves_out_nodes_without_the_right_and_refuses_if_none_is_left(queue, monkeypatch):
@@ -300,7 +300,7 @@ def test_a_job_whose_booked_gpus_are_occupied_waits_a_little_and_then_goes_elsew
     assert queue.booking(job).start == other.end
 
 
-def test_a_sweep_runs_so_many_at_a_time(queue):
+def test_a_sweep_runs_at_most_max_running_jobs_at_a_time(queue):
     jobs = queue.sweep(each={"a": ("1", "2"), "b": ("x", "y")}, max_running=2)
     queue.round()
     queue.round()
@@ -391,13 +391,13 @@ def test_a_preemptible_job_outlives_a_pause_of_the_watcher_unless_its_gpus_were_
     assert (queue[job].attempt.stop, queue.booking(job).state) == expected
 
 
-def test_whoever_is_in_a_jobs_way_is_warned_ahead_but_a_job_needs_no_warning(queue, rounds_in):
+def test_whoever_is_in_a_jobs_way_is_warned_ahead_but_a_job_needs_no_warning(queue, make_rounds):
     queue.submit(1, "1h", on=("gpu01/0",))
     queue.round()
     queue.submit(4, user="bob", after="1h")
     queue.lab.start_process("gpu01", 0, user="ann")
     queue.lab.start_process("gpu01", 1, user="eve")
-    rounds = rounds_in(queue.lab)
+    rounds = make_rounds(queue.lab)
     rounds.after("50m")
     assert [(notice.kind, notice.user) for notice in rounds.notices()] == [("ahead", "eve")]
 
@@ -410,7 +410,7 @@ def test_parameter_servers_are_extra_ranks_without_gpus(queue):
     assert ranks == [("gpu01", 2), ("gpu02", 2), ("gpu01", 0)]
 
 
-def test_others_see_a_job_but_neither_into_it_nor_change_it(queue):
+def test_others_see_a_job_but_cannot_read_its_details_or_change_it(queue):
     queue.lab.rule(Limit(name="any", max_ahead=timedelta(days=9)))
     work = CommandSpec(command="train --key secret", env={"TOKEN": "secret"}, setup="secret")
     job = queue.submit(work=work, each={"x": ("secret",)}, after="1h")
@@ -422,12 +422,12 @@ def test_others_see_a_job_but_neither_into_it_nor_change_it(queue):
     with pytest.raises(RefusedError, match="Only its user can"):
         queue.jobs.rerun("root", [job.id])
     assert queue.jobs.kill("root", job.id).state == queue.booking(job).state == "cancelled"
-    (told,) = queue.lab.calendar.notices.list("ann")
-    assert told.notice.title == "Job 1 was killed by root"
+    (stored,) = queue.lab.calendar.notices.list("ann")
+    assert stored.notice.title == "Job 1 was killed by root"
 
 
 def test_snapshots_are_their_users_own_and_survive_a_backup_until_nothing_needs_them(
-    lab, open_lab, new_place, tmp_path
+    lab, open_lab, new_location, tmp_path
 ):
     lab.add("gpu01", 1)
     packed = bytes(range(256)) * 1000
@@ -438,7 +438,7 @@ def test_snapshots_are_their_users_own_and_survive_a_backup_until_nothing_needs_
     with pytest.raises(InputError, match="no longer kept"):
         Queue(lab).submit(work=work, user="bob")
     lab.calendar.backup("ann", tmp_path / "backup.db")
-    queue = Queue(open_lab(new_place()))
+    queue = Queue(open_lab(new_location()))
     queue.lab.calendar.restore("ann", tmp_path / "backup.db")
     queue.lab.add("gpu01", 1)
     assert queue[job] == job
@@ -502,11 +502,11 @@ def test_queued_jobs_that_need_a_node_claim_it_and_go_with_it(queue):
     queue.round()
     assert queue.states(*jobs) == "cancelled cancelled cancelled running running"
     assert queue[jobs[0]].reason == "It needs b, which was removed."
-    (told,) = lab.calendar.notices.list("bob")
-    assert told.notice.title == "Job 1 was cancelled"
+    (stored,) = lab.calendar.notices.list("bob")
+    assert stored.notice.title == "Job 1 was cancelled"
 
 
-def furnish(queue):
+def populate(queue):
     """`formats/queued.db` is a backup of this."""
     digest = queue.jobs.keep_snapshot("ann", b"packed")
     work = CommandSpec(command=("echo", "{n}"), env={"A": "é"}, setup="true", snapshot=digest)
@@ -517,16 +517,16 @@ def furnish(queue):
     queue.round()
 
 
-def test_jobs_that_an_earlier_release_stored_go_on(queue, open_lab, new_place):
-    def facts(one):
-        jobs = one.jobs.list("ann")
+def test_jobs_that_an_earlier_release_stored_go_on(queue, open_lab, new_location):
+    def facts(job_queue):
+        jobs = job_queue.jobs.list("ann")
         return [(j.definition, j.command, j.state, j.exit_code, j.started_at) for j in jobs]
 
-    old = Queue(open_lab(new_place()))
+    old = Queue(open_lab(new_location()))
     old.lab.calendar.restore("ann", Path(__file__).with_name("formats") / "queued.db")
     old.lab.add("gpu01", 4)
     old.lab.wait("5m")
-    furnish(queue)
+    populate(queue)
     assert facts(old) == facts(queue)
     _, second, third = old.jobs.list("ann")
     old.lab.wait("5m")
@@ -538,8 +538,8 @@ def test_jobs_that_an_earlier_release_stored_go_on(queue, open_lab, new_place):
 def test_a_simulated_lab_has_no_overlap_starves_nobody_and_beats_first_come():
     script = runpy.run_path(str(Path(__file__).parents[3] / "benchmarks" / "job_queue.py"))
     lab = script["make_lab"](users=20, nodes=4, days=4, load=85, seed=1)
-    ours, theirs = (
+    fair_share, first_come = (
         script["Simulation"](lab, script[n]).run() for n in ("fair_share", "first_come")
     )
-    assert (ours.overlaps, script["starved"](lab, ours)) == (0, 0)
-    assert sum(ours.waits.values()) < sum(theirs.waits.values())
+    assert (fair_share.overlaps, script["starved"](lab, fair_share)) == (0, 0)
+    assert sum(fair_share.waits.values()) < sum(first_come.waits.values())

@@ -20,7 +20,7 @@ HOUR = timedelta(hours=1)
 
 
 def schedule(calendar):
-    """One round of the queue, without a watcher to start anything on a node."""
+    """Run one scheduling round, without a watcher to start anything on a node."""
     graces = scheduler.Graces(usual=timedelta(), preempted=JobSettings().notice)
     probe_result = calendar._uow.fleet.probe()
     with calendar._database.transaction(write=True) as tx:
@@ -30,15 +30,15 @@ def schedule(calendar):
 
 
 @pytest.fixture
-def next_round(way, reserve):
+def next_round(connection_mode, reserve):
     def next_round():
-        schedule(way.server.calendar if way.server else session.opened()[0])
+        schedule(connection_mode.server.calendar if connection_mode.server else session.opened()[0])
 
     return next_round
 
 
 @pytest.fixture
-def drifted(reserve, next_round):
+def mismatched_numbers(reserve, next_round):
     """Booking 1 is over, job 1 runs in booking 2, and job 2 waits."""
     reserve("1 --for 1h")
     reserve("cancel 1")
@@ -52,7 +52,7 @@ def states(reserve):
     return [job["state"] for job in reserve.json("jobs")]
 
 
-@pytest.mark.usefixtures("drifted")
+@pytest.mark.usefixtures("mismatched_numbers")
 def test_a_bare_number_never_ends_a_job_through_its_booking(reserve, next_round):
     before = reserve.json("show 2")
     for line in ("cancel 2", "release 2", "release 2 --gpus 1", "move 2 --for 10m"):
@@ -80,7 +80,7 @@ def test_a_bare_number_spares_the_jobs_that_were_submitted_into_a_booking(reserv
     assert states(reserve) == ["running"]
 
 
-def test_a_booking_with_waiting_jobs_is_not_placed_anew_for_less_time(reserve):
+def test_a_booking_with_waiting_jobs_is_not_rebooked_for_less_time(reserve):
     reserve("1 --for 2h --at +1h")
     reserve("submit --in 1 --cwd / true")
     before = reserve.json("show 1")
@@ -89,7 +89,7 @@ def test_a_booking_with_waiting_jobs_is_not_placed_anew_for_less_time(reserve):
     reserve("move 1 --on local/1")
 
 
-@pytest.mark.usefixtures("drifted")
+@pytest.mark.usefixtures("mismatched_numbers")
 def test_a_job_is_shown_and_extended_by_its_own_number(reserve, client, next_round):
     assert (reserve.json("show job:1")["id"], reserve.json("show job:2")) == (2, None)
     assert "Booking 2 of ann" in reserve("show job:1").out
@@ -126,7 +126,7 @@ def test_a_shell_beside_a_job_has_its_gpus_and_folder(hive, hive_home, reserve, 
     assert (ended, client.booking(1).state) == ("Job 1: cancelled\n", "active")
 
 
-ROUTES = {
+WAYS_TO_END_A_JOB = {
     "cancel": lambda calendar, by: calendar.bookings.cancel(by, 1),
     "release": lambda calendar, by: calendar.bookings.release(by, 1),
     "release a part": lambda calendar, by: calendar.bookings.release(by, 1, count=1),
@@ -143,18 +143,20 @@ ROUTES = {
 }
 
 
-@pytest.mark.parametrize("route", ROUTES)
+@pytest.mark.parametrize("action", WAYS_TO_END_A_JOB)
 @pytest.mark.parametrize(("by", "inside"), [("root", None), ("root", 1), ("ann", None)])
-def test_a_user_hears_when_another_ends_their_job(open_lab, tmp_path, rounds_in, route, by, inside):
+def test_a_user_hears_when_another_ends_their_job(
+    open_lab, tmp_path, make_rounds, action, by, inside
+):
     lab = open_lab(tmp_path / "lab.db")
     lab.add("gpu01", 2)
     lab.calendar.rules.save(by, User(name=by, role="admin"))
     if inside:
         lab.book(2)
-    wanted = JobRequest(work=CommandSpec(command="true"), count=2, duration=HOUR, inside=inside)
-    lab.calendar.jobs.submit("ann", wanted)
+    request = JobRequest(work=CommandSpec(command="true"), count=2, duration=HOUR, inside=inside)
+    lab.calendar.jobs.submit("ann", request)
     schedule(lab.calendar)
     lab.wait("1m")
-    ROUTES[route](lab.calendar, by)
-    told = [(n.user, n.title[:9], n.title[-7:]) for n in rounds_in(lab).notices("job")]
-    assert told == [("ann", "Job 1 was", "by root")] * (by == "root")
+    WAYS_TO_END_A_JOB[action](lab.calendar, by)
+    received = [(n.user, n.title[:9], n.title[-7:]) for n in make_rounds(lab).notices("job")]
+    assert received == [("ann", "Job 1 was", "by root")] * (by == "root")

@@ -45,7 +45,7 @@ def whole_seconds(nvidia_smi):
 
 @pytest.fixture
 def run(client, hive_home, project, monkeypatch):
-    """Runs shell lines as jobs, each in a snapshot of the project, and gives them once tidied."""
+    """Runs shell lines as jobs, each in a snapshot of the project, and waits for the clean-up."""
     with (hive_home / "hive.toml").open("a") as config:
         config.write('[reserve.watch]\ninterval = "0.2s"\n')
     jobs, tidied, tidy = client._calendar.jobs, [], job_files.remove_if_unchanged
@@ -74,8 +74,8 @@ def folder_of(job):
 
 
 def contents(folder):
-    found = (path for path in Path(folder).rglob("*") if path.is_file())
-    return {str(path.relative_to(folder)): path.read_text() for path in found}
+    files = (path for path in Path(folder).rglob("*") if path.is_file())
+    return {str(path.relative_to(folder)): path.read_text() for path in files}
 
 
 def names_in(folder):
@@ -209,8 +209,8 @@ def test_get_keeps_and_names_what_is_the_users(run, reserve, client):
     Path("out/ck").symlink_to("../scratch")
     Path("out/linked").symlink_to("../notes")
     assert reserve.json("get 1 -o out", status=1)["kept"] == ["out/ck", "out/linked"]
-    said = reserve("get 2 -o out", status=1).err
-    assert ("out/score was kept" in said, "same" in said, "--overwrite" in said) == (1, 0, 1)
+    stderr = reserve("get 2 -o out", status=1).err
+    assert ("out/score was kept" in stderr, "same" in stderr, "--overwrite" in stderr) == (1, 0, 1)
     with pytest.raises(HiveError, match="Kept out/ck, out/linked, out/score"):
         client.jobs.fetch(2, "out")
     mine = {"linked": "mine", "own1": "1\n", "own2": "2\n", "same": "\n", "score": "1\n"}
@@ -252,8 +252,8 @@ def test_results_claim_their_node_until_all_of_them_are_fetched(run, reserve):
 def test_nodes_remove_asks_before_it_drops_results_that_were_never_fetched(run, reserve, hive):
     add_nodes({"local": {"labels": ["box"]}})
     run("echo 0.93 >accuracy")
-    said = hive("nodes", "remove", "@box", status=2).stderr
-    assert "never fetched the results of job:1" in said
-    assert ("Pass --yes" in said, unfetched()) == (True, ["job:1"])
+    stderr = hive("nodes", "remove", "@box", status=2).stderr
+    assert "never fetched the results of job:1" in stderr
+    assert ("Pass --yes" in stderr, unfetched()) == (True, ["job:1"])
     reserve("get 1")
     assert hive("nodes", "remove", "@box").stdout.startswith("Removed")

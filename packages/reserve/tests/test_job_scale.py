@@ -1,4 +1,4 @@
-"""Long queues and large logs cost what is asked for, and not what there is."""
+"""The cost of a request depends on what it asks for, not on the size of the queue or the log."""
 
 import re
 import subprocess
@@ -19,7 +19,7 @@ from hive_testing.watcher import watcher
 
 
 def counting(monkeypatch, owner, name):
-    """Gives a list that gains the arguments of each call."""
+    """Wrap a function, and return a list that collects the arguments of each call."""
     calls, original = [], getattr(owner, name)
 
     def counted(*arguments, **options):
@@ -30,18 +30,20 @@ def counting(monkeypatch, owner, name):
     return calls
 
 
-def test_a_sweep_is_killed_by_one_request_and_one_transaction(way, reserve, monkeypatch):
+def test_a_sweep_is_killed_by_one_request_and_one_transaction(
+    connection_mode, reserve, monkeypatch
+):
     for line in ("--each n=1..200", "", ""):
         reserve(f"submit 1 --for 1h --cwd / {line} true")
     requests = counting(monkeypatch, Transport, "send")
     transactions = counting(monkeypatch, Database, "transaction")
     assert reserve("kill sweep:1 201 7").out == "201 jobs: 201 cancelled\n"
-    assert len(requests) <= 2 * bool(way.server)
+    assert len(requests) <= 2 * bool(connection_mode.server)
     assert len(transactions) < 10
     assert [job["id"] for job in reserve.json("jobs") if job["state"] == "queued"] == [202]
 
 
-def test_a_kill_that_is_refused_in_part_kills_nothing(way, reserve, client):
+def test_a_kill_that_is_refused_in_part_kills_nothing(connection_mode, reserve, client):
     reserve("submit 1 --for 1h --cwd / --each n=1,2 true")
     reserve("submit 1 --for 1h --cwd / true", user="bob")
     with pytest.raises(RefusedError, match="Job 3 is bob's"):
@@ -53,12 +55,12 @@ def test_a_kill_that_is_refused_in_part_kills_nothing(way, reserve, client):
     assert [job.state for job in client.jobs.kill_many(sweeps=[1])] == ["cancelled"] * 2
 
 
-def test_each_kill_by_an_admin_sends_its_victim_one_notice(reserve, client):
+def test_each_kill_by_an_admin_sends_the_jobs_user_one_notice(reserve, client):
     reserve("submit 1 --for 1h --cwd / --each n=1..30 true", user="bob")
     client.admin.save(User(name="ann", role="admin"))
     client.jobs.kill(2)
     client.jobs.kill_many(sweeps=[1])
-    titles = [one.notice.title for one in client._calendar.notices.list("bob")]
+    titles = [stored.notice.title for stored in client._calendar.notices.list("bob")]
     assert titles == ["Job 2 was killed by ann", "Job 1 and 28 more were killed by ann"]
 
 
@@ -68,7 +70,7 @@ def test_a_job_that_is_stopped_on_its_node_tells_its_user(client):
         eventually(lambda: (now := client.jobs.job(job.id).attempt) and now.phase == "running", 90)
         block(stop(select("job:1")))
         assert client.jobs.wait(job.id, timeout="90s").state == "cancelled"
-    titles = [one.notice.title for one in client._calendar.notices.list("ann")]
+    titles = [stored.notice.title for stored in client._calendar.notices.list("ann")]
     assert "Job 1 was stopped on its node" in titles
 
 
@@ -77,12 +79,12 @@ async def stop(targets):
         await NamedRun(pool, targets[0].run, targets).stop(grace=timedelta())
 
 
-@pytest.mark.parametrize("way", ["server"], indirect=True)
+@pytest.mark.parametrize("connection_mode", ["server"], indirect=True)
 @pytest.mark.parametrize(("path", "first"), [("jobs?ended=50&", 51), ("sweeps/1/jobs?", 1)])
-def test_a_page_of_jobs_reads_only_its_own_rows(way, client, monkeypatch, path, first):
+def test_a_page_of_jobs_reads_only_its_own_rows(connection_mode, client, monkeypatch, path, first):
     client.jobs.sweep(1, "true", each={"n": range(100)}, duration="1h")
     client.jobs.kill_many(sweeps=[1])
-    api, rows = way.server.client("ann"), counting(monkeypatch, store, "_job_from")
+    api, rows = connection_mode.server.client("ann"), counting(monkeypatch, store, "_job_from")
     listed, cursor = [], "0"
     while cursor:
         rows.clear()

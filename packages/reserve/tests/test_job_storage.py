@@ -22,24 +22,24 @@ MINUTE = 60 * 10**6
 
 
 def submit(lab, user="ann", **work):
-    wanted = JobRequest(
+    request = JobRequest(
         work=CommandSpec(command="true", **work), count=1, duration=timedelta(hours=1)
     )
-    return lab.calendar.jobs.submit(user, wanted)[0].id
+    return lab.calendar.jobs.submit(user, request)[0].id
 
 
 @pytest.fixture
-def tidy(lab, rounds_in):
+def clean_up(lab, make_rounds):
     """Lets time pass, and then has the watcher tidy up."""
     lab.add("a", 1)
-    rounds = rounds_in(lab)
+    rounds = make_rounds(lab)
 
-    def tidy(after):
+    def clean_up(after):
         rounds.after(after)
         asyncio.run(Dispatcher(rounds.watch, KeyedTasks(rounds.watch)).tidy())
         lab.wait("1h")  # Its lease runs out, so that no submission waits for this watcher.
 
-    return tidy
+    return clean_up
 
 
 def stored_env(lab, *job_ids):
@@ -47,16 +47,16 @@ def stored_env(lab, *job_ids):
         return [bool(tx.jobs.get(number).definition.work.env) for number in job_ids]
 
 
-def test_variables_are_kept_for_as_long_as_a_job_can_be_rerun(lab, tidy):
+def test_variables_are_kept_for_as_long_as_a_job_can_be_rerun(lab, clean_up):
     jobs = lab.calendar.jobs
     digest = jobs.keep_snapshot("ann", b"packed")
     in_snapshot, in_folder = submit(lab, env=SECRET, snapshot=digest), submit(lab, env=SECRET)
     plain, waiting = submit(lab), submit(lab, env={"A": "b"})
     for number in (in_snapshot, in_folder, plain):
         jobs.kill("ann", number)
-    tidy("29d")
+    clean_up("29d")
     assert stored_env(lab, in_snapshot, in_folder, waiting) == [True, True, True]
-    tidy("2d")
+    clean_up("2d")
     assert stored_env(lab, in_snapshot, in_folder, waiting) == [False, False, True]
     assert jobs.rerun("ann", [plain])[0].state == "queued"
     with pytest.raises(InputError, match="no longer kept"):
@@ -90,14 +90,16 @@ def old_calendar(tmp_path):
     return shutil.copy(Path(__file__).with_name("formats") / "queued.db", tmp_path / "old.db")
 
 
-def test_old_jobs_have_unfetched_results_and_variables_to_erase(lab, tidy, old_calendar):
+def test_old_jobs_have_unfetched_results_and_variables_to_erase(lab, clean_up, old_calendar):
     lab.calendar.restore("ann", old_calendar)
     jobs = lab.calendar.jobs
-    assert [(one.user, one.jobs) for one in jobs.unfetched("bob", ["gpu01"])] == [("ann", (1,))]
+    assert [(results.user, results.jobs) for results in jobs.unfetched("bob", ["gpu01"])] == [
+        ("ann", (1,))
+    ]
     with lab.database.transaction(write=True) as tx:
         for job in tx.jobs.in_state("queued", "running"):
             tx.jobs.save(replace(job, state="cancelled", ended_at=tx.now))
-    tidy("31d")
+    clean_up("31d")
     assert stored_env(lab, 1) == [False]
 
 
@@ -106,8 +108,11 @@ def test_an_old_jobs_earlier_attempts_have_unfetched_results(open_lab, old_calen
         (attempts,) = sql.execute("SELECT attempts FROM jobs WHERE id = 1").fetchone()
         both = json.loads(attempts.replace("gpu01", "gpu02")) + json.loads(attempts)
         sql.execute("UPDATE jobs SET attempts = ? WHERE id = 1", [json.dumps(both)])
-    found = open_lab(old_calendar).calendar.jobs.unfetched("bob", ["gpu01", "gpu02"])
-    assert [(one.node_id, one.jobs) for one in found] == [("gpu01", (1,)), ("gpu02", (1,))]
+    unfetched = open_lab(old_calendar).calendar.jobs.unfetched("bob", ["gpu01", "gpu02"])
+    assert [(results.node_id, results.jobs) for results in unfetched] == [
+        ("gpu01", (1,)),
+        ("gpu02", (1,)),
+    ]
 
 
 @pytest.mark.parametrize(
@@ -129,7 +134,7 @@ def test_a_node_that_was_down_when_an_old_job_was_submitted_is_no_witness(
 
 
 def test_an_upgrade_marks_the_stored_submissions_that_name_single_gpus(
-    open_lab, tmp_path, connect_plainly
+    open_lab, tmp_path, raw_connection
 ):
     lab = open_lab(tmp_path / "lab.db")
     lab.add("a", 2)
@@ -137,7 +142,7 @@ def test_an_upgrade_marks_the_stored_submissions_that_name_single_gpus(
         work, hour = CommandSpec(command='echo \'"devices": ["\''), timedelta(hours=1)
         lab.calendar.jobs.submit("ann", JobRequest(work=work, count=1, duration=hour, on=on))
     lab.calendar.close()
-    sql = connect_plainly(lab.location)
+    sql = raw_connection(lab.location)
     sql.execute("ALTER TABLE submissions DROP COLUMN names_devices")
     sql.execute("UPDATE alembic_version SET version_num = '0008'")
     with open_lab(lab.location).database.transaction(write=False) as tx:

@@ -27,7 +27,7 @@ QUICK = '[reserve.watch]\ninterval = "0.3s"\n[reserve.jobs]\nnotice = "1s"\n'
 
 @pytest.fixture
 def jobs(hive_home, client):
-    """Those of ann, on this machine."""
+    """Ann's job client, for jobs that run on this machine."""
     (hive_home / "hive.toml").write_text(QUICK)
     yield client.jobs
     for job in client.jobs.recent():
@@ -40,7 +40,7 @@ def ended(jobs, job):
 
 
 def running(jobs, job):
-    eventually(lambda: (found := jobs.job(job.id).attempt) and found.phase == "running", 90)
+    eventually(lambda: (attempt := jobs.job(job.id).attempt) and attempt.phase == "running", 90)
     return jobs.job(job.id)
 
 
@@ -48,10 +48,10 @@ def written(path):
     return eventually(lambda: Path(path).exists() and Path(path).read_text().strip(), 90)
 
 
-def test_from_submit_to_logs_and_rerun(jobs, reserve):
+def test_a_job_is_submitted_followed_listed_and_rerun(jobs, reserve):
     line = 'echo "$HIVE_JOB $CUDA_VISIBLE_DEVICES $GREETING"; pwd; exit 3'
-    said = reserve("submit 2 --for 1h --env GREETING=hi --title first --", line)
-    assert (said.out, "No watcher is running" in said.err) == ("Queued job:1\n", True)
+    output = reserve("submit 2 --for 1h --env GREETING=hi --title first --", line)
+    assert (output.out, "No watcher is running" in output.err) == ("Queued job:1\n", True)
     assert "has not started yet" in reserve("logs 1", status=2).err
     with watcher():
         assert jobs.wait(1, timeout="90s").exit_code == 3
@@ -140,7 +140,7 @@ def test_cancelling_the_booking_of_a_queued_job_says_that_the_job_stays(reserve)
 
 
 @pytest.mark.parametrize(
-    ("line", "complaint"),
+    ("line", "message"),
     [
         ("submit 1 -- true", "--for 4h"),
         ("submit --for 1h -- true", "how many GPUs"),
@@ -154,8 +154,8 @@ def test_cancelling_the_booking_of_a_queued_job_says_that_the_job_stays(reserve)
         ("logs x", "not a job's number"),
     ],
 )
-def test_bad_input_is_named(reserve, line, complaint):
-    assert complaint in reserve(line, status=2).err
+def test_bad_input_is_named(reserve, line, message):
+    assert message in reserve(line, status=2).err
 
 
 @pytest.fixture(scope="module")
@@ -165,8 +165,8 @@ def shared():
 
 
 @pytest.fixture
-def afar(shared, hive_home, monkeypatch):
-    """The jobs of ann, whose private calendar has two nodes that cannot see her folder."""
+def remote_jobs(shared, hive_home, monkeypatch):
+    """Ann's job client. Her private calendar has two nodes that cannot see her folder."""
     (hive_home / "hive.toml").write_text(shared.config(sudo=False).replace("0.2s", "0.4s"))
     monkeypatch.setenv("LOGNAME", "ann")
     with hive.reserve.connect() as client:
@@ -212,13 +212,15 @@ def test_a_job_runs_by_sudo_as_its_user_or_under_a_login_that_an_admin_has_share
 
 
 @pytest.mark.slow
-def test_a_watcher_that_is_killed_at_each_step_neither_loses_a_job_nor_runs_it_twice(shared, afar):
+def test_a_watcher_that_is_killed_at_each_step_neither_loses_a_job_nor_runs_it_twice(
+    shared, remote_jobs
+):
     Path("data").write_text("whole")
     line = (
         "cat data >>~/ran; [ $RANK = 0 ] || exec sleep 600; "
         "until [ -e ~/go ]; do sleep 0.1; done; exit 3"
     )
-    job = afar.submit(2, line, nodes=2, duration="1h")
+    job = remote_jobs.submit(2, line, nodes=2, duration="1h")
     homes = [node.home(shared.server) for node in shared.nodes]
     pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "text": True, "bufsize": 1}
     with subprocess.Popen([sys.executable, CRASHING_WATCHER], **pipes) as parent:
@@ -231,7 +233,7 @@ def test_a_watcher_that_is_killed_at_each_step_neither_loses_a_job_nor_runs_it_t
             if step == "while it runs":
                 assert all(written(home / "ran") for home in homes)
                 (homes[0] / "go").touch()
-    job = afar.job(job.id)
+    job = remote_jobs.job(job.id)
     assert (job.state, job.exit_code, len(job.attempts)) == ("failed", 3, 1)
     assert [(home / "ran").read_text() for home in homes] == ["whole"] * 2
     with hive.reserve.connect() as client:
@@ -239,18 +241,18 @@ def test_a_watcher_that_is_killed_at_each_step_neither_loses_a_job_nor_runs_it_t
 
 
 @pytest.mark.parametrize("name", [".local", "hive-snapshots"])
-def test_a_node_on_which_nothing_can_be_written_fails_no_job(shared, afar, name):
+def test_a_node_on_which_nothing_can_be_written_fails_no_job(shared, remote_jobs, name):
     blocked = shared.nodes[0].home(shared.server) / name
     shutil.rmtree(blocked, ignore_errors=True)
     blocked.touch()
     Path("data").touch()
-    bound = afar.submit(1, "true", on="gpu1", duration="1h")
+    bound = remote_jobs.submit(1, "true", on="gpu1", duration="1h")
     with watcher():
-        eventually(lambda: "on gpu1: " in (afar.job(bound.id).reason or ""), 90)
-        free = afar.submit(1, "true", duration="1h")
-        assert ended(afar, free) == ("succeeded", 0)
+        eventually(lambda: "on gpu1: " in (remote_jobs.job(bound.id).reason or ""), 90)
+        free = remote_jobs.submit(1, "true", duration="1h")
+        assert ended(remote_jobs, free) == ("succeeded", 0)
     blocked.unlink()
-    assert (afar.job(bound.id).state, afar.job(bound.id).attempts) == ("queued", ())
+    assert (remote_jobs.job(bound.id).state, remote_jobs.job(bound.id).attempts) == ("queued", ())
 
 
 def folder_on(shared, node, job):
@@ -259,7 +261,7 @@ def folder_on(shared, node, job):
 
 @contextmanager
 def frozen(node):
-    """Its SSH server and every session of it stand still, with their connections open."""
+    """Suspend a node's SSH server and its sessions, leaving their connections open."""
     server = psutil.Process(node.sshd._process.pid)
     stopped = [server, *(p for p in server.children(recursive=True) if is_sshd(p))]
     try:
@@ -282,22 +284,24 @@ def send(processes, number):
 
 
 @pytest.mark.slow
-def test_a_node_that_hangs_vanishes_or_reboots_gives_the_right_state(shared, afar, monkeypatch):
+def test_a_node_that_hangs_vanishes_or_reboots_gives_the_right_state(
+    shared, remote_jobs, monkeypatch
+):
     monkeypatch.setattr(run_folders, "COMMAND_TIMEOUT", timedelta(seconds=3))
     node = shared.nodes[0]
     gate = Program("until [ -e finish ]; do sleep 0.2; done", cwd="~")
-    survivor, victim = (afar.submit(1, gate, on="gpu1", duration="1h") for _ in range(2))
+    survivor, victim = (remote_jobs.submit(1, gate, on="gpu1", duration="1h") for _ in range(2))
 
     def is_silent(job):
-        job = afar.job(job.id)
+        job = remote_jobs.job(job.id)
         assert job.state == "running"
         return "no answer from gpu1" in (job.reason or "")
 
     with watcher():
-        survivor, victim = running(afar, survivor), running(afar, victim)
+        survivor, victim = running(remote_jobs, survivor), running(remote_jobs, victim)
         with frozen(node):
-            other = afar.submit(1, Program("true", cwd="~"), on="gpu2", duration="1h")
-            assert ended(afar, other) == ("succeeded", 0)
+            other = remote_jobs.submit(1, Program("true", cwd="~"), on="gpu2", duration="1h")
+            assert ended(remote_jobs, other) == ("succeeded", 0)
             eventually(lambda: is_silent(survivor), 90)
         eventually(lambda: not is_silent(survivor), 90)
 
@@ -306,12 +310,15 @@ def test_a_node_that_hangs_vanishes_or_reboots_gives_the_right_state(shared, afa
         reboot(folder_on(shared, node, victim))
         (node.home(shared.server) / "finish").touch()
         node.start()
-        assert (ended(afar, survivor), ended(afar, victim)) == (("succeeded", 0), ("lost", None))
-    assert afar.job(victim.id).reason == "gpu1 was rebooted."
+        assert (ended(remote_jobs, survivor), ended(remote_jobs, victim)) == (
+            ("succeeded", 0),
+            ("lost", None),
+        )
+    assert remote_jobs.job(victim.id).reason == "gpu1 was rebooted."
 
 
 def reboot(folder):
-    """As one rank sees it: its processes are gone, and were of another boot."""
+    """Simulate a reboot for one rank: kill its processes, and record an earlier boot id."""
     for name in ("supervisor", "pid"):
         pid, start, _ = (folder / name).read_text().split()
         os.killpg(int(pid), signal.SIGKILL)
@@ -319,19 +326,21 @@ def reboot(folder):
 
 
 @pytest.mark.slow
-def test_jobs_on_a_node_that_stays_away_are_lost_only_when_someone_says_so(shared, afar, hive_home):
+def test_jobs_on_a_node_that_stays_away_are_lost_only_when_someone_says_so(
+    shared, remote_jobs, hive_home
+):
     node, sleep = shared.nodes[1], Program(["sleep", "600"], cwd="~")
-    forced, orphan = (afar.submit(1, sleep, on="gpu2", duration="1h") for _ in range(2))
+    forced, orphan = (remote_jobs.submit(1, sleep, on="gpu2", duration="1h") for _ in range(2))
     with watcher(), hive.reserve.connect() as client:
-        running(afar, forced), running(afar, orphan)
+        running(remote_jobs, forced), running(remote_jobs, orphan)
         node.stop()
-        assert afar.kill(forced.id).state == "running"
-        assert afar.kill(forced.id, force=True).state == "lost"
+        assert remote_jobs.kill(forced.id).state == "running"
+        assert remote_jobs.kill(forced.id, force=True).state == "lost"
         config = hive_home / "hive.toml"
         table = f'[nodes.gpu2]\naddress = "127.0.0.1"\nport = {node.sshd.port}\n'
         (hive_home / "draft").write_text(config.read_text().replace(table, ""))
         (hive_home / "draft").replace(config)
         client._calendar.nodes.update("ann", added={}, removed=frozenset(["gpu2"]))
-        assert ended(afar, orphan) == ("lost", None)
+        assert ended(remote_jobs, orphan) == ("lost", None)
     node.start()
-    assert afar.job(orphan.id).reason == "gpu2 was removed."
+    assert remote_jobs.job(orphan.id).reason == "gpu2 was removed."

@@ -21,7 +21,7 @@ from hive.reserve.hooks.doctor import examine_calendar
 from hive.reserve.wiring import open_calendar
 from hive_testing import needs
 
-both_ways = pytest.mark.usefixtures("way")
+local_and_server = pytest.mark.usefixtures("connection_mode")
 
 
 def test_the_public_names_are_few_and_all_there():
@@ -32,7 +32,7 @@ def test_the_public_names_are_few_and_all_there():
     }
 
 
-@both_ways
+@local_and_server
 def test_a_with_block_releases_its_booking_even_after_an_error(client):
     with client.book(2, duration="4h", title="fit") as booking:
         assert (booking.user, booking.state, booking.title) == ("ann", "active", "fit")
@@ -44,7 +44,7 @@ def test_a_with_block_releases_its_booking_even_after_an_error(client):
     assert [booking.state for booking in client.bookings(past=True)] == ["ended", "ended"]
 
 
-@both_ways
+@local_and_server
 def test_a_booking_that_was_cancelled_in_its_block_stays_cancelled(client):
     with client.book(1, duration="1h", on=["local"], exclude="local/0") as booking:
         assert booking.holds[0].gpu.index == 1
@@ -52,7 +52,7 @@ def test_a_booking_that_was_cancelled_in_its_block_stays_cancelled(client):
     assert client.booking(booking.id).state == "cancelled"
 
 
-@both_ways
+@local_and_server
 def test_a_booking_is_made_and_changed_with_times_as_people_type_them(client):
     booking = client.book(2, at="tomorrow 9:00", until="11:00", gpu_model="t4", min_memory="16G")
     assert (booking.state, booking.start.astimezone().hour) == ("upcoming", 9)
@@ -69,7 +69,7 @@ def test_a_booking_is_made_and_changed_with_times_as_people_type_them(client):
     assert client.book(1, duration="1m", wait=True).state == "active"
 
 
-@both_ways
+@local_and_server
 def test_rules_are_set_from_the_library(client, tmp_path):
     admin = client.admin
     admin.save(hive.reserve.Group(name="team"))
@@ -88,15 +88,17 @@ def test_rules_are_set_from_the_library(client, tmp_path):
     assert (tmp_path / "copy.db").read_bytes().startswith(b"SQLite")
 
 
-def test_the_configured_database_serves_the_library_and_the_hooks(two_t4s, new_place, monkeypatch):
-    monkeypatch.setenv("HIVE_RESERVE__DATABASE", str(new_place()))
+def test_the_configured_database_serves_the_library_and_the_hooks(
+    two_t4s, new_location, monkeypatch
+):
+    monkeypatch.setenv("HIVE_RESERVE__DATABASE", str(new_location()))
     with hive.reserve.connect() as client, client.book(1, duration="1h") as booking:
         assert abs(booking.start - datetime.now(UTC)) < timedelta(minutes=1)
         assert select(f"booking:{booking.id}")[0].expires_at == booking.end
     assert next(examine_calendar()).status == "ok"
 
 
-@both_ways
+@local_and_server
 def test_a_booking_selects_its_gpus_and_expires_with_them(client):
     booking = client.book(1, duration="1h", on="local/1")
     (target,) = select(f"booking:{booking.id}")

@@ -45,7 +45,7 @@ def mail(smtp):
 
 @pytest.fixture
 def web():
-    """Its `received` has each path and document. /broken answers 500."""
+    """A webhook server, which lists each path and body in `received`. /broken answers 500."""
 
     class Hook(BaseHTTPRequestHandler):
         def do_POST(self):
@@ -65,12 +65,12 @@ def web():
 
 
 @pytest.fixture
-def deliver(lab, rounds_in):
-    """Starts a courier with these settings."""
+def deliver(lab, make_rounds):
+    """A function that starts a notification sender with the given settings."""
     with ExitStack() as stack:
 
         def start(**settings):
-            rounds = rounds_in(lab, watch={"interval": "20ms"}, **settings)
+            rounds = make_rounds(lab, watch={"interval": "20ms"}, **settings)
             rounds.after()
             loop, watch = asyncio.new_event_loop(), rounds.watch
             task = loop.create_task(NotificationSender(watch.settings).deliver_notices(watch))
@@ -89,13 +89,15 @@ def send(lab, key="k", again_after=None, **fields):
         return tx.notices.send(notice, again_after=again_after)
 
 
-def ways(lab):
-    found = lab.calendar.notices.list("root", everyone=True)
-    return [way for posted in found for way in posted.deliveries]
+def deliveries(lab):
+    notices = lab.calendar.notices.list("root", everyone=True)
+    return [delivery for posted in notices for delivery in posted.deliveries]
 
 
 def first_error(lab):
-    return eventually(lambda: next((way.error for way in ways(lab) if way.error), None))
+    return eventually(
+        lambda: next((delivery.error for delivery in deliveries(lab) if delivery.error), None)
+    )
 
 
 def test_a_notice_goes_out_once_or_again_when_it_is_due_and_never_after_a_rollback(lab):
@@ -116,20 +118,20 @@ def test_mail_goes_over_tls_with_a_login_to_the_user_and_the_admins(lab, deliver
     names = {"ann@home.example", "root@lab.example", "ops@lab.example", "bob@lab.example"}
     assert {message["To"] for message in mail.received} == names
     assert "Zoë's GPU" in mail.to("ann@home.example")[0].get_content()
-    eventually(lambda: {way.state for way in ways(lab)} == {"sent"})
+    eventually(lambda: {delivery.state for delivery in deliveries(lab)} == {"sent"})
     (own,) = lab.calendar.notices.list("ann")
-    assert [way.address for way in own.deliveries] == ["ann@home.example"]
+    assert [delivery.address for delivery in own.deliveries] == ["ann@home.example"]
 
 
 def test_why_a_job_failed_is_mailed_to_its_user_and_kept_from_webhooks(lab, deliver, mail, web):
     lab.add("a", 1)
     hooks = {kind: {"url": f"{web.url}/{kind}", "format": kind} for kind in ("json", "slack")}
     deliver(mail=mail.settings(admins="ops@lab.example"), webhooks=hooks)
-    wanted = JobRequest(work=CommandSpec(command="true"), count=1, duration=timedelta(hours=1))
-    (job,) = lab.calendar.jobs.submit("ann", wanted)
+    request = JobRequest(work=CommandSpec(command="true"), count=1, duration=timedelta(hours=1))
+    (job,) = lab.calendar.jobs.submit("ann", request)
     with lab.database.transaction(write=True) as tx:
         lifecycle.finish(tx, tx.jobs.get(job.id), Verdict("failed", 125, "/secret does not exist."))
-    eventually(lambda: {way.state for way in ways(lab)} == {"sent"})
+    eventually(lambda: {delivery.state for delivery in deliveries(lab)} == {"sent"})
     (message,) = mail.received
     assert message["To"] == "ann@home.example"
     assert "/secret does not exist." in message.get_content()
@@ -175,7 +177,9 @@ def test_a_mail_server_that_never_answers_holds_up_no_other_notice(lab, deliver,
         for number in range(3):
             send(lab, str(number))
             eventually(lambda count=number + 1: len(web.received) == count)
-        assert {(w.state, w.error) for w in ways(lab) if w.channel == "mail"} == {("waiting", None)}
+        assert {(w.state, w.error) for w in deliveries(lab) if w.channel == "mail"} == {
+            ("waiting", None)
+        }
 
 
 def test_mail_is_tried_again_and_a_warning_that_fails_is_reported_at_once(lab, deliver, tmp_path):
@@ -183,7 +187,7 @@ def test_mail_is_tried_again_and_a_warning_that_fails_is_reported_at_once(lab, d
         mail.busy = True
         deliver(mail=mail.settings())
         send(lab, warning=True)
-        eventually(lambda: len([way for way in ways(lab) if way.error]) == 2)
+        eventually(lambda: len([delivery for delivery in deliveries(lab) if delivery.error]) == 2)
         mail.busy = False
         lab.wait(PAUSES[0])
         eventually(lambda: len(mail.received) == 2)
@@ -193,14 +197,16 @@ def test_mail_is_tried_again_and_a_warning_that_fails_is_reported_at_once(lab, d
     ]
 
 
-def test_a_place_that_stays_dead_is_given_up_and_its_address_stays_secret(lab, deliver, web):
+def test_a_webhook_that_stays_dead_is_given_up_and_its_address_stays_secret(lab, deliver, web):
     dead = f"http://127.0.0.1:{free_port()}/secret"
     deliver(webhooks={"one": {"url": f"{web.url}/broken/secret"}, "two": {"url": dead}})
     send(lab)
-    eventually(lambda: lab.wait("2h") or {way.state for way in ways(lab)} == {"failed"})
+    eventually(
+        lambda: lab.wait("2h") or {delivery.state for delivery in deliveries(lab)} == {"failed"}
+    )
     assert len(web.received) == len(PAUSES) + 1
-    assert "answered 500" in ways(lab)[0].error
-    assert "secret" not in repr(ways(lab))
+    assert "answered 500" in deliveries(lab)[0].error
+    assert "secret" not in repr(deliveries(lab))
 
 
 def test_webhooks_get_their_kinds_as_json_or_in_slacks_format(lab, deliver, web):
@@ -220,14 +226,14 @@ def test_a_flood_of_one_kind_is_cut_off_and_crowds_out_no_other(lab, deliver, ma
     send(lab, "other")
     deliver(mail=mail.settings(), notices={"per_hour": 2})
     states = ["sent", "sent", "failed", "failed", "sent"]
-    eventually(lambda: [way.state for way in ways(lab)] == states)
+    eventually(lambda: [delivery.state for delivery in deliveries(lab)] == states)
     lab.wait("61m")
     send(lab, "later", kind="job")
     eventually(lambda: len(mail.received) == 4)
 
 
 @pytest.mark.parametrize(
-    ("mail", "said"),
+    ("mail", "message"),
     [
         ({"user": "hive"}, "needs both"),
         ({"user": "hive", "password_file": __file__, "security": "none"}, "unencrypted"),
@@ -235,13 +241,13 @@ def test_a_flood_of_one_kind_is_cut_off_and_crowds_out_no_other(lab, deliver, ma
         ({"ca_file": __file__}, "no PEM certificate"),
     ],
 )
-def test_mail_settings_that_cannot_work_are_refused_at_the_start(mail, said):
-    with pytest.raises(InputError, match=said):
+def test_mail_settings_that_cannot_work_are_refused_at_the_start(mail, message):
+    with pytest.raises(InputError, match=message):
         NotificationSender(ReserveSettings(mail={"host": "127.0.0.1"} | mail))
 
 
 @pytest.mark.parametrize(
-    ("table", "said"),
+    ("table", "message"),
     [
         ("[reserve.protect]\nkil = true", "Did you mean 'kill'"),
         ("[reserve.protect]\ngrace = 5", "a duration such as"),
@@ -250,7 +256,7 @@ def test_mail_settings_that_cannot_work_are_refused_at_the_start(mail, said):
         ('[reserve.webhooks.x]\nurl = "http://127.0.0.1"\nkinds = "idel"', "Did you mean 'idle'"),
     ],
 )
-def test_a_wrong_setting_is_named(hive_home, table, said):
+def test_a_wrong_setting_is_named(hive_home, table, message):
     (hive_home / "hive.toml").write_text(table)
-    with pytest.raises(InputError, match=said):
+    with pytest.raises(InputError, match=message):
         reserve_settings()

@@ -1,3 +1,5 @@
+"""Which GPUs a booking gets, and what a refusal says."""
+
 import pytest
 
 from hive.core import InputError, format_time

@@ -10,9 +10,9 @@ from hive.reserve.store.tables.watcher import samples
 from hive.reserve.watcher.monitor import age
 
 
-def test_the_times_are_those_of_the_readings_at_every_age_and_resolution(lab, rounds_in):
+def test_the_times_are_those_of_the_readings_at_every_age_and_resolution(lab, make_rounds):
     lab.add("a", 1)
-    start, rounds, seen = lab.now, rounds_in(lab), []
+    start, rounds, seen = lab.now, make_rounds(lab), []
     rounds.after("7m")
     for pause, memory in {"2h13m5s": 5, "20s": 900, "1h1m": 7, "1h50m": 7, "1h58m": 6}.items():
         lab.start_process("a", 0, user="ann", command="python", memory_mib=memory)
@@ -24,10 +24,12 @@ def test_the_times_are_those_of_the_readings_at_every_age_and_resolution(lab, ro
         lab.wait(wait)
         asyncio.run(age(rounds.watch))
         for points in (1, 7, 2000):
-            found = lab.calendar.nodes.history("bob", "a", start=start, points=points)
-            runs = [(one, run) for one in found for run in one.gpus[0].processes]
+            history = lab.calendar.nodes.history("bob", "a", start=start, points=points)
+            runs = [(sample, run) for sample in history for run in sample.gpus[0].processes]
             assert (runs[0][1].first_seen, runs[-1][1].last_seen) == (seen[0], seen[-1])
-            assert all(one.at <= run.first_seen <= run.last_seen <= one.until for one, run in runs)
+            assert all(
+                sample.at <= run.first_seen <= run.last_seen <= sample.until for sample, run in runs
+            )
             assert max(run.memory_mib for _, run in runs) == 900
 
 
@@ -40,5 +42,5 @@ def test_a_sample_that_the_last_release_merged_gives_its_bounds_and_no_time(lab)
         row = {"node_id": "a", "step": 6 * HOUR, "at": tick(old.at), "packed": pack(old)}
         tx.history._connection.execute(samples.insert(), row)
     lab.wait("20d")
-    (found,) = lab.calendar.nodes.history("bob", "a", start=old.at + timedelta(hours=4))
-    assert (found.at, found.until, found.gpus) == (old.at, old.at + timedelta(hours=6), (gpu,))
+    (sample,) = lab.calendar.nodes.history("bob", "a", start=old.at + timedelta(hours=4))
+    assert (sample.at, sample.until, sample.gpus) == (old.at, old.at + timedelta(hours=6), (gpu,))

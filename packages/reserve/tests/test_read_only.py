@@ -43,7 +43,7 @@ def test_every_read_is_answered_while_another_process_holds_the_write_lock(lab):
         assert calendar.jobs.list("ann") == calendar.maintenance.list("ann") == []
 
 
-def test_a_look_at_unchanged_hardware_opens_no_write_transaction(lab, monkeypatch):
+def test_reading_unchanged_hardware_opens_no_write_transaction(lab, monkeypatch):
     lab.add("a", 2)
     lab.book(1, leased=True)
     lab.wait("10m")
@@ -94,7 +94,7 @@ def test_new_gpus_are_shown_and_can_be_granted_although_they_could_not_be_stored
     assert lab.place(1) == "a/1"
 
 
-def test_new_gpus_are_stored_by_a_look_when_nobody_is_writing(lab):
+def test_new_gpus_are_stored_by_a_read_when_nobody_is_writing(lab):
     lab.add("a", 2)
     lab.states()
     assert [gpu.name for gpu in lab.calendar.nodes.gpus("ann")] == ["a/0", "a/1"]

@@ -14,7 +14,7 @@ from hive_testing.server import PASSWORD
 
 @pytest.fixture
 def server(open_server):
-    """Its admin is ann, who has not logged in on this machine."""
+    """A server whose admin is ann, who has not logged in on this machine."""
     server = open_server()
     server.set_up("ann")
     return server
@@ -55,7 +55,7 @@ def test_links_set_up_the_admin_and_let_the_invited_in(open_server, reserve):
     link = reserve("invitations add bob --group lab").out.strip()
     unwanted = reserve.json("invitations add eve")
     reserve("invitations remove", unwanted["id"])
-    assert [one["name"] for one in reserve.json("invitations")] == ["bob"]
+    assert [invitation["name"] for invitation in reserve.json("invitations")] == ["bob"]
 
     reserve("login --password-stdin", unwanted["link"], stdin=PASSWORD, status=3)
     assert "is for bob" in reserve("login --user eve", link, status=2).err
@@ -76,8 +76,8 @@ def test_a_given_token_logs_in_and_outlives_the_logout(logged_in, reserve):
 
 
 def test_an_account_whose_name_could_be_syntax_is_not_kept(server, reserve):
-    said = reserve("login --token-stdin", server.url, stdin=server.token("a;b"), status=2).err
-    assert ("'a;b'" in said, logins()) == (True, {})
+    stderr = reserve("login --token-stdin", server.url, stdin=server.token("a;b"), status=2).err
+    assert ("'a;b'" in stderr, logins()) == (True, {})
 
 
 def test_a_revoked_token_says_how_to_get_another(logged_in, reserve):
@@ -100,7 +100,7 @@ def test_a_password_is_changed_and_a_feed_is_read(logged_in, reserve):
 
 
 @pytest.mark.slow
-def test_on_a_terminal_it_asks_and_hides_the_password(server, hive):
+def test_login_on_a_terminal_asks_for_and_hides_the_password(server, hive):
     with hive.in_terminal("reserve", "login", server.url) as terminal:
         terminal.expect("[ann]: ")
         terminal.type("\n")
@@ -118,7 +118,7 @@ def test_the_machines_config_names_the_server_for_everyone(server, reserve, hive
         hive.reserve.connect()
     reserve("login --password-stdin", stdin=PASSWORD)
     assert reserve.json()["calendar"] == {"location": server.url, "private": False}
-    assert [one.status for one in examine_calendar()] == ["ok"]
+    assert [diagnosis.status for diagnosis in examine_calendar()] == ["ok"]
     assert "no job starts" in next(examine_watcher()).message
 
     monkeypatch.setenv("HIVE_RESERVE__SERVER", "none")
@@ -163,10 +163,10 @@ def test_a_backup_is_downloaded_and_restored_only_on_the_server(logged_in, reser
     ],
     ids=lambda value: value[:50],
 )
-def test_bad_input_is_explained_before_anything_is_sent(reserve, deaf_port, line, stdin, message):
-    said = reserve(line.format(f"127.0.0.1:{deaf_port}"), stdin=stdin, status=2).err
-    assert message in said
-    assert "hunter2" not in said
+def test_bad_input_is_explained_before_anything_is_sent(reserve, closed_port, line, stdin, message):
+    stderr = reserve(line.format(f"127.0.0.1:{closed_port}"), stdin=stdin, status=2).err
+    assert message in stderr
+    assert "hunter2" not in stderr
     assert not logins_file().exists()
 
 

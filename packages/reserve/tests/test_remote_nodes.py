@@ -34,7 +34,7 @@ def log_in(server, user="ann"):
     remember(Login(url=server.url, user=user, token=server.token(user)))
 
 
-def seen(server="hive.lab.example", **fields):
+def nodes_for_member(server="hive.lab.example", **fields):
     return list(
         for_member([NodeDocument(**{"id": "i-1", "name": "gpu01"} | fields)], "ann", server)
     )
@@ -64,8 +64,10 @@ def test_authorize_says_wherever_the_server_would_send_me(lab, reserve, monkeypa
     monkeypatch.setattr(lab.calendar.watcher, "permits", lambda *_, **__: [])
     with ThreadServer(lab.calendar) as server:
         log_in(server)
-        said = " ".join(reserve("authorize", status=2).err.split())  # It stops at the question.
-    assert "says that b is b.other.invalid, c is c on port 2222, d is d via gate.invalid." in said
+        message = " ".join(reserve("authorize", status=2).err.split())  # It stops at the question.
+    assert (
+        "says that b is b.other.invalid, c is c on port 2222, d is d via gate.invalid." in message
+    )
 
 
 def test_the_cache_serves_the_inventory_and_is_renewed_when_old(lab, reserve):
@@ -104,23 +106,23 @@ def test_selecting_a_colleagues_booking_warns_once(lab, caplog):
         log_in(server)
         for selector in ("booking:1", "booking:2", "booking:2"):
             select(selector)
-    assert [said for said in caplog.messages if "not yours" in said] == [
+    assert [message for message in caplog.messages if "not yours" in message] == [
         "Booking 2 is bob's, not yours."
     ]
 
 
-def test_a_server_that_i_have_no_login_to_is_not_asked_for_claims(client, deaf_port, monkeypatch):
+def test_a_server_that_i_have_no_login_to_is_not_asked_for_claims(client, closed_port, monkeypatch):
     client.book(1, duration="1h")
-    monkeypatch.setenv("HIVE_RESERVE__SERVER", f"http://127.0.0.1:{deaf_port}")
+    monkeypatch.setenv("HIVE_RESERVE__SERVER", f"http://127.0.0.1:{closed_port}")
     assert [claim.what for claim in claims_on(list(load_inventory()))] == ["booking:1"]
 
 
 def test_a_cluster_that_comes_or_goes_in_an_outage_says_how_to_catch_up(
-    deaf_port, caplog, monkeypatch
+    closed_port, caplog, monkeypatch
 ):
     monkeypatch.setattr(transport, "PAUSES_S", ())
-    remember(Login(url=f"http://127.0.0.1:{deaf_port}", user="ann", token="t"))
-    node = Node(name="train-0", cluster="train", address="127.0.0.1", port=deaf_port)
+    remember(Login(url=f"http://127.0.0.1:{closed_port}", user="ann", token="t"))
+    node = Node(name="train-0", cluster="train", address="127.0.0.1", port=closed_port)
     announce_nodes(added=[node])
     announce_nodes(removed=[node])
     came, went = caplog.messages
@@ -166,18 +168,20 @@ def test_my_own_selectors_are_resolved_before_they_are_sent(open_server, reserve
     ids=ascii,
 )
 def test_a_node_whose_fields_could_be_syntax_is_left_out(fields, caplog):
-    assert seen(**fields) == []
+    assert nodes_for_member(**fields) == []
     assert "it is left out" in caplog.text
 
 
 def test_ordinary_fields_pass():
-    (node,) = seen(address="fd00::1", jump="gate.lab.example:2222,[fd00::2]", labels=["a100"])
+    (node,) = nodes_for_member(
+        address="fd00::1", jump="gate.lab.example:2222,[fd00::2]", labels=["a100"]
+    )
     assert (node.address, node.labels) == ("fd00::1", ("a100",))
 
 
 def test_what_means_the_servers_own_machine_never_means_mine():
-    assert seen("gpu01.lab.example", on_server=True)[0].address == "gpu01.lab.example"
-    (tunnelled,) = seen(address="127.0.0.1", port=2222)
+    assert nodes_for_member("gpu01.lab.example", on_server=True)[0].address == "gpu01.lab.example"
+    (tunnelled,) = nodes_for_member(address="127.0.0.1", port=2222)
     assert (tunnelled.address, tunnelled.port) == (None, None)
 
 
@@ -189,7 +193,7 @@ def test_a_node_with_my_machines_name_but_another_address_is_not_local(open_serv
 
 @pytest.fixture
 def calendar(tmp_path, hive_home):
-    """A server's, whose own config has gpu01 and whose admin is ann."""
+    """A server's calendar, whose own config has gpu01 and whose admin is ann."""
     (hive_home / "hive.toml").write_text("[nodes.gpu01]\n")
     with closing(LocalCalendar(Database(tmp_path / "lab.db"), Fleet())) as calendar:
         calendar.accounts.set_up(calendar.accounts.setup_token(), "ann", "a long password")
@@ -221,13 +225,13 @@ RENTED = Node(
     "backup", ["copy.db", Path(__file__).with_name("formats") / "registered.db"]
 )
 def test_a_server_on_a_restored_calendar_has_the_registered_nodes(
-    calendar, open_lab, new_place, tmp_path, monkeypatch, backup
+    calendar, open_lab, new_location, tmp_path, monkeypatch, backup
 ):
     calendar.nodes.register("ann", [RENTED], [], key=tmp_path / "old key")
     calendar.backup("ann", "copy.db")
     registered_file().write_text("damaged")
     monkeypatch.setattr(runner, "PUBLISHED_EVERY_S", 0.01)
-    lab, settings = open_lab(new_place()), ReserveSettings()
+    lab, settings = open_lab(new_location()), ReserveSettings()
     server = runner.Server(
         WatcherContext(settings, WatcherSession(lab.database), "hive"), ServeSettings(port=0)
     )

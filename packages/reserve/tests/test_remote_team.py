@@ -61,7 +61,7 @@ def test_a_newcomer_signs_up_runs_a_program_and_follows_a_job(
         assert hive("cluster", "run", "--on", "job:1", "--", "id", "-un").stdout == f"{me}\n"
 
         server.process.terminate()
-        assert any("Still waiting" in said for said in follower.stderr)
+        assert any("Still waiting" in line_of_stderr for line_of_stderr in follower.stderr)
         serve(config, "--port", server.url.rpartition(":")[2])
         (node.home(me) / "go").touch()
         assert (follower.stdout.read(), follower.wait(120)) == ("done\n", 7)
@@ -79,7 +79,7 @@ def test_a_newcomer_signs_up_runs_a_program_and_follows_a_job(
         assert [job["id"] for job in reserve.json(f"jobs 1 sweep:{last.sweep}")] == [1, 3, 4]
         assert [job["id"] for job in reserve.json("jobs")] == [1, 2, 3, 4]
         assert me in [row["name"] for row in reserve.json("report")["rows"]]
-        assert [one["node"] for one in reserve.json("history")] == ["gpu1"]
+        assert [history["node"] for history in reserve.json("history")] == ["gpu1"]
         assert reserve.json("notices --limit 5") == reserve.json("notices")
         assert f"gpu1, for {me}, with its key: run yes" in str(list(examine_watcher()))
 

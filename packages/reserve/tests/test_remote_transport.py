@@ -27,19 +27,19 @@ class Answer(NamedTuple):
 
 
 class Proxy(ThreadingHTTPServer):
-    """Serves `server` under /gpus. `meddle(method, answer)` gives another answer, or None."""
+    """Serves `server` under /gpus. `rewrite(method, answer)` replaces or drops an answer."""
 
     def __init__(self, server, certificate=None):
-        super().__init__(("127.0.0.1", 0), Forwarding)
+        super().__init__(("127.0.0.1", 0), ProxyHandler)
         self.behind = httpx.Client(base_url=server.url, timeout=60)
-        self.meddle = lambda _, answer: answer
+        self.rewrite = lambda _, answer: answer
         if certificate:
             certificate.configure_cert(context := ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER))
             self.socket = context.wrap_socket(self.socket, server_side=True)
         self.url = f"http{'s' * bool(certificate)}://127.0.0.1:{self.server_port}/gpus"
 
 
-class Forwarding(BaseHTTPRequestHandler):
+class ProxyHandler(BaseHTTPRequestHandler):
     def forward(self):
         body = self.rfile.read(int(self.headers.get("Content-Length", 0)))
         real = self.server.behind.request(
@@ -47,7 +47,7 @@ class Forwarding(BaseHTTPRequestHandler):
         )
         headers = [(k, v) for k, v in real.headers.items() if k.startswith(("content-t", "hive"))]
         passed_on = Answer(real.status_code, real.content, tuple(headers))
-        if answer := self.server.meddle(self.command, passed_on):
+        if answer := self.server.rewrite(self.command, passed_on):
             self.send_response(answer.status)
             for header in (*answer.headers, ("Content-Length", len(answer.body))):
                 self.send_header(*header)
@@ -86,20 +86,22 @@ def open_proxy(server):
 
 @pytest.fixture
 def proxy(server, open_proxy):
-    """Through which ann is logged in."""
+    """A proxy through which ann is logged in."""
     proxy = open_proxy()
     remember(Login(url=proxy.url, user="ann", token=server.token("ann")))
     return proxy
 
 
 def test_a_change_whose_answer_was_lost_is_made_once(proxy, server, reserve):
-    fates = []
+    pending_answers = []
 
     def lose_two_answers_in_three(method, answer):
-        fates.extend([] if fates or method == "GET" else [answer, Answer(502), None])
-        return fates.pop() if fates else answer
+        pending_answers.extend(
+            [] if pending_answers or method == "GET" else [answer, Answer(502), None]
+        )
+        return pending_answers.pop() if pending_answers else answer
 
-    proxy.meddle = lose_two_answers_in_three
+    proxy.rewrite = lose_two_answers_in_three
     for line in ("2 --for 1h", "extend 1 --by 1h", "release 1 --gpus 1"):
         reserve(line)
     (booking,) = server.calendar.bookings.list("ann", past=True)
@@ -109,13 +111,13 @@ def test_a_change_whose_answer_was_lost_is_made_once(proxy, server, reserve):
 
 
 def test_a_change_with_no_answer_at_all_says_that_it_may_have_been_made(proxy, server, reserve):
-    proxy.meddle = lambda method, answer: answer if method == "GET" else None
+    proxy.rewrite = lambda method, answer: answer if method == "GET" else None
     assert "may have been made" in reserve("1 --for 1h", status=1).err
     assert len(server.calendar.bookings.list("ann")) == 1
 
 
-def test_a_dead_server_is_named_and_can_still_be_logged_out_of(reserve, deaf_port):
-    remember(Login(url=(url := f"http://127.0.0.1:{deaf_port}"), user="ann", token="hive_0"))
+def test_a_dead_server_is_named_and_can_still_be_logged_out_of(reserve, closed_port):
+    remember(Login(url=(url := f"http://127.0.0.1:{closed_port}"), user="ann", token="hive_0"))
     error = reserve.json("1 --for 1h", status=1)["error"]
     assert error["code"] == "server"
     assert error["message"].startswith(f"Cannot reach the server {url}: connection refused.")
@@ -140,7 +142,7 @@ def test_what_is_not_this_hives_server_is_told_apart(proxy, reserve):
         Answer(404, NO_SUCH_ROUTE, JSON): "install the server's version",
         Answer(200, b'{"version": 9}', JSON): "cannot read what",
     }.items():
-        proxy.meddle = lambda *_, answer=answer: answer
+        proxy.rewrite = lambda *_, answer=answer: answer
         assert message in reserve("list", status=1).err
 
 
@@ -153,8 +155,8 @@ def test_a_job_names_no_other_login_and_no_path_for_me_to_use(proxy, server, cli
     document = server.client("ann").get(route).json() | {"state": "running"}
 
     def select_with(run):
-        told = json.dumps(document | {"attempts": [attempt | {"run": run, "phase": "running"}]})
-        proxy.meddle = lambda _, a: a._replace(body=told.encode()) if b"attempts" in a.body else a
+        body = json.dumps(document | {"attempts": [attempt | {"run": run, "phase": "running"}]})
+        proxy.rewrite = lambda _, a: a._replace(body=body.encode()) if b"attempts" in a.body else a
         return select("job:1")
 
     assert [target.login for target in select_with("0a1b")] == [None]

@@ -12,8 +12,8 @@ from hive.reserve.service import accounts
 from hive_testing.server import PASSWORD
 
 
-@pytest.mark.usefixtures("quick_hashes")
-def test_a_removed_user_comes_back_only_by_invitation(lab, tmp_path, connect_plainly, monkeypatch):
+@pytest.mark.usefixtures("fast_password_hashing")
+def test_a_removed_user_comes_back_only_by_invitation(lab, tmp_path, raw_connection, monkeypatch):
     async def valid_proof(proof, node):
         statement = proof.command.split("'")[1]
         return f"7\n8\n{proof.name}\n{statement}"
@@ -23,7 +23,7 @@ def test_a_removed_user_comes_back_only_by_invitation(lab, tmp_path, connect_pla
 
     monkeypatch.setattr(accounts, "_inspect", valid_proof)
     old = shutil.copy(Path(__file__).with_name("formats") / "0005.db", tmp_path / "old.db")
-    connect_plainly(old).execute(
+    raw_connection(old).execute(
         "INSERT INTO audit (at, user_name, action, subject, detail) "
         "VALUES (0, 'root', 'remove', 'user:earlier', '')"
     )

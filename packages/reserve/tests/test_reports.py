@@ -1,4 +1,4 @@
-"""Readings, history and reports, from the watcher's rounds to those who ask."""
+"""Readings, history and usage reports, as the watcher records them and users read them."""
 
 import asyncio
 import csv
@@ -19,9 +19,9 @@ from hive.reserve.watcher.monitor import age
 
 
 @pytest.fixture
-def rounds(lab, rounds_in):
+def rounds(lab, make_rounds):
     lab.add("a", 4)
-    return rounds_in(lab)
+    return make_rounds(lab)
 
 
 def hours(lab, since, **options):
@@ -29,7 +29,7 @@ def hours(lab, since, **options):
     return {row.name: tuple(round(n, 2) for n in row.figures().values()) for row in report.rows}
 
 
-def a_working_day(lab, rounds):
+def simulate_working_day(lab, rounds):
     """Ann uses one of two GPUs for two of four hours, the last unwatched. Bob never books."""
     lab.book(2, "4h", on="a/[0-1]")
     lab.start_process("a", 0, user="ann", command="python --token=secret")
@@ -49,7 +49,7 @@ def test_a_report_tells_booked_from_used_idle_unwatched_and_unbooked(lab, rounds
     lab.calendar.rules.save("root", Group(name="staff"))
     lab.calendar.rules.save("root", User(name="ann", groups=("staff", "vision")))
     lab.calendar.bookings.cancel("ann", lab.book(1, after="1h").id)
-    a_working_day(lab, rounds)
+    simulate_working_day(lab, rounds)
     lab.book(1, after="1h")
     ann = (8, 2, 4, 2, 0)
     assert hours(lab, start) == {"ann": ann, "bob": (0, 0, 0, 0, 3), None: (0, 0, 0, 0, 3)}
@@ -88,10 +88,8 @@ def test_history_keeps_every_figure_and_unknown_is_not_zero(lab, rounds):
         lab.calendar.nodes.history("bob", "b", start=start)
 
 
-def test_history_thins_with_age_keeps_its_means_and_is_gone_in_the_end(
-    lab, rounds, connect_plainly
-):
-    start, sql = lab.now, connect_plainly(lab.location)
+def test_history_thins_with_age_keeps_its_means_and_is_gone_in_the_end(lab, rounds, raw_connection):
+    start, sql = lab.now, raw_connection(lab.location)
     lab.book(1, "3h")
     for load in range(0, 100, 10):
         lab.change_gpu("a", 0, utilization_pct=load)
@@ -118,23 +116,23 @@ def test_history_thins_with_age_keeps_its_means_and_is_gone_in_the_end(
     assert rows_after("400d") == [0, 0, 0]
 
 
-def findings(lab, start):
-    told = [posted.notice.key for posted in lab.calendar.notices.list("root", everyone=True)]
-    return hours(lab, start), lab.calendar.nodes.history("ann", "a", start=start), told
+def recorded_state(lab, start):
+    notice_keys = [posted.notice.key for posted in lab.calendar.notices.list("root", everyone=True)]
+    return hours(lab, start), lab.calendar.nodes.history("ann", "a", start=start), notice_keys
 
 
 @pytest.mark.parametrize("backup", ["copy.db", Path(__file__).with_name("formats") / "watched.db"])
-def test_a_backup_brings_the_findings_back_but_not_the_watcher(
-    lab, rounds, open_lab, new_place, backup
+def test_a_backup_restores_history_usage_and_notices_but_not_the_lease(
+    lab, rounds, open_lab, new_location, backup
 ):
-    start, other = lab.now, open_lab(new_place())
-    a_working_day(lab, rounds)
+    start, other = lab.now, open_lab(new_location())
+    simulate_working_day(lab, rounds)
     rounds.after()
     lab.calendar.backup("root", "copy.db")
     other.now = lab.now
     other.calendar.restore("root", str(backup))
-    assert all(findings(lab, start))
-    assert findings(other, start) == findings(lab, start)
+    assert all(recorded_state(lab, start))
+    assert recorded_state(other, start) == recorded_state(lab, start)
     assert lab.calendar.watcher.get("ann")
     assert not other.calendar.watcher.get("ann")
 
@@ -159,7 +157,7 @@ def test_only_admins_see_others_arguments_notices_and_permits(lab, rounds):
 
 @pytest.fixture
 def probed(lab, reserve, monkeypatch):
-    """`reserve` then acts on the lab. Gives the names of the nodes that it had to read itself."""
+    """Point `reserve` at the lab, and list the nodes that it has to probe itself."""
     names = []
 
     def probe(nodes):
@@ -202,10 +200,10 @@ def test_a_stale_reading_is_shown_as_stale_and_not_booked_from(lab, rounds, rese
     assert probed == []
 
 
-def test_a_report_comes_as_a_table_csv_or_json(lab, rounds_in, reserve, probed):
+def test_a_report_comes_as_a_table_csv_or_json(lab, make_rounds, reserve, probed):
     lab.add("a", 4, model="Simulated GPU")
     lab.book(1, "4h", on="a/3", user="=cmd()")
-    a_working_day(lab, rounds_in(lab))
+    simulate_working_day(lab, make_rounds(lab))
     line = "report --since 2030-05-01"
     table = [" ".join(row.split()) for row in reserve(line).out.splitlines()]
     assert table[:2] == [
@@ -220,8 +218,8 @@ def test_a_report_comes_as_a_table_csv_or_json(lab, rounds_in, reserve, probed):
     reserve("report --by planet", status=2)
 
 
-def test_a_nodes_price_puts_money_on_idle_time_and_unknown_is_not_zero(
-    lab, rounds_in, reserve, probed
+def test_a_nodes_price_gives_the_cost_of_idle_time_and_unknown_is_not_zero(
+    lab, make_rounds, reserve, probed
 ):
     lab.add("a", 4, hourly_price=10)
     lab.add("free", 1, hourly_price=0)
@@ -231,7 +229,7 @@ def test_a_nodes_price_puts_money_on_idle_time_and_unknown_is_not_zero(
     lab.book(1, "4h", on="a/3", user="di")
     lab.book(1, "4h", on="unpriced", user="ed")
     lab.start_process("unpriced", 1, user="ed")
-    a_working_day(lab, rounds_in(lab))
+    simulate_working_day(lab, make_rounds(lab))
     line = "report --since 2030-05-01"
 
     def costs(by):
@@ -245,9 +243,9 @@ def test_a_nodes_price_puts_money_on_idle_time_and_unknown_is_not_zero(
     assert [row["idle_cost"] for row in rows] == ["17.5", "", "0.0"]
 
 
-def test_idle_time_keeps_the_price_of_its_day_after_the_node_is_gone(lab, rounds_in):
+def test_idle_time_keeps_the_price_of_its_day_after_the_node_is_gone(lab, make_rounds):
     lab.add("a", 4, hourly_price=8)
-    start, rounds = lab.now, rounds_in(lab)
+    start, rounds = lab.now, make_rounds(lab)
     lab.book(1, "2h")
     rounds.after(timedelta())
     rounds.after("30m")

@@ -25,13 +25,13 @@ from hive.reserve.service.jobs import lifecycle
 from hive_testing.processes import eventually
 from hive_testing.server import ThreadServer
 from hive_testing.watcher import watcher
-from hive_testing.web import dialog, forgive, log_in, press
+from hive_testing.web import dialog, ignore_http_errors, log_in, press
 
 SUCCEEDED = Verdict("succeeded", 0)
 LONG_NAME = "é " + "n" * 150
 
 
-class Site:
+class TwoNodeJob:
     """A calendar whose nodes a and b are OpenSSH servers, and ann's job 1 in a snapshot."""
 
     def __init__(self, lab, openssh):
@@ -78,13 +78,13 @@ class Site:
 
 
 @pytest.fixture
-def site(open_lab, openssh, tmp_path):
-    return Site(open_lab(tmp_path / "lab.db"), openssh)
+def two_nodes(open_lab, openssh, tmp_path):
+    return TwoNodeJob(open_lab(tmp_path / "lab.db"), openssh)
 
 
 @pytest.fixture
-def server(site, quick_hashes):
-    with ThreadServer(site.lab.calendar) as server:
+def server(two_nodes, fast_password_hashing):
+    with ThreadServer(two_nodes.lab.calendar) as server:
         server.set_up("root")
         server.join("ann", invited_by="root")
         yield server
@@ -93,67 +93,69 @@ def server(site, quick_hashes):
 def unpacked(packed):
     with tarfile.open(fileobj=io.BytesIO(gzip.decompress(packed))) as archive:
         files = (member for member in archive if not member.isdir())
-        return {os.path.normpath(one.name): archive.extractfile(one).read() for one in files}
+        return {
+            os.path.normpath(member.name): archive.extractfile(member).read() for member in files
+        }
 
 
-def test_one_archive_has_every_nodes_files_where_get_puts_them(site, server):
+def test_one_archive_has_every_nodes_files_where_get_puts_them(two_nodes, server):
     model, ann = os.urandom(1_000_001), server.client("ann")
-    site.run(SUCCEEDED, a={"loss": b"1", "model": model}, b={"loss": b"2", LONG_NAME: b""})
-    (site.folder("b") / "soft").symlink_to("loss")
-    (site.folder("b") / "hard").hardlink_to(site.folder("b") / "loss")
+    two_nodes.run(SUCCEEDED, a={"loss": b"1", "model": model}, b={"loss": b"2", LONG_NAME: b""})
+    (two_nodes.folder("b") / "soft").symlink_to("loss")
+    (two_nodes.folder("b") / "hard").hardlink_to(two_nodes.folder("b") / "loss")
     files = unpacked(ann.get("jobs/1/results").content)
     links = dict.fromkeys(("b/loss", "b/soft", "b/hard"), b"2")
     assert files == {"a/loss": b"1", "a/model": model, f"b/{LONG_NAME}": b"", **links}
     assert unpacked(ann.get("jobs/1/results?rank=0").content).keys() == {"loss", "model"}
-    assert site.unfetched() == "ab"
+    assert two_nodes.unfetched() == "ab"
     ann.post("jobs/1/results/fetched", json={}).raise_for_status()
-    assert site.unfetched() == ""
-    assert site.fetch() == sorted(files)
+    assert two_nodes.unfetched() == ""
+    assert two_nodes.fetch() == sorted(files)
 
 
 @pytest.mark.parametrize("nodes", ["a", "ab"])
-def test_a_job_that_wrote_nothing_gives_an_archive_with_no_files(site, server, nodes):
-    site.run(SUCCEEDED, **{node: {} for node in nodes})
-    site.folder("a").rmdir()  # As the watcher does with an unchanged copy.
+def test_a_job_that_wrote_nothing_gives_an_archive_with_no_files(two_nodes, server, nodes):
+    two_nodes.run(SUCCEEDED, **{node: {} for node in nodes})
+    two_nodes.folder("a").rmdir()  # As the watcher does with an unchanged copy.
     for query in ("", "?rank=0"):
         assert unpacked(server.client("ann").get(f"jobs/1/results{query}").content) == {}
-    assert site.fetch() == []
+    assert two_nodes.fetch() == []
 
 
-def test_a_path_needs_to_be_on_only_one_of_the_nodes(site, server):
-    site.run(SUCCEEDED, a={"log": b""}, b={"log": b"", "model": b"1"})
-    assert site.fetch(paths=["model"]) == ["b/model"]
+def test_a_path_needs_to_be_on_only_one_of_the_nodes(two_nodes, server):
+    two_nodes.run(SUCCEEDED, a={"log": b""}, b={"log": b"", "model": b"1"})
+    assert two_nodes.fetch(paths=["model"]) == ["b/model"]
     assert unpacked(server.client("ann").get("jobs/1/results?path=model").content) == {
         "b/model": b"1"
     }
     with pytest.raises(HiveError, match="modle"):
-        site.fetch(paths=["log", "modle"])
-    assert site.unfetched() == "ab"
+        two_nodes.fetch(paths=["log", "modle"])
+    assert two_nodes.unfetched() == "ab"
 
 
-@pytest.mark.parametrize("fate", ["stopped", "removed"])
-def test_a_node_that_is_gone_is_named_and_holds_back_no_other(site, server, fate):
-    site.run(SUCCEEDED, a={"loss": b"1"}, b={"loss": b"2"})
-    site.sshd["a"].stop() if fate == "stopped" else site.remove("a")
+@pytest.mark.parametrize("failure", ["stopped", "removed"])
+def test_a_node_that_is_gone_is_named_and_holds_back_no_other(two_nodes, server, failure):
+    two_nodes.run(SUCCEEDED, a={"loss": b"1"}, b={"loss": b"2"})
+    two_nodes.sshd["a"].stop() if failure == "stopped" else two_nodes.remove("a")
     assert server.client("ann").get("jobs/1/results").status_code == 502
     with pytest.raises(PartialCopyError, match="results on a were not copied"):
-        site.fetch()
-    assert (Path("out/b/loss").read_text(), site.unfetched()) == ("2", "a")
+        two_nodes.fetch()
+    assert (Path("out/b/loss").read_text(), two_nodes.unfetched()) == ("2", "a")
 
 
 def fail_after_packing(sshd):
-    """Its tar sends a whole archive, and then complains, as of a file that it could not read."""
+    """Make a node's tar send a whole archive, and then report a file that it could not read."""
     script = f'#!/bin/sh\n{shutil.which("tar")} "$@"; echo "tar: ./x: Input/output error" >&2\n'
     (sshd.bin / "tar").write_text(script)
     (sshd.bin / "tar").chmod(0o755)
 
 
 @pytest.mark.parametrize("nodes", ["b", "ab"])
-def test_a_download_that_fails_late_is_never_a_whole_archive(site, server, nodes):
-    site.run(SUCCEEDED, **{node: {"model": b"small"} for node in nodes})
-    fail_after_packing(site.sshd["b"])
+def test_a_download_that_fails_late_is_never_a_whole_archive(two_nodes, server, nodes):
+    two_nodes.run(SUCCEEDED, **{node: {"model": b"small"} for node in nodes})
+    fail_after_packing(two_nodes.sshd["b"])
     assert "Input/output" in server.client("ann").get("jobs/1/results").json()["error"]["message"]
-    (site.folder("b") / "model").write_bytes(os.urandom(1_000_000))
+    (two_nodes.folder("b") / "model").write_bytes(os.urandom(1_000_000))
     chunks = []
     with (
         pytest.raises(httpx.TransportError),
@@ -164,37 +166,37 @@ def test_a_download_that_fails_late_is_never_a_whole_archive(site, server, nodes
         gzip.decompress(b"".join(chunks))
 
 
-def test_what_earlier_attempts_left_is_named_and_fetched(site, server):
-    site.run(PREEMPTED, a={"checkpoint": b"1"})
-    assert site.unfetched() == "a"
-    site.run(None, b={"checkpoint": b"2"})
+def test_what_earlier_attempts_left_is_named_and_fetched(two_nodes, server):
+    two_nodes.run(PREEMPTED, a={"checkpoint": b"1"})
+    assert two_nodes.unfetched() == "a"
+    two_nodes.run(None, b={"checkpoint": b"2"})
     both = ["attempt-1-on-a/checkpoint", "checkpoint"]
-    assert (site.fetch("early"), site.unfetched()) == (both, "")
-    site.run(PREEMPTED, a={})
-    site.run(SUCCEEDED, b={"model": b"3"})
+    assert (two_nodes.fetch("early"), two_nodes.unfetched()) == (both, "")
+    two_nodes.run(PREEMPTED, a={})
+    two_nodes.run(SUCCEEDED, b={"model": b"3"})
     server.client("ann").post("jobs/1/results/fetched", json={"rank": 0, "attempt": 1})
-    assert site.unfetched() == "ab"
-    assert site.fetch("part", paths=["model"]) == ["model"]
+    assert two_nodes.unfetched() == "ab"
+    assert two_nodes.fetch("part", paths=["model"]) == ["model"]
     files = unpacked(server.client("ann").get("jobs/1/results").content)
     assert files == {"attempt-3-on-a/checkpoint": b"1", "checkpoint": b"2", "model": b"3"}
-    assert (site.fetch(), site.unfetched()) == (sorted(files), "")
+    assert (two_nodes.fetch(), two_nodes.unfetched()) == (sorted(files), "")
 
 
-def test_an_earlier_attempts_node_may_be_removed_but_not_silently_down(site, server):
-    site.run(PREEMPTED, a={"checkpoint": b"1"})
-    site.run(SUCCEEDED, b={"model": b"2"})
-    site.sshd["a"].stop()
+def test_an_earlier_attempts_node_may_be_removed_but_not_silently_down(two_nodes, server):
+    two_nodes.run(PREEMPTED, a={"checkpoint": b"1"})
+    two_nodes.run(SUCCEEDED, b={"model": b"2"})
+    two_nodes.sshd["a"].stop()
     with pytest.raises(PartialCopyError, match="results on a were not copied"):
-        site.fetch()
-    site.remove("a")
-    assert site.fetch() == ["model"]
+        two_nodes.fetch()
+    two_nodes.remove("a")
+    assert two_nodes.fetch() == ["model"]
 
 
-def test_a_home_that_the_attempts_share_is_fetched_once(site):
-    site.run(PREEMPTED, a={"checkpoint": b"1"})
-    site.folder("b").parent.symlink_to(site.folder("a").parent)
-    site.run(SUCCEEDED, b={"model": b"2"})
-    assert (site.fetch(), site.unfetched()) == (["checkpoint", "model"], "")
+def test_a_home_that_the_attempts_share_is_fetched_once(two_nodes):
+    two_nodes.run(PREEMPTED, a={"checkpoint": b"1"})
+    two_nodes.folder("b").parent.symlink_to(two_nodes.folder("a").parent)
+    two_nodes.run(SUCCEEDED, b={"model": b"2"})
+    assert (two_nodes.fetch(), two_nodes.unfetched()) == (["checkpoint", "model"], "")
 
 
 @pytest.mark.slow
@@ -215,8 +217,8 @@ def test_a_preempted_jobs_copy_stays_only_where_it_wrote(openssh, two_t4s, nvidi
     with watcher(), connect() as client:
         jobs, packed = client._calendar.jobs, pack(list_snapshot(Path("project"), limit_mib=1))
         work = CommandSpec(command="sh train.sh", snapshot=jobs.keep_snapshot("ann", packed))
-        wanted = JobRequest(work=work, count=1, duration=timedelta(hours=1), preemptible=True)
-        jobs.submit("ann", wanted)
+        request = JobRequest(work=work, count=1, duration=timedelta(hours=1), preemptible=True)
+        jobs.submit("ann", request)
         for attempt in (1, 2):
             eventually(lambda n=attempt: len(client.jobs.job(1).started) == n, 90)
             eventually(lambda: "started" in client.jobs.log(1), 90)
@@ -247,7 +249,7 @@ def job_page(server, browser):
 
     yield job_page
     for context in browser._contexts:
-        forgive(browser, context.pages[0], 400, 502, None)
+        ignore_http_errors(browser, context.pages[0], 400, 502, None)
 
 
 def download(page, label="Download results"):
@@ -257,21 +259,21 @@ def download(page, label="Download results"):
 
 
 @pytest.mark.slow
-def test_the_page_saves_every_nodes_results_also_from_a_new_tab(site, job_page):
+def test_the_page_saves_every_nodes_results_also_from_a_new_tab(two_nodes, job_page):
     model = os.urandom(1_000_000)
-    site.run(SUCCEEDED, a={"loss": b"1"}, b={"model": model})
+    two_nodes.run(SUCCEEDED, a={"loss": b"1"}, b={"model": model})
     first = job_page()
     page = first.context.new_page()
     page.goto(first.url)
     with page.expect_response("**/results/fetched"):
         assert download(page) == ("job-1.tar.gz", {"a/loss": b"1", "b/model": model})
-    assert site.unfetched() == ""
+    assert two_nodes.unfetched() == ""
 
 
 @pytest.mark.slow
-def test_the_page_says_that_a_job_wrote_nothing(site, job_page):
-    site.run(SUCCEEDED, a={})
-    site.folder("a").rmdir()
+def test_the_page_says_that_a_job_wrote_nothing(two_nodes, job_page):
+    two_nodes.run(SUCCEEDED, a={})
+    two_nodes.folder("a").rmdir()
     page, saved = job_page(), []
     page.on("download", saved.append)
     press(page, "Download results")
@@ -281,13 +283,13 @@ def test_the_page_says_that_a_job_wrote_nothing(site, job_page):
 
 @pytest.mark.slow
 @pytest.mark.parametrize("trouble", ["a dead node", "a late failure", "a proxy that hides it"])
-def test_the_page_saves_no_failed_download_and_offers_each_node(site, job_page, trouble):
-    site.run(SUCCEEDED, a={"loss": b"1"}, b={"model": os.urandom(1_000_000)})
+def test_the_page_saves_no_failed_download_and_offers_each_node(two_nodes, job_page, trouble):
+    two_nodes.run(SUCCEEDED, a={"loss": b"1"}, b={"model": os.urandom(1_000_000)})
     page = job_page()
     if trouble == "a dead node":
-        site.remove("b")
+        two_nodes.remove("b")
     elif trouble == "a late failure":
-        fail_after_packing(site.sshd["b"])
+        fail_after_packing(two_nodes.sshd["b"])
     else:
         page.route(
             re.compile(r"/results\??$"), lambda route: route.fulfill(body=route.fetch().body()[:-8])
@@ -295,7 +297,7 @@ def test_the_page_saves_no_failed_download_and_offers_each_node(site, job_page, 
     press(page, "Download results")
     cause = "is on b" if trouble == "a dead node" else "did not arrive whole"
     expect(dialog(page, "The results were not saved")).to_contain_text(cause)
-    assert site.unfetched() == "ab"
+    assert two_nodes.unfetched() == "ab"
     with page.expect_response("**/results/fetched"):
         assert download(page, "Only from a") == ("job-1-a.tar.gz", {"loss": b"1"})
-    assert site.unfetched() == "b"
+    assert two_nodes.unfetched() == "b"

@@ -62,14 +62,14 @@ def test_a_wrong_rule_is_bad_input(good, wrong):
 def test_the_first_to_set_rules_becomes_the_admin_and_one_always_remains(lab, calendar):
     for name in ("x", "j.doe@lab.example", "LAB\\jo", "1000"):
         calendar.rules.save("root", User(name=name))
-    for deed in (
+    for action in (
         lambda: calendar.rules.save("x", User(name="x", role="admin")),
         lambda: calendar.maintenance.create("x", Hardware(everything=True)),
         lambda: calendar.import_archive("x", Archive(source="")),
         lambda: lab.book(1, user="x", holder="bob"),
     ):
         with pytest.raises(RefusedError, match="Only an admin"):
-            deed()
+            action()
     with pytest.raises(RefusedError, match="no admin"):
         calendar.rules.remove("root", "user", "root")
     booking = lab.book(1, user="root", holder="x")
@@ -179,12 +179,12 @@ def test_maintenance_shows_whom_it_hits_and_keeps_others_out_until_it_is_ended(l
     fans = {"hardware": calendar.nodes.hardware("root", ["a/[0-1]"]), "start": lab.later("1h")}
     assert calendar.maintenance.create("root", **fans, cancel=True, dry_run=True).hits == (hit,)
     assert (calendar.maintenance.list("root"), lab.reread(hit)) == ([], hit)
-    found = calendar.maintenance.create("root", **fans, reason="fans")
-    assert calendar.maintenance.list("ann") == [found]
+    outcome = calendar.maintenance.create("root", **fans, reason="fans")
+    assert calendar.maintenance.list("ann") == [outcome]
     lab.wait("2h")
     assert "a/0 in maintenance (fans)" in str(lab.refusal(1, on="a/0", earliest=True))
     assert lab.states()["a/0"] == "maintenance"
-    calendar.maintenance.end("root", found.maintenance.id)
+    calendar.maintenance.end("root", outcome.maintenance.id)
     assert lab.place(1, on="a/0") == "a/0"
     assert len(calendar.maintenance.create("root", Hardware(nodes=("a",)), cancel=True).hits) == 2
     assert calendar.bookings.list("ann") == []
@@ -260,16 +260,16 @@ def archive(lab):
 
 
 def test_an_import_brings_what_it_can_once_and_says_why_not_the_rest(lab, calendar):
-    rehearsal = calendar.import_archive("root", archive(lab), dry_run=True)
+    dry_run = calendar.import_archive("root", archive(lab), dry_run=True)
     assert (log(calendar), calendar.nodes.gpus("root"), calendar.rules.get("root").users) == (
         [],
         [],
         (),
     )
     report = calendar.import_archive("root", archive(lab))
-    assert report == rehearsal
+    assert report == dry_run
     assert report.added == {"gpu": 2, "group": 1, "user": 1, "grant": 1, "booking": 3, "job": 0}
-    reasons = [one.reason[:16] for one in report.skipped]
+    reasons = [skipped.reason[:16] for skipped in report.skipped]
     assert reasons == ["It overlaps alic", "The booking woul", "No node is known"]
     states = [booking.state for booking in calendar.bookings.list("alice", past=True)]
     assert states == ["ended", "active", "cancelled"]

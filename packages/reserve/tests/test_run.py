@@ -1,3 +1,5 @@
+"""`hive reserve run` and `hive reserve shell` on this machine."""
+
 import signal
 
 import psutil
@@ -5,7 +7,7 @@ import pytest
 
 from hive_testing.processes import eventually, is_alive
 
-both_ways = pytest.mark.usefixtures("way")
+local_and_server = pytest.mark.usefixtures("connection_mode")
 
 
 def states(client):
@@ -13,13 +15,13 @@ def states(client):
 
 
 def start_sleeper(hive, duration="1h", *flags):
-    """The `hive` process, and the pid of its program."""
+    """Start a sleeping run, and return the `hive` process and the pid of its program."""
     line = "echo $$; exec sleep 300"
     process = hive.start("reserve", "run", 2, "--for", duration, *flags, "--", line)
     return process, int(process.stdout.readline())
 
 
-@both_ways
+@local_and_server
 def test_a_program_gets_its_gpus_and_surroundings_and_its_status_is_returned(
     hive, client, tmp_path
 ):
@@ -38,7 +40,7 @@ def test_json_is_the_runs_result_alone(hive, client):
     assert (result["exit_code"], result["stdout"]) == (0, "$x --json")
 
 
-@both_ways
+@local_and_server
 def test_a_refused_program_never_starts(hive, client, tmp_path):
     client.book(1, duration="1h")
     hive("reserve", "run", 2, "--for", "1h", "--", "touch", "started", status=3)
@@ -64,7 +66,7 @@ def test_when_time_is_up_a_program_is_warned_then_terminated_then_killed(hive, c
 
 
 @pytest.mark.slow
-@both_ways
+@local_and_server
 def test_a_program_outlasts_its_first_end_if_the_booking_can_be_extended(hive, client):
     done = hive("reserve", "run", 1, "--for", "10s", "--", "sleep 12; echo done")
     assert (done.stdout, states(client)) == ("done\n", ["ended"])
@@ -148,7 +150,7 @@ def test_a_signal_ends_the_program_and_releases_the_booking(hive, client, name, 
 
 
 @pytest.mark.slow
-@both_ways
+@local_and_server
 def test_killing_the_client_ends_the_program_and_releases_the_booking(hive, client):
     process, pid = start_sleeper(hive)
     process.kill()

@@ -50,7 +50,9 @@ def test_a_node_that_shares_my_folder_runs_in_it(hive, add_node, tmp_path):
 
 
 @pytest.mark.slow
-def test_any_other_gets_a_snapshot_which_stays_only_if_it_holds_results(hive, add_node):
+def test_a_node_without_my_folder_gets_a_snapshot_which_stays_only_if_it_holds_results(
+    hive, add_node
+):
     copies = add_node(shares=False).home / folders.SNAPSHOTS_FOLDER
     assert run(hive, "ls -A; sh train.sh").stdout.split() == [".gitignore", "train.sh", "trained"]
     assert not list(copies.iterdir())

@@ -28,7 +28,7 @@ def lab(open_lab, tmp_path):
     booking = lab.book(2, "9h")
     run = BookedRun(id="ab", ranks=(RunRank(rank=0, node_id="a"),), timer_end=booking.end)
     lab.calendar.runs.save("ann", 1, run)
-    lab.attendant = BookingGuard(lab.calendar, booking, run)
+    lab.guard = BookingGuard(lab.calendar, booking, run)
     process = DeviceProcess(pid=7, user="ann", command="python", program="python", start_ticks=1)
     for number in range(2):
         lab.change_gpu("a", number, processes=(process,))
@@ -47,51 +47,51 @@ def narrow_the_grant(lab, end=None):
         lab.calendar.rules.remove("root", "grant", "all", cancel=[1])
 
 
-def told(lab, user):
+def notices_of(lab, user):
     return [posted.notice for posted in lab.calendar.notices.list(user)]
 
 
-def test_its_holder_hears_that_it_goes_on_in_a_notice_and_once_on_its_terminal(lab, capsys):
+def test_the_holder_hears_that_the_run_goes_on_in_a_notice_and_once_on_its_terminal(lab, capsys):
     narrow_the_grant(lab)
-    (notice,) = told(lab, "ann")
+    (notice,) = notices_of(lab, "ann")
     assert "run:ab goes on when the booking loses a/1 at" in notice.text
     assert "counts as an intruder" in notice.text
     for _ in range(2):
-        lab.attendant.look()
+        lab.guard.look()
     assert capsys.readouterr().err.count("Booking 1 loses a/1 at") == 1
-    assert lab.attendant.time_left == 8 * HOUR
+    assert lab.guard.time_left == 8 * HOUR
 
 
 def test_a_later_run_is_not_warned_of_a_gpu_that_it_never_had(lab, capsys):
     narrow_the_grant(lab)
-    BookingGuard(lab.calendar, lab.calendar.bookings.get("ann", 1), lab.attendant.run).look()
+    BookingGuard(lab.calendar, lab.calendar.bookings.get("ann", 1), lab.guard.run).look()
     assert capsys.readouterr().err == ""
 
 
-def test_its_holder_hears_when_it_ends_if_it_loses_every_gpu(lab):
+def test_the_holder_hears_when_the_run_ends_if_it_loses_every_gpu(lab):
     lab.rule(Grant(name="all", end=lab.later("2h")), cancel=[1])
-    (notice,) = told(lab, "ann")
+    (notice,) = notices_of(lab, "ann")
     assert ("run:ab is ended at" in notice.text, "goes on" in notice.text) == (True, False)
 
 
-def test_its_holder_is_reminded_once_shortly_before_a_gpu_is_lost(lab, rounds_in):
+def test_the_holder_is_reminded_once_shortly_before_a_gpu_is_lost(lab, make_rounds):
     narrow_the_grant(lab, lab.later("2h"))
-    rounds = rounds_in(lab)
+    rounds = make_rounds(lab)
     rounds.after("100m")
-    assert len(told(lab, "ann")) == 1
+    assert len(notices_of(lab, "ann")) == 1
     rounds.after("6m")
     rounds.after("1m")
-    _, reminder = told(lab, "ann")
+    _, reminder = notices_of(lab, "ann")
     assert reminder.title.startswith("Your booking 1 loses a/1 at")
 
 
 @pytest.mark.parametrize("how", ["cut", "given back"])
-def test_the_watcher_protects_the_next_holder_of_a_gpu_that_was(lab, rounds_in, how):
+def test_the_watcher_protects_the_next_holder_of_a_gpu_that_the_run_lost(lab, make_rounds, how):
     if how == "cut":
         narrow_the_grant(lab)
     else:
         lab.calendar.bookings.release("ann", 1, count=1)
-    rounds = rounds_in(lab, protect={"kill": True, "tolerance": "1m", "grace": "5m"})
+    rounds = make_rounds(lab, protect={"kill": True, "tolerance": "1m", "grace": "5m"})
     assert lab.states("bob")["a/1"] == "busy"
     assert "ann" in lab.refusal(1, user="bob", on="a/1").message
     lab.book(1, user="bob", on="a/1", after="1h")

@@ -38,20 +38,20 @@ def test_the_first_start_prints_a_link_and_the_next_keeps_the_logins(two_t4s, hi
     with ServerProcess(None, *options) as second:
         assert (second.setup_link, second.url[:6]) == (None, "https:")
         api = second.api(token, verify=context)
-        assert [one["user"] for one in api.get("bookings").json()["items"]] == ["boss"]
+        assert [booking["user"] for booking in api.get("bookings").json()["items"]] == ["boss"]
         link = api.post("invitations", json={"name": "bob"}).json()["link"]
         assert link.startswith("https://lab.example/gpus/#/invitation/")
         answer = api.post("session", json={"name": "boss", "password": PASSWORD})
         assert "Secure" in answer.headers["set-cookie"]
-        said = hive("reserve", "serve", "--reset-password", "boss").stdout
-        assert said.startswith("http://127.0.0.1:8000/#/invitation/")
-        reset = {"token": said.strip().rpartition("/")[2], "password": "a new password"}
+        stdout = hive("reserve", "serve", "--reset-password", "boss").stdout
+        assert stdout.startswith("http://127.0.0.1:8000/#/invitation/")
+        reset = {"token": stdout.strip().rpartition("/")[2], "password": "a new password"}
         assert api.post("join", json=reset).json()["role"] == "admin"
     assert second.process.returncode == 0
 
 
 @pytest.mark.parametrize(
-    ("options", "complaint"),
+    ("options", "message"),
     [
         ("--port 70000", "port"),
         ("--url ftp://lab", "url"),
@@ -63,10 +63,10 @@ def test_the_first_start_prints_a_link_and_the_next_keeps_the_logins(two_t4s, hi
         ("--watch-only --tls-key junk", "--tls-key is of no use"),
     ],
 )
-def test_bad_options_are_named(reserve, monkeypatch, options, complaint):
+def test_bad_options_are_named(reserve, monkeypatch, options, message):
     monkeypatch.setattr(serve, "mark_as_server", lambda: None)  # It would last for this process.
     Path("junk").write_text("junk")
-    assert complaint in reserve(f"serve {options}", status=2).err
+    assert message in reserve(f"serve {options}", status=2).err
 
 
 def test_a_port_in_use_and_a_missing_extra_have_their_remedies(reserve, monkeypatch):
@@ -93,7 +93,7 @@ def test_a_members_job_runs_as_them_and_its_log_is_read_as_them(hive_home):
             log = member.get("jobs/1/log")
             assert (log.text, log.headers["Hive-Log-More"]) == (f"{shared.a}\n", "false")
             assert not member.get(f"jobs/1/log?offset={log.headers['Hive-Log-Offset']}").content
-            assert [one.get("jobs/1/log").status_code for one in (other, admin)] == [403, 200]
+            assert [client.get("jobs/1/log").status_code for client in (other, admin)] == [403, 200]
             packed = io.BytesIO(member.get("jobs/1/results?path=name").content)
             with tarfile.open(fileobj=packed) as results:
                 assert results.getnames() == ["./name"]

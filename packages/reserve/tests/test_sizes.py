@@ -1,3 +1,5 @@
+"""How memory and snapshot sizes are parsed."""
+
 import pytest
 
 from hive.core import InputError

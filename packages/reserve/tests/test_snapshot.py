@@ -1,3 +1,5 @@
+"""Which files a snapshot of a folder has, and its limits."""
+
 import os
 import random
 import subprocess

@@ -33,9 +33,9 @@ WHOLE, SLICE, SIBLING, OTHER = "GPU-a-0", "MIG-GPU-a-0-0", "MIG-GPU-a-0-1", "GPU
 FORMATS = Path(__file__).with_name("formats")
 INTEGRITY_ERRORS = (sqlite3.IntegrityError, psycopg.IntegrityError)
 
-only_sqlite = pytest.mark.parametrize("new_place", ["sqlite"], indirect=True)
+only_sqlite = pytest.mark.parametrize("new_location", ["sqlite"], indirect=True)
 only_postgresql = pytest.mark.parametrize(
-    "new_place", [pytest.param("postgresql", marks=pytest.mark.slow)], indirect=True
+    "new_location", [pytest.param("postgresql", marks=pytest.mark.slow)], indirect=True
 )
 
 
@@ -45,12 +45,12 @@ def skip_migrations():
 
 
 @pytest.fixture
-def sql(lab, connect_plainly):
+def sql(lab, raw_connection):
     """A plain connection to a calendar that knows two GPUs, of which one is split."""
     lab.add("a", 2)
     lab.split("a", 0, 2)
     lab.states()
-    return connect_plainly(lab.location)
+    return raw_connection(lab.location)
 
 
 def insert_hold(sql, device, start, end):
@@ -146,12 +146,12 @@ def test_a_period_that_could_hide_an_overlap_is_refused(sql, period):
 
 
 @only_postgresql
-def test_concurrent_raw_inserts_of_a_slice_and_its_gpu_cannot_overlap(lab, sql, connect_plainly):
+def test_concurrent_raw_inserts_of_a_slice_and_its_gpu_cannot_overlap(lab, sql, raw_connection):
     sql.execute("BEGIN")
     insert_hold(sql, SLICE, 10, 20)
-    observer = connect_plainly(lab.location)
+    observer = raw_connection(lab.location)
     with ThreadPoolExecutor() as threads:
-        second = threads.submit(insert_hold, connect_plainly(lab.location), WHOLE, 10, 20)
+        second = threads.submit(insert_hold, raw_connection(lab.location), WHOLE, 10, 20)
         while not (
             second.done() or observer.execute("SELECT FROM pg_locks WHERE NOT granted").rowcount
         ):
@@ -186,14 +186,14 @@ def test_the_migrations_give_the_schema_that_the_code_uses(lab):
 
 @pytest.mark.parametrize("revision", REVISIONS)
 def test_a_calendar_of_each_format_keeps_its_contents_and_refuses_overlaps(
-    revision, open_lab, new_place, connect_plainly
+    revision, open_lab, new_location, raw_connection
 ):
-    old, fresh = open_lab(new_place()), open_lab(new_place())
+    old, fresh = open_lab(new_location()), open_lab(new_location())
     old.calendar.restore("root", str(FORMATS / f"{revision}.db"))
     populate(fresh)
     assert contents(old.calendar) == contents(fresh.calendar)
     with pytest.raises(INTEGRITY_ERRORS, match="no_overlap"):
-        insert_hold(connect_plainly(old.location), OTHER, 0, 2**57)
+        insert_hold(raw_connection(old.location), OTHER, 0, 2**57)
 
 
 REBUILD_HOLDS = """
@@ -225,13 +225,13 @@ def next_release(tmp_path, monkeypatch):
 
 
 def test_a_migration_runs_by_itself_and_keeps_the_rule_against_overlaps(
-    lab, open_lab, next_release, connect_plainly
+    lab, open_lab, next_release, raw_connection
 ):
     populate(lab)
     before = contents(lab.calendar)
     next_release()
     assert contents(open_lab(lab.location).calendar) == before
-    sql = connect_plainly(lab.location)
+    sql = raw_connection(lab.location)
     assert sql.execute("SELECT count(note) FROM holds").fetchall() == [(0,)]
     with pytest.raises(INTEGRITY_ERRORS, match="no_overlap"):
         insert_hold(sql, OTHER, 0, 2**57)
@@ -240,13 +240,13 @@ def test_a_migration_runs_by_itself_and_keeps_the_rule_against_overlaps(
 
 
 @only_sqlite
-def test_a_file_is_backed_up_before_it_is_migrated(lab, next_release, connect_plainly, caplog):
+def test_a_file_is_backed_up_before_it_is_migrated(lab, next_release, raw_connection, caplog):
     populate(lab)
     next_release()
     Database(lab.location).close()
     (backup,) = lab.location.parent.glob("*.backup")
     query = "SELECT version_num, (SELECT count(*) FROM bookings) FROM alembic_version"
-    assert connect_plainly(backup).execute(query).fetchall() == [(REVISIONS[-1], 2)]
+    assert raw_connection(backup).execute(query).fetchall() == [(REVISIONS[-1], 2)]
     assert str(backup) in caplog.text
 
 
@@ -284,10 +284,10 @@ def test_a_calendar_older_than_the_baseline_is_refused_and_left_alone(lab, sql):
     assert sql.execute("SELECT * FROM alembic_version").fetchall() == [("0004",)]
 
 
-def test_another_programs_database_is_refused(new_place, connect_plainly):
-    connect_plainly(place := new_place()).execute("CREATE TABLE reservations (id integer)")
+def test_another_programs_database_is_refused(new_location, raw_connection):
+    raw_connection(location := new_location()).execute("CREATE TABLE reservations (id integer)")
     with pytest.raises(HiveError, match="another program's database"):
-        Database(place)
+        Database(location)
 
 
 def test_a_file_that_is_no_database_is_refused_and_left_alone(tmp_path):
@@ -312,14 +312,14 @@ def test_a_lock_that_is_never_released_is_a_clear_error(lab, sql, monkeypatch):
     ("kind", "journal"), [("ext4", "wal"), ("nfs4", "delete"), ("fuse.sshfs", "delete")]
 )
 def test_wal_is_used_only_on_a_local_file_system(
-    lab, tmp_path, monkeypatch, connect_plainly, kind, journal
+    lab, tmp_path, monkeypatch, raw_connection, kind, journal
 ):
     lab.calendar.close()
     table = [("/", "xfs"), (tmp_path, "autofs"), (tmp_path, kind), (f"{tmp_path}/lab", "xfs")]
     mounts = [SimpleNamespace(mountpoint=str(folder), fstype=name) for folder, name in table]
     monkeypatch.setattr(psutil, "disk_partitions", lambda **_: mounts)
     Database(lab.location).close()
-    assert connect_plainly(lab.location).execute("PRAGMA journal_mode").fetchall() == [(journal,)]
+    assert raw_connection(lab.location).execute("PRAGMA journal_mode").fetchall() == [(journal,)]
 
 
 def test_a_change_of_rules_reaches_a_calendar_that_is_already_open(lab, open_lab):
@@ -330,13 +330,13 @@ def test_a_change_of_rules_reaches_a_calendar_that_is_already_open(lab, open_lab
 
 
 def test_a_backup_restores_everything_and_new_ids_follow_the_restored_ones(
-    lab, open_lab, new_place, tmp_path
+    lab, open_lab, new_location, tmp_path
 ):
     populate(lab)
     lab.calendar.backup("root", "copy.db")
     assert [path.name for path in tmp_path.glob("*copy*")] == ["copy.db"]
     assert (tmp_path / "copy.db").stat().st_mode & 0o777 == 0o600
-    other = open_lab(new_place())
+    other = open_lab(new_location())
     other.add("b", 1)
     other.states()
     other.calendar.restore("root", "copy.db")

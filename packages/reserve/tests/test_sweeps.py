@@ -90,7 +90,7 @@ def test_each_job_gets_its_own_variables_folder_setup_and_title(reserve, client,
     assert [Path(job["cwd"]).name for job in reserve.json("jobs")] == values
 
 
-def test_everyone_sees_the_title_of_each_job_but_no_other_value(way, reserve):
+def test_everyone_sees_the_title_of_each_job_but_no_other_value(connection_mode, reserve):
     reserve("submit 1 --for 1h --cwd /{key} --title lr-{lr} --each lr=1,2 --each key=hunter2 true")
     for user in ("ann", "bob"):
         assert [job["title"] for job in reserve.json("jobs --all", user=user)] == ["lr-1", "lr-2"]

@@ -129,7 +129,7 @@ def test_a_dry_run_reports_the_same_and_changes_nothing(run_import, reserve, hiv
     assert run_import() == planned | {"dry_run": False}
 
 
-def test_an_import_works_the_same_through_a_server(way, run_import, reserve):
+def test_an_import_works_the_same_through_a_server(connection_mode, run_import, reserve):
     assert run_import()["added"]["bookings"] == len(reserve.json("list --all")) == 5
     assert [job["title"] for job in reserve.json("jobs", user="bob")] == ["ddp", "nightly"]
 

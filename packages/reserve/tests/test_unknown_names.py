@@ -56,16 +56,16 @@ def test_a_grant_or_maintenance_for_an_unknown_id_is_refused(lab, wrong):
     )
 
 
-def test_a_new_user_can_be_kept_out_of_the_default_groups(way, reserve, client):
+def test_a_new_user_can_be_kept_out_of_the_default_groups(connection_mode, reserve, client):
     client.admin.save(Group(name="students", default=True))
     client.admin.save(Group(name="staff"))
     client.admin.save(User(name="u1", groups=("staff",)), default_groups=False)
-    add = "invitations add" if way.server else "users add"
+    add = "invitations add" if connection_mode.server else "users add"
     reserve(f"{add} u2 --group staff --no-default-groups")
     reserve(f"{add} u3 --group staff")
     groups = [user.groups for user in client.admin.rules().users if user.name != "ann"]
     assert groups == [("staff",), ("staff",), ("staff", "students")]
-    if way.server:
+    if connection_mode.server:
         assert "stays unchanged" in reserve("invitations add u1 --admin").err
 
 

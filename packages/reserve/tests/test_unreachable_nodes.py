@@ -18,7 +18,7 @@ from hive_testing.processes import eventually
 
 @pytest.fixture
 def watch_port(tmp_path, monkeypatch):
-    """Runs duties on a node at a loopback port, until a condition on the watch holds."""
+    """A function that runs watcher loops against a loopback port until a condition holds."""
     monkeypatch.setattr(monitor, "SILENT_AFTER", timedelta(microseconds=1), raising=False)
 
     async def run(port, loops, until):
@@ -39,11 +39,11 @@ def watch_port(tmp_path, monkeypatch):
 
 
 def test_a_node_that_is_down_keeps_being_tried_every_other_round(
-    watch_port, deaf_port, monkeypatch
+    watch_port, closed_port, monkeypatch
 ):
     pauses, sleep = [], asyncio.sleep
     monkeypatch.setattr(asyncio, "sleep", lambda seconds: pauses.append(seconds) or sleep(seconds))
-    watch_port(deaf_port, [monitor.poll_nodes], lambda _: sum(p != 0.02 for p in pauses) > 5)
+    watch_port(closed_port, [monitor.poll_nodes], lambda _: sum(p != 0.02 for p in pauses) > 5)
     assert max(pauses) <= 0.02
 
 

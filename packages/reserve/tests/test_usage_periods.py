@@ -38,23 +38,23 @@ def lab(open_lab, tmp_path):
     return open_lab(tmp_path / "lab.db")
 
 
-def live_through(lab, rounds, chance):
+def simulate_usage(lab, rounds, rng):
     """Book, use and release three GPUs at random. Return what each did in each interval."""
     ledger, bookings = [], {}
     rounds.after(timedelta())
     for _ in range(50):
-        start, length = lab.now, timedelta(seconds=chance.randrange(1, 7000))
-        is_watched = chance.random() > 0.1
+        start, length = lab.now, timedelta(seconds=rng.randrange(1, 7000))
+        is_watched = rng.random() > 0.1
         length += timedelta() if is_watched else 3 * HOUR
         for gpu in range(3):
-            if chance.random() < 0.3:
+            if rng.random() < 0.3:
                 if booking := bookings.pop(gpu, None):
                     lab.calendar.bookings.release(booking.user, booking.id)
                 else:
                     lab.change_gpu("a", gpu, processes=())
-                    user = chance.choice(["ann", "bob"])
+                    user = rng.choice(["ann", "bob"])
                     bookings[gpu] = lab.book(None, "9d", on=f"a/{gpu}", user=user)
-            holder, is_busy = gpu in bookings and bookings[gpu].user, chance.random() < 0.5
+            holder, is_busy = gpu in bookings and bookings[gpu].user, rng.random() < 0.5
             lab.change_gpu("a", gpu, processes=())
             if is_busy:
                 lab.start_process("a", gpu, user=holder or "cy")
@@ -69,7 +69,7 @@ def live_through(lab, rounds, chance):
     return ledger
 
 
-def truth(ledger, period):
+def expected_hours(ledger, period):
     hours = Counter()
     for start, end, state in ledger:
         hours[state] += max((min(end, period.end) - max(start, period.start)) / HOUR, 0)
@@ -88,11 +88,13 @@ def close_to(expected):
 
 
 @pytest.mark.parametrize(("zone", "day"), ZONES.items())
-def test_the_parts_add_up_to_the_whole_also_after_the_history_is_merged(lab, rounds_in, zone, day):
-    chance = random.Random(zone)
+def test_the_parts_add_up_to_the_whole_also_after_the_history_is_merged(
+    lab, make_rounds, zone, day
+):
+    rng = random.Random(zone)
     lab.now = began = datetime.fromisoformat(day).replace(tzinfo=UTC)
     lab.add("a", 3, hourly_price=3 * PRICE)
-    ledger = live_through(lab, rounds := rounds_in(lab), chance)
+    ledger = simulate_usage(lab, rounds := make_rounds(lab), rng)
     length, start = lab.now - began, began - 30 * HOUR
 
     def report(**options):
@@ -103,18 +105,18 @@ def test_the_parts_add_up_to_the_whole_also_after_the_history_is_merged(lab, rou
         asyncio.run(age(rounds.watch))
         for per in ("day", "week", "month"):
             whole = report(start=start, by="node", per=per)
-            assert total(whole) == close_to(truth(ledger, whole))
+            assert total(whole) == close_to(expected_hours(ledger, whole))
             assert total(*whole.parts) == close_to(total(report(start=start, by="node")))
             for part in whole.parts:
-                found, expected = total(part), truth(ledger, part)
-                assert found["booked"] == close_to(expected["booked"])
-                assert found["used"] + found["idle"] + found["unwatched"] == close_to(
-                    found["booked"]
+                reported, expected = total(part), expected_hours(ledger, part)
+                assert reported["booked"] == close_to(expected["booked"])
+                assert reported["used"] + reported["idle"] + reported["unwatched"] == close_to(
+                    reported["booked"]
                 )
-                assert min(found.values()) >= 0
+                assert min(reported.values()) >= 0
                 if wait == "1s":
-                    assert found == close_to(expected)
-        cuts = sorted(began + length * chance.random() for _ in range(5))
+                    assert reported == close_to(expected)
+        cuts = sorted(began + length * rng.random() for _ in range(5))
         whole = report(start=cuts[0], end=cuts[-1])
         pieces = [report(start=first, end=last) for first, last in pairwise(cuts)]
         assert (whole.start, whole.end) == (cuts[0], cuts[-1])
@@ -131,15 +133,15 @@ def test_every_zones_days_weeks_and_months_begin_at_its_own_midnights():
         for per, label in labels.items():
             parts = split_period(year, per, zone)
             assert (parts[0][0], parts[-1][1]) == year
-            assert all(one[1] == other[0] for one, other in pairwise(parts))
+            assert all(earlier[1] == other[0] for earlier, other in pairwise(parts))
             firsts = [format(moment(start).astimezone(zone), label) for start, _ in parts]
             lasts = [format(moment(end - 1).astimezone(zone), label) for _, end in parts]
             assert firsts == lasts == sorted(set(firsts)), (zone, per)
 
 
-def test_merged_use_stays_within_the_hours_that_were_booked(lab, rounds_in):
+def test_merged_use_stays_within_the_hours_that_were_booked(lab, make_rounds):
     lab.add("a", 1)
-    rounds = rounds_in(lab)
+    rounds = make_rounds(lab)
     rounds.after("10h30m")  # In Berlin, it is now half past midnight.
     booking = lab.book(1, "2h")
     lab.start_process("a", 0, user="ann")
@@ -152,9 +154,9 @@ def test_merged_use_stays_within_the_hours_that_were_booked(lab, rounds_in):
     assert [[(row.booked, row.used) for row in part.rows] for part in parts[:2]] == [[], [(1, 1)]]
 
 
-def test_a_gpu_that_is_booked_whole_counts_once_when_it_is_split(lab, rounds_in):
+def test_a_gpu_that_is_booked_whole_counts_once_when_it_is_split(lab, make_rounds):
     lab.add("a", 1, hourly_price=8)
-    start, rounds = lab.now, rounds_in(lab)
+    start, rounds = lab.now, make_rounds(lab)
     lab.book(1, "4h")
     lab.split("a", 0, 4)
     lab.start_process("a", "0:1", user="ann")
@@ -164,9 +166,9 @@ def test_a_gpu_that_is_booked_whole_counts_once_when_it_is_split(lab, rounds_in)
     assert (row.booked, row.used, row.idle, row.free, row.idle_cost) == (1, 0.25, 0.75, 0, 6)
 
 
-def test_a_booking_that_ended_between_two_readings_is_not_free_time(lab, rounds_in):
+def test_a_booking_that_ended_between_two_readings_is_not_free_time(lab, make_rounds):
     lab.add("a", 1)
-    start, rounds = lab.now, rounds_in(lab)
+    start, rounds = lab.now, make_rounds(lab)
     rounds.after(timedelta())
     lab.book(1, "15m")
     rounds.after("1h")
@@ -175,10 +177,10 @@ def test_a_booking_that_ended_between_two_readings_is_not_free_time(lab, rounds_
 
 
 @pytest.fixture
-def rented(lab, rounds_in, monkeypatch):
+def rented(lab, make_rounds, monkeypatch):
     """Nobody has touched a node at $98 an hour for 13 hours. `reserve` acts on its lab."""
     lab.add("p5", 8, hourly_price=98)
-    rounds = rounds_in(lab)
+    rounds = make_rounds(lab)
     for hours in (0, *[1] * 13):
         rounds.after(hours * HOUR)
     monkeypatch.setenv("TZ", "Asia/Kolkata")

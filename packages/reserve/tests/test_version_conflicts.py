@@ -14,14 +14,14 @@ from hive.reserve.domain.rules import EVERYTHING, subject_of
 from hive_testing.server import ThreadServer
 
 HOUR = timedelta(hours=1)
-THINGS = {
+RECORDS = {
     "user": (User(name="x", role="admin"), {"role": "user"}),
     "group": (Group(name="x"), {"default": True}),
     "grant": (Grant(name="x"), {"hours": ()}),
     "limit": (Limit(name="x", max_ahead=HOUR), {"max_ahead": 2 * HOUR}),
     "quota": (Quota(name="x", gpus=1), {"gpus": 2}),
 }
-both_ways = pytest.mark.usefixtures("way")
+local_and_server = pytest.mark.usefixtures("connection_mode")
 
 
 @pytest.fixture
@@ -31,31 +31,31 @@ def lab(lab):
     return lab
 
 
-@both_ways
+@local_and_server
 def test_a_user_group_or_rule_is_changed_only_at_the_version_that_was_read(client):
     admin = client.admin
-    for kind, (thing, change) in THINGS.items():
-        read = admin.save(thing, version=0).version
-        assert read == admin.rules().versions[subject_of(thing)]
-        newer = admin.save(replace(thing, **change), version=read).version
+    for kind, (record, change) in RECORDS.items():
+        read = admin.save(record, version=0).version
+        assert read == admin.rules().versions[subject_of(record)]
+        newer = admin.save(replace(record, **change), version=read).version
         before = admin.rules(), admin.audit()
         with pytest.raises(ConflictError, match="has changed since"):
-            admin.save(thing, version=read)
+            admin.save(record, version=read)
         with pytest.raises(ConflictError, match="has changed since"):
             admin.remove(kind, "x", version=read)
         with pytest.raises(ConflictError, match=f"There is a {kind} 'x' already"):
-            admin.save(thing, version=0)
+            admin.save(record, version=0)
         assert (admin.rules(), admin.audit()) == before
 
         admin.remove(kind, "x", version=newer)
         with pytest.raises(ConflictError, match="has been removed"):
-            admin.save(thing, version=newer)
-        assert subject_of(thing) not in admin.rules().versions
-        assert admin.save(thing).version > newer, "a namesake never has an earlier one's version"
+            admin.save(record, version=newer)
+        assert subject_of(record) not in admin.rules().versions
+        assert admin.save(record).version > newer, "a namesake never has an earlier one's version"
         assert admin.remove(kind, "x").applied
 
 
-@both_ways
+@local_and_server
 def test_the_library_changes_a_booking_only_at_the_version_that_was_read(client):
     read = client.book(2, duration="1h", at="in 1d")
     moved = client.move(read.id, at="in 2d", version=read.version)
@@ -73,7 +73,7 @@ def test_the_library_changes_a_booking_only_at_the_version_that_was_read(client)
     assert client.cancel(read.id, version=moved.version).version == 3, "it can be repeated"
 
 
-@both_ways
+@local_and_server
 def test_the_commands_print_a_version_and_take_one(reserve):
     assert reserve.json("1 --for 1h --at 'in 1d'")["version"] == 1
     assert reserve.json("retitle 1 t --if-version 1")["version"] == 2
@@ -87,11 +87,11 @@ def test_the_commands_print_a_version_and_take_one(reserve):
         *("groups remove g", "maintenance end 1"),
     ):
         assert "has changed since" in reserve(f"{line} --if-version 7", status=3).err, line
-    for things in ("quotas", "users", "groups", "maintenance"):
-        assert [one["version"] for one in reserve.json(things)] == [1]
+    for command in ("quotas", "users", "groups", "maintenance"):
+        assert [item["version"] for item in reserve.json(command)] == [1]
 
 
-@both_ways
+@local_and_server
 def test_a_command_does_not_undo_a_change_made_during_its_question(reserve, client, monkeypatch):
     reserve("groups add staff")
     reserve("users add bob --admin --group staff")

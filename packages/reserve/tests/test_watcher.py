@@ -31,7 +31,7 @@ from hive_testing.mail import MailServer
 from hive_testing.processes import eventually
 from hive_testing.watcher import watcher
 
-STUBBORN = ("sh", "-c", "trap 'echo asked' TERM; while :; do sleep 1 & wait; done")
+IGNORES_SIGTERM = ("sh", "-c", "trap 'echo asked' TERM; while :; do sleep 1 & wait; done")
 
 
 @pytest.fixture(scope="module")
@@ -49,7 +49,7 @@ def shared(machines):
 
 @pytest.fixture
 def configure(shared, hive_home):
-    """Writes the config, with the first so many nodes and these tables of `[reserve]`."""
+    """Writes the config, with the first `count` nodes and these tables of `[reserve]`."""
 
     def configure(count=1, *, sudo=True, **tables):
         text = shared.config(sudo=sudo)
@@ -128,9 +128,9 @@ def test_an_intruder_is_warned_and_killed_and_an_idle_booking_released(
         held, idle = book(calendar, shared.a, "gpu1/0"), book(calendar, shared.a, "gpu1/1")
         holders = node.use_gpu(shared.a, 0)
         intruders = node.use_gpu(
-            shared.b, 0, *STUBBORN, stdout=(said := (tmp_path / "out").open("w"))
+            shared.b, 0, *IGNORES_SIGTERM, stdout=(output := (tmp_path / "out").open("w"))
         )
-        said.close()
+        output.close()
         terminal = terminal_of(shared.b)
         server = hive.start("reserve", "serve", "--watch-only")
 
@@ -146,8 +146,12 @@ def test_an_intruder_is_warned_and_killed_and_an_idle_booking_released(
             ("root", f"{shared.b} is using a GPU of {shared.a}'s on gpu1"),
             (shared.a, f"Your idle booking {idle.id} was released"),
         }
-        wanted = {(f"{name}@lab.example", f"[hive] {title}") for name, title in expected}
-        eventually(lambda: wanted <= {(one["To"], one["Subject"]) for one in mail.received})
+        expected_mail = {(f"{name}@lab.example", f"[hive] {title}") for name, title in expected}
+        eventually(
+            lambda: (
+                expected_mail <= {(message["To"], message["Subject"]) for message in mail.received}
+            )
+        )
         assert (holders.poll(), calendar.bookings.get("root", held.id).state) == (None, "active")
 
         server.terminate()
@@ -216,7 +220,9 @@ def test_the_key_is_not_installed_where_the_watcher_has_no_use_for_it(shared, co
 def test_doctor_warns_of_a_shared_login_that_has_sudo(hive_home, sudo, warned):
     access = f'[reserve.access]\nshared_login = "all"\nsudo = {json.dumps(sudo)}\n'
     (hive_home / "hive.toml").write_text(f'[nodes.gpu1]\naddress = "127.0.0.1"\n{access}')
-    assert any("job on gpu1" in one.message for one in doctor.examine_watcher()) == warned
+    assert (
+        any("job on gpu1" in diagnosis.message for diagnosis in doctor.examine_watcher()) == warned
+    )
 
 
 @pytest.mark.slow
@@ -262,7 +268,7 @@ def test_a_node_that_hangs_or_vanishes_holds_up_no_other_and_comes_back(
 
 @pytest.fixture
 def access(configure, tmp_path):
-    """Takes keys of `[reserve.access]`."""
+    """A factory of `UserConnections`, which takes keys of `[reserve.access]`."""
     configure()
     keys.ensure_key(tmp_path / "key")
     made = []
@@ -274,27 +280,27 @@ def access(configure, tmp_path):
         return made[-1]
 
     yield access
-    for one in made:
-        block(one.__aexit__())
+    for connections in made:
+        block(connections.__aexit__())
 
 
 def test_nobody_runs_under_anothers_account_unless_an_admin_allows_it(shared, access):
     node = load_inventory().get("gpu1")
     by_sudo, closed = access(sudo=["@absent", "gpu1"]), access()
 
-    def way(access, user, node=node):
+    def login_method(access, user, node=node):
         permit = block(access.permit(node, user))
         assert permit.run == permit.kill == (permit.problem is None)
         return permit.problem or (permit.how, permit.login)
 
-    assert way(by_sudo, shared.a) == ("sudo", shared.a)
-    assert way(closed, shared.server) == ("login", shared.server)
-    assert way(access(shared_login="all"), "ann") == ("shared", None)
-    assert way(access(owner="ann"), "ann") == ("login", None)
-    assert "shared_login" in way(closed, "ann", replace(node, shared_login=True))
-    assert "sudoers" in way(by_sudo, "no-such-user")
-    assert "cannot be an account's name" in way(by_sudo, "#0")
-    assert "nothing as root" in way(by_sudo, "root")
+    assert login_method(by_sudo, shared.a) == ("sudo", shared.a)
+    assert login_method(closed, shared.server) == ("login", shared.server)
+    assert login_method(access(shared_login="all"), "ann") == ("shared", None)
+    assert login_method(access(owner="ann"), "ann") == ("login", None)
+    assert "shared_login" in login_method(closed, "ann", replace(node, shared_login=True))
+    assert "sudoers" in login_method(by_sudo, "no-such-user")
+    assert "cannot be an account's name" in login_method(by_sudo, "#0")
+    assert "nothing as root" in login_method(by_sudo, "root")
 
 
 def test_a_signal_spares_a_process_that_only_has_the_pid_of_the_one_that_was_seen(shared, access):

@@ -77,9 +77,9 @@ def test_no_loop_carries_what_it_remembers_across_a_step(database, clock, caplog
             assert abs(watch.now() - clock()) < HOUR / 2
 
     asyncio.run(step_the_clock())
-    way = "forward" if step == HOUR else "back"
+    direction = "forward" if step == HOUR else "back"
     assert [message.partition(" by ")[0] for message in caplog.messages] == [
-        f"The clock has stepped {way}"
+        f"The clock has stepped {direction}"
     ]
 
 

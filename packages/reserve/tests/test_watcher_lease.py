@@ -1,4 +1,4 @@
-"""One watcher at a time, whose loops outlast every error."""
+"""Only one watcher holds the lease at a time, and its loops survive every error."""
 
 import asyncio
 import subprocess
@@ -67,8 +67,8 @@ def test_a_second_watcher_stands_by_and_one_that_was_replaced_can_write_nothing(
     asyncio.run(take_turns())
 
 
-def test_a_watcher_that_died_on_this_machine_is_missed_at_once(lab, rounds_in):
-    rounds_in(lab).after()
+def test_a_watcher_that_died_on_this_machine_is_missed_at_once(lab, make_rounds):
+    make_rounds(lab).after()
     with subprocess.Popen(["cat"], stdin=subprocess.PIPE) as process:
         lab.wait(LEASE)
         with lab.database.transaction(write=True) as tx:
@@ -113,21 +113,21 @@ def test_a_broken_config_leaves_the_nodes_as_they_were(lab, caplog):
 
 
 def test_an_unreachable_node_is_tried_ever_less_often(lab, monkeypatch):
-    watch, beats = watch_of(lab, "hive"), []
+    watch, intervals = watch_of(lab, "hive"), []
 
     async def refuse(node):
         raise NodeError("refused")
 
     async def sleep(seconds):
-        beats.append(int(seconds / watch.interval + 1e-9))
-        if len(beats) == 6:
+        intervals.append(int(seconds / watch.interval + 1e-9))
+        if len(intervals) == 6:
             raise HiveError("enough")
 
     monkeypatch.setattr(watch.connections, "to", refuse)
     monkeypatch.setattr(asyncio, "sleep", sleep)
     with pytest.raises(HiveError, match="enough"):
         asyncio.run(monitor._poll(watch, Node(name="a")))
-    assert (beats, watch.latest["a"].error) == ([1, 3, 7, 11, 11, 11], "refused")
+    assert (intervals, watch.latest["a"].error) == ([1, 3, 7, 11, 11, 11], "refused")
 
 
 def test_the_watchers_key_is_made_once_is_private_and_is_one_that_openssh_reads(tmp_path):

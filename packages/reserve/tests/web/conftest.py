@@ -17,23 +17,23 @@ def lab(open_lab, tmp_path):
 
 
 @pytest.fixture
-def server(lab, quick_hashes):
-    """Its admin is root, and ann is a member."""
-    joining = lab.calendar.accounts
-    joining.set_up(joining.setup_token(), "root", PASSWORD)
-    joining.accept(joining.invite("root", User(name="ann")).secret, PASSWORD)
+def server(lab, fast_password_hashing):
+    """A server with the admin root and the member ann."""
+    accounts = lab.calendar.accounts
+    accounts.set_up(accounts.setup_token(), "root", PASSWORD)
+    accounts.accept(accounts.invite("root", User(name="ann")).secret, PASSWORD)
     with ThreadServer(lab.calendar) as started:
         yield started
 
 
 @pytest.fixture
-def enter(server, browser):
-    """Opens a route, and logs in on the way to it."""
+def open_page(server, browser):
+    """A function that opens a route in the browser, and logs in."""
 
-    def enter(route="calendar", *, user="ann", **options):
+    def open_page(route="calendar", *, user="ann", **options):
         viewer = {"timezone_id": "UTC", "locale": "en-GB"} | options
         page = browser.open(f"{server.url}/#/{route}", **viewer)
         log_in(page, user)
         return page
 
-    return enter
+    return open_page

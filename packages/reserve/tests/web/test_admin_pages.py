@@ -8,7 +8,7 @@ from playwright.sync_api import expect
 
 from hive.reserve.domain.rules import Audience, Limit, Quota, User, WeeklyHours
 from hive_testing.server import PASSWORD
-from hive_testing.web import SCRIPT, dialog, forgive, log_in, press, row, type_in, visit
+from hive_testing.web import SCRIPT, dialog, ignore_http_errors, log_in, press, row, type_in, visit
 
 pytestmark = pytest.mark.slow
 
@@ -19,10 +19,10 @@ def save(page, values=None):
     expect(page.get_by_role("dialog")).to_have_count(0)
 
 
-def test_groups_quotas_and_limits_are_kept_as_typed(lab, enter):
+def test_groups_quotas_and_limits_are_kept_as_typed(lab, open_page):
     for name in ("bob", "j.doe"):
         lab.calendar.rules.save("root", User(name=name))
-    page = enter("admin/groups", user="root")
+    page = open_page("admin/groups", user="root")
     press(page, "Add a group")
     save(page, {"Name": "staff"})
     visit(page, "admin/users")
@@ -45,8 +45,8 @@ def test_groups_quotas_and_limits_are_kept_as_typed(lab, enter):
     save(page)
 
     rules = lab.calendar.rules.get("root")
-    whom = Audience(users=("bob", "j.doe"), groups=("staff",))
-    assert rules.quotas == (Quota(name="few", audience=whom, gpus=0),)
+    audience = Audience(users=("bob", "j.doe"), groups=("staff",))
+    assert rules.quotas == (Quota(name="few", audience=audience, gpus=0),)
     longest, ahead = timedelta(days=1, minutes=90), timedelta(days=400)
     assert rules.limits == (Limit(name="fair", max_duration=longest, max_ahead=ahead),)
 
@@ -59,10 +59,10 @@ def test_groups_quotas_and_limits_are_kept_as_typed(lab, enter):
     expect(page.locator("tbody tr")).to_contain_text(["remove", "change", "add"])
 
 
-def test_bookings_are_cancelled_only_once_the_admin_has_seen_them(lab, enter):
+def test_bookings_are_cancelled_only_once_the_admin_has_seen_them(lab, open_page):
     outside = lab.book(1, on="gpu02", after="1d", title=SCRIPT)
     inside = lab.book(1, on="gpu01/0", after="22h")
-    page = enter("admin/grants", user="root", timezone_id="Europe/Berlin")
+    page = open_page("admin/grants", user="root", timezone_id="Europe/Berlin")
     press(page, "Add a grant")
     press(page, "Add weekly hours")
     type_in(page, {"Name": "days", "GPUs": "gpu01/[0-1]"})
@@ -92,8 +92,8 @@ def test_bookings_are_cancelled_only_once_the_admin_has_seen_them(lab, enter):
     expect(page.get_by_role("heading", name="No maintenance")).to_be_visible()
 
 
-def test_a_member_makes_tokens_and_changes_their_password(server, enter, browser):
-    page = enter("account")
+def test_a_member_makes_tokens_and_changes_their_password(server, open_page, browser):
+    page = open_page("account")
 
     def make(kind):
         press(page, f"New {kind}")
@@ -120,11 +120,11 @@ def test_a_member_makes_tokens_and_changes_their_password(server, enter, browser
     press(page, "Log in")
     expect(page.get_by_role("alert")).to_contain_text("The name or the password is wrong.")
     log_in(page, "ann", "another long one")
-    forgive(browser, page, 401)
+    ignore_http_errors(browser, page, 401)
 
 
-def test_a_withdrawn_invitation_link_shows_an_error(enter, browser):
-    page = enter("admin/users", user="root")
+def test_a_withdrawn_invitation_link_shows_an_error(open_page, browser):
+    page = open_page("admin/users", user="root")
     press(page, "New link for ann")
     press(page, "Make the link")
     link = dialog(page, "Send this link to ann").locator("code").inner_text()
@@ -134,4 +134,4 @@ def test_a_withdrawn_invitation_link_shows_an_error(enter, browser):
     expect(row(page, "invited")).to_have_count(0)
     page.goto(link)
     expect(page.get_by_role("alert")).to_contain_text("Ask an admin for a new one.")
-    forgive(browser, page, 401)
+    ignore_http_errors(browser, page, 401)

@@ -9,22 +9,22 @@ from hive.reserve.domain.bookings import remaining
 from hive.reserve.domain.nodes import fold_gpus
 from hive.reserve.domain.rules import Limit
 from hive_testing.browser import PHONE
-from hive_testing.web import Grid, dialog, forgive, press, type_in, visit
+from hive_testing.web import Grid, dialog, ignore_http_errors, press, type_in, visit
 
 pytestmark = pytest.mark.slow
 
 
 def held(lab, number):
-    """Its GPUs and its times, in UTC."""
+    """Return a booking's GPUs and its times in UTC, as text."""
     booking = lab.calendar.bookings.get("ann", number)
     gpus = fold_gpus(hold.gpu for hold in remaining(booking))
     return f"{gpus} {booking.start:%d %H:%M} to {booking.end:%d %H:%M}"
 
 
-def test_a_booking_is_dragged_to_other_times_and_gpus_and_back(lab, enter):
+def test_a_booking_is_dragged_to_other_times_and_gpus_and_back(lab, open_page):
     lab.book(2, "2h", on="gpu01", after="2h", title="mine")
     lab.book(1, "1h", on="gpu01/3", after="9h", user="bob")
-    grid = Grid(enter())
+    grid = Grid(open_page())
     grid.drag(("gpu01/0", 15), ("gpu01/2", 17))
     grid.expect_toast("Changed to gpu01/[2-3], 16:00 – 18:00")  # noqa: RUF001
     assert held(lab, 1) == "gpu01/[2-3] 01 16:00 to 01 18:00"
@@ -44,11 +44,11 @@ def test_a_booking_is_dragged_to_other_times_and_gpus_and_back(lab, enter):
     assert held(lab, 1) == "gpu01/[2-3] 01 20:00 to 01 21:00"
 
 
-def test_a_running_booking_is_extended_narrowed_and_released(lab, enter):
+def test_a_running_booking_is_extended_narrowed_and_released(lab, open_page):
     lab.book(3, "2h", on="gpu01")
     lab.book(1, "2h", on="gpu02", user="bob", title="theirs")
     lab.wait("10m")
-    grid = Grid(enter())
+    grid = Grid(open_page())
     grid.click("gpu02/0", 13)
     expect(grid.panel).to_contain_text("theirs")
     expect(grid.panel.get_by_role("button")).to_have_count(1)
@@ -69,8 +69,8 @@ def test_a_running_booking_is_extended_narrowed_and_released(lab, enter):
     assert lab.calendar.bookings.get("ann", 1).state == "ended"
 
 
-def test_the_keyboard_books_and_opens(lab, enter):
-    page = enter("calendar?date=2030-05-02&view=week")
+def test_the_keyboard_books_and_opens(lab, open_page):
+    page = open_page("calendar?date=2030-05-02&view=week")
     grid = Grid(page, hours=7 * 24)
     grid.point("gpu01/0", 0)
     grid.element.focus()
@@ -93,8 +93,8 @@ def test_the_keyboard_books_and_opens(lab, enter):
     assert held(lab, 1) == "gpu01/[1-2] 20 08:00 to 20 11:00"
 
 
-def test_a_finger_taps_or_holds_and_drags(lab, enter):
-    grid = Grid(enter("calendar?date=2030-05-02", **PHONE))
+def test_a_finger_taps_or_holds_and_drags(lab, open_page):
+    grid = Grid(open_page("calendar?date=2030-05-02", **PHONE))
     grid.page.touchscreen.tap(**grid.point("gpu02/0", 1.1))
     press(grid.panel, "Book")
     grid.expect_toast("Booked gpu02/0")
@@ -105,10 +105,10 @@ def test_a_finger_taps_or_holds_and_drags(lab, enter):
     assert held(lab, 2) == "gpu01/[0-2] 02 02:00 to 02 06:00"
 
 
-def test_gpus_are_found_and_filtered_by_model(lab, enter):
+def test_gpus_are_found_and_filtered_by_model(lab, open_page):
     # It ends within a millisecond, which is finer than a browser counts.
     lab.book(2, "15h", on="gpu02", user="bob", start=lab.now + timedelta(microseconds=400))
-    page = enter()
+    page = open_page()
     grid = Grid(page)
     page.get_by_label("Model").select_option("NVIDIA T4")
     expect(page.locator("[data-node]")).to_have_count(1)
@@ -126,12 +126,12 @@ def test_gpus_are_found_and_filtered_by_model(lab, enter):
     expect(page.locator("[data-node]")).to_have_count(2)
 
 
-def test_a_refusal_is_explained_in_the_form_and_a_retry_books_once(lab, enter, browser):
+def test_a_refusal_is_explained_in_the_form_and_a_retry_books_once(lab, open_page, browser):
     lab.rule(Limit(name="short", max_duration=timedelta(hours=3)))
     lab.calendar.maintenance.create(
         "root", lab.calendar.nodes.hardware("root", ["gpu01"]), end=lab.later("3h"), reason="fans"
     )
-    grid = Grid(enter())
+    grid = Grid(open_page())
     grid.drag(("gpu01/0", 14.1), ("gpu01/0", 17.9))
     expect(grid.panel).to_contain_text("gpu01/0 is closed (Maintenance: fans)")
     type_in(grid.panel, {"From": "2030-05-01T15:00", "Title": "kept"})
@@ -153,11 +153,11 @@ def test_a_refusal_is_explained_in_the_form_and_a_retry_books_once(lab, enter, b
     grid.drag(("gpu01/0", 19.9), ("gpu01/0", 17.1))
     press(grid.panel, "Next free time")
     expect(grid.panel.get_by_label("From")).to_have_value("2030-05-01T18:00")
-    forgive(browser, grid.page, 409, None)
+    ignore_http_errors(browser, grid.page, 409, None)
 
 
-def test_days_on_which_the_clocks_change_have_their_true_hours(lab, enter):
-    page = enter("calendar?date=2030-10-27", timezone_id="Europe/Berlin")
+def test_days_on_which_the_clocks_change_have_their_true_hours(lab, open_page):
+    page = open_page("calendar?date=2030-10-27", timezone_id="Europe/Berlin")
     grid = Grid(page, hours=25)
     expect(page.locator(".ruler .hour").filter(has_text="02")).to_have_count(2)
     grid.drag(("gpu01/0", 3.1), ("gpu01/0", 4.9))  # From the second 02:00.
@@ -177,20 +177,20 @@ def test_days_on_which_the_clocks_change_have_their_true_hours(lab, enter):
     assert lab.calendar.bookings.get("ann", 2).end == datetime(2031, 3, 30, 1, tzinfo=UTC)
 
 
-def test_only_the_nodes_in_sight_are_drawn_and_fetched(lab, enter, browser):
+def test_only_the_nodes_in_sight_are_drawn_and_fetched(lab, open_page, browser):
     for number in range(3, 61):
         lab.add(f"gpu{number:02}", 8)
     booking = lab.book(1, on="gpu60", after="3d")
-    page = enter(f"calendar?booking={booking.id}")
+    page = open_page(f"calendar?booking={booking.id}")
     expect(Grid(page).block(booking.id)).to_be_in_viewport()
     expect(dialog(page, "Booking 1")).to_be_visible()
     assert page.locator("[data-node]").count() < 8
     assert not [url for url in browser.requests if "timeline" in url and "gpu30" in url]
 
 
-def test_a_booking_of_minutes_shows_in_a_week_and_can_be_opened(lab, enter):
+def test_a_booking_of_minutes_shows_in_a_week_and_can_be_opened(lab, open_page):
     lab.book(2, "90m", on="gpu01", after="1d", user="bob", title="brief")
-    grid = Grid(enter("calendar?view=week"), hours=7 * 24)
+    grid = Grid(open_page("calendar?view=week"), hours=7 * 24)
     middle, sliver = grid.point("gpu01/1", 36.75), grid.page.locator(".slivers path").bounding_box()
     assert sliver["x"] < middle["x"] < sliver["x"] + sliver["width"]
     assert sliver["y"] < middle["y"] < sliver["y"] + sliver["height"]

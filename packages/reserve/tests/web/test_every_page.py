@@ -8,7 +8,7 @@ from playwright.sync_api import Error, expect
 
 from hive.reserve.domain.rules import Grant, Quota
 from hive_testing.browser import PHONE
-from hive_testing.web import Grid, forgive, log_in, press, row, visit
+from hive_testing.web import Grid, ignore_http_errors, log_in, press, row, visit
 
 ADMIN_TABS = ["users", "groups", "grants", "quotas", "limits", "maintenance", "audit"]
 ROUTES = [
@@ -30,15 +30,15 @@ def test_the_page_names_only_its_own_files_and_they_are_all_served(server):
 
 
 @pytest.mark.slow
-def test_every_page_fits_a_phone_even_with_long_words(lab, enter, rounds_in):
+def test_every_page_fits_a_phone_even_with_long_words(lab, open_page, make_rounds):
     lab.book(2, "3h", on="gpu01", user="root", title="W" * 100)
     lab.start_process("gpu01", 0, user="u" * 32, command="/very/long" * 20)
     lab.rule(Grant(name="g" * 60))
     lab.rule(Quota(name="q" * 60, gpus=4))
-    rounds = rounds_in(lab)
+    rounds = make_rounds(lab)
     rounds.after()
     rounds.after("1h")
-    page = enter("account", user="root", **PHONE)
+    page = open_page("account", user="root", **PHONE)
     for route in ROUTES:
         visit(page, route)
         expect(page.locator("h1")).to_be_attached()
@@ -49,17 +49,17 @@ def test_every_page_fits_a_phone_even_with_long_words(lab, enter, rounds_in):
 
 
 @pytest.mark.slow
-def test_stale_and_simulated_figures_are_marked(lab, enter, rounds_in):
+def test_stale_and_simulated_figures_are_marked(lab, open_page, make_rounds):
     lab.add("sandbox-0", 1, model="Simulated GPU")
     lab.book(1, "9h", on="gpu01/0")
     lab.book(1, "9h", on="sandbox-0")
     lab.start_process("gpu01", 0, user="ann", command="python train.py")
     lab.start_process("gpu02", 0, user="bob", command="python old.py")
-    rounds = rounds_in(lab)
+    rounds = make_rounds(lab)
     rounds.after()
     for _ in range(3):
         rounds.after("1h", silent=["gpu02"])
-    page = enter()
+    page = open_page()
     expect(page.locator("[data-node=gpu02]")).to_contain_text("stale since 12:00")
     expect(page.locator("[data-node=sandbox-0]")).to_contain_text("simulated")
 
@@ -80,14 +80,14 @@ def test_stale_and_simulated_figures_are_marked(lab, enter, rounds_in):
 
 
 @pytest.mark.slow
-def test_usage_has_the_cost_of_idle_hours_where_it_is_known(lab, enter, rounds_in):
+def test_usage_has_the_cost_of_idle_hours_where_it_is_known(lab, open_page, make_rounds):
     lab.add("train-0", 4, hourly_price=10)
     lab.book(2, "9h", on="train-0")
     lab.book(1, "9h", on="gpu01", user="root")
-    rounds = rounds_in(lab)
+    rounds = make_rounds(lab)
     rounds.after()
     rounds.after("1h")
-    page = enter("usage")
+    page = open_page("usage")
     expect(page.locator(".tile", has_text="$")).to_have_text(
         "$10.00or more for idle and free hours"
     )
@@ -96,9 +96,9 @@ def test_usage_has_the_cost_of_idle_hours_where_it_is_known(lab, enter, rounds_i
 
 
 @pytest.mark.slow
-def test_the_page_recovers_from_a_lost_connection_and_an_expired_login(lab, enter, browser):
+def test_the_page_recovers_from_a_lost_connection_and_an_expired_login(lab, open_page, browser):
     lab.book(1, on="gpu01")
-    page = enter()
+    page = open_page()
     block = Grid(page).block(1)
     expect(block).to_be_visible()
     page.route("**/api/**", lambda route: route.abort())
@@ -111,12 +111,12 @@ def test_the_page_recovers_from_a_lost_connection_and_an_expired_login(lab, ente
     page.unroute("**/api/**")
     log_in(page, "ann")
     expect(page.get_by_role("heading", name="gpu01")).to_be_visible()
-    forgive(browser, page, 401, None)
+    ignore_http_errors(browser, page, 401, None)
 
 
 @pytest.mark.slow
-def test_the_theme_is_the_systems_until_it_is_switched(enter):
-    page = enter(color_scheme="dark")
+def test_the_theme_is_the_systems_until_it_is_switched(open_page):
+    page = open_page(color_scheme="dark")
     root, dark, light = page.locator("html"), "rgb(19, 21, 25)", "rgb(246, 246, 244)"
     expect(root).to_have_css("background-color", dark)
     press(page, "Switch between light and dark")

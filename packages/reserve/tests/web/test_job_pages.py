@@ -6,13 +6,13 @@ import pytest
 from playwright.sync_api import expect
 
 from hive.reserve.domain.jobs import CommandSpec, JobRequest
-from hive_testing.web import Grid, dialog, forgive, log_in, press, row, type_in, visit
+from hive_testing.web import Grid, dialog, ignore_http_errors, log_in, press, row, type_in, visit
 
 pytestmark = pytest.mark.slow
 
 
-def test_a_sweep_is_submitted_as_typed_and_one_of_its_jobs_is_rerun(lab, enter):
-    page = enter("jobs")
+def test_a_sweep_is_submitted_as_typed_and_one_of_its_jobs_is_rerun(lab, open_page):
+    page = open_page("jobs")
     press(page, "Submit a job")
     page.get_by_text("More", exact=True).click()
     type_in(page, {"Command": "echo $LR", "Folder": "~/my work", "Variables": "oops"})
@@ -37,13 +37,13 @@ def test_a_sweep_is_submitted_as_typed_and_one_of_its_jobs_is_rerun(lab, enter):
     assert lab.calendar.jobs.get("ann", 3).work == first.work
 
 
-def test_a_job_runs_in_a_booking_and_another_users_job_stays_private(lab, enter):
+def test_a_job_runs_in_a_booking_and_another_users_job_stays_private(lab, open_page):
     booking = lab.book(2, "3h", on="gpu01", after="1h")
     secret = JobRequest(
         work=CommandSpec(command="echo secret"), count=1, duration=timedelta(hours=1)
     )
     lab.calendar.jobs.submit("bob", secret)
-    page = enter(f"calendar?booking={booking.id}")
+    page = open_page(f"calendar?booking={booking.id}")
     Grid(page).panel.get_by_role("link", name="Run a job").click()
     type_in(dialog(page, "Submit a job"), {"Command": "true"})
     press(page, "Submit")
@@ -55,8 +55,8 @@ def test_a_job_runs_in_a_booking_and_another_users_job_stays_private(lab, enter)
     expect(page.get_by_role("main").get_by_role("button")).to_have_count(0)
 
 
-def test_the_forms_sweep_has_ranges_and_refuses_a_repeated_name(lab, enter, browser):
-    page = enter("jobs")
+def test_the_forms_sweep_has_ranges_and_refuses_a_repeated_name(lab, open_page, browser):
+    page = open_page("jobs")
     press(page, "Submit a job")
     page.get_by_text("More", exact=True).click()
     type_in(page, {"Command": "echo {seed}", "Sweep": "seed=0..2\n\nseed=7"})
@@ -66,11 +66,11 @@ def test_the_forms_sweep_has_ranges_and_refuses_a_repeated_name(lab, enter, brow
     press(page, "Submit")
     expect(row(page, "queued")).to_have_count(4)
     assert [job.command[-1] for job in lab.calendar.jobs.list("ann")] == list("0127")
-    forgive(browser, page, 400)
+    ignore_http_errors(browser, page, 400)
 
 
-def test_a_login_in_one_tab_reaches_the_others(server, enter):
-    first = enter("jobs")
+def test_a_login_in_one_tab_reaches_the_others(server, open_page):
+    first = open_page("jobs")
     expect(first.get_by_role("link", name="My account: ann")).to_be_visible()
     second = first.context.new_page()
     second.goto(f"{server.url}/#/account")

@@ -8,7 +8,7 @@ from playwright.sync_api import expect
 
 from hive_testing.accounts import accounts
 from hive_testing.server import PASSWORD
-from hive_testing.web import forgive, press, type_in
+from hive_testing.web import ignore_http_errors, press, type_in
 
 pytestmark = pytest.mark.slow
 
@@ -32,4 +32,4 @@ def test_someone_signs_up_by_running_a_line_on_a_node(lab, server, browser):
         expect(page.get_by_role("application", name="GPUs by time")).to_be_visible()
     finally:
         Path(command.split()[-1]).unlink(missing_ok=True)
-    forgive(browser, page, 401)
+    ignore_http_errors(browser, page, 401)

@@ -8,7 +8,7 @@ from playwright.sync_api import expect
 
 from hive.reserve.domain.requests import BookingChange
 from hive.reserve.domain.rules import Audience, Grant, Group, Limit, User
-from hive_testing.web import Grid, dialog, forgive, press, row, type_in, visit
+from hive_testing.web import Grid, dialog, ignore_http_errors, press, row, type_in, visit
 
 pytestmark = pytest.mark.slow
 
@@ -25,13 +25,13 @@ def refused(scope, button, text):
 
 
 def test_a_users_form_neither_promotes_a_demoted_admin_nor_revives_a_removed_one(
-    lab, enter, browser
+    lab, open_page, browser
 ):
     calendar = lab.calendar
     for name in ("old", "mine", "theirs"):
         calendar.rules.save("root", Group(name=name))
     calendar.rules.save("root", User(name="ann", role="admin", groups=("old",)))
-    page = enter("admin/users", user="root")
+    page = open_page("admin/users", user="root")
     press(page, "Edit ann")
     type_in(page, {"Email": "ann@lab.example"})
     page.get_by_label("mine").check()
@@ -51,13 +51,13 @@ def test_a_users_form_neither_promotes_a_demoted_admin_nor_revives_a_removed_one
     refused(page, "Save", "Someone has removed the user “ann”")
     expect(page.get_by_label("Email")).to_have_value("typed@lab.example")
     assert user(lab, "ann") is None
-    forgive(browser, page, 409)
+    ignore_http_errors(browser, page, 409)
 
 
-def test_an_invitation_uses_the_ticked_groups_and_refuses_a_changed_user(lab, enter, browser):
+def test_an_invitation_uses_the_ticked_groups_and_refuses_a_changed_user(lab, open_page, browser):
     calendar = lab.calendar
     calendar.rules.save("root", Group(name="students", default=True))
-    page = enter("admin/users", user="root")
+    page = open_page("admin/users", user="root")
     press(page, "New link for ann")
     calendar.rules.remove("root", "user", "ann")
     refused(page, "Make the link", "changed or removed ann")
@@ -74,11 +74,11 @@ def test_an_invitation_uses_the_ticked_groups_and_refuses_a_changed_user(lab, en
     expect(dialog(page, "Send this link to guest")).to_be_visible()
     assert (user(lab, "ann"), user(lab, "guest").groups) == (None, ())
     assert [invitation.user for invitation in calendar.accounts.invitations("root")] == ["guest"]
-    forgive(browser, page, 409)
+    ignore_http_errors(browser, page, 409)
 
 
-def test_a_rule_form_never_overwrites_a_change_that_it_has_not_shown(lab, enter, browser):
-    page = enter("admin/limits", user="root")
+def test_a_rule_form_never_overwrites_a_change_that_it_has_not_shown(lab, open_page, browser):
+    page = open_page("admin/limits", user="root")
     press(page, "Add a limit")
     lab.rule(latest := Limit(name="fair", max_duration=HOUR))
     type_in(page, {"Name": "fair", "Longest booking": "3d"})
@@ -109,12 +109,12 @@ def test_a_rule_form_never_overwrites_a_change_that_it_has_not_shown(lab, enter,
     press(page, "Save")
     expect(row(page, "gpu02")).to_contain_text("until")
     assert lab.calendar.rules.get("root").grants[0].audience == Audience()
-    forgive(browser, page, 400, 409)
+    ignore_http_errors(browser, page, 400, 409)
 
 
-def test_a_bookings_form_does_not_undo_an_admins_move(lab, enter, browser):
+def test_a_bookings_form_does_not_undo_an_admins_move(lab, open_page, browser):
     booking = lab.book(2, "2h", on="gpu01", after="2h")
-    grid = Grid(enter())
+    grid = Grid(open_page())
     grid.click("gpu01/0", 15)
     type_in(grid.panel, {"Title": "typed"})
     grid.panel.get_by_role("checkbox", name="2").check()
@@ -134,12 +134,12 @@ def test_a_bookings_form_does_not_undo_an_admins_move(lab, enter, browser):
     lab.calendar.bookings.cancel("root", booking.id)
     refused(grid.panel, "Save", "has been cancelled meanwhile")
     expect(grid.panel.get_by_label("Title")).to_have_value("again")
-    forgive(browser, grid.page, 409)
+    ignore_http_errors(browser, grid.page, 409)
 
 
-def test_a_drag_or_an_undo_of_an_outdated_booking_changes_nothing(lab, enter, browser):
+def test_a_drag_or_an_undo_of_an_outdated_booking_changes_nothing(lab, open_page, browser):
     booking = lab.book(1, "2h", on="gpu01", after="2h")
-    grid = Grid(enter())
+    grid = Grid(open_page())
     mouse = grid.page.mouse
     mouse.move(**grid.point("gpu01/0", 15))
     mouse.down()
@@ -159,12 +159,12 @@ def test_a_drag_or_an_undo_of_an_outdated_booking_changes_nothing(lab, enter, br
     press(grid.page, "Undo")
     expect(grid.panel).to_contain_text("has changed meanwhile")
     assert lab.reread(booking) == longer
-    forgive(browser, grid.page, 409)
+    ignore_http_errors(browser, grid.page, 409)
 
 
-def test_an_admin_sees_what_maintenance_takes_and_the_holder_sees_why(lab, enter):
+def test_an_admin_sees_what_maintenance_takes_and_the_holder_sees_why(lab, open_page):
     booking = lab.book(2, "8h", on="gpu01", title="thesis")
-    page = enter("admin/maintenance", user="root")
+    page = open_page("admin/maintenance", user="root")
     press(page, "Plan maintenance")
     page.get_by_label("Cancel the booked time").check()
     period = {"From": "2030-05-01T15:00", "Until": "2030-05-01T17:00"}
@@ -184,6 +184,6 @@ def test_an_admin_sees_what_maintenance_takes_and_the_holder_sees_why(lab, enter
     grid.expect_toast("Changed to")
     assert [hold.end.hour for hold in lab.reread(booking).holds] == [21, 15]
 
-    account = enter("account")
+    account = open_page("account")
     expect(row(account, "interrupted by root")).to_contain_text("new fan")
     expect(row(account, "extended by root")).to_contain_text("to make up for it")

@@ -29,21 +29,21 @@ def charted(page, part):
 @pytest.mark.parametrize(
     ("zone", "by_day"), [("Asia/Kolkata", [6.5, 5.5]), ("Europe/Berlin", [10, 2])]
 )
-def test_tiles_chart_and_table_count_each_hour_once(lab, enter, rounds_in, zone, by_day):
+def test_tiles_chart_and_table_count_each_hour_once(lab, open_page, make_rounds, zone, by_day):
     lab.book(1, "14h", on="gpu01/0")
     lab.start_process("gpu01", 0, user="ann")
-    rounds = rounds_in(lab)
+    rounds = make_rounds(lab)
     for hours in (0, *[1] * 12):
         rounds.after(timedelta(hours=hours))
     lab.wait("3h")
-    page = enter("usage", timezone_id=zone)
+    page = open_page("usage", timezone_id=zone)
     expect(page.locator(".tile").first).to_have_text("14GPU-hours booked")
     assert charted(page, "Booked and used") == [0] * 5 + by_day
     expect(cell(page, "ann", "Unwatched")).to_have_text("2")
 
     lab.wait("43d")
     block(age(rounds.watch))
-    page = enter("usage", timezone_id=zone)
+    page = open_page("usage", timezone_id=zone)
     for period, columns in {"8 weeks": 8, "12 months": 12}.items():
         press(page, period)
         expect(page.locator(".column")).to_have_count(columns)
@@ -51,34 +51,34 @@ def test_tiles_chart_and_table_count_each_hour_once(lab, enter, rounds_in, zone,
         assert sum(charted(page, "Booked and used")) == 12
 
 
-def test_a_node_that_nobody_booked_shows_its_cost(lab, enter, rounds_in):
+def test_a_node_that_nobody_booked_shows_its_cost(lab, open_page, make_rounds):
     lab.add("p5", 8, hourly_price=98)
-    rounds = rounds_in(lab)
+    rounds = make_rounds(lab)
     rounds.after()
     rounds.after("1h")
-    page = enter("usage")
+    page = open_page("usage")
     expect(page.locator(".tile", has_text="$")).to_contain_text("$98.00")
     press(page, "Node")
     expect(cell(page, "p5", "Free")).to_have_text("8")
     expect(cell(page, "p5", "Idle cost")).to_have_text("$98.00")
 
 
-def test_a_program_was_last_seen_at_its_last_reading(lab, enter, rounds_in):
+def test_a_program_was_last_seen_at_its_last_reading(lab, open_page, make_rounds):
     lab.start_process("gpu01", 0, user="bob", command="python train.py")
-    rounds = rounds_in(lab)
+    rounds = make_rounds(lab)
     rounds.after("1h7m")
     rounds.after("4h34m")
     lab.change_gpu("gpu01", 0, processes=())
     rounds.after("1m")
     lab.wait("20d")
     block(age(rounds.watch))
-    page = enter("nodes/gpu01")
+    page = open_page("nodes/gpu01")
     press(page, "30 days")
     expect(cell(page, "python", "First seen")).to_have_text("Wed 1 May 13:07")
     expect(cell(page, "python", "Last seen")).to_have_text("Wed 1 May 17:41")
 
 
-def test_a_sample_without_times_gives_only_its_bounds(lab, enter):
+def test_a_sample_without_times_gives_only_its_bounds(lab, open_page):
     """Release 0.1.0 kept no time but the start of the six hours that it merged."""
     gpu = GpuSample(id="GPU-gpu01-0", processes=(ProcessSample(user="bob", program="python"),))
     packed = pack(Sample(at=lab.now, gpus=(gpu,)))
@@ -86,7 +86,7 @@ def test_a_sample_without_times_gives_only_its_bounds(lab, enter):
         old = {"node_id": "gpu01", "step": 6 * HOUR, "at": tick(lab.now), "packed": packed}
         tx.history._connection.execute(samples.insert(), old)
     lab.wait("20d")
-    page = enter("nodes/gpu01")
+    page = open_page("nodes/gpu01")
     press(page, "30 days")
     period = "Wed 1 May 12:00 \N{EN DASH} 18:00"
     expect(cell(page, "python", "Last seen")).to_have_text(f"within {period}")
