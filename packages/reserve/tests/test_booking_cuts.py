@@ -194,7 +194,7 @@ def test_a_run_that_loses_a_node_is_warned_and_its_other_nodes_are_not_extended(
     lab.calendar.runs.save("ann", booking.id, run)
     block(lab, "b", 1, 2)
     lab.wait("57m")
-    BookingGuard(lab.calendar, booking, run).look()
+    BookingGuard(lab.calendar, booking, run).refresh()
     assert booked(lab) == [[("a/0", 0, 4), ("b/0", 0, 1)]]
     assert "loses its GPUs on one of the run's nodes" in capsys.readouterr().err
     lab.calendar.runs.save("root", booking.id, replace(run, ended=True))

@@ -4,7 +4,7 @@ import pytest
 
 from hive.core import select
 from hive.reserve.cli import maintenance
-from hive.reserve.cli.rules import agreed
+from hive.reserve.cli.rules import apply_confirmed
 from hive.reserve.domain.rules import Audience, Grant
 
 local_and_server = pytest.mark.usefixtures("connection_mode")
@@ -106,7 +106,7 @@ def test_a_booking_made_during_the_question_is_shown_before_it_is_cancelled(lab,
         grant = Grant(name="mine", audience=Audience(users=("ann",)))
         return lab.calendar.rules.save("ann", grant, cancel=ids)
 
-    assert {booking.user for booking in agreed(narrow, yes=True).cancels} == {"bob", "eve"}
+    assert {booking.user for booking in apply_confirmed(narrow, yes=True).cancels} == {"bob", "eve"}
     assert "of eve" in capsys.readouterr().err
 
 
@@ -129,7 +129,7 @@ def test_maintenance_names_the_bookings_that_it_hits(reserve):
     reserve("--on local/0 --for 4h", user="bob")
     assert "booking 1 of bob" in reserve("maintenance add --on local --dry-run").out
     assert reserve.json("maintenance") == []
-    assert "It hits 1 booking" in reserve("maintenance add --on local --reason fans").out
+    assert "It affects 1 booking" in reserve("maintenance add --on local --reason fans").out
     assert "1 (bob)" in reserve("maintenance").out
     assert "fans" in reserve("1 --for 1h", status=3).err
     reserve("maintenance end 1")

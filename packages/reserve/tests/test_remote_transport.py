@@ -160,7 +160,7 @@ def test_a_job_names_no_other_login_and_no_path_for_me_to_use(proxy, server, cli
         return select("job:1")
 
     assert [target.login for target in select_with("0a1b")] == [None]
-    with pytest.raises(HiveError, match="not a run's id"):
+    with pytest.raises(HiveError, match="stored for job 1 is not valid"):
         select_with("../..")
 
 

@@ -29,7 +29,7 @@ def make_guard(lab):
 
 def minutes_left(lab, guard, after):
     lab.wait(after)
-    guard.look()
+    guard.refresh()
     return guard.time_left / MINUTE
 
 

@@ -57,14 +57,14 @@ def test_the_holder_hears_that_the_run_goes_on_in_a_notice_and_once_on_its_termi
     assert "run:ab goes on when the booking loses a/1 at" in notice.text
     assert "counts as an intruder" in notice.text
     for _ in range(2):
-        lab.guard.look()
+        lab.guard.refresh()
     assert capsys.readouterr().err.count("Booking 1 loses a/1 at") == 1
     assert lab.guard.time_left == 8 * HOUR
 
 
 def test_a_later_run_is_not_warned_of_a_gpu_that_it_never_had(lab, capsys):
     narrow_the_grant(lab)
-    BookingGuard(lab.calendar, lab.calendar.bookings.get("ann", 1), lab.guard.run).look()
+    BookingGuard(lab.calendar, lab.calendar.bookings.get("ann", 1), lab.guard.run).refresh()
     assert capsys.readouterr().err == ""
 
 

@@ -80,7 +80,7 @@ def test_each_job_gets_its_own_variables_folder_setup_and_title(reserve, client,
         f"lr=0.1,{SHELL_SPECIAL_VALUE}",
     ]
     output = reserve("submit 1 --for 1h", *options, "--", 'echo "$OUT|${PWD##*/}|$FROM"')
-    assert "only as a variable" not in output.err
+    assert "only as an environment variable" not in output.err
     with watcher():
         states = [client.jobs.wait(number, timeout="90s").state for number in (1, 2)]
     assert states == ["succeeded"] * 2

@@ -138,5 +138,5 @@ def test_the_watchers_key_is_made_once_is_private_and_is_one_that_openssh_reads(
     with pytest.raises(HiveError, match="not a public key"):
         keys.installing(f"{public}\nssh-ed25519 AAAA")
     path.write_text(public)
-    with pytest.raises(InputError, match="no OpenSSH key"):
+    with pytest.raises(InputError, match="not an unencrypted OpenSSH key"):
         keys.ensure_key(path)
