@@ -25,16 +25,16 @@ def in_the_code():
     bodies = (auth.USUAL_BODY_LIMIT_MIB, imports.openapi_extra[auth.BODY_LIMIT])
     return [
         code("core.files", "MAX_TEXT_BYTES"),
-        code("core.inventory.ranges", "MAX_NAMES"),
-        code("core.units", "_LONGEST"),
+        code("core.domain.ranges", "MAX_NAMES"),
+        code("core.units", "_MAX_DURATION"),
         code("core.remote.ssh.routes", "_MAX_HOPS"),
         code("core.launch.plan", "MAX_PROGRAM_BYTES"),
-        code("core.devices.probing", "_MAX_OUTPUT_BYTES"),
+        code("core.devices.probe", "_MAX_OUTPUT_BYTES"),
         code("core.remote.connection", "MAX_OUTPUT_BYTES"),
-        code("cluster.specfile", "MAX_CHARACTERS", "MAX_VALUES"),
+        code("cluster.spec_parser", "MAX_CHARACTERS", "MAX_VALUES"),
         code("cluster.providers.local.provider", "MAX_NODES", "MAX_GPUS"),
         code("cluster.providers.ec2.spec", "MAX_NODES", "MAX_TAGS")
-        + code("cluster.providers.ec2.request", "MAX_USER_DATA_BYTES"),
+        + code("cluster.providers.ec2.launch_request", "MAX_USER_DATA_BYTES"),
         code("reserve.domain.validation", "MAX_NAME_LENGTH"),
         code("reserve.domain.validation", "MAX_TITLE_LENGTH", "MAX_DESCRIPTION_LENGTH"),
         [*code("reserve.domain.times", "MAX_LENGTH"), YEARS[0], YEARS[-1]],
@@ -62,17 +62,17 @@ def in_the_code():
         code("reserve.service.accounts", "MAX_TOKENS"),
         code("reserve.service.nodes.service", "MOST_REGISTERED")
         + code("reserve.store.node_lists", "_MOST_LABELS"),
-        code("ml.io.text", "LONGEST_LINE"),
-        code("ml.io.npy", "_LONGEST_HEADER"),
-        code("ml.summaries", "LARGEST_SUMMARY"),
-        code("profiler.capturing.options", "MAX_DURATION", "MAX_STEPS", "MAX_ATTEMPTS"),
-        code("profiler.formats.contents", "MAX_JSON_BYTES"),
-        code("profiler.formats.contents", "MAX_GROWTH", "MAX_BYTES_AT_ANY_GROWTH"),
-        code("profiler.formats.chunks", "MAX_PIECE_BYTES", "MAX_DEPTH"),
-        code("profiler.formats.chunks", "MAX_LOST"),
-        code("profiler.formats.contents", "MAX_XSPACE_BYTES")
+        code("ml.io.formats.text_file", "MAX_LINE_LENGTH"),
+        code("ml.io.formats.npy", "_MAX_HEADER_BYTES"),
+        code("ml.summaries", "MAX_SUMMARY_VALUES"),
+        code("profiler.captures.options", "MAX_DURATION", "MAX_STEPS", "MAX_ATTEMPTS"),
+        code("profiler.formats.file_reader", "MAX_JSON_BYTES"),
+        code("profiler.formats.file_reader", "MAX_GROWTH", "MAX_BYTES_AT_ANY_GROWTH"),
+        code("profiler.formats.json_chunks", "MAX_PIECE_BYTES", "MAX_DEPTH"),
+        code("profiler.formats.json_chunks", "MAX_LOST"),
+        code("profiler.formats.file_reader", "MAX_XSPACE_BYTES")
         + code("profiler.formats.planes", "MAX_PARTS"),
-        code("profiler.formats.building", "MAX_EVENTS", "MAX_TRACKS"),
+        code("profiler.formats.builder", "MAX_EVENTS", "MAX_TRACKS"),
     ]
 
 
