@@ -3,6 +3,7 @@
 import itertools
 import os
 import pwd
+import re
 import shutil
 import signal
 import subprocess
@@ -15,6 +16,8 @@ import psutil
 
 from hive_testing import needs
 
+_SCHEMA_PLACEHOLDER = "<schema>."
+
 
 def programs():
     """Return the folder of the newest server's programs, which Debian keeps out of the path."""
@@ -24,6 +27,10 @@ def programs():
     initdb = debian[-1] if debian else shutil.which("initdb")
     needs.need(initdb, "PostgreSQL is not installed")
     return Path(initdb).resolve().parent
+
+
+def _schema_of(url):
+    return url.rpartition("search_path%3D")[2]
 
 
 def _signal(processes, number):
@@ -92,6 +99,24 @@ class Postgres:
 
         with psycopg.connect(self.url("postgres"), autocommit=True) as connection:
             connection.execute(statement)
+
+    def dump(self, url):
+        """Return the SQL that rebuilds a schema from `create`, with its tables and their rows."""
+        schema = _schema_of(url)
+        options = ["--inserts", "--no-owner", f"--schema={schema}", self.url("postgres")]
+        script = subprocess.check_output([self._programs / "pg_dump", *options], text=True)
+        # Lines with a backslash are commands for psql.
+        script = re.sub(r"(?m)^(\\|CREATE SCHEMA ).*$", "", script)
+        return script.replace(f"{schema}.", _SCHEMA_PLACEHOLDER)
+
+    def fill_if_empty(self, url, script):
+        """Run a script from `dump` in a schema from `create`, unless that has tables already."""
+        import psycopg
+
+        with psycopg.connect(url, autocommit=True) as connection:
+            tables = connection.execute("SELECT FROM pg_tables WHERE schemaname = current_schema()")
+            if not tables.rowcount:
+                connection.execute(script.replace(_SCHEMA_PLACEHOLDER, f"{_schema_of(url)}."))
 
     def create(self):
         """Return the URL of a new, empty schema, which is far quicker to make than a database."""

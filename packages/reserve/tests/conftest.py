@@ -153,7 +153,7 @@ class Lab:
 
 
 @pytest.fixture(scope="session")
-def empty_calendar(tmp_path_factory):
+def sqlite_template(tmp_path_factory):
     """The bytes of a new SQLite calendar, on which the real migrations have run."""
     folder = tmp_path_factory.mktemp("template")
     Database(folder / "migrated.db").close()
@@ -161,22 +161,28 @@ def empty_calendar(tmp_path_factory):
     return (folder / "empty.db").read_bytes()
 
 
-@pytest.fixture(autouse=True)
-def skip_migrations(empty_calendar, monkeypatch):
-    """Fill each new SQLite file from the template, since migrating costs more than most tests.
+@pytest.fixture
+def use_templates():
+    """Whether new calendars are copied from a template, as migrating costs more than most tests.
 
-    The real code still decides whether to create the file, and with which permissions. Other
-    processes are not affected, and test_store.py overrides this fixture.
+    Other processes always run the migrations, and so does a module that overrides this fixture.
     """
+    return True
+
+
+@pytest.fixture(autouse=True)
+def _fill_new_sqlite_files(use_templates, sqlite_template, monkeypatch):
+    """The real code still decides whether to create the file, and with which permissions."""
     create_file = sqlite._create_file
 
     def create_from_template(path, *, private):
         is_new = not os.path.lexists(path)
         create_file(path, private=private)
         if is_new:
-            path.write_bytes(empty_calendar)
+            path.write_bytes(sqlite_template)
 
-    monkeypatch.setattr(sqlite, "_create_file", create_from_template)
+    if use_templates:
+        monkeypatch.setattr(sqlite, "_create_file", create_from_template)
 
 
 @pytest.fixture(scope="session")
@@ -184,6 +190,13 @@ def postgres():
     server = Postgres("fsync=off")
     yield server
     server.close()
+
+
+@pytest.fixture(scope="session")
+def postgres_template(postgres):
+    """The SQL dump of a new PostgreSQL calendar, on which the real migrations have run."""
+    Database(url := postgres.create()).close()
+    return postgres.dump(url)
 
 
 @pytest.fixture(params=["sqlite", pytest.param("postgresql", marks=pytest.mark.slow)])
@@ -196,10 +209,14 @@ def new_location(request, tmp_path):
 
 
 @pytest.fixture
-def open_lab():
+def open_lab(request, use_templates):
+    """A factory of labs, which takes the path or URL of the calendar."""
     with ExitStack() as calendars:
 
         def open_lab(location):
+            if use_templates and isinstance(location, str):
+                template = request.getfixturevalue("postgres_template")
+                request.getfixturevalue("postgres").fill_if_empty(location, template)
             lab = Lab(location)
             calendars.callback(lab.calendar.close)
             return lab

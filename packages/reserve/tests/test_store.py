@@ -40,8 +40,9 @@ only_postgresql = pytest.mark.parametrize(
 
 
 @pytest.fixture
-def skip_migrations():
+def use_templates():
     """Overrides the shared fixture, so that every calendar here is created by the migrations."""
+    return False
 
 
 @pytest.fixture
@@ -182,6 +183,19 @@ def test_the_migrations_give_the_schema_that_the_code_uses(lab):
     assert tuple(script.revision for script in scripts)[::-1] == REVISIONS
     with lab.database.backend.engine.connect() as connection:
         assert compare_metadata(MigrationContext.configure(connection), schema.metadata) == []
+
+
+@pytest.mark.slow
+def test_the_template_of_the_other_tests_gives_what_the_migrations_give(
+    postgres, postgres_template
+):
+    Database(migrated := postgres.create()).close()
+    postgres.fill_if_empty(copied := postgres.create(), postgres_template)
+
+    def statements(url):
+        return [line for line in postgres.dump(url).splitlines() if not line.startswith("--")]
+
+    assert statements(copied) == statements(migrated)
 
 
 @pytest.mark.parametrize("revision", REVISIONS)
