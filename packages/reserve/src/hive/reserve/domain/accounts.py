@@ -1,9 +1,6 @@
-"""The secrets by which a server knows its users. Only their digests are ever stored.
+"""Credentials, by which a server recognises its users, and the proof that signing up needs.
 
-How someone shows that a Unix account is theirs: by a symbolic link that the account owns.
-
-Anyone can read a link, whatever the umask, and nobody can change what it says. It holds only a
-digest of the secret, so those who see it in /tmp cannot use it.
+Only the digest of a credential's secret is ever stored.
 """
 
 import hashlib
@@ -24,64 +21,92 @@ LIFETIMES: dict[Kind, timedelta] = {
 
 @dataclass(frozen=True, kw_only=True)
 class Credential:
+    """A stored token, session or one-time link, without its secret."""
+
     id: int
     kind: Kind
     user: str
-    """Empty for the setup link."""
+    """The user whom it identifies. It is empty for the setup link."""
     label: str = ""
-    """Of an invitation, the admin who made it. It is good only while they are one."""
+    """The token's label. For an invitation, the admin who made it.
+
+    An invitation is valid only while that user is still an admin.
+    """
     created_at: datetime
     expires_at: datetime | None = None
     last_used_at: datetime | None = None
-    """To within a few minutes."""
+    """When it was last used, to within a few minutes."""
 
 
 @dataclass(frozen=True, kw_only=True)
 class IssuedCredential(Credential):
+    """A credential that has just been created, together with its secret."""
+
     secret: str
-    """It is shown this once."""
+    """The secret. It is not stored, so it cannot be shown again."""
 
 
 def link_to(url: str, kind: Kind, secret: str) -> str:
-    """A browser does not send what follows `#`, so no log gets the secret."""
+    """Return the web app's link that carries a secret.
+
+    The secret follows `#`, which a browser does not send, so it reaches no log.
+    """
     return f"{url}/#/{kind}/{secret}"
 
 
 def new_secret() -> str:
-    """Its prefix lets scanners find one that has leaked."""
+    """Return a random secret, with a prefix by which scanners can find a leaked one."""
     return f"hive_{secrets.token_hex(24)}"
 
 
 def digest_of(secret: str) -> str:
-    """192 random bits need no slow hash."""
+    """Return the digest under which a secret is stored.
+
+    A secret has 192 random bits, so it does not need a slow hash.
+    """
     return hashlib.sha256(secret.encode(errors="surrogatepass")).hexdigest()
 
 
 LASTS_MINUTES = 60
+"""How long the link of a sign-up proof stays valid."""
 
 
 @dataclass(frozen=True)
 class SignupProof:
+    """A symbolic link in /tmp, by which someone proves that they own a Unix account.
+
+    Anyone can read a link, whatever the umask, and nobody can change its target. It holds only a
+    digest of the secret, so those who see it cannot use it.
+    """
+
     name: str
     secret: str
 
     @property
     def command(self) -> str:
-        """What its user runs."""
+        """The shell command with which the user creates the link."""
         return f"ln -s {shlex.quote(self._statement)} {self._path}"
 
     @property
     def removal(self) -> str:
+        """The shell command that removes the link."""
         return f"rm -f {self._path}"
 
     @property
     def inspection(self) -> str:
-        """What the server runs, under its own login. To find, a uid with no name is its name."""
+        """The shell command with which the server reads the link, under its own login.
+
+        It skips a link whose owner has no name, because `find` would print the uid as that name.
+        """
         fresh_link = f"-maxdepth 0 -type l ! -nouser -mmin -{LASTS_MINUTES}"
         return f"id -u; find {self._path} {fresh_link} -printf '%U\\n%u\\n%l'"
 
     def is_shown_by(self, output: str) -> bool:
-        """Root can make a link in any name, and the server's own account is nobody's to claim."""
+        """Return whether the output of `inspection` proves that the user owns the account.
+
+        Root cannot sign up, because it can create a link under any name. Nobody may claim the
+        server's own account either.
+        """
         match output.split("\n"):
             case [own_id, owner_id, self.name, self._statement]:
                 return owner_id not in ("0", own_id)
@@ -97,5 +122,5 @@ class SignupProof:
 
     @property
     def _statement(self) -> str:
-        """It warns someone who was talked into running another's command."""
+        """The link's target, worded to warn anyone who was talked into running the command."""
         return f"I am {self.name} and I am signing up to hive myself: {self._code}"

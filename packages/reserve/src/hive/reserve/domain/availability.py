@@ -1,4 +1,4 @@
-"""How each GPU stands now, and the timeline of its bookings and maintenance."""
+"""The current availability of each GPU, and the timeline of bookings and maintenance."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -26,25 +26,27 @@ class Holder:
 
 @dataclass(frozen=True, kw_only=True)
 class Availability:
-    """How one GPU stands now, for one user."""
+    """The current availability of one GPU to one user."""
 
     sighting: GpuStatus
+    """The GPU, with its condition and load at the latest reading."""
     status: Status
     holder: Holder | None = None
     """The active booking of this GPU, its parent or one of its slices."""
     maintenance: Maintenance | None = None
     free_at: datetime | None = None
-    """When the bookings and maintenance that follow each other from now end, if they do."""
+    """When the current unbroken run of bookings and maintenance ends, if there is an end."""
     free_until: datetime | None = None
     """When the next booking or maintenance after that begins."""
 
     @property
     def gpu(self) -> Gpu:
+        """The GPU that this describes."""
         return self.sighting.gpu
 
 
 def assess(
-    sighting: GpuStatus,
+    gpu_status: GpuStatus,
     *,
     holder: Holder | None,
     held: Edges,
@@ -52,35 +54,38 @@ def assess(
     user: str,
     now: int,
 ) -> Availability:
-    """`held` and `maintenance` are this GPU's, from now on."""
+    """Return a GPU's availability to a user.
+
+    `held` and `maintenance` are the holds and the maintenance of this GPU from now on.
+    """
     blocks = [(span(block.start, block.end), block) for block in maintenance]
     current = next((block for (start, end), block in blocks if start <= now < end), None)
-    closed = clipped(merged([*paired(held), *(when for when, _ in blocks)]), (now, NEVER))
-    free_at = closed.pop(0)[1] if closed and closed[0][0] == now else NEVER
+    unavailable = clipped(merged([*paired(held), *(when for when, _ in blocks)]), (now, NEVER))
+    free_at = unavailable.pop(0)[1] if unavailable and unavailable[0][0] == now else NEVER
     return Availability(
-        sighting=sighting,
-        status=_status(sighting, holder, current, user),
+        sighting=gpu_status,
+        status=_status(gpu_status, holder, current, user),
         holder=holder,
         maintenance=current,
         free_at=None if free_at == NEVER else moment(free_at),
-        free_until=moment(closed[0][0]) if closed else None,
+        free_until=moment(unavailable[0][0]) if unavailable else None,
     )
 
 
 def _status(
-    sighting: GpuStatus, holder: Holder | None, maintenance: Maintenance | None, user: str
+    gpu_status: GpuStatus, holder: Holder | None, maintenance: Maintenance | None, user: str
 ) -> Status:
     if maintenance:
         return "maintenance"
-    if sighting.condition != "ready":
-        return sighting.condition
+    if gpu_status.condition != "ready":
+        return gpu_status.condition
     if holder:
         return "booked"
-    return "busy" if set(sighting.users) - {user} else "free"
+    return "busy" if set(gpu_status.users) - {user} else "free"
 
 
 class Bar(TypedDict):
-    """The GPUs of a booking that have one period. Times are in seconds since 1970."""
+    """The GPUs of a booking that share one period. Times are in seconds since 1970."""
 
     booking: int
     version: int
@@ -103,8 +108,12 @@ class TimelineBlackout(TypedDict):
 
 @dataclass(frozen=True, kw_only=True)
 class Timeline:
+    """The bookings and maintenance of a period, in a compact form for drawing."""
+
     as_of: datetime
     gpus: list[Gpu]
-    """Spans and closures name these by their place in this list."""
+    """The GPUs. `spans` and `closures` refer to them by their index in this list."""
     spans: list[Bar]
+    """The booked periods."""
     closures: list[TimelineBlackout]
+    """The periods of maintenance."""

@@ -1,9 +1,9 @@
-"""Times in which GPUs cannot be had for a reason other than a booking.
+"""Blackouts, in which GPUs cannot be booked, and how they are cut out of existing bookings.
 
-Taking from a booking only the times at which its GPUs are closed to it.
+A blackout comes from maintenance, a node's expiry or the lack of a grant.
 
-A booking has each GPU once, and the GPUs that it has left start together. So time that it keeps
-after a closure usually becomes a booking of its own.
+A booking holds each GPU once, and its remaining GPUs start together. The time that it keeps after a
+blackout therefore usually becomes a separate booking.
 """
 
 from collections import defaultdict
@@ -21,10 +21,12 @@ from hive.reserve.domain.spans import Span, clipped, gaps, moment, overlap, span
 
 @dataclass(frozen=True)
 class Blackout:
+    """Periods in which some GPUs are unavailable for a reason other than a booking."""
+
     gpus: frozenset[str]
     spans: list[Span]
     cause: Maintenance | datetime | tuple[Grant, ...]
-    """Maintenance, the time at which their node expires, or the grants that fall short."""
+    """The maintenance, the time at which the node expires, or the grants that do not cover it."""
 
 
 def blackouts(
@@ -35,10 +37,10 @@ def blackouts(
     grants: tuple[Grant, ...] | None,
     maintenance: Iterable[Maintenance],
 ) -> Iterator[Blackout]:
-    """Those that touch `within`."""
-    for own, gpus in pool.by_grants(grants).items() if grants is not None else ():
-        if spans := not_granted(own, within):
-            yield Blackout(gpus, spans, own)
+    """Yield the blackouts of a pool's GPUs that overlap `within`."""
+    for covering, gpus in pool.by_grants(grants).items() if grants is not None else ():
+        if spans := not_granted(covering, within):
+            yield Blackout(gpus, spans, covering)
     for node, expiry in pool.expiries:
         if overlap(after := span(expiry, None), within):
             yield Blackout(node.offered, [after], expiry)
@@ -47,11 +49,11 @@ def blackouts(
             yield Blackout(catalog.touched_by(block.hardware), [during], block)
 
 
-SHORTEST_REST = timedelta(minutes=1)
-"""Less time than this after a closure is not kept."""
+MIN_REMAINDER = timedelta(minutes=1)
+"""A booking keeps its time after a blackout only if at least this much is left."""
 
 Closed = Callable[[Hold], Iterable[Span]]
-"""Gives the times at which a hold's GPU is closed."""
+"""A function that returns the blackout periods of a hold's GPU."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -60,23 +62,26 @@ class Cut:
 
     booking: int
     lost: tuple[Hold, ...]
-    """Each GPU and period that is taken."""
+    """The GPUs and periods that the booking loses."""
     continued_as: tuple[int, ...] = ()
-    """The new bookings that have its time after a gap. There are none until the cut is made."""
+    """The new bookings that hold its time after a gap. It is empty until the cut is made."""
 
 
 @dataclass(frozen=True, kw_only=True)
 class Split:
-    """A booking in three parts."""
+    """A booking divided into what it keeps, what continues in new bookings, and what is lost."""
 
     kept: Booking
     later: tuple[tuple[Hold, ...], ...]
-    """The holds of each booking that has to be made for the rest, earliest first."""
+    """The holds of each new booking that is needed, earliest first."""
     lost: tuple[Hold, ...]
 
 
 def split(booking: Booking, closed: Closed, *, resumes: bool = True) -> Split:
-    """Take the closed times out of a booking. Unless it `resumes`, a GPU is lost from then on."""
+    """Cut the blackout periods out of a booking.
+
+    If `resumes` is false, a GPU is lost for good from its first blackout on.
+    """
     begins = tick(max(booking.start, booking.as_of))
     by_start: defaultdict[int, list[Hold]] = defaultdict(list)
     lost: list[Hold] = []
@@ -85,7 +90,7 @@ def split(booking: Booking, closed: Closed, *, resumes: bool = True) -> Split:
         parts = [
             (start, end)
             for start, end in gaps(closed(hold), ahead)
-            if start == begins or (resumes and end - start >= ticks(SHORTEST_REST))
+            if start == begins or (resumes and end - start >= ticks(MIN_REMAINDER))
         ]
         for part in _holds_for(hold, parts):
             by_start[tick(part.start)].append(part)
@@ -93,13 +98,16 @@ def split(booking: Booking, closed: Closed, *, resumes: bool = True) -> Split:
     if not by_start:
         return Split(kept=cancelled(booking), later=(), lost=tuple(lost))
     # Only a booking that has not started can begin later.
-    own = by_start.pop(min(by_start) if booking.state == "upcoming" else begins, [])
+    first_holds = by_start.pop(min(by_start) if booking.state == "upcoming" else begins, [])
     later = tuple(tuple(holds) for _, holds in sorted(by_start.items()))
-    return Split(kept=_with_only(booking, own), later=later, lost=tuple(lost))
+    return Split(kept=_with_only(booking, first_holds), later=later, lost=tuple(lost))
 
 
 def closed_together(booking: Booking, closed: Closed) -> Closed:
-    """Close all of the booking's GPUs whenever one is, for a program that needs every one."""
+    """Return blackouts that take all of a booking's GPUs whenever one of them is unavailable.
+
+    This is for a program that needs all of its GPUs.
+    """
     spans = [
         part
         for hold in remaining(booking)
@@ -113,7 +121,7 @@ def _holds_for(hold: Hold, spans: Iterable[Span]) -> Iterator[Hold]:
 
 
 def _with_only(booking: Booking, parts: Iterable[Hold]) -> Booking:
-    """Return the booking with no future but these parts. What is past stays on record."""
+    """Return the booking with only these holds left to come. Its past is unchanged."""
     kept = {part.gpu.id: part for part in parts}
     left = without(booking, {hold.gpu.id for hold in remaining(booking)} - kept.keys())
 

@@ -1,4 +1,7 @@
-"""Bookings, and the ways in which they end. Every period includes its start and not its end."""
+"""Bookings, and the functions that change or end them.
+
+Every period includes its start and excludes its end.
+"""
 
 from collections.abc import Collection, Iterable
 from dataclasses import dataclass, replace
@@ -8,28 +11,57 @@ from typing import Literal
 from hive.reserve.domain.nodes import Gpu
 
 LEASE = timedelta(minutes=3)
-"""How long a leased booking outlives the last word from the command that holds it."""
+"""How long a leased booking lasts after the command that holds it last renewed it."""
 
 State = Literal["upcoming", "active", "ended", "cancelled"]
 
 
 @dataclass(frozen=True, kw_only=True)
 class Hold:
-    """One GPU of a booking, and its period."""
+    """One GPU of a booking, and the period for which it is held.
+
+    Attributes:
+        gpu: The GPU or MIG slice.
+        start: When the hold begins.
+        end: When the hold ends. This moment is not part of it.
+        cancelled: Whether the hold was cancelled before it began, and so never held its GPU.
+    """
 
     gpu: Gpu
     start: datetime
     end: datetime
     cancelled: bool = False
-    """Whether it was given back before it began, and so never held its GPU."""
+    """Whether the hold was cancelled before it began, and so never held its GPU."""
 
     def outlasts(self, moment: datetime) -> bool:
+        """Return whether the hold is active or still to come at a given time.
+
+        Args:
+            moment: The time to compare the hold's end with.
+
+        Returns:
+            True if the hold is not cancelled and ends after that time.
+        """
         return not self.cancelled and self.end > moment
 
 
 @dataclass(frozen=True, kw_only=True)
 class Booking:
-    """GPUs held by a user for a time, as the calendar had them at the moment `as_of`."""
+    """GPUs that a user holds for a time, as the calendar had them at `as_of`.
+
+    Attributes:
+        id: The booking's number.
+        user: The user who holds it.
+        title: A short text that says what it is for.
+        holds: One hold for each GPU, including those that have ended or were cancelled.
+        as_of: When this copy was read from the calendar. `state` refers to that time.
+        created_at: When the booking was made.
+        description: A longer text about it.
+        cancelled_at: When it was cancelled, if it was.
+        lease_end: When a booking that lasts only as long as a command ends, unless it is renewed.
+        version: A number that rises with each change to the booking's GPUs, times or texts.
+        changed_at: When the version last rose.
+    """
 
     id: int
     user: str
@@ -40,22 +72,25 @@ class Booking:
     description: str | None = None
     cancelled_at: datetime | None = None
     lease_end: datetime | None = None
-    """For a booking that lives only as long as a command does: when it ends unless renewed."""
+    """When a booking that lasts only as long as a command ends, unless it is renewed."""
     version: int = 1
-    """It rises with each change to the booking's GPUs, times or texts."""
+    """A number that rises with each change to the booking's GPUs, times or texts."""
     changed_at: datetime | None = None
     """When the version last rose."""
 
     @property
     def start(self) -> datetime:
+        """The time at which its first hold begins."""
         return min(hold.start for hold in self._effective_holds)
 
     @property
     def end(self) -> datetime:
+        """The time at which its last hold ends."""
         return max(hold.end for hold in self._effective_holds)
 
     @property
     def state(self) -> State:
+        """Its state at `as_of`: `upcoming`, `active`, `ended` or `cancelled`."""
         if self.cancelled_at or all(hold.cancelled for hold in self.holds):
             return "cancelled"
         if self.as_of < self.start:
@@ -68,28 +103,29 @@ class Booking:
 
 
 def in_order(holds: Iterable[Hold]) -> tuple[Hold, ...]:
+    """Return the holds sorted by node and GPU number."""
     return tuple(sorted(holds, key=lambda hold: (hold.gpu.node, hold.gpu.position)))
 
 
 def remaining(booking: Booking) -> list[Hold]:
-    """The holds that are in force or still to come."""
+    """Return the booking's holds that are active or still to come."""
     return [hold for hold in booking.holds if hold.outlasts(booking.as_of)]
 
 
 def ending_early(booking: Booking) -> list[Hold]:
-    """Return the remaining holds that end before the booking does, as maintenance can make them."""
+    """Return the remaining holds that end before the booking does, such as for maintenance."""
     end = booking.end
     return [hold for hold in remaining(booking) if hold.end < end]
 
 
-def holds_the_same(one: Booking, other: Booking) -> bool:
-    """Whether they have the same GPUs for the same times, however those are named now."""
-    first, second = ({(h.gpu.id, h.start, h.end) for h in remaining(b)} for b in (one, other))
+def holds_the_same(booking: Booking, other: Booking) -> bool:
+    """Return whether two bookings have the same GPUs and times left, comparing GPUs by id."""
+    first, second = ({(h.gpu.id, h.start, h.end) for h in remaining(b)} for b in (booking, other))
     return first == second
 
 
 def holds_by_node(booking: Booking) -> dict[str, list[Hold]]:
-    """The remaining holds, by their node's id."""
+    """Return the remaining holds, grouped by node id."""
     nodes: dict[str, list[Hold]] = {}
     for hold in remaining(booking):
         nodes.setdefault(hold.gpu.node_id, []).append(hold)
@@ -97,22 +133,25 @@ def holds_by_node(booking: Booking) -> dict[str, list[Hold]]:
 
 
 def released(booking: Booking, at: datetime) -> Booking:
-    """The booking with every GPU given back at this moment. What was used stays on record."""
-    return replace(booking, holds=tuple(_cut(hold, at) for hold in booking.holds), lease_end=None)
+    """Return the booking with all of its GPUs released at `at`. Its past is unchanged."""
+    return replace(
+        booking, holds=tuple(_release_hold(hold, at) for hold in booking.holds), lease_end=None
+    )
 
 
 def cancelled(booking: Booking) -> Booking:
+    """Return the booking released and marked as cancelled at its `as_of`."""
     return replace(released(booking, booking.as_of), cancelled_at=booking.as_of)
 
 
 def without(booking: Booking, gpu_ids: Collection[str]) -> Booking:
-    """The booking with these GPUs given back."""
-    holds = (_cut(h, booking.as_of) if h.gpu.id in gpu_ids else h for h in booking.holds)
+    """Return the booking with these GPUs released."""
+    holds = (_release_hold(h, booking.as_of) if h.gpu.id in gpu_ids else h for h in booking.holds)
     return replace(booking, holds=tuple(holds))
 
 
 def moved(booking: Booking, start: datetime, end: datetime) -> Booking:
-    """The booking with a new period for the GPUs that it still has."""
+    """Return the booking with a new period for its remaining GPUs."""
     now = booking.as_of
     holds = (replace(h, start=start, end=end) if h.outlasts(now) else h for h in booking.holds)
     return replace(booking, holds=tuple(holds))
@@ -131,22 +170,23 @@ def with_end(booking: Booking, end: datetime) -> Booking:
 
 
 def needs_renewal(booking: Booking, now: datetime) -> bool:
-    """Whether half of its lease is used up."""
+    """Return whether the booking has a lease of which more than half has passed."""
     return booking.lease_end is not None and booking.lease_end - now < LEASE / 2
 
 
 def renewed(booking: Booking) -> Booking:
+    """Return the booking with a fresh lease, or unchanged if it has no lease."""
     return replace(booking, lease_end=booking.as_of + LEASE) if booking.lease_end else booking
 
 
 def with_lapse_applied(booking: Booking) -> Booking:
-    """The booking, released at the end of its lease if that has passed."""
+    """Return the booking released at the end of its lease, if the lease has expired."""
     if booking.lease_end and booking.lease_end <= booking.as_of:
         return released(booking, booking.lease_end)
     return booking
 
 
-def _cut(hold: Hold, at: datetime) -> Hold:
+def _release_hold(hold: Hold, at: datetime) -> Hold:
     if not hold.outlasts(at):
         return hold
     return replace(hold, end=at) if hold.start < at else replace(hold, cancelled=True)

@@ -1,4 +1,4 @@
-"""The errors that a server answers with a status of their own."""
+"""The errors of reserve, most of which a server reports with an HTTP status of their own."""
 
 from hive.core import HiveError, InputError, RefusedError
 
@@ -8,23 +8,26 @@ class NotFoundError(InputError):
 
 
 class TooLargeError(InputError):
-    """A request is past the limit of its size."""
+    """A request is larger than its limit."""
 
 
 class ForbiddenError(RefusedError):
-    """It is someone else's, or only for admins."""
+    """The action is allowed only to the owner or to an admin."""
 
 
 class ConflictError(RefusedError):
-    """What was to be changed is no longer at the version that the caller read."""
+    """A change was refused because its target has changed since the caller read it.
+
+    Read the booking, rule, user or group again, and retry with its current version.
+    """
 
 
 class UnauthenticatedError(RefusedError):
-    """No valid password, token or link says who is asking."""
+    """The request has no valid password, token or link to identify its user."""
 
 
 class TooManyAttemptsError(RefusedError):
-    """Too many passwords or links were wrong."""
+    """Too many wrong passwords or links were tried. `wait_s` says how long to wait."""
 
     def __init__(self, message: str, *, remedy: str | None = None, wait_s: int = 0) -> None:
         super().__init__(message, remedy=remedy)
@@ -36,6 +39,6 @@ class DatabaseError(HiveError):
 
 
 class ServerError(HiveError):
-    """The server cannot be reached, or what answers is not one that this hive can talk to."""
+    """The server cannot be reached, or is not a hive server that this client can talk to."""
 
     code = "server"

@@ -1,4 +1,4 @@
-"""A node's past, in samples that cover ever longer times as they age."""
+"""A node's history, as samples that are merged into longer periods as they age."""
 
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
@@ -11,12 +11,12 @@ from typing import NamedTuple
 from hive.reserve.domain.spans import DAY, HOUR, moment, tick
 
 MINUTE = HOUR // 60
-MOST_PROCESSES = 16
-"""Of one GPU in one sample. Those with most memory stay."""
+MAX_PROCESSES = 16
+"""How many processes a sample keeps for one GPU. Those with the most memory are kept."""
 
 
-class Thinning(NamedTuple):
-    """Samples of this `step`, once they are `age` old, are merged `into` longer ones."""
+class DownsampleRule(NamedTuple):
+    """A downsampling rule: samples of length `step` are merged `into` longer ones at this `age`."""
 
     step: int
     age: int
@@ -24,29 +24,34 @@ class Thinning(NamedTuple):
 
 
 THINNINGS = (
-    Thinning(0, 15 * MINUTE, MINUTE),
-    Thinning(MINUTE, DAY, 15 * MINUTE),
-    Thinning(15 * MINUTE, 14 * DAY, 6 * HOUR),
+    DownsampleRule(0, 15 * MINUTE, MINUTE),
+    DownsampleRule(MINUTE, DAY, 15 * MINUTE),
+    DownsampleRule(15 * MINUTE, 14 * DAY, 6 * HOUR),
 )
-STEPS = (0, *(thinning.into for thinning in THINNINGS))
+STEPS = (0, *(rule.into for rule in THINNINGS))
 
 
 @dataclass(frozen=True, kw_only=True)
 class ProcessSample:
+    """The processes of one user's program on one GPU during a sample."""
+
     user: str | None = None
     program: str | None = None
     memory_mib: int | None = None
-    """The most that one such process had."""
+    """The most memory that one of these processes used."""
     first_seen: datetime | None = None
+    """The time of the sample's first reading that showed the program."""
     last_seen: datetime | None = None
-    """The times of the first and the last of the sample's readings that had it.
+    """The time of the sample's last reading that showed the program.
 
-    They are None where release 0.1.0 merged those readings, and kept no such time.
+    Both times are None in samples that release 0.1.0 merged, because it did not store them.
     """
 
 
 @dataclass(frozen=True, kw_only=True)
 class GpuSample:
+    """The mean figures of one GPU during a sample. None means unknown."""
+
     id: str
     utilization_pct: float | None = None
     memory_used_mib: float | None = None
@@ -57,11 +62,11 @@ class GpuSample:
 
 @dataclass(frozen=True, kw_only=True)
 class Sample:
-    """The means of so many `readings` from `at` on. None is unknown."""
+    """The mean figures of a node over `readings` readings from `at` on. None means unknown."""
 
     at: datetime
     until: datetime | None = None
-    """No reading of it is later than this. It is not stored, but set when a sample is read."""
+    """A time that none of its readings is later than. It is computed on loading, not stored."""
     readings: int = 1
     cpu_pct: float | None = None
     memory_used_mib: float | None = None
@@ -71,12 +76,12 @@ class Sample:
     gpus: tuple[GpuSample, ...] = ()
 
 
-_OF_NODE = ("cpu_pct", "memory_used_mib", "memory_total_mib", "disk_used_mib", "disk_total_mib")
-_OF_GPU = ("utilization_pct", "memory_used_mib", "power_w", "temperature_c")
+_NODE_FIELDS = ("cpu_pct", "memory_used_mib", "memory_total_mib", "disk_used_mib", "disk_total_mib")
+_GPU_FIELDS = ("utilization_pct", "memory_used_mib", "power_w", "temperature_c")
 
 
-def as_read(sample: Sample, step: int) -> Sample:
-    """Return a stored sample of this length with the times that follow from its own."""
+def with_derived_times(sample: Sample, step: int) -> Sample:
+    """Return a stored sample of length `step`, with the times that are not stored filled in."""
     if step:
         return replace(sample, until=moment(tick(sample.at) + step))
     seen = partial(replace, first_seen=sample.at, last_seen=sample.at)
@@ -88,17 +93,17 @@ def as_read(sample: Sample, step: int) -> Sample:
 
 
 def thinned(samples: Iterable[Sample], step: int, origin: int = 0) -> list[Sample]:
-    """Merge the samples of each period of this length from the origin on into one.
+    """Merge samples into one for each period of length `step`, counted from `origin`.
 
-    It begins when the first of them does, which may be long after the period's own start.
+    A merged sample begins with its first reading, which may be long after its period begins.
     """
     in_order = sorted(samples, key=lambda sample: sample.at)
     periods = groupby(in_order, lambda sample: max(tick(sample.at) - origin, 0) // step)
-    return [merged(list(own)) for _, own in periods]
+    return [merged(list(group)) for _, group in periods]
 
 
 def merged(samples: Sequence[Sample]) -> Sample:
-    """Merge samples that are in the order of their times."""
+    """Merge samples, which must be sorted by time, into one that has their weighted means."""
     by_gpu = defaultdict(list)
     for sample in samples:
         for gpu in sample.gpus:
@@ -108,23 +113,26 @@ def merged(samples: Sequence[Sample]) -> Sample:
         until=max(filter(None, (sample.until for sample in samples)), default=None),
         readings=sum(sample.readings for sample in samples),
         gpus=tuple(
-            GpuSample(id=gpu_id, processes=_processes(own), **_means(own, _OF_GPU))
-            for gpu_id, own in by_gpu.items()
+            GpuSample(id=gpu_id, processes=_processes(weighted), **_means(weighted, _GPU_FIELDS))
+            for gpu_id, weighted in by_gpu.items()
         ),
-        **_means([(sample, sample.readings) for sample in samples], _OF_NODE),
+        **_means([(sample, sample.readings) for sample in samples], _NODE_FIELDS),
     )
 
 
 def largest(processes: Iterable[ProcessSample]) -> tuple[ProcessSample, ...]:
-    """Merge processes, which are in the order of their times, into one for each user's program."""
+    """Merge processes into one for each user's program, and return those with the most memory.
+
+    The processes must be sorted by time.
+    """
     programs = defaultdict(list)
     for process in processes:
         programs[process.user, process.program].append(process)
-    found = (
-        replace(max(own, key=_memory), first_seen=own[0].first_seen, last_seen=own[-1].last_seen)
-        for own in programs.values()
+    combined = (
+        replace(max(same, key=_memory), first_seen=same[0].first_seen, last_seen=same[-1].last_seen)
+        for same in programs.values()
     )
-    return tuple(sorted(found, key=_memory, reverse=True))[:MOST_PROCESSES]
+    return tuple(sorted(combined, key=_memory, reverse=True))[:MAX_PROCESSES]
 
 
 def _memory(process: ProcessSample) -> int:
@@ -139,7 +147,7 @@ def _processes(gpus: Sequence[tuple[GpuSample, int]]) -> tuple[ProcessSample, ..
 def _means(weighted: Sequence[tuple[object, int]], names: Iterable[str]) -> dict[str, float | None]:
     means: dict[str, float | None] = {}
     for name in names:
-        known = [(v, weight) for one, weight in weighted if (v := getattr(one, name)) is not None]
+        known = [(v, weight) for item, weight in weighted if (v := getattr(item, name)) is not None]
         total = sum(weight for _, weight in known)
         means[name] = round(sum(v * weight for v, weight in known) / total, 1) if known else None
     return means

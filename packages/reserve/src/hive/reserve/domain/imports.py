@@ -1,4 +1,4 @@
-"""What another system's records look like on their way into a calendar."""
+"""The records of another system, in the form in which a calendar imports them."""
 
 from dataclasses import dataclass
 from datetime import datetime
@@ -13,18 +13,22 @@ Kind = Literal["gpu", "group", "user", "grant", "booking", "job"]
 
 @dataclass(frozen=True, kw_only=True)
 class ArchivedUser:
+    """A user to import, with the hash of their password if they have one."""
+
     user: User
     password_hash: str | None = None
-    """As passlib writes it: `$pbkdf2-sha256$ROUNDS$SALT$DIGEST`."""
+    """The hash in passlib's format: `$pbkdf2-sha256$ROUNDS$SALT$DIGEST`."""
 
 
 @dataclass(frozen=True, kw_only=True)
 class ArchivedBooking:
+    """A booking to import, which may combine several records of the other system."""
+
     user: str
     gpus: dict[str, str]
-    """Ids of GPUs that the archive or the calendar has, each by the key of its record.
+    """The id of each GPU, by the key of its record. The archive or the calendar has the GPU.
 
-    A key is the same in every import of that record, and different for any other.
+    A key is the same in every import of that record, and differs from those of other records.
     """
     start: datetime
     end: datetime
@@ -36,7 +40,7 @@ class ArchivedBooking:
 
 @dataclass(frozen=True, kw_only=True)
 class ArchivedJob:
-    """It comes as a cancelled job, which its user can rerun."""
+    """A job to import. It is stored as cancelled, and its user can rerun it."""
 
     key: str
     user: str
@@ -45,19 +49,23 @@ class ArchivedJob:
 
 @dataclass(frozen=True, kw_only=True)
 class Archive:
+    """Everything that one import brings into a calendar."""
+
     source: str
-    """For the audit log."""
+    """Where the records come from, for the audit log."""
     gpus: tuple[Gpu, ...] = ()
     groups: tuple[Group, ...] = ()
     users: tuple[ArchivedUser, ...] = ()
     grants: tuple[Grant, ...] = ()
     bookings: tuple[ArchivedBooking, ...] = ()
-    """Of two that overlap, the first is kept."""
+    """The bookings. If two overlap, the first is kept."""
     jobs: tuple[ArchivedJob, ...] = ()
 
 
 @dataclass(frozen=True, kw_only=True)
 class Skipped:
+    """A record that was not imported, with the reason."""
+
     kind: Kind
     name: str
     reason: str
@@ -65,7 +73,9 @@ class Skipped:
 
 @dataclass(frozen=True, kw_only=True)
 class ImportReport:
+    """The counts of what an import added or found present, and the records that it skipped."""
+
     added: dict[Kind, int]
     present: dict[Kind, int]
-    """Those that were there already, or that an earlier import brought."""
+    """The number of records that already existed, or that an earlier import had added."""
     skipped: tuple[Skipped, ...]

@@ -1,4 +1,4 @@
-"""What the states of its ranks mean for a job."""
+"""The rules that decide a job's outcome from the states of its ranks."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -14,20 +14,22 @@ STOPPED = "Its run was stopped."
 
 @dataclass(frozen=True)
 class Verdict:
+    """The state, exit code and reason that a job gets when an attempt ends."""
+
     state: JobState
-    """`queued` is for another attempt."""
+    """The job's new state. `queued` means that it gets another attempt."""
     exit_code: int | None = None
     reason: str | None = None
 
 
 PREEMPTED = Verdict("queued", reason="It was preempted.")
 NOT_EXTENDED = Verdict(
-    "failed", TIMED_OUT, "Its time ran out before its node heard of the extension."
+    "failed", TIMED_OUT, "Its time limit passed before the extension reached its node."
 )
 
 
 def must_stop(attempt: Attempt, ranks: Sequence[RankState]) -> bool:
-    """Whether nothing that is left of it should go on."""
+    """Return whether the attempt's remaining ranks must be stopped."""
     return (
         attempt.stop is not None
         or any(_is_lost(attempt, rank) or rank.exit_code for rank in ranks)
@@ -36,6 +38,7 @@ def must_stop(attempt: Attempt, ranks: Sequence[RankState]) -> bool:
 
 
 def never_ran(attempt: Attempt, why: str | None) -> Verdict:
+    """Return the outcome of an attempt in which no rank started."""
     if attempt.stop == "killed":
         return Verdict("cancelled", reason=KILLED)
     if attempt.stop == "unstartable":
@@ -44,7 +47,10 @@ def never_ran(attempt: Attempt, why: str | None) -> Verdict:
 
 
 def verdict(attempt: Attempt, ranks: Sequence[RankState], why: str | None) -> Verdict:
-    """None of the ranks runs, or ever will. `why` is the last trouble with starting them."""
+    """Return the outcome of an attempt whose ranks have all ended or will never start.
+
+    `why` is the last error in starting them.
+    """
     if attempt.phase == "starting" and all(rank.phase == "unstarted" for rank in ranks):
         return never_ran(attempt, why)
     if all(rank.exit_code == 0 and not rank.stopped for rank in _workers(attempt, ranks)):
@@ -61,7 +67,10 @@ def verdict(attempt: Attempt, ranks: Sequence[RankState], why: str | None) -> Ve
 
 
 def _failure(attempt: Attempt, ranks: Sequence[RankState], why: str | None) -> Verdict | None:
-    """A rank often crashes because its peer was ended, so what ended that one counts first."""
+    """Return the outcome of a failed or preempted attempt, or None if it is neither.
+
+    A rank often crashes because its peer was stopped, so the cause of a stop is checked first.
+    """
     if attempt.stop == "preempted":
         return PREEMPTED
     if attempt.stop == "overdue" or any(rank.timed_out for rank in ranks):
@@ -77,7 +86,7 @@ def _failure(attempt: Attempt, ranks: Sequence[RankState], why: str | None) -> V
 
 
 def _workers(attempt: Attempt, ranks: Sequence[RankState]) -> list[RankState]:
-    """A parameter server never ends by itself."""
+    """Return the ranks that have GPUs. A parameter server has none, and never ends by itself."""
     return [rank for rank, place in zip(ranks, attempt.places, strict=True) if place.devices]
 
 

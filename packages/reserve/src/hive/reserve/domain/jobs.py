@@ -28,32 +28,35 @@ JobState = Literal["queued", "running", "succeeded", "failed", "cancelled", "los
 UNFINISHED: tuple[JobState, ...] = ("queued", "running")
 
 Phase = Literal["preparing", "starting", "running", "over"]
-"""While `preparing`, no node has been told to start. While `starting`, any of them may have."""
+"""How far an attempt has got.
+
+While it is `preparing`, no node has been told to start. While it is `starting`, any may have been.
+"""
 Stop = Literal["killed", "released", "preempted", "overdue", "late", "unstartable"]
-"""Why it is being ended, which is stored before any node is told."""
+"""Why an attempt is being stopped. It is stored before any node is told."""
 
 
 @dataclass(frozen=True, kw_only=True)
 class CommandSpec:
-    """A program and its surroundings. Nothing is added from the config of the server."""
+    """A job's command, with its environment and folder. The server's config adds nothing."""
 
     command: str | tuple[str, ...]
-    """A shell line, or words that reach the program as they are."""
+    """A shell line, or a list of arguments that reach the program unchanged."""
     env: Mapping[str, str] = field(default_factory=dict)
     setup: str | None = None
     cwd: str | None = None
-    """A folder on the nodes. With neither this nor a snapshot, it runs in the home folder."""
+    """The working folder on the nodes. Without this or a snapshot, it is the home folder."""
     snapshot: str | None = None
-    """The digest of a folder that the calendar keeps."""
+    """The digest of a snapshot of the submitter's folder, which the calendar stores."""
     witnesses: Mapping[str, str] | None = field(default=None, repr=False)
-    """Set if `cwd` is the submitter's own folder, which a node must prove that it shares.
+    """The nodes that are proven to share `cwd`, if that is the submitter's own folder.
 
-    It has the id of each node that has proved so, with a checksum of where the folder was mounted
-    there. An empty checksum is unknown.
+    It maps each node's id to a checksum of where the folder was mounted there. An empty checksum
+    means unknown.
     """
 
     def with_values(self, values: Mapping[str, str]) -> "CommandSpec":
-        """Return the work of one job of a sweep, in which each `{name}` stands for its value."""
+        """Return the command of one job of a sweep, with each `{name}` replaced by its value."""
         if not values:
             return self
         env = {name: substitute(text, values) for name, text in self.env.items()}
@@ -66,18 +69,22 @@ class CommandSpec:
         )
 
     def cwd_for(self, values: Mapping[str, str]) -> str | None:
-        """Return `cwd` with these values. Braces in the submitter's own folder are its name."""
+        """Return `cwd` with a sweep's values filled in.
+
+        The submitter's own folder is left unchanged, because braces there are part of its name.
+        """
         return substitute(self.cwd, values) if self.cwd and self.witnesses is None else self.cwd
 
 
 @dataclass(frozen=True, kw_only=True)
 class NodeConstraint:
-    """What selectors came to when a job was submitted, as ids."""
+    """The ids of the nodes and GPUs that a job's selectors matched when it was submitted."""
 
     nodes: tuple[str, ...] = ()
     devices: tuple[str, ...] = ()
 
     def node_ids(self, present: Iterable[Gpu]) -> set[str]:
+        """Return the ids of the nodes on which the constraint allows one of these GPUs."""
         nodes, devices = set(self.nodes), set(self.devices)
         return {gpu.node_id for gpu in present if gpu.node_id in nodes or gpu.id in devices}
 
@@ -92,7 +99,7 @@ class JobOptions(GpuRequest):
 
     work: CommandSpec
     inside: int | None = None
-    """The id of a booking of the user's, in which the job runs."""
+    """The id of one of the user's bookings, if the job is to run inside it."""
     preemptible: bool = False
     parameter_servers: int = 0
     max_running: int | None = None
@@ -103,17 +110,17 @@ PUBLIC_OPTIONS = (
     *("count", "nodes", "start", "duration", "model", "min_memory_mib"),
     *("inside", "preemptible", "parameter_servers", "max_running"),
 )
-"""The fields of `JobOptions` that every member may see as they are."""
+"""The fields of `JobOptions` that every member may see unchanged."""
 
 
 @dataclass(frozen=True, kw_only=True)
 class JobSpec(JobOptions):
-    """What the jobs of one submission have in common, as it is stored."""
+    """The stored definition that the jobs of one submission share."""
 
     count: int
     """The number of GPUs on each node."""
     where: NodeConstraint | None = None
-    """None is anywhere, also on nodes that are yet to come."""
+    """The nodes and GPUs that it may use. None allows any, including nodes added later."""
     env_erased: bool = False
     """Whether `work.env` had values, which were erased when its jobs could no longer be rerun."""
 
@@ -130,94 +137,124 @@ class Place:
 
 @dataclass(frozen=True, kw_only=True)
 class Attempt:
+    """One try at running a job, with its GPUs and deadlines."""
+
     run: str
+    """The id of the run that the attempt starts on the nodes."""
     places: tuple[Place, ...]
     gpus: str
-    """As a selector."""
+    """Its GPUs, written as a selector."""
     simulated: bool
     started_at: datetime
     limit: datetime
-    """When it has had the time that was asked for."""
+    """When the duration that the job asked for is used up."""
     deadline: datetime
-    """When it must be gone, which is before `limit` if it has borrowed a gap."""
+    """When it must have ended. This is before `limit` if it runs in a gap between bookings."""
     held_until: datetime
-    """Where the queue last left the end of its booking."""
+    """The end that the queue last gave its booking."""
     grace: timedelta
     """How long before the deadline it gets SIGTERM."""
     armed_for: datetime | None = None
-    """The deadline that the timers on its nodes are known to keep."""
+    """The deadline that the timers on its nodes are known to be set to."""
     phase: Phase = "preparing"
     stop: Stop | None = None
 
     @property
     def devices(self) -> list[str]:
+        """The ids of its GPUs on all nodes."""
         return [gpu_id for place in self.places for gpu_id in place.devices]
 
     @property
     def warned_at(self) -> datetime:
+        """The time at which it gets SIGTERM, ahead of its deadline."""
         return self.deadline - self.grace
 
 
 @dataclass(frozen=True, kw_only=True)
 class Job:
+    """A command that was submitted to the queue, with its state and its attempts.
+
+    Attributes:
+        id: The job's number.
+        user: The user who submitted it.
+        submission: The number of its submission, which the jobs of a sweep share.
+        definition: The command and the options that were submitted.
+        values: The job's values of the sweep's variables. It is empty outside a sweep.
+        folder: Where its snapshot is unpacked, relative to the home folder.
+        state: `queued`, `running`, `succeeded`, `failed`, `cancelled` or `lost`.
+        exit_code: Its exit code, if it has ended with one.
+        reason: Why it is waiting or what ended it, if its state does not say.
+        submitted_at: When it was submitted.
+        queued_at: When it last entered the queue.
+        expected_start: When the queue expects it to start, if that can be foreseen.
+        ended_at: When it finished.
+        booking: The id of the booking that the queue made for it.
+        attempts: Its attempts, oldest first.
+    """
+
     id: int
     user: str
     submission: int
     definition: JobSpec
     values: Mapping[str, str] = field(default_factory=dict)
-    """Its own among those of its sweep."""
+    """The job's values of the sweep's variables. It is empty outside a sweep."""
     folder: str
     """Where its snapshot is unpacked, relative to the home folder."""
     state: JobState = "queued"
     exit_code: int | None = None
     reason: str | None = None
-    """Why it waits, or what ended it, where its state does not tell."""
+    """Why it is waiting or what ended it, if its state does not say."""
     submitted_at: datetime
     queued_at: datetime
     expected_start: datetime | None = None
     ended_at: datetime | None = None
     booking: int | None = None
-    """The one that the queue made for it."""
+    """The id of the booking that the queue made for it."""
     attempts: tuple[Attempt, ...] = ()
 
     @property
     def sweep(self) -> int | None:
+        """The number of its sweep, or None if it is a single job."""
         return self.submission if self.values else None
 
     @property
     def title(self) -> str | None:
+        """Its title, with the sweep's values filled in."""
         return self.definition.title and substitute(self.definition.title, self.values)
 
     @property
     def finished(self) -> bool:
+        """Whether it has ended for good, and so is neither queued nor running."""
         return self.state not in UNFINISHED
 
     @property
     def attempt(self) -> Attempt | None:
-        """The one that runs, or that ended the job."""
+        """The attempt that is running or that ended the job, or None while the job is queued."""
         return self.attempts[-1] if self.attempts and self.state != "queued" else None
 
     @property
     def started(self) -> list[Attempt]:
-        """The attempts that their nodes have been told of."""
+        """The attempts whose nodes have been told to start."""
         return [attempt for attempt in self.attempts if attempt.phase != "preparing"]
 
     @property
     def started_at(self) -> datetime | None:
+        """The time at which `attempt` started, or None if there is no such attempt."""
         return self.attempt.started_at if self.attempt else None
 
     @property
     def work(self) -> CommandSpec:
-        """With its own values filled in."""
+        """Its command, environment and folder, with the sweep's values filled in."""
         return self.definition.work.with_values(self.values)
 
     @property
     def command(self) -> str:
-        """The command as a person would type it, with its own values."""
+        """Its command as a person would type it, with the sweep's values filled in."""
         return display_command(self.definition.work.command, self.values)
 
     @property
     def cwd(self) -> str:
+        """Its working folder on the nodes, in which `~` is the home folder."""
         work = self.definition.work
         return f"~/{self.folder}" if work.snapshot else work.cwd_for(self.values) or "~"
 
@@ -232,14 +269,17 @@ class UnfetchedResults:
 
 
 def with_attempt(job: Job, attempt: Attempt) -> Job:
-    """The job with its last attempt changed."""
+    """Return the job with its last attempt replaced."""
     return replace(job, attempts=(*job.attempts[:-1], attempt))
 
 
 def stranded(
     jobs: Iterable[Job], present: Sequence[Gpu], leaving: Set[str]
 ) -> Iterator[tuple[Job, set[str]]]:
-    """The queued jobs that could never start without these nodes, each with those that it names."""
+    """Yield the queued jobs that could never start once the nodes in `leaving` are gone.
+
+    Each job comes with the ids of the leaving nodes that it names.
+    """
     named: dict[NodeConstraint, set[str]] = {}
     for job in jobs:
         if job.state == "queued" and (where := job.definition.where):
@@ -256,10 +296,10 @@ class ResultSource:
 
     place: Place
     attempt: int
-    """It counts from 1."""
+    """The attempt's number, counted from 1."""
     rank: int
     is_earlier: bool
-    """Whether the job has moved on to other nodes since."""
+    """Whether the job has since run on other nodes."""
     is_over: bool
     """Whether the attempt has ended."""
     subfolder: str
@@ -269,7 +309,8 @@ class ResultSource:
 def result_sources(job: Job) -> list[ResultSource]:
     """Return one source for each node of any attempt, starting with those of the last attempt.
 
-    In the submitter's shared folder, the nodes of the last attempt see what all the others wrote.
+    A job in the submitter's shared folder needs only the last attempt's nodes, because they see
+    what the others wrote.
     """
     sources: dict[str, ResultSource] = {}
     for number, attempt in reversed(list(enumerate(job.started, 1))):
@@ -296,14 +337,14 @@ def result_sources(job: Job) -> list[ResultSource]:
 MAX_WORK_LENGTH = 50_000
 MAX_PARAMETER_SERVERS = 64
 
-_MOST_WITNESSES = 10_000
-_LONGEST_WITNESS = 400
+_MAX_WITNESSES = 10_000
+_MAX_WITNESS_LENGTH = 400
 _SET_BY_HIVE = re.compile(r"(CUDA|HIP|ROCR)_VISIBLE_DEVICES|CUDA_DEVICE_ORDER")
 
 
 @dataclass(frozen=True, kw_only=True)
 class JobRequest(NodeSelectors, JobOptions):
-    """One job, or with `each` a sweep, on `count` GPUs of each of `nodes` nodes."""
+    """A request for one job, or with `each` for a sweep, on `count` GPUs per node."""
 
     each: Mapping[str, tuple[str, ...]] = field(default_factory=dict)
 
@@ -317,12 +358,12 @@ class JobRequest(NodeSelectors, JobOptions):
         check_times(self.start)
         check_sweep(self.each)
         check_title_and_description(
-            self.title and substitute(self.title, _longest(self.each)), None
+            self.title and substitute(self.title, _longest_values(self.each)), None
         )
         check_work(self.work, self.each)
         if self.duration is not None:
             check_duration(self.duration)
-        self._check_together()
+        self._check_combination()
 
     def to_spec(self) -> JobSpec:
         """Return the options to store. A count of 0 stands for all the GPUs of the booking."""
@@ -330,9 +371,11 @@ class JobRequest(NodeSelectors, JobOptions):
         options.update(count=self.count or 0, title=self.title or None)
         return JobSpec(**options)
 
-    def _check_together(self) -> None:
+    def _check_combination(self) -> None:
         if self.inside is None and self.count is None:
-            raise InputError("Say how many GPUs the job needs.", remedy="Put it first: submit 2.")
+            raise InputError(
+                "Say how many GPUs the job needs.", remedy="Put the number first, as in `submit 2`."
+            )
         if self.inside is None and self.duration is None:
             raise InputError("Say how long the job may run.", remedy="Add --for 4h.")
         if self.inside is not None and self.preemptible:
@@ -344,12 +387,13 @@ class JobRequest(NodeSelectors, JobOptions):
 
 
 def check_work(work: CommandSpec, each: Mapping[str, Sequence[str]] = {}) -> None:
+    """Raise `InputError` if a command is invalid or too long with the sweep's values."""
     variables = {**work.env, **dict.fromkeys(each, "")}
     program = Program(work.command, env=variables, cwd=work.cwd, setup=work.setup)
     parts = [program.line, work.cwd or "", work.setup or "", *variables, *variables.values()]
     check_text("".join(parts), "command, with its setup and variables,", MAX_WORK_LENGTH)
     check_text(work.snapshot, "snapshot's digest", MAX_NAME_LENGTH)
-    longest = _longest(each)
+    longest = _longest_values(each)
     filled = (substitute(text, longest) for text in [work.cwd or "", *work.env.values()])
     check_text("".join(filled), "folder, with the variables and their values,", MAX_WORK_LENGTH)
     for command in filter(None, [work.command, work.setup]):
@@ -359,7 +403,7 @@ def check_work(work: CommandSpec, each: Mapping[str, Sequence[str]] = {}) -> Non
         raise InputError(f"{name} cannot be set on a job, since hive sets it.")
 
 
-def _longest(each: Mapping[str, Sequence[str]]) -> dict[str, str]:
+def _longest_values(each: Mapping[str, Sequence[str]]) -> dict[str, str]:
     return {name: max(values, key=len) for name, values in each.items()}
 
 
@@ -371,39 +415,44 @@ def _check_witnesses(work: CommandSpec) -> None:
             "A job with witnesses needs at least one, a folder in `cwd`, and no snapshot.",
             remedy="Send `cwd` and `witnesses` as the search for a shared folder gave them.",
         )
-    check_count(len(work.witnesses), "witnesses", most=_MOST_WITNESSES)
+    check_count(len(work.witnesses), "witnesses", most=_MAX_WITNESSES)
     for node_id, location in work.witnesses.items():
-        check_text(node_id + location, "witness", _LONGEST_WITNESS)
+        check_text(node_id + location, "witness", _MAX_WITNESS_LENGTH)
 
 
 @dataclass(frozen=True, kw_only=True)
 class LogPiece:
+    """A chunk of a job's log."""
+
     data: bytes
     offset: int
-    """Where the next piece begins."""
+    """The byte offset at which the next chunk begins."""
     more: bool
-    """Whether the log went on after it."""
+    """Whether the log already continued past this chunk."""
 
 
 def parse_job_reference(text: str) -> tuple[str, int]:
-    """Read `7`, `job:7` or `sweep:3`, as the kind and the number."""
-    if not (found := re.fullmatch(r"(?:(job|sweep):)?([0-9]{1,30})", text.strip())):
+    """Parse `7`, `job:7` or `sweep:3` into the kind and the number."""
+    if not (match := re.fullmatch(r"(?:(job|sweep):)?([0-9]{1,30})", text.strip())):
         raise InputError(
             f"'{text[:80]}' is not a job's number.", remedy="`hive reserve jobs` shows yours."
         )
-    return found[1] or "job", int(found[2])
+    return match[1] or "job", int(match[2])
 
 
 def parse_job_id(text: str) -> int:
+    """Parse `7` or `job:7` into a job's number, and refuse a sweep."""
     kind, number = parse_job_reference(text)
     if kind == "sweep":
         raise InputError(
-            f"{text} is many jobs.", remedy=f"Name one of those in `hive reserve jobs {text}`."
+            f"{text} is a sweep, not a single job.",
+            remedy=f"Name one of the jobs that `hive reserve jobs {text}` lists.",
         )
     return number
 
 
 def no_such(kind: str, number: int) -> NotFoundError:
+    """Return the error for a job or sweep that does not exist."""
     return NotFoundError(
-        f"There is no {kind} {number}.", remedy="`hive reserve jobs --all` shows every one."
+        f"There is no {kind} {number}.", remedy="`hive reserve jobs --all` lists all jobs."
     )

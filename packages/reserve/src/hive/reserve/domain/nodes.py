@@ -1,4 +1,4 @@
-"""GPUs as the calendar knows them, and what the latest look at them showed."""
+"""GPUs as the calendar knows them, and their status at the latest reading."""
 
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
@@ -8,14 +8,29 @@ from hive.core import Target, fold_names
 
 UNKNOWN_USER = "an unknown user"
 OWN_LOGIN = "your login"
-"""Stands for whoever is asking, so that one look at a node serves every user."""
+"""A placeholder for the asking user, so that one reading of a node serves every user."""
 
 Condition = Literal["ready", "split", "broken", "unknown"]
 
 
 @dataclass(frozen=True, kw_only=True)
 class Gpu:
-    """A GPU or a MIG slice. Its `id` and `node_id` last; its number and its node's name may not."""
+    """A GPU or a MIG slice.
+
+    `id` and `node_id` are stable. The GPU's number and its node's name can change.
+
+    Attributes:
+        id: The key under which the calendar stores it.
+        node_id: The id of its node.
+        node: The name of its node.
+        index: The GPU's index on its node.
+        mig_index: For a MIG slice, its index on its GPU.
+        parent: For a MIG slice, the id of its GPU.
+        uuid: The UUID that its driver reports, if there is one.
+        model: The name of its model, if that is known.
+        memory_total_mib: Its memory in MiB, if that is known.
+        simulated: Whether it is simulated and not real hardware.
+    """
 
     id: str
     node_id: str
@@ -31,40 +46,42 @@ class Gpu:
 
     @property
     def number(self) -> str:
+        """Its number on its node: `3`, or `3:1` for a MIG slice."""
         return str(self.index) if self.mig_index is None else f"{self.index}:{self.mig_index}"
 
     @property
     def name(self) -> str:
-        """As a selector: `gpu01/3`, or `gpu01/3:1` for a MIG slice."""
+        """Its name as a selector: `gpu01/3`, or `gpu01/3:1` for a MIG slice."""
         return f"{self.node}/{self.number}"
 
     @property
     def is_known_by_place(self) -> bool:
-        """Whether its id is a place on its node or its card, for want of a UUID of its own."""
+        """Whether its id is a position on its node or card, because it has no UUID of its own."""
         return "/" in self.id or "." in self.id
 
     @property
     def position(self) -> tuple[int, int]:
-        """Its place on its node, where slices follow their GPU."""
+        """A key that sorts a node's GPUs by number, with slices after their GPU."""
         return self.index, -1 if self.mig_index is None else self.mig_index
 
 
 @dataclass(frozen=True, kw_only=True)
 class GpuStatus:
-    """What is going on on a GPU. None is unknown."""
+    """A GPU's condition, users and load at the latest reading. None means unknown."""
 
     gpu: Gpu
     condition: Condition = "ready"
-    """`split` is a GPU of which only the MIG slices can be used."""
+    """Whether it can be used. `split` means that only its MIG slices can."""
     error: str | None = None
     warning: str | None = None
-    """What the vendor's tool complained of, although it read the GPU."""
+    """A problem that the vendor's tool reported, although it could read the GPU."""
     users: tuple[str, ...] = ()
-    """Whose processes are on it."""
+    """The users who have processes on it."""
     utilization_pct: int | None = None
     memory_used_mib: int | None = None
 
     def seen_by(self, user: str) -> "GpuStatus":
+        """Return the status with `OWN_LOGIN` replaced by this user's name."""
         if OWN_LOGIN not in self.users:
             return self
         names = (user if name == OWN_LOGIN else name for name in self.users)
@@ -72,6 +89,7 @@ class GpuStatus:
 
 
 def matching(gpus: Iterable[Gpu], targets: Sequence[Target]) -> frozenset[str]:
+    """Return the ids of the GPUs that the targets select."""
     whole = {target.node.id for target in targets if target.devices is None}
     parts = {(target.node.id, name.lower()) for target in targets for name in target.devices or ()}
     return frozenset(
@@ -83,11 +101,11 @@ def matching(gpus: Iterable[Gpu], targets: Sequence[Target]) -> frozenset[str]:
 
 
 def fold_gpus(gpus: Iterable[Gpu]) -> str:
-    """A selector for these GPUs: `gpu01/[0-2],gpu02/3`."""
+    """Return a compact selector for these GPUs, such as `gpu01/[0-2],gpu02/3`."""
     numbers: dict[str, list[str]] = {}
     for gpu in sorted(gpus, key=lambda gpu: (gpu.node, gpu.position)):
         numbers.setdefault(gpu.node, []).append(gpu.number)
-    return ",".join(f"{node}/{_fold_numbers(own)}" for node, own in numbers.items())
+    return ",".join(f"{node}/{_fold_numbers(on_node)}" for node, on_node in numbers.items())
 
 
 def _fold_numbers(numbers: list[str]) -> str:

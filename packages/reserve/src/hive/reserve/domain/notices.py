@@ -1,4 +1,4 @@
-"""What people are told, and how far it has got."""
+"""Notices to users and admins, and the state of their delivery."""
 
 import re
 from dataclasses import dataclass
@@ -16,28 +16,30 @@ _NOT_TEXT = re.compile("[\0-\t\v-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\
 
 
 def plain(text: str, limit: int = MAX_TEXT_LENGTH) -> str:
-    """Without what a terminal would act on, or a database refuse."""
+    """Return the text cut to `limit`, without characters that a terminal or database mishandles."""
     return _NOT_TEXT.sub("\ufffd", text[:limit].replace("\t", " "))
 
 
 @dataclass(frozen=True, kw_only=True)
 class Notice:
+    """A message for a user, the admins or both."""
+
     kind: Kind
     key: str
-    """Notices with one key say the same thing, and are sent once."""
+    """The key for deduplication. Notices with the same key are sent only once."""
     title: str
     text: str = ""
     public_text: str | None = None
-    """What webhooks get in place of a text that other members may not read."""
+    """The text for webhooks, if other members may not read `text`."""
     user: str | None = None
     admins: bool = False
-    """Whether they get it too."""
+    """Whether the admins get the notice too."""
     node_id: str | None = None
-    """A node on which it also goes to the user's terminals."""
+    """The node on which the notice is also written to the user's terminals."""
     account: str | None = None
-    """The Unix account of those terminals, where it is not the user's name."""
+    """The Unix account of those terminals, if it differs from the user's name."""
     warning: bool = False
-    """Whether the admins should hear of it if it does not reach the user."""
+    """Whether the admins are told if the notice does not reach the user."""
 
     def __post_init__(self) -> None:
         object.__setattr__(self, "key", plain(self.key, 2 * MAX_TITLE_LENGTH))
@@ -47,13 +49,13 @@ class Notice:
 
 @dataclass(frozen=True, kw_only=True)
 class Delivery:
-    """One notice on its way to one place."""
+    """The delivery of one notice to one address."""
 
     channel: Channel
     address: str
     """A mail address, a webhook's name, or for terminals ACCOUNT@NODE."""
     personal: bool = False
-    """Whether it leads to the notice's user."""
+    """Whether the address belongs to the notice's user."""
     state: DeliveryState = "waiting"
     tries: int = 0
     error: str | None = None
@@ -62,9 +64,11 @@ class Delivery:
 
 @dataclass(frozen=True, kw_only=True)
 class StoredNotice:
+    """A notice as the calendar stores it, with its deliveries."""
+
     id: int
     at: datetime
     notice: Notice
     routed: bool
-    """Whether the watcher has worked out its deliveries."""
+    """Whether the watcher has decided where to deliver it."""
     deliveries: tuple[Delivery, ...] = ()

@@ -1,7 +1,4 @@
-"""What the rules come to for each user.
-
-When grants let their audience book.
-"""
+"""Which rules apply to each user, and the times at which their grants let them book."""
 
 from bisect import bisect_left
 from collections.abc import Iterator, Sequence
@@ -19,12 +16,14 @@ class Terms:
     """The rules that apply to one user."""
 
     grants: tuple[Grant, ...] | None
-    """None where nobody needs one."""
+    """The user's grants. None means that the calendar has no grants, so none is needed."""
     limits: tuple[Limit, ...]
     quotas: tuple[Quota, ...]
 
 
 class Policy:
+    """A calendar's rules, indexed to answer questions about one user."""
+
     def __init__(self, rules: Rules) -> None:
         self.rules = rules
         self.admins = tuple(user.name for user in rules.users if user.role == "admin")
@@ -32,9 +31,11 @@ class Policy:
         self._groups = {user.name: user.groups for user in rules.users}
 
     def applies(self, audience: Audience, user: str) -> bool:
+        """Return whether the user is in the audience. An unknown user is in the default groups."""
         return audience.includes(user, self._groups.get(user, self.default_groups))
 
     def terms(self, user: str) -> Terms:
+        """Return the grants, limits and quotas that apply to the user."""
         rules = self.rules
         grants = tuple(grant for grant in rules.grants if self.applies(grant.audience, user))
         return Terms(
@@ -44,22 +45,22 @@ class Policy:
         )
 
     def covers(self, booking: Booking) -> bool:
-        """Whether what is left of it lies within its holder's grants."""
+        """Return whether the rest of the booking lies within its holder's grants."""
         return not any(self.closed(booking.user, booking.as_of, h) for h in remaining(booking))
 
     def closed(self, user: str, now: datetime, hold: Hold) -> list[Span]:
         """Return the parts of a hold, from now on, that no grant of the user allows."""
         if (grants := self.terms(user).grants) is None:
             return []
-        own = [grant for grant in grants if grant.hardware.includes(hold.gpu)]
-        return not_granted(own, span(max(hold.start, now), hold.end))
+        covering = [grant for grant in grants if grant.hardware.includes(hold.gpu)]
+        return not_granted(covering, span(max(hold.start, now), hold.end))
 
 
 _WEEKDAY_OF_EPOCH = 3  # 1970 began on a Thursday.
 
 
 def not_granted(grants: Sequence[Grant], within: Span) -> list[Span]:
-    """The parts of `within` that lie outside the union of the grants."""
+    """Return the parts of `within` that none of the grants covers."""
     if any(not (grant.hours or grant.start or grant.end) for grant in grants):
         return []
     return gaps([part for grant in grants for part in _granted(grant, within)], within)
@@ -67,15 +68,18 @@ def not_granted(grants: Sequence[Grant], within: Span) -> list[Span]:
 
 def _granted(grant: Grant, within: Span) -> list[Span]:
     valid = clipped([span(grant.start, grant.end)], within)
-    return _open(grant.hours, valid[0]) if valid and grant.hours else valid
+    return _open_spans(grant.hours, valid[0]) if valid and grant.hours else valid
 
 
-def _open(all_hours: Sequence[WeeklyHours], within: Span) -> list[Span]:
-    """Hours follow the wall clock: a repeated hour counts twice, and a skipped one not at all."""
+def _open_spans(all_hours: Sequence[WeeklyHours], within: Span) -> list[Span]:
+    """Return the parts of `within` that lie in the weekly hours.
+
+    Hours follow the wall clock: a repeated hour counts twice, and a skipped one not at all.
+    """
     return [
         part
         for hours in all_hours
-        for piece, offset in _steady_pieces(ZoneInfo(hours.zone), within)
+        for piece, offset in _constant_offset_spans(ZoneInfo(hours.zone), within)
         for part in clipped(_openings(hours, piece, offset), piece)
     ]
 
@@ -89,8 +93,8 @@ def _openings(hours: WeeklyHours, piece: Span, offset: int) -> Iterator[Span]:
             yield start, start + length
 
 
-def _steady_pieces(zone: ZoneInfo, within: Span) -> Iterator[tuple[Span, int]]:
-    """Pieces of up to a day in which the zone's clocks are not changed, each with its offset."""
+def _constant_offset_spans(zone: ZoneInfo, within: Span) -> Iterator[tuple[Span, int]]:
+    """Yield pieces of up to a day in which the zone's UTC offset is constant, with that offset."""
     start, end = within
     while start < end:
         offset, stop = _offset(zone, start), min(start + DAY, end)

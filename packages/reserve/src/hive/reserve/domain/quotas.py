@@ -1,4 +1,4 @@
-"""What a quota leaves for one more booking."""
+"""Whether a quota has room for one more booking, and if not, when it will."""
 
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
@@ -10,11 +10,13 @@ from hive.reserve.domain.rules import Quota
 from hive.reserve.domain.spans import DAY, HOUR, NEVER, Span, edges, moment, overlap, tick
 
 Use = tuple[int, int, int]
-"""One GPU's start and end, and when its booking was made."""
+"""The start and end of one GPU's hold, and the time at which its booking was made."""
 
 
 @dataclass(frozen=True, kw_only=True)
 class Demand:
+    """The booking to check against a quota: its GPU count, its length and when it was made."""
+
     gpus: int
     length: int
     made_at: int
@@ -22,19 +24,22 @@ class Demand:
 
 @dataclass(frozen=True, kw_only=True)
 class Excess:
-    """How a booking would break a quota."""
+    """How a booking would exceed a quota."""
 
     quota: Quota
     week: Span | None
-    """The week whose GPU-hours it would exceed. None is about GPUs at once."""
+    """The week whose GPU-hours it would exceed. None means that it has too many GPUs at once."""
     used: float
     asked: float
     retry_at: int
-    """No start before this one can do better."""
+    """The next start that is worth trying. Every earlier one exceeds the quota too."""
 
 
 class Allowance:
-    """One quota, set against what its holders have booked. What is past is not held against it."""
+    """One quota, checked against what its audience has booked.
+
+    An excess that lies wholly in the past does not count against a new booking.
+    """
 
     def __init__(self, quota: Quota, uses: Iterable[Use], demand: Demand, *, now: int) -> None:
         self._quota, self._demand, self._now = quota, demand, now
@@ -44,9 +49,11 @@ class Allowance:
         ]
 
     def fit(self, start: int) -> int:
+        """Return `start` if the quota allows it, or else the next start to try, as a `Fit`."""
         return excess.retry_at if (excess := self.excess(start)) else start
 
     def excess(self, start: int) -> Excess | None:
+        """Return how a booking from `start` on would exceed the quota, or None if it would not."""
         end = start + self._demand.length
         if self._exempt(start, end, self._demand.made_at):
             return None
@@ -56,12 +63,12 @@ class Allowance:
         if self._quota.gpus is None:
             return None
         asked, room = self._demand.gpus, self._quota.gpus - self._demand.gpus
-        rivals = [
+        overlapping = [
             (start, end) for start, end in self._spans if start < wanted[1] and end > wanted[0]
         ]
-        if len(rivals) <= room:
+        if len(overlapping) <= room:
             return None
-        levels = [(part, level) for part, level in _levels(rivals) if overlap(part, wanted)]
+        levels = [(part, level) for part, level in _levels(overlapping) if overlap(part, wanted)]
         crowded = [part for part, level in levels if level > room]
         if room >= 0 and not crowded:
             return None
@@ -91,13 +98,13 @@ class Allowance:
         return (
             self._quota.exempt_same_day
             and end - start <= DAY
-            and start - made_at < 2 * DAY  # Spares most bookings the look at the calendar.
+            and start - made_at < 2 * DAY  # This spares most bookings the date conversion.
             and _date(self._zone, start) == _date(self._zone, made_at)
         )
 
 
 def counted_span(quota: Quota, within: Span) -> Span:
-    """The time whose bookings decide whether the quota has room in `within`."""
+    """Return the period whose bookings decide whether the quota has room in `within`."""
     if quota.gpu_hours is None:
         return within
     whole = list(weeks(ZoneInfo(quota.zone), within))
@@ -105,7 +112,7 @@ def counted_span(quota: Quota, within: Span) -> Span:
 
 
 def weeks(zone: ZoneInfo, within: Span) -> Iterator[Span]:
-    """Each week from Monday to Sunday that `within` touches."""
+    """Yield each week, from Monday to Sunday, that overlaps `within`."""
     day = _date(zone, within[0])
     monday = day - timedelta(days=day.weekday())
     start = _midnight(zone, monday)
@@ -125,7 +132,7 @@ def _total_within(spans: Iterable[Span], week: Span) -> int:
 
 
 def _levels(spans: Sequence[Span]) -> Iterator[tuple[Span, int]]:
-    """How many of the spans cover each stretch between two of their edges."""
+    """Yield each stretch between two edges of the spans, with the number of spans that cover it."""
     steps = sorted([(start, 1) for start, _ in spans] + [(end, -1) for _, end in spans])
     level = previous = 0
     for at, step in steps:

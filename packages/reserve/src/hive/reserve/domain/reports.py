@@ -9,12 +9,12 @@ from itertools import accumulate, pairwise
 from typing import Literal, NamedTuple, get_args
 
 from hive.core import InputError
-from hive.reserve.domain.history import Thinning
+from hive.reserve.domain.history import DownsampleRule
 from hive.reserve.domain.spans import DAY, HOUR, Span, moment, tick
 
 QUARTER = HOUR // 4
-"""The length of a new record. Every time zone's offset from UTC is a multiple of it."""
-USAGE_THINNINGS = (Thinning(QUARTER, 8 * DAY, HOUR), Thinning(HOUR, 40 * DAY, DAY))
+"""The length of a new usage record. Every time zone's offset from UTC is a multiple of it."""
+USAGE_DOWNSAMPLING = (DownsampleRule(QUARTER, 8 * DAY, HOUR), DownsampleRule(HOUR, 40 * DAY, DAY))
 USAGE_STEPS = (QUARTER, HOUR, DAY)
 
 NOBODY = ""
@@ -26,6 +26,8 @@ By = Literal["user", "group", "node"]
 
 
 class UsageKey(NamedTuple):
+    """What usage is recorded under: a user, a node, and whether the GPUs are simulated."""
+
     user: str
     node_id: str
     simulated: bool
@@ -33,7 +35,7 @@ class UsageKey(NamedTuple):
 
 @dataclass
 class UsageTotals:
-    """In microseconds of one GPU."""
+    """Sums of GPU time, in GPU-microseconds."""
 
     booked: int = 0
     used: int = 0
@@ -42,16 +44,17 @@ class UsageTotals:
     priced: int = 0
     """The part of `idle` in which its node had a price."""
     cost: float = 0.0
-    """Of that part, in US dollars."""
+    """The cost of the `priced` time, in US dollars."""
 
     @classmethod
     def idling(cls, time: int, price: float | None) -> "UsageTotals":
-        """`price` is that of a GPU-hour."""
+        """Return the totals for some idle time. `price` is per GPU-hour, or None if unknown."""
         if price is None:
             return cls(idle=time)
         return cls(idle=time, priced=time, cost=time * price / HOUR)
 
     def add(self, other: "UsageTotals") -> None:
+        """Add other totals to these, in place."""
         self.booked += other.booked
         self.used += other.used
         self.idle += other.idle
@@ -61,15 +64,15 @@ class UsageTotals:
 
 
 class Record(NamedTuple):
-    """What the watcher saw of one party during a quarter of an hour, an hour or a day."""
+    """The usage that the watcher recorded under one key in a quarter hour, an hour or a day."""
 
     party: UsageKey
     span: Span
-    tally: UsageTotals
+    totals: UsageTotals
 
 
 class BookedTime:
-    """The GPU time that some holds add up to, within any span."""
+    """Prefix sums over holds, which give the booked GPU time of any span quickly."""
 
     def __init__(self, holds: Sequence[Span] = ()) -> None:
         self._starts, self._ends = (sorted(hold[side] for hold in holds) for side in (0, 1))
@@ -77,6 +80,7 @@ class BookedTime:
         self._end_sums = list(accumulate(self._ends, initial=0))
 
     def within(self, span: Span) -> int:
+        """Return the GPU time that the holds cover within the span."""
         return self._before(span[1]) - self._before(span[0])
 
     def _before(self, at: int) -> int:
@@ -87,7 +91,7 @@ class BookedTime:
 def share_of(record: Record, period: Span, booked: BookedTime, now: int) -> UsageTotals:
     """Return the part of a record that falls into the period.
 
-    Used and idle time are divided as the party's booked time is, so neither lands where nothing
+    Used and idle time are divided in proportion to the booked time, so neither lands where nothing
     was booked. Other time is spread evenly. The shares of adjacent periods add up exactly.
     """
     start, end = record.span[0], min(record.span[1], now)
@@ -101,22 +105,25 @@ def share_of(record: Record, period: Span, booked: BookedTime, now: int) -> Usag
         before, through, total = weights
         return time * through // total - time * before // total
 
-    tally = record.tally
+    totals = record.totals
     return UsageTotals(
-        used=share(tally.used, by_booking),
-        idle=share(tally.idle, by_booking),
-        unbooked=share(tally.unbooked, by_clock),
-        priced=share(tally.priced, by_booking),
-        cost=tally.cost * (by_booking[1] - by_booking[0]) / by_booking[2],
+        used=share(totals.used, by_booking),
+        idle=share(totals.idle, by_booking),
+        unbooked=share(totals.unbooked, by_clock),
+        priced=share(totals.priced, by_booking),
+        cost=totals.cost * (by_booking[1] - by_booking[0]) / by_booking[2],
     )
 
 
 @dataclass(frozen=True, kw_only=True)
 class UsageRow:
-    """In GPU-hours. What was booked is used, idle or unwatched."""
+    """The usage of one user, group or node, in GPU-hours.
+
+    Booked time is divided into used, idle and unwatched time.
+    """
 
     name: str | None
-    """None stands for the processes of unknown owners, and for the users who are in no group."""
+    """The user, group or node. None stands for unknown owners, or for users in no group."""
     simulated: bool
     booked: float
     used: float
@@ -129,6 +136,7 @@ class UsageRow:
     """What the idle and the free hours cost in US dollars, or None if that is unknown."""
 
     def figures(self) -> dict[str, float]:
+        """Return the GPU-hours that `FIGURES` names, rounded for output."""
         return {name: round(getattr(self, name), 6) for name in FIGURES}
 
 
@@ -143,6 +151,8 @@ class ReportPart:
 
 @dataclass(frozen=True, kw_only=True)
 class Report:
+    """The GPU usage of a period, by user, group or node."""
+
     start: datetime
     end: datetime
     by: By
@@ -152,47 +162,52 @@ class Report:
 
 
 def summed(
-    tallies: Mapping[UsageKey, UsageTotals],
+    usage: Mapping[UsageKey, UsageTotals],
     names: Callable[[UsageKey], Iterable[str | None]],
     prices: Mapping[str, float],
 ) -> list[UsageRow]:
-    """The largest first. Simulated GPUs get rows of their own.
+    """Add up usage into report rows, largest first. Simulated GPUs get rows of their own.
 
-    `prices` has today's of a GPU-hour by the node's id, for idle time that was recorded with none.
+    `names` gives the rows that a key counts towards. `prices` has the current price of a GPU-hour
+    by node id, for idle time that was recorded without a price.
     """
-    priced_nodes = prices.keys() | {party.node_id for party, one in tallies.items() if one.priced}
+    priced_nodes = prices.keys() | {
+        source.node_id for source, total in usage.items() if total.priced
+    }
     sums = defaultdict[tuple[str | None, bool], UsageTotals](UsageTotals)
     free = defaultdict[tuple[str | None, bool], int](int)
     priced_rows = set()
-    for party, tally in tallies.items():
-        rest = UsageTotals.idling(tally.idle - tally.priced, prices.get(party.node_id))
-        whole = replace(tally, priced=tally.priced + rest.priced, cost=tally.cost + rest.cost)
-        was_watched = tally.used or tally.idle or tally.unbooked
-        for key in ((name, party.simulated) for name in names(party)):
+    for source, totals in usage.items():
+        rest = UsageTotals.idling(totals.idle - totals.priced, prices.get(source.node_id))
+        whole = replace(totals, priced=totals.priced + rest.priced, cost=totals.cost + rest.cost)
+        was_watched = totals.used or totals.idle or totals.unbooked
+        for key in ((name, source.simulated) for name in names(source)):
             sums[key].add(whole)
-            if party.user == NOBODY:
-                free[key] += tally.idle
-            if was_watched and party.node_id in priced_nodes:
+            if source.user == NOBODY:
+                free[key] += totals.idle
+            if was_watched and source.node_id in priced_nodes:
                 priced_rows.add(key)
-    rows = (_row(*key, one, free[key], has_price=key in priced_rows) for key, one in sums.items())
+    rows = (
+        _row(*key, total, free[key], has_price=key in priced_rows) for key, total in sums.items()
+    )
     return sorted(rows, key=lambda row: (row.simulated, -row.booked - row.unbooked, row.name or ""))
 
 
 def _row(
-    name: str | None, simulated: bool, tally: UsageTotals, free: int, *, has_price: bool
+    name: str | None, simulated: bool, totals: UsageTotals, free: int, *, has_price: bool
 ) -> UsageRow:
-    """`free` is the part of the tally's idle time that nobody had booked."""
-    idle = tally.idle - free
+    """Return a report row. `free` is the part of the idle time that nobody had booked."""
+    idle = totals.idle - free
     return UsageRow(
         name=name,
         simulated=simulated,
-        booked=tally.booked / HOUR,
-        used=tally.used / HOUR,
+        booked=totals.booked / HOUR,
+        used=totals.used / HOUR,
         idle=idle / HOUR,
-        unwatched=max(tally.booked - tally.used - idle, 0) / HOUR,
-        unbooked=tally.unbooked / HOUR,
+        unwatched=max(totals.booked - totals.used - idle, 0) / HOUR,
+        unbooked=totals.unbooked / HOUR,
         free=free / HOUR,
-        idle_cost=round(tally.cost, 6) if has_price and tally.priced == tally.idle else None,
+        idle_cost=round(totals.cost, 6) if has_price and totals.priced == totals.idle else None,
     )
 
 
@@ -202,7 +217,7 @@ Per = Literal["day", "week", "month"]
 
 
 def split_period(period: Span, per: Per, zone: tzinfo) -> list[Span]:
-    """Return the parts in order. They do not overlap, and together they are the period.
+    """Split a period into consecutive days, weeks or months.
 
     A week begins on Monday. The first and the last part are cut to the period.
     """
@@ -219,7 +234,7 @@ def split_period(period: Span, per: Per, zone: tzinfo) -> list[Span]:
                 remedy="Choose a shorter period, or longer parts.",
             )
         day = _next(day, per)
-        # Where the clocks skip midnight, this is the moment at which they do.
+        # If daylight saving skips midnight, this is the moment at which the clocks change.
         midnight = tick(datetime.combine(day, time(), zone))
         if midnight > edges[-1]:
             edges.append(min(midnight, end))
@@ -235,11 +250,13 @@ def _next(day: date, per: Per) -> date:
 
 @dataclass(frozen=True, kw_only=True)
 class AuditEntry:
+    """One entry of the audit log: who did what to which subject, and when."""
+
     id: int
     at: datetime
     user: str
     action: str
     """A verb, such as `book`, `cancel`, `add` or `remove`."""
     subject: str
-    """Such as `booking:12`, `user:ann` or `grant:nights`."""
+    """What was acted on, such as `booking:12`, `user:ann` or `grant:nights`."""
     detail: str

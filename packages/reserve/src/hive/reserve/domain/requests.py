@@ -1,4 +1,4 @@
-"""What goes into the service and comes out of it. All of it can travel as JSON."""
+"""The requests that the service takes and the results that it returns. All can be sent as JSON."""
 
 import re
 from dataclasses import dataclass, field
@@ -22,7 +22,7 @@ from hive.reserve.domain.validation import (
 
 MIN_DURATION = timedelta(seconds=1)
 ABSENT = 0
-"""The version of what does not exist. A change that names it can only add."""
+"""The version of something that does not exist. A change with this version can only create."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -30,12 +30,12 @@ class GpuRequest:
     """The GPUs that a booking or a job asks for: how many, of which kind, and when."""
 
     count: int | None
-    """The number on each node. None is all that `on` selects, or that a job's booking has."""
+    """The number of GPUs per node. None is all that `on` selects, or that a job's booking has."""
     nodes: int = 1
     start: datetime | None = None
-    """None is now for a booking, and as soon as there is room for a job."""
+    """When to start. None is now for a booking, and as soon as there is room for a job."""
     duration: timedelta | None = None
-    """A job inside a booking may leave it out, and then lasts as long as the booking."""
+    """How long the GPUs are needed. A job inside a booking may omit it, to run until the end."""
     model: str | None = None
     """Words of the model's name, such as `a100` or `rtx 4090`."""
     min_memory_mib: int | None = None
@@ -52,21 +52,22 @@ class NodeSelectors:
     """The nodes and GPUs that a request may use, as the user typed them."""
 
     on: tuple[str, ...] = ()
-    """Selectors. With none at all, the whole inventory may be used."""
+    """Selectors of the nodes or GPUs to use. If it is empty, the whole inventory may be used."""
     exclude: tuple[str, ...] = ()
+    """Selectors of the nodes or GPUs to avoid."""
 
 
 @dataclass(frozen=True, kw_only=True)
 class BookingRequest(NodeSelectors, GpuRequest):
-    """`count` GPUs on each of `nodes` nodes, for a `duration` or until an `end`."""
+    """A request to book `count` GPUs per node, for a `duration` or until an `end`."""
 
     end: datetime | None = None
     earliest: bool = False
-    """Whether to take the first window from `start` on in which it fits."""
+    """Whether to book the first window from `start` on in which the request fits."""
     title: str | None = None
     description: str | None = None
     holder: str | None = None
-    """Whom an admin books for."""
+    """The user to book for, if an admin books for someone else."""
     prefer_node: str | None = None
     """The id of a node to choose if it has room."""
     leased: bool = False
@@ -81,22 +82,22 @@ class BookingRequest(NodeSelectors, GpuRequest):
         if (self.duration is None) == (self.end is None):
             raise InputError("A booking needs either a duration or an end.")
         if self.earliest and self.end:
-            raise InputError("The earliest window needs a duration, not an end.")
+            raise InputError("To book the earliest window, give a duration instead of an end.")
         if self.count is None and (not self.on or self.nodes != 1):
             raise InputError("Say how many GPUs to book, or name exactly which.")
 
 
 @dataclass(frozen=True, kw_only=True)
 class BookingChange:
-    """What to change about a booking, which keeps its GPUs. None leaves a thing as it is."""
+    """A change to a booking's times or texts, not its GPUs. A field that is None is unchanged."""
 
     start: datetime | None = None
-    """Moves an upcoming booking, which keeps its length unless that is changed too."""
+    """A new start for an upcoming booking, which keeps its length unless that changes too."""
     duration: timedelta | None = None
     end: datetime | None = None
     extend_by: timedelta | None = None
     title: str | None = None
-    """An empty one removes it."""
+    """A new title. An empty text removes the title."""
     description: str | None = None
 
     def __post_init__(self) -> None:
@@ -109,78 +110,94 @@ class BookingChange:
 
 @dataclass(frozen=True, kw_only=True)
 class EditOptions:
-    """What every change to a booking can come with."""
+    """The options that any change to a booking accepts."""
 
     version: int | None = None
     """The change is refused unless the booking is at this version."""
     reason: str | None = None
-    """Why it is made, for the audit log and for the notice to the holder."""
+    """The reason for the change, for the audit log and for the notice to the holder."""
     spare_jobs: bool = False
-    """Whether it is refused if it would end a job in the booking, or cut one short."""
+    """Whether to refuse the change if it would end or shorten a job in the booking."""
 
     def __post_init__(self) -> None:
         check_text(self.reason, "reason", MAX_TITLE_LENGTH)
 
 
 class NoRoomError(RefusedError):
-    """It does not fit at the time asked for, but may later."""
+    """The GPUs are not available at the requested time, but may be later.
+
+    Args:
+        message: What could not be booked, and why.
+        remedy: What the user can do about it.
+        fits_at: The first start at which the request fits, if that is known.
+
+    Attributes:
+        fits_at: The first start at which the request fits. It is None if that depends on GPUs that
+            are busy or could not be read.
+    """
 
     def __init__(
         self, message: str, *, remedy: str | None = None, fits_at: datetime | None = None
     ) -> None:
         super().__init__(message, remedy=remedy)
         self.fits_at = fits_at
-        """The first start at which it fits. None if that depends on busy or unread GPUs."""
 
 
 @dataclass(frozen=True, kw_only=True)
 class CalendarName:
+    """Where a calendar is, in a form that is safe to show."""
+
     location: str
     """A path, or a URL without its password."""
     private: bool
-    """Whether nobody else can see it."""
+    """Whether only its owner can see the calendar."""
 
 
 @dataclass(frozen=True, kw_only=True)
 class Overview:
+    """The current availability of the GPUs, with the asking user's bookings."""
+
     gpus: tuple[Availability, ...]
     unread: dict[str, str]
     """The error of each node that could not be read, by name."""
     bookings: tuple[Booking, ...]
-    """The acting user's, active and upcoming."""
+    """The asking user's active and upcoming bookings."""
     as_of: datetime
     stale: dict[str, datetime] = field(default_factory=dict)
-    """Of the unread nodes, those that the watcher has an old reading of, with its time."""
+    """The time of the watcher's last reading of each unread node that has one, by name."""
 
 
 @dataclass(frozen=True, kw_only=True)
 class Outcome:
-    """What came of changing users, groups or rules."""
+    """The result of a change to users, groups or rules."""
 
     applied: bool
-    """If not, nothing has changed: call again with the ids of `cancels` as `cancel`."""
+    """Whether the change was made. If not, call again with the ids of `cancels` as `cancel`."""
     cancels: tuple[Booking, ...] = ()
-    """The bookings of which no grant covers some part after the change."""
+    """The bookings that grants no longer cover completely after the change."""
     cuts: tuple[Cut, ...] = ()
-    """What each of them loses."""
+    """What each of those bookings loses."""
     version: int | None = None
     """The new version of what was saved."""
 
 
 @dataclass(frozen=True, kw_only=True)
 class MaintenanceImpact:
+    """A maintenance period, and its effect on existing bookings."""
+
     maintenance: Maintenance
     hits: tuple[Booking, ...]
-    """The active and upcoming bookings that hold one of its GPUs meanwhile."""
+    """The active and upcoming bookings that hold one of its GPUs during the maintenance."""
     applied: bool = True
-    """If not, nothing has changed: it was a dry run, or would cancel more than was agreed."""
+    """Whether it was stored. It is not in a dry run, or if it would cancel more than agreed."""
     cuts: tuple[Cut, ...] = ()
-    """With `cancel`, what each of the hits loses."""
+    """What each booking in `hits` loses, if `cancel` was given."""
     version: int = 1
     """The version of the maintenance."""
 
 
 def check_title_and_description(title: str | None, description: str | None) -> None:
+    """Raise `InputError` if a title or a description is too long or is not valid text."""
     check_text(title, "title", MAX_TITLE_LENGTH)
     check_text(description, "description", MAX_DESCRIPTION_LENGTH)
 
@@ -192,22 +209,24 @@ def _check_timing(start: datetime | None, duration: timedelta | None, end: datet
 
 
 def check_duration(duration: timedelta) -> None:
+    """Raise `InputError` if a duration is under a second, or too long to be valid."""
     if duration < MIN_DURATION:
         raise InputError("A booking lasts at least one second.")
     parse_duration(duration)
 
 
 def parse_booking_id(text: str) -> int:
-    """Read `12` or `booking:12`."""
-    if not (found := re.fullmatch(r"(?:booking:)?([0-9]{1,30})", text.strip())):
+    """Parse `12` or `booking:12` into a booking's number."""
+    if not (match := re.fullmatch(r"(?:booking:)?([0-9]{1,30})", text.strip())):
         remedy = "`hive reserve list` shows yours."
         if re.fullmatch(r"job:[0-9]{1,30}", job := text.strip()):
             remedy = f"`hive reserve show {job}` shows its booking, and `cancel {job}` ends it."
         raise InputError(f"'{text[:80]}' is not a booking's number.", remedy=remedy)
-    return int(found[1])
+    return int(match[1])
 
 
 def no_such_booking(booking_id: int) -> NotFoundError:
+    """Return the error for a booking that does not exist."""
     return NotFoundError(
-        f"There is no booking {booking_id}.", remedy="`hive reserve list --all` shows every one."
+        f"There is no booking {booking_id}.", remedy="`hive reserve list --all` lists all bookings."
     )

@@ -10,30 +10,32 @@ from hive.reserve.domain.bookings import Booking, Hold
 from hive.reserve.domain.validation import check_count, check_text, check_times
 
 MAX_OPEN_RUNS = 1000
-"""How many runs that are not known to have ended a booking may have."""
-SHORTEST_EXTENSION = timedelta(minutes=1)
+"""The most runs that a booking may have which are not known to have ended."""
+MIN_EXTENSION = timedelta(minutes=1)
 
 _MAX_RANKS = 4096
-_LONGEST_ID = 200
-_LONGEST_PERIOD = timedelta(days=366)
+_MAX_ID_LENGTH = 200
+_MAX_PERIOD = timedelta(days=366)
 _SECOND = timedelta(seconds=1)
 
 
 @dataclass(frozen=True, kw_only=True)
 class RunRank:
+    """One rank of a run, and the node that it runs on."""
+
     rank: int
     node_id: str
 
 
 @dataclass(frozen=True, kw_only=True)
 class BookedRun:
-    """A run in a booking, and what is to be done for it whether or not it has a client."""
+    """A run in a booking, with what must be done for it even if its client has gone."""
 
     id: str
     """The run's id, as in `run:ID`."""
     ranks: tuple[RunRank, ...]
     timer_end: datetime
-    """The end of the booking that the timers on its nodes were last set to."""
+    """The booking's end, as the timers on the run's nodes were last set."""
     grace: timedelta = timedelta(seconds=10)
     """The time from SIGTERM to SIGKILL, if it has to be stopped."""
     distributed: bool = False
@@ -41,11 +43,11 @@ class BookedRun:
     releases: bool = False
     """Whether the booking is released once the run has ended."""
     extension: timedelta | None = None
-    """How much the booking is extended by as it nears its end. Null leaves it to end."""
+    """How much to extend the booking by as it nears its end. Null lets it end."""
     warning: timedelta = timedelta(minutes=5)
-    """How long before the end that is done."""
+    """How long before the booking's end it is extended."""
     only_in_use: bool = False
-    """Whether it is extended only while a process is on its GPUs, as for a shell."""
+    """Whether the booking is extended only while a process is on its GPUs, as for a shell."""
     ended: bool = False
 
     def __post_init__(self) -> None:
@@ -54,19 +56,20 @@ class BookedRun:
         check_count(len(self.ranks), "ranks", most=_MAX_RANKS)
         for rank in self.ranks:
             check_count(rank.rank, "ranks", least=0)
-            check_text(rank.node_id, "node's id", _LONGEST_ID)
+            check_text(rank.node_id, "node's id", _MAX_ID_LENGTH)
         check_times(self.timer_end)
         for period in (self.grace, self.warning, self.extension or timedelta()):
-            if not timedelta() <= period <= _LONGEST_PERIOD:
+            if not timedelta() <= period <= _MAX_PERIOD:
                 raise InputError("A run's grace, warning and extension are at most a year each.")
 
     @property
     def node_ids(self) -> set[str]:
+        """The ids of the nodes that its ranks run on."""
         return {rank.node_id for rank in self.ranks}
 
 
 def end_on(booking: Booking, node_ids: Collection[str]) -> datetime:
-    """Return when the first of these nodes has no GPU of the booking left."""
+    """Return the earliest time at which the booking has no GPU left on one of these nodes."""
     holds = [hold for hold in booking.holds if not hold.cancelled]
     return min(
         max((hold.end for hold in holds if hold.gpu.node_id == node), default=booking.start)
@@ -82,10 +85,10 @@ def outlived_by(run: BookedRun, booking: Booking) -> list[Hold]:
 
 
 def was_cut_short(run: BookedRun, booking: Booking) -> bool:
-    """Return whether the booking is over, and its run's timers do not know.
+    """Return whether the booking has ended earlier than the run's timers are set to.
 
-    A booking that has merely run out is left to those timers, since the calendar's clock may have
-    stepped.
+    A booking that has merely reached its planned end is left to those timers, since the calendar's
+    clock may have jumped.
     """
     end = end_on(booking, run.node_ids)
     return end <= booking.as_of and end < run.timer_end
@@ -99,7 +102,7 @@ def why_it_ends_early(run: BookedRun, booking: Booking) -> str | None:
 
 
 def is_near_its_end(run: BookedRun, booking: Booking, *, share: float = 1) -> bool:
-    """Return whether the booking is within this share of the run's warning of its end."""
+    """Return whether the booking ends within `share` times the run's warning period."""
     end = end_on(booking, run.node_ids)
     return timedelta() < end - booking.as_of <= share * min(run.warning, (end - booking.start) / 2)
 
@@ -118,6 +121,6 @@ def extend_as_far_as_fits(extend: Callable[[timedelta], object], step: timedelta
         return None
 
     if refusal := refusal_of(step):
-        while (step := step / 2) >= SHORTEST_EXTENSION:
+        while (step := step / 2) >= MIN_EXTENSION:
             refusal_of(step)
     return refusal

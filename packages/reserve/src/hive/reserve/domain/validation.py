@@ -1,4 +1,4 @@
-"""Checks of names, texts, times, sizes and servers' addresses."""
+"""Validation of names, texts, times, sizes and server addresses."""
 
 import ipaddress
 import math
@@ -17,11 +17,12 @@ MAX_COUNT = 1_000_000
 _FIRST_TIME = datetime(1971, 1, 1, tzinfo=UTC)
 _LAST_TIME = datetime(9000, 1, 1, tzinfo=UTC)
 _NOT_TEXT = re.compile("[\0\ud800-\udfff]")
-# As wide as what LDAP and Active Directory give a Unix system: `j.doe@lab`, `LAB\\jo`, `host$`.
+# This allows the Unix names that LDAP and Active Directory give: `j.doe@lab`, `LAB\\jo`, `host$`.
 _USER_NAME = re.compile(r"[^\s:,/-][^\s:,/]*")
 
 
 def check_text(text: str | None, what: str, limit: int) -> None:
+    """Raise `InputError` if a text is over `limit` characters, or has NUL or invalid bytes."""
     if len(text or "") > limit:
         raise InputError(f"The {what} is longer than the limit of {limit:,} characters.")
     if _NOT_TEXT.search(text or ""):
@@ -29,6 +30,7 @@ def check_text(text: str | None, what: str, limit: int) -> None:
 
 
 def check_name(name: str, kind: str) -> None:
+    """Raise `InputError` unless a name is printable, with no space at either end."""
     check_text(name, f"{kind}'s name", MAX_NAME_LENGTH)
     if not name or name != name.strip() or not name.isprintable():
         raise InputError(
@@ -38,6 +40,7 @@ def check_name(name: str, kind: str) -> None:
 
 
 def check_user_name(name: str) -> None:
+    """Raise `InputError` unless the name could be that of a Unix account."""
     check_name(name, "user")
     if not _USER_NAME.fullmatch(name):
         raise InputError(
@@ -47,6 +50,7 @@ def check_user_name(name: str) -> None:
 
 
 def check_times(*times: datetime | None) -> None:
+    """Raise `InputError` if a time has no zone, or is outside the years 1971 to 8999."""
     for when in filter(None, times):
         if not isinstance(when, datetime) or when.utcoffset() is None:
             raise InputError(f"'{when}' is not a time with a zone.")
@@ -55,12 +59,14 @@ def check_times(*times: datetime | None) -> None:
 
 
 def check_period(start: datetime | None, end: datetime | None, what: str) -> None:
+    """Raise `InputError` if either time is invalid, or the end is not after the start."""
     check_times(start, end)
     if start and end and end.timestamp() <= start.timestamp():
         raise InputError(f"The {what} would not end after it starts.")
 
 
 def check_count(count: int | None, what: str, *, least: int = 1, most: int = MAX_COUNT) -> None:
+    """Raise `InputError` unless the count is None or a whole number from `least` to `most`."""
     if count is None:
         return
     if isinstance(count, bool) or not isinstance(count, int) or not least <= count <= most:
@@ -71,6 +77,7 @@ def check_count(count: int | None, what: str, *, least: int = 1, most: int = MAX
 
 
 def check_zone(name: str) -> None:
+    """Raise `InputError`, with a suggestion, unless the name is that of a time zone."""
     try:
         ZoneInfo(name)
     except (ZoneInfoNotFoundError, ValueError, OSError):
@@ -82,36 +89,41 @@ def check_zone(name: str) -> None:
 
 
 def parse_memory(value: str | int) -> int:
-    """Read a size as MiB. An integer is in MiB already."""
+    """Parse a size into MiB. An integer is taken to be in MiB already."""
     return math.ceil(parse_size(f"{value}M" if isinstance(value, int) else str(value)) / 1024**2)
 
 
-_USUAL_PORTS = {"http": 80, "https": 443}
+_DEFAULT_PORTS = {"http": 80, "https": 443}
 _HOST = re.compile(r"[\w.:-]+")
 
 
 def server_url(text: str) -> str:
-    """Raises `ValueError`. A bare host means HTTPS, and a page of the web app means its server."""
+    """Return a server's address in its canonical form, or raise `ValueError`.
+
+    A bare host means HTTPS, and the address of a page of the web app means its server.
+    """
     text = text.strip()
     try:
         parts = urlsplit(text if "://" in text else f"https://{text}")
         port, host = parts.port, parts.hostname or ""
     except ValueError:
         raise ValueError("its host or port cannot be read") from None
-    if parts.scheme not in _USUAL_PORTS or not _HOST.fullmatch(host):
+    if parts.scheme not in _DEFAULT_PORTS or not _HOST.fullmatch(host):
         raise ValueError("it should be an address such as https://hive.lab.example")
     if "@" in parts.netloc or parts.query or not text.isprintable() or " " in parts.path:
         raise ValueError("it should have no user, password, query or space")
     host = f"[{host}]" if ":" in host else host
-    suffix = "" if port in (None, _USUAL_PORTS[parts.scheme]) else f":{port}"
+    suffix = "" if port in (None, _DEFAULT_PORTS[parts.scheme]) else f":{port}"
     return f"{parts.scheme}://{host}{suffix}{parts.path.rstrip('/')}"
 
 
 def host_of(url: str) -> str:
+    """Return the host name in a URL, or an empty text if it has none."""
     return urlsplit(url).hostname or ""
 
 
 def is_loopback(host: str) -> bool:
+    """Return whether the host is `localhost` or a loopback address."""
     try:
         return ipaddress.ip_address(host).is_loopback
     except ValueError:

@@ -1,1 +1,1 @@
-"""The calendar's database. No other room imports SQLAlchemy or Alembic."""
+"""The calendar's database. No other layer imports SQLAlchemy or Alembic."""

@@ -1,4 +1,4 @@
-"""Credentials to and from their rows. One that has expired is as good as gone."""
+"""Storage of credentials. An expired credential is treated as if it did not exist."""
 
 from dataclasses import replace
 from typing import cast
@@ -6,7 +6,7 @@ from typing import cast
 import sqlalchemy as sa
 
 from hive.reserve.domain.accounts import Credential, Kind
-from hive.reserve.store.session import LARGEST_ID, Row, Session
+from hive.reserve.store.session import MAX_ID, Row, Session
 from hive.reserve.store.tables.accounts import credentials
 from hive.reserve.store.tables.bookings import Moment
 
@@ -18,12 +18,14 @@ _BY_DIGEST = _VALID.where(credentials.c.digest == sa.bindparam("digest"))
 
 
 class CredentialRecords:
+    """The stored tokens, sessions and one-time links."""
+
     def __init__(self, session: Session) -> None:
         self._connection = session.connection
         self._now = session.now
 
     def add(self, draft: Credential, digest: str) -> Credential:
-        """Store it under a new id."""
+        """Store a credential and return it with its new id. Expired ones are deleted first."""
         self._connection.execute(credentials.delete().where(credentials.c.expires_at <= self._now))
         insert = credentials.insert().values(
             digest=digest,
@@ -37,28 +39,33 @@ class CredentialRecords:
         return replace(draft, id=key[0])
 
     def with_digest(self, digest: str) -> Credential | None:
+        """Return the valid credential whose secret has this digest, if there is one."""
         return next(iter(self._load(_BY_DIGEST, digest=digest)), None)
 
     def get(self, number: int) -> Credential | None:
-        if not 0 < number <= LARGEST_ID:
+        """Return the valid credential with this id, if there is one."""
+        if not 0 < number <= MAX_ID:
             return None
         return next(iter(self._load(_VALID.where(credentials.c.id == number))), None)
 
     def find(self, *kinds: Kind, user: str | None = None) -> list[Credential]:
-        whose = sa.true() if user is None else credentials.c.user_name == user
-        query = _VALID.where(credentials.c.kind.in_(kinds), whose)
+        """Return the valid credentials of these kinds, of one user or of all, oldest first."""
+        of_user = sa.true() if user is None else credentials.c.user_name == user
+        query = _VALID.where(credentials.c.kind.in_(kinds), of_user)
         return self._load(query.order_by(credentials.c.id))
 
-    def mark_used(self, one: Credential) -> None:
-        update = credentials.update().where(credentials.c.id == one.id)
+    def mark_used(self, credential: Credential) -> None:
+        """Record that the credential was used just now."""
+        update = credentials.update().where(credentials.c.id == credential.id)
         self._connection.execute(update.values(last_used_at=self._now))
 
-    def remove(self, *which: Credential) -> None:
-        ids = [one.id for one in which]
+    def remove(self, *revoked: Credential) -> None:
+        """Delete these credentials, so that their secrets stop working."""
+        ids = [credential.id for credential in revoked]
         self._connection.execute(credentials.delete().where(credentials.c.id.in_(ids)))
 
     def remove_all_of(self, user: str) -> None:
-        """Also the invitations that they have made."""
+        """Delete a user's credentials, and the invitations that they have made."""
         made = sa.and_(credentials.c.kind == "invitation", credentials.c.label == user)
         own = credentials.c.user_name == user
         self._connection.execute(credentials.delete().where(sa.or_(own, made)))

@@ -14,7 +14,7 @@ class CalendarState(NamedTuple):
     """The schema revision, cache generation and time that every transaction reads first."""
 
     revision: str
-    edition: str
+    generation: str
     now: datetime
 
 

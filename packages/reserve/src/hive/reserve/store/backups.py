@@ -14,7 +14,7 @@ from hive.reserve.store.sqlite import SqliteBackend, copy_file
 from hive.reserve.store.tables import accounts, bookings, watcher
 
 _BATCH_SIZE = 2000
-_SKIPPED_TABLES = (bookings.calendar, *watcher.PASSING)
+_SKIPPED_TABLES = (bookings.calendar, *watcher.TRANSIENT_TABLES)
 _COPIED_TABLES = [
     table for table in bookings.metadata.sorted_tables if table not in _SKIPPED_TABLES
 ]

@@ -1,4 +1,4 @@
-"""Bookings, and the runs in them, to and from their rows."""
+"""Storage of bookings, and of the runs in them."""
 
 from collections.abc import Iterable, Mapping
 from dataclasses import replace
@@ -12,7 +12,7 @@ from hive.reserve.domain.runs import BookedRun
 from hive.reserve.domain.spans import Span, moment, tick
 from hive.reserve.store.holds import live_holds, parameters
 from hive.reserve.store.nodes import NodeRecords
-from hive.reserve.store.session import LARGEST_ID, PreparedStatement, Row, Session, pack, unpack
+from hive.reserve.store.session import MAX_ID, PreparedStatement, Row, Session, pack, unpack
 from hive.reserve.store.tables.bookings import bookings, holds, metadata
 
 _ROWS = (
@@ -32,16 +32,17 @@ _ADD_BOOKING, _ADD_HOLD = PreparedStatement(bookings.insert()), PreparedStatemen
 
 
 class BookingRecords:
-    """Every list is in the order in which the bookings were made."""
+    """The stored bookings. Every list is in the order in which the bookings were made."""
 
-    def __init__(self, session: Session, registry: NodeRecords) -> None:
+    def __init__(self, session: Session, nodes: NodeRecords) -> None:
         self._session = session
         self._connection = session.connection
-        self._registry = registry
+        self._nodes = nodes
 
     def get(self, booking_id: int) -> Booking | None:
-        found = self._load([bookings.c.id == booking_id]) if 0 < booking_id <= LARGEST_ID else []
-        return found[0] if found else None
+        """Return the booking with this id, or None if there is none."""
+        matches = self._load([bookings.c.id == booking_id]) if 0 < booking_id <= MAX_ID else []
+        return matches[0] if matches else None
 
     def find(
         self,
@@ -52,7 +53,11 @@ class BookingRecords:
         after: int = 0,
         limit: int | None = None,
     ) -> list[Booking]:
-        """Those that hold a GPU in the span, or with `cancelled` also those that would have."""
+        """Return the bookings that hold a GPU in the span.
+
+        With `cancelled`, it also returns those that would have. `after` and `limit` select a page
+        by id.
+        """
         source = holds if cancelled else _LIVE
         ids = sa.select(source.c.booking_id).where(source.c.booking_id > after).correlate(None)
         if cancelled:
@@ -64,13 +69,13 @@ class BookingRecords:
         return self._load([bookings.c.id.in_(ids)], parameters(self._session, within))
 
     def lapsed(self) -> list[Booking]:
-        """Those whose lease has run out."""
+        """Return the bookings whose lease has expired and that have not been released yet."""
         ids = _LAPSED.run(self._connection, {"now": tick(self._session.now)})
         return [booking for (number,) in ids if (booking := self.get(number))]
 
     def add(self, draft: Booking) -> Booking:
-        """Store it under a new id."""
-        values = {"user_name": draft.user, "created_at": draft.created_at} | _changeable(draft)
+        """Store a new booking with its holds, and return it with its id."""
+        values = {"user_name": draft.user, "created_at": draft.created_at} | _mutable_columns(draft)
         booking = replace(draft, id=_ADD_BOOKING.insert(self._connection, values))
         self._add_holds(booking)
         return booking
@@ -87,6 +92,7 @@ class BookingRecords:
         return self._update(booking)
 
     def save_with_other_gpus(self, booking: Booking) -> Booking:
+        """Store a booking and replace all of its holds. Return it with its new version."""
         booking = self._versioned(booking)
         self._connection.execute(holds.delete().where(holds.c.booking_id == booking.id))
         self._add_holds(booking)
@@ -106,14 +112,16 @@ class BookingRecords:
 
     def _update(self, booking: Booking) -> Booking:
         which = bookings.c.id == booking.id
-        self._connection.execute(bookings.update().where(which).values(_changeable(booking)))
+        self._connection.execute(bookings.update().where(which).values(_mutable_columns(booking)))
         return booking
 
     def _add_holds(self, booking: Booking) -> None:
         shared = {"booking_id": booking.id, "user_name": booking.user}
         for hold in booking.holds:
-            own = {"device_id": hold.gpu.id, "node_id": hold.gpu.node_id} | self._period_of(hold)
-            _ADD_HOLD.insert(self._connection, shared | own)
+            columns = {"device_id": hold.gpu.id, "node_id": hold.gpu.node_id} | self._period_of(
+                hold
+            )
+            _ADD_HOLD.insert(self._connection, shared | columns)
 
     def _period_of(self, hold: Hold) -> dict[str, object]:
         return {
@@ -125,9 +133,11 @@ class BookingRecords:
     def _load(
         self, conditions: Iterable[sa.ColumnElement[bool]], values: Mapping[str, object] = {}
     ) -> list[Booking]:
-        catalog = self._registry.catalog()
+        catalog = self._nodes.catalog()
         rows = self._connection.execute(_ROWS.where(*conditions), values).all()
-        return [self._booking(list(own), catalog) for _, own in groupby(rows, lambda row: row.id)]
+        return [
+            self._booking(list(group), catalog) for _, group in groupby(rows, lambda row: row.id)
+        ]
 
     def _booking(self, rows: list[Row], catalog: Catalog) -> Booking:
         first = rows[0]
@@ -155,7 +165,7 @@ def _hold_from(row: Row, catalog: Catalog) -> Hold:
     )
 
 
-def _changeable(booking: Booking) -> dict[str, object]:
+def _mutable_columns(booking: Booking) -> dict[str, object]:
     return {
         "title": booking.title,
         "description": booking.description,
@@ -167,12 +177,12 @@ def _changeable(booking: Booking) -> dict[str, object]:
 
 
 def _versioned_parts(booking: Booking) -> object:
-    """Return all that a user can change. Renewing a lease makes no new version."""
+    """Return the parts that a user can change. Renewing a lease makes no new version."""
     periods = {(hold.gpu.id, hold.start, hold.end, hold.cancelled) for hold in booking.holds}
     return booking.title, booking.description, booking.cancelled_at, periods
 
 
-_ENDED_KEPT = 20
+_MAX_ENDED_RUNS = 20
 
 runs = sa.Table(
     "booked_runs",
@@ -188,10 +198,13 @@ runs = sa.Table(
 
 
 class RunRecords:
+    """The stored runs of each booking."""
+
     def __init__(self, session: Session) -> None:
         self._connection = session.connection
 
     def get(self, booking_id: int, run_id: str) -> BookedRun | None:
+        """Return the booking's run with this id, or None if there is none."""
         query = sa.select(runs.c.packed).filter_by(booking_id=booking_id, run=run_id)
         packed = self._connection.scalar(query)
         return unpack(BookedRun, packed) if packed else None
@@ -207,6 +220,7 @@ class RunRecords:
         return [(booking_id, run_id) for booking_id, run_id in self._connection.execute(query)]
 
     def count_open(self, booking_id: int) -> int:
+        """Return how many of the booking's runs are not known to have ended."""
         query = sa.select(sa.func.count()).select_from(runs)
         return self._connection.scalar(query.filter_by(booking_id=booking_id, ended=False)) or 0
 
@@ -217,5 +231,5 @@ class RunRecords:
         if not self._connection.execute(runs.update().filter_by(**key).values(values)).rowcount:
             self._connection.execute(runs.insert().values(key | values))
             ended = sa.select(runs.c.id).filter_by(booking_id=booking_id, ended=True)
-            old = ended.order_by(runs.c.id.desc()).offset(_ENDED_KEPT)
+            old = ended.order_by(runs.c.id.desc()).offset(_MAX_ENDED_RUNS)
             self._connection.execute(runs.delete().where(runs.c.id.in_(old)))

@@ -102,8 +102,8 @@ class Database:
         ):
             state = self.backend.read_state(connection, write=write)
             check_revision(self.backend, state.revision)
-            if (cache := self._cache).name != state.edition:
-                cache = self._cache = CacheGeneration(state.edition)
+            if (cache := self._cache).name != state.generation:
+                cache = self._cache = CacheGeneration(state.generation)
             now = self._clock() if self._clock else state.now
             yield Transaction(Session(connection, now, cache))
 

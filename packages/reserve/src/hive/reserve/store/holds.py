@@ -1,4 +1,7 @@
-"""Who holds which GPU in a span of time. No query here reads history, or makes a `Booking`."""
+"""Fast queries for who holds which GPU in a span of time.
+
+No query here scans past holds or builds a `Booking`.
+"""
 
 import json
 from collections import defaultdict
@@ -28,7 +31,10 @@ _NOT_IGNORED = sa.or_(holds.c.booking_id != sa.bindparam("ignoring"), holds.c.en
 
 
 def live_holds(*columns: sa.ColumnElement[Any]) -> "sa.CompoundSelect[*tuple[Any, ...]]":
-    """Those that overlap the span. A short one ends soon after it, which bounds the index scan."""
+    """Return a query for these columns of the uncancelled holds that overlap a span.
+
+    A short hold must end soon after the span does, which bounds the index scan.
+    """
     overlapping = sa.select(*columns).where(_OVERLAPS, _NOT_IGNORED)
     return sa.union_all(
         overlapping.where(
@@ -39,6 +45,7 @@ def live_holds(*columns: sa.ColumnElement[Any]) -> "sa.CompoundSelect[*tuple[Any
 
 
 def parameters(session: Session, within: Span, ignoring: int = 0) -> dict[str, object]:
+    """Return the values to bind to a query that was built with `live_holds`."""
     return {"start": within[0], "end": within[1], "now": tick(session.now), "ignoring": ignoring}
 
 
@@ -86,27 +93,32 @@ _BAR = holds.c.booking_id, holds.c.user_name, *_PERIOD
 
 
 class HoldRecords:
-    """`ignoring` is a booking that is being changed, of which only what is over still counts."""
+    """Queries over the holds of all bookings.
+
+    The argument `ignoring` is the id of a booking that is being changed. Only its holds that have
+    ended still count.
+    """
 
     def __init__(self, session: Session) -> None:
         self._session = session
 
     def taken(self, within: Span, *, ignoring: int = 0) -> list[str]:
+        """Return the ids of the GPUs that are held at some time in the span, with repeats."""
         ((joined,),) = self._rows(_TAKEN, within, ignoring)
         return joined.split(",") if joined else []
 
     def edges(self, within: Span, *, ignoring: int = 0) -> dict[str, Edges]:
-        """The holds of each GPU."""
+        """Return the starts and ends of each GPU's holds that overlap the span, by GPU id."""
         starting = self._rows(_EDGES_OF_STARTING, within, ignoring)
         # GPUs that were booked together have the same text.
         parsed = {joined: _edges_from(joined) for joined in {joined for _, joined in starting}}
-        found = {device: parsed[joined] for device, joined in starting}
+        by_gpu = {device: parsed[joined] for device, joined in starting}
         for device, start, end in self._rows(_SPANS, (within[0], within[0] + 1), ignoring):
-            found[device] = [start, end, *found[device]]
-        return found
+            by_gpu[device] = [start, end, *by_gpu[device]]
+        return by_gpu
 
     def first_holders(self, within: Span, *, ignoring: int = 0) -> dict[str, list[Holder]]:
-        """For each GPU, a list of one."""
+        """Return each GPU's first holder in the span, as a list of one, by GPU id."""
         rows = sorted(self._holder_rows(within, ignoring), key=lambda row: -row[3])
         return {
             device: [Holder(booking=booking, user=user, start=moment(start), end=moment(end))]
@@ -114,38 +126,46 @@ class HoldRecords:
         }
 
     def holders(self, within: Span) -> set[str]:
+        """Return the names of the users who hold a GPU in the span."""
         return {user for (user,) in self._rows(_USERS, within, 0)}
 
     def bars(self, within: Span, gpu_ids: Collection[str] | None) -> Sequence[Any]:
-        """A booking, user, start, end, joined GPUs, title, end of lease and version, per period."""
+        """Return a timeline row for each distinct period of each booking in the span.
+
+        A row has the booking's id, user, start, end, comma-separated GPU ids, title, end of lease
+        and version.
+        """
         live = live_holds(*_BAR, holds.c.device_id).subquery()
         bar = [live.c[column.name] for column in _BAR]
-        own = sa.true() if gpu_ids is None else live.c.device_id.in_(gpu_ids)
+        on_gpus = sa.true() if gpu_ids is None else live.c.device_id.in_(gpu_ids)
         grouped = (
-            sa.select(*bar, CommaJoin(live.c.device_id).label("gpus")).where(own).group_by(*bar)
+            sa.select(*bar, CommaJoin(live.c.device_id).label("gpus")).where(on_gpus).group_by(*bar)
         )
-        found = grouped.subquery()
+        periods = grouped.subquery()
         lease_end = sa.type_coerce(bookings.c.lease_ends_at, sa.BigInteger)
-        query = sa.select(found, bookings.c.title, lease_end, bookings.c.version).join_from(
-            found, bookings, found.c.booking_id == bookings.c.id
+        query = sa.select(periods, bookings.c.title, lease_end, bookings.c.version).join_from(
+            periods, bookings, periods.c.booking_id == bookings.c.id
         )
         return self._session.connection.execute(query, parameters(self._session, within)).all()
 
     def booking_on(self, gpu_id: str, within: Span) -> int | None:
+        """Return the id of the last booking that holds this GPU in the span, if there is one."""
         rows = self._rows(_LAST_BEFORE_END, within, 0, gpu=gpu_id)
         return next((booking for booking, end in rows if end > within[0]), None)
 
     def uses(self, user: str, within: Span, *, ignoring: int = 0) -> Iterable[Use]:
+        """Return a user's holds in the span, in the form that quotas count."""
         return self._rows(_OWN_USES, within, ignoring, user=user)
 
     def uses_by_user(self, within: Span, *, ignoring: int = 0) -> dict[str, list[Use]]:
+        """Return every user's holds in the span, in the form that quotas count."""
         uses = defaultdict(list)
         for user, start, end, made_at in self._rows(_ALL_USES, within, ignoring):
             uses[user].append((start, end, made_at))
         return uses
 
     def without(self, lapsed: Sequence[Booking]) -> "HoldRecords":
-        """Return a view for planning from now on, in which these leases have been ended."""
+        """Return a view for planning from now on, in which these lapsed bookings have ended."""
         return _WithoutLapsed(self._session, lapsed) if lapsed else self
 
     def _holder_rows(self, within: Span, ignoring: int) -> Sequence[Any]:
@@ -159,7 +179,7 @@ class HoldRecords:
 
 
 class _WithoutLapsed(HoldRecords):
-    """Only a writer ends a lapsed booking, so a reader filters its holds out of each answer."""
+    """A view without the holds of lapsed bookings, for readers, which may not release them."""
 
     def __init__(self, session: Session, lapsed: Sequence[Booking]) -> None:
         super().__init__(session)
@@ -182,12 +202,12 @@ class _WithoutLapsed(HoldRecords):
     def uses_by_user(self, within: Span, *, ignoring: int = 0) -> dict[str, list[Use]]:
         uses = super().uses_by_user(within, ignoring=ignoring)
         for booking in self._lapsed.values():
-            own, made_at = uses.get(booking.user, []), tick(booking.created_at)
+            user_uses, made_at = uses.get(booking.user, []), tick(booking.created_at)
             for stored, ended in zip(booking.holds, with_lapse_applied(booking).holds, strict=True):
                 use = tick(stored.start), tick(stored.end), made_at
-                if not stored.cancelled and use in own:
-                    own.remove(use)
-                    own += [] if ended.cancelled else [(use[0], tick(ended.end), made_at)]
+                if not stored.cancelled and use in user_uses:
+                    user_uses.remove(use)
+                    user_uses += [] if ended.cancelled else [(use[0], tick(ended.end), made_at)]
         return uses
 
     def _holder_rows(self, within: Span, ignoring: int) -> Sequence[Any]:
@@ -195,5 +215,5 @@ class _WithoutLapsed(HoldRecords):
 
 
 def _edges_from(joined: str | None) -> Edges:
-    """One GPU's holds never overlap, so sorting puts each end after its own start."""
+    """Parse one GPU's edges. Its holds never overlap, so sorting pairs each start with its end."""
     return sorted(json.loads(f"[{joined or ''}]"))

@@ -1,6 +1,6 @@
-"""Nodes that another machine has described, and the files that they are kept in.
+"""Nodes that another machine has described, and the JSON files that store them.
 
-Every command may read such a file for the inventory, so this imports nothing heavy.
+Any command may read such a file for the inventory, so this module imports nothing heavy.
 """
 
 import json
@@ -22,7 +22,7 @@ from hive.core import (
 
 FORMAT_VERSION = 1
 
-# These reach ProxyCommand lines and the arguments of `ssh`, so none may hold a shell's syntax or
+# These values reach ProxyCommand lines and the arguments of `ssh`, so none may hold shell syntax or
 # begin with a dash.
 _NAME = r"\w[\w.-]{0,252}"
 _IPV6 = r"[0-9a-fA-F]{0,4}:[0-9a-fA-F]{0,4}:[0-9a-fA-F:.]{0,40}"
@@ -44,39 +44,46 @@ _MOST_LABELS = 100
 
 
 def validate_node(node: Node) -> Node:
-    """The node without what could only mean something on the other machine, or an `InputError`."""
-    wrong = [
+    """Return the node without the fields that only have a meaning on the other machine.
+
+    It raises `InputError` if a field has an unsafe or impossible value.
+    """
+    invalid = [
         field
         for field, pattern in _PATTERNS.items()
         if (text := getattr(node, field)) is not None and not re.fullmatch(pattern, text, re.ASCII)
     ]
-    in_order = {
+    checks = {
         "labels": len(node.labels) <= _MOST_LABELS and all(map(_LABEL.fullmatch, node.labels)),
         "port": node.port is None or 0 < node.port < 2**16,
         "hourly_price": 0 <= (node.hourly_price or 0) < math.inf,
         "expires_at": not node.expires_at or node.expires_at.tzinfo,
     }
-    if wrong := wrong or [field for field, holds in in_order.items() if not holds]:
-        value = str(getattr(node, wrong[0]))
-        raise InputError(f"The node {node.name[:80]!a} cannot have the {wrong[0]} {value[:80]!a}.")
+    if invalid := invalid or [field for field, passed in checks.items() if not passed]:
+        value = str(getattr(node, invalid[0]))
+        raise InputError(
+            f"The node {node.name[:80]!a} cannot have the {invalid[0]} {value[:80]!a}."
+        )
     return replace(node, key=None, source="", local=False, secondhand=False)
 
 
 def check_login(name: str) -> None:
+    """Raise `InputError` unless the account name is safe to pass to `ssh`."""
     if not re.fullmatch(_USER, name, re.ASCII):
         raise InputError(
-            f"The account's name, {name[:80]!a}, is not one that hive logs in to nodes with.",
-            remedy="It may have ASCII letters, digits, '.', '_', '-' and '@'.",
+            f"hive cannot log in to nodes with the account name {name[:80]!a}.",
+            remedy="The name may only have ASCII letters, digits, '.', '_', '-' and '@'.",
         )
 
 
 def registered_file() -> Path:
-    """A server's copy of what its calendar has: the nodes that admins have registered."""
+    """Return the path of a server's local copy of the nodes that admins have registered."""
     return state_dir() / "registered_nodes.json"
 
 
 def registered_nodes() -> list[Node]:
-    return read_node_list(registered_file(), remedy="`hive reserve serve` writes it anew.")
+    """Return the nodes that admins have registered, from the server's local copy."""
+    return read_node_list(registered_file(), remedy="`hive reserve serve` writes the file again.")
 
 
 def read_node_list(path: Path, *, remedy: str) -> list[Node]:
@@ -90,6 +97,7 @@ def read_node_list(path: Path, *, remedy: str) -> list[Node]:
 
 
 def write_node_list(path: Path, nodes: Iterable[Node]) -> None:
+    """Replace the file atomically with a list of these nodes."""
     stored = {"version": FORMAT_VERSION, "nodes": [asdict(node) for node in nodes]}
     with atomic_write(path, durable=False) as draft:
         draft.write_text(json.dumps(stored, default=datetime.isoformat))

@@ -1,4 +1,4 @@
-"""The nodes and devices that the calendar has seen. Rows are retired and never deleted."""
+"""Storage of the nodes and GPUs that the calendar has seen. Rows are retired, never deleted."""
 
 from collections.abc import Iterable, Mapping
 from functools import cache
@@ -19,6 +19,8 @@ _GPUS = sa.select(
 
 
 class NodeRecords:
+    """The stored catalog of nodes and GPUs, and the nodes that admins have registered."""
+
     def __init__(self, session: Session) -> None:
         self._session = session
         self._preview: Catalog | None = None
@@ -32,39 +34,42 @@ class NodeRecords:
         self._preview = catalog
 
     def register_nodes(self, names: Mapping[str, str]) -> None:
-        """`names` has each node's name by its id. A retired node comes back."""
+        """Add or rename nodes, given their names by id. A retired node becomes active again."""
         for node_id, name in names.items():
             self._session.put(nodes, {"id": node_id}, {"name": name, "retired_at": None})
 
     def registered_nodes(self) -> list[Node]:
-        """Those that admins have put in a server's inventory from other machines, in order."""
+        """Return, in order, the nodes that admins have added to a server from other machines."""
         return self._session.cached(_read_registered_nodes)
 
-    def save_registered_nodes(self, everything: Iterable[Node]) -> None:
+    def save_registered_nodes(self, all_nodes: Iterable[Node]) -> None:
+        """Replace the whole list of registered nodes."""
         rows = [
             {"place": place, "definition": _node_format().dump_json(node).decode()}
-            for place, node in enumerate(everything)
+            for place, node in enumerate(all_nodes)
         ]
         self._session.execute_and_invalidate(registered.delete())
         if rows:
             self._session.connection.execute(registered.insert(), rows)
 
     def register_gpus(self, gpus: Iterable[Gpu]) -> None:
-        """A slice must come after its parent."""
+        """Add or update GPUs. A MIG slice must come after its parent."""
         for gpu in gpus:
             self._session.put(devices, {"id": gpu.id}, _columns_of(gpu))
 
     def retire_gpus(self, ids: Iterable[str]) -> None:
+        """Mark GPUs as gone. Their rows stay, because past bookings refer to them."""
         for gpu_id in ids:
             self._retire(devices, devices.c.id == gpu_id)
 
     def retire_nodes(self, ids: Iterable[str]) -> None:
+        """Mark nodes and all of their GPUs as gone."""
         for node_id in ids:
             self._retire(nodes, nodes.c.id == node_id)
             self._retire(devices, devices.c.node_id == node_id)
 
-    def _retire(self, table: sa.Table, which: sa.ColumnElement[bool]) -> None:
-        update = table.update().where(which, table.c.retired_at.is_(None))
+    def _retire(self, table: sa.Table, condition: sa.ColumnElement[bool]) -> None:
+        update = table.update().where(condition, table.c.retired_at.is_(None))
         self._session.execute_and_invalidate(update.values(retired_at=self._session.now))
 
 

@@ -102,8 +102,8 @@ class PostgresqlBackend:
     def read_state(self, connection: sa.Connection, *, write: bool) -> CalendarState:
         """Read the revision, cache generation and server time. A writer also locks the calendar."""
         query = _READ_STATE.format("FOR UPDATE" if write else "")
-        revision, edition, now = connection.exec_driver_sql(query).one()
-        return CalendarState(revision, edition, now.astimezone(UTC))
+        revision, generation, now = connection.exec_driver_sql(query).one()
+        return CalendarState(revision, generation, now.astimezone(UTC))
 
     @contextmanager
     def upgrade_transaction(self, connection: sa.Connection) -> Iterator[None]:

@@ -1,4 +1,4 @@
-"""Users, groups, rules and maintenance to and from their rows. A rule is kept as JSON."""
+"""Storage of users, groups, rules and maintenance. A rule is stored as JSON."""
 
 from collections import defaultdict
 from dataclasses import replace
@@ -35,10 +35,13 @@ _BY_NAME = attrgetter("name")
 
 
 class RuleRecords:
+    """The stored users, groups, rules and maintenance, with their versions."""
+
     def __init__(self, session: Session) -> None:
         self._session = session
 
     def policy(self) -> Policy:
+        """Return all users, groups and rules, from the cache if they have not changed."""
         return self._session.cached(_read_policy)
 
     def version(self, subject: str) -> int:
@@ -46,10 +49,11 @@ class RuleRecords:
         return 1 + self._session.cached(_read_changes).get(subject, 0)
 
     def was_ever_changed(self, subject: str) -> bool:
-        """Return whether it was ever changed or removed. That is known of a removed one too."""
+        """Return whether the subject was ever changed or removed, even if it is gone now."""
         return subject in self._session.cached(_read_changes)
 
     def save_user(self, user: User) -> None:
+        """Add or update a user, and replace their group memberships."""
         if self._session.put(users, {"name": user.name}, {"role": user.role, "email": user.email}):
             self._count_change(f"user:{user.name}")
         self._session.execute_and_invalidate(
@@ -61,6 +65,7 @@ class RuleRecords:
             )
 
     def remove_user(self, name: str) -> None:
+        """Delete a user and their group memberships."""
         self._session.execute_and_invalidate(
             memberships.delete().where(memberships.c.user_name == name)
         )
@@ -68,23 +73,28 @@ class RuleRecords:
         self._count_change(f"user:{name}")
 
     def password_hash(self, name: str) -> str | None:
+        """Return the hash of a user's password, or None if they have no password."""
         query = sa.select(users.c.password_hash).where(users.c.name == name)
-        found: str | None = self._session.connection.scalar(query)
-        return found
+        stored: str | None = self._session.connection.scalar(query)
+        return stored
 
     def has_passwords(self) -> bool:
+        """Return whether any user has a password."""
         query = sa.select(users.c.name).where(users.c.password_hash.is_not(None)).limit(1)
         return self._session.connection.scalar(query) is not None
 
     def save_password_hash(self, name: str, password_hash: str) -> None:
+        """Store a user's password hash. Their version does not change."""
         update = users.update().where(users.c.name == name).values(password_hash=password_hash)
         self._session.connection.execute(update)
 
     def save_group(self, group: Group) -> None:
+        """Add or update a group, without changing its members."""
         if self._session.put(groups, {"name": group.name}, {"is_default": group.default}):
             self._count_change(f"group:{group.name}")
 
     def remove_group(self, name: str) -> None:
+        """Delete a group and its memberships, which raises the version of each member."""
         members = [user.name for user in self.policy().rules.users if name in user.groups]
         self._session.execute_and_invalidate(
             memberships.delete().where(memberships.c.group_name == name)
@@ -94,22 +104,24 @@ class RuleRecords:
             self._count_change(subject)
 
     def save_rule(self, rule: Rule) -> None:
+        """Add a rule, or replace the one of the same kind and name."""
         key = {"kind": rule.kind, "name": rule.name}
         if self._session.put(rules, key, {"definition": _rule_format().dump_json(rule).decode()}):
             self._count_change(f"{rule.kind}:{rule.name}")
 
     def remove_rule(self, rule: Rule) -> None:
-        which = rules.c.kind == rule.kind, rules.c.name == rule.name
-        self._session.execute_and_invalidate(rules.delete().where(*which))
+        """Delete the rule of this kind and name."""
+        condition = rules.c.kind == rule.kind, rules.c.name == rule.name
+        self._session.execute_and_invalidate(rules.delete().where(*condition))
         self._count_change(f"{rule.kind}:{rule.name}")
 
     def maintenance(self) -> list[Maintenance]:
-        """Current and coming, by their start."""
+        """Return the current and upcoming maintenance, sorted by start."""
         blocks = self._session.cached(_read_maintenance)
         return [block for block in blocks if not block.end or block.end > self._session.now]
 
     def add_maintenance(self, draft: Maintenance) -> Maintenance:
-        """Store it under a new id."""
+        """Store a new maintenance period, and return it with its id."""
         insert = maintenance.insert().values(
             hardware=_hardware_text(draft.hardware),
             starts_at=draft.start,
@@ -120,19 +132,20 @@ class RuleRecords:
         return replace(draft, id=key[0])
 
     def move_maintenance(self, block: Maintenance, hardware: Hardware) -> None:
+        """Change which GPUs a maintenance period covers."""
         update = maintenance.update().where(maintenance.c.id == block.id)
         self._session.execute_and_invalidate(update.values(hardware=_hardware_text(hardware)))
         self._count_change(f"maintenance:{block.id}")
 
     def end_maintenance(self, block: Maintenance) -> None:
-        """What has passed of it stays on record."""
-        which, now = maintenance.c.id == block.id, self._session.now
+        """End a maintenance period now, or delete it if it has not begun."""
+        condition, now = maintenance.c.id == block.id, self._session.now
         if block.start < now:
             self._session.execute_and_invalidate(
-                maintenance.update().where(which).values(ends_at=now)
+                maintenance.update().where(condition).values(ends_at=now)
             )
         else:
-            self._session.execute_and_invalidate(maintenance.delete().where(which))
+            self._session.execute_and_invalidate(maintenance.delete().where(condition))
 
     def _count_change(self, subject: str) -> None:
         count = upsert(self._session.connection, versions, adding=True)
@@ -147,25 +160,33 @@ def _read_changes(connection: sa.Connection) -> dict[str, int]:
 
 def _read_policy(connection: sa.Connection) -> Policy:
     definitions = connection.scalars(sa.select(rules.c.definition))
-    found = sorted((_rule_format().validate_json(text) for text in definitions), key=_BY_NAME)
-    teams = (Group(name=name, default=flag) for name, flag in connection.execute(groups.select()))
+    all_rules = sorted((_rule_format().validate_json(text) for text in definitions), key=_BY_NAME)
+    all_groups = (
+        Group(name=name, default=is_default)
+        for name, is_default in connection.execute(groups.select())
+    )
     return Policy(
         Rules(
-            groups=tuple(sorted(teams, key=_BY_NAME)),
+            groups=tuple(sorted(all_groups, key=_BY_NAME)),
             users=tuple(sorted(_read_users(connection), key=_BY_NAME)),
-            grants=tuple(rule for rule in found if isinstance(rule, Grant)),
-            limits=tuple(rule for rule in found if isinstance(rule, Limit)),
-            quotas=tuple(rule for rule in found if isinstance(rule, Quota)),
+            grants=tuple(rule for rule in all_rules if isinstance(rule, Grant)),
+            limits=tuple(rule for rule in all_rules if isinstance(rule, Limit)),
+            quotas=tuple(rule for rule in all_rules if isinstance(rule, Quota)),
         )
     )
 
 
 def _read_users(connection: sa.Connection) -> list[User]:
-    joined = defaultdict(list)
+    groups_by_user = defaultdict(list)
     for user, group in connection.execute(memberships.select()):
-        joined[user].append(group)
+        groups_by_user[user].append(group)
     return [
-        User(name=row.name, role=row.role, email=row.email, groups=tuple(sorted(joined[row.name])))
+        User(
+            name=row.name,
+            role=row.role,
+            email=row.email,
+            groups=tuple(sorted(groups_by_user[row.name])),
+        )
         for row in connection.execute(users.select())
     ]
 

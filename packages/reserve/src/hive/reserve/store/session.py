@@ -21,12 +21,12 @@ from hive.reserve.store.tables.bookings import calendar
 T = TypeVar("T")
 Row: TypeAlias = "sa.Row[*tuple[Any, ...]]"
 
-LARGEST_ID = 2**31 - 1
+MAX_ID = 2**31 - 1
 
 
 @dataclass(frozen=True)
 class CacheGeneration:
-    """The GPUs and rules as they were between two changes, as far as they have been read."""
+    """The cached GPUs and rules, which are valid until either is next changed."""
 
     name: str
     values: dict[object, object] = field(default_factory=dict)
@@ -34,13 +34,15 @@ class CacheGeneration:
 
 @dataclass
 class Session:
+    """The connection, current time and cache of one transaction."""
+
     connection: sa.Connection
     now: datetime
     generation: CacheGeneration
     _invalidated: bool = False
 
     def cached(self, read: Callable[[sa.Connection], T]) -> T:
-        """What `read` gives, which is read only once for each edition."""
+        """Return the result of `read`, which is called only once for each cache generation."""
         if read not in self.generation.values:
             self.generation.values[read] = read(self.connection)
         return cast(T, self.generation.values[read])
@@ -48,7 +50,10 @@ class Session:
     def execute_and_invalidate(
         self, statement: sa.Executable
     ) -> "sa.CursorResult[*tuple[Any, ...]]":
-        """Change something that is kept. Names are random, as a count repeats after a rollback."""
+        """Run a statement that changes cached data, and start a new cache generation.
+
+        A generation's name is random, because a counter would repeat after a rollback.
+        """
         self.generation = CacheGeneration(secrets.token_hex(8))
         if not self._invalidated:
             self.connection.execute(calendar.update().values(edition=self.generation.name))
@@ -65,15 +70,17 @@ class Session:
 
 
 def pack(value: object) -> bytes:
+    """Serialise a dataclass as compressed JSON, leaving out its default values."""
     return zlib.compress(_adapter(cast(Any, type(value))).dump_json(value, exclude_defaults=True))
 
 
 def unpack(kind: type[T], packed: bytes) -> T:
+    """Rebuild a value of this type from the bytes that `pack` returned."""
     return cast(T, _adapter(cast(Any, kind)).validate_json(zlib.decompress(packed)))
 
 
 def upsert(connection: sa.Connection, table: sa.Table, *, adding: bool = False) -> sa.Executable:
-    """An insert that replaces the values of a row with the same key, or is `adding` to them."""
+    """Return an insert that overwrites a row with the same key, or with `adding` adds to it."""
     is_sqlite = connection.dialect.name == "sqlite"
     insert = sqlite.insert(table) if is_sqlite else postgresql.insert(table)
     values = {

@@ -105,8 +105,8 @@ class SqliteBackend:
     def read_state(self, connection: sa.Connection, *, write: bool) -> CalendarState:
         """Read the revision and cache generation, and take the time from this machine's clock."""
         query = "SELECT version_num, edition FROM alembic_version, calendar"
-        revision, edition = connection.exec_driver_sql(query).one()
-        return CalendarState(revision, edition, datetime.now(UTC))
+        revision, generation = connection.exec_driver_sql(query).one()
+        return CalendarState(revision, generation, datetime.now(UTC))
 
     @contextmanager
     def upgrade_transaction(self, connection: sa.Connection) -> Iterator[None]:

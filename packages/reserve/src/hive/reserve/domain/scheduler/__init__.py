@@ -1,1 +1,1 @@
-"""Which job starts when, and where. Times are microseconds, as in `spans`."""
+"""The scheduler, which decides when and where each job starts. Times are as in `spans`."""

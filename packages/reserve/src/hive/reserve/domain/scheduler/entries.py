@@ -1,4 +1,4 @@
-"""Jobs as the queue sees them, and what it decides about each."""
+"""The scheduler's input and output: queued jobs, and its decision about each."""
 
 from dataclasses import dataclass
 from typing import Literal
@@ -10,17 +10,22 @@ from hive.reserve.domain.spans import Span
 
 @dataclass(frozen=True)
 class Slot:
+    """Specific GPUs for a specific period."""
+
     gpus: tuple[Gpu, ...]
     start: int
     end: int
 
     @property
     def span(self) -> Span:
+        """Its start and end as a pair."""
         return self.start, self.end
 
 
 @dataclass(frozen=True, kw_only=True)
 class Entry:
+    """A queued job, reduced to what the scheduler needs to know."""
+
     id: int
     user: str
     pool: Pool
@@ -30,40 +35,44 @@ class Entry:
     waiting_since: int
     not_before: int = 0
     shortest: int | None = None
-    """The shortest gap that it would borrow. None borrows none."""
+    """The shortest gap in which a preemptible job may start. None means that it uses no gaps."""
     sweep: int = 0
     max_running: int | None = None
-    """Of the jobs of its sweep."""
+    """The most jobs of its sweep that may run at once."""
     booked: Slot | None = None
-    """What the calendar holds for it already."""
+    """The slot that the calendar has already booked for it."""
     avoid: frozenset[str] = frozenset()
-    """GPUs that it cannot use for now."""
+    """The GPUs that it cannot use for now."""
     prefer_node: str | None = None
 
 
 @dataclass(frozen=True, kw_only=True)
 class PreemptibleRun:
-    """A preemptible job that runs. The calendar shows only the first minutes of what it has."""
+    """A running preemptible job. The calendar books only its next few minutes."""
 
     entry: Entry
     gpus: tuple[Gpu, ...]
     held_until: int
     deadline: int
     limit: int
-    """The deadline that it would like."""
+    """The deadline that would give it all the time it asked for."""
 
 
 @dataclass(frozen=True)
 class Decision:
+    """What to do with one queued job in this round."""
+
     action: Literal["start", "book", "wait"]
-    """`book` is to wait with the slot held in the calendar, and `wait` with nothing held."""
+    """`start` it now, `book` its slot in the calendar, or `wait` without a booking."""
     slot: Slot | None
-    """None if no start can be foreseen."""
+    """The job's slot, or None if no start can be foreseen."""
 
 
 @dataclass(frozen=True)
 class Plan:
+    """The result of one scheduling round."""
+
     decisions: dict[int, Decision]
-    """By job. Each counts on those before it having been carried out."""
+    """The decisions by job id. Each assumes that those before it have been carried out."""
     deadlines: dict[int, int]
-    """By job, for the loans."""
+    """The new deadline of each running preemptible job, by job id."""

@@ -1,9 +1,10 @@
-"""One round of the queue.
+"""One scheduling round, with fair-share ordering and conservative backfill.
 
-Every job is pencilled in at its first slot that moves no booking and no job before it, and starts
-if that slot begins now. Pencil is not enough for a large job, which new bookings and the jobs of
-lighter users can push back for ever. So a job that has waited long gets its slot as a booking,
-which only ever moves forward. One such job for each user keeps a sweep from filling the calendar.
+Each job tentatively reserves its first slot that moves no booking and no job ahead of it, and
+starts if that slot begins now. A tentative slot is not enough for a large job, which new bookings
+and the jobs of lighter users could push back for ever. So a job that has waited long gets its slot
+as a booking, which can only move earlier. Each user has at most one such job, which keeps a sweep
+from filling the calendar.
 """
 
 import heapq
@@ -18,49 +19,59 @@ from hive.reserve.domain.scheduler.reservation_table import ReservationTable, Sc
 from hive.reserve.domain.spans import DAY, HOUR, NEVER, ticks
 
 DEPTH = 1000
-"""How many jobs get a slot in the future. Those behind them only start if they can at once."""
-LATENESS = HOUR // 12
-"""How long a job waits for the GPUs of its own booking to be left."""
-WORTH_MOVING = HOUR // 12
+"""How many jobs get a slot in the future. The jobs behind them start only if they can at once."""
+MAX_LATE_START = HOUR // 12
+"""How long a job waits for other processes to leave the GPUs of its own booking."""
+MIN_MOVE_GAIN = HOUR // 12
+"""How much earlier a slot must be for a job's booking to move to it."""
 
 
 def plan(
-    situation: SchedulingState,
+    state: SchedulingState,
     entries: Sequence[Entry],
     *,
     patience: int,
     running: Mapping[int, Sequence[int]] = {},
     preemptible_runs: Iterable[PreemptibleRun] = (),
 ) -> Plan:
-    """`running` has, for each sweep, the deadlines of its jobs that run."""
-    table = ReservationTable(situation)
-    lent = [_cut_short(table, loan) for loan in preemptible_runs]
-    this = _Round(table, entries, patience, running)
+    """Decide which jobs start, book or wait, and the deadlines of running preemptible jobs.
+
+    `patience` is how long a job waits before its slot is booked. `running` has the deadlines of
+    each sweep's running jobs.
+    """
+    table = ReservationTable(state)
+    runs = [_reserve_run(table, run) for run in preemptible_runs]
+    scheduling_round = _Round(table, entries, patience, running)
     booked = sorted((e for e in entries if e.booked), key=_booked_start)
-    rest = in_fair_order((e for e in entries if not e.booked), situation.uses, situation.now)
-    decisions = {entry.id: this.decide(entry) for entry in [*booked, *islice(rest, DEPTH)]}
-    decisions |= {entry.id: this.decide_for_now(entry) for entry in rest}
-    return Plan(decisions, {loan.entry.id: _lengthened(table, loan) for loan in lent})
+    rest = fair_share_order((e for e in entries if not e.booked), state.uses, state.now)
+    decisions = {
+        entry.id: scheduling_round.decide(entry) for entry in [*booked, *islice(rest, DEPTH)]
+    }
+    decisions |= {entry.id: scheduling_round.start_if_possible(entry) for entry in rest}
+    return Plan(decisions, {run.entry.id: _extended_deadline(table, run) for run in runs})
 
 
 def _booked_start(entry: Entry) -> int:
     return entry.booked.start if entry.booked else NEVER
 
 
-def _cut_short(table: ReservationTable, loan: PreemptibleRun) -> PreemptibleRun:
-    """It keeps what it was lent, except from the start of a booking that was made since."""
-    start = max(loan.held_until, table.now)
-    deadline = min(loan.deadline, table.free_until(loan.entry, loan.gpus, start))
-    table.take(loan.entry, Slot(loan.gpus, start, deadline))
-    return replace(loan, deadline=deadline)
+def _reserve_run(table: ReservationTable, run: PreemptibleRun) -> PreemptibleRun:
+    """Reserve a preemptible run's GPUs until its deadline, or until a newer booking starts."""
+    start = max(run.held_until, table.now)
+    deadline = min(run.deadline, table.free_until(run.entry, run.gpus, start))
+    table.take(run.entry, Slot(run.gpus, start, deadline))
+    return replace(run, deadline=deadline)
 
 
-def _lengthened(table: ReservationTable, loan: PreemptibleRun) -> int:
-    free = table.free_until(loan.entry, loan.gpus, max(loan.deadline, table.now))
-    return max(loan.deadline, min(loan.limit, free))
+def _extended_deadline(table: ReservationTable, run: PreemptibleRun) -> int:
+    """Return the run's deadline, extended towards its limit while its GPUs stay free."""
+    free = table.free_until(run.entry, run.gpus, max(run.deadline, table.now))
+    return max(run.deadline, min(run.limit, free))
 
 
 class _Round:
+    """The state of one round, in which each decision reserves its slot ahead of later jobs."""
+
     def __init__(
         self,
         table: ReservationTable,
@@ -69,64 +80,66 @@ class _Round:
         running: Mapping[int, Sequence[int]],
     ) -> None:
         self._table, self._now, self._patience = table, table.now, patience
-        self._with_booking = {entry.user for entry in entries if entry.booked}
-        self._ends = defaultdict[int, list[int]](list)
+        self._users_with_booking = {entry.user for entry in entries if entry.booked}
+        self._ends_by_sweep = defaultdict[int, list[int]](list)
         for sweep, deadlines in running.items():
-            self._ends[sweep] = sorted(max(end, self._now + 1) for end in deadlines)
-        self._no_room: set[int] = set()
+            self._ends_by_sweep[sweep] = sorted(max(end, self._now + 1) for end in deadlines)
+        self._blocked_sweeps: set[int] = set()
 
     def decide(self, entry: Entry) -> Decision:
+        """Decide on a job, and reserve its slot even if that lies in the future."""
         if entry.booked:
             self._table.give_back(entry, entry.booked)
-        slot = self._table.earliest(entry, self._turn(entry))
+        slot = self._table.earliest(entry, self._earliest_allowed(entry))
         decision = (
             self._start(entry, slot)
-            or (entry.booked and self._keep(entry, entry.booked, slot))
+            or (entry.booked and self._decide_booked(entry, entry.booked, slot))
             or self._wait(entry, slot)
         )
-        return self._pencil(entry, decision)
+        return self._reserve(entry, decision)
 
-    def decide_for_now(self, entry: Entry) -> Decision:
-        if entry.sweep not in self._no_room:
-            slot = self._table.earliest(entry, self._turn(entry), latest=self._now)
+    def start_if_possible(self, entry: Entry) -> Decision:
+        """Start a job if it fits at once, without searching for a later slot."""
+        if entry.sweep not in self._blocked_sweeps:
+            slot = self._table.earliest(entry, self._earliest_allowed(entry), latest=self._now)
             if decision := self._start(entry, slot):
-                return self._pencil(entry, decision)
-            self._no_room.add(entry.sweep)
+                return self._reserve(entry, decision)
+            self._blocked_sweeps.add(entry.sweep)
         return Decision("wait", None)
 
-    def _turn(self, entry: Entry) -> int:
-        """When its sweep lets it start."""
-        ends = self._ends[entry.sweep]
+    def _earliest_allowed(self, entry: Entry) -> int:
+        """Return the earliest time at which the job's own start and its sweep's cap allow it."""
+        ends = self._ends_by_sweep[entry.sweep]
         while entry.max_running and len(ends) > entry.max_running:
             heapq.heappop(ends)
         full = len(ends) == entry.max_running
         return max(self._now, entry.not_before, ends[0] if full else 0)
 
     def _start(self, entry: Entry, slot: Slot | None) -> Decision | None:
-        slot = slot if slot and slot.start == self._now else self._gap(entry)
+        slot = slot if slot and slot.start == self._now else self._longest_gap(entry)
         return Decision("start", slot) if slot else None
 
-    def _gap(self, entry: Entry) -> Slot | None:
-        """About the longest that it could borrow now."""
-        if entry.shortest is None or self._turn(entry) > self._now:
+    def _longest_gap(self, entry: Entry) -> Slot | None:
+        """Return roughly the longest gap in which a preemptible job could start now."""
+        if entry.shortest is None or self._earliest_allowed(entry) > self._now:
             return None
-        table, found, length = self._table, None, entry.shortest
+        table, longest, length = self._table, None, entry.shortest
         while length < entry.length:
             slot = table.earliest(replace(entry, length=length), self._now, latest=self._now)
             if not slot:
                 break
             end = min(table.free_until(entry, slot.gpus, self._now), self._now + entry.length)
-            found, length = replace(slot, end=end), 2 * (end - self._now)
-        return found
+            longest, length = replace(slot, end=end), 2 * (end - self._now)
+        return longest
 
-    def _keep(self, entry: Entry, booked: Slot, first: Slot | None) -> Decision | None:
-        """What becomes of a job with a booking, if it cannot have all of its time from now on."""
+    def _decide_booked(self, entry: Entry, booked: Slot, first: Slot | None) -> Decision | None:
+        """Decide on a booked job that cannot start now in full. None gives up the booking."""
         if booked.start > self._now:
-            sooner = first and first.start <= booked.start - WORTH_MOVING
+            sooner = first and first.start <= booked.start - MIN_MOVE_GAIN
             return Decision("book", first if sooner else booked)
-        if self._now - booked.start > min(LATENESS, entry.length // 2):
+        if self._now - booked.start > min(MAX_LATE_START, entry.length // 2):
             return None
-        if self._table.are_ready(booked.gpus, entry) and self._turn(entry) == self._now:
+        if self._table.are_ready(booked.gpus, entry) and self._earliest_allowed(entry) == self._now:
             return Decision("start", replace(booked, start=self._now))
         return Decision("book", booked)
 
@@ -134,12 +147,12 @@ class _Round:
         if entry.booked:  # It could not use its booking, so those GPUs are not booked again.
             unready = {g.id for g in entry.booked.gpus if not self._table.are_ready([g], entry)}
             entry = replace(entry, avoid=entry.avoid | unready)
-            slot = self._table.earliest(entry, self._turn(entry))
-        elif entry.user in self._with_booking or not self._is_overdue(entry):
+            slot = self._table.earliest(entry, self._earliest_allowed(entry))
+        elif entry.user in self._users_with_booking or not self._is_overdue(entry):
             return Decision("wait", slot)
         if not slot or slot.start > self._booking_horizon(entry):
             return Decision("wait", slot)
-        self._with_booking.add(entry.user)
+        self._users_with_booking.add(entry.user)
         return Decision("book", slot)
 
     def _is_overdue(self, entry: Entry) -> bool:
@@ -149,56 +162,63 @@ class _Round:
         limits = self._table.policy.terms(entry.user).limits
         return self._now + min((ticks(x.max_ahead) for x in limits if x.max_ahead), default=NEVER)
 
-    def _pencil(self, entry: Entry, decision: Decision) -> Decision:
+    def _reserve(self, entry: Entry, decision: Decision) -> Decision:
         if decision.slot:
             self._table.take(entry, decision.slot)
-            heapq.heappush(self._ends[entry.sweep], decision.slot.end)
+            heapq.heappush(self._ends_by_sweep[entry.sweep], decision.slot.end)
         return decision
 
 
-MEMORY = 7 * DAY
+FAIR_SHARE_WINDOW = 7 * DAY
+"""How far back a user's GPU time counts against their place in the queue."""
 
 
-def charge(uses: Iterable[Use], now: int) -> int:
-    """GPU time held in the last week, with all that is left of what is held now."""
-    since = now - MEMORY
+def recent_usage(uses: Iterable[Use], now: int) -> int:
+    """Return the GPU time held in the last week, including the rest of the current holds."""
+    since = now - FAIR_SHARE_WINDOW
     return sum(end - max(start, since) for start, end, _ in uses if start <= now and end > since)
 
 
-def in_fair_order(
+def fair_share_order(
     entries: Iterable[Entry], uses: Mapping[str, Iterable[Use]], now: int
 ) -> Iterator[Entry]:
-    """Each user's jobs stay in order, and each counts against its user as if it had run."""
-    lines: defaultdict[str, deque[Entry]] = defaultdict(deque)
+    """Yield the jobs so that the user who has had the least GPU time goes next.
+
+    Each user's jobs stay in order, and each job counts against its user as if it had run.
+    """
+    queues: defaultdict[str, deque[Entry]] = defaultdict(deque)
     for entry in sorted(entries, key=lambda entry: entry.id):
-        lines[entry.user].append(entry)
-    turns = [(charge(uses.get(user, ()), now), line[0].id, user) for user, line in lines.items()]
+        queues[entry.user].append(entry)
+    turns = [
+        (recent_usage(uses.get(user, ()), now), queue[0].id, user) for user, queue in queues.items()
+    ]
     heapq.heapify(turns)
     while turns:
-        charged, _, user = heapq.heappop(turns)
-        yield (entry := lines[user].popleft())
-        if lines[user]:
-            charged += entry.length * entry.shape.total(entry.pool)
-            heapq.heappush(turns, (charged, lines[user][0].id, user))
+        usage, _, user = heapq.heappop(turns)
+        yield (entry := queues[user].popleft())
+        if queues[user]:
+            usage += entry.length * entry.shape.total(entry.pool)
+            heapq.heappush(turns, (usage, queues[user][0].id, user))
 
 
-_NO_TURN = Decision("wait", None)
+_WAIT = Decision("wait", None)
 
 
 def plan_in_booking(
-    situation: SchedulingState,
+    state: SchedulingState,
     entries: Sequence[Entry],
     ends: Mapping[str, int],
     *,
     running: Mapping[int, Sequence[int]],
 ) -> tuple[dict[int, Decision], set[int]]:
-    """Return a decision for each job, and the jobs whose turn would come after their GPUs' end.
+    """Schedule the jobs that run inside one booking.
 
-    `ends` has the end of each of the booking's GPUs. An entry without a length takes all the time
-    that its GPUs have left.
+    It returns a decision for each job, and the ids of the jobs whose turn would come after their
+    GPUs' holds end. `ends` has the end of each of the booking's GPUs. An entry without a length
+    takes all the time that its GPUs have left.
     """
-    decisions = dict.fromkeys((entry.id for entry in entries), _NO_TURN)
-    holds, deadlines = dict(situation.holds), dict(running)
+    decisions = dict.fromkeys((entry.id for entry in entries), _WAIT)
+    holds, deadlines = dict(state.holds), dict(running)
     late: set[int] = set()
     longer_lasting: set[str] = set()
     for end in sorted(set(ends.values()), reverse=True):
@@ -209,7 +229,7 @@ def plan_in_booking(
             if decisions[entry.id].action != "start"
             and not _should_wait_for(longer_lasting, entry, end)
         }
-        current = replace(situation, holds=holds)
+        current = replace(state, holds=holds)
         planned = plan(current, [*waiting.values()], patience=NEVER, running=deadlines)
         for job_id, decision in planned.decisions.items():
             if not (slot := decision.slot):
@@ -238,6 +258,6 @@ def _should_wait_for(longer_lasting: Collection[str], entry: Entry, end: int) ->
 
 
 def _shortened(entry: Entry, end: int, gone: frozenset[str]) -> Entry:
-    """Return the entry with no more time than is left until `end`, and kept off the GPUs `gone`."""
+    """Return the entry shortened to finish by `end`, and kept off the GPUs in `gone`."""
     rest = max(end - entry.not_before, 1)
     return replace(entry, length=min(entry.length or rest, rest), avoid=entry.avoid | gone)

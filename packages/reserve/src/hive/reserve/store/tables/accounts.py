@@ -1,4 +1,4 @@
-"""The tables that only a server fills."""
+"""The tables of credentials and idempotency keys."""
 
 import sqlalchemy as sa
 

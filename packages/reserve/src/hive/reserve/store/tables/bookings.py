@@ -1,4 +1,4 @@
-"""The tables as they are after the last migration."""
+"""The tables of nodes, bookings, rules and the audit log, and the metadata of all tables."""
 
 from datetime import datetime
 
@@ -7,7 +7,7 @@ import sqlalchemy as sa
 from hive.reserve.domain.spans import DAY, moment, tick
 
 SHORT = DAY
-"""Holds up to this long have an index of their own, in which a period has both of its bounds."""
+"""The longest hold in the `short_holds` index, which a query can bound at both ends."""
 
 LIVE = "cancelled_at IS NULL"
 LIVE_AND_SHORT = f"{LIVE} AND ends_at - starts_at <= {SHORT}"
@@ -15,15 +15,20 @@ LIVE_AND_LONG = f"{LIVE} AND ends_at - starts_at > {SHORT}"
 
 
 class Moment(sa.TypeDecorator[datetime]):
-    """Microseconds since 1970 in UTC. Unlike text, a number has one spelling and one order."""
+    """A column type that stores a time as microseconds since 1970 in UTC.
+
+    Unlike text, a number has one spelling and one order.
+    """
 
     impl = sa.BigInteger
     cache_ok = True
 
     def process_bind_param(self, value: datetime | None, dialect: sa.Dialect) -> int | None:
+        """Convert a time to the number that is stored."""
         return None if value is None else tick(value)
 
     def process_result_value(self, value: int | None, dialect: sa.Dialect) -> datetime | None:
+        """Convert a stored number to a time in UTC."""
         return None if value is None else moment(value)
 
 
@@ -36,7 +41,7 @@ metadata = sa.MetaData()
 calendar = sa.Table(
     "calendar",
     metadata,
-    # One row, which changes whenever something other than a booking or the audit log does.
+    # The only row names the cache generation, which changes with the nodes, GPUs or rules.
     sa.Column("edition", sa.Text, nullable=False),
 )
 
@@ -87,7 +92,7 @@ bookings = sa.Table(
     _partial_index("leased_bookings", "lease_ends_at", where="lease_ends_at IS NOT NULL"),
 )
 
-# SQLite reads an index alone only if it has every column of the query, those of its WHERE too.
+# A covering index in SQLite needs every column of the query, including those in its WHERE.
 _DEVICE_FIRST = ("device_id", "starts_at", "ends_at", "booking_id", "cancelled_at")
 _PERIOD_FIRST = ("ends_at", "starts_at", "device_id", "booking_id", "cancelled_at")
 
@@ -99,7 +104,7 @@ holds = sa.Table(
     sa.Column("device_id", sa.ForeignKey("devices.id", name="hold_device"), nullable=False),
     # A card can move to another node, and its history must not move with it.
     sa.Column("node_id", sa.ForeignKey("nodes.id", name="hold_node"), nullable=False),
-    # The booking's, repeated so that one index finds a user's week in any amount of history.
+    # A copy of the booking's user, so that one index finds a user's week in a long history.
     sa.Column("user_name", sa.Text, nullable=False),
     sa.Column("starts_at", sa.BigInteger, nullable=False),
     sa.Column("ends_at", sa.BigInteger, nullable=False),

@@ -1,4 +1,4 @@
-"""The watcher's tables. They name nodes and users without depending on their rows."""
+"""The watcher's tables. They refer to nodes and users without foreign keys."""
 
 import sqlalchemy as sa
 
@@ -88,5 +88,5 @@ deliveries = sa.Table(
     sa.Index("deliveries_by_time", "due_at"),
 )
 
-PASSING = (watcher, readings, permits)
-"""They describe the running watcher, and so are not restored from a backup."""
+TRANSIENT_TABLES = (watcher, readings, permits)
+"""The tables that describe the running watcher, and so are not restored from a backup."""
