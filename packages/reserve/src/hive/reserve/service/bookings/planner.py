@@ -12,6 +12,7 @@ from hive.reserve.domain.placement import Fit, Pool, Shape, all_of, at_least, av
 from hive.reserve.domain.quotas import Allowance, Demand, Excess, Use, counted_span
 from hive.reserve.domain.rules import Quota
 from hive.reserve.domain.spans import DAY, HOUR, Span, edges, tick
+from hive.reserve.service.nodes.catalog import with_pending_remaps
 from hive.reserve.store.database import Transaction
 
 SOON = HOUR // 12
@@ -44,10 +45,10 @@ class Planner:
     def __init__(self, tx: Transaction, placement: PlacementRequest) -> None:
         self.placement = placement
         self.now = tick(tx.now)
-        self.terms = tx.rules.policy().terms(placement.holder)
+        self._catalog = tx.nodes.catalog()
+        self.terms = with_pending_remaps(tx.rules.policy().terms(placement.holder), self._catalog)
         self.for_now = placement.start < self.now + SOON
         self._tx = tx
-        self._catalog = tx.nodes.catalog()
 
     def place(self, period: Span) -> list[Gpu] | None:
         """The GPUs that it would get, whatever limits and quotas say."""

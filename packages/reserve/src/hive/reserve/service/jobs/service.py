@@ -13,7 +13,6 @@ from hive.reserve.domain.jobs import (
     Attempt,
     Job,
     JobRequest,
-    JobSpec,
     LogPiece,
     ResultSource,
     UnfetchedResults,
@@ -22,7 +21,6 @@ from hive.reserve.domain.jobs import (
 )
 from hive.reserve.domain.sweeps import combinations
 from hive.reserve.domain.validation import check_count, check_text
-from hive.reserve.domain.watcher import Permit
 from hive.reserve.execution import folders, job_files
 from hive.reserve.execution.ranks import AttemptRanks
 from hive.reserve.execution.targets import last_started_attempt, started_target
@@ -74,7 +72,11 @@ class JobService:
         """
         for text in (marker.name, *marker.paths):
             check_text(text, "folder's name", LONGEST_PATH)
-        found, permits = self._permitted(user, self._draft(user, wanted))
+        probe_result = self._uow.fleet.probe(wanted.on, wanted.exclude)
+        with self._uow.write_with_gpus(probe_result) as (tx, gpu_snapshot):
+            found = submission.draft(tx, user, wanted, gpu_snapshot)
+        permits = self._watcher.permits(user, found.answering_node_ids, skip_silent=True)
+        found = submission.permitted(found, permits)
         logins, inventory = {p.node_id: p.login for p in permits}, self._uow.fleet.inventory()
         ids = [one for one in found.answering_node_ids if one in logins or not only_permitted]
         targets = [Target(n, login=logins.get(n.id)) for n in map(inventory.by_id, ids) if n]
@@ -95,7 +97,10 @@ class JobService:
         with self._uow.read() as tx:
             if earlier := call.earlier_jobs(tx):
                 return earlier
-        return self._enqueue(call, self._draft(user, wanted), combinations(wanted.each))
+        probe_result = self._uow.fleet.probe(wanted.on, wanted.exclude)
+        with self._uow.write_with_gpus(probe_result) as (tx, gpu_snapshot):
+            draft = submission.draft(tx, user, wanted, gpu_snapshot)
+        return self._enqueue(call, draft, probe_result, combinations(wanted.each))
 
     def rerun(
         self,
@@ -116,7 +121,10 @@ class JobService:
             definition = submission.again(tx, old[0], duration)
         # An earlier release took placeholders in any position.
         check_work(definition.work, {n: [job.values[n] for job in old] for n in old[0].values})
-        return self._enqueue(call, self._checked(user, definition), [job.values for job in old])
+        probe_result = self._uow.fleet.probe()
+        with self._uow.write_with_gpus(probe_result) as (tx, gpu_snapshot):
+            draft = submission.checked(tx, user, definition, gpu_snapshot)
+        return self._enqueue(call, draft, probe_result, [job.values for job in old])
 
     def get(self, user: str, job_id: int) -> Job:
         with self._uow.read() as tx:
@@ -233,33 +241,19 @@ class JobService:
         if self._has_connected:
             block(self._connections.__aexit__())
 
-    def _draft(self, user: str, wanted: JobRequest) -> tuple[Draft, ProbeResult]:
-        probe_result = self._uow.fleet.probe(wanted.on, wanted.exclude)
-        with self._uow.write_with_gpus(probe_result) as (tx, gpu_snapshot):
-            return submission.draft(tx, user, wanted, gpu_snapshot), probe_result
-
-    def _checked(self, user: str, definition: JobSpec) -> tuple[Draft, ProbeResult]:
-        probe_result = self._uow.fleet.probe()
-        with self._uow.write_with_gpus(probe_result) as (tx, gpu_snapshot):
-            return submission.checked(tx, user, definition, gpu_snapshot), probe_result
-
-    def _permitted(
-        self, user: str, drafted: tuple[Draft, ProbeResult]
-    ) -> tuple[Draft, list[Permit]]:
-        permits = self._watcher.permits(user, drafted[0].answering_node_ids, skip_silent=True)
-        return submission.permitted(drafted[0], permits), permits
-
     def _enqueue(
         self,
         call: IdempotentCall,
-        drafted: tuple[Draft, ProbeResult],
+        draft: Draft,
+        probe_result: ProbeResult,
         values: Sequence[Mapping[str, str]],
     ) -> list[Job]:
-        found, _ = self._permitted(call.user, drafted)
+        permits = self._watcher.permits(call.user, draft.answering_node_ids, skip_silent=True)
+        draft = submission.permitted(draft, permits)
         with self._uow.write() as tx:
             if earlier := call.earlier_jobs(tx):  # A retry has overtaken this call.
                 return earlier
-            jobs = submission.enqueue(tx, call.user, found, values, sync_catalog(tx, drafted[1]))
+            jobs = submission.enqueue(tx, call.user, draft, values, sync_catalog(tx, probe_result))
             call.record(tx, [jobs[0].submission])
             return jobs
 

@@ -6,7 +6,7 @@ When a new id takes a GPU's place, its bookings, rules and jobs move to that id.
 cloud node is restarted with other GPUs, and when a card gains or loses a UUID of its own.
 """
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import lru_cache
 from typing import TypeVar
@@ -17,6 +17,7 @@ from hive.reserve.domain.catalog import Catalog
 from hive.reserve.domain.jobs import NodeConstraint
 from hive.reserve.domain.nodes import Gpu, GpuStatus, fold_gpus, matching
 from hive.reserve.domain.placement import Pool, Scope, candidates, suits
+from hive.reserve.domain.policy import Terms
 from hive.reserve.domain.rules import Hardware
 from hive.reserve.domain.spans import NEVER, span, tick
 from hive.reserve.domain.watcher import WATCHER
@@ -57,15 +58,39 @@ def preview_catalog(tx: Transaction, probe_result: ProbeResult) -> GpuSnapshot:
     nodes, changed, gone = _news(probe_result, catalog)
     if nodes or changed or gone:
         gpus = {gpu.id: gpu for gpu in changed}
+        remaps = _pending_remaps(tx, probe_result)
         catalog = Catalog(
             nodes={**catalog.nodes, **nodes},
             gpus={**catalog.gpus, **gpus},
             retired_nodes=catalog.retired_nodes.difference(nodes),
             retired_gpus=catalog.retired_gpus.difference(gpus).union(gpu.id for gpu in gone),
-            pending_remaps=frozenset(_pending_remaps(tx, probe_result)),
+            pending_remaps=frozenset(_with_mig_relatives(remaps, {**catalog.gpus, **gpus})),
         )
         tx.nodes.preview(catalog)
     return _gpu_snapshot(probe_result, catalog)
+
+
+def with_pending_remaps(terms: Terms, catalog: Catalog) -> Terms:
+    """Return a user's terms with the grants as they will be once replaced GPUs are remapped."""
+    if not (catalog.pending_remaps and terms.grants):
+        return terms
+    pairs = ((catalog.gpus[old], catalog.gpus[new]) for old, new in catalog.pending_remaps)
+    heirs = {
+        old.id: new
+        for old, new in pairs
+        if (old.node_id, old.position) == (new.node_id, new.position)
+    }
+    grants = (replace(grant, hardware=_renamed(grant.hardware, heirs)) for grant in terms.grants)
+    return replace(terms, grants=tuple(grants))
+
+
+def _with_mig_relatives(
+    remaps: Iterable[tuple[str, str]], gpus: Mapping[str, Gpu]
+) -> Iterator[tuple[str, str]]:
+    """Pair each old id with its replacement, and with the replacement's slices or parent."""
+    catalog = Catalog(nodes={}, gpus=gpus)
+    for old_id, new_id in remaps:
+        yield from ((old_id, related_id) for related_id in catalog.with_relatives([new_id]))
 
 
 def retired_node_ids(tx: Transaction) -> frozenset[str]:
@@ -77,7 +102,13 @@ def _pending_remaps(tx: Transaction, probe_result: ProbeResult) -> set[tuple[str
     catalog = tx.nodes.catalog()
     known = {gpu.id for gpu in catalog.present}
     new = [gpu for gpu in _news(probe_result, catalog)[1] if gpu.id not in known]
-    return pending_remaps(tx, new, probe_result) if new else set()
+    if not new:
+        return set()
+    newcomers, old_gpus = _Newcomers(new, probe_result), list(catalog.gpus.values())
+    if any(gpu.is_known_by_place for gpu in new):
+        bookings = tx.bookings.find((tick(tx.now), NEVER))
+        old_gpus += (hold.gpu for booking in bookings for hold in booking.holds)
+    return {(old.id, heir.id) for old in old_gpus if (heir := newcomers.heir_to(old))}
 
 
 @lru_cache(CACHED_PROBES)
@@ -165,17 +196,6 @@ def remap_gpus(tx: Transaction, gpus: Sequence[Gpu], probe_result: ProbeResult) 
     if heirs:
         _pass_on_rules(tx, heirs)
         _pass_on_jobs(tx, heirs)
-
-
-def pending_remaps(
-    tx: Transaction, gpus: Sequence[Gpu], probe_result: ProbeResult
-) -> set[tuple[str, str]]:
-    """Return the old and the new id of each GPU that `remap_gpus` would replace."""
-    newcomers, candidates = _Newcomers(gpus, probe_result), list(tx.nodes.catalog().gpus.values())
-    if any(gpu.is_known_by_place for gpu in gpus):
-        bookings = tx.bookings.find((tick(tx.now), NEVER))
-        candidates += (hold.gpu for booking in bookings for hold in booking.holds)
-    return {(old.id, new.id) for old in candidates if (new := newcomers.heir_to(old))}
 
 
 def _pass_on_bookings(tx: Transaction, newcomers: _Newcomers) -> None:
