@@ -1,1 +1,1 @@
-"""The use cases. Each takes the acting user and plain values, and is one transaction."""
+"""The use cases, which take the acting user and plain values, and run in a transaction."""

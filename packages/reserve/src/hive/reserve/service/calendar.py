@@ -43,20 +43,22 @@ class LocalCalendar:
         self.jobs = JobService(uow, self.watcher, connections)
 
     def name(self) -> CalendarName:
+        """Return the calendar's location, and whether it is private."""
         backend = self._database.backend
         return CalendarName(location=backend.location, private=backend.private)
 
     def now(self) -> datetime:
-        """By the database's clock, which decides what is past."""
+        """Return the time on the database's clock, which decides what is in the past."""
         with self._uow.read() as tx:
             return tx.now
 
     def import_archive(self, user: str, archive: Archive, *, dry_run: bool = False) -> ImportReport:
+        """Import another system's records, and report what was added and skipped."""
         with self._uow.write() as tx:
             return imports.import_archive(tx, user, archive, dry_run=dry_run)
 
     def backup(self, user: str, path: str) -> None:
-        """Write a new SQLite file, which holds password hashes too."""
+        """Copy the calendar, including its password hashes, to a new SQLite file."""
         with self._uow.read() as tx:
             permissions.require_admin(tx, user, "make a backup")
         backups.back_up(self._database, Path(path).absolute())
@@ -69,5 +71,6 @@ class LocalCalendar:
             tx.audit.add(user, "restore", "calendar", f"from {path!a}")
 
     def close(self) -> None:
+        """Close the connections to the nodes and to the database."""
         self.jobs.close()
         self._database.close()

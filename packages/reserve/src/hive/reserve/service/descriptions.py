@@ -1,4 +1,4 @@
-"""Bookings and rules in words, for refusals and the audit log."""
+"""Describes bookings and rules in words, for refusals, notices and the audit log."""
 
 from collections import defaultdict
 from collections.abc import Callable, Iterable
@@ -31,82 +31,93 @@ LEAVE_LOST_GPUS = (
     "stays on their GPU counts as an intruder."
 )
 
-_MOST_PERIODS = 5
+_MAX_PERIODS = 5
 
 
 def period(start: datetime | None, end: datetime | None) -> str:
-    """In UTC, since the log is read by others, and elsewhere."""
+    """Describe a period in UTC, since the audit log is read in other time zones too."""
     ends = (("from", start), ("until", end))
     return _joined((f"{word} {utc(when)}" for word, when in ends if when), " ")
 
 
-def booking(one: Booking) -> str:
-    gpus = fold_gpus(hold.gpu for hold in remaining(one) or one.holds)
-    title = f"'{one.title}'" if one.title else None
-    return _joined([f"{gpus} for {one.user} {period(one.start, one.end)}", title])
+def booking(item: Booking) -> str:
+    """Describe a booking's GPUs, holder, period and title."""
+    gpus = fold_gpus(hold.gpu for hold in remaining(item) or item.holds)
+    title = f"'{item.title}'" if item.title else None
+    return _joined([f"{gpus} for {item.user} {period(item.start, item.end)}", title])
 
 
 def with_reason(detail: str, reason: str | None) -> str:
+    """Append a reason, if there is one, to the detail of an audit entry."""
     return _joined([detail, reason], "; ")
 
 
-def user(one: User) -> str:
-    return _joined([one.role, one.email, f"in {', '.join(one.groups)}" if one.groups else None])
+def user(account: User) -> str:
+    """Describe a user's role, mail address and groups."""
+    return _joined(
+        [account.role, account.email, f"in {', '.join(account.groups)}" if account.groups else None]
+    )
 
 
-def rule(one: Rule, catalog: Catalog) -> str:
-    if isinstance(one, Grant):
-        terms = [hardware(one.hardware, catalog), period(one.start, one.end), hours(one.hours)]
+def rule(item: Rule, catalog: Catalog) -> str:
+    """Describe whom a grant, limit or quota applies to, and what it allows."""
+    if isinstance(item, Grant):
+        terms = [hardware(item.hardware, catalog), period(item.start, item.end), hours(item.hours)]
     else:
-        terms = _limit(one) if isinstance(one, Limit) else _quota(one)
-    return f"for {audience(one.audience)}: {_joined(terms)}"
+        terms = _limit(item) if isinstance(item, Limit) else _quota(item)
+    return f"for {audience(item.audience)}: {_joined(terms)}"
 
 
-def maintenance(block: Maintenance, catalog: Catalog) -> str:
-    where = hardware(block.hardware, catalog)
-    return _joined([f"{where} {period(block.start, block.end)}", block.reason])
+def maintenance(item: Maintenance, catalog: Catalog) -> str:
+    """Describe the hardware, period and reason of maintenance."""
+    where = hardware(item.hardware, catalog)
+    return _joined([f"{where} {period(item.start, item.end)}", item.reason])
 
 
-def hardware(which: Hardware, catalog: Catalog) -> str:
-    if which.everything:
+def hardware(selection: Hardware, catalog: Catalog) -> str:
+    """Name the nodes and GPUs, using the id of any that the catalog lacks."""
+    if selection.everything:
         return "every GPU"
-    nodes = fold_names(catalog.nodes.get(node_id, node_id) for node_id in which.nodes)
-    known = fold_gpus(which.beyond_its_nodes(catalog.gpus))
-    unknown = (gpu_id for gpu_id in which.devices if gpu_id not in catalog.gpus)
+    nodes = fold_names(catalog.nodes.get(node_id, node_id) for node_id in selection.nodes)
+    known = fold_gpus(selection.beyond_its_nodes(catalog.gpus))
+    unknown = (gpu_id for gpu_id in selection.devices if gpu_id not in catalog.gpus)
     return _joined([nodes, known, *unknown], ",") or "no GPU"
 
 
 def hours(all_hours: Iterable[WeeklyHours]) -> str:
-    return _joined((f"{_weekly(one)} {one.zone}" for one in all_hours), " and ")
+    """Describe weekly hours, each with its time zone."""
+    return _joined((f"{_weekly(weekly)} {weekly.zone}" for weekly in all_hours), " and ")
 
 
-def _weekly(one: WeeklyHours) -> str:
-    start, end = (clock.hour * 60 + clock.minute for clock in (one.start, one.end))
-    return format_weekly(frozenset(day - 1 for day in one.days), start, end or 24 * 60)
+def _weekly(weekly: WeeklyHours) -> str:
+    start, end = (clock.hour * 60 + clock.minute for clock in (weekly.start, weekly.end))
+    return format_weekly(frozenset(day - 1 for day in weekly.days), start, end or 24 * 60)
 
 
-def _limit(one: Limit) -> list[str]:
-    bounds = (("long", one.max_duration), ("ahead", one.max_ahead))
+def _limit(limit: Limit) -> list[str]:
+    bounds = (("long", limit.max_duration), ("ahead", limit.max_ahead))
     return [f"at most {format_duration(bound)} {word}" for word, bound in bounds if bound]
 
 
-def _quota(one: Quota) -> list[str]:
+def _quota(quota: Quota) -> list[str]:
     return [
-        "" if one.gpus is None else f"{plural(one.gpus, 'GPU')} at once",
-        "" if one.gpu_hours is None else f"{plural(one.gpu_hours, 'GPU-hour')} a week",
-        "pooled" if one.pooled else "",
-        "same-day bookings exempt" if one.exempt_same_day else "",
-        one.zone,
+        "" if quota.gpus is None else f"{plural(quota.gpus, 'GPU')} at once",
+        "" if quota.gpu_hours is None else f"{plural(quota.gpu_hours, 'GPU-hour')} a week",
+        "pooled" if quota.pooled else "",
+        "same-day bookings exempt" if quota.exempt_same_day else "",
+        quota.zone,
     ]
 
 
 def audience(whom: Audience) -> str:
+    """Name the users and groups that a rule applies to."""
     if whom.everyone:
         return "everyone"
     return _joined([*whom.users, *(f"group {name}" for name in whom.groups)]) or "nobody"
 
 
 def utc(when: datetime) -> str:
+    """Format a time in ISO 8601, in UTC and to the second."""
     return when.astimezone(UTC).strftime("%Y-%m-%dT%H:%M:%SZ")
 
 
@@ -128,8 +139,8 @@ def holds(all_holds: Iterable[Hold], time: Callable[[datetime], str] = when) -> 
         f"{fold_gpus(gpus)} from {time(start)} until {time(end)}"
         for (start, end), gpus in sorted(by_period.items())
     ]
-    more = len(parts) - _MOST_PERIODS
-    return "; ".join(parts[:_MOST_PERIODS]) + (f"; and {more:,} more" if more > 0 else "")
+    more = len(parts) - _MAX_PERIODS
+    return "; ".join(parts[:_MAX_PERIODS]) + (f"; and {more:,} more" if more > 0 else "")
 
 
 def ends(all_holds: Iterable[Hold], time: Callable[[datetime], str] = when) -> str:
@@ -141,4 +152,5 @@ def ends(all_holds: Iterable[Hold], time: Callable[[datetime], str] = when) -> s
 
 
 def named(booking: Booking) -> str:
+    """Name a booking by its id and title, as in "booking 3 (training)"."""
     return f"booking {booking.id}" + (f" ({booking.title})" if booking.title else "")

@@ -1,4 +1,4 @@
-"""Bringing another system's records in, as often as needed and each only once."""
+"""Imports another system's records. An import can be repeated, and adds each record only once."""
 
 import re
 from collections import Counter
@@ -34,7 +34,10 @@ from hive.reserve.store.database import Transaction
 
 
 def import_archive(tx: Transaction, user: str, archive: Archive, *, dry_run: bool) -> ImportReport:
-    """Rules do not apply to what is imported, and what the calendar has is never overwritten."""
+    """Import an archive and report the result. Only admins may do so.
+
+    Rules do not apply to what is imported, and existing records are never overwritten.
+    """
     require_admin(tx, user, "import")
     had_admin = bool(tx.rules.policy().admins)
     report = _Import(tx, user).run(archive)
@@ -60,33 +63,46 @@ class _Import:
     def run(self, archive: Archive) -> ImportReport:
         rules, catalog = self._tx.rules.policy().rules, self._tx.nodes.catalog()
         for gpu in archive.gpus:
-            self._bring("gpu", [gpu.id], partial(self._add_gpu, gpu, catalog.nodes), catalog.gpus)
-        groups, users = {g.name for g in rules.groups}, {u.name: u for u in rules.users}
+            self._import_once(
+                "gpu", [gpu.id], partial(self._add_gpu, gpu, catalog.nodes), catalog.gpus
+            )
+        groups, users = (
+            {group.name for group in rules.groups},
+            {user.name: user for user in rules.users},
+        )
         for group in archive.groups:
-            self._bring("group", [group.name], partial(self._add_group, group), groups)
+            self._import_once("group", [group.name], partial(self._add_group, group), groups)
         self._rules = self._tx.rules.policy().rules
-        for one in archive.users:
-            if known := users.get(one.user.name):
-                self._complete_user(known, one)
-            self._bring("user", [one.user.name], partial(self._save_user, one), users)
+        for archived in archive.users:
+            if known := users.get(archived.user.name):
+                self._complete_user(known, archived)
+            self._import_once(
+                "user", [archived.user.name], partial(self._save_user, archived), users
+            )
         self._catalog = self._tx.nodes.catalog()
         for grant in archive.grants:
-            self._bring("grant", [grant.name], partial(self._add_grant, grant))
+            self._import_once("grant", [grant.name], partial(self._add_grant, grant))
         standing = (old for old in archive.bookings if not old.cancelled)
-        live = {(b.user, b.start, b.end, gpu) for b in standing for gpu in b.gpus.values()}
+        live = {
+            (booking.user, booking.start, booking.end, gpu)
+            for booking in standing
+            for gpu in booking.gpus.values()
+        }
         for old in archive.bookings:
             self._compare_booking(old, live)
-            self._bring("booking", list(old.gpus), partial(self._add_booking, old), name=_name(old))
+            self._import_once(
+                "booking", list(old.gpus), partial(self._add_booking, old), name=_booking_name(old)
+            )
         for job in archive.jobs:
             name = f"'{(job.definition.title or str(job.definition.work.command))[:60]}'"
-            self._bring("job", [job.key], partial(self._add_job, job), name=name)
+            self._import_once("job", [job.key], partial(self._add_job, job), name=name)
         return ImportReport(
             added={kind: self._added[kind] for kind in get_args(Kind)},
             present={kind: self._present[kind] for kind in get_args(Kind)},
             skipped=tuple(self._skipped),
         )
 
-    def _bring(
+    def _import_once(
         self,
         kind: Kind,
         keys: Sequence[str],
@@ -95,7 +111,10 @@ class _Import:
         *,
         name: str | None = None,
     ) -> None:
-        """`add` checks before it writes. What was imported and then removed does not return."""
+        """Call `add` unless the record exists or was imported before, even if it was since removed.
+
+        `add` must make its checks before it writes.
+        """
         new = [key for key in keys if (kind, key) not in self._earlier and key not in existing]
         if keys and not new:
             self._present[kind] += 1
@@ -106,10 +125,10 @@ class _Import:
             self._skipped.append(Skipped(kind=kind, name=name or keys[0], reason=error.message))
             return
         for key in new:
-            self._remember(kind, key)
+            self._mark_imported(kind, key)
         self._added[kind] += 1
 
-    def _remember(self, kind: Kind, key: str) -> None:
+    def _mark_imported(self, kind: Kind, key: str) -> None:
         self._tx.audit.mark_imported(kind, key)
         self._earlier.add((kind, key))
 
@@ -123,24 +142,24 @@ class _Import:
         self._tx.rules.save_group(group)
         self._log(f"group:{group.name}", "default" if group.default else "")
 
-    def _complete_user(self, known: User, one: ArchivedUser) -> None:
-        """Someone who was added by hand gets what they lack, once."""
+    def _complete_user(self, known: User, archived: ArchivedUser) -> None:
+        """Fill in what a user who was added by hand lacks, on the first import only."""
         if ("user", known.name) in self._earlier:
             return
-        groups = tuple(sorted({*known.groups, *one.user.groups}))
-        account = replace(known, email=known.email or one.user.email, groups=groups)
-        password_hash = None if self._tx.rules.password_hash(known.name) else one.password_hash
+        groups = tuple(sorted({*known.groups, *archived.user.groups}))
+        account = replace(known, email=known.email or archived.user.email, groups=groups)
+        password_hash = None if self._tx.rules.password_hash(known.name) else archived.password_hash
         self._save_user(ArchivedUser(user=account, password_hash=password_hash))
-        self._remember("user", known.name)
+        self._mark_imported("user", known.name)
 
-    def _save_user(self, one: ArchivedUser) -> None:
-        account, groups = one.user, {group.name for group in self._rules.groups}
+    def _save_user(self, archived: ArchivedUser) -> None:
+        account, groups = archived.user, {group.name for group in self._rules.groups}
         account = replace(account, groups=tuple(name for name in account.groups if name in groups))
         self._tx.rules.save_user(account)
         self._log(f"user:{account.name}", descriptions.user(account))
-        if one.password_hash and passwords.is_importable(one.password_hash):
-            self._tx.rules.save_password_hash(account.name, one.password_hash)
-        elif one.password_hash:
+        if archived.password_hash and passwords.is_importable(archived.password_hash):
+            self._tx.rules.save_password_hash(account.name, archived.password_hash)
+        elif archived.password_hash:
             reason = "The user came without their password, whose hash is of an unknown kind."
             self._skipped.append(Skipped(kind="user", name=account.name, reason=reason))
 
@@ -152,14 +171,14 @@ class _Import:
         self._log(f"grant:{grant.name}", descriptions.rule(grant, self._catalog))
 
     def _compare_booking(self, old: ArchivedBooking, live: Collection[tuple[object, ...]]) -> None:
-        """List a booking that came earlier, is not over, and now differs from the calendar.
+        """Report a booking that was imported earlier, has not ended, and differs from the calendar.
 
-        `live` has the user, start, end and GPU of all that the archive has not cancelled.
+        `live` has the user, start, end and GPU of every booking that the archive has not cancelled.
         """
         try:
             check_period(old.start, old.end, "booking")
         except InputError:
-            return  # No import can have brought these times.
+            return  # A booking with these times cannot have been imported.
         if old.end <= self._tx.now:
             return
         gpus = [gpu for key, gpu in old.gpus.items() if ("booking", key) in self._earlier]
@@ -172,19 +191,19 @@ class _Import:
             if old.cancelled
             else "It came in an earlier import, and the calendar has other times or GPUs for it."
         )
-        reason += " An import changes no booking, so do that by hand if need be."
-        self._skipped.append(Skipped(kind="booking", name=_name(old), reason=reason))
+        reason += " An import never changes a booking, so change it by hand if necessary."
+        self._skipped.append(Skipped(kind="booking", name=_booking_name(old), reason=reason))
 
     def _is_held(self, old: ArchivedBooking, gpu_id: str) -> bool:
         """Return whether the calendar gives its user the GPU for exactly its period."""
-        if not (number := self._tx.holds.booking_on(gpu_id, span(old.start, old.end))):
+        if not (booking_id := self._tx.holds.booking_on(gpu_id, span(old.start, old.end))):
             return False
-        booking = any_booking(self._tx, number)
+        booking = any_booking(self._tx, booking_id)
         periods = [span(hold.start, hold.end) for hold in booking.holds if hold.gpu.id == gpu_id]
         return booking.user == old.user and span(old.start, old.end) in periods
 
     def _add_booking(self, old: ArchivedBooking) -> None:
-        """GPUs that joined it after an earlier import become a booking of their own."""
+        """Add a booking. GPUs that joined it after an earlier import become a separate booking."""
         new = {key: gpu for key, gpu in old.gpus.items() if ("booking", key) not in self._earlier}
         draft = self._draft(old, list(dict.fromkeys(new.values())))
         if not old.cancelled:
@@ -216,11 +235,11 @@ class _Import:
     def _require_free(self, draft: Booking) -> None:
         for hold in draft.holds:
             for gpu_id in self._catalog.with_relatives([hold.gpu.id]):
-                if number := self._tx.holds.booking_on(gpu_id, span(hold.start, hold.end)):
-                    rival = any_booking(self._tx, number)
+                if booking_id := self._tx.holds.booking_on(gpu_id, span(hold.start, hold.end)):
+                    other = any_booking(self._tx, booking_id)
                     raise InputError(
-                        f"It overlaps {rival.user}'s booking of {hold.gpu.name} from "
-                        f"{format_time(rival.start)} until {format_time(rival.end)}."
+                        f"It overlaps {other.user}'s booking of {hold.gpu.name} from "
+                        f"{format_time(other.start)} until {format_time(other.end)}."
                     )
 
     def _add_job(self, old: ArchivedJob) -> None:
@@ -247,11 +266,11 @@ def _check_gpu(gpu: Gpu, known: Collection[str]) -> None:
         if not re.fullmatch(r"[^\s,]{1,300}", name):
             raise InputError(f"{name[:80]!r} cannot be the name or the id of a GPU or a node.")
     for number in (gpu.index, gpu.mig_index, gpu.memory_total_mib):
-        check_count(number, "a GPU, or of its MiB", least=0, most=2**31 - 1)
+        check_count(number, "a GPU's index or memory", least=0, most=2**31 - 1)
     if gpu.parent is not None and gpu.parent not in known:
         raise InputError("No node is known to have the GPU of which it is a slice.")
 
 
-def _name(old: ArchivedBooking) -> str:
+def _booking_name(old: ArchivedBooking) -> str:
     title = f" '{old.title[:60]}'" if old.title else ""
     return f"{old.user}'s{title} at {old.start.isoformat(' ', 'minutes')}"

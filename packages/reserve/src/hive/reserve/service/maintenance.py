@@ -39,9 +39,9 @@ class MaintenanceService:
         dry_run: bool = False,
         key: str | None = None,
     ) -> MaintenanceImpact:
-        """Add maintenance. With `cancel`, the bookings that it hits lose what overlaps it.
+        """Add maintenance. With `cancel`, the affected bookings lose the time that overlaps it.
 
-        With `agreed`, nothing is done if it would cut a booking whose id is not among those.
+        With `agreed`, nothing is done if that would cut a booking whose id is not listed there.
         """
         check_times(start, end)
         call = IdempotentCall(user, key, ("block", hardware, start, end, reason, cancel, agreed))
@@ -49,23 +49,27 @@ class MaintenanceService:
         self._uow.sync_unknown_gpus(user, hardware)
         with self._uow.write() as tx:
             if ids := call.earlier_ids(tx):
-                return maintenance_impact(tx, current(tx, ids[0]))
-            start = start_of(start, end, tx.now)
+                return _impact_of(tx, _find_maintenance(tx, ids[0]))
+            start = _checked_start(start, end, tx.now)
             draft = Maintenance(id=0, hardware=hardware, start=start, end=end, reason=reason)
-            found = _add(tx, user, draft, node_ids)
-            planned = plan_cuts(tx, found) if cancel else []
-            unagreed = cancel and agreed is not None and {b.id for b in found.hits} - set(agreed)
-            if dry_run or unagreed:
+            impact = _add(tx, user, draft, node_ids)
+            planned = _plan_cuts(tx, impact) if cancel else []
+            not_agreed = (
+                cancel
+                and agreed is not None
+                and {booking.id for booking in impact.hits} - set(agreed)
+            )
+            if dry_run or not_agreed:
                 tx.rollback()
-                return replace(found, applied=False, cuts=cuts.foreseen(planned))
-            call.record(tx, [found.maintenance.id])
-            return cut_hits(tx, user, found, planned) if cancel else found
+                return replace(impact, applied=False, cuts=cuts.preview(planned))
+            call.record(tx, [impact.maintenance.id])
+            return _apply_cuts(tx, user, impact, planned) if cancel else impact
 
     def end(self, user: str, maintenance_id: int, *, version: int | None = None) -> Maintenance:
         """End maintenance now, or call it off if it has not begun."""
         with self._uow.write() as tx:
             require_admin(tx, user, "end maintenance")
-            maintenance = current(tx, maintenance_id)
+            maintenance = _find_maintenance(tx, maintenance_id)
             subject = f"maintenance:{maintenance.id}"
             permissions.require_version(subject, tx.rules.version(subject), version)
             detail = descriptions.maintenance(maintenance, tx.nodes.catalog())
@@ -74,9 +78,9 @@ class MaintenanceService:
             return maintenance
 
     def list(self, user: str) -> list[MaintenanceImpact]:
-        """Current and coming."""
+        """Return the current and upcoming maintenance, with the bookings that each affects."""
         with self._uow.read() as tx:
-            return [maintenance_impact(tx, one) for one in tx.rules.maintenance()]
+            return [_impact_of(tx, maintenance) for maintenance in tx.rules.maintenance()]
 
 
 def _add(
@@ -88,48 +92,50 @@ def _add(
         raise InputError("The maintenance names no node and no GPU.")
     require_hardware(tx, draft.hardware, inventory)
     catalog = tx.nodes.catalog()
-    found = maintenance_impact(tx, tx.rules.add_maintenance(draft))
-    subject = f"maintenance:{found.maintenance.id}"
+    impact = _impact_of(tx, tx.rules.add_maintenance(draft))
+    subject = f"maintenance:{impact.maintenance.id}"
     tx.audit.add(user, "add", subject, descriptions.maintenance(draft, catalog))
-    return found
+    return impact
 
 
-def plan_cuts(tx: Transaction, found: MaintenanceImpact) -> cuts.Plan:
-    """Work out what the bookings that it hits would lose."""
-    block = found.maintenance
-    blocked = tx.nodes.catalog().touched_by(block.hardware)
+def _plan_cuts(tx: Transaction, impact: MaintenanceImpact) -> cuts.Plan:
+    """Work out what the affected bookings would lose."""
+    maintenance = impact.maintenance
+    blocked = tx.nodes.catalog().touched_by(maintenance.hardware)
 
     def closed(hold: Hold) -> list[Span]:
-        return [span(block.start, block.end)] if hold.gpu.id in blocked else []
+        return [span(maintenance.start, maintenance.end)] if hold.gpu.id in blocked else []
 
-    return cuts.plan(tx, found.hits, lambda _: closed)
+    return cuts.plan(tx, impact.hits, lambda _: closed)
 
 
-def cut_hits(
-    tx: Transaction, user: str, found: MaintenanceImpact, planned: cuts.Plan
+def _apply_cuts(
+    tx: Transaction, user: str, impact: MaintenanceImpact, planned: cuts.Plan
 ) -> MaintenanceImpact:
-    block = found.maintenance
-    why = f"maintenance:{block.id}" + (f" ({block.reason})" if block.reason else "")
-    hits, made = cuts.carry_out(tx, user, planned, why=why)
-    return replace(found, hits=hits, cuts=made)
+    maintenance = impact.maintenance
+    why = f"maintenance:{maintenance.id}" + (
+        f" ({maintenance.reason})" if maintenance.reason else ""
+    )
+    hits, applied = cuts.apply(tx, user, planned, why=why)
+    return replace(impact, hits=hits, cuts=applied)
 
 
-def start_of(start: datetime | None, end: datetime | None, now: datetime) -> datetime:
+def _checked_start(start: datetime | None, end: datetime | None, now: datetime) -> datetime:
     if end and end <= now:
         raise InputError(f"The end, {format_time(end)}, is in the past.")
     return max(start or now, now)
 
 
-def current(tx: Transaction, maintenance_id: int) -> Maintenance:
-    for one in tx.rules.maintenance():
-        if one.id == maintenance_id:
-            return one
+def _find_maintenance(tx: Transaction, maintenance_id: int) -> Maintenance:
+    for maintenance in tx.rules.maintenance():
+        if maintenance.id == maintenance_id:
+            return maintenance
     raise NotFoundError(f"There is no current or coming maintenance {maintenance_id}.")
 
 
-def maintenance_impact(tx: Transaction, one: Maintenance) -> MaintenanceImpact:
-    during = span(max(one.start, tx.now), one.end)
-    blocked = tx.nodes.catalog().touched_by(one.hardware)
+def _impact_of(tx: Transaction, maintenance: Maintenance) -> MaintenanceImpact:
+    during = span(max(maintenance.start, tx.now), maintenance.end)
+    blocked = tx.nodes.catalog().touched_by(maintenance.hardware)
     hits = (
         booking
         for booking in tx.bookings.find(during)
@@ -138,5 +144,5 @@ def maintenance_impact(tx: Transaction, one: Maintenance) -> MaintenanceImpact:
             for hold in remaining(booking)
         )
     )
-    version = tx.rules.version(f"maintenance:{one.id}")
-    return MaintenanceImpact(maintenance=one, hits=tuple(hits), version=version)
+    version = tx.rules.version(f"maintenance:{maintenance.id}")
+    return MaintenanceImpact(maintenance=maintenance, hits=tuple(hits), version=version)

@@ -23,12 +23,12 @@ class NoticeService:
         self._uow = uow
 
     def send_test(self, user: str) -> None:
-        """A notice by mail to this admin and the others, and to the webhooks."""
+        """Send a test notice to the admins by mail, and to the webhooks."""
         with self._uow.write() as tx:
             permissions.require_admin(tx, user, "send a test notice")
             if not tx.lease.holder():
                 raise RefusedError(NO_WATCHER, remedy=START_ONE)
-            key, text = f"test:{secrets.token_hex(8)}", f"{user} wanted to see a notice arrive."
+            key, text = f"test:{secrets.token_hex(8)}", f"{user} asked for this test notice."
             tx.notices.send(
                 Notice(kind="test", key=key, user=user, admins=True, title="A test", text=text)
             )
@@ -36,15 +36,21 @@ class NoticeService:
     def list(
         self, user: str, *, everyone: bool = False, before: int | None = None, limit: int = 50
     ) -> list[StoredNotice]:
-        """The newest, oldest first. Only admins see where else than to the user they went."""
+        """Return the newest notices, oldest first. Only admins see deliveries to anyone else."""
         check_count(limit, "notices", most=10_000)
         with self._uow.read() as tx:
             if everyone:
                 permissions.require_admin(tx, user, "see everyone's notices")
-            found = tx.notices.newest(limit, user=None if everyone else user, before=before)
+            notices = tx.notices.newest(limit, user=None if everyone else user, before=before)
             if permissions.may_administer(tx, user):
-                return found
-        return [replace(p, deliveries=tuple(d for d in p.deliveries if d.personal)) for p in found]
+                return notices
+        return [
+            replace(
+                stored,
+                deliveries=tuple(delivery for delivery in stored.deliveries if delivery.personal),
+            )
+            for stored in notices
+        ]
 
 
 def send_notice(tx: Transaction, notice: Notice, *, again_after: timedelta | None = None) -> None:
@@ -58,7 +64,7 @@ def pending_deliveries(tx: Transaction) -> tuple[bool, list[tuple[str, str]]]:
 
 
 PAUSES = tuple(timedelta(seconds=seconds) for seconds in (10, 30, 120, 600, 1800, 3600))
-"""Between the tries of a mail or a webhook. Terminals get one."""
+"""The pauses between tries of a mail or a webhook. A terminal is tried only once."""
 
 
 def claim_delivery(
@@ -66,36 +72,41 @@ def claim_delivery(
 ) -> tuple[StoredNotice, Delivery] | None:
     """Take the next delivery that is due at an address.
 
-    The try counts from now, so that a notice which brings the watcher down is given up.
+    The try is counted now, so that a notice that crashes the watcher is eventually given up.
     """
     if not (due := tx.notices.next_for(channel, address)):
         return None
-    posted, way = due[0], replace(due[1], tries=due[1].tries + 1)
-    tx.notices.save(way, again_after=PAUSES[0])
-    return posted, way
+    stored, delivery = due[0], replace(due[1], tries=due[1].tries + 1)
+    tx.notices.save(delivery, again_after=PAUSES[0])
+    return stored, delivery
 
 
-def mark_sent(tx: Transaction, way: Delivery) -> None:
+def mark_sent(tx: Transaction, delivery: Delivery) -> None:
     """Record that a delivery has succeeded."""
-    tx.notices.save(replace(way, state="sent", error=None))
+    tx.notices.save(replace(delivery, state="sent", error=None))
 
 
 def mark_failed(
-    tx: Transaction, posted: StoredNotice, way: Delivery, error: HiveError, *, no_terminal: bool
+    tx: Transaction,
+    stored: StoredNotice,
+    delivery: Delivery,
+    error: HiveError,
+    *,
+    no_terminal: bool,
 ) -> None:
     """Record that a delivery has failed, and schedule its next try if it has one.
 
     A warning is reported at its first failure, since its grace period is running.
     """
-    way = replace(way, error=(why := plain(error.one_line, 500)))
-    if way.channel == "terminal" or way.tries > len(PAUSES):
-        tx.notices.save(replace(way, state="failed"))
+    delivery = replace(delivery, error=(why := plain(error.one_line, 500)))
+    if delivery.channel == "terminal" or delivery.tries > len(PAUSES):
+        tx.notices.save(replace(delivery, state="failed"))
     else:
-        tx.notices.save(way, again_after=PAUSES[way.tries - 1])
-    has_mail = any(other.personal and other.channel == "mail" for other in posted.deliveries)
+        tx.notices.save(delivery, again_after=PAUSES[delivery.tries - 1])
+    has_mail = any(other.personal and other.channel == "mail" for other in stored.deliveries)
     harmless = no_terminal and has_mail
-    if posted.notice.warning and way.personal and way.tries == 1 and not harmless:
-        report_undelivered(tx, posted, why)
+    if stored.notice.warning and delivery.personal and delivery.tries == 1 and not harmless:
+        report_undelivered(tx, stored, why)
 
 
 HOUR = timedelta(hours=1)
@@ -103,22 +114,25 @@ HOUR = timedelta(hours=1)
 
 def route_notices(tx: Transaction, settings: ReserveSettings, inventory: Inventory) -> None:
     """Decide to which terminals, mail addresses and webhooks each new notice goes."""
-    for posted in tx.notices.unrouted():
-        notice = posted.notice
-        ways = [
+    for stored in tx.notices.unrouted():
+        notice = stored.notice
+        deliveries = [
             *_terminals(settings, inventory, notice),
             *_mail(settings, tx, notice),
             *_webhooks(settings, notice),
         ]
-        ways = [_within_limit(settings, tx, notice, way) for way in ways]
-        tx.notices.route(posted.id, ways)
-        if notice.warning and not any(way.personal and way.state == "waiting" for way in ways):
-            why = next((way.error for way in ways if way.personal), None)
-            report_undelivered(tx, posted, why or "There is no mail address or terminal for it.")
+        deliveries = [_within_limit(settings, tx, notice, delivery) for delivery in deliveries]
+        tx.notices.route(stored.id, deliveries)
+        if notice.warning and not any(
+            delivery.personal and delivery.state == "waiting" for delivery in deliveries
+        ):
+            why = next((delivery.error for delivery in deliveries if delivery.personal), None)
+            report_undelivered(tx, stored, why or "The user has no mail address or terminal.")
 
 
-def report_undelivered(tx: Transaction, posted: StoredNotice, why: str) -> None:
-    notice = posted.notice
+def report_undelivered(tx: Transaction, stored: StoredNotice, why: str) -> None:
+    """Tell the admins, at most once an hour, that a warning did not reach its user."""
+    notice = stored.notice
     tx.audit.add(WATCHER, "undelivered", f"user:{notice.user}", f"{notice.title}; {why}")
     report = Notice(
         kind="undelivered",
@@ -157,11 +171,16 @@ def _webhooks(settings: ReserveSettings, notice: Notice) -> Iterator[Delivery]:
 
 
 def _within_limit(
-    settings: ReserveSettings, tx: Transaction, notice: Notice, way: Delivery
+    settings: ReserveSettings, tx: Transaction, notice: Notice, delivery: Delivery
 ) -> Delivery:
-    """Each kind has its own allowance, so that a sweep's many notices crowd out no warning."""
-    is_webhook = way.channel == "webhook"
-    limit = settings.webhooks[way.address].per_hour if is_webhook else settings.notices.per_hour
-    if tx.notices.count(way, notice.kind, since=tx.now - HOUR) < limit:
-        return way
-    return replace(way, state="failed", error=f"It was over the limit of {limit} an hour.")
+    """Fail a delivery that exceeds the hourly limit.
+
+    Each kind of notice has its own limit, so that a sweep's many notices do not block a warning.
+    """
+    is_webhook = delivery.channel == "webhook"
+    limit = (
+        settings.webhooks[delivery.address].per_hour if is_webhook else settings.notices.per_hour
+    )
+    if tx.notices.count(delivery, notice.kind, since=tx.now - HOUR) < limit:
+        return delivery
+    return replace(delivery, state="failed", error=f"It was over the limit of {limit} an hour.")

@@ -1,7 +1,7 @@
-"""Who may do what, and the check that a change is made to the version that its author saw.
+"""Permission checks, and the version checks of optimistic locking.
 
-Everyone sees every booking and the queue. Only a job's user and the admins see into a job. Writers
-take turns, so nothing comes between a check and the change in the same transaction.
+Everyone can see every booking and the queue, but only a job's user and the admins can see its
+details. Writers hold a lock, so nothing changes between a check and the write that follows it.
 """
 
 import logging
@@ -18,33 +18,38 @@ MAX_ADMINS_NAMED = 5
 
 
 def is_admin(tx: Transaction, user: str) -> bool:
+    """Return whether the user has the admin role."""
     return user in tx.rules.policy().admins
 
 
 def may_administer(tx: Transaction, user: str) -> bool:
-    """Anyone may, until there is an admin."""
+    """Return whether the user is an admin, or the calendar has no admin yet."""
     return is_admin(tx, user) or not tx.rules.policy().admins
 
 
 def is_non_admin_member(tx: Transaction, user: str) -> bool:
-    """Whether they may have come in through a server, and are no admin."""
+    """Return whether the user is not an admin and may have logged in through a server."""
     return not is_admin(tx, user) and tx.rules.has_passwords()
 
 
 def require_admin(tx: Transaction, user: str, deed: str) -> None:
+    """Raise `ForbiddenError` unless the user may administer the calendar.
+
+    `deed` completes the sentence "Only an admin can ...".
+    """
     if not may_administer(tx, user):
         admins = ", ".join(tx.rules.policy().admins[:MAX_ADMINS_NAMED])
         raise ForbiddenError(
-            f"Only an admin can {deed}, and {user} is none.", remedy=f"Ask {admins}."
+            f"Only an admin can {deed}, and {user} is not an admin.", remedy=f"Ask {admins}."
         )
 
 
 def make_first_admin(tx: Transaction, user: str) -> None:
-    """Whoever first sets rules, so that they can neither be locked out nor overruled by anyone."""
+    """Make an admin of the first user to set rules, so that nobody can lock them out."""
     policy = tx.rules.policy()
     if user in policy.admins:
         return
-    known = (one for one in policy.rules.users if one.name == user)
+    known = (other for other in policy.rules.users if other.name == user)
     account = next(known, None) or User(name=user, groups=policy.default_groups)
     tx.rules.save_user(replace(account, role="admin"))
     tx.audit.add(user, "promote", f"user:{user}", "admin, as the first to set rules")
@@ -52,6 +57,7 @@ def make_first_admin(tx: Transaction, user: str) -> None:
 
 
 def any_booking(tx: Transaction, booking_id: int) -> Booking:
+    """Return a booking, whoever holds it, or raise `NotFoundError`."""
     if booking := tx.bookings.get(booking_id):
         return booking
     raise no_such_booking(booking_id)
@@ -72,20 +78,23 @@ def own_booking(
 
 
 _HIDDEN_VALUES = {"(hidden)": ""}
-"""Stands for the names and values of a sweep, and so still tells that the job is part of one."""
+"""Replaces a sweep's names and values, so others can still see that the job is in a sweep."""
 
 
 def any_job(tx: Transaction, job_id: int) -> Job:
+    """Return a job, whoever submitted it, or raise `NotFoundError`."""
     if job := tx.jobs.get(job_id):
         return job
     raise no_such("job", job_id)
 
 
 def own_job(tx: Transaction, user: str, job_id: int, *, or_admin: bool = True) -> Job:
+    """Return a job that belongs to the user. With `or_admin`, an admin gets anyone's job."""
     return require_own(tx, user, any_job(tx, job_id), or_admin=or_admin)
 
 
 def require_own(tx: Transaction, user: str, job: Job, *, or_admin: bool = True) -> Job:
+    """Return the job if it belongs to the user or, with `or_admin`, if the user is an admin."""
     if job.user != user and not (or_admin and is_admin(tx, user)):
         who = "Only its user or an admin can" if or_admin else "Only its user can"
         raise ForbiddenError(f"Job {job.id} is {job.user}'s.", remedy=f"{who} do that.")
@@ -132,9 +141,9 @@ def _public_part(job: Job) -> Job:
 def rule_versions(tx: Transaction) -> dict[str, int]:
     """Return the version of every user, group and rule, by its subject."""
     rules = tx.rules.policy().rules
-    things: list[User | Group | Rule] = [*rules.users, *rules.groups]
-    things += [*rules.grants, *rules.limits, *rules.quotas]
-    return {subject: tx.rules.version(subject) for subject in map(subject_of, things)}
+    items: list[User | Group | Rule] = [*rules.users, *rules.groups]
+    items += [*rules.grants, *rules.limits, *rules.quotas]
+    return {subject: tx.rules.version(subject) for subject in map(subject_of, items)}
 
 
 def require_rule_version(tx: Transaction, subject: str, version: int | None) -> None:
@@ -152,7 +161,7 @@ def require_version(subject: str, current: int, version: int | None) -> None:
     if current == ABSENT:
         raise ConflictError(
             f"The {what} has been removed since you read it. Nothing was changed.",
-            remedy="If it should exist, add it anew.",
+            remedy="If it should exist, add it again.",
         )
     if version == ABSENT:
         raise ConflictError(

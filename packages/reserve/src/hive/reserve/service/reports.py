@@ -34,7 +34,7 @@ from hive.reserve.service import permissions
 from hive.reserve.service.unit_of_work import UnitOfWork
 from hive.reserve.store.database import Transaction
 
-_LONGEST_FILTER = 200
+_MAX_FILTER_LENGTH = 200
 
 
 class ReportService:
@@ -73,11 +73,14 @@ class ReportService:
         before: int | None = None,
         limit: int = 100,
     ) -> list[AuditEntry]:
-        """The newest entries, oldest first. Only admins see those that are not about bookings."""
+        """Return the newest audit entries, oldest first.
+
+        Only admins see the entries that are not about bookings.
+        """
         check_count(limit, "entries")
         check_times(since)
-        check_text(subject, "subject", _LONGEST_FILTER)
-        check_text(actor, "user's name", _LONGEST_FILTER)
+        check_text(subject, "subject", _MAX_FILTER_LENGTH)
+        check_text(actor, "user's name", _MAX_FILTER_LENGTH)
         with self._uow.read() as tx:
             restricted = not permissions.may_administer(tx, user)
             return tx.audit.newest(
@@ -104,24 +107,27 @@ def _usage(
     if start >= tx.now:
         raise InputError(f"The start, {format_time(start)}, is in the future.")
     first, last = whole = span(start, min(end or tx.now, tx.now))
-    names, prices = _names(tx, by), gpu_prices(nodes, tx.nodes.catalog())
-    # A record that an edge of the period cuts reaches up to a day beyond it.
+    names, prices = _row_names(tx, by), gpu_prices(nodes, tx.nodes.catalog())
+    # A usage record that crosses the period's start or end reaches up to a day beyond it.
     holds = tx.usage.holds((first - DAY, last + DAY))
-    booked = {party: BookedTime(own) for party, own in holds.items()}
+    booked = {key: BookedTime(spans) for key, spans in holds.items()}
     parts, total = [], defaultdict[UsageKey, UsageTotals](UsageTotals)
     for part in split_period(whole, per, zone) if per else [whole]:
-        tallies = _tallies(tx, part, booked)
-        for party, tally in tallies.items():
-            total[party].add(tally)
+        totals = _totals_in(tx, part, booked)
+        for key, usage in totals.items():
+            total[key].add(usage)
         if per:
-            rows = tuple(summed(tallies, names, prices))
+            rows = tuple(summed(totals, names, prices))
             parts.append(ReportPart(start=moment(part[0]), end=moment(part[1]), rows=rows))
     rows = tuple(summed(total, names, prices))
     return Report(start=moment(first), end=moment(last), by=by, rows=rows, parts=tuple(parts))
 
 
 def gpu_prices(nodes: Iterable[Node], catalog: Catalog) -> dict[str, float]:
-    """A node's price is shared evenly by its GPUs, of which a split one counts as its slices."""
+    """Return the hourly price of one GPU, by node id.
+
+    A node's price is divided evenly among its GPUs. A GPU that is split counts as its MIG slices.
+    """
     split = {gpu.parent for gpu in catalog.present}
     counts = Counter(gpu.node_id for gpu in catalog.present if gpu.id not in split)
     return {
@@ -131,33 +137,33 @@ def gpu_prices(nodes: Iterable[Node], catalog: Catalog) -> dict[str, float]:
     }
 
 
-def _tallies(
+def _totals_in(
     tx: Transaction, period: Span, booked: Mapping[UsageKey, BookedTime]
 ) -> dict[UsageKey, UsageTotals]:
-    tallies = defaultdict(UsageTotals, tx.usage.inside(period))
+    totals = defaultdict(UsageTotals, tx.usage.inside(period))
     for record in tx.usage.cut_by(period):
-        own = booked.get(record.party) or BookedTime()
-        tallies[record.party].add(share_of(record, period, own, tick(tx.now)))
-    for party, own in booked.items():
-        if time := own.within(period):
-            tallies[party].booked = time
-    return {party: tally for party, tally in tallies.items() if tally != UsageTotals()}
+        booked_time = booked.get(record.party) or BookedTime()
+        totals[record.party].add(share_of(record, period, booked_time, tick(tx.now)))
+    for key, booked_time in booked.items():
+        if time := booked_time.within(period):
+            totals[key].booked = time
+    return {key: usage for key, usage in totals.items() if usage != UsageTotals()}
 
 
-def _names(tx: Transaction, by: By) -> Callable[[UsageKey], Iterable[str | None]]:
-    """Return a function that names the rows in which a party counts."""
+def _row_names(tx: Transaction, by: By) -> Callable[[UsageKey], Iterable[str | None]]:
+    """Return a function that names the report's rows to which a usage key contributes."""
     if by == "node":
         nodes = tx.nodes.catalog().nodes
-        return lambda party: [nodes.get(party.node_id, party.node_id)]
+        return lambda key: [nodes.get(key.node_id, key.node_id)]
     if by == "user":
         special: dict[str, list[str | None]] = {NOBODY: [], UNKNOWN_USER: [None]}
-        return lambda party: special.get(party.user, [party.user])
+        return lambda key: special.get(key.user, [key.user])
     if by != "group":
         raise InputError(f"A report cannot be by '{by}'.", remedy="Choose user, group or node.")
     policy = tx.rules.policy()
     groups = {user.name: user.groups for user in policy.rules.users} | {UNKNOWN_USER: ()}
-    return lambda party: (
-        [] if party.user == NOBODY else groups.get(party.user, policy.default_groups) or [None]
+    return lambda key: (
+        [] if key.user == NOBODY else groups.get(key.user, policy.default_groups) or [None]
     )
 
 

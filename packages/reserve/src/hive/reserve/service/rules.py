@@ -38,7 +38,7 @@ from hive.reserve.service.unit_of_work import UnitOfWork
 from hive.reserve.store.database import Transaction
 
 Named = TypeVar("Named", bound=User | Group | Grant | Limit | Quota)
-Entry = tuple[str, str, str]
+AuditRecord = tuple[str, str, str]
 """An action, its subject and the details, for the audit log."""
 
 
@@ -130,28 +130,32 @@ def _begin_change(tx: Transaction, user: str, subject: str, version: int | None)
 
 
 def _finish_change(
-    tx: Transaction, call: IdempotentCall, before: Policy, entry: Entry, cancel: Collection[int]
+    tx: Transaction,
+    call: IdempotentCall,
+    before: Policy,
+    entry: AuditRecord,
+    cancel: Collection[int],
 ) -> Outcome:
-    """Keep the change only if every booking that it leaves without a grant is among `cancel`."""
+    """Keep the change only if `cancel` lists every booking that it leaves without a grant."""
     user, subject, after = call.user, entry[1], tx.rules.policy()
     uncovered = _uncovered(tx, before, after)
     planned = cuts.plan(tx, uncovered, lambda booking: partial(after.closed, booking.user, tx.now))
     if not {booking.id for booking in uncovered} <= set(cancel):
         tx.rollback()
-        return Outcome(applied=False, cancels=uncovered, cuts=cuts.foreseen(planned))
+        return Outcome(applied=False, cancels=uncovered, cuts=cuts.preview(planned))
     tx.audit.add(user, *entry)
     if not before.admins:
         make_first_admin(tx, user)
     elif not after.admins:
-        raise RefusedError("That would leave no admin.", remedy="Make someone else one first.")
+        raise RefusedError("That would leave no admin.", remedy="Make someone else an admin first.")
     call.record(tx, [booking.id for booking in uncovered])
     why = f"no grant covers it after the change to {subject}"
-    bookings, made = cuts.carry_out(tx, user, planned, why=why)
+    bookings, applied = cuts.apply(tx, user, planned, why=why)
     saved = permissions.rule_versions(tx).get(subject)
-    return Outcome(applied=True, cancels=bookings, cuts=made, version=saved)
+    return Outcome(applied=True, cancels=bookings, cuts=applied, version=saved)
 
 
-def save_user(tx: Transaction, account: User, *, default_groups: bool) -> Entry:
+def save_user(tx: Transaction, account: User, *, default_groups: bool) -> AuditRecord:
     """Add or replace a user. With `default_groups`, a new one also joins those."""
     policy = tx.rules.policy()
     require_groups(policy.rules, account.groups)
@@ -159,24 +163,24 @@ def save_user(tx: Transaction, account: User, *, default_groups: bool) -> Entry:
     if new and default_groups:
         account = replace(account, groups=tuple(sorted({*account.groups, *policy.default_groups})))
     tx.rules.save_user(account)
-    return _verb(new), f"user:{account.name}", descriptions.user(account)
+    return _audit_action(new), f"user:{account.name}", descriptions.user(account)
 
 
-def _remove_user(tx: Transaction, by: str, name: str) -> Entry:
+def _remove_user(tx: Transaction, by: str, name: str) -> AuditRecord:
     account = _find("user", name, tx.rules.policy().rules.users)
     tx.rules.remove_user(name)
     tx.credentials.remove_all_of(name)
-    _disown(tx, by, name)
+    _detach_records(tx, by, name)
     return "remove", f"user:{name}", descriptions.user(account)
 
 
-def _save_group(tx: Transaction, group: Group) -> Entry:
+def _save_group(tx: Transaction, group: Group) -> AuditRecord:
     new = _is_new(group.name, tx.rules.policy().rules.groups)
     tx.rules.save_group(group)
-    return _verb(new), f"group:{group.name}", "default" if group.default else ""
+    return _audit_action(new), f"group:{group.name}", "default" if group.default else ""
 
 
-def _remove_group(tx: Transaction, name: str) -> Entry:
+def _remove_group(tx: Transaction, name: str) -> AuditRecord:
     rules = tx.rules.policy().rules
     _find("group", name, rules.groups)
     for rule in _all_rules(rules):
@@ -189,13 +193,13 @@ def _remove_group(tx: Transaction, name: str) -> Entry:
     return "remove", f"group:{name}", ""
 
 
-def _save_rule(tx: Transaction, by: str, rule: Rule, inventory: Collection[str]) -> Entry:
+def _save_rule(tx: Transaction, by: str, rule: Rule, inventory: Collection[str]) -> AuditRecord:
     """Add or replace a rule. It may go on naming a user or a GPU that it names already."""
     rules = tx.rules.policy().rules
-    old = next((one for one in _of_kind(rules, rule.kind) if one.name == rule.name), None)
+    old = next((other for other in _of_kind(rules, rule.kind) if other.name == rule.name), None)
     require_groups(rules, rule.audience.groups)
     named = {by, *(old.audience.users if old else ())}
-    require_users(tx, (name for name in rule.audience.users if name not in named))
+    _require_users(tx, (name for name in rule.audience.users if name not in named))
     if isinstance(rule, Grant):
         had = old.hardware if isinstance(old, Grant) else Hardware()
         added = Hardware(
@@ -205,10 +209,10 @@ def _save_rule(tx: Transaction, by: str, rule: Rule, inventory: Collection[str])
         require_hardware(tx, added, inventory)
     detail = descriptions.rule(rule, tx.nodes.catalog())
     tx.rules.save_rule(rule)
-    return _verb(old is None), f"{rule.kind}:{rule.name}", detail
+    return _audit_action(old is None), f"{rule.kind}:{rule.name}", detail
 
 
-def _remove_rule(tx: Transaction, kind: RuleKind, name: str) -> Entry:
+def _remove_rule(tx: Transaction, kind: RuleKind, name: str) -> AuditRecord:
     rule = _find(kind, name, _of_kind(tx.rules.policy().rules, kind))
     detail = descriptions.rule(rule, tx.nodes.catalog())
     tx.rules.remove_rule(rule)
@@ -216,12 +220,16 @@ def _remove_rule(tx: Transaction, kind: RuleKind, name: str) -> Entry:
 
 
 def require_groups(rules: Rules, names: Iterable[str]) -> None:
+    """Raise `NotFoundError` if one of these groups does not exist."""
     for name in names:
         _find("group", name, rules.groups)
 
 
-def _disown(tx: Transaction, by: str, name: str) -> None:
-    """What may hold their secrets passes to a name that nobody can have, since it has a space."""
+def _detach_records(tx: Transaction, by: str, name: str) -> None:
+    """Kill a removed user's jobs, and hide their records from a later user of the same name.
+
+    The records may hold secrets. They move to a name with a space, which no user can have.
+    """
     lifecycle.kill(tx, by, tx.jobs.find(user=name, since=None, limit=0))
     for records in (tx.jobs, tx.snapshots, tx.notices):
         records.reassign(name, f"{name} (removed)")
@@ -229,9 +237,16 @@ def _disown(tx: Transaction, by: str, name: str) -> None:
 
 
 def _uncovered(tx: Transaction, before: Policy, after: Policy) -> tuple[Booking, ...]:
-    """One that had no grant before either, as an imported one may not, is left alone."""
+    """Return the bookings that lose their grant.
+
+    A booking that had no grant before either, such as an imported one, is left alone.
+    """
     live = tick(tx.now), NEVER
-    users = [u for u in tx.holds.holders(live) if before.terms(u).grants != after.terms(u).grants]
+    users = [
+        user
+        for user in tx.holds.holders(live)
+        if before.terms(user).grants != after.terms(user).grants
+    ]
     bookings = (booking for user in users for booking in tx.bookings.find(live, user=user))
     lost = (booking for booking in bookings if not after.covers(booking) and before.covers(booking))
     return tuple(sorted(lost, key=lambda booking: booking.id))
@@ -246,26 +261,26 @@ def _of_kind(rules: Rules, kind: RuleKind) -> list[Rule]:
 
 
 def _find(kind: str, name: str, among: Sequence[Named]) -> Named:
-    for one in among:
-        if one.name == name:
-            return one
-    remedy = did_you_mean(name[:100], (one.name for one in among))
+    for item in among:
+        if item.name == name:
+            return item
+    remedy = did_you_mean(name[:100], (item.name for item in among))
     raise NotFoundError(f"There is no {kind} '{name[:100]}'.", remedy=remedy)
 
 
 def _is_new(name: str, among: Sequence[Named]) -> bool:
-    return all(one.name != name for one in among)
+    return all(item.name != name for item in among)
 
 
-def _verb(new: bool) -> str:
+def _audit_action(new: bool) -> str:
     return "add" if new else "change"
 
 
-def require_users(tx: Transaction, names: Iterable[str]) -> None:
+def _require_users(tx: Transaction, names: Iterable[str]) -> None:
     """Refuse the name of anyone who is not a user, has never booked and has no account here."""
     users = {user.name for user in tx.rules.policy().rules.users}
     for name in names:
-        if name not in users and not tx.bookings.has_booked(name) and not _has_account(name):
+        if name not in users and not tx.bookings.has_booked(name) and not _has_unix_account(name):
             how = (
                 f"If the name is right, add or invite them first: `hive reserve users add {name}`."
             )
@@ -275,7 +290,7 @@ def require_users(tx: Transaction, names: Iterable[str]) -> None:
             )
 
 
-def _has_account(name: str) -> bool:
+def _has_unix_account(name: str) -> bool:
     """Return whether this machine has the Unix account."""
     try:
         pwd.getpwnam(name)
@@ -285,10 +300,14 @@ def _has_account(name: str) -> bool:
 
 
 def require_hardware(tx: Transaction, hardware: Hardware, inventory: Collection[str]) -> None:
-    """Refuse an id that neither the calendar knows, nor is among the inventory's node ids."""
+    """Refuse an id that is neither in the calendar nor among the inventory's node ids."""
     catalog = tx.nodes.catalog()
     unknown = [
-        *(("node", n) for n in hardware.nodes if n not in catalog.nodes and n not in inventory),
+        *(
+            ("node", node_id)
+            for node_id in hardware.nodes
+            if node_id not in catalog.nodes and node_id not in inventory
+        ),
         *(("GPU", gpu_id) for gpu_id in hardware.devices if gpu_id not in catalog.gpus),
     ]
     for kind, wrong_id in unknown:
@@ -299,9 +318,11 @@ def require_hardware(tx: Transaction, hardware: Hardware, inventory: Collection[
 
 
 def _visible_rules(tx: Transaction, user: str) -> Rules:
-    """Others' mail addresses are for admins."""
-    found = replace(tx.rules.policy().rules, versions=permissions.rule_versions(tx))
+    """Return the rules, hiding other users' mail addresses from anyone but an admin."""
+    rules = replace(tx.rules.policy().rules, versions=permissions.rule_versions(tx))
     if may_administer(tx, user):
-        return found
-    users = (one if one.name == user else replace(one, email=None) for one in found.users)
-    return replace(found, users=tuple(users))
+        return rules
+    users = (
+        account if account.name == user else replace(account, email=None) for account in rules.users
+    )
+    return replace(rules, users=tuple(users))

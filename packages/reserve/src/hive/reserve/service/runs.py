@@ -34,7 +34,7 @@ class RunService:
         self._uow = uow
 
     def save(self, user: str, booking_id: int, run: BookedRun) -> BookedRun:
-        """Record a run before it starts, or what has become of it since. See `save`."""
+        """Record a run before it starts, or update its state afterwards."""
         with self._uow.write() as tx:
             return save(tx, user, own_booking(tx, user, booking_id), run)
 
@@ -88,8 +88,8 @@ def extend_for_run(
 ) -> Booking:
     """Extend a run's booking, unless its client or its holder has just done so, and return it.
 
-    `share` is the part of the run's warning time from which on it counts as near its end. If the
-    booking cannot be extended, its holder gets a notice.
+    The run counts as near its end once only `share` of its warning time is left. If the booking
+    cannot be extended, its holder gets a notice.
     """
     booking = any_booking(tx, booking_id)
     if not (run.extension and is_near_its_end(run, booking, share=share)):

@@ -21,14 +21,17 @@ from hive.reserve.service.nodes.fleet import Fleet, ProbeResult
 from hive.reserve.service.permissions import may_administer
 from hive.reserve.store.database import Database, Transaction
 
-_LONGEST_TURN_S = 10
+_MAX_LOCK_WAIT_S = 10
 
 _login = ContextVar[Credential | None]("login", default=None)
 
 
 @contextmanager
 def only_while_valid(login: Credential | None) -> Iterator[None]:
-    """A call can wait long for nodes, and must change nothing once its user has been removed."""
+    """Refuse the writes inside the block once this login has been revoked.
+
+    A call can wait a long time for nodes, and must change nothing if its user is removed meanwhile.
+    """
     token = _login.set(login)
     try:
         yield
@@ -38,11 +41,11 @@ def only_while_valid(login: Credential | None) -> Iterator[None]:
 
 @dataclass(frozen=True)
 class UnitOfWork:
-    """Opens the transaction of a use case, which commits if its `with` block ends well."""
+    """Opens the transaction of a use case, which commits unless its `with` block raises."""
 
     database: Database
     fleet: Fleet
-    _turn: threading.Lock = field(default_factory=threading.Lock)
+    _writer_lock: threading.Lock = field(default_factory=threading.Lock)
 
     def read(self) -> AbstractContextManager[Transaction]:
         """Open a transaction that takes no write lock."""
@@ -52,11 +55,11 @@ class UnitOfWork:
     def write(self) -> Iterator[Transaction]:
         """Take the write lock, and end the bookings whose lease has run out.
 
-        Threads queue here, since SQLite's own waiting is by sleeps, and in no order.
+        Threads queue on a lock here, because SQLite waits by sleeping and serves them in no order.
         """
         with ExitStack() as stack:
-            if self._turn.acquire(timeout=_LONGEST_TURN_S):
-                stack.callback(self._turn.release)
+            if self._writer_lock.acquire(timeout=_MAX_LOCK_WAIT_S):
+                stack.callback(self._writer_lock.release)
             tx = stack.enter_context(self.database.transaction(write=True))
             if (login := _login.get()) and not tx.credentials.get(login.id):
                 raise UnauthenticatedError("Your login has just ended.")
@@ -102,11 +105,11 @@ class UnitOfWork:
             yield tx, gpu_snapshot
 
     def write_without_waiting(self) -> AbstractContextManager[Transaction]:
-        """Take the write lock for a note that a reader can do without, or raise `DatabaseError`."""
+        """Take the write lock for an optional write, or raise `DatabaseError` if it is held."""
         return self.database.transaction(write=True, wait=False)
 
     def sync_unknown_gpus(self, user: str, hardware: Hardware) -> None:
-        """Probe the nodes if an admin names GPUs that so far only a reader has seen."""
+        """Probe the nodes and store their GPUs if an admin names a GPU that is not stored yet."""
         with self.read() as tx:
             is_known = tx.nodes.catalog().gpus.keys() >= set(hardware.devices)
             if is_known or not may_administer(tx, user):

@@ -1,4 +1,4 @@
-"""Gives a booking its GPUs: when it is made or placed anew, and when GPUs of it fail."""
+"""Chooses a booking's GPUs when it is made or rebooked, and when some of them fail."""
 
 from collections.abc import Collection, Sequence
 from dataclasses import replace
@@ -31,11 +31,12 @@ from hive.reserve.service.nodes.catalog import GpuSnapshot, pool_of, require_eve
 from hive.reserve.service.permissions import is_admin, own_booking
 from hive.reserve.store.database import Transaction
 
-LATENESS = timedelta(minutes=2)
-"""A start this long ago means now: it was typed to the minute, and the nodes took time to read."""
+START_TOLERANCE = timedelta(minutes=2)
+"""A start up to this long ago means now, since it is typed to the minute and probes take time."""
 
 
 def book(tx: Transaction, user: str, request: BookingRequest, gpu_snapshot: GpuSnapshot) -> Booking:
+    """Store the booking that the request gets, and record it in the audit log."""
     booking = tx.bookings.add(offer(tx, user, request, gpu_snapshot))
     tx.audit.add(user, "book", f"booking:{booking.id}", descriptions.booking(booking))
     return booking
@@ -44,7 +45,7 @@ def book(tx: Transaction, user: str, request: BookingRequest, gpu_snapshot: GpuS
 def offer(
     tx: Transaction, user: str, request: BookingRequest, gpu_snapshot: GpuSnapshot
 ) -> Booking:
-    """The booking that the request would get, which has no id yet."""
+    """Return the booking that the request would get, without storing it or giving it an id."""
     holder = request.holder or user
     if holder != user and not is_admin(tx, user):
         raise ForbiddenError("Only an admin can book for someone else.")
@@ -58,7 +59,7 @@ def offer(
         created_at=tx.now,
         lease_end=tx.now + LEASE if request.leased else None,
     )
-    return _placed(tx, user, draft, request, gpu_snapshot)
+    return _with_gpus(tx, user, draft, request, gpu_snapshot)
 
 
 def rebook(
@@ -71,12 +72,16 @@ def rebook(
     *,
     placed: Booking | None,
 ) -> Booking:
+    """Give an upcoming booking the GPUs and times that a new request gets.
+
+    With `placed`, the change is refused unless the booking still has those GPUs and times.
+    """
     old = own_booking(tx, user, booking_id, version=options.version)
     require_upcoming(old)
     if placed and not holds_the_same(old, placed):
         raise ConflictError(f"Booking {old.id} was changed meanwhile.")
-    draft = reworded(old, request.title, request.description)
-    new = _placed(tx, user, draft, request, gpu_snapshot)
+    draft = with_texts(old, request.title, request.description)
+    new = _with_gpus(tx, user, draft, request, gpu_snapshot)
     if options.spare_jobs:
         impact.refuse_if_cut_short(tx, old, new)
     booking = tx.bookings.save_with_other_gpus(new)
@@ -86,8 +91,11 @@ def rebook(
     return booking
 
 
-def reworded(booking: Booking, title: str | None, description: str | None) -> Booking:
-    """None keeps a text, and an empty one removes it."""
+def with_texts(booking: Booking, title: str | None, description: str | None) -> Booking:
+    """Return the booking with a new title and description.
+
+    None keeps a text as it is, and an empty string removes it.
+    """
     return replace(
         booking,
         title=booking.title if title is None else title or None,
@@ -96,6 +104,7 @@ def reworded(booking: Booking, title: str | None, description: str | None) -> Bo
 
 
 def require_upcoming(booking: Booking) -> None:
+    """Raise `InputError` unless the booking has yet to start."""
     require_live(booking)
     if booking.state == "active":
         raise InputError(
@@ -105,18 +114,21 @@ def require_upcoming(booking: Booking) -> None:
 
 
 def require_live(booking: Booking) -> None:
+    """Raise `InputError` if the booking has ended or was cancelled."""
     if booking.state in ("ended", "cancelled"):
         how = "has already ended" if booking.state == "ended" else "was cancelled"
         raise InputError(f"Booking {booking.id} {how}.")
 
 
-def not_past(start: datetime | None, now: datetime) -> int:
-    if start and start < now - LATENESS:
+def checked_start(start: datetime | None, now: datetime) -> int:
+    """Return the start in ticks, by default now, and refuse a start in the past."""
+    if start and start < now - START_TOLERANCE:
         raise InputError(f"The start, {format_time(start)}, is in the past.")
     return tick(max(start or now, now))
 
 
 def length_until(end: datetime, start: int, now: datetime) -> int:
+    """Return the ticks from `start` to `end`, and refuse an end that is too early or too late."""
     if end <= now:
         raise InputError(f"The end, {format_time(end)}, is in the past.")
     if tick(end) <= start:
@@ -125,31 +137,37 @@ def length_until(end: datetime, start: int, now: datetime) -> int:
     return ticks(duration)
 
 
-def settle(
+def allocate(
     planner: Planner, gpu_snapshot: GpuSnapshot | None, *, earliest: bool
 ) -> tuple[int, list[Gpu]]:
-    """The start and the GPUs that the wish gets, within every rule."""
+    """Return the start and the GPUs that the request gets under the rules, or refuse it."""
     placement = planner.placement
     check_length(planner)
     if limit := too_far_ahead(planner, placement.start):
         raise RefusedError(f"The {limit}.", remedy="Book it nearer the time.")
     if not planner.excess(placement.span) and (gpus := planner.place(placement.span)):
         return placement.start, gpus
-    fits = planner.earliest()
-    may_take = earliest and fits is not None and not too_far_ahead(planner, fits)
-    if fits and may_take and (gpus := planner.place((fits, fits + placement.length))):
-        return fits, gpus
-    raise refusal(planner, gpu_snapshot, fits=fits)
+    earliest_start = planner.earliest()
+    may_take = (
+        earliest and earliest_start is not None and not too_far_ahead(planner, earliest_start)
+    )
+    if (
+        earliest_start
+        and may_take
+        and (gpus := planner.place((earliest_start, earliest_start + placement.length)))
+    ):
+        return earliest_start, gpus
+    raise refusal(planner, gpu_snapshot, fits=earliest_start)
 
 
-def _placed(
+def _with_gpus(
     tx: Transaction, user: str, draft: Booking, request: BookingRequest, gpu_snapshot: GpuSnapshot
 ) -> Booking:
     placement = _placement_request(tx, user, draft, request, gpu_snapshot)
     if request.count is None:
         require_every_target(gpu_snapshot)
     require_enough(request, gpu_snapshot, placement.pool)
-    start, gpus = settle(Planner(tx, placement), gpu_snapshot, earliest=request.earliest)
+    start, gpus = allocate(Planner(tx, placement), gpu_snapshot, earliest=request.earliest)
     first, last = moment(start), moment(start + placement.length)
     return replace(draft, holds=in_order(Hold(gpu=gpu, start=first, end=last) for gpu in gpus))
 
@@ -157,9 +175,9 @@ def _placed(
 def _placement_request(
     tx: Transaction, user: str, draft: Booking, request: BookingRequest, gpu_snapshot: GpuSnapshot
 ) -> PlacementRequest:
-    start = not_past(request.start, tx.now)
+    start = checked_start(request.start, tx.now)
     return PlacementRequest(
-        asker=user,
+        requester=user,
         holder=draft.user,
         pool=pool_of(gpu_snapshot, request.model, request.min_memory_mib),
         shape=Shape(count=request.count, nodes=request.nodes),
@@ -178,32 +196,43 @@ def _placement_request(
 def replace_gpus(
     tx: Transaction, user: str, booking: Booking, failed: Collection[str], gpu_snapshot: GpuSnapshot
 ) -> Booking | None:
-    """All of them, within the holder's grants, or else None and no change.
+    """Replace all the failed GPUs of a booking with equivalent ones that its holder may book.
 
-    GPUs that were on one node stay on one node: the same if it has room, or else all move together.
+    Return None and change nothing if that is impossible. GPUs that were on one node stay on one
+    node: the same node if it has room, and otherwise they all move together.
     """
     nodes = holds_by_node(booking)
-    ready = [one for one in gpu_snapshot.statuses if one.condition == "ready"]
-    spare = [one for one in ready if all(one.gpu.id != hold.gpu.id for hold in booking.holds)]
+    ready = [status for status in gpu_snapshot.statuses if status.condition == "ready"]
+    spare = [
+        status for status in ready if all(status.gpu.id != hold.gpu.id for hold in booking.holds)
+    ]
 
-    def equals(holds: Sequence[Hold], among: Sequence[GpuStatus]) -> list[Hold] | None:
-        gpus = _equals(tx, user, booking, holds, among, gpu_snapshot)
-        return [replace(h, gpu=gpu) for h, gpu in zip(holds, gpus, strict=True)] if gpus else None
+    def moved_to(holds: Sequence[Hold], among: Sequence[GpuStatus]) -> list[Hold] | None:
+        gpus = _equivalent_gpus(tx, user, booking, holds, among, gpu_snapshot)
+        return (
+            [replace(hold, gpu=gpu) for hold, gpu in zip(holds, gpus, strict=True)]
+            if gpus
+            else None
+        )
 
     for node_id, holds in list(nodes.items()):
         if not (lost := [hold for hold in holds if hold.gpu.id in failed]):
             continue
-        if beside := equals(lost, [one for one in spare if one.gpu.node_id == node_id]):
-            nodes[node_id] = [hold for hold in holds if hold not in lost] + beside
-        elif apart := equals(holds, [one for one in spare if one.gpu.node_id not in nodes]):
-            nodes[node_id], nodes[apart[0].gpu.node_id] = [], apart
+        if same_node := moved_to(
+            lost, [status for status in spare if status.gpu.node_id == node_id]
+        ):
+            nodes[node_id] = [hold for hold in holds if hold not in lost] + same_node
+        elif other_node := moved_to(
+            holds, [status for status in spare if status.gpu.node_id not in nodes]
+        ):
+            nodes[node_id], nodes[other_node[0].gpu.node_id] = [], other_node
         else:
             return None
     moved = in_order(hold for holds in nodes.values() for hold in holds)
     return tx.bookings.save_with_other_gpus(replace(booking, holds=moved))
 
 
-def _equals(
+def _equivalent_gpus(
     tx: Transaction,
     user: str,
     booking: Booking,
@@ -212,11 +241,11 @@ def _equals(
     gpu_snapshot: GpuSnapshot,
 ) -> list[Gpu] | None:
     kinds = {_kind(hold.gpu) for hold in holds}
-    offered = [one for one in among if kinds == {_kind(one.gpu)}]
+    offered = [status for status in among if kinds == {_kind(status.gpu)}]
     if not offered or not holds[0].gpu.model:
         return None
     placement = PlacementRequest(
-        asker=user,
+        requester=user,
         holder=booking.user,
         pool=Pool(
             offered, everything=gpu_snapshot.statuses, expiries=gpu_snapshot.probe_result.expiries
@@ -231,5 +260,5 @@ def _equals(
 
 
 def _kind(gpu: Gpu) -> tuple[str | None, int]:
-    """To the GiB, since drivers and ECC differ in what they keep back."""
+    """Return the model and the memory in GiB, since drivers and ECC reserve varying amounts."""
     return gpu.model, round((gpu.memory_total_mib or 0) / 1024)

@@ -24,12 +24,12 @@ from hive.reserve.domain.watcher import WATCHER
 from hive.reserve.service import descriptions, permissions
 from hive.reserve.service.bookings import impact
 from hive.reserve.service.bookings.allocation import (
+    allocate,
+    checked_start,
     length_until,
-    not_past,
     require_live,
     require_upcoming,
-    reworded,
-    settle,
+    with_texts,
 )
 from hive.reserve.service.bookings.planner import PlacementRequest, Planner
 from hive.reserve.service.bookings.refusals import check_length, obstacles, over_quota, sentence
@@ -50,17 +50,17 @@ def change(
     expiries: Mapping[str, datetime],
     gpu_snapshot: GpuSnapshot | None,
 ) -> Booking:
-    """`gpu_snapshot` is a look at its nodes, which only a move needs."""
+    """Change a booking's times or texts. Only a new start needs `gpu_snapshot`."""
     old = own_booking(tx, user, booking_id, version=options.version)
-    new = reworded(old, wanted.title, wanted.description)
+    new = with_texts(old, wanted.title, wanted.description)
     if wanted.start or wanted.end or wanted.duration or wanted.extend_by:
         placement = _placement_request(tx, user, old, wanted, gpu_snapshot, expiries)
-        _check(Planner(tx, placement), old)
+        _require_fit(Planner(tx, placement), old)
         start, end = map(moment, placement.span)
         new = with_end(new, end) if start == old.start else moved(new, start, end)
     if new == old:
         return old
-    return _save(tx, user, old, new, _verb(old, new), descriptions.booking(new), options)
+    return _save(tx, user, old, new, _audit_action(old, new), descriptions.booking(new), options)
 
 
 def cancel(tx: Transaction, user: str, booking_id: int, options: EditOptions) -> Booking:
@@ -76,45 +76,47 @@ def cancel(tx: Transaction, user: str, booking_id: int, options: EditOptions) ->
 
 
 def release_after_run(tx: Transaction, actor: str, booking: Booking, run_id: str) -> None:
-    """Give back what is left of a booking that was made for a run, which has ended.
+    """Release what is left of a booking that was made for a run that has ended.
 
-    Its holder has asked for that, and so gets no notice.
+    The holder asked for this, and so gets no notice.
     """
-    if gpus := every_gpu(booking):
+    if gpus := remaining_gpus(booking):
         detail = f"{fold_gpus(gpus)}; run:{run_id} has ended"
         tx.audit.add(actor, "release", f"booking:{booking.id}", detail)
         tx.bookings.save(released(booking, tx.now))
 
 
-def every_gpu(booking: Booking) -> list[Gpu]:
+def remaining_gpus(booking: Booking) -> list[Gpu]:
+    """Return the GPUs that the booking holds now or will hold later."""
     return [hold.gpu for hold in remaining(booking)]
 
 
 def last_gpus(count: int, booking: Booking) -> list[Gpu]:
+    """Return the booking's last `count` GPUs, and refuse if it holds fewer."""
     require_live(booking)
-    if count > len(held := every_gpu(booking)):
+    if count > len(held := remaining_gpus(booking)):
         raise InputError(f"Booking {booking.id} has only {fold_gpus(held)}.")
     return held[-count:]
 
 
 def selected_gpus(targets: Sequence[Target], booking: Booking) -> list[Gpu]:
+    """Return the booking's GPUs that the targets select, and refuse any that it does not hold."""
     require_live(booking)
-    held = every_gpu(booking)
+    held = remaining_gpus(booking)
     for target in targets:
         for name in target.devices or ():
             if not matching(held, [replace(target, devices=(name,))]):
                 raise _not_held(booking, f"{target.node.name}/{name}")
     if not (ids := matching(held, targets)):
-        raise _not_held(booking, f"a GPU of {fold_names(t.node.name for t in targets)}")
+        raise _not_held(booking, f"a GPU of {fold_names(target.node.name for target in targets)}")
     return [gpu for gpu in held if gpu.id in ids]
 
 
 def end_lapsed(tx: Transaction) -> None:
+    """End the bookings whose lease was not renewed, and notify their holders."""
     for booking in tx.bookings.lapsed():
-        ended, lease_end = (
-            tx.bookings.save(with_lapse_applied(booking)),
-            booking.lease_end or tx.now,
-        )
+        ended = tx.bookings.save(with_lapse_applied(booking))
+        lease_end = booking.lease_end or tx.now
         if any(hold.outlasts(lease_end) for hold in booking.holds):
             tx.audit.add(booking.user, "lapse", f"booking:{booking.id}", "its command was gone")
             before = replace(booking, as_of=lease_end)
@@ -124,6 +126,7 @@ def end_lapsed(tx: Transaction) -> None:
 def release_gpus(
     tx: Transaction, user: str, booking: Booking, gpus: Sequence[Gpu], options: EditOptions
 ) -> Booking:
+    """Take these GPUs out of a booking, which ends if it has none left."""
     if not gpus:
         return booking
     left = without(booking, {gpu.id for gpu in gpus})
@@ -154,19 +157,19 @@ def _save(
 def _not_held(booking: Booking, what: str) -> InputError:
     return InputError(
         f"Booking {booking.id} does not hold {what}.",
-        remedy=f"It holds {fold_gpus(every_gpu(booking))}.",
+        remedy=f"It holds {fold_gpus(remaining_gpus(booking))}.",
     )
 
 
 def _pool(
     gpus: Sequence[Gpu], gpu_snapshot: GpuSnapshot | None, expiries: Mapping[str, datetime]
 ) -> Pool:
-    """What is on its GPUs is no reason to refuse a booking more time on them."""
+    """Return a pool of the booking's GPUs. Processes on them never prevent an extension."""
     if gpu_snapshot is None:
         return Pool([GpuStatus(gpu=gpu) for gpu in gpus], expiries=expiries)
-    seen = {one.gpu.id: one for one in gpu_snapshot.statuses}
-    own = [seen.get(gpu.id) or GpuStatus(gpu=gpu, condition="unknown") for gpu in gpus]
-    return Pool(own, expiries=expiries)
+    by_id = {status.gpu.id: status for status in gpu_snapshot.statuses}
+    statuses = [by_id.get(gpu.id) or GpuStatus(gpu=gpu, condition="unknown") for gpu in gpus]
+    return Pool(statuses, expiries=expiries)
 
 
 def _placement_request(
@@ -177,17 +180,20 @@ def _placement_request(
     gpu_snapshot: GpuSnapshot | None,
     expiries: Mapping[str, datetime],
 ) -> PlacementRequest:
-    """A new start is for all of its GPUs, and a new end not for those that end early."""
+    """Describe the changed booking to the planner.
+
+    A new start applies to all of its GPUs. A new end does not apply to those that end early.
+    """
     require_live(old)
     if wanted.start:
         require_upcoming(old)
-    start = not_past(wanted.start, tx.now) if wanted.start else tick(old.start)
+    start = checked_start(wanted.start, tx.now) if wanted.start else tick(old.start)
     moves = start != tick(old.start)
     early = [] if moves else ending_early(old)
     gpus = [hold.gpu for hold in remaining(old) if hold not in early]
     duration = (wanted.duration or old.end - old.start) + (wanted.extend_by or timedelta())
     return PlacementRequest(
-        asker=user,
+        requester=user,
         holder=old.user,
         pool=_pool(gpus, gpu_snapshot if moves else None, expiries),
         shape=Shape(count=None),
@@ -199,38 +205,47 @@ def _placement_request(
     )
 
 
-def _check(planner: Planner, old: Booking) -> None:
-    """Shortening is always allowed, and an extension is judged by the time that it adds."""
+def _require_fit(planner: Planner, old: Booking) -> None:
+    """Refuse a change that does not fit.
+
+    Shortening is always allowed, and an extension is judged by the time that it adds.
+    """
     placement = planner.placement
     if placement.start != tick(old.start):
-        settle(planner, None, earliest=False)
+        allocate(planner, None, earliest=False)
     elif (added := (tick(old.end), placement.span[1]))[0] < added[1]:
         check_length(planner)
         if not planner.place(added):
-            raise _no_extension(planner, old, added)
+            raise _extension_refusal(planner, old, added)
         if excess := planner.excess(placement.span):
             raise RefusedError(over_quota(excess, placement.holder))
 
 
-def _no_extension(planner: Planner, old: Booking, added: Span) -> RefusedError:
-    own = planner.placement.pool.statuses
-    held = [
-        tick(holder.start) for gpu_id, holder in planner.holders(added).items() if gpu_id in own
+def _extension_refusal(planner: Planner, old: Booking, added: Span) -> RefusedError:
+    statuses = planner.placement.pool.statuses
+    booked_from = [
+        tick(holder.start)
+        for gpu_id, holder in planner.holders(added).items()
+        if gpu_id in statuses
     ]
-    closed = [c.spans[0][0] for c in planner.blackouts(added) if not c.gpus.isdisjoint(own)]
-    most = min(held + closed)
+    blocked_from = [
+        blackout.spans[0][0]
+        for blackout in planner.blackouts(added)
+        if not blackout.gpus.isdisjoint(statuses)
+    ]
+    latest_end = min(booked_from + blocked_from)
     return RefusedError(
         sentence(
             f"Booking {old.id} cannot last until {format_time(moment(added[1]))}",
-            obstacles(planner, added, list(own.values())),
+            obstacles(planner, added, list(statuses.values())),
         ),
-        remedy=f"It can last until {format_time(moment(most))}."
-        if most > added[0]
+        remedy=f"It can last until {format_time(moment(latest_end))}."
+        if latest_end > added[0]
         else "Book other GPUs for the time after it.",
     )
 
 
-def _verb(old: Booking, new: Booking) -> str:
+def _audit_action(old: Booking, new: Booking) -> str:
     if new.start != old.start:
         return "move"
     if new.end != old.end:

@@ -1,4 +1,4 @@
-"""Cutting out of bookings what maintenance or a change of grants has closed."""
+"""Cuts the time that maintenance or a change of grants has blocked out of bookings."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import replace
@@ -17,7 +17,7 @@ Plan = list[tuple[Booking, Split]]
 def plan(
     tx: Transaction, bookings: Sequence[Booking], closed_to: Callable[[Booking], Closed]
 ) -> Plan:
-    """Work out what each booking keeps. Nothing is changed."""
+    """Work out what each booking keeps, without changing anything."""
     jobs = {job.booking: job for job in tx.jobs.in_state("queued", "running")} if bookings else {}
     return [
         (booking, _split(tx, booking, closed_to(booking), jobs.get(booking.id)))
@@ -25,14 +25,15 @@ def plan(
     ]
 
 
-def foreseen(planned: Plan) -> tuple[Cut, ...]:
+def preview(planned: Plan) -> tuple[Cut, ...]:
+    """Return the cuts that a plan would make."""
     return tuple(Cut(booking=booking.id, lost=parts.lost) for booking, parts in planned)
 
 
-def carry_out(
+def apply(
     tx: Transaction, user: str, planned: Plan, *, why: str
 ) -> tuple[tuple[Booking, ...], tuple[Cut, ...]]:
-    """Make the cuts and tell the holders. Return the bookings as they are now, and their cuts."""
+    """Make the cuts and notify the holders. Return the updated bookings and their cuts."""
     bookings, cuts = [], []
     for old, parts in planned:
         new = tx.bookings.save(parts.kept)
@@ -43,15 +44,19 @@ def carry_out(
             else descriptions.holds(parts.lost, descriptions.utc)
         )
         tx.audit.add(user, action, f"booking:{old.id}", descriptions.with_reason(detail, why))
-        later = [_continue(tx, user, old, holds) for holds in parts.later]
+        later = [_book_remainder(tx, user, old, holds) for holds in parts.later]
         impact.notify_holder(tx, user, old, new, why=why, later=later)
         bookings.append(new)
-        cuts.append(Cut(booking=old.id, lost=parts.lost, continued_as=tuple(b.id for b in later)))
+        cuts.append(
+            Cut(
+                booking=old.id, lost=parts.lost, continued_as=tuple(booking.id for booking in later)
+            )
+        )
     return tuple(bookings), tuple(cuts)
 
 
 def _split(tx: Transaction, booking: Booking, closed: Closed, job: Job | None) -> Split:
-    """Time after a gap is of no use to a booking that was made for one job or one run."""
+    """Split a booking. One made for a single job or run does not resume after a gap."""
     if job and job.state == "queued":  # The job stays queued, and gets another turn.
         return split(booking, lambda _: [(0, NEVER)])
     if job:
@@ -60,7 +65,7 @@ def _split(tx: Transaction, booking: Booking, closed: Closed, job: Job | None) -
     return split(booking, closed, resumes=not (is_for_a_run or booking.lease_end))
 
 
-def _continue(tx: Transaction, user: str, old: Booking, holds: tuple[Hold, ...]) -> Booking:
+def _book_remainder(tx: Transaction, user: str, old: Booking, holds: tuple[Hold, ...]) -> Booking:
     booking = tx.bookings.add(replace(old, holds=holds, version=1, changed_at=None))
     detail = descriptions.with_reason(
         descriptions.booking(booking), f"the rest of booking:{old.id}"

@@ -1,4 +1,4 @@
-"""What a change to a booking does to the jobs and runs in it, and the notice to its holder."""
+"""Works out how a booking's change affects its jobs and runs, and notifies its holder."""
 
 from collections.abc import Iterator, Sequence
 
@@ -10,18 +10,18 @@ from hive.reserve.domain.runs import end_on, outlived_by
 from hive.reserve.service import descriptions
 from hive.reserve.store.database import Transaction
 
-_MOST_NAMED = 5
+_MAX_JOBS_NAMED = 5
 
 
 def refuse_if_cut_short(tx: Transaction, old: Booking, new: Booking) -> None:
     """Refuse a change to a booking that would end a job in it, or cut one short."""
     if jobs := cut_short(tx, old, new):
-        raise _ambiguity(tx, old, jobs)
+        raise _ambiguous_id_refusal(tx, old, jobs)
 
 
 def cut_short(tx: Transaction, old: Booking, new: Booking) -> list[Job]:
     """Return the jobs that lose time or GPUs. One that only loses its booked start stays queued."""
-    before, after = ({hold.gpu.id: hold for hold in remaining(each)} for each in (old, new))
+    before, after = ({hold.gpu.id: hold for hold in remaining(booking)} for booking in (old, new))
     lost = {
         gpu_id
         for gpu_id, hold in before.items()
@@ -33,7 +33,7 @@ def cut_short(tx: Transaction, old: Booking, new: Booking) -> list[Job]:
     if not is_smaller or old.id not in tx.jobs.bookings_in_use():
         return []
 
-    def suffers(job: Job) -> bool:
+    def is_affected(job: Job) -> bool:
         if not (attempt := job.attempt):
             return job.definition.inside == old.id
         return (
@@ -45,10 +45,10 @@ def cut_short(tx: Transaction, old: Booking, new: Booking) -> list[Job]:
             )
         )
 
-    return list(filter(suffers, tx.jobs.in_state("queued", "running")))
+    return list(filter(is_affected, tx.jobs.in_state("queued", "running")))
 
 
-def _ambiguity(tx: Transaction, booking: Booking, jobs: Sequence[Job]) -> RefusedError:
+def _ambiguous_id_refusal(tx: Transaction, booking: Booking, jobs: Sequence[Job]) -> RefusedError:
     number, which = booking.id, name_jobs(jobs)
     if job := tx.jobs.get(number):
         other = f"job:{number} for job {number} ({job.user}'s, {job.state})"
@@ -62,12 +62,13 @@ def _ambiguity(tx: Transaction, booking: Booking, jobs: Sequence[Job]) -> Refuse
 
 
 def name_jobs(jobs: Sequence[Job]) -> str:
-    numbers = ", ".join(str(job.id) for job in jobs[:_MOST_NAMED])
-    more = f" and {len(jobs) - _MOST_NAMED:,} more" if len(jobs) > _MOST_NAMED else ""
+    """Name the jobs for a message, as in "jobs 3, 4 and 2 more"."""
+    numbers = ", ".join(str(job.id) for job in jobs[:_MAX_JOBS_NAMED])
+    more = f" and {len(jobs) - _MAX_JOBS_NAMED:,} more" if len(jobs) > _MAX_JOBS_NAMED else ""
     return f"{'job' if len(jobs) == 1 else 'jobs'} {numbers}{more}"
 
 
-_MOST_LISTED = 10
+_MAX_LISTED = 10
 
 
 def notify_holder(
@@ -79,28 +80,29 @@ def notify_holder(
     why: str | None,
     later: Sequence[Booking] = (),
 ) -> None:
-    """Send one notice of a saved change, unless it is the holder's own or only changes texts.
+    """Notify the holder of a saved change, unless they made it or only texts changed.
 
-    `later` are the bookings that were made for time that it would otherwise have lost.
+    `later` are the new bookings that keep the time after a gap.
     """
     if actor == old.user or holds_the_same(old, new):
         return
-    deed = _deed(old, new, continues=bool(later))
+    verb = _describe_change(old, new, continues=bool(later))
     kind: Kind = "reminder"
-    title = f"Your {descriptions.named(old)} was {deed} by {actor}"
+    title = f"Your {descriptions.named(old)} was {verb} by {actor}"
     lines = [
-        f"Booking {old.id} was {deed} by {actor}.",
+        f"Booking {old.id} was {verb} by {actor}.",
         _reason_line(why),
         f"It had {descriptions.holds(remaining(old))}.",
     ]
     if left := remaining(new):
         lines.append(f"It now has {descriptions.holds(left)}.")
     lines += (
-        f"Booking {b.id} is yours too: {descriptions.holds(b.holds)}." for b in later[:_MOST_LISTED]
+        f"Booking {remainder.id} is yours too: {descriptions.holds(remainder.holds)}."
+        for remainder in later[:_MAX_LISTED]
     )
-    if len(later) > _MOST_LISTED:
-        lines.append("`hive reserve list` shows the further ones.")
-    lines += _fate_of_runs(tx, old, new)
+    if len(later) > _MAX_LISTED:
+        lines.append("`hive reserve list` shows the others.")
+    lines += _effects_on_runs(tx, old, new)
     if jobs := cut_short(tx, old, new):
         kind, title = "job", _title_for_jobs(jobs, actor, ended=not left)
         lines.append(
@@ -118,10 +120,10 @@ def _reason_line(why: str | None) -> str:
     return f"Reason: {words}" + ("" if words.endswith((".", "!", "?")) else ".")
 
 
-def _fate_of_runs(tx: Transaction, old: Booking, new: Booking) -> Iterator[str]:
-    """Say which runs now end earlier, and which go on without some of their nodes' GPUs."""
+def _effects_on_runs(tx: Transaction, old: Booking, new: Booking) -> Iterator[str]:
+    """Yield a line for each run that ends earlier, or that continues with fewer GPUs."""
     has_outliving_run = False
-    for run in [run for run in tx.runs.of(old.id) if not run.ended][:_MOST_LISTED]:
+    for run in [run for run in tx.runs.of(old.id) if not run.ended][:_MAX_LISTED]:
         end = end_on(new, run.node_ids)
         if end < end_on(old, run.node_ids):
             moment = f"at {descriptions.when(end)}" if end > tx.now else "now"
@@ -133,8 +135,8 @@ def _fate_of_runs(tx: Transaction, old: Booking, new: Booking) -> Iterator[str]:
         yield descriptions.LEAVE_LOST_GPUS
 
 
-def _deed(old: Booking, new: Booking, *, continues: bool) -> str:
-    before, after = ({hold.gpu.id: hold for hold in remaining(each)} for each in (old, new))
+def _describe_change(old: Booking, new: Booking, *, continues: bool) -> str:
+    before, after = ({hold.gpu.id: hold for hold in remaining(booking)} for booking in (old, new))
     if continues:
         return "interrupted"
     if not after:
@@ -148,5 +150,5 @@ def _deed(old: Booking, new: Booking, *, continues: bool) -> str:
 
 def _title_for_jobs(jobs: Sequence[Job], actor: str, *, ended: bool) -> str:
     verb = "was" if len(jobs) == 1 else "were"
-    deed = "ended" if ended else "cut short"
-    return f"{name_jobs(jobs).capitalize()} {verb} {deed} by {actor}"
+    outcome = "ended" if ended else "cut short"
+    return f"{name_jobs(jobs).capitalize()} {verb} {outcome} by {actor}"

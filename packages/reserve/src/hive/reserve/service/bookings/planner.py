@@ -16,14 +16,16 @@ from hive.reserve.service.nodes.catalog import with_pending_remaps
 from hive.reserve.store.database import Transaction
 
 SOON = HOUR // 12
-"""What is on a GPU now is expected to be there still for a booking that starts within this."""
+"""A booking that starts within this time expects a GPU's current processes to be there still."""
 FIRST_SLICE = DAY
 SEARCH_REACH = 366 * DAY
 
 
 @dataclass(frozen=True, kw_only=True)
 class PlacementRequest:
-    asker: str
+    """The GPUs and the time that the planner should find. Times are in ticks."""
+
+    requester: str
     holder: str
     pool: Pool
     shape: Shape
@@ -31,32 +33,35 @@ class PlacementRequest:
     length: int
     made_at: int
     replaces: int = 0
-    """A booking that is not in its own way."""
+    """The id of the booking that is being changed, whose own holds are ignored."""
     prefer_node: str | None = None
     kept: tuple[Use, ...] = ()
-    """What that booking holds beside the wish, which still counts towards quotas."""
+    """The holds of that booking that stay as they are, and still count towards quotas."""
 
     @property
     def span(self) -> Span:
+        """The requested start and end."""
         return self.start, self.start + self.length
 
 
 class Planner:
+    """Finds the GPUs and the earliest start for one request."""
+
     def __init__(self, tx: Transaction, placement: PlacementRequest) -> None:
         self.placement = placement
         self.now = tick(tx.now)
         self._catalog = tx.nodes.catalog()
         self.terms = with_pending_remaps(tx.rules.policy().terms(placement.holder), self._catalog)
-        self.for_now = placement.start < self.now + SOON
+        self.starts_soon = placement.start < self.now + SOON
         self._tx = tx
 
     def place(self, period: Span) -> list[Gpu] | None:
-        """The GPUs that it would get, whatever limits and quotas say."""
+        """Return the GPUs that the request would get in this period, ignoring limits and quotas."""
         placement, pool = self.placement, self.placement.pool
         unusable = self._taken(period)
         unusable.update(*(blackout.gpus for blackout in self.blackouts(period)))
         unusable |= pool.broken
-        if self.for_now:
+        if self.starts_soon:
             unusable |= self.doubtful if period[0] > self.now else self._busy | pool.unread
         return place(
             placement.shape,
@@ -67,15 +72,17 @@ class Planner:
         )
 
     def excess(self, period: Span) -> Excess | None:
-        """The first quota that it would break."""
-        found = (allowance.excess(period[0]) for allowance in self._allowances(period))
-        return next(filter(None, found), None)
+        """Return the first quota that the request would exceed in this period, if any."""
+        excesses = (allowance.excess(period[0]) for allowance in self._allowances(period))
+        return next(filter(None, excesses), None)
 
     def earliest(self, *, hopeful: bool = False) -> int | None:
-        """The first start, whatever limits say. `hopeful` counts on the doubtful GPUs too.
+        """Return the first start at which the request fits, ignoring limits.
 
-        Bookings are read in ever longer slices, since the answer is usually near. Whatever lies
-        beyond a slice can only make it later, so the next slice begins where this one pointed.
+        With `hopeful`, the `doubtful` GPUs count as available.
+
+        Bookings are read in ever longer slices, since the answer is usually near. Bookings beyond a
+        slice can only delay the start, so the next slice begins at this slice's answer.
         """
         left_out = self.placement.pool.broken | (frozenset() if hopeful else self.doubtful)
         start, reach, last = self.placement.start, FIRST_SLICE, self.placement.start + SEARCH_REACH
@@ -89,12 +96,13 @@ class Planner:
 
     @cached_property
     def doubtful(self) -> frozenset[str]:
-        """Those of which no calendar can tell when they will be free: unread, or used unbooked."""
-        if not self.for_now:
+        """The GPUs that may never become free: unreadable, or in use without a booking."""
+        if not self.starts_soon:
             return frozenset()
         return self.placement.pool.unread | (self._busy - self._taken((self.now, self.now + 1)))
 
     def blackouts(self, within: Span) -> Iterator[Blackout]:
+        """Yield the maintenance, node expiries and gaps in grants that overlap a period."""
         return blackouts(
             self.placement.pool,
             within,
@@ -104,13 +112,14 @@ class Planner:
         )
 
     def holders(self, within: Span) -> dict[str, Holder]:
+        """Return the first booking that holds each GPU in a period, by the GPU's id."""
         return first_holders(self._tx, within, ignoring=self.placement.replaces)
 
     @cached_property
     def _busy(self) -> frozenset[str]:
         placement = self.placement
         return placement.pool.busy(
-            [placement.holder, *([OWN_LOGIN] if placement.asker == placement.holder else [])]
+            [placement.holder, *([OWN_LOGIN] if placement.requester == placement.holder else [])]
         )
 
     def _taken(self, within: Span) -> set[str]:
@@ -123,11 +132,15 @@ class Planner:
             room = at_least(shape.total(self.placement.pool), list(gpus.values()), latest=latest)
         else:
             nodes = [
-                at_least(shape.count, [gpus[i] for i in node.offered - left_out], latest=latest)
+                at_least(
+                    shape.count, [gpus[gpu_id] for gpu_id in node.offered - left_out], latest=latest
+                )
                 for node in self.placement.pool.nodes
             ]
             room = at_least(shape.nodes, nodes, latest=latest)
-        return all_of([room, *(one.fit for one in self._allowances(within))], latest=latest)
+        return all_of(
+            [room, *(allowance.fit for allowance in self._allowances(within))], latest=latest
+        )
 
     def _gpu_fits(self, within: Span, left_out: frozenset[str], latest: int) -> dict[str, Fit]:
         length = self.placement.length
@@ -170,7 +183,7 @@ class Planner:
 
 
 def first_holders(tx: Transaction, within: Span, *, ignoring: int = 0) -> dict[str, Holder]:
-    """For each GPU that is held in the span, the first booking of it or of a relative."""
+    """Return the first booking in a period of each GPU, or of its MIG parent or slices."""
     own = tx.holds.first_holders(within, ignoring=ignoring)
     return {
         gpu_id: min(holders, key=lambda holder: holder.start)

@@ -22,12 +22,14 @@ MAX_GRANTS_NAMED = 3
 
 
 def sentence(opening: str, reasons: Sequence[str]) -> str:
+    """Join an opening and the first few reasons into one sentence."""
     if len(reasons) > MAX_REASONS:
         reasons = [*reasons[:MAX_REASONS], f"and {len(reasons) - MAX_REASONS} more"]
     return f"{opening}: {'; '.join(reasons)}." if reasons else f"{opening}."
 
 
 def check_length(planner: Planner) -> None:
+    """Refuse a request that is longer than a limit allows."""
     placement = planner.placement
     for limit in planner.terms.limits:
         if limit.max_duration and placement.length > ticks(limit.max_duration):
@@ -39,7 +41,7 @@ def check_length(planner: Planner) -> None:
 
 
 def too_far_ahead(planner: Planner, start: int) -> str | None:
-    """The limit that this start would break, as the middle of a sentence."""
+    """Describe the limit that this start would break, as part of a sentence, or return None."""
     for limit in planner.terms.limits:
         if limit.max_ahead and start - planner.now > ticks(limit.max_ahead):
             return (
@@ -50,6 +52,7 @@ def too_far_ahead(planner: Planner, start: int) -> str | None:
 
 
 def over_quota(excess: Excess, holder: str) -> str:
+    """Return a sentence that says which quota is exceeded, and by how much."""
     quota = excess.quota
     if excess.week is None:
         allowed, when = f"{plural(quota.gpus or 0, 'GPU')} at once", "at that time"
@@ -64,46 +67,51 @@ def over_quota(excess: Excess, holder: str) -> str:
 
 
 def obstacles(planner: Planner, period: Span, gpus: Sequence[GpuStatus]) -> list[str]:
-    """Each reason with its GPUs, starting with the bookings that end first."""
+    """Describe why GPUs are unavailable, starting with the bookings that end first."""
     holders, blackouts = planner.holders(period), list(planner.blackouts(period))
     groups: dict[str, list[Gpu]] = {}
-    for one in sorted(gpus, key=lambda one: _release(holders.get(one.gpu.id))):
-        blackout = next((blackout for blackout in blackouts if one.gpu.id in blackout.gpus), None)
-        if reason := _obstacle(planner, one, blackout, holders.get(one.gpu.id)):
-            groups.setdefault(reason, []).append(one.gpu)
-    return [f"{fold_gpus(own)} {reason}" for reason, own in groups.items()]
+    for status in sorted(gpus, key=lambda status: _by_end_of_hold(holders.get(status.gpu.id))):
+        blackout = next(
+            (blackout for blackout in blackouts if status.gpu.id in blackout.gpus), None
+        )
+        if reason := _obstacle(planner, status, blackout, holders.get(status.gpu.id)):
+            groups.setdefault(reason, []).append(status.gpu)
+    return [f"{fold_gpus(group)} {reason}" for reason, group in groups.items()]
 
 
 def unread_nodes(unread: Mapping[str, str]) -> list[str]:
+    """Describe the nodes that could not be read, with the error if there is only one."""
     if len(unread) > 1:
         return [f"{fold_names(unread)} could not be read"]
     return [f"{node} could not be read ({error.rstrip('.')})" for node, error in unread.items()]
 
 
-def _release(holder: Holder | None) -> tuple[int, ...]:
+def _by_end_of_hold(holder: Holder | None) -> tuple[int, ...]:
     return (0, tick(holder.end)) if holder else (1,)
 
 
 def _obstacle(
-    planner: Planner, one: GpuStatus, blackout: Blackout | None, holder: Holder | None
+    planner: Planner, status: GpuStatus, blackout: Blackout | None, holder: Holder | None
 ) -> str | None:
-    if one.condition == "broken":
-        return f"broken ({(one.error or '').rstrip('.')})"
-    if one.condition == "split":
+    if status.condition == "broken":
+        return f"broken ({(status.error or '').rstrip('.')})"
+    if status.condition == "split":
         return "split into MIG slices"
     if blackout:
-        return _closed(planner, blackout)
+        return _describe_blackout(planner, blackout)
     if holder:
         when = _during(planner, holder.start, holder.end)
         return f"held by {holder.user}{when} (booking {holder.booking})"
-    if one.gpu.id not in planner.doubtful:
+    if status.gpu.id not in planner.doubtful:
         return None
-    if one.condition == "unknown":
-        return "in an unknown state" + (f" ({one.warning.rstrip('.')})" if one.warning else "")
-    return f"in use by {', '.join(one.seen_by(planner.placement.asker).users)}"
+    if status.condition == "unknown":
+        return "in an unknown state" + (
+            f" ({status.warning.rstrip('.')})" if status.warning else ""
+        )
+    return f"in use by {', '.join(status.seen_by(planner.placement.requester).users)}"
 
 
-def _closed(planner: Planner, blackout: Blackout) -> str:
+def _describe_blackout(planner: Planner, blackout: Blackout) -> str:
     cause, holder = blackout.cause, planner.placement.holder
     if isinstance(cause, datetime):
         return f"on a node that expires at {format_time(cause)}"
@@ -112,13 +120,16 @@ def _closed(planner: Planner, blackout: Blackout) -> str:
         return f"in maintenance{_during(planner, cause.start, cause.end)}{reason}"
     if not cause:
         return f"in no grant of {holder}'s"
-    grants = " or ".join(_grant(grant) for grant in cause[:MAX_GRANTS_NAMED])
+    grants = " or ".join(_describe_grant(grant) for grant in cause[:MAX_GRANTS_NAMED])
     return f"outside {holder}'s grant {grants} at {format_time(moment(blackout.spans[0][0]))}"
 
 
-def _grant(grant: Grant) -> str:
+def _describe_grant(grant: Grant) -> str:
     ends = (("from", grant.start), ("until", grant.end))
-    terms = [descriptions.hours(grant.hours), *(f"{w} {format_time(at)}" for w, at in ends if at)]
+    terms = [
+        descriptions.hours(grant.hours),
+        *(f"{word} {format_time(at)}" for word, at in ends if at),
+    ]
     return f"'{grant.name}' ({' '.join(filter(None, terms))})"
 
 
@@ -131,16 +142,16 @@ SEE_EVERY_GPU = "`hive reserve` shows every GPU."
 
 
 def require_enough(request: GpuRequest, gpu_snapshot: GpuSnapshot, pool: Pool) -> None:
-    """Refuse what would not fit in an empty calendar either."""
+    """Refuse a request that would not fit even in an empty calendar."""
     count = request.count or 1
     if sum(len(node.offered) >= count for node in pool.nodes) >= request.nodes:
         return
     if pool.nodes:
         lack, reasons, remedy = _too_few(request, count, pool)
     elif pool.statuses:
-        return  # Only split GPUs were named, which the obstacles will say.
+        return  # Only split GPUs were named, which `obstacles` will explain.
     else:
-        lack, reasons, remedy = _none(request, gpu_snapshot)
+        lack, reasons, remedy = _no_match(request, gpu_snapshot)
     unread = gpu_snapshot.probe_result.unread
     message = sentence(lack, reasons + unread_nodes(unread))
     remedy = _how_to_name(gpu_snapshot) or remedy
@@ -150,15 +161,18 @@ def require_enough(request: GpuRequest, gpu_snapshot: GpuSnapshot, pool: Pool) -
 def refusal(
     planner: Planner, gpu_snapshot: GpuSnapshot | None, *, fits: int | None
 ) -> RefusedError:
-    """`fits` is the earliest start. Without `gpu_snapshot` it is about moving a booking."""
+    """Return the error for a request that does not fit, with advice on what would.
+
+    `fits` is the earliest possible start. `gpu_snapshot` is None when a booking is being moved.
+    """
     message = _message(planner, gpu_snapshot)
     by_name = _how_to_name(gpu_snapshot) if gpu_snapshot else None
     if fits is not None:
-        remedy = _when(planner, fits, hint=gpu_snapshot is not None)
-        return NoRoomError(message, remedy=_both(remedy, by_name), fits_at=moment(fits))
+        remedy = _earliest_start_remedy(planner, fits, hint=gpu_snapshot is not None)
+        return NoRoomError(message, remedy=_join_remedies(remedy, by_name), fits_at=moment(fits))
     if planner.doubtful and planner.earliest(hopeful=True) is not None:
         remedy = "It can fit once those GPUs are idle and can be read: --wait waits for that."
-        return NoRoomError(message, remedy=_both(remedy, by_name))
+        return NoRoomError(message, remedy=_join_remedies(remedy, by_name))
     remedy = "It would not fit within a year. Ask for fewer GPUs or less time, or ask an admin."
     return RefusedError(message, remedy=by_name or remedy)
 
@@ -172,18 +186,23 @@ def _message(planner: Planner, gpu_snapshot: GpuSnapshot | None) -> str:
         for node in placement.pool.nodes
         if len(node.offered) < (placement.shape.count or 1)
     )
-    no_use = frozenset().union(*small)
-    gpus = [one for one in placement.pool.statuses.values() if one.gpu.id not in no_use]
+    on_small_nodes = frozenset().union(*small)
+    gpus = [
+        status for status in placement.pool.statuses.values() if status.gpu.id not in on_small_nodes
+    ]
     when = f" at {format_time(moment(placement.start))}" if placement.start > planner.now else ""
     unread = (
-        unread_nodes(gpu_snapshot.probe_result.unread) if gpu_snapshot and planner.for_now else []
+        unread_nodes(gpu_snapshot.probe_result.unread)
+        if gpu_snapshot and planner.starts_soon
+        else []
     )
     return sentence(
-        _lack(placement.shape) + when, obstacles(planner, placement.span, gpus) + unread
+        _describe_shortage(placement.shape) + when,
+        obstacles(planner, placement.span, gpus) + unread,
     )
 
 
-def _lack(shape: Shape) -> str:
+def _describe_shortage(shape: Shape) -> str:
     if shape.count is None:
         return "Not all of those GPUs are free"
     if shape.nodes > 1:
@@ -191,7 +210,7 @@ def _lack(shape: Shape) -> str:
     return "No GPU is free" if shape.count == 1 else f"No node has {shape.count} free GPUs"
 
 
-def _when(planner: Planner, fits: int, *, hint: bool) -> str:
+def _earliest_start_remedy(planner: Planner, fits: int, *, hint: bool) -> str:
     opening = f"It would fit from {format_time(_whole_minute(moment(fits)))}"
     if limit := too_far_ahead(planner, fits):
         return f"{opening}, but the {limit}."
@@ -199,7 +218,7 @@ def _when(planner: Planner, fits: int, *, hint: bool) -> str:
 
 
 def _whole_minute(when: datetime) -> datetime:
-    """Rounded up, so that the time shown is not one at which the GPUs are still held."""
+    """Round up to a minute, so that the GPUs are free at the time that is shown."""
     whole = when.replace(second=0, microsecond=0)
     return whole if whole == when else whole + timedelta(minutes=1)
 
@@ -216,10 +235,10 @@ def _too_few(request: GpuRequest, count: int, pool: Pool) -> tuple[str, list[str
     return f"No {request.nodes} nodes have {gpus} each", [reason], SEE_EVERY_GPU
 
 
-def _none(request: GpuRequest, gpu_snapshot: GpuSnapshot) -> tuple[str, list[str], str]:
+def _no_match(request: GpuRequest, gpu_snapshot: GpuSnapshot) -> tuple[str, list[str], str]:
     nodes = fold_names(target.node.name for target in gpu_snapshot.probe_result.targets)
     others = sorted(
-        {_kind(one.gpu) for one in candidates(gpu_snapshot.statuses, gpu_snapshot.scope)}
+        {_kind(status.gpu) for status in candidates(gpu_snapshot.statuses, gpu_snapshot.scope)}
     )
     if others and (criteria := _criteria(request)):
         return f"No GPU{criteria} is on {nodes}", [], f"There is {', '.join(others[:MAX_REASONS])}."
@@ -239,14 +258,14 @@ def _kind(gpu: Gpu) -> str:
 
 
 def _how_to_name(gpu_snapshot: GpuSnapshot) -> str | None:
-    """How to get the selected GPUs that are not booked unasked."""
+    """Say how to book the selected GPUs that are only given out by name, if there are any."""
     left_out = gpu_snapshot.scope.selected - {
-        one.gpu.id for one in candidates(gpu_snapshot.statuses, gpu_snapshot.scope)
+        status.gpu.id for status in candidates(gpu_snapshot.statuses, gpu_snapshot.scope)
     }
     gpus = [
-        one.gpu
-        for one in gpu_snapshot.statuses
-        if one.gpu.id in left_out and one.condition == "ready"
+        status.gpu
+        for status in gpu_snapshot.statuses
+        if status.gpu.id in left_out and status.condition == "ready"
     ]
     if slices := [gpu for gpu in gpus if gpu.parent]:
         return f"MIG slices are booked only by name, such as --on {slices[0].name}."
@@ -254,5 +273,5 @@ def _how_to_name(gpu_snapshot: GpuSnapshot) -> str | None:
     return f"Simulated GPUs are booked only by name: --on '{nodes}'." if gpus else None
 
 
-def _both(remedy: str, other: str | None) -> str:
+def _join_remedies(remedy: str, other: str | None) -> str:
     return f"{remedy} {other}" if other else remedy

@@ -21,7 +21,7 @@ from hive.reserve.service.unit_of_work import UnitOfWork
 from hive.reserve.store.database import Transaction
 
 LONGEST_TIMELINE = timedelta(days=32)
-_LONGEST_FILTER = 200
+_MAX_FILTER_LENGTH = 200
 
 
 class BookingService:
@@ -35,12 +35,14 @@ class BookingService:
         self._uow = uow
 
     def get(self, user: str, booking_id: int) -> Booking:
+        """Return a booking by its id, whoever holds it."""
         with self._uow.read() as tx:
             return with_lapse_applied(permissions.any_booking(tx, booking_id))
 
     def timeline(
         self, user: str, start: datetime, end: datetime, *, node_ids: Collection[str] = ()
     ) -> Timeline:
+        """Return the bookings and maintenance in a period, on these nodes or on all."""
         check_period(start, end, "period")
         if end - start > LONGEST_TIMELINE:
             raise InputError(f"A timeline covers at most {LONGEST_TIMELINE.days} days.")
@@ -53,7 +55,7 @@ class BookingService:
         It tries the nodes that answer promptly, and waits for the others only after a refusal.
         """
         call = IdempotentCall(user, key, ("book", request))
-        # Every GPU of a selection, and the earliest window, are right only if all nodes were heard.
+        # Booking a whole selection, or the earliest window, needs an answer from every node.
         if request.count is not None and not request.earliest:
             prompt = PromptProbe(self._uow.fleet)
             try:
@@ -91,7 +93,7 @@ class BookingService:
         reason: str | None = None,
         key: str | None = None,
     ) -> Booking:
-        """Give an upcoming booking whatever the request gets. If refused, it stays as it is."""
+        """Give an upcoming booking the GPUs and times of a request, or else leave it as it is."""
         options = EditOptions(version=version, reason=reason, spare_jobs=spare_jobs)
         call = IdempotentCall(user, key, ("rebook", booking_id, request, version))
         probe_result = self._uow.fleet.probe(request.on, request.exclude)
@@ -150,7 +152,7 @@ class BookingService:
         version: int | None = None,
         reason: str | None = None,
     ) -> Booking:
-        """Cancelling twice is harmless, so that a call can be retried."""
+        """Cancel a booking. Cancelling twice is harmless, so the call can be retried."""
         options = EditOptions(version=version, reason=reason, spare_jobs=spare_jobs)
         with self._uow.write() as tx:
             return changes.cancel(tx, user, booking_id, options)
@@ -181,16 +183,22 @@ class BookingService:
             if targets is not None:
                 gpus = changes.selected_gpus(targets, booking)
             else:
-                gpus = changes.last_gpus(count, booking) if count else changes.every_gpu(booking)
+                gpus = (
+                    changes.last_gpus(count, booking) if count else changes.remaining_gpus(booking)
+                )
             booking = changes.release_gpus(tx, user, booking, gpus, options)
             call.record(tx, [booking.id])
             return booking
 
     def renew(self, user: str, booking_id: int) -> Booking:
-        """Keep a leased booking. A late call is in time as long as nothing else was changed."""
+        """Renew a booking's lease.
+
+        A late renewal succeeds unless another writer has ended the booking, so this transaction
+        does not begin by ending lapsed bookings.
+        """
         with self._uow.database.transaction(write=True) as tx:
-            found = permissions.own_booking(tx, user, booking_id)
-            return tx.bookings.save(renewed(found)) if found.lease_end else found
+            booking = permissions.own_booking(tx, user, booking_id)
+            return tx.bookings.save(renewed(booking)) if booking.lease_end else booking
 
     def list(
         self,
@@ -204,13 +212,16 @@ class BookingService:
         after: int = 0,
         limit: int | None = None,
     ) -> list[Booking]:
-        """Those that hold a GPU between `start`, or now, and `end`. `past` adds all the others."""
+        """Return the bookings that hold a GPU between `start`, by default now, and `end`.
+
+        `past` includes ended and cancelled bookings.
+        """
         check_period(start, end, "period")
-        check_text(holder, "user's name", _LONGEST_FILTER)
-        whose = holder or (None if everyone else user)
+        check_text(holder, "user's name", _MAX_FILTER_LENGTH)
+        of_user = holder or (None if everyone else user)
         with self._uow.read() as tx:
             return find_bookings(
-                tx, whose, past=past, start=start, end=end, after=after, limit=limit
+                tx, of_user, past=past, start=start, end=end, after=after, limit=limit
             )
 
 
@@ -224,53 +235,56 @@ def find_bookings(
     after: int = 0,
     limit: int | None = None,
 ) -> list[Booking]:
+    """Return the bookings of a user, or of everyone, with lapsed leases applied."""
     within = span(start or (None if past else tx.now), end)
-    # Those whose lease has lapsed are left out only below, and must not make the list fall short.
-    most = limit and limit + len(tx.bookings.lapsed())
-    found = tx.bookings.find(within, user=user, cancelled=past, after=after, limit=most)
+    # Lapsed bookings are filtered out afterwards, so fetch enough to still fill the page.
+    fetch_limit = limit and limit + len(tx.bookings.lapsed())
+    bookings = tx.bookings.find(within, user=user, cancelled=past, after=after, limit=fetch_limit)
     first = moment(within[0])
     return [
-        one
-        for one in map(with_lapse_applied, found)
-        if past or any(hold.outlasts(first) for hold in one.holds)
+        booking
+        for booking in map(with_lapse_applied, bookings)
+        if past or any(hold.outlasts(first) for hold in booking.holds)
     ][:limit]
 
 
 def _timeline(tx: Transaction, within: Span, node_ids: Collection[str]) -> Timeline:
-    """Of these nodes, or else of all."""
+    """Build the timeline of these nodes, or of all nodes if none is named."""
     catalog = tx.nodes.catalog()
     gpus = [gpu for gpu in catalog.present if not node_ids or gpu.node_id in node_ids]
-    places = {gpu.id: place for place, gpu in enumerate(gpus)}
+    positions = {gpu.id: position for position, gpu in enumerate(gpus)}
 
-    def placed(ids: Iterable[str]) -> list[int]:
-        return sorted(places[one] for one in ids if one in places)
+    def positions_of(ids: Iterable[str]) -> list[int]:
+        return sorted(positions[gpu_id] for gpu_id in ids if gpu_id in positions)
 
-    closures = (
+    blackouts = (
         TimelineBlackout(
-            maintenance=block.id,
-            reason=block.reason,
-            start=block.start.timestamp(),
-            end=block.end.timestamp() if block.end else None,
-            gpus=placed(catalog.touched_by(block.hardware)),
+            maintenance=maintenance.id,
+            reason=maintenance.reason,
+            start=maintenance.start.timestamp(),
+            end=maintenance.end.timestamp() if maintenance.end else None,
+            gpus=positions_of(catalog.touched_by(maintenance.hardware)),
         )
-        for block in tx.rules.maintenance()
-        if overlap(span(block.start, block.end), within)
+        for maintenance in tx.rules.maintenance()
+        if overlap(span(maintenance.start, maintenance.end), within)
     )
-    rows = tx.holds.bars(within, list(places) if node_ids else None)
+    rows = tx.holds.bars(within, list(positions) if node_ids else None)
     return Timeline(
         as_of=tx.now,
         gpus=gpus,
-        spans=list(_bars(rows, cache(lambda ids: placed(ids.split(","))), tick(tx.now), within)),
-        closures=[closure for closure in closures if closure["gpus"]],
+        spans=list(
+            _bars(rows, cache(lambda ids: positions_of(ids.split(","))), tick(tx.now), within)
+        ),
+        closures=[blackout for blackout in blackouts if blackout["gpus"]],
     )
 
 
 def _bars(
-    rows: Iterable[Any], placed: Callable[[str], list[int]], now: int, within: Span
+    rows: Iterable[Any], positions_of: Callable[[str], list[int]], now: int, within: Span
 ) -> Iterator[Bar]:
     for booking, user, start, held_until, ids, title, lease_end, version in rows:
         end = min(held_until, lease_end) if lease_end and lease_end <= now else held_until
-        if end > max(start, within[0]) and (gpus := placed(ids)):
+        if end > max(start, within[0]) and (gpus := positions_of(ids)):
             yield Bar(
                 booking=booking,
                 version=version,

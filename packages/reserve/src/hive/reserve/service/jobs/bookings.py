@@ -1,4 +1,4 @@
-"""The bookings by which jobs hold their GPUs."""
+"""The bookings through which jobs hold their GPUs."""
 
 from dataclasses import replace
 
@@ -16,36 +16,42 @@ from hive.reserve.store.database import Transaction
 
 
 def pool_for(definition: JobSpec, gpu_snapshot: GpuSnapshot, inside: Booking | None = None) -> Pool:
-    """The GPUs that it may get."""
+    """Return the GPUs that a job may get, within the booking `inside` if there is one."""
     model, memory, where = definition.model, definition.min_memory_mib, definition.where
     if where is None and inside is None:
         return pool_of(gpu_snapshot, model, memory)
-    found = gpu_snapshot.statuses
+    statuses = gpu_snapshot.statuses
     if inside:
         held = {hold.gpu.id for hold in remaining(inside)}
-        found = [one for one in found if one.gpu.id in held]
+        statuses = [status for status in statuses if status.gpu.id in held]
     if where:
         named = frozenset(where.devices)
-        ids = named.union(one.gpu.id for one in found if one.gpu.node_id in where.nodes)
-        found = candidates(found, Scope(selected=ids, named=ids if inside else named))
-    offered = [one for one in found if suits(one.gpu, model=model, min_memory_mib=memory)]
+        ids = named.union(status.gpu.id for status in statuses if status.gpu.node_id in where.nodes)
+        statuses = candidates(statuses, Scope(selected=ids, named=ids if inside else named))
+    offered = [
+        status for status in statuses if suits(status.gpu, model=model, min_memory_mib=memory)
+    ]
     return Pool(
         offered, everything=gpu_snapshot.statuses, expiries=gpu_snapshot.probe_result.expiries
     )
 
 
 def where_of(pool: Pool) -> NodeConstraint:
+    """Return the constraint that keeps a job on the GPUs of this pool."""
     whole = [node for node in pool.nodes if node.offered == node.whole]
-    # Slices are had only by name.
-    named = {one.gpu.id for one in pool.statuses.values() if one.gpu.parent}
+    # MIG slices are given out only by name.
+    named = {status.gpu.id for status in pool.statuses.values() if status.gpu.parent}
     named |= pool.statuses.keys() - {gpu for node in whole for gpu in node.offered}
     return NodeConstraint(nodes=tuple(node.id for node in whole), devices=tuple(sorted(named)))
 
 
 def may_hold(tx: Transaction, job: Job, slot: Slot) -> bool:
-    """Judged as a booking is. The queue planned on a copy, which may be out of date by now."""
+    """Return whether the job can book this slot, under the same rules as any booking.
+
+    The scheduler planned in an earlier transaction, so its plan may be out of date.
+    """
     placement = PlacementRequest(
-        asker=job.user,
+        requester=job.user,
         holder=job.user,
         pool=Pool([GpuStatus(gpu=gpu) for gpu in slot.gpus], expiries={}),
         shape=Shape(count=None),
@@ -58,8 +64,8 @@ def may_hold(tx: Transaction, job: Job, slot: Slot) -> bool:
     return bool(planner.place(slot.span)) and not planner.excess(slot.span)
 
 
-def hold(tx: Transaction, job: Job, slot: Slot, *, by: str = WATCHER) -> Job:
-    """Make or move its booking. The job is still to be saved."""
+def book_slot(tx: Transaction, job: Job, slot: Slot, *, by: str = WATCHER) -> Job:
+    """Create or move the job's booking, and return the job, which the caller must save."""
     start, end = moment(slot.start), moment(slot.end)
     holds = in_order(Hold(gpu=gpu, start=start, end=end) for gpu in slot.gpus)
     if old := live_booking(tx, job):
@@ -83,7 +89,7 @@ def hold(tx: Transaction, job: Job, slot: Slot, *, by: str = WATCHER) -> Job:
 
 
 def release_job_booking(tx: Transaction, job: Job, *, by: str = WATCHER) -> Job:
-    """Give back what is left of its booking. The job is still to be saved."""
+    """Release what is left of the job's booking, and return the job, which the caller must save."""
     if booking := live_booking(tx, job):
         tx.audit.add(by, "release", f"booking:{booking.id}", descriptions.booking(booking))
         tx.bookings.save(released(booking, tx.now))
@@ -91,14 +97,15 @@ def release_job_booking(tx: Transaction, job: Job, *, by: str = WATCHER) -> Job:
 
 
 def live_booking(tx: Transaction, job: Job) -> Booking | None:
+    """Return the job's booking, unless it has none or nothing is left of it."""
     booking = tx.bookings.get(job.booking) if job.booking else None
     return booking if booking and remaining(booking) else None
 
 
 def booked_slot(tx: Transaction, job: Job) -> Slot | None:
-    """None also if its user has given back a part."""
+    """Return the job's booked slot, or None if it has none or its user has released a part."""
     booking = live_booking(tx, job)
     holds = remaining(booking) if booking else []
     if len(holds) != job.definition.count * job.definition.nodes:
         return None
-    return Slot(tuple(one.gpu for one in holds), tick(holds[0].start), tick(holds[0].end))
+    return Slot(tuple(hold.gpu for hold in holds), tick(holds[0].start), tick(holds[0].end))

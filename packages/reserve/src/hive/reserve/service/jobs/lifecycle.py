@@ -1,4 +1,4 @@
-"""Every step in the life of an attempt. Each is one transaction, and harmless to repeat."""
+"""The steps in the life of a job's attempt. Each takes one transaction, and is safe to repeat."""
 
 from collections import defaultdict
 from collections.abc import Callable, Sequence
@@ -24,11 +24,11 @@ MAX_REASON_LENGTH = 500
 P = ParamSpec("P")
 
 JobStep: TypeAlias = Callable[Concatenate[Transaction, Job, P], Job]
-"""A function of this module that takes a job one step further, and returns it as it then is."""
+"""A function of this module that takes a job one step further, and returns the updated job."""
 
 
-def current(tx: Transaction, job_id: int, run: str) -> tuple[Job, Attempt] | None:
-    """The job, as long as this run is what it is waiting for."""
+def running_attempt(tx: Transaction, job_id: int, run: str) -> tuple[Job, Attempt] | None:
+    """Return the job and its attempt, provided that `run` is still its running attempt."""
     job = tx.jobs.get(job_id)
     if job and job.state == "running" and job.attempt and job.attempt.run == run:
         return job, job.attempt
@@ -36,26 +36,31 @@ def current(tx: Transaction, job_id: int, run: str) -> tuple[Job, Attempt] | Non
 
 
 def order_stop(tx: Transaction, job: Job, stop: Stop, why: str | None = None) -> Job:
-    """The first cause stays, except that nothing may bring a killed job back."""
+    """Mark the job's attempt to be stopped for this cause.
+
+    An earlier cause is kept, except that a kill always wins, so that the job is not queued again.
+    """
     attempt = job.attempts[-1]
     if attempt.stop and stop != "killed":
         return job
     attempt = replace(attempt, stop=stop)
-    job = with_attempt(replace(job, reason=storable(why)), attempt)
+    job = with_attempt(replace(job, reason=clean_reason(why)), attempt)
     if attempt.phase == "preparing":
         return conclude(tx, job, job_outcomes.never_ran(attempt, why), ran=False)
     return tx.jobs.save(job)
 
 
 def kill(tx: Transaction, user: str, jobs: Sequence[Job]) -> list[Job]:
-    """Kill the unfinished ones among these jobs. Each other user gets one notice for theirs."""
+    """Kill the unfinished ones among these jobs, and send each other owner one notice."""
     others = defaultdict(list)
     for job in jobs:
         if job.user != user and not job.finished:
             others[job.user].append(job)
     for first, *more in others.values():
         what = f"and {len(more):,} more were" if more else "was"
-        _tell(tx, replace(first, reason=None), f"{what} killed by {user}", f"killed:{first.id}")
+        _notify_user(
+            tx, replace(first, reason=None), f"{what} killed by {user}", f"killed:{first.id}"
+        )
     return [_kill(tx, user, job) for job in jobs]
 
 
@@ -69,7 +74,7 @@ def _kill(tx: Transaction, user: str, job: Job) -> Job:
 
 
 def bar_node(tx: Transaction, job: Job, node_id: str, why: str) -> Job:
-    """Give up an attempt that is being prepared, and keep its whole submission off this node.
+    """Abandon an attempt that is being prepared, and keep its whole submission off this node.
 
     The job is queued again, unless too few nodes are left for it.
     """
@@ -77,22 +82,22 @@ def bar_node(tx: Transaction, job: Job, node_id: str, why: str) -> Job:
     where = definition.where or NodeConstraint(nodes=tuple(sorted({gpu.node_id for gpu in gpus})))
     barred = {gpu.id for gpu in gpus if gpu.node_id == node_id}
     where = NodeConstraint(
-        nodes=tuple(one for one in where.nodes if one != node_id),
-        devices=tuple(one for one in where.devices if one not in barred),
+        nodes=tuple(other_id for other_id in where.nodes if other_id != node_id),
+        devices=tuple(other_id for other_id in where.devices if other_id not in barred),
     )
     if booking := tx.bookings.get(definition.inside) if definition.inside else None:
         gpus = [hold.gpu for hold in remaining(booking)]
     if len(where.node_ids(gpus)) < definition.nodes:
-        return order_stop(tx, job, "unstartable", f"{why} Submit it anew from that folder.")
+        return order_stop(tx, job, "unstartable", f"{why} Submit it again from that folder.")
     definition = replace(definition, where=where)
     tx.jobs.redefine(job.submission, definition)
     return order_stop(tx, replace(job, definition=definition), "late", why)
 
 
-def strand(tx: Transaction, user: str, job: Job, nodes: str) -> Job:
-    """Cancel a queued job that would otherwise wait for ever."""
+def cancel_stranded(tx: Transaction, user: str, job: Job, nodes: str) -> Job:
+    """Cancel a queued job that would wait forever, because nodes that it needs were removed."""
     reason = f"It needs {nodes}, which was removed."
-    _tell(tx, replace(job, reason=reason), "was cancelled", "stranded")
+    _notify_user(tx, replace(job, reason=reason), "was cancelled", "stranded")
     return finish(tx, job, Verdict("cancelled", reason=reason), by=user)
 
 
@@ -106,12 +111,12 @@ def tell_of_old_limit(tx: Transaction, job: Job, why: str) -> Job:
     ):
         what = f"may still be ended at {when(attempt.armed_for)}, although it was extended"
         reason = f"{why} The watcher keeps trying."
-        _tell(tx, replace(job, reason=reason), what, f"unextended:{tick(attempt.deadline)}")
+        _notify_user(tx, replace(job, reason=reason), what, f"unextended:{tick(attempt.deadline)}")
     return job
 
 
 def conclude_from(tx: Transaction, job: Job, ranks: Sequence[RankState]) -> Job:
-    """Conclude the attempt from how its ranks ended, and at the time that its nodes recorded."""
+    """Conclude the attempt from how its ranks ended, at the time that its nodes recorded."""
     attempt = job.attempts[-1]
     verdict = job_outcomes.verdict(attempt, ranks, job.reason)
     if verdict == job_outcomes.PREEMPTED and not job.definition.preemptible:
@@ -120,60 +125,68 @@ def conclude_from(tx: Transaction, job: Job, ranks: Sequence[RankState]) -> Job:
     ends = [rank.ended_at for rank in ranks if rank.ended_at]
     if not job.finished or len(ends) < len(ranks):
         return job
-    # The ranks' times are by this machine's clock, and the calendar's may differ.
+    # The ranks' times are on this machine's clock, which may differ from the calendar's.
     ended_at = tx.now - max(datetime.now(UTC) - max(ends), timedelta())
     return tx.jobs.save(replace(job, ended_at=max(ended_at, attempt.started_at)))
 
 
 def conclude(tx: Transaction, job: Job, verdict: Verdict, *, ran: bool = True) -> Job:
-    """An attempt that no node has heard of leaves no record."""
+    """End the job's attempt, and then finish the job or queue it again.
+
+    Without `ran`, the attempt never reached a node, and is dropped from the job's record.
+    """
     job = with_attempt(job, replace(job.attempts[-1], phase="over"))
     job = job if ran else replace(job, attempts=job.attempts[:-1])
     if verdict.state != "queued":
         return finish(tx, job, verdict)
     if ran:
-        _note_results(tx, job, job.attempts[-1:])
-    tx.audit.add(WATCHER, "requeue", f"job:{job.id}", storable(verdict.reason) or "")
+        _record_unfetched(tx, job, job.attempts[-1:])
+    tx.audit.add(WATCHER, "requeue", f"job:{job.id}", clean_reason(verdict.reason) or "")
     if verdict == job_outcomes.PREEMPTED:
-        _tell(tx, job, "was preempted, and is queued again", f"preempted:{len(job.attempts)}")
+        _notify_user(
+            tx, job, "was preempted, and is queued again", f"preempted:{len(job.attempts)}"
+        )
         job = replace(job, queued_at=tx.now)
-    job = replace(job, state="queued", reason=storable(verdict.reason), expected_start=None)
+    job = replace(job, state="queued", reason=clean_reason(verdict.reason), expected_start=None)
     return tx.jobs.save(release_job_booking(tx, job))
 
 
 def finish(tx: Transaction, job: Job, verdict: Verdict, *, by: str = WATCHER) -> Job:
+    """Give the job its final state, release its booking, and notify its user of a failure."""
     job = replace(
         job,
         state=verdict.state,
         exit_code=verdict.exit_code,
-        reason=storable(verdict.reason),
+        reason=clean_reason(verdict.reason),
         expected_start=None,
         ended_at=tx.now,
     )
     status = "" if job.exit_code is None else f" with status {job.exit_code}"
     tx.audit.add(by, "end", f"job:{job.id}", job.state + status)
     if job.state == "failed":
-        _tell(tx, job, f"has failed{status}", job.state)
+        _notify_user(tx, job, f"has failed{status}", job.state)
     elif job.state == "lost":
-        _tell(tx, job, "was lost", job.state)
+        _notify_user(tx, job, "was lost", job.state)
     elif verdict.reason == job_outcomes.STOPPED:
-        _tell(tx, job, "was stopped on its node", f"stopped:{job.id}")
-    _note_results(tx, job, job.started)
+        _notify_user(tx, job, "was stopped on its node", f"stopped:{job.id}")
+    _record_unfetched(tx, job, job.started)
     return tx.jobs.save(release_job_booking(tx, job, by=by))
 
 
-def _note_results(tx: Transaction, job: Job, attempts: Sequence[Attempt]) -> None:
+def _record_unfetched(tx: Transaction, job: Job, attempts: Sequence[Attempt]) -> None:
     """Record that these attempts may have left files that exist only on their nodes."""
     if job.definition.work.witnesses is None:  # A shared folder is the user's own.
-        tx.jobs.add_unfetched(job.id, {place.node_id for one in attempts for place in one.places})
+        tx.jobs.add_unfetched(
+            job.id, {place.node_id for attempt in attempts for place in attempt.places}
+        )
 
 
-def storable(reason: str | None) -> str | None:
-    """It may quote what a node printed."""
+def clean_reason(reason: str | None) -> str | None:
+    """Shorten a reason and remove control characters, since it may quote a node's output."""
     return reason and plain(reason, MAX_REASON_LENGTH)
 
 
-def _tell(tx: Transaction, job: Job, what: str, key: str) -> None:
+def _notify_user(tx: Transaction, job: Job, what: str, key: str) -> None:
     """Send a notice, unless one with this key was sent for the job's submission."""
     title = f" ({job.title})" if job.title else ""
     logs = f"`hive reserve logs {job.id}` shows its output."
@@ -202,13 +215,13 @@ def apply_if_current(
     tx: Transaction, job_id: int, run: str, step: JobStep[P], /, *args: P.args, **kwargs: P.kwargs
 ) -> Job | None:
     """Apply a step to a job and return the job, or return None if this run of it is over."""
-    running = current(tx, job_id, run)
+    running = running_attempt(tx, job_id, run)
     return step(tx, running[0], *args, **kwargs) if running else None
 
 
 def supervised_job(tx: Transaction, job_id: int, run: str) -> tuple[Job | None, frozenset[str]]:
     """Return the job unless this run of it is over, and the ids of the removed nodes."""
-    running = current(tx, job_id, run)
+    running = running_attempt(tx, job_id, run)
     return running[0] if running else None, tx.nodes.catalog().retired_nodes
 
 
@@ -218,7 +231,7 @@ def update_attempt(tx: Transaction, job: Job, /, **fields: Any) -> Job:
 
 
 def set_reason(tx: Transaction, job: Job, reason: str | None) -> Job:
-    """Change what the job gives as the reason for its state."""
+    """Change the text that explains the job's state."""
     return tx.jobs.save(replace(job, reason=reason))
 
 

@@ -17,11 +17,11 @@ from hive.reserve.domain.validation import check_text
 from hive.reserve.execution import folders, job_files
 from hive.reserve.execution.job_files import EMPTY_ARCHIVE
 
-LONGEST_PATH = 4096
+MAX_PATH_LENGTH = 4096
 
 
 class JobResults:
-    """Some paths in a job's folder, or without any, all that it wrote in its snapshot."""
+    """Reads the named paths in a job's folder, or else all that it wrote in its snapshot."""
 
     def __init__(
         self,
@@ -30,10 +30,10 @@ class JobResults:
         connect: Callable[[ResultSource], Connection],
         removed: Collection[str],
     ) -> None:
-        """`removed` has the ids of the nodes that were taken away."""
+        """Find the nodes that have results. `removed` has the ids of the removed nodes."""
         _check_paths(job, paths)
         self._job, self._paths, self._connect = job, paths, connect
-        # Whoever removed the node of an earlier attempt was asked first, and gave its files up.
+        # Whoever removed the node of an earlier attempt agreed to lose the files on it.
         self.sources = [
             source
             for source in result_sources(job)
@@ -46,7 +46,7 @@ class JobResults:
             yield from self.of_node(self.sources[0].place.node_id)
             return
         with ExitStack() as stack:
-            yield from joined(
+            yield from _join_archives(
                 {
                     source.subfolder: stack.enter_context(closing(self._read(source)))
                     for source in self.sources
@@ -54,14 +54,16 @@ class JobResults:
             )
 
     def of_node(self, node_id: str) -> Generator[bytes, None, None]:
-        """Yield a gzipped tar of what one node has."""
-        if source := next((one for one in self.sources if one.place.node_id == node_id), None):
+        """Yield a gzipped tar of the results on one node."""
+        if source := next(
+            (candidate for candidate in self.sources if candidate.place.node_id == node_id), None
+        ):
             yield from self._read(source)
         else:
             yield EMPTY_ARCHIVE
 
-    def are_all_of(self, source: ResultSource) -> bool:
-        """Return whether the paths leave out nothing that the job wrote in its snapshot there."""
+    def covers_everything_on(self, source: ResultSource) -> bool:
+        """Return whether the paths include all that the job wrote in its snapshot on this node."""
         if not (self._paths and self._job.definition.work.snapshot):
             return True
         return not block(job_files.wrote_outside(self._connect(source), self._job.cwd, self._paths))
@@ -96,7 +98,7 @@ class JobResults:
         return False
 
     def _paths_from(self, source: ResultSource) -> list[str]:
-        """Leave out the paths that only other nodes have. One that none has stays, and fails."""
+        """Leave out the paths that only other nodes have. One that no node has stays, and fails."""
 
         def absent(on: ResultSource, paths: Sequence[str]) -> list[str]:
             return block(job_files.missing_paths(self._connect(on), self._job, paths))
@@ -116,35 +118,35 @@ def _check_paths(job: Job, paths: Sequence[str]) -> None:
             remedy=f"To copy some here, name them: hive reserve get {job.id} PATH",
         )
     for path in paths:
-        check_text(path, "path", LONGEST_PATH)
+        check_text(path, "path", MAX_PATH_LENGTH)
         if PurePosixPath(path).is_absolute() or ".." in PurePosixPath(path).parts:
             raise InputError(f"'{path}' is not inside the job's folder, {job.cwd}.")
 
 
 _CHUNK_BYTES = 256 * 1024
-_END = bytes(2 * tarfile.BLOCKSIZE)
+_END_OF_ARCHIVE = bytes(2 * tarfile.BLOCKSIZE)
 _WITH_GZIP_HEADER = 16 + zlib.MAX_WBITS
 
 
-def joined(archives: Mapping[str, Iterator[bytes]]) -> Generator[bytes, None, None]:
-    """Yield one archive, in which each of these has the folder that its key names.
+def _join_archives(archives: Mapping[str, Iterator[bytes]]) -> Generator[bytes, None, None]:
+    """Yield one archive that has each of these archives in the folder that its key names.
 
-    All of them are begun before anything is yielded, so most failures come before the first chunk.
-    After a later failure the archive has no end, and so cannot be taken for a whole one.
+    All of them are started before anything is yielded, so most failures come before the first
+    chunk. After a later failure the archive lacks its end marker, so it cannot pass for complete.
     """
-    begun = {folder: chain([next(chunks)], chunks) for folder, chunks in archives.items()}
-    packer = zlib.compressobj(1, wbits=_WITH_GZIP_HEADER)
-    for folder, chunks in begun.items():
+    started = {folder: chain([next(chunks)], chunks) for folder, chunks in archives.items()}
+    compressor = zlib.compressobj(1, wbits=_WITH_GZIP_HEADER)
+    for folder, chunks in started.items():
         try:
-            yield from filter(None, map(packer.compress, _moved(chunks, folder)))
+            yield from filter(None, map(compressor.compress, _members_in_folder(chunks, folder)))
         except (tarfile.TarError, zlib.error, gzip.BadGzipFile, EOFError) as error:
             raise HiveError(f"The results for '{folder}' arrived damaged: {error}.") from error
-    yield packer.compress(_END) + packer.flush()
+    yield compressor.compress(_END_OF_ARCHIVE) + compressor.flush()
 
 
-def _moved(chunks: Iterator[bytes], folder: str) -> Iterator[bytes]:
+def _members_in_folder(chunks: Iterator[bytes], folder: str) -> Iterator[bytes]:
     """Yield the blocks of an archive's members, with their names moved into the folder."""
-    with gzip.GzipFile(fileobj=io.BufferedReader(_Reader(chunks))) as stream:
+    with gzip.GzipFile(fileobj=io.BufferedReader(_ChunkReader(chunks))) as stream:
         with tarfile.open(fileobj=stream, mode="r|", bufsize=_CHUNK_BYTES) as archive:
             while member := archive.next():
                 content = archive.extractfile(member) if member.isfile() else None
@@ -155,12 +157,12 @@ def _moved(chunks: Iterator[bytes], folder: str) -> Iterator[bytes]:
                 while content and (chunk := content.read(_CHUNK_BYTES)):
                     yield chunk
                 yield bytes(-member.size % tarfile.BLOCKSIZE)
-        # Only the end tells whether the node could read everything.
+        # Only the end of the stream shows whether the node could read everything.
         while stream.read(_CHUNK_BYTES):
             pass
 
 
-class _Reader(io.RawIOBase):
+class _ChunkReader(io.RawIOBase):
     def __init__(self, chunks: Iterator[bytes]) -> None:
         self._chunks, self._chunk = filter(None, chunks), io.BytesIO()
 

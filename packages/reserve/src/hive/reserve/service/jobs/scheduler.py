@@ -1,4 +1,4 @@
-"""One round of the queue: follow the bookings, propose a plan, and carry it out."""
+"""One round of the scheduler: update jobs from their bookings, propose a plan, and apply it."""
 
 import secrets
 import time
@@ -23,8 +23,8 @@ from hive.reserve.domain.spans import DAY, HOUR, NEVER, moment, tick, ticks
 from hive.reserve.domain.watcher import WATCHER
 from hive.reserve.service.jobs import lifecycle
 from hive.reserve.service.jobs.bookings import (
+    book_slot,
     booked_slot,
-    hold,
     may_hold,
     pool_for,
     release_job_booking,
@@ -35,14 +35,14 @@ from hive.reserve.service.permissions import any_booking
 from hive.reserve.settings import JobSettings
 from hive.reserve.store.database import Transaction
 
-_JUST_NOW = HOUR // 30
-"""A process on a GPU that was held until then is on its way out, or the reading is old."""
+_EXIT_ALLOWANCE = HOUR // 30
+"""For this long after a hold ends, a process on its GPU is taken to be exiting, or already gone."""
 _NO_RULES = Policy(Rules())
 
 NodeProblems = Mapping[tuple[str, str], str]
 """Why a user's jobs cannot be started on a node for now, by the user and the node's id.
 
-Trouble that concerns only one submission has its `submission_key` in place of the user.
+A problem that concerns only one submission has its `submission_key` in place of the user.
 """
 
 
@@ -53,40 +53,45 @@ def submission_key(submission: int) -> str:
 
 @dataclass(frozen=True)
 class Proposal:
+    """A plan for the queue that has not been applied yet."""
+
     plan: Plan
     reasons: dict[int, str]
-    """Why jobs wait, where it is not simply for GPUs."""
+    """Why each job waits, by its id, unless it is simply waiting for free GPUs."""
 
 
 @dataclass(frozen=True, kw_only=True)
 class Graces:
-    """From SIGTERM to SIGKILL."""
+    """The time between SIGTERM and SIGKILL, for a usual stop and for a preemption."""
 
     usual: timedelta
     preempted: timedelta
 
     @property
     def held_ahead(self) -> timedelta:
-        """How far a preemptible job's booking reaches, which leaves it its notice of the next."""
+        """How far ahead a preemptible job is booked, so that it gets its full grace period."""
         return 4 * self.preempted
 
 
 def begin_round(
     tx: Transaction, fleet: Fleet, graces: Graces
 ) -> tuple[list[Job], GpuSnapshot | None]:
-    """Follow the jobs' bookings. Return the unfinished jobs, and the GPUs if any needs a plan."""
+    """Update jobs from their bookings, and return the unfinished ones.
+
+    The GPUs are returned too, unless no job needs a plan.
+    """
     jobs = catch_up(tx, graces)
-    if all(job.attempt and not borrows(job, job.attempt) for job in jobs):
+    if all(job.attempt and not _is_preemptible_now(job, job.attempt) for job in jobs):
         return jobs, None
     return jobs, sync_catalog(tx, fleet.probe())
 
 
 def propose(
-    tx: Transaction, gpu_snapshot: GpuSnapshot, settings: JobSettings, trouble: NodeProblems
+    tx: Transaction, gpu_snapshot: GpuSnapshot, settings: JobSettings, problems: NodeProblems
 ) -> tuple[Proposal, float]:
     """Plan the queue without changing anything. Return the plan and the CPU seconds it took."""
     began = time.thread_time()
-    proposal = SchedulingRound(tx, gpu_snapshot, settings, trouble).propose()
+    proposal = SchedulingRound(tx, gpu_snapshot, settings, problems).propose()
     return proposal, time.thread_time() - began
 
 
@@ -96,19 +101,19 @@ def running_jobs(tx: Transaction) -> list[Job]:
 
 
 class SchedulingRound:
+    """Builds the scheduler's input from one transaction, and plans the queue."""
+
     def __init__(
         self,
         tx: Transaction,
         gpu_snapshot: GpuSnapshot,
         settings: JobSettings,
-        trouble: NodeProblems,
+        problems: NodeProblems,
     ) -> None:
-        self._tx, self._gpu_snapshot, self._settings, self._trouble = (
-            tx,
-            gpu_snapshot,
-            settings,
-            trouble,
-        )
+        self._tx = tx
+        self._gpu_snapshot = gpu_snapshot
+        self._settings = settings
+        self._problems = problems
         self._now = tick(tx.now)
         jobs = tx.jobs.in_state("queued", "running")
         self._queued = [job for job in jobs if job.state == "queued"]
@@ -117,32 +122,37 @@ class SchedulingRound:
         self._reasons: dict[int, str] = {}
 
     def propose(self) -> Proposal:
-        situation = self._situation()
+        """Decide which jobs start, which get a booking, and why the others wait."""
+        state = self._scheduling_state()
         waiting = [job for job in self._queued if job.definition.inside is None]
         entries = [self._entry(job) for job in waiting if self._is_within_limits(job)]
-        whole = plan(
-            situation,
+        queue_plan = plan(
+            state,
             entries,
             patience=ticks(self._settings.patience),
             running=self._deadlines(),
             preemptible_runs=[
-                self._preemptible_run(*each) for each in self._running if borrows(*each)
+                self._preemptible_run(job, attempt)
+                for job, attempt in self._running
+                if _is_preemptible_now(job, attempt)
             ],
         )
-        self._explain(ReservationTable(situation), entries, whole)
-        left_out = (job.id for job in waiting if job.id not in whole.decisions)
-        decisions = whole.decisions | dict.fromkeys(left_out, Decision("wait", None))
-        for number in dict.fromkeys(filter(None, (j.definition.inside for j in self._queued))):
-            decisions |= self._fill(any_booking(self._tx, number), situation)
-        return Proposal(replace(whole, decisions=decisions), self._reasons)
+        self._explain(ReservationTable(state), entries, queue_plan)
+        left_out = (job.id for job in waiting if job.id not in queue_plan.decisions)
+        decisions = queue_plan.decisions | dict.fromkeys(left_out, Decision("wait", None))
+        for booking_id in dict.fromkeys(
+            filter(None, (job.definition.inside for job in self._queued))
+        ):
+            decisions |= self._plan_booking(any_booking(self._tx, booking_id), state)
+        return Proposal(replace(queue_plan, decisions=decisions), self._reasons)
 
-    def _situation(self) -> SchedulingState:
+    def _scheduling_state(self) -> SchedulingState:
         tx, now, statuses = self._tx, self._now, self._gpu_snapshot.statuses
         catalog, policy = tx.nodes.catalog(), tx.rules.policy()
-        occupied = {one.gpu.id for one in statuses if one.users}
+        occupied = {status.gpu.id for status in statuses if status.users}
         occupied.update(*(attempt.devices for _, attempt in self._running))
-        leaving = catalog.with_relatives(tx.holds.taken((now - _JUST_NOW, now + 1)))
-        unknown = {one.gpu.id for one in statuses if one.condition != "ready"}
+        leaving = catalog.with_relatives(tx.holds.taken((now - _EXIT_ALLOWANCE, now + 1)))
+        unknown = {status.gpu.id for status in statuses if status.condition != "ready"}
         return SchedulingState(
             now=now,
             catalog=catalog,
@@ -158,8 +168,8 @@ class SchedulingRound:
         definition, pool = job.definition, self._pool(job, inside)
         booked = booked_slot(self._tx, job) if job.state == "queued" else None
         start = tick(definition.start) if definition.start else 0
-        shunned = (
-            node for node in pool.nodes if self._trouble_on(node.id, job.user, job.submission)
+        avoided = (
+            node for node in pool.nodes if self._problem_on(node.id, job.user, job.submission)
         )
         return Entry(
             id=job.id,
@@ -174,20 +184,20 @@ class SchedulingRound:
             sweep=job.submission,
             max_running=definition.max_running,
             booked=booked,
-            avoid=frozenset().union(*(node.offered for node in shunned)),
+            avoid=frozenset().union(*(node.offered for node in avoided)),
             prefer_node=job.attempts[-1].places[0].node_id if job.attempts else None,
         )
 
-    def _trouble_on(self, node_id: str, user: str, submission: int | None) -> str | None:
-        if not self._trouble:
+    def _problem_on(self, node_id: str, user: str, submission: int | None) -> str | None:
+        if not self._problems:
             return None
-        own = self._trouble.get((submission_key(submission or 0), node_id))
-        return self._trouble.get((user, node_id), own)
+        own = self._problems.get((submission_key(submission or 0), node_id))
+        return self._problems.get((user, node_id), own)
 
     def _pool(self, job: Job, inside: Booking | None) -> Pool:
-        one = job.definition
-        if (key := (one.where, one.model, one.min_memory_mib, one.inside)) not in self._pools:
-            self._pools[key] = pool_for(one, self._gpu_snapshot, inside)
+        spec = job.definition
+        if (key := (spec.where, spec.model, spec.min_memory_mib, spec.inside)) not in self._pools:
+            self._pools[key] = pool_for(spec, self._gpu_snapshot, inside)
         return self._pools[key]
 
     def _preemptible_run(self, job: Job, attempt: Attempt) -> PreemptibleRun:
@@ -203,20 +213,25 @@ class SchedulingRound:
         )
 
     def _deadlines(self) -> dict[int, list[int]]:
-        found = defaultdict(list)
+        deadlines = defaultdict(list)
         for job, attempt in self._running:
-            found[job.submission].append(tick(attempt.deadline))
-        return found
+            deadlines[job.submission].append(tick(attempt.deadline))
+        return deadlines
 
-    def _fill(self, booking: Booking, calendar: SchedulingState) -> dict[int, Decision]:
-        """A booking is a calendar of its own, with no rules. What runs there is its holder's."""
+    def _plan_booking(self, booking: Booking, calendar: SchedulingState) -> dict[int, Decision]:
+        """Plan the jobs inside a booking as if it were a calendar of its own, with no rules.
+
+        Any process on its GPUs counts as the holder's.
+        """
         holds = {
             gpu_id: [self._now, max(tick(attempt.deadline), self._now + 1)]
             for _, attempt in self._running
             for gpu_id in attempt.devices
         }
-        unknown = frozenset(s.gpu.id for s in self._gpu_snapshot.statuses if s.condition != "ready")
-        situation = SchedulingState(
+        unknown = frozenset(
+            status.gpu.id for status in self._gpu_snapshot.statuses if status.condition != "ready"
+        )
+        state = SchedulingState(
             now=self._now,
             catalog=calendar.catalog,
             policy=_NO_RULES,
@@ -225,40 +240,42 @@ class SchedulingRound:
             doubtful=unknown,
         )
         start = max(tick(booking.start), self._now)
-        own = (self._entry(j, booking) for j in self._queued if j.definition.inside == booking.id)
-        entries = [replace(entry, not_before=max(entry.not_before, start)) for entry in own]
+        queued = (
+            self._entry(job, booking) for job in self._queued if job.definition.inside == booking.id
+        )
+        entries = [replace(entry, not_before=max(entry.not_before, start)) for entry in queued]
         ends = {hold.gpu.id: tick(hold.end) for hold in remaining(booking)}
-        decisions, late = plan_in_booking(situation, entries, ends, running=self._deadlines())
+        decisions, late = plan_in_booking(state, entries, ends, running=self._deadlines())
         self._reasons |= dict.fromkeys(late, "Its booking may end before its turn comes.")
         for entry in entries:
             if not has_enough(entry, ends.keys()):
-                self._reasons[entry.id] = "Its booking has too few GPUs left, or they are unread."
+                self._reasons[entry.id] = "Its booking has too few GPUs left that can be read."
         return decisions
 
     def _is_within_limits(self, job: Job) -> bool:
-        """A limit may have been tightened since. What is booked already stays."""
+        """Check a job against limits that may have been tightened. A booked job is exempt."""
         length = job.definition.duration or timedelta()
         for limit in () if job.booking else self._tx.rules.policy().terms(job.user).limits:
             if limit.max_duration and length > limit.max_duration:
-                most = format_duration(limit.max_duration)
-                self._reasons[job.id] = f"The limit '{limit.name}' allows at most {most}."
+                maximum = format_duration(limit.max_duration)
+                self._reasons[job.id] = f"The limit '{limit.name}' allows at most {maximum}."
                 return False
         return True
 
-    def _explain(self, table: ReservationTable, entries: Iterable[Entry], whole: Plan) -> None:
-        """Once for each sweep, whose jobs differ in nothing that counts here."""
+    def _explain(self, table: ReservationTable, entries: Iterable[Entry], queue_plan: Plan) -> None:
+        """Record why jobs wait. The jobs of a sweep share a reason, so it is worked out once."""
         running, by_sweep = self._deadlines(), {}
         for entry in entries:
-            decision = whole.decisions[entry.id]
+            decision = queue_plan.decisions[entry.id]
             if decision.action == "start":
                 continue
             if entry.sweep not in by_sweep:
                 at_once = len(running[entry.sweep])
-                by_sweep[entry.sweep] = self._why(table, entry, decision, at_once)
+                by_sweep[entry.sweep] = self._waiting_reason(table, entry, decision, at_once)
             if reason := by_sweep[entry.sweep]:
                 self._reasons[entry.id] = reason
 
-    def _why(
+    def _waiting_reason(
         self, table: ReservationTable, entry: Entry, decision: Decision, at_once: int
     ) -> str | None:
         if entry.max_running and at_once >= entry.max_running:
@@ -267,33 +284,37 @@ class SchedulingRound:
             return f"The quota '{excess.quota.name}' is used up."
         if decision.slot or table.earliest(entry, self._now):
             return None
-        troubles = (self._trouble_on(node.id, entry.user, entry.sweep) for node in entry.pool.nodes)
-        general = "Its GPUs are closed, out of reach, or in use without a booking."
-        return next(filter(None, troubles), general)
+        node_problems = (
+            self._problem_on(node.id, entry.user, entry.sweep) for node in entry.pool.nodes
+        )
+        general = (
+            "Its GPUs are in maintenance, not granted, unreachable, or in use without a booking."
+        )
+        return next(filter(None, node_problems), general)
 
 
-def borrows(job: Job, attempt: Attempt) -> bool:
+def _is_preemptible_now(job: Job, attempt: Attempt) -> bool:
     return job.definition.preemptible and not attempt.stop
 
 
-_WORTH_TELLING = timedelta(seconds=30)
+_MIN_ESTIMATE_CHANGE = timedelta(seconds=30)
 
 
 def catch_up(tx: Transaction, graces: Graces) -> list[Job]:
-    """Follow what has become of the jobs' bookings, and give the jobs that are left."""
+    """Update the jobs after changes to their bookings, and return the unfinished ones."""
     if not (jobs := tx.jobs.in_state("queued", "running")):
         return []
     now = tick(tx.now)
-    bookings = {one.id: one for one in tx.bookings.find((now, now + 1))}
+    bookings = {booking.id: booking for booking in tx.bookings.find((now, now + 1))}
 
     def follow(job: Job) -> Job:
-        if not (number := job.definition.inside or job.booking):
+        if not (booking_id := job.definition.inside or job.booking):
             return job
-        if number not in bookings:
-            bookings[number] = any_booking(tx, number)
+        if booking_id not in bookings:
+            bookings[booking_id] = any_booking(tx, booking_id)
         if job.attempt:
-            return _follow_running(tx, job, job.attempt, bookings[number], graces)
-        return _follow_queued(tx, job, bookings[number])
+            return _follow_running(tx, job, job.attempt, bookings[booking_id], graces)
+        return _follow_queued(tx, job, bookings[booking_id])
 
     return [job for job in map(follow, jobs) if not job.finished]
 
@@ -312,13 +333,13 @@ def _follow_running(
 ) -> Job:
     if attempt.stop:
         return job
-    if not (own := [one for one in booking.holds if one.gpu.id in attempt.devices]):
-        return job  # Its node was started anew with other GPUs, and will tell that it is lost.
-    end = min(one.start if one.cancelled else one.end for one in own)
+    if not (holds := [hold for hold in booking.holds if hold.gpu.id in attempt.devices]):
+        return job  # Its node restarted with other GPUs, and will report the job as lost.
+    end = min(hold.start if hold.cancelled else hold.end for hold in holds)
     if end < attempt.held_until and end <= tx.now:
         return lifecycle.order_stop(tx, job, "released")
-    if borrows(job, attempt):
-        return _hold_further(tx, job, replace(attempt, held_until=end), booking, graces)
+    if _is_preemptible_now(job, attempt):
+        return _extend_preemptible(tx, job, replace(attempt, held_until=end), booking, graces)
     if end == attempt.held_until:
         return job
     duration = job.definition.duration if job.definition.inside else None
@@ -327,16 +348,18 @@ def _follow_running(
     return tx.jobs.save(with_attempt(job, moved))
 
 
-def _hold_further(
+def _extend_preemptible(
     tx: Transaction, job: Job, attempt: Attempt, booking: Booking, graces: Graces
 ) -> Job:
-    """A preemptible job's booking moves on with it, up to its deadline."""
+    """Extend a preemptible job's booking step by step, up to its deadline."""
     held, end = attempt.held_until, min(attempt.deadline, tx.now + graces.held_ahead)
     if end <= held or (end < attempt.deadline and end - held < graces.preempted):
         return job
-    added = Slot(tuple(one.gpu for one in booking.holds), tick(held), tick(end))
-    if may_hold(tx, replace(job, booking=None), added):  # What it has had counts too.
-        tx.bookings.save(replace(booking, holds=tuple(replace(h, end=end) for h in booking.holds)))
+    added = Slot(tuple(hold.gpu for hold in booking.holds), tick(held), tick(end))
+    if may_hold(tx, replace(job, booking=None), added):  # Its past use counts too.
+        tx.bookings.save(
+            replace(booking, holds=tuple(replace(hold, end=end) for hold in booking.holds))
+        )
         return tx.jobs.save(with_attempt(job, replace(attempt, held_until=end)))
     if tx.now >= held - attempt.grace:
         return lifecycle.order_stop(tx, job, "preempted")
@@ -344,7 +367,7 @@ def _hold_further(
 
 
 def carry_out(tx: Transaction, proposal: Proposal, graces: Graces) -> None:
-    """What no longer fits is left for the next round."""
+    """Apply a proposal. A decision that no longer fits is left for the next round."""
     jobs = {job.id: job for job in tx.jobs.in_state("queued", "running")}
     for job_id, decision in proposal.plan.decisions.items():
         if (job := jobs.get(job_id)) and job.state == "queued":
@@ -363,23 +386,26 @@ def _wait(tx: Transaction, job: Job, decision: Decision, reason: str | None) -> 
     if decision.action == "wait":
         new = release_job_booking(tx, job)
     elif slot and slot != booked_slot(tx, job) and may_hold(tx, job, slot):
-        new = hold(tx, job, slot)
+        new = book_slot(tx, job, slot)
     expected = moment(slot.start) if slot else None
-    if not (expected and job.expected_start) or abs(expected - job.expected_start) > _WORTH_TELLING:
+    if (
+        not (expected and job.expected_start)
+        or abs(expected - job.expected_start) > _MIN_ESTIMATE_CHANGE
+    ):
         new = replace(new, expected_start=expected)
-    if (new := replace(new, reason=lifecycle.storable(reason))) != job:
+    if (new := replace(new, reason=lifecycle.clean_reason(reason))) != job:
         tx.jobs.save(new)
 
 
 def _start(tx: Transaction, job: Job, planned: Slot, graces: Graces) -> None:
-    """It keeps the planned end, since the plan has the next job begin there."""
+    """Start an attempt. It keeps the planned end, since the next job is planned from there."""
     slot, definition = replace(planned, start=tick(tx.now)), job.definition
     if slot.start >= slot.end:
         return
     deadline = limit = held_until = moment(slot.end)
     if definition.inside:
         held = remaining(any_booking(tx, definition.inside))
-        ends = {one.gpu.id: one.end for one in held if one.start <= tx.now}
+        ends = {hold.gpu.id: hold.end for hold in held if hold.start <= tx.now}
         if not all(gpu.id in ends for gpu in slot.gpus):
             return
         deadline = limit = held_until = min(ends[gpu.id] for gpu in slot.gpus)
@@ -392,7 +418,7 @@ def _start(tx: Transaction, job: Job, planned: Slot, graces: Graces) -> None:
         slot = replace(slot, end=tick(held_until))
         if not _is_within(slot, booked_slot(tx, job)) and not may_hold(tx, job, slot):
             return
-        job = hold(tx, job, slot)
+        job = book_slot(tx, job, slot)
     attempt = Attempt(
         run=secrets.token_hex(5),
         places=_places(slot.gpus, definition.parameter_servers),
@@ -416,15 +442,15 @@ def _is_within(slot: Slot, booked: Slot | None) -> bool:
 
 
 def _grace(job: Job, length: timedelta, graces: Graces) -> timedelta:
-    """It comes out of the job's own time, so a short job gets less."""
+    """Return the grace period, which is part of the job's own time and so less for a short job."""
     return min(graces.preempted if job.definition.preemptible else graces.usual, length / 10)
 
 
 def _places(gpus: Sequence[Gpu], parameter_servers: int) -> tuple[Place, ...]:
     in_order = sorted(gpus, key=lambda gpu: (gpu.node, gpu.position))
     workers = [
-        Place(node_id=node_id, node=name, devices=tuple(gpu.id for gpu in own))
-        for (node_id, name), own in groupby(in_order, lambda gpu: (gpu.node_id, gpu.node))
+        Place(node_id=node_id, node=name, devices=tuple(gpu.id for gpu in node_gpus))
+        for (node_id, name), node_gpus in groupby(in_order, lambda gpu: (gpu.node_id, gpu.node))
     ]
-    servers = (replace(one, devices=()) for one in islice(cycle(workers), parameter_servers))
+    servers = (replace(worker, devices=()) for worker in islice(cycle(workers), parameter_servers))
     return (*workers, *servers)

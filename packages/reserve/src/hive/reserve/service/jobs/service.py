@@ -1,4 +1,4 @@
-"""The use cases that users have for jobs."""
+"""The use cases for jobs."""
 
 import asyncio
 from collections.abc import Generator, Mapping, Sequence
@@ -27,7 +27,7 @@ from hive.reserve.execution.targets import last_started_attempt, started_target
 from hive.reserve.service import permissions
 from hive.reserve.service.idempotency import IdempotentCall
 from hive.reserve.service.jobs import lifecycle, submission
-from hive.reserve.service.jobs.results import LONGEST_PATH, JobResults
+from hive.reserve.service.jobs.results import MAX_PATH_LENGTH, JobResults
 from hive.reserve.service.jobs.submission import Draft
 from hive.reserve.service.nodes.catalog import retired_node_ids, sync_catalog
 from hive.reserve.service.nodes.fleet import ProbeResult
@@ -38,9 +38,9 @@ from hive.reserve.store.database import Transaction
 
 RECENT = timedelta(days=1)
 MAX_KILLED = 10_000
-"""In one call."""
+"""The most jobs that one call can kill."""
 _SLOWEST_ANSWER_S = 10
-"""How long after the first node's answer a submission waits for those of the others."""
+"""How long a submission waits for the other nodes after the first one has answered."""
 
 
 class JobService:
@@ -64,42 +64,54 @@ class JobService:
         *,
         only_permitted: bool = False,
     ) -> folders.FolderSharing | None:
-        """Return the user's folder, if every node that the job may get and that answers shares it.
+        """Return the user's folder, if every answering node that the job may get shares it.
 
         A node that is silent now must prove that it shares the folder before a job starts there.
-        This refuses what `submit` would, so that no snapshot is made in vain. With `only_permitted`
-        it looks only where the user may run jobs, as a node's own login is not theirs on a server.
+        This refuses whatever `submit` would, so that no snapshot is made in vain. With
+        `only_permitted`, it checks only the nodes where the user may run jobs, since on a server a
+        node's default login is not the user's.
         """
         for text in (marker.name, *marker.paths):
-            check_text(text, "folder's name", LONGEST_PATH)
+            check_text(text, "folder's name", MAX_PATH_LENGTH)
         probe_result = self._uow.fleet.probe(wanted.on, wanted.exclude)
         with self._uow.write_with_gpus(probe_result) as (tx, gpu_snapshot):
-            found = submission.draft(tx, user, wanted, gpu_snapshot)
-        permits = self._watcher.permits(user, found.answering_node_ids, skip_silent=True)
-        found = submission.permitted(found, permits)
-        logins, inventory = {p.node_id: p.login for p in permits}, self._uow.fleet.inventory()
-        ids = [one for one in found.answering_node_ids if one in logins or not only_permitted]
-        targets = [Target(n, login=logins.get(n.id)) for n in map(inventory.by_id, ids) if n]
+            draft = submission.make_draft(tx, user, wanted, gpu_snapshot)
+        permits = self._watcher.permits(user, draft.answering_node_ids, skip_silent=True)
+        draft = submission.without_denied_nodes(draft, permits)
+        logins, inventory = (
+            {permit.node_id: permit.login for permit in permits},
+            self._uow.fleet.inventory(),
+        )
+        ids = [
+            node_id
+            for node_id in draft.answering_node_ids
+            if node_id in logins or not only_permitted
+        ]
+        targets = [
+            Target(node, login=logins.get(node.id)) for node in map(inventory.by_id, ids) if node
+        ]
         seen = block(self._locations(targets, marker))
-        if not seen or not (path := folders.common_path(marker, [set(s) for s in seen.values()])):
+        if not seen or not (
+            path := folders.common_path(marker, [set(locations) for locations in seen.values()])
+        ):
             return None
         witnesses = {node_id: locations[path] for node_id, locations in seen.items()}
-        complete = witnesses.keys() >= set(found.node_ids)
+        complete = witnesses.keys() >= set(draft.node_ids)
         return folders.FolderSharing(cwd=path, witnesses=witnesses, complete=complete)
 
     def keep_snapshot(self, user: str, packed: bytes, *, quota_mib: int | None = None) -> str:
-        """Store a gzipped tar, and give the digest by which this user's jobs can name it."""
+        """Store a gzipped tar, and return the digest by which this user's jobs can refer to it."""
         return submission.store_snapshot(self._uow, user, packed, quota_mib)
 
     def submit(self, user: str, wanted: JobRequest, *, key: str | None = None) -> list[Job]:
-        """All the jobs of the submission, or else an error and none."""
+        """Queue all the jobs of a submission and return them, or else raise and queue none."""
         call = IdempotentCall(user, key, ("submit", wanted))
         with self._uow.read() as tx:
             if earlier := call.earlier_jobs(tx):
                 return earlier
         probe_result = self._uow.fleet.probe(wanted.on, wanted.exclude)
         with self._uow.write_with_gpus(probe_result) as (tx, gpu_snapshot):
-            draft = submission.draft(tx, user, wanted, gpu_snapshot)
+            draft = submission.make_draft(tx, user, wanted, gpu_snapshot)
         return self._enqueue(call, draft, probe_result, combinations(wanted.each))
 
     def rerun(
@@ -110,23 +122,29 @@ class JobService:
         duration: timedelta | None = None,
         key: str | None = None,
     ) -> list[Job]:
-        """New jobs like these, which are of one submission. They run in the same snapshot."""
+        """Queue copies of jobs that belong to one submission. They run in the same snapshot."""
         call = IdempotentCall(user, key, ("rerun", job_ids, duration))
         with self._uow.read() as tx:
             if earlier := call.earlier_jobs(tx):
                 return earlier
-            old = [permissions.own_job(tx, user, number, or_admin=False) for number in job_ids]
-            if len({job.submission for job in old}) != 1:
+            originals = [
+                permissions.own_job(tx, user, job_id, or_admin=False) for job_id in job_ids
+            ]
+            if len({job.submission for job in originals}) != 1:
                 raise InputError("Name one job, or jobs of one sweep.")
-            definition = submission.again(tx, old[0], duration)
-        # An earlier release took placeholders in any position.
-        check_work(definition.work, {n: [job.values[n] for job in old] for n in old[0].values})
+            definition = submission.rerun_spec(tx, originals[0], duration)
+        # A stored job may have placeholders in positions that are no longer accepted.
+        check_work(
+            definition.work,
+            {name: [job.values[name] for job in originals] for name in originals[0].values},
+        )
         probe_result = self._uow.fleet.probe()
         with self._uow.write_with_gpus(probe_result) as (tx, gpu_snapshot):
-            draft = submission.checked(tx, user, definition, gpu_snapshot)
-        return self._enqueue(call, draft, probe_result, [job.values for job in old])
+            draft = submission.check_spec(tx, user, definition, gpu_snapshot)
+        return self._enqueue(call, draft, probe_result, [job.values for job in originals])
 
     def get(self, user: str, job_id: int) -> Job:
+        """Return a job, without the details that this user may not see."""
         with self._uow.read() as tx:
             return permissions.seen_by(tx, user, permissions.any_job(tx, job_id))
 
@@ -136,11 +154,14 @@ class JobService:
         """Return a sweep's jobs, or a page of them: the first `most` with an id above `after`."""
         with self._uow.read() as tx:
             _require_sweep(tx, sweep_id)
-            found = tx.jobs.of_submission(sweep_id, after=after, most=most)
-            return [permissions.seen_by(tx, user, job) for job in found]
+            jobs = tx.jobs.of_submission(sweep_id, after=after, most=most)
+            return [permissions.seen_by(tx, user, job) for job in jobs]
 
     def kill(self, user: str, job_id: int, *, force: bool = False) -> Job:
-        """A running job stays so until its nodes confirm. `force` gives up on those that do not."""
+        """Kill a job and return it.
+
+        A running job stays running until its nodes confirm. `force` gives up on nodes that do not.
+        """
         return self.kill_many(user, job_ids=[job_id], force=force)[0]
 
     def kill_many(
@@ -153,16 +174,17 @@ class JobService:
     ) -> list[Job]:
         """Kill these jobs and all the jobs of these sweeps, and return them in the order of ids.
 
-        It is one transaction, so a refusal kills none, and none starts on the GPUs of another.
+        It is one transaction, so a refusal kills none, and none starts on the GPUs that another
+        frees.
         """
         with self._uow.write() as tx:
-            named = _named(tx, job_ids, sweep_ids)
+            named = _jobs_to_kill(tx, job_ids, sweep_ids)
             for job in named:
                 permissions.require_own(tx, user, job)
             killed = lifecycle.kill(tx, user, named)
-            unattended = tx.lease.holder() is None
+            has_no_watcher = tx.lease.holder() is None
         running = [job for job in killed if not job.finished]
-        if running and (force or unattended):
+        if running and (force or has_no_watcher):
             self._end(running, force=force)
         with self._uow.read() as tx:
             latest = {job.id: job for job in tx.jobs.among([job.id for job in running])}
@@ -178,7 +200,10 @@ class JobService:
         offset: int = 0,
         tail: int | None = None,
     ) -> LogPiece:
-        """From byte `offset` on, or from the last `tail` lines on. Attempts count from 1."""
+        """Return a rank's output from byte `offset`, or its last `tail` lines.
+
+        Attempts are numbered from 1, and the default is the last.
+        """
         check_count(offset, "bytes", least=0, most=2**60)
         check_count(tail, "lines", least=0)
         with self._uow.read() as tx:
@@ -226,18 +251,19 @@ class JobService:
         node_id, results = _node_of(job, rank, attempt), self._results(job, paths)
         for source in results.sources:
             is_meant = node_id in (None, source.place.node_id) and attempt in (None, source.attempt)
-            if is_meant and source.is_over and results.are_all_of(source):
+            if is_meant and source.is_over and results.covers_everything_on(source):
                 with self._uow.write() as tx:
                     tx.jobs.forget_unfetched(job_id, source.place.node_id)
 
     def unfetched(self, user: str, node_ids: Sequence[str]) -> list[UnfetchedResults]:
         """Return everyone's jobs whose results on these nodes were never fetched."""
         for node_id in node_ids:
-            check_text(node_id, "node's id", LONGEST_PATH)
+            check_text(node_id, "node's id", MAX_PATH_LENGTH)
         with self._uow.read() as tx:
             return tx.jobs.unfetched(node_ids)
 
     def close(self) -> None:
+        """Close the connections to the nodes, if any were opened."""
         if self._has_connected:
             block(self._connections.__aexit__())
 
@@ -249,9 +275,9 @@ class JobService:
         values: Sequence[Mapping[str, str]],
     ) -> list[Job]:
         permits = self._watcher.permits(call.user, draft.answering_node_ids, skip_silent=True)
-        draft = submission.permitted(draft, permits)
+        draft = submission.without_denied_nodes(draft, permits)
         with self._uow.write() as tx:
-            if earlier := call.earlier_jobs(tx):  # A retry has overtaken this call.
+            if earlier := call.earlier_jobs(tx):  # A retry finished before this call.
                 return earlier
             jobs = submission.enqueue(tx, call.user, draft, values, sync_catalog(tx, probe_result))
             call.record(tx, [jobs[0].submission])
@@ -267,13 +293,13 @@ class JobService:
         )
         with self._uow.write() as tx:
             for job, states in zip(jobs, ends, strict=True):
-                if not (found := lifecycle.current(tx, job.id, job.attempts[-1].run)):
+                if not (running := lifecycle.running_attempt(tx, job.id, job.attempts[-1].run)):
                     continue
                 if states:
-                    lifecycle.conclude_from(tx, replace(found[0], reason=None), states)
+                    lifecycle.conclude_from(tx, replace(running[0], reason=None), states)
                 elif force:
-                    reason = "It was given up while its node did not answer, and may still run."
-                    lifecycle.conclude(tx, found[0], job_outcomes.Verdict("lost", reason=reason))
+                    reason = "It was given up because its node did not answer. It may still run."
+                    lifecycle.conclude(tx, running[0], job_outcomes.Verdict("lost", reason=reason))
 
     def _target(self, job: Job, rank: int, attempt: int | None) -> Target:
         return started_target(job, self._uow.fleet.inventory(), _attempt(job, rank, attempt), rank)
@@ -297,15 +323,15 @@ class JobService:
     async def _locations(
         self, targets: Sequence[Target], marker: folders.MarkerFile
     ) -> dict[str, dict[str, str]]:
-        """Return, for each node that answers, the location of each path where it sees the sign."""
+        """Return, by node id, the mount of each path at which the node sees the marker file."""
         seen: dict[str, dict[str, str]] = {}
 
-        looking = {
+        tasks = {
             asyncio.create_task(self._find_marker(target, marker, seen)): target.node
             for target in targets
         }
         await wait_for_answering(
-            self._pool(), looking, has_enough=lambda: bool(seen), slowest_s=_SLOWEST_ANSWER_S
+            self._pool(), tasks, has_enough=lambda: bool(seen), slowest_s=_SLOWEST_ANSWER_S
         )
         return dict(seen)
 
@@ -328,15 +354,16 @@ class JobService:
         after: int = 0,
         most: int | None = None,
     ) -> list[Job]:
-        """Return the unfinished jobs, and the last `limit` to end: within a day, unless `past`.
+        """Return the unfinished jobs, and the last `limit` that ended within a day.
 
-        With `after` and `most` it returns a page of them, as `sweep` does.
+        `past` includes jobs that ended earlier. With `after` and `most` it returns a page of them,
+        as `sweep` does.
         """
         check_count(limit, "jobs", least=0)
         with self._uow.read() as tx:
-            whose, since = None if everyone else user, None if past else tx.now - RECENT
-            found = tx.jobs.find(user=whose, since=since, limit=limit, after=after, most=most)
-            return [permissions.seen_by(tx, user, job) for job in found]
+            of_user, since = None if everyone else user, None if past else tx.now - RECENT
+            jobs = tx.jobs.find(user=of_user, since=since, limit=limit, after=after, most=most)
+            return [permissions.seen_by(tx, user, job) for job in jobs]
 
 
 async def _end_on_nodes(
@@ -354,19 +381,20 @@ def _require_sweep(tx: Transaction, sweep_id: int) -> None:
         raise no_such("sweep", sweep_id)
 
 
-def _named(tx: Transaction, job_ids: Sequence[int], sweep_ids: Sequence[int]) -> list[Job]:
-    found = {job.id: job for job in tx.jobs.among(job_ids[:MAX_KILLED])}
-    if absent := [number for number in job_ids[:MAX_KILLED] if number not in found]:
+def _jobs_to_kill(tx: Transaction, job_ids: Sequence[int], sweep_ids: Sequence[int]) -> list[Job]:
+    jobs = {job.id: job for job in tx.jobs.among(job_ids[:MAX_KILLED])}
+    if absent := [job_id for job_id in job_ids[:MAX_KILLED] if job_id not in jobs]:
         raise no_such("job", absent[0])
-    for number in dict.fromkeys(sweep_ids):
-        if len(found) <= MAX_KILLED:
-            _require_sweep(tx, number)
-            found |= {job.id: job for job in tx.jobs.of_submission(number)}
-    if max(len(found), len(job_ids)) > MAX_KILLED:
+    for sweep_id in dict.fromkeys(sweep_ids):
+        if len(jobs) <= MAX_KILLED:
+            _require_sweep(tx, sweep_id)
+            jobs |= {job.id: job for job in tx.jobs.of_submission(sweep_id)}
+    if max(len(jobs), len(job_ids)) > MAX_KILLED:
         raise InputError(
-            f"That is more than the limit of {MAX_KILLED:,} jobs at once.", remedy="Name fewer."
+            f"That is more than the limit of {MAX_KILLED:,} jobs at once.",
+            remedy="Name fewer jobs.",
         )
-    return [found[number] for number in sorted(found)]
+    return [jobs[job_id] for job_id in sorted(jobs)]
 
 
 def _attempt(job: Job, rank: int, number: int | None) -> Attempt:
@@ -375,7 +403,9 @@ def _attempt(job: Job, rank: int, number: int | None) -> Attempt:
         raise InputError(f"Job {job.id} has no attempt {number}: it has had {len(job.started)}.")
     attempt = job.started[number - 1] if number else last_started_attempt(job)
     if not 0 <= rank < len(attempt.places):
-        raise InputError(f"Job {job.id} has no rank {rank}: its last is {len(attempt.places) - 1}.")
+        raise InputError(
+            f"Job {job.id} has no rank {rank}: its last rank is {len(attempt.places) - 1}."
+        )
     return attempt
 
 

@@ -18,7 +18,7 @@ from hive.reserve.domain.scheduler.entries import Slot
 from hive.reserve.domain.spans import moment, tick, ticks
 from hive.reserve.domain.sweeps import substitute
 from hive.reserve.domain.watcher import Permit
-from hive.reserve.service.bookings.allocation import not_past, require_live, settle
+from hive.reserve.service.bookings.allocation import allocate, checked_start, require_live
 from hive.reserve.service.bookings.planner import PlacementRequest, Planner
 from hive.reserve.service.bookings.refusals import (
     check_length,
@@ -26,7 +26,7 @@ from hive.reserve.service.bookings.refusals import (
     require_enough,
     too_far_ahead,
 )
-from hive.reserve.service.jobs.bookings import hold, pool_for, where_of
+from hive.reserve.service.jobs.bookings import book_slot, pool_for, where_of
 from hive.reserve.service.nodes.catalog import GpuSnapshot, pool_of
 from hive.reserve.service.permissions import any_booking
 from hive.reserve.service.unit_of_work import UnitOfWork
@@ -34,54 +34,61 @@ from hive.reserve.store.database import Transaction
 from hive.reserve.store.jobs import PIECE_BYTES, PIECES_AT_ONCE
 
 MAX_QUEUED = 5000
-"""Of one user."""
-_USEFUL_GAP = timedelta(minutes=10)
+"""The most unfinished jobs that one user can have."""
+_MIN_PREEMPTIBLE_SLOT = timedelta(minutes=10)
 
 
 @dataclass(frozen=True)
 class Draft:
-    """A definition that would fit some day, and the GPUs that it may get."""
+    """A job specification that can fit at some time, and the GPUs that it may get."""
 
     definition: JobSpec
     pool: Pool
 
     @property
     def node_ids(self) -> list[str]:
+        """The ids of the nodes that have enough GPUs for the job."""
         return [node.id for node in self.pool.nodes if len(node.offered) >= self.definition.count]
 
     @property
     def answering_node_ids(self) -> list[str]:
         """The ids of its nodes that have a fresh reading, or all of them if none has."""
         statuses = self.pool.statuses.values()
-        read = {one.gpu.node_id for one in statuses if one.condition != "unknown"}
+        read = {status.gpu.node_id for status in statuses if status.condition != "unknown"}
         return [node_id for node_id in self.node_ids if node_id in read] or self.node_ids
 
 
-def draft(tx: Transaction, user: str, wanted: JobRequest, gpu_snapshot: GpuSnapshot) -> Draft:
-    start = wanted.start and moment(not_past(wanted.start, tx.now))
+def make_draft(tx: Transaction, user: str, wanted: JobRequest, gpu_snapshot: GpuSnapshot) -> Draft:
+    """Resolve a request's selectors to nodes and GPUs, and refuse it if it can never run."""
+    start = wanted.start and moment(checked_start(wanted.start, tx.now))
     definition = replace(wanted.to_spec(), start=start)
-    # A folder that today's nodes have may be missing on a node that comes later.
+    # A folder that the current nodes have may be missing on a node that is added later.
     if wanted.on or wanted.exclude or wanted.work.cwd:
         pool = pool_of(gpu_snapshot, wanted.model, wanted.min_memory_mib)
         if wanted.inside is None:
             require_enough(definition, gpu_snapshot, pool)
         else:
             selected = [
-                one for one in gpu_snapshot.statuses if one.gpu.id in gpu_snapshot.scope.selected
+                status
+                for status in gpu_snapshot.statuses
+                if status.gpu.id in gpu_snapshot.scope.selected
             ]
             pool = Pool(selected, everything=gpu_snapshot.statuses, expiries={})
         definition = replace(definition, where=where_of(pool))
-    return checked(tx, user, definition, gpu_snapshot)
+    return check_spec(tx, user, definition, gpu_snapshot)
 
 
-def again(tx: Transaction, old: Job, duration: timedelta | None) -> JobSpec:
-    """It queues as any job does, unless the booking that it was in is still there."""
+def rerun_spec(tx: Transaction, old: Job, duration: timedelta | None) -> JobSpec:
+    """Return the specification for running a job again.
+
+    The new job queues like any other, unless the booking that the old one ran in has not ended.
+    """
     definition = old.definition
     if definition.env_erased:
         _require_snapshot(tx, old.user, definition.work)
         raise InputError(
             f"Job {old.id} cannot be run again, because the values of its --env were erased.",
-            remedy="Submit it anew. `[reserve.jobs] keep_snapshots` sets how long they are kept.",
+            remedy="Submit it again. `[reserve.jobs] keep_snapshots` sets how long they are kept.",
         )
     if duration is not None:
         check_duration(duration)
@@ -94,30 +101,32 @@ def again(tx: Transaction, old: Job, duration: timedelta | None) -> JobSpec:
     return replace(definition, start=None, duration=duration, inside=inside)
 
 
-def checked(tx: Transaction, user: str, definition: JobSpec, gpu_snapshot: GpuSnapshot) -> Draft:
-    """Refuses a job that would wait for ever."""
+def check_spec(tx: Transaction, user: str, definition: JobSpec, gpu_snapshot: GpuSnapshot) -> Draft:
+    """Return the draft of a specification, and refuse a job that would wait forever."""
     if definition.inside is not None:
-        return _inside(definition, _own_booking(tx, user, definition.inside), gpu_snapshot)
+        return _draft_in_booking(
+            definition, _own_booking(tx, user, definition.inside), gpu_snapshot
+        )
     pool = pool_for(definition, gpu_snapshot)
     require_enough(definition, gpu_snapshot, pool)
     planner = _planner(tx, user, Draft(definition, pool))
     check_length(planner)
     if definition.preemptible:
-        length = min(planner.placement.length, ticks(_USEFUL_GAP))
+        length = min(planner.placement.length, ticks(_MIN_PREEMPTIBLE_SLOT))
         planner = Planner(tx, replace(planner.placement, length=length))
     if planner.earliest(hopeful=True) is None:
         raise refusal(planner, gpu_snapshot, fits=None)
     return Draft(definition, pool)
 
 
-def permitted(found: Draft, permits: Sequence[Permit]) -> Draft:
-    """Without the nodes on which the watcher cannot act as the user."""
+def without_denied_nodes(draft: Draft, permits: Sequence[Permit]) -> Draft:
+    """Remove the nodes where the watcher cannot act as the user, and refuse if too few remain."""
     if not (denied := {permit.node_id: permit for permit in permits if not permit.run}):
-        return found
-    rest = [one for one in found.pool.statuses.values() if one.gpu.node_id not in denied]
-    pool = Pool(rest, everything=found.pool.everything, expiries={})
-    left = Draft(replace(found.definition, where=where_of(pool)), pool)
-    if len(left.node_ids) < found.definition.nodes:
+        return draft
+    rest = [status for status in draft.pool.statuses.values() if status.gpu.node_id not in denied]
+    pool = Pool(rest, everything=draft.pool.everything, expiries={})
+    left = Draft(replace(draft.definition, where=where_of(pool)), pool)
+    if len(left.node_ids) < draft.definition.nodes:
         first = next(iter(denied.values()))
         raise RefusedError(f"Your jobs cannot be started on {first.node}.", remedy=first.problem)
     return left
@@ -126,22 +135,24 @@ def permitted(found: Draft, permits: Sequence[Permit]) -> Draft:
 def enqueue(
     tx: Transaction,
     user: str,
-    found: Draft,
+    draft: Draft,
     values: Sequence[Mapping[str, str]],
     gpu_snapshot: GpuSnapshot,
 ) -> list[Job]:
-    definition = found.definition
+    """Store one job for each set of values, and book their GPUs if they have a start time."""
+    definition = draft.definition
     _require_snapshot(tx, user, definition.work)
     _require_room(tx, user, len(values))
-    jobs = tx.jobs.add([new_job(tx, user, definition, own) for own in values])
+    jobs = tx.jobs.add([new_job(tx, user, definition, job_values) for job_values in values])
     for job in jobs:
         tx.audit.add(user, "submit", f"job:{job.id}", job.title or "")
     if definition.start and definition.inside is None:
-        return _booked(tx, jobs, checked(tx, user, definition, gpu_snapshot), gpu_snapshot)
+        return _book_start(tx, jobs, check_spec(tx, user, definition, gpu_snapshot), gpu_snapshot)
     return jobs
 
 
 def new_job(tx: Transaction, user: str, definition: JobSpec, values: Mapping[str, str]) -> Job:
+    """Return a queued job that has no id yet, with a folder name of its own."""
     title = substitute(definition.title or "", values)
     name = re.sub(r"[^A-Za-z0-9]+", "-", title).strip("-")[:40] or "job"
     return Job(
@@ -156,37 +167,42 @@ def new_job(tx: Transaction, user: str, definition: JobSpec, values: Mapping[str
     )
 
 
-def _booked(tx: Transaction, jobs: list[Job], found: Draft, gpu_snapshot: GpuSnapshot) -> list[Job]:
-    """The first must fit at its time. Those of a sweep that do not, queue from then on."""
-    planner = _planner(tx, jobs[0].user, found)
+def _book_start(
+    tx: Transaction, jobs: list[Job], draft: Draft, gpu_snapshot: GpuSnapshot
+) -> list[Job]:
+    """Book GPUs for jobs that have a start time.
+
+    The first job must fit at that time. The jobs of a sweep that do not fit queue from then on.
+    """
+    planner = _planner(tx, jobs[0].user, draft)
     if not too_far_ahead(planner, planner.placement.start):
         _require_fit(planner, gpu_snapshot)
-    for place, job in enumerate(jobs[: found.definition.max_running]):
-        planner = _planner(tx, job.user, found)
+    for position, job in enumerate(jobs[: draft.definition.max_running]):
+        planner = _planner(tx, job.user, draft)
         span = planner.placement.span
-        if place and (planner.excess(span) or not planner.place(span)):
+        if position and (planner.excess(span) or not planner.place(span)):
             break
-        slot = Slot(tuple(settle(planner, gpu_snapshot, earliest=False)[1]), *span)
-        job = replace(hold(tx, job, slot, by=job.user), expected_start=moment(slot.start))
-        jobs[place] = tx.jobs.save(job)
+        slot = Slot(tuple(allocate(planner, gpu_snapshot, earliest=False)[1]), *span)
+        job = replace(book_slot(tx, job, slot, by=job.user), expected_start=moment(slot.start))
+        jobs[position] = tx.jobs.save(job)
     return jobs
 
 
 def _require_fit(planner: Planner, gpu_snapshot: GpuSnapshot) -> None:
     try:
-        settle(planner, gpu_snapshot, earliest=False)
+        allocate(planner, gpu_snapshot, earliest=False)
     except NoRoomError as error:
         when = f"It would fit from {format_time(error.fits_at)}. " if error.fits_at else ""
         remedy = f"{when}Without --at, it starts as soon as there is room."
         raise NoRoomError(error.message, remedy=remedy, fits_at=error.fits_at) from None
 
 
-def _planner(tx: Transaction, user: str, found: Draft) -> Planner:
-    definition = found.definition
+def _planner(tx: Transaction, user: str, draft: Draft) -> Planner:
+    definition = draft.definition
     placement = PlacementRequest(
-        asker=user,
+        requester=user,
         holder=user,
-        pool=found.pool,
+        pool=draft.pool,
         shape=Shape(count=definition.count, nodes=definition.nodes),
         start=tick(max(definition.start or tx.now, tx.now)),
         length=ticks(definition.duration or timedelta()),
@@ -203,30 +219,38 @@ def _own_booking(tx: Transaction, user: str, booking_id: int) -> Booking:
         )
     require_live(booking)
     if booking_id in tx.jobs.booking_ids():
-        raise RefusedError(f"Booking {booking_id} is the one of {booking.title}.")
+        jobs = tx.jobs.in_state("queued", "running")
+        owner = next((f"job {job.id}" for job in jobs if job.booking == booking_id), "a job")
+        raise RefusedError(
+            f"Booking {booking_id} belongs to {owner}, so other jobs cannot run in it."
+        )
     return booking
 
 
-def _inside(definition: JobSpec, booking: Booking, gpu_snapshot: GpuSnapshot) -> Draft:
+def _draft_in_booking(definition: JobSpec, booking: Booking, gpu_snapshot: GpuSnapshot) -> Draft:
     pool = pool_for(definition, gpu_snapshot, booking)
     sizes = [len(node.offered) for node in pool.nodes]
     if not definition.count:
         definition = replace(definition, count=min(sizes, default=1), nodes=len(sizes) or 1)
-    if len((found := Draft(definition, pool)).node_ids) < definition.nodes:
-        each = f" on each of {definition.nodes} nodes" if definition.nodes > 1 else " on one node"
+    if len((draft := Draft(definition, pool)).node_ids) < definition.nodes:
+        where = f" on each of {definition.nodes} nodes" if definition.nodes > 1 else " on one node"
         raise RefusedError(
-            f"Booking {booking.id} does not have {plural(definition.count, 'such GPU')}{each}.",
-            remedy=f"It holds {fold_gpus(one.gpu for one in remaining(booking))}.",
+            f"Booking {booking.id} does not have "
+            f"{plural(definition.count, 'suitable GPU')}{where}.",
+            remedy=f"It holds {fold_gpus(hold.gpu for hold in remaining(booking))}.",
         )
     if definition.start and definition.start >= booking.end:
-        raise InputError(f"Booking {booking.id} ends before that, at {format_time(booking.end)}.")
-    return found
+        raise InputError(
+            f"Booking {booking.id} ends before the job would start, at {format_time(booking.end)}."
+        )
+    return draft
 
 
 def _require_snapshot(tx: Transaction, user: str, work: CommandSpec) -> None:
     if work.snapshot and not tx.snapshots.is_whole(user, work.snapshot):
         raise InputError(
-            "The snapshot of its folder is no longer kept.", remedy="Submit it anew from there."
+            "The snapshot of the job's folder is no longer kept.",
+            remedy="Submit the job again from that folder.",
         )
 
 
@@ -234,7 +258,7 @@ def _require_room(tx: Transaction, user: str, more: int) -> None:
     if tx.jobs.count_unfinished(user) + more > MAX_QUEUED:
         raise RefusedError(
             f"You would have more than the limit of {MAX_QUEUED:,} unfinished jobs.",
-            remedy="Wait for some, or kill them.",
+            remedy="Wait for some of your jobs to finish, or kill them.",
         )
 
 
@@ -243,6 +267,7 @@ _PIECES_PER_MIB = 1024**2 // PIECE_BYTES
 
 
 def store_snapshot(uow: UnitOfWork, user: str, packed: bytes, quota_mib: int | None) -> str:
+    """Store a packed snapshot in several short transactions, and return its digest."""
     if not 0 < len(packed) <= MAX_SNAPSHOT_BYTES:
         raise InputError("A packed snapshot must have between one byte and 2 GiB.")
     digest = hashlib.sha256(user.encode() + b"\0" + hashlib.sha256(packed).digest()).hexdigest()
@@ -252,19 +277,19 @@ def store_snapshot(uow: UnitOfWork, user: str, packed: bytes, quota_mib: int | N
         if quota_mib is not None:
             _make_room(tx, user, digest, quota_mib)
     for first in numbers[::PIECES_AT_ONCE]:
-        some = numbers[first : first + PIECES_AT_ONCE]
+        batch = numbers[first : first + PIECES_AT_ONCE]
         with uow.write() as tx:
             if not tx.snapshots.has(digest):
                 raise RefusedError(
-                    "Another of your snapshots has taken the room of this one.",
-                    remedy="Submit one at a time.",
+                    "This snapshot was deleted to make room for another of yours.",
+                    remedy="Submit from one folder at a time.",
                 )
-            tx.snapshots.write(digest, {n: _piece(packed, n) for n in some})
+            tx.snapshots.write(digest, {number: _piece(packed, number) for number in batch})
     return digest
 
 
 def _make_room(tx: Transaction, user: str, newest: str, quota_mib: int) -> None:
-    """Those that are kept only for `rerun` give way, from the oldest on."""
+    """Keep within the quota by deleting snapshots that only `rerun` needs, oldest first."""
     sizes, needed = tx.snapshots.sizes(user), {newest, *tx.snapshots.of_unfinished_jobs(user)}
     room = quota_mib * _PIECES_PER_MIB
     if sum(size for digest, size in sizes.items() if digest in needed) > room:
@@ -285,7 +310,7 @@ def _piece(packed: bytes, number: int) -> bytes:
 
 
 def read_snapshot(tx: Transaction, digest: str, first: int) -> tuple[bytes, int]:
-    """Return some chunks of a snapshot from number `first` on, and the number to go on from."""
+    """Return a batch of a snapshot's chunks from number `first`, and the next batch's number."""
     return tx.snapshots.read(digest, first), first + PIECES_AT_ONCE
 
 

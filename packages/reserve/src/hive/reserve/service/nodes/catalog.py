@@ -1,9 +1,9 @@
-"""Keeps the catalog of GPUs in step with what probes find, and says what a request may get.
+"""Keeps the catalog of GPUs in step with probes, and selects the GPUs that a request may get.
 
-Each step takes milliseconds for a thousand GPUs, and so is cached while its inputs stay the same.
+Each step takes milliseconds for a thousand GPUs, so it is cached while its inputs stay the same.
 
-When a new id takes a GPU's place, its bookings, rules and jobs move to that id. That happens when a
-cloud node is restarted with other GPUs, and when a card gains or loses a UUID of its own.
+When a GPU is replaced by one with a new id, its bookings, rules and jobs are remapped to that id.
+This happens when a cloud node restarts with other GPUs, and when a card gains or loses its UUID.
 """
 
 from collections.abc import Iterable, Iterator, Mapping, Sequence
@@ -27,16 +27,18 @@ from hive.reserve.store.database import Transaction
 
 @dataclass(frozen=True, kw_only=True, eq=False)
 class GpuSnapshot:
+    """The status of every GPU after a probe, and which of them the request selected."""
+
     probe_result: ProbeResult
     statuses: list[GpuStatus]
-    """With the GPUs that the calendar knows and the survey could not see."""
+    """Includes the GPUs that the calendar knows but the probe could not see."""
     scope: Scope
 
 
 def sync_catalog(tx: Transaction, probe_result: ProbeResult) -> GpuSnapshot:
-    """Also remembers what the survey saw."""
+    """Store the nodes and GPUs that a probe found, remap replaced GPUs, and return a snapshot."""
     before = tx.nodes.catalog()
-    nodes, changed, gone = _news(probe_result, before)
+    nodes, changed, gone = _catalog_changes(probe_result, before)
     tx.nodes.register_nodes(nodes)
     tx.nodes.register_gpus(changed)
     tx.nodes.retire_gpus(gpu.id for gpu in gone)
@@ -49,13 +51,13 @@ def sync_catalog(tx: Transaction, probe_result: ProbeResult) -> GpuSnapshot:
 def needs_plain_sync(tx: Transaction, probe_result: ProbeResult) -> bool:
     """Return whether `sync_catalog` would change the catalog, and no booking, rule or job."""
     catalog = tx.nodes.catalog()
-    return any(_news(probe_result, catalog)) and not _pending_remaps(tx, probe_result)
+    return any(_catalog_changes(probe_result, catalog)) and not _pending_remaps(tx, probe_result)
 
 
 def preview_catalog(tx: Transaction, probe_result: ProbeResult) -> GpuSnapshot:
     """Make a read transaction see the catalog as `sync_catalog` would leave it."""
     catalog = tx.nodes.catalog()
-    nodes, changed, gone = _news(probe_result, catalog)
+    nodes, changed, gone = _catalog_changes(probe_result, catalog)
     if nodes or changed or gone:
         gpus = {gpu.id: gpu for gpu in changed}
         remaps = _pending_remaps(tx, probe_result)
@@ -75,12 +77,14 @@ def with_pending_remaps(terms: Terms, catalog: Catalog) -> Terms:
     if not (catalog.pending_remaps and terms.grants):
         return terms
     pairs = ((catalog.gpus[old], catalog.gpus[new]) for old, new in catalog.pending_remaps)
-    heirs = {
+    replacements = {
         old.id: new
         for old, new in pairs
         if (old.node_id, old.position) == (new.node_id, new.position)
     }
-    grants = (replace(grant, hardware=_renamed(grant.hardware, heirs)) for grant in terms.grants)
+    grants = (
+        replace(grant, hardware=_remapped(grant.hardware, replacements)) for grant in terms.grants
+    )
     return replace(terms, grants=tuple(grants))
 
 
@@ -99,25 +103,31 @@ def retired_node_ids(tx: Transaction) -> frozenset[str]:
 
 
 def _pending_remaps(tx: Transaction, probe_result: ProbeResult) -> set[tuple[str, str]]:
+    """Return the old and the new id of each GPU that `sync_catalog` would replace."""
     catalog = tx.nodes.catalog()
     known = {gpu.id for gpu in catalog.present}
-    new = [gpu for gpu in _news(probe_result, catalog)[1] if gpu.id not in known]
+    new = [gpu for gpu in _catalog_changes(probe_result, catalog)[1] if gpu.id not in known]
     if not new:
         return set()
-    newcomers, old_gpus = _Newcomers(new, probe_result), list(catalog.gpus.values())
+    new_gpus, old_gpus = _NewGpus(new, probe_result), list(catalog.gpus.values())
     if any(gpu.is_known_by_place for gpu in new):
         bookings = tx.bookings.find((tick(tx.now), NEVER))
         old_gpus += (hold.gpu for booking in bookings for hold in booking.holds)
-    return {(old.id, heir.id) for old in old_gpus if (heir := newcomers.heir_to(old))}
+    return {
+        (old.id, replacement.id)
+        for old in old_gpus
+        if (replacement := new_gpus.replacement_for(old))
+    }
 
 
 @lru_cache(CACHED_PROBES)
 def pool_of(gpu_snapshot: GpuSnapshot, model: str | None, min_memory_mib: int | None) -> Pool:
+    """Return the selected GPUs that have the model and the memory asked for."""
     offered = [
-        one
-        for one in candidates(gpu_snapshot.statuses, gpu_snapshot.scope)
-        if suits(one.gpu, model=model, min_memory_mib=min_memory_mib)
-        and (one.condition != "split" or one.gpu.id in gpu_snapshot.scope.named)
+        status
+        for status in candidates(gpu_snapshot.statuses, gpu_snapshot.scope)
+        if suits(status.gpu, model=model, min_memory_mib=min_memory_mib)
+        and (status.condition != "split" or status.gpu.id in gpu_snapshot.scope.named)
     ]
     return Pool(
         offered, everything=gpu_snapshot.statuses, expiries=gpu_snapshot.probe_result.expiries
@@ -125,11 +135,12 @@ def pool_of(gpu_snapshot: GpuSnapshot, model: str | None, min_memory_mib: int | 
 
 
 def require_every_target(gpu_snapshot: GpuSnapshot) -> None:
-    """A request for exact GPUs must not get fewer because a node could not tell what it has."""
-    unread, gpus = gpu_snapshot.probe_result.unread, [one.gpu for one in gpu_snapshot.statuses]
-    for target in (
-        target for target in gpu_snapshot.probe_result.targets if target.node.name in unread
-    ):
+    """Refuse a request for exact GPUs that would get fewer because a node could not be read."""
+    unread = gpu_snapshot.probe_result.unread
+    gpus = [status.gpu for status in gpu_snapshot.statuses]
+    for target in gpu_snapshot.probe_result.targets:
+        if target.node.name not in unread:
+            continue
         parts = [Target(target.node, devices=(name,)) for name in target.devices or ()]
         if not all(matching(gpus, [part]) for part in parts or [target]):
             name = target.node.name
@@ -140,46 +151,51 @@ def require_every_target(gpu_snapshot: GpuSnapshot) -> None:
 
 
 @lru_cache(CACHED_PROBES)
-def _news(
+def _catalog_changes(
     probe_result: ProbeResult, catalog: Catalog
 ) -> tuple[dict[str, str], list[Gpu], list[Gpu]]:
+    """Return the new or renamed nodes, the new or changed GPUs, and the GPUs that are gone."""
     nodes = {
         node_id: name
         for node_id, name in probe_result.nodes.items()
         if catalog.nodes.get(node_id) != name or node_id in catalog.retired_nodes
     }
     known = set(catalog.present)
-    # A broken GPU says too little about itself to be remembered by.
-    changed = [one.gpu for one in probe_result.seen if not one.error and one.gpu not in known]
+    # A broken GPU reports too little about itself to be stored.
+    changed = [
+        status.gpu for status in probe_result.seen if not status.error and status.gpu not in known
+    ]
     return nodes, changed, probe_result.missing(known)[0]
 
 
 @lru_cache(CACHED_PROBES)
 def _gpu_snapshot(probe_result: ProbeResult, catalog: Catalog) -> GpuSnapshot:
     statuses = probe_result.statuses(probe_result.missing(catalog.present)[1])
-    scope = probe_result.scope([one.gpu for one in statuses])
+    scope = probe_result.scope([status.gpu for status in statuses])
     return GpuSnapshot(probe_result=probe_result, statuses=statuses, scope=scope)
 
 
-Heirs = Mapping[str, Gpu]
-"""By the id of the GPU that each follows."""
-Naming = TypeVar("Naming", Hardware, NodeConstraint)
+Replacements = Mapping[str, Gpu]
+"""The new GPUs, by the id of the GPU that each one replaces."""
+GpuSelection = TypeVar("GpuSelection", Hardware, NodeConstraint)
 
 
-class _Newcomers:
-    """The GPUs that a survey has shown for the first time, or again after they were retired."""
+class _NewGpus:
+    """The GPUs that a probe found for the first time, or found again after they were retired."""
 
     def __init__(self, gpus: Iterable[Gpu], probe_result: ProbeResult) -> None:
-        self._at = {(gpu.node_id, gpu.position): gpu for gpu in gpus}
-        self._seen = {sighting.gpu.id for sighting in probe_result.seen}
-        self._in_clusters = {one.node.id for one in probe_result.readings if one.node.cluster}
+        self._by_position = {(gpu.node_id, gpu.position): gpu for gpu in gpus}
+        self._seen = {status.gpu.id for status in probe_result.seen}
+        self._in_clusters = {
+            reading.node.id for reading in probe_result.readings if reading.node.cluster
+        }
 
-    def heir_to(self, old: Gpu) -> Gpu | None:
-        """Return the newcomer that has this GPU's number and takes over from it, if any."""
-        new = self._at.get((old.node_id, old.position))
+    def replacement_for(self, old: Gpu) -> Gpu | None:
+        """Return the new GPU that has this GPU's index and replaces it, if any."""
+        new = self._by_position.get((old.node_id, old.position))
         if not new or old.id in self._seen:
             return None
-        # Outside clusters, one UUID in place of another is an admin's work, and may be any card.
+        # Outside clusters, a changed UUID means that someone swapped in a card of any kind.
         may_be_same_card = (old.is_known_by_place or new.is_known_by_place) and (
             old.memory_total_mib == new.memory_total_mib
         )
@@ -187,65 +203,70 @@ class _Newcomers:
 
 
 def remap_gpus(tx: Transaction, gpus: Sequence[Gpu], probe_result: ProbeResult) -> None:
-    """Let these new GPUs take over from those that had their numbers. What is over stays."""
-    newcomers, known = _Newcomers(gpus, probe_result), tx.nodes.catalog().gpus.values()
-    heirs = {old.id: new for old in known if (new := newcomers.heir_to(old))}
+    """Move bookings, rules and jobs to the new GPUs that replace theirs. Past holds stay."""
+    new_gpus, known = _NewGpus(gpus, probe_result), tx.nodes.catalog().gpus.values()
+    replacements = {old.id: new for old in known if (new := new_gpus.replacement_for(old))}
     # A placeholder UUID may have holds on several nodes, while the catalog has it on only one.
-    if heirs or any(gpu.is_known_by_place for gpu in gpus):
-        _pass_on_bookings(tx, newcomers)
-    if heirs:
-        _pass_on_rules(tx, heirs)
-        _pass_on_jobs(tx, heirs)
+    if replacements or any(gpu.is_known_by_place for gpu in gpus):
+        _remap_bookings(tx, new_gpus)
+    if replacements:
+        _remap_rules(tx, replacements)
+        _remap_jobs(tx, replacements)
 
 
-def _pass_on_bookings(tx: Transaction, newcomers: _Newcomers) -> None:
+def _remap_bookings(tx: Transaction, new_gpus: _NewGpus) -> None:
     for booking in tx.bookings.find((tick(tx.now), NEVER)):
         holds = tuple(
-            _inherited(tx, booking, hold, newcomers.heir_to(hold.gpu)) for hold in booking.holds
+            _remapped_hold(tx, booking, hold, new_gpus.replacement_for(hold.gpu))
+            for hold in booking.holds
         )
         if moved := [hold.gpu for hold in holds if hold not in booking.holds]:
             tx.bookings.save_with_other_gpus(replace(booking, holds=holds))
-            _note(tx, f"booking:{booking.id}", moved)
+            _log_remap(tx, f"booking:{booking.id}", moved)
 
 
-def _pass_on_rules(tx: Transaction, heirs: Heirs) -> None:
+def _remap_rules(tx: Transaction, replacements: Replacements) -> None:
     for grant in tx.rules.policy().rules.grants:
-        if moved := _heirs_to(grant.hardware, heirs):
-            tx.rules.save_rule(replace(grant, hardware=_renamed(grant.hardware, heirs)))
-            _note(tx, f"grant:{grant.name}", moved)
-    for block in tx.rules.maintenance():
-        if moved := _heirs_to(block.hardware, heirs):
-            tx.rules.move_maintenance(block, _renamed(block.hardware, heirs))
-            _note(tx, f"maintenance:{block.id}", moved)
+        if moved := _replacements_in(grant.hardware, replacements):
+            tx.rules.save_rule(replace(grant, hardware=_remapped(grant.hardware, replacements)))
+            _log_remap(tx, f"grant:{grant.name}", moved)
+    for maintenance in tx.rules.maintenance():
+        if moved := _replacements_in(maintenance.hardware, replacements):
+            tx.rules.move_maintenance(maintenance, _remapped(maintenance.hardware, replacements))
+            _log_remap(tx, f"maintenance:{maintenance.id}", moved)
 
 
-def _pass_on_jobs(tx: Transaction, heirs: Heirs) -> None:
-    """Finished ones too, for `rerun`. Where they ran is in their attempts."""
-    for number, definition in tx.jobs.naming_devices().items():
-        if definition.where and _heirs_to(definition.where, heirs):
-            tx.jobs.redefine(number, replace(definition, where=_renamed(definition.where, heirs)))
+def _remap_jobs(tx: Transaction, replacements: Replacements) -> None:
+    """Remap finished jobs too, for `rerun`. Their attempts still record where they ran."""
+    for submission, definition in tx.jobs.naming_devices().items():
+        if definition.where and _replacements_in(definition.where, replacements):
+            tx.jobs.redefine(
+                submission, replace(definition, where=_remapped(definition.where, replacements))
+            )
 
 
-def _heirs_to(named: Hardware | NodeConstraint, heirs: Heirs) -> set[Gpu]:
-    return {heirs[gpu_id] for gpu_id in named.devices if gpu_id in heirs}
+def _replacements_in(named: Hardware | NodeConstraint, replacements: Replacements) -> set[Gpu]:
+    return {replacements[gpu_id] for gpu_id in named.devices if gpu_id in replacements}
 
 
-def _renamed(named: Naming, heirs: Heirs) -> Naming:
-    ids = {heirs[gpu_id].id if gpu_id in heirs else gpu_id for gpu_id in named.devices}
+def _remapped(named: GpuSelection, replacements: Replacements) -> GpuSelection:
+    ids = {
+        replacements[gpu_id].id if gpu_id in replacements else gpu_id for gpu_id in named.devices
+    }
     return replace(named, devices=tuple(sorted(ids)))
 
 
-def _note(tx: Transaction, subject: str, moved: Iterable[Gpu]) -> None:
+def _log_remap(tx: Transaction, subject: str, moved: Iterable[Gpu]) -> None:
     tx.audit.add(WATCHER, "move", subject, f"to the new {fold_gpus(moved)}")
 
 
-def _inherited(tx: Transaction, booking: Booking, hold: Hold, heir: Gpu | None) -> Hold:
-    """A GPU that has been here before may have holds of its own."""
+def _remapped_hold(tx: Transaction, booking: Booking, hold: Hold, replacement: Gpu | None) -> Hold:
+    """Move a hold to the replacement, unless that GPU has returned with a conflicting hold."""
     if (
-        not heir
+        not replacement
         or not hold.outlasts(tx.now)
-        or any(other.gpu.id == heir.id for other in booking.holds)
-        or tx.holds.booking_on(heir.id, span(hold.start, hold.end))
+        or any(other.gpu.id == replacement.id for other in booking.holds)
+        or tx.holds.booking_on(replacement.id, span(hold.start, hold.end))
     ):
         return hold
-    return replace(hold, gpu=heir)
+    return replace(hold, gpu=replacement)

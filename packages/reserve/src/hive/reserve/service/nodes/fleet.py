@@ -20,55 +20,71 @@ _ALL = re.compile(r"(?<![^\s,])all(?![^\s,])")
 
 @dataclass(frozen=True, kw_only=True, eq=False)
 class ProbeResult:
+    """The readings of the selected nodes, and the GPUs that they reported."""
+
     readings: list[NodeReading]
     seen: list[GpuStatus]
     targets: list[Target]
     named: list[Target]
-    """What was selected by something other than `all`."""
+    """The targets that a selector other than `all` chose."""
 
     @property
     def nodes(self) -> dict[str, str]:
-        """Names by id."""
+        """The name of each probed node, by its id."""
         return {reading.node.id: reading.node.name for reading in self.readings}
 
     @property
     def unread(self) -> dict[str, str]:
-        """Errors by name."""
+        """The error of each node that could not be read, by its name."""
         return {reading.node.name: reading.error for reading in self.readings if reading.error}
 
     @property
     def stale(self) -> dict[str, datetime]:
-        """When each node whose reading is too old last gave one, by name."""
+        """The time of each reading that is too old to use, by its node's name."""
         return {
-            one.node.name: one.taken_at for one in self.readings if isinstance(one, StaleReading)
+            reading.node.name: reading.taken_at
+            for reading in self.readings
+            if isinstance(reading, StaleReading)
         }
 
     @property
     def expiries(self) -> dict[str, datetime]:
+        """The expiry time of each selected node that has one, by its id."""
         return expiries(target.node for target in self.targets)
 
     def missing(self, known: Iterable[Gpu]) -> tuple[list[Gpu], list[Gpu]]:
-        """The known GPUs that did not show up: those that are gone, and those that may not be."""
-        seen = {sighting.gpu.id for sighting in self.seen}
-        unsure = {reading.node.id: _is_partial(reading) for reading in self.readings}
-        absent = [gpu for gpu in known if gpu.id not in seen and gpu.node_id in unsure]
-        gone = [gpu for gpu in absent if not unsure[gpu.node_id]]
-        return gone, [gpu for gpu in absent if unsure[gpu.node_id]]
+        """Return the known GPUs that were not reported, as two lists.
+
+        The first has those that are gone. The second has those whose node could not be read in
+        full.
+        """
+        seen = {status.gpu.id for status in self.seen}
+        is_partial = {reading.node.id: _is_partial(reading) for reading in self.readings}
+        absent = [gpu for gpu in known if gpu.id not in seen and gpu.node_id in is_partial]
+        gone = [gpu for gpu in absent if not is_partial[gpu.node_id]]
+        return gone, [gpu for gpu in absent if is_partial[gpu.node_id]]
 
     def statuses(self, unseen: Iterable[Gpu]) -> list[GpuStatus]:
-        """Every GPU, in the order of the inventory. The unseen ones are in an unknown state."""
-        found = {sighting.gpu.id: sighting for sighting in self.seen}
-        # A GPU that has fallen off the bus cannot tell its UUID, so it is known by its place.
-        lost = {one.gpu.name: one.gpu.id for one in self.seen if one.error and not one.gpu.uuid}
+        """Return every GPU's status in inventory order. The `unseen` ones are marked as unknown."""
+        by_id = {status.gpu.id: status for status in self.seen}
+        # A GPU that has fallen off the bus cannot report its UUID, so its index is used.
+        lost = {
+            status.gpu.name: status.gpu.id
+            for status in self.seen
+            if status.error and not status.gpu.uuid
+        }
         for gpu in unseen:
             if gpu.name in lost:
-                found[gpu.id] = replace(found.pop(lost.pop(gpu.name)), gpu=gpu)
+                by_id[gpu.id] = replace(by_id.pop(lost.pop(gpu.name)), gpu=gpu)
             else:
-                found[gpu.id] = GpuStatus(gpu=gpu, condition="unknown")
-        order = {node_id: place for place, node_id in enumerate(self.nodes)}
-        return sorted(found.values(), key=lambda one: (order[one.gpu.node_id], one.gpu.position))
+                by_id[gpu.id] = GpuStatus(gpu=gpu, condition="unknown")
+        order = {node_id: position for position, node_id in enumerate(self.nodes)}
+        return sorted(
+            by_id.values(), key=lambda status: (order[status.gpu.node_id], status.gpu.position)
+        )
 
     def scope(self, gpus: Sequence[Gpu]) -> Scope:
+        """Return which of these GPUs the selectors chose, and which they named explicitly."""
         return Scope(
             selected=matching(gpus, self.targets),
             on_named_nodes=matching(gpus, self.named),
@@ -79,7 +95,7 @@ class ProbeResult:
 
 @dataclass(frozen=True, kw_only=True)
 class Fleet:
-    """The nodes, and how to read them."""
+    """The inventory of nodes, and the functions that read them."""
 
     ignored_processes: Collection[str] = ()
     inventory: Callable[[], Inventory] = load_inventory
@@ -93,9 +109,11 @@ class Fleet:
         return frozenset(node.id for node in self.inventory())
 
     def select(self, on: Sequence[str], exclude: Sequence[str] = ()) -> list[Target]:
+        """Resolve selectors to nodes and devices of the inventory."""
         return select(on, exclude=exclude, inventory=self.inventory(), read=self.read)
 
     def probe(self, on: Sequence[str] = (), exclude: Sequence[str] = ()) -> ProbeResult:
+        """Read the selected nodes, or all nodes if there is no selector."""
         inventory = self.inventory()
         if on or exclude:
             targets = select(on or "all", exclude=exclude, inventory=inventory, read=self.read)
@@ -115,7 +133,7 @@ class Fleet:
         return self._probe_result((tuple(on), tuple(exclude)), readings, targets, named)
 
     def probe_nodes(self, node_ids: Collection[str]) -> ProbeResult:
-        """Those of them that are in the inventory."""
+        """Read the nodes with these ids, skipping any that the inventory lacks."""
         targets = [Target(node) for node in self.inventory() if node.id in node_ids]
         return self._probe_result(
             frozenset(node_ids), self._read_targets(targets), targets, targets
@@ -124,7 +142,7 @@ class Fleet:
     def _probe_result(
         self, key: object, readings: list[NodeReading], targets: list[Target], named: list[Target]
     ) -> ProbeResult:
-        """The same readings give the very same survey, so what was worked out from it is reused."""
+        """Return the same object for the same readings, so that caches keyed on it are hit."""
         last = self._latest.get(key)
         if last and (last.readings, last.targets, last.named) == (readings, targets, named):
             return last
@@ -140,15 +158,15 @@ class Fleet:
         readings = {reading.node.id: reading for reading in self.read(list(nodes.values()))}
         for target in targets:
             if target.devices and not (reading := readings[target.node.id]).error:
-                reading.select_devices(
-                    target.devices
-                )  # This refuses a device that the node does not have.
+                # This refuses a device that the node does not have.
+                reading.select_devices(target.devices)
         return list(readings.values())
 
     def _first_names(self, readings: Sequence[NodeReading]) -> list[NodeReading]:
-        """Return the readings that tell which name of a machine is first, in that order.
+        """Return, in inventory order, the readings that decide a machine's first name.
 
-        That matters only for GPUs whose id depends on the name, so no other node is read without.
+        This matters only for GPUs whose id depends on the node's name. If there are none, no
+        further node is read.
         """
         known = {
             reading.node.id: reading
@@ -156,14 +174,17 @@ class Fleet:
             if any(is_named_after_node(device, reading) for device in reading.devices)
         }
         nodes = list(self.inventory()) if known else []
-        last = max((place for place, node in enumerate(nodes) if node.id in known), default=0)
+        last = max((position for position, node in enumerate(nodes) if node.id in known), default=0)
         selected = {reading.node.id for reading in readings}
         if earlier := [node for node in nodes[:last] if node.id not in selected]:
-            known |= {one.node.id: one for one in (self.read_answering or self.read)(earlier)}
+            known |= {
+                reading.node.id: reading for reading in (self.read_answering or self.read)(earlier)
+            }
         return [known[node.id] for node in nodes if node.id in known]
 
 
 def expiries(nodes: Iterable[Node]) -> dict[str, datetime]:
+    """Return the expiry time of each node that has one, by its id."""
     return {node.id: node.expires_at for node in nodes if node.expires_at}
 
 

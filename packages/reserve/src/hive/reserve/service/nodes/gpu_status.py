@@ -1,7 +1,7 @@
 """Turns the readings of nodes into the status of each GPU.
 
-One GPU must not count twice, nor two as one. A boot id tells a machine with two names in the
-inventory from two machines.
+One GPU must not be counted twice, and two must not be counted as one. The boot id distinguishes one
+machine with two names in the inventory from two machines.
 """
 
 from collections.abc import Collection, Iterable, Iterator, Sequence
@@ -12,23 +12,28 @@ from hive.core import Device, DeviceProcess, Node, NodeReading
 from hive.reserve.domain.nodes import OWN_LOGIN, UNKNOWN_USER, Condition, Gpu, GpuStatus
 
 UNEXPLAINED_MEMORY_MIB = 4096
-"""Inside a container the process list is empty. A desktop takes less than this, and work more."""
+"""A GPU that lists no process, as in a container, is in use above this. A desktop needs less."""
 
 
 class Occupant(NamedTuple):
+    """A process on a GPU, and the user who owns it."""
+
     owner: str
     process: DeviceProcess | None
     """None for memory that is in use with no process listed."""
 
 
 def gpu_statuses(reading: NodeReading, *, ignored: Collection[str]) -> list[GpuStatus]:
+    """Return the status of each device of a node, leaving out the `ignored` programs."""
     return [
         GpuStatus(
             gpu=gpu_of(device, reading.node),
             condition=_condition(device),
             error=device.error,
             warning=device.warning,
-            users=tuple(dict.fromkeys(one.owner for one in occupants(device, reading, ignored))),
+            users=tuple(
+                dict.fromkeys(occupant.owner for occupant in occupants(device, reading, ignored))
+            ),
             utilization_pct=device.utilization_pct,
             memory_used_mib=device.memory_used_mib,
         )
@@ -37,6 +42,7 @@ def gpu_statuses(reading: NodeReading, *, ignored: Collection[str]) -> list[GpuS
 
 
 def gpu_of(device: Device, node: Node) -> Gpu:
+    """Return the calendar's description of a node's device."""
     return Gpu(
         id=device.id,
         node_id=node.id,
@@ -60,6 +66,7 @@ def _condition(device: Device) -> Condition:
 
 
 def occupants(device: Device, reading: NodeReading, ignored: Collection[str]) -> list[Occupant]:
+    """Return the processes on a device with their owners, except for the `ignored` programs."""
     if device.processes == () and (device.memory_used_mib or 0) > UNEXPLAINED_MEMORY_MIB:
         return [Occupant(UNKNOWN_USER, None)]
     counted = (process for process in device.processes or () if process.program not in ignored)
@@ -67,6 +74,7 @@ def occupants(device: Device, reading: NodeReading, ignored: Collection[str]) ->
 
 
 def owner_of(process: DeviceProcess, reading: NodeReading) -> str:
+    """Return the user whom a process counts for, or `UNKNOWN_USER` or `OWN_LOGIN`."""
     if process.holder:
         return process.holder
     if process.user is None or process.container:
@@ -79,31 +87,31 @@ def owner_of(process: DeviceProcess, reading: NodeReading) -> str:
 def distinct_gpu_statuses(
     readings: Iterable[NodeReading], first_names: Sequence[NodeReading], ignored: Collection[str]
 ) -> list[GpuStatus]:
-    """Return a sighting of each GPU. One that cannot be booked safely is marked as broken.
+    """Return one status for each GPU, marking those that cannot be booked safely as broken.
 
-    A GPU without a UUID of its own has another id under each of its machine's names, so only the
-    first name can book it. `first_names` has, in the inventory's order, the readings that decide
-    which name that is.
+    A GPU without its own UUID has a different id under each name of its machine, so it can only be
+    booked under the first name. `first_names` has the readings that decide which name that is, in
+    inventory order.
     """
     names = {
-        _place(reading, device): (reading.node.id, f"{reading.node.name}/{device.name}")
+        _location(reading, device): (reading.node.id, f"{reading.node.name}/{device.name}")
         for reading in reversed(first_names)
         for device in reading.devices
         if is_named_after_node(device, reading)
     }
-    found: dict[str, tuple[NodeReading, GpuStatus]] = {}
+    by_id: dict[str, tuple[NodeReading, GpuStatus]] = {}
     for reading in readings:
         statuses = gpu_statuses(reading, ignored=ignored)
-        for device, sighting in zip(reading.devices, statuses, strict=True):
-            node_id, name = names.get(_place(reading, device), (reading.node.id, ""))
+        for device, status in zip(reading.devices, statuses, strict=True):
+            node_id, name = names.get(_location(reading, device), (reading.node.id, ""))
             if node_id != reading.node.id:
-                sighting = _unusable(sighting, f"It is {name} under another name. Book it there.")
-            first_reading, first = found.setdefault(device.id, (reading, sighting))
+                status = _unusable(status, f"It is {name} under another name. Book it there.")
+            first_reading, first = by_id.setdefault(device.id, (reading, status))
             if _are_two_machines(first_reading, reading):
-                gpu = replace(sighting.gpu, id=f"{reading.node.id}/{device.name}")
+                gpu = replace(status.gpu, id=f"{reading.node.id}/{device.name}")
                 cause = f"It has the same UUID as {first.gpu.name}, so they are booked as one."
-                found[gpu.id] = reading, _unusable(replace(sighting, gpu=gpu), cause)
-    return [sighting for _, sighting in found.values()]
+                by_id[gpu.id] = reading, _unusable(replace(status, gpu=gpu), cause)
+    return [status for _, status in by_id.values()]
 
 
 def is_named_after_node(device: Device, reading: NodeReading) -> bool:
@@ -112,7 +120,7 @@ def is_named_after_node(device: Device, reading: NodeReading) -> bool:
 
 
 def ambiguous_ids(readings: Iterable[NodeReading]) -> Iterator[str]:
-    """Yield the ids that two machines report, of which a booking cannot say which it means."""
+    """Yield the GPU ids that two machines report, and that a booking cannot tell apart."""
     first: dict[str, NodeReading] = {}
     for reading in readings:
         for device in reading.devices:
@@ -120,13 +128,13 @@ def ambiguous_ids(readings: Iterable[NodeReading]) -> Iterator[str]:
                 yield device.id
 
 
-def _are_two_machines(one: NodeReading, other: NodeReading) -> bool:
-    return bool(one.boot_id and other.boot_id) and one.boot_id != other.boot_id
+def _are_two_machines(first: NodeReading, second: NodeReading) -> bool:
+    return bool(first.boot_id and second.boot_id) and first.boot_id != second.boot_id
 
 
-def _place(reading: NodeReading, device: Device) -> tuple[str | None, str]:
+def _location(reading: NodeReading, device: Device) -> tuple[str | None, str]:
     return reading.boot_id, device.id.removeprefix(f"{reading.node.id}/")
 
 
-def _unusable(sighting: GpuStatus, cause: str) -> GpuStatus:
-    return replace(sighting, condition="broken", error=cause)
+def _unusable(status: GpuStatus, cause: str) -> GpuStatus:
+    return replace(status, condition="broken", error=cause)

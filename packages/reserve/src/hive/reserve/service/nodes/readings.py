@@ -27,7 +27,7 @@ LOOK_EVERY_S = 0.02
 
 @dataclass(frozen=True, kw_only=True)
 class SkippedReading(NodeReading):
-    """In place of the reading of a node that was not waited for, and that may yet be healthy."""
+    """Stands in for the reading of a node that was not waited for, and may be healthy."""
 
 
 def probe_answering(nodes: Sequence[Node]) -> list[NodeReading]:
@@ -43,7 +43,7 @@ def probe_answering(nodes: Sequence[Node]) -> list[NodeReading]:
             )
 
     def has_real_gpu() -> bool:
-        return any(not gpu.simulated for one in readings.values() for gpu in one.devices)
+        return any(not gpu.simulated for reading in readings.values() for gpu in reading.devices)
 
     async def read_all() -> None:
         async with Connections() as connections:
@@ -52,7 +52,9 @@ def probe_answering(nodes: Sequence[Node]) -> list[NodeReading]:
 
     block(read_all())
     now, error = datetime.now(UTC), "It was slower to answer than other nodes."
-    return [readings.get(n) or SkippedReading(node=n, taken_at=now, error=error) for n in nodes]
+    return [
+        readings.get(node) or SkippedReading(node=node, taken_at=now, error=error) for node in nodes
+    ]
 
 
 async def wait_for_answering(
@@ -84,20 +86,22 @@ async def wait_for_answering(
 
 
 def is_silent(connections: Connections, node: Node) -> bool:
+    """Return whether the node has sent nothing for too long since connecting began."""
     return connections.silent_for(node) >= SILENT_AFTER
 
 
 NO_ANSWER_YET = "It has not answered yet."
 
-_NONE = 0, LatestReading()
+_NO_READING = 0, LatestReading()
 
 
 @dataclass(frozen=True, kw_only=True)
 class StaleReading(NodeReading):
-    """In place of one that is too old to go by. It has no devices, so their state is unknown."""
+    """Stands in for a reading that is too old. It has no devices, so their state is unknown."""
 
 
 def as_reading(node: Node, latest: LatestReading | None, now: datetime) -> NodeReading:
+    """Return the watcher's reading of a node if it is fresh, or else one with an error."""
     if latest and (fresh := latest.fresh(now)):
         return fresh if fresh.node is node else replace(fresh, node=node)
     error = latest.error if latest else None
@@ -109,20 +113,21 @@ def as_reading(node: Node, latest: LatestReading | None, now: datetime) -> NodeR
 
 
 class WatchedNodes:
-    """Nodes that no running watcher knows are probed."""
+    """Reads nodes from the watcher's stored readings, and probes those that it lacks."""
 
     def __init__(
         self, database: Database, probe: Callable[[Sequence[Node]], list[NodeReading]] = probe
     ) -> None:
         self._database = database
         self._probe = probe
-        self._unpacked: dict[str, tuple[int, LatestReading]] = {}
+        self._cache: dict[str, tuple[int, LatestReading]] = {}
 
     def read(self, nodes: Sequence[Node]) -> list[NodeReading]:
+        """Return a reading of each node, waiting for those that must be probed."""
         return self._read(nodes, self._probe)
 
     def read_answering(self, nodes: Sequence[Node]) -> list[NodeReading]:
-        """Read them without waiting for silent nodes, which get a `SkippedReading`."""
+        """Read the nodes without waiting for silent ones, which get a `SkippedReading`."""
         return self._read(nodes, probe_answering)
 
     def _read(
@@ -139,12 +144,22 @@ class WatchedNodes:
 
     def _latest(self, tx: Transaction, nodes: Sequence[Node]) -> dict[str, LatestReading]:
         versions = tx.readings.versions()
-        kept = {key: one for key, one in self._unpacked.items() if versions.get(key) == one[0]}
-        if new := {node.id for node in nodes} & versions.keys() - kept.keys():
-            kept |= {key: (versions[key], one) for key, one in tx.readings.latest(new).items()}
-        for node in nodes:  # Here it is done once for each reading, not once for each call.
-            version, one = kept.get(node.id, _NONE)
-            if one.reading and one.reading.node is not node:
-                kept[node.id] = version, replace(one, reading=replace(one.reading, node=node))
-        self._unpacked = kept
-        return {node_id: latest for node_id, (_, latest) in kept.items()}
+        cache = {
+            node_id: entry
+            for node_id, entry in self._cache.items()
+            if versions.get(node_id) == entry[0]
+        }
+        if new := {node.id for node in nodes} & versions.keys() - cache.keys():
+            cache |= {
+                node_id: (versions[node_id], stored)
+                for node_id, stored in tx.readings.latest(new).items()
+            }
+        for node in nodes:  # Attach the node here, so that the result is cached.
+            version, stored = cache.get(node.id, _NO_READING)
+            if stored.reading and stored.reading.node is not node:
+                cache[node.id] = (
+                    version,
+                    replace(stored, reading=replace(stored.reading, node=node)),
+                )
+        self._cache = cache
+        return {node_id: latest for node_id, (_, latest) in cache.items()}

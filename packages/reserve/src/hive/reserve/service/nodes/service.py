@@ -30,7 +30,7 @@ from hive.reserve.domain.spans import NEVER, span, tick
 from hive.reserve.domain.validation import check_count, check_period
 from hive.reserve.domain.watcher import LatestReading, NodeState
 from hive.reserve.service import permissions
-from hive.reserve.service.bookings.changes import every_gpu, release_gpus
+from hive.reserve.service.bookings.changes import release_gpus, remaining_gpus
 from hive.reserve.service.bookings.planner import first_holders
 from hive.reserve.service.bookings.service import find_bookings
 from hive.reserve.service.jobs import lifecycle
@@ -82,36 +82,43 @@ class NodeService:
             sync_catalog(tx, probe_result)
 
     def gpus(self, user: str) -> list[Gpu]:
-        """Those that the calendar has seen. No node is read."""
+        """Return the GPUs that the calendar has stored, without reading any node."""
         with self._uow.read() as tx:
             return list(tx.nodes.catalog().present)
 
     def names(self, user: str) -> dict[str, str]:
-        """Names by id, also of those that have never answered."""
+        """Return each node's name by its id, including nodes that have never answered."""
         with self._uow.read() as tx:
             return dict(tx.nodes.catalog().nodes)
 
     def inventory(self, user: str) -> Inventory:
+        """Return the nodes that this calendar can reach."""
         return self._uow.fleet.inventory()
 
     def update(self, user: str, *, added: Mapping[str, str], removed: frozenset[str]) -> None:
-        """`added` has names by id. What the user may end on the `removed` ids ends now."""
+        """Record added nodes, given as names by id, and the ids of removed ones.
+
+        Bookings and queued jobs on the removed nodes end now, as far as the user may end them.
+        """
         with self._uow.write() as tx:
             for_all = self._uow.database.backend.private or permissions.is_admin(tx, user)
             change_nodes(tx, user, added, removed, for_all=for_all)
 
     def readings(self, user: str, *, on: Sequence[str] = ()) -> list[NodeState]:
-        """The watcher's last of each node. Only admins see the arguments of others' programs."""
+        """Return the watcher's latest reading of each node.
+
+        Only admins see the arguments of other users' programs.
+        """
         fleet = self._uow.fleet
         nodes = [target.node for target in fleet.select(on)] if on else fleet.inventory()
         names = {node.id: node.name for node in nodes}
         with self._uow.read() as tx:
-            found, sees_all = tx.readings.latest(names), permissions.may_administer(tx, user)
+            latest, sees_all = tx.readings.latest(names), permissions.may_administer(tx, user)
         return [
-            _state(
+            _node_state(
                 node_id,
                 name,
-                found.get(node_id, LatestReading()),
+                latest.get(node_id, LatestReading()),
                 tx.now,
                 None if sees_all else user,
             )
@@ -127,9 +134,12 @@ class NodeService:
         end: datetime | None = None,
         points: int = 200,
     ) -> list[Sample]:
-        """Up to so many samples of the node with this id or name. Gaps in watching have none."""
+        """Return up to `points` samples of the node with this id or name.
+
+        Periods in which no watcher ran have no samples.
+        """
         check_period(start, end, "period")
-        check_count(points, "points", most=MOST_POINTS)
+        check_count(points, "points", most=MAX_POINTS)
         with self._uow.read() as tx:
             first, last = span(start, min(end or tx.now, tx.now))
             samples = tx.history.of(_node_id(tx, node), (first, last))
@@ -138,21 +148,25 @@ class NodeService:
     def register(
         self, user: str, add: Sequence[Node], retire: Collection[str], *, key: Path
     ) -> None:
-        """The server logs in with `key`. A node replaces a registered one of its id or its name.
+        """Add nodes to a server's inventory, and retire others by their ids.
 
-        The bookings of a retired id end, and its history stays. Repeating a call is harmless.
+        The server logs in to them with `key`. A node replaces a registered one with the same id or
+        name. A retired node's bookings end, and its history stays. Repeating a call is harmless.
         """
         new = [validate_node(node) for node in add]
         ids, names = {node.id for node in new}, {node.name for node in new}
         if not len(new) == len(ids) == len(names) or not ids.isdisjoint(retire):
-            raise InputError("A node's name or id is given twice.")
-        with self._uow.write() as tx:  # Its lock keeps other writers from the file too.
+            raise InputError("A node's name or id is given more than once.")
+        with self._uow.write() as tx:  # The write lock also protects the file.
             require_admin(tx, user, "change the server's nodes")
-            _spare_own_nodes(self._uow.fleet.inventory(), new, retire)
+            _protect_own_nodes(self._uow.fleet.inventory(), new, retire)
             before = tx.nodes.registered_nodes()
             gone = frozenset({*retire, *(node.id for node in before if node.name in names)} - ids)
             after = list(
-                ({n.id: n for n in before if n.id not in gone} | {n.id: n for n in new}).values()
+                (
+                    {node.id: node for node in before if node.id not in gone}
+                    | {node.id: node for node in new}
+                ).values()
             )
             if len(after) > MOST_REGISTERED:
                 raise InputError(f"That is more than the limit of {MOST_REGISTERED:,} nodes.")
@@ -191,32 +205,35 @@ def _is_published(nodes: list[Node]) -> bool:
         return False
 
 
-def _spare_own_nodes(inventory: Inventory, new: Sequence[Node], retire: Collection[str]) -> None:
-    """A cluster that was launched under the server's own account is told of in this way too."""
+def _protect_own_nodes(inventory: Inventory, new: Sequence[Node], retire: Collection[str]) -> None:
+    """Refuse changes that conflict with the nodes in the server's own inventory.
+
+    Cluster nodes may be retired, since clusters launched under the server's account use this too.
+    """
     own = Inventory(node for node in inventory if not node.secondhand)
     for node in new:
         if own.get(node.name) != own.by_id(node.id):
             raise InputError(
-                f"The server has another node that is called {node.name}, or has its id.",
-                remedy="Give yours another name.",
+                f"The server has another node with the same name or id as {node.name}.",
+                remedy="Give your node another name.",
             )
     for node in filter(None, map(own.by_id, retire)):
         if not node.cluster:
             raise InputError(
                 f"{node.name} is in the server's own config.",
-                remedy="Run `hive nodes remove` under its account, with HIVE_RESERVE__SERVER=none.",
+                remedy="Run `hive nodes remove` under the server's account, "
+                "with HIVE_RESERVE__SERVER=none.",
             )
 
 
 def _wait_for_inventory(uow: UnitOfWork, new: Sequence[Node], gone: Collection[str]) -> None:
-    """A server keeps its inventory for a moment, and the caller's next request should see this."""
-
+    """Wait until the server's cached inventory shows the change, for the caller's next request."""
     facts = attrgetter("address", "expires_at")
 
     def is_current(inventory: Inventory) -> bool:
-        told = {node.id: node for node in inventory if node.secondhand}
-        return told.keys().isdisjoint(gone) and all(
-            inventory.by_id(node.id) and facts(told.get(node.id, node)) == facts(node)
+        registered = {node.id: node for node in inventory if node.secondhand}
+        return registered.keys().isdisjoint(gone) and all(
+            inventory.by_id(node.id) and facts(registered.get(node.id, node)) == facts(node)
             for node in new
         )
 
@@ -228,16 +245,21 @@ def _wait_for_inventory(uow: UnitOfWork, new: Sequence[Node], gone: Collection[s
 def change_nodes(
     tx: Transaction, user: str, added: Mapping[str, str], removed: frozenset[str], *, for_all: bool
 ) -> None:
-    """Unless it is `for_all`, a node leaves only the user's inventory, and others keep it."""
-    own = tx.bookings.find((tick(tx.now), NEVER), user=None if for_all else user) if removed else []
-    for booking in own:
-        gone = [gpu for gpu in every_gpu(booking) if gpu.node_id in removed]
+    """Register the added nodes, and end the bookings and queued jobs on the removed ones.
+
+    Without `for_all`, a node leaves only this user's inventory, and other users keep it.
+    """
+    bookings = (
+        tx.bookings.find((tick(tx.now), NEVER), user=None if for_all else user) if removed else []
+    )
+    for booking in bookings:
+        gone = [gpu for gpu in remaining_gpus(booking) if gpu.node_id in removed]
         release_gpus(tx, user, booking, gone, EditOptions(reason="its node was removed"))
     catalog = tx.nodes.catalog()
     known, queued = catalog.nodes, tx.jobs.in_state("queued") if removed else []
     for job, lost in stranded(queued, catalog.present, removed):
         if for_all or job.user == user:
-            lifecycle.strand(tx, user, job, fold_names(known[node_id] for node_id in lost))
+            lifecycle.cancel_stranded(tx, user, job, fold_names(known[node_id] for node_id in lost))
     for node_id in sorted(removed & known.keys()) if for_all else ():
         tx.nodes.retire_nodes([node_id])
         tx.audit.add(user, "remove", f"node:{known[node_id]}")
@@ -250,70 +272,85 @@ def _overview(tx: Transaction, user: str, gpu_snapshot: GpuSnapshot) -> Overview
     now, catalog = tick(tx.now), tx.nodes.catalog()
     holders = first_holders(tx, (now, now + 1))
     held = catalog.shared_with_relatives(tx.holds.edges((now, NEVER)))
-    blocks = [(block, catalog.touched_by(block.hardware)) for block in tx.rules.maintenance()]
+    maintenance_gpus = [
+        (maintenance, catalog.touched_by(maintenance.hardware))
+        for maintenance in tx.rules.maintenance()
+    ]
     gpus = (
         assess(
-            one.seen_by(user),
-            holder=holders.get(one.gpu.id),
-            held=held.get(one.gpu.id, []),
-            maintenance=[block for block, blocked in blocks if one.gpu.id in blocked],
+            status.seen_by(user),
+            holder=holders.get(status.gpu.id),
+            held=held.get(status.gpu.id, []),
+            maintenance=[
+                maintenance for maintenance, blocked in maintenance_gpus if status.gpu.id in blocked
+            ],
             user=user,
             now=now,
         )
-        for one in gpu_snapshot.statuses
-        if one.gpu.id in gpu_snapshot.scope.selected
+        for status in gpu_snapshot.statuses
+        if status.gpu.id in gpu_snapshot.scope.selected
     )
-    mine = find_bookings(tx, user, past=False, start=None, end=None)
+    own_bookings = find_bookings(tx, user, past=False, start=None, end=None)
     return Overview(
         gpus=tuple(gpus),
         unread=gpu_snapshot.probe_result.unread,
-        bookings=tuple(mine),
+        bookings=tuple(own_bookings),
         as_of=tx.now,
         stale=gpu_snapshot.probe_result.stale,
     )
 
 
 def hardware_of(tx: Transaction, targets: Sequence[Target]) -> Hardware:
-    """A node brings its GPUs' ids too, since others may know the machine under another name."""
+    """Convert targets to the ids of nodes and GPUs.
+
+    A whole node includes its GPUs' ids, since others may know the machine under another name.
+    """
     known = tx.nodes.catalog().present
     devices: set[str] = set()
     for target in targets:
         for name in target.devices or ():
-            if not (found := matching(known, [replace(target, devices=(name,))])):
+            if not (matched := matching(known, [replace(target, devices=(name,))])):
                 raise InputError(
                     f"The calendar has never seen {target.node.name}/{name} working.",
                     remedy="Name its whole node, or try again when it can be read.",
                 )
-            devices |= found
+            devices |= matched
     nodes = tuple(dict.fromkeys(target.node.id for target in targets if target.devices is None))
     devices |= {gpu.id for gpu in known if gpu.node_id in nodes and not gpu.parent}
     return Hardware(nodes=nodes, devices=tuple(sorted(devices)))
 
 
-MOST_POINTS = 2000
+MAX_POINTS = 2000
 
 
 def _node_id(tx: Transaction, node: str) -> str:
-    """Several nodes may have had one name, as when a cluster was launched again."""
+    """Resolve a node's name or id, preferring a node that has not been retired.
+
+    Several nodes may have had the same name, as when a cluster was launched again.
+    """
     catalog = tx.nodes.catalog()
     named = (node_id for node_id, name in catalog.nodes.items() if node in (node_id, name))
-    if found := min(named, key=catalog.retired_nodes.__contains__, default=None):
-        return found
+    if node_id := min(named, key=catalog.retired_nodes.__contains__, default=None):
+        return node_id
     raise NotFoundError(
         f"The calendar knows no node '{node[:80]}'.",
         remedy=did_you_mean(node[:80], catalog.nodes.values()),
     )
 
 
-def _state(
+def _node_state(
     node_id: str, name: str, latest: LatestReading, now: datetime, user: str | None
 ) -> NodeState:
-    reading = latest.reading and _seen_by(latest.reading, user) if user else latest.reading
+    reading = (
+        latest.reading and _without_others_arguments(latest.reading, user)
+        if user
+        else latest.reading
+    )
     stale = not latest.fresh(now)
     return NodeState(id=node_id, name=name, stale=stale, error=latest.error, reading=reading)
 
 
-def _seen_by(reading: NodeReading, user: str) -> NodeReading:
+def _without_others_arguments(reading: NodeReading, user: str) -> NodeReading:
     def shown(process: DeviceProcess) -> DeviceProcess:
         is_own = owner_of(process, reading) == user
         return process if is_own else replace(process, command=process.program)

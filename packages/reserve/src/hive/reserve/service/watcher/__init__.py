@@ -1,1 +1,1 @@
-"""What users ask about the watcher, and every transaction that the watcher makes."""
+"""The use cases that ask about the watcher, and the transactions that the watcher runs."""

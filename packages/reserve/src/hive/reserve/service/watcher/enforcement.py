@@ -25,7 +25,7 @@ from hive.reserve.store.database import Transaction
 
 T = TypeVar("T")
 
-_LONGEST_PROGRAM = 60
+_MAX_PROGRAM_LENGTH = 60
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -39,36 +39,44 @@ class EnforcementRound:
 
     @property
     def now(self) -> datetime:
+        """The time of the transaction."""
         return self._tx.now
 
     @cached_property
     def fresh(self) -> dict[str, NodeReading]:
-        """By node id. Nothing is done on the strength of any other reading."""
-        return {key: found for key, one in self.latest.items() if (found := one.fresh(self.now))}
+        """The fresh readings by node id. Rules never act on an older reading."""
+        return {
+            node_id: reading
+            for node_id, latest in self.latest.items()
+            if (reading := latest.fresh(self.now))
+        }
 
     @cached_property
     def occupancies(self) -> dict[str, GpuOccupancy]:
+        """The processes and the holder of each GPU with a fresh reading, by its id."""
         return gpu_occupancy(self._tx, self.fresh.values(), self.settings.ignored_processes)
 
     @cached_property
     def of_jobs(self) -> set[int]:
-        """The bookings that the queue has made, and looks after itself."""
+        """The ids of the bookings that the queue made for jobs, and manages itself."""
         return self._tx.jobs.booking_ids()
 
     @cached_property
     def imminent(self) -> list[Booking]:
-        """Those that are active or about to start."""
+        """The bookings that are active or about to start."""
         return self._tx.bookings.find(span(self.now, self.now + self.settings.notices.ahead))
 
     @cached_property
     def bookings(self) -> list[Booking]:
-        """Of these, people's own."""
+        """The active and imminent bookings that users made themselves."""
         return [booking for booking in self.imminent if booking.id not in self.of_jobs]
 
     def notify(self, notice: Notice, *, again_after: timedelta | None = None) -> bool:
+        """Queue a notice unless it repeats an earlier one, and return whether it was queued."""
         return self._tx.notices.send(notice, again_after=again_after)
 
     def record(self, action: str, subject: str, detail: str) -> None:
+        """Enter an action of the watcher in the audit log."""
         record_action(self._tx, action, subject, detail)
 
     def booking(self, booking_id: int) -> Booking | None:
@@ -104,20 +112,22 @@ class EnforcementRound:
         self._tx.bookings.save(released(booking, self.now))
 
     def replace_gpus(self, booking: Booking, failed: Collection[str]) -> Booking | None:
-        """Give an upcoming booking equal GPUs for its failed ones, or else return None."""
+        """Replace an upcoming booking's failed GPUs with equivalent ones, or else return None."""
         gpu_snapshot = sync_catalog(self._tx, self.fleet.probe())
         return replace_gpus(self._tx, WATCHER, booking, failed, gpu_snapshot)
 
 
 def run_round(
     tx: Transaction,
-    judge: Callable[[EnforcementRound], T],
+    apply_rules: Callable[[EnforcementRound], T],
     settings: ReserveSettings,
     fleet: Fleet,
     latest: Mapping[str, LatestReading],
 ) -> T:
-    """Let `judge` apply the rules to the bookings and the latest readings."""
-    return judge(EnforcementRound(_tx=tx, settings=settings, fleet=fleet, latest=dict(latest)))
+    """Call `apply_rules` with the bookings and the latest readings, and return its result."""
+    return apply_rules(
+        EnforcementRound(_tx=tx, settings=settings, fleet=fleet, latest=dict(latest))
+    )
 
 
 def record_action(tx: Transaction, action: str, subject: str, detail: str) -> None:
@@ -128,16 +138,17 @@ def record_action(tx: Transaction, action: str, subject: str, detail: str) -> No
 def report_failure(
     tx: Transaction, subject: str, notice: Notice, *, again_after: timedelta
 ) -> None:
-    """Enter something that the watcher could not do in the audit log, and send the notice of it."""
+    """Record an action that the watcher could not take, and send the notice about it."""
     record_action(tx, "fail", subject, notice.text)
     tx.notices.send(notice, again_after=again_after)
 
 
 def describe_process(occupant: Occupant, occupancy: GpuOccupancy) -> str:
+    """Describe a process for a notice, as in "pid 12 (python) on a/0"."""
     where = occupancy.gpu.name + (" (simulated)" if occupancy.gpu.simulated else "")
     if not (process := occupant.process):
         return f"memory in use with no process listed on {where}"
-    program = (process.program or "")[:_LONGEST_PROGRAM]
+    program = (process.program or "")[:_MAX_PROGRAM_LENGTH]
     facts = [program, "in a container" if process.container else ""]
     about = ", ".join(filter(None, facts))
     return f"pid {process.pid}{f' ({about})' if about else ''} on {where}"

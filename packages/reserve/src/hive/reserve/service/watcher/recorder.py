@@ -41,9 +41,10 @@ class GpuOccupancy:
 def gpu_occupancy(
     tx: Transaction, readings: Collection[NodeReading], ignored: Collection[str]
 ) -> dict[str, GpuOccupancy]:
-    """By the GPU's id, so that a machine with two names counts once.
+    """Return each GPU's processes and holder by its id, so a machine with two names counts once.
 
-    An id that two machines report is left out, or one's processes would meet the other's booking.
+    An id that two machines report is left out. Otherwise the processes on one machine would be
+    compared with a booking on the other.
     """
     ambiguous = set(ambiguous_ids(readings))
     holders = first_holders(tx, (tick(tx.now), tick(tx.now) + 1))
@@ -62,7 +63,7 @@ def gpu_occupancy(
 
 
 NOTICES_KEPT = timedelta(days=30)
-_LONGEST_NAME = 100
+_MAX_PROGRAM_LENGTH = 100
 
 
 def next_history_merge(tx: Transaction) -> Merge | None:
@@ -93,29 +94,41 @@ def record_readings(
     latest: Mapping[str, LatestReading],
 ) -> None:
     """Store the readings in `latest` that are not in `saved`, with their history and usage."""
-    changed = {key: one for key, one in latest.items() if one is not saved.get(key)}
-    before = {key: saved.get(key, LatestReading()) for key in changed}
-    new = {k: r for k, one in changed.items() if (r := one.reading) and r is not before[k].reading}
-    if not all(_same_devices(reading, before[key].reading) for key, reading in new.items()):
+    changed = {
+        node_id: entry for node_id, entry in latest.items() if entry is not saved.get(node_id)
+    }
+    before = {node_id: saved.get(node_id, LatestReading()) for node_id in changed}
+    new = {
+        node_id: entry.reading
+        for node_id, entry in changed.items()
+        if entry.reading and entry.reading is not before[node_id].reading
+    }
+    if not all(_same_devices(reading, before[node_id].reading) for node_id, reading in new.items()):
         sync_catalog(tx, fleet.probe())
     tx.readings.save(changed)
     tx.readings.keep_only(latest.keys())
-    # A reading speaks for the time since the last, unless the node went unwatched in between.
-    earlier = {key: before[key].fresh(reading.taken_at) for key, reading in new.items()}
-    tx.history.add({key: _sample(reading, earlier[key]) for key, reading in new.items()})
+    # A reading covers the time since the previous one, unless the node went unwatched in between.
+    earlier = {node_id: before[node_id].fresh(reading.taken_at) for node_id, reading in new.items()}
+    tx.history.add(
+        {node_id: _sample(reading, earlier[node_id]) for node_id, reading in new.items()}
+    )
     periods = {
-        key: span(previous.taken_at, new[key].taken_at)
-        for key, previous in earlier.items()
+        node_id: span(previous.taken_at, new[node_id].taken_at)
+        for node_id, previous in earlier.items()
         if previous
     }
     record_usage(tx, new.values(), periods, fleet.ignored_processes)
 
 
-def _same_devices(one: NodeReading, other: NodeReading | None) -> bool:
+def _same_devices(current: NodeReading, previous: NodeReading | None) -> bool:
     def facts(reading: NodeReading) -> Collection[object]:
-        return [reading.node, reading.error, *((d.id, d.name, d.error) for d in reading.devices)]
+        return [
+            reading.node,
+            reading.error,
+            *((device.id, device.name, device.error) for device in reading.devices),
+        ]
 
-    return other is not None and facts(one) == facts(other)
+    return previous is not None and facts(current) == facts(previous)
 
 
 def _sample(reading: NodeReading, previous: NodeReading | None) -> Sample:
@@ -140,11 +153,11 @@ def _cpu_pct(reading: NodeReading, previous: NodeReading | None) -> float | None
 
 
 def _gpu_sample(device: Device, reading: NodeReading) -> GpuSample:
-    """Of a command only the program's name is kept, since its arguments may hold secrets."""
+    """Sample a GPU. Only a program's name is kept, since its arguments may hold secrets."""
     processes = (
         ProcessSample(
             user=None if (owner := owner_of(process, reading)) == UNKNOWN_USER else owner,
-            program=(process.program or "")[:_LONGEST_NAME] or None,
+            program=(process.program or "")[:_MAX_PROGRAM_LENGTH] or None,
             memory_mib=process.memory_mib,
         )
         for process in device.processes or ()
@@ -165,7 +178,7 @@ def record_usage(
     periods: Mapping[str, Span],
     ignored: Collection[str],
 ) -> None:
-    """Add what the readings show. `periods` has, by node id, the time that each speaks for."""
+    """Add the GPU time that the readings show. `periods` has the time each covers, by node id."""
     if not periods:
         return
     catalog, occupancies = tx.nodes.catalog(), gpu_occupancy(tx, readings, ignored).values()
@@ -184,13 +197,13 @@ def record_usage(
         gpu = occupancy.gpu
         held, price = holds.get(gpu.id, []), prices.get(gpu.node_id)
         for piece in _by_quarter(periods[gpu.node_id]):
-            tallies = quarters[piece[0] // QUARTER]
-            for user, tally in _tallies(
+            totals = quarters[piece[0] // QUARTER]
+            for user, usage in _usage_by_user(
                 occupancy, piece, held, price, slices[gpu.parent or ""] or 1
             ):
-                tallies[UsageKey(user, gpu.node_id, gpu.simulated)].add(tally)
-    for quarter, tallies in quarters.items():
-        tx.usage.add(tallies, at=quarter * QUARTER)
+                totals[UsageKey(user, gpu.node_id, gpu.simulated)].add(usage)
+    for quarter, totals in quarters.items():
+        tx.usage.add(totals, at=quarter * QUARTER)
 
 
 def _by_quarter(period: Span) -> Iterator[Span]:
@@ -201,12 +214,12 @@ def _by_quarter(period: Span) -> Iterator[Span]:
         start = cut
 
 
-def _tallies(
+def _usage_by_user(
     occupancy: GpuOccupancy, period: Span, holds: Edges, price: float | None, sharing: int
 ) -> Iterator[tuple[str, UsageTotals]]:
-    """Yield each user's time on one GPU or slice, which shares its hold with `sharing` in all.
+    """Yield each user's time on one GPU or slice. `sharing` slices share the same hold.
 
-    A process of an unknown owner on a booked GPU is taken for the holder's.
+    A process with an unknown owner on a booked GPU counts as the holder's.
     """
     owners = {plain(occupant.owner) for occupant in occupancy.occupants}
     if not owners and (free := sum(end - start for start, end in gaps(paired(holds), period))):

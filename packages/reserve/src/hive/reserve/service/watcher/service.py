@@ -1,4 +1,4 @@
-"""What users ask the watcher, and its answers, which pass through the database."""
+"""The users' questions to the watcher, and its answers, which pass through the database."""
 
 import time
 from collections.abc import Collection
@@ -25,12 +25,12 @@ class WatcherService:
         self._uow = uow
 
     def get(self, user: str) -> Watcher | None:
-        """The one that is running."""
+        """Return the running watcher, if there is one."""
         with self._uow.read() as tx:
             return tx.lease.holder()
 
     def public_key(self, user: str) -> str:
-        """That of the last watcher, even if it has stopped."""
+        """Return the SSH public key of the latest watcher, even if it has stopped."""
         with self._uow.read() as tx:
             if last := tx.lease.last_holder():
                 return last.public_key
@@ -47,25 +47,27 @@ class WatcherService:
         anew: bool = False,
         skip_silent: bool = False,
     ) -> list[Permit]:
-        """What the watcher can do for the user, or for another `of` whom an admin asks.
+        """Return what the watcher can do on each node for the user or, for an admin, for `of`.
 
-        It waits for the watcher to try. Nodes that give no answer are left out, and so are all if
-        no watcher is running. A recent yes is taken on trust, unless it is wanted `anew`. With
-        `skip_silent`, a node that sends nothing at all is not waited for once another has said yes.
+        The call waits for the watcher to try. Nodes that do not answer are left out, and the result
+        is empty if no watcher is running. A recent success is reused unless `anew` is set. With
+        `skip_silent`, a node that sends nothing is not waited for once another has succeeded.
         """
-        check_user_name(whom := of or user)
+        check_user_name(subject := of or user)
         with self._uow.read() as tx:
-            if whom != user:
+            if subject != user:
                 permissions.require_admin(tx, user, "see what is permitted for others")
             if not (watcher := tx.lease.holder()):
                 return []
             since = tx.now if anew else max(min(watcher.since, tx.now), tx.now - PERMITS_LAST)
-            has_questions = bool(_nodes_to_ask_about(tx, whom, node_ids, since, anew=anew))
+            has_questions = bool(_nodes_to_ask_about(tx, subject, node_ids, since, anew=anew))
         if has_questions:
             with self._uow.write() as tx:
                 since = tx.now if anew else since
-                tx.permits.ask(whom, _nodes_to_ask_about(tx, whom, node_ids, since, anew=anew))
-        answers = self._answers(whom, set(node_ids), since, skip_silent=skip_silent)
+                tx.permits.ask(
+                    subject, _nodes_to_ask_about(tx, subject, node_ids, since, anew=anew)
+                )
+        answers = self._answers(subject, set(node_ids), since, skip_silent=skip_silent)
         return [permit for node_id in node_ids if (permit := answers.get(node_id))]
 
     def _answers(
@@ -76,8 +78,8 @@ class WatcherService:
             with self._uow.read() as tx:
                 answers, running = tx.permits.answers(user, since), tx.lease.holder()
                 awaited = node_ids - answers.keys()
-                has_yes = any(one and one.run for one in map(answers.get, node_ids))
-                if awaited and skip_silent and has_yes:
+                has_success = any(permit and permit.run for permit in map(answers.get, node_ids))
+                if awaited and skip_silent and has_success:
                     questions = tx.permits.open_questions(user)
                     awaited -= {node_id for node_id, is_silent in questions.items() if is_silent}
             if not awaited or not running or time.monotonic() > deadline:
@@ -90,7 +92,7 @@ def _nodes_to_ask_about(
 ) -> set[str]:
     answers = tx.permits.answers(user, since)
     granted = {node_id for node_id, permit in answers.items() if permit and permit.run}
-    # Asking again would void the answer that the watcher is working on.
+    # Asking again would discard the answer that the watcher is working on.
     asked = set() if anew else tx.permits.open_questions(user).keys()
     return set(node_ids) - granted - asked
 

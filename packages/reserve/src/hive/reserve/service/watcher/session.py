@@ -36,7 +36,7 @@ class WatcherSession:
 
     @property
     def name(self) -> CalendarName:
-        """Where the calendar is, and whether it is private."""
+        """The calendar's location, and whether it is private."""
         backend = self.database.backend
         return CalendarName(location=backend.location, private=backend.private)
 
@@ -66,7 +66,7 @@ class WatcherSession:
             )
             if holder := tx.lease.take(self.token, candidate, settings.lease):
                 return holder
-            # Until there are new readings, commands had better read the nodes themselves.
+            # Until there are new readings, commands should read the nodes themselves.
             tx.readings.keep_only(())
             return tx.now
 
