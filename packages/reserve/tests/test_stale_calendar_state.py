@@ -39,6 +39,17 @@ def test_a_dry_run_respects_maintenance_of_a_replaced_gpu(lab):
         lab.calendar.bookings.preview("ann", lab.request(1))
 
 
+def test_the_slices_of_a_replaced_gpu_show_as_they_will_after_the_remap(lab):
+    lab.add("a", 1, cluster="train")
+    lab.book(1)
+    lab.change_gpu("a", 0, id="GPU-new")
+    lab.split("a", 0, 2)
+    before_remap = lab.states()
+    lab.calendar.nodes.sync("ann")
+    assert before_remap == lab.states()
+    assert "free" not in before_remap.values()
+
+
 @pytest.fixture
 def calls(lab):
     """Return a call of each operation that takes a key, on a calendar where all can succeed."""
