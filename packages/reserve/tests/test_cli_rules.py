@@ -197,7 +197,7 @@ def test_a_backup_fills_another_calendar(reserve, tmp_path, monkeypatch):
         ("grants set nights --hours 9-17", "not a time of day"),
         ("grants set nights --time-zone UTC", "Give --hours"),
         ("grants set nights --at 'in 2d' --until 'in 1d'", "not end after it starts"),
-        ("limits add none", "needs a longest duration"),
+        ("limits add none", "needs a maximum duration"),
         ("quotas add q --gpus 1.5", "whole number"),
         ("quotas add q --gpu-hours nan", "GPU-hours"),
         ("users add 'a b'", "cannot be a user's name"),

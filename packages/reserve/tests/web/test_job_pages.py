@@ -69,7 +69,7 @@ def test_the_forms_sweep_has_ranges_and_refuses_a_repeated_name(lab, open_page, 
     ignore_http_errors(browser, page, 400)
 
 
-def test_a_login_in_one_tab_reaches_the_others(server, open_page):
+def test_a_login_in_one_tab_reaches_the_others(server, open_page, browser):
     first = open_page("jobs")
     expect(first.get_by_role("link", name="My account: ann")).to_be_visible()
     second = first.context.new_page()
@@ -77,3 +77,5 @@ def test_a_login_in_one_tab_reaches_the_others(server, open_page):
     press(second, "Log out")
     log_in(second, "root")
     expect(first.get_by_role("link", name="My account: root")).to_be_visible()
+    # A request that either tab had already sent is refused after the logout.
+    ignore_http_errors(browser, first, 401)
