@@ -92,7 +92,7 @@ def slow(session: nox.Session) -> None:
     """Run the integration tests, and those of races, crashes, PostgreSQL and outages."""
     install(session, "test")
     marks = "(integration or slow or lab) and not (frameworks or install or gpu)"
-    pytest(session, marks, workers_per_core=3)  # Many of these tests spend their time waiting.
+    pytest(session, marks, workers_per_core=2)  # Many of these tests spend their time waiting.
 
 
 @nox.session(tags=["ci"], default=False)

@@ -4,19 +4,24 @@ import gzip
 import io
 import os
 import stat
-import tarfile
+import sys
 import zlib
 from collections.abc import Callable, Iterator
 from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path, PurePosixPath
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from hive.core.errors import HiveError
 from hive.core.remote.transfer.destination import Destination
 from hive.core.remote.transfer.entries import SECOND_NS, CopyResult, FileEntry
 from hive.core.remote.transfer.history import CopyHistory
 from hive.core.remote.transfer.ownership import Ownership
+
+if TYPE_CHECKING or sys.version_info >= (3, 11, 4):
+    import tarfile
+else:  # Debian 12 has Python 3.11.2, whose tarfile lacks the extraction filters.
+    from backports import tarfile
 
 _CHUNK_BYTES = 256 * 1024
 _EMPTY_FOLDER = "/nonexistent/hive-archive"
