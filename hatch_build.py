@@ -1,7 +1,8 @@
-"""Offer the five packages' extras, and say where the packages are, since no index has them.
+"""A build hook that makes the root package depend on the five packages and offer their extras.
 
-uv reads `[tool.uv.sources]`, and a built wheel must hold no path, so both get `name==version`.
-pip reads neither and would ask an index, so it gets the address of each package.
+No index has the five packages. uv finds them through `[tool.uv.sources]`, and a built wheel must
+hold no path, so both get `name==version`. pip ignores that table and would ask an index, so it gets
+the URL of each package.
 """
 
 import os
@@ -14,8 +15,11 @@ from urllib.parse import quote, unquote, urlsplit
 from hatchling.metadata.plugin.interface import MetadataHookInterface
 
 
-class Members(MetadataHookInterface):
+class WorkspaceMetadataHook(MetadataHookInterface):
+    """The hook that derives the root package's metadata from the packages in `packages/`."""
+
     def update(self, metadata: dict[str, Any]) -> None:
+        """Set the dependencies and the extras in `metadata`."""
         folders = sorted(path.parent for path in Path(self.root).glob("packages/*/pyproject.toml"))
         metadata["dependencies"] = [_requirement(folder) for folder in folders]
         metadata["optional-dependencies"] = _extras(folders)
@@ -28,9 +32,9 @@ def _project(folder: Path) -> Any:
 def _extras(folders: list[Path]) -> dict[str, list[str]]:
     extras: dict[str, list[str]] = {}
     for folder in folders:
-        for name, wanted in _project(folder).get("optional-dependencies", {}).items():
-            extras.setdefault(name, []).extend(wanted)
-    del extras["server"]  # It is always installed.
+        for name, requirements in _project(folder).get("optional-dependencies", {}).items():
+            extras.setdefault(name, []).extend(requirements)
+    del extras["server"]  # This extra is always installed.
     return extras
 
 
@@ -57,7 +61,7 @@ def _is_pips_clone(root: Path) -> bool:
 
 
 def _origin(root: Path) -> str:
-    """The address that pip cloned, without a password or token."""
+    """Return the URL that pip cloned, without a password or token."""
     url = urlsplit(_git(root, "config", "remote.origin.url"))
     host = url.netloc.rpartition("@")[2] or "localhost"  # pip 23 refuses git+file:/// here.
     login = f"{url.username}@" if url.scheme == "ssh" and url.username else ""

@@ -1,10 +1,10 @@
-"""How fast the calendar books and searches, with 1,000 GPUs and 100,000 bookings.
+"""Measures how fast the calendar books and searches, with 1,000 GPUs and 100,000 bookings.
 
     python benchmarks/bookings.py [--database postgresql://HOST/NAME]
 
 Every call goes through the service, with grants, a limit and a quota in force, and is committed to
-disk. The nodes' readings come from memory, and are new every second. On PostgreSQL it makes its own
-schemas in the database, and drops them afterwards.
+disk. The nodes' readings come from memory, and are renewed every second. On PostgreSQL the
+benchmark creates its own schemas in the database, and drops them afterwards.
 """
 
 import argparse
@@ -41,21 +41,23 @@ NODES = [f"gpu{number:03}" for number in range(125)]
 USERS = [f"user{number}" for number in range(200)]
 BOOKINGS = 100_000
 ROUNDS, PER_ROUND = 10, 200
-LANES = [(0,), (1,), (2, 3), (4, 5, 6, 7)]
-"""The GPUs of a node that are booked together."""
+GPU_GROUPS = [(0,), (1,), (2, 3), (4, 5, 6, 7)]
+"""The groups of a node's GPUs that are booked together."""
 
-Place = Path | str
+Location = Path | str
 
 
-class Booked(NamedTuple):
+class BookingRow(NamedTuple):
+    """A booking to insert directly into the database, with its times in ticks."""
+
     node: str
     gpus: tuple[int, ...]
     start: int
     end: int
 
 
-class Watcher:
-    """Stands in for the nodes."""
+class FakeNodes:
+    """An inventory of idle nodes whose readings come from memory."""
 
     def __init__(self) -> None:
         self.inventory = Inventory(Node(name=name) for name in NODES)
@@ -63,6 +65,7 @@ class Watcher:
         self._read_at = time.monotonic()
 
     def read(self, nodes: Sequence[Node]) -> list[NodeReading]:
+        """Return the nodes' readings, whose timestamps are renewed once a second."""
         if time.monotonic() - self._read_at > 1:
             self._read_at, now = time.monotonic(), datetime.now(UTC)
             self._readings = {n: replace(r, taken_at=now) for n, r in self._readings.items()}
@@ -77,17 +80,22 @@ class Watcher:
 
 
 def gpu_id(node: str, index: int) -> str:
+    """Return a stable UUID for a GPU of a fake node."""
     return f"GPU-{node[3:]:0>7}{index}-aaaa-bbbb-cccc-000000000000"
 
 
 def fleet() -> Fleet:
-    watcher = Watcher()
+    """Return a fleet that reads fake nodes instead of connecting to real ones."""
+    watcher = FakeNodes()
     ignored = ReserveSettings().ignored_processes
     return Fleet(ignored_processes=ignored, inventory=lambda: watcher.inventory, read=watcher.read)
 
 
 def set_rules(calendar: LocalCalendar) -> None:
-    """Five teams, each with four fifths of the nodes, and with all of them at night."""
+    """Save five teams with their users and grants, a limit and a quota.
+
+    Each team may use four fifths of the nodes by day, and all of them at night.
+    """
     for team in range(5):
         calendar.rules.save("admin", Group(name=f"team{team}"))
         nodes = Hardware(nodes=tuple(n for i, n in enumerate(NODES) if i % 5 != team))
@@ -102,22 +110,31 @@ def set_rules(calendar: LocalCalendar) -> None:
     calendar.rules.save("admin", Quota(name="fair", gpus=64, gpu_hours=3000, exempt_same_day=True))
 
 
-def back_to_back(origin: int, direction: int, *, pause_h: int) -> Iterator[Booked]:
-    """Bookings of every lane, ever further from `origin`. One in fifty lasts for days."""
-    chance = random.Random(direction)
-    reached = dict.fromkeys(((node, lane) for node in NODES for lane in LANES), 0)
+def back_to_back(origin: int, direction: int, *, pause_h: int) -> Iterator[BookingRow]:
+    """Yield bookings for every group of GPUs, ever further from `origin`.
+
+    A `direction` of 1 goes into the future, and -1 into the past. The gap between two bookings is
+    at most `pause_h` hours. One booking in fifty lasts for days.
+    """
+    rng = random.Random(direction)
+    reached = dict.fromkeys(((node, group) for node in NODES for group in GPU_GROUPS), 0)
     for frontier in count(step=HOUR):
-        for (node, lane), distance in reached.items():
+        for (node, group), distance in reached.items():
             if distance <= frontier:
-                near = distance + chance.randint(0, pause_h * HOUR)
-                hours = chance.randint(30, 72) if chance.random() < 0.02 else chance.randint(1, 12)
-                far = reached[node, lane] = near + hours * HOUR
-                yield Booked(node, lane, *sorted(origin + direction * at for at in (near, far)))
+                near = distance + rng.randint(0, pause_h * HOUR)
+                hours = rng.randint(30, 72) if rng.random() < 0.02 else rng.randint(1, 12)
+                far = reached[node, group] = near + hours * HOUR
+                yield BookingRow(
+                    node, group, *sorted(origin + direction * at for at in (near, far))
+                )
 
 
-def fill(place: Place, *, past: int, ahead: int, pause_h: int) -> None:
-    """Writes rows directly, since booking them one by one would take minutes."""
-    database = Database(place)
+def fill(location: Location, *, past: int, ahead: int, pause_h: int) -> None:
+    """Fill a new database with the rules, `past` earlier bookings and `ahead` future ones.
+
+    The rows are written directly, since booking them through the service would take minutes.
+    """
+    database = Database(location)
     with closing(LocalCalendar(database, fleet())) as calendar:
         calendar.nodes.overview("admin")
         set_rules(calendar)
@@ -127,23 +144,27 @@ def fill(place: Place, *, past: int, ahead: int, pause_h: int) -> None:
         with database.transaction(write=True) as tx:
             insert(tx.session.connection, [*earlier, *later], now)
             database.backend.reset_id_sequence(tx.session.connection, schema.bookings)
-            if isinstance(place, str):  # As autovacuum would have done long since.
+            if isinstance(location, str):  # Autovacuum would have analysed a real database.
                 tx.session.connection.exec_driver_sql("ANALYZE bookings, holds, devices")
-    if isinstance(place, str):
-        with psycopg.connect(place, autocommit=True) as connection:
+    if isinstance(location, str):
+        with psycopg.connect(location, autocommit=True) as connection:
             connection.execute("VACUUM holds")
 
 
-def insert(connection: sa.Connection, booked: list[Booked], now: int) -> None:
+def insert(connection: sa.Connection, booked: list[BookingRow], now: int) -> None:
+    """Insert the bookings with their holds and audit entries, giving them to the users in turn."""
     bookings, holds, audit = [], [], []
-    for number, one in enumerate(booked, 1):
-        user, made = {"user_name": USERS[number % len(USERS)]}, moment(min(one.start - DAY, now))
-        period = {"booking_id": number, "starts_at": one.start, "ends_at": one.end}
-        bookings.append(user | {"id": number, "created_at": made})
-        audit.append(user | {"at": made, "action": "book", "subject": f"booking:{number}"})
+    for number, row in enumerate(booked, 1):
+        user, created_at = (
+            {"user_name": USERS[number % len(USERS)]},
+            moment(min(row.start - DAY, now)),
+        )
+        period = {"booking_id": number, "starts_at": row.start, "ends_at": row.end}
+        bookings.append(user | {"id": number, "created_at": created_at})
+        audit.append(user | {"at": created_at, "action": "book", "subject": f"booking:{number}"})
         holds += [
-            user | period | {"node_id": one.node, "device_id": gpu_id(one.node, index)}
-            for index in one.gpus
+            user | period | {"node_id": row.node, "device_id": gpu_id(row.node, index)}
+            for index in row.gpus
         ]
     connection.execute(schema.bookings.insert(), bookings)
     connection.execute(schema.holds.insert(), holds)
@@ -151,52 +172,68 @@ def insert(connection: sa.Connection, booked: list[Booked], now: int) -> None:
 
 
 def book_a_round(calendar: LocalCalendar, seed: int) -> tuple[int, float]:
-    """How many were booked, and the seconds that it took, with those of any refusals."""
-    chance, now, booked = random.Random(seed), datetime.now(UTC), 0
+    """Make a round of random requests, and return the number booked and the seconds taken.
+
+    The seconds include the requests that were refused.
+    """
+    rng, now, booked = random.Random(seed), datetime.now(UTC), 0
     began = time.perf_counter()
     for _ in range(PER_ROUND):
         request = BookingRequest(
-            count=chance.choice([1, 1, 2, 4]),
-            duration=timedelta(hours=chance.uniform(1, 4)),
-            start=None if chance.random() < 0.05 else now + timedelta(days=chance.uniform(0, 7)),
+            count=rng.choice([1, 1, 2, 4]),
+            duration=timedelta(hours=rng.uniform(1, 4)),
+            start=None if rng.random() < 0.05 else now + timedelta(days=rng.uniform(0, 7)),
         )
         with suppress(RefusedError):
-            calendar.bookings.create(chance.choice(USERS), request)
+            calendar.bookings.create(rng.choice(USERS), request)
             booked += 1
     return booked, time.perf_counter() - began
 
 
-def booking_rates(places: Sequence[Place]) -> list[float]:
-    """Rounds alternate between the calendars, so that a slow spell of the machine hits them all."""
+def booking_rates(locations: Sequence[Location]) -> list[float]:
+    """Return the bookings per second that each database achieves.
+
+    Rounds alternate between the databases, so that a busy period of the machine slows them all.
+    """
     with ExitStack() as stack:
         calendars = [
-            stack.enter_context(closing(LocalCalendar(Database(p), fleet()))) for p in places
+            stack.enter_context(closing(LocalCalendar(Database(p), fleet()))) for p in locations
         ]
-        rounds = [[book_a_round(one, seed) for one in calendars] for seed in range(ROUNDS)]
-    return [sum(n for n, _ in own) / sum(s for _, s in own) for own in zip(*rounds, strict=True)]
+        rounds = [
+            [book_a_round(calendar, seed) for calendar in calendars] for seed in range(ROUNDS)
+        ]
+    return [
+        sum(n for n, _ in results) / sum(s for _, s in results)
+        for results in zip(*rounds, strict=True)
+    ]
 
 
-def search_once(place: Place) -> tuple[float, float]:
-    """The milliseconds from opening the calendar to holding the window, and the days until that."""
+def search_once(location: Location) -> tuple[float, float]:
+    """Book the earliest day on two whole nodes, and then cancel the booking.
+
+    Return the milliseconds from opening the calendar to holding the booking, and the number of days
+    until the booking starts.
+    """
     request = BookingRequest(count=8, nodes=2, duration=timedelta(hours=24), earliest=True)
     nodes = fleet()
     began = time.perf_counter()
-    with closing(LocalCalendar(Database(place), nodes)) as calendar:
+    with closing(LocalCalendar(Database(location), nodes)) as calendar:
         booking = calendar.bookings.create(USERS[0], request)
         elapsed = time.perf_counter() - began
         calendar.bookings.cancel(USERS[0], booking.id)
     return elapsed * 1000, (booking.start - booking.as_of) / timedelta(days=1)
 
 
-def search_from_cold(place: Place) -> tuple[float, float]:
-    """The median of five, each in a new process."""
+def search_from_cold(location: Location) -> tuple[float, float]:
+    """Run `search_once` in five new processes, and return the median time and the days ahead."""
     with multiprocessing.get_context("spawn").Pool(1, maxtasksperchild=1) as processes:
-        results = processes.map(search_once, [place] * 5, chunksize=1)
+        results = processes.map(search_once, [location] * 5, chunksize=1)
     return statistics.median(ms for ms, _ in results), results[0][1]
 
 
 @contextmanager
-def new_place(url: str | None) -> Iterator[Place]:
+def temporary_database(url: str | None) -> Iterator[Location]:
+    """Yield a temporary SQLite path, or with `url` the URL of a temporary PostgreSQL schema."""
     with tempfile.TemporaryDirectory(prefix="hive_benchmark_") as folder:
         if url is None:
             yield Path(folder, "calendar.db")
@@ -211,28 +248,35 @@ def new_place(url: str | None) -> Iterator[Place]:
                 connection.execute(f"DROP SCHEMA {name} CASCADE")
 
 
-def report(what: str, figure: str, target: str, *, met: bool) -> bool:
-    print(f"{what:<62}{figure:>10}   target {target:<9}{'' if met else 'MISSED'}")
+def report(label: str, figure: str, target: str, *, met: bool) -> bool:
+    """Print a figure beside its target, and return `met`."""
+    print(f"{label:<62}{figure:>10}   target {target:<9}{'' if met else 'MISSED'}")
     return met
 
 
-def report_search(what: str, place: Place) -> bool:
-    ms, days = search_from_cold(place)
-    what = f"earliest window, {what} (found {days:.0f} days on)"
-    return report(what, f"{ms:.0f} ms", "300 ms", met=ms <= 300)
+def report_search(label: str, location: Location) -> bool:
+    """Time the search for the earliest window, and return whether it met its target."""
+    ms, days = search_from_cold(location)
+    label = f"earliest window, {label} (found {days:.0f} days on)"
+    return report(label, f"{ms:.0f} ms", "300 ms", met=ms <= 300)
 
 
-def prepare(young: Place, old: Place, packed: Place) -> None:
+def prepare(short_history: Location, long_history: Location, packed: Location) -> None:
+    """Fill three databases: with a short history, a long history, and future bookings only."""
     ahead = BOOKINGS // 25
-    fill(young, past=(BOOKINGS - ahead) // 10, ahead=ahead, pause_h=24)
-    fill(old, past=BOOKINGS - ahead, ahead=ahead, pause_h=24)
+    fill(short_history, past=(BOOKINGS - ahead) // 10, ahead=ahead, pause_h=24)
+    fill(long_history, past=BOOKINGS - ahead, ahead=ahead, pause_h=24)
     fill(packed, past=0, ahead=BOOKINGS, pause_h=2)
 
 
-def measure(young: Place, old: Place, packed: Place) -> bool:
-    searches = [report_search("4,000 bookings ahead", old), report_search("all ahead", packed)]
-    young_rate, rate = booking_rates([young, old])
-    growth = young_rate / rate
+def measure(short_history: Location, long_history: Location, packed: Location) -> bool:
+    """Print every figure, and return whether all targets were met."""
+    searches = [
+        report_search("4,000 bookings ahead", long_history),
+        report_search("all ahead", packed),
+    ]
+    short_history_rate, rate = booking_rates([short_history, long_history])
+    growth = short_history_rate / rate
     return all(
         [
             *searches,
@@ -243,12 +287,17 @@ def measure(young: Place, old: Place, packed: Place) -> bool:
 
 
 def main() -> int:
+    """Run the benchmark, and return 1 if a target was missed."""
     parser = argparse.ArgumentParser(description=__doc__.partition("\n")[0])
     parser.add_argument("--database", metavar="URL", help="PostgreSQL, in place of SQLite")
     url = parser.parse_args().database
-    with new_place(url) as young, new_place(url) as old, new_place(url) as packed:
-        prepare(young, old, packed)
-        return 0 if measure(young, old, packed) else 1
+    with (
+        temporary_database(url) as short_history,
+        temporary_database(url) as long_history,
+        temporary_database(url) as packed,
+    ):
+        prepare(short_history, long_history, packed)
+        return 0 if measure(short_history, long_history, packed) else 1
 
 
 if __name__ == "__main__":

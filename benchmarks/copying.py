@@ -1,8 +1,9 @@
-"""`put` against rsync for 2,000 small files and against scp for 200 MB, on OpenSSH loopback hosts.
+"""Times `put` against rsync for 2,000 small files and against scp for 200 MB, over OpenSSH.
 
-Each figure is the median of copies into an empty folder, which take turns and include the login.
-`command` is the whole `hive cluster put` process, which the targets are for. `put` is the library's
-call, without the start of Python. Needs Linux, and Debian's openssh-server and rsync.
+Each figure is the median time of a copy into an empty folder on a loopback host, including the
+login. The tools take turns. `command` is the whole `hive cluster put` process, to which the targets
+apply. `put` is the library call, without Python's start-up. The benchmark needs Linux, and Debian's
+openssh-server and rsync.
 """
 
 import argparse
@@ -34,19 +35,23 @@ Tool = Callable[[Hosts, Path, Path], float]
 
 
 def put(hosts: Hosts, source: Path, copy: Path) -> float:
+    """Return the seconds that `Shell.put` takes, without Python's start-up."""
     return float(hosts.time([sys.executable, "-c", PUT, source, copy]).output)
 
 
 def command(hosts: Hosts, source: Path, copy: Path) -> float:
+    """Return the seconds that the whole `hive cluster put` process takes."""
     return hosts.time([HIVE, "cluster", "put", "-w", "node1", source, copy]).seconds
 
 
 def rsync(hosts: Hosts, source: Path, copy: Path) -> float:
+    """Return the seconds that rsync takes to copy a folder."""
     flags = ["-a", "-e", f"ssh -F {hosts.ssh_config}"]
     return hosts.time([program("rsync"), *flags, f"{source}/", _on_host(hosts, copy)]).seconds
 
 
 def scp(hosts: Hosts, source: Path, copy: Path) -> float:
+    """Return the seconds that scp takes to copy a file."""
     flags = ["-F", str(hosts.ssh_config)]
     return hosts.time([program("scp"), *flags, source, _on_host(hosts, copy)]).seconds
 
@@ -56,14 +61,16 @@ def _on_host(hosts: Hosts, path: Path) -> str:
 
 
 def small_files(path: Path) -> None:
-    chance = random.Random(0)
+    """Write 2,000 random files of up to 8 kB into 40 folders under `path`."""
+    rng = random.Random(0)
     for number in range(2000):
         file = path / f"folder{number % 40}" / f"file{number}.py"
         file.parent.mkdir(parents=True, exist_ok=True)
-        file.write_bytes(chance.randbytes(chance.randrange(100, 8000)))
+        file.write_bytes(rng.randbytes(rng.randrange(100, 8000)))
 
 
 def large_file(path: Path) -> None:
+    """Write 200 MB of random bytes to `path`."""
     path.write_bytes(random.Random(0).randbytes(200_000_000))
 
 
@@ -74,6 +81,7 @@ CASES: dict[str, tuple[str, Callable[[Path], None], Tool]] = {
 
 
 def check_and_remove(source: Path, copy: Path) -> None:
+    """Remove the copy, or exit if it differs from the source."""
     files = [path for path in (source, *source.rglob("*")) if path.is_file()]
     if not all(filecmp.cmp(file, copy / file.relative_to(source), shallow=False) for file in files):
         sys.exit(f"{copy} differs from {source}.")
@@ -82,15 +90,15 @@ def check_and_remove(source: Path, copy: Path) -> None:
 
 def compare(hosts: Hosts, case: str, rounds: int) -> bool:
     """Print the figures, and return whether the command met its target."""
-    title, make, peer = CASES[case]
+    title, create_source, peer = CASES[case]
     source, copy = hosts.folder / case, hosts.home / "copies" / case
-    make(source)
+    create_source(source)
     seconds: dict[Tool, list[float]] = {peer: [], put: [], command: []}
     for tool in list(seconds) * rounds:
         copy.parent.mkdir()
         seconds[tool].append(tool(hosts, source, copy))
         check_and_remove(source, copy)
-    medians = {tool: statistics.median(each) for tool, each in seconds.items()}
+    medians = {tool: statistics.median(times) for tool, times in seconds.items()}
     print(f"{title}: median s, fastest s, times {peer.__name__}")
     for tool, median in medians.items():
         figures = f"{median:7.2f}{min(seconds[tool]):7.2f}{median / medians[peer]:7.2f}"
@@ -101,12 +109,13 @@ def compare(hosts: Hosts, case: str, rounds: int) -> bool:
 
 
 def main() -> int:
+    """Run the benchmark, and return 1 if a target was missed."""
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--cases", nargs="+", choices=CASES, default=list(CASES))
     parser.add_argument("--rounds", type=int, default=7)
-    asked = parser.parse_args()
+    args = parser.parse_args()
     with loopback_hosts(1) as hosts:
-        met = [compare(hosts, case, asked.rounds) for case in asked.cases]
+        met = [compare(hosts, case, args.rounds) for case in args.cases]
     return 0 if all(met) else 1
 
 

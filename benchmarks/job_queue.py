@@ -1,8 +1,8 @@
-"""A seeded month of a busy lab through the real queue, and again first come, first served.
+"""Simulates a busy lab's month with hive's scheduler, and with first come, first served.
 
-Users differ widely in how much they submit. Jobs take from one GPU to eight nodes, some come in
-sweeps, and all end before their limit. Bookings are made hours or days ahead, beside the queue.
-Time passes in steps of half an hour.
+The workload is random but seeded. Users differ widely in how much they submit. Jobs take from one
+GPU to eight nodes, some come in sweeps, and all end within their time limit. Bookings are made
+hours or days ahead, outside the queue. Time passes in steps of half an hour.
 """
 
 import argparse
@@ -27,29 +27,34 @@ from hive.reserve.domain.spans import DAY, HOUR, Edges, overlap, ticks
 from hive.reserve.settings import JobSettings
 
 STEP = HOUR // 2
-GPUS_A_NODE = 8
+GPUS_PER_NODE = 8
 BOOKED_PCT = 10
-"""Of all GPU time."""
-STARVED = 7 * DAY
+"""The percentage of all GPU time that bookings ask for."""
+STARVATION_WAIT = 7 * DAY
 SHAPES = {(1, 1): 52, (2, 1): 16, (4, 1): 14, (8, 1): 13, (8, 2): 3.5, (8, 4): 1.2, (8, 8): 0.3}
 HOURS = {1: 15, 2: 15, 4: 20, 8: 20, 12: 12, 24: 12, 48: 6}
 
-Discipline = Callable[[SchedulingState, Sequence[Entry]], dict[int, Decision]]
+Scheduler = Callable[[SchedulingState, Sequence[Entry]], dict[int, Decision]]
 
 
 @dataclass(frozen=True)
 class Arrival:
+    """A job or booking that a user submits, with the number of ticks for which it really runs."""
+
     entry: Entry
-    takes: int
+    runtime: int
     is_booking: bool = False
 
     @property
     def gpus(self) -> int:
+        """The number of GPUs that it needs on all its nodes together."""
         return self.entry.shape.total(self.entry.pool)
 
 
 @dataclass(frozen=True)
-class Lab:
+class Workload:
+    """A lab's GPUs, and everything that is submitted to them over a number of days."""
+
     catalog: Catalog
     arrivals: list[Arrival]
     days: int
@@ -57,26 +62,31 @@ class Lab:
 
 @dataclass(frozen=True)
 class Outcome:
+    """The GPU utilisation, double bookings and waiting times of one simulation."""
+
     utilisation: float
     overlaps: int
     waits: dict[int, int]
-    """By job. One that never started is missing."""
+    """The wait in ticks, by job id. A job that never started has no entry."""
 
 
-def make_lab(*, users: int, nodes: int, days: int, load: int, seed: int) -> Lab:
-    """`load` is the percentage of all GPU time that jobs and bookings need."""
+def make_lab(*, users: int, nodes: int, days: int, load: int, seed: int) -> Workload:
+    """Generate a lab's GPUs and a random workload for them.
+
+    `load` is the percentage of all GPU time that jobs and bookings need together.
+    """
     gpus = [
         Gpu(id=f"{node}/{index}", node_id=str(node), node=str(node), index=index)
         for node in range(nodes)
-        for index in range(GPUS_A_NODE)
+        for index in range(GPUS_PER_NODE)
     ]
     catalog = Catalog(nodes={g.node_id: g.node for g in gpus}, gpus={g.id: g for g in gpus})
     demand = _Demand(Pool([GpuStatus(gpu=gpu) for gpu in gpus], expiries={}), users, days, seed)
     arrivals = [*demand.until(load - BOOKED_PCT, demand.jobs)]
     arrivals += demand.until(BOOKED_PCT, demand.booking)
-    arrivals.sort(key=lambda one: one.entry.submitted_at)
+    arrivals.sort(key=lambda arrival: arrival.entry.submitted_at)
     numbered = (replace(a, entry=replace(a.entry, id=n, sweep=n)) for n, a in enumerate(arrivals))
-    return Lab(catalog, list(numbered), days)
+    return Workload(catalog, list(numbered), days)
 
 
 class _Demand:
@@ -85,10 +95,10 @@ class _Demand:
         self._users = {f"user{rank}": 1 / rank for rank in range(1, users + 1)}
 
     def until(self, pct: int, make: Callable[[], list[Arrival]]) -> Iterator[Arrival]:
-        left = pct / 100 * len(self._pool.statuses) * self._days * DAY
-        while left > 0:
+        remaining = pct / 100 * len(self._pool.statuses) * self._days * DAY
+        while remaining > 0:
             for arrival in make():
-                left -= arrival.gpus * arrival.takes
+                remaining -= arrival.gpus * arrival.runtime
                 yield arrival
 
     def jobs(self) -> list[Arrival]:
@@ -106,38 +116,42 @@ class _Demand:
         return [Arrival(replace(entry, not_before=start), entry.length, is_booking=True)]
 
     def _entry(self, gpus: int, nodes: int) -> Entry:
-        draw = self._random
-        # Most of it comes by day.
-        hour = draw.uniform(9, 19) if draw.random() < 0.7 else draw.uniform(0, 24)
-        at = int(draw.randrange(self._days) * DAY + hour * HOUR) // STEP * STEP
+        rng = self._random
+        # Most work is submitted during office hours.
+        hour = rng.uniform(9, 19) if rng.random() < 0.7 else rng.uniform(0, 24)
+        at = int(rng.randrange(self._days) * DAY + hour * HOUR) // STEP * STEP
         return Entry(
             id=0,
-            user=draw.choices([*self._users], [*self._users.values()])[0],
+            user=rng.choices([*self._users], [*self._users.values()])[0],
             pool=self._pool,
             shape=Shape(count=gpus, nodes=nodes),
-            length=draw.choices([*HOURS], [*HOURS.values()])[0] * HOUR,
+            length=rng.choices([*HOURS], [*HOURS.values()])[0] * HOUR,
             submitted_at=at,
             waiting_since=at,
         )
 
 
-def fair_share(situation: SchedulingState, queue: Sequence[Entry]) -> dict[int, Decision]:
-    return plan(situation, queue, patience=ticks(JobSettings().patience)).decisions
+def fair_share(state: SchedulingState, queue: Sequence[Entry]) -> dict[int, Decision]:
+    """Schedule the queue with hive's planner and its default settings."""
+    return plan(state, queue, patience=ticks(JobSettings().patience)).decisions
 
 
-def first_come(situation: SchedulingState, queue: Sequence[Entry]) -> dict[int, Decision]:
-    board, decisions = ReservationTable(situation), {}
+def first_come(state: SchedulingState, queue: Sequence[Entry]) -> dict[int, Decision]:
+    """Start jobs in order of submission, and stop at the first that does not fit."""
+    table, decisions = ReservationTable(state), {}
     for entry in queue:
-        if not (slot := board.earliest(entry, board.now, latest=board.now)):
+        if not (slot := table.earliest(entry, table.now, latest=table.now)):
             break
-        board.take(entry, slot)
+        table.take(entry, slot)
         decisions[entry.id] = Decision("start", slot)
     return decisions
 
 
 class Simulation:
-    def __init__(self, lab: Lab, discipline: Discipline) -> None:
-        self._lab, self._discipline = lab, discipline
+    """A replay of a workload through one scheduler, in simulated time."""
+
+    def __init__(self, workload: Workload, scheduler: Scheduler) -> None:
+        self._workload, self._scheduler = workload, scheduler
         self._queue: dict[int, Entry] = {}
         self._held: dict[int, Slot] = {}
         self._used: dict[int, Slot] = {}
@@ -145,116 +159,128 @@ class Simulation:
         self._policy = Policy(Rules())
 
     def run(self) -> Outcome:
-        """It goes on after the last arrival, for as long as a job could wait without starving."""
+        """Replay the workload, and return the outcome.
+
+        If jobs are still queued after the last day, the replay continues for as long as a job may
+        wait without counting as starved.
+        """
         by_time = defaultdict(list)
-        for arrival in self._lab.arrivals:
+        for arrival in self._workload.arrivals:
             by_time[arrival.entry.submitted_at].append(arrival)
-        last = self._lab.days * DAY
+        last = self._workload.days * DAY
         for now in count(0, STEP):
-            if now >= last + (STARVED if self._queue else 0):
+            if now >= last + (STARVATION_WAIT if self._queue else 0):
                 break
-            self._end_what_is_done(now)
+            self._release_finished(now)
             for arrival in by_time[now]:
                 self._admit(arrival, now)
             if self._queue:
-                self._round(now)
+                self._schedule(now)
         return self._outcome()
 
-    def _end_what_is_done(self, now: int) -> None:
+    def _release_finished(self, now: int) -> None:
         for number in [n for n in self._held if n in self._used and self._used[n].end <= now]:
             del self._held[number]
-            entry, slot = self._lab.arrivals[number].entry, self._used[number]
+            entry, slot = self._workload.arrivals[number].entry, self._used[number]
             self._past[entry.user] += [(*slot.span, entry.submitted_at)] * len(slot.gpus)
 
     def _admit(self, arrival: Arrival, now: int) -> None:
         entry = arrival.entry
         if not arrival.is_booking:
             self._queue[entry.id] = entry
-        elif slot := ReservationTable(self._situation(now)).earliest(entry, entry.not_before):
+        elif slot := ReservationTable(self._state(now)).earliest(entry, entry.not_before):
             self._held[entry.id] = self._used[entry.id] = slot
 
-    def _round(self, now: int) -> None:
+    def _schedule(self, now: int) -> None:
         queue = [replace(e, booked=self._held.get(e.id)) for e in self._queue.values()]
-        for number, decision in self._discipline(self._situation(now), queue).items():
+        for number, decision in self._scheduler(self._state(now), queue).items():
             self._held.pop(number, None)
             if decision.slot and decision.action != "wait":
                 self._held[number] = decision.slot
             if decision.slot and decision.action == "start":
                 del self._queue[number]
-                end = decision.slot.start + self._lab.arrivals[number].takes
+                end = decision.slot.start + self._workload.arrivals[number].runtime
                 self._used[number] = replace(decision.slot, end=end)
 
-    def _situation(self, now: int) -> SchedulingState:
+    def _state(self, now: int) -> SchedulingState:
         holds = defaultdict[str, Edges](list)
-        uses = defaultdict(list, {user: list(own) for user, own in self._past.items()})
+        uses = defaultdict(list, {user: list(past) for user, past in self._past.items()})
         for number, slot in sorted(self._held.items(), key=lambda item: item[1].start):
-            entry = self._lab.arrivals[number].entry
+            entry = self._workload.arrivals[number].entry
             for gpu in slot.gpus:
                 holds[gpu.id] += slot.span
                 uses[entry.user].append((*slot.span, entry.submitted_at))
-        catalog = self._lab.catalog
+        catalog = self._workload.catalog
         return SchedulingState(
             now=now, catalog=catalog, policy=self._policy, holds=holds, uses=uses
         )
 
     def _outcome(self) -> Outcome:
-        lab, spans = self._lab, defaultdict(list)
+        workload, spans = self._workload, defaultdict(list)
         for slot in self._used.values():
             for gpu in slot.gpus:
                 spans[gpu.id].append(slot.span)
-        month = 0, lab.days * DAY
-        busy = sum(overlap(one, month) for own in spans.values() for one in own)
+        month = 0, workload.days * DAY
+        busy = sum(overlap(span, month) for used in spans.values() for span in used)
         return Outcome(
-            utilisation=busy / (month[1] * len(lab.catalog.gpus)),
-            overlaps=sum(a[1] > b[0] for own in spans.values() for a, b in pairwise(sorted(own))),
+            utilisation=busy / (month[1] * len(workload.catalog.gpus)),
+            overlaps=sum(a[1] > b[0] for used in spans.values() for a, b in pairwise(sorted(used))),
             waits={
-                number: slot.start - lab.arrivals[number].entry.submitted_at
+                number: slot.start - workload.arrivals[number].entry.submitted_at
                 for number, slot in self._used.items()
-                if not lab.arrivals[number].is_booking
+                if not workload.arrivals[number].is_booking
             },
         )
 
 
-def starved(lab: Lab, outcome: Outcome) -> int:
-    jobs = (one.entry.id for one in lab.arrivals if not one.is_booking)
-    return sum(outcome.waits.get(number, STARVED) >= STARVED for number in jobs)
+def starved(workload: Workload, outcome: Outcome) -> int:
+    """Return the number of jobs that waited a week or more, or never started."""
+    jobs = (arrival.entry.id for arrival in workload.arrivals if not arrival.is_booking)
+    return sum(outcome.waits.get(number, STARVATION_WAIT) >= STARVATION_WAIT for number in jobs)
 
 
-def figures(lab: Lab, outcome: Outcome) -> dict[str, str]:
-    def hours(wanted: Callable[[Arrival], bool]) -> list[float]:
-        return sorted(w / HOUR for n, w in outcome.waits.items() if wanted(lab.arrivals[n]))
+def figures(workload: Workload, outcome: Outcome) -> dict[str, str]:
+    """Return the formatted figures of an outcome, by their label in the printed table."""
 
-    every, large = hours(lambda _: True), hours(lambda one: one.entry.shape.nodes > 1)
-    light = hours(lambda one: int(one.entry.user.removeprefix("user")) > 20)
+    def hours(include: Callable[[Arrival], bool]) -> list[float]:
+        return sorted(w / HOUR for n, w in outcome.waits.items() if include(workload.arrivals[n]))
+
+    all_waits, large = hours(lambda _: True), hours(lambda arrival: arrival.entry.shape.nodes > 1)
+    light = hours(lambda arrival: int(arrival.entry.user.removeprefix("user")) > 20)
     return {
         "GPU time in use": f"{outcome.utilisation:.1%}",
-        "median wait": f"{statistics.median(every):.1f} h",
-        "mean wait": f"{statistics.mean(every):.1f} h",
-        "95th percentile": f"{every[len(every) * 95 // 100]:.1f} h",
-        "longest wait": f"{every[-1]:.1f} h",
+        "median wait": f"{statistics.median(all_waits):.1f} h",
+        "mean wait": f"{statistics.mean(all_waits):.1f} h",
+        "95th percentile": f"{all_waits[len(all_waits) * 95 // 100]:.1f} h",
+        "longest wait": f"{all_waits[-1]:.1f} h",
         "mean, all but the 20 heaviest users": f"{statistics.mean(light or [0]):.1f} h",
         "mean, jobs of several nodes": f"{statistics.mean(large or [0]):.1f} h",
         "longest, jobs of several nodes": f"{max(large, default=0):.1f} h",
         "overlaps (target: 0)": str(outcome.overlaps),
-        "waited a week (target: 0)": str(starved(lab, outcome)),
+        "waited a week (target: 0)": str(starved(workload, outcome)),
     }
 
 
 def main() -> int:
+    """Compare the two schedulers, and return 1 if hive double-booked a GPU or starved a job."""
     parser = argparse.ArgumentParser(description=__doc__)
     for flag, default in {"users": 200, "nodes": 32, "days": 30, "load": 85, "seed": 1}.items():
         parser.add_argument(f"--{flag}", type=int, default=default)
-    lab = make_lab(**vars(parser.parse_args()))
-    bookings = sum(one.is_booking for one in lab.arrivals)
-    jobs, gpus = len(lab.arrivals) - bookings, len(lab.catalog.gpus)
-    print(f"{jobs:,} jobs and {bookings:,} bookings on {gpus} GPUs in {lab.days} days")
-    ours, theirs = (Simulation(lab, each).run() for each in (fair_share, first_come))
+    workload = make_lab(**vars(parser.parse_args()))
+    bookings = sum(arrival.is_booking for arrival in workload.arrivals)
+    jobs, gpus = len(workload.arrivals) - bookings, len(workload.catalog.gpus)
+    print(f"{jobs:,} jobs and {bookings:,} bookings on {gpus} GPUs in {workload.days} days")
+    hive_outcome, baseline_outcome = (
+        Simulation(workload, scheduler).run() for scheduler in (fair_share, first_come)
+    )
     print(f"{'':38}{'hive':>9}{'first come':>12}")
-    for (name, one), other in zip(
-        figures(lab, ours).items(), figures(lab, theirs).values(), strict=True
+    for (name, hive_figure), baseline_figure in zip(
+        figures(workload, hive_outcome).items(),
+        figures(workload, baseline_outcome).values(),
+        strict=True,
     ):
-        print(f"{name:38}{one:>9}{other:>12}")
-    return 1 if ours.overlaps or starved(lab, ours) else 0
+        print(f"{name:38}{hive_figure:>9}{baseline_figure:>12}")
+    return 1 if hive_outcome.overlaps or starved(workload, hive_outcome) else 0
 
 
 if __name__ == "__main__":

@@ -1,4 +1,4 @@
-"""OpenSSH hosts on loopback addresses, and the timing of whole commands against them."""
+"""Starts OpenSSH hosts on loopback addresses, and times whole commands against them."""
 
 import getpass
 import os
@@ -14,22 +14,27 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 HIVE = str(Path(sys.executable).with_name("hive"))
-ADDRESSES_PER_DAEMON = 16  # sshd listens on no more.
+ADDRESSES_PER_DAEMON = 16  # One sshd cannot listen on more addresses than this.
 
 
 @dataclass(frozen=True)
 class Timing:
+    """The time, memory and output of one command."""
+
     seconds: float
     cpu_seconds: float
-    """Of the command and its children, without the servers."""
+    """The CPU time of the command and its children. It excludes the SSH servers."""
     peak_mb: float
-    """Of its largest process."""
+    """The peak memory of the command's largest process."""
     output: str
 
 
 @dataclass(frozen=True)
 class Hosts:
-    """hive knows them as node1, node2 and so on. The other tools take their addresses."""
+    """A set of running loopback hosts, and the folder that holds their keys and config.
+
+    hive knows the hosts as node1, node2 and so on. The other tools use their addresses.
+    """
 
     folder: Path
     addresses: list[str]
@@ -38,16 +43,18 @@ class Hosts:
 
     @property
     def ssh_config(self) -> Path:
+        """The config file with which OpenSSH clients reach the hosts."""
         return self.folder / "ssh_config"
 
     @property
     def home(self) -> Path:
+        """The home folder that logins to all the hosts share."""
         return self.folder / "home"
 
     def time(self, command: Sequence[str | Path], **variables: str) -> Timing:
-        """Run a command from start to exit. It must succeed."""
-        own = {"HOME": str(self.folder / "client"), "HIVE_HOME": str(self.folder)}
-        environment = {"PATH": os.environ["PATH"], **own, **variables}
+        """Run a command and return its timing. Exit if the command fails."""
+        homes = {"HOME": str(self.folder / "client"), "HIVE_HOME": str(self.folder)}
+        environment = {"PATH": os.environ["PATH"], **homes, **variables}
         with tempfile.TemporaryFile("w+") as output:
             started = time.perf_counter()
             process = subprocess.Popen(
@@ -57,13 +64,14 @@ class Hosts:
             seconds = time.perf_counter() - started
             process.returncode = os.waitstatus_to_exitcode(status)
             output.seek(0)
-            said = output.read()
+            text = output.read()
         if process.returncode:
-            sys.exit(f"{command[0]} exited with status {process.returncode}:\n{said[-2000:]}")
-        return Timing(seconds, usage.ru_utime + usage.ru_stime, usage.ru_maxrss * 1024 / 1e6, said)
+            sys.exit(f"{command[0]} exited with status {process.returncode}:\n{text[-2000:]}")
+        return Timing(seconds, usage.ru_utime + usage.ru_stime, usage.ru_maxrss * 1024 / 1e6, text)
 
 
 def program(name: str) -> str:
+    """Return the path of an installed program, or exit if it is missing."""
     return shutil.which(name, path=f"{os.environ['PATH']}:/usr/sbin") or sys.exit(
         f"{name} is not installed."
     )
@@ -71,13 +79,14 @@ def program(name: str) -> str:
 
 @contextmanager
 def loopback_hosts(count: int, *, per_daemon: int = ADDRESSES_PER_DAEMON) -> Iterator[Hosts]:
+    """Start `count` hosts, `per_daemon` on each sshd, and stop them when the block ends."""
     with tempfile.TemporaryDirectory(prefix="hive-hosts-") as folder, ExitStack() as daemons:
         addresses = [f"127.1.{number // 250}.{number % 250 + 1}" for number in range(count)]
         hosts = Hosts(Path(folder), addresses, free_port())
         _make_keys(hosts)
         _configure_clients(hosts)
         for first in range(0, count, per_daemon):
-            daemon = _serve(hosts, addresses[first : first + per_daemon])
+            daemon = _start_sshd(hosts, addresses[first : first + per_daemon])
             hosts.daemon_pids.append(daemon.pid)
             daemons.callback(daemon.wait)
             daemons.callback(daemon.terminate)
@@ -87,6 +96,7 @@ def loopback_hosts(count: int, *, per_daemon: int = ADDRESSES_PER_DAEMON) -> Ite
 
 
 def free_port() -> int:
+    """Return a loopback TCP port that is not in use."""
     with socket.create_server(("127.0.0.1", 0)) as listener:
         return int(listener.getsockname()[1])
 
@@ -96,12 +106,15 @@ def _make_keys(hosts: Hosts) -> None:
         keygen = [program("ssh-keygen"), "-q", "-t", "ed25519", "-N", "", "-f"]
         subprocess.run([*keygen, hosts.folder / name], check=True)
     host_key = (hosts.folder / "host_key.pub").read_text()
-    pins = (f"[{address}]:{hosts.port} {host_key}" for address in hosts.addresses)
-    (hosts.folder / "known_hosts").write_text("".join(pins))
+    known_hosts = (f"[{address}]:{hosts.port} {host_key}" for address in hosts.addresses)
+    (hosts.folder / "known_hosts").write_text("".join(known_hosts))
 
 
 def _configure_clients(hosts: Hosts) -> None:
-    """OpenSSH gets the algorithms that hive uses. Its default key exchange is four times slower."""
+    """Write the config files of OpenSSH's client and of hive.
+
+    OpenSSH is given hive's algorithms, since its default key exchange is four times slower.
+    """
     folder = hosts.folder
     hosts.home.mkdir()
     (folder / "client").mkdir()
@@ -121,7 +134,7 @@ def _configure_clients(hosts: Hosts) -> None:
     )
 
 
-def _serve(hosts: Hosts, addresses: Sequence[str]) -> subprocess.Popen[bytes]:
+def _start_sshd(hosts: Hosts, addresses: Sequence[str]) -> subprocess.Popen[bytes]:
     if os.getuid() == 0:
         Path("/run/sshd").mkdir(exist_ok=True)
     config = hosts.folder / f"sshd-{addresses[0]}"

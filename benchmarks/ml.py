@@ -1,8 +1,8 @@
-"""hive.ml on the CPU against its peers.
+"""Times hive.ml on the CPU against other libraries.
 
-Each contender has a process of its own and a warm-up, and they take turns. A figure is the best
-round. The limit is the time that the job's arithmetic or its reading alone would take, at this
-machine's measured rates. Needs Debian's dataset-fashion-mnist.
+Each contender runs in its own process after a warm-up, and the contenders take turns. Each figure
+is the fastest round. The limit is the time that the job's arithmetic or its memory reads alone
+would take, at this machine's measured rates. The benchmark needs Debian's dataset-fashion-mnist.
 """
 
 import argparse
@@ -34,14 +34,18 @@ SETTLE_SECONDS = 0.15
 
 @dataclass(frozen=True)
 class Machine:
+    """A machine's float32 operations per second and bytes read per second."""
+
     flops: float
     bandwidth: float
 
     def limit(self, job: Job) -> float:
+        """Return the fewest seconds in which this machine could do the job."""
         return max(job.flops / self.flops, job.traffic / self.bandwidth)
 
 
 def measure_machine() -> Machine:
+    """Measure the speed of a matrix product, and of reading memory on all cores."""
     square, cores = np.ones((3000, 3000), np.float32), os.cpu_count() or 1
     flops = 2 * len(square) ** 3 / best_of(5, lambda: square @ square)
     time.sleep(SETTLE_SECONDS)
@@ -52,43 +56,48 @@ def measure_machine() -> Machine:
 
 
 def best_of(rounds: int, work: Callable[[], object]) -> float:
-    moments = [time.perf_counter()]
+    """Call `work` `rounds` times, and return the seconds of the fastest call."""
+    timestamps = [time.perf_counter()]
     for _ in range(rounds):
         work()
-        moments.append(time.perf_counter())
-    return float(np.diff(moments).min())
+        timestamps.append(time.perf_counter())
+    return float(np.diff(timestamps).min())
 
 
 def contenders(job: Job) -> list[Peer]:
+    """Return hive, hive on a tenth of the rows if the job checks scaling, and the peers."""
     return [Peer(HIVE, job.hive), *[Peer(TENTH, job.hive)] * job.scaling, *job.peers]
 
 
 def serve(job: Job, name: str, folder: Path) -> None:
     """Run in a contender's process, and do one timed run for each line of input."""
     warnings.simplefilter("ignore")
-    answers, sys.stdout = sys.stdout, sys.stderr
+    replies, sys.stdout = sys.stdout, sys.stderr
     run = next(peer.run for peer in contenders(job) if peer.name == name)
     arrays = {path.stem: np.load(path) for path in (folder / "data").iterdir()}
     if name == TENTH:
         arrays = first_rows(arrays, len(arrays["X"]) // 10)
     run(**first_rows(arrays, WARM_UP_ROWS))
-    print("ready", file=answers, flush=True)
+    print("ready", file=replies, flush=True)
     for _ in sys.stdin:
         started = time.perf_counter()
         result = run(**arrays)
         seconds = time.perf_counter() - started
         np.save(folder / f"{name}.npy", result)
-        print(seconds, file=answers, flush=True)
+        print(seconds, file=replies, flush=True)
 
 
 def first_rows(arrays: dict[str, Array], rows: int) -> dict[str, Array]:
+    """Return the arrays with `X` and `y` cut to their first `rows` rows."""
     return {name: array[:rows] if name in ("X", "y") else array for name, array in arrays.items()}
 
 
 @contextmanager
-def started(python: str, job: Job, name: str, folder: Path) -> Iterator[Callable[[], float]]:
+def start_contender(
+    python: str, job: Job, name: str, folder: Path
+) -> Iterator[Callable[[], float]]:
     """Start a contender, and yield a function that runs it once and returns the seconds."""
-    # Unless it is told, faiss's own OpenBLAS takes newer processors for very old ones.
+    # Without OPENBLAS_CORETYPE, faiss's own OpenBLAS mistakes new processors for very old ones.
     kernel = next(
         (pool["architecture"] for pool in threadpool_info() if "architecture" in pool), ""
     )
@@ -98,31 +107,32 @@ def started(python: str, job: Job, name: str, folder: Path) -> Iterator[Callable
         command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True, env=environment
     ) as process:
 
-        def answer() -> str:
+        def read_reply() -> str:
             assert process.stdout
             return process.stdout.readline() or sys.exit(f"{name} failed on {job.name}.")
 
         def run() -> float:
             time.sleep(SETTLE_SECONDS)
             print(file=process.stdin, flush=True)
-            return float(answer())
+            return float(read_reply())
 
-        answer()
+        read_reply()
         yield run
 
 
 def time_contenders(
-    job: Job, entrants: list[Peer], folder: Path, args: argparse.Namespace
+    job: Job, participants: list[Peer], folder: Path, args: argparse.Namespace
 ) -> dict[str, float]:
-    best = {peer.name: np.inf for peer in entrants}
+    """Run the contenders in turns, and return the fastest seconds of each by name."""
+    best = {peer.name: np.inf for peer in participants}
     with ExitStack() as stack:
         runs = {}
-        for peer in entrants:
+        for peer in participants:
             python = args.peers if peer in job.peers else sys.executable
-            runs[peer.name] = stack.enter_context(started(python, job, peer.name, folder))
+            runs[peer.name] = stack.enter_context(start_contender(python, job, peer.name, folder))
         for turn in range(args.rounds):
-            for peer in entrants:
-                # Beyond a few seconds, further rounds cost more than they tell.
+            for peer in participants:
+                # A contender that has run for several seconds gains little from more rounds.
                 if not turn or not (peer.once or turn * best[peer.name] > 6):
                     best[peer.name] = min(best[peer.name], runs[peer.name]())
     return best
@@ -130,19 +140,19 @@ def time_contenders(
 
 def compare(job: Job, machine: Machine, args: argparse.Namespace) -> bool:
     """Print the figures, and return whether every target is met with equal results."""
-    entrants = [peer for peer in contenders(job) if not (args.quick and peer.once)]
+    participants = [peer for peer in contenders(job) if not (args.quick and peer.once)]
     with tempfile.TemporaryDirectory() as name:
         folder, arrays = Path(name), job.data()
         (folder / "data").mkdir()
         for key, array in arrays.items():
             np.save(folder / "data" / key, array)
-        seconds = time_contenders(job, entrants, folder, args)
+        seconds = time_contenders(job, participants, folder, args)
         results = {name: np.load(folder / f"{name}.npy") for name in seconds if name != TENTH}
     if job.judge:
         results = {name: job.judge(result, **arrays) for name, result in results.items()}
     limit, met = machine.limit(job), []
     print(f"\n{job.title}: best s, share of the limit of {limit:.3f} s")
-    for peer in entrants:
+    for peer in participants:
         line = f"  {peer.name:30}{seconds[peer.name]:8.3f}"
         if peer.name == TENTH:
             growth = seconds[HIVE] / seconds[TENTH]
@@ -161,6 +171,7 @@ def compare(job: Job, machine: Machine, args: argparse.Namespace) -> bool:
 
 
 def main() -> int:
+    """Run the benchmark, and return 1 if a target was missed or results differ."""
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--jobs", nargs="+", choices=JOBS, default=list(JOBS))
     parser.add_argument("--rounds", type=int, default=7)

@@ -19,21 +19,25 @@ def overlapping_clusters() -> dict[str, Array]:
 
 
 def fashion_clusters() -> dict[str, Array]:
+    """Return the Fashion-MNIST images, with the first ten as initial centres."""
     X = fashion_mnist()["X"]
     return {"X": X, "start": X[:10].copy()}
 
 
 def random_rows() -> dict[str, Array]:
+    """Return 200,000 random rows to search, and 2,000 queries."""
     rows = np.random.default_rng(0).standard_normal((202_000, 128), np.float32)
     return {"X": rows[2000:], "queries": rows[:2000]}
 
 
 def fashion_rows() -> dict[str, Array]:
+    """Return the Fashion-MNIST training images to search, and its test images as queries."""
     images = fashion_mnist()
     return {"X": images["X"], "queries": images["queries"]}
 
 
 def hive_kmeans(X: Array, start: Array) -> Any:
+    """Return the centres that hive's k-means reaches from `start`."""
     from hive.ml import KMeans
 
     model = KMeans(len(start), init=start, max_iter=ITERATIONS, tol=0, device="cpu")
@@ -41,6 +45,7 @@ def hive_kmeans(X: Array, start: Array) -> Any:
 
 
 def sklearn_kmeans(algorithm: str, X: Array, start: Array) -> Any:
+    """Return the centres that a k-means algorithm of scikit-learn reaches from `start`."""
     from sklearn.cluster import KMeans
 
     model = KMeans(len(start), init=start, max_iter=ITERATIONS, tol=0, algorithm=algorithm)
@@ -48,6 +53,7 @@ def sklearn_kmeans(algorithm: str, X: Array, start: Array) -> Any:
 
 
 def dask_ml_kmeans(X: Array, start: Array) -> Any:
+    """Return the centres that dask-ml's k-means reaches from `start`."""
     from dask_ml.cluster import KMeans
 
     model = KMeans(len(start), init=start, max_iter=ITERATIONS, tol=0)
@@ -55,12 +61,14 @@ def dask_ml_kmeans(X: Array, start: Array) -> Any:
 
 
 def hive_neighbors(X: Array, queries: Array) -> Any:
+    """Return the indices of each query's nearest rows, computed by hive."""
     from hive.ml import NearestNeighbors
 
     return NearestNeighbors(NEIGHBORS, device="cpu").fit(X).kneighbors(queries)[1]
 
 
 def faiss_neighbors(X: Array, queries: Array) -> Any:
+    """Return the indices of each query's nearest rows, computed by faiss."""
     import faiss
 
     return faiss.knn(queries, X, NEIGHBORS)[1]
@@ -77,6 +85,7 @@ def missed_fraction(actual: Array, expected: Array) -> float:
 
 
 def kmeans(name: str, title: str, data: Any, rows: int, width: int, clusters: int) -> Job:
+    """Build a job that compares hive's k-means with scikit-learn's and dask-ml's."""
     passes = ITERATIONS + 1
     return Job(
         name,
@@ -97,6 +106,7 @@ def kmeans(name: str, title: str, data: Any, rows: int, width: int, clusters: in
 
 
 def neighbors(name: str, title: str, data: Any, rows: int, width: int, queries: int) -> Job:
+    """Build a job that compares hive's exact neighbour search with faiss's."""
     return Job(
         name,
         f"Exact neighbours, {title}, {queries:,} queries, k={NEIGHBORS}",

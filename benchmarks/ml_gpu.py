@@ -1,8 +1,8 @@
-"""hive.ml on a GPU, against the same job in PyTorch and against the card's limit.
+"""Times hive.ml on a GPU, against the same job in PyTorch and against the card's limit.
 
 The data is on the GPU before the clock starts. The limit is the time that the job's arithmetic or
-its reading alone would take, at the card's measured rates. There is no speed target yet, since
-this has never run: it fails only if the results differ. Needs CuPy and a CUDA build of PyTorch.
+its reading alone would take, at the card's measured rates. There is no speed target, since
+this has never run: it fails only if the results differ. It needs CuPy and a CUDA build of PyTorch.
 """
 
 import argparse
@@ -26,6 +26,8 @@ CLUSTERS, QUERIES, COMPONENTS, NEWTON_STEPS = 64, 2000, 16, 6
 
 @dataclass(frozen=True)
 class Job:
+    """A computation in hive and in PyTorch, with its data's shape and its cost."""
+
     rows: int
     width: int
     hive: Callable[[Any, Any], Any]
@@ -36,11 +38,13 @@ class Job:
 
 
 def hive_kmeans(X: Any, _: Any) -> Any:
+    """Return the centres that hive's k-means reaches from the first rows."""
     model = ml.KMeans(CLUSTERS, init=X[:CLUSTERS], max_iter=ITERATIONS, tol=0)
     return model.fit(X).cluster_centers_
 
 
 def torch_kmeans(X: Any, _: Any) -> Any:
+    """Return the centres that Lloyd's algorithm in PyTorch reaches from the first rows."""
     centers = X[:CLUSTERS]
     for _ in range(ITERATIONS):
         labels = torch.addmm(centers.square().sum(1) / 2, X, centers.T, alpha=-1).argmin(1)
@@ -50,10 +54,12 @@ def torch_kmeans(X: Any, _: Any) -> Any:
 
 
 def hive_neighbors(X: Any, _: Any) -> Any:
+    """Return the indices of the first rows' neighbours among the rest, computed by hive."""
     return ml.NearestNeighbors(NEIGHBORS).fit(X[QUERIES:]).kneighbors(X[:QUERIES])[1]
 
 
 def torch_neighbors(X: Any, _: Any) -> Any:
+    """Return the indices of the first rows' neighbours among the rest, computed by PyTorch."""
     rows = X[QUERIES:]
     halves = rows.square().sum(1) / 2
     scores = (torch.addmm(halves, batch, rows.T, alpha=-1) for batch in X[:QUERIES].split(250))
@@ -61,27 +67,33 @@ def torch_neighbors(X: Any, _: Any) -> Any:
 
 
 def hive_least_squares(X: Any, y: Any) -> Any:
+    """Return the coefficients of hive's linear regression."""
     return ml.LinearRegression().fit(X, y).coef_
 
 
 def torch_least_squares(X: Any, y: Any) -> Any:
+    """Return the coefficients that solve the normal equations in PyTorch."""
     centered = X - X.mean(0)
     return torch.linalg.solve(centered.T @ centered, centered.T @ y)
 
 
 def hive_pca(X: Any, _: Any) -> Any:
+    """Return the variances of the principal components, computed by hive."""
     return ml.PCA(COMPONENTS).fit(X).explained_variance_
 
 
 def torch_pca(X: Any, _: Any) -> Any:
+    """Return the largest eigenvalues of the covariance matrix, computed by PyTorch."""
     return torch.linalg.eigh(torch.cov(X.T)).eigenvalues.flip(0)[:COMPONENTS]
 
 
 def hive_logistic(X: Any, y: Any) -> Any:
+    """Return the coefficients of hive's logistic regression on the sign of `y`."""
     return ml.LogisticRegression(fit_intercept=False).fit(X, y > 0).coef_[0]
 
 
 def torch_logistic(X: Any, y: Any) -> Any:
+    """Return the coefficients of a logistic regression by Newton's method in PyTorch."""
     coef, identity = torch.zeros_like(X[0]), torch.eye(X.shape[1], device=X.device)
     for _ in range(NEWTON_STEPS):
         probabilities = torch.sigmoid(X @ coef)
@@ -128,6 +140,7 @@ def measure_card() -> tuple[float, float]:
 
 
 def data_for(rows: int, width: int) -> tuple[Any, Any]:
+    """Return clustered random rows and a noisy linear target, both on the GPU."""
     torch.manual_seed(0)
     normal = partial(torch.randn, device="cuda")
     X = normal(rows, width) + 0.5 * normal(CLUSTERS, width)[torch.randint(CLUSTERS, (rows,))]
@@ -135,6 +148,7 @@ def data_for(rows: int, width: int) -> tuple[Any, Any]:
 
 
 def compare(name: str, scale: float, card: tuple[float, float]) -> bool:
+    """Print the times of one job, and return whether hive and PyTorch agree on its result."""
     job = JOBS[name]
     X, y = data_for(int(job.rows * scale), job.width)
     shared = [devices.cupy().from_dlpack(tensor) for tensor in (X, y)]
@@ -152,6 +166,7 @@ def compare(name: str, scale: float, card: tuple[float, float]) -> bool:
 
 
 def main() -> int:
+    """Run the benchmark, and return 1 if any results differ."""
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--jobs", nargs="+", choices=JOBS, default=list(JOBS))
     parser.add_argument("--scale", type=float, default=4, help="times the CPU benchmark's rows")

@@ -1,4 +1,4 @@
-"""What a job of the ml benchmark is, and the real data that some of them share."""
+"""Defines the jobs and peers of the ml benchmark, and loads the real data that some jobs share."""
 
 import gzip
 import sys
@@ -14,11 +14,13 @@ FASHION_MNIST = Path("/usr/share/datasets/fashion-mnist")
 
 Array = NDArray[Any]
 Contender = Callable[..., Any]
-"""Takes a job's arrays by name, and gives the result to compare. It imports its own library."""
+"""A function that imports its library, takes a job's arrays by name and returns the result."""
 
 
 @dataclass(frozen=True)
 class Peer:
+    """An implementation of a job that is timed beside hive's."""
+
     name: str
     run: Contender
     target: float | None = None
@@ -29,6 +31,8 @@ class Peer:
 
 @dataclass(frozen=True)
 class Job:
+    """A computation to time, with its data, its contenders and the check that they agree."""
+
     name: str
     title: str
     data: Callable[[], dict[str, Array]]
@@ -42,14 +46,16 @@ class Job:
     scaling: bool = False
     """Whether to time a tenth of the rows as well."""
     judge: Callable[..., Array] | None = None
-    """Turns a result and the job's arrays into what is compared, outside the timing."""
+    """An untimed function that turns a result and the job's arrays into the value to compare."""
 
 
 def relative_difference(actual: Array, expected: Array) -> float:
+    """Return the largest difference as a fraction of the largest expected magnitude."""
     return float(np.abs(actual - expected).max() / np.abs(expected).max())
 
 
 def fashion_mnist() -> dict[str, Array]:
+    """Return the training images as `X`, their labels as `y` and the test images as `queries`."""
     if not FASHION_MNIST.exists():
         sys.exit(f"{FASHION_MNIST} is missing. Install Debian's dataset-fashion-mnist.")
     return {

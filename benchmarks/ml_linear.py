@@ -11,6 +11,7 @@ COMPONENTS = 16
 
 
 def regression_data() -> dict[str, Array]:
+    """Return 2M x 100 random rows and a noisy linear target."""
     random = np.random.default_rng(0)
     X = random.standard_normal((2_000_000, 100), np.float32)
     noise = random.standard_normal(len(X), np.float32)
@@ -18,6 +19,7 @@ def regression_data() -> dict[str, Array]:
 
 
 def pca_data() -> dict[str, Array]:
+    """Return 1M x 128 random rows whose principal components have decreasing variances."""
     random = np.random.default_rng(0)
     rotation = np.linalg.qr(random.standard_normal((128, 128)))[0]
     mixing = (0.95 ** np.arange(128)[:, None] * rotation).astype(np.float32)
@@ -25,7 +27,7 @@ def pca_data() -> dict[str, Array]:
 
 
 def classification_data() -> dict[str, Array]:
-    """Neighbouring columns have a correlation of 0.5."""
+    """Return 1M x 50 rows in two classes, with a correlation of 0.5 between adjacent columns."""
     random = np.random.default_rng(0)
     correlation = 0.5 ** np.abs(np.subtract.outer(np.arange(50), np.arange(50)))
     mixing = np.linalg.cholesky(correlation).T.astype(np.float32)
@@ -35,14 +37,17 @@ def classification_data() -> dict[str, Array]:
 
 
 def fashion_classes() -> dict[str, Array]:
+    """Return the Fashion-MNIST training images and their labels."""
     return {name: array for name, array in fashion_mnist().items() if name != "queries"}
 
 
 def fashion_numbers() -> dict[str, Array]:
+    """Return the Fashion-MNIST training images, with the labels as a regression target."""
     return {name: array.astype(np.float32) for name, array in fashion_classes().items()}
 
 
 def fashion_images() -> dict[str, Array]:
+    """Return the Fashion-MNIST training images without labels."""
     return {"X": fashion_mnist()["X"]}
 
 
@@ -55,19 +60,23 @@ def linear(module: str, estimator: str, X: Array, y: Array, **parameters: Any) -
 
 
 def least_squares(library: str, **parameters: Any) -> "partial[Array]":
+    """Return a contender that fits the library's LinearRegression."""
     return partial(linear, f"{library}.linear_model", "LinearRegression", **parameters)
 
 
 def logistic(library: str, **parameters: Any) -> "partial[Array]":
+    """Return a contender that fits the library's LogisticRegression."""
     return partial(linear, f"{library}.linear_model", "LogisticRegression", **parameters)
 
 
 def pca(library: str, X: Array, **parameters: Any) -> Array:
+    """Fit the library's PCA, and return the variances of the components."""
     model = import_module(f"{library}.decomposition").PCA(COMPONENTS, **parameters)
     return np.asarray(model.fit(in_chunks(X) if library == "dask_ml" else X).explained_variance_)
 
 
 def squared_error(model: Array, X: Array, y: Array) -> Array:
+    """Return the mean squared error of a model that `linear` returned."""
     errors = X @ model[0, :-1].astype(np.float32) + model[0, -1] - y
     return np.array(np.mean(errors**2, dtype=np.float64))
 
@@ -82,6 +91,7 @@ def penalised_log_loss(model: Array, X: Array, y: Array) -> Array:
 
 
 def least_squares_job(name: str, title: str, data: Any, rows: int, width: int) -> Job:
+    """Build a job that compares hive's least squares with scikit-learn-intelex's and dask-ml's."""
     dask_ml = least_squares("dask_ml", solver="lbfgs", C=1e12)
     return Job(
         name,
@@ -102,6 +112,7 @@ def least_squares_job(name: str, title: str, data: Any, rows: int, width: int) -
 
 
 def pca_job(name: str, title: str, data: Any, rows: int, width: int) -> Job:
+    """Build a job that compares hive's PCA with scikit-learn's and dask-ml's."""
     dask_ml = partial(pca, "dask_ml", svd_solver="randomized", iterated_power=4, random_state=0)
     return Job(
         name,
@@ -121,6 +132,7 @@ def pca_job(name: str, title: str, data: Any, rows: int, width: int) -> Job:
 
 
 def scikit_learn(solver: str, *, once: bool = False) -> Peer:
+    """Return scikit-learn's logistic regression with the given solver as a peer."""
     run = logistic("sklearn", solver=solver, max_iter=10_000)
     return Peer(f"scikit-learn, {solver}", run, target=2, once=once)
 

@@ -1,4 +1,4 @@
-"""`hive ml fit` over SSH, on one Parquet file that is four times the memory of all its workers."""
+"""Times `hive ml fit` over SSH, on a Parquet file four times the size of the workers' memory."""
 
 import sys
 from pathlib import Path
@@ -18,6 +18,7 @@ MAX_MEMORY_GROWTH = 1.2
 
 
 def main() -> int:
+    """Fit a tenth of the data and then all of it, and return 1 if a target was missed."""
     with loopback_hosts(WORKERS) as hosts:
         path = hosts.folder / "rows.parquet"
         small, large = _fit(hosts, path, FILE_BYTES // 10), _fit(hosts, path, FILE_BYTES)
@@ -45,12 +46,15 @@ def main() -> int:
 def _fit(hosts: Hosts, path: Path, size: int) -> Timing:
     _write(path, size)
     model = ["--target", "value", "--set", "device=cpu", "-o", str(path.with_suffix(".npz"))]
-    place = ["--on", "all", "--memory-limit", f"{WORKER_BYTES}B"]
-    return hosts.time([HIVE, "ml", "fit", "linear-regression", path, *model, *place])
+    placement = ["--on", "all", "--memory-limit", f"{WORKER_BYTES}B"]
+    return hosts.time([HIVE, "ml", "fit", "linear-regression", path, *model, *placement])
 
 
 def _write(path: Path, size: int) -> None:
-    """Every row group has the same X, which is slow to draw, and noise of its own."""
+    """Write a Parquet file of at least `size` bytes.
+
+    Generating X is slow, so every row group has the same X and only the noise differs.
+    """
     import pyarrow
     import pyarrow.parquet
 

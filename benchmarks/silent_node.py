@@ -1,4 +1,4 @@
-"""How long `hive reserve` takes to book and to submit while one of three nodes is silent.
+"""Measures how long `hive reserve` takes to book and submit while one of three nodes is silent.
 
 The whole commands are timed, against `hive reserve serve` with default settings. The node goes
 silent when all processes of its sshd are stopped, so that it neither answers nor refuses. A second
@@ -27,8 +27,8 @@ from loopback_hosts import HIVE, Hosts, loopback_hosts
 TARGET_RATIO = 1.5
 PASSWORD = "only for a benchmark"
 FIRST_SECONDS = 30
-"""Until then the watcher's last reading of the silent node may still count as fresh."""
-POLLS_A_SECOND = 2
+"""For this long, the watcher's last reading of the silent node may still count as fresh."""
+POLLS_PER_SECOND = 2
 
 COMMANDS = {
     "book on a named node": "1 --for 1m --on node2",
@@ -69,6 +69,7 @@ class Team:
         )
 
     def reserve(self, arguments: str) -> float:
+        """Run `hive reserve` with these arguments as the member, and return the seconds taken."""
         return self.hosts.time([HIVE, "reserve", *arguments.split()], HIVE_HOME=self._home).seconds
 
     def warm_up(self) -> None:
@@ -80,6 +81,7 @@ class Team:
 
 
 def wait_until(condition: Callable[[], object]) -> None:
+    """Wait until `condition()` is true, or exit after two minutes."""
     deadline = time.monotonic() + 120
     while not condition():
         if time.monotonic() > deadline:
@@ -89,14 +91,17 @@ def wait_until(condition: Callable[[], object]) -> None:
 
 @contextmanager
 def serving(hosts: Hosts) -> Iterator[Team]:
+    """Give the hosts simulated GPUs, start a server for them, and yield its team."""
     (tool := hosts.home / "bin/nvidia-smi").parent.mkdir()
     tool.write_text(NVIDIA_SMI)
     tool.chmod(0o755)
-    own = {"HOME": str(hosts.folder / "client"), "HIVE_HOME": str(hosts.folder)}
+    homes = {"HOME": str(hosts.folder / "client"), "HIVE_HOME": str(hosts.folder)}
     command, log = [HIVE, "reserve", "serve", "--port", "0"], hosts.folder / "server.log"
     with (
         log.open("w") as output,
-        subprocess.Popen(command, env=own | {"PATH": os.environ["PATH"]}, stderr=output) as server,
+        subprocess.Popen(
+            command, env=homes | {"PATH": os.environ["PATH"]}, stderr=output
+        ) as server,
     ):
         try:
             wait_until(lambda: server.poll() is not None or "Watching " in log.read_text())
@@ -107,7 +112,8 @@ def serving(hosts: Hosts) -> Iterator[Team]:
 
 
 @contextmanager
-def stopped(pid: int) -> Iterator[None]:
+def suspended(pid: int) -> Iterator[None]:
+    """Suspend a process and all its descendants until the block ends."""
     (daemon := psutil.Process(pid)).suspend()
     processes = [daemon, *daemon.children(recursive=True)]
     try:
@@ -123,18 +129,18 @@ def stopped(pid: int) -> Iterator[None]:
 
 @contextmanager
 def polling(team: Team, path: str) -> Iterator[None]:
-    """Ask for the path again and again, as a script would that gives up on each after 5 s."""
+    """Request `path` twice a second in the background, like a script with a 5 s timeout."""
     done = threading.Event()
 
-    def ask() -> None:
+    def poll() -> None:
         with suppress(httpx.TransportError):
             team.api.get(path, timeout=5)
 
-    def keep_asking() -> None:
-        while not done.wait(1 / POLLS_A_SECOND):
-            threading.Thread(target=ask, daemon=True).start()
+    def keep_polling() -> None:
+        while not done.wait(1 / POLLS_PER_SECOND):
+            threading.Thread(target=poll, daemon=True).start()
 
-    threading.Thread(target=keep_asking, daemon=True).start()
+    threading.Thread(target=keep_polling, daemon=True).start()
     try:
         yield
     finally:
@@ -142,7 +148,10 @@ def polling(team: Team, path: str) -> Iterator[None]:
 
 
 def take_turns(affected: Team, healthy: Team, seconds: float) -> Times:
-    """Time whole rounds of the commands. The one that depends on every node comes first."""
+    """Time rounds of all commands on both servers for about `seconds`.
+
+    Each round starts with the command that depends on every node.
+    """
     times: Times = defaultdict(list)
     deadline = time.monotonic() + seconds
     while time.monotonic() < deadline:
@@ -163,7 +172,7 @@ def measure(later_seconds: float) -> dict[str, Times]:
         for team in teams:
             team.warm_up()
             stack.enter_context(polling(team, "jobs/1/log"))
-        with stopped(affected.hosts.daemon_pids[0]):
+        with suspended(affected.hosts.daemon_pids[0]):
             return {
                 f"the first {FIRST_SECONDS} s": take_turns(affected, healthy, FIRST_SECONDS),
                 "later": take_turns(affected, healthy, later_seconds),
@@ -171,6 +180,7 @@ def measure(later_seconds: float) -> dict[str, Times]:
 
 
 def main() -> int:
+    """Run the benchmark, and return 1 if a ratio misses the target."""
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--seconds", type=float, default=35, help="How long the later phase lasts.")
     phases = measure(parser.parse_args().seconds)

@@ -1,4 +1,4 @@
-"""The CPU time of `hive --help` against that of `python -c pass`, taking turns."""
+"""Compares the CPU time of `hive --help` with that of `python -c pass`, run in turns."""
 
 import os
 import statistics
@@ -15,6 +15,7 @@ HELP = [str(Path(sys.executable).with_name("hive")), "--help"]
 
 
 def cpu_ms(command: list[str]) -> float:
+    """Run a command, and return its user and system CPU time in milliseconds."""
     process = subprocess.Popen(command, stdout=subprocess.DEVNULL)
     _, status, usage = os.wait4(process.pid, 0)
     process.returncode = os.waitstatus_to_exitcode(status)
@@ -24,12 +25,14 @@ def cpu_ms(command: list[str]) -> float:
 
 
 def heavy_imports() -> set[str]:
+    """Return the slow libraries that `hive --help` imports."""
     tracing = os.environ | {"PYTHONPROFILEIMPORTTIME": "1"}
     trace = subprocess.run(HELP, env=tracing, capture_output=True, text=True, check=True).stderr
     return HEAVY & {line.rpartition("|")[2].strip() for line in trace.splitlines()}
 
 
 def main() -> int:
+    """Run the benchmark, and return 1 if start-up is too slow or imports a slow library."""
     heavy = heavy_imports()
     rounds = [(cpu_ms(BARE), cpu_ms(HELP)) for _ in range(ROUNDS)]
     bare, hive = map(statistics.median, zip(*rounds, strict=True))

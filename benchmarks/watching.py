@@ -1,9 +1,9 @@
-"""What `hive reserve serve` costs while it watches 128 OpenSSH nodes of 8 simulated GPUs every 5 s.
+"""Measures the cost of watching 128 OpenSSH nodes of 8 simulated GPUs every 5 s.
 
-Six GPUs of each node have a process, and all are booked; on every eighth node by someone else, who
-is told so. The history starts with readings that fall due for thinning at the usual rate. Only the
-server's own process is measured, although the nodes run on this machine too. Needs Linux and
-Debian's openssh-server.
+Six GPUs of each node have a process, and all GPUs are booked. On every eighth node the bookings
+belong to another user, so the watcher sends notices. The history starts with readings that fall due
+for thinning at the usual rate. Only the process of `hive reserve serve` is measured, although the
+nodes run on this machine too. The benchmark needs Linux and Debian's openssh-server.
 """
 
 import argparse
@@ -49,13 +49,16 @@ done
 
 @dataclass(frozen=True)
 class Cost:
+    """The server's use of CPU and memory, and the share of the due readings that it took."""
+
     cores: float
     memory_mb: list[float]
-    """Each second's."""
+    """The server's resident memory, sampled once a second."""
     share_read: float
 
 
-def furnish(tx: Transaction, hosts: Hosts, seconds: int) -> None:
+def fill_database(tx: Transaction, hosts: Hosts, seconds: int) -> None:
+    """Register and book every GPU, and add history that falls due for thinning during the run."""
     due = moment(tick(tx.now) - THINNINGS[0].age - THINNINGS[0].into)
     process = ProcessSample(user="ann", program="python", memory_mib=1000)
     figures = {"utilization_pct": 90, "memory_used_mib": 900, "power_w": 500, "temperature_c": 60}
@@ -72,19 +75,20 @@ def furnish(tx: Transaction, hosts: Hosts, seconds: int) -> None:
             tx.bookings.add(
                 Booking(id=0, user=user, title=None, holds=holds, as_of=tx.now, created_at=tx.now)
             )
-        seen = tuple(GpuSample(id=gpu.id, processes=(process,), **figures) for gpu in gpus)
+        gpu_samples = tuple(GpuSample(id=gpu.id, processes=(process,), **figures) for gpu in gpus)
         for offset in range(0, seconds + 120, INTERVAL_S):
-            tx.history.add({name: Sample(at=due + timedelta(seconds=offset), gpus=seen)})
+            tx.history.add({name: Sample(at=due + timedelta(seconds=offset), gpus=gpu_samples)})
 
 
 @contextmanager
 def serving(hosts: Hosts) -> Iterator[psutil.Process]:
+    """Give the hosts simulated GPUs, start a server that only watches, and yield its process."""
     variables = {
         "PATH": os.environ["PATH"],
         "HOME": str(hosts.folder / "client"),
         "HIVE_HOME": str(hosts.folder),
         "HIVE_RESERVE__DATABASE": str(hosts.folder / "reserve.db"),
-        "HIVE_RESERVE__NOTICES__TERMINALS": "false",  # They would be this machine's.
+        "HIVE_RESERVE__NOTICES__TERMINALS": "false",  # Spare this machine's terminals.
     }
     with ExitStack() as stack:
         workload = stack.enter_context(subprocess.Popen(["cat"], stdin=subprocess.PIPE))
@@ -99,12 +103,13 @@ def serving(hosts: Hosts) -> Iterator[psutil.Process]:
 
 
 def measure(count: int, seconds: int, warm_up: int) -> Cost:
+    """Watch `count` nodes, and return the cost over the `seconds` that follow the warm-up."""
     with (
         loopback_hosts(count) as hosts,
         closing(Database(hosts.folder / "reserve.db", private=True)) as database,
     ):
         with database.transaction(write=True) as tx:
-            furnish(tx, hosts, warm_up + seconds)
+            fill_database(tx, hosts, warm_up + seconds)
         with serving(hosts) as server:
             time.sleep(warm_up)
             start, cpu_before = datetime.now(UTC), sum(server.cpu_times()[:4])
@@ -113,12 +118,12 @@ def measure(count: int, seconds: int, warm_up: int) -> Cost:
                 time.sleep(1)
                 memory.append(server.memory_info().rss / 1e6)
             end, cpu = datetime.now(UTC), sum(server.cpu_times()[:4]) - cpu_before
-            time.sleep(INTERVAL_S)  # The last readings are saved.
+            time.sleep(INTERVAL_S)  # Let the server save the last readings.
         with database.transaction(write=False) as tx:
-            found = (tx.history.of(f"node{n + 1}", span(start, end)) for n in range(count))
-            whole = sum(len(sample.gpus) == GPUS for samples in found for sample in samples)
+            histories = (tx.history.of(f"node{n + 1}", span(start, end)) for n in range(count))
+            complete = sum(len(sample.gpus) == GPUS for samples in histories for sample in samples)
     elapsed = (end - start).total_seconds()
-    return Cost(cpu / elapsed, memory, whole / (count * elapsed / INTERVAL_S))
+    return Cost(cpu / elapsed, memory, complete / (count * elapsed / INTERVAL_S))
 
 
 def report(cost: Cost) -> bool:
@@ -130,18 +135,19 @@ def report(cost: Cost) -> bool:
     print(f"  CPU: {cost.cores:.3f} cores (target: under {TARGET_CORES})")
     print(f"  memory: {peak:.0f} MB at most (target: under {TARGET_MB})")
     print(f"  growth, first third to last: {growth:+.1f} MB (target: under {TARGET_GROWTH_MB})")
-    is_cheap = cost.cores < TARGET_CORES and peak < TARGET_MB and growth < TARGET_GROWTH_MB
-    return is_cheap and cost.share_read >= TARGET_SHARE_READ
+    within_budget = cost.cores < TARGET_CORES and peak < TARGET_MB and growth < TARGET_GROWTH_MB
+    return within_budget and cost.share_read >= TARGET_SHARE_READ
 
 
 def main() -> int:
+    """Run the benchmark, and return 1 if a target was missed."""
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--nodes", type=int, default=128)
     parser.add_argument("--seconds", type=int, default=90, help="measured, after the warm-up")
     parser.add_argument("--warm-up", type=int, default=WARM_UP_S, metavar="SECONDS")
-    asked = parser.parse_args()
-    cost = measure(asked.nodes, asked.seconds, asked.warm_up)
-    print(f"{asked.nodes} nodes of {GPUS} GPUs, every {INTERVAL_S} s, for {asked.seconds} s")
+    args = parser.parse_args()
+    cost = measure(args.nodes, args.seconds, args.warm_up)
+    print(f"{args.nodes} nodes of {GPUS} GPUs, every {INTERVAL_S} s, for {args.seconds} s")
     return 0 if report(cost) else 1
 
 

@@ -1,7 +1,7 @@
-"""How soon the week's calendar can be used in Chromium, with 1,000 GPUs and 100,000 bookings.
+"""Measures how soon Chromium shows the week's calendar, with 1,000 GPUs and 100,000 bookings.
 
-Each load is by a new browser context that is logged in and has nothing cached. The time runs from
-the start of navigation until every booking in sight has been painted.
+Each load uses a new browser context that is logged in and has nothing cached. The time runs from
+the start of navigation until every visible booking has been painted.
 """
 
 import shutil
@@ -38,48 +38,53 @@ PAINTED = """async (scroll) => {
 
 
 def logged_in(browser: Browser, lab: ServedLab) -> BrowserContext:
+    """Return a new browser context that is logged in as the lab's admin."""
     context = browser.new_context(viewport={"width": 1920, "height": 1080})
     account = {"name": lab.user, "password": lab.password}
-    me = context.request.post(f"{lab.url}/api/v1/session", data=account, fail_on_status_code=True)
-    key = me.json()["session_key"]
+    response = context.request.post(
+        f"{lab.url}/api/v1/session", data=account, fail_on_status_code=True
+    )
+    key = response.json()["session_key"]
     context.add_init_script(f"localStorage.setItem('hive.session-key:/', '{key}')")
     return context
 
 
 def load(browser: Browser, lab: ServedLab) -> tuple[float, float]:
-    """The seconds to open it, and to jump to other nodes."""
+    """Return the seconds to open the calendar, and the seconds to scroll to other nodes."""
     with logged_in(browser, lab) as context:
         page = context.new_page()
         page.goto(f"{lab.url}/#/calendar?view=week", wait_until="commit")
         return page.evaluate(PAINTED, False), page.evaluate(PAINTED, True)
 
 
-def measure(browser: Browser, lab: ServedLab, what: str) -> bool:
+def measure(browser: Browser, lab: ServedLab, label: str) -> bool:
+    """Print the times of several loads, and return whether the slowest met the target."""
     openings, jumps = zip(*(load(browser, lab) for _ in range(LOADS)), strict=True)
-    print(what)
+    print(label)
     print(f"  jumping to other nodes: {statistics.median(jumps):.2f} s")
     figure = f"{statistics.median(openings):.2f} s, at most {max(openings):.2f} s"
     return bookings.report("  opening", figure, f"{TARGET_S} s", met=max(openings) < TARGET_S)
 
 
-def crowd_the_week(lab: ServedLab) -> None:
+def fill_the_week(lab: ServedLab) -> None:
     """Replace the bookings by as many of one GPU each, all within the next six days."""
-    each = bookings.BOOKINGS // (len(bookings.NODES) * GPUS_PER_NODE)
-    now, step = tick(lab.calendar.now()), 6 * DAY // each
-    crowded = [
-        bookings.Booked(node, (gpu,), now + turn * step, now + (turn + 1) * step)
-        for turn in range(each)
+    per_gpu = bookings.BOOKINGS // (len(bookings.NODES) * GPUS_PER_NODE)
+    now, step = tick(lab.calendar.now()), 6 * DAY // per_gpu
+    rows = [
+        bookings.BookingRow(node, (gpu,), now + turn * step, now + (turn + 1) * step)
+        for turn in range(per_gpu)
         for node in bookings.NODES
         for gpu in range(GPUS_PER_NODE)
     ]
-    place = Path(lab.calendar.name().location)
-    with closing(Database(place)) as database, database.transaction(write=True) as tx:
+    path = Path(lab.calendar.name().location)
+    with closing(Database(path)) as database, database.transaction(write=True) as tx:
         for table in (schema.holds, schema.bookings):
             tx.session.connection.execute(table.delete())
-        bookings.insert(tx.session.connection, crowded, now)
+        bookings.insert(tx.session.connection, rows, now)
 
 
 def main() -> int:
+    """Run the benchmark, and return 1 if a target was missed."""
     if not (program := shutil.which("chromium")):
         sys.exit("This needs Chromium: apt install chromium")
     with (
@@ -89,7 +94,7 @@ def main() -> int:
         served_lab(Path(folder)) as lab,
     ):
         met = [measure(browser, lab, "4,000 of the bookings in the week")]
-        crowd_the_week(lab)
+        fill_the_week(lab)
         met.append(measure(browser, lab, "all of them in the week"))
     return 0 if all(met) else 1
 

@@ -17,7 +17,7 @@ READ_S = 0.004
 
 
 class SlowImages(Dataset[tuple[torch.Tensor, int]]):
-    """Each image takes as long as one from a network drive would."""
+    """Random images that are as slow to read as files on a network drive."""
 
     def __len__(self) -> int:
         return 320
@@ -28,6 +28,7 @@ class SlowImages(Dataset[tuple[torch.Tensor, int]]):
 
 
 def train(workers: int) -> None:
+    """Train a small network for one epoch, loading the data in `workers` processes."""
     device = torch.device("cuda" if torch.cuda.is_available() else "cpu")
     model = nn.Sequential(
         nn.Conv2d(3, 32, 3),

@@ -1,7 +1,7 @@
-"""Sweeps, two-node jobs and attached runs, through random partitions, reboots and restarts.
+"""Runs sweeps, two-node jobs and attached runs through random partitions, reboots and restarts.
 
-The seed fixes the faults and their order, though not where each program is when one strikes.
-HIVE_TEST_SEEDS="1 2 3" tries others.
+The seed fixes the faults and their order, but not how far each program has got when one occurs. Set
+HIVE_TEST_SEEDS="1 2 3" to try other seeds.
 """
 
 import os
@@ -41,9 +41,9 @@ class Chaos:
         self._clock = 0
 
     def submit(self, number):
-        """Change the code, and hand in the next piece of work."""
+        """Write a new version of the script, and submit it as a sweep, a two-node job or a run."""
         lab, name, version = self.lab, f"w{number}", f"v{number}"
-        # A run's snapshot is taken when it starts, so each has a folder of its own.
+        # A run's snapshot is taken when it starts, so each run needs its own folder.
         folder = name if number % 3 == 2 else "project"
         lab.laptop.write("ann", f"{folder}/train.sh", TRAIN.format(version=version, steps=STEPS))
         train, options = ("--for", "1h", "--", "on-gpu", "sh", "train.sh"), {"cwd": f"~/{folder}"}
@@ -62,7 +62,7 @@ class Chaos:
             self.versions[name] = version
             eventually(lambda: run.stdout or run.status is not None, timeout=120)
 
-    def strike(self, fault):
+    def inject(self, fault):
         lab, seconds = self.lab, self.random.uniform(1, 8)
         if fault == "partition":
             hosts = self.random.sample(lab.hosts, self.random.randint(1, 2))
@@ -88,7 +88,7 @@ class Chaos:
             lab.server.step_clock(self._clock)
 
     def _reboot(self, node):
-        """Note the runs that had a rank on the node which had not recorded its end."""
+        """Reboot a node, and record the runs whose rank on it had not yet written its status."""
         node.power_off()
         folders = node.home("ann").glob(".local/state/hive/runs/*/*")
         self.rebooted |= {f.parent.name for f in folders if not _text(f / "status")}
@@ -114,7 +114,7 @@ def test_no_work_is_lost_repeated_or_orphaned(lab, seed):
     for number, fault in enumerate(chaos.random.sample(FAULTS, len(FAULTS))):
         chaos.submit(number)
         time.sleep(chaos.random.uniform(0, 2))
-        chaos.strike(fault)
+        chaos.inject(fault)
 
     def jobs():
         return lab.api("ann", "jobs")["items"]
@@ -124,7 +124,7 @@ def test_no_work_is_lost_repeated_or_orphaned(lab, seed):
     eventually(lambda: not lab.api("ann", "bookings")["items"], timeout=60)
     assert [node.gpu_processes() for node in lab.nodes] == [[], []]
 
-    events, survivors = chaos.events(), Counter()
+    events, successes = chaos.events(), Counter()
     for name, by_node in events.items():
         for reported in by_node.values():
             assert [e for e in reported if "started" in e] == [f"started {chaos.versions[name]}"]
@@ -136,7 +136,7 @@ def test_no_work_is_lost_repeated_or_orphaned(lab, seed):
                 job
             )
             continue
-        survivors[nodes] += 1
+        successes[nodes] += 1
         assert [reported[1:] for reported in events[name].values()] == [["finished"]] * nodes
         lab.hive("ann", "reserve", "get", job["id"], "-o", name)
         results = (lab.laptop.home("ann") / name).rglob("result-*")
@@ -149,11 +149,11 @@ def test_no_work_is_lost_repeated_or_orphaned(lab, seed):
         if run.status:
             assert (run.status, "the node rebooted" in run.stderr) == (255, True), run.stderr
             continue
-        survivors["run"] += 1
+        successes["run"] += 1
         assert run.stdout.split() == [str(step) for step in range(1, STEPS + 1)]
         home = getattr(lab, node).home("ann")
         assert [path.read_text() for path in home.rglob(f"result-{name}")] == [
             f"{name} {chaos.versions[name]}\n"
         ]
     assert len(jobs()) + len(runs) == len(chaos.versions)
-    assert set(survivors) == {1, 2, "run"}
+    assert set(successes) == {1, 2, "run"}

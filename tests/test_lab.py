@@ -54,7 +54,7 @@ interval = "1s"
 
 @pytest.fixture
 def start_node(openssh):
-    """Everyone logs in to a node under this account, the only one that may read this Python."""
+    """Start nodes on which everyone logs in as this account, since only it can read this Python."""
     key = make_key(Path.home() / ".ssh" / "id_ed25519")
 
     def start(uuids):
@@ -68,7 +68,7 @@ def start_node(openssh):
 
 @pytest.fixture
 def serve(hive_home, tmp_path_factory, monkeypatch):
-    """Starts a server on the config so far. Commands are then a newcomer's, who has none."""
+    """Start a server on the current config, then give later commands a new, empty hive home."""
     with ExitStack() as stack:
 
         def start():
@@ -82,10 +82,12 @@ def serve(hive_home, tmp_path_factory, monkeypatch):
 
 
 @pytest.mark.frameworks
-def test_from_tensorhive_to_the_reason_for_a_slow_job(hive, start_node, serve, browser):
+def test_a_lab_imports_tensorhive_books_gpus_and_profiles_a_slow_job(
+    hive, start_node, serve, browser
+):
     needs.module("torch")
-    old = copy_of_tensorhive(start_node(TENSORHIVE_GPUS), start_node(new_uuids(2)))
-    added = hive.json("reserve", "import", "tensorhive", old)["added"]
+    tensorhive_folder = copy_of_tensorhive(start_node(TENSORHIVE_GPUS), start_node(new_uuids(2)))
+    added = hive.json("reserve", "import", "tensorhive", tensorhive_folder)["added"]
     assert [added[kind] for kind in ("hosts", "users", "bookings")] == [2, 4, 5]
     for host in ('"127.0.0.1"', "localhost"):
         hive("config", "set", f"nodes.{host}.shared_login", "true")
@@ -101,8 +103,10 @@ def test_from_tensorhive_to_the_reason_for_a_slow_job(hive, start_node, serve, b
     day = book_a_morning(erin, "localhost/0", "localhost/1")
 
     hive("reserve", "login", links["farid"], "--password-stdin", input=PASSWORD)
-    (hers,) = [one for one in hive.json("reserve", "list", "--all") if one["user"] == "erin"]
-    assert (hers["start"], len(hers["devices"])) == (f"{day}T09:00:00+00:00", 2)
+    (erins_booking,) = [
+        booking for booking in hive.json("reserve", "list", "--all") if booking["user"] == "erin"
+    ]
+    assert (erins_booking["start"], len(erins_booking["devices"])) == (f"{day}T09:00:00+00:00", 2)
 
     Path("train.py").write_text(TRAIN)
     placement = ("1", "--nodes", "2", "--for", "15m")
@@ -121,7 +125,7 @@ def test_from_tensorhive_to_the_reason_for_a_slow_job(hive, start_node, serve, b
 
 
 def copy_of_tensorhive(first, second):
-    """Its config folder, with these nodes as its hosts."""
+    """Return a TensorHive config folder that has these two nodes as its hosts."""
     folder = Path("TensorHive")
     folder.mkdir()
     shutil.copyfile(needs.shared("data/tensorhive/database.sqlite"), folder / "database.sqlite")
@@ -162,7 +166,7 @@ def test_a_booking_on_the_server_serves_a_shell_a_fit_and_a_profile(
         assert terminal.wait() == 0
 
     def users():
-        """Of each GPU, as the watcher counts them. Any but its holder is an intruder."""
+        """Return the users that the watcher sees on each GPU. All but the holder are intruders."""
         return [set(gpu["users"]) for gpu in hive.json("reserve")["devices"]]
 
     Path("rows.csv").write_text("x\n" + "".join(f"{n}\n" for n in range(100)))
@@ -183,7 +187,7 @@ def test_a_booking_on_the_server_serves_a_shell_a_fit_and_a_profile(
 
 @contextmanager
 def on_gpu(uuid):
-    """A process that hive did not start."""
+    """Run a process on a GPU without hive."""
     with subprocess.Popen(["/bin/sleep", "600"], env={"CUDA_VISIBLE_DEVICES": uuid}) as process:
         try:
             yield process

@@ -44,7 +44,7 @@ exec "$@"
 
 
 def accounts():
-    """Two users, and the server's account, which `sudo -n` lets act as either."""
+    """Return the names of two users and of the server's account, which can sudo to both."""
     names = os.environ.get("HIVE_TEST_ACCOUNTS", "").split()
     needs.need(len(names) == 3, "HIVE_TEST_ACCOUNTS does not name the accounts that .ci/run makes")
     needs.need(os.getuid() == 0, "only root can run an sshd for several accounts")
@@ -53,7 +53,10 @@ def accounts():
 
 
 class SharedNode:
-    """On it, `on-gpu COMMAND...` shows as a process on each GPU in CUDA_VISIBLE_DEVICES."""
+    """An OpenSSH node with simulated GPUs, on which several accounts can log in.
+
+    On the node, `on-gpu COMMAND...` appears as a process on each GPU in CUDA_VISIBLE_DEVICES.
+    """
 
     def __init__(self, name, folder, gpus, users, key):
         self.name, self.folder = name, folder
@@ -80,40 +83,40 @@ class SharedNode:
         self.start()
 
     def home(self, user):
-        """Over SSH. Through sudo it is the account's real one."""
+        """Return the user's home folder over SSH. Through sudo, the user has their real home."""
         return self.folder / user
 
     def uuid(self, index):
         return f"GPU-{self._serial}-{index}"
 
     def start(self):
-        """Again after `stop`, with the same port and host key."""
-        earlier = self.sshd
+        """Start the node's sshd. After `stop`, it keeps the same port and host key."""
+        previous = self.sshd
         self.sshd = OpenSsh(
             self.folder / f"sshd-{secrets.token_hex(4)}",
-            *([f"HostKey {self._host_key}"] if earlier else []),
+            *([f"HostKey {self._host_key}"] if previous else []),
             *self._settings,
-            port=earlier and earlier.port,
+            port=previous and previous.port,
             matches=self._homes,
         )
-        self._host_key = self._host_key if earlier else self.sshd.host_key
+        self._host_key = self._host_key if previous else self.sshd.host_key
 
     def stop(self):
-        """The node vanishes. Its processes go on."""
+        """Make the node unreachable, and leave its processes running."""
         self.sshd.stop()
 
     def hang(self, hanging=True):
-        """Its nvidia-smi stops answering."""
-        self._flag("hang", hanging)
+        """Make the node's nvidia-smi hang, or with False answer again."""
+        self._set_marker("hang", hanging)
 
     def break_gpu(self, index, broken=True):
-        self._flag(f"broken-{index}", broken)
+        self._set_marker(f"broken-{index}", broken)
 
-    def _flag(self, name, raised):
-        (self.folder / name).touch() if raised else (self.folder / name).unlink(missing_ok=True)
+    def _set_marker(self, name, present):
+        (self.folder / name).touch() if present else (self.folder / name).unlink(missing_ok=True)
 
     def use_gpu(self, user, index, *command, env=(), **options):
-        """Start a process of this account on a GPU, without hive. Gives its `Popen`."""
+        """Start a process of this account on a GPU, without hive, and return its `Popen`."""
         variables = {"PATH": "/usr/bin:/bin", "CUDA_VISIBLE_DEVICES": self.uuid(index), **dict(env)}
         process = subprocess.Popen(
             [self.folder / "bin" / "on-gpu", *(command or ("sleep", "600"))],
@@ -130,7 +133,7 @@ class SharedNode:
         return process
 
     def end_processes(self):
-        """Those of `use_gpu`."""
+        """Kill the processes that `use_gpu` started."""
         while self._started:
             with self._started.pop() as process:
                 if process.poll() is None:
@@ -138,10 +141,11 @@ class SharedNode:
 
 
 class SharedNodes:
-    """`nodes` are gpu1, gpu2 and so on; `a` and `b` are users, and hive logs in as `server`.
+    """Several shared nodes, for use in a `with` block in a fixture of module scope.
 
-    `key` opens all three accounts, as each user's own key would. The key that `hive reserve
-    authorize` installs is another. Use it with `with`, in a fixture of module scope.
+    `nodes` are gpu1, gpu2 and so on. `a` and `b` are users, and hive logs in as `server`. `key`
+    logs in to all three accounts, as each user's own key would. It is not the key that `hive
+    reserve authorize` installs.
     """
 
     def __init__(self, count=1, *, gpus=2):
@@ -154,7 +158,7 @@ class SharedNodes:
         self.nodes = [SharedNode(name, self.folder / name, gpus, users, self.key) for name in names]
 
     def config(self, *, sudo=True):
-        """A hive.toml with these nodes and a watcher that looks five times a second."""
+        """Return a hive.toml with these nodes and a watcher that polls five times a second."""
         tables = (
             f'[nodes.{node.name}]\naddress = "127.0.0.1"\nport = {node.sshd.port}\n'
             for node in self.nodes
@@ -172,11 +176,11 @@ class SharedNodes:
         for node in self.nodes:
             node.end_processes()
             node.stop()
-        self._end_what_logins_left()
+        self._kill_login_processes()
         shutil.rmtree(self.folder, ignore_errors=True)
 
-    def _end_what_logins_left(self):
-        """Whatever came through these nodes has their folder in its search path."""
+    def _kill_login_processes(self):
+        """Kill the processes started through these nodes, which have the nodes' folder on PATH."""
         for process in psutil.process_iter():
             with suppress(psutil.Error):
                 if str(self.folder) in process.environ().get("PATH", ""):

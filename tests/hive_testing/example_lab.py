@@ -1,4 +1,4 @@
-"""What the manual's examples take for granted: nodes, files, a booking, a job and a server."""
+"""Sets up what the manual's examples assume: nodes, files, a booking, a job and a server."""
 
 import getpass
 import os
@@ -37,20 +37,20 @@ KEEP_BUSY = "import pathlib, time; pathlib.Path('started').touch()\nwhile True: 
 
 @contextmanager
 def machines(folder):
-    """Two sandbox nodes, of which the examples' own hive knows nothing. Gives their SSH config."""
+    """Start two sandbox nodes under a separate hive home, and yield their SSH config."""
     spec = {"name": "lab", "provider": "local", "nodes": 2, "simulated_gpus": 16}
     spec["files"] = {"train.py": str(_write(folder / "train.py", TRAIN))}
 
     @contextmanager
-    def at_home():
+    def lab_environment():
         with pytest.MonkeyPatch.context() as patch:
             for name in ("HOME", "HIVE_HOME"):
                 patch.setenv(name, str(folder))
             patch.setenv("HIVE_SYSTEM_CONFIG", os.devnull)
-            patch.setenv("PATH", _with_stand_ins(folder))
+            patch.setenv("PATH", _path_with_fake_torchrun(folder))
             yield
 
-    with at_home():
+    with lab_environment():
         cluster = Cluster.from_dict(spec)
         cluster.up()
         hosts = [
@@ -60,21 +60,21 @@ def machines(folder):
     try:
         yield "".join(hosts)
     finally:
-        with at_home():
+        with lab_environment():
             cluster.down()
 
 
 @contextmanager
 def prepared(example, ssh_config, *, served):
-    """Provides what `example` mentions, and gives the variables that it needs."""
+    """Set up what `example` mentions, and yield the environment variables that it needs."""
     _write(Path.home() / ".ssh/config", ssh_config)
     if "hive nodes add" not in example:
-        _name_nodes(Path(os.environ["HIVE_HOME"]))
-    for mention, make in FILES.items():
-        if re.search(mention, example):
+        _write_config(Path(os.environ["HIVE_HOME"]))
+    for pattern, make in FILES.items():
+        if re.search(pattern, example):
             make()
     with ExitStack() as stack:
-        variables = {"USER": getpass.getuser(), "PATH": _with_stand_ins(Path.home())}
+        variables = {"USER": getpass.getuser(), "PATH": _path_with_fake_torchrun(Path.home())}
         if served:
             variables["HIVE_URL"] = stack.enter_context(_server())
         elif re.search(r"logs -f 1|jobs\.wait", example):
@@ -87,20 +87,20 @@ def prepared(example, ssh_config, *, served):
         yield variables
 
 
-def _with_stand_ins(folder):
-    """A PATH on which torchrun needs no PyTorch."""
+def _path_with_fake_torchrun(folder):
+    """Return a PATH whose torchrun runs plain Python, so that PyTorch is not needed."""
     _write(folder / "bin/torchrun", f'#!/bin/sh\nexec "{sys.executable}" "$@"\n').chmod(0o755)
     return f"{folder / 'bin'}:{os.environ['PATH']}"
 
 
-def _name_nodes(hive_home):
+def _write_config(hive_home):
     _write(hive_home / "hive.toml", CONFIG)
 
 
 @contextmanager
 def _server():
     home = Path("server").resolve()
-    _name_nodes(home)
+    _write_config(home)
     with ServerProcess(os.environ | {"HIVE_HOME": str(home)}) as server:
         api = server.api(token := server.set_up(getpass.getuser()))
         Hive()("reserve", "login", server.url, "--token-stdin", input=token)
@@ -128,13 +128,13 @@ def _write(path, text):
     return path
 
 
-def _traces():
+def _copy_traces():
     for folder in ("examples", "runs/main", "runs/branch"):
         Path(folder).mkdir(parents=True)
         shutil.copy(TRACE, folder)
 
 
-def _tables():
+def _write_tables():
     import numpy as np
     import pandas as pd
 
@@ -156,6 +156,6 @@ FILES = {
     r'"data"': lambda: _write("data/log", "a line\n"),
     r"import hostfile": lambda: _write("hostfile", "gpu03 slots=8\n"),
     r"from_file": lambda: _write("cluster.yaml", "name: mine\nprovider: local\n"),
-    r"examples/|report runs|\"runs\"\)": _traces,
-    r"\.parquet": _tables,
+    r"examples/|report runs|\"runs\"\)": _copy_traces,
+    r"\.parquet": _write_tables,
 }

@@ -1,4 +1,4 @@
-"""What a test needs from outside. Its absence skips the test, or under CI fails it."""
+"""Checks for programs, modules and data. A missing one skips the test, or under CI fails it."""
 
 import importlib.util
 import os
@@ -10,12 +10,12 @@ import pytest
 REPOSITORY = Path(__file__).parents[2]
 
 
-def need(condition, why):
+def need(condition, reason):
     if condition:
         return
     if os.environ.get("HIVE_TEST_NO_SKIPS"):
-        pytest.fail(why)
-    pytest.skip(why)
+        pytest.fail(reason)
+    pytest.skip(reason)
 
 
 def program(name):
@@ -29,7 +29,7 @@ def module(name):
 
 
 def shared(relative):
-    """A path under ../shared, which holds other projects' data and is not in the repository."""
+    """Return a path under ../shared, which holds other projects' data outside the repository."""
     path = REPOSITORY.parent / "shared" / relative
     if not path.exists() and os.environ.get("HIVE_TEST_NO_SKIPS") == "except-shared":
         pytest.skip(f"../shared/{relative} is missing")

@@ -14,19 +14,19 @@ _TEMPORARY = ("client_body", "proxy", "fastcgi", "uwsgi", "scgi")
 
 @contextlib.contextmanager
 def nginx(folder, upstream):
-    """Gives the address, prefix included, under which it serves the server at `upstream`."""
+    """Run nginx as a proxy for `upstream`, and yield its URL with the path prefix."""
     program, port = needs.program("nginx"), free_port()
     certificate = folder / "certificate.pem"
     trustme.CA().issue_cert("127.0.0.1").private_key_and_cert_chain_pem.write_to_path(certificate)
     site = (needs.REPOSITORY / "examples/nginx.conf").read_text()
-    for theirs, ours in {
+    for original, replacement in {
         "listen 443": f"listen 127.0.0.1:{port}",
         "http://127.0.0.1:8000": upstream,
         "/etc/ssl/certs/lab.example.pem": certificate,
         "/etc/ssl/private/lab.example.key": certificate,
     }.items():
-        assert theirs in site
-        site = site.replace(theirs, str(ours))
+        assert original in site
+        site = site.replace(original, str(replacement))
     temporary = "".join(f"{kind}_temp_path {folder / kind};" for kind in _TEMPORARY)
     (folder / "nginx.conf").write_text(
         f"daemon off; master_process off; pid {folder / 'pid'}; events {{}}\n"

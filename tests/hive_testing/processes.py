@@ -1,4 +1,4 @@
-"""Running `hive` as a user does, and watching processes."""
+"""Runs `hive` as a user does, and waits for processes and conditions."""
 
 import json
 import os
@@ -24,16 +24,20 @@ class Hive:
         if "input" not in options:
             options.setdefault("stdin", subprocess.DEVNULL)
         options.setdefault("text", True)
-        done = subprocess.run(
+        result = subprocess.run(
             [HIVE, *map(str, arguments)], capture_output=True, timeout=150, check=False, **options
         )
-        assert status in (None, done.returncode), f"{done.returncode}\n{done.stdout}{done.stderr}"
-        assert "Traceback" not in str(done.stderr) or "--debug" in arguments, done.stderr
-        return done
+        assert status in (None, result.returncode), (
+            f"{result.returncode}\n{result.stdout}{result.stderr}"
+        )
+        assert "Traceback" not in str(result.stderr) or "--debug" in arguments, result.stderr
+        return result
 
     def json(self, *arguments, **options):
-        at = arguments.index("--") if "--" in arguments else len(arguments)
-        return json.loads(self(*arguments[:at], "--json", *arguments[at:], **options).stdout)
+        position = arguments.index("--") if "--" in arguments else len(arguments)
+        return json.loads(
+            self(*arguments[:position], "--json", *arguments[position:], **options).stdout
+        )
 
     def start(self, *arguments, **options):
         """Start in the background. Whatever still runs when the test ends is killed."""
@@ -54,8 +58,8 @@ class Hive:
 
 
 def output_of(command, variables):
-    """Both streams of a command that must succeed."""
-    done = subprocess.run(
+    """Run a command that must succeed, and return its stdout and stderr together."""
+    result = subprocess.run(
         command,
         env=os.environ | variables,
         stdin=subprocess.DEVNULL,
@@ -64,8 +68,8 @@ def output_of(command, variables):
         text=True,
         check=False,
     )
-    assert done.returncode == 0, done.stdout
-    return done.stdout
+    assert result.returncode == 0, result.stdout
+    return result.stdout
 
 
 def eventually(condition, timeout=30):

@@ -1,4 +1,4 @@
-"""Checks that all that `released/` lists is still there. With `--record`, it then adds the rest."""
+"""Checks that every name in `released/` still exists. `--record` then adds the new names."""
 
 import sys
 
@@ -8,8 +8,8 @@ RELEASED = reference.REPOSITORY / "released"
 INTERFACE = "interface.txt"
 
 
-def present():
-    """What a release made now would put in each file of `released/`."""
+def current_files():
+    """Return the text that a release of this tree would put in each file of `released/`."""
     stubs = library.stubs(sorted(reference.REPOSITORY.glob("packages/*/src")))
     files = {f"{package}.pyi": stub for package, stub in stubs.items()}
     return files | {INTERFACE: "".join(f"{line}\n" for line in sorted(reference.interface()))}
@@ -19,16 +19,16 @@ def breaks(folder, files):
     for path in sorted(folder.iterdir()):
         old, new = path.read_text(), files.get(path.name, "")
         if path.name == INTERFACE:
-            gone = set(old.splitlines()) - set(new.splitlines())
-            yield from (f"{line}: It was removed" for line in sorted(gone))
+            removed = set(old.splitlines()) - set(new.splitlines())
+            yield from (f"{line}: It was removed" for line in sorted(removed))
         else:
             yield from library.breaks(path.stem, old, new)
 
 
 def main(arguments):
-    files = present()
-    if found := list(breaks(RELEASED, files)):
-        sys.exit("\n".join(["These would break users of what released/ lists:", *found]))
+    files = current_files()
+    if problems := list(breaks(RELEASED, files)):
+        sys.exit("\n".join(["These would break users of what released/ lists:", *problems]))
     if arguments == ["--record"]:
         for name, text in files.items():
             (RELEASED / name).write_text(text)

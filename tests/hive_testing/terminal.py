@@ -54,7 +54,7 @@ class Terminal:
         return termios.tcgetattr(self._master)[3] & normal_flags == normal_flags
 
     def _read(self):
-        """Returns whether the terminal is still open."""
+        """Add any new output to `screen`, and return whether the terminal is still open."""
         try:
             if select.select([self._master], [], [], 0.1)[0]:
                 self.screen += os.read(self._master, 65536).decode(errors="replace")

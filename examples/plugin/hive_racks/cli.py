@@ -1,4 +1,4 @@
-"""`hive racks`."""
+"""The `hive racks` command."""
 
 from hive.core import fold_names, select
 from hive.core.cli import Json, new_app, print_json, print_table
@@ -13,7 +13,7 @@ def show(as_json: Json = False) -> None:
 
     Example: hive config set racks.nodes.east 'gpu[01-04]' && hive racks
     """
-    names = {rack: [each.node.name for each in select(f"rack:{rack}")] for rack in racks()}
+    names = {rack: [target.node.name for target in select(f"rack:{rack}")] for rack in racks()}
     if as_json:
         print_json(names)
     else:
