@@ -138,7 +138,7 @@ class Lab:
         """Save a rule as root, who thereby becomes the admin."""
         return self.calendar.rules.save("root", rule, **options)
 
-    def location(self, count, **options):
+    def place(self, count, **options):
         """Book GPUs, and return them as a selector."""
         return fold_gpus(hold.gpu for hold in self.book(count, **options).holds)
 

@@ -77,5 +77,8 @@ def test_a_login_in_one_tab_reaches_the_others(server, open_page, browser):
     press(second, "Log out")
     log_in(second, "root")
     expect(first.get_by_role("link", name="My account: root")).to_be_visible()
-    # A request that either tab had already sent is refused after the logout.
-    ignore_http_errors(browser, first, 401)
+    # A request that either tab had already sent is refused after the logout. Leaving the pages
+    # first makes sure that no such answer arrives later.
+    for page in (first, second):
+        page.goto("about:blank")
+    ignore_http_errors(browser, second, 401)
