@@ -1,4 +1,4 @@
-"""Bookings as iCalendar and CSV."""
+"""Exports of bookings as iCalendar and CSV."""
 
 import csv
 import hashlib
@@ -24,6 +24,7 @@ _CONTROLS = re.compile("[\0-\b\v-\x1f\x7f-\x9f]")
 
 
 def as_csv(bookings: Iterable[Booking]) -> str:
+    """Return the bookings as CSV text, with a header row of `CSV_COLUMNS`."""
     return _csv(CSV_COLUMNS, map(_row, bookings))
 
 
@@ -37,6 +38,7 @@ def _csv(columns: Iterable[str], rows: Iterable[Iterable[object]]) -> str:
 
 
 def as_icalendar(bookings: Iterable[Booking], name: CalendarName) -> str:
+    """Return the bookings as an iCalendar file, with one event for each."""
     calendar = icalendar.Calendar(version="2.0", prodid="-//hive//reserve//EN")
     calendar.add("x-wr-calname", "GPU bookings")
     origin = hashlib.sha256(name.location.encode(errors="replace")).hexdigest()[:16]
@@ -46,7 +48,11 @@ def as_icalendar(bookings: Iterable[Booking], name: CalendarName) -> str:
 
 
 def _row(booking: Booking) -> list[object]:
-    """List the GPUs that it still has, or all that it had once it is over, but count every hour."""
+    """Return a booking's CSV row.
+
+    It lists the GPUs that the booking still has, or all that it had once it is over. The hours
+    count every GPU either way.
+    """
     holds = remaining(booking) or _holds(booking)
     used = sum((h.end - h.start for h in booking.holds if not h.cancelled), timedelta())
     return [
@@ -64,18 +70,18 @@ def _row(booking: Booking) -> list[object]:
 
 
 def _event(booking: Booking, origin: str) -> icalendar.Event:
-    """Its UID stays the same and its SEQUENCE rises, so that importing it again updates the event.
+    """Return a booking's event, which updates the earlier one when it is imported again.
 
-    Nothing in it depends on the time of the export, since a program need not read an event again
-    whose SEQUENCE and DTSTAMP it has seen.
+    The UID stays the same and the SEQUENCE rises. Nothing depends on the time of the export,
+    because a calendar program may skip an event whose SEQUENCE and DTSTAMP it has already seen.
     """
     revised, end, holds = booking.changed_at or booking.created_at, booking.end, _holds(booking)
     gpus = [hold.gpu for hold in holds if hold.end == end]
-    leaving = [hold for hold in holds if revised < hold.end < end]
-    place = fold_gpus(gpus) + (" (simulated)" if any(gpu.simulated for gpu in gpus) else "")
-    about = [f"Booking {booking.id} of {booking.user}", booking.description]
-    if leaving:
-        about.append(f"For a shorter time: {descriptions.holds(leaving, descriptions.utc)}")
+    ending_early = [hold for hold in holds if revised < hold.end < end]
+    location = fold_gpus(gpus) + (" (simulated)" if any(gpu.simulated for gpu in gpus) else "")
+    lines = [f"Booking {booking.id} of {booking.user}", booking.description]
+    if ending_early:
+        lines.append(f"For a shorter time: {descriptions.holds(ending_early, descriptions.utc)}")
     start = _to_second(booking.start)
     event = icalendar.Event()
     for key, value in {
@@ -84,9 +90,9 @@ def _event(booking: Booking, origin: str) -> icalendar.Event:
         "sequence": booking.version - 1,
         "dtstart": start,
         "dtend": max(_to_second(end), start + timedelta(seconds=1)),
-        "summary": _text(f"{booking.user}: {booking.title or place}"),
-        "location": _text(place),
-        "description": _text("\n".join(filter(None, about))),
+        "summary": _text(f"{booking.user}: {booking.title or location}"),
+        "location": _text(location),
+        "description": _text("\n".join(filter(None, lines))),
         "status": "CANCELLED" if booking.state == "cancelled" else "CONFIRMED",
         "transp": "TRANSPARENT",  # A busy GPU does not make its holder busy.
     }.items():
@@ -103,7 +109,7 @@ def _to_second(moment: datetime) -> datetime:
 
 
 def _text(text: str) -> str:
-    """Without what either format forbids, or a terminal would act on."""
+    """Replace the control characters that iCalendar forbids, or that a terminal would act on."""
     return _CONTROLS.sub("\ufffd", re.sub("\r\n?", "\n", text))
 
 

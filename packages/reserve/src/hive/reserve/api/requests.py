@@ -1,6 +1,6 @@
-"""What clients send. A key that is not known is refused, since it is most likely misspelt.
+"""The bodies of requests. An unknown key is refused, since it is most likely misspelt.
 
-Where the service has a value for it, the body is that value.
+Where the service takes a domain value, the body is a subclass of that value.
 """
 
 from collections.abc import Mapping
@@ -8,7 +8,15 @@ from dataclasses import dataclass, field
 from datetime import datetime, timedelta
 from typing import Annotated, Literal
 
-from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, with_config
+from pydantic import (
+    AwareDatetime,
+    BaseModel,
+    BeforeValidator,
+    ConfigDict,
+    Field,
+    model_validator,
+    with_config,
+)
 
 from hive.reserve.domain.bookings import Booking
 from hive.reserve.domain.imports import Archive
@@ -20,7 +28,7 @@ from hive.reserve.domain.sweeps import parse_sweep
 from hive.reserve.domain.validation import check_times
 from hive.reserve.execution.folders import MarkerFile
 
-_STRICT = ConfigDict(extra="forbid", use_attribute_docstrings=True, frozen=True)
+_STRICT = ConfigDict(extra="forbid", frozen=True)
 _strict = with_config(_STRICT)
 
 
@@ -30,16 +38,16 @@ class _Body(BaseModel):
 
 @_strict
 class NewBooking(BookingRequest):
-    """`count` GPUs on each of `nodes` nodes, for a `duration` or until an `end`."""
+    """A request for `count` GPUs on each of `nodes` nodes, for a `duration` or until an `end`."""
 
 
 @_strict
 @dataclass(frozen=True, kw_only=True)
 class Rebooking(BookingRequest):
-    """What an upcoming booking should have in place of its GPUs and times."""
+    """A request that replaces the GPUs and times of an upcoming booking."""
 
     placed: Booking | None = None
-    """If given, it is refused unless it still has the `holds` of this earlier copy."""
+    """If this earlier copy is given, the booking must still have the same `holds`."""
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -49,7 +57,7 @@ class Rebooking(BookingRequest):
 
 @_strict
 class BookingChangeBody(BookingChange):
-    """What to change about a booking, which keeps its GPUs. Null leaves a thing as it is."""
+    """A change to a booking's times or texts. A null key leaves that value as it is."""
 
 
 @_strict
@@ -58,136 +66,213 @@ class SavedRun(BookedRun):
 
 
 class Release(_Body):
-    """With neither key, all that is left."""
+    """A choice of GPUs to release. With neither key, all that remain are released."""
 
     on: tuple[str, ...] = ()
     count: int | None = None
 
 
 class Rerun(_Body):
+    """A request to queue jobs again."""
+
     jobs: list[int] = Field(max_length=5000)
-    """One job, or jobs of one sweep."""
+    """These are the ids of one job, or of several jobs of one sweep."""
     duration: timedelta | None = None
 
 
 class Kill(_Body):
+    """A request to kill a job."""
+
     force: bool = False
-    """Give it up as lost if its nodes do not answer."""
+    """If this is true, a job whose nodes do not answer is marked as lost."""
 
 
 class Kills(Kill):
-    """Jobs and whole sweeps to kill together."""
+    """A request to kill jobs and whole sweeps together."""
 
     jobs: list[int] = []
     sweeps: list[int] = []
 
 
 class ResultSearch(_Body):
+    """A search for the unfetched results on some nodes."""
+
     nodes: list[str] = Field(max_length=10_000)
-    """The ids of the nodes."""
+    """These are the ids of the nodes."""
 
 
 class FolderSearch(_Body):
+    """A job that is about to be submitted, and the marker file that its nodes should look for."""
+
     submission: JobRequest
     sign: MarkerFile
 
 
-@_strict
-class UserBody(User):
-    """`name` is their Unix name."""
+class _Resubmittable:
+    """Lets a program send back a document that it has fetched, by ignoring the read-only keys."""
+
+    @model_validator(mode="before")
+    @classmethod
+    def _drop_read_only_keys(cls, body: object) -> object:
+        if not isinstance(body, dict):
+            return body
+        in_seconds = (f"{key}_s" for key in ("max_duration", "max_ahead") if key in body)
+        read_only = {"version", *in_seconds, *(["members"] if issubclass(cls, Group) else [])}
+        return {key: value for key, value in body.items() if key not in read_only}
 
 
 @_strict
-class GroupBody(Group):
-    """Users, whom a rule can name together."""
+class UserBody(_Resubmittable, User):
+    """A user, whose `name` is their Unix name. A `version` key is ignored."""
 
 
 @_strict
-class GrantBody(Grant):
-    """Once there is any grant, a booking must lie within the union of its holder's."""
+class GroupBody(_Resubmittable, Group):
+    """A set of users, whom a rule can name together. `members` and `version` are ignored."""
 
 
 @_strict
-class LimitBody(Limit):
-    """How long a booking may be, and how far ahead."""
+class GrantBody(_Resubmittable, Grant):
+    """A permission to book. Once any exists, a booking must lie within its holder's grants."""
 
 
 @_strict
-class QuotaBody(Quota):
-    """How many GPUs at once, and how many GPU-hours a week."""
+class LimitBody(_Resubmittable, Limit):
+    """A limit on how long a booking may last, and on how far ahead it may start.
+
+    `max_duration_s` is ignored beside `max_duration`, and `max_ahead_s` beside `max_ahead`.
+    """
+
+
+@_strict
+class QuotaBody(_Resubmittable, Quota):
+    """A cap on the GPUs that are held at once, and on the GPU-hours of a week."""
 
 
 class NewMaintenance(_Body):
+    """A request to block some GPUs for a period."""
+
     hardware: Hardware
     start: datetime | None = None
     end: datetime | None = None
     reason: str | None = None
     cancel: bool = False
-    """Whether the bookings that it hits lose the GPUs and the time that overlap it."""
+    """If this is true, bookings lose the GPUs and the time that overlap the maintenance."""
     agreed: list[int] | None = None
-    """If given, nothing is done if it would cut any other booking than these."""
+    """If these ids are given, nothing is done if any other booking would be cut."""
 
 
 @_strict
 class Import(Archive):
-    """Another system's records."""
+    """The records of another system, to be added to the calendar."""
+
+
+class NewNode(BaseModel, extra="forbid"):
+    """A node that an admin registers with the server."""
+
+    name: str
+    id: str
+    """History is stored under this permanent id, such as the cloud's instance id."""
+    user: str
+    """The watcher's key is in this login's authorized_keys."""
+    address: str | None = None
+    port: int | None = None
+    jump: str | None = None
+    host_key: str | None = None
+    peer_address: str | None = None
+    labels: tuple[str, ...] = ()
+    cluster: str | None = None
+    rank: int | None = Field(None, ge=0, lt=2**31)
+    state: str | None = None
+    expires_at: AwareDatetime | None = None
+    hourly_price: float | None = None
+    shared_login: bool = False
+
+
+class NodeChanges(BaseModel, extra="forbid"):
+    """A request to register some nodes and to retire others."""
+
+    add: list[NewNode] = []
+    """Each of these replaces any registered node that has its id or its name."""
+    retire: list[str] = []
+    """These are node ids. Their bookings end, and their history stays."""
 
 
 class PermitCheck(_Body):
+    """A question about what the watcher can do for a user on some nodes."""
+
     nodes: list[str]
-    """The ids of the nodes."""
+    """These are the ids of the nodes."""
     of: str | None = None
-    """Another user, for an admin."""
+    """An admin can name another user here."""
     anew: bool = False
-    """Whether to try again where the answer was yes a short while ago."""
+    """If this is true, nodes that recently said yes are checked again."""
 
 
 class Password(_Body):
+    """A user's name and password."""
+
     name: str
     password: str
 
 
 class Login(Password):
+    """A name and a password, to be exchanged for a token."""
+
     label: str
-    """For the new token, such as the name of the machine."""
+    """This labels the new token, for example with the name of the machine."""
 
 
 class PasswordChange(_Body):
+    """Your current password, and the one that replaces it."""
+
     current: str
     new: str
 
 
 class TokenRequest(_Body):
+    """A request for a new token."""
+
     label: str
     kind: Literal["api", "feed"] = "api"
-    """A feed's token opens `feeds/{secret}.ics`, and nothing else."""
+    """A `feed` token opens `feeds/{secret}.ics`, and nothing else."""
     expires_at: datetime | None = None
 
 
 class Link(_Body):
+    """The token of an invitation or of the setup link."""
+
     token: str
-    """The last part of the link."""
+    """This is the last part of the link."""
 
 
 class Acceptance(Link):
+    """The token of an invitation, and the password that its holder chooses."""
+
     password: str
 
 
 class Setup(Acceptance):
+    """The token of the setup link, and the first admin's account."""
+
     name: str
-    """The admin's Unix name."""
+    """This is the admin's Unix name."""
     email: str | None = None
 
 
 class Signup(_Body):
+    """A request to begin signing up."""
+
     name: str
-    """The Unix name."""
+    """This is your Unix name."""
 
 
 class SignupConfirmation(Signup):
+    """The secret of a sign-up whose command you have run, and your new account."""
+
     secret: str
     node: str | None = None
-    """The name or address of the node on which the command was run. Null if there is only one."""
+    """You ran the command on the node with this name or address. With one node, it may be null."""
     password: str
     email: str | None = None
 
@@ -195,7 +280,7 @@ class SignupConfirmation(Signup):
 _Values = Mapping[str, tuple[str, ...]]
 
 
-def _parsed(each: object) -> object:
+def _parse_each(each: object) -> object:
     if isinstance(each, list) and all(isinstance(text, str) for text in each):
         return parse_sweep(each)
     return each
@@ -204,18 +289,18 @@ def _parsed(each: object) -> object:
 @_strict
 @dataclass(frozen=True, kw_only=True)
 class NewJobs(JobRequest):
-    """One job, or with `each` a sweep, on `count` GPUs of each of `nodes` nodes."""
+    """A request for one job, or with `each` a sweep, on `count` GPUs of each of `nodes` nodes."""
 
     each: Annotated[
-        _Values, BeforeValidator(_parsed, json_schema_input_type=_Values | list[str])
+        _Values, BeforeValidator(_parse_each, json_schema_input_type=_Values | list[str])
     ] = field(default_factory=dict)
-    """Each name's values as they are, or texts such as `seed=0..9`, as `--each` takes them."""
+    """This maps each name to its values, or lists texts that `--each` takes, like `seed=0..9`."""
 
 
-class Fetch(BaseModel, extra="forbid", use_attribute_docstrings=True):
-    """What was asked of a job's results, and has been saved."""
+class Fetch(BaseModel, extra="forbid"):
+    """The part of a job's results that you have downloaded and saved."""
 
     rank: int | None = None
-    """Null stands for all of its nodes."""
+    """Null stands for all of the job's nodes."""
     attempt: int | None = None
     paths: tuple[str, ...] = ()

@@ -1,129 +1,57 @@
-"""What a server answers, where that is not simply one of the service's values.
+"""The answers that need a server: pages, nodes, accounts and errors.
 
-A document of a booking or a job has every field of that value, so a client reads it as one.
+The shapes that `--json` can also print from a local calendar are in `api.documents`.
 """
 
-from collections.abc import Mapping
 from datetime import datetime
-from typing import Generic, Literal, TypeVar
+from typing import Generic, Literal, NamedTuple, TypeVar
 
-from pydantic import AliasPath, BaseModel, ConfigDict, Field
+from pydantic import BaseModel, ConfigDict, ValidationError
 
-from hive.reserve.domain.availability import Availability
-from hive.reserve.domain.blackouts import Cut
-from hive.reserve.domain.bookings import Hold, State
-from hive.reserve.domain.jobs import Attempt, JobSpec, JobState
-from hive.reserve.domain.rules import Maintenance, Role
+from hive.core import HiveError, HostKeyError, InputError, NodeError, RefusedError, TimedOutError
+from hive.reserve.domain.errors import (
+    ConflictError,
+    ForbiddenError,
+    NotFoundError,
+    TooLargeError,
+    TooManyAttemptsError,
+    UnauthenticatedError,
+)
+from hive.reserve.domain.requests import NoRoomError
+from hive.reserve.domain.rules import Role
 from hive.reserve.execution.folders import FolderSharing
 
 T = TypeVar("T")
+
+SEE_OPENAPI = "/openapi.json describes every route."
+"""The remedy for a route or a key that the server does not know. Clients compare with it."""
 
 
 class _Document(BaseModel):
     model_config = ConfigDict(
         from_attributes=True,
-        use_attribute_docstrings=True,
         json_schema_serialization_defaults_required=True,
         frozen=True,
     )
 
 
 class Page(_Document, Generic[T]):
+    """One page of a list."""
+
     items: list[T]
     next: str | None = None
-    """The `cursor` of the next page. Null on the last."""
-
-
-class BookingDocument(_Document):
-    id: int
-    user: str
-    title: str | None
-    description: str | None
-    state: State
-    start: datetime
-    end: datetime
-    holds: tuple[Hold, ...]
-    as_of: datetime
-    created_at: datetime
-    cancelled_at: datetime | None
-    lease_end: datetime | None
-    """For a leased booking, when it ends unless it is renewed."""
-    version: int
-    """Send it with a change, which is then refused if the booking has changed meanwhile."""
-    changed_at: datetime | None
-
-
-class JobDocument(_Document):
-    """Of another's job, a member sees neither the command nor the folder nor any variable."""
-
-    id: int
-    user: str
-    title: str | None
-    state: JobState
-    exit_code: int | None
-    reason: str | None
-    """Why it waits, or what ended it, where its state does not tell."""
-    command: str
-    cwd: str
-    gpus: str | None = Field(None, validation_alias=AliasPath("attempt", "gpus"))
-    """As a selector."""
-    simulated: bool | None = Field(None, validation_alias=AliasPath("attempt", "simulated"))
-    booking: int | None
-    submission: int
-    sweep: int | None
-    values: Mapping[str, str]
-    """Its own among those of its sweep."""
-    definition: JobSpec
-    folder: str
-    submitted_at: datetime
-    queued_at: datetime
-    expected_start: datetime | None
-    started_at: datetime | None
-    ended_at: datetime | None
-    attempts: tuple[Attempt, ...]
-
-
-class OverviewDocument(_Document):
-    gpus: tuple[Availability, ...]
-    unread: dict[str, str]
-    """The error of each node that could not be read, by name."""
-    stale: dict[str, datetime]
-    """Of those, the ones that have an old reading, with its time."""
-    bookings: tuple[BookingDocument, ...]
-    """Yours, active and upcoming."""
-    as_of: datetime
-
-
-class OutcomeDocument(_Document):
-    applied: bool
-    """If not, nothing has changed: repeat the request with the ids of `cancels` as `cancel`."""
-    cancels: tuple[BookingDocument, ...]
-    """The bookings of which no grant covers some part after the change."""
-    cuts: tuple[Cut, ...]
-    """What each of them loses."""
-    version: int | None
-    """The new version of what was saved."""
-
-
-class BlockageDocument(_Document):
-    maintenance: Maintenance
-    hits: tuple[BookingDocument, ...]
-    applied: bool
-    """If not, it was a dry run, or would cancel more than was agreed."""
-    cuts: tuple[Cut, ...]
-    """With `cancel`, what each of the hits loses."""
-    version: int
+    """Send this as `cursor` to get the next page. It is null on the last page."""
 
 
 class NodeDocument(_Document):
-    """How a member reaches a node. The server's own key and login are not in it."""
+    """A node, as a member reaches it. The server's own key and login are left out."""
 
     id: str
     name: str
     address: str | None = None
     port: int | None = None
     user: str | None = None
-    """Only where everyone shares one login."""
+    """This is set only if everyone shares one login."""
     jump: str | None = None
     host_key: str | None = None
     peer_address: str | None = None
@@ -135,27 +63,35 @@ class NodeDocument(_Document):
     hourly_price: float | None = None
     shared_login: bool = False
     on_server: bool = False
-    """Whether it is the machine that the server runs on."""
+    """This is true of the machine that the server runs on."""
     retired: bool = False
-    """Whether only the calendar's history has it."""
+    """This is true if the node is only in the calendar's history."""
 
 
 class Me(_Document):
+    """The account of the user who is logged in."""
+
     name: str
-    """Also your Unix name."""
+    """This is also your Unix name."""
     role: Role
     email: str | None
     groups: tuple[str, ...]
 
 
 class NewSession(Me):
+    """Your account, with the key of the browser session that has just begun."""
+
     session_key: str
-    """It is shown this once. The cookie counts only with this, in the header Hive-Session-Key."""
+    """Send this in the header Hive-Session-Key, along with the cookie. It is shown only once."""
 
 
 class ServerInfo(_Document):
+    """The server's version, its clock and the ways to get an account on it."""
+
     version: str
-    """Of hivectl-reserve."""
+    """This is the version of the package hivectl-reserve."""
+    api_revision: int = 1
+    """The server speaks this revision of the API. The first revision lacks this key."""
     now: datetime
     needs_setup: bool
     sign_up: bool
@@ -164,6 +100,8 @@ class ServerInfo(_Document):
 
 
 class Token(_Document):
+    """A token for the API or for a calendar feed, without its secret."""
+
     id: int
     user: str
     label: str
@@ -174,47 +112,142 @@ class Token(_Document):
 
 
 class NewToken(Token):
+    """A token that has just been created, with its secret."""
+
     secret: str
-    """It is shown this once."""
+    """The secret is shown only once."""
 
 
 class Invitation(_Document):
+    """An open invitation for the user with this Unix name."""
+
     id: int
     name: str
     expires_at: datetime | None
 
 
 class NewInvitation(Invitation):
+    """An invitation that has just been created, with the link to pass on."""
+
     token: str
     link: str
 
 
 class Challenge(_Document):
+    """A command that proves that a Unix account is yours."""
+
     secret: str
-    """Keep it to yourself, and send it with the confirmation."""
+    """Keep this private, and send it with the confirmation."""
     command: str
-    """Run it on a node, under the Unix account that you claim."""
+    """Run this on a node, under the Unix account that you claim."""
 
 
 class WatcherKey(_Document):
+    """The public SSH key with which the watcher logs in to the nodes."""
+
     public_key: str
 
 
 class SnapshotDigest(_Document):
+    """The name under which an uploaded snapshot is stored."""
+
     digest: str
-    """For a job's `work.snapshot`."""
+    """Send this as a job's `work.snapshot`."""
 
 
 class SharedFolder(_Document):
+    """The result of checking whether a job's nodes share your folder."""
+
     model_config = ConfigDict(json_schema_serialization_defaults_required=False)
 
     path: str | None
-    """Null unless every node that the job may get has proved that it shares the folder."""
+    """This is null unless every node that the job may get has proved that it shares the folder."""
     sharing: FolderSharing | None = None
-    """Present if every node that answered has. Its `cwd` and `witnesses` go in the job's `work`."""
+    """This is set if all nodes that answered share it. Copy `cwd` and `witnesses` to `work`."""
 
 
 class Health(_Document):
+    """The answer of a healthy server."""
+
     status: Literal["ok"] = "ok"
     watching: bool
-    """Whether a watcher is running, here or elsewhere."""
+    """This is true if a watcher is running, in this server or elsewhere."""
+
+
+class Problem(BaseModel):
+    """The cause of an error, and its remedy."""
+
+    code: str
+    """This is bad-input, refused, unreachable, host-key, timeout or failed, as with `--json`."""
+    message: str
+    remedy: str | None
+    exit_code: int
+    reason: str | None
+    """This narrows down the code.
+
+    It is no-room, conflict, forbidden, unauthenticated, too-many-attempts, not-found or too-large.
+    """
+    fits_at: datetime | None
+    """With no-room, this is the first start at which the request would fit, if that is known."""
+
+
+class Failure(BaseModel):
+    """The body of every answer that reports an error."""
+
+    error: Problem
+
+
+class _ErrorKind(NamedTuple):
+    error: type[HiveError]
+    status: int
+    reason: str | None = None
+
+
+_KINDS = (  # Each class comes before its base class.
+    _ErrorKind(NotFoundError, 404, "not-found"),
+    _ErrorKind(TooLargeError, 413, "too-large"),
+    _ErrorKind(InputError, 400),
+    _ErrorKind(UnauthenticatedError, 401, "unauthenticated"),
+    _ErrorKind(ForbiddenError, 403, "forbidden"),
+    _ErrorKind(TooManyAttemptsError, 429, "too-many-attempts"),
+    _ErrorKind(NoRoomError, 409, "no-room"),
+    _ErrorKind(ConflictError, 409, "conflict"),
+    _ErrorKind(RefusedError, 409),
+    _ErrorKind(HostKeyError, 502),
+    _ErrorKind(NodeError, 502),
+    _ErrorKind(TimedOutError, 502),
+    _ErrorKind(HiveError, 503),
+)
+_CLASSES = {(kind.error.code, kind.reason): kind.error for kind in _KINDS}
+
+
+def describe(error: HiveError) -> tuple[int, Failure]:
+    """Return the HTTP status and the body that report an error to a client."""
+    kind = next(kind for kind in _KINDS if isinstance(error, kind.error))
+    problem = Problem(
+        code=kind.error.code,
+        message=error.message,
+        remedy=error.remedy,
+        exit_code=kind.error.exit_code,
+        reason=kind.reason,
+        fits_at=error.fits_at if isinstance(error, NoRoomError) else None,
+    )
+    return kind.status, Failure(error=problem)
+
+
+def rebuild(status: int, body: bytes) -> HiveError:
+    """Return the error that a server's answer reports, for the client to raise.
+
+    An unknown reason or code from a newer server gives the nearest class that this client has.
+    """
+    try:
+        problem = Failure.model_validate_json(body).error
+    except ValidationError:
+        return HiveError(
+            f"The answer had the status {status}, and is not one that hive gives.",
+            remedy="Check the server's address, and any proxy in front of it.",
+        )
+    kind = _CLASSES.get((problem.code, problem.reason)) or _CLASSES.get((problem.code, None))
+    if kind is NoRoomError:
+        return NoRoomError(problem.message, remedy=problem.remedy, fits_at=problem.fits_at)
+    return (kind or HiveError)(problem.message, remedy=problem.remedy)

@@ -22,6 +22,8 @@ from hive.core.cli import (
     spread_flags,
     warn,
 )
+from hive.reserve.api.documents import for_cli
+from hive.reserve.api.documents.bookings import booking_document
 from hive.reserve.cli.options import (
     At,
     BookingFlags,
@@ -43,7 +45,7 @@ from hive.reserve.cli.options import (
     time_from,
 )
 from hive.reserve.cli.session import note_calendar_name, opened
-from hive.reserve.cli.views import documents, sentences
+from hive.reserve.cli.views import sentences
 from hive.reserve.client.clock import read_past_time
 from hive.reserve.client.references import booking_id_of, booking_id_to_extend, is_bare, named_job
 from hive.reserve.domain.bookings import Booking, Hold, remaining
@@ -345,7 +347,7 @@ def _sync_runs(changed: Booking) -> Booking:
 
 def _print_result(booking: Booking, sentence: str, *, as_json: bool) -> None:
     if as_json:
-        print_json(documents.booking(booking))
+        print_json(for_cli(booking_document(booking)))
     else:
         print_line(sentence)
 
@@ -387,7 +389,7 @@ def list_bookings(
     """
     bookings = _matching_bookings(everything, holder, since, until)
     if as_json:
-        print_json([documents.booking(booking) for booking in bookings])
+        print_json(for_cli([booking_document(booking) for booking in bookings]))
         return
     if bookings:
         from hive.reserve.cli.views.bookings import print_bookings
@@ -411,7 +413,7 @@ def show(booking: BookingOrJob, as_json: Json = False) -> None:
     )
     shown = None if booking_id is None else calendar.bookings.get(user, booking_id)
     if as_json:
-        print_json(shown and documents.booking(shown))
+        print_json(for_cli(shown and booking_document(shown)))
         return
     if job:
         from hive.reserve.cli.views.jobs import print_jobs

@@ -20,9 +20,11 @@ from hive.core.cli import (
     progress,
     warn,
 )
+from hive.reserve.api.documents import for_cli
+from hive.reserve.api.documents.bookings import booking_document, gpu_document
 from hive.reserve.cli.options import At, Unfolded, argument, duration_from, option, time_from
 from hive.reserve.cli.session import note_calendar_name, note_no_gpus, opened
-from hive.reserve.cli.views import documents, sentences
+from hive.reserve.cli.views import sentences
 from hive.reserve.domain.nodes import Gpu
 
 if TYPE_CHECKING:
@@ -91,7 +93,7 @@ def restore(
 
 def _report_copy(sentence: str, file: Path, *, as_json: bool) -> None:
     if as_json:
-        print_json({"calendar": documents.calendar(opened()[0].name()), "file": file.absolute()})
+        print_json({"calendar": for_cli(opened()[0].name()), "file": file.absolute()})
     else:
         print_line(sentence)
 
@@ -151,7 +153,7 @@ def show_schedule(
         read_until = start + length * (1 if as_json else 2) if length else horizon(start, viewport)
         schedule = _read_schedule(gpus, start, start + length if length else None, read_until)
     if as_json:
-        print_json(_document(schedule))
+        print_json(for_cli(_document(schedule)))
         return
     if gpus:
         print_lines(draw_timeline(schedule, user, viewport))
@@ -202,14 +204,14 @@ def _read_schedule(
     )
 
 
-def _document(schedule: "Schedule") -> documents.Document:
+def _document(schedule: "Schedule") -> dict[str, object]:
     return {
-        "calendar": documents.calendar(opened()[0].name()),
+        "calendar": opened()[0].name(),
         "start": schedule.start,
         "end": schedule.end,
-        "devices": [documents.gpu(gpu) for gpu in schedule.gpus],
-        "bookings": [documents.booking(one) for one in schedule.bookings],
-        "maintenance": [asdict(one) for one in schedule.maintenance],
+        "devices": [gpu_document(gpu) for gpu in schedule.gpus],
+        "bookings": [booking_document(booking) for booking in schedule.bookings],
+        "maintenance": schedule.maintenance,
     }
 
 

@@ -26,6 +26,8 @@ from hive.core.cli import (
     progress,
     warn,
 )
+from hive.reserve.api.documents import for_cli
+from hive.reserve.api.documents.jobs import job_document
 from hive.reserve.cli.options import (
     At,
     For,
@@ -298,7 +300,7 @@ def _list_jobs(references: Sequence[str], *, everything: bool, limit: int, as_js
     if not references:
         jobs = calendar.jobs.list(user, everyone=everything, past=everything, limit=limit)
     if as_json:
-        print_json([job_views.document(job) for job in jobs])
+        print_json(for_cli([job_document(job) for job in jobs]))
     elif references:
         job_views.print_jobs(jobs)
     elif jobs:
@@ -334,7 +336,7 @@ def kill_jobs(references: Sequence[str], *, force: bool, as_json: bool) -> None:
             remedy="Add --force to mark it as lost.",
         )
     if as_json:
-        print_json([job_views.document(job) for job in jobs])
+        print_json(for_cli([job_document(job) for job in jobs]))
     elif len(jobs) == 1:
         print_line(f"Job {jobs[0].id}: {job_views.outcome(jobs[0])}")
     else:
@@ -354,7 +356,7 @@ def _report_queued(jobs: list[Job], *, as_json: bool) -> None:
     first, sweep = jobs[0], jobs[0].sweep
     unwatched = warn_if_unwatched("no job starts")
     if as_json:
-        documents = [job_views.document(job) for job in jobs]
+        documents = for_cli([job_document(job) for job in jobs])
         print_json(documents if sweep else documents[0])
         return
     if not unwatched:

@@ -1,6 +1,5 @@
 """The commands that list, add and end maintenance, which blocks GPUs from being booked."""
 
-from dataclasses import asdict
 from datetime import UTC, datetime
 from functools import partial
 from typing import Annotated
@@ -18,6 +17,8 @@ from hive.core.cli import (
     print_line,
     progress,
 )
+from hive.reserve.api.documents import for_cli
+from hive.reserve.api.documents.bookings import maintenance_document
 from hive.reserve.cli.options import (
     At,
     For,
@@ -36,7 +37,7 @@ from hive.reserve.cli.rules import (
     print_listing,
 )
 from hive.reserve.cli.session import opened
-from hive.reserve.cli.views import documents, sentences
+from hive.reserve.cli.views import sentences
 from hive.reserve.domain.requests import MaintenanceImpact
 from hive.reserve.domain.rules import Maintenance
 
@@ -49,7 +50,7 @@ def _list_maintenance(as_json: bool) -> None:
         calendar.nodes.names(user),
     )
     if as_json:
-        print_json([documents.maintenance_impact(impact) for impact in impacts])
+        print_json(for_cli([maintenance_document(impact) for impact in impacts]))
         return
     rows = [
         [
@@ -108,8 +109,7 @@ def add_maintenance(
         confirm(cancellation_prompt(impact.hits), yes=yes)
         impact = create(cancel=True, agreed=[hit.id for hit in impact.hits])
     if as_json:
-        cuts = {"cuts": [documents.cut(cut) for cut in impact.cuts]}
-        print_json(documents.maintenance_impact(impact) | cuts | ({"id": None} if dry_run else {}))
+        print_json(for_cli(maintenance_document(impact)))
     else:
         _print_impact(impact, cancel=cancel, dry_run=dry_run)
 
@@ -161,7 +161,7 @@ def end_maintenance(
     calendar, user = opened()
     ended = calendar.maintenance.end(user, number, version=version)
     if as_json:
-        print_json(asdict(ended))
+        print_json(for_cli(ended))
     else:
         gpus = sentences.hardware(
             ended.hardware, calendar.nodes.gpus(user), calendar.nodes.names(user)

@@ -21,9 +21,9 @@ from hive.core.cli import (
     print_table,
     progress,
 )
+from hive.reserve.api.documents.bookings import gpu_document
 from hive.reserve.cli.options import Since, UntilNow, end_from, option
 from hive.reserve.cli.session import current_server, note_if_unwatched, opened
-from hive.reserve.cli.views import documents
 from hive.reserve.cli.watcher import report_node_results
 from hive.reserve.client.clock import read_past_time, read_time
 from hive.reserve.domain.errors import ForbiddenError
@@ -114,8 +114,8 @@ def show_history(
     note_if_unwatched()
 
 
-def _node_history(name: str, samples: Sequence[Sample], gpus: Sequence[Gpu]) -> documents.Document:
-    own = {gpu.id: documents.gpu(gpu) | {"id": gpu.id} for gpu in gpus if gpu.node == name}
+def _node_history(name: str, samples: Sequence[Sample], gpus: Sequence[Gpu]) -> dict[str, object]:
+    own = {gpu.id: gpu_document(gpu) for gpu in gpus if gpu.node == name}
     rows = [asdict(s) | {"gpus": [asdict(g) for g in s.gpus if g.id in own]} for s in samples]
     return {"node": name, "devices": list(own.values()), "samples": rows}
 

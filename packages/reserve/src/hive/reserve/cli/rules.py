@@ -24,10 +24,16 @@ from hive.core.cli import (
     print_table,
     progress,
 )
+from hive.reserve.api.documents import for_cli
+from hive.reserve.api.documents.rules import (
+    group_document,
+    outcome_document,
+    rule_document,
+    user_document,
+)
 from hive.reserve.cli.options import IfVersion, argument, option
 from hive.reserve.cli.session import note_calendar_name, opened
-from hive.reserve.cli.views import documents, sentences
-from hive.reserve.cli.views.documents import Document
+from hive.reserve.cli.views import sentences
 from hive.reserve.client.clock import local_zone_name, read_time
 from hive.reserve.domain.blackouts import Cut
 from hive.reserve.domain.bookings import Booking
@@ -36,11 +42,13 @@ from hive.reserve.domain.requests import ABSENT, Outcome
 from hive.reserve.domain.rules import (
     Audience,
     Grant,
+    Group,
     Limit,
     Quota,
     Rule,
     RuleKind,
     Rules,
+    User,
     WeeklyHours,
     subject_of,
 )
@@ -150,12 +158,19 @@ def describe_losses(bookings: Sequence[Booking], cuts: Sequence[Cut]) -> str:
     return "\n".join(f"  {line}" for line in lines)
 
 
-def report_change(sentence: str, document: Document, outcome: Outcome, *, as_json: bool) -> None:
+def _item_document(item: User | Group | Rule) -> Mapping[str, object]:
+    """Return the document of a changed item. Its version is left to the outcome."""
+    if isinstance(item, Group):
+        return group_document(item, current_rules())
+    return user_document(item, Rules()) if isinstance(item, User) else rule_document(item, Rules())
+
+
+def report_change(
+    sentence: str, item: User | Group | Rule, outcome: Outcome, *, as_json: bool
+) -> None:
     """Print the result of a change to the rules, with the booked time that it cancelled."""
     if as_json:
-        cancelled = [documents.booking(one) for one in outcome.cancels]
-        cuts = [documents.cut(one) for one in outcome.cuts]
-        print_json(document | {"version": outcome.version, "cancelled": cancelled, "cuts": cuts})
+        print_json(for_cli({**_item_document(item), **outcome_document(outcome)}))
         return
     print_line(sentence)
     if outcome.cancels:
@@ -196,12 +211,7 @@ def _commands_for(kind: RuleKind, summary: str, *, if_none: str) -> typer.Typer:
         rules = current_rules()
         listed = _of_kind(rules, kind)
         if as_json:
-            print_json(
-                [
-                    documents.rule(rule) | {"version": rules.versions.get(subject_of(rule))}
-                    for rule in listed
-                ]
-            )
+            print_json(for_cli([rule_document(rule, rules) for rule in listed]))
         else:
             print_listing(_COLUMNS[kind], _rows(listed), if_none=if_none)
         named = {name for rule in listed for name in rule.audience.users}
@@ -222,7 +232,7 @@ def _commands_for(kind: RuleKind, summary: str, *, if_none: str) -> typer.Typer:
             lambda ids: calendar.rules.remove(user, kind, name, cancel=ids, version=version),
             yes=yes,
         )
-        report_change(f"Removed the {kind} {name}.", documents.rule(rule), outcome, as_json=as_json)
+        report_change(f"Removed the {kind} {name}.", rule, outcome, as_json=as_json)
         if not as_json and not _of_kind(current_rules(), kind):
             note(if_none)
 
@@ -417,7 +427,7 @@ def _save(context: typer.Context, rule: Rule, version: int, *, yes: bool, as_jso
     columns = _COLUMNS[rule.kind].lower().replace("gpu", "GPU").split(", ")[2:]
     details = "".join(f"\n  {c}: {term}" for c, term in zip(columns, terms, strict=True) if term)
     sentence = f"{verb} the {rule.kind} {rule.name}, for {audience}.{details}"
-    report_change(sentence, documents.rule(rule), outcome, as_json=as_json)
+    report_change(sentence, rule, outcome, as_json=as_json)
 
 
 def _parse_flags(read: Callable[[str], object], **flags: str | None) -> Fields:

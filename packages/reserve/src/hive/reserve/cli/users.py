@@ -1,11 +1,13 @@
 """The commands that list, add, change and remove users and groups."""
 
-from dataclasses import asdict, replace
+from dataclasses import replace
 from functools import partial
 from typing import Annotated
 
 from hive.core import InputError
 from hive.core.cli import Json, Yes, print_json
+from hive.reserve.api.documents import for_cli
+from hive.reserve.api.documents.rules import group_document, user_document
 from hive.reserve.cli.options import IfVersion, argument, option
 from hive.reserve.cli.rules import (
     apply_confirmed,
@@ -42,9 +44,7 @@ def _list_users(as_json: bool) -> None:
     rules = current_rules()
     listed = rules.users
     if as_json:
-        print_json(
-            [asdict(user) | {"version": rules.versions.get(subject_of(user))} for user in listed]
-        )
+        print_json(for_cli([user_document(user, rules) for user in listed]))
         return
     rows = [[user.name, user.role, ", ".join(user.groups) or None, user.email] for user in listed]
     print_listing("USER, ROLE, GROUPS, EMAIL", rows, if_none="No user was added. Anyone may book.")
@@ -117,7 +117,7 @@ def remove_user(
     outcome = apply_confirmed(
         lambda ids: calendar.rules.remove(actor, "user", name, cancel=ids, version=version), yes=yes
     )
-    report_change(f"Removed the user {name}.", asdict(user), outcome, as_json=as_json)
+    report_change(f"Removed the user {name}.", user, outcome, as_json=as_json)
 
 
 def _with_flags(user: User, admin: bool | None, email: str | None, join: list[str] | None) -> User:
@@ -138,7 +138,7 @@ def _save_user(
     saved = find_named("user", user.name, current_rules().users)
     groups = f", in {', '.join(saved.groups)}" if saved.groups else ""
     sentence = f"{verb} the {saved.role} {saved.name}{groups}."
-    report_change(sentence, asdict(saved), outcome, as_json=as_json)
+    report_change(sentence, saved, outcome, as_json=as_json)
 
 
 def _list_groups(as_json: bool) -> None:
@@ -147,12 +147,7 @@ def _list_groups(as_json: bool) -> None:
         g: [user.name for user in rules.users if g.name in user.groups] for g in rules.groups
     }
     if as_json:
-        print_json(
-            [
-                asdict(group) | {"members": names, "version": rules.versions.get(subject_of(group))}
-                for group, names in members.items()
-            ]
-        )
+        print_json(for_cli([group_document(group, rules) for group in rules.groups]))
         return
     rows = [
         [group.name, "yes" if group.default else "no", ", ".join(names) or None]
@@ -213,7 +208,7 @@ def remove_group(
         lambda ids: calendar.rules.remove(actor, "group", name, cancel=ids, version=version),
         yes=yes,
     )
-    report_change(f"Removed the group {name}.", asdict(group), outcome, as_json=as_json)
+    report_change(f"Removed the group {name}.", group, outcome, as_json=as_json)
 
 
 def _save_group(verb: str, group: Group, version: int, *, yes: bool, as_json: bool) -> None:
@@ -222,4 +217,4 @@ def _save_group(verb: str, group: Group, version: int, *, yes: bool, as_json: bo
         lambda ids: calendar.rules.save(actor, group, cancel=ids, version=version), yes=yes
     )
     sentence = f"{verb} the {'default ' * group.default}group {group.name}."
-    report_change(sentence, asdict(group), outcome, as_json=as_json)
+    report_change(sentence, group, outcome, as_json=as_json)

@@ -23,9 +23,9 @@ from hive.core.cli import (
     print_table,
     progress,
 )
+from hive.reserve.api.documents import for_cli
 from hive.reserve.cli.options import option
 from hive.reserve.cli.session import note_if_unwatched, opened
-from hive.reserve.cli.views import documents
 
 if TYPE_CHECKING:
     from hive.reserve.domain.notices import Delivery, StoredNotice
@@ -295,7 +295,9 @@ def send_test_notice(*, as_json: bool) -> None:
 
 def _print_notices(stored_notices: Sequence[StoredNotice], as_json: bool) -> None:
     if as_json:
-        print_json([_notice(stored) for stored in stored_notices])
+        from hive.reserve.api.documents.reports import notice_document
+
+        print_json(for_cli([notice_document(stored) for stored in stored_notices]))
     elif not stored_notices:
         note("There are no notices.")
     else:
@@ -310,18 +312,6 @@ def _print_notices(stored_notices: Sequence[StoredNotice], as_json: bool) -> Non
             for stored in stored_notices
         )
         print_table(("TIME", "USER", "NOTICE", "DELIVERY", "TEXT"), rows)
-
-
-def _notice(posted: StoredNotice) -> documents.Document:
-    delivery_keys = ("channel", "address", "state", "tries", "error")
-    return {
-        "id": posted.id,
-        "at": posted.at,
-        **{key: getattr(posted.notice, key) for key in ("kind", "user", "admins", "title", "text")},
-        "deliveries": [
-            {key: getattr(way, key) for key in delivery_keys} for way in posted.deliveries
-        ],
-    }
 
 
 def _describe_delivery(delivery: Delivery) -> str:

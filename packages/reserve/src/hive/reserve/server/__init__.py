@@ -1,1 +1,1 @@
-"""The team server: the API and the web app. Only this room imports FastAPI and uvicorn."""
+"""The team server: the API and the web app. Only this package imports FastAPI and uvicorn."""

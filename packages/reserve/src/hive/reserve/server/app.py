@@ -1,15 +1,24 @@
-"""The application: its routes, and what is done for every answer."""
+"""The FastAPI application: its routes, its middleware and its OpenAPI document."""
 
+import ast
+import inspect
+import sys
 import time
-from typing import Any
+from collections.abc import Iterable
+from functools import cache
+from itertools import pairwise
+from typing import Any, TypeGuard, get_args, get_type_hints
 
 from fastapi import FastAPI
 from fastapi.middleware.gzip import GZipMiddleware
+from fastapi.routing import APIRoute
+from pydantic import BaseModel
 from starlette.datastructures import MutableHeaders
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from hive.reserve.api import PREFIX, SESSION_KEY
-from hive.reserve.server import sessions
+from hive.reserve.api.responses import Failure
+from hive.reserve.server.auth import COOKIE
 from hive.reserve.server.context import AppState
 from hive.reserve.server.errors import handle_failures
 from hive.reserve.server.metrics import Metrics
@@ -23,9 +32,9 @@ from hive.reserve.server.routes import (
     reports,
     rules,
     watcher,
+    web,
 )
 from hive.reserve.server.routes import calendar as calendar_routes
-from hive.reserve.server.web import routes as web
 from hive.reserve.service.calendar import LocalCalendar
 from hive.reserve.settings import ReserveSettings
 from hive.reserve.watcher.context import WatcherHealth
@@ -34,31 +43,100 @@ ROUTERS = (bookings, nodes, jobs, rules, maintenance, reports, calendar_routes, 
 
 _DESCRIPTION = """Book GPUs, and run jobs on them.
 
-Times have an offset. Durations are answered in ISO 8601, as `PT4H`, and may also be sent as
-seconds. Each operation's `x-access` says who may call it."""
+Times include their UTC offset. Durations are returned in ISO 8601, such as `PT4H`, and may also be
+sent as seconds. Each operation's `x-access` says who may call it."""
 _SECURITY_SCHEMES = {
     "token": {"type": "http", "scheme": "bearer"},
     "cookie": {
         "type": "apiKey",
         "in": "cookie",
-        "name": sessions.COOKIE,
-        "description": f"It counts only with the header {SESSION_KEY}.",
+        "name": COOKIE,
+        "description": f"The cookie is valid only together with the header {SESSION_KEY}.",
     },
 }
-_UNLESS_SET = {"cache-control": "no-store", "x-content-type-options": "nosniff"}
+_DEFAULT_HEADERS = {"cache-control": "no-store", "x-content-type-options": "nosniff"}
 
 
 class _Application(FastAPI):
     def openapi(self) -> dict[str, Any]:
+        """Return the OpenAPI document, with its texts taken from the docstrings.
+
+        pydantic's `use_attribute_docstrings` would parse the source for every model and route at
+        each start. Here it is parsed once, and only if someone asks for the document.
+        """
+        if self.openapi_schema:
+            return self.openapi_schema
         document = super().openapi()
         document["components"]["securitySchemes"] = _SECURITY_SCHEMES
+        for path in document["paths"].values():
+            for operation in path.values():
+                summary, _, details = operation.pop("description").partition("\n\n")
+                operation |= {"summary": summary} | ({"description": details} if details else {})
+        classes = {
+            kind.__name__.partition("[")[0]: kind
+            for kind in _classes_in(_route_annotations(), set())
+        }
+        for schema in document["components"]["schemas"].values():
+            if kind := classes.get(schema.get("title", "").partition("[")[0]):
+                for key, text in _field_docstrings(kind).items():
+                    schema["properties"].get(key, {}).setdefault("description", text)
         return document
+
+
+def _route_annotations() -> list[object]:
+    """Return the types of every route's body and answers."""
+    annotations: list[object] = [Failure]
+    for module in (*ROUTERS, feeds_and_metrics):
+        for route in module.router.routes:
+            assert isinstance(route, APIRoute)
+            annotations += [route.response_model, get_type_hints(route.endpoint).get("body")]
+    return annotations
+
+
+def _classes_in(annotations: Iterable[object], classes: set[type]) -> set[type]:
+    """Add to `classes` each of hive's classes that these types contain, at any depth."""
+    for annotation in annotations:
+        _classes_in(get_args(annotation), classes)
+        if _is_hive_class(annotation) and annotation not in classes:
+            classes.add(annotation)
+            if issubclass(annotation, BaseModel):
+                _classes_in((f.annotation for f in annotation.model_fields.values()), classes)
+            else:
+                _classes_in(get_type_hints(annotation).values(), classes)
+    return classes
+
+
+def _is_hive_class(value: object) -> TypeGuard[type]:
+    return isinstance(value, type) and value.__module__.startswith("hive.")
+
+
+def _field_docstrings(kind: type) -> dict[str, str]:
+    """Return the docstring under each field of a class, including the inherited fields."""
+    docstrings: dict[str, str] = {}
+    # A TypedDict keeps its bases only in `__orig_bases__`.
+    for base in reversed((*kind.__bases__, *vars(kind).get("__orig_bases__", ()))):
+        if _is_hive_class(base):
+            docstrings |= _field_docstrings(base)
+    for statements in pairwise(_class_bodies(kind.__module__).get(kind.__name__, [])):
+        match statements:
+            case ast.AnnAssign(ast.Name(name)), ast.Expr(ast.Constant(str(text))):
+                docstrings[name] = inspect.cleandoc(text)
+    return docstrings
+
+
+@cache
+def _class_bodies(module: str) -> dict[str, list[ast.stmt]]:
+    statements = ast.parse(inspect.getsource(sys.modules[module])).body
+    return {node.name: node.body for node in statements if isinstance(node, ast.ClassDef)}
 
 
 def create_app(
     calendar: LocalCalendar, settings: ReserveSettings, watcher_health: WatcherHealth | None = None
 ) -> FastAPI:
-    """It knows of no prefix: a proxy takes that off, and every address in an answer is relative."""
+    """Create the application that serves a calendar.
+
+    It needs no path prefix: a proxy strips that, and every address in an answer is relative.
+    """
     app = _Application(
         title="hive reserve",
         version=accounts.version(),
@@ -77,11 +155,11 @@ def create_app(
     app.include_router(web.router)
     handle_failures(app)
     app.add_middleware(GZipMiddleware, minimum_size=4096, compresslevel=1)
-    app.add_middleware(_Answering, metrics=app.state.metrics)
+    app.add_middleware(_ResponseMiddleware, metrics=app.state.metrics)
     return app
 
 
-class _Answering:
+class _ResponseMiddleware:
     """Counts and times each answer, and keeps browsers from storing it or guessing its type."""
 
     def __init__(self, app: ASGIApp, metrics: Metrics) -> None:
@@ -94,17 +172,17 @@ class _Answering:
             operation = getattr(scope.get("route"), "name", "other")
             self._metrics.observe(operation, status, time.perf_counter() - began)
 
-        async def sending(message: Message) -> None:
+        async def send_with_headers(message: Message) -> None:
             nonlocal has_answered
             if message["type"] == "http.response.start":
-                for name, value in _UNLESS_SET.items():
+                for name, value in _DEFAULT_HEADERS.items():
                     MutableHeaders(scope=message).setdefault(name, value)
                 has_answered = True
                 observe(message["status"])
             await send(message)
 
         try:
-            await self._app(scope, receive, sending)
+            await self._app(scope, receive, send_with_headers)
         except Exception:
             if not has_answered:
                 observe(500)

@@ -16,9 +16,9 @@ from hive.reserve.domain.errors import TooManyAttemptsError
 
 PER_SENDER = 12
 PER_OPERATION = 4
-"""Fewer, so that a member's own flood of one operation leaves room for their others."""
+"""This is lower, so that a member who floods one operation can still use the others."""
 MAX_WAITING = 256
-"""Requests of one sender for one operation. Further ones are refused."""
+"""One sender may have this many requests waiting for one operation. More are refused."""
 LOOK_UPS_PER_ADDRESS = 16
 LOOK_UPS_PER_SECRET = 2
 
@@ -33,6 +33,7 @@ class _NestedSemaphores:
 
     @asynccontextmanager
     async def slot(self, group: Hashable, key: Hashable) -> AsyncIterator[None]:
+        """Wait for a slot of both the key and its group, and hold it for the block."""
         async with (
             self._keys.setdefault((group, key), asyncio.Semaphore(self._per_key)),
             self._groups.setdefault(group, asyncio.Semaphore(self._per_group)),
@@ -41,7 +42,7 @@ class _NestedSemaphores:
 
 
 class RequestLimits:
-    """A request that waits here holds no thread."""
+    """Queues the requests that exceed a sender's share. A waiting request holds no thread."""
 
     def __init__(self) -> None:
         self._work = _NestedSemaphores(per_group=PER_SENDER, per_key=PER_OPERATION)
@@ -51,32 +52,32 @@ class RequestLimits:
         self._waiting = Counter[Hashable]()
 
     def look_up(self, address: str, secret: str) -> AbstractAsyncContextManager[None]:
-        """Wait for a turn to look a token or a session up, before its member is known."""
+        """Wait for a slot in which to look up a token or session, before its user is known."""
         return self._look_ups.slot(address, secret)
 
     @asynccontextmanager
-    async def turn(self, request: Request, sender: Hashable, operation: str) -> AsyncIterator[None]:
-        """Wait for a turn to work on a request whose body has been read.
+    async def slot(self, request: Request, sender: Hashable, operation: str) -> AsyncIterator[None]:
+        """Wait for a slot in which to work on a request whose body has been read.
 
-        If its client leaves, a request that is still waiting is dropped, and one that only reads
-        stops waiting for nodes. A change that has begun is always finished.
+        If the client disconnects, a request that is still waiting is dropped, and one that only
+        reads stops waiting for nodes. A change that has begun is always finished.
         """
-        has_left = threading.Event()
+        disconnected = threading.Event()
         async with AsyncExitStack() as stack:
-            leaving = asyncio.create_task(_until_disconnect(request, has_left))
-            stack.callback(leaving.cancel)
-            async with self._queued((sender, operation), leaving):
+            disconnect = asyncio.create_task(_until_disconnect(request, disconnected))
+            stack.callback(disconnect.cancel)
+            async with self._queued((sender, operation), disconnect):
                 await stack.enter_async_context(self._work.slot(sender, operation))
             if request.method in ("GET", "HEAD"):
-                stack.enter_context(cancel_when(has_left))
+                stack.enter_context(cancel_when(disconnected))
             try:
                 yield
             except CancelledError:
                 raise ClientDisconnect from None
 
     @asynccontextmanager
-    async def _queued(self, queue: Hashable, leaving: asyncio.Task[None]) -> AsyncIterator[None]:
-        """Count the block as waiting in the queue, and interrupt it once `leaving` has ended."""
+    async def _queued(self, queue: Hashable, disconnect: asyncio.Task[None]) -> AsyncIterator[None]:
+        """Count the block as waiting in the queue, and interrupt it if the client disconnects."""
         if self._waiting[queue] >= MAX_WAITING:
             raise TooManyAttemptsError(
                 f"You already have {MAX_WAITING} such requests waiting for the server.",
@@ -92,7 +93,7 @@ class RequestLimits:
         self._waiting[queue] += 1
         try:
             async with asyncio.timeout(None) as scope:
-                leaving.add_done_callback(interrupt)
+                disconnect.add_done_callback(interrupt)
                 yield
         except TimeoutError:
             raise ClientDisconnect from None
@@ -103,7 +104,7 @@ class RequestLimits:
                 del self._waiting[queue]
 
 
-async def _until_disconnect(request: Request, has_left: threading.Event) -> None:
+async def _until_disconnect(request: Request, disconnected: threading.Event) -> None:
     while (await request.receive())["type"] != "http.disconnect":
         pass
-    has_left.set()
+    disconnected.set()

@@ -1,4 +1,4 @@
-"""Turns every failure into an answer of the one error shape."""
+"""Handlers that turn every failure into an answer with the one error shape."""
 
 import json
 import logging
@@ -11,7 +11,7 @@ from starlette.exceptions import HTTPException
 from starlette.requests import ClientDisconnect
 
 from hive.core import HiveError, InputError
-from hive.reserve.api.errors import describe
+from hive.reserve.api.responses import SEE_OPENAPI, describe
 from hive.reserve.domain.errors import (
     DatabaseError,
     NotFoundError,
@@ -20,23 +20,22 @@ from hive.reserve.domain.errors import (
 )
 from hive.reserve.service.descriptions import HOW_A_SERVER_GETS_GPUS, HOW_TO_GET_GPUS
 
-_SEE_THE_DOCUMENT = "/openapi.json describes every route."
-
 
 def handle_failures(app: FastAPI) -> None:
-    app.exception_handler(HiveError)(_expected)
-    app.exception_handler(RequestValidationError)(_invalid)
-    app.exception_handler(HTTPException)(_unrouted)
-    app.exception_handler(ClientDisconnect)(_cut_short)
-    app.exception_handler(Exception)(_unexpected)
+    """Register the handlers for hive's errors, invalid requests and unexpected exceptions."""
+    app.exception_handler(HiveError)(_handle_hive_error)
+    app.exception_handler(RequestValidationError)(_handle_invalid)
+    app.exception_handler(HTTPException)(_handle_unrouted)
+    app.exception_handler(ClientDisconnect)(_handle_disconnect)
+    app.exception_handler(Exception)(_handle_unexpected)
 
 
-async def _expected(request: Request, error: HiveError) -> Response:
-    if type(error) in (HiveError, DatabaseError):  # The server's own trouble.
+async def _handle_hive_error(request: Request, error: HiveError) -> Response:
+    if type(error) in (HiveError, DatabaseError):  # These may reveal the server's internals.
         logging.getLogger("hive").warning("%s", error.one_line)
         if not getattr(getattr(request.state, "context", None), "presented", None):
             return _answer(HiveError("The server cannot answer now.", remedy="Its log says why."))
-    if error.remedy == HOW_TO_GET_GPUS:  # The asker's own inventory is nothing to the server.
+    if error.remedy == HOW_TO_GET_GPUS:  # The server does not use the client's inventory.
         error.remedy = HOW_A_SERVER_GETS_GPUS
     if isinstance(error, TooManyAttemptsError):
         return _answer(error, headers={"Retry-After": str(error.wait_s)})
@@ -45,14 +44,14 @@ async def _expected(request: Request, error: HiveError) -> Response:
     return _answer(error)
 
 
-async def _invalid(_: Request, error: RequestValidationError) -> Response:
+async def _handle_invalid(_: Request, error: RequestValidationError) -> Response:
     if isinstance(error.body, bytes) and error.body:
         return _answer(InputError("The body must be sent as Content-Type: application/json."))
-    return _answer(InputError(_in_words(error.errors()[0]), remedy=_SEE_THE_DOCUMENT))
+    return _answer(InputError(_describe_invalid(error.errors()[0]), remedy=SEE_OPENAPI))
 
 
-def _in_words(problem: Mapping[str, Any]) -> str:
-    """Without the value, which may be a password."""
+def _describe_invalid(problem: Mapping[str, Any]) -> str:
+    """Describe a validation error without quoting the value, which may be a password."""
     place, *steps = problem["loc"]
     what = f"'{'.'.join(map(str, steps))[:200]}' in the {place}" if steps else f"The {place}"
     if problem["type"] in ("extra_forbidden", "unexpected_keyword_argument"):
@@ -62,18 +61,18 @@ def _in_words(problem: Mapping[str, Any]) -> str:
     return f"{what} is wrong. {problem['msg']}."
 
 
-async def _unrouted(request: Request, error: HTTPException) -> Response:
+async def _handle_unrouted(request: Request, error: HTTPException) -> Response:
     kind = NotFoundError if error.status_code == 404 else InputError
     message = f"{error.detail}: {request.method} {request.scope['path'][:200]!a}."
-    return _answer(kind(message, remedy=_SEE_THE_DOCUMENT), error.status_code, error.headers)
+    return _answer(kind(message, remedy=SEE_OPENAPI), error.status_code, error.headers)
 
 
-async def _cut_short(_: Request, __: ClientDisconnect) -> Response:
+async def _handle_disconnect(_: Request, __: ClientDisconnect) -> Response:
     return _answer(InputError("The request was cut short."))
 
 
-async def _unexpected(_: Request, __: Exception) -> Response:
-    """uvicorn logs the traceback after this."""
+async def _handle_unexpected(_: Request, __: Exception) -> Response:
+    """Answer with status 500. uvicorn logs the traceback afterwards."""
     return _answer(HiveError("The server has failed.", remedy="Its log says why."), 500)
 
 

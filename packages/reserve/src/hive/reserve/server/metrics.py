@@ -1,4 +1,4 @@
-"""What Prometheus scrapes. No label holds a user's name, and what is unknown has no sample."""
+"""The Prometheus metrics. No label holds a user's name, and an unknown value has no sample."""
 
 import threading
 import time
@@ -21,7 +21,7 @@ MEDIA_TYPE = "text/plain; version=0.0.4; charset=utf-8"
 FRESH_FOR_S = 5.0
 
 _MIB = 1024**2
-_OF_GPU = ["node", "gpu", "model", "simulated"]
+_GPU_LABELS = ["node", "gpu", "model", "simulated"]
 
 
 @dataclass(frozen=True)
@@ -29,36 +29,43 @@ class _Gauges(Collector):
     families: list[Metric]
 
     def collect(self) -> Iterable[Metric]:
+        """Return the gauges, which were computed beforehand."""
         return self.families
 
 
 class Metrics:
+    """Collects the metrics of the server's process, its requests and its calendar."""
+
     def __init__(self, calendar: LocalCalendar) -> None:
         self._calendar = calendar
         self._registry = prometheus.CollectorRegistry()
         prometheus.ProcessCollector(registry=self._registry)
         self._requests = prometheus.Histogram(
             "hive_http_request_duration_seconds",
-            "From a request's arrival until its answer begins.",
+            "The time from a request's arrival until its answer begins.",
             ["operation", "status"],
             buckets=(0.01, 0.05, 0.25, 1, 5, 30),
             registry=self._registry,
         )
         self._lock = threading.Lock()
-        self._looked: tuple[float, bytes, bytes] | None = None
+        self._cached: tuple[float, bytes, bytes] | None = None
 
     def observe(self, operation: str, status: int, seconds: float) -> None:
+        """Record how long one request took."""
         self._requests.labels(operation, status).observe(seconds)
 
     def render(self, *, detailed: bool) -> bytes:
-        """Anyone may ask, so the calendar is looked at only every few seconds."""
+        """Return the metrics as text, with each node and GPU if `detailed` is set.
+
+        Anyone may ask for them, so the calendar is read at most every few seconds.
+        """
         with self._lock:
-            if not self._looked or time.monotonic() - self._looked[0] > FRESH_FOR_S:
-                self._looked = self._look()
-            _, totals, details = self._looked
+            if not self._cached or time.monotonic() - self._cached[0] > FRESH_FOR_S:
+                self._cached = self._collect()
+            _, totals, details = self._cached
         return prometheus.generate_latest(self._registry) + totals + (details if detailed else b"")
 
-    def _look(self) -> tuple[float, bytes, bytes]:
+    def _collect(self) -> tuple[float, bytes, bytes]:
         calendar, user = self._calendar, current_user()
         overview, nodes = (
             calendar.nodes.overview(user),
@@ -76,7 +83,7 @@ class Metrics:
 
 def _totals(overview: Overview, nodes: list[str]) -> Iterator[Metric]:
     gpus = Counter({(status, "false"): 0 for status in get_args(Status)})
-    gpus.update((one.status, str(one.gpu.simulated).lower()) for one in overview.gpus)
+    gpus.update((item.status, str(item.gpu.simulated).lower()) for item in overview.gpus)
     yield _gauge("gpus", "GPUs and MIG slices.", ["status", "simulated"], gpus)
     unread = len(overview.unread)
     counts = {("up",): len(nodes) - unread, ("unread",): unread}
@@ -85,20 +92,30 @@ def _totals(overview: Overview, nodes: list[str]) -> Iterator[Metric]:
 
 def _details(overview: Overview, nodes: list[str]) -> Iterator[Metric]:
     up = {(name,): name not in overview.unread for name in nodes}
-    yield _gauge("node_up", "Whether it has a fresh reading.", ["node"], up)
+    yield _gauge("node_up", "Whether the node has a fresh reading.", ["node"], up)
     gpus = {
-        (gpu.node, gpu.number, gpu.model or "", str(gpu.simulated).lower()): one
-        for one in overview.gpus
-        for gpu in [one.gpu]
+        (gpu.node, gpu.number, gpu.model or "", str(gpu.simulated).lower()): item
+        for item in overview.gpus
+        for gpu in [item.gpu]
     }
-    booked = {labels: one.holder is not None for labels, one in gpus.items()}
-    yield _gauge("gpu_booked", "Whether a booking holds it now.", _OF_GPU, booked)
-    busy = {labels: one.sighting.utilization_pct for labels, one in gpus.items()}
-    yield _gauge("gpu_utilization_ratio", "How busy it is.", _OF_GPU, busy, scale=0.01)
-    used = {labels: one.sighting.memory_used_mib for labels, one in gpus.items()}
-    yield _gauge("gpu_memory_used_bytes", "Its memory in use.", _OF_GPU, used, scale=_MIB)
-    total = {labels: one.gpu.memory_total_mib for labels, one in gpus.items()}
-    yield _gauge("gpu_memory_total_bytes", "All of its memory.", _OF_GPU, total, scale=_MIB)
+    booked = {labels: item.holder is not None for labels, item in gpus.items()}
+    yield _gauge("gpu_booked", "Whether a booking holds the GPU now.", _GPU_LABELS, booked)
+    busy = {labels: item.sighting.utilization_pct for labels, item in gpus.items()}
+    yield _gauge(
+        "gpu_utilization_ratio",
+        "The utilisation of the GPU, from 0 to 1.",
+        _GPU_LABELS,
+        busy,
+        scale=0.01,
+    )
+    used = {labels: item.sighting.memory_used_mib for labels, item in gpus.items()}
+    yield _gauge(
+        "gpu_memory_used_bytes", "The GPU memory that is in use.", _GPU_LABELS, used, scale=_MIB
+    )
+    total = {labels: item.gpu.memory_total_mib for labels, item in gpus.items()}
+    yield _gauge(
+        "gpu_memory_total_bytes", "The total memory of the GPU.", _GPU_LABELS, total, scale=_MIB
+    )
 
 
 def _gauge(

@@ -15,10 +15,10 @@ from hive.reserve.domain.errors import ForbiddenError, TooManyAttemptsError, Una
 WINDOW_S = 15 * 60
 PER_NAME_AND_ADDRESS = 5
 PER_NAME = 25
-"""More than from one address, so that one machine alone cannot lock a user out."""
+"""This exceeds the limit for one address, so that one machine cannot lock a user out."""
 PER_ADDRESS = 50
 
-_MOST_FAMILIAR = 100_000
+_MAX_KNOWN_SOURCES = 100_000
 
 _Key = tuple[str | None, str | None]
 
@@ -30,26 +30,31 @@ class _Attempt:
 
 
 class LoginRateLimiter:
+    """Counts recent failed attempts by address and by user name, and refuses too many."""
+
     def __init__(self, clock: Callable[[], float] = time.monotonic) -> None:
         self._clock = clock
         self._lock = threading.Lock()
         self._recent = OrderedDict[_Attempt, None]()
         self._counts = Counter[_Key]()
-        self._familiar = set[_Key]()
-        """Where each user has got in before. Others' failures do not shut them out there."""
+        self._known_sources = set[_Key]()
+        """Each address and user of a past login. Others' failures cannot lock that pair out."""
 
     @contextmanager
     def counting(self, address: str, name: str | None = None) -> Iterator[None]:
-        """It counts from its start, so that many at once do not all get in under the limit."""
+        """Count the block as a failed attempt, unless it ends without an authentication error.
+
+        It counts from its start, so that many simultaneous attempts cannot all pass the limit.
+        """
         source = network_of(address), name
         limits = _limits(*source)
-        if source in self._familiar:
+        if source in self._known_sources:
             limits.pop((None, name), None)
         attempt, was_wrong = self._begin(limits), False
         try:
             yield
-            if name is not None and len(self._familiar) < _MOST_FAMILIAR:
-                self._familiar.add(source)
+            if name is not None and len(self._known_sources) < _MAX_KNOWN_SOURCES:
+                self._known_sources.add(source)
         except (UnauthenticatedError, ForbiddenError, NodeError):
             was_wrong = True
             raise
@@ -88,7 +93,10 @@ def _limits(address: str, name: str | None) -> dict[_Key, int]:
 
 
 def network_of(address: str) -> str:
-    """A machine can choose any IPv6 address of its /64."""
+    """Return the address by which a sender is counted.
+
+    For IPv6 that is its /64 network, in which a machine can choose any address.
+    """
     try:
         parsed = ipaddress.IPv6Address(address)
     except ValueError:

@@ -1,4 +1,4 @@
-"""Taking in a request's body: within its limits, and without holding other requests up."""
+"""Reads a request's body within its limits, without delaying other requests."""
 
 import asyncio
 import tempfile
@@ -21,7 +21,7 @@ NO_NUL = "A request cannot hold the character NUL."
 
 
 class LimitedRequest(Request):
-    """Its body has a limit, and its JSON holds only text that a database can keep."""
+    """A request whose body is limited in size, and whose JSON a database can store."""
 
     def __init__(self, request: Request, limit_mib: int) -> None:
         super().__init__(request.scope, request.receive)
@@ -29,6 +29,7 @@ class LimitedRequest(Request):
         self._require_within(int(self.headers.get("content-length", 0)))
 
     async def stream(self) -> AsyncGenerator[bytes, None]:
+        """Yield the body's chunks, and raise an error once it is too large or too slow."""
         size, chunks = 0, super().stream()
         deadline = asyncio.get_running_loop().time() + BODY_TAKES_S
         while (chunk := await _next_by(deadline, chunks)) is not None:
@@ -36,6 +37,7 @@ class LimitedRequest(Request):
             yield chunk
 
     async def json(self) -> Any:
+        """Parse the body, and refuse NUL, NaN and invalid UTF-8."""
         return _parsed(await self.body())
 
     def _require_within(self, size: int) -> None:
@@ -45,28 +47,31 @@ class LimitedRequest(Request):
 
 
 class LargeRequest(Request):
-    """One whose body has arrived. `validate` makes of its JSON what the route takes."""
+    """A request whose large body has arrived. `validate` turns its JSON into the route's type."""
 
     def __init__(self, request: Request, body: bytes, validate: Callable[[Any], Any]) -> None:
         super().__init__(request.scope, request.receive)
-        self._whole, self._validate = body, validate
+        self._content, self._validate = body, validate
 
     async def body(self) -> bytes:
-        return self._whole
+        """Return the body, which has already been received."""
+        return self._content
 
     async def json(self) -> Any:
-        return await run_in_threadpool(lambda: self._validate(_by_item(_parsed(self._whole))))
+        """Parse and validate the body in a worker thread."""
+        return await run_in_threadpool(lambda: self._validate(_by_item(_parsed(self._content))))
 
 
 class LargeBodies:
-    """They arrive on disk, where a slow one delays only its sender's others."""
+    """Spools large bodies to disk, so that a slow upload delays only its sender's others."""
 
     def __init__(self) -> None:
         self._arriving = WeakValueDictionary[str, asyncio.Semaphore]()
         self._in_memory = asyncio.Semaphore(IN_MEMORY)
 
     @asynccontextmanager
-    async def taken_in(self, request: LimitedRequest, user: str) -> AsyncIterator[bytes]:
+    async def receive(self, request: LimitedRequest, user: str) -> AsyncIterator[bytes]:
+        """Receive a body to disk, and yield it once there is room for it in memory."""
         async with self._arriving.setdefault(user, asyncio.Semaphore(ARRIVING_PER_USER)):
             with tempfile.SpooledTemporaryFile(1024**2) as file:
                 await _save(request, spool := UploadFile(file))  # type: ignore[arg-type]
@@ -103,7 +108,10 @@ def _parsed(body: bytes) -> Any:
 
 
 def _by_item(document: Any) -> Any:
-    """pydantic keeps the GIL for all of a list, but a generator lets the event loop have it."""
+    """Turn the document's lists into generators, so that the event loop keeps running.
+
+    pydantic holds the GIL while it validates a whole list, but not between a generator's items.
+    """
     if not isinstance(document, dict):
         return document
     return {

@@ -28,19 +28,23 @@ from hive.reserve.watcher.context import WatcherContext
 from hive.reserve.watcher.monitor import IDLE_CONNECTIONS_S
 
 THREADS = 128
-"""Requests that are worked on at once. Most of a slow one's time is spent waiting for a node."""
-FAREWELL_S = 10
+"""This many requests are worked on at once. A slow one mostly waits for a node."""
+SHUTDOWN_GRACE_S = 10
 """How long the requests in progress get to finish when the server is stopped."""
 
 
 class _Uvicorn(uvicorn.Server):
     @contextmanager
     def capture_signals(self) -> Generator[None, None, None]:
-        yield  # They are for whoever runs the listener.
+        """Install no signal handlers."""
+        yield  # The caller of `Listener.run` handles signals.
 
 
 class Listener:
-    """Takes its port at once, so that one which is in use is refused before anything starts."""
+    """Serves an application with uvicorn.
+
+    It binds its port at once, so that a port in use is reported before anything else starts.
+    """
 
     def __init__(self, app: ASGIApp, settings: ServeSettings) -> None:
         self._settings = settings
@@ -49,16 +53,17 @@ class Listener:
 
     @property
     def url(self) -> str:
+        """Return the address that it listens on, with the port that was actually bound."""
         return self._settings.url_on(self._socket.getsockname()[1])
 
     @property
     def is_in_clear(self) -> bool:
-        """Whether passwords could cross a network unencrypted."""
+        """Return whether passwords could cross a network unencrypted."""
         address = ipaddress.ip_address(self._socket.getsockname()[0])
         return not (address.is_loopback or self._settings.tls_certificate)
 
     async def run(self) -> None:
-        """Until it is cancelled."""
+        """Serve until cancelled, and then let the requests in progress finish."""
         anyio.to_thread.current_default_thread_limiter().total_tokens = THREADS
         serving = asyncio.create_task(self._uvicorn.serve([self._socket]))
         try:
@@ -83,10 +88,10 @@ def _configure(app: ASGIApp, settings: ServeSettings) -> uvicorn.Config:
         server_header=False,
         forwarded_allow_ips=list(settings.trusted_proxies),
         timeout_keep_alive=30,
-        timeout_graceful_shutdown=FAREWELL_S,
+        timeout_graceful_shutdown=SHUTDOWN_GRACE_S,
         ssl_certfile=certificate,
         ssl_keyfile=key,
-        ssl_keyfile_password=" ",  # Or OpenSSL would wait for one to be typed.
+        ssl_keyfile_password=" ",  # Otherwise OpenSSL would prompt for one.
         ssl_ciphers="ECDHE+AESGCM:ECDHE+CHACHA20",
     )
     try:
@@ -110,7 +115,7 @@ def _listen(host: str, port: int) -> socket.socket:
         )
     except (OSError, ValueError) as error:
         raise _cannot_listen(host, port, error) from error
-    # Only where it is told the protocol does asyncio switch off Nagle's delay of small answers.
+    # asyncio switches off Nagle's delay of small answers only if the socket names its protocol.
     return socket.socket(family, socket.SOCK_STREAM, socket.IPPROTO_TCP, plain.detach())
 
 
@@ -131,6 +136,8 @@ PUBLISHED_EVERY_S = 5.0
 
 
 class Server:
+    """The team server, which shares its database and its process with a watcher."""
+
     def __init__(self, watch: WatcherContext, serve: ServeSettings) -> None:
         settings, inventory = watch.settings.model_copy(update={"serve": serve}), RecentInventory()
         nodes = WatchedNodes(watch.session.database)
@@ -149,45 +156,50 @@ class Server:
         self.url = serve.url or self.listener.url
 
     def setup_link(self) -> str | None:
+        """Return the link that creates the first admin, or None if setup is done."""
         token = self._calendar.accounts.setup_token()
         return token and link_to(self.url, "setup", token)
 
     async def run(self) -> None:
-        """Until it is cancelled."""
-        tidying = asyncio.create_task(self._hang_up_when_idle())
+        """Serve, and keep the registered nodes published, until cancelled."""
+        closing_idle = asyncio.create_task(self._close_idle_connections())
         publishing = asyncio.create_task(
             self._watch.repeat(partial(asyncio.to_thread, self._publish), every=PUBLISHED_EVERY_S)
         )
         try:
             await self.listener.run()
         finally:
-            tidying.cancel()
+            closing_idle.cancel()
             publishing.cancel()
             await asyncio.to_thread(self._calendar.jobs.close)
 
     def _publish(self) -> None:
         self._calendar.nodes.publish_registered(key=self._watch.settings.access.key_file)
 
-    async def _hang_up_when_idle(self) -> None:
-        async def hang_up() -> None:
+    async def _close_idle_connections(self) -> None:
+        async def close_idle() -> None:
             self._access.close_idle()
 
         while True:
             await asyncio.sleep(IDLE_CONNECTIONS_S)
-            await asyncio.to_thread(block, hang_up())  # In the loop that made the connections.
+            await asyncio.to_thread(block, close_idle())  # It needs the connections' loop.
 
 
 class RecentInventory:
-    """Loading one costs more than a booking does. While its nodes stay the same, so does it."""
+    """Caches the inventory for a second, because loading it costs more than a booking does.
+
+    It returns the same object for as long as the nodes stay the same.
+    """
 
     def __init__(self) -> None:
         self._lock = threading.Lock()
         self._inventory, self._loaded_at = load_inventory(), time.monotonic()
 
     def __call__(self) -> Inventory:
+        """Return the inventory, and reload it first if the cached one is too old."""
         with self._lock:
             if time.monotonic() - self._loaded_at > INVENTORY_LASTS_S:
-                with suppress(HiveError):  # The watcher complains of a config that is broken.
+                with suppress(HiveError):  # The watcher reports a broken config.
                     if list(loaded := load_inventory()) != list(self._inventory):
                         self._inventory = loaded
                 self._loaded_at = time.monotonic()

@@ -44,11 +44,13 @@ from hive.core.cli import (
     unwind_on_signals,
     warn,
 )
+from hive.reserve.api.documents import for_cli
+from hive.reserve.api.documents.bookings import booking_document
 from hive.reserve.cli.options import BookingFlags
 from hive.reserve.cli.runs.guard import BookingGuard
 from hive.reserve.cli.runs.watchdog import ReleaseWatchdog
 from hive.reserve.cli.session import POLL_S, create_booking, opened, wait_until_started
-from hive.reserve.cli.views import documents, sentences
+from hive.reserve.cli.views import sentences
 from hive.reserve.client.runs import release_if_ended
 from hive.reserve.client.wait import retry_after_outage
 from hive.reserve.domain.bookings import Booking, holds_by_node
@@ -310,7 +312,7 @@ class Launch:
         if watchdog:
             watchdog.dismiss()
         if self.as_json:
-            print_json({"run": run.id, "booking": documents.booking(booking)})
+            print_json({"run": run.id, "booking": for_cli(booking_document(booking))})
         else:
             print_line(f"booking:{booking.id}")
         note(f"Started run:{run.id}. Follow it with `hive reserve attach booking:{booking.id}`.")

@@ -1,4 +1,4 @@
-"""Formats jobs as a table, as sentences and as JSON, whose keys must stay stable."""
+"""Formats jobs as a table and as sentences."""
 
 from collections import defaultdict
 from collections.abc import Sequence
@@ -12,41 +12,6 @@ from hive.reserve.domain.jobs import Job
 _LONGEST_COMMAND = 60
 _MAX_REMARKS = 10
 _SHOWN_OF_A_SWEEP = 10
-
-
-def document(job: Job) -> dict[str, object]:
-    """Return a job's JSON document, with null for the details that the user may not see."""
-    definition, attempt, visible = job.definition, job.attempt, bool(job.command)
-    return {
-        "id": job.id,
-        "user": job.user,
-        "state": job.state,
-        "exit_code": job.exit_code,
-        "reason": job.reason,
-        "title": job.title,
-        "command": job.command if visible else None,
-        "cwd": job.cwd if visible else None,
-        "sweep": job.sweep,
-        "values": dict(job.values) if visible else None,
-        "gpus": definition.count,
-        "nodes": definition.nodes,
-        "duration_s": definition.duration and definition.duration.total_seconds(),
-        "preemptible": definition.preemptible,
-        "submitted_at": job.submitted_at,
-        "expected_start": job.expected_start,
-        "started_at": job.started_at,
-        "deadline": attempt and attempt.deadline,
-        "ended_at": job.ended_at,
-        "booking": definition.inside or job.booking,
-        "attempts": len(job.attempts),
-        "run": attempt and attempt.run,
-        "ranks": [
-            {"node": place.node, "devices": place.devices, "simulated": attempt.simulated}
-            for place in attempt.places
-        ]
-        if attempt
-        else [],
-    }
 
 
 def print_folded(jobs: Sequence[Job]) -> None:

@@ -7,18 +7,15 @@ from collections.abc import Sequence
 
 from hive.core import escape_csv_cell, format_money, format_time
 from hive.core.cli import note, print_json, print_table
+from hive.reserve.api.documents import for_cli
+from hive.reserve.api.documents.reports import report_document
 from hive.reserve.cli.session import note_if_unwatched
 from hive.reserve.domain.reports import FIGURES, Report, ReportPart, UsageRow
 
 
 def print_as_json(report: Report) -> None:
     """Print the report as one JSON document, with its totals and its parts."""
-
-    def document(period: Report | ReportPart) -> dict[str, object]:
-        rows = [{"name": r.name, "simulated": r.simulated, **_numbers(r)} for r in period.rows]
-        return {"start": period.start, "end": period.end, "rows": rows}
-
-    print_json({"by": report.by, **document(report), "parts": list(map(document, report.parts))})
+    print_json(for_cli(report_document(report)))
 
 
 def print_as_csv(report: Report) -> None:

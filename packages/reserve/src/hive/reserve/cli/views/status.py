@@ -19,8 +19,10 @@ from rich.text import Text
 
 from hive.core import HiveError, fold_names
 from hive.core.cli import note, print_json, print_line, progress, unwind_on_signals, warn
+from hive.reserve.api.documents import for_cli
+from hive.reserve.api.documents.bookings import overview_document
 from hive.reserve.cli.session import note_no_gpus, opened
-from hive.reserve.cli.views import documents, sentences
+from hive.reserve.cli.views import sentences
 from hive.reserve.cli.views.canvas import (
     GAP,
     STYLES,
@@ -286,7 +288,7 @@ class StatusView:
         """Print the current state once, as text or as JSON."""
         overview = self._read_with_progress()
         if as_json:
-            print_json(documents.overview(overview, opened()[0].name()))
+            print_json(for_cli(overview_document(overview, opened()[0].name())))
         else:
             self._print(overview)
 
@@ -343,7 +345,7 @@ class StatusView:
             if isinstance(update, HiveError):
                 warn(update.one_line)
             elif as_json:
-                print_json(documents.overview(update, opened()[0].name()), one_line=True)
+                print_json(for_cli(overview_document(update, opened()[0].name())), one_line=True)
             else:
                 print_line(f"\nAt {update.as_of.astimezone():%H:%M:%S}")
                 self._print(update)

@@ -66,6 +66,7 @@ class HttpCalendar:
 
 
 def only_on_the_server(what: str, command: str) -> InputError:
+    """Return the error for a command that cannot be run over HTTP."""
     return InputError(
         f"{what} only on the server's machine, under the server's account.",
         remedy=f"Run there: HIVE_RESERVE__SERVER=none hive reserve {command}",
@@ -76,6 +77,7 @@ _CERTIFICATE = "-----BEGIN CERTIFICATE-----.*?-----END CERTIFICATE-----"
 
 
 def login_to(url: str) -> Login:
+    """Return the stored login for a server, or raise `UnauthenticatedError`."""
     if login := logins().get(url):
         return login
     raise UnauthenticatedError(
@@ -85,7 +87,11 @@ def login_to(url: str) -> Login:
 
 
 def open_remote(login: Login, settings: ReserveSettings, *, anew: bool = False) -> HttpCalendar:
-    """The server's version and nodes are asked for every few minutes, or `anew`."""
+    """Open the calendar on a login's server.
+
+    The server's revision is checked and its nodes are cached every few minutes, or at once with
+    `anew`.
+    """
     calendar = HttpCalendar(transport_for(login, settings))
     with ExitStack() as on_failure:
         on_failure.callback(calendar.close)
@@ -97,19 +103,20 @@ def open_remote(login: Login, settings: ReserveSettings, *, anew: bool = False) 
 
 
 def transport_for(login: Login, settings: ReserveSettings) -> Transport:
+    """Create a transport with a login's token, and the configured certificates and timeout."""
     ca = trusted(login.ca, settings.server_ca)
     return Transport(login.url, token=login.token, ca=ca, timeout=settings.server_timeout)
 
 
 def trusted(ca: str | None, ca_file: Path | None) -> str | None:
-    """These certificates and the file's."""
+    """Join these PEM certificates with the file's, or return None if there are none."""
     return (ca or "") + (read_certificates(ca_file) if ca_file else "") or None
 
 
 def read_certificates(path: Path) -> str:
-    """As PEM, without any text or private key that the file has beside them."""
-    found = re.findall(_CERTIFICATE, read_text(path), re.DOTALL)
-    pem = "".join(f"{one}\n" for one in found)
+    """Return a file's certificates as PEM, without any other text or private key in it."""
+    certificates = re.findall(_CERTIFICATE, read_text(path), re.DOTALL)
+    pem = "".join(f"{certificate}\n" for certificate in certificates)
     try:
         ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT).load_verify_locations(cadata=pem)
     except (ssl.SSLError, ValueError, TypeError):

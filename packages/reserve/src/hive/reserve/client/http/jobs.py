@@ -7,6 +7,7 @@ from datetime import timedelta
 import httpx
 
 from hive.reserve.api import LOG_MORE, LOG_OFFSET
+from hive.reserve.api.documents.jobs import JobDocument, read_job
 from hive.reserve.api.responses import SharedFolder, SnapshotDigest
 from hive.reserve.client.http.transport import Transport, for_server
 from hive.reserve.domain.errors import ServerError
@@ -35,26 +36,28 @@ class HttpJobs:
 
     def submit(self, user: str, wanted: JobRequest) -> list[Job]:
         """Queue all the jobs of a submission, or else raise an error and queue none."""
-        return self._server.items(Job, "POST", "jobs", _for_server(wanted))
+        return _read_jobs(self._server.items(JobDocument, "POST", "jobs", _for_server(wanted)))
 
     def rerun(
         self, user: str, job_ids: Sequence[int], *, duration: timedelta | None = None
     ) -> list[Job]:
         """Queue new jobs like these, which are of one submission."""
         body = {"jobs": job_ids, "duration": duration}
-        return self._server.items(Job, "POST", "jobs/reruns", body)
+        return _read_jobs(self._server.items(JobDocument, "POST", "jobs/reruns", body))
 
     def get(self, user: str, job_id: int) -> Job:
         """Return anyone's job as it is now."""
-        return self._server.get(Job, f"jobs/{job_id}")
+        return read_job(self._server.get(JobDocument, f"jobs/{job_id}"))
 
     def sweep(self, user: str, sweep_id: int) -> list[Job]:
         """Return all the jobs of a sweep."""
-        return self._server.pages(Job, f"sweeps/{sweep_id}/jobs")
+        return _read_jobs(self._server.pages(JobDocument, f"sweeps/{sweep_id}/jobs"))
 
     def kill(self, user: str, job_id: int, *, force: bool = False) -> Job:
         """End a job. A running one stays so until its nodes confirm, unless `force` is set."""
-        return self._server.call(Job, "POST", f"jobs/{job_id}/kill", {"force": force})
+        return read_job(
+            self._server.call(JobDocument, "POST", f"jobs/{job_id}/kill", {"force": force})
+        )
 
     def kill_many(
         self,
@@ -66,7 +69,7 @@ class HttpJobs:
     ) -> list[Job]:
         """End these jobs and all the jobs of these sweeps. If one is refused, none is ended."""
         body = {"jobs": job_ids, "sweeps": sweep_ids, "force": force}
-        return self._server.items(Job, "POST", "jobs/kills", body)
+        return _read_jobs(self._server.items(JobDocument, "POST", "jobs/kills", body))
 
     def log(
         self,
@@ -126,7 +129,13 @@ class HttpJobs:
     ) -> list[Job]:
         """Return the unfinished jobs, and the last `limit` to end: within a day, unless `past`."""
         check_count(limit, "jobs", least=0)
-        return self._server.pages(Job, "jobs", everyone=everyone, past=past, ended=limit)
+        return _read_jobs(
+            self._server.pages(JobDocument, "jobs", everyone=everyone, past=past, ended=limit)
+        )
+
+
+def _read_jobs(documents: list[JobDocument]) -> list[Job]:
+    return [read_job(document) for document in documents]
 
 
 def _for_server(wanted: JobRequest) -> JobRequest:

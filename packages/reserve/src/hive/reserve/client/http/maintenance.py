@@ -3,10 +3,9 @@
 from collections.abc import Collection
 from datetime import datetime
 
+from hive.reserve.api.documents.bookings import MaintenanceDocument, read_maintenance
 from hive.reserve.client.http.transport import Transport
-from hive.reserve.domain.requests import (
-    MaintenanceImpact,
-)
+from hive.reserve.domain.requests import MaintenanceImpact
 from hive.reserve.domain.rules import Hardware, Maintenance
 
 
@@ -31,9 +30,10 @@ class HttpMaintenance:
         """Add maintenance. With `cancel`, the bookings that it hits lose what overlaps it."""
         body = {"hardware": hardware, "start": start, "end": end, "reason": reason}
         consent = {"cancel": cancel, "agreed": None if agreed is None else list(agreed)}
-        return self._server.call(
-            MaintenanceImpact, "POST", "maintenance", body | consent, dry_run=dry_run
+        document = self._server.call(
+            MaintenanceDocument, "POST", "maintenance", body | consent, dry_run=dry_run
         )
+        return read_maintenance(document)
 
     def end(self, user: str, maintenance_id: int, *, version: int | None = None) -> Maintenance:
         """End maintenance now, or call it off if it has not begun."""
@@ -43,4 +43,4 @@ class HttpMaintenance:
 
     def list(self, user: str) -> list[MaintenanceImpact]:
         """Return the current and the coming maintenance, with the bookings that each hits."""
-        return self._server.pages(MaintenanceImpact, "maintenance")
+        return list(map(read_maintenance, self._server.pages(MaintenanceDocument, "maintenance")))

@@ -6,6 +6,7 @@ from dataclasses import fields, replace
 from datetime import datetime
 
 from hive.core import HiveError, InputError, Node
+from hive.reserve.api.documents.bookings import OverviewDocument, read_overview
 from hive.reserve.api.responses import NodeDocument
 from hive.reserve.client.http.transport import Transport, for_server, segment
 from hive.reserve.client.logins import keep_nodes
@@ -30,9 +31,10 @@ class HttpNodes:
         self, user: str, *, on: Sequence[str] = (), exclude: Sequence[str] = ()
     ) -> Overview:
         """Return the state of each selected GPU now, with the user's bookings."""
-        return self._server.get(
-            Overview, "availability", on=for_server(on), exclude=for_server(exclude)
+        document = self._server.get(
+            OverviewDocument, "availability", on=for_server(on), exclude=for_server(exclude)
         )
+        return read_overview(document)
 
     def hardware(
         self, user: str, on: Sequence[str], exclude: Sequence[str] = (), *, quick: bool = False
@@ -48,7 +50,8 @@ class HttpNodes:
 
     def names(self, user: str) -> dict[str, str]:
         """Return the nodes' names by their ids, also of those that have never answered."""
-        return {one.id: one.name for one in self._server.pages(NodeDocument, "nodes", retired=True)}
+        documents = self._server.pages(NodeDocument, "nodes", retired=True)
+        return {node.id: node.name for node in documents}
 
     def readings(self, user: str, *, on: Sequence[str] = ()) -> list[NodeState]:
         """Return the watcher's latest reading of each node."""
@@ -68,21 +71,22 @@ class HttpNodes:
         return self._server.items(Sample, "GET", path, start=start, end=end, points=points)
 
     def refresh(self, user: str) -> list[Node]:
-        """Ask for them, and keep them for the inventory."""
+        """Fetch the server's nodes, and cache them for the local inventory."""
         listed = self._server.pages(NodeDocument, "nodes")
         nodes = list(for_member(listed, user, host_of(self._server.url)))
         try:
             keep_nodes(self._server.url, nodes)
         except HiveError as error:  # Booking needs no inventory, so a full disk must not stop it.
-            log.warning("The server's nodes are not kept. %s", error.message)
+            log.warning("The server's node list could not be cached. %s", error.message)
         return nodes
 
     def register(self, *, add: Sequence[Node] = (), retire: Sequence[Node] = ()) -> None:
-        told = [{name: getattr(node, name) for name in (*_TOLD, "user")} for node in add]
-        self._server.send("PATCH", "nodes", {"add": told, "retire": [node.id for node in retire]})
+        """Register nodes with the server, or retire them. Only an admin can."""
+        added = [{name: getattr(node, name) for name in (*_SHARED_FIELDS, "user")} for node in add]
+        self._server.send("PATCH", "nodes", {"add": added, "retire": [node.id for node in retire]})
 
 
-_TOLD = [
+_SHARED_FIELDS = [
     field.name
     for field in fields(Node)
     if field.name not in ("user", "key", "source", "local", "secondhand")
@@ -90,14 +94,22 @@ _TOLD = [
 
 
 def for_member(listed: Iterable[NodeDocument], user: str, server: str) -> Iterator[Node]:
-    for one in listed:
-        login = one.user if one.shared_login and one.user else user
+    """Yield the server's nodes as this user reaches them from this machine.
+
+    An invalid node is left out with a warning.
+    """
+    for document in listed:
+        login = document.user if document.shared_login and document.user else user
         try:
-            node = validate_node(Node(**{name: getattr(one, name) for name in _TOLD}, user=login))
+            node = validate_node(
+                Node(**{name: getattr(document, name) for name in _SHARED_FIELDS}, user=login)
+            )
         except InputError as error:
             log.warning("%s The server lists it, and it is left out.", error.message)
             continue
-        yield replace(_as_seen_from_here(node, server, on_server=one.on_server), secondhand=True)
+        yield replace(
+            _as_seen_from_here(node, server, on_server=document.on_server), secondhand=True
+        )
 
 
 def _as_seen_from_here(node: Node, server: str, *, on_server: bool) -> Node:

@@ -3,18 +3,10 @@
 from collections.abc import Collection
 from typing import Literal
 
+from hive.reserve.api.documents.rules import OutcomeDocument, read_outcome
 from hive.reserve.client.http.transport import Transport, segment
-from hive.reserve.domain.requests import (
-    Outcome,
-)
-from hive.reserve.domain.rules import (
-    Group,
-    Rule,
-    RuleKind,
-    Rules,
-    User,
-    subject_of,
-)
+from hive.reserve.domain.requests import Outcome
+from hive.reserve.domain.rules import Group, Rule, RuleKind, Rules, User, subject_of
 
 
 class HttpRules:
@@ -39,7 +31,7 @@ class HttpRules:
         """Add a user, a group or a rule, or replace the one of its kind and name."""
         kind, _, name = subject_of(item).partition(":")
         query = {"default_groups": default_groups} if isinstance(item, User) else {}
-        return self._amend(kind, name, item, cancel, version=version, **query)
+        return self._change(kind, name, item, cancel, version=version, **query)
 
     def remove(
         self,
@@ -51,10 +43,13 @@ class HttpRules:
         version: int | None = None,
     ) -> Outcome:
         """Remove a user, a group or a rule. A user's jobs are killed."""
-        return self._amend(kind, name, None, cancel, version=version)
+        return self._change(kind, name, None, cancel, version=version)
 
-    def _amend(
+    def _change(
         self, kind: str, name: str, body: object, cancel: Collection[int], **query: object
     ) -> Outcome:
         method, path = "PUT" if body else "DELETE", f"{kind}s/{segment(name)}"
-        return self._server.call(Outcome, method, path, body, cancel=list(cancel), **query)
+        document = self._server.call(
+            OutcomeDocument, method, path, body, cancel=list(cancel), **query
+        )
+        return read_outcome(document)

@@ -6,7 +6,7 @@ import secrets
 import socket
 import ssl
 import time
-from collections.abc import Generator, Hashable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Generator, Hashable, Iterator, Mapping, Sequence
 from contextlib import closing, contextmanager
 from datetime import datetime, timedelta
 from functools import cache
@@ -20,36 +20,45 @@ from pydantic import TypeAdapter, ValidationError
 from pydantic_core import PydanticSerializationError, to_json
 
 from hive.core import InputError, Target, load_inventory, select
-from hive.reserve.api import IDEMPOTENCY_KEY, PREFIX, TIME_ZONE
-from hive.reserve.api.errors import rebuild
-from hive.reserve.api.responses import Page
+from hive.reserve.api import CLIENT_NAME, IDEMPOTENCY_KEY, PREFIX, REVISION, TIME_ZONE
+from hive.reserve.api.responses import SEE_OPENAPI, Page, ServerInfo, rebuild
 from hive.reserve.client.clock import local_zone_name
-from hive.reserve.domain.errors import ServerError, UnauthenticatedError
+from hive.reserve.domain.errors import NotFoundError, ServerError, UnauthenticatedError
 
 T = TypeVar("T")
 Query = Mapping[str, object]
 
 PAUSES_S = (0.25, 0.5, 1.0, 2.0)
-"""Before each further try, which together outlast a server's restart."""
+"""These pauses come before the retries, and together outlast a server's restart."""
 CONNECT_TIMEOUT_S = 8.0
 ANSWER_TIMEOUT = timedelta(minutes=2)
 PAGE = 1000
 
+
+class _NoServerBehindProxyError(Exception):
+    """A proxy answered that it cannot reach the server."""
+
+
 _GATEWAY_STATUSES = (502, 503, 504)
+_UNANSWERED = (httpx.RequestError, _NoServerBehindProxyError)
 _NEVER_SENT = (httpx.ConnectError, httpx.ConnectTimeout)
 
 
 def own_version() -> str:
-    return metadata.version("hivectl-reserve")
+    """Return the installed version of hivectl-reserve."""
+    return metadata.version(CLIENT_NAME)
 
 
 def segment(name: object) -> str:
-    """As one part of a path, which even `..` stays."""
+    """Escape a name, even `..`, so that it stays one segment of a URL's path."""
     return quote(str(name), safe="", errors="replace").replace(".", "%2E")
 
 
 class Transport:
-    """Threads may share one. Redirects are not followed, so the token goes nowhere else."""
+    """Sends requests to one server, and decodes its answers and errors.
+
+    Threads may share a transport. Redirects are not followed, so the token goes nowhere else.
+    """
 
     def __init__(
         self,
@@ -63,35 +72,38 @@ class Transport:
         seconds = timeout.total_seconds()
         self._timeout = httpx.Timeout(seconds, connect=min(seconds, CONNECT_TIMEOUT_S))
         self._token = token
-        headers = {"User-Agent": f"hivectl-reserve/{own_version()}"}
+        headers = {"User-Agent": f"{CLIENT_NAME}/{own_version()} (api {REVISION})"}
         if token:
             headers["Authorization"] = f"Bearer {token}"
-        if zone := local_zone_name():  # For the times in a refusal.
+        if zone := local_zone_name():  # The server writes the times in its messages in it.
             headers[TIME_ZONE] = zone
         self._client = httpx.Client(
             base_url=f"{url}/{PREFIX.strip('/')}",
             headers=headers,
             cookies=CookieJar(DefaultCookiePolicy(allowed_domains=())),
-            verify=_trusting(ca) if url.startswith("https:") else _NO_TLS,
+            verify=_tls_context(ca) if url.startswith("https:") else _NO_TLS,
             timeout=self._timeout,
         )
 
     def get(self, kind: type[T], path: str, **query: object) -> T:
+        """Send a GET request, and decode the answer as `kind`."""
         return self.call(kind, "GET", path, **query)
 
     def get_if_any(self, kind: type[T], path: str) -> T | None:
+        """Send a GET request, and decode the answer as `kind`, or as None if it is null."""
         answer = self.send("GET", path)
         return None if answer.content == b"null" else self._decoded(kind, answer)
 
     def call(
         self, kind: type[T], method: str, path: str, body: object = None, /, **query: object
     ) -> T:
+        """Send a request with any method, and decode the answer as `kind`."""
         return self._decoded(kind, self.send(method, path, body, **query))
 
     def pages(
         self, kind: type[T], path: str, *, most: int | None = None, **query: object
     ) -> list[T]:
-        """The items of every page, or the first so many."""
+        """Return the items of every page of a list, or only the first `most`."""
         items: list[T] = []
         cursor = None
         while most is None or len(items) < most:
@@ -107,23 +119,45 @@ class Transport:
     def items(
         self, kind: type[T], method: str, path: str, body: object = None, /, **query: object
     ) -> list[T]:
-        """Of a list that comes whole."""
+        """Return the items of a list that the server sends as a single page."""
         return self._page(kind, self.send(method, path, body, **query))[0]
 
     def send(
         self, method: str, path: str, body: object = None, /, **query: object
     ) -> httpx.Response:
-        """`body` goes as JSON, unless it is bytes."""
+        """Send a request and return the raw answer. `body` goes as JSON, unless it is bytes."""
         return self._answer(self._request(method, path, body, query), stream=False)
 
     def download(self, path: str, /, **query: object) -> Generator[bytes, None, None]:
+        """Yield the body of a GET request's answer in chunks, as it arrives."""
         with closing(self._answer(self._request("GET", path, None, query), stream=True)) as answer:
             try:
                 yield from answer.iter_bytes()
             except httpx.RequestError as error:
                 raise ServerError(f"What {self.url} sent was cut short.") from error
 
+    def server_info(self) -> ServerInfo:
+        """Ask the server about itself, and raise `ServerError` if it is too old for this client.
+
+        A newer server is accepted. It refuses whichever requests this client is too old for.
+        """
+        try:
+            info = self.get(ServerInfo, "server")
+        except NotFoundError:
+            raise ServerError(
+                f"{self.url} does not have the API of this hive, {own_version()}.",
+                remedy="Check the address's path, or install the server's version of hive.",
+            ) from None
+        if info.api_revision < REVISION:
+            raise ServerError(
+                f"The server {self.url} is too old for this hive. It speaks revision "
+                f"{info.api_revision} of the API, and this hive needs revision {REVISION}.",
+                remedy="Ask its admin to upgrade the server, or install the hive that it runs.",
+            )
+        return info
+
     def close(self) -> None:
+        """Close the connections that are kept open between requests."""
         self._client.close()
 
     def _request(self, method: str, path: str, body: object, query: Query) -> httpx.Request:
@@ -132,7 +166,7 @@ class Transport:
         if body is not None:
             is_raw = isinstance(body, bytes)
             headers["Content-Type"] = "application/gzip" if is_raw else "application/json"
-        with _as_text():
+        with _encoding_errors():
             content = body if body is None or isinstance(body, bytes) else to_json(body)
             params = {key: _in_query(value) for key, value in query.items() if value is not None}
             return self._client.build_request(
@@ -140,38 +174,54 @@ class Transport:
             )
 
     def _answer(self, request: httpx.Request, *, stream: bool) -> httpx.Response:
-        pauses, may_have_arrived = iter(PAUSES_S), False
-        while True:
-            try:
-                return self._try(request, stream=stream)
-            except (httpx.RequestError, _NoServerBehindProxyError) as error:
-                may_have_arrived |= not isinstance(error, _NEVER_SENT)
-                if not _may_pass(error) or (pause := next(pauses, None)) is None:
-                    unsure = may_have_arrived and request.method != "GET"
-                    raise _unreachable(self.url, error, self._timeout, unsure=unsure) from error
-            time.sleep(pause)
+        """Send a request, and retry it if it fails in a way that may pass soon."""
+        failures: list[Exception] = []
 
-    def _try(self, request: httpx.Request, *, stream: bool) -> httpx.Response:
+        def attempt() -> httpx.Response:
+            try:
+                return self._send_once(request, stream=stream)
+            except _UNANSWERED as error:
+                failures.append(error)
+                raise
+
+        try:
+            return _with_retries(attempt)
+        except _UNANSWERED as error:
+            may_have_arrived = not all(isinstance(failure, _NEVER_SENT) for failure in failures)
+            unsure = may_have_arrived and request.method != "GET"
+            raise _unreachable_error(self.url, error, self._timeout, unsure=unsure) from error
+
+    def _send_once(self, request: httpx.Request, *, stream: bool) -> httpx.Response:
         answer = self._client.send(request, stream=stream)
         if answer.is_success:
             return answer
         with closing(answer):
             body = answer.read()
         if not body.lstrip().startswith(b'{"error"'):
-            raise self._foreign(answer)
+            raise self._foreign_error(answer)
         error = rebuild(answer.status_code, body)
         if isinstance(error, UnauthenticatedError) and self._token:
             raise UnauthenticatedError(
                 f"{self.url} does not take your token. It may have been revoked, or have expired.",
                 remedy=f"Run `hive reserve login {self.url}`.",
             )
+        if error.remedy == SEE_OPENAPI:
+            self._rule_out_old_server(request)
         raise error
 
-    def _foreign(self, answer: httpx.Response) -> Exception:
-        """For an answer that is a proxy's, or another program's."""
-        said = f"{answer.status_code} {httpx.codes.get_reason_phrase(answer.status_code)}".strip()
+    def _rule_out_old_server(self, request: httpx.Request) -> None:
+        """Raise the clearer error if a request was misunderstood because the server is too old.
+
+        The revision is otherwise checked only every few minutes.
+        """
+        if not request.url.path.endswith(f"{PREFIX}/server"):
+            self.server_info()
+
+    def _foreign_error(self, answer: httpx.Response) -> Exception:
+        """Return the error for an answer that came from a proxy or from another program."""
+        status = f"{answer.status_code} {httpx.codes.get_reason_phrase(answer.status_code)}".strip()
         if answer.status_code in _GATEWAY_STATUSES:
-            return _NoServerBehindProxyError(f"its proxy says {said}")
+            return _NoServerBehindProxyError(f"its proxy says {status}")
         if answer.status_code == httpx.codes.REQUEST_ENTITY_TOO_LARGE:
             return InputError(
                 f"The proxy in front of {self.url} takes no request as large as this one.",
@@ -181,7 +231,7 @@ class Transport:
         if answer.next_request:
             target = str(answer.next_request.url).partition(PREFIX.strip("/"))[0].rstrip("/")
             remedy = f"It points to {target[:200]}. If you trust that, log in there."
-        return ServerError(f"{self.url} does not answer as a hive server: {said}.", remedy=remedy)
+        return ServerError(f"{self.url} does not answer as a hive server: {status}.", remedy=remedy)
 
     def _page(self, kind: type[T], answer: httpx.Response) -> tuple[list[T], str | None]:
         page = self._decoded(Page[kind], answer)  # type: ignore[valid-type]
@@ -192,7 +242,8 @@ class Transport:
             decoded: T = _adapter(cast(Hashable, kind)).validate_json(answer.content)
         except (ValidationError, InputError) as error:
             if "json" not in answer.headers.get("Content-Type", ""):
-                raise self._foreign(answer) from error
+                raise self._foreign_error(answer) from error
+            self._rule_out_old_server(answer.request)
             raise ServerError(
                 f"This hive, {own_version()}, cannot read what {self.url} answered.",
                 remedy="`hive doctor` shows the server's version. Install the same one.",
@@ -200,12 +251,8 @@ class Transport:
         return decoded
 
 
-class _NoServerBehindProxyError(Exception):
-    pass
-
-
 _NO_TLS = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
-"""It trusts nobody, and spares plain HTTP the loading of certificates."""
+"""This context trusts nobody, and saves plain HTTP the time of loading certificates."""
 
 
 @cache
@@ -213,9 +260,9 @@ def _adapter(kind: Any) -> TypeAdapter[Any]:
     return TypeAdapter(kind)
 
 
-def _trusting(ca: str | None) -> ssl.SSLContext:
+def _tls_context(ca: str | None) -> ssl.SSLContext:
     context = httpx.create_ssl_context()
-    context.load_default_certs()  # Where a lab's own authority is, if its machines know it.
+    context.load_default_certs()  # The system's store may have the lab's own authority.
     if ca:
         context.load_verify_locations(cadata=ca)
     return context
@@ -228,7 +275,7 @@ def _in_query(value: object) -> Any:
 
 
 @contextmanager
-def _as_text() -> Iterator[None]:
+def _encoding_errors() -> Iterator[None]:
     try:
         yield
     except (UnicodeError, PydanticSerializationError):
@@ -243,21 +290,42 @@ def _cause(error: BaseException | None, kind: type[T]) -> T | None:
     return error if isinstance(error, kind) else None
 
 
-def _may_pass(error: Exception) -> bool:
-    """Whether another try could go better, and soon."""
+def _with_retries(attempt: Callable[[], T]) -> T:
+    """Call `attempt`, and repeat it after each of `PAUSES_S` while its failure is transient."""
+    try:
+        return attempt()
+    except _UNANSWERED as error:
+        if not (PAUSES_S and _is_transient(error)):
+            raise
+    import tenacity  # Most commands never retry, and need not load it.
+
+    time.sleep(PAUSES_S[0])
+    retrying = tenacity.Retrying(
+        retry=tenacity.retry_if_exception(_is_transient),
+        wait=tenacity.wait_chain(*map(tenacity.wait_fixed, PAUSES_S[1:] or [0])),
+        stop=tenacity.stop_after_attempt(len(PAUSES_S)),
+        reraise=True,
+    )
+    return retrying(attempt)
+
+
+def _is_transient(error: BaseException) -> bool:
+    """Return whether a retry could succeed soon."""
+    if not isinstance(error, _UNANSWERED):
+        return False
     if _cause(error, ssl.SSLEOFError):
         return True
     lasting = _cause(error, ssl.SSLError) or _cause(error, socket.gaierror)
     return not lasting and not isinstance(error, httpx.TimeoutException)
 
 
-def _unreachable(
+def _unreachable_error(
     url: str, error: Exception, timeout: httpx.Timeout, *, unsure: bool
 ) -> ServerError:
     if refusal := _cause(error, ssl.SSLCertVerificationError):
         return ServerError(
             f"The certificate of {url} is not trusted: {refusal.verify_message.rstrip('.')}.",
-            remedy="If your lab has its own authority, log in with --ca-file. Else tell the admin.",
+            remedy="Log in with --ca-file if your lab has its own authority, or tell the admin.",
         )
     remedy = "Check your network, or ask its admin whether it is running."
     if isinstance(error, httpx.TimeoutException):
@@ -279,23 +347,29 @@ def _unreachable(
 
 
 _TERM = re.compile(r"(?:\[[^\]]*\]?|[^\s,\[])+")
-_OF_A_KIND = re.compile(r"[a-z][\w-]*:")
+_KIND_PREFIX = re.compile(r"[a-z][\w-]*:")
 _LOCAL = re.compile(r"local(?=/|$)")
 
 
 def for_server(selectors: Sequence[str]) -> tuple[str, ...]:
-    """`booking:12` becomes its GPUs, and `local` this machine's name. The rest stays as typed."""
-    return tuple(_TERM.sub(lambda term: _shared(term[0]), selector) for selector in selectors)
+    """Rewrite the selectors that only this machine can resolve.
+
+    `booking:12` becomes its GPUs, and `local` becomes this machine's name. The rest stay as typed.
+    """
+    return tuple(
+        _TERM.sub(lambda term: _term_for_server(term[0]), selector) for selector in selectors
+    )
 
 
-def _shared(term: str) -> str:
-    if _OF_A_KIND.match(term):
+def _term_for_server(term: str) -> str:
+    if _KIND_PREFIX.match(term):
         return ",".join(name for target in select(term) for name in _names(target))
     if not _LOCAL.match(term):
         return term
     if not ((here := load_inventory().get("local")) and here.secondhand):
         raise InputError(
-            "This machine is not one of the server's nodes.", remedy="`hive reserve` shows those."
+            "This machine is not one of the server's nodes.",
+            remedy="`hive reserve` lists the server's nodes.",
         )
     return _LOCAL.sub(here.name, term)
 

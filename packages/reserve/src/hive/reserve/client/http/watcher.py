@@ -2,6 +2,7 @@
 
 from collections.abc import Collection
 
+from hive.reserve.api.documents.reports import NoticeDocument, read_notice
 from hive.reserve.api.responses import WatcherKey
 from hive.reserve.client.http.transport import Transport
 from hive.reserve.domain.notices import StoredNotice
@@ -44,4 +45,5 @@ class HttpNotices:
     def list(self, user: str, *, everyone: bool = False, limit: int = 50) -> list[StoredNotice]:
         """Return the newest notices, oldest first."""
         check_count(limit, "notices", most=10_000)
-        return self._server.pages(StoredNotice, "notices", most=limit, everyone=everyone)[::-1]
+        documents = self._server.pages(NoticeDocument, "notices", most=limit, everyone=everyone)
+        return [read_notice(document) for document in reversed(documents)]

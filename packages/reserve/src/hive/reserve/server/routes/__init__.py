@@ -1,1 +1,1 @@
-"""The routes of the API, a file for each family of resources."""
+"""The routes of the API, with one module for each resource, and those of the web app."""

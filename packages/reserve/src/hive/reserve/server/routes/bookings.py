@@ -7,13 +7,12 @@ from fastapi import Query, Response
 from pydantic import TypeAdapter
 
 from hive.reserve.api import requests
-from hive.reserve.api.responses import BookingDocument, Page
+from hive.reserve.api.documents.bookings import BookingDocument, booking_document
+from hive.reserve.api.responses import Page
 from hive.reserve.domain.availability import Timeline
-from hive.reserve.domain.bookings import Booking
 from hive.reserve.domain.runs import BookedRun
 from hive.reserve.server.auth import MEMBERS, OWNER_OR_ADMINS, authorized_router
-from hive.reserve.server.context import Context, Key, Version, check_selectors
-from hive.reserve.server.pagination import Paged
+from hive.reserve.server.context import Context, Key, Paged, Version, check_selectors
 
 router = authorized_router("Bookings")
 
@@ -22,7 +21,7 @@ _TIMELINE = TypeAdapter(Timeline)
 SpareJobs = Annotated[
     bool, Query(description="Refuse if this would end a job in the booking, or cut one short.")
 ]
-Reason = Annotated[str | None, Query(description="Why, for the notice to the booking's holder.")]
+Reason = Annotated[str | None, Query(description="The booking's holder is told this reason.")]
 
 
 @router.get("/bookings", openapi_extra=MEMBERS)
@@ -35,11 +34,12 @@ def list_bookings(
     start: datetime | None = None,
     end: datetime | None = None,
 ) -> Page[BookingDocument]:
-    """Yours that hold a GPU between `start`, or now, and `end`, by id.
+    """List your bookings that hold a GPU between `start`, or now, and `end`.
 
-    `past` adds the ended and the cancelled.
+    They are in the order of their ids. `past` adds the ended and the cancelled ones. `everyone` and
+    `holder` list other users' bookings.
     """
-    found = context.calendar.bookings.list(
+    bookings = context.calendar.bookings.list(
         context.user,
         everyone=everyone,
         holder=holder,
@@ -49,14 +49,15 @@ def list_bookings(
         after=pager.cursor or 0,
         limit=pager.wanted,
     )
-    return pager.cut(found)
+    return pager.cut(bookings, booking_document)
 
 
 @router.post(
     "/bookings",
     status_code=201,
-    response_model=BookingDocument,
-    responses={200: {"model": BookingDocument, "description": "A dry run's, whose id is 0."}},
+    responses={
+        200: {"model": BookingDocument, "description": "A dry run gives a booking with the id 0."}
+    },
     openapi_extra=MEMBERS,
 )
 def book(
@@ -65,23 +66,25 @@ def book(
     response: Response,
     key: Key = None,
     dry_run: bool = False,
-) -> Booking:
-    """All that was asked for, or nothing. With `dry_run`, only what it would be."""
+) -> BookingDocument:
+    """Book all the GPUs that the request asks for, or none.
+
+    With `dry_run`, nothing is booked, and the answer shows what would be.
+    """
     check_selectors(body.on, body.exclude)
     if dry_run:
         response.status_code = 200
-        return context.calendar.bookings.preview(context.user, body)
-    return context.calendar.bookings.create(context.user, body, key=key)
+        return booking_document(context.calendar.bookings.preview(context.user, body))
+    return booking_document(context.calendar.bookings.create(context.user, body, key=key))
 
 
-@router.get("/bookings/{booking_id}", response_model=BookingDocument, openapi_extra=MEMBERS)
-def get_booking(context: Context, booking_id: int) -> Booking:
-    return context.calendar.bookings.get(context.user, booking_id)
+@router.get("/bookings/{booking_id}", openapi_extra=MEMBERS)
+def get_booking(context: Context, booking_id: int) -> BookingDocument:
+    """Get any user's booking by its id."""
+    return booking_document(context.calendar.bookings.get(context.user, booking_id))
 
 
-@router.patch(
-    "/bookings/{booking_id}", response_model=BookingDocument, openapi_extra=OWNER_OR_ADMINS
-)
+@router.patch("/bookings/{booking_id}", openapi_extra=OWNER_OR_ADMINS)
 def change_booking(
     context: Context,
     booking_id: int,
@@ -90,9 +93,9 @@ def change_booking(
     spare_jobs: SpareJobs = False,
     version: Version = None,
     reason: Reason = None,
-) -> Booking:
-    """Move, extend, shorten or retitle it, on the same GPUs."""
-    return context.calendar.bookings.update(
+) -> BookingDocument:
+    """Move, extend, shorten or retitle a booking, which keeps its GPUs."""
+    booking = context.calendar.bookings.update(
         context.user,
         booking_id,
         body,
@@ -101,9 +104,10 @@ def change_booking(
         reason=reason,
         key=key,
     )
+    return booking_document(booking)
 
 
-@router.put("/bookings/{booking_id}", response_model=BookingDocument, openapi_extra=OWNER_OR_ADMINS)
+@router.put("/bookings/{booking_id}", openapi_extra=OWNER_OR_ADMINS)
 def rebook(
     context: Context,
     booking_id: int,
@@ -112,10 +116,13 @@ def rebook(
     spare_jobs: SpareJobs = False,
     version: Version = None,
     reason: Reason = None,
-) -> Booking:
-    """Give an upcoming booking whatever this request gets. If refused, it stays as it is."""
+) -> BookingDocument:
+    """Replace the GPUs and times of an upcoming booking.
+
+    If the request is refused, the booking stays as it is.
+    """
     check_selectors(body.on, body.exclude)
-    return context.calendar.bookings.rebook(
+    booking = context.calendar.bookings.rebook(
         context.user,
         booking_id,
         body,
@@ -125,27 +132,25 @@ def rebook(
         reason=reason,
         key=key,
     )
+    return booking_document(booking)
 
 
-@router.delete(
-    "/bookings/{booking_id}", response_model=BookingDocument, openapi_extra=OWNER_OR_ADMINS
-)
+@router.delete("/bookings/{booking_id}", openapi_extra=OWNER_OR_ADMINS)
 def cancel_booking(
     context: Context,
     booking_id: int,
     spare_jobs: SpareJobs = False,
     version: Version = None,
     reason: Reason = None,
-) -> Booking:
+) -> BookingDocument:
     """Cancel a booking, and end the jobs that run in it. It remains in the history."""
-    return context.calendar.bookings.cancel(
+    booking = context.calendar.bookings.cancel(
         context.user, booking_id, spare_jobs=spare_jobs, version=version, reason=reason
     )
+    return booking_document(booking)
 
 
-@router.post(
-    "/bookings/{booking_id}/release", response_model=BookingDocument, openapi_extra=OWNER_OR_ADMINS
-)
+@router.post("/bookings/{booking_id}/release", openapi_extra=OWNER_OR_ADMINS)
 def release_booking(
     context: Context,
     booking_id: int,
@@ -154,10 +159,10 @@ def release_booking(
     spare_jobs: SpareJobs = False,
     version: Version = None,
     reason: Reason = None,
-) -> Booking:
-    """Give back the selected GPUs, the last `count` of them, or else whatever is left."""
+) -> BookingDocument:
+    """Release the selected GPUs, the last `count` of them, or else all that remain."""
     check_selectors(body.on)
-    return context.calendar.bookings.release(
+    booking = context.calendar.bookings.release(
         context.user,
         booking_id,
         on=body.on,
@@ -167,14 +172,13 @@ def release_booking(
         reason=reason,
         key=key,
     )
+    return booking_document(booking)
 
 
-@router.post(
-    "/bookings/{booking_id}/renew", response_model=BookingDocument, openapi_extra=OWNER_OR_ADMINS
-)
-def renew_booking(context: Context, booking_id: int) -> Booking:
+@router.post("/bookings/{booking_id}/renew", openapi_extra=OWNER_OR_ADMINS)
+def renew_booking(context: Context, booking_id: int) -> BookingDocument:
     """Keep a leased booking for three more minutes."""
-    return context.calendar.bookings.renew(context.user, booking_id)
+    return booking_document(context.calendar.bookings.renew(context.user, booking_id))
 
 
 @router.get("/timeline", response_model=Timeline, openapi_extra=MEMBERS)
@@ -182,17 +186,22 @@ def get_timeline(
     context: Context,
     start: datetime,
     end: datetime,
-    node: Annotated[tuple[str, ...], Query(description="Only these, by id.")] = (),
+    node: Annotated[
+        tuple[str, ...], Query(description="Include only the nodes with these ids.")
+    ] = (),
 ) -> Response:
-    """Everyone's bookings and all maintenance in up to 32 days, compact enough to draw at once."""
-    found = context.calendar.bookings.timeline(context.user, start, end, node_ids=node)
-    return Response(_TIMELINE.dump_json(found), media_type="application/json")
+    """Get everyone's bookings and all maintenance in a period, in a compact form.
+
+    The period may last up to 32 days.
+    """
+    timeline = context.calendar.bookings.timeline(context.user, start, end, node_ids=node)
+    return Response(_TIMELINE.dump_json(timeline), media_type="application/json")
 
 
 @router.get("/bookings/{booking_id}/runs", openapi_extra=OWNER_OR_ADMINS)
 def list_runs(context: Context, pager: Paged, booking_id: int) -> Page[BookedRun]:
     """List the booking's open runs and its latest ended ones, oldest first."""
-    return pager.by_place(context.calendar.runs.list(context.user, booking_id))
+    return pager.by_position(context.calendar.runs.list(context.user, booking_id))
 
 
 @router.post("/bookings/{booking_id}/runs", openapi_extra=OWNER_OR_ADMINS)

@@ -20,7 +20,10 @@ _SQLITE = "application/vnd.sqlite3"
 
 @router.post("/imports", openapi_extra=ADMINS | {BODY_LIMIT: 64})
 def import_archive(context: Context, body: requests.Import, dry_run: bool = False) -> ImportReport:
-    """Each record is imported once, however often it is sent."""
+    """Import another system's records.
+
+    Each record is imported once, however often it is sent.
+    """
     return context.calendar.import_archive(context.user, body, dry_run=dry_run)
 
 
@@ -31,7 +34,10 @@ def import_archive(context: Context, body: requests.Import, dry_run: bool = Fals
     openapi_extra=ADMINS,
 )
 def download_backup(context: Context) -> Response:
-    """The whole calendar as an SQLite file, with password hashes and every job's variables."""
+    """Download the whole calendar as an SQLite file.
+
+    The file includes password hashes and every job's environment variables.
+    """
     with tempfile.TemporaryDirectory(prefix="hive-") as folder:
         path = Path(folder, "calendar.db")
         context.calendar.backup(context.user, str(path))

@@ -1,4 +1,4 @@
-"""What other programs fetch, at the addresses where they look for it: health, metrics and feeds."""
+"""The routes outside the API's prefix, which other programs poll: health, metrics and feeds."""
 
 from datetime import timedelta
 
@@ -22,7 +22,10 @@ _TEXT = {"schema": {"type": "string"}}
 
 @router.get("/healthz", openapi_extra=ANYONE)
 def check_health(context: Context) -> Health:
-    """Answer 503 if the database cannot be read, or if this server's watcher has stalled."""
+    """Check the server's health.
+
+    The status is 503 if the database cannot be read, or if this server's watcher has stalled.
+    """
     if health := context.app_state.watcher_health:
         health.check()
     return Health(watching=context.calendar.watcher.get(current_user()) is not None)
@@ -35,7 +38,10 @@ def check_health(context: Context) -> Health:
     openapi_extra=ANYONE,
 )
 def get_metrics(context: Context) -> Response:
-    """For Prometheus. Anyone gets the totals, and a token adds each node and GPU."""
+    """Get the metrics for Prometheus.
+
+    Anyone gets the totals. A request with a token also gets each node and GPU.
+    """
     metrics: Metrics = context.request.app.state.metrics
     # A scraper whose token was revoked should fail, not quietly get less.
     is_member = "authorization" in context.request.headers and bool(context.user)
@@ -49,10 +55,11 @@ def get_metrics(context: Context) -> Response:
     openapi_extra=ANYONE,
 )
 def get_feed(context: Context, secret: str, everyone: bool = False) -> Response:
-    """The bookings of the feed token's user, as iCalendar: all to come, and the last 30 days.
+    """Get the bookings of a feed token's user as iCalendar.
 
-    With `everyone`, everyone's that have not ended. A feed has at most 5,000, and leaves out
-    ended ones first.
+    The feed has all current and upcoming bookings, and those of the last 30 days. With `everyone`,
+    it has all users' bookings that have not ended. It holds at most 5,000, and leaves out ended
+    ones first.
     """
     calendar = context.calendar
     if not (feed := calendar.accounts.identify("feed", secret)):
@@ -63,5 +70,5 @@ def get_feed(context: Context, secret: str, everyone: bool = False) -> Response:
         past = calendar.bookings.list(
             feed.user, start=now - FEED_LOOKS_BACK, end=now, limit=FEED_LIMIT
         )
-        bookings = [*bookings, *(one for one in past if one.id not in live)][:FEED_LIMIT]
+        bookings = [*bookings, *(ended for ended in past if ended.id not in live)][:FEED_LIMIT]
     return Response(exports.as_icalendar(bookings, calendar.name()), media_type="text/calendar")

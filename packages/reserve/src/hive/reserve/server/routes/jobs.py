@@ -1,4 +1,4 @@
-"""Jobs, with their snapshots, logs and results."""
+"""The routes for jobs, and for their snapshots, logs and results."""
 
 from collections.abc import Generator
 from itertools import chain
@@ -10,29 +10,46 @@ from fastapi.responses import StreamingResponse
 from starlette.types import Receive, Scope, Send
 
 from hive.reserve.api import LOG_MORE, LOG_OFFSET, requests
+from hive.reserve.api.documents.jobs import JobDocument, job_document
 from hive.reserve.api.requests import Fetch, NewJobs
-from hive.reserve.api.responses import JobDocument, Page, SharedFolder, SnapshotDigest
+from hive.reserve.api.responses import Page, SharedFolder, SnapshotDigest
 from hive.reserve.domain.jobs import Job, UnfetchedResults
-from hive.reserve.server.auth import BODY_LIMIT, MEMBERS, OWNER, OWNER_OR_ADMINS, authorized_router
-from hive.reserve.server.context import Context, Key, check_selectors
-from hive.reserve.server.pagination import Paged, whole
+from hive.reserve.server.auth import (
+    BODY_LIMIT,
+    MEMBERS,
+    MIN_CLIENT,
+    OWNER,
+    OWNER_OR_ADMINS,
+    authorized_router,
+)
+from hive.reserve.server.context import Context, Key, Paged, check_selectors, single_page
 
 router = authorized_router("Jobs")
 
+_ANSWERS_JOBS = {MIN_CLIENT: 2}
 _BYTES, _GZIP = "application/octet-stream", "application/gzip"
 _BINARY = {"schema": {"type": "string", "format": "binary"}}
 _LOG_HEADERS: dict[str, Any] = {
-    LOG_OFFSET: {"description": "Where the next piece begins.", "schema": {"type": "integer"}},
-    LOG_MORE: {"description": "Whether the log went on after it.", "schema": {"type": "boolean"}},
+    LOG_OFFSET: {
+        "description": "The next piece begins at this byte.",
+        "schema": {"type": "integer"},
+    },
+    LOG_MORE: {
+        "description": "This is true if more of the log follows.",
+        "schema": {"type": "boolean"},
+    },
 }
 
 
-@router.get("/jobs", openapi_extra=MEMBERS)
+@router.get("/jobs", openapi_extra=MEMBERS | _ANSWERS_JOBS)
 def list_jobs(
     context: Context, pager: Paged, everyone: bool = False, past: bool = False, ended: int = 1000
 ) -> Page[JobDocument]:
-    """Your unfinished jobs, and the last `ended` to have ended: within a day, unless `past`."""
-    found = context.calendar.jobs.list(
+    """List your unfinished jobs, and the last `ended` jobs to have ended.
+
+    Jobs that ended more than a day ago are left out unless `past` is true.
+    """
+    jobs = context.calendar.jobs.list(
         context.user,
         everyone=everyone,
         past=past,
@@ -40,46 +57,55 @@ def list_jobs(
         after=pager.after,
         most=pager.wanted,
     )
-    return pager.cut(found)
+    return pager.cut(jobs, _document)
 
 
-@router.post("/jobs", status_code=201, openapi_extra=MEMBERS)
+@router.post("/jobs", status_code=201, openapi_extra=MEMBERS | _ANSWERS_JOBS)
 def submit(context: Context, body: NewJobs, key: Key = None) -> Page[JobDocument]:
-    """All the jobs of the submission, or none. They run under your Unix name."""
+    """Queue all the jobs of a submission, or none.
+
+    They run under your Unix name.
+    """
     check_selectors(body.on, body.exclude)
-    return whole(context.calendar.jobs.submit(context.user, body, key=key))
+    return single_page(map(_document, context.calendar.jobs.submit(context.user, body, key=key)))
 
 
-@router.post("/jobs/reruns", status_code=201, openapi_extra=OWNER)
+@router.post("/jobs/reruns", status_code=201, openapi_extra=OWNER | _ANSWERS_JOBS)
 def rerun(context: Context, body: requests.Rerun, key: Key = None) -> Page[JobDocument]:
-    """New jobs like these, in the same snapshot."""
-    return whole(
-        context.calendar.jobs.rerun(context.user, body.jobs, duration=body.duration, key=key)
-    )
+    """Queue new copies of these jobs, which run in the same snapshot."""
+    jobs = context.calendar.jobs.rerun(context.user, body.jobs, duration=body.duration, key=key)
+    return single_page(map(_document, jobs))
 
 
-@router.post("/jobs/kills", openapi_extra=OWNER_OR_ADMINS)
+@router.post("/jobs/kills", openapi_extra=OWNER_OR_ADMINS | _ANSWERS_JOBS)
 def kill_jobs(context: Context, body: requests.Kills) -> Page[JobDocument]:
     """Kill jobs and whole sweeps in one transaction. If one of them is refused, none is killed."""
-    kill = context.calendar.jobs.kill_many
-    return whole(kill(context.user, job_ids=body.jobs, sweep_ids=body.sweeps, force=body.force))
+    jobs = context.calendar.jobs.kill_many(
+        context.user, job_ids=body.jobs, sweep_ids=body.sweeps, force=body.force
+    )
+    return single_page(map(_document, jobs))
 
 
-@router.get("/jobs/{job_id}", response_model=JobDocument, openapi_extra=MEMBERS)
-def get_job(context: Context, job_id: int) -> Job:
-    return context.calendar.jobs.get(context.user, job_id)
+@router.get("/jobs/{job_id}", openapi_extra=MEMBERS | _ANSWERS_JOBS)
+def get_job(context: Context, job_id: int) -> JobDocument:
+    """Get any user's job by its id."""
+    return _document(context.calendar.jobs.get(context.user, job_id))
 
 
-@router.get("/sweeps/{sweep_id}/jobs", openapi_extra=MEMBERS)
+@router.get("/sweeps/{sweep_id}/jobs", openapi_extra=MEMBERS | _ANSWERS_JOBS)
 def list_sweep(context: Context, pager: Paged, sweep_id: int) -> Page[JobDocument]:
-    jobs = context.calendar.jobs
-    return pager.cut(jobs.sweep(context.user, sweep_id, after=pager.after, most=pager.wanted))
+    """List the jobs of a sweep."""
+    jobs = context.calendar.jobs.sweep(context.user, sweep_id, after=pager.after, most=pager.wanted)
+    return pager.cut(jobs, _document)
 
 
-@router.post("/jobs/{job_id}/kill", response_model=JobDocument, openapi_extra=OWNER_OR_ADMINS)
-def kill_job(context: Context, job_id: int, body: requests.Kill) -> Job:
-    """A running job stays so until its nodes confirm."""
-    return context.calendar.jobs.kill(context.user, job_id, force=body.force)
+@router.post("/jobs/{job_id}/kill", openapi_extra=OWNER_OR_ADMINS | _ANSWERS_JOBS)
+def kill_job(context: Context, job_id: int, body: requests.Kill) -> JobDocument:
+    """Kill a job.
+
+    A running job keeps that state until its nodes confirm that it has ended.
+    """
+    return _document(context.calendar.jobs.kill(context.user, job_id, force=body.force))
 
 
 @router.get(
@@ -96,7 +122,10 @@ def get_log(
     offset: int = 0,
     tail: int | None = None,
 ) -> Response:
-    """Up to 1 MiB from byte `offset` on, or from the last `tail` lines on. Poll it to follow."""
+    """Read up to 1 MiB of a job's log, from byte `offset` or from the last `tail` lines.
+
+    To follow the log, repeat the request with the header Hive-Log-Offset as `offset`.
+    """
     piece = context.calendar.jobs.log(
         context.user, job_id, rank=rank, attempt=attempt, offset=offset, tail=tail
     )
@@ -117,10 +146,10 @@ def get_results(
     attempt: int | None = None,
     path: Annotated[tuple[str, ...], Query()] = (),
 ) -> Response:
-    """A gzipped tar of paths in the job's folder, or of all that it wrote in its snapshot.
+    """Download paths in a job's folder, or all that it wrote in its snapshot, as a gzipped tar.
 
-    It has the files of all its nodes, in the folders that `hive reserve get` makes. With `rank`,
-    it has those of that rank's node in `attempt`, which is by default the last.
+    The archive has the files of all the job's nodes, in the folders that `hive reserve get` makes.
+    With `rank`, it has only those of that rank's node in `attempt`, which is by default the last.
     """
     results = context.calendar.jobs.results
     return _Download(results(context.user, job_id, rank=rank, attempt=attempt, paths=path))
@@ -137,7 +166,7 @@ def mark_fetched(context: Context, job_id: int, body: Fetch) -> None:
 @router.post("/unfetched-results/search", openapi_extra=MEMBERS)
 def find_unfetched_results(context: Context, body: requests.ResultSearch) -> Page[UnfetchedResults]:
     """List everyone's jobs whose results on these nodes were never fetched."""
-    return whole(context.calendar.jobs.unfetched(context.user, body.nodes))
+    return single_page(context.calendar.jobs.unfetched(context.user, body.nodes))
 
 
 @router.post(
@@ -147,7 +176,10 @@ def find_unfetched_results(context: Context, body: requests.ResultSearch) -> Pag
     | {BODY_LIMIT: "snapshot_limit", "requestBody": {"content": {_BYTES: _BINARY}}},
 )
 async def keep_snapshot(context: Context) -> SnapshotDigest:
-    """Store a folder, as a gzipped tar, for your own jobs to run in. Your oldest make room."""
+    """Upload a folder as a gzipped tar, for your own jobs to run in.
+
+    If your quota is full, your oldest snapshots are removed to make room.
+    """
     packed, quota = await context.request.body(), context.app_state.settings.snapshot_quota
     keep = context.calendar.jobs.keep_snapshot
     digest = await run_in_threadpool(keep, context.user, packed, quota_mib=quota)
@@ -156,22 +188,27 @@ async def keep_snapshot(context: Context) -> SnapshotDigest:
 
 @router.post("/shared-folders/search", response_model_exclude_unset=True, openapi_extra=MEMBERS)
 def find_shared_folder(context: Context, body: requests.FolderSearch) -> SharedFolder:
-    """The path at which the nodes that a job may get all see a file that you have just written."""
-    wanted, jobs = body.submission, context.calendar.jobs
-    check_selectors(wanted.on, wanted.exclude)
-    if not (sharing := jobs.shared_folder(context.user, wanted, body.sign, only_permitted=True)):
+    """Find the path at which all of a job's possible nodes see a file that you just wrote."""
+    request, jobs = body.submission, context.calendar.jobs
+    check_selectors(request.on, request.exclude)
+    if not (sharing := jobs.shared_folder(context.user, request, body.sign, only_permitted=True)):
         return SharedFolder(path=None)
     return SharedFolder(path=sharing.cwd if sharing.complete else None, sharing=sharing)
 
 
+def _document(job: Job) -> JobDocument:
+    """Include the variables, which the service gives only to the job's own user."""
+    return job_document(job, with_env=True)
+
+
 class _Download(StreamingResponse):
     def __init__(self, chunks: Generator[bytes, None, None]) -> None:
-        """A failure before the first chunk can still be answered with its status."""
+        """Fetch the first chunk at once, so that an early failure still gets its own status."""
         super().__init__(chain([next(chunks, b"")], chunks), media_type=_GZIP)
         self._chunks = chunks
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
-        """Closing one that was dropped waits for its node, so it is kept off the event loop."""
+        """Send the answer, and close the download in a thread, since that waits for its node."""
         try:
             await super().__call__(scope, receive, send)
         finally:

@@ -1,27 +1,28 @@
 """The routes for maintenance."""
 
 from hive.reserve.api import requests
-from hive.reserve.api.responses import BlockageDocument, Page
-from hive.reserve.domain.requests import MaintenanceImpact
+from hive.reserve.api.documents.bookings import MaintenanceDocument, maintenance_document
+from hive.reserve.api.responses import Page
 from hive.reserve.domain.rules import Maintenance
 from hive.reserve.server.auth import ADMINS, MEMBERS, authorized_router
-from hive.reserve.server.context import Context, Key, Version
-from hive.reserve.server.pagination import Paged
+from hive.reserve.server.context import Context, Key, Paged, Version
 
 router = authorized_router("Maintenance")
 
 
 @router.get("/maintenance", openapi_extra=MEMBERS)
-def list_maintenance(context: Context, pager: Paged) -> Page[BlockageDocument]:
-    """Current and coming, by their start."""
-    return pager.by_place(context.calendar.maintenance.list(context.user))
+def list_maintenance(context: Context, pager: Paged) -> Page[MaintenanceDocument]:
+    """List the current and the upcoming maintenance, in the order of its start."""
+    impacts = context.calendar.maintenance.list(context.user)
+    return pager.by_position(list(map(maintenance_document, impacts)))
 
 
-@router.post("/maintenance", response_model=BlockageDocument, openapi_extra=ADMINS)
+@router.post("/maintenance", openapi_extra=ADMINS)
 def add_maintenance(
     context: Context, body: requests.NewMaintenance, key: Key = None, dry_run: bool = False
-) -> MaintenanceImpact:
-    return context.calendar.maintenance.create(
+) -> MaintenanceDocument:
+    """Block some GPUs for a period, and list the bookings that overlap it."""
+    impact = context.calendar.maintenance.create(
         context.user,
         body.hardware,
         start=body.start,
@@ -32,8 +33,10 @@ def add_maintenance(
         dry_run=dry_run,
         key=key,
     )
+    return maintenance_document(impact)
 
 
 @router.delete("/maintenance/{maintenance_id}", openapi_extra=ADMINS)
 def end_maintenance(context: Context, maintenance_id: int, version: Version = None) -> Maintenance:
+    """End maintenance now, or call it off if it has not begun."""
     return context.calendar.maintenance.end(context.user, maintenance_id, version=version)

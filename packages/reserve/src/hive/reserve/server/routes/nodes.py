@@ -3,18 +3,21 @@
 import re
 from datetime import datetime
 
-from pydantic import AwareDatetime, BaseModel, Field
-
 from hive.core import Node
-from hive.reserve.api.responses import NodeDocument, OverviewDocument, Page
+from hive.reserve.api import requests
+from hive.reserve.api.documents.bookings import (
+    GpuDocument,
+    OverviewDocument,
+    gpu_document,
+    overview_document,
+)
+from hive.reserve.api.responses import NodeDocument, Page
 from hive.reserve.domain.history import Sample
-from hive.reserve.domain.nodes import Gpu
-from hive.reserve.domain.requests import Overview
+from hive.reserve.domain.requests import CalendarName
 from hive.reserve.domain.rules import Hardware
 from hive.reserve.domain.watcher import NodeState
-from hive.reserve.server.auth import ADMINS, MEMBERS, authorized_router
-from hive.reserve.server.context import Context, Selectors, check_selectors
-from hive.reserve.server.pagination import Paged, whole
+from hive.reserve.server.auth import ADMINS, MEMBERS, MIN_CLIENT, authorized_router
+from hive.reserve.server.context import Context, Paged, Selectors, check_selectors, single_page
 
 router = authorized_router("Nodes")
 
@@ -23,7 +26,10 @@ _LOGIN_OF_HOP = re.compile(r"[^,/]*@")
 
 @router.get("/nodes", openapi_extra=MEMBERS)
 def list_nodes(context: Context, pager: Paged, retired: bool = False) -> Page[NodeDocument]:
-    """The server's inventory. `retired` adds the nodes that only the calendar's history has."""
+    """List the nodes in the server's inventory.
+
+    `retired` adds the nodes that are only in the calendar's history.
+    """
     inventory = context.calendar.nodes.inventory(context.user)
     known = context.calendar.nodes.names(context.user) if retired else {}
     gone = [
@@ -31,46 +37,55 @@ def list_nodes(context: Context, pager: Paged, retired: bool = False) -> Page[No
         for node_id, name in sorted(known.items())
         if not inventory.by_id(node_id)
     ]
-    return pager.by_place([*map(_document, inventory), *gone])
+    return pager.by_position([*map(_document, inventory), *gone])
 
 
 @router.get("/nodes/{node:path}/history", openapi_extra=MEMBERS)
 def get_history(
     context: Context, node: str, start: datetime, end: datetime | None = None, points: int = 200
 ) -> Page[Sample]:
-    """Up to so many samples of the node with this id or name. Gaps in watching have none."""
-    return whole(
+    """Get up to `points` samples of the node with this id or name.
+
+    There are no samples for the times when no watcher ran.
+    """
+    return single_page(
         context.calendar.nodes.history(context.user, node, start=start, end=end, points=points)
     )
 
 
 @router.get("/readings", openapi_extra=MEMBERS)
 def list_readings(context: Context, pager: Paged, on: Selectors = ()) -> Page[NodeState]:
-    """The latest of each node. Only admins see the arguments of others' programs."""
+    """List the latest reading of each node.
+
+    Only admins see the arguments of other users' programs.
+    """
     check_selectors(on)
-    return pager.by_place(context.calendar.nodes.readings(context.user, on=on))
+    return pager.by_position(context.calendar.nodes.readings(context.user, on=on))
 
 
 @router.get("/gpus", openapi_extra=MEMBERS)
-def list_gpus(context: Context, pager: Paged) -> Page[Gpu]:
-    """Those that the calendar has seen, by node and number."""
-    return pager.by_place(context.calendar.nodes.gpus(context.user))
+def list_gpus(context: Context, pager: Paged) -> Page[GpuDocument]:
+    """List the GPUs that the calendar has seen, by node and number."""
+    return pager.by_position(list(map(gpu_document, context.calendar.nodes.gpus(context.user))))
 
 
-@router.get("/availability", response_model=OverviewDocument, openapi_extra=MEMBERS)
-def get_availability(context: Context, on: Selectors = (), exclude: Selectors = ()) -> Overview:
-    """How each GPU stands now, for you."""
+@router.get("/availability", openapi_extra=MEMBERS | {MIN_CLIENT: 2})
+def get_availability(
+    context: Context, on: Selectors = (), exclude: Selectors = ()
+) -> OverviewDocument:
+    """Get the current state of each GPU, together with your bookings."""
     check_selectors(on, exclude)
-    return context.calendar.nodes.overview(context.user, on=on, exclude=exclude)
+    overview = context.calendar.nodes.overview(context.user, on=on, exclude=exclude)
+    return overview_document(overview, CalendarName(location=context.base_url, private=False))
 
 
 @router.get("/hardware", openapi_extra=MEMBERS)
 def resolve_hardware(
     context: Context, on: Selectors, exclude: Selectors = (), quick: bool = False
 ) -> Hardware:
-    """What selectors mean now, as the ids that grants and maintenance take.
+    """Resolve selectors to the ids that grants and maintenance take.
 
-    `quick` reads only the nodes whose devices are named.
+    With `quick`, only the nodes whose devices are named are probed.
     """
     check_selectors(on, exclude)
     return context.calendar.nodes.hardware(context.user, on, exclude, quick=quick)
@@ -85,35 +100,8 @@ def _document(node: Node) -> NodeDocument:
     return NodeDocument.model_validate(node).model_copy(update=own)
 
 
-class NewNode(BaseModel, extra="forbid", use_attribute_docstrings=True):
-    name: str
-    id: str
-    """What history keys on, such as the cloud's id."""
-    user: str
-    """The login whose authorized_keys has the watcher's key."""
-    address: str | None = None
-    port: int | None = None
-    jump: str | None = None
-    host_key: str | None = None
-    peer_address: str | None = None
-    labels: tuple[str, ...] = ()
-    cluster: str | None = None
-    rank: int | None = Field(None, ge=0, lt=2**31)
-    state: str | None = None
-    expires_at: AwareDatetime | None = None
-    hourly_price: float | None = None
-    shared_login: bool = False
-
-
-class NodeChanges(BaseModel, extra="forbid", use_attribute_docstrings=True):
-    add: list[NewNode] = []
-    """Each replaces a registered node of its id or its name."""
-    retire: list[str] = []
-    """Ids. Their bookings end, and their history stays."""
-
-
 @router.patch("/nodes", status_code=204, openapi_extra=ADMINS)
-def change_nodes(context: Context, body: NodeChanges) -> None:
+def change_nodes(context: Context, body: requests.NodeChanges) -> None:
     """Register nodes with the server, or retire them."""
     context.calendar.nodes.register(
         context.user,

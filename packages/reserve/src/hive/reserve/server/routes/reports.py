@@ -2,11 +2,11 @@
 
 from datetime import datetime
 
+from hive.reserve.api.documents.reports import ReportDocument, report_document
 from hive.reserve.api.responses import Page
-from hive.reserve.domain.reports import AuditEntry, By, Per, Report
+from hive.reserve.domain.reports import AuditEntry, By, Per
 from hive.reserve.server.auth import MEMBERS, authorized_router
-from hive.reserve.server.context import Context
-from hive.reserve.server.pagination import Paged
+from hive.reserve.server.context import Context, Paged
 
 router = authorized_router("Reports")
 
@@ -19,8 +19,11 @@ def list_audit(
     actor: str | None = None,
     since: datetime | None = None,
 ) -> Page[AuditEntry]:
-    """Newest first. Only admins see the entries that are not about bookings."""
-    found = context.calendar.reports.audit(
+    """List the entries of the audit log, newest first.
+
+    Only admins see the entries that are not about bookings.
+    """
+    entries = context.calendar.reports.audit(
         context.user,
         subject=subject,
         actor=actor,
@@ -28,7 +31,7 @@ def list_audit(
         before=pager.cursor,
         limit=pager.wanted,
     )
-    return pager.cut(found[::-1])
+    return pager.cut(entries[::-1])
 
 
 @router.get("/reports/usage", openapi_extra=MEMBERS)
@@ -39,11 +42,12 @@ def report_usage(
     by: By = "user",
     per: Per | None = None,
     zone: str = "UTC",
-) -> Report:
-    """GPU-hours: booked, and how they were used.
+) -> ReportDocument:
+    """Report how many GPU-hours were booked, and how they were used.
 
-    With `per`, its `parts` are the days, weeks or months of the time zone `zone`.
+    With `per`, the report's `parts` are the days, weeks or months of the time zone `zone`.
     """
-    return context.calendar.reports.usage(
+    report = context.calendar.reports.usage(
         context.user, start=start, end=end, by=by, per=per, zone=zone
     )
+    return report_document(report)

@@ -61,7 +61,7 @@ export type Hold = Booking["holds"][number];
 
 export type Job = Item<"jobs">;
 export type JobRequest = RequestBody<"POST", "jobs">;
-export type Attempt = Job["attempts"][number];
+export type Attempt = Job["history"][number];
 
 export type Gpu = Item<"gpus">;
 export type FleetNode = Item<"nodes"> & { gpus: Gpu[] };
@@ -69,7 +69,7 @@ export type NodeState = Item<"readings">;
 export type NodeReading = NonNullable<NodeState["reading"]>;
 export type Device = NodeReading["devices"][number];
 export type GpuProcess = NonNullable<Device["processes"]>[number];
-export type Availability = ResponseBody<"GET", "availability">["gpus"][number];
+export type Availability = ResponseBody<"GET", "availability">["devices"][number];
 export type Sample = Item<"nodes/{node}/history">;
 export type GpuSample = Sample["gpus"][number];
 export type ProcessSample = NonNullable<GpuSample["processes"]>[number];

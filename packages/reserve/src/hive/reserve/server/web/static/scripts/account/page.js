@@ -102,7 +102,7 @@ function noticeTable({ items }) {
   }
   return table("Notices", items, {
     When: ({ at }) => h("span.nowrap", formatTime(at)),
-    Notice: ({ notice }) => [
+    Notice: (notice) => [
       h("b", notice.title),
       notice.text.split("\n").map((line) => h("div", h("small", withInlineCode(line)))),
     ],

@@ -18,7 +18,8 @@ export function confirmCancellations(bookings, cuts, explanation) {
   /** @param {Booking} booking */
   function item({ id, user, title }) {
     const { lost } = required(cuts.find((cut) => cut.booking === id));
-    return h("li", h("b", user), title && ` (${title})`, `: ${describeHolds(lost)}`);
+    const holds = lost.map((gpu) => ({ gpu, start: gpu.start, end: gpu.end, cancelled: false }));
+    return h("li", h("b", user), title && ` (${title})`, `: ${describeHolds(holds)}`);
   }
   const content = [
     h("p", explanation),

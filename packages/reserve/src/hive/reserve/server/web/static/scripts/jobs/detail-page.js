@@ -46,7 +46,7 @@ export function jobPage(id, signal) {
 function summary(job, content) {
   /** @param {Maybe<string>} moment */
   const time = (moment) => moment && formatTime(moment);
-  const booking = job.definition.inside ?? job.booking;
+  const { booking } = job;
   return h(
     "section.card",
     h(

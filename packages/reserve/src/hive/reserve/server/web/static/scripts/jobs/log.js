@@ -65,7 +65,7 @@ export class JobLog {
   follow(job) {
     this.#job = job;
     this.element.hidden = false;
-    const attempts = job.attempts.filter(({ phase }) => phase === "running" || phase === "over");
+    const attempts = job.history.filter(({ phase }) => phase === "running" || phase === "over");
     if (!session.mayActFor(job.user)) {
       return this.#showNote(`Only ${job.user} and the admins can read the log.`);
     }
@@ -100,7 +100,7 @@ export class JobLog {
     );
     const rank = menu(
       "Rank",
-      lastOf(attempts).places.map(({ node }, n) => [n, `Rank ${n} on ${node}`]),
+      lastOf(attempts).ranks.map(({ node }, n) => [n, `Rank ${n} on ${node}`]),
     );
     fill(this.#menus, attempt, rank);
     restart();

@@ -84,10 +84,10 @@ function save(archive, name) {
  * @param {Job} job
  */
 function nodeButtons(job) {
-  const ranks = job.attempts.flatMap(({ places }, n) =>
-    places.map(({ node }, rank) => ({ node, rank, attempt: n + 1 }))
+  const sources = job.history.flatMap(({ ranks }, n) =>
+    ranks.map(({ node }, rank) => ({ node, rank, attempt: n + 1 }))
   );
-  const nodes = [...new Map(ranks.map((source) => [source.node, source])).values()];
+  const nodes = [...new Map(sources.map((source) => [source.node, source])).values()];
   const buttons = nodes.map((source) =>
     button(`Only from ${source.node}`, () => downloadResults(job, source))
   );

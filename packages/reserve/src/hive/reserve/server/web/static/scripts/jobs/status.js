@@ -1,6 +1,5 @@
 // Describes a job's state, GPUs and times, and kills a job.
 import { send } from "../api.js";
-import { secondsOf } from "../time/durations.js";
 import { formatDuration, formatTime } from "../time/format.js";
 import { confirmDialog } from "../ui/dialogs.js";
 import { h } from "../ui/dom.js";
@@ -29,7 +28,7 @@ export function isUnfinished(job) {
  * @param {Job} job
  */
 export function attemptOf(job) {
-  return job.state === "queued" ? undefined : job.attempts.at(-1);
+  return job.state === "queued" ? undefined : job.history.at(-1);
 }
 
 /**
@@ -49,9 +48,9 @@ export function stateBadge(job) {
  * @param {Job} job
  */
 export function gpusOf(job) {
-  const [attempt, { count, nodes }] = [attemptOf(job), job.definition];
-  if (attempt) return [attempt.gpus, " ", simulatedBadge(attempt.simulated)];
-  return plural(count, "GPU") + (nodes > 1 ? ` on each of ${nodes} nodes` : "");
+  const [attempt, { gpus, nodes }] = [attemptOf(job), job];
+  if (attempt) return [attempt.selector, " ", simulatedBadge(Boolean(job.simulated))];
+  return plural(gpus, "GPU") + (nodes > 1 ? ` on each of ${nodes} nodes` : "");
 }
 
 /**
@@ -59,8 +58,7 @@ export function gpusOf(job) {
  *
  * @param {Job} job
  */
-export function limitOf({ definition: { duration } }) {
-  const seconds = secondsOf(duration);
+export function limitOf({ duration_s: seconds }) {
   return seconds === null ? null : formatDuration(seconds * 1000);
 }
 
@@ -90,7 +88,7 @@ export function timingOf(job) {
  * @param {Job} job
  */
 export function valuesOf(job) {
-  const values = Object.entries(job.values).filter(([, value]) => value);
+  const values = Object.entries(job.values ?? {}).filter(([, value]) => value);
   return values.map(([name, value]) => `${name}=${value}`).join(" ");
 }
 

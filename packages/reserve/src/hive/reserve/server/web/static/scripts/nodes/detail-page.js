@@ -24,7 +24,7 @@ const REFRESH_MS = 5000;
  */
 export function nodePage(name, signal) {
   async function load() {
-    const [readings, { gpus }] = await Promise.all([
+    const [readings, { devices: gpus }] = await Promise.all([
       get("readings", { on: [name] }),
       get("availability", { on: [name] }),
     ]);
@@ -38,7 +38,7 @@ export function nodePage(name, signal) {
 
 /** @param {NodeState & { gpus: Availability[] }} state */
 function render({ reading, stale, error, gpus }) {
-  const simulated = simulatedBadge(gpus.some((row) => row.sighting.gpu.simulated));
+  const simulated = simulatedBadge(gpus.some((row) => row.simulated));
   const current = stale ? null : reading;
   const devices = current?.devices ?? [];
   return [
@@ -83,13 +83,13 @@ function machineFacts(reading) {
  */
 function gpuTable(gpus, devices) {
   /** @param {Availability} row */
-  const deviceOf = ({ sighting }) => devices.find(({ id }) => id === sighting.gpu.id);
+  const deviceOf = (row) => devices.find(({ id }) => id === row.id);
   return table("GPUs", gpus, {
-    GPU: ({ sighting: { gpu } }) => [h("b", gpuNumber(gpu)), " ", gpu.model],
-    State: (row) => [statusBadge(row.status), " ", describeAvailability(row)],
-    Utilisation: ({ sighting: { utilization_pct: pct } }) => meter(pct, 100, measure(pct, "%")),
-    Memory: ({ sighting: { gpu, memory_used_mib: used } }) =>
-      meter(used, gpu.memory_total_mib, `${memory(used)} of ${memory(gpu.memory_total_mib)}`),
+    GPU: (gpu) => [h("b", gpuNumber(gpu)), " ", gpu.model],
+    State: (row) => [statusBadge(row.state), " ", describeAvailability(row)],
+    Utilisation: ({ utilization_pct: pct }) => meter(pct, 100, measure(pct, "%")),
+    Memory: ({ memory_total_mib: total, memory_used_mib: used }) =>
+      meter(used, total, `${memory(used)} of ${memory(total)}`),
     Temperature: (row) => measure(deviceOf(row)?.temperature_c, " °C"),
     Power: (row) => measure(deviceOf(row)?.power_w, " W"),
   }, { numeric: ["Temperature", "Power"] });

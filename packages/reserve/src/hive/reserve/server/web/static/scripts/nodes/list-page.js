@@ -73,10 +73,11 @@ export function nodesPage(route) {
 async function load() {
   const fleet = await loadFleet();
   if (!fleet.length) return [];
-  const { gpus, unread, stale } = await get("availability");
-  const byNode = Map.groupBy(gpus, (availability) => availability.sighting.gpu.node_id);
+  const { devices, unread, stale } = await get("availability");
+  const byNode = Map.groupBy(devices, (gpu) => gpu.node_id);
   // A map, unlike an object, has no inherited keys that a node's name could match.
-  const [errors, staleTimes] = [new Map(Object.entries(unread)), new Map(Object.entries(stale))];
+  const staleTimes = new Map(Object.entries(stale));
+  const errors = new Map(unread.map(({ node, error }) => [node, error]));
   return fleet.map((node) => ({
     ...node,
     availability: byNode.get(node.id) ?? [],
@@ -88,7 +89,7 @@ async function load() {
 /** @param {Availability[]} gpus */
 function totals(gpus) {
   const tiles = Object.entries(STATUSES).map(([status, [label, tone]]) => {
-    const count = gpus.filter((gpu) => gpu.status === status).length;
+    const count = gpus.filter((gpu) => gpu.state === status).length;
     const isShown = count > 0 || status === "free" || status === "booked";
     return isShown && tile(number(count), h("i.dot", { class: tone }), label);
   });
@@ -116,23 +117,23 @@ function nodeCard(node) {
 
 /** @param {Availability} availability */
 function gpuLine(availability) {
-  const { gpu, utilization_pct, memory_used_mib } = availability.sighting;
-  const [label, tone] = STATUSES[availability.status];
+  const { utilization_pct, memory_used_mib, memory_total_mib } = availability;
+  const [label, tone] = STATUSES[availability.state];
   const description = [
-    availability.status !== "booked" && label,
+    availability.state !== "booked" && label,
     describeAvailability(availability),
   ].filter(Boolean).join(
-    availability.status === "free" ? " " : " · ",
+    availability.state === "free" ? " " : " · ",
   );
   return h(
     "div.gpu-line",
-    h("b", gpuNumber(gpu)),
+    h("b", gpuNumber(availability)),
     h("span.clipped", { title: description }, h("i.dot", { class: tone }), description),
     h("span", { title: "Utilisation" }, meter(utilization_pct, 100, measure(utilization_pct, "%"))),
     h(
       "span",
       { title: "Memory" },
-      meter(memory_used_mib, gpu.memory_total_mib, memory(memory_used_mib)),
+      meter(memory_used_mib, memory_total_mib, memory(memory_used_mib)),
     ),
   );
 }

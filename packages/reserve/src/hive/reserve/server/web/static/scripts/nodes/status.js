@@ -10,7 +10,7 @@ import { foldGpus } from "../format.js";
 /**
  * The label and the tone of each status that a GPU can have.
  *
- * @type {Record<Availability["status"], [label: string, tone: Tone | null]>}
+ * @type {Record<Availability["state"], [label: string, tone: Tone | null]>}
  */
 export const STATUSES = {
   free: ["free", "good"],
@@ -25,7 +25,7 @@ export const STATUSES = {
 /**
  * Build the badge for a GPU's status.
  *
- * @param {Availability["status"]} status
+ * @param {Availability["state"]} status
  */
 export function statusBadge(status) {
   return badge(...STATUSES[status]);
@@ -64,11 +64,9 @@ export function ownersOf(processes) {
  * @param {Availability[]} gpus
  */
 export function warnings(gpus) {
-  const warned = gpus.map((availability) => availability.sighting).filter((status) =>
-    status.warning
-  );
-  return [...Map.groupBy(warned, (status) => status.warning)].map(([warning, group]) =>
-    notice("warn", h("p", `${foldGpus(group.map((status) => status.gpu))}: ${warning}`))
+  const warned = gpus.filter((gpu) => gpu.warning);
+  return [...Map.groupBy(warned, (gpu) => gpu.warning)].map(([warning, group]) =>
+    notice("warn", h("p", `${foldGpus(group)}: ${warning}`))
   );
 }
 
@@ -77,10 +75,10 @@ export function warnings(gpus) {
  *
  * @param {Availability} availability
  */
-export function describeAvailability({ status, holder, maintenance, free_until, sighting }) {
+export function describeAvailability({ state, holder, maintenance, free_until, error, users }) {
   if (maintenance) return maintenance.reason ?? "";
-  if (sighting.error) return sighting.error;
+  if (error) return error;
   if (holder) return `${holder.user} until ${formatTime(holder.end)}`;
-  if (status === "busy") return sighting.users.join(", ");
-  return status === "free" && free_until ? `until ${formatTime(free_until)}` : "";
+  if (state === "busy") return users?.join(", ") ?? "";
+  return state === "free" && free_until ? `until ${formatTime(free_until)}` : "";
 }

@@ -1,4 +1,7 @@
-"""Serving the page and its files. Every address in them is relative, so any path prefix works."""
+"""The routes for the web app, whose page and plain ES modules are in `server/web`.
+
+Every address in them is relative, so any path prefix works.
+"""
 
 import hashlib
 import re
@@ -10,7 +13,7 @@ from urllib.parse import urljoin
 
 from fastapi import APIRouter, HTTPException, Response
 
-_HERE = Path(__file__).parent
+_WEB = Path(__file__).parents[1] / "web"
 _TYPES = {".css": "text/css", ".js": "text/javascript", ".svg": "image/svg+xml"}
 _POLICY = (
     "default-src 'none'",
@@ -35,46 +38,51 @@ router = APIRouter(include_in_schema=False)
 
 
 @dataclass(frozen=True)
-class _Site:
+class _Assets:
     page: str
     files: dict[str, bytes]
-    """By a path that begins with a digest of them all, so that no browser mixes two versions."""
+    """Each path begins with a digest of all the files, so that no browser mixes two versions."""
 
 
 @cache
-def _site() -> _Site:
-    root = _HERE / "static"
+def _assets() -> _Assets:
+    root = _WEB / "static"
     paths = (path for path in sorted(root.rglob("*")) if path.suffix in _TYPES)
     files = {path.relative_to(root).as_posix(): path.read_bytes() for path in paths}
     files["styles.css"] = b"".join(files.pop(name) for name in list(files) if name.endswith(".css"))
     digest = hashlib.sha256(repr(files).encode()).hexdigest()[:12]
     scripts = sorted(_imported("scripts/main.js", files, set()))
     links = (f'<link rel="modulepreload" href="static/{digest}/{name}">' for name in scripts)
-    template = Template((_HERE / "page.html").read_text(encoding="utf-8"))
-    return _Site(
+    template = Template((_WEB / "page.html").read_text(encoding="utf-8"))
+    return _Assets(
         page=template.substitute(static=f"static/{digest}", links="\n".join(links)),
         files={f"{digest}/{name}": content for name, content in files.items()},
     )
 
 
-def _imported(script: str, files: dict[str, bytes], found: set[str]) -> set[str]:
-    """With all that it needs to start, which a browser would else discover one level at a time."""
-    if script not in found:
-        found.add(script)
+def _imported(script: str, files: dict[str, bytes], seen: set[str]) -> set[str]:
+    """Return a script and all that it imports, at any depth.
+
+    The page preloads them, or a browser would discover them one level at a time.
+    """
+    if script not in seen:
+        seen.add(script)
         for relative in re.findall(r' from "(\.[^"]+)";', files[script].decode()):
-            _imported(urljoin(script, relative), files, found)
-    return found
+            _imported(urljoin(script, relative), files, seen)
+    return seen
 
 
 @router.get("/")
 async def page() -> Response:
+    """Serve the web app's only page."""
     headers = _HEADERS | {"Cache-Control": "no-cache"}
-    return Response(_site().page, media_type="text/html", headers=headers)
+    return Response(_assets().page, media_type="text/html", headers=headers)
 
 
 @router.get("/static/{path:path}")
 async def static_file(path: str) -> Response:
-    if (content := _site().files.get(path)) is None:
+    """Serve a script, a style sheet or an image, which browsers may cache for good."""
+    if (content := _assets().files.get(path)) is None:
         raise HTTPException(404)
     headers = _HEADERS | {"Cache-Control": "max-age=31536000, immutable"}
     return Response(content, media_type=_TYPES[PurePosixPath(path).suffix], headers=headers)
