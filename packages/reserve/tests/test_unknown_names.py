@@ -72,9 +72,9 @@ def test_a_new_user_can_be_kept_out_of_the_default_groups(connection_mode, reser
 def test_a_listing_points_out_a_name_that_is_no_users(reserve):
     reserve("users add barbra")
     reserve("quotas add q --user barbra --user ann --gpus 1")
-    assert "spelling" not in reserve("quotas").err
+    assert "not known users" not in reserve("quotas").err
     reserve("users remove barbra")
-    assert "check their spelling: barbra." in reserve("quotas").err
+    assert "not known users, so check them: barbra." in reserve("quotas").err
 
 
 def test_booking_for_someone_who_is_not_a_user_says_so(reserve):
