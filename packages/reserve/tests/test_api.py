@@ -18,7 +18,7 @@ from prometheus_client.parser import text_string_to_metric_families
 from hive.core import HiveError, HostKeyError, InputError, NodeError, RefusedError, TimedOutError
 from hive.core.devices import probe
 from hive.reserve import User
-from hive.reserve.api.errors import describe, rebuild
+from hive.reserve.api.responses import describe, rebuild
 from hive.reserve.domain import rules
 from hive.reserve.domain.errors import ForbiddenError, NotFoundError, UnauthenticatedError
 from hive.reserve.domain.jobs import Attempt

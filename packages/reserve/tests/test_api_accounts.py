@@ -180,7 +180,7 @@ def test_sessions_and_tokens_end_on_logout_expiry_reset_or_removal(lab, server):
 def test_a_request_that_began_before_its_login_ended_is_refused(
     lab, server, monkeypatch, path, body
 ):
-    monkeypatch.setattr(auth, "_ADMISSION_LASTS_S", 0)
+    monkeypatch.setattr(auth, "_REAUTHENTICATE_AFTER_S", 0)
     ann = server.client("ann")
 
     def slowly():

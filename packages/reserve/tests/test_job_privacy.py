@@ -71,7 +71,7 @@ def lab(open_lab, tmp_path):
 
 @pytest.fixture
 def server(lab, make_rounds):
-    """Its admin is root. Ann has jobs in every state, and bob is another member."""
+    """A server whose admin is root. Ann has jobs in every state, and bob is another member."""
     lab.add("a", 8)
     lab.add("shunned", 1)
     with ThreadServer(lab.calendar) as server:

@@ -149,13 +149,13 @@ def test_what_is_not_this_hives_server_is_told_apart(proxy, reserve):
 def test_a_job_names_no_other_login_and_no_path_for_me_to_use(proxy, server, client):
     job = client.jobs.submit(1, Program("true", cwd="/"), duration="1h")
     (node,), now, route = load_inventory(), job.submitted_at, f"jobs/{job.id}"
-    times = dict.fromkeys(("started_at", "limit", "deadline", "held_until"), now.isoformat())
-    places = [{"node_id": node.id, "node": node.name, "devices": [], "login": "a;b"}]
-    attempt = times | {"places": places, "gpus": "", "simulated": True, "grace": 1}
+    times = dict.fromkeys(("started_at", "deadline", "booked_until", "timer_end"), now.isoformat())
+    rank = {"node_id": node.id, "node": node.name, "devices": [], "simulated": True, "login": "a;b"}
+    attempt = times | {"ranks": [rank], "selector": "", "stop": None, "grace_s": 1}
     document = server.client("ann").get(route).json() | {"state": "running"}
 
     def select_with(run):
-        body = json.dumps(document | {"attempts": [attempt | {"run": run, "phase": "running"}]})
+        body = json.dumps(document | {"history": [attempt | {"run": run, "phase": "running"}]})
         proxy.rewrite = lambda _, a: a._replace(body=body.encode()) if b"attempts" in a.body else a
         return select("job:1")
 

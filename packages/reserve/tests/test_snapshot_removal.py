@@ -57,7 +57,7 @@ def test_a_snapshot_whose_upload_fails_leaves_no_draft(local, snapshot):
 
 @pytest.fixture(params=["job", "run"])
 def copy(request, local, snapshot):
-    """Gives the folder of a job or of a run, and a function that tidies up after it."""
+    """The folder of a job or of a run, and a function that tidies up after it."""
     if request.param == "job":
         unpack(local, snapshot)
         return Path(FOLDER).expanduser(), lambda: block(remove_unchanged([local], FOLDER))

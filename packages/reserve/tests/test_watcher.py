@@ -73,7 +73,7 @@ def watching():
 
 @pytest.fixture
 def terminal_of():
-    """Opens a terminal that belongs to an account, and gives both of its ends."""
+    """A function that opens a terminal owned by an account, and returns both of its ends."""
     with ExitStack() as ends:
 
         def terminal_of(user):
