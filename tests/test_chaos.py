@@ -132,7 +132,7 @@ def test_no_work_is_lost_repeated_or_orphaned(lab, seed):
     for job in jobs():
         name, nodes = job["title"], job["definition"]["nodes"]
         if job["state"] != "succeeded":
-            assert (job["state"], job["attempts"][-1]["run"] in chaos.rebooted) == ("lost", True), (
+            assert (job["state"], job["history"][-1]["run"] in chaos.rebooted) == ("lost", True), (
                 job
             )
             continue

@@ -20,7 +20,7 @@ def outcome(lab, job):
 
 
 def is_read(lab, name):
-    return name not in lab.api("ann", "availability")["unread"]
+    return name not in [unread["node"] for unread in lab.api("ann", "availability")["unread"]]
 
 
 def test_a_node_that_was_down_at_submission_must_prove_that_it_shares_the_folder(lab):

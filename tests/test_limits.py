@@ -56,7 +56,7 @@ def limits_in_code():
         constants("reserve.server.request_body", "ARRIVING_PER_USER", "IN_MEMORY"),
         [ReserveSettings().snapshot_quota * UNITS["MiB"]],
         constants("reserve.server.context", "MAX_SELECTORS_LENGTH"),
-        constants("reserve.server.pagination", "LARGEST_SIZE"),
+        constants("reserve.server.context", "LARGEST_SIZE"),
         constants("reserve.service.bookings.service", "LONGEST_TIMELINE"),
         constants("reserve.domain.passwords", "MAX_LENGTH", "MIN_LENGTH"),
         constants("reserve.service.accounts", "MAX_TOKENS"),

@@ -374,8 +374,7 @@ def test_a_job_whose_extension_never_reached_its_node_fails_aloud_and_runs_once(
     end_in(lab, "bob", 1, 25)  # That includes ten seconds of grace.
     eventually(
         lambda: (
-            lab.api("bob", "jobs/1")["attempts"][0]["armed_for"][:19]
-            == end_of(lab).isoformat()[:19]
+            lab.api("bob", "jobs/1")["history"][0]["timer_end"][:19] == end_of(lab).isoformat()[:19]
         )
     )
     lab.n1.cut()
@@ -385,4 +384,4 @@ def test_a_job_whose_extension_never_reached_its_node_fails_aloud_and_runs_once(
     lab.n1.heal()
     eventually(lambda: lab.api("bob", "jobs/1")["state"] != "running", timeout=60)
     job = lab.api("bob", "jobs/1")
-    assert (job["state"], job["exit_code"], len(job["attempts"])) == ("failed", 124, 1)
+    assert (job["state"], job["exit_code"], job["attempts"]) == ("failed", 124, 1)

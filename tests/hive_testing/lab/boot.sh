@@ -14,17 +14,18 @@ cat /proc/sys/kernel/random/uuid >/run/boot_id
 head -c 8 /dev/zero >/run/clock
 mount --bind /run/boot_id /proc/sys/kernel/random/boot_id
 for file in passwd group hosts; do mount --bind "/run/$file" "/etc/$file"; done
-mount --bind "$own/bin" /usr/local/bin
 mount --bind "$lab/ledger" /mnt
 
 # Python and the checkout may lie in /home, /tmp or /root, which the host must not share.
-mkdir /run/kept/home
+mkdir /run/kept/home /run/kept/bin
+mount --bind "$own/bin" /run/kept/bin
 mount --bind "$own/home" /run/kept/home
 for folder; do mkdir -p "/run/kept/paths$folder" && mount --bind "$folder" "/run/kept/paths$folder"; done
 mount --bind /run/kept/home /home
 mount -t tmpfs -o mode=1777 tmp /tmp
 mount -t tmpfs -o mode=755 root /root
 for folder; do mkdir -p "$folder" && mount --bind "/run/kept/paths$folder" "$folder"; done
+mount --bind /run/kept/bin /usr/local/bin # Last, since Python's folder may be /usr.
 
 cd /
 echo mounted
