@@ -181,7 +181,7 @@ def test_a_password_goes_to_another_machine_without_tls_only_if_i_say_so(
 
 
 def test_signing_up_under_another_name_needs_a_node(server, reserve):
-    assert "with --on" in reserve("signup --user bob", server.url, status=2).err
+    assert "Use --on" in reserve("signup --user bob", server.url, status=2).err
 
 
 def test_without_a_terminal_a_password_needs_its_flag(server, reserve):
