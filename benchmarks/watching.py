@@ -22,7 +22,7 @@ import psutil
 from loopback_hosts import HIVE, Hosts, loopback_hosts
 
 from hive.reserve.domain.bookings import Booking, Hold
-from hive.reserve.domain.history import THINNINGS, GpuSample, ProcessSample, Sample
+from hive.reserve.domain.history import DOWNSAMPLE_RULES, GpuSample, ProcessSample, Sample
 from hive.reserve.domain.nodes import Gpu
 from hive.reserve.domain.spans import moment, span, tick
 from hive.reserve.store.database import Database, Transaction
@@ -59,7 +59,7 @@ class Cost:
 
 def fill_database(tx: Transaction, hosts: Hosts, seconds: int) -> None:
     """Register and book every GPU, and add history that falls due for thinning during the run."""
-    due = moment(tick(tx.now) - THINNINGS[0].age - THINNINGS[0].into)
+    due = moment(tick(tx.now) - DOWNSAMPLE_RULES[0].age - DOWNSAMPLE_RULES[0].into)
     process = ProcessSample(user="ann", program="python", memory_mib=1000)
     figures = {"utilization_pct": 90, "memory_used_mib": 900, "power_w": 500, "temperature_c": 60}
     for number, address in enumerate(hosts.addresses, 1):

@@ -60,7 +60,7 @@ def limits_in_code():
         constants("reserve.service.bookings.service", "LONGEST_TIMELINE"),
         constants("reserve.domain.passwords", "MAX_LENGTH", "MIN_LENGTH"),
         constants("reserve.service.accounts", "MAX_TOKENS"),
-        constants("reserve.service.nodes.service", "MOST_REGISTERED")
+        constants("reserve.service.nodes.service", "MAX_REGISTERED_NODES")
         + constants("reserve.store.node_lists", "_MOST_LABELS"),
         constants("ml.io.formats.text_file", "MAX_LINE_LENGTH"),
         constants("ml.io.formats.npy", "_MAX_HEADER_BYTES"),

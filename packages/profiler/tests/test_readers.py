@@ -10,7 +10,7 @@ from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
 from hive.core import InputError
-from hive.profiler import analyze, buckets, protos, read
+from hive.profiler import analyze, object_storage, protos, read
 from hive.profiler.formats import builder, file_reader, json_chunks
 
 KERNEL = ("kernel", "gemm", 10, 5)
@@ -150,8 +150,10 @@ def test_of_a_bucket_only_the_newest_capture_is_fetched_and_no_copy_stays(
     }
     put(wanted | {f"{new}/../../../../out.json": b"{}", f"{new}/weights.pt": b""})
     put({"plugins/profile/2026_01_01_00_00_00/a.xplane.pb": GPU_XSPACE})
-    fetched, download = [], buckets.download
-    monkeypatch.setattr(buckets, "download", lambda *to: fetched.append(to[0]) or download(*to))
+    fetched, download = [], object_storage.download
+    monkeypatch.setattr(
+        object_storage, "download", lambda *to: fetched.append(to[0]) or download(*to)
+    )
     monkeypatch.setattr(tempfile, "tempdir", str(tmp_path))
 
     profile = read(f"{url}/")

@@ -49,7 +49,7 @@ from hive.reserve.store import sqlite
 from hive.reserve.store.database import Database
 from hive.reserve.watcher.context import WatcherContext
 from hive.reserve.watcher.enforce.loop import Enforcer
-from hive.reserve.watcher.monitor import attributed
+from hive.reserve.watcher.monitor import with_owners
 from hive_testing.postgres import Postgres
 from hive_testing.server import ThreadServer
 
@@ -248,7 +248,7 @@ class WatcherRounds:
         lab.wait(duration)
         watch.reload_inventory()
         for name in lab.readings.keys() - set(silent):
-            reading = attributed(watch, replace(lab.readings[name], taken_at=lab.now, boot_id="b"))
+            reading = with_owners(watch, replace(lab.readings[name], taken_at=lab.now, boot_id="b"))
             watch.latest[name] = LatestReading(reading=reading, stale_at=lab.later("2h"))
         with lab.database.transaction(write=True) as tx:
             facts = {"user": "hive", "host": "here", "pid": os.getpid(), "public_key": ""}
@@ -256,7 +256,7 @@ class WatcherRounds:
             watch.set_clock(tx.now)
             record_readings(tx, watch.fleet, self._saved, saved := dict(watch.latest))
             self._saved = saved
-            self.cases = run_round(tx, self._enforcer.judge, watch.settings, watch.fleet, saved)
+            self.cases = run_round(tx, self._enforcer.evaluate, watch.settings, watch.fleet, saved)
         return [(case.signal, case.occupant.process.pid) for case in self.cases]
 
     def notices(self, *kinds):

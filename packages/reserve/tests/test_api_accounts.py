@@ -374,7 +374,7 @@ def test_a_uid_without_a_name_proves_nothing():
         subprocess.run(proof.command, shell=True, check=True)
         try:
             os.lchown(proof.command.split()[-1], uid, -1)
-            return proof.is_shown_by(subprocess.getoutput(proof.inspection))
+            return proof.is_proven_by(subprocess.getoutput(proof.inspection))
         finally:
             subprocess.run(proof.removal, shell=True, check=True)
 
@@ -386,7 +386,7 @@ def test_a_uid_without_a_name_proves_nothing():
 def test_neither_root_nor_the_servers_login_can_be_claimed(own, owner, proves):
     proof = SignupProof("ann", "secret")
     statement = proof.command.split("'")[1]
-    assert proof.is_shown_by(f"{own}\n{owner}\nann\n{statement}") == proves
+    assert proof.is_proven_by(f"{own}\n{owner}\nann\n{statement}") == proves
 
 
 @only_sqlite

@@ -58,11 +58,11 @@ def notices(lab):
 def schedule(lab):
     graces = scheduler.Graces(usual=timedelta(), preempted=JobSettings().notice)
     with lab.database.transaction(write=True) as tx:
-        scheduler.catch_up(tx, graces)
+        scheduler.follow_bookings(tx, graces)
         scheduling_round = SchedulingRound(
             tx, sync_catalog(tx, lab.fleet.probe()), JobSettings(), {}
         )
-        scheduler.carry_out(tx, scheduling_round.propose(), graces)
+        scheduler.apply_proposal(tx, scheduling_round.propose(), graces)
 
 
 def test_a_running_booking_loses_only_the_gpus_and_hours_of_the_maintenance(lab):

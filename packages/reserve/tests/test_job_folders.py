@@ -39,7 +39,9 @@ def test_a_job_is_kept_off_a_node_for_good_and_fails_if_too_few_are_left(lab, no
     with lab.database.transaction(write=True) as tx:
         times = dict.fromkeys(("started_at", "limit", "deadline", "held_until"), lab.now)
         attempt = Attempt(run="1", places=(), gpus="", simulated=False, grace=timedelta(), **times)
-        lifecycle.bar_node(tx, replace(job, state="running", attempts=(attempt,)), "b", "Not on b.")
+        lifecycle.exclude_node(
+            tx, replace(job, state="running", attempts=(attempt,)), "b", "Not on b."
+        )
     job = lab.calendar.jobs.get("ann", job.id)
     assert (job.state, job.reason.startswith("Not on b.")) == (state, True)
     assert len(job.definition.where.nodes) == nodes

@@ -9,7 +9,7 @@ import pytest
 
 from hive.core import HiveError, select
 from hive.reserve.client.logins import Login, remember
-from hive.reserve.domain.job_outcomes import PREEMPTED, Verdict
+from hive.reserve.domain.job_outcomes import PREEMPTED, JobOutcome
 from hive.reserve.domain.jobs import (
     Attempt,
     CommandSpec,
@@ -102,7 +102,7 @@ def plant_jobs(lab):
     with lab.database.transaction(write=True) as tx:
         trouble = {("ann", "shunned"): "It does not share SECRET_waiting."}
         gpu_snapshot = sync_catalog(tx, lab.fleet.probe())
-        scheduler.carry_out(
+        scheduler.apply_proposal(
             tx, SchedulingRound(tx, gpu_snapshot, JobSettings(), trouble).propose(), GRACES
         )
         unstartable, requeued, *others = tx.jobs.in_state("running")
@@ -113,12 +113,12 @@ def plant_jobs(lab):
         )
         tx.jobs.save(replace(running, reason="SECRET_silent"))
         lifecycle.conclude(tx, preempted, PREEMPTED)
-        lifecycle.conclude(tx, succeeded, Verdict("succeeded", 0))
-        lifecycle.conclude(tx, lost, Verdict("lost", reason="SECRET_silent"))
+        lifecycle.conclude(tx, succeeded, JobOutcome("succeeded", 0))
+        lifecycle.conclude(tx, lost, JobOutcome("lost", reason="SECRET_silent"))
         work = CommandSpec(command="true", snapshot="SECRET_snapshot")
         copied = replace(succeeded.definition, work=work)
         (job,) = tx.jobs.add([replace(succeeded, definition=copied, folder="SECRET_folder")])
-        lifecycle.conclude(tx, replace(job, booking=None), Verdict("succeeded", 0))
+        lifecycle.conclude(tx, replace(job, booking=None), JobOutcome("succeeded", 0))
 
 
 def test_every_field_of_a_job_is_known_to_be_public_or_private():

@@ -8,7 +8,7 @@ from pathlib import Path
 import pytest
 
 from hive.core import InputError, RefusedError, parse_duration
-from hive.reserve.domain.job_outcomes import PREEMPTED, Verdict
+from hive.reserve.domain.job_outcomes import PREEMPTED, JobOutcome
 from hive.reserve.domain.jobs import CommandSpec, JobRequest, with_attempt
 from hive.reserve.domain.requests import BookingChange
 from hive.reserve.domain.rules import Grant, Limit, Quota, User, WeeklyHours
@@ -42,24 +42,24 @@ class Queue:
 
     def propose(self, trouble=None):
         with self.lab.database.transaction(write=True) as tx:
-            scheduler.catch_up(tx, GRACES)
+            scheduler.follow_bookings(tx, GRACES)
             gpu_snapshot = sync_catalog(tx, self.lab.fleet.probe())
             return SchedulingRound(tx, gpu_snapshot, JobSettings(), trouble or {}).propose()
 
-    def carry_out(self, proposal):
+    def apply_proposal(self, proposal):
         """Apply a proposal, and mark the jobs that it starts as running at once."""
         with self.lab.database.transaction(write=True) as tx:
-            scheduler.carry_out(tx, proposal, GRACES)
+            scheduler.apply_proposal(tx, proposal, GRACES)
             for job in tx.jobs.in_state("running"):
                 tx.jobs.save(with_attempt(job, replace(job.attempt, phase="running")))
 
     def round(self, after=None, **options):
         self.lab.wait(after or timedelta())
-        self.carry_out(self.propose(**options))
+        self.apply_proposal(self.propose(**options))
 
     def end(self, job, verdict=None):
         with self.lab.database.transaction(write=True) as tx:
-            lifecycle.conclude(tx, tx.jobs.get(job.id), verdict or Verdict("succeeded", 0))
+            lifecycle.conclude(tx, tx.jobs.get(job.id), verdict or JobOutcome("succeeded", 0))
 
     def __getitem__(self, job):
         return self.jobs.get(job.user, job.id)
@@ -134,7 +134,7 @@ def test_a_booking_made_while_the_queue_planned_wins(queue):
     job = queue.submit(4)
     proposal = queue.propose()
     queue.lab.book(1, user="bob", after="30m")
-    queue.carry_out(proposal)
+    queue.apply_proposal(proposal)
     assert queue.states(job) == "queued"
 
 
@@ -174,7 +174,7 @@ def test_a_job_that_has_waited_long_gets_a_booking_which_only_moves_forward(queu
 
 
 def test_jobs_too_far_back_for_a_forecast_still_fill_gaps(queue, monkeypatch):
-    monkeypatch.setattr(planner, "DEPTH", 2)
+    monkeypatch.setattr(planner, "MAX_PLANNED_JOBS", 2)
     queue.submit(3, "2h")
     _, third, small = queue.submit(4), queue.submit(4), queue.submit(1)
     queue.round()
@@ -513,7 +513,7 @@ def populate(queue):
     done, *_ = queue.sweep(4, work=work, each={"n": ("1", "2", "3")}, on=("gpu01",), title="t")
     queue.round()
     queue.lab.wait("5m")
-    queue.end(done, Verdict("failed", 3))
+    queue.end(done, JobOutcome("failed", 3))
     queue.round()
 
 

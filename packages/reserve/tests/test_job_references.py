@@ -24,9 +24,9 @@ def schedule(calendar):
     graces = scheduler.Graces(usual=timedelta(), preempted=JobSettings().notice)
     probe_result = calendar._uow.fleet.probe()
     with calendar._database.transaction(write=True) as tx:
-        scheduler.catch_up(tx, graces)
+        scheduler.follow_bookings(tx, graces)
         proposal = SchedulingRound(tx, sync_catalog(tx, probe_result), JobSettings(), {}).propose()
-        scheduler.carry_out(tx, proposal, graces)
+        scheduler.apply_proposal(tx, proposal, graces)
 
 
 @pytest.fixture

@@ -48,11 +48,11 @@ def run(client, hive_home, project, monkeypatch):
     """Runs shell lines as jobs, each in a snapshot of the project, and waits for the clean-up."""
     with (hive_home / "hive.toml").open("a") as config:
         config.write('[reserve.watch]\ninterval = "0.2s"\n')
-    jobs, tidied, tidy = client._calendar.jobs, [], job_files.remove_if_unchanged
+    jobs, tidied, prune = client._calendar.jobs, [], job_files.remove_if_unchanged
 
     async def counting(connection, folder):
         try:
-            return await tidy(connection, folder)
+            return await prune(connection, folder)
         finally:
             tidied.append(folder)
 

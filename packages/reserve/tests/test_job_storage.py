@@ -30,13 +30,13 @@ def submit(lab, user="ann", **work):
 
 @pytest.fixture
 def clean_up(lab, make_rounds):
-    """Lets time pass, and then has the watcher tidy up."""
+    """Lets time pass, and then has the watcher delete what is old."""
     lab.add("a", 1)
     rounds = make_rounds(lab)
 
     def clean_up(after):
         rounds.after(after)
-        asyncio.run(Dispatcher(rounds.watch, KeyedTasks(rounds.watch)).tidy())
+        asyncio.run(Dispatcher(rounds.watch, KeyedTasks(rounds.watch)).prune())
         lab.wait("1h")  # Its lease runs out, so that no submission waits for this watcher.
 
     return clean_up

@@ -11,7 +11,7 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 import pytest
 
 from hive.core import InputError
-from hive.reserve.domain.job_outcomes import Verdict
+from hive.reserve.domain.job_outcomes import JobOutcome
 from hive.reserve.domain.jobs import CommandSpec, JobRequest
 from hive.reserve.domain.notices import Notice
 from hive.reserve.domain.rules import User
@@ -130,7 +130,9 @@ def test_why_a_job_failed_is_mailed_to_its_user_and_kept_from_webhooks(lab, deli
     request = JobRequest(work=CommandSpec(command="true"), count=1, duration=timedelta(hours=1))
     (job,) = lab.calendar.jobs.submit("ann", request)
     with lab.database.transaction(write=True) as tx:
-        lifecycle.finish(tx, tx.jobs.get(job.id), Verdict("failed", 125, "/secret does not exist."))
+        lifecycle.finish(
+            tx, tx.jobs.get(job.id), JobOutcome("failed", 125, "/secret does not exist.")
+        )
     eventually(lambda: {delivery.state for delivery in deliveries(lab)} == {"sent"})
     (message,) = mail.received
     assert message["To"] == "ann@home.example"

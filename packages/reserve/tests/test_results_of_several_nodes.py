@@ -17,7 +17,7 @@ from playwright.sync_api import expect
 from hive.core import HiveError, PartialCopyError, load_inventory
 from hive.reserve import connect
 from hive.reserve.client.jobs import Queue
-from hive.reserve.domain.job_outcomes import PREEMPTED, Verdict
+from hive.reserve.domain.job_outcomes import PREEMPTED, JobOutcome
 from hive.reserve.domain.jobs import Attempt, CommandSpec, JobRequest, Place
 from hive.reserve.execution.snapshots import list_snapshot, pack
 from hive.reserve.hooks.claims import unfetched_in
@@ -27,7 +27,7 @@ from hive_testing.server import ThreadServer
 from hive_testing.watcher import watcher
 from hive_testing.web import dialog, ignore_http_errors, log_in, press
 
-SUCCEEDED = Verdict("succeeded", 0)
+SUCCEEDED = JobOutcome("succeeded", 0)
 LONG_NAME = "é " + "n" * 150
 
 

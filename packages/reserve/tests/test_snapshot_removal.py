@@ -70,18 +70,18 @@ def copy(request, local, snapshot):
     [("__pycache__/a.pyc", False), ("__pycache__/features.npy", True), ("__pycache__", True)],
 )
 def test_only_compiled_code_does_not_count_as_a_result(copy, name, stays):
-    folder, tidy = copy
+    folder, prune = copy
     (folder / name).parent.mkdir(exist_ok=True)
     (folder / name).write_text("1")
-    tidy()
+    prune()
     assert folder.exists() == stays
 
 
 def test_a_folder_in_which_a_process_still_works_stays(copy):
-    folder, tidy = copy
+    folder, prune = copy
     late_writer = ["sh", "-c", "cat >/dev/null; echo 0.93 >accuracy"]
     with subprocess.Popen(late_writer, cwd=folder / "src", stdin=subprocess.PIPE):
-        assert not tidy()
+        assert not prune()
     assert (folder / "src/accuracy").read_text() == "0.93\n"
 
 

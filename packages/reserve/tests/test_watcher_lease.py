@@ -136,7 +136,7 @@ def test_the_watchers_key_is_made_once_is_private_and_is_one_that_openssh_reads(
     shown = subprocess.check_output([needs.program("ssh-keygen"), "-lf", path], text=True)
     assert keys.fingerprint(public) in shown.split()
     with pytest.raises(HiveError, match="not a public key"):
-        keys.installing(f"{public}\nssh-ed25519 AAAA")
+        keys.install_script(f"{public}\nssh-ed25519 AAAA")
     path.write_text(public)
     with pytest.raises(InputError, match="not an unencrypted OpenSSH key"):
         keys.ensure_key(path)

@@ -85,7 +85,7 @@ class Attachment:
         except NodeError as error:
             if not resumes:
                 raise
-            await self._reconnection.failed(error)
+            await self._reconnection.back_off_or_raise(error)
         result = result or await self._follow("client")
         if sum(self._offsets.values()) > _TRIM_THRESHOLD_BYTES:
             with suppress(HiveError):

@@ -21,8 +21,8 @@ log = logging.getLogger("hive")
 class Reconnection:
     """The retry policy and outage state that all the work on one rank shares.
 
-    It gives up once an outage has lasted for `reconnect_timeout`, but never before the target
-    expires, since until then the program is certainly meant to be running.
+    It gives up once an outage has lasted for `reconnect_timeout`. If the target has an expiry time,
+    retries continue at least until then, since the program is certainly meant to be running.
     """
 
     def __init__(self, target: Target, reconnect_timeout: timedelta) -> None:
@@ -44,12 +44,12 @@ class Reconnection:
             try:
                 result = await work()
             except NodeError as error:
-                await self.failed(error)
+                await self.back_off_or_raise(error)
             else:
                 self.succeeded()
                 return result
 
-    async def failed(self, error: NodeError) -> None:
+    async def back_off_or_raise(self, error: NodeError) -> None:
         """Record a failure, and then wait before the next attempt or raise the error."""
         is_new = self._outage_started_at is None
         self._outage_started_at = self._outage_started_at or time.monotonic()

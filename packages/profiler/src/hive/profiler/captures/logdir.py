@@ -63,13 +63,13 @@ class Destination:
         )
 
     def _upload(self, files: list[Path], url: str) -> list[str]:
-        from hive.profiler import buckets
+        from hive.profiler import object_storage
 
         prices = list(self.folder.glob(PRICES_FILE))
         try:
-            uploaded = [buckets.upload(file, url) for file in files]
+            uploaded = [object_storage.upload(file, url) for file in files]
             for file in prices:
-                buckets.upload(file, url)
+                object_storage.upload(file, url)
         except HiveError as error:
             error.remedy = f"The traces are kept in {self.folder}."
             raise
@@ -89,9 +89,9 @@ def open_destination(logdir: str | os.PathLike[str]) -> Iterator[Destination]:
         with _new_folder(Path(text).expanduser() / "plugins" / "profile", text) as folder:
             yield Destination(folder)
         return
-    from hive.profiler import buckets
+    from hive.profiler import object_storage
 
-    url = buckets.find_unused_folder(f"{text.rstrip('/')}/plugins/profile", _folder_names())
+    url = object_storage.find_unused_folder(f"{text.rstrip('/')}/plugins/profile", _folder_names())
     with _new_folder(cache_dir() / "captures", str(cache_dir())) as folder:
         yield Destination(folder, url)
 

@@ -80,10 +80,10 @@ def _read_url(url: str, warnings: list[str]) -> list[Trace]:
 
 def _download(url: str, copy: Path, warnings: list[str]) -> None:
     """Download only what would be read, since a log directory may hold much else."""
-    from hive.profiler import buckets
+    from hive.profiler import object_storage
 
-    if (listed := buckets.list_files(url)) is None:
-        buckets.download(url, copy)
+    if (listed := object_storage.list_files(url)) is None:
+        object_storage.download(url, copy)
         return
     files = [Path(url, file) for file in listed if _may_be_trace(file)]
     if len(captures := _capture_folders(files)) > 1:
@@ -94,7 +94,7 @@ def _download(url: str, copy: Path, warnings: list[str]) -> None:
     copy.mkdir()
     for file in listed:
         if Path(url, file) in wanted:
-            buckets.download(f"{url}/{file}", copy / file)
+            object_storage.download(f"{url}/{file}", copy / file)
 
 
 def _with_prices(traces: list[Trace], warnings: list[str]) -> list[Trace]:

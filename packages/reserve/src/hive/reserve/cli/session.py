@@ -106,8 +106,8 @@ def wait_until_started(booking: Booking) -> Booking:
 
 def note_if_unwatched() -> None:
     """Tell the user that nothing is being recorded if no watcher is running."""
-    from hive.reserve.service.watcher.service import START_ONE
+    from hive.reserve.service.watcher.service import HOW_TO_START_WATCHER
 
     calendar, user = opened()
     if not calendar.watcher.get(user):
-        note(f"No watcher is running, so nothing is being recorded. {START_ONE}")
+        note(f"No watcher is running, so nothing is being recorded. {HOW_TO_START_WATCHER}")

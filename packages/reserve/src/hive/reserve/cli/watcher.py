@@ -195,7 +195,9 @@ def _authorize(
         confirm(f"Authorize it on {fold_names(node.name for node in nodes)}?", yes=yes)
     with progress(f"Logging in to {plural(len(nodes), 'node')}"):
         errors = block(
-            keys.run_on_each(nodes, user, keys.removing(key) if remove else keys.installing(key))
+            keys.run_on_each(
+                nodes, user, keys.remove_script(key) if remove else keys.install_script(key)
+            )
         )
     done = [node for node in nodes if not errors[node]]
     if not remove:

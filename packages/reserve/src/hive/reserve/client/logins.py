@@ -77,7 +77,7 @@ def cached_nodes(url: str, own_login: str) -> list[Node]:
 
     The cache does not store that mark, since several nodes may share one home folder.
     """
-    nodes = read_node_list(_cache_file(url), remedy="`hive reserve login` writes it anew.")
+    nodes = read_node_list(_cache_file(url), remedy="`hive reserve login` writes it again.")
     return [
         replace(node, local=True) if _is_this_machine(node, own_login) else node for node in nodes
     ]

@@ -33,7 +33,7 @@ def install_server_key(calendar: HttpCalendar, user: str, nodes: Sequence[Node])
     errors: dict[Node, str | None] = {}
     for is_jump in (True, False):  # Some clusters are reached only through their first node.
         batch = [_for_server(node, user) for node in nodes if (node.name in jumps) == is_jump]
-        errors |= block(keys.run_on_each(batch, None, keys.installing(key, forwarding=is_jump)))
+        errors |= block(keys.run_on_each(batch, None, keys.install_script(key, forwarding=is_jump)))
     return {node: error for node in nodes if (error := errors[_for_server(node, user)])}
 
 

@@ -9,7 +9,7 @@ from datetime import UTC, datetime
 
 from hive.core import HiveError, InputError, RefusedError
 from hive.reserve.api.protocol import Calendar
-from hive.reserve.domain.bookings import Booking, holds_the_same
+from hive.reserve.domain.bookings import Booking, has_same_holds
 from hive.reserve.domain.requests import BookingRequest, NoRoomError
 
 POLL_INTERVAL_S = 10.0
@@ -38,7 +38,7 @@ def wait_for(
             sleep(min(POLL_INTERVAL_S, (booking.start - booking.as_of).total_seconds()))
             with retry_after_outage():
                 booking = calendar.bookings.get(user, booking.id)
-                if booking.state == "upcoming" and holds_the_same(booking, placed):
+                if booking.state == "upcoming" and has_same_holds(booking, placed):
                     booking = _try_to_start_now(calendar, user, booking, request)
     except BaseException:
         with suppress(HiveError):  # What stopped the wait matters more.

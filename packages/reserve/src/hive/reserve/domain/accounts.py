@@ -67,7 +67,7 @@ def digest_of(secret: str) -> str:
     return hashlib.sha256(secret.encode(errors="surrogatepass")).hexdigest()
 
 
-LASTS_MINUTES = 60
+PROOF_LIFETIME_MINUTES = 60
 """How long the link of a sign-up proof stays valid."""
 
 
@@ -98,10 +98,10 @@ class SignupProof:
 
         It skips a link whose owner has no name, because `find` would print the uid as that name.
         """
-        fresh_link = f"-maxdepth 0 -type l ! -nouser -mmin -{LASTS_MINUTES}"
+        fresh_link = f"-maxdepth 0 -type l ! -nouser -mmin -{PROOF_LIFETIME_MINUTES}"
         return f"id -u; find {self._path} {fresh_link} -printf '%U\\n%u\\n%l'"
 
-    def is_shown_by(self, output: str) -> bool:
+    def is_proven_by(self, output: str) -> bool:
         """Return whether the output of `inspection` proves that the user owns the account.
 
         Root cannot sign up, because it can create a link under any name. Nobody may claim the

@@ -52,7 +52,7 @@ def blackouts(
 MIN_REMAINDER = timedelta(minutes=1)
 """A booking keeps its time after a blackout only if at least this much is left."""
 
-Closed = Callable[[Hold], Iterable[Span]]
+BlackoutLookup = Callable[[Hold], Iterable[Span]]
 """A function that returns the blackout periods of a hold's GPU."""
 
 
@@ -77,7 +77,7 @@ class Split:
     lost: tuple[Hold, ...]
 
 
-def split(booking: Booking, closed: Closed, *, resumes: bool = True) -> Split:
+def split(booking: Booking, closed: BlackoutLookup, *, resumes: bool = True) -> Split:
     """Cut the blackout periods out of a booking.
 
     If `resumes` is false, a GPU is lost for good from its first blackout on.
@@ -103,7 +103,7 @@ def split(booking: Booking, closed: Closed, *, resumes: bool = True) -> Split:
     return Split(kept=_with_only(booking, first_holds), later=later, lost=tuple(lost))
 
 
-def closed_together(booking: Booking, closed: Closed) -> Closed:
+def all_or_nothing(booking: Booking, closed: BlackoutLookup) -> BlackoutLookup:
     """Return blackouts that take all of a booking's GPUs whenever one of them is unavailable.
 
     This is for a program that needs all of its GPUs.

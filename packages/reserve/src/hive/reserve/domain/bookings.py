@@ -118,7 +118,7 @@ def ending_early(booking: Booking) -> list[Hold]:
     return [hold for hold in remaining(booking) if hold.end < end]
 
 
-def holds_the_same(booking: Booking, other: Booking) -> bool:
+def has_same_holds(booking: Booking, other: Booking) -> bool:
     """Return whether two bookings have the same GPUs and times left, comparing GPUs by id."""
     first, second = ({(h.gpu.id, h.start, h.end) for h in remaining(b)} for b in (booking, other))
     return first == second

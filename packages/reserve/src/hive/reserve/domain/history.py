@@ -23,12 +23,12 @@ class DownsampleRule(NamedTuple):
     into: int
 
 
-THINNINGS = (
+DOWNSAMPLE_RULES = (
     DownsampleRule(0, 15 * MINUTE, MINUTE),
     DownsampleRule(MINUTE, DAY, 15 * MINUTE),
     DownsampleRule(15 * MINUTE, 14 * DAY, 6 * HOUR),
 )
-STEPS = (0, *(rule.into for rule in THINNINGS))
+STEPS = (0, *(rule.into for rule in DOWNSAMPLE_RULES))
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -92,7 +92,7 @@ def with_derived_times(sample: Sample, step: int) -> Sample:
     return replace(sample, until=sample.at, gpus=tuple(gpus))
 
 
-def thinned(samples: Iterable[Sample], step: int, origin: int = 0) -> list[Sample]:
+def downsample(samples: Iterable[Sample], step: int, origin: int = 0) -> list[Sample]:
     """Merge samples into one for each period of length `step`, counted from `origin`.
 
     A merged sample begins with its first reading, which may be long after its period begins.

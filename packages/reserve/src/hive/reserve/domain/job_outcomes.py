@@ -13,7 +13,7 @@ STOPPED = "Its run was stopped."
 
 
 @dataclass(frozen=True)
-class Verdict:
+class JobOutcome:
     """The state, exit code and reason that a job gets when an attempt ends."""
 
     state: JobState
@@ -22,8 +22,8 @@ class Verdict:
     reason: str | None = None
 
 
-PREEMPTED = Verdict("queued", reason="It was preempted.")
-NOT_EXTENDED = Verdict(
+PREEMPTED = JobOutcome("queued", reason="It was preempted.")
+NOT_EXTENDED = JobOutcome(
     "failed", TIMED_OUT, "Its time limit passed before the extension reached its node."
 )
 
@@ -37,16 +37,16 @@ def must_stop(attempt: Attempt, ranks: Sequence[RankState]) -> bool:
     )
 
 
-def never_ran(attempt: Attempt, why: str | None) -> Verdict:
+def never_ran(attempt: Attempt, why: str | None) -> JobOutcome:
     """Return the outcome of an attempt in which no rank started."""
     if attempt.stop == "killed":
-        return Verdict("cancelled", reason=KILLED)
+        return JobOutcome("cancelled", reason=KILLED)
     if attempt.stop == "unstartable":
-        return Verdict("failed", NEVER_STARTED, why)
-    return Verdict("queued", reason=why)
+        return JobOutcome("failed", NEVER_STARTED, why)
+    return JobOutcome("queued", reason=why)
 
 
-def verdict(attempt: Attempt, ranks: Sequence[RankState], why: str | None) -> Verdict:
+def verdict(attempt: Attempt, ranks: Sequence[RankState], why: str | None) -> JobOutcome:
     """Return the outcome of an attempt whose ranks have all ended or will never start.
 
     `why` is the last error in starting them.
@@ -54,19 +54,19 @@ def verdict(attempt: Attempt, ranks: Sequence[RankState], why: str | None) -> Ve
     if attempt.phase == "starting" and all(rank.phase == "unstarted" for rank in ranks):
         return never_ran(attempt, why)
     if all(rank.exit_code == 0 and not rank.stopped for rank in _workers(attempt, ranks)):
-        return Verdict("succeeded", 0)
+        return JobOutcome("succeeded", 0)
     code = next((rank.exit_code for rank in ranks if rank.exit_code is not None), None)
     if attempt.stop == "killed":
-        return Verdict("cancelled", code, KILLED)
+        return JobOutcome("cancelled", code, KILLED)
     if lost := next((rank for rank in ranks if _is_lost(attempt, rank)), None):
         gone = f"Its processes and its folder on {lost.target.node.name} are gone."
-        return Verdict("lost", reason=lost.error or gone)
+        return JobOutcome("lost", reason=lost.error or gone)
     if attempt.stop == "released" and any(rank.stopped for rank in ranks):
-        return Verdict("cancelled", code, "Its GPUs were given back.")
-    return _failure(attempt, ranks, why) or Verdict("cancelled", code, STOPPED)
+        return JobOutcome("cancelled", code, "Its GPUs were given back.")
+    return _failure(attempt, ranks, why) or JobOutcome("cancelled", code, STOPPED)
 
 
-def _failure(attempt: Attempt, ranks: Sequence[RankState], why: str | None) -> Verdict | None:
+def _failure(attempt: Attempt, ranks: Sequence[RankState], why: str | None) -> JobOutcome | None:
     """Return the outcome of a failed or preempted attempt, or None if it is neither.
 
     A rank often crashes because its peer was stopped, so the cause of a stop is checked first.
@@ -76,12 +76,12 @@ def _failure(attempt: Attempt, ranks: Sequence[RankState], why: str | None) -> V
     if attempt.stop == "overdue" or any(rank.timed_out for rank in ranks):
         if min(attempt.deadline, attempt.armed_for or attempt.deadline) < attempt.limit:
             return PREEMPTED
-        return Verdict("failed", TIMED_OUT, "It passed its time limit.")
+        return JobOutcome("failed", TIMED_OUT, "It passed its time limit.")
     if failed := next((rank for rank in ranks if rank.exit_code and not rank.stopped), None):
         where = f"It failed on {failed.target.node.name}." if len(ranks) > 1 else None
-        return Verdict("failed", failed.exit_code, failed.error or where)
+        return JobOutcome("failed", failed.exit_code, failed.error or where)
     if attempt.stop in ("unstartable", "late"):
-        return Verdict("failed", NEVER_STARTED, why or "Only some of its ranks started.")
+        return JobOutcome("failed", NEVER_STARTED, why or "Only some of its ranks started.")
     return None
 
 

@@ -55,7 +55,7 @@ class Gpu:
         return f"{self.node}/{self.number}"
 
     @property
-    def is_known_by_place(self) -> bool:
+    def has_positional_id(self) -> bool:
         """Whether its id is a position on its node or card, because it has no UUID of its own."""
         return "/" in self.id or "." in self.id
 

@@ -119,7 +119,7 @@ def candidates(statuses: Iterable[GpuStatus], scope: Scope) -> list[GpuStatus]:
     return selected
 
 
-def suits(gpu: Gpu, *, model: str | None, min_memory_mib: int | None) -> bool:
+def gpu_matches(gpu: Gpu, *, model: str | None, min_memory_mib: int | None) -> bool:
     """Return whether a GPU has the model and memory asked for. An unknown value never matches."""
     if min_memory_mib and (gpu.memory_total_mib or 0) < min_memory_mib * _REPORTED_SHARE:
         return False

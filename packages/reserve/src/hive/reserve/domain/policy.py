@@ -12,7 +12,7 @@ from hive.reserve.domain.spans import DAY, Span, clipped, gaps, moment, span, ti
 
 
 @dataclass(frozen=True, kw_only=True)
-class Terms:
+class UserRules:
     """The rules that apply to one user."""
 
     grants: tuple[Grant, ...] | None
@@ -34,11 +34,11 @@ class Policy:
         """Return whether the user is in the audience. An unknown user is in the default groups."""
         return audience.includes(user, self._groups.get(user, self.default_groups))
 
-    def terms(self, user: str) -> Terms:
+    def terms(self, user: str) -> UserRules:
         """Return the grants, limits and quotas that apply to the user."""
         rules = self.rules
         grants = tuple(grant for grant in rules.grants if self.applies(grant.audience, user))
-        return Terms(
+        return UserRules(
             grants=grants if rules.grants else None,
             limits=tuple(limit for limit in rules.limits if self.applies(limit.audience, user)),
             quotas=tuple(quota for quota in rules.quotas if self.applies(quota.audience, user)),

@@ -124,7 +124,7 @@ class Hardware:
             or gpu.parent in self.devices
         )
 
-    def beyond_its_nodes(self, known: Mapping[str, Gpu]) -> list[Gpu]:
+    def devices_outside_nodes(self, known: Mapping[str, Gpu]) -> list[Gpu]:
         """Return the known GPUs in `devices` whose nodes are not in `nodes`."""
         gpus = (known[device] for device in self.devices if device in known)
         return [gpu for gpu in gpus if gpu.node_id not in self.nodes]

@@ -25,7 +25,7 @@ from hive.reserve.api.protocol import Calendar
 from hive.reserve.client.logins import logins_file
 from hive.reserve.domain.validation import host_of, is_loopback
 from hive.reserve.domain.watcher import Permit, Watcher
-from hive.reserve.service.watcher.service import START_ONE
+from hive.reserve.service.watcher.service import HOW_TO_START_WATCHER
 from hive.reserve.settings import ReserveSettings, current_user, reserve_settings
 from hive.reserve.watcher.access import UserConnections, node_ids
 from hive.reserve.watcher.notify.sender import NotificationSender
@@ -91,7 +91,9 @@ def _examine_local_watcher() -> Iterator[Diagnosis]:
     yield from _unsafe_shared_logins(settings, inventory)
     if not (calendar := existing_calendar(settings)):
         yield Diagnosis(
-            "ok", "No watcher is running. It protects bookings and runs jobs.", remedy=START_ONE
+            "ok",
+            "No watcher is running. It protects bookings and runs jobs.",
+            remedy=HOW_TO_START_WATCHER,
         )
         return
     with closing(calendar):
@@ -100,7 +102,9 @@ def _examine_local_watcher() -> Iterator[Diagnosis]:
             return
         owner = user if calendar.name().private else None
     yield Diagnosis(
-        "ok", "No watcher is running. One started here would have these rights.", remedy=START_ONE
+        "ok",
+        "No watcher is running. One started here would have these rights.",
+        remedy=HOW_TO_START_WATCHER,
     )
     NotificationSender(settings)  # This raises if the mail settings are invalid.
     permits = block(

@@ -1,4 +1,7 @@
-"""A limit on wrong passwords, links and proofs. It is kept in memory, so a restart lifts it."""
+"""Limits failed logins, and wrong invitation links and sign-up proofs.
+
+The counts are kept in memory, so a restart clears them.
+"""
 
 import ipaddress
 import math
@@ -17,6 +20,7 @@ PER_NAME_AND_ADDRESS = 5
 PER_NAME = 25
 """This exceeds the limit for one address, so that one machine cannot lock a user out."""
 PER_ADDRESS = 50
+"""How many attempts from one address may fail within the window, under all names."""
 
 _MAX_KNOWN_SOURCES = 100_000
 

@@ -17,8 +17,8 @@ from hive.core import (
 )
 from hive.reserve.domain import passwords
 from hive.reserve.domain.accounts import (
-    LASTS_MINUTES,
     LIFETIMES,
+    PROOF_LIFETIME_MINUTES,
     Credential,
     IssuedCredential,
     Kind,
@@ -252,11 +252,12 @@ class AccountService:
         Whether the name is taken is revealed only after that proof.
         """
         passwords.check_new_password(password)
-        if not proof.is_shown_by(block(_inspect(proof, node))):
+        if not proof.is_proven_by(block(_inspect(proof, node))):
             raise UnauthenticatedError(
                 f"{node.name} shows no proof that you are {proof.name}.",
                 remedy=f"Run the command there as {proof.name}, and confirm within "
-                f"{LASTS_MINUTES} minutes. Root and the server's own login cannot sign up.",
+                f"{PROOF_LIFETIME_MINUTES} minutes. "
+                "Root and the server's own login cannot sign up.",
             )
         password_hash = passwords.hash_password(password)
         with self._uow.write() as tx:

@@ -79,7 +79,7 @@ def hardware(selection: Hardware, catalog: Catalog) -> str:
     if selection.everything:
         return "every GPU"
     nodes = fold_names(catalog.nodes.get(node_id, node_id) for node_id in selection.nodes)
-    known = fold_gpus(selection.beyond_its_nodes(catalog.gpus))
+    known = fold_gpus(selection.devices_outside_nodes(catalog.gpus))
     unknown = (gpu_id for gpu_id in selection.devices if gpu_id not in catalog.gpus)
     return _joined([nodes, known, *unknown], ",") or "no GPU"
 

@@ -13,7 +13,7 @@ from typing import Any
 from hive.core import InputError
 from hive.reserve.domain.bookings import Booking, remaining, with_lapse_applied
 from hive.reserve.domain.jobs import CommandSpec, Job, JobRequest
-from hive.reserve.domain.placement import suits
+from hive.reserve.domain.placement import gpu_matches
 from hive.reserve.domain.requests import BookingChange, BookingRequest
 from hive.reserve.domain.rules import Group, Hardware, Rule, User
 from hive.reserve.domain.spans import moment, tick, ticks
@@ -178,7 +178,7 @@ class _LegacyRecord:
             and request.duration in (None, booking.end - booking.start)
             and (request.title or None) == booking.title
             and all(
-                suits(hold.gpu, model=request.model, min_memory_mib=request.min_memory_mib)
+                gpu_matches(hold.gpu, model=request.model, min_memory_mib=request.min_memory_mib)
                 for hold in booking.holds
             )
         )

@@ -11,7 +11,7 @@ from hive.reserve.domain.validation import check_count
 from hive.reserve.domain.watcher import WATCHER
 from hive.reserve.service import permissions
 from hive.reserve.service.unit_of_work import UnitOfWork
-from hive.reserve.service.watcher.service import NO_WATCHER, START_ONE
+from hive.reserve.service.watcher.service import HOW_TO_START_WATCHER, NO_WATCHER
 from hive.reserve.settings import ReserveSettings
 from hive.reserve.store.database import Transaction
 
@@ -27,7 +27,7 @@ class NoticeService:
         with self._uow.write() as tx:
             permissions.require_admin(tx, user, "send a test notice")
             if not tx.lease.holder():
-                raise RefusedError(NO_WATCHER, remedy=START_ONE)
+                raise RefusedError(NO_WATCHER, remedy=HOW_TO_START_WATCHER)
             key, text = f"test:{secrets.token_hex(8)}", f"{user} asked for this test notice."
             tx.notices.send(
                 Notice(kind="test", key=key, user=user, admins=True, title="A test", text=text)
@@ -60,7 +60,7 @@ def send_notice(tx: Transaction, notice: Notice, *, again_after: timedelta | Non
 
 def pending_deliveries(tx: Transaction) -> tuple[bool, list[tuple[str, str]]]:
     """Return whether a notice has yet to be routed, and the channels and addresses that are due."""
-    return bool(tx.notices.unrouted()), list(tx.notices.due_places())
+    return bool(tx.notices.unrouted()), list(tx.notices.due_addresses())
 
 
 PAUSES = tuple(timedelta(seconds=seconds) for seconds in (10, 30, 120, 600, 1800, 3600))

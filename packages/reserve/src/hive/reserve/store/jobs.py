@@ -240,8 +240,8 @@ def _attempts_format() -> TypeAdapter[tuple[Attempt, ...]]:
     return TypeAdapter(tuple[Attempt, ...])
 
 
-PIECE_BYTES = 64 * 1024
-PIECES_AT_ONCE = 64
+CHUNK_BYTES = 64 * 1024
+CHUNKS_PER_READ = 64
 
 
 class SnapshotRecords:
@@ -283,7 +283,7 @@ class SnapshotRecords:
         unfinished = jobs.c.user_name == user, jobs.c.ended_at.is_(None)
         return set(filter(None, self._connection.scalars(query.where(*unfinished))))
 
-    def is_whole(self, user: str, digest: str) -> bool:
+    def is_complete(self, user: str, digest: str) -> bool:
         """Return whether the snapshot is this user's, and all of its chunks are stored."""
         count = sa.select(sa.func.count()).where(pieces.c.digest == digest).scalar_subquery()
         condition = snapshots.c.digest == digest, snapshots.c.user_name == user
@@ -292,9 +292,9 @@ class SnapshotRecords:
         )
 
     def read(self, digest: str, first: int) -> bytes:
-        """Return up to `PIECES_AT_ONCE` chunks from `first` on, or no bytes past the end."""
+        """Return up to `CHUNKS_PER_READ` chunks from `first` on, or no bytes past the end."""
         query = sa.select(pieces.c.data).where(pieces.c.digest == digest, pieces.c.number >= first)
-        chunks = self._connection.scalars(query.order_by(pieces.c.number).limit(PIECES_AT_ONCE))
+        chunks = self._connection.scalars(query.order_by(pieces.c.number).limit(CHUNKS_PER_READ))
         return b"".join(chunks)
 
     def reassign(self, user: str, to: str) -> None:

@@ -77,7 +77,7 @@ class NoticeRecords:
         query = sa.select(sa.func.count()).select_from(deliveries.join(notices))
         return self._connection.scalar(query.where(*recent, *same, admitted)) or 0
 
-    def due_places(self) -> list[tuple[str, str]]:
+    def due_addresses(self) -> list[tuple[str, str]]:
         """Return each channel and address for which a delivery is due."""
         query = sa.select(deliveries.c.channel, deliveries.c.address).distinct()
         rows = self._connection.execute(query.where(deliveries.c.due_at <= self._now))
@@ -102,7 +102,7 @@ class NoticeRecords:
         }
         self._connection.execute(deliveries.update().filter_by(id=delivery.id).values(values))
 
-    def forget_some(self, before: datetime) -> bool:
+    def delete_batch(self, before: datetime) -> bool:
         """Delete a batch of routed notices older than `before`, and return whether any was."""
         old = sa.select(notices.c.id).where(notices.c.routed == sa.true(), notices.c.at < before)
         if ids := self._connection.scalars(old.limit(BATCH_SIZE)).all():

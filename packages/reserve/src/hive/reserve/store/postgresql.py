@@ -222,7 +222,7 @@ def _socket_options(timeouts: Timeouts) -> dict[str, str]:
 def _connect(
     timeouts: Timeouts, _dialect: object, _record: object, args: Any, options: Any
 ) -> object:
-    from hive.reserve.store.deadlines import DeadlineConnection
+    from hive.reserve.store.postgresql_timeouts import DeadlineConnection
 
     connection = DeadlineConnection.connect(*args, **options)
     connection.timeout_s = timeouts.call_s
@@ -230,7 +230,7 @@ def _connect(
 
 
 def _ping(timeouts: Timeouts, connection: Any) -> bool:
-    """Test a pooled connection. If it fails, the pool drops all of them and connects anew."""
+    """Test a pooled connection. If it fails, the pool drops all of them and reconnects."""
     with connection.override_timeout(timeouts.connect_s):
         connection.execute(";")
     return True

@@ -8,11 +8,11 @@ from datetime import datetime
 import sqlalchemy as sa
 
 from hive.reserve.domain.history import (
+    DOWNSAMPLE_RULES,
     STEPS,
-    THINNINGS,
     DownsampleRule,
     Sample,
-    thinned,
+    downsample,
     with_derived_times,
 )
 from hive.reserve.domain.reports import (
@@ -75,7 +75,7 @@ class History:
 
     def next_merge(self) -> Merge | None:
         """Compute the merge of the oldest period that is due, for a batch of nodes, or None."""
-        for rule in THINNINGS:
+        for rule in DOWNSAMPLE_RULES:
             if (start := _due(self._connection, samples, rule, self._now)) is not None:
                 return self._merge(rule, start)
         return None
@@ -85,7 +85,7 @@ class History:
         self._connection.execute(samples.delete().where(merge.replaces))
         self._connection.execute(upsert(self._connection, samples), merge.rows)
 
-    def forget_some(self, before: int) -> bool:
+    def delete_batch(self, before: int) -> bool:
         """Delete a batch of samples older than `before`, and return whether there were any."""
         return any(_forget(self._connection, samples, step, before) for step in STEPS)
 
@@ -101,7 +101,7 @@ class History:
             _sample_columns(
                 node_id,
                 rule.into,
-                replace(thinned(node_samples, rule.into)[0], at=moment(start)),
+                replace(downsample(node_samples, rule.into)[0], at=moment(start)),
             )
             for node_id, node_samples in by_node.items()
         ]
@@ -155,7 +155,7 @@ class UsageRecords:
             spans[UsageKey(user, node_id, simulated)].append((starts_at, ends_at))
         return dict(spans)
 
-    def thin_some(self) -> bool:
+    def downsample_batch(self) -> bool:
         """Merge the records of the oldest hour or day that is due. Return whether there was one."""
         for rule in USAGE_DOWNSAMPLING:
             if (start := _due(self._connection, usage, rule, self._now)) is not None:
@@ -165,7 +165,7 @@ class UsageRecords:
                 return True
         return False
 
-    def forget_some(self, before: int) -> bool:
+    def delete_batch(self, before: int) -> bool:
         """Delete a batch of records older than `before`, and return whether there were any."""
         return any(_forget(self._connection, usage, step, before) for step in USAGE_STEPS)
 

@@ -67,13 +67,13 @@ def authorized_line(public_key: str, *, forwarding: bool = False) -> str:
     return f"{options} {_validated(public_key)} hive-watcher"
 
 
-def installing(public_key: str, *, forwarding: bool = False) -> str:
+def install_script(public_key: str, *, forwarding: bool = False) -> str:
     """Return a shell script that adds the key to `authorized_keys` unless it is there."""
     line = shlex.quote(authorized_line(public_key, forwarding=forwarding))
     return _INSTALL.format(key=shlex.quote(public_key), line=line)
 
 
-def removing(public_key: str) -> str:
+def remove_script(public_key: str) -> str:
     """Return a shell script that removes the key from `authorized_keys`."""
     return _REMOVE.format(key=shlex.quote(_validated(public_key)))
 

@@ -114,12 +114,12 @@ async def _probe(context: WatcherContext, node: Node) -> None:
         context.latest[node.id] = replace(before, error=error.one_line)
     else:
         context.latest[node.id] = LatestReading(
-            reading=attributed(context, replace(reading, node=node, taken_at=asked_at)),
+            reading=with_owners(context, replace(reading, node=node, taken_at=asked_at)),
             stale_at=asked_at + settings.interval + settings.stale_after,
         )
 
 
-def attributed(context: WatcherContext, reading: NodeReading) -> NodeReading:
+def with_owners(context: WatcherContext, reading: NodeReading) -> NodeReading:
     """Return the reading with the owner of each process under the watcher's login resolved.
 
     On a shared login the owner is unknown. With a private calendar it is the calendar's user.

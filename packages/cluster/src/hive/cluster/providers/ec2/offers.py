@@ -152,7 +152,7 @@ class _OfferSearch:
             raise InputError(f"{hardware.name} has no EFA.", remedy="Leave `efa` out.")
         if self.sibling:
             return self.sibling.has_efa
-        return bool(hardware.efa_cards) and self._wanted(self.spec.efa)
+        return bool(hardware.efa_cards) and self._enabled_or_multi_node(self.spec.efa)
 
     def _placement_group(self, hardware: Hardware) -> str | None:
         if self._reservation:
@@ -164,10 +164,12 @@ class _OfferSearch:
                 f"{hardware.name} cannot be in a cluster placement group.",
                 remedy="Leave `placement_group` out.",
             )
-        wanted = hardware.fits_placement_group and self._wanted(self.spec.placement_group)
+        wanted = hardware.fits_placement_group and self._enabled_or_multi_node(
+            self.spec.placement_group
+        )
         return self.own_placement_group if wanted else None
 
-    def _wanted(self, choice: bool | None) -> bool:
+    def _enabled_or_multi_node(self, choice: bool | None) -> bool:
         return self.spec.nodes > 1 if choice is None else choice
 
     def _subnets(self) -> list[Json]:

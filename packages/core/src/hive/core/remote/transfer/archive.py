@@ -16,7 +16,7 @@ from hive.core.errors import HiveError
 from hive.core.remote.transfer.destination import Destination
 from hive.core.remote.transfer.entries import SECOND_NS, CopyResult, FileEntry
 from hive.core.remote.transfer.history import CopyHistory
-from hive.core.remote.transfer.ownership import Ownership
+from hive.core.remote.transfer.overwrite_policy import Ownership
 
 if TYPE_CHECKING or sys.version_info >= (3, 11, 4):
     import tarfile

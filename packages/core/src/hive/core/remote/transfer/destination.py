@@ -18,7 +18,7 @@ from hive.core.errors import HiveError
 from hive.core.remote.transfer.checksums import local_digest
 from hive.core.remote.transfer.entries import CopyResult, FileEntry
 from hive.core.remote.transfer.history import FilePair
-from hive.core.remote.transfer.ownership import Ownership
+from hive.core.remote.transfer.overwrite_policy import Ownership
 
 _CHUNK_BYTES = 256 * 1024
 

@@ -21,7 +21,7 @@ from hive.core.remote.transfer.entries import (
     name_list,
 )
 from hive.core.remote.transfer.history import CopyHistory, FilePair
-from hive.core.remote.transfer.ownership import Ownership
+from hive.core.remote.transfer.overwrite_policy import Ownership
 from hive.core.remote.transfer.remote_source import ListedPath, Listing, RemoteSource
 from hive.core.remote.transfer.tar_reader import TarReader
 

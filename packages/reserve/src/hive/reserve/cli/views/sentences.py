@@ -92,7 +92,7 @@ def hardware(selection: Hardware, known: Sequence[Gpu], nodes: Mapping[str, str]
     gpus = {gpu.id: gpu for gpu in known}
     parts = [
         fold_names(nodes.get(node, node) for node in selection.nodes),
-        fold_gpus(selection.beyond_its_nodes(gpus)),
+        fold_gpus(selection.devices_outside_nodes(gpus)),
         *(device for device in selection.devices if device not in gpus),
     ]
     return ",".join(filter(None, parts)) or "nothing"

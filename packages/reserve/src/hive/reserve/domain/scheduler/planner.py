@@ -1,24 +1,24 @@
 """One scheduling round, with fair-share ordering and conservative backfill.
 
-Each job tentatively reserves its first slot that moves no booking and no job ahead of it, and
-starts if that slot begins now. A tentative slot is not enough for a large job, which new bookings
-and the jobs of lighter users could push back for ever. So a job that has waited long gets its slot
-as a booking, which can only move earlier. Each user has at most one such job, which keeps a sweep
-from filling the calendar.
+Each job tentatively reserves the earliest slot that delays no booking and no job ahead of it in the
+queue, and starts if that slot begins now. A tentative slot is not enough for a large job, which new
+bookings and the jobs of lighter users could push back for ever. So a job that has waited long gets
+its slot as a booking, which can only move earlier. Each user has at most one such job, which keeps
+a sweep from filling the calendar.
 """
 
 import heapq
-from collections import defaultdict, deque
-from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
+from collections import defaultdict
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import replace
 from itertools import islice
 
-from hive.reserve.domain.quotas import Use
 from hive.reserve.domain.scheduler.entries import Decision, Entry, Plan, PreemptibleRun, Slot
+from hive.reserve.domain.scheduler.fair_share import fair_share_order
 from hive.reserve.domain.scheduler.reservation_table import ReservationTable, SchedulingState
-from hive.reserve.domain.spans import DAY, HOUR, NEVER, ticks
+from hive.reserve.domain.spans import HOUR, NEVER, ticks
 
-DEPTH = 1000
+MAX_PLANNED_JOBS = 1000
 """How many jobs get a slot in the future. The jobs behind them start only if they can at once."""
 MAX_LATE_START = HOUR // 12
 """How long a job waits for other processes to leave the GPUs of its own booking."""
@@ -45,7 +45,8 @@ def plan(
     booked = sorted((e for e in entries if e.booked), key=_booked_start)
     rest = fair_share_order((e for e in entries if not e.booked), state.uses, state.now)
     decisions = {
-        entry.id: scheduling_round.decide(entry) for entry in [*booked, *islice(rest, DEPTH)]
+        entry.id: scheduling_round.decide(entry)
+        for entry in [*booked, *islice(rest, MAX_PLANNED_JOBS)]
     }
     decisions |= {entry.id: scheduling_round.start_if_possible(entry) for entry in rest}
     return Plan(decisions, {run.entry.id: _extended_deadline(table, run) for run in runs})
@@ -169,38 +170,6 @@ class _Round:
         return decision
 
 
-FAIR_SHARE_WINDOW = 7 * DAY
-"""How far back a user's GPU time counts against their place in the queue."""
-
-
-def recent_usage(uses: Iterable[Use], now: int) -> int:
-    """Return the GPU time held in the last week, including the rest of the current holds."""
-    since = now - FAIR_SHARE_WINDOW
-    return sum(end - max(start, since) for start, end, _ in uses if start <= now and end > since)
-
-
-def fair_share_order(
-    entries: Iterable[Entry], uses: Mapping[str, Iterable[Use]], now: int
-) -> Iterator[Entry]:
-    """Yield the jobs so that the user who has had the least GPU time goes next.
-
-    Each user's jobs stay in order, and each job counts against its user as if it had run.
-    """
-    queues: defaultdict[str, deque[Entry]] = defaultdict(deque)
-    for entry in sorted(entries, key=lambda entry: entry.id):
-        queues[entry.user].append(entry)
-    turns = [
-        (recent_usage(uses.get(user, ()), now), queue[0].id, user) for user, queue in queues.items()
-    ]
-    heapq.heapify(turns)
-    while turns:
-        usage, _, user = heapq.heappop(turns)
-        yield (entry := queues[user].popleft())
-        if queues[user]:
-            usage += entry.length * entry.shape.total(entry.pool)
-            heapq.heappush(turns, (usage, queues[user][0].id, user))
-
-
 _WAIT = Decision("wait", None)
 
 
@@ -246,7 +215,7 @@ def plan_in_booking(
     return decisions, {job_id for job_id in late if not decisions[job_id].slot}
 
 
-def has_enough(entry: Entry, gpu_ids: Collection[str]) -> bool:
+def fits_on_gpus(entry: Entry, gpu_ids: Collection[str]) -> bool:
     """Return whether the job could run on these GPUs, if all of them were free."""
     sizes = (len(node.offered.intersection(gpu_ids)) for node in entry.pool.nodes)
     return sum(size >= (entry.shape.count or 0) for size in sizes) >= entry.shape.nodes
@@ -254,7 +223,7 @@ def has_enough(entry: Entry, gpu_ids: Collection[str]) -> bool:
 
 def _should_wait_for(longer_lasting: Collection[str], entry: Entry, end: int) -> bool:
     """Return whether `end` would cut the job's time limit short, and other GPUs can run it."""
-    return entry.not_before + entry.length > end and has_enough(entry, longer_lasting)
+    return entry.not_before + entry.length > end and fits_on_gpus(entry, longer_lasting)
 
 
 def _shortened(entry: Entry, end: int, gone: frozenset[str]) -> Entry:

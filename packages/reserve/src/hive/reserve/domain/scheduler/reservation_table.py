@@ -39,7 +39,7 @@ class SchedulingState:
     """The holds of each user, from eight days ago on."""
     occupied: frozenset[str] = frozenset()
     """The GPUs that have a process on them, so that nothing may start there right now."""
-    doubtful: frozenset[str] = frozenset()
+    unpredictable: frozenset[str] = frozenset()
     """The GPUs for which the calendar cannot predict when they will be free."""
 
 
@@ -92,7 +92,7 @@ class ReservationTable:
     def are_ready(self, gpus: Iterable[Gpu], entry: Entry) -> bool:
         """Return whether the job could start on all of these GPUs right now."""
         state = self._state
-        unready = state.occupied | state.doubtful | entry.avoid
+        unready = state.occupied | state.unpredictable | entry.avoid
         return all(gpu.id in entry.pool.statuses and gpu.id not in unready for gpu in gpus)
 
     def free_until(self, entry: Entry, gpus: Sequence[Gpu], start: int) -> int:
@@ -150,7 +150,7 @@ class ReservationTable:
         if view := self._views.get(key := (entry.pool, grants, entry.avoid)):
             return view
         blocked, until_exit = self._blackouts(entry.pool, grants), [self.now, self.now + EXIT_DELAY]
-        usable = entry.pool.statuses.keys() - state.doubtful - entry.pool.broken - entry.avoid
+        usable = entry.pool.statuses.keys() - state.unpredictable - entry.pool.broken - entry.avoid
         lanes = {gpu: self._lanes(gpu, blocked) for gpu in usable}
         for gpu in usable & state.occupied:
             lanes[gpu].append(until_exit)

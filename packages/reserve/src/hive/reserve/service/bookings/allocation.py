@@ -9,8 +9,8 @@ from hive.reserve.domain.bookings import (
     LEASE,
     Booking,
     Hold,
+    has_same_holds,
     holds_by_node,
-    holds_the_same,
     in_order,
 )
 from hive.reserve.domain.errors import ConflictError, ForbiddenError
@@ -78,12 +78,12 @@ def rebook(
     """
     old = own_booking(tx, user, booking_id, version=options.version)
     require_upcoming(old)
-    if placed and not holds_the_same(old, placed):
+    if placed and not has_same_holds(old, placed):
         raise ConflictError(f"Booking {old.id} was changed meanwhile.")
     draft = with_texts(old, request.title, request.description)
     new = _with_gpus(tx, user, draft, request, gpu_snapshot)
     if options.spare_jobs:
-        impact.refuse_if_cut_short(tx, old, new)
+        impact.refuse_ambiguous_id(tx, old, new)
     booking = tx.bookings.save_with_other_gpus(new)
     detail = descriptions.with_reason(descriptions.booking(booking), options.reason)
     tx.audit.add(user, "move", f"booking:{booking.id}", detail)

@@ -145,7 +145,7 @@ def _save(
 ) -> Booking:
     """Store a change, enter it in the audit log, and tell the holder if it is not their own."""
     if options.spare_jobs:
-        impact.refuse_if_cut_short(tx, old, new)
+        impact.refuse_ambiguous_id(tx, old, new)
     tx.audit.add(
         user, action, f"booking:{old.id}", descriptions.with_reason(detail, options.reason)
     )

@@ -1,9 +1,9 @@
-"""Cuts the time that maintenance or a change of grants has blocked out of bookings."""
+"""Removes from bookings any time that maintenance or a change of grants has blocked."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 
-from hive.reserve.domain.blackouts import Closed, Cut, Split, closed_together, split
+from hive.reserve.domain.blackouts import BlackoutLookup, Cut, Split, all_or_nothing, split
 from hive.reserve.domain.bookings import Booking, Hold
 from hive.reserve.domain.jobs import Job
 from hive.reserve.domain.spans import NEVER
@@ -15,12 +15,14 @@ Plan = list[tuple[Booking, Split]]
 
 
 def plan(
-    tx: Transaction, bookings: Sequence[Booking], closed_to: Callable[[Booking], Closed]
+    tx: Transaction,
+    bookings: Sequence[Booking],
+    blocked_times_for: Callable[[Booking], BlackoutLookup],
 ) -> Plan:
     """Work out what each booking keeps, without changing anything."""
     jobs = {job.booking: job for job in tx.jobs.in_state("queued", "running")} if bookings else {}
     return [
-        (booking, _split(tx, booking, closed_to(booking), jobs.get(booking.id)))
+        (booking, _split(tx, booking, blocked_times_for(booking), jobs.get(booking.id)))
         for booking in bookings
     ]
 
@@ -55,12 +57,12 @@ def apply(
     return tuple(bookings), tuple(cuts)
 
 
-def _split(tx: Transaction, booking: Booking, closed: Closed, job: Job | None) -> Split:
+def _split(tx: Transaction, booking: Booking, closed: BlackoutLookup, job: Job | None) -> Split:
     """Split a booking. One made for a single job or run does not resume after a gap."""
     if job and job.state == "queued":  # The job stays queued, and gets another turn.
         return split(booking, lambda _: [(0, NEVER)])
     if job:
-        return split(booking, closed_together(booking, closed), resumes=False)
+        return split(booking, all_or_nothing(booking, closed), resumes=False)
     is_for_a_run = any(run.releases and not run.ended for run in tx.runs.of(booking.id))
     return split(booking, closed, resumes=not (is_for_a_run or booking.lease_end))
 

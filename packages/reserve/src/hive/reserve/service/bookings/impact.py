@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Sequence
 
 from hive.core import RefusedError
-from hive.reserve.domain.bookings import Booking, ending_early, holds_the_same, remaining
+from hive.reserve.domain.bookings import Booking, ending_early, has_same_holds, remaining
 from hive.reserve.domain.jobs import Job
 from hive.reserve.domain.notices import Kind, Notice
 from hive.reserve.domain.runs import end_on, outlived_by
@@ -13,13 +13,13 @@ from hive.reserve.store.database import Transaction
 _MAX_JOBS_NAMED = 5
 
 
-def refuse_if_cut_short(tx: Transaction, old: Booking, new: Booking) -> None:
-    """Refuse a change to a booking that would end a job in it, or cut one short."""
-    if jobs := cut_short(tx, old, new):
+def refuse_ambiguous_id(tx: Transaction, old: Booking, new: Booking) -> None:
+    """Refuse a change by a bare number, which could mean a job, if it would cut a job short."""
+    if jobs := jobs_cut_short(tx, old, new):
         raise _ambiguous_id_refusal(tx, old, jobs)
 
 
-def cut_short(tx: Transaction, old: Booking, new: Booking) -> list[Job]:
+def jobs_cut_short(tx: Transaction, old: Booking, new: Booking) -> list[Job]:
     """Return the jobs that lose time or GPUs. One that only loses its booked start stays queued."""
     before, after = ({hold.gpu.id: hold for hold in remaining(booking)} for booking in (old, new))
     lost = {
@@ -84,7 +84,7 @@ def notify_holder(
 
     `later` are the new bookings that keep the time after a gap.
     """
-    if actor == old.user or holds_the_same(old, new):
+    if actor == old.user or has_same_holds(old, new):
         return
     verb = _describe_change(old, new, continues=bool(later))
     kind: Kind = "reminder"
@@ -103,7 +103,7 @@ def notify_holder(
     if len(later) > _MAX_LISTED:
         lines.append("`hive reserve list` shows the others.")
     lines += _effects_on_runs(tx, old, new)
-    if jobs := cut_short(tx, old, new):
+    if jobs := jobs_cut_short(tx, old, new):
         kind, title = "job", _title_for_jobs(jobs, actor, ended=not left)
         lines.append(
             f"`hive reserve jobs {jobs[0].id}` shows the state, and `rerun` queues a job again."

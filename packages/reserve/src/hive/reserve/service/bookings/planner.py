@@ -62,7 +62,7 @@ class Planner:
         unusable.update(*(blackout.gpus for blackout in self.blackouts(period)))
         unusable |= pool.broken
         if self.starts_soon:
-            unusable |= self.doubtful if period[0] > self.now else self._busy | pool.unread
+            unusable |= self.unpredictable if period[0] > self.now else self._busy | pool.unread
         return place(
             placement.shape,
             pool,
@@ -76,15 +76,15 @@ class Planner:
         excesses = (allowance.excess(period[0]) for allowance in self._allowances(period))
         return next(filter(None, excesses), None)
 
-    def earliest(self, *, hopeful: bool = False) -> int | None:
+    def earliest(self, *, optimistic: bool = False) -> int | None:
         """Return the first start at which the request fits, ignoring limits.
 
-        With `hopeful`, the `doubtful` GPUs count as available.
+        With `optimistic`, the `unpredictable` GPUs count as available.
 
         Bookings are read in ever longer slices, since the answer is usually near. Bookings beyond a
         slice can only delay the start, so the next slice begins at this slice's answer.
         """
-        left_out = self.placement.pool.broken | (frozenset() if hopeful else self.doubtful)
+        left_out = self.placement.pool.broken | (frozenset() if optimistic else self.unpredictable)
         start, reach, last = self.placement.start, FIRST_SLICE, self.placement.start + SEARCH_REACH
         while start <= last:
             latest = min(start + reach, last)
@@ -95,7 +95,7 @@ class Planner:
         return None
 
     @cached_property
-    def doubtful(self) -> frozenset[str]:
+    def unpredictable(self) -> frozenset[str]:
         """The GPUs that may never become free: unreadable, or in use without a booking."""
         if not self.starts_soon:
             return frozenset()

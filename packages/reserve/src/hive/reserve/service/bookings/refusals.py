@@ -102,7 +102,7 @@ def _obstacle(
     if holder:
         when = _during(planner, holder.start, holder.end)
         return f"held by {holder.user}{when} (booking {holder.booking})"
-    if status.gpu.id not in planner.doubtful:
+    if status.gpu.id not in planner.unpredictable:
         return None
     if status.condition == "unknown":
         return "in an unknown state" + (
@@ -170,7 +170,7 @@ def refusal(
     if fits is not None:
         remedy = _earliest_start_remedy(planner, fits, hint=gpu_snapshot is not None)
         return NoRoomError(message, remedy=_join_remedies(remedy, by_name), fits_at=moment(fits))
-    if planner.doubtful and planner.earliest(hopeful=True) is not None:
+    if planner.unpredictable and planner.earliest(optimistic=True) is not None:
         remedy = "It can fit once those GPUs are idle and can be read: --wait waits for that."
         return NoRoomError(message, remedy=_join_remedies(remedy, by_name))
     remedy = "It would not fit within a year. Ask for fewer GPUs or less time, or ask an admin."

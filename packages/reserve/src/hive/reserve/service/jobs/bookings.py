@@ -5,7 +5,7 @@ from dataclasses import replace
 from hive.reserve.domain.bookings import Booking, Hold, in_order, released, remaining
 from hive.reserve.domain.jobs import Job, JobSpec, NodeConstraint
 from hive.reserve.domain.nodes import GpuStatus
-from hive.reserve.domain.placement import Pool, Scope, Shape, candidates, suits
+from hive.reserve.domain.placement import Pool, Scope, Shape, candidates, gpu_matches
 from hive.reserve.domain.scheduler.entries import Slot
 from hive.reserve.domain.spans import moment, tick
 from hive.reserve.domain.watcher import WATCHER
@@ -29,7 +29,7 @@ def pool_for(definition: JobSpec, gpu_snapshot: GpuSnapshot, inside: Booking | N
         ids = named.union(status.gpu.id for status in statuses if status.gpu.node_id in where.nodes)
         statuses = candidates(statuses, Scope(selected=ids, named=ids if inside else named))
     offered = [
-        status for status in statuses if suits(status.gpu, model=model, min_memory_mib=memory)
+        status for status in statuses if gpu_matches(status.gpu, model=model, min_memory_mib=memory)
     ]
     return Pool(
         offered, everything=gpu_snapshot.statuses, expiries=gpu_snapshot.probe_result.expiries

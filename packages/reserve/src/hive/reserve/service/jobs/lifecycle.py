@@ -9,7 +9,7 @@ from typing import Any, Concatenate, ParamSpec, TypeAlias
 from hive.core import RankState
 from hive.reserve.domain import job_outcomes
 from hive.reserve.domain.bookings import remaining
-from hive.reserve.domain.job_outcomes import Verdict
+from hive.reserve.domain.job_outcomes import JobOutcome
 from hive.reserve.domain.jobs import Attempt, Job, NodeConstraint, Stop, with_attempt
 from hive.reserve.domain.notices import Notice, plain
 from hive.reserve.domain.spans import tick
@@ -69,11 +69,11 @@ def _kill(tx: Transaction, user: str, job: Job) -> Job:
         return job
     tx.audit.add(user, "kill", f"job:{job.id}")
     if job.state == "queued":
-        return finish(tx, job, Verdict("cancelled", reason=job_outcomes.KILLED), by=user)
+        return finish(tx, job, JobOutcome("cancelled", reason=job_outcomes.KILLED), by=user)
     return order_stop(tx, job, "killed")
 
 
-def bar_node(tx: Transaction, job: Job, node_id: str, why: str) -> Job:
+def exclude_node(tx: Transaction, job: Job, node_id: str, why: str) -> Job:
     """Abandon an attempt that is being prepared, and keep its whole submission off this node.
 
     The job is queued again, unless too few nodes are left for it.
@@ -98,10 +98,10 @@ def cancel_stranded(tx: Transaction, user: str, job: Job, nodes: str) -> Job:
     """Cancel a queued job that would wait forever, because nodes that it needs were removed."""
     reason = f"It needs {nodes}, which was removed."
     _notify_user(tx, replace(job, reason=reason), "was cancelled", "stranded")
-    return finish(tx, job, Verdict("cancelled", reason=reason), by=user)
+    return finish(tx, job, JobOutcome("cancelled", reason=reason), by=user)
 
 
-def tell_of_old_limit(tx: Transaction, job: Job, why: str) -> Job:
+def notify_extension_not_applied(tx: Transaction, job: Job, why: str) -> Job:
     """Tell the job's user that its extension has not reached its node."""
     attempt = job.attempts[-1]
     if (
@@ -130,7 +130,7 @@ def conclude_from(tx: Transaction, job: Job, ranks: Sequence[RankState]) -> Job:
     return tx.jobs.save(replace(job, ended_at=max(ended_at, attempt.started_at)))
 
 
-def conclude(tx: Transaction, job: Job, verdict: Verdict, *, ran: bool = True) -> Job:
+def conclude(tx: Transaction, job: Job, verdict: JobOutcome, *, ran: bool = True) -> Job:
     """End the job's attempt, and then finish the job or queue it again.
 
     Without `ran`, the attempt never reached a node, and is dropped from the job's record.
@@ -151,7 +151,7 @@ def conclude(tx: Transaction, job: Job, verdict: Verdict, *, ran: bool = True) -
     return tx.jobs.save(release_job_booking(tx, job))
 
 
-def finish(tx: Transaction, job: Job, verdict: Verdict, *, by: str = WATCHER) -> Job:
+def finish(tx: Transaction, job: Job, verdict: JobOutcome, *, by: str = WATCHER) -> Job:
     """Give the job its final state, release its booking, and notify its user of a failure."""
     job = replace(
         job,

@@ -10,14 +10,14 @@ from itertools import cycle, groupby, islice
 
 from hive.core import format_duration, plural
 from hive.reserve.domain.bookings import Booking, remaining
-from hive.reserve.domain.job_outcomes import Verdict
+from hive.reserve.domain.job_outcomes import JobOutcome
 from hive.reserve.domain.jobs import Attempt, Job, Place, with_attempt
 from hive.reserve.domain.nodes import Gpu, fold_gpus
 from hive.reserve.domain.placement import Pool, Shape
 from hive.reserve.domain.policy import Policy
 from hive.reserve.domain.rules import Rules
 from hive.reserve.domain.scheduler.entries import Decision, Entry, Plan, PreemptibleRun, Slot
-from hive.reserve.domain.scheduler.planner import has_enough, plan, plan_in_booking
+from hive.reserve.domain.scheduler.planner import fits_on_gpus, plan, plan_in_booking
 from hive.reserve.domain.scheduler.reservation_table import ReservationTable, SchedulingState
 from hive.reserve.domain.spans import DAY, HOUR, NEVER, moment, tick, ticks
 from hive.reserve.domain.watcher import WATCHER
@@ -80,7 +80,7 @@ def begin_round(
 
     The GPUs are returned too, unless no job needs a plan.
     """
-    jobs = catch_up(tx, graces)
+    jobs = follow_bookings(tx, graces)
     if all(job.attempt and not _is_preemptible_now(job, job.attempt) for job in jobs):
         return jobs, None
     return jobs, sync_catalog(tx, fleet.probe())
@@ -161,7 +161,7 @@ class SchedulingRound:
             holds=tx.holds.edges((now, NEVER)),
             uses=tx.holds.uses_by_user((now - 8 * DAY, NEVER)),
             occupied=frozenset(occupied),
-            doubtful=frozenset(unknown | (occupied - leaving)),
+            unpredictable=frozenset(unknown | (occupied - leaving)),
         )
 
     def _entry(self, job: Job, inside: Booking | None = None) -> Entry:
@@ -237,7 +237,7 @@ class SchedulingRound:
             policy=_NO_RULES,
             holds=holds,
             uses={},
-            doubtful=unknown,
+            unpredictable=unknown,
         )
         start = max(tick(booking.start), self._now)
         queued = (
@@ -248,7 +248,7 @@ class SchedulingRound:
         decisions, late = plan_in_booking(state, entries, ends, running=self._deadlines())
         self._reasons |= dict.fromkeys(late, "Its booking may end before its turn comes.")
         for entry in entries:
-            if not has_enough(entry, ends.keys()):
+            if not fits_on_gpus(entry, ends.keys()):
                 self._reasons[entry.id] = "Its booking has too few GPUs left that can be read."
         return decisions
 
@@ -300,7 +300,7 @@ def _is_preemptible_now(job: Job, attempt: Attempt) -> bool:
 _MIN_ESTIMATE_CHANGE = timedelta(seconds=30)
 
 
-def catch_up(tx: Transaction, graces: Graces) -> list[Job]:
+def follow_bookings(tx: Transaction, graces: Graces) -> list[Job]:
     """Update the jobs after changes to their bookings, and return the unfinished ones."""
     if not (jobs := tx.jobs.in_state("queued", "running")):
         return []
@@ -325,7 +325,7 @@ def _follow_queued(tx: Transaction, job: Job, booking: Booking) -> Job:
     if remaining(booking):
         return job
     reason = f"Booking {booking.id} was over before its turn came."
-    return lifecycle.finish(tx, job, Verdict("cancelled", reason=reason))
+    return lifecycle.finish(tx, job, JobOutcome("cancelled", reason=reason))
 
 
 def _follow_running(
@@ -366,7 +366,7 @@ def _extend_preemptible(
     return job
 
 
-def carry_out(tx: Transaction, proposal: Proposal, graces: Graces) -> None:
+def apply_proposal(tx: Transaction, proposal: Proposal, graces: Graces) -> None:
     """Apply a proposal. A decision that no longer fits is left for the next round."""
     jobs = {job.id: job for job in tx.jobs.in_state("queued", "running")}
     for job_id, decision in proposal.plan.decisions.items():

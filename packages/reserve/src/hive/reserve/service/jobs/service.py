@@ -299,7 +299,9 @@ class JobService:
                     lifecycle.conclude_from(tx, replace(running[0], reason=None), states)
                 elif force:
                     reason = "It was given up because its node did not answer. It may still run."
-                    lifecycle.conclude(tx, running[0], job_outcomes.Verdict("lost", reason=reason))
+                    lifecycle.conclude(
+                        tx, running[0], job_outcomes.JobOutcome("lost", reason=reason)
+                    )
 
     def _target(self, job: Job, rank: int, attempt: int | None) -> Target:
         return started_target(job, self._uow.fleet.inventory(), _attempt(job, rank, attempt), rank)

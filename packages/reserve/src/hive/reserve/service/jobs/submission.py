@@ -31,7 +31,7 @@ from hive.reserve.service.nodes.catalog import GpuSnapshot, pool_of
 from hive.reserve.service.permissions import any_booking
 from hive.reserve.service.unit_of_work import UnitOfWork
 from hive.reserve.store.database import Transaction
-from hive.reserve.store.jobs import PIECE_BYTES, PIECES_AT_ONCE
+from hive.reserve.store.jobs import CHUNK_BYTES, CHUNKS_PER_READ
 
 MAX_QUEUED = 5000
 """The most unfinished jobs that one user can have."""
@@ -114,7 +114,7 @@ def check_spec(tx: Transaction, user: str, definition: JobSpec, gpu_snapshot: Gp
     if definition.preemptible:
         length = min(planner.placement.length, ticks(_MIN_PREEMPTIBLE_SLOT))
         planner = Planner(tx, replace(planner.placement, length=length))
-    if planner.earliest(hopeful=True) is None:
+    if planner.earliest(optimistic=True) is None:
         raise refusal(planner, gpu_snapshot, fits=None)
     return Draft(definition, pool)
 
@@ -247,7 +247,7 @@ def _draft_in_booking(definition: JobSpec, booking: Booking, gpu_snapshot: GpuSn
 
 
 def _require_snapshot(tx: Transaction, user: str, work: CommandSpec) -> None:
-    if work.snapshot and not tx.snapshots.is_whole(user, work.snapshot):
+    if work.snapshot and not tx.snapshots.is_complete(user, work.snapshot):
         raise InputError(
             "The snapshot of the job's folder is no longer kept.",
             remedy="Submit the job again from that folder.",
@@ -263,7 +263,7 @@ def _require_room(tx: Transaction, user: str, more: int) -> None:
 
 
 MAX_SNAPSHOT_BYTES = 2 * 1024**3
-_PIECES_PER_MIB = 1024**2 // PIECE_BYTES
+_PIECES_PER_MIB = 1024**2 // CHUNK_BYTES
 
 
 def store_snapshot(uow: UnitOfWork, user: str, packed: bytes, quota_mib: int | None) -> str:
@@ -271,13 +271,13 @@ def store_snapshot(uow: UnitOfWork, user: str, packed: bytes, quota_mib: int | N
     if not 0 < len(packed) <= MAX_SNAPSHOT_BYTES:
         raise InputError("A packed snapshot must have between one byte and 2 GiB.")
     digest = hashlib.sha256(user.encode() + b"\0" + hashlib.sha256(packed).digest()).hexdigest()
-    numbers = range(-(-len(packed) // PIECE_BYTES))
+    numbers = range(-(-len(packed) // CHUNK_BYTES))
     with uow.write() as tx:
         tx.snapshots.begin(user, digest, len(numbers))
         if quota_mib is not None:
             _make_room(tx, user, digest, quota_mib)
-    for first in numbers[::PIECES_AT_ONCE]:
-        batch = numbers[first : first + PIECES_AT_ONCE]
+    for first in numbers[::CHUNKS_PER_READ]:
+        batch = numbers[first : first + CHUNKS_PER_READ]
         with uow.write() as tx:
             if not tx.snapshots.has(digest):
                 raise RefusedError(
@@ -306,12 +306,12 @@ def _make_room(tx: Transaction, user: str, newest: str, quota_mib: int) -> None:
 
 
 def _piece(packed: bytes, number: int) -> bytes:
-    return packed[number * PIECE_BYTES : (number + 1) * PIECE_BYTES]
+    return packed[number * CHUNK_BYTES : (number + 1) * CHUNK_BYTES]
 
 
 def read_snapshot(tx: Transaction, digest: str, first: int) -> tuple[bytes, int]:
     """Return a batch of a snapshot's chunks from number `first`, and the next batch's number."""
-    return tx.snapshots.read(digest, first), first + PIECES_AT_ONCE
+    return tx.snapshots.read(digest, first), first + CHUNKS_PER_READ
 
 
 def prune_rerun_data(tx: Transaction, keep: timedelta) -> None:

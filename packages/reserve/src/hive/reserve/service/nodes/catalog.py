@@ -16,8 +16,8 @@ from hive.reserve.domain.bookings import Booking, Hold
 from hive.reserve.domain.catalog import Catalog
 from hive.reserve.domain.jobs import NodeConstraint
 from hive.reserve.domain.nodes import Gpu, GpuStatus, fold_gpus, matching
-from hive.reserve.domain.placement import Pool, Scope, candidates, suits
-from hive.reserve.domain.policy import Terms
+from hive.reserve.domain.placement import Pool, Scope, candidates, gpu_matches
+from hive.reserve.domain.policy import UserRules
 from hive.reserve.domain.rules import Hardware
 from hive.reserve.domain.spans import NEVER, span, tick
 from hive.reserve.domain.watcher import WATCHER
@@ -72,7 +72,7 @@ def preview_catalog(tx: Transaction, probe_result: ProbeResult) -> GpuSnapshot:
     return _gpu_snapshot(probe_result, catalog)
 
 
-def with_pending_remaps(terms: Terms, catalog: Catalog) -> Terms:
+def with_pending_remaps(terms: UserRules, catalog: Catalog) -> UserRules:
     """Return a user's terms with the grants as they will be once replaced GPUs are remapped."""
     if not (catalog.pending_remaps and terms.grants):
         return terms
@@ -110,7 +110,7 @@ def _pending_remaps(tx: Transaction, probe_result: ProbeResult) -> set[tuple[str
     if not new:
         return set()
     new_gpus, old_gpus = _NewGpus(new, probe_result), list(catalog.gpus.values())
-    if any(gpu.is_known_by_place for gpu in new):
+    if any(gpu.has_positional_id for gpu in new):
         bookings = tx.bookings.find((tick(tx.now), NEVER))
         old_gpus += (hold.gpu for booking in bookings for hold in booking.holds)
     return {
@@ -126,7 +126,7 @@ def pool_of(gpu_snapshot: GpuSnapshot, model: str | None, min_memory_mib: int | 
     offered = [
         status
         for status in candidates(gpu_snapshot.statuses, gpu_snapshot.scope)
-        if suits(status.gpu, model=model, min_memory_mib=min_memory_mib)
+        if gpu_matches(status.gpu, model=model, min_memory_mib=min_memory_mib)
         and (status.condition != "split" or status.gpu.id in gpu_snapshot.scope.named)
     ]
     return Pool(
@@ -196,7 +196,7 @@ class _NewGpus:
         if not new or old.id in self._seen:
             return None
         # Outside clusters, a changed UUID means that someone swapped in a card of any kind.
-        may_be_same_card = (old.is_known_by_place or new.is_known_by_place) and (
+        may_be_same_card = (old.has_positional_id or new.has_positional_id) and (
             old.memory_total_mib == new.memory_total_mib
         )
         return new if may_be_same_card or new.node_id in self._in_clusters else None
@@ -207,7 +207,7 @@ def remap_gpus(tx: Transaction, gpus: Sequence[Gpu], probe_result: ProbeResult) 
     new_gpus, known = _NewGpus(gpus, probe_result), tx.nodes.catalog().gpus.values()
     replacements = {old.id: new for old in known if (new := new_gpus.replacement_for(old))}
     # A placeholder UUID may have holds on several nodes, while the catalog has it on only one.
-    if replacements or any(gpu.is_known_by_place for gpu in gpus):
+    if replacements or any(gpu.has_positional_id for gpu in gpus):
         _remap_bookings(tx, new_gpus)
     if replacements:
         _remap_rules(tx, replacements)

@@ -21,7 +21,7 @@ from hive.core import (
 )
 from hive.reserve.domain.availability import assess
 from hive.reserve.domain.errors import NotFoundError
-from hive.reserve.domain.history import Sample, thinned
+from hive.reserve.domain.history import Sample, downsample
 from hive.reserve.domain.jobs import stranded
 from hive.reserve.domain.nodes import Gpu, matching
 from hive.reserve.domain.requests import EditOptions, Overview
@@ -46,7 +46,7 @@ from hive.reserve.store.node_lists import (
     write_node_list,
 )
 
-MOST_REGISTERED = 5000
+MAX_REGISTERED_NODES = 5000
 
 _RELOADED_WITHIN_S = 3.0
 
@@ -143,7 +143,7 @@ class NodeService:
         with self._uow.read() as tx:
             first, last = span(start, min(end or tx.now, tx.now))
             samples = tx.history.of(_node_id(tx, node), (first, last))
-        return thinned(samples, max(math.ceil((last - first) / points), 1), first)
+        return downsample(samples, max(math.ceil((last - first) / points), 1), first)
 
     def register(
         self, user: str, add: Sequence[Node], retire: Collection[str], *, key: Path
@@ -168,8 +168,8 @@ class NodeService:
                     | {node.id: node for node in new}
                 ).values()
             )
-            if len(after) > MOST_REGISTERED:
-                raise InputError(f"That is more than the limit of {MOST_REGISTERED:,} nodes.")
+            if len(after) > MAX_REGISTERED_NODES:
+                raise InputError(f"That is more than the limit of {MAX_REGISTERED_NODES:,} nodes.")
             added = {node.id: node.name for node in new if node not in before}
             change_nodes(tx, user, added, gone, for_all=True)
             if after != before:

@@ -57,7 +57,7 @@ class EnforcementRound:
         return gpu_occupancy(self._tx, self.fresh.values(), self.settings.ignored_processes)
 
     @cached_property
-    def of_jobs(self) -> set[int]:
+    def job_booking_ids(self) -> set[int]:
         """The ids of the bookings that the queue made for jobs, and manages itself."""
         return self._tx.jobs.booking_ids()
 
@@ -69,7 +69,7 @@ class EnforcementRound:
     @cached_property
     def bookings(self) -> list[Booking]:
         """The active and imminent bookings that users made themselves."""
-        return [booking for booking in self.imminent if booking.id not in self.of_jobs]
+        return [booking for booking in self.imminent if booking.id not in self.job_booking_ids]
 
     def notify(self, notice: Notice, *, again_after: timedelta | None = None) -> bool:
         """Queue a notice unless it repeats an earlier one, and return whether it was queued."""

@@ -80,10 +80,10 @@ def prune_some_records(tx: Transaction, keep: timedelta) -> bool:
     """Delete or thin one batch of old history, usage or notices. Return whether there was any."""
     before = tick(tx.now - keep)
     return (
-        tx.history.forget_some(before)
-        or tx.usage.forget_some(before)
-        or tx.usage.thin_some()
-        or tx.notices.forget_some(tx.now - NOTICES_KEPT)
+        tx.history.delete_batch(before)
+        or tx.usage.delete_batch(before)
+        or tx.usage.downsample_batch()
+        or tx.notices.delete_batch(tx.now - NOTICES_KEPT)
     )
 
 

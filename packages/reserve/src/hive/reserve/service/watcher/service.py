@@ -15,7 +15,7 @@ ANSWER_TIMEOUT_S = 20
 PERMITS_LAST = timedelta(minutes=10)
 
 NO_WATCHER = "No watcher is running."
-START_ONE = "Start one with `hive reserve serve`."
+HOW_TO_START_WATCHER = "Start one with `hive reserve serve`."
 
 
 class WatcherService:
@@ -35,7 +35,7 @@ class WatcherService:
             if last := tx.lease.last_holder():
                 return last.public_key
         raise RefusedError(
-            "No watcher has run on this calendar, so it has no key.", remedy=START_ONE
+            "No watcher has run on this calendar, so it has no key.", remedy=HOW_TO_START_WATCHER
         )
 
     def permits(

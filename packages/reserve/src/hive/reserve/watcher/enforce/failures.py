@@ -28,7 +28,7 @@ class Failures:
         self._gpu_faults: dict[str, _Fault] = {}
         self._unread_since: dict[str, datetime] = {}
 
-    def judge(self, round_: EnforcementRound) -> None:
+    def evaluate(self, round_: EnforcementRound) -> None:
         """Report lasting faults, and move upcoming bookings off failed GPUs if that is enabled."""
         settings = round_.settings.protect
         if settings.warn_failed:
@@ -54,7 +54,7 @@ class Failures:
         for booking_id in sorted(
             {booking_id for gpu in due for booking_id in round_.booking_ids_on(gpu)}
         ):
-            if booking_id not in round_.of_jobs and (booking := round_.booking(booking_id)):
+            if booking_id not in round_.job_booking_ids and (booking := round_.booking(booking_id)):
                 _move_or_report(round_, booking, failed)
 
     def _report_nodes(self, round_: EnforcementRound) -> None:

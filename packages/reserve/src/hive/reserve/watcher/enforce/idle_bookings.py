@@ -28,7 +28,7 @@ class IdleBookings:
     def __init__(self) -> None:
         self._periods: dict[int, _IdlePeriod] = {}
 
-    def judge(self, round_: EnforcementRound) -> None:
+    def evaluate(self, round_: EnforcementRound) -> None:
         """Warn the holders of idle bookings, and release them after the grace period if enabled."""
         settings, periods = round_.settings.protect, {}
         if not (settings.warn_idle or settings.release_idle):

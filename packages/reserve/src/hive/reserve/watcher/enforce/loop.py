@@ -23,12 +23,12 @@ class Enforcer:
         self._idle = IdleBookings()
         self._failures = Failures()
 
-    def judge(self, round_: EnforcementRound) -> list[Violation]:
+    def evaluate(self, round_: EnforcementRound) -> list[Violation]:
         """Apply every rule once, and return the violations whose process is due a signal."""
-        due = self._violations.judge(round_)
+        due = self._violations.evaluate(round_)
         remind(round_)
-        self._idle.judge(round_)
-        self._failures.judge(round_)
+        self._idle.evaluate(round_)
+        self._failures.evaluate(round_)
         return due
 
 
@@ -38,7 +38,7 @@ async def protect_bookings(context: WatcherContext) -> NoReturn:
     async with KeyedTasks(context) as signals:
         while True:
             due = await context.write(
-                run_round, enforcer.judge, context.settings, context.fleet, context.latest
+                run_round, enforcer.evaluate, context.settings, context.fleet, context.latest
             )
             for violation in due:
                 signals.start(violation, partial(signal_and_report, context, violation))

@@ -73,7 +73,7 @@ def _warn_ahead(round_: EnforcementRound, booking: Booking) -> None:
         None, (round_.occupancies.get(hold.gpu.id) for hold in remaining(booking))
     ):
         holder = occupancy.holder
-        job_user = holder.user if holder and holder.booking in round_.of_jobs else None
+        job_user = holder.user if holder and holder.booking in round_.job_booking_ids else None
         for occupant in occupancy.occupants:
             # A process of an unknown owner is most likely the present holder's.
             owner = holder.user if holder and occupant.owner == UNKNOWN_USER else occupant.owner

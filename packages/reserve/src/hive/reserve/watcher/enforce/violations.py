@@ -89,7 +89,7 @@ class Violations:
     def __init__(self) -> None:
         self._violations: dict[object, Violation] = {}
 
-    def judge(self, round_: EnforcementRound) -> list[Violation]:
+    def evaluate(self, round_: EnforcementRound) -> list[Violation]:
         """Send warnings and reports, and return the violations that are due a signal.
 
         Those signals are already in the audit log when it returns.

@@ -29,7 +29,7 @@ async def run_jobs(context: WatcherContext) -> None:
         dispatcher = Dispatcher(context, keyed_tasks)
         every = min(_POLL_S, context.interval)
         tasks.create_task(context.repeat(dispatcher.poll, every=every))
-        tasks.create_task(context.repeat(dispatcher.tidy, every=_PRUNE_EVERY_S))
+        tasks.create_task(context.repeat(dispatcher.prune, every=_PRUNE_EVERY_S))
 
 
 class Dispatcher:
@@ -67,7 +67,7 @@ class Dispatcher:
         self._last_change = change
         self._next_round = now + self._context.interval
 
-    async def tidy(self) -> None:
+    async def prune(self) -> None:
         """Delete the snapshots and variables that were kept for `rerun` and have expired."""
         await self._context.write(prune_rerun_data, self._settings.keep_snapshots)
 
@@ -84,7 +84,7 @@ class Dispatcher:
                 scheduler.propose, gpu_snapshot, self._settings, problems
             )
             self._paused_until = now + cpu_s / _MAX_CPU_SHARE
-            await context.write(scheduler.carry_out, proposal, self._graces)
+            await context.write(scheduler.apply_proposal, proposal, self._graces)
             self._supervise(await context.read(scheduler.running_jobs))
 
     def _supervise(self, jobs: list[Job]) -> None:

@@ -100,7 +100,7 @@ async def _require_shared(
             if witnesses.keys() <= await context.read(retired_node_ids):
                 raise HiveError(
                     f"Every node that was known to share {folder}, has been removed.",
-                    remedy="Submit it anew from that folder.",
+                    remedy="Submit it again from that folder.",
                 )
             reason = (
                 f"{place.node} cannot prove that it shares {folder}, until a node that does is up."

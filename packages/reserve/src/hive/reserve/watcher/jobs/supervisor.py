@@ -105,7 +105,7 @@ class AttemptSupervisor:
         try:
             await ranks.set_timer(self._context.now())
         except HiveError as error:
-            await self._write(lifecycle.tell_of_old_limit, error.one_line)
+            await self._write(lifecycle.notify_extension_not_applied, error.one_line)
         else:
             await self._write(lifecycle.update_attempt, armed_for=attempt.deadline)
 
@@ -117,7 +117,7 @@ class AttemptSupervisor:
         except (DatabaseError, LeaseLostError):
             raise  # This is no fault of the job's, so the step is tried again.
         except UnsharedFolderError as error:
-            await self._write(lifecycle.bar_node, error.node_id, error.message)
+            await self._write(lifecycle.exclude_node, error.node_id, error.message)
         except UnusableNodeError as error:
             self._on_unusable_node(job, error)
             await self._stop("late", error.message)

@@ -50,7 +50,7 @@ class CsvLayout:
     """The trailing columns that have no name in the header and no value in the sample."""
     sample: list[Row]
     """The first rows of data."""
-    titles: list[int]
+    title_lines: list[int]
     """The numbers of the lines above the data that are not the header."""
 
     @property
@@ -102,8 +102,8 @@ def detect_layout(text: TextFile, *, header: bool | None) -> CsvLayout:
         spelling: name for spelling, name in zip(spelled, given, strict=True) if spelling != name
     }
     spellings |= levels.short_names if levels else {}
-    titles = [row.line for row in rows if body and row.line < (head or body[0]).line]
-    return CsvLayout(delimiter, head, names, spellings, row_labels, blank, body, titles)
+    title_lines = [row.line for row in rows if body and row.line < (head or body[0]).line]
+    return CsvLayout(delimiter, head, names, spellings, row_labels, blank, body, title_lines)
 
 
 def _sample_rows(text: TextFile, delimiter: str) -> tuple[list[Row], InputError | None]:
@@ -195,10 +195,10 @@ def _split_generic(file: DataFile, rows: list[Row], header: bool | None) -> _Hea
     if not numeric:
         return (rows[0], rows[1:]) if rows else (None, [])
     start = next((i for i, row in enumerate(rows) if _is_data(row, numeric)), len(rows) - 1)
-    if wordy := [row for row in rows[:start] if _could_be_header(row, numeric)]:
+    if candidates := [row for row in rows[:start] if _could_be_header(row, numeric)]:
         # Of rows with equally many words, one with numbers in it is data if it comes later.
-        pure = [row for row in reversed(wordy) if not _count_numbers(row, numeric)]
-        head = max([*pure, *wordy], key=lambda row: _count_words(row, numeric))
+        without_numbers = [row for row in reversed(candidates) if not _count_numbers(row, numeric)]
+        head = max([*without_numbers, *candidates], key=lambda row: _count_words(row, numeric))
         return head, rows[rows.index(head) + 1 :]
     if start and _has_only_an_index(rows[start - 1], rows[start:]):
         return rows[start - 1], rows[start:]

@@ -49,7 +49,11 @@ class CsvTable(Table):
         self.names, self.named, self.spellings = layout.names, bool(layout.header), layout.spellings
         self.implicit, self.blank = [*layout.row_labels, *layout.blank], layout.blank
         self._position = {name: i for i, name in enumerate(layout.names)}
-        self._delimiter, self._header, self._titles = layout.delimiter, layout.header, layout.titles
+        self._delimiter, self._header, self._title_lines = (
+            layout.delimiter,
+            layout.header,
+            layout.title_lines,
+        )
         self.quotes_text, self._has_comments = layout.quotes_text, layout.has_comments
         spelled = layout.header.cells if layout.header else []
         self._header_numbers = sum(map(number_parser.is_number, spelled))
@@ -142,7 +146,7 @@ class CsvTable(Table):
                 f"{self.file}: line {header.line} is taken as the header. "
                 "If it is data, add --no-header."
             )
-        elif not header and self._titles:
+        elif not header and self._title_lines:
             notes.append(f"{self.file}: what is above line {self._first_line} is taken as a title.")
         if count := len(set(self.implicit).difference(self.blank, used)):
             what = "column has no name, and is" if count == 1 else "columns have no names, and are"

@@ -31,23 +31,23 @@ def is_totals_row(last: Row, above: Iterable[Row]) -> bool:
     """
     if not (word := _TOTALS_LABEL.fullmatch(last.cells[0])):
         return False
-    claims = {
+    stated_totals = {
         (i, mark): number
         for i, cell in enumerate([] if word["total"] else last.cells)
         for mark in ".,"
         if (number := number_parser.parse(cell, mark)) is not None
     }
-    sums, counts = dict.fromkeys(claims, 0.0), dict.fromkeys(claims, 0)
+    sums, counts = dict.fromkeys(stated_totals, 0.0), dict.fromkeys(stated_totals, 0)
     for row in above:
         if row.cells[0] == last.cells[0]:
             return False
-        for i, mark in claims:
+        for i, mark in stated_totals:
             if (number := number_parser.parse(row.cells_at([i])[0], mark)) is not None:
                 sums[i, mark] += number
                 counts[i, mark] += 1
-    return not claims or any(
-        math.isclose(claim, value, abs_tol=_rounding(last.cells[i], mark))
-        for (i, mark), claim in claims.items()
+    return not stated_totals or any(
+        math.isclose(stated, value, abs_tol=_rounding(last.cells[i], mark))
+        for (i, mark), stated in stated_totals.items()
         if counts[i, mark] > 1
         for value in (sums[i, mark], sums[i, mark] / counts[i, mark])
     )

@@ -37,6 +37,7 @@ class PendingCall:
                 self.queued = False
 
     def __bool__(self) -> bool:
+        """Run the function. Python's pending-call queue calls this through `PyObject_IsTrue`."""
         self.queued = False
         self.function()
         return False

@@ -1,4 +1,4 @@
-"""Tells the files that a download may replace from those that are the user's."""
+"""Decides which local files a download may overwrite."""
 
 import hashlib
 import os
