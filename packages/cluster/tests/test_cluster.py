@@ -17,6 +17,8 @@ from hive.cluster.providers.local.processes import is_serving
 from hive.core import HiveError, InputError, NodeError, RefusedError, load_inventory
 from hive_testing.processes import eventually, is_alive
 
+pytestmark = pytest.mark.integration
+
 
 def folder_of(node):
     return Path(node.key).parent / str(node.rank)

@@ -10,6 +10,8 @@ import pytest
 from hive.cluster import file_sync
 from hive.core import HiveError, state_dir
 
+pytestmark = pytest.mark.integration
+
 ODD = "-a b\\c\nd \udce9'$x"
 
 

@@ -9,6 +9,8 @@ from hive.core import HiveError, InputError
 from hive_testing import needs
 from hive_testing.processes import is_alive
 
+pytestmark = pytest.mark.integration
+
 
 def outputs(cluster, line):
     return [rank.stdout.decode().strip() for rank in cluster.shell().run(line)]

@@ -18,6 +18,8 @@ from hive.cluster.providers.local.sshd.server import Server
 from hive.cluster.ssh_keys import write_key_pair
 from hive_testing.processes import eventually, is_alive
 
+pytestmark = pytest.mark.integration
+
 NOISE = random.Random(0).randbytes(5_000_000)
 
 

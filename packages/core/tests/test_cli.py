@@ -17,6 +17,8 @@ from hive.core.cli import print_json, print_table
 from hive_testing import needs
 from hive_testing.processes import HIVE, eventually, is_alive
 
+pytestmark = pytest.mark.integration
+
 HEAVY = ("boto3", "dask", "sqlalchemy", "grpc", "asyncssh", "numpy", "pydantic", "rich", "asyncio")
 
 

@@ -19,6 +19,8 @@ from hive.core import (
 )
 from hive_testing.processes import eventually
 
+pytestmark = pytest.mark.integration
+
 HERE = Target(Node(name="here", local=True))
 LIMITS = {"timeout": timedelta(minutes=5), "grace": timedelta(seconds=5)}
 

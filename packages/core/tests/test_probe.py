@@ -21,6 +21,8 @@ from hive_testing import needs
 from hive_testing.openssh import USER
 from hive_testing.processes import eventually, free_port, is_alive
 
+pytestmark = pytest.mark.integration
+
 MIG = "exporter/linux-x86_64__nvidia-h100-mig__590.48.01.txt"
 
 

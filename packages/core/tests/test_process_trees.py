@@ -11,6 +11,8 @@ from hive.core import Program, Run, block
 from hive_testing import needs
 from hive_testing.processes import HIVE, eventually, is_alive
 
+pytestmark = pytest.mark.integration
+
 
 @pytest.fixture
 def tmux(monkeypatch):

@@ -7,6 +7,8 @@ import pytest
 
 from hive.core import Program, RankLog, Run, block, run_folder
 
+pytestmark = pytest.mark.integration
+
 MIB = 1024**2
 COUNT = 1_000_000
 WHOLE = "".join(f"{number}\n" for number in range(1, COUNT + 1)).encode()

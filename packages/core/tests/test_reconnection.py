@@ -17,6 +17,8 @@ import pytest
 from hive.core import Program, Run, Target, block, find_runs, run, run_folder
 from hive_testing.processes import eventually, is_alive
 
+pytestmark = pytest.mark.integration
+
 MIB = 1024**2
 
 

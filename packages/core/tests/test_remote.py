@@ -23,6 +23,8 @@ from hive.core import HiveError, TimedOutError, block
 from hive.core.remote.process import _MarkedStream
 from hive_testing.processes import eventually, free_port, is_alive
 
+pytestmark = pytest.mark.integration
+
 
 def test_a_command_gives_both_streams_and_its_status(connection):
     result = block(connection.run("echo out; printf err >&2; exit 7"))

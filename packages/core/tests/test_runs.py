@@ -38,6 +38,8 @@ from hive_testing.fixtures import NO_CLOUD_METADATA
 from hive_testing.processes import eventually, free_port, is_alive
 from hive_testing.terminal import Terminal
 
+pytestmark = pytest.mark.integration
+
 PYTHON = shlex.quote(sys.executable)
 
 

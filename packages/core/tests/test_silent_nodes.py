@@ -14,6 +14,8 @@ from hive.core.remote.ssh import dialer, reachability, sockets
 from hive_testing.processes import eventually
 from hive_testing.relay import Relay
 
+pytestmark = pytest.mark.integration
+
 
 @pytest.fixture
 def relay(openssh_machine):

@@ -15,6 +15,8 @@ from hive.core.ssh_config.reader import OpenSshConfig
 from hive_testing import needs, ssh_configs
 from hive_testing.ssh_configs import LOCAL_USER
 
+pytestmark = pytest.mark.integration
+
 
 @pytest.fixture
 def write():

@@ -12,6 +12,8 @@ from hive.core import CopyResult, HiveError, InputError, block
 from hive.core.remote.transfer import upload
 from hive_testing.processes import eventually
 
+pytestmark = pytest.mark.integration
+
 
 def listing(root):
     return {

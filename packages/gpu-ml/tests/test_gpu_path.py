@@ -20,6 +20,8 @@ from hive.ml import devices
 from hive_testing import needs
 from hive_testing.gpu import strict
 
+pytestmark = pytest.mark.integration
+
 MODELS = [
     ml.LinearRegression(),
     ml.Ridge(),

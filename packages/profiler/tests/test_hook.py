@@ -16,6 +16,8 @@ from hive.profiler.captures.options import CaptureOptions
 from hive.profiler.captures.samples import convert_sample_logs
 from hive_testing.processes import eventually
 
+pytestmark = pytest.mark.integration
+
 PYTHONS = [sys.executable, *os.environ.get("HIVE_TEST_PYTHONS", "").split()]
 WORK = """
 import os, sys, time

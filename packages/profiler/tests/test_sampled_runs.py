@@ -25,6 +25,8 @@ from hive.profiler.captures import sources
 from hive_testing import needs
 from hive_testing.processes import eventually
 
+pytestmark = pytest.mark.integration
+
 TRAIN = """
 import os, pathlib, sys, time
 def load_batch():

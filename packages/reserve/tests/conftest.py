@@ -362,7 +362,7 @@ def open_server(two_t4s, tmp_path_factory):
         yield open_server
 
 
-@pytest.fixture(params=["local", "server"])
+@pytest.fixture(params=["local", pytest.param("server", marks=pytest.mark.integration)])
 def connection_mode(request, open_server, monkeypatch):
     """Run the test as ann twice: with a local calendar, and through a server."""
     connection_mode = ConnectionMode(

@@ -32,6 +32,8 @@ from hive_testing.nginx import nginx
 from hive_testing.processes import eventually
 from hive_testing.server import ThreadServer
 
+pytestmark = pytest.mark.integration
+
 HOUR = {"count": 1, "duration": 3600}
 JOB = HOUR | {"work": {"command": "train --password hunter2", "env": {"KEY": "hunter2"}}}
 JSON = {"Content-Type": "application/json"}

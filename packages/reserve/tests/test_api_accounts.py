@@ -26,6 +26,8 @@ from hive_testing.accounts import accounts
 from hive_testing.processes import eventually
 from hive_testing.server import PASSWORD, ThreadServer
 
+pytestmark = pytest.mark.integration
+
 TENSORHIVE_HASH = "$pbkdf2-sha256$29000$c2FsdA$4CXZ62152xRoSv4TZLbcMk89wLLOVReQVTOcnmR9Paw"
 """The hash of the password correct-horse-1."""
 ANN = {"name": "ann", "password": PASSWORD}

@@ -17,7 +17,7 @@ from hive.reserve.server.auth import RULE, authorized_router
 from hive.reserve.server.rate_limit import LoginRateLimiter
 from hive_testing.server import PASSWORD, ThreadServer
 
-pytestmark = pytest.mark.usefixtures("fast_password_hashing")
+pytestmark = [pytest.mark.integration, pytest.mark.usefixtures("fast_password_hashing")]
 
 NOBODY, OTHER, OWNER, ADMIN = None, "bob", "ann", "root"
 ALLOWED_USERS = {

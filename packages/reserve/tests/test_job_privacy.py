@@ -26,7 +26,7 @@ from hive.reserve.settings import JobSettings
 from hive_testing.server import ThreadServer
 from hive_testing.watcher import watcher
 
-pytestmark = pytest.mark.usefixtures("fast_password_hashing")
+pytestmark = [pytest.mark.integration, pytest.mark.usefixtures("fast_password_hashing")]
 
 HOUR = timedelta(hours=1)
 GRACES = scheduler.Graces(usual=timedelta(seconds=10), preempted=JobSettings().notice)

@@ -16,6 +16,8 @@ from hive.reserve.settings import JobSettings
 from hive_testing.processes import eventually
 from hive_testing.watcher import watcher
 
+pytestmark = pytest.mark.integration
+
 HOUR = timedelta(hours=1)
 
 

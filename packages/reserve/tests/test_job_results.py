@@ -17,6 +17,8 @@ from hive.reserve.service.jobs.service import JobService
 from hive_testing.processes import eventually
 from hive_testing.watcher import watcher
 
+pytestmark = pytest.mark.integration
+
 # As where a file system keeps whole seconds, and everything happens within one of them.
 FIND_WITHIN_A_SECOND = f"""#!/bin/bash
 words=("${{@//%[CT]@/1.0}}")

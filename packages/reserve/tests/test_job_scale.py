@@ -17,6 +17,8 @@ from hive_testing.processes import eventually
 from hive_testing.server import ThreadServer
 from hive_testing.watcher import watcher
 
+pytestmark = pytest.mark.integration
+
 
 def counting(monkeypatch, owner, name):
     """Wrap a function, and return a list that collects the arguments of each call."""

@@ -21,6 +21,8 @@ from hive_testing.accounts import SharedNodes
 from hive_testing.processes import eventually, is_alive
 from hive_testing.watcher import watcher
 
+pytestmark = pytest.mark.integration
+
 CRASHING_WATCHER = Path(__file__).with_name("crashing_watcher.py")
 QUICK = '[reserve.watch]\ninterval = "0.3s"\n[reserve.jobs]\nnotice = "1s"\n'
 

@@ -10,6 +10,8 @@ from hive.reserve.api.documents.jobs import job_document, read_job
 from hive.reserve.client.logins import Login, remember
 from hive.reserve.domain.jobs import Attempt, Place
 
+pytestmark = pytest.mark.integration
+
 SETUP = (
     "users add ann --admin",
     "groups add lab",

@@ -22,6 +22,8 @@ from hive.reserve.watcher.notify.sender import NotificationSender
 from hive_testing.mail import MailServer
 from hive_testing.processes import eventually, free_port
 
+pytestmark = pytest.mark.integration
+
 
 @pytest.fixture
 def lab(open_lab, tmp_path):

@@ -11,6 +11,8 @@ from hive.reserve.domain.validation import server_url
 from hive.reserve.hooks.doctor import examine_calendar, examine_watcher
 from hive_testing.server import PASSWORD
 
+pytestmark = pytest.mark.integration
+
 
 @pytest.fixture
 def server(open_server):

@@ -29,6 +29,8 @@ from hive.reserve.watcher.context import WatcherContext
 from hive_testing.processes import eventually
 from hive_testing.server import ThreadServer
 
+pytestmark = pytest.mark.integration
+
 
 def log_in(server, user="ann"):
     remember(Login(url=server.url, user=user, token=server.token(user)))

@@ -19,6 +19,8 @@ from hive.reserve.client.http import transport
 from hive.reserve.client.logins import Login, logins, remember
 from hive_testing.server import PASSWORD
 
+pytestmark = pytest.mark.integration
+
 
 class Answer(NamedTuple):
     status: int

@@ -13,6 +13,8 @@ from hive.reserve.execution.snapshots import list_snapshot, pack
 from hive.reserve.watcher.jobs.supervisor import remove_unchanged
 from hive_testing.processes import eventually
 
+pytestmark = pytest.mark.integration
+
 FOLDER = "~/hive-snapshots/project-1"
 
 

@@ -157,7 +157,7 @@ def _refuse_old_client(request: Request, needed: int) -> None:
         raise RefusedError(
             f"Your hive is too old for this command. It speaks revision {revision} of the API, "
             f"and the server speaks revision {REVISION}.",
-            remedy=f"Upgrade hive on your machine: pip install --upgrade {CLIENT_NAME}",
+            remedy="Upgrade hive on your machine to the version that the server runs.",
         )
 
 
