@@ -189,7 +189,10 @@ def torchrun(fleet):
 
 @pytest.mark.frameworks
 def test_a_bare_torchrun_spans_the_nodes(hive, torchrun):
-    lines = hive("cluster", "run", *torchrun, "0").stdout.splitlines()
+    # torchrun logs a harmless traceback if rank 0 leaves its exit barrier first. On stderr, that
+    # would count as one of hive's own.
+    *options, program, script = torchrun
+    lines = hive("cluster", "run", *options, f"{program} {script} 0 2>&1").stdout.splitlines()
     assert {"gpu1: world 2 sum 3", "gpu2: world 2 sum 3"} <= set(lines)
 
 

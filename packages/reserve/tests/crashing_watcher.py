@@ -20,7 +20,7 @@ from hive.reserve.service.jobs import lifecycle, scheduler
 from hive.reserve.watcher.jobs import preparation, supervisor
 
 STEPS = {
-    "booking its GPUs": (scheduler, "hold", "after"),
+    "booking its GPUs": (scheduler, "book_slot", "after"),
     "before preparing": (supervisor, "prepare", "before"),
     "halfway through the upload": (preparation, "read_snapshot", "second"),
     "after preparing": (supervisor, "prepare", "after"),
