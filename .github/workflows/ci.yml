@@ -16,9 +16,6 @@ jobs:
       - uses: actions/checkout@v4
         with:
           fetch-depth: 0 # The install checks clone this repository.
-      - uses: actions/setup-python@v5
-        with:
-          python-version: "3.11"
       - name: Let tests make a network namespace
         run: sudo sysctl kernel.apparmor_restrict_unprivileged_userns=0
       - run: .ci/run
