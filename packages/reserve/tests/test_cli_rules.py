@@ -4,7 +4,7 @@ import pytest
 
 from hive.core import select
 from hive.reserve.cli import maintenance
-from hive.reserve.cli.rules import apply_confirmed
+from hive.reserve.cli.admin_changes import apply_confirmed
 from hive.reserve.domain.rules import Audience, Grant
 
 local_and_server = pytest.mark.usefixtures("connection_mode")

@@ -27,7 +27,7 @@ esac
 class _Source(NamedTuple):
     folder: Path
     name: str
-    """Its path below `folder`, which it keeps. It is `.` for the folder's contents."""
+    """The path below `folder`, which the copy keeps. It is `.` for the folder's contents."""
     is_match: bool = False
     """Whether a glob matched it. Otherwise the user named it."""
 

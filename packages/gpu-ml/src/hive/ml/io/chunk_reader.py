@@ -26,7 +26,7 @@ class LoadedChunk:
     weights: Floats
     kept: dict[str, pa.Array]
     present: NDArray[np.bool_]
-    """For each row of the file's chunk, whether it was loaded and not dropped."""
+    """A mask over the chunk's rows in the file, true for those that were loaded and kept."""
     notes: list[str]
 
     def __sizeof__(self) -> int:

@@ -11,7 +11,7 @@ import pyarrow.compute as pc
 from numpy.typing import NDArray
 
 MAX_HASHED_ROWS = 2**23
-"""With more rows than this, only the values with the smallest hashes are compared."""
+"""The most rows that are all compared. Above it, only values with the smallest hashes are."""
 
 _ID_WORDS = {"id", "uid", "uuid", "guid", "identifier"}
 _COMPOUND_ID = re.compile(r"(user|item|doc|row|object|customer|sample|record|patient|image)id")

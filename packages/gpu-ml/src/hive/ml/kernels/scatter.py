@@ -19,7 +19,7 @@ LANES = 8
 SAMPLE_ROWS = 128
 MIN_FUSED_VALUES = 2**20
 MAX_FUSED_COLUMNS = 512
-"""With more columns, the products outgrow the cache and BLAS is faster."""
+"""The most columns for the fused kernel. Beyond it, products outgrow the cache and BLAS wins."""
 TINY = float(np.finfo(np.float64).tiny)
 
 

@@ -91,6 +91,7 @@ class Regression(Regressor, Estimator):
         return tags
 
     def _solve(self, summaries: SummaryCache, targets: int) -> Solution:
+        """Return the coefficients. Each subclass solves for its own penalty."""
         raise NotImplementedError
 
 

@@ -76,7 +76,7 @@ class Rerun(_Body):
     """A request to queue jobs again."""
 
     jobs: list[int] = Field(max_length=5000)
-    """These are the ids of one job, or of several jobs of one sweep."""
+    """The ids of one job, or of several jobs of one sweep."""
     duration: timedelta | None = None
 
 
@@ -98,7 +98,7 @@ class ResultSearch(_Body):
     """A search for the unfetched results on some nodes."""
 
     nodes: list[str] = Field(max_length=10_000)
-    """These are the ids of the nodes."""
+    """The ids of the nodes."""
 
 
 class FolderSearch(_Body):
@@ -195,14 +195,14 @@ class NodeChanges(BaseModel, extra="forbid"):
     add: list[NewNode] = []
     """Each of these replaces any registered node that has its id or its name."""
     retire: list[str] = []
-    """These are node ids. Their bookings end, and their history stays."""
+    """Node ids. Their bookings end, and their history stays."""
 
 
 class PermitCheck(_Body):
     """A question about what the watcher can do for a user on some nodes."""
 
     nodes: list[str]
-    """These are the ids of the nodes."""
+    """The ids of the nodes."""
     of: str | None = None
     """An admin can name another user here."""
     anew: bool = False
@@ -243,7 +243,7 @@ class Link(_Body):
     """The token of an invitation or of the setup link."""
 
     token: str
-    """This is the last part of the link."""
+    """The last part of the link."""
 
 
 class Acceptance(Link):
@@ -256,7 +256,7 @@ class Setup(Acceptance):
     """The token of the setup link, and the first admin's account."""
 
     name: str
-    """This is the admin's Unix name."""
+    """The admin's Unix name."""
     email: str | None = None
 
 
@@ -264,7 +264,7 @@ class Signup(_Body):
     """A request to begin signing up."""
 
     name: str
-    """This is your Unix name."""
+    """Your Unix name."""
 
 
 class SignupConfirmation(Signup):

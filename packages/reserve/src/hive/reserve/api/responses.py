@@ -51,7 +51,7 @@ class NodeDocument(_Document):
     address: str | None = None
     port: int | None = None
     user: str | None = None
-    """This is set only if everyone shares one login."""
+    """Set only if everyone shares one login."""
     jump: str | None = None
     host_key: str | None = None
     peer_address: str | None = None
@@ -63,16 +63,16 @@ class NodeDocument(_Document):
     hourly_price: float | None = None
     shared_login: bool = False
     on_server: bool = False
-    """This is true of the machine that the server runs on."""
+    """True of the machine that the server runs on."""
     retired: bool = False
-    """This is true if the node is only in the calendar's history."""
+    """True if the node is only in the calendar's history."""
 
 
 class Me(_Document):
     """The account of the user who is logged in."""
 
     name: str
-    """This is also your Unix name."""
+    """Your user name, which is also your Unix name."""
     role: Role
     email: str | None
     groups: tuple[str, ...]
@@ -89,7 +89,7 @@ class ServerInfo(_Document):
     """The server's version, its clock and the ways to get an account on it."""
 
     version: str
-    """This is the version of the package hivectl-reserve."""
+    """The version of the package hivectl-reserve."""
     api_revision: int = 1
     """The server speaks this revision of the API. The first revision lacks this key."""
     now: datetime
@@ -161,9 +161,9 @@ class SharedFolder(_Document):
     model_config = ConfigDict(json_schema_serialization_defaults_required=False)
 
     path: str | None
-    """This is null unless every node that the job may get has proved that it shares the folder."""
+    """Null unless every node that the job may get has proved that it shares the folder."""
     sharing: FolderSharing | None = None
-    """This is set if all nodes that answered share it. Copy `cwd` and `witnesses` to `work`."""
+    """Set if all nodes that answered share it. Copy `cwd` and `witnesses` to `work`."""
 
 
 class Health(_Document):
@@ -171,7 +171,7 @@ class Health(_Document):
 
     status: Literal["ok"] = "ok"
     watching: bool
-    """This is true if a watcher is running, in this server or elsewhere."""
+    """True if a watcher is running, in this server or elsewhere."""
 
 
 class Problem(BaseModel):

@@ -8,8 +8,8 @@ import typer
 
 from hive.core import format_time
 from hive.core.cli import Json, new_app, note, print_json, print_line, warn
+from hive.reserve.cli.admin_changes import current_rules, group_listing, print_listing
 from hive.reserve.cli.options import argument, end_from, option
-from hive.reserve.cli.rules import current_rules, group_listing, print_listing
 from hive.reserve.cli.session import account_client
 from hive.reserve.cli.users import Email, Join, NoDefaultGroups, UserName
 from hive.reserve.cli.views import sentences

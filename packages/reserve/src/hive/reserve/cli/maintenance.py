@@ -19,6 +19,12 @@ from hive.core.cli import (
 )
 from hive.reserve.api.documents import for_cli
 from hive.reserve.api.documents.bookings import maintenance_document
+from hive.reserve.cli.admin_changes import (
+    cancellation_prompt,
+    describe_losses,
+    group_listing,
+    print_listing,
+)
 from hive.reserve.cli.options import (
     At,
     For,
@@ -29,12 +35,6 @@ from hive.reserve.cli.options import (
     end_from,
     option,
     time_from,
-)
-from hive.reserve.cli.rules import (
-    cancellation_prompt,
-    describe_losses,
-    group_listing,
-    print_listing,
 )
 from hive.reserve.cli.session import opened
 from hive.reserve.cli.views import sentences

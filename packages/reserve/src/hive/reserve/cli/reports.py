@@ -8,8 +8,8 @@ import typer
 
 from hive.core import format_time
 from hive.core.cli import Json, new_app, note, print_json
+from hive.reserve.cli.admin_changes import print_listing
 from hive.reserve.cli.options import Since, UntilNow, argument, end_from, option
-from hive.reserve.cli.rules import print_listing
 from hive.reserve.cli.session import opened
 from hive.reserve.client.clock import read_past_time
 

@@ -8,8 +8,7 @@ from hive.core import InputError
 from hive.core.cli import Json, Yes, print_json
 from hive.reserve.api.documents import for_cli
 from hive.reserve.api.documents.rules import group_document, user_document
-from hive.reserve.cli.options import IfVersion, argument, option
-from hive.reserve.cli.rules import (
+from hive.reserve.cli.admin_changes import (
     apply_confirmed,
     check_new,
     current_rules,
@@ -19,6 +18,7 @@ from hive.reserve.cli.rules import (
     report_change,
     version_to_change,
 )
+from hive.reserve.cli.options import IfVersion, argument, option
 from hive.reserve.cli.session import opened
 from hive.reserve.domain.requests import ABSENT
 from hive.reserve.domain.rules import Group, User, subject_of

@@ -90,7 +90,7 @@ class Booking:
 
     @property
     def state(self) -> State:
-        """Its state at `as_of`: `upcoming`, `active`, `ended` or `cancelled`."""
+        """The booking's state at `as_of`: `upcoming`, `active`, `ended` or `cancelled`."""
         if self.cancelled_at or all(hold.cancelled for hold in self.holds):
             return "cancelled"
         if self.as_of < self.start:

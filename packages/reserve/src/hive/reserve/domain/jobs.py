@@ -143,7 +143,7 @@ class Attempt:
     """The id of the run that the attempt starts on the nodes."""
     places: tuple[Place, ...]
     gpus: str
-    """Its GPUs, written as a selector."""
+    """The attempt's GPUs, written as a selector."""
     simulated: bool
     started_at: datetime
     limit: datetime
@@ -219,7 +219,7 @@ class Job:
 
     @property
     def title(self) -> str | None:
-        """Its title, with the sweep's values filled in."""
+        """The job's title, with the sweep's values filled in."""
         return self.definition.title and substitute(self.definition.title, self.values)
 
     @property
@@ -244,17 +244,17 @@ class Job:
 
     @property
     def work(self) -> CommandSpec:
-        """Its command, environment and folder, with the sweep's values filled in."""
+        """The job's command, environment and folder, with the sweep's values filled in."""
         return self.definition.work.with_values(self.values)
 
     @property
     def command(self) -> str:
-        """Its command as a person would type it, with the sweep's values filled in."""
+        """The job's command as a person would type it, with the sweep's values filled in."""
         return display_command(self.definition.work.command, self.values)
 
     @property
     def cwd(self) -> str:
-        """Its working folder on the nodes, in which `~` is the home folder."""
+        """The job's working folder on the nodes, in which `~` is the home folder."""
         work = self.definition.work
         return f"~/{self.folder}" if work.snapshot else work.cwd_for(self.values) or "~"
 

@@ -38,7 +38,7 @@ class Gpu:
     index: int
     mig_index: int | None = None
     parent: str | None = None
-    """For a MIG slice, the id of its GPU."""
+    """The id of the GPU that a MIG slice belongs to."""
     uuid: str | None = None
     model: str | None = None
     memory_total_mib: int | None = None
@@ -46,12 +46,12 @@ class Gpu:
 
     @property
     def number(self) -> str:
-        """Its number on its node: `3`, or `3:1` for a MIG slice."""
+        """The GPU's number on its node: `3`, or `3:1` for a MIG slice."""
         return str(self.index) if self.mig_index is None else f"{self.index}:{self.mig_index}"
 
     @property
     def name(self) -> str:
-        """Its name as a selector: `gpu01/3`, or `gpu01/3:1` for a MIG slice."""
+        """The GPU's name as a selector: `gpu01/3`, or `gpu01/3:1` for a MIG slice."""
         return f"{self.node}/{self.number}"
 
     @property

@@ -16,7 +16,7 @@ from hive.reserve.domain.errors import TooManyAttemptsError
 
 PER_SENDER = 12
 PER_OPERATION = 4
-"""This is lower, so that a member who floods one operation can still use the others."""
+"""The limit for one operation. A member who floods one can still use the others."""
 MAX_WAITING = 256
 """One sender may have this many requests waiting for one operation. More are refused."""
 LOOK_UPS_PER_ADDRESS = 16

@@ -64,7 +64,7 @@ class Instance:
 
     @property
     def rank(self) -> int | None:
-        """Its rank, or None for a copy, which is never treated as a node.
+        """The instance's rank, or None for a copy, which is never treated as a node.
 
         One call gives all its instances the same tags, so the launch index selects one of the
         tagged ranks.
@@ -79,7 +79,7 @@ class Instance:
 
     @property
     def primary_interface(self) -> Json:
-        """Its first network interface, or an empty mapping if it has none."""
+        """The instance's first network interface, or an empty mapping if it has none."""
 
         def is_primary(attachment: Json) -> bool:
             return not (attachment.get("DeviceIndex") or attachment.get("NetworkCardIndex"))

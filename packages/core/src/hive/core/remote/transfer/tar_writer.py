@@ -16,7 +16,7 @@ class Source(NamedTuple):
     """A local file, folder or link to upload."""
 
     name: str
-    """Its path inside the folder on the node."""
+    """The file's path inside the folder on the node."""
     path: str
     entry: FileEntry
 

@@ -75,7 +75,7 @@ class ColumnGroup(NamedTuple):
 
     @property
     def sources(self) -> list[str]:
-        """For each of the matrix's columns, the file's column that it comes from."""
+        """The name of the file's column behind each column of the matrix."""
         return [name for name, shape in self.shapes.items() for _ in range(shape.length or 1)]
 
 

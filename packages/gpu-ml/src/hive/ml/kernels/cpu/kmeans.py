@@ -13,7 +13,7 @@ from hive.ml.kernels.cpu.argmin import argmin, measure
 from hive.ml.kernels.jit import compiled, read_only
 
 MIN_ROWS_PER_CENTER = 16
-"""With fewer rows per centre, the cache would take too much memory compared with the rows."""
+"""The fewest rows per centre for which the cache is worth its memory."""
 
 
 @dataclass

@@ -8,7 +8,7 @@ from hive.ml.kernels.cpu.simd import aligned_zeros
 from hive.ml.kernels.jit import compiled, read_only
 
 TILE_ROWS = 128
-"""It must divide `run`, the number of rows after which sums move to float64."""
+"""The rows in one tile. It must divide `run`, the rows after which sums move to float64."""
 
 
 def products(

@@ -22,7 +22,7 @@ class GpuDocument(TypedDict):
     index: int
     mig_index: int | None
     parent: str | None
-    """For a MIG slice, this is the id of its GPU."""
+    """The id of the GPU that a MIG slice belongs to, or null for a whole GPU."""
     uuid: str | None
     model: str | None
     memory_total_mib: int | None
@@ -67,9 +67,9 @@ class BookingDocument(TypedDict):
     start: datetime
     end: datetime
     devices: list[BookedGpuDocument]
-    """These are its GPUs. A GPU that was released early has its own `end`."""
+    """The booking's GPUs. A GPU that was released early has its own `end`."""
     holds: tuple[Hold, ...]
-    """These are all its GPUs, including any that were released before the booking began."""
+    """All the booking's GPUs, including any that were released before the booking began."""
     as_of: datetime
     """The answer describes the booking at this time. `--json` leaves it out."""
     created_at: datetime
@@ -113,9 +113,9 @@ class CutDocument(TypedDict):
 
     booking: int
     lost: list[BookedGpuDocument]
-    """These are the GPUs and periods that the booking loses."""
+    """The GPUs and periods that the booking loses."""
     continued_as: tuple[int, ...]
-    """These new bookings hold its time after the gap. There are none until the cut is made."""
+    """The new bookings that hold the time after the gap. There are none until the cut is made."""
 
 
 def cut_document(cut: Cut) -> CutDocument:
@@ -135,16 +135,16 @@ class GpuStateDocument(GpuDocument):
 
     state: Status
     condition: Condition
-    """This is the state of the hardware alone, whatever is booked."""
+    """The state of the hardware alone, whatever is booked."""
     error: str | None
     warning: str | None
     """The vendor's tool gave this warning, although it read the GPU."""
     memory_used_mib: int | None
     utilization_pct: int | None
     users: tuple[str, ...] | None
-    """These users have processes on the GPU."""
+    """The users who have processes on the GPU."""
     holder: Holder | None
-    """This is the active booking of the GPU, of its parent or of one of its slices."""
+    """The active booking of the GPU, of its parent or of one of its slices."""
     maintenance: Maintenance | None
     free_at: datetime | None
     """The current run of back-to-back bookings and maintenance ends at this time."""
@@ -197,7 +197,7 @@ class OverviewDocument(TypedDict):
     stale: dict[str, datetime]
     """This has the time of each unread node's last reading, by name, if there is one."""
     bookings: list[BookingDocument]
-    """These are your active and upcoming bookings."""
+    """Your active and upcoming bookings."""
 
 
 def overview_document(overview: Overview, calendar: CalendarName) -> OverviewDocument:
@@ -227,7 +227,7 @@ class MaintenanceDocument(TypedDict):
     """A period in which some GPUs cannot be booked, with the bookings that overlap it."""
 
     id: int | None
-    """This is null if the maintenance was not added."""
+    """Null if the maintenance was not added."""
     hardware: Hardware
     start: datetime
     end: datetime | None
@@ -237,7 +237,7 @@ class MaintenanceDocument(TypedDict):
     cuts: list[CutDocument]
     """With `cancel`, this says what each of the bookings loses."""
     applied: bool
-    """This is false after a dry run, or if it would cut a booking that was not agreed."""
+    """False after a dry run, or if it would cut a booking that was not agreed."""
     version: int
     maintenance: Maintenance
     """This repeats the first five keys."""

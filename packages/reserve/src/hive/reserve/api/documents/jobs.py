@@ -16,7 +16,7 @@ class RankDocument(TypedDict):
     node: str
     node_id: str
     devices: tuple[str, ...]
-    """These are the ids of its GPUs. A parameter server has none."""
+    """The ids of its GPUs. A parameter server has none."""
     simulated: bool
     login: str | None
     """The rank runs under this Unix account. Null stands for the node's own login."""
@@ -26,7 +26,7 @@ class AttemptDocument(TypedDict):
     """One try at running a job."""
 
     run: str
-    """This is the id of its run, as in `run:ID`."""
+    """The id of its run, as in `run:ID`."""
     phase: Phase
     """No node has been told to start while it is `preparing`. Any may have while `starting`."""
     stop: Stop | None
@@ -38,9 +38,9 @@ class AttemptDocument(TypedDict):
     deadline: datetime
     """The attempt is killed if it still runs at this time."""
     grace_s: float
-    """It gets SIGTERM this many seconds before it is killed."""
+    """The seconds between SIGTERM and SIGKILL when the attempt is ended."""
     booked_until: datetime
-    """Its GPUs were booked until this time when the queue last checked."""
+    """The end of the attempt's booking when the queue last checked."""
     timer_end: datetime | None
     """The timers on its nodes are known to stop it at this time, even if they are cut off."""
 
@@ -97,7 +97,7 @@ class JobDocument(TypedDict):
     cwd: str | None
     sweep: int | None
     values: Mapping[str, str] | None
-    """These are the job's own values of its sweep's variables."""
+    """The job's own values of its sweep's variables."""
     gpus: int
     """The job needs this many GPUs on each node."""
     nodes: int
@@ -112,18 +112,18 @@ class JobDocument(TypedDict):
     booking: int | None
     """The job runs in this booking, which its user named or the queue made."""
     attempts: int
-    """This is the number of attempts so far. `history` lists them."""
+    """The number of attempts so far. `history` lists them."""
     run: str | None
     ranks: list[RankDocument]
-    """These are the ranks of the attempt that is running, or that ended the job."""
+    """The ranks of the attempt that is running, or that ended the job."""
     simulated: bool | None
     history: list[AttemptDocument]
-    """These are all its attempts, oldest first."""
+    """All the job's attempts, oldest first."""
     submission: int
     folder: str
     """The job's snapshot is unpacked in this folder, which is relative to the home folder."""
     definition: JobSpec
-    """These are the options of its submission. Only its user gets `work.env`, and over HTTP."""
+    """The options of its submission. Only its user gets `work.env`, and over HTTP."""
 
 
 def job_document(job: Job, *, with_env: bool = False) -> JobDocument:

@@ -90,9 +90,9 @@ class DeliveryDocument(TypedDict):
 
     channel: Channel
     address: str
-    """This is a mail address, a webhook's name, or ACCOUNT@NODE for terminals."""
+    """A mail address, a webhook's name, or ACCOUNT@NODE for terminals."""
     personal: bool
-    """This is true if the address leads to the notice's user."""
+    """True if the address leads to the notice's user."""
     state: DeliveryState
     tries: int
     error: str | None
@@ -106,11 +106,11 @@ class NoticeDocument(TypedDict):
     kind: Kind
     user: str | None
     admins: bool
-    """This is true if the admins get the notice too."""
+    """True if the admins get the notice too."""
     title: str
     text: str
     routed: bool
-    """This is true once the watcher has worked out the deliveries."""
+    """True once the watcher has worked out the deliveries."""
     deliveries: list[DeliveryDocument]
 
 

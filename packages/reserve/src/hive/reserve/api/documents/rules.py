@@ -89,7 +89,7 @@ class WeeklyHoursDocument(TypedDict):
     days: tuple[int, ...]
     """Monday is 1, and Sunday is 7."""
     start: str
-    """This is a time of day, such as `09:00`."""
+    """A time of day, such as `09:00`."""
     end: str
     zone: str
 
@@ -221,11 +221,11 @@ class OutcomeDocument(TypedDict):
     cancels: list[BookingDocument]
     """The change leaves some part of each of these bookings without a grant."""
     cancelled: list[BookingDocument]
-    """These bookings have lost time. The list is empty unless the change was applied."""
+    """The bookings that have lost time. The list is empty unless the change was applied."""
     cuts: list[CutDocument]
     """This says what each booking in `cancels` loses."""
     version: int | None
-    """This is the new version of what was saved."""
+    """The new version of what was saved."""
 
 
 def outcome_document(outcome: Outcome) -> OutcomeDocument:

@@ -29,7 +29,7 @@ T = TypeVar("T")
 Query = Mapping[str, object]
 
 PAUSES_S = (0.25, 0.5, 1.0, 2.0)
-"""These pauses come before the retries, and together outlast a server's restart."""
+"""The pauses before the retries, which together outlast a server's restart."""
 CONNECT_TIMEOUT_S = 8.0
 ANSWER_TIMEOUT = timedelta(minutes=2)
 PAGE = 1000

@@ -18,7 +18,7 @@ class Slot:
 
     @property
     def span(self) -> Span:
-        """Its start and end as a pair."""
+        """The slot's start and end as a pair."""
         return self.start, self.end
 
 
