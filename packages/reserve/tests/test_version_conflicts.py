@@ -8,7 +8,7 @@ from datetime import timedelta
 import pytest
 
 from hive.reserve import ConflictError, Grant, Group, Limit, Quota, User
-from hive.reserve.cli import rules
+from hive.reserve.cli import admin_changes
 from hive.reserve.domain.requests import BookingChange
 from hive.reserve.domain.rules import EVERYTHING, subject_of
 from hive_testing.server import ThreadServer
@@ -98,7 +98,7 @@ def test_a_command_does_not_undo_a_change_made_during_its_question(reserve, clie
     reserve("grants add staff --group staff")
     reserve("1 --for 1h", user="bob")
     demoted = User(name="bob", groups=("staff",))
-    monkeypatch.setattr(rules, "confirm", lambda *_, yes: client.admin.save(demoted))
+    monkeypatch.setattr(admin_changes, "confirm", lambda *_, yes: client.admin.save(demoted))
     reserve("users set bob --leave staff", status=3)
     assert demoted in client.admin.rules().users
 
